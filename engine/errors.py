@@ -1,0 +1,29 @@
+"""The errors whose message is meant for the user."""
+
+
+class PasslensError(Exception):
+    """Something that the user can mend. The message says what, where and what to do next."""
+
+
+class ModelError(PasslensError):
+    """A model that cannot be read, or is not well formed."""
+
+
+class IllTyped(ModelError):
+    """Operands that an operator cannot take."""
+
+
+class ExportError(PasslensError):
+    """A module that the target format cannot express, or a file that cannot be written."""
+
+
+class ExecutionError(PasslensError):
+    """A wrong input, or a node that cannot run."""
+
+
+class PassError(PasslensError):
+    """An unknown pass, a bad parameter, or a pass that failed."""
+
+
+class Cancelled(PasslensError):
+    """The user stopped the work."""

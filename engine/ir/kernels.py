@@ -1,0 +1,65 @@
+"""Binding an operator to the function that computes it, fused activation and quantisation included."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from passlens.engine.ir import dtypes
+from passlens.engine.ir.dtypes import Array
+from passlens.engine.ir.operator import Kernel, Operand, Operator
+from passlens.engine.ir.types import Quantisation, TensorType
+
+#: The range to which each fused activation clips.
+ACTIVATIONS = {"Relu": (0.0, math.inf), "Relu6": (0.0, 6.0), "ReluN1To1": (-1.0, 1.0)}
+
+
+def bind_kernel(op: Operator, operands: Sequence[Operand | None]) -> Kernel:
+    """A function from the operands' arrays to the result of `op`."""
+    if op.quant is not None:
+        return _quantised(op, op.quant, operands)
+    kernel = op.kernel(*operands)
+    if not op.activation:
+        return kernel
+    low, high = ACTIVATIONS[op.activation]
+
+    def activated(*arrays: Any) -> Array:
+        result = np.asarray(kernel(*arrays))
+        return np.clip(result, low, high).astype(result.dtype, copy=False)
+
+    return activated
+
+
+def dequantise(stored: Array, quant: Quantisation) -> Array:
+    scale, zero_point = _along_axis(quant, stored.ndim)
+    return np.asarray((stored.astype(np.float32) - zero_point) * scale)
+
+
+def quantise(real: Array, quant: Quantisation) -> Array:
+    scale, zero_point = _along_axis(quant, real.ndim)
+    limits = np.iinfo(quant.dtype)
+    return np.asarray(np.clip(np.rint(real / scale) + zero_point, limits.min, limits.max)).astype(quant.dtype)
+
+
+def _quantised(op: Operator, quant: Quantisation, operands: Sequence[Operand | None]) -> Kernel:
+    types = [operand and operand.type for operand in operands]
+    quants = [t.quant if isinstance(t, TensorType) else None for t in types]
+    real = [
+        Operand(t.with_dtype(dtypes.FLOAT32)) if isinstance(t, TensorType) and t.quant else operand
+        for t, operand in zip(types, operands, strict=True)
+    ]
+    kernel = bind_kernel(op.replace(quant=None), real)
+
+    def requantised(*arrays: Any) -> Array:
+        result = kernel(*(dequantise(array, q) if q else array for array, q in zip(arrays, quants, strict=True)))
+        return quantise(np.asarray(result), quant)
+
+    return requantised
+
+
+def _along_axis(quant: Quantisation, rank: int) -> tuple[Array, Array]:
+    shape = () if quant.axis is None else (-1,) + (1,) * (rank - quant.axis - 1)
+    return np.array(quant.scale, np.float32).reshape(shape), np.array(quant.zero_point, np.float32).reshape(shape)

@@ -1,0 +1,189 @@
+"""A module: a table of immutable nodes under stable ids, with an index of users."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from passlens.engine.ir.node import Node, Scope
+from passlens.engine.ir.operator import Operator
+from passlens.engine.ir.ref import Ref
+from passlens.engine.ir.types import ANY, Type
+
+if TYPE_CHECKING:
+    from passlens.engine.ir.trace import Rewrite
+
+MAIN = "main"
+DEFAULT_OPSET = 21
+
+
+class Output(NamedTuple):
+    """One result of `main`, as its file declared it. The declared type is a hint, never proof."""
+
+    name: str
+    declared: Type = ANY
+
+
+class ModelInfo(NamedTuple):
+    """What a model says about itself, beside its nodes."""
+
+    #: The ONNX opset that export will target.
+    opset: int = DEFAULT_OPSET
+    #: The names of the results of `main`: of the fields of its tuple, if there are several.
+    outputs: tuple[Output, ...] = ()
+    #: The serialised ModelProto without its nodes and weights, which carries the metadata through unread.
+    envelope: bytes = b""
+
+    def supports(self, op: Operator | type[Operator]) -> bool:
+        """Whether the target opset has this operator, so that export need not expand it."""
+        return op.since is not None and op.since <= self.opset
+
+
+class Recorder(Protocol):
+    """Whoever watches a module change."""
+
+    def allows(self, rule: str, root: int) -> bool:
+        """False to skip the rewrite that is about to be committed."""
+
+    def record(self, rewrite: Rewrite) -> None:
+        """Called after each commit. Raising stops the pass and keeps the commit."""
+
+
+class Module:
+    """Named functions over one table of nodes. `main` is the entry.
+
+    Only a `Transaction` changes a module, and only `redo` and `undo` replay one. Every node is reachable
+    from a function: a commit removes the nodes that it leaves unread.
+    """
+
+    def __init__(self, info: ModelInfo | None = None) -> None:
+        self.nodes: dict[int, Node] = {}
+        self.users: dict[int, set[int]] = {}
+        self.functions: Mapping[str, int] = {}
+        self.info = info or ModelInfo()
+        self.next_id = 1
+        #: How many transactions were committed on this object, which tells whether a pass did anything.
+        self.commits = 0
+        self.recorder: Recorder | None = None
+
+    def __getitem__(self, id: int) -> Ref:
+        return Ref(self, id, self.nodes[id])
+
+    def __iter__(self) -> Iterator[Ref]:
+        """Every node in post-order. Nodes that are removed on the way are skipped."""
+        return (self[id] for id in self.post_order() if id in self.nodes)
+
+    def function(self, name: str) -> Ref:
+        return self[self.functions[name]]
+
+    @property
+    def main(self) -> Ref:
+        return self.function(MAIN)
+
+    @property
+    def inputs(self) -> list[Ref]:
+        return self.main.operands[:-1]
+
+    @property
+    def result(self) -> Ref:
+        return self[self.main.node.inputs[-1]]
+
+    @property
+    def call_count(self) -> int:
+        """The node count that users are shown."""
+        return sum(map(is_counted, self.nodes.values()))
+
+    def post_order(self, roots: Iterable[int] | None = None, within: Callable[[Node], bool] | None = None) -> list[int]:
+        """Inputs left to right, then the node, each once; from every function unless `roots` is given."""
+        return post_order(self.nodes, self.functions.values() if roots is None else roots, within)
+
+    def schedule(self, function: int) -> dict[Scope | None, list[int]]:
+        """The nodes of each scope in and under a function, in the order in which they run."""
+        by_scope: dict[Scope | None, list[int]] = {}
+        for id in self.post_order([function]):
+            by_scope.setdefault(self.nodes[id].scope, []).append(id)
+        return by_scope
+
+    def copy(self) -> Module:
+        """A module that shares these nodes, and changes on its own."""
+        twin = Module(self.info)
+        twin.nodes = self.nodes.copy()
+        twin.users = {id: users.copy() for id, users in self.users.items()}
+        twin.functions, twin.next_id = self.functions, self.next_id
+        return twin
+
+    def redo(self, rewrite: Rewrite) -> None:
+        self._restore(rewrite.after, rewrite.header_after)
+
+    def undo(self, rewrite: Rewrite) -> None:
+        self._restore(rewrite.before, rewrite.header_before)
+
+    @property
+    def header(self) -> Header:
+        return Header(self.functions, self.info, self.next_id)
+
+    def put(self, id: int, node: Node | None) -> None:
+        """Set or remove one node and keep the index true. This is for transactions alone."""
+        users, old = self.users, self.nodes.get(id)
+        if node is None:
+            self.nodes.pop(id, None)
+            if not users.get(id):
+                users.pop(id, None)
+        else:
+            self.nodes[id] = node
+            if id not in users:
+                users[id] = set()
+        if old is not None:
+            if node is not None and node.inputs is old.inputs:
+                return
+            for source in old.inputs:
+                if (readers := users.get(source)) is not None:
+                    readers.discard(id)
+                    if not readers and source not in self.nodes:
+                        del users[source]
+        for source in node.inputs if node else ():
+            if source in users:
+                users[source].add(id)
+            elif source:
+                users[source] = {id}
+
+    def _restore(self, nodes: Mapping[int, Node | None], header: Header) -> None:
+        for id, node in nodes.items():
+            self.put(id, node)
+        self.functions, self.info, self.next_id = header
+
+    def __repr__(self) -> str:
+        return f"<Module of {self.call_count} nodes>"
+
+
+class Header(NamedTuple):
+    """All of a module but its nodes."""
+
+    functions: Mapping[str, int]
+    info: ModelInfo
+    next_id: int
+
+
+def is_counted(node: Node | None) -> bool:
+    """Operator calls, function calls and `if`s count as nodes; constants and plumbing do not."""
+    return node is not None and (node.op.computes or node.op.name in ("Call", "If"))
+
+
+def post_order(
+    nodes: Mapping[int, Node], roots: Iterable[int], within: Callable[[Node], bool] | None = None
+) -> list[int]:
+    """The nodes that `roots` reach, without recursion. Nodes outside `nodes` or `within` are not entered."""
+    order: list[int] = []
+    seen: set[int] = set()
+    stack = list(roots)[::-1]
+    while stack:
+        id = stack.pop()
+        if id < 0:  # a negative id marks a node whose inputs are done
+            order.append(-id)
+        elif id not in seen:
+            seen.add(id)
+            node = nodes.get(id)
+            if node is not None and (within is None or within(node)):
+                stack.append(-id)
+                stack += node.inputs[::-1]
+    return order

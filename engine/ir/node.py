@@ -1,0 +1,46 @@
+"""Nodes, and the scopes that they live in."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from passlens.engine.ir.operator import Operator
+from passlens.engine.ir.types import Type
+
+#: The id that stands for an omitted optional operand. Real ids start at 1.
+ABSENT = 0
+NO_ANNOTATIONS: Mapping[str, Any] = MappingProxyType({})
+
+
+class Scope:
+    """A function body or a branch. Constants, globals and global functions are in none, and visible in all."""
+
+    __slots__ = ("depth", "parent")
+
+    def __init__(self, parent: Scope | None) -> None:
+        self.parent = parent
+        self.depth: int = parent.depth + 1 if parent else 0
+
+
+def encloses(outer: Scope | None, inner: Scope | None) -> bool:
+    """Whether a node of `outer` may be read from `inner`."""
+    while inner is not None and inner is not outer:
+        inner = inner.parent
+    return inner is outer
+
+
+class Node(NamedTuple):
+    """One immutable step of a program. Its id in the module always stands for the same value."""
+
+    op: Operator
+    inputs: tuple[int, ...]
+    type: Type
+    scope: Scope | None
+    #: The node's name in the file, and the name of its result. Either may be empty or taken twice.
+    name: str = ""
+    value_name: str = ""
+    span: str = ""
+    #: Strings, numbers and tuples of them. On a function these are its attributes, such as `primitive`.
+    annotations: Mapping[str, Any] = NO_ANNOTATIONS

@@ -1,0 +1,149 @@
+"""The operator protocol. A class defines an operator; an instance is that operator with its attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import Enum, IntEnum
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
+
+from passlens.engine.errors import ExecutionError, IllTyped
+from passlens.engine.ir import dtypes
+from passlens.engine.ir.attributes import Attributes
+from passlens.engine.ir.sizes import Dim
+from passlens.engine.ir.types import ANY, MAX_VALUES, Quantisation, TensorType, TupleType, Type
+
+if TYPE_CHECKING:
+    from passlens.engine.ir.tensor import Tensor
+
+Kernel: TypeAlias = Callable[..., Any]
+
+
+class Fusion(IntEnum):
+    """How an operator may join others in one kernel. The numbers are Relay's OpPatternKind."""
+
+    ELEMENTWISE = 0
+    BROADCAST = 1
+    INJECTIVE = 2
+    REDUCTION = 3
+    ANCHOR = 4
+    TUPLE = 7
+    OPAQUE = 8
+
+
+class Family(Enum):
+    """What an operator is for, which sets its colour."""
+
+    LINEAR = "linear"
+    ELEMENTWISE = "elementwise"
+    REDUCTION = "reduction"
+    MOVEMENT = "movement"
+    CONVERSION = "conversion"
+    ACTIVATION = "activation"
+    OTHER = "other"
+
+
+class Operand(NamedTuple):
+    """What is known of an operand before the model runs."""
+
+    type: Type
+    tensor: Tensor | None = None
+
+
+OPERATORS: dict[str, type[Operator]] = {}
+
+
+class Operator(Attributes):
+    """All that is known of one operator: attributes, type rule, fusion kind, cost, kernel and lowering.
+
+    A subclass declares its attributes as annotated variables, in ONNX's newest spelling, and defines:
+
+    - `infer(*types)`: the result's type, or a TupleType if `outputs` > 1. An omitted operand is None or missing.
+    - `run(*arrays)`: the kernel. It never writes to its operands.
+    - `values(result, *types)`, optionally: the elements of a small integer or boolean result, if they follow.
+    - `flops(result, *types)`, if that is not one for each element of the result.
+    - `lower(b, *refs)`, if some opset lacks the operator: the same value from simpler operators.
+    """
+
+    name: ClassVar[str]
+    #: The first ONNX opset that has the operator; None for an extension of ours.
+    since: ClassVar[int | None] = None
+    fusion: ClassVar[Fusion] = Fusion.OPAQUE
+    family: ClassVar[Family] = Family.OTHER
+    commutative: ClassVar[bool] = False
+    #: Each element of the result depends only on the operands' elements at its own, broadcast, position.
+    pointwise: ClassVar[bool] = False
+    #: It only moves elements, and cannot fail once it is well typed.
+    rearranges: ClassVar[bool] = False
+    #: Positions of the operands that configure the operator, such as a shape, axes or pads.
+    static_operands: ClassVar[tuple[int, ...]] = ()
+    #: False for the structure of a program: variables, constants, functions, lets and so on.
+    computes: ClassVar[bool] = True
+    #: Passes may fold and merge it. False for markers, and for operators that we do not know.
+    transparent: ClassVar[bool] = True
+    #: A following Relu or Clip may be fused into it, as `activation`.
+    takes_activation: ClassVar[bool] = False
+    #: It decodes a storage form, so a constant derived by it is a constant stored in that form.
+    decodes_storage: ClassVar[bool] = False
+
+    infer: ClassVar[Callable[..., Type]]
+    run: ClassVar[Kernel]
+    values: ClassVar[Callable[..., tuple[Any, ...] | None] | None] = None
+    flops: ClassVar[Callable[..., Dim | None] | None] = None
+    lower: ClassVar[Callable[..., Any] | None] = None
+
+    #: How many values it returns. More than one make a tuple.
+    outputs: int = 1
+    #: A fused activation, applied to the result: a key of `kernels.ACTIVATIONS`.
+    activation: str = ""
+    #: If set, operands are dequantised, the operator works on floats, and its result is quantised so.
+    quant: Quantisation | None = None
+
+    def __init_subclass__(cls, abstract: bool = False) -> None:
+        super().__init_subclass__()
+        cls.name = cls.__name__
+        if not abstract:
+            OPERATORS[cls.name] = cls
+
+    @property
+    def label(self) -> str:
+        """The name that a user knows it by."""
+        return self.name
+
+    def has_effect(self, *operands: Type | None) -> bool:
+        """Whether running it twice, or not at all, could be told apart."""
+        return False
+
+    def kernel(self, *operands: Operand | None) -> Kernel:
+        """`run`, or a faster kernel that was prepared for these types and constants."""
+        if not hasattr(self, "run"):
+            raise ExecutionError(f"there is no kernel for {self.label}")
+        return self.run
+
+    def result_type(self, operands: list[Any]) -> Type:
+        """`infer`, with what holds for every operator: unknown operands, quantisation and symbolic values."""
+        if self.quant is not None:
+            real = [t.with_dtype(dtypes.FLOAT32) if isinstance(t, TensorType) and t.quant else t for t in operands]
+            shape = getattr(self.replace(quant=None).result_type(real), "shape", None)
+            return TensorType(self.quant.dtype, shape, None, self.quant)
+        try:
+            result = self.infer(*operands)
+        except (AttributeError, TypeError, IndexError, ValueError, ZeroDivisionError) as error:
+            # Type rules are written for the operands that they expect; any others end up here.
+            if any(operand is ANY for operand in operands):
+                return ANY if self.outputs == 1 else TupleType((ANY,) * self.outputs)
+            raise IllTyped("these are not the operands that it takes") from error
+        if type(result) is TupleType:
+            return TupleType(tuple(map(_without_values, result.fields)))
+        if self.values is not None and not self.activation and _can_carry_values(result):
+            return result._replace(values=self.values(result, *operands))  # type: ignore[union-attr]
+        return _without_values(result)
+
+
+def _without_values(type_: Type) -> Type:
+    return type_._replace(values=None) if type(type_) is TensorType and type_.values is not None else type_
+
+
+def _can_carry_values(type_: Type) -> bool:
+    if type(type_) is not TensorType or type_.dtype.kind not in "iub" or type_.static_shape is None:
+        return False
+    return type_.size <= MAX_VALUES  # type: ignore[operator]

@@ -1,0 +1,91 @@
+"""Copying and moving the nodes of a scope: what inlining, and taking a branch, come down to."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from passlens.engine.errors import IllTyped
+from passlens.engine.ir import sizes, types
+from passlens.engine.ir.builder import Builder
+from passlens.engine.ir.node import Scope, encloses
+from passlens.engine.ir.operator import Operator
+from passlens.engine.ir.ref import Ref
+from passlens.engine.ir.structure import Let, Structure, Var
+from passlens.engine.ir.transaction import Transaction
+from passlens.engine.ir.types import UNSIZED, TupleType
+
+
+def region(result: Ref, scope: Scope) -> list[Ref]:
+    """The nodes in and under `scope` that `result` needs, in post-order. They may be staged or committed."""
+    graph, found, seen, stack = result.graph, [], set(), [(result, False)]
+    while stack:
+        ref, finished = stack.pop()
+        if finished:
+            found.append(ref)
+        elif ref.id not in seen and encloses(scope, ref.scope):
+            seen.add(ref.id)
+            stack.append((ref, True))
+            stack += [(graph[id], False) for id in reversed(ref.node.inputs) if id]
+    return found
+
+
+def inline(b: Builder, function: Ref, arguments: Sequence[Ref]) -> dict[int, Ref]:
+    """Stage the body of `function` on `arguments` in the builder's scope, with fresh variables.
+
+    Returns the copy of each node by its old id, the parameters and the body included.
+    """
+    *params, body = function.operands
+    copies = {param.id: argument for param, argument in zip(params, arguments, strict=True)}
+    bound = types.bind_sizes(TupleType(tuple(p.type for p in params)), TupleType(tuple(a.type for a in arguments)))
+    passed = types.symbols_in(TupleType(tuple(p.type for p in params)))
+    nodes = region(body, function.op.scope)
+    let_values = {ref.node.inputs[1]: ref.node.inputs[0] for ref in nodes if ref.is_a(Let)}
+    scopes = _Rescoping(function.op.scope, b.scope)
+
+    def carried_over(ref: Ref) -> types.Type:
+        return types.map_sizes(
+            ref.type, lambda d: sizes.substitute(d, bound) if sizes.unknowns(d) <= passed else UNSIZED
+        )
+
+    for ref in nodes:
+        if ref.id in copies:
+            continue
+        node = ref.node
+        inputs = [source and copies.get(source.id, source) for source in ref.inputs]
+        fields = {field: getattr(node, field) for field in ("name", "value_name", "span", "annotations")}
+        with b.inside(scopes[node.scope]):
+            if ref.is_a(Var):
+                value = copies.get(let_values.get(ref.id, 0))
+                copies[ref.id] = b.add(node.op, type=value.type if value else carried_over(ref), **fields)
+                continue
+            op = scopes.reopened(node.op)
+            try:
+                copies[ref.id] = b.add(op, *inputs, **fields)
+            except IllTyped:  # a branch that these arguments never take
+                copies[ref.id] = b.add(op, *inputs, type=carried_over(ref), **fields)
+            b.derived_from[copies[ref.id].id] = ref.id
+    copies.setdefault(body.id, body)
+    return copies
+
+
+def hoist(b: Transaction, result: Ref, scope: Scope) -> None:
+    """Move the nodes of `scope` that `result` needs into the transaction's scope. They keep their ids."""
+    scopes = _Rescoping(scope, b.scope)
+    for ref in region(result, scope):
+        b.update(ref, op=scopes.reopened(ref.op), scope=scopes[ref.scope], type=ref.type)
+
+
+class _Rescoping(dict[Scope | None, Scope | None]):
+    """Maps one scope to another, and each scope under it to a new one."""
+
+    def __init__(self, old: Scope, new: Scope | None) -> None:
+        super().__init__({old: new})
+
+    def __missing__(self, scope: Scope) -> Scope:
+        self[scope] = fresh = Scope(self[scope.parent])
+        return fresh
+
+    def reopened(self, op: Operator) -> Operator:
+        if not isinstance(op, Structure) or not op.scopes:
+            return op
+        return op.replace(**{name: self[value] for name, value in op.attrs.items() if isinstance(value, Scope)})

@@ -1,0 +1,225 @@
+"""The one way to change a module."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterable
+from typing import Any
+
+from passlens.engine.errors import IllTyped
+from passlens.engine.ir.builder import Builder
+from passlens.engine.ir.inference import infer
+from passlens.engine.ir.module import Module
+from passlens.engine.ir.node import ABSENT, Node
+from passlens.engine.ir.operator import Operator
+from passlens.engine.ir.ref import Ref
+from passlens.engine.ir.structure import Var
+from passlens.engine.ir.trace import Rewrite
+from passlens.engine.ir.types import refine
+
+
+class Transaction(Builder):
+    """A builder whose nodes, replacements and edits are committed whole or not at all.
+
+    Nodes are staged in the scope of `root`. Only one transaction on a module may be open at a time.
+    """
+
+    def __init__(self, module: Module, rule: str, root: Ref | None = None) -> None:
+        super().__init__(module, root.node.scope if root else None)
+        self.rule = rule
+        self.root = root.id if root else ABSENT
+        self.info = module.info
+        #: The nodes that the rewrite takes in, for lineage and for the picture.
+        self.matched: list[int] = [root.id] if root else []
+        self._replacements: dict[int, int] = {}
+        self._stands_for: dict[int, int] = {}
+        self._definitions: dict[str, int] = {}
+
+    def replace(self, old: Ref, new: Ref) -> None:
+        """Have every reader of `old`, staged ones too, read `new`, which holds the same value.
+
+        A staged `new` takes over the id and the value name of `old`. To wrap a node, wrap `copy(old)`.
+        """
+        if old.id != new.id:
+            self._replacements[old.id] = new.id
+
+    def copy(self, ref: Ref) -> Ref:
+        """The same node under a new id."""
+        return self.stage(ref.node._replace(value_name=""))
+
+    def update(self, ref: Ref, *, inputs: Iterable[Ref | None] | None = None, **fields: Any) -> Ref:
+        """Change fields of a node where it stands. Its value stays the same."""
+        if inputs is not None:
+            fields["inputs"] = tuple(source.id if source else ABSENT for source in inputs)
+        node = self[ref.id].node._replace(**fields)
+        if node.inputs and "type" not in fields and ("op" in fields or "inputs" in fields):
+            operands = [self[id].type if id else None for id in node.inputs]
+            node = node._replace(type=refine(node.type, infer(ref.id, node.op, operands, node.name)))
+        self.staged[ref.id] = node
+        return Ref(self, ref.id, node)
+
+    def annotate(self, ref: Ref, **annotations: Any) -> Ref:
+        """Set annotations on a node; None removes one."""
+        merged = {**self[ref.id].node.annotations, **annotations}
+        return self.update(ref, annotations={key: value for key, value in merged.items() if value is not None})
+
+    def stands_for(self, old: Ref, new: Ref) -> None:
+        """Record that `new` holds the value of `old`, for a pass that rewires the readers itself."""
+        self._stands_for[old.id] = new.id
+
+    def define(self, name: str, function: Ref | None) -> None:
+        """Add, replace or (with None) remove a global function."""
+        self._definitions[name] = function.id if function else ABSENT
+
+    @property
+    def replacements(self) -> list[tuple[Ref, Ref]]:
+        return [(self.module[old], self[new]) for old, new in self._replacements.items()]
+
+    def commit(self) -> Rewrite | None:
+        """Apply everything and tell the module's recorder. None if nothing changed or the recorder skipped it."""
+        module, recorder = self.module, self.module.recorder
+        if recorder is not None and not recorder.allows(self.rule, self.root):
+            return None
+        edit = _Edit(module)
+        try:
+            moved = self._apply(edit)
+        except BaseException:
+            edit.roll_back()
+            raise
+        before, after = edit.net_change()
+        if not before and module.header[:2] == edit.header[:2]:
+            module.next_id = edit.header.next_id
+            return None
+        stands_for = {old: moved.get(new, new) for old, new in (self._stands_for | self._replacements).items()}
+        stands_for = {old: new for old, new in stands_for.items() if new in module.nodes}
+        derived_from = {id: old for new, old in self.derived_from.items() if after.get(id := moved.get(new, new))}
+        rewrite = Rewrite(
+            self.rule,
+            self.root,
+            before,
+            after,
+            stands_for,
+            derived_from,
+            tuple(self.matched),
+            edit.header,
+            module.header,
+        )
+        module.commits += 1
+        if recorder is not None:
+            recorder.record(rewrite)
+        return rewrite
+
+    def _apply(self, edit: _Edit) -> dict[int, int]:
+        """Make the change; returns the final id of each id that gave way to another."""
+        module, staged = self.module, dict(self.staged)
+        moved = self._settle_ids(staged)
+        for id, node in staged.items():
+            edit.put(id, _rewired(node, moved))
+        for user in {user for old in moved for user in module.users.get(old, ())}:
+            edit.put(user, _rewired(module.nodes[user], moved))
+            edit.stale.add(user)
+        unread = [*staged, *moved]
+        if self._definitions or (moved and not moved.keys().isdisjoint(module.functions.values())):
+            unread += module.functions.values()
+            functions = {**module.functions, **self._definitions}
+            module.functions = {name: moved.get(id, id) for name, id in functions.items() if id}
+        module.info, module.next_id = self.info, self.next_id
+        edit.remove_unread(unread)
+        edit.propagate_types()
+        return moved
+
+    def _settle_ids(self, staged: dict[int, Node]) -> dict[int, int]:
+        moved: dict[int, int] = {}
+        nodes = self.module.nodes
+        for old, new in self._replacements.items():
+            if (
+                new in nodes
+                or new in moved
+                or new in self._replacements
+                or old not in nodes
+                or _is_variable(staged[new].op)
+            ):
+                staged.pop(old, None)
+                moved[old] = new
+            else:
+                was, node = nodes[old], staged.pop(new)
+                staged[old] = node._replace(
+                    type=refine(was.type, node.type), value_name=was.value_name or node.value_name
+                )
+                moved[new] = old
+        for id, target in moved.items():
+            while target in moved:
+                target = moved[target]
+                if target == id:
+                    raise ValueError(f"{self.rule} replaces two nodes by each other")
+            moved[id] = target
+        return moved
+
+
+def _is_variable(op: Operator) -> bool:
+    # A variable gets its value from its binder, so it cannot take over the id of a computed node.
+    return type(op) is Var
+
+
+def _rewired(node: Node, moved: dict[int, int]) -> Node:
+    if moved.keys().isdisjoint(node.inputs):
+        return node
+    return node._replace(inputs=tuple([moved.get(id, id) for id in node.inputs]))
+
+
+class _Edit:
+    """Changes to a module, with what they overwrote."""
+
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self.header = module.header
+        self.before: dict[int, Node | None] = {}
+        #: Nodes whose operands' types may have changed.
+        self.stale: set[int] = set()
+
+    def put(self, id: int, node: Node | None) -> None:
+        if id not in self.before:
+            self.before[id] = self.module.nodes.get(id)
+        self.module.put(id, node)
+
+    def remove_unread(self, candidates: list[int]) -> None:
+        nodes, users = self.module.nodes, self.module.users
+        candidates += [source for node in self.before.values() if node for source in node.inputs]
+        while candidates:
+            id = candidates.pop()
+            node = nodes.get(id)
+            if node is None or users[id] or (node.op.name == "Fn" and id in self.module.functions.values()):
+                continue
+            self.put(id, None)
+            candidates += node.inputs
+
+    def propagate_types(self) -> None:
+        nodes, users, waiting = self.module.nodes, self.module.users, self.stale
+        for id, old in self.before.items():
+            if old is not None and id in nodes and nodes[id].type != old.type:
+                waiting |= users[id]
+        queue = sorted(waiting)  # ids follow the order of the file, so most nodes are typed once
+        while queue:
+            id = heapq.heappop(queue)
+            waiting.remove(id)
+            if (node := nodes.get(id)) is None:
+                continue
+            try:
+                inferred = infer(id, node.op, [nodes[source].type if source else None for source in node.inputs])
+            except IllTyped:
+                continue  # a branch that cannot run with what is now known; its old type is still true
+            if (better := refine(node.type, inferred)) != node.type:
+                self.put(id, node._replace(type=better))
+                for user in users[id] - waiting:
+                    waiting.add(user)
+                    heapq.heappush(queue, user)
+
+    def net_change(self) -> tuple[dict[int, Node | None], dict[int, Node | None]]:
+        nodes = self.module.nodes
+        after = {id: new for id, old in self.before.items() if (new := nodes.get(id)) != old}
+        return {id: self.before[id] for id in after}, after
+
+    def roll_back(self) -> None:
+        for id, node in self.before.items():
+            self.module.put(id, node)
+        self.module.functions, self.module.info, self.module.next_id = self.header

@@ -1,0 +1,1 @@
+"""The notebook widget and the HTML report."""
