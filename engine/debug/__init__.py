@@ -1,0 +1,1 @@
+"""The debugger: runs, diffs, verdicts, culprits, near misses and saved runs."""

@@ -1,0 +1,65 @@
+"""Reading a pipeline from its spelling, such as `default,SplitArgs(max_function_args=4)`."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from passlens.engine.errors import PassError
+from passlens.engine.passes.registry import find_pass
+from passlens.engine.rewrite import Pass, Pipeline
+
+MAX_LENGTH = 20_000
+_TOKEN = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|.""", re.DOTALL)
+_ITEM = re.compile(r"([\w.:-]+)\s*(\(.*\))?", re.DOTALL)
+_WORDS = {"true": True, "false": False, "none": None}
+
+
+def parse_pipeline(text: str) -> Pipeline:
+    """Arguments are Python literals; `true`, `false` and bare words work too. Nothing is ever evaluated."""
+    if len(text) > MAX_LENGTH:
+        raise PassError(f"the pipeline is longer than {MAX_LENGTH:,} characters")
+    return Pipeline([_parse_pass(item) for item in _items(text) if item and item.lower() != "none"])
+
+
+def _items(text: str) -> Iterator[str]:
+    depth, item = 0, ""
+    for token in _TOKEN.findall(text):
+        depth += (token in "([{") - (token in ")]}")
+        if token in ",\n" and depth == 0:
+            yield item.strip()
+            item = ""
+        else:
+            item += token
+    yield item.strip()
+
+
+def _parse_pass(item: str) -> Pass:
+    spelled = _ITEM.fullmatch(item)
+    if spelled is None:
+        raise PassError(f"cannot read {item[:80]!r}; separate passes by commas and write each as Name(key=value)")
+    kind = find_pass(spelled[1])
+    if spelled[2] is None:
+        return kind()
+    try:
+        call = ast.parse(f"f{spelled[2]}", mode="eval").body
+        if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name):
+            raise ValueError(item)
+        arguments = dict(zip(kind.defaults, map(_literal, call.args), strict=False))
+        arguments |= {str(keyword.arg): _literal(keyword.value) for keyword in call.keywords}
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError) as error:
+        raise PassError(f"cannot read the arguments in {item[:80]!r}; write them as key=value") from error
+    if len(arguments) < len(call.args) + len(call.keywords):
+        raise PassError(f"{item[:80]!r} has too many arguments; {kind.name} takes {', '.join(kind.defaults) or 'none'}")
+    return kind(**arguments)
+
+
+class _BareWords(ast.NodeTransformer):
+    def visit_Name(self, node: ast.Name) -> ast.Constant:
+        return ast.Constant(_WORDS.get(node.id.lower(), node.id))
+
+
+def _literal(node: ast.expr) -> Any:
+    return ast.literal_eval(_BareWords().visit(node))

@@ -1,0 +1,212 @@
+"""Passes, and the ways to put them together."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from passlens.engine.errors import PassError
+from passlens.engine.ir import Module
+from passlens.engine.ir.attributes import Attributes
+from passlens.engine.rewrite.context import PassContext
+from passlens.engine.rewrite.parameters import check_parameters
+from passlens.engine.rewrite.rewriter import Fidelity
+from passlens.engine.rewrite.rule import Rule
+from passlens.engine.rewrite.worklist import apply_rules
+
+#: Every listed pass whose module has been imported.
+PASSES: dict[str, type[Pass]] = {}
+_MAX_ROUNDS = 50
+
+
+class PassInfo(NamedTuple):
+    name: str
+    opt_level: int
+    required: tuple[str, ...]
+    traceable: bool = False
+
+
+class Pass(Attributes):
+    """A named change to a module. A subclass is a pass; its annotated variables are the parameters.
+
+    The first line of its docstring is the summary that users read. A pass that has an `example` is listed.
+    """
+
+    name: ClassVar[str]
+    summary: ClassVar[str]
+    fidelity: ClassVar[Fidelity] = Fidelity.EXACT
+    opt_level: ClassVar[int] = 0
+    #: Passes that a `Sequential` runs first, every time.
+    required: ClassVar[tuple[type[Pass], ...]] = ()
+    traceable: ClassVar[bool] = False
+    #: Other spellings of the name, beyond letter case and underscores.
+    aliases: ClassVar[tuple[str, ...]] = ()
+    #: IR text on which the pass does its work, and the pipeline to run on it if that is more than the pass.
+    example: ClassVar[str] = ""
+    example_pipeline: ClassVar[str] = ""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.name = vars(cls).get("name", cls.__name__)
+        cls.summary = (cls.__doc__ or "").strip().partition("\n")[0]
+        if vars(cls).get("example"):
+            PASSES[cls.name] = cls
+
+    def __init__(self, **parameters: Any) -> None:
+        check_parameters(type(self), parameters)
+        super().__init__(**parameters)
+        self.check()
+
+    def check(self) -> None:
+        """Raise a PassError for parameters that have the right types and still make no sense."""
+
+    def transform(self, module: Module) -> None:
+        """Do the work, through transactions."""
+        raise NotImplementedError
+
+    def select(self) -> Sequence[Rule]:
+        """The rules that the pass applies, if it is made of rules."""
+        return ()
+
+    @property
+    def info(self) -> PassInfo:
+        return PassInfo(self.name, self.opt_level, tuple(each.name for each in self.required), self.traceable)
+
+    def __call__(self, module: Module) -> Module:
+        """The module after this pass, whatever its level. `module` stays as it is."""
+        result = module.copy()
+        self.apply(result)
+        return result
+
+    def apply(self, module: Module) -> bool:
+        """Change `module` itself, under the context's instruments. Returns whether anything changed."""
+        context, commits = PassContext.current(), module.commits
+        asked = () if self.name in context.required else context.instruments
+        if False in [instrument.should_run(module, self) for instrument in asked]:
+            return False
+        for instrument in context.instruments:
+            instrument.before(module, self)
+        self.transform(module)
+        for instrument in context.instruments:
+            instrument.after(module, self)
+        return module.commits != commits
+
+    def __str__(self) -> str:
+        """The pass as a pipeline spells it."""
+        return repr(self).replace(type(self).__name__, self.name, 1).removesuffix("()")
+
+
+class RulePass(Pass):
+    """A selection of rules, applied until none fires. Its fidelity is that of its least faithful rule."""
+
+    rules: ClassVar[Sequence[Rule]] = ()
+    #: One sweep only, for rules that would match their own results.
+    once: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "fidelity" not in vars(cls):
+            cls.fidelity = Fidelity.worst([rule.fidelity for rule in cls.rules])
+
+    def select(self) -> Sequence[Rule]:
+        """`rules`, each given the parameters of the pass."""
+        parameters = {name: getattr(self, name) for name in self.defaults}
+        return [rule.given(**parameters) for rule in self.rules] if parameters else self.rules
+
+    def transform(self, module: Module) -> None:
+        apply_rules(module, self.select(), self.once)
+
+
+class Group(Pass):
+    """A pass made of other passes. A run lists the members, not the group."""
+
+    def members(self) -> Sequence[Pass]:
+        raise NotImplementedError
+
+    def leaves(self) -> Iterator[Pass]:
+        for member in self.members():
+            yield from member.leaves() if isinstance(member, Group) else [member]
+
+    def select(self) -> Sequence[Rule]:
+        return [rule for leaf in self.leaves() for rule in leaf.select()]
+
+    def transform(self, module: Module) -> None:
+        for member in self.members():
+            run_member(member, module)
+
+
+class Sequential(Group):
+    """Runs each member that is not disabled, and is required or within the context's level."""
+
+    passes: Sequence[Pass]
+
+    def __init__(self, passes: Sequence[Pass], name: str = "Sequential") -> None:
+        vars(self).update(passes=tuple(passes), name=name)
+
+    def members(self) -> Sequence[Pass]:
+        return self.passes
+
+    def __str__(self) -> str:
+        return ",".join(map(str, self.passes))
+
+
+class Pipeline(Sequential):
+    """Passes that the user asked for by name, so that each counts as required."""
+
+    def __init__(self, passes: Sequence[Pass]) -> None:
+        super().__init__(passes, "Pipeline")
+
+    def transform(self, module: Module) -> None:
+        context = PassContext.current()
+        for member in self.passes:
+            inner = member.leaves() if isinstance(member, Group) and not isinstance(member, Preset) else ()
+            with context.changed(required=context.required | {member.name, *(each.name for each in inner)}):
+                run_member(member, module)
+
+    def __str__(self) -> str:
+        return super().__str__() or "none"
+
+
+class Preset(Group):
+    """A ready-made pipeline, which runs its members at a level of its own."""
+
+    level: ClassVar[int] = 4
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        PRESETS[cls.name] = cls
+
+    def apply(self, module: Module) -> bool:
+        with PassContext.current().changed(opt_level=self.level):
+            return super().apply(module)
+
+
+PRESETS: dict[str, type[Preset]] = {}
+
+
+def run_member(member: Pass, module: Module) -> bool:
+    """Run one member of a group if the context lets it, after the passes that it requires."""
+    context = PassContext.current()
+    if member.name in context.disabled or (
+        member.name not in context.required and member.opt_level > context.opt_level
+    ):
+        return False
+    for prerequisite in member.required:
+        prerequisite().apply(module)
+    return member.apply(module)
+
+
+def saturate(members: Sequence[Pass], module: Module) -> None:
+    """Run the members round after round, until each has seen the final module and changed nothing."""
+    last_changed: list[str] = []
+    idle = 0
+    for turn in range(_MAX_ROUNDS * len(members)):
+        member = members[turn % len(members)]
+        if run_member(member, module):
+            last_changed.append(member.name)
+            idle = 0
+        idle += 1
+        if idle == len(members):
+            return
+    if members:
+        raise PassError(f"stopped, because {' and '.join(sorted(set(last_changed[-10:])))} undo each other")

@@ -1,0 +1,268 @@
+"""Patterns: the shapes of graph that rules look for.
+
+    op.Mul(op.MatMul("x", const("w")), const("scale"))
+
+A string matches any value and names it; a name used twice must be one value. Matching is strict: an
+attribute or an input that the pattern does not name blocks it. Commutative operators match both ways.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, Self, TypeAlias
+
+from passlens.engine.ir import ABSENT, OPERATORS, Const, Module, Operator
+from passlens.engine.ir.conditions import Condition
+
+# These change what an operator means so deeply that `any_attrs` does not cover them.
+_ALWAYS_NAMED = frozenset({"activation", "quant", "outputs", "layout", "weight_layout"})
+_IRRATIONAL_TOLERANCE = 1e-5
+
+
+class Match(NamedTuple):
+    """A match so far: the id or ids under each name, and the operator nodes that were entered."""
+
+    names: Mapping[str, Any]
+    entered: tuple[int, ...] = ()
+    shared: tuple[int, ...] = ()
+
+
+class Miss(NamedTuple):
+    """How far an attempt came, and what stopped it."""
+
+    match: Match
+    failed: Condition
+    #: The conditions that held before, once the pattern itself had matched.
+    met: tuple[Condition, ...] | None = None
+
+
+class Search:
+    """One attempt at one root. It words its misses only if someone asked for them."""
+
+    __slots__ = ("misses", "module", "nodes", "root")
+
+    def __init__(self, module: Module, root: int, misses: list[Miss] | None = None) -> None:
+        self.module, self.nodes, self.root, self.misses = module, module.nodes, root, misses
+
+    def miss(self, match: Match, id: int, template: str, *subjects: object, found: object = None) -> list[Match]:
+        if self.misses is not None:
+            subject = self.module[id] if id else "an omitted input"
+            self.misses.append(Miss(match, Condition(template, (subject, *subjects), found)))
+        return []
+
+
+class Pattern:
+    """Something that a value may match, in several ways."""
+
+    def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
+        raise NotImplementedError
+
+    def admits(self, kind: type[Operator]) -> bool:
+        """Whether a node of this kind could match. Rules are indexed by it."""
+        return True
+
+
+PatternLike: TypeAlias = "Pattern | str"
+
+
+def _bind(search: Search, name: str, id: int, match: Match) -> list[Match]:
+    if name in ("", "_") or match.names.get(name) == id:
+        return [match]
+    if name in match.names:
+        return search.miss(match, id, "{} is {}", search.module[match.names[name]]) if search.misses is not None else []
+    return [Match({**match.names, name: id}, match.entered, match.shared)]
+
+
+class _Any(Pattern):
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
+        return _bind(search, self.name, id, so_far) if id else search.miss(so_far, id, "{} is given")
+
+
+class const(Pattern):
+    """A constant."""
+
+    def __init__(self, name: str = "") -> None:
+        self.name = name
+
+    def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
+        if id and type(search.nodes[id].op) is Const:
+            return _bind(search, self.name, id, so_far)
+        return search.miss(so_far, id, "{} is a constant")
+
+    def admits(self, kind: type[Operator]) -> bool:
+        return kind is Const
+
+
+class number(const):
+    """An unquantised constant whose every element is `value`."""
+
+    tolerance = 0.0
+
+    def __init__(self, value: float, name: str = "") -> None:
+        super().__init__(name)
+        self.value = value
+
+    def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
+        constant = search.nodes[id].op if id else None
+        if type(constant) is not Const or constant.tensor.type.quant or not constant.tensor.size:
+            return search.miss(so_far, id, "{} is the constant {:g}", self.value)
+        tensor = constant.tensor
+        values = tensor.type.values
+        first = values[0] if values else tensor.array.item(0)
+        if not isinstance(first, int | float) or not self._is_near(first, tensor.dtype):
+            shown = f"{first:g}" if isinstance(first, float) else first
+            return search.miss(so_far, id, "{} is {:g}", self.value, found=shown)
+        if not (values.count(first) == len(values) if values else (tensor.array == first).all()):
+            return search.miss(so_far, id, "{} is {:g} throughout", self.value)
+        return _bind(search, self.name, id, so_far)
+
+    def _is_near(self, found: float, dtype: Any) -> bool:
+        if math.isclose(found, self.value, rel_tol=self.tolerance):
+            return True
+        return bool(self.tolerance) and isinstance(found, float) and found == float(dtype.type(self.value))
+
+
+class about(number):
+    """Like `number`, for a value that no float holds exactly: within 1e-5, or the nearest that its type has."""
+
+    tolerance = _IRRATIONAL_TOLERANCE
+
+
+class optional(Pattern):
+    """An input that may be omitted. The names in it are then None."""
+
+    def __init__(self, pattern: PatternLike) -> None:
+        self.pattern = as_pattern(pattern)
+
+    def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
+        return self.pattern.match(search, id, so_far) if id else [so_far]
+
+
+class either(Pattern):
+    """Any of several spellings, tried in order. A name that the matching one lacks is None."""
+
+    def __init__(self, *patterns: PatternLike) -> None:
+        self.patterns = [as_pattern(pattern) for pattern in patterns]
+
+    def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
+        return [match for pattern in self.patterns for match in pattern.match(search, id, so_far)]
+
+    def admits(self, kind: type[Operator]) -> bool:
+        return any(pattern.admits(kind) for pattern in self.patterns)
+
+
+class rest:
+    """All remaining inputs, as a list in which an omitted one is None."""
+
+    def __init__(self, name: str = "_") -> None:
+        self.name = name
+
+
+class CallPattern(Pattern):
+    """A node of some operators. An attribute given as `...` may have any value."""
+
+    def __init__(
+        self,
+        admits: Callable[[type[Operator]], bool],
+        description: str,
+        inputs: Iterable[PatternLike | rest],
+        attrs: Mapping[str, Any],
+    ) -> None:
+        given = list(inputs)
+        self._admits, self.description, self.attrs = admits, description, attrs
+        self.rest = next((each for each in given if isinstance(each, rest)), None)
+        self.inputs = [as_pattern(each) for each in given if not isinstance(each, rest)]
+        self._fixed = {name: value for name, value in attrs.items() if value is not ...}
+        self._name, self._shared, self._any_attrs = "", False, False
+
+    def named(self, name: str) -> Self:
+        """Hand the node itself to the rule."""
+        return self._with(_name=name)
+
+    def shared(self) -> Self:
+        """Let the node have readers outside the pattern. It then stays for them."""
+        return self._with(_shared=True)
+
+    def any_attrs(self) -> Self:
+        """The rule answers for every attribute but `activation`, `quant`, `outputs` and the layouts."""
+        return self._with(_any_attrs=True)
+
+    def admits(self, kind: type[Operator]) -> bool:
+        return self._admits(kind)
+
+    def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
+        node = search.nodes[id] if id else None
+        if node is None or not self._admits(type(node.op)):
+            return search.miss(so_far, id, "{} is {}", self.description)
+        match = Match(so_far.names, (*so_far.entered, id), (*so_far.shared, id) if self._shared else so_far.shared)
+        if not self._attributes_hold(search, id, node.op, match):
+            return []
+        ids, wanted = node.inputs, len(self.inputs)
+        if self.rest:
+            match = Match({**match.names, self.rest.name: ids[wanted:]}, match.entered, match.shared)
+        elif len(ids) > wanted:
+            return search.miss(match, id, "{} has at most {} inputs", wanted, found=len(ids))
+        start = _bind(search, self._name, id, match)
+        ids += (ABSENT,) * (wanted - len(ids))
+        found = self._match_inputs(search, ids, start)
+        if node.op.commutative and wanted == len(ids) == 2 and ids[0] != ids[1]:
+            found = found + self._match_inputs(search, ids[::-1], start)
+        return found
+
+    def _match_inputs(self, search: Search, ids: tuple[int, ...], matches: list[Match]) -> list[Match]:
+        for pattern, id in zip(self.inputs, ids, strict=False):
+            if len(matches) == 1:
+                matches = pattern.match(search, id, matches[0])
+            else:
+                matches = [longer for match in matches for longer in pattern.match(search, id, match)]
+            if not matches:
+                break
+        return matches
+
+    def _attributes_hold(self, search: Search, id: int, operator: Operator, match: Match) -> bool:
+        for name, value in operator.attrs.items():
+            # The root's fused activation is no obstacle: the engine moves it to the result.
+            if name in self.attrs or (name == "activation" and id == search.root):
+                continue
+            if not self._any_attrs or name in _ALWAYS_NAMED:
+                return bool(search.miss(match, id, "{} does not set {}", name, found=value))
+        for name, value in self._fixed.items():
+            if (found := getattr(operator, name, None)) != value:
+                return bool(search.miss(match, id, "{} has {} = {}", name, value, found=found))
+        return True
+
+    def _with(self, **changes: object) -> Self:
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed
+
+
+PatternMaker: TypeAlias = Callable[..., CallPattern]
+
+
+class _Operators:
+    """`op.Relu("x")`, `op["Min", "Max"]("x", "y")`, or `op.where(test, description)("x")`."""
+
+    def __getattr__(self, name: str) -> PatternMaker:
+        if name not in OPERATORS:
+            raise AttributeError(f"there is no operator {name!r}")
+        return self[(name,)]
+
+    def __getitem__(self, names: tuple[str, ...]) -> PatternMaker:
+        kinds = frozenset(OPERATORS[name] for name in names)
+        return self.where(kinds.__contains__, f"{'an' if names[0][0] in 'AEIO' else 'a'} {' or '.join(names)}")
+
+    def where(self, admits: Callable[[type[Operator]], bool], description: str) -> PatternMaker:
+        return lambda *inputs, **attrs: CallPattern(admits, description, inputs, attrs)
+
+
+op = _Operators()
+
+
+def as_pattern(pattern: PatternLike) -> Pattern:
+    return _Any(pattern) if isinstance(pattern, str) else pattern

@@ -1,0 +1,147 @@
+"""The builder that a rule is given. It enforces the guards that hold for every rule."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from enum import Enum
+from typing import Any
+
+from passlens.engine.ir import (
+    ABSENT,
+    OPERATORS,
+    Const,
+    Module,
+    Ref,
+    Refusal,
+    TensorType,
+    Transaction,
+    dtypes,
+    require,
+    sizes,
+    types,
+)
+from passlens.engine.ir.folding import is_finite
+from passlens.engine.ir.kernels import ACTIVATIONS
+from passlens.engine.rewrite.patterns import Match, Pattern, Search
+
+
+class Fidelity(Enum):
+    """What a rewrite promises about the results."""
+
+    #: Bit for bit, but for the sign of a zero and the payload of a NaN.
+    EXACT = "exact"
+    #: The same function of real numbers.
+    ROUNDING = "rounding"
+    #: Changes values or the signature on purpose.
+    LOSSY = "lossy"
+
+    @classmethod
+    def worst(cls, fidelities: list[Fidelity]) -> Fidelity:
+        return max(fidelities, key=list(cls).index, default=cls.EXACT)
+
+
+class Rewriter(Transaction):
+    """A transaction at one match."""
+
+    def __init__(self, module: Module, rule: str, root: Ref, memo: dict[Hashable, Any]) -> None:
+        super().__init__(module, rule, root)
+        #: Lasts for the whole pass, for a rule that keeps a table. What it holds may be out of date.
+        self.memo = memo
+        self._absorbed: list[int] = []
+
+    def supports(self, operator: str) -> bool:
+        """Whether the target opset has this operator."""
+        return self.info.supports(OPERATORS[operator])
+
+    def absorb(self, *refs: Ref) -> None:
+        """Take in nodes that the rule found by walking. Like those of the pattern, they must have no other reader."""
+        self.matched += [ref.id for ref in refs]
+        self._absorbed += [ref.id for ref in refs]
+
+    def match(self, ref: Ref, pattern: Pattern) -> dict[str, Any] | None:
+        """Match a further pattern at `ref` and take in its nodes. Returns what its names stand for."""
+        for match in pattern.match(Search(self.module, ABSENT), ref.id, Match({})):
+            self.enter(match)
+            return {name: self.resolve(ids) for name, ids in match.names.items()}
+        return None
+
+    def enter(self, match: Match) -> None:
+        inner = [id for id in match.entered if id != self.root]
+        self.matched += inner
+        self._absorbed += [id for id in inner if id not in match.shared]
+
+    def resolve(self, ids: int | tuple[int, ...] | None) -> Any:
+        if isinstance(ids, tuple):
+            return [self[id] if id else None for id in ids]
+        return self[ids] if ids else None
+
+    def require_sole_readers(self) -> None:
+        if not self._absorbed:
+            return
+        inside = {self.root, *self._absorbed, *self._replacements}
+        for id in self._absorbed:
+            readers = self.users[id]
+            if not readers <= inside:
+                other = self.module[next(reader for reader in readers if reader not in inside)]
+                found = "it is an output" if other.op.name in ("Fn", "Tuple") else f"it is also read by {other}"
+                raise Refusal("nothing else reads {}", self.module[id], found=found)
+            if self.module.nodes[id].scope is not self.module.nodes[self.root].scope:
+                raise Refusal("{} is in the scope of {}", self.module[id], self.module[self.root])
+        require(True, "nothing else reads the inner nodes")
+
+    def require_finite_constants(self) -> None:
+        for node in self.staged.values():
+            if type(node.op) is Const and node.op.tensor.recipe is None and not is_finite(node.op.tensor.array):
+                raise Refusal("the new constants are finite in {}", dtypes.short_name(node.op.tensor.dtype))
+
+    def require_same_types(self) -> None:
+        for old, new in self.replacements:
+            if old.type != new.type and not self._keeps_type(old, new):
+                raise Refusal("the result stays {}", old.type, found=new.type)
+
+    def conclude(self, root: Ref, result: Ref, activation: str) -> None:
+        """Put `result` in the place of the root, under the root's fused activation."""
+        readers = [id for id, node in self.staged.items() if root.id in node.inputs and id not in self.module.nodes]
+        if readers:  # the rule wraps its root
+            inner = self.copy(root)
+            self.derived_from[inner.id] = root.id
+            for id in readers:
+                self.update(self[id], inputs=[inner if source == root else source for source in self[id].inputs])
+            result = self[result.id]
+        if activation:
+            result = self._activated(result, activation)
+        self._pass_names_on(root, result)
+        self.replace(root, result)
+
+    def _activated(self, result: Ref, activation: str) -> Ref:
+        if result.id not in self.module.nodes and result.op.takes_activation and not result.op.activation:
+            return self.update(result, op=result.op.replace(activation=activation))
+        return self.Relu(result) if activation == "Relu" else self.Clip(result, *ACTIVATIONS[activation])
+
+    def _pass_names_on(self, root: Ref, result: Ref) -> None:
+        """A new node takes after a matched one of its kind, and the result is named for the root at least."""
+        nodes = self.module.nodes
+        taken = set(self.derived_from.values())
+        heirless = {type(nodes[id].op): id for id in reversed(self.matched) if id not in taken and id in nodes}
+        for id, node in reversed(self.staged.items()):
+            if id in nodes or id in self.derived_from or not node.op.computes:
+                continue
+            if old := heirless.pop(type(node.op), None):
+                self.derived_from[id] = old
+            if name := nodes[old].name if old else root.node.name * (id == result.id):
+                self.staged[id] = node._replace(name=node.name or name)
+
+    def _keeps_type(self, old: Ref, new: Ref) -> bool:
+        was, now = old.type, new.type
+        if not isinstance(was, TensorType) or not isinstance(now, TensorType):
+            return not types.conflict(was, now)
+        if types.conflict(was, now) or was.quant != now.quant:
+            return False
+        if was.shape is None or now.shape is None:
+            return was.shape is None or new.id not in self.module.nodes
+        return all(a == b or self._is_ours(a) or self._is_ours(b) for a, b in zip(was.shape, now.shape, strict=True))
+
+    def _is_ours(self, dim: sizes.Dim) -> bool:
+        """Whether a size is unknown only because of a node that this rewrite removes or makes."""
+        makers = {sizes.maker(symbol) for symbol in sizes.unknowns(dim)}
+        return any(id >= self.module.next_id or id in self.matched for id in makers)

@@ -1,0 +1,133 @@
+"""A rule: a pattern, and a function that checks its guards and builds the replacement."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Self
+
+from passlens.engine.errors import IllTyped, PassError
+from passlens.engine.ir import Module, Operator, Ref, Refusal, TensorType, dtypes, require
+from passlens.engine.ir.conditions import Condition, checklist
+from passlens.engine.rewrite.patterns import CallPattern, Match, Miss, Pattern, Search, either
+from passlens.engine.rewrite.rewriter import Fidelity, Rewriter
+
+Build = Callable[..., Ref | None]
+_NOTHING_YET = Match({})
+_NO_CHECKLIST: AbstractContextManager[list[Condition]] = nullcontext([])
+
+
+class Rule:
+    """Its name, its docstring and its conditions are what the user reads.
+
+    The function takes, by name, any of: `b`, the `Rewriter`; `root`, the node where the pattern matched; and
+    the names in the pattern. It returns the value that replaces the root, or None if it edited through `b`.
+    It refuses by raising a `Refusal`, which `require` and the accessors of `Ref` do.
+    """
+
+    def __init__(self, pattern: Pattern, build: Build, fidelity: Fidelity, proves_shape: bool) -> None:
+        self.name = build.__name__
+        self.summary = (build.__doc__ or "").strip().partition("\n")[0]
+        self.pattern, self.build, self.fidelity, self.proves_shape = pattern, build, fidelity, proves_shape
+        self._roots: tuple[type[Operator], ...] = (Operator,)
+        self._guards: tuple[Callable[..., object], ...] = ()
+        self._options: dict[str, Any] = {}
+        self._names_activation = _names_activation(pattern)
+
+    def at(self, *roots: type[Operator]) -> Self:
+        """This rule, only where the root is one of these operators."""
+        return self._with(_roots=roots)
+
+    def only(self, guard: Callable[..., object]) -> Self:
+        """This rule under one more guard, which takes its arguments and refuses as the rule does."""
+        return self._with(_guards=(*self._guards, guard))
+
+    def given(self, **options: Any) -> Self:
+        """This rule, with values for parameters of its function that are not in the pattern."""
+        return self._with(_options={**self._options, **options})
+
+    def admits(self, kind: type[Operator]) -> bool:
+        return issubclass(kind, self._roots) and self.pattern.admits(kind)
+
+    def attempt(
+        self, module: Module, root: int, memo: dict[Hashable, Any], misses: list[Miss] | None = None
+    ) -> Rewriter | None:
+        """The rewrite at `root`, staged but not committed. Every near miss is added to `misses`, if given."""
+        for match in self.pattern.match(Search(module, root, misses), root, _NOTHING_YET):
+            with _NO_CHECKLIST if misses is None else checklist() as met:
+                try:
+                    return self._stage(module, root, match, memo)
+                except Refusal as refusal:
+                    failed = refusal.condition
+                except IllTyped as error:
+                    failed = Condition("the replacement is well typed", found=error)
+                except Exception as error:
+                    raise PassError(f"the rule {self.name} failed at {module[root]}: {error!r}") from error
+            if misses is not None:
+                misses.append(Miss(match, failed, tuple(met)))
+        return None
+
+    def _stage(self, module: Module, id: int, match: Match, memo: dict[Hashable, Any]) -> Rewriter:
+        node = module.nodes[id]
+        activation = "" if self._names_activation else node.op.activation
+        b = Rewriter(module, self.name, module[id], memo)
+        root = Ref(b, id, node._replace(op=node.op.replace(activation="")) if activation else node)
+        b.enter(match)
+        arguments = {name: root if ids == id else b.resolve(ids) for name, ids in match.names.items()}
+        arguments.update(self._options, b=b, root=root)
+        for guard in self._guards:
+            _call(guard, arguments)
+        b.require_sole_readers()
+        regroups = self.fidelity is Fidelity.ROUNDING
+        if regroups and isinstance(node.type, TensorType):
+            require(dtypes.is_float(node.type.dtype), "{} is a float tensor", root, found=node.type)
+        entered = len(b.matched)
+        result = _call(self.build, arguments)
+        if result is not None:
+            if not isinstance(result, Ref):
+                raise TypeError(f"it returned {result!r}, which is not a node")
+            if result == root:
+                raise Refusal("the replacement differs from {}", root)
+            b.conclude(root, result, activation)
+        if len(b.matched) > entered:
+            b.require_sole_readers()
+        if regroups:
+            b.require_finite_constants()
+        if not self.proves_shape:
+            b.require_same_types()
+        return b
+
+    def _with(self, **changes: object) -> Self:
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed
+
+    def __repr__(self) -> str:
+        return f"<rule {self.name}>"
+
+
+def rule(
+    *patterns: Pattern, fidelity: Fidelity = Fidelity.EXACT, proves_shape: bool = False
+) -> Callable[[Build], Rule]:
+    """Make a `Rule` of a function, for any of `patterns`.
+
+    The engine refuses a replacement whose type is not provably the root's, unless the rule `proves_shape` itself.
+    A rounding rule applies only to floats, and its new constants must be finite.
+    """
+    pattern = patterns[0] if len(patterns) == 1 else either(*patterns)
+    return lambda build: Rule(pattern, build, fidelity, proves_shape)
+
+
+def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    """Call with the arguments that `function` names. One that is missing takes its default, or None."""
+    code, defaults = function.__code__, function.__defaults__ or ()
+    names = code.co_varnames[: code.co_argcount]
+    fallback = (None,) * (len(names) - len(defaults)) + defaults
+    return function(*map(arguments.get, names, fallback))
+
+
+def _names_activation(pattern: Pattern) -> bool:
+    if isinstance(pattern, either):
+        return all(map(_names_activation, pattern.patterns))
+    return not isinstance(pattern, CallPattern) or "activation" in pattern.attrs
