@@ -21,7 +21,7 @@ def bind_kernel(op: Operator, operands: Sequence[Operand | None]) -> Kernel:
     """A function from the operands' arrays to the result of `op`."""
     if op.quant is not None:
         return _quantised(op, op.quant, operands)
-    kernel = op.kernel(*operands)
+    kernel = op.bind(*operands)
     if not op.activation:
         return kernel
     low, high = ACTIVATIONS[op.activation]

@@ -119,6 +119,10 @@ class Operator(Attributes):
             raise ExecutionError(f"there is no kernel for {self.label}")
         return self.run
 
+    def bind(self, *operands: Operand | None) -> Kernel:
+        """`kernel`, for operands in whatever layout the operator's attributes say."""
+        return self.kernel(*operands)
+
     def result_type(self, operands: list[Any]) -> Type:
         """`infer`, with what holds for every operator: unknown operands, quantisation and symbolic values."""
         if self.quant is not None:

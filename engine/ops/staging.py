@@ -1,0 +1,46 @@
+"""Staging shapes whose sizes may be known only when the model runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from passlens.engine.ir import Builder, Ref, TensorType
+
+
+class RunTimeSize:
+    """A size held by a node of shape [1]. Arithmetic on it stages more nodes."""
+
+    def __init__(self, b: Builder, ref: Ref) -> None:
+        self.b, self.ref = b, ref
+
+    def __mul__(self, other: Size) -> RunTimeSize:
+        return self if other == 1 else self._with("Mul", other)
+
+    __rmul__ = __mul__
+
+    def __floordiv__(self, other: Size) -> RunTimeSize:
+        return self if other == 1 else self._with("Div", other)
+
+    def _with(self, operator: str, other: Size) -> RunTimeSize:
+        return RunTimeSize(self.b, getattr(self.b, operator)(self.ref, _operand(other)))
+
+
+Size: TypeAlias = int | RunTimeSize
+
+
+def size_of(b: Builder, x: Ref, axis: int) -> Size:
+    shape = x.type.shape if isinstance(x.type, TensorType) else None
+    if shape is not None and isinstance(size := shape[axis], int):
+        return size
+    return RunTimeSize(b, b.Gather(b.Shape(x), [axis]))
+
+
+def reshaped(b: Builder, x: Ref, shape: Sequence[Size]) -> Ref:
+    if all(isinstance(size, int) for size in shape):
+        return b.Reshape(x, list(shape), allowzero=int(0 in shape))
+    return b.Reshape(x, b.Concat(*map(_operand, shape), axis=0))
+
+
+def _operand(size: Size) -> Any:
+    return size.ref if isinstance(size, RunTimeSize) else [size]
