@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from passlens.engine.errors import ExecutionError
 from passlens.engine.ir import dtypes
 from passlens.engine.ir.dtypes import Array
+from passlens.engine.ir.hooks import COMPUTE, Function
 from passlens.engine.ir.operator import Kernel, Operand, Operator
-from passlens.engine.ir.types import Quantisation, TensorType
+from passlens.engine.ir.types import Quantisation, TensorType, TupleType, conflict
 
 #: The range to which each fused activation clips.
 ACTIVATIONS = {"Relu": (0.0, math.inf), "Relu6": (0.0, 6.0), "ReluN1To1": (-1.0, 1.0)}
@@ -21,7 +23,8 @@ def bind_kernel(op: Operator, operands: Sequence[Operand | None]) -> Kernel:
     """A function from the operands' arrays to the result of `op`."""
     if op.quant is not None:
         return _quantised(op, op.quant, operands)
-    kernel = op.bind(*operands)
+    compute = COMPUTE.get(op)
+    kernel = op.bind(*operands) if compute is None else _checked(compute, op)
     if not op.activation:
         return kernel
     low, high = ACTIVATIONS[op.activation]
@@ -42,6 +45,21 @@ def quantise(real: Array, quant: Quantisation) -> Array:
     scale, zero_point = _along_axis(quant, real.ndim)
     limits = np.iinfo(quant.dtype)
     return np.asarray(np.clip(np.rint(real / scale) + zero_point, limits.min, limits.max)).astype(quant.dtype)
+
+
+def _checked(compute: Function, op: Operator) -> Kernel:
+    """A kernel from the FTVMCompute hook, which is told the types that it must return and is held to them."""
+
+    def kernel(*arrays: Any) -> Any:
+        result = op.result_type([None if array is None else TensorType.of(np.asarray(array)) for array in arrays])
+        wanted = list(result.fields) if isinstance(result, TupleType) else [result]
+        outputs = [np.asarray(array) for array in compute(op, list(arrays), wanted)]
+        given = TupleType(tuple(map(TensorType.of, outputs)))
+        if conflict(given, TupleType(tuple(wanted))):
+            raise ExecutionError(f"{COMPUTE.name} of {op.label} gave {given}, not {TupleType(tuple(wanted))}")
+        return tuple(outputs) if isinstance(result, TupleType) else outputs[0]
+
+    return kernel
 
 
 def _quantised(op: Operator, quant: Quantisation, operands: Sequence[Operand | None]) -> Kernel:

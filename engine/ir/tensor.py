@@ -11,7 +11,7 @@ from passlens.engine.ir import dtypes
 from passlens.engine.ir.dtypes import Array, DType
 from passlens.engine.ir.kernels import bind_kernel
 from passlens.engine.ir.operator import Operand, Operator
-from passlens.engine.ir.types import MAX_VALUES, Quantisation, TensorType
+from passlens.engine.ir.types import Quantisation, TensorType
 
 _HASHED_ELEMENTS = 64
 _COMPARED_AT_ONCE = 1 << 20
@@ -45,8 +45,7 @@ class Tensor:
         elif array.flags.writeable:
             array = array.view()
         array.flags.writeable = False
-        small = array.size <= MAX_VALUES and array.dtype.kind in "iubf"
-        self.type = TensorType(array.dtype, array.shape, tuple(array.ravel().tolist()) if small else None, quant)
+        self.type = TensorType.of(array, quant)
         self.recipe: Recipe | None = None
         #: How many recipes deep it is.
         self.depth = 0

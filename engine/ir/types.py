@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import dtypes, sizes
-from passlens.engine.ir.dtypes import DType
+from passlens.engine.ir.dtypes import Array, DType
 from passlens.engine.ir.sizes import Dim
 
 Shape: TypeAlias = tuple[Dim, ...]
@@ -39,6 +39,11 @@ class TensorType(NamedTuple):
     shape: Shape | None
     values: tuple[Any, ...] | None = None
     quant: Quantisation | None = None
+
+    @staticmethod
+    def of(array: Array, quant: Quantisation | None = None) -> TensorType:
+        small = array.size <= MAX_VALUES and array.dtype.kind in "iubf"
+        return TensorType(array.dtype, array.shape, tuple(array.ravel().tolist()) if small else None, quant)
 
     @property
     def rank(self) -> int | None:

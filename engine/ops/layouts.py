@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -265,6 +265,33 @@ class LaidOut(Operator, abstract=True):
             return back.stage(b, result)
         first, *others = (b.item(result, index) for index in range(self.outputs))
         return b.tuple_([back.stage(b, first), *others])
+
+
+class Weighted(LaidOut, abstract=True):
+    """A convolution, whose weight has a layout of its own.
+
+    Where the data's channels and the weight's outputs are both blocked, the result takes the weight's block size.
+    """
+
+    #: The position of the weight among the operands, and its first two axes in ONNX's order.
+    weight_position: ClassVar[int] = 1
+    weight_leading: ClassVar[str] = "OI"
+    #: Such as OHWI, HWIO or OIHW16i16o; empty for ONNX's own.
+    weight_layout: str = ""
+
+    def operand_ways(self) -> dict[int, Relayout]:
+        ways = super().operand_ways()
+        if self.weight_layout:
+            ways[self.weight_position] = to_plain(self.weight_layout, self.weight_leading)
+        return ways
+
+    def result_way(self) -> Relayout | None:
+        way = super().result_way()
+        block = self.weight_layout and Layout.parse(self.weight_layout).blocks.get("O")
+        return way._replace(dst=way.dst.with_blocks(C=block)) if way and block else way
+
+    def plain(self) -> Self:
+        return self.replace(layout="", weight_layout="")
 
 
 @lru_cache(1024)
