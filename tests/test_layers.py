@@ -1,0 +1,39 @@
+"""Each folder imports only from those before it, and the engine knows neither Qt nor Jupyter."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+LAYERS = [
+    "engine.errors", "engine.ir", "engine.ops", "engine.analysis", "engine.formats", "engine.execute", "engine.backend",
+    "engine.rewrite", "engine.passes", "engine.debug", "engine.view", "engine.api", "sample_models", "widgets", "workbench",
+]  # fmt: skip
+FRONT_END_LIBRARIES = {"PySide6", "pyqtgraph", "ipywidgets", "anywidget", "IPython", "traitlets", "click"}
+
+
+def imports_of(layer):
+    path = ROOT / layer.replace(".", "/")
+    files = list(path.rglob("*.py")) or [path.with_suffix(".py")]
+    for file in files:
+        for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+            if isinstance(node, ast.Import):
+                yield from ((file, alias.name) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield from ((file, f"{node.module}.{alias.name}") for alias in node.names)
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_layer_imports_only_those_before_it(layer):
+    later = tuple(f"passlens.{name}." for name in LAYERS[LAYERS.index(layer) + 1 :])
+    assert [(file, name) for file, name in imports_of(layer) if f"{name}.".startswith(later)] == []
+
+
+def test_every_part_of_the_engine_is_a_layer():
+    parts = {f"engine.{path.stem}" for path in (ROOT / "engine").iterdir() if path.suffix in ("", ".py")}
+    assert parts - set(LAYERS) <= {"engine.__init__", "engine.__pycache__"}
+
+
+def test_the_engine_imports_no_front_end_library():
+    assert [(file, name) for file, name in imports_of("engine") if name.split(".")[0] in FRONT_END_LIBRARIES] == []

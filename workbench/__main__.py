@@ -1,0 +1,3 @@
+from passlens.workbench.cli import main
+
+main()

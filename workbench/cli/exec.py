@@ -1,0 +1,25 @@
+"""`passlens exec`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from passlens.engine.debug.inputs import read_feed, seeded_feeds, write_arrays
+from passlens.engine.execute import execute
+from passlens.engine.ir import Tensor
+from passlens.workbench.cli.options import FILE, Request, model_options
+from passlens.workbench.cli.table import echo_table
+
+
+@click.command("exec")
+@model_options()
+@click.option("--outputs", type=FILE, metavar="OUT.npz", help="Where to write the results, by output name.")
+def command(request: Request, outputs: Path | None) -> None:
+    """Run a model in the numpy executor, on --inputs or else on seeded ones."""
+    module = request.run("none").result
+    results = execute(module, read_feed(request.inputs) if request.inputs else seeded_feeds(module)[0])
+    if outputs:
+        write_arrays(outputs, results)
+    echo_table("<<", ("Output", "Type"), [(name, Tensor(value).type) for name, value in results.items()])

@@ -1,0 +1,89 @@
+"""The options that every command with a MODEL takes."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import click
+
+from passlens.workbench.cli.progress import progress_bar
+
+if TYPE_CHECKING:
+    from passlens.engine.debug.run import Run
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+at_step = click.option("--step", type=click.IntRange(0), help="The state after this many rewrites.")
+
+
+class Request(NamedTuple):
+    """A model, and how the user wants it opened."""
+
+    model: str
+    pipeline: str | None
+    dims: dict[str, int]
+    shapes: dict[str, tuple[int, ...]]
+    inputs: Path | None
+    rules: Path | None
+
+    def run(self, otherwise: str, opset: int | None = None) -> Run:
+        """Load the model and run its pipeline, which is `otherwise` unless the user or the model names one."""
+        from passlens.engine.debug.run import Run
+        from passlens.engine.debug.sources import open_source
+        from passlens.engine.passes import parse_pipeline
+
+        with progress_bar() as report:
+            report("Reading", 0, None)
+            source = open_source(self.model, self.dims, self.shapes)
+            pipeline = parse_pipeline(self.pipeline if self.pipeline is not None else source.pipeline or otherwise)
+            if opset is not None:
+                source.module.info = source.module.info._replace(opset=opset)
+            return Run(source.module, pipeline).execute(lambda run: report(run.passes[-1].name, len(run), None))
+
+
+def _assignments(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, tuple[int, ...]]:
+    found = {}
+    for text in texts:
+        name, _equals, value = text.rpartition("=")
+        sizes = [size.strip() for size in re.split("[,x]", value.strip(" []()")) if size.strip()]
+        if (
+            not name
+            or not all(size.isdecimal() and len(size) < 11 for size in sizes)
+            or (option.name == "dims" and len(sizes) != 1)
+        ):
+            raise click.BadParameter(f"{text!r} is not of the form {option.metavar}")
+        found[name.strip()] = tuple(map(int, sizes))
+    return found
+
+
+def model_options(required: bool = True) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Add MODEL and its options to a command, which gets them as one `Request`."""
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        @click.argument("model", required=required)
+        @click.option("-p", "--pipeline", metavar="PIPELINE", help="Presets and passes, such as default,FuseOps.")
+        @click.option(
+            "--dim", "dims", multiple=True, metavar="NAME=SIZE", callback=_assignments, help="Fix a named size."
+        )
+        @click.option(
+            "--shape",
+            "shapes",
+            multiple=True,
+            metavar="INPUT=1,3,224,224",
+            callback=_assignments,
+            help="Fix an input's shape.",
+        )
+        @click.option("--inputs", type=FILE, metavar="IN.npz", help="Arrays to feed, by input name.")
+        @click.option("--rules", type=FILE, metavar="FILE.py", help="Your own rules. The file is run as Python.")
+        @functools.wraps(command)
+        def with_request(**arguments: Any) -> Any:
+            arguments["dims"] = {name: size for name, (size,) in arguments["dims"].items()}
+            return command(Request(*map(arguments.pop, Request._fields)), **arguments)
+
+        return with_request
+
+    return decorate

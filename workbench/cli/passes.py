@@ -1,0 +1,29 @@
+"""`passlens passes`."""
+
+from __future__ import annotations
+
+import json
+
+import click
+
+from passlens.engine.passes import all_passes, all_presets
+from passlens.workbench.cli.options import as_json
+from passlens.workbench.cli.table import echo_table
+
+
+@click.command("passes")
+@click.argument("words", nargs=-1)
+@as_json
+def command(words: tuple[str, ...], as_json: bool) -> None:
+    """List the passes, or those whose name or summary has all of WORDS."""
+    passes, presets = (
+        [kind for kind in kinds if all(word.lower() in f"{kind.name} {kind.summary}".lower() for word in words)]
+        for kinds in (all_passes(), all_presets())
+    )
+    if as_json:
+        click.echo(
+            json.dumps([{"name": p.name, "fidelity": p.fidelity.value, "summary": p.summary} for p in passes], indent=1)
+        )
+        return
+    rows = [(p.name, "preset", p.summary) for p in presets] + [(p.name, p.fidelity.value, p.summary) for p in passes]
+    echo_table("<<<", ("Pass", "Fidelity", "Summary"), rows)
