@@ -1,0 +1,85 @@
+"""Counts of bytes and of operations, for models whose sizes are not all known."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from passlens.engine.ir import Dim, Module, TensorType, Type, sizes, types
+
+_TYPICAL_LENGTH = 128
+
+
+class Amount(NamedTuple):
+    """A sum of what is known, and a count of the terms that are not. Unknown is never shown as 0."""
+
+    known: int
+    unknown: int = 0
+
+    def plus(self, other: Amount) -> Amount:
+        return Amount(self.known + other.known, self.unknown + other.unknown)
+
+    def as_bytes(self) -> str:
+        return self._worded(format_bytes(self.known))
+
+    def as_flops(self) -> str:
+        return self._worded(_scaled(self.known, 1000, ("FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP")))
+
+    def _worded(self, known: str) -> str:
+        if not self.unknown:
+            return known
+        return f"at least {known}, {self.unknown:,} unknown" if self.known else "?"
+
+
+UNKNOWN = Amount(0, 1)
+
+
+def format_bytes(count: int) -> str:
+    return _scaled(count, 1024, ("B", "KiB", "MiB", "GiB", "TiB"))
+
+
+def _scaled(count: int, base: int, units: tuple[str, ...]) -> str:
+    power = max((power for power in range(len(units)) if abs(count) >= base**power), default=0)
+    value = count / base**power
+    return f"{value:.{int(power > 0 and abs(value) < 100)}f} {units[power]}"
+
+
+def input_symbols(module: Module) -> dict[str, bool]:
+    """The names of the sizes that the inputs leave open, each with whether it looks like a batch size."""
+    found: dict[str, bool] = {}
+    for ref in module.inputs:
+        for tensor in types.tensors_in(ref.type):
+            for axis, dim in enumerate(tensor.shape or ()):
+                for symbol in sorted(sizes.symbols(dim)):
+                    leads = axis == 0 and tensor.rank != 1
+                    found[symbol.name] = found.get(symbol.name, False) or leads or "batch" in symbol.name.lower()
+    return found
+
+
+class Sizes:
+    """Numbers for a module's symbolic sizes: those that are given, and typical ones for the inputs' others."""
+
+    def __init__(self, module: Module, dims: Mapping[str, int] | None = None) -> None:
+        self.given = dict(dims or {})
+        open_sizes = input_symbols(module).items()
+        #: The sizes that were not given, with the values at which they are counted.
+        self.assumed = {name: 1 if batch else _TYPICAL_LENGTH for name, batch in open_sizes if name not in self.given}
+        self._values = self.given | self.assumed
+        self._bytes: dict[object, int | None] = {}
+
+    def number(self, dim: Dim | None) -> int | None:
+        """None for a size that depends on data, or that these values make negative."""
+        value = None if dim is None else sizes.substitute(dim, self._values)
+        return value if isinstance(value, int) and value >= 0 else None
+
+    def nbytes(self, type_: Type) -> int | None:
+        key = type_[:2] if type(type_) is TensorType else type_
+        try:
+            return self._bytes[key]
+        except KeyError:
+            count = self._bytes[key] = self.number(types.nbytes(type_))
+            return count
+
+    def amount(self, type_: Type) -> Amount:
+        count = self.nbytes(type_)
+        return UNKNOWN if count is None else Amount(count)

@@ -1,0 +1,77 @@
+"""Floating-point operations and bytes moved, for a node and for a module."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import reduce
+from typing import NamedTuple
+
+from passlens.engine.analysis.amounts import UNKNOWN, Amount, Sizes
+from passlens.engine.analysis.calls import callees_first
+from passlens.engine.ir import Call, Dim, Family, Fn, FunctionType, Global, If, Let, Module, Ref, Scope, types
+
+
+class Cost(NamedTuple):
+    flops: Amount = Amount(0)
+    #: The bytes of the operands and of the result.
+    moved: Amount = Amount(0)
+
+    def plus(self, other: Cost) -> Cost:
+        return Cost(self.flops.plus(other.flops), self.moved.plus(other.moved))
+
+    def __str__(self) -> str:
+        return f"{self.flops.as_flops()}; {self.moved.as_bytes()} moved"
+
+
+_UNKNOWN_COST = Cost(UNKNOWN, UNKNOWN)
+
+
+def flops(ref: Ref) -> Dim | None:
+    """The operations of one operator call, perhaps as a formula; None if its types do not tell."""
+    op = ref.op
+    if op.flops is not None:
+        try:
+            return op.flops(ref.type, *(source and source.type for source in ref.inputs))
+        except (AttributeError, TypeError):  # an operand of unknown type or rank
+            return None
+    if op.rearranges or op.family is Family.MOVEMENT:
+        return 0
+    counts = [tensor.size for tensor in types.tensors_in(ref.type)]
+    return sum(count for count in counts if count is not None) if counts and None not in counts else None
+
+
+def costs(module: Module, dims: Mapping[str, int] | Sizes | None = None) -> dict[int, Cost]:
+    """The cost of each operator call, call, `if` and function, by id. That of `main` is the module's.
+
+    An `if` costs as much as its dearer branch. A loop counts its body once, and its other turns as unknown.
+    """
+    sizes = dims if isinstance(dims, Sizes) else Sizes(module, dims)
+    found: dict[int, Cost] = {}
+    totals: dict[Scope | None, Cost] = {}
+
+    def of_function(ref: Ref) -> Cost:
+        if ref.is_a(Global):
+            ref = module.function(ref.op.function)
+        lets = (user for user in ref.users if user.is_a(Let) and user.node.inputs[1] == ref.id)
+        return found.get(next((let.node.inputs[0] for let in lets), ref.id), _UNKNOWN_COST)
+
+    for function in callees_first(module):
+        for ref in map(module.__getitem__, module.post_order([function])):
+            if ref.is_a(Fn):
+                found[ref.id] = totals.get(ref.op.scope, Cost())
+                continue
+            if ref.is_a(If):
+                cost = max(totals.get(scope, Cost()) for scope in ref.op.scopes)
+            elif ref.is_a(Call):
+                cost = of_function(ref.operands[0])
+            elif not ref.op.computes:
+                continue
+            elif bodies := [source for source in ref.operands if isinstance(source.type, FunctionType)]:
+                cost = reduce(Cost.plus, map(of_function, bodies), Cost() if ref.op.name == "Invoke" else _UNKNOWN_COST)
+            else:
+                count = sizes.number(flops(ref))
+                moved = reduce(Amount.plus, (sizes.amount(each.type) for each in (ref, *ref.operands)))
+                cost = Cost(UNKNOWN if count is None else Amount(count), moved)
+            found[ref.id] = cost
+            totals[ref.scope] = totals.get(ref.scope, Cost()).plus(cost)
+    return found

@@ -1,0 +1,281 @@
+"""Live activation bytes at each node, when nodes run in post-dfs order and no buffer is reused.
+
+A tensor lives from the node that makes it to the last one that reads it, both included; inputs live from the start
+and results to the end. Tuples, items, lets and views pass tensors on and take no bytes. A branch, a loop body or a
+called function has a curve of its own, and adds its peak to the node that runs it. A fused function adds nothing,
+because its inner values never reach memory. Weights are counted apart.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+from passlens.engine.analysis.amounts import Amount, Sizes
+from passlens.engine.analysis.calls import callees_first
+from passlens.engine.ir import (
+    ANY,
+    Call,
+    Const,
+    Dim,
+    Fn,
+    Global,
+    If,
+    Item,
+    Let,
+    Module,
+    Node,
+    Scope,
+    Tuple,
+    TupleType,
+    Type,
+    Var,
+    sizes,
+    types,
+)
+
+#: Operators whose result lies in the memory of their first operand.
+_VIEWS = frozenset({"View", "AllocTensor"})
+
+
+class Buffer:
+    """A tensor in memory, alive at the positions `first` to `last` of its curve."""
+
+    __slots__ = ("curve", "first", "last", "nbytes", "node", "type", "working")
+
+    def __init__(self, curve: Curve, node: int, type_: Type, nbytes: int | None, first: int, last: int) -> None:
+        self.curve, self.node, self.type, self.nbytes, self.first, self.last = curve, node, type_, nbytes, first, last
+        #: It is no tensor, but the extra memory that the node's branch, body or callee needs while it runs.
+        self.working = False
+
+    @property
+    def amount(self) -> Amount:
+        return Amount(self.nbytes or 0, self.nbytes is None)
+
+
+class Curve:
+    """The nodes of one function body or branch in the order in which they run, and the bytes alive at each."""
+
+    def __init__(self) -> None:
+        self.nodes: list[int] = []
+        self.buffers: list[Buffer] = []
+        self.known: list[int] = []
+        self.unknown: list[int] = []
+        #: The tensors of enclosing scopes that it reads.
+        self.captured: dict[Buffer, None] = {}
+        #: The node that runs it; the first, if there are several.
+        self.caller: int | None = None
+        self.peak_position = 0
+        self.has_unknowns = False
+
+    def at(self, position: int) -> Amount:
+        return Amount(self.known[position], self.unknown[position])
+
+    def close(self, result: int) -> None:
+        self.nodes = self.nodes or [result]
+        known, unknown = [0] * (len(self.nodes) + 1), [0] * (len(self.nodes) + 1)
+        for buffer in self.buffers:
+            changes, size = (unknown, 1) if buffer.nbytes is None else (known, buffer.nbytes)
+            changes[buffer.first] += size
+            changes[buffer.last + 1] -= size
+        self.known, self.unknown = list(accumulate(known[:-1])), list(accumulate(unknown[:-1]))
+        self.peak_position = self.known.index(max(self.known))
+        self.has_unknowns = any(self.unknown)
+
+
+class Memory:
+    """The memory of a module as it stands now. Sizes that `dims` leaves open are counted at `sizes.assumed`."""
+
+    def __init__(self, module: Module, dims: Mapping[str, int] | Sizes | None = None) -> None:
+        self.module = module
+        self.sizes = dims if isinstance(dims, Sizes) else Sizes(module, dims)
+        self._curves: dict[Scope | None, Curve] = {}
+        self._places: dict[int, tuple[Curve, int]] = {}
+        #: What each value keeps alive: a buffer, a curve if it is a function, or a tuple of such.
+        self._holds: dict[int, Any] = {}
+        for function in callees_first(module):
+            self._walk(function)
+        self.curve = self._curves[module.main.op.scope]
+
+    @property
+    def peak_node(self) -> int:
+        return self.curve.nodes[self.curve.peak_position]
+
+    @property
+    def peak(self) -> Amount:
+        """Its count of unknowns is that of the whole curve, since any of them might make a higher peak."""
+        unknown = sum(buffer.nbytes is None for buffer in self.lifetimes)
+        return Amount(self.curve.known[self.curve.peak_position], unknown)
+
+    @property
+    def lifetimes(self) -> list[Buffer]:
+        """The tensors of `main`, in the order in which they are made."""
+        return [buffer for buffer in self.curve.buffers if buffer.first <= buffer.last]
+
+    @cached_property
+    def weights(self) -> Amount:
+        """The stored bytes of all constants, and of the defaults of inputs."""
+        ops = (node.op for node in self.module.nodes.values())
+        tensors = [op.tensor if type(op) is Const else op.default for op in ops if type(op) in (Const, Var)]  # type: ignore[attr-defined]
+        return Amount(sum({id(tensor): tensor.nbytes for tensor in tensors if tensor}.values()))
+
+    def output(self, id: int) -> Amount:
+        """The bytes of a node's result."""
+        return self.sizes.amount(self.module.nodes[id].type)
+
+    def live(self, id: int) -> Amount | None:
+        """The bytes alive while a node runs. None for a constant, or a node of a function that is never called."""
+        if id not in self._places:
+            return None
+        curve, position = self._places[id]
+        if curve is self.curve:
+            return curve.at(position)
+        amounts = [buffer.amount for buffer in self.alive(id)]
+        return Amount(sum(each.known for each in amounts), sum(each.unknown for each in amounts))
+
+    def alive(self, id: int) -> list[Buffer]:
+        """The tensors alive while a node runs: those of unknown size, then the largest first."""
+        found: list[Buffer] = []
+        seen: set[Curve] = set()
+        running: int | None = id
+        while running in self._places and self._places[running][0] not in seen:
+            curve, position = self._places[running]
+            here = (buffer for buffer in curve.buffers if buffer.first <= position <= buffer.last)
+            found += [buffer for buffer in here if buffer.node != running or not seen]
+            seen.add(curve)
+            running = curve.caller
+        return sorted(found, key=lambda buffer: (buffer.nbytes is not None, -(buffer.nbytes or 0)))
+
+    def formula(self, id: int) -> Dim | None:
+        """The bytes alive at a node in terms of the sizes that were not given, if its tensors' types tell."""
+        total: Dim = 0
+        for size, count in Counter(map(self._formula, self.alive(id))).items():
+            if size is None:
+                return None
+            total += count * sizes.substitute(size, self.sizes.given)
+        return total
+
+    def _formula(self, buffer: Buffer) -> Dim | None:
+        return types.nbytes(buffer.type) if self.sizes.assumed and buffer.nbytes is not None else buffer.nbytes
+
+    def __str__(self) -> str:
+        assumed = ", ".join(f"{name}={size}" for name, size in self.sizes.assumed.items())
+        at = f"{self.module[self.peak_node]}{f', with {assumed}' if assumed else ''}"
+        return f"peak {self.peak.as_bytes()} at {at}; weights {self.weights.as_bytes()}"
+
+    def _walk(self, function: int) -> None:
+        nodes, holds, curves, places = self.module.nodes, self._holds, self._curves, self._places
+        order = self.module.post_order([function])
+        bound = {node.inputs[1]: node.inputs[0] for id in order if type((node := nodes[id]).op) is Let}
+        for id in order:
+            node = nodes[id]
+            op, inputs, type_, scope = node[:4]
+            kind = type(op)
+            if kind is Const:
+                continue
+            curve = curves.get(scope) or curves.setdefault(scope, Curve())
+            position = len(curve.nodes)
+            if op.computes or kind is Call or kind is If:
+                curve.nodes.append(id)
+                places[id] = curve, position
+                bodies = self._branches(node) if kind is If else []
+                for source in inputs[:1] if kind is If else inputs:
+                    held = holds.get(source)
+                    if type(held) is Buffer and held.curve is curve:
+                        held.last = position
+                    elif held is not None:
+                        bodies += self._read(held, curve, position)
+                if op.name in _VIEWS:
+                    holds[id] = holds.get(inputs[0])
+                else:
+                    holds[id] = self._allocate(curve, id, type_, position, position)
+                if bodies or kind is Call:
+                    self._run_bodies(id, bodies, curve, position)
+            elif kind is Var and id not in bound:
+                if op.default is None:  # type: ignore[attr-defined]
+                    holds[id] = self._allocate(curve, id, type_, 0, -1)
+                    places[id] = curve, 0
+            else:
+                holds[id] = self._passed_on(node, bound.get(id))
+                if scope is not None:
+                    places[id] = curve, max(position - 1, 0)
+
+    def _passed_on(self, node: Node, value: int | None) -> Any:
+        holds, op, inputs = self._holds, node.op, node.inputs
+        if type(op) is Item:
+            whole = holds.get(inputs[0])
+            return whole[op.index] if type(whole) is tuple and op.index < len(whole) else whole
+        if type(op) is Fn:
+            if node.annotations.get("primitive") and op.scope in self._curves:
+                self._curves[op.scope].buffers.clear()
+            return self._close(op.scope, inputs[-1])
+        if type(op) is Global:
+            return holds.get(self.module.functions[op.function])
+        if type(op) in (Let, Var):
+            return holds.get(value or inputs[2])
+        return tuple(map(holds.get, inputs)) if type(op) is Tuple else tuple(filter(None, map(holds.get, inputs)))
+
+    def _allocate(self, curve: Curve, id: int, type_: Type, first: int, last: int) -> Any:
+        if type(type_) is TupleType:
+            return tuple(self._allocate(curve, id, field, first, last) for field in type_.fields)
+        buffer = Buffer(curve, id, type_, self.sizes.nbytes(type_), first, last)
+        curve.buffers.append(buffer)
+        return buffer
+
+    def _read(self, held: Any, curve: Curve, position: int) -> list[Curve]:
+        """Keep all that a value holds alive up to `position`. Returns the functions among it."""
+        bodies = []
+        for part in _flattened(held):
+            if type(part) is Curve:
+                bodies.append(part)
+                self._read(tuple(part.captured), curve, position)
+            elif part.curve is curve:
+                part.last = position
+            else:
+                curve.captured[part] = None
+        return bodies
+
+    def _close(self, scope: Scope, result: int) -> Curve:
+        curve = self._curves.setdefault(scope, Curve())
+        self._read(self._holds.get(result), curve, max(len(curve.nodes) - 1, 0))
+        curve.close(result)
+        return curve
+
+    def _branches(self, node: Node) -> list[Curve]:
+        branches = list(map(self._close, node.op.scopes, node.inputs[1:]))  # type: ignore[attr-defined]
+        return self._read(tuple(branches), self._curves[node.scope], len(self._curves[node.scope].nodes) - 1)
+
+    def _run_bodies(self, id: int, bodies: list[Curve], curve: Curve, position: int) -> None:
+        """Add what the bodies need beyond the node's own operands and result."""
+        node = self.module.nodes[id]
+        is_call = type(node.op) is Call
+        # Nothing is known of a callee that is recursive, or that was passed in.
+        unknown = is_call and type(self._holds.get(node.inputs[0])) is not Curve
+        # The result of a call or an `if` is made inside, while a loop holds its result beside its body's.
+        counted_twice = 0 if node.op.computes else self.sizes.nbytes(node.type) or 0
+        extra = 0
+        for body in bodies:
+            if body.caller is None:
+                body.caller = id
+                if is_call:  # the arguments are the caller's own tensors
+                    body.buffers = [each for each in body.buffers if type(self.module.nodes[each.node].op) is not Var]
+                    body.close(id)
+            unknown = unknown or body.has_unknowns
+            extra = max(extra, body.known[body.peak_position] - counted_twice)
+        for size in [extra] * (extra > 0) + [None] * unknown:
+            buffer = Buffer(curve, id, ANY, size, position, position)
+            buffer.working = True
+            curve.buffers.append(buffer)
+
+
+def _flattened(held: Any) -> Iterator[Buffer | Curve]:
+    stack = [held]
+    while stack:
+        part = stack.pop()
+        if type(part) is tuple:
+            stack += part
+        elif part is not None:
+            yield part

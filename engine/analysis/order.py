@@ -1,0 +1,79 @@
+"""Post-dfs indices, numbered as Relay numbers them, and the post-dominator of each node."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from passlens.engine.analysis.dominators import PostDominatorTree
+from passlens.engine.ir import ABSENT, Fn, Let, Module, OperatorValue
+
+
+class PostDfs:
+    """The nodes of one global function (`main` unless given), numbered from 0 in post-order.
+
+    Each distinct operator takes an index too, before the operands of its first call, so the numbers have gaps.
+    """
+
+    def __init__(self, module: Module, function: int | None = None) -> None:
+        self.module = module
+        self.function = function or module.main.id
+        #: The index of each node by its id, in order.
+        self.index = _number(module, self.function)
+
+    @cached_property
+    def dominator(self) -> dict[int, int]:
+        """For each node, the id of the nearest node on every path to the root; ABSENT if it is the root or unused."""
+        nodes, tree = self.module.nodes, PostDominatorTree()
+        flows: dict[int, list[tuple[int, int]]] = {self.function: []}
+        found = dict.fromkeys(self.index, ABSENT)
+        for id in reversed(self.index):
+            # Only users that come later and reach the root are listed by now, which leaves out recursive uses.
+            if (edges := flows.pop(id, None)) is None:
+                continue
+            found[id] = tree.add(id, edges)
+            node = nodes[id]
+            kind, sources, edge = type(node.op), node.inputs, (id, 0)
+            if kind is Let:
+                sources = sources[2:]
+            elif kind is Fn:
+                sources = sources[-1:]
+            elif id in self._bound_values:
+                sources = (self._bound_values[id],)
+            for source in sources:
+                flows.setdefault(source, []).append(edge)
+        return found
+
+    def dominator_index(self, id: int) -> int:
+        """The index of a node's immediate post-dominator, or -1."""
+        return self.index.get(self.dominator[id], -1)
+
+    @cached_property
+    def _bound_values(self) -> dict[int, int]:
+        nodes = map(self.module.nodes.__getitem__, self.index)
+        return {node.inputs[1]: node.inputs[0] for node in nodes if type(node.op) is Let}
+
+
+def _number(module: Module, function: int) -> dict[int, int]:
+    nodes = module.nodes
+    index: dict[int, int] = {}
+    operators: set[str] = set()
+    seen = {ABSENT}
+    stack = [function]
+    while stack:
+        id = stack.pop()
+        if id < 0:  # a negative id marks a node whose inputs are done
+            index[-id] = len(index) + len(operators)
+        elif id not in seen:
+            seen.add(id)
+            op, inputs = nodes[id][:2]
+            if op.computes:
+                operators.add(op.label)
+            elif type(op) is OperatorValue:
+                operators.add(op.operator.label)
+                continue
+            elif type(op) is Let:  # the variable follows its value, even if the value uses it
+                seen.add(inputs[1])
+                inputs = (inputs[0], -inputs[1], inputs[2])
+            stack.append(-id)
+            stack += inputs[::-1]
+    return index
