@@ -1,0 +1,231 @@
+"""Activation functions."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from passlens.engine.errors import IllTyped
+from passlens.engine.ir import Array, Builder, Dim, Family, Fusion, Ref, TensorType, sizes
+from passlens.engine.ops.broadcasting import broadcast_shapes
+from passlens.engine.ops.elementwise import Binary, Elementwise, Formula, Unary, common_dtype
+from passlens.engine.ops.transcendental import erf
+
+#: Gelu's approximation is x / 2 * (1 + tanh(GELU_SCALE * (x + GELU_CUBIC * x³))).
+GELU_SCALE, GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
+
+
+def sigmoid(x: Array) -> Array:
+    return np.reciprocal(np.exp(-x) + 1)
+
+
+def softplus(x: Array) -> Array:
+    return np.logaddexp(x, 0)
+
+
+class Activation(Formula, abstract=True):
+    """An activation that takes several steps."""
+
+    family = Family.ACTIVATION
+
+
+class Relu(Unary):
+    """max(x, 0)."""
+
+    family = Family.ACTIVATION
+
+    def run(self, x: Array) -> Array:
+        return np.asarray(np.maximum(x, x.dtype.type(0)))
+
+    def element(self, x: Dim) -> Dim:
+        return sizes.maximum(x, 0)
+
+
+class Clip(Elementwise):
+    """min(max(x, low), high). Each bound is one number, and may be omitted."""
+
+    fusion, family = Fusion.ELEMENTWISE, Family.ACTIVATION
+
+    def infer(self, x: TensorType, low: TensorType | None = None, high: TensorType | None = None) -> TensorType:  # type: ignore[override]
+        bounds = [bound for bound in (low, high) if bound is not None]
+        if any(bound.size is not None and sizes.differ(bound.size, 1) for bound in bounds):
+            raise IllTyped("each bound must be one number")
+        return TensorType(common_dtype(x, *bounds), x.shape)
+
+    def run(self, x: Array, low: Array | None = None, high: Array | None = None) -> Array:
+        bounds = [None if bound is None else bound.reshape(()) for bound in (low, high)]
+        return np.asarray(np.clip(x, *bounds), x.dtype)
+
+
+class PRelu(Binary):
+    """x, times `slope` where x is negative."""
+
+    family = Family.ACTIVATION
+
+    def infer(self, x: TensorType, slope: TensorType) -> TensorType:  # type: ignore[override]
+        return TensorType(common_dtype(x, slope), broadcast_shapes(x.shape, slope.shape))
+
+    def run(self, x: Array, slope: Array) -> Array:
+        return np.asarray(np.where(x < 0, x * slope, x), x.dtype)
+
+
+class Tanh(Unary):
+    """The hyperbolic tangent."""
+
+    family, ufunc = Family.ACTIVATION, np.tanh
+
+
+class Sigmoid(Activation):
+    """1 / (1 + exp(-x))."""
+
+    def formula(self, x: Array) -> Array:
+        return sigmoid(x)
+
+
+class LeakyRelu(Activation):
+    """x, times `alpha` where x is negative."""
+
+    alpha: float = 0.01
+
+    def formula(self, x: Array) -> Array:
+        return np.maximum(x, x * self.alpha) if 0 < self.alpha <= 1 else np.where(x < 0, x * self.alpha, x)
+
+
+class ThresholdedRelu(Activation):
+    """x where it is above `alpha`, and 0 elsewhere."""
+
+    since = 10
+    alpha: float = 1.0
+
+    def formula(self, x: Array) -> Array:
+        return np.where(x > self.alpha, x, 0)
+
+    def lower(self, b: Builder, x: Ref) -> Ref:
+        return b.Where(b.Greater(x, float(self.alpha)), x, 0.0)
+
+
+class Elu(Activation):
+    """x, or alpha * (exp(x) - 1) where x is negative."""
+
+    alpha: float = 1.0
+
+    def formula(self, x: Array) -> Array:
+        return np.where(x < 0, np.expm1(x) * self.alpha, x)
+
+
+class Selu(Activation):
+    """Elu, times `gamma`."""
+
+    alpha: float = 1.6732631921768188
+    gamma: float = 1.0507010221481323
+
+    def formula(self, x: Array) -> Array:
+        return Elu(alpha=self.alpha).formula(x) * self.gamma
+
+
+class Celu(Activation):
+    """x, or alpha * (exp(x / alpha) - 1) where x is negative."""
+
+    since = 12
+    alpha: float = 1.0
+
+    def formula(self, x: Array) -> Array:
+        return np.maximum(x, 0) + np.minimum(np.expm1(x / self.alpha) * self.alpha, 0)
+
+    def lower(self, b: Builder, x: Ref) -> Ref:
+        curve = b.Mul(b.Sub(b.Exp(b.Div(x, float(self.alpha))), 1.0), float(self.alpha))
+        return b.Sub(b.Relu(x), b.Relu(b.Neg(curve)))
+
+
+class HardSigmoid(Activation):
+    """alpha * x + beta, clipped to between 0 and 1."""
+
+    alpha: float = 0.2
+    beta: float = 0.5
+
+    def formula(self, x: Array) -> Array:
+        return np.clip(x * self.alpha + self.beta, 0, 1)
+
+
+class HardSwish(Activation):
+    """x times x / 6 + 1 / 2, the latter clipped to between 0 and 1."""
+
+    since = 14
+
+    def formula(self, x: Array) -> Array:
+        return x * np.clip(x * (1 / 6) + 0.5, 0, 1)
+
+    def lower(self, b: Builder, x: Ref) -> Ref:
+        return b.Mul(x, b.HardSigmoid(x, alpha=1 / 6))
+
+
+class Swish(Activation):
+    """x * sigmoid(alpha * x)."""
+
+    since = 24
+    alpha: float = 1.0
+
+    def formula(self, x: Array) -> Array:
+        return x / (np.exp(x * -self.alpha) + 1)
+
+    def lower(self, b: Builder, x: Ref) -> Ref:
+        return b.Mul(x, b.Sigmoid(x if self.alpha == 1 else b.Mul(x, float(self.alpha))))
+
+
+class Gelu(Activation):
+    """x times the normal distribution function of x, or an approximation if `approximate` is "tanh"."""
+
+    since = 20
+    approximate: str = "none"
+
+    def formula(self, x: Array) -> Array:
+        if self.approximate == "tanh":
+            gate = np.tanh(x * (x * x * (GELU_SCALE * GELU_CUBIC) + GELU_SCALE))
+        else:
+            gate = erf(x * math.sqrt(0.5))
+        return (gate * 0.5 + 0.5) * x
+
+    def lower(self, b: Builder, x: Ref) -> Ref:
+        if self.approximate == "tanh":
+            gate = b.Tanh(b.Mul(b.Add(x, b.Mul(b.Pow(x, 3.0), GELU_CUBIC)), GELU_SCALE))
+        else:
+            gate = b.Erf(b.Div(x, math.sqrt(2)))
+        return b.Mul(b.Mul(x, 0.5), b.Add(gate, 1.0))
+
+
+class Softplus(Activation):
+    """log(1 + exp(x))."""
+
+    def formula(self, x: Array) -> Array:
+        return softplus(x)
+
+
+class Softsign(Activation):
+    """x / (1 + |x|)."""
+
+    def formula(self, x: Array) -> Array:
+        return x / (np.abs(x) + 1)
+
+
+class Mish(Activation):
+    """x * tanh(softplus(x))."""
+
+    since = 18
+
+    def formula(self, x: Array) -> Array:
+        return x * np.tanh(softplus(x))
+
+    def lower(self, b: Builder, x: Ref) -> Ref:
+        return b.Mul(x, b.Tanh(b.Softplus(x)))
+
+
+class Shrink(Activation):
+    """0 within `lambd` of zero, and elsewhere x moved towards zero by `bias`."""
+
+    since = 9
+    bias: float = 0.0
+    lambd: float = 0.5
+
+    def formula(self, x: Array) -> Array:
+        return np.where(x < -self.lambd, x + self.bias, np.where(x > self.lambd, x - self.bias, 0))

@@ -1,0 +1,89 @@
+"""The bases of the operators that work element by element."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, ClassVar
+
+import numpy as np
+
+from passlens.engine.errors import IllTyped
+from passlens.engine.ir import Array, DType, Family, Fusion, Operator, TensorType, dtypes
+from passlens.engine.ops.broadcasting import broadcast_shapes, broadcast_values
+
+
+def widened(x: Array) -> Array:
+    """`x` in a type that is fit for a formula of several steps: float32 for a narrower float."""
+    return x.astype(np.float32) if x.itemsize < 4 and dtypes.is_float(x.dtype) else x
+
+
+def common_dtype(first: TensorType, *others: TensorType) -> DType:
+    for other in others:
+        if other.dtype != first.dtype:
+            raise IllTyped("the element types differ")
+    return first.dtype
+
+
+class Elementwise(Operator, abstract=True):
+    """Operands of one element type, broadcast together. A subclass gives a `ufunc`, or a `run` of its own."""
+
+    since: ClassVar[int | None] = 1
+    fusion, family, pointwise = Fusion.BROADCAST, Family.ELEMENTWISE, True
+    #: The whole kernel, if numpy has it.
+    ufunc: ClassVar[np.ufunc]
+    #: The result is boolean, whatever the operands are.
+    predicate: ClassVar[bool] = False
+    #: One element of an integer or boolean result, or None, from the operands' numbers or symbolic sizes.
+    element: ClassVar[Callable[..., Any] | None] = None
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        dtype = common_dtype(*operands)
+        return TensorType(dtypes.BOOL if self.predicate else dtype, broadcast_shapes(*[t.shape for t in operands]))
+
+    def values(self, result: TensorType, *operands: TensorType) -> tuple[Any, ...] | None:
+        element = self.element
+        if element is None:
+            return None
+        return broadcast_values(lambda *each: None if None in each else element(*each), result, *operands)
+
+
+class Unary(Elementwise, abstract=True):
+    """A function of one element."""
+
+    fusion = Fusion.ELEMENTWISE
+
+    def infer(self, x: TensorType) -> TensorType:  # type: ignore[override]
+        return TensorType(dtypes.BOOL if self.predicate else x.dtype, x.shape)
+
+    def run(self, x: Array) -> Array:
+        return np.asarray(self.ufunc(x), dtypes.BOOL if self.predicate else x.dtype)
+
+
+class Formula(Unary, abstract=True):
+    """A function of one element that takes several steps. Narrow floats are rounded only at the end."""
+
+    def formula(self, x: Array) -> Array:
+        raise NotImplementedError
+
+    def run(self, x: Array) -> Array:
+        return np.asarray(self.formula(widened(x)), x.dtype)
+
+
+class Binary(Elementwise, abstract=True):
+    """A function of two elements."""
+
+    def infer(self, a: TensorType, b: TensorType) -> TensorType:  # type: ignore[override]
+        return super().infer(a, b)
+
+    def run(self, a: Array, b: Array) -> Array:
+        return np.asarray(self.ufunc(a, b), dtypes.BOOL if self.predicate else a.dtype)
+
+
+class Variadic(Elementwise, abstract=True):
+    """A function of two elements, folded over any number of operands."""
+
+    commutative = True
+
+    def run(self, *operands: Array) -> Array:
+        return np.asarray(reduce(self.ufunc, operands), operands[0].dtype)

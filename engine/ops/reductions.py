@@ -1,0 +1,242 @@
+"""Operators that combine the elements along some axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+import functools
+from typing import Any, ClassVar
+
+import numpy as np
+
+from passlens.engine.errors import IllTyped
+from passlens.engine.ir import UNSIZED, Array, Dim, Family, Fusion, Operator, Shape, TensorType, dtypes, sizes
+from passlens.engine.ops.broadcasting import representable, value_array
+from passlens.engine.ops.elementwise import widened
+
+Axes = tuple[int, ...]
+
+
+def _resolve(axes: Sequence[int], rank: int) -> Axes:
+    for axis in axes:
+        if not -rank <= axis < rank:
+            raise IllTyped(f"there is no axis {axis}")
+    return tuple(sorted({axis % rank for axis in axes}))
+
+
+def _reduced_shape(shape: Shape, axes: Axes, keepdims: int) -> Shape:
+    return tuple(1 if axis in axes else dim for axis, dim in enumerate(shape) if keepdims or axis not in axes)
+
+
+class Aggregate(Operator, abstract=True):
+    """An operator that reads each element of its first operand once."""
+
+    since: ClassVar[int | None] = 1
+    fusion, family = Fusion.REDUCTION, Family.REDUCTION
+
+    def flops(self, result: TensorType, x: TensorType, *others: TensorType) -> Dim | None:
+        return x.size
+
+
+class Reduction(Aggregate, abstract=True):
+    """Inputs: x, and the axes. No axes means all of them, or none if `noop_with_empty_axes` is set."""
+
+    static_operands = (1,)
+    #: Combines a list of numbers or symbolic sizes.
+    combine: ClassVar[Any] = None
+    keepdims: int = 1
+    noop_with_empty_axes: int = 0
+
+    def reduced_axes(self, rank: int, axes: Sequence[int]) -> Axes:
+        """The axes that it reduces when given `axes`: ascending, and none negative."""
+        return _resolve(axes, rank) if axes or self.noop_with_empty_axes else tuple(range(rank))
+
+    def infer(self, x: TensorType, axes: TensorType | None = None) -> TensorType:
+        given = _given_axes(axes)
+        shape: Shape | None = None
+        if x.shape is None:
+            shape = () if given == () and not self.keepdims and not self.noop_with_empty_axes else None
+        elif given is not None:
+            shape = _reduced_shape(x.shape, self.reduced_axes(len(x.shape), given), self.keepdims)
+        elif self.keepdims:
+            shape = tuple(1 if dim == 1 else UNSIZED for dim in x.shape)
+        elif axes is not None and isinstance(axes.size, int):
+            shape = (UNSIZED,) * (len(x.shape) - axes.size)
+        return TensorType(x.dtype, shape)
+
+    def values(self, result: TensorType, x: TensorType, axes: TensorType | None = None) -> tuple[Any, ...] | None:
+        given = _given_axes(axes)
+        if self.combine is None or not x.values or given is None or x.static_shape is None:
+            return None
+        reduced = self.reduced_axes(len(x.static_shape), given)
+        rows = np.moveaxis(value_array(x), reduced, range(-len(reduced), 0)).reshape(result.size, -1).tolist()  # type: ignore[arg-type]
+        combined = (None if None in row else self.combine(row) for row in rows)
+        return representable(tuple(combined), result.dtype)
+
+    def run(self, x: Array, axes: Array | None = None) -> Array:
+        reduced = self.reduced_axes(x.ndim, () if axes is None else axes.ravel().tolist())
+        result = np.asarray(self.reduce(widened(x), reduced)).astype(x.dtype, copy=False)
+        return result if self.keepdims else result.squeeze(reduced)
+
+    def reduce(self, x: Array, axes: Axes) -> Array:
+        """The result, with each reduced axis kept."""
+        raise NotImplementedError
+
+
+def _given_axes(axes: TensorType | None) -> Axes | None:
+    return () if axes is None or axes.size == 0 else axes.ints
+
+
+def _total(x: Array, axes: Axes) -> Array:
+    return np.add.reduce(x, axes, keepdims=True)
+
+
+def _extremes(x: Array) -> tuple[Any, Any]:
+    if x.dtype.kind in "iu":
+        return np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
+    return (False, True) if x.dtype == dtypes.BOOL else (-math.inf, math.inf)
+
+
+class ReduceSum(Reduction):
+    """The sum."""
+
+    combine = staticmethod(sum)
+
+    def reduce(self, x: Array, axes: Axes) -> Array:
+        return _total(x, axes)
+
+
+class ReduceMean(Reduction):
+    """The mean. That of integers is rounded towards zero."""
+
+    def reduce(self, x: Array, axes: Axes) -> Array:
+        return _total(x, axes) / math.prod(x.shape[axis] for axis in axes)
+
+
+class ReduceProd(Reduction):
+    """The product."""
+
+    combine = staticmethod(sizes.product)
+
+    def reduce(self, x: Array, axes: Axes) -> Array:
+        return x.prod(axes, keepdims=True)
+
+
+class ReduceMax(Reduction):
+    """The greatest element."""
+
+    def combine(self, row: list[Dim]) -> Dim:
+        return functools.reduce(sizes.maximum, row)
+
+    def reduce(self, x: Array, axes: Axes) -> Array:
+        return x.max(axes, keepdims=True, initial=_extremes(x)[0])
+
+
+class ReduceMin(Reduction):
+    """The least element."""
+
+    def combine(self, row: list[Dim]) -> Dim:
+        return functools.reduce(sizes.minimum, row)
+
+    def reduce(self, x: Array, axes: Axes) -> Array:
+        return x.min(axes, keepdims=True, initial=_extremes(x)[1])
+
+
+class ReduceL1(Reduction):
+    """The sum of magnitudes."""
+
+    def reduce(self, x: Array, axes: Axes) -> Array:
+        return _total(np.abs(x), axes)
+
+
+class ReduceSumSquare(Reduction):
+    """The sum of squares."""
+
+    def reduce(self, x: Array, axes: Axes) -> Array:
+        return _total(x * x, axes)
+
+
+class ReduceL2(Reduction):
+    """The root of the sum of squares."""
+
+    def reduce(self, x: Array, axes: Axes) -> Array:
+        return np.sqrt(_total(x * x, axes))
+
+
+class ReduceLogSum(Reduction):
+    """The logarithm of the sum."""
+
+    def reduce(self, x: Array, axes: Axes) -> Array:
+        return np.log(_total(x, axes))
+
+
+class ReduceLogSumExp(Reduction):
+    """The logarithm of the sum of exponentials."""
+
+    def reduce(self, x: Array, axes: Axes) -> Array:
+        x = x if x.dtype.kind == "f" else x.astype(np.float64)
+        peak = x.max(axes, keepdims=True, initial=-math.inf)
+        peak = np.where(np.isfinite(peak), peak, 0)  # subtracting the peak keeps exp finite
+        return np.log(_total(np.exp(x - peak), axes)) + peak
+
+
+class ArgExtreme(Aggregate, abstract=True):
+    """The position of an extreme along one axis: the first, unless `select_last_index` is set."""
+
+    find: ClassVar[Any]
+    axis: int = 0
+    keepdims: int = 1
+    select_last_index: int = 0
+
+    def infer(self, x: TensorType) -> TensorType:
+        if x.shape is None:
+            return x.with_dtype(dtypes.INT64)
+        return TensorType(dtypes.INT64, _reduced_shape(x.shape, _resolve([self.axis], len(x.shape)), self.keepdims))
+
+    def run(self, x: Array) -> Array:
+        searched = np.flip(x, self.axis) if self.select_last_index else x
+        found = self.find(searched, self.axis, keepdims=bool(self.keepdims))
+        return np.asarray(x.shape[self.axis] - 1 - found if self.select_last_index else found, np.int64)
+
+
+class ArgMax(ArgExtreme):
+    """The position of the greatest element along one axis."""
+
+    find = staticmethod(np.argmax)
+
+
+class ArgMin(ArgExtreme):
+    """The position of the least element along one axis."""
+
+    find = staticmethod(np.argmin)
+
+
+class Cumulative(Aggregate, abstract=True):
+    """A running result. Inputs: x, and the axis. If `exclusive`, each element is left out of its own result."""
+
+    fusion, static_operands = Fusion.OPAQUE, (1,)
+    ufunc: ClassVar[np.ufunc]
+    exclusive: int = 0
+    reverse: int = 0
+
+    def infer(self, x: TensorType, axis: TensorType) -> TensorType:
+        return x.with_dtype(x.dtype)
+
+    def run(self, x: Array, axis: Array) -> Array:
+        step = -1 if self.reverse else 1
+        running = self.ufunc.accumulate(np.moveaxis(widened(x), axis.item(), 0)[::step])
+        if self.exclusive:
+            running = np.concatenate([np.full_like(running[:1], self.ufunc.identity), running[:-1]])
+        return np.moveaxis(running[::step], 0, axis.item()).astype(x.dtype, copy=False)
+
+
+class CumSum(Cumulative):
+    """The running sum along one axis."""
+
+    since, ufunc = 11, np.add
+
+
+class CumProd(Cumulative):
+    """The running product along one axis."""
+
+    since, ufunc = 26, np.multiply

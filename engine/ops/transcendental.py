@@ -1,0 +1,144 @@
+"""Exponentials, logarithms, circular and hyperbolic functions, and the error function."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from passlens.engine.ir import Array, Builder, Ref
+from passlens.engine.ops.elementwise import Formula, Unary
+
+# erf(x) = tanh(x * P(x * x)), with P fitted for the least relative error. Past the limit, erf is 1 in float32.
+_ERF_POLYNOMIAL = (5.4216054e-9, 2.757603e-8, -4.7946046e-6, 8.4596584e-5, -6.1483827e-4, -1.9528817e-4, 0.10276987, 1.1283792)
+_ERF_LIMIT = 4.0
+
+
+class Exp(Unary):
+    """e to the power x."""
+
+    ufunc = np.exp
+
+
+class Log(Unary):
+    """The natural logarithm."""
+
+    ufunc = np.log
+
+
+class Expm1(Unary):
+    """exp(x) - 1, accurate near 0."""
+
+    since, ufunc = 29, np.expm1
+
+    def lower(self, b: Builder, x: Ref) -> Ref:
+        return b.Mul(b.Tanh(b.Mul(x, 0.5)), b.Add(b.Exp(x), 1.0))
+
+
+class Log1p(Unary):
+    """log(1 + x), accurate near 0."""
+
+    since, ufunc = 29, np.log1p
+
+
+class Sin(Unary):
+    """The sine."""
+
+    since, ufunc = 7, np.sin
+
+
+class Cos(Unary):
+    """The cosine."""
+
+    since, ufunc = 7, np.cos
+
+
+class Tan(Unary):
+    """The tangent."""
+
+    since, ufunc = 7, np.tan
+
+
+class Asin(Unary):
+    """The inverse sine."""
+
+    since, ufunc = 7, np.arcsin
+
+
+class Acos(Unary):
+    """The inverse cosine."""
+
+    since, ufunc = 7, np.arccos
+
+
+class Atan(Unary):
+    """The inverse tangent."""
+
+    since, ufunc = 7, np.arctan
+
+
+class Sinh(Unary):
+    """The hyperbolic sine."""
+
+    since, ufunc = 9, np.sinh
+
+    def lower(self, b: Builder, x: Ref) -> Ref:
+        return b.Mul(b.Tanh(x), b.Cosh(x))
+
+
+class Cosh(Unary):
+    """The hyperbolic cosine."""
+
+    since, ufunc = 9, np.cosh
+
+    def lower(self, b: Builder, x: Ref) -> Ref:
+        return b.Mul(b.Add(b.Exp(x), b.Exp(b.Neg(x))), 0.5)
+
+
+class Asinh(Unary):
+    """The inverse hyperbolic sine."""
+
+    since, ufunc = 9, np.arcsinh
+
+
+class Acosh(Unary):
+    """The inverse hyperbolic cosine."""
+
+    since, ufunc = 9, np.arccosh
+
+
+class Atanh(Unary):
+    """The inverse hyperbolic tangent."""
+
+    since, ufunc = 9, np.arctanh
+
+
+class Erf(Formula):
+    """The error function."""
+
+    since = 9
+
+    def formula(self, x: Array) -> Array:
+        return erf(x)
+
+    def lower(self, b: Builder, x: Ref) -> Ref:
+        x = b.Clip(x, -_ERF_LIMIT, _ERF_LIMIT)
+        square, total = b.Mul(x, x), b.const(_ERF_POLYNOMIAL[0], x.dtype)
+        for coefficient in _ERF_POLYNOMIAL[1:]:
+            total = b.Add(b.Mul(total, square), coefficient)
+        return b.Tanh(b.Mul(total, x))
+
+
+def erf(x: Array) -> Array:
+    """The error function, to within a few units in the last place."""
+    if x.dtype != np.float32:
+        return np.asarray(np.frompyfunc(math.erf, 1, 1)(x), np.float64)
+    x = np.clip(x, -_ERF_LIMIT, _ERF_LIMIT)
+    square = x * x
+    total = square * _ERF_POLYNOMIAL[0]
+    for coefficient in _ERF_POLYNOMIAL[1:-1]:
+        total += coefficient
+        total *= square
+    total += _ERF_POLYNOMIAL[-1]
+    total *= x
+    return np.tanh(total)
