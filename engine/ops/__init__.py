@@ -1,3 +1,13 @@
 """The operators, a file for each family. Importing this package registers them all."""
 
-from passlens.engine.ops import layouts, neural, normalisation  # noqa: F401
+from passlens.engine.ops import (  # noqa: F401  # noqa: F401
+    activations,
+    arithmetic,
+    casts,
+    layouts,
+    logic,
+    neural,
+    normalisation,
+    reductions,
+    transcendental,
+)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
-import functools
 from typing import Any, ClassVar
 
 import numpy as np

@@ -10,7 +10,16 @@ from passlens.engine.ir import Array, Builder, Ref
 from passlens.engine.ops.elementwise import Formula, Unary
 
 # erf(x) = tanh(x * P(x * x)), with P fitted for the least relative error. Past the limit, erf is 1 in float32.
-_ERF_POLYNOMIAL = (5.4216054e-9, 2.757603e-8, -4.7946046e-6, 8.4596584e-5, -6.1483827e-4, -1.9528817e-4, 0.10276987, 1.1283792)
+_ERF_POLYNOMIAL = (
+    5.4216054e-9,
+    2.757603e-8,
+    -4.7946046e-6,
+    8.4596584e-5,
+    -6.1483827e-4,
+    -1.9528817e-4,
+    0.10276987,
+    1.1283792,
+)
 _ERF_LIMIT = 4.0
 
 
