@@ -1,0 +1,27 @@
+"""The names that the results of `main` have in a text that does not state them."""
+
+from __future__ import annotations
+
+from passlens.engine.ir import Let, Output, Ref, Tuple, TupleType
+
+
+def default_outputs(main: Ref) -> tuple[Output, ...]:
+    """Each result is named for its value if that name is free, and else `output`, or `output_0` and so on."""
+    *params, result = main.operands
+    while result.is_a(Let):
+        result = result.operands[2]
+    count = len(result.type.fields) if isinstance(result.type, TupleType) else 1
+    if count <= 1:
+        wishes = [(result.node.value_name, "output")]
+    else:
+        names = [field.node.value_name for field in result.operands] if result.is_a(Tuple) else [""] * count
+        wishes = [(name, f"output_{index}") for index, name in enumerate(names)]
+    taken = {"", *(param.node.value_name for param in params)}
+    outputs = []
+    for name, fallback in wishes:
+        name = fallback if name in taken else name
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        outputs.append(Output(name))
+    return tuple(outputs)
