@@ -1,0 +1,64 @@
+"""What must hold of any pipeline on any module."""
+
+import numpy as np
+
+from passlens.engine.debug.inputs import seeded_feeds
+from passlens.engine.debug.run import Run
+from passlens.engine.errors import ExportError
+from passlens.engine.execute import execute
+from passlens.engine.formats.onnx import to_proto
+from passlens.engine.formats.text import parse
+from passlens.engine.ir.validation import validate
+from passlens.engine.passes import parse_pipeline
+from passlens.engine.rewrite import EXACT, LOSSY, Fidelity
+from support.oracle import assert_same, onnxruntime, runtime_outputs
+
+_NO_KERNEL = onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented
+
+
+def rewritten(module, pipeline):
+    """The run of `pipeline`, whose result is valid and whose undoing restores `module`. Either may be text."""
+    module = parse(module) if isinstance(module, str) else module
+    run = Run(module, parse_pipeline(pipeline) if isinstance(pipeline, str) else pipeline).execute()
+    validate(run.result)
+    undone = run.result.copy()
+    for rewrite in reversed(run.trace):
+        undone.undo(rewrite)
+    assert (undone.nodes, undone.users, undone.header) == (module.nodes, module.users, module.header)
+    return run
+
+
+def assert_results_hold(run, given=None, export=True):
+    """The executor gives what it gave, as far as the passes promise it, and ONNX Runtime agrees after export."""
+    fidelity = Fidelity.worst([record.fidelity for record in run.passes if record.steps])
+    feed = _feed(run.result if fidelity is LOSSY else run.start, given)
+    results = execute(run.result, feed)
+    if fidelity is not LOSSY:
+        assert_same(results, execute(run.start, feed), 0 if fidelity is EXACT else 1e-4)
+    if export and (judged := _exported_results(run, feed)) is not None:
+        assert_same(results, judged)
+
+
+def _feed(module, given):
+    return {**seeded_feeds(module)[0], **{name: np.array(array) for name, array in (given or {}).items()}}
+
+
+def _exported_results(run, feed):
+    try:
+        proto = to_proto(run.result)
+    except ExportError:
+        if _exports(run.start):
+            raise
+        return None
+    try:
+        return runtime_outputs(proto, feed)
+    except _NO_KERNEL:
+        return None
+
+
+def _exports(module):
+    try:
+        to_proto(module)
+    except ExportError:
+        return False
+    return True
