@@ -25,7 +25,7 @@ fn main(%x: f32[n, 2*n + 1, ?1] <device="gpu">, %c: bool[], %"a.b": f32[2] = f32
       Softmax(%k, axis=0) <name="soft", "name"=1>
     } <span="if">
   }
-  %t: (f32[2], any, i8[2] quant(scale=0.5, zero_point=1)) = (%"a.b", (op Softmax(axis=0)), i8[1, 2] quant(scale=0.5, zero_point=1))
+  %t: (f32[2], any, i8[]) = (%"a.b", (op Softmax(axis=0)), i8(1))
   %1 = {
     let %t'1: f32[2] = %t.0
     @"other one"(%t'1, domain="my", op_type="Twist")
@@ -66,11 +66,23 @@ def test_the_manual_parses():
 @pytest.mark.parametrize(
     "constant",
     [
-        "f32(0.1)", "f16[0.1, nan, -0, 1e-07]", "bf16[[1.5], [3]]", "f64(1e-300)", "i4[-8, 7]", "u64(18446744073709551615)",
-        "bool[true, false]", 'string["a\\"", "ü", "\\u2028"]', "i64[]", "zeros f32[0, 3]", "random f32[7, 9]", "random i8[99]",
-        "ones c64[2]", "random u8[2, 3] quant(scale=[1, 2], zero_point=0, axis=0)", "derived f32[40] Softmax(random f32[40])",
+        "f32(0.1)",
+        "f16[0.1, nan, -0.0, 1e-07]",
+        "bf16[[1.5], [3]]",
+        "f64(1e-300)",
+        "i4[-8, 7]",
+        "u64(18446744073709551615)",
+        "bool[true, false]",
+        'string["a\\"", "ü", "\\u2028"]',
+        "i64[]",
+        "zeros f32[0, 3]",
+        "random f32[7, 9]",
+        "random i8[99]",
+        "ones c64[2]",
+        "random u8[2, 3] quant(scale=[1, 2], zero_point=0, axis=0)",
+        "derived f32[40] Softmax(random f32[40])",
     ],
-)  # fmt: skip
+)
 def test_constants_keep_their_bits(constant):
     module = parse(f"fn main() {{ {constant} }}")
     assert round_trip(module).result.tensor == module.result.tensor
@@ -78,7 +90,12 @@ def test_constants_keep_their_bits(constant):
 
 @pytest.mark.parametrize(
     "type_",
-    ['f32[(h + 1)//2, min(n, 512), "a.b", max(a, b) - 1, -n + 9, ?, f32]', "sequence<optional<f16[...]>>", "((), (any,))", "fn() -> i8[]"],
+    [
+        'f32[(h + 1)//2, min(n, 512), "a.b", max(a, b) - 1, -n + 9, ?, f32]',
+        "sequence<optional<f16[...]>>",
+        "((), (any,))",
+        "fn() -> i8[]",
+    ],
 )
 def test_types_print_and_parse(type_):
     round_trip(parse(f"fn main(%x: {type_}) {{ %x }}"))

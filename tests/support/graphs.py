@@ -75,7 +75,9 @@ def _same_value(ours, theirs, tolerance):
         allowed = tolerance and max(tolerance, 2.0 ** (7 - dtypes.bits(ours.dtype)))
         return np.allclose(ours.array.astype(float), theirs.array.astype(float), allowed, allowed / 100, equal_nan=True)
     if isinstance(ours, tuple) and isinstance(theirs, tuple):
-        return len(ours) == len(theirs) and all(_same_value(*pair, tolerance) for pair in zip(ours, theirs, strict=True))
+        return len(ours) == len(theirs) and all(
+            _same_value(*pair, tolerance) for pair in zip(ours, theirs, strict=True)
+        )
     if isinstance(ours, float) and isinstance(theirs, int | float):
         return np.isclose(ours, theirs, tolerance, 0, equal_nan=True)
     return isinstance(ours, Scope) or ((ours is None) == (theirs is None) and ours == theirs)

@@ -234,7 +234,9 @@ class Literals(Transformer[Token, Any]):
             if dtypes.is_float(dtype):
                 return generator.uniform(-1 if low is None else low, 1 if high is None else high, shape)
             least, most = (0, 1) if dtype == dtypes.BOOL else (0, 15) if dtype.name.startswith("u") else (-8, 7)
-            return generator.integers(int(least if low is None else low), int(most if high is None else high) + 1, shape)
+            return generator.integers(
+                int(least if low is None else low), int(most if high is None else high) + 1, shape
+            )
 
         with blaming(self._last_type, "random(low=, high=, seed=) tensor"):
             return Tensor(np.asarray(drawn(**keywords(parts))).astype(dtype), type_.quant)
@@ -252,7 +254,9 @@ class Literals(Transformer[Token, Any]):
 
     def elided(self, word: Token, type_: TensorType) -> Tensor:
         if self._supply_elided is None:
-            message = f"the elements of this {type_} were left out for display; save the model as a .ir file to keep them"
+            message = (
+                f"the elements of this {type_} were left out for display; save the model as a .ir file to keep them"
+            )
             raise error_at(word, message)
         self._static_shape(type_)
         return self._supply_elided(type_)

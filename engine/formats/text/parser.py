@@ -14,7 +14,16 @@ from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedInput
 
 from passlens.engine import ops  # noqa: F401  (operators are found by name)
 from passlens.engine.errors import IllTyped, ModelError
-from passlens.engine.formats.text.literals import Attribute, Literals, Notes, blaming, error_at, keywords, make_operator, unquoted
+from passlens.engine.formats.text.literals import (
+    Attribute,
+    Literals,
+    Notes,
+    blaming,
+    error_at,
+    keywords,
+    make_operator,
+    unquoted,
+)
 from passlens.engine.formats.text.outputs import default_outputs
 from passlens.engine.ir import (
     ANY,
@@ -82,7 +91,11 @@ def _syntax_error(parser: Lark, error: Any) -> ModelError:
         found = "end of the text" if error.token.type == "$END" else repr(error.token[:40])
         expected = error.expected
     spelled = {terminal.name: terminal.pattern for terminal in parser.terminals}
-    words = {_TOKENS_IN_WORDS.get(name) or (repr(spelled[name].value) if name in spelled and spelled[name].type == "str" else "") for name in expected}
+    words = {
+        _TOKENS_IN_WORDS.get(name)
+        or (repr(spelled[name].value) if name in spelled and spelled[name].type == "str" else "")
+        for name in expected
+    }
     words.discard("")
     if "'if'" in words and "'}'" not in words:
         words = {"an expression"}
@@ -276,7 +289,9 @@ class _Reader:
             item = self._add(token, Item(index=index), [source])
             self._define(token, self.b.update(item, value_name=_value_name(token)))
 
-    def let(self, own: Notes | None, token: Token, declared: Type | None, notes: Notes | None, tree: Syntax) -> Deep[Any]:
+    def let(
+        self, own: Notes | None, token: Token, declared: Type | None, notes: Notes | None, tree: Syntax
+    ) -> Deep[Any]:
         ahead = tree.data == "function" and self._stated_type(tree.children[1])
         variable = self._new_variable(token, self._localised(declared) if declared else ahead, notes) if ahead else None
         value = yield self._named_value(token, None if ahead else declared, tree)

@@ -134,7 +134,8 @@ class Speller:
             return f"[{', '.join(self._elements(array[index, ...]) for index in range(len(array)))}]"
         if dtypes.is_float(array.dtype):
             # numpy prints the fewest digits that tell a value from its neighbours in its own type.
-            return str(array[()] if array.dtype.kind == "f" else float(array)).removesuffix(".0")
+            text = str(array[()] if array.dtype.kind == "f" else float(array))
+            return text if text == "-0.0" else text.removesuffix(".0")
         element = array.item()
         return self.value(element.decode(errors="surrogateescape") if isinstance(element, bytes) else element)
 
