@@ -239,10 +239,11 @@ def _refine_all(old: tuple[Any, ...] | None, new: tuple[Any, ...] | None) -> tup
         return old
     if old is None or len(old) != len(new):
         return new
-    return tuple(a if _vagueness(a) < _vagueness(b) else b for a, b in zip(old, new, strict=True))
+    return tuple(a if vagueness(a) < vagueness(b) else b for a, b in zip(old, new, strict=True))
 
 
-def _vagueness(dim: Any) -> tuple[int, int, int]:
+def vagueness(dim: Any) -> tuple[int, int, int]:
+    """Orders the descriptions of one size, the best first."""
     if isinstance(dim, sizes.Expr):
         # Among unknowns the first made wins: it is the one that other types already speak of.
         born = max(map(sizes.maker, sizes.unknowns(dim)), default=0)

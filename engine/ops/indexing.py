@@ -1,0 +1,195 @@
+"""Operators that read, write or find elements by index."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from passlens.engine.errors import IllTyped
+from passlens.engine.ir import UNSIZED, Array, Family, Fusion, Operator, TensorType, TupleType, dtypes
+from passlens.engine.ops.axes import as_size, axis_in, quant_axis, rearranged, single, values_of, with_size
+from passlens.engine.ops.broadcasting import value_array
+from passlens.engine.ops.reshaping import Movement
+
+_REDUCTIONS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+
+
+class Gather(Movement):
+    """Looks up slices along one axis. A negative index counts from the end."""
+
+    axis: int = 0
+
+    def infer(self, x: TensorType, indices: TensorType) -> TensorType:
+        _check_indices(indices)
+        if x.shape is None or indices.shape is None:
+            return rearranged(x, None)
+        axis, scaled = axis_in(self.axis, len(x.shape)), quant_axis(x)
+        if scaled is not None and scaled >= axis:
+            scaled = None if scaled == axis else scaled + len(indices.shape) - 1
+        return rearranged(x, x.shape[:axis] + indices.shape + x.shape[axis + 1 :], scaled)
+
+    def values(self, result: TensorType, x: TensorType, indices: TensorType) -> tuple[Any, ...] | None:
+        picked, shape = indices.ints, x.static_shape
+        if x.values is None or picked is None or shape is None:
+            return None
+        if not all(-shape[self.axis] <= index < shape[self.axis] for index in picked):
+            return None
+        if len(shape) == 1:
+            return tuple([x.values[index] for index in picked])
+        return values_of(np.take(value_array(x), np.array(picked, np.int64), self.axis))
+
+    def run(self, x: Array, indices: Array) -> Array:
+        # Indexing, unlike np.take, does not first copy a table that is unaligned.
+        return np.asarray(x[(*(slice(None),) * (self.axis % x.ndim), indices, ...)], x.dtype)
+
+
+class GatherElements(Movement):
+    """Looks up one element for each index, along one axis."""
+
+    since = 11
+    axis: int = 0
+
+    def infer(self, x: TensorType, indices: TensorType) -> TensorType:
+        _check_indices(indices)
+        return rearranged(x, indices.shape)
+
+    def run(self, x: Array, indices: Array) -> Array:
+        return x[_along(indices, self.axis)]
+
+
+class GatherND(Movement):
+    """Looks up slices by coordinates, which lie along the last axis of the indices."""
+
+    since = 11
+    batch_dims: int = 0
+
+    def infer(self, x: TensorType, indices: TensorType) -> TensorType:
+        _check_indices(indices)
+        if x.shape is None or indices.shape is None or not isinstance(depth := indices.shape[-1], int):
+            return rearranged(x, None)
+        if self.batch_dims + depth > len(x.shape):
+            raise IllTyped(f"{depth} coordinates are too many")
+        return rearranged(x, indices.shape[:-1] + x.shape[self.batch_dims + depth :])
+
+    def run(self, x: Array, indices: Array) -> Array:
+        batches = np.indices(indices.shape[:-1], sparse=True)[: self.batch_dims]
+        return np.asarray(x[(*batches, *np.moveaxis(indices, -1, 0), ...)], x.dtype)
+
+
+class _Scatter(Operator, abstract=True):
+    since, family = 11, Family.MOVEMENT
+    reduction: str = "none"
+
+    def infer(self, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
+        _check_indices(indices)
+        if x.dtype != updates.dtype:
+            raise IllTyped("the updates have another element type")
+        return x
+
+    def scattered(self, x: Array, index: tuple[Array, ...], updates: Array) -> Array:
+        result = x.copy()
+        if self.reduction == "none":
+            result[index] = updates
+        else:
+            _REDUCTIONS[self.reduction].at(result, index, updates)
+        return result
+
+
+class ScatterElements(_Scatter):
+    """A copy with one element updated for each index, along one axis."""
+
+    axis: int = 0
+
+    def run(self, x: Array, indices: Array, updates: Array) -> Array:
+        return self.scattered(x, _along(indices, self.axis), updates)
+
+
+class ScatterND(_Scatter):
+    """A copy with slices updated at coordinates, which lie along the last axis of the indices."""
+
+    def run(self, x: Array, indices: Array, updates: Array) -> Array:
+        return self.scattered(x, tuple(np.moveaxis(indices, -1, 0)), updates)
+
+
+class NonZero(Operator):
+    """The coordinates of the elements that are not zero, a row for each axis."""
+
+    since, family = 9, Family.MOVEMENT
+
+    def infer(self, x: TensorType) -> TensorType:
+        # The standard gives a scalar no rows, and ONNX Runtime one.
+        return TensorType(dtypes.INT64, (x.rank or UNSIZED, UNSIZED))
+
+    def run(self, x: Array) -> Array:
+        return np.array(np.nonzero(np.atleast_1d(x)), np.int64)
+
+
+class Compress(Operator):
+    """The slices along an axis, or with none the elements, for which a condition holds."""
+
+    since, family = 9, Family.MOVEMENT
+    axis: int | None = None
+
+    def infer(self, x: TensorType, condition: TensorType) -> TensorType:
+        if self.axis is None:
+            return rearranged(x, (UNSIZED,))
+        return rearranged(x, x.shape and with_size(x.shape, axis_in(self.axis, len(x.shape)), UNSIZED))
+
+    def run(self, x: Array, condition: Array) -> Array:
+        return np.compress(condition[: x.size if self.axis is None else x.shape[self.axis]], x, self.axis)
+
+
+class TopK(Operator):
+    """The k largest or smallest elements along an axis, and their indices. Of equals, the first comes first."""
+
+    since, family, static_operands = 1, Family.REDUCTION, (1,)
+    outputs: int = 2
+    axis: int = -1
+    largest: int = 1
+    sorted: int = 1
+
+    def infer(self, x: TensorType, k: TensorType) -> TupleType:
+        shape = x.shape and with_size(x.shape, axis_in(self.axis, len(x.shape)), as_size(single(k)))
+        return TupleType((rearranged(x, shape), TensorType(dtypes.INT64, shape)))
+
+    def run(self, x: Array, k: Array) -> tuple[Array, Array]:
+        size = x.shape[self.axis]
+        if not 0 <= k.item() <= size:
+            raise ValueError(f"k is {k.item()}, but the axis has {size} elements")
+        if self.largest:  # sorting the mirrored data needs no negation, which unsigned types lack
+            order = size - 1 - np.flip(np.argsort(np.flip(x, self.axis), self.axis, stable=True), self.axis)
+        else:
+            order = np.argsort(x, self.axis, stable=True)
+        indices = order.take(np.arange(k.item()), self.axis).astype(np.int64, copy=False)
+        return np.take_along_axis(x, indices, self.axis), indices
+
+
+class OneHot(Operator):
+    """A new axis of `depth` elements: the second of `values` at each index, and the first elsewhere."""
+
+    since, fusion, family, static_operands = 9, Fusion.ANCHOR, Family.MOVEMENT, (1,)
+    axis: int = -1
+
+    def infer(self, indices: TensorType, depth: TensorType, values: TensorType) -> TensorType:
+        if indices.shape is None:
+            return rearranged(values, None)
+        axis, size = axis_in(self.axis, len(indices.shape) + 1), single(depth)
+        size = as_size(int(size) if isinstance(size, float) else size)
+        return rearranged(values, (*indices.shape[:axis], size, *indices.shape[axis:]))
+
+    def run(self, indices: Array, depth: Array, values: Array) -> Array:
+        size, hot = int(depth.item()), indices.astype(np.int64)[..., None]
+        is_hot = np.where(hot < 0, hot + size, hot) == np.arange(size)
+        return np.moveaxis(np.where(is_hot, values[1:], values[:1]), -1, self.axis)
+
+
+def _check_indices(indices: TensorType) -> None:
+    if not dtypes.is_integer(indices.dtype):
+        raise IllTyped("the indices are not integers")
+
+
+def _along(indices: Array, axis: int) -> tuple[Array, ...]:
+    index = list(np.indices(indices.shape, sparse=True))
+    index[axis] = indices
+    return tuple(index)
