@@ -7,12 +7,26 @@ from collections.abc import Sequence
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import sizes, types
 from passlens.engine.ir.builder import Builder
-from passlens.engine.ir.node import Scope, encloses
+from passlens.engine.ir.node import Node, Scope, encloses
 from passlens.engine.ir.operator import Operator
 from passlens.engine.ir.ref import Ref
-from passlens.engine.ir.structure import Let, Structure, Var
+from passlens.engine.ir.structure import Fn, If, Let, Structure, Var
 from passlens.engine.ir.transaction import Transaction
 from passlens.engine.ir.types import UNSIZED, TupleType
+
+
+def reading_scopes(node: Node) -> tuple[Scope | None, ...]:
+    """The scope from which a node reads each of its inputs."""
+    if isinstance(node.op, If):
+        return node.scope, *node.op.scopes
+    return (node.op.scope if isinstance(node.op, Fn) else node.scope,) * len(node.inputs)
+
+
+def common_scope(a: Scope | None, b: Scope | None) -> Scope | None:
+    """The innermost scope that encloses both."""
+    while a is not b and a is not None and b is not None:
+        a, b = (a.parent, b) if a.depth > b.depth else (a, b.parent)
+    return a if a is b else None
 
 
 def region(result: Ref, scope: Scope) -> list[Ref]:

@@ -120,9 +120,9 @@ class Transaction(Builder):
             edit.stale.add(user)
         unread = [*staged, *moved]
         if self._definitions or (moved and not moved.keys().isdisjoint(module.functions.values())):
-            unread += module.functions.values()
-            functions = {**module.functions, **self._definitions}
+            before, functions = module.functions, {**module.functions, **self._definitions}
             module.functions = {name: moved.get(id, id) for name, id in functions.items() if id}
+            unread += set(before.values()).difference(module.functions.values())
         module.info, module.next_id = self.info, self.next_id
         edit.remove_unread(unread)
         edit.propagate_types()
@@ -148,11 +148,14 @@ class Transaction(Builder):
                 )
                 moved[new] = old
         for id, target in moved.items():
+            way = [id]
             while target in moved:
+                way.append(target)
                 target = moved[target]
-                if target == id:
+                if len(way) > len(moved):
                     raise ValueError(f"{self.rule} replaces two nodes by each other")
-            moved[id] = target
+            for passed in way:
+                moved[passed] = target
         return moved
 
 
@@ -185,10 +188,13 @@ class _Edit:
     def remove_unread(self, candidates: list[int]) -> None:
         nodes, users = self.module.nodes, self.module.users
         candidates += [source for node in self.before.values() if node for source in node.inputs]
+        defined: set[int] = set()
         while candidates:
             id = candidates.pop()
             node = nodes.get(id)
-            if node is None or users[id] or (node.op.name == "Fn" and id in self.module.functions.values()):
+            if node is None or users[id]:
+                continue
+            if node.scope is None and node.inputs and id in (defined := defined or {*self.module.functions.values()}):
                 continue
             self.put(id, None)
             candidates += node.inputs

@@ -7,7 +7,8 @@ from passlens.engine.ir import types
 from passlens.engine.ir.module import MAIN, Module
 from passlens.engine.ir.node import Scope, encloses
 from passlens.engine.ir.ref import Ref
-from passlens.engine.ir.structure import Fn, Global, If, Let, Structure, Var
+from passlens.engine.ir.regions import reading_scopes
+from passlens.engine.ir.structure import Fn, Global, Let, Structure, Var
 
 
 def validate(module: Module) -> None:
@@ -22,8 +23,8 @@ def validate(module: Module) -> None:
         ref = module[id]
         _check(all(source in done for source in ref.node.inputs if source), "{} reads a missing node, or itself", ref)
         done.add(id)
-        for source, scope in _reads(ref):
-            _check(encloses(source.scope, scope), "{} reads {}, which is out of its scope", ref, source)
+        for source, scope in zip(ref.inputs, reading_scopes(ref.node), strict=True):
+            _check(not source or encloses(source.scope, scope), "{} reads {}, which is out of its scope", ref, source)
         for variable in _binds(ref):
             _check(
                 variable.is_a(Var) and variable.id not in bound,
@@ -44,14 +45,6 @@ def validate(module: Module) -> None:
         _check(id in bound or not module[id].is_a(Var), "nothing binds {}", module[id])
     for name, id in module.functions.items():
         _check(id in done and module[id].is_a(Fn) and module[id].scope is None, "{} is not a global function", name)
-
-
-def _reads(ref: Ref) -> list[tuple[Ref, Scope | None]]:
-    """Each input, with the scope from which it is read."""
-    if ref.is_a(If):
-        return list(zip(ref.operands, (ref.scope, *ref.op.scopes), strict=True))
-    scope = ref.op.scope if ref.is_a(Fn) else ref.scope
-    return [(source, scope) for source in ref.operands]
 
 
 def _binds(ref: Ref) -> list[Ref]:

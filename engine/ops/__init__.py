@@ -8,6 +8,8 @@ from passlens.engine.ops import (  # noqa: F401  # noqa: F401
     indexing,
     layouts,
     logic,
+    markers,
+    memory,
     movement,
     neural,
     normalisation,

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from typing import NamedTuple
 
+from passlens.engine.analysis.bindings import program_order
 from passlens.engine.errors import IllTyped
 from passlens.engine.formats.text.outputs import default_outputs
 from passlens.engine.formats.text.spelling import Speller, name_text, tuple_text
@@ -78,7 +79,7 @@ class _Printer:
         return self.lines
 
     def _plan(self) -> None:
-        orders = {id: self.module.post_order([id])[:-1] for id in self.module.functions.values()}
+        orders = {id: program_order(self.module, id)[:-1] for id in self.module.functions.values()}
         homes: dict[int, Scope | None] = {}
         for function, order in orders.items():
             for id in (*order, function):

@@ -1,0 +1,79 @@
+"""What variables and function values stand for."""
+
+from __future__ import annotations
+
+from passlens.engine.ir import ABSENT, Call, Fn, Global, Let, Module, Node, Ref
+
+
+def is_sealed(node: Node) -> bool:
+    """Whether it is a function that passes do not enter: a fused primitive, or another compiler's."""
+    marks = node.annotations
+    return type(node.op) is Fn and bool(marks.get("primitive") or marks.get("compiler"))
+
+
+def open_functions(module: Module) -> list[Ref]:
+    """The global functions that passes work on."""
+    functions = (module[id] for id in module.functions.values())
+    return [ref for ref in functions if not is_sealed(ref.node) and not ref.node.annotations.get("skip_optimization")]
+
+
+def open_nodes(module: Module, function: Ref) -> list[int]:
+    """The nodes of a function in `program_order`. A sealed function is listed, and its inside is not."""
+    return program_order(module, function.id, enter_sealed=False)
+
+
+def program_order(module: Module, function: int, enter_sealed: bool = True) -> list[int]:
+    """Post-order, but for a primitive, which comes just before its call and not before the call's arguments."""
+    nodes, order, seen, stack = module.nodes, [], {ABSENT}, [function]
+    while stack:
+        id = stack.pop()
+        if id < 0:  # a negative id marks a node whose inputs are done
+            order.append(-id)
+        elif id not in seen:
+            seen.add(id)
+            node = nodes[id]
+            inputs = node.inputs
+            if not inputs or (not enter_sealed and node.annotations and is_sealed(node)):
+                order.append(id)
+            elif type(node.op) is Call and is_sealed(nodes[inputs[0]]):
+                stack += (-id, inputs[0], *inputs[:0:-1])
+            else:
+                stack.append(-id)
+                stack += inputs[::-1]
+    return order
+
+
+class Bindings:
+    """The lets of a module as it stands now."""
+
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        #: The let of each let variable.
+        self.lets = {node.inputs[1]: id for id, node in module.nodes.items() if type(node.op) is Let}
+        #: What each variable and each let passes on: its value, or its body.
+        self._passes_on: dict[int, int] = {}
+        for variable, let in self.lets.items():
+            self._passes_on[variable], _, self._passes_on[let] = module.nodes[let].inputs
+
+    def source(self, id: int) -> int:
+        """The node that makes the value of `id`, seen through variables and lets."""
+        passes_on, way = self._passes_on, []
+        while id in passes_on:
+            way.append(id)
+            id = passes_on[id]
+        for passed in way:
+            passes_on[passed] = id
+        return id
+
+    def function(self, id: int) -> Ref | None:
+        """The `fn` that a value is, if that shows without running the program."""
+        ref = self.module[self.source(id)]
+        if type(ref.op) is Global:
+            return self.module.function(ref.op.function)
+        return ref if type(ref.op) is Fn else None
+
+    def primitive(self, call: int) -> Ref | None:
+        """The primitive function that a node calls, if it is such a call."""
+        node = self.module.nodes[call]
+        callee = self.function(node.inputs[0]) if type(node.op) is Call else None
+        return callee if callee and callee.node.annotations.get("primitive") else None

@@ -1,0 +1,1 @@
+"""Passes on lets, functions and continuations."""

@@ -1,0 +1,109 @@
+"""Removing lets. A node that no let holds goes by itself as soon as nothing reads it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+from passlens.engine.analysis.bindings import open_functions, open_nodes
+from passlens.engine.analysis.effects import Effects
+from passlens.engine.ir import Fn, Let, Module, Ref, Transaction, encloses
+from passlens.engine.rewrite import Pass
+
+
+class DeadCodeElimination(Pass):
+    """Drops the lets whose variables nobody uses."""
+
+    opt_level = 1
+    #: Also put the value of each variable that is used once in its place.
+    inline_once: bool = False
+    #: Drop values that have an effect, too.
+    ignore_purity: bool = False
+    example = """
+    fn main(%x: f32[n, 3]) {
+      let %a = Mul(%x, f32[1, 2, 3])
+      let %b = Exp(%a)
+      let %c = Neg(%b)
+      Tanh(%a)
+    }
+    """
+
+    def transform(self, module: Module) -> None:
+        if not any(type(node.op) is Let for node in module.nodes.values()):
+            return
+        pinned = set() if self.ignore_purity else Effects(module).ordered
+        # A let comes after its body in post-order, so each is seen after all that might have kept it alive.
+        for id in module.post_order():
+            node = module.nodes.get(id)
+            if node and type(node.op) is Let and node.inputs[0] not in pinned and _is_unused(module[id]):
+                drop_let(module[id], "drop_unused_let")
+        if self.inline_once:
+            reads = Counter(source for node in module.nodes.values() for source in node.inputs)
+            substitute_lets(module, "inline_let_used_once", lambda variable: reads[variable] == 2)
+
+
+class ToGraphNormalForm(Pass):
+    """Replaces let variables by shared nodes. Lets of recursive functions and of effects stay."""
+
+    opt_level = 1
+    example = """
+    fn main(%x: f32[n, 3]) {
+      let %a = Exp(%x)
+      let %b = Tanh(%a)
+      let %c = Add(%a, %b)
+      %c
+    }
+    """
+
+    def transform(self, module: Module) -> None:
+        substitute_lets(module, "share_let_values", lambda variable: True)
+
+
+def drop_let(let: Ref, rule: str) -> None:
+    assert isinstance(let.graph, Module)
+    b = Transaction(let.graph, rule, let)
+    value, _, body = let.operands
+    b.matched.append(value.id)
+    b.replace(let, body)
+    b.commit()
+
+
+def substitute_lets(module: Module, rule: str, wanted: Callable[[int], bool]) -> None:
+    """Put its value in the place of each wanted variable that allows it, in one rewrite for each function."""
+    effects = Effects(module)
+    killed = {module.nodes[id].inputs[0] for id in effects.acting if module.nodes[id].op.name == "Kill"}
+    for function in open_functions(module):
+        lets = (module[id] for id in open_nodes(module, function) if type(module.nodes[id].op) is Let)
+        free = (let for let in lets if let.node.inputs[0] not in effects.ordered and let.node.inputs[1] not in killed)
+        dissolve(function, rule, [let for let in free if wanted(let.node.inputs[1]) and not _is_recursive(let)])
+
+
+def dissolve(function: Ref, rule: str, lets: Iterable[Ref]) -> None:
+    """Have the readers of each let's variable read its value."""
+    assert isinstance(function.graph, Module)
+    b = Transaction(function.graph, rule, function)
+    for let in lets:
+        value, variable, body = let.operands
+        b.replace(variable, value)
+        b.replace(let, body)
+    b.commit()
+
+
+def _is_unused(let: Ref) -> bool:
+    return all(_uses(let))
+
+
+def _is_recursive(let: Ref) -> bool:
+    return type(let.graph[let.node.inputs[0]].op) is Fn and any(_uses(let))
+
+
+def _uses(let: Ref) -> Iterable[bool]:
+    """For each use of the variable, whether it is inside the function that is its own value."""
+    graph = let.graph
+    value, variable, body = let.node.inputs
+    own_scope = graph[value].op.scope if type(graph[value].op) is Fn else None
+    if body == variable:
+        yield False
+    for user in graph.users[variable]:
+        if user != let.id:
+            yield own_scope is not None and (user == value or encloses(own_scope, graph[user].scope))

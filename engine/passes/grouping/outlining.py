@@ -1,0 +1,76 @@
+"""Moving some nodes of a scope into a function of their own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+from passlens.engine.ir import Call, Const, Fn, FunctionType, Item, Module, Node, Scope, Transaction, Var
+from passlens.engine.ops.markers import Marker
+
+T = TypeVar("T")
+_CALL, _VARIABLE = Call(), Var()
+_MAX_STEPS = 200
+
+
+def outline(
+    b: Transaction,
+    members: Sequence[int],
+    stays_inside: Callable[[Node, int, Node], bool],
+    annotations: Mapping[str, Any],
+    name: str = "",
+) -> None:
+    """Call a function in the place of `members`, which are in post-order and keep their ids where they can.
+
+    `stays_inside(reader, position, constant)` tells which constants are no arguments. With a `name` it is a global.
+    """
+    nodes, users = b.module.nodes, b.module.users
+    outer, inside = nodes[members[-1]].scope, set(members)
+    scope = Scope(None if name else outer)
+    params: dict[int, int] = {}
+    # A value that is read outside gives its id to what the call returns, so that no reader has to change.
+    leaving: dict[int, int] = {}
+    for id in members:
+        node = nodes[id]
+        inputs = list(node.inputs)
+        for position, source in enumerate(inputs):
+            if source in inside:
+                inputs[position] = leaving.get(source, source)
+            elif source and not (type(nodes[source].op) is Const and stays_inside(node, position, nodes[source])):
+                if source not in params:
+                    params[source] = b.stage(Node(_VARIABLE, (), nodes[source].type, scope, "", f"p{len(params)}")).id
+                inputs[position] = params[source]
+        moved = Node(node.op, tuple(inputs), node.type, scope, *node[4:])
+        if users[id] <= inside:
+            b.staged[id] = moved
+        else:
+            leaving[id] = b.stage(moved).id
+            b.derived_from[leaving[id]] = id
+    b.matched += members
+    with b.inside(scope):
+        results = [b[id] for id in leaving.values()]
+        body = results[0] if len(results) == 1 else b.tuple_(results)
+    type_ = FunctionType(tuple([nodes[source].type for source in params]), body.type)
+    callee = b.stage(Node(Fn(scope=scope), (*params.values(), body.id), type_, scope.parent, annotations=annotations))
+    if name:
+        b.define(name, callee)
+        callee = b.global_(name, type_)
+    call = b.stage(Node(_CALL, (callee.id, *params), body.type, outer))
+    for index, id in enumerate(leaving):
+        value = call if len(leaving) == 1 else b.stage(Node(Item(index=index), (call.id,), nodes[id].type, outer))
+        b.replace(b.module[id], value)
+
+
+def drop_markers(module: Module, markers: Sequence[int], rule: str) -> None:
+    """One rewrite for them all, as a wide reader would else be rebuilt for each."""
+    b = Transaction(module, rule, module[markers[0]] if markers else None)
+    for marker in map(module.__getitem__, markers):
+        assert marker.is_a(Marker)
+        b.replace(marker, marker.operands[0])
+    b.commit()
+
+
+def in_steps(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    """One item at a time, unless there are very many. A rewrite that defines a global copies the table of them all."""
+    size = len(items) // _MAX_STEPS + 1
+    return (items[start : start + size] for start in range(0, len(items), size))

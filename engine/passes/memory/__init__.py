@@ -1,0 +1,1 @@
+"""Passes that measure memory, or make it explicit."""

@@ -1,0 +1,86 @@
+"""How much memory is alive at each call of a primitive, and which results fit in a scratch memory."""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+
+from passlens.engine.analysis.bindings import Bindings, open_functions
+from passlens.engine.analysis.liveness import let_liveness
+from passlens.engine.errors import PassError
+from passlens.engine.ir import Module, Ref, Transaction, types
+from passlens.engine.passes.functional.normal_forms import ToANormalForm
+from passlens.engine.passes.grouping.fusion import FuseOps
+from passlens.engine.rewrite import Pass
+
+
+class AnnotateUsedMemory(Pass):
+    """Notes on each primitive the bytes that are alive while it runs, and on main those of its inputs and outputs."""
+
+    required = (FuseOps, ToANormalForm)
+    example = """
+    fn main(%x: f32[1, 2, 8, 8]) {
+      %a = MaxPool(%x, kernel_shape=[2, 2])
+      %b = MaxPool(Relu(%a), kernel_shape=[2, 2])
+      MaxPool(%b, kernel_shape=[2, 2])
+    }
+    """
+
+    def transform(self, module: Module) -> None:
+        bindings, main = Bindings(module), module.main
+        io = sum(map(_bytes, main.operands))
+        used: dict[Ref, list[int]] = defaultdict(list)
+        for let, liveness in let_liveness(module, main.id, lambda id: _bytes(module[id])).items():
+            value = module.nodes[let].inputs[0]
+            if primitive := bindings.primitive(value):
+                used[primitive].append(liveness.weight + (0 if liveness.used else _bytes(module[value])))
+        b = Transaction(module, "annotate_used_memory", main)
+        for primitive, sums in used.items():
+            b.annotate(primitive, used_memory=tuple(sums))
+        b.annotate(main, io_used_memory=io)
+        b.commit()
+
+
+def _bytes(ref: Ref) -> int:
+    count = types.nbytes(ref.type)
+    if not isinstance(count, int):
+        raise PassError(f"the bytes of {ref}, {ref.type}, are not a number; fix the sizes with --dim or --shape")
+    return count
+
+
+class AnnotateMemoryScope(Pass):
+    """Puts the results that only primitives read into a small scratch memory, as far as they fit."""
+
+    opt_level = 2
+    required = (FuseOps, ToANormalForm)
+    scratch_bytes: int = 65536
+    example = AnnotateUsedMemory.example
+
+    def check(self) -> None:
+        if self.scratch_bytes < 0:
+            raise PassError(f"scratch_bytes of AnnotateMemoryScope must be 0 or more, not {self.scratch_bytes}")
+
+    def transform(self, module: Module) -> None:
+        bindings = Bindings(module)
+        for function in open_functions(module):
+            b = Transaction(module, "assign_memory_scopes", function)
+            lets = (module.nodes[let].inputs for let in let_liveness(module, function.id))
+            calls = {value: variable for value, variable, _ in lets if bindings.primitive(value)}
+            turns = {call: turn for turn, call in enumerate(calls)}
+            held: list[tuple[int, int]] = []  # the last turn and the bytes of each value in scratch memory
+            free = self.scratch_bytes
+            for turn, (call, variable) in enumerate(calls.items()):
+                while held and held[0][0] < turn:
+                    free += heapq.heappop(held)[1]
+                size, let = types.nbytes(module.nodes[call].type), bindings.lets[variable]
+                readers = (module.users[variable] | module.users[call]) - {let}
+                private = module.nodes[let].inputs[2] != variable and all(reader in turns for reader in readers)
+                # The scratch memory is main's: another function may be called while main holds some of it.
+                fits = function == module.main and private and isinstance(size, int) and size <= free
+                if fits and isinstance(size, int):
+                    free -= size
+                    heapq.heappush(held, (max(map(turns.__getitem__, readers), default=turn), size))
+                b.annotate(module[call], memory_scope="scratch" if fits else "global")
+            if calls and function == module.main:
+                b.annotate(function, scratch_bytes=self.scratch_bytes)
+            b.commit()
