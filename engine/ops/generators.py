@@ -23,6 +23,7 @@ from passlens.engine.ir import (
     sizes,
 )
 from passlens.engine.ops.axes import as_size, listed, single
+from passlens.engine.ops.randomness import next_seed
 
 if TYPE_CHECKING:
     from passlens.engine.ir import Builder
@@ -118,7 +119,7 @@ class Random(Operator, abstract=True):
         return True
 
     def generator(self) -> np.random.Generator:
-        return np.random.default_rng(None if self.seed is None else abs(hash(self.seed)))
+        return np.random.default_rng(next_seed() if self.seed is None else abs(hash(self.seed)))
 
 
 class _OfShape(Random, abstract=True):

@@ -9,6 +9,7 @@ import numpy as np
 from passlens.engine.errors import ExecutionError, IllTyped
 from passlens.engine.ir import Array, Builder, Dim, Family, Fusion, Operator, Ref, TensorType, TupleType, Type, dtypes
 from passlens.engine.ops.normalisation import Normalisation, check_axis, widened
+from passlens.engine.ops.randomness import next_seed
 from passlens.engine.ops.staging import reshaped, size_of
 
 
@@ -92,7 +93,7 @@ class Dropout(Operator):
         if not 0 <= share < 1:
             raise ExecutionError(f"the ratio of Dropout is {share:g}; it must be at least 0 and less than 1")
         # The legacy generator is the one that ONNX's own tests take a seed to mean.
-        seed = None if self.seed is None else self.seed % 2**32
+        seed = next_seed() if self.seed is None else self.seed % 2**32
         mask = np.asarray(np.random.RandomState(seed).uniform(0, 1, x.shape) >= share)
         y = np.asarray(widened(x) * mask / (1 - share), x.dtype)
         return y if self.outputs == 1 else (y, mask)

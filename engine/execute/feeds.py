@@ -1,0 +1,115 @@
+"""The edge of a run: checking the values that come in, and naming those that go out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from passlens.engine.errors import ExecutionError
+from passlens.engine.execute.binding import read_only
+from passlens.engine.ir import UNSIZED, Container, Dim, Module, TensorType, TupleType, Type, dtypes, sizes
+
+
+def checked_feed(module: Module, feed: Mapping[str, Any]) -> list[Any]:
+    """A read-only value for each input of `main`, in order. Raises if a name, type or shape is wrong."""
+    inputs = module.inputs
+    names = [ref.node.value_name for ref in inputs]
+    if unknown := sorted(feed.keys() - names):
+        raise ExecutionError(f"the model has no input {unknown[0]!r}; its inputs are {_listed(names)}")
+    bound: dict[Dim, tuple[int, str]] = {}
+    values = []
+    for name, ref in zip(names, inputs, strict=True):
+        if name in feed:
+            values.append(_accepted(feed[name], ref.type, name, bound))
+        elif ref.op.default is not None:
+            values.append(read_only(ref.op.default.array))
+        elif isinstance(ref.type, Container) and ref.type.kind == "optional":
+            values.append(None)
+        else:
+            raise ExecutionError(f"the input {name!r} is missing; it must be {ref.type}")
+    return values
+
+
+def output_names(module: Module) -> list[str]:
+    """The names under which a run returns the results of `main`."""
+    if module.info.outputs:
+        return [output.name for output in module.info.outputs]
+    result = module.result.type
+    if isinstance(result, TupleType) and len(result.fields) > 1:
+        return [f"output_{index}" for index in range(len(result.fields))]
+    return ["output"]
+
+
+def handed_out(value: Any) -> Any:
+    """A result that the caller may keep and change: never a weight or an input, and in C order."""
+    if isinstance(value, np.ndarray):
+        return value if value.flags.writeable and value.flags.c_contiguous else value.copy()
+    return type(value)(map(handed_out, value)) if isinstance(value, list | tuple) else value
+
+
+def describe(value: Any) -> str:
+    """A value's type, for a message."""
+    if isinstance(value, np.ndarray | np.generic):
+        try:
+            return f"{dtypes.short_name(value.dtype)}{list(value.shape)}"
+        except KeyError:
+            return f"{value.dtype}{list(value.shape)}"
+    if isinstance(value, list | tuple):
+        return f"a {type(value).__name__} of {len(value)}"
+    return "_" if value is None else "a function" if callable(value) else f"a {type(value).__name__}"
+
+
+def _accepted(value: Any, wanted: Type, name: str, bound: dict[Dim, tuple[int, str]]) -> Any:
+    match wanted:
+        case TensorType():
+            array = _as_array(value, wanted)
+            if array is not None and _fits(array, wanted):
+                _bind_sizes(array, wanted, name, bound)
+                return read_only(array)
+            value = value if array is None else array
+        case Container("optional", element):
+            return None if value is None else _accepted(value, element, name, bound)
+        case Container("sequence", element):
+            if isinstance(value, list | tuple):
+                return [_accepted(item, element, name, {}) for item in value]
+        case TupleType(fields):
+            if isinstance(value, list | tuple) and len(value) == len(fields):
+                return tuple(_accepted(item, field, name, bound) for item, field in zip(value, fields, strict=True))
+        case _:
+            return read_only(value) if isinstance(value, np.ndarray) else value
+    raise ExecutionError(f"the input {name!r} is {describe(value)}; it must be {wanted}")
+
+
+def _as_array(value: Any, wanted: TensorType) -> np.ndarray[Any, Any] | None:
+    """An array keeps its type, but Python's own numbers take the one that is wanted if they are of its kind."""
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind in "US":
+            return array.astype(object) if array.dtype.kind == "U" else np.char.decode(array).astype(object)
+        if isinstance(value, int | float | list | tuple) and (array.dtype.kind != "f" or dtypes.is_float(wanted.dtype)):
+            return np.asarray(value, wanted.dtype)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return array.astype(array.dtype.newbyteorder("=")) if not array.dtype.isnative else array
+
+
+def _fits(array: np.ndarray[Any, Any], wanted: TensorType) -> bool:
+    if array.dtype != wanted.dtype or wanted.rank not in (None, array.ndim):
+        return False
+    return not any(isinstance(dim, int) and dim != n for dim, n in zip(wanted.shape or (), array.shape, strict=False))
+
+
+def _bind_sizes(array: np.ndarray[Any, Any], wanted: TensorType, name: str, bound: dict[Dim, tuple[int, str]]) -> None:
+    for dim, length in zip(wanted.shape or (), array.shape, strict=False):
+        if isinstance(dim, sizes.Expr) and dim != UNSIZED:
+            first, where = bound.setdefault(dim, (length, name))
+            if first != length:
+                raise ExecutionError(
+                    f"the input {name!r} is {describe(array)}; it must be {wanted}, and {dim} is {first} in {where!r}"
+                )
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(map(repr, names[:20])) + ", ..." * (len(names) > 20) or "none"

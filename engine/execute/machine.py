@@ -1,0 +1,180 @@
+"""The interpreter. Calls and branches go on a stack of its own, so a program may nest them to any depth."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from passlens.engine.errors import Cancelled, ExecutionError
+from passlens.engine.execute.feeds import describe
+from passlens.engine.execute.plan import Block, Step
+from passlens.engine.ir import Call, Fn, If
+
+#: Called with the id and value of each node that runs. What it returns, unless None, takes the value's place.
+Observer: TypeAlias = Callable[[int, Any], Any]
+#: The live values of one call of a function, by node id.
+Frame: TypeAlias = dict[int, Any]
+
+MAX_DEPTH = 1_000_000
+
+
+class Closure:
+    """The value of a function. A kernel may call it like any Python function."""
+
+    __slots__ = ("body", "captured", "machine", "node")
+
+    def __init__(self, machine: Machine, function: Step, captured: Frame) -> None:
+        self.machine, self.node, self.body, self.captured = machine, function.node, function.blocks[0], captured
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.machine.run(self.machine.enter(self, arguments))[0]
+
+
+class Activation(NamedTuple):
+    """A block that is under way."""
+
+    block: Block
+    frame: Frame
+    remaining: Iterator[Step]
+
+
+class NodeFailed(ExecutionError):
+    """An error that already names its node."""
+
+
+class Machine:
+    """One run. `functions` gives the step that makes a global function, by name."""
+
+    def __init__(self, functions: Callable[[str], Step], observe: Observer | None = None) -> None:
+        self.functions, self.observe = functions, observe
+
+    def run(self, current: Activation) -> list[Any]:
+        """The results of a block."""
+        waiting: list[tuple[Activation, Step]] = []
+        while True:
+            if (step := self._advance(current)) is not None:
+                started = CONTROL[type(step.node.op)](self, step, current.frame)
+                if type(started) is not Activation:
+                    self._finish(step, current.frame, started)
+                    del started
+                    continue
+                if not step.tail or self.observe:
+                    waiting.append((current, step))
+                    if len(waiting) > MAX_DEPTH:
+                        raise ExecutionError(f"calls nest more than {MAX_DEPTH:,} deep; does the recursion end?")
+                current = started
+            elif waiting:
+                ended, (current, step) = current, waiting.pop()
+                self._finish(step, current.frame, _results(ended)[0])
+                del ended
+            else:
+                return _results(current)
+
+    def enter(self, function: Closure, arguments: Sequence[Any]) -> Activation:
+        body = function.body
+        if len(arguments) != len(body.params):
+            raise ExecutionError(f"a function of {len(body.params)} parameters was given {len(arguments)} arguments")
+        frame = {**function.captured, body.own_name: function}
+        for id, argument in zip(body.params, arguments, strict=True):
+            frame[id] = self._observed(id, _settled(argument))
+        for id in body.unread:
+            del frame[id]
+        return self.activate(body, frame)
+
+    def activate(self, block: Block, frame: Frame) -> Activation:
+        frame.update(block.constants)
+        for id, name in block.globals.items():
+            frame[id] = self.function(name)
+        return Activation(block, frame, iter(block.steps))
+
+    def function(self, name: str) -> Closure:
+        return Closure(self, self.functions(name), {})
+
+    def _advance(self, activation: Activation) -> Step | None:
+        """Runs kernels up to the next step of control flow, or to the end of the block."""
+        frame, observe, ndarray = activation.frame, self.observe, np.ndarray
+        read = frame.__getitem__
+        for step in activation.remaining:
+            if (kernel := step.kernel) is None:
+                return step
+            try:
+                value = kernel(*map(read, step.reads))
+            except (NodeFailed, Cancelled):
+                raise
+            except Exception as error:
+                raise _failure(step, frame, error) from error
+            if type(value) is not ndarray:
+                value = _settled(value)
+            frame[step.id] = value if observe is None else self._observed(step.id, value)
+            del value
+            for id in step.frees:
+                del frame[id]
+        return None
+
+    def _finish(self, step: Step, frame: Frame, value: Any) -> None:
+        frame[step.id] = self._observed(step.id, value)
+        for id in step.frees:
+            frame.pop(id, None)
+
+    def _observed(self, id: int, value: Any) -> Any:
+        replacement = None if self.observe is None else self.observe(id, value)
+        return value if replacement is None else replacement
+
+    def _closure(self, step: Step, frame: Frame) -> Closure:
+        return Closure(self, step, {id: frame[id] for id in step.reads})
+
+    def _branch(self, step: Step, frame: Frame) -> Activation:
+        condition = frame[step.reads[0]]
+        if np.size(condition) != 1:
+            raise NodeFailed(f"the condition of {_title(step)} is {describe(condition)}; it must be one boolean")
+        return self.activate(step.blocks[0 if condition else 1], frame)
+
+    def _call(self, step: Step, frame: Frame) -> Any:
+        callee, *arguments = map(frame.__getitem__, step.reads)
+        if type(callee) is not Closure:
+            try:
+                return _settled(callee(*arguments))
+            except (NodeFailed, Cancelled):
+                raise
+            except Exception as error:
+                raise _failure(step, frame, error) from error
+        for id in step.frees:  # the callee can then free an argument as soon as it is done with it
+            frame.pop(id, None)
+        return self.enter(callee, arguments)
+
+
+#: For each kind of control flow: its value, or the activation that will give it.
+CONTROL: dict[type, Callable[[Machine, Step, Frame], Any]] = {
+    Fn: Machine._closure,
+    If: Machine._branch,
+    Call: Machine._call,
+}
+
+
+def _results(ended: Activation) -> list[Any]:
+    block, frame, _ = ended
+    results = [frame[id] for id in block.results]
+    for id in block.frees:
+        del frame[id]
+    return results
+
+
+def _settled(value: Any) -> Any:
+    """numpy gives scalars for arrays without axes; kernels are owed arrays."""
+    if isinstance(value, np.generic | str):
+        return np.asarray(value, object if isinstance(value, str) else None)
+    if type(value) is tuple and any(isinstance(field, np.generic) for field in value):
+        return tuple(map(_settled, value))
+    return value
+
+
+def _title(step: Step) -> str:
+    node = step.node
+    return f"{node.op.label} {node.name or node.value_name or f'#{step.id}'}"
+
+
+def _failure(step: Step, frame: Frame, error: Exception) -> NodeFailed:
+    operands = ", ".join(describe(frame.get(id)) for id in step.reads[:8]) + ", ..." * (len(step.reads) > 8)
+    return NodeFailed(f"{_title(step)} cannot run on ({operands}): {str(error) or type(error).__name__}")

@@ -1,0 +1,179 @@
+"""Plans: the nodes of each scope as a list of steps, each of which says what it reads and what it frees."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from passlens.engine.errors import ExecutionError
+from passlens.engine.execute.binding import Bindings
+from passlens.engine.ir import ABSENT, Call, Const, Fn, Global, If, Kernel, Let, Module, Node, Scope, Var
+from passlens.engine.ir.structure import Structure
+
+
+class Step:
+    """One node, ready to run. Without a `kernel` it is control flow, which the machine carries out itself."""
+
+    __slots__ = ("blocks", "frees", "id", "kernel", "node", "reads", "tail")
+
+    def __init__(self, id: int, node: Node, reads: tuple[int, ...], kernel: Kernel | None = None) -> None:
+        self.id, self.node, self.reads, self.kernel = id, node, reads, kernel
+        #: The body of a function, or the branches of an `if`.
+        self.blocks: tuple[Block, ...] = ()
+        #: The values that no later step reads.
+        self.frees: tuple[int, ...] = ()
+        #: Its value is that of its block, and nothing is left to do after it.
+        self.tail = False
+
+
+class Block:
+    """The steps of one scope."""
+
+    __slots__ = ("captures", "constants", "frees", "globals", "own_name", "params", "results", "steps", "unread")
+
+    def __init__(self, steps: list[Step], params: tuple[int, ...], results: tuple[int, ...]) -> None:
+        self.steps, self.params, self.results = steps, params, results
+        #: The values that it reads but does not compute: known ones, global functions, and those of enclosing scopes.
+        self.constants: dict[int, Any] = {}
+        self.globals: dict[int, str] = {}
+        self.captures: tuple[int, ...] = ()
+        #: The parameters that nothing reads.
+        self.unread: tuple[int, ...] = ()
+        #: What is left of its own values when it has run.
+        self.frees: tuple[int, ...] = ()
+        #: The let variable by which a recursive function calls itself.
+        self.own_name = ABSENT
+
+
+class Planner:
+    """Plans the region that some nodes need. It ends at the nodes in `known`, whose values are given."""
+
+    def __init__(self, module: Module, bindings: Bindings, known: Mapping[int, Any] | None = None) -> None:
+        self.module, self.bindings, self.known = module, bindings, known or {}
+        self.constants: dict[int, Any] = {ABSENT: None}
+        self._globals: dict[int, str] = {}
+        self._opened: set[Scope | None] = set()
+        self._steps: dict[Scope | None, list[Step]] = {}
+        self._let_values: dict[int, int] = {}
+        self._own_names: dict[int, int] = {}
+
+    def plan(self, targets: Sequence[int]) -> Block:
+        """A block whose results are the targets."""
+        nodes, order = self.module.nodes, self._order(targets)
+        pending = set(order)
+        for id in order:
+            node = nodes[id]
+            if (value := self._let_values.get(id)) in pending:
+                self._own_names[value] = id  # the value reads its own variable, which is set once the value is made
+                continue
+            pending.remove(id)
+            self._add(id, node)
+            if id in self._own_names:
+                if type(node.op) is not Fn:
+                    raise ExecutionError(f"{self.module[self._own_names[id]]} is read before it has a value")
+                self._add(self._own_names[id], nodes[self._own_names[id]])
+        block = self._block(None, (), tuple(targets))
+        if block.captures:
+            raise ExecutionError(f"{self.module[block.captures[0]]} has no value outside its scope")
+        return block
+
+    def kernel_step(self, id: int, node: Node) -> Step | None:
+        """The step of a node that is no control flow, or None if it needs none."""
+        return Step(id, node, node.inputs, self.bindings.kernel(id, node))
+
+    def arrange(self, steps: list[Step], results: tuple[int, ...]) -> list[Step]:
+        """The steps of a block as they will run."""
+        return steps
+
+    def _order(self, targets: Iterable[int]) -> list[int]:
+        """Post-order, in which a let variable reads its value. Notes the constants and globals, and leaves them out."""
+        nodes, order, seen, stack = self.module.nodes, [], {ABSENT}, list(targets)[::-1]
+        while stack:
+            id = stack.pop()
+            if id < 0:
+                order.append(-id)
+            elif id not in seen:
+                seen.add(id)
+                node = nodes[id]
+                if type(node.op) is Const:
+                    self.constants[id] = self.bindings.constant(id, node.op.tensor)
+                elif type(node.op) is Global:
+                    self._globals[id] = node.op.function
+                elif node.scope not in self._opened and id in self.known:
+                    self.constants[id] = self.known[id]
+                else:
+                    stack.append(-id)
+                    stack += self._enter(id, node)[::-1]
+        return order
+
+    def _enter(self, id: int, node: Node) -> tuple[int, ...]:
+        op = node.op
+        if isinstance(op, Structure):
+            self._opened.update(op.scopes)
+        if type(op) is Let:
+            self._let_values[node.inputs[1]] = node.inputs[0]
+        elif type(op) is Var:
+            if id not in self._let_values and node.scope not in self._opened:
+                self._let_values[id] = self._value_of(id)
+            return (self._let_values[id],) if id in self._let_values else ()
+        return node.inputs
+
+    def _value_of(self, variable: int) -> int:
+        """The value of a variable whose let lies outside the region."""
+        for user in self.module.users[variable]:
+            node = self.module.nodes[user]
+            if type(node.op) is Let and node.inputs[1] == variable:
+                return node.inputs[0]
+        raise ExecutionError(f"no value was given for {self.module[variable]}")
+
+    def _add(self, id: int, node: Node) -> None:
+        op, inputs = node.op, node.inputs
+        step: Step | None
+        if type(op) is Var:
+            step = Step(id, node, (self._let_values[id],), _same) if id in self._let_values else None
+        elif type(op) is Let:
+            step = Step(id, node, inputs[2:], _same)
+        elif type(op) is Fn:
+            body = self._block(op.scope, inputs[:-1], inputs[-1:], self._own_names.get(id, ABSENT))
+            step = Step(id, node, body.captures)
+            step.blocks = (body,)
+        elif type(op) is If:
+            then, otherwise = self._block(op.then_scope, (), inputs[1:2]), self._block(op.else_scope, (), inputs[2:])
+            step = Step(id, node, (inputs[0], *then.captures, *otherwise.captures))
+            step.blocks = then, otherwise
+        else:
+            step = self.kernel_step(id, node)
+        if step:
+            self._steps.setdefault(node.scope if node.scope in self._opened else None, []).append(step)
+
+    def _block(
+        self, scope: Scope | None, params: tuple[int, ...], results: tuple[int, ...], own_name: int = ABSENT
+    ) -> Block:
+        block = Block(self.arrange(self._steps.pop(scope, []), results), params, results)
+        own = {*params, *(step.id for step in block.steps)}
+        needed = dict.fromkeys(results)
+        for step in reversed(block.steps):
+            step.frees = tuple({id for id in (*step.reads, step.id) if id in own and id not in needed})
+            needed.update(dict.fromkeys(step.reads))
+        block.constants = {id: self.constants[id] for id in needed if id in self.constants}
+        block.globals = {id: self._globals[id] for id in needed if id in self._globals}
+        block.captures = tuple(needed.keys() - own - block.constants.keys() - block.globals.keys() - {own_name})
+        block.unread = tuple(id for id in params if id not in needed)
+        block.frees = tuple(own.intersection(results))
+        block.own_name = own_name
+        if scope is not None:
+            _mark_tail(block)
+        return block
+
+
+def _mark_tail(block: Block) -> None:
+    (result,) = block.results
+    for step in reversed(block.steps):
+        if step.id != result or type(step.node.op) is not Let:
+            step.tail = step.id == result and type(step.node.op) in (Call, If)
+            return
+        (result,) = step.reads
+
+
+def _same(value: Any) -> Any:
+    return value

@@ -1,0 +1,104 @@
+"""Running a module, or a part of one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from passlens.engine.errors import ExecutionError
+from passlens.engine.execute.binding import Bindings
+from passlens.engine.execute.feeds import checked_feed, describe, handed_out, output_names
+from passlens.engine.execute.machine import Machine, Observer
+from passlens.engine.execute.plan import Planner, Step
+from passlens.engine.execute.profiling import Meter, Profile
+from passlens.engine.ir import MAIN, Const, Module
+from passlens.engine.ops.randomness import seeded
+
+
+class Program:
+    """A module with its kernels bound and its weights aligned. The module must not change while it is in use.
+
+    With a `seed`, random operators draw the same numbers in every run.
+    """
+
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self._bindings = Bindings(module)
+        self._functions: dict[str, Step] = {}
+
+    def run(self, feed: Mapping[str, Any], observe: Observer | None = None, seed: int | None = None) -> dict[str, Any]:
+        """The results by name. `observe` sees every node that runs, in every scope, and may keep the values."""
+        machine = Machine(self.function, observe)
+        with _computing(seed):
+            (result,) = machine.run(machine.enter(machine.function(MAIN), checked_feed(self.module, feed)))
+        names = output_names(self.module)
+        if len(names) > 1 and not (isinstance(result, tuple) and len(result) == len(names)):
+            raise ExecutionError(f"the model names {len(names)} outputs but returns {describe(result)}")
+        return dict(zip(names, handed_out(result if len(names) > 1 else (result,)), strict=True))
+
+    def values(self, feed: Mapping[str, Any], ids: Iterable[int], seed: int | None = None) -> dict[int, Any]:
+        """The value of each of these nodes in a whole run: the last if it ran often, and none if it never did."""
+        wanted, nodes = set(ids), self.module.nodes
+        found = {id: self._bindings.constant(id, op.tensor) for id in wanted if type(op := nodes[id].op) is Const}
+
+        def keep(id: int, value: Any) -> None:
+            if id in wanted:
+                found[id] = value
+
+        self.run(feed, keep, seed)
+        return found
+
+    def evaluate(
+        self, targets: Iterable[int], known: Mapping[int, Any], observe: Observer | None = None, seed: int | None = None
+    ) -> dict[int, Any]:
+        """The values of some nodes, of any scope, from the `known` values of others. Only what lies between runs."""
+        block = Planner(self.module, self._bindings, known).plan(list(targets))
+        machine = Machine(self.function, observe)
+        with _computing(seed):
+            return dict(zip(block.results, machine.run(machine.activate(block, {})), strict=True))
+
+    def profile(self, feed: Mapping[str, Any], seed: int | None = None) -> Profile:
+        """Runs the module node by node, as it stands, and measures it."""
+        self.function(MAIN)
+        meter = Meter(self.module.nodes, {ref.id for ref in self.module.inputs})
+        self.run(feed, meter, seed)
+        return meter.profile
+
+    def function(self, name: str) -> Step:
+        """The plan of a global function."""
+        if name not in self._functions:
+            self._functions[name] = Planner(self.module, self._bindings).plan([self.module.functions[name]]).steps[-1]
+        return self._functions[name]
+
+
+def prepare(module: Module) -> Program:
+    """A program for the module as it stands now, to be run many times."""
+    return Program(module.copy())
+
+
+def execute(
+    module: Module, feed: Mapping[str, Any], observe: Observer | None = None, seed: int | None = None
+) -> dict[str, Any]:
+    """Runs the module once, node by node."""
+    return Program(module).run(feed, observe, seed)
+
+
+def evaluate(
+    module: Module,
+    targets: Iterable[int],
+    known: Mapping[int, Any],
+    observe: Observer | None = None,
+    seed: int | None = None,
+) -> dict[int, Any]:
+    """`Program.evaluate`, at the cost of the region and not of the module."""
+    return Program(module).evaluate(targets, known, observe, seed)
+
+
+@contextmanager
+def _computing(seed: int | None) -> Iterator[None]:
+    # Overflow and NaN are results like any other.
+    with np.errstate(all="ignore"), seeded(seed):
+        yield

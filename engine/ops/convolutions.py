@@ -1,0 +1,139 @@
+"""Convolutions: their attributes, types and costs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from passlens.engine.errors import IllTyped
+from passlens.engine.ir import UNSIZED, Array, Dim, DType, Family, Shape, TensorType, dtypes, sizes
+from passlens.engine.ops.convolving import convolve, convolve_transposed
+from passlens.engine.ops.elementwise import widened
+from passlens.engine.ops.integers import along, centred, requantised
+from passlens.engine.ops.layouts import Weighted
+from passlens.engine.ops.windows import Window, Windowed
+
+
+class Convolution(Windowed, Weighted, abstract=True):
+    """A weighted sum over each window, for each group of channels."""
+
+    family = Family.LINEAR
+    group: int = 1
+
+    @property
+    def weight_output_axis(self) -> int:
+        return (self.weight_layout or self.weight_leading).index("O")
+
+    @property
+    def weight_input_axis(self) -> int:
+        return (self.weight_layout or self.weight_leading).index("I")
+
+    def channels(self, weight: Shape) -> tuple[Dim, Dim]:
+        """How many channels a weight of this shape takes, and how many it gives."""
+        return weight[1] * self.group, weight[0]
+
+    def convolved(self, x: TensorType, w: TensorType, dtype: DType) -> TensorType:
+        rank = x.rank or w.rank or (self.kernel_shape and len(self.kernel_shape) + 2)
+        if not rank:
+            return TensorType(dtype, None)
+        data, weight = x.shape or (UNSIZED,) * rank, w.shape or (UNSIZED,) * rank
+        taken, given = self.channels(weight)
+        if self.group < 1 or (isinstance(weight[0], int) and weight[0] % self.group):
+            raise IllTyped(f"{weight[0]} channels do not make {self.group} groups")
+        if sizes.differ(data[1], taken):
+            raise IllTyped(f"the data has {data[1]} channels and the weight takes {taken}")
+        return TensorType(dtype, (data[0], given, *self.output_lengths(data[2:], self.kernel_shape or weight[2:])))
+
+    def flops(self, result: TensorType, *operands: TensorType) -> Dim | None:
+        return _window_flops(result, operands[self.weight_position], self.weight_output_axis)
+
+    def sums(self, x: Array, w: Array, bias: Array | None = None) -> Array:
+        return convolve(x, w, bias, self.windows(x.shape[2:], w.shape[2:]), self.group)
+
+
+class Conv(Convolution):
+    """Convolution, with an optional bias for each output channel."""
+
+    since = 1
+
+    def infer(self, x: TensorType, w: TensorType, bias: TensorType | None = None) -> TensorType:
+        return self.convolved(x, w, x.dtype)
+
+    def run(self, x: Array, w: Array, bias: Array | None = None) -> Array:
+        return self.sums(widened(x), widened(w), bias).astype(x.dtype, copy=False)
+
+
+class ConvInteger(Convolution):
+    """Convolution of 8-bit integers less their zero points, summed in 32 bits."""
+
+    since, takes_activation = 10, False
+
+    def infer(self, x: TensorType, w: TensorType, *zero_points: TensorType | None) -> TensorType:
+        return self.convolved(x, w, dtypes.INT32)
+
+    def run(self, x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None) -> Array:
+        return self.sums(centred(x, x_zero, 1), centred(w, w_zero, 0)).astype(np.int32)
+
+
+class QLinearConv(Convolution):
+    """Convolution from quantised data and weights to a quantised result."""
+
+    since, takes_activation, weight_position = 10, False, 3
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return self.convolved(operands[0], operands[3], operands[7].dtype)
+
+    def run(self, *operands: Array) -> Array:
+        x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, *bias = operands
+        sums = self.sums(centred(x, x_zero, 1), centred(w, w_zero, 0), *bias)
+        return requantised(sums, along(x_scale * w_scale / y_scale, 1, x.ndim), y_zero)
+
+
+class ConvTranspose(Convolution):
+    """The transpose of a convolution: each input element adds a weighted window to the result."""
+
+    since, weight_leading = 1, "IO"
+    output_padding: tuple[int, ...] = ()
+    output_shape: tuple[int, ...] = ()
+
+    def channels(self, weight: Shape) -> tuple[Dim, Dim]:
+        return weight[0], weight[1] * self.group
+
+    def infer(self, x: TensorType, w: TensorType, bias: TensorType | None = None) -> TensorType:
+        return self.convolved(x, w, x.dtype)
+
+    def output_lengths(self, lengths: Sequence[Dim], extents: Sequence[Dim]) -> tuple[Dim, ...]:
+        if self.output_shape:
+            return self.output_shape[-len(lengths) :]
+        windows = self.declared_windows(extents)
+        if self.pads_to_same:
+            return tuple(n * window.stride for n, window in zip(lengths, windows, strict=True))
+        return tuple(n - w.before - w.after for n, w in zip(self._uncropped(lengths, windows), windows, strict=True))
+
+    def windows(self, lengths: Sequence[int], extents: Sequence[int]) -> list[Window]:
+        windows = self.declared_windows(extents)
+        if not self.output_shape and not self.pads_to_same:
+            return windows
+        axes = zip(windows, self._uncropped(lengths, windows), self.output_lengths(lengths, extents), strict=True)
+        return [self.padded_by(window, max(0, whole - kept)) for window, whole, kept in axes]  # type: ignore[call-overload]
+
+    def _uncropped(self, lengths: Sequence[Dim], windows: Sequence[Window]) -> list[Dim]:
+        extras = self.output_padding or (0,) * len(windows)
+        return [(n - 1) * w.stride + w.span + extra for n, w, extra in zip(lengths, windows, extras, strict=True)]
+
+    def flops(self, result: TensorType, *operands: TensorType) -> Dim | None:
+        return _window_flops(operands[0], operands[1], self.weight_input_axis)
+
+    def run(self, x: Array, w: Array, bias: Array | None = None) -> Array:
+        geometry = x.shape[2:], w.shape[2:]
+        lengths: tuple[int, ...] = self.output_lengths(*geometry)  # type: ignore[assignment]
+        result = convolve_transposed(widened(x), widened(w), bias, self.windows(*geometry), self.group, lengths)
+        return result.astype(x.dtype, copy=False)
+
+
+def _window_flops(data: TensorType, weight: TensorType, channel_axis: int) -> Dim | None:
+    """A multiplication and an addition for each element of `data` and each weight of that element's channel."""
+    if data.size is None or weight.shape is None:
+        return None
+    return 2 * data.size * sizes.product(n for axis, n in enumerate(weight.shape) if axis != channel_axis)

@@ -1,0 +1,160 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from passlens.engine.errors import IllTyped
+from passlens.engine.ir import UNSIZED, Array, Dim, DType, Family, Fusion, Operator, Shape, TensorType, dtypes, sizes
+from passlens.engine.ops.broadcasting import broadcast_shapes
+from passlens.engine.ops.elementwise import common_dtype, widened
+from passlens.engine.ops.integers import along, centred, requantised
+
+
+class Product(Operator, abstract=True):
+    """A product of matrices, stacked and broadcast as numpy's `matmul` does."""
+
+    fusion, family = Fusion.ANCHOR, Family.LINEAR
+    #: The position of the right-hand matrix among the operands.
+    weight_position: ClassVar[int] = 1
+
+    def flops(self, result: TensorType, a: TensorType, *rest: TensorType) -> Dim | None:
+        return None if result.size is None or not a.shape else 2 * result.size * a.shape[-1]
+
+
+class MatMul(Product):
+    """The matrix product."""
+
+    since, takes_activation = 1, True
+
+    def infer(self, a: TensorType, b: TensorType) -> TensorType:
+        return _product_type(a.shape, b.shape, common_dtype(a, b))
+
+    def run(self, a: Array, b: Array) -> Array:
+        return multiply(widened(a), widened(b)).astype(a.dtype, copy=False)
+
+
+class Gemm(Product):
+    """alpha * A @ B + beta * C, where A and B may be transposed first."""
+
+    since, takes_activation = 1, True
+    alpha: float = 1.0
+    beta: float = 1.0
+    transA: int = 0
+    transB: int = 0
+
+    def infer(self, a: TensorType, b: TensorType, c: TensorType | None = None) -> TensorType:
+        if not {a.rank, b.rank} <= {2, None}:
+            raise IllTyped("both factors must be matrices")
+        left, right = a.shape or (UNSIZED, UNSIZED), b.shape or (UNSIZED, UNSIZED)
+        return _product_type(left[:: -1 if self.transA else 1], right[:: -1 if self.transB else 1], common_dtype(a, b))
+
+    def flops(self, result: TensorType, a: TensorType, *rest: TensorType) -> Dim | None:
+        return super().flops(result, a.with_shape(a.shape[::-1]) if self.transA and a.shape else a)
+
+    def run(self, a: Array, b: Array, c: Array | None = None) -> Array:
+        result = multiply(widened(a.T if self.transA else a), widened(b.T if self.transB else b))
+        if self.alpha != 1:
+            result = result * self.alpha
+        if c is not None and self.beta:
+            np.add(result, widened(c) if self.beta == 1 else widened(c) * self.beta, out=result, casting="unsafe")
+        return result.astype(a.dtype, copy=False)
+
+
+class MatMulInteger(Product):
+    """The product of 8-bit integers less their zero points, summed in 32 bits."""
+
+    since = 10
+
+    def infer(self, a: TensorType, b: TensorType, *zero_points: TensorType | None) -> TensorType:
+        return _product_type(a.shape, b.shape, dtypes.INT32)
+
+    def run(self, a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None) -> Array:
+        return multiply(centred(a, a_zero, -2), centred(b, b_zero, -1)).astype(np.int32)
+
+
+class QLinearMatMul(Product):
+    """The product of quantised matrices, with a quantised result."""
+
+    since, weight_position = 10, 3
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return _product_type(operands[0].shape, operands[3].shape, operands[7].dtype)
+
+    def run(self, *operands: Array) -> Array:
+        a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = operands
+        sums = multiply(centred(a, a_zero, -2), centred(b, b_zero, -1))
+        scale = widened(along(a_scale, -2, a.ndim)) * widened(along(b_scale, -1, b.ndim)) / widened(y_scale).reshape(())
+        return requantised(sums, scale, y_zero)
+
+
+class Einsum(Operator):
+    """Sums of products, written in Einstein's notation."""
+
+    since, fusion, family = 12, Fusion.ANCHOR, Family.LINEAR
+    equation: str
+
+    def labels(self, ranks: Sequence[int]) -> tuple[list[list[str]], list[str]]:
+        """The label of each axis of each operand, and of the result. An ellipsis is numbered from its end."""
+        left, arrow, right = self.equation.replace(" ", "").partition("->")
+        terms = left.split(",")
+        if len(terms) != len(ranks):
+            raise IllTyped(f"{self.equation!r} takes {len(terms)} operands")
+        spare = [rank - len(term) + 3 if "..." in term else 0 for term, rank in zip(terms, ranks, strict=True)]
+        inputs = list(map(_spelt_out, terms, spare))
+        if list(map(len, inputs)) != list(ranks):
+            raise IllTyped(f"their ranks do not fit {self.equation!r}")
+        if not arrow:
+            right = "..." + "".join(sorted(c for c, count in Counter(left).items() if count == 1 and c.isalpha()))
+        return inputs, _spelt_out(right, max(spare))
+
+    def _extents(self, operands: Sequence[TensorType]) -> tuple[dict[str, Dim], list[str]] | None:
+        shapes = [operand.shape for operand in operands if operand.shape is not None]
+        if len(shapes) < len(operands):
+            return None
+        inputs, output = self.labels([len(shape) for shape in shapes])
+        extents: dict[str, Dim] = {}
+        for labels, shape in zip(inputs, shapes, strict=True):
+            for label, dim in zip(labels, shape, strict=True):
+                extents[label] = sizes.broadcast(extents.get(label, 1), dim)
+        if not extents.keys() >= set(output):
+            raise IllTyped(f"the result of {self.equation!r} has a label that no operand has")
+        return extents, output
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        found = self._extents(operands)
+        return TensorType(common_dtype(*operands), found and tuple(map(found[0].__getitem__, found[1])))
+
+    def flops(self, result: TensorType, *operands: TensorType) -> Dim | None:
+        found = self._extents(operands)
+        return found and len(operands) * sizes.product(found[0].values())
+
+    def run(self, *operands: Array) -> Array:
+        result = np.einsum(self.equation.replace(" ", ""), *map(widened, operands), optimize=len(operands) > 1)
+        return np.asarray(result).astype(operands[0].dtype, copy=False)
+
+
+def multiply(a: Array, b: Array) -> Array:
+    """`a @ b`, as one product where a stack of matrices meets a single one."""
+    if a.ndim > 2 and b.ndim == 2 and a.size:
+        return (a.reshape(-1, a.shape[-1]) @ b).reshape(*a.shape[:-1], b.shape[1])
+    return np.asarray(a @ b)
+
+
+def _product_type(a: Shape | None, b: Shape | None, dtype: DType) -> TensorType:
+    if a is None or b is None:
+        return TensorType(dtype, None)
+    if not a or not b:
+        raise IllTyped("a scalar is no matrix")
+    if sizes.differ(a[-1], inner := b[-min(2, len(b))]):
+        raise IllTyped(f"{a[-1]} columns meet {inner} rows")
+    return TensorType(dtype, (*(broadcast_shapes(a[:-2], b[:-2]) or ()), *a[-2:-1], *b[1:][-1:]))
+
+
+def _spelt_out(term: str, spare: int) -> list[str]:
+    before, ellipsis, after = term.partition("...")
+    return [*before, *(str(axis) for axis in range(spare if ellipsis else 0, 0, -1)), *after]

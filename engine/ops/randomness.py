@@ -1,0 +1,26 @@
+"""Where random operators draw from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from random import Random
+
+_SEEDS: ContextVar[Random | None] = ContextVar("seeds", default=None)
+
+
+@contextmanager
+def seeded(seed: int | None) -> Iterator[None]:
+    """Within the block, operators without a seed of their own draw the same numbers for the same `seed`."""
+    token = _SEEDS.set(_SEEDS.get() if seed is None else Random(seed))
+    try:
+        yield
+    finally:
+        _SEEDS.reset(token)
+
+
+def next_seed() -> int | None:
+    """The seed for one draw. None leaves it to chance."""
+    seeds = _SEEDS.get()
+    return seeds and seeds.getrandbits(32)
