@@ -169,7 +169,7 @@ class Planner:
 def _mark_tail(block: Block) -> None:
     (result,) = block.results
     for step in reversed(block.steps):
-        if step.id != result or type(step.node.op) is not Let:
+        if step.id != result or step.kernel is not _same:
             step.tail = step.id == result and type(step.node.op) in (Call, If)
             return
         (result,) = step.reads
