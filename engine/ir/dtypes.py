@@ -88,3 +88,10 @@ def is_float(dtype: DType) -> bool:
 @cache
 def is_integer(dtype: DType) -> bool:
     return "int" in dtype.name
+
+
+@cache
+def integer_range(dtype: DType) -> tuple[int, int]:
+    """The least and the greatest value of an integer type."""
+    count = 1 << bits(dtype)
+    return (0, count - 1) if dtype.name.startswith("u") else (-count // 2, count // 2 - 1)

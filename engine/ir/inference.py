@@ -39,7 +39,9 @@ def name_unknowns(type_: Type, id: int) -> Type:
             return TupleType(tuple(map(named, part.fields)))
         if not isinstance(part, TensorType) or not part.shape:
             return part
-        dims = (sizes.unknown(f"{id}_{next(serial)}") if _is_open(dim) else dim for dim in part.shape)
+        # Numbered by position, so that a name means the same axis when the node is typed again with more known.
+        pairs = zip(part.shape, serial, strict=False)
+        dims = (sizes.unknown(f"{id}_{position}") if _is_open(dim) else dim for dim, position in pairs)
         return part._replace(shape=tuple(dim if isinstance(dim, sizes.Expr) else int(dim) for dim in dims))
 
     return named(type_)

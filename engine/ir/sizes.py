@@ -119,6 +119,12 @@ def product(dims: Iterable[Dim]) -> Dim:
     return result
 
 
+def factors(dim: Dim) -> list[Dim]:
+    """The symbolic factors of a size that is a plain product."""
+    monomials = list(_terms(dim))
+    return [Expr({(atom,): 1}) for atom in monomials[0]] if len(monomials) == 1 else []
+
+
 def bounds(dim: Dim) -> Bounds:
     """The least and the greatest value that `dim` can take, perhaps wider than the truth."""
     if not isinstance(dim, Expr):

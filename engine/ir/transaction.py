@@ -17,6 +17,9 @@ from passlens.engine.ir.structure import Var
 from passlens.engine.ir.trace import Rewrite
 from passlens.engine.ir.types import refine
 
+#: A node with more inputs is wide: too costly to rewire or retype once for each of them.
+WIDE = 128
+
 
 class Transaction(Builder):
     """A builder whose nodes, replacements and edits are committed whole or not at all.
@@ -31,6 +34,8 @@ class Transaction(Builder):
         self.info = module.info
         #: The nodes that the rewrite takes in, for lineage and for the picture.
         self.matched: list[int] = [root.id] if root else []
+        #: If set, wide nodes keep their types, which stay true, and are noted here to be typed later.
+        self.untyped: set[int] | None = None
         self._replacements: dict[int, int] = {}
         self._stands_for: dict[int, int] = {}
         self._definitions: dict[str, int] = {}
@@ -74,6 +79,19 @@ class Transaction(Builder):
     @property
     def replacements(self) -> list[tuple[Ref, Ref]]:
         return [(self.module[old], self[new]) for old, new in self._replacements.items()]
+
+    @property
+    def rewires_wide_node(self) -> bool:
+        """Whether all that it does is forward old values, one of them into a wide node."""
+        nodes, users = self.module.nodes, self.users
+        if self.staged or self._definitions:
+            return False
+        return any(len(nodes[user].inputs) > WIDE for old in self._replacements for user in users[old])
+
+    def include(self, other: Transaction) -> None:
+        """Make the replacements of another transaction that stages nothing, too."""
+        self._replacements.update(other._replacements)
+        self.matched += other.matched
 
     def commit(self) -> Rewrite | None:
         """Apply everything and tell the module's recorder. None if nothing changed or the recorder skipped it."""
@@ -125,7 +143,7 @@ class Transaction(Builder):
             unread += set(before.values()).difference(module.functions.values())
         module.info, module.next_id = self.info, self.next_id
         edit.remove_unread(unread)
-        edit.propagate_types()
+        edit.propagate_types(self.untyped)
         return moved
 
     def _settle_ids(self, staged: dict[int, Node]) -> dict[int, int]:
@@ -199,7 +217,7 @@ class _Edit:
             self.put(id, None)
             candidates += node.inputs
 
-    def propagate_types(self) -> None:
+    def propagate_types(self, untyped: set[int] | None) -> None:
         nodes, users, waiting = self.module.nodes, self.module.users, self.stale
         for id, old in self.before.items():
             if old is not None and id in nodes and nodes[id].type != old.type:
@@ -209,6 +227,9 @@ class _Edit:
             id = heapq.heappop(queue)
             waiting.remove(id)
             if (node := nodes.get(id)) is None:
+                continue
+            if untyped is not None and len(node.inputs) > WIDE:
+                untyped.add(id)
                 continue
             try:
                 inferred = infer(id, node.op, [nodes[source].type if source else None for source in node.inputs])

@@ -106,9 +106,6 @@ class Reshape(Reshaping):
         target = shape.tolist()
         if 0 in target and not self.allowzero:
             target = [size or x.shape[axis] for axis, size in enumerate(target)]
-        if x.size == 0 and -1 in target and 0 in target:
-            # Any size would fit. As in ONNX Runtime, the axes that are not empty decide.
-            target[target.index(-1)] = math.prod(filter(None, x.shape)) // -math.prod(filter(None, target))
         return x.reshape(target)
 
     def _size(self, x: TensorType, target: tuple[Any, ...], axis: int) -> Dim:

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple, Self, TypeAlias
 
 from passlens.engine.ir import ABSENT, OPERATORS, Const, Module, Operator
@@ -41,10 +41,10 @@ class Miss(NamedTuple):
 class Search:
     """One attempt at one root. It words its misses only if someone asked for them."""
 
-    __slots__ = ("misses", "module", "nodes", "root")
+    __slots__ = ("memo", "misses", "module", "nodes", "root")
 
-    def __init__(self, module: Module, root: int, misses: list[Miss] | None = None) -> None:
-        self.module, self.nodes, self.root, self.misses = module, module.nodes, root, misses
+    def __init__(self, module: Module, root: int, memo: dict[Hashable, Any], misses: list[Miss] | None = None) -> None:
+        self.module, self.nodes, self.root, self.memo, self.misses = module, module.nodes, root, memo, misses
 
     def miss(self, match: Match, id: int, template: str, *subjects: object, found: object = None) -> list[Match]:
         if self.misses is not None:

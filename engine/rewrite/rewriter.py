@@ -60,7 +60,7 @@ class Rewriter(Transaction):
 
     def match(self, ref: Ref, pattern: Pattern) -> dict[str, Any] | None:
         """Match a further pattern at `ref` and take in its nodes. Returns what its names stand for."""
-        for match in pattern.match(Search(self.module, ABSENT), ref.id, Match({})):
+        for match in pattern.match(Search(self.module, ABSENT, self.memo), ref.id, Match({})):
             self.enter(match)
             return {name: self.resolve(ids) for name, ids in match.names.items()}
         return None

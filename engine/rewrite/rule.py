@@ -54,7 +54,7 @@ class Rule:
         self, module: Module, root: int, memo: dict[Hashable, Any], misses: list[Miss] | None = None
     ) -> Rewriter | None:
         """The rewrite at `root`, staged but not committed. Every near miss is added to `misses`, if given."""
-        for match in self.pattern.match(Search(module, root, misses), root, _NOTHING_YET):
+        for match in self.pattern.match(Search(module, root, memo, misses), root, _NOTHING_YET):
             with _NO_CHECKLIST if misses is None else checklist() as met:
                 try:
                     return self._stage(module, root, match, memo)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections import Counter, deque
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from typing import Any
 
-from passlens.engine.errors import PassError
-from passlens.engine.ir import Module, Operator, Rewrite
+from passlens.engine.errors import IllTyped, PassError
+from passlens.engine.ir import Module, Operator, Rewrite, Transaction
+from passlens.engine.ir.transaction import WIDE
 from passlens.engine.rewrite.rule import Rule
 
 _REWRITES_PER_NODE = 20
@@ -48,23 +50,68 @@ def apply_rules(module: Module, rules: Sequence[Rule], once: bool = False) -> No
 
     With `once`, there is one sweep, and each node is rewritten at most once.
     """
-    index, budget, nodes = RuleIndex(rules), Budget(module), module.nodes
-    memo: dict[Hashable, Any] = {}
-    commits = -1
+    worklist, commits = _Worklist(module, rules, once), -1
     while commits != module.commits:
         commits = module.commits
+        worklist.sweep()
+        if once:
+            return
+
+
+class _Worklist:
+    """A wide node, such as a Concat of thousands, would cost its width at each change to one of its inputs.
+
+    So what is forwarded into one is held back, and goes in as one rewrite for each rule when the sweep gets there.
+    """
+
+    def __init__(self, module: Module, rules: Sequence[Rule], once: bool) -> None:
+        self.module, self.once = module, once
+        self.index, self.budget = RuleIndex(rules), Budget(module)
+        self.memo: dict[Hashable, Any] = {}
+        self.held: dict[Rule, list[int]] = {}
+        self.untyped: set[int] = set()
+
+    def sweep(self) -> None:
+        module, nodes, index, memo = self.module, self.module.nodes, self.index, self.memo
         pending = module.post_order()[::-1]
         while pending:
             id = pending.pop()
             if (node := nodes.get(id)) is None:
                 continue
+            if len(node.inputs) > WIDE and (self.held or self.untyped):
+                self.release()
+                pending.append(id)
+                continue
             for rule in index[type(node.op)]:
-                staged = rule.attempt(module, id, memo)
-                if staged is not None and (rewrite := staged.commit()) is not None:
-                    budget.spend(rewrite)
-                    if not once:
+                if (staged := rule.attempt(module, id, memo)) is None:
+                    continue
+                if staged.rewires_wide_node and (module.recorder is None or module.recorder.allows(rule.name, id)):
+                    self.held.setdefault(rule, []).append(id)
+                    break
+                staged.untyped = self.untyped
+                if (rewrite := self.commit(staged)) is not None:
+                    if not self.once:
                         pending.append(id)
                         pending += reversed(rewrite.added)
                     break
-        if once:
-            return
+        self.release()
+
+    def commit(self, staged: Transaction) -> Rewrite | None:
+        if (rewrite := staged.commit()) is not None:
+            self.budget.spend(rewrite)
+        return rewrite
+
+    def release(self) -> None:
+        module, held, untyped = self.module, self.held, self.untyped
+        self.held, self.untyped = {}, set()
+        for rule, roots in held.items():
+            attempts = (rule.attempt(module, id, self.memo) for id in roots if id in module.nodes)
+            if forwardings := [staged for staged in attempts if staged is not None and staged.rewires_wide_node]:
+                for other in forwardings[1:]:
+                    forwardings[0].include(other)
+                self.commit(forwardings[0])
+        for ref in [module[id] for id in sorted(untyped) if id in module.nodes]:
+            b = Transaction(module, "infer_types", ref)
+            with suppress(IllTyped):  # a branch that cannot run
+                b.update(module[ref.id], op=ref.op)
+            b.commit()
