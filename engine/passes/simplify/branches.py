@@ -1,0 +1,81 @@
+"""Branches that need no decision."""
+
+from __future__ import annotations
+
+import heapq
+
+from passlens.engine.errors import IllTyped
+from passlens.engine.ir import If, TensorType, Type, types
+from passlens.engine.ir.inference import infer
+from passlens.engine.ir.regions import hoist
+from passlens.engine.passes.simplify.guards import require_outside_primitives
+from passlens.engine.rewrite import Ref, Rewriter, known, op, require, rule
+
+# How many nodes after an `if` are searched for one that rules out a branch.
+_LOOKAHEAD = 200
+_IF = op.If("condition", "then", "otherwise").any_attrs()
+
+
+@rule(_IF, proves_shape=True)
+def take_known_branch(b: Rewriter, root: Ref, condition: Ref) -> None:
+    """An `if` whose condition is known becomes the branch that it takes."""
+    (holds, *_) = known(getattr(condition.type, "ints", None) or None, "{} is known before the model runs", condition)
+    require_outside_primitives(b, root)
+    _take(b, root, 0 if holds else 1)
+
+
+@rule(_IF, proves_shape=True)
+def take_only_possible_branch(b: Rewriter, root: Ref, then: Ref, otherwise: Ref) -> None:
+    """If the rank of one branch's result makes a later node fail, the other branch is the one taken."""
+    ranks = [[tensor.rank for tensor in types.tensors_in(branch.type)] for branch in (then, otherwise)]
+    require(ranks[0] != ranks[1], "the branches of {} differ in rank", root)
+    fails = [_leads_to_failure(b, root, branch.type) for branch in (then, otherwise)]
+    require(fails[0] != fails[1], "later nodes can take the result of only one branch of {}", root)
+    _take(b, root, fails.index(False))
+
+
+@rule(_IF, proves_shape=True)
+def merge_equal_branches(root: Ref, then: Ref, otherwise: Ref) -> Ref:
+    """An `if` whose branches give the same outer value is that value."""
+    require(then == otherwise, "both branches of {} give the same value", root)
+    return then
+
+
+@rule(op.If(op.Not("condition").shared(), "then", "otherwise").any_attrs())
+def swap_negated_branches(b: Rewriter, root: Ref, condition: Ref, then: Ref, otherwise: Ref) -> None:
+    """`if not c` becomes `if c` with the branches swapped."""
+    swapped = If(then_scope=root.op.else_scope, else_scope=root.op.then_scope)
+    b.update(root, op=swapped, inputs=[condition, otherwise, then])
+
+
+def _take(b: Rewriter, root: Ref, branch: int) -> None:
+    result = root.operands[1 + branch]
+    hoist(b, result, root.op.scopes[branch])
+    b.replace(root, result)
+
+
+def _leads_to_failure(b: Rewriter, root: Ref, assumed: Type) -> bool:
+    """Whether, if `root` had this type, a node that always runs after it could not take its operands."""
+    nodes, supposed = b.module.nodes, {root.id: assumed}
+    queue = sorted(b.users[root.id])
+    for _ in range(_LOOKAHEAD):
+        if not queue:
+            break
+        id = heapq.heappop(queue)
+        node = nodes[id]
+        operands = [supposed.get(source) or nodes[source].type if source else None for source in node.inputs]
+        try:
+            inferred = infer(id, node.op, operands)
+        except IllTyped:
+            if (
+                node.scope is root.scope
+                and node.op.computes
+                and all(isinstance(t, TensorType | None) for t in operands)
+            ):
+                return True
+            continue
+        if (better := types.refine(node.type, inferred)) != supposed.get(id, node.type):
+            supposed[id] = better
+            for user in b.users[id]:
+                heapq.heappush(queue, user)
+    return False

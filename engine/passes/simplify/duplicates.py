@@ -1,0 +1,129 @@
+"""Keeping one of each value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+
+from passlens.engine.ir import Const, Item, Module, Node, Operator, Tensor
+from passlens.engine.passes.simplify.guards import is_plain_call, require_pure
+from passlens.engine.rewrite import Pattern, Ref, Rewriter, RulePass, const, require, rule
+from passlens.engine.rewrite.patterns import Match, Search
+
+# Min and Max are missing because runtimes let the order decide between a number and NaN.
+_SYMMETRIC = frozenset({"Add", "Mul", "And", "Or", "Xor", "Equal"})
+
+
+class _Table:
+    """The first call seen of each operator and operands, in each scope. An entry may be out of date."""
+
+    def __init__(self, module: Module, any_order: bool) -> None:
+        self.nodes, self.any_order = module.nodes, any_order
+        self.calls: dict[Hashable, int] = {}
+        self.first_constant: dict[Tensor, int] = {}
+        self.numbers: dict[int, int] = {}
+
+    def twin(self, id: int) -> int | None:
+        """An equal call that `id` can read. If there is none, `id` is entered."""
+        node = self.nodes[id]
+        key, scope = self.key(node), node.scope
+        while scope is not None:
+            other = self.calls.get((key, scope), id)
+            if other != id and (found := self.nodes.get(other)) and found.scope is scope and self.key(found) == key:
+                return other
+            scope = scope.parent
+        self.calls[key, node.scope] = id
+        return None
+
+    def key(self, node: Node) -> Hashable:
+        operands = [self.number(id) if id and type(self.nodes[id].op) is Const else id for id in node.inputs]
+        if self.any_order and node.op.name in _SYMMETRIC:
+            operands.sort()
+        return node.op, *operands
+
+    def number(self, id: int) -> int:
+        """The same for equal constants."""
+        if id not in self.numbers:
+            self.numbers[id] = self.first_constant.setdefault(self.nodes[id].op.tensor, id)  # type: ignore[attr-defined]
+        return self.numbers[id]
+
+
+class _repeated_call(Pattern):
+    """A call or an item that equals an earlier one, which is named `first`."""
+
+    def __init__(self, any_order: bool) -> None:
+        self.any_order = any_order
+
+    def admits(self, kind: type[Operator]) -> bool:
+        return is_plain_call(kind) or kind is Item
+
+    def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
+        if (table := search.memo.get(self)) is None:
+            table = search.memo[self] = _Table(search.module, self.any_order)
+            if search.misses is not None:  # asked about one node, with no sweep to fill the table
+                for ref in search.module:
+                    if self.admits(type(ref.op)):
+                        table.twin(ref.id)
+        first = table.twin(id)
+        return (
+            [Match({"first": first})]
+            if first
+            else search.miss(so_far, id, "{} repeats an earlier call that is in scope")
+        )
+
+
+def merge_duplicates(b: Rewriter, root: Ref, first: Ref, fskip: Callable[[Ref], bool] | None = None) -> Ref:
+    """A call that repeats an earlier one, operator, attributes and operands, gives way to it."""
+    require_pure(root)
+    require(not (fskip and (fskip(root) or fskip(first))), "fskip lets {} be merged", root)
+    b.matched.append(first.id)
+    return first
+
+
+merge_duplicate_calls = rule(_repeated_call(any_order=False), proves_shape=True)(merge_duplicates)
+merge_commuted_calls = rule(_repeated_call(any_order=True), proves_shape=True)(merge_duplicates)
+
+
+@rule(const())
+def merge_equal_constants(b: Rewriter, root: Ref) -> None:
+    """Constants of one type, shape, quantisation and bytes become one."""
+    if "equal constants" not in b.memo:
+        groups = b.memo["equal constants"] = {}
+        for id, node in b.module.nodes.items():
+            if isinstance(node.op, Const):
+                groups.setdefault(node.op.tensor, []).append(id)
+    group = b.memo["equal constants"].get(root.tensor, ())
+    others = [b[id] for id in group if id != root.id and id in b.module.nodes]
+    require(others, "another constant equals {}", root)
+    for other in others:
+        b.replace(other, root)
+
+
+class EliminateCommonSubexpr(RulePass):
+    """Merges calls that have equal operators, attributes and operands."""
+
+    opt_level = 3
+    rules = (merge_duplicate_calls,)
+    example = """
+    fn main(%x: f32[n, 3]) {
+      %left = Tanh(Mul(%x, f32[1, 2, 3]))
+      %right = Tanh(Mul(%x, f32[1, 2, 3]))
+      Add(Relu(%left), %right)
+    }
+    """
+    #: A function of a node; where it is true, the node is left alone.
+    fskip: Callable[[Ref], bool] | None = None
+
+
+class CommonSubExpressionElimination(RulePass):
+    """Merges nodes that have equal operators, attributes, inputs and quantisation."""
+
+    aliases = ("common_subexpression_elimination",)
+    rules = (merge_duplicate_calls,)
+    example = "fn main(%x: f32[2, 3]) { Sub(Sigmoid(%x), Exp(Sigmoid(%x))) }"
+
+
+class RemoveDuplicateConst(RulePass):
+    """Stores equal constants once."""
+
+    rules = (merge_equal_constants,)
+    example = "fn main(%x: f32[2, 3]) { Add(Mul(%x, f32[1, 2, 3]), f32[1, 2, 3]) }"

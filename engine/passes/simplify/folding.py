@@ -1,0 +1,246 @@
+"""Computing now what does not depend on the inputs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from passlens.engine.ir import Const, Item, Module, Node, Tensor, TensorType, Transaction, Tuple, dtypes, types
+from passlens.engine.ir.folding import fold
+from passlens.engine.ir.module import post_order
+from passlens.engine.ops.casts import Conversion
+from passlens.engine.ops.generators import ConstantOfShape
+from passlens.engine.ops.indexing import ScatterElements, ScatterND
+from passlens.engine.passes.simplify.branches import take_known_branch
+from passlens.engine.passes.simplify.guards import (
+    any_node,
+    is_plain_call,
+    reads_only_constants,
+    require_outside_primitives,
+    require_pure,
+)
+from passlens.engine.rewrite import Pass, Ref, Rewriter, Rule, RulePass, op, require, rest, rule
+
+# No protobuf holds a larger constant, unless its operands were as large already.
+_MAX_GROWTH = 2**31
+# A fold may add this many bytes to a file, or this share of the weights if that is more.
+_FREE_BYTES, _FREE_SHARE = 16_384, 1 / 256
+# How many nodes may stand between a static operand and the constants that it follows from.
+_MAX_DERIVATION = 64
+# The size of their result depends on the data, but is at most a multiple of it.
+_SELECTIONS = frozenset({"NonZero", "Compress", "Unique"})
+
+
+@rule(any_node(is_plain_call, reads_only_constants, "{} reads only constants"), proves_shape=True)
+def fold_constants(b: Rewriter, root: Ref) -> Ref | None:
+    """An operator on constants becomes a constant."""
+    require_pure(root)
+    require_outside_primitives(b, root)
+    growth = _result_bytes(root) - sum(operand.tensor.nbytes for operand in root.operands)
+    require(growth <= _MAX_GROWTH, "the result of {} is at most 2 GB larger than its operands", root, found=root.type)
+    _require_one_meaning(root)
+    results = fold(root.op, [source and source.tensor for source in root.inputs], root.type)
+    if isinstance(root.type, TensorType):
+        return b.const(results[0])
+    if not all(user.is_a(Item) for user in root.users):
+        return b.tuple_(results)
+    for item in root.users:
+        b.replace(item, b.const(results[item.op.index]))
+    return None
+
+
+def _result_bytes(root: Ref) -> int:
+    if root.op.label in _SELECTIONS:
+        return sum(operand.tensor.nbytes for operand in root.operands)
+    parts = getattr(root.type, "fields", (root.type,))
+    shapes = [part.static_shape if isinstance(part, TensorType) else None for part in parts]
+    require(None not in shapes, "the size of {} is known", root, found=root.type)
+    return sum(math.prod(shape or ()) * dtypes.bits(part.dtype) for part, shape in zip(parts, shapes, strict=True)) // 8
+
+
+def _require_one_meaning(root: Ref) -> None:
+    """Refuse where the standard leaves the result to the runtime."""
+    if root.is_a(Conversion) and (source := root.operands[0]).dtype != root.dtype:
+        require(dtypes.STRING not in (source.dtype, root.dtype), "{} neither reads nor writes text", root)
+        if dtypes.is_float(source.dtype) and dtypes.is_integer(root.dtype):
+            require(_fits(source.array, root), "every element of {} is in the range of the integer type", source)
+    elif root.is_a(ScatterND, ScatterElements) and root.op.reduction == "none":
+        data, indices, updates = root.operands
+        hits = root.op.replace(reduction="add").run(
+            np.zeros(data.static_shape, np.int32), indices.array, np.ones(updates.static_shape, np.int32)
+        )
+        require(hits.max(initial=0) <= 1, "no index in {} is repeated", indices)
+
+
+def _fits(array: dtypes.Array, result: Ref) -> bool:
+    low, high = dtypes.integer_range(result.dtype)
+    whole = np.trunc(array.astype(np.float64))
+    return bool(((whole >= low) & (whole < float(high + 1))).all())
+
+
+def _is_known(nodes: Mapping[int, Node], node: Node) -> bool:
+    type_ = node.type
+    return type(type_) is TensorType and type_.values is not None and type_.ints is not None
+
+
+@rule(any_node(lambda kind: is_plain_call(kind) or kind is Item, _is_known, "every element of {} is a known integer"))
+def fold_known_values(b: Rewriter, root: Ref) -> Ref:
+    """Integers that inference knows, such as the sizes of a static shape, become a constant."""
+    require_pure(root)
+    require_outside_primitives(b, root)
+    return _known_constant(b, root)
+
+
+def _known_constant(b: Rewriter, ref: Ref) -> Ref:
+    return b.const(Tensor(np.array(ref.ints, ref.dtype).reshape(ref.static_shape), ref.tensor_type.quant))
+
+
+def _has_computed_settings(nodes: Mapping[int, Node], node: Node) -> bool:
+    inputs = node.inputs
+    return any(
+        i < len(inputs) and inputs[i] and type(nodes[inputs[i]].op) is not Const for i in node.op.static_operands
+    )
+
+
+@rule(any_node(lambda kind: bool(kind.static_operands), _has_computed_settings, "{} computes a shape, axes or bounds"))
+def make_operands_static(b: Rewriter, root: Ref) -> None:
+    """A shape, axes or bounds that follow from constants and static sizes become constants."""
+    require_outside_primitives(b, root)
+    computed = [operand for i in root.op.static_operands if (operand := root.input(i)) and not operand.is_const]
+    found = {operand: constant for operand in computed if (constant := _derived_constant(b, operand))}
+    require(found, "{} follows from constants and static sizes", computed[0])
+    for operand, constant in found.items():
+        b.replace(operand, constant)
+
+
+def _derived_constant(b: Rewriter, ref: Ref) -> Ref | None:
+    nodes, open_nodes, waiting = b.module.nodes, {}, [ref.id]
+    while waiting:
+        id = waiting.pop()
+        node = nodes[id]
+        if id == ref.id and not node.op.computes and type(node.op) is not Item:
+            return None
+        if id in open_nodes or type(node.op) is Const or _is_known(nodes, node):
+            continue
+        small = isinstance(node.type, TensorType) and node.type.static_shape is not None
+        if not small or node.type.size > types.MAX_VALUES or len(open_nodes) > _MAX_DERIVATION:  # type: ignore[union-attr,operator]
+            return None
+        if not is_plain_call(type(node.op)) or node.op.has_effect(*[nodes[i].type if i else None for i in node.inputs]):
+            return None
+        open_nodes[id] = node
+        waiting += filter(None, node.inputs)
+    folded: dict[Ref, Ref] = {}
+
+    def constant(source: Ref) -> Ref:
+        return folded.get(source) or (source if source.is_const else _known_constant(b, source))
+
+    for id in post_order(open_nodes, [ref.id]):
+        folded[b[id]] = b.fold(b.add(b[id].op, *[source and constant(source) for source in b[id].inputs]))
+    return constant(ref)
+
+
+@rule(op.Item(op.Tuple(rest("fields")).shared(), index=...), proves_shape=True)
+def select_field(root: Ref, fields: list[Ref]) -> Ref:
+    """An item of a literal tuple is that field."""
+    return fields[root.op.index]
+
+
+@rule(op.Let("value", "variable", "body"), proves_shape=True)
+def substitute_constant(b: Rewriter, root: Ref, value: Ref, variable: Ref, body: Ref) -> None:
+    """A let of a constant goes, and its readers read the constant."""
+    parts = value.operands if value.is_a(Tuple) else [value]
+    require(all(part.is_const for part in parts), "{} is a constant", value)
+    require_outside_primitives(b, root)
+    b.replace(variable, value)
+    b.replace(root, body)
+
+
+def is_quantised(ref: Ref) -> bool:
+    name = ref.op.label
+    return (
+        ref.op.quant is not None
+        or "Quant" in name
+        or "Dequant" in name
+        or name.startswith("QLinear")
+        or name.endswith("Integer")
+    )
+
+
+def not_quantised(root: Ref) -> None:
+    require(not is_quantised(root), "{} is not a quantised operator", root)
+
+
+def not_a_fill(root: Ref) -> None:
+    require(not root.is_a(ConstantOfShape), "{} is not a ConstantOfShape, which is smaller as it is", root)
+
+
+def keeps_file_small(b: Rewriter, root: Ref) -> None:
+    """An operand counts as freed only if all its readers can be folded, so a tied weight is not stored twice."""
+    size = _result_bytes(root)
+    if size <= _FREE_BYTES:
+        return
+    nodes = b.module.nodes
+    if "free bytes" not in b.memo:
+        weights = sum(tensor.nbytes for tensor in {n.op.tensor for n in nodes.values() if isinstance(n.op, Const)})
+        b.memo["free bytes"] = max(_FREE_BYTES, 2 ** int(weights * _FREE_SHARE).bit_length() // 2)
+    large = {operand for operand in root.operands if operand.tensor.size > types.MAX_VALUES}
+    freed = [
+        x
+        for x in large
+        if all(nodes[id].op.computes and reads_only_constants(nodes, nodes[id]) for id in b.users[x.id])
+    ]
+    growth = size - sum(operand.tensor.nbytes for operand in freed)
+    require(growth <= b.memo["free bytes"], "folding {} keeps the file small", root, found=f"{growth:,} more bytes")
+
+
+class FoldConstant(RulePass):
+    """Evaluates calls on constants, static shapes, items of tuples and branches with a known condition."""
+
+    opt_level = 2
+    rules = (select_field, substitute_constant, take_known_branch)
+    example = """
+    fn main(%x: f32[n, 3]) {
+      %weight = Mul(Transpose(random f32[2, 3], perm=[1, 0]), Sqrt(f32[4, 9]))
+      MatMul(%x, %weight)
+    }
+    """
+    #: Fold quantised operators too.
+    fold_qnn: bool = False
+
+    def select(self) -> Sequence[Rule]:
+        folds = [each.only(not_a_fill) for each in (fold_known_values, fold_constants)]
+        return [*(each if self.fold_qnn else each.only(not_quantised) for each in folds), *self.rules]
+
+
+class DynamicToStatic(RulePass):
+    """Makes a constant of each shape, axes or bounds operand that follows from constants and static sizes."""
+
+    opt_level = 2
+    rules = (make_operands_static,)
+    example = """
+    fn main(%x: f32[2, 3, 4]) {
+      %batch = Gather(Shape(%x), [0])
+      Reshape(%x, Concat(%batch, [-1], axis=0))
+    }
+    """
+
+
+class InferType(Pass):
+    """Types every node anew. Nodes are typed as they are made, so this finds only conflicts and stale types."""
+
+    example = """
+    fn main(%x: f32[n, 4]) {
+      %left, %right = Split(MatMul(%x, random f32[4, 6]), axis=1)
+      Mul(%left, %right)
+    }
+    """
+
+    def transform(self, module: Module) -> None:
+        b = Transaction(module, "infer_types")
+        for ref in module:
+            # In a branch, a conflict only means that the branch is never taken.
+            if ref.node.inputs and (ref.scope is None or ref.scope.parent is None):
+                b.update(ref, op=ref.op)
+        b.commit()

@@ -1,0 +1,93 @@
+"""Patterns and guards that many simplifications share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from passlens.engine.analysis.bindings import is_sealed
+from passlens.engine.ir import Const, Node, Operator, Scope, TensorType
+from passlens.engine.ir.module import post_order
+from passlens.engine.ops.generators import ConstantOfShape
+from passlens.engine.ops.movement import Expand
+from passlens.engine.rewrite import Pattern, Ref, Rewriter, require
+from passlens.engine.rewrite.patterns import Match, Search
+
+
+class any_node(Pattern):
+    """A root of many kinds that passes a quick test. A rule that is tried nearly everywhere needs one to be cheap."""
+
+    def __init__(
+        self, admits: Callable[[type[Operator]], bool], test: Callable[[Mapping[int, Node], Node], object], fact: str
+    ) -> None:
+        self._admits, self._test, self._fact = admits, test, fact
+
+    def admits(self, kind: type[Operator]) -> bool:
+        return self._admits(kind)
+
+    def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
+        return [so_far] if self._test(search.nodes, search.nodes[id]) else search.miss(so_far, id, self._fact)
+
+
+def is_plain_call(kind: type[Operator]) -> bool:
+    """An operator that we know, and that is no marker."""
+    return kind.computes and kind.transparent
+
+
+def reads_only_constants(nodes: Mapping[int, Node], node: Node) -> bool:
+    return all(type(nodes[id].op) is Const for id in node.inputs if id)
+
+
+def require_pure(ref: Ref) -> None:
+    require(not ref.op.has_effect(*[source and source.type for source in ref.inputs]), "{} has no effect", ref)
+
+
+def require_outside_primitives(b: Rewriter, root: Ref) -> None:
+    if root.scope is b.module.main.op.scope:
+        return
+    if "primitives" not in b.memo:
+        b.memo["primitives"] = {b.module[id].op.scope for id, node in b.module.nodes.items() if is_sealed(node)}
+    scope: Scope | None = root.scope
+    while scope is not None:
+        require(scope not in b.memo["primitives"], "{} is outside every fused function", root)
+        scope = scope.parent
+
+
+def require_same_shape(root: Ref, x: Ref) -> None:
+    """The other operands of the broadcasting `root` do not enlarge `x`."""
+    same = all(other == x or other.tensor_type.shape == () for other in root.operands) or root.shape == x.shape
+    require(same, "the result has the shape of {}", x, found=root.type)
+
+
+def require_fewer_nodes(b: Rewriter, root: Ref, result: Ref) -> None:
+    """Putting the staged `result` in the place of `root` removes more nodes than it adds."""
+    added = [b.staged[id] for id in post_order(b.staged, [result.id])]
+    cost = sum(node.op.computes for node in added)
+    kept = {result.id, *(id for node in added for id in node.inputs)}
+    gone, saved, waiting = {root.id}, int(root.op.computes), list(root.node.inputs)
+    while waiting and saved <= cost:
+        id = waiting.pop()
+        if id and id not in gone and id not in kept and b.users[id] <= gone:
+            gone.add(id)
+            saved += b.module.nodes[id].op.computes
+            waiting += b.module.nodes[id].inputs
+    require(saved > cost, "the graph gets smaller", found=f"{cost} nodes in the place of {saved}")
+
+
+def fill_of(ref: Ref) -> Any:
+    """The number that every element of `ref` is, or None."""
+    if ref.is_a(Expand):
+        ref = ref.operands[0]
+    type_ = ref.type
+    if not isinstance(type_, TensorType) or type_.quant or type_.size == 0:
+        return None
+    if ref.is_a(ConstantOfShape):
+        return ref.op.fill.item()
+    if type_.values is not None:
+        first = type_.values[0]
+        return first if isinstance(first, int | float) and type_.values.count(first) == len(type_.values) else None
+    if not ref.is_const or (ref.tensor.recipe and ref.tensor.size > 1 << 16):
+        return None
+    array = ref.array
+    first = array.item(0)
+    return first if isinstance(first, int | float) and array.item(-1) == first and (array == first).all() else None

@@ -1,0 +1,154 @@
+"""Nodes that change nothing."""
+
+from __future__ import annotations
+
+import math
+
+from passlens.engine.ir import Item, dtypes, sizes
+from passlens.engine.ops.arithmetic import Add, Div, Mul
+from passlens.engine.ops.slicing import Cut, Slice
+from passlens.engine.passes.simplify.guards import fill_of, require_pure, require_same_shape
+from passlens.engine.rewrite import Ref, Rewriter, RulePass, known, op, optional, require, rest, rule
+
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1, "And": True, "Or": False, "Xor": False}
+
+
+@rule(op.Identity("x"), proves_shape=True)
+def remove_identity(x: Ref) -> Ref:
+    """Identity(x) is x."""
+    return x
+
+
+@rule(op["Concat", "Sum", "Mean", "Min", "Max"]("x").any_attrs())
+def remove_lone_operand(x: Ref) -> Ref:
+    """A Concat, Sum, Mean, Min or Max of one tensor is that tensor."""
+    return x
+
+
+@rule(op.Split("x", optional("_"), axis=...), proves_shape=True)
+def remove_lone_split(x: Ref) -> Ref:
+    """A Split into one part is its input."""
+    return x
+
+
+@rule(op[tuple(_NEUTRAL)]("x", "neutral"))
+def remove_neutral_operand(root: Ref, x: Ref, neutral: Ref) -> Ref:
+    """x + 0, x - 0, x * 1, x / 1, x ** 1, x and true, and x or false are x."""
+    wanted = _NEUTRAL[root.op.name]
+    require(fill_of(neutral) == wanted, "{} is {} throughout", neutral, wanted)
+    require_same_shape(root, x)
+    return x
+
+
+def keeps_everything(cut: Cut, size: sizes.Dim) -> bool:
+    return (cut.step == 1 or size == 1) and cut.length(size) == size != sizes.unknown("")
+
+
+def cuts_of(slice_: Ref) -> dict[int, Cut]:
+    """The cuts of a Slice that leave out or move something."""
+    x, *bounds = slice_.inputs
+    shape = known(x, "{} has an input", slice_).shape
+    cuts = Slice.cuts(len(shape), *[bound and bound.tensor_type for bound in bounds])  # type: ignore[arg-type]
+    return {
+        a: cut
+        for a, cut in known(cuts, "the axes of {} are known", slice_).items()
+        if not keeps_everything(cut, shape[a])
+    }
+
+
+@rule(op.Slice("x", rest()), proves_shape=True)
+def remove_whole_slice(root: Ref, x: Ref) -> Ref:
+    """A Slice that keeps every element, in order, is its input."""
+    cuts = cuts_of(root)
+    require(not cuts, "{} keeps every element in order", root, found=f"it cuts axis {next(iter(cuts), 0)}")
+    return x
+
+
+@rule(op.Pad("x", "pads", rest(), mode=...), proves_shape=True)
+def remove_empty_pad(x: Ref, pads: Ref) -> Ref:
+    """A Pad by nothing is its input."""
+    require(not any(pads.ints), "every amount in {} is 0", pads)
+    return x
+
+
+@rule(op["Expand", "Tile"]("x", "_"))
+def remove_idle_repeat(root: Ref, x: Ref) -> Ref:
+    """An Expand or Tile that keeps the shape is its input."""
+    require(root.shape == x.shape, "{} has the shape of {}", root, x, found=root.type)
+    return x
+
+
+@rule(
+    op.Dropout("x", rest(), seed=...),
+    op.Item(op.Dropout("x", rest(), seed=..., outputs=2).shared().named("dropout"), index=...),
+)
+def remove_dropout(b: Rewriter, root: Ref, x: Ref, dropout: Ref | None) -> Ref:
+    """Outside training, Dropout is its input."""
+    require_pure(dropout or root)
+    require(not root.is_a(Item) or root.op.index == 0, "{} is the data and not the mask", root)
+    return x
+
+
+@rule(op.Where("condition", "x", "y"))
+def remove_decided_where(b: Rewriter, root: Ref, condition: Ref, x: Ref, y: Ref) -> Ref:
+    """A Where that always picks one operand is that operand."""
+    holds = True if x == y else known(fill_of(condition), "{} is the same throughout", condition)
+    require_same_shape(root, x if holds else y)
+    return x if holds else y
+
+
+@rule(op.Clip("x", optional("low"), optional("high")))
+def remove_wide_clip(x: Ref, low: Ref | None, high: Ref | None) -> Ref:
+    """A Clip to the whole range of its type is its input."""
+    least, greatest = dtypes.integer_range(x.dtype) if dtypes.is_integer(x.dtype) else (-math.inf, math.inf)
+    # An omitted bound is the greatest finite number, to which ONNX Runtime clips an infinity.
+    require(dtypes.is_integer(x.dtype) or (low and high), "both bounds are given")
+    spans = (low is None or low.scalar <= least) and (high is None or high.scalar >= greatest)
+    require(spans, "the bounds span the range of {}", dtypes.short_name(x.dtype))
+    return x
+
+
+def _has_no_steps(root: Ref) -> None:
+    require(root.input(4) is None or set(root.operands[-1].ints) <= {1}, "every step of {} is 1", root)
+
+
+class RemoveUnnecessaryAdd(RulePass):
+    """Removes additions of zero."""
+
+    rules = (remove_neutral_operand.at(Add),)
+    example = "fn main(%x: f32[2, 3]) { Tanh(Add(%x, f32[0, 0, 0])) }"
+
+
+class RemoveUnnecessaryMul(RulePass):
+    """Removes multiplications by one."""
+
+    rules = (remove_neutral_operand.at(Mul),)
+    example = "fn main(%x: f32[2, 3]) { Tanh(Mul(f32[1, 1, 1], %x)) }"
+
+
+class RemoveUnnecessaryDiv(RulePass):
+    """Removes divisions by one."""
+
+    rules = (remove_neutral_operand.at(Div),)
+    example = "fn main(%x: f32[2, 3]) { Tanh(Div(%x, 1.0)) }"
+
+
+class RemoveUnnecessarySlice(RulePass):
+    """Removes each Slice that keeps everything."""
+
+    rules = (remove_whole_slice,)
+    example = "fn main(%x: f32[2, 3]) { Tanh(Slice(%x, [0, 0], [2, 3])) }"
+
+
+class RemoveUnnecessaryStridedSlice(RulePass):
+    """Removes each Slice that keeps everything, with steps of one."""
+
+    rules = (remove_whole_slice.only(_has_no_steps),)
+    example = "fn main(%x: f32[2, n]) { Tanh(Slice(%x, [0], [9223372036854775807], [-1], [1])) }"
+
+
+class RemoveUnnecessarySplit(RulePass):
+    """Removes each Split that has one output."""
+
+    rules = (remove_lone_split,)
+    example = "fn main(%x: f32[2, 3]) { Tanh(Split(%x, [3], axis=1)) }"

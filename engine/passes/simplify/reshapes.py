@@ -1,0 +1,145 @@
+"""The algebra of Reshape, Flatten, Squeeze and Unsqueeze."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from passlens.engine.ir import Shape, sizes
+from passlens.engine.ops.axes import listed
+from passlens.engine.ops.movement import Transpose
+from passlens.engine.ops.reshaping import Reshape, Reshaping
+from passlens.engine.rewrite import Ref, Rewriter, RulePass, known, op, require, rest, rule
+
+reshaping = op.where(lambda kind: issubclass(kind, Reshaping), "a Reshape, Flatten, Squeeze or Unsqueeze")
+rearranging = op.where(lambda kind: issubclass(kind, Reshaping | Transpose), "a reshaping or a Transpose")
+
+
+def keeps_order(ref: Ref) -> bool:
+    """Whether a reshaping or a Transpose leaves the elements in their row-major order."""
+    if not ref.is_a(Transpose):
+        return True
+    shape = ref.operands[0].shape
+    moved = [axis for axis in ref.op.order(len(shape)) if shape[axis] != 1]
+    return moved == sorted(moved)
+
+
+def constant_target(source: Shape, shape: Shape, not_empty: frozenset[sizes.Dim] = frozenset()) -> list[int] | None:
+    """The constant that reshapes `source` to `shape`, in which 0 copies a size and -1 stands for the rest.
+
+    -1 fails if another axis is empty, so those must be static or among the sizes known to be `not_empty`.
+    """
+    copied = [size == 0 or not isinstance(size, int) for size in shape]
+    missing = [axis for axis, size in enumerate(shape) if copied[axis] and source[axis : axis + 1] != (size,)]
+    target: list[Any] = [0 if copies else size for copies, size in zip(copied, shape, strict=True)]
+    if not missing:
+        return target
+    others = shape[: missing[0]] + shape[missing[0] + 1 :]
+    if len(missing) > 1 or not all(size in not_empty or sizes.differ(size, 0) for size in others):
+        return None
+    target[missing[0]] = -1
+    return target
+
+
+def sizes_not_empty(*reshapes: Ref) -> frozenset[sizes.Dim]:
+    """The sizes that are not 0 wherever these nodes run: those beside a -1."""
+    found: set[sizes.Dim] = set()
+    for ref in reshapes:
+        target = listed(ref.operands[1].tensor_type) if ref.is_a(Reshape) else None
+        if target and -1 in target:
+            found.update(size for size, value in zip(ref.shape, target, strict=True) if value != -1)
+    return frozenset(found | {factor for size in found for factor in sizes.factors(size)})
+
+
+def reshaped(b: Rewriter, x: Ref, shape: Shape, not_empty: frozenset[sizes.Dim] = frozenset()) -> Ref:
+    """`x` in `shape`, by at most one node that reads nothing else but a constant."""
+    if x.shape == shape:
+        return x
+    if (added := _inserted_ones(x.shape, shape)) is not None:
+        return b.Unsqueeze(x, added)
+    if (dropped := _inserted_ones(shape, x.shape)) is not None:
+        return b.Squeeze(x, dropped)
+    target = constant_target(x.shape, shape, not_empty)
+    if target is None and len(shape) == 2:
+        for axis in range(1, x.rank):
+            if shape == (sizes.product(x.shape[:axis]), sizes.product(x.shape[axis:])):
+                return b.Flatten(x, axis=axis)
+    return b.Reshape(x, known(target, "a constant reshapes {} to {}, whatever is empty", x, list(shape)))
+
+
+def reshaped_like(b: Rewriter, x: Ref, model: Ref, not_empty: frozenset[sizes.Dim] = frozenset()) -> Ref:
+    """`x` in the shape of the reshaping `model`, through its target if that means the same for `x`."""
+    if not model.is_a(Reshape):
+        return reshaped(b, x, model.shape, not_empty)
+    old, target = model.operands
+    if x.tensor_type.shape is not None and x.tensor_type.shape == model.tensor_type.shape:
+        return x
+    values = listed(target.tensor_type)
+    if model.op.allowzero or (values is not None and all(_copies_the_same(v, i, old, x) for i, v in enumerate(values))):
+        return b.like(model, x, target)
+    if values == model.shape and not target.is_const and b.info.opset >= 14:
+        return b.like(model, x, target, allowzero=1)
+    return reshaped(b, x, model.shape, not_empty | sizes_not_empty(model))
+
+
+def _copies_the_same(value: Any, axis: int, old: Ref, new: Ref) -> bool:
+    if value is not None and sizes.differ(value, 0):
+        return True
+    shapes = old.tensor_type.shape, new.tensor_type.shape
+    if shapes[0] is None or shapes[1] is None:
+        return False
+    if axis >= len(shapes[0]):  # a 0 here made the old node fail
+        return True
+    was, now = shapes[0][axis], shapes[1][axis : axis + 1]
+    if not now or (was,) == now:
+        return bool(now)
+    return value is not None and all(sizes.divide_exactly(size, value) is not None for size in (was, *now))
+
+
+def _inserted_ones(short: Shape, long: Shape) -> list[int] | None:
+    """The axes of size 1 that make `long` of `short`, if nothing else differs."""
+    axes: list[int] = []
+    for axis, size in enumerate(long):
+        if short[axis - len(axes) : axis - len(axes) + 1] != (size,):
+            if size != 1:
+                return None
+            axes.append(axis)
+    return axes if len(long) - len(axes) == len(short) else None
+
+
+@rule(reshaping("x", rest()).any_attrs())
+def remove_idle_reshape(root: Ref, x: Ref) -> Ref:
+    """A reshaping to the shape that x has is x."""
+    require(root.shape == x.shape, "{} has the shape of {}", root, x, found=f"{root.type} and {x.type}")
+    return x
+
+
+@rule(rearranging(rearranging("x", rest()).any_attrs().shared().named("inner"), rest()).any_attrs(), proves_shape=True)
+def merge_reshapes(b: Rewriter, root: Ref, inner: Ref, x: Ref) -> Ref:
+    """Two reshapings are one. A Transpose that moves only axes of size 1 counts as one."""
+    for each in (inner, root):
+        require(keeps_order(each), "{} keeps the order of the elements", each)
+    return reshaped_like(b, x, root, sizes_not_empty(inner))
+
+
+@rule(op.Reshape("x", "target", allowzero=...), proves_shape=True)
+def make_target_constant(b: Rewriter, root: Ref, x: Ref, target: Ref) -> Ref:
+    """A computed target becomes a constant, in which 0 copies a size and -1 stands for the rest."""
+    require(not target.is_const, "{} is computed", target)
+    constant = constant_target(x.tensor_type.shape or (), root.shape, sizes_not_empty(root))
+    if constant is None:
+        return reshaped(b, x, root.shape)
+    return b.like(root, x, constant, allowzero=0)
+
+
+def _reshapes_only(root: Ref, inner: Ref) -> None:
+    require(root.is_a(Reshape) and inner.is_a(Reshape), "{} and {} are both a Reshape", inner, root)
+
+
+merge_two_reshapes = merge_reshapes.at(Reshape).only(_reshapes_only)
+
+
+class RemoveRedundantReshape(RulePass):
+    """Merges a Reshape of a Reshape."""
+
+    rules = (merge_two_reshapes,)
+    example = "fn main(%x: f32[n, 6]) { Reshape(Reshape(%x, [0, 3, 2]), [0, 2, 3]) }"

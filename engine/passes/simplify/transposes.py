@@ -1,0 +1,41 @@
+"""The algebra of Transpose."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from passlens.engine.rewrite import Ref, Rewriter, RulePass, op, require, rule
+
+
+def perm_of(transpose: Ref) -> tuple[int, ...]:
+    return transpose.op.perm or transpose.op.order(transpose.rank)
+
+
+def inverse(perm: Sequence[int]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(perm)), key=perm.__getitem__))
+
+
+def transposed(b: Rewriter, x: Ref, perm: Sequence[int]) -> Ref:
+    return x if list(perm) == sorted(perm) else b.Transpose(x, perm=tuple(perm))
+
+
+@rule(op.Transpose("x", perm=...), proves_shape=True)
+def remove_idle_transpose(root: Ref, x: Ref) -> Ref:
+    """A Transpose that leaves every axis in place is its input."""
+    perm = list(perm_of(root))
+    require(perm == sorted(perm), "{} leaves every axis in place", root, found=perm)
+    return x
+
+
+@rule(op.Transpose(op.Transpose("x", perm=...).shared().named("inner"), perm=...), proves_shape=True)
+def merge_transposes(b: Rewriter, root: Ref, inner: Ref, x: Ref) -> Ref:
+    """Two Transposes are one, or none if the second undoes the first."""
+    first = perm_of(inner)
+    return transposed(b, x, [first[axis] for axis in perm_of(root)])
+
+
+class RemoveRedundantTranspose(RulePass):
+    """Merges a Transpose of a Transpose."""
+
+    rules = (merge_transposes,)
+    example = "fn main(%x: f32[2, 3, 4]) { Tanh(Transpose(Transpose(%x, perm=[1, 2, 0]), perm=[2, 0, 1])) }"
