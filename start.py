@@ -34,9 +34,8 @@ def install_system_packages(packages: list[str]) -> None:
     if not missing:
         return
     if os.geteuid() != 0:
-        sys.exit(
-            f"Some system packages are missing. Install them, then run this again:\n\n    sudo apt-get install {' '.join(missing)}"
-        )
+        line = f"sudo apt-get install {' '.join(missing)}"
+        sys.exit(f"Some system packages are missing. Install them, then run this again:\n\n    {line}")
     subprocess.run(["apt-get", "update", "-qq"], check=True)
     subprocess.run(["apt-get", "install", "-qq", "--no-install-recommends", *missing], check=True)
 
