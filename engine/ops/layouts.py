@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -79,6 +79,11 @@ class Layout(NamedTuple):
         pairs = zip(self.letters, self.factors, strict=True)
         return Layout(self.letters, tuple(factor and blocks.get(letter.upper(), factor) for letter, factor in pairs))
 
+    def take(self, axes: Iterable[int]) -> Layout:
+        """The layout of these axes, in this order."""
+        chosen = list(axes)
+        return Layout("".join(self.letters[axis] for axis in chosen), tuple(self.factors[axis] for axis in chosen))
+
     def plain(self, leading: str = "NC") -> Layout:
         """ONNX's order of these axes: the two `leading` ones, then D, H, W."""
         if not set(leading) <= set(self.letters):
@@ -105,10 +110,16 @@ class Relayout(NamedTuple):
         outer: dict[str, Dim] = {}
         for axis in src.axes:
             whole, block = shape[src.letters.index(axis)] * src.blocks.get(axis, 1), dst.blocks.get(axis, 1)
-            if isinstance(whole, int) and whole % block:
+            if sizes.divide_exactly(whole, block) is None:
                 raise IllTyped(f"{axis} is {whole}, which does not divide into blocks of {block}")
             outer[axis] = whole // block
         return tuple(factor or outer[letter] for letter, factor in zip(dst.letters, dst.factors, strict=True))
+
+    def padding(self, shape: Shape) -> list[int]:
+        """What each axis of `shape` lacks to fill its last block. A symbolic size is taken to lack nothing."""
+        new = {axis: block for axis, block in self.dst.blocks.items() if axis not in self.src.blocks}
+        pairs = zip(self.src.letters, shape, strict=True)
+        return [-size % new.get(letter, 1) if isinstance(size, int) else 0 for letter, size in pairs]
 
     def type(self, type_: Any) -> Any:
         if not isinstance(type_, TensorType):
@@ -205,7 +216,10 @@ class LayoutTransform(Operator):
         return np.ascontiguousarray(self.way.array(x))
 
     def lower(self, b: Builder, x: Ref) -> Ref:
-        return self.way.spell(b, x)
+        way, shape = self.way, x.tensor_type.shape
+        if way.perm and shape and (moving := [axis for axis in way.perm if shape[axis] != 1]) == sorted(moving):
+            return reshaped(b, x, [size_of(b, x, axis) for axis in way.perm])  # only axes of size 1 change places
+        return way.spell(b, x)
 
 
 class LaidOut(Operator, abstract=True):
@@ -229,6 +243,10 @@ class LaidOut(Operator, abstract=True):
     def plain(self) -> Self:
         """This operator in ONNX's order."""
         return self.replace(layout="")
+
+    def in_layout(self, layout: Layout) -> Self:
+        """This operator on data in `layout`."""
+        return self.replace(layout="" if layout == layout.plain() else str(layout))
 
     def result_type(self, operands: list[Any]) -> Type:
         if not (ways := self.operand_ways()):

@@ -1,0 +1,32 @@
+"""Bringing every operator back to ONNX's order, as export needs."""
+
+from __future__ import annotations
+
+from passlens.engine.ir import Module, Operator
+from passlens.engine.layout.following import Placed, Site
+from passlens.engine.layout.propagation import Propagation
+from passlens.engine.ops.layouts import LaidOut
+
+
+class _Restoring(Propagation):
+    rule, folds = "restore_layout", True
+
+    def place(self, site: Site) -> Placed | None:
+        op = site.call.op
+        return site.relaid(op.plain()) if _has_layout(op) else None
+
+
+def in_onnx_order(module: Module) -> Module:
+    """`module`, or a copy in which operators have lost their layouts, with transforms only where they are forced.
+
+    An operator with several results keeps its layout; `LaidOut.in_plain_layout` lowers it on its own.
+    """
+    if not any(_has_layout(node.op) for node in module.nodes.values()):
+        return module
+    restored = module.copy()
+    _Restoring(restored).run()
+    return restored
+
+
+def _has_layout(op: Operator) -> bool:
+    return isinstance(op, LaidOut) and bool(op.operand_ways())

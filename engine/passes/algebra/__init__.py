@@ -1,0 +1,1 @@
+"""Algebraic passes: expansions, canonical forms, and moving work across convolutions and products."""

@@ -1,0 +1,1 @@
+"""Passes that change how tensors and weights are laid out."""

@@ -1,0 +1,242 @@
+"""Packing a region of a network for an accelerator that works on small tiles of batch and channels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import SupportsInt
+
+import numpy as np
+
+from passlens.engine.errors import IllTyped, PassError
+from passlens.engine.ir import Builder, DType, Module, Ref, Refusal, Shape, TensorType, dtypes, require, sizes
+from passlens.engine.layout.following import Placed, Site
+from passlens.engine.layout.propagation import Propagation
+from passlens.engine.ops.layouts import Layout, Relayout
+from passlens.engine.ops.packing import BitUnpack
+from passlens.engine.ops.pools import GlobalPool, Pool
+from passlens.engine.ops.staging import reshaped
+from passlens.engine.passes.layout.base import LayoutPass
+
+_LARGEST_TILE = 4096
+_CONVOLUTIONS = frozenset({"Conv", "ConvInteger", "ConvTranspose"})
+#: These keep padded channels finite, so that the zeros that pad the next weight cancel them.
+_RUN_PACKED = frozenset({"Add", "Mul", "Resize", "Pad", "Cast", "Clip", "Relu", "LeakyRelu", "Sigmoid", "Tanh"})
+
+
+def _data_way(bfactor: int, cfactor: int) -> Relayout:
+    return Relayout(Layout.parse("NCHW"), Layout.parse(f"NCHW{bfactor}n{cfactor}c"))
+
+
+def _weight_way(plain: str, cfactor: int) -> Relayout:
+    return Relayout(Layout.parse(plain), Layout.parse(f"OIHW{cfactor}o{cfactor}i"))
+
+
+def _packed(b: Builder, x: Ref, way: Relayout) -> Ref:
+    way.shape(get_tensor_shape(x))  # raises on a wrong rank or a remainder
+    return way.spell(b, x)
+
+
+def pack_batch_channel(b: Builder, data: Ref, bfactor: int, cfactor: int) -> Ref:
+    """[N, C, H, W] as [N/b, C/c, H, W, b, c]."""
+    return _packed(b, data, _data_way(bfactor, cfactor))
+
+
+def unpack_batch_channel(b: Builder, data: Ref, old_shape: Iterable[int], unpack_transpose: bool = False) -> Ref:
+    """Packed data in `old_shape`. Only with `unpack_transpose` do the elements return to their places."""
+    return reshaped(b, b.Transpose(data, perm=(0, 4, 1, 5, 2, 3)) if unpack_transpose else data, to_shape(old_shape))
+
+
+def pack_weight(b: Builder, weight: Ref, cfactor: int) -> Ref:
+    """[O, I, h, w] as [O/c, I/c, h, w, c, c], whose inner axes are o and i."""
+    return _packed(b, weight, _weight_way("OIHW", cfactor))
+
+
+def pack_weight_conv2d_transpose(b: Builder, weight: Ref, cfactor: int) -> Ref:
+    """[I, O, h, w] in the arrangement of `pack_weight`."""
+    return _packed(b, weight, _weight_way("IOHW", cfactor))
+
+
+def pack_const(b: Builder, data: Ref, bfactor: int, cfactor: int) -> Ref:
+    """[C, H, W] as [C/c, H, W, b, c], the same for each index of the batch."""
+    way = Relayout(Layout.parse("CHW"), Layout.parse(f"CHW{cfactor}c"))
+    blocks, height, width, _ = to_shape(way.shape(get_tensor_shape(data)))  # type: ignore[arg-type]
+    split = reshaped(b, data, [blocks, cfactor, height, width, 1])
+    return b.Expand(b.Transpose(split, perm=(0, 2, 3, 4, 1)), [blocks, height, width, bfactor, cfactor])
+
+
+def channel_const_match(channels: int, cfactor: int) -> tuple[int, int]:
+    """The padding up to a multiple of `cfactor`, and that multiple."""
+    padding = -channels % cfactor
+    return padding, channels + padding
+
+
+def const_shape_match(b: Builder, data: Ref, cfactor: int) -> tuple[Ref, tuple[int, ...]]:
+    """A [C, H, W] constant with zeros after its last channel up to a multiple of `cfactor`, and its shape."""
+    return _padded(b, data, 3, 0, cfactor)[:2]
+
+
+def weight_shape_match(
+    b: Builder, weight: Ref, cfactor: int, transpose: bool = False
+) -> tuple[Ref, tuple[int, ...], int]:
+    """A weight whose output channels are padded to a multiple of `cfactor`, its shape, and their number."""
+    return _padded(b, weight, 4, int(transpose), cfactor)
+
+
+def weight_shape_match_transpose(b: Builder, weight: Ref, cfactor: int) -> tuple[Ref, tuple[int, ...], int]:
+    """`weight_shape_match` for a transposed convolution, whose output channels are axis 1."""
+    return weight_shape_match(b, weight, cfactor, transpose=True)
+
+
+def _padded(b: Builder, x: Ref, rank: int, axis: int, cfactor: int) -> tuple[Ref, tuple[int, ...], int]:
+    shape = to_shape(get_tensor_shape(x))  # type: ignore[arg-type]
+    if len(shape) != rank:
+        raise IllTyped(f"{x} is {x.type}, which does not have rank {rank}")
+    padding, channels = channel_const_match(shape[axis], cfactor)
+    padded = b.Pad(x, [padding * (index == rank + axis) for index in range(2 * rank)]) if padding else x
+    return padded, padded.static_shape, channels
+
+
+def to_shape(shape: Iterable[SupportsInt]) -> tuple[int, ...]:
+    """A shape as a tuple of ints."""
+    dims = tuple(shape)
+    if any(isinstance(dim, sizes.Expr) for dim in dims):
+        raise IllTyped(f"the shape {list(dims)} is not static")
+    return tuple(map(int, dims))
+
+
+def get_tensor_shape(node: Ref) -> Shape:
+    """A node's shape; empty if it is not a tensor."""
+    return (node.type.shape or ()) if isinstance(node.type, TensorType) else ()
+
+
+def get_tensor_type(node: Ref) -> DType:
+    """A node's element type; float32 if it is not a tensor."""
+    return node.type.dtype if isinstance(node.type, TensorType) else dtypes.FLOAT32
+
+
+class _Packing(Propagation):
+    rule, pads = "pack_convolution", True
+
+    def __init__(self, module: Module, settings: GraphPack) -> None:
+        super().__init__(module)
+        self.settings, self.way = settings, _data_way(settings.bfactor, settings.cfactor)
+        self.entry, self.region, self.obstacle = 0, set[int](), None
+        try:
+            self._find_region()
+        except Refusal as refusal:
+            self.obstacle = refusal.condition
+
+    def _find_region(self) -> None:
+        wanted = self.settings
+        calls = [ref for ref in self.module if ref.op.computes or (wanted.count_meta and ref.is_const)]
+        start = _position(calls, wanted.start_name, wanted.start_name_idx, 0)
+        stop = _position(calls, wanted.stop_name, wanted.stop_name_idx, start + 1)
+        entry = calls[start]
+        tiles = entry.rank == 4 and all(map(_divides, (wanted.bfactor, wanted.cfactor), entry.shape))
+        require(tiles, "{} is [N, C, H, W] in whole tiles of {}", entry, self.way.dst, found=entry.type)
+        require(not getattr(entry.op, "layout", ""), "{} is in NCHW", entry)
+        reached = {entry.id}
+        for ref in self.module:
+            if ref == calls[stop]:
+                break
+            if not reached.isdisjoint(ref.node.inputs):
+                reached.add(ref.id)
+        self.entry, self.region = entry.id, reached - {entry.id}
+
+    def place(self, site: Site) -> Placed | None:
+        if self.obstacle:
+            raise Refusal(self.obstacle.template, *self.obstacle.subjects, found=self.obstacle.found)
+        require(site.call.id in self.region, "{} lies between the start and the stop", site.call)
+        return self._pack_convolution(site) if site.call.op.name in _CONVOLUTIONS else None
+
+    def lead(self, site: Site, pending: Relayout | None) -> Relayout | None:
+        call = site.call
+        require(call.op.name in _RUN_PACKED or call.is_a(Pool, GlobalPool), "{} can run packed", call)
+        return self.way if pending or self.entry in call.node.inputs else None
+
+    def _pack_convolution(self, site: Site) -> Placed:
+        b, call, conv = site.b, site.call, site.call.op
+        require(conv.group == 1, "{} has one group", call, found=conv.group)
+        require(not conv.operand_ways(), "{} is in NCHW", call)
+        x, weight, *others = call.inputs
+        assert x and weight
+        way = _weight_way(conv.weight_leading + "HW", self.settings.cfactor)
+        new = conv.replace(layout=str(self.way.dst), weight_layout=str(way.dst))
+        site.ways_to(new)  # refuses other ranks
+        bias = others.pop() if others and conv.name != "ConvInteger" else None
+        # A padded weight must count as zero, so it is filled with its zero point.
+        zero = call.input(3) if any(way.padding(weight.shape)) else None
+        require(not zero or zero.rank == 0, "the weight that is padded has one zero point", found=zero and zero.type)
+        packed = self._bit_packed(b, site.arrange(weight, way, zero), weight)
+        if bias is None:
+            return site.like(new, site.arrange(x, self.way), packed, *others)
+        product, gone = site.like(new.replace(activation=""), site.arrange(x, self.way), packed)
+        require(conv.quant is None, "{} is not quantised, so that its bias can be added apart", call)
+        per_channel = self.way._replace(dst=self.way.dst.with_blocks(N=1))
+        return b.Add(product, site.arrange(b.Reshape(bias, [-1, 1, 1]), per_channel), activation=conv.activation), gone
+
+    def _bit_packed(self, b: Builder, packed: Ref, weight: Ref) -> Ref:
+        bits = self.settings.weight_bits
+        if bits == 8 or not weight.is_const or not dtypes.is_integer(weight.dtype) or weight.tensor_type.quant:
+            return packed
+        unpack = BitUnpack(bits=bits, to=weight.dtype)
+        if self.settings.cfactor % unpack.lanes:
+            return packed
+        try:
+            values = b.fold(packed).array.astype(np.int64) - unpack.lowest
+        except Refusal:  # it is padded with a zero point that is no constant
+            return packed
+        return b.add(unpack, b.BitPack(packed, bits=bits)) if ((values >= 0) & (values < 1 << bits)).all() else packed
+
+
+def _divides(factor: int, size: sizes.Dim) -> bool:
+    return sizes.divide_exactly(size, factor) is not None
+
+
+def _position(calls: list[Ref], name: str, index: int | None, earliest: int) -> int:
+    for position in range(earliest, len(calls)):
+        if calls[position].op.label == name and index in (None, position):
+            return position
+    where = "" if index is None else f" at position {index}"
+    raise Refusal("the model has a {}{}{}", name, where, " after the start" * bool(earliest))
+
+
+class GraphPack(LayoutPass):
+    """Runs the region between two operators on tiles of batch and channels, as the VTA accelerator does."""
+
+    name = "graph_pack"
+    example = """
+    fn main(%x: f32[1, 16, 8, 8]) {
+      %entry = MaxPool(%x, kernel_shape=[2, 2], strides=[2, 2])
+      %wide = Relu(Conv(%entry, random f32[24, 16, 3, 3], random f32[24], pads=[1, 1, 1, 1]))
+      %narrow = Conv(%wide, random f32[16, 24, 1, 1])
+      GlobalAveragePool(Add(%narrow, %entry))
+    }
+    """
+    #: The sizes of a tile along the batch and along the channels.
+    bfactor: int = 1
+    cfactor: int = 16
+    #: Below 8, integer weights that fit in so many bits share bytes.
+    weight_bits: int = 8
+    #: The region runs from the result of the first start operator to the operand of the next stop operator.
+    start_name: str = "MaxPool"
+    stop_name: str = "GlobalAveragePool"
+    #: The post-order positions of these two among the operator calls, if the first are not meant.
+    start_name_idx: int | None = None
+    stop_name_idx: int | None = None
+    #: Constants count towards positions too.
+    count_meta: bool = False
+
+    def check(self) -> None:
+        if not (1 <= self.bfactor <= _LARGEST_TILE and 1 <= self.cfactor <= _LARGEST_TILE):
+            raise PassError(f"bfactor and cfactor of graph_pack must be between 1 and {_LARGEST_TILE}")
+        if self.weight_bits not in (1, 2, 4, 8):
+            raise PassError(f"weight_bits of graph_pack must divide 8, and {self.weight_bits} does not")
+
+    def policy(self, module: Module) -> Propagation:
+        return _Packing(module, self)
+
+
+def graph_pack(module: Module, **parameters: object) -> Module:
+    """The module after `GraphPack` with these parameters."""
+    return GraphPack(**parameters)(module)  # type: ignore[arg-type]
