@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
-from passlens.engine.ir import Builder, Ref, TensorType
+from passlens.engine.ir import Builder, Ref, Refusal, TensorType
 
 
 class RunTimeSize:
@@ -44,3 +45,12 @@ def reshaped(b: Builder, x: Ref, shape: Sequence[Size]) -> Ref:
 
 def _operand(size: Size) -> Any:
     return size.ref if isinstance(size, RunTimeSize) else [size]
+
+
+def fold_staged(b: Builder) -> None:
+    """Turn each staged call on constants into a constant where it stands, if that makes no infinity or NaN."""
+    for id, node in list(b.staged.items()):
+        ref = b[id]
+        if id not in b.module.nodes and node.op.computes and all(operand.is_const for operand in ref.operands):
+            with suppress(Refusal):
+                b.staged[id] = b.staged.pop(b.fold(ref).id)

@@ -1,0 +1,153 @@
+"""Parallel branches: anchors that read one value, and the elementwise work that follows each of them alike."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from itertools import accumulate, pairwise
+
+from passlens.engine.errors import IllTyped
+from passlens.engine.ir import Fusion, Ref, Refusal, Var, require
+from passlens.engine.ir.hooks import op_pattern
+from passlens.engine.ops.staging import fold_staged
+from passlens.engine.rewrite import Rewriter
+
+#: What two anchors must share to be combined. It refuses an anchor that can be combined with none.
+Kinship = Callable[[Ref], Hashable]
+#: Stages one operand for all branches from each branch's own.
+Join = Callable[[Sequence[Ref]], Ref]
+
+
+class Branches:
+    """The anchors that can be combined with the root, which is the first of them in post-order."""
+
+    def __init__(self, b: Rewriter, root: Ref, kinship: Kinship, fewest: int) -> None:
+        self.b, self._first = b, root.id
+        kin = _kin(b, root, kinship)
+        require(len(kin) >= fewest, "at least {} like {} read {}", fewest, root, root.operands[0], found=len(kin))
+        require(b.memo.setdefault((kinship, kin[0]), root.id) == root.id, "{} is the first of its branches", root)
+        self._late = dict.fromkeys(kin, True)
+        self.anchors = [anchor for id in kin if self._are_ready((anchor := b[id]).operands[1:])]
+        require(len(self.anchors) >= fewest, "at least {} weights do not depend on a branch", fewest)
+        #: The last node of each branch that has been taken in.
+        self.ends = self.anchors
+        b.matched += [anchor.id for anchor in self.anchors if anchor != root]
+
+    def finish(self, combined: Ref, join: Join, restore: Callable[[Ref, int], Ref]) -> None:
+        """Take in the following operators, level by level, and give each branch its part of the result."""
+        with suppress(Refusal, IllTyped):
+            while True:
+                combined = self._take_level(combined, join)
+        for index, end in enumerate(self.ends):
+            self.b.replace(end, restore(combined, index))
+        fold_staged(self.b)
+
+    def _take_level(self, combined: Ref, join: Join) -> Ref:
+        require(all(end.user_count == 1 for end in self.ends), "each branch has one reader")
+        readers = [end.users[0] for end in self.ends]
+        first = readers[0]
+        kind = op_pattern(first.op)
+        require(first.op.pointwise and kind <= Fusion.BROADCAST and not first.op.quant, "{} is elementwise", first)
+        places = [[x and x == end for x in reader.inputs] for reader, end in zip(readers, self.ends, strict=True)]
+        for reader, end, place in zip(readers, self.ends, places, strict=True):
+            alike = (reader.op, reader.scope, reader.shape, place) == (first.op, end.scope, end.shape, places[0])
+            require(alike, "{} is like {}", reader, first)
+        operands: list[Ref | None] = []
+        for position, is_branch in enumerate(places[0]):
+            if is_branch is not False:
+                operands.append(is_branch and combined)
+                continue
+            others = [self.b[reader.node.inputs[position]] for reader in readers]
+            require(self._are_ready(others), "{} does not depend on a branch", others[0])
+            if others[0].tensor_type.size == 1 and others[0].rank <= 1 and all(_same(x, others[0]) for x in others):
+                operands.append(others[0])
+            else:
+                require(kind is Fusion.BROADCAST, "{} broadcasts its operands", first)
+                operands.append(join(others))
+        result = self.b.like(first, *operands)
+        self.ends = readers
+        self.b.matched += [reader.id for reader in readers]
+        return result
+
+    def _are_ready(self, operands: Sequence[Ref]) -> bool:
+        """Whether these can be had before any branch runs: they read no branch, and no variable that is bound later."""
+        stack = [x.id for x in operands if not x.is_const]
+        if not stack:
+            return True
+        late, nodes, order = self._late, self.b.module.nodes, _Order.of(self.b)
+        settled = order.settled_before(self._first, stack)
+        while stack:
+            id = stack[-1]
+            if id not in late:
+                node = nodes[id]
+                if order.positions.get(id, settled) < settled:
+                    late[id] = False
+                elif unknown := [source for source in node.inputs if source and source not in late]:
+                    stack += unknown
+                    continue
+                else:
+                    late[id] = type(node.op) is Var or any(late[source] for source in node.inputs if source)
+            stack.pop()
+        return not any(late.get(x.id) for x in operands)
+
+
+class _Order:
+    """The post-order at the start of the pass, which spares the search for a branch everything above it.
+
+    Combining makes early nodes read late weights, so the order is not to be trusted from `low` to `high`.
+    """
+
+    def __init__(self, order: list[int]) -> None:
+        self.positions = {id: position for position, id in enumerate(order)}
+        self.low = self.high = -1
+
+    @classmethod
+    def of(cls, b: Rewriter) -> _Order:
+        if cls not in b.memo:
+            b.memo[cls] = cls(b.module.post_order())
+        order: _Order = b.memo[cls]
+        return order
+
+    def settled_before(self, first: int, wanted_early: list[int]) -> int:
+        """The position before which nothing depends on `first` or on anything after it."""
+        if (position := self.positions.get(first, 0)) > self.high or position < self.low:
+            self.low = position
+        self.high = max(self.high, *(self.positions.get(id, self.high) for id in wanted_early))
+        return self.low
+
+
+def _kin(b: Rewriter, root: Ref, kinship: Kinship) -> list[int]:
+    data, key = root.operands[0], (root.scope, kinship(root))
+    families: dict[Hashable, list[int]] = b.memo.setdefault((kinship, "readers", data.id), {})
+    if not families:
+        for reader in data.users:
+            if reader.node.inputs[0] == data.id and reader.op.quant is None:
+                with suppress(Refusal):
+                    families.setdefault((reader.scope, kinship(reader)), []).append(reader.id)
+    return families.get(key, [])
+
+
+def _same(a: Ref, b: Ref) -> bool:
+    return a == b or (a.is_const and b.is_const and a.tensor == b.tensor)
+
+
+def joined_along(b: Rewriter, operands: Sequence[Ref], axis: int, widths: Sequence[int]) -> Ref:
+    """Broadcast operands side by side along `axis`, counted from the end, on which each takes up its width."""
+    rank = max(-axis, *(x.rank for x in operands))
+    parts = []
+    for x, width in zip(operands, widths, strict=True):
+        x = b.Unsqueeze(x, list(range(rank - x.rank))) if x.rank < rank else x
+        parts.append(x if x.shape[axis] == width else b.Expand(x, [width] + [1] * (-axis - 1)))
+    others = {part.shape[:axis] + part.shape[rank + axis + 1 :] for part in parts}
+    require(len(others) == 1, "the operands differ only along the joined axis")
+    return b.Concat(*parts, axis=rank + axis)
+
+
+def side_by_side(branches: Branches, combined: Ref, axis: int, widths: Sequence[int]) -> None:
+    """Finish branches whose results lie side by side along `axis`, counted from the end."""
+    b, bounds = branches.b, list(pairwise(accumulate(widths, initial=0)))
+    branches.finish(
+        combined,
+        lambda operands: joined_along(b, operands, axis, widths),
+        lambda whole, index: b.Slice(whole, [bounds[index][0]], [bounds[index][1]], [axis]),
+    )

@@ -1,0 +1,71 @@
+"""Canonical forms that later passes count on: a bias of its own, and a cast for each reader."""
+
+from __future__ import annotations
+
+from passlens.engine.ir import Fusion, Ref, dtypes, require
+from passlens.engine.ir.hooks import op_pattern
+from passlens.engine.ops.casts import Cast
+from passlens.engine.ops.products import Gemm
+from passlens.engine.ops.staging import fold_staged
+from passlens.engine.rewrite import ROUNDING, Rewriter, RulePass, op, rule
+from passlens.engine.rewrite.patterns import any_call
+
+
+@rule(op["Conv", "ConvTranspose"]("x", "w", "bias", layout=..., weight_layout=...).any_attrs(), fidelity=ROUNDING)
+def split_bias_from_convolution(b: Rewriter, root: Ref, x: Ref, w: Ref, bias: Ref) -> Ref:
+    """The bias of a convolution becomes an Add."""
+    result = b.Add(b.like(root, x, w), root.op.along_channels(b, bias, root.rank))
+    fold_staged(b)
+    return b[result.id]
+
+
+@rule(op.Gemm("x", "w", "bias").any_attrs(), fidelity=ROUNDING)
+def split_bias_from_gemm(b: Rewriter, root: Ref, x: Ref, w: Ref, bias: Ref) -> Ref:
+    """The bias of a Gemm becomes an Add of beta * C."""
+    return add_gemm_bias(b, b.like(root, x, w, beta=1.0), bias, root.op)
+
+
+def add_gemm_bias(b: Rewriter, product: Ref, bias: Ref | None, gemm: Gemm) -> Ref:
+    if bias is None or not gemm.beta:
+        return product
+    result = b.Add(product, bias if gemm.beta == 1 else b.Mul(bias, float(gemm.beta)))
+    fold_staged(b)
+    return b[result.id]
+
+
+class CanonicalizeOps(RulePass):
+    """Takes the bias out of each convolution and Gemm, into an Add."""
+
+    opt_level = 3
+    rules = (split_bias_from_convolution, split_bias_from_gemm)
+    example = """
+    fn main(%x: f32[1, 2, 4, 4]) {
+      %features = Conv(%x, random f32[3, 2, 3, 3], random f32[3])
+      Gemm(Flatten(%features), random f32[12, 5], random f32[5], beta=0.5)
+    }
+    """
+
+
+@rule(any_call())
+def copy_widening_cast(b: Rewriter, root: Ref) -> None:
+    """An elementwise reader gets its own copy of a shared Cast to more bits, which it can then fuse with."""
+    require(op_pattern(root.op) <= Fusion.BROADCAST, "{} is elementwise or a broadcast", root)
+    casts = [x for x in dict.fromkeys(root.operands) if x.is_a(Cast) and x.user_count > 1]
+    require(casts, "{} reads a Cast that has other readers", root)
+    copies = {x: b.copy(x) for x in casts if dtypes.bits(x.dtype) > dtypes.bits(x.operands[0].dtype)}
+    require(copies, "{} is a Cast to more bits", casts[0])
+    b.derived_from |= {copy.id: cast.id for cast, copy in copies.items()}
+    b.update(root, inputs=[x and copies.get(x, x) for x in root.inputs])
+
+
+class CanonicalizeCast(RulePass):
+    """Gives each elementwise reader of a widening Cast its own, so that the wide tensor need never be stored."""
+
+    opt_level = 3
+    rules = (copy_widening_cast,)
+    example = """
+    fn main(%x: f16[n, 3]) {
+      %wide = Cast(%x, to=f32)
+      Add(Tanh(%wide), Mul(%wide, f32[1, 2, 3]))
+    }
+    """

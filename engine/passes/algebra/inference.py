@@ -1,0 +1,42 @@
+"""Normalisations as plain arithmetic."""
+
+from __future__ import annotations
+
+from passlens.engine.ir import Ref, require
+from passlens.engine.ops.normalisation import GroupNormalization
+from passlens.engine.ops.staging import fold_staged
+from passlens.engine.passes.simplify.identities import remove_dropout
+from passlens.engine.rewrite import ROUNDING, Rewriter, RulePass, op, rest, rule
+
+_NORM = op[
+    "BatchNormalization", "LayerNormalization", "InstanceNormalization", "GroupNormalization", "LpNormalization"
+]
+
+
+@rule(
+    _NORM(rest(), layout=...).any_attrs().named("norm"),
+    op.Item(_NORM(rest(), layout=..., outputs=...).any_attrs().named("norm"), index=0),
+    fidelity=ROUNDING,
+)
+def expand_normalisation(b: Rewriter, norm: Ref) -> Ref:
+    """A normalisation becomes its formula, in which what is constant is worked out."""
+    require(not getattr(norm.op, "training_mode", 0), "{} is not in training mode", norm)
+    alone = norm.op.replace(outputs=1)
+    if isinstance(alone, GroupNormalization) and alone.layout:  # a group's elements are together only in ONNX's order
+        return alone.in_plain_layout(b, *norm.inputs)
+    result: Ref = alone.lower(b, *norm.inputs)
+    fold_staged(b)
+    return b[result.id]
+
+
+class SimplifyInference(RulePass):
+    """Turns normalisations into arithmetic and removes Dropout, outside training."""
+
+    rules = (expand_normalisation, remove_dropout)
+    example = """
+    fn main(%x: f32[n, 3, 4, 4]) {
+      %variance = random(low=0.5, high=2) f32[3]
+      %normal = BatchNormalization(%x, random f32[3], random f32[3], random f32[3], %variance)
+      LayerNormalization(Dropout(Relu(%normal), 0.3), random f32[4], random f32[4])
+    }
+    """
