@@ -2,6 +2,7 @@
 
 from passlens.engine.ops import (  # noqa: F401  # noqa: F401
     activations,
+    approximations,
     arithmetic,
     casts,
     convolutions,
@@ -14,6 +15,7 @@ from passlens.engine.ops import (  # noqa: F401  # noqa: F401
     movement,
     neural,
     normalisation,
+    packing,
     pools,
     products,
     quantisation,
@@ -22,5 +24,6 @@ from passlens.engine.ops import (  # noqa: F401  # noqa: F401
     reshaping,
     resizing,
     slicing,
+    space_to_batch,
     transcendental,
 )

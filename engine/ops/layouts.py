@@ -25,6 +25,7 @@ from passlens.engine.ir import (
     TensorType,
     TupleType,
     Type,
+    require,
     sizes,
 )
 from passlens.engine.ops.staging import Size, reshaped, size_of
@@ -232,6 +233,11 @@ class LaidOut(Operator, abstract=True):
     #: The layout of the first operand and of the result; empty for ONNX's own.
     layout: str = ""
 
+    @property
+    def channel_axis(self) -> int:
+        """Where the channels are in the data and the result; the outer axis, if they are blocked."""
+        return Layout.parse(self.layout).letters.index("C") if self.layout else 1
+
     def operand_ways(self) -> dict[int, Relayout]:
         """By position, the way to ONNX's order for each operand that is not in it."""
         return {0: to_plain(self.layout, "NC")} if self.layout else {}
@@ -244,14 +250,32 @@ class LaidOut(Operator, abstract=True):
         """This operator in ONNX's order."""
         return self.replace(layout="")
 
+    def plain_shape(self, position: int, shape: Shape) -> Shape:
+        """The shape of an operand, in ONNX's order."""
+        way = self.operand_ways().get(position)
+        return way.shape(shape) if way else shape
+
+    def along_channels(self, b: Builder, vector: Ref, rank: int) -> Ref:
+        """One number for each channel, in a shape that broadcasts along the channels of a result of this rank."""
+        way = self.result_way()
+        letters, factors = way.dst if way else ("NC".ljust(rank, "X"), (0,) * max(rank, 2))
+        require("c" not in letters[: letters.index("C")], "the block of the channels comes after them")
+        shape = [-1 if axis == "C" else n if axis == "c" else 1 for axis, n in zip(letters, factors, strict=True)]
+        shape = shape[shape.index(-1) :]
+        return vector if len(shape) == 1 else b.Reshape(vector, shape)
+
     def in_layout(self, layout: Layout) -> Self:
         """This operator on data in `layout`."""
         return self.replace(layout="" if layout == layout.plain() else str(layout))
 
+    def plain_types(self, operands: Sequence[Any]) -> list[Any]:
+        ways = self.operand_ways()
+        return [ways[i].type(type_) if i in ways else type_ for i, type_ in enumerate(operands)]
+
     def result_type(self, operands: list[Any]) -> Type:
-        if not (ways := self.operand_ways()):
+        if not self.operand_ways():
             return super().result_type(operands)
-        result = self.plain().result_type([ways[i].type(t) if i in ways else t for i, t in enumerate(operands)])
+        result = self.plain().result_type(self.plain_types(operands))
         if (back := self.result_way()) is None:
             return result
         if isinstance(result, TupleType):

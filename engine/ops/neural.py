@@ -8,7 +8,8 @@ import numpy as np
 
 from passlens.engine.errors import ExecutionError, IllTyped
 from passlens.engine.ir import Array, Builder, Dim, Family, Fusion, Operator, Ref, TensorType, TupleType, Type, dtypes
-from passlens.engine.ops.normalisation import Normalisation, check_axis, widened
+from passlens.engine.ops.elementwise import widened
+from passlens.engine.ops.normalisation import Normalisation, check_axis
 from passlens.engine.ops.randomness import next_seed
 from passlens.engine.ops.staging import reshaped, size_of
 

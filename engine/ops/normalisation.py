@@ -24,7 +24,9 @@ from passlens.engine.ir import (
     dtypes,
     sizes,
 )
-from passlens.engine.ops.layouts import LaidOut
+from passlens.engine.ops.axes import axis_in
+from passlens.engine.ops.elementwise import widened
+from passlens.engine.ops.layouts import LaidOut, Layout
 from passlens.engine.ops.staging import reshaped, size_of
 
 #: ONNX's default, as its 32-bit attribute holds it.
@@ -41,11 +43,24 @@ class Normalisation(Operator, abstract=True):
         return None if x.size is None else self.flops_per_element * x.size
 
 
-class BatchNormalization(LaidOut, Normalisation):
+class ChannelNormalisation(LaidOut, Normalisation, abstract=True):
+    """A normalisation that ends with a scale and a shift for each channel."""
+
+    epsilon: float = EPSILON
+
+    def affine(self, b: Builder, x: Ref, scale: Ref, shift: Ref) -> Ref:
+        scale, shift = (self.along_channels(b, each, x.rank) for each in (scale, shift))
+        return b.Add(b.Mul(x, scale), shift)
+
+    def axes_other_than(self, letters: str, rank: int) -> list[int]:
+        named = Layout.parse(self.layout).letters.upper() if self.layout else "NC".ljust(rank, "X")
+        return [axis for axis in range(rank) if named[axis] not in letters]
+
+
+class BatchNormalization(ChannelNormalisation):
     """Scales and shifts each channel by a given mean and variance, or in training by those of the batch."""
 
-    since, fusion, takes_activation, flops_per_element = 1, Fusion.OPAQUE, True, 2
-    epsilon: float = EPSILON
+    since, fusion, takes_activation, flops_per_element = 1, Fusion.ANCHOR, True, 2
     momentum: float = float(np.float32(0.9))
     training_mode: int = 0
 
@@ -72,11 +87,10 @@ class BatchNormalization(LaidOut, Normalisation):
         wide, running = _widen(b, x), (mean, var)
         scale, bias, mean, var = (cast(b, each, wide.dtype) for each in (scale, bias, mean, var))
         if self.training_mode:
-            others = [axis for axis in range(x.rank) if axis != 1]
-            _, mean, var = _moments(b, wide, others)
+            _, mean, var = _moments(b, wide, self.axes_other_than("C", x.rank))
             mean, var = b.Reshape(mean, [-1]), b.Reshape(var, [-1])
         factor = b.Div(scale, b.Sqrt(b.Add(var, float(self.epsilon))))
-        y = cast(b, _affine(b, wide, factor, b.Sub(bias, b.Mul(mean, factor))), x.dtype)
+        y = cast(b, self.affine(b, wide, factor, b.Sub(bias, b.Mul(mean, factor))), x.dtype)
         if self.outputs == 1:
             return y
         batch = [cast(b, new, old.dtype) for old, new in zip(running, (mean, var), strict=True)]
@@ -85,11 +99,10 @@ class BatchNormalization(LaidOut, Normalisation):
         return b.tuple_([y, *updated, *batch][: self.outputs])
 
 
-class InstanceNormalization(LaidOut, Normalisation):
+class InstanceNormalization(ChannelNormalisation):
     """Gives each channel of each sample mean 0 and variance 1, then scales and shifts it."""
 
     since, takes_activation = 1, True
-    epsilon: float = EPSILON
 
     def infer(self, x: TensorType, scale: TensorType, bias: TensorType) -> TensorType:
         _check_channels(x, scale, bias)
@@ -99,16 +112,15 @@ class InstanceNormalization(LaidOut, Normalisation):
         return _normalise_groups(x, x.shape[1], self.epsilon, scale, bias)
 
     def lower(self, b: Builder, x: Ref, scale: Ref, bias: Ref) -> Ref:
-        standard, _, _ = _standardise(b, _widen(b, x), range(2, x.rank), self.epsilon)
-        return _affine(b, cast(b, standard, x.dtype), scale, bias)
+        standard, _, _ = _standardise(b, _widen(b, x), self.axes_other_than("NC", x.rank), self.epsilon)
+        return self.affine(b, cast(b, standard, x.dtype), scale, bias)
 
 
-class GroupNormalization(LaidOut, Normalisation):
+class GroupNormalization(ChannelNormalisation):
     """Gives each group of channels of each sample mean 0 and variance 1, then scales and shifts each channel."""
 
     since = 21  # the form of opset 18, with a scale for each group, is deprecated
     num_groups: int
-    epsilon: float = EPSILON
     stash_type: int = 1
 
     def infer(self, x: TensorType, scale: TensorType, bias: TensorType) -> TensorType:
@@ -125,7 +137,7 @@ class GroupNormalization(LaidOut, Normalisation):
         members = math.prod(shape[2:], start=shape[1] // self.num_groups)  # type: ignore[arg-type]
         groups = reshaped(b, _widen(b, x), [shape[0], self.num_groups, members])
         standard, _, _ = _standardise(b, groups, [2], self.epsilon)
-        return _affine(b, cast(b, reshaped(b, standard, shape), x.dtype), scale, bias)
+        return self.affine(b, cast(b, reshaped(b, standard, shape), x.dtype), scale, bias)
 
 
 class LayerNormalization(Normalisation):
@@ -246,13 +258,8 @@ class LRN(LaidOut, Normalisation):
 
 
 def check_axis(x: TensorType, axis: int) -> None:
-    if x.rank is not None and not -x.rank <= axis < x.rank:
-        raise IllTyped(f"axis {axis} does not exist in {x}")
-
-
-def widened(x: Array) -> Array:
-    """`x` in at least 32 bits, in which sums of squares do not overflow."""
-    return x if x.dtype.itemsize >= 4 else x.astype(np.float32)
+    if x.rank is not None:
+        axis_in(axis, x.rank)
 
 
 def cast(b: Builder, x: Ref, dtype: DType) -> Ref:
@@ -321,10 +328,3 @@ def _standardise(b: Builder, x: Ref, axes: Sequence[int], epsilon: float) -> tup
     centred, mean, variance = _moments(b, x, axes)
     deviation = b.Sqrt(b.Add(variance, float(epsilon)))
     return b.Div(centred, deviation), mean, deviation
-
-
-def _affine(b: Builder, x: Ref, scale: Ref, shift: Ref) -> Ref:
-    """x * scale + shift, with one number of each for each index of axis 1."""
-    if x.rank > 2:
-        scale, shift = (b.Reshape(each, [-1] + [1] * (x.rank - 2)) for each in (scale, shift))
-    return b.Add(b.Mul(x, scale), shift)

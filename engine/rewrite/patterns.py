@@ -264,5 +264,11 @@ class _Operators:
 op = _Operators()
 
 
+def any_call() -> CallPattern:
+    """A call of any operator, whatever its inputs and attributes. The rule answers for all of them."""
+    calls = op.where(lambda kind: kind.computes, "an operator call")
+    return calls(rest(), **dict.fromkeys(_ALWAYS_NAMED, ...)).any_attrs()
+
+
 def as_pattern(pattern: PatternLike) -> Pattern:
     return _Any(pattern) if isinstance(pattern, str) else pattern

@@ -7,11 +7,8 @@ from collections.abc import Sequence
 from passlens.engine.ir import Module, Ref, known
 from passlens.engine.ir.forward import realised
 from passlens.engine.layout.propagation import Propagation
-from passlens.engine.rewrite import ROUNDING, Pass, Rewriter, Rule, op, rest, rule
-
-_ANY_CALL = op.where(lambda kind: kind.computes, "an operator call")(
-    rest(), activation=..., quant=..., outputs=..., layout=..., weight_layout=...
-).any_attrs()
+from passlens.engine.rewrite import ROUNDING, Pass, Rewriter, Rule, rule
+from passlens.engine.rewrite.patterns import any_call
 
 
 class LayoutPass(Pass):
@@ -28,7 +25,7 @@ class LayoutPass(Pass):
     def select(self) -> Sequence[Rule]:
         """The policy's decision at a single call, as a rule, so that a user can ask why a call was left alone."""
 
-        @rule(_ANY_CALL, proves_shape=True)
+        @rule(any_call(), proves_shape=True)
         def convert_layout(b: Rewriter, root: Ref) -> Ref:
             """A call works in another layout, between transforms of its operands and of its result."""
             if self.name not in b.memo:
