@@ -98,7 +98,7 @@ class Propagation:
         return b.Transpose(x, perm=way.perm) if self.transposes and way.perm else way.stage(b, x)
 
     def _transform(self, b: Builder, x: Ref, way: Relayout) -> Ref:
-        x, way = _from_source(x, way)
+        x, way = from_source(x, way)
         if way.src == way.dst:
             return x
         try:
@@ -129,7 +129,7 @@ class Propagation:
         return b[made.id] if made and made.id in self.module.nodes and encloses(made.scope, b.scope) else None
 
 
-def _from_source(x: Ref, way: Relayout) -> tuple[Ref, Relayout]:
+def from_source(x: Ref, way: Relayout) -> tuple[Ref, Relayout]:
     """Where `x` is itself a transform: what it transforms, and the way from there."""
     if x.is_a(LayoutTransform) and x.op.way.dst == way.src:
         return x.operands[0], way._replace(src=x.op.way.src)

@@ -1,0 +1,226 @@
+"""Algebra on small expressions."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+
+import numpy as np
+
+from passlens.engine.ir import DType, Fusion, Ref, dtypes, known, require
+from passlens.engine.ir.hooks import op_pattern
+from passlens.engine.layout.propagation import from_source
+from passlens.engine.ops.arithmetic import Add, Div, Mul, Sub
+from passlens.engine.ops.generators import ConstantOfShape
+from passlens.engine.ops.layouts import LayoutTransform, Relayout
+from passlens.engine.ops.movement import Expand, Transpose
+from passlens.engine.ops.reshaping import Reshape, Shape
+from passlens.engine.passes.simplify.casts import cast_like_to_cast, merge_casts, remove_idle_cast
+from passlens.engine.passes.simplify.folding import make_operands_static
+from passlens.engine.passes.simplify.identities import remove_neutral_operand, remove_wide_clip
+from passlens.engine.passes.simplify.reshapes import merge_reshapes
+from passlens.engine.passes.simplify.transposes import merge_transposes, remove_idle_transpose
+from passlens.engine.rewrite import ROUNDING, Pattern, Rewriter, RulePass, const, op, optional, rest, rule
+
+_MOST_FACTORS = 4
+
+
+@rule(op.Add("x", "x"))
+def double_by_multiplying(b: Rewriter, x: Ref) -> Ref:
+    """x + x becomes x * 2."""
+    return b.Mul(x, 2)
+
+
+@rule(op.Div("a", op.Sqrt("x")), fidelity=ROUNDING)
+def multiply_by_rsqrt(b: Rewriter, a: Ref, x: Ref) -> Ref:
+    """a / Sqrt(x) becomes a * Rsqrt(x)."""
+    return b.Mul(a, b.Rsqrt(x))
+
+
+_TRANSFORM = op["Transpose", "LayoutTransform"]
+
+
+@rule(_TRANSFORM(_TRANSFORM("_").any_attrs().shared().named("inner")).any_attrs(), proves_shape=True)
+def merge_layout_transforms(b: Rewriter, root: Ref, inner: Ref) -> Ref:
+    """A LayoutTransform and another, or a Transpose, are one or none."""
+    if root.is_a(LayoutTransform):
+        way = root.op.way
+    else:
+        layout = inner.as_a(LayoutTransform).way.dst
+        way = Relayout(layout, layout.take(root.op.order(layout.rank)))
+    x, whole = from_source(inner, way)
+    require(x != inner, "{} reads the axes as {} gives them", root, inner)
+    return whole.stage(b, x)
+
+
+@rule(op.LayoutTransform("x").any_attrs())
+def remove_idle_layout_transform(root: Ref, x: Ref) -> Ref:
+    """A LayoutTransform from a layout to itself is its input."""
+    require(root.op.src == root.op.dst, "{} keeps the layout", root)
+    return x
+
+
+@rule(op.where(lambda kind: kind.pointwise, "an elementwise operator")("first", "second").any_attrs())
+def broadcast_fill(b: Rewriter, root: Ref, first: Ref, second: Ref) -> Ref:
+    """A ConstantOfShape that an operator could broadcast becomes one number."""
+    fill, other = (first, second) if first.is_a(ConstantOfShape) else (second, first)
+    value = fill.as_a(ConstantOfShape).fill.reshape(())
+    require(op_pattern(root.op) is Fusion.BROADCAST, "{} broadcasts its operands", root)
+    require(other.shape == root.shape, "{} has the shape of the result", other, found=other.type)
+    return b.like(root, *((value, second) if fill is first else (first, value)))
+
+
+@rule(op.Mul(op.Add("x", const("shift")), const("scale")), fidelity=ROUNDING)
+def distribute_scale(b: Rewriter, x: Ref, shift: Ref, scale: Ref) -> Ref:
+    """(x + a) * b becomes x * b + a * b."""
+    require(not x.is_const, "{} is not a constant", x)
+    return b.Add(b.Mul(x, scale), b.fold(b.Mul(shift, scale)))
+
+
+@rule(
+    op.Mul(op.Mul("x", const("first")), const("second")),
+    op.Add(op.Add("x", const("first")), const("second")),
+    fidelity=ROUNDING,
+)
+def join_constants(b: Rewriter, root: Ref, x: Ref, first: Ref, second: Ref) -> Ref:
+    """(x * a) * b becomes x * (a * b), and the same for sums."""
+    require(not x.is_const, "{} is not a constant", x)
+    joined = b.fold(b.add(root.op, first, second))
+    if root.is_a(Mul):
+        vanishes = (np.abs(joined.array) < np.finfo(np.float16 if dtypes.bits(x.dtype) < 32 else x.dtype).tiny)
+        require(not (vanishes & (first.array != 0) & (second.array != 0)).any(), "the product does not underflow")
+    return b.like(root, x, joined)
+
+
+@rule(
+    op["ArgMax", "ArgMin"](
+        op.DequantizeLinear("q", const("scale"), optional("_")).any_attrs().shared().named("real")
+    ).any_attrs()
+)
+def compare_quantised(b: Rewriter, root: Ref, real: Ref, q: Ref, scale: Ref) -> Ref:
+    """ArgMax or ArgMin of dequantised numbers is that of the stored ones."""
+    require(scale.scalar > 0, "{} is positive", scale, found=scale.scalar)
+    steps = np.asarray(np.arange(256) * np.float64(scale.scalar)).clip(max=1e39)
+    with np.errstate(over="ignore"):
+        steps = steps.astype(real.dtype).astype(np.float64)
+    distinct = q.dtype.kind in "iu" and q.dtype.itemsize == 1 and steps[-1] < math.inf and (np.diff(steps) > 0).all()
+    require(distinct, "{} has 8 bits, and no two of its values become one", q, found=q.type)
+    return b.like(root, q)
+
+
+_CLIPPED = op.Clip("_", optional(const("low")), optional(const("high"))).shared().named("clip")
+
+
+@rule(op.Cast(op.Cast(_CLIPPED).any_attrs().shared().named("first")).any_attrs())
+def drop_cast_after_clip(b: Rewriter, root: Ref, first: Ref, clip: Ref, low: Ref | None, high: Ref | None) -> Ref:
+    """Of two Casts after a Clip of integers, the first goes if its type holds the range of the Clip."""
+    require(dtypes.is_integer(clip.dtype), "{} clips integers", clip, found=clip.type)
+    limits = dtypes.integer_range(clip.dtype)
+    span = [bound.scalar if bound else limit for bound, limit in zip((low, high), limits, strict=True)]
+    require(_holds(first.dtype, span), "the type of {} holds {}", first, span, found=first.type)
+    defined = _holds(root.dtype, span) or (dtypes.is_integer(first.dtype) and root.dtype.kind in "fiub")
+    require(defined, "the type of {} holds {}", root, span, found=root.type)
+    return clip if root.dtype == clip.dtype else b.like(root, clip)
+
+
+def _holds(dtype: DType, span: list[int]) -> bool:
+    if dtypes.is_integer(dtype):
+        least, greatest = dtypes.integer_range(dtype)
+        return least <= min(span) and max(span) <= greatest
+    return dtype.kind == "f" and dtype.isbuiltin == 1 and max(map(abs, span)) <= 2 << np.finfo(dtype).nmant
+
+
+def _term(name: str) -> Pattern:
+    return op.Mul("_", "_").named(name)
+
+
+@rule(op.Add(op.Add(_term("first"), _term("second")), _term("third")), fidelity=ROUNDING)
+def factor_quadratic(b: Rewriter, first: Ref, second: Ref, third: Ref) -> Ref:
+    """a x² + b x y + c y² becomes a (x + p y) (x + q y)."""
+    terms = dict(_monomial(b, term) for term in (first, second, third))
+    mixed = known(next((pair for pair in terms if pair[0] != pair[1]), None), "one term is a product x * y")
+    x, y = mixed
+    require(terms.keys() == {(x, x), mixed, (y, y)}, "the other terms are x * x and y * y")
+    a, middle, c = terms[x, x], terms[mixed], terms[y, y]
+    discriminant = middle * middle - 4 * a * c
+    require(a != 0 and discriminant >= 0, "the quadratic has real factors")
+    # The root of greater size has no cancellation, and the other follows from their product.
+    p = (middle + math.copysign(math.sqrt(discriminant), middle)) / (2 * a)
+    q = c / (a * p) if p else 0.0
+    left = b.Add(x, y if p == 1 else b.Mul(y, p))
+    product = b.Mul(left, left if p == q else b.Add(x, y if q == 1 else b.Mul(y, q)))
+    return product if a == 1 else b.Mul(product, a)
+
+
+def _monomial(b: Rewriter, term: Ref) -> tuple[tuple[Ref, Ref], float]:
+    """The two variables of a product, and the product of its scalar constants."""
+    coefficient, variables, factors = 1.0, Counter[Ref](), term.operands
+    for factor in factors:
+        if factor.is_const:
+            coefficient *= factor.scalar
+        elif factor.op == Mul() and factor.user_count == 1 and len(factors) < 2 * _MOST_FACTORS - 2:
+            b.absorb(factor)
+            factors += factor.operands
+        else:
+            variables[factor] += 1
+    require(variables.total() == 2, "{} is a number times two variables", term)
+    x, y = sorted(variables.elements(), key=lambda ref: ref.id)
+    return (x, y), coefficient
+
+
+def _reads_a_shape(root: Ref) -> None:
+    require(root.operands[-1].is_a(Shape), "{} takes the shape of another tensor", root)
+
+
+def _are_static_reshapes(root: Ref, inner: Ref) -> None:
+    inner.as_a(Reshape)
+    known(root.tensor_type.static_shape, "the shape of {} is static", root, found=root.type)
+
+
+_NEUTRAL = remove_neutral_operand.at(Add, Sub, Mul, Div)
+_RESHAPES = merge_reshapes.at(Reshape).only(_are_static_reshapes)
+
+
+class SimplifyExpr(RulePass):
+    """Applies the algebra of small expressions until nothing changes."""
+
+    rules = (
+        make_operands_static.at(ConstantOfShape, Reshape, Expand).only(_reads_a_shape),
+        cast_like_to_cast,
+        double_by_multiplying,
+        multiply_by_rsqrt,
+        _NEUTRAL,
+        _RESHAPES,
+        merge_transposes,
+        merge_layout_transforms,
+        remove_idle_transpose,
+        remove_idle_layout_transform,
+        remove_idle_cast,
+        merge_casts,
+        broadcast_fill,
+        distribute_scale,
+        join_constants,
+        compare_quantised,
+        drop_cast_after_clip,
+        remove_wide_clip,
+        factor_quadratic,
+    )
+    example = """
+    fn main(%x: f32[2, 3], %y: f32[2, 3]) {
+      %same = Transpose(Transpose(Mul(%x, 1.0), perm=[1, 0]), perm=[1, 0])
+      %scaled = Mul(Add(Add(%same, %same), 3.0), 0.25)
+      Div(%scaled, Sqrt(Exp(%y)))
+    }
+    """
+
+
+class SimplifyExprPostAlterOp(RulePass):
+    """Applies those rules of SimplifyExpr that leave layouts as they are."""
+
+    rules = (_NEUTRAL, _RESHAPES, remove_idle_cast, merge_casts, drop_cast_after_clip, remove_wide_clip)
+    example = """
+    fn main(%x: i32[2, 6]) {
+      %bytes = Cast(Clip(Reshape(Reshape(%x, [12]), [3, 4]), 0, 255), to=u8)
+      Add(Cast(%bytes, to=i32), 0)
+    }
+    """
