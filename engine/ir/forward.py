@@ -69,7 +69,9 @@ def forward_rewrite(
         call = b[id]
         given: list[Any] = [source and pending.get(source.id, source) for source in call.inputs]
         try:
-            operands = [on_shared(x) if on_shared and i in shared else x for i, x in zip(node.inputs, given, strict=True)]
+            operands = [
+                on_shared(x) if on_shared and i in shared else x for i, x in zip(node.inputs, given, strict=True)
+            ]
             result = apply and apply(call, operands, context(call) if context else None)
             if result is None and operands != given:
                 result = b.like(call, *(x and realised(b, x) for x in operands))

@@ -13,14 +13,14 @@ from passlens.engine.layout.propagation import from_source
 from passlens.engine.ops.arithmetic import Add, Div, Mul, Sub
 from passlens.engine.ops.generators import ConstantOfShape
 from passlens.engine.ops.layouts import LayoutTransform, Relayout
-from passlens.engine.ops.movement import Expand, Transpose
+from passlens.engine.ops.movement import Expand
 from passlens.engine.ops.reshaping import Reshape, Shape
 from passlens.engine.passes.simplify.casts import cast_like_to_cast, merge_casts, remove_idle_cast
 from passlens.engine.passes.simplify.folding import make_operands_static
 from passlens.engine.passes.simplify.identities import remove_neutral_operand, remove_wide_clip
-from passlens.engine.passes.simplify.reshapes import merge_reshapes
+from passlens.engine.passes.simplify.reshapes import merge_two_reshapes
 from passlens.engine.passes.simplify.transposes import merge_transposes, remove_idle_transpose
-from passlens.engine.rewrite import ROUNDING, Pattern, Rewriter, RulePass, const, op, optional, rest, rule
+from passlens.engine.rewrite import ROUNDING, Pattern, Rewriter, RulePass, const, op, optional, rule
 
 _MOST_FACTORS = 4
 
@@ -87,7 +87,7 @@ def join_constants(b: Rewriter, root: Ref, x: Ref, first: Ref, second: Ref) -> R
     require(not x.is_const, "{} is not a constant", x)
     joined = b.fold(b.add(root.op, first, second))
     if root.is_a(Mul):
-        vanishes = (np.abs(joined.array) < np.finfo(np.float16 if dtypes.bits(x.dtype) < 32 else x.dtype).tiny)
+        vanishes = np.abs(joined.array) < np.finfo(np.float16 if dtypes.bits(x.dtype) < 32 else x.dtype).tiny
         require(not (vanishes & (first.array != 0) & (second.array != 0)).any(), "the product does not underflow")
     return b.like(root, x, joined)
 
@@ -172,13 +172,7 @@ def _reads_a_shape(root: Ref) -> None:
     require(root.operands[-1].is_a(Shape), "{} takes the shape of another tensor", root)
 
 
-def _are_static_reshapes(root: Ref, inner: Ref) -> None:
-    inner.as_a(Reshape)
-    known(root.tensor_type.static_shape, "the shape of {} is static", root, found=root.type)
-
-
 _NEUTRAL = remove_neutral_operand.at(Add, Sub, Mul, Div)
-_RESHAPES = merge_reshapes.at(Reshape).only(_are_static_reshapes)
 
 
 class SimplifyExpr(RulePass):
@@ -190,7 +184,7 @@ class SimplifyExpr(RulePass):
         double_by_multiplying,
         multiply_by_rsqrt,
         _NEUTRAL,
-        _RESHAPES,
+        merge_two_reshapes,
         merge_transposes,
         merge_layout_transforms,
         remove_idle_transpose,
@@ -217,7 +211,7 @@ class SimplifyExpr(RulePass):
 class SimplifyExprPostAlterOp(RulePass):
     """Applies those rules of SimplifyExpr that leave layouts as they are."""
 
-    rules = (_NEUTRAL, _RESHAPES, remove_idle_cast, merge_casts, drop_cast_after_clip, remove_wide_clip)
+    rules = (_NEUTRAL, merge_two_reshapes, remove_idle_cast, merge_casts, drop_cast_after_clip, remove_wide_clip)
     example = """
     fn main(%x: i32[2, 6]) {
       %bytes = Cast(Clip(Reshape(Reshape(%x, [12]), [3, 4]), 0, 255), to=u8)

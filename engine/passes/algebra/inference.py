@@ -8,9 +8,7 @@ from passlens.engine.ops.staging import fold_staged
 from passlens.engine.passes.simplify.identities import remove_dropout
 from passlens.engine.rewrite import ROUNDING, Rewriter, RulePass, op, rest, rule
 
-_NORM = op[
-    "BatchNormalization", "LayerNormalization", "InstanceNormalization", "GroupNormalization", "LpNormalization"
-]
+_NORM = op["BatchNormalization", "LayerNormalization", "InstanceNormalization", "GroupNormalization", "LpNormalization"]
 
 
 @rule(

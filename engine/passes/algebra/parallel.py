@@ -34,7 +34,9 @@ def _biases(b: Rewriter, anchors: Sequence[Ref], widths: Sequence[int]) -> list[
 def _convolution_kinship(anchor: Ref) -> Hashable:
     conv = anchor.as_a(Conv)
     require(conv.group == 1, "{} has one group", anchor, found=conv.group)
-    require(not any(Layout.parse(each).blocks for each in (conv.layout, conv.weight_layout) if each), "no axis is blocked")
+    require(
+        not any(Layout.parse(each).blocks for each in (conv.layout, conv.weight_layout) if each), "no axis is blocked"
+    )
     _width(anchor, conv.weight_output_axis)
     _, channels, *extents = conv.plain_shape(1, anchor.operands[1].shape)
     padding = conv.auto_pad if conv.pads_to_same else ""

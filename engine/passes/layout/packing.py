@@ -173,7 +173,9 @@ class _Packing(Propagation):
         product, gone = site.like(new.replace(activation=""), site.arrange(x, self.way), packed)
         require(conv.quant is None, "{} is not quantised, so that its bias can be added apart", call)
         per_channel = self.way._replace(dst=self.way.dst.with_blocks(N=1))
-        return b.Add(product, site.arrange(b.Reshape(bias, [1, -1, 1, 1]), per_channel), activation=conv.activation), gone
+        return b.Add(
+            product, site.arrange(b.Reshape(bias, [1, -1, 1, 1]), per_channel), activation=conv.activation
+        ), gone
 
     def _bit_packed(self, b: Builder, packed: Ref, weight: Ref) -> Ref:
         bits = self.settings.weight_bits
