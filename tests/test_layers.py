@@ -7,8 +7,9 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    "engine.errors", "engine.ir", "engine.ops", "engine.analysis", "engine.formats", "engine.execute", "engine.backend",
-    "engine.rewrite", "engine.passes", "engine.debug", "engine.view", "engine.api", "sample_models", "widgets",
+    "engine.errors", "engine.ir", "engine.ops", "engine.layout", "engine.analysis", "engine.formats", "engine.execute",
+    "engine.backend", "engine.rewrite", "engine.passes", "engine.debug", "engine.view", "engine.api",
+    "sample_models", "widgets",
     "workbench",
 ]  # fmt: skip
 FRONT_END_LIBRARIES = {"PySide6", "pyqtgraph", "ipywidgets", "anywidget", "IPython", "traitlets", "click"}

@@ -20,6 +20,7 @@ from passlens.engine.ops.axes import (
     values_of,
 )
 from passlens.engine.ops.broadcasting import broadcast_shapes, value_array
+from passlens.engine.ops.layouts import LaidOut
 from passlens.engine.ops.reshaping import Movement
 
 if TYPE_CHECKING:
@@ -182,7 +183,7 @@ class Pad(Movement):
         return result
 
 
-class _Blocks(Movement, abstract=True):
+class _Blocks(LaidOut, Movement, abstract=True):
     """Trades channels for square blocks of pixels. `mode` says whether the channel (CRD) or the pixel counts slower."""
 
     rearranges = True

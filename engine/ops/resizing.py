@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.errors import IllTyped
-from passlens.engine.ir import UNSIZED, Array, Dim, Family, Fusion, Operator, TensorType, dtypes
+from passlens.engine.ir import UNSIZED, Array, Dim, Family, Fusion, TensorType, dtypes
 from passlens.engine.ops.elementwise import widened
 from passlens.engine.ops.integers import along, saturated
+from passlens.engine.ops.layouts import LaidOut
 
 _ROUNDINGS: dict[str, Any] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
@@ -23,7 +24,7 @@ _ROUNDINGS: dict[str, Any] = {
 _EXACT_DENOMINATOR = 64
 
 
-class Resize(Operator):
+class Resize(LaidOut):
     """Nearest, linear or cubic resampling, by scales or to sizes."""
 
     since, fusion, family, static_operands = 10, Fusion.INJECTIVE, Family.MOVEMENT, (1, 2, 3)

@@ -18,11 +18,6 @@ class Spatial(LaidOut, abstract=True):
 
     fusion, takes_activation = Fusion.ANCHOR, True
 
-    @property
-    def channel_axis(self) -> int:
-        """Where the channels are in the data and the result; the outer axis, if they are blocked."""
-        return self.layout.index("C") if self.layout else 1
-
 
 class Window(NamedTuple):
     """How a window moves along one axis."""
