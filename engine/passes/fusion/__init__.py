@@ -1,0 +1,1 @@
+"""Merging several nodes into one: affine steps into weights, and subgraphs into operators."""

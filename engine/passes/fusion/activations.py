@@ -1,0 +1,205 @@
+"""Recognising activation functions that are spelled out."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from passlens.engine.ir import dtypes
+from passlens.engine.ir.kernels import dequantise
+from passlens.engine.ops.activations import GELU_CUBIC, GELU_SCALE
+from passlens.engine.passes.fusion.affine import Affine, affine_step, constant, is_modest, real, stepped
+from passlens.engine.passes.fusion.factors import coefficient, is_near, product
+from passlens.engine.passes.fusion.target import require_runnable
+from passlens.engine.rewrite import (
+    ROUNDING,
+    Pattern,
+    Ref,
+    Rewriter,
+    RulePass,
+    about,
+    const,
+    optional,
+    either,
+    number,
+    op,
+    require,
+    rule,
+)
+
+_CUBIC = either(
+    product(op.Add("x", product(("x", 3), times=GELU_CUBIC)), times=GELU_SCALE),
+    product("x", op.Add(number(1), product(("x", 2), times=GELU_CUBIC)), times=GELU_SCALE),
+    product("x", op.Add(about(GELU_SCALE), product(("x", 2), times=GELU_SCALE * GELU_CUBIC))),
+    op.Add(product("x", times=GELU_SCALE), product(("x", 3), times=GELU_SCALE * GELU_CUBIC)),
+)
+
+
+def _gelu(curve: Pattern) -> tuple[Pattern, ...]:
+    return (
+        product(op.Add(curve, number(1)), "x", times=0.5),
+        op.Mul(op.Add(op.Mul(curve, number(0.5)), number(0.5)), "x"),
+    )
+
+
+@rule(*_gelu(op.Erf(product("x", times=math.sqrt(0.5)))), fidelity=ROUNDING)
+def fuse_gelu(b: Rewriter, x: Ref, conservative: bool = False) -> Ref:
+    """0.5 * x * (1 + erf(x / √2)) becomes Gelu."""
+    require_runnable(b, "Gelu", x, conservative)
+    return b.Gelu(x)
+
+
+@rule(*_gelu(op.Tanh(_CUBIC)), fidelity=ROUNDING)
+def fuse_tanh_gelu(b: Rewriter, x: Ref) -> Ref:
+    """0.5 * x * (1 + tanh(√(2/π) * (x + 0.044715 * x³))) becomes Gelu's approximation."""
+    require_runnable(b, "Gelu", x)
+    return b.Gelu(x, approximate="tanh")
+
+
+@rule(
+    op.Mul(op.Sigmoid("x"), "x"),
+    op.Mul(op.Sigmoid(product("x", times=None, name="scaled")), "x"),
+    op.Div("x", op.Add(op.Exp(op.Neg("x")), number(1))),
+    fidelity=ROUNDING,
+)
+def fuse_swish(b: Rewriter, x: Ref, scaled: Ref | None) -> Ref:
+    """x * sigmoid(alpha * x) becomes Swish."""
+    require_runnable(b, "Swish", x)
+    return b.Swish(x, alpha=coefficient(scaled, b.module) if scaled else 1.0)
+
+
+@rule(op.Mul(op.Tanh(op.Softplus("x")), "x"), fidelity=ROUNDING)
+def fuse_mish(b: Rewriter, x: Ref) -> Ref:
+    """x * tanh(softplus(x)) becomes Mish."""
+    require_runnable(b, "Mish", x)
+    return b.Mish(x)
+
+
+_ONE_PLUS_EXP = op.Add(op.Exp(op.Neg("x")), number(1))
+
+
+@rule(op.Div(number(1), _ONE_PLUS_EXP), op.Reciprocal(_ONE_PLUS_EXP), fidelity=ROUNDING)
+def fuse_sigmoid(b: Rewriter, root: Ref, x: Ref) -> Ref:
+    """1 / (1 + exp(-x)) becomes Sigmoid."""
+    # Runtimes approximate Sigmoid to within an absolute error, which a logarithm or a quotient would magnify.
+    for reader in root.users:
+        require(reader.op.name not in ("Log", "Div", "Reciprocal", "Pow"), "no reader magnifies tiny values", found=reader)
+    return b.Sigmoid(x)
+
+
+_RAMP = op.Clip(either(affine_step("_"), "_"), number(0), const("top")).named("ramp")
+
+
+@rule(product(_RAMP, "gated", times=None), product(_RAMP, times=None), fidelity=ROUNDING)
+def fuse_hard_sigmoid(b: Rewriter, root: Ref, ramp: Ref, top: Ref, gated: Ref | None) -> Ref:
+    """Clip(s * x + t, 0, h) / h becomes HardSigmoid."""
+    require_runnable(b, "HardSigmoid", root)
+    factor, height = coefficient(root, b.module), float(top.scalar)
+    require(height > 0 and is_near(factor * height, 1, root.type), "{} is divided by its upper bound", ramp)
+    x, step = ramp.operands[0], Affine(np.asarray(factor))
+    if x.id in b.matched:
+        x, step = stepped(x), Affine.of(x).then(step)
+    gate = _hard_sigmoid(b, x, step)
+    return b.Mul(gated, gate) if gated else gate
+
+
+@rule(op.Clip(affine_step("_"), number(0), number(1)), op.HardSigmoid(affine_step("_")).any_attrs(), fidelity=ROUNDING)
+def fold_affine_into_hard_sigmoid(b: Rewriter, root: Ref) -> Ref:
+    """A scale and a shift before HardSigmoid, or before a Clip to between 0 and 1, become its alpha and beta."""
+    require_runnable(b, "HardSigmoid", root)
+    (step, *_), clips = root.operands, root.op.name == "Clip"
+    own = Affine() if clips else Affine(np.asarray(root.op.alpha), np.asarray(root.op.beta))
+    return _hard_sigmoid(b, stepped(step), Affine.of(step).then(own))
+
+
+def _hard_sigmoid(b: Rewriter, x: Ref, step: Affine) -> Ref:
+    require(step.is_uniform, "the scale and the shift are one number each")
+    require(is_modest(step.shift, x.dtype), "the shift is too small to cancel the data")
+    alpha = constant(b, step.scale, dtypes.FLOAT32, is_factor=True).scalar
+    return b.HardSigmoid(x, alpha=alpha, beta=float(np.float32(step.shift.item())))
+
+
+@rule(op.Mul(op.HardSigmoid("x").any_attrs().named("gate"), "x"), fidelity=ROUNDING)
+def fuse_hard_swish(b: Rewriter, x: Ref, gate: Ref) -> Ref:
+    """x * HardSigmoid(x), with alpha 1/6 and beta 1/2, becomes HardSwish."""
+    require_runnable(b, "HardSwish", x)
+    require(is_near(gate.op.alpha, 1 / 6, x.type), "the alpha of {} is 1/6", gate, found=gate.op.alpha)
+    require(is_near(gate.op.beta, 0.5, x.type), "the beta of {} is 1/2", gate, found=gate.op.beta)
+    return b.HardSwish(x)
+
+
+_LEAK = op.Mul("x", const("slope"))
+
+
+@rule(
+    op.Max(_LEAK, "x"),
+    op.Where(op["Greater", "GreaterOrEqual"]("x", number(0)), "x", _LEAK),
+    op.Where(op["Less", "LessOrEqual"]("x", number(0)), _LEAK, "x"),
+    fidelity=ROUNDING,
+)
+def fuse_leaky_relu(b: Rewriter, root: Ref, x: Ref, slope: Ref) -> Ref:
+    """Choosing between x and a multiple of it by its sign becomes LeakyRelu."""
+    require_runnable(b, "LeakyRelu", x)
+    alpha = float(slope.scalar)
+    require(root.op.name == "Where" or 0 < alpha <= 1, "the slope is above 0 and at most 1", found=alpha)
+    return b.LeakyRelu(x, alpha=alpha)
+
+
+def _with_negative_part(part: Pattern) -> Pattern:
+    return op.Add(op.Relu("x"), product(part, times=None, name="leak", others="slopes"))
+
+
+@rule(
+    _with_negative_part(op.Sub("x", op.Abs("x")).named("doubled")),
+    _with_negative_part(op.Relu(op.Neg("x")).named("negated")),
+    _with_negative_part(op.Min("x", number(0))),
+    fidelity=ROUNDING,
+)
+def fuse_prelu(
+    b: Rewriter, x: Ref, leak: Ref, slopes: list[Ref], doubled: Ref | None, negated: Ref | None, conservative: bool = False
+) -> Ref:
+    """Relu(x) + 0.5 * alpha * (x - |x|) becomes PRelu."""
+    require_runnable(b, "PRelu", x, conservative)
+    alpha = np.asarray(coefficient(leak, b.module) * (2 if doubled else -1 if negated else 1))
+    for slope in slopes:
+        alpha = alpha * real(slope)
+    result = b.PRelu(x, constant(b, alpha, x.dtype))
+    require(not alpha.ndim or result.shape == x.shape, "the slope broadcasts into {}", x, found=list(alpha.shape))
+    return result
+
+
+_DEQUANTISED = op.DequantizeLinear(const(), const(), optional(const())).any_attrs().shared()
+
+
+@rule(op.Div(either(const(), _DEQUANTISED), op.Sqrt("x", quant=...), quant=...), fidelity=ROUNDING)
+def fuse_rsqrt(b: Rewriter, root: Ref, x: Ref) -> Ref:
+    """1 / √x becomes Rsqrt."""
+    numerator, divisor = root.operands
+    require(root.op.quant or not divisor.op.quant, "{} is quantised if {} is", root, divisor)
+    one = numerator if numerator.is_const else b.fold(b.like(numerator, *numerator.inputs))
+    quant = one.tensor_type.quant
+    values = dequantise(one.array, quant) if quant else real(one)
+    require(np.allclose(values, 1, rtol=0, atol=1e-6), "{} is 1", numerator)
+    return b.Rsqrt(x, quant=root.op.quant)
+
+
+class FuseGelu(RulePass):
+    """Replaces 0.5 * x * (1 + erf(x / √2)) by Gelu."""
+
+    rules = (fuse_gelu,)
+    example = "opset 20 fn main(%x: f32[n, 4]) { Mul(Mul(%x, Add(Erf(Div(%x, 1.4142135)), 1.0)), 0.5) }"
+
+
+class FusePRelu(RulePass):
+    """Replaces Relu(x) + 0.5 * alpha * (x - |x|) by PRelu."""
+
+    rules = (fuse_prelu,)
+    example = "fn main(%x: f32[n, 3]) { Add(Relu(%x), Mul(Mul(Sub(%x, Abs(%x)), f32[0.1, 0.2, 0.3]), 0.5)) }"
+
+
+class FuseRsqrt(RulePass):
+    """Replaces 1 / √x by Rsqrt."""
+
+    rules = (fuse_rsqrt,)
+    example = "fn main(%x: f32[n, 3]) { Div(1.0, Sqrt(Exp(%x))) }"

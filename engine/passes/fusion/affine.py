@@ -1,0 +1,141 @@
+"""Affine steps: nodes that compute x * scale + shift with constants, and what may safely be done with them."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from passlens.engine.ir import Array, Builder, DType, dtypes
+from passlens.engine.ops.layouts import Layout
+from passlens.engine.rewrite import Pattern, Ref, Refusal, const, either, op, require
+from passlens.engine.rewrite.patterns import PatternLike
+
+_ONE, _ZERO = np.ones(()), np.zeros(())
+# Data that is shifted by much more than its spread has to be cancelled later, which costs it its low bits.
+_GREATEST_SHIFT = {16: 4.0, 32: 256.0, 64: 2.0**30}
+
+
+def affine_step(x: PatternLike, **attrs: str) -> Pattern:
+    """The pattern of an affine step on `x`."""
+    return either(
+        op["Mul", "Add", "Sub", "Div"](x, const(), **attrs),
+        op.Sub(const(), x, **attrs),
+        op.Neg(x, **attrs),
+        op.BatchNormalization(x, *[const()] * 4, training_mode=0, layout=..., **attrs).any_attrs(),
+    )
+
+
+class Affine(NamedTuple):
+    """x * scale + shift. Both are in float64, and broadcast against x from the right."""
+
+    scale: Array = _ONE
+    shift: Array = _ZERO
+
+    @staticmethod
+    def of(step: Ref) -> Affine:
+        """What a node that matches `affine_step` does."""
+        with np.errstate(all="ignore"):
+            found = _read(step)
+        require(np.isfinite(found.scale).all() and np.isfinite(found.shift).all(), "{} has finite constants", step)
+        x = stepped(step)
+        if max(found.scale.ndim, found.shift.ndim):
+            require(step.shape == x.shape, "{} keeps the shape of {}", step, x, found=step.type)
+        return found
+
+    @property
+    def scales(self) -> bool:
+        return bool((self.scale != 1).any())
+
+    @property
+    def shifts(self) -> bool:
+        return bool(self.shift.any())
+
+    @property
+    def is_uniform(self) -> bool:
+        return self.scale.size == self.shift.size == 1
+
+    def then(self, outer: Affine) -> Affine:
+        return Affine(self.scale * outer.scale, self.shift * outer.scale + outer.shift)
+
+    def along(self, axis: int, count: int) -> Affine:
+        """One scale and one shift for each of the `count` indices of `axis`, which is counted from the end."""
+        for values in self:
+            varying = [position - values.ndim for position, size in enumerate(values.shape) if size != 1]
+            fits = not varying or (varying == [axis] and values.size == count)
+            require(fits, "the constant is one number, or one for each channel", found=list(values.shape))
+        return Affine(*(np.broadcast_to(values.ravel(), count) for values in self))
+
+    def stage(self, b: Builder, x: Ref) -> Ref:
+        """As a Mul and an Add, each only if it does something."""
+        x = b.Mul(x, constant(b, self.scale, x.dtype, is_factor=True)) if self.scales else x
+        return b.Add(x, constant(b, self.shift, x.dtype)) if self.shifts else x
+
+
+def stepped(step: Ref) -> Ref:
+    """The value that an affine step works on."""
+    first, *others = step.operands
+    swapped = first.is_const and len(others) == 1 and not others[0].is_const
+    return others[0] if swapped else first
+
+
+def real(ref: Ref) -> Array:
+    """The elements of a constant of plain floats, in float64."""
+    require(dtypes.is_float(ref.dtype), "{} holds floats", ref, found=ref.type)
+    return ref.array.astype(np.float64)
+
+
+def on_axis(values: Array, axis: int) -> Array:
+    """A vector, shaped to run along `axis`, which is counted from the end."""
+    return values.reshape((-1,) + (1,) * (-1 - axis))
+
+
+def channel_axis(node: Ref, rank: int) -> int:
+    """Where the channels are in the data of an operator that has a `layout`, counted from the end."""
+    layout = node.op.layout
+    if layout and Layout.parse(layout).blocks:
+        raise Refusal("the layout of {} has no blocks", node, found=layout)
+    return (layout.index("C") if layout else min(1, rank - 1)) - rank
+
+
+def constant(b: Builder, values: Array, dtype: DType, is_factor: bool = False) -> Ref:
+    """`values` as a constant. Refuses if one overflows, or if one that `is_factor` loses its precision."""
+    made = b.const(values, dtype)
+    name = dtypes.short_name(dtype)
+    require(np.isfinite(made.array).all(), "the new constants are finite in {}", name)
+    if is_factor:
+        require(((np.abs(values) >= least_normal(dtype)) | (values == 0)).all(), "no new factor underflows {}", name)
+    return made
+
+
+@cache
+def least_normal(dtype: DType) -> float:
+    return float(np.finfo(dtype if dtype.kind == "f" else np.float32).smallest_normal)
+
+
+def is_modest(shift: Array, dtype: DType) -> bool:
+    """Whether data that is moved by `shift` and back again keeps nearly all of its precision."""
+    return bool((np.abs(shift) <= _GREATEST_SHIFT.get(dtypes.bits(dtype), 0)).all())
+
+
+def rounding_error(values: Array, dtype: DType) -> Array:
+    with np.errstate(all="ignore"):
+        return np.abs(values.astype(dtype).astype(np.float64) - values)
+
+
+def _read(step: Ref) -> Affine:
+    x, name = stepped(step), step.op.name
+    operands = step.operands
+    operands.remove(x)
+    constants = list(map(real, operands))
+    if name == "Neg":
+        return Affine(-_ONE)
+    if name == "BatchNormalization":
+        gamma, beta, mean, variance = (on_axis(each, channel_axis(step, x.rank)) for each in constants)
+        scale = gamma / np.sqrt(variance + step.op.epsilon)
+        return Affine(scale, beta - scale * mean)
+    (c,) = constants
+    if name == "Sub":
+        return Affine(shift=-c) if x == step.input(0) else Affine(-_ONE, c)
+    return Affine(shift=c) if name == "Add" else Affine(c if name == "Mul" else np.asarray(1 / c))

@@ -1,0 +1,145 @@
+"""Merging padding and cropping into the windowed operator beside them."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from passlens.engine.ir.sizes import MAX_SIZE, at_most
+from passlens.engine.ops.movement import Pad
+from passlens.engine.ops.slicing import Slice
+from passlens.engine.ops.windows import Window
+from passlens.engine.passes.fusion.affine import channel_axis
+from passlens.engine.passes.fusion.clipping import Bounds
+from passlens.engine.passes.fusion.linear import Convolution, Linear
+from passlens.engine.rewrite import ROUNDING, Ref, Refusal, Rewriter, RulePass, const, known, op, optional, require, rest, rule
+
+_PAD = op.Pad("x", "pads", optional(const("fill")), optional("axes")).shared().named("pad")
+
+
+def _spatial_axes(node: Ref) -> list[int]:
+    rank = node.operands[0].rank
+    layout = node.op.layout
+    channels = rank + channel_axis(node, rank)
+    if layout:
+        return [layout.index(letter) for letter in sorted(set(layout) - set("NC"))]
+    return list(range(channels + 1, rank))
+
+
+def _pads(windows: list[Window]) -> list[int]:
+    return [window.before for window in windows] + [window.after for window in windows]
+
+
+def _widened(root: Ref, x: Ref, pads: Ref, axes: Ref | None, extents: list[int]) -> list[Window]:
+    """The windows of `root`, with the amounts of a Pad before it added to their own."""
+    require(not root.op.pads_to_same, "{} has explicit pads", root, found=root.op.auto_pad)
+    widths = Pad.widths(x.rank, pads.tensor_type, axes and axes.tensor_type)
+    require(all(type(n) is int and n >= 0 for pair in widths for n in pair), "the pads are known and not negative")
+    spatial = _spatial_axes(root)
+    only_spatial = all(pair == (0, 0) for axis, pair in enumerate(widths) if axis not in spatial)
+    require(only_spatial, "only spatial axes are padded")
+    pairs = zip(root.op.declared_windows(extents), spatial, strict=True)
+    return [w._replace(before=w.before + widths[axis][0], after=w.after + widths[axis][1]) for w, axis in pairs]
+
+
+@rule(op.Conv(_PAD, rest("weights"), layout=..., weight_layout=...).any_attrs())
+def fuse_pad_into_conv(
+    b: Rewriter, root: Ref, x: Ref, pads: Ref, fill: Ref | None, axes: Ref | None, weights: list[Ref | None]
+) -> Ref:
+    """A Pad with zeros becomes the padding of the convolution that reads it."""
+    require(not fill or fill.scalar == 0, "the fill is 0", found=fill and fill.scalar)
+    windows = _widened(root, x, pads, axes, [1] * (x.rank - 2))
+    return b.like(root, x, *weights, auto_pad="NOTSET", pads=_pads(windows))
+
+
+@rule(op["AveragePool", "MaxPool"](_PAD, ceil_mode=0, layout=...).any_attrs(), fidelity=ROUNDING)
+def fuse_pad_into_pool(b: Rewriter, root: Ref, x: Ref, pads: Ref, fill: Ref | None, axes: Ref | None) -> Ref:
+    """A Pad becomes the padding of a pool, if its fill counts just as the pool's own padding would."""
+    pool, value = root.op, fill.scalar if fill else 0
+    windows = _widened(root, x, pads, axes, pool.kernel_shape)
+    narrow = all(max(w.before, w.after) < w.size and w.dilation == 1 for w in windows)
+    require(narrow, "every window of {} holds a real element", root)
+    merged = {"auto_pad": "NOTSET", "pads": _pads(windows)}
+    if pool.name == "MaxPool":
+        require(value <= _least(x), "the fill never exceeds the data", found=value)
+        return b.like(root, x, **merged)
+    require(value == 0, "the fill is 0", found=value)
+    require(pool.count_include_pad or not any(pool.pads), "{} counts its own padding", root)
+    return b.like(root, x, count_include_pad=1, **merged)
+
+
+def _least(x: Ref) -> float:
+    """A number that no element of `x` is below."""
+    if x.op.activation in ("Relu", "Relu6") or x.op.name in ("Relu", "Sigmoid", "Abs"):
+        return 0
+    return Bounds.of(x).low if x.op.name == "Clip" and all(each.is_const for each in x.operands[1:]) else -math.inf
+
+
+_TRANSPOSED = op.ConvTranspose("_", const(), optional(const()), layout=..., weight_layout=...).any_attrs()
+
+
+@rule(op.Slice(_TRANSPOSED.named("node"), rest("bounds")), fidelity=ROUNDING, proves_shape=True)
+def fuse_crop_into_conv_transpose(b: Rewriter, root: Ref, node: Ref, bounds: list[Ref | None]) -> Ref:
+    """A crop of a transposed convolution adds to its pads, and a crop of its channels cuts its weights."""
+    conv = Convolution(node, node, node.input(2))
+    spatial, channels = _spatial_axes(node), node.rank + conv.channel_axis
+    margins = _margins(root, node, bounds)
+    whole = all(pair == (0, 0) for axis, pair in margins.items() if axis not in (*spatial, channels))
+    require(whole, "{} keeps the whole batch", root)
+    weight, bias = conv.weight, conv.bias
+    if any(cut := margins.get(channels, (0, 0))):
+        require(node.op.group == 1, "{} has one group", node, found=node.op.group)
+        kept = [cut[0]], [conv.outputs - cut[1]]
+        weight, bias = b.fold(b.Slice(weight, *kept, [conv.order[1]])), bias and b.fold(b.Slice(bias, *kept))
+    windows = [
+        w._replace(before=w.before + margins.get(axis, (0, 0))[0], after=w.after + margins.get(axis, (0, 0))[1])
+        for w, axis in zip(_resolved_windows(conv, spatial), spatial, strict=True)
+    ]
+    return b.like(node, conv.x, weight, bias, auto_pad="NOTSET", output_shape=(), pads=_pads(windows))
+
+
+def _margins(root: Ref, node: Ref, bounds: list[Ref | None]) -> dict[int, tuple[int, int]]:
+    """How much a Slice takes off the front and off the back of each axis."""
+    for bound in filter(None, bounds):
+        require(bound.tensor_type.ints is not None, "the bounds of {} are constant", root)
+    cuts = Slice.cuts(node.rank, *(bound and bound.tensor_type for bound in bounds))  # type: ignore[arg-type]
+    margins = {}
+    for axis, cut in (cuts or {}).items():
+        require(cut.step == 1, "every step of {} is 1", root, found=cut.step)
+        size = node.shape[axis]
+        if isinstance(size, int):
+            start, end, _ = slice(cut.start, cut.end).indices(size)
+            require(start < end, "the result of {} is not empty", root)
+            margins[axis] = start, size - end
+            continue
+        # On an axis of any size, only a start from the front and an end from the back are margins.
+        is_open = cut.end >= MAX_SIZE
+        require(cut.start >= 0 and (is_open or cut.end < 0), "{} takes fixed margins off axis {}", root, axis)
+        margins[axis] = cut.start, 0 if is_open else -cut.end
+        require(at_most(sum(margins[axis]) + 1, size) or not any(margins[axis]), "the result of {} is not empty", root)
+    return margins
+
+
+def _resolved_windows(conv: Convolution, spatial: list[int]) -> list[Window]:
+    operator, extents = conv.node.op, conv.shape[2:]
+    if not operator.pads_to_same and not operator.output_shape:
+        return operator.declared_windows(extents)
+    lengths = [conv.x.shape[axis] for axis in spatial]
+    if operator.output_shape and not all(isinstance(length, int) for length in lengths):
+        raise Refusal("the spatial sizes of {} are static", conv.x, found=conv.x.type)
+    windows: list[Window] = operator.windows(lengths, extents)
+    explicit = operator.replace(auto_pad="NOTSET", output_shape=(), pads=_pads(windows))
+    same = explicit.output_lengths(lengths, extents) == operator.output_lengths(lengths, extents)
+    require(same, "pads alone can give the shape of {}", conv.node)
+    return windows
+
+
+class FuseSliceWithTConv(RulePass):
+    """Moves a crop into the pads and the weights of the transposed convolution before it."""
+
+    rules = (fuse_crop_into_conv_transpose,)
+    example = """
+        fn main(%x: f32[n, 2, 4, 4]) {
+          Slice(ConvTranspose(%x, random f32[2, 3, 3, 3], strides=[2, 2]), [1, 1], [8, 8], [2, 3])
+        }"""

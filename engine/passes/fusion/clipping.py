@@ -1,0 +1,111 @@
+"""Merging the operators that hold a value within bounds, with each other and into the node before them."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from passlens.engine.ir import dtypes
+from passlens.engine.ir.kernels import ACTIVATIONS
+from passlens.engine.passes.fusion.affine import stepped
+from passlens.engine.rewrite import Pattern, Ref, Rewriter, Rule, RulePass, const, either, known, op, optional, require, rest, rule
+from passlens.engine.rewrite.patterns import PatternLike
+
+_TAKE_ACTIVATIONS = (
+    "Conv", "Gemm", "MatMul", "Add", "Sub", "Mul", "Div", "MaxPool", "AveragePool", "LpPool", "GlobalAveragePool",
+    "GlobalMaxPool",
+)  # fmt: skip
+_CLIPPED_TYPES = ("f16", "f64", "i8", "u8", "i32", "u32", "i64", "u64")
+_FIRST_OPSET_TO_CLIP_THEM = 12
+
+
+class Bounds(NamedTuple):
+    """min(max(x, low), high)."""
+
+    low: float = -math.inf
+    high: float = math.inf
+
+    @staticmethod
+    def of(node: Ref) -> Bounds:
+        """What a node that matches `clipping` does."""
+        name = node.op.name
+        if name == "Relu":
+            return Bounds(low=0)
+        operands = node.inputs
+        operands.remove(stepped(node))
+        given = zip(("high",) if name == "Min" else Bounds._fields, operands, strict=False)
+        found = Bounds(**{side: bound.scalar for side, bound in given if bound})
+        require(not any(map(math.isnan, found)), "the bounds of {} are numbers", node)
+        return Bounds(min(found), found.high)
+
+    def then(self, outer: Bounds) -> Bounds:
+        return Bounds(*(min(max(edge, outer.low), outer.high) for edge in self))
+
+
+def clipping(x: PatternLike) -> Pattern:
+    return either(op.Relu(x), op.Clip(x, optional(const()), optional(const())), op["Min", "Max"](x, const()))
+
+
+@rule(clipping(clipping("x")))
+def merge_clips(b: Rewriter, root: Ref, x: Ref) -> Ref:
+    """Two of Relu, Clip, Min and Max with constant bounds become one."""
+    inner = stepped(root)
+    low, high = Bounds.of(inner).then(Bounds.of(root))
+    if root.op.name in ("Min", "Max") or inner.op.name in ("Min", "Max"):
+        require(root.shape == x.shape, "the bounds keep the shape of {}", x, found=root.type)
+    for node in (inner, root):
+        if Bounds.of(node) == (low, high):
+            return b.like(node, *(x if each == stepped(node) else each for each in node.inputs))
+    newer = b.info.opset >= _FIRST_OPSET_TO_CLIP_THEM and dtypes.short_name(x.dtype) in _CLIPPED_TYPES
+    require(newer or x.dtype in (dtypes.FLOAT32, dtypes.FLOAT16), "opset {} can clip {}", b.info.opset, x.type)
+    # An omitted bound is the greatest finite number, so it would not let an infinity through.
+    is_open = (low == -math.inf, high == math.inf)
+    omitted = is_open if dtypes.is_integer(x.dtype) or "Clip" in (root.op.name, inner.op.name) else (False, False)
+    return b.Clip(x, *(None if omit else b.const(edge, x.dtype) for edge, omit in zip((low, high), omitted, strict=True)))
+
+
+_PRODUCER = op[_TAKE_ACTIVATIONS](rest(), activation=..., layout=..., weight_layout=...).any_attrs().named("producer")
+
+
+@rule(op.Relu(_PRODUCER), op.Clip(_PRODUCER, const(), const()))
+def fuse_activation(b: Rewriter, root: Ref, producer: Ref) -> Ref:
+    """A Relu, a Relu6 or a Clip to between -1 and 1 becomes the `activation` of the node before it."""
+    require(dtypes.is_float(root.dtype), "{} is a float tensor", root, found=root.type)
+    names = {Bounds(*bounds): name for name, bounds in ACTIVATIONS.items()}
+    bounds = Bounds.of(root)
+    name = known(names.get(bounds), "{} is Relu, Relu6 or a Clip to between -1 and 1", root, found=tuple(bounds))
+    if present := producer.op.activation:
+        merged = names.get(Bounds(*ACTIVATIONS[present]).then(bounds))
+        name = known(merged, "{} and the fused {} make one activation", name, present)
+    return b.like(producer, *producer.inputs, activation=name)
+
+
+def _into_relu6(*names: str) -> Rule:
+    def guard(root: Ref) -> None:
+        inner = stepped(root)
+        require({inner.op.name, root.op.name} == set(names), "{} and {} are a {} and a {}", inner, root, *names)
+        bounds = {Bounds.of(inner), Bounds.of(root)}
+        require(bounds == {Bounds(low=0), Bounds(high=6)}, "the bounds are 0 and 6")
+
+    return merge_clips.only(guard)
+
+
+class TransformMinMaxToRelu6Pass(RulePass):
+    """Replaces Max(Min(x, 6), 0) by Relu6, which is Clip(x, 0, 6)."""
+
+    rules = (_into_relu6("Min", "Max"),)
+    example = "fn main(%x: f32[n, 3]) { Max(Min(%x, 6.0), 0.0) }"
+
+
+class TransformMinReluToRelu6Pass(RulePass):
+    """Replaces Relu(Min(x, 6)) by Relu6, which is Clip(x, 0, 6)."""
+
+    rules = (_into_relu6("Min", "Relu"),)
+    example = "fn main(%x: f32[n, 3]) { Relu(Min(%x, 6.0)) }"
+
+
+class FuseActivationFunction(RulePass):
+    """Makes a Relu, a Relu6 or a Clip to between -1 and 1 an attribute of the node before it."""
+
+    rules = (fuse_activation,)
+    example = "fn main(%x: f32[n, 3, 8, 8]) { Relu(Conv(%x, random f32[4, 3, 3, 3])) }"

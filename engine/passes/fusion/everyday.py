@@ -1,0 +1,71 @@
+"""The fusions that suit any model. They make only what the target opset has, and copy no large weight."""
+
+from __future__ import annotations
+
+from passlens.engine.passes.fusion import activations, borders, clipping, matrices, means, norms, rotary, scaling
+from passlens.engine.passes.fusion.into_producers import fold_affine_into_producer
+from passlens.engine.passes.fusion.into_readers import fold_affine_into_readers, fold_scale_past_shift
+from passlens.engine.rewrite import Rule, RulePass
+
+
+def _conservative(*rules: Rule) -> tuple[Rule, ...]:
+    return tuple(rule.given(conservative=True) for rule in rules)
+
+
+class FuseOperators(RulePass):
+    """Replaces subgraphs by the operator that they spell out, where the target opset has it."""
+
+    rules = _conservative(
+        norms.fuse_instance_norm,
+        norms.fuse_layer_norm,
+        norms.fuse_rms_norm,
+        norms.absorb_casts_into_norm,
+        norms.fuse_softmax,
+        norms.fuse_log_softmax,
+        rotary.fuse_rotary_embedding,
+        activations.fuse_gelu,
+        activations.fuse_tanh_gelu,
+        activations.fuse_swish,
+        activations.fuse_mish,
+        activations.fuse_sigmoid,
+        activations.fuse_hard_sigmoid,
+        activations.fold_affine_into_hard_sigmoid,
+        activations.fuse_hard_swish,
+        activations.fuse_leaky_relu,
+        activations.fuse_prelu,
+        clipping.merge_clips,
+        means.merge_means,
+        means.drop_transpose_before_mean,
+        borders.fuse_pad_into_conv,
+        borders.fuse_pad_into_pool,
+        borders.fuse_crop_into_conv_transpose,
+        matrices.merge_summed_layers,
+        matrices.fuse_add_into_gemm,
+        matrices.fuse_transpose_into_gemm,
+    )
+    example = """
+        opset 17
+        fn main(%x: f32[n, 4]) {
+          %centred = Sub(%x, ReduceMean(%x, [-1]))
+          %y = Div(%centred, Sqrt(Add(ReduceMean(Pow(%centred, 2.0), [-1]), 0.001)))
+          Div(Mul(%y, Clip(Add(%y, 3.0), 0.0, 6.0)), 6.0)
+        }"""
+
+
+class FoldAffine(RulePass):
+    """Moves constant scales and shifts into the weights and biases on either side of them."""
+
+    rules = _conservative(
+        fold_affine_into_producer,
+        scaling.merge_affine_steps,
+        scaling.merge_mul_with_div,
+        fold_affine_into_readers,
+        fold_scale_past_shift,
+        scaling.fold_scale_upstream,
+        scaling.merge_scales_of_factors,
+    )
+    example = """
+        fn main(%x: f32[n, 3, 8, 8]) {
+          %normalised = Div(Sub(%x, random f32[3, 1, 1]), 2.0)
+          Mul(Relu(Add(Conv(%normalised, random f32[4, 3, 3, 3]), random f32[4, 1, 1])), 0.5)
+        }"""

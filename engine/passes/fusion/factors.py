@@ -1,0 +1,126 @@
+"""A pattern for a product, however it is grouped and however its powers and roots are spelled."""
+
+from __future__ import annotations
+
+import math
+from itertools import permutations
+from typing import NamedTuple
+
+from passlens.engine.ir import Const, Module, Node, Operator, Ref, dtypes
+from passlens.engine.rewrite import Pattern
+from passlens.engine.rewrite.patterns import Match, PatternLike, Search, as_pattern
+
+#: The power to which each operator raises each of its operands. That of Pow is its second operand.
+_POWERS = {"Mul": (1, 1), "Div": (1, -1), "Reciprocal": (-1,), "Sqrt": (0.5,), "Rsqrt": (-0.5,), "Neg": (1,), "Pow": ()}
+_EXPONENTS = (2, 3, -1, 0.5, -0.5)
+_MOST_NODES = 8
+_TOLERANCE = 1e-5
+
+
+class Factors(NamedTuple):
+    """coefficient * the product of each node to its power. `inner` are the nodes that were opened to find them."""
+
+    coefficient: float
+    powers: list[tuple[int, float]]
+    inner: list[int]
+
+
+def factorise(module: Module, root: int, keep_activation: bool = True) -> Factors:
+    """The factors of a node. An operand that is also read elsewhere stays whole."""
+    nodes, coefficient, inner = module.nodes, 1.0, []
+    whole: dict[tuple[int, bool], float] = {}
+    roots: list[tuple[int, float]] = []
+    pending: list[tuple[int, float]] = [(root, 1)]
+    while pending:
+        id, power = pending.pop()
+        node = nodes[id]
+        if power % 1:  # √(x * x) is not x, so nothing under a root is opened
+            roots.append((id, power))
+        elif number := _number(node):
+            coefficient *= math.prod([number if power > 0 else 1 / number] * abs(int(power)))
+        elif (
+            node.op.name in _POWERS
+            and (id == root or (len(module.users[id]) == 1 and len(inner) < _MOST_NODES))
+            and (powers := _powers(nodes, node, id == root and not keep_activation))
+        ):
+            inner.append(id)
+            coefficient *= (-1) ** int(power) if node.op.name == "Neg" else 1
+            pending += [(source, power * each) for source, each in zip(node.inputs, powers, strict=False)]
+        else:
+            whole[id, power > 0] = whole.get((id, power > 0), 0) + power
+    return Factors(coefficient, [(id, power) for (id, _), power in whole.items()] + roots, inner)
+
+
+def coefficient(product: Ref, module: Module) -> float:
+    return factorise(module, product.id, keep_activation=False).coefficient
+
+
+def is_near(found: float, wanted: float, ref_type: object) -> bool:
+    """Whether a product of constants is `wanted`, as nearly as constants of this type can be."""
+    bits = dtypes.bits(getattr(ref_type, "dtype", dtypes.FLOAT32))
+    return math.isclose(found, wanted, rel_tol=_TOLERANCE if bits >= 32 else 2.0**-10)
+
+
+class product(Pattern):
+    """`times` the product of some factors, each a pattern or a (pattern, power).
+
+    With `times=None` any coefficient matches. With `others`, there may be further factors, which it names.
+    """
+
+    def __init__(
+        self, *factors: PatternLike | tuple[PatternLike, float], times: float | None = 1, name: str = "", others: str = ""
+    ) -> None:
+        pairs = [factor if isinstance(factor, tuple) else (factor, 1) for factor in factors]
+        self.patterns = [as_pattern(pattern) for pattern, _ in pairs]
+        self.powers = [power for _, power in pairs]
+        self.times, self.name, self.others = times, as_pattern(name), others
+
+    def admits(self, kind: type[Operator]) -> bool:
+        return kind.name in ("Mul", "Div")
+
+    def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
+        if not id:
+            return search.miss(so_far, id, "{} is given")
+        found = self._match_factors(search, id, factorise(search.module, id, id != search.root), so_far)
+        if self.powers == [1] and not found and search.nodes[id].op.name in _POWERS:
+            return self._match_factors(search, id, Factors(1, [(id, 1)], []), so_far)
+        return found
+
+    def _match_factors(self, search: Search, id: int, factors: Factors, so_far: Match) -> list[Match]:
+        spare = len(factors.powers) - len(self.patterns)
+        if spare < 0 or (spare and not self.others):
+            return search.miss(so_far, id, "{} is a product of {} factors", len(self.patterns))
+        start = so_far._replace(entered=(*so_far.entered, *factors.inner))
+        found: list[Match] = []
+        for chosen in permutations(factors.powers, len(self.patterns)):
+            if [power for _, power in chosen] != self.powers:
+                continue
+            matches = self.name.match(search, id, start)
+            for pattern, (factor, _) in zip(self.patterns, chosen, strict=True):
+                matches = [longer for match in matches for longer in pattern.match(search, factor, match)]
+            left = [factor for factor in factors.powers if factor not in chosen] if matches and spare else []
+            if all(power == 1 for _, power in left):
+                extra = {self.others: tuple(factor for factor, _ in left)} if self.others else {}
+                found += [match._replace(names={**match.names, **extra}) for match in matches]
+        if found and self.times is not None and not is_near(factors.coefficient, self.times, search.nodes[id].type):
+            return search.miss(found[0], id, "the constant factor of {} is {:g}", self.times, found=f"{factors.coefficient:g}")
+        return found
+
+
+def _number(node: Node) -> float | None:
+    """The value of a constant that is one finite float."""
+    if type(node.op) is not Const or node.op.tensor.size != 1 or not dtypes.is_float(node.op.tensor.dtype):
+        return None
+    value = float(node.op.tensor.array.item())
+    return value if math.isfinite(value) else None
+
+
+def _powers(nodes: dict[int, Node], node: Node, ignore_activation: bool) -> tuple[float, ...]:
+    if node.op.quant or (node.op.activation and not ignore_activation):
+        return ()
+    if node.op.name != "Pow":
+        return _POWERS[node.op.name]
+    exponent = nodes[node.inputs[1]].op
+    if type(exponent) is Const and exponent.tensor.size == 1 and exponent.tensor.array.item() in _EXPONENTS:
+        return (float(exponent.tensor.array.item()),)
+    return ()

@@ -1,0 +1,149 @@
+"""Folding an affine step into the weights of the nodes that read it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from passlens.engine.ir import Array, sizes
+from passlens.engine.ops.arithmetic import Add, Div, Mul, Sub
+from passlens.engine.ops.reshaping import Reshaping
+from passlens.engine.passes.fusion.affine import Affine, affine_step, channel_axis, constant, is_modest, on_axis, stepped
+from passlens.engine.passes.fusion.linear import CONVOLUTIONS, FullyConnected, Linear
+from passlens.engine.passes.fusion.means import mean_axes
+from passlens.engine.rewrite import ROUNDING, Ref, Refusal, Rewriter, RulePass, const, known, op, require, rule
+
+#: f(s * x) = s * f(x) for every s > 0.
+KEEP_POSITIVE_SCALES = ("Relu", "LeakyRelu", "MaxPool", "GlobalMaxPool")
+_MEANS = ("ReduceMean", "GlobalAveragePool")
+_TAKERS = (*CONVOLUTIONS, "Gemm", "MatMul", "BatchNormalization")
+_FARTHEST = 32
+
+
+@rule(affine_step("_", activation=""), fidelity=ROUNDING)
+def fold_affine_into_readers(b: Rewriter, root: Ref, conservative: bool = False) -> None:
+    """op(s * x + t, W, b) becomes op(x, W * s, b + t @ W), in every reader."""
+    paths = readers_of(root)
+    feed(b, paths, stepped(root), Affine.of(root), conservative)
+
+
+@rule(op.Add(op.Mul("x", const()).named("scaled"), const(), activation=""), fidelity=ROUNDING)
+def fold_scale_past_shift(b: Rewriter, root: Ref, x: Ref, scaled: Ref, conservative: bool = False) -> None:
+    """op(s * x + t, W) becomes op(x + t / s, W * s), for readers whose padding keeps them from taking the shift."""
+    paths = readers_of(root)
+    scale, shift = Affine.of(scaled).then(Affine.of(root))
+    require(scale.all(), "no scale is 0")
+    require(is_modest(shift / scale, x.dtype), "the shift stays small beside the data")
+    feed(b, paths, b.like(root, x, constant(b, shift / scale, x.dtype)), Affine(scale), conservative)
+
+
+def readers_of(value: Ref) -> list[tuple[Ref, Ref]]:
+    """Each step (source, reader) on the ways from `value` to linear nodes. Refuses if a way ends anywhere else."""
+    steps: list[tuple[Ref, Ref]] = []
+    sources = [value]
+    while sources:
+        source = sources.pop()
+        require(len(steps) + source.user_count <= _FARTHEST, "{} has few readers", value)
+        for reader in source.users:
+            name = reader.op.name
+            passes = name in (*KEEP_POSITIVE_SCALES, *_MEANS, "Transpose") or reader.is_a(Reshaping)
+            if not passes and name not in _TAKERS:
+                found = f"it is read by {reader}" if reader.op.computes else "it is an output"
+                raise Refusal("only linear operators read {}", source, found=found)
+            inputs = reader.node.inputs
+            require(inputs[0] == source.id and source.id not in inputs[1:], "{} is the data of {}", source, reader)
+            require(reader.scope is value.scope, "{} is in the scope of {}", reader, value)
+            if passes:
+                plain = reader.op.outputs == 1 and not reader.op.activation and not reader.op.quant
+                require(plain, "{} has one plain result", reader)
+                sources.append(reader)
+            else:
+                require(reader.operands[1].is_const, "{} is a constant", reader.operands[1])
+            steps.append((source, reader))
+    return steps
+
+
+def feed(b: Rewriter, paths: list[tuple[Ref, Ref]], x: Ref, step: Affine, conservative: bool = False) -> None:
+    """Rebuild `paths`, which start from `step` of `x`, so that they start from `x` and their ends take in the step."""
+    rebuilt = {paths[0][0]: (x, step)}
+    for source, reader in paths:
+        x, step = rebuilt[source]
+        b.matched.append(reader.id)
+        if reader.op.name not in _TAKERS:
+            rebuilt[reader] = b.like(reader, x, *reader.inputs[1:]), _carried(step, source, reader)
+            continue
+        linear = Linear.of(_with_bias(reader) if step.shifts else reader)
+        if conservative and step.scales:
+            linear.require_own_weight()
+        if conservative and step.shifts and isinstance(linear, FullyConnected):
+            require(linear.takes_bias, "{} has a bias to take the shift", reader)
+        b.replace(linear.node, linear.preceded_by(b, x, step))
+
+
+def _with_bias(node: Ref) -> Ref:
+    """The Add that gives a MatMul its bias, or else the node itself."""
+    if node.op.name != "MatMul" or node.op.activation or node.user_count != 1:
+        return node
+    (user,) = node.users
+    is_bias = user.is_a(Add) and any(operand.is_const for operand in user.operands) and user.type == node.type
+    return user if is_bias and user.scope is node.scope else node
+
+
+def _carried(step: Affine, source: Ref, reader: Ref) -> Affine:
+    """The step that does after `reader` what `step` does before it."""
+    name = reader.op.name
+    if name in KEEP_POSITIVE_SCALES:
+        require(not step.shifts and (step.scale > 0).all(), "only a positive scale passes {}", reader)
+    if step.is_uniform:
+        return Affine(*(values.reshape(()) for values in step))
+    if name in ("Relu", "LeakyRelu"):
+        return step
+    (axis, *others), rank = sorted(set(_varying_axes(step))), source.rank
+    require(not others, "the constant varies along one axis")
+    size = known(source.shape[axis] if isinstance(source.shape[axis], int) else None, "the channels are static")
+    vectors = step.along(axis, size)
+    if name == "Transpose":
+        axis = reader.op.order(rank).index(rank + axis) - rank
+    elif name in _MEANS:
+        reduced = mean_axes(reader)
+        require(rank + axis not in reduced, "{} keeps the channels apart", reader)
+        axis += sum(other > rank + axis for other in reduced) * (reader.rank < rank)
+    elif reader.is_a(Reshaping):
+        axis = _reshaped_axis(axis, source, reader)
+    else:
+        require(axis == channel_axis(reader, rank), "{} keeps the channels apart", reader)
+    return Affine(*(on_axis(values, axis) for values in vectors))
+
+
+def _varying_axes(step: Affine) -> Iterator[int]:
+    values: Array
+    for values in step:
+        yield from (np.flatnonzero(np.array(values.shape) != 1) - values.ndim).tolist()
+
+
+def _reshaped_axis(axis: int, source: Ref, reshaped: Ref) -> int:
+    old, new = source.shape, reshaped.shape
+    for candidate in range(-len(new), 0):
+        if new[candidate] == old[axis] and sizes.product(new[candidate:]) == sizes.product(old[axis:]):
+            return candidate
+    raise Refusal("{} keeps the channels on one axis", reshaped)
+
+
+def _into_fully_connected(root: Ref) -> None:
+    for _, reader in readers_of(root):
+        require(reader.op.name in ("Gemm", "MatMul"), "{} is a Gemm or MatMul", reader)
+
+
+class FuseAddToFullyConnectedBias(RulePass):
+    """Moves a constant that is added before a fully connected layer into its bias."""
+
+    rules = (fold_affine_into_readers.at(Add, Sub).only(_into_fully_connected),)
+    example = "fn main(%x: f32[n, 3]) { Gemm(Add(%x, random f32[3]), random f32[4, 3], random f32[4], transB=1) }"
+
+
+class FuseMulToFullyConnectedWeights(RulePass):
+    """Moves a scale before a fully connected layer into its weights."""
+
+    rules = (fold_affine_into_readers.at(Mul, Div).only(_into_fully_connected),)
+    example = "fn main(%x: f32[n, 3]) { Gemm(Mul(%x, random f32[3]), random f32[4, 3], random f32[4], transB=1) }"

@@ -1,0 +1,250 @@
+"""Operators that are linear in their weights, and how each takes in an affine step on either side."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from passlens.engine.ir import Array, Builder, dtypes
+from passlens.engine.ops.layouts import to_plain
+from passlens.engine.ops.products import Gemm
+from passlens.engine.passes.fusion.affine import (
+    Affine,
+    channel_axis,
+    constant,
+    is_modest,
+    least_normal,
+    on_axis,
+    real,
+    rounding_error,
+)
+from passlens.engine.rewrite import Ref, Refusal, const, either, known, op, optional, require, rest
+
+CONVOLUTIONS = ("Conv", "ConvTranspose")
+NORMS = ("BatchNormalization", "InstanceNormalization", "GroupNormalization", "LayerNormalization", "RMSNormalization")
+
+#: A Gemm or a MatMul with constant weights. A MatMul has its bias, if any, in an Add.
+FULLY_CONNECTED = either(
+    op["Gemm", "MatMul"]("_", const(), optional(const())).any_attrs(),
+    op.Add(op.MatMul("_", const()), const()),
+)
+LINEAR = either(
+    op[CONVOLUTIONS + NORMS]("_", const(), optional(const()), rest(), layout=..., weight_layout=...).any_attrs(),
+    FULLY_CONNECTED,
+)
+
+# A copy of a shared weight of up to this many elements does not noticeably grow a file.
+_FREELY_COPIED = 1024
+# The share of a shift that may be rounded away when it joins a bias.
+_LOST_SHARE = 0.01
+
+
+class Linear:
+    """A node with a constant weight and perhaps a constant bias. Its axes are counted from the end."""
+
+    #: The channel axis of the result, and of the data.
+    channel_axis: int
+    input_axis: int
+
+    def __init__(self, node: Ref, core: Ref, bias: Ref | None) -> None:
+        #: `core` reads the weight. It is `node` itself, unless that is the Add after a MatMul.
+        self.node, self.core, self.bias = node, core, bias
+        self.x, self.weight = core.operands[:2]
+        for each in (self.weight, bias):
+            if each is not None:
+                require(each.is_const, "{} is a constant", each)
+        require(not self.weight.tensor.storage, "{} is stored plainly", self.weight)
+        require(not core.op.quant and dtypes.is_float(self.weight.dtype), "{} works on floats", core)
+        require(core.op.outputs == 1, "{} has one output", core)
+
+    @staticmethod
+    def of(node: Ref) -> Linear:
+        name = node.op.name
+        if name == "Add":
+            core, bias = sorted(node.operands, key=lambda operand: operand.is_const)
+            require(core.op.name == "MatMul" and not core.op.activation, "{} is a plain MatMul", core)
+            return FullyConnected(node, core, bias)
+        kind = Convolution if name in CONVOLUTIONS else Norm if name in NORMS else FullyConnected
+        require(kind is not FullyConnected or name in ("Gemm", "MatMul"), "{} is linear in constant weights", node)
+        return kind(node, node, node.input(2))
+
+    def followed_by(self, b: Builder, step: Affine) -> Ref:
+        """A node that gives what `step` makes of this one's result."""
+        raise NotImplementedError
+
+    def preceded_by(self, b: Builder, x: Ref, step: Affine) -> Ref:
+        """A node that gives from `x` what this one gives from `step` of `x`."""
+        raise NotImplementedError
+
+    def require_own_weight(self) -> None:
+        """Refuse if a changed weight would be a large second copy."""
+        alone = self.weight.user_count == 1 or self.weight.tensor.size <= _FREELY_COPIED
+        require(alone, "nothing else reads the large weight {}", self.weight)
+
+    def offset(self) -> Array:
+        """What the bias adds."""
+        return real(self.bias) if self.bias else np.zeros(())
+
+    def scaled_weight(self, b: Builder, scale: Array) -> Ref:
+        weight, dtype = self.weight, self.weight.dtype
+        if (scale == 1).all():
+            return weight
+        if dtypes.bits(dtype) >= 32:
+            return b.fold(b.Mul(weight, constant(b, scale, dtype, is_factor=True)))
+        scaled = weight.array.astype(np.float32) * scale.astype(np.float32)
+        alike = tuple(axis for axis, size in enumerate(np.broadcast_shapes(scale.shape, (1,) * scaled.ndim)) if size == 1)
+        peaks = np.abs(scaled).max(alike, initial=0)
+        precise = (peaks >= least_normal(dtype)) | (peaks == 0)
+        require(precise.all(), "the scaled weights do not underflow {}", dtypes.short_name(dtype))
+        return constant(b, scaled, dtype)
+
+    def new_bias(self, b: Builder, step: Affine) -> Ref | None:
+        """`step` of the bias, or None if there is still none."""
+        if not self.bias and not step.shifts:
+            return None
+        dtype = (self.bias or self.weight).dtype
+        total = np.asarray(self.offset() * step.scale + step.shift)
+        made = constant(b, total, dtype)
+        if step.shifts:
+            lost = rounding_error(total, dtype).max(initial=0)
+            require(lost <= _LOST_SHARE * np.abs(step.shift).max(), "the shift is not rounded away in the bias")
+        return made
+
+    def inputs_step(self, step: Affine, count: int) -> Affine:
+        step = step.along(self.input_axis, count)
+        require(is_modest(step.shift, self.x.dtype), "the shift is too small to cancel the data")
+        return step
+
+
+class Convolution(Linear):
+    """Conv, whose weight is [out, in / group, ...] in ONNX's order, or ConvTranspose: [in, out / group, ...]."""
+
+    def __init__(self, node: Ref, core: Ref, bias: Ref | None) -> None:
+        super().__init__(node, core, bias)
+        self.transposed, rank = node.op.name == "ConvTranspose", self.weight.rank
+        self.channel_axis = self.input_axis = channel_axis(node, rank)
+        layout = node.op.weight_layout
+        perm = to_plain(layout, "IO" if self.transposed else "OI").perm if layout else tuple(range(rank))
+        #: The weight's axes in ONNX's order, and its shape in that order.
+        self.order = known(perm, "the weight layout of {} has no blocks", node, found=layout)
+        self.shape = [self.weight.static_shape[axis] for axis in self.order]
+        counts = self.shape[1] * node.op.group, self.shape[0]
+        self.inputs, self.outputs = counts[::-1] if self.transposed else counts
+
+    @property
+    def is_depthwise(self) -> bool:
+        return not self.transposed and self.shape[1] == 1
+
+    def followed_by(self, b: Builder, step: Affine) -> Ref:
+        step = step.along(self.channel_axis, self.outputs)
+        weight = self.scaled_weight(b, self._spread(step.scale, by_group=self.transposed))
+        return b.like(self.node, self.x, weight, self.new_bias(b, step))
+
+    def preceded_by(self, b: Builder, x: Ref, step: Affine) -> Ref:
+        step, bias = self.inputs_step(step, self.inputs), self.bias
+        if step.shifts:
+            require(self.takes_input_shift, "{} reads no padding, which the shift would change", self.node)
+            shifted = self.weight.array * self._spread(step.shift, by_group=True)
+            sums = np.moveaxis(shifted, self.order[0], 0).reshape(self.outputs, -1).sum(1)
+            bias = constant(b, self.offset() + sums, self.weight.dtype)
+        weight = self.scaled_weight(b, self._spread(step.scale, by_group=not self.transposed))
+        return b.like(self.node, x, weight, bias)
+
+    @property
+    def takes_input_shift(self) -> bool:
+        conv = self.node.op
+        return not (self.transposed or any(conv.pads) or (conv.pads_to_same and math.prod(self.shape[2:]) > 1))
+
+    def _spread(self, values: Array, by_group: bool) -> Array:
+        """A number for each channel, shaped against the weight's first axis, or `by_group` against its second."""
+        group = self.node.op.group
+        table = values.reshape(group, -1).repeat(self.shape[0] // group, 0) if by_group else values[:, None]
+        return table.reshape(table.shape + (1,) * (len(self.shape) - 2)).transpose(np.argsort(self.order))
+
+
+class FullyConnected(Linear):
+    """Gemm, or MatMul with a matrix on the right."""
+
+    def __init__(self, node: Ref, core: Ref, bias: Ref | None) -> None:
+        super().__init__(node, core, bias)
+        require(self.weight.rank == 2, "{} is a matrix", self.weight, found=self.weight.type)
+        self.is_gemm = core.op.name == "Gemm"
+        self.alpha, self.beta = (core.op.alpha, core.op.beta) if self.is_gemm else (1.0, 1.0)
+        self.channel_axis, self.input_axis = -1, -2 if self.is_gemm and core.op.transA else -1
+        #: Whether the weight is [out, in].
+        self.transposed = self.is_gemm and bool(core.op.transB)
+        self.inputs, self.outputs = self.weight.static_shape[:: -1 if self.transposed else 1]
+        if node != core:
+            require(node.shape == core.shape, "{} keeps the shape of {}", node, core, found=node.type)
+
+    @property
+    def takes_bias(self) -> bool:
+        """Whether a bias costs no further node."""
+        return self.is_gemm or self.bias is not None or self.x.tensor_type.rank == 2
+
+    def offset(self) -> Array:
+        return super().offset() * self.beta if self.beta else np.zeros(super().offset().shape)
+
+    def matrix(self) -> Array:
+        """The weight as [in, out], with alpha."""
+        array = self.weight.array.T if self.transposed else self.weight.array
+        return array if self.alpha == 1 else array * self.alpha
+
+    def followed_by(self, b: Builder, step: Affine) -> Ref:
+        step = step.along(self.channel_axis, self.outputs)
+        if step.shifts and not step.scales:
+            require(self.takes_bias, "{} is a product of matrices, as only Gemm has a bias", self.core, found=self.x.type)
+        weight = self.scaled_weight(b, on_axis(step.scale, -2 if self.transposed else -1))
+        return self.rebuilt(b, self.x, weight, self.new_bias(b, step))
+
+    def preceded_by(self, b: Builder, x: Ref, step: Affine) -> Ref:
+        step = self.inputs_step(step, self.inputs)
+        matrix = self.matrix() if step.shifts else None
+        sums = np.zeros(()) if matrix is None else step.shift.astype(np.result_type(matrix, np.float32)) @ matrix
+        bias = constant(b, self.offset() + sums, self.weight.dtype) if self.bias or step.shifts else None
+        return self.rebuilt(b, x, self.scaled_weight(b, on_axis(step.scale, -1 if self.transposed else -2)), bias)
+
+    def rebuilt(self, b: Builder, x: Ref, weight: Ref, bias: Ref | None, **gemm_attrs: float) -> Ref:
+        """This node on other operands. `bias` is added as it is."""
+        activation = self.node.op.activation
+        if self.is_gemm:
+            return b.like(self.core, x, weight, bias, beta=1.0, **gemm_attrs)
+        if bias is None:
+            return b.like(self.core, x, weight)
+        if x.tensor_type.rank == 2:
+            return b.add(Gemm(activation=activation), x, weight, bias, name=self.core.node.name)
+        return b.Add(b.like(self.core, x, weight, activation=""), bias, activation=activation)
+
+
+class Norm(Linear):
+    """A normalisation, whose weight scales its result element by element."""
+
+    def followed_by(self, b: Builder, step: Affine) -> Ref:
+        node = self.node
+        if node.op.name in ("LayerNormalization", "RMSNormalization"):
+            step = self._within_normalised_axes(step)
+        else:
+            step = step.along(channel_axis(node, node.rank), self.weight.tensor.size)
+        require(not step.shifts or node.op.name != "RMSNormalization", "{} has a bias", node)
+        weight = constant(b, real(self.weight) * step.scale, self.weight.dtype, is_factor=True)
+        return b.like(node, self.x, weight, self.new_bias(b, step), *node.inputs[3:])
+
+    def preceded_by(self, b: Builder, x: Ref, step: Affine) -> Ref:
+        node = self.node
+        if node.op.name != "BatchNormalization" or node.op.training_mode:
+            raise Refusal("{} has fixed statistics", node)
+        step = step.along(channel_axis(node, node.rank), self.weight.tensor.size)
+        require(step.scale.all(), "no scale is 0")
+        _, gamma, beta, mean, variance = node.operands
+        moved = constant(b, (real(mean) - step.shift) / step.scale, mean.dtype)
+        return b.like(node, x, constant(b, real(gamma) * step.scale, gamma.dtype, is_factor=True), beta, moved, variance)
+
+    def _within_normalised_axes(self, step: Affine) -> Affine:
+        count = len(self.node.shape[self.node.op.axis :])
+        for values in step:
+            inside = math.prod(values.shape[:-count]) == 1
+            require(inside, "the constant varies only along the normalised axes", found=list(values.shape))
+        scale, shift = (values.reshape(values.shape[-count:]) for values in step)
+        # Runtimes want a scale and a bias of one shape.
+        return Affine(*np.broadcast_arrays(scale, shift, self.weight.array)[:2])

@@ -1,0 +1,157 @@
+"""Merging affine steps with each other, and carrying a scale back to where it costs nothing."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from passlens.engine.ir import ABSENT, dtypes
+from passlens.engine.ir.module import post_order
+from passlens.engine.passes.fusion.affine import Affine, affine_step, constant, is_modest, real, rounding_error, stepped
+from passlens.engine.passes.fusion.into_readers import KEEP_POSITIVE_SCALES
+from passlens.engine.passes.fusion.linear import LINEAR, Linear
+from passlens.engine.rewrite import ROUNDING, Ref, Refusal, Rewriter, RulePass, const, either, op, require, rule
+from passlens.engine.rewrite.patterns import CallPattern, Match, PatternLike, Search
+
+# These turn a difference in the last place into a whole step.
+_DISCONTINUOUS = ("Floor", "Ceil", "Round", "Cast", "Mod", "Sign", "Equal")
+_LINEAR_IN_FIRST = ("Neg", "Div", "Gather", "ReduceMean", "ReduceSum", "AveragePool", "GlobalAveragePool")
+_LINEAR_IN_ALL = ("Add", "Sub", "Sum", "Concat")
+_LINEAR_IN_EITHER = ("Mul", "MatMul")
+_LOST_SHARE = 1e-5
+_FARTHEST = 24
+_SAFE_SCALES = 1e-6, 1e6
+
+
+def _scaling(x: PatternLike) -> CallPattern:
+    return op["Mul", "Div"](x, const())
+
+
+_TAKES_A_SCALE = either(LINEAR, _scaling("_"))
+
+
+def _require_smooth_readers(root: Ref) -> None:
+    for reader in root.users:
+        rounds = reader.op.name in _DISCONTINUOUS and not (reader.op.name == "Cast" and dtypes.is_float(reader.dtype))
+        require(not rounds, "no reader of {} magnifies rounding", root, found=reader)
+
+
+def _composed(inner: Affine, outer: Affine, root: Ref) -> Affine:
+    both = inner.then(outer)
+    require(is_modest(inner.shift, root.dtype), "the first shift is too small to round the data")
+    if inner.shifts and outer.shifts:  # where the data cancels the first shift, the second is all that is left
+        lost = rounding_error(np.asarray(both.shift), root.dtype) * (outer.shift != 0)
+        require((lost <= _LOST_SHARE * np.abs(outer.shift)).all(), "the second shift is not rounded away")
+    return both
+
+
+@rule(affine_step(affine_step(affine_step("_"))), affine_step(affine_step("_")), fidelity=ROUNDING)
+def merge_affine_steps(b: Rewriter, root: Ref) -> Ref:
+    """Consecutive steps x * s + t become one Mul and one Add at most."""
+    steps = [root, *(b[id] for id in b.matched[1:])]
+    merged = Affine.of(steps[-1])
+    for step in steps[-2::-1]:
+        merged = _composed(merged, Affine.of(step), root)
+    require(merged.scales + merged.shifts < len(steps), "the merged steps are fewer")
+    largest = max(operand.tensor.size for step in steps for operand in step.operands if operand.is_const)
+    require(max(merged.scale.size, merged.shift.size) <= largest, "the merged constants are no larger")
+    _require_smooth_readers(root)
+    return merged.stage(b, stepped(steps[-1]))
+
+
+@rule(
+    op.Div(op.Mul("x", const("a")), const("c")),
+    op.Div(const("c"), op.Mul("x", const("a")).named("divisor")),
+    fidelity=ROUNDING,
+)
+def merge_mul_with_div(b: Rewriter, root: Ref, x: Ref, a: Ref, c: Ref, divisor: Ref | None) -> Ref:
+    """(x * a) / c becomes x * (a / c), and c / (x * a) becomes (c / a) / x."""
+    require(a.scalar and c.scalar, "neither {} nor {} is 0", a, c)
+    _require_smooth_readers(root)
+    ratio = constant(b, real(c) / real(a) if divisor else real(a) / real(c), x.dtype, is_factor=True)
+    return b.Div(ratio, x) if divisor else b.Mul(x, ratio)
+
+
+@rule(op["MatMul", "Mul"](_scaling("x").named("left"), _scaling("y").named("right")), fidelity=ROUNDING)
+def merge_scales_of_factors(b: Rewriter, root: Ref, x: Ref, left: Ref, y: Ref, right: Ref) -> Ref:
+    """(x * s) @ (y * t) becomes (x * (s * t)) @ y."""
+    both = Affine(np.asarray(_movable_scale(left) * _movable_scale(right)))
+    return b.like(root, both.stage(b, x), y)
+
+
+@rule(_scaling("x"), fidelity=ROUNDING)
+def fold_scale_upstream(b: Rewriter, root: Ref, x: Ref) -> Ref:
+    """A scale by one number passes back through linear nodes, into the weights or the scale that they come from."""
+    require(x.op.computes, "{} is computed", x)
+    step = Affine(np.asarray(_movable_scale(root)))
+    try:
+        region = _region(b, root, step, side=0)
+    except Refusal:
+        region = _region(b, root, step, side=1)
+    _require_smooth_readers(root)
+    rebuilt: dict[Ref | None, Ref] = {}
+    for node, positions in region:
+        if positions:
+            inputs = [rebuilt[each] if at in positions else each for at, each in enumerate(node.inputs)]
+            rebuilt[node] = b.like(node, *inputs)
+        elif node.op.name in ("Mul", "Div"):
+            rebuilt[node] = Affine.of(node).then(step).stage(b, stepped(node))
+        else:
+            linear = Linear.of(node)
+            linear.require_own_weight()
+            b.absorb(*{linear.core} - {node})
+            rebuilt[node] = linear.followed_by(b, step)
+    b.absorb(*(node for node, _ in region))
+    return rebuilt[x]
+
+
+def _movable_scale(step: Ref) -> float:
+    """The one number by which `step` scales, if it is safe to apply it earlier or later."""
+    require(dtypes.bits(step.dtype) >= 32, "{} has the range for its scale to move", step, found=step.type)
+    require(any(each.is_const and each.tensor.size == 1 for each in step.operands), "{} scales by one number", step)
+    scale: float = Affine.of(step).scale.item()
+    require(_SAFE_SCALES[0] <= abs(scale) <= _SAFE_SCALES[1], "the scale of {} is moderate", step, found=scale)
+    return scale
+
+
+def _region(b: Rewriter, root: Ref, step: Affine, side: int) -> list[tuple[Ref, range]]:
+    """The nodes that scale with the operand of `root`, inputs first, each with the operands that carry the scale.
+
+    A node with none takes the scale in. At a product, the way goes on through the factor on `side`.
+    """
+    carriers: dict[int, range] = {}
+    pending = [stepped(root)]
+    while pending:
+        node = pending.pop()
+        if node.id not in carriers:
+            require(len(carriers) < _FARTHEST, "a weight or a scale is near {}", root)
+            carriers[node.id] = positions = _carriers(b, node, step, side)
+            pending += [node.operands[at] for at in positions]
+    for id in carriers:
+        for reader in b[id].users:
+            uses = [at for at, source in enumerate(reader.node.inputs) if source == id]
+            scales_too = reader == root or set(uses) <= set(carriers.get(reader.id, ()))
+            require(scales_too, "every reader of {} scales with it", b[id], found=reader)
+    inside = {id: b.module.nodes[id] for id in carriers}
+    return [(b[id], carriers[id]) for id in post_order(inside, [stepped(root).id])]
+
+
+def _carriers(b: Rewriter, node: Ref, step: Affine, side: int) -> range:
+    operator, name = node.op, node.op.name
+    if operator.activation or operator.quant or operator.outputs > 1:
+        raise Refusal("{} has one plain result", node)
+    if _TAKES_A_SCALE.match(Search(b.module, ABSENT), node.id, Match({})):
+        return range(0)
+    if name in _LINEAR_IN_ALL:
+        return range(len(node.operands))
+    if name in _LINEAR_IN_EITHER:
+        return range(side, side + 1)
+    passes = operator.rearranges or name in _LINEAR_IN_FIRST or (name in KEEP_POSITIVE_SCALES and step.scale > 0)
+    require(passes, "a scale passes through {}", node)
+    return range(1)
+
+
+class FuseMulWithDiv(RulePass):
+    """Merges a multiplication and a division by constants into one of them."""
+
+    rules = (merge_mul_with_div,)
+    example = "fn main(%x: f32[n, 3]) { Div(Mul(%x, 3.0), 2.0) }"
