@@ -20,10 +20,10 @@ from passlens.engine.rewrite import (
     RulePass,
     about,
     const,
-    optional,
     either,
     number,
     op,
+    optional,
     require,
     rule,
 )
@@ -84,7 +84,9 @@ def fuse_sigmoid(b: Rewriter, root: Ref, x: Ref) -> Ref:
     """1 / (1 + exp(-x)) becomes Sigmoid."""
     # Runtimes approximate Sigmoid to within an absolute error, which a logarithm or a quotient would magnify.
     for reader in root.users:
-        require(reader.op.name not in ("Log", "Div", "Reciprocal", "Pow"), "no reader magnifies tiny values", found=reader)
+        require(
+            reader.op.name not in ("Log", "Div", "Reciprocal", "Pow"), "no reader magnifies tiny values", found=reader
+        )
     return b.Sigmoid(x)
 
 
@@ -157,7 +159,13 @@ def _with_negative_part(part: Pattern) -> Pattern:
     fidelity=ROUNDING,
 )
 def fuse_prelu(
-    b: Rewriter, x: Ref, leak: Ref, slopes: list[Ref], doubled: Ref | None, negated: Ref | None, conservative: bool = False
+    b: Rewriter,
+    x: Ref,
+    leak: Ref,
+    slopes: list[Ref],
+    doubled: Ref | None,
+    negated: Ref | None,
+    conservative: bool = False,
 ) -> Ref:
     """Relu(x) + 0.5 * alpha * (x - |x|) becomes PRelu."""
     require_runnable(b, "PRelu", x, conservative)

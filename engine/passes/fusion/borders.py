@@ -4,16 +4,26 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from passlens.engine.ir.sizes import MAX_SIZE, at_most
 from passlens.engine.ops.movement import Pad
 from passlens.engine.ops.slicing import Slice
 from passlens.engine.ops.windows import Window
 from passlens.engine.passes.fusion.affine import channel_axis
 from passlens.engine.passes.fusion.clipping import Bounds
-from passlens.engine.passes.fusion.linear import Convolution, Linear
-from passlens.engine.rewrite import ROUNDING, Ref, Refusal, Rewriter, RulePass, const, known, op, optional, require, rest, rule
+from passlens.engine.passes.fusion.linear import Convolution
+from passlens.engine.rewrite import (
+    ROUNDING,
+    Ref,
+    Refusal,
+    Rewriter,
+    RulePass,
+    const,
+    op,
+    optional,
+    require,
+    rest,
+    rule,
+)
 
 _PAD = op.Pad("x", "pads", optional(const("fill")), optional("axes")).shared().named("pad")
 

@@ -8,7 +8,21 @@ from typing import NamedTuple
 from passlens.engine.ir import dtypes
 from passlens.engine.ir.kernels import ACTIVATIONS
 from passlens.engine.passes.fusion.affine import stepped
-from passlens.engine.rewrite import Pattern, Ref, Rewriter, Rule, RulePass, const, either, known, op, optional, require, rest, rule
+from passlens.engine.rewrite import (
+    Pattern,
+    Ref,
+    Rewriter,
+    Rule,
+    RulePass,
+    const,
+    either,
+    known,
+    op,
+    optional,
+    require,
+    rest,
+    rule,
+)
 from passlens.engine.rewrite.patterns import PatternLike
 
 _TAKE_ACTIVATIONS = (
@@ -61,7 +75,9 @@ def merge_clips(b: Rewriter, root: Ref, x: Ref) -> Ref:
     # An omitted bound is the greatest finite number, so it would not let an infinity through.
     is_open = (low == -math.inf, high == math.inf)
     omitted = is_open if dtypes.is_integer(x.dtype) or "Clip" in (root.op.name, inner.op.name) else (False, False)
-    return b.Clip(x, *(None if omit else b.const(edge, x.dtype) for edge, omit in zip((low, high), omitted, strict=True)))
+    return b.Clip(
+        x, *(None if omit else b.const(edge, x.dtype) for edge, omit in zip((low, high), omitted, strict=True))
+    )
 
 
 _PRODUCER = op[_TAKE_ACTIVATIONS](rest(), activation=..., layout=..., weight_layout=...).any_attrs().named("producer")

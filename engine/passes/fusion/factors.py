@@ -68,7 +68,11 @@ class product(Pattern):
     """
 
     def __init__(
-        self, *factors: PatternLike | tuple[PatternLike, float], times: float | None = 1, name: str = "", others: str = ""
+        self,
+        *factors: PatternLike | tuple[PatternLike, float],
+        times: float | None = 1,
+        name: str = "",
+        others: str = "",
     ) -> None:
         pairs = [factor if isinstance(factor, tuple) else (factor, 1) for factor in factors]
         self.patterns = [as_pattern(pattern) for pattern, _ in pairs]
@@ -103,7 +107,9 @@ class product(Pattern):
                 extra = {self.others: tuple(factor for factor, _ in left)} if self.others else {}
                 found += [match._replace(names={**match.names, **extra}) for match in matches]
         if found and self.times is not None and not is_near(factors.coefficient, self.times, search.nodes[id].type):
-            return search.miss(found[0], id, "the constant factor of {} is {:g}", self.times, found=f"{factors.coefficient:g}")
+            return search.miss(
+                found[0], id, "the constant factor of {} is {:g}", self.times, found=f"{factors.coefficient:g}"
+            )
         return found
 
 

@@ -9,7 +9,15 @@ import numpy as np
 from passlens.engine.ir import Array, sizes
 from passlens.engine.ops.arithmetic import Add, Div, Mul, Sub
 from passlens.engine.ops.reshaping import Reshaping
-from passlens.engine.passes.fusion.affine import Affine, affine_step, channel_axis, constant, is_modest, on_axis, stepped
+from passlens.engine.passes.fusion.affine import (
+    Affine,
+    affine_step,
+    channel_axis,
+    constant,
+    is_modest,
+    on_axis,
+    stepped,
+)
 from passlens.engine.passes.fusion.linear import CONVOLUTIONS, FullyConnected, Linear
 from passlens.engine.passes.fusion.means import mean_axes
 from passlens.engine.rewrite import ROUNDING, Ref, Refusal, Rewriter, RulePass, const, known, op, require, rule

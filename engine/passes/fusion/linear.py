@@ -93,7 +93,9 @@ class Linear:
         if dtypes.bits(dtype) >= 32:
             return b.fold(b.Mul(weight, constant(b, scale, dtype, is_factor=True)))
         scaled = weight.array.astype(np.float32) * scale.astype(np.float32)
-        alike = tuple(axis for axis, size in enumerate(np.broadcast_shapes(scale.shape, (1,) * scaled.ndim)) if size == 1)
+        alike = tuple(
+            axis for axis, size in enumerate(np.broadcast_shapes(scale.shape, (1,) * scaled.ndim)) if size == 1
+        )
         peaks = np.abs(scaled).max(alike, initial=0)
         precise = (peaks >= least_normal(dtype)) | (peaks == 0)
         require(precise.all(), "the scaled weights do not underflow {}", dtypes.short_name(dtype))
@@ -194,7 +196,9 @@ class FullyConnected(Linear):
     def followed_by(self, b: Builder, step: Affine) -> Ref:
         step = step.along(self.channel_axis, self.outputs)
         if step.shifts and not step.scales:
-            require(self.takes_bias, "{} is a product of matrices, as only Gemm has a bias", self.core, found=self.x.type)
+            require(
+                self.takes_bias, "{} is a product of matrices, as only Gemm has a bias", self.core, found=self.x.type
+            )
         weight = self.scaled_weight(b, on_axis(step.scale, -2 if self.transposed else -1))
         return self.rebuilt(b, self.x, weight, self.new_bias(b, step))
 
@@ -238,7 +242,9 @@ class Norm(Linear):
         require(step.scale.all(), "no scale is 0")
         _, gamma, beta, mean, variance = node.operands
         moved = constant(b, (real(mean) - step.shift) / step.scale, mean.dtype)
-        return b.like(node, x, constant(b, real(gamma) * step.scale, gamma.dtype, is_factor=True), beta, moved, variance)
+        return b.like(
+            node, x, constant(b, real(gamma) * step.scale, gamma.dtype, is_factor=True), beta, moved, variance
+        )
 
     def _within_normalised_axes(self, step: Affine) -> Affine:
         count = len(self.node.shape[self.node.op.axis :])

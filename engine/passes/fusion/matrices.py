@@ -8,9 +8,21 @@ import numpy as np
 
 from passlens.engine.ir import Array, dtypes
 from passlens.engine.ops.products import Gemm
-from passlens.engine.passes.fusion.affine import Affine, constant, real
+from passlens.engine.passes.fusion.affine import Affine, constant
 from passlens.engine.passes.fusion.linear import FULLY_CONNECTED, FullyConnected, Linear
-from passlens.engine.rewrite import ROUNDING, Ref, Refusal, Rewriter, RulePass, const, either, number, op, optional, require, rule
+from passlens.engine.rewrite import (
+    ROUNDING,
+    Ref,
+    Refusal,
+    Rewriter,
+    RulePass,
+    const,
+    number,
+    op,
+    optional,
+    require,
+    rule,
+)
 
 _TOLERANCE = 1e-5
 _GEMM_WITHOUT_BIAS = 11
@@ -47,7 +59,9 @@ def fuse_transpose_into_gemm(
     """A Transpose of a factor becomes Gemm's transA or transB."""
     _require_gemm(root, x or source, w or source)
     require(swapped.op.order(2) == (1, 0), "{} swaps the axes", swapped)
-    require(root.op.name == "Gemm" or b.info.opset >= _GEMM_WITHOUT_BIAS, "Gemm needs no bias in opset {}", b.info.opset)
+    require(
+        root.op.name == "Gemm" or b.info.opset >= _GEMM_WITHOUT_BIAS, "Gemm needs no bias in opset {}", b.info.opset
+    )
     gemm, flag = Gemm(**root.op.attrs), "transB" if x else "transA"
     flipped = gemm.replace(**{flag: int(not getattr(gemm, flag))})
     return b.add(flipped, x or source, w or source, bias, name=root.node.name)

@@ -24,7 +24,15 @@ _ROTATED = op.Concat(op.Neg(_half("second")), _half("first"), axis=...).named("r
 
 @rule(op.Add(op.Mul(_ROTATED, "sin"), op.Mul("x", "cos")), fidelity=ROUNDING)
 def fuse_rotary_embedding(
-    b: Rewriter, root: Ref, x: Ref, cos: Ref, sin: Ref, rotated: Ref, first: Ref, second: Ref, conservative: bool = False
+    b: Rewriter,
+    root: Ref,
+    x: Ref,
+    cos: Ref,
+    sin: Ref,
+    rotated: Ref,
+    first: Ref,
+    second: Ref,
+    conservative: bool = False,
 ) -> Ref:
     """x * cos + Concat(-x₂, x₁) * sin, for the halves of the last axis, becomes RotaryEmbedding."""
     require_runnable(b, "RotaryEmbedding", x, conservative)
