@@ -21,6 +21,10 @@ class ExecutionError(PasslensError):
     """A wrong input, or a node that cannot run."""
 
 
+class NoKernel(ExecutionError):
+    """An operator that the executor does not have. This says nothing against the model."""
+
+
 class PassError(PasslensError):
     """An unknown pass, a bad parameter, or a pass that failed."""
 

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+from typing import NamedTuple
 
-from passlens.engine.ir import Const, Module, Node, Rewrite, TensorType
+from passlens.engine.ir import Const, Module, Node, Ref, Rewrite, Tensor, TensorType, dtypes
+from passlens.engine.ir.module import is_counted
+
+_SHOWN_VALUES = 6
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Diff:
     """An id that is not mentioned is the same node on both sides.
 
@@ -24,11 +29,13 @@ class Diff:
     added: frozenset[int]
     #: For each touched node that lives on, its id in `after` by its id in `before`.
     survivors: Mapping[int, int]
-    #: The survivors whose attributes, element type, constants or annotations differ.
+    #: The survivors whose attributes, element type, constants, wiring or annotations differ.
     changed: Mapping[int, int]
+    #: Nothing recorded which node became which, so the matches are guesses from structure and weights.
+    inferred: bool = False
 
     @classmethod
-    def of(cls, before: Module, after: Module, rewrites: Iterable[Rewrite]) -> Diff:
+    def of(cls, before: Module, after: Module, rewrites: Iterable[Rewrite], inferred: bool = False) -> Diff:
         """It costs as much as `rewrites`, the steps from one module to the other, and not as the modules."""
         origins: dict[int, int | None] = {}  # for each touched id, the node of `before` that it is now
         touched: set[int] = set()
@@ -38,14 +45,89 @@ class Diff:
             origins.update({id: inherited.get(id) for id in rewrite.after})
         alive = {new: old for new, old in origins.items() if new in after.nodes}
         survivors = {old: new for new, old in alive.items() if old is not None}
-        return cls(
+        diff = cls(
             before,
             after,
             frozenset(touched - survivors.keys()),
             frozenset(new for new, old in alive.items() if old is None),
             survivors,
             {old: new for old, new in survivors.items() if _essence(before, old) != _essence(after, new)},
+            inferred,
         )
+        rewired = {old: new for old, new in survivors.items() if diff._rewired(old)}
+        return replace(diff, changed={**diff.changed, **rewired})
+
+    def _rewired(self, old: int) -> list[int]:
+        """The positions at which a survivor reads another node, although that and the one it read are on both sides."""
+        was, now = self.before.nodes[old], self.after.nodes[self.survivors[old]]
+        return [
+            position
+            for position, (first, second) in enumerate(zip(was.inputs, now.inputs, strict=False))
+            if was.op.computes and first and first not in self.removed and second not in self.added
+            if self.survivors.get(first, first) != second and not _constant(self.before.nodes[first])
+        ]
+
+    def entries(self) -> list[Entry]:
+        """The removed, changed and added nodes, each in post-order. Constants show as changes of their readers."""
+        old = [ref for ref in self.before if is_counted(ref.node)]
+        return [
+            *(Entry("-", ref) for ref in old if ref.id in self.removed),
+            *(self._changed(ref) for ref in old if ref.id in self.changed),
+            *(Entry("+", ref) for ref in self.after if ref.id in self.added and is_counted(ref.node)),
+        ]
+
+    def _changed(self, old: Ref) -> Entry:
+        new = self.after[self.changed[old.id]]
+        rewired = (f"input {at} {old.inputs[at]} → {new.inputs[at]}" for at in self._rewired(old.id))
+        return Entry("~", new, (*differences(old, new), *rewired))
+
+    def __repr__(self) -> str:
+        lines = [str(entry) for entry in self.entries()] or ["no node changed"]
+        return "\n".join(lines + ["(matches are inferred)"] * self.inferred)
+
+
+class Entry(NamedTuple):
+    """One line of a diff. `mark` is `-`, `~` or `+`."""
+
+    mark: str
+    node: Ref
+    details: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.mark} {self.node}" + (f": {'; '.join(self.details)}" if self.details else "")
+
+
+def differences(old: Ref, new: Ref) -> Iterator[str]:
+    """How two versions of a node differ, in words."""
+    if old.op.computes:
+        for name in old.op.attrs | new.op.attrs:
+            if (was := getattr(old.op, name, None)) != (now := getattr(new.op, name, None)):
+                yield f"{name} {_brief(was)} → {_brief(now)}"
+    for position, operands in enumerate(zip_longest(old.inputs, new.inputs)):
+        was, now = (_constant(operand and operand.node) for operand in operands)
+        if was != now:
+            first, second = (
+                _brief(tensor or (ref and "computed")) for tensor, ref in zip((was, now), operands, strict=True)
+            )
+            yield f"input {position} {first} " + ("has other values" if first == second else f"→ {second}")
+    if _dtype(old.node) != _dtype(new.node):
+        yield f"type {old.type} → {new.type}"
+    for name in {**old.node.annotations, **new.node.annotations}:
+        if (was := old.node.annotations.get(name)) != (now := new.node.annotations.get(name)):
+            yield f"{name} {_brief(was)} → {_brief(now)}"
+    if old.node.span != new.node.span:
+        yield f"span {_brief(old.node.span)} → {_brief(new.node.span)}"
+
+
+def _brief(value: object) -> str:
+    if isinstance(value, Tensor):
+        values = value.type.values
+        if not values or len(values) > _SHOWN_VALUES:
+            return str(value.type)
+        value = list(values) if value.shape else values[0]
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_brief, value))}]"
+    return "none" if value is None or value == "" else f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def successors(rewrite: Rewrite) -> dict[int, int]:
@@ -68,12 +150,16 @@ def _essence(module: Module, id: int) -> object:
     constants = {position: _constant(module.nodes.get(source)) for position, source in enumerate(node.inputs)}
     return (
         node.op if node.op.computes or type(node.op) is Const else None,
-        node.type.dtype if isinstance(node.type, TensorType) else None,
+        _dtype(node),
         {position: tensor for position, tensor in constants.items() if tensor},
         node.span,
         node.annotations,
     )
 
 
-def _constant(node: Node | None) -> object:
+def _dtype(node: Node) -> str:
+    return dtypes.short_name(node.type.dtype) if isinstance(node.type, TensorType) else ""
+
+
+def _constant(node: Node | None) -> Tensor | None:
     return node.op.tensor if node and type(node.op) is Const else None

@@ -1,24 +1,43 @@
-"""A run: a model, a pipeline, and every rewrite that the pipeline made."""
+"""A run: a model, a pipeline, and every rewrite that the pipeline made.
+
+The questions that can be asked of a run are answered in the modules beside this one. They are imported when first
+asked, so that a plain `passlens run` does not pay for them.
+"""
 
 from __future__ import annotations
 
+import os
 import time
 from bisect import bisect_left
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from passlens.engine.debug.diff import Diff
+from passlens.engine.debug.progress import Progress, silent
 from passlens.engine.errors import Cancelled, PassError, PasslensError
 from passlens.engine.ir import Cursor, Module, Rewrite
-from passlens.engine.rewrite import Fidelity, Group, Instrument, Pass, PassContext, Pipeline
+from passlens.engine.rewrite import Fidelity, Group, Instrument, Pass, PassContext, Pipeline, Rule
+
+if TYPE_CHECKING:
+    from passlens.engine.debug.breakpoints import Breakpoint
+    from passlens.engine.debug.comparison import Verdict
+    from passlens.engine.debug.culprit import Finding
+    from passlens.engine.debug.history import History
+    from passlens.engine.debug.inputs import Inputs
+    from passlens.engine.debug.names import NodeLike
+    from passlens.engine.debug.peaks import Peaks
+    from passlens.engine.debug.pipelines import PipelineLike
+    from passlens.engine.debug.why import Attempt
+    from passlens.engine.ir.conditions import Condition
 
 
 @dataclass
 class PassRecord:
     """What one pass did. Its rewrites are the steps after `start`, up to `end`."""
 
-    name: str
-    fidelity: Fidelity
+    pass_: Pass
     start: int
     end: int
     #: The node count after it.
@@ -26,19 +45,34 @@ class PassRecord:
     seconds: float = 0.0
 
     @property
+    def name(self) -> str:
+        return self.pass_.name
+
+    @property
+    def fidelity(self) -> Fidelity:
+        return self.pass_.fidelity
+
+    @property
+    def inferred(self) -> bool:
+        """Whether its lineage was not recorded but guessed, as for another optimiser's work."""
+        return getattr(self.pass_, "inferred", False)
+
+    @property
     def steps(self) -> range:
         return range(self.start + 1, self.end + 1)
 
 
 class Run:
-    """Step 0 is the model as loaded, and step N the state after the Nth rewrite.
+    """Step 0 is the model as loaded, and step N the state after the Nth rewrite; `run[N]` is that rewrite.
 
     `trace` and `passes` only grow, so other threads may read them, through cursors of their own, while it runs.
     """
 
-    def __init__(self, start: Module, pipeline: Pipeline, skipped: Collection[tuple[str, int]] = ()) -> None:
-        self.start, self.pipeline = start, pipeline
-        #: The rule and root of each rewrite that is to be left out.
+    def __init__(
+        self, start: Module, pipeline: Pipeline, skipped: Collection[tuple[str, int | None]] = (), title: str = "model"
+    ) -> None:
+        self.start, self.pipeline, self.title = start, pipeline, title
+        #: The rule and root of each rewrite that is to be left out. A root of None leaves the rule out everywhere.
         self.skipped = frozenset(skipped)
         self.trace: list[Rewrite] = []
         self.passes: list[PassRecord] = []
@@ -46,11 +80,18 @@ class Run:
         self.result = start
         #: What ended the run early.
         self.error: PasslensError | None = None
+        self.ended = False
+        #: For a fork, the run and the step after which `pipeline` takes over.
+        self.forked_from: tuple[Run, int] | None = None
+        #: The step at which it was saved, if it was read from a file.
+        self.saved_step: int | None = None
 
     def execute(self, watch: Callable[[Run], None] | None = None) -> Run:
-        """Run the pipeline. `watch` is called after each rewrite and before each pass, and may raise `Cancelled`."""
-        module = self.start.copy()
-        module.recorder = recorder = _Recorder(self, watch)
+        """Run the pipeline, once. `watch` is called after each rewrite and before each pass, and may raise `Cancelled`."""
+        if self.ended:
+            return self
+        module = self.module_at(len(self))
+        module.recorder = recorder = _Recorder(self, module, watch)
         context = PassContext.current()
         try:
             with context.changed(instruments=(*context.instruments, recorder)):
@@ -64,35 +105,191 @@ class Run:
             raise self.error from error
         finally:
             module.recorder = None
-            self.result = module
+            self.result, self.ended = module, True
         return self
 
     def __len__(self) -> int:
         return len(self.trace)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, step: int) -> Step:
+        """The rewrite of this number, from 1; -1 is the last."""
+        number = step + len(self) + 1 if step < 0 else step
+        if not 1 <= number <= len(self):
+            raise NoSuchStep(f"there is no rewrite {step}; this run has {len(self):,}, numbered from 1")
+        return Step(self, number)
+
+    def __iter__(self) -> Iterator[Step]:
+        return (Step(self, number) for number in range(1, len(self) + 1))
+
+    def __repr__(self) -> str:
+        nodes = f"{self.start.call_count:,} → {self.result.call_count:,} nodes"
+        return f"<Run of {self.whole_pipeline} on {self.title}: {nodes} in {len(self):,} rewrites>"
+
+    @property
+    def whole_pipeline(self) -> Pipeline:
+        """The pipeline from step 0. That of a fork begins with the passes that it shares, each run to its end."""
+        shared = self.forked_from[1] if self.forked_from else 0
+        passes = [record.pass_ for record in self.passes if record.steps and record.start < shared]
+        return Pipeline([*passes, *self.pipeline.passes])
 
     def cursor(self) -> Cursor:
         return Cursor(self.start, self.trace)
 
     def module_at(self, step: int) -> Module:
         """A module of your own at `step`. To visit many steps, use a `cursor`."""
+        if not 0 <= step <= len(self):
+            raise NoSuchStep(f"there is no step {step}; the last is {len(self):,}")
         return self.cursor().seek(step)
 
     def pass_at(self, step: int) -> PassRecord:
         """The pass that made the rewrite `step`."""
         return self.passes[bisect_left(self.passes, step, key=lambda record: record.end)]
 
-    def diff(self, first: int, last: int) -> Diff:
-        return Diff.of(self.module_at(first), self.module_at(last), self.trace[first:last])
+    def diff(self, first: int = 0, last: int | None = None) -> Diff:
+        """What changed between two steps; by default, in the whole run."""
+        last = len(self) if last is None else last
+        inferred = any(record.inferred and first < record.end and record.start < last for record in self.passes)
+        return Diff.of(self.module_at(first), self.module_at(last), self.trace[first:last], inferred)
+
+    def fork(self, step: int, pipeline: PipelineLike) -> Run:
+        """A run that shares the first `step` rewrites and goes on with another pipeline, once it is executed."""
+        from passlens.engine.debug.pipelines import as_pipeline
+
+        fork = Run(self.start, as_pipeline(pipeline), self.skipped, self.title)
+        fork.result, fork.trace, fork.forked_from = self.module_at(step), self.trace[:step], (self, step)
+        fork.passes = [replace(record, end=min(record.end, step)) for record in self.passes if record.start < step]
+        if fork.passes:
+            fork.passes[-1].nodes = fork.result.call_count
+        return fork
+
+    def remaining(self, step: int) -> Pipeline:
+        """The passes that went on after `step`, with which a fork can resume."""
+        later = (record for record in self.passes if record.end > step or record.start >= step)
+        return Pipeline([record.pass_ for record in later])
+
+    def skip(self, step: int, everywhere: bool = False) -> Run:
+        """This run without one rewrite, or without its rule `everywhere`, once it is executed."""
+        rewrite = self[step].rewrite
+        parent, shared = self.forked_from or (self, 0)
+        if step <= shared:
+            shared, passes = step - 1, [*parent.remaining(step - 1).passes, *self.pipeline.passes]
+            again = parent.fork(shared, Pipeline(passes))
+        elif self.forked_from:
+            again = parent.fork(shared, self.pipeline)
+        else:
+            again = Run(self.start, self.pipeline, title=self.title)
+        again.skipped = self.skipped | {(rewrite.rule, None if everywhere else rewrite.root)}
+        return again
+
+    def verify(self, inputs: Inputs = None, progress: Progress = silent) -> Verdict:
+        """Whether the result computes what the model does, on `inputs` or on seeded ones."""
+        from passlens.engine.debug.culprit import verify
+
+        return verify(self, inputs, progress)
+
+    def verdicts(self, inputs: Inputs = None, progress: Progress = silent) -> dict[int, Verdict]:
+        """Whether each rewrite kept the values that it touched, by step."""
+        from passlens.engine.debug.verdicts import step_verdicts
+
+        return step_verdicts(self, inputs, progress)
+
+    def culprit(self, inputs: Inputs = None, progress: Progress = silent) -> Finding:
+        """The first rewrite that changes the results, if one does."""
+        from passlens.engine.debug.culprit import find_culprit
+
+        return find_culprit(self, inputs, progress)
+
+    def why(self, node: NodeLike, step: int | None = None) -> list[Attempt]:
+        """The rules that come closest at a node as it is at `step` (by default the last), and what stops each."""
+        from passlens.engine.debug.why import why_not
+
+        return why_not(self, node, len(self) if step is None else step)
+
+    def history(self, node: NodeLike, step: int | None = None) -> History:
+        """Where a node came from and what became of it. Without `step`, the last node of that name is meant."""
+        from passlens.engine.debug.history import history
+
+        return history(self, node, step)
+
+    def peaks(self, dims: Mapping[str, int] | None = None) -> Peaks:
+        """The peak of memory after each step, computed as it is asked for."""
+        from passlens.engine.debug.peaks import Peaks
+
+        return Peaks(self, dims)
+
+    def next_stop(self, *breakpoints: Breakpoint, after: int = 0, progress: Progress = silent) -> Step | None:
+        """The first rewrite past `after` at which one of the breakpoints holds."""
+        for number in range(after + 1, len(self) + 1):
+            progress(number - after, len(self) - after)
+            if any(holds(self[number]) for holds in breakpoints):
+                return self[number]
+        return None
+
+    def save(self, path: str | os.PathLike[str], step: int | None = None) -> None:
+        """Write one .plrun file, which reopens at `step`."""
+        from passlens.engine.debug.saved import save_run
+
+        save_run(self, path, step)
+
+
+class NoSuchStep(PasslensError, IndexError):
+    """A step past the end of a run."""
+
+
+class Step:
+    """One rewrite of a run."""
+
+    def __init__(self, run: Run, number: int) -> None:
+        self.run, self.number = run, number
+        self.rewrite = run.trace[number - 1]
+        self.record = run.pass_at(number)
+
+    @cached_property
+    def before(self) -> Module:
+        return self.run.module_at(self.number - 1)
+
+    @cached_property
+    def after(self) -> Module:
+        module = self.before.copy()
+        module.redo(self.rewrite)
+        return module
+
+    @cached_property
+    def diff(self) -> Diff:
+        return Diff.of(self.before, self.after, [self.rewrite], self.record.inferred)
+
+    @property
+    def rule(self) -> Rule | None:
+        """The rule that fired, unless the pass is not made of rules or is a user's that a saved run lacks."""
+        return next((rule for rule in self.record.pass_.select() if rule.name == self.rewrite.rule), None)
+
+    @property
+    def conditions(self) -> list[Condition]:
+        """The conditions that the rewrite met, found by running its rule again."""
+        from passlens.engine.debug.why import conditions_met
+
+        return conditions_met(self)
+
+    def __repr__(self) -> str:
+        rewrite = self.rewrite
+        root = rewrite.before.get(rewrite.root)
+        at = f" at {root.describe(rewrite.root)}" if root else ""
+        within = "" if rewrite.rule == self.record.name else f" ({self.record.name})"
+        return f"#{self.number} {rewrite.rule}{within}{at}"
 
 
 class _Recorder(Instrument):
-    def __init__(self, run: Run, watch: Callable[[Run], None] | None) -> None:
+    def __init__(self, run: Run, module: Module, watch: Callable[[Run], None] | None) -> None:
         self._run, self._watch = run, watch
-        self._nodes = run.start.call_count
+        self._nodes = module.call_count
         self._began = 0.0
 
     def allows(self, rule: str, root: int) -> bool:
-        return (rule, root) not in self._run.skipped
+        skipped = self._run.skipped
+        return not skipped or ((rule, root) not in skipped and (rule, None) not in skipped)
 
     def record(self, rewrite: Rewrite) -> None:
         self._nodes += rewrite.node_delta
@@ -104,7 +301,7 @@ class _Recorder(Instrument):
 
     def before(self, module: Module, pass_: Pass) -> None:
         if not isinstance(pass_, Group):
-            self._run.passes.append(PassRecord(pass_.name, pass_.fidelity, len(self._run), len(self._run), self._nodes))
+            self._run.passes.append(PassRecord(pass_, len(self._run), len(self._run), self._nodes))
             if self._watch:
                 self._watch(self._run)
             self._began = time.perf_counter()

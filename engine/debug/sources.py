@@ -1,4 +1,4 @@
-"""What a user can name as a model: a file, a ModelProto, a module, or `example:NAME`."""
+"""What a user can name as a model: a file, a ModelProto, a module, a saved run or `example:NAME`."""
 
 from __future__ import annotations
 
@@ -8,15 +8,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from passlens.engine import formats
+from passlens.engine.debug.pipelines import PipelineLike, RulesLike, as_pipeline
+from passlens.engine.debug.run import Run
 from passlens.engine.errors import ModelError, PassError
 from passlens.engine.ir import Module
 from passlens.engine.passes import find_pass
+from passlens.engine.rewrite import Pipeline
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
 ModelLike: TypeAlias = "str | os.PathLike[str] | ModelProto | Module"
 EXAMPLE = "example:"
+SAVED_RUN = ".plrun"
 
 
 class Sample(NamedTuple):
@@ -36,6 +40,8 @@ class Source(NamedTuple):
     module: Module
     pipeline: str | None = None
     rules: Path | None = None
+    #: The whole run, if the file was a saved one.
+    run: Run | None = None
 
 
 def samples() -> dict[str, Sample]:
@@ -56,6 +62,46 @@ def samples() -> dict[str, Sample]:
     }
 
 
+def open_run(
+    model: ModelLike,
+    pipeline: PipelineLike | None = None,
+    *,
+    rules: RulesLike | None = None,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    opset: int | None = None,
+    otherwise: str = "default",
+) -> Run:
+    """A run that is ready to `execute`. Its pipeline is `pipeline`, or the one that the model brings, or `otherwise`.
+
+    A saved run comes back as it was saved, unless an argument asks for something else to be done with its model.
+    """
+    source = open_source(model, dims, shapes)
+    if source.run and pipeline is None and rules is None and opset is None:
+        return source.run
+    module = source.module
+    if opset is not None:
+        module = module.copy()
+        module.info = module.info._replace(opset=opset)
+    if pipeline is None:
+        pipeline = source.pipeline or otherwise
+    return Run(module, as_pipeline(pipeline, source.rules if rules is None else rules), title=source.title)
+
+
+def open_comparison(
+    first: ModelLike,
+    second: ModelLike,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+) -> Run:
+    """Two models as a run of one step, ready to `execute`; of none, if they are the same. A saved run is its result."""
+    from passlens.engine.debug.foreign import Replacement
+
+    sources = [open_source(model, dims, shapes) for model in (first, second)]
+    before, after = (source.run.result if source.run else source.module for source in sources)
+    return Run(before, Pipeline([Replacement(lambda _: after, sources[1].title)]), title=sources[0].title)
+
+
 def open_source(
     model: ModelLike, dims: Mapping[str, int] | None = None, shapes: Mapping[str, Sequence[int]] | None = None
 ) -> Source:
@@ -63,6 +109,12 @@ def open_source(
     if isinstance(model, str) and model.startswith(EXAMPLE):
         return _example(model.removeprefix(EXAMPLE), dims, shapes)
     title = Path(model).name if isinstance(model, str | os.PathLike) else "model"
+    if title.lower().endswith(SAVED_RUN):
+        from passlens.engine.debug.saved import load_run
+
+        run = load_run(Path(str(model)))
+        module = formats.load(run.start, dims=dims, shapes=shapes) if dims or shapes else run.start
+        return Source(run.title, module, str(run.pipeline), run=None if dims or shapes else run)
     return Source(title, formats.load(model, dims=dims, shapes=shapes))
 
 

@@ -44,3 +44,8 @@ class Node(NamedTuple):
     span: str = ""
     #: Strings, numbers and tuples of them. On a function these are its attributes, such as `primitive`.
     annotations: Mapping[str, Any] = NO_ANNOTATIONS
+
+    def describe(self, id: int) -> str:
+        """The node as messages name it."""
+        kind = {"Const": "constant", "Var": "input"}.get(self.op.name, self.op.label)
+        return f"{kind} {self.name or self.value_name or f'%{id}'}"

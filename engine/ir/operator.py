@@ -6,7 +6,7 @@ from collections.abc import Callable
 from enum import Enum, IntEnum
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
-from passlens.engine.errors import ExecutionError, IllTyped
+from passlens.engine.errors import IllTyped, NoKernel
 from passlens.engine.ir import dtypes
 from passlens.engine.ir.attributes import Attributes
 from passlens.engine.ir.sizes import Dim
@@ -116,7 +116,7 @@ class Operator(Attributes):
     def kernel(self, *operands: Operand | None) -> Kernel:
         """`run`, or a faster kernel that was prepared for these types and constants."""
         if not hasattr(self, "run"):
-            raise ExecutionError(f"there is no kernel for {self.label}")
+            raise NoKernel(f"there is no kernel for {self.label}")
         return self.run
 
     def bind(self, *operands: Operand | None) -> Kernel:

@@ -145,6 +145,4 @@ class Ref:
         return self.id
 
     def __repr__(self) -> str:
-        node = self.node
-        kind = {"Const": "constant", "Var": "input"}.get(node.op.name, node.op.label)
-        return f"{kind} {node.name or node.value_name or f'%{self.id}'}"
+        return self.node.describe(self.id)

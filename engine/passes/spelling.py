@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from passlens.engine.errors import PassError
@@ -17,11 +17,14 @@ _ITEM = re.compile(r"([\w.:-]+)\s*(\(.*\))?", re.DOTALL)
 _WORDS = {"true": True, "false": False, "none": None}
 
 
-def parse_pipeline(text: str) -> Pipeline:
-    """Arguments are Python literals; `true`, `false` and bare words work too. Nothing is ever evaluated."""
+def parse_pipeline(text: str, find: Callable[[str], type[Pass] | Pass] = find_pass) -> Pipeline:
+    """Arguments are Python literals; `true`, `false` and bare words work too. Nothing is ever evaluated.
+
+    `find` gives the class that a name stands for, or a finished pass.
+    """
     if len(text) > MAX_LENGTH:
         raise PassError(f"the pipeline is longer than {MAX_LENGTH:,} characters")
-    return Pipeline([_parse_pass(item) for item in _items(text) if item and item.lower() != "none"])
+    return Pipeline([_parse_pass(item, find) for item in _items(text) if item and item.lower() != "none"])
 
 
 def _items(text: str) -> Iterator[str]:
@@ -36,11 +39,15 @@ def _items(text: str) -> Iterator[str]:
     yield item.strip()
 
 
-def _parse_pass(item: str) -> Pass:
+def _parse_pass(item: str, find: Callable[[str], type[Pass] | Pass]) -> Pass:
     spelled = _ITEM.fullmatch(item)
     if spelled is None:
         raise PassError(f"cannot read {item[:80]!r}; separate passes by commas and write each as Name(key=value)")
-    kind = find_pass(spelled[1])
+    kind = find(spelled[1])
+    if isinstance(kind, Pass):
+        if (spelled[2] or "").strip("( )"):
+            raise PassError(f"{kind.name} takes no arguments")
+        return kind
     if spelled[2] is None:
         return kind()
     try:

@@ -32,17 +32,13 @@ class Request(NamedTuple):
 
     def run(self, otherwise: str, opset: int | None = None) -> Run:
         """Load the model and run its pipeline, which is `otherwise` unless the user or the model names one."""
-        from passlens.engine.debug.run import Run
-        from passlens.engine.debug.sources import open_source
-        from passlens.engine.passes import parse_pipeline
+        from passlens.engine.debug.sources import open_run
 
         with progress_bar() as report:
             report("Reading", 0, None)
-            source = open_source(self.model, self.dims, self.shapes)
-            pipeline = parse_pipeline(self.pipeline if self.pipeline is not None else source.pipeline or otherwise)
-            if opset is not None:
-                source.module.info = source.module.info._replace(opset=opset)
-            return Run(source.module, pipeline).execute(lambda run: report(run.passes[-1].name, len(run), None))
+            options: dict[str, Any] = {"rules": self.rules, "dims": self.dims, "shapes": self.shapes, "opset": opset}
+            run = open_run(self.model, self.pipeline, otherwise=otherwise, **options)
+            return run.execute(lambda run: report(run.passes[-1].name, len(run), None))
 
 
 def _assignments(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, tuple[int, ...]]:

@@ -1,0 +1,118 @@
+"""Whether a run kept the model's results, and if not, the first rewrite that changed them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from passlens.engine.debug.comparison import Status, Verdict, is_saturated, over_feeds
+from passlens.engine.debug.inputs import Feed, Inputs, as_feeds
+from passlens.engine.debug.pipelines import has_user_rules
+from passlens.engine.debug.progress import Progress, silent
+from passlens.engine.debug.trial import Trial
+from passlens.engine.debug.verdicts import verdicts_of
+from passlens.engine.ir import Ref
+from passlens.engine.rewrite import LOSSY
+
+if TYPE_CHECKING:
+    from passlens.engine.debug.reproducer import Reproducer
+    from passlens.engine.debug.run import Run, Step
+
+#: How many rewrites that differ on their own are followed to the outputs, before the search halves the rest.
+_SUSPECTS = 8
+
+
+class Finding(NamedTuple):
+    """What came of a search for a culprit. It is true if there is one."""
+
+    #: The verdict on the run as a whole.
+    verdict: Verdict
+    #: The verdict on each rewrite alone, by step, if they were needed.
+    verdicts: Mapping[int, Verdict]
+    step: Step | None = None
+    #: The inputs that show the fault.
+    feed: Feed | None = None
+    #: If the step is another tool's work, the first node of its result that goes wrong.
+    node: Ref | None = None
+
+    def __bool__(self) -> bool:
+        return self.step is not None
+
+    @property
+    def is_drift(self) -> bool:
+        """No rewrite is wrong, but their rounding adds up, and `step` takes the sum past the tolerance."""
+        return self.step is not None and not self.verdicts[self.step.number].differs
+
+    def reproducer(self, folder: str | os.PathLike[str]) -> Reproducer:
+        """Write the few nodes that show the fault, their inputs and the command."""
+        from passlens.engine.debug.reproducer import export_reproducer
+
+        return export_reproducer(self, folder)
+
+    def __repr__(self) -> str:
+        if self.step is None:
+            return f"no culprit; {self.verdict}"
+        if self.is_drift:
+            return f"rounding adds up, and passes the tolerance at {self.step}; {self.verdict}"
+        return f"{self.step}{f', from {self.node} on' if self.node else ''}; {self.verdicts[self.step.number]}"
+
+
+def verify(run: Run, inputs: Inputs = None, progress: Progress = silent) -> Verdict:
+    """The outputs are compared. Each rewrite is checked too wherever the outputs alone would prove too little."""
+    return find_culprit(run, inputs, progress, every_step=has_user_rules(run.pipeline)).verdict
+
+
+def find_culprit(run: Run, inputs: Inputs = None, progress: Progress = silent, every_step: bool = True) -> Finding:
+    trials, outcomes = [Trial(run, feed) for feed in as_feeds(run.start, inputs)], []
+    for trial in trials:
+        progress(len(outcomes), len(trials))
+        outcomes.append(trial.between(0, len(run)))
+    verdict = over_feeds(outcomes)
+    # Outputs that are saturated, or that move widely under rounding alone, could hide a fault.
+    is_blunt = bool(verdict.reason) or all(is_saturated(trial.outputs(0)) for trial in trials)
+    if not (every_step or is_blunt or verdict.differs):
+        return Finding(verdict, {})
+    verdicts = verdicts_of(trials, progress)
+    suspects = [step for step, each in verdicts.items() if each.differs]
+    if verdict.differs:
+        trial = trials[outcomes.index(verdict)]
+        return _accusation(trial, _first_to_differ(trial, suspects, verdicts, progress), verdict, verdicts)
+    faults = [step for step in suspects if run.pass_at(step).fidelity is not LOSSY]
+    if not faults:
+        return Finding(verdict, verdicts)
+    first = run[faults[0]]
+    if not is_blunt:
+        hidden = f"{first} changes an inner value, but on these inputs the outputs do not show it"
+        return Finding(verdict._replace(reason=hidden), verdicts)
+    verdict = verdicts[first.number]._replace(reason=f"at {first}, where the outputs are too blunt to show it")
+    shows = (trial for trial in trials if len(trials) == 1 or verdicts_of([trial], progress)[first.number].differs)
+    return _accusation(next(shows), first.number, verdict, verdicts)
+
+
+def _first_to_differ(trial: Trial, suspects: list[int], verdicts: Mapping[int, Verdict], progress: Progress) -> int:
+    """A step before which the outputs hold and after which they differ. They do differ after the last."""
+    good, bad = 0, len(trial.run)
+    probes = [step for suspect in suspects[:_SUSPECTS] for step in (suspect - 1, suspect)]
+    while bad - good > 1:
+        progress(len(trial.run) - (bad - good), len(trial.run))
+        probe = next((step for step in probes if good < step < bad), (good + bad) // 2)
+        good, bad = (good, probe) if trial.between(0, probe).differs else (probe, bad)
+    # A right rewrite may add the last straw to what a wrong one did.
+    earlier = [step for step in suspects if step < bad]
+    return max(earlier, key=lambda step: verdicts[step].error) if earlier and verdicts[bad].holds else bad
+
+
+def _accusation(trial: Trial, number: int, verdict: Verdict, verdicts: dict[int, Verdict]) -> Finding:
+    step, node = trial.run[number], None
+    # On its own it may have passed, being checked on one turn of a loop, and be wrong on another.
+    if not verdicts[number].differs and (jump := trial.between(number - 1, number)).differs:
+        verdicts[number] = jump
+    if step.record.inferred:
+        from passlens.engine.debug.blame import first_wrong_node
+
+        node = first_wrong_node(trial, step)
+        if node and node.op.has_effect(*(source and source.type for source in node.inputs)):
+            reason = f"the two draw their random numbers in another order, from {node} on"
+            return Finding(Verdict(Status.NOT_CHECKED, reason=reason), verdicts)
+    return Finding(verdict, verdicts, step, trial.feed, node)

@@ -1,0 +1,136 @@
+"""The history of a node: back to the nodes of the model as loaded, and forward to what became of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from passlens.engine.debug.diff import successors
+from passlens.engine.debug.names import NodeLike, NoSuchNode, find_node
+from passlens.engine.ir import Node, Ref, Rewrite
+from passlens.engine.ir.module import is_counted
+
+if TYPE_CHECKING:
+    from passlens.engine.debug.run import Run
+
+
+class Event(NamedTuple):
+    """`what` happened at `step`: the node was made, changed, replaced or removed."""
+
+    step: int
+    rule: str
+    what: str
+    #: The id after the step; before it, if the node was removed.
+    id: int
+    #: The node, in words; for a replacement, the old one and the new.
+    nodes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"#{self.step} {self.rule} {self.what} {' by '.join(self.nodes)}"
+
+
+class History(NamedTuple):
+    node: Ref
+    #: The step at which `node` was looked at.
+    step: int
+    #: The nodes of step 0 that went into it.
+    origins: list[Ref]
+    past: list[Event]
+    future: list[Event]
+    #: The id of what holds its place when the run ends, if anything does.
+    outcome: int | None
+
+    @property
+    def events(self) -> list[Event]:
+        return self.past + self.future
+
+    def __repr__(self) -> str:
+        origins = f"from {', '.join(map(str, self.origins))}" if self.origins else "new"
+        return "\n".join([f"{self.node} at step {self.step}: {origins}", *map(str, self.events)])
+
+
+def history(run: Run, node: NodeLike, step: int | None = None) -> History:
+    step = last_seen(run, node) if step is None else step
+    ref = find_node(run.module_at(step), node)
+    tracked, past = {ref.id}, list[Event]()
+    for number in range(step, 0, -1):
+        past += _step_back(run.trace[number - 1], number, tracked)
+    origins = [run.start[id] for id in sorted(tracked) if id in run.start.nodes]
+    future, outcome = _follow(run, ref.id, step)
+    return History(ref, step, origins, past[::-1], future, outcome)
+
+
+def last_seen(run: Run, node: NodeLike) -> int:
+    """The last step at which there is such a node. An index means the node that has it in the model as loaded."""
+    if isinstance(node, str) and node.isdecimal():
+        return 0
+    if isinstance(node, Ref):
+        alive = (
+            number - 1 for number in range(len(run), 0, -1) if run.trace[number - 1].before.get(node.id) is node.node
+        )
+        return next(alive, len(run))
+    try:
+        find_node(run.result, node)
+    except NoSuchNode:
+        for number in range(len(run), 0, -1):
+            for id, old in run.trace[number - 1].before.items():
+                if old and node in (id, f"%{id}", old.name or None, old.value_name or None):
+                    return number - 1
+        raise
+    return len(run)
+
+
+def _step_back(rewrite: Rewrite, number: int, tracked: set[int]) -> Iterator[Event]:
+    """Swap the tracked nodes that this rewrite touched for those that they came from."""
+    touched = sorted(id for id in tracked & rewrite.after.keys() if rewrite.after[id])
+    earlier = {new: old for old, new in successors(rewrite).items()} if touched else {}
+    tracked.difference_update(touched)
+    for id in touched:
+        old, new = earlier.get(id), rewrite.after[id]
+        if old is not None:
+            tracked.add(old)
+            if not _is_edit(rewrite, old, id):
+                continue
+        if old is None or id == rewrite.root or old in rewrite.matched:
+            tracked.update(rewrite.matched)
+        if old is None and id in rewrite.derived_from:
+            tracked.add(rewrite.derived_from[id])
+        yield Event(number, rewrite.rule, "made" if old is None else "changed", id, (_named(new, id),))
+
+
+def _follow(run: Run, id: int, step: int) -> tuple[list[Event], int | None]:
+    events = []
+    for number in range(step + 1, len(run) + 1):
+        rewrite = run.trace[number - 1]
+        if (old := rewrite.before.get(id)) is None:
+            continue
+        if (same := successors(rewrite).get(id)) is not None:
+            if _is_edit(rewrite, id, same):
+                events.append(Event(number, rewrite.rule, "changed", same, (_named(old, id),)))
+            id = same
+            continue
+        # An inner node of a pattern lives on in the result of the rewrite.
+        heir = rewrite.stands_for.get(id) or (rewrite.stands_for.get(rewrite.root) if id in rewrite.matched else None)
+        if heir is None:
+            return [*events, Event(number, rewrite.rule, "removed", id, (_named(old, id),))], None
+        new = rewrite.after.get(heir) or run.module_at(number).nodes[heir]
+        events.append(Event(number, rewrite.rule, "replaced", heir, (_named(old, id), _named(new, heir))))
+        id = heir
+    return events, id
+
+
+def _is_edit(rewrite: Rewrite, old: int, new: int) -> bool:
+    """Whether more happened to a surviving node than that its type improved or an operand passed its value on."""
+    was, now = rewrite.before[old], rewrite.after[new]
+    assert was and now
+    if not is_counted(was):
+        return False
+    rewired = tuple(rewrite.stands_for.get(source, source) for source in was.inputs)
+    if old in rewrite.matched and now.inputs != rewired:
+        return True
+    return (was.op.computes and was.op != now.op) or was.annotations != now.annotations
+
+
+def _named(node: Node | None, id: int) -> str:
+    assert node
+    return node.describe(id)

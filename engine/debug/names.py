@@ -1,0 +1,41 @@
+"""Finding the node that a user means."""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+from passlens.engine.analysis.order import PostDfs
+from passlens.engine.errors import PasslensError
+from passlens.engine.ir import Item, Module, Ref
+
+#: A handle, an id, or text: a node's name, the name of its result, its post-dfs index, or `%id`.
+NodeLike: TypeAlias = Ref | int | str
+
+
+class NoSuchNode(PasslensError):
+    """A name that means no node."""
+
+
+def find_node(module: Module, node: NodeLike) -> Ref:
+    if not isinstance(node, str):
+        id = node.id if isinstance(node, Ref) else node
+        if id not in module.nodes:
+            raise NoSuchNode(f"there is no node %{id} at this step")
+        return module[id]
+    refs = list(module)
+    named = [ref for ref in refs if ref.node.name == node] or [ref for ref in refs if ref.node.value_name == node]
+    if named and node:
+        return named[0].operands[0] if named[0].is_a(Item) else named[0]
+    number = node.removeprefix("%")
+    if number.isdecimal() and len(number) < 12:
+        by_index = {index: id for id, index in PostDfs(module).index.items()}
+        if (id := int(number) if number != node else by_index.get(int(number), 0)) in module.nodes:
+            return module[id]
+    import difflib
+
+    names = [ref.node.name or ref.node.value_name for ref in refs if not ref.is_const]
+    near = [name for name in names if name and node.lower() in name.lower()][:3] or difflib.get_close_matches(
+        node, names
+    )
+    hint = f"did you mean {' or '.join(near)}?" if near else "give a node's name, its result's name or its index"
+    raise NoSuchNode(f"there is no node called {node[:80]}; {hint}")

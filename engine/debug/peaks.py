@@ -1,0 +1,71 @@
+"""The peak of memory after each step, and the steps that moved it."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import TYPE_CHECKING, NamedTuple
+
+from passlens.engine.analysis.amounts import Amount, Sizes
+from passlens.engine.analysis.memory import Buffer, Memory
+from passlens.engine.debug.progress import Progress, silent
+
+if TYPE_CHECKING:
+    from passlens.engine.debug.run import Run
+
+
+class Move(NamedTuple):
+    step: int
+    before: Amount
+    after: Amount
+
+    @property
+    def delta(self) -> int:
+        return self.after.known - self.before.known
+
+
+class Peaks:
+    """`peaks[step]` costs a walk over the module, and is kept. Use one object in one thread."""
+
+    def __init__(self, run: Run, dims: Mapping[str, int] | None = None) -> None:
+        self.run, self.sizes = run, Sizes(run.start, dims)
+        #: The peaks that have been computed, by step.
+        self.known: dict[int, Amount] = {}
+        self._cursor = run.cursor()
+
+    def __getitem__(self, step: int) -> Amount:
+        if step not in self.known:
+            self.known[step] = Memory(self._cursor.seek(step), self.sizes).peak
+        return self.known[step]
+
+    def moves(self, progress: Progress = silent, thorough: bool = False) -> list[Move]:
+        """The steps that moved the peak, the greatest move first.
+
+        It measures the end of each pass, and then halves every stretch whose ends differ. That misses a move which
+        the same pass takes back, unless it is `thorough` and measures every step; a small run always is.
+        """
+        run = self.run
+        thorough = thorough or len(run) * len(run.start.nodes) < 300_000
+        stretches = deque(pairwise(sorted({0, *(record.end for record in run.passes)})))
+        moves, done = [], 0
+        while stretches:
+            progress(done, len(run))
+            first, last = stretches.popleft()
+            before, after = self[first], self[last]
+            if last - first > 1 and (thorough or before.known != after.known):
+                middle = (first + last) // 2
+                stretches += (first, middle), (middle, last)
+                continue
+            done += last - first
+            if before.known != after.known:
+                moves.append(Move(last, before, after))
+        return sorted(moves, key=lambda move: (-abs(move.delta), move.step))
+
+    def changed_lifetimes(self, step: int) -> tuple[list[Buffer], list[Buffer]]:
+        """The tensors that make one peak differ from the other: those alive only at the peak before, and only after."""
+        memories = (Memory(self.run.module_at(each), self.sizes) for each in (step - 1, step))
+        before, after = (memory.alive(memory.peak_node) for memory in memories)
+        was, now = ({(buffer.node, buffer.nbytes) for buffer in side} for side in (before, after))
+        gone = [buffer for buffer in before if (buffer.node, buffer.nbytes) not in now]
+        return gone, [buffer for buffer in after if (buffer.node, buffer.nbytes) not in was]

@@ -1,0 +1,51 @@
+"""The part of a module that must be run to check one rewrite."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from passlens.engine.ir import FunctionType, Let, Module, Rewrite, Type, Var
+
+
+class Region(NamedTuple):
+    #: The nodes after the rewrite that are new or do something else. A node that was only rewired or retyped is not.
+    changed: set[int]
+    #: The values that the rest of the module reads: for each id before the rewrite, the id after it.
+    results: dict[int, int]
+
+    @classmethod
+    def of(cls, rewrite: Rewrite, after: Module) -> Region | None:
+        """None if the rewrite reaches beyond values, to functions, lets or effects, so that only a whole run can tell."""
+        functions = rewrite.header_after.functions
+        if any(functions.get(name, id) != id for name, id in rewrite.header_before.functions.items()):
+            return None
+        stands_for, changed = rewrite.stands_for, set()
+        for id, new in rewrite.after.items():
+            old = rewrite.before[id]
+            if old and new and old.op is new.op and old.scope is new.scope:
+                if old.inputs == new.inputs or new.inputs == tuple([stands_for.get(each, each) for each in old.inputs]):
+                    continue
+            for node in filter(None, (old, new)):
+                if type(node.op) is Let or node.op.has_effect(*(_type(rewrite, after, each) for each in node.inputs)):
+                    return None
+            if new:
+                changed.add(id)
+        in_place = {id: id for id in changed if rewrite.before[id]}
+        results = {
+            old: new
+            for old, new in (in_place | dict(stands_for)).items()
+            if new not in changed or not after.users[new] or not after.users[new] <= changed
+        }
+        nodes = [after.nodes[id] for id in results.values()]
+        if any(isinstance(node.type, FunctionType) for node in nodes):
+            return None
+        return None if any(type(after.nodes[id].op) is Var for id in in_place) else cls(changed, results)
+
+    def upstream(self, rewrite: Rewrite) -> set[int]:
+        """The nodes before the rewrite whose values follow from one another, as the rule saw them."""
+        return {*rewrite.matched, *self.results, *self.results.values(), *self.changed, *rewrite.removed}
+
+
+def _type(rewrite: Rewrite, after: Module, id: int) -> Type | None:
+    node = after.nodes.get(id) or rewrite.before.get(id)
+    return node.type if node else None

@@ -1,0 +1,157 @@
+"""Saved runs: the model, the pipeline and the trace in one .plrun file.
+
+The file is a zip archive, whose checksums find damage. `run.json` has the version, a table of values (value_table.py)
+and the run in terms of it. `weights.bin` has each array once; a derived weight is its recipe. Nothing is compressed, so
+a file never needs much more memory than its size, and nothing in it is ever run.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import zipfile
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from passlens.engine.debug.archives import ZIP_ERRORS
+from passlens.engine.debug.run import PassRecord, Run
+from passlens.engine.debug.value_table import ALIGNMENT, TableReader, TableWriter
+from passlens.engine.errors import ModelError, PassError, PasslensError
+from passlens.engine.formats.files import replacing
+from passlens.engine.ir import Module, Node, Rewrite
+from passlens.engine.ir.module import Header
+from passlens.engine.ir.validation import validate
+from passlens.engine.passes import parse_pipeline
+from passlens.engine.rewrite import Fidelity, Pass, Pipeline
+
+VERSION = 1
+_FORMAT = "passlens run"
+#: What a rewrite overwrote follows from the steps before it.
+_STORED_FIELDS = ("rule", "root", "after", "stands_for", "derived_from", "matched", "header_after")
+_MALFORMED = (*ZIP_ERRORS, PasslensError, LookupError, TypeError, AttributeError, ArithmeticError)
+
+
+class Absent(Pass):
+    """A pass that a saved run names but does not hold, such as a user's rules."""
+
+    def __init__(self, name: str, fidelity: Fidelity, inferred: bool) -> None:
+        vars(self).update(name=name, fidelity=fidelity, inferred=inferred)
+
+    def transform(self, module: Module) -> None:
+        raise PassError("a saved run holds what this did, but not its code; open it with --rules or -p to run it again")
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def save_run(run: Run, path: str | os.PathLike[str], step: int | None = None) -> None:
+    """`step` is where it reopens. A run that is still going is saved as far as it has come."""
+    trace, table = run.trace[:], TableWriter()
+    document = {
+        "format": _FORMAT,
+        "version": VERSION,
+        "title": run.title,
+        "step": min(len(trace), (run.saved_step or 0) if step is None else step),
+        "error": run.error and str(run.error),
+        "pipeline": [_pass_row(each) for each in run.whole_pipeline.passes],
+        "skipped": sorted(run.skipped, key=str),
+        "passes": [[_pass_row(p.pass_), min(p.end, len(trace)), p.nodes, p.seconds] for p in run.passes],
+        "start": [table.add(run.start.nodes), table.add(run.start.header)],
+        "trace": [[table.add(getattr(rewrite, field)) for field in _STORED_FIELDS] for rewrite in trace],
+        "table": table.rows,
+    }
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo("run.json"), json.dumps(document, separators=(",", ":")))
+        with archive.open(zipfile.ZipInfo("weights.bin"), "w", force_zip64=True) as weights:
+            for array in table.arrays:
+                weights.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+                weights.write(bytes(-array.nbytes % ALIGNMENT))
+
+
+def _pass_row(pass_: Pass) -> list[Any]:
+    is_built_in = type(pass_).__module__.startswith("passlens.engine.passes.")
+    return [pass_.name, pass_.fidelity.value, getattr(pass_, "inferred", False), str(pass_) if is_built_in else None]
+
+
+def load_run(path: str | os.PathLike[str]) -> Run:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
+                raise ValueError("it has been compressed")
+            document = json.loads(archive.read("run.json"))
+            if document["format"] != _FORMAT:
+                raise ValueError("it has another format")
+            if (version := int(document["version"])) <= VERSION:
+                return _run_from(document, TableReader(document["table"], archive.read("weights.bin")))
+    except _MALFORMED as error:
+        if isinstance(error, OSError) and error.filename:
+            raise ModelError(f"cannot read {path}: {error.strerror}") from error
+        raise ModelError(f"{path} is damaged, or is no saved run: {str(error)[:200]}") from error
+    raise ModelError(
+        f"{path} was saved in version {version} of the format, and this passlens reads {VERSION}; upgrade it"
+    )
+
+
+def _run_from(document: dict[str, Any], table: TableReader) -> Run:
+    nodes, header = map(table.get, document["start"])
+    start = Module()
+    start.redo(Rewrite("", 0, {}, _untrusted(nodes), {}, {}, (), start.header, Header(*header)))
+    validate(start)
+    pipeline = Pipeline([_pass_from(*row) for row in document["pipeline"]])
+    run = Run(start, pipeline, [(rule, root) for rule, root in document["skipped"]], str(document["title"]))
+    run.result = module = start.copy()
+    for row in document["trace"]:
+        rule, root, after, stands_for, derived_from, matched, header = map(table.get, row)
+        before = {id: module.nodes.get(id) for id in after}
+        rewrite = Rewrite(
+            str(rule),
+            int(root),
+            before,
+            _untrusted(after),
+            stands_for,
+            derived_from,
+            matched,
+            module.header,
+            Header(*header),
+        )
+        module.redo(rewrite)
+        _check(rewrite, module)
+        run.trace.append(rewrite)
+    validate(module)
+    done = 0
+    for row, end, count, seconds in document["passes"]:
+        run.passes.append(PassRecord(_pass_from(*row), done, int(end), int(count), float(seconds)))
+        done = max(done, int(end))
+    if done != len(run) or not 0 <= int(document["step"]) <= done:
+        raise ValueError("its passes do not fit its steps")
+    run.ended, run.saved_step = True, int(document["step"])
+    run.error = PassError(str(document["error"])) if document["error"] else None
+    return run
+
+
+def _untrusted(nodes: Mapping[int, Node | None]) -> dict[int, Node | None]:
+    """Without `lowered`, which is source code that the executor would run."""
+    return {
+        id: node._replace(annotations={k: v for k, v in node.annotations.items() if k != "lowered"})
+        if node and "lowered" in node.annotations
+        else node
+        for id, node in nodes.items()
+    }
+
+
+def _check(rewrite: Rewrite, after: Module) -> None:
+    """What can be checked of a step at the cost of the step."""
+    read = [source for node in rewrite.after.values() if node for source in node.inputs if source]
+    needed = (*read, *rewrite.stands_for.values(), *rewrite.derived_from, *after.functions.values())
+    if not all(id in after.nodes for id in needed) or any(id in after.users for id in rewrite.removed):
+        raise ValueError("a step reads a node that is not there")
+
+
+def _pass_from(name: str, fidelity: str, inferred: bool, spelling: str | None) -> Pass:
+    with suppress(PassError, ValueError):  # another version of passlens may have had other passes
+        (pass_,) = parse_pipeline(spelling or "").passes
+        return pass_
+    return Absent(str(name), Fidelity(fidelity), bool(inferred))

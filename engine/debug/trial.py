@@ -1,0 +1,107 @@
+"""Running the whole model at steps of a run, on one feed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from passlens.engine.debug.comparison import MODEL_TOLERANCE, Status, Verdict, compare, not_checked
+from passlens.engine.errors import ExecutionError, NoKernel
+from passlens.engine.execute import Observer, checked_feed, execute
+from passlens.engine.ir import Family, Module
+from passlens.engine.rewrite import LOSSY
+
+if TYPE_CHECKING:
+    from passlens.engine.debug.inputs import Feed
+    from passlens.engine.debug.run import Run
+
+#: Random operators draw the same numbers on both sides of a comparison.
+SEED = 0
+#: The relative noise with which a model's sensitivity is measured: some 25 roundings of a float32.
+_NOISE = 3e-6
+_MARGIN = 4
+_KEPT_RESULTS = 3
+
+
+class Trial:
+    """A feed that does not fit the model is refused at once, with an ExecutionError."""
+
+    def __init__(self, run: Run, feed: Feed) -> None:
+        checked_feed(run.start, feed)
+        self.run, self.feed = run, feed
+        self._cursor = run.cursor()
+        self._results: dict[int, Mapping[str, Any] | ExecutionError] = {}
+        self._sensitivity: dict[int, float] = {}
+
+    def execute(self, module: Module, observe: Observer | None = None) -> Mapping[str, Any] | ExecutionError:
+        """The outputs, or what stopped them. A later version of the model may have dropped an input."""
+        names = {ref.node.value_name for ref in module.inputs}
+        try:
+            return execute(module, {name: value for name, value in self.feed.items() if name in names}, observe, SEED)
+        except ExecutionError as error:
+            return error
+
+    def outputs(self, step: int) -> Mapping[str, Any] | ExecutionError:
+        if step not in self._results:
+            for stale in [each for each in self._results if each][:-_KEPT_RESULTS]:
+                del self._results[stale]
+            self._results[step] = self.execute(self._cursor.seek(step))
+        return self._results[step]
+
+    def between(self, first: int, last: int) -> Verdict:
+        """Whether the outputs agree, as closely as the model's own sensitivity to rounding lets one expect."""
+        expected = self.outputs(first)
+        if isinstance(expected, ExecutionError):
+            return not_checked(f"the model does not run: {expected}")
+        found = self.outputs(last)
+        lossy = [
+            each.name for each in self.run.passes if each.fidelity is LOSSY and first < each.end > each.start < last
+        ]
+        if lossy and _inputs(self._cursor.seek(first)) != _inputs(self._cursor.seek(last)):
+            return not_checked(f"{lossy[0]} changes the model's inputs")
+        if isinstance(found, ExecutionError):
+            return failure(found)
+        verdict = compare("", expected, found, MODEL_TOLERANCE)
+        if verdict.differs and (moved := self.sensitivity(first)) * _MARGIN > MODEL_TOLERANCE:
+            reason = f"the model amplifies rounding: noise of {_NOISE:g} moves its outputs by {moved:.1e}"
+            if verdict.error <= _MARGIN * moved:
+                return Verdict(Status.WITHIN_TOLERANCE if moved < 1 else Status.NOT_CHECKED, verdict.worst, reason)
+        return verdict._replace(reason=f"{lossy[0]} is lossy") if verdict.differs and lossy else verdict
+
+    def sensitivity(self, step: int) -> float:
+        """How far the outputs move under rounding alone. In a quantised model one flipped rounding is a whole step."""
+        if step not in self._sensitivity:
+            expected, module = self.outputs(step), self._cursor.seek(step)
+            shaken = self.execute(module, noise(module))
+            failed = isinstance(shaken, ExecutionError)
+            self._sensitivity[step] = 0 if failed else compare("", expected, shaken, MODEL_TOLERANCE).error
+        return self._sensitivity[step]
+
+
+def failure(error: ExecutionError) -> Verdict:
+    """The verdict on something that ran before a change and does not after it."""
+    if isinstance(error.__cause__, NoKernel):
+        return not_checked(error)
+    return Verdict(Status.DIFFERS, reason=f"it no longer runs: {error}")
+
+
+def noise(module: Module) -> Observer:
+    """Disturbs the floats that arithmetic makes. Whole numbers stay, since they may be sizes, masks or indices."""
+    random = np.random.default_rng(SEED)
+
+    def disturb(id: int, value: Any) -> Any:
+        op = module.nodes[id].op
+        rounds = op.computes and op.family not in (Family.MOVEMENT, Family.OTHER)
+        if not rounds or not isinstance(value, np.ndarray) or value.dtype.kind != "f" or not value.ndim:
+            return None
+        spread = max(_NOISE, float(np.finfo(value.dtype).eps))
+        factors = 1 + spread * (2 * random.random(value.shape, np.float32) - 1)
+        return np.where(value == np.rint(value), value, (value * factors).astype(value.dtype, copy=False))
+
+    return disturb
+
+
+def _inputs(module: Module) -> object:
+    return [(ref.node.value_name, ref.type) for ref in module.inputs]

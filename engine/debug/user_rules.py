@@ -1,0 +1,137 @@
+"""A user's own rules, from a file or a notebook cell. One that raises or never returns is stopped and named."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+import traceback
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType, ModuleType
+from typing import Any
+
+from passlens.engine.errors import PassError
+from passlens.engine.ir import Module
+from passlens.engine.ir.validation import validate
+from passlens.engine.rewrite import Fidelity, Rewriter, Rule, RulePass
+from passlens.engine.rewrite.patterns import Miss
+
+#: How long a rule may take at one node, and a rule file to load.
+TIME_LIMIT = 10.0  # seconds
+
+
+class UserRules(RulePass):
+    """Your own rules, applied until none fires."""
+
+    name = "rules"
+
+    def __init__(self, rules: Iterable[Rule], name: str = "rules", path: Path | None = None) -> None:
+        guarded = tuple(map(_Guarded, rules))
+        fidelity = Fidelity.worst([rule.fidelity for rule in guarded])
+        vars(self).update(rules=guarded, name=name, fidelity=fidelity, _path=path)
+
+    @property
+    def path(self) -> Path | None:
+        """The file that they came from. `load_rules(rules.path)` reads it again."""
+        return vars(self)["_path"]
+
+    def alone(self, name: str) -> UserRules | None:
+        """The rule of this name as a pass of its own."""
+        return next((UserRules([rule], name, self.path) for rule in self.rules if rule.name == name), None)
+
+    def transform(self, module: Module) -> None:
+        commits = module.commits
+        super().transform(module)
+        if module.commits != commits:
+            validate(module)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def load_rules(path: str | os.PathLike[str]) -> UserRules:
+    """Run a Python file and take its rules: those in its list `rules` if it has one, or else all that it defines."""
+    file = Path(path).absolute()
+    try:
+        source = file.read_bytes()
+    except OSError as error:
+        raise PassError(f"cannot read the rules in {path}: {error.strerror}") from error
+    scope = ModuleType(f"passlens_rules_{file.stem}")
+    scope.__file__ = str(file)
+    sys.modules[scope.__name__] = scope  # dataclasses look their module up there
+    try:
+        with _time_limit(str(file)):
+            exec(compile(source, file, "exec", dont_inherit=True), vars(scope))
+    except SyntaxError as error:
+        raise PassError(f"{file.name}, line {error.lineno or 1}: {error.msg}") from error
+    except (Exception, SystemExit, _OutOfTime) as error:
+        raise PassError(f"{_place(error, str(file))}: {_described(error)}") from error
+    return UserRules(_rules_in(vars(scope), file), path=file)
+
+
+def _rules_in(names: dict[str, Any], file: Path) -> Sequence[Rule]:
+    listed = names.get("rules")
+    if isinstance(listed, list | tuple) and all(isinstance(each, Rule) for each in listed):
+        return listed
+    found = [each for each in names.values() if isinstance(each, Rule) and each.build.__globals__ is names]
+    if not found:
+        raise PassError(f"{file.name} defines no rule; write a function under @rule(PATTERN)")
+    return found
+
+
+class _Guarded(Rule):
+    def __init__(self, rule: Rule) -> None:
+        vars(self).update(vars(rule))
+
+    def attempt(
+        self, module: Module, root: int, memo: dict[Hashable, Any], misses: list[Miss] | None = None
+    ) -> Rewriter | None:
+        file = self.build.__code__.co_filename
+        try:
+            with _time_limit(file):
+                return Rule.attempt(self, module, root, memo, misses)
+        except (PassError, SystemExit, _OutOfTime) as error:
+            cause = error.__cause__ or error
+            failed = f"the rule {self.name} failed at {module[root]}"
+            raise PassError(f"{failed} ({_place(cause, file)}): {_described(cause)}") from cause
+
+
+class _OutOfTime(BaseException):
+    """No `except Exception` in the user's loop can swallow it."""
+
+
+@contextmanager
+def _time_limit(file: str) -> Iterator[None]:
+    """Raise from the next line of `file` that runs after the limit. Unlike a signal, this works in any thread."""
+    deadline = time.monotonic() + TIME_LIMIT
+
+    def on_line(frame: FrameType, event: str, _: object) -> Any:
+        if time.monotonic() > deadline:
+            raise _OutOfTime
+        return on_line
+
+    def on_call(frame: FrameType, event: str, _: object) -> Any:
+        if frame.f_code.co_filename != file:
+            return None
+        frame.f_trace_opcodes = True  # a loop on one line may start no new line
+        return on_line
+
+    outer = sys.gettrace()
+    sys.settrace(on_call)
+    try:
+        yield
+    finally:
+        sys.settrace(outer)
+
+
+def _place(error: BaseException, file: str) -> str:
+    lines = [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == file]
+    return Path(file).name + (f", line {lines[-1]}" if lines else "")
+
+
+def _described(error: BaseException) -> str:
+    if isinstance(error, _OutOfTime):
+        return f"it was stopped after {TIME_LIMIT:g} s; does it loop for ever?"
+    return f"{type(error).__name__}: {error}"

@@ -1,0 +1,169 @@
+"""Why a rule did not fire, or why it did. Every reason comes from running the real matcher."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
+
+from passlens.engine.debug.names import NodeLike, find_node
+from passlens.engine.debug.pipelines import RulesLike, as_rules
+from passlens.engine.errors import PassError
+from passlens.engine.ir import Module, Ref
+from passlens.engine.ir.conditions import Condition, checklist
+from passlens.engine.passes import all_passes
+from passlens.engine.rewrite import LOSSY, Pass, Rule
+from passlens.engine.rewrite.patterns import Miss
+from passlens.engine.rewrite.worklist import RuleIndex
+
+if TYPE_CHECKING:
+    from passlens.engine.debug.run import Run, Step
+
+#: A node may lie deep in a pattern, so rules are also tried at this many of the nodes that follow it.
+_ROOTS = 24
+
+
+class Attempt(NamedTuple):
+    """How far a rule comes at one place: a checklist that ends at the condition that fails, if one does."""
+
+    rule: Rule
+    #: The pass that has the rule; of several, one that is in the pipeline.
+    pass_name: str
+    root: Ref
+    #: The nodes that fit the pattern, the root first.
+    matched: tuple[Ref, ...]
+    met: tuple[Condition, ...]
+    failed: Condition | None
+    #: Whether the whole pattern fits, so that only a guard can stand in the way.
+    fits: bool
+    #: For a rule that would fire, why it has not: its pass is off, ran too early, or comes later.
+    hindrance: str = ""
+
+    @property
+    def obstacles(self) -> list[int]:
+        """The ids of the nodes that the failed condition speaks of, and of the other readers of matched ones."""
+        named = (
+            [each for each in (*self.failed.subjects, self.failed.found) if isinstance(each, Ref)]
+            if self.failed
+            else []
+        )
+        named = [ref for ref in named if ref.id in self.root.graph.users]
+        inner = [ref for ref in named if ref in self.matched[1:]]
+        readers = [reader for ref in inner for reader in ref.users if reader not in self.matched]
+        return list(dict.fromkeys(ref.id for ref in named + readers))
+
+    def __repr__(self) -> str:
+        outcome = str(self.failed) if self.failed else "; ".join(filter(None, ("it matches", self.hindrance)))
+        return f"{self.rule.name} ({self.pass_name}) at {self.root}: {outcome}"
+
+
+def why_not(run: Run, node: NodeLike, step: int, module: Module | None = None) -> list[Attempt]:
+    """The best attempt of each rule that could take in `node`, the nearest first. `module` is the run's at `step`."""
+    module = module or run.module_at(step)
+    ref = find_node(module, node)
+    ran = {record.name: record.pass_ for record in run.passes}
+    roots, best = _roots(ref), dict[str, Attempt]()
+    for pass_ in [*ran.values(), *(each for each in _listed_passes() if each.name not in ran)]:
+        index = RuleIndex(pass_.select())
+        for root in roots:
+            for rule in index[type(root.op)]:
+                for attempt in _attempts(rule, pass_.name, module, root):
+                    known = best.get(rule.name)
+                    if ref in attempt.matched and (known is None or _nearness(attempt) > _nearness(known)):
+                        best[rule.name] = attempt
+    ranked = sorted(
+        best.values(),
+        key=lambda each: (
+            each.failed is None and each.pass_name in ran,
+            _nearness(each)[1] - (each.rule.fidelity is LOSSY) + 2 * (each.pass_name in ran),
+        ),
+        reverse=True,
+    )
+    return [each if each.failed else each._replace(hindrance=_hindrance(run, step, each)) for each in ranked]
+
+
+def preview(module: Module, rules: RulesLike) -> list[Attempt]:
+    """Where rules would fire, and then where they nearly would, the nearest first. Nothing is changed."""
+    own = as_rules(rules)
+    index, found = RuleIndex(own.select()), []
+    for root in module:
+        for rule in index[type(root.op)]:
+            found += sorted(_attempts(rule, own.name, module, root), key=_nearness)[-1:]
+    return sorted(found, key=_nearness, reverse=True)
+
+
+def conditions_met(step: Step) -> list[Condition]:
+    rewrite, pass_ = step.rewrite, step.record.pass_
+    for rule in pass_.select() if rewrite.root in step.before.nodes else ():
+        if rule.name == rewrite.rule and rule.admits(type(step.before[rewrite.root].op)):
+            with checklist() as met:
+                if rule.attempt(step.before, rewrite.root, {}):
+                    return _distinct(met)
+    return []
+
+
+def source_of(rule: Rule) -> tuple[str, int]:
+    """The file and the line where a rule is written."""
+    return rule.build.__code__.co_filename, rule.build.__code__.co_firstlineno
+
+
+@cache
+def _listed_passes() -> list[Pass]:
+    passes = []
+    for kind in all_passes():
+        with suppress(PassError):  # it has a parameter with no default
+            passes.append(kind())
+    return passes
+
+
+def _roots(ref: Ref) -> list[Ref]:
+    roots = [ref]
+    for root in roots:
+        roots += [user for user in root.users[:_ROOTS] if user not in roots][: _ROOTS - len(roots)]
+    return roots
+
+
+def _attempts(rule: Rule, pass_name: str, module: Module, root: Ref) -> Iterator[Attempt]:
+    misses: list[Miss] = []
+    try:
+        staged = rule.attempt(module, root.id, {}, misses)
+    except PassError as error:
+        yield Attempt(rule, pass_name, root, (root,), (), Condition("the rule does not raise", found=error), True)
+        return
+    if staged is not None:
+        yield Attempt(rule, pass_name, root, _refs(module, root, staged.matched), (), None, True)
+        return
+    for match, failed, met in misses:
+        matched = _refs(module, root, match.entered)
+        yield Attempt(rule, pass_name, root, matched, tuple(_distinct(met or ())), failed, met is not None)
+
+
+def _refs(module: Module, root: Ref, ids: Iterable[int]) -> tuple[Ref, ...]:
+    return tuple(module[id] for id in dict.fromkeys((root.id, *ids)) if id in module.nodes)
+
+
+def _distinct(conditions: Iterable[Condition]) -> list[Condition]:
+    return list({condition.expected: condition for condition in conditions}.values())
+
+
+def _nearness(attempt: Attempt) -> tuple[bool, float]:
+    """Each node that fits counts most. A pattern of one node fits nearly anywhere, which says little."""
+    nodes, fires = len(attempt.matched), attempt.failed is None
+    return fires, 4 * nodes + (attempt.fits and nodes > 1) * 3 + min(len(attempt.met), 6) / 2 + fires * 2
+
+
+def _hindrance(run: Run, step: int, attempt: Attempt) -> str:
+    name, place = attempt.pass_name, (attempt.rule.name, attempt.root.id)
+    if place in run.skipped or (attempt.rule.name, None) in run.skipped:
+        return "it was skipped"
+    for number in range(step + 1, len(run) + 1):
+        rewrite = run.trace[number - 1]
+        if (rewrite.rule, rewrite.root) == place:
+            return f"it fires at #{number}"
+        if any(ref.id in rewrite.matched or rewrite.after.get(ref.id, ref) is None for ref in attempt.matched):
+            return f"#{number} {rewrite.rule} comes first"
+    turns = [record for record in run.passes if record.name == name]
+    if not turns:
+        return f"{name} is not in the pipeline"
+    return f"{name} ran too early: it ended at step {turns[-1].end}" if turns[-1].end < step else f"{name} left it"
