@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.errors import ExecutionError, ExportError
-from passlens.engine.formats.files import replacing
+from passlens.engine.formats.files import writing
 from passlens.engine.ir import Array, dtypes
 
 #: What reading a damaged zip file may raise.
@@ -34,7 +34,7 @@ def read_feed(path: str | os.PathLike[str]) -> dict[str, Array]:
 
 def write_arrays(path: str | os.PathLike[str], values: Mapping[str, Any]) -> None:
     """The items of a sequence are written as NAME.0, NAME.1 and so on. `numpy.savez` cannot take every name."""
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with writing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in flattened(values):
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, _storable(array), allow_pickle=False)

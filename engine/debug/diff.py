@@ -145,6 +145,11 @@ def successors(rewrite: Rewrite) -> dict[int, int]:
     return pairs
 
 
+def reads_the_same(rewrite: Rewrite, old: Node, new: Node) -> bool:
+    """Whether two versions of a node read the same values, although some may now come from other nodes."""
+    return old.inputs == new.inputs or new.inputs == tuple([rewrite.stands_for.get(id, id) for id in old.inputs])
+
+
 def _essence(module: Module, id: int) -> object:
     node = module.nodes[id]
     constants = {position: _constant(module.nodes.get(source)) for position, source in enumerate(node.inputs)}

@@ -91,7 +91,7 @@ def _signature(module: Module) -> object:
 
 
 def find_optimiser(name: str) -> Foreign:
-    """`onnxsim`, `onnxslim`, `onnxscript`, `onnxoptimizer`, `onnxoptimizer:PASS`, `ort-basic`, `ort-extended` or `ort-all`."""
+    """Another tool by the name that it has in a pipeline. It is imported when it runs."""
     tool, _, option = name.lower().replace(".", ":").partition(":")
     tool = tool.replace("_", "-")
     tools: dict[str, Optimiser] = {

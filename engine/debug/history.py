@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from passlens.engine.debug.diff import successors
+from passlens.engine.debug.diff import reads_the_same, successors
 from passlens.engine.debug.names import NodeLike, NoSuchNode, find_node
 from passlens.engine.ir import Node, Ref, Rewrite
 from passlens.engine.ir.module import is_counted
@@ -125,8 +125,7 @@ def _is_edit(rewrite: Rewrite, old: int, new: int) -> bool:
     assert was and now
     if not is_counted(was):
         return False
-    rewired = tuple(rewrite.stands_for.get(source, source) for source in was.inputs)
-    if old in rewrite.matched and now.inputs != rewired:
+    if old in rewrite.matched and not reads_the_same(rewrite, was, now):
         return True
     return (was.op.computes and was.op != now.op) or was.annotations != now.annotations
 

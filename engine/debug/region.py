@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from passlens.engine.debug.diff import reads_the_same
 from passlens.engine.ir import FunctionType, Let, Module, Rewrite, Type, Var
 
 
@@ -15,16 +16,15 @@ class Region(NamedTuple):
 
     @classmethod
     def of(cls, rewrite: Rewrite, after: Module) -> Region | None:
-        """None if the rewrite reaches beyond values, to functions, lets or effects, so that only a whole run can tell."""
+        """None if it reaches beyond values, to functions, lets or effects, so that only a whole run can tell."""
         functions = rewrite.header_after.functions
         if any(functions.get(name, id) != id for name, id in rewrite.header_before.functions.items()):
             return None
-        stands_for, changed = rewrite.stands_for, set()
+        changed = set()
         for id, new in rewrite.after.items():
             old = rewrite.before[id]
-            if old and new and old.op is new.op and old.scope is new.scope:
-                if old.inputs == new.inputs or new.inputs == tuple([stands_for.get(each, each) for each in old.inputs]):
-                    continue
+            if old and new and old.op is new.op and old.scope is new.scope and reads_the_same(rewrite, old, new):
+                continue
             for node in filter(None, (old, new)):
                 if type(node.op) is Let or node.op.has_effect(*(_type(rewrite, after, each) for each in node.inputs)):
                     return None
@@ -33,7 +33,7 @@ class Region(NamedTuple):
         in_place = {id: id for id in changed if rewrite.before[id]}
         results = {
             old: new
-            for old, new in (in_place | dict(stands_for)).items()
+            for old, new in (in_place | dict(rewrite.stands_for)).items()
             if new not in changed or not after.users[new] or not after.users[new] <= changed
         }
         nodes = [after.nodes[id] for id in results.values()]

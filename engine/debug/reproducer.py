@@ -18,7 +18,7 @@ from passlens.engine.debug.trial import SEED
 from passlens.engine.debug.user_rules import UserRules
 from passlens.engine.errors import ExportError, PasslensError
 from passlens.engine.execute import Program
-from passlens.engine.formats.files import replacing
+from passlens.engine.formats.files import writing
 from passlens.engine.ir import MAIN, Const, Item, ModelInfo, Module, Output, Ref, TensorType, Transaction, Tuple
 from passlens.engine.ir.module import post_order
 from passlens.engine.rewrite import Pass, Pipeline
@@ -82,16 +82,10 @@ def _smallest(step: Step, pass_: Pass, feed: Feed) -> _Excerpt:
     region = None if step.record.inferred else Region.of(step.rewrite, step.after)
     if region is None:
         return whole
-    inside = (
-        region.upstream(step.rewrite) - set(region.results.values()) | set(region.results)
-    ) & step.before.nodes.keys()
-    nearby = {
-        id
-        for id in step.before.post_order(
-            region.results.keys() | (set(region.results.values()) & step.before.nodes.keys())
-        )
-    }
-    values = Program(step.before).values(feed, [id for id in nearby if not step.before[id].is_const], SEED)
+    before, heirs = step.before, set(region.results.values())
+    inside = (region.upstream(step.rewrite) - heirs | region.results.keys()) & before.nodes.keys()
+    computed = (id for id in before.post_order([*region.results, *heirs]) if not before[id].is_const)
+    values = Program(before).values(feed, computed, SEED)
     first = None
     while excerpt := _cut(step, region, inside, values):
         if first and excerpt.before.call_count > _MAX_NODES:
@@ -208,5 +202,5 @@ def _save(module: Module, stem: Path) -> str:
 
 
 def _write(path: Path, content: bytes) -> None:
-    with replacing(path) as file:
+    with writing(path) as file:
         file.write(content)

@@ -87,7 +87,7 @@ class Run:
         self.saved_step: int | None = None
 
     def execute(self, watch: Callable[[Run], None] | None = None) -> Run:
-        """Run the pipeline, once. `watch` is called after each rewrite and before each pass, and may raise `Cancelled`."""
+        """Run the pipeline, once. `watch` is called after each rewrite and before each pass; it may cancel."""
         if self.ended:
             return self
         module = self.module_at(len(self))

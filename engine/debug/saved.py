@@ -20,7 +20,7 @@ from passlens.engine.debug.archives import ZIP_ERRORS
 from passlens.engine.debug.run import PassRecord, Run
 from passlens.engine.debug.value_table import ALIGNMENT, TableReader, TableWriter
 from passlens.engine.errors import ModelError, PassError, PasslensError
-from passlens.engine.formats.files import replacing
+from passlens.engine.formats.files import writing
 from passlens.engine.ir import Module, Node, Rewrite
 from passlens.engine.ir.module import Header
 from passlens.engine.ir.validation import validate
@@ -63,7 +63,7 @@ def save_run(run: Run, path: str | os.PathLike[str], step: int | None = None) ->
         "trace": [[table.add(getattr(rewrite, field)) for field in _STORED_FIELDS] for rewrite in trace],
         "table": table.rows,
     }
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with writing(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo("run.json"), json.dumps(document, separators=(",", ":")))
         with archive.open(zipfile.ZipInfo("weights.bin"), "w", force_zip64=True) as weights:
             for array in table.arrays:

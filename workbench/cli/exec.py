@@ -6,7 +6,8 @@ from pathlib import Path
 
 import click
 
-from passlens.engine.debug.inputs import read_feed, seeded_feeds, write_arrays
+from passlens.engine.debug.archives import read_feed, write_arrays
+from passlens.engine.debug.inputs import seeded_feeds
 from passlens.engine.execute import execute
 from passlens.engine.ir import Tensor
 from passlens.workbench.cli.options import FILE, Request, model_options
