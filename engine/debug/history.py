@@ -44,6 +44,11 @@ class History(NamedTuple):
     def events(self) -> list[Event]:
         return self.past + self.future
 
+    @property
+    def survives(self) -> bool:
+        """Whether the node itself is still there when the run ends."""
+        return all(event.what == "changed" for event in self.future)
+
     def __repr__(self) -> str:
         origins = f"from {', '.join(map(str, self.origins))}" if self.origins else "new"
         return "\n".join([f"{self.node} at step {self.step}: {origins}", *map(str, self.events)])

@@ -13,7 +13,7 @@ import numpy as np
 from passlens.engine.analysis.amounts import input_symbols
 from passlens.engine.debug.uses import Use, use_of
 from passlens.engine.errors import ExecutionError
-from passlens.engine.execute import prepare
+from passlens.engine.execute import checked_feed, prepare
 from passlens.engine.ir import Array, Container, Module, Ref, TensorType, TupleType, Type, dtypes, sizes, types
 
 Feed: TypeAlias = Mapping[str, Any]
@@ -45,6 +45,15 @@ def as_feeds(module: Module, inputs: Inputs) -> list[Feed]:
 
         return [read_feed(inputs)]
     return [inputs] if isinstance(inputs, Mapping) else list(inputs)
+
+
+def sizes_of(module: Module, feed: Feed) -> dict[str, int]:
+    """The numbers that a feed gives to the open sizes of the inputs."""
+    found: dict[str, Any] = {}
+    for ref, value in zip(module.inputs, checked_feed(module, feed), strict=True):
+        if isinstance(value, np.ndarray):
+            found |= types.bind_sizes(ref.type, TensorType(value.dtype, value.shape))
+    return found
 
 
 def seeded_feeds(module: Module, count: int = 1, seed: int = 0) -> list[dict[str, Any]]:

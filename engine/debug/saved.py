@@ -18,8 +18,9 @@ import numpy as np
 
 from passlens.engine.debug.archives import ZIP_ERRORS
 from passlens.engine.debug.run import PassRecord, Run
+from passlens.engine.debug.sources import SAVED_RUN
 from passlens.engine.debug.value_table import ALIGNMENT, TableReader, TableWriter
-from passlens.engine.errors import ModelError, PassError, PasslensError
+from passlens.engine.errors import ExportError, ModelError, PassError, PasslensError
 from passlens.engine.formats.files import writing
 from passlens.engine.ir import Module, Node, Rewrite
 from passlens.engine.ir.module import Header
@@ -49,6 +50,8 @@ class Absent(Pass):
 
 def save_run(run: Run, path: str | os.PathLike[str], step: int | None = None) -> None:
     """`step` is where it reopens. A run that is still going is saved as far as it has come."""
+    if not os.fspath(path).lower().endswith(SAVED_RUN):  # which also keeps it from taking a model's place
+        raise ExportError(f"end the name of a saved run with {SAVED_RUN}, so that it can be opened again")
     trace, table = run.trace[:], TableWriter()
     document = {
         "format": _FORMAT,

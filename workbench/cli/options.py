@@ -56,28 +56,36 @@ def _assignments(_: click.Context, option: click.Parameter, texts: tuple[str, ..
     return found
 
 
+def input_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the options that say what goes into a model. The command gets `dims`, `shapes` and `inputs`."""
+
+    @click.option("--dim", "dims", multiple=True, metavar="NAME=SIZE", callback=_assignments, help="Fix a named size.")
+    @click.option(
+        "--shape",
+        "shapes",
+        multiple=True,
+        metavar="INPUT=1,3,224,224",
+        callback=_assignments,
+        help="Fix an input's shape.",
+    )
+    @click.option("--inputs", type=FILE, metavar="IN.npz", help="Arrays to feed, by input name.")
+    @functools.wraps(command)
+    def with_sizes(**arguments: Any) -> Any:
+        return command(**arguments | {"dims": {name: size for name, (size,) in arguments["dims"].items()}})
+
+    return with_sizes
+
+
 def model_options(required: bool = True) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Add MODEL and its options to a command, which gets them as one `Request`."""
 
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
         @click.argument("model", required=required)
         @click.option("-p", "--pipeline", metavar="PIPELINE", help="Presets and passes, such as default,FuseOps.")
-        @click.option(
-            "--dim", "dims", multiple=True, metavar="NAME=SIZE", callback=_assignments, help="Fix a named size."
-        )
-        @click.option(
-            "--shape",
-            "shapes",
-            multiple=True,
-            metavar="INPUT=1,3,224,224",
-            callback=_assignments,
-            help="Fix an input's shape.",
-        )
-        @click.option("--inputs", type=FILE, metavar="IN.npz", help="Arrays to feed, by input name.")
+        @input_options
         @click.option("--rules", type=FILE, metavar="FILE.py", help="Your own rules. The file is run as Python.")
         @functools.wraps(command)
         def with_request(**arguments: Any) -> Any:
-            arguments["dims"] = {name: size for name, (size,) in arguments["dims"].items()}
             return command(Request(*map(arguments.pop, Request._fields)), **arguments)
 
         return with_request

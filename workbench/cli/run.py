@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-import json
+from functools import partial
 from pathlib import Path
 
 import click
 
 from passlens.engine import formats
+from passlens.engine.debug.pipelines import has_user_rules
 from passlens.engine.debug.run import Run
+from passlens.engine.debug.sources import SAVED_RUN
 from passlens.engine.debug.summary import operator_changes
 from passlens.engine.rewrite import LOSSY
+from passlens.workbench.cli import DIFFERS
 from passlens.workbench.cli.options import FILE, Request, as_json, model_options
+from passlens.workbench.cli.progress import progress_bar
+from passlens.workbench.cli.reports import echo_json, echo_verdict, verdict_json
 from passlens.workbench.cli.table import echo_table
 
 
@@ -19,16 +24,41 @@ from passlens.workbench.cli.table import echo_table
 @model_options()
 @click.option("-o", "--output", type=FILE, metavar="OUT.onnx", help="Where to write the result.")
 @click.option("--opset", type=int, help="The opset to target. A higher one allows more fusion.")
+@click.option(
+    "--verify/--no-verify",
+    default=None,
+    help="Compare the results with the original's, and write no model if they differ. On by default with --rules.",
+)
+@click.option(
+    "--save", type=FILE, metavar="RUN.plrun", help="Where to save the whole run, to be stepped through later."
+)
 @as_json
-def command(request: Request, output: Path | None, opset: int | None, as_json: bool) -> None:
+def command(
+    request: Request, output: Path | None, opset: int | None, verify: bool | None, save: Path | None, as_json: bool
+) -> None:
     """Run a pipeline (`default` unless -p is given) and say what it changed."""
     run = request.run("default", opset)
-    if output:
+    if output and output.suffix.lower() == SAVED_RUN and not save:
+        output, save = None, output
+    if save:
+        run.save(save)
+    verdict = None
+    if verify or (verify is None and has_user_rules(run.pipeline)):
+        with progress_bar() as report:
+            verdict = run.verify(request.inputs, partial(report, "Verifying"))
+    differs = verdict is not None and verdict.differs
+    if output and not differs:
         formats.save(run.result, output)
     if as_json:
-        click.echo(json.dumps(_as_json(run), indent=1))
+        echo_json(_as_json(run) | ({} if verdict is None else {"verdict": verdict_json(verdict)}))
     else:
-        _echo_summary(run, output)
+        _echo_summary(run, save if differs else output or save)
+        if verdict is not None:
+            echo_verdict("Outputs", verdict)
+    if differs:
+        unwritten = f", so {output} was not written" if output else ""
+        click.echo(f"passlens: the results differ{unwritten}; `passlens culprit` names the rewrite", err=True)
+        raise click.exceptions.Exit(DIFFERS)
 
 
 def _as_json(run: Run) -> dict[str, object]:

@@ -1,0 +1,78 @@
+"""`passlens culprit`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from functools import partial
+from pathlib import Path
+
+import click
+
+from passlens.engine.debug.comparison import Status
+from passlens.engine.debug.culprit import Finding
+from passlens.engine.debug.run import Step
+from passlens.engine.debug.why import source_of
+from passlens.workbench.cli import DIFFERS
+from passlens.workbench.cli.options import Request, as_json, model_options
+from passlens.workbench.cli.progress import progress_bar
+from passlens.workbench.cli.reports import culprit_json, echo_diff, echo_field, echo_json, echo_verdict, verdict_json
+
+_SHOWN = 8
+
+
+@click.command("culprit")
+@model_options()
+@click.option(
+    "--repro",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Write the few nodes that show the fault, their inputs and the command.",
+)
+@as_json
+def command(request: Request, repro: Path | None, as_json: bool) -> None:
+    """Find the first rewrite that changes the results, on --inputs or else on seeded ones."""
+    run = request.run("default")
+    with progress_bar() as report:
+        finding = run.culprit(request.inputs, partial(report, "Checking"))
+    reproducer = finding.reproducer(repro) if finding and repro else None
+    counts = Counter(verdict.status for verdict in finding.verdicts.values())
+    if as_json:
+        echo_json(
+            {
+                "culprit": culprit_json(finding),
+                "verdict": verdict_json(finding.verdict),
+                "steps": {status.value: counts[status] for status in Status},
+                "repro": reproducer and {"folder": str(reproducer.folder), "command": reproducer.command},
+            }
+        )
+    else:
+        echo_verdict("Outputs", finding.verdict)
+        echo_field("Rewrites", ", ".join(f"{counts[each]:,} {each.value}" for each in Status if counts[each]) or "none")
+        click.echo()
+        if finding.step:
+            _echo_culprit(finding, finding.step)
+        else:
+            click.echo("No rewrite changes the results." if finding.verdict.holds else "No rewrite can be accused.")
+        if reproducer:
+            echo_field("Repro", reproducer)
+    if finding:
+        raise click.exceptions.Exit(DIFFERS)
+
+
+def _echo_culprit(finding: Finding, step: Step) -> None:
+    echo_field("Drift" if finding.is_drift else "Culprit", step, "red")
+    if finding.is_drift:
+        echo_field("", "No rewrite is wrong on its own. Their rounding adds up, and passes the tolerance here.")
+    if rule := step.rule:
+        echo_field("Rule", "  ".join(filter(None, (rule.summary, "{}:{}".format(*source_of(rule))))))
+    if finding.node:
+        echo_field("Node", f"{finding.node} is the first to go wrong")
+    else:
+        echo_diff(step.diff, _SHOWN, " " * 10)
+    verdict = finding.verdicts[step.number]
+    echo_verdict("Effect", verdict)
+    if verdict.differs and verdict.worst and verdict.worst.index:
+        echo_field("", f"{verdict.worst.share:.2%} of its elements are past the tolerance")
+    if others := [f"#{number}" for number, each in finding.verdicts.items() if each.differs and number != step.number]:
+        more = f" and {len(others) - _SHOWN:,} more" if len(others) > _SHOWN else ""
+        echo_field("Also", f"{', '.join(others[:_SHOWN])}{more} change{'s' * (len(others) == 1)} values too")

@@ -1,0 +1,98 @@
+"""`passlens diff`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from functools import partial
+from pathlib import Path
+
+import click
+
+from passlens.engine.debug.diff import Diff
+from passlens.engine.debug.sources import open_comparison
+from passlens.engine.debug.summary import operator_changes
+from passlens.workbench.cli import DIFFERS
+from passlens.workbench.cli.options import as_json, input_options
+from passlens.workbench.cli.progress import progress_bar
+from passlens.workbench.cli.reports import (
+    culprit_json,
+    echo_diff,
+    echo_field,
+    echo_json,
+    echo_verdict,
+    node_name,
+    verdict_json,
+)
+from passlens.workbench.cli.table import echo_table
+
+_KINDS = {"-": "removed", "~": "changed", "+": "added"}
+_SHOWN = 10
+
+
+@click.command("diff")
+@click.argument("first", metavar="A")
+@click.argument("second", metavar="B")
+@input_options
+@click.option("--verify", is_flag=True, help="Run both, and name the first node of B that goes wrong.")
+@click.option("--all", "show_all", is_flag=True, help=f"List every node, and not the first {_SHOWN} of each kind.")
+@as_json
+def command(
+    first: str,
+    second: str,
+    dims: dict[str, int],
+    shapes: dict[str, tuple[int, ...]],
+    inputs: Path | None,
+    verify: bool,
+    show_all: bool,
+    as_json: bool,
+) -> None:
+    """Compare two models, such as one and what another optimiser made of it."""
+    with progress_bar() as report:
+        report("Matching", 0, None)
+        run = open_comparison(first, second, dims, shapes).execute()
+        finding = run.culprit(inputs, partial(report, "Checking")) if verify or inputs else None
+    diff = run.diff()
+    if as_json:
+        checked = (
+            {"culprit": None}
+            if finding is None
+            else {"culprit": culprit_json(finding), "verdict": verdict_json(finding.verdict)}
+        )
+        echo_json(_as_json(diff) | checked)
+    else:
+        _echo_changes(diff, None if show_all else _SHOWN)
+        if finding is not None:
+            click.echo()
+            echo_verdict("Outputs", finding.verdict)
+            if finding.node:
+                echo_field("Culprit", f"{finding.node} is the first node of B to go wrong", "red")
+                for entry in (entry for entry in diff.entries() if entry.mark == "~" and entry.node == finding.node):
+                    echo_field("", "; ".join(entry.details))
+    if finding:
+        raise click.exceptions.Exit(DIFFERS)
+
+
+def _as_json(diff: Diff) -> dict[str, object]:
+    entries = diff.entries()
+    listed = {
+        kind: [
+            {"node": node_name(entry.node), "operator": entry.node.op.label, "details": entry.details}
+            for entry in entries
+            if entry.mark == mark
+        ]
+        for mark, kind in _KINDS.items()
+    }
+    return {"nodes": {"before": diff.before.call_count, "after": diff.after.call_count}, **listed}
+
+
+def _echo_changes(diff: Diff, limit: int | None) -> None:
+    if operators := [(name, a, b, f"{b - a:+}") for name, a, b in operator_changes(diff.before, diff.after)]:
+        echo_table("<>>>", ("Operator", "A", "B", ""), operators)
+        click.echo()
+    counts = Counter(entry.mark for entry in diff.entries())
+    if counts:
+        echo_diff(diff, limit)
+        click.echo()
+    changes = ", ".join(f"{counts[mark]:,} {kind}" for mark, kind in _KINDS.items() if counts[mark])
+    summary = f"{changes} (matches are inferred)" if changes else "no node differs"
+    click.echo(f"{diff.before.call_count:,} → {diff.after.call_count:,} nodes: {summary}")

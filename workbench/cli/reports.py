@@ -1,0 +1,78 @@
+"""Verdicts and findings, as text and as JSON."""
+
+from __future__ import annotations
+
+import json
+import math
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from passlens.engine.debug.comparison import Verdict
+    from passlens.engine.debug.culprit import Finding
+    from passlens.engine.debug.diff import Diff
+    from passlens.engine.ir import Ref
+
+_DIFF_COLOURS = {"-": "red", "~": "magenta", "+": "blue"}
+
+
+def echo_json(document: object) -> None:
+    click.echo(json.dumps(document, indent=1))
+
+
+def echo_field(label: str, text: object, colour: str | None = None) -> None:
+    click.echo(click.style(f"{label:<10}", bold=True) + click.style(str(text), fg=colour))
+
+
+def echo_verdict(label: str, verdict: Verdict) -> None:
+    echo_field(label, verdict, "green" if verdict.holds else "red" if verdict.differs else "yellow")
+
+
+def echo_diff(diff: Diff, limit: int | None, indent: str = "") -> None:
+    """At most `limit` lines of each mark."""
+    entries = diff.entries()
+    for mark, colour in _DIFF_COLOURS.items():
+        marked = [entry for entry in entries if entry.mark == mark]
+        for entry in marked[:limit]:
+            click.secho(f"{indent}{entry}", fg=colour)
+        if limit is not None and len(marked) > limit:
+            click.echo(f"{indent}{mark} and {len(marked) - limit:,} more")
+
+
+def node_name(ref: Ref) -> str:
+    """The name that the model's file knows the node by."""
+    return (
+        ref.node.name or ref.node.value_name or next((user.node.value_name for user in ref.users), "") or f"%{ref.id}"
+    )
+
+
+def verdict_json(verdict: Verdict) -> dict[str, Any]:
+    worst = verdict.worst and {key: _number(value) for key, value in verdict.worst._asdict().items()}
+    return {"status": verdict.status.value, "reason": verdict.reason or None, "worst": worst}
+
+
+def culprit_json(finding: Finding) -> dict[str, Any] | None:
+    if (step := finding.step) is None:
+        return None
+    matched = [step.before[id] for id in step.rewrite.matched if id in step.before.nodes]
+    node = finding.node or next(iter(matched), None)
+    return {
+        "node": node and node_name(node),
+        "operator": node and node.op.label,
+        "step": step.number,
+        "rule": step.rewrite.rule,
+        "pass": step.record.name,
+        "nodes": [node_name(ref) for ref in matched],
+        "drift": finding.is_drift,
+        "verdict": verdict_json(finding.verdicts[step.number]),
+    }
+
+
+def _number(value: object) -> object:
+    """JSON has no NaN, infinity or complex numbers."""
+    return (
+        str(value)
+        if isinstance(value, complex | bytes) or (isinstance(value, float) and not math.isfinite(value))
+        else value
+    )

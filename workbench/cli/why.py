@@ -1,0 +1,92 @@
+"""`passlens why`."""
+
+from __future__ import annotations
+
+import click
+
+from passlens.engine.debug.history import History
+from passlens.engine.debug.run import Run
+from passlens.engine.debug.why import Attempt
+from passlens.workbench.cli.options import Request, as_json, at_step, model_options
+from passlens.workbench.cli.reports import echo_json, node_name
+
+_SHOWN = 5
+
+
+@click.command("why")
+@model_options()
+@click.argument("node")
+@at_step
+@click.option("--all", "show_all", is_flag=True, help=f"List every rule that could apply, not the nearest {_SHOWN}.")
+@as_json
+def command(request: Request, node: str, step: int | None, show_all: bool, as_json: bool) -> None:
+    """Say what the pipeline did to NODE, which rules nearly match there, and what stops each.
+
+    NODE is a node's name, the name of its result, or its post-dfs index. It is looked at as the pipeline leaves it,
+    or at --step, or just before the rewrite that removed it.
+    """
+    run = request.run("default")
+    history = run.history(node, step)
+    if step is None and history.survives and history.outcome:
+        history = run.history(history.outcome, len(run))
+    attempts = run.why(history.node, history.step)
+    if as_json:
+        events = [event._asdict() for event in history.events]
+        rules = [_as_json(attempt) for attempt in attempts]
+        echo_json({"node": node_name(history.node), "step": history.step, "history": events, "rules": rules})
+        return
+    _echo_history(run, history)
+    if step is not None or history.survives:
+        shown = attempts if show_all else attempts[:_SHOWN]
+        for attempt in shown:
+            _echo_attempt(attempt, history)
+        if len(shown) < len(attempts) or not attempts:
+            click.echo(f"\n{len(attempts) - len(shown)} more with --all." if attempts else "\nNo rule applies to it.")
+
+
+def _echo_history(run: Run, history: History) -> None:
+    click.echo(f"{click.style(str(history.node), bold=True)}: {history.node.type}, at step {history.step}")
+    if history.past and history.origins:
+        click.echo(f"  from {', '.join(map(str, history.origins))}")
+    for event in history.events:
+        click.echo(f"  {event}")
+    if not history.events:
+        click.echo("  no rewrite touches it")
+    for event in history.future[:1]:
+        click.secho(f"\n{run[event.step]}", bold=True)
+        for condition in run[event.step].conditions:
+            _echo_met(condition.expected)
+
+
+def _echo_attempt(attempt: Attempt, history: History) -> None:
+    at = "" if attempt.root == history.node else f" at {attempt.root}"
+    click.echo(f"\n{click.style(attempt.rule.name, bold=True)} ({attempt.pass_name}){at}")
+    if attempt.rule.summary:
+        click.secho(f"  {attempt.rule.summary}", dim=True)
+    if len(attempt.matched) > 1:
+        _echo_met(f"the pattern fits {', '.join(map(str, attempt.matched[::-1]))}")
+    for condition in attempt.met:
+        _echo_met(condition.expected)
+    if attempt.failed is None:
+        click.secho(f"  → it would fire, but {attempt.hindrance}", fg="yellow")
+        return
+    click.secho(f"  ✗ expected: {attempt.failed.expected}", fg="red")
+    if attempt.failed.found is not None:
+        click.secho(f"    found:    {attempt.failed.found}", fg="red")
+
+
+def _echo_met(text: str) -> None:
+    click.echo(f"  {click.style('✓', fg='green')} {text}")
+
+
+def _as_json(attempt: Attempt) -> dict[str, object]:
+    failed = attempt.failed
+    return {
+        "rule": attempt.rule.name,
+        "pass": attempt.pass_name,
+        "matched": [node_name(ref) for ref in attempt.matched],
+        "met": [condition.expected for condition in attempt.met],
+        "expected": failed and failed.expected,
+        "found": None if failed is None or failed.found is None else str(failed.found),
+        "hindrance": attempt.hindrance or None,
+    }
