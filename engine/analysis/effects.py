@@ -18,12 +18,13 @@ class Effects:
         self.acting = {id for id, node in module.nodes.items() if has_effect(module, node)}
         #: The expressions that must run where they stand: they hold an impure node, or read a variable that is killed.
         self.ordered: set[int] = set()
+        #: The variables that a Kill ends.
+        self.killed = {module.nodes[id].inputs[0] for id in self.acting if type(module.nodes[id].op) is Kill}
         self._spread()
 
     def _spread(self) -> None:
         nodes, users = self._module.nodes, self._module.users
-        killed = {nodes[id].inputs[0] for id in self.acting if type(nodes[id].op) is Kill}
-        pending = [*self.acting, *(user for variable in killed for user in users[variable])]
+        pending = [*self.acting, *(user for variable in self.killed for user in users[variable])]
         callers: dict[int | None, list[int]] | None = None
         while pending:
             id = pending.pop()

@@ -82,7 +82,9 @@ class Module:
 
     @property
     def inputs(self) -> list[Ref]:
-        return self.main.operands[:-1]
+        """The parameters of `main`, without the continuation that it has in continuation-passing style."""
+        main = self.main
+        return main.operands[: -2 if main.node.annotations.get("cps") else -1]
 
     @property
     def result(self) -> Ref:

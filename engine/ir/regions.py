@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import sizes, types
@@ -10,7 +10,7 @@ from passlens.engine.ir.builder import Builder
 from passlens.engine.ir.node import Node, Scope, encloses
 from passlens.engine.ir.operator import Operator
 from passlens.engine.ir.ref import Ref
-from passlens.engine.ir.structure import Fn, If, Let, Structure, Var
+from passlens.engine.ir.structure import Fn, If, Let, OperatorValue, Structure, Var
 from passlens.engine.ir.transaction import Transaction
 from passlens.engine.ir.types import UNSIZED, TupleType
 
@@ -29,7 +29,7 @@ def common_scope(a: Scope | None, b: Scope | None) -> Scope | None:
     return a if a is b else None
 
 
-def region(result: Ref, scope: Scope) -> list[Ref]:
+def region(result: Ref, scope: Scope | None) -> list[Ref]:
     """The nodes in and under `scope` that `result` needs, in post-order. They may be staged or committed."""
     graph, found, seen, stack = result.graph, [], set(), [(result, False)]
     while stack:
@@ -52,15 +52,48 @@ def inline(b: Builder, function: Ref, arguments: Sequence[Ref]) -> dict[int, Ref
     copies = {param.id: argument for param, argument in zip(params, arguments, strict=True)}
     bound = types.bind_sizes(TupleType(tuple(p.type for p in params)), TupleType(tuple(a.type for a in arguments)))
     passed = types.symbols_in(TupleType(tuple(p.type for p in params)))
-    nodes = region(body, function.op.scope)
+    scopes = _Rescoping({function.op.scope: b.scope})
+    _copy(b, region(body, function.op.scope), copies, scopes, lambda ref: carried_over(ref.type, bound, passed))
+    copies.setdefault(body.id, body)
+    return copies
+
+
+def carried_over(type_: types.Type, bound: Mapping[str, sizes.Dim], passed: set[sizes.Atom]) -> types.Type:
+    """A type from inside a function, at one call. An unknown that was not `passed` in is another number each time."""
+    return types.map_sizes(type_, lambda d: sizes.substitute(d, bound) if sizes.unknowns(d) <= passed else UNSIZED)
+
+
+def clone(b: Builder, expression: Ref, substitutions: Mapping[int, Ref]) -> Ref:
+    """Stage a copy of all that `expression` needs in the builder's scope, with fresh variables for its binders.
+
+    Free variables stay, unless `substitutions` has a value for their ids. It may come from another module.
+    """
+    nodes, copies = region(expression, None), dict(substitutions)
+    foreign = getattr(expression.graph, "module", expression.graph) is not b.module
+    copies |= {ref.id: ref for ref in free_in(nodes) if ref.id not in copies}
+    for ref in nodes:
+        if not ref.node.inputs and ref.scope is None and not ref.is_a(Var):
+            copies[ref.id] = b.stage(ref.node) if foreign else ref
+    opened = {scope for ref in nodes if ref.is_a(Structure) for scope in ref.op.scopes}
+    scopes = _Rescoping({ref.scope: b.scope for ref in nodes if ref.scope not in opened})
+    _copy(b, nodes, copies, scopes, lambda ref: ref.type)
+    return copies[expression.id]
+
+
+def free_in(nodes: Sequence[Ref]) -> list[Ref]:
+    """The variables among `nodes` that none of them binds."""
+    bound = {id for ref in nodes for id in bound_by(ref.node)}
+    return [ref for ref in nodes if ref.is_a(Var) and ref.id not in bound]
+
+
+def bound_by(node: Node) -> tuple[int, ...]:
+    return node.inputs[:-1] if type(node.op) is Fn else node.inputs[1:2] if type(node.op) is Let else ()
+
+
+def _copy(
+    b: Builder, nodes: Sequence[Ref], copies: dict[int, Ref], scopes: _Rescoping, fallback: Callable[[Ref], types.Type]
+) -> None:
     let_values = {ref.node.inputs[1]: ref.node.inputs[0] for ref in nodes if ref.is_a(Let)}
-    scopes = _Rescoping(function.op.scope, b.scope)
-
-    def carried_over(ref: Ref) -> types.Type:
-        return types.map_sizes(
-            ref.type, lambda d: sizes.substitute(d, bound) if sizes.unknowns(d) <= passed else UNSIZED
-        )
-
     for ref in nodes:
         if ref.id in copies:
             continue
@@ -68,32 +101,37 @@ def inline(b: Builder, function: Ref, arguments: Sequence[Ref]) -> dict[int, Ref
         inputs = [source and copies.get(source.id, source) for source in ref.inputs]
         fields = {field: getattr(node, field) for field in ("name", "value_name", "span", "annotations")}
         with b.inside(scopes[node.scope]):
-            if ref.is_a(Var):
+            if ref.is_a(Var, OperatorValue):
                 value = copies.get(let_values.get(ref.id, 0))
-                copies[ref.id] = b.add(node.op, type=value.type if value else carried_over(ref), **fields)
+                copies[ref.id] = b.add(node.op, type=value.type if value else fallback(ref), **fields)
                 continue
             op = scopes.reopened(node.op)
             try:
                 copies[ref.id] = b.add(op, *inputs, **fields)
             except IllTyped:  # a branch that these arguments never take
-                copies[ref.id] = b.add(op, *inputs, type=carried_over(ref), **fields)
+                copies[ref.id] = b.add(op, *inputs, type=fallback(ref), **fields)
             b.derived_from[copies[ref.id].id] = ref.id
-    copies.setdefault(body.id, body)
-    return copies
+
+
+def move_function(b: Transaction, function: Ref) -> Ref:
+    """Move a `fn` and all that is in it into the transaction's scope. They keep their ids."""
+    *params, body = function.operands
+    with b.nested() as scope:
+        hoist(b, body, function.op.scope)
+    for param in params:
+        b.update(param, scope=scope)
+    return b.update(function, op=Fn(scope=scope), scope=b.scope, type=function.type)
 
 
 def hoist(b: Transaction, result: Ref, scope: Scope) -> None:
     """Move the nodes of `scope` that `result` needs into the transaction's scope. They keep their ids."""
-    scopes = _Rescoping(scope, b.scope)
+    scopes = _Rescoping({scope: b.scope})
     for ref in region(result, scope):
         b.update(ref, op=scopes.reopened(ref.op), scope=scopes[ref.scope], type=ref.type)
 
 
 class _Rescoping(dict[Scope | None, Scope | None]):
-    """Maps one scope to another, and each scope under it to a new one."""
-
-    def __init__(self, old: Scope, new: Scope | None) -> None:
-        super().__init__({old: new})
+    """Maps some scopes to others, and each scope under them to a new one."""
 
     def __missing__(self, scope: Scope) -> Scope:
         self[scope] = fresh = Scope(self[scope.parent])

@@ -6,8 +6,7 @@ from passlens.engine.errors import ModelError
 from passlens.engine.ir import types
 from passlens.engine.ir.module import MAIN, Module
 from passlens.engine.ir.node import Scope, encloses
-from passlens.engine.ir.ref import Ref
-from passlens.engine.ir.regions import reading_scopes
+from passlens.engine.ir.regions import bound_by, reading_scopes
 from passlens.engine.ir.structure import Fn, Global, Let, Structure, Var
 
 
@@ -25,7 +24,7 @@ def validate(module: Module) -> None:
         done.add(id)
         for source, scope in zip(ref.inputs, reading_scopes(ref.node), strict=True):
             _check(not source or encloses(source.scope, scope), "{} reads {}, which is out of its scope", ref, source)
-        for variable in _binds(ref):
+        for variable in map(module.__getitem__, bound_by(ref.node)):
             _check(
                 variable.is_a(Var) and variable.id not in bound,
                 "{} binds {}, which is no fresh variable",
@@ -45,12 +44,6 @@ def validate(module: Module) -> None:
         _check(id in bound or not module[id].is_a(Var), "nothing binds {}", module[id])
     for name, id in module.functions.items():
         _check(id in done and module[id].is_a(Fn) and module[id].scope is None, "{} is not a global function", name)
-
-
-def _binds(ref: Ref) -> list[Ref]:
-    if ref.is_a(Fn):
-        return ref.operands[:-1]
-    return ref.operands[1:2] if ref.is_a(Let) else []
 
 
 def _check(holds: bool, template: str, *subjects: object) -> None:

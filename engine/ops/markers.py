@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
-from passlens.engine.ir import Builder, Operator, Ref, Type
+from passlens.engine.ir import Builder, Node, Operator, Ref, Type, dtypes
 
 
 class Marker(Operator, abstract=True):
@@ -56,3 +57,14 @@ class CompilerEnd(Marker):
     """A value leaves a region that another compiler will build."""
 
     compiler: str
+
+
+def reads_only_shape(op: Operator) -> bool:
+    """Whether it can take its operand on any device, because the host knows every shape."""
+    return op.name in ("Shape", "Size")
+
+
+def host_operands(node: Node, nodes: Mapping[int, Node]) -> list[int]:
+    """The positions of the shapes, axes and the like that a node reads from the host, whatever its own device."""
+    given = (at for at in node.op.static_operands if at < len(node.inputs) and node.inputs[at])
+    return [at for at in given if getattr(nodes[node.inputs[at]].type, "dtype", None) == dtypes.INT64]

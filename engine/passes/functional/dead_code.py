@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-from passlens.engine.analysis.bindings import open_functions, open_nodes
+from passlens.engine.analysis.bindings import is_sealed, open_functions, open_nodes
 from passlens.engine.analysis.effects import Effects
 from passlens.engine.ir import Fn, Let, Module, Ref, Transaction, encloses
 from passlens.engine.rewrite import Pass
@@ -36,10 +36,10 @@ class DeadCodeElimination(Pass):
         for id in module.post_order():
             node = module.nodes.get(id)
             if node and type(node.op) is Let and node.inputs[0] not in pinned and _is_unused(module[id]):
-                drop_let(module[id], "drop_unused_let")
+                _drop_let(module, module[id], "drop_unused_let")
         if self.inline_once:
             reads = Counter(source for node in module.nodes.values() for source in node.inputs)
-            substitute_lets(module, "inline_let_used_once", lambda variable: reads[variable] == 2)
+            _substitute_lets(module, "inline_let_used_once", lambda variable: reads[variable] == 2)
 
 
 class ToGraphNormalForm(Pass):
@@ -56,37 +56,37 @@ class ToGraphNormalForm(Pass):
     """
 
     def transform(self, module: Module) -> None:
-        substitute_lets(module, "share_let_values", lambda variable: True)
+        _substitute_lets(module, "share_let_values", lambda variable: True)
 
 
-def drop_let(let: Ref, rule: str) -> None:
-    assert isinstance(let.graph, Module)
-    b = Transaction(let.graph, rule, let)
+def drop_unused_primitives(module: Module) -> None:
+    """Drop the lets of the primitives whose last calls are gone."""
+    lets = [id for id, node in module.nodes.items() if type(node.op) is Let and is_sealed(module.nodes[node.inputs[0]])]
+    for id in lets:
+        if id in module.nodes and _is_unused(module[id]):
+            _drop_let(module, module[id], "drop_unused_primitive")
+
+
+def _drop_let(module: Module, let: Ref, rule: str) -> None:
+    b = Transaction(module, rule, let)
     value, _, body = let.operands
     b.matched.append(value.id)
     b.replace(let, body)
     b.commit()
 
 
-def substitute_lets(module: Module, rule: str, wanted: Callable[[int], bool]) -> None:
+def _substitute_lets(module: Module, rule: str, wanted: Callable[[int], bool]) -> None:
     """Put its value in the place of each wanted variable that allows it, in one rewrite for each function."""
     effects = Effects(module)
-    killed = {module.nodes[id].inputs[0] for id in effects.acting if module.nodes[id].op.name == "Kill"}
     for function in open_functions(module):
-        lets = (module[id] for id in open_nodes(module, function) if type(module.nodes[id].op) is Let)
-        free = (let for let in lets if let.node.inputs[0] not in effects.ordered and let.node.inputs[1] not in killed)
-        dissolve(function, rule, [let for let in free if wanted(let.node.inputs[1]) and not _is_recursive(let)])
-
-
-def dissolve(function: Ref, rule: str, lets: Iterable[Ref]) -> None:
-    """Have the readers of each let's variable read its value."""
-    assert isinstance(function.graph, Module)
-    b = Transaction(function.graph, rule, function)
-    for let in lets:
-        value, variable, body = let.operands
-        b.replace(variable, value)
-        b.replace(let, body)
-    b.commit()
+        b = Transaction(module, rule, function)
+        for let in (module[id] for id in open_nodes(module, function) if type(module.nodes[id].op) is Let):
+            value, variable, body = let.operands
+            pinned = value.id in effects.ordered or variable.id in effects.killed
+            if not pinned and wanted(variable.id) and not _is_recursive(let):
+                b.replace(variable, value)
+                b.replace(let, body)
+        b.commit()
 
 
 def _is_unused(let: Ref) -> bool:

@@ -19,8 +19,8 @@ from typing import ClassVar
 
 from passlens.engine.analysis.bindings import Bindings, is_sealed, open_functions, open_nodes
 from passlens.engine.analysis.effects import Effects
-from passlens.engine.ir import Fn, Global, If, Let, Module, Node, Ref, Scope, Transaction, Var
-from passlens.engine.ir.regions import common_scope, inline, reading_scopes
+from passlens.engine.ir import Fn, Global, If, Let, Module, Node, Scope, Transaction, Var
+from passlens.engine.ir.regions import common_scope, move_function, reading_scopes
 from passlens.engine.rewrite import Pass
 
 _LET, _VARIABLE = Let(), Var()
@@ -189,8 +189,9 @@ class _Chains:
         """Move a node to its scope, and have it read variables."""
         op, renewed = node.op, self.places.renewed
         if type(op) is Fn and is_sealed(node):
-            if renewed[op.scope] is not op.scope:
-                self._move_sealed(self.b.module[id], scope)
+            if node.scope is not scope:
+                with self.b.inside(scope):
+                    move_function(self.b, self.b[id])
             return
         inputs = [self.atoms.get(source, source) for source in node.inputs]
         if isinstance(op, Fn):
@@ -201,13 +202,6 @@ class _Chains:
             inputs[1:] = map(self._close, op.scopes, node.inputs[1:])
         if inputs or (node.scope is not None and node.scope is not scope):
             self.b.staged[id] = Node(op, tuple(inputs), node.type, scope, *node[4:])
-
-    def _move_sealed(self, function: Ref, scope: Scope | None) -> None:
-        b = self.b
-        with b.inside(inner := self.places.renewed[function.op.scope]):
-            params = [b.var(param.type, param.node.value_name) for param in function.operands[:-1]]
-            body = inline(b, function, params)[function.node.inputs[-1]]
-        b.update(function, op=function.op.replace(scope=inner), inputs=[*params, body], scope=scope)
 
     def _close(self, scope: Scope, result: int) -> int:
         """The result of a scope under its chain of lets."""

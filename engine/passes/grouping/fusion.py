@@ -18,6 +18,7 @@ from collections import defaultdict
 
 from passlens.engine.analysis.bindings import Bindings, open_functions, open_nodes
 from passlens.engine.analysis.dominators import PostDominatorTree
+from passlens.engine.analysis.classes import Classes
 from passlens.engine.analysis.effects import Effects
 from passlens.engine.errors import PassError
 from passlens.engine.ir import Const, Fusion, Item, Module, Node, Ref, TensorType, Transaction, Tuple, types
@@ -25,7 +26,7 @@ from passlens.engine.ir.hooks import op_pattern
 from passlens.engine.ir.regions import hoist
 from passlens.engine.ops.markers import Marker, StopFusion
 from passlens.engine.ops.memory import MemoryOperator
-from passlens.engine.passes.functional.dead_code import drop_let
+from passlens.engine.passes.functional.dead_code import drop_unused_primitives
 from passlens.engine.passes.functional.inlining import applied
 from passlens.engine.passes.grouping.outlining import drop_markers, outline
 from passlens.engine.rewrite import Pass, PassContext
@@ -86,11 +87,7 @@ class DefuseOps(Pass):
             for id in open_nodes(module, function):
                 if id in module.nodes and (callee := bindings.primitive(id)):
                     _open_call(module, module[id], callee, id in ordered)
-        for variable, let in bindings.lets.items():
-            value = module[module.nodes[let].inputs[0]] if let in module.nodes else None
-            unused = value and len(module.users[variable]) == 1 and module.nodes[let].inputs[2] != variable
-            if value and unused and value.node.annotations.get("primitive"):
-                drop_let(module[let], "drop_opened_primitive")
+        drop_unused_primitives(module)
 
 
 def _open_call(module: Module, call: Ref, function: Ref, ordered: bool) -> None:
@@ -138,7 +135,8 @@ class _Groups:
         self._nodes, self._users = module.nodes, module.users
         #: The kind of each node, in post-order.
         self._kinds = kinds
-        self._leader = {id: id for id in kinds}
+        self._leader = Classes()
+        self._find = self._leader.find
         self._group_kind = dict(kinds)
         self._members = {id: [id] for id in kinds}
 
@@ -229,9 +227,3 @@ class _Groups:
             self._members[target] += self._members.pop(group)
             if self._group_kind[group] == ANCHOR:
                 self._group_kind[target] = ANCHOR
-
-    def _find(self, id: int) -> int:
-        leader = self._leader
-        while (above := leader[id]) != id:
-            leader[id] = id = leader[above]
-        return id

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
+from collections.abc import Iterator
 
 from passlens.engine.analysis.bindings import Bindings, open_functions
 from passlens.engine.analysis.liveness import let_liveness
 from passlens.engine.errors import PassError
-from passlens.engine.ir import Module, Ref, Transaction, types
+from passlens.engine.ir import ABSENT, If, Module, Ref, Transaction, types
 from passlens.engine.passes.functional.normal_forms import ToANormalForm
 from passlens.engine.passes.grouping.fusion import FuseOps
 from passlens.engine.rewrite import Pass
@@ -63,24 +64,38 @@ class AnnotateMemoryScope(Pass):
     def transform(self, module: Module) -> None:
         bindings = Bindings(module)
         for function in open_functions(module):
+            lets = [module.nodes[let].inputs for let in let_liveness(module, function.id)]
+            calls = [value for value, _, _ in lets if bindings.primitive(value)]
+            # The scratch memory is main's: another function may be called while main holds some of it.
+            is_main = function == module.main
+            scratch = set(self._fitting(module, lets, set(calls))) if is_main else set()
             b = Transaction(module, "assign_memory_scopes", function)
-            lets = (module.nodes[let].inputs for let in let_liveness(module, function.id))
-            calls = {value: variable for value, variable, _ in lets if bindings.primitive(value)}
-            turns = {call: turn for turn, call in enumerate(calls)}
-            held: list[tuple[int, int]] = []  # the last turn and the bytes of each value in scratch memory
-            free = self.scratch_bytes
-            for turn, (call, variable) in enumerate(calls.items()):
-                while held and held[0][0] < turn:
-                    free += heapq.heappop(held)[1]
-                size, let = types.nbytes(module.nodes[call].type), bindings.lets[variable]
-                readers = (module.users[variable] | module.users[call]) - {let}
-                private = module.nodes[let].inputs[2] != variable and all(reader in turns for reader in readers)
-                # The scratch memory is main's: another function may be called while main holds some of it.
-                fits = function == module.main and private and isinstance(size, int) and size <= free
-                if fits and isinstance(size, int):
-                    free -= size
-                    heapq.heappush(held, (max(map(turns.__getitem__, readers), default=turn), size))
-                b.annotate(module[call], memory_scope="scratch" if fits else "global")
-            if calls and function == module.main:
+            for call in calls:
+                b.annotate(module[call], memory_scope="scratch" if call in scratch else "global")
+            if calls and is_main:
                 b.annotate(function, scratch_bytes=self.scratch_bytes)
             b.commit()
+
+    def _fitting(self, module: Module, lets: list[tuple[int, ...]], calls: set[int]) -> Iterator[int]:
+        nodes, users = module.nodes, module.users
+        turns = {value: turn for turn, (value, _, _) in enumerate(lets)}
+        branching = {scope: id for id in turns if type(op := nodes[id].op) is If for scope in op.scopes}
+
+        def last_turn(reader: int, call: int) -> int:
+            """A value that a branch reads is held until its `if` ends."""
+            while reader in turns and nodes[reader].scope is not nodes[call].scope:
+                reader = branching.get(nodes[reader].scope, ABSENT)  # type: ignore[arg-type]
+            return turns.get(reader, len(lets))
+
+        held: list[tuple[int, int]] = []  # the last turn and the bytes of each value in the scratch memory
+        free = self.scratch_bytes
+        for turn, (value, variable, body) in enumerate(lets):
+            while held and held[0][0] < turn:
+                free += heapq.heappop(held)[1]
+            if value not in calls or body == variable or len(users[value]) > 1:
+                continue
+            size, readers = types.nbytes(nodes[value].type), users[variable] - users[value]
+            if isinstance(size, int) and size <= free and readers <= calls:
+                free -= size
+                heapq.heappush(held, (max((last_turn(reader, value) for reader in readers), default=turn), size))
+                yield value

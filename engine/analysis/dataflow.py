@@ -1,0 +1,40 @@
+"""A program as its evaluators see it: steps that read other steps, with the lets seen through."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from functools import cached_property
+
+from passlens.engine.analysis.bindings import Bindings, program_order
+from passlens.engine.analysis.calls import recursive_functions
+from passlens.engine.ir import Fn, Let, Module, Scope, Var
+from passlens.engine.ops.memory import Kill
+
+
+class Dataflow(Bindings):
+    """The variables are gone, and so are the Kills that end them."""
+
+    def __init__(self, module: Module) -> None:
+        super().__init__(module)
+        #: The nodes of each scope, in the order in which they run.
+        self.steps: dict[Scope | None, list[int]] = defaultdict(list)
+        self._calling_themselves: set[int] = set()
+        done: set[int] = set()
+        for function in module.functions.values():
+            for id in program_order(module, function):
+                node = module.nodes[id]
+                kind = type(node.op)
+                if kind is Var:
+                    if type(module.nodes[value := self.source(id)].op) is Fn and value not in done:
+                        self._calling_themselves.add(value)
+                elif kind is not Let and kind is not Kill and node.scope is not None:
+                    self.steps[node.scope].append(id)
+                    done.add(id)
+
+    def inputs(self, id: int) -> list[int]:
+        return [self.source(source) for source in self.module.nodes[id].inputs]
+
+    @cached_property
+    def recursive(self) -> set[int]:
+        """The functions, global or let-bound, that can reach themselves."""
+        return self._calling_themselves | {self.module.functions[name] for name in recursive_functions(self.module)}

@@ -1,0 +1,250 @@
+"""Giving every operator a device, and copying values between devices.
+
+Each input of a node is wanted on some device, mostly the node's own. Values that must be together form a class, and a
+class gets its device from a mark. Where an input and its reader turn out to be in classes with different devices, the
+two stay apart, and a DeviceCopy goes between them. Constants and functions fit anywhere, so they join no class.
+
+The two passes differ in what is fixed at the start. RewriteAnnotatedOps fixes every call, to its mark or the fallback,
+and leaves the classes only the tuples, branches and variables between them. PlanDevices fixes only what is marked, lets
+that spread, and gives defaults to whatever it does not reach.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import ClassVar
+
+from passlens.engine.analysis.bindings import Bindings, is_sealed, open_functions, open_nodes
+from passlens.engine.analysis.classes import Classes
+from passlens.engine.errors import PassError
+from passlens.engine.ir import (
+    Call,
+    Fn,
+    FunctionType,
+    If,
+    Item,
+    Let,
+    Module,
+    Node,
+    OperatorValue,
+    Ref,
+    Transaction,
+    Tuple,
+    Var,
+)
+from passlens.engine.ops.markers import DeviceCopy, Marker, OnDevice, host_operands, reads_only_shape
+from passlens.engine.ops.memory import Kill
+from passlens.engine.rewrite import Pass, PassContext
+
+#: The class of the arguments and results of all functions that are called through a value. No node has this id.
+_INDIRECT = -1
+
+
+class _Placing(Pass):
+    #: A device for each operator type or node name, as if those calls were under OnDevice.
+    placement: Mapping[str, str] | None = None
+    example_text: ClassVar[str] = """
+    fn main(%x: f32[n, 4], %y: f32[n, 4]) {
+      %s = OnDevice(Add(%x, %y), device="gpu")
+      OnDevice(Neg(Relu(%s)), device="gpu")
+    }
+    """
+
+    def mark_calls(self, module: Module) -> None:
+        if not self.placement:
+            return
+        for function in open_functions(module):
+            for ref in map(module.__getitem__, open_nodes(module, function)):
+                device = self.placement.get(ref.node.name) or self.placement.get(ref.op.label)
+                if device and _is_call(ref.node) and ref.node.annotations.get("device") != device:
+                    b = Transaction(module, "mark_call", ref)
+                    inner = b.annotate(b.copy(ref), device=None)
+                    b.derived_from[inner.id] = ref.id
+                    b.replace(ref, b.OnDevice(inner, device=device))
+                    b.commit()
+
+
+class RewriteAnnotatedOps(_Placing):
+    """Puts marked calls on their devices and all others on a fallback, with copies between them."""
+
+    opt_level = 1
+    fallback_device: str = "cpu"
+    example = _Placing.example_text
+
+    def transform(self, module: Module) -> None:
+        self.mark_calls(module)
+        plan = _Plan(module, host=None)
+        calls = [id for id in plan.order if plan.is_operation(id)]
+        marks = self._marks(plan)
+        for id in calls:
+            plan.fix(id, marks.get(id) or module.nodes[id].annotations.get("device") or self.fallback_device)
+        plan.spread()
+        plan.commit(calls)
+
+    def _marks(self, plan: _Plan) -> dict[int, str]:
+        marks: dict[int, str] = {}
+        for id in plan.order:
+            if isinstance(mark := plan.nodes[id].op, OnDevice):
+                while type(plan.nodes[id].op) in (OnDevice, Item):
+                    id = plan.bindings.source(plan.nodes[id].inputs[0])
+                if plan.is_operation(id) and marks.setdefault(id, mark.device) != mark.device:
+                    raise PassError(f"{plan.module[id]} is marked for both {marks[id]} and {mark.device}")
+        return marks
+
+
+class PlanDevices(_Placing):
+    """Spreads the marked devices through the program, and copies values only where two devices meet."""
+
+    #: Both are the context's, `cpu`, unless they are given.
+    default_device: str | None = None
+    host_device: str | None = None
+    example = _Placing.example_text
+
+    def transform(self, module: Module) -> None:
+        self.mark_calls(module)
+        config = PassContext.current().config
+        default = self.default_device or config["default_device"]
+        plan, nodes = _Plan(module, self.host_device or config["host_device"]), module.nodes
+        for id in plan.order:
+            if device := nodes[id].annotations.get("device") or (plan.host if reads_only_shape(nodes[id].op) else None):
+                plan.fix(id, device)
+        plan.spread()
+        for id in plan.functions:
+            plan.fix(id, default)
+        for id in plan.functions:
+            for param in nodes[id].inputs[:-1]:
+                plan.fix(param, plan.device(id))
+        for id in reversed(plan.order):
+            if type(nodes[id].op) is Let:
+                plan.fix(nodes[id].inputs[1], plan.device(id))
+        for id in plan.order:
+            if isinstance(mark := nodes[id].op, OnDevice):
+                plan.fix(id, mark.device)
+        for id in plan.order:
+            plan.fix(id, default)
+        plan.commit([*plan.functions, *(id for id in plan.order if not plan.fits_anywhere(id))])
+
+
+def _is_call(node: Node) -> bool:
+    return type(node.op) is Call or (node.op.computes and not isinstance(node.op, Marker))
+
+
+class _Plan:
+    """The classes of a module's values. A function's id stands for its result. Without a `host`, nothing spreads."""
+
+    def __init__(self, module: Module, host: str | None) -> None:
+        self.module, self.nodes, self.bindings, self.host = module, module.nodes, Bindings(module), host
+        self.order = [id for function in open_functions(module) for id in open_nodes(module, function)]
+        self.functions = [id for id in self.order if type(self.nodes[id].op) is Fn and not is_sealed(self.nodes[id])]
+        self._classes, self._devices = Classes(), dict[int, str]()
+        #: For each reader, the class or the device that it wants at each position.
+        self._wants: dict[int, list[tuple[int, int | str]]] = {}
+        self._supplied = set() if host else {ref.id for ref in module.inputs}
+        self._result = self.bindings.source(module.result.id)
+
+    def is_operation(self, id: int) -> bool:
+        node = self.nodes[id]
+        return _is_call(node) and (node.op.computes or self.bindings.primitive(id) is not None)
+
+    def fits_anywhere(self, id: int) -> bool:
+        source = self.bindings.source(id)
+        node = self.nodes[source]
+        is_function = type(node.type) is FunctionType or type(node.op) is OperatorValue
+        return node.scope is None or is_function or source in self._supplied
+
+    def device(self, id: int) -> str | None:
+        return self._devices.get(self._classes.find(id))
+
+    def fix(self, id: int, device: str | None) -> None:
+        """Give a class its device, unless it has one."""
+        if device:
+            self._devices.setdefault(self._classes.find(id), device)
+
+    def spread(self) -> None:
+        self._wants = {id: list(self._wanted(id, self.nodes[id])) for id in self.order}
+        edges = [(self.nodes[id].inputs[at], wanted) for id, wants in self._wants.items() for at, wanted in wants]
+        edges = [(source, wanted) for source, wanted in edges if source and not self.fits_anywhere(source)]
+        for source, wanted in edges:
+            if isinstance(wanted, str):
+                self.fix(source, wanted)
+        for source, wanted in edges:
+            if isinstance(wanted, int):
+                self._unify(source, wanted)
+
+    def commit(self, recorded: list[int]) -> None:
+        """Note the devices of `recorded`, drop the marks, and copy what is wanted elsewhere."""
+        b, nodes = Transaction(self.module, "place_on_devices", self.module.main), self.nodes
+        copies: dict[tuple[int, str], Ref] = {}
+        for id, wants in self._wants.items():
+            if _is_redundant(nodes[id]):
+                b.replace(self.module[id], self.module[nodes[id].inputs[0]])
+                continue
+            inputs = list(nodes[id].inputs)
+            for position, wanted in wants:
+                source = inputs[position]
+                while source and _is_redundant(nodes[source]):
+                    source = nodes[source].inputs[0]
+                here = None if not source or self.fits_anywhere(source) else self.device(source)
+                there = wanted if isinstance(wanted, str) else self.device(wanted)
+                if here and there and here != there:
+                    if (source, there) not in copies:
+                        with b.inside(nodes[source].scope):
+                            copy = b.DeviceCopy(b[source], source=here, destination=there)
+                        copies[source, there] = b.annotate(copy, device=there if self.host else None)
+                    inputs[position] = copies[source, there].id
+            b.staged[id] = nodes[id]._replace(inputs=tuple(inputs))
+        for id in recorded:
+            if not _is_redundant(nodes[id]):
+                b.annotate(b[id], device=self.device(id))
+        b.commit()
+
+    def _wanted(self, id: int, node: Node) -> Iterator[tuple[int, int | str]]:
+        """Where a node wants its inputs. What must share its class without any copy joins it on the way."""
+        op, inputs = node.op, node.inputs
+        if isinstance(op, DeviceCopy):
+            self.fix(id, op.destination)
+            yield 0, op.source
+        elif isinstance(op, OnDevice) and self.host:
+            readers = (self.nodes[user] for user in self.module.users[id])
+            if any(each.inputs[-(type(each.op) is Fn)] == id for each in readers if type(each.op) in (Fn, Let)):
+                self.fix(id, op.device)
+            yield 0, op.device
+        elif type(op) is Let:
+            yield from ((0, inputs[1]), (2, id))
+        elif type(op) is Fn:
+            yield from () if is_sealed(node) else [(len(inputs) - 1, id)]
+        elif type(op) is Call and not self.is_operation(id):
+            callee = self.bindings.function(inputs[0])
+            self._unify(id, callee.id if callee else _INDIRECT)
+            for position in range(1, len(inputs)):
+                yield position, callee.node.inputs[position - 1] if callee else _INDIRECT
+        elif self.host:
+            on_host = host_operands(node, self.nodes)
+            if not reads_only_shape(op) and type(op) is not Kill:
+                yield from ((at, self.host if at in on_host else id) for at in range(len(inputs)))
+        elif not (type(op) is Tuple and id == self._result) and type(op) is not Kill:
+            yield from ((at, id) for at in range(type(op) is If, len(inputs)))
+        self._tie_functions(id, node)
+
+    def _tie_functions(self, id: int, node: Node) -> None:
+        """A function that an operator calls works on its device; any other that is passed on may be called anywhere."""
+        if type(node.op) is Let or type(node.op) is Var:
+            return
+        for source in node.inputs[-1:] if type(node.op) is Fn else node.inputs[type(node.op) is Call :]:
+            if source and type(self.nodes[source].type) is FunctionType:
+                function = self.bindings.function(source)
+                owner = id if self.is_operation(id) else _INDIRECT
+                for part in (function.id, *function.node.inputs[:-1]) if function else (_INDIRECT,):
+                    self._unify(part, owner)
+
+    def _unify(self, first: int, second: int) -> None:
+        """Join two classes, unless they are on different devices."""
+        first, second = self._classes.find(first), self._classes.find(second)
+        ours, theirs = self._devices.get(first), self._devices.get(second)
+        if first != second and (not ours or not theirs or ours == theirs):
+            self._classes[first] = second
+            self.fix(second, ours)
+
+
+def _is_redundant(node: Node) -> bool:
+    return type(node.op) is OnDevice or (isinstance(node.op, DeviceCopy) and node.op.source == node.op.destination)

@@ -1,0 +1,116 @@
+"""Passes on the uses of global functions."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+
+from passlens.engine.analysis.bindings import open_functions, open_nodes
+from passlens.engine.analysis.calls import globals_in
+from passlens.engine.errors import PassError
+from passlens.engine.ir import (
+    ANY,
+    MAIN,
+    Builder,
+    Call,
+    FunctionType,
+    Global,
+    Module,
+    OperatorValue,
+    Ref,
+    Transaction,
+    Type,
+)
+from passlens.engine.ir.regions import reading_scopes
+from passlens.engine.rewrite import Pass
+
+
+class RemoveUnusedFunctions(Pass):
+    """Drops the global functions that no entry reaches."""
+
+    opt_level = 1
+    #: `main` always stays, since it is what a module runs.
+    entry_functions: Sequence[str] = (MAIN,)
+    example = """
+    fn main(%x: f32[n]) { @used(%x) }
+    fn used(%a: f32[n]) { Sigmoid(%a) }
+    fn unused(%a: f32[n]) { Softplus(%a) }
+    """
+
+    def transform(self, module: Module) -> None:
+        for name in self.entry_functions:
+            if name not in module.functions:
+                raise PassError(f"the entry {name[:80]} is no function; they are {', '.join(module.functions)[:400]}")
+        if len(module.functions) == 1:
+            return
+        reached, pending = set[str](), [MAIN, *self.entry_functions]
+        while pending:
+            if (name := pending.pop()) not in reached:
+                reached.add(name)
+                pending += globals_in(module, module.functions[name])
+        # Unused functions may call each other, so they go together.
+        b = Transaction(module, "drop_unused_functions")
+        for name in module.functions.keys() - reached:
+            b.define(name, None)
+        b.commit()
+
+
+class EtaExpand(Pass):
+    """Wraps each use of a global function in a function that calls it."""
+
+    opt_level = 1
+    #: Wrap the operators that are used as values.
+    expand_constructor: bool = False
+    expand_global_var: bool = True
+    example = """
+    fn main(%x: f32[n]) { @twice(@square, %x) }
+    fn twice(%f: fn(f32[n]) -> f32[n], %a: f32[n]) { %f(%f(%a)) }
+    fn square(%a: f32[n]) { Mul(%a, %a) }
+    """
+
+    def check(self) -> None:
+        if not (self.expand_constructor or self.expand_global_var):
+            raise PassError("EtaExpand needs expand_constructor or expand_global_var to be true")
+
+    def transform(self, module: Module) -> None:
+        wanted = (Global,) * self.expand_global_var + (OperatorValue,) * self.expand_constructor
+        for function in open_functions(module):
+            for id in open_nodes(module, function):
+                if any(source.is_a(*wanted) for source in module[id].operands):
+                    _expand_inputs(module, module[id], wanted)
+
+
+def _expand_inputs(module: Module, user: Ref, wanted: tuple[type, ...]) -> None:
+    b, op, inputs = Transaction(module, "wrap_function_value", user), user.op, user.inputs
+    for position, (source, scope) in enumerate(zip(user.inputs, reading_scopes(user.node), strict=True)):
+        if source and source.is_a(*wanted):
+            # The call of an ONNX local function stays one, inside the wrapper.
+            op, inner = (Call(), op) if position == 0 and user.is_a(Call) else (op, Call())
+            with b.inside(scope):
+                params = parameter_types(user, position, source)
+                inputs[position] = wrapper(b, params, lambda *given: b.add(inner, source, *given))  # noqa: B023
+    b.update(user, op=op, inputs=inputs, type=user.type)
+    b.commit()
+
+
+def wrapper(b: Builder, params: Sequence[Type], body: Callable[..., Ref], **annotations: object) -> Ref:
+    """Stage a `fn`. `body` stages its result from its parameters."""
+    with b.nested() as scope:
+        variables = [b.var(type_, f"p{index}") for index, type_ in enumerate(params)]
+        return b.fn(scope, variables, body(*variables), **annotations)
+
+
+def parameter_types(user: Ref, position: int, function: Ref) -> Sequence[Type]:
+    """What `function`, an input of `user`, takes. An operator's use tells that, or else its definition."""
+    expected = function.type
+    if not isinstance(expected, FunctionType) and user.is_a(Call):
+        callee, *arguments = user.operands
+        if position == 0:
+            return [argument.type for argument in arguments]
+        expected = callee.type.params[position - 1] if isinstance(callee.type, FunctionType) else ANY
+    if isinstance(expected, FunctionType):
+        return expected.params
+    operands = inspect.signature(function.op.operator.infer).parameters.values()
+    if any(operand.kind is operand.VAR_POSITIONAL for operand in operands):
+        raise PassError(f"{function.op.operator.label} takes any number of operands, so it cannot be wrapped here")
+    return [ANY for operand in operands if operand.default is operand.empty]
