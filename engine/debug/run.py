@@ -286,6 +286,8 @@ class _Recorder(Instrument):
         self._run, self._watch = run, watch
         self._nodes = module.call_count
         self._began = 0.0
+        #: The group that is running and is listed whole.
+        self._open: Pass | None = None
 
     def allows(self, rule: str, root: int) -> bool:
         skipped = self._run.skipped
@@ -300,12 +302,14 @@ class _Recorder(Instrument):
             self._watch(self._run)
 
     def before(self, module: Module, pass_: Pass) -> None:
-        if not isinstance(pass_, Group):
+        if self._open is None and (not isinstance(pass_, Group) or pass_.listed_whole):
+            self._open = pass_ if isinstance(pass_, Group) else None
             self._run.passes.append(PassRecord(pass_, len(self._run), len(self._run), self._nodes))
             if self._watch:
                 self._watch(self._run)
             self._began = time.perf_counter()
 
     def after(self, module: Module, pass_: Pass) -> None:
-        if not isinstance(pass_, Group):
+        if pass_ is self._open or (self._open is None and not isinstance(pass_, Group)):
+            self._open = None
             self._run.passes[-1].seconds = time.perf_counter() - self._began

@@ -118,7 +118,9 @@ class RulePass(Pass):
 
 
 class Group(Pass):
-    """A pass made of other passes. A run lists the members, not the group."""
+    """A pass made of other passes. A run lists the members, not the group, unless it is `listed_whole`."""
+
+    listed_whole: ClassVar[bool] = False
 
     def members(self) -> Sequence[Pass]:
         raise NotImplementedError

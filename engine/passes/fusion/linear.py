@@ -51,15 +51,20 @@ class Linear:
         #: `core` reads the weight. It is `node` itself, unless that is the Add after a MatMul.
         self.node, self.core, self.bias = node, core, bias
         self.x, self.weight = core.operands[:2]
-        for each in (self.weight, bias):
-            if each is not None:
-                require(each.is_const, "{} is a constant", each)
-        require(not self.weight.tensor.storage, "{} is stored plainly", self.weight)
+        require(bias is None or bias.is_const, "{} is a constant", bias)
+        require(not (self.weight.is_const and self.weight.tensor.storage), "{} is stored plainly", self.weight)
         require(not core.op.quant and dtypes.is_float(self.weight.dtype), "{} works on floats", core)
         require(core.op.outputs == 1, "{} has one output", core)
 
     @staticmethod
-    def of(node: Ref) -> Linear:
+    def of(node: Ref, any_weight: bool = False) -> Linear:
+        """With `any_weight`, a weight that is computed will do too, and a Mul scales it."""
+        linear = Linear._of(node)
+        require(any_weight or linear.weight.is_const, "{} is a constant", linear.weight)
+        return linear
+
+    @staticmethod
+    def _of(node: Ref) -> Linear:
         name = node.op.name
         if name == "Add":
             core, bias = sorted(node.operands, key=lambda operand: operand.is_const)
@@ -90,8 +95,9 @@ class Linear:
         weight, dtype = self.weight, self.weight.dtype
         if (scale == 1).all():
             return weight
-        if dtypes.bits(dtype) >= 32:
-            return b.fold(b.Mul(weight, constant(b, scale, dtype, is_factor=True)))
+        if dtypes.bits(dtype) >= 32 or not weight.is_const:
+            product = b.Mul(weight, constant(b, scale, dtype, is_factor=True))
+            return b.fold(product) if weight.is_const else product
         scaled = weight.array.astype(np.float32) * scale.astype(np.float32)
         alike = tuple(
             axis for axis, size in enumerate(np.broadcast_shapes(scale.shape, (1,) * scaled.ndim)) if size == 1

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import SupportsInt
+from typing import Any
 
 import numpy as np
 
@@ -59,7 +59,7 @@ def pack_weight_conv2d_transpose(b: Builder, weight: Ref, cfactor: int) -> Ref:
 def pack_const(b: Builder, data: Ref, bfactor: int, cfactor: int) -> Ref:
     """[C, H, W] as [C/c, H, W, b, c], the same for each index of the batch."""
     way = Relayout(Layout.parse("CHW"), Layout.parse(f"CHW{cfactor}c"))
-    blocks, height, width, _ = to_shape(way.shape(get_tensor_shape(data)))  # type: ignore[arg-type]
+    blocks, height, width, _ = to_shape(way.shape(get_tensor_shape(data)))
     split = reshaped(b, data, [blocks, cfactor, height, width, 1])
     return b.Expand(b.Transpose(split, perm=(0, 2, 3, 4, 1)), [blocks, height, width, bfactor, cfactor])
 
@@ -88,7 +88,7 @@ def weight_shape_match_transpose(b: Builder, weight: Ref, cfactor: int) -> tuple
 
 
 def _padded(b: Builder, x: Ref, rank: int, axis: int, cfactor: int) -> tuple[Ref, tuple[int, ...], int]:
-    shape = to_shape(get_tensor_shape(x))  # type: ignore[arg-type]
+    shape = to_shape(get_tensor_shape(x))
     if len(shape) != rank:
         raise IllTyped(f"{x} is {x.type}, which does not have rank {rank}")
     padding, channels = channel_const_match(shape[axis], cfactor)
@@ -96,7 +96,7 @@ def _padded(b: Builder, x: Ref, rank: int, axis: int, cfactor: int) -> tuple[Ref
     return padded, padded.static_shape, channels
 
 
-def to_shape(shape: Iterable[SupportsInt]) -> tuple[int, ...]:
+def to_shape(shape: Iterable[Any]) -> tuple[int, ...]:
     """A shape as a tuple of ints."""
     dims = tuple(shape)
     if any(isinstance(dim, sizes.Expr) for dim in dims):
@@ -241,4 +241,4 @@ class GraphPack(LayoutPass):
 
 def graph_pack(module: Module, **parameters: object) -> Module:
     """The module after `GraphPack` with these parameters."""
-    return GraphPack(**parameters)(module)  # type: ignore[arg-type]
+    return GraphPack(**parameters)(module)
