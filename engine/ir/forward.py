@@ -11,7 +11,7 @@ from passlens.engine.ir.conditions import Refusal
 from passlens.engine.ir.hooks import find_hook
 from passlens.engine.ir.module import Module
 from passlens.engine.ir.ref import Ref
-from passlens.engine.ir.structure import Item
+from passlens.engine.ir.structure import Item, Var
 from passlens.engine.ir.transaction import Transaction
 from passlens.engine.ir.types import conflict
 
@@ -58,7 +58,7 @@ def forward_rewrite(
     module = expr if isinstance(expr, Module) else _module_of(expr)
     rule_for = find_hook(rule).get if isinstance(rule, str) else lambda _: rule
     order = module.post_order(None if isinstance(expr, Module) else [expr.id])
-    shared = {id for id in order if len(module.users[id]) > 1} if on_shared else set()
+    shared = {id for id in order if _is_shared(module[id])} if on_shared else set()
     pending: dict[int, Pending] = {}
     for id in order:
         node = module.nodes.get(id)
@@ -67,7 +67,7 @@ def forward_rewrite(
         apply = rule_for(node.op)
         b = Transaction(module, getattr(apply, "__name__", "forward_rewrite"), module[id])
         call = b[id]
-        given: list[Any] = [source and pending.get(source.id, source) for source in call.inputs]
+        given: list[Any] = [source and _forwarded(source, pending, module) for source in call.inputs]
         try:
             operands = [
                 on_shared(x) if on_shared and i in shared else x for i, x in zip(node.inputs, given, strict=True)
@@ -85,10 +85,20 @@ def forward_rewrite(
         if any(id in staged.inputs for staged in b.staged.values()):
             raise PassError(f"{b.rule} reads {call}, which it replaces; build on its operands, or on a copy")
         b.replace(call, new)
-        if b.commit() and isinstance(result, Pending):
+        b.commit()
+        if isinstance(result, Pending):
             kept = id if result.value == new else result.value.id
             if id in module.nodes and kept in module.nodes:
                 result.value, pending[id] = module[kept], result
+
+
+def _is_shared(ref: Ref) -> bool:
+    return ref.user_count - ref.is_a(Var) > 1  # one user of a variable is its binder
+
+
+def _forwarded(source: Ref, pending: dict[int, Pending], module: Module) -> Ref | Pending:
+    waiting = pending.get(source.id)
+    return waiting if waiting and waiting.value.id in module.nodes else source
 
 
 def _module_of(ref: Ref) -> Module:
