@@ -11,6 +11,7 @@ from passlens.engine.errors import Cancelled, ExecutionError
 from passlens.engine.execute.feeds import describe
 from passlens.engine.execute.plan import Block, Step
 from passlens.engine.ir import Call, Fn, If
+from passlens.engine.ops.memory import Kill
 
 #: Called with the id and value of each node that runs. What it returns, unless None, takes the value's place.
 Observer: TypeAlias = Callable[[int, Any], Any]
@@ -29,7 +30,13 @@ class Closure:
         self.machine, self.node, self.body, self.captured = machine, function.node, function.blocks[0], captured
 
     def __call__(self, *arguments: Any) -> Any:
+        if self.is_kernel:
+            return self.body.kernel(*arguments)  # type: ignore[misc]
         return self.machine.run(self.machine.enter(self, arguments))[0]
+
+    @property
+    def is_kernel(self) -> bool:
+        return self.body.kernel is not None and self.machine.observe is None
 
 
 class Activation(NamedTuple):
@@ -49,9 +56,17 @@ class Machine:
 
     def __init__(self, functions: Callable[[str], Step], observe: Observer | None = None) -> None:
         self.functions, self.observe = functions, observe
+        #: The Kill of each variable that one has dropped.
+        self.killed: dict[int, Step] = {}
 
     def run(self, current: Activation) -> list[Any]:
         """The results of a block."""
+        try:
+            return self._run(current)
+        except KeyError as error:
+            raise _missing(error, self.killed) or error from None
+
+    def _run(self, current: Activation) -> list[Any]:
         waiting: list[tuple[Activation, Step]] = []
         while True:
             if (step := self._advance(current)) is not None:
@@ -104,7 +119,7 @@ class Machine:
             except (NodeFailed, Cancelled):
                 raise
             except Exception as error:
-                raise _failure(step, frame, error) from error
+                raise _missing(error, self.killed) or _failure(step, frame, error) from error
             if type(value) is not ndarray:
                 value = _settled(value)
             frame[step.id] = value if observe is None else self._observed(step.id, value)
@@ -133,7 +148,7 @@ class Machine:
 
     def _call(self, step: Step, frame: Frame) -> Any:
         callee, *arguments = map(frame.__getitem__, step.reads)
-        if type(callee) is not Closure:
+        if type(callee) is not Closure or callee.is_kernel:
             try:
                 return _settled(callee(*arguments))
             except (NodeFailed, Cancelled):
@@ -144,12 +159,19 @@ class Machine:
             frame.pop(id, None)
         return self.enter(callee, arguments)
 
+    def _kill(self, step: Step, frame: Frame) -> tuple[()]:
+        for variable in step.reads:
+            del frame[variable]
+            self.killed[variable] = step
+        return ()
+
 
 #: For each kind of control flow: its value, or the activation that will give it.
 CONTROL: dict[type, Callable[[Machine, Step, Frame], Any]] = {
     Fn: Machine._closure,
     If: Machine._branch,
     Call: Machine._call,
+    Kill: Machine._kill,
 }
 
 
@@ -173,6 +195,11 @@ def _settled(value: Any) -> Any:
 def _title(step: Step) -> str:
     node = step.node
     return f"{node.op.label} {node.name or node.value_name or f'#{step.id}'}"
+
+
+def _missing(error: Exception, killed: dict[int, Step]) -> NodeFailed | None:
+    kill = killed.get(error.args[0]) if type(error) is KeyError and error.args else None
+    return kill and NodeFailed(f"the variable %{kill.reads[0]} is read after {_title(kill)} has dropped it")
 
 
 def _failure(step: Step, frame: Frame, error: Exception) -> NodeFailed:

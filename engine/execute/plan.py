@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from passlens.engine.analysis.bindings import is_sealed
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute.binding import Bindings
+from passlens.engine.execute.primitives import primitive_kernel
 from passlens.engine.ir import ABSENT, Call, Const, Fn, Global, If, Kernel, Let, Module, Node, Scope, Var
 from passlens.engine.ir.structure import Structure
+from passlens.engine.ops.memory import Kill
 
 
 class Step:
@@ -29,7 +32,18 @@ class Step:
 class Block:
     """The steps of one scope."""
 
-    __slots__ = ("captures", "constants", "frees", "globals", "own_name", "params", "results", "steps", "unread")
+    __slots__ = (
+        "captures",
+        "constants",
+        "frees",
+        "globals",
+        "kernel",
+        "own_name",
+        "params",
+        "results",
+        "steps",
+        "unread",
+    )
 
     def __init__(self, steps: list[Step], params: tuple[int, ...], results: tuple[int, ...]) -> None:
         self.steps, self.params, self.results = steps, params, results
@@ -43,6 +57,8 @@ class Block:
         self.frees: tuple[int, ...] = ()
         #: The let variable by which a recursive function calls itself.
         self.own_name = ABSENT
+        #: For a primitive function, what computes it in one go when nobody watches its steps.
+        self.kernel: Kernel | None = None
 
 
 class Planner:
@@ -135,12 +151,15 @@ class Planner:
             step = Step(id, node, inputs[2:], _same)
         elif type(op) is Fn:
             body = self._block(op.scope, inputs[:-1], inputs[-1:], self._own_names.get(id, ABSENT))
+            body.kernel = primitive_kernel(self.module[id]) if is_sealed(node) else None
             step = Step(id, node, body.captures)
             step.blocks = (body,)
         elif type(op) is If:
             then, otherwise = self._block(op.then_scope, (), inputs[1:2]), self._block(op.else_scope, (), inputs[2:])
             step = Step(id, node, (inputs[0], *then.captures, *otherwise.captures))
             step.blocks = then, otherwise
+        elif type(op) is Kill:
+            step = Step(id, node, tuple(each for each in inputs if type(self.module.nodes[each].op) is Var))
         else:
             step = self.kernel_step(id, node)
         if step:

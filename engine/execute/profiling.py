@@ -46,7 +46,9 @@ class Meter:
 
     def __call__(self, id: int, value: Any) -> Any:
         self._seconds[id] = self._seconds.get(id, 0) + time.perf_counter() - self._resumed
-        if self._nodes[id].op.computes or id in self._inputs:
+        op = self._nodes[id].op
+        # A storage is counted through its tensors, and a view lies in its operand's bytes.
+        if (op.computes and op.name not in ("AllocStorage", "View")) or id in self._inputs:
             value = self._counted(value)
             if self._live > self._peak:
                 self._peak, self._peak_node = self._live, id

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute.binding import Bindings
 from passlens.engine.execute.feeds import checked_feed, describe, handed_out, output_names
+from passlens.engine.execute.hardware import Hardware, Usage, is_placed
 from passlens.engine.execute.machine import Machine, Observer
 from passlens.engine.execute.plan import Planner, Step
 from passlens.engine.execute.profiling import Meter, Profile
@@ -31,9 +33,15 @@ class Program:
 
     def run(self, feed: Mapping[str, Any], observe: Observer | None = None, seed: int | None = None) -> dict[str, Any]:
         """The results by name. `observe` sees every node that runs, in every scope, and may keep the values."""
-        machine = Machine(self.function, observe)
+        if not isinstance(observe, Hardware) and self._is_placed:
+            observe = Hardware(self.module, observe)
+        machine, arguments = Machine(self.function, observe), checked_feed(self.module, feed)
+        if self.module.main.node.annotations.get("cps"):
+            arguments.append(lambda result: result)
         with _computing(seed):
-            (result,) = machine.run(machine.enter(machine.function(MAIN), checked_feed(self.module, feed)))
+            started = machine.enter(machine.function(MAIN), arguments)
+            del arguments  # so that an input is freed after its last use
+            (result,) = machine.run(started)
         names = output_names(self.module)
         if len(names) > 1 and not (isinstance(result, tuple) and len(result) == len(names)):
             raise ExecutionError(f"the model names {len(names)} outputs but returns {describe(result)}")
@@ -66,6 +74,16 @@ class Program:
         meter = Meter(self.module.nodes, {ref.id for ref in self.module.inputs})
         self.run(feed, meter, seed)
         return meter.profile
+
+    def usage(self, feed: Mapping[str, Any], seed: int | None = None) -> Usage:
+        """Runs the module, and counts the bytes that it copies between devices, allocates and holds in each scope."""
+        hardware = Hardware(self.module)
+        self.run(feed, hardware, seed)
+        return hardware.usage
+
+    @cached_property
+    def _is_placed(self) -> bool:
+        return is_placed(self.module)
 
     def function(self, name: str) -> Step:
         """The plan of a global function."""

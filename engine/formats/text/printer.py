@@ -59,6 +59,7 @@ class _Printer:
         self.depth = 0
         self.names: dict[int, str] = {}
         self.name_counts: Counter[str] = Counter()
+        self.visible: list[str] = []
         self.reads = Counter(source for node in self.nodes.values() for source in node.inputs)
         #: The nodes that are written where they are read, and have no statement of their own.
         self.in_place: set[int] = set()
@@ -95,6 +96,10 @@ class _Printer:
         op = node.op
         if type(op) in _LEAVES and self.reads[id] == 1 and not node.value_name:
             self.in_place.add(id)
+        elif type(op) is Tuple and self.reads[id] == 1 and not node.value_name:
+            (reader,) = (self.nodes[user] for user in self.module.users[id])
+            if reader.op.computes and reader.scope is node.scope:
+                self.in_place.add(id)
         elif isinstance(op, Fn):
             self._place_result(node.inputs[-1], op.scope)
         elif isinstance(op, If):
@@ -134,12 +139,14 @@ class _Printer:
             self._line(f'envelope "{base64.b64encode(info.envelope).decode()}"')
 
     def _function(self, head: str, id: int) -> Deep[None]:
-        function = self.module[id]
+        function, outer = self.module[id], len(self.visible)
         *params, body = function.node.inputs
         signature = ", ".join(map(self._variable, params))
         result = self.spell.type(self.nodes[body].type)
         self._line(f"{head}({signature}) -> {result}{self.spell.notes(function.node)} {{", id)
         yield self._block(function.op.scope, body)
+        while len(self.visible) > outer:  # its names are free again
+            self.name_counts[self.visible.pop()] -= 1
         self._line("}")
 
     def _block(self, scope: Scope, result: int) -> Deep[None]:
@@ -231,6 +238,7 @@ class _Printer:
             earlier = self.name_counts[name]
             self.name_counts[name] += 1
             if name:
+                self.visible.append(name)
                 self.names[id] = f"%{name_text(name)}" + (f"'{earlier}" if earlier else "")
             else:
                 self.names[id] = f"%{earlier if self.renumber else id}"

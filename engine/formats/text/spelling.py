@@ -30,7 +30,7 @@ from passlens.engine.ir import (
 #: The kinds of node that are written like operators, under these words.
 KEYWORDS = {"NewRef": "ref", "Read": "read", "Write": "write"}
 #: A constant with more elements is elided for display.
-MAX_SHOWN = 32
+MAX_SHOWN = 16
 
 
 def quoted(text: str) -> str:

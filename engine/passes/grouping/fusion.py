@@ -17,8 +17,8 @@ from __future__ import annotations
 from collections import defaultdict
 
 from passlens.engine.analysis.bindings import Bindings, open_functions, open_nodes
-from passlens.engine.analysis.dominators import PostDominatorTree
 from passlens.engine.analysis.classes import Classes
+from passlens.engine.analysis.dominators import PostDominatorTree
 from passlens.engine.analysis.effects import Effects
 from passlens.engine.errors import PassError
 from passlens.engine.ir import Const, Fusion, Item, Module, Node, Ref, TensorType, Transaction, Tuple, types

@@ -1,0 +1,139 @@
+"""The devices and memories that a placed program runs on. They are simulated: every array is numpy's."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from passlens.engine.analysis.bindings import Bindings
+from passlens.engine.errors import ExecutionError
+from passlens.engine.ir import Array, Call, Let, Module, Node, Var
+from passlens.engine.ops.markers import DeviceCopy, host_operands, reads_only_shape
+from passlens.engine.ops.memory import AllocStorage, Invoke, Kill
+
+
+class Usage(NamedTuple):
+    """What one run took of the hardware."""
+
+    #: The bytes that DeviceCopy moved.
+    copied_bytes: int
+    #: The most bytes of storages that were allocated at once.
+    peak_storage_bytes: int
+    #: The most bytes at once in each memory scope.
+    peak_by_scope: Mapping[str, int]
+
+
+def is_placed(module: Module) -> bool:
+    """Whether the program says where things are, so that a run has something to check."""
+    return any(
+        type(node.op) is DeviceCopy or "device" in node.annotations or "memory_scope" in node.annotations
+        for node in module.nodes.values()
+    )
+
+
+class Hardware:
+    """An observer. It tags arrays with their devices, and counts bytes for as long as their arrays live.
+
+    Constants, and inputs without a device, are supplied wherever they are read. A variable that holds a storage, or a
+    tensor in one, keeps it until a Kill or the end of its let.
+    """
+
+    def __init__(self, module: Module, then: Callable[[int, Any], Any] | None = None) -> None:
+        self._module, self._nodes, self._then = module, module.nodes, then
+        self._bindings = Bindings(module)
+        self._inputs = {ref.id for ref in module.inputs}
+        self._tags: dict[int, str] = {}
+        #: The devices of the arrays in each node's latest value.
+        self._devices: dict[int, set[str]] = {}
+        self._held: dict[int, Any] = {}
+        self._storages: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+        self._copied = 0
+        self._live, self._peaks = Counter[str | None](), Counter[str | None]()
+        self._scratch_limit = module.main.node.annotations.get("scratch_bytes", math.inf)
+
+    @property
+    def usage(self) -> Usage:
+        return Usage(self._copied, self._peaks[None], {scope: peak for scope, peak in self._peaks.items() if scope})
+
+    def __call__(self, node_id: int, value: Any) -> Any:
+        node = self._nodes[node_id]
+        kind, scope = type(node.op), node.annotations.get("memory_scope")
+        if kind is AllocStorage:
+            self._storages[id(value)] = value
+            self._count(value, None, *[scope] * bool(scope))
+        elif scope:
+            value = _mapped(value, lambda array: self._count(array.view(), scope))
+        if device := self._device(node_id, node, value):
+            value = _mapped(value, lambda array: self._tagged(array, device))
+        self._devices[node_id] = {self._tags[id(array)] for array in _arrays(value) if id(array) in self._tags}
+        if kind is Var and any(
+            id(array) in self._storages or id(array.base) in self._storages for array in _arrays(value)
+        ):
+            self._held[node_id] = value
+        elif kind is Kill or kind is Let:
+            self._held.pop(node.inputs[kind is Let], None)
+        replacement = self._then and self._then(node_id, value)
+        return value if replacement is None else replacement
+
+    def _device(self, node_id: int, node: Node, value: Any) -> str | None:
+        """The device on which a node has put its value. Refuses operands that are elsewhere."""
+        op, own = node.op, node.annotations.get("device")
+        if type(op) is Var:
+            return own if node_id in self._inputs else None
+        if type(op) is Kill or not (op.computes or (type(op) is Call and self._bindings.primitive(node_id))):
+            return None
+        if reads_only_shape(op) or (not own and type(op) in (Call, Invoke)):
+            return own
+        skipped = host_operands(node, self._nodes)
+        found = {
+            each for at, source in enumerate(node.inputs) if at not in skipped for each in self._devices.get(source, ())
+        }
+        own = op.source if isinstance(op, DeviceCopy) else own
+        if len(found | {own} - {None}) > 1:
+            runs = f"runs on {own} but has" if own else "has"
+            raise ExecutionError(
+                f"{self._module[node_id]} {runs} operands on {' and '.join(sorted(found))}; PlanDevices inserts the copies"
+            )
+        if isinstance(op, DeviceCopy):
+            self._copied += sum(array.nbytes for array in _arrays(value)) * (op.source != op.destination)
+            return op.destination
+        return own or next(iter(found), None)
+
+    def _tagged(self, array: Array, device: str) -> Array:
+        if self._tags.get(id(array)) == device:
+            return array
+        view = array.view()
+        self._tags[id(view)] = device
+        # As the default of `pop`, the array lives as long as the view: it may be one whose bytes are being counted.
+        weakref.finalize(view, self._tags.pop, id(view), array).atexit = False
+        return view
+
+    def _count(self, array: Array, *pools: str | None) -> Array:
+        """Count an array's bytes until it is dropped. The pool None holds all storages."""
+        sizes = dict.fromkeys(pools, array.nbytes)
+        self._live.update(sizes)
+        self._peaks |= self._live
+        weakref.finalize(array, self._live.subtract, sizes).atexit = False
+        if self._live["scratch"] > self._scratch_limit:
+            raise ExecutionError(
+                f"the scratch memory of {self._scratch_limit} bytes overflows: {self._live['scratch']} are needed"
+            )
+        return array
+
+
+def _arrays(value: Any) -> Iterator[Array]:
+    if isinstance(value, np.ndarray):
+        yield value
+    for part in value if isinstance(value, list | tuple) else ():
+        yield from _arrays(part)
+
+
+def _mapped(value: Any, change: Callable[[Array], Array]) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)(_mapped(part, change) for part in value)
+    return change(value) if isinstance(value, np.ndarray) else value
