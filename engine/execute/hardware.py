@@ -96,9 +96,8 @@ class Hardware:
         own = op.source if isinstance(op, DeviceCopy) else own
         if len(found | {own} - {None}) > 1:
             runs = f"runs on {own} but has" if own else "has"
-            raise ExecutionError(
-                f"{self._module[node_id]} {runs} operands on {' and '.join(sorted(found))}; PlanDevices inserts the copies"
-            )
+            where = " and ".join(sorted(found))
+            raise ExecutionError(f"{self._module[node_id]} {runs} operands on {where}; PlanDevices inserts the copies")
         if isinstance(op, DeviceCopy):
             self._copied += sum(array.nbytes for array in _arrays(value)) * (op.source != op.destination)
             return op.destination
