@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Builder, Module, Ref, Refusal, TupleType, encloses, require
 from passlens.engine.ir.forward import Pending, builder_of, forward_rewrite
-from passlens.engine.layout.following import Site, follow
+from passlens.engine.layout.following import Placed, Site, follow
 from passlens.engine.ops.layouts import LaidOut, LayoutTransform, Relayout
 from passlens.engine.ops.movement import Transpose
 
@@ -39,8 +39,6 @@ class Arranged(Pending):
 class Propagation:
     """A policy: which calls are given a layout, which may follow one, and how a transform is written."""
 
-    #: The name of the step that gives an anchor its layout.
-    rule: ClassVar[str] = "convert_layout"
     #: A transformed constant becomes a constant at once.
     folds: ClassVar[bool] = False
     #: Transforms are written as Transposes, which a reduction that drops axes can leave in any order.
@@ -53,7 +51,7 @@ class Propagation:
         self._made: dict[tuple[int, Relayout, Ref | None], Ref] = {}
         self._staging: tuple[Builder | None, dict[tuple[int, Relayout, Ref | None], Ref]] = None, {}
 
-    def place(self, site: Site) -> tuple[Ref, Relayout | None] | None:
+    def place(self, site: Site) -> Placed | None:
         """The call in the layout that it is to have, and the way that its result has gone; None for no anchor."""
         raise NotImplementedError
 
@@ -64,20 +62,39 @@ class Propagation:
     def run(self) -> None:
         forward_rewrite(self.module, self.rewrite)
 
-    def rewrite(self, call: Ref, operands: list[Any], _: object = None) -> Ref | Arranged | None:
+    def rewrite(self, call: Ref, operands: list[Any], _: object) -> Ref | Arranged | None:
         b = builder_of(call)
-        ways = {source: x for source, x in zip(call.node.inputs, operands, strict=True) if isinstance(x, Arranged)}
-        site = Site(b, call, lambda x, way, fill=None: self.arrange(b, x, way, ways.get(x.id), fill), self.transposes)
-        b.rule, placed = self.rule, self.place(site)
-        if placed is None:
-            leader = max(ways.values(), key=lambda each: each.way.src.rank, default=None)
-            if (way := self.lead(site, leader and leader.way)) is None:
-                return None
-            b.rule, placed = "follow_layout", follow(call.op, site, way)
-        value, gone = placed
-        return value if gone is None or gone.src == gone.dst else Arranged(value, gone, call, self)
+        b.rule = "convert_layout"
+        if converted := self.convert(call, operands):
+            return converted
+        b.rule = "follow_layout"
+        return self.follow(call, operands)
 
-    def arrange(self, b: Builder, x: Ref, way: Relayout, pending: Arranged | None, fill: Ref | None) -> Ref:
+    def convert(self, call: Ref, operands: list[Any]) -> Ref | Arranged | None:
+        """An anchor in its new layout; None for any other call."""
+        return self._result(call, self.place(self._site(call, operands)))
+
+    def follow(self, call: Ref, operands: list[Any]) -> Ref | Arranged | None:
+        """A call in the layout of its pending operand of highest rank; None if it has no layout to follow."""
+        site = self._site(call, operands)
+        leader = max((x.way for x in operands if isinstance(x, Arranged)), key=lambda way: way.src.rank, default=None)
+        way = self.lead(site, leader)
+        return self._result(call, way and follow(call.op, site, way))
+
+    def _site(self, call: Ref, operands: list[Any]) -> Site:
+        b = builder_of(call)
+        pending = {id: x for id, x in zip(call.node.inputs, operands, strict=True) if isinstance(x, Arranged)}
+        return Site(
+            b, call, lambda x, way, fill=None: self.arrange(b, x, way, pending.get(x.id), fill), self.transposes
+        )
+
+    def _result(self, call: Ref, placed: Placed | None) -> Ref | Arranged | None:
+        value, gone = placed or (None, None)
+        return Arranged(value, gone, call, self) if value and gone and gone.src != gone.dst else value
+
+    def arrange(
+        self, b: Builder, x: Ref, way: Relayout, pending: Arranged | None = None, fill: Ref | None = None
+    ) -> Ref:
         """`x` after going `way`. Each transform of a tensor is made once."""
         if pending is not None and pending.way == way:
             return b[pending.value.id]
@@ -112,8 +129,7 @@ class Propagation:
         if x.is_const or x.id not in self.module.nodes:
             return b.fold(way.stage(b, x))
         # A weight that is stored in another type: what is stored is transformed.
-        site = Site(b, x, lambda stored, way, fill=None: self.arrange(b, stored, way, None, fill), self.transposes)
-        value, gone = follow(x.op, site, way)
+        value, gone = follow(x.op, self._site(b[x.id], x.inputs), way)
         require(gone == way and not x.is_a(LaidOut), "{} keeps the layout of its operand", x)
         return value
 

@@ -9,7 +9,7 @@ from passlens.engine.ops.layouts import LaidOut
 
 
 class _Restoring(Propagation):
-    rule, folds = "restore_layout", True
+    folds = True
 
     def place(self, site: Site) -> Placed | None:
         op = site.call.op

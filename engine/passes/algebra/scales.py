@@ -53,16 +53,15 @@ def fold_scale_forward(b: Rewriter, root: Ref, x: Ref, scale: Ref) -> None:
     waiting = [(root, x)]  # a scaled value, and the same value without its scale
     for scaled, bare in waiting:
         for reader in scaled.users:
-            others = [operand for operand in reader.operands if operand != scaled]
             if reader.is_a(*_ANCHORS):
-                require(reader.operands[1:] == others, "{} is only the data of {}", scaled, reader)
+                require(scaled not in reader.operands[1:], "{} is only the data of {}", scaled, reader)
                 with b.inside(reader.scope):
                     b.replace(reader, Linear.of(reader, any_weight=True).preceded_by(b, bare, Affine(values)))
                 b.matched.append(reader.id)
                 continue
             _require_crossing(b, reader, values)
             if reader.is_a(Add, Sub):
-                require(len(others) == 1 and others[0].is_const, "{} adds a constant", reader)
+                require(any(each.is_const for each in reader.operands), "{} adds a constant", reader)
                 require(reader.shape == scaled.shape, "{} keeps the shape of {}", reader, scaled)
                 require(values.all(), "no scale that crosses {} is zero", reader)
             operands = [bare if each == scaled else _rescaled(b, each, 1 / values) for each in reader.operands]

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from passlens.engine.ir import Module, Ref, known
 from passlens.engine.ir.forward import realised
-from passlens.engine.layout.propagation import Propagation
+from passlens.engine.layout.propagation import Arranged, Propagation
+from passlens.engine.ops.layouts import LayoutTransform, to_plain
+from passlens.engine.ops.movement import Transpose
+from passlens.engine.ops.slicing import Slice
 from passlens.engine.rewrite import ROUNDING, Pass, Rewriter, Rule, rule
 from passlens.engine.rewrite.patterns import any_call
+
+TO_NHWC = to_plain("NHWC", "NC").inverse
+Decision = Callable[[Propagation, Ref, list[Any]], Ref | Arranged | None]
 
 
 class LayoutPass(Pass):
@@ -23,14 +30,33 @@ class LayoutPass(Pass):
         self.policy(module).run()
 
     def select(self) -> Sequence[Rule]:
-        """The policy's decision at a single call, as a rule, so that a user can ask why a call was left alone."""
+        """The policy's two decisions at a single call, as rules, so that a user can ask why each went as it did."""
+
+        def decide(b: Rewriter, root: Ref, decision: Decision, fact: str) -> Ref:
+            if self.name not in b.memo:
+                b.memo[self.name] = self.policy(b.module)
+            policy = b.memo[self.name]
+            operands = [x and _as_pending(x, policy) for x in root.inputs]
+            return realised(b, known(decision(policy, root, operands), fact, root))
 
         @rule(any_call(), proves_shape=True)
         def convert_layout(b: Rewriter, root: Ref) -> Ref:
-            """A call works in another layout, between transforms of its operands and of its result."""
-            if self.name not in b.memo:
-                b.memo[self.name] = self.policy(b.module)
-            placed = b.memo[self.name].rewrite(root, root.inputs)
-            return realised(b, known(placed, "{} is given a layout, or reads a value that has one", root))
+            """A call is given another layout, between transforms of its operands and of its result."""
+            return decide(b, root, Propagation.convert, "{} is given a layout")
 
-        return (convert_layout,)
+        @rule(any_call(), proves_shape=True)
+        def follow_layout(b: Rewriter, root: Ref) -> Ref:
+            """A call works in the layout that its operand has, and the transform back moves below it."""
+            return decide(b, root, Propagation.follow, "{} reads a value in a new layout")
+
+        return convert_layout, follow_layout
+
+
+def _as_pending(x: Ref, policy: Propagation) -> Ref | Arranged:
+    """What the sweep would have handed on, read back from the transform that it left."""
+    transform = x.operands[0] if policy.pads and x.is_a(Slice) else x
+    if transform.is_a(LayoutTransform):
+        return Arranged(transform.operands[0], transform.op.way.inverse, x, policy)
+    if policy.transposes and x.op == Transpose(perm=TO_NHWC.inverse.perm or ()):
+        return Arranged(x.operands[0], TO_NHWC, x, policy)
+    return x

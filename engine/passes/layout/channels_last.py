@@ -5,13 +5,12 @@ from __future__ import annotations
 from passlens.engine.ir import MAIN, Item, Module, Ref, TensorType, Transaction, Tuple, Type, require
 from passlens.engine.layout.following import Placed, Site, can_follow
 from passlens.engine.layout.propagation import Propagation
-from passlens.engine.ops.layouts import LaidOut, Relayout, to_plain
+from passlens.engine.ops.layouts import LaidOut, Relayout
 from passlens.engine.ops.movement import Transpose
 from passlens.engine.ops.reshaping import Shape
-from passlens.engine.passes.layout.base import LayoutPass
+from passlens.engine.passes.layout.base import TO_NHWC, LayoutPass
 from passlens.engine.rewrite import LOSSY, ROUNDING, Fidelity
 
-_TO_NHWC = to_plain("NHWC", "NC").inverse
 _THERE, _BACK = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
@@ -27,10 +26,10 @@ class _ChannelsLast(Propagation):
         if not call.is_a(LaidOut):
             return None
         require(not call.op.layout, "{} is not converted yet", call)
-        return site.relaid(call.op.in_layout(_TO_NHWC.dst))
+        return site.relaid(call.op.in_layout(TO_NHWC.dst))
 
     def lead(self, site: Site, pending: Relayout | None) -> Relayout | None:
-        return pending or (_TO_NHWC if site.call.id in self.unconverted else None)
+        return pending or (TO_NHWC if site.call.id in self.unconverted else None)
 
 
 def _is_image(type_: Type) -> bool:
@@ -104,7 +103,7 @@ def _convert_input(module: Module, old: Ref) -> None:
     if not _is_image(old.type) or old.op.default is not None:  # one with a default is a weight
         return
     b = Transaction(module, "make_input_nhwc", old)
-    new = b.var(_TO_NHWC.type(old.type), old.node.value_name)
+    new = b.var(TO_NHWC.type(old.type), old.node.value_name)
     restored = b.Transpose(new, perm=_BACK)
     main, readers = module.main, old.users
     *params, body = main.operands
@@ -130,7 +129,7 @@ def _convert_outputs(module: Module) -> None:
     if not any(_is_image(field.type) for field in fields):
         return
     policy = _ChannelsLast(module)
-    new = [policy.arrange(b, x, _TO_NHWC, None, None) if _is_image(x.type) else x for x in fields]
+    new = [policy.arrange(b, x, TO_NHWC) if _is_image(x.type) else x for x in fields]
     b.update(holder, inputs=[*holder.operands[:-1], b.tuple_(new) if several else new[0]])
     outputs = zip(module.info.outputs, new, fields, strict=False)
     b.info = b.info._replace(outputs=tuple(o if x == was else o._replace(declared=x.type) for o, x, was in outputs))

@@ -76,8 +76,6 @@ class ConvertLayout(LayoutPass):
 
 
 class _Hooked(Propagation):
-    rule = "alter_layout"
-
     def place(self, site: Site) -> Placed | None:
         call = site.call
         hook = ALTER_OP_LAYOUT.get(call.op)

@@ -115,7 +115,7 @@ def get_tensor_type(node: Ref) -> DType:
 
 
 class _Packing(Propagation):
-    rule, pads = "pack_convolution", True
+    pads = True
 
     def __init__(self, module: Module, settings: GraphPack) -> None:
         super().__init__(module)
