@@ -74,7 +74,7 @@ def forward_rewrite(
             ]
             result = apply and apply(call, operands, context(call) if context else None)
             if result is None and operands != given:
-                result = b.like(call, *(x and realised(b, x) for x in operands))
+                result = b.like(call, *(realised(b, x) if x else None for x in operands))
             new = result and realised(b, result)
         except (Refusal, IllTyped):
             continue

@@ -66,6 +66,11 @@ class Ref:
         graph = self.graph
         return [graph[id] for id in self.node.inputs if id]
 
+    @property
+    def input_types(self) -> list[Any]:
+        """The types of `inputs`, as a type rule takes them."""
+        return [source and source.type for source in self.inputs]
+
     def input(self, position: int) -> Ref | None:
         inputs = self.node.inputs
         return self.graph[inputs[position]] if position < len(inputs) and inputs[position] else None

@@ -7,7 +7,7 @@ from functools import singledispatch
 from string import ascii_uppercase
 from typing import NamedTuple, TypeAlias
 
-from passlens.engine.ir import Builder, Item, Operator, Ref, Refusal, Shape, known, require
+from passlens.engine.ir import Builder, Item, Operator, Ref, Refusal, Shape, Value, known, require
 from passlens.engine.ops.axes import axis_in
 from passlens.engine.ops.layouts import LaidOut, Layout, LayoutTransform, Relayout, Weighted
 from passlens.engine.ops.movement import Concat, Pad, Transpose
@@ -34,9 +34,9 @@ class Site(NamedTuple):
     def data(self, way: Relayout) -> Ref:
         return self.arrange(self.call.operands[0], way)
 
-    def again(self, way: Relayout, *others: object, **attrs: object) -> Ref:
+    def again(self, way: Relayout, *others: Value, **attrs: object) -> Ref:
         """The call on its data in the new layout, and on `others` or else on its other operands."""
-        return self.b.like(self.call, self.data(way), *(others or self.call.inputs[1:]), **attrs)  # type: ignore[arg-type]
+        return self.b.like(self.call, self.data(way), *(others or self.call.inputs[1:]), **attrs)
 
     def relaid(self, new: LaidOut) -> Placed:
         """The call as `new`, which is its operator with other layouts."""
@@ -128,7 +128,7 @@ def _(op: Item, site: Site, way: Relayout) -> Placed:
 
 @follow.register
 def _(op: Dropout, site: Site, way: Relayout) -> Placed:
-    require(not op.has_effect(*(x and x.type for x in site.call.inputs)), "{} is not training", site.call)
+    require(not op.has_effect(*site.call.input_types), "{} is not training", site.call)
     return site.again(way), way
 
 
@@ -160,7 +160,7 @@ def _(op: Pad, site: Site, way: Relayout) -> Placed:
     call = site.call
     pads, axes = call.operands[1], call.input(3)
     require(pads.tensor_type.ints is not None and (not axes or axes.ints), "the pads of {} are known", call)
-    widths = op.widths(call.rank, pads.tensor_type, axes and axes.tensor_type)
+    widths = op.widths(call.rank, pads.tensor_type, axes.tensor_type if axes else None)
     padded = [axis for axis, width in enumerate(widths) if any(width)]
     moved = dict(zip(_moved(site, way, padded), padded, strict=True))
     amounts = [widths[moved[axis]][end] if axis in moved else 0 for end in (0, 1) for axis in range(way.dst.rank)]
@@ -171,7 +171,7 @@ def _(op: Pad, site: Site, way: Relayout) -> Placed:
 def _(op: Slice, site: Site, way: Relayout) -> Placed:
     call = site.call
     _, starts, ends, *_ = call.operands
-    axes = known(op.cuts(call.rank, *(x and x.type for x in call.inputs[1:])), "the axes of {} are known", call)  # type: ignore[arg-type]
+    axes = known(op.cuts(call.rank, *call.input_types[1:]), "the axes of {} are known", call)
     return site.again(way, starts, ends, site.b.const(_moved(site, way, axes), starts.dtype), call.input(4)), way
 
 

@@ -134,7 +134,7 @@ class GroupNormalization(ChannelNormalisation):
 
     def lower(self, b: Builder, x: Ref, scale: Ref, bias: Ref) -> Ref:
         shape = [size_of(b, x, axis) for axis in range(x.rank)]
-        members = math.prod(shape[2:], start=shape[1] // self.num_groups)  # type: ignore[arg-type]
+        members = math.prod(shape[2:], start=shape[1] // self.num_groups)
         groups = reshaped(b, _widen(b, x), [shape[0], self.num_groups, members])
         standard, _, _ = _standardise(b, groups, [2], self.epsilon)
         return self.affine(b, cast(b, reshaped(b, standard, shape), x.dtype), scale, bias)

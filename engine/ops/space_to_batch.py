@@ -18,7 +18,8 @@ from passlens.engine.ops.staging import reshaped, size_of
 class BatchBlocks(LaidOut, Movement, abstract=True):
     """Pixel (i, j) of each block of sample n belongs to entry (i * block[1] + j) * N + n of the long batch."""
 
-    since, rearranges = None, True
+    since = None  # type: ignore[assignment]
+    rearranges = True
     #: One size for each spatial axis.
     block: tuple[int, ...]
 

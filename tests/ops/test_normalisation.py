@@ -98,7 +98,7 @@ def test_a_layout_changes_only_where_the_elements_are(name, arrays, attrs, layou
 
 def test_dropout_has_an_effect_only_if_it_may_be_training():
     module = parse("fn main(%x: f32[2], %t: bool[]) { (Dropout(%x), Dropout(%x, _, false), Dropout(%x, _, %t)) }")
-    effects = [ref.op.has_effect(*(x and x.type for x in ref.inputs)) for ref in module.result.operands]
+    effects = [ref.op.has_effect(*ref.input_types) for ref in module.result.operands]
     assert effects == [False, False, True]
 
 

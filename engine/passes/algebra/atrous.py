@@ -61,7 +61,7 @@ def flatten_spelled_atrous_conv(
     for ref, whole in [(unbatched, (p, q, n, o, h, w)), (root, (n, o, h * p, w * q))]:
         require(ref.shape == whole, "{} has the shape {}", ref, list(whole), found=ref.type)
     none = [(0, 0)] * 4
-    padding = pad.op.widths(4, *(each and each.type for each in (pad.input(1), pad.input(3)))) if pad else none
+    padding = pad.op.widths(4, *pad.input_types[1::2]) if pad else none
     require(padding[:2] == none[:2], "only the spatial axes are padded")
     require(all(isinstance(amount, int) for width in padding for amount in width), "the padding is known")
     if root.user_count == 1 and (crop := root.users[0]).is_a(Slice) and crop.scope is root.scope:
@@ -74,7 +74,7 @@ def flatten_spelled_atrous_conv(
 
 def _crops(crop: Ref) -> Margins:
     shape = crop.operands[0].static_shape
-    cuts = known(crop.op.cuts(4, *(each and each.type for each in crop.inputs[1:])), "the axes of {} are known", crop)
+    cuts = known(crop.op.cuts(4, *crop.input_types[1:]), "the axes of {} are known", crop)
     margins = [(0, 0)] * 4
     for axis, cut in cuts.items():
         start, end, step = known(cut.within(shape[axis]), "the bounds of {} are known", crop)

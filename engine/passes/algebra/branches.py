@@ -103,9 +103,9 @@ class _Order:
 
     @classmethod
     def of(cls, b: Rewriter) -> _Order:
-        if cls not in b.memo:
-            b.memo[cls] = cls(b.module.post_order())
-        order: _Order = b.memo[cls]
+        if "order" not in b.memo:
+            b.memo["order"] = cls(b.module.post_order())
+        order: _Order = b.memo["order"]
         return order
 
     def settled_before(self, first: int, wanted_early: list[int]) -> int:

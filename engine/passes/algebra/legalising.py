@@ -54,7 +54,7 @@ def spell_out_padding(attrs: Windowed, operands: Sequence[Ref], types: Sequence[
 def _as_rule(name: str, entry: Function) -> Rule:
     def legalize(b: Rewriter, root: Ref) -> Ref:
         require(root.op.label == name, "{} is a {}", root, name)
-        return known(entry(root.op, root.inputs, [x and x.type for x in root.inputs]), "the table rewrites {}", root)
+        return known(entry(root.op, root.inputs, root.input_types), "the table rewrites {}", root)
 
     kinds = op.where(lambda kind: kind.name == name or (kind.computes and not kind.transparent), name)
     pattern = kinds(rest(), outputs=..., layout=..., weight_layout=...).any_attrs()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from passlens.engine.ir import MAIN, Item, Module, Ref, TensorType, Transaction, Tuple, Type, require
+from passlens.engine.ir import Item, Let, Module, Ref, TensorType, Transaction, Tuple, TupleType, Type, require
 from passlens.engine.layout.following import Placed, Site, can_follow
 from passlens.engine.layout.propagation import Propagation
 from passlens.engine.ops.layouts import LaidOut, Relayout
@@ -74,7 +74,7 @@ class _LossyIfSignatureChanges:
 class ConvertNCHWToNHWC(LayoutPass):
     """Runs every operator on rank-4 data with the channels last."""
 
-    fidelity, opt_level = _LossyIfSignatureChanges(), 0  # type: ignore[assignment]
+    fidelity, opt_level = _LossyIfSignatureChanges(), 0
     example = """
     fn main(%x: f32[1, 3, 8, 8]) {
       %features = Conv(Pad(%x, [0, 0, 1, 1, 0, 0, 1, 1]), random f32[4, 3, 3, 3])
@@ -118,19 +118,18 @@ def _convert_input(module: Module, old: Ref) -> None:
 
 def _convert_outputs(module: Module) -> None:
     """Each result of `main` that is an image is transposed, under whatever lets it stands."""
-    holder = module.function(MAIN)
-    while (result := holder.operands[-1]).op.name == "Let":
+    holder = module.main
+    while (result := holder.operands[-1]).is_a(Let):
         holder = result
     b = Transaction(module, "make_outputs_nhwc", holder.operands[-1])
     b.scope = module.main.op.scope
-    several = len(module.info.outputs) > 1 or result.is_a(Tuple)
-    count = len(getattr(result.type, "fields", ()))
+    count = len(result.type.fields) if isinstance(result.type, TupleType) else 0
     fields = result.operands if result.is_a(Tuple) else [b.item(result, i) for i in range(count)] or [result]
     if not any(_is_image(field.type) for field in fields):
         return
     policy = _ChannelsLast(module)
     new = [policy.arrange(b, x, TO_NHWC) if _is_image(x.type) else x for x in fields]
-    b.update(holder, inputs=[*holder.operands[:-1], b.tuple_(new) if several else new[0]])
+    b.update(holder, inputs=[*holder.operands[:-1], b.tuple_(new) if count else new[0]])
     outputs = zip(module.info.outputs, new, fields, strict=False)
     b.info = b.info._replace(outputs=tuple(o if x == was else o._replace(declared=x.type) for o, x, was in outputs))
     b.commit()

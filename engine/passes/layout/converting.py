@@ -79,12 +79,12 @@ class _Hooked(Propagation):
     def place(self, site: Site) -> Placed | None:
         call = site.call
         hook = ALTER_OP_LAYOUT.get(call.op)
-        answer = hook and hook(call.op, call.inputs, [x and x.type for x in call.inputs])
+        answer = hook and hook(call.op, call.inputs, call.input_types)
         if isinstance(answer, Ref):
             return answer, None
         if answer is not None and not (isinstance(answer, LaidOut) and type(answer) is type(call.op)):
             raise PassError(f"{ALTER_OP_LAYOUT.name} of {call.op.label} gave neither a node nor that operator")
-        return answer and site.relaid(answer)
+        return site.relaid(answer) if answer else None
 
 
 @ALTER_OP_LAYOUT.register("Conv")

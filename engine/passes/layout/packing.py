@@ -239,6 +239,6 @@ class GraphPack(LayoutPass):
         return _Packing(module, self)
 
 
-def graph_pack(module: Module, **parameters: object) -> Module:
+def graph_pack(module: Module, **parameters: Any) -> Module:
     """The module after `GraphPack` with these parameters."""
     return GraphPack(**parameters)(module)
