@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import UNSIZED, Array, Dim, DType, Family, Shape, TensorType, dtypes, sizes
-from passlens.engine.ops.convolving import convolve, convolve_transposed
+from passlens.engine.ops.convolving import Convolver, convolve_transposed
 from passlens.engine.ops.elementwise import widened
 from passlens.engine.ops.integers import along, centred, requantised
 from passlens.engine.ops.layouts import Weighted
@@ -49,7 +50,7 @@ class Convolution(Windowed, Weighted, abstract=True):
         return _window_flops(result, operands[self.weight_position], self.weight_output_axis)
 
     def sums(self, x: Array, w: Array, bias: Array | None = None) -> Array:
-        return convolve(x, w, bias, self.windows(x.shape[2:], w.shape[2:]), self.group)
+        return _biased(_convolver(self, x.shape, w.shape)(x, w), bias)
 
 
 class Conv(Convolution):
@@ -128,8 +129,19 @@ class ConvTranspose(Convolution):
     def run(self, x: Array, w: Array, bias: Array | None = None) -> Array:
         geometry = x.shape[2:], w.shape[2:]
         lengths: tuple[int, ...] = self.output_lengths(*geometry)  # type: ignore[assignment]
-        result = convolve_transposed(widened(x), widened(w), bias, self.windows(*geometry), self.group, lengths)
-        return result.astype(x.dtype, copy=False)
+        result = convolve_transposed(widened(x), widened(w), self.windows(*geometry), self.group, lengths)
+        return _biased(result, bias).astype(x.dtype, copy=False)
+
+
+@lru_cache(1024)
+def _convolver(op: Convolution, data: tuple[int, ...], weight: tuple[int, ...]) -> Convolver:
+    return Convolver(data, weight, op.windows(data[2:], weight[2:]), op.group)
+
+
+def _biased(result: Array, bias: Array | None) -> Array:
+    if bias is not None:
+        result += bias.astype(result.dtype, copy=False).reshape((-1,) + (1,) * (result.ndim - 2))
+    return result
 
 
 def _window_flops(data: TensorType, weight: TensorType, channel_axis: int) -> Dim | None:

@@ -1,39 +1,126 @@
-"""Convolution as matrix products."""
+"""Convolution as matrix products.
+
+Every window is copied out as a column, a cacheful at a time, and the weights multiply the columns. Depthwise
+convolution is the same thing with one row of weights for each channel.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, product
+from operator import mul
+from typing import Any
 
 import numpy as np
 
 from passlens.engine.ir import Array
-from passlens.engine.ops.integers import along
-from passlens.engine.ops.windows import Window, padded, taps
+from passlens.engine.ops.windows import Window, taps
+
+# How many elements of columns are made at once: few enough for the second-level cache where each is used
+# once, and otherwise enough for a product that is worth sharing out among threads.
+_DEPTHWISE_ELEMENTS = 160_000
+_DENSE_ELEMENTS = 1_500_000
 
 
-def convolve(x: Array, w: Array, bias: Array | None, windows: Sequence[Window], group: int) -> Array:
-    batch, positions = len(x), [window.positions(n) for window, n in zip(windows, x.shape[2:], strict=True)]
-    source, depth = padded(x, windows), math.prod(w.shape[1:])
-    columns = np.stack([source[tap] for tap in taps(windows, positions)], axis=2)
-    result = w.reshape(group, len(w) // group, depth) @ columns.reshape(batch, group, depth, math.prod(positions))
-    return _biased(result.reshape(batch, len(w), *positions), bias)
+class Convolver:
+    """A convolution of data and weights of fixed shapes, with its geometry worked out.
+
+    Only the first spatial axis is padded. Along the others a window runs over the edge into the neighbouring row,
+    and what it met there is zeroed afterwards, so that whole images are copied as single runs.
+    """
+
+    def __init__(self, data: Sequence[int], weight: Sequence[int], windows: Sequence[Window], group: int) -> None:
+        (batch, channels, *lengths), (first, *others) = data, windows
+        positions = [window.positions(n) for window, n in zip(windows, lengths, strict=True)]
+        if channels != weight[1] * group or min(positions) < 0:
+            raise ValueError("the weight does not fit the data")
+        self._result = (batch, weight[0], *positions)
+        self._weights = (group, weight[0] // group, math.prod(weight[1:]))
+        self._pointwise = all(w.size == w.stride == 1 and w.before == w.after == 0 for w in windows)
+
+        self._padded = (batch, channels, first.before + lengths[0] + first.after, *lengths[1:])
+        self._inside = np.s_[:, :, first.before : first.before + lengths[0]]
+        image, channel, *steps = list(accumulate(self._padded[:0:-1], mul, initial=1))[::-1]
+        self._lead = sum(w.before * step for w, step in zip(others, steps[1:], strict=True))
+        self._trail = sum(w.after * step for w, step in zip(others, steps[1:], strict=True))
+        self._windows = (batch, group, weight[1], *weight[2:], *positions)
+        self._strides = (
+            *(image, channel * weight[1], channel),
+            *(w.dilation * step for w, step in zip(windows, steps, strict=True)),
+            *(w.stride * step for w, step in zip(windows, steps, strict=True)),
+        )
+        self._overruns = list(_overruns(windows, lengths, positions))
+
+    def __call__(self, x: Array, w: Array) -> Array:
+        batch, (group, outputs, depth) = len(x), self._weights
+        weights, area = w.reshape(self._weights), math.prod(self._result[2:])
+        if not (x.size and area):
+            return np.zeros(self._result, x.dtype)
+        if self._pointwise:
+            return (weights @ x.reshape(batch, group, depth, area)).reshape(self._result)
+        windows, result = self._windowed(x), np.empty((batch, group, outputs, area), x.dtype)
+        budget = _DEPTHWISE_ELEMENTS if outputs == 1 else _DENSE_ELEMENTS
+        if group * batch * depth * area <= budget:
+            np.matmul(weights, self._columns(windows).reshape(batch, group, depth, area), result)
+            return result.reshape(self._result)
+        rows, across = self._result[2], (slice(None),) * x.ndim
+        row = area // rows
+        pieces = product(range(batch), _cuts(group, budget // (depth * area)), _cuts(rows, budget // (depth * row)))
+        for image, groups, band in pieces:
+            columns = self._columns(windows[(image, groups, *across[1:], band)])
+            target = result[image, groups, :, band.start * row : band.stop * row]
+            np.matmul(weights[groups], columns.reshape(len(columns), depth, -1), target)
+        return result.reshape(self._result)
+
+    def _windowed(self, x: Array) -> Array:
+        """A view whose axes are the image, the group, the channel, the place in the window, and the position."""
+        if self._padded == x.shape and not self._overruns:
+            flat = np.ascontiguousarray(x)
+        else:
+            size = math.prod(self._padded)
+            flat = np.zeros(self._lead + size + self._trail, x.dtype)
+            flat[self._lead : self._lead + size].reshape(self._padded)[self._inside] = x
+        return np.ndarray(self._windows, x.dtype, flat, 0, [step * x.itemsize for step in self._strides])
+
+    def _columns(self, windows: Array) -> Array:
+        columns = windows.copy()
+        for overrun in self._overruns:
+            columns[overrun] = 0
+        return columns
 
 
-def convolve_transposed(
-    x: Array, w: Array, bias: Array | None, windows: Sequence[Window], group: int, lengths: Sequence[int]
-) -> Array:
+def convolve_transposed(x: Array, w: Array, windows: Sequence[Window], group: int, lengths: Sequence[int]) -> Array:
     batch, positions, channels, depth = len(x), x.shape[2:], w.shape[1] * group, len(w) // group
     shares = w.reshape(group, depth, -1).mT @ x.reshape(batch, group, depth, math.prod(positions))
     shares = shares.reshape(batch, channels, math.prod(w.shape[2:]), *positions)
     axes = list(zip(windows, positions, lengths, strict=True))
-    whole = np.zeros((batch, channels, *(max(n * v.stride + v.span, v.before + kept) for v, n, kept in axes)), x.dtype)
+    reach = (max((n - 1) * v.stride + v.span, v.before + kept) for v, n, kept in axes)
+    whole = np.zeros((batch, channels, *reach), x.dtype)
+    overlap = any(window.span > window.stride for window in windows)
     for index, tap in enumerate(taps(windows, positions)):
-        whole[tap] += shares[:, :, index]
-    return _biased(whole[(..., *(slice(v.before, v.before + kept) for v, _, kept in axes))], bias)
+        if overlap:
+            np.add(whole[tap], shares[:, :, index], whole[tap])
+        else:
+            whole[tap] = shares[:, :, index]
+    return whole[(..., *(slice(v.before, v.before + kept) for v, _, kept in axes))]
 
 
-def _biased(result: Array, bias: Array | None) -> Array:
-    if bias is not None:
-        result += along(bias.astype(result.dtype), 1, result.ndim)
-    return result
+def _overruns(windows: Sequence[Window], lengths: Sequence[int], positions: Sequence[int]) -> Iterator[tuple[Any, ...]]:
+    """Indices of the columns' elements that lie in the padding of a later axis."""
+    rank = len(windows)
+    for axis in range(1, rank):
+        window, count = windows[axis], positions[axis]
+        for tap in range(window.size):
+            inside = window.inside(tap, lengths[axis], count)
+            # One position at a time, so that numpy's inner loop is a long one.
+            for position in (*range(inside.start), *range(inside.stop, count)):
+                index: list[Any] = [slice(None)] * 2 * rank
+                index[axis], index[rank + axis] = tap, position
+                yield (..., *index)
+
+
+def _cuts(length: int, most: int) -> list[slice]:
+    """Nearly equal parts of a range, none longer than `most` or shorter than 1."""
+    count = -(-length // max(most, 1))
+    return [slice(part * length // count, (part + 1) * length // count) for part in range(count)]

@@ -140,12 +140,10 @@ def _reduced(combine: np.ufunc, x: Array, windows: Sequence[Window], neutral: fl
         length, lead = x.shape[axis], (slice(None),) * axis
         count = window.positions(length)
         result = np.full_like(x, neutral, shape=(*x.shape[:axis], count, *x.shape[axis + 1 :]))
-        for offset in range(-window.before, window.span - window.before, window.dilation):
-            # Only these positions have this tap inside the data, so nothing is ever padded.
-            first, stop = max(0, -(offset // window.stride)), min(count, -((offset - length) // window.stride))
-            if first < stop:
-                start, part = first * window.stride + offset, result[(*lead, slice(first, stop))]
-                met = slice(start, start + (stop - first) * window.stride, window.stride)
-                combine(part, x[(*lead, met)], out=part)
+        for tap in range(window.size):
+            inside = window.inside(tap, length, count)
+            start = inside.start * window.stride + window.offset(tap)
+            part = result[(*lead, slice(inside.start, inside.stop))]
+            combine(part, x[(*lead, slice(start, start + len(inside) * window.stride, window.stride))], out=part)
         x = result
     return x

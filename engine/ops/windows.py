@@ -36,6 +36,15 @@ class Window(NamedTuple):
         """How often it fits into an axis of this length, which may be symbolic."""
         return (length + self.before + self.after - self.span) // self.stride + 1
 
+    def offset(self, tap: int) -> int:
+        """Where this element of the window lies in the data, at the first position."""
+        return tap * self.dilation - self.before
+
+    def inside(self, tap: int, length: int, positions: int) -> range:
+        """The positions at which this element of the window meets data and not padding."""
+        first = min(max(0, -(self.offset(tap) // self.stride)), positions)
+        return range(first, max(first, min(positions, -((self.offset(tap) - length) // self.stride))))
+
 
 class Windowed(Spatial, abstract=True):
     """An operator with ONNX's window attributes."""
