@@ -73,18 +73,18 @@ class Bindings:
 
     def kernel(self, id: int, node: Node) -> Kernel | None:
         if id not in self._kernels:
-            self._kernels[id] = self._bind(node)
+            self._kernels[id] = self.bind(node, self.operands(node))
         return self._kernels[id]
 
     def operands(self, node: Node) -> list[Operand | None]:
         sources = map(self._nodes.get, node.inputs)
         return [s and Operand(s.type, s.op.tensor if type(s.op) is Const else None) for s in sources]
 
-    def _bind(self, node: Node) -> Kernel | None:
+    def bind(self, node: Node, operands: list[Operand | None]) -> Kernel | None:
         if structure := STRUCTURE_KERNELS.get(type(node.op)):
             return structure(node.op)
         try:
-            return bind_kernel(node.op, self.operands(node))
+            return bind_kernel(node.op, operands)
         except Exception as error:  # it matters only if the node is ever reached
             return _raising(error)
 

@@ -36,7 +36,7 @@ class Closure:
 
     @property
     def is_kernel(self) -> bool:
-        return self.body.kernel is not None and self.machine.observe is None
+        return self.body.kernel is not None and not self.machine.watched
 
 
 class Activation(NamedTuple):
@@ -47,17 +47,23 @@ class Activation(NamedTuple):
     remaining: Iterator[Step]
 
 
-class NodeFailed(ExecutionError):
+class Interruption(Exception):
+    """Ends a run from inside a kernel, and passes through the kernels that called it."""
+
+
+class NodeFailed(Interruption, ExecutionError):
     """An error that already names its node."""
 
 
 class Machine:
     """One run. `functions` gives the step that makes a global function, by name."""
 
-    def __init__(self, functions: Callable[[str], Step], observe: Observer | None = None) -> None:
+    def __init__(self, functions: Callable[[str], Step], observe: Observer | None = None, sees_all: bool = True) -> None:
         self.functions, self.observe = functions, observe
         #: The Kill of each variable that one has dropped.
         self.killed: dict[int, Step] = {}
+        #: Every node must be seen to run, so no call takes a short cut.
+        self.watched = observe is not None and sees_all
 
     def run(self, current: Activation) -> list[Any]:
         """The results of a block."""
@@ -75,7 +81,7 @@ class Machine:
                     self._finish(step, current.frame, started)
                     del started
                     continue
-                if not step.tail or self.observe:
+                if not step.tail or self.watched:
                     waiting.append((current, step))
                     if len(waiting) > MAX_DEPTH:
                         raise ExecutionError(f"calls nest more than {MAX_DEPTH:,} deep; does the recursion end?")
@@ -93,7 +99,7 @@ class Machine:
             raise ExecutionError(f"a function of {len(body.params)} parameters was given {len(arguments)} arguments")
         frame = {**function.captured, body.own_name: function}
         for id, argument in zip(body.params, arguments, strict=True):
-            frame[id] = self._observed(id, _settled(argument))
+            frame[id] = self._observed(id, settled(argument))
         for id in body.unread:
             del frame[id]
         return self.activate(body, frame)
@@ -116,12 +122,12 @@ class Machine:
                 return step
             try:
                 value = kernel(*map(read, step.reads))
-            except (NodeFailed, Cancelled):
+            except (Interruption, Cancelled):
                 raise
             except Exception as error:
                 raise _missing(error, self.killed) or _failure(step, frame, error) from error
             if type(value) is not ndarray:
-                value = _settled(value)
+                value = settled(value)
             frame[step.id] = value if observe is None else self._observed(step.id, value)
             del value
             for id in step.frees:
@@ -150,8 +156,8 @@ class Machine:
         callee, *arguments = map(frame.__getitem__, step.reads)
         if type(callee) is not Closure or callee.is_kernel:
             try:
-                return _settled(callee(*arguments))
-            except (NodeFailed, Cancelled):
+                return settled(callee(*arguments))
+            except (Interruption, Cancelled):
                 raise
             except Exception as error:
                 raise _failure(step, frame, error) from error
@@ -183,12 +189,12 @@ def _results(ended: Activation) -> list[Any]:
     return results
 
 
-def _settled(value: Any) -> Any:
+def settled(value: Any) -> Any:
     """numpy gives scalars for arrays without axes; kernels are owed arrays."""
     if isinstance(value, np.generic | str):
         return np.asarray(value, object if isinstance(value, str) else None)
     if type(value) is tuple and any(isinstance(field, np.generic) for field in value):
-        return tuple(map(_settled, value))
+        return tuple(map(settled, value))
     return value
 
 

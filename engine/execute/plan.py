@@ -69,7 +69,8 @@ class Planner:
         self.constants: dict[int, Any] = {ABSENT: None}
         self._globals: dict[int, str] = {}
         self._opened: set[Scope | None] = set()
-        self._steps: dict[Scope | None, list[Step]] = {}
+        #: The steps so far of each scope that is not finished.
+        self.steps: dict[Scope | None, list[Step]] = {}
         self._let_values: dict[int, int] = {}
         self._own_names: dict[int, int] = {}
 
@@ -83,15 +84,47 @@ class Planner:
                 self._own_names[value] = id  # the value reads its own variable, which is set once the value is made
                 continue
             pending.remove(id)
-            self._add(id, node)
+            self.add(id, node)
             if id in self._own_names:
                 if type(node.op) is not Fn:
                     raise ExecutionError(f"{self.module[self._own_names[id]]} is read before it has a value")
-                self._add(self._own_names[id], nodes[self._own_names[id]])
+                self.add(self._own_names[id], nodes[self._own_names[id]])
         block = self._block(None, (), tuple(targets))
         if block.captures:
             raise ExecutionError(f"{self.module[block.captures[0]]} has no value outside its scope")
         return block
+
+    def function(self, name: str) -> Step:
+        """The step that makes a global function."""
+        return self.plan([self.module.functions[name]]).steps[-1]
+
+    def add(self, id: int, node: Node) -> None:
+        """Plans a node whose inputs are planned."""
+        op, inputs = node.op, node.inputs
+        step: Step | None
+        if type(op) is Var:
+            step = Step(id, node, (self._let_values[id],), same) if id in self._let_values else None
+        elif type(op) is Let:
+            step = Step(id, node, inputs[2:], same)
+        elif type(op) is Fn:
+            body = self._block(op.scope, inputs[:-1], inputs[-1:], self._own_names.get(id, ABSENT))
+            body.kernel = primitive_kernel(self.module[id]) if is_sealed(node) else None
+            step = Step(id, node, body.captures)
+            step.blocks = (body,)
+        elif type(op) is If:
+            then, otherwise = self._block(op.then_scope, (), inputs[1:2]), self._block(op.else_scope, (), inputs[2:])
+            step = Step(id, node, (inputs[0], *then.captures, *otherwise.captures))
+            step.blocks = then, otherwise
+        elif type(op) is Kill:
+            step = Step(id, node, tuple(each for each in inputs if type(self.module.nodes[each].op) is Var))
+        else:
+            step = self.kernel_step(id, node)
+        if step:
+            self.append(step)
+
+    def append(self, step: Step) -> None:
+        scope = step.node.scope
+        self.steps.setdefault(scope if scope in self._opened else None, []).append(step)
 
     def kernel_step(self, id: int, node: Node) -> Step | None:
         """The step of a node that is no control flow, or None if it needs none."""
@@ -142,33 +175,10 @@ class Planner:
                 return node.inputs[0]
         raise ExecutionError(f"no value was given for {self.module[variable]}")
 
-    def _add(self, id: int, node: Node) -> None:
-        op, inputs = node.op, node.inputs
-        step: Step | None
-        if type(op) is Var:
-            step = Step(id, node, (self._let_values[id],), _same) if id in self._let_values else None
-        elif type(op) is Let:
-            step = Step(id, node, inputs[2:], _same)
-        elif type(op) is Fn:
-            body = self._block(op.scope, inputs[:-1], inputs[-1:], self._own_names.get(id, ABSENT))
-            body.kernel = primitive_kernel(self.module[id]) if is_sealed(node) else None
-            step = Step(id, node, body.captures)
-            step.blocks = (body,)
-        elif type(op) is If:
-            then, otherwise = self._block(op.then_scope, (), inputs[1:2]), self._block(op.else_scope, (), inputs[2:])
-            step = Step(id, node, (inputs[0], *then.captures, *otherwise.captures))
-            step.blocks = then, otherwise
-        elif type(op) is Kill:
-            step = Step(id, node, tuple(each for each in inputs if type(self.module.nodes[each].op) is Var))
-        else:
-            step = self.kernel_step(id, node)
-        if step:
-            self._steps.setdefault(node.scope if node.scope in self._opened else None, []).append(step)
-
     def _block(
         self, scope: Scope | None, params: tuple[int, ...], results: tuple[int, ...], own_name: int = ABSENT
     ) -> Block:
-        block = Block(self.arrange(self._steps.pop(scope, []), results), params, results)
+        block = Block(self.arrange(self.steps.pop(scope, []), results), params, results)
         own = {*params, *(step.id for step in block.steps)}
         needed = dict.fromkeys(results)
         for step in reversed(block.steps):
@@ -188,11 +198,11 @@ class Planner:
 def _mark_tail(block: Block) -> None:
     (result,) = block.results
     for step in reversed(block.steps):
-        if step.id != result or step.kernel is not _same:
+        if step.id != result or step.kernel is not same:
             step.tail = step.id == result and type(step.node.op) in (Call, If)
             return
         (result,) = step.reads
 
 
-def _same(value: Any) -> Any:
+def same(value: Any) -> Any:
     return value

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,13 @@ from passlens.engine.execute.hardware import Hardware, Usage, is_placed
 from passlens.engine.execute.machine import Machine, Observer
 from passlens.engine.execute.plan import Planner, Step
 from passlens.engine.execute.profiling import Meter, Profile
+from passlens.engine.execute.tuning import ShapeChanged, Survey, Tuner
 from passlens.engine.ir import MAIN, Const, Module
 from passlens.engine.ops.randomness import seeded
+
+# numpy copies a broadcast operand unless its rows fill a buffer, so a smaller buffer is faster.
+_BUFFER_ELEMENTS = 1024
+_LARGEST_KEPT_BLOCK = 31 << 20
 
 
 class Program:
@@ -35,7 +40,10 @@ class Program:
         """The results by name. `observe` sees every node that runs, in every scope, and may keep the values."""
         if not isinstance(observe, Hardware) and self._is_placed:
             observe = Hardware(self.module, observe)
-        machine, arguments = Machine(self.function, observe), checked_feed(self.module, feed)
+        return self._run(Machine(self.function, observe), feed, seed)
+
+    def _run(self, machine: Machine, feed: Mapping[str, Any], seed: int | None) -> dict[str, Any]:
+        arguments = checked_feed(self.module, feed)
         if self.module.main.node.annotations.get("cps"):
             arguments.append(lambda result: result)
         with _computing(seed):
@@ -88,13 +96,36 @@ class Program:
     def function(self, name: str) -> Step:
         """The plan of a global function."""
         if name not in self._functions:
-            self._functions[name] = Planner(self.module, self._bindings).plan([self.module.functions[name]]).steps[-1]
+            self._functions[name] = Planner(self.module, self._bindings).function(name)
         return self._functions[name]
+
+
+class TunedProgram(Program):
+    """A program that learns from each run on the plain plan, and does later ones on a tuned plan while that fits."""
+
+    def __init__(self, module: Module) -> None:
+        super().__init__(module)
+        self._survey = Survey()
+        self._tuned: Callable[[str], Step] | None = None
+
+    def run(self, feed: Mapping[str, Any], observe: Observer | None = None, seed: int | None = None) -> dict[str, Any]:
+        if observe is not None or self._is_placed:
+            return super().run(feed, observe, seed)
+        if self._tuned is not None:
+            with suppress(ShapeChanged):
+                return self._run(Machine(self._tuned), feed, seed)
+        results = self._run(Machine(self.function, self._survey, sees_all=False), feed, seed)
+        self._tuned = cache(partial(_tuned_function, self.module, self._bindings, self._survey))
+        return results
+
+
+def _tuned_function(module: Module, bindings: Bindings, survey: Survey, name: str) -> Step:
+    return Tuner(module, bindings, survey).function(name)
 
 
 def prepare(module: Module) -> Program:
     """A program for the module as it stands now, to be run many times."""
-    return Program(module.copy())
+    return TunedProgram(module.copy())
 
 
 def execute(
@@ -117,6 +148,14 @@ def evaluate(
 
 @contextmanager
 def _computing(seed: int | None) -> Iterator[None]:
+    _keep_freed_memory()
     # Overflow and NaN are results like any other.
     with np.errstate(all="ignore"), seeded(seed):
+        np.setbufsize(_BUFFER_ELEMENTS)  # leaving errstate restores it
         yield
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc returns each large block to the system, whose pages then fault anew, until it has seen a larger one freed."""
+    np.empty(_LARGEST_KEPT_BLOCK, np.uint8)

@@ -11,7 +11,7 @@ from passlens.engine.errors import IllTyped
 from passlens.engine.ir import UNSIZED, Array, Dim, DType, Family, Shape, TensorType, dtypes, sizes
 from passlens.engine.ops.convolving import Convolver, convolve_transposed
 from passlens.engine.ops.elementwise import widened
-from passlens.engine.ops.integers import along, centred, requantised
+from passlens.engine.ops.integers import along, centred, requantised, sums_exactly
 from passlens.engine.ops.layouts import Weighted
 from passlens.engine.ops.windows import Window, Windowed
 
@@ -65,29 +65,38 @@ class Conv(Convolution):
         return self.sums(widened(x), widened(w), bias).astype(x.dtype, copy=False)
 
 
-class ConvInteger(Convolution):
-    """Convolution of 8-bit integers less their zero points, summed in 32 bits."""
+class IntegerConvolution(Convolution, abstract=True):
+    """A convolution of 8-bit integers less their zero points, summed in 32 bits."""
 
     since, takes_activation = 10, False
+
+    def integer_sums(self, x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None) -> Array:
+        weights = centred(w, w_zero, 0)
+        exact = np.float32 if sums_exactly(weights, tuple(range(1, w.ndim))) else np.float64
+        sums = self.sums(centred(x, x_zero, 1).astype(exact, copy=False), weights.astype(exact, copy=False))
+        return sums.astype(np.int32)
+
+
+class ConvInteger(IntegerConvolution):
+    """Convolution of 8-bit integers less their zero points."""
+
+    run = IntegerConvolution.integer_sums
 
     def infer(self, x: TensorType, w: TensorType, *zero_points: TensorType | None) -> TensorType:
         return self.convolved(x, w, dtypes.INT32)
 
-    def run(self, x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None) -> Array:
-        return self.sums(centred(x, x_zero, 1), centred(w, w_zero, 0)).astype(np.int32)
 
-
-class QLinearConv(Convolution):
+class QLinearConv(IntegerConvolution):
     """Convolution from quantised data and weights to a quantised result."""
 
-    since, takes_activation, weight_position = 10, False, 3
+    weight_position = 3
 
     def infer(self, *operands: TensorType) -> TensorType:
         return self.convolved(operands[0], operands[3], operands[7].dtype)
 
     def run(self, *operands: Array) -> Array:
         x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, *bias = operands
-        sums = self.sums(centred(x, x_zero, 1), centred(w, w_zero, 0), *bias)
+        sums = _biased(self.integer_sums(x, w, x_zero, w_zero), *bias)
         return requantised(sums, along(x_scale * w_scale / y_scale, 1, x.ndim), y_zero)
 
 
@@ -138,7 +147,7 @@ def _convolver(op: Convolution, data: tuple[int, ...], weight: tuple[int, ...]) 
     return Convolver(data, weight, op.windows(data[2:], weight[2:]), op.group)
 
 
-def _biased(result: Array, bias: Array | None) -> Array:
+def _biased(result: Array, bias: Array | None = None) -> Array:
     if bias is not None:
         result += bias.astype(result.dtype, copy=False).reshape((-1,) + (1,) * (result.ndim - 2))
     return result

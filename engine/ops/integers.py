@@ -2,25 +2,35 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 import numpy as np
 
 from passlens.engine.ir import Array, DType
 
+# float32 holds every whole number up to this one.
+_EXACT_SUM = 2**24
+# The farthest that an 8-bit integer can be from its zero point.
+_REACH = 255
+
 
 def saturated(x: Array, dtype: DType) -> Array:
-    """Whole numbers as an integer type, clipped to its range."""
-    import ml_dtypes
-
-    limits = ml_dtypes.iinfo(dtype)
-    return np.asarray(np.clip(x, limits.min, limits.max)).astype(dtype)
+    """Whole numbers as an integer type, clipped to its range. It may overwrite them."""
+    x = np.asarray(x)
+    return x.clip(*_limits(dtype), out=x).astype(dtype)
 
 
 def centred(stored: Array, zero_point: Array | None, axis: int) -> Array:
-    """Integers less their zero point, as floats whose products BLAS sums exactly. A vector runs along `axis`."""
-    real = stored.astype(np.float64)
+    """8-bit integers less their zero point, as floats, which BLAS can multiply. A vector runs along `axis`."""
+    real = stored.astype(np.float32)
     if zero_point is not None:
-        real -= along(zero_point, axis, stored.ndim)
+        real -= along(zero_point, axis, stored.ndim).astype(np.float32)
     return real
+
+
+def sums_exactly(weights: Array, axes: int | tuple[int, ...]) -> bool:
+    """Whether float32 holds every sum along `axes` of these weights times centred 8-bit data."""
+    return bool(np.abs(weights).sum(axes).max(initial=0) * _REACH < _EXACT_SUM)
 
 
 def along(parameter: Array, axis: int, rank: int) -> Array:
@@ -33,3 +43,11 @@ def along(parameter: Array, axis: int, rank: int) -> Array:
 def requantised(sums: Array, scale: Array, zero_point: Array) -> Array:
     """Integer sums, scaled into the type of `zero_point`."""
     return saturated(np.rint(sums.astype(np.float32) * scale) + zero_point.reshape(()), zero_point.dtype)
+
+
+@cache
+def _limits(dtype: DType) -> tuple[float, float]:
+    import ml_dtypes
+
+    limits = ml_dtypes.iinfo(dtype)
+    return float(limits.min), float(limits.max)

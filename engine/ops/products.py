@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import ClassVar
+from functools import partial, reduce
+from typing import Any, ClassVar
 
 import numpy as np
 
 from passlens.engine.errors import IllTyped
-from passlens.engine.ir import UNSIZED, Array, Dim, DType, Family, Fusion, Operator, Shape, TensorType, dtypes, sizes
+from passlens.engine.ir import UNSIZED, Array, Dim, DType, Family, Fusion, Kernel, Operand, Operator, Shape, TensorType, dtypes, sizes
 from passlens.engine.ops.broadcasting import broadcast_shapes
 from passlens.engine.ops.elementwise import common_dtype, widened
-from passlens.engine.ops.integers import along, centred, requantised
+from passlens.engine.ops.integers import along, centred, requantised, sums_exactly
 
 
 class Product(Operator, abstract=True):
@@ -65,31 +66,68 @@ class Gemm(Product):
         return result.astype(a.dtype, copy=False)
 
 
-class MatMulInteger(Product):
-    """The product of 8-bit integers less their zero points, summed in 32 bits."""
+class IntegerProduct(Product, abstract=True):
+    """A product of 8-bit integers less their zero points, summed in 32 bits."""
 
     since = 10
+    #: The position of the right-hand matrix's zero point.
+    weight_zero_position: ClassVar[int]
+
+    def product(self, weights: _IntegerWeights, *operands: Any) -> Array:
+        raise NotImplementedError
+
+    def run(self, *operands: Array | None) -> Array:
+        return self.product(_IntegerWeights(*self._weight_operands(operands)), *operands)
+
+    def kernel(self, *operands: Operand | None) -> Kernel:
+        given = [operand for operand in self._weight_operands(operands) if operand]
+        constants = [operand.tensor.array for operand in given if operand.tensor]
+        return partial(self.product, _IntegerWeights(*constants)) if len(constants) == len(given) else self.run
+
+    def _weight_operands(self, operands: Sequence[Any]) -> list[Any]:
+        return [operands[self.weight_position], *operands[self.weight_zero_position :][:1]]
+
+
+class MatMulInteger(IntegerProduct):
+    """The product of 8-bit integers less their zero points."""
+
+    weight_zero_position = 3
 
     def infer(self, a: TensorType, b: TensorType, *zero_points: TensorType | None) -> TensorType:
         return _product_type(a.shape, b.shape, dtypes.INT32)
 
-    def run(self, a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None) -> Array:
-        return multiply(centred(a, a_zero, -2), centred(b, b_zero, -1)).astype(np.int32)
+    def product(self, weights: _IntegerWeights, *operands: Any) -> Array:
+        a, _, a_zero, *_ = *operands, None
+        return weights.times(centred(a, a_zero, -2))
 
 
-class QLinearMatMul(Product):
+class QLinearMatMul(IntegerProduct):
     """The product of quantised matrices, with a quantised result."""
 
-    since, weight_position = 10, 3
+    weight_position, weight_zero_position = 3, 5
 
     def infer(self, *operands: TensorType) -> TensorType:
         return _product_type(operands[0].shape, operands[3].shape, operands[7].dtype)
 
-    def run(self, *operands: Array) -> Array:
-        a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = operands
-        sums = multiply(centred(a, a_zero, -2), centred(b, b_zero, -1))
+    def product(self, weights: _IntegerWeights, *operands: Any) -> Array:
+        a, a_scale, a_zero, b, b_scale, _, y_scale, y_zero = operands
         scale = widened(along(a_scale, -2, a.ndim)) * widened(along(b_scale, -1, b.ndim)) / widened(y_scale).reshape(())
-        return requantised(sums, scale, y_zero)
+        return requantised(weights.times(centred(a, a_zero, -2)), scale, y_zero)
+
+
+class _IntegerWeights:
+    """A matrix of integers as float32, cut into bands of rows whose products are all exact."""
+
+    def __init__(self, stored: Array, zero_point: Array | None = None) -> None:
+        real = centred(stored, zero_point, -1)
+        self._axis = -min(2, real.ndim)
+        self._bands = [real]
+        while not all(sums_exactly(band, self._axis) for band in self._bands):
+            self._bands = np.array_split(real, 2 * len(self._bands), self._axis)
+
+    def times(self, a: Array) -> Array:
+        parts = np.array_split(a, len(self._bands), -1) if len(self._bands) > 1 else [a]
+        return reduce(np.add, (product.astype(np.int32) for product in map(multiply, parts, self._bands)))
 
 
 class Einsum(Operator):

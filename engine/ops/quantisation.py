@@ -46,12 +46,11 @@ class QuantizeLinear(LinearQuantisation):
         if not dtypes.is_float(precision) or precision.itemsize == 1:
             precision = dtypes.FLOAT32
         steps = widened(np.asarray(x.astype(precision, copy=False) / self.spread(scale, x).astype(precision)))
+        shift = None if zero_point is None else self.spread(zero_point, x)
         if dtypes.is_integer(dtype):
-            steps = np.rint(steps)
-        if zero_point is not None:
-            steps = steps + self.spread(zero_point, x).astype(steps.dtype)
-        if dtypes.is_integer(dtype):
-            return saturated(steps, dtype)
+            return _rounded(steps, shift, dtype)
+        if shift is not None:
+            steps += shift.astype(steps.dtype)
         import ml_dtypes
 
         limit = float(ml_dtypes.finfo(dtype).max)
@@ -88,4 +87,12 @@ class DynamicQuantizeLinear(Operator):
         low, high = x.min(initial=0), x.max(initial=0)
         scale = np.asarray((high - low) / 255 if high > low else 1, np.float32)
         zero_point = saturated(np.rint(-low / scale), _UINT8)
-        return QuantizeLinear().run(x, scale, zero_point), scale, zero_point
+        return _rounded(np.asarray(x / scale), zero_point, _UINT8), scale, zero_point
+
+
+def _rounded(steps: Array, zero_point: Array | None, dtype: DType) -> Array:
+    """Overwrites `steps`."""
+    np.rint(steps, steps)
+    if zero_point is not None:
+        steps += zero_point.astype(steps.dtype)
+    return saturated(steps, dtype)

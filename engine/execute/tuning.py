@@ -1,0 +1,118 @@
+"""The tuned path: plans that are specialised to the shapes that earlier runs have seen.
+
+An exported model spends most of its nodes on arithmetic over shapes, and on the masks and tables that follow from
+them. A tuned plan computes all that once, with the same kernels, and takes the branches that it settles. Each Shape
+node stays behind as a guard. If one meets another shape, the run starts again on the plain plan, and from then on
+that node is computed like any other.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from passlens.engine.execute.binding import Bindings, read_only
+from passlens.engine.execute.machine import Interruption, settled
+from passlens.engine.execute.plan import Planner, Step, same
+from passlens.engine.ir import Const, If, Item, Kernel, Module, Node, Operand, Tensor, Tuple
+from passlens.engine.ops.reshaping import Shape, Size
+
+# A result is kept if it is this small, or at most this many times the size of its operands.
+_SMALL_BYTES = 4 << 20
+_GROWTH = 8
+
+
+class ShapeChanged(Interruption):
+    """A tuned plan has met a shape that it was not made for."""
+
+
+class Survey:
+    """An observer that notes which nodes ran, and the shape of each value if that was always the same."""
+
+    def __init__(self) -> None:
+        self.shapes: dict[int, tuple[int, ...] | None] = {}
+
+    def __call__(self, id: int, value: Any) -> None:
+        shape = getattr(value, "shape", None)
+        if self.shapes.setdefault(id, shape) != shape:
+            self.shapes[id] = None
+
+
+class Tuner(Planner):
+    """A planner that leaves out what a survey has settled."""
+
+    def __init__(self, module: Module, bindings: Bindings, survey: Survey) -> None:
+        super().__init__(module, bindings)
+        self._shapes = survey.shapes
+
+    def add(self, id: int, node: Node) -> None:
+        op, source = node.op, node.inputs[0] if node.inputs else 0
+        if type(op) is If and source in self.constants and self.constants[source].size == 1:
+            self._take_branch(id, node, op)
+        elif id in self._shapes and self._fold(id, node):  # what has never run may be too large to compute
+            return
+        elif type(op) in (Shape, Size) and (shape := self._shapes.get(source)) is not None:
+            self.constants[id] = read_only(op.run(np.broadcast_to(0, shape)))
+            self.append(Step(-id, node, node.inputs, _guard(shape)))
+        else:
+            super().add(id, node)
+
+    def kernel_step(self, id: int, node: Node) -> Step | None:
+        nodes = self.module.nodes
+        found = [s for s in node.inputs if isinstance(self.constants.get(s), np.ndarray) and type(nodes[s].op) is not Const]
+        if not (found and node.op.computes):
+            return super().kernel_step(id, node)
+        operands = [
+            Operand(nodes[source].type, Tensor(self.constants[source])) if source in found else operand
+            for source, operand in zip(node.inputs, self.bindings.operands(node), strict=True)
+        ]
+        return Step(id, node, node.inputs, self.bindings.bind(node, operands))
+
+    def _take_branch(self, id: int, node: Node, op: If) -> None:
+        taken = 0 if self.constants[node.inputs[0]] else 1
+        for step in self.steps.pop(op.scopes[taken], []):
+            self.steps.setdefault(node.scope, []).append(step)
+        if (result := node.inputs[1 + taken]) in self.constants:
+            self.constants[id] = self.constants[result]
+        else:
+            self.append(Step(id, node, (result,), same))
+
+    def _fold(self, id: int, node: Node) -> bool:
+        op, constants = node.op, self.constants
+        if not all(source in constants for source in node.inputs) or not _is_pure(node, self.module.nodes):
+            return False
+        operands, kernel = [constants[source] for source in node.inputs], self.bindings.kernel(id, node)
+        with suppress(Exception):  # it fails again in the run, where the error names the node
+            value = settled(kernel and kernel(*operands))
+            if not op.computes or _bytes(value) <= max(_SMALL_BYTES, _GROWTH * _bytes(operands)):
+                constants[id] = _frozen(value)
+        return id in constants
+
+
+def _is_pure(node: Node, nodes: Mapping[int, Node]) -> bool:
+    op = node.op
+    if not op.computes:
+        return type(op) in (Tuple, Item)
+    return op.transparent and not op.has_effect(*(nodes[id].type if id else None for id in node.inputs))
+
+
+def _guard(shape: tuple[int, ...]) -> Kernel:
+    def guard(x: Any) -> Any:
+        if x.shape != shape:
+            raise ShapeChanged
+        return x
+
+    return guard
+
+
+def _bytes(value: Any) -> int:
+    return sum(map(_bytes, value)) if isinstance(value, list | tuple) else getattr(value, "nbytes", 0)
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)(map(_frozen, value))
+    return read_only(value) if isinstance(value, np.ndarray) else value
