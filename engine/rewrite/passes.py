@@ -102,6 +102,8 @@ class RulePass(Pass):
     rules: ClassVar[Sequence[Rule]] = ()
     #: One sweep only, for rules that would match their own results.
     once: ClassVar[bool] = False
+    #: Sweep from the results to the inputs.
+    backward: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -114,7 +116,7 @@ class RulePass(Pass):
         return [rule.given(**parameters) for rule in self.rules] if parameters else self.rules
 
     def transform(self, module: Module) -> None:
-        apply_rules(module, self.select(), self.once)
+        apply_rules(module, self.select(), self.once, self.backward)
 
 
 class Group(Pass):

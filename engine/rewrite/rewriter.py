@@ -24,6 +24,9 @@ from passlens.engine.ir.folding import is_finite
 from passlens.engine.ir.kernels import ACTIVATIONS
 from passlens.engine.rewrite.patterns import Match, Pattern, Search
 
+#: The key, in the memo of a pass, of the part that is emptied before each sweep.
+THIS_SWEEP = "this sweep"
+
 
 class Fidelity(Enum):
     """What a rewrite promises about the results."""
@@ -48,6 +51,11 @@ class Rewriter(Transaction):
         #: Lasts for the whole pass, for a rule that keeps a table. What it holds may be out of date.
         self.memo = memo
         self._absorbed: list[int] = []
+
+    @property
+    def sweep_memo(self) -> dict[Hashable, Any]:
+        """Like `memo`, for a table that depends on the order of the nodes: it lasts for one sweep."""
+        return self.memo.setdefault(THIS_SWEEP, {})
 
     def supports(self, operator: str) -> bool:
         """Whether the target opset has this operator."""

@@ -10,6 +10,7 @@ from typing import Any
 from passlens.engine.errors import IllTyped, PassError
 from passlens.engine.ir import Module, Operator, Rewrite, Transaction
 from passlens.engine.ir.transaction import WIDE
+from passlens.engine.rewrite.rewriter import THIS_SWEEP
 from passlens.engine.rewrite.rule import Rule
 
 _REWRITES_PER_NODE = 20
@@ -45,15 +46,16 @@ class Budget:
             raise PassError(f"stopped, because {blame}; a rule must refuse what it has already done")
 
 
-def apply_rules(module: Module, rules: Sequence[Rule], once: bool = False) -> None:
+def apply_rules(module: Module, rules: Sequence[Rule], once: bool = False, backward: bool = False) -> None:
     """Sweep the module in post-order until a sweep changes nothing. What a rewrite makes is tried at once.
 
-    With `once`, there is one sweep, and each node is rewritten at most once.
+    With `once`, there is one sweep, and each node is rewritten at most once. A `backward` sweep starts at the
+    results, so that a rule which makes a whole chain of nodes unread does so in one rewrite.
     """
     worklist, commits = _Worklist(module, rules, once), -1
     while commits != module.commits:
         commits = module.commits
-        worklist.sweep()
+        worklist.sweep(backward)
         if once:
             return
 
@@ -71,9 +73,10 @@ class _Worklist:
         self.held: dict[Rule, list[int]] = {}
         self.untyped: set[int] = set()
 
-    def sweep(self) -> None:
+    def sweep(self, backward: bool) -> None:
         module, nodes, index, memo = self.module, self.module.nodes, self.index, self.memo
-        pending = module.post_order()[::-1]
+        pending = module.post_order()[:: 1 if backward else -1]
+        memo[THIS_SWEEP] = {}
         while pending:
             id = pending.pop()
             if (node := nodes.get(id)) is None:

@@ -67,14 +67,14 @@ def _product_kinship(anchor: Ref) -> Hashable:
     return anchor.op, *shape, bias.shape[0] if bias and bias.rank == 2 else 1
 
 
-def _dense_kinship(anchor: Ref) -> Hashable:
+def dense_kinship(anchor: Ref) -> Hashable:
     kinship, weight = _product_kinship(anchor), anchor.operands[1]
     require(weight.rank == 2, "{} is a matrix", weight, found=weight.type)
     return kinship
 
 
 def _stackable_kinship(anchor: Ref) -> Hashable:
-    return _dense_kinship(anchor), anchor.operands[1].static_shape
+    return dense_kinship(anchor), anchor.operands[1].static_shape
 
 
 def _batch_kinship(anchor: Ref) -> Hashable:
@@ -83,17 +83,23 @@ def _batch_kinship(anchor: Ref) -> Hashable:
     return kinship
 
 
-def _widen_product(b: Rewriter, root: Ref, x: Ref, branches: Branches) -> None:
+def side_by_side_product(b: Rewriter, root: Ref, x: Ref, branches: Branches) -> tuple[Ref, list[int]]:
+    """One product with the weights of all branches, and the width of each."""
     anchors, along = branches.anchors, _output_axis(root)
     widths = [_width(anchor, along) for anchor in anchors]
     weight, biases = b.Concat(*(anchor.operands[1] for anchor in anchors), axis=along), _biases(b, anchors, widths)
-    side_by_side(branches, b.like(root, x, weight, joined_along(b, biases, -1, widths) if biases else None), -1, widths)
+    return b.like(root, x, weight, joined_along(b, biases, -1, widths) if biases else None), widths
+
+
+def _widen_product(b: Rewriter, root: Ref, x: Ref, branches: Branches) -> None:
+    combined, widths = side_by_side_product(b, root, x, branches)
+    side_by_side(branches, combined, -1, widths)
 
 
 @rule(_PRODUCT, fidelity=ROUNDING)
 def combine_parallel_products(b: Rewriter, root: Ref, x: Ref, min_num_branches: int = 3) -> None:
     """Products of one input with matrices become one, with the matrices side by side, and a Slice for each."""
-    _widen_product(b, root, x, Branches(b, root, _dense_kinship, min_num_branches))
+    _widen_product(b, root, x, Branches(b, root, dense_kinship, min_num_branches))
 
 
 @rule(op.MatMul("x", "_", activation=...), fidelity=ROUNDING)

@@ -139,7 +139,7 @@ def _carriers(b: Rewriter, node: Ref, step: Affine, side: int) -> range:
     operator, name = node.op, node.op.name
     if operator.activation or operator.quant or operator.outputs > 1:
         raise Refusal("{} has one plain result", node)
-    if _TAKES_A_SCALE.match(Search(b.module, ABSENT), node.id, Match({})):
+    if _TAKES_A_SCALE.match(Search(b.module, ABSENT, b.memo), node.id, Match({})):
         return range(0)
     if name in _LINEAR_IN_ALL:
         return range(len(node.operands))

@@ -13,6 +13,9 @@ from passlens.engine.ops.movement import Expand
 from passlens.engine.rewrite import Pattern, Ref, Rewriter, require
 from passlens.engine.rewrite.patterns import Match, Search
 
+#: The most nodes that a rule takes in by walking the graph, which keeps a refusal cheap.
+MAX_REGION = 64
+
 
 class any_node(Pattern):
     """A root of many kinds that passes a quick test. A rule that is tried nearly everywhere needs one to be cheap."""
@@ -91,3 +94,15 @@ def fill_of(ref: Ref) -> Any:
     array = ref.array
     first = array.item(0)
     return first if isinstance(first, int | float) and array.item(-1) == first and (array == first).all() else None
+
+
+def sole_sources(root: Ref, top: Ref, admits: Callable[[Ref], object]) -> dict[int, Ref]:
+    """`top`, and the admitted nodes above it in its scope that nothing but they and `root` read."""
+    found, waiting = {root.id: root, top.id: top}, top.operands
+    while waiting and len(found) < MAX_REGION:
+        ref = waiting.pop()
+        if ref.id not in found and ref.scope is top.scope and admits(ref) and ref.graph.users[ref.id] <= found.keys():
+            found[ref.id] = ref
+            waiting += ref.operands
+    del found[root.id]
+    return found

@@ -78,7 +78,9 @@ def reshaped_like(b: Rewriter, x: Ref, model: Ref, not_empty: frozenset[sizes.Di
         return b.like(model, x, target)
     if values == model.shape and not target.is_const and b.info.opset >= 14:
         return b.like(model, x, target, allowzero=1)
-    return reshaped(b, x, model.shape, not_empty | sizes_not_empty(model))
+    not_empty |= sizes_not_empty(model)
+    constant = constant_target(x.tensor_type.shape or (), model.shape, not_empty)
+    return reshaped(b, x, model.shape, not_empty) if constant is None else b.like(model, x, constant)
 
 
 def _copies_the_same(value: Any, axis: int, old: Ref, new: Ref) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from passlens.engine.ops.movement import Transpose
 from passlens.engine.rewrite import Ref, Rewriter, RulePass, op, require, rule
 
 
@@ -17,6 +18,16 @@ def inverse(perm: Sequence[int]) -> tuple[int, ...]:
 
 def transposed(b: Rewriter, x: Ref, perm: Sequence[int]) -> Ref:
     return x if list(perm) == sorted(perm) else b.Transpose(x, perm=tuple(perm))
+
+
+def permuted(b: Rewriter, x: Ref, perm: Sequence[int]) -> Ref:
+    """The transpose of an operand that may broadcast. Of a constant or a Transpose, it takes no further node."""
+    if x.tensor_type.size == 1 and x.rank <= len(perm):
+        return x
+    if x.is_a(Transpose) and not x.op.quant and x.rank == len(perm):
+        return transposed(b, x.operands[0], [perm_of(x)[axis] for axis in perm])
+    raised = b.Unsqueeze(x, list(range(len(perm) - x.rank))) if x.rank < len(perm) else x
+    return b.fold(transposed(b, raised, perm)) if x.is_const else transposed(b, raised, perm)
 
 
 @rule(op.Transpose("x", perm=...), proves_shape=True)

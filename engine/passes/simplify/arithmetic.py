@@ -1,0 +1,91 @@
+"""Small laws of arithmetic, logic and reductions. None of them regroups a sum."""
+
+from __future__ import annotations
+
+from passlens.engine.ir import dtypes
+from passlens.engine.ops.axes import axes_in
+from passlens.engine.ops.reductions import Reduction
+from passlens.engine.passes.simplify.guards import require_same_shape
+from passlens.engine.passes.simplify.reshapes import reshaped
+from passlens.engine.rewrite import ROUNDING, Ref, Rewriter, const, either, number, op, optional, require, rule
+
+_OPPOSITES = {"Less": "GreaterOrEqual", "Greater": "LessOrEqual", "GreaterOrEqual": "Less", "LessOrEqual": "Greater"}
+_reduction = op.where(lambda kind: issubclass(kind, Reduction), "a reduction")
+
+
+@rule(op.Neg(op.Neg("x").shared()), op.Not(op.Not("x").shared()))
+def cancel_negations(x: Ref) -> Ref:
+    """Two negations are none."""
+    return x
+
+
+@rule(*(op[name,](op[name,]("_").shared().named("once")) for name in ("Abs", "Ceil", "Floor", "Round", "Sign")))
+def remove_repeat(once: Ref) -> Ref:
+    """Rounding, or taking the magnitude or the sign, changes nothing the second time."""
+    return once
+
+
+@rule(op["And", "Or", "Min", "Max"]("x", "x"))
+def remove_self_choice(x: Ref) -> Ref:
+    """x and x, x or x, and the least or the greatest of x and x are x."""
+    return x
+
+
+@rule(op["Add", "Sub"]("x", op.Neg("y")))
+def absorb_negation(b: Rewriter, root: Ref, x: Ref, y: Ref) -> Ref:
+    """x + -y is x - y, and x - -y is x + y."""
+    return b.Sub(x, y) if root.op.name == "Add" else b.Add(x, y)
+
+
+@rule(op["Mul", "Div"](op.Neg("x"), const("factor")))
+def negate_factor(b: Rewriter, root: Ref, x: Ref, factor: Ref) -> Ref:
+    """-x * c is x * -c."""
+    require(dtypes.is_float(x.dtype), "{} is a float tensor", x)
+    return b.like(root, x, b.fold(b.Neg(factor)))
+
+
+@rule(
+    op.Mul("x", either(op.Reciprocal("y").named("inverse"), op.Div(number(1), "y").named("inverse"))), fidelity=ROUNDING
+)
+def divide_directly(b: Rewriter, x: Ref, y: Ref, inverse: Ref) -> Ref:
+    """x * (1 / y) is x / y."""
+    require_same_shape(inverse, y)
+    return b.Div(x, y)
+
+
+@rule(op.Where(op.Not("condition").shared(), "x", "y"))
+def swap_negated_choice(b: Rewriter, root: Ref, condition: Ref, x: Ref, y: Ref) -> Ref:
+    """Where(not c, x, y) is Where(c, y, x)."""
+    return b.like(root, condition, y, x)
+
+
+@rule(op.Not(op[tuple(_OPPOSITES)]("x", "y").named("comparison")))
+def negate_comparison(b: Rewriter, comparison: Ref, x: Ref, y: Ref) -> Ref:
+    """Of integers, not x < y is x >= y. Of floats it is not, because of NaN."""
+    require(x.dtype in (dtypes.INT32, dtypes.INT64), "{} is int32 or int64", x, found=x.type)
+    opposite = _OPPOSITES[comparison.op.name]
+    require(b.supports(opposite), "the target opset has {}", opposite)
+    return getattr(b, opposite)(x, y)
+
+
+def _reduced_axes(reduction: Ref) -> tuple[int, ...]:
+    axes = reduction.input(1)
+    return reduction.op.reduced_axes(reduction.operands[0].rank, axes.ints if axes else ())
+
+
+@rule(op["ReduceSum", "ReduceMean", "ReduceProd", "ReduceMin", "ReduceMax"]("x", optional("_")).any_attrs())
+def remove_idle_reduction(b: Rewriter, root: Ref, x: Ref) -> Ref:
+    """A reduction along axes of size 1 only reshapes."""
+    require(all(x.shape[axis] == 1 for axis in _reduced_axes(root)), "every axis that {} reduces has size 1", root)
+    return reshaped(b, x, root.shape)
+
+
+@rule(op["Unsqueeze", "Squeeze"](_reduction("x", optional("_")).any_attrs().named("reduction"), const("axes")))
+def choose_keepdims(b: Rewriter, root: Ref, reduction: Ref, x: Ref, axes: Ref) -> Ref:
+    """Putting back or dropping just the reduced axes is a matter of `keepdims`."""
+    keeps = root.op.name == "Unsqueeze"
+    same = keeps != bool(reduction.op.keepdims) and (root if keeps else reduction).rank == x.rank
+    require(
+        same and sorted(axes_in(axes.ints, x.rank)) == list(_reduced_axes(reduction)), "{} are the reduced axes", axes
+    )
+    return b.like(reduction, *reduction.inputs, keepdims=int(keeps))

@@ -1,0 +1,98 @@
+"""Expand, filled tensors, and what broadcasting does for free."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from passlens.engine.ir import Fusion, Tensor, dtypes, sizes
+from passlens.engine.ir.folding import fold
+from passlens.engine.ops.axes import listed
+from passlens.engine.ops.broadcasting import broadcast_shapes
+from passlens.engine.ops.generators import ConstantOfShape
+from passlens.engine.ops.movement import Expand
+from passlens.engine.passes.simplify.guards import any_node
+from passlens.engine.rewrite import Ref, Rewriter, RulePass, const, known, op, require, rest, rule
+
+_MAX_EXPANDED_ELEMENTS = 2**28
+
+
+def _reads_repeated_data(nodes: Any, node: Any) -> bool:
+    return any(type(nodes[id].op) in (Expand, ConstantOfShape) for id in node.inputs)
+
+
+def _broadcasts_every_way(kind: Any) -> bool:
+    return kind.pointwise and kind.fusion is Fusion.BROADCAST and kind.name not in ("PRelu", "Sum", "Mean")
+
+
+@rule(any_node(_broadcasts_every_way, _reads_repeated_data, "{} reads an Expand or a ConstantOfShape"))
+def drop_needless_expand(b: Rewriter, root: Ref) -> Ref:
+    """An operand need not be expanded or filled to a shape that the other operands give the result anyway."""
+    require(b.info.opset >= 8 or not root.op.commutative, "the target opset broadcasts {}", root)
+    operands = root.operands
+    for position, x in enumerate(operands):
+        if x.is_a(Expand, ConstantOfShape):
+            small = x.operands[0] if x.is_a(Expand) else b.const(x.op.fill)
+            tried = [*operands[:position], small, *operands[position + 1 :]]
+            if broadcast_shapes(*[each.shape for each in tried]) == root.shape:
+                operands = tried
+    require(operands != root.operands, "the other operands give {} its shape", root)
+    return b.like(root, *operands)
+
+
+@rule(op.Expand("x", "target"), proves_shape=True)
+def make_expansion_constant(b: Rewriter, root: Ref, x: Ref, target: Ref) -> Ref:
+    """A computed shape for Expand becomes a constant, with 1 for each size that x has already."""
+    require(not target.is_const, "{} is computed", target)
+    had = (1,) * (root.rank - x.rank) + x.shape
+    constant = [1 if size == old else size for size, old in zip(root.shape, had, strict=True)]
+    require(all(isinstance(size, int) for size in constant), "every size that {} repeats to is static", root)
+    return b.like(root, x, constant)
+
+
+@rule(op.Expand(op.Expand("x", "_").shared(), "target"), proves_shape=True)
+def merge_expands(b: Rewriter, root: Ref, x: Ref, target: Ref) -> Ref:
+    """An Expand whose shape covers that of the Expand before it needs no other."""
+    values = known(listed(target.tensor_type), "the length of {} is known", target)
+    require(None not in values and broadcast_shapes(x.shape, values) == root.shape, "{} covers both shapes", target)
+    return b.like(root, x, target)
+
+
+_FILL = op.ConstantOfShape("shape", value=...).shared().named("fill")
+_elementwise = op.where(lambda kind: kind.pointwise, "an elementwise operator")
+
+
+@rule(_elementwise(_FILL, rest()).any_attrs(), _elementwise(const(), _FILL).any_attrs(), proves_shape=True)
+def fold_into_fill(b: Rewriter, root: Ref, fill: Ref, shape: Ref) -> Ref:
+    """Elementwise work on a filled tensor and single numbers is done once, on the fill."""
+    for other in root.operands:
+        single = other == fill or (other.is_const and other.tensor.size == 1 and other.rank <= fill.rank)
+        require(single, "{} is one number", other)
+    require(
+        root.dtype.kind in "fiub" and not (dtypes.is_float(fill.dtype) and root.dtype.kind in "iu"),
+        "{} is a plain number in every runtime",
+        root,
+    )
+    operands = [x and Tensor(fill.op.fill if x == fill else x.array.reshape(())) for x in root.inputs]
+    (value,) = fold(root.op, operands, root.tensor_type.with_shape(()))
+    return b.like(fill, shape, value=Tensor(value.array.reshape(1)))
+
+
+@rule(op["Add", "Mul", "Div"]("x", const("small"), activation=...), op.Div(const("small"), "x", activation=...))
+def expand_constant_operand(b: Rewriter, root: Ref, x: Ref, small: Ref) -> Ref:
+    """A constant that is broadcast is stored in the shape of the other operand."""
+    require(dtypes.is_float(small.dtype), "{} is a float tensor", small, found=small.type)
+    shape = x.static_shape
+    require(root.shape == shape, "{} has the shape of the result", x, found=x.type)
+    require(small.shape != shape, "{} is broadcast", small)
+    require(sizes.at_most(sizes.product(shape), _MAX_EXPANDED_ELEMENTS), "{} has at most 2**28 elements", x)
+    whole = b.fold(b.Expand(small, np.array(shape, np.int64)))
+    return b.like(root, *[whole if operand == small else operand for operand in root.operands])
+
+
+class ExpandBroadcastConst(RulePass):
+    """Stores the constant of an Add, Mul or Div in the shape of the other operand."""
+
+    rules = (expand_constant_operand,)
+    example = "fn main(%x: f32[2, 3]) { Add(%x, f32[[1], [2]]) }"

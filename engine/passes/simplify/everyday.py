@@ -1,0 +1,152 @@
+"""The simplifications that suit any model. None adds a node, and none makes a file much larger."""
+
+from __future__ import annotations
+
+from passlens.engine.passes.simplify import (
+    arithmetic,
+    branches,
+    broadcasts,
+    casts,
+    duplicates,
+    folding,
+    forwarding,
+    identities,
+    products,
+    reshapes,
+    shuffles,
+    size_arithmetic,
+    slices,
+    splits,
+    transposed_regions,
+    transposes,
+)
+from passlens.engine.rewrite import RulePass
+
+
+class ResolveShapes(RulePass):
+    """Dissolves shape arithmetic, while symbolic sizes stay symbolic."""
+
+    backward = True
+    rules = (
+        folding.fold_known_values.only(folding.not_quantised),
+        reshapes.make_target_constant,
+        broadcasts.make_expansion_constant,
+        slices.make_bounds_constant,
+        size_arithmetic.reuse_sizes,
+        size_arithmetic.rebuild_sizes,
+    )
+    example = """
+    fn main(%x: f32[batch, length, 8]) {
+      %shape = Shape(%x)
+      %target = Concat(Unsqueeze(Gather(%shape, 0), [0]), Unsqueeze(Gather(%shape, 1), [0]), [2, 4], axis=0)
+      Reshape(%x, %target)
+    }
+    """
+
+
+class FoldAndPrune(RulePass):
+    """Folds constants, takes known branches and removes the nodes that change nothing."""
+
+    rules = (
+        identities.remove_identity,
+        casts.remove_idle_cast,
+        folding.fold_constants.only(folding.not_quantised).only(folding.keeps_file_small),
+        folding.select_field,
+        folding.substitute_constant,
+        branches.take_known_branch,
+        branches.take_only_possible_branch,
+        branches.merge_equal_branches,
+        branches.swap_negated_branches,
+        identities.remove_lone_operand,
+        identities.remove_lone_split,
+        identities.remove_neutral_operand,
+        identities.remove_whole_slice,
+        identities.remove_empty_pad,
+        identities.remove_idle_repeat,
+        identities.remove_dropout,
+        identities.remove_decided_where,
+        identities.remove_wide_clip,
+        casts.cast_like_to_cast,
+        reshapes.remove_idle_reshape,
+        transposes.remove_idle_transpose,
+    )
+    example = """
+    fn main(%x: f32[n, 3]) {
+      %weight = Transpose(random f32[2, 3], perm=[1, 0])
+      if Equal(Gather(Shape(%x), 1), 3) { MatMul(Identity(Mul(%x, 1.0)), %weight) } else { Slice(%x, [0], [2], [1]) }
+    }
+    """
+
+
+class MergeDuplicates(RulePass):
+    """Computes each value once."""
+
+    rules = (duplicates.merge_commuted_calls,)
+    example = "fn main(%x: f32[n], %y: f32[n]) { Mul(Tanh(Add(%x, %y)), Tanh(Add(%y, %x))) }"
+
+
+class SimplifyAlgebra(RulePass):
+    """Merges and cancels reshapes, Transposes, slices, casts and negations."""
+
+    rules = (
+        transposes.merge_transposes,
+        reshapes.merge_reshapes,
+        shuffles.shorten_shuffle,
+        products.multiply_in_place,
+        forwarding.cancel_reshapes_around,
+        transposed_regions.cancel_transposes_around,
+        casts.merge_casts,
+        slices.merge_slices,
+        slices.slice_part_of_concat,
+        slices.gather_part_of_concat,
+        slices.cancel_split_of_concat,
+        slices.cancel_concat_of_split,
+        slices.flatten_concat,
+        slices.remove_whole_gather,
+        slices.remove_whole_scatter,
+        slices.reshape_indices,
+        slices.gather_single_index,
+        slices.merge_pads,
+        broadcasts.drop_needless_expand,
+        broadcasts.merge_expands,
+        broadcasts.fold_into_fill,
+        arithmetic.cancel_negations,
+        arithmetic.remove_repeat,
+        arithmetic.remove_self_choice,
+        arithmetic.absorb_negation,
+        arithmetic.negate_factor,
+        arithmetic.divide_directly,
+        arithmetic.swap_negated_choice,
+        arithmetic.negate_comparison,
+        arithmetic.remove_idle_reduction,
+        arithmetic.choose_keepdims,
+    )
+    example = """
+    fn main(%x: f32[n, 4, 6]) {
+      %turned = Relu(Transpose(%x, perm=[0, 2, 1]))
+      Flatten(Unsqueeze(Transpose(%turned, perm=[0, 2, 1]), [1]))
+    }
+    """
+
+
+class CombineProjections(RulePass):
+    """Multiplies by the query, key and value matrices, and others that share an input, at once."""
+
+    once = True
+    rules = (splits.combine_projections,)
+    example = """
+    fn main(%x: f32[n, 4]) {
+      (MatMul(%x, random f32[4, 3]), MatMul(%x, random f32[4, 3]), MatMul(%x, random f32[4, 2]))
+    }
+    """
+
+
+class ShareSplits(RulePass):
+    """Joins Slices into a Split, and does before it what is done to every part."""
+
+    rules = (slices.join_slices_into_split, splits.reshape_before_split, splits.transpose_before_split)
+    example = """
+    fn main(%x: f32[n, 8]) {
+      Mul(Reshape(Slice(%x, [0], [4], [1]), [0, 2, 2]), Reshape(Slice(%x, [4], [8], [1]), [0, 2, 2]))
+    }
+    """

@@ -1,0 +1,135 @@
+"""Moving a Reshape or a Transpose below the elementwise work that follows it."""
+
+from __future__ import annotations
+
+from passlens.engine.ir import Fusion, Operator
+from passlens.engine.ir.module import post_order
+from passlens.engine.ops.axes import with_size
+from passlens.engine.ops.movement import Transpose
+from passlens.engine.ops.reshaping import Reshape, Reshaping
+from passlens.engine.passes.simplify.guards import require_fewer_nodes, sole_sources
+from passlens.engine.passes.simplify.reshapes import (
+    constant_target,
+    remove_idle_reshape,
+    reshaped_like,
+    reshaping,
+    sizes_not_empty,
+)
+from passlens.engine.passes.simplify.transposes import inverse, perm_of, permuted, transposed
+from passlens.engine.rewrite import ROUNDING, Ref, Rewriter, RulePass, const, known, op, require, rest, rule
+
+
+def _is_unary(kind: type[Operator]) -> bool:
+    return kind.pointwise and kind.fusion is Fusion.ELEMENTWISE
+
+
+_unary = op.where(_is_unary, "a unary elementwise operator")
+_elementwise = op.where(lambda kind: kind.pointwise, "an elementwise operator")
+_RESHAPE = op.Reshape("x", const("target"), allowzero=...).named("moved")
+_TRANSPOSE = op.Transpose("x", perm=...).named("moved")
+
+
+def _beside(b: Rewriter, root: Ref, moved: Ref, x: Ref) -> Ref:
+    """`root` on `x` in the place of `moved`. Its other operands hold one number each."""
+    others = {
+        other: other if other.rank == 0 else b.fold(b.Squeeze(other)) for other in root.operands if other != moved
+    }
+    return b.like(root, *[source and others.get(source, x) for source in root.inputs])
+
+
+@rule(
+    _unary(_RESHAPE, rest()).any_attrs(),
+    op["Mul", "Div"](_RESHAPE, const("number"), activation=...),
+    op.Div(const("number"), _RESHAPE, activation=...),
+)
+def forward_reshape(b: Rewriter, root: Ref, moved: Ref, x: Ref, number: Ref | None) -> Ref:
+    """f(Reshape(x)) becomes Reshape(f(x))."""
+    if number:
+        require(number.tensor.size == 1 and number.rank <= moved.rank, "{} is one number that adds no axis", number)
+    if x.is_a(Reshape) and x.user_count == 1:  # else each would pass every later operator on its own
+        return reshaped_like(b, _beside(b, root, moved, x.operands[0]), moved, sizes_not_empty(x))
+    return b.like(moved, _beside(b, root, moved, x), moved.operands[1])
+
+
+@rule(op.ReduceMean(_RESHAPE, "axes"), fidelity=ROUNDING)
+def forward_reshape_past_mean(b: Rewriter, root: Ref, moved: Ref, x: Ref, axes: Ref) -> Ref:
+    """A mean along an axis that a Reshape leaves alone is taken before the Reshape."""
+    require(len(axes.ints) == 1, "{} reduces one axis", root)
+    axis = axes.ints[0] % moved.rank
+    kept = x.rank == moved.rank and x.shape[: axis + 1] == moved.shape[: axis + 1]
+    require(kept, "{} keeps the rank, and the sizes up to axis {}", moved, axis)
+    target = constant_target(with_size(x.shape, axis, 1), root.shape, sizes_not_empty(moved))
+    return b.Reshape(b.like(root, x, axes), known(target, "a constant reshapes the mean to {}", root.type))
+
+
+@rule(
+    _unary(_TRANSPOSE, rest()).any_attrs(),
+    op["Add", "Mul"](_TRANSPOSE, const("other"), activation=...),
+    op["Add", "Mul"](_TRANSPOSE, op.Transpose("_", perm=...).named("other"), activation=...),
+)
+def forward_transpose(b: Rewriter, root: Ref, moved: Ref, x: Ref, other: Ref | None) -> Ref:
+    """f(Transpose(x)) becomes Transpose(f(x)). A constant operand is transposed back."""
+    perm = perm_of(moved)
+    if other and other.is_a(Transpose):
+        require(perm_of(other) == perm, "both Transposes have the same perm", found=list(perm_of(other)))
+    elif other:
+        require(other.rank <= len(perm), "{} adds no axis", other, found=other.type)
+    elif x.is_a(Transpose) and x.user_count == 1:  # else each would pass every later operator on its own
+        perm, x = tuple(perm_of(x)[axis] for axis in perm), x.operands[0]
+    sources = {moved: x} | ({other: permuted(b, other, inverse(perm))} if other else {})
+    return transposed(b, b.like(root, *[source and sources.get(source, source) for source in root.inputs]), perm)
+
+
+@rule(reshaping(_elementwise(rest(), activation=...).any_attrs().named("top"), rest()).any_attrs(), proves_shape=True)
+def cancel_reshapes_around(b: Rewriter, root: Ref, top: Ref) -> Ref:
+    """Elementwise work between reshapings is done in the shape that its operands had."""
+    tree = sole_sources(root, top, lambda ref: ref.op.pointwise and ref.op.quant is None)
+    leaves = {x: None for ref in tree.values() for x in ref.operands if x.id not in tree}
+    reshapes = [x for x in leaves if x.is_a(Reshaping) and x.shape == top.shape]
+    require(reshapes, "{} works on reshaped operands", top)
+    shape, copies = reshapes[0].operands[0].shape, {}
+    for x in leaves:
+        if x in reshapes:
+            copies[x.id] = x.operands[0]
+            require(copies[x.id].shape == shape, "every operand had the shape {}", list(shape), found=copies[x.id].type)
+        else:
+            # A vector along a last axis that stays as it is broadcasts the same in both shapes.
+            along_last = x.rank == 1 and shape[-1:] == top.shape[-1:] != ()
+            require(x.rank == 0 or along_last, "{} is reshaped too, or broadcasts the same in both shapes", x)
+            copies[x.id] = x
+    for id in post_order({id: ref.node for id, ref in tree.items()}, [top.id]):
+        copies[id] = b.like(tree[id], *[source and copies[source.id] for source in tree[id].inputs])
+    b.matched += [*tree, *(x.id for x in reshapes)]
+    result = reshaped_like(b, copies[top.id], root, sizes_not_empty(*reshapes))
+    require_fewer_nodes(b, root, result)
+    return result
+
+
+class ForwardReshapeToUnaryOp(RulePass):
+    """Moves each Reshape below the unary operators that follow it."""
+
+    aliases = ("forward_reshape_to_unaryop",)
+    rules = (forward_reshape, forward_reshape_past_mean)
+    example = "fn main(%x: f32[2, 6]) { Sigmoid(Mul(Reshape(%x, [3, 4]), 0.5)) }"
+
+
+class ForwardTransposeOp(RulePass):
+    """Moves each Transpose below the elementwise operators that follow it."""
+
+    rules = (forward_transpose,)
+    example = """
+    fn main(%x: f32[2, 3, 4], %y: f32[2, 3, 4]) {
+      Abs(Add(Mul(Transpose(%x, perm=[2, 0, 1]), f32[1, 2, 3]), Transpose(%y, perm=[2, 0, 1])))
+    }
+    """
+
+
+class RemoveUnnecessaryReshape(RulePass):
+    """Removes Reshapes that keep the shape, and those that undo each other around elementwise work."""
+
+    rules = (remove_idle_reshape.at(Reshape), cancel_reshapes_around.at(Reshape))
+    example = """
+    fn main(%x: f32[2, 3], %y: f32[2, 3]) {
+      Reshape(Mul(Reshape(%x, [6]), Sigmoid(Reshape(%y, [6]))), [2, 3])
+    }
+    """
