@@ -8,7 +8,7 @@ from passlens.engine.ir import Item, dtypes, sizes
 from passlens.engine.ops.arithmetic import Add, Div, Mul
 from passlens.engine.ops.slicing import Cut, Slice
 from passlens.engine.passes.simplify.guards import fill_of, require_pure, require_same_shape
-from passlens.engine.rewrite import Ref, Rewriter, RulePass, known, op, optional, require, rest, rule
+from passlens.engine.rewrite import LOSSY, Ref, Rewriter, RulePass, const, known, op, optional, require, rest, rule
 
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1, "And": True, "Or": False, "Xor": False}
 
@@ -108,6 +108,19 @@ def remove_wide_clip(x: Ref, low: Ref | None, high: Ref | None) -> Ref:
     return x
 
 
+@rule(
+    op.Gather("x", op.Mod(op.Add("indices", const("offset")), const("modulus")).named("wrapped"), axis=...),
+    fidelity=LOSSY,
+)
+def remove_index_wrapping(b: Rewriter, root: Ref, x: Ref, indices: Ref, offset: Ref, modulus: Ref, wrapped: Ref) -> Ref:
+    """Gather(x, (i + n) mod n) becomes Gather(x, i), which is the same for i from -n up to n."""
+    size = x.shape[root.op.axis]
+    for constant in (offset, modulus):
+        require(fill_of(constant) == size, "{} is {}, the size of the gathered axis", constant, size)
+    require(wrapped.shape == indices.shape, "{} has the shape of {}", wrapped, indices)
+    return b.like(root, x, indices)
+
+
 def _has_no_steps(root: Ref) -> None:
     require(root.input(4) is None or set(root.operands[-1].ints) <= {1}, "every step of {} is 1", root)
 
@@ -152,3 +165,10 @@ class RemoveUnnecessarySplit(RulePass):
 
     rules = (remove_lone_split,)
     example = "fn main(%x: f32[2, 3]) { Tanh(Split(%x, [3], axis=1)) }"
+
+
+class RemoveGatherGuard(RulePass):
+    """Drops the wrapping of a Gather's indices into range, on the promise that they are in range."""
+
+    rules = (remove_index_wrapping,)
+    example = "fn main(%i: i64[4]) { Gather(random f32[5, 3], Mod(Add(%i, 5), 5)) }"
