@@ -1,0 +1,109 @@
+"""A phase: a list of passes that runs until none of them changes anything."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from enum import Enum
+from typing import Any
+
+from passlens.engine.errors import PassError
+from passlens.engine.ir import Module, Operator
+from passlens.engine.rewrite.passes import Group, Pass, RulePass, run_member
+
+_CHANGES_PER_PASS = 100
+
+
+class Strategy(Enum):
+    """What a phase does after a pass has changed the module."""
+
+    #: Go on down the list, and then through all of it again.
+    SATURATE = "saturate"
+    #: Go back to the first pass, so that earlier passes take priority.
+    RESTART = "restart"
+
+
+class ProgressReporter:
+    """Hears how a phase goes, idle passes included. Override the events that you need."""
+
+    def phase_begin(self, strategy: Strategy, module: Module) -> None:
+        """The phase is about to run on `module`."""
+
+    def pass_begin(self, name: str) -> None:
+        """It is the turn of this pass."""
+
+    def pass_end(self, name: str, changed: bool, module: Module) -> None:
+        """The turn is over."""
+
+    def phase_end(self) -> None:
+        """No pass changes anything more."""
+
+
+class Phase(Group):
+    """Runs its members until none changes anything. A member whose rules match nowhere does not appear in a run."""
+
+    passes: Sequence[Pass]
+    strategy: Strategy
+    reporter: ProgressReporter
+
+    def __init__(
+        self, passes: Sequence[Pass], strategy: Strategy = Strategy.RESTART, reporter: ProgressReporter | None = None
+    ) -> None:
+        vars(self).update(passes=tuple(passes), strategy=strategy, reporter=reporter or ProgressReporter())
+
+    def members(self) -> Sequence[Pass]:
+        return self.passes
+
+    def transform(self, module: Module) -> None:
+        self.reporter.phase_begin(self.strategy, module)
+        scout, changes = _Scout(module), Counter[str]()
+        again = True
+        while again:
+            again = False
+            for member in self.passes:
+                self.reporter.pass_begin(member.name)
+                changed = scout.finds_work(member) and run_member(member, module)
+                self.reporter.pass_end(member.name, changed, module)
+                if changed:
+                    again = True
+                    _count(changes, member.name)
+                    if self.strategy is Strategy.RESTART:
+                        break
+        self.reporter.phase_end()
+
+    def __str__(self) -> str:
+        return ",".join(map(str, self.passes))
+
+
+def _count(changes: Counter[str], name: str) -> None:
+    changes[name] += 1
+    if changes[name] > _CHANGES_PER_PASS:
+        busy = [each for each, count in changes.items() if count > _CHANGES_PER_PASS // 2]
+        blame = f"{name} never settles" if len(busy) == 1 else f"{' and '.join(busy)} undo each other"
+        raise PassError(f"stopped, because {blame}")
+
+
+class _Scout:
+    """Tells whether a pass would change the module, from the nodes that its rules can be rooted at."""
+
+    def __init__(self, module: Module) -> None:
+        self._module = module
+        self._commits = -1
+        self._by_kind: dict[type[Operator], list[int]] = {}
+
+    def finds_work(self, member: Pass) -> bool:
+        if not isinstance(member, RulePass) or type(member).transform is not RulePass.transform:
+            return True
+        module = self._module
+        if self._commits != module.commits:
+            self._commits, self._by_kind = module.commits, {}
+            for id, node in module.nodes.items():
+                self._by_kind.setdefault(type(node.op), []).append(id)
+        memo: dict[Hashable, Any] = {}
+        return any(
+            rule.attempt(module, id, memo) is not None
+            for rule in member.select()
+            for kind, ids in self._by_kind.items()
+            if rule.admits(kind)
+            for id in ids
+        )
