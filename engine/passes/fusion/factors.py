@@ -6,8 +6,8 @@ import math
 from itertools import permutations
 from typing import NamedTuple
 
-from passlens.engine.ir import Const, Module, Node, Operator, Ref, dtypes
-from passlens.engine.rewrite import Pattern
+from passlens.engine.ir import ABSENT, Const, Module, Node, Operator, Ref, dtypes
+from passlens.engine.rewrite import Pattern, Rewriter
 from passlens.engine.rewrite.patterns import Match, PatternLike, Search, as_pattern
 
 #: The power to which each operator raises each of its operands. That of Pow is its second operand.
@@ -111,6 +111,11 @@ class product(Pattern):
                 found[0], id, "the constant factor of {} is {:g}", self.times, found=f"{factors.coefficient:g}"
             )
         return found
+
+
+def matches(b: Rewriter, ref: Ref, pattern: Pattern) -> bool:
+    """Whether a pattern matches at `ref`. Unlike `b.match`, it takes nothing in."""
+    return bool(pattern.match(Search(b.module, ABSENT, b.memo), ref.id, Match({})))
 
 
 def _number(node: Node) -> float | None:

@@ -5,9 +5,24 @@ from __future__ import annotations
 import numpy as np
 
 from passlens.engine.passes.fusion.affine import Affine, constant, is_modest, real, stepped
+from passlens.engine.passes.fusion.factors import matches
 from passlens.engine.passes.fusion.into_readers import feed, readers_of
 from passlens.engine.passes.fusion.linear import Linear
-from passlens.engine.rewrite import LOSSY, ROUNDING, Pattern, Ref, Refusal, Rewriter, RulePass, const, either, op, optional, require, rule
+from passlens.engine.rewrite import (
+    LOSSY,
+    ROUNDING,
+    Pattern,
+    Ref,
+    Refusal,
+    Rewriter,
+    RulePass,
+    const,
+    either,
+    op,
+    optional,
+    require,
+    rule,
+)
 
 _LEAST_SCALE = 1e-10
 
@@ -50,9 +65,9 @@ def _shifted(b: Rewriter, x: Ref, step: Affine) -> Ref:
 
 def _from_bias(b: Rewriter, value: Ref, step: Affine) -> Ref | None:
     """`step` of a convolution, or of a MaxPool of one, or None if its bias cannot take the step."""
-    pooled = b.matches(value, _POOL)
+    pooled = matches(b, value, _POOL)
     conv = value.operands[0] if pooled else value
-    if conv.user_count > 1 or conv.scope is not b.scope or not b.matches(conv, _CONV):
+    if conv.user_count > 1 or conv.scope is not b.scope or not matches(b, conv, _CONV):
         return None
     try:
         moved = Linear.of(conv).followed_by(b, step)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from passlens.engine.ir import ABSENT, dtypes
+from passlens.engine.ir import dtypes
 from passlens.engine.ir.module import post_order
 from passlens.engine.passes.fusion.affine import Affine, affine_step, constant, is_modest, real, rounding_error, stepped
+from passlens.engine.passes.fusion.factors import matches
 from passlens.engine.passes.fusion.into_readers import KEEP_POSITIVE_SCALES
 from passlens.engine.passes.fusion.linear import LINEAR, Linear
 from passlens.engine.rewrite import ROUNDING, Ref, Refusal, Rewriter, RulePass, const, either, op, require, rule
-from passlens.engine.rewrite.patterns import CallPattern, Match, PatternLike, Search
+from passlens.engine.rewrite.patterns import CallPattern, PatternLike
 
 # These turn a difference in the last place into a whole step.
 _DISCONTINUOUS = ("Floor", "Ceil", "Round", "Cast", "Mod", "Sign", "Equal")
@@ -139,7 +140,7 @@ def _carriers(b: Rewriter, node: Ref, step: Affine, side: int) -> range:
     operator, name = node.op, node.op.name
     if operator.activation or operator.quant or operator.outputs > 1:
         raise Refusal("{} has one plain result", node)
-    if _TAKES_A_SCALE.match(Search(b.module, ABSENT, b.memo), node.id, Match({})):
+    if matches(b, node, _TAKES_A_SCALE):
         return range(0)
     if name in _LINEAR_IN_ALL:
         return range(len(node.operands))
