@@ -1,0 +1,115 @@
+"""Reading and writing models. A file's ending, in any letter case, picks its format."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from passlens.engine.errors import ExportError, ModelError
+from passlens.engine.formats import files, recognition
+from passlens.engine.formats.files import AnyPath
+from passlens.engine.formats.options import Dims, LoadOptions, MissingWeights, Shapes
+from passlens.engine.ir import Module
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+__all__ = ["READERS", "WRITERS", "MissingWeights", "load", "save"]
+
+
+def load(
+    source: AnyPath | ModelProto,
+    dims: Dims | None = None,
+    shapes: Shapes | None = None,
+    *,
+    weights_folder: AnyPath | None = None,
+    without_weights: bool = False,
+) -> Module:
+    """Read a model. `dims` fixes sizes by their names, and `shapes` the whole shapes of inputs.
+
+    External weights are looked for beside the model, or in `weights_folder`. If they are not there this raises
+    `MissingWeights`, or with `without_weights` gives constants that have a type but refuse to be read.
+    """
+    path = Path(source) if isinstance(source, str | os.PathLike) else None
+    folder = None if weights_folder is None else Path(weights_folder)
+    options = LoadOptions(path, dims or {}, shapes or {}, folder, without_weights)
+    if path is None:
+        from passlens.engine.formats import onnx
+
+        return onnx.from_proto(source, options)  # type: ignore[arg-type]
+    data = files.read_buffer(path)
+    try:
+        return READERS.get(path.suffix.lower(), _read_onnx)(data, options)
+    except ModelError as error:
+        if verdict := recognition.what_else(data):
+            raise ModelError(f"{path} {verdict}") from error
+        error.args = (f"{path}: {error}",)
+        raise
+
+
+def save(module: Module, path: AnyPath, opset: int | None = None) -> None:
+    """Write a model, at its own opset unless another is given. A failure leaves an existing file as it was."""
+    writer = WRITERS.get(Path(path).suffix.lower())
+    if writer is None:
+        raise ExportError(f"cannot tell which format to give {path}; end its name with {', '.join(WRITERS)}")
+    writer(module, Path(path), opset)
+
+
+def _read_onnx(data: memoryview, options: LoadOptions) -> Module:
+    from passlens.engine.formats import onnx
+
+    return onnx.from_bytes(data, options)
+
+
+def _read_onnx_text(data: memoryview, options: LoadOptions) -> Module:
+    from passlens.engine.formats import onnx
+
+    return onnx.from_text(_decoded(data), options)
+
+
+def _read_ir(data: memoryview, options: LoadOptions) -> Module:
+    from passlens.engine.formats import text
+
+    return options.fix_sizes_in(text.parse(_decoded(data)))
+
+
+def _write_onnx(module: Module, path: Path, opset: int | None) -> None:
+    from passlens.engine.formats import onnx
+
+    onnx.save(module, path, opset)
+
+
+def _write_onnx_text(module: Module, path: Path, opset: int | None) -> None:
+    from passlens.engine.formats import onnx
+
+    with files.writing(path) as file:
+        file.write(onnx.to_text(module, opset).encode())
+
+
+def _write_ir(module: Module, path: Path, opset: int | None) -> None:
+    from passlens.engine.formats import text
+
+    with files.writing(path) as file:
+        file.write(text.to_text(module).encode())
+
+
+def _decoded(data: memoryview) -> str:
+    try:
+        return str(data, "utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError as error:
+        raise ModelError("it is not UTF-8 text; save it as UTF-8, or name it .onnx if it is binary") from error
+
+
+#: By ending. A file with any other ending is read as binary ONNX.
+READERS: dict[str, Callable[[memoryview, LoadOptions], Module]] = {
+    ".onnx": _read_onnx,
+    ".onnxtxt": _read_onnx_text,
+    ".ir": _read_ir,
+}
+WRITERS: dict[str, Callable[[Module, Path, int | None], None]] = {
+    ".onnx": _write_onnx,
+    ".onnxtxt": _write_onnx_text,
+    ".ir": _write_ir,
+}

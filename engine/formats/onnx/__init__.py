@@ -1,0 +1,90 @@
+"""ONNX in and out.
+
+In: `wire` cuts the weights out, `source` checks and orders the graphs, `reader` builds the module, and `upgrade`
+brings each node to the newest spelling. Out: `lowering` flattens the module, `downgrade` spells each node for the
+opset, `writer` makes the messages, and `wire` puts the weights back.
+"""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, parser, printer
+
+import passlens.engine.ops  # noqa: F401 (registers the operators)
+from passlens.engine.errors import ModelError
+from passlens.engine.formats.onnx import limits, wire
+from passlens.engine.formats.onnx.reader import Reader
+from passlens.engine.formats.onnx.source import TOO_DEEP
+from passlens.engine.formats.onnx.weights_in import Weights, parse_skeleton
+from passlens.engine.formats.onnx.writer import Writer
+from passlens.engine.formats.options import LoadOptions
+from passlens.engine.ir import Module
+
+__all__ = ["from_bytes", "from_proto", "from_text", "save", "to_proto", "to_text"]
+
+_DEFAULTS = LoadOptions()
+_LONGEST_MESSAGE = 400
+
+
+def from_proto(proto: ModelProto, options: LoadOptions = _DEFAULTS) -> Module:
+    if not isinstance(proto, ModelProto):
+        raise ModelError(f"a model is a path or an onnx.ModelProto, not {type(proto).__name__}")
+    return _read(proto, options, Weights(options))
+
+
+def from_bytes(data: memoryview, options: LoadOptions = _DEFAULTS) -> Module:
+    """Read a serialised model. Its weights become views of `data`."""
+    try:
+        skeleton = parse_skeleton(data)
+    except DecodeError as error:
+        if isinstance(error, wire.TooDeep) or "depth" in str(error).lower():
+            raise ModelError(TOO_DEEP) from error
+        raise ModelError("it is cut short, damaged or not an ONNX model; copy or export it again") from error
+    return _read(skeleton, options, Weights(options, data))
+
+
+def from_text(text: str, options: LoadOptions = _DEFAULTS) -> Module:
+    """Read ONNX's own textual syntax."""
+    _check_nesting(text)
+    try:
+        proto = parser.parse_model(text)
+    except (parser.ParseError, DecodeError, ValueError, IndexError, RuntimeError) as error:
+        reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
+        lines = (line[: _LONGEST_MESSAGE // 2] for line in reason.splitlines())
+        raise ModelError(f"it is not valid ONNX text: {' '.join(lines)[:_LONGEST_MESSAGE]}") from error
+    return from_proto(proto, options)
+
+
+def to_proto(module: Module, opset: int | None = None) -> ModelProto:
+    writer = Writer(module, opset)
+    return writer.weights.to_proto(writer.model)
+
+
+def to_text(module: Module, opset: int | None = None) -> str:
+    return printer.to_text(to_proto(module, opset))
+
+
+def save(module: Module, path: Path, opset: int | None = None) -> None:
+    """Write a model. The weights of one over 2 GB go to a second file, named like the first with `.data` added."""
+    writer = Writer(module, opset)
+    writer.weights.save(writer.model, path)
+
+
+def _read(proto: ModelProto, options: LoadOptions, weights: Weights) -> Module:
+    if not proto.graph.output:
+        raise ModelError("it has no graph with outputs: it is cut short, or not an ONNX model")
+    if not proto.opset_import:
+        raise ModelError("it names no opset: it is cut short, or older than any that can be read")
+    return Reader(proto, options, weights).read()
+
+
+def _check_nesting(text: str) -> None:
+    """onnx's parser recurses in C++, where too deep a text would end the process."""
+    depth = 0
+    for token in re.findall(r'"(?:[^"\\]|\\.)*+"|#.*|[{}()]', text):
+        depth += (token in "{(") - (token in "})")
+        if depth > 2 * limits.MAX_NESTING:
+            raise ModelError(TOO_DEEP)

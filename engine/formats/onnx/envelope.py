@@ -1,0 +1,105 @@
+"""All of a model but its nodes and weights: opsets, metadata and the signature as it was declared."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from onnx import GraphProto, ModelProto, OperatorSetIdProto, TensorShapeProto, ValueInfoProto, helper
+
+from passlens.engine.errors import ModelError
+from passlens.engine.ir import TensorType, Type, sizes
+from passlens.engine.ops import protos
+from passlens.engine.ops.reference import NEWEST_OPSET
+
+# From this IR version on, an initializer need not be an input.
+_SEPARATE_INITIALIZERS = 4
+_LOCAL_FUNCTIONS = 8
+
+
+def read_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    opsets = {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in imports}
+    if opsets.get("", 0) > NEWEST_OPSET:
+        raise ModelError(f"its opset is {opsets['']}, and the installed onnx knows only up to {NEWEST_OPSET}")
+    if not all(type(domain) is str and 0 <= version < 2**31 for domain, version in opsets.items()):
+        raise ModelError("it is damaged: an opset has no valid name or version")
+    return opsets
+
+
+def seal(model: ModelProto, inputs: Sequence[str], hints: Iterable[ValueInfoProto]) -> bytes:
+    """The envelope. `hints` are the declared types of what unknown operators give, which nobody could infer again."""
+    graph, kept = model.graph, set(inputs)
+    sealed = _without(model, "graph", "functions")
+    sealed.graph.CopyFrom(_without(graph, "node", "initializer", "sparse_initializer", "input", "value_info"))
+    sealed.graph.input.extend(value for value in graph.input if value.name in kept)
+    sealed.graph.value_info.extend(hints)
+    sealed.graph.value_info.extend(value for value in graph.value_info if value.doc_string or value.metadata_props)
+    for function in model.functions:
+        sealed.functions.append(_without(function, "node", "value_info", "attribute_proto", "attribute"))
+    return sealed.SerializeToString()
+
+
+def _without(message: Any, *left_out: str) -> Any:
+    return type(message)(**{field.name: value for field, value in message.ListFields() if field.name not in left_out})
+
+
+def set_versions(model: ModelProto, opset: int, domains: dict[str, int]) -> None:
+    """Import `opset` and the `domains` that nodes use, and raise the IR version as far as they need."""
+    declared = read_opsets(model.opset_import)
+    opsets = {**declared, "": opset} | {domain: version for domain, version in domains.items() if domain not in declared}
+    if opsets != declared:
+        del model.opset_import[:]
+        model.opset_import.extend(helper.make_opsetid(domain, version) for domain, version in opsets.items())
+        needed = min(ir for _, ir, newest, *_ in helper.VERSION_TABLE if newest >= opset)
+        model.ir_version = max(model.ir_version, needed)
+    model.ir_version = max(model.ir_version, _LOCAL_FUNCTIONS if model.functions else _SEPARATE_INITIALIZERS)
+
+
+class Declarations:
+    """What the file said of its values, to be merged with what is known of them now."""
+
+    def __init__(self, graph: GraphProto) -> None:
+        copy = GraphProto(input=graph.input, output=graph.output, value_info=graph.value_info)
+        self._values = {value.name: value for value in (*copy.value_info, *copy.output, *copy.input)}
+        self._signature = {value.name for value in (*copy.input, *copy.output)}
+        self._encoded: dict[Any, Any] = {}
+
+    def are_resized(self, inputs: Iterable[tuple[str, Type]]) -> bool:
+        """Whether an input has a fixed size where the file left it open."""
+        for name, type_ in inputs:
+            if name in self._values and isinstance(type_, TensorType) and type_.shape:
+                stated = getattr(protos.read_type(self._values[name].type), "shape", None) or [None] * len(type_.shape)
+                if any(isinstance(new, int) and new != old for old, new in zip(stated, type_.shape, strict=False)):
+                    return True
+        return False
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._values
+
+    def write(self, values: Any, name: str, type_: Type, resized: bool = False) -> None:
+        """Add a value to a list of them. Declared names of sizes stay, unless the inputs were `resized`."""
+        key = type_[:2] if type(type_) is TensorType else type_
+        if key not in self._encoded:
+            self._encoded[key] = protos.type_proto(type_)
+        inferred, declared = self._encoded[key], self._values.get(name)
+        if declared is None:
+            values.add(name=name, type=inferred)
+            return
+        target = values.add()
+        target.CopyFrom(declared)
+        stated = protos.read_type(declared.type)
+        if not isinstance(type_, TensorType):
+            if inferred and not declared.type.WhichOneof("value"):
+                target.type.CopyFrom(inferred)
+        elif not isinstance(stated, TensorType) or stated.dtype != type_.dtype:
+            target.type.CopyFrom(inferred)
+        elif type_.shape is not None and (stated.rank != type_.rank or name not in self._signature):
+            target.type.CopyFrom(inferred)
+        else:
+            for dim, size in zip(target.type.tensor_type.shape.dim, type_.shape or (), strict=False):
+                _merge_size(dim, size, resized)
+
+
+def _merge_size(declared: TensorShapeProto.Dimension, size: sizes.Dim, resized: bool) -> None:
+    if isinstance(size, int) and (resized or (declared.HasField("dim_value") and declared.dim_value >= 0)):
+        protos.write_size(declared, size)

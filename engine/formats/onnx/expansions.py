@@ -1,0 +1,26 @@
+"""What export does about the things that any operator may carry, but ONNX cannot.
+
+An operator that ONNX lacks defines `lower` instead, as does one with an attribute that ONNX lacks.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from passlens.engine.ir import Builder, Operator, Ref
+from passlens.engine.ir.kernels import ACTIVATIONS
+
+Operands: TypeAlias = list[Ref | None]
+
+
+def _unfuse_activation(b: Builder, ref: Ref, inputs: Operands) -> Ref:
+    plain = b.like(ref, *inputs, activation="")
+    return b.Relu(plain) if ref.op.activation == "Relu" else b.Clip(plain, *ACTIVATIONS[ref.op.activation])
+
+
+#: (whether it applies, the same value from plainer nodes). The first that applies is used, and what it stages is
+#: lowered in its turn, so the outermost concern comes first.
+EXPANSIONS: list[tuple[Callable[[Operator, Operands], object], Callable[[Builder, Ref, Operands], Ref]]] = [
+    (lambda op, inputs: op.activation, _unfuse_activation),
+]

@@ -1,0 +1,15 @@
+"""The most that a model may ask for. Each is far above what real models need."""
+
+OLDEST_OPSET = 7
+#: Graphs inside graphs. Protobuf's own limit on nested messages allows no more.
+MAX_NESTING = 30
+#: Local functions and graphs inside each other.
+MAX_CALL_DEPTH = 100
+#: Nodes, counting a function's once for each call.
+MAX_NODES = 2_000_000
+#: Bytes of one protobuf message. A larger model keeps its weights in a second file.
+MAX_MESSAGE = 2**31 - 1
+#: Bytes of a sparse constant once it is dense.
+MAX_DENSE = 2**32
+#: Axes of a tensor, which is numpy's limit.
+MAX_RANK = 64

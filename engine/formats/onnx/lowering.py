@@ -1,0 +1,302 @@
+"""Turning a module into what ONNX has: flat graphs of operators. Nothing is optimised, and the module is not changed.
+
+Nodes are visited on demand, from the result. A let, a tuple or a function leaves no step behind, only a note of
+which value it stands for; a call is replaced by a staged copy of its callee's body, and an operator that ONNX lacks
+by its staged expansion. So closures and continuations vanish wherever the callee turns out to be known.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from passlens.engine.errors import ExportError, IllTyped
+from passlens.engine.formats.onnx import limits
+from passlens.engine.formats.onnx.downgrade import downgrade
+from passlens.engine.formats.onnx.expansions import EXPANSIONS
+from passlens.engine.formats.onnx.schemas import Spelling
+from passlens.engine.ir import (
+    Builder,
+    Call,
+    Const,
+    Fn,
+    FunctionType,
+    Global,
+    If,
+    Item,
+    Let,
+    Module,
+    Node,
+    OperatorValue,
+    Ref,
+    Refusal,
+    Scope,
+    Tuple,
+    TupleType,
+    Type,
+    Var,
+    regions,
+)
+from passlens.engine.ops.foreign import Foreign, Unknown
+from passlens.engine.ops.loops import Repeating
+
+#: What a node stands for: a tensor or the like that ONNX can name, a function, or a tuple of these.
+Resolved: TypeAlias = "Ref | tuple[Resolved, ...]"
+#: Work that yields the id of each node that it needs resolved before it can go on.
+Task: TypeAlias = Iterator[int]
+
+_MAX_EXPANSION_DEPTH = 50
+
+
+class Step(NamedTuple):
+    """One ONNX node. A graph attribute is a `Graph`."""
+
+    origin: Ref
+    node: Spelling
+    outputs: list[Ref]
+    domain: str = ""
+    #: The local function that it calls.
+    callee: Graph | None = None
+
+
+class Graph:
+    """One ONNX graph, or the body of a local function."""
+
+    def __init__(self, name: str, depth: int = 0) -> None:
+        if depth > limits.MAX_NESTING:
+            raise ExportError(f"ONNX cannot nest branches and loops more than {limits.MAX_NESTING} deep")
+        self.name, self.depth = name, depth
+        self.inputs: list[Ref] = []
+        self.steps: list[Step] = []
+        self.results: list[Ref] = []
+
+
+class Lowering:
+    """Lowers one module for one opset. `main` is the result, and `names` the name that each value would like."""
+
+    def __init__(self, module: Module, opset: int) -> None:
+        self.b, self.opset = Builder(module), opset
+        self.names: dict[int, str] = {}
+        self._values: dict[int, Resolved] = {}
+        self._graphs: dict[Scope | None, Graph] = {}
+        self._functions: dict[int, Graph] = {}
+        self._not_recursive: set[int] = set()
+        self._expansion_depth: dict[int, int] = {}
+        self._handlers: dict[type, Callable[[Ref], Task]] = {
+            Call: self._call,
+            If: self._if,
+            Item: self._item,
+            Let: self._let,
+            Tuple: self._tuple,
+        }
+        self.main = Graph("main")
+        self._run(self._body(self.b[module.main.id], self.main))
+
+    def _run(self, root: Task) -> None:
+        b, values, tasks = self.b, self._values, [root]
+        while tasks:
+            id = next(tasks[-1], None)
+            if id is None:
+                tasks.pop()
+            elif id and id not in values:
+                ref = b[id]
+                op = ref.node.op
+                if type(op) in (Const, Fn, OperatorValue):
+                    values[id] = ref
+                elif type(op) is Global:
+                    values[id] = b[b.module.functions[op.function]]
+                else:
+                    tasks.append(self._handlers.get(type(op), self._operator)(ref))
+
+    def _body(self, function: Ref, graph: Graph) -> Task:
+        *params, body = function.operands
+        self._graphs[function.op.scope] = graph
+        for param in params:
+            self._values[param.id] = self._parts(param, param.type)
+            graph.inputs += _flat(self._values[param.id], param)
+        yield body.id
+        graph.results = _flat(self._values[body.id], function)
+
+    def _let(self, ref: Ref) -> Task:
+        value, variable, body = ref.node.inputs
+        yield value
+        self._stands_for(self.b[variable], self._values[value])
+        yield body
+        self._values[ref.id] = self._values[body]
+
+    def _tuple(self, ref: Ref) -> Task:
+        yield from ref.node.inputs
+        self._values[ref.id] = tuple(self._values[id] for id in ref.node.inputs)
+
+    def _item(self, ref: Ref) -> Task:
+        yield ref.node.inputs[0]
+        source = self._values[ref.node.inputs[0]]
+        if not isinstance(source, tuple):
+            raise ExportError(f"ONNX has no tuples, and it is not known which one {ref} reads")
+        self._stands_for(ref, source[ref.op.index])
+
+    def _if(self, ref: Ref) -> Task:
+        condition, *results = ref.node.inputs
+        yield condition
+        branches, shape = {}, None
+        titles = ref.node.annotations.get("_graphs", ("then", "else"))
+        for key, title, scope, id in zip(("then_branch", "else_branch"), titles, ref.op.scopes, results, strict=True):
+            branches[key] = self._graphs[scope] = graph = Graph(title, self._graphs[ref.scope].depth + 1)
+            yield id
+            graph.results, shape = _flat(self._values[id], ref), self._values[id]
+        node = Spelling("If", branches, [*_flat(self._values[condition], ref)], len(graph.results))
+        if graph.results:
+            self._emit(ref, node, _shaped_like(ref.type, shape))
+        else:
+            self._values[ref.id] = shape  # type: ignore[assignment]
+
+    def _call(self, ref: Ref) -> Task:
+        yield from ref.node.inputs
+        b, callee = self.b, self._values[ref.node.inputs[0]]
+        arguments: Any = self._operands(ref)[1:]
+        if not isinstance(callee, Ref) or not callee.is_a(Fn, OperatorValue):
+            raise ExportError(f"ONNX has no function values, and it is not known which function {ref} calls")
+        start, b.scope = b.next_id, ref.scope
+        if callee.is_a(OperatorValue):
+            yield from self._becomes(ref, b.add(callee.op.operator, *arguments), start)
+            return
+        self._refuse_recursion(callee)
+        if not (ref.op.op_type and callee.scope is None):
+            yield from self._becomes(ref, regions.inline(b, callee, arguments)[callee.node.inputs[-1]], start)
+            return
+        if callee.id not in self._functions:
+            self._functions[callee.id] = Graph(ref.op.op_type)
+            yield from self._body(callee, self._functions[callee.id])
+        graph = self._functions[callee.id]
+        inputs = [part for id in ref.node.inputs[1:] for part in _flat(self._values[id], ref)]
+        node = Spelling(ref.op.op_type, dict(ref.op.attributes), [*inputs], len(graph.results))
+        self._emit(ref, node, _shaped_like(ref.type, self._values[callee.node.inputs[-1]]), ref.op.domain, graph)
+
+    def _operator(self, ref: Ref) -> Task:
+        op, b = ref.node.op, self.b
+        if not op.computes:
+            kind = f"a value for {ref}" if type(op) is Var else f"references, which {ref} uses"
+            raise ExportError(f"ONNX cannot express {kind}")
+        yield from ref.node.inputs
+        inputs, start, b.scope = self._operands(ref), b.next_id, ref.node.scope
+        lowered = self._lower(ref, inputs)
+        if not isinstance(lowered, Spelling):
+            depth = self._expansion_depth.get(ref.id, 0) + 1
+            if depth > _MAX_EXPANSION_DEPTH:
+                raise ExportError(f"{ref} cannot be written at opset {self.opset}: its expansion never ends")
+            result = lowered if isinstance(lowered, Ref) else b.tuple_(lowered)
+            self._expansion_depth |= dict.fromkeys(range(start, b.next_id), depth)
+            yield from self._becomes(ref, result, start)
+            return
+        for key in reversed(op.graphs if isinstance(op, Foreign) else ("body",) * isinstance(op, Repeating)):
+            yield from self._graph_attribute(ref, lowered, key)
+        for source in lowered.inputs:
+            if source and (type(source.node.type) in (TupleType, FunctionType)):
+                raise ExportError(f"ONNX cannot pass {source.type} to {ref}")
+        self._emit(ref, lowered, ref.node.type, op.domain if isinstance(op, Foreign) else "")
+
+    def _lower(self, ref: Ref, inputs: list[Ref | None]) -> Spelling | Ref | Sequence[Ref]:
+        op = ref.node.op
+        if type(op) is Unknown:
+            return Spelling(op.op_type, dict(op.attributes), inputs, op.outputs)
+        try:
+            for applies, expand in EXPANSIONS:
+                if applies(op, inputs):
+                    return expand(self.b, ref, inputs)
+            try:
+                return downgrade(self.b, ref, inputs.copy(), self.opset)
+            except Refusal:
+                if op.lower is None:
+                    raise
+            return op.lower(self.b, *inputs)
+        except (Refusal, IllTyped) as error:
+            raise ExportError(f"{ref} cannot be written at opset {self.opset} ({error})") from error
+
+    def _graph_attribute(self, ref: Ref, node: Spelling, key: str) -> Task:
+        """Turn the last operand into a graph. That is a copy, since one function may be the body of several loops."""
+        b, function = self.b, node.inputs.pop()
+        if function is None or not function.is_a(Fn):
+            raise ExportError(f"ONNX has no function values, and the {key} of {ref} is not known")
+        self._refuse_recursion(function)
+        with b.inside(ref.scope), b.nested() as scope:
+            params = [b.var(param.type, param.node.value_name) for param in function.operands[:-1]]
+            body = regions.inline(b, function, params)[function.node.inputs[-1]]
+        (title,) = function.node.annotations.get("_graphs", (key,))
+        node.attrs[key] = graph = Graph(title, self._graphs[ref.scope].depth + 1)
+        yield from self._body(b.fn(scope, params, body), graph)
+
+    def _operands(self, ref: Ref) -> list[Ref | None]:
+        """The operands, resolved. A tuple stays the node that gave it, so that it can be passed on."""
+        values = self._values
+        return [(self.b[id] if type(v := values[id]) is tuple else v) if id else None for id in ref.node.inputs]  # type: ignore[misc]
+
+    def _becomes(self, ref: Ref, result: Ref, start: int) -> Task:
+        b = self.b
+        if len(b.staged) > limits.MAX_NODES:
+            raise ExportError(f"with its calls inlined the model has more than {limits.MAX_NODES:,} nodes")
+        if result.id >= start and ref.node.name and not result.node.name:
+            b.staged[result.id] = result.node._replace(name=ref.node.name, annotations=ref.node.annotations)
+        yield result.id
+        self._stands_for(ref, self._values[result.id], made_after=start)
+
+    def _stands_for(self, ref: Ref, value: Resolved, made_after: int = 0) -> None:
+        """`value` takes the name of `ref` if it has none, or was made for its sake."""
+        self._values[ref.id] = value
+        if isinstance(value, Ref):
+            self._values.setdefault(value.id, value)
+            if ref.node.value_name and (0 < made_after <= value.id or not self.name_of(value)):
+                self.names[value.id] = ref.node.value_name
+
+    def name_of(self, value: Ref) -> str:
+        return self.names.get(value.id) or value.node.value_name
+
+    def _emit(self, ref: Ref, node: Spelling, type_: Type, domain: str = "", callee: Graph | None = None) -> None:
+        self._values[ref.id] = value = self._parts(ref, type_)
+        outputs = [ref] if value is ref else _flat(value, ref)
+        if value is not ref:
+            self.names.update(zip((part.id for part in outputs), ref.node.annotations.get("_outputs", ()), strict=False))
+        self._graphs[ref.node.scope].steps.append(Step(ref, node, outputs, domain, callee))
+
+    def _parts(self, ref: Ref, type_: Type) -> Resolved:
+        """`ref`, or a value of its own for each field of its tuple."""
+        if type(type_) is not TupleType:
+            return ref
+        name = ref.node.value_name
+        items = [
+            self.b.stage(Node(Item(index=i), (ref.id,), field, ref.scope, value_name=name and f"{name}.{i}"))
+            for i, field in enumerate(type_.fields)
+        ]
+        return tuple(self._parts(item, item.type) for item in items)
+
+    def _refuse_recursion(self, function: Ref) -> None:
+        """Refuse a function that names itself, directly or through the globals and let variables that it names."""
+        b, seen, waiting = self.b, set(), [function]
+        while waiting and function.id not in self._not_recursive:
+            current = waiting.pop()
+            body = b[current.node.inputs[-1]]
+            for source in [body, *(x for ref in regions.region(body, current.op.scope) for x in ref.operands)]:
+                named = b[b.module.functions[source.op.function]] if source.is_a(Global) else None
+                target = named or (self._values.get(source.id) if source.is_a(Var) else None)
+                if target == function:
+                    name = f"@{source.op.function}" if named else source.node.value_name or "a function"
+                    raise ExportError(f"ONNX cannot express recursion, and {name} calls itself")
+                if isinstance(target, Ref) and target.is_a(Fn) and target.id not in seen:
+                    seen.add(target.id)
+                    waiting.append(target)
+        self._not_recursive.add(function.id)
+
+
+def _flat(value: Resolved, user: Ref) -> list[Ref]:
+    if isinstance(value, tuple):
+        return [part for field in value for part in _flat(field, user)]
+    if isinstance(value.type, FunctionType):
+        raise ExportError(f"ONNX has no function values, and {user} takes or gives one")
+    return [value]
+
+
+def _shaped_like(type_: Type, value: Any) -> Type:
+    """`type_`, or if that does not tell that it is a tuple, one with the fields of `value`."""
+    if not isinstance(value, tuple):
+        return type_
+    fields = type_.fields if isinstance(type_, TupleType) else (type_,) * len(value)
+    return TupleType(tuple(map(_shaped_like, fields, value)))

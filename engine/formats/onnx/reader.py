@@ -1,0 +1,376 @@
+"""Building a module from a model's graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from onnx import AttributeProto, FunctionProto, ModelProto
+
+from passlens.engine.errors import IllTyped, ModelError
+from passlens.engine.formats.onnx import envelope, limits
+from passlens.engine.formats.onnx.schemas import Schema, Spelling, schema_of
+from passlens.engine.formats.onnx.source import Borrowed, Source, SourceNode
+from passlens.engine.formats.onnx.upgrade import as_rare, upgrade
+from passlens.engine.formats.onnx.weights_in import Weights
+from passlens.engine.formats.options import LoadOptions
+from passlens.engine.ir import (
+    ANY,
+    MAIN,
+    UNSIZED,
+    Call,
+    If,
+    Item,
+    ModelInfo,
+    Module,
+    Operator,
+    Output,
+    Ref,
+    Tensor,
+    TensorType,
+    Transaction,
+    TupleType,
+    Type,
+    dtypes,
+    types,
+)
+from passlens.engine.ops.foreign import Unknown
+from passlens.engine.ops.loops import Loop, Repeating
+
+_CONSTANT_TYPES = {"value_float": dtypes.FLOAT32, "value_int": dtypes.INT64, "value_string": dtypes.STRING}
+
+
+class _Context(NamedTuple):
+    """What holds throughout the main graph, or throughout one call of a local function."""
+
+    opsets: Mapping[str, int]
+    attributes: Mapping[str, Any]
+    #: False inside a branch, which may never run, so that a type conflict there is no error.
+    surely_runs: bool = True
+
+
+class _Names(dict[str, Ref | None]):
+    """The values of a graph, and through them those of the graphs around it. None is an omitted one."""
+
+    def __init__(self, outer: _Names | None = None) -> None:
+        super().__init__({"": None})
+        self.outer = outer
+
+    def __missing__(self, name: str) -> Ref | None:
+        if self.outer is None:
+            raise ModelError(f"the value {name} is read, but nothing defines it")
+        return self.outer[name]
+
+
+class _Specialised(NamedTuple):
+    name: str
+    type: Type
+    nodes: int
+    effects: int
+
+
+class Reader:
+    """Reads one model."""
+
+    def __init__(self, model: ModelProto, options: LoadOptions, weights: Weights) -> None:
+        self._model, self._options, self._weights = model, options, weights
+        self._b = Transaction(Module(), "import")
+        self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        self._bodies: dict[tuple[str, str, str], Source] = {}
+        self._specialised: dict[Any, _Specialised] = {}
+        self._copies: dict[str, int] = {MAIN: 1}
+        self._calling: list[tuple[str, str, str]] = []
+        #: For each loop body, what its states had to be widened to when it was last read.
+        self._widened: dict[Source, list[Type]] = {}
+        self._unknown_values: list[str] = []
+        self._depth = self._nodes = self._effects = 0
+
+    def read(self) -> Module:
+        b, model = self._b, self._model
+        opsets = envelope.read_opsets(model.opset_import)
+        graph = Source(model.graph, self._weights)
+        inputs = [name for name in graph.inputs if model.ir_version >= 4 or name not in graph.constants]
+        fixed = self._options.fix_sizes([(name, graph.declared_type(name)) for name in inputs])
+        with b.nested() as scope:
+            params = [b.var(type_, name, graph.constants.get(name)) for name, type_ in zip(inputs, fixed, strict=True)]
+            body = self._graph(graph, _Names(), _Context(opsets, {}), dict(zip(inputs, params, strict=True)))
+        b.define(MAIN, b.fn(scope, params, body))
+        outputs = tuple(Output(name, graph.declared_type(name)) for name in graph.outputs)
+        hints = filter(None, map(graph.declaration, self._unknown_values))
+        sealed = envelope.seal(model, inputs, hints)
+        b.info = ModelInfo(max(opsets.get("", b.info.opset), limits.OLDEST_OPSET), outputs, sealed)
+        b.commit()
+        return b.module
+
+    def _graph(self, graph: Source, outer: _Names, context: _Context, params: Mapping[str, Ref | None]) -> Ref:
+        """Stage a graph in the present scope, and return its result."""
+        b, names, lets = self._b, _Names(outer), []
+        self._count(len(graph.nodes))
+        for name, tensor in graph.constants.items():
+            names[name] = b.const(tensor, value_name=name, annotations=graph.constant_annotations.get(name, {}))
+        names.update(params)
+        for node in graph.nodes:
+            effects = self._effects
+            if self._calling:
+                node = node._replace(attrs=_with_borrowed(node.attrs, context.attributes))
+            value, outputs = self._node(node, graph, names, context)
+            if self._effects > effects or (graph.read.isdisjoint(node.outputs) and not value.is_const):
+                lets.append((b.var(value.type, value.node.value_name), value))
+                value = lets[-1][0]
+            if outputs == 1:
+                names[node.outputs[0] if node.outputs else ""] = value
+                names[""] = None
+                continue
+            for index, name in enumerate(node.outputs[:outputs]):
+                if name in graph.read:
+                    names[name] = b.add(Item(index=index), value, value_name=name)
+        results = [names[name] for name in graph.outputs]
+        if None in results:
+            raise ModelError(f"an output of the graph {graph.name} is left out")
+        return b.lets(lets, results[0] if len(results) == 1 else b.tuple_(results))  # type: ignore[arg-type]
+
+    def _node(self, node: SourceNode, graph: Source, names: _Names, context: _Context) -> tuple[Ref, int]:
+        """The value of a node, and how many outputs that holds."""
+        inputs = [names[name] for name in node.inputs]
+        schema = schema_of(node.op_type, context.opsets.get(node.domain, 0), node.domain)
+        if (node.domain or not schema) and (node.domain, node.op_type, node.overload) in self._functions:
+            return self._call(node, inputs, context)
+        if not schema or node.domain not in context.opsets:
+            return self._unknown(node, inputs, graph, names, context)
+        if not node.domain:
+            if context.opsets[""] < limits.OLDEST_OPSET and schema is not schema_of(node.op_type, limits.OLDEST_OPSET):
+                raise ModelError(
+                    f"{node} is of opset {context.opsets['']}, and the oldest that can be read is "
+                    f"{limits.OLDEST_OPSET}; raise the model's opset with onnx.version_converter"
+                )
+            if node.op_type == "Constant":
+                return self._constant(node), 1
+            if node.op_type == "If":
+                return self._if(node, inputs, names, context), len(node.outputs)
+        attrs, bodies = _apart(node.attrs)
+        spelling = Spelling(node.op_type, attrs, inputs, _outputs_needed(node, schema, graph.read))
+        try:
+            if node.domain:
+                op: Operator = as_rare(spelling, domain=node.domain, version=schema.version, graphs=tuple(bodies))
+            else:
+                op = upgrade(self._b, spelling, schema)
+            if isinstance(op, Repeating):
+                if list(bodies) != ["body"]:
+                    raise IllTyped("it has no body")
+                spelling.inputs.append(self._loop_body(op, bodies["body"], spelling.inputs, names, context))
+            else:
+                spelling.inputs += [self._declared_body(body, names, context) for body in bodies.values()]
+        except IllTyped as error:
+            raise ModelError(f"{node} is not valid: {error}") from error
+        return self._add(op, spelling.inputs, node, op.outputs, context), op.outputs
+
+    def _add(self, op: Operator, inputs: Sequence[Ref | None], node: SourceNode, outputs: int, context: _Context) -> Ref:
+        fields = _fields(node, outputs)
+        try:
+            value = self._b.add(op, *inputs, **fields)
+        except IllTyped as error:
+            if context.surely_runs:
+                raise error if node.name else IllTyped(f"at {node.outputs[0]}, {error}") from None
+            value = self._b.add(op, *inputs, type=_type_despite_conflict(op, inputs, outputs), **fields)
+        self._effects += op.has_effect(*[source and source.node.type for source in inputs])
+        return value
+
+    def _constant(self, node: SourceNode) -> Ref:
+        if len(node.attrs) != 1 or len(node.outputs) != 1:
+            raise ModelError(f"{node} does not have one value")
+        ((kind, value),) = node.attrs.items()
+        dtype = _CONSTANT_TYPES.get(kind.removesuffix("s"))
+        if type(value) is bytes and dtype is not None and kind.endswith("s"):
+            value = AttributeProto.FromString(value).strings[:]  # an empty list, or strings that are not text
+        try:
+            if dtype is None and not isinstance(value, Tensor):
+                raise ValueError(kind)
+            return self._b.const(value, dtype, **_fields(node, 1))
+        except (ValueError, TypeError) as error:
+            raise ModelError(f"{node} has no valid value") from error
+
+    def _if(self, node: SourceNode, inputs: list[Ref | None], names: _Names, context: _Context) -> Ref:
+        scopes, results, branches = [], [], [node.attrs.get("then_branch"), node.attrs.get("else_branch")]
+        for branch in branches:
+            if type(branch) is not Source or len(branch.outputs) != len(node.outputs) or len(inputs) != 1:
+                raise ModelError(f"{node} needs a condition, and two branches that give {len(node.outputs)} outputs")
+            with self._deeper(), self._b.nested() as scope:
+                results.append(self._graph(branch, names, context._replace(surely_runs=False), {}))
+            scopes.append(scope)
+        node = node._replace(annotations={**node.annotations, "_graphs": tuple(branch.name for branch in branches)})  # type: ignore[union-attr]
+        op = If(then_scope=scopes[0], else_scope=scopes[1])
+        return self._add(op, [*inputs, *results], node, len(node.outputs), context)
+
+    def _loop_body(self, op: Repeating, body: Source, inputs: list[Ref | None], names: _Names, context: _Context) -> Ref:
+        """The body, with parameters whose types hold on every round: widened until its results fit them."""
+        params = [types.without_values(type_ or ANY) for type_ in op.arguments(*(x and x.type for x in inputs))]
+        if len(params) != len(body.inputs):
+            raise IllTyped(f"its body has {len(body.inputs)} inputs, not {len(params)}")
+        declared = [body.declared_type(name) for name in body.inputs]
+        params = [_element_type(hint) if type_ is ANY else type_ for type_, hint in zip(params, declared, strict=True)]
+        if isinstance(op, Loop):
+            inputs += [None] * (2 - len(inputs))
+            for i in (0, 1):  # runtimes pass these as vectors to a body that asks for that
+                params[i] = params[i].with_shape((1,) if getattr(declared[i], "rank", 0) == 1 else ())  # type: ignore[union-attr]
+        carried = op.carried(len(params))
+        # Starting from what an earlier reading found keeps loops inside loops from taking exponential time.
+        params = list(map(_as_vague_as, params, self._widened.get(body, params)))
+        while True:
+            nodes = self._nodes
+            function = self._function(body, params, names, context._replace(surely_runs=False), _graphs=(body.name,))
+            result = function.operands[-1].type
+            results = result.fields if isinstance(result, TupleType) else (result,)
+            if any(position >= len(results) for position in carried.values()):
+                raise IllTyped("its body gives fewer outputs than it has states")
+            wider = [_widen(type_, results[carried[i]]) if i in carried else type_ for i, type_ in enumerate(params)]
+            if wider == params:
+                self._widened[body] = params
+                return function
+            params, self._nodes = wider, nodes + len(body.nodes)
+
+    def _declared_body(self, body: Source, names: _Names, context: _Context) -> Ref:
+        params = [_element_type(body.declared_type(name)) for name in body.inputs]
+        return self._function(body, params, names, context._replace(surely_runs=False), _graphs=(body.name,))
+
+    def _function(
+        self, body: Source, params: Sequence[Type | None], names: _Names, context: _Context, **annotations: Any
+    ) -> Ref:
+        b = self._b
+        with self._deeper(), b.nested() as scope:
+            variables = {name: type_ and b.var(type_, name) for name, type_ in zip(body.inputs, params, strict=True)}
+            result = self._graph(body, names, context, variables)
+        return b.fn(scope, list(filter(None, variables.values())), result, **annotations)
+
+    def _unknown(
+        self, node: SourceNode, inputs: list[Ref | None], graph: Source, names: _Names, context: _Context
+    ) -> tuple[Ref, int]:
+        if not node.domain and "" not in context.opsets:
+            raise ModelError(f"it does not say of which opset {node} is; the file may be cut short")
+        attrs, bodies = _apart(node.attrs)
+        op = Unknown(
+            op_type=node.op_type,
+            domain=node.domain,
+            overload=node.overload,
+            attributes=tuple(sorted(attrs.items())),
+            graphs=tuple(bodies),
+            outputs=len(node.outputs),
+        )
+        inputs += [self._declared_body(body, names, context) for body in bodies.values()]
+        hints = tuple(_element_type(graph.declared_type(name)) for name in node.outputs)
+        self._unknown_values += node.outputs
+        type_ = hints[0] if op.outputs == 1 else TupleType(hints)
+        return self._b.add(op, *inputs, type=type_, **_fields(node, op.outputs)), op.outputs
+
+    def _call(self, node: SourceNode, inputs: list[Ref | None], context: _Context) -> tuple[Ref, int]:
+        key = node.domain, node.op_type, node.overload
+        proto = self._functions[key]
+        if key in self._calling:
+            raise ModelError(f"the function {node.op_type} calls itself, which ONNX does not allow")
+        if len(inputs) > len(proto.input) or len(node.outputs) > len(proto.output):
+            raise ModelError(f"{node} has more inputs or outputs than its function")
+        params = (*(x and types.without_values(x.type) for x in inputs), *[None] * (len(proto.input) - len(inputs)))
+        attributes = tuple(sorted(node.attrs.items()))
+        if found := self._specialised.get((key, attributes, params)):
+            self._count(found.nodes)
+            self._effects += found.effects
+        else:
+            found = self._specialised[key, attributes, params] = self._specialise(proto, node, params, context)
+        plain = tuple(sorted(_apart(node.attrs)[0].items()))
+        op = Call(domain=node.domain, op_type=node.op_type, attributes=plain)
+        operands = [self._b.global_(found.name, found.type), *filter(None, inputs)]
+        return self._add(op, operands, node, len(proto.output), context), len(proto.output)
+
+    def _specialise(
+        self, proto: FunctionProto, node: SourceNode, params: Sequence[Type | None], caller: _Context
+    ) -> _Specialised:
+        key = node.domain, node.op_type, node.overload
+        if key not in self._bodies:
+            self._bodies[key] = Source(proto, self._weights)
+        body, nodes, effects = self._bodies[key], self._nodes, self._effects
+        defaults = {attribute.name: body.attribute(attribute) for attribute in proto.attribute_proto}
+        opsets = {**caller.opsets, **envelope.read_opsets(proto.opset_import)}
+        self._calling.append(key)
+        with self._b.inside(None):
+            context = _Context(opsets, defaults | node.attrs, caller.surely_runs)
+            function = self._function(body, params, _Names(), context, inline=True)
+        self._calling.pop()
+        name = proto.name
+        while name in self._copies:
+            self._copies[proto.name] += 1
+            name = f"{proto.name}_{self._copies[proto.name]}"
+        self._copies[name] = 1
+        self._b.define(name, function)
+        return _Specialised(name, function.type, self._nodes - nodes, self._effects - effects)
+
+    def _count(self, nodes: int) -> None:
+        self._nodes += nodes
+        if self._nodes > limits.MAX_NODES:
+            raise ModelError(f"it has more than {limits.MAX_NODES:,} nodes, counting a function's for each call")
+
+    @contextmanager
+    def _deeper(self) -> Iterator[None]:
+        self._depth += 1
+        if self._depth > limits.MAX_CALL_DEPTH:
+            raise ModelError(f"its functions and graphs are nested more than {limits.MAX_CALL_DEPTH} deep")
+        yield
+        self._depth -= 1
+
+
+def _fields(node: SourceNode, outputs: int) -> dict[str, Any]:
+    if outputs == 1:
+        return {"name": node.name, "value_name": "".join(node.outputs[:1]), "annotations": node.annotations}
+    return {"name": node.name, "annotations": {**node.annotations, "_outputs": tuple(node.outputs[:outputs])}}
+
+
+def _apart(attrs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Source]]:
+    """The plain attributes, and the graphs."""
+    if Source not in map(type, attrs.values()):
+        return attrs.copy(), {}
+    graphs = {name: value for name, value in attrs.items() if type(value) is Source}
+    return {name: value for name, value in attrs.items() if name not in graphs}, graphs
+
+
+def _with_borrowed(attrs: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    filled = {name: given.get(value.name) if type(value) is Borrowed else value for name, value in attrs.items()}
+    return {name: value for name, value in filled.items() if value is not None}
+
+
+def _outputs_needed(node: SourceNode, schema: Schema, read: set[str]) -> int:
+    """The number of outputs without the optional ones at the end that nothing reads."""
+    count = len(node.outputs)
+    if count < schema.min_outputs:
+        raise ModelError(f"{node} has too few outputs")
+    if count > 1 and not schema.variadic_outputs:
+        # Asking these two for more outputs changes what they do.
+        used = set(filter(None, node.outputs)) if node.op_type in ("Attention", "BatchNormalization") else read
+        while count > max(schema.min_outputs, 1) and node.outputs[count - 1] not in used:
+            count -= 1
+    return max(count, 1)
+
+
+def _element_type(type_: Type) -> Type:
+    """A declared type without its shape, which files often get wrong."""
+    if isinstance(type_, types.Container):
+        return types.Container(type_.kind, _element_type(type_.element))
+    return type_.with_shape(None) if isinstance(type_, TensorType) else type_
+
+
+def _type_despite_conflict(op: Operator, inputs: Sequence[Ref | None], outputs: int) -> Type:
+    """Any type is true of a node that cannot run, but its readers need at least an element type."""
+    try:
+        return op.result_type([source and _element_type(source.type) for source in inputs])
+    except IllTyped:
+        return ANY if outputs == 1 else TupleType((ANY,) * outputs)
+
+
+def _widen(state: Type, result: Type) -> Type:
+    return types.join(state, _element_type(state) if result is ANY else result)
+
+
+def _as_vague_as(type_: Type, earlier: Type) -> Type:
+    if not isinstance(type_, TensorType) or not isinstance(earlier, TensorType) or type_.shape is None:
+        return type_
+    if earlier.shape is None or type_.rank != earlier.rank:
+        return type_.with_shape(None)
+    return type_.with_shape(old if old == UNSIZED else new for new, old in zip(type_.shape, earlier.shape, strict=True))

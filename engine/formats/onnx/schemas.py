@@ -1,0 +1,92 @@
+"""What onnx's schemas say of each operator, and how each version's spelling differs from the newest."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+from onnx import AttributeProto, TensorProto, defs
+
+from passlens.engine.formats.onnx.weights_in import Weights
+from passlens.engine.formats.options import LoadOptions
+from passlens.engine.ir import DType, Ref, dtypes
+from passlens.engine.ops import protos
+from passlens.engine.ops.reference import find_schema
+
+# Attributes that changed their name on becoming inputs.
+_INPUT_NAMES = {"value": "constant_value", "k": "K"}
+
+
+class Spelling:
+    """A node on its way from one opset to another."""
+
+    __slots__ = ("attrs", "inputs", "op_type", "outputs")
+
+    def __init__(self, op_type: str, attrs: dict[str, Any], inputs: list[Ref | None], outputs: int) -> None:
+        self.op_type = op_type
+        self.attrs = attrs
+        self.inputs = inputs
+        self.outputs = outputs
+
+    def input(self, position: int) -> Ref | None:
+        return self.inputs[position] if position < len(self.inputs) else None
+
+    def set_input(self, position: int, value: Ref | None) -> None:
+        self.inputs += [None] * (position + 1 - len(self.inputs))
+        self.inputs[position] = value
+
+
+class Schema:
+    """One version of an operator. Reading onnx's own schema objects is slow, so this reads each once."""
+
+    def __init__(self, schema: defs.OpSchema) -> None:
+        attributes = schema.attributes
+        self.name: str = schema.name
+        self.version: int = schema.since_version
+        self.deprecated: bool = schema.deprecated
+        self.min_inputs: int = schema.min_input
+        self.max_inputs: int = schema.max_input
+        self.min_outputs: int = schema.min_output
+        self.max_outputs: int = schema.max_output
+        self.variadic_outputs = schema.outputs[-1].option == defs.OpSchema.FormalParameterOption.Variadic
+        self.input_names = [parameter.name for parameter in schema.inputs]
+        self.kinds = {name: int(attribute.type) for name, attribute in attributes.items()}
+        self.required = sorted(name for name, attribute in attributes.items() if attribute.required)
+        defaults = {name: attribute.default_value for name, attribute in attributes.items()}
+        self.defaults = {name: protos.read_attribute(d, Weights(LoadOptions()).read) for name, d in defaults.items() if d.type}
+        self._input_types = [parameter.types for parameter in schema.inputs]
+        self._output_types = schema.outputs[0].types
+
+    def takes(self, position: int, dtype: DType) -> bool:
+        return _type_name(dtype) in self._input_types[min(position, len(self._input_types) - 1)]
+
+    def gives(self, dtype: DType) -> bool:
+        return _type_name(dtype) in self._output_types
+
+
+@cache
+def schema_of(op_type: str, opset: int = 0, domain: str = "") -> Schema | None:
+    """The version of an operator that an opset has, by default the newest."""
+    found = find_schema(op_type, opset, domain)
+    if found is None:
+        return None
+    return Schema(found) if found.since_version == opset else schema_of(op_type, found.since_version, domain)
+
+
+@cache
+def moved_attributes(old: Schema, new: Schema) -> dict[str, int]:
+    """The attributes of `old` that are inputs of `new`, with their positions."""
+    inputs = {name: _INPUT_NAMES.get(name, name) for name in sorted(old.kinds) if name not in new.kinds}
+    return {name: new.input_names.index(input) for name, input in inputs.items() if input in new.input_names}
+
+
+def is_list(kind: int) -> bool:
+    return kind in (AttributeProto.INTS, AttributeProto.FLOATS, AttributeProto.STRINGS)
+
+
+@cache
+def _type_name(dtype: DType) -> str:
+    return f"tensor({TensorProto.DataType.Name(dtypes.onnx_code(dtype)).lower()})"
+
+
+

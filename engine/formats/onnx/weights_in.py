@@ -1,0 +1,131 @@
+"""Reading tensors: views of the model's buffer or of an external file's, wherever the layout allows."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Sized
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+from onnx import ModelProto, SparseTensorProto, TensorProto, numpy_helper
+
+from passlens.engine.errors import ModelError
+from passlens.engine.formats import files
+from passlens.engine.formats.onnx import wire
+from passlens.engine.formats.onnx.limits import MAX_DENSE, MAX_RANK
+from passlens.engine.formats.options import LoadOptions, MissingWeights
+from passlens.engine.ir import Array, DType, Tensor, TensorType, dtypes
+from passlens.engine.ops.protos import read_dtype
+from passlens.engine.ops.stored import MissingData, SparseCoordinates
+
+
+def parse_skeleton(data: memoryview) -> ModelProto:
+    """The model without its large tensors' data. Each has a `segment` that says where in `data` that is."""
+
+    def note_place(start: int, end: int) -> list[Sized]:
+        # No file has a negative end, so the two uses of the field cannot be confused.
+        return [TensorProto(segment=TensorProto.Segment(begin=start, end=-end)).SerializeToString()]
+
+    return ModelProto.FromString(b"".join(wire.splice(data, note_place)))  # type: ignore[arg-type]
+
+
+class Weights:
+    """Makes the Tensors of one model."""
+
+    def __init__(self, options: LoadOptions, buffer: memoryview | bytes = b"") -> None:
+        self._options = options
+        self._buffer = buffer
+        self._files: dict[str, memoryview] = {}
+
+    def read(self, proto: TensorProto, name: str = "") -> Tensor:
+        name = name or proto.name
+        try:
+            dtype, shape = read_dtype(proto.data_type), _shape(proto)
+            if proto.data_location == TensorProto.EXTERNAL:
+                return self._external(proto, name, dtype, shape)
+            if proto.HasField("segment") and proto.segment.end < 0:
+                return Tensor(_view(self._buffer[proto.segment.begin : -proto.segment.end], dtype, shape))
+            if proto.HasField("raw_data"):
+                return Tensor(_view(proto.raw_data, dtype, shape))
+            return Tensor(numpy_helper.to_array(proto))
+        except (ValueError, TypeError) as error:
+            raise ModelError(f"the tensor {name} is damaged: {error}") from error
+
+    def read_sparse(self, proto: SparseTensorProto, name: str = "") -> Tensor:
+        name = name or proto.values.name
+        values, indices = self.read(proto.values, name), self.read(proto.indices, name).array
+        try:
+            shape = _shape(proto)
+            if math.prod(shape) * values.dtype.itemsize > MAX_DENSE:
+                raise ValueError(f"its shape {list(shape)} takes more than {MAX_DENSE >> 30} GB")
+            if indices.shape not in (values.shape, (*values.shape, len(shape))) or len(values.shape) != 1:
+                raise ValueError("it does not have one index for each value")
+            axes = shape if indices.ndim == 2 else (math.prod(shape),)
+            positions = np.ravel_multi_index(tuple(np.atleast_2d(indices.T)), axes).astype(np.int64)
+        except (ValueError, TypeError) as error:
+            raise ModelError(f"the sparse tensor {name} cannot be read: {error}") from error
+        return Tensor.derived(SparseCoordinates(shape=shape), (values, Tensor(positions)), values.type.with_shape(shape))
+
+    def _external(self, proto: TensorProto, name: str, dtype: DType, shape: tuple[int, ...]) -> Tensor:
+        entries = {entry.key: entry.value for entry in proto.external_data}
+        location, offset = entries.get("location", ""), int(entries.get("offset") or 0)
+        length = int(entries.get("length") or 0) or _stored_size(dtype, shape)
+        if not location or offset < 0 or length < 0:
+            raise ValueError("it does not say where its data is")
+        try:
+            data = self._file(location)
+        except MissingWeights:
+            if not self._options.without_weights:
+                raise
+            return Tensor.derived(MissingData(weight=name, file=location, offset=offset), (), TensorType(dtype, shape))
+        if offset + length > len(data):
+            raise ModelError(f"{location} is cut short: it has {len(data)} bytes, and {name} ends at {offset + length}")
+        return Tensor(_view(data[offset : offset + length], dtype, shape))
+
+    def _file(self, location: str) -> memoryview:
+        if location not in self._files:
+            real = str(self._find(location))
+            if real not in self._files:
+                self._files[real] = files.read_buffer(real)
+                if self._files[real][:23] == b"version https://git-lfs":
+                    raise ModelError(f"{location} is a Git LFS pointer; fetch the weights with `git lfs pull`")
+            self._files[location] = self._files[real]
+        return self._files[location]
+
+    def _find(self, location: str) -> Path:
+        """The real path of an external file, which a model from a stranger must not be able to choose freely."""
+        model, chosen = self._options.path, self._options.weights_folder
+        folder = chosen or (model and model.parent)
+        if folder is None:
+            raise MissingWeights(Path(location))
+        written = PureWindowsPath(location)  # which takes either kind of slash
+        path = folder.joinpath(*written.parts)
+        real = Path(os.path.realpath(path))
+        inside = real.is_relative_to(os.path.realpath(folder))
+        # A download cache links both the model and its weights into one folder of blobs.
+        cached = model is not None and path.is_symlink() and real.parent == Path(os.path.realpath(model)).parent
+        if written.anchor or ".." in written.parts or not (inside or cached):
+            raise ModelError(f"its weights are said to be in {location}, which is outside the model's folder")
+        if not os.path.exists(real):
+            raise MissingWeights(path)
+        return real
+
+
+def _shape(proto: TensorProto | SparseTensorProto) -> tuple[int, ...]:
+    shape = tuple(proto.dims)
+    if len(shape) > MAX_RANK or (shape and min(shape) < 0):
+        raise ValueError(f"no tensor has the shape {list(shape[: MAX_RANK + 1])}")
+    return shape
+
+
+def _stored_size(dtype: DType, shape: tuple[int, ...]) -> int:
+    return (math.prod(shape) * dtypes.bits(dtype) + 7) // 8
+
+
+def _view(data: bytes | memoryview, dtype: DType, shape: tuple[int, ...]) -> Array:
+    if len(data) != (size := _stored_size(dtype, shape)):
+        raise ValueError(f"{TensorType(dtype, shape)} takes {size} bytes, but it has {len(data)}")
+    if dtypes.bits(dtype) < 8:  # numpy gives each element a byte of its own
+        return numpy_helper.to_array(TensorProto(dims=shape, data_type=dtypes.onnx_code(dtype), raw_data=bytes(data)))
+    return np.frombuffer(data, dtype).reshape(shape)

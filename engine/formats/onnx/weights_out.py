@@ -1,0 +1,107 @@
+"""Writing tensors: protobuf gets a placeholder for each large one, whose data is streamed in afterwards."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sized
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, StringStringEntryProto, TensorProto, numpy_helper
+
+from passlens.engine.errors import ExportError
+from passlens.engine.formats import files
+from passlens.engine.formats.onnx import limits, wire
+from passlens.engine.ir import Tensor, dtypes
+from passlens.engine.ops.protos import copy_tensor
+
+# Runtimes map external data into memory, which needs offsets that are multiples of a page.
+_PAGE = 4096
+
+
+class _Data:
+    """The bytes of a tensor, which are not made until they are written."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+
+    def __len__(self) -> int:
+        return (self.tensor.size * dtypes.bits(self.tensor.dtype) + 7) // 8
+
+    def read(self) -> Any:
+        array = self.tensor.array
+        if (array.dtype, array.shape) != (self.tensor.dtype, self.tensor.shape):
+            raise ExportError(f"a constant of {self.tensor.type} came out as {array.dtype}{list(array.shape)}")
+        if dtypes.bits(array.dtype) < 8:
+            return numpy_helper.from_array(array).raw_data
+        return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+class WeightStream:
+    """Collects the tensors of one model, and then writes the model."""
+
+    def __init__(self) -> None:
+        self._large: list[_Data] = []
+        self._numbers: dict[int, int] = {}
+
+    def write_tensor(self, target: TensorProto, tensor: Tensor) -> None:
+        if tensor.dtype == dtypes.STRING:
+            copy_tensor(target, tensor)
+            return
+        target.dims.extend(tensor.shape)
+        target.data_type = dtypes.onnx_code(tensor.dtype)
+        data = _Data(tensor)
+        if len(data) < wire.LARGE:
+            target.raw_data = bytes(data.read())
+            return
+        # One tensor has one placeholder, so that equal functions are equal messages.
+        number = self._numbers.setdefault(id(tensor), len(self._large))
+        if number == len(self._large):
+            self._large.append(data)
+        target.raw_data = number.to_bytes(wire.LARGE)
+
+    def to_proto(self, skeleton: ModelProto) -> ModelProto:
+        pieces = self._embedded(memoryview(skeleton.SerializeToString()))
+        if sum(map(len, pieces)) > limits.MAX_MESSAGE:
+            raise ExportError("the model is over 2 GB, which one ModelProto cannot hold; save it to an .onnx file")
+        return ModelProto.FromString(b"".join(_chunks(pieces)))
+
+    def save(self, skeleton: ModelProto, path: Path) -> None:
+        encoded = memoryview(skeleton.SerializeToString())
+        pieces = self._embedded(encoded)
+        if sum(map(len, pieces)) <= limits.MAX_MESSAGE:
+            with files.writing(path) as file:
+                file.writelines(_chunks(pieces))
+            return
+        data_path = path.with_name(f"{path.name}.data")
+        pieces, data = self._external(encoded, data_path.name)
+        with files.writing_together(path, data_path) as (file, data_file):
+            file.writelines(_chunks(pieces))
+            data_file.writelines(_chunks(data))
+
+    def _embedded(self, skeleton: memoryview) -> list[Sized]:
+        def embed(start: int, end: int) -> list[Sized]:
+            data = self._large[int.from_bytes(skeleton[start:end])]
+            return [wire.header(wire.RAW_DATA, len(data)), data]
+
+        return wire.splice(skeleton, embed)
+
+    def _external(self, skeleton: memoryview, location: str) -> tuple[list[Sized], list[Sized]]:
+        outside: list[Sized] = []
+        offset = 0
+
+        def refer(start: int, end: int) -> list[Sized]:
+            nonlocal offset
+            data = self._large[int.from_bytes(skeleton[start:end])]
+            padding = -offset % _PAGE
+            place = {"location": location, "offset": offset + padding, "length": len(data)}
+            outside.extend((bytes(padding), data))
+            offset += padding + len(data)
+            entries = [StringStringEntryProto(key=key, value=str(value)) for key, value in place.items()]
+            return [TensorProto(external_data=entries, data_location=TensorProto.EXTERNAL).SerializeToString()]
+
+        return wire.splice(skeleton, refer), outside
+
+
+def _chunks(pieces: Iterable[Sized]) -> Iterator[Any]:
+    return (piece.read() if isinstance(piece, _Data) else piece for piece in pieces)

@@ -1,0 +1,254 @@
+"""Writing lowered graphs as ONNX messages: names, constants, types and local functions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, helper
+
+from passlens.engine.errors import ExportError
+from passlens.engine.formats.onnx import envelope, limits, wire
+from passlens.engine.formats.onnx.lowering import Graph, Lowering, Step
+from passlens.engine.formats.onnx.schemas import schema_of
+from passlens.engine.formats.onnx.weights_out import WeightStream
+from passlens.engine.ir import ANY, Const, Module, Ref
+from passlens.engine.ops import protos
+from passlens.engine.ops.foreign import Unknown
+from passlens.engine.ops.reference import NEWEST_OPSET
+
+# The first IR version in which functions may share a name.
+_OVERLOADS = 10
+# The first opset whose Constant takes every element type.
+_ANY_CONSTANT = 9
+
+
+class _Namespace:
+    """Hands out names that are not taken."""
+
+    def __init__(self) -> None:
+        self.taken = {""}
+        self._serials: dict[str, int] = {}
+
+    def claim(self, wanted: str) -> str:
+        name = wanted
+        while name in self.taken:
+            self._serials[wanted] = serial = self._serials.get(wanted, 0) + 1
+            name = f"{wanted}_{serial}"
+        self.taken.add(name)
+        return name
+
+
+class Writer:
+    """Writes one module. `model` is the result, and `weights` holds the data of its large tensors."""
+
+    def __init__(self, module: Module, opset: int | None) -> None:
+        self.opset = module.info.opset if opset is None else opset
+        if not limits.OLDEST_OPSET <= self.opset <= NEWEST_OPSET:
+            raise ExportError(f"there is no opset {self.opset} to write; choose {limits.OLDEST_OPSET} to {NEWEST_OPSET}")
+        self.lowering = Lowering(module, self.opset)
+        self.weights = WeightStream()
+        self.model = model = ModelProto.FromString(module.info.envelope)
+        self.domains: dict[str, int] = {}
+        self._headers = {(f.domain, f.name): f for f in ModelProto(functions=model.functions).functions}
+        self._written: dict[Graph, FunctionProto] = {}
+        self._variants: dict[tuple[str, str], dict[bytes, FunctionProto]] = {}
+        declarations = envelope.Declarations(model.graph)
+        del model.functions[:], model.graph.input[:], model.graph.output[:], model.graph.value_info[:]
+        if not module.info.envelope:
+            model.producer_name = "passlens"
+        main, outputs = self.lowering.main, [output.name for output in module.info.outputs]
+        if len(outputs) != len(main.results):
+            outputs = ["output"] if len(main.results) == 1 else [f"output_{i}" for i in range(len(main.results))]
+        _Root(self, declarations).write_main(main, model.graph, outputs)
+        envelope.set_versions(model, self.opset, self.domains)
+        for function in model.functions:
+            function.opset_import.extend(model.opset_import)
+
+    def function(self, step: Step, graph: Graph) -> FunctionProto:
+        """The local function that a step calls. Specialisations that came out the same are one function again."""
+        if graph not in self._written:
+            key = step.domain, step.node.op_type
+            function = FunctionProto(domain=step.domain, name=step.node.op_type, attribute=sorted(step.node.attrs))
+            if original := self._headers.get(key):
+                function.MergeFrom(FunctionProto(doc_string=original.doc_string or None))
+                function.metadata_props.extend(original.metadata_props)
+            _Root(self, envelope.Declarations(GraphProto())).write_function(graph, function)
+            variants = self._variants.setdefault(key, {})
+            self._written[graph] = variants.setdefault(function.SerializeToString(), function)
+            if self._written[graph] is function:
+                if len(variants) > 1 and self.model.ir_version >= _OVERLOADS:
+                    function.overload = str(len(variants))
+                elif len(variants) > 1:
+                    function.name += f"__{len(variants)}"
+                self.model.functions.append(function)
+        return self._written[graph]
+
+
+class _Root:
+    """The main graph or a function, with the graphs inside it. These share their constants and their names."""
+
+    def __init__(self, writer: Writer, declarations: envelope.Declarations) -> None:
+        self._writer, self._declarations = writer, declarations
+        self._name_of = writer.lowering.name_of
+        self._space = _Namespace()
+        self._names: dict[int, str] = {}
+        self._read: set[int] = set()
+
+    def write_main(self, graph: Graph, target: GraphProto, outputs: Sequence[str]) -> None:
+        names, declarations = self._names, self._declarations
+        for value in graph.inputs:
+            names[value.id] = self._space.claim(self._name_of(value) or "input")
+        named: dict[tuple[int, str], str] = {(value.id, names[value.id]): names[value.id] for value in graph.inputs}
+        for value, wanted in zip(graph.results, outputs, strict=True):
+            if (value.id, wanted) not in named:
+                named[value.id, wanted] = self._space.claim(wanted)
+                names.setdefault(value.id, named[value.id, wanted])
+        constants = self._constants(graph, graph.results)
+        self._name_all([*self._outputs(graph), *constants])
+        resized = declarations.are_resized((names[value.id], value.type) for value in graph.inputs)
+        for value in graph.inputs:
+            declarations.write(target.input, names[value.id], value.type, resized)
+            if default := getattr(value.op, "default", None):
+                self._tensor(target.initializer.add(), default, names[value.id])
+        for value in constants:
+            self._tensor(target.initializer.add(), value.tensor, names[value.id], value.node.annotations)
+        self._steps(graph, target, {name for name in named.values()})
+        for (id, _), name in named.items():
+            if names[id] != name:
+                target.node.add(op_type="Identity", input=[names[id]], output=[name])
+        for value, wanted in zip(graph.results, outputs, strict=True):
+            declarations.write(target.output, named[value.id, wanted], value.type, resized)
+        target.name = target.name or graph.name
+
+    def write_function(self, graph: Graph, target: FunctionProto) -> None:
+        constants = self._constants(graph, graph.results)
+        self._name_all([*graph.inputs, *self._outputs(graph), *constants])
+        target.input.extend(self._names[value.id] for value in graph.inputs)
+        for value in constants:
+            self._constant_node(target, value, self._names[value.id])
+        self._steps(graph, target, None)
+        target.output.extend(self._results(graph, target, {value.id for value in constants}))
+
+    def _write_inner(self, graph: Graph, target: GraphProto) -> None:
+        own = [value for value in (*graph.inputs, *self._outputs(graph)) if value.id not in self._names]
+        self._name_all(own)
+        target.name = graph.name or "graph"
+        for value in graph.inputs:
+            self._declarations.write(target.input, self._names[value.id], value.type)
+        self._steps(graph, target, {self._names.get(value.id, "") for value in graph.results})
+        for value, name in zip(graph.results, self._results(graph, target, set()), strict=True):
+            self._declarations.write(target.output, name, value.type)
+        self._space.taken -= {self._names[value.id] for value in own}  # a graph beside this one may use them too
+
+    def _results(self, graph: Graph, target: GraphProto | FunctionProto, also_made: set[int]) -> Iterator[str]:
+        """The names of a graph's results. Each must come from a node of its own in that very graph."""
+        unused = also_made | {value.id for step in graph.steps for value in step.outputs}
+        for value in graph.results:
+            if value.id in unused:
+                unused.remove(value.id)
+                yield self._names[value.id]
+                continue
+            name = self._space.claim(self._name_of(value) or "result")
+            if self._is_written_in_place(value):
+                self._constant_node(target, value, name)
+            else:
+                target.node.add(op_type="Identity", input=[self._names[value.id]], output=[name])
+            yield name
+
+    def _is_written_in_place(self, result: Ref) -> bool:
+        return result.is_const and result.tensor.nbytes < wire.LARGE and self._writer.opset >= _ANY_CONSTANT
+
+    def _constants(self, graph: Graph, results: Iterable[Ref]) -> list[Ref]:
+        """The constants that are read in and under a graph. This also notes every value that is read."""
+        read: list[Ref | None] = []
+        graphs = [graph]
+        for current in graphs:
+            for step in current.steps:
+                read += step.node.inputs
+                graphs += [value for value in step.node.attrs.values() if type(value) is Graph]
+            read += [value for value in current.results if not self._is_written_in_place(value)]
+        found = {value.id: value for value in (*read, *results) if value}
+        self._read = set(found)
+        return [value for value in found.values() if type(value.node.op) is Const]
+
+    def _outputs(self, graph: Graph) -> Iterator[Ref]:
+        """The values that steps make, but for optional ones that the file left out and that nothing reads."""
+        for step in graph.steps:
+            written = step.origin.node.annotations.get("_outputs", ())
+            for index, value in enumerate(step.outputs):
+                if index >= len(written) or written[index] or value.id in self._read:
+                    yield value
+
+    def _name_all(self, values: Sequence[Ref]) -> None:
+        """Name the values that have a name first, so that no made-up name takes theirs."""
+        names, space, later = self._names, self._space, []
+        for value in values:
+            if value.id not in names:
+                if (wanted := self._name_of(value)) in space.taken:
+                    later.append((value.id, wanted or value.node.op.label.lower()))
+                else:
+                    names[value.id] = space.claim(wanted)
+        names.update((id, space.claim(wanted)) for id, wanted in later)
+
+    def _steps(self, graph: Graph, target: Any, described: set[str] | None) -> None:
+        """Write the nodes and, unless `described` is None, the types of the values that are not in it."""
+        names, node_names, declarations = self._names, _Namespace(), self._declarations
+        for step in graph.steps:
+            origin = step.origin.node
+            inputs = [names[value.id] if value else "" for value in step.node.inputs]
+            while inputs and not inputs[-1]:
+                inputs.pop()
+            outputs = [names.get(value.id, "") for value in step.outputs]
+            node = target.node.add(op_type=step.node.op_type, input=inputs, output=outputs)
+            if origin.name:
+                node.name = node_names.claim(origin.name)
+            if step.domain or step.callee:
+                self._set_domain(node, step)
+            if step.node.attrs:
+                self._attributes(node, step)
+            if origin.annotations:
+                _annotate(node, origin.annotations)
+            for value, name in zip(step.outputs, outputs, strict=True) if described is not None else ():
+                if name and name not in described and (value.node.type is not ANY or name in declarations):  # type: ignore[operator]
+                    declarations.write(target.value_info, name, value.node.type)
+
+    def _set_domain(self, node: NodeProto, step: Step) -> None:
+        op = step.origin.op
+        node.domain, overload = step.domain, op.overload if type(op) is Unknown else ""
+        if step.callee:
+            function = self._writer.function(step, step.callee)
+            node.op_type, overload = function.name, function.overload
+        if overload:
+            node.overload = overload
+        if step.domain:
+            domains = self._writer.domains
+            domains[step.domain] = max(domains.get(step.domain, 1), getattr(op, "version", 1))
+
+    def _attributes(self, node: NodeProto, step: Step) -> None:
+        foreign = step.callee or type(step.origin.node.op) is Unknown
+        schema = None if foreign else schema_of(step.node.op_type, 0 if step.domain else self._writer.opset, step.domain)
+        for name, value in sorted(step.node.attrs.items()):
+            if type(value) is Graph:
+                self._write_inner(value, node.attribute.add(name=name, type=AttributeProto.GRAPH).g)
+            else:
+                kind = schema.kinds.get(name, 0) if schema else 0
+                protos.write_attribute(node.attribute.add(), name, value, kind, self._writer.weights.write_tensor)
+
+    def _constant_node(self, target: GraphProto | FunctionProto, value: Ref, name: str) -> None:
+        node = target.node.add(op_type="Constant", output=[name])
+        self._tensor(node.attribute.add(name="value", type=AttributeProto.TENSOR).t, value.tensor, "")
+
+    def _tensor(self, target: TensorProto, tensor: Any, name: str, annotations: Mapping[str, Any] | None = None) -> None:
+        self._writer.weights.write_tensor(target, tensor)
+        if name:
+            target.name = name
+        if annotations:
+            _annotate(target, annotations)
+
+
+def _annotate(target: NodeProto | TensorProto, annotations: Mapping[str, Any]) -> None:
+    if "_doc_string" in annotations:
+        target.doc_string = annotations["_doc_string"]
+    for key, value in annotations.get("_metadata", ()):
+        target.metadata_props.add(key=key, value=value)

@@ -1,0 +1,27 @@
+"""Telling users what a file is, when it is not the model that they took it for."""
+
+from __future__ import annotations
+
+import re
+
+_NOT_MODELS = (
+    (rb"\s*\Z", "is empty"),
+    (rb"version https://git-lfs", "is a Git LFS pointer, not the file that it stands for; fetch it with `git lfs pull`"),
+    (rb"(?i)\s*<(!doctype|html|head|body|\?xml|!--)", "is a web page (HTML or XML); download the raw file instead"),
+    (rb"PK\x03\x04", "is a zip archive, such as a PyTorch or Keras checkpoint; unpack it, or export the model to ONNX"),
+    (rb"\x80[\x02-\x05]", "is a Python pickle, such as an old PyTorch checkpoint; export the model to ONNX"),
+    (rb"\x1f\x8b|BZh\d|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|(?s:.{257})ustar", "is a compressed archive; unpack it"),
+    (rb"\x89HDF", "is an HDF5 file, such as a Keras model; convert it to ONNX"),
+    (rb"GGUF", "is a GGUF file, which holds weights but no graph"),
+    (rb'(?s:...)\0{5}\{"', "is a safetensors file, which holds weights but no graph"),
+    (rb"\x93NUMPY", "is a NumPy array"),
+    (rb"(?s:....)ORTM", "is in ONNX Runtime's own format; open the .onnx file that it was made from"),
+    (rb"(?s:....)(TFL3|CIR0)", "is a TFLite or Circle model; give it the ending .tflite or .circle"),
+    (rb'\s*\{\s*"', "is JSON, perhaps a configuration or a server's error message"),
+)
+
+
+def what_else(data: memoryview) -> str | None:
+    """The rest of a sentence about a file that is plainly something else than a model."""
+    head = bytes(data[:1024]).removeprefix(b"\xef\xbb\xbf")
+    return next((verdict for pattern, verdict in _NOT_MODELS if re.match(pattern, head)), None)

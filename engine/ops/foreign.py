@@ -1,0 +1,62 @@
+"""Operators without a class of their own: rare ones that onnx defines, and unknown ones that nobody does."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from passlens.engine.errors import ExecutionError
+from passlens.engine.ir import ANY, Kernel, Operand, Operator, TupleType, Type
+
+_RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+
+
+class Foreign(Operator, abstract=True):
+    """An ONNX node as its file spells it. Its graph attributes are functions, and are its last operands."""
+
+    since = 1
+    op_type: str
+    domain: str = ""
+    #: (name, value) pairs, sorted by name.
+    attributes: tuple[tuple[str, Any], ...] = ()
+    #: The names of the graph attributes.
+    graphs: tuple[str, ...] = ()
+
+    @property
+    def label(self) -> str:
+        return self.op_type
+
+
+class Rare(Foreign):
+    """An operator that onnx defines, typed by onnx's own inference and run by its reference kernel."""
+
+    #: The opset whose definition of the operator is meant. 0 is the newest.
+    version: int = 0
+
+    def has_effect(self, *operands: Type | None) -> bool:
+        return self.op_type in _RANDOM
+
+    def infer(self, *operands: Type | None) -> Type:
+        from passlens.engine.ops import reference
+
+        return reference.infer(self, operands)
+
+    def kernel(self, *operands: Operand | None) -> Kernel:
+        from passlens.engine.ops import reference
+
+        return reference.kernel(self)
+
+
+class Unknown(Foreign):
+    """An operator of someone else's. Nothing is assumed of it, and it is written back as it was read."""
+
+    transparent = False
+    overload: str = ""
+
+    def infer(self, *operands: Type | None) -> Type:
+        return ANY if self.outputs == 1 else TupleType((ANY,) * self.outputs)
+
+    def kernel(self, *operands: Operand | None) -> Kernel:
+        def refuse(*arrays: Any) -> None:  # not before it is reached: its branch may never be taken
+            raise ExecutionError(f"{self.op_type} of the domain {self.domain or 'ai.onnx'} is an unknown operator")
+
+        return refuse

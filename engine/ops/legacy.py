@@ -1,0 +1,127 @@
+"""Old ONNX operators that no single new one can stand for. They stay whole, so a round trip adds no nodes."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+
+from passlens.engine.errors import IllTyped
+from passlens.engine.ir import (
+    OPERATORS,
+    Array,
+    Builder,
+    Family,
+    FunctionType,
+    Kernel,
+    Operand,
+    Operator,
+    Ref,
+    TensorType,
+    TupleType,
+    Type,
+    dtypes,
+)
+from passlens.engine.ir.types import UNSIZED
+from passlens.engine.ops.loops import Repeating, Scan, with_axis, without_axis
+
+
+class Legacy(Operator, abstract=True):
+    """An operator that only `opsets` have, under the name `label` and with the same attributes."""
+
+    opsets: ClassVar[range]
+
+
+class OverTrailingAxes(Legacy):
+    """Softmax, LogSoftmax or Hardmax before opset 13: over all the axes from `axis` on, as if they were one."""
+
+    opsets, family = range(1, 13), Family.REDUCTION
+    op_type: str
+    axis: int
+
+    @property
+    def label(self) -> str:
+        return self.op_type
+
+    def infer(self, x: TensorType) -> TensorType:
+        if x.rank is not None and not -x.rank <= self.axis < x.rank:
+            raise IllTyped(f"axis {self.axis} does not exist in {x}")
+        return x
+
+    def run(self, x: Array) -> Array:
+        rows = x.reshape(math.prod(x.shape[: self.axis]), math.prod(x.shape[self.axis :]))
+        return OPERATORS[self.op_type]().run(rows).reshape(x.shape)
+
+    def lower(self, b: Builder, x: Ref) -> Ref:
+        return b.Reshape(b.add(OPERATORS[self.op_type](), b.Flatten(x, axis=self.axis)), b.Shape(x))
+
+
+class ResizeNearest(Legacy):
+    """Resize of opset 10 in the mode nearest, which rounds down where an axis grows and up where it shrinks."""
+
+    opsets, family = range(10, 11), Family.MOVEMENT
+
+    @property
+    def label(self) -> str:
+        return "Resize"
+
+    def infer(self, x: TensorType, scales: TensorType) -> Type:
+        return self._rounding("floor").infer(x, None, scales)
+
+    def run(self, x: Array, scales: Array) -> Array:
+        shrunk = self._rounding("ceil").run(x, None, np.minimum(scales, 1))
+        return self._rounding("floor").run(shrunk, None, np.maximum(scales, 1))
+
+    def lower(self, b: Builder, x: Ref, scales: Ref) -> Ref:
+        shrunk = b.add(self._rounding("ceil"), x, None, b.Min(scales, 1.0))
+        return b.add(self._rounding("floor"), shrunk, None, b.Max(scales, 1.0))
+
+    @staticmethod
+    def _rounding(mode: str) -> Any:
+        return OPERATORS["Resize"](coordinate_transformation_mode="asymmetric", nearest_mode=mode)  # type: ignore[call-arg]
+
+
+class BatchedScan(Legacy, Repeating):
+    """Scan of opset 8: one scan for each index of the first axis. Its first operand gives the length of each."""
+
+    opsets = range(8, 9)
+    num_scan_inputs: int
+    directions: tuple[int, ...] = ()
+
+    @property
+    def label(self) -> str:
+        return "Scan"
+
+    @property
+    def _one(self) -> Scan:
+        return Scan(num_scan_inputs=self.num_scan_inputs, scan_input_directions=self.directions, outputs=self.outputs)
+
+    def arguments(self, lengths: Type | None, *operands: Type) -> list[Type]:  # type: ignore[override]
+        return self._one.arguments(*(without_axis(x, 0) for x in operands))
+
+    def carried(self, parameters: int) -> dict[int, int]:
+        return self._one.carried(parameters)
+
+    def infer(self, lengths: Type | None, *operands: Any) -> Type:
+        *batched, body = operands
+        batch = (getattr(batched[0], "shape", None) or (UNSIZED,))[0]
+        one = self._one.infer(*(without_axis(x, 0) for x in batched), body)
+        fields = one.fields if isinstance(one, TupleType) else (one,)
+        return self._packed([with_axis(field, batch, 0) for field in fields], TupleType)
+
+    def kernel(self, *operands: Operand | None) -> Kernel:
+        scan, states = self._one.kernel(*operands[1:]), len(operands) - 2 - self.num_scan_inputs
+
+        def run(lengths: Array | None, *values: Any) -> Any:
+            *batched, body = values
+            batch, longest = batched[-1].shape[:2]
+            rows = []
+            for i, length in enumerate([longest] * batch if lengths is None else lengths):
+                found = scan(*(x[i, ...] for x in batched[:states]), *(x[i, :length] for x in batched[states:]), body)
+                row = list(found) if self.outputs > 1 else [found]
+                row[states:] = [np.pad(y, [(0, longest - length)] + [(0, 0)] * (y.ndim - 1)) for y in row[states:]]
+                rows.append(row)
+            return self._packed([np.stack(column) for column in zip(*rows, strict=True)])
+
+        return run
