@@ -20,14 +20,17 @@ __all__ = ["READERS", "WRITERS", "MissingWeights", "load", "save"]
 
 
 def load(
-    source: AnyPath | ModelProto,
+    source: AnyPath | ModelProto | Module,
     dims: Dims | None = None,
     shapes: Shapes | None = None,
     *,
+    opset: int | None = None,
     weights_folder: AnyPath | None = None,
     without_weights: bool = False,
 ) -> Module:
     """Read a model. `dims` fixes sizes by their names, and `shapes` the whole shapes of inputs.
+
+    `opset` becomes the one that passes aim at and that `save` writes, in place of the model's own.
 
     External weights are looked for beside the model, or in `weights_folder`. If they are not there this raises
     `MissingWeights`, or with `without_weights` gives constants that have a type but refuse to be read.
@@ -35,7 +38,19 @@ def load(
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     folder = None if weights_folder is None else Path(weights_folder)
     options = LoadOptions(path, dims or {}, shapes or {}, folder, without_weights)
-    if path is None:
+    module = _read(source, options)
+    if opset is not None:
+        from passlens.engine.formats.onnx.envelope import checked_opset
+
+        module = module.copy() if module is source else module
+        module.info = module.info._replace(opset=checked_opset(opset))
+    return module
+
+
+def _read(source: AnyPath | ModelProto | Module, options: LoadOptions) -> Module:
+    if isinstance(source, Module):
+        return options.fix_sizes_in(source)
+    if (path := options.path) is None:
         from passlens.engine.formats import onnx
 
         return onnx.from_proto(source, options)  # type: ignore[arg-type]
@@ -92,7 +107,7 @@ def _write_ir(module: Module, path: Path, opset: int | None) -> None:
     from passlens.engine.formats import text
 
     with files.writing(path) as file:
-        file.write(text.to_text(module).encode())
+        file.write(text.to_text(module, whole=True).encode())
 
 
 def _decoded(data: memoryview) -> str:

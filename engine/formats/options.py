@@ -50,14 +50,16 @@ class LoadOptions(NamedTuple):
         return [types.map_sizes(type_, lambda dim: sizes.substitute(dim, bound)) for type_ in fixed]
 
     def fix_sizes_in(self, module: Module) -> Module:
-        """Fix the sizes of a module that was read without them."""
+        """A module that was read without the sizes, as a copy that has them."""
         if not self.dims and not self.shapes:
             return module
+        module = module.copy()
         main, b = module.main, Transaction(module, "fix sizes")
         fixed = self.fix_sizes([(old.node.value_name, old.type) for old in module.inputs])
         with b.nested() as scope:
             params: list[Ref] = [
-                b.var(type_, old.node.value_name, old.op.default) for old, type_ in zip(module.inputs, fixed, strict=True)
+                b.var(type_, old.node.value_name, old.op.default)
+                for old, type_ in zip(module.inputs, fixed, strict=True)
             ]
             body = regions.inline(b, main, params)[module.result.id]
         b.define(MAIN, b.fn(scope, params, body, **main.node.annotations))

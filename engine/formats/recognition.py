@@ -6,7 +6,10 @@ import re
 
 _NOT_MODELS = (
     (rb"\s*\Z", "is empty"),
-    (rb"version https://git-lfs", "is a Git LFS pointer, not the file that it stands for; fetch it with `git lfs pull`"),
+    (
+        rb"version https://git-lfs",
+        "is a Git LFS pointer, not the file that it stands for; fetch it with `git lfs pull`",
+    ),
     (rb"(?i)\s*<(!doctype|html|head|body|\?xml|!--)", "is a web page (HTML or XML); download the raw file instead"),
     (rb"PK\x03\x04", "is a zip archive, such as a PyTorch or Keras checkpoint; unpack it, or export the model to ONNX"),
     (rb"\x80[\x02-\x05]", "is a Python pickle, such as an old PyTorch checkpoint; export the model to ONNX"),

@@ -167,7 +167,7 @@ class NewRef(Reference):
     """A new cell that holds its input. Later writes keep the shape."""
 
     def infer(self, value: Type) -> Type:
-        return Container("ref", _forget_values(value))
+        return Container("ref", types.without_values(value))
 
 
 class Read(Reference):
@@ -184,9 +184,3 @@ class Write(Reference):
         if types.conflict(self.content(cell), value):
             raise IllTyped(f"{value} does not fit in {cell}")
         return UNIT
-
-
-def _forget_values(type_: Type) -> Type:
-    if isinstance(type_, TupleType):
-        return TupleType(tuple(map(_forget_values, type_.fields)))
-    return type_._replace(values=None) if isinstance(type_, TensorType) else type_

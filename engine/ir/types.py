@@ -170,6 +170,13 @@ def map_sizes(type_: Type, change: Callable[[sizes.Expr], Dim]) -> Type:
     return type_
 
 
+def without_values(type_: Type) -> Type:
+    """What is true of every value of the same shape."""
+    if isinstance(type_, TupleType):
+        return TupleType(tuple(map(without_values, type_.fields)))
+    return type_._replace(values=None) if isinstance(type_, TensorType) else type_
+
+
 def join(a: Type, b: Type) -> Type:
     """What is true of a value that has one type or the other."""
     if a == b:

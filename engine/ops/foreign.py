@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from passlens.engine.errors import ExecutionError
+from passlens.engine.errors import NoKernel
 from passlens.engine.ir import ANY, Kernel, Operand, Operator, TupleType, Type
 
 _RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
@@ -57,6 +57,6 @@ class Unknown(Foreign):
 
     def kernel(self, *operands: Operand | None) -> Kernel:
         def refuse(*arrays: Any) -> None:  # not before it is reached: its branch may never be taken
-            raise ExecutionError(f"{self.op_type} of the domain {self.domain or 'ai.onnx'} is an unknown operator")
+            raise NoKernel(f"{self.op_type} of the domain {self.domain or 'ai.onnx'} is an unknown operator")
 
         return refuse

@@ -13,7 +13,6 @@ from passlens.engine.ir import (
     Array,
     Builder,
     Family,
-    FunctionType,
     Kernel,
     Operand,
     Operator,
@@ -21,7 +20,6 @@ from passlens.engine.ir import (
     TensorType,
     TupleType,
     Type,
-    dtypes,
 )
 from passlens.engine.ir.types import UNSIZED
 from passlens.engine.ops.loops import Repeating, Scan, with_axis, without_axis

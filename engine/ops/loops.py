@@ -203,7 +203,11 @@ def with_axis(type_: Type, size: Dim, axis: int) -> Type:
 
 
 def _final(initial: Type, result: Type, runs: bool) -> Type:
-    return result if runs or isinstance(initial, Container) and initial.kind == "optional" else types.join(initial, result)
+    return (
+        result
+        if runs or (isinstance(initial, Container) and initial.kind == "optional")
+        else types.join(initial, result)
+    )
 
 
 def _is_called(dim: sizes.Expr, name: str) -> bool:

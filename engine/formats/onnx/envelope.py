@@ -7,7 +7,8 @@ from typing import Any
 
 from onnx import GraphProto, ModelProto, OperatorSetIdProto, TensorShapeProto, ValueInfoProto, helper
 
-from passlens.engine.errors import ModelError
+from passlens.engine.errors import ExportError, ModelError
+from passlens.engine.formats.onnx.limits import OLDEST_OPSET
 from passlens.engine.ir import TensorType, Type, sizes
 from passlens.engine.ops import protos
 from passlens.engine.ops.reference import NEWEST_OPSET
@@ -24,6 +25,12 @@ def read_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     if not all(type(domain) is str and 0 <= version < 2**31 for domain, version in opsets.items()):
         raise ModelError("it is damaged: an opset has no valid name or version")
     return opsets
+
+
+def checked_opset(opset: int) -> int:
+    if not OLDEST_OPSET <= opset <= NEWEST_OPSET:
+        raise ExportError(f"opset {opset} cannot be written; choose one from {OLDEST_OPSET} to {NEWEST_OPSET}")
+    return opset
 
 
 def seal(model: ModelProto, inputs: Sequence[str], hints: Iterable[ValueInfoProto]) -> bytes:
@@ -46,7 +53,9 @@ def _without(message: Any, *left_out: str) -> Any:
 def set_versions(model: ModelProto, opset: int, domains: dict[str, int]) -> None:
     """Import `opset` and the `domains` that nodes use, and raise the IR version as far as they need."""
     declared = read_opsets(model.opset_import)
-    opsets = {**declared, "": opset} | {domain: version for domain, version in domains.items() if domain not in declared}
+    opsets = {**declared, "": opset} | {
+        domain: version for domain, version in domains.items() if domain not in declared
+    }
     if opsets != declared:
         del model.opset_import[:]
         model.opset_import.extend(helper.make_opsetid(domain, version) for domain, version in opsets.items())
@@ -91,9 +100,11 @@ class Declarations:
         if not isinstance(type_, TensorType):
             if inferred and not declared.type.WhichOneof("value"):
                 target.type.CopyFrom(inferred)
-        elif not isinstance(stated, TensorType) or stated.dtype != type_.dtype:
-            target.type.CopyFrom(inferred)
-        elif type_.shape is not None and (stated.rank != type_.rank or name not in self._signature):
+        elif (
+            not isinstance(stated, TensorType)
+            or stated.dtype != type_.dtype
+            or (type_.shape is not None and (stated.rank != type_.rank or name not in self._signature))
+        ):
             target.type.CopyFrom(inferred)
         else:
             for dim, size in zip(target.type.tensor_type.shape.dim, type_.shape or (), strict=False):

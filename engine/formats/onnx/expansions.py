@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 from passlens.engine.ir import Builder, Operator, Ref
 from passlens.engine.ir.kernels import ACTIVATIONS
+from passlens.engine.ops.layouts import LaidOut
 
 Operands: TypeAlias = list[Ref | None]
 
@@ -19,8 +20,13 @@ def _unfuse_activation(b: Builder, ref: Ref, inputs: Operands) -> Ref:
     return b.Relu(plain) if ref.op.activation == "Relu" else b.Clip(plain, *ACTIVATIONS[ref.op.activation])
 
 
+def _in_plain_layout(b: Builder, ref: Ref, inputs: Operands) -> Ref:
+    return ref.op.in_plain_layout(b, *inputs)
+
+
 #: (whether it applies, the same value from plainer nodes). The first that applies is used, and what it stages is
 #: lowered in its turn, so the outermost concern comes first.
 EXPANSIONS: list[tuple[Callable[[Operator, Operands], object], Callable[[Builder, Ref, Operands], Ref]]] = [
     (lambda op, inputs: op.activation, _unfuse_activation),
+    (lambda op, inputs: isinstance(op, LaidOut) and op.operand_ways(), _in_plain_layout),
 ]

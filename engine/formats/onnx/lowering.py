@@ -254,7 +254,9 @@ class Lowering:
         self._values[ref.id] = value = self._parts(ref, type_)
         outputs = [ref] if value is ref else _flat(value, ref)
         if value is not ref:
-            self.names.update(zip((part.id for part in outputs), ref.node.annotations.get("_outputs", ()), strict=False))
+            self.names.update(
+                zip((part.id for part in outputs), ref.node.annotations.get("_outputs", ()), strict=False)
+            )
         self._graphs[ref.node.scope].steps.append(Step(ref, node, outputs, domain, callee))
 
     def _parts(self, ref: Ref, type_: Type) -> Resolved:

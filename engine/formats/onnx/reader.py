@@ -165,7 +165,9 @@ class Reader:
             raise ModelError(f"{node} is not valid: {error}") from error
         return self._add(op, spelling.inputs, node, op.outputs, context), op.outputs
 
-    def _add(self, op: Operator, inputs: Sequence[Ref | None], node: SourceNode, outputs: int, context: _Context) -> Ref:
+    def _add(
+        self, op: Operator, inputs: Sequence[Ref | None], node: SourceNode, outputs: int, context: _Context
+    ) -> Ref:
         fields = _fields(node, outputs)
         try:
             value = self._b.add(op, *inputs, **fields)
@@ -202,7 +204,9 @@ class Reader:
         op = If(then_scope=scopes[0], else_scope=scopes[1])
         return self._add(op, [*inputs, *results], node, len(node.outputs), context)
 
-    def _loop_body(self, op: Repeating, body: Source, inputs: list[Ref | None], names: _Names, context: _Context) -> Ref:
+    def _loop_body(
+        self, op: Repeating, body: Source, inputs: list[Ref | None], names: _Names, context: _Context
+    ) -> Ref:
         """The body, with parameters whose types hold on every round: widened until its results fit them."""
         params = [types.without_values(type_ or ANY) for type_ in op.arguments(*(x and x.type for x in inputs))]
         if len(params) != len(body.inputs):

@@ -53,7 +53,9 @@ class Schema:
         self.kinds = {name: int(attribute.type) for name, attribute in attributes.items()}
         self.required = sorted(name for name, attribute in attributes.items() if attribute.required)
         defaults = {name: attribute.default_value for name, attribute in attributes.items()}
-        self.defaults = {name: protos.read_attribute(d, Weights(LoadOptions()).read) for name, d in defaults.items() if d.type}
+        self.defaults = {
+            name: protos.read_attribute(d, Weights(LoadOptions()).read) for name, d in defaults.items() if d.type
+        }
         self._input_types = [parameter.types for parameter in schema.inputs]
         self._output_types = schema.outputs[0].types
 
@@ -87,6 +89,3 @@ def is_list(kind: int) -> bool:
 @cache
 def _type_name(dtype: DType) -> str:
     return f"tensor({TensorProto.DataType.Name(dtypes.onnx_code(dtype)).lower()})"
-
-
-

@@ -65,7 +65,9 @@ class Weights:
             positions = np.ravel_multi_index(tuple(np.atleast_2d(indices.T)), axes).astype(np.int64)
         except (ValueError, TypeError) as error:
             raise ModelError(f"the sparse tensor {name} cannot be read: {error}") from error
-        return Tensor.derived(SparseCoordinates(shape=shape), (values, Tensor(positions)), values.type.with_shape(shape))
+        return Tensor.derived(
+            SparseCoordinates(shape=shape), (values, Tensor(positions)), values.type.with_shape(shape)
+        )
 
     def _external(self, proto: TensorProto, name: str, dtype: DType, shape: tuple[int, ...]) -> Tensor:
         entries = {entry.key: entry.value for entry in proto.external_data}

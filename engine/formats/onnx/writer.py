@@ -5,17 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, helper
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
 
-from passlens.engine.errors import ExportError
-from passlens.engine.formats.onnx import envelope, limits, wire
+from passlens.engine.formats.onnx import envelope, wire
 from passlens.engine.formats.onnx.lowering import Graph, Lowering, Step
 from passlens.engine.formats.onnx.schemas import schema_of
 from passlens.engine.formats.onnx.weights_out import WeightStream
 from passlens.engine.ir import ANY, Const, Module, Ref
 from passlens.engine.ops import protos
 from passlens.engine.ops.foreign import Unknown
-from passlens.engine.ops.reference import NEWEST_OPSET
 
 # The first IR version in which functions may share a name.
 _OVERLOADS = 10
@@ -43,9 +41,7 @@ class Writer:
     """Writes one module. `model` is the result, and `weights` holds the data of its large tensors."""
 
     def __init__(self, module: Module, opset: int | None) -> None:
-        self.opset = module.info.opset if opset is None else opset
-        if not limits.OLDEST_OPSET <= self.opset <= NEWEST_OPSET:
-            raise ExportError(f"there is no opset {self.opset} to write; choose {limits.OLDEST_OPSET} to {NEWEST_OPSET}")
+        self.opset = envelope.checked_opset(module.info.opset if opset is None else opset)
         self.lowering = Lowering(module, self.opset)
         self.weights = WeightStream()
         self.model = model = ModelProto.FromString(module.info.envelope)
@@ -227,7 +223,9 @@ class _Root:
 
     def _attributes(self, node: NodeProto, step: Step) -> None:
         foreign = step.callee or type(step.origin.node.op) is Unknown
-        schema = None if foreign else schema_of(step.node.op_type, 0 if step.domain else self._writer.opset, step.domain)
+        schema = (
+            None if foreign else schema_of(step.node.op_type, 0 if step.domain else self._writer.opset, step.domain)
+        )
         for name, value in sorted(step.node.attrs.items()):
             if type(value) is Graph:
                 self._write_inner(value, node.attribute.add(name=name, type=AttributeProto.GRAPH).g)
@@ -239,7 +237,9 @@ class _Root:
         node = target.node.add(op_type="Constant", output=[name])
         self._tensor(node.attribute.add(name="value", type=AttributeProto.TENSOR).t, value.tensor, "")
 
-    def _tensor(self, target: TensorProto, tensor: Any, name: str, annotations: Mapping[str, Any] | None = None) -> None:
+    def _tensor(
+        self, target: TensorProto, tensor: Any, name: str, annotations: Mapping[str, Any] | None = None
+    ) -> None:
         self._writer.weights.write_tensor(target, tensor)
         if name:
             target.name = name
