@@ -1,0 +1,84 @@
+"""A prepared program gives the plain one's results, whatever it has been run on before."""
+
+import numpy as np
+import pytest
+
+from passlens.engine.errors import ExecutionError
+from passlens.engine.execute import execute, prepare
+from passlens.engine.formats.text import parse
+from passlens.engine.ops.generators import Range
+from support.oracle import assert_same
+
+POSITIONS = """fn main(%x: f32[n]) {
+  %positions = Cast(Range(i64(0), Gather(Shape(%x), i64(0)), i64(1)), to=f32)
+  (Add(%x, %positions), %positions)
+}"""
+
+
+def assert_like_plain(text, *feeds):
+    module = parse(text)
+    program = prepare(module)
+    for feed in feeds:
+        for _ in range(3):
+            assert_same(program.run(feed), execute(module, feed), 0)
+
+
+def vectors(*rows):
+    return [{"x": np.array(row, np.float32)} for row in rows]
+
+
+def test_what_follows_from_shapes_is_computed_once(monkeypatch):
+    calls, run = [], Range.run
+    monkeypatch.setattr(Range, "run", lambda *operands: calls.append(1) or run(*operands))
+    program = prepare(parse(POSITIONS))
+    for value in range(6):
+        assert program.run({"x": np.full(2, value, np.float32)})["output_0"].tolist() == [value, value + 1]
+    assert len(calls) == 2
+
+
+def test_the_sizes_of_inputs_may_change():
+    assert_like_plain(POSITIONS, *vectors([1, 2], [1, 2, 3], [], [4, 5]))
+
+
+def test_a_size_may_depend_on_the_data():
+    assert_like_plain("fn main(%x: f32[3]) { Mul(Size(NonZero(%x)), i64(2)) }", *vectors([1, 0, 1], [0, 0, 1]))
+
+
+def test_a_branch_may_depend_on_a_size():
+    text = """fn main(%x: f32[n]) {
+      if Equal(Size(%x), i64(1)) { Neg(%x) } else { if Equal(Size(%x), i64(2)) { f32[7] } else { Abs(%x) } }
+    }"""
+    assert_like_plain(text, *vectors([1], [1, 2], [-1, 2, 3]))
+    assert_like_plain(text, *vectors([1, 2], [1]))
+
+
+def test_a_function_may_meet_several_sizes():
+    text = """fn count(%v: f32[m]) { Size(%v) }
+    fn main(%x: f32[n], %twice: bool[]) { if %twice { @count(Concat(%x, %x, axis=0)) } else { @count(%x) } }"""
+    assert_like_plain(text, *({"x": np.ones(2, np.float32), "twice": twice} for twice in (False, True, False)))
+
+
+def test_random_numbers_are_drawn_anew():
+    program = prepare(parse("fn main() { RandomUniformLike(f32[1, 2]) }"))
+    assert len({program.run({})["output"].tobytes() for _ in range(4)}) == 4
+
+
+def test_a_branch_that_never_ran_is_not_computed():
+    huge = "ReduceSum(ConstantOfShape([100000, 100000, 100000]), keepdims=0)"
+    program = prepare(parse(f"fn main(%c: bool[]) {{ if %c {{ {huge} }} else {{ f32(1) }} }}"))
+    assert [program.run({"c": False})["output"] for _ in range(3)] == [1, 1, 1]
+    with pytest.raises(ExecutionError, match="ConstantOfShape"):
+        program.run({"c": True})
+
+
+def test_results_are_the_callers_own():
+    module = parse("""fn main(%x: f32[n]) {
+      (Reshape(%x, [-1]), Identity(f32[1, 2]), Shape(%x), Relu(Add(Mul(%x, 2.0), 1.0)), Neg(Identity(%x)))
+    }""")
+    x = np.linspace(-1, 1, 100_000, dtype=np.float32)
+    program, want = prepare(module), execute(module, {"x": x.copy()})
+    for _ in range(4):
+        results = program.run({"x": x})
+        assert_same(results, want, 0)
+        for array in results.values():
+            array[...] = 99
