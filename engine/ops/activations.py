@@ -14,14 +14,23 @@ from passlens.engine.ops.transcendental import erf
 
 #: Gelu's approximation is x / 2 * (1 + tanh(GELU_SCALE * (x + GELU_CUBIC * x³))).
 GELU_SCALE, GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
+_WORTH_CLIPPING = 4096
 
 
 def sigmoid(x: Array) -> Array:
     return np.reciprocal(np.exp(-x) + 1)
 
 
+def rectified(x: Array) -> Array:
+    """max(x, 0). Against a scalar, numpy's `clip` is vectorised and its `maximum` is not, but that starts sooner."""
+    zero = x.dtype.type(0)
+    if x.size < _WORTH_CLIPPING or x.dtype.kind != "f":
+        return np.maximum(x, zero)
+    return x.clip(zero, x.dtype.type(np.inf))
+
+
 def softplus(x: Array) -> Array:
-    return np.logaddexp(x, 0)
+    return np.log1p(np.exp(-np.abs(x))) + rectified(x)
 
 
 class Activation(Formula, abstract=True):
@@ -36,7 +45,7 @@ class Relu(Unary):
     family = Family.ACTIVATION
 
     def run(self, x: Array) -> Array:
-        return np.asarray(np.maximum(x, x.dtype.type(0)))
+        return np.asarray(rectified(x))
 
     def element(self, x: Dim) -> Dim:
         return sizes.maximum(x, 0)
@@ -55,7 +64,7 @@ class Clip(Elementwise):
 
     def run(self, x: Array, low: Array | None = None, high: Array | None = None) -> Array:
         bounds = [None if bound is None else bound.reshape(()) for bound in (low, high)]
-        return np.asarray(np.clip(x, *bounds), x.dtype)
+        return np.asarray(x.clip(*bounds), x.dtype)
 
 
 class PRelu(Binary):
@@ -67,6 +76,8 @@ class PRelu(Binary):
         return TensorType(common_dtype(x, slope), broadcast_shapes(x.shape, slope.shape))
 
     def run(self, x: Array, slope: Array) -> Array:
+        if x.dtype.kind == "f" and np.isfinite(slope).all():  # a choice that cannot be predicted is slow
+            return np.asarray(x.clip(-np.inf, 0) * slope + rectified(x))
         return np.asarray(np.where(x < 0, x * slope, x), x.dtype)
 
 
@@ -111,7 +122,7 @@ class Elu(Activation):
     alpha: float = 1.0
 
     def formula(self, x: Array) -> Array:
-        return np.where(x < 0, np.expm1(x) * self.alpha, x)
+        return np.expm1(x.clip(-np.inf, 0)) * self.alpha + rectified(x)
 
 
 class Selu(Activation):
@@ -184,7 +195,10 @@ class Gelu(Activation):
             gate = np.tanh(x * (x * x * (GELU_SCALE * GELU_CUBIC) + GELU_SCALE))
         else:
             gate = erf(x * math.sqrt(0.5))
-        return (gate * 0.5 + 0.5) * x
+        gate *= 0.5
+        gate += 0.5
+        gate *= x
+        return gate
 
     def lower(self, b: Builder, x: Ref) -> Ref:
         if self.approximate == "tanh":

@@ -12,6 +12,9 @@ from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Array, DType, Family, Fusion, Operator, TensorType, dtypes
 from passlens.engine.ops.broadcasting import broadcast_shapes, broadcast_values
 
+# A formula works through a larger tensor block by block, so that its temporaries stay in cache.
+_MOST_IN_CACHE, _BLOCK = 1 << 19, 1 << 16
+
 
 def widened(x: Array) -> Array:
     """`x` in a type that is fit for a formula of several steps: float32 for a narrower float."""
@@ -67,7 +70,16 @@ class Formula(Unary, abstract=True):
         raise NotImplementedError
 
     def run(self, x: Array) -> Array:
-        return np.asarray(self.formula(widened(x)), x.dtype)
+        if x.size < _MOST_IN_CACHE:
+            return np.asarray(self.formula(widened(x)), x.dtype)
+        result = np.empty_like(x)
+        if x.strides != result.strides:  # only then do the two list their elements in different orders
+            result[...] = x
+            x = result
+        sources, targets = x.ravel("K"), result.ravel("K")
+        for start in range(0, x.size, _BLOCK):
+            targets[start : start + _BLOCK] = self.formula(widened(sources[start : start + _BLOCK]))
+        return result
 
 
 class Binary(Elementwise, abstract=True):

@@ -10,6 +10,7 @@ import numpy as np
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import UNSIZED, Array, Dim, Family, Operator, TensorType, TupleType, Type
+from passlens.engine.ops.activations import rectified, sigmoid, softplus
 from passlens.engine.ops.elementwise import widened
 from passlens.engine.ops.products import multiply
 
@@ -19,9 +20,9 @@ Cell: TypeAlias = Callable[..., tuple[Array, ...]]
 
 # Each gate function, and the defaults of the alpha and beta that it takes.
 _FUNCTIONS: dict[str, tuple[Callable[..., Array], tuple[float, ...]]] = {
-    "relu": (lambda x: np.maximum(x, 0), ()),
+    "relu": (rectified, ()),
     "tanh": (np.tanh, ()),
-    "sigmoid": (lambda x: 1 / (1 + np.exp(-x)), ()),
+    "sigmoid": (sigmoid, ()),
     "affine": (lambda a, b, x: a * x + b, (1.0, 0.0)),
     "leakyrelu": (lambda a, x: np.where(x < 0, a * x, x), (0.01,)),
     "thresholdedrelu": (lambda a, x: np.where(x > a, x, 0), (1.0,)),
@@ -29,7 +30,7 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Array], tuple[float, ...]]] = {
     "hardsigmoid": (lambda a, b, x: np.clip(a * x + b, 0, 1), (0.2, 0.5)),
     "elu": (lambda a, x: np.where(x < 0, a * np.expm1(x), x), (1.0,)),
     "softsign": (lambda x: x / (1 + np.abs(x)), ()),
-    "softplus": (lambda x: np.logaddexp(x, 0), ()),
+    "softplus": (softplus, ()),
 }
 
 
