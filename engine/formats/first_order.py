@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from passlens.engine.analysis.evaluation import Cell, Closure, Evaluator, Frame, Place, Value, type_of
@@ -148,6 +149,11 @@ class _Flattener(Evaluator):
                 results = tuple(self.b.item(results, index) for index in range(len(outputs)))
             return self._write(outputs, results if type(results) is tuple else (results,), self._filled)
         return (yield self.emit(id, op, operands, frame))
+
+    def copy(self, id: int, op: Operator, inputs: Sequence[Ref | None], frame: Frame) -> Ref:
+        """The copies between devices are gone, so the devices must go too."""
+        made = super().copy(id, op, inputs, frame)
+        return self.b.annotate(made, device=None, memory_scope=None) if made.node.annotations else made
 
     def residual(self, value: Value) -> Deep[Ref]:
         if type(value) is Cell and not _holds_code(value.type):  # an allocated tensor

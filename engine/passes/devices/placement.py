@@ -163,13 +163,20 @@ class _Plan:
     def spread(self) -> None:
         self._wants = {id: list(self._wanted(id, self.nodes[id])) for id in self.order}
         edges = [(self.nodes[id].inputs[at], wanted) for id, wants in self._wants.items() for at, wanted in wants]
-        edges = [(source, wanted) for source, wanted in edges if source and not self.fits_anywhere(source)]
-        for source, wanted in edges:
+        for source, wanted in sorted((edge for edge in edges if edge[0]), key=self._urgency):
+            if self.fits_anywhere(source):
+                continue
             if isinstance(wanted, str):
                 self.fix(source, wanted)
-        for source, wanted in edges:
-            if isinstance(wanted, int):
+            else:
                 self._unify(source, wanted)
+
+    def _urgency(self, edge: tuple[int, int | str]) -> int:
+        """The edges that come last get the copies. A cell cannot be copied, and a variable should be with its value."""
+        source, wanted = edge
+        if getattr(self.nodes[source].type, "kind", "") == "ref":
+            return 0
+        return 1 if isinstance(wanted, str) else 2 if wanted in self.bindings.lets else 3
 
     def commit(self, recorded: list[int]) -> None:
         """Note the devices of `recorded`, drop the marks, and copy what is wanted elsewhere."""

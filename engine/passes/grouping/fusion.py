@@ -21,14 +21,14 @@ from passlens.engine.analysis.classes import Classes
 from passlens.engine.analysis.dominators import PostDominatorTree
 from passlens.engine.analysis.effects import Effects
 from passlens.engine.errors import PassError
-from passlens.engine.ir import Const, Fusion, Item, Module, Node, Ref, TensorType, Transaction, Tuple, types
+from passlens.engine.ir import Const, Fusion, Item, Module, Node, Ref, TensorType, Transaction, Tuple, Var, types
 from passlens.engine.ir.hooks import op_pattern
-from passlens.engine.ir.regions import hoist
+from passlens.engine.ir.regions import hoist, region
 from passlens.engine.ops.markers import Marker, StopFusion
 from passlens.engine.ops.memory import MemoryOperator
 from passlens.engine.passes.functional.dead_code import drop_unused_primitives
 from passlens.engine.passes.functional.inlining import applied
-from passlens.engine.passes.grouping.outlining import drop_markers, outline
+from passlens.engine.passes.grouping.outlining import arguments_of, drop_markers, outline
 from passlens.engine.rewrite import Pass, PassContext
 
 ELEMENTWISE, BROADCAST, INJECTIVE, REDUCTION, ANCHOR, TUPLE, OPAQUE = Fusion
@@ -82,11 +82,11 @@ class DefuseOps(Pass):
     """
 
     def transform(self, module: Module) -> None:
-        bindings, ordered = Bindings(module), Effects(module).ordered
+        bindings, effects = Bindings(module), Effects(module)
         for function in open_functions(module):
             for id in open_nodes(module, function):
                 if id in module.nodes and (callee := bindings.primitive(id)):
-                    _open_call(module, module[id], callee, id in ordered)
+                    _open_call(module, module[id], callee, id in effects.ordered and not _keeps_order(callee, id in effects.acting))
         drop_unused_primitives(module)
 
 
@@ -95,7 +95,7 @@ def _open_call(module: Module, call: Ref, function: Ref, ordered: bool) -> None:
     *params, body = function.operands
     arguments = call.operands[1:]
     alone = module.users[function.id] == {call.id} and function.scope is not None
-    if alone and body.scope is function.op.scope and body not in params and not (ordered and len(params) > 1):
+    if alone and body.scope is function.op.scope and body not in params and not ordered:
         # The nodes move back under their ids, and the last takes the call's.
         hoist(b, body, function.op.scope)
         for param, argument in zip(params, arguments, strict=True):
@@ -106,6 +106,14 @@ def _open_call(module: Module, call: Ref, function: Ref, ordered: bool) -> None:
         result = applied(b, function, arguments, ordered)
     b.replace(call, result)
     b.commit()
+
+
+def _keeps_order(function: Ref, acts: bool) -> bool:
+    """Whether the body reads every parameter, in order, before it does anything that could be told apart."""
+    *params, body = function.operands
+    nodes = region(body, function.op.scope)
+    plain = all(ref.is_a(Var, Tuple, Item) or ref.op.computes for ref in nodes)
+    return plain and [ref for ref in (nodes[:-1] if acts else nodes) if acts or ref.is_a(Var)] == params
 
 
 def _takes_part(node: Node) -> bool:
@@ -132,7 +140,7 @@ def _stays_inside(reader: Node, position: int, constant: Node) -> bool:
 
 class _Groups:
     def __init__(self, module: Module, kinds: dict[int, Fusion]) -> None:
-        self._nodes, self._users = module.nodes, module.users
+        self._module, self._nodes, self._users = module, module.nodes, module.users
         #: The kind of each node, in post-order.
         self._kinds = kinds
         self._leader = Classes()
@@ -157,7 +165,7 @@ class _Groups:
                     continue
                 limit = self._limit(phase, own, target, tree.parent[id], tree.weight[id])
                 joining = None if limit is None else self._between(id, tree.parent[id], limit, max_depth)
-                if joining and not (max_arguments and self._argument_count({target, *joining}) > max_arguments):
+                if joining and not (max_arguments and self._argument_count(target, joining) > max_arguments):
                     self._merge(joining, target)
             waiting = [id for id in waiting if find(id) != find(tree.parent[id])]
 
@@ -208,18 +216,11 @@ class _Groups:
                     size += len(self._members[group])
         return joining if size <= max_depth else None
 
-    def _argument_count(self, groups: set[int]) -> int:
-        nodes = self._nodes
-        inside = {id for group in groups for id in self._members[group]}
-        arguments = {
-            source
-            for id in inside
-            for position, source in enumerate(nodes[id].inputs)
-            if source and source not in inside
-            if not (type(nodes[source].op) is Const and _stays_inside(nodes[id], position, nodes[source]))
-        }
-        (result,) = (nodes[id].type for id in groups if not self._users[id] <= inside)
-        return len(arguments) + (len(result.fields) if isinstance(result, types.TupleType) else 1)
+    def _argument_count(self, target: int, groups: set[int]) -> int:
+        inside = [id for group in (target, *groups) for id in self._members[group]]
+        result = self._module.nodes[target].type
+        outputs = len(result.fields) if isinstance(result, types.TupleType) else 1
+        return len(arguments_of(self._module, inside, _stays_inside)) + outputs
 
     def _merge(self, joining: set[int], target: int) -> None:
         for group in joining:

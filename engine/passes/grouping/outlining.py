@@ -9,6 +9,8 @@ from passlens.engine.ir import Call, Const, Fn, FunctionType, Item, Module, Node
 from passlens.engine.ops.markers import Marker
 
 T = TypeVar("T")
+#: Given a reader, a position and the constant there: whether that constant is no argument.
+StaysInside = Callable[[Node, int, Node], bool]
 _CALL, _VARIABLE = Call(), Var()
 _MAX_STEPS = 200
 
@@ -16,18 +18,21 @@ _MAX_STEPS = 200
 def outline(
     b: Transaction,
     members: Sequence[int],
-    stays_inside: Callable[[Node, int, Node], bool],
+    stays_inside: StaysInside,
     annotations: Mapping[str, Any],
     name: str = "",
 ) -> None:
     """Call a function in the place of `members`, which are in post-order and keep their ids where they can.
 
-    `stays_inside(reader, position, constant)` tells which constants are no arguments. With a `name` it is a global.
+    With a `name` the function is a global.
     """
     nodes, users = b.module.nodes, b.module.users
     outer, inside = nodes[members[-1]].scope, set(members)
     scope = Scope(None if name else outer)
-    params: dict[int, int] = {}
+    params = {
+        source: b.stage(Node(_VARIABLE, (), nodes[source].type, scope, "", f"p{index}")).id
+        for index, source in enumerate(arguments_of(b.module, members, stays_inside))
+    }
     # A value that is read outside gives its id to what the call returns, so that no reader has to change.
     leaving: dict[int, int] = {}
     for id in members:
@@ -36,9 +41,7 @@ def outline(
         for position, source in enumerate(inputs):
             if source in inside:
                 inputs[position] = leaving.get(source, source)
-            elif source and not (type(nodes[source].op) is Const and stays_inside(node, position, nodes[source])):
-                if source not in params:
-                    params[source] = b.stage(Node(_VARIABLE, (), nodes[source].type, scope, "", f"p{len(params)}")).id
+            elif source in params and not _stays(nodes[source], node, position, stays_inside):
                 inputs[position] = params[source]
         moved = Node(node.op, tuple(inputs), node.type, scope, *node[4:])
         if users[id] <= inside:
@@ -59,6 +62,30 @@ def outline(
     for index, id in enumerate(leaving):
         value = call if len(leaving) == 1 else b.stage(Node(Item(index=index), (call.id,), nodes[id].type, outer))
         b.replace(b.module[id], value)
+
+
+def arguments_of(module: Module, members: Sequence[int], stays_inside: StaysInside) -> list[int]:
+    """What `members` read from outside, in the order in which a depth-first walk meets it, so effects keep theirs."""
+    nodes, inside, found = module.nodes, set(members), list[int]()
+    stack, seen = [id for id in reversed(members) if not module.users[id] <= inside], set[int]()
+    while stack:
+        if (id := stack.pop()) in seen:
+            continue
+        seen.add(id)
+        if id not in inside:
+            found.append(id)
+            continue
+        node = nodes[id]
+        stack += [
+            source
+            for position, source in enumerate(node.inputs)
+            if source and not _stays(nodes[source], node, position, stays_inside)
+        ][::-1]
+    return found
+
+
+def _stays(source: Node, reader: Node, position: int, stays_inside: StaysInside) -> bool:
+    return type(source.op) is Const and stays_inside(reader, position, source)
 
 
 def drop_markers(module: Module, markers: Sequence[int], rule: str) -> None:
