@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from passlens.engine.analysis.bindings import Bindings
+from passlens.engine.analysis.bindings import Bindings, is_sealed
 from passlens.engine.errors import ExecutionError
 from passlens.engine.ir import Array, Call, Let, Module, Node, Var
 from passlens.engine.ops.markers import DeviceCopy, host_operands, reads_only_shape
@@ -51,6 +51,9 @@ class Hardware:
         #: The devices of the arrays in each node's latest value.
         self._devices: dict[int, set[str]] = {}
         self._held: dict[int, Any] = {}
+        #: A primitive is one kernel, whose operands live until it has its result.
+        self._operands: list[Any] = []
+        self._kernel_scopes = {module[id].op.scope for id, node in module.nodes.items() if is_sealed(node)}
         self._storages: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
         self._copied = 0
         self._live, self._peaks = Counter[str | None](), Counter[str | None]()
@@ -71,14 +74,21 @@ class Hardware:
         if device := self._device(node_id, node, value):
             value = _mapped(value, lambda array: self._tagged(array, device))
         self._devices[node_id] = {self._tags[id(array)] for array in _arrays(value) if id(array) in self._tags}
-        if kind is Var and any(
-            id(array) in self._storages or id(array.base) in self._storages for array in _arrays(value)
-        ):
-            self._held[node_id] = value
-        elif kind is Kill or kind is Let:
-            self._held.pop(node.inputs[kind is Let], None)
+        self._hold(node_id, node, value)
         replacement = self._then and self._then(node_id, value)
         return value if replacement is None else replacement
+
+    def _hold(self, node_id: int, node: Node, value: Any) -> None:
+        kind = type(node.op)
+        if node_id in self._bindings.lets:
+            if any(id(array) in self._storages or id(array.base) in self._storages for array in _arrays(value)):
+                self._held[node_id] = value
+        elif kind is Var and node.scope in self._kernel_scopes:
+            self._operands.append(value)
+        elif kind is Kill or kind is Let:
+            self._held.pop(node.inputs[kind is Let], None)
+        elif kind is Call or kind is Invoke:
+            self._operands.clear()
 
     def _device(self, node_id: int, node: Node, value: Any) -> str | None:
         """The device on which a node has put its value. Refuses operands that are elsewhere."""

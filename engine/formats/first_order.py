@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from passlens.engine.analysis.calls import recursive_functions
 from passlens.engine.analysis.evaluation import Cell, Closure, Evaluator, Frame, Place, Value, type_of
 from passlens.engine.errors import ExportError
 from passlens.engine.ir import (
     MAIN,
     Call,
+    Const,
     Container,
     Fn,
     FunctionType,
-    Let,
+    Global,
     Module,
     NewRef,
     Node,
@@ -31,7 +33,7 @@ from passlens.engine.ir.recursion import Deep, unwind
 from passlens.engine.ops.markers import Marker
 from passlens.engine.ops.memory import AllocStorage, AllocTensor, Invoke, Kill
 
-_HIGHER = frozenset({Let, NewRef, Read, Write, OperatorValue, AllocStorage, AllocTensor, Invoke, Kill})
+_HIGHER = frozenset({NewRef, Read, Write, OperatorValue, AllocStorage, AllocTensor, Invoke, Kill})
 _ADVICE = "PartialEval,DeadCodeElimination may remove it, or save the program as a .ir file"
 
 
@@ -40,7 +42,9 @@ def first_order(module: Module) -> Module:
 
     Lets remain for effects alone. Nothing is optimised, and a module that is a plain graph is returned as it is.
     """
-    if not any(_is_higher_order(module, id, node) for id, node in module.nodes.items()):
+    candidates = ((id, node) for id, node in module.nodes.items() if not node.op.transparent or not node.op.computes)
+    higher = any(_is_higher_order(module, id, node) for id, node in candidates if type(node.op) is not Const)
+    if not higher and not (len(module.functions) > 1 and recursive_functions(module)):
         return module
     flat = Module(module.info)
     flat.next_id = module.next_id  # unknown sizes are named for ids, so no id may be used again
@@ -57,10 +61,10 @@ def first_order(module: Module) -> Module:
 def _is_higher_order(module: Module, id: int, node: Node) -> bool:
     op = node.op
     if isinstance(op, Call):
-        return not op.op_type
+        return not op.op_type or type(module.nodes[node.inputs[0]].op) is not Global
     if type(op) is Fn:
         return bool(node.annotations.get("cps")) or not all(module.nodes[user].op.computes for user in module.users[id])
-    return type(op) in _HIGHER or (not op.computes and _holds_code(node.type) and op.name != "Global")
+    return type(op) in _HIGHER or (not op.computes and _holds_code(node.type) and type(op) is not Global)
 
 
 def _holds_code(type_: Type) -> bool:

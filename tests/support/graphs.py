@@ -3,7 +3,7 @@
 import numpy as np
 
 from passlens.engine.formats.text import parse, to_text
-from passlens.engine.ir import UNSIZED, Const, Global, Scope, Tensor, Var, dtypes, sizes, types
+from passlens.engine.ir import UNSIZED, Const, Global, OperatorValue, Scope, Tensor, Var, dtypes, sizes, types
 
 
 class AnyElements(Tensor):
@@ -39,7 +39,10 @@ def _difference(got, want, tolerance):
         taken.add(ours.id)
         if why := _node_difference(ours, theirs, tolerance, spans):
             return f"{ours} should be like {theirs}, but {why}"
-        if not ours.is_a(Const, Global) and scopes.setdefault(theirs.scope, ours.scope) is not ours.scope:
+        if (
+            not ours.is_a(Const, Global, OperatorValue)
+            and scopes.setdefault(theirs.scope, ours.scope) is not ours.scope
+        ):
             return f"{ours} is in another scope than expected"
         pairs += zip(ours.operands, theirs.operands, strict=True)
     return None

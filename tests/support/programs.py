@@ -56,7 +56,10 @@ class _Writer:
             case "reduced":
                 value = f"Sub({b}, ReduceMax({a}, [1]))"
             case "split":
-                head, value = f"{name}l, {name}r = Split({a}, [1, 1], axis=1) {head}", f"Concat({name}r, {name}l, axis=1)"
+                head, value = (
+                    f"{name}l, {name}r = Split({a}, [1, 1], axis=1) {head}",
+                    f"Concat({name}r, {name}l, axis=1)",
+                )
             case "item":
                 value = f"({a}, {b}).{pick('01')}"
             case "branch":

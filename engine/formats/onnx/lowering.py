@@ -1,8 +1,8 @@
 """Turning a module into what ONNX has: flat graphs of operators. Nothing is optimised, and the module is not changed.
 
 Nodes are visited on demand, from the result. A let, a tuple or a function leaves no step behind, only a note of
-which value it stands for; a call is replaced by a staged copy of its callee's body, and an operator that ONNX lacks
-by its staged expansion. So closures and continuations vanish wherever the callee turns out to be known.
+which value it stands for, and an operator that ONNX lacks is replaced by its staged expansion. Closures, references
+and explicit memory are gone by then: `first_order` takes them out.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from passlens.engine.errors import ExportError, IllTyped
+from passlens.engine.formats.first_order import first_order
 from passlens.engine.formats.onnx import limits
 from passlens.engine.formats.onnx.downgrade import downgrade
 from passlens.engine.formats.onnx.expansions import EXPANSIONS
@@ -27,14 +28,12 @@ from passlens.engine.ir import (
     Let,
     Module,
     Node,
-    OperatorValue,
     Ref,
     Refusal,
     Scope,
     Tuple,
     TupleType,
     Type,
-    Var,
     regions,
 )
 from passlens.engine.ops.foreign import Foreign, Unknown
@@ -75,12 +74,12 @@ class Lowering:
     """Lowers one module for one opset. `main` is the result, and `names` the name that each value would like."""
 
     def __init__(self, module: Module, opset: int) -> None:
+        module = first_order(module)
         self.b, self.opset = Builder(module), opset
         self.names: dict[int, str] = {}
         self._values: dict[int, Resolved] = {}
         self._graphs: dict[Scope | None, Graph] = {}
         self._functions: dict[int, Graph] = {}
-        self._not_recursive: set[int] = set()
         self._expansion_depth: dict[int, int] = {}
         self._handlers: dict[type, Callable[[Ref], Task]] = {
             Call: self._call,
@@ -101,7 +100,7 @@ class Lowering:
             elif id and id not in values:
                 ref = b[id]
                 op = ref.node.op
-                if type(op) in (Const, Fn, OperatorValue):
+                if type(op) in (Const, Fn):
                     values[id] = ref
                 elif type(op) is Global:
                     values[id] = b[b.module.functions[op.function]]
@@ -152,18 +151,7 @@ class Lowering:
 
     def _call(self, ref: Ref) -> Task:
         yield from ref.node.inputs
-        b, callee = self.b, self._values[ref.node.inputs[0]]
-        arguments: Any = self._operands(ref)[1:]
-        if not isinstance(callee, Ref) or not callee.is_a(Fn, OperatorValue):
-            raise ExportError(f"ONNX has no function values, and it is not known which function {ref} calls")
-        start, b.scope = b.next_id, ref.scope
-        if callee.is_a(OperatorValue):
-            yield from self._becomes(ref, b.add(callee.op.operator, *arguments), start)
-            return
-        self._refuse_recursion(callee)
-        if not (ref.op.op_type and callee.scope is None):
-            yield from self._becomes(ref, regions.inline(b, callee, arguments)[callee.node.inputs[-1]], start)
-            return
+        callee = self.b[self.b.module.functions[ref.operands[0].op.function]]
         if callee.id not in self._functions:
             self._functions[callee.id] = Graph(ref.op.op_type)
             yield from self._body(callee, self._functions[callee.id])
@@ -174,9 +162,6 @@ class Lowering:
 
     def _operator(self, ref: Ref) -> Task:
         op, b = ref.node.op, self.b
-        if not op.computes:
-            kind = f"a value for {ref}" if type(op) is Var else f"references, which {ref} uses"
-            raise ExportError(f"ONNX cannot express {kind}")
         yield from ref.node.inputs
         inputs, start, b.scope = self._operands(ref), b.next_id, ref.node.scope
         lowered = self._lower(ref, inputs)
@@ -217,7 +202,6 @@ class Lowering:
         b, function = self.b, node.inputs.pop()
         if function is None or not function.is_a(Fn):
             raise ExportError(f"ONNX has no function values, and the {key} of {ref} is not known")
-        self._refuse_recursion(function)
         with b.inside(ref.scope), b.nested() as scope:
             params = [b.var(param.type, param.node.value_name) for param in function.operands[:-1]]
             body = regions.inline(b, function, params)[function.node.inputs[-1]]
@@ -269,23 +253,6 @@ class Lowering:
             for i, field in enumerate(type_.fields)
         ]
         return tuple(self._parts(item, item.type) for item in items)
-
-    def _refuse_recursion(self, function: Ref) -> None:
-        """Refuse a function that names itself, directly or through the globals and let variables that it names."""
-        b, seen, waiting = self.b, set(), [function]
-        while waiting and function.id not in self._not_recursive:
-            current = waiting.pop()
-            body = b[current.node.inputs[-1]]
-            for source in [body, *(x for ref in regions.region(body, current.op.scope) for x in ref.operands)]:
-                named = b[b.module.functions[source.op.function]] if source.is_a(Global) else None
-                target = named or (self._values.get(source.id) if source.is_a(Var) else None)
-                if target == function:
-                    name = f"@{source.op.function}" if named else source.node.value_name or "a function"
-                    raise ExportError(f"ONNX cannot express recursion, and {name} calls itself")
-                if isinstance(target, Ref) and target.is_a(Fn) and target.id not in seen:
-                    seen.add(target.id)
-                    waiting.append(target)
-        self._not_recursive.add(function.id)
 
 
 def _flat(value: Resolved, user: Ref) -> list[Ref]:

@@ -299,6 +299,8 @@ class _Reader:
             raise error_at(token, f"{token} is {value.type}, not {variable.type}")
         if variable is None:
             type_ = self._narrowed(value.type, declared, token) if declared else value.type
+            # A variable may promise less of its function than is true, as a continuation's does.
+            type_ = self._localised(declared) if isinstance(declared, FunctionType) else type_
             variable = self._new_variable(token, type_, notes)
         return value, variable, own
 

@@ -53,7 +53,9 @@ class _Stacking:
     def result(self, source: Module) -> Ref:
         b, result = self.b, source.result
         steps = [source[id] for id in source.post_order([result.id]) if id not in self.values]
-        if Effects(source).acting or not all(map(_is_plain, (ref for ref in steps if ref != result or not ref.is_a(Tuple)))):
+        if Effects(source).acting or not all(
+            map(_is_plain, (ref for ref in steps if ref != result or not ref.is_a(Tuple)))
+        ):
             return self._scanned(self.inputs, lambda given: clone(b, result, self.values | given), result.type)
         for ref in steps:
             if not ref.is_a(Tuple):
@@ -83,7 +85,9 @@ class _Stacking:
     def _stacked(self, ref: Ref) -> Ref:
         """A result that is the same in every run is repeated."""
         value = self.values[ref.id]
-        return value if ref in self.stacked else self._scanned(self.inputs[:1], lambda _: self.b.Identity(value), ref.type)
+        return (
+            value if ref in self.stacked else self._scanned(self.inputs[:1], lambda _: self.b.Identity(value), ref.type)
+        )
 
     def _scanned(self, varying: list[Ref], one: Callable[[dict[int, Ref]], Ref], result: Type) -> Ref:
         ids, count = [ref.id for ref in varying], len(result.fields) if isinstance(result, TupleType) else 1

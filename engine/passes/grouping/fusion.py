@@ -21,7 +21,7 @@ from passlens.engine.analysis.classes import Classes
 from passlens.engine.analysis.dominators import PostDominatorTree
 from passlens.engine.analysis.effects import Effects
 from passlens.engine.errors import PassError
-from passlens.engine.ir import Const, Fusion, Item, Module, Node, Ref, TensorType, Transaction, Tuple, Var, types
+from passlens.engine.ir import Fusion, Item, Module, Node, Ref, TensorType, Transaction, Tuple, Var, types
 from passlens.engine.ir.hooks import op_pattern
 from passlens.engine.ir.regions import hoist, region
 from passlens.engine.ops.markers import Marker, StopFusion
@@ -86,7 +86,12 @@ class DefuseOps(Pass):
         for function in open_functions(module):
             for id in open_nodes(module, function):
                 if id in module.nodes and (callee := bindings.primitive(id)):
-                    _open_call(module, module[id], callee, id in effects.ordered and not _keeps_order(callee, id in effects.acting))
+                    _open_call(
+                        module,
+                        module[id],
+                        callee,
+                        id in effects.ordered and not _keeps_order(callee, id in effects.acting),
+                    )
         drop_unused_primitives(module)
 
 

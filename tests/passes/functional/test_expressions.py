@@ -62,7 +62,10 @@ def test_renaming_keeps_the_order_of_parameters(module):
 
 
 def test_dedup_renews_bound_variables_only(module):
-    before, after = ({ref for ref in region(each, None) if ref.is_a(Var)} for each in (module.result, dedup(Builder(module), module.result)))
+    before, after = (
+        {ref for ref in region(each, None) if ref.is_a(Var)}
+        for each in (module.result, dedup(Builder(module), module.result))
+    )
     assert before & after == set(module.inputs)
     assert len(after) == 3
 
@@ -105,7 +108,7 @@ def test_a_function_pass_skips_marked_functions():
         ("Add(Exp(%x), %y)", 0),
         ("Softmax(MatMul(Transpose(%x), random f32[2, 4]), axis=0)", 0),
         ("Reshape(Concat(ReduceSum(%x, [0], keepdims=0), %y, axis=0), [2, -1])", 0),
-        ("%a, %b = Split(%x, num_outputs=2)  (Squeeze(%a, [0]), Gather(%b, [2, 0], axis=1))", 0),
+        ("%a, %b = Split(%x)  (Squeeze(%a, [0]), Gather(%b, [2, 0], axis=1))", 0),
         ("Relu(MatMul(%x, %y))", 1),
         ("(CumSum(%x, i64(0)), Neg(f32[1, 2]))", 2),
         ("if Less(ReduceSum(%y, keepdims=0), 0.0) { Neg(%x) } else { Add(%x, %y) }", 1),
@@ -139,14 +142,20 @@ def test_what_onnx_cannot_express_is_a_clear_error(body, why):
 
 def test_branches_in_cps_export_their_continuations_once():
     branches = "".join(f"%{i + 1} = if %c {{ Neg(%{i}) }} else {{ @f(%{i}) }} " for i in range(40))
-    run = rewritten(f"fn main(%x: f32[2], %c: bool[]) {{ %0 = %x {branches} %40 }} fn f(%a: f32[2]) {{ Sin(%a) }}", "ToCPS")
+    run = rewritten(
+        f"fn main(%x: f32[2], %c: bool[]) {{ %0 = %x {branches} %40 }} fn f(%a: f32[2]) {{ Sin(%a) }}", "ToCPS"
+    )
     assert_results_hold(run)
     assert [node.op_type for node in to_proto(run.result).graph.node].count("If") == 40
 
 
 @pytest.mark.parametrize(
     "pipeline",
-    ["ToCPS,UnCPS,PartialEval,DeadCodeElimination", "Inline,PartitionGraph,PlanDevices", "ManifestAlloc,ManifestLifetimes"],
+    [
+        "ToCPS,UnCPS,PartialEval,DeadCodeElimination",
+        "Inline,PartitionGraph,PlanDevices",
+        "ManifestAlloc,ManifestLifetimes",
+    ],
 )
 def test_no_pass_recurses_over_nodes(pipeline):
     chain = "".join(f"%{i + 1} = @f(%{i}) " for i in range(1100))

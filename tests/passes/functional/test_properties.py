@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from passlens.engine.execute import execute
 from passlens.engine.formats.first_order import first_order
 from passlens.engine.formats.text import parse, to_text
-from passlens.engine.ir import Fn, Global, Let, Var, Write
+from passlens.engine.ir import Call, Fn, Global, Var, Write
 from passlens.engine.ir.validation import validate
 from support.graphs import assert_same_graph
 from support.oracle import assert_same
@@ -66,7 +66,7 @@ def test_a_program_without_recursion_becomes_a_plain_graph(pipeline, text):
     run = rewritten(text, pipeline)
     flat = first_order(run.result)
     validate(flat)
-    assert [ref for ref in flat if ref.is_a(Fn, Let, Global)] == [flat.main]
+    assert [ref for ref in flat if ref.is_a(Fn, Call, Global)] == [flat.main]
     assert_same(behaviour(flat), behaviour(run.start), tolerance=0)
 
 
@@ -105,7 +105,13 @@ def test_in_a_normal_form_every_operand_is_a_variable(text):
 
 @pytest.mark.parametrize(
     "pipeline",
-    ["ToANormalForm", "ToBasicBlockNormalForm", f"PlanDevices{PLACEMENT}", f"RewriteAnnotatedOps{PLACEMENT}", "ManifestLifetimes"],
+    [
+        "ToANormalForm",
+        "ToBasicBlockNormalForm",
+        f"PlanDevices{PLACEMENT}",
+        f"RewriteAnnotatedOps{PLACEMENT}",
+        "ManifestLifetimes",
+    ],
 )
 @few
 @given(programs(EVERYTHING))

@@ -59,7 +59,7 @@ def test_an_anchor_does_not_join_a_reader_that_broadcasts_it():
 
 
 def test_split_and_its_items_join_their_readers():
-    assert groups("%l, %r = Split(Exp(%x), axis=1, num_outputs=2)  Sub(%l, %r)") == ["Exp Split Sub"]
+    assert groups("%l, %r = Split(Exp(%x), axis=1)  Sub(%l, %r)") == ["Exp Split Sub"]
 
 
 def test_a_result_and_a_shape_that_depends_on_data_end_their_groups():

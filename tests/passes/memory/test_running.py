@@ -20,7 +20,9 @@ def usage(text, pipeline):
 
 
 def test_used_memory_of_a_fan_out():
-    run = rewritten("fn main(%x: f32[30]) { Concat(Softmax(%x), Softmax(%x), Softmax(%x), axis=0) }", "AnnotateUsedMemory")
+    run = rewritten(
+        "fn main(%x: f32[30]) { Concat(Softmax(%x), Softmax(%x), Softmax(%x), axis=0) }", "AnnotateUsedMemory"
+    )
     notes = [ref.node.annotations for ref in run.result if ref.node.annotations]
     assert [each.get("used_memory") for each in notes[:-1]] == [(240,), (360,), (480,), (720,)]
     assert notes[-1] == {"io_used_memory": 480}
@@ -134,7 +136,10 @@ def test_a_target_lowers_and_runs_its_functions_but_never_text_from_a_file():
         lower_functions(module, "toy", lambda function: config["code"])
 
     pipeline = 'PartitionGraph(targets={"toy": ["Neg"]}),RelayToTIRTargetHook(config={"code": "7"})'
-    with RELAY_TO_TIR.overridden("toy", lower), TIR_TO_RUNTIME.overridden("toy", lambda _, code: lambda x: x * int(code)):
+    with (
+        RELAY_TO_TIR.overridden("toy", lower),
+        TIR_TO_RUNTIME.overridden("toy", lambda _, code: lambda x: x * int(code)),
+    ):
         lowered = rewritten("fn main(%x: f32[100]) { Neg(%x) }", pipeline).result
         assert_same(execute(lowered, X)["output"], X["x"] * 7)
         assert_same(execute(parse(to_text(lowered, whole=True)), X)["output"], -X["x"])
