@@ -6,9 +6,8 @@ from pathlib import Path
 
 import click
 
-from passlens.engine.debug.archives import read_feed, write_arrays
-from passlens.engine.debug.inputs import seeded_feeds
-from passlens.engine.execute import execute
+from passlens.engine import compute
+from passlens.engine.debug.archives import flattened, write_arrays
 from passlens.engine.ir import Tensor
 from passlens.workbench.cli.options import FILE, Request, model_options
 from passlens.workbench.cli.table import echo_table
@@ -19,8 +18,7 @@ from passlens.workbench.cli.table import echo_table
 @click.option("--outputs", type=FILE, metavar="OUT.npz", help="Where to write the results, by output name.")
 def command(request: Request, outputs: Path | None) -> None:
     """Run a model in the numpy executor, on --inputs or else on seeded ones."""
-    module = request.run("none").result
-    results = execute(module, read_feed(request.inputs) if request.inputs else seeded_feeds(module)[0])
+    results = compute(request.run("none").result, request.inputs)
     if outputs:
         write_arrays(outputs, results)
-    echo_table("<<", ("Output", "Type"), [(name, Tensor(value).type) for name, value in results.items()])
+    echo_table("<<", ("Output", "Type"), [(name, Tensor(array).type) for name, array in flattened(results)])

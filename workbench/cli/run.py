@@ -11,7 +11,7 @@ from passlens.engine import formats
 from passlens.engine.debug.pipelines import has_user_rules
 from passlens.engine.debug.run import Run
 from passlens.engine.debug.sources import SAVED_RUN
-from passlens.engine.debug.summary import operator_changes
+from passlens.engine.debug.summary import gain_from_opset, operator_changes
 from passlens.engine.rewrite import LOSSY
 from passlens.workbench.cli import DIFFERS
 from passlens.workbench.cli.options import FILE, Request, as_json, model_options
@@ -82,5 +82,7 @@ def _echo_summary(run: Run, output: Path | None) -> None:
         if rows:
             echo_table("<>>>", header, rows)
             click.echo()
+    if any(member.name == "default" for member in run.pipeline.passes) and (gain := gain_from_opset(run.result)):
+        click.echo(f"--opset {gain.opset} would leave {gain.nodes:,} nodes, by fusing {' and '.join(gain.operators)}")
     written = f", written to {output}" if output else ""
     click.echo(f"{run.start.call_count:,} → {run.result.call_count:,} nodes in {len(run):,} rewrites{written}")

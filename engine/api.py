@@ -1,0 +1,95 @@
+"""The Python API, which `passlens.engine` exports. Wherever a model is taken, it may be a path, `example:NAME`,
+a ModelProto or a `Module`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from passlens.engine import formats
+from passlens.engine.debug.pipelines import PipelineLike, RulesLike
+from passlens.engine.debug.run import Run
+from passlens.engine.debug.sources import ModelLike, open_comparison, open_run, open_source
+from passlens.engine.formats.files import AnyPath
+from passlens.engine.ir import Module
+
+if TYPE_CHECKING:
+    import graphviz
+    import networkx
+    from onnx import ModelProto
+
+    from passlens.engine.debug.inputs import Inputs
+
+
+def load(
+    model: ModelLike, dims: Mapping[str, int] | None = None, shapes: Mapping[str, Sequence[int]] | None = None
+) -> Module:
+    """Read a model. `dims` fixes sizes by their names, and `shapes` the whole shapes of inputs."""
+    return open_source(model, dims, shapes).module
+
+
+def run(
+    model: ModelLike,
+    pipeline: PipelineLike | None = None,
+    *,
+    rules: RulesLike | None = None,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    opset: int | None = None,
+) -> Run:
+    """Run a pipeline, by default `default`, and keep every rewrite. A saved run opens as it was saved."""
+    return open_run(model, pipeline, rules=rules, dims=dims, shapes=shapes, opset=opset).execute()
+
+
+def compare(first: ModelLike, second: ModelLike) -> Run:
+    """Two unrelated models as a run of one step, to diff and verify like any other."""
+    return open_comparison(first, second).execute()
+
+
+def compute(model: ModelLike, inputs: Inputs = None) -> dict[str, Any]:
+    """The outputs by name, from the numpy executor. `inputs` is a dict or an .npz file; by default they are seeded."""
+    from passlens.engine.debug.inputs import as_feeds
+    from passlens.engine.execute import execute
+
+    module = load(model)
+    return execute(module, as_feeds(module, inputs)[0])
+
+
+def save(model: ModelLike, path: AnyPath, opset: int | None = None) -> None:
+    """Write an .onnx, .onnxtxt or .ir file. If that fails, an existing file stays as it was."""
+    formats.save(load(model), path, opset)
+
+
+def to_onnx(model: ModelLike, opset: int | None = None) -> ModelProto:
+    from passlens.engine.formats.onnx import to_proto
+
+    return to_proto(load(model), opset)
+
+
+def to_text(model: ModelLike) -> str:
+    """The IR text, with large constants left out."""
+    from passlens.engine.formats import text
+
+    return text.to_text(load(model))
+
+
+def to_networkx(model: ModelLike) -> networkx.MultiDiGraph:
+    """Nodes by id, with `op`, `name`, `type` and `attrs`. An edge runs to a reader, and its key is the position."""
+    import networkx
+
+    graph = networkx.MultiDiGraph()
+    for ref in load(model):
+        name = ref.node.name or ref.node.value_name
+        graph.add_node(ref.id, op=ref.op.label, name=name, type=ref.type, attrs=dict(ref.op.attrs))
+        graph.add_edges_from(
+            (source, ref.id, position, {}) for position, source in enumerate(ref.node.inputs) if source
+        )
+    return graph
+
+
+def to_graphviz(model: ModelLike) -> graphviz.Source:
+    import graphviz
+
+    from passlens.engine.view.dot import to_dot
+
+    return graphviz.Source(to_dot(load(model)))
