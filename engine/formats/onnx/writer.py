@@ -12,6 +12,7 @@ from passlens.engine.formats.onnx.lowering import Graph, Lowering, Step
 from passlens.engine.formats.onnx.schemas import schema_of
 from passlens.engine.formats.onnx.weights_out import WeightStream
 from passlens.engine.ir import ANY, Const, Module, Ref
+from passlens.engine.layout.restoring import in_onnx_order
 from passlens.engine.ops import protos
 from passlens.engine.ops.foreign import Unknown
 
@@ -42,7 +43,7 @@ class Writer:
 
     def __init__(self, module: Module, opset: int | None) -> None:
         self.opset = envelope.checked_opset(module.info.opset if opset is None else opset)
-        self.lowering = Lowering(module, self.opset)
+        self.lowering = Lowering(in_onnx_order(module), self.opset)
         self.weights = WeightStream()
         self.model = model = ModelProto.FromString(module.info.envelope)
         self.domains: dict[str, int] = {}
