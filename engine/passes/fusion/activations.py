@@ -43,7 +43,10 @@ def _gelu(curve: Pattern) -> tuple[Pattern, ...]:
     )
 
 
-@rule(*_gelu(op.Erf(product("x", times=math.sqrt(0.5)))), fidelity=ROUNDING)
+_BY_COMPLEMENT = product(op.Sub(number(1), op.Erf(product("x", times=-math.sqrt(0.5)))), "x", times=0.5)
+
+
+@rule(*_gelu(op.Erf(product("x", times=math.sqrt(0.5)))), _BY_COMPLEMENT, fidelity=ROUNDING)
 def fuse_gelu(b: Rewriter, x: Ref, conservative: bool = False) -> Ref:
     """0.5 * x * (1 + erf(x / √2)) becomes Gelu."""
     require_runnable(b, "Gelu", x, conservative)

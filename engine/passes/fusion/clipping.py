@@ -72,11 +72,8 @@ def merge_clips(b: Rewriter, root: Ref, x: Ref) -> Ref:
             return b.like(node, *(x if each == stepped(node) else each for each in node.inputs))
     newer = b.info.opset >= _FIRST_OPSET_TO_CLIP_THEM and dtypes.short_name(x.dtype) in _CLIPPED_TYPES
     require(newer or x.dtype in (dtypes.FLOAT32, dtypes.FLOAT16), "opset {} can clip {}", b.info.opset, x.type)
-    # An omitted bound is the greatest finite number, so it would not let an infinity through.
-    is_open = (low == -math.inf, high == math.inf)
-    omitted = is_open if dtypes.is_integer(x.dtype) or "Clip" in (root.op.name, inner.op.name) else (False, False)
     return b.Clip(
-        x, *(None if omit else b.const(edge, x.dtype) for edge, omit in zip((low, high), omitted, strict=True))
+        x, *(None if edge == end else b.const(edge, x.dtype) for edge, end in zip((low, high), Bounds(), strict=True))
     )
 
 

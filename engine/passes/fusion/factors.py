@@ -6,9 +6,9 @@ import math
 from itertools import permutations
 from typing import NamedTuple
 
-from passlens.engine.ir import ABSENT, Const, Module, Node, Operator, Ref, dtypes
+from passlens.engine.ir import ABSENT, Const, Module, Node, Ref, Type, dtypes
 from passlens.engine.rewrite import Pattern, Rewriter
-from passlens.engine.rewrite.patterns import Match, PatternLike, Search, as_pattern
+from passlens.engine.rewrite.patterns import CallPattern, Match, PatternLike, Search, as_pattern
 
 #: The power to which each operator raises each of its operands. That of Pow is its second operand.
 _POWERS = {"Mul": (1, 1), "Div": (1, -1), "Reciprocal": (-1,), "Sqrt": (0.5,), "Rsqrt": (-0.5,), "Neg": (1,), "Pow": ()}
@@ -55,13 +55,13 @@ def coefficient(product: Ref, module: Module) -> float:
     return factorise(module, product.id, keep_activation=False).coefficient
 
 
-def is_near(found: float, wanted: float, ref_type: object) -> bool:
+def is_near(found: float, wanted: float, type_: Type) -> bool:
     """Whether a product of constants is `wanted`, as nearly as constants of this type can be."""
-    bits = dtypes.bits(getattr(ref_type, "dtype", dtypes.FLOAT32))
+    bits = dtypes.bits(getattr(type_, "dtype", dtypes.FLOAT32))
     return math.isclose(found, wanted, rel_tol=_TOLERANCE if bits >= 32 else 2.0**-10)
 
 
-class product(Pattern):
+class product(CallPattern):
     """`times` the product of some factors, each a pattern or a (pattern, power).
 
     With `times=None` any coefficient matches. With `others`, there may be further factors, which it names.
@@ -74,13 +74,11 @@ class product(Pattern):
         name: str = "",
         others: str = "",
     ) -> None:
+        super().__init__(lambda kind: kind.name in ("Mul", "Div"), "a product", [], {})
         pairs = [factor if isinstance(factor, tuple) else (factor, 1) for factor in factors]
         self.patterns = [as_pattern(pattern) for pattern, _ in pairs]
         self.powers = [power for _, power in pairs]
         self.times, self.name, self.others = times, as_pattern(name), others
-
-    def admits(self, kind: type[Operator]) -> bool:
-        return kind.name in ("Mul", "Div")
 
     def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
         if not id:

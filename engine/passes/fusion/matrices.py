@@ -41,6 +41,7 @@ def _require_gemm(node: Ref, x: Ref, w: Ref) -> None:
 def fuse_add_into_gemm(b: Rewriter, root: Ref, product: Ref, x: Ref, w: Ref, bias: Ref) -> Ref:
     """x @ w + c becomes Gemm, for matrices."""
     _require_gemm(product, x, w)
+    require(bias != product, "{} is added to another value", product)
     require(root.shape == product.shape, "{} keeps the shape of {}", root, product, found=root.type)
     return b.add(Gemm(**{**product.op.attrs, "beta": 1.0}), x, w, bias, name=product.node.name)
 
