@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from enum import Enum
 from typing import Any
 
@@ -45,11 +45,17 @@ class Phase(Group):
     passes: Sequence[Pass]
     strategy: Strategy
     reporter: ProgressReporter
+    #: The members that would redo their own work, and so have only their first turn.
+    once: Collection[str]
 
     def __init__(
-        self, passes: Sequence[Pass], strategy: Strategy = Strategy.RESTART, reporter: ProgressReporter | None = None
+        self,
+        passes: Sequence[Pass],
+        strategy: Strategy = Strategy.RESTART,
+        reporter: ProgressReporter | None = None,
+        once: Collection[str] = (),
     ) -> None:
-        vars(self).update(passes=tuple(passes), strategy=strategy, reporter=reporter or ProgressReporter())
+        vars(self).update(passes=tuple(passes), strategy=strategy, reporter=reporter or ProgressReporter(), once=once)
 
     def members(self) -> Sequence[Pass]:
         return self.passes
@@ -57,12 +63,15 @@ class Phase(Group):
     def transform(self, module: Module) -> None:
         self.reporter.phase_begin(self.strategy, module)
         scout, changes = _Scout(module), Counter[str]()
+        spent: set[str] = set()
         again = True
         while again:
             again = False
             for member in self.passes:
                 self.reporter.pass_begin(member.name)
-                changed = scout.finds_work(member) and run_member(member, module)
+                changed = member.name not in spent and scout.finds_work(member) and run_member(member, module)
+                if member.name in self.once:
+                    spent.add(member.name)
                 self.reporter.pass_end(member.name, changed, module)
                 if changed:
                     again = True

@@ -103,7 +103,8 @@ class Options:
         steps = self._passes([_BCQ])
         if _CONVERSION in self._enabled:
             resolvers = [find_pass(name)() for name in _RESOLVERS]
-            steps.append(Phase([*resolvers, *self._passes([*_BEFORE_CONVERSION, _CONVERSION])], strategy, reporter))
+            members = [*resolvers, *self._passes([*_BEFORE_CONVERSION, _CONVERSION])]
+            steps.append(Phase(members, strategy, reporter, once=[_CONVERSION]))
         steps.append(Phase(self._passes([*_FIRST, *_MIDDLE, *_LAST]), strategy, reporter))
         return Sequential([*steps, *self._passes([_SPARSIFY])], "luci")
 

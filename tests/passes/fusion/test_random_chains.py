@@ -23,7 +23,7 @@ LINKS = st.one_of(
             "Conv(Pad(#, [1, 0], _, [2]), random f32[2, 2, 2, 1])",
             "ConvTranspose(#, random f32[2, 1, 1, 1], group=2)",
             "MatMul(#, random f32[2, 2])",
-            "Reshape(Gemm(Reshape(#, [8, 2]), random f32[2, 2], f32[1, 2], alpha=2.0, beta=0.5, transB=1), [2, 2, 2, 2])",
+            "Reshape(Gemm(Reshape(#, [8, 2]), random f32[2, 2], f32[1], alpha=2.0, beta=0.5, transB=1), [2, 2, 2, 2])",
             f"BatchNormalization(#, {VECTOR}, {VECTOR}, {VECTOR}, {VECTOR})",
             "Transpose(#, perm=[0, 2, 3, 1])",
             "Relu(#)",
