@@ -229,7 +229,7 @@ class Memory:
         """Keep all that a value holds alive up to `position`. Returns the functions among it."""
         bodies = []
         for part in _flattened(held):
-            if type(part) is Curve:
+            if isinstance(part, Curve):
                 bodies.append(part)
                 self._read(tuple(part.captured), curve, position)
             elif part.curve is curve:

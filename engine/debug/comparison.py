@@ -32,11 +32,11 @@ class Status(Enum):
 
 
 class Mismatch(NamedTuple):
-    """The worst element of a value. With no `index`, the types or shapes differ, and the error is infinite."""
+    """The worst element of a value. With no `position`, the types or shapes differ, and the error is infinite."""
 
     value: str
     error: float
-    index: tuple[int, ...] | None
+    position: tuple[int, ...] | None
     expected: Any
     found: Any
     #: The share of the elements that are past the tolerance.
@@ -44,7 +44,7 @@ class Mismatch(NamedTuple):
 
     def __str__(self) -> str:
         expected, found = (f"{each:.7g}" if isinstance(each, float) else each for each in (self.expected, self.found))
-        element = f"[{', '.join(map(str, self.index))}]" if self.index else ""
+        element = f"[{', '.join(map(str, self.position))}]" if self.position else ""
         return f"{self.value}{element} is {found} instead of {expected}"
 
 
@@ -125,9 +125,8 @@ def tolerance_for(dtype: DType, tolerance: float) -> float:
     """A narrow float cannot keep a tolerance that is finer than its own rounding."""
     if dtypes.bits(dtype) >= 32 or not dtypes.is_float(dtype):
         return tolerance
-    import ml_dtypes
-
-    return max(tolerance, min(_ROUNDINGS_ALLOWED * float(ml_dtypes.finfo(dtype).eps), 0.25))
+    eps = float(np.nextafter(dtype.type(1), dtype.type(2))) - 1
+    return max(tolerance, min(_ROUNDINGS_ALLOWED * eps, 0.25))
 
 
 def is_saturated(value: Any) -> bool:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
+from passlens.engine.analysis.effects import has_effect
 from passlens.engine.debug.comparison import Status, Verdict, is_saturated, over_feeds
 from passlens.engine.debug.inputs import Feed, Inputs, as_feeds
 from passlens.engine.debug.pipelines import has_user_rules
@@ -64,7 +65,7 @@ def verify(run: Run, inputs: Inputs = None, progress: Progress = silent) -> Verd
 
 
 def find_culprit(run: Run, inputs: Inputs = None, progress: Progress = silent, every_step: bool = True) -> Finding:
-    trials, outcomes = [Trial(run, feed) for feed in as_feeds(run.start, inputs)], []
+    trials, outcomes = [Trial(run, feed) for feed in as_feeds(run.start, inputs)], list[Verdict]()
     for trial in trials:
         progress(len(outcomes), len(trials))
         outcomes.append(trial.between(0, len(run)))
@@ -112,7 +113,7 @@ def _accusation(trial: Trial, number: int, verdict: Verdict, verdicts: dict[int,
         from passlens.engine.debug.blame import first_wrong_node
 
         node = first_wrong_node(trial, step)
-        if node and node.op.has_effect(*(source and source.type for source in node.inputs)):
+        if node and has_effect(step.after, node.node):
             reason = f"the two draw their random numbers in another order, from {node} on"
             return Finding(Verdict(Status.NOT_CHECKED, reason=reason), verdicts)
     return Finding(verdict, verdicts, step, trial.feed, node)

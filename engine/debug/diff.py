@@ -104,7 +104,7 @@ def differences(old: Ref, new: Ref) -> Iterator[str]:
             if (was := getattr(old.op, name, None)) != (now := getattr(new.op, name, None)):
                 yield f"{name} {_brief(was)} → {_brief(now)}"
     for position, operands in enumerate(zip_longest(old.inputs, new.inputs)):
-        was, now = (_constant(operand and operand.node) for operand in operands)
+        was, now = (_constant(operand.node if operand else None) for operand in operands)
         if was != now:
             first, second = (
                 _brief(tensor or (ref and "computed")) for tensor, ref in zip((was, now), operands, strict=True)

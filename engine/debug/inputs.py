@@ -109,7 +109,7 @@ def _sizes_to_try(module: Module, style: _Style) -> Iterator[dict[str, int]]:
     of_masks_only = symbols.keys() - set().union(*(own for key, own in names.items() if "mask" not in key.lower()))
     lengths = [(32 * (1 + style.length % 3), 32)] * (has_image and not past and style.length > 1)
     lengths += [(style.length, 2 * (style.length > 1)), (style.length, 0), *((length, 0) for length in _USUAL_LENGTHS)]
-    tried = []
+    tried: list[dict[str, int]] = []
     for length, stride in lengths:
         for batch, leading in (style.batch, batches), (style.batch, stateful), (1, stateful), (length, batches):
             others = [name for name in symbols if name not in leading]

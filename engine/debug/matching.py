@@ -59,7 +59,7 @@ class Matching:
             ("constant", _identity(constants[source])) if source in constants else self._as_old(source, new)
             for source in node.inputs
         )
-        return (type(node.op) if type(node.op) in (Fn, If, Const) else node.op), tuple(operands)
+        return (node.op.name if type(node.op) in (Fn, If, Const) else node.op), tuple(operands)
 
     def _as_old(self, id: int, new: bool) -> int | None:
         return self.pairs.get(id) if new and id != ABSENT else id

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from passlens.engine.analysis.effects import has_effect
 from passlens.engine.debug.diff import reads_the_same
-from passlens.engine.ir import FunctionType, Let, Module, Rewrite, Type, Var
+from passlens.engine.ir import FunctionType, Let, Module, Node, Rewrite, Var
 
 
 class Region(NamedTuple):
@@ -15,7 +16,7 @@ class Region(NamedTuple):
     results: dict[int, int]
 
     @classmethod
-    def of(cls, rewrite: Rewrite, after: Module) -> Region | None:
+    def of(cls, rewrite: Rewrite, before: Module, after: Module) -> Region | None:
         """None if it reaches beyond values, to functions, lets or effects, so that only a whole run can tell."""
         functions = rewrite.header_after.functions
         if any(functions.get(name, id) != id for name, id in rewrite.header_before.functions.items()):
@@ -25,9 +26,8 @@ class Region(NamedTuple):
             old = rewrite.before[id]
             if old and new and old.op is new.op and old.scope is new.scope and reads_the_same(rewrite, old, new):
                 continue
-            for node in filter(None, (old, new)):
-                if type(node.op) is Let or node.op.has_effect(*(_type(rewrite, after, each) for each in node.inputs)):
-                    return None
+            if (old and _is_ordered(before, old)) or (new and _is_ordered(after, new)):
+                return None
             if new:
                 changed.add(id)
         in_place = {id: id for id in changed if rewrite.before[id]}
@@ -46,6 +46,5 @@ class Region(NamedTuple):
         return {*rewrite.matched, *self.results, *self.results.values(), *self.changed, *rewrite.removed}
 
 
-def _type(rewrite: Rewrite, after: Module, id: int) -> Type | None:
-    node = after.nodes.get(id) or rewrite.before.get(id)
-    return node.type if node else None
+def _is_ordered(module: Module, node: Node) -> bool:
+    return type(node.op) is Let or has_effect(module, node)

@@ -79,7 +79,7 @@ def export_reproducer(finding: Finding, folder: str | os.PathLike[str]) -> Repro
 def _smallest(step: Step, pass_: Pass, feed: Feed) -> _Excerpt:
     """The least that makes the pass go wrong again; or else the least that shows the difference; or else all."""
     whole = _Excerpt(step.before, step.after, feed)
-    region = None if step.record.inferred else Region.of(step.rewrite, step.after)
+    region = None if step.record.inferred else Region.of(step.rewrite, step.before, step.after)
     if region is None:
         return whole
     before, heirs = step.before, set(region.results.values())

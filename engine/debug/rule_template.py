@@ -38,7 +38,7 @@ def rule_source(module: Module, ids: Iterable[int]) -> str:
     patterns: dict[int, str] = {}
     names: dict[int, str] = {}
     parameters: list[str] = []
-    lines = []
+    lines: list[str] = []
     serials = {"x": count(1), "c": count(1)}
     for ref in map(module.__getitem__, order):
         for source in ref.operands:

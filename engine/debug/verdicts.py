@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from passlens.engine.analysis.effects import has_effect
 from passlens.engine.debug.comparison import (
     EXACT,
     STEP_TOLERANCE,
@@ -64,15 +65,16 @@ class _Checker:
         self._missing = ""
 
     def check(self, step: int) -> Verdict:
-        rewrite, record, after = self._run.trace[step - 1], self._run.pass_at(step), self._after.seek(step)
-        region = None if record.inferred else Region.of(rewrite, after)
+        rewrite, record = self._run.trace[step - 1], self._run.pass_at(step)
+        before, after = self._before.seek(step - 1), self._after.seek(step)
+        region = None if record.inferred else Region.of(rewrite, before, after)
         if region is None:
             self._values = None
             return self._trial.between(step - 1, step)
         if not region.results:
             return EXACT
-        values = self._values if self._values is not None else self._run_whole(self._before.seek(step - 1))
-        verdict = self._check_region(step, rewrite, region, values)
+        values = self._values if self._values is not None else self._run_whole(before)
+        verdict = self._check_region(rewrite, region, values)
         for id in rewrite.removed:
             values.pop(id, None)
         return (
@@ -82,14 +84,14 @@ class _Checker:
         )
 
     def _run_whole(self, module: Module) -> dict[int, Any]:
-        self._values = values = {}
+        values = self._values = dict[int, Any]()
         outcome = self._trial.execute(module, _keeper(values))
         failed = isinstance(outcome, ExecutionError)
         self._missing = f"the model does not run this far: {outcome}" if failed else "these inputs never reach it"
         return values
 
-    def _check_region(self, step: int, rewrite: Rewrite, region: Region, values: dict[int, Any]) -> Verdict:
-        before, after = self._before.seek(step - 1), self._after.module
+    def _check_region(self, rewrite: Rewrite, region: Region, values: dict[int, Any]) -> Verdict:
+        before, after = self._before.module, self._after.module
         results = {
             old: new for old, new in region.results.items() if old in values or type(before.nodes[old].op) is Const
         }
@@ -134,7 +136,7 @@ def _is_source(module: Module, id: int) -> bool:
     """Whether a node's value cannot be had again from its operands."""
     if (node := module.nodes.get(id)) is None:
         return False
-    return type(node.op) is Var or node.op.has_effect(*(source and source.type for source in module[id].inputs))
+    return type(node.op) is Var or has_effect(module, node)
 
 
 def _keeper(values: dict[int, Any]) -> Callable[[int, Any], None]:

@@ -71,7 +71,7 @@ def _echo_culprit(finding: Finding, step: Step) -> None:
         echo_diff(step.diff, _SHOWN, " " * 10)
     verdict = finding.verdicts[step.number]
     echo_verdict("Effect", verdict)
-    if verdict.differs and verdict.worst and verdict.worst.index:
+    if verdict.differs and verdict.worst and verdict.worst.position:
         echo_field("", f"{verdict.worst.share:.2%} of its elements are past the tolerance")
     if others := [f"#{number}" for number, each in finding.verdicts.items() if each.differs and number != step.number]:
         more = f" and {len(others) - _SHOWN:,} more" if len(others) > _SHOWN else ""
