@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from passlens.engine.debug.diff import reads_the_same, successors
 from passlens.engine.debug.names import NodeLike, NoSuchNode, find_node
-from passlens.engine.ir import Node, Ref, Rewrite
+from passlens.engine.ir import Module, Node, Ref, Rewrite
 from passlens.engine.ir.module import is_counted
 
 if TYPE_CHECKING:
@@ -54,9 +54,10 @@ class History(NamedTuple):
         return "\n".join([f"{self.node} at step {self.step}: {origins}", *map(str, self.events)])
 
 
-def history(run: Run, node: NodeLike, step: int | None = None) -> History:
+def history(run: Run, node: NodeLike, step: int | None = None, module: Module | None = None) -> History:
+    """`module` is the run's at `step`, for a caller who has it at hand."""
     step = last_seen(run, node) if step is None else step
-    ref = find_node(run.module_at(step), node)
+    ref = find_node(module or run.module_at(step), node)
     tracked, past = {ref.id}, list[Event]()
     for number in range(step, 0, -1):
         past += _step_back(run.trace[number - 1], number, tracked)
