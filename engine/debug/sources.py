@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from passlens.engine import formats
 from passlens.engine.debug.pipelines import PipelineLike, RulesLike, as_pipeline
@@ -71,12 +71,13 @@ def open_run(
     shapes: Mapping[str, Sequence[int]] | None = None,
     opset: int | None = None,
     otherwise: str = "default",
+    **loading: Any,
 ) -> Run:
     """A run that is ready to `execute`. Its pipeline is `pipeline`, or the one that the model brings, or `otherwise`.
 
     A saved run comes back as it was saved, unless an argument asks for something else to be done with its model.
     """
-    source = open_source(model, dims, shapes)
+    source = open_source(model, dims, shapes, **loading)
     if source.run and pipeline is None and rules is None and opset is None:
         return source.run
     module = source.module
@@ -103,9 +104,12 @@ def open_comparison(
 
 
 def open_source(
-    model: ModelLike, dims: Mapping[str, int] | None = None, shapes: Mapping[str, Sequence[int]] | None = None
+    model: ModelLike,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    **loading: Any,
 ) -> Source:
-    """Load `model`, with the named sizes in `dims` and the inputs in `shapes` fixed."""
+    """Load `model`, with the named sizes in `dims` and the inputs in `shapes` fixed. The rest is for `formats.load`."""
     if isinstance(model, str) and model.startswith(EXAMPLE):
         return _example(model.removeprefix(EXAMPLE), dims, shapes)
     title = Path(model).name if isinstance(model, str | os.PathLike) else "model"
@@ -115,7 +119,7 @@ def open_source(
         run = load_run(Path(str(model)))
         module = formats.load(run.start, dims=dims, shapes=shapes) if dims or shapes else run.start
         return Source(run.title, module, str(run.pipeline), run=None if dims or shapes else run)
-    return Source(title, formats.load(model, dims=dims, shapes=shapes))
+    return Source(title, formats.load(model, dims=dims, shapes=shapes, **loading))
 
 
 def _example(name: str, dims: Mapping[str, int] | None, shapes: Mapping[str, Sequence[int]] | None) -> Source:
