@@ -2,17 +2,19 @@
 
 A node is right if the original computes its value anywhere. Others need not be wrong: an optimiser makes new values on
 the way to old ones. So the search keeps to the nodes that lead to a wrong output through no right node, and among the
-earliest of those it prefers one that leads to nothing right at all.
+earliest of those it prefers one that leads to nothing right at all. From there it walks back for as long as an operand
+accounts for the error.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from passlens.engine.analysis.calls import callees_first
 from passlens.engine.debug.comparison import MODEL_TOLERANCE, compare, tolerance_for
+from passlens.engine.debug.diff import Diff
 from passlens.engine.debug.fingerprints import Fingerprint, FingerprintIndex, fingerprint
 from passlens.engine.debug.trial import Trial
 from passlens.engine.errors import ExecutionError
@@ -23,118 +25,126 @@ from passlens.engine.ir.module import is_counted
 if TYPE_CHECKING:
     from passlens.engine.debug.run import Step
 
-_TOLERANCE = 3e-4
+#: Distances between fingerprints: one that rounding explains, and the usual and the widest for a value to be right.
+_ROUNDING, _TOLERANCE, _WIDEST_TOLERANCE = 2e-6, 3e-4, 0.05
 #: An error this many times that of a node's operands began at the node. Less may be theirs, amplified.
 _JUMP = 30
-_ROUNDING = 2e-6
 _SEARCHES_FOR_KIN = 200
+
+
+class _Observation(NamedTuple):
+    outputs: Mapping[str, Any] | ExecutionError
+    prints: dict[int, Fingerprint]
+    ran: set[int]
+
+    @classmethod
+    def of(cls, trial: Trial, module: Module) -> _Observation:
+        """A node that runs often is taken on its first turn, before a fault has come round to its operands."""
+        prints, ran = {}, set()
+
+        def note(id: int, value: Any) -> None:
+            if id not in ran:
+                ran.add(id)
+                if found := fingerprint(value):
+                    prints[id] = found
+
+        return cls(trial.execute(module, note), prints, ran)
 
 
 def first_wrong_node(trial: Trial, step: Step) -> Ref | None:
     """A node of `step.after`. None if no node is to blame, as when an output is missing."""
-    before, after = step.before, step.after
-    (expected, theirs, _), (found, ours, ran) = (_observed(trial, module) for module in (before, after))
-    if isinstance(found, ExecutionError):
-        return next(
-            (ref for ref in after if is_counted(ref.node) and ref.id not in ran and ref.scope is after.main.op.scope),
-            None,
-        )
-    assert not isinstance(expected, ExecutionError)
+    after = step.after
+    theirs, ours = _Observation.of(trial, step.before), _Observation.of(trial, after)
+    expected, found = theirs.outputs, ours.outputs
+    if isinstance(expected, ExecutionError) or isinstance(found, ExecutionError):
+        unreached = (ref for ref in after if is_counted(ref.node) and ref.id not in ours.ran)
+        return next((ref for ref in unreached if ref.scope is after.main.op.scope), None) if ours.ran else None
     names, result = output_names(after), after.result
-    wrong = [
-        name
-        for name in names
+    ends = [
+        result.node.inputs[position] if len(names) > 1 and result.is_a(Tuple) else result.id
+        for position, name in enumerate(names)
         if name in expected and compare(name, expected[name], found[name], MODEL_TOLERANCE).differs
     ]
-    ends = [
-        result.node.inputs[names.index(name)] if len(names) > 1 and result.is_a(Tuple) else result.id for name in wrong
-    ]
-    tolerance = max(
-        _TOLERANCE,
-        min(trial.sensitivity(step.number - 1) / 4, 0.05) if trial.sensitivity(step.number - 1) > 0.01 else 0,
-    )
-    search = _Search(step, FingerprintIndex(theirs.values()), ours, ran, tolerance)
-    culprit = search.culprit(ends) if ends else None
-    while culprit and culprit.is_a(Item) and not culprit.operands[0].is_a(Var):
+    if not ends:
+        return None
+    tolerance = min(max(_TOLERANCE, trial.sensitivity(step.number - 1) / 10), _WIDEST_TOLERANCE)
+    culprit = after[_Search(step.diff, theirs, ours, tolerance).culprit(ends)]
+    while culprit.is_a(Item) and not culprit.operands[0].is_a(Var):
         culprit = culprit.operands[0]
     return culprit
 
 
-def _observed(
-    trial: Trial, module: Module
-) -> tuple[Mapping[str, Any] | ExecutionError, dict[int, Fingerprint], set[int]]:
-    """A node that runs often is taken on its first turn, before a fault has come round to its operands."""
-    prints, ran = {}, set()
-
-    def note(id: int, value: Any) -> None:
-        if id not in ran:
-            ran.add(id)
-            if found := fingerprint(value):
-                prints[id] = found
-
-    return trial.execute(module, note), prints, ran
-
-
 class _Search:
-    def __init__(
-        self, step: Step, original: FingerprintIndex, prints: dict[int, Fingerprint], ran: set[int], tolerance: float
-    ) -> None:
-        self._module, self._original, self._prints, self._tolerance = step.after, original, prints, tolerance
-        self._diff = step.diff
-        self._sources = _data_flow(step.after, ran)
-        self._error = cache(lambda id: original.distance(prints[id]))
+    def __init__(self, diff: Diff, theirs: _Observation, ours: _Observation, tolerance: float) -> None:
+        self._diff, self._nodes, self._tolerance = diff, diff.after.nodes, tolerance
+        self._their_prints, self._prints = theirs.prints, ours.prints
+        self._original = FingerprintIndex(theirs.prints.values())
+        self._counterparts = {new: old for old, new in diff.survivors.items()}
+        self._edited = set(diff.changed.values())
+        self._sources = _data_flow(diff.after, ours.ran)
+        self._error = cache(lambda id: self._original.distance(self._prints[id]))
         self._searches = 0
 
-    def culprit(self, ends: list[int]) -> Ref:
-        cone = self._upstream(ends)
-        healed = self._healed()
-        edited = {*self._diff.changed.values()}
-        fed = self._fed_by_inputs()
+    def culprit(self, ends: list[int]) -> int:
+        cone, healed, fed = self._upstream(ends), self._healed(), self._fed_by_inputs()
         tainted: set[int] = set()  # wrong beyond doubt, or downstream of such a node
         akin, firsts = set(), []
         for id in cone:
             if not tainted.isdisjoint(self._sources[id]):
                 tainted.add(id)
+            elif self._is_computed(id) and self._is_akin(id):
+                akin.add(id)
             elif self._is_computed(id):
-                if self._is_akin(id):
-                    akin.add(id)
-                    continue
                 firsts.append(id)
-                if id not in healed and id in fed and (self._prints[id].is_float or id in edited):
+                if id not in healed and id in fed and (self._prints[id].is_float or id in self._edited):
                     tainted.add(id)
-        if not firsts:
-            return self._module[self._origin(ends[0], set(cone), edited)]
-        first = min(firsts, key=lambda id: (id not in tainted, id in healed, self._has_no_edit(id, akin, edited)))
-        return self._module[self._origin(first, set(cone) - healed, edited)]
 
-    def _has_no_edit(self, id: int, akin: set[int], edited: set[int]) -> bool:
-        return id not in edited and akin.isdisjoint(self._sources[id])
+        def innocence(id: int) -> tuple[bool, ...]:
+            return id not in tainted, id in healed, id not in self._edited and akin.isdisjoint(self._sources[id])
 
-    def _origin(self, id: int, doubtful: set[int], edited: set[int]) -> int:
-        """Walk back from a wrong node, for as long as an operand accounts for its error."""
-        found = id
-        while True:
-            sources = [source for source in self._sources[id] if source in doubtful]
-            if sources:
-                # Such an operand holds right numbers in another order or scale. It is at fault only if it was edited.
-                id = max(sources, key=lambda source: source in edited)
-                found = id if id in edited and found not in edited else found
-                continue
-            near = [source for source in self._sources[found] if self._is_computed(source) and self._is_right(source)]
-            worst = max(near, key=self._error, default=None)
-            if (
-                worst is None
-                or found not in self._prints
-                or self._error(worst) < max(_ROUNDING, min(self._error(found), 1) / _JUMP)
-            ):
-                return found
-            found = id = worst
+        found = self._edited_kin(min(firsts, key=innocence, default=ends[0]), set(cone) - healed)
+        while (source := self._faulty_operand(found)) is not None:
+            found = source
+        return found
+
+    def _edited_kin(self, id: int, doubtful: set[int]) -> int:
+        """An operand may hold right numbers in another order or scale. That is a fault only if it was edited so."""
+        pending = [id]
+        for each in pending:
+            if each in self._edited or (each == id and id in self._diff.added):
+                return each
+            more = doubtful.intersection(self._sources.get(each, ()))
+            pending += sorted(more)
+            doubtful -= more
+        return id
+
+    def _faulty_operand(self, id: int) -> int | None:
+        sources = [source for source in self._sources.get(id, ()) if self._is_computed(source)]
+        if self._is_unchanged(id):  # then an operand must differ from the one that the original has there
+            return max((source for source in sources if self._gap(source) > 0), key=self._gap, default=None)
+        worst = max(filter(self._is_right, sources), key=self._error, default=None)
+        if worst is None or id not in self._prints:
+            return None
+        return worst if self._error(worst) > max(_ROUNDING, min(self._error(id), 1) / _JUMP) else None
+
+    def _is_unchanged(self, id: int) -> bool:
+        """Whether it does what its counterpart does, to the counterparts of that one's operands."""
+        old, node = self._counterparts.get(id), self._nodes[id]
+        if old is None or id in self._edited or not (node.op.computes or type(node.op) is Item):
+            return False
+        pairs = zip(self._diff.before[old].inputs, node.inputs, strict=False)
+        return all(was is None or was.is_const or self._counterparts.get(now) == was.id for was, now in pairs)
+
+    def _gap(self, id: int) -> float:
+        """How far a value is from that of its counterpart."""
+        theirs, ours = self._their_prints.get(self._counterparts.get(id, 0)), self._prints[id]
+        return 0 if theirs is None else ours.distance(theirs) if theirs.size == ours.size else float("inf")
 
     def _is_computed(self, id: int) -> bool:
-        return id in self._prints and (self._module.nodes[id].op.computes or type(self._module.nodes[id].op) is Item)
+        return id in self._prints and (self._nodes[id].op.computes or type(self._nodes[id].op) is Item)
 
     def _is_right(self, id: int) -> bool:
-        type_ = self._module.nodes[id].type
+        type_ = self._nodes[id].type
         allowed = tolerance_for(type_.dtype, self._tolerance) if isinstance(type_, TensorType) else self._tolerance
         return id in self._prints and self._error(id) <= allowed
 
@@ -164,9 +174,9 @@ class _Search:
         return healed
 
     def _fed_by_inputs(self) -> set[int]:
-        fed = {ref.id for ref in self._module.inputs}
+        fed: set[int] = set()
         for id, sources in self._sources.items():
-            if not fed.isdisjoint(sources) or type(self._module.nodes[id].op) is Var:
+            if type(self._nodes[id].op) is Var or not fed.isdisjoint(sources):
                 fed.add(id)
         return fed
 
@@ -175,8 +185,8 @@ def _data_flow(module: Module, ran: set[int]) -> dict[int, list[int]]:
     """For each node that ran, callees first, the nodes whose values it takes."""
     order = [id for function in callees_first(module) for id in module.post_order([function])]
     nodes = module.nodes
-    flow = {id: list(nodes[id].inputs) for id in order if id in ran or type(nodes[id].op) is Fn}
-    for id in flow:
+    flow = {id: list(nodes[id].inputs) for id in order if id in ran or type(nodes[id].op) in (Fn, Global)}
+    for id in list(flow):
         op, inputs = nodes[id][:2]
         if type(op) is Let:
             flow[id], flow[inputs[1]] = [inputs[2]], [inputs[0]]

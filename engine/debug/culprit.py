@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from itertools import product
 from typing import TYPE_CHECKING, NamedTuple
 
 from passlens.engine.analysis.effects import has_effect
@@ -79,10 +80,14 @@ def find_culprit(run: Run, inputs: Inputs = None, progress: Progress = silent, e
     if verdict.differs:
         trial = trials[outcomes.index(verdict)]
         return _accusation(trial, _first_to_differ(trial, suspects, verdicts, progress), verdict, verdicts)
-    faults = [step for step in suspects if run.pass_at(step).fidelity is not LOSSY]
+    faults = [run[step] for step in suspects if run.pass_at(step).fidelity is not LOSSY][:_SUSPECTS]
+    for fault, trial in product(faults, trials):
+        if (jump := trial.between(fault.number - 1, fault.number)).error > trial.rounding(0):
+            reason = f"that is little, but {fault} causes it, and not by rounding"
+            return _accusation(trial, fault.number, Verdict(Status.DIFFERS, jump.worst, reason), verdicts)
     if not faults:
         return Finding(verdict, verdicts)
-    first = run[faults[0]]
+    first = faults[0]
     if not is_blunt:
         hidden = f"{first} changes an inner value, but on these inputs the outputs do not show it"
         return Finding(verdict._replace(reason=hidden), verdicts)

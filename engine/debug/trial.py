@@ -64,11 +64,15 @@ class Trial:
         if isinstance(found, ExecutionError):
             return failure(found)
         verdict = compare("", expected, found, MODEL_TOLERANCE)
-        if verdict.differs and (moved := self.sensitivity(first)) * _MARGIN > MODEL_TOLERANCE:
+        if verdict.differs and verdict.error <= self.rounding(first) > MODEL_TOLERANCE:
+            moved = self.sensitivity(first)
             reason = f"the model amplifies rounding: noise of {_NOISE:g} moves its outputs by {moved:.1e}"
-            if verdict.error <= _MARGIN * moved:
-                return Verdict(Status.WITHIN_TOLERANCE if moved < 1 else Status.NOT_CHECKED, verdict.worst, reason)
+            return Verdict(Status.WITHIN_TOLERANCE if moved < 1 else Status.NOT_CHECKED, verdict.worst, reason)
         return verdict._replace(reason=f"{lossy[0]} is lossy") if verdict.differs and lossy else verdict
+
+    def rounding(self, step: int) -> float:
+        """The largest error in the outputs that rounding could explain."""
+        return _MARGIN * max(self.sensitivity(step), _NOISE)
 
     def sensitivity(self, step: int) -> float:
         """How far the outputs move under rounding alone. In a quantised model one flipped rounding is a whole step."""

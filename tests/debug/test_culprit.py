@@ -37,7 +37,7 @@ def statuses(run, inputs=None):
 
 @pytest.mark.parametrize("name", [each.name for each in WRONG.rules])
 def test_a_wrong_rule_among_right_ones_is_named_and_reproduced(name, tmp_path, monkeypatch):
-    run = run_of(MODEL, f"SimplifyInference,{name},default", WRONG)
+    run = run_of(MODEL, f"FoldConstant,{name},default", WRONG)
     finding = run.culprit()
     assert finding.step.number == next(step.number for step in run if step.rewrite.rule == name) > 1
     assert finding.step.number < len(run) and not finding.is_drift
@@ -98,13 +98,14 @@ def test_saturated_outputs_vouch_for_nothing():
 
 
 def test_random_operators_draw_alike_on_both_sides():
-    @rule(op.Sub(op.RandomNormalLike("x"), op.RandomNormalLike("x")))
-    def one_draw_is_another(b, x):
-        return b.Sub(x, x)
+    @rule(op.Sub("first", "second"))
+    def one_draw_is_another(b, first, second):
+        require(first != second, "they are two nodes")
+        return b.Sub(first, first)
 
     text = "fn main(%x: f32[8]) { Add(Sub(RandomNormalLike(Identity(%x)), RandomNormalLike(%x)), Identity(%x)) }"
-    assert run_of(text, "SimplifyInference").culprit().verdict.status is Status.EXACT
-    assert run_of(text, ["SimplifyInference", one_draw_is_another]).culprit().step.rewrite.rule == "one_draw_is_another"
+    assert run_of(text, "default").culprit().verdict.status is Status.EXACT
+    assert run_of(text, ["default", one_draw_is_another]).culprit().step.rewrite.rule == "one_draw_is_another"
 
 
 def test_a_model_that_amplifies_rounding_is_not_accused_of_it():

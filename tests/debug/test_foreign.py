@@ -7,6 +7,9 @@ from passlens.engine.errors import PassError
 from passlens.engine.formats.text import parse
 
 
+PEER_PASSES = ["fuse_bn_into_conv", "eliminate_identity", "fuse_consecutive_transposes"]
+
+
 def compared(first, second):
     return open_comparison(*(parse(f"fn main(%x: f32[4, 4]) {{ {body} }}") for body in (first, second))).execute()
 
@@ -44,7 +47,7 @@ def test_each_disturbed_weight_is_blamed_on_its_node(sample):
     import onnxoptimizer
 
     path = samples()[sample].path
-    other = anonymous(onnxoptimizer.optimize(onnx.load(path)))
+    other = anonymous(onnxoptimizer.optimize(onnx.load(path), PEER_PASSES))
     assert not open_comparison(path, other).execute().culprit()
     weights = {tensor.name: tensor for tensor in other.graph.initializer}
     sites = [node for node in other.graph.node if node.op_type in ("Conv", "MatMul", "Gemm") and node.input[1] in weights]

@@ -12,7 +12,7 @@ from passlens.engine.errors import PassError, PasslensError
 from passlens.engine.formats.text import parse
 from passlens.engine.ir import Cursor
 
-MODULE = "fn main(%x: f32[4]) { %n = Neg(Identity(%x))  Add(Add(Neg(Neg(Exp(%x))), Neg(%n)), %n) }"
+MODULE = "fn main(%x: f32[4]) { %n = Neg(Mul(%x, Exp(1.0)))  Add(Add(Neg(Neg(Exp(%x))), Neg(%n)), %n) }"
 HEADER = "from passlens.engine.rewrite import op, rule\n@rule(op.Neg(op.Neg('x')))\ndef twice(x):\n"
 
 
@@ -57,7 +57,7 @@ def test_loading_again_reads_the_saved_file(rule_file):
     ],
 )
 def test_a_failing_rule_is_stopped_and_named_and_the_last_good_graph_stays(rule_file, monkeypatch, body, message):
-    run = Run(parse(MODULE), as_pipeline("SimplifyInference,rules", rule_file(body)))
+    run = Run(parse(MODULE), as_pipeline("FoldConstant,rules", rule_file(body)))
     monkeypatch.setattr(user_rules, "TIME_LIMIT", 0.05)
     with pytest.raises(PassError, match=f"the rule twice failed at Neg.*{message}"):
         run.execute()
