@@ -8,9 +8,8 @@ accounts for the error.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any
 
 from passlens.engine.analysis.calls import callees_first
 from passlens.engine.debug.comparison import MODEL_TOLERANCE, compare, tolerance_for
@@ -19,42 +18,60 @@ from passlens.engine.debug.fingerprints import Fingerprint, FingerprintIndex, fi
 from passlens.engine.debug.trial import Trial
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute import output_names
-from passlens.engine.ir import Fn, Global, Item, Let, Module, Ref, TensorType, Tuple, Var
+from passlens.engine.ir import Array, Fn, Global, Item, Let, Module, Ref, TensorType, Tuple, Var
 from passlens.engine.ir.module import is_counted
 
 if TYPE_CHECKING:
     from passlens.engine.debug.run import Step
 
-#: Distances between fingerprints: one that rounding explains, and the usual and the widest for a value to be right.
-_ROUNDING, _TOLERANCE, _WIDEST_TOLERANCE = 2e-6, 3e-4, 0.05
+#: Distances between fingerprints: one that rounding explains, and how near a right value is, unguided and guided.
+_ROUNDING, _TOLERANCE, _GUIDED_TOLERANCE = 2e-6, 3e-4, 0.01
 #: An error this many times that of a node's operands began at the node. Less may be theirs, amplified.
 _JUMP = 30
 _SEARCHES_FOR_KIN = 200
 
 
-class _Observation(NamedTuple):
-    outputs: Mapping[str, Any] | ExecutionError
-    prints: dict[int, Fingerprint]
-    ran: set[int]
+class _Observation:
+    """A run of one model. A node that runs often is taken on its first turn, before a fault has come round again.
 
-    @classmethod
-    def of(cls, trial: Trial, module: Module) -> _Observation:
-        """A node that runs often is taken on its first turn, before a fault has come round to its operands."""
-        prints, ran = {}, set()
+    With a `guide`, each value that is near one of the guide's is replaced by it, so that no rounding adds up.
+    """
 
-        def note(id: int, value: Any) -> None:
-            if id not in ran:
-                ran.add(id)
-                if found := fingerprint(value):
-                    prints[id] = found
+    def __init__(self, trial: Trial, module: Module, keep: bool = False, guide: _Observation | None = None) -> None:
+        self.prints: dict[int, Fingerprint] = {}
+        self.ran: set[int] = set()
+        self._values: dict[int, Array] = {}
+        self._keep, self._guide = keep, guide
+        self.outputs = trial.execute(module, self._note)
 
-        return cls(trial.execute(module, note), prints, ran)
+    @cached_property
+    def index(self) -> FingerprintIndex:
+        return FingerprintIndex(self.prints)
+
+    def _note(self, id: int, value: Any) -> Array | None:
+        found = None if id in self.ran else fingerprint(value)
+        self.ran.add(id)
+        if found is None:
+            return None
+        self.prints[id] = found
+        if self._keep:
+            self._values[id] = value
+        if self._guide is None:
+            return None
+        distance, nearest = self._guide.index.nearest(found)
+        twin = self._guide._values[nearest] if distance <= _GUIDED_TOLERANCE else None
+        return twin.reshape(value.shape) if twin is not None and twin.dtype == value.dtype else None
 
 
 def first_wrong_node(trial: Trial, step: Step) -> Ref | None:
-    """A node of `step.after`. None if no node is to blame, as when an output is missing."""
-    after = step.after
-    theirs, ours = _Observation.of(trial, step.before), _Observation.of(trial, after)
+    """A node of `step.after`. None if no node is to blame, as when an output is missing.
+
+    In a model as sensitive as a quantised one, the outputs prove little either way. A node is then named only if it is
+    plainly wrong while its operands are right.
+    """
+    after, is_chaotic = step.after, trial.sensitivity(step.number - 1) > _GUIDED_TOLERANCE
+    theirs = _Observation(trial, step.before, keep=is_chaotic)
+    ours = _Observation(trial, after, guide=theirs if is_chaotic else None)
     expected, found = theirs.outputs, ours.outputs
     if isinstance(expected, ExecutionError) or isinstance(found, ExecutionError):
         unreached = (ref for ref in after if is_counted(ref.node) and ref.id not in ours.ran)
@@ -67,8 +84,14 @@ def first_wrong_node(trial: Trial, step: Step) -> Ref | None:
     ]
     if not ends:
         return None
-    tolerance = min(max(_TOLERANCE, trial.sensitivity(step.number - 1) / 10), _WIDEST_TOLERANCE)
-    culprit = after[_Search(step.diff, theirs, ours, tolerance).culprit(ends)]
+    search = _Search(step.diff, theirs, ours, _GUIDED_TOLERANCE if is_chaotic else _TOLERANCE)
+    culprit = after[search.culprit(ends)]
+    if (
+        is_chaotic
+        and not search.is_plainly_wrong(culprit.id)
+        and not trial.between(step.number - 1, step.number).differs
+    ):
+        return None
     while culprit.is_a(Item) and not culprit.operands[0].is_a(Var):
         culprit = culprit.operands[0]
     return culprit
@@ -78,11 +101,11 @@ class _Search:
     def __init__(self, diff: Diff, theirs: _Observation, ours: _Observation, tolerance: float) -> None:
         self._diff, self._nodes, self._tolerance = diff, diff.after.nodes, tolerance
         self._their_prints, self._prints = theirs.prints, ours.prints
-        self._original = FingerprintIndex(theirs.prints.values())
+        self._original = theirs.index
         self._counterparts = {new: old for old, new in diff.survivors.items()}
         self._edited = set(diff.changed.values())
         self._sources = _data_flow(diff.after, ours.ran)
-        self._error = cache(lambda id: self._original.distance(self._prints[id]))
+        self._error = cache(lambda id: self._original.nearest(self._prints[id])[0])
         self._searches = 0
 
     def culprit(self, ends: list[int]) -> int:
@@ -106,6 +129,15 @@ class _Search:
         while (source := self._faulty_operand(found)) is not None:
             found = source
         return found
+
+    def is_plainly_wrong(self, id: int) -> bool:
+        sources = filter(self._is_computed, self._sources.get(id, ()))
+        return (
+            id in self._edited
+            and self._is_computed(id)
+            and not self._is_right(id)
+            and all(map(self._is_right, sources))
+        )
 
     def _edited_kin(self, id: int, doubtful: set[int]) -> int:
         """An operand may hold right numbers in another order or scale. That is a fault only if it was edited so."""

@@ -8,6 +8,7 @@ from itertools import product
 from typing import TYPE_CHECKING, NamedTuple
 
 from passlens.engine.analysis.effects import has_effect
+from passlens.engine.debug.blame import first_wrong_node
 from passlens.engine.debug.comparison import Status, Verdict, is_saturated, over_feeds
 from passlens.engine.debug.inputs import Feed, Inputs, as_feeds
 from passlens.engine.debug.pipelines import has_user_rules
@@ -80,6 +81,11 @@ def find_culprit(run: Run, inputs: Inputs = None, progress: Progress = silent, e
     if verdict.differs:
         trial = trials[outcomes.index(verdict)]
         return _accusation(trial, _first_to_differ(trial, suspects, verdicts, progress), verdict, verdicts)
+    for step, trial in product((step for step in run if step.record.inferred), trials):
+        # With no lineage to check by, only the inner values can tell a fault from amplified rounding.
+        if verdicts[step.number].reason and verdicts[step.number].worst and (node := first_wrong_node(trial, step)):
+            verdict = verdicts[step.number] = Verdict(Status.DIFFERS, verdict.worst, f"{node} is wrong beyond rounding")
+            return Finding(verdict, verdicts, step, trial.feed, node)
     faults = [run[step] for step in suspects if run.pass_at(step).fidelity is not LOSSY][:_SUSPECTS]
     for fault, trial in product(faults, trials):
         if (jump := trial.between(fault.number - 1, fault.number)).error > trial.rounding(0):
@@ -115,8 +121,6 @@ def _accusation(trial: Trial, number: int, verdict: Verdict, verdicts: dict[int,
     if not verdicts[number].differs and (jump := trial.between(number - 1, number)).differs:
         verdicts[number] = jump
     if step.record.inferred:
-        from passlens.engine.debug.blame import first_wrong_node
-
         node = first_wrong_node(trial, step)
         if node and has_effect(step.after, node.node):
             reason = f"the two draw their random numbers in another order, from {node} on"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -67,20 +67,21 @@ def _signs(count: int) -> Array:
 
 
 class FingerprintIndex:
-    def __init__(self, prints: Iterable[Fingerprint]) -> None:
-        self._by_size: dict[int, list[Fingerprint]] = {}
-        for each in sorted(prints, key=_first):
-            self._by_size.setdefault(each.size, []).append(each)
+    def __init__(self, prints: Mapping[int, Fingerprint]) -> None:
+        self._prints = prints
+        self._by_size: dict[int, list[int]] = {}
+        for id in sorted(prints, key=self._first):
+            self._by_size.setdefault(prints[id].size, []).append(id)
 
-    def distance(self, wanted: Fingerprint) -> float:
-        """To the nearest, if that is near at all."""
+    def nearest(self, wanted: Fingerprint) -> tuple[float, int]:
+        """The distance and the id of the nearest, if that is near at all."""
         alike = self._by_size.get(wanted.size, [])
-        at = bisect_left(alike, _first(wanted), key=_first)
-        return min(map(wanted.distance, alike[max(at - _NEIGHBOURS, 0) : at + _NEIGHBOURS]), default=math.inf)
+        at = bisect_left(alike, wanted.sketch[0], key=self._first)
+        around = alike[max(at - _NEIGHBOURS, 0) : at + _NEIGHBOURS]
+        return min(((wanted.distance(self._prints[id]), id) for id in around), default=(math.inf, 0))
 
     def has_akin(self, wanted: Fingerprint, tolerance: float) -> bool:
-        return any(wanted.is_akin(each, tolerance) for each in self._by_size.get(wanted.size, ()))
+        return any(wanted.is_akin(self._prints[id], tolerance) for id in self._by_size.get(wanted.size, ()))
 
-
-def _first(fingerprint: Fingerprint) -> float:
-    return fingerprint.sketch[0]
+    def _first(self, id: int) -> float:
+        return self._prints[id].sketch[0]

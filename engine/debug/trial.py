@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
 #: Random operators draw the same numbers on both sides of a comparison.
 SEED = 0
-#: The relative noise with which a model's sensitivity is measured: some 25 roundings of a float32.
-_NOISE = 3e-6
+#: The relative noise with which a model's sensitivity is measured: some ten roundings of a float32.
+_NOISE, _GAIN = 6e-7, 20
 _MARGIN = 4
 _KEPT_RESULTS = 3
 
@@ -66,22 +66,27 @@ class Trial:
         verdict = compare("", expected, found, MODEL_TOLERANCE)
         if verdict.differs and verdict.error <= self.rounding(first) > MODEL_TOLERANCE:
             moved = self.sensitivity(first)
-            reason = f"the model amplifies rounding: noise of {_NOISE:g} moves its outputs by {moved:.1e}"
+            reason = f"the model amplifies rounding, which alone moves its outputs by {moved:.1e}"
             return Verdict(Status.WITHIN_TOLERANCE if moved < 1 else Status.NOT_CHECKED, verdict.worst, reason)
         return verdict._replace(reason=f"{lossy[0]} is lossy") if verdict.differs and lossy else verdict
 
     def rounding(self, step: int) -> float:
         """The largest error in the outputs that rounding could explain."""
-        return _MARGIN * max(self.sensitivity(step), _NOISE)
+        return _MARGIN * max(self.sensitivity(step), 5 * _NOISE)
 
     def sensitivity(self, step: int) -> float:
-        """How far the outputs move under rounding alone. In a quantised model one flipped rounding is a whole step."""
+        """How far the outputs move under rounding alone."""
         if step not in self._sensitivity:
-            expected, module = self.outputs(step), self._cursor.seek(step)
-            shaken = self.execute(module, noise(module))
-            failed = isinstance(shaken, ExecutionError)
-            self._sensitivity[step] = 0 if failed else compare("", expected, shaken, MODEL_TOLERANCE).error
+            slight, strong = (self._shaken(step, _NOISE * gain) for gain in (1, _GAIN))
+            # In a quantised model one flipped rounding is a whole step. Slight noise may happen to flip none, but
+            # stronger noise then moves the outputs out of all proportion.
+            self._sensitivity[step] = strong if strong > _GAIN**2 * max(slight, _NOISE) else slight
         return self._sensitivity[step]
+
+    def _shaken(self, step: int, spread: float) -> float:
+        expected, module = self.outputs(step), self._cursor.seek(step)
+        found = self.execute(module, _noise(module, spread))
+        return 0 if isinstance(found, ExecutionError) else compare("", expected, found, MODEL_TOLERANCE).error
 
 
 def failure(error: ExecutionError) -> Verdict:
@@ -91,7 +96,7 @@ def failure(error: ExecutionError) -> Verdict:
     return Verdict(Status.DIFFERS, reason=f"it no longer runs: {error}")
 
 
-def noise(module: Module) -> Observer:
+def _noise(module: Module, spread: float) -> Observer:
     """Disturbs the floats that arithmetic makes. Whole numbers stay, since they may be sizes, masks or indices."""
     random = np.random.default_rng(SEED)
 
@@ -100,8 +105,7 @@ def noise(module: Module) -> Observer:
         rounds = op.computes and op.family not in (Family.MOVEMENT, Family.OTHER)
         if not rounds or not isinstance(value, np.ndarray) or value.dtype.kind != "f" or not value.ndim:
             return None
-        spread = max(_NOISE, float(np.finfo(value.dtype).eps))
-        factors = 1 + spread * (2 * random.random(value.shape, np.float32) - 1)
+        factors = 1 + max(spread, float(np.finfo(value.dtype).eps)) * (2 * random.random(value.shape, np.float32) - 1)
         return np.where(value == np.rint(value), value, (value * factors).astype(value.dtype, copy=False))
 
     return disturb

@@ -54,7 +54,9 @@ def test_unknown_is_never_zero():
 
 
 def test_an_if_needs_what_its_larger_branch_needs():
-    text = "fn main(%c: bool[], %x: f32[2]) { if %c { ReduceSum(Expand(%x, [50, 2]), [0], keepdims=0) } else { Neg(%x) } }"
+    text = (
+        "fn main(%c: bool[], %x: f32[2]) { if %c { ReduceSum(Expand(%x, [50, 2]), [0], keepdims=0) } else { Neg(%x) } }"
+    )
     module = parse(text)
     memory = Memory(module)
     assert memory.peak == Amount(1 + 8 + 400 + 8)
@@ -87,4 +89,10 @@ def test_cost_counts_products_and_the_dearer_branch():
 
 
 def test_bytes_in_words():
-    assert [format_bytes(n) for n in (0, 1023, 1024, 802_816, -3 << 20)] == ["0 B", "1023 B", "1.0 KiB", "784 KiB", "-3.0 MiB"]
+    assert [format_bytes(n) for n in (0, 1023, 1024, 802_816, -3 << 20)] == [
+        "0 B",
+        "1023 B",
+        "1.0 KiB",
+        "784 KiB",
+        "-3.0 MiB",
+    ]

@@ -38,7 +38,9 @@ def test_a_right_result_is_written_and_nobody_accused(passlens):
 
 def test_culprit_shows_the_rule_the_worst_element_and_the_reproducer(passlens, tmp_path):
     shown = passlens("culprit example:wrong_rewrite --repro small", 1)
-    assert all(part in shown for part in ("move_gain_before_relu", "wrong_rules.py:", " instead of ", "2 nodes in small"))
+    assert all(
+        part in shown for part in ("move_gain_before_relu", "wrong_rules.py:", " instead of ", "2 nodes in small")
+    )
     assert (tmp_path / "small" / "command.txt").read_text().startswith("passlens culprit before.onnx")
 
 

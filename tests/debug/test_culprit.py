@@ -51,7 +51,9 @@ def test_a_wrong_rule_among_right_ones_is_named_and_reproduced(name, tmp_path, m
 
 
 @pytest.mark.parametrize("sample", ["convnet", "transformer", "control_flow"])
-@pytest.mark.parametrize("pipeline", ["default", "FuseOps,ToANormalForm,DeadCodeElimination,ToGraphNormalForm,DefuseOps"])
+@pytest.mark.parametrize(
+    "pipeline", ["default", "FuseOps,ToANormalForm,DeadCodeElimination,ToGraphNormalForm,DefuseOps"]
+)
 def test_right_pipelines_are_not_accused(sample, pipeline):
     finding = open_run(f"example:{sample}", pipeline).execute().culprit()
     assert not finding and finding.verdict.holds
@@ -113,7 +115,9 @@ def test_a_model_that_amplifies_rounding_is_not_accused_of_it():
     def reciprocal(b, x, c):
         return b.Mul(x, b.fold(b.Reciprocal(c)))
 
-    verdict = run_of("fn main(%x: f32[40000]) { Sub(Mod(Round(Div(%x, 0.0003)), 50.0, fmod=1), 0.5) }", reciprocal).verify()
+    verdict = run_of(
+        "fn main(%x: f32[40000]) { Sub(Mod(Round(Div(%x, 0.0003)), 50.0, fmod=1), 0.5) }", reciprocal
+    ).verify()
     assert not verdict.differs and "amplifies rounding" in verdict.reason
 
 

@@ -4,10 +4,8 @@ import pytest
 
 from passlens.engine.debug.sources import open_comparison, open_run, samples
 from passlens.engine.errors import PassError
+from passlens.engine.formats.onnx import to_proto
 from passlens.engine.formats.text import parse
-
-
-PEER_PASSES = ["fuse_bn_into_conv", "eliminate_identity", "fuse_consecutive_transposes"]
 
 
 def compared(first, second):
@@ -44,13 +42,13 @@ def test_attributes_weights_and_wiring_are_changes():
 
 @pytest.mark.parametrize("sample", ["convnet", "transformer"])
 def test_each_disturbed_weight_is_blamed_on_its_node(sample):
-    import onnxoptimizer
-
     path = samples()[sample].path
-    other = anonymous(onnxoptimizer.optimize(onnx.load(path), PEER_PASSES))
+    other = anonymous(to_proto(open_run(path, "ort-basic").execute().result))
     assert not open_comparison(path, other).execute().culprit()
     weights = {tensor.name: tensor for tensor in other.graph.initializer}
-    sites = [node for node in other.graph.node if node.op_type in ("Conv", "MatMul", "Gemm") and node.input[1] in weights]
+    sites = [
+        node for node in other.graph.node if node.op_type in ("Conv", "MatMul", "Gemm") and node.input[1] in weights
+    ]
     assert len(sites) > 2
     for node in sites:
         tensor = weights[node.input[1]]
@@ -84,6 +82,21 @@ W = "random f32[4, 4]"
 )
 def test_the_first_wrong_node_is_found_among_innocent_differences(first, second):
     assert compared(first, second).culprit().node.node.name == "bad"
+
+
+def test_in_a_quantised_model_a_fault_is_told_from_flipped_roundings():
+    def layers(scaling, wrong):
+        lines = ["%v0 = Tile(%x, [64, 8])"]
+        for n in range(6):
+            weight = f"random(seed={99 if n == wrong else n}) f32[32, 32]"
+            lines.append(f'%p{n} = MatMul(Sin({scaling.format(f"%v{n}")}), {weight}) <name="product{n}">')
+            lines.append(f"%v{n + 1} = Round(Mul(%p{n}, 3000.0))")
+        return " ".join([*lines, "Add(%v6, 0.5)"])
+
+    first, second = "Div({}, 77.0)", f"Mul({{}}, {1 / 77})"
+    right = compared(layers(first, None), layers(second, None)).culprit()
+    assert not right and "amplifies rounding" in right.verdict.reason
+    assert compared(layers(first, None), layers(second, 4)).culprit().node.node.name == "product4"
 
 
 @pytest.mark.parametrize("tool", ["onnxoptimizer", "onnxoptimizer:fuse_bn_into_conv", "ort-basic"])

@@ -81,7 +81,9 @@ def test_a_rule_that_would_fire_is_off_early_late_or_skipped():
     assert hindrance(run_of("none")).endswith("is not in the pipeline")
     assert hindrance(run_of("FuseBatchNormWithConv"), 0) == "it fires at #1"
     assert hindrance(run_of("FuseBatchNormWithConv").skip(1).execute()) == "it was skipped"
-    unread = Run(parse(CONV.replace("RESULT", "let %u = Neg(%c)  %r")), as_pipeline("FuseBatchNormWithConv,DeadCodeElimination"))
+    unread = Run(
+        parse(CONV.replace("RESULT", "let %u = Neg(%c)  %r")), as_pipeline("FuseBatchNormWithConv,DeadCodeElimination")
+    )
     assert "FuseBatchNormWithConv ran too early" in hindrance(unread.execute())
 
 

@@ -19,7 +19,9 @@ HEADER = "from passlens.engine.rewrite import op, rule\n@rule(op.Neg(op.Neg('x')
 @pytest.fixture
 def rule_file(tmp_path):
     def write(body, header=HEADER):
-        (path := tmp_path / "mine.py").write_text(header + textwrap.indent(body, "    "), newline="\r\n", encoding="utf-8-sig")
+        (path := tmp_path / "mine.py").write_text(
+            header + textwrap.indent(body, "    "), newline="\r\n", encoding="utf-8-sig"
+        )
         return path
 
     return write
