@@ -80,10 +80,7 @@ def open_run(
     source = open_source(model, dims, shapes, **loading)
     if source.run and pipeline is None and rules is None and opset is None:
         return source.run
-    module = source.module
-    if opset is not None:
-        module = module.copy()
-        module.info = module.info._replace(opset=opset)
+    module = source.module if opset is None else formats.load(source.module, opset=opset)
     if pipeline is None:
         pipeline = source.pipeline or otherwise
     return Run(module, as_pipeline(pipeline, source.rules if rules is None else rules), title=source.title)

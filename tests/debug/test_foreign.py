@@ -86,7 +86,7 @@ def test_the_first_wrong_node_is_found_among_innocent_differences(first, second)
 
 def test_in_a_quantised_model_a_fault_is_told_from_flipped_roundings():
     def layers(scaling, wrong):
-        lines = ["%v0 = Tile(%x, [64, 8])"]
+        lines = ["%v0 = Mul(Tile(%x, [64, 8]), random(high=900) f32[256, 32])"]
         for n in range(6):
             weight = f"random(seed={99 if n == wrong else n}) f32[32, 32]"
             lines.append(f'%p{n} = MatMul(Sin({scaling.format(f"%v{n}")}), {weight}) <name="product{n}">')
