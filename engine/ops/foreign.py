@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from passlens.engine.errors import NoKernel
-from passlens.engine.ir import ANY, Kernel, Operand, Operator, TupleType, Type
+from passlens.engine.ir import ANY, OPERATORS, Kernel, Operand, Operator, TupleType, Type
 
 _RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 
@@ -43,7 +43,14 @@ class Rare(Foreign):
     def kernel(self, *operands: Operand | None) -> Kernel:
         from passlens.engine.ops import reference
 
+        if self.graphs:
+            raise NoKernel(f"there is no kernel for {self.op_type} with graphs as attributes")
         return reference.kernel(self)
+
+
+def standard(op_type: str) -> Operator:
+    """An ONNX operator with its default attributes, whether it has a class or not."""
+    return OPERATORS[op_type]() if op_type in OPERATORS else Rare(op_type=op_type)
 
 
 class Unknown(Foreign):

@@ -9,7 +9,6 @@ import numpy as np
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import (
-    OPERATORS,
     Array,
     Builder,
     Family,
@@ -22,7 +21,9 @@ from passlens.engine.ir import (
     Type,
 )
 from passlens.engine.ir.types import UNSIZED
+from passlens.engine.ops.foreign import standard
 from passlens.engine.ops.loops import Repeating, Scan, with_axis, without_axis
+from passlens.engine.ops.resizing import Resize
 
 
 class Legacy(Operator, abstract=True):
@@ -49,10 +50,10 @@ class OverTrailingAxes(Legacy):
 
     def run(self, x: Array) -> Array:
         rows = x.reshape(math.prod(x.shape[: self.axis]), math.prod(x.shape[self.axis :]))
-        return OPERATORS[self.op_type]().run(rows).reshape(x.shape)
+        return standard(self.op_type).kernel(Operand(TensorType(x.dtype, rows.shape)))(rows).reshape(x.shape)
 
     def lower(self, b: Builder, x: Ref) -> Ref:
-        return b.Reshape(b.add(OPERATORS[self.op_type](), b.Flatten(x, axis=self.axis)), b.Shape(x))
+        return b.Reshape(b.add(standard(self.op_type), b.Flatten(x, axis=self.axis)), b.Shape(x))
 
 
 class ResizeNearest(Legacy):
@@ -77,7 +78,7 @@ class ResizeNearest(Legacy):
 
     @staticmethod
     def _rounding(mode: str) -> Any:
-        return OPERATORS["Resize"](coordinate_transformation_mode="asymmetric", nearest_mode=mode)  # type: ignore[call-arg]
+        return Resize(coordinate_transformation_mode="asymmetric", nearest_mode=mode)
 
 
 class BatchedScan(Legacy, Repeating):

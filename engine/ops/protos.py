@@ -44,7 +44,8 @@ def read_type(proto: TypeProto) -> Type:
 def _read_size(dim: TensorShapeProto.Dimension) -> Dim:
     if dim.HasField("dim_value"):
         return dim.dim_value if dim.dim_value >= 0 else UNSIZED
-    return UNSIZED if dim.dim_param in ("", "?", "-1") else sizes.named(dim.dim_param)
+    name = dim.dim_param
+    return UNSIZED if name in ("", "?", "-1") or isinstance(name, bytes) else sizes.named(name)
 
 
 def type_proto(type_: Type) -> TypeProto | None:

@@ -17,7 +17,7 @@ import passlens.engine.ops  # noqa: F401 (registers the operators)
 from passlens.engine.errors import ModelError
 from passlens.engine.formats.onnx import limits, wire
 from passlens.engine.formats.onnx.reader import Reader
-from passlens.engine.formats.onnx.source import TOO_DEEP
+from passlens.engine.formats.onnx.source import NOT_TEXT, TOO_DEEP
 from passlens.engine.formats.onnx.weights_in import Weights, parse_skeleton
 from passlens.engine.formats.onnx.writer import Writer
 from passlens.engine.formats.options import LoadOptions
@@ -78,7 +78,10 @@ def _read(proto: ModelProto, options: LoadOptions, weights: Weights) -> Module:
         raise ModelError("it has no graph with outputs: it is cut short, or not an ONNX model")
     if not proto.opset_import:
         raise ModelError("it names no opset: it is cut short, or older than any that can be read")
-    return Reader(proto, options, weights).read()
+    try:
+        return Reader(proto, options, weights).read()
+    except UnicodeDecodeError as error:
+        raise ModelError(NOT_TEXT) from error
 
 
 def _check_nesting(text: str) -> None:

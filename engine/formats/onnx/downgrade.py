@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto
 
+from passlens.engine.formats.onnx.envelope import opset_of_file
 from passlens.engine.formats.onnx.schemas import Schema, Spelling, is_list, moved_attributes, schema_of
 from passlens.engine.formats.onnx.upgrade import GRID_SAMPLE_MODES
 from passlens.engine.ir import Builder, Operator, Ref, TensorType, dtypes, known, require
-from passlens.engine.ops.foreign import Rare
+from passlens.engine.ops.foreign import Rare, standard
 from passlens.engine.ops.legacy import Legacy
 
 # Values of attributes that came later than the attribute.
@@ -21,6 +22,8 @@ _VALUES_SINCE = {
     ("Resize", "half_pixel_symmetric"): 19,
     ("ScatterElements", "max"): 18,
     ("ScatterElements", "min"): 18,
+    ("ScatterElements", "mean"): 29,
+    ("ScatterND", "mean"): 29,
     ("ScatterND", "max"): 18,
     ("ScatterND", "min"): 18,
 }
@@ -154,7 +157,7 @@ def _softmax(b: Builder, node: Spelling, opset: int) -> Ref | None:
         return None
     swap = list(range(x.rank))
     swap[axis], swap[-1] = swap[-1], swap[axis]
-    return b.Transpose(getattr(b, node.op_type)(b.Transpose(x, perm=swap), axis=-1), perm=swap)
+    return b.Transpose(b.add(standard(node.op_type), b.Transpose(x, perm=swap)), perm=swap)
 
 
 def _resize(b: Builder, node: Spelling, opset: int) -> None:
@@ -184,7 +187,7 @@ def _split(b: Builder, node: Spelling, opset: int) -> None:
         return
     if opset >= 18:
         node.attrs["num_outputs"] = node.outputs
-    elif b.module.info.opset >= 18 or getattr(_data(node).type, "static_shape", None):
+    elif opset_of_file(b.module.info) >= 18 or getattr(_data(node).type, "static_shape", None):
         # Only from opset 18 on may the last part be shorter.
         size = _data(node).shape[node.attrs.get("axis", 0)]
         if size % node.outputs != 0:
@@ -208,7 +211,8 @@ def _pad(b: Builder, node: Spelling, opset: int) -> None:
 
 
 def _gemm(b: Builder, node: Spelling, opset: int) -> None:
-    if not node.input(2):
+    require(all(getattr(x and x.type, "rank", 2) in (2, None) for x in node.inputs[:2]), "its factors are matrices")
+    if opset < 11 and not node.input(2):
         node.set_input(2, b.const([0], _data(node).dtype))
 
 
@@ -243,7 +247,7 @@ def _dft(b: Builder, node: Spelling, opset: int) -> None:
 
 def _quantise(b: Builder, node: Spelling, opset: int) -> None:
     scale = known(node.input(1), "it has a scale")
-    if b.module.info.opset >= 13:
+    if opset_of_file(b.module.info) >= 13:
         require(scale.tensor_type.size == 1, "it has one scale", found=scale.type)
     node.attrs.pop("axis", None)
 
@@ -258,9 +262,10 @@ _STEPS: dict[str, tuple[int, Callable[[Builder, Spelling, int], Ref | None]]] = 
     "DFT": (20, _dft),
     "DequantizeLinear": (13, _quantise),
     "Dropout": (12, _dropout),
-    "Gemm": (11, _gemm),
+    "Gemm": (29, _gemm),
     "GridSample": (20, _grid_sample),
     "GroupNormalization": (21, _refuse),
+    "HammingWindow": (29, _refuse),
     "Hardmax": (13, _softmax),
     "LogSoftmax": (13, _softmax),
     "Pad": (18, _pad),

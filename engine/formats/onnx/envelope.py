@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from onnx import GraphProto, ModelProto, OperatorSetIdProto, TensorShapeProto, ValueInfoProto, helper
 
 from passlens.engine.errors import ExportError, ModelError
 from passlens.engine.formats.onnx.limits import OLDEST_OPSET
-from passlens.engine.ir import TensorType, Type, sizes
+from passlens.engine.ir import ModelInfo, TensorType, Type, sizes
 from passlens.engine.ops import protos
 from passlens.engine.ops.reference import NEWEST_OPSET
 
@@ -25,6 +26,12 @@ def read_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     if not all(type(domain) is str and 0 <= version < 2**31 for domain, version in opsets.items()):
         raise ModelError("it is damaged: an opset has no valid name or version")
     return opsets
+
+
+@lru_cache(1)
+def opset_of_file(info: ModelInfo) -> int:
+    """The opset that the model was written in, whichever it aims at now."""
+    return read_opsets(ModelProto.FromString(info.envelope).opset_import).get("", info.opset)
 
 
 def checked_opset(opset: int) -> int:

@@ -14,6 +14,7 @@ from passlens.engine.ir import ANY, Tensor, Type
 from passlens.engine.ir.node import NO_ANNOTATIONS
 from passlens.engine.ops import protos
 
+NOT_TEXT = "it is damaged: a name is not UTF-8 text"
 TOO_DEEP = f"its graphs are nested more than {MAX_NESTING} deep"
 
 
@@ -65,7 +66,7 @@ class Source:
         self.read = {name for node in nodes for name in node.reads}.union(self.outputs) - {""}
         self.captures = sorted(self.read - makers.keys(), key=str)
         if not all(type(name) is str for name in (*makers, *self.captures)):
-            raise ModelError("it is damaged: a name is not UTF-8 text")
+            raise ModelError(NOT_TEXT)
 
     def declaration(self, name: str) -> ValueInfoProto | None:
         if self._declared is None:
@@ -98,7 +99,7 @@ class Source:
                 reads = reads + value.captures
         op_type, domain, name = proto.op_type, "" if proto.domain == "ai.onnx" else proto.domain, proto.name
         if not type(op_type) is type(domain) is type(name) is str or bytes in map(type, attrs):
-            raise ModelError("it is damaged: a name is not UTF-8 text")
+            raise ModelError(NOT_TEXT)
         return SourceNode(op_type, domain, proto.overload, name, inputs, outputs, attrs, reads, _annotations(proto))
 
 

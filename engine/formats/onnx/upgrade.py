@@ -13,6 +13,7 @@ from passlens.engine.formats.onnx.schemas import Schema, Spelling, is_list, move
 from passlens.engine.ir import OPERATORS, Builder, Operator, Ref, Tensor, TensorType, dtypes
 from passlens.engine.ops import protos
 from passlens.engine.ops.foreign import Rare
+from passlens.engine.ops.legacy import BatchedScan, OverTrailingAxes, ResizeNearest
 
 GRID_SAMPLE_MODES = {"bilinear": "linear", "bicubic": "cubic"}
 _PYTHON_TYPES = {
@@ -127,7 +128,7 @@ def _softmax(b: Builder, node: Spelling, schema: Schema) -> Operator | None:
         if shape and axis == len(shape) - 1:
             node.attrs["axis"] = -1
         return None
-    return OPERATORS["OverTrailingAxes"](op_type=node.op_type, axis=axis)
+    return OverTrailingAxes(op_type=node.op_type, axis=axis)
 
 
 def _resize(b: Builder, node: Spelling, schema: Schema) -> Operator | None:
@@ -145,7 +146,7 @@ def _resize(b: Builder, node: Spelling, schema: Schema) -> Operator | None:
         elif known is not None and (known <= 1).all():
             node.attrs["nearest_mode"] = "ceil"
         else:
-            return OPERATORS["ResizeNearest"]()
+            return ResizeNearest()
     node.attrs["coordinate_transformation_mode"] = "asymmetric"
     node.op_type, node.inputs[1:] = "Resize", [None, scales]
     return None
@@ -181,6 +182,10 @@ def _split(b: Builder, node: Spelling, schema: Schema) -> None:
         raise IllTyped("num_outputs is not the number of its outputs")
 
 
+def _hamming_window(b: Builder, node: Spelling, schema: Schema) -> None:
+    raise KeepAsWritten  # its coefficients were 25/46 and 21/46
+
+
 def _scatter(b: Builder, node: Spelling, schema: Schema) -> None:
     node.op_type = "ScatterElements"
 
@@ -199,7 +204,7 @@ def _dft(b: Builder, node: Spelling, schema: Schema) -> None:
 
 
 def _scan(b: Builder, node: Spelling, schema: Schema) -> Operator:
-    return OPERATORS["BatchedScan"](outputs=node.outputs, **node.attrs)
+    return BatchedScan(outputs=node.outputs, **node.attrs)
 
 
 _EVERY_OPSET = 1 << 30
@@ -210,6 +215,7 @@ _STEPS: dict[str, tuple[int, Callable[[Builder, Spelling, Schema], Operator | No
     "Dropout": (10, _dropout),
     "GridSample": (20, _grid_sample),
     "GroupNormalization": (21, _group_normalization),
+    "HammingWindow": (29, _hamming_window),
     "Hardmax": (13, _softmax),
     "LogSoftmax": (13, _softmax),
     "Resize": (_EVERY_OPSET, _resize),

@@ -16,8 +16,6 @@ from passlens.engine.layout.restoring import in_onnx_order
 from passlens.engine.ops import protos
 from passlens.engine.ops.foreign import Unknown
 
-# The first IR version in which functions may share a name.
-_OVERLOADS = 10
 # The first opset whose Constant takes every element type.
 _ANY_CONSTANT = 9
 
@@ -48,6 +46,7 @@ class Writer:
         self.model = model = ModelProto.FromString(module.info.envelope)
         self.domains: dict[str, int] = {}
         self._headers = {(f.domain, f.name): f for f in ModelProto(functions=model.functions).functions}
+        self._function_names = _Namespace()
         self._written: dict[Graph, FunctionProto] = {}
         self._variants: dict[tuple[str, str], dict[bytes, FunctionProto]] = {}
         declarations = envelope.Declarations(model.graph)
@@ -74,10 +73,8 @@ class Writer:
             variants = self._variants.setdefault(key, {})
             self._written[graph] = variants.setdefault(function.SerializeToString(), function)
             if self._written[graph] is function:
-                if len(variants) > 1 and self.model.ir_version >= _OVERLOADS:
-                    function.overload = str(len(variants))
-                elif len(variants) > 1:
-                    function.name += f"__{len(variants)}"
+                # Not an overload, which ONNX Runtime ignores on a call inside a function.
+                function.name = self._function_names.claim(f"{step.domain}.{function.name}")[len(step.domain) + 1 :]
                 self.model.functions.append(function)
         return self._written[graph]
 
@@ -110,7 +107,7 @@ class _Root:
                 self._tensor(target.initializer.add(), default, names[value.id])
         for value in constants:
             self._tensor(target.initializer.add(), value.tensor, names[value.id], value.node.annotations)
-        self._steps(graph, target, {name for name in named.values()})
+        self._steps(graph, target, set(named.values()))
         for (id, _), name in named.items():
             if names[id] != name:
                 target.node.add(op_type="Identity", input=[names[id]], output=[name])
@@ -124,8 +121,9 @@ class _Root:
         target.input.extend(self._names[value.id] for value in graph.inputs)
         for value in constants:
             self._constant_node(target, value, self._names[value.id])
+        target.output.extend(self._result_names(graph, constants))
         self._steps(graph, target, None)
-        target.output.extend(self._results(graph, target, {value.id for value in constants}))
+        self._copy_results(graph, target.output, target)
 
     def _write_inner(self, graph: Graph, target: GraphProto) -> None:
         own = [value for value in (*graph.inputs, *self._outputs(graph)) if value.id not in self._names]
@@ -133,25 +131,32 @@ class _Root:
         target.name = graph.name or "graph"
         for value in graph.inputs:
             self._declarations.write(target.input, self._names[value.id], value.type)
-        self._steps(graph, target, {self._names.get(value.id, "") for value in graph.results})
-        for value, name in zip(graph.results, self._results(graph, target, set()), strict=True):
+        results = self._result_names(graph)
+        self._steps(graph, target, set(results))
+        self._copy_results(graph, results, target)
+        for value, name in zip(graph.results, results, strict=True):
             self._declarations.write(target.output, name, value.type)
-        self._space.taken -= {self._names[value.id] for value in own}  # a graph beside this one may use them too
+        # A graph beside this one may use the same names.
+        self._space.taken -= {self._names[value.id] for value in own}.union(results)
 
-    def _results(self, graph: Graph, target: GraphProto | FunctionProto, also_made: set[int]) -> Iterator[str]:
-        """The names of a graph's results. Each must come from a node of its own in that very graph."""
-        unused = also_made | {value.id for step in graph.steps for value in step.outputs}
+    def _result_names(self, graph: Graph, also_made: Iterable[Ref] = ()) -> list[str]:
+        """Each result must come from a node of its own in that very graph, so some need a new name and a copy."""
+        unused = {value.id for value in also_made} | {value.id for step in graph.steps for value in step.outputs}
+        names = []
         for value in graph.results:
-            if value.id in unused:
-                unused.remove(value.id)
-                yield self._names[value.id]
+            made_here = value.id in unused
+            names.append(self._names[value.id] if made_here else self._space.claim(self._name_of(value) or "result"))
+            unused.discard(value.id)
+        return names
+
+    def _copy_results(self, graph: Graph, names: Sequence[str], target: GraphProto | FunctionProto) -> None:
+        for value, name in zip(graph.results, names, strict=True):
+            if name == self._names.get(value.id):
                 continue
-            name = self._space.claim(self._name_of(value) or "result")
             if self._is_written_in_place(value):
                 self._constant_node(target, value, name)
             else:
                 target.node.add(op_type="Identity", input=[self._names[value.id]], output=[name])
-            yield name
 
     def _is_written_in_place(self, result: Ref) -> bool:
         return result.is_const and result.tensor.nbytes < wire.LARGE and self._writer.opset >= _ANY_CONSTANT
@@ -212,12 +217,11 @@ class _Root:
 
     def _set_domain(self, node: NodeProto, step: Step) -> None:
         op = step.origin.op
-        node.domain, overload = step.domain, op.overload if type(op) is Unknown else ""
+        node.domain = step.domain
         if step.callee:
-            function = self._writer.function(step, step.callee)
-            node.op_type, overload = function.name, function.overload
-        if overload:
-            node.overload = overload
+            node.op_type = self._writer.function(step, step.callee).name
+        elif type(op) is Unknown and op.overload:
+            node.overload = op.overload
         if step.domain:
             domains = self._writer.domains
             domains[step.domain] = max(domains.get(step.domain, 1), getattr(op, "version", 1))

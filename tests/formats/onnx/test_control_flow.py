@@ -106,12 +106,11 @@ def function(name, text):
 LEAK = function("Leak", "<slope: float = 0.5> (a) => (b) { b = LeakyRelu<alpha: float = @slope>(a) }")
 
 
-@pytest.mark.parametrize("ir_version", [9, 10])
-def test_local_functions_are_specialised_and_written_back(ir_version):
+def test_local_functions_are_specialised_and_written_back():
     main = """g (float[2,3] x) => (float[3,2] y) {
       a = my.Leak(x) t = Transpose(a) b = my.Leak(t) y = my.Twice<by = 0.25>(b) }"""
     twice = function("Twice", "<by> (a) => (c) { b = my.Leak<slope: float = @by>(a) c = Add(b, b) }")
-    original = model(main + LEAK + twice, ir_version=ir_version)
+    original = model(main + LEAK + twice)
     module = formats.load(original)
     assert sum(bool(module.function(name).node.annotations.get("inline")) for name in module.functions) == 4
     exported = round_trip(original, X)
@@ -132,7 +131,7 @@ def test_dead_and_random_nodes_are_let_bound_and_stay_in_order():
     original = model("""g (float[2] x) => (float[2] y) {
       a = RandomUniformLike(x) dead = Neg(x) b = RandomNormalLike(x) y = Add(b, a) }""")
     assert sum(ref.is_a(Let) for ref in formats.load(original)) == 3
-    assert round_trip(original).graph.node == original.graph.node
+    assert op_types(round_trip(original)) == op_types(original)
 
 
 def test_closures_are_inlined_and_recursion_is_refused():

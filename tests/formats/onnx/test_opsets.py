@@ -72,7 +72,7 @@ def test_float_attributes_equal_the_defaults_of_our_classes():
 @pytest.mark.parametrize(
     ("opset", "constants", "nodes", "target", "named"),
     [
-        (18, "", "y = Trilu(x)", 13, "Trilu y"),
+        (18, "", "y = MeanVarianceNormalization(x)", 8, "MeanVarianceNormalization y"),
         (19, "int64[8] p = {0, 0, 0, 1, 0, 0, 0, 1}", 'y = Pad<mode = "wrap">(x, p)', 18, "mode=wrap"),
         (13, "", "m = ReduceMax<keepdims = 0>(x) y = Clip(x, m)", 10, "min is a constant"),
         (13, "int64[1] i = {2}", "y = Slice(x, i, i, i, i)", 9, "every step"),
