@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from passlens.engine.errors import NoKernel
@@ -27,7 +28,7 @@ class Foreign(Operator, abstract=True):
 
 
 class Rare(Foreign):
-    """An operator that onnx defines, typed by onnx's own inference and run by its reference kernel."""
+    """An operator that onnx defines, typed by onnx's own inference and mostly run by its reference kernel."""
 
     #: The opset whose definition of the operator is meant. 0 is the newest.
     version: int = 0
@@ -41,10 +42,12 @@ class Rare(Foreign):
         return reference.infer(self, operands)
 
     def kernel(self, *operands: Operand | None) -> Kernel:
-        from passlens.engine.ops import reference
+        from passlens.engine.ops import detection, reference
 
         if self.graphs:
             raise NoKernel(f"there is no kernel for {self.op_type} with graphs as attributes")
+        if self.op_type in detection.KERNELS and not (self.domain or self.version):
+            return partial(detection.KERNELS[self.op_type], **dict(self.attributes))
         return reference.kernel(self)
 
 

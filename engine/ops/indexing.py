@@ -91,6 +91,12 @@ class _Scatter(Operator, abstract=True):
         result = x.copy()
         if self.reduction == "none":
             result[index] = updates
+        elif self.reduction == "mean":
+            exact = dtypes.is_integer(x.dtype)  # Python's integers do not overflow
+            totals, counts = x.astype(object if exact else np.float64), np.ones(x.shape, np.int64)
+            np.add.at(totals, index, updates.astype(totals.dtype))
+            np.add.at(counts, index, 1)
+            result[...] = totals // counts if exact else totals / counts
         else:
             _REDUCTIONS[self.reduction].at(result, index, updates)
         return result

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -177,10 +177,18 @@ class Pad(Movement):
         kept = x[(*(slice(max(-before, 0), max(n + min(after, 0), 0)) for n, (before, after) in pairs), ...)]
         added = [(max(before, 0), max(after, 0)) for before, after in widths]
         if self.mode != "constant" and widths:
-            return np.pad(kept, added, self.mode)  # type: ignore[call-overload]
+            for axis, width in enumerate(added):
+                kept = kept.take(_padding_sources(kept.shape[axis], width, self.mode), axis) if any(width) else kept
+            return kept
         result = np.full([n + sum(width) for n, width in pairs], fill, x.dtype)
         result[(*(slice(before, before + n) for n, (before, _) in zip(kept.shape, added, strict=True)), ...)] = kept
         return result
+
+
+@lru_cache(64)
+def _padding_sources(length: int, width: tuple[int, int], mode: Any) -> Array:
+    """For each element of a padded axis, the one that it copies."""
+    return np.pad(np.arange(length), width, mode)
 
 
 class _Blocks(LaidOut, Movement, abstract=True):

@@ -49,7 +49,7 @@ class Softmax(Exponentials):
     def run(self, x: Array) -> Array:
         e = self.shifted(x)
         np.exp(e, out=e)
-        e /= self.total(e)
+        e *= np.reciprocal(self.total(e))
         return e.astype(x.dtype, copy=False)
 
     def lower(self, b: Builder, x: Ref) -> Ref:
@@ -63,7 +63,8 @@ class LogSoftmax(Exponentials):
 
     def run(self, x: Array) -> Array:
         shifted = self.shifted(x)
-        shifted -= np.log(self.total(np.exp(shifted)))
+        peaks = (shifted == 0).astype(shifted.dtype)  # the peak's 1 stays out of the sum, where it would swamp the rest
+        shifted -= np.log1p(self.total(np.exp(shifted) - peaks) + (self.total(peaks) - 1))
         return shifted.astype(x.dtype, copy=False)
 
     def lower(self, b: Builder, x: Ref) -> Ref:

@@ -189,7 +189,12 @@ class Unsqueeze(Reshaping):
         return _reshaped(x, [1 if axis in added else next(old) for axis in range(rank)])
 
     def run(self, x: Array, axes: Array) -> Array:
-        return np.expand_dims(x, axes.ravel().tolist())
+        shape, added = list(x.shape), axes_in(axes.ravel().tolist(), x.ndim + axes.size)
+        if len(set(added)) < len(added):
+            raise ValueError(f"the axes {list(added)} repeat")
+        for axis in sorted(added):  # several times faster than np.expand_dims
+            shape.insert(axis, 1)
+        return x.reshape(shape)
 
 
 def _left_over(total: Dim, others: Dim, asked_for: bool) -> Dim:

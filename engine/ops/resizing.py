@@ -124,7 +124,7 @@ class Resize(LaidOut):
         stretch = min(scale, 1.0) if self.antialias else 1.0
         reach = math.ceil((1 if self.mode == "linear" else 2) / stretch)
         places = np.floor(at) + np.arange(1 - reach, 1 + reach)[:, None]
-        weights = self._filter(np.abs(places - at) * stretch)
+        weights = self.filter(np.abs(places - at) * stretch)
         if self.exclude_outside:
             weights[(places < 0) | (places >= x.shape[axis])] = 0
         weights /= weights.sum(0)
@@ -135,7 +135,8 @@ class Resize(LaidOut):
             result += part
         return result
 
-    def _filter(self, distance: Array) -> Array:
+    def filter(self, distance: Array) -> Array:
+        """The weight of a neighbour at each distance."""
         if self.mode == "linear":
             return np.maximum(1 - distance, 0)
         a = self.cubic_coeff_a

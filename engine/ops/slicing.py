@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from passlens.engine.errors import IllTyped
-from passlens.engine.ir import UNSIZED, Array, Dim, TensorType, TupleType, Type, sizes
+from passlens.engine.ir import UNSIZED, Array, Dim, Kernel, Operand, TensorType, TupleType, Type, sizes
 from passlens.engine.ops.axes import (
     as_size,
     axes_in,
@@ -108,12 +109,23 @@ class Slice(Movement):
         return values_of(self.run(value_array(x), *(bound and np.array(bound.ints) for bound in bounds)))
 
     def run(self, x: Array, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None) -> Array:
-        index = [slice(None)] * x.ndim
-        named = range(starts.size) if axes is None else axes.tolist()
-        strides = [1] * starts.size if steps is None else steps.tolist()
-        for axis, *cut in zip(named, starts.tolist(), ends.tolist(), strides, strict=True):
-            index[axis] = Cut(*cut).as_slice(x.shape[axis])
-        return x[(*index, ...)]
+        return x[_index(x.shape, starts, ends, axes, steps)]
+
+    def kernel(self, *operands: Operand | None) -> Kernel:
+        if not operands[1:] or not all(bound is None or bound.tensor for bound in operands[1:]):
+            return self.run
+        bounds = [bound.tensor.array if bound and bound.tensor else None for bound in operands[1:]]
+        index = lru_cache(4)(lambda shape: _index(shape, *bounds))
+        return lambda x, *_: x[index(x.shape)]
+
+
+def _index(shape: tuple[int, ...], starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> tuple[Any, ...]:
+    index = [slice(None)] * len(shape)
+    named = range(starts.size) if axes is None else axes.tolist()
+    strides = [1] * starts.size if steps is None else steps.tolist()
+    for axis, *cut in zip(named, starts.tolist(), ends.tolist(), strides, strict=True):
+        index[axis] = Cut(*cut).as_slice(shape[axis])
+    return (*index, ...)
 
 
 class Split(Movement):
