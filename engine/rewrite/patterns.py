@@ -20,6 +20,9 @@ from passlens.engine.ir.conditions import Condition
 _ALWAYS_NAMED = frozenset({"activation", "quant", "outputs", "layout", "weight_layout"})
 _IRRATIONAL_TOLERANCE = 1e-5
 
+#: The operators of a node's first two inputs, None for an omitted one.
+InputKinds: TypeAlias = tuple[type[Operator] | None, type[Operator] | None]
+
 
 class Match(NamedTuple):
     """A match so far: the id or ids under each name, and the operator nodes that were entered."""
@@ -62,6 +65,10 @@ class Pattern:
     def admits(self, kind: type[Operator]) -> bool:
         """Whether a node of this kind could match. Rules are indexed by it."""
         return True
+
+    def fits(self, kind: type[Operator], inputs: InputKinds) -> bool:
+        """Whether a node of this kind could match, given the kinds of its inputs."""
+        return self.admits(kind)
 
 
 PatternLike: TypeAlias = "Pattern | str"
@@ -155,6 +162,9 @@ class either(Pattern):
     def admits(self, kind: type[Operator]) -> bool:
         return any(pattern.admits(kind) for pattern in self.patterns)
 
+    def fits(self, kind: type[Operator], inputs: InputKinds) -> bool:
+        return any(pattern.fits(kind, inputs) for pattern in self.patterns)
+
 
 class rest:
     """All remaining inputs, as a list in which an omitted one is None."""
@@ -194,6 +204,13 @@ class CallPattern(Pattern):
 
     def admits(self, kind: type[Operator]) -> bool:
         return self._admits(kind)
+
+    def fits(self, kind: type[Operator], inputs: InputKinds) -> bool:
+        orders = (inputs, inputs[::-1]) if kind.commutative else (inputs,)
+        return self._admits(kind) and any(
+            all(each is None or pattern.admits(each) for pattern, each in zip(self.inputs, order, strict=False))
+            for order in orders
+        )
 
     def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
         node = search.nodes[id] if id else None

@@ -10,6 +10,7 @@ from typing import Any
 from passlens.engine.errors import PassError
 from passlens.engine.ir import Module, Operator
 from passlens.engine.rewrite.passes import Group, Pass, RulePass, run_member
+from passlens.engine.rewrite.worklist import RuleIndex
 
 _CHANGES_PER_PASS = 100
 
@@ -108,11 +109,12 @@ class _Scout:
             self._commits, self._by_kind = module.commits, {}
             for id, node in module.nodes.items():
                 self._by_kind.setdefault(type(node.op), []).append(id)
+        index, nodes = RuleIndex(member.select()), module.nodes
         memo: dict[Hashable, Any] = {}
         return any(
             rule.attempt(module, id, memo) is not None
-            for rule in member.select()
             for kind, ids in self._by_kind.items()
-            if rule.admits(kind)
+            if index[kind]
             for id in ids
+            for rule in index.at(nodes[id], nodes)
         )

@@ -10,7 +10,7 @@ from typing import Any, Self
 from passlens.engine.errors import IllTyped, PassError
 from passlens.engine.ir import Module, Operator, Ref, Refusal, TensorType, dtypes, require
 from passlens.engine.ir.conditions import Condition, checklist
-from passlens.engine.rewrite.patterns import CallPattern, Match, Miss, Pattern, Search, either
+from passlens.engine.rewrite.patterns import CallPattern, InputKinds, Match, Miss, Pattern, Search, either
 from passlens.engine.rewrite.rewriter import Fidelity, Rewriter
 
 Build = Callable[..., Ref | None]
@@ -33,6 +33,7 @@ class Rule:
         self._roots: tuple[type[Operator], ...] = (Operator,)
         self._guards: tuple[Callable[..., object], ...] = ()
         self._options: dict[str, Any] = {}
+        self._fits: dict[tuple[type[Operator], InputKinds], bool] = {}
         self._names_activation = _names_activation(pattern)
 
     def at(self, *roots: type[Operator]) -> Self:
@@ -49,6 +50,12 @@ class Rule:
 
     def admits(self, kind: type[Operator]) -> bool:
         return issubclass(kind, self._roots) and self.pattern.admits(kind)
+
+    def fits(self, kind: type[Operator], inputs: InputKinds) -> bool:
+        """Whether a node of a kind that the rule `admits` could match, given the kinds of its inputs."""
+        if (found := self._fits.get((kind, inputs))) is None:
+            found = self._fits[kind, inputs] = self.pattern.fits(kind, inputs)
+        return found
 
     def attempt(
         self, module: Module, root: int, memo: dict[Hashable, Any], misses: list[Miss] | None = None

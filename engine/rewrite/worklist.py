@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from passlens.engine.errors import IllTyped, PassError
-from passlens.engine.ir import Module, Operator, Rewrite, Transaction
+from passlens.engine.ir import Module, Node, Operator, Rewrite, Transaction
 from passlens.engine.ir.transaction import WIDE
 from passlens.engine.rewrite.rewriter import THIS_SWEEP
 from passlens.engine.rewrite.rule import Rule
@@ -22,6 +22,18 @@ class RuleIndex(dict[type[Operator], list[Rule]]):
 
     def __init__(self, rules: Sequence[Rule]) -> None:
         self.rules = rules
+        self._fitting: dict[Hashable, list[Rule]] = {}
+
+    def at(self, node: Node, nodes: Mapping[int, Node]) -> list[Rule]:
+        """The rules that may fire at this node. Most are ruled out by the operators of its first inputs alone."""
+        kind, ids = type(node.op), node.inputs
+        if not (rules := self[kind]) or not ids:
+            return rules
+        first = type(nodes[ids[0]].op) if ids[0] else None
+        second = type(nodes[ids[1]].op) if len(ids) > 1 and ids[1] else None
+        if (found := self._fitting.get((kind, first, second))) is None:
+            found = self._fitting[kind, first, second] = [rule for rule in rules if rule.fits(kind, (first, second))]
+        return found
 
     def __missing__(self, kind: type[Operator]) -> list[Rule]:
         self[kind] = found = [rule for rule in self.rules if rule.admits(kind)]
@@ -85,7 +97,7 @@ class _Worklist:
                 self.release()
                 pending.append(id)
                 continue
-            for rule in index[type(node.op)]:
+            for rule in index.at(node, nodes):
                 if (staged := rule.attempt(module, id, memo)) is None:
                     continue
                 if staged.rewires_wide_node and (module.recorder is None or module.recorder.allows(rule.name, id)):

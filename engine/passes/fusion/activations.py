@@ -44,16 +44,18 @@ def _gelu(curve: Pattern) -> tuple[Pattern, ...]:
 
 
 _BY_COMPLEMENT = product(op.Sub(number(1), op.Erf(product("x", times=-math.sqrt(0.5)))), "x", times=0.5)
+GELU = either(*_gelu(op.Erf(product("x", times=math.sqrt(0.5)))), _BY_COMPLEMENT)
+TANH_GELU = either(*_gelu(op.Tanh(_CUBIC)))
 
 
-@rule(*_gelu(op.Erf(product("x", times=math.sqrt(0.5)))), _BY_COMPLEMENT, fidelity=ROUNDING)
+@rule(GELU, fidelity=ROUNDING)
 def fuse_gelu(b: Rewriter, x: Ref, conservative: bool = False) -> Ref:
     """0.5 * x * (1 + erf(x / √2)) becomes Gelu."""
     require_runnable(b, "Gelu", x, conservative)
     return b.Gelu(x)
 
 
-@rule(*_gelu(op.Tanh(_CUBIC)), fidelity=ROUNDING)
+@rule(TANH_GELU, fidelity=ROUNDING)
 def fuse_tanh_gelu(b: Rewriter, x: Ref) -> Ref:
     """0.5 * x * (1 + tanh(√(2/π) * (x + 0.044715 * x³))) becomes Gelu's approximation."""
     require_runnable(b, "Gelu", x)

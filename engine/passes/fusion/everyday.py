@@ -2,14 +2,36 @@
 
 from __future__ import annotations
 
+from passlens.engine.ir import OPERATORS, Module
+from passlens.engine.ops.arithmetic import Add
 from passlens.engine.passes.fusion import activations, borders, clipping, matrices, means, norms, rotary, scaling
+from passlens.engine.passes.fusion.affine import stepped
+from passlens.engine.passes.fusion.factors import matches
 from passlens.engine.passes.fusion.into_producers import fold_affine_into_producer
 from passlens.engine.passes.fusion.into_readers import fold_affine_into_readers, fold_scale_past_shift
-from passlens.engine.rewrite import Rule, RulePass
+from passlens.engine.rewrite import Ref, Rewriter, Rule, RulePass, apply_rules, either, require
 
 
 def _conservative(*rules: Rule) -> tuple[Rule, ...]:
     return tuple(rule.given(conservative=True) for rule in rules)
+
+
+_SPELLED_OUT = either(activations.GELU, activations.TANH_GELU, norms.NORMALISED)
+
+
+def _leaves_idioms_whole(b: Rewriter, root: Ref) -> None:
+    """Runtimes fuse a spelled-out Gelu or normalisation themselves, but only if its constants are in their places."""
+    scaled = stepped(root) if root.is_a(Add) else root
+    require(not matches(b, scaled, _SPELLED_OUT), "{} is no part of a Gelu or a normalisation", root)
+
+
+#: Matching these costs time at every product, which is saved where they would only refuse.
+_MAKES = {
+    norms.fuse_layer_norm.name: "LayerNormalization",
+    norms.fuse_rms_norm.name: "RMSNormalization",
+    activations.fuse_gelu.name: "Gelu",
+    activations.fuse_tanh_gelu.name: "Gelu",
+}
 
 
 class FuseOperators(RulePass):
@@ -51,6 +73,10 @@ class FuseOperators(RulePass):
           Div(Mul(%y, Clip(Add(%y, 3.0), 0.0, 6.0)), 6.0)
         }"""
 
+    def transform(self, module: Module) -> None:
+        lacking = {rule for rule, operator in _MAKES.items() if not module.info.supports(OPERATORS[operator])}
+        apply_rules(module, [rule for rule in self.select() if rule.name not in lacking])
+
 
 class FoldAffine(RulePass):
     """Moves constant scales and shifts into the weights and biases on either side of them."""
@@ -59,9 +85,9 @@ class FoldAffine(RulePass):
         fold_affine_into_producer,
         scaling.merge_affine_steps,
         scaling.merge_mul_with_div,
-        fold_affine_into_readers,
-        fold_scale_past_shift,
-        scaling.fold_scale_upstream,
+        fold_affine_into_readers.only(_leaves_idioms_whole),
+        fold_scale_past_shift.only(_leaves_idioms_whole),
+        scaling.fold_scale_upstream.only(_leaves_idioms_whole),
         scaling.merge_scales_of_factors,
     )
     example = """

@@ -6,9 +6,9 @@ import math
 from itertools import permutations
 from typing import NamedTuple
 
-from passlens.engine.ir import ABSENT, Const, Module, Node, Ref, Type, dtypes
+from passlens.engine.ir import ABSENT, Const, Module, Node, Operator, Ref, Type, dtypes
 from passlens.engine.rewrite import Pattern, Rewriter
-from passlens.engine.rewrite.patterns import CallPattern, Match, PatternLike, Search, as_pattern
+from passlens.engine.rewrite.patterns import CallPattern, InputKinds, Match, PatternLike, Search, as_pattern
 
 #: The power to which each operator raises each of its operands. That of Pow is its second operand.
 _POWERS = {"Mul": (1, 1), "Div": (1, -1), "Reciprocal": (-1,), "Sqrt": (0.5,), "Rsqrt": (-0.5,), "Neg": (1,), "Pow": ()}
@@ -64,7 +64,8 @@ def is_near(found: float, wanted: float, type_: Type) -> bool:
 class product(CallPattern):
     """`times` the product of some factors, each a pattern or a (pattern, power).
 
-    With `times=None` any coefficient matches. With `others`, there may be further factors, which it names.
+    Give the rarest factor first. With `times=None` any coefficient matches.
+    With `others`, there may be further factors, which it names.
     """
 
     def __init__(
@@ -74,24 +75,27 @@ class product(CallPattern):
         name: str = "",
         others: str = "",
     ) -> None:
-        super().__init__(lambda kind: kind.name in ("Mul", "Div"), "a product", [], {})
+        super().__init__(lambda kind: kind.name in _POWERS, "a product", [], {})
         pairs = [factor if isinstance(factor, tuple) else (factor, 1) for factor in factors]
         self.patterns = [as_pattern(pattern) for pattern, _ in pairs]
         self.powers = [power for _, power in pairs]
         self.times, self.name, self.others = times, as_pattern(name), others
 
-    def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
-        if not id:
-            return search.miss(so_far, id, "{} is given")
-        found = self._match_factors(search, id, factorise(search.module, id, id != search.root), so_far)
-        if self.powers == [1] and not found and search.nodes[id].op.name in _POWERS:
-            return self._match_factors(search, id, Factors(1, [(id, 1)], []), so_far)
-        return found
+    def fits(self, kind: type[Operator], inputs: InputKinds) -> bool:
+        kinds = [each for each in inputs if each]
+        opens = any(each.name in _POWERS for each in kinds)
+        return self.admits(kind) and (opens or all(any(map(pattern.admits, kinds)) for pattern in self.patterns))
 
-    def _match_factors(self, search: Search, id: int, factors: Factors, so_far: Match) -> list[Match]:
+    def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
+        if not id or search.nodes[id].op.name not in _POWERS:
+            return search.miss(so_far, id, "{} is a product")
+        factors = _remembered(search, id)
         spare = len(factors.powers) - len(self.patterns)
         if spare < 0 or (spare and not self.others):
             return search.miss(so_far, id, "{} is a product of {} factors", len(self.patterns))
+        kinds = [type(search.nodes[factor].op) for factor, _ in factors.powers]
+        if search.misses is None and not any(map(self.patterns[0].admits, kinds)):
+            return []
         start = so_far._replace(entered=(*so_far.entered, *factors.inner))
         found: list[Match] = []
         for chosen in permutations(factors.powers, len(self.patterns)):
@@ -109,6 +113,15 @@ class product(CallPattern):
                 found[0], id, "the constant factor of {} is {:g}", self.times, found=f"{factors.coefficient:g}"
             )
         return found
+
+
+def _remembered(search: Search, id: int) -> Factors:
+    """Several rules in a row ask for the factors of one root."""
+    key = id, search.root, search.module.commits
+    last = search.memo.get(Factors)
+    if last is None or last[0] != key:
+        last = search.memo[Factors] = key, factorise(search.module, id, id != search.root)
+    return last[1]
 
 
 def matches(b: Rewriter, ref: Ref, pattern: Pattern) -> bool:

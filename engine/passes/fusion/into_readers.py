@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from passlens.engine.ir import Array, sizes
+from passlens.engine.ir import Array, Operator, sizes
 from passlens.engine.ops.arithmetic import Add, Div, Mul, Sub
 from passlens.engine.ops.reshaping import Reshaping
 from passlens.engine.passes.fusion.affine import (
@@ -20,7 +20,8 @@ from passlens.engine.passes.fusion.affine import (
 )
 from passlens.engine.passes.fusion.linear import CONVOLUTIONS, FullyConnected, Linear
 from passlens.engine.passes.fusion.means import mean_axes
-from passlens.engine.rewrite import ROUNDING, Ref, Refusal, Rewriter, RulePass, const, known, op, require, rule
+from passlens.engine.rewrite import ROUNDING, Pattern, Ref, Refusal, Rewriter, RulePass, const, known, op, require, rule
+from passlens.engine.rewrite.patterns import InputKinds, Match, Search
 
 #: f(s * x) = s * f(x) for every s > 0.
 KEEP_POSITIVE_SCALES = ("Relu", "LeakyRelu", "MaxPool", "GlobalMaxPool")
@@ -29,14 +30,37 @@ _TAKERS = (*CONVOLUTIONS, "Gemm", "MatMul", "BatchNormalization")
 _FARTHEST = 32
 
 
-@rule(affine_step("_", activation=""), fidelity=ROUNDING)
+class _before_linear_nodes(Pattern):
+    """A root that is read by nothing but linear nodes and what an affine step passes, which rules most roots out."""
+
+    def __init__(self, pattern: Pattern) -> None:
+        self.pattern = pattern
+
+    def admits(self, kind: type[Operator]) -> bool:
+        return self.pattern.admits(kind)
+
+    def fits(self, kind: type[Operator], inputs: InputKinds) -> bool:
+        return self.pattern.fits(kind, inputs)
+
+    def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
+        readers = (search.nodes[user].op for user in search.module.users[id])
+        if search.misses is None and not all(reader.name in _TAKERS or _is_passed(reader) for reader in readers):
+            return []  # someone who asks why gets the reason from `readers_of`
+        return self.pattern.match(search, id, so_far)
+
+
+def _is_passed(operator: Operator) -> bool:
+    return operator.name in (*KEEP_POSITIVE_SCALES, *_MEANS, "Transpose") or isinstance(operator, Reshaping)
+
+
+@rule(_before_linear_nodes(affine_step("_", activation="")), fidelity=ROUNDING)
 def fold_affine_into_readers(b: Rewriter, root: Ref, conservative: bool = False) -> None:
     """op(s * x + t, W, b) becomes op(x, W * s, b + t @ W), in every reader."""
     paths = readers_of(root)
     feed(b, paths, stepped(root), Affine.of(root), conservative)
 
 
-@rule(op.Add(op.Mul("x", const()).named("scaled"), const(), activation=""), fidelity=ROUNDING)
+@rule(_before_linear_nodes(op.Add(op.Mul("x", const()).named("scaled"), const(), activation="")), fidelity=ROUNDING)
 def fold_scale_past_shift(b: Rewriter, root: Ref, x: Ref, scaled: Ref, conservative: bool = False) -> None:
     """op(s * x + t, W) becomes op(x + t / s, W * s), for readers whose padding keeps them from taking the shift."""
     paths = readers_of(root)
@@ -55,7 +79,7 @@ def readers_of(value: Ref) -> list[tuple[Ref, Ref]]:
         require(len(steps) + source.user_count <= _FARTHEST, "{} has few readers", value)
         for reader in source.users:
             name = reader.op.name
-            passes = name in (*KEEP_POSITIVE_SCALES, *_MEANS, "Transpose") or reader.is_a(Reshaping)
+            passes = _is_passed(reader.op)
             if not passes and name not in _TAKERS:
                 found = f"it is read by {reader}" if reader.op.computes else "it is an output"
                 raise Refusal("only linear operators read {}", source, found=found)

@@ -53,6 +53,9 @@ _AS_SCALE_AND_SHIFT = either(
     op.Add(op.Mul(op.Neg(_mean("x", "mean")), "gain"), op.Mul(_GAIN, "x")),
     op.Sub(op.Mul(_GAIN, "x"), op.Mul(_mean("x", "mean"), "gain")),
 )
+_OVER_RMS = product(_over_deviation("x"), "x", others="gains")
+#: A layer normalisation ends in the same nodes as an RMS normalisation.
+NORMALISED = either(_OVER_RMS, _AS_SCALE_AND_SHIFT)
 
 
 def _common_axes(x: Ref, *means: Ref) -> tuple[int, ...]:
@@ -112,7 +115,7 @@ def fuse_layer_norm(
     return _finished(b, norm, gains, beta)
 
 
-@rule(product(_over_deviation("x"), "x", others="gains"), fidelity=ROUNDING)
+@rule(_OVER_RMS, fidelity=ROUNDING)
 def fuse_rms_norm(b: Rewriter, x: Ref, spread: Ref, epsilon: Ref, gains: list[Ref], conservative: bool = False) -> Ref:
     """x / √(mean(x²) + ε) over the last axes becomes RMSNormalization."""
     require_runnable(b, "RMSNormalization", x, conservative)

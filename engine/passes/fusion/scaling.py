@@ -10,7 +10,7 @@ from passlens.engine.passes.fusion.affine import Affine, affine_step, constant, 
 from passlens.engine.passes.fusion.factors import matches
 from passlens.engine.passes.fusion.into_readers import KEEP_POSITIVE_SCALES
 from passlens.engine.passes.fusion.linear import LINEAR, Linear
-from passlens.engine.rewrite import ROUNDING, Ref, Refusal, Rewriter, RulePass, const, either, op, require, rule
+from passlens.engine.rewrite import ROUNDING, Ref, Refusal, Rewriter, RulePass, const, either, op, require, rest, rule
 from passlens.engine.rewrite.patterns import CallPattern, PatternLike
 
 # These turn a difference in the last place into a whole step.
@@ -79,10 +79,13 @@ def merge_scales_of_factors(b: Rewriter, root: Ref, x: Ref, left: Ref, y: Ref, r
     return b.like(root, both.stage(b, x), y)
 
 
-@rule(_scaling("x"), fidelity=ROUNDING)
+_ON_THE_WAY = {*_LINEAR_IN_FIRST, *_LINEAR_IN_ALL, *_LINEAR_IN_EITHER, *KEEP_POSITIVE_SCALES}
+_PASSED = op.where(lambda kind: kind.rearranges or kind.name in _ON_THE_WAY, "linear in an operand")
+
+
+@rule(_scaling(_PASSED(rest(), layout=...).any_attrs().named("x")), fidelity=ROUNDING)
 def fold_scale_upstream(b: Rewriter, root: Ref, x: Ref) -> Ref:
     """A scale by one number passes back through linear nodes, into the weights or the scale that they come from."""
-    require(x.op.computes, "{} is computed", x)
     step = Affine(np.asarray(_movable_scale(root)))
     try:
         region = _region(b, root, step, side=0)
