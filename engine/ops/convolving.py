@@ -17,10 +17,8 @@ import numpy as np
 from passlens.engine.ir import Array
 from passlens.engine.ops.windows import Window, taps
 
-# How many elements of columns are made at once: few enough for the second-level cache where each is used
-# once, and otherwise enough for a product that is worth sharing out among threads.
-_DEPTHWISE_ELEMENTS = 160_000
-_DENSE_ELEMENTS = 1_500_000
+# How many elements of columns are made at once: few enough to stay in cache, and enough to share among threads.
+_COLUMN_ELEMENTS = 1 << 20
 
 
 class Convolver:
@@ -60,13 +58,12 @@ class Convolver:
         if self._pointwise:
             return (weights @ x.reshape(batch, group, depth, area)).reshape(self._result)
         windows, result = self._windowed(x), np.empty((batch, group, outputs, area), x.dtype)
-        budget = _DEPTHWISE_ELEMENTS if outputs == 1 else _DENSE_ELEMENTS
-        if group * batch * depth * area <= budget:
+        if group * batch * depth * area <= _COLUMN_ELEMENTS:
             np.matmul(weights, self._columns(windows).reshape(batch, group, depth, area), result)
             return result.reshape(self._result)
         rows, across = self._result[2], (slice(None),) * x.ndim
-        row = area // rows
-        pieces = product(range(batch), _cuts(group, budget // (depth * area)), _cuts(rows, budget // (depth * row)))
+        row, fit = area // rows, _COLUMN_ELEMENTS // depth
+        pieces = product(range(batch), _cuts(group, fit // area), _cuts(rows, fit // row))
         for image, groups, band in pieces:
             columns = self._columns(windows[(image, groups, *across[1:], band)])
             target = result[image, groups, :, band.start * row : band.stop * row]
@@ -112,7 +109,7 @@ def _overruns(windows: Sequence[Window], lengths: Sequence[int], positions: Sequ
     for axis in range(1, rank):
         window, count = windows[axis], positions[axis]
         for tap in range(window.size):
-            inside = window.inside(tap, lengths[axis], count)
+            _, inside = window.meeting(tap, lengths[axis], count)
             # One position at a time, so that numpy's inner loop is a long one.
             for position in (*range(inside.start), *range(inside.stop, count)):
                 index: list[Any] = [slice(None)] * 2 * rank

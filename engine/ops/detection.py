@@ -29,10 +29,6 @@ def grid_sample(
     margin, axes = 0.0 if align_corners else 0.5, []
     for axis, length in enumerate(x.shape[2:]):
         at = (points[..., -1 - axis] + 1) / 2 * (length - 1 + 2 * margin) - margin
-        if padding_mode == "reflection":
-            at = _reflected(at, -margin, length - 1 + margin)
-        elif padding_mode == "border":
-            at = np.where((at < -margin) | (at > length - 1 + margin), at.clip(0, length - 1), at)
         neighbours = _neighbours(at, mode)
         if padding_mode == "reflection":
             neighbours = [(_reflected(place, -margin, length - 1 + margin), weight) for place, weight in neighbours]
@@ -146,7 +142,7 @@ def _reflected(at: Array, low: float, high: float) -> Array:
 
 def _bin_samples(start: Any, extent: Any, bins: int, sampling_ratio: int, length: int) -> Neighbours:
     """The points of each bin along one axis. Up to a pixel beyond the image, they take the edge's value."""
-    size = extent / bins
+    size = np.asarray(extent / bins, start.dtype)
     count = sampling_ratio or max(math.ceil(size), 0)
     at = start + np.arange(bins, dtype=size.dtype)[:, None] * size + (np.arange(count, dtype=size.dtype) + 0.5) * size / count
     near = (at >= -1) & (at <= length)

@@ -141,9 +141,7 @@ def _reduced(combine: np.ufunc, x: Array, windows: Sequence[Window], neutral: fl
         count = window.positions(length)
         result = np.full_like(x, neutral, shape=(*x.shape[:axis], count, *x.shape[axis + 1 :]))
         for tap in range(window.size):
-            inside = window.inside(tap, length, count)
-            start = inside.start * window.stride + window.offset(tap)
-            part = result[(*lead, slice(inside.start, inside.stop))]
-            combine(part, x[(*lead, slice(start, start + len(inside) * window.stride, window.stride))], out=part)
+            met, at = window.meeting(tap, length, count)
+            combine(result[(*lead, at)], x[(*lead, met)], out=result[(*lead, at)])
         x = result
     return x

@@ -40,10 +40,12 @@ class Window(NamedTuple):
         """Where this element of the window lies in the data, at the first position."""
         return tap * self.dilation - self.before
 
-    def inside(self, tap: int, length: int, positions: int) -> range:
-        """The positions at which this element of the window meets data and not padding."""
-        first = min(max(0, -(self.offset(tap) // self.stride)), positions)
-        return range(first, max(first, min(positions, -((self.offset(tap) - length) // self.stride))))
+    def meeting(self, tap: int, length: int, positions: int) -> tuple[slice, slice]:
+        """The data that this element of the window meets, and the positions at which it does and is not in padding."""
+        offset, stride = self.offset(tap), self.stride
+        first = min(max(0, -(offset // stride)), positions)
+        stop = max(first, min(positions, -((offset - length) // stride)))
+        return slice(first * stride + offset, stop * stride + offset, stride), slice(first, stop)
 
 
 class Windowed(Spatial, abstract=True):

@@ -39,8 +39,7 @@ def test_conv(window, batch, channels, biased, budget):
     (attrs, lengths), (group, taken, made) = window, channels
     x, w = normal(batch, group * taken, *lengths), normal(group * made, taken, *attrs["kernel_shape"])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(convolving, "_DENSE_ELEMENTS", budget)
-        patch.setattr(convolving, "_DEPTHWISE_ELEMENTS", budget)
+        patch.setattr(convolving, "_COLUMN_ELEMENTS", budget)
         assert_like_runtime("Conv", [x, w, *[normal(len(w))] * biased], group=group, **attrs)
 
 
