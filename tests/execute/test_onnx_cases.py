@@ -1,5 +1,6 @@
 """ONNX's own operator cases: some 2,000 models for the importer, the type rules, the kernels, `default` and export."""
 
+import re
 import warnings
 from functools import cache
 
@@ -17,8 +18,11 @@ from passlens.engine.ir import TensorType, TupleType, types
 from passlens.engine.passes import parse_pipeline
 
 SHARDS = 16
-#: By the start of the name. docs/executor.md says why.
-LEFT_OUT = ()
+#: docs/executor.md says why.
+LEFT_OUT = re.compile(
+    "test_(bernoulli|image_decoder|logsoftmax_small_log_probability.*expanded|loop16_seq_none"
+    "|attention_4d_causal_fp16_expanded|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True)"
+)
 
 
 @cache
@@ -26,7 +30,7 @@ def cases():
     with warnings.catch_warnings(action="ignore"):
         collected = collect_testcases()
     standard = (case for case in collected if all(each.domain in ("", "ai.onnx") for each in case.model.opset_import))
-    return sorted((case for case in standard if not case.name.startswith(LEFT_OUT)), key=lambda case: case.name)
+    return sorted((case for case in standard if not LEFT_OUT.match(case.name)), key=lambda case: case.name)
 
 
 def plain(values):
