@@ -66,6 +66,17 @@ class Sizes:
         self.assumed = {name: 1 if batch else _TYPICAL_LENGTH for name, batch in open_sizes if name not in self.given}
         self._values = self.given | self.assumed
         self._bytes: dict[object, int | None] = {}
+        self._inputs = [(ref.node.value_name, ref.type) for ref in module.inputs]
+
+    @property
+    def assumptions(self) -> str:
+        """The assumed sizes in words. One that has no name goes by its input and axis."""
+        shapes = ((name, enumerate(getattr(type_, "shape", None) or ())) for name, type_ in self._inputs)
+        places = {str(dim): f"{name}[{axis}]" for name, dims in shapes for axis, dim in dims if sizes.unknowns(dim)}
+        return ", ".join(f"{places.get(name, name)}={size}" for name, size in self.assumed.items())
+
+    def has(self, symbol: str) -> bool:
+        return symbol in self._values
 
     def number(self, dim: Dim | None) -> int | None:
         """None for a size that depends on data, or that these values make negative."""

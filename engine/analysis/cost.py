@@ -20,7 +20,7 @@ class Cost(NamedTuple):
         return Cost(self.flops.plus(other.flops), self.moved.plus(other.moved))
 
     def __str__(self) -> str:
-        return f"{self.flops.as_flops()}; {self.moved.as_bytes()} moved"
+        return f"{self.flops.as_flops()}; reads and writes {self.moved.as_bytes()}"
 
 
 _UNKNOWN_COST = Cost(UNKNOWN, UNKNOWN)

@@ -10,8 +10,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from functools import cached_property
-from itertools import accumulate
+from functools import cached_property, reduce
+from itertools import accumulate, takewhile
 from typing import Any
 
 from passlens.engine.analysis.amounts import Amount, Sizes
@@ -96,6 +96,8 @@ class Memory:
         self._places: dict[int, tuple[Curve, int]] = {}
         #: What each value keeps alive: a buffer, a curve if it is a function, or a tuple of such.
         self._holds: dict[int, Any] = {}
+        #: Each body, inner ones first, with the bytes that the node which runs it adds itself.
+        self._called: list[tuple[Curve, Amount]] = []
         for function in callees_first(module):
             self._walk(function)
         self.curve = self._curves[module.main.op.scope]
@@ -131,10 +133,17 @@ class Memory:
         if id not in self._places:
             return None
         curve, position = self._places[id]
-        if curve is self.curve:
-            return curve.at(position)
-        amounts = [buffer.amount for buffer in self.alive(id)]
-        return Amount(sum(each.known for each in amounts), sum(each.unknown for each in amounts))
+        return curve.at(position) if curve is self.curve else curve.at(position).plus(self._beneath[curve])
+
+    @cached_property
+    def _beneath(self) -> dict[Curve, Amount]:
+        """For each body, what is alive outside it while it runs."""
+        found = dict.fromkeys(self._curves.values(), Amount(0))
+        for body, own in reversed(self._called):
+            curve, position = self._places[body.caller or 0]
+            known, unknown = curve.at(position).plus(found[curve])
+            found[body] = Amount(known - own.known, unknown - own.unknown)
+        return found
 
     def alive(self, id: int) -> list[Buffer]:
         """The tensors alive while a node runs: those of unknown size, then the largest first."""
@@ -153,7 +162,7 @@ class Memory:
         """The bytes alive at a node in terms of the sizes that were not given, if its tensors' types tell."""
         total: Dim = 0
         for size, count in Counter(map(self._formula, self.alive(id))).items():
-            if size is None:
+            if size is None or any(not self.sizes.has(symbol.name) for symbol in sizes.symbols(size)):
                 return None
             total += count * sizes.substitute(size, self.sizes.given)
         return total
@@ -162,7 +171,7 @@ class Memory:
         return types.nbytes(buffer.type) if self.sizes.assumed and buffer.nbytes is not None else buffer.nbytes
 
     def __str__(self) -> str:
-        assumed = ", ".join(f"{name}={size}" for name, size in self.sizes.assumed.items())
+        assumed = self.sizes.assumptions
         at = f"{self.module[self.peak_node]}{f', with {assumed}' if assumed else ''}"
         return f"peak {self.peak.as_bytes()} at {at}; weights {self.weights.as_bytes()}"
 
@@ -256,7 +265,7 @@ class Memory:
         unknown = is_call and type(self._holds.get(node.inputs[0])) is not Curve
         # The result of a call or an `if` is made inside, while a loop holds its result beside its body's.
         counted_twice = 0 if node.op.computes else self.sizes.nbytes(node.type) or 0
-        extra = 0
+        extra, first_run = 0, [body for body in bodies if body.caller is None]
         for body in bodies:
             if body.caller is None:
                 body.caller = id
@@ -269,6 +278,9 @@ class Memory:
             buffer = Buffer(curve, id, ANY, size, position, position)
             buffer.working = True
             curve.buffers.append(buffer)
+        own = takewhile(lambda buffer: buffer.node == id, reversed(curve.buffers))
+        total = reduce(Amount.plus, (buffer.amount for buffer in own), Amount(0))
+        self._called += [(body, total) for body in first_run]
 
 
 def _flattened(held: Any) -> Iterator[Buffer | Curve]:

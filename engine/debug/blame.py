@@ -18,7 +18,7 @@ from passlens.engine.debug.fingerprints import Fingerprint, FingerprintIndex, fi
 from passlens.engine.debug.trial import Trial
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute import output_names
-from passlens.engine.ir import Array, Fn, Global, Item, Let, Module, Ref, TensorType, Tuple, Var
+from passlens.engine.ir import Array, Family, Fn, Global, Item, Let, Module, Ref, TensorType, Tuple, Var
 from passlens.engine.ir.module import is_counted
 
 if TYPE_CHECKING:
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 _ROUNDING, _TOLERANCE, _GUIDED_TOLERANCE = 2e-6, 3e-4, 0.01
 #: An error this many times that of a node's operands began at the node. Less may be theirs, amplified.
 _JUMP = 30
+#: A right tensor vouches for one up to this many times its size, as a part does for what it was split from.
+_VOUCHED = 8
 _SEARCHES_FOR_KIN = 200
 
 
@@ -175,9 +177,9 @@ class _Search:
     def _is_computed(self, id: int) -> bool:
         return id in self._prints and (self._nodes[id].op.computes or type(self._nodes[id].op) is Item)
 
-    def _is_right(self, id: int) -> bool:
-        type_ = self._nodes[id].type
-        allowed = tolerance_for(type_.dtype, self._tolerance) if isinstance(type_, TensorType) else self._tolerance
+    def _is_right(self, id: int, tolerance: float | None = None) -> bool:
+        type_, allowed = self._nodes[id].type, tolerance or self._tolerance
+        allowed = tolerance_for(type_.dtype, allowed) if isinstance(type_, TensorType) else allowed
         return id in self._prints and self._error(id) <= allowed
 
     def _is_akin(self, id: int) -> bool:
@@ -195,15 +197,18 @@ class _Search:
         return [id for id in self._sources if id in seen]
 
     def _healed(self) -> set[int]:
-        """The nodes whose numbers go into a right tensor of floats."""
-        healed: set[int] = set()
+        """The nodes whose numbers soon go into a right tensor that is large and varied enough to vouch for them."""
+        witnesses: dict[int, int] = {}  # the size of the largest
         for id in reversed(self._sources):
-            witness = self._prints.get(id)
-            if witness and not witness.is_float and self._is_right(id):
+            op, found = self._nodes[id].op, self._prints.get(id)
+            if (found and not found.is_float) or op.name.endswith("Like"):  # it may take no more than a shape
                 continue
-            if id in healed or (witness and witness.norm and self._is_computed(id) and self._is_right(id)):
-                healed.update(self._sources[id])
-        return healed
+            # A difference that has passed through a product, and is still there, does not heal further on.
+            size = 0 if op.family is Family.LINEAR else witnesses.get(id, 0)
+            if found and not found.is_uniform and self._is_computed(id) and self._is_right(id, _TOLERANCE):
+                size = max(size, found.size)
+            witnesses.update({source: max(size, witnesses.get(source, 0)) for source in self._sources[id]})
+        return {id for id, found in self._prints.items() if found.size < _VOUCHED * witnesses.get(id, 0)}
 
     def _fed_by_inputs(self) -> set[int]:
         fed: set[int] = set()

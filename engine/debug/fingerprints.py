@@ -29,6 +29,10 @@ class Fingerprint(NamedTuple):
     total: float
     is_float: bool
 
+    @property
+    def is_uniform(self) -> bool:
+        return math.isclose(self.total**2, self.norm**2 * self.size, rel_tol=1e-4)
+
     def distance(self, other: Fingerprint) -> float:
         """About |a - b| / |a|."""
         gap = float(np.linalg.norm(self.sketch - other.sketch))

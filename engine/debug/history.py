@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from passlens.engine.debug.diff import reads_the_same, successors
-from passlens.engine.debug.names import NodeLike, NoSuchNode, find_node
+from passlens.engine.debug.names import NodeLike, find_node
 from passlens.engine.ir import Module, Node, Ref, Rewrite
 from passlens.engine.ir.module import is_counted
 
@@ -71,19 +71,25 @@ def last_seen(run: Run, node: NodeLike) -> int:
     if isinstance(node, str) and node.isdecimal():
         return 0
     if isinstance(node, Ref):
-        alive = (
-            number - 1 for number in range(len(run), 0, -1) if run.trace[number - 1].before.get(node.id) is node.node
-        )
-        return next(alive, len(run))
-    try:
-        find_node(run.result, node)
-    except NoSuchNode:
-        for number in range(len(run), 0, -1):
-            for id, old in run.trace[number - 1].before.items():
-                if old and node in (id, f"%{id}", old.name or None, old.value_name or None):
-                    return number - 1
-        raise
-    return len(run)
+        step = _last_touched(run, lambda id, old: id == node.id and old is node.node)
+        return len(run) if step is None else step
+    # The name of a result passes to whatever computes it next, so a node of that name comes first.
+    for field in ("name", "value_name") if isinstance(node, str) else ():
+        if any(getattr(each, field) == node for each in run.result.nodes.values()):
+            return len(run)
+        if (step := _last_touched(run, lambda _, old: getattr(old, field) == node)) is not None:  # noqa: B023
+            return step
+    if any(node in (id, f"%{id}") for id in run.result.nodes):
+        return len(run)
+    return _last_touched(run, lambda id, _: node in (id, f"%{id}")) or 0
+
+
+def _last_touched(run: Run, is_meant: Callable[[int, Node], bool]) -> int | None:
+    """The step before the last rewrite that touched such a node."""
+    for step in reversed(range(len(run))):
+        if any(old and is_meant(id, old) for id, old in run.trace[step].before.items()):
+            return step
+    return None
 
 
 def _step_back(rewrite: Rewrite, number: int, tracked: set[int]) -> Iterator[Event]:

@@ -35,8 +35,8 @@ class Matching:
                 self._readers.setdefault(source, deque()).append(id)
         self._match_signatures()
         self._match_anchors()
-        for guess in (False, True, True):
-            self._forwards(guess)
+        for slack in (None, 1, _HOPS, _HOPS):
+            self._forwards(slack)
             self._backwards()
 
     @property
@@ -90,8 +90,10 @@ class Matching:
                     found.setdefault((node.op.label, _identity(tensor)), []).append(id)
         return found
 
-    def _forwards(self, guess: bool) -> None:
+    def _forwards(self, slack: int | None) -> None:
+        """A guess may lie `slack` more hops from the last match on one side than on the other. None guesses nothing."""
         homes: dict[int, tuple[int, ...]] = {}  # the nearest matched nodes upstream, as ids of `before`
+        hops: dict[int, int] = {}
         for id in self._order:
             node = self.after.nodes[id]
             if id in self.constants:
@@ -99,25 +101,26 @@ class Matching:
             if id not in self.pairs and type(node.op) is not Var:
                 for old in islice(self._unmatched(self._by_key.get(self._key(id, new=True))), 1):
                     self._pair(id, old)
-            if not guess:
+            if slack is None:
                 continue
             if id not in self.pairs:
                 upstream = (home for source in node.inputs for home in homes.get(source, ()))
                 homes[id] = tuple(islice(dict.fromkeys(upstream), _HOMES))
-                self._guess(id, node, homes[id])
+                hops[id] = 1 + max((hops.get(source, 0) for source in node.inputs), default=0)
+                self._guess(id, node, homes[id], min(hops[id] + slack, _HOPS))
             if id in self.pairs:
-                homes[id] = (self.pairs[id],)
+                homes[id], hops[id] = (self.pairs[id],), 0
 
     def _unmatched(self, ids: deque[int] | None) -> Iterator[int]:
         while ids and ids[0] in self._taken:  # dropped for good, so that a wide fan-out is not read again and again
             ids.popleft()
         return (id for id in islice(ids or (), _CANDIDATES) if id not in self._taken)
 
-    def _guess(self, id: int, node: Node, homes: tuple[int, ...]) -> None:
+    def _guess(self, id: int, node: Node, homes: tuple[int, ...], reach: int) -> None:
         hops = dict.fromkeys(homes, 0)
         queue, best = list(homes), (0, ABSENT)
         for source in queue:
-            if hops[source] == _HOPS or len(queue) > _CANDIDATES:
+            if hops[source] == reach or len(queue) > _CANDIDATES:
                 break
             for old in self._unmatched(self._readers.get(source)):
                 if old not in hops:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from passlens.engine.debug.names import NodeLike, find_node
 from passlens.engine.debug.pipelines import RulesLike, as_rules
 from passlens.engine.errors import PassError
-from passlens.engine.ir import Module, Ref
+from passlens.engine.ir import OPERATORS, Module, Ref
 from passlens.engine.ir.conditions import Condition, checklist
 from passlens.engine.passes import all_passes
 from passlens.engine.rewrite import LOSSY, Pass, Rule
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 #: A node may lie deep in a pattern, so rules are also tried at this many of the nodes that follow it.
 _ROOTS = 24
+_FEW_KINDS = 12
 
 
 class Attempt(NamedTuple):
@@ -39,6 +40,13 @@ class Attempt(NamedTuple):
     fits: bool
     #: For a rule that would fire, why it has not: its pass is off, ran too early, or comes later.
     hindrance: str = ""
+
+    @property
+    def is_near(self) -> bool:
+        """False for a rule that would be tried at nearly any node, and gave up at once."""
+        return (
+            self.failed is None or len(self.matched) > 1 or sum(map(self.rule.admits, OPERATORS.values())) <= _FEW_KINDS
+        )
 
     @property
     def obstacles(self) -> list[int]:
@@ -76,6 +84,7 @@ def why_not(run: Run, node: NodeLike, step: int, module: Module | None = None) -
         best.values(),
         key=lambda each: (
             each.failed is None and each.pass_name in ran,
+            each.is_near,
             _nearness(each)[1] - (each.rule.fidelity is LOSSY) + 2 * (each.pass_name in ran),
         ),
         reverse=True,
@@ -144,7 +153,7 @@ def _refs(module: Module, root: Ref, ids: Iterable[int]) -> tuple[Ref, ...]:
 
 
 def _distinct(conditions: Iterable[Condition]) -> list[Condition]:
-    return list({condition.expected: condition for condition in conditions}.values())
+    return list({condition.expected: condition for condition in conditions if None not in condition.subjects}.values())
 
 
 def _nearness(attempt: Attempt) -> tuple[bool, float]:

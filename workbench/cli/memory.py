@@ -12,6 +12,7 @@ from passlens.engine.analysis.memory import Buffer, Memory
 from passlens.engine.analysis.order import PostDfs
 from passlens.engine.debug.peaks import Move
 from passlens.engine.debug.run import Run
+from passlens.engine.ir.module import is_counted
 from passlens.workbench.cli.options import Request, as_json, at_step, model_options
 from passlens.workbench.cli.progress import progress_bar
 from passlens.workbench.cli.reports import echo_field, echo_json, node_name
@@ -73,27 +74,32 @@ def _as_json(memory: Memory, index: dict[int, int], cost: dict[int, Cost], moves
                 "node": node_name(module[id]),
                 "operator": module[id].op.label,
                 "bytes": certain(memory.output(id)),
-                "live_bytes": certain(memory.curve.at(position)),
+                "live_bytes": certain(live),
                 "flops": certain(cost.get(id, Cost()).flops),
             }
-            for position, id in enumerate(memory.curve.nodes)
+            for id, live in _live(memory, index)
         ],
         "moves": [{"step": move.step, "before": certain(move.before), "after": certain(move.after)} for move in moves],
     }
 
 
+def _live(memory: Memory, index: dict[int, int]) -> list[tuple[int, Amount]]:
+    """The nodes of `main` and of its branches and bodies, in order."""
+    return [(id, live) for id in index if is_counted(memory.module.nodes[id]) and (live := memory.live(id))]
+
+
 def _echo_curve(memory: Memory, index: dict[int, int], cost: dict[int, Cost]) -> None:
-    curve, module, peak = memory.curve, memory.module, memory.peak.known
+    module, peak = memory.module, memory.peak.known
     rows = [
         (
             index[id],
             _elided(str(module[id])),
             memory.output(id).as_bytes(),
             cost.get(id, Cost()).flops.as_flops(),
-            curve.at(position).as_bytes(),
-            "█" * round(_BAR * curve.known[position] / (peak or 1)) + " peak" * (position == curve.peak_position),
+            live.as_bytes(),
+            "█" * round(_BAR * live.known / (peak or 1)) + " peak" * (id == memory.peak_node),
         )
-        for position, id in enumerate(curve.nodes)
+        for id, live in _live(memory, index)
     ]
     echo_table("><>>><", ("Index", "Node", "Result", "Work", "Live", ""), rows)
     alive = memory.alive(memory.peak_node)
@@ -129,12 +135,11 @@ def _echo_moves(run: Run, moves: list[Move]) -> None:
 
 def _echo_totals(memory: Memory, index: dict[int, int], cost: Cost) -> None:
     peak = memory.peak_node
-    echo_field("Peak", f"{memory.peak.as_bytes()} at index {index[peak]}, {memory.module[peak]}")
-    if assumed := memory.sizes.assumed:
+    echo_field("Peak", f"{memory.peak.as_bytes()}, at index {index[peak]}, {memory.module[peak]}")
+    if memory.sizes.assumed:
         if (formula := memory.formula(peak)) is not None:
             echo_field("", f"{formula} bytes there")
-        sizes = ", ".join(f"{name}={size}" for name, size in assumed.items())
-        echo_field("Assuming", f"{sizes}; fix them with --dim, --shape or --inputs", "yellow")
+        echo_field("Assuming", f"{memory.sizes.assumptions}; fix them with --dim, --shape or --inputs", "yellow")
     echo_field("Weights", f"{memory.weights.as_bytes()}, counted apart")
     echo_field("Work", cost)
 

@@ -37,11 +37,13 @@ def command(request: Request, node: str, step: int | None, show_all: bool, as_js
         return
     _echo_history(run, history)
     if step is not None or history.survives:
-        shown = attempts if show_all else attempts[:_SHOWN]
+        shown = attempts if show_all else [each for each in attempts[:_SHOWN] if each.is_near]
         for attempt in shown:
             _echo_attempt(attempt, history)
-        if len(shown) < len(attempts) or not attempts:
-            click.echo(f"\n{len(attempts) - len(shown)} more with --all." if attempts else "\nNo rule applies to it.")
+        if not shown:
+            click.echo("\nNo rule comes near.")
+        if len(shown) < len(attempts):
+            click.secho(f"\n--all lists {len(attempts) - len(shown)} more that were tried.", dim=True)
 
 
 def _echo_history(run: Run, history: History) -> None:
