@@ -63,9 +63,13 @@ class Peaks:
         return sorted(moves, key=lambda move: (-abs(move.delta), move.step))
 
     def changed_lifetimes(self, step: int) -> tuple[list[Buffer], list[Buffer]]:
-        """The tensors that make one peak differ from the other: those alive only at the peak before, and only after."""
-        memories = (Memory(self.run.module_at(each), self.sizes) for each in (step - 1, step))
-        before, after = (memory.alive(memory.peak_node) for memory in memories)
-        was, now = ({(buffer.node, buffer.nbytes) for buffer in side} for side in (before, after))
-        gone = [buffer for buffer in before if (buffer.node, buffer.nbytes) not in now]
-        return gone, [buffer for buffer in after if (buffer.node, buffer.nbytes) not in was]
+        """The `peak_difference` of one step."""
+        return peak_difference(*(Memory(self.run.module_at(each), self.sizes) for each in (step - 1, step)))
+
+
+def peak_difference(first: Memory, second: Memory) -> tuple[list[Buffer], list[Buffer]]:
+    """The tensors that make one peak differ from the other: those alive only at the first, and only at the second."""
+    before, after = (memory.alive(memory.peak_node) for memory in (first, second))
+    was, now = ({(buffer.node, buffer.nbytes) for buffer in side} for side in (before, after))
+    gone = [buffer for buffer in before if (buffer.node, buffer.nbytes) not in now]
+    return gone, [buffer for buffer in after if (buffer.node, buffer.nbytes) not in was]

@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from passlens.engine.errors import PassError
-from passlens.engine.passes.registry import find_pass
-from passlens.engine.rewrite import Pass, Pipeline
+from passlens.engine.passes.registry import all_presets, find_pass
+from passlens.engine.rewrite import Group, Pass, Pipeline
+from passlens.engine.rewrite.passes import Off
 
 MAX_LENGTH = 20_000
 _TOKEN = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|.""", re.DOTALL)
@@ -20,6 +21,7 @@ _WORDS = {"true": True, "false": False, "none": None}
 def parse_pipeline(text: str, find: Callable[[str], type[Pass] | Pass] = find_pass) -> Pipeline:
     """Arguments are Python literals; `true`, `false` and bare words work too. Nothing is ever evaluated.
 
+    `-Name` switches a pass off wherever it occurs.
     `find` gives the class that a name stands for, or a finished pass.
     """
     if len(text) > MAX_LENGTH:
@@ -43,6 +45,8 @@ def _parse_pass(item: str, find: Callable[[str], type[Pass] | Pass]) -> Pass:
     spelled = _ITEM.fullmatch(item)
     if spelled is None:
         raise PassError(f"cannot read {item[:80]!r}; separate passes by commas and write each as Name(key=value)")
+    if item.startswith("-") and not item.startswith("--"):
+        return Off(target=_switchable(item[1:], find))
     kind = find(spelled[1])
     if isinstance(kind, Pass):
         if (spelled[2] or "").strip("( )"):
@@ -61,6 +65,18 @@ def _parse_pass(item: str, find: Callable[[str], type[Pass] | Pass]) -> Pass:
     if len(arguments) < len(call.args) + len(call.keywords):
         raise PassError(f"{item[:80]!r} has too many arguments; {kind.name} takes {', '.join(kind.defaults) or 'none'}")
     return kind(**arguments)
+
+
+def _switchable(name: str, find: Callable[[str], type[Pass] | Pass]) -> str:
+    """The name of a listed pass, or of one that only a preset has."""
+    try:
+        return find(name).name
+    except PassError:
+        presets: list[Group] = [kind() for kind in all_presets()]
+        inner = {leaf.name.lower(): leaf.name for preset in presets for leaf in preset.leaves()}
+        if name.lower() not in inner:
+            raise
+        return inner[name.lower()]
 
 
 class _BareWords(ast.NodeTransformer):

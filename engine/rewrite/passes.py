@@ -154,6 +154,15 @@ class Sequential(Group):
         return ",".join(map(str, self.passes))
 
 
+class Off(Pass):
+    """Switches the pass `target` off throughout its pipeline, in presets too. It is spelled `-Name`."""
+
+    target: str
+
+    def __str__(self) -> str:
+        return f"-{self.target}"
+
+
 class Pipeline(Sequential):
     """Passes that the user asked for by name, so that each counts as required."""
 
@@ -162,9 +171,11 @@ class Pipeline(Sequential):
 
     def transform(self, module: Module) -> None:
         context = PassContext.current()
+        disabled = context.disabled | {"Off", *(each.target for each in self.passes if isinstance(each, Off))}
         for member in self.passes:
             inner = member.leaves() if isinstance(member, Group) and not isinstance(member, Preset) else ()
-            with context.changed(required=context.required | {member.name, *(each.name for each in inner)}):
+            required = context.required | {member.name, *(each.name for each in inner)}
+            with context.changed(required=required, disabled=disabled):
                 run_member(member, module)
 
     def __str__(self) -> str:

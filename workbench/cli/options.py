@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
+from passlens.engine.errors import PasslensError
 from passlens.workbench.cli.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -42,18 +42,12 @@ class Request(NamedTuple):
 
 
 def _assignments(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, tuple[int, ...]]:
-    found = {}
-    for text in texts:
-        name, _equals, value = text.rpartition("=")
-        sizes = [size.strip() for size in re.split("[,x]", value.strip(" []()")) if size.strip()]
-        if (
-            not name
-            or not all(size.isdecimal() and len(size) < 11 for size in sizes)
-            or (option.name == "dims" and len(sizes) != 1)
-        ):
-            raise click.BadParameter(f"{text!r} is not of the form {option.metavar}")
-        found[name.strip()] = tuple(map(int, sizes))
-    return found
+    from passlens.engine.debug.assignments import parse_assignments
+
+    try:
+        return parse_assignments(texts, str(option.metavar), single=option.name == "dims")
+    except PasslensError as error:
+        raise click.BadParameter(str(error)) from error
 
 
 def input_options(command: Callable[..., Any]) -> Callable[..., Any]:

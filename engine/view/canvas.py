@@ -1,0 +1,285 @@
+"""The graph view: which picture is on show, and the camera on it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from passlens.engine.view import heat
+from passlens.engine.view.camera import Camera
+from passlens.engine.view.drawing import painter
+from passlens.engine.view.drawing.card_painter import BRIEF, FULL, Look, Pick, slots_of
+from passlens.engine.view.drawing.picture import AFTER, Picture, diff_picture, whole_picture
+from passlens.engine.view.drawing.sheet import Key
+from passlens.engine.view.drawing.still import HEADING, headings, panes_of
+from passlens.engine.view.events import Change
+from passlens.engine.view.scene import Box, Layer, Scene
+from passlens.engine.view.surface import Surface
+from passlens.engine.view.timeline import Spot
+
+if TYPE_CHECKING:
+    from passlens.engine.view.session import Session
+
+MODES = {"graph": "Graph", "split": "Split", "overlay": "Overlay", "text": "Text"}
+_LAYOUT_PER_FRAME = 0.015  # seconds
+_PATIENCE = 0.15  # seconds
+
+
+class Canvas(Surface):
+    redrawn_on = Change.CANVAS | Change.SELECTION | Change.HOVER | Change.FINDINGS | Change.SEARCH | Change.PAGE
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.mode, self.heat, self.pinned = "split", "", False
+        self.picture: Picture | None = None
+        self.camera = Camera()
+        self.toggled: frozenset[Key] = frozenset()
+        self._expanded: tuple[Pick, ...] = ()
+        #: The mode to go back to at the next step, after a visit to a node that its excerpt lacks.
+        self._left_mode = ""
+        self._zoom_is_users = False
+        #: How the camera is still to be placed. That needs the size of the view, so it waits for the next scene.
+        self._aim: Callable[[], None] | None = None
+        self._to_reveal: Pick | None = None
+        self._heat_map = heat.HeatMap()
+
+    def reset(self) -> None:
+        self.picture, self.camera, self.toggled, self._zoom_is_users = None, Camera(), frozenset(), False
+
+    def on_change(self, change: Change) -> None:
+        if Change.MOMENT in change:
+            self._expanded = ()
+            self.set_mode(self._left_mode or self.mode)
+
+    def set_mode(self, mode: str) -> None:
+        self.mode, self._left_mode = mode, ""
+        self.session.emit(Change.VIEW)
+        self._rebuild()
+
+    def set_heat(self, kind: str) -> None:
+        self.heat = kind
+        heat.request(self.session, kind)
+        self.session.emit(Change.VIEW | Change.CANVAS)
+
+    def toggle_pin(self) -> None:
+        self.pinned = not self.pinned
+        self.session.emit(Change.VIEW)
+
+    def toggle(self, *keys: Key) -> None:
+        """Open or close bands, chips and bodies."""
+        self.toggled ^= set(keys)
+        self._rebuild(around=keys[0] if len(keys) == 1 else None)
+
+    def expand(self, picks: list[Pick]) -> None:
+        self._expanded += tuple(picks)
+        self._rebuild(around=0)
+
+    def builder(self) -> Callable[[], Picture]:
+        """A function that makes the picture as it should be now, on any thread."""
+        assert self.session.moment
+        _, before, after, diff = self.session.moment
+        if diff is None or self.mode == "graph":
+            return partial(whole_picture, after, diff, self.toggled)
+        return partial(diff_picture, before, after, diff, self.mode == "overlay", self.toggled, self._expanded)
+
+    @property
+    def pane(self) -> Box:
+        """The first pane, in pixels."""
+        is_split = self.picture is not None and len(panes_of(self.picture, self.mode == "overlay")) > 1
+        top = HEADING * is_split
+        return Box(0, top, self.width / (1 + is_split), max(self.height - top, 1))
+
+    @property
+    def view(self) -> Box:
+        """What each pane shows, in the picture's coordinates."""
+        return self.camera.view(self.pane)
+
+    def draw(self) -> Scene:
+        session, picture, camera = self.session, self.picture, self.camera
+        if picture is None:
+            return Scene(self.width, self.height)
+        session.jobs.give_way()
+        if aim := self._aim:
+            self._aim = None
+            aim()
+        done = painter.prepare(picture, self.view, camera.zoom, _LAYOUT_PER_FRAME)
+        look = Look(
+            session.selection,
+            session.hovered,
+            session.search.ids,
+            session.inspector.page.lit,
+            session.inquiry.stopped_nodes,
+            self._heat_map.of(session, self.heat),
+            self.toggled,
+        )
+        pane, view, panes = self.pane, self.view, panes_of(picture, self.mode == "overlay")
+        layers = [
+            Layer(
+                pane.moved(number * pane.width, 0),
+                *painter.paint(picture, sides, view, camera.zoom, look),
+                (number * pane.width - view.x * camera.zoom, pane.y - view.y * camera.zoom),
+                camera.zoom,
+            )
+            for number, sides in enumerate(panes)
+        ]
+        if len(panes) > 1:
+            layers.append(headings(panes, pane.width, self.height))
+        return Scene(self.width, self.height, layers, pending=not done)
+
+    def click(self, x: float, y: float, extend: bool = False) -> None:
+        region = self.region_at(x, y)
+        if region is None and not extend:
+            self.session.select([])
+        elif region and region.command:
+            self.session.do("also_select" if extend and region.command == "select" else region.command, region.argument)
+
+    def drag(self, x: float, y: float, dx: float, dy: float) -> None:
+        self.camera.pan(dx, dy)
+        self._moved()
+
+    def wheel(self, x: float, y: float, dx: float, dy: float) -> None:
+        self.drag(x, y, dx, dy)
+
+    def zoom(self, x: float, y: float, factor: float) -> None:
+        if self.picture:
+            pane = self.pane
+            least = min(self.camera.fitting(self.picture.sheet.bounds, pane) * 0.8, BRIEF / 2)
+            self.camera.zoom_at(x % pane.width - pane.width / 2, y - pane.centre[1], factor, least)
+            self._zoom_is_users = True
+            self._moved()
+
+    def zoom_by(self, factor: float) -> None:
+        self.zoom(*self.pane.centre, factor)
+
+    def fit(self) -> None:
+        if picture := self.picture:
+            for number in range(0 if picture.sheet.is_long else len(picture.sheet.blocks)):
+                picture.sheet.block(number)
+            self.camera.frame(picture.sheet.bounds, self.pane, 0, 1)
+            self._zoom_is_users = False
+            self._moved()
+
+    def zoom_to(self, position: int) -> None:
+        """Go close to a position in the picture's order."""
+        if picture := self.picture:
+            self.camera.zoom = max(self.camera.zoom, FULL)
+            self.camera.x, self.camera.y = picture.sheet.box(picture.sheet.order[position]).centre
+            self.camera.y += self.view.height / 3
+            self._moved()
+
+    def reveal(self, pick: Pick, centre: bool = False) -> None:
+        """Bring a node into view. If the excerpt lacks it, show the whole graph until the next step."""
+        picture, self._to_reveal = self.picture, pick
+        if self.session.jobs.running("picture"):
+            return
+        if picture and self.mode != "text" and (slots := slots_of(picture, [pick])):
+            self._to_reveal = None
+            self._then(lambda: self._bring(picture.sheet.box(min(slots, key=str)), not centre, centre))
+        elif self.mode != "graph" and pick.side == AFTER:
+            left = self.mode
+            self.set_mode("graph")
+            self._left_mode = left
+        else:
+            self._to_reveal = None
+
+    def _rebuild(self, around: Key | None = None) -> None:
+        if self.session.moment is None or self.mode == "text":
+            return
+        build = self.builder()
+
+        def made(_: object) -> Picture:
+            picture = build()
+            picture.sheet.block(picture.sheet.block_of(next(iter(picture.changes()), picture.sheet.order[0])))
+            return picture
+
+        self.session.jobs.start("picture", "", made, partial(self._show, around), patience=_PATIENCE)
+
+    def _show(self, around: Key | None, new: Picture) -> None:
+        old, self.picture = self.picture, new
+        stays = around is not None or self.pinned or not new.is_excerpt
+        held = bool(old and stays and self._aim is None and self._hold_still(old, new, around))
+        if not held:
+            self._aim = partial(self._frame_changes, new)
+        elif around is None and not self.pinned and (changes := new.changes()):
+            self._aim = lambda: self._bring(new.sheet.box(changes[0]))
+        if self._to_reveal:
+            self.reveal(self._to_reveal)
+        self.session.emit(Change.CANVAS)
+
+    def _hold_still(self, old: Picture, new: Picture, around: Key | None) -> bool:
+        """Move the camera with a box that both pictures have, so that it keeps its place on the screen."""
+        moment, sheet, camera = self.session.moment, old.sheet, self.camera
+        assert moment
+        number = sheet.block_at(camera.y)
+        near = sheet.block(number, number).boxes
+        top = float(sheet.tops[number])
+        slots = sorted(near, key=lambda slot: abs(near[slot].centre[1] + top - camera.y))
+        for slot in [around] * (around in sheet.position) + slots:
+            assert slot is not None
+            twin = _twin(old, slot, new, self.session)
+            if twin is not None:
+                was, now = sheet.box(slot), new.sheet.box(twin)
+                camera.x, camera.y = camera.x + now.centre[0] - was.centre[0], camera.y + now.y - was.y
+                return True
+        return False
+
+    def _frame_changes(self, picture: Picture) -> None:
+        sheet, camera, pane = picture.sheet, self.camera, self.pane
+        changes = picture.changes()
+        if not picture.is_excerpt:
+            camera.zoom = (
+                camera.zoom if self._zoom_is_users else min(max(camera.fitting(sheet.extent(0), pane), 0.8), 1)
+            )
+            first = sheet.box(changes[0] if changes else sheet.order[0])
+            camera.x, camera.y = first.centre
+            if not changes:
+                camera.y = first.y + self.view.height / 2 - 24
+                camera.x = sheet.extent(0).centre[0] if sheet.extent(0).width < self.view.width else camera.x
+            return
+        boxes = [sheet.box(slot) for slot in changes or sheet.order]
+        focus, zoom = Box.around(boxes), camera.zoom
+        camera.frame(focus, pane, FULL if camera.fitting(focus, pane) > BRIEF * 1.6 else BRIEF * 1.15, 0.92)
+        camera.zoom = zoom if self._zoom_is_users else camera.zoom
+        camera.take_in(sheet.bounds.grown(14), focus.grown(14), pane)
+        if not any(self.view.holds(*box.centre) for box in boxes):
+            camera.x, camera.y = boxes[0].centre
+
+    def _bring(self, box: Box, readable: bool = False, centre: bool = False) -> None:
+        """Move only if `box` is not in view already."""
+        if readable and self.camera.zoom < BRIEF:
+            self.camera.zoom = FULL
+            self.camera.x, self.camera.y = box.centre
+        view = self.view
+        if box.x < view.x or box.right > view.right:
+            self.camera.x = box.centre[0]
+        if centre or box.y < view.y or box.bottom > view.bottom:
+            self.camera.y = box.centre[1]
+
+    def _then(self, aim: Callable[[], None]) -> None:
+        first = self._aim
+
+        def both() -> None:
+            if first:
+                first()
+            aim()
+
+        self._aim = both
+        self.session.emit(Change.CANVAS)
+
+    def _moved(self) -> None:
+        if self.picture:
+            self.camera.keep_near(self.picture.sheet.bounds)
+        self.session.emit(Change.CANVAS)
+
+
+def _twin(old: Picture, slot: Key, new: Picture, session: Session) -> Key | None:
+    """The slot in `new` of what `old` shows in `slot`."""
+    assert session.moment
+    side = old.after if slot in old.after.slots else old.sides[0]
+    key = side.key(slot)
+    ids = side.diagram.members.get(key) or [key]
+    if not isinstance(ids[-1], int):
+        return None
+    pick = session.moment.pick(Spot(min(side.snapshot.step, session.length), ids[-1]))
+    return next(iter(slots_of(new, [pick] if pick else [])), None)

@@ -1,0 +1,1 @@
+"""From a module to boxes, routes and shapes."""

@@ -1,0 +1,226 @@
+"""The shapes of one box, with its figures and its states."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from passlens.engine.view import wording
+from passlens.engine.view.drawing.cards import FOOTER, HEADER, PADDING, ROW, ROW_SIZE, TITLE_SIZE, Card
+from passlens.engine.view.drawing.picture import AFTER, Picture, Side
+from passlens.engine.view.drawing.sheet import Key
+from passlens.engine.view.scene import Box, Path, Rect, Region, Shape, Text
+from passlens.engine.view.theme import MARKS, heat
+
+#: The least zoom for full cards, for the operator and index alone, and for coloured blocks.
+FULL, BRIEF, BLOCKS = 0.7, 0.35, 0.15
+_SMALLEST_TEXT, _MARKER, _RADIUS = 9, 8, 6
+
+
+class Pick(NamedTuple):
+    """A node of one side."""
+
+    side: int
+    id: int
+
+    def __str__(self) -> str:
+        return f"{self.side}:{self.id}"
+
+    @classmethod
+    def parse(cls, text: str) -> list[Pick]:
+        """From the argument of a command: `1:17`, or for several nodes `1:17,18`."""
+        side, _, ids = text.partition(":")
+        return [cls(int(side), int(id)) for id in ids.split(",")]
+
+
+class Look(NamedTuple):
+    """What is picked out on a picture. The ids are those of the after side."""
+
+    selected: Collection[Pick] = ()
+    hovered: Pick | None = None
+    hits: Collection[int] = ()
+    #: Nodes that an explanation speaks of. The edges between them are lit too.
+    lit: Collection[Pick] = ()
+    breakpoints: Collection[int] = ()
+    #: For each node, its share of the greatest figure and the figure in words.
+    heat: Mapping[int, tuple[float, str]] | None = None
+    toggled: Collection[Key] = ()
+
+
+def slots_of(picture: Picture, picks: Collection[Pick]) -> set[Key]:
+    found = (side.slot_of(pick.id) for side in picture.sides for pick in picks if pick.side == side.number)
+    return {slot for slot in found if slot is not None}
+
+
+class CardPainter:
+    def __init__(self, picture: Picture, zoom: float, look: Look) -> None:
+        self.picture, self.zoom, self.look = picture, zoom, look
+        self.shapes: list[Shape] = []
+        self.regions: list[Region] = []
+        self.ringed = slots_of(picture, look.selected)
+        self.selected = next(iter(self.ringed), None)
+        self.hovered = slots_of(picture, [look.hovered] if look.hovered else [])
+        self.lit = slots_of(picture, look.lit)
+
+    def thin(self, line: float) -> float:
+        """A line width that does not vanish when zoomed out."""
+        return max(line, 0.8 / self.zoom)
+
+    def text(
+        self,
+        x: float,
+        y: float,
+        text: str,
+        width: float,
+        size: float = ROW_SIZE,
+        fill: str = "text",
+        anchor: str = "start",
+        bold: bool = False,
+    ) -> None:
+        size = max(size, _SMALLEST_TEXT / self.zoom)
+        text = wording.elide(text, width / (1.06 if bold else 1), size)
+        self.shapes.append(Text(x, y, text, width, size, fill, anchor, bold))
+
+    def chevron(self, x: float, y: float, is_open: bool, colour: str, scale: float = 1) -> None:
+        corners = ((-4, -2), (0, 2), (4, -2)) if is_open else ((-2, -4), (2, 0), (-2, 4))
+        self.shapes.append(Path([(x + a * scale, y + b * scale) for a, b in corners], stroke=colour, line=1.6 * scale))
+
+    def edge_width(self, side: Side, slot: Key) -> float:
+        key, memory = side.key(slot), side.snapshot.memory
+        nbytes = memory.output(key).known if memory and key in side.snapshot.module.nodes else 0  # type: ignore[arg-type]
+        return 1.1 + min(max(math.log2(nbytes + 1) - 12, 0), 14) / 10
+
+    def card(self, side: Side, slot: Key, place: Box, ghost: bool) -> None:
+        card, key = side.card(slot), side.key(slot)
+        box = place._replace(height=card.height)
+        radius = _RADIUS if card.family else min(box.height / 2, 12)
+        mark = side.marks.get(key, "")
+        if place.bottom > box.bottom:
+            self._caption(side, slot, card, box, place, ghost)
+        if slot in self.lit or slot in self.hovered:
+            colour = "hit" if slot in self.lit else "accent"
+            self.shapes.append(Rect(box.grown(9), colour, radius=radius + 9, opacity=0.3))
+        self.regions.append(self._region(side, key, card, box))
+        if self.zoom >= FULL:
+            self._full(side, key, card, box, radius, mark)
+        else:
+            self._brief(side, card, box, radius, mark)
+        if ghost:
+            self.shapes.append(Rect(box.grown(1), "canvas", radius=radius, opacity=0.4))
+        if mark:
+            dash = tuple(self.thin(length) for length in MARKS[mark][1])
+            self.shapes.append(Rect(box.grown(3.5), "", mark, max(3, 1.5 / self.zoom), radius + 3.5, dash))
+        for ring in (2, 5) if slot in self.ringed else ():
+            ring = self.thin(ring) + 5.5 * bool(mark)
+            self.shapes.append(Rect(box.grown(ring), "", "text", self.thin(1.3), radius + ring))
+        self._markers(side, key, card, box, mark)
+
+    def _region(self, side: Side, key: Key, card: Card, box: Box) -> Region:
+        tip = "\n".join(line[:200] for line in (card.title, *(row.text for row in card.rows), card.caption) if line)
+        if isinstance(key, str) and card.open is not None:
+            return Region(box, "toggle", f"group:{card.title}", tip)
+        id = card.id or side.diagram.wiring.outputs[int(str(key).partition(":")[2])][1]
+        return Region(box, "select", str(Pick(side.number, id)), tip)
+
+    def _caption(self, side: Side, slot: Key, card: Card, box: Box, place: Box, ghost: bool) -> None:
+        """The start of the edges that leave a box, with the type of the value across it."""
+        if not side.has_readers(slot):
+            return
+        x, line = box.centre[0], self.thin(self.edge_width(side, slot))
+        colour = "removed" if ghost else "text" if slot == self.selected else "edge"
+        labelled = self.zoom >= FULL and card.caption
+        for start, end in ((0, 7), (21, place.bottom - box.bottom)) if labelled else ((0, place.bottom - box.bottom),):
+            self.shapes.append(Path([(x, box.bottom + start), (x, box.bottom + end)], stroke=colour, line=line))
+        if labelled:
+            self.text(x, box.bottom + 14.5, card.caption, box.width + 16, 11, "muted", "middle")
+
+    def _full(self, side: Side, key: Key, card: Card, box: Box, radius: float, mark: str) -> None:
+        shapes, left, right, y = self.shapes, box.x + PADDING, box.right - PADDING, box.y + HEADER / 2 + 0.5
+        shapes.append(Rect(box, "card", radius=radius))
+        if card.family:
+            shapes.append(Rect(box._replace(height=HEADER), card.family, radius=radius))
+            shapes.append(Rect(Box(box.x, box.y + radius, box.width, HEADER - radius), card.family))
+            self._footer(side, key, card, box)
+        shapes.append(Rect(box, stroke="edge", line=self.thin(0.9), radius=radius))
+        if card.open is not None:
+            self.chevron(left + 4, y, card.open, "text")
+            handle = Box(box.x, box.y, PADDING + 16, HEADER)
+            if isinstance(key, int):
+                self.regions.append(Region(handle, "toggle", str(key), "Close" if card.open else "Open in place"))
+            left += 15
+        if (index := side.snapshot.index.get(card.id)) is not None:
+            self.text(right, y, str(index), 48, fill="text" if card.family else "muted", anchor="end")
+            right -= wording.text_width(str(index), ROW_SIZE) + 7
+        if card.badge:
+            width = min(wording.text_width(card.badge, 11) + 12, box.width / 3)
+            shapes.append(Rect(Box(right - width, y - 8, width, 15), "band", radius=7.5))
+            self.text(right - width / 2, y, card.badge, width - 2, 11, "muted", "middle")
+            right -= width + 4
+        self.text(left, y, _marked(card.title, mark), right - left, TITLE_SIZE, bold=True)
+        for number, row in enumerate(card.rows):
+            y = box.y + HEADER + (3 if card.family else -2) + ROW * (number + 0.5)
+            self.text(box.x + PADDING, y, row.text, box.width - 2 * PADDING, fill=row.role, bold=row.role == "changed")
+
+    def _footer(self, side: Side, key: Key, card: Card, box: Box) -> None:
+        """Output and live bytes over a bar of live against peak, or the figure of the heat overlay."""
+        memory, y, inner = side.snapshot.memory, box.bottom - FOOTER + 7.5, box.width - 2 * PADDING
+        lives = [each for id in side.diagram.members.get(key, [card.id]) if memory and (each := memory.live(id))]
+        if not memory or not lives:
+            return
+        live = max(lives)
+        if card.id:
+            first = f"out {wording.brief_bytes(memory.output(card.id))}"
+        else:
+            first = "  ".join(f"{MARKS[mark][0]}{number}" for mark, number in side.tallies.get(key, {}).items())
+        share, second = (
+            live.known / max(side.snapshot.peak, 1),
+            f"{'live' if card.id else 'peak'} {wording.brief_bytes(live)}",
+        )
+        colour = "peak" if share >= 1 else "edge"
+        if figure := self._heat(side, card):
+            (share, second), colour = figure, heat(figure[0])
+        self.text(box.x + PADDING, y, first, inner / 2, 11, "muted")
+        self.text(box.right - PADDING, y, second, inner / 2 + 8, 11, "muted", "end")
+        bar = Box(box.x + PADDING, box.bottom - 7.5, inner, 4 if figure else 2.5)
+        self.shapes += [Rect(bar, "rule", radius=1), Rect(bar._replace(width=inner * min(share, 1)), colour, radius=1)]
+
+    def _heat(self, side: Side, card: Card) -> tuple[float, str] | None:
+        return self.look.heat.get(card.id) if self.look.heat and side.number == AFTER else None
+
+    def _brief(self, side: Side, card: Card, box: Box, radius: float, mark: str) -> None:
+        figure = self._heat(side, card)
+        if self.zoom < BRIEF:
+            self.shapes.append(Rect(box, heat(figure[0]) if figure else card.family or "rule", "edge", 0.6 / self.zoom))
+            return
+        self.shapes.append(Rect(box, card.family or "card", "edge", self.thin(1), radius))
+        if figure:
+            self.shapes.append(Rect(Box(box.x + 4, box.bottom - 13, box.width - 8, 9), heat(figure[0]), radius=2))
+        size, (x, y) = min(11.5 / self.zoom, box.height * 0.8), box.centre
+        index = side.snapshot.index.get(card.id)
+        if index is not None and box.height > 2.4 * size:
+            self.text(x, y + size * 0.6, str(index), box.width - 8, size * 0.85, anchor="middle")
+            y -= size * 0.55
+        self.text(x, y, _marked(card.title, mark), box.width - 8, size, anchor="middle", bold=bool(card.family))
+
+    def _markers(self, side: Side, key: Key, card: Card, box: Box, mark: str) -> None:
+        """Dots that keep their size at any zoom."""
+        ids = side.diagram.members.get(key, [card.id])
+        memory, is_after = side.snapshot.memory, side.number == AFTER
+        dots = [
+            (mark if self.zoom < BRIEF else "", "Changed by this step"),
+            ("hit" * (is_after and any(id in self.look.hits for id in ids)), "Matches the search"),
+            ("peak" * bool(memory and memory.peak_node in ids), "Memory peaks here"),
+            ("bad" * (is_after and card.id in self.look.breakpoints), "Breakpoint"),
+        ]
+        size, x = max(_MARKER / self.zoom, _MARKER), box.x - 9
+        for colour, tip in dots:
+            if colour:
+                x -= size * 1.3
+                dot = Box(x, box.y + HEADER / 2 - size / 2, size, size)
+                self.shapes.append(Rect(dot, colour, radius=0 if colour == "hit" else size / 2))
+                self.regions.append(Region(dot.grown(2), "", "", tip))
+
+
+def _marked(title: str, mark: str) -> str:
+    return f"{MARKS[mark][0]} {title}" if mark else title

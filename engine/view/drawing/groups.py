@@ -1,0 +1,71 @@
+"""Dividing a graph into labelled bands: by name scope, or else by repeated structure."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby, pairwise
+from typing import NamedTuple
+
+_SMALLEST_BAND, _SHORTEST_PERIOD = 6, 8
+#: A graph of fewer boxes needs no bands.
+_SMALLEST_GRAPH = 60
+_UP_TO_FIRST_NUMBERED = re.compile(r"(?:[^/]*/)*?[^/]*\d(?=/)")
+
+
+class Band(NamedTuple):
+    """The boxes from position `start` up to `end`. Such a run can close into one box without making a cycle."""
+
+    label: str
+    start: int
+    end: int
+
+
+def name_scope(name: str) -> str:
+    """The layer that a node's name puts it in: `model/layers.3` for `/model/layers.3/mlp/up/MatMul`."""
+    name = name.lstrip("/")
+    numbered = _UP_TO_FIRST_NUMBERED.match(name)
+    return numbered[0] if numbered else "/".join(name.split("/")[:-1][:2])
+
+
+def find_bands(names: Sequence[str], operators: Sequence[str]) -> list[Band]:
+    """Bands that cover the whole order, or none. Each box has a name, which may be empty, and an operator."""
+    if len(names) < _SMALLEST_GRAPH:
+        return []
+    starts = _scope_starts(names)
+    if len(starts) < 2:
+        starts = _layer_starts(operators)
+    ends = [start for _, start in starts[1:]] + [len(names)]
+    return [Band(label, start, end) for (label, start), end in zip(starts, ends, strict=False)]
+
+
+def _scope_starts(names: Sequence[str]) -> list[tuple[str, int]]:
+    folders = [name[: name.rfind("/") + 1] for name in names]
+    scopes = {folder: name_scope(folder) for folder in set(folders)}
+    named = [(scopes[folder], position) for position, folder in enumerate(folders) if scopes[folder]]
+    starts: list[tuple[str, int]] = []
+    for label, members in groupby(named, key=lambda pair: pair[0]):
+        run = list(members)
+        if len(run) >= _SMALLEST_BAND and not (starts and starts[-1][0] == label):
+            starts.append((label, run[0][1] if starts else 0))
+    return starts
+
+
+def _layer_starts(operators: Sequence[str]) -> list[tuple[str, int]]:
+    """Cut at the run of three operators whose evenly spaced returns cover the most."""
+    places: dict[tuple[str, ...], list[int]] = {}
+    for position, run in enumerate(zip(operators, operators[1:], operators[2:], strict=False)):
+        places.setdefault(run, []).append(position)
+
+    def coverage(positions: list[int]) -> int:
+        gaps = Counter(later - earlier for earlier, later in pairwise(positions))
+        if len(positions) < 3 or min(gaps) < _SHORTEST_PERIOD:
+            return 0
+        return sum(gap * count for gap, count in gaps.items() if count > 1)
+
+    best = max(places.values(), key=coverage)
+    if coverage(best) < len(operators) / 3:
+        return []
+    layers = [(f"layer {number}", position) for number, position in enumerate(best, 1)]
+    return [("start", 0), *layers] if best[0] else layers

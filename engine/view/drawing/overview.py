@@ -1,0 +1,83 @@
+"""A large picture from afar: one labelled box for each band, or for each run of bands that would be too thin."""
+
+from __future__ import annotations
+
+import os
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from passlens.engine.view import wording
+from passlens.engine.view.drawing.card_painter import Look
+from passlens.engine.view.drawing.groups import Band
+from passlens.engine.view.drawing.picture import Picture, Side
+from passlens.engine.view.scene import Box, Rect, Region, Shape, Text
+from passlens.engine.view.theme import MARKS
+
+_WIDTH, _LEAST_HEIGHT, _STRIPE, _MARKER = 300, 46, 14, 8
+
+
+def paint_overview(
+    picture: Picture, sides: Sequence[Side], view: Box, zoom: float, look: Look
+) -> tuple[list[Shape], list[Region]]:
+    """It needs no layout. Sizes are in pixels of the screen, so the text stays readable."""
+    sheet, pixel, side = picture.sheet, 1 / zoom, sides[-1]
+    marks = sorted((sheet.position[slot], mark) for each in sides for slot, mark in each.marked_slots())
+    shapes: list[Shape] = []
+    regions: list[Region] = []
+    for band in _merged(picture, _LEAST_HEIGHT * pixel):
+        top, bottom = sheet.y_at(band.start), sheet.y_at(band.end) - 4 * pixel
+        box = Box(-_WIDTH * pixel / 2, top, _WIDTH * pixel, max(bottom - top, pixel))
+        if not box.meets(view):
+            continue
+        shapes.append(Rect(box, "card", "edge", pixel, 5 * pixel))
+        shapes += _stripe(picture, side, band, box, view, pixel)
+        tally = Counter(mark for _, mark in marks[bisect_left(marks, (band.start,)) : bisect_left(marks, (band.end,))])
+        facts = [wording.count(band.end - band.start, "box", "boxes"), *(f"{MARKS[m][0]}{n}" for m, n in tally.items())]
+        if peak := picture.peak_between(side, band.start, band.end):
+            facts.append(f"peak {wording.brief_bytes(peak)}")
+        x, width = box.x + (_STRIPE + 14) * pixel, (_WIDTH - _STRIPE - 22) * pixel
+        y = min(max(box.y, view.y) + 14 * pixel, box.bottom - 28 * pixel)
+        shapes.append(Text(x, y, wording.elide(band.label, width / 1.06, 13 * pixel), width, 13 * pixel, bold=True))
+        shapes.append(Text(x, y + 16 * pixel, "  ·  ".join(facts), width, 11 * pixel, "muted"))
+        regions.append(Region(box, "zoom_to", str(band.start), f"{band.label}\nClick to zoom in"))
+    memory = side.snapshot.memory
+    points = [(id, "hit") for id in look.hits] + ([(memory.peak_node, "peak")] if memory else [])
+    found = [(sheet.position[slot], colour) for id, colour in points[-2000:] if (slot := side.slot_of(id))]
+    for row, colour in {(round(sheet.y_at(position) * zoom / 3), colour) for position, colour in marks + found}:
+        column = {"hit": 2, "peak": 3}.get(colour, 1)
+        dot = Box(-_WIDTH / 2 - column * (_MARKER + 4), row * 3, _MARKER, _MARKER)
+        shapes.append(Rect(Box(*(length * pixel for length in dot)), colour, radius=_MARKER * pixel / 2))
+    return shapes, regions
+
+
+def _merged(picture: Picture, least: float) -> Iterator[Band]:
+    sheet = picture.sheet
+    bands = picture.bands or [Band("", start, end) for start, end in pairwise(sheet.cuts)]
+    tops = sheet.ys_at([*(band.start for band in bands), bands[-1].end])
+    first = 0
+    for last, band in enumerate(bands):
+        if last + 1 == len(bands) or least <= min(tops[last + 1] - tops[first], tops[-1] - tops[last + 1]):
+            run = bands[first : last + 1]
+            yield Band(_label(run) or f"boxes {run[0].start:,} to {band.end - 1:,}", run[0].start, band.end)
+            first = last + 1
+
+
+def _label(run: Sequence[Band]) -> str:
+    labels = list(dict.fromkeys(band.label for band in run))
+    if len(labels) == 1:
+        return labels[0]
+    shared = os.path.commonprefix([labels[0], labels[-1]]).rstrip("0123456789")
+    return f"{labels[0]} … {labels[-1].removeprefix(shared) if shared[-1:] in './ ' else labels[-1]}  ×{len(labels)}"
+
+
+def _stripe(picture: Picture, side: Side, band: Band, box: Box, view: Box, pixel: float) -> Iterator[Rect]:
+    """The colours of the band's operators, sampled from top to bottom."""
+    rows = max(min(int(box.height / pixel / 4) - 2, band.end - band.start), 1)
+    height = (box.height - 8 * pixel) / rows
+    for row in range(rows):
+        y = box.y + 4 * pixel + row * height
+        slot = picture.sheet.order[band.start + row * (band.end - band.start) // rows]
+        if view.y - height < y < view.bottom and (node := side.snapshot.module.nodes.get(side.key(slot))):  # type: ignore[arg-type]
+            yield Rect(Box(box.x + 5 * pixel, y, _STRIPE * pixel, height), node.op.family.value)

@@ -1,0 +1,180 @@
+"""The shapes of the part of a picture that is in view, at the level of detail that suits the zoom."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Collection, Hashable, Sequence
+from itertools import pairwise
+
+from passlens.engine.view import wording
+from passlens.engine.view.drawing.card_painter import BLOCKS, BRIEF, FULL, CardPainter, Look
+from passlens.engine.view.drawing.diagram import band_key
+from passlens.engine.view.drawing.layout import curve
+from passlens.engine.view.drawing.overview import paint_overview
+from passlens.engine.view.drawing.picture import Picture, Side
+from passlens.engine.view.drawing.sheet import BLOCK_GAP, Block, Edge, Key, Route, Stub
+from passlens.engine.view.scene import Box, Path, Point, Rect, Region, Shape, Text
+from passlens.engine.view.theme import MARKS
+
+_ARROW = 6.5
+
+
+def prepare(picture: Picture, view: Box, zoom: float, seconds: float = math.inf) -> bool:
+    """Lay out the blocks in view, from the middle outwards. False if some were still left after `seconds`."""
+    sheet, deadline = picture.sheet, time.perf_counter() + seconds
+    while not _is_overview(picture, zoom):
+        middle = sheet.block_at(view.centre[1])
+        missing = [number for number in _blocks_in(picture, view) if sheet.blocks[number] is None]
+        if not missing:
+            break
+        if time.perf_counter() > deadline:
+            return False
+        sheet.block(min(missing, key=lambda number: abs(number - middle)), middle)
+    return True
+
+
+def paint(
+    picture: Picture, sides: Sequence[Side], view: Box, zoom: float, look: Look
+) -> tuple[list[Shape], list[Region]]:
+    """One pane. It shows one side, or both, of which the first then gives only ghosts."""
+    if _is_overview(picture, zoom):
+        return paint_overview(picture, sides, view, zoom, look)
+    painter = _Painter(picture, sides, view, zoom, look)
+    numbers = _blocks_in(picture, view)
+    painter.bands(numbers)
+    blocks = [(block, float(picture.sheet.tops[n])) for n in numbers if (block := picture.sheet.blocks[n])]
+    for block, top in blocks:
+        painter.frames(block, top)
+    for upper, lower in pairwise(blocks):
+        painter.joints(*upper, *lower)
+    for block, top in blocks:
+        painter.routes(block, top)
+    for block, top in blocks:
+        painter.boxes(block, top)
+    return painter.shapes, painter.regions
+
+
+def _is_overview(picture: Picture, zoom: float) -> bool:
+    return zoom < BLOCKS and picture.sheet.is_long
+
+
+def _blocks_in(picture: Picture, view: Box) -> range:
+    return range(picture.sheet.block_at(view.y - BLOCK_GAP), picture.sheet.block_at(view.bottom + BLOCK_GAP) + 1)
+
+
+class _Painter(CardPainter):
+    def __init__(self, picture: Picture, sides: Sequence[Side], view: Box, zoom: float, look: Look) -> None:
+        super().__init__(picture, zoom, look)
+        self.sides, self.view = sides[::-1], view.grown(12)
+        self.borrowed: Collection[Edge] = picture.borrowed[sides[0].number]
+
+    def bands(self, numbers: range) -> None:
+        sheet = self.picture.sheet
+        first, last = sheet.cuts[numbers[0]], sheet.cuts[numbers[-1] + 1]
+        for number, band in enumerate(self.picture.bands):
+            if band.start < last and first < band.end:
+                top, bottom = (sheet.y_at(position) - BLOCK_GAP / 2 for position in (band.start, band.end))
+                top, bottom = max(top, self.view.y), min(bottom, self.view.bottom)
+                if number % 2 and top < bottom:
+                    self.shapes.append(Rect(Box(self.view.x, top, self.view.width, bottom - top), "band"))
+                self._band_label(band.label, band_key(band), top, bottom)
+
+    def _band_label(self, label: str, key: str, top: float, bottom: float) -> None:
+        """It stays in the pane's corner for as long as its band is in view."""
+        pixel = 1 / self.zoom
+        y = max(top, self.view.y + 12) + 7 * pixel
+        if y + 24 * pixel < bottom:
+            text = wording.elide(label, 190)
+            box = Box(self.view.x + 12 + 8 * pixel, y, (wording.text_width(text, 12) + 32) * pixel, 20 * pixel)
+            self.shapes.append(Rect(box, "panel", "rule", pixel, 4 * pixel))
+            self.chevron(box.x + 11 * pixel, box.centre[1], key not in self.look.toggled, "muted", pixel)
+            self.shapes.append(
+                Text(box.x + 21 * pixel, box.centre[1], text, box.width - 24 * pixel, 12 * pixel, "muted")
+            )
+            self.regions.append(Region(box, "toggle", key, f"{label}\nClick to close or open this group"))
+
+    def frames(self, block: Block, top: float) -> None:
+        frame: Hashable
+        for frame, box in block.frames:
+            box = box.moved(0, top)
+            members = (slot for slot, inner in block.boxes.items() if box.holds(*inner.moved(0, top).centre))
+            if box.meets(self.view) and any(map(self._side_with, members)):
+                self.shapes.append(Rect(box, "tint", opacity=0.35, radius=10))
+                self.shapes.append(Rect(box, stroke="edge", line=self.thin(0.8), radius=10, opacity=0.7))
+                if self.zoom >= BRIEF:
+                    label = wording.elide(frame[1], box.width / 2 - 16)  # type: ignore[index]
+                    self.text(box.x + 10, box.y + 12, label, box.width / 2, fill="muted", bold=True)
+
+    def joints(self, upper: Block, upper_top: float, lower: Block, lower_top: float) -> None:
+        if lower_top - upper_top - upper.bounds.height < BLOCK_GAP + 1:
+            for source, route in upper.exits.items():
+                (x, y), (to_x, to_y) = route.points[-1], lower.entries[source]
+                self._route(route._replace(points=curve((x, y + upper_top), (to_x, to_y + lower_top))))
+
+    def routes(self, block: Block, top: float) -> None:
+        above, below = self.view.y - top, self.view.bottom - top
+        for route in block.routes:
+            ends = route.points[0][1], route.points[-1][1]
+            if min(ends) < below and max(ends) > above:
+                self._route(route._replace(points=[(x, y + top) for x, y in route.points]))
+
+    def boxes(self, block: Block, top: float) -> None:
+        view = self.view.moved(0, -top)
+        for stub, box in block.stubs:
+            if box.meets(view):
+                self._stub(stub, box.moved(0, top))
+        passed = {slot for edge in self.borrowed for slot in edge}
+        for slot, box in block.boxes.items():
+            if not box.meets(view):
+                continue
+            box = box.moved(0, top)
+            if side := self._side_with(slot):
+                self.card(side, slot, box, ghost=side is not self.sides[0])
+            elif slot in passed:
+                through = [(box.centre[0], box.y), (box.centre[0], box.bottom)]
+                self.shapes.append(Path(through, stroke="edge", line=self.thin(1.3), dash=(2, 4)))
+
+    def _side_with(self, slot: Key) -> Side | None:
+        return next((side for side in self.sides if slot in side.slots), None)
+
+    def _route(self, route: Route) -> None:
+        edges = route.edges
+        side = next((side for side in self.sides if any(edge in side.edges for edge in edges)), None)
+        if side is None and not any(edge in self.borrowed for edge in edges):
+            return
+        side = side or self.sides[0]
+        source = edges[0][0]
+        colour, line, dash = "edge", self.edge_width(side, source), MARKS["added"][1]
+        if side is not self.sides[0]:
+            colour, dash = "removed", MARKS["removed"][1]
+        elif len(self.sides) > 1 and not any(edge in self.sides[1].edges for edge in edges):
+            colour = "added"
+        if any(source in self.lit and reader in self.lit for _, reader in edges):
+            colour, line = "hit", line + 1.5
+        elif any(self.selected in edge for edge in edges):
+            colour, line = "text" if colour == "edge" else colour, line + 1
+        points = route.points
+        passes_through = edges[0][1] not in side.slots and edges[0] in self.borrowed
+        if route.arrives and not passes_through and self.zoom >= BRIEF:
+            points = [*points[:-1], (points[-1][0], points[-1][1] - _ARROW / 2)]
+            self.shapes.append(Path(_arrowhead(route.points[-1], line), colour))
+        self.shapes.append(Path(points, stroke=colour, line=self.thin(line), curved=True, dash=dash))
+
+    def _stub(self, stub: Stub, box: Box) -> None:
+        side = next((side for side in self.sides if side.far_ends(stub)), None)
+        if side is None:
+            return
+        self.shapes.append(Rect(box, "canvas", "edge", self.thin(0.8), box.height / 2, (3, 2)))
+        label = side.stub_label(stub)
+        if self.zoom >= FULL:
+            self.text(*box.centre, label, box.width - 8, 11.5, "muted", "middle")
+        ids = ",".join(str(key) for key in side.far_ends(stub)[:12] if isinstance(key, int))
+        if ids:
+            command, verb = ("expand", "show") if self.picture.is_excerpt else ("reveal", "go there")
+            self.regions.append(Region(box, command, f"{side.number}:{ids}", f"{label}\nClick to {verb}"))
+
+
+def _arrowhead(tip: Point, line: float) -> list[Point]:
+    (x, y), half = tip, 3 + line / 2
+    return [(x, y), (x - half, y - _ARROW), (x + half, y - _ARROW)]

@@ -1,0 +1,274 @@
+"""One module, or the two sides of a diff, laid out together so that what survives stays in place."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from itertools import islice
+
+from passlens.engine.analysis.amounts import Amount
+from passlens.engine.debug.diff import Diff
+from passlens.engine.view import wording
+from passlens.engine.view.drawing import diagram as diagrams
+from passlens.engine.view.drawing.cards import CAPTION, ROW_SIZE, Card, card_for
+from passlens.engine.view.drawing.diagram import Diagram
+from passlens.engine.view.drawing.groups import Band
+from passlens.engine.view.drawing.sheet import STUB_HEIGHT, Edge, Key, Sheet, Stub
+from passlens.engine.view.drawing.wiring import Frame, Wiring
+from passlens.engine.view.snapshot import Snapshot
+
+BEFORE, AFTER = 0, 1
+#: The most boxes that an excerpt shows unasked.
+MAX_CONTEXT = 40
+_HOPS, _NEIGHBOURS = 2, 4
+_STUB_WIDTH = 112
+
+
+class Side:
+    """One side of a picture. A slot is a place on the sheet; the two sides share those of the nodes that survive."""
+
+    def __init__(self, number: int, snapshot: Snapshot, diagram: Diagram, marks: Mapping[int, str]) -> None:
+        self.number, self.snapshot, self.diagram, self._touched = number, snapshot, diagram, marks
+        self.marks: dict[Key, str] = {}
+        #: The marks of the nodes inside each closed box.
+        self.tallies: dict[Key, Counter[str]] = {}
+        for id, mark in marks.items():
+            if (key := diagram.key_of(id)) == id:
+                self.marks[key] = mark
+            elif key:
+                self.marks.setdefault(key, "changed")
+            if key and diagram.wiring.nodes[id].op.computes:
+                self.tallies.setdefault(key, Counter())[mark] += 1
+        self._slots: dict[Key, Key] = {}
+        self._keys: dict[Key, Key] = {}
+        self.slots: Collection[Key] = set(diagram.order)
+        self.edges: Collection[Edge] = diagram.edges
+        self._cards: dict[Key, Card] = {}
+        self._read: set[Key] | None = None
+
+    def move(self, slots: dict[Key, Key]) -> None:
+        """Put these boxes in other slots than those of their own keys."""
+        self._slots, self._keys = slots, {slot: key for key, slot in slots.items()}
+        self.slots = dict.fromkeys(map(self.slot, self.diagram.order))
+        self.edges = {(slots.get(a, a), slots.get(b, b)): None for a, b in self.diagram.edges}
+
+    def slot(self, key: Key) -> Key:
+        return self._slots.get(key, key)
+
+    def key(self, slot: Key) -> Key:
+        return self._keys.get(slot, slot)
+
+    def slot_of(self, id: int) -> Key | None:
+        """Where a node is shown, if it is. A constant is shown on its first reader."""
+        module = self.snapshot.module
+        if id not in module.nodes:
+            return None
+        keys = map(self.diagram.key_of, [id] if self.diagram.key_of(id) else sorted(module.users[id]))
+        return next((slot for key in keys if (slot := self.slot(key)) in self.slots), None)
+
+    def marked_slots(self) -> list[tuple[Key, str]]:
+        return [(slot, mark) for key, mark in self.marks.items() if (slot := self.slot(key)) in self.slots]
+
+    def has_readers(self, slot: Key) -> bool:
+        if self._read is None:
+            self._read = {source for source, _ in self.edges}
+        return slot in self._read
+
+    def card(self, slot: Key) -> Card:
+        if slot not in self._cards:
+            self._cards[slot] = card_for(self.diagram, self.key(slot), self._touched)
+        return self._cards[slot]
+
+    def far_ends(self, stub: Stub) -> list[Key]:
+        return [self.key(edge[not stub.incoming]) for edge in stub.edges if edge in self.edges]
+
+    def stub_label(self, stub: Stub) -> str:
+        ends = self.far_ends(stub)
+        if len(ends) != 1:
+            return "+" + wording.count(len(ends), "input" if stub.incoming else "reader")
+        name = self.snapshot.title(ends[0]) if isinstance(ends[0], int) else card_for(self.diagram, ends[0]).title
+        return wording.elide(f"{'from' if stub.incoming else 'to'} {name}", _STUB_WIDTH - 14, ROW_SIZE)
+
+
+class Picture:
+    """`sides` holds the after side alone, or before and after."""
+
+    def __init__(self, sides: Sequence[Side], is_excerpt: bool = False) -> None:
+        self.sides, self.is_excerpt = sides, is_excerpt
+        self.after = after = sides[-1]
+        order, edges = after.diagram.order, dict(after.diagram.edges)
+        if len(sides) > 1:
+            order = _interleaved(order, sides[0].slots, after.slots)
+            edges.update(dict.fromkeys(sides[0].edges))
+        #: For each side, the other side's edges that its own follow through slots that it leaves empty.
+        self.borrowed: dict[int, set[Edge]] = {side.number: set() for side in sides}
+        breaks = [band.start for band in after.diagram.bands]
+        if len(sides) > 1:
+            position = {slot: number for number, slot in enumerate(order)} if breaks else {}
+            breaks = [start and position[after.diagram.order[start]] for start in breaks]
+        ends = [*breaks[1:], len(order)]
+        self.bands = [Band(band.label, *span) for band, *span in zip(after.diagram.bands, breaks, ends, strict=False)]
+        self._order, self._edges, self._breaks = order, edges, breaks
+        self._sheet: Sheet | None = None
+        self._lives: dict[int, list[Amount]] = {}
+
+    @property
+    def sheet(self) -> Sheet:
+        if self._sheet is None:
+            self._sheet = Sheet(self._order, self._edges, self._breaks, self._measure)
+        return self._sheet
+
+    def changes(self) -> list[Key]:
+        """The marked slots, from top to bottom."""
+        marked = {slot for side in self.sides for slot, _ in side.marked_slots()}
+        return sorted(marked, key=self.sheet.position.__getitem__)
+
+    def peak_between(self, side: Side, start: int, end: int) -> Amount | None:
+        """The most live bytes at any box in a range of positions."""
+        memory = side.snapshot.memory
+        if memory is None:
+            return None
+        if side.number not in self._lives:
+            keys = (side.key(slot) if slot in side.slots else 0 for slot in self.sheet.order)
+            self._lives[side.number] = [memory.live(key) or Amount(0) for key in keys]  # type: ignore[arg-type]
+        return max(self._lives[side.number][start:end])
+
+    def straighten(self) -> None:
+        """Where one side joins two boxes directly and the other through boxes of its own, use one route for both."""
+        for side, other in (self.sides, self.sides[::-1]):
+            onward: dict[Key, list[Key]] = {}
+            for source, reader in other.edges:
+                onward.setdefault(source, []).append(reader)
+            for source, reader in [edge for edge in side.edges if edge not in other.edges]:
+                paths, seen = [[source]], {source}
+                for path in paths if source in side.slots and reader in side.slots else ():
+                    if path[-1] == reader:
+                        self.borrowed[side.number].update(zip(path, path[1:], strict=False))
+                        del self._edges[source, reader]
+                        break
+                    steps = [slot for slot in onward.get(path[-1], ()) if slot not in seen]
+                    seen.update(steps)
+                    paths += [[*path, s] for s in steps if s == reader or (s in other.slots and s not in side.slots)]
+
+    def _measure(self, item: Key | Stub) -> tuple[float, float, Sequence[Hashable]]:
+        if isinstance(item, Stub):
+            return _STUB_WIDTH, STUB_HEIGHT, self._frames(item.edges[0][item.incoming])
+        cards = [side.card(item) for side in self.sides if item in side.slots]
+        height = max(card.height + (CAPTION if card.caption else 0) for card in cards)
+        return max(card.width for card in cards), height, self._frames(item)
+
+    def _frames(self, slot: Key) -> list[tuple[Key, str]]:
+        side = self.after if slot in self.after.slots else self.sides[0]
+        key = side.key(slot)
+        frames: list[Frame] = side.diagram.wiring.frames(key) if isinstance(key, int) else []
+        return [(side.slot(frame.owner), frame.label) for frame in frames]
+
+
+def whole_picture(after: Snapshot, diff: Diff | None = None, toggled: Collection[Key] = ()) -> Picture:
+    """The whole graph, with what `diff` brought marked."""
+    diagram = diagrams.whole(_wiring(after, toggled), toggled)
+    return Picture([Side(AFTER, after, diagram, _marks(diff)[AFTER] if diff else {})])
+
+
+def diff_picture(
+    before: Snapshot,
+    after: Snapshot,
+    diff: Diff,
+    overlay: bool = False,
+    toggled: Collection[Key] = (),
+    expanded: Iterable[tuple[int, int]] = (),
+) -> Picture:
+    """The change with two hops of context and the `expanded` (side, id)s; or both graphs whole, if it is large."""
+    snapshots, marks = (before, after), _marks(diff)
+    wirings = [_wiring(snapshot, toggled) for snapshot in snapshots]
+    shown = _context(wirings, diff, marks, expanded)
+    if shown is None:
+        drawn = [diagrams.whole(wiring, toggled) for wiring in wirings]
+    else:
+        drawn = [diagrams.excerpt(wiring, ids) for wiring, ids in zip(wirings, shown, strict=True)]
+    old, new = (Side(number, snapshots[number], drawn[number], marks[number]) for number in (BEFORE, AFTER))
+    # A new node takes the slot of the one whose value it holds, unless both are to be seen at once.
+    slots: dict[Key, Key] = {id: id if id in diff.added and not overlay else -id for id in diff.removed}
+    old.move({key: slot for key, slot in (slots | dict(diff.survivors)).items() if key != slot})
+    for survivor in diff.survivors:
+        if old.slot(survivor) in old.slots and old.slot(survivor) not in new.slots:
+            old.marks.setdefault(survivor, "changed")  # it moved into a closed box
+    picture = Picture([old, new], shown is not None)
+    if shown is not None and not overlay:
+        picture.straighten()
+    return picture
+
+
+def _wiring(snapshot: Snapshot, toggled: Collection[Key]) -> Wiring:
+    return Wiring(snapshot.module, {key for key in toggled if isinstance(key, int)})
+
+
+def _marks(diff: Diff) -> tuple[dict[int, str], dict[int, str]]:
+    return (
+        dict.fromkeys(diff.changed, "changed") | dict.fromkeys(diff.removed, "removed"),
+        dict.fromkeys(diff.changed.values(), "changed") | dict.fromkeys(diff.added, "added"),
+    )
+
+
+def _context(
+    wirings: Sequence[Wiring], diff: Diff, marks: Sequence[Mapping[int, str]], expanded: Iterable[tuple[int, int]]
+) -> list[dict[int, None]] | None:
+    """The boxes to show on each side, or None if the change alone has too many."""
+    shown: list[dict[int, None]] = [{}, {}]
+    across = (dict(diff.survivors), {new: old for old, new in diff.survivors.items()})
+    alone = (diff.removed, diff.added)
+
+    def show(side: int, id: int) -> None:
+        twin = None if id in alone[side] else across[side].get(id, id)
+        for number, each in ((side, id), (1 - side, twin)):
+            if each in wirings[number].nodes and (box := wirings[number].host(each)):
+                shown[number][box] = None
+
+    def size() -> int:
+        return max(map(len, shown))
+
+    focus = [(side, id) for side in (BEFORE, AFTER) for id in sorted(marks[side])]
+    for side, id in focus:
+        show(side, id)
+        if size() > MAX_CONTEXT:
+            return None
+    if not size():  # only wires, types or constants changed
+        for id in islice(sorted(diff.survivors), MAX_CONTEXT // 4):
+            show(BEFORE, id)
+    for _ in range(_HOPS):
+        for side, id in [(side, id) for side in (BEFORE, AFTER) for id in shown[side]]:
+            for neighbours in (wirings[side].sources(id), wirings[side].readers(id)):
+                # Many neighbours say little one by one, and stay behind one stub.
+                for neighbour in neighbours if len(neighbours) <= _NEIGHBOURS else ():
+                    if size() < MAX_CONTEXT:
+                        show(side, neighbour)
+    for side, id in expanded:
+        show(side, id)
+    return [dict.fromkeys(_in_order(wiring, ids)) for wiring, ids in zip(wirings, shown, strict=True)]
+
+
+def _in_order(wiring: Wiring, ids: Collection[int]) -> list[int]:
+    """Each box after those of its sources that are among `ids`."""
+    order: list[int] = []
+    seen: set[int] = set()
+    stack = sorted(ids, reverse=True)
+    while stack:
+        id = stack.pop()
+        if id < 0:
+            order.append(-id)
+        elif id in ids and id not in seen:
+            seen.add(id)
+            stack += [-id, *reversed(wiring.sources(id))]
+    return order
+
+
+def _interleaved(order: Sequence[Key], old_order: Iterable[Key], kept: Collection[Key]) -> list[Key]:
+    """`order`, with each slot that only the old side has put after the one that it followed there."""
+    following: dict[Key | None, list[Key]] = {}
+    last: Key | None = None
+    for slot in old_order:
+        if slot in kept:
+            last = slot
+        else:
+            following.setdefault(last, []).append(slot)
+    return [*following.get(None, ()), *(each for slot in order for each in (slot, *following.get(slot, ())))]

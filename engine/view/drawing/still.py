@@ -1,0 +1,61 @@
+"""A whole picture as one scene, for a file or a notebook cell."""
+
+from __future__ import annotations
+
+from passlens.engine.view import wording
+from passlens.engine.view.drawing.card_painter import BLOCKS, Look
+from passlens.engine.view.drawing.painter import paint
+from passlens.engine.view.drawing.picture import Picture, Side
+from passlens.engine.view.scene import Box, Layer, Path, Rect, Scene, Shape, Text
+
+HEADING = 26
+_MARGIN, _LABEL_ROOM = 28, 230
+_OVERVIEW_WIDTH, _OVERVIEW_HEIGHT = 400, 640
+_PLAIN = Look()
+
+
+def panes_of(picture: Picture, overlay: bool) -> list[list[Side]]:
+    return [list(picture.sides)] if overlay else [[side] for side in picture.sides]
+
+
+def headings(
+    panes: list[list[Side]], width: float, height: float, names: tuple[str, str] = ("Before", "After")
+) -> Layer:
+    """The strip that names two panes, each `width` wide, and the line between them."""
+    shapes: list[Shape] = [Rect(Box(0, 0, 2 * width, HEADING), "panel")]
+    for number, (name, (side,)) in enumerate(zip(names, panes, strict=True)):
+        nodes = wording.count(side.snapshot.node_count, "node")
+        room = width - wording.text_width(nodes, 12) - 36
+        shapes.append(Text(number * width + 12, HEADING / 2, wording.elide(name, room / 1.06), room, bold=True))
+        shapes.append(Text((number + 1) * width - 12, HEADING / 2, nodes, 100, fill="muted", anchor="end"))
+    shapes.append(Path([(0, HEADING), (2 * width, HEADING)], stroke="rule"))
+    shapes.append(Path([(width, 0), (width, height)], stroke="rule"))
+    return Layer(Box(0, 0, 2 * width, height), shapes)
+
+
+def still_scene(
+    picture: Picture, overlay: bool = False, zoom: float = 1, max_boxes: int | None = None, look: Look = _PLAIN
+) -> Scene:
+    """`zoom` sets the level of detail. Beyond `max_boxes` it is the overview."""
+    sheet = picture.sheet
+    if max_boxes is not None and len(sheet.order) > max_boxes and sheet.is_long:
+        zoom = min(_OVERVIEW_HEIGHT / sheet.bounds.height, BLOCKS * 0.99)
+        width = _OVERVIEW_WIDTH / zoom
+        view = sheet.bounds._replace(x=-width / 2, width=width).grown(10 / zoom)
+    else:
+        for number in range(len(sheet.blocks)):
+            sheet.block(number)
+        view, room = sheet.bounds.grown(_MARGIN), _LABEL_ROOM / zoom * bool(picture.bands)
+        view = view._replace(x=view.x - room, width=view.width + room)
+    panes = panes_of(picture, overlay)
+    width, height, top = view.width * zoom, view.height * zoom, HEADING * (len(panes) > 1)
+    layers = [
+        Layer(
+            Box(number * width, top, width, height),
+            *paint(picture, sides, view, zoom, look),
+            (number * width - view.x * zoom, top - view.y * zoom),
+            zoom,
+        )
+        for number, sides in enumerate(panes)
+    ]
+    return Scene(width * len(panes), height + top, layers + ([headings(panes, width, height + top)] if top else []))

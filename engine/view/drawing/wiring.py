@@ -1,0 +1,206 @@
+"""Which nodes of a module are boxes, and which edges join them.
+
+A constant or a global is a row on its reader. A let is drawn as its variable. The body of a function or a branch is a
+frame above the box that owns it. Each question costs as much as the neighbourhood that it asks about.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from functools import cached_property
+from typing import NamedTuple
+
+from passlens.engine.ir import (
+    MAIN,
+    Call,
+    Const,
+    Fn,
+    Global,
+    If,
+    Let,
+    Module,
+    OperatorValue,
+    Scope,
+    Tuple,
+    Var,
+    encloses,
+)
+
+ROWS = (Const, Global, OperatorValue)
+#: Frames deeper than this are drawn as part of the one around them.
+_DEEPEST_FRAME = 8
+
+
+class Frame(NamedTuple):
+    """One body of the box `owner`."""
+
+    owner: int
+    label: str
+
+
+class Wiring:
+    """Fused functions start closed and all other bodies open. `toggled` holds the owners that are the other way."""
+
+    def __init__(self, module: Module, toggled: Collection[int] = ()) -> None:
+        self.module, self.nodes, self._toggled = module, module.nodes, toggled
+        self.main = module.functions.get(MAIN, 0)
+        self.function_names = {id: name for name, id in module.functions.items()}
+        self._frames: dict[Scope, Frame] = {}
+        #: For a let variable or the parameter of an open call, the node that gives it its value.
+        self.bound: dict[int, int] = {}
+        #: The box that stands for a function which is written where it is used.
+        self._attached: dict[int, int] = {}
+        self._scopes: dict[int, list[Scope]] = {}
+        self._closed_by: dict[Scope | None, int] = {None: 0}
+        self._let_results: dict[int, int] = {}
+        for id in [id for id, node in self.nodes.items() if type(node.op) in (Let, If, Fn)]:
+            self._learn(id)
+
+    def _learn(self, id: int) -> None:
+        op, inputs = self.nodes[id][:2]
+        if isinstance(op, If):
+            self._own(id, op.then_scope, "then")
+            self._own(id, op.else_scope, "else")
+        elif not isinstance(op, Fn):
+            self.bound[inputs[1]] = inputs[0]
+        elif id != self.main:
+            users = self.module.users[id]
+            user = self.nodes[min(users)] if len(users) == 1 else None
+            called = user is not None and type(user.op) is Call and user.inputs[0] == id
+            if user is not None and (called or user.op.computes):
+                self._attached[id] = min(users)
+            if user is not None and called:
+                self.bound.update(zip(inputs[:-1], user.inputs[1:], strict=False))
+            name = self.function_names.get(id)
+            kind = "fused" if "primitive" in self.nodes[id].annotations else "body"
+            self._own(self._attached.get(id, id), op.scope, f"@{name}" if name else kind)
+
+    def _own(self, owner: int, scope: Scope, label: str) -> None:
+        self._frames[scope] = Frame(owner, label)
+        self._scopes.setdefault(owner, []).append(scope)
+
+    def has_body(self, id: int) -> bool:
+        return id in self._scopes
+
+    def is_open(self, id: int) -> bool:
+        return (self._frames[self._scopes[id][0]].label == "fused") == (id in self._toggled)
+
+    def body(self, id: int) -> list[int]:
+        """The nodes inside the bodies of a box, in post-order."""
+        scopes = self._scopes[id]
+        return self.module.post_order(
+            self._through_functions(id), lambda node: any(encloses(scope, node.scope) for scope in scopes)
+        )
+
+    def frames(self, id: int) -> list[Frame]:
+        found, scope = [], self.nodes[id].scope
+        while scope is not None:
+            if scope.depth <= _DEEPEST_FRAME and scope in self._frames:
+                found.append(self._frames[scope])
+            scope = scope.parent
+        return found[::-1]
+
+    def closed_around(self, id: int) -> int:
+        """The outermost closed box that hides this node, or 0."""
+        scope, unknown = self.nodes[id].scope, []
+        while scope is not None and scope not in self._closed_by:
+            unknown.append(scope)
+            scope = scope.parent
+        owner = self._closed_by[scope]
+        for scope in reversed(unknown):
+            if not owner and (frame := self._frames.get(scope)) and not self.is_open(frame.owner):
+                owner = frame.owner
+            self._closed_by[scope] = owner
+        return owner
+
+    def host(self, id: int) -> int:
+        """The box that shows a node, or 0 for a row and for the plumbing of `main`."""
+        node = self.nodes[id]
+        if type(node.op) in ROWS or id == self.main or id == self._result_tuple:
+            return 0
+        return self.closed_around(id) or (node.inputs[1] if type(node.op) is Let else self._attached.get(id, id))
+
+    def value(self, id: int) -> int:
+        """The node that yields the value of `id`, past any lets."""
+        passed = []
+        while id not in self._let_results and type(self.nodes[id].op) is Let:
+            passed.append(id)
+            id = self.nodes[id].inputs[2]
+        id = self._let_results.get(id, id)
+        self._let_results.update(dict.fromkeys(passed, id))
+        return id
+
+    def sources(self, id: int) -> list[int]:
+        """The boxes that have an edge to this one."""
+        nodes, node = self.nodes, self.nodes[id]
+        if type(node.op) is Var:
+            inputs: Collection[int] = [self.bound[id]] if id in self.bound else []
+        elif id not in self._scopes:
+            inputs = node.inputs
+        elif self.is_open(id):
+            owned = [id] if type(node.op) is Fn else [each for each in node.inputs if each in self._attached]
+            results = [nodes[function].inputs[-1] for function in owned]
+            operands = [] if type(node.op) is Fn or (type(node.op) is Call and node.inputs[0] in owned) else node.inputs
+            inputs = [*(each for each in operands if each not in owned), *results]
+        else:
+            inner = self.body(id)
+            read = [*self._through_functions(id), *(source for each in inner for source in nodes[each].inputs)]
+            inside = set(inner)
+            inputs = [each for each in read if each not in inside]
+        values = (self.value(each) if self.bound else each for each in inputs if each)
+        return [each for each in values if type(nodes[each].op) not in ROWS]
+
+    def readers(self, id: int) -> list[int]:
+        """The boxes that this one has an edge to."""
+        found: dict[int, None] = {}
+        values = [id]
+        for value in values:
+            for user in sorted(self.module.users[value]):
+                op, inputs = self.nodes[user][:2]
+                if type(op) is Let and inputs[2] == value:
+                    values.append(user)
+                if type(op) is Call and inputs[0] in self._attached and self.is_open(user):
+                    params = self.nodes[inputs[0]].inputs[:-1]
+                    found.update({param: None for param in params if self.bound.get(param) == value})
+                elif type(op) is not Fn or inputs[-1] == value:
+                    found[self.host(user)] = None
+        return [reader for reader in found if reader and reader != id]
+
+    def order(self) -> list[int]:
+        """Every box, with each body just before its owner."""
+        by_scope: dict[Scope | None, list[int]] = {}
+        for id in self.module.post_order():
+            node = self.nodes[id]
+            if type(node.op) not in ROWS and type(node.op) is not Let and id not in self._attached:
+                by_scope.setdefault(node.scope, []).append(id)
+        functions = [id for id in by_scope.get(None, ()) if id != self.main]
+        top = by_scope.get(self.module[self.main].op.scope, []) if self.main else []
+        order: list[int] = []
+        stack = [*top, *functions][::-1]
+        while stack:
+            id = stack.pop()
+            if id > 0 and id in self._scopes and self.is_open(id):
+                stack.append(-id)  # its own box follows its bodies
+                stack += [inner for scope in self._scopes[id] for inner in by_scope.get(scope, ())][::-1]
+            elif id != self._result_tuple:
+                order.append(abs(id))
+        return order
+
+    @cached_property
+    def outputs(self) -> list[tuple[str, int]]:
+        """The name of each result of the model, and the node that yields it."""
+        if not self.main:
+            return []
+        ids = self.nodes[self._result_tuple].inputs if self._result_tuple else self.nodes[self.main].inputs[-1:]
+        names = [output.name for output in self.module.info.outputs]
+        return list(zip(names if len(names) == len(ids) else ["result"] * len(ids), map(self.value, ids), strict=True))
+
+    @cached_property
+    def _result_tuple(self) -> int:
+        result = self.value(self.nodes[self.main].inputs[-1]) if self.main else 0
+        several = result and len(self.module.info.outputs) > 1 and len(self.module.users[result]) == 1
+        return result if several and type(self.nodes[result].op) is Tuple else 0
+
+    def _through_functions(self, id: int) -> list[int]:
+        inputs = self.nodes[id].inputs
+        return [inner for each in inputs for inner in (self.nodes[each].inputs if each in self._attached else [each])]

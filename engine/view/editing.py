@@ -1,0 +1,123 @@
+"""Changing the pipeline. Each change makes another run, and the one before stays within reach."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from passlens.engine.debug.pipelines import PipelineLike, as_pipeline
+from passlens.engine.debug.run import Run
+from passlens.engine.debug.sources import open_comparison
+from passlens.engine.errors import PasslensError
+from passlens.engine.rewrite import Pass, Pipeline
+from passlens.engine.rewrite.passes import Off
+from passlens.engine.view.events import Action
+
+if TYPE_CHECKING:
+    from passlens.engine.view.session import Session
+
+_KEPT_RUNS = 8
+
+
+class Editing:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._earlier: list[tuple[Run, int]] = []
+
+    @property
+    def ways_back(self) -> tuple[Action, ...]:
+        return (Action("Back to the previous run", "previous_run"),) * bool(self._earlier)
+
+    @property
+    def members(self) -> list[Pass]:
+        """The pipeline of the open run, as one that starts from the model."""
+        return list(self._session.run.whole_pipeline.passes)
+
+    @property
+    def switched_off(self) -> list[str]:
+        return [member.target for member in self.members if isinstance(member, Off)]
+
+    def forget(self) -> None:
+        self._earlier.clear()
+
+    def replace(self, run: Run, step: int, shared: int = 0, then: Callable[[], None] | None = None) -> None:
+        session = self._session
+        if session.run.ended:
+            self._earlier = [*self._earlier[1 - _KEPT_RUNS :], (session.run, session.step)]
+        session.show_run(run, step, shared, then)
+        if then is None:
+            session.rules.verify_if_used()
+
+    def previous_run(self) -> None:
+        if not self._earlier:
+            raise PasslensError("there is no previous run")
+        self._session.show_run(*self._earlier.pop())
+
+    def parse(self, pipeline: PipelineLike) -> Pipeline:
+        names_rules = isinstance(pipeline, str) and self._session.rules.are_named_in(pipeline)
+        return as_pipeline(pipeline, self._session.rules.loaded if names_rules else None)
+
+    def set_pipeline(self, pipeline: PipelineLike, step: int | None = None) -> None:
+        """Run another pipeline from the start."""
+        old = self._session.run
+        run = Run(old.start, self.parse(pipeline), old.skipped, old.title)
+        self.replace(run, max(self._session.step, 1) if step is None else step)
+
+    def restart(self) -> None:
+        """Run the pipeline again, with nothing skipped."""
+        old = self._session.run
+        self.replace(Run(old.start, Pipeline(self.members), title=old.title), 0)
+
+    def run_here(self, pipeline: PipelineLike, step: int | None = None) -> None:
+        """Fork the run at this step, and land on the first new rewrite."""
+        step = self._session.step if step is None else step
+        self.replace(self._session.run.fork(step, self.parse(pipeline)), step + 1, step)
+
+    def switch(self, name: str) -> None:
+        """Switch a pass off wherever it occurs, or on again."""
+        off, members = Off(target=name), self.members
+        self.set_pipeline([member for member in members if member != off] + [off] * (off not in members))
+
+    def enable(self, name: str) -> None:
+        if name in self.switched_off:
+            self.switch(name)
+        else:
+            self.set_pipeline([*self.members, *self.parse(name).passes], self._session.length + 1)
+
+    def move(self, turn: int, before: int) -> None:
+        """Move one of the run's passes. A preset then gives way to the turns that its members took."""
+        records = self._session.run.passes
+        first_turns = {record.name: number for number, record in reversed(list(enumerate(records)))}
+        kept = [number for number, record in enumerate(records) if record.steps or number == first_turns[record.name]]
+        order = sorted({*kept, turn}, key=lambda number: before - 0.5 if number == turn else number)
+        offs: Sequence[Pass] = [Off(target=name) for name in self.switched_off]
+        self.set_pipeline([*(records[number].pass_ for number in order), *offs])
+
+    def skip(self, step: int, everywhere: bool = False) -> None:
+        """Run again without one rewrite or its rule, and verify the result."""
+        session, old = self._session, self._session.run
+        what = f"Without {old[step].rewrite.rule}" if everywhere else f"Without #{step}"
+
+        def verify() -> None:
+            session.inquiry.verify(
+                lambda found: session.inquiry.announce(found, f"{what}, the results", self.ways_back)
+            )
+
+        self.replace(old.skip(step, everywhere), step, step - 1, verify)
+
+    def compare_with(self, path: str) -> None:
+        """Show another file as one step from the model as it was loaded."""
+        session, opening = self._session, self._session.opening
+        assert opening
+        start, title = session.run.start, session.run.title
+
+        def loaded(run: Run) -> None:
+            run.title = title
+            self.replace(run, 1)
+
+        session.jobs.start(
+            "open",
+            "Reading the other model",
+            lambda _: open_comparison(start, path, opening.dims, opening.shapes),
+            loaded,
+        )

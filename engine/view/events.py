@@ -1,0 +1,50 @@
+"""What a session tells its front ends."""
+
+from __future__ import annotations
+
+from enum import Flag, auto
+from typing import NamedTuple
+
+
+class Change(Flag):
+    """Which parts of a session have changed."""
+
+    #: Another run is open.
+    RUN = auto()
+    #: The run has grown, or the work in hand has moved on.
+    PROGRESS = auto()
+    #: Another step was asked for.
+    STEP = auto()
+    #: The state at that step, or its figures, have arrived.
+    MOMENT = auto()
+    SELECTION = auto()
+    #: Verdicts, peaks, timings or breakpoints.
+    FINDINGS = auto()
+    NOTICE = auto()
+    #: The view's mode, overlay, tabs or theme.
+    VIEW = auto()
+    #: The picture, or the camera on it.
+    CANVAS = auto()
+    HOVER = auto()
+    SEARCH = auto()
+    #: The inspector's page.
+    PAGE = auto()
+    #: The pass list's open rows.
+    ROWS = auto()
+    TEXT = auto()
+
+
+class Action(NamedTuple):
+    """A button or a link, for `Session.do`."""
+
+    label: str
+    command: str
+    argument: str = ""
+
+
+class Notice(NamedTuple):
+    """A message in the window. `level` is a role of the theme: accent, good, warning or bad."""
+
+    text: str
+    level: str = "accent"
+    actions: tuple[Action, ...] = ()

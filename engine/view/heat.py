@@ -1,0 +1,75 @@
+"""Heat overlays: one figure for each node, as a share of the greatest."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+from passlens.engine.analysis.amounts import Amount, format_bytes
+from passlens.engine.ir.module import is_counted
+from passlens.engine.view import wording
+from passlens.engine.view.inquiry import Findings
+from passlens.engine.view.timeline import Moment, results_of
+
+if TYPE_CHECKING:
+    from passlens.engine.view.session import Session
+
+HEATS = {"": "None", "bytes": "Output bytes", "flops": "FLOPs", "time": "Time", "error": "Error"}
+_WORDS: Mapping[str, Callable[[float], str]] = {
+    "bytes": lambda figure: format_bytes(int(figure)),
+    "flops": lambda figure: Amount(int(figure)).as_flops(),
+    "time": wording.duration,
+    "error": lambda figure: f"error {figure:.1e}",
+}
+#: Errors are shown on a logarithmic scale, over this many powers of ten below 1.
+_ERROR_DECADES = 8
+
+
+def request(session: Session, kind: str) -> None:
+    """Start the work that an overlay needs."""
+    if kind == "time":
+        session.inquiry.measure_time()
+    elif kind == "error" and session.inquiry.findings.finding is None:
+        session.inquiry.verify()
+
+
+class HeatMap:
+    """Keeps the last overlay, since every frame asks for it."""
+
+    def __init__(self) -> None:
+        self._made_from: tuple[object, ...] = (None, None, None)
+        self._shares: Mapping[int, tuple[float, str]] = {}
+
+    def of(self, session: Session, kind: str) -> Mapping[int, tuple[float, str]] | None:
+        moment, findings = session.moment, session.inquiry.findings
+        if not kind or moment is None or moment.after.memory is None:
+            return None
+        if any(new is not old for new, old in zip((kind, moment, findings), self._made_from, strict=True)):
+            figures = _figures(kind, moment, findings)
+            most = max(figures.values(), default=0) or 1
+            self._made_from = kind, moment, findings
+            self._shares = {
+                id: (_error_share(figure) if kind == "error" else figure / most, _WORDS[kind](figure))
+                for id, figure in figures.items()
+            }
+        return self._shares
+
+
+def _figures(kind: str, moment: Moment, findings: Findings) -> Mapping[int, float]:
+    snapshot, run = moment.after, moment.run
+    counted = [id for id, node in snapshot.module.nodes.items() if is_counted(node)]
+    if kind in ("bytes", "flops"):
+        costs = snapshot.costs() if kind == "flops" else {}
+        amounts = {id: costs[id].flops if costs else snapshot.measured().output(id) for id in counted}
+        return {id: amount.known for id, amount in amounts.items() if not amount.unknown}
+    if kind == "time":
+        step, seconds = findings.timings or (None, {})
+        touched = {id for each in run.trace[slice(*sorted((step or 0, snapshot.step)))] for id in each.after}
+        return {id: seconds[id] for id in counted if id in seconds and id not in touched}
+    errors = {step: verdict.error for step, verdict in findings.verdicts.items() if verdict.error}
+    return {id: max(map(errors.__getitem__, steps)) for id, steps in results_of(run, errors, snapshot.step).items()}
+
+
+def _error_share(error: float) -> float:
+    return min(max(1 + math.log10(error) / _ERROR_DECADES, 0), 1)

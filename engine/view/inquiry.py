@@ -1,0 +1,210 @@
+"""Questions about the open run that take work: verdicts, the culprit, peaks, timings and breakpoints."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from passlens.engine.debug.run import Run
+from passlens.engine.errors import PasslensError
+from passlens.engine.view.events import Action, Change, Notice
+from passlens.engine.view.jobs import Job
+from passlens.engine.view.timeline import Spot, follow
+
+if TYPE_CHECKING:
+    from passlens.engine.analysis.amounts import Amount
+    from passlens.engine.debug.breakpoints import Breakpoint
+    from passlens.engine.debug.comparison import Verdict
+    from passlens.engine.debug.culprit import Finding
+    from passlens.engine.view.session import Session
+
+#: The peak after each step is measured unasked for modules up to this many nodes.
+_PEAKS_UNASKED = 20_000
+VERDICT_ROLES = {"exact": "good", "within tolerance": "good", "not checked": "warning", "differs": "bad"}
+
+
+class Findings(NamedTuple):
+    """What is known of a run so far."""
+
+    finding: Finding | None = None
+    #: The peak of memory at each step where it was measured.
+    peaks: Mapping[int, Amount] = {}
+    #: The step that was profiled, and the seconds that each of its nodes took.
+    timings: tuple[int, Mapping[int, float]] | None = None
+
+    @property
+    def verdicts(self) -> Mapping[int, Verdict]:
+        return {} if self.finding is None else self.finding.verdicts
+
+
+class Stop(NamedTuple):
+    """A breakpoint. `kind` is pass, rule, node, mismatch or peak."""
+
+    kind: str
+    name: str = ""
+    spot: Spot | None = None
+
+    def __str__(self) -> str:
+        return {"mismatch": "a mismatch", "peak": "a rising peak"}.get(self.kind) or f"{self.kind} {self.name}"
+
+
+class Inquiry:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.findings = Findings()
+        self.stops: list[Stop] = []
+        #: The nodes on show that have a breakpoint.
+        self.stopped_nodes: set[int] = set()
+        #: The finding that accused a rewrite. It outlives a Skip, so that the reproducer can still be exported.
+        self.accusation: Finding | None = None
+
+    def on_change(self, change: Change) -> None:
+        moment = self._session.moment
+        if moment and change & (Change.MOMENT | Change.FINDINGS):
+            spots = (stop.spot for stop in self.stops if stop.spot)
+            self.stopped_nodes = {follow(moment.run, spot, moment.after.step) or 0 for spot in spots} - {0}
+
+    def forget(self) -> None:
+        """Another run is open."""
+        self._session.jobs.drop("verify", "peaks", "timings", "continue")
+        self.findings = Findings()
+        self.stops = [stop for stop in self.stops if stop.spot is None]
+
+    def verify(self, then: Callable[[Finding], None] | None = None) -> None:
+        """Check the outputs and every rewrite, once the run has ended."""
+        session = self._session
+        run, inputs = session.run, session.inputs
+
+        def found(finding: Finding) -> None:
+            self.accusation = finding or self.accusation
+            self._update(finding=finding)
+            (then or self.announce)(finding)
+
+        session.after_run(
+            lambda: session.jobs.start("verify", "Verifying", lambda job: run.culprit(inputs, job.report), found)
+        )
+
+    def announce(self, finding: Finding, lead: str = "Results", actions: tuple[Action, ...] = ()) -> None:
+        role = VERDICT_ROLES[finding.verdict.status.value]
+        offer = (Action("Find culprit", "find_culprit"),) if finding else ()
+        self._session.say(Notice(f"{lead}: {finding.verdict}", role, offer + actions))
+
+    def find_culprit(self) -> None:
+        if self.findings.finding is None:
+            self.verify(self._accuse)
+        else:
+            self._accuse(self.findings.finding)
+
+    def _accuse(self, finding: Finding) -> None:
+        session = self._session
+        if finding.step is None:
+            self.announce(finding, "No culprit")
+            return
+        number = finding.step.number
+        if finding.node:
+            session.visit(Spot(number, finding.node.id), number)
+        else:
+            session.seek(number)
+        session.inspector.show("rewrite")
+        session.charts.show("numbers")
+        verb = "Rounding adds up, and passes the tolerance at" if finding.is_drift else "The results first go wrong at"
+        actions = Action("Skip", "skip", str(number)), Action("Export repro…", "export_repro")
+        session.say(Notice(f"{verb} {finding.node or finding.step}", "bad", actions))
+
+    def load_inputs(self, path: str) -> None:
+        from passlens.engine.debug.inputs import as_feeds
+
+        session, start = self._session, self._session.run.start
+
+        def loaded(_: object) -> None:
+            session.inputs = path
+            self.verify()
+
+        session.jobs.start("verify", "Reading the inputs", lambda _: as_feeds(start, path), loaded)
+
+    def measure_peaks(self, asked: bool = True, again: bool = False) -> None:
+        session = self._session
+        run, dims = session.run, session.timeline and session.timeline.dims
+        if again:
+            self._update(peaks={})
+        elif self.findings.peaks or session.jobs.running("peaks"):
+            return
+        if not run.ended or (not asked and len(run.start.nodes) > _PEAKS_UNASKED):
+            return
+
+        def measure(job: Job) -> Mapping[int, Amount]:
+            peaks = run.peaks(dims)
+            peaks.moves(job.report)
+            return {0: peaks[0]} | peaks.known
+
+        session.jobs.start("peaks", "Measuring memory: step", measure, lambda peaks: self._update(peaks=peaks))
+
+    def measure_time(self) -> None:
+        from passlens.engine.debug.inputs import as_feeds
+        from passlens.engine.execute import prepare
+
+        session = self._session
+        if not session.moment:
+            return
+        start, snapshot, inputs = session.run.start, session.moment.after, session.inputs
+
+        def measure(job: Job) -> Mapping[int, float]:
+            program, feed = prepare(snapshot.module), as_feeds(start, inputs)[0]
+            job.check()
+            return program.profile(feed).seconds
+
+        session.jobs.start("timings", "Timing", measure, lambda seconds: self._update(timings=(snapshot.step, seconds)))
+
+    def toggle_stop(self, stop: Stop) -> None:
+        self.stops = [each for each in self.stops if each != stop] + [stop] * (stop not in self.stops)
+        self._update()
+
+    def toggle_stop_here(self) -> None:
+        """On the selected node, or else on the rule of this step."""
+        session, moment = self._session, self._session.moment
+        if moment and session.selection:
+            pick = session.selection[0]
+            same = (stop for stop in self.stops if stop.spot and moment.pick(stop.spot) == pick)
+            self.toggle_stop(next(same, Stop("node", moment.side(pick.side).title(pick.id), moment.spot(pick))))
+        elif moment and moment.rewrite:
+            self.toggle_stop(Stop("rule", moment.rewrite.rule))
+        else:
+            raise PasslensError("select a node, or go to a rewrite, to break on it")
+
+    def clear_stops(self) -> None:
+        self.stops = []
+        self._update()
+
+    def run_to_stop(self) -> None:
+        session = self._session
+        run, stops = session.run, list(self.stops)
+        if self.findings.finding is None and Stop("mismatch") in stops:
+            self.verify(lambda _: self.run_to_stop())
+            return
+
+        def search(job: Job) -> tuple[int, list[Stop]]:
+            tests = {stop: self._breakpoint(run, stop) for stop in stops}
+            step = run.next_stop(*tests.values(), after=after, progress=job.report) if tests else None
+            return (step.number, [stop for stop in stops if tests[stop](step)]) if step else (len(run), [])
+
+        def stopped(found: tuple[int, list[Stop]]) -> None:
+            session.seek(found[0])
+            session.say(Notice(f"Stopped on {found[1][0]}." if found[1] else "The run has reached its end."))
+
+        after = session.step
+        session.after_run(lambda: session.jobs.start("continue", "Running to a breakpoint: step", search, stopped))
+
+    def _breakpoint(self, run: Run, stop: Stop) -> Breakpoint:
+        from passlens.engine.debug import breakpoints
+
+        if stop.spot:
+            return breakpoints.on_node(run.history(stop.spot.id, stop.spot.step))
+        if stop.kind == "mismatch":
+            return breakpoints.on_mismatch(self.findings.verdicts)
+        if stop.kind == "peak":
+            return breakpoints.on_rising_peak(run.peaks(self._session.timeline and self._session.timeline.dims))
+        return (breakpoints.on_pass if stop.kind == "pass" else breakpoints.on_rule)(stop.name)
+
+    def _update(self, **found: object) -> None:
+        self.findings = self.findings._replace(**found)  # type: ignore[arg-type]
+        self._session.emit(Change.FINDINGS)

@@ -1,0 +1,115 @@
+"""The user's own rules: start a file from the selection, preview it, apply it, and follow its edits."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from passlens.engine.debug.pipelines import RulesLike, as_rules, has_user_rules
+from passlens.engine.debug.run import Run
+from passlens.engine.debug.user_rules import UserRules
+from passlens.engine.errors import PasslensError
+from passlens.engine.rewrite import Pipeline
+from passlens.engine.view import wording
+from passlens.engine.view.events import Action, Change, Notice
+
+if TYPE_CHECKING:
+    from passlens.engine.debug.culprit import Finding
+    from passlens.engine.view.session import Session
+
+
+class OwnRules:
+    """A rule file runs only once the user has named it. After that, each save runs it again."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.loaded: UserRules | None = None
+        self.path: Path | None = None
+        self._stamp: tuple[int, int] | None = None
+
+    def adopt(self, run: Run) -> None:
+        """Follow the rules that a newly opened run came with."""
+        self.loaded = next((each for each in run.pipeline.passes if isinstance(each, UserRules)), None)
+        self._watch(self.loaded and self.loaded.path)
+
+    def are_named_in(self, spelling: str) -> bool:
+        names = [self.loaded.name, *(rule.name for rule in self.loaded.rules)] if self.loaded else []
+        return any(item.strip() in names for item in spelling.split(","))
+
+    def verify_if_used(self) -> None:
+        if has_user_rules(self._session.run.pipeline):
+            self._session.inquiry.verify()
+
+    def start_file(self, path: str) -> None:
+        """Write a rule whose pattern is the selection, and have the front end open it in an editor."""
+        from passlens.engine.debug.rule_template import rule_source
+        from passlens.engine.view.exports import write_text
+
+        session, moment = self._session, self._session.moment
+        if not moment or not session.selection:
+            raise PasslensError("select the nodes that the rule is to match")
+        side = session.selection[0].side
+        source = rule_source(moment.side(side).module, [pick.id for pick in session.selection if pick.side == side])
+        write_text(session, path, source)
+        session.seek(moment.side(side).step)
+        self.load(path)
+        session.requested.emit("edit_file", path)
+
+    def load(self, rules: RulesLike) -> None:
+        """Take these rules. If the run has the earlier ones, it runs again; otherwise they are previewed."""
+        if isinstance(rules, str | Path):
+            self._watch(Path(rules))
+        self._session.jobs.start("rules", "Loading your rules", lambda _: as_rules(rules), self._take)
+
+    def reload_if_saved(self) -> None:
+        """Front ends call this every so often."""
+        if self.path and self._stamp != (stamp := _stamp(self.path)) and stamp:
+            self.load(self.path)
+
+    def apply(self) -> None:
+        """Fork the run at this step with the rules."""
+        if self.loaded is None:
+            raise PasslensError("load a rule file first, or select nodes and choose New rule")
+        step = self._session.step
+        self._rerun(self._session.run.fork(step, Pipeline([self.loaded])), step + 1, step)
+
+    def _take(self, rules: UserRules) -> None:
+        session, self.loaded = self._session, rules
+        if session.timeline and has_user_rules(session.run.pipeline):
+            old = session.run
+            passes = [
+                (rules.alone(each.name) or rules) if isinstance(each, UserRules) else each
+                for each in old.pipeline.passes
+            ]
+            parent, shared = old.forked_from or (None, 0)
+            again = parent.fork(shared, passes) if parent else Run(old.start, Pipeline(passes), title=old.title)
+            self._rerun(again, session.step, shared)
+        else:
+            session.inspector.show("rules")
+            loaded = f"Loaded {wording.count(len(rules.rules), 'rule')}; nothing is applied yet."
+            session.say(Notice(loaded, actions=(Action("Apply here", "apply_rules"),)))
+        session.emit(Change.FINDINGS | Change.VIEW)
+
+    def _rerun(self, run: Run, step: int, shared: int) -> None:
+        session = self._session
+
+        def report(finding: Finding) -> None:
+            peaks = run.peaks(session.timeline and session.timeline.dims)
+            before, after = (wording.brief_bytes(peaks[each]) for each in (shared, len(run)))
+            made = f"{wording.count(len(run) - shared, 'rewrite')}, peak {before} → {after}. Results"
+            session.inquiry.announce(
+                finding, made, (Action("Export model…", "export_result"), *session.editing.ways_back)
+            )
+
+        session.editing.replace(run, step, shared, lambda: session.inquiry.verify(report))
+
+    def _watch(self, path: Path | None) -> None:
+        self.path, self._stamp = path, path and _stamp(path)
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:  # editors that save by renaming leave a moment without the file
+        return None
+    return status.st_mtime_ns, status.st_size

@@ -1,0 +1,1 @@
+"""What the panels around the graph say."""

@@ -1,0 +1,75 @@
+"""The gallery of passes, from which a pipeline is put together."""
+
+from __future__ import annotations
+
+from textwrap import dedent
+from typing import NamedTuple
+
+from passlens.engine.errors import PassError
+from passlens.engine.ir.attributes import REQUIRED
+from passlens.engine.passes import all_passes, all_presets, parse_pipeline
+from passlens.engine.rewrite import LOSSY, Group, Pass, Preset
+from passlens.engine.rewrite.parameters import describe, parameter_types
+from passlens.engine.view.panels.page import BREAK, Page, Section, Tinted, line
+
+
+class Exhibit(NamedTuple):
+    name: str
+    summary: str
+    #: preset, lossy, or empty.
+    label: str
+    #: What to put in a pipeline. It names the parameters that have no default.
+    spelling: str
+    example: str
+    page: Page
+
+
+def gallery(query: str = "") -> list[Exhibit]:
+    """The presets and passes that have every word of `query`; those with it in their names first."""
+    words = query.lower().split()
+    kinds = [
+        kind
+        for kind in (*all_presets(), *all_passes())
+        if all(w in f"{kind.name} {kind.summary}".lower() for w in words)
+    ]
+    return [_exhibit(kind) for kind in sorted(kinds, key=lambda kind: not all(w in kind.name.lower() for w in words))]
+
+
+def members_of(spelling: str) -> list[str]:
+    """The passes of a preset, each of which can then be moved or left out; any other pass as it is."""
+    try:
+        passes = parse_pipeline(spelling).passes
+    except PassError:
+        return [spelling]
+    return [str(leaf) for each in passes for leaf in (each.leaves() if isinstance(each, Group) else [each])]
+
+
+def _exhibit(kind: type[Pass]) -> Exhibit:
+    is_preset = issubclass(kind, Preset)
+    label = "preset" if is_preset else "lossy" * (kind.fidelity is LOSSY)
+    parameters = [
+        line(
+            name,
+            describe(hint),
+            BREAK,
+            Tinted("required" if kind.defaults[name] is REQUIRED else f"default {kind.defaults[name]!r}"),
+        )
+        for name, hint in parameter_types(kind).items()
+    ]
+    rules = [
+        line("", rule.name, BREAK, Tinted(rule.summary))
+        for rule in {r.name: r for r in getattr(kind, "rules", ())}.values()
+    ]
+    fidelity = [line("fidelity", Tinted(kind.fidelity.value, "warning" if label else "text"))] * (not is_preset)
+    members = [line("", name) for name in dict.fromkeys(members_of(kind.name))] if is_preset else []
+    sections = [
+        Section("", fidelity),
+        Section("Parameters", parameters),
+        Section("Rules", rules),
+        Section("Passes", members),
+    ]
+    required = ", ".join(f"{name}=" for name, default in kind.defaults.items() if default is REQUIRED)
+    spelling = f"{kind.name}({required})" if required else kind.name
+    return Exhibit(
+        kind.name, kind.summary, label, spelling, dedent(kind.example).strip(), Page(kind.name, kind.summary, sections)
+    )

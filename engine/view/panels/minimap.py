@@ -1,0 +1,103 @@
+"""The minimap: the whole module as a strip in post-dfs order. It needs no layout, so it is there at any size."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from passlens.engine.view.drawing.card_painter import Pick
+from passlens.engine.view.drawing.picture import AFTER
+from passlens.engine.view.events import Change
+from passlens.engine.view.scene import Box, Layer, Rect, Region, Scene, Shape
+from passlens.engine.view.snapshot import Snapshot
+from passlens.engine.view.surface import Surface
+
+if TYPE_CHECKING:
+    from passlens.engine.view.session import Session
+
+WIDTH = 40
+_MARGIN, _STRIPE, _ROW, _MARKER = 8, 12, 3, 8
+
+
+class Minimap(Surface):
+    redrawn_on = Change.CANVAS | Change.SELECTION | Change.FINDINGS | Change.SEARCH
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._stripes: tuple[Snapshot | None, float, list[Shape]] = None, 0, []
+
+    def draw(self) -> Scene:
+        session, moment, whole = self.session, self.session.moment, Box(0, 0, self.width, self.height)
+        if moment is None or moment.after.memory is None or not moment.after.calls:
+            return Scene(self.width, self.height, background="panel")
+        snapshot, diff = moment.after, moment.diff
+        shapes = list(self._stripe(snapshot))
+        if seen := self._ys(snapshot, self._in_view()):
+            top, bottom = min(seen), max(seen) + self._length / len(snapshot.calls)
+            window = Box(2, top, self.width - 4, bottom - top).grown(0 if bottom - top > 6 else 1.5)
+            shapes += [
+                Rect(window, "accent", radius=3, opacity=0.18),
+                Rect(window, stroke="accent", line=1.2, radius=3),
+            ]
+        markers = [
+            ("hit", _STRIPE + 9, self._ys(snapshot, session.search.ids)),
+            ("peak", _STRIPE + 18, self._ys(snapshot, [moment.after.memory.peak_node])),
+        ]
+        if diff:
+            markers += [
+                ("removed", _STRIPE + 9, self._ys(moment.before, diff.removed)),
+                ("changed", _STRIPE + 9, self._ys(snapshot, diff.changed.values())),
+                ("added", _STRIPE + 9, self._ys(snapshot, diff.added)),
+            ]
+        for role, x, ys in markers:
+            rows = {y // _ROW * _ROW for y in ys}
+            radius = 0 if role == "hit" else _MARKER / 2
+            shapes += [Rect(Box(x, y - _MARKER / 2 + 2, _MARKER, _MARKER), role, radius=radius) for y in rows]
+        tip = Region(whole, "", "", "The whole graph in post-dfs order. Click to go there.")
+        return Scene(self.width, self.height, [Layer(whole, shapes, [tip])], "panel")
+
+    def click(self, x: float, y: float, extend: bool = False) -> None:
+        moment = self.session.moment
+        if moment and moment.after.memory and (calls := moment.after.calls):
+            number = int((y - _MARGIN) / self._length * len(calls))
+            self.session.canvas.reveal(Pick(AFTER, calls[min(max(number, 0), len(calls) - 1)]), centre=True)
+
+    def drag(self, x: float, y: float, dx: float, dy: float) -> None:
+        self.click(x, y)
+
+    @property
+    def _length(self) -> float:
+        return max(self.height - 2 * _MARGIN, _ROW)
+
+    def _ys(self, snapshot: Snapshot, ids: Iterable[int]) -> list[float]:
+        if snapshot.memory is None:
+            return []
+        places, scale = snapshot.call_places, self._length / max(len(snapshot.calls), 1)
+        return [_MARGIN + places[id] * scale for id in ids if id in places]
+
+    def _in_view(self) -> list[int]:
+        canvas = self.session.canvas
+        if canvas.picture is None:
+            return []
+        sheet, view, side = canvas.picture.sheet, canvas.view, canvas.picture.after
+        if len(sheet.blocks) == 1 and (block := sheet.blocks[0]):
+            slots = [slot for slot, box in block.boxes.items() if box.meets(view)]
+        else:
+            first, last = int(sheet.position_at(view.y)), int(sheet.position_at(view.bottom)) + 1
+            slots = list(sheet.order[first : last : max((last - first) // 200, 1)])
+        return [key for slot in slots if isinstance(key := side.key(slot), int)]
+
+    def _stripe(self, snapshot: Snapshot) -> list[Shape]:
+        if self._stripes[:2] != (snapshot, self.height):
+            calls, nodes = snapshot.calls, snapshot.module.nodes
+            rows = min(int(self._length // _ROW), len(calls))
+            families = (nodes[calls[row * len(calls) // rows]].op.family.value for row in range(rows))
+            shapes: list[Shape] = []
+            y = float(_MARGIN)
+            for family, run in groupby(families):
+                height = len(list(run)) * self._length / rows
+                shapes.append(Rect(Box(6, y, _STRIPE, height), family))
+                y += height
+            self._stripes = snapshot, self.height, shapes
+        return self._stripes[2]

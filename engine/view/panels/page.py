@@ -1,0 +1,97 @@
+"""A page of the inspector, and its HTML. Both Qt and the browser show that, with every string escaped."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from html import escape
+from typing import NamedTuple, TypeAlias
+from urllib.parse import quote, unquote
+
+from passlens.engine.view import wording
+from passlens.engine.view.drawing.card_painter import Pick
+from passlens.engine.view.events import Action
+from passlens.engine.view.snapshot import Snapshot
+from passlens.engine.view.theme import Theme
+
+_MOST_LINES, _LONGEST_TEXT = 60, 500
+
+
+class Tinted(NamedTuple):
+    text: str
+    role: str = "muted"
+    bold: bool = False
+
+
+Span: TypeAlias = str | Tinted | Action
+BREAK = "\n"
+
+
+class Line(NamedTuple):
+    """A label, which may be a mere sign, and the spans beside it."""
+
+    label: Span
+    spans: Sequence[Span]
+
+
+class Section(NamedTuple):
+    title: str
+    lines: Sequence[Line]
+
+
+class Page(NamedTuple):
+    title: str = ""
+    subtitle: str = ""
+    sections: Sequence[Section] = ()
+    actions: Sequence[Action] = ()
+    #: The nodes that the page speaks of, to be lit in the graph.
+    lit: Sequence[Pick] = ()
+
+
+def line(label: Span, *spans: Span) -> Line:
+    return Line(label, spans)
+
+
+def node_link(snapshot: Snapshot, side: int, id: int) -> Action:
+    return Action(wording.elide(snapshot.title(id), 170), "reveal", str(Pick(side, id)))
+
+
+def step_link(step: int) -> Action:
+    return Action(f"#{step}", "seek", str(step))
+
+
+def to_html(page: Page, theme: Theme) -> str:
+    """The page without its actions. A link's address is for `followed`."""
+
+    def span(each: Span) -> str:
+        text = each if isinstance(each, str) else each[0]
+        text = "<br>" if text == BREAK else escape(wording.printable(text[:_LONGEST_TEXT]))
+        if isinstance(each, Action):
+            address = f"#{each.command}/{quote(each.argument, safe='')}"
+            return f'<a href="{address}" style="color:{theme("accent")};text-decoration:none">{text}</a>'
+        if isinstance(each, Tinted):
+            return f'<span style="color:{theme(each.role)}{";font-weight:600" * each.bold}">{text}</span>'
+        return text
+
+    parts = [f'<div style="font-size:16px;font-weight:600">{span(page.title)}</div>'] * bool(page.title)
+    parts += [f'<div style="margin-top:3px">{span(Tinted(page.subtitle))}</div>'] * bool(page.subtitle)
+    for title, lines in page.sections:
+        if not lines:
+            continue
+        parts.append(
+            f'<div style="margin-top:{14 if title else 6}px;font-weight:600">{span(title)}</div>' * bool(title)
+        )
+        more = [line("", Tinted(f"and {len(lines) - _MOST_LINES:,} more"))] * (len(lines) > _MOST_LINES)
+        labelled = any(each.label for each in lines)
+        parts.append(f'<table cellspacing="0" cellpadding="0" style="margin-top:{3 if title else 8}px">')
+        for label, spans in [*lines[:_MOST_LINES], *more]:
+            label = Tinted(wording.elide(label, 130)) if isinstance(label, str) else label
+            cell = f'<td valign="top" style="padding:2px 10px 2px 0;white-space:nowrap">{span(label)}</td>' * labelled
+            parts.append(f'<tr>{cell}<td valign="top" style="padding:2px 0">{"".join(map(span, spans))}</td></tr>')
+        parts.append("</table>")
+    return "".join(parts)
+
+
+def followed(address: str) -> tuple[str, str]:
+    """The command and the argument of a link in `to_html`."""
+    command, _, argument = address.removeprefix("#").partition("/")
+    return command, unquote(argument)

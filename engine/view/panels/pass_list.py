@@ -1,0 +1,201 @@
+"""The rows of the pass list: passes, which open into groups of like rewrites, which open into single ones."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING, NamedTuple
+
+from passlens.engine.debug.comparison import worst_of
+from passlens.engine.debug.run import PassRecord
+from passlens.engine.ir.module import is_counted
+from passlens.engine.rewrite import LOSSY
+from passlens.engine.view import wording
+from passlens.engine.view.events import Action, Change
+from passlens.engine.view.inquiry import VERDICT_ROLES, Stop
+from passlens.engine.view.panels.page import Tinted
+from passlens.engine.view.timeline import effect
+
+if TYPE_CHECKING:
+    from passlens.engine.view.session import Session
+
+#: A group lists this many of its rewrites, around the one on show.
+_LISTED = 40
+_SIGNS = {"exact": "✓", "within tolerance": "≈", "not checked": "?", "differs": "✗"}
+_CLEAN_UP = "constant clean-up"
+
+
+class Row(NamedTuple):
+    """`kind` is start, pass, group, step, idle, off or more. A click runs `activate_row` with its `key`."""
+
+    key: str
+    kind: str
+    title: str
+    depth: int = 0
+    #: At the right end of the first line, and on a second line if there is one.
+    badges: tuple[Tinted, ...] = ()
+    details: tuple[Tinted, ...] = ()
+    #: The step that it leads to, and the last one that it holds.
+    first: int | None = None
+    last: int | None = None
+    #: None if it does not open, and if it has no on/off box.
+    open: bool | None = None
+    on: bool | None = None
+    current: bool = False
+    breakpoint: bool = False
+    tip: str = ""
+    #: The pass's name and its place among the run's, for switching it off and for moving it.
+    name: str = ""
+    turn: int | None = None
+    menu: tuple[Action, ...] = ()
+
+
+class PassList:
+    """The pass and the group that hold the step on show are open. Others open on request."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._toggled: set[str] = set()
+        self._groups: dict[int, tuple[int, dict[str, list[int]]]] = {}
+
+    def on_change(self, change: Change) -> None:
+        if Change.RUN in change:
+            self._groups.clear()
+        if Change.STEP in change:
+            self._toggled = {key for key in self._toggled if key.startswith("idle")}
+
+    def toggle(self, key: str) -> None:
+        self._toggled ^= {key}
+        self._session.emit(Change.ROWS)
+
+    def activate(self, key: str, extend: bool = False) -> None:
+        """Go to a row's first step; or, to `extend`, show all that lies between it and the step on show."""
+        session, row = self._session, next((row for row in self.rows() if row.key == key), None)
+        if row is None:
+            return
+        if row.first is None or row.last is None:
+            self.toggle(key)
+        elif extend and row.kind == "pass" and row.first <= session.step <= row.last:
+            session.seek(row.last, row.first - 1)
+        elif extend:
+            session.seek(
+                row.last if row.last > session.step else max(row.first - (row.kind == "pass"), 0), session.step
+            )
+        else:
+            session.seek(row.first)
+            if session.inspector.tab == "node" and not session.selection:
+                session.inspector.show("rewrite")
+
+    def rows(self) -> list[Row]:
+        session = self._session
+        if not session.timeline:
+            return []
+        run = session.run
+        start = Tinted(wording.count(session.timeline.first_count, "node"))
+        rows = [Row("start", "start", "As loaded", badges=(start,), first=0, last=0, current=session.step == 0)]
+        for busy, turns in groupby(enumerate(list(run.passes)), key=lambda pair: bool(pair[1].steps)):
+            records = list(turns)
+            key = f"idle:{records[0][0]}"
+            if not busy and len(records) > 1:
+                rows.append(
+                    Row(key, "idle", wording.count(len(records), "idle pass", "idle passes"), open=key in self._toggled)
+                )
+            if busy or len(records) == 1 or key in self._toggled:
+                rows += [row for turn, record in records for row in self._pass(turn, record)]
+        for name in session.editing.switched_off:
+            rows.append(Row(f"off:{name}", "off", name, badges=(Tinted("off"),), on=False, name=name))
+        return rows
+
+    def _pass(self, turn: int, record: PassRecord) -> Iterator[Row]:
+        session, run, key = self._session, self._session.run, f"pass:{turn}"
+        steps = range(record.start + 1, min(record.end, len(run)) + 1)
+        row = Row(key, "pass", record.name, tip=record.pass_.summary, on=True, name=record.name, turn=turn)
+        lossy = (Tinted("lossy", "warning", True),) * (record.fidelity is LOSSY)
+        if not steps:
+            yield row._replace(kind="idle", badges=(*lossy, Tinted("idle")))
+            return
+        before = run.passes[turn - 1].nodes if turn else session.timeline.first_count  # type: ignore[union-attr]
+        is_open = (session.step in steps and session.base == session.step - 1) != (key in self._toggled)
+        details = [Tinted(wording.count(len(steps), "rewrite"))]
+        details += [Tinted(wording.duration(record.seconds))] * bool(record.seconds)
+        yield row._replace(
+            badges=(*lossy, Tinted(wording.signed(record.nodes - before), "text"), *self._verdict(steps)),
+            details=(*details, *self._peak(record.start, steps[-1])),
+            first=steps[0],
+            last=steps[-1],
+            open=is_open,
+            current=not is_open and session.base < steps[-1] and steps[0] <= session.step,
+            breakpoint=Stop("pass", record.name) in session.inquiry.stops,
+            menu=(
+                Action("Show the whole pass as one diff", "compare_steps", f"{record.start}:{steps[-1]}"),
+                Action("Break on this pass", "break_on_pass", record.name),
+                Action("Switch off", "switch", record.name),
+            ),
+        )
+        for label, members in self._grouped(turn, steps).items() if is_open else ():
+            yield from self._group(f"{key}:{label}", label, members)
+
+    def _group(self, key: str, label: str, steps: Sequence[int]) -> Iterator[Row]:
+        session, run = self._session, self._session.run
+        rule, _, title = label.rpartition("\n")
+        is_open, holds = (session.step in steps) != (key in self._toggled), session.step in steps
+        yield Row(
+            key,
+            "group",
+            title,
+            1,
+            (Tinted(f"×{len(steps):,}"), *self._verdict(steps)),
+            first=steps[0],
+            last=steps[-1],
+            open=is_open,
+            current=holds and not is_open,
+            breakpoint=Stop("rule", rule) in session.inquiry.stops,
+            tip=f"{title}\n{rule}".strip(),
+            menu=(
+                Action("Break on this rule", "break_on_rule", rule),
+                Action("Skip this rule everywhere", "skip_rule", str(steps[0])),
+            )
+            * bool(rule),
+        )
+        if not is_open:
+            return
+        start = steps.index(session.step) // _LISTED * _LISTED if holds else 0
+        if start:
+            yield Row(f"{key}:earlier", "more", f"{start:,} earlier", 2, first=steps[start - 1], last=steps[start - 1])
+        for step in steps[start : start + _LISTED]:
+            rewrite = run.trace[step - 1]
+            root = rewrite.before.get(rewrite.root)
+            name = (
+                wording.printable(wording.node_name(root).lstrip("/")[-300:] or root.op.label) if root else rewrite.rule
+            )
+            menu = Action("Skip", "skip", str(step)), Action("Run another pipeline from here…", "pipeline", str(step))
+            badges = (*self._peak(step - 1, step), *self._verdict([step]))
+            row = Row(f"step:{step}", "step", f"#{step}  {name}", 2, badges, first=step, last=step, tip=name, menu=menu)
+            yield row._replace(current=step == session.step)
+        if later := steps[start + _LISTED :]:
+            yield Row(f"{key}:later", "more", f"{len(later):,} more", 2, first=later[0], last=later[0])
+
+    def _grouped(self, turn: int, steps: range) -> dict[str, list[int]]:
+        """Extended as the pass goes on, so that each rewrite is read once."""
+        done, groups = self._groups.get(turn, (steps[0] - 1, {}))
+        for step in range(done + 1, steps[-1] + 1):
+            rewrite = self._session.run.trace[step - 1]
+            touches_calls = any(is_counted(rewrite.before.get(id)) for id in rewrite.matched) or rewrite.node_delta
+            is_clean_up = (
+                not touches_calls and rewrite.root in rewrite.before and rewrite.before[rewrite.root].op.name == "Const"
+            )  # type: ignore[union-attr]
+            groups.setdefault(_CLEAN_UP if is_clean_up else f"{rewrite.rule}\n{effect(rewrite)}", []).append(step)
+        self._groups[turn] = steps[-1], groups
+        return groups
+
+    def _verdict(self, steps: Sequence[int]) -> tuple[Tinted, ...]:
+        verdicts = self._session.inquiry.findings.verdicts
+        if not verdicts or steps[-1] not in verdicts:
+            return ()
+        status = worst_of(verdicts[step] for step in steps).status.value
+        return (Tinted(_SIGNS[status], VERDICT_ROLES[status], True),)
+
+    def _peak(self, first: int, last: int) -> tuple[Tinted, ...]:
+        peaks = self._session.inquiry.findings.peaks
+        delta = peaks[last].known - peaks[first].known if first in peaks and last in peaks else 0
+        return (Tinted(f"peak {wording.signed_bytes(delta)}", "bad" if delta > 0 else "good"),) * bool(delta)

@@ -1,0 +1,96 @@
+"""Axes for the charts. They are scenes, so the app and the browser draw them alike."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+from passlens.engine.view import wording
+from passlens.engine.view.scene import Box, Path, Point, Rect, Region, Shape, Text
+
+_LEFT, _TOP, _RIGHT, _BOTTOM = 66, 28, 16, 20
+
+
+class Plot:
+    """One titled pair of axes inside `box`. x runs from 0 to `length`, and y from `low` to `high`."""
+
+    def __init__(self, box: Box, title: str, note: str, length: float, high: float, low: float = 0) -> None:
+        self.area = Box(
+            box.x + _LEFT, box.y + _TOP, max(box.width - _LEFT - _RIGHT, 1), max(box.height - _TOP - _BOTTOM, 1)
+        )
+        self._length, self._low, self._span = max(length, 1), low, (high - low) or 1
+        room = box.width - 12 - _RIGHT
+        used = min(wording.text_width(title, 12) * 1.08 + 12, room)
+        self.shapes: list[Shape] = [Text(box.x + 12, box.y + 13, wording.elide(title, room), room, bold=True)]
+        if note and room - used > 60:
+            self.shapes.append(
+                Text(
+                    box.right - _RIGHT,
+                    box.y + 13,
+                    wording.elide(note, room - used, 11),
+                    room - used,
+                    11,
+                    "muted",
+                    "end",
+                )
+            )
+        self.regions: list[Region] = []
+
+    def x(self, value: float) -> float:
+        return self.area.x + self.area.width * value / self._length
+
+    def y(self, value: float) -> float:
+        return self.area.bottom - self.area.height * (value - self._low) / self._span
+
+    def value_at(self, x: float) -> float:
+        return (x - self.area.x) / self.area.width * self._length
+
+    def grid(self, values: Iterable[float], label: Callable[[float], str]) -> None:
+        for value in values:
+            y = round(self.y(value)) + 0.5
+            self.shapes.append(Path([(self.area.x, y), (self.area.right, y)], stroke="rule"))
+            self.shapes.append(Text(self.area.x - 7, y, label(value), _LEFT - 10, 11, "muted", "end"))
+
+    def ticks(self, name: str, label: Callable[[int], object] = lambda value: value) -> None:
+        y, end = self.area.bottom + 11, self.area.right - wording.text_width(name, 11) - 26
+        for value in range(0, int(self._length), max(int(round_step(self._length, self.area.width / 80)), 1)):
+            if self.x(value) < end:
+                self.shapes.append(Text(self.x(value), y, f"{label(value):,}", 70, 11, "muted", "middle"))
+        self.shapes.append(Text(self.area.right, y, name, 120, 11, "muted", "end"))
+
+    def staircase(self, values: Sequence[float], starts: Sequence[float] | None = None) -> list[Point]:
+        """The outline of values that each last until the next starts, with the highest of each pixel kept."""
+        columns: dict[int, float] = {}
+        scale = self.area.width / self._length
+        for start, value in zip(starts or range(len(values)), values, strict=True):
+            if columns.get(column := int(start * scale), -math.inf) < value:
+                columns[column] = value
+        points: list[Point] = []
+        for column in sorted(columns):
+            x, y = self.area.x + column, self.y(columns[column])
+            if not points or y != points[-1][1]:
+                points += [(x, points[-1][1])] * bool(points) + [(x, y)]
+        return [*points, (self.area.right, points[-1][1])]
+
+    def rule_at(self, value: float, role: str) -> None:
+        self.shapes.append(
+            Path([(self.x(value), self.area.y), (self.x(value), self.area.bottom)], stroke=role, line=1.2)
+        )
+
+    def dot(self, x: float, y: float, role: str, size: float = 8) -> None:
+        self.shapes.append(Rect(Box(self.x(x) - size / 2, self.y(y) - size / 2, size, size), role, radius=size / 2))
+
+    def column(self, value: float, width: float) -> Box:
+        return Box(self.x(value) - width / 2, self.area.y - 6, width, self.area.height + 12)
+
+
+def round_step(span: float, count: float) -> float:
+    """1, 2 or 5 times a power of ten, such that about `count` of them make `span`."""
+    rough = span / max(count, 1)
+    power = 10 ** math.floor(math.log10(rough))
+    return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
+
+
+def byte_ticks(high: float, height: float) -> list[int]:
+    step = 2 ** max(math.ceil(math.log2(max(high, 1) / max(height / 26, 1))), 0)
+    return list(range(0, int(high) + 1, step))

@@ -1,0 +1,138 @@
+"""The inspector's page on the rewrite, or the range of steps, that is on show."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+from passlens.engine.debug.comparison import Verdict
+from passlens.engine.debug.diff import differences
+from passlens.engine.debug.peaks import peak_difference
+from passlens.engine.debug.summary import operator_changes
+from passlens.engine.debug.why import source_of
+from passlens.engine.ir import Const
+from passlens.engine.ir.module import is_counted
+from passlens.engine.rewrite import LOSSY
+from passlens.engine.view import wording
+from passlens.engine.view.drawing.picture import AFTER, BEFORE
+from passlens.engine.view.events import Action
+from passlens.engine.view.inquiry import VERDICT_ROLES, Findings
+from passlens.engine.view.panels.node_page import buffer_lines, tensor_summary
+from passlens.engine.view.panels.page import BREAK, Line, Page, Section, Span, Tinted, line, node_link
+from passlens.engine.view.theme import MARKS
+from passlens.engine.view.timeline import Moment
+
+#: Changes beyond this many are listed without their details.
+_DETAILED = 12
+
+
+def rewrite_page(moment: Moment, findings: Findings) -> Page:
+    if moment.diff is None:
+        return Page(
+            "The model as loaded", "Press s to step to the first rewrite.", actions=[Action("Step", "next_rewrite")]
+        )
+    moment.measure()
+    number = moment.after.step
+    if moment.rewrite is None:
+        changes = operator_changes(moment.before.module, moment.after.module)
+        operators = [
+            line(Tinted(wording.signed(new - old), "text"), name, Tinted(f"  {old:,} → {new:,}"))
+            for name, old, new in changes
+        ]
+        sections = [Section("", list(_cost(moment))), Section("Operators", operators), *_peak_sections(moment)]
+        return Page(f"Steps {moment.before.step + 1:,} to {number:,}", "", sections)
+    step = moment.run[number]
+    step.before = moment.before.module
+    rule, record = step.rule, step.record
+    fidelity = rule.fidelity if rule else record.fidelity
+    facts = [
+        line("pass", record.name),
+        line("fidelity", Tinted(fidelity.value, "warning" if fidelity is LOSSY else "text", fidelity is LOSSY)),
+        *_verdict(findings.verdicts.get(number)),
+        *_cost(moment),
+    ]
+    if rule:
+        file, row = source_of(rule)
+        facts.append(line("source", Action(f"{os.path.basename(file)}:{row}", "source", f"{row}:{file}")))
+    actions = [Action("Skip", "skip", str(number)), Action("Break on rule", "break_on_rule", step.rewrite.rule)]
+    if findings.finding and findings.finding.step and findings.finding.step.number == number:
+        actions[1:] = [Action("Skip everywhere", "skip_rule", str(number)), Action("Export repro…", "export_repro")]
+    return Page(
+        f"#{number} {step.rewrite.rule}",
+        rule.summary if rule else record.pass_.summary,
+        [
+            Section("", facts),
+            Section("Changes (inferred)" if moment.diff.inferred else "Changes", list(_changes(moment))),
+            *_peak_sections(moment),
+            Section("Conditions met", [line(Tinted("✓", "good"), each.expected) for each in step.conditions]),
+        ],
+        actions,
+    )
+
+
+def _verdict(verdict: Verdict | None) -> Iterator[Line]:
+    if verdict is None:
+        yield line("numbers", Tinted("not checked  "), Action("Verify", "verify"))
+        return
+    error = f"  error {verdict.error:.1e}" if verdict.error else ""
+    yield line("numbers", Tinted(verdict.status.value, VERDICT_ROLES[verdict.status.value], True), Tinted(error))
+    if verdict.differs and verdict.worst:
+        yield line("worst", str(verdict.worst))
+    if verdict.reason:
+        yield line("because", verdict.reason)
+
+
+def _cost(moment: Moment) -> Iterator[Line]:
+    before, after = moment.before, moment.after
+    nodes, grown = after.node_count - before.node_count, after.peak - before.peak
+    yield line(
+        "nodes", f"{before.node_count:,} → {after.node_count:,}" if nodes else f"{after.node_count:,}, unchanged"
+    )
+    was, now = (wording.brief_bytes(side.measured().peak) for side in (before, after))
+    delta = Tinted(f"  {wording.signed_bytes(grown)}", "bad" if grown > 0 else "good")
+    yield line("peak", f"{was} → {now}", delta) if grown else line("peak", f"{now}, unchanged")
+
+
+def _peak_sections(moment: Moment) -> list[Section]:
+    if moment.before.peak == moment.after.peak:
+        return []
+    gone, come = peak_difference(moment.before.measured(), moment.after.measured())
+    return [
+        Section("Now alive at the peak", buffer_lines(moment.after, AFTER, come)),
+        Section("No longer alive at the peak", buffer_lines(moment.before, BEFORE, gone)),
+    ]
+
+
+def _changes(moment: Moment) -> Iterator[Line]:
+    _, before, after, diff = moment
+    assert diff
+
+    def entry(mark: str, side: int, id: int, *details: Span) -> Line:
+        return line(Tinted(MARKS[mark][0], mark, True), node_link(moment.side(side), side, id), *details)
+
+    old, new = before.module.nodes, after.module.nodes
+    yield from (entry("removed", BEFORE, id) for id in sorted(diff.removed) if is_counted(old[id]))
+    for number, (was, now) in enumerate(sorted(diff.changed.items())):
+        if type(new[now].op) is not Const:
+            details = _details(moment, was, now) if number < _DETAILED else ()
+            yield entry("changed", AFTER, now, *(span for each in details for span in (BREAK, Tinted(each))))
+    yield from (entry("added", AFTER, id) for id in sorted(diff.added) if is_counted(new[id]))
+    for mark, ids, nodes in (("removed", diff.removed, old), ("added", diff.added, new)):
+        if constants := sum(type(nodes[id].op) is Const for id in ids):
+            yield line(Tinted(MARKS[mark][0], mark, True), Tinted(wording.count(constants, "constant")))
+
+
+def _details(moment: Moment, was: int, now: int) -> Iterator[str]:
+    old, new = moment.before.module[was], moment.after.module[now]
+    yield from differences(old, new)
+    for position, (first, second) in enumerate(zip(old.inputs[:_DETAILED], new.inputs, strict=False)):
+        if (
+            first
+            and second
+            and first.is_const
+            and second.is_const
+            and first.tensor.size > 16
+            and first.tensor != second.tensor
+        ):
+            yield f"{wording.operand_name(new.op, position)} was {tensor_summary(first.tensor)}"
+            yield f"and is {tensor_summary(second.tensor)}"

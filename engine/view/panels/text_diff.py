@@ -1,0 +1,106 @@
+"""The Text view: the module's IR text, or a unified diff of it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+from weakref import WeakKeyDictionary
+
+from passlens.engine.view import wording
+from passlens.engine.view.drawing.card_painter import Pick
+from passlens.engine.view.drawing.picture import AFTER, BEFORE
+from passlens.engine.view.events import Change
+from passlens.engine.view.snapshot import Snapshot
+from passlens.engine.view.timeline import Moment
+
+if TYPE_CHECKING:
+    from passlens.engine.formats.text.printer import Line
+    from passlens.engine.view.session import Session
+
+_CONTEXT, _MOST_LINES, _LONGEST_LINE = 4, 10_000, 1000
+_PATIENCE = 0.08  # seconds
+_PREFIXES = {"added": "+ ", "removed": "- ", "": "  "}
+_printed: WeakKeyDictionary[Snapshot, list[Line]] = WeakKeyDictionary()
+
+
+class TextLine(NamedTuple):
+    text: str
+    #: added, removed, muted for a gap, or empty.
+    role: str = ""
+    pick: Pick | None = None
+
+
+def text_diff(moment: Moment) -> list[TextLine]:
+    lines = list(_merged(_lines(moment.before), _lines(moment.after)))
+    if moment.diff:
+        changed = [number for number, each in enumerate(lines) if each.role]
+        lines = list(
+            _with_gaps(lines, {number + offset for number in changed for offset in range(-_CONTEXT, _CONTEXT + 1)})
+        )
+    return lines[:_MOST_LINES] + [_gap(len(lines) - _MOST_LINES, "more line")] * (len(lines) > _MOST_LINES)
+
+
+def _lines(snapshot: Snapshot) -> list[Line]:
+    from passlens.engine.formats.text import text_lines
+
+    if snapshot not in _printed:
+        _printed[snapshot] = text_lines(snapshot.module)
+    return _printed[snapshot]
+
+
+def _merged(old: Sequence[Line], new: Sequence[Line]) -> Iterator[TextLine]:
+    """A linear merge. Lines name their values, so few are alike, and difflib's quadratic search is not needed."""
+
+    def shown(role: str, side: int, each: Line) -> TextLine:
+        return TextLine(_PREFIXES[role] + each[0][:_LONGEST_LINE], role, Pick(side, each[1]) if each[1] else None)
+
+    to_come, next_new = Counter(each[0] for each in new), 0
+    awaited = Counter(each[0] for each in old)
+    for each in old:
+        while (
+            to_come[each[0]]
+            and new[next_new][0] != each[0]
+            and (awaited[each[0]] == 1 or not awaited[new[next_new][0]])
+        ):
+            yield shown("added", AFTER, new[next_new])
+            to_come[new[next_new][0]] -= 1
+            next_new += 1
+        awaited[each[0]] -= 1
+        if to_come[each[0]] and new[next_new][0] == each[0]:
+            yield shown("", AFTER, new[next_new])
+            to_come[each[0]] -= 1
+            next_new += 1
+        else:
+            yield shown("removed", BEFORE, each)
+    yield from (shown("added", AFTER, each) for each in new[next_new:])
+
+
+def _with_gaps(lines: Sequence[TextLine], kept: set[int]) -> Iterator[TextLine]:
+    last = -1
+    for number in [*sorted(number for number in kept if 0 <= number < len(lines)), len(lines)]:
+        if number > last + 1:
+            yield _gap(number - last - 1, "unchanged line")
+        yield from lines[number : number + 1]
+        last = number
+
+
+def _gap(number: int, noun: str) -> TextLine:
+    return TextLine(f"  … {wording.count(number, noun)}", "muted")
+
+
+class TextView:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.lines: list[TextLine] = []
+        self._of: Moment | None = None
+
+    def on_change(self, change: Change) -> None:
+        session, moment = self._session, self._session.moment
+        if Change.VIEW in change and session.canvas.mode == "text" and moment and moment is not self._of:
+            self._of = moment
+            session.jobs.start("text", "", lambda _: text_diff(moment), self._arrived, patience=_PATIENCE)
+
+    def _arrived(self, lines: list[TextLine]) -> None:
+        self.lines = lines
+        self._session.emit(Change.TEXT)

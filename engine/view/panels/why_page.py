@@ -1,0 +1,105 @@
+"""The inspector's pages on rules that did not fire, and on where the user's own would."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from passlens.engine.debug.user_rules import UserRules
+from passlens.engine.debug.why import Attempt, preview, why_not
+from passlens.engine.ir import Ref
+from passlens.engine.ir.conditions import Condition
+from passlens.engine.view import wording
+from passlens.engine.view.drawing.card_painter import Pick
+from passlens.engine.view.drawing.picture import AFTER
+from passlens.engine.view.events import Action
+from passlens.engine.view.panels.page import BREAK, Line, Page, Section, Tinted, line, node_link
+from passlens.engine.view.snapshot import Snapshot
+from passlens.engine.view.timeline import Moment
+
+_MOST_RULES, _MOST_MISSES, _MOST_LIT = 8, 6, 200
+
+
+def why_page(moment: Moment, pick: Pick | None) -> Page:
+    if pick is None:
+        return Page("Why not?", "Select a node to see which rules nearly matched there, and what stopped each.")
+    snapshot = moment.side(pick.side)
+    snapshot.measured()
+    attempts = why_not(moment.run, pick.id, snapshot.step, snapshot.module)
+    sections = [
+        Section(attempt.rule.name, [*_checklist(snapshot, pick.side, attempt), *_remedy(moment, snapshot, attempt)])
+        for attempt in attempts[:_MOST_RULES]
+    ]
+    subtitle = f"{wording.count(len(attempts), 'rule')} could take it in; the nearest come first."
+    return Page(
+        f"Why not at {snapshot.title(pick.id)}?",
+        subtitle if attempts else "No rule has this operator in its pattern.",
+        sections,
+        [Action("New rule…", "new_rule")],
+        [Pick(pick.side, id) for id in attempts[0].obstacles] if attempts else [],
+    )
+
+
+def rules_page(moment: Moment, rules: UserRules | None) -> Page:
+    if rules is None:
+        actions = [Action("New rule…", "new_rule"), Action("Load rules…", "load_rules")]
+        return Page("Your rules", "Select nodes and start a rule from them, or load a file of rules.", actions=actions)
+    snapshot = moment.after
+    snapshot.measured()
+    attempts = preview(snapshot.module, rules)
+    matches = [attempt for attempt in attempts if not attempt.failed]
+    misses = [attempt for attempt in attempts if attempt.failed]
+    sections = [
+        Section("Matches", [line(node_link(snapshot, AFTER, each.root.id), each.rule.name) for each in matches]),
+        *(
+            Section(f"Near miss: {attempt.rule.name}", list(_checklist(snapshot, AFTER, attempt)))
+            for attempt in misses[:_MOST_MISSES]
+        ),
+    ]
+    counts = f"{wording.count(len(matches), 'match', 'matches')} and {wording.count(len(misses), 'near miss', 'near misses')}"
+    actions = [Action("Apply here", "apply_rules")] * bool(matches)
+    actions += [Action("Edit", "edit_file", str(rules.path))] * bool(rules.path)
+    lit = [Pick(AFTER, ref.id) for attempt in matches[:_MOST_LIT] for ref in attempt.matched]
+    return Page(
+        rules.path.name if rules.path else "Your rules", f"{counts} at step {snapshot.step:,}.", sections, actions, lit
+    )
+
+
+def _checklist(snapshot: Snapshot, side: int, attempt: Attempt) -> Iterator[Line]:
+    tick, cross = Tinted("✓", "good"), Tinted("✗", "bad", True)
+    nodes = [span for ref in reversed(attempt.matched) for span in (" › ", node_link(snapshot, side, ref.id))][1:]
+    yield line(tick, *nodes, Tinted(" fits the pattern" if attempt.fits else " fits so far"))
+    yield from (line(tick, _worded(snapshot, condition)) for condition in attempt.met)
+    if failed := attempt.failed:
+        found: Sequence[str | Tinted] = ()
+        if failed.found is not None:
+            found = BREAK, Tinted("found: "), Tinted(_named(snapshot, failed.found), "bad")
+        yield line(cross, Tinted("expected: "), _worded(snapshot, failed), *found)
+
+
+def _remedy(moment: Moment, snapshot: Snapshot, attempt: Attempt) -> Iterator[Line]:
+    if attempt.failed:
+        return
+    name = attempt.pass_name
+    offers: list[str | Action] = [Action("Run here", "run_at", f"{snapshot.step}:{name}")]
+    if all(record.name != name for record in moment.run.passes):
+        offers[:0] = Action("Enable", "enable", name), "  ·  "
+    yield line(
+        Tinted("→", "accent"),
+        f"It would fire, but {attempt.hindrance}.".replace(", but it fires", ": it does"),
+        BREAK,
+        *offers,
+    )
+
+
+def _worded(snapshot: Snapshot, condition: Condition) -> str:
+    """In the short names of the cards."""
+    subjects = (_named(snapshot, each) if isinstance(each, Ref) else each for each in condition.subjects)
+    return condition._replace(subjects=tuple(subjects)).expected
+
+
+def _named(snapshot: Snapshot, subject: object) -> str:
+    if isinstance(subject, Ref) and subject.id in snapshot.module.nodes:
+        return wording.elide(snapshot.title(subject.id), 150)
+    if isinstance(subject, list | tuple) and any(isinstance(each, Ref) for each in subject):
+        return ", ".join(_named(snapshot, each) for each in subject)
+    return str(subject)

@@ -1,0 +1,277 @@
+"""The state of one window or widget. Front ends show it, and change it only through `do` and the gestures."""
+
+from __future__ import annotations
+
+import time
+import traceback
+from collections.abc import Callable, Iterable, Mapping
+
+from psygnal import Signal
+
+from passlens.engine.debug.inputs import Inputs
+from passlens.engine.debug.run import Run
+from passlens.engine.errors import Cancelled, PasslensError
+from passlens.engine.formats import MissingWeights
+from passlens.engine.view import commands, wording
+from passlens.engine.view.canvas import Canvas
+from passlens.engine.view.drawing.card_painter import Pick
+from passlens.engine.view.editing import Editing
+from passlens.engine.view.events import Action, Change, Notice
+from passlens.engine.view.inquiry import Inquiry
+from passlens.engine.view.jobs import Job, Jobs
+from passlens.engine.view.opening import Opening
+from passlens.engine.view.own_rules import OwnRules
+from passlens.engine.view.panels.charts import Charts
+from passlens.engine.view.panels.inspector import Inspector
+from passlens.engine.view.panels.minimap import Minimap
+from passlens.engine.view.panels.pass_list import PassList
+from passlens.engine.view.panels.search import Search
+from passlens.engine.view.panels.text_diff import TextView
+from passlens.engine.view.theme import LIGHT
+from passlens.engine.view.timeline import Moment, Spot, Timeline, follow
+
+_HINT = Notice("Press s to step to the next rewrite, and n to skip to the next pass.")
+_PATIENCE = 0.1  # seconds
+_LONGEST_NOTICE = 600
+
+
+class Session:
+    """Use it from one thread. Give `jobs.wake` a way to have `poll` called there, or call `wait`."""
+
+    changed = Signal(Change)
+    #: A command that only a front end can carry out, such as `palette`, with its argument.
+    requested = Signal(str, str)
+
+    def __init__(self) -> None:
+        self.jobs = Jobs(self.fail)
+        self.theme = LIGHT
+        #: How the open model was opened, and the last attempt, which may have failed.
+        self.opening: Opening | None = None
+        self.attempt: Opening | None = None
+        self.inputs: Inputs = None
+        self.timeline: Timeline | None = None
+        #: The step that was asked for, and the one that it is compared with. `moment` follows them.
+        self.step, self.base = 0, 0
+        self.moment: Moment | None = None
+        #: The selected nodes, the last chosen first. They follow their lineage from where they were chosen.
+        self.selection: list[Pick] = []
+        self.hovered: Pick | None = None
+        self.notice: Notice | None = None
+        self.log: list[str] = []
+        self._spots: list[Spot] = []
+        self._wanted: int | None = None
+        self._after_run: Callable[[], None] | None = None
+        self._reveal = False
+        self.canvas, self.minimap, self.text = Canvas(self), Minimap(self), TextView(self)
+        self.inquiry, self.editing, self.rules = Inquiry(self), Editing(self), OwnRules(self)
+        self.passes, self.charts, self.search = PassList(self), Charts(self), Search(self)
+        self.inspector = Inspector(self)
+
+    @property
+    def run(self) -> Run:
+        if self.timeline is None:
+            raise PasslensError("open a model first")
+        return self.timeline.run
+
+    @property
+    def length(self) -> int:
+        return len(self.run) if self.timeline else 0
+
+    @property
+    def summary(self) -> str:
+        """The left end of the status bar."""
+        if not self.moment or not self.timeline:
+            return ""
+        first, now, memory = self.timeline.first_count, self.moment.after.node_count, self.moment.after.memory
+        nodes = f"{first:,} → " * (first != now) + wording.count(now, "node")
+        peak = [f"peak {wording.brief_bytes(memory.peak)}"] if memory else []
+        return "   ·   ".join(
+            [f"rewrite {self.step:,} of {self.length:,}{'' if self.run.ended else '…'}", nodes, *peak]
+        )
+
+    def do(self, command: str, argument: str = "") -> None:
+        """Carry out a command of `commands.COMMANDS`. What goes wrong becomes a notice."""
+        self.jobs.give_way()
+        if self.notice is _HINT:
+            self.say(None)
+        try:
+            commands.COMMANDS[command].act(self, argument)
+        except (PasslensError, OSError) as error:
+            self.fail(error)
+
+    def emit(self, change: Change) -> None:
+        """Bring the parts up to date, then tell the front ends."""
+        for part in (self.inquiry, self.passes, self.search, self.canvas, self.text, self.inspector):
+            part.on_change(change)
+        self.changed.emit(change)
+
+    def open(self, opening: Opening, step: int | None = None) -> None:
+        """Load a model in the background, run its pipeline, and go to `step`. Until then the open run stays."""
+        self.attempt = opening
+
+        def load(job: Job) -> Timeline:
+            run = opening.run()
+            job.check()
+            return Timeline(run)
+
+        def loaded(timeline: Timeline) -> None:
+            if self.opening is None or self.opening.model is not opening.model:
+                self.canvas.reset()
+                self.inputs = None if self.opening else self.inputs
+            self.opening, self._spots, self.step = opening, [], 0
+            self.editing.forget()
+            self.rules.adopt(timeline.run)
+            wanted = timeline.run.saved_step if step is None else step
+            self.show_run(timeline.run, 1 if wanted is None else wanted, timeline=timeline)
+            self.say(_HINT if wanted is None and timeline.run.pipeline.passes else None)
+            self.rules.verify_if_used()
+
+        self.jobs.start("open", "Reading the model", load, loaded)
+        self.emit(Change.PROGRESS)
+
+    def show_run(
+        self,
+        run: Run,
+        step: int,
+        shared: int = 0,
+        then: Callable[[], None] | None = None,
+        timeline: Timeline | None = None,
+    ) -> None:
+        """Put `run` on show, execute it, and go to `step`. Its first `shared` steps are those of the open run."""
+        self.jobs.drop("run", "moment", "figures")
+        self._spots = self._spots_at(shared)
+        self.timeline = timeline or Timeline(run, self.timeline and self.timeline.dims)
+        self._after_run, self.notice, self.hovered = then, None, None
+        self.inquiry.forget()
+        self.changed.emit(Change.RUN | Change.NOTICE)
+        self.seek(min(step, len(run)))
+        self._wanted = None if step <= len(run) else step
+
+        def execute(job: Job) -> Run:
+            def watch(run: Run) -> None:
+                job.phase = f"{run.passes[-1].name}: rewrite"
+                job.report(len(run))
+
+            return run.execute(watch)
+
+        self.jobs.give_way(0.25)  # the first picture comes first
+        self.jobs.start("run", "Running the pipeline", execute, self._ended, self._ended)
+        self.emit(Change.RUN)
+
+    def after_run(self, then: Callable[[], None]) -> None:
+        """Call `then` once the run has ended."""
+        if self.jobs.running("run"):
+            self._after_run = then
+        else:
+            then()
+
+    def seek(self, step: int, base: int | None = None) -> None:
+        """Show `step` against `base`, by default the step before. Both are kept within the run."""
+        timeline, self._wanted = self.timeline, None
+        if timeline is None:
+            return
+        step = min(max(step, 0), self.length)
+        base = max(step - 1, 0) if base is None else min(max(base, 0), self.length)
+        self.base, self.step = base, step = sorted((base, step))
+        self.emit(Change.STEP)
+        self.jobs.start("moment", "", lambda _: timeline.moment(step, base), self._arrived, patience=_PATIENCE)
+
+    def count_at(self, dims: Mapping[str, int]) -> None:
+        """Count memory with these values for the named sizes. The model itself stays as it is."""
+        self.timeline = Timeline(self.run, dims)
+        self.seek(self.step, self.base)
+        self.inquiry.measure_peaks(again=True)
+
+    def select(self, picks: Iterable[Pick], reveal: bool = False) -> None:
+        self.selection = list(dict.fromkeys(picks))
+        self._spots = [self.moment.spot(pick) for pick in self.selection] if self.moment else []
+        self.emit(Change.SELECTION)
+        if reveal and self.selection:
+            self.canvas.reveal(self.selection[0])
+
+    def visit(self, spot: Spot, step: int) -> None:
+        """Go to `step` with a node of any step selected and in view."""
+        self._spots, self._reveal = [spot], True
+        self.seek(step)
+
+    def hover(self, pick: Pick | None) -> None:
+        if pick != self.hovered:
+            self.hovered = pick
+            self.emit(Change.HOVER)
+
+    def say(self, notice: Notice | None) -> None:
+        self.notice = notice
+        if notice and notice is not _HINT:
+            self.note(notice.text)
+        self.emit(Change.NOTICE)
+
+    def note(self, text: str) -> None:
+        self.log.append(f"{time.strftime('%H:%M:%S')}  {text}")
+
+    def fail(self, error: BaseException, actions: tuple[Action, ...] = ()) -> None:
+        cause = error.__cause__ if isinstance(error, PasslensError) else error
+        if isinstance(error, MissingWeights):
+            actions = Action("Locate…", "locate_weights"), Action("Continue without weights", "without_weights")
+        elif cause is not None and not isinstance(cause, PasslensError | OSError):
+            self.note("".join(traceback.format_exception(cause)))
+            actions += (Action("Traceback", "chart", "log"),) if self.timeline else ()
+        text = str(error) if isinstance(error, PasslensError | OSError) else f"passlens itself failed: {error!r}"
+        self.say(Notice(text[:_LONGEST_NOTICE], "warning" if isinstance(error, Cancelled) else "bad", actions))
+
+    def poll(self) -> None:
+        """Take in what the workers have done."""
+        self.jobs.deliver()
+        if self._wanted is not None and self._wanted <= self.length:
+            self.seek(self._wanted)
+        self.emit(Change.PROGRESS)
+
+    def wait(self) -> None:
+        """Block until all work has ended and been taken in."""
+        while self.jobs.running():
+            self.jobs.quiet_until = 0
+            self.jobs.join()
+            self.poll()
+
+    @property
+    def has_arrived(self) -> bool:
+        """Whether the step that was asked for is on show, with its picture and its figures."""
+        waiting = any(map(self.jobs.running, ("moment", "figures", "picture")))
+        return self.moment is not None and self._wanted is None and not waiting
+
+    def close(self, seconds: float = 2) -> bool:
+        """Stop all work. False if some is stuck in a step that cannot be interrupted."""
+        return self.jobs.close(seconds)
+
+    def _spots_at(self, step: int) -> list[Spot]:
+        moved = (spot if spot.step <= step else Spot(step, follow(self.run, spot, step) or 0) for spot in self._spots)
+        return [spot for spot in moved if spot.id]
+
+    def _arrived(self, moment: Moment) -> None:
+        self.moment, self.hovered = moment, None
+        picks = (moment.pick(spot) for spot in self._spots)
+        self.selection = [pick for pick in picks if pick and pick.id in moment.side(pick.side).module.nodes]
+        announced = False
+
+        def measured(_: None) -> None:
+            if announced:
+                self.emit(Change.FINDINGS)
+
+        self.jobs.start("figures", "", lambda _: moment.measure(), measured, patience=_PATIENCE)
+        announced = True
+        self.emit(Change.MOMENT | Change.SELECTION)
+        if self._reveal and self.selection:
+            self.canvas.reveal(self.selection[0])
+        self._reveal = False
+
+    def _ended(self, outcome: Run | Exception) -> None:
+        run, then, self._after_run = self.run, self._after_run, None
+        if self._wanted is not None:
+            self.seek(self._wanted)
+        self.note(f"{run.spelling} made {wording.count(len(run), 'rewrite')}")
+        if error := run.error or (outcome if isinstance(outcome, Exception) else None):
+            self.fail(error, self.editing.ways_back)
+        elif not len(run) and self.notice is _HINT:
+            self.say(Notice("This pipeline finds nothing to rewrite.", actions=(Action("Edit pipeline", "pipeline"),)))
+        self.inquiry.measure_peaks(asked=False)
+        if then and not error:
+            then()

@@ -1,0 +1,59 @@
+"""A rectangle of the screen that shows a scene and answers gestures. A front end needs one widget for all of them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, ClassVar
+
+from passlens.engine.view.drawing.card_painter import Pick
+from passlens.engine.view.events import Change
+from passlens.engine.view.scene import Region, Scene
+
+if TYPE_CHECKING:
+    from passlens.engine.view.session import Session
+
+
+class Surface:
+    """Coordinates are pixels from its top left corner."""
+
+    #: The changes after which a front end asks for the scene again.
+    redrawn_on: ClassVar[Change]
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.width, self.height = 800.0, 560.0
+        self._scene = Scene(0, 0)
+
+    def resize(self, width: float, height: float) -> None:
+        self.width, self.height = max(width, 1), max(height, 1)
+
+    def scene(self) -> Scene:
+        """What is visible now. Gestures are taken to be aimed at the last one."""
+        self._scene = self.draw()
+        return self._scene
+
+    def draw(self) -> Scene:
+        raise NotImplementedError
+
+    def region_at(self, x: float, y: float) -> Region | None:
+        return self._scene.region_at(x, y)
+
+    def hover(self, x: float, y: float) -> Region | None:
+        """Light the node under the pointer, wherever it is shown. The region has the tooltip."""
+        region = self.region_at(x, y)
+        names_node = region is not None and region.command in ("select", "live_at")
+        self.session.hover(Pick.parse(region.argument)[0] if region and names_node else None)
+        return region
+
+    def click(self, x: float, y: float, extend: bool = False) -> None:
+        """`extend` is true with Shift or Ctrl."""
+        if (region := self.region_at(x, y)) and region.command:
+            self.session.do(region.command, region.argument)
+
+    def drag(self, x: float, y: float, dx: float, dy: float) -> None:
+        """The pointer has moved by (dx, dy) to (x, y) with its button down."""
+
+    def wheel(self, x: float, y: float, dx: float, dy: float) -> None:
+        """Scrolling by so many pixels."""
+
+    def zoom(self, x: float, y: float, factor: float) -> None:
+        """A pinch, or scrolling with Ctrl."""

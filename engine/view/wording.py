@@ -1,0 +1,155 @@
+"""Short spellings of types, values and counts, and fitting them into a width."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import accumulate, takewhile
+from typing import Any
+
+import numpy as np
+
+from passlens.engine.analysis.amounts import Amount, Sizes, format_bytes
+from passlens.engine.ir import Node, Operator, Quantisation, Scope, Tensor, TensorType, Type, dtypes, sizes
+
+_SHOWN_ELEMENTS = 6
+_UNKNOWN_SIZE = re.compile(r"\?[\d_]+")
+_HUGE = 2**62
+# Widths in ems, near those of Arial. Painters keep text within its box whatever their font.
+_EMS = {
+    **dict.fromkeys("ijl'|", 0.23),
+    **dict.fromkeys(" ft.,:;!/[]I·", 0.29),
+    **dict.fromkeys('r()-"', 0.34),
+    **dict.fromkeys("ABCDEGHKNOPQRSUVXYw&", 0.71),
+    **dict.fromkeys("mMW%@…→", 0.9),
+}
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def signed(number: int) -> str:
+    return f"{number:+,}".replace("-", "−") if number else ""
+
+
+def signed_bytes(number: int) -> str:
+    return ("+" if number > 0 else "−") + format_bytes(abs(number)) if number else ""
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.001:
+        return f"{seconds * 1e6:.0f} µs"
+    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
+
+
+def brief_bytes(amount: Amount) -> str:
+    if not amount.unknown:
+        return format_bytes(amount.known)
+    return f"≥ {format_bytes(amount.known)}" if amount.known else "?"
+
+
+def sizes_text(counted: Sizes) -> str:
+    """The values at which open sizes are counted."""
+    return ", ".join(f"{name}={size}" for name, size in (counted.given | counted.assumed).items())
+
+
+def node_name(node: Node) -> str:
+    return node.name or node.value_name
+
+
+def shape_text(type_: TensorType) -> str:
+    if type_.shape is None:
+        return "…"
+    dims = (str(dim) if not isinstance(dim, sizes.Expr) or dim.atom else f"({dim})" for dim in type_.shape)
+    return _UNKNOWN_SIZE.sub("?", "×".join(dims).replace('"', ""))
+
+
+def type_text(type_: Type) -> str:
+    if isinstance(type_, TensorType):
+        return f"{dtypes.short_name(type_.dtype)} {shape_text(type_)}".rstrip()
+    return "?" if str(type_) == "any" else _UNKNOWN_SIZE.sub("?", str(type_))
+
+
+def quantisation_text(quant: Quantisation) -> str:
+    if len(quant.scale) == 1:
+        return f"scale {quant.scale[0]:.4g}, zero point {quant.zero_point[0]}"
+    return f"{len(quant.scale)} scales on axis {quant.axis}"
+
+
+def tensor_text(tensor: Tensor) -> str:
+    """The elements of a small constant, and the shape of any other."""
+    values = tensor.type.values
+    if values is not None and len(values) <= _SHOWN_ELEMENTS and len(tensor.shape) < 2:
+        return value_text(values if tensor.shape else values[0])
+    if values is not None and len(values) == 1:
+        return f"{value_text(values[0])} {shape_text(tensor.type)}"
+    stored = f" {tensor.storage.op.label}" if tensor.storage else ""
+    return (
+        f"⟨{shape_text(tensor.type)}⟩" if tensor.dtype == dtypes.FLOAT32 else f"⟨{type_text(tensor.type)}⟩"
+    ) + stored
+
+
+def value_text(value: Any) -> str:
+    match value:
+        case Tensor():
+            return tensor_text(value)
+        case Quantisation():
+            return quantisation_text(value)
+        case np.dtype():
+            return dtypes.short_name(value)
+        case float():
+            return f"{value:.6g}"
+        case int() if abs(value) >= _HUGE:
+            return "max" if value > 0 else "min"
+        case tuple() | list():
+            return f"[{', '.join(map(value_text, value[:64]))}{', …' * (len(value) > 64)}]"
+        case None:
+            return "?"
+        case bytes():
+            return count(len(value), "byte")
+    return _UNKNOWN_SIZE.sub("?", str(value))
+
+
+def attributes(op: Operator) -> Iterator[tuple[str, Any]]:
+    """The attributes that differ from their defaults, less those that only hold the program together."""
+    for name, value in op.attrs.items():
+        if name == "attributes" and all(isinstance(pair, tuple) and len(pair) == 2 for pair in value):
+            yield from value
+        elif not isinstance(value, Scope) and name not in ("op_type", "outputs"):
+            yield name, value
+
+
+def operand_name(op: Operator, position: int) -> str:
+    """What the operator's own definition calls an operand."""
+    code = getattr(getattr(op, "run", None), "__code__", None)
+    names = code.co_varnames[1 : code.co_argcount] if code else ()
+    return names[position] if position < len(names) else f"in{position}"
+
+
+def text_width(text: str, size: float) -> float:
+    return size * sum(map(_em, text))
+
+
+def printable(text: str) -> str:
+    return text if text.isprintable() else "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def elide(text: str, width: float, size: float = 12) -> str:
+    """One line within `width`, with its middle left out if need be."""
+    longest = int(width / size * 5)
+    text = text if len(text) <= 2 * longest else text[:longest] + text[-longest:]
+    text = printable(text)
+    if text_width(text, size) <= width:
+        return text
+    room = width / size - _EMS["…"]
+    head, tail = _fitting(text, room * 0.4), _fitting(reversed(text), room * 0.6)
+    return f"{text[:head]}…{text[len(text) - tail :]}"
+
+
+def _fitting(letters: Iterable[str], ems: float) -> int:
+    return len(list(takewhile(lambda total: total <= ems, accumulate(map(_em, letters)))))
+
+
+def _em(letter: str) -> float:
+    return _EMS.get(letter) or (0.57 if letter < "\u2e80" else 1)
