@@ -63,7 +63,7 @@ def command_line(session: Session, output: str) -> str:
     opening, run, rules = session.opening, session.run, session.rules.path
     if not opening or not isinstance(opening.model, str | os.PathLike) or any(each.inferred for each in run.passes):
         return ""
-    words = ["passlens", "run", str(opening.model), "-p", run.spelling, "-o", output]
+    words = ["passlens", "run", str(opening.model), "-p", str(run.whole_pipeline), "-o", output]
     if has_user_rules(run.whole_pipeline):
         if rules is None:
             return ""

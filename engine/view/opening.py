@@ -19,8 +19,8 @@ class Opening(NamedTuple):
     dims: Mapping[str, int] | None = None
     shapes: Mapping[str, Sequence[int]] | None = None
     weights_folder: str | None = None
-    without_weights: bool = False
+    without_weights: bool | None = None
 
     def run(self) -> Run:
-        arguments: dict[str, Any] = self._asdict()
+        arguments: dict[str, Any] = {name: value for name, value in self._asdict().items() if value is not None}
         return self.model if isinstance(self.model, Run) else open_run(**arguments)

@@ -267,7 +267,7 @@ class Session:
         run, then, self._after_run = self.run, self._after_run, None
         if self._wanted is not None:
             self.seek(self._wanted)
-        self.note(f"{run.spelling} made {wording.count(len(run), 'rewrite')}")
+        self.note(f"{run.whole_pipeline} made {wording.count(len(run), 'rewrite')}")
         if error := run.error or (outcome if isinstance(outcome, Exception) else None):
             self.fail(error, self.editing.ways_back)
         elif not len(run) and self.notice is _HINT:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -68,8 +67,8 @@ def _label(run: Sequence[Band]) -> str:
     labels = list(dict.fromkeys(band.label for band in run))
     if len(labels) == 1:
         return labels[0]
-    shared = os.path.commonprefix([labels[0], labels[-1]]).rstrip("0123456789")
-    return f"{labels[0]} … {labels[-1].removeprefix(shared) if shared[-1:] in './ ' else labels[-1]}  ×{len(labels)}"
+    stem = labels[0].rstrip("0123456789")
+    return f"{labels[0]} … {labels[-1].removeprefix(stem)}  ×{len(labels)}"
 
 
 def _stripe(picture: Picture, side: Side, band: Band, box: Box, view: Box, pixel: float) -> Iterator[Rect]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
-from itertools import islice
+from itertools import islice, pairwise
 
 from passlens.engine.analysis.amounts import Amount
 from passlens.engine.debug.diff import Diff
@@ -143,7 +143,7 @@ class Picture:
                 paths, seen = [[source]], {source}
                 for path in paths if source in side.slots and reader in side.slots else ():
                     if path[-1] == reader:
-                        self.borrowed[side.number].update(zip(path, path[1:], strict=False))
+                        self.borrowed[side.number].update(pairwise(path))
                         del self._edges[source, reader]
                         break
                     steps = [slot for slot in onward.get(path[-1], ()) if slot not in seen]
@@ -236,7 +236,7 @@ def _context(
         for id in islice(sorted(diff.survivors), MAX_CONTEXT // 4):
             show(BEFORE, id)
     for _ in range(_HOPS):
-        for side, id in [(side, id) for side in (BEFORE, AFTER) for id in shown[side]]:
+        for side, id in [(number, box) for number, boxes in enumerate(shown) for box in boxes]:
             for neighbours in (wirings[side].sources(id), wirings[side].readers(id)):
                 # Many neighbours say little one by one, and stay behind one stub.
                 for neighbour in neighbours if len(neighbours) <= _NEIGHBOURS else ():

@@ -69,7 +69,7 @@ class Plot:
         for column in sorted(columns):
             x, y = self.area.x + column, self.y(columns[column])
             if not points or y != points[-1][1]:
-                points += [(x, points[-1][1])] * bool(points) + [(x, y)]
+                points += [(x, points[-1][1] if points else y), (x, y)]
         return [*points, (self.area.right, points[-1][1])]
 
     def rule_at(self, value: float, role: str) -> None:

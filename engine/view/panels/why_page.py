@@ -55,7 +55,8 @@ def rules_page(moment: Moment, rules: UserRules | None) -> Page:
             for attempt in misses[:_MOST_MISSES]
         ),
     ]
-    counts = f"{wording.count(len(matches), 'match', 'matches')} and {wording.count(len(misses), 'near miss', 'near misses')}"
+    counts = f"{wording.count(len(matches), 'match', 'matches')} and "
+    counts += wording.count(len(misses), "near miss", "near misses")
     actions = [Action("Apply here", "apply_rules")] * bool(matches)
     actions += [Action("Edit", "edit_file", str(rules.path))] * bool(rules.path)
     lit = [Pick(AFTER, ref.id) for attempt in matches[:_MOST_LIT] for ref in attempt.matched]
