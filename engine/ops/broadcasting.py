@@ -67,12 +67,9 @@ def _fits(value: Dim, dtype: DType) -> bool:
     low, high = sizes.bounds(value)
     if limits.min <= low and high <= limits.max:
         return True
-    # A modest multiple of a product of sizes counts the elements of something in memory, so 64 bits hold it.
-    return (
-        dtype == dtypes.INT64
-        and isinstance(value, sizes.Expr)
-        and all(
-            abs(factor) <= sizes.MAX_SIZE and all(monomial.count(atom) <= 2 for atom in monomial)
-            for monomial, factor in value.terms.items()
-        )
+    # A product of sizes counts the elements of something in memory: 64 bits hold a modest multiple, and 32 bits itself.
+    greatest = {dtypes.INT64: sizes.MAX_SIZE, dtypes.INT32: 1}.get(dtype, 0)
+    return isinstance(value, sizes.Expr) and all(
+        abs(factor) <= (greatest if monomial else greatest << 16) and all(monomial.count(a) <= 2 for a in monomial)
+        for monomial, factor in value.terms.items()
     )

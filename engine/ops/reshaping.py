@@ -129,7 +129,10 @@ class Reshape(Reshaping):
             if x.shape is not None and sizes.divide_exactly(x.shape[axis], value) is not None:
                 return True  # when it is 0, so is the size that it copies
         # Read otherwise, it would give the wrong number of elements, unless a second axis were empty too.
-        return None not in target and sizes.product(target) == x.size
+        others = target[:axis] + target[axis + 1 :]
+        if None in others or any(sizes.symbols(other) & sizes.symbols(value) for other in others):
+            return False
+        return sizes.product(target) == x.size
 
 
 class Flatten(Reshaping):

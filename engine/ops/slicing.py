@@ -52,8 +52,10 @@ class Cut(NamedTuple):
         cut = self.within(size)
         if cut is None:
             return UNSIZED
-        span, stride = (cut.end - cut.start) * (1 if cut.step > 0 else -1), abs(cut.step)
-        return (sizes.maximum(span, 0) + stride - 1) // stride
+        # Forward, a start past the end needs no clamping, which keeps the expression short.
+        start = self.start if cut.step > 0 and sizes.at_most(0, self.start) else cut.start
+        span, stride = (cut.end - start) * (1 if cut.step > 0 else -1), abs(cut.step)
+        return ((span if span == size else sizes.maximum(span, 0)) + stride - 1) // stride
 
     def as_slice(self, size: int) -> slice:
         start, end, step = self
@@ -68,6 +70,8 @@ def _position(index: Dim, size: Dim, lowest: int, highest: Dim) -> Dim | None:
         return highest
     if high <= -sizes.MAX_SIZE and not isinstance(size, int):
         return sizes.minimum(lowest, highest)
+    if index == lowest == 0 and highest == size:
+        return 0
     if low >= 0:
         return sizes.minimum(index, highest)
     return sizes.minimum(sizes.maximum(index + size, lowest), highest) if high < 0 else None

@@ -101,7 +101,11 @@ class _Generator:
         ones = [axis - self.pick([0, x.rank]) for axis, size in enumerate(x.shape) if size == 1]
         if ones and self.chance(0.6):
             return self.b.Squeeze(x, [self.pick(ones)])
-        return self.b.Unsqueeze(x, [self.axis(x.rank + 1)]) if self.chance(0.8) else self.b.Flatten(x, axis=self.axis(x.rank))
+        return (
+            self.b.Unsqueeze(x, [self.axis(x.rank + 1)])
+            if self.chance(0.8)
+            else self.b.Flatten(x, axis=self.axis(x.rank))
+        )
 
     def step_transpose(self, x):
         earlier = [each.op.perm for each in self.pool if each.op.name == "Transpose" and each.rank == x.rank]
@@ -136,8 +140,12 @@ class _Generator:
 
     def step_concat(self, x):
         axis = self.axis(x.rank)
-        others = [each for each in self.pool if each.rank == x.rank and np.all(np.delete(np.equal(each.shape, x.shape), axis))]
-        return self.b.Concat(*self.random.sample([x, *self.random.choices(others, k=2)], self.pick([1, 2, 3])), axis=axis)
+        others = [
+            each for each in self.pool if each.rank == x.rank and np.all(np.delete(np.equal(each.shape, x.shape), axis))
+        ]
+        return self.b.Concat(
+            *self.random.sample([x, *self.random.choices(others, k=2)], self.pick([1, 2, 3])), axis=axis
+        )
 
     def step_gather(self, x):
         indices = self.pick([0, -1, [0], [[0]], [0, 1], [1, 0], [0, 1, 2]])
@@ -164,7 +172,9 @@ class _Generator:
 
     def step_binary(self, x):
         shape = [size if isinstance(size, int) and self.chance() else self.pick([1, 1, 2]) for size in x.shape]
-        constant = self.pick([np.zeros, np.ones, lambda s, _: self.weights(*s)])(shape[self.pick([0, 1, 9]) :], np.float32)
+        constant = self.pick([np.zeros, np.ones, lambda s, _: self.weights(*s)])(
+            shape[self.pick([0, 1, 9]) :], np.float32
+        )
         operands = [x, self.pick(self.pool) if self.chance() else constant][:: self.pick([1, -1])]
         if self.chance(0.15):
             return self.b.Where(self.b.Not(self.b.Less(*operands)), *operands)
@@ -184,7 +194,9 @@ class _Generator:
         if not isinstance(depth, int) or not depth:
             raise ValueError
         if self.chance():
-            products = [b.Add(b.MatMul(x, self.weights(depth, 4)), self.weights(4)) for _ in range(self.pick([1, 2, 3]))]
+            products = [
+                b.Add(b.MatMul(x, self.weights(depth, 4)), self.weights(4)) for _ in range(self.pick([1, 2, 3]))
+            ]
             return b.Sum(*products)
         rows = b.Gemm(b.Reshape(x, [-1, depth]), self.weights(depth, 2), self.weights(2))
         return b.Reshape(rows, b.Concat(b.Slice(b.Shape(x), [0], [-1]), [2], axis=0))

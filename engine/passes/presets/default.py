@@ -13,8 +13,8 @@ from passlens.engine.passes.simplify.everyday import (
     CombineProjections,
     FoldAndPrune,
     MergeDuplicates,
+    RegroupMovement,
     ResolveShapes,
-    ShareSplits,
     SimplifyAlgebra,
 )
 from passlens.engine.rewrite import Pass, Preset
@@ -37,7 +37,7 @@ class Default(Preset):
             FuseOperators(),
             FoldAffine(),
             CombineProjections(),
-            ShareSplits(),
+            RegroupMovement(),
             RemoveDuplicateConst(),
         ]
 

@@ -91,7 +91,6 @@ class SimplifyAlgebra(RulePass):
     rules = (
         transposes.merge_transposes,
         reshapes.merge_reshapes,
-        shuffles.shorten_shuffle,
         products.multiply_in_place,
         forwarding.cancel_reshapes_around,
         transposed_regions.cancel_transposes_around,
@@ -141,10 +140,15 @@ class CombineProjections(RulePass):
     """
 
 
-class ShareSplits(RulePass):
-    """Joins Slices into a Split, and does before it what is done to every part."""
+class RegroupMovement(RulePass):
+    """Joins Slices into a Split, does before it what is done to every part, and shortens chains of movement."""
 
-    rules = (slices.join_slices_into_split, splits.reshape_before_split, splits.transpose_before_split)
+    rules = (
+        slices.join_slices_into_split,
+        splits.reshape_before_split,
+        splits.transpose_before_split,
+        shuffles.shorten_shuffle,
+    )
     example = """
     fn main(%x: f32[n, 8]) {
       Mul(Reshape(Slice(%x, [0], [4], [1]), [0, 2, 2]), Reshape(Slice(%x, [4], [8], [1]), [0, 2, 2]))
