@@ -48,7 +48,8 @@ class Branches:
         first = readers[0]
         kind = op_pattern(first.op)
         require(first.op.pointwise and kind <= Fusion.BROADCAST and not first.op.quant, "{} is elementwise", first)
-        places = [[x and x == end for x in reader.inputs] for reader, end in zip(readers, self.ends, strict=True)]
+        inputs = [_branch_first(reader, end) for reader, end in zip(readers, self.ends, strict=True)]
+        places = [[x and x == end for x in each] for each, end in zip(inputs, self.ends, strict=True)]
         for reader, end, place in zip(readers, self.ends, places, strict=True):
             alike = (reader.op, reader.scope, reader.shape, place) == (first.op, end.scope, end.shape, places[0])
             require(alike, "{} is like {}", reader, first)
@@ -57,7 +58,7 @@ class Branches:
             if is_branch is not False:
                 operands.append(is_branch and combined)
                 continue
-            others = [self.b[reader.node.inputs[position]] for reader in readers]
+            others = [x for each in inputs if (x := each[position])]
             require(self._are_ready(others), "{} does not depend on a branch", others[0])
             if others[0].tensor_type.size == 1 and others[0].rank <= 1 and all(_same(x, others[0]) for x in others):
                 operands.append(others[0])
@@ -125,6 +126,11 @@ def _kin(b: Rewriter, root: Ref, kinship: Kinship) -> list[int]:
                 with suppress(Refusal):
                     families.setdefault((reader.scope, kinship(reader)), []).append(reader.id)
     return families.get(key, [])
+
+
+def _branch_first(reader: Ref, end: Ref) -> list[Ref | None]:
+    inputs = reader.inputs
+    return inputs[::-1] if reader.op.name in ("Add", "Mul") and inputs[1] == end else inputs
 
 
 def _same(a: Ref, b: Ref) -> bool:

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from passlens.engine.ir import Item
+from passlens.engine.ops.arithmetic import Add
 from passlens.engine.ops.axes import axis_in, with_size
 from passlens.engine.ops.movement import Transpose
 from passlens.engine.ops.reshaping import Reshape
@@ -37,9 +38,23 @@ def combine_projections(b: Rewriter, root: Ref, x: Ref) -> None:
         require(all(each.is_const and each.rank <= 1 for each in operands), "the other operands are constant vectors")
         return joined_along(b, operands, -1, widths)
 
+    shifts = [_shift_after(anchor) for anchor in branches.anchors]
+    if 0 < shifts.count(None) < len(shifts) - 1:  # a key often has no bias
+        zero = b.const(0, root.dtype)
+        combined = b.Add(combined, join([shift[1] if shift else zero for shift in shifts]))
+        branches.ends = [shift[0] if shift else end for shift, end in zip(shifts, branches.ends, strict=True)]
+        b.matched += [shift[0].id for shift in shifts if shift]
     split = cache(lambda whole: b.Split(whole, widths, axis=whole.rank - 1, outputs=len(widths)))
     branches.finish(combined, join, lambda whole, index: b.item(split(whole), index))
     require(len(widths) > 2 or branches.ends != branches.anchors, "the graph gets smaller")
+
+
+def _shift_after(product: Ref) -> tuple[Ref, Ref] | None:
+    """The Add of a constant vector that alone reads a product, and that vector."""
+    reader = product.users[0]
+    if product.user_count == 1 and reader.op == Add() and (reader.scope, reader.type) == (product.scope, product.type):
+        return next(((reader, x) for x in reader.operands if x.is_const and x.rank <= 1), None)
+    return None
 
 
 def _readers_of_parts(split: Ref, kind: Any) -> list[Ref]:
