@@ -96,7 +96,7 @@ class BatchedScan(Legacy, Repeating):
     def _one(self) -> Scan:
         return Scan(num_scan_inputs=self.num_scan_inputs, scan_input_directions=self.directions, outputs=self.outputs)
 
-    def arguments(self, lengths: Type | None, *operands: Type) -> list[Type]:  # type: ignore[override]
+    def arguments(self, lengths: Type | None, *operands: Type) -> list[Type]:
         return self._one.arguments(*(without_axis(x, 0) for x in operands))
 
     def carried(self, parameters: int) -> dict[int, int]:

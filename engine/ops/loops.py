@@ -68,7 +68,7 @@ class Loop(Repeating):
 
     since = 1
 
-    def arguments(self, limit: Type | None = None, condition: Type | None = None, *states: Type) -> list[Type]:  # type: ignore[override]
+    def arguments(self, limit: Type | None = None, condition: Type | None = None, *states: Type) -> list[Type]:
         return [TensorType(dtypes.INT64, ()), TensorType(dtypes.BOOL, ()), *states]
 
     def carried(self, parameters: int) -> dict[int, int]:

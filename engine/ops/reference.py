@@ -115,5 +115,5 @@ def _node(op: Rare, operands: Sequence[Type | None]) -> NodeProto:
     node = NodeProto(op_type=op.op_type, domain=op.domain, input=inputs, output=[f"y{i}" for i in range(op.outputs)])
     declared = _schema(op).attributes
     for name, value in op.attributes:
-        protos.write_attribute(node.attribute.add(), name, value, int(declared[name].type) if name in declared else 0)
+        protos.write_attribute(node.attribute.add(), name, value, declared[name].type.value if name in declared else 0)
     return node

@@ -12,7 +12,7 @@ from onnx import AttributeProto
 from passlens.engine.formats.onnx.envelope import opset_of_file
 from passlens.engine.formats.onnx.schemas import Schema, Spelling, is_list, moved_attributes, schema_of
 from passlens.engine.formats.onnx.upgrade import GRID_SAMPLE_MODES
-from passlens.engine.ir import Builder, Operator, Ref, TensorType, dtypes, known, require
+from passlens.engine.ir import Builder, Operator, Ref, Refusal, TensorType, dtypes, known, require
 from passlens.engine.ops.foreign import Rare, standard
 from passlens.engine.ops.legacy import Legacy
 
@@ -57,8 +57,8 @@ def downgrade(b: Builder, ref: Ref, inputs: list[Ref | None], opset: int) -> Spe
         _reduce_nothing(node, opset)
     schema = schema_of(node.op_type, opset)
     if schema is None or schema.deprecated:
-        require(False, "the opset has this operator")
-    elif schema is not newest:
+        raise Refusal("the opset has this operator")
+    if schema is not newest:
         _to_schema(node, schema, schema_of(node.op_type) or newest)
         _check_types(node, ref, schema, newest)
         if opset < _NEGATIVE_AXES_SINCE:
@@ -67,7 +67,8 @@ def downgrade(b: Builder, ref: Ref, inputs: list[Ref | None], opset: int) -> Spe
 
 
 def _attributes(op: Operator, schema: Schema) -> dict[str, Any]:
-    attrs = dict(_always_written(type(op), schema))
+    kind: Any = type(op)
+    attrs = dict(_always_written(kind, schema))
     for name, value in op.attrs.items():
         if name != "outputs":
             require(name in schema.kinds, "ONNX has the attribute {}", name)
@@ -253,7 +254,7 @@ def _quantise(b: Builder, node: Spelling, opset: int) -> None:
 
 
 def _refuse(b: Builder, node: Spelling, opset: int) -> None:
-    require(False, "the opset defines it in the same way")
+    raise Refusal("the opset defines it in the same way")
 
 
 _EVERY_OPSET = 1 << 30

@@ -175,7 +175,7 @@ class Reader:
             if context.surely_runs:
                 raise error if node.name else IllTyped(f"at {node.outputs[0]}, {error}") from None
             value = self._b.add(op, *inputs, type=_type_despite_conflict(op, inputs, outputs), **fields)
-        self._effects += op.has_effect(*[source and source.node.type for source in inputs])
+        self._effects += op.has_effect(*[source.node.type if source else None for source in inputs])
         return value
 
     def _constant(self, node: SourceNode) -> Ref:
@@ -242,7 +242,9 @@ class Reader:
     ) -> Ref:
         b = self._b
         with self._deeper(), b.nested() as scope:
-            variables = {name: type_ and b.var(type_, name) for name, type_ in zip(body.inputs, params, strict=True)}
+            variables = {
+                name: b.var(type_, name) if type_ else None for name, type_ in zip(body.inputs, params, strict=True)
+            }
             result = self._graph(body, names, context, variables)
         return b.fn(scope, list(filter(None, variables.values())), result, **annotations)
 
@@ -273,7 +275,10 @@ class Reader:
             raise ModelError(f"the function {node.op_type} calls itself, which ONNX does not allow")
         if len(inputs) > len(proto.input) or len(node.outputs) > len(proto.output):
             raise ModelError(f"{node} has more inputs or outputs than its function")
-        params = (*(x and types.without_values(x.type) for x in inputs), *[None] * (len(proto.input) - len(inputs)))
+        params = (
+            *(types.without_values(x.type) if x else None for x in inputs),
+            *[None] * (len(proto.input) - len(inputs)),
+        )
         attributes = tuple(sorted(node.attrs.items()))
         if found := self._specialised.get((key, attributes, params)):
             self._count(found.nodes)

@@ -50,7 +50,7 @@ class Schema:
         self.max_outputs: int = schema.max_output
         self.variadic_outputs = schema.outputs[-1].option == defs.OpSchema.FormalParameterOption.Variadic
         self.input_names = [parameter.name for parameter in schema.inputs]
-        self.kinds = {name: int(attribute.type) for name, attribute in attributes.items()}
+        self.kinds = {name: attribute.type.value for name, attribute in attributes.items()}
         self.required = sorted(name for name, attribute in attributes.items() if attribute.required)
         defaults = {name: attribute.default_value for name, attribute in attributes.items()}
         self.defaults = {

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import numpy as np
 from onnx import AttributeProto
 
 from passlens.engine.errors import IllTyped
@@ -68,7 +69,7 @@ def _check(node: Spelling, schema: Schema) -> None:
                 raise IllTyped(f"its attribute {name} is not of the type {AttributeProto.AttributeType.Name(kind)}")
 
 
-def _instance(kind: type[Operator], schema: Schema, outputs: int, *given: tuple[str, Any]) -> Operator | None:
+def _instance(kind: Any, schema: Schema, outputs: int, *given: tuple[str, Any]) -> Operator | None:
     """None if the class lacks an attribute that the node uses."""
     if not given and outputs == 1:
         return _plain(kind, schema)
@@ -91,12 +92,12 @@ def _instance(kind: type[Operator], schema: Schema, outputs: int, *given: tuple[
 
 
 @cache
-def _plain(kind: type[Operator], schema: Schema) -> Operator:
+def _plain(kind: Any, schema: Schema) -> Operator:
     return kind(**_unshared_defaults(kind, schema))
 
 
 @cache
-def _unshared_defaults(kind: type[Operator], schema: Schema) -> dict[str, Any]:
+def _unshared_defaults(kind: Any, schema: Schema) -> dict[str, Any]:
     """The defaults of the schema that the class does not have too."""
     defaults = {name: value for name, value in schema.defaults.items() if name in kind.defaults}
     return {n: v for n, v in defaults.items() if n not in _dtype_attributes(kind) and v != kind.defaults[n]}
@@ -110,8 +111,8 @@ def _dtype_attributes(kind: type[Operator]) -> set[str]:
 
 def _as_input(b: Builder, node: Spelling, value: Any) -> Ref:
     if isinstance(value, float):
-        follows_data = node.op_type != "Dropout"
-        return b.const(value, getattr(_data(node).type, "dtype", dtypes.FLOAT32) if follows_data else dtypes.FLOAT32)
+        like = None if node.op_type == "Dropout" else _data(node).type
+        return b.const(np.float32(value), like.dtype if isinstance(like, TensorType) else dtypes.FLOAT32)
     return b.const([value] if node.op_type == "TopK" else value, dtypes.INT64)
 
 

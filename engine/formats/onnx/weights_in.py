@@ -90,7 +90,7 @@ class Weights:
             real = str(self._find(location))
             if real not in self._files:
                 self._files[real] = files.read_buffer(real)
-                if self._files[real][:23] == b"version https://git-lfs":
+                if bytes(self._files[real][:23]) == b"version https://git-lfs":
                     raise ModelError(f"{location} is a Git LFS pointer; fetch the weights with `git lfs pull`")
             self._files[location] = self._files[real]
         return self._files[location]

@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -36,7 +35,7 @@ CASES = [
     (13, "", "f = Flatten(x) y = Gemm<transB = 1>(f, f)", 2, 7),
     (13, "", "y = ReduceMean(x)", 4, 7),
     (16, "float[2,1,1,2] g = {0.1, 0.2, -0.4, 0.9}", 'y = GridSample<mode = "bicubic">(x, g)', 4, 16),
-    (17, STATISTICS, "y, mean = LayerNormalization<axis = 1>(x, x)", 4, 11),
+    (17, "", "y, mean = LayerNormalization<axis = 1>(x, x)", 4, 11),
     (18, "", "y, z = Split<axis = 2, num_outputs = 2>(x)", 4, 7),
     (18, "int64[2] p = {1, 2}, int64[1] a = {-2}", "y = Pad(x, p, , a)", 4, 7),
     (18, "", "y = ReduceMax<noop_with_empty_axes = 1>(x)", 4, 7),
@@ -63,6 +62,11 @@ def test_a_node_means_the_same_at_every_opset(case):
 @given(st.sampled_from(["Softmax", "LogSoftmax"]), st.integers(-4, 3), st.integers(11, 14), st.integers(7, 22))
 def test_softmax_keeps_its_axes_between_any_two_opsets(name, axis, source, target):
     round_trip(single(source, "", f"y = {name}<axis = {axis}>(x)"), FEED, opset=target)
+
+
+def test_a_float_attribute_on_doubles_keeps_its_value():
+    original = model("g (double[2] x) => (double[2] y) { y = Clip<min = 0.1>(x) }", 9)
+    assert round_trip(original).graph.node[0].attribute == original.graph.node[0].attribute
 
 
 def test_float_attributes_equal_the_defaults_of_our_classes():
@@ -105,4 +109,4 @@ def test_a_rare_operator_is_typed_and_run_by_onnx():
 
 def test_an_operator_that_is_defined_by_a_function_runs():
     original = model("g (float[1,2,3,4] x) => (float[1,2,3,4] y) { y = Attention<is_causal = 1>(x, x, x) }", 23, 11)
-    assert op_types(round_trip(original, {"x": floats(1, 2, 3, 4).astype(np.float32)})) == ["Attention"]
+    assert op_types(round_trip(original, {"x": floats(1, 2, 3, 4)})) == ["Attention"]
