@@ -5,10 +5,11 @@ from __future__ import annotations
 import time
 import traceback
 from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING
 
 from psygnal import Signal
 
-from passlens.engine.debug.inputs import Inputs
+from passlens.engine.analysis.amounts import input_symbols
 from passlens.engine.debug.run import Run
 from passlens.engine.errors import Cancelled, PasslensError
 from passlens.engine.formats import MissingWeights
@@ -29,6 +30,9 @@ from passlens.engine.view.panels.search import Search
 from passlens.engine.view.panels.text_diff import TextView
 from passlens.engine.view.theme import LIGHT
 from passlens.engine.view.timeline import Moment, Spot, Timeline, follow
+
+if TYPE_CHECKING:
+    from passlens.engine.debug.inputs import Inputs
 
 _HINT = Notice("Press s to step to the next rewrite, and n to skip to the next pass.")
 _PATIENCE = 0.1  # seconds
@@ -89,6 +93,19 @@ class Session:
             [f"rewrite {self.step:,} of {self.length:,}{'' if self.run.ended else '…'}", nodes, *peak]
         )
 
+    @property
+    def headings(self) -> dict[str, str]:
+        """What the toolbar's first buttons say, by their commands."""
+        if not self.moment or not self.opening:
+            return {"open": "Open…", "pipeline": "", "bind_sizes": ""}
+        bound = {**(self.opening.dims or {}), **(self.opening.shapes or {})}
+        sizes = " ".join(f"{name}={wording.value_text(size)}" for name, size in bound.items())
+        return {
+            "open": self.run.title,
+            "pipeline": f"Pipeline: {self.run.whole_pipeline}",
+            "bind_sizes": sizes or "Bind sizes…" * bool(input_symbols(self.run.start)),
+        }
+
     def do(self, command: str, argument: str = "") -> None:
         """Carry out a command of `commands.COMMANDS`. What goes wrong becomes a notice."""
         self.jobs.give_way()
@@ -105,8 +122,11 @@ class Session:
             part.on_change(change)
         self.changed.emit(change)
 
-    def open(self, opening: Opening, step: int | None = None) -> None:
-        """Load a model in the background, run its pipeline, and go to `step`. Until then the open run stays."""
+    def open(self, opening: Opening, step: int | None = None, stay: bool = False) -> None:
+        """Load a model in the background, and run its pipeline. The open run is kept if that fails.
+
+        It lands on `step`, or where the run was saved, or on the first rewrite unless it is to `stay` at the start.
+        """
         self.attempt = opening
 
         def load(job: Job) -> Timeline:
@@ -122,6 +142,7 @@ class Session:
             self.editing.forget()
             self.rules.adopt(timeline.run)
             wanted = timeline.run.saved_step if step is None else step
+            wanted = 0 if stay and wanted is None else wanted
             self.show_run(timeline.run, 1 if wanted is None else wanted, timeline=timeline)
             self.say(_HINT if wanted is None and timeline.run.pipeline.passes else None)
             self.rules.verify_if_used()

@@ -83,6 +83,8 @@ def _echo_summary(run: Run, output: Path | None) -> None:
             echo_table("<>>>", header, rows)
             click.echo()
     if any(member.name == "default" for member in run.pipeline.passes) and (gain := gain_from_opset(run.result)):
-        click.echo(f"--opset {gain.opset} would leave at most {gain.nodes:,} nodes, by fusing {', '.join(gain.operators)}")
+        click.echo(
+            f"--opset {gain.opset} would leave at most {gain.nodes:,} nodes, by fusing {', '.join(gain.operators)}"
+        )
     written = f", written to {output}" if output else ""
     click.echo(f"{run.start.call_count:,} → {run.result.call_count:,} nodes in {len(run):,} rewrites{written}")

@@ -1,0 +1,33 @@
+"""The desktop app. It paints what `engine.view` gives it, and forwards gestures."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from passlens.engine.view.opening import Opening
+
+
+def launch(
+    opening: Opening | None = None, step: int | None = None, inputs: Path | None = None, screenshot: Path | None = None
+) -> int:
+    """Show the window until it is closed, and return the exit status.
+
+    With `screenshot`, it is saved once the graph is drawn, and the app quits. A `PasslensError` says what is wrong
+    with the model then, or at any time what Qt lacks.
+    """
+    from passlens.engine.view.session import Session
+    from passlens.workbench.app.preflight import application
+
+    session = Session()
+    session.inputs = inputs
+    if opening:
+        session.open(opening, step, stay=screenshot is not None)  # it is read while Qt starts
+    try:
+        app = application(needs_screen=screenshot is None)
+        from passlens.workbench.app.running import run_window
+
+        return run_window(app, session, screenshot, step)
+    finally:
+        session.close()

@@ -1,0 +1,137 @@
+"""Small controls that the panels share. No text reaches Qt as markup unless the view model escaped it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+
+from PySide6.QtCore import QPoint, QSignalBlocker, Qt
+from PySide6.QtGui import QPainter, QPaintEvent
+from PySide6.QtWidgets import (
+    QBoxLayout,
+    QHBoxLayout,
+    QLabel,
+    QLayout,
+    QMenu,
+    QPushButton,
+    QSizePolicy,
+    QTabBar,
+    QVBoxLayout,
+    QWidget,
+)
+
+from passlens.engine.view.events import Action
+from passlens.workbench.app.link import Link
+
+
+def label(text: str = "", name: str = "", wraps: bool = False) -> QLabel:
+    return QLabel(text, textFormat=Qt.TextFormat.PlainText, objectName=name, wordWrap=wraps)
+
+
+def literal(text: str) -> str:
+    """For buttons and menus, where an ampersand marks a mnemonic."""
+    return text.replace("&", "&&")
+
+
+def button(text: str, clicked: Callable[[], object], name: str = "") -> QPushButton:
+    made = QPushButton(literal(text), objectName=name, autoDefault=False)
+    made.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+    made.clicked.connect(lambda: clicked())
+    return made
+
+
+def boxed(
+    kind: type[QHBoxLayout | QVBoxLayout],
+    *parts: QWidget | QLayout | None,
+    grows: QWidget | QLayout | None = None,
+    margins: tuple[int, int, int, int] = (0, 0, 0, 0),
+    spacing: int = 0,
+) -> QBoxLayout:
+    """A row or a column. None is a gap that stretches."""
+    layout = kind()
+    layout.setContentsMargins(*margins)
+    layout.setSpacing(spacing)
+    for part in parts:
+        if part is None:
+            layout.addStretch(1)
+        elif isinstance(part, QLayout):
+            layout.addLayout(part, part is grows)
+        else:
+            layout.addWidget(part, part is grows)
+    return layout
+
+
+row = partial(boxed, QHBoxLayout)
+column = partial(boxed, QVBoxLayout)
+
+
+def panel(layout: QLayout, name: str = "") -> QWidget:
+    made = QWidget(objectName=name)
+    made.setLayout(layout)
+    return made
+
+
+def popup_menu(parent: QWidget, link: Link, actions: Iterable[Action], at: QPoint) -> None:
+    menu = QMenu(parent)
+    menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    for action in actions:
+        menu.addAction(literal(action.label), partial(link.do, action.command, action.argument))
+    menu.popup(at)
+
+
+class Elided(QLabel):
+    """A label that gives way, and never widens its window."""
+
+    def __init__(self, name: str = "") -> None:
+        super().__init__(textFormat=Qt.TextFormat.PlainText, objectName=name)
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        with QPainter(self) as painter:
+            text = self.fontMetrics().elidedText(self.text(), Qt.TextElideMode.ElideRight, self.width())
+            painter.drawText(self.rect(), self.alignment(), text)
+
+
+class Tabs(QTabBar):
+    """Shows named tabs, and says which one is chosen."""
+
+    def __init__(self, chosen: Callable[[str], None]) -> None:
+        super().__init__(drawBase=False, expanding=False, usesScrollButtons=False)
+        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self.names: list[str] = []
+        self.currentChanged.connect(lambda number: chosen(self.names[number]))
+
+    def show_tabs(self, titles: Mapping[str, str], current: str) -> None:
+        with QSignalBlocker(self):
+            if self.names != list(titles):
+                self.names = list(titles)
+                while self.count():
+                    self.removeTab(0)
+                for title in titles.values():
+                    self.addTab(title)
+            self.setCurrentIndex(self.names.index(current))
+
+
+class Buttons(QWidget):
+    """A row of buttons for actions."""
+
+    def __init__(self, link: Link, margins: tuple[int, int, int, int] = (0, 0, 0, 0)) -> None:
+        super().__init__()
+        self._link, self._row = link, row(margins=margins, spacing=6)
+        self._row.setAlignment(Qt.AlignmentFlag.AlignLeft)
+        self.setLayout(self._row)
+        self._actions: Sequence[Action] = ()
+        self._buttons: list[QPushButton] = []
+
+    def show_actions(self, actions: Sequence[Action]) -> None:
+        self._actions = actions
+        for number in range(len(self._buttons), len(actions)):
+            self._buttons.append(button("", partial(self._act, number)))
+            self._row.addWidget(self._buttons[-1])
+        for number, each in enumerate(self._buttons):
+            each.setVisible(number < len(actions))
+            each.setText(literal(actions[number].label) if number < len(actions) else "")
+        self.setVisible(bool(actions))
+
+    def _act(self, number: int) -> None:
+        self._link.do(self._actions[number].command, self._actions[number].argument)

@@ -1,0 +1,104 @@
+"""The small dialogs: asking for a command's argument, the palette, and the pages of help and source."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QKeyEvent, QTextCursor
+from PySide6.QtWidgets import QDialog, QFileDialog, QInputDialog, QLineEdit, QListWidget, QPlainTextEdit, QWidget
+
+from passlens.engine.view import commands
+from passlens.workbench.app.controls import column
+from passlens.workbench.app.link import Link
+from passlens.workbench.app.painting import font
+from passlens.workbench.app.panels import PageView
+
+
+def present(dialog: QDialog) -> None:
+    """Show it without a nested event loop, so that work goes on behind it."""
+    dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    dialog.open()
+
+
+def ask(parent: QWidget, question: commands.Ask, suggestion: str, answered: Callable[[str], None]) -> None:
+    if question.kind == "text":
+        prompt = QInputDialog(parent, windowTitle="passlens")
+        prompt.setLabelText(question.prompt)
+        prompt.setTextValue(suggestion)
+        prompt.textValueSelected.connect(answered)
+        present(prompt)
+        return
+    dialog = QFileDialog(parent, question.prompt)
+    patterns = [f"*{ending}" for ending in question.endings]
+    if question.kind == "save":
+        dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
+        dialog.setDefaultSuffix("".join(question.endings[:1]))
+        dialog.selectFile(suggestion)
+    else:
+        dialog.setFileMode(
+            QFileDialog.FileMode.Directory if question.kind == "folder" else QFileDialog.FileMode.ExistingFile
+        )
+    if patterns:
+        dialog.setNameFilters([f"{', '.join(question.endings)} ({' '.join(patterns)})", "All files (*)"])
+    dialog.fileSelected.connect(answered)
+    present(dialog)
+
+
+class Palette(QDialog):
+    """Every command, found by typing."""
+
+    def __init__(self, parent: QWidget, link: Link) -> None:
+        super().__init__(parent, windowTitle="All commands")
+        self._link = link
+        self._listed: list[commands.Command] = []
+        self.query = QLineEdit(placeholderText="Type a command")
+        self.found = QListWidget(objectName="framed", focusPolicy=Qt.FocusPolicy.NoFocus)
+        self.setLayout(column(self.query, self.found, margins=(10, 10, 10, 10), spacing=8))
+        self.resize(480, 420)
+        self.query.textChanged.connect(self._filter)
+        self.query.returnPressed.connect(self._run)
+        self.found.itemClicked.connect(self._run)
+        self._filter("")
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() in (Qt.Key.Key_Up, Qt.Key.Key_Down):
+            self.found.keyPressEvent(event)
+        else:
+            super().keyPressEvent(event)
+
+    def _filter(self, query: str) -> None:
+        self._listed = commands.matching(query)
+        self.found.clear()
+        for each in self._listed:
+            keys = commands.keys_text(each)
+            self.found.addItem(each.title + f"    ({keys})" * bool(keys))
+        self.found.setCurrentRow(0)
+
+    def _run(self) -> None:
+        if self._listed:
+            self.accept()
+            self._link.do(self._listed[self.found.currentRow()].name)
+
+
+def show_help(parent: QWidget, link: Link) -> None:
+    page = PageView(link)
+    page.show_page(commands.help_page())
+    _show(parent, "Keys and marks", page, 480)
+
+
+def show_source(parent: QWidget, file: Path, line: int) -> None:
+    code = QPlainTextEdit(readOnly=True, lineWrapMode=QPlainTextEdit.LineWrapMode.NoWrap, objectName="code")
+    code.setFont(font(12, fixed=True))
+    code.setPlainText(file.read_text("utf-8", "replace"))
+    _show(parent, f"{file}:{line}", code, 940)
+    code.setTextCursor(QTextCursor(code.document().findBlockByNumber(line - 1)))
+    code.verticalScrollBar().setValue(line - 2)
+
+
+def _show(parent: QWidget, title: str, content: QWidget, width: int) -> None:
+    dialog = QDialog(parent, windowTitle=title)
+    dialog.setLayout(column(content))
+    dialog.resize(width, 600)
+    present(dialog)

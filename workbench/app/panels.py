@@ -1,0 +1,159 @@
+"""The panels of an open model: the graph with its caption, the inspector, and the charts."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from PySide6.QtCore import QPoint, Qt, QUrl
+from PySide6.QtGui import QMouseEvent, QTextCursor, QTextFormat, QTextOption
+from PySide6.QtWidgets import QPlainTextEdit, QStackedWidget, QTextBrowser, QTextEdit, QWidget
+
+from passlens.engine.view.canvas import MODES
+from passlens.engine.view.commands import COMMANDS, NODE_MENU
+from passlens.engine.view.events import Action, Change
+from passlens.engine.view.heat import HEATS
+from passlens.engine.view.panels import minimap
+from passlens.engine.view.panels.charts import CHART_TABS
+from passlens.engine.view.panels.page import Page, followed, to_html
+from passlens.workbench.app.controls import Buttons, Elided, Tabs, button, column, panel, popup_menu, row
+from passlens.workbench.app.link import Link
+from passlens.workbench.app.painting import colour, font
+from passlens.workbench.app.surface_view import SurfaceView, plain_tip
+
+
+class GraphPanel(QWidget):
+    def __init__(self, link: Link) -> None:
+        super().__init__()
+        self._link, session = link, link.session
+        self.modes = Tabs(lambda mode: link.do(f"view_{mode}"))
+        self.caption = Elided("caption")
+        self.canvas = SurfaceView(link, session.canvas, "Graph", fades=True)
+        self.canvas.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
+        self.canvas.customContextMenuRequested.connect(self._offer)
+        self.minimap = SurfaceView(link, session.minimap, "Minimap")
+        self.minimap.setFixedWidth(minimap.WIDTH)
+        self.text = CodeView(link)
+        self._views = QStackedWidget()
+        self._views.addWidget(panel(row(self.canvas, self.minimap, grows=self.canvas)))
+        self._views.addWidget(self.text)
+        self._heat = button("Heat", self._offer_heats, "flat")
+        self._pin = button("Pin", partial(link.do, "pin"), "flat")
+        self._pin.setCheckable(True)
+        self._pin.setToolTip("Keep the camera where it is while stepping (p)")
+        fit = button("Fit", partial(link.do, "fit"), "flat")
+        bar = row(
+            self.modes, self.caption, self._heat, self._pin, fit, grows=self.caption, margins=(4, 0, 6, 0), spacing=2
+        )
+        bar.insertSpacing(1, 12)
+        self.setLayout(column(panel(bar, "bar"), self._views, grows=self._views))
+        link.watch(Change.VIEW | Change.MOMENT, self._refresh)
+
+    def _refresh(self) -> None:
+        session = self._link.session
+        self.modes.show_tabs(MODES, session.canvas.mode)
+        self._views.setCurrentIndex(session.canvas.mode == "text")
+        self._pin.setChecked(session.canvas.pinned)
+        self._heat.setText(f"Heat: {HEATS[session.canvas.heat]}" if session.canvas.heat else "Heat")
+        self.caption.setText(session.moment.caption if session.moment else "")
+        self.caption.setToolTip(plain_tip(self.caption.text()))
+
+    def _offer(self, at: QPoint) -> None:
+        region, session = self.canvas.surface.region_at(at.x(), at.y()), self._link.session
+        if region and region.command == "select" and region.argument not in map(str, session.selection):
+            self._link.do("select", region.argument)
+        actions = (Action(COMMANDS[name].title, name) for name in NODE_MENU)
+        popup_menu(self, self._link, actions, self.canvas.mapToGlobal(at))
+
+    def _offer_heats(self) -> None:
+        actions = (Action(title, f"heat_{kind or 'none'}") for kind, title in HEATS.items())
+        popup_menu(self, self._link, actions, self._heat.mapToGlobal(self._heat.rect().bottomLeft()))
+
+
+class CodeView(QPlainTextEdit):
+    """The Text view. A click on a line selects its node."""
+
+    def __init__(self, link: Link) -> None:
+        super().__init__(readOnly=True, lineWrapMode=QPlainTextEdit.LineWrapMode.NoWrap, objectName="code")
+        self.setFont(font(12, fixed=True))
+        self._link = link
+        link.watch(Change.TEXT, self._refresh)
+
+    def _refresh(self) -> None:
+        session = self._link.session
+        self.setPlainText("\n".join(line.text for line in session.text.lines))
+        tints = []
+        for number, line in enumerate(session.text.lines):
+            if line.role:
+                tint = QTextEdit.ExtraSelection()
+                tint.cursor = QTextCursor(self.document().findBlockByNumber(number))
+                tint.format.setProperty(QTextFormat.Property.FullWidthSelection, True)
+                tint.format.setBackground(
+                    colour(session.theme({"added": "tint", "removed": "alarm"}.get(line.role, "band")))
+                )
+                tints.append(tint)
+        self.setExtraSelections(tints)
+
+    def mouseReleaseEvent(self, event: QMouseEvent) -> None:
+        super().mouseReleaseEvent(event)
+        lines, cursor = self._link.session.text.lines, self.textCursor()
+        if lines and not cursor.hasSelection() and (pick := lines[cursor.blockNumber()].pick):
+            self._link.do("select", str(pick))
+
+
+class PageView(QTextBrowser):
+    def __init__(self, link: Link) -> None:
+        super().__init__(openLinks=False)
+        self._link, self._html = link, ""
+        self.setWordWrapMode(QTextOption.WrapMode.WrapAtWordBoundaryOrAnywhere)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
+        self.document().setDocumentMargin(12)
+        self.anchorClicked.connect(self._follow)
+
+    def show_page(self, page: Page) -> None:
+        if (html := to_html(page, self._link.session.theme)) != self._html:
+            self._html = html
+            self.setHtml(html)
+
+    def _follow(self, address: QUrl) -> None:
+        self._link.do(*followed(bytes(address.toEncoded().data()).decode()))
+
+
+class InspectorPanel(QWidget):
+    def __init__(self, link: Link) -> None:
+        super().__init__()
+        self._session = link.session
+        self.tabs = Tabs(partial(link.do, "tab"))
+        self.page = PageView(link)
+        self.buttons = Buttons(link, (10, 8, 4, 8))
+        self.setLayout(column(panel(row(self.tabs, None, margins=(4, 0, 0, 0)), "bar"), self.page, self.buttons))
+        link.watch(Change.VIEW | Change.PAGE, self._refresh)
+
+    def _refresh(self) -> None:
+        inspector = self._session.inspector
+        self.tabs.show_tabs(inspector.tabs, inspector.tab)
+        self.page.show_page(inspector.page)
+        self.buttons.show_actions(inspector.page.actions)
+
+
+class ChartPanel(QWidget):
+    def __init__(self, link: Link) -> None:
+        super().__init__()
+        self._session, self._logged = link.session, 0
+        self.tabs = Tabs(partial(link.do, "chart"))
+        self.chart = SurfaceView(link, link.session.charts, "Charts")
+        self.log = QPlainTextEdit(readOnly=True, objectName="code")
+        self.log.setFont(font(12, fixed=True))
+        self._views = QStackedWidget()
+        self._views.addWidget(self.chart)
+        self._views.addWidget(self.log)
+        self.setLayout(column(panel(row(self.tabs, None, margins=(4, 0, 0, 0)), "bar"), self._views, grows=self._views))
+        link.watch(Change.VIEW | Change.NOTICE | Change.PROGRESS, self._refresh)
+
+    def _refresh(self) -> None:
+        tab, log = self._session.charts.tab, self._session.log
+        self.tabs.show_tabs(CHART_TABS, tab)
+        self._views.setCurrentIndex(tab == "log")
+        for entry in log[self._logged :]:
+            self.log.appendPlainText(entry)
+        self._logged = len(log)

@@ -1,0 +1,113 @@
+"""The pipeline editor: a gallery of all passes beside the pipeline that is being put together."""
+
+from __future__ import annotations
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QDialog, QLineEdit, QListWidget, QListWidgetItem, QPlainTextEdit, QWidget
+
+from passlens.engine.errors import PasslensError
+from passlens.engine.view.panels.gallery import Exhibit, gallery, members_of
+from passlens.workbench.app.controls import button, column, label, row
+from passlens.workbench.app.link import Link
+from passlens.workbench.app.painting import colour, font
+from passlens.workbench.app.panels import PageView
+
+
+class PipelineEditor(QDialog):
+    def __init__(self, parent: QWidget, link: Link, step: int) -> None:
+        super().__init__(parent, windowTitle="Pipeline")
+        self._link, self._step = link, step
+        self._exhibits: list[Exhibit] = []
+        self.query = QLineEdit(placeholderText="Search the passes", clearButtonEnabled=True)
+        self.passes = QListWidget(objectName="framed", horizontalScrollBarPolicy=Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.about = PageView(link)
+        self.example = QPlainTextEdit(readOnly=True, lineWrapMode=QPlainTextEdit.LineWrapMode.NoWrap, objectName="code")
+        self.example.setFont(font(11, fixed=True))
+        self.members = QListWidget(objectName="framed", dragDropMode=QListWidget.DragDropMode.InternalMove)
+        self.problem = label(name="bad", wraps=True)
+        self._lay_out()
+        self.query.textChanged.connect(self._filter)
+        self.query.returnPressed.connect(self._add)
+        self.passes.currentRowChanged.connect(self._describe)
+        self.passes.itemDoubleClicked.connect(self._add)
+        for member in link.session.editing.members:
+            self._insert(self.members.count(), str(member))
+        self._filter("")
+
+    @property
+    def spelling(self) -> str:
+        items = map(self.members.item, range(self.members.count()))
+        return ",".join(item.text() for item in items if item.checkState() == Qt.CheckState.Checked) or "none"
+
+    def _lay_out(self) -> None:
+        offers = row(button("Add to the pipeline", self._add), button("Open its example", self._try), None, spacing=6)
+        edits = row(button("Remove", self._remove), button("Unpack preset", self._unpack), None, spacing=6)
+        hint = label("Drag to reorder. Double-click to set parameters.", "muted", wraps=True)
+        self.passes.setFixedWidth(270)
+        self.members.setFixedWidth(270)
+        columns = row(
+            column(self.query, self.passes, spacing=8),
+            middle := column(self.about, self.example, offers, grows=self.about, spacing=8),
+            column(label("Pipeline", "strong"), self.members, hint, edits, spacing=8),
+            grows=middle,
+            spacing=14,
+        )
+        from_here = button(
+            f"Run from step {self._step:,}", lambda: self._run("run_at", f"{self._step}:{self.spelling}")
+        )
+        whole = button("Run", lambda: self._run("set_pipeline", self.spelling), "primary")
+        ending = row(self.problem, button("Cancel", self.reject), from_here, whole, grows=self.problem, spacing=6)
+        self.setLayout(column(columns, ending, grows=columns, margins=(14, 14, 14, 12), spacing=14))
+        self.resize(1040, 600)
+
+    def _filter(self, query: str) -> None:
+        self.passes.clear()
+        self._exhibits = gallery(query)
+        for exhibit in self._exhibits:
+            item = QListWidgetItem(exhibit.name + f"  ·  {exhibit.label}" * bool(exhibit.label), self.passes)
+            if exhibit.label == "lossy":
+                item.setForeground(colour(self._link.session.theme("warning")))
+        self.passes.setCurrentRow(0)
+
+    @property
+    def _exhibit(self) -> Exhibit | None:
+        return self._exhibits[self.passes.currentRow()] if self.passes.currentItem() else None
+
+    def _describe(self) -> None:
+        if exhibit := self._exhibit:
+            self.about.show_page(exhibit.page)
+            self.example.setPlainText(exhibit.example)
+            self.example.setVisible(bool(exhibit.example))
+
+    def _insert(self, place: int, spelling: str) -> None:
+        item = QListWidgetItem(spelling)
+        item.setFlags(item.flags() | Qt.ItemFlag.ItemIsEditable)
+        item.setCheckState(Qt.CheckState.Checked)
+        self.members.insertItem(place, item)
+
+    def _add(self) -> None:
+        if exhibit := self._exhibit:
+            self._insert(self.members.count(), exhibit.spelling)
+
+    def _try(self) -> None:
+        if exhibit := self._exhibit:
+            self.accept()
+            self._link.do("open", f"example:{exhibit.name}")
+
+    def _remove(self) -> None:
+        self.members.takeItem(self.members.currentRow())
+
+    def _unpack(self) -> None:
+        place = max(self.members.currentRow(), 0)
+        if item := self.members.takeItem(place):
+            for spelling in reversed(members_of(item.text())):
+                self._insert(place, spelling)
+
+    def _run(self, command: str, argument: str) -> None:
+        try:
+            self._link.session.editing.parse(self.spelling)
+        except PasslensError as error:
+            self.problem.setText(str(error))
+            return
+        self.accept()
+        self._link.do(command, argument)

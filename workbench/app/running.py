@@ -1,0 +1,40 @@
+"""The app's event loop, and `--screenshot`."""
+
+from __future__ import annotations
+
+import signal
+import sys
+from pathlib import Path
+
+from PySide6.QtCore import QEventLoop, QSettings, QTimer
+from PySide6.QtWidgets import QApplication
+
+from passlens.engine.errors import PasslensError
+from passlens.engine.view.session import Session
+from passlens.workbench.app.painting import save_png
+from passlens.workbench.app.window import Window
+
+
+def run_window(app: QApplication, session: Session, screenshot: Path | None, step: int | None) -> int:
+    # Each of Qt's calls into Python waits this long for a busy worker to give up the GIL.
+    sys.setswitchinterval(0.0005)
+    window = Window(session, None if screenshot else QSettings("passlens", "passlens"))
+    window.show()
+    if screenshot:
+        _wait_until_drawn(app, window, step)
+        save_png(window.grab(), screenshot)
+        return 0
+    signal.signal(signal.SIGINT, lambda *_: QTimer.singleShot(0, window.close))
+    sys.excepthook = lambda _, error, __: session.fail(error)
+    return app.exec()
+
+
+def _wait_until_drawn(app: QApplication, window: Window, step: int | None) -> None:
+    session = window.session
+    while session.attempt and not window.is_drawn:
+        app.processEvents(QEventLoop.ProcessEventsFlag.WaitForMoreEvents)
+        failed = session.notice and session.notice.level == "bad"
+        if session.notice and failed and not session.jobs.running() and not session.canvas.picture:
+            raise PasslensError(session.notice.text)
+    if session.attempt and step is not None and session.step != step:
+        raise session.run.error or PasslensError(f"there is no step {step}; the last is {session.length:,}")

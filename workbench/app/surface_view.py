@@ -1,0 +1,124 @@
+"""The widget of a surface: the graph, the minimap or a chart."""
+
+from __future__ import annotations
+
+from html import escape
+
+from PySide6.QtCore import QEvent, QPointF, Qt, QTimer, QVariantAnimation
+from PySide6.QtGui import QHelpEvent, QMouseEvent, QNativeGestureEvent, QPainter, QPaintEvent, QPixmap, QWheelEvent
+from PySide6.QtWidgets import QApplication, QToolTip, QWidget
+
+from passlens.engine.view.events import Change
+from passlens.engine.view.scene import Scene
+from passlens.engine.view.surface import Surface
+from passlens.workbench.app.link import Link
+from passlens.workbench.app.painting import paint_scene
+
+_EXTEND = Qt.KeyboardModifier.ShiftModifier | Qt.KeyboardModifier.ControlModifier
+_FADE = 150  # milliseconds
+_ZOOM_PER_NOTCH, _NOTCH = 1.2, 120
+
+
+def plain_tip(text: str) -> str:
+    """Qt takes a tooltip for HTML if it looks like it, so all of them are escaped."""
+    return f'<div style="white-space:pre">{escape(text)}</div>' if text else ""
+
+
+class SurfaceView(QWidget):
+    def __init__(self, link: Link, surface: Surface, name: str, fades: bool = False) -> None:
+        super().__init__()
+        self.setAccessibleName(name)
+        self.setMouseTracking(True)
+        self.setAttribute(Qt.WidgetAttribute.WA_OpaquePaintEvent)
+        self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
+        self.surface, self._session = surface, link.session
+        self.scene = Scene(0, 0)
+        self.is_stale = True
+        self._pressed: QPointF | None = None
+        self._dragging = False
+        self._fade = QVariantAnimation(self, startValue=0.6, endValue=0.0, duration=_FADE)
+        self._fade.valueChanged.connect(self._repaint)
+        self._frame = self._faded = QPixmap()
+        if fades:
+            link.watch(Change.MOMENT, self._start_fade)
+        link.watch(surface.redrawn_on | Change.VIEW, self._redraw)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        ratio = self.devicePixelRatio()
+        if self.is_stale or self._frame.size() != self.size() * ratio:
+            self.surface.resize(self.width(), self.height())
+            self.scene, self.is_stale = self.surface.scene(), False
+            self._frame = QPixmap(self.size() * ratio)
+            self._frame.setDevicePixelRatio(ratio)
+            with QPainter(self._frame) as painter:
+                paint_scene(painter, self.scene._replace(width=self.width(), height=self.height()), self._session.theme)
+            if self.scene.pending:
+                QTimer.singleShot(0, self, self._redraw)
+        with QPainter(self) as painter:
+            painter.drawPixmap(0, 0, self._frame)
+            if self.is_fading:
+                painter.setOpacity(self._fade.currentValue())
+                painter.drawPixmap(0, 0, self._faded)
+
+    @property
+    def is_fading(self) -> bool:
+        return self._fade.state() == QVariantAnimation.State.Running
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        self._fade.stop()
+        self._pressed, self._dragging = event.position(), False
+
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        at = event.position()
+        if self._pressed is None or not event.buttons():
+            region = self.surface.hover(at.x(), at.y())
+            self.setCursor(
+                Qt.CursorShape.PointingHandCursor if region and region.command else Qt.CursorShape.ArrowCursor
+            )
+        elif self._dragging or (at - self._pressed).manhattanLength() > 4:
+            moved, self._pressed, self._dragging = at - self._pressed, at, True
+            self.setCursor(Qt.CursorShape.ClosedHandCursor)
+            self.surface.drag(at.x(), at.y(), moved.x(), moved.y())
+
+    def mouseReleaseEvent(self, event: QMouseEvent) -> None:
+        if self._pressed is not None and not self._dragging and event.button() == Qt.MouseButton.LeftButton:
+            self.surface.click(event.position().x(), event.position().y(), bool(event.modifiers() & _EXTEND))
+        self._pressed = None
+        self.unsetCursor()
+
+    def leaveEvent(self, event: QEvent) -> None:
+        self._session.hover(None)
+
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        self._fade.stop()
+        at, turned = event.position(), event.angleDelta()
+        if event.modifiers() & Qt.KeyboardModifier.ControlModifier:
+            self.surface.zoom(at.x(), at.y(), _ZOOM_PER_NOTCH ** (turned.y() / _NOTCH))
+        else:
+            moved = turned if event.pixelDelta().isNull() else event.pixelDelta()
+            moved = moved.transposed() if event.modifiers() & Qt.KeyboardModifier.ShiftModifier and moved.y() else moved
+            self.surface.wheel(at.x(), at.y(), moved.x(), moved.y())
+
+    def event(self, event: QEvent) -> bool:
+        if isinstance(event, QHelpEvent):
+            region = self.surface.region_at(event.x(), event.y())
+            QToolTip.showText(event.globalPos(), plain_tip(region.tip if region else ""), self)
+            return True
+        if isinstance(event, QNativeGestureEvent) and event.gestureType() == Qt.NativeGestureType.ZoomNativeGesture:
+            self.surface.zoom(event.position().x(), event.position().y(), 1 + event.value())
+            return True
+        return super().event(event)
+
+    def _redraw(self) -> None:
+        self.is_stale = True
+        self.update()
+
+    def _repaint(self) -> None:
+        self.update()
+
+    def _start_fade(self) -> None:
+        """Steps that follow each other quickly are not faded, nor any where the desktop has switched effects off."""
+        was_fading, self._faded = self.is_fading, self._frame
+        self._fade.stop()
+        if self.scene.layers and not was_fading and QApplication.isEffectEnabled(Qt.UIEffect.UI_General):
+            self._fade.start()

@@ -1,0 +1,216 @@
+"""The main window: it puts the panels together, and turns menus, keys and drops into commands."""
+
+from __future__ import annotations
+
+import os
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtCore import QByteArray, QSettings, Qt, QUrl
+from PySide6.QtGui import QAction, QCloseEvent, QDesktopServices, QDragEnterEvent, QDropEvent, QKeyEvent
+from PySide6.QtWidgets import QApplication, QMainWindow, QMenu, QSplitter, QStackedWidget, QWidget
+
+from passlens.engine.view import wording
+from passlens.engine.view.commands import COMMANDS, KEYS
+from passlens.engine.view.events import Change, Notice
+from passlens.engine.view.session import Session
+from passlens.engine.view.theme import Theme
+from passlens.workbench.app import dialogs, style
+from passlens.workbench.app.bars import NoticeBar, StatusBar, ToolBar
+from passlens.workbench.app.controls import column, label, literal, panel, row
+from passlens.workbench.app.link import Link
+from passlens.workbench.app.painting import font, save_png
+from passlens.workbench.app.panels import ChartPanel, GraphPanel, InspectorPanel
+from passlens.workbench.app.pass_list import PassListView
+
+_NAMED_KEYS = {
+    Qt.Key.Key_Up: "ArrowUp",
+    Qt.Key.Key_Down: "ArrowDown",
+    Qt.Key.Key_Left: "ArrowLeft",
+    Qt.Key.Key_Right: "ArrowRight",
+    Qt.Key.Key_Home: "Home",
+    Qt.Key.Key_End: "End",
+}
+_KEPT_RECENT = 10
+
+
+class Window(QMainWindow):
+    """`settings` remembers the layout, the theme and recent files. Without it nothing is read or written."""
+
+    def __init__(self, session: Session, settings: QSettings | None = None) -> None:
+        super().__init__()
+        self.session, self._settings = session, settings
+        self.link = link = Link(session, self)
+        self._theme: Theme | None = None
+        self.recent: list[str] = settings.value("recent", [], list) if settings else []  # type: ignore[assignment]
+        is_dark = QApplication.styleHints().colorScheme() == Qt.ColorScheme.Dark
+        session.do("theme", "dark" if (settings.value("dark", is_dark, bool) if settings else is_dark) else "light")
+        QApplication.setFont(font())
+        self.tools, self.notice, self.status = ToolBar(link), NoticeBar(link), StatusBar(link)
+        self.passes, self.graph = PassListView(link), GraphPanel(link)
+        self.inspector, self.charts = InspectorPanel(link), ChartPanel(link)
+        self.welcome: QWidget | None = None
+        self._actions: dict[str, QAction] = {}
+        self._lay_out()
+        self._add_menus()
+        self.setAcceptDrops(True)
+        self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
+        self.setFocus()
+        link.commanded.connect(self.command)
+        session.requested.connect(self._serve)
+        link.watch(Change.VIEW, self._restyle)
+        link.watch(Change.RUN | Change.NOTICE, self._show_screen)
+
+    @property
+    def is_drawn(self) -> bool:
+        """Whether the step that was asked for is on the screen, whole."""
+        canvas = self.graph.canvas
+        is_painted = not canvas.isVisible() or not (canvas.is_stale or canvas.scene.pending or canvas.is_fading)
+        return self.session.has_arrived and self.link.is_flushed and is_painted
+
+    def command(self, name: str, argument: str = "") -> None:
+        command = COMMANDS[name]
+        if command.needs_model and not self.session.moment:
+            return
+        if command.ask and not argument:
+            dialogs.ask(self, command.ask, command.ask.suggest(self.session), partial(self.session.do, name))
+        else:
+            self.session.do(name, argument)
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        key = _NAMED_KEYS.get(Qt.Key(event.key())) or event.text()
+        if key in KEYS and not event.modifiers() & Qt.KeyboardModifier.ControlModifier:
+            self.command(KEYS[key].name)
+        elif event.key() == Qt.Key.Key_Escape:
+            self.session.select([])
+        else:
+            super().keyPressEvent(event)
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        if any(url.isLocalFile() for url in event.mimeData().urls()):
+            event.acceptProposedAction()
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        self.command("open", next(url.toLocalFile() for url in event.mimeData().urls() if url.isLocalFile()))
+
+    def closeEvent(self, event: QCloseEvent) -> None:
+        if settings := self._settings:
+            settings.setValue("geometry", self.saveGeometry())
+            settings.setValue("dark", self.session.theme.name == "dark")
+            for name, splitter in self._splitters.items() if self.session.timeline else ():
+                settings.setValue(name, splitter.saveState())
+        self.link.close()
+
+    def _lay_out(self) -> None:
+        heading = panel(row(label("Passes", "strong"), margins=(12, 7, 0, 8)), "bar")
+        down = _splitter(Qt.Orientation.Vertical, {self.graph: 540, self.charts: 160}, self.graph)
+        across = _splitter(
+            Qt.Orientation.Horizontal, {panel(column(heading, self.passes)): 264, down: 800, self.inspector: 300}, down
+        )
+        self._splitters = {"across": across, "down": down}
+        self._screens = QStackedWidget()
+        self._screens.addWidget(across)
+        self.setCentralWidget(panel(column(self.tools, self._screens, self.notice, self.status, grows=self._screens)))
+        self.resize(1366, 768)
+        if settings := self._settings:
+            self.resize(
+                self.size().expandedTo(self.screen().availableSize() * 0.8).boundedTo(self.screen().availableSize())
+            )
+            self.restoreGeometry(settings.value("geometry", QByteArray()))  # type: ignore[arg-type]
+            for name, splitter in self._splitters.items():
+                splitter.restoreState(settings.value(name, QByteArray()))  # type: ignore[arg-type]
+
+    def _add_menus(self) -> None:
+        menus: dict[str, QMenu] = {}
+        for command in COMMANDS.values():
+            if not command.menu:
+                continue
+            if command.menu not in menus:
+                menus[command.menu] = self.menuBar().addMenu(f"&{command.menu}")
+                menus[command.menu].aboutToShow.connect(self._update_menus)
+            if command.apart:
+                menus[command.menu].addSeparator()
+            keys = "  ".join(filter(None, (command.shortcut, command.key)))
+            action = menus[command.menu].addAction(f"{command.title}\t{keys}", partial(self.command, command.name))
+            action.setShortcut(command.shortcut)
+            action.setCheckable(command.checked is not None)
+            self._actions[command.name] = action
+        self._recent_menu = QMenu("Open recent", self)
+        menus["File"].insertMenu(self._actions["compare"], self._recent_menu)
+
+    def _update_menus(self) -> None:
+        for name, action in self._actions.items():
+            command = COMMANDS[name]
+            action.setChecked(command.checked is not None and command.checked(self.session))
+        self._recent_menu.clear()
+        self._recent_menu.setEnabled(bool(self.recent))
+        for path in self.recent:
+            self._recent_menu.addAction(literal(wording.elide(path, 600)), partial(self.command, "open", path))
+
+    def _restyle(self) -> None:
+        if self.session.theme is not self._theme:
+            self._theme = self.session.theme
+            QApplication.setPalette(style.palette(self._theme))
+            self.setStyleSheet(style.style_sheet(self._theme))
+
+    def _show_screen(self) -> None:
+        """The first screen is made only if it is needed."""
+        session, is_open = self.session, self.session.timeline is not None
+        waits = not is_open and (session.attempt is None or session.notice is not None)
+        if waits and self.welcome is None:
+            from passlens.workbench.app.welcome import Welcome
+
+            self.welcome = Welcome(self.link, self.recent)
+            self._screens.addWidget(self.welcome)
+        self._screens.setCurrentIndex(not is_open and self.welcome is not None)
+        self.tools.setVisible(is_open or self.welcome is None)
+        self.notice.setVisible(session.notice is not None)
+        self.setWindowTitle(f"{wording.printable(session.run.title)} – passlens" if is_open else "passlens")
+        for name, action in self._actions.items():
+            action.setEnabled(is_open or not COMMANDS[name].needs_model)
+        model = session.opening and session.opening.model
+        if (
+            isinstance(model, str | os.PathLike)
+            and os.path.isfile(model)
+            and self.recent[:1] != [os.path.abspath(model)]
+        ):
+            self.recent = list(dict.fromkeys([os.path.abspath(model), *self.recent]))[:_KEPT_RECENT]
+            if self._settings:
+                self._settings.setValue("recent", self.recent)
+
+    def _serve(self, request: str, argument: str) -> None:
+        """Carry out what only a front end can."""
+        match request:
+            case "quit":
+                self.close()
+            case "find":
+                self.tools.search.setFocus()
+                self.tools.search.selectAll()
+            case "copy":
+                QApplication.clipboard().setText(argument)
+            case "palette":
+                dialogs.present(dialogs.Palette(self, self.link))
+            case "help":
+                dialogs.show_help(self, self.link)
+            case "source":
+                line, _, file = argument.partition(":")
+                dialogs.show_source(self, Path(file), int(line))
+            case "edit_file":
+                QDesktopServices.openUrl(QUrl.fromLocalFile(argument))
+            case "save_png":
+                save_png(self.graph.canvas.grab(), Path(argument))
+                self.session.say(Notice(f"Wrote the picture to {argument}", "good"))
+            case "pipeline":
+                from passlens.workbench.app.pipeline_editor import PipelineEditor
+
+                dialogs.present(PipelineEditor(self, self.link, int(argument or self.session.step)))
+
+
+def _splitter(orientation: Qt.Orientation, sizes: dict[QWidget, int], grows: QWidget) -> QSplitter:
+    splitter = QSplitter(orientation, handleWidth=1)
+    for number, widget in enumerate(sizes):
+        splitter.addWidget(widget)
+        splitter.setStretchFactor(number, widget is grows)
+        splitter.setCollapsible(number, widget is not grows)
+    splitter.setSizes(list(sizes.values()))
+    return splitter
