@@ -227,7 +227,7 @@ class LpNormalization(Normalisation):
     def lower(self, b: Builder, x: Ref) -> Ref:
         wide = _widen(b, x)
         norm = (b.ReduceL1 if self.p == 1 else b.ReduceL2)(wide, [self.axis])
-        return cast(b, b.Where(b.Equal(norm, 0.0), 0.0, b.Div(wide, norm)), x.dtype)
+        return cast(b, b.Where(b.Greater(norm, 0.0), b.Div(wide, norm), norm), x.dtype)
 
 
 class LRN(LaidOut, Normalisation):

@@ -27,10 +27,14 @@ def expand_normalisation(b: Rewriter, norm: Ref) -> Ref:
     return b[result.id]
 
 
+def _mask_is_unread(dropout: Ref | None) -> None:
+    require(not dropout or dropout.user_count == 1, "nothing reads the mask of {}", dropout)
+
+
 class SimplifyInference(RulePass):
     """Turns normalisations into arithmetic and removes Dropout, outside training."""
 
-    rules = (expand_normalisation, remove_dropout)
+    rules = (expand_normalisation, remove_dropout.only(_mask_is_unread))
     example = """
     fn main(%x: f32[n, 3, 4, 4]) {
       %variance = random(low=0.5, high=2) f32[3]
