@@ -104,7 +104,8 @@ class Propagation:
         if made := self._recall(b, key):
             return made
         if x.rank < way.src.rank:
-            x = b.Unsqueeze(x, list(range(way.src.rank - x.rank)))
+            raised = b.Unsqueeze(x, list(range(way.src.rank - x.rank)))
+            x = b.fold(raised) if x.is_const else raised
         if self.pads and any(padding := way.padding(x.shape)):
             require(x.tensor_type.quant is None, "{} is not quantised, so that zeros can pad it", x)
             x = b.Pad(x, [0] * x.rank + padding, fill)

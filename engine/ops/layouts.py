@@ -59,7 +59,9 @@ class Layout(NamedTuple):
         return Layout("".join(letters), tuple(int(number or 0) for number in numbers))
 
     def __str__(self) -> str:
-        return "".join(f"{factor or ''}{letter}" for letter, factor in zip(self.letters, self.factors, strict=True))
+        if not any(self.factors):
+            return self.letters
+        return "".join([f"{factor or ''}{letter}" for letter, factor in zip(self.letters, self.factors, strict=True)])
 
     @property
     def rank(self) -> int:
@@ -103,18 +105,7 @@ class Relayout(NamedTuple):
         return Relayout(self.dst, self.src)
 
     def shape(self, shape: Shape) -> Shape:
-        src, dst = self
-        if sorted(src.axes) != sorted(dst.axes):
-            raise IllTyped(f"the layouts {src} and {dst} name different axes")
-        if len(shape) != src.rank or any(f and sizes.differ(d, f) for d, f in zip(shape, src.factors, strict=True)):
-            raise IllTyped(f"the shape {list(shape)} is not in layout {src}")
-        outer: dict[str, Dim] = {}
-        for axis in src.axes:
-            whole, block = shape[src.letters.index(axis)] * src.blocks.get(axis, 1), dst.blocks.get(axis, 1)
-            if sizes.divide_exactly(whole, block) is None:
-                raise IllTyped(f"{axis} is {whole}, which does not divide into blocks of {block}")
-            outer[axis] = whole // block
-        return tuple(factor or outer[letter] for letter, factor in zip(dst.letters, dst.factors, strict=True))
+        return _shape_after(self, shape)
 
     def padding(self, shape: Shape) -> list[int]:
         """What each axis of `shape` lacks to fill its last block. A symbolic size is taken to lack nothing."""
@@ -160,6 +151,22 @@ class Relayout(NamedTuple):
     def perm(self) -> tuple[int, ...] | None:
         """The permutation, if that is all there is to it."""
         return _steps(self)[0].perm if self.src.blocks == self.dst.blocks else None
+
+
+@lru_cache(1024)
+def _shape_after(way: Relayout, shape: Shape) -> Shape:
+    src, dst = way
+    if sorted(src.axes) != sorted(dst.axes):
+        raise IllTyped(f"the layouts {src} and {dst} name different axes")
+    if len(shape) != src.rank or any(f and sizes.differ(d, f) for d, f in zip(shape, src.factors, strict=True)):
+        raise IllTyped(f"the shape {list(shape)} is not in layout {src}")
+    outer: dict[str, Dim] = {}
+    for axis in src.axes:
+        whole, block = shape[src.letters.index(axis)] * src.blocks.get(axis, 1), dst.blocks.get(axis, 1)
+        if sizes.divide_exactly(whole, block) is None:
+            raise IllTyped(f"{axis} is {whole}, which does not divide into blocks of {block}")
+        outer[axis] = whole // block
+    return tuple(factor or outer[letter] for letter, factor in zip(dst.letters, dst.factors, strict=True))
 
 
 class _Step(NamedTuple):

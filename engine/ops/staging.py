@@ -50,7 +50,6 @@ def _operand(size: Size) -> Any:
 def fold_staged(b: Builder) -> None:
     """Turn each staged call on constants into a constant where it stands, if that makes no infinity or NaN."""
     for id, node in list(b.staged.items()):
-        ref = b[id]
-        if id not in b.module.nodes and node.op.computes and all(operand.is_const for operand in ref.operands):
+        if node.op.computes and id not in b.module.nodes and all(operand.is_const for operand in b[id].operands):
             with suppress(Refusal):
-                b.staged[id] = b.staged.pop(b.fold(ref).id)
+                b.staged[id] = b.staged.pop(b.fold(b[id]).id)

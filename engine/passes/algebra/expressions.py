@@ -7,14 +7,14 @@ from collections import Counter
 
 import numpy as np
 
-from passlens.engine.ir import DType, Fusion, Ref, dtypes, known, require
-from passlens.engine.ir.hooks import op_pattern
+from passlens.engine.ir import DType, Ref, dtypes, known, require
 from passlens.engine.layout.propagation import from_source
 from passlens.engine.ops.arithmetic import Add, Div, Mul, Sub
 from passlens.engine.ops.generators import ConstantOfShape
 from passlens.engine.ops.layouts import LayoutTransform, Relayout
 from passlens.engine.ops.movement import Expand
 from passlens.engine.ops.reshaping import Reshape, Shape
+from passlens.engine.passes.simplify.broadcasts import drop_needless_expand
 from passlens.engine.passes.simplify.casts import cast_like_to_cast, merge_casts, remove_idle_cast
 from passlens.engine.passes.simplify.folding import make_operands_static
 from passlens.engine.passes.simplify.identities import remove_neutral_operand, remove_wide_clip
@@ -58,16 +58,6 @@ def remove_idle_layout_transform(root: Ref, x: Ref) -> Ref:
     """A LayoutTransform from a layout to itself is its input."""
     require(root.op.src == root.op.dst, "{} keeps the layout", root)
     return x
-
-
-@rule(op.where(lambda kind: kind.pointwise, "an elementwise operator")("first", "second").any_attrs())
-def broadcast_fill(b: Rewriter, root: Ref, first: Ref, second: Ref) -> Ref:
-    """A ConstantOfShape that an operator could broadcast becomes one number."""
-    fill, other = (first, second) if first.is_a(ConstantOfShape) else (second, first)
-    value = fill.as_a(ConstantOfShape).fill.reshape(())
-    require(op_pattern(root.op) is Fusion.BROADCAST, "{} broadcasts its operands", root)
-    require(other.shape == root.shape, "{} has the shape of the result", other, found=other.type)
-    return b.like(root, *((value, second) if fill is first else (first, value)))
 
 
 @rule(op.Mul(op.Add("x", const("shift")), const("scale")), fidelity=ROUNDING)
@@ -172,6 +162,10 @@ def _reads_a_shape(root: Ref) -> None:
     require(root.operands[-1].is_a(Shape), "{} takes the shape of another tensor", root)
 
 
+def _reads_a_fill(root: Ref) -> None:
+    require(any(x.is_a(ConstantOfShape) for x in root.operands), "{} reads a ConstantOfShape", root)
+
+
 _NEUTRAL = remove_neutral_operand.at(Add, Sub, Mul, Div)
 
 
@@ -191,7 +185,7 @@ class SimplifyExpr(RulePass):
         remove_idle_layout_transform,
         remove_idle_cast,
         merge_casts,
-        broadcast_fill,
+        drop_needless_expand.only(_reads_a_fill),
         distribute_scale,
         join_constants,
         compare_quantised,

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
-from passlens.engine.ir import Ref, require
+from passlens.engine.ir import Ref, dtypes, require
 from passlens.engine.ops.normalisation import GroupNormalization
 from passlens.engine.ops.staging import fold_staged
+from passlens.engine.passes.fusion.affine import Affine
 from passlens.engine.passes.simplify.identities import remove_dropout
-from passlens.engine.rewrite import ROUNDING, Rewriter, RulePass, op, rest, rule
+from passlens.engine.rewrite import ROUNDING, Rewriter, RulePass, const, op, rest, rule
 
 _NORM = op["BatchNormalization", "LayerNormalization", "InstanceNormalization", "GroupNormalization", "LpNormalization"]
+
+
+@rule(op.BatchNormalization("x", *[const()] * 4, training_mode=0, layout=...).any_attrs(), fidelity=ROUNDING)
+def expand_fixed_batch_norm(b: Rewriter, root: Ref, x: Ref) -> Ref:
+    """A batch normalisation with constant parameters becomes a Mul and an Add."""
+    require(dtypes.bits(x.dtype) >= 32, "{} has at least 32 bits", x, found=x.type)
+    return Affine.of(root).stage(b, x)
 
 
 @rule(
@@ -34,7 +42,7 @@ def _mask_is_unread(dropout: Ref | None) -> None:
 class SimplifyInference(RulePass):
     """Turns normalisations into arithmetic and removes Dropout, outside training."""
 
-    rules = (expand_normalisation, remove_dropout.only(_mask_is_unread))
+    rules = (expand_fixed_batch_norm, expand_normalisation, remove_dropout.only(_mask_is_unread))
     example = """
     fn main(%x: f32[n, 3, 4, 4]) {
       %variance = random(low=0.5, high=2) f32[3]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from types import MappingProxyType
 
 from passlens.engine.errors import IllTyped, PassError
 from passlens.engine.ir import OPERATORS, Dim, Module, Operator, Ref, TensorType, known, require
@@ -53,7 +52,7 @@ class ConvertLayout(LayoutPass):
     required = (CanonicalizeOps,)
     example = _EXAMPLE
     #: For each operator, the layout of its data and that of its weight, which may be "default".
-    desired_layouts: Mapping[str, Sequence[str]] = MappingProxyType({"Conv": ("NHWC", "default")})
+    desired_layouts: Mapping[str, Sequence[str]] = {"Conv": ["NHWC", "default"]}
 
     def check(self) -> None:
         for name, layouts in self.desired_layouts.items():
