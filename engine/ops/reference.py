@@ -27,6 +27,11 @@ def find_schema(op_type: str, opset: int = 0, domain: str = "") -> defs.OpSchema
         return None
 
 
+def kind_of(attribute: Any) -> int:
+    """The AttributeProto type that a schema asks of an attribute."""
+    return int(attribute.type)
+
+
 def infer(op: Rare, operands: Sequence[Type | None]) -> Type:
     results = (ANY,) * op.outputs if op.graphs else _infer(op, tuple(operands))
     return results[0] if op.outputs == 1 else TupleType(results)
@@ -115,5 +120,5 @@ def _node(op: Rare, operands: Sequence[Type | None]) -> NodeProto:
     node = NodeProto(op_type=op.op_type, domain=op.domain, input=inputs, output=[f"y{i}" for i in range(op.outputs)])
     declared = _schema(op).attributes
     for name, value in op.attributes:
-        protos.write_attribute(node.attribute.add(), name, value, declared[name].type.value if name in declared else 0)
+        protos.write_attribute(node.attribute.add(), name, value, kind_of(declared[name]) if name in declared else 0)
     return node

@@ -212,8 +212,7 @@ def _pad(b: Builder, node: Spelling, opset: int) -> None:
 
 
 def _gemm(b: Builder, node: Spelling, opset: int) -> None:
-    require(all(getattr(x and x.type, "rank", 2) in (2, None) for x in node.inputs[:2]), "its factors are matrices")
-    if opset < 11 and not node.input(2):
+    if not node.input(2):
         node.set_input(2, b.const([0], _data(node).dtype))
 
 
@@ -263,7 +262,7 @@ _STEPS: dict[str, tuple[int, Callable[[Builder, Spelling, int], Ref | None]]] = 
     "DFT": (20, _dft),
     "DequantizeLinear": (13, _quantise),
     "Dropout": (12, _dropout),
-    "Gemm": (29, _gemm),
+    "Gemm": (11, _gemm),
     "GridSample": (20, _grid_sample),
     "GroupNormalization": (21, _refuse),
     "HammingWindow": (29, _refuse),

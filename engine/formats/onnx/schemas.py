@@ -11,7 +11,7 @@ from passlens.engine.formats.onnx.weights_in import Weights
 from passlens.engine.formats.options import LoadOptions
 from passlens.engine.ir import DType, Ref, dtypes
 from passlens.engine.ops import protos
-from passlens.engine.ops.reference import find_schema
+from passlens.engine.ops.reference import find_schema, kind_of
 
 # Attributes that changed their name on becoming inputs.
 _INPUT_NAMES = {"value": "constant_value", "k": "K"}
@@ -50,7 +50,7 @@ class Schema:
         self.max_outputs: int = schema.max_output
         self.variadic_outputs = schema.outputs[-1].option == defs.OpSchema.FormalParameterOption.Variadic
         self.input_names = [parameter.name for parameter in schema.inputs]
-        self.kinds = {name: attribute.type.value for name, attribute in attributes.items()}
+        self.kinds = {name: kind_of(attribute) for name, attribute in attributes.items()}
         self.required = sorted(name for name, attribute in attributes.items() if attribute.required)
         defaults = {name: attribute.default_value for name, attribute in attributes.items()}
         self.defaults = {

@@ -187,6 +187,12 @@ def _hamming_window(b: Builder, node: Spelling, schema: Schema) -> None:
     raise KeepAsWritten  # its coefficients were 25/46 and 21/46
 
 
+def _gemm(b: Builder, node: Spelling, schema: Schema) -> None:
+    """Ours multiplies matrices, and since opset 29 the first factor may have any rank."""
+    if schema.version >= 29 and getattr(_data(node).type, "rank", None) != 2:
+        raise KeepAsWritten
+
+
 def _scatter(b: Builder, node: Spelling, schema: Schema) -> None:
     node.op_type = "ScatterElements"
 
@@ -214,6 +220,7 @@ _STEPS: dict[str, tuple[int, Callable[[Builder, Spelling, Schema], Operator | No
     "BatchNormalization": (14, _batch_normalization),
     "DFT": (20, _dft),
     "Dropout": (10, _dropout),
+    "Gemm": (_EVERY_OPSET, _gemm),
     "GridSample": (20, _grid_sample),
     "GroupNormalization": (21, _group_normalization),
     "HammingWindow": (29, _hamming_window),

@@ -12,11 +12,13 @@ from onnx import ModelProto, StringStringEntryProto, TensorProto, numpy_helper
 from passlens.engine.errors import ExportError
 from passlens.engine.formats import files
 from passlens.engine.formats.onnx import limits, wire
-from passlens.engine.ir import Tensor, dtypes
+from passlens.engine.ir import Array, Tensor, dtypes
 from passlens.engine.ops.protos import copy_tensor
 
 # Runtimes map external data into memory, which needs offsets that are multiples of a page.
 _PAGE = 4096
+# Copying a transposed matrix so many columns at a time stays in the cache, and is several times faster.
+_STRIP = 32
 
 
 class _Data:
@@ -34,7 +36,7 @@ class _Data:
             raise ExportError(f"a constant of {self.tensor.type} came out as {array.dtype}{list(array.shape)}")
         if dtypes.bits(array.dtype) < 8:
             return numpy_helper.from_array(array).raw_data
-        return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+        return _row_major(array).reshape(-1).view(np.uint8).data
 
 
 class WeightStream:
@@ -101,6 +103,16 @@ class WeightStream:
             return [TensorProto(external_data=entries, data_location=TensorProto.EXTERNAL).SerializeToString()]
 
         return wire.splice(skeleton, refer), outside
+
+
+def _row_major(array: Array) -> Array:
+    if array.ndim != 2 or array.flags.c_contiguous or not array.flags.f_contiguous:
+        return np.ascontiguousarray(array)
+    copy = np.empty(array.shape, array.dtype)
+    width = max(_STRIP, _PAGE // len(array))
+    for start in range(0, array.shape[1], width):
+        copy[:, start : start + width] = array[:, start : start + width]
+    return copy
 
 
 def _chunks(pieces: Iterable[Sized]) -> Iterator[Any]:

@@ -51,7 +51,7 @@ def single(opset, constants, nodes, rank=4):
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case[0]} {case[2][:30]}")
 def test_a_node_means_the_same_at_every_opset(case):
-    opset, *_, oldest = case
+    oldest = case[-1]
     original = single(*case[:4])
     if "GroupNormalization" not in case[2]:  # the checker no longer takes its first version
         assert op_types(round_trip(original, FEED)) == op_types(original)
@@ -99,6 +99,12 @@ def test_opsets_out_of_range_are_refused():
         formats.load(single(6, "", "y = Add(x, x)"))
     with pytest.raises(ModelError, match="opset is 999"):
         formats.load(single(999, "", "y = Add(x, x)"))
+
+
+def test_a_gemm_of_more_than_matrices_is_a_rare_operator():
+    original = model("g (float[2,3,4] x, float[5,4] w) => (float[2,3,5] y) { y = Gemm<transB = 1>(x, w) }", 29, 14)
+    assert formats.load(original).result.op.name == "Rare"
+    assert op_types(round_trip(original)) == ["Gemm"]
 
 
 def test_a_rare_operator_is_typed_and_run_by_onnx():

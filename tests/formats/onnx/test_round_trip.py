@@ -8,7 +8,7 @@ from onnx import helper, numpy_helper
 from passlens.engine import formats
 from passlens.engine.errors import ModelError
 from passlens.engine.formats.onnx import limits, to_proto
-from passlens.engine.ir import dtypes
+from passlens.engine.ir import Transaction, dtypes
 from support.models import floats, model, op_types, round_trip
 from support.oracle import assert_same, runtime_outputs
 
@@ -135,6 +135,14 @@ def test_each_format_reads_what_it_writes_and_writes_the_same_again(tmp_path, na
     formats.save(formats.load(path), path)
     assert path.read_bytes() == written
     assert_same(runtime_outputs(to_proto(formats.load(path)), X), runtime_outputs(original, X), 0)
+
+
+def test_a_transposed_weight_is_written_in_row_major_order():
+    module, weight = formats.load(weighted(floats(3, 2000))), floats(2000, 3).T
+    b = Transaction(module, "swap")
+    b.replace(module.result.operands[1], b.const(weight))
+    b.commit()
+    assert_same(numpy_helper.to_array(to_proto(module).graph.initializer[0]), weight, 0)
 
 
 def test_a_model_too_large_for_one_message_gets_external_data(tmp_path, monkeypatch):
