@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -51,6 +51,16 @@ def seal(model: ModelProto, inputs: Sequence[str], hints: Iterable[ValueInfoProt
     for function in model.functions:
         sealed.functions.append(_without(function, "node", "value_info", "attribute_proto", "attribute"))
     return sealed.SerializeToString()
+
+
+def with_transposed(info: ModelInfo, side: str, names: Container[str], perm: Sequence[int]) -> ModelInfo:
+    """`info`, in which these values of the "input" or the "output" side are declared with their axes permuted."""
+    model = ModelProto.FromString(info.envelope)
+    for value in getattr(model.graph, side):
+        shape = value.type.tensor_type.shape
+        if value.name in names and len(shape.dim) == len(perm):
+            shape.CopyFrom(TensorShapeProto(dim=[shape.dim[axis] for axis in perm]))
+    return info._replace(envelope=model.SerializeToString())
 
 
 def _without(message: Any, *left_out: str) -> Any:

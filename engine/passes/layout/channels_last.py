@@ -99,6 +99,12 @@ class ConvertNCHWToNHWC(LayoutPass):
             _convert_outputs(module)
 
 
+def _declare_nhwc(b: Transaction, side: str, names: set[str]) -> None:
+    from passlens.engine.formats.onnx.envelope import with_transposed  # listing the passes does without onnx
+
+    b.info = with_transposed(b.info, side, names, _THERE)
+
+
 def _convert_input(module: Module, old: Ref) -> None:
     if not _is_image(old.type) or old.op.default is not None:  # one with a default is a weight
         return
@@ -113,6 +119,7 @@ def _convert_input(module: Module, old: Ref) -> None:
             b.replace(reader, new)
         elif reader != main:
             b.update(reader, inputs=[restored if each == old else each for each in reader.inputs])
+    _declare_nhwc(b, "input", {old.node.value_name})
     b.commit()
 
 
@@ -130,6 +137,7 @@ def _convert_outputs(module: Module) -> None:
     policy = _ChannelsLast(module)
     new = [policy.arrange(b, x, TO_NHWC) if _is_image(x.type) else x for x in fields]
     b.update(holder, inputs=[*holder.operands[:-1], b.tuple_(new) if count else new[0]])
-    outputs = zip(module.info.outputs, new, fields, strict=False)
+    outputs = list(zip(module.info.outputs, new, fields, strict=False))
+    _declare_nhwc(b, "output", {output.name for output, _, was in outputs if _is_image(was.type)})
     b.info = b.info._replace(outputs=tuple(o if x == was else o._replace(declared=x.type) for o, x, was in outputs))
     b.commit()

@@ -1,15 +1,17 @@
 """Layout and algebraic passes on random convolutional networks: every step keeps the results."""
 
+import numpy as np
+import onnx.parser
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from passlens.engine.debug.inputs import seeded_feeds
 from passlens.engine.execute import execute
-from passlens.engine.formats.onnx import to_proto
+from passlens.engine.formats.onnx import from_proto, to_proto
 from passlens.engine.formats.text import parse
 from passlens.engine.ir.validation import validate
-from support.oracle import assert_same
+from support.oracle import assert_same, runtime_outputs
 from support.rewriting import assert_results_hold, rewritten
 
 # Each keeps the shape [n, c, 4, 4], with {c} channels in and {d} out where it says so.
@@ -102,3 +104,16 @@ def test_a_network_in_nhwc_exports_with_a_transpose_at_each_end():
         }""")
     )
     assert [node.op_type for node in model.graph.node].count("Transpose") == 2
+
+
+def test_a_signature_that_becomes_nhwc_is_declared_so():
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 18]>
+        g (float[n, 3, h, w] x) => (float[n, 3, rows, columns] y) { y = MaxPool<kernel_shape = [2, 2]>(x) }""")
+    pipeline = "ConvertNCHWToNHWC(nchw_to_nhwc_input_shape=true, nchw_to_nhwc_output_shape=true)"
+    converted = to_proto(rewritten(from_proto(model), pipeline).result)
+    shapes = [value.type.tensor_type.shape for value in (*converted.graph.input, *converted.graph.output)]
+    declared = [[dim.dim_param or dim.dim_value for dim in shape.dim] for shape in shapes]
+    assert declared == [["n", "h", "w", 3], ["n", "rows", "columns", 3]]
+    x = np.arange(60, dtype="f").reshape(1, 3, 4, 5)
+    wanted = runtime_outputs(model, {"x": x})["y"].transpose(0, 2, 3, 1)
+    assert_same(runtime_outputs(converted, {"x": x.transpose(0, 2, 3, 1)}), {"y": wanted})
