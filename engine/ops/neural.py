@@ -12,6 +12,7 @@ from passlens.engine.ops.elementwise import widened
 from passlens.engine.ops.normalisation import Normalisation, check_axis
 from passlens.engine.ops.randomness import next_seed
 from passlens.engine.ops.staging import reshaped, size_of
+from passlens.engine.ops.summing import total
 
 
 class Exponentials(Normalisation, abstract=True):
@@ -30,9 +31,7 @@ class Exponentials(Normalisation, abstract=True):
         return shifted
 
     def total(self, e: Array) -> Array:
-        last = self.axis in (-1, e.ndim - 1)  # there a product is several times faster than a sum
-        total: Array = (e @ np.ones(e.shape[-1], e.dtype))[..., None] if last else e.sum(self.axis, keepdims=True)
-        return total
+        return total(e, (self.axis,))
 
     def stage_shifted(self, b: Builder, x: Ref) -> Ref:
         return b.Sub(x, b.ReduceMax(x, [self.axis]))

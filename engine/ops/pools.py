@@ -11,6 +11,7 @@ import numpy as np
 from passlens.engine.ir import Array, Dim, Family, TensorType, TupleType, Type, dtypes
 from passlens.engine.ir.types import UNSIZED
 from passlens.engine.ops.elementwise import widened
+from passlens.engine.ops.summing import total
 from passlens.engine.ops.windows import Spatial, Window, Windowed, padded, taps
 
 
@@ -115,7 +116,7 @@ class GlobalAveragePool(GlobalPool):
     """The mean of each channel."""
 
     def reduce(self, rows: Array) -> Array:
-        return rows.sum(-1) / rows.shape[-1]
+        return total(rows, (-1,)) / rows.shape[-1]
 
 
 class GlobalMaxPool(GlobalPool):

@@ -16,6 +16,8 @@ from support.oracle import assert_same, runtime_outputs
 
 FOLDER = Path(onnx.__file__).parent / "backend/test/data/light"
 NETWORKS = "bvlc_alexnet densenet121 inception_v1 inception_v2 resnet50 shufflenet squeezenet vgg19 zfnet512"
+#: Hidden dense layers of this width would take gigabytes, and show nothing more.
+NARROWED = {4096: 256}
 
 
 def with_random_weights(model, rng):
@@ -24,7 +26,7 @@ def with_random_weights(model, rng):
     shapes = {tensor.name: numpy_helper.to_array(tensor).tolist() for tensor in graph.initializer}
     positive = {name for node in graph.node if node.op_type == "BatchNormalization" for name in node.input[1::3]}
     for node in [node for node in graph.node if node.op_type == "ConstantOfShape"]:
-        (name,), shape = node.output, shapes[node.input[0]]
+        (name,), shape = node.output, [NARROWED.get(size, size) for size in shapes[node.input[0]]]
         spread = math.sqrt(1 / math.prod(shape[1:])) if len(shape) > 1 else 0.1
         weight = np.resize(np.roll(noise, rng.integers(noise.size)) * np.float32(spread), shape)
         graph.initializer.append(numpy_helper.from_array(weight + 1 if name in positive else weight, name))
