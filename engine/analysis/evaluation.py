@@ -11,6 +11,7 @@ methods that are left open here.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
 from passlens.engine.analysis.dataflow import Dataflow
@@ -36,6 +37,7 @@ from passlens.engine.ir import (
     sizes,
     types,
 )
+from passlens.engine.ir.inference import infer
 from passlens.engine.ir.recursion import Deep
 from passlens.engine.ir.regions import carried_over
 from passlens.engine.ops.memory import Kill
@@ -117,7 +119,7 @@ class Evaluator:
         raise NotImplementedError
 
     def needs_let(self, ref: Ref) -> bool:
-        return ref.op.has_effect(*(source and source.type for source in ref.inputs))
+        return ref.op.has_effect(*(source.type if source else None for source in ref.inputs))
 
     def rebuild(self, b: Transaction, function: Ref) -> Deep[Ref]:
         """Stage the residual form of a global function."""
@@ -218,12 +220,11 @@ class Evaluator:
         if id not in self._copied and not frame.sizes and before == [ref and ref.type for ref in inputs]:
             made = b.add(op, *inputs, type=node.type, **_fields(node))
         else:
-            try:
-                made = b.add(op, *inputs, **_fields(node))
-            except IllTyped:  # a branch that these arguments never take
-                made = None
-            if made is None or made.type is ANY:
-                made = b.add(op, *inputs, type=carried_over(node.type, frame.sizes, set()), **_fields(node))
+            type_: Type = ANY
+            with suppress(IllTyped):  # a branch that these arguments never take
+                type_ = infer(b.next_id, op, [ref and ref.type for ref in inputs])
+            type_ = carried_over(node.type, frame.sizes, set()) if type_ is ANY else type_
+            made = b.add(op, *inputs, type=type_, **_fields(node))
         self._copied.add(id)
         b.derived_from[made.id] = id
         return made

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from passlens.engine.ir import Fn, If, Let, Module, Var
+from passlens.engine.ir import ABSENT, Fn, If, Let, Module, Var
+from passlens.engine.ir.regions import bound_by
 
 
 class Liveness(NamedTuple):
@@ -24,32 +25,53 @@ def let_liveness(module: Module, function: int, weigh: Callable[[int], int] = la
 
     `weigh` gives the weight of a variable, such as its bytes. A closure uses what it captures and is not entered.
     """
-    position = {id: index for index, id in enumerate(module.post_order([function]))}
-    walk = _Backwards(module, weigh, position)
-    walk.through(module.nodes[function].inputs[-1])
-    return dict(sorted(walk.found.items(), key=lambda entry: position[module.nodes[entry[0]].inputs[1]]))
+    return _Backwards(module, function, weigh).of(function)
 
 
-def free_variables(module: Module, expression: int) -> list[int]:
-    """The variables that an expression uses and does not bind, in order of first use."""
-    nodes, used, bound = module.nodes, [], set[int]()
-    for id in module.post_order([expression]):
-        op, inputs = nodes[id][:2]
-        if type(op) is Var:
+def nested_liveness(module: Module, function: int) -> dict[int, dict[int, Liveness]]:
+    """`let_liveness` of a function and of each function in it, by their ids, in one go."""
+    walk = _Backwards(module, function, lambda _: 0)
+    return {id: walk.of(id) for id in walk.captures}
+
+
+def free_variables(module: Module, expression: int, captures: Mapping[int, list[int]] | None = None) -> list[int]:
+    """The variables that an expression uses and does not bind, in order of first use.
+
+    `captures` has the answer for some of the functions in it, which are then not entered.
+    """
+    nodes, used, bound, seen, stack = module.nodes, list[int](), set[int](), {ABSENT}, [expression]
+    while stack:
+        if (id := stack.pop()) in seen:
+            continue
+        seen.add(id)
+        node = nodes[id]
+        if type(node.op) is Var:
             used.append(id)
-        elif type(op) is Fn:
-            bound.update(inputs[:-1])
-        elif type(op) is Let:
-            bound.add(inputs[1])
+        elif captures and id in captures:
+            stack += captures[id][::-1]
+        else:
+            bound.update(bound_by(node))
+            stack += node.inputs[::-1]
     return [id for id in used if id not in bound]
 
 
 class _Backwards:
-    def __init__(self, module: Module, weigh: Callable[[int], int], position: dict[int, int]) -> None:
-        self._module, self._weigh, self._position = module, weigh, position
+    def __init__(self, module: Module, function: int, weigh: Callable[[int], int]) -> None:
+        self._module, self._weigh = module, weigh
+        self._position = {id: index for index, id in enumerate(module.post_order([function]))}
+        #: The free variables of each function, inner ones first, so that nested ones are walked once.
+        self.captures: dict[int, list[int]] = {}
+        for id in self._position:
+            if type(module.nodes[id].op) is Fn:
+                self.captures[id] = [] if id == function else free_variables(module, id, self.captures)
+
+    def of(self, function: int) -> dict[int, Liveness]:
+        nodes = self._module.nodes
         self._live: dict[int, int] = {}
         self._total = 0
         self.found: dict[int, Liveness] = {}
+        self.through(nodes[function].inputs[-1])
+        return dict(sorted(self.found.items(), key=lambda entry: self._position[nodes[entry[0]].inputs[1]]))
 
     def through(self, expression: int) -> list[int]:
         """Walk back over a chain of lets. Returns the variables from outside it that became live."""
@@ -81,7 +103,7 @@ class _Backwards:
             for variable in only_then:
                 self._sleep(variable)
             inside = self.through(otherwise) + self._wake(only_then)
-        own = self._wake(free_variables(self._module, expression))
+        own = self._wake(free_variables(self._module, expression, self.captures))
         return inside + own, own
 
     def _wake(self, variables: list[int]) -> list[int]:

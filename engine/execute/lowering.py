@@ -93,5 +93,5 @@ def _is_ufunc(ref: Ref) -> bool:
 def _kernel(ref: Ref, operand: Callable[[Ref], Operand]) -> Kernel | None:
     if not ref.op.computes:
         return STRUCTURE_KERNELS[type(ref.op)](ref.op)
-    kernel = bind_kernel(ref.op, [source and operand(source) for source in ref.inputs])
+    kernel = bind_kernel(ref.op, [operand(source) if source else None for source in ref.inputs])
     return (lambda *arrays: np.asarray(kernel(*arrays))) if isinstance(ref.type, TensorType) else kernel

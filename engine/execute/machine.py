@@ -205,7 +205,7 @@ def _title(step: Step) -> str:
 
 def _missing(error: Exception, killed: dict[int, Step]) -> NodeFailed | None:
     kill = killed.get(error.args[0]) if type(error) is KeyError and error.args else None
-    return kill and NodeFailed(f"the variable %{kill.reads[0]} is read after {_title(kill)} has dropped it")
+    return NodeFailed(f"the variable #{kill.reads[0]} is read after {_title(kill)} has dropped it") if kill else None
 
 
 def _failure(step: Step, frame: Frame, error: Exception) -> NodeFailed:

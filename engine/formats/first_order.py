@@ -183,7 +183,7 @@ class _Flattener(Evaluator):
             raise ExportError(f"a reference or an allocated tensor is read where its content is unknown; {_ADVICE}")
         return store[cell]
 
-    def _write(self, cells: list[Value], values: list[Value], store: dict[Cell, Value]) -> tuple[()]:
+    def _write(self, cells: Sequence[Value], values: Sequence[Value], store: dict[Cell, Value]) -> tuple[()]:
         for cell, value in zip(cells, values, strict=True):
             if type(cell) is not Cell or cell.ref.scope is not self.place.scope:
                 raise ExportError(f"a branch or a loop writes to a reference from outside it; {_ADVICE}")

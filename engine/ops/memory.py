@@ -23,6 +23,7 @@ from passlens.engine.ir import (
     TupleType,
     Type,
     dtypes,
+    sizes,
     types,
 )
 
@@ -58,9 +59,15 @@ class View(MemoryOperator):
         return x.reshape(shape.tolist())
 
     def lower(self, b: Builder, x: Ref, shape: Ref) -> Ref:
-        values = shape.tensor_type.values or (None,)
-        may_be_zero = any(not isinstance(size, int) or size == 0 for size in values)
-        return b.Reshape(x, shape, allowzero=int(may_be_zero))
+        """To Reshape a size of 0 means the operand's size on that axis, unless it has `allowzero`, as of opset 14."""
+        had, wanted = x.tensor_type.shape or (), _sizes_in(shape.tensor_type)
+        safe = (sizes.at_most(1, size) or had[axis : axis + 1] == (size,) for axis, size in enumerate(wanted or ()))
+        if wanted is not None and all(safe):
+            return b.Reshape(x, shape)
+        if b.module.info.opset >= 14:
+            return b.Reshape(x, shape, allowzero=1)
+        zero_where_wanted = b.Cast(b.Cast(shape, to=dtypes.BOOL), to=dtypes.INT64)
+        return b.Reshape(b.Expand(b.Reshape(x, [-1]), zero_where_wanted), shape)
 
 
 class AllocStorage(MemoryOperator):

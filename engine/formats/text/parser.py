@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
-from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedInput
+from lark import Lark, Token, UnexpectedCharacters, UnexpectedInput
 
 from passlens.engine import ops  # noqa: F401  (operators are found by name)
 from passlens.engine.errors import IllTyped, ModelError
@@ -57,7 +57,8 @@ from passlens.engine.ir.recursion import Deep, unwind
 
 #: How deep expressions and blocks may nest. A chain of lets is no nesting.
 MAX_NESTING = 1000
-Syntax: TypeAlias = Tree[Any]
+#: A lark tree, whose children are trees, tokens, and what `Literals` has made already.
+Syntax: TypeAlias = Any
 _PARSING = threading.Lock()
 _TOKENS_IN_WORDS = {
     "VAR": "a %name", "GLOBAL": "an @name", "NAME": "a name", "DTYPE": "an element type", "NUMBER": "a number",
@@ -218,7 +219,7 @@ class _Reader:
     def operator_call(self, name: Token, *arguments: Any, declared: Type | None = None, **attrs: Any) -> Deep[Ref]:
         op = make_operator(name, attrs | keywords(arguments))
         ref = self._add(name, op, (yield self._operands(arguments)), declared)
-        if op.has_effect(*(source and source.type for source in ref.inputs)):
+        if op.has_effect(*(source.type if source else None for source in ref.inputs)):
             self.effects[ref.id] = name
         return ref
 

@@ -156,6 +156,7 @@ class _Converter:
         lets: _Lets = []
         # Each call or `if` so far: the lets before it, its continuation's parameter, and what stages it given that.
         waiting: list[tuple[_Lets, Ref, Callable[[Ref], Deep[Ref]]]] = []
+        control: Callable[[Ref], Deep[Ref]]
         ending: Callable[[Ref], Deep[Ref]] | None = None
         for ref in map(self.module.__getitem__, steps):
             if ref.is_a(If):

@@ -50,6 +50,10 @@ def _is_data(type_: Type) -> bool:
     return all(map(_is_data, type_.fields)) if isinstance(type_, TupleType) else isinstance(type_, TensorType)
 
 
+def _is_like(operand: Type, result: TensorType) -> bool:
+    return isinstance(operand, TensorType) and operand.shape is not None and operand.shape == result.shape
+
+
 class _Cells:
     def __init__(self, module: Module) -> None:
         self._module, self._bindings, self._ordered = module, Bindings(module), Effects(module).ordered
@@ -62,11 +66,7 @@ class _Cells:
         if ref.is_a(ConstantOfShape) and ref.op.fill in (0, 1):
             b = Transaction(self._module, "delay_filled_tensor", ref)
             cell = _cell(b, ONE if ref.op.fill else ZERO, lambda: _again(b, ref))
-        elif (
-            ref.op in (Add(), Mul())
-            and ref.type.shape is not None
-            and all(each.type[:2] == ref.type[:2] for each in ref.operands)
-        ):  # type: ignore[index]
+        elif ref.op in (Add(), Mul()) and all(_is_like(each.type, ref.type) for each in ref.operands):
             b = Transaction(self._module, "combine_cells", ref)
             cell = self._combined(b, ref)
         else:

@@ -153,7 +153,7 @@ class _PartialEvaluator(Evaluator):
         if isinstance(size, int) and size > _MAX_GROWTH + sum(each.tensor.nbytes for each in ref.operands):
             return None
         with suppress(Refusal):
-            tensors = folding.fold(op, [each and each.tensor for each in ref.inputs], type_)
+            tensors = folding.fold(op, [each.tensor if each else None for each in ref.inputs], type_)
             constants = tuple(map(self.b.const, tensors))
             return constants if isinstance(type_, TupleType) else constants[0]
         return None

@@ -100,9 +100,9 @@ def _open_call(module: Module, call: Ref, function: Ref, ordered: bool) -> None:
     *params, body = function.operands
     arguments = call.operands[1:]
     alone = module.users[function.id] == {call.id} and function.scope is not None
-    if alone and body.scope is function.op.scope and body not in params and not ordered:
+    if alone and body.scope is not None and body.scope is function.op.scope and body not in params and not ordered:
         # The nodes move back under their ids, and the last takes the call's.
-        hoist(b, body, function.op.scope)
+        hoist(b, body, body.scope)
         for param, argument in zip(params, arguments, strict=True):
             b.replace(param, argument)
         result = b.stage(b[body.id].node)
@@ -178,7 +178,7 @@ class _Groups:
         """A node escapes if a reader could never share its group, for then it cannot join anything either."""
         tree, nodes, kinds = PostDominatorTree(), self._nodes, self._kinds
         for id in reversed(kinds):
-            node, edges = nodes[id], []
+            node, edges = nodes[id], list[tuple[int, int]]()
             for user in self._users[id]:
                 reader, kind = nodes[user], kinds.get(user, OPAQUE)
                 if kind == OPAQUE or reader.scope is not node.scope:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from passlens.engine.analysis.bindings import is_sealed, open_functions, open_nodes
 from passlens.engine.analysis.effects import Effects
-from passlens.engine.analysis.liveness import let_liveness
-from passlens.engine.ir import Fn, Let, Module, Ref, Transaction, Var, encloses
+from passlens.engine.analysis.liveness import Liveness, nested_liveness
+from passlens.engine.ir import Let, Module, Ref, Scope, Transaction, Var
+from passlens.engine.ir.types import UNIT
 from passlens.engine.ops.markers import DeviceCopy
 from passlens.engine.ops.memory import Kill
 from passlens.engine.passes.memory.allocation import ManifestAlloc
@@ -22,9 +23,9 @@ class ManifestLifetimes(Pass):
         killed = Effects(module).killed
         for function in open_functions(module):
             _remove_aliases(module, function, killed)
-            for id in open_nodes(module, function):
-                if type(module.nodes[id].op) is Fn and not is_sealed(module.nodes[id]):
-                    _kill_dying(module, module[id])
+            for id, lets in nested_liveness(module, function.id).items():
+                if not is_sealed(module.nodes[id]):
+                    _kill_dying(module, module[id].op.scope, lets)
 
 
 def _remove_aliases(module: Module, function: Ref, killed: set[int]) -> None:
@@ -40,14 +41,14 @@ def _remove_aliases(module: Module, function: Ref, killed: set[int]) -> None:
     b.commit()
 
 
-def _kill_dying(module: Module, function: Ref) -> None:
-    for id, liveness in let_liveness(module, function.id).items():
-        let = module[id]
-        value, variable, body = let.operands
+def _kill_dying(module: Module, scope: Scope, lets: dict[int, Liveness]) -> None:
+    nodes = module.nodes
+    for id, liveness in lets.items():
         # What a closure captures belongs to the function around it.
-        dying = [module[each] for each in liveness.dying if encloses(function.op.scope, module.nodes[each].scope)]
-        if dying and not value.is_a(Kill):
-            b = Transaction(module, "kill_after_last_use", let)
-            kills = [b.Kill(each) for each in dying]
-            b.update(let, inputs=[value, variable, b.lets([(b.var(kill.type), kill) for kill in kills], body)])
+        dying = [each for each in liveness.dying if getattr(nodes[each].scope, "depth", 0) >= scope.depth]
+        if dying and type(nodes[nodes[id].inputs[0]].op) is not Kill:
+            b = Transaction(module, "kill_after_last_use", let := module[id])
+            value, variable, body = let.operands
+            kills = [(b.var(UNIT), b.add(Kill(), module[each], type=UNIT)) for each in dying]
+            b.update(let, inputs=[value, variable, b.lets(kills, body)], type=let.type)
             b.commit()

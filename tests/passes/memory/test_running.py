@@ -56,6 +56,14 @@ def test_a_view_keeps_its_storage():
     assert usage(text, "ManifestAlloc,ManifestLifetimes").peak_storage_bytes == 800
 
 
+@pytest.mark.parametrize("opset", [11, 18])
+@pytest.mark.parametrize("rows", [0, 2])
+def test_a_view_exports_whatever_its_sizes(opset, rows):
+    run = rewritten(f"opset {opset} fn main(%x: f32[n, 3]) {{ Unsqueeze(%x, [0]) }}", "ManifestAlloc")
+    assert any(ref.op.name == "View" for ref in run.result)
+    assert_results_hold(run, {"x": np.ones((rows, 3), np.float32)})
+
+
 def test_a_storage_is_aligned():
     module = parse("fn main() { let %s = AllocStorage([10], alignment=4096)  %s }")
     assert execute(module, {})["s"].ctypes.data % 4096 == 0
