@@ -58,7 +58,9 @@ class NodeFailed(Interruption, ExecutionError):
 class Machine:
     """One run. `functions` gives the step that makes a global function, by name."""
 
-    def __init__(self, functions: Callable[[str], Step], observe: Observer | None = None, sees_all: bool = True) -> None:
+    def __init__(
+        self, functions: Callable[[str], Step], observe: Observer | None = None, sees_all: bool = True
+    ) -> None:
         self.functions, self.observe = functions, observe
         #: The Kill of each variable that one has dropped.
         self.killed: dict[int, Step] = {}

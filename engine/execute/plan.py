@@ -130,10 +130,6 @@ class Planner:
         """The step of a node that is no control flow, or None if it needs none."""
         return Step(id, node, node.inputs, self.bindings.kernel(id, node))
 
-    def arrange(self, steps: list[Step], results: tuple[int, ...]) -> list[Step]:
-        """The steps of a block as they will run."""
-        return steps
-
     def _order(self, targets: Iterable[int]) -> list[int]:
         """Post-order, in which a let variable reads its value. Notes the constants and globals, and leaves them out."""
         nodes, order, seen, stack = self.module.nodes, [], {ABSENT}, list(targets)[::-1]
@@ -178,7 +174,7 @@ class Planner:
     def _block(
         self, scope: Scope | None, params: tuple[int, ...], results: tuple[int, ...], own_name: int = ABSENT
     ) -> Block:
-        block = Block(self.arrange(self.steps.pop(scope, []), results), params, results)
+        block = Block(self.steps.pop(scope, []), params, results)
         own = {*params, *(step.id for step in block.steps)}
         needed = dict.fromkeys(results)
         for step in reversed(block.steps):

@@ -157,5 +157,5 @@ def _computing(seed: int | None) -> Iterator[None]:
 
 @cache
 def _keep_freed_memory() -> None:
-    """glibc returns each large block to the system, whose pages then fault anew, until it has seen a larger one freed."""
+    """glibc hands each large block back, so that its pages fault anew, until it has seen a larger one freed."""
     np.empty(_LARGEST_KEPT_BLOCK, np.uint8)

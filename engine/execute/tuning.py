@@ -62,7 +62,9 @@ class Tuner(Planner):
 
     def kernel_step(self, id: int, node: Node) -> Step | None:
         nodes = self.module.nodes
-        found = [s for s in node.inputs if isinstance(self.constants.get(s), np.ndarray) and type(nodes[s].op) is not Const]
+        found = [
+            s for s in node.inputs if isinstance(self.constants.get(s), np.ndarray) and type(nodes[s].op) is not Const
+        ]
         if not (found and node.op.computes):
             return super().kernel_step(id, node)
         operands = [

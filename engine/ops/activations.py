@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -63,7 +64,7 @@ class Clip(Elementwise):
         return TensorType(common_dtype(x, *bounds), x.shape)
 
     def run(self, x: Array, low: Array | None = None, high: Array | None = None) -> Array:
-        bounds = [None if bound is None else bound.reshape(()) for bound in (low, high)]
+        bounds: list[Any] = [None if bound is None else bound.reshape(()) for bound in (low, high)]
         return np.asarray(x.clip(*bounds), x.dtype)
 
 

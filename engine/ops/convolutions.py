@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -125,8 +126,8 @@ class ConvTranspose(Convolution):
         windows = self.declared_windows(extents)
         if not self.output_shape and not self.pads_to_same:
             return windows
-        axes = zip(windows, self._uncropped(lengths, windows), self.output_lengths(lengths, extents), strict=True)
-        return [self.padded_by(window, max(0, whole - kept)) for window, whole, kept in axes]  # type: ignore[call-overload]
+        axes: Any = zip(windows, self._uncropped(lengths, windows), self.output_lengths(lengths, extents), strict=True)
+        return [self.padded_by(window, max(0, whole - kept)) for window, whole, kept in axes]
 
     def _uncropped(self, lengths: Sequence[Dim], windows: Sequence[Window]) -> list[Dim]:
         extras = self.output_padding or (0,) * len(windows)

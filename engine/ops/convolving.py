@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.ir import Array
-from passlens.engine.ops.windows import Window, taps
+from passlens.engine.ops.windows import Window, taps, within
 
 # How many elements of columns are made at once: few enough to stay in cache, and enough to share among threads.
 _COLUMN_ELEMENTS = 1 << 20
@@ -100,7 +100,7 @@ def convolve_transposed(x: Array, w: Array, windows: Sequence[Window], group: in
             np.add(whole[tap], shares[:, :, index], whole[tap])
         else:
             whole[tap] = shares[:, :, index]
-    return whole[(..., *(slice(v.before, v.before + kept) for v, _, kept in axes))]
+    return whole[within(windows, lengths)]
 
 
 def _overruns(windows: Sequence[Window], lengths: Sequence[int], positions: Sequence[int]) -> Iterator[tuple[Any, ...]]:

@@ -144,7 +144,11 @@ def _bin_samples(start: Any, extent: Any, bins: int, sampling_ratio: int, length
     """The points of each bin along one axis. Up to a pixel beyond the image, they take the edge's value."""
     size = np.asarray(extent / bins, start.dtype)
     count = sampling_ratio or max(math.ceil(size), 0)
-    at = start + np.arange(bins, dtype=size.dtype)[:, None] * size + (np.arange(count, dtype=size.dtype) + 0.5) * size / count
+    at = (
+        start
+        + np.arange(bins, dtype=size.dtype)[:, None] * size
+        + (np.arange(count, dtype=size.dtype) + 0.5) * size / count
+    )
     near = (at >= -1) & (at <= length)
     return _inside([(p, weight * near) for p, weight in _neighbours(at.clip(0, length - 1), "linear")], length, False)
 

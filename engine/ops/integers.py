@@ -49,5 +49,5 @@ def requantised(sums: Array, scale: Array, zero_point: Array) -> Array:
 def _limits(dtype: DType) -> tuple[float, float]:
     import ml_dtypes
 
-    limits = ml_dtypes.iinfo(dtype)
+    limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
     return float(limits.min), float(limits.max)

@@ -10,7 +10,21 @@ from typing import Any, ClassVar
 import numpy as np
 
 from passlens.engine.errors import IllTyped
-from passlens.engine.ir import UNSIZED, Array, Dim, DType, Family, Fusion, Kernel, Operand, Operator, Shape, TensorType, dtypes, sizes
+from passlens.engine.ir import (
+    UNSIZED,
+    Array,
+    Dim,
+    DType,
+    Family,
+    Fusion,
+    Kernel,
+    Operand,
+    Operator,
+    Shape,
+    TensorType,
+    dtypes,
+    sizes,
+)
 from passlens.engine.ops.broadcasting import broadcast_shapes
 from passlens.engine.ops.elementwise import common_dtype, widened
 from passlens.engine.ops.integers import along, centred, requantised, sums_exactly

@@ -53,7 +53,7 @@ class QuantizeLinear(LinearQuantisation):
             steps += shift.astype(steps.dtype)
         import ml_dtypes
 
-        limit = float(ml_dtypes.finfo(dtype).max)
+        limit = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
         return np.asarray(np.clip(steps, -limit, limit) if self.saturate else steps).astype(dtype)
 
 

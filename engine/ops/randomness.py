@@ -23,4 +23,4 @@ def seeded(seed: int | None) -> Iterator[None]:
 def next_seed() -> int | None:
     """The seed for one draw. None leaves it to chance."""
     seeds = _SEEDS.get()
-    return seeds and seeds.getrandbits(32)
+    return None if seeds is None else seeds.getrandbits(32)

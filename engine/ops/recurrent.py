@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from passlens.engine.errors import IllTyped
-from passlens.engine.ir import UNSIZED, Array, Dim, Family, Operator, TensorType, TupleType, Type
+from passlens.engine.ir import UNSIZED, Array, Dim, Family, Operator, Shape, TensorType, TupleType, Type
 from passlens.engine.ops.activations import rectified, sigmoid, softplus
 from passlens.engine.ops.elementwise import widened
 from passlens.engine.ops.products import multiply
@@ -62,6 +62,8 @@ class Recurrent(Operator, abstract=True):
             raise IllTyped("the data must have three axes")
         first, second, _ = x.shape or (UNSIZED,) * 3
         hidden = self.hidden_size or (r.shape[2] if r.shape else UNSIZED)
+        every: Shape
+        last: Shape
         if self.layout:
             every, last = (first, second, self.directions, hidden), (first, self.directions, hidden)
         else:

@@ -36,7 +36,7 @@ class Window(NamedTuple):
         """How often it fits into an axis of this length, which may be symbolic."""
         return (length + self.before + self.after - self.span) // self.stride + 1
 
-    def offset(self, tap: int) -> int:
+    def offset(self, tap: Any) -> Any:
         """Where this element of the window lies in the data, at the first position."""
         return tap * self.dilation - self.before
 
@@ -106,8 +106,13 @@ def padded(x: Array, windows: Sequence[Window], fill: Any = 0) -> Array:
     lead = x.ndim - len(windows)
     axes = list(zip(windows, x.shape[lead:], strict=True))
     result = np.full((*x.shape[:lead], *(w.before + n + w.after for w, n in axes)), fill, x.dtype)
-    result[(..., *(slice(w.before, w.before + n) for w, n in axes))] = x
+    result[within(windows, x.shape[lead:])] = x
     return result
+
+
+def within(windows: Sequence[Window], lengths: Sequence[int]) -> tuple[Any, ...]:
+    """The index, in a padded array, of data with these spatial lengths."""
+    return (..., *(slice(window.before, window.before + n) for window, n in zip(windows, lengths, strict=True)))
 
 
 def taps(windows: Sequence[Window], positions: Sequence[int]) -> Iterator[tuple[Any, ...]]:

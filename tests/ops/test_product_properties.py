@@ -89,7 +89,9 @@ def test_recurrent_layers(kind, direction, sizes, options):
     assert_like_runtime(op_type, operands, 1e-3, outputs=1 + states, opset=21, **attrs)
 
 
-@given(array_shapes(min_dims=1, max_dims=3, min_side=0), bytes_, st.sampled_from(["tensor", "axis", "block"]), st.data())
+@given(
+    array_shapes(min_dims=1, max_dims=3, min_side=0), bytes_, st.sampled_from(["tensor", "axis", "block"]), st.data()
+)
 def test_quantise_and_dequantise(shape, dtype, granularity, data):
     axis = data.draw(st.integers(-len(shape), len(shape) - 1))
     blocks = [-(-length // 2) if index == axis % len(shape) else length for index, length in enumerate(shape)]

@@ -27,7 +27,10 @@ def windows(draw, ranks=(1, 2, 2, 3)):
         attrs["pads"] = [draw(st.integers(0, size - 1)) for size in attrs["kernel_shape"] * 2]
     elif attrs["auto_pad"] != "VALID":  # ONNX Runtime crops where a stride beyond the window asks for no padding
         attrs["strides"] = list(map(min, attrs["strides"], attrs["kernel_shape"]))
-    spans = [(size - 1) * gap + 1 for size, gap in zip(attrs["kernel_shape"], attrs.get("dilations", [1] * rank), strict=True)]
+    spans = [
+        (size - 1) * gap + 1
+        for size, gap in zip(attrs["kernel_shape"], attrs.get("dilations", [1] * rank), strict=True)
+    ]
     return attrs, [span + extra for span, extra in zip(spans, each(0, 6), strict=True)]
 
 
@@ -109,4 +112,6 @@ def test_resize(mode, transformation, rounding, lengths, factors, by_sizes, excl
     assume(all(sizes[2:] != lengths))
     attrs = {"mode": mode, "coordinate_transformation_mode": transformation, "nearest_mode": rounding}
     operands = [x, None, None, sizes] if by_sizes else [x, None, scales]
-    assert_like_runtime("Resize", operands, constant=(2, 3), exclude_outside=exclude_outside * (mode == "cubic"), **attrs)
+    assert_like_runtime(
+        "Resize", operands, constant=(2, 3), exclude_outside=exclude_outside * (mode == "cubic"), **attrs
+    )

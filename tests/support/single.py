@@ -31,7 +31,9 @@ def single_call(op_type, operands, outputs=1, opset=22, constant=(), symbolic=Fa
     ]
     results = [f"out{index}" for index in range(outputs)]
     names = ["" if array is None else f"in{index}" for index, array in enumerate(operands)]
-    node = helper.make_node(op_type, names, results, **{key: value for key, value in attrs.items() if value is not None})
+    node = helper.make_node(
+        op_type, names, results, **{key: value for key, value in attrs.items() if value is not None}
+    )
     weights = [numpy_helper.from_array(array, name) for name, array in arrays.items() if name not in feed]
     graph = helper.make_graph([node], "call", inputs, [ValueInfoProto(name=name) for name in results], weights)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10), feed
