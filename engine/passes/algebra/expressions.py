@@ -13,6 +13,7 @@ from passlens.engine.ops.arithmetic import Add, Div, Mul, Sub
 from passlens.engine.ops.generators import ConstantOfShape
 from passlens.engine.ops.layouts import LayoutTransform, Relayout
 from passlens.engine.ops.movement import Expand
+from passlens.engine.ops.quantisation import DynamicQuantizeLinear
 from passlens.engine.ops.reshaping import Reshape, Shape
 from passlens.engine.passes.simplify.broadcasts import drop_needless_expand
 from passlens.engine.passes.simplify.casts import cast_like_to_cast, merge_casts, remove_idle_cast
@@ -166,6 +167,14 @@ def _reads_a_fill(root: Ref) -> None:
     require(any(x.is_a(ConstantOfShape) for x in root.operands), "{} reads a ConstantOfShape", root)
 
 
+def _precedes_no_quantiser(b: Rewriter, root: Ref) -> None:
+    """Such a quantiser turns a difference in the last place into a whole step, which each later one magnifies."""
+    if "before quantisers" not in b.memo:
+        quantisers = [id for id, node in b.module.nodes.items() if type(node.op) is DynamicQuantizeLinear]
+        b.memo["before quantisers"] = set(b.module.post_order(quantisers))
+    require(root.id not in b.memo["before quantisers"], "no DynamicQuantizeLinear depends on {}", root)
+
+
 _NEUTRAL = remove_neutral_operand.at(Add, Sub, Mul, Div)
 
 
@@ -176,7 +185,7 @@ class SimplifyExpr(RulePass):
         make_operands_static.at(ConstantOfShape, Reshape, Expand).only(_reads_a_shape),
         cast_like_to_cast,
         double_by_multiplying,
-        multiply_by_rsqrt,
+        multiply_by_rsqrt.only(_precedes_no_quantiser),
         _NEUTRAL,
         merge_two_reshapes,
         merge_transposes,
@@ -186,12 +195,12 @@ class SimplifyExpr(RulePass):
         remove_idle_cast,
         merge_casts,
         drop_needless_expand.only(_reads_a_fill),
-        distribute_scale,
-        join_constants,
+        distribute_scale.only(_precedes_no_quantiser),
+        join_constants.only(_precedes_no_quantiser),
         compare_quantised,
         drop_cast_after_clip,
         remove_wide_clip,
-        factor_quadratic,
+        factor_quadratic.only(_precedes_no_quantiser),
     )
     example = """
     fn main(%x: f32[2, 3], %y: f32[2, 3]) {
