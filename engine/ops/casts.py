@@ -36,7 +36,7 @@ class Conversion(Operator, abstract=True):
         if name.startswith("f8") and self.saturate:
             import ml_dtypes
 
-            greatest = float(ml_dtypes.finfo(to).max)
+            greatest = float(ml_dtypes.finfo(to).max)  # type: ignore[no-untyped-call]
             x = np.asarray(np.clip(x.astype(np.float64), -greatest, greatest))
         return x.astype(to)
 

@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from passlens.engine.errors import IllTyped
 from passlens.engine.ir import UNSIZED, Array, Dim, Family, Fusion, Operator, Shape, TensorType, dtypes, sizes
+from passlens.engine.ops.axes import axes_in
 from passlens.engine.ops.broadcasting import representable, value_array
 from passlens.engine.ops.elementwise import widened
 
@@ -18,10 +18,7 @@ Axes = tuple[int, ...]
 
 
 def _resolve(axes: Sequence[int], rank: int) -> Axes:
-    for axis in axes:
-        if not -rank <= axis < rank:
-            raise IllTyped(f"there is no axis {axis}")
-    return tuple(sorted({axis % rank for axis in axes}))
+    return tuple(sorted(set(axes_in(axes, rank))))
 
 
 def _reduced_shape(shape: Shape, axes: Axes, keepdims: int) -> Shape:

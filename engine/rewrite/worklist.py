@@ -22,7 +22,7 @@ class RuleIndex(dict[type[Operator], list[Rule]]):
 
     def __init__(self, rules: Sequence[Rule]) -> None:
         self.rules = rules
-        self._fitting: dict[Hashable, list[Rule]] = {}
+        self._fitting: dict[tuple[type[Operator] | None, ...], list[Rule]] = {}
 
     def at(self, node: Node, nodes: Mapping[int, Node]) -> list[Rule]:
         """The rules that may fire at this node. Most are ruled out by the operators of its first inputs alone."""

@@ -8,6 +8,7 @@ from passlens.engine.ir import dtypes
 from passlens.engine.ir.kernels import ACTIVATIONS
 from passlens.engine.passes.algebra.expressions import multiply_by_rsqrt
 from passlens.engine.passes.fusion.affine import Affine, constant
+from passlens.engine.passes.fusion.target import require_runnable
 from passlens.engine.rewrite import ROUNDING, Ref, Refusal, Rewriter, RulePass, const, op, optional, require, rest, rule
 
 
@@ -44,8 +45,9 @@ def add_negated_constant(b: Rewriter, x: Ref, c: Ref) -> Ref:
 def affine_as_depthwise_conv(b: Rewriter, root: Ref, x: Ref, scaled: Ref) -> Ref:
     """x * s + t, with one s and one t for each channel, becomes a depthwise convolution of size 1."""
     require(x.rank == 4, "{} has four axes", x, found=x.type)
+    require_runnable(b, "Conv", x, conservative=False)
     step = Affine.of(scaled).then(Affine.of(root))
-    channels_last = any(values.shape[-1:] not in ((), (1,)) for values in step)
+    channels_last = -1 in step.varying_axes
     axis = -1 if channels_last else -3
     channels = x.shape[axis]
     if not isinstance(channels, int) or not channels:

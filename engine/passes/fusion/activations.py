@@ -185,7 +185,9 @@ def fuse_prelu(
 _DEQUANTISED = op.DequantizeLinear(const(), const(), optional(const())).any_attrs().shared()
 
 
-@rule(op.Div(either(const(), _DEQUANTISED), op.Sqrt("x", quant=...), quant=...), fidelity=ROUNDING)
+@rule(
+    op.Div(either(const(), _DEQUANTISED), op.Sqrt("x", quant=...), quant=...), fidelity=ROUNDING, takes_quantised=True
+)
 def fuse_rsqrt(b: Rewriter, root: Ref, x: Ref) -> Ref:
     """1 / √x becomes Rsqrt."""
     numerator, divisor = root.operands

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cache
 from typing import NamedTuple
 
@@ -56,15 +57,19 @@ class Affine(NamedTuple):
     def is_uniform(self) -> bool:
         return self.scale.size == self.shift.size == 1
 
+    @property
+    def varying_axes(self) -> list[int]:
+        """The axes along which the scale or the shift varies, counted from the end."""
+        return sorted({at - values.ndim for values in self for at, size in enumerate(values.shape) if size != 1})
+
     def then(self, outer: Affine) -> Affine:
         return Affine(self.scale * outer.scale, self.shift * outer.scale + outer.shift)
 
     def along(self, axis: int, count: int) -> Affine:
         """One scale and one shift for each of the `count` indices of `axis`, which is counted from the end."""
-        for values in self:
-            varying = [position - values.ndim for position, size in enumerate(values.shape) if size != 1]
-            fits = not varying or (varying == [axis] and values.size == count)
-            require(fits, "the constant is one number, or one for each channel", found=list(values.shape))
+        fits = self.varying_axes in ([], [axis]) and all(values.size in (1, count) for values in self)
+        shape = max((values.shape for values in self), key=math.prod)
+        require(fits, "the constant is one number, or one for each channel", found=list(shape))
         return Affine(*(np.broadcast_to(values.ravel(), count) for values in self))
 
     def stage(self, b: Builder, x: Ref) -> Ref:

@@ -6,11 +6,11 @@ import math
 
 from passlens.engine.ir.sizes import MAX_SIZE, at_most
 from passlens.engine.ops.movement import Pad
-from passlens.engine.ops.slicing import Slice
 from passlens.engine.ops.windows import Window
 from passlens.engine.passes.fusion.affine import channel_axis
 from passlens.engine.passes.fusion.clipping import Bounds
 from passlens.engine.passes.fusion.linear import Convolution
+from passlens.engine.passes.simplify.identities import cuts_of
 from passlens.engine.rewrite import (
     ROUNDING,
     Ref,
@@ -43,8 +43,9 @@ def _pads(windows: list[Window]) -> list[int]:
 
 def _widened(root: Ref, x: Ref, pads: Ref, axes: Ref | None, extents: list[int]) -> list[Window]:
     """The windows of `root`, with the amounts of a Pad before it added to their own."""
+    require(0 not in x.shape[1:], "{} is not empty", x)
     require(not root.op.pads_to_same, "{} has explicit pads", root, found=root.op.auto_pad)
-    widths = Pad.widths(x.rank, pads.tensor_type, axes and axes.tensor_type)
+    widths = Pad.widths(x.rank, pads.tensor_type, axes.tensor_type if axes else None)
     require(all(type(n) is int and n >= 0 for pair in widths for n in pair), "the pads are known and not negative")
     spatial = _spatial_axes(root)
     only_spatial = all(pair == (0, 0) for axis, pair in enumerate(widths) if axis not in spatial)
@@ -93,6 +94,7 @@ _TRANSPOSED = op.ConvTranspose("_", const(), optional(const()), layout=..., weig
 def fuse_crop_into_conv_transpose(b: Rewriter, root: Ref, node: Ref, bounds: list[Ref | None]) -> Ref:
     """A crop of a transposed convolution adds to its pads, and a crop of its channels cuts its weights."""
     conv = Convolution(node, node, node.input(2))
+    require(conv.x.rank == node.rank, "{} has the rank of {}", conv.x, node)
     spatial, channels = _spatial_axes(node), node.rank + conv.channel_axis
     margins = _margins(root, node, bounds)
     whole = all(pair == (0, 0) for axis, pair in margins.items() if axis not in (*spatial, channels))
@@ -113,9 +115,8 @@ def _margins(root: Ref, node: Ref, bounds: list[Ref | None]) -> dict[int, tuple[
     """How much a Slice takes off the front and off the back of each axis."""
     for bound in filter(None, bounds):
         require(bound.tensor_type.ints is not None, "the bounds of {} are constant", root)
-    cuts = Slice.cuts(node.rank, *(bound and bound.tensor_type for bound in bounds))  # type: ignore[arg-type]
     margins = {}
-    for axis, cut in (cuts or {}).items():
+    for axis, cut in cuts_of(root).items():
         require(cut.step == 1, "every step of {} is 1", root, found=cut.step)
         size = node.shape[axis]
         if isinstance(size, int):

@@ -27,7 +27,8 @@ class Factors(NamedTuple):
 
 def factorise(module: Module, root: int, keep_activation: bool = True) -> Factors:
     """The factors of a node. An operand that is also read elsewhere stays whole."""
-    nodes, coefficient, inner = module.nodes, 1.0, []
+    nodes, coefficient = module.nodes, 1.0
+    inner: list[int] = []
     whole: dict[tuple[int, bool], float] = {}
     roots: list[tuple[int, float]] = []
     pending: list[tuple[int, float]] = [(root, 1)]

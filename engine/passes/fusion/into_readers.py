@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
-import numpy as np
-
-from passlens.engine.ir import Array, Operator, sizes
+from passlens.engine.ir import Operator, sizes
 from passlens.engine.ops.arithmetic import Add, Div, Mul, Sub
 from passlens.engine.ops.reshaping import Reshaping
 from passlens.engine.passes.fusion.affine import (
@@ -20,7 +16,7 @@ from passlens.engine.passes.fusion.affine import (
 )
 from passlens.engine.passes.fusion.linear import CONVOLUTIONS, FullyConnected, Linear
 from passlens.engine.passes.fusion.means import mean_axes
-from passlens.engine.rewrite import ROUNDING, Pattern, Ref, Refusal, Rewriter, RulePass, const, known, op, require, rule
+from passlens.engine.rewrite import ROUNDING, Pattern, Ref, Refusal, Rewriter, RulePass, const, op, require, rule
 from passlens.engine.rewrite.patterns import InputKinds, Match, Search
 
 #: f(s * x) = s * f(x) for every s > 0.
@@ -131,10 +127,9 @@ def _carried(step: Affine, source: Ref, reader: Ref) -> Affine:
         return Affine(*(values.reshape(()) for values in step))
     if name in ("Relu", "LeakyRelu"):
         return step
-    (axis, *others), rank = sorted(set(_varying_axes(step))), source.rank
+    (axis, *others), rank = step.varying_axes, source.rank
     require(not others, "the constant varies along one axis")
-    size = known(source.shape[axis] if isinstance(source.shape[axis], int) else None, "the channels are static")
-    vectors = step.along(axis, size)
+    vectors = step.along(axis, max(values.size for values in step))
     if name == "Transpose":
         axis = reader.op.order(rank).index(rank + axis) - rank
     elif name in _MEANS:
@@ -146,12 +141,6 @@ def _carried(step: Affine, source: Ref, reader: Ref) -> Affine:
     else:
         require(axis == channel_axis(reader, rank), "{} keeps the channels apart", reader)
     return Affine(*(on_axis(values, axis) for values in vectors))
-
-
-def _varying_axes(step: Affine) -> Iterator[int]:
-    values: Array
-    for values in step:
-        yield from (np.flatnonzero(np.array(values.shape) != 1) - values.ndim).tolist()
 
 
 def _reshaped_axis(axis: int, source: Ref, reshaped: Ref) -> int:

@@ -46,6 +46,9 @@ class Linear:
     #: The channel axis of the result, and of the data.
     channel_axis: int
     input_axis: int
+    #: How many channels the data has, and the result.
+    inputs: int
+    outputs: int
 
     def __init__(self, node: Ref, core: Ref, bias: Ref | None) -> None:
         #: `core` reads the weight. It is `node` itself, unless that is the Add after a MatMul.
@@ -54,6 +57,7 @@ class Linear:
         require(bias is None or bias.is_const, "{} is a constant", bias)
         require(not (self.weight.is_const and self.weight.tensor.storage), "{} is stored plainly", self.weight)
         require(not core.op.quant and dtypes.is_float(self.weight.dtype), "{} works on floats", core)
+        require(self.weight.tensor.size, "{} is not empty", self.weight)
         require(core.op.outputs == 1, "{} has one output", core)
 
     @staticmethod
@@ -173,6 +177,9 @@ class Convolution(Linear):
 
 class FullyConnected(Linear):
     """Gemm, or MatMul with a matrix on the right."""
+
+    alpha: float
+    beta: float
 
     def __init__(self, node: Ref, core: Ref, bias: Ref | None) -> None:
         super().__init__(node, core, bias)

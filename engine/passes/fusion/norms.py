@@ -72,6 +72,7 @@ def _first_of_last(x: Ref, axes: tuple[int, ...]) -> int:
 
 
 def _ones(b: Rewriter, x: Ref, axis: int, conservative: bool) -> Ref:
+    require(0 not in x.shape[axis:], "the normalised axes of {} are not empty", x)
     static = all(isinstance(size, int) for size in x.shape[axis:])
     require(static or not conservative, "the normalised sizes of {} are static", x, found=x.type)
     return b.const(np.ones([size if isinstance(size, int) else 1 for size in x.shape[axis:]], x.dtype))
@@ -97,8 +98,8 @@ def fuse_instance_norm(
     require(last or axes == tuple(range(2, rank)), "the means cover exactly the spatial axes", found=list(axes))
     require(not conservative or len(axes) > 1, "the means cover several axes")
     channels = x.shape[-1 if last else 1]
-    if not isinstance(channels, int):
-        raise Refusal("the number of channels is static", found=x.type)
+    if not isinstance(channels, int) or 0 in x.shape[1:]:
+        raise Refusal("the number of channels is static, and no image is empty", found=x.type)
     ones, layout = np.ones(channels, x.dtype), _CHANNELS_LAST[rank] if last else ""
     norm = b.InstanceNormalization(x, ones, np.zeros_like(ones), epsilon=float(epsilon.scalar), layout=layout)
     return _finished(b, norm, gains, beta)

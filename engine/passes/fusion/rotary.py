@@ -9,6 +9,7 @@ from passlens.engine.ops.movement import Concat, Transpose
 from passlens.engine.ops.reshaping import Reshaping
 from passlens.engine.ops.slicing import Cut, Slice
 from passlens.engine.passes.fusion.target import require_runnable
+from passlens.engine.passes.simplify.identities import cuts_of
 from passlens.engine.rewrite import ROUNDING, Pattern, Ref, Refusal, Rewriter, RulePass, either, op, require, rest, rule
 
 _FARTHEST = 32
@@ -53,7 +54,7 @@ def _is_half(part: Ref, x: Ref, index: int) -> bool:
         return False
     if not part.is_a(Slice):
         return bool(part.op.index == index)
-    cuts = Slice.cuts(4, *(bound and bound.tensor_type for bound in part.inputs[1:])) or {}  # type: ignore[arg-type]
+    cuts = cuts_of(part)
     wanted = {axis: Cut(0, size) for axis, size in enumerate(x.shape)} | {3: Cut(index * half, (index + 1) * half)}
     return 3 in cuts and all(cut.within(x.shape[axis]) == wanted[axis] for axis, cut in cuts.items())
 
@@ -72,7 +73,7 @@ def _half_table(b: Rewriter, table: Ref, x: Ref, half: int) -> Ref:
         return result
     wanted = [x.shape[0], x.shape[2], half]
     static = all(isinstance(size, int) for size in wanted)
-    return b.Expand(result, wanted if static else b.Concat(b.Gather(b.Shape(x), [0, 2]), [half], axis=0))  # type: ignore[arg-type]
+    return b.Expand(result, wanted if static else b.Concat(b.Gather(b.Shape(x), [0, 2]), [half], axis=0))
 
 
 def _has_equal_halves(table: Ref) -> bool:
@@ -88,7 +89,8 @@ def _has_equal_halves(table: Ref) -> bool:
         if shape is None or shape[-1] != width:
             return False
         if node.is_const:
-            if not np.array_equal(*np.split(node.array, 2, -1)):
+            first, second = np.split(node.array, 2, -1)
+            if not np.array_equal(first, second):
                 return False
         elif not _is_doubled(node):
             if not (sources := _sources_of_columns(node)):
@@ -108,8 +110,8 @@ def _sources_of_columns(node: Ref) -> list[Ref]:
     if operator.pointwise:
         return node.operands
     if node.is_a(Slice):
-        cuts = Slice.cuts(node.rank, *(bound and bound.tensor_type for bound in node.inputs[1:]))  # type: ignore[arg-type]
-        keeps = cuts is not None and (last not in cuts or cuts[last].step == 1)
+        cuts = cuts_of(node)
+        keeps = last not in cuts or cuts[last].step == 1
     elif operator.name == "Gather":
         keeps = operator.axis not in (-1, node.operands[0].rank - 1)
     else:

@@ -53,7 +53,7 @@ def merge_affine_steps(b: Rewriter, root: Ref) -> Ref:
     for step in steps[-2::-1]:
         merged = _composed(merged, Affine.of(step), root)
     require(merged.scales + merged.shifts < len(steps), "the merged steps are fewer")
-    largest = max(operand.tensor.size for step in steps for operand in step.operands if operand.is_const)
+    largest = max((operand.tensor.size for step in steps for operand in step.operands if operand.is_const), default=1)
     require(max(merged.scale.size, merged.shift.size) <= largest, "the merged constants are no larger")
     _require_smooth_readers(root)
     return merged.stage(b, stepped(steps[-1]))
@@ -131,6 +131,7 @@ def _region(b: Rewriter, root: Ref, step: Affine, side: int) -> list[tuple[Ref, 
             carriers[node.id] = positions = _carriers(b, node, step, side)
             pending += [node.operands[at] for at in positions]
     for id in carriers:
+        require(b[id].user_count <= len(carriers), "every reader of {} scales with it", b[id])
         for reader in b[id].users:
             uses = [at for at, source in enumerate(reader.node.inputs) if source == id]
             scales_too = reader == root or set(uses) <= set(carriers.get(reader.id, ()))
