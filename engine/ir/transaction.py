@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from passlens.engine.errors import IllTyped
+from passlens.engine.ir import sizes
 from passlens.engine.ir.builder import Builder
 from passlens.engine.ir.inference import infer
 from passlens.engine.ir.module import Module
@@ -15,7 +16,7 @@ from passlens.engine.ir.operator import Operator
 from passlens.engine.ir.ref import Ref
 from passlens.engine.ir.structure import Var
 from passlens.engine.ir.trace import Rewrite
-from passlens.engine.ir.types import refine
+from passlens.engine.ir.types import UNSIZED, TensorType, Type, map_sizes, refine
 
 #: A node with more inputs is wide: too costly to rewire or retype once for each of them.
 WIDE = 128
@@ -235,11 +236,22 @@ class _Edit:
                 inferred = infer(id, node.op, [nodes[source].type if source else None for source in node.inputs])
             except IllTyped:
                 continue  # a branch that cannot run with what is now known; its old type is still true
-            if (better := refine(node.type, inferred)) != node.type:
+            if inferred != node.type and (better := self._refined(node.type, inferred)) != node.type:
                 self.put(id, node._replace(type=better))
                 for user in users[id] - waiting:
                     waiting.add(user)
                     heapq.heappush(queue, user)
+
+    def _refined(self, old: Type, new: Type) -> Type:
+        """`refine`, but an unknown whose node is gone gives way: fresh types no longer speak of it."""
+        nodes = self.module.nodes
+
+        def unless_orphaned(size: sizes.Expr) -> sizes.Dim:
+            return size if all(sizes.maker(symbol) in nodes for symbol in sizes.unknowns(size)) else UNSIZED
+
+        if type(old) is TensorType and type(new) is TensorType and old.rank == new.rank:
+            old = map_sizes(old, unless_orphaned)
+        return refine(old, new)
 
     def net_change(self) -> tuple[dict[int, Node | None], dict[int, Node | None]]:
         nodes = self.module.nodes

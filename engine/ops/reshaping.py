@@ -19,8 +19,9 @@ class Shape(Operator):
     start: int = 0
     end: int | None = None
 
-    def infer(self, x: TensorType) -> TensorType:
-        return TensorType(dtypes.INT64, (UNSIZED if x.shape is None else len(x.shape[self.start : self.end]),))
+    def infer(self, x: Type) -> TensorType:
+        shape = x.shape if isinstance(x, TensorType) else None
+        return TensorType(dtypes.INT64, (UNSIZED if shape is None else len(shape[self.start : self.end]),))
 
     def values(self, result: TensorType, x: TensorType) -> tuple[Any, ...] | None:
         return x.shape and x.shape[self.start : self.end]

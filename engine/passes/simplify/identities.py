@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from passlens.engine.ir import Item, dtypes, sizes
 from passlens.engine.ops.arithmetic import Add, Div, Mul
 from passlens.engine.ops.slicing import Cut, Slice
@@ -106,6 +108,32 @@ def remove_wide_clip(x: Ref, low: Ref | None, high: Ref | None) -> Ref:
     spans = (low is None or low.scalar <= least) and (high is None or high.scalar >= greatest)
     require(spans, "the bounds span the range of {}", dtypes.short_name(x.dtype))
     return x
+
+
+@rule(op["MaxPool", "AveragePool"]("x").any_attrs())
+def remove_idle_pool(root: Ref, x: Ref) -> Ref:
+    """A pool over single elements, with no stride and no padding, is its input."""
+    pool = root.op
+    require({*pool.kernel_shape, *pool.strides} == {1} and not any(pool.pads), "{} visits each element alone", root)
+    return x
+
+
+@rule(op.QuantizeLinear(op["Relu", "Clip"]("x", rest("bounds")).named("clip"), const("scale"), const("zero"), axis=...))
+def remove_clip_before_quantising(
+    b: Rewriter, root: Ref, clip: Ref, x: Ref, bounds: list[Ref | None], scale: Ref, zero: Ref
+) -> Ref:
+    """A Relu or a Clip goes if quantising saturates at its bounds anyway."""
+    require(root.dtype.kind in "iu" and scale.scalar > 0, "{} gives integers, by a positive scale", root)
+    low, high = [*(bound and bound.scalar for bound in bounds), None, None][:2]
+    limits = 0 if clip.op.name == "Relu" else low, high
+    for limit, end in zip(limits, dtypes.integer_range(root.dtype), strict=True):
+        stored = (
+            end
+            if limit is None
+            else root.op.run(np.array(limit, x.dtype), scale.array.reshape(()), zero.array.reshape(()))
+        )
+        require(stored == end, "quantising saturates at {}", limit, found=f"it gives {stored}")
+    return b.like(root, x, scale, zero)
 
 
 @rule(

@@ -6,8 +6,10 @@ from typing import Any
 
 from passlens.engine.ir import Shape, sizes
 from passlens.engine.ops.axes import listed
+from passlens.engine.ops.indexing import Gather
 from passlens.engine.ops.movement import Transpose
 from passlens.engine.ops.reshaping import Reshape, Reshaping
+from passlens.engine.ops.reshaping import Shape as ShapeOf
 from passlens.engine.rewrite import Ref, Rewriter, RulePass, known, op, require, rest, rule
 
 reshaping = op.where(lambda kind: issubclass(kind, Reshaping), "a Reshape, Flatten, Squeeze or Unsqueeze")
@@ -131,6 +133,26 @@ def make_target_constant(b: Rewriter, root: Ref, x: Ref, target: Ref) -> Ref:
     if constant is None:
         return reshaped(b, x, root.shape)
     return b.like(root, x, constant, allowzero=0)
+
+
+@rule(op.Reshape("x", op.Concat(rest("parts"), axis=...).shared()), proves_shape=True)
+def copy_own_sizes(b: Rewriter, root: Ref, x: Ref, parts: list[Ref]) -> Ref:
+    """Where even the rank of x is unknown, a target that reads the sizes of x for their own axes can say 0."""
+    require(getattr(x.type, "shape", None) is None, "the rank of {} is unknown", x)
+    target: list[int] = []
+    for part in parts:
+        own = part.tensor_type.ints is None and _axis_read_by(part, x) == len(target)
+        target += (0,) if own else part.ints
+    return b.like(root, x, target)
+
+
+def _axis_read_by(part: Ref, x: Ref) -> int | None:
+    """The axis of `x` whose size alone is in `part`."""
+    while part.is_a(Reshaping):
+        part = part.operands[0]
+    if not part.is_a(Gather) or part.operands[0].op != ShapeOf() or part.operands[0].operands != [x]:
+        return None
+    return part.operands[1].scalar
 
 
 def _reshapes_only(root: Ref, inner: Ref) -> None:
