@@ -12,7 +12,6 @@ from PySide6.QtWidgets import QDialog, QFileDialog, QInputDialog, QLineEdit, QLi
 from passlens.engine.view import commands
 from passlens.workbench.app.controls import column
 from passlens.workbench.app.link import Link
-from passlens.workbench.app.painting import font
 from passlens.workbench.app.panels import PageView
 
 
@@ -90,7 +89,6 @@ def show_help(parent: QWidget, link: Link) -> None:
 
 def show_source(parent: QWidget, file: Path, line: int) -> None:
     code = QPlainTextEdit(readOnly=True, lineWrapMode=QPlainTextEdit.LineWrapMode.NoWrap, objectName="code")
-    code.setFont(font(12, fixed=True))
     code.setPlainText(file.read_text("utf-8", "replace"))
     _show(parent, f"{file}:{line}", code, 940)
     code.setTextCursor(QTextCursor(code.document().findBlockByNumber(line - 1)))

@@ -10,7 +10,7 @@ from PySide6.QtGui import QColor, QFont, QFontMetricsF, QPainter, QPainterPath, 
 
 from passlens.engine.formats import files
 from passlens.engine.view.scene import Path, Rect, Scene, Text
-from passlens.engine.view.theme import FIXED_FONTS, FONTS, Theme
+from passlens.engine.view.theme import FONTS, Theme
 
 _ANCHORS = {"start": 0, "middle": 0.5, "end": 1}
 #: Text is set at this size and scaled, so that its width does not jump while zooming.
@@ -23,9 +23,9 @@ def colour(name: str) -> QColor:
 
 
 @cache
-def font(size: int = 13, bold: bool = False, fixed: bool = False) -> QFont:
+def font(size: int = 13, bold: bool = False) -> QFont:
     made = QFont()
-    made.setFamilies(FIXED_FONTS if fixed else FONTS)
+    made.setFamilies(FONTS)
     made.setPixelSize(size)
     made.setWeight(QFont.Weight.DemiBold if bold else QFont.Weight.Normal)
     return made

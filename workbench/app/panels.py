@@ -17,7 +17,7 @@ from passlens.engine.view.panels.charts import CHART_TABS
 from passlens.engine.view.panels.page import Page, followed, to_html
 from passlens.workbench.app.controls import Buttons, Elided, Tabs, button, column, panel, popup_menu, row
 from passlens.workbench.app.link import Link
-from passlens.workbench.app.painting import colour, font
+from passlens.workbench.app.painting import colour
 from passlens.workbench.app.surface_view import SurfaceView, plain_tip
 
 
@@ -74,7 +74,6 @@ class CodeView(QPlainTextEdit):
 
     def __init__(self, link: Link) -> None:
         super().__init__(readOnly=True, lineWrapMode=QPlainTextEdit.LineWrapMode.NoWrap, objectName="code")
-        self.setFont(font(12, fixed=True))
         self._link = link
         link.watch(Change.TEXT, self._refresh)
 
@@ -143,7 +142,6 @@ class ChartPanel(QWidget):
         self.tabs = Tabs(partial(link.do, "chart"))
         self.chart = SurfaceView(link, link.session.charts, "Charts")
         self.log = QPlainTextEdit(readOnly=True, objectName="code")
-        self.log.setFont(font(12, fixed=True))
         self._views = QStackedWidget()
         self._views.addWidget(self.chart)
         self._views.addWidget(self.log)

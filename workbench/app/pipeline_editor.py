@@ -9,7 +9,7 @@ from passlens.engine.errors import PasslensError
 from passlens.engine.view.panels.gallery import Exhibit, gallery, members_of
 from passlens.workbench.app.controls import button, column, label, row
 from passlens.workbench.app.link import Link
-from passlens.workbench.app.painting import colour, font
+from passlens.workbench.app.painting import colour
 from passlens.workbench.app.panels import PageView
 
 
@@ -22,7 +22,6 @@ class PipelineEditor(QDialog):
         self.passes = QListWidget(objectName="framed", horizontalScrollBarPolicy=Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.about = PageView(link)
         self.example = QPlainTextEdit(readOnly=True, lineWrapMode=QPlainTextEdit.LineWrapMode.NoWrap, objectName="code")
-        self.example.setFont(font(11, fixed=True))
         self.members = QListWidget(objectName="framed", dragDropMode=QListWidget.DragDropMode.InternalMove)
         self.problem = label(name="bad", wraps=True)
         self._lay_out()

@@ -49,7 +49,8 @@ def application(needs_screen: bool = True) -> QApplication:
 
     earlier = QtCore.qInstallMessageHandler(on_message)
     app = QtWidgets.QApplication(["passlens", *([] if has_display else ["-platform", "offscreen"])])
-    QtCore.qInstallMessageHandler(earlier)
+    if needs_screen:  # a screenshot is taken in silence
+        QtCore.qInstallMessageHandler(earlier)
     app.setApplicationName("passlens")
     app.setStyle("Fusion")
     return app

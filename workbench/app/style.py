@@ -6,7 +6,7 @@ from string import Template
 
 from PySide6.QtGui import QPalette
 
-from passlens.engine.view.theme import Theme
+from passlens.engine.view.theme import FIXED_FONTS, FONTS, Theme
 from passlens.workbench.app.painting import colour
 
 _Role = QPalette.ColorRole
@@ -19,6 +19,7 @@ _ROLES = {
     "accent": (_Role.Highlight, _Role.Link, _Role.Accent),
 }
 _SHEET = Template("""
+* { font-family: $fonts; font-size: 13px }
 #bar { border-bottom: 1px solid $rule }
 #status { border-top: 1px solid $rule }
 #welcome { background: $canvas }
@@ -27,7 +28,7 @@ _SHEET = Template("""
 #bad { color: $bad }
 #heading { font-size: 30px; font-weight: 600 }
 #caption, #strong { font-weight: 600 }
-#code { background: $canvas }
+#code { background: $canvas; font-family: $fixed_fonts; font-size: 12px }
 QSplitter::handle { background: $rule }
 QListWidget, QTextBrowser, QPlainTextEdit { border: none; outline: none }
 #framed { border: 1px solid $rule; border-radius: 6px; padding: 2px }
@@ -74,7 +75,11 @@ QToolTip { background: $card; color: $text; border: 1px solid $rule; padding: 4p
 
 
 def style_sheet(theme: Theme) -> str:
-    return _SHEET.substitute(theme.colours)
+    return _SHEET.substitute(theme.colours, fonts=_quoted(FONTS), fixed_fonts=_quoted(FIXED_FONTS))
+
+
+def _quoted(families: tuple[str, ...]) -> str:
+    return ", ".join(f'"{family}"' for family in families)
 
 
 def palette(theme: Theme) -> QPalette:

@@ -19,7 +19,7 @@ from passlens.workbench.app import dialogs, style
 from passlens.workbench.app.bars import NoticeBar, StatusBar, ToolBar
 from passlens.workbench.app.controls import column, label, literal, panel, row
 from passlens.workbench.app.link import Link
-from passlens.workbench.app.painting import font, save_png
+from passlens.workbench.app.painting import save_png
 from passlens.workbench.app.panels import ChartPanel, GraphPanel, InspectorPanel
 from passlens.workbench.app.pass_list import PassListView
 
@@ -45,7 +45,6 @@ class Window(QMainWindow):
         self.recent: list[str] = settings.value("recent", [], list) if settings else []  # type: ignore[assignment]
         is_dark = QApplication.styleHints().colorScheme() == Qt.ColorScheme.Dark
         session.do("theme", "dark" if (settings.value("dark", is_dark, bool) if settings else is_dark) else "light")
-        QApplication.setFont(font())
         self.tools, self.notice, self.status = ToolBar(link), NoticeBar(link), StatusBar(link)
         self.passes, self.graph = PassListView(link), GraphPanel(link)
         self.inspector, self.charts = InspectorPanel(link), ChartPanel(link)
