@@ -41,19 +41,15 @@ class Camera:
         self.x, self.y = box.centre
         self.zoom = min(max(self.fitting(box, pane), least), most)
 
-    def take_in(self, wanted: Box, kept: Box, pane: Box) -> None:
-        """Slide so as to waste no room beside `wanted`, while `kept` stays in view."""
+    def take_in(self, wanted: Box, pane: Box) -> None:
+        """Slide so that all of `wanted` is in view if it fits, and no height is wasted beyond it."""
         view = self.view(pane)
-        self.x = _slid(self.x, view.width, (wanted.x, wanted.right), (kept.x, kept.right))
-        self.y = _slid(self.y, view.height, (wanted.y, wanted.bottom), (kept.y, kept.bottom))
+        if wanted.width <= view.width:
+            self.x = wanted.centre[0]
+        if wanted.height <= view.height:
+            self.y = wanted.centre[1]
+        else:
+            self.y = min(max(self.y, wanted.y + view.height / 2), wanted.bottom - view.height / 2)
 
     def keep_near(self, bounds: Box) -> None:
         self.x, self.y = min(max(self.x, bounds.x), bounds.right), min(max(self.y, bounds.y), bounds.bottom)
-
-
-def _slid(middle: float, length: float, wanted: tuple[float, float], kept: tuple[float, float]) -> float:
-    if wanted[1] - wanted[0] <= length:
-        return (wanted[0] + wanted[1]) / 2
-    if kept[1] - kept[0] > length:
-        return middle
-    return min(max(middle, wanted[0] + length / 2), wanted[1] - length / 2)

@@ -241,7 +241,7 @@ class Canvas(Surface):
         focus, zoom = Box.around(boxes), camera.zoom
         camera.frame(focus, pane, FULL if camera.fitting(focus, pane) > BRIEF * 1.6 else BRIEF * 1.15, 0.92)
         camera.zoom = zoom if self._zoom_is_users else camera.zoom
-        camera.take_in(sheet.bounds.grown(14), focus.grown(14), pane)
+        camera.take_in(sheet.bounds.grown(14), pane)
         if not any(self.view.holds(*box.centre) for box in boxes):
             camera.x, camera.y = boxes[0].centre
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from passlens.engine.debug.assignments import parse_assignments
 from passlens.engine.debug.sources import SAVED_RUN
 from passlens.engine.view import exports, navigation
 from passlens.engine.view.canvas import MODES
@@ -76,28 +75,6 @@ def _numbers(argument: str) -> list[int]:
 def _reopen(session: Session, **changes: object) -> None:
     if session.attempt:
         session.open(session.attempt._replace(**changes))  # type: ignore[arg-type]
-
-
-def _dims(words: Iterable[str]) -> dict[str, int]:
-    return {name: size for name, (size,) in parse_assignments(words, "NAME=SIZE", single=True).items()}
-
-
-def _bind_sizes(session: Session, text: str) -> None:
-    assert session.opening
-    inputs = {ref.node.value_name for ref in session.run.start.inputs}
-    of_inputs = [word for word in text.split() if word.rpartition("=")[0] in inputs]
-    dims = _dims(word for word in text.split() if word not in of_inputs)
-    shapes = parse_assignments(of_inputs, "INPUT=1,3,224,224")
-    pipeline = session.run.whole_pipeline
-    session.open(session.opening._replace(pipeline=pipeline, rules=None, dims=dims, shapes=shapes), session.step)
-
-
-def _sizes(session: Session) -> str:
-    assert session.opening and session.moment
-    sizes = session.moment.after.measured().sizes
-    named = {**(session.opening.dims or {}), **sizes.given, **sizes.assumed}
-    shapes = [f"{name}={','.join(map(str, shape))}" for name, shape in (session.opening.shapes or {}).items()]
-    return " ".join([*(f"{name}={size}" for name, size in named.items()), *shapes])
 
 
 def _named(suffix: str) -> Callable[[Session], str]:
@@ -193,8 +170,8 @@ _ALL = (
             ask=Ask("open", "Load inputs", (".npz",))),
     Command("load_rules", lambda s, path: s.rules.load(path), "Load rules…", "File",
             ask=Ask("open", "Run a file of rules", (".py",))),
-    Command("bind_sizes", _bind_sizes, "Bind sizes…", "File",
-            ask=Ask("text", "Fix sizes and run again, as in batch=1 or x=1,3,224,224", suggest=_sizes)),
+    Command("bind_sizes", open_sizes.bind, "Bind sizes…", "File",
+            ask=Ask("text", "Fix sizes and run again, as in batch=1 or x=1,3,224,224", suggest=open_sizes.to_bind)),
     Command("export_model", lambda s, path: exports.export_model(s, path, s.step), "Export the model at this step…",
             "File", "Ctrl+E", ask=_EXPORT, apart=True),
     Command("export_result", lambda s, path: s.after_run(lambda: exports.export_model(s, path, s.length)),
@@ -229,8 +206,8 @@ _ALL = (
             ask=Ask("save", "Name a folder for the reproducer", suggest=_named("-repro"))),
     Command("why", lambda s, _: s.inspector.show("why"), "Why not?", "Debug", key="w", apart=True),
     Command("peak", lambda s, _: navigation.to_peak(s), "Go to the memory peak", "Debug", key="m"),
-    Command("count_at", lambda s, text: s.count_at(_dims(text.split())), "Count memory at other sizes…", "Debug",
-            ask=Ask("text", "Sizes, as in batch=1 seq=128", suggest=_sizes)),
+    Command("count_at", open_sizes.count_at, "Count memory at other sizes…", "Debug",
+            ask=Ask("text", "Sizes, as in batch=1 seq=128", suggest=open_sizes.to_count)),
     Command("new_rule", lambda s, path: s.rules.start_file(path), "New rule from the selection…", "Debug",
             ask=Ask("save", "Name the rule file", (".py",), lambda _: "my_rules.py"), apart=True),
     Command("apply_rules", lambda s, _: s.rules.apply(), "Apply my rules here", "Debug"),

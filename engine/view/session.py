@@ -137,6 +137,7 @@ class Session:
         def loaded(timeline: Timeline) -> None:
             if self.opening is None or self.opening.model is not opening.model:
                 self.canvas.reset()
+                self.inspector.tab = "rewrite"
                 self.inputs = None if self.opening else self.inputs
             self.opening, self._spots, self.step = opening, [], 0
             self.editing.forget()

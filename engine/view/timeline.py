@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections import Counter
 from collections.abc import Container, Mapping
 from typing import NamedTuple
 
@@ -156,10 +157,13 @@ def effect(rewrite: Rewrite) -> str:
     new = [node.op.label for id, node in sorted(rewrite.after.items()) if node and is_counted(node) and id not in kept]
     if not old:
         return f"adds {_listed(new)}" if new else f"edits {wording.count(len(rewrite.before), 'node')}"
+    if Counter(new) == Counter([*old, "Call"]):
+        return f"wraps {_listed(old)}"
     if old == new:
         return f"changes {_listed(old)}"
     return f"{_listed(old)} → {_listed(new)}" if new else f"removes {_listed(old)}"
 
 
 def _listed(operators: list[str]) -> str:
-    return " + ".join(operators) if len(operators) <= 3 else wording.count(len(operators), "node")
+    counted = [f"{number} {label}" if number > 1 else label for label, number in Counter(operators).items()]
+    return " + ".join(counted) if len(counted) <= 3 else wording.count(len(operators), "node")

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, takewhile
 from typing import Any
 
 import numpy as np
 
-from passlens.engine.analysis.amounts import Amount, Sizes, format_bytes
-from passlens.engine.ir import Node, Operator, Quantisation, Scope, Tensor, TensorType, Type, dtypes, sizes
+from passlens.engine.analysis.amounts import Amount, format_bytes
+from passlens.engine.analysis.memory import Memory
+from passlens.engine.ir import Module, Node, Operator, Quantisation, Scope, Tensor, TensorType, Type, dtypes, sizes
 
 _SHOWN_ELEMENTS = 6
 _UNKNOWN_SIZE = re.compile(r"\?[\d_]+")
@@ -49,13 +50,30 @@ def brief_bytes(amount: Amount) -> str:
     return f"≥ {format_bytes(amount.known)}" if amount.known else "?"
 
 
-def sizes_text(counted: Sizes) -> str:
+def size_names(module: Module) -> dict[str, str]:
+    """For each size that an input leaves without a name, what to call it: `x[0]`."""
+    shapes = ((ref.node.value_name, getattr(ref.type, "shape", None) or ()) for ref in module.inputs)
+    return {
+        symbol.name: f"{name}[{axis}]"
+        for name, shape in shapes
+        for axis, dim in enumerate(shape)
+        for symbol in sizes.unknowns(dim)
+    }
+
+
+def sizes_text(memory: Memory, between: str = ", ") -> str:
     """The values at which open sizes are counted."""
-    return ", ".join(f"{name}={size}" for name, size in (counted.given | counted.assumed).items())
+    names, counted = size_names(memory.module), memory.sizes.given | memory.sizes.assumed
+    return between.join(f"{names.get(name, name)}={size}" for name, size in counted.items())
 
 
 def node_name(node: Node) -> str:
     return node.name or node.value_name
+
+
+def short_name(node: Node) -> str:
+    """Its name, less a last part that only repeats its operator."""
+    return node_name(node).lstrip("/").removesuffix(f"/{node.op.label}")
 
 
 def shape_text(type_: TensorType) -> str:
@@ -145,6 +163,23 @@ def elide(text: str, width: float, size: float = 12) -> str:
     room = width / size - _EMS["…"]
     head, tail = _fitting(text, room * 0.4), _fitting(reversed(text), room * 0.6)
     return f"{text[:head]}…{text[len(text) - tail :]}"
+
+
+def elide_start(text: str, width: float, size: float = 12) -> str:
+    """Like `elide`, for paths, whose ends tell them apart."""
+    text = printable(text[-int(width / size * 5) :])
+    if text_width(text, size) <= width:
+        return text
+    return "…" + text[len(text) - _fitting(reversed(text), width / size - _EMS["…"]) :]
+
+
+def without_shared_parts(paths: Sequence[str]) -> list[str]:
+    """Paths less the first and last parts that all of them have."""
+    split = [path.split("/") for path in paths]
+    for end in (0, -1):
+        while len(split) > 1 and min(map(len, split)) > 1 and len({parts[end] for parts in split}) == 1:
+            split = [parts[:-1] if end else parts[1:] for parts in split]
+    return ["/".join(parts) for parts in split]
 
 
 def _fitting(letters: Iterable[str], ems: float) -> int:

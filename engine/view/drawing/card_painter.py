@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from passlens.engine.view import wording
-from passlens.engine.view.drawing.cards import FOOTER, HEADER, PADDING, ROW, ROW_SIZE, TITLE_SIZE, Card
+from passlens.engine.view.drawing.cards import CAPTION_SIZE, FOOTER, HEADER, PADDING, ROW, ROW_SIZE, TITLE_SIZE, Card
 from passlens.engine.view.drawing.picture import AFTER, Picture, Side
 from passlens.engine.view.drawing.sheet import Key
 from passlens.engine.view.scene import Box, Path, Rect, Region, Shape, Text
@@ -78,9 +78,8 @@ class CardPainter:
         anchor: str = "start",
         bold: bool = False,
     ) -> None:
-        size = max(size, _SMALLEST_TEXT / self.zoom)
         text = wording.elide(text, width / (1.06 if bold else 1), size)
-        self.shapes.append(Text(x, y, text, width, size, fill, anchor, bold))
+        self.shapes.append(Text(x, y, text, width, max(size, _SMALLEST_TEXT / self.zoom), fill, anchor, bold))
 
     def chevron(self, x: float, y: float, is_open: bool, colour: str, scale: float = 1) -> None:
         corners = ((-4, -2), (0, 2), (4, -2)) if is_open else ((-2, -4), (2, 0), (-2, 4))
@@ -111,8 +110,8 @@ class CardPainter:
         if mark:
             dash = tuple(self.thin(length) for length in MARKS[mark][1])
             self.shapes.append(Rect(box.grown(3.5), "", mark, max(3, 1.5 / self.zoom), radius + 3.5, dash))
-        for ring in (2, 5) if slot in self.ringed else ():
-            ring = self.thin(ring) + 5.5 * bool(mark)
+        for ring in (2, 4.5) if slot in self.ringed else ():
+            ring = self.thin(ring) + 4.5 * bool(mark)
             self.shapes.append(Rect(box.grown(ring), "", "text", self.thin(1.3), radius + ring))
         self._markers(side, key, card, box, mark)
 
@@ -130,10 +129,10 @@ class CardPainter:
         x, line = box.centre[0], self.thin(self.edge_width(side, slot))
         colour = "removed" if ghost else "text" if slot == self.selected else "edge"
         labelled = self.zoom >= FULL and card.caption
-        for start, end in ((0, 7), (21, place.bottom - box.bottom)) if labelled else ((0, place.bottom - box.bottom),):
+        for start, end in ((0, 9), (23, place.bottom - box.bottom)) if labelled else ((0, place.bottom - box.bottom),):
             self.shapes.append(Path([(x, box.bottom + start), (x, box.bottom + end)], stroke=colour, line=line))
         if labelled:
-            self.text(x, box.bottom + 14.5, card.caption, box.width + 16, 11, "muted", "middle")
+            self.text(x, box.bottom + 16.5, card.caption, box.width + 16, CAPTION_SIZE, "muted", "middle")
 
     def _full(self, side: Side, key: Key, card: Card, box: Box, radius: float, mark: str) -> None:
         shapes, left, right, y = self.shapes, box.x + PADDING, box.right - PADDING, box.y + HEADER / 2 + 0.5

@@ -8,14 +8,15 @@ from typing import NamedTuple
 
 from passlens.engine.ir import Call, Const, Fn, Global, Item, Node, OperatorValue, TensorType, Var
 from passlens.engine.ir.module import is_counted
+from passlens.engine.ir.types import UNIT
 from passlens.engine.view import wording
 from passlens.engine.view.drawing.diagram import OUTPUT, Diagram
 from passlens.engine.view.drawing.sheet import Key
 from passlens.engine.view.drawing.wiring import Wiring
 
-HEADER, ROW, PADDING, FOOTER, CAPTION = 25, 17, 9, 23, 25
-TITLE_SIZE, ROW_SIZE = 13, 12
-_WIDTHS = (196, 228, 260)
+HEADER, ROW, PADDING, FOOTER, CAPTION = 25, 17, 9, 23, 26
+TITLE_SIZE, ROW_SIZE, CAPTION_SIZE = 13, 12, 11
+_WIDTHS = (204, 232, 260)
 _MOST_ROWS = 4
 _FAMILY_RANK = ("linear", "reduction", "conversion", "activation", "elementwise", "movement", "other")
 
@@ -44,9 +45,10 @@ class Card(NamedTuple):
     def width(self) -> float:
         """One of a few, so that cards line up and most edits leave it alone."""
         title = wording.text_width(self.title + self.badge, TITLE_SIZE) * 1.08 + 84
-        needed = max([title, *(wording.text_width(row.text, ROW_SIZE) + 2 * PADDING for row in self.rows)])
+        caption = wording.text_width(self.caption, CAPTION_SIZE)
+        needed = max([title, caption, *(wording.text_width(row.text, ROW_SIZE) + 2 * PADDING for row in self.rows)])
         if not self.family:
-            return min(max(needed, wording.text_width(self.caption, ROW_SIZE)) // 16 * 16 + 16, _WIDTHS[-1])
+            return min(needed // 16 * 16 + 16, _WIDTHS[-1])
         return next((width for width in _WIDTHS if needed <= width), _WIDTHS[-1])
 
     @property
@@ -61,7 +63,7 @@ def card_for(diagram: Diagram, key: Key, fresh: Container[int] = ()) -> Card:
     if isinstance(key, str):
         return _output(wiring, key) if key.startswith(OUTPUT) else _closed_band(diagram, key)
     node = wiring.nodes[key]
-    caption = wording.type_text(node.type) if type(node.op) is not Fn else ""
+    caption = wording.type_text(node.type) if type(node.op) is not Fn and node.type != UNIT else ""
     if key in diagram.members:
         values = node.type.values if isinstance(node.type, TensorType) else None
         shown = (Row(f"= {wording.value_text(values)}"),) if values and any(v is not None for v in values) else ()
@@ -72,9 +74,16 @@ def card_for(diagram: Diagram, key: Key, fresh: Container[int] = ()) -> Card:
     if type(node.op) is Item:
         return Card(f"item {node.op.index}", "", (), caption, key, badge)
     title, family, inner = _heading(wiring, key)
-    name = node.name and Row(node.name, "muted")
+    name = wording.short_name(node) if node.name else ""
+    if variable := wiring.variables.get(key):
+        inner.insert(0, Row(f"let {_variable_name(wiring, variable)}", "changed" if variable in fresh else "text"))
     cells = [*_constants(wiring, key, fresh), *_settings(node)]
-    rows = (*([name] if name else []), *inner, *_wrapped(cells), *_quantisation(node))
+    rows = (
+        *([Row(wording.elide_start(name, _WIDTHS[0] - 2 * PADDING), "muted")] if name else []),
+        *inner,
+        *_wrapped(cells),
+        *_quantisation(node),
+    )
     return Card(title, family, rows, caption, key, badge, wiring.is_open(key) if wiring.has_body(key) else None)
 
 
@@ -96,7 +105,7 @@ def _closed_band(diagram: Diagram, key: str) -> Card:
 
 def _variable(wiring: Wiring, id: int, caption: str, badge: str, fresh: Container[int]) -> Card:
     node, value = wiring.nodes[id], wiring.bound.get(id)
-    name = node.value_name or f"%{id}"
+    name = _variable_name(wiring, id)
     users = (wiring.nodes[user] for user in wiring.module.users[id])
     is_let = value is not None and any(user.op.name == "Let" and user.inputs[1] == id for user in users)
     shown = value and _inline_value(wiring.nodes[value])
@@ -105,18 +114,22 @@ def _variable(wiring: Wiring, id: int, caption: str, badge: str, fresh: Containe
     return Card(f"let {name}" if is_let else name, "", rows, caption, id, badge or "input" * is_input)
 
 
+def _variable_name(wiring: Wiring, id: int) -> str:
+    return wiring.nodes[id].value_name or f"%{id}"
+
+
 def _heading(wiring: Wiring, id: int) -> tuple[str, str, list[Row]]:
     node = wiring.nodes[id]
     op = node.op
-    if type(op) is Fn:
-        params = ", ".join(wiring.nodes[each].value_name or f"%{each}" for each in node.inputs[:-1])
+    if type(op) is Fn and (id in wiring.function_names or "primitive" not in node.annotations):
+        params = ", ".join(_variable_name(wiring, each) for each in node.inputs[:-1])
         return f"@{name}" if (name := wiring.function_names.get(id)) else "fn", "other", [Row(f"({params})")]
-    callee = wiring.nodes[node.inputs[0]] if type(op) is Call or op.name == "Invoke" else None
-    if callee and type(callee.op) is Fn and wiring.has_body(id):
+    callee = wiring.nodes[node.inputs[0]] if type(op) is Call or op.name == "Invoke" else node
+    if type(callee.op) is Fn and wiring.has_body(id):
         inner = [each for each in map(wiring.nodes.__getitem__, wiring.body(id)) if is_counted(each)]
-        title = "Fused" if type(op) is Call and "primitive" in callee.annotations else op.label
+        title = "Fused" if not op.computes and "primitive" in callee.annotations else op.label
         return title, leading_family(inner), [Row(" › ".join(each.op.label for each in inner[:40]))]
-    if callee and type(op) is Call and not op.op_type and (type(callee.op) is Global or callee.value_name):
+    if type(op) is Call and not op.op_type and (type(callee.op) is Global or callee.value_name):
         return f"Call {_inline_value(callee) or callee.value_name}", "other", []
     return f"{op.label} + {op.activation}" if op.activation else op.label, op.family.value, []
 
@@ -127,7 +140,7 @@ def _constants(wiring: Wiring, id: int, fresh: Container[int]) -> Iterator[Row]:
         operand = wiring.nodes.get(source)
         names_the_call = type(node.op) is Call and position == 0
         if operand and not names_the_call and (text := _inline_value(operand)):
-            text = f"{wording.operand_name(node.op, position)} {text}"
+            text = wording.operand_name(node.op, position) + (" " if text[0] in "⟨[@" else " = ") + text
             yield Row(text, "changed" if source in fresh else "text")
 
 
@@ -148,7 +161,7 @@ def _settings(node: Node) -> Iterator[Row]:
         if name not in ("activation", "quant", "kernel_shape" * (len(node.inputs) > 1)) and not is_default_in_effect:
             yield Row(f"{name}={wording.value_text(value).replace(', ', ',')}", "muted")
     for name, value in node.annotations.items():
-        if name not in _BADGES:
+        if name not in _BADGES and not name.startswith("_"):
             yield Row(name if value is True else f"{name}={wording.value_text(value)}", "muted")
     if node.span:
         yield Row(node.span, "muted")

@@ -6,10 +6,12 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from passlens.engine.view.drawing.graphviz_process import GRAPHVIZ
+from passlens.engine.view.drawing.routing import Router
 from passlens.engine.view.scene import Box, Point
 
 _POINTS_PER_INCH = 72
-RANK_GAP, NODE_GAP, FRAME_MARGIN = 24, 28, 22
+RANK_GAP, NODE_GAP, FRAME_MARGIN = 22, 28, 26
+_FRAME_PADDING, _FRAME_TITLE = 16, 10
 
 
 class Slot(NamedTuple):
@@ -48,38 +50,40 @@ def lay_out(plan: Plan) -> Layout:
     def point(x: float, y: float) -> Point:
         return x - spine, height - y
 
-    def frame(left: float, bottom: float, right: float, top: float) -> Box:
-        return Box(*point(left, top), right - left, top - bottom)
-
     boxes = [
         Box(*point(x - slot.width / 2, y + slot.height / 2), slot.width, slot.height)
         for (x, y), slot in zip(centres, plan.slots, strict=True)
     ]
-    splines = {int(edge["id"]): edge.get("pos", "") for edge in drawn.get("edges", ())}
-    routes = [
-        [point(*_numbers(pair)) for pair in splines[number].split()] or _direct(boxes[tail], boxes[head])
-        for number, (tail, head) in enumerate(plan.edges)
-    ]
-    clusters = {int(name[7:]): each for name, each in objects.items() if name.startswith("cluster") and "bb" in each}
-    frames = {number: frame(*_numbers(cluster["bb"])) for number, cluster in clusters.items()}
-    return Layout(Box(-spine, 0, width, height), boxes, routes, frames)
+    drawn_lines = {int(edge["id"]): edge.get("pos", "").split() for edge in drawn.get("edges", ())}
+    lines = [[point(*_numbers(pair)) for pair in drawn_lines[number][::3]] for number in range(len(plan.edges))]
+    opening: dict[int, int] = {}
+    for number in sorted(range(len(boxes)), key=lambda number: boxes[number].centre[1], reverse=True):
+        opening.update(dict.fromkeys(plan.slots[number].frames, number))
+    router = Router(boxes, plan.edges, lines, dict.fromkeys(opening.values(), _FRAME_TITLE))
+    frames = _frames(plan, router.boxes)
+    passed = [Box(x, y, 0, 0) for route in router.routes for x, y in route]
+    bounds = Box.around([Box(0, 0, 0, 0), *router.boxes, *frames.values(), *passed])
+    return Layout(bounds, router.boxes, router.routes, frames)
 
 
-def curve(start: Point, end: Point) -> list[Point]:
-    """An S that leaves and arrives vertically."""
-    middle = (start[1] + end[1]) / 2
-    return [start, (start[0], middle), (end[0], middle), end]
+def _frames(plan: Plan, boxes: list[Box]) -> dict[int, Box]:
+    """Each frame around its boxes and its inner frames, the outermost first."""
+    inside: dict[tuple[int, ...], list[Box]] = {}
+    for slot, box in zip(plan.slots, boxes, strict=True):
+        inside.setdefault(slot.frames, []).append(box)
+    frames: dict[int, Box] = {}
+    for depth in range(max(map(len, inside)), 0, -1):
+        for path in [path for path in inside if len(path) == depth]:
+            x, y, width, height = Box.around(inside[path]).grown(_FRAME_PADDING)
+            frames[path[-1]] = Box(x, y - _FRAME_TITLE, width, height + _FRAME_TITLE - 8)
+            inside.setdefault(path[:-1], []).append(frames[path[-1]])
+    return dict(reversed(frames.items()))
 
 
 def nest(parts: dict[tuple[Any, ...], Any]) -> None:
     """Put each finished subgraph into the one whose path is its own less the last step."""
     for path in sorted(parts, key=len, reverse=True)[:-1]:
         parts[path[:-1]].subgraph(parts[path])
-
-
-def _direct(tail: Box, head: Box) -> list[Point]:
-    """Graphviz gives no route where it finds no room for one."""
-    return curve((tail.centre[0], tail.bottom), (head.centre[0], head.y))
 
 
 def _numbers(text: str) -> list[float]:
@@ -89,7 +93,7 @@ def _numbers(text: str) -> list[float]:
 def _source(plan: Plan) -> str:
     import graphviz
 
-    spacing = {"ranksep": _inches(RANK_GAP), "nodesep": _inches(NODE_GAP), "newrank": "true"}
+    spacing = {"ranksep": _inches(RANK_GAP), "nodesep": _inches(NODE_GAP), "splines": "polyline"}
     # Without labels Graphviz loads no fonts, and no text of a model reaches it.
     graph = graphviz.Digraph(
         graph_attr=spacing, node_attr={"shape": "box", "fixedsize": "true", "label": ""}, edge_attr={"dir": "none"}
@@ -109,7 +113,8 @@ def _source(plan: Plan) -> str:
         if ports.body:
             graph.subgraph(ports)
     for number, (tail, head) in enumerate(plan.edges):
-        graph.edge(f"{tail}:s", f"{head}:n", id=str(number))
+        # Boxes that follow each other in the order are the spine of the graph, and are kept in line.
+        graph.edge(str(tail), str(head), id=str(number), weight="6" if head - tail == 1 else "1")
     return str(graph.source)
 
 

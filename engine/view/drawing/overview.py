@@ -14,7 +14,7 @@ from passlens.engine.view.drawing.picture import Picture, Side
 from passlens.engine.view.scene import Box, Rect, Region, Shape, Text
 from passlens.engine.view.theme import MARKS
 
-_WIDTH, _LEAST_HEIGHT, _STRIPE, _MARKER = 300, 46, 14, 8
+_WIDTH, _LEAST_HEIGHT, _STRIPE, _MARKER = 340, 46, 14, 8
 
 
 def paint_overview(
@@ -38,7 +38,9 @@ def paint_overview(
             facts.append(f"peak {wording.brief_bytes(peak)}")
         x, width = box.x + (_STRIPE + 14) * pixel, (_WIDTH - _STRIPE - 22) * pixel
         y = min(max(box.y, view.y) + 14 * pixel, box.bottom - 28 * pixel)
-        shapes.append(Text(x, y, wording.elide(band.label, width / 1.06, 13 * pixel), width, 13 * pixel, bold=True))
+        shapes.append(
+            Text(x, y, wording.elide_start(band.label, width / 1.06, 13 * pixel), width, 13 * pixel, bold=True)
+        )
         shapes.append(Text(x, y + 16 * pixel, "  ·  ".join(facts), width, 11 * pixel, "muted"))
         regions.append(Region(box, "zoom_to", str(band.start), f"{band.label}\nClick to zoom in"))
     memory = side.snapshot.memory
@@ -68,7 +70,7 @@ def _label(run: Sequence[Band]) -> str:
     if len(labels) == 1:
         return labels[0]
     stem = labels[0].rstrip("0123456789")
-    return f"{labels[0]} … {labels[-1].removeprefix(stem)}  ×{len(labels)}"
+    return f"{labels[0]} to {labels[-1].removeprefix(stem)}"
 
 
 def _stripe(picture: Picture, side: Side, band: Band, box: Box, view: Box, pixel: float) -> Iterator[Rect]:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Sequence
 from itertools import pairwise
 
 from passlens.engine.view import wording
 from passlens.engine.view.drawing.card_painter import BLOCKS, BRIEF, FULL, CardPainter, Look
+from passlens.engine.view.drawing.cards import ROW_SIZE
 from passlens.engine.view.drawing.diagram import band_key
-from passlens.engine.view.drawing.layout import curve
 from passlens.engine.view.drawing.overview import paint_overview
 from passlens.engine.view.drawing.picture import Picture, Side
+from passlens.engine.view.drawing.routing import curve
 from passlens.engine.view.drawing.sheet import BLOCK_GAP, Block, Edge, Key, Route, Stub
 from passlens.engine.view.scene import Box, Path, Point, Rect, Region, Shape, Text
 from passlens.engine.view.theme import MARKS
@@ -52,6 +53,8 @@ def paint(
         painter.routes(block, top)
     for block, top in blocks:
         painter.boxes(block, top)
+    for label in painter.band_labels:
+        painter.band_label(*label)
     return painter.shapes, painter.regions
 
 
@@ -68,6 +71,7 @@ class _Painter(CardPainter):
         super().__init__(picture, zoom, look)
         self.sides, self.view = sides[::-1], view.grown(12)
         self.borrowed: Collection[Edge] = picture.borrowed[sides[0].number]
+        self.band_labels: list[tuple[str, str, float, float]] = []
 
     def bands(self, numbers: range) -> None:
         sheet = self.picture.sheet
@@ -78,14 +82,14 @@ class _Painter(CardPainter):
                 top, bottom = max(top, self.view.y), min(bottom, self.view.bottom)
                 if number % 2 and top < bottom:
                     self.shapes.append(Rect(Box(self.view.x, top, self.view.width, bottom - top), "band"))
-                self._band_label(band.label, band_key(band), top, bottom)
+                self.band_labels.append((band.label, band_key(band), top, bottom))
 
-    def _band_label(self, label: str, key: str, top: float, bottom: float) -> None:
+    def band_label(self, label: str, key: str, top: float, bottom: float) -> None:
         """It stays in the pane's corner for as long as its band is in view."""
         pixel = 1 / self.zoom
         y = max(top, self.view.y + 12) + 7 * pixel
         if y + 24 * pixel < bottom:
-            text = wording.elide(label, 190)
+            text = wording.elide_start(label, 190)
             box = Box(self.view.x + 12 + 8 * pixel, y, (wording.text_width(text, 12) + 32) * pixel, 20 * pixel)
             self.shapes.append(Rect(box, "panel", "rule", pixel, 4 * pixel))
             self.chevron(box.x + 11 * pixel, box.centre[1], key not in self.look.toggled, "muted", pixel)
@@ -95,16 +99,23 @@ class _Painter(CardPainter):
             self.regions.append(Region(box, "toggle", key, f"{label}\nClick to close or open this group"))
 
     def frames(self, block: Block, top: float) -> None:
-        frame: Hashable
         for frame, box in block.frames:
             box = box.moved(0, top)
-            members = (slot for slot, inner in block.boxes.items() if box.holds(*inner.moved(0, top).centre))
-            if box.meets(self.view) and any(map(self._side_with, members)):
+            around = (side.frames(slot) for side in self.sides for slot in block.boxes)
+            if box.meets(self.view) and any(frame in frames for frames in around):
                 self.shapes.append(Rect(box, "tint", opacity=0.35, radius=10))
                 self.shapes.append(Rect(box, stroke="edge", line=self.thin(0.8), radius=10, opacity=0.7))
                 if self.zoom >= BRIEF:
-                    label = wording.elide(frame[1], box.width / 2 - 16)  # type: ignore[index]
-                    self.text(box.x + 10, box.y + 12, label, box.width / 2, fill="muted", bold=True)
+                    label = wording.elide(frame[1], box.width / 2 - 16)
+                    self.text(
+                        box.x + 10,
+                        box.y + 13,
+                        label,
+                        box.width / 2,
+                        max(ROW_SIZE, 9 / self.zoom),
+                        fill="muted",
+                        bold=True,
+                    )
 
     def joints(self, upper: Block, upper_top: float, lower: Block, lower_top: float) -> None:
         if lower_top - upper_top - upper.bounds.height < BLOCK_GAP + 1:
@@ -146,6 +157,8 @@ class _Painter(CardPainter):
         side = side or self.sides[0]
         source = edges[0][0]
         colour, line, dash = "edge", self.edge_width(side, source), MARKS["added"][1]
+        if side.diagram.wiring.only_orders(*map(side.key, edges[0])):  # type: ignore[arg-type]
+            line, dash = 1.1, (2, 3)
         if side is not self.sides[0]:
             colour, dash = "removed", MARKS["removed"][1]
         elif len(self.sides) > 1 and not any(edge in self.sides[1].edges for edge in edges):
@@ -157,8 +170,10 @@ class _Painter(CardPainter):
         points = route.points
         passes_through = edges[0][1] not in side.slots and edges[0] in self.borrowed
         if route.arrives and not passes_through and self.zoom >= BRIEF:
-            points = [*points[:-1], (points[-1][0], points[-1][1] - _ARROW / 2)]
-            self.shapes.append(Path(_arrowhead(route.points[-1], line), colour))
+            x, y = points[-1]
+            y -= 5 * (side.key(edges[0][1]) in side.marks)  # it stops at the outline
+            points = [*points[:-2], (points[-2][0], min(points[-2][1], y - _ARROW)), (x, y - _ARROW / 2)]
+            self.shapes.append(Path(_arrowhead((x, y), line), colour))
         self.shapes.append(Path(points, stroke=colour, line=self.thin(line), curved=True, dash=dash))
 
     def _stub(self, stub: Stub, box: Box) -> None:

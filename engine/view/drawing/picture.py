@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import islice, pairwise
 
 from passlens.engine.analysis.amounts import Amount
@@ -13,15 +13,15 @@ from passlens.engine.view.drawing import diagram as diagrams
 from passlens.engine.view.drawing.cards import CAPTION, ROW_SIZE, Card, card_for
 from passlens.engine.view.drawing.diagram import Diagram
 from passlens.engine.view.drawing.groups import Band
-from passlens.engine.view.drawing.sheet import STUB_HEIGHT, Edge, Key, Sheet, Stub
-from passlens.engine.view.drawing.wiring import Frame, Wiring
+from passlens.engine.view.drawing.sheet import STUB_HEIGHT, Edge, FrameKey, Key, Sheet, Stub
+from passlens.engine.view.drawing.wiring import Wiring
 from passlens.engine.view.snapshot import Snapshot
 
 BEFORE, AFTER = 0, 1
 #: The most boxes that an excerpt shows unasked.
 MAX_CONTEXT = 40
 _HOPS, _NEIGHBOURS = 2, 4
-_STUB_WIDTH = 112
+_STUB_WIDTH = 132
 
 
 class Side:
@@ -76,8 +76,15 @@ class Side:
 
     def card(self, slot: Key) -> Card:
         if slot not in self._cards:
-            self._cards[slot] = card_for(self.diagram, self.key(slot), self._touched)
+            key = self.key(slot)
+            self._cards[slot] = card_for(self.diagram, key, self._touched if self.marks.get(key) == "changed" else ())
         return self._cards[slot]
+
+    def frames(self, slot: Key) -> list[FrameKey]:
+        """The slot of the owner and the label of each frame around a slot, outermost first."""
+        key = self.key(slot)
+        frames = self.diagram.wiring.frames(key) if isinstance(key, int) and slot in self.slots else []
+        return [(self.slot(frame.owner), frame.label) for frame in frames]
 
     def far_ends(self, stub: Stub) -> list[Key]:
         return [self.key(edge[not stub.incoming]) for edge in stub.edges if edge in self.edges]
@@ -87,7 +94,7 @@ class Side:
         if len(ends) != 1:
             return "+" + wording.count(len(ends), "input" if stub.incoming else "reader")
         name = self.snapshot.title(ends[0]) if isinstance(ends[0], int) else card_for(self.diagram, ends[0]).title
-        return wording.elide(f"{'from' if stub.incoming else 'to'} {name}", _STUB_WIDTH - 14, ROW_SIZE)
+        return f"{'from' if stub.incoming else 'to'} {wording.elide(name, _STUB_WIDTH - 42, ROW_SIZE)}"
 
 
 class Picture:
@@ -150,18 +157,15 @@ class Picture:
                     seen.update(steps)
                     paths += [[*path, s] for s in steps if s == reader or (s in other.slots and s not in side.slots)]
 
-    def _measure(self, item: Key | Stub) -> tuple[float, float, Sequence[Hashable]]:
+    def _measure(self, item: Key | Stub) -> tuple[float, float, Sequence[FrameKey]]:
         if isinstance(item, Stub):
             return _STUB_WIDTH, STUB_HEIGHT, self._frames(item.edges[0][item.incoming])
         cards = [side.card(item) for side in self.sides if item in side.slots]
         height = max(card.height + (CAPTION if card.caption else 0) for card in cards)
         return max(card.width for card in cards), height, self._frames(item)
 
-    def _frames(self, slot: Key) -> list[tuple[Key, str]]:
-        side = self.after if slot in self.after.slots else self.sides[0]
-        key = side.key(slot)
-        frames: list[Frame] = side.diagram.wiring.frames(key) if isinstance(key, int) else []
-        return [(side.slot(frame.owner), frame.label) for frame in frames]
+    def _frames(self, slot: Key) -> list[FrameKey]:
+        return (self.after if slot in self.after.slots else self.sides[0]).frames(slot)
 
 
 def whole_picture(after: Snapshot, diff: Diff | None = None, toggled: Collection[Key] = ()) -> Picture:
@@ -188,11 +192,11 @@ def diff_picture(
         drawn = [diagrams.excerpt(wiring, ids) for wiring, ids in zip(wirings, shown, strict=True)]
     old, new = (Side(number, snapshots[number], drawn[number], marks[number]) for number in (BEFORE, AFTER))
     # A new node takes the slot of the one whose value it holds, unless both are to be seen at once.
-    slots: dict[Key, Key] = {id: id if id in diff.added and not overlay else -id for id in diff.removed}
-    old.move({key: slot for key, slot in (slots | dict(diff.survivors)).items() if key != slot})
-    for survivor in diff.survivors:
-        if old.slot(survivor) in old.slots and old.slot(survivor) not in new.slots:
-            old.marks.setdefault(survivor, "changed")  # it moved into a closed box
+    swallowed = {was for was, now in diff.survivors.items() if was in old.slots and drawn[AFTER].key_of(now) != now}
+    slots: dict[Key, Key] = {**diff.survivors}  # type: ignore[dict-item]
+    slots |= {id: id if id in diff.added and not overlay else -id for id in diff.removed | swallowed}
+    old.move({key: slot for key, slot in slots.items() if key != slot})
+    old.marks |= dict.fromkeys(swallowed, "changed")  # they moved into a closed box
     picture = Picture([old, new], shown is not None)
     if shown is not None and not overlay:
         picture.straighten()

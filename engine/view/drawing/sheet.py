@@ -19,8 +19,9 @@ from passlens.engine.view.scene import Box, Point
 
 Key: TypeAlias = int | str
 Edge: TypeAlias = tuple[Key, Key]
+FrameKey: TypeAlias = tuple[Key, str]
 
-BLOCK_GAP, STUB_HEIGHT = 22, 20
+BLOCK_GAP, STUB_HEIGHT = 30, 20
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 16, 56
 #: An edge is drawn if it passes no more boxes than this, and is among the nearest few at both of its ends.
 _REACH, _FAN = 100, 8
@@ -50,14 +51,14 @@ class Block(NamedTuple):
     boxes: dict[Key, Box]
     stubs: list[tuple[Stub, Box]]
     routes: list[Route]
-    frames: list[tuple[Hashable, Box]]
+    frames: list[tuple[FrameKey, Box]]
     #: Where each crossing value comes in at the top, and goes out at the bottom.
     entries: dict[Key, Point]
     exits: dict[Key, Route]
 
 
 #: The width and height of a box or a stub, and the frames around it.
-Measure: TypeAlias = Callable[[Key | Stub], tuple[float, float, Sequence[Hashable]]]
+Measure: TypeAlias = Callable[[Key | Stub], tuple[float, float, Sequence[FrameKey]]]
 
 
 class Sheet:
@@ -167,7 +168,7 @@ class Sheet:
     def _lay_out(self, start: int, end: int) -> Block:
         position, keys = self.position, self.order[start:end]
         numbers: dict[Hashable, int] = {}
-        frames: dict[Hashable, int] = {}
+        frames: dict[FrameKey, int] = {}
         slots: list[Slot] = []
         wires: list[tuple[Hashable, Hashable, tuple[Edge, ...]]] = []
 

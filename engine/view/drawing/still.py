@@ -10,7 +10,7 @@ from passlens.engine.view.scene import Box, Layer, Path, Rect, Scene, Shape, Tex
 
 HEADING = 26
 _MARGIN, _LABEL_ROOM = 28, 230
-_OVERVIEW_WIDTH, _OVERVIEW_HEIGHT = 400, 640
+_OVERVIEW_WIDTH, _OVERVIEW_HEIGHT = 440, 640
 _PLAIN = Look()
 
 

@@ -1,7 +1,8 @@
 """Which nodes of a module are boxes, and which edges join them.
 
-A constant or a global is a row on its reader. A let is drawn as its variable. The body of a function or a branch is a
-frame above the box that owns it. Each question costs as much as the neighbourhood that it asks about.
+A constant or a global is a row on its reader. A let is a row on its value, or if that has no box of its own, is drawn
+as its variable. The body of a function or a branch is a frame above the box that owns it. Effects are joined in the
+order in which they happen. Each question costs as much as the neighbourhood that it asks about.
 """
 
 from __future__ import annotations
@@ -50,6 +51,12 @@ class Wiring:
         self.bound: dict[int, int] = {}
         #: The box that stands for a function which is written where it is used.
         self._attached: dict[int, int] = {}
+        #: The variable that names each let-bound box, and the other way round.
+        self.variables: dict[int, int] = {}
+        self._named: dict[int, int] = {}
+        #: For a let-bound effect, the one before it; and the other way round.
+        self.earlier_effect: dict[int, int] = {}
+        self._later_effect: dict[int, int] = {}
         self._scopes: dict[int, list[Scope]] = {}
         self._closed_by: dict[Scope | None, int] = {None: 0}
         self._let_results: dict[int, int] = {}
@@ -62,7 +69,7 @@ class Wiring:
             self._own(id, op.then_scope, "then")
             self._own(id, op.else_scope, "else")
         elif not isinstance(op, Fn):
-            self.bound[inputs[1]] = inputs[0]
+            self._learn_let(id)
         elif id != self.main:
             users = self.module.users[id]
             user = self.nodes[min(users)] if len(users) == 1 else None
@@ -74,6 +81,24 @@ class Wiring:
             name = self.function_names.get(id)
             kind = "fused" if "primitive" in self.nodes[id].annotations else "body"
             self._own(self._attached.get(id, id), op.scope, f"@{name}" if name else kind)
+
+    def _learn_let(self, id: int) -> None:
+        nodes = self.nodes
+        value, variable, body = nodes[id].inputs
+        self.bound[variable] = value
+        is_box = type(nodes[value].op) not in (*ROWS, Var, Let) and nodes[value].scope is nodes[id].scope
+        if is_box and len(self.module.users[value]) == 1 and value != body:
+            self.variables[value], self._named[variable] = variable, value
+        if is_box and self._has_effect(value):
+            while type(nodes[body].op) is Let and not self._has_effect(nodes[body].inputs[0]):
+                body = nodes[body].inputs[2]
+            later = nodes[body].inputs[0] if type(nodes[body].op) is Let else body
+            if later != value and self._has_effect(later):
+                self.earlier_effect[later], self._later_effect[value] = value, later
+
+    def _has_effect(self, id: int) -> bool:
+        op, inputs = self.nodes[id][:2]
+        return op.has_effect(*(self.nodes[source].type if source else None for source in inputs))
 
     def _own(self, owner: int, scope: Scope, label: str) -> None:
         self._frames[scope] = Frame(owner, label)
@@ -118,7 +143,8 @@ class Wiring:
         node = self.nodes[id]
         if type(node.op) in ROWS or id == self.main or id == self._result_tuple:
             return 0
-        return self.closed_around(id) or (node.inputs[1] if type(node.op) is Let else self._attached.get(id, id))
+        box = node.inputs[1] if type(node.op) is Let else self._attached.get(id, id)
+        return self.closed_around(id) or self._named.get(box, box)
 
     def value(self, id: int) -> int:
         """The node that yields the value of `id`, past any lets."""
@@ -128,7 +154,7 @@ class Wiring:
             id = self.nodes[id].inputs[2]
         id = self._let_results.get(id, id)
         self._let_results.update(dict.fromkeys(passed, id))
-        return id
+        return self._named.get(id, id)
 
     def sources(self, id: int) -> list[int]:
         """The boxes that have an edge to this one."""
@@ -148,30 +174,42 @@ class Wiring:
             inside = set(inner)
             inputs = [each for each in read if each not in inside]
         values = (self.value(each) if self.bound else each for each in inputs if each)
-        return [each for each in values if type(nodes[each].op) not in ROWS]
+        found = [each for each in values if type(nodes[each].op) not in ROWS and each != id]
+        return [*found, self.earlier_effect[id]] if id in self.earlier_effect else found
+
+    def only_orders(self, source: int, reader: int) -> bool:
+        """Whether an edge carries no value, and says only which effect comes first."""
+        return self.earlier_effect.get(reader) == source and self.sources(reader).count(source) == 1
 
     def readers(self, id: int) -> list[int]:
         """The boxes that this one has an edge to."""
         found: dict[int, None] = {}
-        values = [id]
+        values = [id, *([self.variables[id]] if id in self.variables else [])]
         for value in values:
             for user in sorted(self.module.users[value]):
                 op, inputs = self.nodes[user][:2]
                 if type(op) is Let and inputs[2] == value:
                     values.append(user)
+                if type(op) is Let and inputs[0] != value:
+                    continue
                 if type(op) is Call and inputs[0] in self._attached and self.is_open(user):
                     params = self.nodes[inputs[0]].inputs[:-1]
                     found.update({param: None for param in params if self.bound.get(param) == value})
                 elif type(op) is not Fn or inputs[-1] == value:
                     found[self.host(user)] = None
-        return [reader for reader in found if reader and reader != id]
+        return [reader for reader in found | {self._later_effect.get(id, 0): None} if reader and reader != id]
 
     def order(self) -> list[int]:
         """Every box, with each body just before its owner."""
         by_scope: dict[Scope | None, list[int]] = {}
         for id in self.module.post_order():
             node = self.nodes[id]
-            if type(node.op) not in ROWS and type(node.op) is not Let and id not in self._attached:
+            if (
+                type(node.op) not in ROWS
+                and type(node.op) is not Let
+                and id not in self._attached
+                and id not in self._named
+            ):
                 by_scope.setdefault(node.scope, []).append(id)
         functions = [id for id in by_scope.get(None, ()) if id != self.main]
         top = by_scope.get(self.module[self.main].op.scope, []) if self.main else []

@@ -98,7 +98,7 @@ def _node_region(moment: Moment, plot: Plot, x: float) -> Region:
 
 
 def _node_axes(moment: Moment, box: Box, title: str, high: float) -> Plot:
-    memory, counted = moment.after.measured(), wording.sizes_text(moment.after.measured().sizes)
+    memory, counted = moment.after.measured(), wording.sizes_text(moment.after.measured())
     note = " · ".join(filter(None, (counted, "no reuse", f"weights {memory.weights.as_bytes()} apart")))
     plot = Plot(box, title, note, len(memory.curve.nodes), high)
     plot.ticks("post-dfs index", lambda place: moment.after.index.get(memory.curve.nodes[place], 0))
@@ -165,7 +165,7 @@ def _peaks(moment: Moment, findings: Findings, box: Box) -> Plot:
     high = max(values, default=moment.after.peak) * 1.06
     plot = Plot(box, "Peak per step", note if steps else "", len(moment.run) + 1, high)
     if not steps:
-        _message(plot, "Click to measure" if moment.run.ended else "Waiting for the run to end", "measure_peaks")
+        _message(plot, "Click to measure", "measure_peaks")
         return plot
     plot.grid(byte_ticks(high, plot.area.height), lambda value: format_bytes(int(value)))
     plot.ticks("step")

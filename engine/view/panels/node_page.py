@@ -39,7 +39,8 @@ def node_page(moment: Moment, pick: Pick) -> Page:
         facts.append(line("work", cost.flops.as_flops()))
     if live := memory.live(id):
         facts.append(line("live", Action(live.as_bytes(), "live_at", str(pick))))
-    settings = [*wording.attributes(op), *node.annotations.items(), *([("span", node.span)] if node.span else [])]
+    notes = [(name, value) for name, value in node.annotations.items() if not name.startswith("_")]
+    settings = [*wording.attributes(op), *notes, *([("span", node.span)] if node.span else [])]
     operands = [
         line(wording.operand_name(op, position), *_value(snapshot, Pick(pick.side, source)))
         for position, source in enumerate(node.inputs[:_MOST_OPERANDS])
@@ -139,12 +140,12 @@ def tensor_summary(tensor: Tensor) -> str:
         return ""
     array = array if array.dtype.kind in "iuf" else array.astype(np.float32)
     nans = int(np.count_nonzero(np.isnan(array)))
-    least, most = (wording.value_text(extreme.reduce(array, axis=None).item()) for extreme in (np.fmin, np.fmax))
+    least, most = (f"{extreme.reduce(array, axis=None).item():.4g}" for extreme in (np.fmin, np.fmax))
     return f"{least} to {most}" + f", {nans:,} NaN" * (array.dtype.kind == "f")
 
 
 def _assumptions(snapshot: Snapshot) -> list[Line]:
-    counted = wording.sizes_text(snapshot.measured().sizes)
+    counted = wording.sizes_text(snapshot.measured())
     return [line("counted at", counted, " ", Action("Change…", "count_at"))] if counted else []
 
 
@@ -174,7 +175,7 @@ def _quantisation(type_: Type) -> list[str]:
 def _output(snapshot: Snapshot, pick: Pick) -> Iterator[Line]:
     node, memory = snapshot.module.nodes[pick.id], snapshot.measured()
     if node.value_name and node.value_name != wording.node_name(node):
-        yield line("name", wording.elide(node.value_name, 220))
+        yield line("name", wording.elide_start(node.value_name, 190))
     yield line("type", wording.type_text(node.type))
     yield from (line("quantised", each) for each in _quantisation(node.type))
     if isinstance(node.type, TensorType) and node.type.values and type(node.op) is not Var:

@@ -7,6 +7,8 @@ from html import escape
 from typing import NamedTuple, TypeAlias
 from urllib.parse import quote, unquote
 
+from passlens.engine.ir import Ref
+from passlens.engine.ir.conditions import Condition
 from passlens.engine.view import wording
 from passlens.engine.view.drawing.card_painter import Pick
 from passlens.engine.view.events import Action
@@ -64,7 +66,7 @@ def to_html(page: Page, theme: Theme) -> str:
 
     def span(each: Span) -> str:
         text = each if isinstance(each, str) else each[0]
-        text = "<br>" if text == BREAK else escape(wording.printable(text[:_LONGEST_TEXT]))
+        text = "<br>" if text == BREAK else escape(wording.printable(text[:_LONGEST_TEXT])).replace("  ", " &nbsp;")
         if isinstance(each, Action):
             address = f"#{each.command}/{quote(each.argument, safe='')}"
             return f'<a href="{address}" style="color:{theme("accent")};text-decoration:none">{text}</a>'
@@ -95,3 +97,17 @@ def followed(address: str) -> tuple[str, str]:
     """The command and the argument of a link in `to_html`."""
     command, _, argument = address.removeprefix("#").partition("/")
     return command, unquote(argument)
+
+
+def worded(snapshot: Snapshot, condition: Condition) -> str:
+    """In the short names of the cards."""
+    subjects = (named(snapshot, each) if isinstance(each, Ref) else each for each in condition.subjects)
+    return condition._replace(subjects=tuple(subjects)).expected
+
+
+def named(snapshot: Snapshot, subject: object) -> str:
+    if isinstance(subject, Ref) and subject.id in snapshot.module.nodes:
+        return wording.elide_start(snapshot.title(subject.id), 170)
+    if isinstance(subject, list | tuple) and any(isinstance(each, Ref) for each in subject):
+        return ", ".join(named(snapshot, each) for each in subject)
+    return str(subject)

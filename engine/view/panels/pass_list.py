@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from passlens.engine.debug.comparison import worst_of
 from passlens.engine.debug.run import PassRecord
-from passlens.engine.ir.module import is_counted
+from passlens.engine.ir import Const, Rewrite
 from passlens.engine.rewrite import LOSSY
 from passlens.engine.view import wording
 from passlens.engine.view.events import Action, Change
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from passlens.engine.view.session import Session
 
 #: A group lists this many of its rewrites, around the one on show.
-_LISTED = 40
+_LISTED = 12
 _SIGNS = {"exact": "✓", "within tolerance": "≈", "not checked": "?", "differs": "✗"}
 _CLEAN_UP = "constant clean-up"
 
@@ -117,7 +117,7 @@ class PassList:
         before = run.passes[turn - 1].nodes if turn else session.timeline.first_count  # type: ignore[union-attr]
         is_open = (session.step in steps and session.base == session.step - 1) != (key in self._toggled)
         details = [Tinted(wording.count(len(steps), "rewrite"))]
-        details += [Tinted(wording.duration(record.seconds))] * bool(record.seconds)
+        details += [Tinted(f"·  {wording.duration(record.seconds)}")] * bool(record.seconds)
         yield row._replace(
             badges=(*lossy, Tinted(wording.signed(record.nodes - before), "text"), *self._verdict(steps)),
             details=(*details, *self._peak(record.start, steps[-1])),
@@ -162,12 +162,10 @@ class PassList:
         start = steps.index(session.step) // _LISTED * _LISTED if holds else 0
         if start:
             yield Row(f"{key}:earlier", "more", f"{start:,} earlier", 2, first=steps[start - 1], last=steps[start - 1])
-        for step in steps[start : start + _LISTED]:
-            rewrite = run.trace[step - 1]
-            root = rewrite.before.get(rewrite.root)
-            name = (
-                wording.printable(wording.node_name(root).lstrip("/")[-300:] or root.op.label) if root else rewrite.rule
-            )
+        listed = steps[start : start + _LISTED]
+        for step, name in zip(
+            listed, wording.without_shared_parts([_place(run.trace[n - 1]) for n in listed]), strict=True
+        ):
             menu = Action("Skip", "skip", str(step)), Action("Run another pipeline from here…", "pipeline", str(step))
             badges = (*self._peak(step - 1, step), *self._verdict([step]))
             row = Row(f"step:{step}", "step", f"#{step}  {name}", 2, badges, first=step, last=step, tip=name, menu=menu)
@@ -180,11 +178,9 @@ class PassList:
         done, groups = self._groups.get(turn, (steps[0] - 1, {}))
         for step in range(done + 1, steps[-1] + 1):
             rewrite = self._session.run.trace[step - 1]
-            touches_calls = any(is_counted(rewrite.before.get(id)) for id in rewrite.matched) or rewrite.node_delta
-            is_clean_up = (
-                not touches_calls and rewrite.root in rewrite.before and rewrite.before[rewrite.root].op.name == "Const"
-            )  # type: ignore[union-attr]
-            groups.setdefault(_CLEAN_UP if is_clean_up else f"{rewrite.rule}\n{effect(rewrite)}", []).append(step)
+            groups.setdefault(_CLEAN_UP if _is_clean_up(rewrite) else f"{rewrite.rule}\n{effect(rewrite)}", []).append(
+                step
+            )
         self._groups[turn] = steps[-1], groups
         return groups
 
@@ -199,3 +195,16 @@ class PassList:
         peaks = self._session.inquiry.findings.peaks
         delta = peaks[last].known - peaks[first].known if first in peaks and last in peaks else 0
         return (Tinted(f"peak {wording.signed_bytes(delta)}", "bad" if delta > 0 else "good"),) * bool(delta)
+
+
+def _place(rewrite: Rewrite) -> str:
+    """The name of the root, or else of some node that the rewrite touched."""
+    nodes = [node for node in (rewrite.before.get(rewrite.root), *islice(rewrite.before.values(), 20)) if node]
+    name = next(filter(None, map(wording.short_name, nodes)), nodes[0].op.label if nodes else rewrite.rule)
+    return wording.printable(name[-300:])
+
+
+def _is_clean_up(rewrite: Rewrite) -> bool:
+    """Whether it is about a constant, and leaves the count of nodes alone."""
+    root = rewrite.before.get(rewrite.root)
+    return root is not None and type(root.op) is Const and not rewrite.node_delta

@@ -53,7 +53,7 @@ class Plot:
 
     def ticks(self, name: str, label: Callable[[int], object] = lambda value: value) -> None:
         y, end = self.area.bottom + 11, self.area.right - wording.text_width(name, 11) - 26
-        for value in range(0, int(self._length), max(int(round_step(self._length, self.area.width / 80)), 1)):
+        for value in range(0, int(self._length), max(int(round_step(self._length, self.area.width / 50)), 1)):
             if self.x(value) < end:
                 self.shapes.append(Text(self.x(value), y, f"{label(value):,}", 70, 11, "muted", "middle"))
         self.shapes.append(Text(self.area.right, y, name, 120, 11, "muted", "end"))

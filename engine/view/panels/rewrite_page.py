@@ -18,7 +18,7 @@ from passlens.engine.view.drawing.picture import AFTER, BEFORE
 from passlens.engine.view.events import Action
 from passlens.engine.view.inquiry import VERDICT_ROLES, Findings
 from passlens.engine.view.panels.node_page import buffer_lines, tensor_summary
-from passlens.engine.view.panels.page import BREAK, Line, Page, Section, Span, Tinted, line, node_link
+from passlens.engine.view.panels.page import BREAK, Line, Page, Section, Span, Tinted, line, node_link, worded
 from passlens.engine.view.theme import MARKS
 from passlens.engine.view.timeline import Moment
 
@@ -64,7 +64,9 @@ def rewrite_page(moment: Moment, findings: Findings) -> Page:
             Section("", facts),
             Section("Changes (inferred)" if moment.diff.inferred else "Changes", list(_changes(moment))),
             *_peak_sections(moment),
-            Section("Conditions met", [line(Tinted("✓", "good"), each.expected) for each in step.conditions]),
+            Section(
+                "Conditions met", [line(Tinted("✓", "good"), worded(moment.before, each)) for each in step.conditions]
+            ),
         ],
         actions,
     )

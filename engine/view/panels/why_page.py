@@ -6,13 +6,11 @@ from collections.abc import Iterator, Sequence
 
 from passlens.engine.debug.user_rules import UserRules
 from passlens.engine.debug.why import Attempt, preview, why_not
-from passlens.engine.ir import Ref
-from passlens.engine.ir.conditions import Condition
 from passlens.engine.view import wording
 from passlens.engine.view.drawing.card_painter import Pick
 from passlens.engine.view.drawing.picture import AFTER
 from passlens.engine.view.events import Action
-from passlens.engine.view.panels.page import BREAK, Line, Page, Section, Tinted, line, node_link
+from passlens.engine.view.panels.page import BREAK, Line, Page, Section, Tinted, line, named, node_link, worded
 from passlens.engine.view.snapshot import Snapshot
 from passlens.engine.view.timeline import Moment
 
@@ -69,12 +67,12 @@ def _checklist(snapshot: Snapshot, side: int, attempt: Attempt) -> Iterator[Line
     tick, cross = Tinted("✓", "good"), Tinted("✗", "bad", True)
     nodes = [span for ref in reversed(attempt.matched) for span in (" › ", node_link(snapshot, side, ref.id))][1:]
     yield line(tick, *nodes, Tinted(" fits the pattern" if attempt.fits else " fits so far"))
-    yield from (line(tick, _worded(snapshot, condition)) for condition in attempt.met)
+    yield from (line(tick, worded(snapshot, condition)) for condition in attempt.met)
     if failed := attempt.failed:
         found: Sequence[str | Tinted] = ()
         if failed.found is not None:
-            found = BREAK, Tinted("found: "), Tinted(_named(snapshot, failed.found), "bad")
-        yield line(cross, Tinted("expected: "), _worded(snapshot, failed), *found)
+            found = BREAK, Tinted("found: "), Tinted(named(snapshot, failed.found), "bad")
+        yield line(cross, Tinted("expected: "), worded(snapshot, failed), *found)
 
 
 def _remedy(moment: Moment, snapshot: Snapshot, attempt: Attempt) -> Iterator[Line]:
@@ -90,17 +88,3 @@ def _remedy(moment: Moment, snapshot: Snapshot, attempt: Attempt) -> Iterator[Li
         BREAK,
         *offers,
     )
-
-
-def _worded(snapshot: Snapshot, condition: Condition) -> str:
-    """In the short names of the cards."""
-    subjects = (_named(snapshot, each) if isinstance(each, Ref) else each for each in condition.subjects)
-    return condition._replace(subjects=tuple(subjects)).expected
-
-
-def _named(snapshot: Snapshot, subject: object) -> str:
-    if isinstance(subject, Ref) and subject.id in snapshot.module.nodes:
-        return wording.elide(snapshot.title(subject.id), 150)
-    if isinstance(subject, list | tuple) and any(isinstance(each, Ref) for each in subject):
-        return ", ".join(_named(snapshot, each) for each in subject)
-    return str(subject)

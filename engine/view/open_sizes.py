@@ -1,0 +1,64 @@
+"""The sizes that a model leaves open: fixing them for good, or only for counting memory."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from passlens.engine.analysis.amounts import Sizes
+from passlens.engine.debug.assignments import parse_assignments
+from passlens.engine.errors import PasslensError
+from passlens.engine.ir import sizes
+from passlens.engine.view import wording
+
+if TYPE_CHECKING:
+    from passlens.engine.view.session import Session
+
+
+def bind(session: Session, text: str) -> None:
+    """Open the model again with these named sizes and input shapes, and the same pipeline."""
+    assert session.opening
+    inputs = {ref.node.value_name for ref in session.run.start.inputs}
+    of_inputs = [word for word in _words(text) if word.rpartition("=")[0] in inputs]
+    dims = _dims(word for word in _words(text) if word not in of_inputs)
+    shapes = parse_assignments(of_inputs, "INPUT=1,3,224,224")
+    opening = session.opening._replace(pipeline=session.run.whole_pipeline, rules=None, dims=dims, shapes=shapes)
+    session.open(opening, session.step)
+
+
+def to_bind(session: Session) -> str:
+    """What is fixed already, and typical values for the rest. An input with nameless sizes gets its whole shape."""
+    assert session.opening
+    start = session.run.start
+    counted, nameless = Sizes(start), wording.size_names(start)
+    shapes = dict(session.opening.shapes or {})
+    for ref in start.inputs:
+        if any(map(sizes.unknowns, shape := getattr(ref.type, "shape", None) or ())):
+            shapes[ref.node.value_name] = [counted.number(dim) or 1 for dim in shape]
+    dims = {**(session.opening.dims or {}), **counted.assumed}
+    words = [f"{name}={size}" for name, size in dims.items() if name not in nameless]
+    return shlex.join(words + [f"{name}={','.join(map(str, shape))}" for name, shape in shapes.items()])
+
+
+def count_at(session: Session, text: str) -> None:
+    symbols = {label: name for name, label in wording.size_names(session.run.start).items()}
+    dims = {symbols.get(name, name): size for name, size in _dims(_words(text)).items()}
+    if unknown := dims.keys() - Sizes(session.run.start).assumed.keys():
+        raise PasslensError(f"the model leaves no size called {min(unknown)} open")
+    session.count_at(dims)
+
+
+def to_count(session: Session) -> str:
+    return wording.sizes_text(session.moment.after.measured(), " ") if session.moment else ""
+
+
+def _words(text: str) -> list[str]:
+    try:
+        return [word.rstrip(",") for word in shlex.split(text)]
+    except ValueError as error:
+        raise PasslensError(f"cannot read {text[:80]!r}: {error}") from error
+
+
+def _dims(words: Iterable[str]) -> dict[str, int]:
+    return {name: size for name, (size,) in parse_assignments(words, "NAME=SIZE", single=True).items()}
