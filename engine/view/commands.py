@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from passlens.engine.debug.sources import SAVED_RUN
-from passlens.engine.view import exports, navigation
+from passlens.engine.view import exports, navigation, open_sizes
 from passlens.engine.view.canvas import MODES
 from passlens.engine.view.drawing.card_painter import Pick
 from passlens.engine.view.drawing.diagram import band_key
