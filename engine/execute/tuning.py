@@ -75,8 +75,7 @@ class Tuner(Planner):
 
     def _take_branch(self, id: int, node: Node, op: If) -> None:
         taken = 0 if self.constants[node.inputs[0]] else 1
-        for step in self.steps.pop(op.scopes[taken], []):
-            self.steps.setdefault(node.scope, []).append(step)
+        self.steps.setdefault(node.scope, []).extend(self.steps.pop(op.scopes[taken], []))
         if (result := node.inputs[1 + taken]) in self.constants:
             self.constants[id] = self.constants[result]
         else:

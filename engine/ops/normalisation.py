@@ -28,6 +28,7 @@ from passlens.engine.ops.axes import axis_in
 from passlens.engine.ops.elementwise import widened
 from passlens.engine.ops.layouts import LaidOut, Layout
 from passlens.engine.ops.staging import reshaped, size_of
+from passlens.engine.ops.summing import total
 
 #: ONNX's default, as its 32-bit attribute holds it.
 EPSILON = float(np.float32(1e-5))
@@ -158,7 +159,7 @@ class LayerNormalization(Normalisation):
 
     def run(self, x: Array, scale: Array, bias: Array | None = None) -> Any:
         rows = _rows(widened(x), self.axis)
-        mean = _row_means(rows)
+        mean = total(rows, (1,)) / rows.shape[1]
         y = rows - mean
         inverse = _inverse_rms(y, self.epsilon)
         y *= inverse
@@ -247,14 +248,14 @@ class LRN(LaidOut, Normalisation):
 
     def run(self, x: Array) -> Array:
         squares = np.square(widened(x))
-        total = squares.copy(order="K")
+        near = squares.copy(order="K")
         for shift in range(1, min(self.size // 2 + 1, x.shape[1])):
-            total[:, :-shift] += squares[:, shift:]
+            near[:, :-shift] += squares[:, shift:]
             if shift <= (self.size - 1) // 2:
-                total[:, shift:] += squares[:, :-shift]
-        total *= self.alpha / self.size
-        total += self.bias
-        return np.asarray(x / np.power(total, self.beta, out=total), x.dtype)
+                near[:, shift:] += squares[:, :-shift]
+        near *= self.alpha / self.size
+        near += self.bias
+        return np.asarray(x / np.power(near, self.beta, out=near), x.dtype)
 
 
 def check_axis(x: TensorType, axis: int) -> None:
@@ -283,12 +284,6 @@ def _per_channel(values: Array, x: Array) -> Array:
 
 def _rows(x: Array, axis: int) -> Array:
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
-
-
-def _row_means(rows: Array) -> Array:
-    # A product reaches BLAS, which is several times faster on short rows than numpy's own sum.
-    means: Array = rows @ np.ones(rows.shape[1], rows.dtype) / rows.shape[1]
-    return means[:, None]
 
 
 def _inverse_rms(rows: Array, epsilon: float) -> Array:
