@@ -12,13 +12,21 @@ from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Array, DType, Family, Fusion, Operator, TensorType, dtypes
 from passlens.engine.ops.broadcasting import broadcast_shapes, broadcast_values
 
-# A formula works through a larger tensor block by block, so that its temporaries stay in cache.
-_MOST_IN_CACHE, _BLOCK = 1 << 19, 1 << 16
+# A kernel of several steps works through a larger tensor block by block, so that its temporaries stay in cache.
+MOST_IN_CACHE, _BLOCK = 1 << 19, 1 << 16
 
 
 def widened(x: Array) -> Array:
     """`x` in a type that is fit for a formula of several steps: float32 for a narrower float."""
     return x.astype(np.float32) if x.itemsize < 4 and dtypes.is_float(x.dtype) else x
+
+
+def by_blocks(kernel: Callable[[Array], Array], rows: Array, result: Array) -> Array:
+    """Fills `result` by a kernel that treats each index of the first axis alone."""
+    count = max(1, _BLOCK * len(rows) // rows.size)
+    for start in range(0, len(rows), count):
+        result[start : start + count] = kernel(rows[start : start + count])
+    return result
 
 
 def common_dtype(first: TensorType, *others: TensorType) -> DType:
@@ -70,15 +78,13 @@ class Formula(Unary, abstract=True):
         raise NotImplementedError
 
     def run(self, x: Array) -> Array:
-        if x.size < _MOST_IN_CACHE:
+        if x.size < MOST_IN_CACHE:
             return np.asarray(self.formula(widened(x)), x.dtype)
         result = np.empty_like(x)
         if x.strides != result.strides:  # only then do the two list their elements in different orders
             result[...] = x
             x = result
-        sources, targets = x.ravel("K"), result.ravel("K")
-        for start in range(0, x.size, _BLOCK):
-            targets[start : start + _BLOCK] = self.formula(widened(sources[start : start + _BLOCK]))
+        by_blocks(lambda block: self.formula(widened(block)), x.ravel("K"), result.ravel("K"))
         return result
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from passlens.engine.errors import ExecutionError, IllTyped
 from passlens.engine.ir import Array, Builder, Dim, Family, Fusion, Operator, Ref, TensorType, TupleType, Type, dtypes
-from passlens.engine.ops.elementwise import widened
+from passlens.engine.ops.elementwise import MOST_IN_CACHE, by_blocks, widened
 from passlens.engine.ops.normalisation import Normalisation, check_axis
 from passlens.engine.ops.randomness import next_seed
 from passlens.engine.ops.staging import reshaped, size_of
@@ -46,6 +46,12 @@ class Softmax(Exponentials):
     since = 1
 
     def run(self, x: Array) -> Array:
+        if x.size < MOST_IN_CACHE or self.axis not in (-1, x.ndim - 1):
+            return self._shares(x)
+        rows = x.reshape(-1, x.shape[-1])
+        return by_blocks(self.replace(axis=-1)._shares, rows, np.empty(rows.shape, x.dtype)).reshape(x.shape)
+
+    def _shares(self, x: Array) -> Array:
         e = self.shifted(x)
         np.exp(e, out=e)
         e *= np.reciprocal(self.total(e))
