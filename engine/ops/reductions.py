@@ -13,6 +13,7 @@ from passlens.engine.ir import UNSIZED, Array, Dim, Family, Fusion, Operator, Sh
 from passlens.engine.ops.axes import axes_in
 from passlens.engine.ops.broadcasting import representable, value_array
 from passlens.engine.ops.elementwise import widened
+from passlens.engine.ops.summing import total
 
 Axes = tuple[int, ...]
 
@@ -84,10 +85,6 @@ def _given_axes(axes: TensorType | None) -> Axes | None:
     return () if axes is None or axes.size == 0 else axes.ints
 
 
-def _total(x: Array, axes: Axes) -> Array:
-    return np.add.reduce(x, axes, keepdims=True)
-
-
 def _extremes(x: Array) -> tuple[Any, Any]:
     if x.dtype.kind in "iu":
         return np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
@@ -100,14 +97,14 @@ class ReduceSum(Reduction):
     combine = staticmethod(sum)
 
     def reduce(self, x: Array, axes: Axes) -> Array:
-        return _total(x, axes)
+        return total(x, axes)
 
 
 class ReduceMean(Reduction):
     """The mean. That of integers is rounded towards zero."""
 
     def reduce(self, x: Array, axes: Axes) -> Array:
-        return _total(x, axes) / math.prod(x.shape[axis] for axis in axes)
+        return total(x, axes) / math.prod(x.shape[axis] for axis in axes)
 
 
 class ReduceProd(Reduction):
@@ -143,28 +140,28 @@ class ReduceL1(Reduction):
     """The sum of magnitudes."""
 
     def reduce(self, x: Array, axes: Axes) -> Array:
-        return _total(np.abs(x), axes)
+        return total(np.abs(x), axes)
 
 
 class ReduceSumSquare(Reduction):
     """The sum of squares."""
 
     def reduce(self, x: Array, axes: Axes) -> Array:
-        return _total(x * x, axes)
+        return total(x * x, axes)
 
 
 class ReduceL2(Reduction):
     """The root of the sum of squares."""
 
     def reduce(self, x: Array, axes: Axes) -> Array:
-        return np.sqrt(_total(x * x, axes))
+        return np.sqrt(total(x * x, axes))
 
 
 class ReduceLogSum(Reduction):
     """The logarithm of the sum."""
 
     def reduce(self, x: Array, axes: Axes) -> Array:
-        return np.log(_total(x, axes))
+        return np.log(total(x, axes))
 
 
 class ReduceLogSumExp(Reduction):
@@ -174,7 +171,7 @@ class ReduceLogSumExp(Reduction):
         x = x if x.dtype.kind == "f" else x.astype(np.float64)
         peak = x.max(axes, keepdims=True, initial=-math.inf)
         peak = np.where(np.isfinite(peak), peak, 0)  # subtracting the peak keeps exp finite
-        return np.log(_total(np.exp(x - peak), axes)) + peak
+        return np.log(total(np.exp(x - peak), axes)) + peak
 
 
 class ArgExtreme(Aggregate, abstract=True):

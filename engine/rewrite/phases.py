@@ -64,6 +64,7 @@ class Phase(Group):
     def transform(self, module: Module) -> None:
         self.reporter.phase_begin(self.strategy, module)
         scout, changes = _Scout(module), Counter[str]()
+        fewest = len(module.nodes)
         spent: set[str] = set()
         again = True
         while again:
@@ -76,6 +77,9 @@ class Phase(Group):
                 self.reporter.pass_end(member.name, changed, module)
                 if changed:
                     again = True
+                    if len(module.nodes) < fewest:  # progress, so what came before was no cycle
+                        fewest = len(module.nodes)
+                        changes.clear()
                     _count(changes, member.name)
                     if self.strategy is Strategy.RESTART:
                         break

@@ -78,3 +78,11 @@ def test_a_mistake_is_named(mistake, message):
 )
 def test_the_flags_of_circle2circle_name_passes(flag, name):
     assert find_pass(flag).name == name
+
+
+def test_passes_may_take_many_turns_while_the_model_shrinks():
+    body = "Conv(%x, f32[[[3]]])"
+    for _ in range(120):
+        body = f"BatchNormalization(Add({body}, 1.0), f32[1], f32[0], f32[0], f32[1])"
+    run = rewritten(f"fn main(%x: f32[n, 1, 4]) {{ {body} }}", "luci-O1(enable=[FuseAddWithConv])")
+    assert run.result.call_count == 1
