@@ -6,15 +6,45 @@ from pathlib import Path
 
 import click
 
+from passlens.engine import formats
+from passlens.engine.errors import ExportError
+from passlens.engine.formats import files
 from passlens.engine.formats.text import to_text
+from passlens.engine.ir import Module
 from passlens.workbench.cli.options import FILE, Request, at_step, model_options
+
+_ENDINGS = (".svg", ".dot", ".ir")
 
 
 @click.command("show")
 @model_options()
 @at_step
-@click.option("-o", "--output", type=FILE, metavar="FILE", help="An .svg, .dot, .html or .ir file.")
+@click.option("-o", "--output", type=FILE, metavar="FILE", help=f"Write a file: {', '.join(_ENDINGS)}.")
 def command(request: Request, step: int | None, output: Path | None) -> None:
     """Print a model as IR text, or draw it. Without --step, it is shown as the pipeline leaves it."""
+    ending = output.suffix.lower() if output else None
+    if output and ending not in _ENDINGS:
+        raise ExportError(f"cannot tell which format to give {output}; end its name with {', '.join(_ENDINGS)}")
+    if output and output.exists() and Path(request.model).exists() and output.samefile(request.model):
+        raise ExportError(f"{output} is the model itself; choose another name")
     run = request.run("none")
-    click.echo(to_text(run.result if step is None else run.module_at(step)))
+    module = run.result if step is None else run.module_at(step)
+    if output is None:
+        click.echo(to_text(module))
+    elif ending == ".ir":
+        formats.save(module, output)
+    else:
+        with files.writing(output) as file:
+            file.write((_svg if ending == ".svg" else _dot)(module).encode())
+
+
+def _svg(module: Module) -> str:
+    from passlens.engine.view.svg import to_svg
+
+    return to_svg(module)
+
+
+def _dot(module: Module) -> str:
+    from passlens.engine.view.dot import to_dot
+
+    return to_dot(module)
