@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from passlens.engine import formats
+from passlens.engine.debug.diff import Diff
 from passlens.engine.debug.pipelines import PipelineLike, RulesLike
-from passlens.engine.debug.run import Run
+from passlens.engine.debug.run import Run, Step
 from passlens.engine.debug.sources import ModelLike, open_comparison, open_run, open_source
 from passlens.engine.formats.files import AnyPath
 from passlens.engine.ir import Module
@@ -93,3 +94,14 @@ def to_graphviz(model: ModelLike) -> graphviz.Source:
     from passlens.engine.view.dot import to_dot
 
     return graphviz.Source(to_dot(load(model)))
+
+
+def _repr_html(subject: Module | Diff | Step | Run) -> str:
+    from passlens.engine.view.representations import represent
+
+    return represent(subject)
+
+
+# Notebooks look for this method. It is given here because the classes lie below the code that draws them.
+for _kind in (Module, Diff, Step, Run):
+    _kind._repr_html_ = _repr_html  # type: ignore[union-attr]

@@ -40,6 +40,13 @@ def flops(ref: Ref) -> Dim | None:
     return sum(count for count in counts if count is not None) if counts and None not in counts else None
 
 
+def operator_cost(ref: Ref, sizes: Sizes) -> Cost:
+    """The cost of one call of an operator that has no body."""
+    count = sizes.number(flops(ref))
+    moved = reduce(Amount.plus, (sizes.amount(each.type) for each in (ref, *ref.operands)))
+    return Cost(UNKNOWN if count is None else Amount(count), moved)
+
+
 def costs(module: Module, dims: Mapping[str, int] | Sizes | None = None) -> dict[int, Cost]:
     """The cost of each operator call, call, `if` and function, by id. That of `main` is the module's.
 
@@ -69,9 +76,7 @@ def costs(module: Module, dims: Mapping[str, int] | Sizes | None = None) -> dict
             elif bodies := [source for source in ref.operands if isinstance(source.type, FunctionType)]:
                 cost = reduce(Cost.plus, map(of_function, bodies), Cost() if ref.op.name == "Invoke" else _UNKNOWN_COST)
             else:
-                count = sizes.number(flops(ref))
-                moved = reduce(Amount.plus, (sizes.amount(each.type) for each in (ref, *ref.operands)))
-                cost = Cost(UNKNOWN if count is None else Amount(count), moved)
+                cost = operator_cost(ref, sizes)
             found[ref.id] = cost
             totals[ref.scope] = totals.get(ref.scope, Cost()).plus(cost)
     return found

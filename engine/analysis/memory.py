@@ -128,6 +128,12 @@ class Memory:
         """The bytes of a node's result."""
         return self.sizes.amount(self.module.nodes[id].type)
 
+    def buffer(self, id: int) -> Buffer | None:
+        """The largest tensor that a node itself puts in memory."""
+        held = (part for part in _flattened(self._holds.get(id)) if isinstance(part, Buffer) and part.curve.buffers)
+        own = (buffer for buffer in held if buffer.node == id and buffer.first <= buffer.last)
+        return max(own, key=lambda buffer: buffer.nbytes or 0, default=None)
+
     def live(self, id: int) -> Amount | None:
         """The bytes alive while a node runs. None for a constant, or a node of a function that is never called."""
         if id not in self._places:

@@ -60,7 +60,8 @@ def history(run: Run, node: NodeLike, step: int | None = None, module: Module | 
     ref = find_node(module or run.module_at(step), node)
     tracked, past = {ref.id}, list[Event]()
     for number in range(step, 0, -1):
-        past += _step_back(run.trace[number - 1], number, tracked)
+        if not run.trace[number - 1].after.keys().isdisjoint(tracked):
+            past += _step_back(run.trace[number - 1], number, tracked)
     origins = [run.start[id] for id in sorted(tracked) if id in run.start.nodes]
     future, outcome = _follow(run, ref.id, step)
     return History(ref, step, origins, past[::-1], future, outcome)
@@ -112,8 +113,7 @@ def _step_back(rewrite: Rewrite, number: int, tracked: set[int]) -> Iterator[Eve
 
 def _follow(run: Run, id: int, step: int) -> tuple[list[Event], int | None]:
     events = []
-    for number in range(step + 1, len(run) + 1):
-        rewrite = run.trace[number - 1]
+    for number, rewrite in enumerate(run.trace[step:], step + 1):
         if (old := rewrite.before.get(id)) is None:
             continue
         if (same := successors(rewrite).get(id)) is not None:
@@ -125,7 +125,8 @@ def _follow(run: Run, id: int, step: int) -> tuple[list[Event], int | None]:
         heir = rewrite.stands_for.get(id) or (rewrite.stands_for.get(rewrite.root) if id in rewrite.matched else None)
         if heir is None:
             return [*events, Event(number, rewrite.rule, "removed", id, (_named(old, id),))], None
-        new = rewrite.after.get(heir) or run.module_at(number).nodes[heir]
+        versions = (each.after[heir] for each in reversed(run.trace[:number]) if heir in each.after)
+        new = next(versions, None) or run.start.nodes[heir]
         events.append(Event(number, rewrite.rule, "replaced", heir, (_named(old, id), _named(new, heir))))
         id = heir
     return events, id

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import cached_property
 
-from passlens.engine.analysis.cost import Cost, costs
+from passlens.engine.analysis.cost import Cost, costs, operator_cost
 from passlens.engine.analysis.memory import Memory
 from passlens.engine.analysis.order import PostDfs
-from passlens.engine.ir import Module
+from passlens.engine.ir import FunctionType, Module
 from passlens.engine.ir.module import is_counted
+from passlens.engine.view.drawing.wiring import Wiring
 
 
 class Snapshot:
@@ -60,6 +61,17 @@ class Snapshot:
         if self._costs is None:
             self._costs = costs(self.module, self.dims)
         return self._costs
+
+    def cost(self, id: int) -> Cost | None:
+        """Most nodes' can be had without those of the whole module."""
+        ref = self.module[id]
+        if ref.op.computes and not any(isinstance(source.type, FunctionType) for source in ref.operands):
+            return operator_cost(ref, self.measured().sizes)
+        return self.costs().get(id) if is_counted(ref.node) or isinstance(ref.type, FunctionType) else None
+
+    @cached_property
+    def wiring(self) -> Wiring:
+        return Wiring(self.module)
 
     def title(self, id: int) -> str:
         """A node in two words, such as `Add 57`."""

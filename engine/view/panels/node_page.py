@@ -16,7 +16,6 @@ from passlens.engine.ir.module import is_counted
 from passlens.engine.view import wording
 from passlens.engine.view.drawing.card_painter import Pick
 from passlens.engine.view.drawing.picture import AFTER
-from passlens.engine.view.drawing.wiring import Wiring
 from passlens.engine.view.events import Action
 from passlens.engine.view.panels.page import BREAK, Line, Page, Section, Span, Tinted, line, node_link, step_link
 from passlens.engine.view.snapshot import Snapshot
@@ -35,7 +34,7 @@ def node_page(moment: Moment, pick: Pick) -> Page:
         facts.append(line("dominator", node_link(snapshot, pick.side, dominator)))
     if op.computes:
         facts.append(line("opset", f"{module.info.opset}" + ", once expanded" * (not module.info.supports(op))))
-    if cost := snapshot.costs().get(id):
+    if cost := snapshot.cost(id):
         facts.append(line("work", cost.flops.as_flops()))
     if live := memory.live(id):
         facts.append(line("live", Action(live.as_bytes(), "live_at", str(pick))))
@@ -85,7 +84,7 @@ def model_page(moment: Moment) -> Page:
         [
             Section("", facts),
             Section("Inputs", [port(snapshot.title(ref.id), ref.id) for ref in module.inputs]),
-            Section("Outputs", [port(name, id) for name, id in Wiring(module).outputs]),
+            Section("Outputs", [port(name, id) for name, id in snapshot.wiring.outputs]),
             Section(
                 "Operators", [line(f"{n:,}", Action(op, "search", f"op:{op}")) for op, n in operators.most_common()]
             ),
@@ -180,9 +179,9 @@ def _output(snapshot: Snapshot, pick: Pick) -> Iterator[Line]:
     yield from (line("quantised", each) for each in _quantisation(node.type))
     if isinstance(node.type, TensorType) and node.type.values and type(node.op) is not Var:
         yield line("value", wording.value_text(node.type.values))
-    buffer = next((each for each in memory.alive(pick.id) if each.node == pick.id and not each.working), None)
+    buffer = memory.buffer(pick.id)
     yield line("size", memory.output(pick.id).as_bytes(), Tinted(f"  {_lifetime(snapshot, buffer)}" if buffer else ""))
-    readers = Wiring(snapshot.module).readers(pick.id)
+    readers = snapshot.wiring.readers(pick.id)
     for number, reader in enumerate(readers):
         yield line("" if number else "read by", node_link(snapshot, pick.side, reader))
 

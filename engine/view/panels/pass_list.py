@@ -86,7 +86,8 @@ class PassList:
             if session.inspector.tab == "node" and not session.selection:
                 session.inspector.show("rewrite")
 
-    def rows(self) -> list[Row]:
+    def rows(self, whole: bool = False) -> list[Row]:
+        """With `whole`, every row is open and every rewrite is listed."""
         session = self._session
         if not session.timeline:
             return []
@@ -100,13 +101,13 @@ class PassList:
                 rows.append(
                     Row(key, "idle", wording.count(len(records), "idle pass", "idle passes"), open=key in self._toggled)
                 )
-            if busy or len(records) == 1 or key in self._toggled:
-                rows += [row for turn, record in records for row in self._pass(turn, record)]
+            if whole or busy or len(records) == 1 or key in self._toggled:
+                rows += [row for turn, record in records for row in self._pass(turn, record, whole)]
         for name in session.editing.switched_off:
             rows.append(Row(f"off:{name}", "off", name, badges=(Tinted("off"),), on=False, name=name))
         return rows
 
-    def _pass(self, turn: int, record: PassRecord) -> Iterator[Row]:
+    def _pass(self, turn: int, record: PassRecord, whole: bool) -> Iterator[Row]:
         session, run, key = self._session, self._session.run, f"pass:{turn}"
         steps = range(record.start + 1, min(record.end, len(run)) + 1)
         row = Row(key, "pass", record.name, tip=record.pass_.summary, on=True, name=record.name, turn=turn)
@@ -115,7 +116,7 @@ class PassList:
             yield row._replace(kind="idle", badges=(*lossy, Tinted("idle")))
             return
         before = run.passes[turn - 1].nodes if turn else session.timeline.first_count  # type: ignore[union-attr]
-        is_open = (session.step in steps and session.base == session.step - 1) != (key in self._toggled)
+        is_open = whole or (session.step in steps and session.base == session.step - 1) != (key in self._toggled)
         details = [Tinted(wording.count(len(steps), "rewrite"))]
         details += [Tinted(f"·  {wording.duration(record.seconds)}")] * bool(record.seconds)
         yield row._replace(
@@ -133,12 +134,12 @@ class PassList:
             ),
         )
         for label, members in self._grouped(turn, steps).items() if is_open else ():
-            yield from self._group(f"{key}:{label}", label, members)
+            yield from self._group(f"{key}:{label}", label, members, whole)
 
-    def _group(self, key: str, label: str, steps: Sequence[int]) -> Iterator[Row]:
+    def _group(self, key: str, label: str, steps: Sequence[int], whole: bool) -> Iterator[Row]:
         session, run = self._session, self._session.run
         rule, _, title = label.rpartition("\n")
-        is_open, holds = (session.step in steps) != (key in self._toggled), session.step in steps
+        is_open, holds = whole or (session.step in steps) != (key in self._toggled), session.step in steps
         yield Row(
             key,
             "group",
@@ -159,10 +160,11 @@ class PassList:
         )
         if not is_open:
             return
-        start = steps.index(session.step) // _LISTED * _LISTED if holds else 0
+        most = len(steps) if whole else _LISTED
+        start = steps.index(session.step) // most * most if holds else 0
         if start:
             yield Row(f"{key}:earlier", "more", f"{start:,} earlier", 2, first=steps[start - 1], last=steps[start - 1])
-        listed = steps[start : start + _LISTED]
+        listed = steps[start : start + most]
         for step, name in zip(
             listed, wording.without_shared_parts([_place(run.trace[n - 1]) for n in listed]), strict=True
         ):
@@ -170,7 +172,7 @@ class PassList:
             badges = (*self._peak(step - 1, step), *self._verdict([step]))
             row = Row(f"step:{step}", "step", f"#{step}  {name}", 2, badges, first=step, last=step, tip=name, menu=menu)
             yield row._replace(current=step == session.step)
-        if later := steps[start + _LISTED :]:
+        if later := steps[start + most :]:
             yield Row(f"{key}:later", "more", f"{len(later):,} more", 2, first=later[0], last=later[0])
 
     def _grouped(self, turn: int, steps: range) -> dict[str, list[int]]:
