@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.errors import IllTyped
-from passlens.engine.ir import UNSIZED, Array, Dim, DType, Family, Shape, TensorType, dtypes, sizes
+from passlens.engine.ir import UNSIZED, Array, Dim, DType, Family, Kernel, Operand, Shape, TensorType, dtypes, sizes
 from passlens.engine.ops.convolving import Convolver, convolve_transposed
 from passlens.engine.ops.elementwise import widened
-from passlens.engine.ops.integers import along, centred, requantised, sums_exactly
+from passlens.engine.ops.integers import OnIntegers, along, centred, requantised, sums_exactly
 from passlens.engine.ops.layouts import Weighted
+from passlens.engine.ops.weights import with_wide_weights
 from passlens.engine.ops.windows import Window, Windowed
 
 
@@ -50,6 +51,9 @@ class Convolution(Windowed, Weighted, abstract=True):
     def flops(self, result: TensorType, *operands: TensorType) -> Dim | None:
         return _window_flops(result, operands[self.weight_position], self.weight_output_axis)
 
+    def kernel(self, *operands: Operand | None) -> Kernel:
+        return with_wide_weights(self.run, operands)
+
     def sums(self, x: Array, w: Array, bias: Array | None = None) -> Array:
         return _biased(_convolver(self, x.shape, w.shape)(x, w), bias)
 
@@ -66,38 +70,39 @@ class Conv(Convolution):
         return self.sums(widened(x), widened(w), bias).astype(x.dtype, copy=False)
 
 
-class IntegerConvolution(Convolution, abstract=True):
-    """A convolution of 8-bit integers less their zero points, summed in 32 bits."""
+class IntegerConvolution(OnIntegers, Convolution, abstract=True):
+    """A convolution of 8-bit integers."""
 
-    since, takes_activation = 10, False
+    def pack(self, weights: Array, zero_point: Array | None = None) -> Array:
+        real = centred(weights, zero_point, 0)
+        return real if sums_exactly(real, tuple(range(1, real.ndim))) else real.astype(np.float64)
 
-    def integer_sums(self, x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None) -> Array:
-        weights = centred(w, w_zero, 0)
-        exact = np.float32 if sums_exactly(weights, tuple(range(1, w.ndim))) else np.float64
-        sums = self.sums(centred(x, x_zero, 1).astype(exact, copy=False), weights.astype(exact, copy=False))
-        return sums.astype(np.int32)
+    def integer_sums(self, packed: Array, x: Array, zero_point: Array | None) -> Array:
+        return self.sums(centred(x, zero_point, 1).astype(packed.dtype, copy=False), packed).astype(np.int32)
 
 
 class ConvInteger(IntegerConvolution):
     """Convolution of 8-bit integers less their zero points."""
 
-    run = IntegerConvolution.integer_sums
-
     def infer(self, x: TensorType, w: TensorType, *zero_points: TensorType | None) -> TensorType:
         return self.convolved(x, w, dtypes.INT32)
+
+    def compute(self, packed: Array, *operands: Any) -> Array:
+        x, _, x_zero, *_ = *operands, None
+        return self.integer_sums(packed, x, x_zero)
 
 
 class QLinearConv(IntegerConvolution):
     """Convolution from quantised data and weights to a quantised result."""
 
-    weight_position = 3
+    weight_position, weight_zero_position = 3, 5
 
     def infer(self, *operands: TensorType) -> TensorType:
         return self.convolved(operands[0], operands[3], operands[7].dtype)
 
-    def run(self, *operands: Array) -> Array:
-        x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, *bias = operands
-        sums = _biased(self.integer_sums(x, w, x_zero, w_zero), *bias)
+    def compute(self, packed: Array, *operands: Any) -> Array:
+        x, x_scale, x_zero, _, w_scale, _, y_scale, y_zero, *bias = operands
+        sums = _biased(self.integer_sums(packed, x, x_zero), *bias)
         return requantised(sums, along(x_scale * w_scale / y_scale, 1, x.ndim), y_zero)
 
 

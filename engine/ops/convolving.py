@@ -89,7 +89,8 @@ class Convolver:
 
 def convolve_transposed(x: Array, w: Array, windows: Sequence[Window], group: int, lengths: Sequence[int]) -> Array:
     batch, positions, channels, depth = len(x), x.shape[2:], w.shape[1] * group, len(w) // group
-    shares = w.reshape(group, depth, -1).mT @ x.reshape(batch, group, depth, math.prod(positions))
+    weights, rows = w.reshape(group, depth, -1).mT, x.reshape(batch, group, depth, math.prod(positions))
+    shares = weights * rows if depth == 1 else weights @ rows  # numpy keeps outer products from BLAS
     shares = shares.reshape(batch, channels, math.prod(w.shape[2:]), *positions)
     axes = list(zip(windows, positions, lengths, strict=True))
     reach = (max((n - 1) * v.stride + v.span, v.before + kept) for v, n, kept in axes)

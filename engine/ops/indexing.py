@@ -160,15 +160,28 @@ class TopK(Operator):
         return TupleType((rearranged(x, shape), TensorType(dtypes.INT64, shape)))
 
     def run(self, x: Array, k: Array) -> tuple[Array, Array]:
-        size = x.shape[self.axis]
-        if not 0 <= k.item() <= size:
-            raise ValueError(f"k is {k.item()}, but the axis has {size} elements")
+        rows, count, size = np.moveaxis(x, self.axis, -1), k.item(), x.shape[self.axis]
+        if not 0 <= count <= size:
+            raise ValueError(f"k is {count}, but the axis has {size} elements")
+        places = self._shortlist(rows, count)
+        rows = np.take_along_axis(rows, places, -1)
         if self.largest:  # sorting the mirrored data needs no negation, which unsigned types lack
-            order = size - 1 - np.flip(np.argsort(np.flip(x, self.axis), self.axis, stable=True), self.axis)
+            order = places.shape[-1] - 1 - np.argsort(rows[..., ::-1], stable=True)[..., ::-1]
         else:
-            order = np.argsort(x, self.axis, stable=True)
-        indices = order.take(np.arange(k.item()), self.axis).astype(np.int64, copy=False)
+            order = np.argsort(rows, stable=True)
+        indices = np.moveaxis(np.take_along_axis(places, order[..., :count], -1), -1, self.axis).astype(np.int64)
         return np.take_along_axis(x, indices, self.axis), indices
+
+    def _shortlist(self, rows: Array, count: int) -> Array:
+        """Ascending places in each row, among which are the wanted ones. Finding them costs far less than sorting."""
+        size = rows.shape[-1]
+        if not count or (rows != rows).any():
+            return np.broadcast_to(np.arange(size), rows.shape)
+        cut = size - count if self.largest else count - 1
+        last = np.partition(rows, cut)[..., cut, None]
+        ahead, level = rows > last if self.largest else rows < last, rows == last
+        ahead |= level & (level.cumsum(-1) <= count - ahead.sum(-1, keepdims=True))
+        return (np.flatnonzero(ahead) % size).reshape(*rows.shape[:-1], count)
 
 
 class OneHot(Operator):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import reduce
 from typing import Any, ClassVar
 
 import numpy as np
@@ -27,7 +27,8 @@ from passlens.engine.ir import (
 )
 from passlens.engine.ops.broadcasting import broadcast_shapes
 from passlens.engine.ops.elementwise import common_dtype, widened
-from passlens.engine.ops.integers import along, centred, requantised, sums_exactly
+from passlens.engine.ops.integers import OnIntegers, along, centred, requantised, sums_exactly
+from passlens.engine.ops.weights import with_wide_weights
 
 
 class Product(Operator, abstract=True):
@@ -39,6 +40,9 @@ class Product(Operator, abstract=True):
 
     def flops(self, result: TensorType, a: TensorType, *rest: TensorType) -> Dim | None:
         return None if result.size is None or not a.shape else 2 * result.size * a.shape[-1]
+
+    def kernel(self, *operands: Operand | None) -> Kernel:
+        return with_wide_weights(self.run, operands)
 
 
 class MatMul(Product):
@@ -80,39 +84,22 @@ class Gemm(Product):
         return result.astype(a.dtype, copy=False)
 
 
-class IntegerProduct(Product, abstract=True):
-    """A product of 8-bit integers less their zero points, summed in 32 bits."""
+class IntegerProduct(OnIntegers, Product, abstract=True):
+    """A product of matrices of 8-bit integers."""
 
-    since = 10
-    #: The position of the right-hand matrix's zero point.
-    weight_zero_position: ClassVar[int]
-
-    def product(self, weights: _IntegerWeights, *operands: Any) -> Array:
-        raise NotImplementedError
-
-    def run(self, *operands: Array | None) -> Array:
-        return self.product(_IntegerWeights(*self._weight_operands(operands)), *operands)
-
-    def kernel(self, *operands: Operand | None) -> Kernel:
-        given = [operand for operand in self._weight_operands(operands) if operand]
-        constants = [operand.tensor.array for operand in given if operand.tensor]
-        return partial(self.product, _IntegerWeights(*constants)) if len(constants) == len(given) else self.run
-
-    def _weight_operands(self, operands: Sequence[Any]) -> list[Any]:
-        return [operands[self.weight_position], *operands[self.weight_zero_position :][:1]]
+    def pack(self, weights: Array, zero_point: Array | None = None) -> _IntegerWeights:
+        return _IntegerWeights(centred(weights, zero_point, -1))
 
 
 class MatMulInteger(IntegerProduct):
     """The product of 8-bit integers less their zero points."""
 
-    weight_zero_position = 3
-
     def infer(self, a: TensorType, b: TensorType, *zero_points: TensorType | None) -> TensorType:
         return _product_type(a.shape, b.shape, dtypes.INT32)
 
-    def product(self, weights: _IntegerWeights, *operands: Any) -> Array:
+    def compute(self, packed: _IntegerWeights, *operands: Any) -> Array:
         a, _, a_zero, *_ = *operands, None
-        return weights.times(centred(a, a_zero, -2))
+        return packed.times(centred(a, a_zero, -2))
 
 
 class QLinearMatMul(IntegerProduct):
@@ -123,17 +110,16 @@ class QLinearMatMul(IntegerProduct):
     def infer(self, *operands: TensorType) -> TensorType:
         return _product_type(operands[0].shape, operands[3].shape, operands[7].dtype)
 
-    def product(self, weights: _IntegerWeights, *operands: Any) -> Array:
+    def compute(self, packed: _IntegerWeights, *operands: Any) -> Array:
         a, a_scale, a_zero, b, b_scale, _, y_scale, y_zero = operands
         scale = widened(along(a_scale, -2, a.ndim)) * widened(along(b_scale, -1, b.ndim)) / widened(y_scale).reshape(())
-        return requantised(weights.times(centred(a, a_zero, -2)), scale, y_zero)
+        return requantised(packed.times(centred(a, a_zero, -2)), scale, y_zero)
 
 
 class _IntegerWeights:
     """A matrix of integers as float32, cut into bands of rows whose products are all exact."""
 
-    def __init__(self, stored: Array, zero_point: Array | None = None) -> None:
-        real = centred(stored, zero_point, -1)
+    def __init__(self, real: Array) -> None:
         self._axis = -min(2, real.ndim)
         self._bands = [real]
         while not all(sums_exactly(band, self._axis) for band in self._bands):

@@ -43,3 +43,10 @@ def test_non_max_suppression(count, most, overlap, centred, thresholded):
     operands = [np.abs(normal(2, count, 4)), normal(2, 3, count), [most], np.float32([overlap])]
     operands += [np.float32([0.3])] * thresholded
     assert_like_runtime("NonMaxSuppression", operands, sized=False, center_point_box=centred)
+
+
+@given(st.lists(sides, min_size=1, max_size=3), flags, st.data())
+def test_top_k_with_ties(shape, largest, data):
+    axis = data.draw(st.integers(-len(shape), len(shape) - 1))
+    operands = [np.rint(normal(*shape)), [data.draw(st.integers(0, shape[axis]))]]
+    assert_like_runtime("TopK", operands, outputs=2, constant=(1,), axis=axis, largest=largest)

@@ -16,7 +16,7 @@ bytes_ = st.sampled_from([np.uint8, np.int8])
 def test_matmul(shapes):
     a, b = shapes.input_shapes
     assert_like_runtime("MatMul", [normal(*a), normal(*b)])
-    assert_like_runtime("MatMul", [normal(*a).astype(np.float16), normal(*b).astype(np.float16)])
+    assert_like_runtime("MatMul", [normal(*a).astype(np.float16), normal(*b).astype(np.float16)], constant=(1,))
     assert_like_runtime("MatMulInteger", [integers(np.uint8, *a), integers(np.uint8, *b), np.uint8(3), np.uint8(200)])
 
 

@@ -73,7 +73,7 @@ def test_integer_convolutions(window, channels):
     assert_like_runtime("ConvInteger", [x, w, np.uint8(100), np.uint8(7)], group=group, **attrs)
     scales, bias = 2 ** -(8 + np.arange(len(w), dtype=np.float32) % 3), np.arange(len(w), dtype=np.int32) * 50
     operands = [x, np.float32(0.5), np.uint8(120), w, scales, np.uint8(130), np.float32(0.25), np.uint8(99), bias]
-    assert_like_runtime("QLinearConv", operands, group=group, **attrs)
+    assert_like_runtime("QLinearConv", operands, constant=range(1, 9), group=group, **attrs)
 
 
 def test_integer_convolution_is_exact_beyond_float32():

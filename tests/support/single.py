@@ -51,7 +51,7 @@ def assert_like_runtime(op_type, operands, tolerance=1e-4, sized=True, **options
         assert_same(execute(module, feed), want, tolerance)
         assert_typed(module, feed, want, sized and not symbolic)
     program = prepare(module)
-    for _ in range(2):
+    for _ in range(3):
         assert_same(program.run(feed), want, tolerance)
 
 
