@@ -68,8 +68,8 @@ def _fits(value: Dim, dtype: DType) -> bool:
     if limits.min <= low and high <= limits.max:
         return True
     # A product of sizes counts the elements of something in memory: 64 bits hold a modest multiple, and 32 bits itself.
-    greatest = {dtypes.INT64: sizes.MAX_SIZE, dtypes.INT32: 1}.get(dtype, 0)
+    greatest, power = {dtypes.INT64: (sizes.MAX_SIZE, 2), dtypes.INT32: (1, 1)}.get(dtype, (0, 0))
     return isinstance(value, sizes.Expr) and all(
-        abs(factor) <= (greatest if monomial else greatest << 16) and all(monomial.count(a) <= 2 for a in monomial)
+        abs(factor) <= (greatest if monomial else greatest << 16) and all(monomial.count(a) <= power for a in monomial)
         for monomial, factor in value.terms.items()
     )
