@@ -57,7 +57,7 @@ class Linear:
         require(bias is None or bias.is_const, "{} is a constant", bias)
         require(not (self.weight.is_const and self.weight.tensor.storage), "{} is stored plainly", self.weight)
         require(not core.op.quant and dtypes.is_float(self.weight.dtype), "{} works on floats", core)
-        require(self.weight.tensor.size, "{} is not empty", self.weight)
+        require(self.weight.tensor_type.size != 0, "{} is not empty", self.weight)
         require(core.op.outputs == 1, "{} has one output", core)
 
     @staticmethod
