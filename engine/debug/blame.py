@@ -86,7 +86,7 @@ def first_wrong_node(trial: Trial, step: Step) -> Ref | None:
     ]
     if not ends:
         return None
-    search = _Search(step.diff, theirs, ours, _GUIDED_TOLERANCE if is_chaotic else _TOLERANCE)
+    search = _Search(step.diff, theirs, ours, is_chaotic)
     culprit = after[search.culprit(ends)]
     if (
         is_chaotic
@@ -100,8 +100,9 @@ def first_wrong_node(trial: Trial, step: Step) -> Ref | None:
 
 
 class _Search:
-    def __init__(self, diff: Diff, theirs: _Observation, ours: _Observation, tolerance: float) -> None:
-        self._diff, self._nodes, self._tolerance = diff, diff.after.nodes, tolerance
+    def __init__(self, diff: Diff, theirs: _Observation, ours: _Observation, is_guided: bool) -> None:
+        self._diff, self._nodes, self._is_guided = diff, diff.after.nodes, is_guided
+        self._tolerance = _GUIDED_TOLERANCE if is_guided else _TOLERANCE
         self._their_prints, self._prints = theirs.prints, ours.prints
         self._original = theirs.index
         self._counterparts = {new: old for old, new in diff.survivors.items()}
@@ -111,7 +112,9 @@ class _Search:
         self._searches = 0
 
     def culprit(self, ends: list[int]) -> int:
-        cone, healed, fed = self._upstream(ends), self._healed(), self._fed_by_inputs()
+        # A guide heals whatever comes near, so under one, healing excuses nothing.
+        healed = set() if self._is_guided else self._healed()
+        cone, fed = self._upstream(ends), self._fed_by_inputs()
         tainted: set[int] = set()  # wrong beyond doubt, or downstream of such a node
         akin, firsts = set(), []
         for id in cone:
@@ -177,8 +180,8 @@ class _Search:
     def _is_computed(self, id: int) -> bool:
         return id in self._prints and (self._nodes[id].op.computes or type(self._nodes[id].op) is Item)
 
-    def _is_right(self, id: int, tolerance: float | None = None) -> bool:
-        type_, allowed = self._nodes[id].type, tolerance or self._tolerance
+    def _is_right(self, id: int) -> bool:
+        type_, allowed = self._nodes[id].type, self._tolerance
         allowed = tolerance_for(type_.dtype, allowed) if isinstance(type_, TensorType) else allowed
         return id in self._prints and self._error(id) <= allowed
 
@@ -205,7 +208,7 @@ class _Search:
                 continue
             # A difference that has passed through a product, and is still there, does not heal further on.
             size = 0 if op.family is Family.LINEAR else witnesses.get(id, 0)
-            if found and not found.is_uniform and self._is_computed(id) and self._is_right(id, _TOLERANCE):
+            if found and not found.is_uniform and self._is_computed(id) and self._is_right(id):
                 size = max(size, found.size)
             witnesses.update({source: max(size, witnesses.get(source, 0)) for source in self._sources[id]})
         return {id for id, found in self._prints.items() if found.size < _VOUCHED * witnesses.get(id, 0)}

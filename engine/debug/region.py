@@ -31,6 +31,11 @@ class Region(NamedTuple):
             if new:
                 changed.add(id)
         in_place = {id: id for id in changed if rewrite.before[id]}
+        root = after.nodes.get(rewrite.root)
+        if root and root.op.computes and not changed.isdisjoint(root.inputs):
+            # A rule may edit an operand in a way that makes no difference to its root.
+            changed.add(rewrite.root)
+            in_place[rewrite.root] = rewrite.root
         results = {
             old: new
             for old, new in (in_place | dict(rewrite.stands_for)).items()
@@ -39,7 +44,7 @@ class Region(NamedTuple):
         nodes = [after.nodes[id] for id in results.values()]
         if any(isinstance(node.type, FunctionType) for node in nodes):
             return None
-        return None if any(type(after.nodes[id].op) is Var for id in in_place) else cls(changed, results)
+        return None if any(type(after.nodes[id].op) is Var for id in changed.intersection([*in_place, *results.values()])) else cls(changed, results)
 
     def upstream(self, rewrite: Rewrite) -> set[int]:
         """The nodes before the rewrite whose values follow from one another, as the rule saw them."""

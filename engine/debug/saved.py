@@ -52,7 +52,7 @@ def save_run(run: Run, path: str | os.PathLike[str], step: int | None = None) ->
     """`step` is where it reopens. A run that is still going is saved as far as it has come."""
     if not os.fspath(path).lower().endswith(SAVED_RUN):  # which also keeps it from taking a model's place
         raise ExportError(f"end the name of a saved run with {SAVED_RUN}, so that it can be opened again")
-    trace, table = run.trace[:], TableWriter()
+    trace, table = [rewrite._replace(after=_untrusted(rewrite.after)) for rewrite in run.trace[:]], TableWriter()
     document = {
         "format": _FORMAT,
         "version": VERSION,
@@ -62,7 +62,7 @@ def save_run(run: Run, path: str | os.PathLike[str], step: int | None = None) ->
         "pipeline": [_pass_row(each) for each in run.whole_pipeline.passes],
         "skipped": sorted(run.skipped, key=str),
         "passes": [[_pass_row(p.pass_), min(p.end, len(trace)), p.nodes, p.seconds] for p in run.passes],
-        "start": [table.add(run.start.nodes), table.add(run.start.header)],
+        "start": [table.add(_untrusted(run.start.nodes)), table.add(run.start.header)],
         "trace": [[table.add(getattr(rewrite, field)) for field in _STORED_FIELDS] for rewrite in trace],
         "table": table.rows,
     }

@@ -62,6 +62,8 @@ class _Checker:
         self._trial, self._run = trial, trial.run
         self._before, self._after = trial.run.cursor(), trial.run.cursor()
         self._values: dict[int, Any] | None = None
+        #: The nodes whose kept value is not quite what their operands' kept values would now give.
+        self._loose: set[int] = set()
         self._missing = ""
 
     def check(self, step: int) -> Verdict:
@@ -85,6 +87,7 @@ class _Checker:
 
     def _run_whole(self, module: Module) -> dict[int, Any]:
         values = self._values = dict[int, Any]()
+        self._loose.clear()
         outcome = self._trial.execute(module, _keeper(values))
         failed = isinstance(outcome, ExecutionError)
         self._missing = f"the model does not run this far: {outcome}" if failed else "these inputs never reach it"
@@ -107,6 +110,12 @@ class _Checker:
         values.update((new, kept[old]) for old, new in results.items() if old in kept and new in region.changed)
         if found and all(old in kept and is_identical(kept[old], found[new]) for old, new in results.items()):
             return EXACT
+        is_sound = found and len(kept) == len(results) and self._loose.isdisjoint(region.upstream(rewrite))
+        self._loose.update(region.changed.intersection(results.values()))
+        for heir in set(results.values()) - region.changed:
+            self._loose.update(after.users[heir] & rewrite.after.keys())
+        if is_sound and (verdict := _compare(before, results, kept, found)).holds:
+            return verdict
         return self._check_afresh(rewrite, region, results, values)
 
     def _check_afresh(

@@ -60,6 +60,11 @@ def test_right_pipelines_are_not_accused(sample, pipeline):
     assert finding.verdicts and not any(verdict.differs for verdict in finding.verdicts.values())
 
 
+@pytest.mark.parametrize("example", ["DeDup", "SubstitutePadV2ToPad", "ManifestAlloc", "ToCPS"])
+def test_rewrites_of_variables_and_of_operands_are_checked_where_they_end(example):
+    assert set(statuses(open_run(f"example:{example}").execute())) == {Status.EXACT}
+
+
 def test_a_step_inherits_neither_rounding_nor_faults():
     @rule(op.Mul(op.Mul("x", const("a")), const("c")), fidelity=ROUNDING)
     def regroup(b, x, a, c):

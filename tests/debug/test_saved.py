@@ -57,9 +57,16 @@ def test_a_file_of_version_1_opens_without_its_rules():
 
 
 def test_source_code_in_a_file_is_dropped(tmp_path):
-    module = parse("fn main(%x: f32[1]) <marker=1> { Neg(%x) }")
-    module.nodes[module.main.id] = module.main.node._replace(annotations={"lowered": "raise SystemExit", "kept": 1})
-    assert reopened(Run(module, as_pipeline("none")).execute(), tmp_path).result.main.node.annotations == {"kept": 1}
+    def plant(document):
+        rows = document["table"]
+        rows.append(["map", "lowered", "raise SystemExit", "kept", 1])
+        rows.append([*rows[rows[document["start"][0][0]][-1][0]][:-1], [len(rows) - 1]])  # main, the last node
+        rows.append([*rows[document["start"][0][0]][:-1], [len(rows) - 1]])
+        document["start"][0] = [len(rows) - 1]
+
+    planted = load_run(edited(tmp_path, plant))
+    assert planted.start.main.node.annotations == {"kept": 1}
+    assert reopened(open_run("example:RelayToTIRTargetHook").execute(), tmp_path).verify().holds
 
 
 def test_a_newer_file_says_so(tmp_path):
