@@ -66,6 +66,9 @@ class Verdict(NamedTuple):
     def holds(self) -> bool:
         return self.status in (Status.EXACT, Status.WITHIN_TOLERANCE)
 
+    def noting(self, remark: str) -> Verdict:
+        return self._replace(reason="; ".join(filter(None, (self.reason, remark))))
+
     def __repr__(self) -> str:
         error = f" (error {self.error:.1e})" if 0 < self.error < math.inf else ""
         details = "; ".join(str(part) for part in (self.differs and self.worst, self.reason) if part)

@@ -44,7 +44,11 @@ class Region(NamedTuple):
         nodes = [after.nodes[id] for id in results.values()]
         if any(isinstance(node.type, FunctionType) for node in nodes):
             return None
-        return None if any(type(after.nodes[id].op) is Var for id in changed.intersection([*in_place, *results.values()])) else cls(changed, results)
+        return (
+            None
+            if any(type(after.nodes[id].op) is Var for id in changed.intersection([*in_place, *results.values()]))
+            else cls(changed, results)
+        )
 
     def upstream(self, rewrite: Rewrite) -> set[int]:
         """The nodes before the rewrite whose values follow from one another, as the rule saw them."""

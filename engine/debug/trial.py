@@ -68,7 +68,7 @@ class Trial:
             moved = self.sensitivity(first)
             reason = f"the model amplifies rounding, which alone moves its outputs by {moved:.1e}"
             return Verdict(Status.WITHIN_TOLERANCE if moved < 1 else Status.NOT_CHECKED, verdict.worst, reason)
-        return verdict._replace(reason=f"{lossy[0]} is lossy") if verdict.differs and lossy else verdict
+        return verdict.noting(f"{lossy[0]} is lossy") if verdict.differs and lossy else verdict
 
     def rounding(self, step: int) -> float:
         """The largest error in the outputs that rounding could explain."""

@@ -79,11 +79,7 @@ class _Checker:
         verdict = self._check_region(rewrite, region, values)
         for id in rewrite.removed:
             values.pop(id, None)
-        return (
-            verdict._replace(reason=f"{record.name} is lossy")
-            if verdict.differs and record.fidelity is LOSSY
-            else verdict
-        )
+        return verdict.noting(f"{record.name} is lossy") if verdict.differs and record.fidelity is LOSSY else verdict
 
     def _run_whole(self, module: Module) -> dict[int, Any]:
         values = self._values = dict[int, Any]()

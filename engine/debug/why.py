@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from passlens.engine.debug.names import NodeLike, find_node
 from passlens.engine.debug.pipelines import RulesLike, as_rules
@@ -72,11 +72,12 @@ def why_not(run: Run, node: NodeLike, step: int, module: Module | None = None) -
     ref = find_node(module, node)
     ran = {record.name: record.pass_ for record in run.passes}
     roots, best = _roots(ref), dict[str, Attempt]()
+    memo: dict[Hashable, Any] = {}  # some rules survey the whole module, which one does for all
     for pass_ in [*ran.values(), *(each for each in _listed_passes() if each.name not in ran)]:
         index = RuleIndex(pass_.select())
         for root in roots:
             for rule in index[type(root.op)]:
-                for attempt in _attempts(rule, pass_.name, module, root):
+                for attempt in _attempts(rule, pass_.name, module, root, memo):
                     known = best.get(rule.name)
                     if ref in attempt.matched and (known is None or _nearness(attempt) > _nearness(known)):
                         best[rule.name] = attempt
@@ -96,9 +97,10 @@ def preview(module: Module, rules: RulesLike) -> list[Attempt]:
     """Where rules would fire, and then where they nearly would, the nearest first. Nothing is changed."""
     own = as_rules(rules)
     index, found = RuleIndex(own.select()), []
+    memo: dict[Hashable, Any] = {}
     for root in module:
         for rule in index[type(root.op)]:
-            found += sorted(_attempts(rule, own.name, module, root), key=_nearness)[-1:]
+            found += sorted(_attempts(rule, own.name, module, root, memo), key=_nearness)[-1:]
     return sorted(found, key=_nearness, reverse=True)
 
 
@@ -133,10 +135,10 @@ def _roots(ref: Ref) -> list[Ref]:
     return roots
 
 
-def _attempts(rule: Rule, pass_name: str, module: Module, root: Ref) -> Iterator[Attempt]:
+def _attempts(rule: Rule, pass_name: str, module: Module, root: Ref, memo: dict[Hashable, Any]) -> Iterator[Attempt]:
     misses: list[Miss] = []
     try:
-        staged = rule.attempt(module, root.id, {}, misses)
+        staged = rule.attempt(module, root.id, memo, misses)
     except PassError as error:
         yield Attempt(rule, pass_name, root, (root,), (), Condition("the rule does not raise", found=error), True)
         return
