@@ -84,6 +84,8 @@ def _accepted(value: Any, wanted: Type, name: str, bound: dict[Dim, tuple[int, s
 
 def _as_array(value: Any, wanted: TensorType) -> np.ndarray[Any, Any] | None:
     """An array keeps its type, but Python's own numbers take the one that is wanted if they are of its kind."""
+    if type(value) is np.ndarray and value.dtype == wanted.dtype:
+        return value
     try:
         array = np.asarray(value)
         if array.dtype.kind in "US":

@@ -19,6 +19,7 @@ Observer: TypeAlias = Callable[[int, Any], Any]
 Frame: TypeAlias = dict[int, Any]
 
 MAX_DEPTH = 1_000_000
+_SCALARS = np.generic, str
 
 
 class Closure:
@@ -193,10 +194,12 @@ def _results(ended: Activation) -> list[Any]:
 
 def settled(value: Any) -> Any:
     """numpy gives scalars for arrays without axes; kernels are owed arrays."""
-    if isinstance(value, np.generic | str):
+    if type(value) is tuple:
+        for field in value:
+            if isinstance(field, np.generic):
+                return tuple(map(settled, value))
+    elif isinstance(value, _SCALARS):
         return np.asarray(value, object if isinstance(value, str) else None)
-    if type(value) is tuple and any(isinstance(field, np.generic) for field in value):
-        return tuple(map(settled, value))
     return value
 
 

@@ -89,7 +89,7 @@ class Planner:
                 if type(node.op) is not Fn:
                     raise ExecutionError(f"{self.module[self._own_names[id]]} is read before it has a value")
                 self.add(self._own_names[id], nodes[self._own_names[id]])
-        block = self._block(None, (), tuple(targets))
+        block = self.block(None, (), tuple(targets))
         if block.captures:
             raise ExecutionError(f"{self.module[block.captures[0]]} has no value outside its scope")
         return block
@@ -107,12 +107,12 @@ class Planner:
         elif type(op) is Let:
             step = Step(id, node, inputs[2:], same)
         elif type(op) is Fn:
-            body = self._block(op.scope, inputs[:-1], inputs[-1:], self._own_names.get(id, ABSENT))
+            body = self.block(op.scope, inputs[:-1], inputs[-1:], self._own_names.get(id, ABSENT))
             body.kernel = primitive_kernel(self.module[id]) if is_sealed(node) else None
             step = Step(id, node, body.captures)
             step.blocks = (body,)
         elif type(op) is If:
-            then, otherwise = self._block(op.then_scope, (), inputs[1:2]), self._block(op.else_scope, (), inputs[2:])
+            then, otherwise = self.block(op.then_scope, (), inputs[1:2]), self.block(op.else_scope, (), inputs[2:])
             step = Step(id, node, (inputs[0], *then.captures, *otherwise.captures))
             step.blocks = then, otherwise
         elif type(op) is Kill:
@@ -171,9 +171,10 @@ class Planner:
                 return node.inputs[0]
         raise ExecutionError(f"no value was given for {self.module[variable]}")
 
-    def _block(
+    def block(
         self, scope: Scope | None, params: tuple[int, ...], results: tuple[int, ...], own_name: int = ABSENT
     ) -> Block:
+        """Closes a scope whose steps are all planned."""
         block = Block(self.steps.pop(scope, []), params, results)
         own = {*params, *(step.id for step in block.steps)}
         needed = dict.fromkeys(results)

@@ -16,8 +16,9 @@ import numpy as np
 
 from passlens.engine.execute.binding import Bindings, read_only
 from passlens.engine.execute.machine import Interruption, settled
-from passlens.engine.execute.plan import Planner, Step, same
-from passlens.engine.ir import Const, If, Item, Kernel, Module, Node, Operand, Tensor, Tuple
+from passlens.engine.execute.plan import Block, Planner, Step, same
+from passlens.engine.execute.reuse import reuse_buffers
+from passlens.engine.ir import ABSENT, Const, If, Item, Kernel, Module, Node, Operand, Scope, Tensor, Tuple
 from passlens.engine.ops.reshaping import Shape, Size
 
 # A result is kept if it is this small, or at most this many times the size of its operands.
@@ -49,7 +50,7 @@ class Tuner(Planner):
         self._shapes = survey.shapes
 
     def add(self, id: int, node: Node) -> None:
-        op, source = node.op, node.inputs[0] if node.inputs else 0
+        op, source = node.op, node.inputs[0] if node.inputs else ABSENT
         if type(op) is If and source in self.constants and self.constants[source].size == 1:
             self._take_branch(id, node, op)
         elif id in self._shapes and self._fold(id, node):  # what has never run may be too large to compute
@@ -59,6 +60,13 @@ class Tuner(Planner):
             self.append(Step(-id, node, node.inputs, _guard(shape)))
         else:
             super().add(id, node)
+
+    def block(
+        self, scope: Scope | None, params: tuple[int, ...], results: tuple[int, ...], own_name: int = ABSENT
+    ) -> Block:
+        block = super().block(scope, params, results, own_name)
+        reuse_buffers(block, self.module, self._shapes)
+        return block
 
     def kernel_step(self, id: int, node: Node) -> Step | None:
         nodes = self.module.nodes

@@ -1,5 +1,7 @@
 """A prepared program gives the plain one's results, whatever it has been run on before."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -82,3 +84,37 @@ def test_results_are_the_callers_own():
         assert_same(results, want, 0)
         for array in results.values():
             array[...] = 99
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "Relu(Clip(Div(Sub(3.0, Mul(%a, %a)), 2.0), -1.0, 2.0))",
+        "%view = Reshape(%a, [-1])  Add(Add(%a, 1.0), %view)",
+        "%same = Cast(%a, to=f32)  Add(Relu(%a), %same)",
+        "(%a, Relu(%a))",
+        "let %f = fn() { Mul(%a, 3.0) }  Add(Relu(%a), %f())",
+        "let %cell = ref(%a)  Add(Relu(%a), read(%cell))",
+        "Add(Relu(%x), Relu(Identity(%x)))",
+    ],
+)
+def test_a_buffer_is_reused_only_if_nothing_else_can_see_it(body):
+    text = f"fn main(%x: f32[n]) {{ %a = Mul(%x, 2.0)  {body} }}"
+    assert_like_plain(text, *vectors(np.linspace(-1, 1, 100_000)))
+
+
+def test_a_buffer_that_has_become_too_small_is_not_reused():
+    large = np.ones(100_000, np.float32)
+    text = "fn main(%x: f32[n], %y: f32[m]) { Add(Mul(%x, 2.0), %y) }"
+    assert_like_plain(text, {"x": large, "y": large}, {"x": large[:1], "y": large})
+
+
+def test_a_chain_of_elementwise_steps_needs_one_buffer():
+    program = prepare(parse("fn main(%x: f32[n]) { Relu(Add(Mul(Sub(%x, 1.0), 2.0), 3.0)) }"))
+    feed = {"x": np.ones(1_000_000, np.float32)}
+    program.run(feed)
+    tracemalloc.start()
+    program.run(feed)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 1.5 * feed["x"].nbytes

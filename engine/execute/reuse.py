@@ -1,0 +1,76 @@
+"""Letting an elementwise step write its result over an operand that dies there.
+
+Only an array that nothing else can see is overwritten: one that a kernel has just allocated, and that is read by
+nothing but such kernels in its own scope. So it has no views, and is no input, weight or result.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from passlens.engine.execute.plan import Block
+from passlens.engine.ir import Array, Kernel, Module, Node, dtypes
+from passlens.engine.ir.hooks import COMPUTE
+from passlens.engine.ops.activations import Clip, Relu
+from passlens.engine.ops.arithmetic import Add, Div, Mul, Sub
+from passlens.engine.ops.convolutions import Convolution
+from passlens.engine.ops.elementwise import Formula
+from passlens.engine.ops.normalisation import BatchNormalization
+from passlens.engine.ops.products import Product
+
+# A smaller array is as quickly made anew.
+_LEAST_ELEMENTS = 1 << 16
+
+
+def _clip(x: Array, low: Any = None, high: Any = None, *, out: Array) -> Array:
+    return x.clip(*(None if bound is None else bound.reshape(()) for bound in (low, high)), out=out)  # type: ignore[call-overload]
+
+
+#: The kernels, for float32, that take an array to write to.
+_OVERWRITING: dict[type, Kernel] = {
+    Add: np.add,
+    Sub: np.subtract,
+    Mul: np.multiply,
+    Div: np.divide,
+    Relu: lambda x, out: x.clip(0, np.inf, out=out),
+    Clip: _clip,
+}
+_ALLOCATING = (*_OVERWRITING, BatchNormalization, Convolution, Formula, Product)
+
+
+def reuse_buffers(block: Block, module: Module, shapes: Mapping[int, tuple[int, ...] | None]) -> None:
+    """`shapes` are those of earlier runs. They only tell where it is likely to pay."""
+    for step in block.steps:
+        op, shape = step.node.op, shapes.get(step.id)
+        if type(op) not in _OVERWRITING or op.activation or not _allocates(step.node) or step.kernel is None:
+            continue
+        if shape and math.prod(shape) >= _LEAST_ELEMENTS:
+            for position, source in enumerate(step.reads):
+                if source in step.frees and shapes.get(source) == shape and _is_private(source, module):
+                    step.kernel = _overwriting(_OVERWRITING[type(op)], position, step.kernel)
+                    break
+
+
+def _allocates(node: Node) -> bool:
+    op, is_float = node.op, getattr(node.type, "dtype", None) is dtypes.FLOAT32
+    return is_float and isinstance(op, _ALLOCATING) and op.quant is None and COMPUTE.get(op) is None
+
+
+def _is_private(id: int, module: Module) -> bool:
+    node = module.nodes[id]
+    readers = map(module.nodes.__getitem__, module.users[id])
+    return _allocates(node) and all(reader.scope is node.scope and _allocates(reader) for reader in readers)
+
+
+def _overwriting(write: Kernel, position: int, allocate: Kernel) -> Kernel:
+    def kernel(*arrays: Array) -> Any:
+        try:
+            return write(*arrays, out=arrays[position])
+        except ValueError:  # this time the operand is broadcast, so the result does not fit in it
+            return allocate(*arrays)
+
+    return kernel
