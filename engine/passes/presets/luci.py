@@ -45,11 +45,12 @@ O1 = (
     "TransformMinMaxToRelu6Pass", "TransformMinReluToRelu6Pass", "SubstitutePackToReshape",
     "SubstituteSqueezeToReshape", "SubstituteStridedSliceToReshape", "SubstituteTransposeToReshape",
     "SubstitutePadV2ToPad", "SubstituteSplitVToSplit", "ForwardReshapeToUnaryOp", "ForwardTransposeOp",
-    "ReplaceNonConstFCWithBatchMatMul", "ReplaceWithFCGeluFC",
+    "ReplaceNonConstFCWithBatchMatMul", "ReplaceWithFCGeluFC", "FoldAddV2", "FoldDensify", "ResolveCustomOpAdd",
+    "ResolveCustomOpBatchMatMul", "ResolveCustomOpMatMul", "ResolveCustomOpMaxPoolWithArgmax", "ResolveCustomOpSplitV",
 )  # fmt: skip
 
 #: They run before the conversion to NHWC whether enabled or not, since it cannot convert a custom operator.
-_RESOLVERS: tuple[str, ...] = ()
+_RESOLVERS = tuple(name for name in ALGORITHMS if name.startswith("Resolve"))
 #: They run before it if enabled, since its Transposes would break their patterns.
 _BEFORE_CONVERSION = ("FuseAddWithFullyConnected", "FuseGelu")
 #: The two Forward passes would move what these remove.
