@@ -65,6 +65,8 @@ class Module:
         #: How many transactions were committed on this object, which tells whether a pass did anything.
         self.commits = 0
         self.recorder: Recorder | None = None
+        #: The last whole post-order, and the functions that it was of, until a node changes.
+        self._order: tuple[Mapping[str, int], list[int]] | None = None
 
     def __getitem__(self, id: int) -> Ref:
         return Ref(self, id, self.nodes[id])
@@ -97,7 +99,11 @@ class Module:
 
     def post_order(self, roots: Iterable[int] | None = None, within: Callable[[Node], bool] | None = None) -> list[int]:
         """Inputs left to right, then the node, each once; from every function unless `roots` is given."""
-        return post_order(self.nodes, self.functions.values() if roots is None else roots, within)
+        if roots is not None or within is not None:
+            return post_order(self.nodes, self.functions.values() if roots is None else roots, within)
+        if (known := self._order) is None or known[0] is not self.functions:
+            known = self._order = self.functions, post_order(self.nodes, self.functions.values())
+        return known[1].copy()
 
     def schedule(self, function: int) -> dict[Scope | None, list[int]]:
         """The nodes of each scope in and under a function, in the order in which they run."""
@@ -126,7 +132,7 @@ class Module:
 
     def put(self, id: int, node: Node | None) -> None:
         """Set or remove one node and keep the index true. This is for transactions alone."""
-        users, old = self.users, self.nodes.get(id)
+        users, old, self._order = self.users, self.nodes.get(id), None
         if node is None:
             self.nodes.pop(id, None)
             if not users.get(id):

@@ -17,6 +17,7 @@ from passlens.engine.passes.simplify.branches import take_known_branch
 from passlens.engine.passes.simplify.guards import (
     any_node,
     is_plain_call,
+    only_constants,
     reads_only_constants,
     require_outside_primitives,
     require_pure,
@@ -33,7 +34,7 @@ _MAX_DERIVATION = 64
 _SELECTIONS = frozenset({"NonZero", "Compress", "Unique"})
 
 
-@rule(any_node(is_plain_call, reads_only_constants, "{} reads only constants"), proves_shape=True)
+@rule(only_constants(), proves_shape=True)
 def fold_constants(b: Rewriter, root: Ref) -> Ref | None:
     """An operator on constants becomes a constant."""
     require_pure(root)

@@ -11,7 +11,7 @@ from passlens.engine.ir.module import post_order
 from passlens.engine.ops.generators import ConstantOfShape
 from passlens.engine.ops.movement import Expand
 from passlens.engine.rewrite import Pattern, Ref, Rewriter, require
-from passlens.engine.rewrite.patterns import Match, Search
+from passlens.engine.rewrite.patterns import InputKinds, Match, Search
 
 #: The most nodes that a rule takes in by walking the graph, which keeps a refusal cheap.
 MAX_REGION = 64
@@ -30,6 +30,31 @@ class any_node(Pattern):
 
     def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
         return [so_far] if self._test(search.nodes, search.nodes[id]) else search.miss(so_far, id, self._fact)
+
+
+class only_constants(any_node):
+    """A known operator whose operands are all constants."""
+
+    def __init__(self) -> None:
+        super().__init__(is_plain_call, reads_only_constants, "{} reads only constants")
+
+    def fits(self, kind: type[Operator], inputs: InputKinds) -> bool:
+        return self.admits(kind) and {*inputs} <= {Const, None}
+
+
+class filled(Pattern):
+    """A constant, a ConstantOfShape or an expanded constant whose every element is `value`."""
+
+    def __init__(self, value: int) -> None:
+        self.value = value
+
+    def admits(self, kind: type[Operator]) -> bool:
+        return kind in (Const, ConstantOfShape, Expand)
+
+    def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
+        if id and fill_of(search.module[id]) == self.value:
+            return [so_far]
+        return search.miss(so_far, id, "{} is {} throughout", self.value)
 
 
 def is_plain_call(kind: type[Operator]) -> bool:

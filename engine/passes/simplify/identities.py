@@ -9,10 +9,8 @@ import numpy as np
 from passlens.engine.ir import Item, dtypes, sizes
 from passlens.engine.ops.arithmetic import Add, Div, Mul
 from passlens.engine.ops.slicing import Cut, Slice
-from passlens.engine.passes.simplify.guards import fill_of, require_pure, require_same_shape
+from passlens.engine.passes.simplify.guards import fill_of, filled, require_pure, require_same_shape
 from passlens.engine.rewrite import LOSSY, Ref, Rewriter, RulePass, const, known, op, optional, require, rest, rule
-
-_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1, "And": True, "Or": False, "Xor": False}
 
 
 @rule(op.Identity("x"), proves_shape=True)
@@ -33,11 +31,9 @@ def remove_lone_split(x: Ref) -> Ref:
     return x
 
 
-@rule(op[tuple(_NEUTRAL)]("x", "neutral"))
-def remove_neutral_operand(root: Ref, x: Ref, neutral: Ref) -> Ref:
+@rule(op["Add", "Sub", "Or", "Xor"]("x", filled(0)), op["Mul", "Div", "Pow", "And"]("x", filled(1)))
+def remove_neutral_operand(root: Ref, x: Ref) -> Ref:
     """x + 0, x - 0, x * 1, x / 1, x ** 1, x and true, and x or false are x."""
-    wanted = _NEUTRAL[root.op.name]
-    require(fill_of(neutral) == wanted, "{} is {} throughout", neutral, wanted)
     require_same_shape(root, x)
     return x
 

@@ -96,11 +96,13 @@ def _below_transposes(members: dict[int, Ref]) -> dict[int, Ref]:
 
 def _component(b: Rewriter, top: Ref, rank: int) -> dict[int, Ref]:
     """Every movable node that is connected to `top`, or nothing if they are too many."""
-    found, waiting = {}, [top]
+    found: dict[int, Ref] = {}
+    waiting, too_many = [top], b.sweep_memo.setdefault(_component, set())
     while waiting:
         ref = waiting.pop()
         if ref.id not in found and ref.scope is top.scope and _can_move(b, ref, rank):
-            if len(found) + ref.user_count + len(ref.node.inputs) > MAX_REGION:
+            if ref.id in too_many or len(found) + ref.user_count + len(ref.node.inputs) > MAX_REGION:
+                too_many.update(found)
                 return {}
             found[ref.id] = ref
             waiting += [*_data(ref), *(user for user in ref.users if ref in _data(user))]
