@@ -157,7 +157,7 @@ class RandomNormalLike(Random, _Like):
     scale: float = 1.0
 
     def run(self, x: Array) -> Array:
-        return self.generator().normal(self.mean, self.scale, x.shape).astype(self.dtype_for(x))
+        return np.asarray(self.generator().normal(self.mean, self.scale, x.shape), self.dtype_for(x))
 
 
 class RandomUniformLike(Random, _Like):
@@ -167,7 +167,7 @@ class RandomUniformLike(Random, _Like):
     high: float = 1.0
 
     def run(self, x: Array) -> Array:
-        return self.generator().uniform(self.low, self.high, x.shape).astype(self.dtype_for(x))
+        return np.asarray(self.generator().uniform(self.low, self.high, x.shape), self.dtype_for(x))
 
 
 class Bernoulli(Random, _Like):

@@ -41,7 +41,8 @@ class Gather(Movement):
 
     def run(self, x: Array, indices: Array) -> Array:
         # Indexing, unlike np.take, does not first copy a table that is unaligned.
-        return np.asarray(x[(*(slice(None),) * (self.axis % x.ndim), indices, ...)], x.dtype)
+        index: Any = (*(slice(None),) * (self.axis % x.ndim), indices, ...)
+        return np.asarray(x[index], x.dtype)
 
 
 class GatherElements(Movement):
@@ -209,6 +210,6 @@ def _check_indices(indices: TensorType) -> None:
 
 
 def _along(indices: Array, axis: int) -> tuple[Array, ...]:
-    index = list(np.indices(indices.shape, sparse=True))
+    index: list[Array] = list(np.indices(indices.shape, sparse=True))
     index[axis] = indices
     return tuple(index)

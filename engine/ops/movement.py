@@ -174,14 +174,16 @@ class Pad(Movement):
 
     def _pad(self, x: Array, widths: list[tuple[int, int]], fill: Any) -> Array:
         pairs = list(zip(x.shape, widths, strict=True))
-        kept = x[(*(slice(max(-before, 0), max(n + min(after, 0), 0)) for n, (before, after) in pairs), ...)]
+        cropped: Any = [slice(max(-before, 0), max(n + min(after, 0), 0)) for n, (before, after) in pairs]
+        kept = x[*cropped, ...]
         added = [(max(before, 0), max(after, 0)) for before, after in widths]
         if self.mode != "constant" and widths:
             for axis, width in enumerate(added):
                 kept = kept.take(_padding_sources(kept.shape[axis], width, self.mode), axis) if any(width) else kept
             return kept
         result = np.full([n + sum(width) for n, width in pairs], fill, x.dtype)
-        result[(*(slice(before, before + n) for n, (before, _) in zip(kept.shape, added, strict=True)), ...)] = kept
+        inside: Any = [slice(before, before + n) for n, (before, _) in zip(kept.shape, added, strict=True)]
+        result[*inside, ...] = kept
         return result
 
 

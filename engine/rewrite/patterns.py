@@ -220,9 +220,9 @@ class CallPattern(Pattern):
         if not self._attributes_hold(search, id, node.op, match):
             return []
         ids, wanted = node.inputs, len(self.inputs)
-        if self.rest:
+        if self.rest and self.rest.name != "_":
             match = Match({**match.names, self.rest.name: ids[wanted:]}, match.entered, match.shared)
-        elif len(ids) > wanted:
+        elif not self.rest and len(ids) > wanted:
             return search.miss(match, id, "{} has at most {} inputs", wanted, found=len(ids))
         start = _bind(search, self._name, id, match)
         ids += (ABSENT,) * (wanted - len(ids))

@@ -2,34 +2,35 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from passlens.engine.ir import Fusion, Tensor, dtypes, sizes
+from passlens.engine.ir import Fusion, Node, Operator, Tensor, dtypes, sizes
 from passlens.engine.ir.folding import fold
 from passlens.engine.ops.axes import listed
 from passlens.engine.ops.broadcasting import broadcast_shapes
 from passlens.engine.ops.generators import ConstantOfShape
 from passlens.engine.ops.movement import Expand
-from passlens.engine.passes.simplify.guards import any_node
+from passlens.engine.passes.simplify.guards import any_node, elementwise, is_elementwise
 from passlens.engine.rewrite import Ref, Rewriter, RulePass, const, known, op, require, rest, rule
 
 _MAX_EXPANDED_ELEMENTS = 2**28
 
 
-def _reads_repeated_data(nodes: Any, node: Any) -> bool:
+def _reads_repeated_data(nodes: Mapping[int, Node], node: Node) -> bool:
     return any(type(nodes[id].op) in (Expand, ConstantOfShape) for id in node.inputs)
 
 
-def _broadcasts_every_way(kind: Any) -> bool:
-    return kind.pointwise and kind.fusion is Fusion.BROADCAST and kind.name not in ("PRelu", "Sum", "Mean")
+def _broadcasts_every_way(kind: type[Operator]) -> bool:
+    return is_elementwise(kind) and kind.fusion is Fusion.BROADCAST and kind.name not in ("PRelu", "Sum", "Mean")
 
 
 @rule(any_node(_broadcasts_every_way, _reads_repeated_data, "{} reads an Expand or a ConstantOfShape"))
 def drop_needless_expand(b: Rewriter, root: Ref) -> Ref:
     """An operand need not be expanded or filled to a shape that the other operands give the result anyway."""
-    require(b.info.opset >= 8 or not root.op.commutative, "the target opset broadcasts {}", root)
+    require(len(root.node.inputs) <= 3, "{} has at most three operands", root)
     operands = root.operands
     for position, x in enumerate(operands):
         if x.is_a(Expand, ConstantOfShape):
@@ -46,7 +47,7 @@ def make_expansion_constant(b: Rewriter, root: Ref, x: Ref, target: Ref) -> Ref:
     """A computed shape for Expand becomes a constant, with 1 for each size that x has already."""
     require(not target.is_const, "{} is computed", target)
     had = (1,) * (root.rank - x.rank) + x.shape
-    constant = [1 if size == old else size for size, old in zip(root.shape, had, strict=True)]
+    constant: list[Any] = [1 if size == old else size for size, old in zip(root.shape, had, strict=True)]
     require(all(isinstance(size, int) for size in constant), "every size that {} repeats to is static", root)
     return b.like(root, x, constant)
 
@@ -60,10 +61,9 @@ def merge_expands(b: Rewriter, root: Ref, x: Ref, target: Ref) -> Ref:
 
 
 _FILL = op.ConstantOfShape("shape", value=...).shared().named("fill")
-_elementwise = op.where(lambda kind: kind.pointwise, "an elementwise operator")
 
 
-@rule(_elementwise(_FILL, rest()).any_attrs(), _elementwise(const(), _FILL).any_attrs(), proves_shape=True)
+@rule(elementwise(_FILL, rest()).any_attrs(), elementwise(const(), _FILL).any_attrs(), proves_shape=True)
 def fold_into_fill(b: Rewriter, root: Ref, fill: Ref, shape: Ref) -> Ref:
     """Elementwise work on a filled tensor and single numbers is done once, on the fill."""
     for other in root.operands:
@@ -74,7 +74,7 @@ def fold_into_fill(b: Rewriter, root: Ref, fill: Ref, shape: Ref) -> Ref:
         "{} is a plain number in every runtime",
         root,
     )
-    operands = [x and Tensor(fill.op.fill if x == fill else x.array.reshape(())) for x in root.inputs]
+    operands = [Tensor(fill.op.fill if x == fill else x.array.reshape(())) if x else None for x in root.inputs]
     (value,) = fold(root.op, operands, root.tensor_type.with_shape(()))
     return b.like(fill, shape, value=Tensor(value.array.reshape(1)))
 

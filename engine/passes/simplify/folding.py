@@ -15,6 +15,7 @@ from passlens.engine.ops.generators import ConstantOfShape
 from passlens.engine.ops.indexing import ScatterElements, ScatterND
 from passlens.engine.passes.simplify.branches import take_known_branch
 from passlens.engine.passes.simplify.guards import (
+    MAX_REGION,
     any_node,
     is_plain_call,
     only_constants,
@@ -22,14 +23,12 @@ from passlens.engine.passes.simplify.guards import (
     require_outside_primitives,
     require_pure,
 )
-from passlens.engine.rewrite import Pass, Ref, Rewriter, Rule, RulePass, op, require, rest, rule
+from passlens.engine.rewrite import Pass, Ref, Rewriter, Rule, RulePass, known, op, require, rest, rule
 
 # No protobuf holds a larger constant, unless its operands were as large already.
 _MAX_GROWTH = 2**31
 # A fold may add this many bytes to a file, or this share of the weights if that is more.
 _FREE_BYTES, _FREE_SHARE = 16_384, 1 / 256
-# How many nodes may stand between a static operand and the constants that it follows from.
-_MAX_DERIVATION = 64
 # The size of their result depends on the data, but is at most a multiple of it.
 _SELECTIONS = frozenset({"NonZero", "Compress", "Unique"})
 
@@ -42,7 +41,7 @@ def fold_constants(b: Rewriter, root: Ref) -> Ref | None:
     growth = _result_bytes(root) - sum(operand.tensor.nbytes for operand in root.operands)
     require(growth <= _MAX_GROWTH, "the result of {} is at most 2 GB larger than its operands", root, found=root.type)
     _require_one_meaning(root)
-    results = fold(root.op, [source and source.tensor for source in root.inputs], root.type)
+    results = fold(root.op, [source.tensor if source else None for source in root.inputs], root.type)
     if isinstance(root.type, TensorType):
         return b.const(results[0])
     if not all(user.is_a(Item) for user in root.users):
@@ -55,10 +54,11 @@ def fold_constants(b: Rewriter, root: Ref) -> Ref | None:
 def _result_bytes(root: Ref) -> int:
     if root.op.label in _SELECTIONS:
         return sum(operand.tensor.nbytes for operand in root.operands)
-    parts = getattr(root.type, "fields", (root.type,))
-    shapes = [part.static_shape if isinstance(part, TensorType) else None for part in parts]
-    require(None not in shapes, "the size of {} is known", root, found=root.type)
-    return sum(math.prod(shape or ()) * dtypes.bits(part.dtype) for part, shape in zip(parts, shapes, strict=True)) // 8
+    total = 0
+    for part in getattr(root.type, "fields", None) or [root.tensor_type]:
+        shape = known(getattr(part, "static_shape", None), "the size of {} is known", root, found=root.type)
+        total += math.prod(shape) * dtypes.bits(part.dtype) // 8
+    return total
 
 
 def _require_one_meaning(root: Ref) -> None:
@@ -117,21 +117,19 @@ def make_operands_static(b: Rewriter, root: Ref) -> None:
 
 
 def _derived_constant(b: Rewriter, ref: Ref) -> Ref | None:
-    nodes, open_nodes, waiting = b.module.nodes, {}, [ref.id]
+    nodes, waiting = b.module.nodes, [ref.id]
+    open_nodes: dict[int, Node] = {}
     while waiting:
-        id = waiting.pop()
-        node = nodes[id]
-        if id == ref.id and not node.op.computes and type(node.op) is not Item:
-            return None
-        if id in open_nodes or type(node.op) is Const or _is_known(nodes, node):
+        source = b[waiting.pop()]
+        is_call = is_plain_call(type(source.op))
+        if source.id in open_nodes or source.is_const or (_is_known(nodes, source.node) and (is_call or source != ref)):
             continue
-        small = isinstance(node.type, TensorType) and node.type.static_shape is not None
-        if not small or node.type.size > types.MAX_VALUES or len(open_nodes) > _MAX_DERIVATION:  # type: ignore[union-attr,operator]
+        size = source.type.size if isinstance(source.type, TensorType) else None
+        small = isinstance(size, int) and size <= types.MAX_VALUES and len(open_nodes) < MAX_REGION
+        if not small or not is_call or source.op.has_effect(*source.input_types):
             return None
-        if not is_plain_call(type(node.op)) or node.op.has_effect(*[nodes[i].type if i else None for i in node.inputs]):
-            return None
-        open_nodes[id] = node
-        waiting += filter(None, node.inputs)
+        open_nodes[source.id] = source.node
+        waiting += filter(None, source.node.inputs)
     folded: dict[Ref, Ref] = {}
 
     def constant(source: Ref) -> Ref:
@@ -142,10 +140,10 @@ def _derived_constant(b: Rewriter, ref: Ref) -> Ref | None:
     return constant(ref)
 
 
-@rule(op.Item(op.Tuple(rest("fields")).shared(), index=...), proves_shape=True)
-def select_field(root: Ref, fields: list[Ref]) -> Ref:
+@rule(op.Item(op.Tuple(rest()).shared().named("source"), index=...), proves_shape=True)
+def select_field(root: Ref, source: Ref) -> Ref | None:
     """An item of a literal tuple is that field."""
-    return fields[root.op.index]
+    return source.input(root.op.index)
 
 
 @rule(op.Let("value", "variable", "body"), proves_shape=True)
@@ -158,19 +156,10 @@ def substitute_constant(b: Rewriter, root: Ref, value: Ref, variable: Ref, body:
     b.replace(root, body)
 
 
-def is_quantised(ref: Ref) -> bool:
-    name = ref.op.label
-    return (
-        ref.op.quant is not None
-        or "Quant" in name
-        or "Dequant" in name
-        or name.startswith("QLinear")
-        or name.endswith("Integer")
-    )
-
-
 def not_quantised(root: Ref) -> None:
-    require(not is_quantised(root), "{} is not a quantised operator", root)
+    name = root.op.label.lower()
+    quantised = root.op.quant or "quant" in name or name.startswith("qlinear") or name.endswith("integer")
+    require(not quantised, "{} is not a quantised operator", root)
 
 
 def not_a_fill(root: Ref) -> None:

@@ -7,7 +7,7 @@ from passlens.engine.ir.module import post_order
 from passlens.engine.ops.axes import with_size
 from passlens.engine.ops.movement import Transpose
 from passlens.engine.ops.reshaping import Reshape, Reshaping
-from passlens.engine.passes.simplify.guards import require_fewer_nodes, sole_sources
+from passlens.engine.passes.simplify.guards import elementwise, is_elementwise, require_fewer_nodes, sole_sources
 from passlens.engine.passes.simplify.reshapes import (
     constant_target,
     remove_idle_reshape,
@@ -20,11 +20,10 @@ from passlens.engine.rewrite import ROUNDING, Ref, Rewriter, RulePass, const, kn
 
 
 def _is_unary(kind: type[Operator]) -> bool:
-    return kind.pointwise and kind.fusion is Fusion.ELEMENTWISE
+    return is_elementwise(kind) and kind.fusion is Fusion.ELEMENTWISE
 
 
 _unary = op.where(_is_unary, "a unary elementwise operator")
-_elementwise = op.where(lambda kind: kind.pointwise, "an elementwise operator")
 _RESHAPE = op.Reshape("x", const("target"), allowzero=...).named("moved")
 _TRANSPOSE = op.Transpose("x", perm=...).named("moved")
 
@@ -80,10 +79,10 @@ def forward_transpose(b: Rewriter, root: Ref, moved: Ref, x: Ref, other: Ref | N
     return transposed(b, b.like(root, *[source and sources.get(source, source) for source in root.inputs]), perm)
 
 
-@rule(reshaping(_elementwise(rest(), activation=...).any_attrs().named("top"), rest()).any_attrs(), proves_shape=True)
+@rule(reshaping(elementwise(rest(), activation=...).any_attrs().named("top"), rest()).any_attrs(), proves_shape=True)
 def cancel_reshapes_around(b: Rewriter, root: Ref, top: Ref) -> Ref:
     """Elementwise work between reshapings is done in the shape that its operands had."""
-    tree = sole_sources(root, top, lambda ref: ref.op.pointwise and ref.op.quant is None)
+    tree = sole_sources(root, top, lambda ref: is_elementwise(type(ref.op)) and ref.op.quant is None)
     leaves = {x: None for ref in tree.values() for x in ref.operands if x.id not in tree}
     reshapes = [x for x in leaves if x.is_a(Reshaping) and x.shape == top.shape]
     require(reshapes, "{} works on reshaped operands", top)

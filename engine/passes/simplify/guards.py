@@ -10,7 +10,7 @@ from passlens.engine.ir import Const, Node, Operator, Scope, TensorType
 from passlens.engine.ir.module import post_order
 from passlens.engine.ops.generators import ConstantOfShape
 from passlens.engine.ops.movement import Expand
-from passlens.engine.rewrite import Pattern, Ref, Rewriter, require
+from passlens.engine.rewrite import Pattern, Ref, Rewriter, op, require
 from passlens.engine.rewrite.patterns import InputKinds, Match, Search
 
 #: The most nodes that a rule takes in by walking the graph, which keeps a refusal cheap.
@@ -62,12 +62,19 @@ def is_plain_call(kind: type[Operator]) -> bool:
     return kind.computes and kind.transparent
 
 
+def is_elementwise(kind: type[Operator]) -> bool:
+    return kind.pointwise and kind.transparent
+
+
+elementwise = op.where(is_elementwise, "an elementwise operator")
+
+
 def reads_only_constants(nodes: Mapping[int, Node], node: Node) -> bool:
     return all(type(nodes[id].op) is Const for id in node.inputs if id)
 
 
 def require_pure(ref: Ref) -> None:
-    require(not ref.op.has_effect(*[source and source.type for source in ref.inputs]), "{} has no effect", ref)
+    require(not ref.op.has_effect(*ref.input_types), "{} has no effect", ref)
 
 
 def require_outside_primitives(b: Rewriter, root: Ref) -> None:

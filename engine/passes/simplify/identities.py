@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from passlens.engine.ir import Item, dtypes, sizes
+from passlens.engine.ir import UNSIZED, Item, dtypes, sizes
 from passlens.engine.ops.arithmetic import Add, Div, Mul
 from passlens.engine.ops.slicing import Cut, Slice
 from passlens.engine.passes.simplify.guards import fill_of, filled, require_pure, require_same_shape
@@ -39,14 +39,13 @@ def remove_neutral_operand(root: Ref, x: Ref) -> Ref:
 
 
 def keeps_everything(cut: Cut, size: sizes.Dim) -> bool:
-    return (cut.step == 1 or size == 1) and cut.length(size) == size != sizes.unknown("")
+    return (cut.step == 1 or size == 1) and cut.length(size) == size != UNSIZED
 
 
 def cuts_of(slice_: Ref) -> dict[int, Cut]:
     """The cuts of a Slice that leave out or move something."""
-    x, *bounds = slice_.inputs
-    shape = known(x, "{} has an input", slice_).shape
-    cuts = Slice.cuts(len(shape), *[bound and bound.tensor_type for bound in bounds])  # type: ignore[arg-type]
+    shape = slice_.operands[0].shape
+    cuts = Slice.cuts(len(shape), *slice_.input_types[1:])
     return {
         a: cut
         for a, cut in known(cuts, "the axes of {} are known", slice_).items()

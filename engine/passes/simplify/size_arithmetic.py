@@ -20,13 +20,9 @@ from passlens.engine.rewrite import Ref, Rewriter, known, require, rule
 
 def _holds_sizes(nodes: Mapping[int, Node], node: Node) -> bool:
     type_ = node.type
-    return (
-        type(type_) is TensorType
-        and bool(type_.values)
-        and None not in type_.values
-        and type_.ints is None
-        and type_.dtype.kind == "i"
-    )  # type: ignore[operator]
+    if type(type_) is not TensorType or not type_.values or type_.dtype.kind != "i":
+        return False
+    return None not in type_.values and type_.ints is None
 
 
 class _Holders:
@@ -38,11 +34,7 @@ class _Holders:
         self.lists: dict[Hashable, list[int]] = {}
         for id in order:
             node = module.nodes[id]
-            if (
-                type(type_ := node.type) is not TensorType
-                or node.scope is None
-                or node.op.name in ("Let", "Var") * bool(node.inputs)
-            ):
+            if type(type_ := node.type) is not TensorType or node.scope is None:
                 continue
             keys: set[Hashable] = {("shape", size) for size in type_.shape or () if type(size) is not int}
             if _holds_sizes(module.nodes, node):
@@ -56,9 +48,9 @@ class _Holders:
 
     @classmethod
     def of(cls, b: Rewriter) -> _Holders:
-        if cls not in b.sweep_memo:
-            b.sweep_memo[cls] = cls(b.module)
-        return b.sweep_memo[cls]
+        if "holders" not in b.sweep_memo:
+            b.sweep_memo["holders"] = cls(b.module)
+        return b.sweep_memo["holders"]
 
     def first(self, root: Ref, key: Hashable) -> Ref | None:
         """The first node in the scope of `root`, and before it, that is listed under `key`."""

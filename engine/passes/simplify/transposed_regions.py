@@ -13,7 +13,7 @@ from passlens.engine.ops.movement import Concat, Pad, Transpose
 from passlens.engine.ops.neural import Exponentials
 from passlens.engine.ops.reductions import Reduction
 from passlens.engine.ops.slicing import Slice
-from passlens.engine.passes.simplify.guards import MAX_REGION, sole_sources
+from passlens.engine.passes.simplify.guards import MAX_REGION, is_elementwise, sole_sources
 from passlens.engine.passes.simplify.transposes import inverse, perm_of, permuted, transposed
 from passlens.engine.rewrite import ROUNDING, Ref, Rewriter, op, require, rest, rule
 
@@ -51,7 +51,7 @@ class _Region:
 
     def transpose(self, b: Rewriter) -> None:
         axes, back = Layout.parse(ascii_uppercase[: len(self.perm)]), inverse(self.perm)
-        way, moved = Relayout(axes, axes.take(self.perm)), {}  # type: ignore[var-annotated]
+        way, moved = Relayout(axes, axes.take(self.perm)), {}
 
         def arrange(x: Ref, _: Relayout) -> Ref:
             if x.id not in moved:
@@ -82,7 +82,7 @@ def _can_move(b: Rewriter, ref: Ref, rank: int) -> bool:
         return b.info.opset >= 13  # before, it would be exported between Transposes
     if isinstance(kind, Reduction):
         return bool(kind.keepdims)
-    return bool(kind.pointwise and kind.name != "PRelu") or isinstance(kind, _WITH_AXES)
+    return (is_elementwise(type(kind)) and kind.name != "PRelu") or isinstance(kind, _WITH_AXES)
 
 
 def _below_transposes(members: dict[int, Ref]) -> dict[int, Ref]:
