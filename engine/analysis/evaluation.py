@@ -55,10 +55,12 @@ class Frame(dict[int, Any]):
         self.sizes: dict[str, Dim] = {**(parent.sizes if parent is not None else {}), **(bound or {})}
 
     def __missing__(self, id: int) -> Any:
-        frame = self.parent
-        while frame is not None and id not in frame:
-            frame = frame.parent
-        self[id] = value = None if frame is None else frame[id]  # kept here, for the frames nested in this one
+        way = [self]
+        while (frame := way[-1].parent) is not None and id not in frame:
+            way.append(frame)
+        value = None if frame is None else frame[id]
+        for passed in way:  # so that deeply nested functions do not all walk the whole way
+            passed[id] = value
         return value
 
 

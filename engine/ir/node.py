@@ -17,18 +17,27 @@ NO_ANNOTATIONS: Mapping[str, Any] = MappingProxyType({})
 class Scope:
     """A function body or a branch. Constants, globals and global functions are in none, and visible in all."""
 
-    __slots__ = ("depth", "parent")
+    __slots__ = ("depth", "jump", "parent")
 
     def __init__(self, parent: Scope | None) -> None:
         self.parent = parent
         self.depth: int = parent.depth + 1 if parent else 0
+        #: An ancestor in the skew-binary pattern, since continuations nest scopes as deep as a program is long.
+        self.jump: Scope = parent or self
+        if parent and parent.depth - parent.jump.depth == parent.jump.depth - parent.jump.jump.depth:
+            self.jump = parent.jump.jump
+
+    def at_depth(self, depth: int) -> Scope:
+        """The scope of that depth around this one, or this one if it is no deeper."""
+        scope = self
+        while scope.depth > depth and scope.parent:
+            scope = scope.jump if scope.jump.depth >= depth else scope.parent
+        return scope
 
 
 def encloses(outer: Scope | None, inner: Scope | None) -> bool:
     """Whether a node of `outer` may be read from `inner`."""
-    while inner is not None and inner is not outer:
-        inner = inner.parent
-    return inner is outer
+    return outer is None or outer is inner or (inner is not None and inner.at_depth(outer.depth) is outer)
 
 
 class Node(NamedTuple):

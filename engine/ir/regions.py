@@ -24,8 +24,10 @@ def reading_scopes(node: Node) -> tuple[Scope | None, ...]:
 
 def common_scope(a: Scope | None, b: Scope | None) -> Scope | None:
     """The innermost scope that encloses both."""
+    if a is not None and b is not None:
+        a, b = a.at_depth(b.depth), b.at_depth(a.depth)
     while a is not b and a is not None and b is not None:
-        a, b = (a.parent, b) if a.depth > b.depth else (a, b.parent)
+        a, b = (a.jump, b.jump) if a.depth and a.jump is not b.jump else (a.parent, b.parent)
     return a if a is b else None
 
 

@@ -3,6 +3,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis.strategies import integers, lists, sampled_from, tuples
 
 from passlens.engine.errors import ModelError
 from passlens.engine.formats.text import parse, text_lines, to_text
@@ -148,6 +150,12 @@ def test_lines_know_their_nodes():
         ("zeros f32[100000, 100000]", "at most"),
         ('data f32[2] "AAAA"', "not a valid f32[2]"),
         ("%a: f32[1//0] = %x %a", "not a valid size"),
+        ("Add(i32[1], nan)", "a number does not fit"),
+        ("Add(i32[1], 1.5)", "1.5 does not fit the integer operands of Add"),
+        ("Split(%x, outputs=1000000000)", "outputs must be a count"),
+        ('Add(%x, %x, activation="Gelu")', "activation must be one of"),
+        ("Cast(%x, to=2)", "not the operands and attributes that Cast takes"),
+        ("%unread = { let %v = %x  %v }  %v", "nothing binds input v"),
         ("$", "column 1: unexpected '$'"),
         ("%a = if true { %b = %x %b } else { %x } %b", "%b is not defined"),
         pytest.param("Softmax(" * 1001 + "%x" + ")" * 1001, "nested more than 1,000", id="deep calls"),
@@ -157,6 +165,25 @@ def test_lines_know_their_nodes():
 def test_errors_say_what_and_where(body, message):
     with pytest.raises(ModelError, match=re.escape(message)):
         parse(f"fn main(%x: f32[2]) {{\n{body}\n}}")
+
+
+TOKENS = re.findall(r'"[^"]*"|[%@]?\w+|\s+|.', EVERY_KIND)
+
+
+@given(lists(tuples(integers(0, len(TOKENS) - 1), sampled_from(["", *sorted(set(TOKENS))])), min_size=1, max_size=2))
+def test_a_damaged_text_is_refused_or_is_a_valid_module(edits):
+    text = "".join(dict(edits).get(position, token) for position, token in enumerate(TOKENS))
+    try:
+        module = parse(text)
+    except ModelError:
+        return
+    round_trip(module)
+
+
+def test_a_small_constant_node_is_shown_where_it_is_read():
+    module = parse('fn main(%x: f32[2]) { %c = [0] <name="Constant_1">  Unsqueeze(%x, %c) }')
+    assert "Unsqueeze(%x, i64[0])" in to_text(module)
+    assert round_trip(module).result.operands[1].node.name == "Constant_1"
 
 
 def test_a_long_chain_of_lets_needs_no_stack():

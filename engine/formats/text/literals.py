@@ -36,11 +36,13 @@ from passlens.engine.ir import (
     sizes,
     types,
 )
+from passlens.engine.ir.kernels import ACTIVATIONS
 
 #: How many elements `random`, `zeros` and `ones` may make in one text.
 MAX_GENERATED = 1 << 27
 _LONGEST_SIZE = 1000
 _DEEPEST_RECIPE = 32
+_MAX_OUTPUTS = 1 << 20
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv}
 _KINDS = {keyword: name for name, keyword in KEYWORDS.items()}
 _MALFORMED = (ValueError, TypeError, OverflowError, ZeroDivisionError)
@@ -99,6 +101,10 @@ def make_operator(name: Token, attrs: dict[str, Any]) -> Operator:
         hint = f"did you mean {nearest[0]}?" if nearest else "a function is called as @name(...)"
         raise error_at(name, f"there is no operator {name[:80]}; {hint}")
     with blaming(name, "operator"):
+        if type(outputs := attrs.get("outputs", 1)) is not int or not 0 <= outputs <= _MAX_OUTPUTS:
+            raise ValueError(f"outputs must be a count of at most {_MAX_OUTPUTS:,}")
+        if attrs.get("activation", "") not in ("", *ACTIVATIONS):
+            raise ValueError(f"activation must be one of {', '.join(ACTIVATIONS)}")
         return kind(**attrs)
 
 
@@ -176,7 +182,8 @@ class Literals(Transformer[Token, Any]):
         if token.type == "TRUTH":
             return token == "true"
         with blaming(token, "number"):
-            return int(token) if token.lstrip("+-").isdigit() else float(token)
+            fits = token.lstrip("+-").isdigit() and -(1 << 63) <= int(token) < 1 << 64
+            return int(token) if fits else float(token)
 
     def string(self, token: Token) -> str:
         return unquoted(token)
@@ -238,7 +245,7 @@ class Literals(Transformer[Token, Any]):
                 int(least if low is None else low), int(most if high is None else high) + 1, shape
             )
 
-        with blaming(self._last_type, "random(low=, high=, seed=) tensor"):
+        with blaming(self._last_type, "random(low=, high=, seed=) tensor"), np.errstate(over="ignore"):
             return Tensor(np.asarray(drawn(**keywords(parts))).astype(dtype), type_.quant)
 
     def filled(self, word: Token, type_: TensorType) -> Tensor:

@@ -54,6 +54,7 @@ from passlens.engine.ir import (
     types,
 )
 from passlens.engine.ir.recursion import Deep, unwind
+from passlens.engine.ir.validation import validate
 
 #: How deep expressions and blocks may nest. A chain of lets is no nesting.
 MAX_NESTING = 1000
@@ -158,6 +159,7 @@ class _Reader:
         for id, token in self.effects.items():
             if id not in b.module.nodes:
                 raise error_at(token, f"nothing reads this {token}, so it would never run; write let _ = {token}(...)")
+        validate(b.module)
         return b.module
 
     def _name_outputs(self, stated: Sequence[tuple[str, Type]]) -> None:
@@ -335,13 +337,21 @@ class _Reader:
 
     def _add(self, token: Token, op: Operator, inputs: Sequence[Value], declared: Type | None = None) -> Ref:
         try:
-            return self.b.add(op, *inputs)
+            ref = self.b.add(op, *inputs)
         except IllTyped as error:
             if declared and self.branches:  # a branch that the known sizes never take keeps its type
                 return self.b.add(op, *inputs, type=self._localised(declared))
             raise error_at(token, str(error)) from error
-        except (OverflowError, KeyError) as error:
+        except (OverflowError, KeyError, ValueError) as error:
             raise error_at(token, f"a number does not fit the operands of {op.label}") from error
+        except (TypeError, AttributeError) as error:
+            raise error_at(token, f"these are not the operands and attributes that {op.label} takes") from error
+        if isinstance(ref.type, TensorType) and float in map(type, ref.type.shape or ()):
+            raise error_at(token, f"{op.label} needs integers for sizes and positions")
+        for given, made in zip(inputs, ref.node.inputs, strict=False):
+            if type(given) is float and dtypes.is_integer(self.b[made].dtype) and not given.is_integer():
+                raise error_at(token, f"{given} does not fit the integer operands of {op.label}")
+        return ref
 
     def _ascribed(self, ref: Ref, declared: Type | None, token: Token, first: int) -> Ref:
         """Check `ref` against its stated type. A node made since `first` takes what that adds to inference."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from passlens.engine.analysis.bindings import program_order
 from passlens.engine.errors import IllTyped
 from passlens.engine.formats.text.outputs import default_outputs
-from passlens.engine.formats.text.spelling import Speller, name_text, tuple_text
+from passlens.engine.formats.text.spelling import MAX_SHOWN, Speller, name_text, tuple_text
 from passlens.engine.ir import (
     ANY,
     MAIN,
@@ -22,6 +22,7 @@ from passlens.engine.ir import (
     Item,
     Let,
     Module,
+    Node,
     OperatorValue,
     Scope,
     Tuple,
@@ -29,6 +30,7 @@ from passlens.engine.ir import (
 )
 from passlens.engine.ir.module import DEFAULT_OPSET
 from passlens.engine.ir.recursion import Deep, unwind
+from passlens.engine.ir.regions import common_scope, reading_scopes
 
 # Deeper blocks are not indented further, so that the text grows in proportion to the program.
 _MAX_INDENT = 24
@@ -81,12 +83,14 @@ class _Printer:
 
     def _plan(self) -> None:
         orders = {id: program_order(self.module, id)[:-1] for id in self.module.functions.values()}
+        # A constant stands in the innermost scope that holds its readers, which may be outside all functions.
         homes: dict[int, Scope | None] = {}
         for function, order in orders.items():
             for id in (*order, function):
                 node = self.nodes[id]
-                if node.scope is None:  # a constant that several functions read stands before them all
-                    homes[id] = None if id in homes else self.module[function].op.scope
+                for source, scope in zip(node.inputs, reading_scopes(node), strict=True):
+                    if source and self.nodes[source].scope is None:
+                        homes[source] = common_scope(homes.get(source, scope), scope)
                 self._place_inputs(id)
         for id in dict.fromkeys(id for order in orders.values() for id in order):
             self.statements[homes.get(id, self.nodes[id].scope)].append(id)
@@ -94,7 +98,7 @@ class _Printer:
     def _place_inputs(self, id: int) -> None:
         node = self.nodes[id]
         op = node.op
-        if type(op) in _LEAVES and self.reads[id] == 1 and not node.value_name:
+        if type(op) in _LEAVES and self.reads[id] == 1 and (not node.value_name or self._is_plumbing(node)):
             self.in_place.add(id)
         elif type(op) is Tuple and self.reads[id] == 1 and not node.value_name:
             (reader,) = (self.nodes[user] for user in self.module.users[id])
@@ -116,6 +120,12 @@ class _Printer:
                 self.in_place.add(value)
             # A recursive function reads its variable, whose turn then comes too early.
             self.let_at[value if function and alone else variable] = id
+
+    def _is_plumbing(self, node: Node) -> bool:
+        """Whether it is one of the small Constant nodes that exporters make up names for. Display does without them."""
+        return (
+            not self.spell.whole and bool(node.name) and isinstance(node.op, Const) and node.op.tensor.size <= MAX_SHOWN
+        )
 
     def _place_result(self, id: int, scope: Scope | None) -> None:
         node = self.nodes[id]
@@ -220,7 +230,7 @@ class _Printer:
                 text = f"{operands[0]}.{index}"
             case _:
                 text = self.spell.call(node.op, operands)
-        return text + self.spell.notes(node)
+        return text + self.spell.notes(node._replace(name="") if self._is_plumbing(node) else node)
 
     def _operand(self, id: int) -> str:
         if not id:
