@@ -30,9 +30,11 @@ class Effects:
             id = pending.pop()
             if id in self.ordered:
                 continue
-            if type(nodes[id].op) not in (Fn, OperatorValue):
+            is_function = type(nodes[id].op) in (Fn, OperatorValue)
+            if not is_function or self.killed:  # a closure must be made before what it captures is killed
                 self.ordered.add(id)
                 pending += users[id]
+            if not is_function:
                 continue
             # Making a function has no effect; calling it has.
             self.acting.discard(id)

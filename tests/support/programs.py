@@ -8,7 +8,7 @@ from hypothesis import strategies
 TENSOR = "f32[n, 2]"
 GRAPH = ("unary", "unary", "binary", "binary", "constant", "anchor", "moved", "reduced", "split")
 BRANCHING = (*GRAPH, "branch", "item")
-PURE = (*BRANCHING, "let", "let", "closure", "call", "call", "global", "higher")
+PURE = (*BRANCHING, "let", "let", "closure", "call", "call", "global", "higher", "loop")
 EVERYTHING = (*PURE, "recursion", "cell", "write", "write", "read", "read", "choice", "block")
 _GLOBALS = f"""
 fn gate(%a: {TENSOR}) <inline=true> {{ Mul(%a, Sigmoid(%a)) }}
@@ -64,6 +64,11 @@ class _Writer:
                 value = f"({a}, {b}).{pick('01')}"
             case "branch":
                 value = f"if {condition} {self.block(names, depth + 1)} else {self.block(names, depth + 1)}"
+            case "loop":
+                turn = (
+                    f"fn({name}i: i64[], {name}go: bool[], {name}p: {TENSOR}) {{ ({name}go, {f}(Sub({name}p, {b}))) }}"
+                )
+                value = f"Loop(i64(2), _, {a}, {turn})"
             case "block":
                 value = self.block(names, depth + 1)
             case "let":

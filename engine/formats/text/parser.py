@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import base64
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from lark import Lark, Token, UnexpectedCharacters, UnexpectedInput
+from lark import Token
 
 from passlens.engine import ops  # noqa: F401  (operators are found by name)
 from passlens.engine.errors import IllTyped, ModelError
 from passlens.engine.formats.text.literals import (
     Attribute,
-    Literals,
     Notes,
     blaming,
     error_at,
@@ -25,6 +22,7 @@ from passlens.engine.formats.text.literals import (
     unquoted,
 )
 from passlens.engine.formats.text.outputs import default_outputs
+from passlens.engine.formats.text.syntax import Syntax, syntax_tree
 from passlens.engine.ir import (
     ANY,
     MAIN,
@@ -58,51 +56,13 @@ from passlens.engine.ir.validation import validate
 
 #: How deep expressions and blocks may nest. A chain of lets is no nesting.
 MAX_NESTING = 1000
-#: A lark tree, whose children are trees, tokens, and what `Literals` has made already.
-Syntax: TypeAlias = Any
-_PARSING = threading.Lock()
-_TOKENS_IN_WORDS = {
-    "VAR": "a %name", "GLOBAL": "an @name", "NAME": "a name", "DTYPE": "an element type", "NUMBER": "a number",
-    "INT": "an integer", "STRING": "a string", "KEY": "key=value", "$END": "the end of the text",
-}  # fmt: skip
 
 
 def read_module(text: str, elided: Callable[[TensorType], Tensor] | None) -> Module:
-    parser, literals = _parser()
     try:
-        with _PARSING:
-            literals.begin(elided)
-            tree = parser.parse(text.removeprefix("\ufeff"))
-        return _Reader().read(tree)
-    except UnexpectedInput as error:
-        raise _syntax_error(parser, error) from None
+        return _Reader().read(syntax_tree(text, elided))
     except RecursionError:
         raise ModelError("a type or an attribute is nested too deeply; up to 100 levels are safe") from None
-
-
-@cache
-def _parser() -> tuple[Lark, Literals]:
-    literals = Literals()
-    return Lark.open("grammar.lark", __file__, parser="lalr", start="module", transformer=literals), literals
-
-
-def _syntax_error(parser: Lark, error: Any) -> ModelError:
-    if isinstance(error, UnexpectedCharacters):
-        found, expected = repr(error.char), error.allowed
-    else:
-        found = "end of the text" if error.token.type == "$END" else repr(error.token[:40])
-        expected = error.expected
-    spelled = {terminal.name: terminal.pattern for terminal in parser.terminals}
-    words = {
-        _TOKENS_IN_WORDS.get(name)
-        or (repr(spelled[name].value) if name in spelled and spelled[name].type == "str" else "")
-        for name in expected
-    }
-    words.discard("")
-    if "'if'" in words and "'}'" not in words:
-        words = {"an expression"}
-    hint = f"; expected {' or '.join(sorted(words))}" if 0 < len(words) <= 6 else ""
-    return error_at(error, f"unexpected {found}{hint}")
 
 
 def _value_name(token: Token) -> str:

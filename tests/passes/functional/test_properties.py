@@ -5,12 +5,11 @@ import pytest
 from hypothesis import given, settings
 
 from passlens.engine.execute import execute
-from passlens.engine.formats.first_order import first_order
+from passlens.engine.formats.onnx import to_proto
 from passlens.engine.formats.text import parse, to_text
-from passlens.engine.ir import Call, Fn, Global, Var, Write
-from passlens.engine.ir.validation import validate
+from passlens.engine.ir import Global, Var, Write
 from support.graphs import assert_same_graph
-from support.oracle import assert_same
+from support.oracle import assert_same, runtime_outputs
 from support.programs import BRANCHING, EVERYTHING, GRAPH, PURE, programs
 from support.rewriting import rewritten
 
@@ -62,12 +61,10 @@ def test_results_and_the_order_of_effects_stay(pipeline, text):
 @pytest.mark.parametrize("pipeline", PIPELINES)
 @few
 @given(programs(PURE))
-def test_a_program_without_recursion_becomes_a_plain_graph(pipeline, text):
+def test_a_program_without_recursion_exports(pipeline, text):
     run = rewritten(text, pipeline)
-    flat = first_order(run.result)
-    validate(flat)
-    assert [ref for ref in flat if ref.is_a(Fn, Call, Global)] == [flat.main]
-    assert_same(behaviour(flat), behaviour(run.start), tolerance=0)
+    for feed in FEEDS:
+        assert_same(runtime_outputs(to_proto(run.result), feed), execute(run.start, feed))
 
 
 @given(programs(EVERYTHING))
