@@ -37,6 +37,8 @@ if TYPE_CHECKING:
 _HINT = Notice("Press s to step to the next rewrite, and n to skip to the next pass.")
 _PATIENCE = 0.1  # seconds
 _LONGEST_NOTICE = 600
+#: Up to this many nodes, a picture waits for its figures.
+_MEASURED_FIRST = 20_000
 
 
 class Session:
@@ -278,7 +280,14 @@ class Session:
             if announced:
                 self.emit(Change.FINDINGS)
 
-        self.jobs.start("figures", "", lambda _: moment.measure(), measured, patience=_PATIENCE)
+        def measure(job: Job) -> None:
+            if moment.after.node_count >= _MEASURED_FIRST:
+                job.report()  # the picture does without them for a moment
+            moment.measure()
+
+        self.jobs.start(
+            "figures", "", measure, measured, patience=_PATIENCE * (moment.after.node_count < _MEASURED_FIRST)
+        )
         announced = True
         self.emit(Change.MOMENT | Change.SELECTION)
         if self._reveal and self.selection:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from copy import copy
 from functools import cached_property
+from itertools import count
 
 from passlens.engine.analysis.cost import Cost, costs, operator_cost
 from passlens.engine.analysis.memory import Memory
 from passlens.engine.analysis.order import PostDfs
-from passlens.engine.ir import FunctionType, Module
+from passlens.engine.ir import FunctionType, Module, Rewrite
 from passlens.engine.ir.module import is_counted
 from passlens.engine.view.drawing.wiring import Wiring
 
@@ -21,8 +23,26 @@ class Snapshot:
         self.memory: Memory | None = None
         #: The post-dfs index of each node, counted in its own global function.
         self.index: dict[int, int] = {}
+        #: The nodes that are counted, in post-dfs order, and the place of each among them.
+        self.calls: list[int] = []
+        self.call_places: dict[int, int] = {}
         self._orders: list[PostDfs] = []
         self._costs: dict[int, Cost] | None = None
+
+    def moved(self, trace: Sequence[Rewrite], step: int) -> Snapshot:
+        """The snapshot of another step. It shares the readers of each node that the way there leaves alone."""
+        rewrites = trace[slice(*sorted((self.step, step)))]
+        module = copy(self.module)
+        module.nodes, module.users = module.nodes.copy(), module.users.copy()
+        touched = (node for each in rewrites for side in (each.before, each.after) for node in side.values() if node)
+        for id in {source for node in touched for source in node.inputs} & module.users.keys():
+            module.users[id] = module.users[id].copy()
+        is_forward = step > self.step
+        for rewrite in rewrites if is_forward else reversed(rewrites):
+            (module.redo if is_forward else module.undo)(rewrite)
+        other = Snapshot(module, step, self.dims)
+        other.node_count = self.node_count + sum(each.node_delta for each in rewrites) * (1 if is_forward else -1)
+        return other
 
     def measured(self) -> Memory:
         if self.memory is None:
@@ -30,22 +50,15 @@ class Snapshot:
             index: dict[int, int] = {}
             for order in self._orders:
                 index.update(order.index)
+            nodes = self.module.nodes
+            self.calls = [id for id in index if is_counted(nodes[id])]
+            self.call_places = dict(zip(self.calls, count()))
             self.index, self.memory = index, Memory(self.module, self.dims)
         return self.memory
 
     @cached_property
     def node_count(self) -> int:
         return self.module.call_count
-
-    @cached_property
-    def calls(self) -> list[int]:
-        """The nodes that are counted, in post-dfs order."""
-        self.measured()
-        return [id for id in self.index if is_counted(self.module.nodes[id])]
-
-    @cached_property
-    def call_places(self) -> dict[int, int]:
-        return {id: place for place, id in enumerate(self.calls)}
 
     @property
     def peak(self) -> int:

@@ -43,8 +43,8 @@ class Moment(NamedTuple):
         return self.run.trace[self.before.step] if self.after.step - self.before.step == 1 else None
 
     def measure(self) -> None:
-        self.after.measured()
-        self.before.measured()
+        for side in (self.after, self.before):
+            side.measured()
 
     def spot(self, pick: Pick) -> Spot:
         return Spot(self.side(pick.side).step, pick.id)
@@ -73,8 +73,7 @@ class Timeline:
     def __init__(self, run: Run, dims: Mapping[str, int] | None = None) -> None:
         self.run, self.dims = run, dims
         self.first_count = run.start.call_count
-        self._cursor = run.cursor()
-        self._snapshots: dict[int, Snapshot] = {}
+        self._snapshots = {0: Snapshot(run.start, 0, dims)}
         self._lock = threading.Lock()
 
     def moment(self, step: int, base: int | None = None) -> Moment:
@@ -90,9 +89,8 @@ class Timeline:
         )
 
     def _snapshot(self, step: int) -> Snapshot:
-        snapshot = self._snapshots.pop(step, None)
-        if snapshot is None:
-            snapshot = Snapshot(self._cursor.seek(step).copy() if step else self.run.start, step, self.dims)
+        nearest = min(self._snapshots, key=lambda kept: abs(kept - step))
+        snapshot = self._snapshots.pop(step, None) or self._snapshots[nearest].moved(self.run.trace, step)
         self._snapshots[step] = snapshot
         if len(self._snapshots) > _KEPT_SNAPSHOTS:
             del self._snapshots[next(iter(self._snapshots))]

@@ -15,6 +15,7 @@ from passlens.engine.view.theme import FONTS, Theme
 _ANCHORS = {"start": 0, "middle": 0.5, "end": 1}
 #: Text is set at this size and scaled, so that its width does not jump while zooming.
 _SET_AT = 12
+_JAGGED = 16  # points
 
 
 @cache
@@ -50,7 +51,10 @@ def paint_scene(painter: QPainter, scene: Scene, theme: Theme) -> None:
             if isinstance(shape, Rect):
                 painter.drawRoundedRect(QRectF(*shape.box), shape.radius, shape.radius)
             else:
+                # A chart's outline is all right angles, which smoothing makes slow and no prettier.
+                painter.setRenderHint(QPainter.RenderHint.Antialiasing, shape.curved or len(shape.points) < _JAGGED)
                 painter.drawPath(_path(shape))
+                painter.setRenderHint(QPainter.RenderHint.Antialiasing)
         painter.restore()
 
 

@@ -113,10 +113,10 @@ def _live_bytes(moment: Moment, box: Box) -> Plot:
     plot.grid(byte_ticks(high, plot.area.height), lambda value: format_bytes(int(value)))
     outline = plot.staircase(memory.curve.known)
     floor = [(plot.area.right, plot.area.bottom), (plot.area.x, plot.area.bottom)]
-    plot.shapes += [Path([*outline, *floor], "accent", opacity=0.22), Path(outline, stroke="accent", line=1.2)]
+    plot.shapes += [Path([*outline, *floor], "accent", opacity=0.22), Path(outline, stroke="accent")]
     if moment.diff:
         old = plot.staircase(before.measured().curve.known, _aligned(moment))
-        plot.shapes.append(Path(old, stroke="muted", dash=(4, 3)))
+        plot.shapes[-1:-1] = [Path(old, stroke="muted", dash=(4, 3))] * (old != outline)
     plot.dot(memory.curve.peak_position + 0.5, after.peak, "peak")
     return plot
 
@@ -170,7 +170,7 @@ def _peaks(moment: Moment, findings: Findings, box: Box) -> Plot:
     plot.grid(byte_ticks(high, plot.area.height), lambda value: format_bytes(int(value)))
     plot.ticks("step")
     plot.rule_at(moment.after.step, "accent")
-    plot.shapes.append(Path(plot.staircase(values, steps), stroke="text", line=1.3))
+    plot.shapes.append(Path(plot.staircase(values, steps), stroke="text"))
     for delta, step, value in moves[-12:]:
         plot.dot(step, value, "bad" if delta > 0 else "good", 8 if step == moves[-1][1] else 5)
         tip = f"#{step} {moment.run.trace[step - 1].rule}: {wording.signed_bytes(delta)}"

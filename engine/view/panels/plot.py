@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 
+import numpy as np
+
 from passlens.engine.view import wording
 from passlens.engine.view.scene import Box, Path, Point, Rect, Region, Shape, Text
 
@@ -60,16 +62,13 @@ class Plot:
 
     def staircase(self, values: Sequence[float], starts: Sequence[float] | None = None) -> list[Point]:
         """The outline of values that each last until the next starts, with the highest of each pixel kept."""
-        columns: dict[int, float] = {}
-        scale = self.area.width / self._length
-        for start, value in zip(starts or range(len(values)), values, strict=True):
-            if columns.get(column := int(start * scale), -math.inf) < value:
-                columns[column] = value
+        places = np.arange(len(values)) if starts is None else np.asarray(starts)
+        highest = np.full(int(self.area.width) + 1, -np.inf)
+        np.maximum.at(highest, (places * (self.area.width / self._length)).astype(int), np.asarray(values, float))
         points: list[Point] = []
-        for column in sorted(columns):
-            x, y = self.area.x + column, self.y(columns[column])
-            if not points or y != points[-1][1]:
-                points += [(x, points[-1][1] if points else y), (x, y)]
+        for column, value in enumerate(highest.tolist()):
+            if value > -math.inf and (y := round(self.y(value)) + 0.5) != (last := points[-1][1] if points else None):
+                points += [(self.area.x + column + 0.5, last or y), (self.area.x + column + 0.5, y)]
         return [*points, (self.area.right, points[-1][1])]
 
     def rule_at(self, value: float, role: str) -> None:
