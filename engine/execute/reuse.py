@@ -27,7 +27,8 @@ _LEAST_ELEMENTS = 1 << 16
 
 
 def _clip(x: Array, low: Any = None, high: Any = None, *, out: Array) -> Array:
-    return x.clip(*(None if bound is None else bound.reshape(()) for bound in (low, high)), out=out)  # type: ignore[call-overload]
+    bounds: list[Any] = [None if bound is None else bound.reshape(()) for bound in (low, high)]
+    return x.clip(bounds[0], bounds[1], out)
 
 
 #: The kernels, for float32, that take an array to write to.
