@@ -9,6 +9,7 @@ from typing import NamedTuple
 from passlens.engine.analysis.amounts import UNKNOWN, Amount, Sizes
 from passlens.engine.analysis.calls import callees_first
 from passlens.engine.ir import Call, Dim, Family, Fn, FunctionType, Global, If, Let, Module, Ref, Scope, types
+from passlens.engine.ops.memory import Invoke, Kill
 
 
 class Cost(NamedTuple):
@@ -71,10 +72,10 @@ def costs(module: Module, dims: Mapping[str, int] | Sizes | None = None) -> dict
                 cost = max(totals.get(scope, Cost()) for scope in ref.op.scopes)
             elif ref.is_a(Call):
                 cost = of_function(ref.operands[0])
-            elif not ref.op.computes:
+            elif not ref.op.computes or ref.is_a(Kill):
                 continue
             elif bodies := [source for source in ref.operands if isinstance(source.type, FunctionType)]:
-                cost = reduce(Cost.plus, map(of_function, bodies), Cost() if ref.op.name == "Invoke" else _UNKNOWN_COST)
+                cost = reduce(Cost.plus, map(of_function, bodies), Cost() if ref.is_a(Invoke) else _UNKNOWN_COST)
             else:
                 cost = operator_cost(ref, sizes)
             found[ref.id] = cost

@@ -36,9 +36,10 @@ from passlens.engine.ir import (
     sizes,
     types,
 )
+from passlens.engine.ops.memory import AllocTensor, Kill, View
 
 #: Operators whose result lies in the memory of their first operand.
-_VIEWS = frozenset({"View", "AllocTensor"})
+_VIEWS = (View, AllocTensor)
 
 
 class Buffer:
@@ -203,11 +204,11 @@ class Memory:
                         held.last = position
                     elif held is not None:
                         bodies += self._read(held, curve, position)
-                if op.name in _VIEWS:
+                if kind in _VIEWS:
                     holds[id] = holds.get(inputs[0])
                 else:
                     holds[id] = self._allocate(curve, id, type_, position, position)
-                if bodies or kind is Call:
+                if (bodies and kind is not Kill) or kind is Call:
                     self._run_bodies(id, bodies, curve, position)
             elif kind is Var and id not in bound:
                 if op.default is None:  # type: ignore[attr-defined]

@@ -88,6 +88,15 @@ def test_cost_counts_products_and_the_dearer_branch():
     assert (total.flops, total.moved) == (Amount(2 * 3 * 4 * 4), Amount(48 + 64 + 48))
 
 
+def test_explicit_memory_changes_neither_the_work_nor_what_is_known():
+    fused, manifest = (
+        open_run("example:convnet", pipeline).execute().result
+        for pipeline in ("FuseOps", "FuseOps,ToANormalForm,ManifestAlloc,ManifestLifetimes")
+    )
+    assert costs(manifest)[manifest.main.id].flops == costs(fused)[fused.main.id].flops
+    assert Memory(manifest).peak == Memory(fused).peak
+
+
 def test_bytes_in_words():
     assert [format_bytes(n) for n in (0, 1023, 1024, 802_816, -3 << 20)] == [
         "0 B",

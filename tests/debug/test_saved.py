@@ -70,7 +70,7 @@ def test_source_code_in_a_file_is_dropped(tmp_path):
 
 
 def test_a_newer_file_says_so(tmp_path):
-    with pytest.raises(ModelError, match="version 2 of the format.*upgrade"):
+    with pytest.raises(ModelError, match=r"version 2 of the format.*upgrade"):
         load_run(edited(tmp_path, lambda document: document.update(version=2, table=None)))
 
 
