@@ -113,6 +113,7 @@ class Inquiry:
 
     def load_inputs(self, path: str) -> None:
         from passlens.engine.debug.inputs import as_feeds
+        from passlens.engine.execute import checked_feed
 
         session, start = self._session, self._session.run.start
 
@@ -120,7 +121,9 @@ class Inquiry:
             session.inputs = path
             self.verify()
 
-        session.jobs.start("verify", "Reading the inputs", lambda _: as_feeds(start, path), loaded)
+        session.jobs.start(
+            "verify", "Reading the inputs", lambda _: checked_feed(start, as_feeds(start, path)[0]), loaded
+        )
 
     def measure_peaks(self, asked: bool = True, again: bool = False) -> None:
         session = self._session

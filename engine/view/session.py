@@ -11,7 +11,7 @@ from psygnal import Signal
 
 from passlens.engine.analysis.amounts import input_symbols
 from passlens.engine.debug.run import Run
-from passlens.engine.errors import Cancelled, PasslensError
+from passlens.engine.errors import Cancelled, ModelError, PasslensError
 from passlens.engine.formats import MissingWeights
 from passlens.engine.view import commands, wording
 from passlens.engine.view.canvas import Canvas
@@ -233,10 +233,12 @@ class Session:
         self.log.append(f"{time.strftime('%H:%M:%S')}  {text}")
 
     def fail(self, error: BaseException, actions: tuple[Action, ...] = ()) -> None:
-        cause = error.__cause__ if isinstance(error, PasslensError) else error
+        cause: BaseException | None = error
+        while isinstance(cause, PasslensError):
+            cause = cause.__cause__
         if isinstance(error, MissingWeights):
             actions = Action("Locate…", "locate_weights"), Action("Continue without weights", "without_weights")
-        elif cause is not None and not isinstance(cause, PasslensError | OSError):
+        elif cause is not None and not isinstance(cause, OSError) and not isinstance(error, ModelError):
             self.note("".join(traceback.format_exception(cause)))
             actions += (Action("Traceback", "chart", "log"),) if self.timeline else ()
         text = str(error) if isinstance(error, PasslensError | OSError) else f"passlens itself failed: {error!r}"

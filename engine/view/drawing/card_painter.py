@@ -208,6 +208,7 @@ class CardPainter:
         memory, is_after = side.snapshot.memory, side.number == AFTER
         dots = [
             (mark if self.zoom < BRIEF else "", "Changed by this step"),
+            ("removed" * (key in side.scars), "This step removed a node that it read"),
             ("hit" * (is_after and any(id in self.look.hits for id in ids)), "Matches the search"),
             ("peak" * bool(memory and memory.peak_node in ids), "Memory peaks here"),
             ("bad" * (is_after and card.id in self.look.breakpoints), "Breakpoint"),

@@ -8,6 +8,7 @@ from itertools import islice, pairwise
 
 from passlens.engine.analysis.amounts import Amount
 from passlens.engine.debug.diff import Diff
+from passlens.engine.ir.module import is_counted
 from passlens.engine.view import wording
 from passlens.engine.view.drawing import diagram as diagrams
 from passlens.engine.view.drawing.cards import CAPTION, ROW_SIZE, Card, card_for
@@ -39,6 +40,8 @@ class Side:
                 self.marks.setdefault(key, "changed")
             if key and diagram.wiring.nodes[id].op.computes:
                 self.tallies.setdefault(key, Counter())[mark] += 1
+        #: The boxes that read a node which is gone, where no other side shows that node.
+        self.scars: set[Key] = set()
         self._slots: dict[Key, Key] = {}
         self._keys: dict[Key, Key] = {}
         self.slots: Collection[Key] = set(diagram.order)
@@ -128,7 +131,7 @@ class Picture:
     def changes(self) -> list[Key]:
         """The marked slots, from top to bottom."""
         marked = {slot for side in self.sides for slot, _ in side.marked_slots()}
-        return sorted(marked, key=self.sheet.position.__getitem__)
+        return sorted(marked or self.after.scars, key=self.sheet.position.__getitem__)
 
     def peak_between(self, side: Side, start: int, end: int) -> Amount | None:
         """The most live bytes at any box in a range of positions."""
@@ -171,7 +174,14 @@ class Picture:
 def whole_picture(after: Snapshot, diff: Diff | None = None, toggled: Collection[Key] = ()) -> Picture:
     """The whole graph, with what `diff` brought marked."""
     diagram = diagrams.whole(_wiring(after, toggled), toggled)
-    return Picture([Side(AFTER, after, diagram, _marks(diff)[AFTER] if diff else {})])
+    if diff is None:
+        return Picture([Side(AFTER, after, diagram, {})])
+    side = Side(AFTER, after, diagram, _marks(diff)[AFTER])
+    for id in diff.removed:
+        if is_counted(diff.before.nodes[id]):
+            readers = (diff.survivors.get(user, user) for user in diff.before.users[id] - diff.removed)
+            side.scars.update(slot for reader in readers if (slot := side.slot_of(reader)))
+    return Picture([side])
 
 
 def diff_picture(

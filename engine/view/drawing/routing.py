@@ -5,7 +5,7 @@ Graphviz says on which side of each box an edge passes. Its own splines wobble i
 
 from __future__ import annotations
 
-from bisect import bisect_left
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 
@@ -35,8 +35,9 @@ class Router:
         lines: Sequence[list[Point]],
         headroom: Mapping[int, float],
     ) -> None:
-        self._middles = sorted({round(box.centre[1]) for box in boxes})
-        self._rank = [bisect_left(self._middles, round(box.centre[1])) for box in boxes]
+        middles = sorted(box.centre[1] for box in boxes)
+        self._middles = middles[:1] + [lower for upper, lower in pairwise(middles) if lower - upper > 1]
+        self._rank = [bisect_right(self._middles, box.centre[1]) - 1 for box in boxes]
         self._rows: list[list[Box]] = [[] for _ in self._middles]
         for box, rank in zip(boxes, self._rank, strict=True):
             self._rows[rank].append(box)

@@ -32,7 +32,9 @@ def gallery(query: str = "") -> list[Exhibit]:
         for kind in (*all_presets(), *all_passes())
         if all(w in f"{kind.name} {kind.summary}".lower() for w in words)
     ]
-    return [_exhibit(kind) for kind in sorted(kinds, key=lambda kind: not all(w in kind.name.lower() for w in words))]
+    kinds.sort(key=lambda kind: not all(word in kind.name.lower() for word in words))
+    kinds.sort(key=lambda kind: not kind.name.lower().startswith("".join(words)))
+    return list(map(_exhibit, kinds))
 
 
 def members_of(spelling: str) -> list[str]:

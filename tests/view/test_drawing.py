@@ -1,0 +1,160 @@
+"""Pictures are judged by their geometry, and by the module that they claim to show."""
+
+import json
+from itertools import combinations
+
+import pytest
+from hypothesis import given, settings
+
+from passlens.engine.debug.sources import open_run, samples
+from passlens.engine.formats.text import parse
+from passlens.engine.ir.module import is_counted
+from passlens.engine.passes import all_passes
+from passlens.engine.view.drawing.graphviz_process import GRAPHVIZ
+from passlens.engine.view.drawing.layout import lay_out
+from passlens.engine.view.drawing.picture import MAX_CONTEXT, diff_picture, whole_picture
+from passlens.engine.view.drawing.still import still_scene
+from passlens.engine.view.scene import Text, to_json
+from passlens.engine.view.snapshot import Snapshot
+from passlens.engine.view.timeline import Timeline
+from support.programs import EVERYTHING, programs
+from support.viewing import layers, texts
+
+
+def measured(module):
+    snapshot = Snapshot(module)
+    snapshot.measured()
+    return snapshot
+
+
+def pictures_at(run, step):
+    moment = Timeline(run).moment(step)
+    moment.measure()
+    yield whole_picture(moment.after, moment.diff)
+    if moment.diff:
+        yield from (diff_picture(*moment[1:], overlay) for overlay in (False, True))
+
+
+def points_along(route):
+    for start in range(0, len(route.points) - 1, 3):
+        for t in (0.1, 0.3, 0.5, 0.7, 0.9):
+            weights = (1 - t) ** 3, 3 * t * (1 - t) ** 2, 3 * t**2 * (1 - t), t**3
+            controls = list(zip(weights, route.points[start : start + 4], strict=True))
+            yield sum(w * x for w, (x, _) in controls), sum(w * y for w, (_, y) in controls)
+
+
+def assert_well_drawn(picture):
+    sheet, shown = picture.sheet, set()
+    for block in map(sheet.block, range(len(sheet.blocks))):
+        boxes = [box.grown(-1) for box in (*block.boxes.values(), *(box for _, box in block.stubs))]
+        assert [pair for pair in combinations(boxes, 2) if pair[0].meets(pair[1])] == []
+        for route in block.routes:
+            assert [box for point in points_along(route) for box in boxes if box.holds(*point)] == []
+            assert all(block.bounds.grown(1).holds(*point) for point in route.points)
+            shown.update(route.edges if route.arrives else ())
+        for frame, box in block.frames:
+            inside = {slot for slot, inner in block.boxes.items() if box.meets(inner)}
+            assert all(any(frame in side.frames(slot) for side in picture.sides) for slot in inside)
+    for side in picture.sides:
+        assert picture.borrowed[side.number] or set(side.edges) <= shown
+        counted = [id for id, node in side.snapshot.module.nodes.items() if is_counted(node)]
+        assert picture.is_excerpt or all(side.slot_of(id) is not None for id in counted)
+    json.dumps(to_json(still_scene(picture)), allow_nan=False)
+
+
+@pytest.mark.parametrize("name", samples())
+def test_the_samples_are_well_drawn(name):
+    run = open_run(f"example:{name}").execute()
+    for step in {0, 1, len(run) // 2, len(run)}:
+        for picture in pictures_at(run, step):
+            assert_well_drawn(picture)
+
+
+def test_what_every_pass_makes_is_well_drawn():
+    for kind in all_passes():
+        run = open_run(f"example:{kind.name}").execute()
+        for picture in pictures_at(run, len(run)):
+            assert_well_drawn(picture)
+
+
+@settings(max_examples=12)
+@given(programs(EVERYTHING))
+def test_random_programs_are_well_drawn(text):
+    run = open_run(parse(text), "FuseOps,ToANormalForm").execute()
+    for picture in pictures_at(run, len(run)):
+        assert_well_drawn(picture)
+
+
+@pytest.mark.parametrize(
+    ("model", "pipeline", "expected"),
+    [
+        ("control_flow", "none", ["then", "else", "body", "Loop", "If"]),
+        ("functional", "ToCPS", ["@repeat", "continuation", "NewRef", "Write"]),
+        ("convnet", "FuseOps", ["Fused", "BatchNormalization › Relu"]),
+        ("convnet", "PartitionGraph", ["@accel_0", "accel", "Call @accel_0"]),
+        ("convnet", "RewriteAnnotatedOps(placement={'Conv': 'gpu'})", ["DeviceCopy", "cpu", "gpu"]),
+        ("ManifestLifetimes", None, ["AllocStorage", "Invoke", "Kill", "let "]),
+        ("FuseActivationFunction", None, [" + Relu"]),
+        ("convnet", "ConvertNCHWToNHWC", ["layout=NHWC"]),
+        ("transformer", "none", ["shape · ", "f32 batch×"]),
+    ],
+)
+def test_cards_say_what_passes_made(model, pipeline, expected):
+    module = open_run(f"example:{model}", pipeline).execute().result
+    written = "\n".join(texts(still_scene(whole_picture(measured(module)))))
+    assert [word for word in expected if word not in written] == []
+
+
+def test_a_constant_is_a_row_and_an_unknown_size_is_never_zero():
+    module = parse("fn main(%x: f32[4]) { NonZero(Mul(%x, f32[2])) }")
+    picture = whole_picture(measured(module))
+    assert [picture.after.card(slot).title for slot in picture.sheet.order] == ["x", "Mul", "NonZero", "output"]
+    assert {"b [2]", "out 16 B", "out ?", "i64 1×?"} <= set(texts(still_scene(picture)))
+
+
+@pytest.mark.parametrize("zoom", [1, 0.7, 0.5, 0.35, 0.2, 0.05])
+def test_text_is_never_under_nine_pixels(zoom):
+    scene = still_scene(whole_picture(measured(layers(14))), zoom=zoom)
+    sizes = [shape.size * layer.zoom for layer in scene.layers for shape in layer.shapes if isinstance(shape, Text)]
+    assert min(sizes) >= 8.999
+
+
+@pytest.mark.parametrize(("named", "label"), [(True, "net/layers.3"), (False, "layer 3")])
+def test_groups_come_from_name_scopes_or_else_from_repeats(named, label):
+    bands = whole_picture(measured(layers(8, named))).bands
+    assert [band.end - band.start for band in bands if band.label == label] == [10]
+
+
+def test_like_layers_are_laid_out_once_and_unseen_ones_never():
+    sheet = whole_picture(measured(layers(60))).sheet
+    assert not any(sheet.blocks)
+    lay_out.cache_clear()
+    for number in range(len(sheet.blocks)):
+        sheet.block(number)
+    assert lay_out.cache_info().misses <= 3
+
+
+def test_a_rewrite_in_a_large_graph_shows_only_its_context():
+    run = open_run(layers(60)).execute()
+    _, split, _ = pictures_at(run, 30)
+    titles = [split.sides[0].card(slot).title for slot in split.sheet.order]
+    assert titles == ["Add", "Relu", "Identity", "Tanh", "Exp"]
+    assert {"from Softplus", "to Sigmoid"} <= {text.rstrip("0123456789 ") for text in texts(still_scene(split))}
+
+
+def test_wide_fans_become_stubs():
+    branches = "\n".join(f"%b{n} = Add(%x, f32[{n}])" for n in range(300))
+    module = parse(f"fn main(%x: f32[1]) {{ {branches}\n Concat({', '.join(f'%b{n}' for n in range(300))}, axis=0) }}")
+    picture = whole_picture(measured(module))
+    assert_well_drawn(picture)
+    assert {"+292 readers", "+292 inputs"} <= set(texts(still_scene(picture)))
+    _, split, _ = pictures_at(open_run(module).execute(), 1)
+    assert len(split.sheet.order) <= MAX_CONTEXT
+
+
+def test_layout_goes_on_after_its_process_has_died():
+    process = GRAPHVIZ.start()
+    process.kill()
+    process.wait()
+    lay_out.cache_clear()
+    assert_well_drawn(whole_picture(measured(layers(1))))

@@ -1,0 +1,134 @@
+import threading
+
+from PySide6.QtCore import QPoint, QPointF, Qt
+from PySide6.QtGui import QColor, QImage, QWheelEvent
+from PySide6.QtWidgets import QApplication, QLabel
+
+from passlens.engine.debug.sources import samples
+from passlens.engine.rewrite import op, rule
+from passlens.engine.view.opening import Opening
+from passlens.engine.view.theme import DARK, LIGHT
+from support.viewing import layers
+
+CONTROL, SHIFT = Qt.KeyboardModifier.ControlModifier, Qt.KeyboardModifier.ShiftModifier
+LEFT, PLAIN = Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
+
+
+def open_in(user, *arguments):
+    user.session.open(Opening(*arguments))
+    user.wait()
+
+
+def canvas_colour(user):
+    return user.window.graph.canvas.grab().toImage().pixelColor(3, 200)
+
+
+def test_keys_step_and_the_search_box_keeps_its_own(user):
+    user.press("A fusion")
+    user.type("ssS")
+    user.key(Qt.Key.Key_F11)
+    assert (user.session.step, user.window.tools.slider.value()) == (3, 3)
+    user.type("/ns")
+    assert (user.session.step, user.session.search.query) == (3, "ns")
+    user.key(Qt.Key.Key_Escape)
+    user.type("S")
+    assert (user.session.step, user.session.search.query) == (2, "")
+
+
+def test_dragging_pans_and_the_wheel_zooms(user):
+    open_in(user, layers(3), "none")
+    canvas, was = user.window.graph.canvas, user.node_at("/net/layers.0/Tanh")
+    user.qtbot.mousePress(canvas, LEFT, PLAIN, QPoint(30, 300))
+    user.qtbot.mouseMove(canvas, QPoint(50, 260))
+    user.qtbot.mouseRelease(canvas, LEFT, PLAIN, QPoint(50, 260))
+    user.wait()
+    assert user.node_at("/net/layers.0/Tanh") - was == QPoint(20, -40)
+    zoom, at = user.session.canvas.camera.zoom, QPointF(300, 200)
+    turn = QWheelEvent(at, at, QPoint(), QPoint(0, -120), Qt.MouseButton.NoButton, CONTROL, Qt.ScrollPhase(0), False)
+    QApplication.sendEvent(canvas, turn)
+    assert user.session.canvas.camera.zoom < zoom
+
+
+def test_passes_are_dragged_and_shift_clicked(user):
+    open_in(user, "example:convnet", "FuseBatchNormWithConv,FuseActivationFunction")
+    user.click_row("As loaded")
+    user.click_row("FuseActivationFunction", modifier=SHIFT)
+    assert user.caption.startswith(f"Steps 1 to {user.session.length}")
+    rows, above = user.window.passes.viewport(), user.row_at("As loaded")
+    user.qtbot.mousePress(rows, LEFT, PLAIN, user.row_at("FuseActivationFunction"))
+    user.qtbot.mouseMove(rows, above)
+    user.qtbot.mouseRelease(rows, LEFT, PLAIN, above)
+    user.wait()
+    assert str(user.session.run.pipeline) == "FuseActivationFunction,FuseBatchNormWithConv"
+
+
+def test_the_pipeline_editor_adds_a_pass_and_refuses_a_bad_parameter(user):
+    open_in(user, "example:convnet", "none")
+    user.press("Pipeline: none")
+    editor = QApplication.activeModalWidget()
+    user.qtbot.keyClicks(editor.query, "splitargs")
+    assert "Concat" in editor.example.toPlainText()
+    user.press("Add to the pipeline")
+    editor.members.item(0).setText("SplitArgs(max_function_args=yes)")
+    user.press("Run")
+    assert "must be an integer" in editor.problem.text()
+    editor.members.item(0).setCheckState(Qt.CheckState.Unchecked)
+    editor.query.setText("FuseOps")
+    user.press("Add to the pipeline")
+    user.press("Run")
+    assert (str(user.session.run.pipeline), user.session.step) == ("FuseOps", 1)
+
+
+def test_the_palette_runs_a_command_and_the_window_remembers(new_user):
+    user = new_user()
+    user.drop(samples()["convnet"].path)
+    assert canvas_colour(user) == QColor(LIGHT("canvas"))
+    user.key(Qt.Key.Key_P, CONTROL | SHIFT)
+    user.answer("dark")
+    assert canvas_colour(user) == QColor(DARK("canvas"))
+    user.window.close()
+    again = new_user()
+    assert (again.session.theme, again.window.recent) == (DARK, [str(samples()["convnet"].path)])
+
+
+def test_the_picture_is_exported_as_png(user, tmp_path):
+    user.press("A fusion")
+    user.window.command("export_picture")
+    user.answer(tmp_path / "step.png")
+    assert QImage(str(tmp_path / "step.png")).size() == user.window.graph.canvas.grab().size()
+
+
+def test_the_text_view_and_the_source_of_a_rule_open(user):
+    open_in(user, "example:convnet", "FuseBatchNormWithConv")
+    user.type("vv")
+    assert "- " in user.window.graph.text.toPlainText()
+    user.click_link(".py:")
+    assert (
+        "@rule(" in QApplication.activeModalWidget().findChild(type(user.window.charts.log)).textCursor().block().text()
+    )
+
+
+def test_a_bad_file_is_a_message_in_the_window_and_markup_stays_text(user, tmp_path):
+    (tmp_path / "<b>bad.onnx").write_bytes(b"\xff" * 40)
+    user.drop(tmp_path / "<b>bad.onnx")
+    assert "<b>bad.onnx" in user.notice
+    assert user.window.welcome.isVisible()
+    assert {label.textFormat() for label in user.window.findChildren(QLabel)} == {Qt.TextFormat.PlainText}
+
+
+def test_long_work_shows_progress_and_can_be_cancelled_or_closed_on(new_user):
+    @rule(op.Identity("x"))
+    def slowly(x):
+        """It takes its time."""
+        threading.Event().wait(0.05)
+        return x
+
+    for ending in ("cancel", "close"):
+        user = new_user()
+        user.session.open(Opening(layers(200), slowly))
+        user.qtbot.waitUntil(lambda user=user: "slowly" in user.window.status.phase.text(), timeout=30_000)
+        if ending == "cancel":
+            user.press("Cancel")
+            assert ("cancelled" in user.notice, 0 < user.session.length < 200) == (True, True)
+        user.window.close()
+        assert user.session.jobs.join(0)
