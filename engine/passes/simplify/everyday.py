@@ -62,7 +62,7 @@ class FoldAndPrune(RulePass):
         branches.swap_negated_branches,
         identities.remove_lone_operand,
         identities.remove_lone_split,
-        identities.remove_neutral_operand,
+        identities.remove_neutral_operand.only(identities.keeps_sign_of_divisor),
         identities.remove_whole_slice,
         identities.remove_empty_pad,
         identities.remove_idle_repeat,

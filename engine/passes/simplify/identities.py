@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from passlens.engine.ir import UNSIZED, Item, dtypes, sizes
-from passlens.engine.ops.arithmetic import Add, Div, Mul
+from passlens.engine.ops.arithmetic import Add, Div, Mul, Reciprocal
 from passlens.engine.ops.slicing import Cut, Slice
 from passlens.engine.passes.simplify.guards import fill_of, filled, require_pure, require_same_shape
 from passlens.engine.rewrite import LOSSY, Ref, Rewriter, RulePass, const, known, op, optional, require, rest, rule
@@ -142,6 +142,13 @@ def remove_index_wrapping(b: Rewriter, root: Ref, x: Ref, indices: Ref, offset: 
         require(fill_of(constant) == size, "{} is {}, the size of the gathered axis", constant, size)
     require(wrapped.shape == indices.shape, "{} has the shape of {}", wrapped, indices)
     return b.like(root, x, indices)
+
+
+def keeps_sign_of_divisor(root: Ref) -> None:
+    """Adding 0 turns -0 into 0, which decides the sign of the infinity that a division by it gives."""
+    if root.is_a(Add) and dtypes.is_float(root.dtype):
+        divides = (user.is_a(Reciprocal) or (user.is_a(Div) and user.operands[1] == root) for user in root.users)
+        require(not any(divides), "nothing divides by {}", root)
 
 
 def _has_no_steps(root: Ref) -> None:
