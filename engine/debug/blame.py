@@ -68,8 +68,8 @@ class _Observation:
 def first_wrong_node(trial: Trial, step: Step) -> Ref | None:
     """A node of `step.after`. None if no node is to blame, as when an output is missing.
 
-    In a model as sensitive as a quantised one, the outputs prove little either way. A node is then named only if it is
-    plainly wrong while its operands are right.
+    If rounding could explain the outputs, as in a quantised model, a node is named only if it is plainly wrong while
+    its operands are right.
     """
     after, is_chaotic = step.after, trial.sensitivity(step.number - 1) > _GUIDED_TOLERANCE
     theirs = _Observation(trial, step.before, keep=is_chaotic)
@@ -88,11 +88,7 @@ def first_wrong_node(trial: Trial, step: Step) -> Ref | None:
         return None
     search = _Search(step.diff, theirs, ours, is_chaotic)
     culprit = after[search.culprit(ends)]
-    if (
-        is_chaotic
-        and not search.is_plainly_wrong(culprit.id)
-        and not trial.between(step.number - 1, step.number).differs
-    ):
+    if not search.is_plainly_wrong(culprit.id) and not trial.between(step.number - 1, step.number).differs:
         return None
     while culprit.is_a(Item) and not culprit.operands[0].is_a(Var):
         culprit = culprit.operands[0]

@@ -77,16 +77,34 @@ def find_culprit(run: Run, inputs: Inputs = None, progress: Progress = silent, e
     if not (every_step or is_blunt or verdict.differs):
         return Finding(verdict, {})
     verdicts = verdicts_of(trials, progress)
-    suspects = [step for step, each in verdicts.items() if each.differs]
     if verdict.differs:
         trial = trials[outcomes.index(verdict)]
-        return _accusation(trial, _first_to_differ(trial, suspects, verdicts, progress), verdict, verdicts)
-    for step, trial in product((step for step in run if step.record.inferred), trials):
-        # With no lineage to check by, only the inner values can tell a fault from amplified rounding.
-        if verdicts[step.number].reason and verdicts[step.number].worst and (node := first_wrong_node(trial, step)):
-            verdict = verdicts[step.number] = Verdict(Status.DIFFERS, verdict.worst, f"{node} is wrong beyond rounding")
+        return _accusation(trial, _first_to_differ(trial, verdicts, progress), verdict, verdicts)
+    if found := _fault_of_another_tool(trials, verdicts):
+        return found
+    return _fault_within_tolerance(trials, verdict, verdicts, is_blunt, progress)
+
+
+def _suspects(verdicts: Mapping[int, Verdict]) -> list[int]:
+    return [step for step, verdict in verdicts.items() if verdict.differs]
+
+
+def _fault_of_another_tool(trials: list[Trial], verdicts: dict[int, Verdict]) -> Finding | None:
+    """With no lineage to check by, only the inner values can tell a fault from amplified rounding."""
+    for step, trial in product((step for step in trials[0].run if step.record.inferred), trials):
+        own = verdicts[step.number]
+        if own.reason and own.worst and (node := first_wrong_node(trial, step)):
+            verdict = verdicts[step.number] = Verdict(Status.DIFFERS, own.worst, f"{node} is wrong beyond rounding")
             return Finding(verdict, verdicts, step, trial.feed, node)
-    faults = [run[step] for step in suspects if run.pass_at(step).fidelity is not LOSSY][:_SUSPECTS]
+    return None
+
+
+def _fault_within_tolerance(
+    trials: list[Trial], verdict: Verdict, verdicts: dict[int, Verdict], is_blunt: bool, progress: Progress
+) -> Finding:
+    """The outputs pass, but a rewrite may differ on its own. It is accused if it moves them, or if they cannot tell."""
+    run = trials[0].run
+    faults = [run[step] for step in _suspects(verdicts) if run.pass_at(step).fidelity is not LOSSY][:_SUSPECTS]
     for fault, trial in product(faults, trials):
         if (jump := trial.between(fault.number - 1, fault.number)).error > trial.rounding(0):
             reason = f"that is little, but {fault} causes it, and not by rounding"
@@ -102,9 +120,9 @@ def find_culprit(run: Run, inputs: Inputs = None, progress: Progress = silent, e
     return _accusation(next(shows), first.number, verdict, verdicts)
 
 
-def _first_to_differ(trial: Trial, suspects: list[int], verdicts: Mapping[int, Verdict], progress: Progress) -> int:
+def _first_to_differ(trial: Trial, verdicts: Mapping[int, Verdict], progress: Progress) -> int:
     """A step before which the outputs hold and after which they differ. They do differ after the last."""
-    good, bad = 0, len(trial.run)
+    good, bad, suspects = 0, len(trial.run), _suspects(verdicts)
     probes = [step for suspect in suspects[:_SUSPECTS] for step in (suspect - 1, suspect)]
     while bad - good > 1:
         progress(len(trial.run) - (bad - good), len(trial.run))

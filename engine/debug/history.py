@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from itertools import starmap
 from typing import TYPE_CHECKING, NamedTuple
 
 from passlens.engine.debug.diff import reads_the_same, successors
@@ -75,14 +76,17 @@ def last_seen(run: Run, node: NodeLike) -> int:
         step = _last_touched(run, lambda id, old: id == node.id and old is node.node)
         return len(run) if step is None else step
     # The name of a result passes to whatever computes it next, so a node of that name comes first.
-    for field in ("name", "value_name") if isinstance(node, str) else ():
-        if any(getattr(each, field) == node for each in run.result.nodes.values()):
+    meanings: tuple[Callable[[int, Node], bool], ...] = (
+        lambda _, each: each.name == node,
+        lambda _, each: each.value_name == node,
+        lambda id, _: node in (id, f"%{id}"),
+    )
+    for is_meant in meanings:
+        if any(starmap(is_meant, run.result.nodes.items())):
             return len(run)
-        if (step := _last_touched(run, lambda _, old: getattr(old, field) == node)) is not None:  # noqa: B023
+        if (step := _last_touched(run, is_meant)) is not None:
             return step
-    if any(node in (id, f"%{id}") for id in run.result.nodes):
-        return len(run)
-    return _last_touched(run, lambda id, _: node in (id, f"%{id}")) or 0
+    return 0
 
 
 def _last_touched(run: Run, is_meant: Callable[[int, Node], bool]) -> int | None:

@@ -44,6 +44,8 @@ def as_feeds(module: Module, inputs: Inputs) -> list[Feed]:
         from passlens.engine.debug.archives import read_feed
 
         return [read_feed(inputs)]
+    if not isinstance(inputs, Mapping) and not inputs:
+        raise ExecutionError("the list of feeds is empty; give at least one, or None for seeded ones")
     return [inputs] if isinstance(inputs, Mapping) else list(inputs)
 
 

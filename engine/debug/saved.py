@@ -19,10 +19,10 @@ import numpy as np
 from passlens.engine.debug.archives import ZIP_ERRORS
 from passlens.engine.debug.run import PassRecord, Run
 from passlens.engine.debug.sources import SAVED_RUN
-from passlens.engine.debug.value_table import ALIGNMENT, TableReader, TableWriter
+from passlens.engine.debug.value_table import ALIGNMENT, TableReader, TableWriter, has_form
 from passlens.engine.errors import ExportError, ModelError, PassError, PasslensError
 from passlens.engine.formats.files import writing
-from passlens.engine.ir import Module, Node, Rewrite
+from passlens.engine.ir import ModelInfo, Module, Node, Rewrite
 from passlens.engine.ir.module import Header
 from passlens.engine.ir.validation import validate
 from passlens.engine.passes import parse_pipeline
@@ -31,7 +31,15 @@ from passlens.engine.rewrite import Fidelity, Pass, Pipeline
 VERSION = 1
 _FORMAT = "passlens run"
 #: What a rewrite overwrote follows from the steps before it.
-_STORED_FIELDS = ("rule", "root", "after", "stands_for", "derived_from", "matched", "header_after")
+_STORED_FIELDS = {
+    "rule": str,
+    "root": int,
+    "after": {int: Node | None},
+    "stands_for": {int: int},
+    "derived_from": {int: int},
+    "matched": [int],
+    "header_after": tuple,
+}
 _MALFORMED = (*ZIP_ERRORS, PasslensError, LookupError, TypeError, AttributeError, ArithmeticError)
 
 
@@ -101,24 +109,27 @@ def load_run(path: str | os.PathLike[str]) -> Run:
 def _run_from(document: dict[str, Any], table: TableReader) -> Run:
     nodes, header = map(table.get, document["start"])
     start = Module()
-    start.redo(Rewrite("", 0, {}, _untrusted(nodes), {}, {}, (), start.header, Header(*header)))
+    start.redo(Rewrite("", 0, {}, _untrusted(nodes), {}, {}, (), start.header, _header(header)))
     validate(start)
     pipeline = Pipeline([_pass_from(*row) for row in document["pipeline"]])
     run = Run(start, pipeline, [(rule, root) for rule, root in document["skipped"]], str(document["title"]))
     run.result = module = start.copy()
     for row in document["trace"]:
-        rule, root, after, stands_for, derived_from, matched, header = map(table.get, row)
+        fields = list(map(table.get, row))
+        if not all(map(has_form, fields, _STORED_FIELDS.values())):
+            raise ValueError("a step is malformed")
+        rule, root, after, stands_for, derived_from, matched, header = fields
         before = {id: module.nodes.get(id) for id in after}
         rewrite = Rewrite(
-            str(rule),
-            int(root),
+            rule,
+            root,
             before,
             _untrusted(after),
             stands_for,
             derived_from,
             matched,
             module.header,
-            Header(*header),
+            _header(header),
         )
         module.redo(rewrite)
         _check(rewrite, module)
@@ -133,6 +144,12 @@ def _run_from(document: dict[str, Any], table: TableReader) -> Run:
     run.ended, run.saved_step = True, int(document["step"])
     run.error = PassError(str(document["error"])) if document["error"] else None
     return run
+
+
+def _header(fields: tuple[Any, ...]) -> Header:
+    if not all(map(has_form, fields, ({str: int}, ModelInfo, int))):
+        raise ValueError("a header is malformed")
+    return Header(*fields)
 
 
 def _untrusted(nodes: Mapping[int, Node | None]) -> dict[int, Node | None]:

@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import base64
 import math
+import re
 from collections.abc import Callable, Mapping
-from functools import reduce
+from functools import partial, reduce
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -36,8 +38,25 @@ from passlens.engine.ir import (
 ALIGNMENT = 64
 #: Rows may share rows, so a short table could spell a vast or a very deep value. These bound one, written out in full.
 _MAX_PARTS, _MAX_DEPTH, _MAX_SIZE_PARTS = 20_000_000, 250, 2000
-_RECORDS: dict[str, Any] = {kind.__name__: kind for kind in (TensorType, Quantisation, Node, ModelInfo, Output)}
-_TYPES: dict[str, Any] = {kind.__name__: kind for kind in (TupleType, FunctionType, Container)}
+_RECORDS: dict[str, Any] = {
+    kind.__name__: kind
+    for kind in (TensorType, TupleType, FunctionType, Container, Quantisation, Node, ModelInfo, Output)
+}
+_FIELDS: dict[str, tuple[Any, ...]] = {
+    "TensorType": (np.dtype, ([int | sizes.Expr], NoneType), tuple | None, Quantisation | None),
+    "TupleType": ([Type],),
+    "FunctionType": ([Type], Type),
+    "Container": (str, Type),
+    "Quantisation": (np.dtype, [float | int], [int], int | None),
+    "Node": (Operator, [int], Type, Scope | None, str, str, str, {str: object}),
+    "ModelInfo": (int, [Output], bytes),
+    "Output": (str, Type),
+}
+_STRUCTURE: dict[str, dict[str, type]] = {
+    "Const": {"tensor": Tensor},
+    "Var": {"default": Tensor},
+    "Item": {"index": int},
+}
 
 
 class TableWriter:
@@ -141,12 +160,10 @@ class TableReader:
 
     def _makers(self) -> dict[str, Callable[..., Any]]:
         return {
-            **_RECORDS,
-            **_TYPES,
-            "Node": _node,
+            **{name: partial(_record, name) for name in _RECORDS},
             "tuple": lambda *items: items,
             "map": lambda *parts: dict(zip(parts[::2], parts[1::2], strict=True)),
-            "op": lambda name, attrs: OPERATORS[name](**attrs),
+            "op": _operator,
             "dtype": dtypes.dtype_of,
             "bytes": base64.b64decode,
             "size": lambda *terms: sum(map(sizes.product, terms)),
@@ -159,17 +176,38 @@ class TableReader:
         }
 
     def _tensor(self, dtype: dtypes.DType, shape: tuple[int, ...], quant: Quantisation | None, offset: int) -> Tensor:
+        _record("TensorType", dtype, shape, None, quant)
         return Tensor(np.frombuffer(self._weights, dtype, math.prod(shape), offset).reshape(shape), quant)
 
 
 def _atom(kind: str, name: str, *arguments: sizes.Dim) -> sizes.Dim:
     if arguments:
         return reduce(sizes.FUNCTIONS[kind], arguments)
-    return sizes.named(name) if kind == "named" else sizes.unknown(name.removeprefix("?"))
+    if kind == "named":
+        return sizes.named(name)
+    if not re.fullmatch(r"\?[0-9_]*", name):
+        raise ValueError("a size is malformed")
+    return sizes.unknown(name[1:])
 
 
-def _node(*fields: Any) -> Node:
-    kinds: tuple[Any, ...] = (Operator, tuple, Type, Scope | None, str, str, str, dict)
-    if len(fields) != len(kinds) or not all(map(isinstance, fields, kinds)):
-        raise ValueError("a node is malformed")
-    return Node(*fields)
+def _operator(name: str, attrs: dict[str, Any]) -> Operator:
+    if not all(isinstance(attrs[key], kind) for key, kind in _STRUCTURE.get(name, {}).items() if key in attrs):
+        raise ValueError(f"a {name} is malformed")
+    return OPERATORS[name](**attrs)
+
+
+def _record(name: str, *fields: Any) -> Any:
+    kinds = _FIELDS[name]
+    if len(fields) != len(kinds) or not all(map(has_form, fields, kinds)):
+        raise ValueError(f"a {name} is malformed")
+    return _RECORDS[name](*fields)
+
+
+def has_form(value: Any, form: Any) -> bool:
+    """A form is a type; `[form]` for a tuple of them; `{key: form}` for a dict; or a tuple of forms, for any one."""
+    if isinstance(form, list):
+        return type(value) is tuple and all(has_form(item, form[0]) for item in value)
+    if isinstance(form, dict):
+        ((key, inner),) = form.items()
+        return type(value) is dict and all(isinstance(k, key) and has_form(v, inner) for k, v in value.items())
+    return any(has_form(value, each) for each in form) if isinstance(form, tuple) else isinstance(value, form)

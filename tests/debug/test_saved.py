@@ -80,6 +80,15 @@ def test_a_table_that_doubles_at_every_row_is_refused(tmp_path):
         load_run(edited(tmp_path, lambda document: document.update(table=rows)))
 
 
+@pytest.mark.parametrize("tag", ["TensorType", "Node", "tensor", "ModelInfo"])
+def test_a_field_of_the_wrong_kind_is_refused(tmp_path, tag):
+    def spoil(document):
+        next(row for row in document["table"] if row[0] == tag)[3] = 1.5
+
+    with pytest.raises(ModelError, match="malformed"):
+        load_run(edited(tmp_path, spoil))
+
+
 @given(st.data())
 def test_damage_is_refused_or_harmless(tmp_path, data):
     content = bytearray(VERSION_1.read_bytes())
