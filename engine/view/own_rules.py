@@ -40,20 +40,25 @@ class OwnRules:
         if has_user_rules(self._session.run.pipeline):
             self._session.inquiry.verify()
 
-    def start_file(self, path: str) -> None:
-        """Write a rule whose pattern is the selection, and have the front end open it in an editor."""
+    def source(self) -> str:
+        """A rule whose pattern is the selection. The session goes to the step that has those nodes."""
         from passlens.engine.debug.rule_template import rule_source
-        from passlens.engine.view.exports import write_text
 
         session, moment = self._session, self._session.moment
         if not moment or not session.selection:
             raise PasslensError("select the nodes that the rule is to match")
         side = session.selection[0].side
         source = rule_source(moment.side(side).module, [pick.id for pick in session.selection if pick.side == side])
-        write_text(session, path, source)
         session.seek(moment.side(side).step)
+        return source
+
+    def start_file(self, path: str) -> None:
+        """Write that rule, and have the front end open it in an editor."""
+        from passlens.engine.view.exports import write_text
+
+        write_text(self._session, path, self.source())
         self.load(path)
-        session.requested.emit("edit_file", path)
+        self._session.requested.emit("edit_file", path)
 
     def load(self, rules: RulesLike) -> None:
         """Take these rules. If the run has the earlier ones, it runs again; otherwise they are previewed."""
@@ -66,11 +71,14 @@ class OwnRules:
         if self.path and self._stamp != (stamp := _stamp(self.path)) and stamp:
             self.load(self.path)
 
-    def apply(self) -> None:
-        """Fork the run at this step with the rules."""
+    def apply(self, rules: UserRules | None = None, step: int | None = None) -> None:
+        """Fork the run with the rules: by default at this step, and with those that are loaded."""
+        if rules:
+            self.loaded = rules
+            self._watch(rules.path)
         if self.loaded is None:
             raise PasslensError("load a rule file first, or select nodes and choose New rule")
-        step = self._session.step
+        step = self._session.step if step is None else step
         self._rerun(self._session.run.fork(step, Pipeline([self.loaded])), step + 1, step)
 
     def _take(self, rules: UserRules) -> None:
