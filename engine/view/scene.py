@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 Point: TypeAlias = tuple[float, float]
+_PLAIN = (str, int, bool)
 
 
 class Box(NamedTuple):
@@ -122,11 +123,15 @@ class Scene(NamedTuple):
 
 def to_json(value: Any) -> Any:
     """Any of the view's records as JSON data: objects with their `type`, less the fields that have their default."""
-    if isinstance(value, tuple) and hasattr(value, "_fields") and not isinstance(value, Box):
-        defaults = value._field_defaults  # type: ignore[attr-defined]
-        fields = zip(value._fields, value, strict=True)
-        given = {name: to_json(field) for name, field in fields if name not in defaults or field != defaults[name]}
-        return {"type": type(value).__name__, **given}
-    if isinstance(value, list | tuple):
-        return [to_json(item) for item in value]
-    return round(value, 4 if abs(value) < 2 else 1) if isinstance(value, float) else value
+    if isinstance(value, float):
+        return round(value, 4) if -2 < value < 2 else round(value * 10) / 10
+    if not isinstance(value, (tuple, list)):
+        return value
+    kind: Any = type(value)
+    if kind in (list, tuple, Box):
+        return [item if type(item) in _PLAIN else to_json(item) for item in value]
+    record, defaults = {"type": kind.__name__}, kind._field_defaults
+    for name, field in zip(kind._fields, value, strict=True):
+        if name not in defaults or field != defaults[name]:
+            record[name] = field if type(field) in _PLAIN else to_json(field)
+    return record

@@ -158,7 +158,7 @@ def elide(text: str, width: float, size: float = 12) -> str:
     longest = int(width / size * 5)
     text = text if len(text) <= 2 * longest else text[:longest] + text[-longest:]
     text = printable(text)
-    if text_width(text, size) <= width:
+    if len(text) * size <= width or text_width(text, size) <= width:
         return text
     room = width / size - _EMS["…"]
     head, tail = _fitting(text, room * 0.4), _fitting(reversed(text), room * 0.6)

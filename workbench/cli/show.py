@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 
 import click
 
 from passlens.engine import formats
+from passlens.engine.debug.run import Run
 from passlens.engine.errors import ExportError
 from passlens.engine.formats import files
 from passlens.engine.formats.text import to_text
 from passlens.engine.ir import Module
 from passlens.workbench.cli.options import FILE, Request, at_step, model_options
+from passlens.workbench.cli.progress import progress_bar
 
-_ENDINGS = (".svg", ".dot", ".ir")
+_ENDINGS = (".svg", ".dot", ".ir", ".html")
 
 
 @click.command("show")
@@ -21,13 +24,19 @@ _ENDINGS = (".svg", ".dot", ".ir")
 @at_step
 @click.option("-o", "--output", type=FILE, metavar="FILE", help=f"Write a file: {', '.join(_ENDINGS)}.")
 def command(request: Request, step: int | None, output: Path | None) -> None:
-    """Print a model as IR text, or draw it. Without --step, it is shown as the pipeline leaves it."""
+    """Print a model as IR text, or draw it. Without --step, it is shown as the pipeline leaves it.
+
+    An .html file is a report that steps through the whole run. It opens at --step, or at the first rewrite.
+    """
     ending = output.suffix.lower() if output else None
     if output and ending not in _ENDINGS:
         raise ExportError(f"cannot tell which format to give {output}; end its name with {', '.join(_ENDINGS)}")
     if output and output.exists() and Path(request.model).exists() and output.samefile(request.model):
         raise ExportError(f"{output} is the model itself; choose another name")
     run = request.run("none")
+    if output and ending == ".html":
+        _report(run, output, step)
+        return
     module = run.result if step is None else run.module_at(step)
     if output is None:
         click.echo(to_text(module))
@@ -36,6 +45,13 @@ def command(request: Request, step: int | None, output: Path | None) -> None:
     else:
         with files.writing(output) as file:
             file.write((_svg if ending == ".svg" else _dot)(module).encode())
+
+
+def _report(run: Run, output: Path, step: int | None) -> None:
+    from passlens.widgets.report import write_report
+
+    with progress_bar() as report:
+        write_report(run, output, step, progress=partial(report, "Drawing"))
 
 
 def _svg(module: Module) -> str:

@@ -1,0 +1,1 @@
+"""The notebook widgets: a session in the kernel, shown in any number of browser views."""

@@ -1,0 +1,92 @@
+"""The anywidget under every notebook widget: messages to and from its views, and the picture that it leaves."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import anywidget
+import traitlets
+from IPython.display import DisplayHandle, display
+
+from passlens.engine.view.events import Change
+from passlens.engine.view.session import Session
+from passlens.widgets import assets, parts
+from passlens.widgets.live.dialogs import OFFERED
+from passlens.widgets.live.link import Link
+from passlens.widgets.live.viewer import Viewer
+
+#: A page that is closed says nothing, so only the views heard from last are kept. Any other comes back when it speaks.
+_KEPT_VIEWS = 4
+_STILL_AFTER = 1.0  # seconds without a change
+_STILL_STALE_ON = Change.MOMENT | Change.FINDINGS | Change.VIEW
+
+
+class Bridge(anywidget.AnyWidget):  # type: ignore[misc]
+    _esm = assets.script("live/widget.js")
+    _css = assets.style()
+    _setup = traitlets.Dict().tag(sync=True)  # type: ignore[var-annotated]
+    height = traitlets.Int(560, min=60, help="In pixels.").tag(sync=True)
+
+    #: The panels that it has, and what draws each picture that it leaves.
+    panels: ClassVar[tuple[str, ...]]
+    stills: ClassVar[tuple[Callable[[Session], str], ...]]
+
+    def __init__(self, link: Link, **traits: Any) -> None:
+        self._link = link
+        self._viewers: dict[str, Viewer] = {}
+        self._answer_due = ""
+        self._still = DisplayHandle()  # type: ignore[no-untyped-call]
+        self._is_displayed, self._still_due = False, 0.0
+        commands = parts.command_table(OFFERED)
+        super().__init__(_setup={"panels": self.panels, "commands": commands, "still": self._still_class}, **traits)
+        self.on_msg(self._receive)
+        link.listeners.append(self)
+
+    def show(self, changes: Change) -> None:
+        for id, viewer in self._viewers.items():
+            answers = id == self._answer_due
+            if (changes or answers) and ((news := viewer.news(changes)) or answers):
+                self.send({"view": id, "answers": answers, "parts": news})
+        self._answer_due = ""
+        if changes & _STILL_STALE_ON:
+            self._still_due = time.monotonic() + _STILL_AFTER
+        elif self._is_displayed and 0 < self._still_due < time.monotonic() and not changes:
+            self._still_due = 0
+            self._still.update(self._picture(), raw=True)  # type: ignore[no-untyped-call]
+
+    def publish(self) -> None:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Remove the widget. With the last one of a run, its work is stopped."""
+        if self in self._link.listeners:
+            self._link.listeners.remove(self)
+            if not self._link.listeners:
+                self._link.close()
+        super().close()
+
+    def _ipython_display_(self) -> None:
+        """The picture is an output of its own, since a notebook shows a dead widget's error and no fallback."""
+        with self._link.turn():
+            picture, self._is_displayed, self._still_due = self._picture(), True, 0
+        display(self._repr_mimebundle_()[0], raw=True)  # type: ignore[no-untyped-call]
+        self._still.display(picture, raw=True)  # type: ignore[no-untyped-call]
+
+    @property
+    def _still_class(self) -> str:
+        return f"passlens-still-{self._still.display_id}"
+
+    def _picture(self) -> dict[str, str]:
+        session = self._link.session
+        pictures = "".join(draw(session) for draw in self.stills)
+        return {"text/html": f'<div class="{self._still_class}">{pictures}</div>', "text/plain": session.summary}
+
+    def _receive(self, _: object, message: dict[str, Any], buffers: object) -> None:
+        with self._link.turn() as session:
+            id = message["view"]
+            viewer = self._viewers.pop(id, None) or Viewer(session, message["wanted"])
+            self._viewers = dict([*self._viewers.items(), (id, viewer)][-_KEPT_VIEWS:])
+            self._answer_due = id
+            viewer.take(message["sizes"], message["events"])

@@ -1,0 +1,85 @@
+"""The widget's dialogs, as data. Paths are those of the kernel's machine, so they are typed and not browsed."""
+
+from __future__ import annotations
+
+import linecache
+import os
+from typing import Any, TypeAlias
+
+from passlens.engine.errors import PasslensError
+from passlens.engine.view import commands
+from passlens.engine.view.commands import COMMANDS
+from passlens.engine.view.events import Action
+from passlens.engine.view.panels.gallery import gallery
+from passlens.engine.view.scene import to_json
+from passlens.engine.view.session import Session
+from passlens.widgets import parts
+
+#: A title, and any of `note`, `html`, `code`, a `field` whose text the `actions` add to their arguments, and `choices`.
+Dialog: TypeAlias = dict[str, Any]
+
+#: Ends the name of a command whose file may be replaced.
+CONFIRMED = "!"
+OFFERED = [command for command in COMMANDS.values() if command.name not in ("quit", "palette")]
+_SOURCE_LINES = 80
+
+
+def before(session: Session, name: str, argument: str) -> Dialog | None:
+    """What has to be settled before a command can be carried out, if anything."""
+    command = COMMANDS.get(name)
+    if name == "new_rule":
+        return _new_rule(session)
+    if command is None or command.ask is None:
+        return None
+    kind, prompt, endings, suggest = command.ask
+    if not argument:
+        named = ", ".join(ending for ending in endings if ending != ".png")
+        note = "" if kind == "text" else f"A path from {os.getcwd()}" + f", ending in {named}" * bool(named)
+        label = {"text": "Apply", "save": "Write"}.get(kind, "Open")
+        return {"title": prompt, "note": note, "field": suggest(session), "actions": to_json([Action(label, name)])}
+    if kind == "save" and os.path.exists(argument):
+        replace = Action("Replace", name + CONFIRMED, argument)
+        return {"title": prompt, "note": f"{argument} exists already.", "actions": to_json([replace])}
+    return None
+
+
+def requested(session: Session, request: str, argument: str) -> Dialog | None:
+    match request:
+        case "help":
+            return parts.help_dialog(OFFERED, "Give the keys back to the notebook")
+        case "palette":
+            table = parts.command_table(OFFERED)
+            listed = (each for each in commands.matching("") if each.name in table)
+            choices = [
+                {"title": each.title, "label": table[each.name]["keys"], "command": each.name} for each in listed
+            ]
+            return {"title": "All commands", "choices": choices}
+        case "pipeline":
+            return _pipeline(session, int(argument or session.step))
+        case "source":
+            line, _, file = argument.partition(":")
+            lines = linecache.getlines(file)[int(line) - 1 :][:_SOURCE_LINES]  # it knows the notebook's cells too
+            return {"title": f"{os.path.basename(file)}:{line}", "code": "".join(lines)}
+        case "edit_file":
+            return {"title": "Edit your rules", "note": "Each save of this file runs them again.", "code": argument}
+        case "save_png":
+            raise PasslensError("a notebook exports the picture as .svg")
+    return None
+
+
+def _pipeline(session: Session, step: int) -> Dialog:
+    actions = [Action("Run from the start", "set_pipeline"), Action(f"Run from step {step:,}", "run_at", f"{step}:")]
+    return {
+        "title": "Edit the pipeline",
+        "field": str(session.run.whole_pipeline),
+        "actions": to_json(actions),
+        "choices": [
+            {"title": each.name, "label": each.label, "summary": each.summary, "adds": each.spelling}
+            for each in gallery()
+        ],
+    }
+
+
+def _new_rule(session: Session) -> Dialog:
+    note = "Paste it into a cell, and give the rule to the debugger's preview() or apply()."
+    return {"title": "A rule for the selection", "note": note, "code": session.rules.source()}

@@ -1,0 +1,230 @@
+"""The widgets, as Python sees them."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import traitlets
+
+import passlens.engine.api  # noqa: F401  (it gives runs and modules their notebook representations)
+from passlens.engine.debug.names import NodeLike, NoSuchNode, find_node
+from passlens.engine.debug.pipelines import PipelineLike, RulesLike, as_rules, has_user_rules
+from passlens.engine.debug.run import NoSuchStep, Run
+from passlens.engine.debug.sources import ModelLike
+from passlens.engine.errors import PasslensError
+from passlens.engine.formats.files import AnyPath
+from passlens.engine.ir import Ref
+from passlens.engine.view import wording
+from passlens.engine.view.commands import COMMANDS
+from passlens.engine.view.drawing.card_painter import Pick
+from passlens.engine.view.drawing.graphviz_process import GRAPHVIZ
+from passlens.engine.view.drawing.picture import AFTER, BEFORE
+from passlens.engine.view.opening import Opening
+from passlens.engine.view.session import Session
+from passlens.widgets.live import stills
+from passlens.widgets.live.bridge import Bridge
+from passlens.widgets.live.link import Link
+
+if TYPE_CHECKING:
+    from passlens.engine.debug.inputs import Inputs
+
+
+class RunWidget(Bridge):
+    """Opens a path, `example:NAME`, a ModelProto, a module or a run. Given another widget, it shows that one's run."""
+
+    step = traitlets.Int(help="The number of rewrites applied.").tag(sync=True)
+    steps = traitlets.Int(read_only=True, help="The number of rewrites in the run so far.").tag(sync=True)
+    selection = traitlets.Tuple(help="The names of the selected nodes. Set it to names, ids or nodes.").tag(sync=True)
+
+    def __init__(
+        self,
+        model: ModelLike | Run | RunWidget,
+        pipeline: PipelineLike | None = None,
+        *,
+        step: int | None = None,
+        rules: RulesLike | None = None,
+        dims: Mapping[str, int] | None = None,
+        shapes: Mapping[str, Sequence[int]] | None = None,
+        inputs: Inputs = None,
+        **traits: Any,
+    ) -> None:
+        self._telling = threading.local()
+        if isinstance(model, Run | RunWidget) and (pipeline, rules, dims, shapes) != (None,) * 4:
+            raise PasslensError("a run has its pipeline, rules and sizes already; open its model to give it others")
+        link = model._link if isinstance(model, RunWidget) else _opened(Opening(model, pipeline, rules, dims, shapes))
+        super().__init__(link, **traits)
+        with link.turn() as session:
+            session.inputs = session.inputs if inputs is None else inputs
+        if step is not None:
+            self.step = step
+
+    @property
+    def run(self) -> Run:
+        """The run on show, once it has ended. Skip, Apply and edits of the pipeline each put another on show."""
+        self._link.wait(lambda session: not any(map(session.jobs.running, ("open", "rules", "run"))))
+        return self._link.session.run
+
+    @property
+    def nodes(self) -> list[Ref]:
+        """The selected nodes."""
+        self._link.wait(lambda session: session.has_arrived)
+        return _selected(self._link.session)
+
+    def do(self, command: str, argument: object = "") -> None:
+        """Carry out a command, such as `verify`, `find_culprit` or `view_overlay`, and wait for its work."""
+        if command not in COMMANDS:
+            raise PasslensError(f"there is no command {command}; there are {', '.join(COMMANDS)}")
+        with self._link.turn() as session:
+            COMMANDS[command].act(session, str(argument))
+        self.wait()
+
+    def wait(self) -> Self:
+        """Block until all work has ended."""
+        self._link.wait()
+        return self
+
+    def preview(self, rules: RulesLike) -> None:
+        """Show where your rules match and nearly match. Nothing is applied."""
+        with self._link.turn() as session:
+            session.rules.load(as_rules(rules))
+        self.wait()
+
+    def apply(self, rules: RulesLike, step: int | None = None) -> None:
+        """Fork the run at `step`, by default this one, with your rules, and verify it. Redefining one reruns."""
+        own, run = as_rules(rules), self.run
+        with self._link.turn() as session:
+            applied = session.rules.loaded if has_user_rules(run.pipeline) else None
+            if applied and step is None and [rule.name for rule in applied.rules] == [rule.name for rule in own.rules]:
+                session.rules.load(own)
+            else:
+                session.rules.apply(own, step)
+        self.wait()
+
+    def save_report(self, path: AnyPath) -> None:
+        """Write the run as one HTML file that opens at this step, with the verdicts if it has been verified."""
+        from passlens.widgets.report import write_report
+
+        session = self.wait()._link.session
+        write_report(session.run, path, session.step, session.inquiry.findings.finding)
+
+    def publish(self) -> None:
+        for name, read in _TRAITS.items():
+            if getattr(self, name) != (value := read(self._link.session)):
+                self._telling.news = name, value
+                try:
+                    self.set_trait(name, value)
+                finally:
+                    self._telling.news = None
+
+    def _is_told(self, name: str, value: object) -> bool:
+        """Whether the session is the source of a trait's new value, and so need not be sent there."""
+        return getattr(self._telling, "news", None) == (name, value)
+
+    @traitlets.validate("step")
+    def _go_to_step(self, proposal: Mapping[str, Any]) -> int:
+        step: int = proposal["value"]
+        if self._is_told("step", step):
+            return step
+        length = self.steps if 0 <= step <= self.steps else len(self.run)
+        if not -length - 1 <= step <= length:
+            raise NoSuchStep(f"there is no step {step}; the last is {length:,}")
+        step %= length + 1
+        if step != self._link.session.step:
+            with self._link.turn() as session:
+                session.seek(step)
+            self._link.wait(lambda session: session.has_arrived)
+        return step
+
+    @traitlets.validate("selection")
+    def _select(self, proposal: Mapping[str, Any]) -> tuple[str, ...]:
+        nodes = proposal["value"]
+        if self._is_told("selection", nodes) or nodes == _names(self._link.session):
+            return nodes
+        self._link.wait(lambda session: session.has_arrived)
+        with self._link.turn() as session:
+            session.select([_pick(session, node) for node in nodes], reveal=True)
+            if nodes and session.inspector.tab == "rewrite":
+                session.inspector.show("node")
+        return _names(session)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {self._link.session.run.title}, at step {self.step:,} of {self.steps:,}>"
+
+
+class Debugger(RunWidget):
+    """The whole debugger: passes, graph, inspector and charts."""
+
+    panels = ("tools", "passes", "graph", "inspector", "charts", "status")
+    stills = (stills.graph, stills.charts)
+
+
+class GraphView(RunWidget):
+    """The graph before and after a step."""
+
+    panels, stills = ("graph",), (stills.graph,)
+    height = traitlets.Int(440, min=60).tag(sync=True)
+
+
+class PassList(RunWidget):
+    """The passes, which open into their rewrites."""
+
+    panels, stills = ("passes",), (stills.passes,)
+    height = traitlets.Int(320, min=60).tag(sync=True)
+
+
+class Inspector(RunWidget):
+    """The pages on the selected node, the rewrite, and the rules that did not fire."""
+
+    panels, stills = ("inspector",), (stills.inspector,)
+    height = traitlets.Int(440, min=60).tag(sync=True)
+
+
+class MemoryChart(RunWidget):
+    """Live bytes at each node, and the peak after each step."""
+
+    panels, stills = ("charts",), (stills.charts,)
+    height = traitlets.Int(180, min=60).tag(sync=True)
+
+
+def _opened(opening: Opening) -> Link:
+    """A link whose session shows the first rewrite, while the rest of the run goes on."""
+    GRAPHVIZ.start()
+    run = opening.run()  # here, so that a bad file is an error of the cell
+    link = Link()
+    try:
+        with link.turn() as session:
+            session.open(opening._replace(model=run))
+        link.wait(lambda session: session.has_arrived)
+    except BaseException:
+        link.close()
+        raise
+    session.opening = opening._replace(model=run.start) if opening.model is run else opening  # for Bind sizes
+    return link
+
+
+def _selected(session: Session) -> list[Ref]:
+    moment, picks = session.moment, session.selection
+    modules = [(moment.side(pick.side).module, pick.id) for pick in picks if moment]
+    return [module[id] for module, id in modules if id in module.nodes]
+
+
+def _names(session: Session) -> tuple[str, ...]:
+    return tuple(wording.node_name(ref.node) or f"%{ref.id}" for ref in _selected(session))
+
+
+_TRAITS: Mapping[str, Callable[[Session], object]] = {
+    "steps": lambda session: session.length,
+    "step": lambda session: session.step,
+    "selection": _names,
+}
+
+
+def _pick(session: Session, node: NodeLike) -> Pick:
+    """A node of this step, or else one that this step removed."""
+    assert session.moment
+    try:
+        return Pick(AFTER, find_node(session.moment.after.module, node).id)
+    except NoSuchNode:
+        return Pick(BEFORE, find_node(session.moment.before.module, node).id)

@@ -1,0 +1,96 @@
+"""What the browser is told of a session: one piece of JSON data for each part of the screen."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from passlens.engine.view.canvas import MODES
+from passlens.engine.view.commands import Command, help_page, keys_text
+from passlens.engine.view.events import Change
+from passlens.engine.view.heat import HEATS
+from passlens.engine.view.panels.charts import CHART_TABS
+from passlens.engine.view.panels.page import Page, Section, Tinted, line, to_html
+from passlens.engine.view.scene import Scene, to_json
+from passlens.engine.view.session import Session
+from passlens.widgets.assets import CSS_THEME
+
+_LOG_LINES = 200
+
+
+class Part(NamedTuple):
+    """`make` is called again after any of the changes `stale_on`."""
+
+    stale_on: Change
+    make: Callable[[Session], Any]
+
+
+def tools(session: Session) -> dict[str, Any]:
+    return {"headings": session.headings, "step": session.step, "length": session.length, "query": session.search.query}
+
+
+def view(session: Session) -> dict[str, Any]:
+    canvas = session.canvas
+    return {
+        "modes": MODES,
+        "mode": canvas.mode,
+        "caption": session.moment.caption if session.moment else "",
+        "heats": HEATS,
+        "heat": canvas.heat,
+        "pinned": canvas.pinned,
+    }
+
+
+def inspector(session: Session) -> dict[str, Any]:
+    tabs, tab, page = session.inspector.tabs, session.inspector.tab, session.inspector.page
+    return {"tabs": tabs, "tab": tab, "html": html(page), "actions": to_json(page.actions)}
+
+
+def chart_tabs(session: Session) -> dict[str, Any]:
+    tab = session.charts.tab
+    return {"tabs": CHART_TABS, "tab": tab, "log": session.log[-_LOG_LINES:] if tab == "log" else []}
+
+
+def status(session: Session) -> dict[str, Any]:
+    return {"summary": session.summary, "work": to_json(session.jobs.status)}
+
+
+PARTS = {
+    "tools": Part(Change.RUN | Change.PROGRESS | Change.STEP | Change.MOMENT | Change.VIEW, tools),
+    "rows": Part(
+        Change.RUN | Change.PROGRESS | Change.STEP | Change.FINDINGS | Change.ROWS,
+        lambda session: to_json(session.passes.rows()),
+    ),
+    "view": Part(Change.VIEW | Change.MOMENT, view),
+    "inspector": Part(Change.VIEW | Change.PAGE, inspector),
+    "chartTabs": Part(Change.VIEW | Change.NOTICE | Change.PROGRESS, chart_tabs),
+    "notice": Part(Change.NOTICE, lambda session: to_json(session.notice)),
+    "status": Part(Change.PROGRESS | Change.STEP | Change.MOMENT | Change.FINDINGS, status),
+}
+
+
+def html(page: Page) -> str:
+    return to_html(page, CSS_THEME)
+
+
+def shapes_of(scene: Scene) -> dict[str, Any]:
+    """A scene without its regions."""
+    return to_json(scene._replace(layers=[layer._replace(regions=()) for layer in scene.layers]))
+
+
+def command_table(commands: Iterable[Command]) -> dict[str, dict[str, str]]:
+    """The commands that a user can name, with their keys. A browser keeps the app's shortcuts for itself."""
+    return {
+        each.name: {"title": each.title, "key": each.key, "keys": keys_text(each._replace(shortcut=""))}
+        for each in commands
+        if each.title
+    }
+
+
+def help_dialog(commands: Iterable[Command], escape: str, without: Iterable[str] = ()) -> dict[str, str]:
+    """The page of help, `without` some sections, and with the keys of these commands. Esc does what `escape` says."""
+    page, table = help_page(), command_table(commands).values()
+    keys = [line(Tinted(each["keys"], "text", True), each["title"]) for each in table if each["key"]]
+    keys.append(line(Tinted("Esc", "text", True), escape))
+    sections = [section for section in page.sections if section.title not in ("Keys", *without)]
+    return {"title": page.title, "html": html(Page(sections=[*sections, Section("Keys", keys)]))}

@@ -1,0 +1,36 @@
+"""A run as one HTML file, which steps through it with no kernel and no network."""
+
+from __future__ import annotations
+
+from html import escape
+from string import Template
+from typing import TYPE_CHECKING
+
+from passlens.engine.debug.progress import Progress, silent
+from passlens.engine.debug.run import Run
+from passlens.engine.formats import files
+from passlens.engine.view import wording
+from passlens.widgets import assets
+from passlens.widgets.report.recording import record
+
+if TYPE_CHECKING:
+    from passlens.engine.debug.culprit import Finding
+
+
+def write_report(
+    run: Run, path: files.AnyPath, step: int | None = None, finding: Finding | None = None, progress: Progress = silent
+) -> None:
+    """It opens at `step`, by default the first rewrite. With the `finding` of `run.culprit()`, it shows verdicts."""
+    with files.writing(path) as file:
+        # Records are in base 64, so no text of a model is ever read as markup.
+        records = [
+            f'<script type="text/plain" id="{name}">{packed}</script>'
+            for name, packed in record(run, step, finding, progress)
+        ]
+        page = Template((assets.STATIC / "report/report.html").read_text("utf-8")).substitute(
+            title=escape(wording.printable(run.title)),
+            style=assets.style(),
+            records="\n".join(records),
+            script=assets.script("report/report.js"),
+        )
+        file.write(page.encode())

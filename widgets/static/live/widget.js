@@ -1,0 +1,61 @@
+// The anywidget module: a shell whose events go to the kernel, and whose parts come from there.
+
+import { h } from "../dom.js";
+import { Shell } from "../shell.js";
+
+/** A request that has had no answer for this long is taken to be lost. */
+const PATIENCE = 5000; // milliseconds
+
+function render({ model, el }) {
+  const { panels, commands, still } = model.get("_setup");
+  const view = Math.random().toString(36).slice(2);
+  // Events gather while the kernel works, so a fast hand never builds up a queue of pictures.
+  let [events, lastTopic, isDue, lost] = [[], null, false, null];
+
+  function flush() {
+    if (lost || !isDue) return;
+    model.send({ view, wanted: shell.wanted, sizes: shell.sizes, events });
+    [events, lastTopic, isDue, lost] = [[], null, false, setTimeout(resume, PATIENCE)];
+  }
+
+  function resume() {
+    clearTimeout(lost);
+    lost = null;
+    flush();
+  }
+
+  function send(event, topic) {
+    if (topic && topic === lastTopic) events.pop();
+    if (event) [events[events.length], lastTopic] = [event, topic];
+    isDue = true;
+    queueMicrotask(flush);
+  }
+
+  // Until a kernel answers, the picture that was saved in the notebook stands in for the widget.
+  const frame = h(".pl-frame.pl-waiting");
+  const stillHider = h("style", {}, `.${still} { display: none }`);
+  el.append(frame);
+  const shell = new Shell(frame, { panels, commands, send });
+
+  function receive(message) {
+    if (message.view !== view) return;
+    frame.classList.remove("pl-waiting");
+    if (!stillHider.isConnected) frame.append(stillHider);
+    shell.show(message.parts);
+    if (message.answers) resume();
+  }
+
+  const resize = () => (shell.root.style.height = `${model.get("height")}px`);
+  resize();
+  model.on("change:height", resize);
+  model.on("msg:custom", receive);
+  shell.observe(shell.root, () => send());
+  return () => {
+    clearTimeout(lost);
+    shell.close();
+    model.off("change:height", resize);
+    model.off("msg:custom", receive);
+  };
+}
+
+export default { render };

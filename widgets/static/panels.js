@@ -1,0 +1,76 @@
+// The panels of an open model: the graph with its caption, the inspector, and the charts.
+
+import { actionButtons, button, fill, h, pageView, tabs } from "./dom.js";
+import { surfaceView } from "./surface.js";
+
+const CODE_LINE = 18; // pixels, as in the style sheet
+
+export function graphPanel(ui) {
+  const [modes, caption, extras] = [h(".pl-tabs", { role: "tablist" }), h(".pl-caption.pl-grows"), h(".pl-extras")];
+  const minimap = ui.commands.pin && surfaceView(ui, "minimap", "Minimap");
+  const drawing = h(".pl-drawing", {}, surfaceView(ui, "canvas", "Graph"), minimap);
+  const text = textView(ui);
+  ui.watch("view", (view) => {
+    fill(modes, tabs(view.modes, view.mode, (mode) => ui.do(`view_${mode}`)));
+    caption.textContent = caption.title = view.caption;
+    const offerHeats = () => {
+      const heats = Object.entries(view.heats);
+      ui.show({ menu: heats.map(([kind, label]) => ({ label, command: `heat_${kind || "none"}` })) });
+    };
+    fill(
+      extras,
+      view.heats && button(view.heat ? `Heat: ${view.heats[view.heat]}` : "Heat", offerHeats),
+      ui.commands.pin && button("Pin", () => ui.do("pin"), "flat", { "aria-pressed": view.pinned, title: ui.commands.pin.title }),
+      button("Fit", () => ui.do("fit")),
+    );
+    [drawing.hidden, text.hidden] = [view.mode === "text", view.mode !== "text"];
+  });
+  return h(".pl-graph", {}, h(".pl-bar", {}, modes, extras), caption, drawing, text);
+}
+
+/** It asks for the lines in view, and a screenful to each side. */
+function textView(ui) {
+  const lines = h(".pl-lines");
+  const view = h(".pl-code", { hidden: true, "aria-label": "IR text" }, lines);
+  const ask = () => {
+    const room = Math.ceil(view.clientHeight / CODE_LINE);
+    if (room) ui.send(["scroll", Math.max(Math.floor(view.scrollTop / CODE_LINE) - room, 0), 3 * room], "scroll");
+  };
+  view.onscroll = ask;
+  ui.observe(view, ask);
+  ui.watch("text", ({ total, first, lines: shown }) => {
+    lines.style.height = `${total * CODE_LINE}px`;
+    lines.style.paddingTop = `${first * CODE_LINE}px`;
+    const line = ([text, role, pick]) => {
+      const onclick = () => pick && getSelection().isCollapsed && ui.do("select", pick);
+      return h("div", { "data-role": role, onclick }, text);
+    };
+    fill(lines, shown.map(line));
+  });
+  return view;
+}
+
+export function inspectorPanel(ui) {
+  const [strip, page, buttons] = [h(".pl-bar.pl-tabs", { role: "tablist" }), pageView(ui), h(".pl-actions")];
+  let shown = "";
+  ui.watch("inspector", (inspector) => {
+    fill(strip, tabs(inspector.tabs, inspector.tab, (tab) => ui.do("tab", tab)));
+    fill(buttons, actionButtons(ui, inspector.actions));
+    if (inspector.html === shown) return;
+    page.innerHTML = shown = inspector.html;
+    page.scrollTop = 0;
+  });
+  return h(".pl-inspector", {}, strip, page, buttons);
+}
+
+export function chartPanel(ui) {
+  const [strip, log] = [h(".pl-chart-tabs", { role: "tablist" }), h("pre.pl-code", { hidden: true })];
+  const chart = surfaceView(ui, "charts", "Charts");
+  ui.watch("chartTabs", (charts) => {
+    fill(strip, tabs(charts.tabs, charts.tab, (tab) => ui.do("chart", tab)));
+    [chart.hidden, log.hidden] = [charts.tab === "log", charts.tab !== "log"];
+    log.textContent = charts.log?.join("\n") ?? "";
+    log.scrollTop = log.scrollHeight;
+  });
+  return h(".pl-chart-panel", {}, strip, chart, log);
+}

@@ -1,0 +1,102 @@
+// Menus and dialogs. They lie inside the debugger, and only one is open at a time.
+
+import { button, fill, h, pageView } from "./dom.js";
+
+export function popups(ui) {
+  const layer = h(".pl-popups", { hidden: true });
+  let pointer = { clientX: 0, clientY: 0 };
+  ui.root.addEventListener("pointerdown", (event) => (pointer = event), true);
+  const close = () => {
+    layer.hidden = true;
+    ui.focus();
+    fill(layer);
+  };
+  const open = (popup) => {
+    layer.hidden = false;
+    fill(layer, popup);
+    (popup.querySelector("input") ?? popup).focus({ preventScroll: true });
+  };
+  const run = (command, argument) => {
+    close();
+    ui.do(command, argument);
+  };
+  layer.onpointerdown = (event) => event.target === layer && close();
+  layer.onkeydown = (event) => {
+    event.stopPropagation();
+    if (event.key === "Escape") close();
+  };
+  ui.watch("menu", (actions) => {
+    const items = actions.map(({ label, command, argument }) =>
+      button(label, () => run(command, argument), "item", { role: "menuitem" }),
+    );
+    const menu = h(".pl-menu", { role: "menu", tabIndex: -1 }, items);
+    open(menu);
+    const room = layer.getBoundingClientRect();
+    menu.style.left = `${Math.max(Math.min(pointer.clientX - room.left, room.width - menu.offsetWidth - 4), 0)}px`;
+    menu.style.top = `${Math.max(Math.min(pointer.clientY - room.top, room.height - menu.offsetHeight - 4), 0)}px`;
+  });
+  ui.watch("dialog", (dialog) => open(dialogElement(ui, dialog, run, close)));
+  ui.watch("copy", (text) => open(dialogElement(ui, { title: "The command", code: text }, run, close)));
+  return layer;
+}
+
+/** The fields of a dialog are listed in widgets/live/dialogs.py. */
+function dialogElement(ui, { title, note, html, code, field, actions = [], choices }, run, close) {
+  const input = field !== undefined && h("input", { value: field, "aria-label": title, "data-field": "" });
+  const act = ({ command, argument = "" }) => run(command, argument + (input ? input.value.trim() : ""));
+  const buttons = actions.map((action, at) => button(action.label, () => act(action), at ? "framed" : "primary"));
+  if (input) input.onkeydown = (event) => event.key === "Enter" && act(actions[0]);
+  // Browsers offer the clipboard only to pages on this machine or behind HTTPS.
+  if (code && navigator.clipboard) buttons.push(button("Copy", () => navigator.clipboard.writeText(code).then(close), "primary"));
+  const choose = ({ command, adds }) => {
+    if (command) run(command);
+    else input.value = [input.value.trim(), adds].filter(Boolean).join(",");
+  };
+  return h(
+    ".pl-dialog",
+    { role: "dialog", "aria-label": title, tabIndex: -1 },
+    h(".pl-line", {}, h("b.pl-grows", {}, title), button("×", close, "flat", { "aria-label": "Close" })),
+    note && h(".pl-note", {}, note),
+    html && Object.assign(pageView(ui), { innerHTML: html }),
+    code && h("pre.pl-code", {}, code),
+    input,
+    choices && chooser(choices, choose),
+    buttons.length > 0 && h(".pl-actions", {}, buttons),
+  );
+}
+
+/** A list that is narrowed by typing, and walked with the arrows. */
+function chooser(choices, choose) {
+  const query = h("input", { placeholder: "Type to narrow the list", "aria-label": "Filter" });
+  const list = h(".pl-choices", { role: "listbox" });
+  let [listed, current] = [choices, 0];
+  const draw = () => {
+    const option = (choice, at) =>
+      h(
+        ".pl-item",
+        { role: "option", "aria-selected": at === current, onclick: () => choose(choice) },
+        h(".pl-line", {}, h("span.pl-grows", {}, choice.title), h("span.pl-note", { "data-label": choice.label }, choice.label)),
+        choice.summary && h(".pl-note", {}, choice.summary),
+      );
+    fill(list, listed.map(option));
+  };
+  query.oninput = () => {
+    const words = query.value.toLowerCase().split(/\s+/);
+    const holds = (text) => words.every((word) => text.toLowerCase().includes(word));
+    listed = choices.filter(({ title, summary = "" }) => holds(`${title} ${summary}`));
+    listed.sort((first, second) => holds(second.title) - holds(first.title));
+    current = 0;
+    draw();
+  };
+  query.onkeydown = (event) => {
+    if (event.key === "Enter" && listed.length) choose(listed[current]);
+    const move = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    if (!move || !listed.length) return;
+    event.preventDefault();
+    current = (current + move + listed.length) % listed.length;
+    draw();
+    list.children[current].scrollIntoView({ block: "nearest" });
+  };
+  draw();
+  return [query, list];
+}

@@ -1,0 +1,138 @@
+// A camera on a recorded picture: the scene of what is in view, and the node under the pointer.
+
+const [LEAST_ZOOM, MOST_ZOOM, BRIEF_UNDER, READABLE] = [0.02, 3, 0.55, 0.8];
+const SMALLEST_TEXT = 4; // pixels
+
+export class Viewport {
+  constructor(picture, [width, height], zoom = picture.camera.zoom) {
+    Object.assign(this, { picture, width, height, ...picture.camera, zoom });
+    this.#keepNear();
+  }
+
+  /** The width and height of one pane, in pixels. */
+  get pane() {
+    return [this.width / this.picture.panes.length, this.height - this.picture.top];
+  }
+
+  resize(width, height) {
+    Object.assign(this, { width, height });
+    this.#keepNear();
+  }
+
+  pan(dx, dy) {
+    this.x -= dx / this.zoom;
+    this.y -= dy / this.zoom;
+    this.#keepNear();
+  }
+
+  zoomBy(factor, x = this.pane[0] / 2, y = this.picture.top + this.pane[1] / 2) {
+    const before = this.#pointAt(x, y);
+    this.zoom = clamp(this.zoom * factor, Math.min(LEAST_ZOOM, this.picture.camera.zoom), MOST_ZOOM);
+    const after = this.#pointAt(x, y);
+    this.pan((after[0] - before[0]) * this.zoom, (after[1] - before[1]) * this.zoom);
+  }
+
+  fit() {
+    const [x, y, width, height] = this.picture.bounds;
+    this.zoom = 1;
+    this.zoomBy(Math.min(this.pane[0] / width, this.pane[1] / height, 1));
+    [this.x, this.y] = [x + width / 2, y + height / 2];
+  }
+
+  /** Move only if the node is not in view already. */
+  reveal(pick) {
+    const box = this.#regions().find((region) => region.argument === pick)?.box;
+    if (!box) return;
+    const [left, top, width, height] = this.#view();
+    const isInside = box[0] >= left && box[1] >= top && box[0] + box[2] <= left + width && box[1] + box[3] <= top + height;
+    if (isInside && this.zoom >= BRIEF_UNDER) return;
+    [this.x, this.y, this.zoom] = [box[0] + box[2] / 2, box[1] + box[3] / 2, Math.max(this.zoom, READABLE)];
+    this.#keepNear();
+  }
+
+  has(pick) {
+    return this.#regions().some((region) => region.argument === pick);
+  }
+
+  regionAt(x, y) {
+    const pane = this.picture.panes[Math.floor(x / this.pane[0])];
+    return y < this.picture.top ? undefined : regionHolding(pane?.regions ?? [], ...this.#pointAt(x, y));
+  }
+
+  scene(selected, hits) {
+    const { picture, zoom } = this;
+    const [left, top, , height] = this.#view();
+    const isSeen = (shape) => {
+      const [from, to] = (shape.reach ??= reachOf(shape));
+      return from < top + height && to > top && (shape.type !== "Text" || (shape.size ?? 12) * zoom > SMALLEST_TEXT);
+    };
+    const layers = picture.panes.map(({ levels, regions }, number) => ({
+      clip: [number * this.pane[0], picture.top, ...this.pane],
+      shapes: [...levels.at(zoom < BRIEF_UNDER ? -1 : 0), ...marks(regions, selected, hits, zoom)].filter(isSeen),
+      offset: [number * this.pane[0] - left * zoom, picture.top - top * zoom],
+      zoom,
+    }));
+    return { layers: [...layers, ...(picture.headings ? stretched(picture.headings, this.width, this.height).layers : [])] };
+  }
+
+  #regions() {
+    return this.picture.panes.flatMap((pane) => pane.regions);
+  }
+
+  #view() {
+    const [width, height] = this.pane.map((size) => size / this.zoom);
+    return [this.x - width / 2, this.y - height / 2, width, height];
+  }
+
+  #pointAt(x, y) {
+    const [left, top] = this.#view();
+    return [left + (x % this.pane[0]) / this.zoom, top + (y - this.picture.top) / this.zoom];
+  }
+
+  /** No room is wasted above or below a picture that is taller than the view. */
+  #keepNear() {
+    const [x, y, width, height] = this.picture.bounds;
+    const half = Math.min(this.#view()[3], height) / 2;
+    [this.x, this.y] = [clamp(this.x, x, x + width), clamp(this.y, y + half, y + height - half)];
+  }
+}
+
+export function regionHolding(regions, x, y) {
+  return regions.findLast(({ box }) => x >= box[0] && x <= box[0] + box[2] && y >= box[1] && y <= box[1] + box[3]);
+}
+
+/** A scene at another width. Its text and its dots keep their size. */
+export function stretched(scene, width, height) {
+  const scale = width / scene.width;
+  const stretch = (shape) => {
+    if (shape.points) return { ...shape, points: shape.points.map(([x, y]) => [x * scale, y]) };
+    if (!shape.box) return { ...shape, x: shape.x * scale, width: shape.width * Math.max(scale, 0.8) };
+    const [x, y, across, down] = shape.box;
+    const kept = shape.radius ? across : across * scale;
+    return { ...shape, box: [(x + across / 2) * scale - kept / 2, y, kept, down] };
+  };
+  return { ...scene, layers: scene.layers.map(({ shapes }) => ({ clip: [0, 0, width, height], shapes: shapes.map(stretch) })) };
+}
+
+/** The selection's double ring, and the markers of search hits. */
+function marks(regions, selected, hits, zoom) {
+  const size = 8 / Math.min(zoom, 1);
+  return regions.flatMap(({ box: [x, y, width, height], argument }) => {
+    const ring = (gap) => {
+      const box = [x - gap, y - gap, width + 2 * gap, height + 2 * gap];
+      return { box, stroke: "text", line: Math.max(1.3, 0.8 / zoom), radius: 6 + gap };
+    };
+    const marker = { box: [x + width + 12, y + 12 - size / 2, size, size], fill: "hit" };
+    return [...(argument === selected ? [ring(6.5), ring(9)] : []), ...(hits.has(argument) ? [marker] : [])];
+  });
+}
+
+/** The top and the bottom of a shape. */
+function reachOf({ box, points, y, size = 12 }) {
+  const ys = box ? [box[1], box[1] + box[3]] : points ? points.map((point) => point[1]) : [y - size, y + size];
+  return [Math.min(...ys) - 4, Math.max(...ys) + 4];
+}
+
+function clamp(value, least, most) {
+  return Math.min(Math.max(value, least), most);
+}

@@ -1,0 +1,72 @@
+// The canvas of a surface: the graph, the minimap or a chart. It paints scenes and forwards gestures.
+
+import { h } from "./dom.js";
+import { paintScene } from "./painting.js";
+
+const DRAG_AFTER = 4; // pixels
+const PIXELS_PER_LINE = 32;
+
+export function surfaceView(ui, name, label) {
+  const canvas = h(`canvas.pl-${name}`, { role: "img", "aria-label": label });
+  let scene = { background: "panel" };
+  const paint = () => paintScene(canvas, scene);
+  ui.watch(name, (next) => {
+    scene = next;
+    paint();
+  });
+  ui.watch("theme", paint);
+  ui.watch("pointer", ({ surface, tip, acts }) => {
+    if (surface !== name) return;
+    canvas.title = tip ?? "";
+    canvas.style.cursor = acts ? "pointer" : "";
+  });
+  ui.measure(name, canvas, paint);
+  forwardPointer(ui, name, canvas);
+  if (name === "canvas") forwardGraphGestures(ui, canvas);
+  return h(`.pl-surface.pl-of-${name}`, {}, canvas);
+}
+
+function forwardPointer(ui, name, canvas) {
+  let pressed = null;
+  let dragging = false;
+  canvas.onpointerdown = (event) => {
+    if (event.button !== 0) return;
+    [pressed, dragging] = [event, false];
+    canvas.setPointerCapture(event.pointerId);
+  };
+  canvas.onpointermove = (event) => {
+    if (!pressed) return ui.send(["hover", name, event.offsetX, event.offsetY], `hover ${name}`);
+    const [dx, dy] = [event.clientX - pressed.clientX, event.clientY - pressed.clientY];
+    if (!dragging && Math.abs(dx) + Math.abs(dy) <= DRAG_AFTER) return;
+    [pressed, dragging] = [event, true];
+    canvas.style.cursor = "grabbing";
+    ui.send(["drag", name, event.offsetX, event.offsetY, dx, dy]);
+  };
+  canvas.onpointerup = (event) => {
+    const extend = event.shiftKey || event.ctrlKey || event.metaKey;
+    if (pressed && !dragging) ui.send(["click", name, event.offsetX, event.offsetY, extend]);
+    pressed = null;
+    canvas.style.cursor = "";
+  };
+  canvas.onpointercancel = () => (pressed = null);
+  canvas.onpointerleave = () => ui.send(["leave"]);
+}
+
+function forwardGraphGestures(ui, canvas) {
+  const onwheel = (event) => {
+    const zooms = event.ctrlKey || event.metaKey; // a pinch comes with ctrlKey too
+    if (!zooms && !ui.root.matches(":focus-within")) return; // the page scrolls past
+    event.preventDefault();
+    const scale = event.deltaMode ? -PIXELS_PER_LINE : -1;
+    const moved = [event.deltaX * scale, event.deltaY * scale];
+    const at = ["canvas", event.offsetX, event.offsetY];
+    if (zooms) ui.send(["zoom", ...at, Math.exp(Math.max(-24, Math.min(moved[1], 24)) / 130)]);
+    else ui.send(["wheel", ...at, ...(event.shiftKey && moved[1] ? moved.reverse() : moved)]);
+  };
+  canvas.addEventListener("wheel", onwheel, { passive: false });
+  canvas.oncontextmenu = (event) => {
+    if (!ui.commands.why) return;
+    ui.claim(event);
+    ui.send(["offer", "canvas", event.offsetX, event.offsetY]);
+  };
+}
