@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from passlens.engine.view.session import Session
 
 MODES = {"graph": "Graph", "split": "Split", "overlay": "Overlay", "text": "Text"}
+_READABLE = 0.9
 _LAYOUT_PER_FRAME = 0.015  # seconds
 _PATIENCE = 0.15  # seconds
 
@@ -157,13 +158,13 @@ class Canvas(Surface):
             for number in range(0 if picture.sheet.is_long else len(picture.sheet.blocks)):
                 picture.sheet.block(number)
             self.camera.frame(picture.sheet.bounds, self.pane, 0, 1)
-            self._zoom_is_users = False
+            self._zoom_is_users = not picture.is_excerpt  # each excerpt is framed anew
             self._moved()
 
     def zoom_to(self, position: int) -> None:
         """Go close to a position in the picture's order."""
         if picture := self.picture:
-            self.camera.zoom = max(self.camera.zoom, FULL)
+            self.camera.zoom = max(self.camera.zoom, _READABLE)
             self.camera.x, self.camera.y = picture.sheet.box(picture.sheet.order[position]).centre
             self.camera.y += self.view.height / 3
             self._moved()
@@ -239,7 +240,7 @@ class Canvas(Surface):
             return
         boxes = [sheet.box(slot) for slot in changes or sheet.order]
         focus, zoom = Box.around(boxes), camera.zoom
-        camera.frame(focus, pane, FULL if camera.fitting(focus, pane) > BRIEF * 1.6 else BRIEF * 1.15, 0.92)
+        camera.frame(focus, pane, FULL if camera.fitting(focus, pane) > FULL * 0.93 else BRIEF * 1.15, _READABLE)
         camera.zoom = zoom if self._zoom_is_users else camera.zoom
         camera.take_in(sheet.bounds.grown(14), pane)
         if not any(self.view.holds(*box.centre) for box in boxes):
@@ -247,14 +248,12 @@ class Canvas(Surface):
 
     def _bring(self, box: Box, readable: bool = False, centre: bool = False) -> None:
         """Move only if `box` is not in view already."""
-        if readable and self.camera.zoom < BRIEF:
-            self.camera.zoom = FULL
-            self.camera.x, self.camera.y = box.centre
-        view = self.view
-        if box.x < view.x or box.right > view.right:
-            self.camera.x = box.centre[0]
-        if centre or box.y < view.y or box.bottom > view.bottom:
-            self.camera.y = box.centre[1]
+        camera = self.camera
+        is_too_far = readable and camera.zoom < (BRIEF if self._zoom_is_users else FULL)
+        camera.zoom = _READABLE if is_too_far else camera.zoom
+        inner = self.view.grown(-8)
+        if centre or is_too_far or not (inner.holds(box.x, box.y) and inner.holds(box.right, box.bottom)):
+            camera.x, camera.y = box.centre
 
     def _then(self, aim: Callable[[], None]) -> None:
         first = self._aim
@@ -278,8 +277,8 @@ def _twin(old: Picture, slot: Key, new: Picture, session: Session) -> Key | None
     assert session.moment
     side = old.after if slot in old.after.slots else old.sides[0]
     key = side.key(slot)
-    ids = side.diagram.members.get(key) or [key]
-    if not isinstance(ids[-1], int):
+    id = side.diagram.members[key][-1] if key in side.diagram.members else key
+    if not isinstance(id, int):
         return None
-    pick = session.moment.pick(Spot(min(side.snapshot.step, session.length), ids[-1]))
+    pick = session.moment.pick(Spot(min(side.snapshot.step, session.length), id))
     return next(iter(slots_of(new, [pick] if pick else [])), None)

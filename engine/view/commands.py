@@ -297,6 +297,7 @@ def help_page() -> Page:
     keys = [line(Tinted(keys_text(each), "text", True), each.title) for each in _ALL if each.key or each.shortcut]
     sections = [
         Section("Marks", [*marks, *(line(Tinted("●", role), meaning) for role, meaning in dots.items())]),
+        Section("Numbers", [line("41", "the post-dfs index"), line("41 › 57", "and where its paths meet again")]),
         Section("Pointer", [line(*pair) for pair in gestures.items()]),
         Section("Search", [line("", HELP)]),
         Section("Keys", keys),

@@ -93,4 +93,6 @@ def _write(
     session: Session, path: str, write: Callable[[], object], what: str, actions: tuple[Action, ...] = ()
 ) -> None:
     notice = Notice(f"Wrote {what} to {checked(session, path)}", "good", actions)
-    session.jobs.start(f"write {path}", f"Writing {what}", lambda _: write(), lambda _: session.say(notice))
+    session.jobs.start(
+        f"write {path}", f"Writing {what}", lambda _: write(), lambda _: session.say(notice), finishes=True
+    )

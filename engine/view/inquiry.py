@@ -23,6 +23,10 @@ _PEAKS_UNASKED = 20_000
 VERDICT_ROLES = {"exact": "good", "within tolerance": "good", "not checked": "warning", "differs": "bad"}
 
 
+def peaks_are_cheap(run: Run) -> bool:
+    return len(run.start.nodes) <= _PEAKS_UNASKED
+
+
 class Findings(NamedTuple):
     """What is known of a run so far."""
 
@@ -127,12 +131,12 @@ class Inquiry:
 
     def measure_peaks(self, asked: bool = True, again: bool = False) -> None:
         session = self._session
-        run, dims = session.run, session.timeline and session.timeline.dims
+        run, dims = session.run, session.dims
         if again:
             self._update(peaks={})
         elif self.findings.peaks or session.jobs.running("peaks"):
             return
-        if not run.ended or (not asked and len(run.start.nodes) > _PEAKS_UNASKED):
+        if not run.ended or (not asked and not peaks_are_cheap(run)):
             return
 
         def measure(job: Job) -> Mapping[int, Amount]:
@@ -205,7 +209,7 @@ class Inquiry:
         if stop.kind == "mismatch":
             return breakpoints.on_mismatch(self.findings.verdicts)
         if stop.kind == "peak":
-            return breakpoints.on_rising_peak(run.peaks(self._session.timeline and self._session.timeline.dims))
+            return breakpoints.on_rising_peak(run.peaks(self._session.dims))
         return (breakpoints.on_pass if stop.kind == "pass" else breakpoints.on_rule)(stop.name)
 
     def _update(self, **found: object) -> None:

@@ -71,8 +71,12 @@ class Jobs:
         done: Callable[[T], None],
         failed: Callable[[Exception], None] | None = None,
         patience: float = 0,
+        finishes: bool = False,
     ) -> None:
-        """Work that ends within `patience` seconds is delivered at once, so that quick things seem immediate."""
+        """Work that ends within `patience` seconds is delivered at once, so that quick things seem immediate.
+
+        Work that `finishes`, such as writing a file, does so even if the program is ending.
+        """
         self.drop(key)
         job = self._current[key] = Job(self, phase)
         turn = self._turns.setdefault(key, threading.Lock())
@@ -81,7 +85,8 @@ class Jobs:
             with turn:
                 began = time.monotonic()
                 try:
-                    job.check()
+                    if not finishes:
+                        job.check()
                     outcome: tuple[Callable[[Any], None], Any] = done, work(job)
                     self._seconds[key] = time.monotonic() - began
                 except Exception as error:
@@ -89,7 +94,7 @@ class Jobs:
             self._finished.append((key, job, *outcome))
             self.wake()
 
-        thread = threading.Thread(target=run, name=f"passlens {key}", daemon=True)
+        thread = threading.Thread(target=run, name=f"passlens {key}", daemon=not finishes)
         self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
         waits = patience and self._seconds.get(key, 0) < 2 * patience
         if waits:

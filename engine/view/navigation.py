@@ -13,8 +13,7 @@ if TYPE_CHECKING:
 
 def choose(session: Session, argument: str, extend: bool = False, reveal: bool = False) -> None:
     """Select a node, and have the inspector speak of it."""
-    moment = session.moment
-    picks = [pick for pick in Pick.parse(argument)[:1] if moment and pick.id in moment.side(pick.side).module.nodes]
+    picks = Pick.parse(argument)[:1]
     if extend:
         picks = [pick for pick in (*picks, *session.selection) if (pick in picks) != (pick in session.selection)]
     session.select(picks, reveal)

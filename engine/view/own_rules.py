@@ -30,7 +30,7 @@ class OwnRules:
     def adopt(self, run: Run) -> None:
         """Follow the rules that a newly opened run came with."""
         self.loaded = next((each for each in run.pipeline.passes if isinstance(each, UserRules)), None)
-        self._watch(self.loaded and self.loaded.path)
+        self._watch(self.loaded.path if self.loaded else None)
 
     def are_named_in(self, spelling: str) -> bool:
         names = [self.loaded.name, *(rule.name for rule in self.loaded.rules)] if self.loaded else []
@@ -102,7 +102,7 @@ class OwnRules:
         session = self._session
 
         def report(finding: Finding) -> None:
-            peaks = run.peaks(session.timeline and session.timeline.dims)
+            peaks = run.peaks(session.dims)
             before, after = (wording.brief_bytes(peaks[each]) for each in (shared, len(run)))
             made = f"{wording.count(len(run) - shared, 'rewrite')}, peak {before} → {after}. Results"
             session.inquiry.announce(
@@ -112,7 +112,7 @@ class OwnRules:
         session.editing.replace(run, step, shared, lambda: session.inquiry.verify(report))
 
     def _watch(self, path: Path | None) -> None:
-        self.path, self._stamp = path, path and _stamp(path)
+        self.path, self._stamp = path, _stamp(path) if path else None
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:

@@ -28,7 +28,7 @@ from passlens.engine.view.panels.minimap import Minimap
 from passlens.engine.view.panels.pass_list import PassList
 from passlens.engine.view.panels.search import Search
 from passlens.engine.view.panels.text_diff import TextView
-from passlens.engine.view.theme import LIGHT
+from passlens.engine.view.theme import LIGHT, Theme
 from passlens.engine.view.timeline import Moment, Spot, Timeline, follow
 
 if TYPE_CHECKING:
@@ -49,15 +49,16 @@ class Session:
     requested = Signal(str, str)
 
     def __init__(self) -> None:
-        self.jobs = Jobs(self.fail)
-        self.theme = LIGHT
+        self.jobs: Jobs = Jobs(self.fail)
+        self.theme: Theme = LIGHT
         #: How the open model was opened, and the last attempt, which may have failed.
         self.opening: Opening | None = None
         self.attempt: Opening | None = None
         self.inputs: Inputs = None
         self.timeline: Timeline | None = None
         #: The step that was asked for, and the one that it is compared with. `moment` follows them.
-        self.step, self.base = 0, 0
+        self.step: int = 0
+        self.base: int = 0
         self.moment: Moment | None = None
         #: The selected nodes, the last chosen first. They follow their lineage from where they were chosen.
         self.selection: list[Pick] = []
@@ -68,10 +69,21 @@ class Session:
         self._wanted: int | None = None
         self._after_run: Callable[[], None] | None = None
         self._reveal = False
-        self.canvas, self.minimap, self.text = Canvas(self), Minimap(self), TextView(self)
-        self.inquiry, self.editing, self.rules = Inquiry(self), Editing(self), OwnRules(self)
-        self.passes, self.charts, self.search = PassList(self), Charts(self), Search(self)
-        self.inspector = Inspector(self)
+        self.inquiry: Inquiry = Inquiry(self)
+        self.editing: Editing = Editing(self)
+        self.rules: OwnRules = OwnRules(self)
+        self.canvas: Canvas = Canvas(self)
+        self.minimap: Minimap = Minimap(self)
+        self.text: TextView = TextView(self)
+        self.passes: PassList = PassList(self)
+        self.charts: Charts = Charts(self)
+        self.search: Search = Search(self)
+        self.inspector: Inspector = Inspector(self)
+
+    @property
+    def dims(self) -> Mapping[str, int] | None:
+        """The values at which open sizes are counted, where the user chose them."""
+        return self.timeline.dims if self.timeline else None
 
     @property
     def run(self) -> Run:
@@ -90,7 +102,7 @@ class Session:
             return ""
         first, now, memory = self.timeline.first_count, self.moment.after.node_count, self.moment.after.memory
         nodes = f"{first:,} → " * (first != now) + wording.count(now, "node")
-        peak = [f"peak {wording.brief_bytes(memory.peak)}"] if memory else []
+        peak = [f"peak {wording.brief_bytes(self.moment.after.peak_amount)}"] if memory else []
         return "   ·   ".join(
             [f"rewrite {self.step:,} of {self.length:,}{'' if self.run.ended else '…'}", nodes, *peak]
         )
@@ -140,6 +152,7 @@ class Session:
             if self.opening is None or self.opening.model is not opening.model:
                 self.canvas.reset()
                 self.inspector.tab = "rewrite"
+                self.search.clear()
                 self.inputs = None if self.opening else self.inputs
             self.opening, self._spots, self.step = opening, [], 0
             self.editing.forget()
@@ -164,7 +177,7 @@ class Session:
         """Put `run` on show, execute it, and go to `step`. Its first `shared` steps are those of the open run."""
         self.jobs.drop("run", "moment", "figures")
         self._spots = self._spots_at(shared)
-        self.timeline = timeline or Timeline(run, self.timeline and self.timeline.dims)
+        self.timeline = timeline or Timeline(run, self.dims)
         self._after_run, self.notice, self.hovered = then, None, None
         self.inquiry.forget()
         self.changed.emit(Change.RUN | Change.NOTICE)
@@ -207,8 +220,12 @@ class Session:
         self.inquiry.measure_peaks(again=True)
 
     def select(self, picks: Iterable[Pick], reveal: bool = False) -> None:
-        self.selection = list(dict.fromkeys(picks))
-        self._spots = [self.moment.spot(pick) for pick in self.selection] if self.moment else []
+        """A pick from a picture or a page that is a step behind may name no node, and is then passed over."""
+        moment = self.moment
+        if moment is None:
+            return
+        self.selection = [pick for pick in dict.fromkeys(picks) if pick.id in moment.side(pick.side).module.nodes]
+        self._spots = list(map(moment.spot, self.selection))
         self.emit(Change.SELECTION)
         if reveal and self.selection:
             self.canvas.reveal(self.selection[0])

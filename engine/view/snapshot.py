@@ -7,6 +7,7 @@ from copy import copy
 from functools import cached_property
 from itertools import count
 
+from passlens.engine.analysis.amounts import Amount
 from passlens.engine.analysis.cost import Cost, costs, operator_cost
 from passlens.engine.analysis.memory import Memory
 from passlens.engine.analysis.order import PostDfs
@@ -26,7 +27,7 @@ class Snapshot:
         #: The nodes that are counted, in post-dfs order, and the place of each among them.
         self.calls: list[int] = []
         self.call_places: dict[int, int] = {}
-        self._orders: list[PostDfs] = []
+        self._dominators: dict[int, int] = {}
         self._costs: dict[int, Cost] | None = None
 
     def moved(self, trace: Sequence[Rewrite], step: int) -> Snapshot:
@@ -46,10 +47,10 @@ class Snapshot:
 
     def measured(self) -> Memory:
         if self.memory is None:
-            self._orders = [PostDfs(self.module, function) for function in self.module.functions.values()]
             index: dict[int, int] = {}
-            for order in self._orders:
+            for order in (PostDfs(self.module, function) for function in self.module.functions.values()):
                 index.update(order.index)
+                self._dominators.update(order.dominator)
             nodes = self.module.nodes
             self.calls = [id for id in index if is_counted(nodes[id])]
             self.call_places = dict(zip(self.calls, count()))
@@ -60,6 +61,10 @@ class Snapshot:
     def node_count(self) -> int:
         return self.module.call_count
 
+    @cached_property
+    def peak_amount(self) -> Amount:
+        return self.measured().peak
+
     @property
     def peak(self) -> int:
         """The known bytes at the peak."""
@@ -68,7 +73,7 @@ class Snapshot:
 
     def dominator(self, id: int) -> int:
         """The id of a node's immediate post-dominator, or 0."""
-        return next((order.dominator[id] for order in self._orders if id in order.index), 0)
+        return self._dominators.get(id, 0)
 
     def costs(self) -> dict[int, Cost]:
         if self._costs is None:

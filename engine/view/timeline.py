@@ -114,10 +114,10 @@ def follow(run: Run, spot: Spot, step: int) -> int | None:
     """The id that a node, or what took its place, has at an earlier or a later step."""
     id: int | None = spot.id
     for rewrite in run.trace[spot.step : step]:
-        if id in rewrite.before:
+        if id is not None and id in rewrite.before:
             id = _heirs(rewrite).get(id)
     for rewrite in reversed(run.trace[step : spot.step]):
-        if id in rewrite.after:
+        if id is not None and id in rewrite.after:
             earlier = {new: old for old, new in (*rewrite.stands_for.items(), *successors(rewrite).items())}
             id = earlier.get(id) or (rewrite.root if rewrite.root in rewrite.before else None)
     return id

@@ -11,9 +11,23 @@ import numpy as np
 
 from passlens.engine.analysis.amounts import Amount, format_bytes
 from passlens.engine.analysis.memory import Memory
-from passlens.engine.ir import Module, Node, Operator, Quantisation, Scope, Tensor, TensorType, Type, dtypes, sizes
+from passlens.engine.ir import (
+    ANY,
+    Dim,
+    Module,
+    Node,
+    Operator,
+    Quantisation,
+    Scope,
+    Tensor,
+    TensorType,
+    TupleType,
+    Type,
+    dtypes,
+    sizes,
+)
 
-_SHOWN_ELEMENTS = 6
+_SHOWN_ELEMENTS, _LONGEST_SIZE = 6, 16
 _UNKNOWN_SIZE = re.compile(r"\?[\d_]+")
 _HUGE = 2**62
 # Widths in ems, near those of Arial. Painters keep text within its box whatever their font.
@@ -76,17 +90,25 @@ def short_name(node: Node) -> str:
     return node_name(node).lstrip("/").removesuffix(f"/{node.op.label}")
 
 
-def shape_text(type_: TensorType) -> str:
-    if type_.shape is None:
-        return "…"
-    dims = (str(dim) if not isinstance(dim, sizes.Expr) or dim.atom else f"({dim})" for dim in type_.shape)
-    return _UNKNOWN_SIZE.sub("?", "×".join(dims).replace('"', ""))
+def shape_text(type_: TensorType, brief: bool = False) -> str:
+    return "…" if type_.shape is None else "×".join(_size_text(dim, brief) for dim in type_.shape)
 
 
-def type_text(type_: Type) -> str:
+def _size_text(dim: Dim, brief: bool) -> str:
+    text = _UNKNOWN_SIZE.sub("?", str(dim)).replace('"', "")
+    is_formula = isinstance(dim, sizes.Expr) and not (dim.atom and not dim.atom.args)
+    if brief and len(text) > _LONGEST_SIZE:
+        return "(…)" if is_formula else f"{text[:5]}…{text[-5:]}"
+    return f"({text})" if is_formula else text
+
+
+def type_text(type_: Type, brief: bool = False) -> str:
+    """A `brief` one leaves out long formulas and the middles of long names."""
     if isinstance(type_, TensorType):
-        return f"{dtypes.short_name(type_.dtype)} {shape_text(type_)}".rstrip()
-    return "?" if str(type_) == "any" else _UNKNOWN_SIZE.sub("?", str(type_))
+        return f"{dtypes.short_name(type_.dtype)} {shape_text(type_, brief)}".rstrip()
+    if isinstance(type_, TupleType):
+        return f"({', '.join(type_text(field, brief) for field in type_.fields[:16])})"
+    return "?" if type_ is ANY else _UNKNOWN_SIZE.sub("?", str(type_))
 
 
 def quantisation_text(quant: Quantisation) -> str:
@@ -170,7 +192,7 @@ def elide_start(text: str, width: float, size: float = 12) -> str:
     text = printable(text[-int(width / size * 5) :])
     if text_width(text, size) <= width:
         return text
-    return "…" + text[len(text) - _fitting(reversed(text), width / size - _EMS["…"]) :]
+    return "…" + text[len(text) - _fitting(reversed(text), width / size - _EMS["…"]) :].lstrip("./")
 
 
 def without_shared_parts(paths: Sequence[str]) -> list[str]:

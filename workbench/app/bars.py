@@ -14,7 +14,7 @@ from passlens.engine.view.events import Change
 from passlens.engine.view.panels.search import HELP
 from passlens.engine.view.scene import Box, Layer, Path, Point, Scene
 from passlens.engine.view.theme import Theme
-from passlens.workbench.app.controls import Buttons, Elided, button, label, literal, row
+from passlens.workbench.app.controls import Buttons, Elided, button, label, literal, row, styled
 from passlens.workbench.app.link import Link
 from passlens.workbench.app.painting import paint_scene
 from passlens.workbench.app.surface_view import plain_tip
@@ -30,8 +30,8 @@ _BACKWARD = {"first": "last", "previous_pass": "next_pass", "previous_rewrite": 
 
 class ToolBar(QWidget):
     def __init__(self, link: Link) -> None:
-        super().__init__(objectName="bar")
-        self.setAttribute(Qt.WidgetAttribute.WA_StyledBackground)
+        super().__init__()
+        styled(self, "bar")
         self._session = link.session
         names = ("open", "pipeline", "bind_sizes", *_BACKWARD, *_FORWARD, "verify")
         self.buttons = {
@@ -42,7 +42,9 @@ class ToolBar(QWidget):
             each.setToolTip(f"{COMMANDS[name].title}    {keys_text(COMMANDS[name])}".strip())
         self.buttons["verify"].setText("Verify")
         self.buttons["verify"].setObjectName("primary")
-        self.slider = QSlider(Qt.Orientation.Horizontal, focusPolicy=Qt.FocusPolicy.NoFocus, accessibleName="Step")
+        self.slider = QSlider(Qt.Orientation.Horizontal)
+        self.slider.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.slider.setAccessibleName("Step")
         self.slider.valueChanged.connect(lambda step: link.do("seek", str(step)))
         self.search = _SearchBox(link)
         *first, verify = self.buttons.values()
@@ -74,7 +76,8 @@ class ToolBar(QWidget):
 
 class _SearchBox(QLineEdit):
     def __init__(self, link: Link) -> None:
-        super().__init__(placeholderText="Search  /", clearButtonEnabled=True, accessibleName="Search")
+        super().__init__(placeholderText="Search  /", clearButtonEnabled=True)
+        self.setAccessibleName("Search")
         self.setFixedWidth(210)
         self.setToolTip(plain_tip(HELP))
         self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
@@ -93,8 +96,8 @@ class _SearchBox(QLineEdit):
 
 class NoticeBar(QWidget):
     def __init__(self, link: Link) -> None:
-        super().__init__(objectName="notice")
-        self.setAttribute(Qt.WidgetAttribute.WA_StyledBackground)
+        super().__init__()
+        styled(self, "notice")
         self._session = link.session
         self.text = label(wraps=True)
         self.text.setMinimumWidth(100)
@@ -116,8 +119,8 @@ class NoticeBar(QWidget):
 
 class StatusBar(QWidget):
     def __init__(self, link: Link) -> None:
-        super().__init__(objectName="status")
-        self.setAttribute(Qt.WidgetAttribute.WA_StyledBackground)
+        super().__init__()
+        styled(self, "status")
         self.setFixedHeight(26)
         self._session = link.session
         self.summary, self.phase = Elided("muted"), label(name="muted")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from typing import TypeVar
 
 from PySide6.QtCore import QPoint, QSignalBlocker, Qt
 from PySide6.QtGui import QPainter, QPaintEvent
@@ -13,6 +14,7 @@ from PySide6.QtWidgets import (
     QLabel,
     QLayout,
     QMenu,
+    QPlainTextEdit,
     QPushButton,
     QSizePolicy,
     QTabBar,
@@ -23,9 +25,22 @@ from PySide6.QtWidgets import (
 from passlens.engine.view.events import Action
 from passlens.workbench.app.link import Link
 
+W = TypeVar("W", bound=QWidget)
+
+
+def styled(widget: W, name: str) -> W:
+    """Give a widget the look that the style sheet has under this name."""
+    widget.setObjectName(name)
+    widget.setAttribute(Qt.WidgetAttribute.WA_StyledBackground, bool(name))
+    return widget
+
 
 def label(text: str = "", name: str = "", wraps: bool = False) -> QLabel:
-    return QLabel(text, textFormat=Qt.TextFormat.PlainText, objectName=name, wordWrap=wraps)
+    return styled(QLabel(text, textFormat=Qt.TextFormat.PlainText, wordWrap=wraps), name)
+
+
+def code_view() -> QPlainTextEdit:
+    return styled(QPlainTextEdit(readOnly=True, lineWrapMode=QPlainTextEdit.LineWrapMode.NoWrap), "code")
 
 
 def literal(text: str) -> str:
@@ -34,7 +49,7 @@ def literal(text: str) -> str:
 
 
 def button(text: str, clicked: Callable[[], object], name: str = "") -> QPushButton:
-    made = QPushButton(literal(text), objectName=name, autoDefault=False)
+    made = styled(QPushButton(literal(text), autoDefault=False), name)
     made.setFocusPolicy(Qt.FocusPolicy.TabFocus)
     made.clicked.connect(lambda: clicked())
     return made
@@ -66,7 +81,7 @@ column = partial(boxed, QVBoxLayout)
 
 
 def panel(layout: QLayout, name: str = "") -> QWidget:
-    made = QWidget(objectName=name)
+    made = styled(QWidget(), name)
     made.setLayout(layout)
     return made
 
@@ -83,7 +98,8 @@ class Elided(QLabel):
     """A label that gives way, and never widens its window."""
 
     def __init__(self, name: str = "") -> None:
-        super().__init__(textFormat=Qt.TextFormat.PlainText, objectName=name)
+        super().__init__(textFormat=Qt.TextFormat.PlainText)
+        styled(self, name)
         self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
 
     def paintEvent(self, event: QPaintEvent) -> None:

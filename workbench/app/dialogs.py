@@ -7,10 +7,10 @@ from pathlib import Path
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QKeyEvent, QTextCursor
-from PySide6.QtWidgets import QDialog, QFileDialog, QInputDialog, QLineEdit, QListWidget, QPlainTextEdit, QWidget
+from PySide6.QtWidgets import QDialog, QFileDialog, QInputDialog, QLineEdit, QListWidget, QWidget
 
 from passlens.engine.view import commands
-from passlens.workbench.app.controls import column
+from passlens.workbench.app.controls import code_view, column, styled
 from passlens.workbench.app.link import Link
 from passlens.workbench.app.panels import PageView
 
@@ -23,7 +23,8 @@ def present(dialog: QDialog) -> None:
 
 def ask(parent: QWidget, question: commands.Ask, suggestion: str, answered: Callable[[str], None]) -> None:
     if question.kind == "text":
-        prompt = QInputDialog(parent, windowTitle="passlens")
+        prompt = QInputDialog(parent)
+        prompt.setWindowTitle("passlens")
         prompt.setLabelText(question.prompt)
         prompt.setTextValue(suggestion)
         prompt.textValueSelected.connect(answered)
@@ -49,11 +50,13 @@ class Palette(QDialog):
     """Every command, found by typing."""
 
     def __init__(self, parent: QWidget, link: Link) -> None:
-        super().__init__(parent, windowTitle="All commands")
+        super().__init__(parent)
+        self.setWindowTitle("All commands")
         self._link = link
         self._listed: list[commands.Command] = []
         self.query = QLineEdit(placeholderText="Type a command")
-        self.found = QListWidget(objectName="framed", focusPolicy=Qt.FocusPolicy.NoFocus)
+        self.found = styled(QListWidget(), "framed")
+        self.found.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.setLayout(column(self.query, self.found, margins=(10, 10, 10, 10), spacing=8))
         self.resize(480, 420)
         self.query.textChanged.connect(self._filter)
@@ -88,7 +91,7 @@ def show_help(parent: QWidget, link: Link) -> None:
 
 
 def show_source(parent: QWidget, file: Path, line: int) -> None:
-    code = QPlainTextEdit(readOnly=True, lineWrapMode=QPlainTextEdit.LineWrapMode.NoWrap, objectName="code")
+    code = code_view()
     code.setPlainText(file.read_text("utf-8", "replace"))
     _show(parent, f"{file}:{line}", code, 940)
     code.setTextCursor(QTextCursor(code.document().findBlockByNumber(line - 1)))
@@ -96,7 +99,8 @@ def show_source(parent: QWidget, file: Path, line: int) -> None:
 
 
 def _show(parent: QWidget, title: str, content: QWidget, width: int) -> None:
-    dialog = QDialog(parent, windowTitle=title)
+    dialog = QDialog(parent)
+    dialog.setWindowTitle(title)
     dialog.setLayout(column(content))
     dialog.resize(width, 600)
     present(dialog)

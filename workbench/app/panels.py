@@ -5,8 +5,8 @@ from __future__ import annotations
 from functools import partial
 
 from PySide6.QtCore import QPoint, Qt, QUrl
-from PySide6.QtGui import QMouseEvent, QTextCursor, QTextFormat, QTextOption
-from PySide6.QtWidgets import QPlainTextEdit, QStackedWidget, QTextBrowser, QTextEdit, QWidget
+from PySide6.QtGui import QMouseEvent, QTextBlockFormat, QTextCursor, QTextOption
+from PySide6.QtWidgets import QPlainTextEdit, QStackedWidget, QTextBrowser, QWidget
 
 from passlens.engine.view.canvas import MODES
 from passlens.engine.view.commands import COMMANDS, NODE_MENU
@@ -15,7 +15,18 @@ from passlens.engine.view.heat import HEATS
 from passlens.engine.view.panels import minimap
 from passlens.engine.view.panels.charts import CHART_TABS
 from passlens.engine.view.panels.page import Page, followed, to_html
-from passlens.workbench.app.controls import Buttons, Elided, Tabs, button, column, panel, popup_menu, row
+from passlens.workbench.app.controls import (
+    Buttons,
+    Elided,
+    Tabs,
+    button,
+    code_view,
+    column,
+    panel,
+    popup_menu,
+    row,
+    styled,
+)
 from passlens.workbench.app.link import Link
 from passlens.workbench.app.painting import colour
 from passlens.workbench.app.surface_view import SurfaceView, plain_tip
@@ -73,24 +84,20 @@ class CodeView(QPlainTextEdit):
     """The Text view. A click on a line selects its node."""
 
     def __init__(self, link: Link) -> None:
-        super().__init__(readOnly=True, lineWrapMode=QPlainTextEdit.LineWrapMode.NoWrap, objectName="code")
+        super().__init__(readOnly=True, undoRedoEnabled=False)
+        styled(self, "code")
         self._link = link
         link.watch(Change.TEXT, self._refresh)
 
     def _refresh(self) -> None:
         session = self._link.session
+        self.clear()
         self.setPlainText("\n".join(line.text for line in session.text.lines))
-        tints = []
         for number, line in enumerate(session.text.lines):
             if line.role:
-                tint = QTextEdit.ExtraSelection()
-                tint.cursor = QTextCursor(self.document().findBlockByNumber(number))
-                tint.format.setProperty(QTextFormat.Property.FullWidthSelection, True)
-                tint.format.setBackground(
-                    colour(session.theme({"added": "tint", "removed": "alarm"}.get(line.role, "band")))
-                )
-                tints.append(tint)
-        self.setExtraSelections(tints)
+                tint = QTextBlockFormat()
+                tint.setBackground(colour(session.theme(line.tint)))
+                QTextCursor(self.document().findBlockByNumber(number)).setBlockFormat(tint)
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
         super().mouseReleaseEvent(event)
@@ -141,7 +148,7 @@ class ChartPanel(QWidget):
         self._session, self._logged = link.session, 0
         self.tabs = Tabs(partial(link.do, "chart"))
         self.chart = SurfaceView(link, link.session.charts, "Charts")
-        self.log = QPlainTextEdit(readOnly=True, objectName="code")
+        self.log = code_view()
         self._views = QStackedWidget()
         self._views.addWidget(self.chart)
         self._views.addWidget(self.log)

@@ -7,23 +7,29 @@ from PySide6.QtWidgets import QDialog, QLineEdit, QListWidget, QListWidgetItem, 
 
 from passlens.engine.errors import PasslensError
 from passlens.engine.view.panels.gallery import Exhibit, gallery, members_of
-from passlens.workbench.app.controls import button, column, label, row
+from passlens.workbench.app.controls import button, code_view, column, label, row, styled
 from passlens.workbench.app.link import Link
 from passlens.workbench.app.painting import colour
 from passlens.workbench.app.panels import PageView
+from passlens.workbench.app.surface_view import plain_tip
 
 
 class PipelineEditor(QDialog):
     def __init__(self, parent: QWidget, link: Link, step: int) -> None:
-        super().__init__(parent, windowTitle="Pipeline")
+        super().__init__(parent)
+        self.setWindowTitle("Pipeline")
         self._link, self._step = link, step
         self._exhibits: list[Exhibit] = []
         self.query = QLineEdit(placeholderText="Search the passes", clearButtonEnabled=True)
-        self.passes = QListWidget(objectName="framed", horizontalScrollBarPolicy=Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.passes = styled(QListWidget(), "framed")
+        self.passes.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.about = PageView(link)
-        self.example = QPlainTextEdit(readOnly=True, lineWrapMode=QPlainTextEdit.LineWrapMode.NoWrap, objectName="code")
-        self.members = QListWidget(objectName="framed", dragDropMode=QListWidget.DragDropMode.InternalMove)
+        self.example = code_view()
+        self.example.setLineWrapMode(QPlainTextEdit.LineWrapMode.WidgetWidth)
+        self.members = styled(QListWidget(), "framed")
+        self.members.setDragDropMode(QListWidget.DragDropMode.InternalMove)
         self.problem = label(name="bad", wraps=True)
+        self._trial = button("Open its example", self._try)
         self._lay_out()
         self.query.textChanged.connect(self._filter)
         self.query.returnPressed.connect(self._add)
@@ -39,9 +45,9 @@ class PipelineEditor(QDialog):
         return ",".join(item.text() for item in items if item.checkState() == Qt.CheckState.Checked) or "none"
 
     def _lay_out(self) -> None:
-        offers = row(button("Add to the pipeline", self._add), button("Open its example", self._try), None, spacing=6)
+        offers = row(button("Add to the pipeline", self._add), self._trial, None, spacing=6)
         edits = row(button("Remove", self._remove), button("Unpack preset", self._unpack), None, spacing=6)
-        hint = label("Drag to reorder. Double-click to set parameters.", "muted", wraps=True)
+        hint = label("Drag to reorder; double-click to edit.", "muted", wraps=True)
         self.passes.setFixedWidth(270)
         self.members.setFixedWidth(270)
         columns = row(
@@ -64,6 +70,7 @@ class PipelineEditor(QDialog):
         self._exhibits = gallery(query)
         for exhibit in self._exhibits:
             item = QListWidgetItem(exhibit.name + f"  ·  {exhibit.label}" * bool(exhibit.label), self.passes)
+            item.setToolTip(plain_tip(exhibit.summary))
             if exhibit.label == "lossy":
                 item.setForeground(colour(self._link.session.theme("warning")))
         self.passes.setCurrentRow(0)
@@ -77,6 +84,7 @@ class PipelineEditor(QDialog):
             self.about.show_page(exhibit.page)
             self.example.setPlainText(exhibit.example)
             self.example.setVisible(bool(exhibit.example))
+            self._trial.setVisible(bool(exhibit.example))
 
     def _insert(self, place: int, spelling: str) -> None:
         item = QListWidgetItem(spelling)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import re
+import shutil
+import subprocess
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -14,12 +15,9 @@ if TYPE_CHECKING:
     from PySide6.QtWidgets import QApplication
 
 _BAD_INPUT = 2
-_MISSING_LIBRARY = re.compile(r"(lib[\w.+-]+?)\.so\.(\d+)[\d.]*: cannot open")
+_MISSING_LIBRARY = re.compile(r"(lib[\w.+-]+?)\.so\.(\d+) => not found")
 #: Debian names a package after its library, but for these.
 _PACKAGES = {"libglib-2.0": "libglib2.0-0", "libgthread-2.0": "libglib2.0-0"}
-_FOR_X11 = (
-    "libxcb-cursor0 libxcb-icccm4 libxcb-image0 libxcb-keysyms1 libxcb-render-util0 libxcb-shape0 libxkbcommon-x11-0"
-)
 _NO_DISPLAY = (
     "there is no display to open the window on. Connect with `ssh -X`, use the notebook widget, or write a report:\n"
     "    passlens show MODEL -p default -o report.html"
@@ -35,7 +33,7 @@ def application(needs_screen: bool = True) -> QApplication:
         from PySide6 import QtCore, QtWidgets
     except ImportError as error:
         pip = f"the app needs PySide6. Install it with:\n    {sys.executable} -m pip install PySide6-Essentials"
-        raise PasslensError(remedy(str(error)) or pip) from error
+        raise PasslensError(remedy(_linkage()) or pip) from error
     if isinstance(running := QtWidgets.QApplication.instance(), QtWidgets.QApplication):
         return running
     said: list[str] = []
@@ -43,8 +41,7 @@ def application(needs_screen: bool = True) -> QApplication:
     def on_message(kind: QtCore.QtMsgType, _: Any, message: str) -> None:
         said.append(message)
         if kind == QtCore.QtMsgType.QtFatalMsg:  # Qt aborts as soon as this returns
-            plugins = QtCore.QLibraryInfo.path(QtCore.QLibraryInfo.LibraryPath.PluginsPath)
-            print(f"passlens: {_diagnosis(plugins, said)}", file=sys.stderr, flush=True)
+            print(f"passlens: {_diagnosis(said)}", file=sys.stderr, flush=True)
             os._exit(_BAD_INPUT)
 
     earlier = QtCore.qInstallMessageHandler(on_message)
@@ -56,31 +53,32 @@ def application(needs_screen: bool = True) -> QApplication:
     return app
 
 
-def remedy(loader_error: str) -> str:
-    """What to install, if the dynamic loader's message names a library."""
-    missing = _MISSING_LIBRARY.search(loader_error)
-    if missing is None:
-        return ""
-    name, version = missing.groups()
-    package = _PACKAGES.get(name) or f"{name.lower()}{'-' * name[-1].isdigit()}{version}"
-    # The loader stops at the first that it lacks, and these are seldom missing alone.
-    others = _FOR_X11.split() if package in _FOR_X11 else ["libegl1", "libgl1"] * package.endswith("gl1")
-    packages = " ".join(dict.fromkeys([package, *others]))
-    return (
-        f"Qt needs the system library {name}.so.{version}. On Debian and Ubuntu, install it with:\n"
-        f"    sudo apt-get install {packages}\n"
-        f"On Fedora:\n    sudo dnf install '{name}.so.{version}()(64bit)'"
+def remedy(linkage: str) -> str:
+    """What to install, if `ldd` says that libraries are missing."""
+    missing = dict(_MISSING_LIBRARY.findall(linkage))
+    debian = {
+        _PACKAGES.get(name) or name.lower() + "-" * name[-1].isdigit() + number for name, number in missing.items()
+    }
+    fedora = (f"'{name}.so.{number}()(64bit)'" for name, number in missing.items())
+    return bool(missing) * (
+        "Qt needs system libraries that are missing. On Debian and Ubuntu, install them with:\n"
+        f"    sudo apt-get install {' '.join(sorted(debian))}\n"
+        f"On Fedora:\n    sudo dnf install {' '.join(fedora)}"
     )
 
 
-def _diagnosis(plugins: str, said: list[str]) -> str:
-    platform = os.environ.get("QT_QPA_PLATFORM", "")
+def _linkage() -> str:
+    """The X11 plugin links to all that the app needs, so one look finds every library that is missing."""
+    package = sys.modules.get("PySide6")
+    if package is None or not shutil.which("ldd"):
+        return ""
+    plugin = os.path.join(package.__path__[0], "Qt", "plugins", "platforms", "libqxcb.so")
+    return subprocess.run(["ldd", plugin], capture_output=True, text=True).stdout
+
+
+def _diagnosis(said: list[str]) -> str:
+    platform, display = os.environ.get("QT_QPA_PLATFORM", ""), os.environ.get("DISPLAY")
     if sys.platform == "linux" and platform in ("", "xcb"):
-        try:
-            ctypes.CDLL(os.path.join(plugins, "platforms", "libqxcb.so"))
-        except OSError as error:
-            return remedy(str(error)) or f"Qt cannot load its X11 plugin: {error}"
-        display = os.environ.get("DISPLAY")
-        return f"the display {display} does not answer, so {_NO_DISPLAY}" if display else _NO_DISPLAY
+        return remedy(_linkage()) or f"{display} does not answer, so " * bool(display) + _NO_DISPLAY
     advice = "\nTo let Qt choose a platform:\n    unset QT_QPA_PLATFORM" * bool(platform)
     return f"Qt cannot start: {said[0].splitlines()[0]}{advice}"

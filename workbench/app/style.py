@@ -47,7 +47,7 @@ QPushButton#sample:hover { border-color: $accent; background: $card }
 QPushButton#recent { border: none; background: transparent; color: $accent; text-align: left; padding: 3px 0 }
 QLineEdit { border: 1px solid $rule; border-radius: 6px; padding: 4px 6px; background: $canvas }
 QLineEdit:focus { border-color: $accent }
-QTabBar::tab { color: $muted; padding: 7px 8px 6px; border-bottom: 2px solid transparent }
+QTabBar::tab { color: $muted; padding: 7px 7px 6px; border-bottom: 2px solid transparent }
 QTabBar::tab:hover { color: $text }
 QTabBar::tab:selected { color: $text; border-bottom-color: $accent }
 QSlider { margin: 0 8px }

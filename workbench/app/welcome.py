@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QWidget
+from PySide6.QtWidgets import QLayout, QWidget
 
 from passlens.engine.debug.sources import EXAMPLE, samples
 from passlens.engine.view import wording
-from passlens.workbench.app.controls import button, column, label, panel, row
+from passlens.workbench.app.controls import button, column, label, panel, row, styled
 from passlens.workbench.app.link import Link
 
 _SAMPLES = {"convnet": "A fusion", "wrong_rewrite": "A wrong rewrite", "memory_peak": "A memory peak"}
@@ -19,8 +18,8 @@ _WIDTH, _SHOWN_RECENT = 720, 5
 
 class Welcome(QWidget):
     def __init__(self, link: Link, recent: Sequence[str]) -> None:
-        super().__init__(objectName="welcome")
-        self.setAttribute(Qt.WidgetAttribute.WA_StyledBackground)
+        super().__init__()
+        styled(self, "welcome")
         opener = button("Open…", partial(link.do, "open"), "primary")
         hint = label("Drop an ONNX, TFLite or Circle model here, or a saved run", "muted")
         target = panel(
@@ -39,7 +38,7 @@ class Welcome(QWidget):
             for path in recent[:_SHOWN_RECENT]
         ]
         tagline = label("Step through every rewrite: what changed, which rule did it, and what it cost.", "muted")
-        parts = [column(label("passlens", "heading"), tagline, spacing=2), target]
+        parts: list[QWidget | QLayout] = [column(label("passlens", "heading"), tagline, spacing=2), target]
         parts.append(column(label("Try a sample", "strong"), row(*tiles, spacing=12), spacing=8))
         parts += [column(label("Recent", "strong"), *files, spacing=2)] if files else []
         middle = panel(column(None, *parts, None, spacing=22))

@@ -87,7 +87,7 @@ class CardPainter:
 
     def edge_width(self, side: Side, slot: Key) -> float:
         key, memory = side.key(slot), side.snapshot.memory
-        nbytes = memory.output(key).known if memory and key in side.snapshot.module.nodes else 0  # type: ignore[arg-type]
+        nbytes = memory.output(key).known if memory and key in side.snapshot.module.nodes else 0
         return 1.1 + min(max(math.log2(nbytes + 1) - 12, 0), 14) / 10
 
     def card(self, side: Side, slot: Key, place: Box, ghost: bool) -> None:
@@ -127,6 +127,7 @@ class CardPainter:
         if not side.has_readers(slot):
             return
         x, line = box.centre[0], self.thin(self.edge_width(side, slot))
+        line += slot == self.selected
         colour = "removed" if ghost else "text" if slot == self.selected else "edge"
         labelled = self.zoom >= FULL and card.caption
         for start, end in ((0, 9), (23, place.bottom - box.bottom)) if labelled else ((0, place.bottom - box.bottom),):
@@ -149,8 +150,10 @@ class CardPainter:
                 self.regions.append(Region(handle, "toggle", str(key), "Close" if card.open else "Open in place"))
             left += 15
         if (index := side.snapshot.index.get(card.id)) is not None:
-            self.text(right, y, str(index), 48, fill="text" if card.family else "muted", anchor="end")
-            right -= wording.text_width(str(index), ROW_SIZE) + 7
+            rejoins = side.snapshot.index.get(side.snapshot.dominator(card.id)) if card.forks else None
+            numbers = str(index) if rejoins is None else f"{index} › {rejoins}"
+            self.text(right, y, numbers, 110, fill="text" if card.family else "muted", anchor="end")
+            right -= wording.text_width(numbers, ROW_SIZE) + 7
         if card.badge:
             width = min(wording.text_width(card.badge, 11) + 12, box.width / 3)
             shapes.append(Rect(Box(right - width, y - 8, width, 15), "band", radius=7.5))

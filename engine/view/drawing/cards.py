@@ -40,11 +40,13 @@ class Card(NamedTuple):
     badge: str = ""
     #: Whether it is open, if it can open and close.
     open: bool | None = None
+    #: Whether several nodes read it. Only then does its post-dominator say more than its edge does.
+    forks: bool = False
 
     @property
     def width(self) -> float:
         """One of a few, so that cards line up and most edits leave it alone."""
-        title = wording.text_width(self.title + self.badge, TITLE_SIZE) * 1.08 + 84
+        title = wording.text_width(self.title + self.badge, TITLE_SIZE) * 1.08 + 84 + 40 * self.forks
         caption = wording.text_width(self.caption, CAPTION_SIZE)
         needed = max([title, caption, *(wording.text_width(row.text, ROW_SIZE) + 2 * PADDING for row in self.rows)])
         if not self.family:
@@ -63,7 +65,7 @@ def card_for(diagram: Diagram, key: Key, fresh: Container[int] = ()) -> Card:
     if isinstance(key, str):
         return _output(wiring, key) if key.startswith(OUTPUT) else _closed_band(diagram, key)
     node = wiring.nodes[key]
-    caption = wording.type_text(node.type) if type(node.op) is not Fn and node.type != UNIT else ""
+    caption = wording.type_text(node.type, brief=True) if type(node.op) is not Fn and node.type != UNIT else ""
     if key in diagram.members:
         values = node.type.values if isinstance(node.type, TensorType) else None
         shown = (Row(f"= {wording.value_text(values)}"),) if values and any(v is not None for v in values) else ()
@@ -84,7 +86,17 @@ def card_for(diagram: Diagram, key: Key, fresh: Container[int] = ()) -> Card:
         *_wrapped(cells),
         *_quantisation(node),
     )
-    return Card(title, family, rows, caption, key, badge, wiring.is_open(key) if wiring.has_body(key) else None)
+    is_open = wiring.is_open(key) if wiring.has_body(key) else None
+    return Card(
+        title,
+        family,
+        rows,
+        caption,
+        key,
+        badge,
+        is_open,
+        len(wiring.module.users[variable or key]) > 1 + bool(variable),
+    )
 
 
 _BADGES = ("device", "compiler", "memory_scope")

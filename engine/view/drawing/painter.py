@@ -129,25 +129,25 @@ class _Painter(CardPainter):
             ends = route.points[0][1], route.points[-1][1]
             if min(ends) < below and max(ends) > above:
                 self._route(route._replace(points=[(x, y + top) for x, y in route.points]))
+            if route.arrives and self._passes_through(route) and (empty := block.boxes.get(route.edges[0][1])):
+                (x, y), end = route.points[-1], (empty.centre[0], empty.bottom + top)
+                self.shapes.append(Path(curve((x, y + top), end), "", "edge", self.thin(1.3), True, (2, 4)))
 
     def boxes(self, block: Block, top: float) -> None:
         view = self.view.moved(0, -top)
         for stub, box in block.stubs:
             if box.meets(view):
                 self._stub(stub, box.moved(0, top))
-        passed = {slot for edge in self.borrowed for slot in edge}
         for slot, box in block.boxes.items():
-            if not box.meets(view):
-                continue
-            box = box.moved(0, top)
-            if side := self._side_with(slot):
-                self.card(side, slot, box, ghost=side is not self.sides[0])
-            elif slot in passed:
-                through = [(box.centre[0], box.y), (box.centre[0], box.bottom)]
-                self.shapes.append(Path(through, stroke="edge", line=self.thin(1.3), dash=(2, 4)))
+            if box.meets(view) and (side := self._side_with(slot)):
+                self.card(side, slot, box.moved(0, top), ghost=side is not self.sides[0])
 
     def _side_with(self, slot: Key) -> Side | None:
         return next((side for side in self.sides if slot in side.slots), None)
+
+    def _passes_through(self, route: Route) -> bool:
+        """Whether it leads to a slot that only the other side fills, and goes on beyond it."""
+        return route.edges[0] in self.borrowed and route.edges[0][1] not in self.sides[0].slots
 
     def _route(self, route: Route) -> None:
         edges = route.edges
@@ -168,8 +168,7 @@ class _Painter(CardPainter):
         elif any(self.selected in edge for edge in edges):
             colour, line = "text" if colour == "edge" else colour, line + 1
         points = route.points
-        passes_through = edges[0][1] not in side.slots and edges[0] in self.borrowed
-        if route.arrives and not passes_through and self.zoom >= BRIEF:
+        if route.arrives and not self._passes_through(route) and self.zoom >= BRIEF:
             x, y = points[-1]
             y -= 5 * (side.key(edges[0][1]) in side.marks)  # it stops at the outline
             points = [*points[:-2], (points[-2][0], min(points[-2][1], y - _ARROW)), (x, y - _ARROW / 2)]

@@ -192,7 +192,7 @@ def diff_picture(
     toggled: Collection[Key] = (),
     expanded: Iterable[tuple[int, int]] = (),
 ) -> Picture:
-    """The change with two hops of context and the `expanded` (side, id)s; or both graphs whole, if it is large."""
+    """The change, two hops up and down from it, and the `expanded` (side, id)s; or both graphs whole, if it is large."""
     snapshots, marks = (before, after), _marks(diff)
     wirings = [_wiring(snapshot, toggled) for snapshot in snapshots]
     shown = _context(wirings, diff, marks, expanded)
@@ -249,13 +249,16 @@ def _context(
     if not size():  # only wires, types or constants changed
         for id in islice(sorted(diff.survivors), MAX_CONTEXT // 4):
             show(BEFORE, id)
+    changed = [(side, id) for side, boxes in enumerate(shown) for id in boxes]
+    frontiers = {Wiring.sources: changed, Wiring.readers: changed}
     for _ in range(_HOPS):
-        for side, id in [(number, box) for number, boxes in enumerate(shown) for box in boxes]:
-            for neighbours in (wirings[side].sources(id), wirings[side].readers(id)):
-                # Many neighbours say little one by one, and stay behind one stub.
-                for neighbour in neighbours if len(neighbours) <= _NEIGHBOURS else ():
-                    if size() < MAX_CONTEXT:
-                        show(side, neighbour)
+        for direction, frontier in frontiers.items():
+            # Many neighbours say little one by one, and stay behind one stub.
+            around = ((side, direction(wirings[side], id)) for side, id in frontier)
+            frontiers[direction] = [(side, id) for side, ids in around if len(ids) <= _NEIGHBOURS for id in ids]
+            for side, id in frontiers[direction]:
+                if size() < MAX_CONTEXT:
+                    show(side, id)
     for side, id in expanded:
         show(side, id)
     return [dict.fromkeys(_in_order(wiring, ids)) for wiring, ids in zip(wirings, shown, strict=True)]

@@ -47,8 +47,8 @@ class Router:
         for (tail, _), track in zip(edges, tracks, strict=True):
             for rank, (x, next_x) in enumerate(pairwise(track), self._rank[tail] + 1):
                 room[rank] = max(room[rank], min(abs(next_x - x) * _ROOM_PER_PIXEL, _MOST_ROOM))
-        for box, needed in headroom.items():
-            room[self._rank[box]] = max(room[self._rank[box]], 2 * needed)
+        for number, needed in headroom.items():
+            room[self._rank[number]] = max(room[self._rank[number]], 2 * needed)
         spans = map(Box.around, self._rows)
         self._spans = [span.moved(0, shift) for span, shift in zip(spans, accumulate(room), strict=True)]
         #: Each box at the top of its rank.

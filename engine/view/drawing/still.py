@@ -29,7 +29,7 @@ def headings(
         shapes.append(Text(number * width + 12, HEADING / 2, wording.elide(name, room / 1.06), room, bold=True))
         shapes.append(Text((number + 1) * width - 12, HEADING / 2, nodes, 100, fill="muted", anchor="end"))
     shapes.append(Path([(0, HEADING), (2 * width, HEADING)], stroke="rule"))
-    shapes.append(Path([(width, 0), (width, height)], stroke="rule"))
+    shapes.append(Rect(Box(round(width) - 2.5, -1, 5, height + 2), "panel", "rule"))
     return Layer(Box(0, 0, 2 * width, height), shapes)
 
 

@@ -12,7 +12,7 @@ from passlens.engine.view import wording
 from passlens.engine.view.drawing.card_painter import Pick
 from passlens.engine.view.drawing.picture import AFTER
 from passlens.engine.view.events import Change
-from passlens.engine.view.inquiry import VERDICT_ROLES, Findings
+from passlens.engine.view.inquiry import VERDICT_ROLES, Findings, peaks_are_cheap
 from passlens.engine.view.panels.plot import Plot, byte_ticks
 from passlens.engine.view.scene import Box, Layer, Path, Rect, Region, Scene, Text
 from passlens.engine.view.surface import Surface
@@ -99,7 +99,7 @@ def _node_region(moment: Moment, plot: Plot, x: float) -> Region:
 
 def _node_axes(moment: Moment, box: Box, title: str, high: float) -> Plot:
     memory, counted = moment.after.measured(), wording.sizes_text(moment.after.measured())
-    note = " · ".join(filter(None, (counted, "no reuse", f"weights {memory.weights.as_bytes()} apart")))
+    note = " · ".join(filter(None, ("no reuse", f"weights {memory.weights.as_bytes()} apart", counted)))
     plot = Plot(box, title, note, len(memory.curve.nodes), high)
     plot.ticks("post-dfs index", lambda place: moment.after.index.get(memory.curve.nodes[place], 0))
     return plot
@@ -109,7 +109,7 @@ def _live_bytes(moment: Moment, box: Box) -> Plot:
     before, after = moment.before, moment.after
     memory, high = after.measured(), max(before.peak, after.peak) * 1.06
     was = f"{wording.brief_bytes(before.measured().peak)} → " * (before.peak != after.peak)
-    plot = _node_axes(moment, box, f"Peak {was}{memory.peak.as_bytes()} at {after.title(memory.peak_node)}", high)
+    plot = _node_axes(moment, box, f"Peak {was}{after.peak_amount.as_bytes()} at {after.title(memory.peak_node)}", high)
     plot.grid(byte_ticks(high, plot.area.height), lambda value: format_bytes(int(value)))
     outline = plot.staircase(memory.curve.known)
     floor = [(plot.area.right, plot.area.bottom), (plot.area.x, plot.area.bottom)]
@@ -165,7 +165,7 @@ def _peaks(moment: Moment, findings: Findings, box: Box) -> Plot:
     high = max(values, default=moment.after.peak) * 1.06
     plot = Plot(box, "Peak per step", note if steps else "", len(moment.run) + 1, high)
     if not steps:
-        _message(plot, "Click to measure", "measure_peaks")
+        _message(plot, "Measuring…" if peaks_are_cheap(moment.run) else "Click to measure", "measure_peaks")
         return plot
     plot.grid(byte_ticks(high, plot.area.height), lambda value: format_bytes(int(value)))
     plot.ticks("step")
@@ -197,7 +197,7 @@ def _errors(moment: Moment, findings: Findings, box: Box) -> Plot:
     plot.ticks("step")
     limit = plot.y(height(STEP_TOLERANCE))
     plot.shapes.append(Path([(plot.area.x, limit), (plot.area.right, limit)], stroke="warning", dash=(5, 4)))
-    plot.shapes.append(Text(plot.area.right, limit - 8, "tolerance", 80, 11, "warning", "end"))
+    plot.shapes.append(Text(plot.area.x + 6, limit - 8, "tolerance", 80, 11, "warning"))
     plot.rule_at(moment.after.step, "accent")
     worst: dict[int, int] = {}
     for step in sorted(

@@ -107,7 +107,7 @@ def live_page(moment: Moment, pick: Pick | None) -> Page:
         *_assumptions(snapshot),
     ]
     if memory.sizes.assumed and (formula := memory.formula(pick.id)) is not None:
-        facts.append(line("in bytes", wording.value_text(formula)))
+        facts.append(line("in bytes", wording.value_text(formula).replace('"', "")))
     return Page(
         f"{'Peak: ' * (pick.id == memory.peak_node)}{live.as_bytes()} live",
         "Nodes run in post-dfs order, and no buffer is reused.",
@@ -121,9 +121,9 @@ def buffer_lines(snapshot: Snapshot, side: int, buffers: Iterable[Buffer]) -> li
         line(
             Tinted(buffer.amount.as_bytes(), "text"),
             node_link(snapshot, side, buffer.node),
-            Tinted(f"  {_lifetime(snapshot, buffer)}"),
             BREAK,
-            Tinted("working memory of its body" if buffer.working else wording.type_text(buffer.type)),
+            Tinted(f"{_lifetime(snapshot, buffer)}, "),
+            Tinted("working memory of its body" if buffer.working else wording.type_text(buffer.type, brief=True)),
         )
         for buffer in buffers
     ]

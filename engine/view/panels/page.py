@@ -69,7 +69,8 @@ def to_html(page: Page, theme: Theme) -> str:
         text = "<br>" if text == BREAK else escape(wording.printable(text[:_LONGEST_TEXT])).replace("  ", " &nbsp;")
         if isinstance(each, Action):
             address = f"#{each.command}/{quote(each.argument, safe='')}"
-            return f'<a href="{address}" style="color:{theme("accent")};text-decoration:none">{text}</a>'
+            unbroken = ";white-space:nowrap" * (len(each.label) < 24)
+            return f'<a href="{address}" style="color:{theme("accent")};text-decoration:none{unbroken}">{text}</a>'
         if isinstance(each, Tinted):
             return f'<span style="color:{theme(each.role)}{";font-weight:600" * each.bold}">{text}</span>'
         return text

@@ -24,19 +24,13 @@ class Plot:
         room = box.width - 12 - _RIGHT
         used = min(wording.text_width(title, 12) * 1.08 + 12, room)
         self.shapes: list[Shape] = [Text(box.x + 12, box.y + 13, wording.elide(title, room), room, bold=True)]
+        parts = note.split(" · ")
+        while len(parts) > 1 and wording.text_width(" · ".join(parts), 11) > room - used:
+            parts.pop()
         if note and room - used > 60:
-            self.shapes.append(
-                Text(
-                    box.right - _RIGHT,
-                    box.y + 13,
-                    wording.elide(note, room - used, 11),
-                    room - used,
-                    11,
-                    "muted",
-                    "end",
-                )
-            )
-        self.regions: list[Region] = []
+            fitting = wording.elide(" · ".join(parts), room - used, 11)
+            self.shapes.append(Text(box.right - _RIGHT, box.y + 13, fitting, room - used, 11, "muted", "end"))
+        self.regions = [Region(box._replace(height=_TOP - 6), "", "", f"{title}\n{note}".strip())]
 
     def x(self, value: float) -> float:
         return self.area.x + self.area.width * value / self._length

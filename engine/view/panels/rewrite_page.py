@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from passlens.engine.debug.comparison import Verdict
 from passlens.engine.debug.diff import differences
@@ -24,6 +24,7 @@ from passlens.engine.view.timeline import Moment
 
 #: Changes beyond this many are listed without their details.
 _DETAILED = 12
+_CONDITIONS = 6
 
 
 def rewrite_page(moment: Moment, findings: Findings) -> Page:
@@ -64,12 +65,17 @@ def rewrite_page(moment: Moment, findings: Findings) -> Page:
             Section("", facts),
             Section("Changes (inferred)" if moment.diff.inferred else "Changes", list(_changes(moment))),
             *_peak_sections(moment),
-            Section(
-                "Conditions met", [line(Tinted("✓", "good"), worded(moment.before, each)) for each in step.conditions]
-            ),
+            Section("Conditions met", _conditions(worded(moment.before, each) for each in step.conditions)),
         ],
         actions,
     )
+
+
+def _conditions(facts: Iterable[str]) -> list[Line]:
+    lines = [line(Tinted("✓", "good"), fact) for fact in dict.fromkeys(facts)]
+    if len(lines) > _CONDITIONS + 1:
+        lines[_CONDITIONS:] = [line("", Tinted(f"and {len(lines) - _CONDITIONS} more"))]
+    return lines
 
 
 def _verdict(verdict: Verdict | None) -> Iterator[Line]:

@@ -151,6 +151,9 @@ class Search:
         if Change.MOMENT in change and self.query:
             self._look()
 
+    def clear(self) -> None:
+        self.query, self.hits, self.ids = "", Hits(), frozenset()
+
     def set_query(self, query: str) -> None:
         session, self.query = self._session, query.strip()
         self._look()

@@ -30,6 +30,11 @@ class TextLine(NamedTuple):
     role: str = ""
     pick: Pick | None = None
 
+    @property
+    def tint(self) -> str:
+        """The role of its background."""
+        return {"added": "tint", "removed": "alarm", "muted": "band"}.get(self.role, "")
+
 
 def text_diff(moment: Moment) -> list[TextLine]:
     lines = list(_merged(_lines(moment.before), _lines(moment.after)))

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from passlens.engine.debug.user_rules import UserRules
 from passlens.engine.debug.why import Attempt, preview, why_not
+from passlens.engine.rewrite import LOSSY
 from passlens.engine.view import wording
 from passlens.engine.view.drawing.card_painter import Pick
 from passlens.engine.view.drawing.picture import AFTER
@@ -82,9 +83,6 @@ def _remedy(moment: Moment, snapshot: Snapshot, attempt: Attempt) -> Iterator[Li
     offers: list[str | Action] = [Action("Run here", "run_at", f"{snapshot.step}:{name}")]
     if all(record.name != name for record in moment.run.passes):
         offers[:0] = Action("Enable", "enable", name), "  ·  "
-    yield line(
-        Tinted("→", "accent"),
-        f"It would fire, but {attempt.hindrance}.".replace(", but it fires", ": it does"),
-        BREAK,
-        *offers,
-    )
+    said = "It would fire, but " * (not attempt.hindrance.startswith("it fires")) + attempt.hindrance
+    lossy = [Tinted(" It is lossy.", "warning")] * (attempt.rule.fidelity is LOSSY)
+    yield line(Tinted("→", "accent"), f"{said[0].upper()}{said[1:]}.", *lossy, BREAK, *offers)

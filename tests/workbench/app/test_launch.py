@@ -49,11 +49,9 @@ def test_where_qt_cannot_start_the_message_has_the_line_that_mends_it(changes, l
     assert (done.returncode, line in done.stderr, "Traceback" in done.stderr) == (2, True, False)
 
 
-@pytest.mark.parametrize(
-    ("library", "package"),
-    [("libEGL.so.1", "libegl1"), ("libxcb-cursor.so.0", "libxcb-cursor0"), ("libdbus-1.so.3", "libdbus-1-3")],
-)
-def test_a_missing_library_is_named_with_its_package(library, package):
-    assert f"apt-get install {package}" in remedy(
-        f"{library}: cannot open shared object file: No such file or directory"
-    )
+def test_every_missing_library_is_named_with_its_package():
+    missing = ["libEGL.so.1", "libxcb-cursor.so.0", "libdbus-1.so.3", "libglib-2.0.so.0", "libEGL.so.1"]
+    found = "\tlibm.so.6 => /lib/libm.so.6 (0x00007f)\n"
+    linkage = found + "".join(f"\t{library} => not found\n" for library in missing)
+    assert "sudo apt-get install libdbus-1-3 libegl1 libglib2.0-0 libxcb-cursor0\n" in remedy(linkage)
+    assert remedy(found) == ""

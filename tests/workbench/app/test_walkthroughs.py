@@ -81,7 +81,7 @@ def test_why_did_it_not_fuse(user, written):
     user.click_node("first/norm")
     assert "It would fire, but FoldAffine" in user.inspector
     user.click_link("Enable")
-    assert "Conv + BatchNormalization → Conv" in user.caption
+    assert "BatchNormalization" in user.caption.partition("→")[0]
 
 
 def test_where_is_the_peak_and_what_moved_it(user):

@@ -1,0 +1,82 @@
+"""Makes the screenshots in docs/images from the bundled samples: `python docs/make_screens.py`."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from PySide6.QtCore import QEventLoop, Qt
+from PySide6.QtGui import QImage
+from PySide6.QtTest import QTest
+
+from passlens.engine.view.opening import Opening
+from passlens.engine.view.session import Session
+from passlens.workbench.app.preflight import application
+from passlens.workbench.app.window import Window
+
+IMAGES = Path(__file__).parent / "images"
+RULES = '''\
+from passlens.engine.rewrite import ROUNDING, op, require, rule
+
+
+@rule(op.Relu(op.Add("x", "y")), fidelity=ROUNDING)
+def relu_of_sum_is_max(b, x, y):
+    """Relu(x + y) becomes Max(x, -y) + y."""
+    require(x.type == y.type, "{} and {} have one type", x, y)
+    return b.Add(b.Max(x, b.Neg(y)), y)
+'''
+#: For each screen: the sample, its pipeline, and the commands that lead there.
+SCREENS = {
+    "app": (
+        "convnet",
+        None,
+        ["verify", "search rule:fold_affine_into", "next_hit", "next_rewrite", "search", "tab rewrite"],
+    ),
+    "graph": ("transformer", None, ["theme dark", "view_graph", "first", "search op:Softmax", "next_hit", "search"]),
+    "culprit": ("wrong_rewrite", None, ["find_culprit"]),
+    "why-not": ("transformer", "none", ["search op:Erf", "next_hit", "search", "why"]),
+    "memory": ("memory_peak", None, ["theme dark", "last", "view_overlay"]),
+    "own-rule": ("convnet", "none", ["load_rules {rules}", "apply_rules", "tab rewrite"]),
+    "pipeline": ("convnet", None, ["pipeline"]),
+}
+
+
+def save_small(image: QImage, path: Path) -> None:
+    """In its 256 commonest colours, at a third of the size."""
+    colours, counts = np.unique(np.frombuffer(image.constBits(), np.uint32), return_counts=True)
+    commonest = colours[np.argsort(-counts)[:256]].tolist()
+    image.convertToFormat(QImage.Format.Format_Indexed8, commonest).save(str(path), quality=0)
+
+
+def main() -> None:
+    os.environ["QT_QPA_PLATFORM"] = "offscreen"  # the same pixels on every desktop, and text without colour fringes
+    app = application(needs_screen=False)
+    app.setEffectEnabled(Qt.UIEffect.UI_General, False)
+    IMAGES.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as folder:
+        rules = Path(folder, "my_rules.py")
+        rules.write_text(RULES)
+        for name, (sample, pipeline, commands) in SCREENS.items():
+            window = Window(session := Session())
+            window.show()
+            session.do("theme", "light")
+            session.open(Opening(f"example:{sample}", pipeline))
+            for command in ["dismiss", *commands, *["dismiss"] * (name == "app")]:
+                session.wait()
+                window.command(*command.format(rules=rules).split(" ", 1))
+                session.wait()
+                app.processEvents()
+                while not window.is_drawn:
+                    app.processEvents(QEventLoop.ProcessEventsFlag.WaitForMoreEvents)
+            if dialog := app.activeModalWidget():
+                dialog.query.setText("fuse norm")
+            QTest.qWait(300)  # Qt's own animations
+            save_small((dialog or window).grab().toImage(), IMAGES / f"{name}.png")
+            for widget in filter(None, (dialog, window)):
+                widget.close()
+
+
+if __name__ == "__main__":
+    main()
