@@ -6,6 +6,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from passlens.engine.ir import Array, dtypes
 
 #: What reading a damaged zip file may raise.
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError, OSError)
+# numpy reads the header of an array as a Python literal.
+_HEADER_ERRORS = (SyntaxError, TokenError, TypeError, OverflowError)
 
 
 def read_feed(path: str | os.PathLike[str]) -> dict[str, Array]:
@@ -25,7 +28,7 @@ def read_feed(path: str | os.PathLike[str]) -> dict[str, Array]:
                 name.removesuffix(".npy"): np.lib.format.read_array(archive.open(name), allow_pickle=False)
                 for name in archive.namelist()
             }
-    except ZIP_ERRORS as error:
+    except (*ZIP_ERRORS, *_HEADER_ERRORS) as error:
         cause = getattr(error, "strerror", None) or error
         raise ExecutionError(
             f"cannot read {path}: {cause}; save plain arrays with numpy.savez(file, NAME=array)"

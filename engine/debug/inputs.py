@@ -21,6 +21,7 @@ Feed: TypeAlias = Mapping[str, Any]
 Inputs: TypeAlias = Feed | Sequence[Feed] | str | os.PathLike[str] | None
 
 _MAX_TRIED_ELEMENTS = 1 << 24
+_MAX_DRAWN_ELEMENTS = 1 << 30
 #: The sizes that models insist on: tiles of a strided network, the height of a text line, windows of sound.
 _USUAL_LENGTHS = (32, 48, 64, 128, 224, 256, 512, 576, 1024, 3000, 16_000)
 
@@ -142,7 +143,7 @@ class _Drawing(NamedTuple):
 
     def _value(self, ref: Ref, type_: Type, use: Use, longest: int) -> Any:
         match type_:
-            case TensorType():
+            case TensorType() if math.prod(max(size, 1) for size in self._shape(type_)) <= _MAX_DRAWN_ELEMENTS:
                 return np.asarray(self._tensor(type_, use, longest)).astype(type_.dtype)
             case TupleType(fields):
                 return tuple(self._value(ref, field, use, longest) for field in fields)

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import gc
 import importlib
+import os
 import sys
+import traceback
 
 import click
 
 from passlens.engine.errors import PasslensError
+from passlens.workbench.cli.terminal import echo, plain, tolerate_any_encoding
 
 COMMANDS = ("open", "run", "passes", "show", "memory", "exec", "diff", "culprit", "why")
 #: Exit statuses. 0 is success.
 DIFFERS, BAD_INPUT = 1, 2
+# As a shell reports these signals. click's own status for both would be 1, which here says that results differ.
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
 _LONGEST_MESSAGE = 900
 
 
@@ -33,13 +38,24 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
-            raise  # click ends quietly when the reader of a pipe has had enough
-        except (PasslensError, OSError, MemoryError) as error:
-            message = "there is not enough memory for this" if isinstance(error, MemoryError) else str(error)
-            click.echo(f"passlens: {message[:_LONGEST_MESSAGE]}", err=True)
-            ctx.exit(BAD_INPUT)
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it once more at exit
+            ctx.exit(_PIPE_CLOSED)
         except KeyboardInterrupt:
-            ctx.exit(130)  # click's own status would be 1, which here says that results differ
+            ctx.exit(_INTERRUPTED)
+        except (click.ClickException, click.Abort, click.exceptions.Exit):
+            raise
+        except Exception as error:
+            echo(f"passlens: {plain(_message(error))[:_LONGEST_MESSAGE]}", err=True)
+            ctx.exit(BAD_INPUT)
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "there is not enough memory for this"
+    if isinstance(error, PasslensError | OSError):
+        return str(error)
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"internal error at {os.path.basename(place.filename)}, line {place.lineno}: {error!r}"
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -55,4 +71,5 @@ def cli() -> None:
 def main() -> None:
     # Nodes are many and form no cycles, so frequent collections would find nothing.
     gc.set_threshold(200_000, 20, 50)
+    tolerate_any_encoding()
     cli(sys.argv[1:], prog_name="passlens")

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from passlens.workbench.cli.terminal import plain
+
 _PATIENCE = 0.3  # seconds
 
 
@@ -24,7 +26,7 @@ def progress_bar() -> Iterator[Callable[[str, int, int | None], None]]:
         if bar is None:
             bar = cleanup.enter_context(_new_bar())
         bar.tasks[0].total = total  # `update` cannot go back to an unknown total
-        bar.update(bar.task_ids[0], description=phase, completed=done)
+        bar.update(bar.task_ids[0], description=plain(phase), completed=done)
         due = time.monotonic() + 0.05
 
     with ExitStack() as cleanup:

@@ -6,7 +6,7 @@ import json
 import math
 from typing import TYPE_CHECKING, Any
 
-import click
+from passlens.workbench.cli.terminal import echo, styled
 
 if TYPE_CHECKING:
     from passlens.engine.debug.comparison import Verdict
@@ -18,11 +18,11 @@ _DIFF_COLOURS = {"-": "red", "~": "magenta", "+": "blue"}
 
 
 def echo_json(document: object) -> None:
-    click.echo(json.dumps(document, indent=1))
+    echo(json.dumps(document, indent=1))
 
 
 def echo_field(label: str, text: object, colour: str | None = None) -> None:
-    click.echo(click.style(f"{label:<10}", bold=True) + click.style(str(text), fg=colour))
+    echo(styled(f"{label:<10}", bold=True), styled(text, fg=colour))
 
 
 def echo_verdict(label: str, verdict: Verdict) -> None:
@@ -35,9 +35,9 @@ def echo_diff(diff: Diff, limit: int | None, indent: str = "") -> None:
     for mark, colour in _DIFF_COLOURS.items():
         marked = [entry for entry in entries if entry.mark == mark]
         for entry in marked[:limit]:
-            click.secho(f"{indent}{entry}", fg=colour)
+            echo(styled(f"{indent}{entry}", fg=colour))
         if limit is not None and len(marked) > limit:
-            click.echo(f"{indent}{mark} and {len(marked) - limit:,} more")
+            echo(f"{indent}{mark} and {len(marked) - limit:,} more")
 
 
 def node_name(ref: Ref) -> str:

@@ -18,6 +18,7 @@ from passlens.workbench.cli.options import FILE, Request, as_json, model_options
 from passlens.workbench.cli.progress import progress_bar
 from passlens.workbench.cli.reports import echo_json, echo_verdict, verdict_json
 from passlens.workbench.cli.table import echo_table
+from passlens.workbench.cli.terminal import echo
 
 
 @click.command("run")
@@ -57,7 +58,7 @@ def command(
             echo_verdict("Outputs", verdict)
     if differs:
         unwritten = f", so {output} was not written" if output else ""
-        click.echo(f"passlens: the results differ{unwritten}; `passlens culprit` names the rewrite", err=True)
+        echo(f"passlens: the results differ{unwritten}; `passlens culprit` names the rewrite", err=True)
         raise click.exceptions.Exit(DIFFERS)
 
 
@@ -81,10 +82,8 @@ def _echo_summary(run: Run, output: Path | None) -> None:
     for header, rows in (("Pass", "Steps", "Nodes", "ms"), passes), (("Operator", "Before", "After", ""), operators):
         if rows:
             echo_table("<>>>", header, rows)
-            click.echo()
+            echo()
     if any(member.name == "default" for member in run.pipeline.passes) and (gain := gain_from_opset(run.result)):
-        click.echo(
-            f"--opset {gain.opset} would leave at most {gain.nodes:,} nodes, by fusing {', '.join(gain.operators)}"
-        )
+        echo(f"--opset {gain.opset} would leave at most {gain.nodes:,} nodes, by fusing {', '.join(gain.operators)}")
     written = f", written to {output}" if output else ""
-    click.echo(f"{run.start.call_count:,} → {run.result.call_count:,} nodes in {len(run):,} rewrites{written}")
+    echo(f"{run.start.call_count:,} → {run.result.call_count:,} nodes in {len(run):,} rewrites{written}")

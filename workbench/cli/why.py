@@ -9,6 +9,7 @@ from passlens.engine.debug.run import Run
 from passlens.engine.debug.why import Attempt
 from passlens.workbench.cli.options import Request, as_json, at_step, model_options
 from passlens.workbench.cli.reports import echo_json, node_name
+from passlens.workbench.cli.terminal import echo, styled
 
 _SHOWN = 5
 
@@ -41,44 +42,44 @@ def command(request: Request, node: str, step: int | None, show_all: bool, as_js
         for attempt in shown:
             _echo_attempt(attempt, history)
         if not shown:
-            click.echo("\nNo rule comes near.")
+            echo("\nNo rule comes near.")
         if len(shown) < len(attempts):
-            click.secho(f"\n--all lists {len(attempts) - len(shown)} more that were tried.", dim=True)
+            echo(styled(f"\n--all lists {len(attempts) - len(shown)} more that were tried.", dim=True))
 
 
 def _echo_history(run: Run, history: History) -> None:
-    click.echo(f"{click.style(str(history.node), bold=True)}: {history.node.type}, at step {history.step}")
+    echo(styled(history.node, bold=True), f": {history.node.type}, at step {history.step}")
     if history.past and history.origins:
-        click.echo(f"  from {', '.join(map(str, history.origins))}")
+        echo(f"  from {', '.join(map(str, history.origins))}")
     for event in history.events:
-        click.echo(f"  {event}")
+        echo(f"  {event}")
     if not history.events:
-        click.echo("  no rewrite touches it")
+        echo("  no rewrite touches it")
     for event in history.future[:1]:
-        click.secho(f"\n{run[event.step]}", bold=True)
+        echo(styled(f"\n{run[event.step]}", bold=True))
         for condition in run[event.step].conditions:
             _echo_met(condition.expected)
 
 
 def _echo_attempt(attempt: Attempt, history: History) -> None:
     at = "" if attempt.root == history.node else f" at {attempt.root}"
-    click.echo(f"\n{click.style(attempt.rule.name, bold=True)} ({attempt.pass_name}){at}")
+    echo(styled(f"\n{attempt.rule.name}", bold=True), f" ({attempt.pass_name}){at}")
     if attempt.rule.summary:
-        click.secho(f"  {attempt.rule.summary}", dim=True)
+        echo(styled(f"  {attempt.rule.summary}", dim=True))
     if len(attempt.matched) > 1:
         _echo_met(f"the pattern fits {', '.join(map(str, attempt.matched[::-1]))}")
     for condition in attempt.met:
         _echo_met(condition.expected)
     if attempt.failed is None:
-        click.secho(f"  → it would fire, but {attempt.hindrance}", fg="yellow")
+        echo(styled(f"  → it would fire, but {attempt.hindrance}", fg="yellow"))
         return
-    click.secho(f"  ✗ expected: {attempt.failed.expected}", fg="red")
+    echo(styled(f"  ✗ expected: {attempt.failed.expected}", fg="red"))
     if attempt.failed.found is not None:
-        click.secho(f"    found:    {attempt.failed.found}", fg="red")
+        echo(styled(f"    found:    {attempt.failed.found}", fg="red"))
 
 
 def _echo_met(text: str) -> None:
-    click.echo(f"  {click.style('✓', fg='green')} {text}")
+    echo(styled("  ✓ ", fg="green"), text)
 
 
 def _as_json(attempt: Attempt) -> dict[str, object]:

@@ -1,0 +1,51 @@
+"""Printing text that may come from a model, to a stream that may not be UTF-8."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import json
+import re
+import sys
+from typing import Any
+
+import click
+
+# Control codes but the newline, and the marks that reverse the direction of writing.
+_ACTIVE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_STAND_INS = {"→": "->", "✓": "+", "✗": "x", "█": "#", "…": "~", "·": "-", "×": "x"}
+
+
+class Styled(str):
+    """Text whose only escape codes are ours."""
+
+
+def plain(text: object) -> str:
+    """`text`, with whatever a terminal would obey spelled out."""
+    return _ACTIVE.sub(lambda match: _spelled(match[0]), str(text))
+
+
+def styled(text: object, **style: Any) -> Styled:
+    return Styled(click.style(plain(text), **style))
+
+
+def echo(*parts: object, err: bool = False) -> None:
+    click.echo("".join(part if isinstance(part, Styled) else plain(part) for part in parts), err=err)
+
+
+def tolerate_any_encoding() -> None:
+    """Have characters that the encoding of a stream lacks written in ASCII."""
+    codecs.register_error("passlens", _in_ascii)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="passlens")
+
+
+def _in_ascii(error: Any) -> tuple[str, int]:
+    missing = error.object[error.start : error.end]
+    return "".join(_STAND_INS.get(letter) or _spelled(letter) for letter in missing), error.end
+
+
+def _spelled(letter: str) -> str:
+    """As in a string of IR text."""
+    return json.dumps(letter)[1:-1]
