@@ -8,11 +8,12 @@ from pathlib import Path
 
 import numpy as np
 from PySide6.QtCore import QEventLoop, Qt
-from PySide6.QtGui import QImage
+from PySide6.QtGui import QColor, QImage
 from PySide6.QtTest import QTest
 
 from passlens.engine.view.opening import Opening
 from passlens.engine.view.session import Session
+from passlens.engine.view.theme import Theme
 from passlens.workbench.app.preflight import application
 from passlens.workbench.app.window import Window
 
@@ -43,11 +44,12 @@ SCREENS = {
 }
 
 
-def save_small(image: QImage, path: Path) -> None:
-    """In its 256 commonest colours, at a third of the size."""
+def save_small(image: QImage, theme: Theme, path: Path) -> None:
+    """In the colours of its theme and its commonest others, at a third of the size."""
     colours, counts = np.unique(np.frombuffer(image.constBits(), np.uint32), return_counts=True)
-    commonest = colours[np.argsort(-counts)[:256]].tolist()
-    image.convertToFormat(QImage.Format.Format_Indexed8, commonest).save(str(path), quality=0)
+    own = [QColor(colour).rgb() for role, colour in theme.colours.items() if not role.startswith("heat")]
+    table = list(dict.fromkeys(own + colours[np.argsort(-counts)].tolist()))[:256]
+    image.convertToFormat(QImage.Format.Format_Indexed8, table).save(str(path), quality=0)
 
 
 def main() -> None:
@@ -73,7 +75,7 @@ def main() -> None:
             if dialog := app.activeModalWidget():
                 dialog.query.setText("fuse norm")
             QTest.qWait(300)  # Qt's own animations
-            save_small((dialog or window).grab().toImage(), IMAGES / f"{name}.png")
+            save_small((dialog or window).grab().toImage(), session.theme, IMAGES / f"{name}.png")
             for widget in filter(None, (dialog, window)):
                 widget.close()
 

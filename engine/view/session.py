@@ -185,11 +185,19 @@ class Session:
         self._wanted = None if step <= len(run) else step
 
         def execute(job: Job) -> Run:
-            def watch(run: Run) -> None:
-                job.phase = f"{run.passes[-1].name}: rewrite"
-                job.report(len(run))
+            paused: dict[int, float] = {}
 
-            return run.execute(watch)
+            def watch(run: Run) -> None:
+                turn, began = len(run.passes) - 1, time.perf_counter()
+                job.phase = f"{run.passes[turn].name}: rewrite"
+                job.report(len(run))
+                if run.passes[turn].steps:
+                    paused[turn] = paused.get(turn, 0) + time.perf_counter() - began
+
+            run.execute(watch)
+            for turn, seconds in paused.items():  # giving way to the window is no work of the pass
+                run.passes[turn].seconds -= seconds
+            return run
 
         self.jobs.give_way(0.25)  # the first picture comes first
         self.jobs.start("run", "Running the pipeline", execute, self._ended, self._ended)

@@ -116,7 +116,9 @@ class CardPainter:
         self._markers(side, key, card, box, mark)
 
     def _region(self, side: Side, key: Key, card: Card, box: Box) -> Region:
-        tip = "\n".join(line[:200] for line in (card.title, *(row.text for row in card.rows), card.caption) if line)
+        node = side.snapshot.module.nodes.get(card.id)
+        lines = [wording.node_name(node), wording.type_text(node.type)] if node else [row.text for row in card.rows]
+        tip = "\n".join(line[:200] for line in dict.fromkeys([card.title, *lines]) if line)
         if isinstance(key, str) and card.open is not None:
             return Region(box, "toggle", f"group:{card.title}", tip)
         id = card.id or side.diagram.wiring.outputs[int(str(key).partition(":")[2])][1]

@@ -33,7 +33,10 @@ def paint_overview(
         shapes.append(Rect(box, "card", "edge", pixel, 5 * pixel))
         shapes += _stripe(picture, side, band, box, view, pixel)
         tally = Counter(mark for _, mark in marks[bisect_left(marks, (band.start,)) : bisect_left(marks, (band.end,))])
-        facts = [wording.count(band.end - band.start, "box", "boxes"), *(f"{MARKS[m][0]}{n}" for m, n in tally.items())]
+        facts = [
+            wording.count(picture.nodes_between(side, band.start, band.end), "node"),
+            *(f"{MARKS[m][0]}{n}" for m, n in tally.items()),
+        ]
         if peak := picture.peak_between(side, band.start, band.end):
             facts.append(f"peak {wording.brief_bytes(peak)}")
         x, width = box.x + (_STRIPE + 14) * pixel, (_WIDTH - _STRIPE - 22) * pixel
@@ -61,7 +64,7 @@ def _merged(picture: Picture, least: float) -> Iterator[Band]:
     for last, band in enumerate(bands):
         if last + 1 == len(bands) or least <= min(tops[last + 1] - tops[first], tops[-1] - tops[last + 1]):
             run = bands[first : last + 1]
-            yield Band(_label(run) or f"boxes {run[0].start:,} to {band.end - 1:,}", run[0].start, band.end)
+            yield Band(_label(run) or f"part {first + 1}" + f" to {last + 1}" * (last > first), run[0].start, band.end)
             first = last + 1
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from itertools import islice, pairwise
+from itertools import accumulate, islice, pairwise
 
 from passlens.engine.analysis.amounts import Amount
 from passlens.engine.debug.diff import Diff
@@ -120,6 +120,7 @@ class Picture:
         self.bands = [Band(band.label, *span) for band, *span in zip(after.diagram.bands, breaks, ends, strict=False)]
         self._order, self._edges, self._breaks = order, edges, breaks
         self._sheet: Sheet | None = None
+        self._totals: dict[int, list[int]] = {}
         self._lives: dict[int, list[Amount]] = {}
 
     @property
@@ -132,6 +133,15 @@ class Picture:
         """The marked slots, from top to bottom."""
         marked = {slot for side in self.sides for slot, _ in side.marked_slots()}
         return sorted(marked or self.after.scars, key=self.sheet.position.__getitem__)
+
+    def nodes_between(self, side: Side, start: int, end: int) -> int:
+        """How many counted nodes the boxes in a range of positions stand for."""
+        if side.number not in self._totals:
+            nodes, members = side.snapshot.module.nodes, side.diagram.members
+            keys = (side.key(slot) if slot in side.slots else 0 for slot in self.sheet.order)
+            sizes = (sum(is_counted(nodes.get(id)) for id in members.get(key, (key,))) for key in keys)  # type: ignore[arg-type]
+            self._totals[side.number] = list(accumulate(sizes, initial=0))
+        return self._totals[side.number][end] - self._totals[side.number][start]
 
     def peak_between(self, side: Side, start: int, end: int) -> Amount | None:
         """The most live bytes at any box in a range of positions."""
@@ -192,7 +202,7 @@ def diff_picture(
     toggled: Collection[Key] = (),
     expanded: Iterable[tuple[int, int]] = (),
 ) -> Picture:
-    """The change, two hops up and down from it, and the `expanded` (side, id)s; or both graphs whole, if it is large."""
+    """The change, two hops up and down, and the `expanded` (side, id)s; or both graphs whole, if it is large."""
     snapshots, marks = (before, after), _marks(diff)
     wirings = [_wiring(snapshot, toggled) for snapshot in snapshots]
     shown = _context(wirings, diff, marks, expanded)

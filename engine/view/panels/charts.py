@@ -117,6 +117,8 @@ def _live_bytes(moment: Moment, box: Box) -> Plot:
     if moment.diff:
         old = plot.staircase(before.measured().curve.known, _aligned(moment))
         plot.shapes[-1:-1] = [Path(old, stroke="muted", dash=(4, 3))] * (old != outline)
+    if memory.curve.has_unknowns:
+        plot.flag([count > 0 for count in memory.curve.unknown], "plus tensors of unknown size")
     plot.dot(memory.curve.peak_position + 0.5, after.peak, "peak")
     return plot
 

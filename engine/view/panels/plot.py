@@ -65,6 +65,15 @@ class Plot:
                 points += [(self.area.x + column + 0.5, last or y), (self.area.x + column + 0.5, y)]
         return [*points, (self.area.right, points[-1][1])]
 
+    def flag(self, flagged: Sequence[bool], meaning: str) -> None:
+        """Shade the stretches of x that are flagged, and say why."""
+        columns = np.unique((np.flatnonzero(flagged) * (self.area.width / self._length)).astype(int))
+        width = max(self.area.width / self._length, 1)
+        for run in np.split(columns, np.flatnonzero(np.diff(columns) > width + 1) + 1):
+            stretch = self.area._replace(x=self.area.x + int(run[0]), width=int(run[-1] - run[0]) + width)
+            self.shapes.append(Rect(stretch, "warning", opacity=0.12))
+        self.shapes.append(Text(self.area.right - 4, self.area.y + 7, meaning, self.area.width, 11, "warning", "end"))
+
     def rule_at(self, value: float, role: str) -> None:
         self.shapes.append(
             Path([(self.x(value), self.area.y), (self.x(value), self.area.bottom)], stroke=role, line=1.2)
