@@ -28,7 +28,7 @@ from passlens.engine.rewrite import Pass, Ref, Rewriter, Rule, RulePass, known, 
 # No protobuf holds a larger constant, unless its operands were as large already.
 _MAX_GROWTH = 2**31
 # A fold may add this many bytes to a file, or this share of the weights if that is more.
-_FREE_BYTES, _FREE_SHARE = 16_384, 1 / 256
+_FREE_BYTES, _FREE_SHARE = 32_768, 1 / 64
 # The size of their result depends on the data, but is at most a multiple of it.
 _SELECTIONS = frozenset({"NonZero", "Compress", "Unique"})
 
