@@ -8,6 +8,7 @@ from passlens.engine.errors import IllTyped
 from passlens.engine.ir import If, TensorType, Type, types
 from passlens.engine.ir.inference import infer
 from passlens.engine.ir.regions import hoist
+from passlens.engine.ops.foreign import Rare
 from passlens.engine.passes.simplify.guards import require_outside_primitives
 from passlens.engine.rewrite import Ref, Rewriter, known, op, require, rule
 
@@ -67,11 +68,9 @@ def _leads_to_failure(b: Rewriter, root: Ref, assumed: Type) -> bool:
         try:
             inferred = infer(id, node.op, operands)
         except IllTyped:
-            if (
-                node.scope is root.scope
-                and node.op.computes
-                and all(isinstance(t, TensorType | None) for t in operands)
-            ):
+            # The type rules of rare operators are onnx's, which refuse some operands that runtimes take.
+            trusted = node.op.computes and not isinstance(node.op, Rare)
+            if trusted and node.scope is root.scope and all(isinstance(t, TensorType | None) for t in operands):
                 return True
             continue
         if (better := types.refine(node.type, inferred)) != supposed.get(id, node.type):

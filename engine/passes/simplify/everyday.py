@@ -32,6 +32,7 @@ class ResolveShapes(RulePass):
     rules = (
         folding.fold_known_values.only(folding.not_quantised),
         reshapes.make_target_constant,
+        reshapes.settle_shape,
         reshapes.copy_own_sizes,
         broadcasts.make_expansion_constant,
         slices.make_bounds_constant,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from passlens.engine.ir import Shape, sizes
+from passlens.engine.ir import Shape, TensorType, sizes, types
 from passlens.engine.ops.axes import listed
 from passlens.engine.ops.indexing import Gather
 from passlens.engine.ops.movement import Transpose
@@ -133,6 +133,36 @@ def make_target_constant(b: Rewriter, root: Ref, x: Ref, target: Ref) -> Ref:
     if constant is None:
         return reshaped(b, x, root.shape)
     return b.like(root, x, constant, allowzero=0)
+
+
+@rule(op.Reshape("x", "target"))
+def settle_shape(b: Rewriter, root: Ref, x: Ref, target: Ref) -> None:
+    """A computed size in a target means itself, and copies nothing, if another Reshape would fail were it 0."""
+    values = target.tensor_type.values or ()
+    open_sizes = [v for v, size in zip(values, root.shape, strict=False) if isinstance(v, sizes.Expr) and v != size]
+    require(open_sizes, "the shape of {} depends on whether a size is 0", root)
+    if "never 0" not in b.sweep_memo:
+        b.sweep_memo["never 0"] = {(ref.scope, size) for ref in b.module for size in _sizes_never_zero(ref)}
+    for size in open_sizes:
+        proved = sizes.at_most(0, size) and (root.scope, size) in b.sweep_memo["never 0"]
+        require(proved, "the model fails if {} is 0", size)
+    literal = tuple(
+        value if value in (-1, None) or value in open_sizes else size
+        for value, size in zip(values, root.shape, strict=True)
+    )
+    settled = Reshape(allowzero=1).infer(x.tensor_type, target.tensor_type._replace(values=literal))
+    b.update(root, type=types.refine(root.type, settled))
+
+
+def _sizes_never_zero(ref: Ref) -> tuple[Any, ...]:
+    """A 0 fails past the rank of the input, where it has nothing to copy, and under `allowzero` beside a -1."""
+    if not ref.is_a(Reshape) or not all(isinstance(each, TensorType) for each in ref.input_types):
+        return ()
+    x, target = ref.input_types
+    values = target.values or ()
+    if ref.op.allowzero:
+        return values if -1 in values else ()
+    return () if x.shape is None else values[len(x.shape) :]
 
 
 @rule(op.Reshape("x", op.Concat(rest("parts"), axis=...).shared()), proves_shape=True)
