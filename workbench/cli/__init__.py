@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import importlib
 import os
@@ -71,5 +72,8 @@ def cli() -> None:
 def main() -> None:
     # Nodes are many and form no cycles, so frequent collections would find nothing.
     gc.set_threshold(200_000, 20, 50)
+    atexit.register(gc.freeze)  # and the last one, at exit, would take a tenth of a small model's run
+    # Idle BLAS threads spin for 2**n cycles. At the default they take a core from us all through start-up.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "22")
     tolerate_any_encoding()
     cli(sys.argv[1:], prog_name="passlens")
