@@ -33,8 +33,16 @@ def kind_of(attribute: Any) -> int:
 
 
 def infer(op: Rare, operands: Sequence[Type | None]) -> Type:
+    signal: Any = operands[0] if operands else None
+    if _lacks_signal_axis(op, signal):
+        operands = [signal.with_shape((*signal.shape, 1)), *operands[1:]]
     results = (ANY,) * op.outputs if op.graphs else _infer(op, tuple(operands))
     return results[0] if op.outputs == 1 else TupleType(results)
+
+
+def _lacks_signal_axis(op: Rare, signal: Any) -> bool:
+    """PyTorch leaves out the last axis of a real signal for STFT, and ONNX Runtime allows that."""
+    return op.op_type == "STFT" and len(getattr(signal, "shape", None) or ()) == 2
 
 
 @lru_cache(1024)
@@ -71,6 +79,8 @@ def _known_array(type_: TensorType) -> Any:
 
 def kernel(op: Rare) -> Kernel:
     def run(*values: Any) -> Any:
+        if values and _lacks_signal_axis(op, values[0]):
+            values = (values[0][..., None], *values[1:])
         evaluator = _evaluator(op, tuple(map(_type_of, values)))
         results = evaluator.run(None, {f"x{i}": value for i, value in enumerate(values) if value is not None})
         results = [_canonical(result) for result in results]

@@ -55,6 +55,7 @@ class FoldAndPrune(RulePass):
         identities.remove_identity,
         casts.remove_idle_cast,
         folding.fold_constants.only(folding.not_quantised).only(folding.keeps_file_small),
+        folding.fold_known_values.only(folding.not_quantised),
         folding.select_field,
         folding.substitute_constant,
         branches.take_known_branch,
