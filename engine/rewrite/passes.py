@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import cycle
 from typing import Any, ClassVar, NamedTuple
 
 from passlens.engine.errors import PassError
@@ -214,14 +215,15 @@ def run_member(member: Pass, module: Module) -> bool:
 def saturate(members: Sequence[Pass], module: Module) -> None:
     """Run the members round after round, until each has seen the final module and changed nothing."""
     last_changed: list[str] = []
-    idle = 0
-    for turn in range(_MAX_ROUNDS * len(members)):
-        member = members[turn % len(members)]
+    idle, fewest, turns_left = 0, len(module.nodes), _MAX_ROUNDS * len(members)
+    for member in cycle(members):
         if run_member(member, module):
             last_changed.append(member.name)
             idle = 0
-        idle += 1
+        if len(module.nodes) < fewest:  # passes that keep shrinking the graph are not going round in circles
+            fewest, turns_left = len(module.nodes), _MAX_ROUNDS * len(members)
+        idle, turns_left = idle + 1, turns_left - 1
         if idle == len(members):
             return
-    if members:
-        raise PassError(f"stopped, because {' and '.join(sorted(set(last_changed[-10:])))} undo each other")
+        if not turns_left:
+            raise PassError(f"stopped, because {' and '.join(sorted(set(last_changed[-10:])))} undo each other")
