@@ -114,6 +114,25 @@ class _Generator:
             return self.b.Transpose(x, perm=self.pick([perm, tuple(np.argsort(perm).tolist())]))
         return self.b.Transpose(x, perm=tuple(self.random.sample(range(x.rank), x.rank)))
 
+    def step_shuffle(self, x):
+        for _ in range(self.pick([3, 4, 5])):
+            x = self.pick([self.step_transpose, self.step_transpose, self.step_reshape, self.step_ones])(x)
+            self.pool += [x] * self.chance(0.1)
+        return x
+
+    def step_branch(self, x):
+        b, outer = self.b, self.pool
+        condition = b.Equal(self.size(x, self.axis(x.rank)), self.pick([1, 2, 3]))
+
+        def branch():
+            self.pool = [*outer, x]
+            return b.Identity(self.pick([self.step_unary, self.step_slice, self.step_binary, self.step_reshape])(x))
+
+        try:
+            return b.if_(b.Not(condition) if self.chance() else condition, branch, branch)
+        finally:
+            self.pool = outer
+
     def step_slice(self, x):
         b, axis = self.b, self.axis(x.rank)
         start, end = self.pick([0, 0, 1, 2, -1, -2, -END]), self.pick([END, END, 1, 2, 3, -1, -2, -END])

@@ -13,7 +13,7 @@ from passlens.engine.ops.movement import Transpose
 from passlens.engine.ops.reshaping import Reshaping
 from passlens.engine.passes.simplify.guards import require_fewer_nodes
 from passlens.engine.passes.simplify.reshapes import rearranging, reshaped, reshaped_like, sizes_not_empty
-from passlens.engine.passes.simplify.transposes import perm_of, transposed
+from passlens.engine.passes.simplify.transposes import inverse, perm_of, transposed
 from passlens.engine.rewrite import Ref, Rewriter, RulePass, op, require, rest, rule
 
 _MAX_CHAIN = 8
@@ -98,29 +98,18 @@ def shorten_shuffle(b: Rewriter, root: Ref) -> Ref:
 
 
 def _shortest(b: Rewriter, x: Ref, shuffle: _Shuffle, root: Ref, not_empty: frozenset[Dim]) -> Ref:
-    order, first_order = shuffle.order, sorted(shuffle.sizes)
-
-    def shape_of(groups: list[list[Factor]]) -> Shape:
-        return tuple(sizes.product(map(shuffle.sizes.__getitem__, group)) for group in groups)
-
+    """One Transpose, with a reshaping before it, after it or both, only where the axes call for one."""
+    first_order = sorted(shuffle.sizes)
     input_axes = [[factor for factor in first_order if factor[0] == axis] for axis in range(x.rank)]
-    if (perm := _perm_between(input_axes, order)) is not None:
-        turned = transposed(b, x, perm)
-        if turned != x and sorted(map(str, x.shape)) == sorted(map(str, root.shape)) and turned.shape != root.shape:
-            return _before_transpose(b, x, shuffle.axes, input_axes) or reshaped_like(b, turned, root, not_empty)
-        return reshaped_like(b, turned, root, not_empty)
-    groups = shuffle.axes if _perm_between(shuffle.axes, first_order) is not None else shuffle.runs()
+    if sorted(shuffle.axes) == sorted(input_axes):
+        ones = (axis for axis, group in enumerate(input_axes) if not group)
+        return transposed(b, x, [input_axes.index(group) if group else next(ones) for group in shuffle.axes])
+    if (perm := _perm_between(input_axes, shuffle.order)) is not None:
+        return reshaped_like(b, transposed(b, x, perm), root, not_empty)
+    groups = shuffle.axes if _perm_between(shuffle.axes, first_order) else shuffle.runs()
     back = _perm_between(groups, first_order) or []
-    grouped = reshaped(b, x, shape_of([groups[i] for i in back]), not_empty)
-    return reshaped_like(b, transposed(b, grouped, [back.index(i) for i in range(len(back))]), root, not_empty)
-
-
-def _before_transpose(b: Rewriter, x: Ref, axes: list[list[Factor]], input_axes: list[list[Factor]]) -> Ref | None:
-    """One Transpose that moves the axes of size 1 too, if the result's axes are the input's."""
-    ones = iter(i for i, group in enumerate(input_axes) if not group)
-    if sorted(axes) != sorted(input_axes):
-        return None
-    return transposed(b, x, [input_axes.index(group) if group else next(ones) for group in axes])
+    shape = tuple(sizes.product(shuffle.sizes[factor] for factor in groups[index]) for index in back)
+    return reshaped_like(b, transposed(b, reshaped(b, x, shape, not_empty), inverse(back)), root, not_empty)
 
 
 @rule(
