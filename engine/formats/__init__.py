@@ -55,10 +55,11 @@ def _read(source: AnyPath | ModelProto | Module, options: LoadOptions) -> Module
 
         return onnx.from_proto(source, options)  # type: ignore[arg-type]
     data = files.read_buffer(path)
+    reader = READERS.get(path.suffix.lower(), _read_onnx)
     try:
-        return READERS.get(path.suffix.lower(), _read_onnx)(data, options)
+        return reader(data, options)
     except ModelError as error:
-        if verdict := recognition.what_else(data):
+        if verdict := recognition.what_else(data, as_flatbuffer=reader is _read_flatbuffer):
             raise ModelError(f"{path} {verdict}") from error
         error.args = (f"{path}: {error}",)
         raise
@@ -82,6 +83,12 @@ def _read_onnx_text(data: memoryview, options: LoadOptions) -> Module:
     from passlens.engine.formats import onnx
 
     return onnx.from_text(_decoded(data), options)
+
+
+def _read_flatbuffer(data: memoryview, options: LoadOptions) -> Module:
+    from passlens.engine.formats import tflite
+
+    return tflite.from_bytes(data, options)
 
 
 def _read_ir(data: memoryview, options: LoadOptions) -> Module:
@@ -122,6 +129,8 @@ READERS: dict[str, Callable[[memoryview, LoadOptions], Module]] = {
     ".onnx": _read_onnx,
     ".onnxtxt": _read_onnx_text,
     ".ir": _read_ir,
+    ".tflite": _read_flatbuffer,
+    ".circle": _read_flatbuffer,
 }
 WRITERS: dict[str, Callable[[Module, Path, int | None], None]] = {
     ".onnx": _write_onnx,

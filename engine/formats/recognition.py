@@ -19,12 +19,13 @@ _NOT_MODELS = (
     (rb'(?s:...)\0{5}\{"', "is a safetensors file, which holds weights but no graph"),
     (rb"\x93NUMPY", "is a NumPy array"),
     (rb"(?s:....)ORTM", "is in ONNX Runtime's own format; open the .onnx file that it was made from"),
-    (rb"(?s:....)(TFL3|CIR0)", "is a TFLite or Circle model; give it the ending .tflite or .circle"),
     (rb'\s*\{\s*"', "is JSON, perhaps a configuration or a server's error message"),
 )
 
 
-def what_else(data: memoryview) -> str | None:
+def what_else(data: memoryview, as_flatbuffer: bool) -> str | None:
     """The rest of a sentence about a file that is plainly something else than a model."""
     head = bytes(data[:1024]).removeprefix(b"\xef\xbb\xbf")
+    if head[4:8] in (b"TFL3", b"CIR0"):
+        return None if as_flatbuffer else "is a TFLite or Circle model; give it the ending .tflite or .circle"
     return next((verdict for pattern, verdict in _NOT_MODELS if re.match(pattern, head)), None)

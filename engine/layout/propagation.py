@@ -120,7 +120,7 @@ class Propagation:
         if way.src == way.dst:
             return x
         try:
-            if self.folds and (x.is_const or (x.op.computes and all(each.is_const for each in x.operands))):
+            if self.folds and _is_weight(x):
                 return self._transform_constant(b, x, way)
         except (Refusal, IllTyped):
             pass
@@ -144,6 +144,11 @@ class Propagation:
             return staged[key]
         made = self._made.get(key)
         return b[made.id] if made and made.id in self.module.nodes and encloses(made.scope, b.scope) else None
+
+
+def _is_weight(x: Ref, depth: int = 2) -> bool:
+    """A constant, perhaps behind the operators that decode it, such as Densify and then Cast."""
+    return x.is_const or (depth > 0 and x.op.computes and all(_is_weight(each, depth - 1) for each in x.operands))
 
 
 def from_source(x: Ref, way: Relayout) -> tuple[Ref, Relayout]:

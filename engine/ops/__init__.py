@@ -28,6 +28,7 @@ from passlens.engine.ops import (  # noqa: F401  # noqa: F401
     reductions,
     reshaping,
     resizing,
+    sequence_lstm,
     sequences,
     slicing,
     space_to_batch,

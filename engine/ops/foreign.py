@@ -5,8 +5,8 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from passlens.engine.errors import NoKernel
-from passlens.engine.ir import ANY, OPERATORS, Kernel, Operand, Operator, TupleType, Type
+from passlens.engine.errors import ExportError, NoKernel
+from passlens.engine.ir import ANY, OPERATORS, Builder, Kernel, Operand, Operator, Ref, TupleType, Type
 
 _RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 
@@ -67,6 +67,26 @@ class Unknown(Foreign):
 
     def kernel(self, *operands: Operand | None) -> Kernel:
         def refuse(*arrays: Any) -> None:  # not before it is reached: its branch may never be taken
-            raise NoKernel(f"{self.op_type} of the domain {self.domain or 'ai.onnx'} is an unknown operator")
+            raise NoKernel(self.complaint)
 
         return refuse
+
+    @property
+    def complaint(self) -> str:
+        return f"{self.op_type} of the domain {self.domain or 'ai.onnx'} is an unknown operator"
+
+
+class Unsupported(Unknown):
+    """An operator of a TFLite or Circle file that has no counterpart here. It can be neither run nor exported."""
+
+    since = None  # type: ignore[assignment]
+    #: What is unusual about this use, if the operator itself is known.
+    reason: str = ""
+
+    @property
+    def complaint(self) -> str:
+        kind = "the custom operator " if self.domain == "custom" else ""
+        return f"{kind}{self.op_type} is not supported{': ' * bool(self.reason)}{self.reason}"
+
+    def lower(self, b: Builder, *operands: Ref | None) -> Ref:
+        raise ExportError(f"the model cannot be exported, since {self.complaint}")

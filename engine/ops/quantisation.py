@@ -4,7 +4,20 @@ from __future__ import annotations
 
 import numpy as np
 
-from passlens.engine.ir import Array, DType, Family, Fusion, Operator, TensorType, TupleType, dtypes
+from passlens.engine.ir import (
+    Array,
+    Builder,
+    DType,
+    Family,
+    Fusion,
+    Operator,
+    Quantisation,
+    Ref,
+    TensorType,
+    TupleType,
+    dtypes,
+    known,
+)
 from passlens.engine.ops.elementwise import widened
 from passlens.engine.ops.integers import along, saturated
 
@@ -31,6 +44,8 @@ class QuantizeLinear(LinearQuantisation):
 
     precision: DType | None = None
     saturate: int = 1
+    #: The type of the result carries the scale and the zero point, for readers that have a `quant`.
+    in_type: int = 0
 
     def stored_as(self, zero_point: Array | TensorType | None) -> DType:
         if zero_point is not None:
@@ -38,7 +53,10 @@ class QuantizeLinear(LinearQuantisation):
         return _UINT8 if self.output_dtype is None else self.output_dtype
 
     def infer(self, x: TensorType, scale: TensorType, zero_point: TensorType | None = None) -> TensorType:
-        return x.with_dtype(self.stored_as(zero_point))
+        dtype = self.stored_as(zero_point)
+        if not self.in_type or scale.values is None or zero_point is None or zero_point.values is None:
+            return x.with_dtype(dtype)
+        return TensorType(dtype, x.shape, None, Quantisation(dtype, scale.values, zero_point.values))
 
     def run(self, x: Array, scale: Array, zero_point: Array | None = None) -> Array:
         dtype = self.stored_as(zero_point)
@@ -88,6 +106,30 @@ class DynamicQuantizeLinear(Operator):
         scale = np.asarray((high - low) / 255 if high > low else 1, np.float32)
         zero_point = saturated(np.rint(-low / scale), _UINT8)
         return _rounded(np.asarray(x / scale), zero_point, _UINT8), scale, zero_point
+
+
+def quantised(b: Builder, real: Ref, quant: Quantisation, in_type: bool = True) -> Ref:
+    """Stage `real` on a grid."""
+    scale, zero_point, attrs = _grid(quant)
+    return b.QuantizeLinear(real, scale, zero_point, in_type=int(in_type and quant.axis is None), **attrs)
+
+
+def dequantised(b: Builder, stored: Ref, quant: Quantisation | None = None) -> Ref:
+    """Stage the real numbers that `stored` stands for, on the grid of its type unless another is given."""
+    scale, zero_point, attrs = _grid(quant or known(stored.tensor_type.quant, "{} is quantised", stored))
+    if stored.dtype != dtypes.INT64:
+        return b.DequantizeLinear(stored, scale, zero_point, **attrs)
+    # The bias of a 16-bit layer, which has no zero point and which DequantizeLinear does not take.
+    return b.Mul(b.Cast(stored, to=dtypes.FLOAT32), along(scale, attrs.get("axis", 0), stored.rank))
+
+
+def _grid(quant: Quantisation) -> tuple[Array, Array, dict[str, int]]:
+    shape, attrs = ((), {}) if quant.axis is None else ((-1,), {"axis": quant.axis})
+    return (
+        np.array(quant.scale, np.float32).reshape(shape),
+        np.array(quant.zero_point, quant.dtype).reshape(shape),
+        attrs,
+    )
 
 
 def _rounded(steps: Array, zero_point: Array | None, dtype: DType) -> Array:

@@ -49,8 +49,8 @@ class SparseLevels(Operator):
     def infer(self, values: TensorType, *lists: TensorType) -> TensorType:
         return values.with_shape(self.shape)
 
-    def check(self, values: Array, *lists: Array) -> None:
-        """Raise unless these parts describe a tensor, without building it."""
+    def value_count(self, *lists: Array) -> int:
+        """How many values these segments and indices place. Raises unless they fit the shape."""
         nodes, pairs = 1, _pairs(lists)
         for size, _, compressed in self.levels():
             if not compressed:
@@ -61,8 +61,7 @@ class SparseLevels(Operator):
             if not whole or (segments[1:] < segments[:-1]).any() or ((indices < 0) | (indices >= size)).any():
                 raise IllTyped("its segments and indices do not fit its shape")
             nodes = indices.size
-        if values.size != nodes:
-            raise IllTyped(f"it has {values.size} values for {nodes} places")
+        return nodes
 
     def run(self, values: Array, *lists: Array) -> Array:
         places, pairs = np.zeros(1, np.int64), _pairs(lists)

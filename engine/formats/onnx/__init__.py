@@ -15,7 +15,8 @@ from onnx import ModelProto, parser, printer
 
 import passlens.engine.ops  # noqa: F401 (registers the operators)
 from passlens.engine.errors import ModelError
-from passlens.engine.formats.onnx import limits, wire
+from passlens.engine.formats import limits
+from passlens.engine.formats.onnx import wire
 from passlens.engine.formats.onnx.reader import Reader
 from passlens.engine.formats.onnx.source import NOT_TEXT, TOO_DEEP
 from passlens.engine.formats.onnx.weights_in import Weights, parse_skeleton

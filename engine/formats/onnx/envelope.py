@@ -9,7 +9,7 @@ from typing import Any
 from onnx import GraphProto, ModelProto, OperatorSetIdProto, TensorShapeProto, ValueInfoProto, helper
 
 from passlens.engine.errors import ExportError, ModelError
-from passlens.engine.formats.onnx.limits import OLDEST_OPSET
+from passlens.engine.formats.limits import OLDEST_OPSET
 from passlens.engine.ir import ModelInfo, TensorType, Type, sizes
 from passlens.engine.ops import protos
 from passlens.engine.ops.reference import NEWEST_OPSET

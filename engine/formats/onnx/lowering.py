@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from passlens.engine.errors import ExportError, IllTyped
+from passlens.engine.formats import limits
 from passlens.engine.formats.first_order import first_order
-from passlens.engine.formats.onnx import limits
 from passlens.engine.formats.onnx.downgrade import downgrade
 from passlens.engine.formats.onnx.expansions import EXPANSIONS
 from passlens.engine.formats.onnx.schemas import Spelling

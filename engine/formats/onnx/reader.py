@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from onnx import AttributeProto, FunctionProto, ModelProto
 
 from passlens.engine.errors import IllTyped, ModelError
-from passlens.engine.formats.onnx import envelope, limits
+from passlens.engine.formats import limits
+from passlens.engine.formats.onnx import envelope
 from passlens.engine.formats.onnx.schemas import Schema, Spelling, schema_of
 from passlens.engine.formats.onnx.source import Borrowed, Source, SourceNode
 from passlens.engine.formats.onnx.upgrade import as_rare, upgrade

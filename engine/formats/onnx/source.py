@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, ValueInfoProto
 
 from passlens.engine.errors import ModelError
-from passlens.engine.formats.onnx.limits import MAX_NESTING
+from passlens.engine.formats.limits import MAX_NESTING
 from passlens.engine.formats.onnx.weights_in import Weights
 from passlens.engine.ir import ANY, Tensor, Type
 from passlens.engine.ir.node import NO_ANNOTATIONS

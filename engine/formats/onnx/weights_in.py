@@ -12,8 +12,8 @@ from onnx import ModelProto, SparseTensorProto, TensorProto, numpy_helper
 
 from passlens.engine.errors import ModelError
 from passlens.engine.formats import files
+from passlens.engine.formats.limits import MAX_DENSE, MAX_RANK
 from passlens.engine.formats.onnx import wire
-from passlens.engine.formats.onnx.limits import MAX_DENSE, MAX_RANK
 from passlens.engine.formats.options import LoadOptions, MissingWeights
 from passlens.engine.ir import Array, DType, Tensor, TensorType, dtypes
 from passlens.engine.ops.protos import read_dtype

@@ -10,8 +10,8 @@ import numpy as np
 from onnx import ModelProto, StringStringEntryProto, TensorProto, numpy_helper
 
 from passlens.engine.errors import ExportError
-from passlens.engine.formats import files
-from passlens.engine.formats.onnx import limits, wire
+from passlens.engine.formats import files, limits
+from passlens.engine.formats.onnx import wire
 from passlens.engine.ir import Array, Tensor, dtypes
 from passlens.engine.ops.protos import copy_tensor
 

@@ -12,7 +12,7 @@ from typing import TypeAlias
 from google.protobuf.message import DecodeError
 from onnx import TensorProto
 
-from passlens.engine.formats.onnx.limits import MAX_NESTING
+from passlens.engine.formats.limits import MAX_NESTING
 
 #: Data of fewer bytes stays in its message, so no shorter message needs a look inside.
 LARGE = 1024

@@ -6,6 +6,7 @@ import numpy as np
 
 from passlens.engine.ir import Item
 from passlens.engine.ops.recurrent import LSTM
+from passlens.engine.ops.sequence_lstm import SequenceLSTM
 from passlens.engine.rewrite import ROUNDING, Ref, Refusal, Rewriter, RulePass, op, require, rest, rule
 
 _MOST_STEPS = 5000
@@ -59,10 +60,7 @@ def unroll_lstm(b: Rewriter, root: Ref, x: Ref, w: Ref, r: Ref, others: list[Ref
     bias, lengths, first_h, first_c, peepholes = (*others, *[None] * 5)[:5]
     require(lstm.direction == "forward", "{} runs forward", root, found=lstm.direction)
     time = lstm.layout  # the states have their axis of directions in the same place
-    steps = x.shape[time]
-    if not isinstance(steps, int):
-        raise Refusal("the number of steps is static", found=x.type)
-    require(0 < steps <= _MOST_STEPS, "there are 1 to {:,} steps", _MOST_STEPS, found=steps)
+    steps = _step_count(x, time)
     full = lengths is None or (lengths.is_const and (lengths.array == steps).all())
     require(full, "every sequence has the full length")
     cell = _Cell(b, lstm, w, r, bias, peepholes)
@@ -82,8 +80,28 @@ def unroll_lstm(b: Rewriter, root: Ref, x: Ref, w: Ref, r: Ref, others: list[Ref
     return None
 
 
+@rule(op.SequenceLSTM("x", rest("weights")).any_attrs(), fidelity=ROUNDING)
+def unroll_sequence_lstm(b: Rewriter, root: Ref, x: Ref, weights: list[Ref | None]) -> Ref:
+    """TFLite's LSTM over a fixed number of steps becomes the products and gates of each step."""
+    lstm = root.as_a(SequenceLSTM)
+    require(not lstm.backward, "{} runs forward", root)
+    (h, c), outputs = lstm.first_states(b, x, weights), []
+    for step in range(_step_count(x, lstm.time_axis)):
+        h, c = lstm.step(b, b.Gather(x, np.int64(step), axis=lstm.time_axis), h, c, weights)
+        outputs.append(b.Unsqueeze(h, [lstm.time_axis]))
+    return b.Concat(*outputs, axis=lstm.time_axis)
+
+
+def _step_count(x: Ref, time: int) -> int:
+    steps = x.shape[time]
+    if not isinstance(steps, int):
+        raise Refusal("the number of steps is static", found=x.type)
+    require(0 < steps <= _MOST_STEPS, "there are 1 to {:,} steps", _MOST_STEPS, found=steps)
+    return steps
+
+
 class UnrollUnidirSeqLSTM(RulePass):
     """Unrolls a forward LSTM over a fixed number of steps."""
 
-    rules = (unroll_lstm,)
+    rules = (unroll_lstm, unroll_sequence_lstm)
     example = "fn main(%x: f32[2, n, 3]) { LSTM(%x, random f32[1, 8, 3], random f32[1, 8, 2], hidden_size=2) }"

@@ -7,7 +7,8 @@ from onnx import helper, numpy_helper
 
 from passlens.engine import formats
 from passlens.engine.errors import ModelError
-from passlens.engine.formats.onnx import limits, to_proto
+from passlens.engine.formats import limits
+from passlens.engine.formats.onnx import to_proto
 from passlens.engine.ir import Transaction, dtypes
 from support.models import floats, model, op_types, round_trip
 from support.oracle import assert_same, runtime_outputs

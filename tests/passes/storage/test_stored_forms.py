@@ -35,7 +35,8 @@ def test_every_order_and_format_decodes_to_the_tensor(order, compressed, density
     dense = (random.integers(1, 9, (4, 3, 6)) * (random.random((4, 3, 6)) < density)).astype(np.int8)
     form = SparseLevels(shape=dense.shape, order=order, compressed=[*compressed], block_map=(0, 2), block_size=(2, 3))
     sparse = form.encode(Tensor(dense))
-    form.check(*(part.array for part in sparse.storage.operands))
+    values, *lists = (part.array for part in sparse.storage.operands)
+    assert form.value_count(*lists) == values.size
     assert_same(sparse.array, dense)
 
 

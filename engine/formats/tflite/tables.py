@@ -1,0 +1,158 @@
+"""Reading a flatbuffer that may be damaged: every offset is checked, and the work is bounded by the file's size.
+
+The schema package has no such checks, and importing its 250 modules takes longer than reading a model. So the few
+tables that give a model its structure are read here by field number, and the package's modules for enumerations and
+options are loaded one at a time.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+from functools import cache
+from importlib.machinery import PathFinder
+from pathlib import Path
+from struct import unpack_from
+from typing import Any
+
+import numpy as np
+
+from passlens.engine.errors import ModelError
+from passlens.engine.ir import Array
+
+_FIELDS = {
+    "Model": "version operator_codes subgraphs description buffers",
+    "SubGraph": "tensors inputs outputs operators name",
+    "OperatorCode": "deprecated_builtin_code custom_code version builtin_code",
+    "Operator": "opcode_index inputs outputs builtin_options_type builtin_options custom_options custom_options_format "
+    "mutating_variable_inputs intermediates large_custom_options_offset large_custom_options_size "
+    "builtin_options_2_type builtin_options_2",
+    # The last is `compression_type` in Circle.
+    "Tensor": "shape type buffer name quantization is_variable sparsity shape_signature has_rank variant_tensors "
+    "external_buffer",
+    "Buffer": "data offset size",
+    "QuantizationParameters": "min max scale zero_point details_type details quantized_dimension",
+    "SparsityParameters": "traversal_order block_map dim_metadata",
+    "DimensionMetadata": "format dense_size array_segments_type array_segments array_indices_type array_indices",
+    "IndexVector": "values",
+}
+_SLOTS = {kind: {name: slot for slot, name in enumerate(names.split())} for kind, names in _FIELDS.items()}
+# Parts of a flatbuffer may be shared, so a small file can claim any amount of work. Real ones need a tenth of this.
+_WORK_PER_BYTE, _FREE_WORK, _WORK_PER_TABLE = 16, 1 << 22, 32
+
+
+class Damaged(ModelError):
+    def __init__(self, fault: str) -> None:
+        super().__init__(f"it is cut short or damaged ({fault}); copy or convert it again")
+
+
+class File:
+    """The bytes of a model."""
+
+    def __init__(self, data: memoryview) -> None:
+        self.data = data
+        self.is_circle = data[4:8] == b"CIR0"
+        self._work_left = _FREE_WORK + _WORK_PER_BYTE * len(data)
+
+    def root(self) -> Table:
+        return Table(self, self.follow(0), "Model")
+
+    def follow(self, position: int) -> int:
+        return position + unpack_from("<I", self.data, position)[0]
+
+    def view(self, start: int, count: int, dtype: Any) -> Array:
+        if start + count * np.dtype(dtype).itemsize > len(self.data):
+            raise Damaged("a list or a buffer ends past the end of the file")
+        return np.frombuffer(self.data, dtype, count, start)
+
+    def spend(self, work: int) -> None:
+        self._work_left -= work
+        if self._work_left < 0:
+            raise Damaged("its parts refer to each other far more often than those of any model")
+
+
+class Table:
+    """A table of the schema. An absent field is zero or empty."""
+
+    __slots__ = ("_offsets", "_slots", "file", "position")
+
+    def __init__(self, file: File, position: int, kind: str) -> None:
+        file.spend(_WORK_PER_TABLE)
+        self.file, self.position, self._slots = file, position, _SLOTS[kind]
+        vtable = position - unpack_from("<i", file.data, position)[0]
+        if vtable < 0:
+            raise Damaged("an offset points outside the file")
+        count = min(max(unpack_from("<H", file.data, vtable)[0] // 2 - 2, 0), len(self._slots))
+        self._offsets = unpack_from(f"<{count}H", file.data, vtable + 4) + (0,) * (len(self._slots) - count)
+
+    def number(self, field: str, code: str) -> int:
+        """A scalar, of the type that `code` stands for in `struct`."""
+        offset = self._offsets[self._slots[field]]
+        return offset and unpack_from(f"<{code}", self.file.data, self.position + offset)[0]
+
+    def target(self, field: str) -> int:
+        """Where a field points, or 0."""
+        offset = self._offsets[self._slots[field]]
+        return offset and self.file.follow(self.position + offset)
+
+    def array(self, field: str, dtype: str) -> Array:
+        """A vector, as a view of the file."""
+        start = self.target(field)
+        return self.file.view(start + 4, start and unpack_from("<I", self.file.data, start)[0], dtype)
+
+    def numbers(self, field: str, dtype: str = "<i4") -> list[Any]:
+        array = self.array(field, dtype)
+        self.file.spend(array.nbytes)
+        return array.tolist()
+
+    def text(self, field: str) -> str:
+        array = self.array(field, "u1")
+        self.file.spend(array.size)
+        return str(array.data, "utf-8", "replace")
+
+    def table(self, field: str, kind: str) -> Table | None:
+        position = self.target(field)
+        return Table(self.file, position, kind) if position else None
+
+    def tables(self, field: str, kind: str) -> Tables:
+        return Tables(self, field, kind)
+
+    def bytes_at(self, inline: str, offset: str, size: str) -> Array:
+        """Bytes that stand in the table or, in a model over 2 GB, past the flatbuffer."""
+        start = self.number(offset, "Q")
+        return self.file.view(start, self.number(size, "Q"), "u1") if start > 1 else self.array(inline, "u1")
+
+
+class Tables:
+    """A vector of tables, each read when it is asked for."""
+
+    def __init__(self, parent: Table, field: str, kind: str) -> None:
+        self._file, self._kind = parent.file, kind
+        self._start, self._count = parent.target(field) + 4, len(parent.array(field, "<u4"))
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: int) -> Table:
+        if not 0 <= index < self._count:
+            raise Damaged(f"it refers to {self._kind} {index}, and has {self._count}")
+        return Table(self._file, self._file.follow(self._start + 4 * index), self._kind)
+
+    def __iter__(self) -> Any:
+        return map(self.__getitem__, range(self._count))
+
+
+@cache
+def generated(name: str) -> Any:
+    """A class of the schema package that imports no other."""
+    package: Any = importlib.util.find_spec("circle_schema")
+    spec: Any = PathFinder.find_spec(name, [str(Path(package.origin).parent / "v0_10" / "circle")])
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return getattr(module, name)
+
+
+@cache
+def enumeration(name: str) -> dict[int, str]:
+    return {
+        code: member for member, code in vars(generated(name)).items() if isinstance(code, int) and member[0] != "_"
+    }

@@ -1,0 +1,154 @@
+"""The types, quantisation and data of a file's tensors."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from passlens.engine.errors import IllTyped
+from passlens.engine.formats import limits
+from passlens.engine.formats.tflite.tables import Damaged, Table, Tables
+from passlens.engine.ir import ANY, UNSIZED, Array, DType, Quantisation, Tensor, TensorType, Type, dtypes
+from passlens.engine.ops.sparsity import SparseLevels
+
+#: By TensorType. Those from 19 on are TFLite's alone, and the negative one is Circle's.
+ELEMENT_TYPES = {
+    0: "f32", 1: "f16", 2: "i32", 3: "u8", 4: "i64", 5: "string", 6: "bool", 7: "i16", 8: "c64", 9: "i8", 10: "f64",
+    11: "c128", 12: "u64", 15: "u32", 16: "u16", 17: "i4", 18: "bf16", 19: "i2", 20: "u4", 21: "f8e4m3fn",
+    22: "f8e5m2", -1: "u4",
+}  # fmt: skip
+_INDEX_TYPES = {1: "<i4", 2: "<u2", 3: "u1"}
+
+
+class Declared:
+    """A tensor as the file declares it."""
+
+    def __init__(self, table: Table, buffers: Tables) -> None:
+        self._table, self._buffers = table, buffers
+        self.name = table.text("name")
+        self.is_variable = bool(table.number("is_variable", "B"))
+        self.shape = tuple(table.numbers("shape"))
+        if len(self.shape) > limits.MAX_RANK:
+            raise self._damaged(f"has more than {limits.MAX_RANK} axes")
+
+    @cached_property
+    def dtype(self) -> DType | None:
+        """None for a resource, a variant, or a block format that we do not know."""
+        name = ELEMENT_TYPES.get(self._table.number("type", "b"))
+        return None if name is None else dtypes.dtype_of(name)
+
+    @property
+    def type(self) -> Type:
+        if self.dtype is None:
+            return ANY
+        signature = self._table.numbers("shape_signature")
+        shape = signature if len(signature) == len(self.shape) else self.shape
+        return TensorType(self.dtype, tuple(UNSIZED if size < 0 else size for size in shape), None, self.quant)
+
+    @cached_property
+    def quant(self) -> Quantisation | None:
+        table, dtype = self._quantisation, self.dtype
+        if table is None or dtype is None or not dtypes.is_integer(dtype):
+            return None
+        scale, zero_point = table.numbers("scale", "<f4"), table.numbers("zero_point", "<i8") or [0]
+        if not any(scale) or (dtypes.bits(dtype) > 16 and not self._bytes.size):
+            return None  # converters leave idle parameters on indices and sizes
+        low, high = dtypes.integer_range(dtype)
+        if not all(0 <= step < math.inf for step in scale) or not low <= min(zero_point) <= max(zero_point) <= high:
+            raise self._damaged("has a scale or a zero point out of range")
+        if len(scale) == 1:
+            return Quantisation(dtype, tuple(scale), (zero_point[0],))
+        # Old converters gave a bias the axis of its weights.
+        axis = table.number("quantized_dimension", "i") if len(self.shape) > 1 else 0
+        if axis < 0 or self.shape[axis : axis + 1] != (len(scale),) or len(zero_point) not in (1, len(scale)):
+            raise self._damaged(f"does not have {len(scale)} channels on axis {axis}, one for each scale")
+        return Quantisation(dtype, tuple(scale), tuple(zero_point * (len(scale) // len(zero_point))), axis)
+
+    @property
+    def obstacle(self) -> str:
+        """Why its data cannot be read, if it cannot."""
+        if self._table.number("external_buffer", "b" if self._table.file.is_circle else "I"):
+            return "it is compressed" if self._table.file.is_circle else "it is in another file"
+        if self._quantisation and self._quantisation.number("details_type", "B"):
+            return "it is quantised by blocks or in a custom way"
+        return "its element type is unknown" if self.dtype is None else "it is a state" * self.is_variable
+
+    def constant(self) -> Tensor:
+        sparsity = self._table.table("sparsity", "SparsityParameters")
+        size, dtype = math.prod(self.shape), self.dtype
+        if min(self.shape, default=0) < 0 or dtype is None or not (self._bytes.size or sparsity or not size):
+            raise self._damaged("is read, but has no data and nothing computes it")
+        if math.prod(filter(None, self.shape)) > limits.MAX_DENSE * 8:
+            raise self._damaged(f"claims the shape {list(self.shape)}")
+        if sparsity:
+            return self._sparse(sparsity, dtype)
+        elements = self._strings(size) if dtype == dtypes.STRING else self._elements(size, dtype)
+        return Tensor(elements.reshape(self.shape), self.quant)
+
+    @cached_property
+    def _quantisation(self) -> Table | None:
+        return self._table.table("quantization", "QuantizationParameters")
+
+    @cached_property
+    def _bytes(self) -> Array:
+        index = self._table.number("buffer", "I")
+        return self._buffers[index].bytes_at("data", "offset", "size") if index else np.zeros(0, np.uint8)
+
+    def _elements(self, count: int, dtype: DType) -> Array:
+        bits = dtypes.bits(dtype)
+        needed = (count * bits + 7) // 8
+        if self._bytes.size < needed:
+            raise self._damaged(f"needs {needed:,} bytes and has {self._bytes.size:,}")
+        stored = self._bytes[:needed]
+        if bits >= 8:
+            return stored != 0 if dtype == dtypes.BOOL else stored.view(dtype)
+        self._table.file.spend(needed)
+        return (stored[:, None] >> np.arange(0, 8, bits, np.uint8) & 2**bits - 1).ravel()[:count].view(dtype)
+
+    def _strings(self, count: int) -> Array:
+        """The data is their number, the offset of each and of the end, and then their bytes."""
+        offsets = self._elements(count + 2, dtypes.INT32)[1:].tolist() if count else [0]
+        self._table.file.spend(self._bytes.size)
+        if offsets != sorted(offsets) or not 0 <= offsets[0] <= offsets[-1] <= self._bytes.size:
+            raise self._damaged("has strings outside its data")
+        parts = map(slice, offsets, offsets[1:])
+        return np.array([str(self._bytes[part].data, "utf-8", "replace") for part in parts], object)
+
+    def _sparse(self, sparsity: Table, dtype: DType) -> Tensor:
+        order, levels = sparsity.numbers("traversal_order"), sparsity.tables("dim_metadata", "DimensionMetadata")
+        if len(levels) != len(order) or dtype == dtypes.STRING:
+            raise self._damaged("does not describe each of its sparse levels")
+        if math.prod(self.shape) * dtype.itemsize > limits.MAX_DENSE:
+            raise self._damaged(f"would take more than {limits.MAX_DENSE:,} bytes once dense")
+        by_axis = dict(zip(order, levels, strict=True))
+        compressed = {axis: level for axis, level in by_axis.items() if level.number("format", "b")}
+        form = SparseLevels(
+            shape=self.shape,
+            order=tuple(order),
+            compressed=tuple(sorted(compressed)),
+            block_map=tuple(sparsity.numbers("block_map")),
+            block_size=tuple(by_axis[axis].number("dense_size", "i") for axis in sorted(by_axis)[len(self.shape) :]),
+        )
+        lists = [
+            self._indices(level, f"array_{part}") for level in compressed.values() for part in ("segments", "indices")
+        ]
+        try:
+            values = self._elements(form.value_count(*lists), dtype)
+        except IllTyped as error:
+            raise self._damaged(f"is sparse, but {error}") from error
+        return Tensor.derived(
+            form, [Tensor(values), *map(Tensor, lists)], TensorType(dtype, self.shape, None, self.quant)
+        )
+
+    def _indices(self, level: Table, field: str) -> Array:
+        vector, dtype = level.table(field, "IndexVector"), _INDEX_TYPES.get(level.number(f"{field}_type", "B"))
+        if vector is None or dtype is None:
+            raise self._damaged("lacks the indices of a sparse level")
+        indices = vector.array("values", dtype)
+        level.file.spend(indices.size)
+        return indices
+
+    def _damaged(self, fault: str) -> Damaged:
+        return Damaged(f"the tensor {self.name[:80]!r} {fault}")
