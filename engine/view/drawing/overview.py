@@ -49,7 +49,9 @@ def paint_overview(
     memory = side.snapshot.memory
     points = [(id, "hit") for id in look.hits] + ([(memory.peak_node, "peak")] if memory else [])
     found = [(sheet.position[slot], colour) for id, colour in points[-2000:] if (slot := side.slot_of(id))]
-    for row, colour in {(round(sheet.y_at(position) * zoom / 3), colour) for position, colour in marks + found}:
+    dotted = marks + found
+    rows = (round(y * zoom / 3) for y in sheet.ys_at([position for position, _ in dotted]))
+    for row, colour in sorted(set(zip(rows, (colour for _, colour in dotted), strict=True))):
         column = {"hit": 2, "peak": 3}.get(colour, 1)
         dot = Box(-_WIDTH / 2 - column * (_MARKER + 4), row * 3, _MARKER, _MARKER)
         shapes.append(Rect(Box(*(length * pixel for length in dot)), colour, radius=_MARKER * pixel / 2))
