@@ -100,6 +100,7 @@ class Canvas(Surface):
         session, picture, camera = self.session, self.picture, self.camera
         if picture is None:
             return Scene(self.width, self.height)
+        session.jobs.end_pause()
         session.jobs.give_way()
         if aim := self._aim:
             self._aim = None

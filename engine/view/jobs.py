@@ -106,7 +106,10 @@ class Jobs:
 
     def give_way(self, seconds: float = 0.04) -> None:
         """Have long work pause, because a busy Python thread slows painting tenfold."""
-        self.quiet_until = time.monotonic() + seconds
+        self.quiet_until = max(self.quiet_until, time.monotonic() + seconds)
+
+    def end_pause(self) -> None:
+        self.quiet_until = 0
 
     def deliver(self, only: Job | None = None) -> None:
         for entry in [entry for entry in self._finished.copy() if only in (None, entry[1])]:

@@ -36,6 +36,8 @@ if TYPE_CHECKING:
 
 _HINT = Notice("Press s to step to the next rewrite, and n to skip to the next pass.")
 _PATIENCE = 0.1  # seconds
+#: The pipeline waits this long at most for the first picture to be drawn.
+_FIRST_PICTURE = 2  # seconds
 _LONGEST_NOTICE = 600
 #: Up to this many nodes, a picture waits for its figures.
 _MEASURED_FIRST = 20_000
@@ -199,7 +201,8 @@ class Session:
                 run.passes[turn].seconds -= seconds
             return run
 
-        self.jobs.give_way(0.25)  # the first picture comes first
+        if self.canvas.picture is None and self.canvas.mode != "text":
+            self.jobs.give_way(_FIRST_PICTURE)
         self.jobs.start("run", "Running the pipeline", execute, self._ended, self._ended)
         self.emit(Change.RUN)
 
@@ -279,7 +282,7 @@ class Session:
     def wait(self) -> None:
         """Block until all work has ended and been taken in."""
         while self.jobs.running():
-            self.jobs.quiet_until = 0
+            self.jobs.end_pause()
             self.jobs.join()
             self.poll()
 

@@ -105,6 +105,20 @@ def test_cards_say_what_passes_made(model, pipeline, expected):
     assert [word for word in expected if word not in written] == []
 
 
+def test_a_quantised_value_shows_its_scale_and_zero_point():
+    module = parse("fn main(%x: i8[4] quant(scale=0.5, zero_point=3)) { Identity(%x) }")
+    assert "scale 0.5, zero point 3" in texts(still_scene(whole_picture(measured(module))))
+
+
+def test_fused_functions_open_in_place():
+    snapshot = measured(open_run("example:convnet", "FuseOps").execute().result)
+    calls = {id for id, node in snapshot.module.nodes.items() if node.op.name == "Call"}
+    assert {whole_picture(snapshot).after.card(id).title for id in calls} == {"Fused"}
+    picture = whole_picture(snapshot, toggled=calls)
+    assert_well_drawn(picture)
+    assert [picture.after.card(slot).title for slot in picture.sheet.order].count("Conv") == 5
+
+
 def test_a_constant_is_a_row_and_an_unknown_size_is_never_zero():
     module = parse("fn main(%x: f32[4]) { NonZero(Mul(%x, f32[2])) }")
     picture = whole_picture(measured(module))

@@ -34,8 +34,8 @@ def find_bands(names: Sequence[str], operators: Sequence[str]) -> list[Band]:
     if len(names) < _SMALLEST_GRAPH:
         return []
     starts = _scope_starts(names)
-    if len(starts) < 2:
-        starts = _layer_starts(operators)
+    if len(starts) < 3:
+        starts = _layer_starts(operators) or starts * (len(starts) > 1)
     ends = [start for _, start in starts[1:]] + [len(names)]
     return [Band(label, start, end) for (label, start), end in zip(starts, ends, strict=False)]
 
@@ -45,9 +45,11 @@ def _scope_starts(names: Sequence[str]) -> list[tuple[str, int]]:
     scopes = {folder: name_scope(folder) for folder in set(folders)}
     named = [(scopes[folder], position) for position, folder in enumerate(folders) if scopes[folder]]
     starts: list[tuple[str, int]] = []
-    for label, members in groupby(named, key=lambda pair: pair[0]):
-        run = list(members)
-        if len(run) >= _SMALLEST_BAND and not (starts and starts[-1][0] == label):
+    runs = [(label, list(members)) for label, members in groupby(named, key=lambda pair: pair[0])]
+    for number, (label, run) in enumerate(runs):
+        # A few nodes of another scope amid a layer stay in it; at either end they are a stem or a head.
+        stands_alone = len(run) >= _SMALLEST_BAND or number in (0, len(runs) - 1)
+        if stands_alone and not (starts and starts[-1][0] == label):
             starts.append((label, run[0][1] if starts else 0))
     return starts
 
