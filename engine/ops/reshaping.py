@@ -133,7 +133,7 @@ class Reshape(Reshaping):
         others = target[:axis] + target[axis + 1 :]
         if None in others or any(sizes.symbols(other) & sizes.symbols(value) for other in others):
             return False
-        return sizes.product(target) == x.size
+        return sizes.product(target) == x.size != 0
 
 
 class Flatten(Reshaping):

@@ -116,6 +116,7 @@ def shape_of(name, *operands, **attrs):
         ((N, M, 8), (0, None, 8), (N, UNSIZED, 8)),
         ((N, 8), (None, 4), (2 * N, 4)),
         ((N, 8), (M, -1), (UNSIZED, UNSIZED)),  # m may be 0, which copies n
+        ((0, 6, N), (0, 6 * N), (0, UNSIZED)),  # and here it would copy 6
     ],
 )
 def test_reshape_of_symbolic_sizes(shape, target, result):
