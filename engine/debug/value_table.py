@@ -34,6 +34,7 @@ from passlens.engine.ir import (
     dtypes,
     sizes,
 )
+from passlens.engine.ir.hints import check_attributes
 
 ALIGNMENT = 64
 #: Rows may share rows, so a short table could spell a vast or a very deep value. These bound one, written out in full.
@@ -51,11 +52,6 @@ _FIELDS: dict[str, tuple[Any, ...]] = {
     "Node": (Operator, [int], Type, Scope | None, str, str, str, {str: object}),
     "ModelInfo": (int, [Output], bytes),
     "Output": (str, Type),
-}
-_STRUCTURE: dict[str, dict[str, type]] = {
-    "Const": {"tensor": Tensor},
-    "Var": {"default": Tensor},
-    "Item": {"index": int},
 }
 
 
@@ -180,6 +176,11 @@ class TableReader:
         return Tensor(np.frombuffer(self._weights, dtype, math.prod(shape), offset).reshape(shape), quant)
 
 
+def _operator(name: str, attrs: dict[str, Any]) -> Operator:
+    check_attributes(op := OPERATORS[name](**attrs))
+    return op
+
+
 def _atom(kind: str, name: str, *arguments: sizes.Dim) -> sizes.Dim:
     if arguments:
         return reduce(sizes.FUNCTIONS[kind], arguments)
@@ -188,12 +189,6 @@ def _atom(kind: str, name: str, *arguments: sizes.Dim) -> sizes.Dim:
     if not re.fullmatch(r"\?[0-9_]*", name):
         raise ValueError("a size is malformed")
     return sizes.unknown(name[1:])
-
-
-def _operator(name: str, attrs: dict[str, Any]) -> Operator:
-    if not all(isinstance(attrs[key], kind) for key, kind in _STRUCTURE.get(name, {}).items() if key in attrs):
-        raise ValueError(f"a {name} is malformed")
-    return OPERATORS[name](**attrs)
 
 
 def _record(name: str, *fields: Any) -> Any:

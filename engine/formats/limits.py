@@ -11,5 +11,3 @@ MAX_NODES = 2_000_000
 MAX_MESSAGE = 2**31 - 1
 #: Bytes of a sparse constant once it is dense.
 MAX_DENSE = 2**32
-#: Axes of a tensor, which is numpy's limit.
-MAX_RANK = 64

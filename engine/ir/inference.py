@@ -8,30 +8,40 @@ from typing import Any
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import sizes
 from passlens.engine.ir.operator import Operator
-from passlens.engine.ir.types import UNSIZED, TensorType, TupleType, Type
+from passlens.engine.ir.types import MAX_RANK, UNSIZED, Container, FunctionType, TensorType, TupleType, Type
 
 # A longer expression proves little and makes each later one longer still.
-_LONGEST_SIZE = 160
+_LONGEST_SIZE, _LONGEST_VALUE = 160, 600
+_LARGEST_SIZE = 2**63 - 1
+# Each node can double a type, so without these a short file could spell a vast one.
+_MAX_TYPE_DEPTH, _MAX_TYPE_PARTS = 100, 1 << 18
 _UNSIZED_SYMBOL = next(iter(sizes.symbols(UNSIZED)))
 
 
 def infer(id: int, op: Operator, operands: list[Any], name: str = "") -> Type:
     """The type of node `id`. A conflict is an error that names the node and its operands' types."""
     try:
-        return name_unknowns(op.result_type(operands), id)
+        type_ = op.result_type(operands)
+        # Every let of a chain has the type of the last body, which may be a wide tuple.
+        return type_ if operands and type_ is operands[-1] else name_unknowns(type_, id)
     except IllTyped as error:
-        shown = ", ".join(str(operand or "_") for operand in operands[:8]) + ", ..." * (len(operands) > 8)
+        shown = ", ".join(str(operand or "_")[:200] for operand in operands[:8]) + ", ..." * (len(operands) > 8)
         raise IllTyped(f"{f'{op.label} {name}'.strip()} cannot take ({shown}): {error}") from error
 
 
 def name_unknowns(type_: Type, id: int) -> Type:
     """Give each size that a type rule left open an unknown of its own, the same each time for one node."""
     if type(type_) is TensorType:
-        for dim in type_.shape or ():
-            if type(dim) is not int and _is_open(dim):
+        if type_.values and sizes.Expr in map(type, type_.values):
+            type_ = type_._replace(values=tuple(None if _is_long(value) else value for value in type_.values))
+        shape = type_.shape or ()
+        for dim in shape:
+            if dim > _LARGEST_SIZE if type(dim) is int else _is_open(dim):
                 break
         else:
-            return type_
+            if len(shape) <= MAX_RANK:
+                return type_
+    _check_extent(type_)
     serial = count()
 
     def named(part: Type) -> Type:
@@ -45,6 +55,34 @@ def name_unknowns(type_: Type, id: int) -> Type:
         return part._replace(shape=tuple(dim if isinstance(dim, sizes.Expr) else int(dim) for dim in dims))
 
     return named(type_)
+
+
+def _check_extent(type_: Type) -> None:
+    level, compounds = [type_], 0
+    for _ in range(_MAX_TYPE_DEPTH + 1):
+        inner: list[Type] = []
+        for part in level:
+            match part:
+                case TensorType(shape=tuple(shape)):
+                    if len(shape) > MAX_RANK or any(type(dim) is int and dim > _LARGEST_SIZE for dim in shape):
+                        raise IllTyped(f"a tensor has at most {MAX_RANK} axes, each shorter than 2**63")
+                case TupleType(fields):
+                    inner += fields
+                case FunctionType(params, result):
+                    inner += (*params, result)
+                case Container(_, element):
+                    inner.append(element)
+        if not inner:
+            return
+        level = inner
+        compounds += sum(type(part) is not TensorType for part in inner)
+        if compounds > _MAX_TYPE_PARTS:
+            break
+    raise IllTyped(f"a type nests at most {_MAX_TYPE_DEPTH} deep, and holds at most {_MAX_TYPE_PARTS:,} tuples")
+
+
+def _is_long(value: Any) -> bool:
+    return type(value) is sizes.Expr and len(value.text) > _LONGEST_VALUE
 
 
 def _is_open(dim: sizes.Dim) -> bool:

@@ -17,6 +17,8 @@ Shape: TypeAlias = tuple[Dim, ...]
 UNSIZED: Dim = sizes.unknown("")
 # Tensors up to this many elements carry their values in their type.
 MAX_VALUES = 64
+#: Axes of a tensor, which is numpy's limit.
+MAX_RANK = 64
 
 
 class Quantisation(NamedTuple):

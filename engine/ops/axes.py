@@ -9,9 +9,9 @@ import numpy as np
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import UNSIZED, Dim, Shape, TensorType, sizes, types
+from passlens.engine.ir.types import MAX_RANK
 
 # No runtime takes a higher rank, and a file must not be able to ask for a shape of any length.
-MAX_RANK = 64
 
 
 def axis_in(axis: int, rank: int) -> int:

@@ -154,7 +154,7 @@ def test_lines_know_their_nodes():
         ("Add(i32[1], 1.5)", "1.5 does not fit the integer operands of Add"),
         ("Split(%x, outputs=1000000000)", "outputs must be a count"),
         ('Add(%x, %x, activation="Gelu")', "activation must be one of"),
-        ("Cast(%x, to=2)", "not the operands and attributes that Cast takes"),
+        ("Cast(%x, to=2)", "to of Cast must be an element type"),
         ("%unread = { let %v = %x  %v }  %v", "nothing binds input v"),
         ("$", "column 1: unexpected '$'"),
         ("%a = if true { %b = %x %b } else { %x } %b", "%b is not defined"),

@@ -6,6 +6,7 @@ from collections.abc import Container, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
+from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto, OperatorSetIdProto, TensorShapeProto, ValueInfoProto, helper
 
 from passlens.engine.errors import ExportError, ModelError
@@ -28,10 +29,17 @@ def read_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     return opsets
 
 
+def opened(info: ModelInfo) -> ModelProto:
+    try:
+        return ModelProto.FromString(info.envelope)
+    except DecodeError as error:
+        raise ModelError("the model's envelope is damaged; in IR text, its line can be left out") from error
+
+
 @lru_cache(1)
 def opset_of_file(info: ModelInfo) -> int:
     """The opset that the model was written in, whichever it aims at now."""
-    return read_opsets(ModelProto.FromString(info.envelope).opset_import).get("", info.opset)
+    return read_opsets(opened(info).opset_import).get("", info.opset)
 
 
 def checked_opset(opset: int) -> int:
@@ -55,7 +63,7 @@ def seal(model: ModelProto, inputs: Sequence[str], hints: Iterable[ValueInfoProt
 
 def with_transposed(info: ModelInfo, side: str, names: Container[str], perm: Sequence[int]) -> ModelInfo:
     """`info`, in which these values of the "input" or the "output" side are declared with their axes permuted."""
-    model = ModelProto.FromString(info.envelope)
+    model = opened(info)
     for value in getattr(model.graph, side):
         shape = value.type.tensor_type.shape
         if value.name in names and len(shape.dim) == len(perm):

@@ -46,7 +46,7 @@ class Source:
     def __init__(self, proto: GraphProto | FunctionProto, weights: Weights, depth: int = 0) -> None:
         if depth > MAX_NESTING:
             raise ModelError(TOO_DEEP)
-        self.name = proto.name
+        self.name = _text(proto.name)
         self.constants: dict[str, Tensor] = {}
         self.constant_annotations: dict[str, Any] = {}
         self._proto, self._weights, self._depth = proto, weights, depth
@@ -100,14 +100,21 @@ class Source:
         op_type, domain, name = proto.op_type, "" if proto.domain == "ai.onnx" else proto.domain, proto.name
         if not type(op_type) is type(domain) is type(name) is str or bytes in map(type, attrs):
             raise ModelError(NOT_TEXT)
-        return SourceNode(op_type, domain, proto.overload, name, inputs, outputs, attrs, reads, _annotations(proto))
+        return SourceNode(
+            op_type, domain, _text(proto.overload), name, inputs, outputs, attrs, reads, _annotations(proto)
+        )
 
 
 def _annotations(proto: NodeProto | TensorProto) -> Any:
     if not proto.doc_string and not proto.metadata_props:
         return NO_ANNOTATIONS
-    metadata = tuple([(entry.key, entry.value) for entry in proto.metadata_props])
-    return {key: value for key, value in (("_doc_string", proto.doc_string), ("_metadata", metadata)) if value}
+    metadata = tuple([(_text(entry.key), _text(entry.value)) for entry in proto.metadata_props])
+    return {key: value for key, value in (("_doc_string", _text(proto.doc_string)), ("_metadata", metadata)) if value}
+
+
+def _text(field: str | bytes) -> str:
+    """Protobuf gives bytes for a string that is not UTF-8. A mere remark is no reason to refuse a model."""
+    return field if isinstance(field, str) else field.decode(errors="replace")
 
 
 def _makers(nodes: Sequence[SourceNode], given: Sequence[str]) -> dict[str, int]:

@@ -12,10 +12,11 @@ from onnx import ModelProto, SparseTensorProto, TensorProto, numpy_helper
 
 from passlens.engine.errors import ModelError
 from passlens.engine.formats import files
-from passlens.engine.formats.limits import MAX_DENSE, MAX_RANK
+from passlens.engine.formats.limits import MAX_DENSE
 from passlens.engine.formats.onnx import wire
 from passlens.engine.formats.options import LoadOptions, MissingWeights
 from passlens.engine.ir import Array, DType, Tensor, TensorType, dtypes
+from passlens.engine.ir.types import MAX_RANK
 from passlens.engine.ops.protos import read_dtype
 from passlens.engine.ops.stored import MissingData, SparseCoordinates
 

@@ -36,6 +36,7 @@ from passlens.engine.ir import (
     sizes,
     types,
 )
+from passlens.engine.ir.hints import check_attributes
 from passlens.engine.ir.kernels import ACTIVATIONS
 
 #: How many elements `random`, `zeros` and `ones` may make in one text.
@@ -79,7 +80,7 @@ def unquoted(token: Token, text: str | None = None) -> str:
     if not text.startswith('"'):
         return text
     with blaming(token, "string"):
-        return json.loads(text)
+        return json.loads(text).encode().decode()  # JSON can spell half of a character
 
 
 def keywords(arguments: Sequence[Any]) -> dict[str, Any]:
@@ -105,7 +106,8 @@ def make_operator(name: Token, attrs: dict[str, Any]) -> Operator:
             raise ValueError(f"outputs must be a count of at most {_MAX_OUTPUTS:,}")
         if attrs.get("activation", "") not in ("", *ACTIVATIONS):
             raise ValueError(f"activation must be one of {', '.join(ACTIVATIONS)}")
-        return kind(**attrs)
+        check_attributes(op := kind(**attrs))
+        return op
 
 
 @v_args(inline=True)

@@ -51,6 +51,7 @@ from passlens.engine.ir import (
     sizes,
     types,
 )
+from passlens.engine.ir.hints import check_attributes
 from passlens.engine.ir.recursion import Deep, unwind
 from passlens.engine.ir.validation import validate
 
@@ -187,7 +188,7 @@ class _Reader:
 
     def call(self, callee: Syntax, bracket: Token, *arguments: Any) -> Deep[Ref]:
         with blaming(bracket, "call"):
-            op = Call(**keywords(arguments))
+            check_attributes(op := Call(**keywords(arguments)))
         return self._add(bracket, op, (yield self._values((callee, *arguments))))
 
     def item(self, source: Syntax, index: Token) -> Deep[Ref]:

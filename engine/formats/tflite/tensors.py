@@ -11,6 +11,7 @@ from passlens.engine.errors import IllTyped
 from passlens.engine.formats import limits
 from passlens.engine.formats.tflite.tables import Damaged, Table, Tables
 from passlens.engine.ir import ANY, UNSIZED, Array, DType, Quantisation, Tensor, TensorType, Type, dtypes
+from passlens.engine.ir.types import MAX_RANK
 from passlens.engine.ops.sparsity import SparseLevels
 
 #: By TensorType. Those from 19 on are TFLite's alone, and the negative one is Circle's.
@@ -30,8 +31,8 @@ class Declared:
         self.name = table.text("name")
         self.is_variable = bool(table.number("is_variable", "B"))
         self.shape = tuple(table.numbers("shape"))
-        if len(self.shape) > limits.MAX_RANK:
-            raise self._damaged(f"has more than {limits.MAX_RANK} axes")
+        if len(self.shape) > MAX_RANK:
+            raise self._damaged(f"has more than {MAX_RANK} axes")
 
     @cached_property
     def dtype(self) -> DType | None:

@@ -6,11 +6,13 @@ number negated. The real outputs follow, and then a bundle of constants for each
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from passlens.engine.ir import Array, Let, Module, Tuple, dtypes
+from passlens.engine.ir import Array, Let, Module, Tensor, Tuple, dtypes
 from passlens.engine.ops.axes import axis_in
 from passlens.engine.ops.binary_codes import Codes
 from passlens.engine.ops.reshaping import Reshape
@@ -57,7 +59,7 @@ def _constant(output: Ref) -> Ref:
 def _header(outputs: Ref) -> tuple[int, int]:
     """The number of real outputs, and of constants in a bundle."""
     require(outputs.is_a(Tuple) and outputs.node.inputs, "the model has binary codes among its outputs")
-    first = _constant(outputs.operands[0])
+    first = _constant(outputs.graph[outputs.node.inputs[0]])
     words = first.array.ravel().tolist() if first.dtype == dtypes.INT32 else []
     require(len(words) > 4 and (words[0], words[-1]) == (_MAGIC, -_MAGIC), "output 0 is the header of binary codes")
     version, real, size = words[1:4]
@@ -67,15 +69,18 @@ def _header(outputs: Ref) -> tuple[int, int]:
     return real, size
 
 
-def _bundles_for(b: Rewriter, *spellings: Array) -> list[_Bundle]:
+def _bundles_for(b: Rewriter, *spellings: Array) -> Iterator[_Bundle]:
     if "bundles" not in b.memo:
         outputs = _outputs(b.module)
         real, size = _header(outputs)
         parts = outputs.operands[1 + real :]
-        b.memo["bundles"] = [_bundle(b, parts[start : start + 7]) for start in range(0, len(parts), size)]
-    found = [each for each in b.memo["bundles"] if each and any(np.array_equal(each.weight, w) for w in spellings)]
-    require(found, "a well-typed bundle of binary codes has these weights")
-    return found
+        by_weight: dict[Tensor, list[_Bundle]] = {}
+        for bundle in filter(None, (_bundle(b, parts[start : start + 7]) for start in range(0, len(parts), size))):
+            by_weight.setdefault(Tensor(bundle.weight), []).append(bundle)
+        b.memo["bundles"] = by_weight
+    found = [b.memo["bundles"].get(Tensor(weight), ()) for weight in spellings]
+    require(any(found), "a well-typed bundle of binary codes has these weights")
+    return chain.from_iterable(found)
 
 
 def _bundle(b: Rewriter, outputs: list[Ref]) -> _Bundle | None:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from passlens.engine.errors import PassError
 from passlens.engine.ir.attributes import REQUIRED
+from passlens.engine.ir.hints import attribute_types, describe
 from passlens.engine.passes import all_passes, all_presets, parse_pipeline
 from passlens.engine.rewrite import LOSSY, Group, Pass, Preset
-from passlens.engine.rewrite.parameters import describe, parameter_types
 from passlens.engine.view.panels.page import BREAK, Page, Section, Tinted, line
 
 
@@ -56,7 +56,7 @@ def _exhibit(kind: type[Pass]) -> Exhibit:
             BREAK,
             Tinted("required" if kind.defaults[name] is REQUIRED else f"default {kind.defaults[name]!r}"),
         )
-        for name, hint in parameter_types(kind).items()
+        for name, hint in attribute_types(kind).items()
     ]
     rules = [
         line("", rule.name, BREAK, Tinted(rule.summary))
