@@ -5,16 +5,25 @@ import onnx
 import onnxruntime
 
 onnxruntime.set_default_logger_severity(4)
+_STATE = onnxruntime.capi.onnxruntime_pybind11_state
+NO_KERNEL = _STATE.NotImplemented
+RUNTIME_ERRORS = (RuntimeError, *(x for x in vars(_STATE).values() if isinstance(x, type) and issubclass(x, Exception)))
 
 
 def runtime_outputs(model, feed):
     """What ONNX Runtime computes, with its own rewriting off, by output name. `model` is a ModelProto or a path."""
+    return runtime_session(model)(feed)
+
+
+def runtime_session(model):
+    """The function from a feed to its `runtime_outputs`."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
-    session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
-    return dict(zip([output.name for output in session.get_outputs()], session.run(None, feed), strict=True))
+    session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"], enable_fallback=False)
+    names = [output.name for output in session.get_outputs()]
+    return lambda feed: dict(zip(names, session.run(None, feed), strict=True))
 
 
 def assert_same(got, want, tolerance=1e-4):

@@ -11,9 +11,7 @@ from passlens.engine.formats.text import parse
 from passlens.engine.ir.validation import validate
 from passlens.engine.passes import parse_pipeline
 from passlens.engine.rewrite import EXACT, LOSSY, Fidelity
-from support.oracle import assert_same, onnxruntime, runtime_outputs
-
-_NO_KERNEL = onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented
+from support.oracle import NO_KERNEL, assert_same, runtime_outputs
 
 
 def rewritten(module, pipeline):
@@ -52,7 +50,7 @@ def _exported_results(run, feed):
         return None
     try:
         return runtime_outputs(proto, feed)
-    except _NO_KERNEL:
+    except NO_KERNEL:
         return None
 
 

@@ -1,0 +1,104 @@
+"""Runs `default` and a random pipeline on many random models, and judges them by ONNX Runtime.
+
+    python benchmarks/fuzz.py --count 20000 --out faults/
+
+Each fault is shrunk and written to the folder as ONNX text, with its feed. The last lines name the rules that never
+fired. A seed always gives the same model, so `--first SEED --count 1` repeats a fault.
+"""
+
+from __future__ import annotations
+
+import argparse
+import multiprocessing
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+sys.path[0] = str(Path(__file__).parents[1] / "tests")  # whose package `fuzz` this file would shadow
+
+import numpy as np
+import onnx
+from fuzz.judge import Fault, Judge, faithful_passes, random_pipeline
+from fuzz.shrinking import fault_of, shrunk
+from fuzz.specimens import Specimen, specimen
+
+PATIENCE_SECONDS = 60
+#: The rules that fired on a model, and the checks that failed.
+Outcome = tuple[set[str], list[str]]
+
+
+def examine(seed: int, found: Specimen, folder: Path) -> Outcome:
+    fired, failed = set[str](), list[str]()
+    for pipeline in ("", "default", random_pipeline(found, seed)):
+        try:
+            judge = judge if pipeline else Judge(found)  # noqa: F821
+            fired |= judge.check_pipeline(pipeline) if pipeline else judge.check_executor() or set()
+        except Fault as fault:
+            report(seed, *shrunk(found, pipeline), folder)
+            return fired, [fault.check]
+    return fired, failed
+
+
+def report(seed: int, small: Specimen, pipeline: str, folder: Path) -> None:
+    fault = " ".join(str(fault_of(small, pipeline)).split())[:400]
+    text = f"# {fault}\n# passes: {pipeline or 'none'}\n{onnx.printer.to_text(small.model)}"
+    (folder / f"{seed}.onnxtxt").write_text(text, "utf-8")
+    np.savez(folder / f"{seed}.npz", **small.feeds[0])
+    print(f"{seed} [{pipeline}] {fault}", flush=True)
+
+
+def work(seeds: range, folder: Path, pipe: Connection) -> None:
+    for seed in seeds:
+        found = specimen(seed)
+        pipe.send(None)
+        pipe.send(examine(seed, found, folder))
+
+
+def outcomes(seeds: range, folder: Path) -> Iterator[Outcome]:
+    """The work is done in another process, since some invalid models crash onnx or ONNX Runtime."""
+    while seeds:
+        ours, theirs = multiprocessing.Pipe()
+        worker = multiprocessing.Process(target=work, args=(seeds, folder, theirs), daemon=True)
+        worker.start()
+        theirs.close()
+        is_made = False
+        try:
+            while seeds and ours.poll(PATIENCE_SECONDS):
+                outcome = ours.recv()
+                if not (is_made := outcome is None):
+                    yield outcome
+                    seeds = seeds[1:]
+        except EOFError:
+            pass
+        worker.kill()
+        if seeds and is_made:
+            print(f"{seeds[0]} crashed or hung", flush=True)
+            yield set(), ["a crash"]
+        seeds = seeds[1:]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--count", type=int, default=1000)
+    parser.add_argument("--out", type=Path, default=Path("build/faults"))
+    arguments = parser.parse_args()
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    rules = {rule.name for each in faithful_passes() for rule in each.select()}
+    fired, failed, count = Counter[str](), Counter[str](), 0
+    for names, checks in outcomes(range(arguments.first, arguments.first + arguments.count), arguments.out):
+        fired.update(names)
+        failed.update(checks)
+        count += 1
+    print(f"{count:,} models, {failed.total()} faults", *(f"{n} in {check}" for check, n in failed.items()), sep="; ")
+    print(f"Of {len(rules)} rules, these never fired:", ", ".join(sorted(rules - fired.keys())) or "none")
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

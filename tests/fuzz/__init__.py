@@ -1,0 +1,1 @@
+"""Random ONNX models, and what must hold of any pipeline on them. benchmarks/fuzz.py makes long runs."""

@@ -1,0 +1,216 @@
+"""What must hold of a pipeline on a specimen."""
+
+import random
+from contextlib import contextmanager, suppress
+from functools import cache, cached_property
+
+import numpy as np
+import onnx
+
+from passlens import engine
+from passlens.engine.errors import ExportError, PassError, PasslensError
+from passlens.engine.execute import execute, prepare
+from passlens.engine.ir import TensorType, sizes
+from passlens.engine.passes.registry import all_passes
+from passlens.engine.rewrite import EXACT, LOSSY
+from support.oracle import NO_KERNEL, runtime_session
+from support.rewriting import rewritten
+
+_SHAKES = 8
+
+
+class Fault(AssertionError):
+    def __init__(self, check, detail):
+        super().__init__(f"{check}: {detail}")
+        self.check = check
+
+
+@contextmanager
+def checking(check):
+    """Whatever goes wrong inside is a fault of this check."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except Fault:
+        raise
+    except Exception as error:
+        raise Fault(check, f"{type(error).__name__}: {error}") from error
+
+
+@cache
+def faithful_passes():
+    """Those that need no arguments, and promise to keep the results."""
+    found = []
+    for kind in all_passes():
+        with suppress(PasslensError, TypeError):
+            found += [kind()] * (kind.fidelity is not LOSSY)
+    return found
+
+
+def random_pipeline(specimen, seed):
+    rng = random.Random(seed)
+    names = [each.name for each in rng.sample(faithful_passes(), rng.randint(2, 12))]
+    first = specimen.pipeline or rng.choice(["relay-O3", "luci-O1", "none", "none"])
+    return ",".join([first, *names, *["default"] * (rng.random() < 0.2)])
+
+
+class Judge:
+    """With `lenient`, a difference is excused as far as rounding alone moves the original's results."""
+
+    def __init__(self, specimen, lenient=True):
+        self.specimen, self.lenient = specimen, lenient
+        self.runs = list(zip(specimen.feeds, specimen.expected, strict=True))
+        with checking("import"):
+            self.module = engine.load(specimen.model)
+
+    @cached_property
+    def computed(self):
+        """For each feed, the executor's outputs, and whether every value on the way was finite."""
+        with checking("execution"):
+            return [_observed(self.module, feed) for feed in self.specimen.feeds]
+
+    def check_executor(self):
+        program = prepare(self.module)
+        for (feed, expected), (outputs, finite) in zip(self.runs, self.computed, strict=True):
+            with checking("the executor's values"):
+                if finite:  # runtimes differ in what NaN does to a maximum, a Cast or an index
+                    self._compare(feed, expected, outputs)
+                    self._compare(feed, expected, program.run(feed))
+
+    def check_pipeline(self, pipeline):
+        """Returns the names of the rules that fired."""
+        with checking("running the passes"):
+            try:
+                run = rewritten(self.module, pipeline)
+            except PassError as error:
+                if pipeline == "default" or not isinstance(error.__cause__, PasslensError) or error.__cause__.__cause__:
+                    raise
+                return set()  # a pass has said that it cannot take this model
+        fidelities = {(step.rule or step.record).fidelity for step in run}
+        if LOSSY not in fidelities and (run.trace or pipeline == "default"):
+            exact = fidelities <= {EXACT}
+            self._check_result(run, exact)
+            self._check_export(run, exact, pipeline == "default")
+            self._check_verification(run)
+        return {rewrite.rule for rewrite in run.trace}
+
+    def _check_result(self, run, exact):
+        for (feed, _), (before, finite) in zip(self.runs, self.computed, strict=True):
+            with checking("executing the result"):
+                after, _ = _observed(run.result, feed)
+            with checking("exactness"):
+                if exact and finite:
+                    np.testing.assert_equal(*({k: (v.dtype, v.shape, v + 0) for k, v in x.items()} for x in (after, before)))
+            with checking("the result's values in the executor"):
+                if finite:
+                    self._compare(feed, before, after)
+
+    def _check_export(self, run, exact, is_default):
+        with checking("export"):
+            try:
+                model = engine.to_onnx(run.result)
+                onnx.checker.check_model(model, full_check=True)
+                session = runtime_session(model)
+            except (ExportError, NO_KERNEL):
+                if is_default:
+                    raise
+                return
+        for (feed, expected), (_, finite) in zip(self.runs, self.computed, strict=True):
+            with checking("values" if finite else "values that are not finite"):
+                found = session(feed)
+                if finite or exact or not self.lenient:  # a function of real numbers says nothing of infinity
+                    self._compare(feed, expected, found)
+        if is_default:
+            with checking("a second run"):
+                assert not list(engine.run(run.result)), list(engine.run(run.result))
+            with checking("loading the export"):
+                engine.load(model)
+
+    def _check_verification(self, run):
+        feed, (_, finite) = self.runs[0][0], self.computed[0]
+        with checking("verification"):
+            if finite:
+                finding = run.culprit(feed)
+                assert not finding, finding
+
+    def _compare(self, feed, expected, found):
+        assert list(found) == list(expected)
+        for name, want in expected.items():
+            got = found[name]
+            assert (got.dtype, got.shape) == (want.dtype, want.shape), f"{name} is {got.dtype}{got.shape}, not {want.shape}"
+            errors = _errors(want, got)
+            allowed = 0
+            if want.dtype.kind == "f" and (sizes := np.abs(want[np.isfinite(want)].astype(float))).size:
+                allowed = 100 * self._noise * (np.nan_to_num(np.abs(want.astype(float)), posinf=0) + sizes.mean())
+                allowed = allowed if self._noise < 1e-4 else allowed / 10
+            if self.lenient and (errors > allowed).any():
+                allowed = allowed + 4 * self._wobble(feed, name, want)
+            wrong = errors > allowed
+            assert not wrong.any(), f"{name} has {got[wrong][:4]} for {want[wrong][:4]}, fed {_shapes(feed)}"
+
+    @cached_property
+    def _noise(self):
+        types = (node.type for node in self.module.nodes.values() if isinstance(node.type, TensorType))
+        return 1e-3 if any(each.dtype == np.float16 for each in types) else 1e-6
+
+    def _wobble(self, feed, name, want):
+        """How far any element of an output moves when each float that a node makes is disturbed a little."""
+        numbers, moved = np.random.default_rng(0), 0
+
+        def disturb(id, value):
+            node = self.module.nodes[id]
+            if isinstance(value, np.ndarray) and value.dtype.kind == "f" and node.op.computes and not node.op.rearranges:
+                scale = np.abs(value) + np.abs(value[np.isfinite(value)]).sum() / max(value.size, 1) + 0.05
+                noise = np.nan_to_num(self._noise * scale * numbers.uniform(-1, 1, value.shape), posinf=0, neginf=0)
+                return np.asarray(value + noise, value.dtype)
+            return None
+
+        plain = execute(self.module, feed)[name]
+        for _ in range(_SHAKES):
+            try:
+                moved = max(moved, _errors(plain, execute(self.module, feed, disturb)[name]).max(initial=0))
+            except (PasslensError, ValueError):
+                continue
+        return moved
+
+
+def _errors(want, got):
+    same = (want == got) | ((want != want) & (got != got))
+    if want.dtype.kind != "f":
+        return np.where(same, 0, np.inf)
+    return np.where(same, 0, np.nan_to_num(np.abs(want.astype(float) - got), nan=np.inf, posinf=np.inf))
+
+
+def _shapes(feed):
+    return {name: array.shape for name, array in feed.items()}
+
+
+def _observed(module, feed):
+    """The outputs, and whether every value was finite. Each value must be of the type that was inferred."""
+    bound, finite, mistyped = {}, [np.isfinite(array).all() for array in feed.values()], []
+    for ref in module.inputs:
+        for dim, size in zip(ref.shape, np.shape(feed.get(ref.node.value_name)), strict=False):
+            bound.update((symbol.name, size) for symbol in sizes.symbols(dim))
+
+    def observe(id, value):
+        type_ = module.nodes[id].type
+        if isinstance(type_, TensorType) and isinstance(value, np.ndarray):
+            finite.append(value.dtype.kind != "f" or np.isfinite(value).all())
+            if not _has_type(value, type_, bound):
+                mistyped.append(f"{module[id]} is {value.dtype}{value.shape}, not {type_} of {type_.values}, at {bound}")
+
+    outputs = execute(module, feed, observe)
+    if mistyped:
+        raise Fault("inferred types", mistyped[0])
+    constants = (ref.array for ref in module if ref.is_const and ref.dtype.kind == "f")
+    return outputs, all(finite) and all(np.isfinite(array).all() for array in constants)
+
+
+def _has_type(array, type_, bound):
+    if (array.dtype != type_.dtype and not type_.quant) or type_.rank not in (None, array.ndim):
+        return False
+    claims = list(zip(type_.shape or (), array.shape, strict=False))
+    if type_.values and array.dtype.kind != "f":
+        claims += zip(type_.values, array.ravel().tolist(), strict=True)
+    known = ((sizes.substitute(claim, bound), fact) for claim, fact in claims if claim is not None)
+    return all(claim == fact for claim, fact in known if isinstance(claim, int))

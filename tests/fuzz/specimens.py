@@ -1,0 +1,186 @@
+"""A specimen is a model that onnx's checker accepts, with feeds on which ONNX Runtime runs it."""
+
+import math
+import random
+import re
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from fuzz import arithmetic, movement  # noqa: F401 (they register the motifs)
+from fuzz.growth import Growth
+from fuzz.mutations import MUTATIONS, reads
+from fuzz.sketch import Value, code, usual_size
+from passlens.engine import PasslensError, to_onnx
+from passlens.engine.formats.text import parse
+from passlens.engine.passes.registry import all_passes
+from support.oracle import RUNTIME_ERRORS, runtime_session
+
+_OPSETS = (7, 9, 10, 11, 11, 12, 13, 13, 14, 15, 17, 17, 18, 18, 19, 20, 21, 23, 24)
+_ODD_NUMBERS = (math.nan, math.inf, -math.inf, 0.0, 1.0)
+_RANDOM = re.compile(r"Random|Bernoulli|Multinomial|Dropout\([^)]*,")
+ONNX_ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
+
+
+class Specimen(NamedTuple):
+    model: onnx.ModelProto
+    feeds: list[dict]
+    #: ONNX Runtime's outputs, for each feed.
+    expected: list[dict]
+    #: The pipeline whose example it descends from, if any.
+    pipeline: str = ""
+
+
+def specimen(seed):
+    rng = random.Random(seed)
+    with np.errstate(all="ignore"):
+        while True:
+            pipeline, model = _descendant(rng) if rng.random() < 0.35 else ("", _grown(rng))
+            with suppress(IndexError, ValueError):  # the model has nothing of the kind that the mutation changes
+                for mutate in rng.choices(MUTATIONS, k=rng.choice([0, 1, 1, 2, 3])):
+                    mutate(model, rng)
+                feeds = draw_feeds(model, rng)
+                _forget_names(model)
+                if found := settled(model, feeds):
+                    return found._replace(pipeline=pipeline)
+
+
+def _grown(rng):
+    g = Growth(rng, rng.choice(_OPSETS))
+    g.pool.append(g.random_input())
+    g.grow(g.pool[0], rng.randint(2, 7))
+    return without_dead_nodes(g.model(g.loose_ends()))
+
+
+@cache
+def _ancestors():
+    """The pipeline and the IR text of each pass's example, and of each text test."""
+    found = [(kind.example_pipeline or kind.name, kind.example) for kind in all_passes()]
+    for path in sorted(Path(__file__).parents[1].glob("passes/**/*.cases")):
+        found += re.findall(r"^pass: ([^\n]*)\n.*?^--- before\n(.*?)^---", path.read_text("utf-8"), re.M | re.S)
+    return [(pipeline, text) for pipeline, text in found if not _RANDOM.search(text)]
+
+
+@cache
+def _exported(text):
+    with suppress(PasslensError):
+        data = to_onnx(parse(text)).SerializeToString()
+        return data if len(data) < 50_000 else None
+
+
+def _descendant(rng):
+    """An example, perhaps with further motifs on its results."""
+    data = None
+    while not data:
+        pipeline, text = rng.choice(_ancestors())
+        data = _exported(text)
+    model = onnx.ModelProto.FromString(data)
+    g, graph = Growth(rng, model.opset_import[0].version), model.graph
+    results = [value for output in graph.output if (value := _at_usual_sizes(output)).dtype]
+    if results and rng.random() < 0.4:
+        g.pool, g.count = results, 1000
+        g.grow(results[-1], rng.randint(1, 3))
+        more = g.model(g.loose_ends()).graph
+        del graph.output[:]
+        graph.MergeFrom(more)
+    del graph.value_info[:]
+    return pipeline, model
+
+
+def _dims(value):
+    return [dim.dim_value if dim.HasField("dim_value") else dim.dim_param for dim in value.type.tensor_type.shape.dim]
+
+
+def _at_usual_sizes(value):
+    return Value.of(value.name, value.type)._replace(shape=tuple(map(usual_size, _dims(value))))
+
+
+def draw_feeds(model, rng):
+    """The usual sizes, two other sets of them, and the usual sizes with NaN and infinity among the numbers."""
+    numbers, feeds = np.random.default_rng(rng.getrandbits(32)), []
+    defaults = {tensor.name for tensor in model.graph.initializer}
+    for turn, options in enumerate([(), (1, 2, 3, 4), (0, 1, 1, 2, 6), ()]):
+        sizes, feed = {}, {}
+        for value in model.graph.input:
+            _, dtype, usual = _at_usual_sizes(value)
+            if dtype is None or (value.name in defaults and not turn):
+                continue
+            shape = list(usual)
+            for axis, dim in enumerate(_dims(value)):
+                if options and isinstance(dim, str):
+                    shape[axis] = sizes.setdefault((value.name, axis) if _is_unnamed(dim) else dim, rng.choice(options))
+            array = numbers.normal(0, 2, shape) if dtype.kind != "b" else numbers.integers(0, 2, shape)
+            if dtype.kind == "f" and turn == 3:
+                array = np.where(numbers.random(shape) < 0.2, numbers.choice(_ODD_NUMBERS, shape), array)
+            feed[value.name] = np.asarray(np.abs(array) if dtype.kind == "u" else array).astype(dtype)
+        feeds.append(feed)
+    return feeds
+
+
+def _is_unnamed(dim):
+    return bool(re.fullmatch(r"(u\d)?", dim))
+
+
+def _forget_names(model):
+    for value in model.graph.input:
+        for dim in value.type.tensor_type.shape.dim:
+            if dim.dim_param and _is_unnamed(dim.dim_param):
+                dim.ClearField("dim_param")
+
+
+def settled(model, feeds):
+    """The specimen of a model, whose outputs get the types that they turn out to have, or None if it is not valid."""
+    for output in model.graph.output:
+        output.ClearField("type")
+    try:
+        inferred = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+        run = runtime_session(model)
+    except (*ONNX_ERRORS, *RUNTIME_ERRORS, ValueError):
+        return None
+    names, runs = {value.name for value in model.graph.input}, []
+    for feed in ({name: array for name, array in feed.items() if name in names} for feed in feeds):
+        with suppress(*RUNTIME_ERRORS, ValueError):
+            outputs = run(feed)
+            if all(_fits(outputs[value.name], value) for value in inferred.graph.output):
+                runs.append((feed, outputs))
+    runs = [(feed, outputs) for feed, outputs in runs if _ranks(outputs) == _ranks(runs[0][1])]
+    if not runs:
+        return None
+    for output in model.graph.output:
+        array = runs[0][1][output.name]
+        output.type.CopyFrom(helper.make_tensor_type_proto(code(array.dtype), [None] * array.ndim))
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except ONNX_ERRORS:
+        return None
+    return Specimen(model, *map(list, zip(*runs, strict=True)))
+
+
+def _fits(array, declared):
+    """Whether a result is a tensor, of a shape on which onnx and ONNX Runtime agree."""
+    sizes = zip(_dims(declared), np.shape(array) if isinstance(array, np.ndarray) else (), strict=False)
+    return isinstance(array, np.ndarray) and all(isinstance(dim, str) or dim == size for dim, size in sizes)
+
+
+def _ranks(outputs):
+    return [array.ndim for array in outputs.values()]
+
+
+def without_dead_nodes(model):
+    graph = model.graph
+    needed = {output.name for output in graph.output}
+    for at in reversed(range(len(graph.node))):
+        if needed.isdisjoint(graph.node[at].output):
+            del graph.node[at]
+        else:
+            needed.update(reads(graph.node[at]))
+    for values in (graph.initializer, graph.input):
+        for at in reversed(range(len(values))):
+            if values[at].name not in needed:
+                del values[at]
+    return model
