@@ -19,7 +19,7 @@ from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-sys.path[0] = str(Path(__file__).parents[1] / "tests")  # whose package `fuzz` this file would shadow
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))  # first, or this file would shadow its package `fuzz`
 
 import numpy as np
 import onnx
@@ -33,15 +33,16 @@ Outcome = tuple[set[str], list[str]]
 
 
 def examine(seed: int, found: Specimen, folder: Path) -> Outcome:
-    fired, failed = set[str](), list[str]()
-    for pipeline in ("", "default", random_pipeline(found, seed)):
-        try:
-            judge = judge if pipeline else Judge(found)  # noqa: F821
-            fired |= judge.check_pipeline(pipeline) if pipeline else judge.check_executor() or set()
-        except Fault as fault:
-            report(seed, *shrunk(found, pipeline), folder)
-            return fired, [fault.check]
-    return fired, failed
+    fired, pipeline = set[str](), ""
+    try:
+        judge = Judge(found)
+        judge.check_executor()
+        for pipeline in ("default", random_pipeline(found, seed)):
+            fired |= judge.check_pipeline(pipeline)
+    except Fault as fault:
+        report(seed, *shrunk(found, pipeline), folder)
+        return fired, [fault.check]
+    return fired, []
 
 
 def report(seed: int, small: Specimen, pipeline: str, folder: Path) -> None:

@@ -34,9 +34,11 @@ Terms: TypeAlias = dict[Monomial, int]
 class Expr:
     """A size that is not a plain number. Arithmetic gives an `int` whenever the symbols cancel."""
 
-    __slots__ = ("symbols", "terms", "text")
+    __slots__ = ("is_length", "symbols", "terms", "text")
 
-    def __init__(self, terms: Terms) -> None:
+    def __init__(self, terms: Terms, is_length: bool = False) -> None:
+        #: It was read off an axis, so it is within `MAX_SIZE` whatever its factors are.
+        self.is_length = is_length
         self.terms = dict(sorted(terms.items(), key=lambda term: (-len(term[0]), term[0])))
         self.text = _spell(self.terms)
         self.symbols: frozenset[Atom] = frozenset(s for monomial in terms for a in monomial for s in _symbols_in(a))
@@ -96,6 +98,11 @@ def named(name: str) -> Expr:
 def unknown(label: str) -> Expr:
     """A size that is equal only to itself. `label` is made of digits and underscores."""
     return _atom(f"?{label}", "unknown", (0, MAX_SIZE), name=f"?{label}")
+
+
+def as_length(dim: Dim) -> Dim:
+    """`dim`, marked as the size of an axis. No arithmetic keeps the mark, and equality ignores it."""
+    return Expr(dim.terms, is_length=True) if isinstance(dim, Expr) and not dim.atom else dim
 
 
 def unknowns(dim: Dim) -> frozenset[Atom]:

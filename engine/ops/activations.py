@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.errors import IllTyped
-from passlens.engine.ir import Array, Builder, Dim, Family, Fusion, Ref, TensorType, sizes
+from passlens.engine.ir import Array, Builder, Dim, DType, Family, Fusion, Ref, TensorType, dtypes, sizes
 from passlens.engine.ops.broadcasting import broadcast_shapes
 from passlens.engine.ops.elementwise import Binary, Elementwise, Formula, Unary, common_dtype
 from passlens.engine.ops.transcendental import erf
@@ -53,9 +53,17 @@ class Relu(Unary):
 
 
 class Clip(Elementwise):
-    """min(max(x, low), high). Each bound is one number, and may be omitted."""
+    """min(max(x, low), high). Each bound is one number, and if omitted, the most extreme finite one."""
 
     fusion, family = Fusion.ELEMENTWISE, Family.ACTIVATION
+
+    @staticmethod
+    def widest(dtype: DType) -> tuple[Any, Any]:
+        """What omitted bounds stand for. Runtimes clip a narrower float as a float32, so it keeps its infinities."""
+        if dtypes.is_integer(dtype):
+            return dtypes.integer_range(dtype)
+        greatest = float(np.finfo(dtype).max) if dtype.itemsize >= 4 else math.inf
+        return -greatest, greatest
 
     def infer(self, x: TensorType, low: TensorType | None = None, high: TensorType | None = None) -> TensorType:  # type: ignore[override]
         bounds = [bound for bound in (low, high) if bound is not None]
@@ -64,7 +72,8 @@ class Clip(Elementwise):
         return TensorType(common_dtype(x, *bounds), x.shape)
 
     def run(self, x: Array, low: Array | None = None, high: Array | None = None) -> Array:
-        bounds: list[Any] = [None if bound is None else bound.reshape(()) for bound in (low, high)]
+        pairs = zip((low, high), self.widest(x.dtype), strict=True)
+        bounds: list[Any] = [absent if bound is None else bound.reshape(()) for bound, absent in pairs]
         return np.asarray(x.clip(*bounds), x.dtype)
 
 

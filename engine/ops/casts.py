@@ -62,7 +62,10 @@ class Cast(Conversion, Unary):
 
     def element(self, x: Dim | float) -> Any:
         if isinstance(x, sizes.Expr):
-            return x if self.to != dtypes.BOOL else sizes.differ(x, 0) or None
+            if self.to == dtypes.BOOL:
+                return sizes.differ(x, 0) or None
+            # Sizes of different tensors may have a product that a narrower type wraps.
+            return x if self.to.itemsize == 8 or x.is_length or sizes.bounds(x)[1] <= sizes.MAX_SIZE else None
         if self.to == dtypes.BOOL:
             return bool(x)
         return int(x) if math.isfinite(x) else None

@@ -123,8 +123,9 @@ class ConvTranspose(Convolution):
         if self.output_shape:
             return self.output_shape[-len(lengths) :]
         windows = self.declared_windows(extents)
-        if self.pads_to_same:
-            return tuple(n * window.stride for n, window in zip(lengths, windows, strict=True))
+        if self.pads_to_same:  # onnx and ONNX Runtime only ever crop, though a stride may exceed the window
+            strided = (n * window.stride for n, window in zip(lengths, windows, strict=True))
+            return tuple(map(sizes.minimum, strided, self._uncropped(lengths, windows)))
         return tuple(n - w.before - w.after for n, w in zip(self._uncropped(lengths, windows), windows, strict=True))
 
     def windows(self, lengths: Sequence[int], extents: Sequence[int]) -> list[Window]:

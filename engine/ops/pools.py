@@ -27,12 +27,18 @@ class Pool(Windowed, abstract=True):
         return x.with_shape((*shape[:2], *self.output_lengths(shape[2:], self.kernel_shape)))
 
     def output_length(self, length: Dim, window: Window) -> Dim:
-        return super().output_length(length, self.overhanging(window))
+        return super().output_length(length, self.overhanging(window, length))
 
-    def overhanging(self, window: Window) -> Window:
-        """With `ceil_mode` the last window may overhang the padding, as long as it starts before it."""
-        if not self.ceil_mode or self.pads_to_same:
+    def overhanging(self, window: Window, length: Dim) -> Window:
+        """With `ceil_mode` the last window may overhang the padding, as long as it starts before it.
+
+        Without it, so may the only window, by less than a stride: onnx and ONNX Runtime round towards zero.
+        """
+        if self.pads_to_same:
             return window
+        if not self.ceil_mode:
+            lacking = window.span - window.before - window.after - length if isinstance(length, int) and length else 0
+            return window._replace(after=window.after + lacking) if 0 < lacking < window.stride else window
         return window._replace(after=min(window.after + window.stride, window.span) - 1)
 
     def flops(self, result: Type, x: TensorType) -> Dim | None:
@@ -40,7 +46,7 @@ class Pool(Windowed, abstract=True):
         return pooled.size and pooled.size * math.prod(self.kernel_shape)
 
     def sliding(self, x: Array) -> list[Window]:
-        return [self.overhanging(window) for window in self.windows(x.shape[2:], self.kernel_shape)]
+        return list(map(self.overhanging, self.windows(x.shape[2:], self.kernel_shape), x.shape[2:]))
 
 
 class MaxPool(Pool):
@@ -123,7 +129,7 @@ class GlobalMaxPool(GlobalPool):
     """The greatest element of each channel."""
 
     def reduce(self, rows: Array) -> Array:
-        return rows.max(-1)
+        return rows.max(-1, initial=-np.inf)
 
 
 class GlobalLpPool(GlobalPool):

@@ -96,7 +96,9 @@ def product(g, x):
         flags = {"transA": g.one(0, 0, 1), "transB": g.one(0, 1)}
         shape = (x.shape[1 - flags["transA"]], width)[:: -1 if flags["transB"] else 1]
         bias = [g.weights(x, *g.one((width,), (1, width), (), (1,)))] * (g.opset < 11 or g.chance(0.7))
-        return g.Gemm(x, g.weights(x, *shape), *bias, alpha=g.one(1.0, 1.0, 0.5), beta=g.one(1.0, 1.0, 2.0, 0.0), **flags)
+        return g.Gemm(
+            x, g.weights(x, *shape), *bias, alpha=g.one(1.0, 1.0, 0.5), beta=g.one(1.0, 1.0, 2.0, 0.0), **flags
+        )
     return g.one(
         *[lambda: g.MatMul(x, g.weights(x, depth, width))] * 4,
         lambda: g.MatMul(x, g.weights(x, *g.one((depth,), (1, depth, width)))),

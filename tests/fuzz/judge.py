@@ -1,16 +1,19 @@
 """What must hold of a pipeline on a specimen."""
 
 import random
+import re
 from contextlib import contextmanager, suppress
 from functools import cache, cached_property
+from typing import NamedTuple
 
 import numpy as np
 import onnx
 
 from passlens import engine
-from passlens.engine.errors import ExportError, PassError, PasslensError
+from passlens.engine.errors import ExecutionError, ExportError, PassError, PasslensError
 from passlens.engine.execute import execute, prepare
 from passlens.engine.ir import TensorType, sizes
+from passlens.engine.ops.windows import Windowed
 from passlens.engine.passes.registry import all_passes
 from passlens.engine.rewrite import EXACT, LOSSY
 from support.oracle import NO_KERNEL, runtime_session
@@ -23,6 +26,18 @@ class Fault(AssertionError):
     def __init__(self, check, detail):
         super().__init__(f"{check}: {detail}")
         self.check = check
+
+
+class _Trial(NamedTuple):
+    feed: dict
+    expected: dict
+    #: The executor's outputs, and whether every value on the way to them was finite.
+    outputs: dict
+    finite: bool
+
+
+class _Unspecified(Exception):
+    """ONNX Runtime takes some operands that the standard rules out, and such a feed proves nothing."""
 
 
 @contextmanager
@@ -59,19 +74,16 @@ class Judge:
 
     def __init__(self, specimen, lenient=True):
         self.specimen, self.lenient = specimen, lenient
-        self.runs = list(zip(specimen.feeds, specimen.expected, strict=True))
         with checking("import"):
             self.module = engine.load(specimen.model)
-
-    @cached_property
-    def computed(self):
-        """For each feed, the executor's outputs, and whether every value on the way was finite."""
-        with checking("execution"):
-            return [_observed(self.module, feed) for feed in self.specimen.feeds]
+        self.trials = []
+        for feed, expected in zip(specimen.feeds, specimen.expected, strict=True):
+            with checking("execution"), suppress(_Unspecified):
+                self.trials.append(_Trial(feed, expected, *_observed(self.module, feed)))
 
     def check_executor(self):
         program = prepare(self.module)
-        for (feed, expected), (outputs, finite) in zip(self.runs, self.computed, strict=True):
+        for feed, expected, outputs, finite in self.trials:
             with checking("the executor's values"):
                 if finite:  # runtimes differ in what NaN does to a maximum, a Cast or an index
                     self._compare(feed, expected, outputs)
@@ -83,10 +95,10 @@ class Judge:
             try:
                 run = rewritten(self.module, pipeline)
             except PassError as error:
-                if pipeline == "default" or not isinstance(error.__cause__, PasslensError) or error.__cause__.__cause__:
+                if pipeline == "default" or re.search(r"\w+(Error|Refusal)\(|undo each other|keeps firing", str(error)):
                     raise
                 return set()  # a pass has said that it cannot take this model
-        fidelities = {(step.rule or step.record).fidelity for step in run}
+        fidelities = {((pipeline == "default" and step.rule) or step.record).fidelity for step in run}
         if LOSSY not in fidelities and (run.trace or pipeline == "default"):
             exact = fidelities <= {EXACT}
             self._check_result(run, exact)
@@ -95,12 +107,15 @@ class Judge:
         return {rewrite.rule for rewrite in run.trace}
 
     def _check_result(self, run, exact):
-        for (feed, _), (before, finite) in zip(self.runs, self.computed, strict=True):
-            with checking("executing the result"):
+        for feed, _, before, finite in self.trials:
+            after = before
+            with checking("executing the result"), suppress(_Unspecified):
                 after, _ = _observed(run.result, feed)
             with checking("exactness"):
                 if exact and finite:
-                    np.testing.assert_equal(*({k: (v.dtype, v.shape, v + 0) for k, v in x.items()} for x in (after, before)))
+                    np.testing.assert_equal(
+                        *({k: (v.dtype, v.shape, v + 0) for k, v in x.items()} for x in (after, before))
+                    )
             with checking("the result's values in the executor"):
                 if finite:
                     self._compare(feed, before, after)
@@ -115,10 +130,11 @@ class Judge:
                 if is_default:
                     raise
                 return
-        for (feed, expected), (_, finite) in zip(self.runs, self.computed, strict=True):
+        for feed, expected, _, finite in self.trials:
             with checking("values" if finite else "values that are not finite"):
                 found = session(feed)
-                if finite or exact or not self.lenient:  # a function of real numbers says nothing of infinity
+                # A function of real numbers says nothing of infinity, and ONNX Runtime's MaxPool drops NaN.
+                if finite or not self.lenient or (exact and not any(ref.op.name == "MaxPool" for ref in self.module)):
                     self._compare(feed, expected, found)
         if is_default:
             with checking("a second run"):
@@ -127,9 +143,8 @@ class Judge:
                 engine.load(model)
 
     def _check_verification(self, run):
-        feed, (_, finite) = self.runs[0][0], self.computed[0]
-        with checking("verification"):
-            if finite:
+        for feed in [trial.feed for trial in self.trials if trial.finite][:1]:
+            with checking("verification"):
                 finding = run.culprit(feed)
                 assert not finding, finding
 
@@ -137,7 +152,9 @@ class Judge:
         assert list(found) == list(expected)
         for name, want in expected.items():
             got = found[name]
-            assert (got.dtype, got.shape) == (want.dtype, want.shape), f"{name} is {got.dtype}{got.shape}, not {want.shape}"
+            assert (got.dtype, got.shape) == (want.dtype, want.shape), (
+                f"{name} is {got.dtype}{got.shape}, not {want.shape}"
+            )
             errors = _errors(want, got)
             allowed = 0
             if want.dtype.kind == "f" and (sizes := np.abs(want[np.isfinite(want)].astype(float))).size:
@@ -159,7 +176,12 @@ class Judge:
 
         def disturb(id, value):
             node = self.module.nodes[id]
-            if isinstance(value, np.ndarray) and value.dtype.kind == "f" and node.op.computes and not node.op.rearranges:
+            if (
+                isinstance(value, np.ndarray)
+                and value.dtype.kind == "f"
+                and node.op.computes
+                and not node.op.rearranges
+            ):
                 scale = np.abs(value) + np.abs(value[np.isfinite(value)]).sum() / max(value.size, 1) + 0.05
                 noise = np.nan_to_num(self._noise * scale * numbers.uniform(-1, 1, value.shape), posinf=0, neginf=0)
                 return np.asarray(value + noise, value.dtype)
@@ -187,23 +209,45 @@ def _shapes(feed):
 
 def _observed(module, feed):
     """The outputs, and whether every value was finite. Each value must be of the type that was inferred."""
-    bound, finite, mistyped = {}, [np.isfinite(array).all() for array in feed.values()], []
+    bound, shapes, finite, mistyped = {}, {}, [np.isfinite(array).all() for array in feed.values()], []
     for ref in module.inputs:
         for dim, size in zip(ref.shape, np.shape(feed.get(ref.node.value_name)), strict=False):
             bound.update((symbol.name, size) for symbol in sizes.symbols(dim))
 
     def observe(id, value):
-        type_ = module.nodes[id].type
+        node = module.nodes[id]
+        shapes[id], type_ = np.shape(value) if isinstance(value, np.ndarray) else None, node.type
         if isinstance(type_, TensorType) and isinstance(value, np.ndarray):
             finite.append(value.dtype.kind != "f" or np.isfinite(value).all())
-            if not _has_type(value, type_, bound):
-                mistyped.append(f"{module[id]} is {value.dtype}{value.shape}, not {type_} of {type_.values}, at {bound}")
+            if node.op.computes and not _has_type(value, type_, bound):
+                mistyped.append(
+                    f"{module[id]} is {value.dtype}{value.shape}, not {type_} of {type_.values}, at {bound}"
+                )
+            return (
+                np.asarray(value, order="C") if node.op.rearranges else None
+            )  # the order of a sum follows the strides
+        return None
 
-    outputs = execute(module, feed, observe)
+    try:
+        outputs = execute(module, feed, observe)
+    except ExecutionError as error:
+        if re.match(r"(Concat|Reshape|\w*Pool|Conv)\w* .*[\[ ]0[,\]]", str(error)):
+            raise _Unspecified from error
+        raise
+    if any(_overhangs(module.nodes[id], shapes) for id in shapes):
+        raise _Unspecified
     if mistyped:
         raise Fault("inferred types", mistyped[0])
     constants = (ref.array for ref in module if ref.is_const and ref.dtype.kind == "f")
     return outputs, all(finite) and all(np.isfinite(array).all() for array in constants)
+
+
+def _overhangs(node, shapes):
+    """Whether a window is larger than an axis of open size, whose result inference takes to be empty."""
+    if not isinstance(node.op, Windowed) or not isinstance(node.type, TensorType) or not shapes.get(node.inputs[0]):
+        return False
+    axes = zip(shapes[node.inputs[0]][2:], node.op.kernel_shape, (node.type.shape or ())[2:], strict=False)
+    return any(length < extent and not isinstance(size, int) for length, extent, size in axes)
 
 
 def _has_type(array, type_, bound):

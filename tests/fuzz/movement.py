@@ -1,6 +1,7 @@
 """Motifs that move elements, compute shapes, or branch and loop."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 from onnx import numpy_helper
@@ -35,7 +36,9 @@ def _regrouped(g, x):
 @motif(4)
 def reshape(g, x):
     shape = [math.prod(size for _, size in group) for group in _regrouped(g, x)]
-    copies = [x.shape[at : at + 1] == (size,) and (g.chance(0.3) or not is_static(size)) for at, size in enumerate(shape)]
+    copies = [
+        x.shape[at : at + 1] == (size,) and (g.chance(0.3) or not is_static(size)) for at, size in enumerate(shape)
+    ]
     target = [0 if copy else size for copy, size in zip(copies, shape, strict=True)]
     open_ = [at for at, size in enumerate(target) if size and not is_static(size)]
     if open_ or g.chance(0.3):
@@ -90,7 +93,9 @@ def flatten(g, x):
 @motif(2)
 def unsqueeze(g, x):
     count = g.one(1, 1, 2)
-    return g.Unsqueeze(x, [axis - (x.rank + count) * g.one(0, 0, 1) for axis in g.rng.sample(range(x.rank + count), count)])
+    return g.Unsqueeze(
+        x, [axis - (x.rank + count) * g.one(0, 0, 1) for axis in g.rng.sample(range(x.rank + count), count)]
+    )
 
 
 @motif(2)
@@ -161,7 +166,7 @@ def split(g, x):
         return g.Split(x, axis=axis, outputs=count, **{"num_outputs": count} if g.opset >= 18 else {})
     edges = [0, *sorted(g.rng.randint(0, size) for _ in range(g.one(1, 2))), size]
     if g.chance(0.4):
-        return [g.Slice(x, [start], [end], [axis]) for start, end in zip(edges, edges[1:], strict=False)]
+        return [g.Slice(x, [start], [end], [axis]) for start, end in pairwise(edges)]
     return g.Split(x, np.diff(edges).tolist(), axis=axis, outputs=len(edges) - 1)
 
 
@@ -176,7 +181,9 @@ def alike_on_parts(g, x):
 def concat(g, x):
     axis = g.axis(x.rank)
     rest = np.delete(x.shape, axis).tolist()
-    fitting = [y for y in g.pool if y.dtype == x.dtype and y.rank == x.rank and np.delete(y.shape, axis).tolist() == rest]
+    fitting = [
+        y for y in g.pool if y.dtype == x.dtype and y.rank == x.rank and np.delete(y.shape, axis).tolist() == rest
+    ]
     parts = [x, *(g.one(x, *fitting) for _ in range(g.one(0, 1, 1, 2)))]
     if all(map(is_static, rest)) and g.chance(0.3):
         parts.append(g.weights(x, *np.insert(np.array(rest, int), axis % x.rank, g.one(0, 1, 2))))

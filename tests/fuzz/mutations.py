@@ -133,6 +133,8 @@ def _cut_out(graph, rng):
 
 
 def move_into_function(model, rng):
+    if model.opset_import[0].version < 9:  # older than functions, and its Constant makes only floats
+        return
     at, nodes, results = _cut_out(model.graph, rng)
     outer = {*_made(model.graph), *(each.name for each in (*model.graph.input, *model.graph.initializer))}
     parameters, name = sorted({name for node in nodes for name in reads(node)} & outer), f"F{len(model.functions)}"

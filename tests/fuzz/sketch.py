@@ -80,7 +80,8 @@ class Sketch:
             attrs |= {name: value for name, value in moved if value is not None}
         if "to" in attrs:
             attrs["to"] = code(attrs["to"])
-        like = next((each.dtype for each in operands if isinstance(each, Value)), np.float32)
+        data = operands[1:] if op_type == "Where" else operands
+        like = next((each.dtype for each in data if isinstance(each, Value)), np.float32)
         values = [self._operand(each, like) for each in operands]
         names = [self.fresh("v") for _ in range(outputs)]
         node = helper.make_node(op_type, [each.name if each else "" for each in values], names, **attrs)
@@ -113,7 +114,9 @@ class Sketch:
             parameters = [like._replace(name=self.fresh("p")) for like in likes]
             results = build(*parameters)
             results = [self.Identity(each) for each in (results if isinstance(results, list) else [results])]
-            return helper.make_graph(self.nodes, "inner", *(list(map(_declared, each)) for each in (parameters, results)))
+            return helper.make_graph(
+                self.nodes, "inner", *(list(map(_declared, each)) for each in (parameters, results))
+            )
         finally:
             self.nodes = outer
 

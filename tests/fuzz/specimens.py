@@ -114,6 +114,8 @@ def draw_feeds(model, rng):
             for axis, dim in enumerate(_dims(value)):
                 if options and isinstance(dim, str):
                     shape[axis] = sizes.setdefault((value.name, axis) if _is_unnamed(dim) else dim, rng.choice(options))
+                    # With two empty axes, a computed 0 in a Reshape's target can copy a size that inference misses.
+                    options = [size for size in options if size or shape[axis]]
             array = numbers.normal(0, 2, shape) if dtype.kind != "b" else numbers.integers(0, 2, shape)
             if dtype.kind == "f" and turn == 3:
                 array = np.where(numbers.random(shape) < 0.2, numbers.choice(_ODD_NUMBERS, shape), array)

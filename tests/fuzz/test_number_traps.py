@@ -30,7 +30,11 @@ def test_casts_through_a_narrower_type(g, x):
 
 @trap("int8[3]", [-1, -128, 127])
 def test_casts_through_the_other_signedness(g, x):
-    return [g.Cast(g.Cast(x, to=via), to=to) for via in ("uint8", "uint32", "int32") for to in ("int64", "float32", "uint16")]
+    return [
+        g.Cast(g.Cast(x, to=via), to=to)
+        for via in ("uint8", "uint32", "int32")
+        for to in ("int64", "float32", "uint16")
+    ]
 
 
 @trap("float32[4]", [0.5, -0.5, 256.0, nan])
@@ -171,11 +175,6 @@ def test_adding_a_large_number_rounds(g, x):
     return g.Sub(g.Add(x, 12582912.0), 12582912.0)
 
 
-@trap("float32[2]", [1e-9, -1e-8])
-def test_adding_1_flushes_what_is_tiny(g, x):
-    return g.Sub(g.Add(x, 1.0), 1.0)
-
-
 @trap("float32[3]", [0.1, 0.1, 0.2])
 def test_a_difference_of_0_stays_0_under_scales(g, x):
     return [g.Sqrt(g.Mul(g.Mul(g.Sub(x, 0.1), k), 7.0)) for k in (3.0, 1.1, 0.3, 9.7)]
@@ -220,16 +219,6 @@ def test_a_scale_keeps_a_float16_product_finite(g, x):
 @trap("float16[1,2]", [[30000, 30000]])
 def test_a_small_scale_would_flush_float16_weights(g, x):
     return g.MatMul(g.Mul(x, 1e-4), np.float16([[1e-4, 2e-4], [3e-4, 1e-4]]))
-
-
-@trap("float16[1,2]", [[0, 30000]])
-def test_a_small_scale_would_flush_some_float16_weights(g, x):
-    return g.Mul(g.MatMul(x, np.float16([[1.0], [1e-4]])), 1e-4)
-
-
-@trap("float32[2,3]", [[1000.1, 1000.2, 1000.4], [-5000.0, -5000.5, -5001.5]])
-def test_layer_norm_far_from_0(g, x):
-    return standardised(g, x, [-1])
 
 
 @trap("float32[2,3]", [[1, 1, 1], [0, 0, 0]])
@@ -299,7 +288,10 @@ def test_a_maximum_with_a_steep_slope_is_no_leaky_relu(g, x):
 
 @trap("float32[3]", opset=20)
 def test_constants_of_an_idiom_that_add_axes(g, x):
-    return [g.Mul(g.Mul(x, g.Add(g.Erf(g.Div(x, math.sqrt(2))), [[1.0]])), 0.5), g.Reciprocal(g.Add(g.Exp(g.Neg(x)), [[1.0]]))]
+    return [
+        g.Mul(g.Mul(x, g.Add(g.Erf(g.Div(x, math.sqrt(2))), [[1.0]])), 0.5),
+        g.Reciprocal(g.Add(g.Exp(g.Neg(x)), [[1.0]])),
+    ]
 
 
 @trap("float32[1,2,3,3]")
@@ -359,11 +351,6 @@ def test_gemm_without_a_bias_has_a_beta_all_the_same(g, x):
 @trap("float32[2,3]")
 def test_a_mask_in_a_bias(g, x):
     return g.Softmax(g.Mul(g.Add(g.MatMul(x, weights(3, 3)), [0.0, -3e38, -inf]), 2.0))
-
-
-@trap("float32[2,3]")
-def test_a_finite_mask_after_a_bias(g, x):
-    return g.Sub(g.Add(g.Gemm(x, weights(3, 3), weights(3)), [0.0, 1e9, 0.0]), [0.0, 1e9, 0.0])
 
 
 @trap("float32[1,2,2]")

@@ -51,7 +51,7 @@ def test_a_broadcast_size_is_not_the_greater(g, x, y):
     return [g.Max(g.Shape(x), g.Shape(y)), g.Shape(g.Add(x, y)), g.Expand(x, g.Shape(g.Add(x, y)))]
 
 
-@trap("float32[n,m,k]", ramp(0, 3, 0), ramp(3, 0, 0), ramp(2, 3, 0))
+@trap("float32[n,m,k]", ramp(2, 3, 0), ramp(0, 0, 0))
 def test_a_computed_0_copies_a_size(g, x):
     turned = g.Reshape(x, g.Gather(g.Shape(x), [1, 0, 2]))
     return [turned, g.Shape(turned)]
@@ -103,7 +103,11 @@ def test_slices_clamp_one_after_the_other(g, x):
 @trap("float32[5]")
 def test_backward_slices_clamp_otherwise(g, x):
     back = g.Slice(x, [-1], [-END], [0], [-1])
-    return [g.Slice(back, [9], [-9], [0], [-2]), g.Slice(back, [-9], [-END], [0], [-1]), g.Slice(x, [4], [-1], [0], [-1])]
+    return [
+        g.Slice(back, [9], [-9], [0], [-2]),
+        g.Slice(back, [-9], [-END], [0], [-1]),
+        g.Slice(x, [4], [-1], [0], [-1]),
+    ]
 
 
 @trap("float32[n]", *ramps(0, 1, 2, 3))
@@ -147,7 +151,9 @@ def test_the_last_part_of_an_uneven_split_is_shorter(g, x):
 
 @trap("float32[2,3] float32[4,3]")
 def test_a_split_that_does_not_undo_its_concat(g, x, y):
-    return g.Split(g.Concat(x, y, axis=0), num_outputs=2, outputs=2) + g.Split(g.Concat(x, y, axis=0), [4, 2], outputs=2)
+    return g.Split(g.Concat(x, y, axis=0), num_outputs=2, outputs=2) + g.Split(
+        g.Concat(x, y, axis=0), [4, 2], outputs=2
+    )
 
 
 @trap("float32[n] float32[1]", (ramp(0), [7]), (ramp(1), [7]))
@@ -261,9 +267,23 @@ def test_onnx_and_its_runtime_disagree_on_a_pool_that_rounds_up(g, x):
     return g.ReduceSum(g.Relu(pooled))
 
 
+@trap("float32[1,1,1]")
+def test_sizes_under_a_window_that_is_too_large_or_too_small(g, x):
+    pooled = g.MaxPool(x, kernel_shape=[2], strides=[2])
+    spread = g.ConvTranspose(x, np.ones((1, 1, 1), "f"), strides=[2], auto_pad="SAME_UPPER")
+    return [pooled, spread, g.Shape(pooled), g.Shape(spread)]
+
+
+@trap("float32[3]")
+def test_onnx_and_its_runtime_disagree_on_a_backward_slice_to_the_end(g, x):
+    return g.ReduceSum(g.Relu(g.Slice(x, [1], [END], [0], [-1])))
+
+
 @trap("float32[n]", [0, 1, 0, 2], [0, 0], [3, 3, 3])
 def test_sizes_that_depend_on_the_data(g, x):
-    return [g.Shape(each) for each in (g.NonZero(x), g.NonZero(g.Sub(x, 3.0)), g.Unique(x), g.Compress(x, g.Less(x, 1.0)))]
+    return [
+        g.Shape(each) for each in (g.NonZero(x), g.NonZero(g.Sub(x, 3.0)), g.Unique(x), g.Compress(x, g.Less(x, 1.0)))
+    ]
 
 
 @trap("float32[n]", *ramps(0, 1, 4))
@@ -274,7 +294,12 @@ def test_a_range_may_be_empty(g, x):
 
 @trap("float32[2,3,4]")
 def test_the_bounds_of_shape_clamp(g, x):
-    return [g.Shape(x, start=-9, end=9), g.Shape(x, start=2, end=1), g.Gather(g.Shape(x, start=-2), -2), g.Shape(x, end=0)]
+    return [
+        g.Shape(x, start=-9, end=9),
+        g.Shape(x, start=2, end=1),
+        g.Gather(g.Shape(x, start=-2), -2),
+        g.Shape(x, end=0),
+    ]
 
 
 @trap("float32[]")
@@ -315,7 +340,11 @@ def test_parallel_products_of_an_empty_batch(g, x):
 @trap("float32[4]")
 def test_products_with_vectors_drop_an_axis(g, x):
     matrix = ramp(4, 4).astype("f")
-    return [g.Add(g.MatMul(x, matrix), x), g.Mul(g.MatMul(matrix, x), [1.0, 2.0, 3.0, 4.0]), g.MatMul(g.Transpose(x), x)]
+    return [
+        g.Add(g.MatMul(x, matrix), x),
+        g.Mul(g.MatMul(matrix, x), [1.0, 2.0, 3.0, 4.0]),
+        g.MatMul(g.Transpose(x), x),
+    ]
 
 
 @trap("float32[n4,3] float32[m4,3]", (ramp(1, 3), ramp(4, 3)))

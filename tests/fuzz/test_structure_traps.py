@@ -105,7 +105,7 @@ def test_a_branch_guards_an_index(g, x):
     return g.branch(g.Greater(g.Size(x), 0), lambda: g.Gather(x, 0), lambda: g.const(0, "float32"))
 
 
-@trap("float32[n]", [1, 2, 3], [1, 2, 3, 4])
+@trap("float32[n4]", [1, 2, 3], [1, 2, 3, 4])
 def test_what_a_branch_requires_holds_only_there(g, x):
     chosen = g.branch(g.Equal(g.Size(x), 4), lambda: g.Add(x, [1.0, 2.0, 3.0, 4.0]), lambda: g.Neg(x))
     return [chosen, g.Shape(x), g.Shape(chosen)]
@@ -113,7 +113,7 @@ def test_what_a_branch_requires_holds_only_there(g, x):
 
 @trap("int64[2] bool[]", ([1, 2], False))
 def test_a_branch_that_divides_by_0(g, x, flag):
-    return g.branch(flag, lambda: g.Add(x, g.Div([1], [0])), lambda: x)
+    return g.branch(flag, lambda: g.Add(x, g.Div([1], g.Sub([1], [1]))), lambda: x)
 
 
 @trap("float32[6] bool[]", (np.arange(6), False))
@@ -129,7 +129,10 @@ def test_a_branch_that_is_chosen_by_rank(g, x):
 
 @trap("float32[2] bool[]", ([1, 2], True), ([1, 2], False))
 def test_both_branches_compute_the_same_node(g, x, flag):
-    return [g.branch(flag, lambda: g.Exp(x), lambda: g.Neg(g.Exp(x))), g.branch(g.Not(flag), lambda: x, lambda: g.Exp(x))]
+    return [
+        g.branch(flag, lambda: g.Exp(x), lambda: g.Neg(g.Exp(x))),
+        g.branch(g.Not(flag), lambda: x, lambda: g.Exp(x)),
+    ]
 
 
 @trap("float32[2] bool[]", ([1, 2], True), ([1, 2], False))
@@ -137,9 +140,17 @@ def test_branches_that_give_zeros_of_either_sign(g, x, flag):
     return g.Div(x, g.branch(flag, lambda: g.const(0.0, "f"), lambda: g.const(-0.0, "f")))
 
 
+@trap("float32[2] bool[]")
+def test_branches_that_fold_to_equal_constants(g, x, flag):
+    return g.Add(x, g.branch(flag, lambda: g.Neg([1.0, 2.0]), lambda: g.Neg([1.0, 2.0])))
+
+
 @trap("float32[2] bool[1]")
 def test_a_taken_branch_gives_an_input_and_a_constant(g, x, flag):
-    return [g.branch(g.Or(flag, YES), lambda: x, lambda: g.Neg(x)), g.branch(YES, lambda: g.const([1.0], "f"), lambda: x)]
+    return [
+        g.branch(g.Or(flag, YES), lambda: x, lambda: g.Neg(x)),
+        g.branch(YES, lambda: g.const([1.0], "f"), lambda: x),
+    ]
 
 
 @trap("float32[2]")
@@ -184,7 +195,9 @@ def test_the_mask_of_an_old_dropout_is_read(g, x):
 @trap("float32[3]")
 def test_a_sparse_constant(g, x):
     sparse = helper.make_sparse_tensor(*map(numpy_helper.from_array, (np.float32([5]), np.int64([1]))), [3])
-    return g.Add(x, g.Add(g.Constant(value_floats=[1.0, 2.0, 3.0]), g.Constant(sparse_value=sparse)._replace(dtype=None)))
+    return g.Add(
+        x, g.Add(g.Constant(value_floats=[1.0, 2.0, 3.0]), g.Constant(sparse_value=sparse)._replace(dtype=None))
+    )
 
 
 @trap("float32[2] float32[3]")
@@ -196,7 +209,9 @@ def test_tensors_of_a_sequence_differ_in_length(g, x, y):
 @trap("float32[5,2]")
 def test_splits_into_a_sequence(g, x):
     ways = g.SplitToSequence(x, 2), g.SplitToSequence(x, keepdims=0), g.SplitToSequence(x, [1, 4])
-    return [g.SequenceAt(way, -1) for way in ways] + [g.ConcatFromSequence(g.SequenceConstruct(x, x), axis=-1, new_axis=1)]
+    return [g.SequenceAt(way, -1) for way in ways] + [
+        g.ConcatFromSequence(g.SequenceConstruct(x, x), axis=-1, new_axis=1)
+    ]
 
 
 @trap("float32[2,3]", opset=9)

@@ -25,7 +25,9 @@ def trap(inputs, *feeds, opset=18):
         def test():
             g = Sketch(opset)
             declared = re.findall(r"(\w+)\[(.*?)\]", inputs)
-            values = [g.input(kind, [int(d) if d.isdigit() else d for d in dims.split(",") if d]) for kind, dims in declared]
+            values = [
+                g.input(kind, [int(d) if d.isdigit() else d for d in dims.split(",") if d]) for kind, dims in declared
+            ]
             results = build(g, *values)
             model = g.model(results if isinstance(results, list) else [results])
             drawn = draw_feeds(model, random.Random(0))[:3]

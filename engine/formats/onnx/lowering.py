@@ -231,6 +231,11 @@ class Lowering:
             if ref.node.value_name and (0 < made_after <= value.id or not self.name_of(value)):
                 self.names[value.id] = ref.node.value_name
 
+    @property
+    def steps(self) -> Iterator[Step]:
+        """Those of every graph and function."""
+        return (step for graph in self._graphs.values() for step in graph.steps)
+
     def name_of(self, value: Ref) -> str:
         return self.names.get(value.id) or value.node.value_name
 

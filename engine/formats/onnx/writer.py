@@ -8,10 +8,11 @@ from typing import Any
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 from passlens.engine.formats.onnx import envelope, wire
+from passlens.engine.formats.onnx.disputes import is_disputed
 from passlens.engine.formats.onnx.lowering import Graph, Lowering, Step
 from passlens.engine.formats.onnx.schemas import schema_of
 from passlens.engine.formats.onnx.weights_out import WeightStream
-from passlens.engine.ir import ANY, Const, Module, Ref
+from passlens.engine.ir import ANY, UNSIZED, Const, Module, Ref, TensorType, Type
 from passlens.engine.layout.restoring import in_onnx_order
 from passlens.engine.ops import protos
 from passlens.engine.ops.foreign import Unknown
@@ -50,6 +51,7 @@ class Writer:
         self._written: dict[Graph, FunctionProto] = {}
         self._variants: dict[tuple[str, str], dict[bytes, FunctionProto]] = {}
         declarations = envelope.Declarations(model.graph)
+        self.states_shapes = not any(is_disputed(step, self.opset) for step in self.lowering.steps)
         del model.functions[:], model.graph.input[:], model.graph.output[:], model.graph.value_info[:]
         if not module.info.envelope:
             model.producer_name = "passlens"
@@ -130,14 +132,21 @@ class _Root:
         self._name_all(own)
         target.name = graph.name or "graph"
         for value in graph.inputs:
-            self._declarations.write(target.input, self._names[value.id], value.type)
+            self._declarations.write(target.input, self._names[value.id], self._stated(value))
         results = self._result_names(graph)
         self._steps(graph, target, set(results))
         self._copy_results(graph, results, target)
         for value, name in zip(graph.results, results, strict=True):
-            self._declarations.write(target.output, name, value.type)
+            self._declarations.write(target.output, name, self._stated(value))
         # A graph beside this one may use the same names.
         self._space.taken -= {self._names[value.id] for value in own}.union(results)
+
+    def _stated(self, value: Ref) -> Type:
+        """What is said of an inner value."""
+        type_ = value.node.type
+        if self._writer.states_shapes or type(type_) is not TensorType:
+            return type_
+        return type_.with_shape(type_.shape and (UNSIZED,) * len(type_.shape))
 
     def _result_names(self, graph: Graph, also_made: Iterable[Ref] = ()) -> list[str]:
         """Each result must come from a node of its own in that very graph, so some need a new name and a copy."""
@@ -213,7 +222,7 @@ class _Root:
                 _annotate(node, origin.annotations)
             for value, name in zip(step.outputs, outputs, strict=True) if described is not None else ():
                 if name and name not in described and (value.node.type is not ANY or name in declarations):  # type: ignore[operator]
-                    declarations.write(target.value_info, name, value.node.type)
+                    declarations.write(target.value_info, name, self._stated(value))
 
     def _set_domain(self, node: NodeProto, step: Step) -> None:
         op = step.origin.op

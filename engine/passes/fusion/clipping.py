@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from passlens.engine.ir import dtypes
 from passlens.engine.ir.kernels import ACTIVATIONS
+from passlens.engine.ops.activations import Clip
 from passlens.engine.passes.fusion.affine import stepped
 from passlens.engine.rewrite import (
     Pattern,
@@ -44,11 +45,12 @@ class Bounds(NamedTuple):
         """What a node that matches `clipping` does."""
         name = node.op.name
         if name == "Relu":
-            return Bounds(low=0)
+            return Bounds(0, dtypes.integer_range(node.dtype)[1] if dtypes.is_integer(node.dtype) else math.inf)
         operands = node.inputs
         operands.remove(stepped(node))
         given = zip(("high",) if name == "Min" else Bounds._fields, operands, strict=False)
-        found = Bounds(**{side: bound.scalar for side, bound in given if bound})
+        absent = Bounds(*Clip.widest(node.dtype)) if name == "Clip" or dtypes.is_integer(node.dtype) else Bounds()
+        found = absent._replace(**{side: bound.scalar for side, bound in given if bound})
         require(not any(map(math.isnan, found)), "the bounds of {} are numbers", node)
         return Bounds(min(found), found.high)
 
@@ -72,9 +74,8 @@ def merge_clips(b: Rewriter, root: Ref, x: Ref) -> Ref:
             return b.like(node, *(x if each == stepped(node) else each for each in node.inputs))
     newer = b.info.opset >= _FIRST_OPSET_TO_CLIP_THEM and dtypes.short_name(x.dtype) in _CLIPPED_TYPES
     require(newer or x.dtype in (dtypes.FLOAT32, dtypes.FLOAT16), "opset {} can clip {}", b.info.opset, x.type)
-    return b.Clip(
-        x, *(None if edge == end else b.const(edge, x.dtype) for edge, end in zip((low, high), Bounds(), strict=True))
-    )
+    edges = zip((low, high), Clip.widest(x.dtype), strict=True)
+    return b.Clip(x, *(None if edge == end else b.const(edge, x.dtype) for edge, end in edges))
 
 
 _PRODUCER = op[_TAKE_ACTIVATIONS](rest(), activation=..., layout=..., weight_layout=...).any_attrs().named("producer")
@@ -97,8 +98,7 @@ def _into_relu6(*names: str) -> Rule:
     def guard(root: Ref) -> None:
         inner = stepped(root)
         require({inner.op.name, root.op.name} == set(names), "{} and {} are a {} and a {}", inner, root, *names)
-        bounds = {Bounds.of(inner), Bounds.of(root)}
-        require(bounds == {Bounds(low=0), Bounds(high=6)}, "the bounds are 0 and 6")
+        require(Bounds.of(inner).then(Bounds.of(root)) == (0, 6), "the bounds are 0 and 6")
 
     return merge_clips.only(guard)
 

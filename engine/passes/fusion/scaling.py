@@ -10,11 +10,10 @@ from passlens.engine.passes.fusion.affine import Affine, affine_step, constant, 
 from passlens.engine.passes.fusion.factors import matches
 from passlens.engine.passes.fusion.into_readers import KEEP_POSITIVE_SCALES
 from passlens.engine.passes.fusion.linear import LINEAR, Linear
+from passlens.engine.passes.simplify.guards import require_smooth_readers
 from passlens.engine.rewrite import ROUNDING, Ref, Refusal, Rewriter, RulePass, const, either, op, require, rest, rule
 from passlens.engine.rewrite.patterns import CallPattern, PatternLike
 
-# These turn a difference in the last place into a whole step.
-_DISCONTINUOUS = ("Floor", "Ceil", "Round", "Cast", "Mod", "Sign", "Equal")
 _LINEAR_IN_FIRST = ("Neg", "Div", "Gather", "ReduceMean", "ReduceSum", "AveragePool", "GlobalAveragePool")
 _LINEAR_IN_ALL = ("Add", "Sub", "Sum", "Concat")
 _LINEAR_IN_EITHER = ("Mul", "MatMul")
@@ -28,12 +27,6 @@ def _scaling(x: PatternLike) -> CallPattern:
 
 
 _TAKES_A_SCALE = either(LINEAR, _scaling("_"))
-
-
-def _require_smooth_readers(root: Ref) -> None:
-    for reader in root.users:
-        rounds = reader.op.name in _DISCONTINUOUS and not (reader.op.name == "Cast" and dtypes.is_float(reader.dtype))
-        require(not rounds, "no reader of {} magnifies rounding", root, found=reader)
 
 
 def _composed(inner: Affine, outer: Affine, root: Ref) -> Affine:
@@ -55,7 +48,7 @@ def merge_affine_steps(b: Rewriter, root: Ref) -> Ref:
     require(merged.scales + merged.shifts < len(steps), "the merged steps are fewer")
     largest = max((operand.tensor.size for step in steps for operand in step.operands if operand.is_const), default=1)
     require(max(merged.scale.size, merged.shift.size) <= largest, "the merged constants are no larger")
-    _require_smooth_readers(root)
+    require_smooth_readers(root)
     return merged.stage(b, stepped(steps[-1]))
 
 
@@ -67,7 +60,7 @@ def merge_affine_steps(b: Rewriter, root: Ref) -> Ref:
 def merge_mul_with_div(b: Rewriter, root: Ref, x: Ref, a: Ref, c: Ref, divisor: Ref | None) -> Ref:
     """(x * a) / c becomes x * (a / c), and c / (x * a) becomes (c / a) / x."""
     require(a.scalar and c.scalar, "neither {} nor {} is 0", a, c)
-    _require_smooth_readers(root)
+    require_smooth_readers(root)
     ratio = constant(b, real(c) / real(a) if divisor else real(a) / real(c), x.dtype, is_factor=True)
     return b.Div(ratio, x) if divisor else b.Mul(x, ratio)
 
@@ -91,7 +84,7 @@ def fold_scale_upstream(b: Rewriter, root: Ref, x: Ref) -> Ref:
         region = _region(b, root, step, side=0)
     except Refusal:
         region = _region(b, root, step, side=1)
-    _require_smooth_readers(root)
+    require_smooth_readers(root)
     rebuilt: dict[Ref | None, Ref] = {}
     for node, positions in region:
         if positions:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from passlens.engine.ir import dtypes
 from passlens.engine.ops.axes import axes_in
 from passlens.engine.ops.reductions import Reduction
-from passlens.engine.passes.simplify.guards import require_same_shape
+from passlens.engine.passes.simplify.guards import require_same_shape, require_smooth_readers
 from passlens.engine.passes.simplify.reshapes import reshaped
 from passlens.engine.rewrite import ROUNDING, Ref, Rewriter, const, either, number, op, optional, require, rule
 
@@ -47,9 +47,10 @@ def negate_factor(b: Rewriter, root: Ref, x: Ref, factor: Ref) -> Ref:
 @rule(
     op.Mul("x", either(op.Reciprocal("y").named("inverse"), op.Div(number(1), "y").named("inverse"))), fidelity=ROUNDING
 )
-def divide_directly(b: Rewriter, x: Ref, y: Ref, inverse: Ref) -> Ref:
+def divide_directly(b: Rewriter, root: Ref, x: Ref, y: Ref, inverse: Ref) -> Ref:
     """x * (1 / y) is x / y."""
     require_same_shape(inverse, y)
+    require_smooth_readers(root)
     return b.Div(x, y)
 
 

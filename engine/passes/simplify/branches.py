@@ -7,13 +7,14 @@ import heapq
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import If, TensorType, Type, types
 from passlens.engine.ir.inference import infer
-from passlens.engine.ir.regions import hoist
+from passlens.engine.ir.regions import hoist, region
 from passlens.engine.ops.foreign import Rare
-from passlens.engine.passes.simplify.guards import require_outside_primitives
+from passlens.engine.passes.simplify.guards import are_same, require_outside_primitives
 from passlens.engine.rewrite import Ref, Rewriter, known, op, require, rule
 
 # How many nodes after an `if` are searched for one that rules out a branch.
 _LOOKAHEAD = 200
+_STRICT = ("Expand", "Gemm", "MatMul", "Reshape", "Squeeze", "Transpose")
 _IF = op.If("condition", "then", "otherwise").any_attrs()
 
 
@@ -36,9 +37,32 @@ def take_only_possible_branch(b: Rewriter, root: Ref, then: Ref, otherwise: Ref)
 
 
 @rule(_IF, proves_shape=True)
+def drop_failing_branch(b: Rewriter, root: Ref, then: Ref, otherwise: Ref) -> None:
+    """If shapes cannot fit in one branch, or it divides an integer by 0, the other is the one taken."""
+    # Left in place, it would keep a runtime from loading the model once folding has made the failure plain.
+    pairs = zip((then, otherwise), root.op.scopes, strict=True)
+    fails = [any(ref.scope is scope and _cannot_run(ref) for ref in region(result, scope)) for result, scope in pairs]
+    require(fails[0] != fails[1], "just one branch of {} holds a node that cannot run", root)
+    _take(b, root, fails.index(False))
+
+
+def _cannot_run(ref: Ref) -> bool:
+    """Types are inferred anew only for nodes that have no rank, and for operators that no runtime is lenient with."""
+    if ref.op.name in ("Div", "Mod") and 0 in (getattr(ref.input_types[1], "ints", None) or ()):
+        return True
+    if not (ref.op.pointwise or ref.op.name in _STRICT) or getattr(ref.type, "rank", None) is not None:
+        return False
+    try:
+        infer(ref.id, ref.op, ref.input_types)
+    except IllTyped:
+        return all(isinstance(each, TensorType | None) for each in ref.input_types)
+    return False
+
+
+@rule(_IF, proves_shape=True)
 def merge_equal_branches(root: Ref, then: Ref, otherwise: Ref) -> Ref:
     """An `if` whose branches give the same outer value is that value."""
-    require(then == otherwise, "both branches of {} give the same value", root)
+    require(are_same(then, otherwise), "both branches of {} give the same value", root)
     return then
 
 

@@ -60,6 +60,7 @@ class FoldAndPrune(RulePass):
         folding.substitute_constant,
         branches.take_known_branch,
         branches.take_only_possible_branch,
+        branches.drop_failing_branch,
         branches.merge_equal_branches,
         branches.swap_negated_branches,
         identities.remove_lone_operand,

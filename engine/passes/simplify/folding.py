@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from passlens.engine.ir import Const, Item, Module, Node, Tensor, TensorType, Transaction, Tuple, dtypes, types
+from passlens.engine.ir import Const, Family, Item, Module, Node, Tensor, TensorType, Transaction, Tuple, dtypes, types
 from passlens.engine.ir.folding import fold
 from passlens.engine.ir.module import post_order
 from passlens.engine.ops.casts import Conversion
@@ -67,6 +67,9 @@ def _require_one_meaning(root: Ref) -> None:
         require(dtypes.STRING not in (source.dtype, root.dtype), "{} neither reads nor writes text", root)
         if dtypes.is_float(source.dtype) and dtypes.is_integer(root.dtype):
             require(_fits(source.array, root), "every element of {} is in the range of the integer type", source)
+    elif root.op.family is Family.REDUCTION or root.op.name == "Hardmax":
+        data = root.operands[0]
+        require(not (dtypes.is_float(data.dtype) and np.isnan(data.array).any()), "{} holds no NaN to be ranked", data)
     elif root.is_a(ScatterND, ScatterElements) and root.op.reduction == "none":
         data, indices, updates = root.operands
         hits = root.op.replace(reduction="add").run(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from passlens.engine.analysis.bindings import is_sealed
-from passlens.engine.ir import Const, Node, Operator, Scope, TensorType
+from passlens.engine.ir import Const, Node, Operator, Scope, TensorType, dtypes
 from passlens.engine.ir.module import post_order
 from passlens.engine.ops.generators import ConstantOfShape
 from passlens.engine.ops.movement import Expand
@@ -15,6 +15,9 @@ from passlens.engine.rewrite.patterns import InputKinds, Match, Search
 
 #: The most nodes that a rule takes in by walking the graph, which keeps a refusal cheap.
 MAX_REGION = 64
+_NEAR = 6
+# So is whatever makes integers or booleans of floats.
+_STEP_FUNCTIONS = ("Floor", "Ceil", "Round", "Mod", "Sign")
 
 
 class any_node(Pattern):
@@ -107,6 +110,26 @@ def require_fewer_nodes(b: Rewriter, root: Ref, result: Ref) -> None:
             saved += b.module.nodes[id].op.computes
             waiting += b.module.nodes[id].inputs
     require(saved > cost, "the graph gets smaller", found=f"{cost} nodes in the place of {saved}")
+
+
+def require_smooth_readers(root: Ref) -> None:
+    """No step function is near enough after `root` to turn a difference in the last place into a whole step."""
+    waiting = [root]
+    for _ in range(_NEAR):
+        for reader in waiting.pop(0).users if waiting else ():
+            name = reader.op.name
+            steps = name in _STEP_FUNCTIONS or (reader.op.pointwise and not _holds_floats(reader))
+            require(not steps, "no reader of {} magnifies rounding", root, found=reader)
+            waiting += [reader] * (reader.op.pointwise or reader.op.rearranges)
+
+
+def _holds_floats(ref: Ref) -> bool:
+    return not isinstance(ref.type, TensorType) or bool(ref.type.quant) or dtypes.is_float(ref.type.dtype)
+
+
+def are_same(a: Ref, b: Ref) -> bool:
+    """One value, or equal constants that have yet to be merged."""
+    return a == b or (a.is_const and b.is_const and a.tensor == b.tensor)
 
 
 def fill_of(ref: Ref) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from passlens.engine.ir import UNSIZED, Item, dtypes, sizes
 from passlens.engine.ops.arithmetic import Add, Div, Mul, Reciprocal
 from passlens.engine.ops.slicing import Cut, Slice
-from passlens.engine.passes.simplify.guards import fill_of, filled, require_pure, require_same_shape
+from passlens.engine.passes.simplify.guards import are_same, fill_of, filled, require_pure, require_same_shape
 from passlens.engine.rewrite import LOSSY, Ref, Rewriter, RulePass, const, known, op, optional, require, rest, rule
 
 
@@ -89,7 +89,7 @@ def remove_dropout(b: Rewriter, root: Ref, x: Ref, dropout: Ref | None) -> Ref:
 @rule(op.Where("condition", "x", "y"))
 def remove_decided_where(b: Rewriter, root: Ref, condition: Ref, x: Ref, y: Ref) -> Ref:
     """A Where that always picks one operand is that operand."""
-    holds = True if x == y else known(fill_of(condition), "{} is the same throughout", condition)
+    holds = True if are_same(x, y) else known(fill_of(condition), "{} is the same throughout", condition)
     require_same_shape(root, x if holds else y)
     return x if holds else y
 

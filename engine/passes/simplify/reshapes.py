@@ -12,6 +12,7 @@ from passlens.engine.ops.reshaping import Reshape, Reshaping
 from passlens.engine.ops.reshaping import Shape as ShapeOf
 from passlens.engine.rewrite import Ref, Rewriter, RulePass, known, op, require, rest, rule
 
+_FLATTENS_ANY_TYPE = 9
 reshaping = op.where(lambda kind: issubclass(kind, Reshaping), "a Reshape, Flatten, Squeeze or Unsqueeze")
 rearranging = op.where(lambda kind: issubclass(kind, Reshaping | Transpose), "a reshaping or a Transpose")
 
@@ -61,7 +62,7 @@ def reshaped(b: Rewriter, x: Ref, shape: Shape, not_empty: frozenset[sizes.Dim] 
     if (dropped := _inserted_ones(shape, x.shape)) is not None:
         return b.Squeeze(x, dropped)
     target = constant_target(x.shape, shape, not_empty)
-    if target is None and len(shape) == 2:
+    if target is None and len(shape) == 2 and (b.info.opset >= _FLATTENS_ANY_TYPE or x.dtype.kind == "f"):
         for axis in range(1, x.rank):
             if shape == (sizes.product(x.shape[:axis]), sizes.product(x.shape[axis:])):
                 return b.Flatten(x, axis=axis)

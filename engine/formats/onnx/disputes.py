@@ -1,0 +1,24 @@
+"""Where onnx infers other sizes than runtimes give. Its checker refuses a file that states the true ones."""
+
+from __future__ import annotations
+
+from passlens.engine.formats.onnx.lowering import Step
+from passlens.engine.ir import sizes
+from passlens.engine.ops.pools import Pool
+from passlens.engine.ops.slicing import OPEN_END
+from passlens.engine.ops.windows import Windowed
+
+_DROPS_WINDOWS_IN_PADDING = 22
+_BROADCASTS_VARIADICS = 8
+
+
+def is_disputed(step: Step, opset: int) -> bool:
+    op, inputs = step.origin.node.op, step.node.inputs
+    if isinstance(op, Windowed):
+        rounds_up = isinstance(op, Pool) and op.ceil_mode and (opset < _DROPS_WINDOWS_IN_PADDING or op.pads_to_same)
+        return bool(rounds_up) or 0 in (getattr(step.outputs[0].type, "shape", None) or ())[2:]
+    if op.name == "Slice" and len(inputs) == 5:  # backwards to the greatest integer, which onnx takes to be empty
+        ends, steps = (getattr(each and each.type, "values", None) or () for each in inputs[2::2])
+        pairs = zip(ends, steps, strict=False)
+        return any(end in (sizes.MAX_SIZE, OPEN_END) and isinstance(by, int) and by < 0 for end, by in pairs)
+    return opset < _BROADCASTS_VARIADICS and op.name in ("Max", "Min", "Sum", "Mean")
