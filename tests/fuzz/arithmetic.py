@@ -35,6 +35,7 @@ def other_arithmetic(g, x):
         lambda: g.node(g.one("Sum", "Mean", "Max"), x, *(g.partner(x) for _ in range(g.one(0, 1, 2)))),
         lambda: g.PRelu(x, g.constant_beside(x)),
         lambda: g.Mul(g.partner(x), g.Div(1.0, x)),
+        lambda: g.Add(g.Add(g.Mul(g.Mul(x, x), 2.0), g.Mul(x, 3.0)), 1.0),
         lambda: g.CumSum(x, g.axis(x.rank), reverse=g.one(0, 1), exclusive=g.one(0, 1)),
         lambda: g.Trilu(x, upper=g.one(0, 1)),
     )()

@@ -99,7 +99,7 @@ class Judge:
                     raise
                 return set()  # a pass has said that it cannot take this model
         fidelities = {((pipeline == "default" and step.rule) or step.record).fidelity for step in run}
-        if LOSSY not in fidelities and (run.trace or pipeline == "default"):
+        if self.trials and LOSSY not in fidelities and (run.trace or pipeline == "default"):
             exact = fidelities <= {EXACT}
             self._check_result(run, exact)
             self._check_export(run, exact, pipeline == "default")
@@ -114,7 +114,7 @@ class Judge:
             with checking("exactness"):
                 if exact and finite:
                     np.testing.assert_equal(
-                        *({k: (v.dtype, v.shape, v + 0) for k, v in x.items()} for x in (after, before))
+                        *({k: (v.dtype, v.shape, v + 0 if v.dtype.kind == "f" else v) for k, v in x.items()} for x in (after, before))
                     )
             with checking("the result's values in the executor"):
                 if finite:
@@ -231,7 +231,7 @@ def _observed(module, feed):
     try:
         outputs = execute(module, feed, observe)
     except ExecutionError as error:
-        if re.match(r"(Concat|Reshape|\w*Pool|Conv)\w* .*[\[ ]0[,\]]", str(error)):
+        if re.match(r"(Arg|Concat|Reshape|\w*Pool|Conv)\w* .*[\[ ]0[,\]]", str(error)):
             raise _Unspecified from error
         raise
     if any(_overhangs(module.nodes[id], shapes) for id in shapes):
@@ -246,8 +246,9 @@ def _overhangs(node, shapes):
     """Whether a window is larger than an axis of open size, whose result inference takes to be empty."""
     if not isinstance(node.op, Windowed) or not isinstance(node.type, TensorType) or not shapes.get(node.inputs[0]):
         return False
+    averages = node.op.name == "AveragePool"  # what it divides by there depends on the opset
     axes = zip(shapes[node.inputs[0]][2:], node.op.kernel_shape, (node.type.shape or ())[2:], strict=False)
-    return any(length < extent and not isinstance(size, int) for length, extent, size in axes)
+    return any(length < extent and (averages or not isinstance(size, int)) for length, extent, size in axes)
 
 
 def _has_type(array, type_, bound):

@@ -228,13 +228,41 @@ def repeat(g, x):
     if g.chance(0.25):
         return g.Tile(x, [g.one(1, 1, 1, 2) for _ in x.shape])
     if g.chance(0.5):
-        return g.Expand(x, list(g.beside(x)))
+        return g.Expand(g.Expand(x, list(g.beside(x))) if g.chance(0.3) else x, list(g.beside(x)))
     fill = numpy_helper.from_array(np.array([g.one(0, 1, 2)], x.dtype))
     whole = g.one(
         lambda: g.Expand(g.constant_beside(x), g.Shape(x), shape=x.shape),
         lambda: g.ConstantOfShape(g.Shape(x), value=fill, shape=x.shape),
     )()
     return g.node(g.one("Add", "Mul", "Sub", "Max"), *g.rng.sample([whole, g.one(x, g.partner(x))], 2))
+
+
+@motif()
+def hide_rank(g, x):
+    """No inference can tell which axes this Squeeze drops."""
+    hidden = g.Squeeze(g.Expand(x, size_of(g, g.input("float32", ["u1"]), 0), shape=x.shape or (1,)))
+    if g.chance(0.5):
+        return hidden
+    target = g.Concat(size_of(g, hidden, g.one(0, 0, 1)), [-1], axis=0)
+    return g.Reshape(hidden, target, shape=(hidden.shape[0], math.prod(hidden.shape[1:])))
+
+
+@motif(2)
+def other_movement(g, x):
+    axis, scales = g.axis(x.rank), [1.0, 1.0, *(g.one(1.0, 2.0, 0.5, 1.5) for _ in x.shape[2:])]
+    zeros = np.zeros([min(size, 1) for size in x.shape], np.int64)
+    coordinates = g.one("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel")
+    resizing = {"mode": g.one("nearest", "linear"), "coordinate_transformation_mode": coordinates}
+    return g.one(
+        lambda: g.Resize(x, np.float32([]), np.float32(scales), **resizing),
+        lambda: g.TopK(x, [g.one(1, 2)], axis=axis, largest=g.one(0, 1), outputs=2)[0],
+        lambda: g.GatherElements(x, zeros, axis=axis),
+        lambda: g.GatherND(x, [[0], [-1]]),
+        lambda: g.SpaceToDepth(x, blocksize=2),
+        lambda: g.DepthToSpace(x, blocksize=2, mode=g.one("DCR", "CRD")),
+        lambda: g.Einsum(x, equation=g.one("...ij->...ji", "...i->...", "i...->...i")),
+        lambda: g.OneHot(g.Shape(x), 6, np.float32([0, 1]), axis=g.one(0, -1)),
+    )()
 
 
 @motif()
@@ -254,6 +282,8 @@ def through_sequence(g, x):
 
 @motif(2)
 def branch(g, x):
+    if g.opset < 11:  # both branches had to give one shape
+        return g.branch(g.input(bool, []), lambda: g.Neg(x), lambda: g.Abs(x))._replace(shape=x.shape)
     taken, shapes = g.chance(0.5), []
 
     def side():

@@ -153,9 +153,10 @@ def settled(model, feeds):
     runs = [(feed, outputs) for feed, outputs in runs if _ranks(outputs) == _ranks(runs[0][1])]
     if not runs:
         return None
-    for output in model.graph.output:
+    for output, typed in zip(model.graph.output, inferred.graph.output, strict=True):
         array = runs[0][1][output.name]
-        output.type.CopyFrom(helper.make_tensor_type_proto(code(array.dtype), [None] * array.ndim))
+        dims = [dim if isinstance(dim, int) else None for dim in _dims(typed)] or [None] * array.ndim
+        output.type.CopyFrom(helper.make_tensor_type_proto(code(array.dtype), dims))
     try:
         onnx.checker.check_model(model, full_check=True)
     except ONNX_ERRORS:

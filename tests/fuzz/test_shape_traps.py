@@ -302,6 +302,16 @@ def test_the_bounds_of_shape_clamp(g, x):
     ]
 
 
+@trap("float32[2]")
+def test_a_known_scalar_is_tiled_by_no_repeats(g, x):
+    return g.Add(g.Tile(g.Size(x), []), g.Size(x))
+
+
+@trap("int32[2]")
+def test_the_mean_of_no_constant_integers(g, x):
+    return g.Add(x, g.ReduceMean(np.int32([])))
+
+
 @trap("float32[]")
 def test_a_scalar_is_no_vector(g, x):
     return [g.Reshape(g.Reshape(x, [1]), []), g.Add(x, [0.0]), g.Flatten(x, axis=0), g.Shape(x), g.Expand(x, [])]
