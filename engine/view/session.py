@@ -289,7 +289,7 @@ class Session:
     @property
     def has_arrived(self) -> bool:
         """Whether the step that was asked for is on show, with its picture and its figures."""
-        waiting = any(map(self.jobs.running, ("moment", "figures", "picture")))
+        waiting = any(map(self.jobs.running, ("moment", "figures", "picture", "search")))
         return self.moment is not None and self._wanted is None and not waiting
 
     def close(self, seconds: float = 2) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Mapping, Sequence
 from copy import copy
 from functools import cached_property
@@ -28,6 +29,7 @@ class Snapshot:
         self.calls: list[int] = []
         self.call_places: dict[int, int] = {}
         self._dominators: dict[int, int] = {}
+        self._measuring = threading.Lock()
         self._costs: dict[int, Cost] | None = None
 
     def moved(self, trace: Sequence[Rewrite], step: int) -> Snapshot:
@@ -46,16 +48,17 @@ class Snapshot:
         return other
 
     def measured(self) -> Memory:
-        if self.memory is None:
-            index: dict[int, int] = {}
-            for order in (PostDfs(self.module, function) for function in self.module.functions.values()):
-                index.update(order.index)
-                self._dominators.update(order.dominator)
-            nodes = self.module.nodes
-            self.calls = [id for id in index if is_counted(nodes[id])]
-            self.call_places = dict(zip(self.calls, count()))
-            self.index, self.memory = index, Memory(self.module, self.dims)
-        return self.memory
+        with self._measuring:  # the inspector and the figures ask at once, and one of them should do the work
+            if self.memory is None:
+                index: dict[int, int] = {}
+                for order in (PostDfs(self.module, function) for function in self.module.functions.values()):
+                    index.update(order.index)
+                    self._dominators.update(order.dominator)
+                nodes = self.module.nodes
+                self.calls = [id for id in index if is_counted(nodes[id])]
+                self.call_places = dict(zip(self.calls, count()))
+                self.index, self.memory = index, Memory(self.module, self.dims)
+            return self.memory
 
     @cached_property
     def node_count(self) -> int:

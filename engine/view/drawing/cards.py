@@ -76,7 +76,7 @@ def card_for(diagram: Diagram, key: Key, fresh: Container[int] = ()) -> Card:
     if type(node.op) is Item:
         return Card(f"item {node.op.index}", "", (), caption, key, badge)
     title, family, inner = _heading(wiring, key)
-    name = wording.short_name(node) if node.name else ""
+    name = wording.short_name(node) if node.name or "/" in node.value_name else ""
     if variable := wiring.variables.get(key):
         inner.insert(0, Row(f"let {_variable_name(wiring, variable)}", "changed" if variable in fresh else "text"))
     cells = [*_constants(wiring, key, fresh), *_settings(node)]

@@ -9,6 +9,7 @@ from passlens.engine.ir import TensorType, Var
 from passlens.engine.view.drawing.groups import Band, find_bands
 from passlens.engine.view.drawing.sheet import Edge, Key
 from passlens.engine.view.drawing.wiring import Wiring
+from passlens.engine.view.wording import node_name
 
 OUTPUT, GROUP = "output:", "group:"
 
@@ -37,7 +38,9 @@ def whole(wiring: Wiring, toggled: Collection[Key] = ()) -> Diagram:
     folded = _chips(wiring, sources, toggled)
     order, edges = _connect(wiring, sources, folded)
     nodes = [wiring.nodes.get(key) for key in order]  # type: ignore[arg-type]
-    bands = find_bands([node.name if node else "" for node in nodes], [node.op.name if node else "" for node in nodes])
+    bands = find_bands(
+        [node_name(node) if node else "" for node in nodes], [node.op.name if node else "" for node in nodes]
+    )
     if any(band_key(band) in toggled for band in bands):
         order, edges, folded, bands = _close(order, edges, folded, bands, toggled)
     members: dict[Key, list[int]] = {}
