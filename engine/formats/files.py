@@ -46,6 +46,8 @@ def writing_together(*paths: AnyPath) -> Iterator[list[BinaryIO]]:
             for target, draft in zip(targets, drafts, strict=True):
                 if target.exists() and not target.is_file():
                     raise ExportError(f"cannot write {target}: it is not a regular file")
+                if target.exists() and not (target.stat().st_mode & 0o222 and os.access(target, os.W_OK)):
+                    raise ExportError(f"cannot write {target}: it is read-only")  # which would not stop a rename
                 stack.callback(draft.unlink, missing_ok=True)
             with ExitStack() as opened:
                 files: list[BinaryIO] = [opened.enter_context(draft.open("xb")) for draft in drafts]

@@ -8,6 +8,9 @@ import click
 
 from passlens.engine import compute
 from passlens.engine.debug.archives import flattened, write_arrays
+from passlens.engine.debug.sources import SAVED_RUN
+from passlens.engine.errors import ExportError
+from passlens.engine.formats import READERS
 from passlens.engine.ir import Tensor
 from passlens.workbench.cli.options import FILE, Request, model_options
 from passlens.workbench.cli.table import echo_table
@@ -18,6 +21,8 @@ from passlens.workbench.cli.table import echo_table
 @click.option("--outputs", type=FILE, metavar="OUT.npz", help="Where to write the results, by output name.")
 def command(request: Request, outputs: Path | None) -> None:
     """Run a model in the numpy executor, on --inputs or else on seeded ones."""
+    if outputs and outputs.suffix.lower() in (*READERS, SAVED_RUN):
+        raise ExportError(f"{outputs} is named like a model; end the name of the outputs with .npz")
     results = compute(request.run("none").result, request.inputs)
     if outputs:
         write_arrays(outputs, results)
