@@ -97,12 +97,12 @@ class Graph:
             model.raw.buffers.append(model.new("Buffer", data=np.frombuffer(spec.array.tobytes(), np.uint8)))
         if spec.role == "input":
             self.raw.inputs.append(index)
-            model.feed |= {tensor.name: spec.array} if self.index == 0 else {}
+            model.feed |= {spec.fields.get("name", tensor.name): spec.array} if self.index == 0 else {}
         vars(tensor).update(spec.fields)
         self.raw.tensors.append(tensor)
         return index
 
-    def op(self, name, inputs, outputs=None, kind=None, custom=None, intermediates=(), **options):
+    def op(self, name, /, inputs, outputs=None, kind=None, custom=None, intermediates=(), **options):
         """Add an operator, whose results become the outputs. `kind` names the table of its options."""
         model = self.model
         code = 32 if custom is not None else getattr(model.schema("BuiltinOperator"), name)
