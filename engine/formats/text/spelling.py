@@ -143,6 +143,8 @@ class Speller:
         return "" if quant is None else f" {self._quantisation(quant)}"
 
     def _quantisation(self, quant: Quantisation, **more: Any) -> str:
+        if not self.whole and len(quant.scale) <= MAX_SHOWN:  # kernels use float32, which needs fewer digits
+            quant = quant._replace(scale=tuple(float(str(np.float32(scale))) for scale in quant.scale))
         if quant.axis is None:
             fields = {"scale": quant.scale[0], "zero_point": quant.zero_point[0], **more}
         elif len(quant.scale) > MAX_SHOWN and not self.whole:

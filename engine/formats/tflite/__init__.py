@@ -1,7 +1,7 @@
 """TFLite and Circle in. Circle is TFLite's schema with a few more operators and types, so one reader serves both.
 
 `tables` reads the flatbuffer within its bounds, `tensors` gives types and constants, and `reader` builds the module.
-Each builtin is a function of an `Operation`, in `layers`, `maths`, `movement` or `recurrence`.
+Each builtin is a function of an `Operation`, in `layers`, `maths`, `movement`, `recurrence` or `detection`.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import struct
 import passlens.engine.ops  # noqa: F401 (registers the operators)
 from passlens.engine.errors import ModelError
 from passlens.engine.formats.options import LoadOptions
-from passlens.engine.formats.tflite import layers, maths, movement, recurrence  # noqa: F401 (register the builtins)
+from passlens.engine.formats.tflite import detection, layers, maths, movement, recurrence  # noqa: F401
 from passlens.engine.formats.tflite.operation import BUILTINS
 from passlens.engine.formats.tflite.reader import Reader
 from passlens.engine.formats.tflite.tables import Damaged, File
@@ -24,7 +24,7 @@ _DEFAULTS = LoadOptions()
 
 def from_bytes(data: memoryview, options: LoadOptions = _DEFAULTS) -> Module:
     """Read a model of either format. Its weights become views of `data`."""
-    if data[4:8] not in (b"TFL3", b"CIR0"):
+    if bytes(data[4:8]) not in (b"TFL3", b"CIR0"):
         raise ModelError("it is not a TFLite or Circle model: it lacks the identifier TFL3 or CIR0")
     try:
         return Reader(File(data), options).read()

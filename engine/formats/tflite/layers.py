@@ -10,7 +10,7 @@ import numpy as np
 
 from passlens.engine.formats.tflite.operation import CUSTOMS, Operation, builtin
 from passlens.engine.formats.tflite.options import custom_bytes
-from passlens.engine.ir import Dim, Ref, Tensor, known, require, sizes
+from passlens.engine.ir import Array, Dim, Ref, Tensor, known, require, sizes
 from passlens.engine.ops.convolutions import Conv
 from passlens.engine.ops.movement import Transpose
 from passlens.engine.ops.quantisation import dequantised
@@ -182,10 +182,11 @@ def _resize(n: Operation) -> Ref:
     if n.name == "RESIZE_BILINEAR":
         return b.add(resize.replace(mode="linear"), n.real(0), None, None, wanted)
     resize = resize.replace(nearest_mode="round_prefer_ceil" if corners or centres else "floor")
-    old, new = (n[0].tensor_type.shape or ())[1:3], wanted.tensor_type.ints or ()
+    old: Any = (n[0].tensor_type.shape or ())[1:3]
+    new = wanted.tensor_type.ints or ()
     if len(old) == len(new) == 2 and all(isinstance(size, int) and 0 < size <= _LONGEST_LISTED for size in old + new):
         n.table.file.spend(sum(new))
-        rows, columns = (_nearest(*pair, corners, centres) for pair in zip(old, new, strict=True))  # type: ignore[call-arg]
+        rows, columns = (_nearest(*pair, corners, centres) for pair in zip(old, new, strict=True))
         # Where a pixel lies on a border, LiteRT's rounding may pick another neighbour than ONNX's.
         for picked, length in zip((rows, columns), old, strict=True):
             if (resize.replace(axes=(0,)).run(np.arange(length), sizes=np.array(picked.shape)) != picked).any():
@@ -193,7 +194,7 @@ def _resize(n: Operation) -> Ref:
     return b.add(resize, n.real(0), None, None, wanted)
 
 
-def _nearest(old: Any, new: int, corners: bool, centres: bool) -> np.ndarray[Any, Any]:
+def _nearest(old: int, new: int, corners: bool, centres: bool) -> Array:
     ends = corners and new > 1
     at = (np.arange(new, dtype=np.float32) + np.float32(centres / 2)) * (
         np.float32(old - ends) / np.float32(new - ends)

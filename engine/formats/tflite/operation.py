@@ -30,6 +30,7 @@ BUILTINS: dict[str, Translation] = {}
 CUSTOMS: dict[str, Translation] = {}
 #: By ActivationFunctionType.
 ACTIVATIONS = {0: "", 1: "Relu", 2: "ReluN1To1", 3: "Relu6", 4: "Tanh"}
+_WORK_PER_OPERATOR, _WORK_PER_TENSOR = 192, 48
 
 
 def builtin(*names: str, table: dict[str, Translation] = BUILTINS) -> Callable[[Translation], Translation]:
@@ -47,6 +48,7 @@ class Operation:
         self.graph, self.name, self.table, self.b = graph, name, table, graph.b
         self.inputs: list[int] = table.numbers("inputs")
         self.outputs: list[int] = table.numbers("outputs")
+        table.file.spend(_WORK_PER_OPERATOR + _WORK_PER_TENSOR * (len(self.inputs) + len(self.outputs)))
         self.results = [graph.declared(index) for index in self.outputs]
         #: Nodes from this id on were staged for this operation.
         self.first_id = self.b.next_id
@@ -70,7 +72,10 @@ class Operation:
         return [self.real(position) for position in range(len(self.inputs))]
 
     def real(self, position: int) -> Ref:
-        return self.as_real(self[position])
+        stored = self[position]
+        is_text = getattr(stored.type, "dtype", None) is dtypes.STRING
+        require(not is_text or self.name in ("EQUAL", "NOT_EQUAL"), "it computes on numbers")
+        return self.as_real(stored)
 
     def optional(self, position: int) -> Ref | None:
         return self.real(position) if self.has(position) else None

@@ -31,17 +31,17 @@ from passlens.engine.ops.foreign import Unsupported
 from passlens.engine.ops.tensorflow import CUSTOM
 
 _CUSTOM_CODE, _LONG_CODE = 32, 127
-_WORK_PER_OPERATOR = 256
 
 
 class Reader:
-    """Reads one model. Subgraph 0 is `main`, and the others are staged wherever an operator runs them."""
+    """Subgraph 0 is `main`, and other signatures are functions. The rest are staged where they run."""
 
     def __init__(self, file: File, options: LoadOptions) -> None:
         self.b, self._options = Transaction(Module(), "import"), options
         model = file.root()
         self.subgraphs, self.buffers = model.tables("subgraphs", "SubGraph"), model.tables("buffers", "Buffer")
         self.codes = model.tables("operator_codes", "OperatorCode")
+        self._signatures = model.tables("signature_defs", "SignatureDef")
         #: By subgraph and tensor, so that a subgraph that is staged twice shares them.
         self.constants: dict[tuple[int, int], Ref] = {}
 
@@ -49,19 +49,25 @@ class Reader:
         b, main = self.b, Subgraph(self, 0, ())
         if not main.outputs:
             raise Damaged("its main subgraph has no outputs")
-        names = _distinct([main.declared(index).name for index in main.inputs], "input")
-        inputs = [
-            (name, _with_named_sizes(name, main.declared(i).type)) for name, i in zip(names, main.inputs, strict=True)
-        ]
-        with b.nested() as scope:
-            params = list(map(b.var, self._options.fix_sizes(inputs), names))
-            body = main.closed(main.stage(params))
-        b.define(MAIN, b.fn(scope, params, body))
+        b.define(MAIN, self._function(main, self._options))
         results = [main.declared(index) for index in main.outputs]
         names = _distinct([result.name for result in results], "output")
         b.info = ModelInfo(outputs=tuple(map(Output, names, (result.type for result in results))))
+        others = {each.number("subgraph_index", "I"): each.text("signature_key") for each in self._signatures}
+        others.pop(0, None)
+        for index, name in zip(others, _distinct([MAIN, *others.values()], "signature")[1:], strict=True):
+            b.define(name, self._function(Subgraph(self, index, ()), LoadOptions()))
         b.commit()
         return b.module
+
+    def _function(self, graph: Subgraph, options: LoadOptions) -> Ref:
+        b, inputs = self.b, [graph.declared(index) for index in graph.inputs]
+        names = _distinct([each.name for each in inputs], "input")
+        typed = [(name, _with_named_sizes(name, each.type)) for name, each in zip(names, inputs, strict=True)]
+        with b.nested() as scope:
+            params = list(map(b.var, options.fix_sizes(typed), names))
+            body = graph.closed(graph.stage(params))
+        return b.fn(scope, params, body)
 
 
 class Subgraph:
@@ -108,7 +114,8 @@ class Subgraph:
         tables = list(self._table.tables("operators", "Operator"))
         read = {*self.outputs, *(index for table in tables for index in table.numbers("inputs"))}
         for table in tables:
-            table.file.spend(_WORK_PER_OPERATOR)
+            if self.b.next_id > limits.MAX_NODES:
+                raise ModelError(f"it has more than {limits.MAX_NODES:,} nodes, counting a subgraph's for each use")
             code = self._reader.codes[table.number("opcode_index", "I")]
             name = _builtin_name(code)
             operation = Operation(self, name or code.text("custom_code"), table)

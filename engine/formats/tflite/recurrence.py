@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -40,7 +41,7 @@ def _range_of(state: Declared) -> tuple[float, ...]:
     )
 
 
-def _lstm(n: Operation, x: Ref, first: int, states: int, norms: Sequence[int] = (), **attrs: int) -> Ref:
+def _lstm(n: Operation, x: Ref, first: int, states: int, norms: Sequence[int] = (), **attrs: Any) -> Ref:
     """The layer whose 17 weights and biases start at the operand `first`."""
     require(not n.option("DiagonalRecurrentTensors"), "its recurrent weights are matrices")
     output, cell = _state(n, states), _state(n, states + 1)

@@ -19,8 +19,10 @@ import numpy as np
 from passlens.engine.errors import ModelError
 from passlens.engine.ir import Array
 
+# The fields of each table in order, as far as we read them. `_` is one that is deprecated.
 _FIELDS = {
-    "Model": "version operator_codes subgraphs description buffers",
+    "Model": "version operator_codes subgraphs description buffers metadata_buffer metadata signature_defs",
+    "SignatureDef": "inputs outputs signature_key _ subgraph_index",
     "SubGraph": "tensors inputs outputs operators name",
     "OperatorCode": "deprecated_builtin_code custom_code version builtin_code",
     "Operator": "opcode_index inputs outputs builtin_options_type builtin_options custom_options custom_options_format "
@@ -50,7 +52,7 @@ class File:
 
     def __init__(self, data: memoryview) -> None:
         self.data = data
-        self.is_circle = data[4:8] == b"CIR0"
+        self.is_circle = bytes(data[4:8]) == b"CIR0"
         self._work_left = _FREE_WORK + _WORK_PER_BYTE * len(data)
 
     def root(self) -> Table:

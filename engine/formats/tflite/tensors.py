@@ -106,7 +106,7 @@ class Declared:
         if bits >= 8:
             return stored != 0 if dtype == dtypes.BOOL else stored.view(dtype)
         self._table.file.spend(needed)
-        return (stored[:, None] >> np.arange(0, 8, bits, np.uint8) & 2**bits - 1).ravel()[:count].view(dtype)
+        return (stored[:, None] >> np.arange(0, 8, bits, dtype=np.uint8) & 2**bits - 1).ravel()[:count].view(dtype)
 
     def _strings(self, count: int) -> Array:
         """The data is their number, the offset of each and of the end, and then their bytes."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from passlens.engine.ir import Call, Item, Node, Tuple, TupleType
 from passlens.engine.ops.foreign import Unknown
 from passlens.engine.ops.movement import Expand
@@ -35,7 +37,7 @@ def _operands(node: Ref) -> list[Ref]:
 
 def _resolved(b: Rewriter, kind: type[Custom], node: Ref) -> Ref:
     results = node.type.fields if isinstance(node.type, TupleType) else (node.type,)
-    custom = node.op if node.is_a(kind) else kind.of(node.op.attributes, results)
+    custom: Any = node.op if node.is_a(kind) else kind.of(node.op.attributes, results)
     try:
         return custom.lower(b, *_operands(node))
     except (TypeError, ValueError, IndexError) as error:

@@ -1,7 +1,9 @@
 """A damaged file is refused with a message, whatever it claims."""
 
 import random
+import sys
 from contextlib import suppress
+from unittest.mock import Mock
 
 import pytest
 
@@ -88,8 +90,11 @@ def test_subgraphs_that_multiply_each_other():
 @pytest.mark.parametrize("circle", [False, True])
 def test_the_field_numbers_are_those_of_both_schemas(circle):
     for table, names in _FIELDS.items():
-        ours = (
-            names.replace("_", "").replace("externalbuffer", "compressiontype" if circle else "externalbuffer").split()
-        )
-        theirs = vars(Model(circle).new(table.replace("IndexVector", "Int32Vector")))
-        assert [name.lower() for name in theirs][: len(ours)] == ours
+        table = table.replace("IndexVector", "Int32Vector")
+        schema = sys.modules[Model(circle).schema(table).__module__]
+        for slot, name in enumerate(names.split()):
+            name = "compression_type" if circle and name == "external_buffer" else name
+            if name != "_":
+                builder = Mock()
+                getattr(schema, f"{table}Add{name.title().replace('_', '')}")(builder, 1)
+                assert builder.method_calls[0].args[0] == slot, (table, name)

@@ -195,13 +195,41 @@ def _pooled_places():
     [
         ("ResolveCustomOpAdd", "AddV2", [x(2, 3), x(3)], {"T": 0}, [drawn(2, 3) + drawn(3)], "Add"),
         ("FoldAddV2", "AddV2", [[1.0], [2.0]], {}, [np.float32([3])], None),
-        ("ResolveCustomOpBatchMatMul", "BatchMatMulV2", [x(2, 4, 3), x(4, 5)], {"adj_x": True, "adj_y": False}, [drawn(2, 4, 3).mT @ drawn(4, 5)], "MatMul"),
-        ("ResolveCustomOpMatMul", "MatMul", [x(2, 3), x(4, 3)], {"transpose_b": True}, [drawn(2, 3) @ drawn(4, 3).T], "Gemm"),
-        ("ResolveCustomOpMaxPoolWithArgmax", "MaxPoolWithArgmax", [x(1, 4, 2, 3)], POOLING, _pooled_places(), "MaxPool"),
-        ("ResolveCustomOpSplitV", "SplitV", [x(2, 5), np.array([2, -1]), const(1)], {"num_split": 2}, np.split(drawn(2, 5), [2], 1), "Split"),
+        (
+            "ResolveCustomOpBatchMatMul",
+            "BatchMatMulV2",
+            [x(2, 4, 3), x(4, 5)],
+            {"adj_x": True, "adj_y": False},
+            [drawn(2, 4, 3).mT @ drawn(4, 5)],
+            "MatMul",
+        ),
+        (
+            "ResolveCustomOpMatMul",
+            "MatMul",
+            [x(2, 3), x(4, 3)],
+            {"transpose_b": True},
+            [drawn(2, 3) @ drawn(4, 3).T],
+            "Gemm",
+        ),
+        (
+            "ResolveCustomOpMaxPoolWithArgmax",
+            "MaxPoolWithArgmax",
+            [x(1, 4, 2, 3)],
+            POOLING,
+            _pooled_places(),
+            "MaxPool",
+        ),
+        (
+            "ResolveCustomOpSplitV",
+            "SplitV",
+            [x(2, 5), np.array([2, -1]), const(1)],
+            {"num_split": 2},
+            np.split(drawn(2, 5), [2], 1),
+            "Split",
+        ),
         ("ResolveFormerCustomOp", "BroadcastTo", [x(3), [2, 3]], {}, [np.tile(drawn(3), (2, 1))], "Expand"),
     ],
-)  # fmt: skip
+)
 def test_a_custom_operator_runs_and_is_resolved(circle, name, code, inputs, options, want, after):
     model = single(code, inputs, [out(each.dtype) for each in want], custom=options, circle=circle)
     run = rewritten(assert_computes(model, named(model, *want)), name)
@@ -219,18 +247,44 @@ def test_gelu_is_fused_across_a_custom_erf():
     assert labels(rewritten(model.load(), "luci-O1").result) == ["Gelu"]
 
 
-@pytest.mark.parametrize(("padding", "length"), [(1, 8), (2, 8)])
-def test_mediapipes_transposed_convolution(padding, length):
+@pytest.mark.parametrize("padding", [1, 2])
+def test_mediapipes_transposed_convolution(padding):
     inputs, options = [x(1, 4, 4, 2), w(4, 2, 2, 2), w(4)], struct.pack("<3i", padding, 2, 2)
     model = single("Convolution2DTransposeBias", inputs, custom=options)
     builtin = single(
         "TRANSPOSE_CONV",
-        [[1, length, length, 4], inputs[1], inputs[0], inputs[2]],
+        [[1, 8, 8, 4], inputs[1], inputs[0], inputs[2]],
         kind="TransposeConv",
         strideH=2,
         strideW=2,
     )
     assert_computes(model, named(model, *builtin.litert().values()))
+
+
+@pytest.mark.parametrize(
+    ("regular", "threshold"), [(False, 0.2), (True, 0.2), (False, 0.97), (True, 0.97), (False, 2.0)]
+)
+def test_detections(regular, threshold):
+    options = {"max_detections": 6, "max_classes_per_detection": 1, "num_classes": 3, "use_regular_nms": regular}
+    options |= {"nms_score_threshold": threshold, "nms_iou_threshold": 0.4, "detections_per_class": 3}
+    options |= {"y_scale": 10.0, "x_scale": 9.0, "h_scale": 5.0, "w_scale": 4.0}
+    inputs = [x(1, 30, 4), x(1, 30, 4, low=0, high=1), w(30, 4, low=0.2, high=0.6)]
+    model = single("TFLite_Detection_PostProcess", inputs, [out()] * 4, custom=options)
+    *found, count = model.litert().values()
+    for array in found:
+        array[:, int(count.item()) :] = 0  # LiteRT leaves the rest as it finds it
+    assert_computes(model, named(model, *found, count))
+
+
+def test_another_signature_is_a_function():
+    model = single("RELU", [x(2)])
+    Graph(model).op("TANH", [x(3)])
+    model.raw.signatureDefs = [
+        model.new("SignatureDef", signatureKey=key, subgraphIndex=i) for i, key in enumerate("ab")
+    ]
+    module = model.load()
+    assert (list(module.functions), str(module.function("b").type)) == (["main", "b"], "fn(f32[3]) -> f32[3]")
+    assert_same(execute(module, model.feed), {"t0_1": np.maximum(drawn(2), 0)})
 
 
 def test_remove_fake_quant():
