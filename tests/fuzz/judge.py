@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from passlens import engine
-from passlens.engine.errors import ExecutionError, ExportError, PassError, PasslensError
+from passlens.engine.errors import ExportError, PassError, PasslensError
 from passlens.engine.execute import execute, prepare
 from passlens.engine.ir import TensorType, sizes
 from passlens.engine.ops.windows import Windowed
@@ -52,6 +52,16 @@ def checking(check):
         raise Fault(check, f"{type(error).__name__}: {error}") from error
 
 
+@contextmanager
+def _noting_leniency():
+    try:
+        yield
+    except PasslensError as error:
+        if re.search(r"(Arg|Concat|Reshape|Pool|Conv)\w* .*cannot (take|run).*[\[ ]0[,\]]", str(error)):
+            raise _Unspecified from error
+        raise
+
+
 @cache
 def faithful_passes():
     """Those that need no arguments, and promise to keep the results."""
@@ -74,15 +84,15 @@ class Judge:
 
     def __init__(self, specimen, lenient=True):
         self.specimen, self.lenient = specimen, lenient
-        with checking("import"):
+        self.module, self.trials = None, []
+        with checking("import"), suppress(_Unspecified), _noting_leniency():
             self.module = engine.load(specimen.model)
-        self.trials = []
-        for feed, expected in zip(specimen.feeds, specimen.expected, strict=True):
+        for feed, expected in zip(specimen.feeds, specimen.expected, strict=True) if self.module else ():
             with checking("execution"), suppress(_Unspecified):
                 self.trials.append(_Trial(feed, expected, *_observed(self.module, feed)))
 
     def check_executor(self):
-        program = prepare(self.module)
+        program = self.trials and prepare(self.module)
         for feed, expected, outputs, finite in self.trials:
             with checking("the executor's values"):
                 if finite:  # runtimes differ in what NaN does to a maximum, a Cast or an index
@@ -91,6 +101,8 @@ class Judge:
 
     def check_pipeline(self, pipeline):
         """Returns the names of the rules that fired."""
+        if not self.trials:
+            return set()
         with checking("running the passes"):
             try:
                 run = rewritten(self.module, pipeline)
@@ -99,7 +111,7 @@ class Judge:
                     raise
                 return set()  # a pass has said that it cannot take this model
         fidelities = {((pipeline == "default" and step.rule) or step.record).fidelity for step in run}
-        if self.trials and LOSSY not in fidelities and (run.trace or pipeline == "default"):
+        if LOSSY not in fidelities and (run.trace or pipeline == "default"):
             exact = fidelities <= {EXACT}
             self._check_result(run, exact)
             self._check_export(run, exact, pipeline == "default")
@@ -228,12 +240,8 @@ def _observed(module, feed):
             )  # the order of a sum follows the strides
         return None
 
-    try:
+    with _noting_leniency():
         outputs = execute(module, feed, observe)
-    except ExecutionError as error:
-        if re.match(r"(Arg|Concat|Reshape|\w*Pool|Conv)\w* .*[\[ ]0[,\]]", str(error)):
-            raise _Unspecified from error
-        raise
     if any(_overhangs(module.nodes[id], shapes) for id in shapes):
         raise _Unspecified
     if mistyped:

@@ -224,6 +224,11 @@ def test_opset_7_has_no_expand_and_no_integer_constant_nodes(g, x):
     return [g.Shape(g.ReduceSum(x, [0])), g.Max(g.Relu(x), g.Neg(x)), g.Min(g.Max(x, x), x)]
 
 
+@trap("float32[1,3,1]", opset=9)
+def test_onnx_misreads_old_axes_that_descend_and_a_slope_that_enlarges(g, x):
+    return [g.ReduceSum(g.Neg(y), keepdims=0) for y in (g.Squeeze(x, [2, 0]), g.PRelu(x, [1.0, 2.0]))]
+
+
 @trap("int64[n,2,3]", opset=8)
 def test_opset_8_flattens_only_floats(g, x):
     rows = g.Mul(g.Gather(g.Shape(x), [0]), [2])
