@@ -1,10 +1,10 @@
 """How the CPU time of every pass and every feature grows from n nodes to ten times as many.
 
-    python benchmarks/scaling.py [--nodes N] [--mixed] [NAME...]
+    python benchmarks/scaling.py [--nodes N] [--block BLOCK] [NAME...]
 
 A pass runs on copies of its own example, so it has work in each: one after another (deep), and side by side (wide).
-Presets and features run on copies of a mixed block, and with --mixed so do the passes. A NAME is a pass, a preset or
-a feature. The exit status is 1 if one fails, or takes over twenty times as long on the larger graph.
+Presets and features run on copies of a mixed block. With --block, everything runs on copies of that one. A NAME is a
+pass, a preset or a feature. The exit status is 1 if one fails, or grows more than twentyfold.
 """
 
 from __future__ import annotations
@@ -26,13 +26,25 @@ from passlens.engine.formats.text import parse
 from passlens.engine.ir import MAIN, Module, Output, Ref, TensorType, Transaction, TupleType, dtypes, regions
 from passlens.engine.passes import all_passes, all_presets
 
-MIXED = """fn main(%x: f32[1, 4, 2, 2]) {
-  %conv = Conv(%x, random f32[4, 4, 1, 1])
-  %scaled = Relu(Mul(%conv, random f32[4, 1, 1]))
-  %turned = Transpose(Identity(Transpose(%scaled, perm=[0, 2, 3, 1])), perm=[0, 3, 1, 2])
-  %flat = MatMul(Reshape(Tanh(%turned), [4, 4]), random f32[4, 4])
-  Sin(Add(Reshape(%flat, Shape(%x)), %x))
-}"""
+#: Each gives a value like its input, so that copies can follow one another.
+BLOCKS = {
+    "mixed": """
+      %scaled = Relu(Mul(Conv(%x, random f32[8, 8, 1, 1]), random f32[8, 1, 1]))
+      %turned = Transpose(Identity(Transpose(%scaled, perm=[0, 2, 3, 1])), perm=[0, 3, 1, 2])
+      %flat = MatMul(Reshape(Tanh(%turned), [8, 4]), random f32[4, 4])
+      Sin(Add(Reshape(%flat, Shape(%x)), %x))""",
+    "relu": "Relu(%x)",
+    "scale": "Mul(%x, f32[[[1, -1]]])",
+    "affine": "Add(Mul(%x, -1.0), 0.5)",
+    "residual": "Add(Sin(%x), %x)",
+    "transpose": "Transpose(%x, perm=[0, 1, 3, 2])",
+    "turned": "Tanh(Transpose(%x, perm=[0, 1, 3, 2]))",
+    "reshape": "Reshape(Reshape(%x, [32]), [1, 8, 2, 2])",
+    "cast": "Cast(Cast(%x, to=f64), to=f32)",
+    "concat": "Concat(Slice(%x, [1], [8], [1]), Slice(%x, [0], [1], [1]), axis=1)",
+    "conv": "%c = ones f32[8]  Relu(BatchNormalization(Conv(%x, random f32[8, 8, 1, 1]), %c, %c, %c, %c))",
+    "branch": "if (Less(ReduceSum(%x, keepdims=0), 0.0)) { Sin(%x) } else { Cos(%x) }",
+}
 ALLOWED_GROWTH = 20
 #: Shorter times say too little about growth.
 NOTICEABLE = 0.2  # seconds
@@ -60,7 +72,7 @@ def repeated(text: str, shape: str, nodes: int) -> Module:
     b, results = Transaction(module, "repeat"), list[Ref]()
     with b.nested() as scope:
         params = [b.var(old.type, old.node.value_name) for old in module.inputs]
-        for _ in range(nodes // (module.call_count + 2)):
+        while len(b.staged) + len(results) * (shape == "wide") < nodes:
             arguments = [_after(b, results[-1], param) for param in params] if results and shape == "deep" else params
             results.append(regions.inline(b, module.main, arguments)[module.result.id])
         ends = [field for result in results for field in _fields(b, result)]
@@ -89,8 +101,8 @@ def _after(b: Transaction, earlier: Ref, param: Ref) -> Ref:
 
 
 @lru_cache(4)
-def optimised(shape: str, nodes: int) -> tuple[Run, tempfile.TemporaryDirectory[str]]:
-    run, folder = engine.run(repeated(MIXED, shape, nodes)), tempfile.TemporaryDirectory()
+def optimised(text: str, shape: str, nodes: int) -> tuple[Run, tempfile.TemporaryDirectory[str]]:
+    run, folder = engine.run(repeated(text, shape, nodes)), tempfile.TemporaryDirectory()
     for name in ("model.onnx", "model.ir"):
         engine.save(run.start, Path(folder.name, name))
     run.save(Path(folder.name, "run.plrun"))
@@ -107,8 +119,8 @@ def time_pipeline(text: str, pipeline: str, shape: str, nodes: int) -> float:
     return seconds(partial(engine.run, repeated(text, shape, nodes), pipeline))
 
 
-def time_feature(name: str, shape: str, nodes: int) -> float:
-    run, folder = optimised(shape, nodes)
+def time_feature(text: str, name: str, shape: str, nodes: int) -> float:
+    run, folder = optimised(text, shape, nodes)
     return seconds(partial(FEATURES[name], run, Path(folder.name)))
 
 
@@ -129,12 +141,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--nodes", type=int, default=2000)
-    parser.add_argument("--mixed", action="store_true")
+    parser.add_argument("--block", choices=BLOCKS)
     arguments = parser.parse_args()
     gc.set_threshold(200_000, 20, 50)  # as the command line does
-    timers: dict[str, Callable[[str, int], float]] = {name: partial(time_feature, name) for name in FEATURES}
+    block = f"fn main(%x: f32[1, 8, 2, 2]) {{ {BLOCKS[arguments.block or 'mixed']} }}"
+    timers: dict[str, Callable[[str, int], float]] = {name: partial(time_feature, block, name) for name in FEATURES}
     for kind in (*all_presets(), *all_passes()):
-        text = MIXED if arguments.mixed else kind.example or MIXED
+        text = block if arguments.block else kind.example or block
         timers[kind.name] = partial(time_pipeline, text, kind.example_pipeline or kind.name)
     print(f"| What | Graph | {arguments.nodes:,} nodes | {10 * arguments.nodes:,} nodes | Growth |\n{'|---' * 5}|")
     names = arguments.names or list(timers)

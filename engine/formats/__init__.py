@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -119,7 +120,7 @@ def _write_ir(module: Module, path: Path, opset: int | None) -> None:
 
 def _decoded(data: memoryview) -> str:
     try:
-        return str(data, "utf-8-sig").replace("\r\n", "\n")
+        return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except UnicodeDecodeError as error:
         raise ModelError("it is not UTF-8 text; save it as UTF-8, or name it .onnx if it is binary") from error
 

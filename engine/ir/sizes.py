@@ -13,6 +13,8 @@ from functools import lru_cache, reduce
 from typing import TypeAlias
 
 MAX_SIZE = 2**31 - 1
+# A product of sums that would have more terms stays one factor, since each sum could double them.
+_MAX_TERMS = 64
 
 Dim: TypeAlias = "int | Expr"
 Bounds: TypeAlias = tuple[float, float]
@@ -235,6 +237,9 @@ def _add(a: Expr, b: Dim) -> Dim:
 
 @lru_cache(4096)
 def _multiply(a: Expr, b: Dim) -> Dim:
+    if isinstance(b, Expr) and min(len(a.terms), len(b.terms)) > 1 and len(a.terms) * len(b.terms) > _MAX_TERMS:
+        left_factor, right_factor = args = tuple(sorted((a, b), key=str))
+        return _atom(f"(({left_factor})*({right_factor}))", "*", _times(bounds(a), bounds(b)), args=args)
     terms: Terms = {}
     for left, j in a.terms.items():
         for right, k in _terms(b).items():
@@ -318,6 +323,7 @@ def _spell(terms: Terms) -> str:
 
 
 FUNCTIONS: dict[str, Callable[[Dim, Dim], Dim]] = {
+    "*": lambda a, b: a * b,
     "//": _floordiv,
     "min": minimum,
     "max": maximum,

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import mmap
+import os
 from collections.abc import Iterable, Iterator, Sized
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +78,7 @@ class WeightStream:
             with files.writing(path) as file:
                 file.writelines(_chunks(pieces))
             return
-        data_path = path.with_name(f"{path.name}.data")
+        data_path = _place_for_weights(path)
         pieces, data = self._external(encoded, data_path.name)
         with files.writing_together(path, data_path) as (file, data_file):
             file.writelines(_chunks(pieces))
@@ -103,6 +106,28 @@ class WeightStream:
             return [TensorProto(external_data=entries, data_location=TensorProto.EXTERNAL).SerializeToString()]
 
         return wire.splice(skeleton, refer), outside
+
+
+def _place_for_weights(path: Path) -> Path:
+    """`NAME.data`, or a numbered name if that file is there and is not this model's alone."""
+    real = Path(os.path.realpath(path))
+    if real.parent != Path(os.path.realpath(path.parent)):
+        raise ExportError(f"{path} is a link into another folder, and its weights cannot be beside both; name {real}")
+    beside = (model for model in real.parent.glob("*") if model.suffix.lower() == ".onnx" and model.is_file())
+    models = {real, *map(Path.resolve, beside)}
+    for number in count():
+        place = real.with_name(f"{real.name}{f'.{number}' if number else ''}.data")
+        if not os.path.lexists(place) or {model for model in models if _mentions(model, place.name)} == {real}:
+            break
+    return place
+
+
+def _mentions(model: Path, name: str) -> bool:
+    try:
+        with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            return content.find(os.fsencode(name)) >= 0
+    except (OSError, ValueError):  # it cannot be read, or is empty
+        return False
 
 
 def _row_major(array: Array) -> Array:

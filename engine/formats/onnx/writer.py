@@ -44,7 +44,7 @@ class Writer:
         self.opset = envelope.checked_opset(module.info.opset if opset is None else opset)
         self.lowering = Lowering(in_onnx_order(module), self.opset)
         self.weights = WeightStream()
-        self.model = model = ModelProto.FromString(module.info.envelope)
+        self.model = model = envelope.opened(module.info)
         self.domains: dict[str, int] = {}
         self._headers = {(f.domain, f.name): f for f in ModelProto(functions=model.functions).functions}
         self._function_names = _Namespace()

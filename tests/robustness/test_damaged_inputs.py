@@ -1,0 +1,82 @@
+"""Whatever is done to an input, each command gives a result or a short refusal."""
+
+import random
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from passlens import engine
+from passlens.engine.passes import all_passes
+from support import damage
+from support.flatbuffer_models import single, w, x
+
+ROUNDS = 60
+MODELS = ("example:control_flow", "example:FoldAffine", "example:RegroupMovement", "example:FuseRmsNorm")
+
+
+def assert_clean(result, context):
+    assert result.exit_code in (0, 2) or (result.exit_code == 1 and "differ" in result.output), context
+    assert "internal error" not in result.stderr, (context, result.stderr)
+    assert len(result.stderr) < 1200, context
+    assert "\x1b" not in result.output, context
+
+
+@cache
+def sound(model, ending):
+    if ending == ".tflite":
+        return single("FULLY_CONNECTED", [x(2, 3), w(4, 3), w(4)], kind="FullyConnected").to_bytes()
+    run, path = engine.run(model), Path(f"sound{ending}")
+    run.save(path) if ending == ".plrun" else engine.save(run.start, path)
+    return path.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("ending", "change"),
+    [
+        (".onnx", damage.flip_bytes),
+        (".onnx", damage.change_fields),
+        (".onnxtxt", damage.change_tokens),
+        (".ir", damage.change_tokens),
+        (".plrun", damage.change_member),
+        (".tflite", damage.flip_bytes),
+        (".tflite", damage.change_words),
+    ],
+)
+def test_damaged_models(passlens, ending, change):
+    statuses, name = set(), f"damaged{ending}"
+    for seed in range(ROUNDS):
+        draw = random.Random(seed)
+        model = draw.choice(MODELS)
+        Path(name).write_bytes(change(draw, sound(model, ending)))
+        # Not `exec`: a damaged size or trip count may rightly take any time.
+        for command in ("show", name), ("run", name, "-o", "out.onnx"), ("memory", name), ("diff", model, name):
+            assert_clean(result := passlens(*command), (seed, command))
+            statuses.add(result.exit_code)
+            if result.exit_code:
+                break
+    assert statuses == {0, 2}
+
+
+@pytest.mark.parametrize("change", [damage.flip_bytes, damage.change_member])
+def test_damaged_arrays(passlens, change):
+    Path("model.ir").write_text("fn main(%x: f32[n, 2]) { Sin(%x) }")
+    np.savez("sound.npz", x=np.ones((3, 2), np.float32))
+    for seed in range(ROUNDS):
+        Path("damaged.npz").write_bytes(change(random.Random(seed), Path("sound.npz").read_bytes()))
+        assert_clean(passlens("exec", "model.ir", "--inputs", "damaged.npz"), seed)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in all_passes() if kind.defaults], ids=lambda kind: kind.name)
+def test_odd_parameters(passlens, kind):
+    for seed in range(12):
+        pipeline = damage.with_arguments(random.Random(seed), kind)
+        assert_clean(result := passlens("run", f"example:{kind.name}", "-p", pipeline), pipeline)
+        assert "Error(" not in result.stderr, pipeline
+
+
+@pytest.mark.parametrize("newline", ["\r\n", "\r"])
+def test_any_line_ending_ends_a_comment(passlens, newline):
+    Path("model.ir").write_text("# A remark\nfn main(%x: f32[2]) { Sin(%x) }", "utf-8-sig", newline=newline)
+    assert "Sin(%x)" in passlens("show", "model.ir").stdout

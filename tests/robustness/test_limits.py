@@ -1,0 +1,54 @@
+"""Short files that spell something vast are read quickly, or refused by name."""
+
+import onnx
+import pytest
+
+from passlens import engine
+from passlens.engine.analysis.memory import Memory
+from passlens.engine.errors import ModelError
+from passlens.engine.formats.text import parse
+from passlens.engine.ir import sizes
+
+
+def chain(inputs, first, step, count=60):
+    lines = [f"%v{i + 1} = {step.replace('%v', f'%v{i}')}" for i in range(count)]
+    return "\n".join([f"fn main({inputs}) {{ %v0 = {first}", *lines, f"%v{count} }}"])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (chain("%x: f32[3]", "%x", "Tile(%v, Shape(%v))"), "shorter than 2"),
+        (chain("%x: f32[3]", "%x", "Concat(%v, %v, axis=0)", 70), "shorter than 2"),
+        (chain("%x: i64[1, 1]", "%x", "Gather(%v, %v)"), "at most 64 axes"),
+        (chain("%x: f32[3]", "%x", "(%v, %v)"), "holds at most"),
+        (chain("%x: f32[3]", "%x", "Optional(%v)", 200), "nests at most 100 deep"),
+        (f"fn main(%x: f32[{'1, ' * 65}]) {{ %x }}", "at most 64 axes"),
+        ('fn main(%"\\ud800": f32[2]) { 1 }', "not a valid string"),
+    ],
+    ids=["squares", "doubles", "rank", "tuples", "optionals", "input", "surrogate"],
+)
+def test_refused(text, message):
+    with pytest.raises(ModelError, match=message):
+        parse(text)
+
+
+@pytest.mark.parametrize("step", ["Mul(%v, %v)", "Max(Min(Add(%v, Shape(%z)), [9]), Div(%v, Shape(%z)))"])
+def test_a_symbolic_value_that_keeps_growing_is_forgotten(step):
+    module = parse(chain("%x: f32[n], %z: f32[m]", "Add(Shape(%x), Shape(%z))", step))
+    assert len(str(module.result.type.values)) < 1000
+
+
+def test_a_product_of_many_sums_is_not_multiplied_out():
+    names = [f"n{i}" for i in range(24)]
+    module = parse(f"fn main(%x: f32[{', '.join(names)}]) {{ Pad(%x, {[1] * 48}) }}")
+    assert sizes.substitute(module.result.type.size, dict.fromkeys(names, 1)) == 3**24
+    assert Memory(module, dict.fromkeys(names, 1)).peak.known == 4 * 3**24 + 4
+
+
+def test_a_remark_that_is_not_utf8_does_not_stop_a_model(tmp_path):
+    proto = engine.to_onnx(parse("fn main(%x: f32[2]) { Sin(%x) }"))
+    proto.graph.node[0].doc_string = "cafe"
+    (tmp_path / "in.onnx").write_bytes(proto.SerializeToString().replace(b"cafe", b"caf\xe9"))
+    engine.save(tmp_path / "in.onnx", tmp_path / "out.onnx")
+    assert onnx.load(tmp_path / "out.onnx").graph.node[0].doc_string == "caf\N{REPLACEMENT CHARACTER}"
