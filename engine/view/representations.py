@@ -16,7 +16,9 @@ from passlens.engine.view.svg import to_svg
 from passlens.engine.view.theme import MARKS
 from passlens.engine.view.timeline import effect
 
-_MOST_BOXES, _MOST_ROWS, _TALLEST = 112, 24, 520
+MOST_BOXES, _MOST_ROWS = 112, 24
+#: A picture that is taller scrolls. That of a change has more room, since the change lies in its middle.
+_TALLEST_MODULE, _TALLEST_DIFF = 520, 1200  # pixels
 _WIDEST_TEXT = 900
 
 
@@ -36,10 +38,11 @@ def heading(title: str, note: str = "") -> str:
     return f"<p><b>{_text(title)}</b>{'<br>' * bool(note)}{_text(note)}</p>"
 
 
-def image(svg: str, description: str) -> str:
+def image(svg: str, description: str, tallest: int = _TALLEST_DIFF) -> str:
     """As an image, a picture survives the cleaning that an untrusted notebook's HTML gets."""
     source = f"data:image/svg+xml;base64,{b64encode(svg.encode()).decode()}"
-    return f'<img src="{source}" alt="{escape(description)}" style="max-width:100%">'
+    picture = f'<img src="{source}" alt="{escape(description)}" style="max-width:100%">'
+    return f'<div style="max-height:{tallest}px;overflow:auto">{picture}</div>'
 
 
 def _module(module: Module) -> str:
@@ -81,8 +84,8 @@ def _run(run: Run) -> str:
 
 
 def _picture(subject: Module | Diff) -> str:
-    picture = image(to_svg(subject, max_boxes=_MOST_BOXES), "The graph")
-    return f'<div style="max-height:{_TALLEST}px;overflow:auto">{picture}</div>'
+    tallest = _TALLEST_DIFF if isinstance(subject, Diff) else _TALLEST_MODULE
+    return image(to_svg(subject, max_boxes=MOST_BOXES), "The graph", tallest)
 
 
 def _side_by_side(*parts: str) -> str:

@@ -23,24 +23,27 @@ _STILL_AFTER = 1.0  # seconds without a change
 _STILL_STALE_ON = Change.MOMENT | Change.FINDINGS | Change.VIEW
 
 
-class Bridge(anywidget.AnyWidget):  # type: ignore[misc]
+class Bridge(anywidget.AnyWidget):
     _esm = assets.script("live/widget.js")
     _css = assets.style()
-    _setup = traitlets.Dict().tag(sync=True)  # type: ignore[var-annotated]
+    _setup = traitlets.Dict().tag(sync=True)
     height = traitlets.Int(560, min=60, help="In pixels.").tag(sync=True)
 
     #: The panels that it has, and what draws each picture that it leaves.
     panels: ClassVar[tuple[str, ...]]
     stills: ClassVar[tuple[Callable[[Session], str], ...]]
 
-    def __init__(self, link: Link, **traits: Any) -> None:
+    def __init__(self, link: Link) -> None:
         self._link = link
         self._viewers: dict[str, Viewer] = {}
         self._answer_due = ""
         self._still = DisplayHandle()  # type: ignore[no-untyped-call]
         self._is_displayed, self._still_due = False, 0.0
         commands = parts.command_table(OFFERED)
-        super().__init__(_setup={"panels": self.panels, "commands": commands, "still": self._still_class}, **traits)
+        super().__init__(
+            layout={"width": "100%", "min_width": "0", "margin": "0"},
+            _setup={"panels": self.panels, "commands": commands, "still": self._still_class},
+        )
         self.on_msg(self._receive)
         link.listeners.append(self)
 
@@ -61,7 +64,7 @@ class Bridge(anywidget.AnyWidget):  # type: ignore[misc]
 
     def close(self) -> None:
         """Remove the widget. With the last one of a run, its work is stopped."""
-        if self in self._link.listeners:
+        if self.comm:  # ipywidgets also closes those that failed to open
             self._link.listeners.remove(self)
             if not self._link.listeners:
                 self._link.close()
@@ -71,7 +74,8 @@ class Bridge(anywidget.AnyWidget):  # type: ignore[misc]
         """The picture is an output of its own, since a notebook shows a dead widget's error and no fallback."""
         with self._link.turn():
             picture, self._is_displayed, self._still_due = self._picture(), True, 0
-        display(self._repr_mimebundle_()[0], raw=True)  # type: ignore[no-untyped-call]
+        widget, _ = self._repr_mimebundle_() or ({}, {})
+        display(widget, raw=True)  # type: ignore[no-untyped-call]
         self._still.display(picture, raw=True)  # type: ignore[no-untyped-call]
 
     @property

@@ -81,5 +81,6 @@ def _pipeline(session: Session, step: int) -> Dialog:
 
 
 def _new_rule(session: Session) -> Dialog:
+    source = session.rules.source()  # less its docstring, which is for a file
     note = "Paste it into a cell, and give the rule to the debugger's preview() or apply()."
-    return {"title": "A rule for the selection", "note": note, "code": session.rules.source()}
+    return {"title": "A rule for the selection", "note": note, "code": source[source.index("from passlens") :]}

@@ -16,7 +16,7 @@ from passlens.engine.debug.sources import ModelLike
 from passlens.engine.errors import PasslensError
 from passlens.engine.formats.files import AnyPath
 from passlens.engine.ir import Ref
-from passlens.engine.view import wording
+from passlens.engine.view import exports, wording
 from passlens.engine.view.commands import COMMANDS
 from passlens.engine.view.drawing.card_painter import Pick
 from passlens.engine.view.drawing.graphviz_process import GRAPHVIZ
@@ -44,21 +44,32 @@ class RunWidget(Bridge):
         pipeline: PipelineLike | None = None,
         *,
         step: int | None = None,
+        selection: Sequence[NodeLike] | None = None,
         rules: RulesLike | None = None,
         dims: Mapping[str, int] | None = None,
         shapes: Mapping[str, Sequence[int]] | None = None,
         inputs: Inputs = None,
-        **traits: Any,
+        height: int | None = None,
     ) -> None:
         self._telling = threading.local()
         if isinstance(model, Run | RunWidget) and (pipeline, rules, dims, shapes) != (None,) * 4:
             raise PasslensError("a run has its pipeline, rules and sizes already; open its model to give it others")
-        link = model._link if isinstance(model, RunWidget) else _opened(Opening(model, pipeline, rules, dims, shapes))
-        super().__init__(link, **traits)
-        with link.turn() as session:
-            session.inputs = session.inputs if inputs is None else inputs
-        if step is not None:
-            self.step = step
+        if isinstance(model, RunWidget):
+            link = model._link
+            link.session.inputs = link.session.inputs if inputs is None else inputs
+        else:
+            link = _opened(Opening(model, pipeline, rules, dims, shapes), inputs)
+        super().__init__(link)
+        try:
+            self.publish()
+            if step is not None:
+                self.step = step
+            if selection is not None:
+                self.selection = tuple(selection)
+            self.height = height or self.height
+        except BaseException:
+            self.close()
+            raise
 
     @property
     def run(self) -> Run:
@@ -107,7 +118,7 @@ class RunWidget(Bridge):
         from passlens.widgets.report import write_report
 
         session = self.wait()._link.session
-        write_report(session.run, path, session.step, session.inquiry.findings.finding)
+        write_report(session.run, exports.checked(session, str(path)), session.step, session.inquiry.findings.finding)
 
     def publish(self) -> None:
         for name, read in _TRAITS.items():
@@ -188,13 +199,14 @@ class MemoryChart(RunWidget):
     height = traitlets.Int(180, min=60).tag(sync=True)
 
 
-def _opened(opening: Opening) -> Link:
+def _opened(opening: Opening, inputs: Inputs) -> Link:
     """A link whose session shows the first rewrite, while the rest of the run goes on."""
     GRAPHVIZ.start()
     run = opening.run()  # here, so that a bad file is an error of the cell
     link = Link()
     try:
         with link.turn() as session:
+            session.inputs = inputs
             session.open(opening._replace(model=run))
         link.wait(lambda session: session.has_arrived)
     except BaseException:

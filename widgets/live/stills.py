@@ -4,20 +4,19 @@ from __future__ import annotations
 
 from passlens.engine.view.drawing.still import still_scene
 from passlens.engine.view.panels.charts import plots
-from passlens.engine.view.representations import heading, image, represent
+from passlens.engine.view.representations import MOST_BOXES, heading, image, represent
 from passlens.engine.view.scene import Box, Layer, Scene
 from passlens.engine.view.session import Session
 from passlens.engine.view.svg import scene_to_svg
 from passlens.widgets import parts
 
-_MOST_BOXES = 112
 _CHART = Box(0, 0, 860, 130)
 
 
 def graph(session: Session) -> str:
     assert session.moment
     session.moment.measure()
-    scene = still_scene(session.canvas.builder()(), session.canvas.mode == "overlay", 0.8, _MOST_BOXES)
+    scene = still_scene(session.canvas.builder()(), session.canvas.mode == "overlay", 0.8, MOST_BOXES)
     return heading(session.moment.caption) + image(scene_to_svg(scene), session.moment.caption)
 
 
@@ -26,7 +25,7 @@ def charts(session: Session) -> str:
     session.moment.measure()
     drawn = plots(session.charts.tab, session.moment, session.inquiry.findings, _CHART)
     scene = Scene(_CHART.width, _CHART.height, [Layer(_CHART, plot.shapes) for plot in drawn], "panel")
-    return f"<p>{image(scene_to_svg(scene), 'Charts')}</p>"
+    return image(scene_to_svg(scene), "Charts")
 
 
 def passes(session: Session) -> str:

@@ -27,13 +27,13 @@ from passlens.engine.view.drawing.card_painter import Pick
 from passlens.engine.view.drawing.picture import AFTER, Picture
 from passlens.engine.view.drawing.still import headings, panes_of, still_scene
 from passlens.engine.view.events import Action
-from passlens.engine.view.opening import Opening
 from passlens.engine.view.panels import node_page
 from passlens.engine.view.panels.charts import CHART_TABS
 from passlens.engine.view.panels.page import Line, Page, Span
 from passlens.engine.view.panels.rewrite_page import rewrite_page
-from passlens.engine.view.scene import Box, Region, Scene, to_json
+from passlens.engine.view.scene import Box, Rect, Region, Scene, Shape, to_json
 from passlens.engine.view.session import Session
+from passlens.engine.view.timeline import Moment
 from passlens.widgets import parts
 from passlens.widgets.report.choice import chosen_steps
 
@@ -50,6 +50,8 @@ _COMMANDS = [
 ]
 #: Whole graphs are drawn in full while they have no more boxes than this between them, and after that as overviews.
 _MOST_BOXES = 12_000
+#: A report of more steps than this has the Split view alone.
+_MOST_OVERLAID = 100
 #: The zooms at which a picture is recorded: with full cards and, if it is a whole graph, with brief ones.
 _ZOOMS = 1, 0.45
 #: What spans the page is recorded at this size, and stretched.
@@ -64,12 +66,15 @@ def record(run: Run, step: int | None, finding: Finding | None, progress: Progre
     if step is not None:
         run.module_at(step)  # it refuses a step that the run lacks
     with closing(Session()) as session:
-        session.open(Opening(run), 0)
+        session.show_run(run, 0)
         session.wait()
         if not session.canvas.picture:
             raise PasslensError(session.notice.text if session.notice else "the model cannot be drawn")
         if finding is not None:
             session.inquiry.findings = session.inquiry.findings._replace(finding=finding)
+            session.inquiry.announce(finding)
+        if run.error:
+            session.fail(run.error)
         for name, data in _Recorder(session, step).records(progress):
             yield name, b64encode(zlib.compress(json.dumps(data, separators=(",", ":")).encode())).decode()
 
@@ -82,6 +87,7 @@ class _Recorder:
         telling = [max(moves, key=moves.__getitem__)] if any(moves.values()) else []
         telling += [finding.step.number] if finding and finding.step else []
         self._steps = {0, *chosen_steps(session.run, [self._opens_at, *telling])}
+        self._result_nodes = wording.count(session.run.result.call_count, "node")
         self._boxes_left = _MOST_BOXES
         self._nodes: dict[str, list[list[Any]]] = {}
         session.canvas.resize(*_GRAPH)
@@ -89,6 +95,7 @@ class _Recorder:
 
     def records(self, progress: Progress) -> Iterator[tuple[str, Any]]:
         session = self._session
+        notice = session.notice and session.notice._replace(actions=())
         rewrites = [str(step) for step in sorted(self._steps - {0})]
         ends = ["0", *[RESULT] * bool(rewrites)]
         for done, stop in enumerate([*ends, *rewrites]):
@@ -100,8 +107,9 @@ class _Recorder:
             {
                 "commands": parts.command_table(_COMMANDS),
                 "help": parts.help_dialog(_COMMANDS, "Clear the selection", without=("Search", "Pointer")),
-                "headings": {**session.headings, "bind_sizes": ""},
+                "headings": {"open": session.run.title, "pipeline": f"Pipeline: {session.run.whole_pipeline}"},
                 "length": session.length,
+                "notice": to_json(notice),
                 "stops": ["0", *rewrites, *ends[1:]],
                 "opensAt": str(self._opens_at),
                 "rows": to_json([row._replace(on=None, turn=None, menu=()) for row in session.passes.rows(whole=True)]),
@@ -112,11 +120,11 @@ class _Recorder:
                     for record in session.run.passes
                     if len(record.steps) > 1
                 },
-                "resultNodes": wording.count(session.run.result.call_count, "node"),
+                "resultNodes": self._result_nodes,
             },
         )
 
-    def _span(self, first: int, last: int) -> Any:
+    def _span(self, first: int, last: int) -> Moment:
         assert self._session.timeline
         return self._session.timeline.moment(last, first)
 
@@ -135,7 +143,7 @@ class _Recorder:
             "rewrite": self._html(session.inspector.page, drawn),
             "live": self._html(node_page.live_page(moment, None), drawn),
         }
-        if picture.is_excerpt:
+        if picture.is_excerpt and len(self._steps) <= _MOST_OVERLAID:
             session.canvas.set_mode("overlay")
             session.wait()
             pictures["overlay"] = self._picture(session.canvas.picture or picture)
@@ -150,7 +158,7 @@ class _Recorder:
             f"stop/{stop}",
             {
                 "step": step,
-                "caption": moment.caption,
+                "caption": f"The result: {self._result_nodes}" if stop == RESULT else moment.caption,
                 "summary": session.summary,
                 "modes": {mode: MODES[mode] for mode in pictures},
                 "pictures": pictures,
@@ -172,6 +180,7 @@ class _Recorder:
         panes, first = panes_of(picture, overlay), scenes[0].layers[0]
         zoom, (x, y) = first.zoom, first.offset
         bounds = Box(-x / zoom, (first.clip.y - y) / zoom, first.clip.width / zoom, first.clip.height / zoom)
+        twins = _twins(picture)
         canvas.scene()  # which places the camera
         strip = headings(panes, _GRAPH[0] / 2, 10_000) if len(panes) > 1 else None
         return {
@@ -181,8 +190,14 @@ class _Recorder:
             "top": first.clip.y,
             "panes": [
                 {
-                    "levels": [to_json(scene.layers[number].shapes) for scene in scenes],
-                    "regions": to_json([each for each in scenes[0].layers[number].regions if each.command == "select"]),
+                    "levels": [to_json([*map(_widened, scene.layers[number].shapes)]) for scene in scenes],
+                    "regions": to_json(
+                        [
+                            each._replace(argument=twins.get(each.argument, each.argument))
+                            for each in scenes[0].layers[number].regions
+                            if each.command == "select"
+                        ]
+                    ),
                 }
                 for number in range(len(panes))
             ],
@@ -226,6 +241,20 @@ class _Recorder:
             for section in page.sections
         ]
         return parts.html(page._replace(sections=sections))
+
+
+def _widened(shape: Shape) -> Shape:
+    """The shade behind a group spans the view, which in a report may lie anywhere."""
+    if isinstance(shape, Rect) and shape.fill == "band" and not shape.radius:
+        return shape._replace(box=shape.box._replace(x=-50_000, width=100_000))
+    return shape
+
+
+def _twins(picture: Picture) -> dict[str, str]:
+    """A node that a step leaves alone is one node on both sides, and has one page."""
+    before, after = picture.sides[0], picture.after
+    alone = (slot for slot in before.slots if slot in after.slots and before.key(slot) not in before.marks)
+    return {f"{before.number}:{before.key(slot)}": f"{AFTER}:{after.key(slot)}" for slot in alone}
 
 
 def _searchable(picture: Picture, drawn: Container[str]) -> Iterator[list[Any]]:

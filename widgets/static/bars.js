@@ -44,10 +44,7 @@ export function toolBar(ui) {
 }
 
 function drawerButton(ui, name, title) {
-  const toggle = () => {
-    const drawer = ui.root.querySelector(`.pl-${name}`);
-    ui.root.dataset[name] = drawer.clientWidth ? "closed" : "open";
-  };
+  const toggle = () => ui.setDrawer(name, !ui.root.querySelector(`.pl-${name}`).clientWidth);
   return button(icon(DRAWER_ICONS[name]), toggle, "step", { "aria-label": title, title: `Show or hide: ${title}` });
 }
 
@@ -55,7 +52,7 @@ function searchBox(ui) {
   const box = h("input.pl-search", { type: "search", placeholder: "Search  /", "aria-label": "Search" });
   box.spellcheck = false;
   box.oninput = () => {
-    ui.root.dataset.inspector = "open";
+    ui.setDrawer("inspector", true);
     ui.do("search", box.value, "search");
   };
   box.onkeydown = (event) => {

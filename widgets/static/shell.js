@@ -7,8 +7,8 @@ import { passList } from "./pass_list.js";
 import { popups } from "./popups.js";
 import { followTheme } from "./theme.js";
 
-/** Keys whose answer is in the inspector, which may be in a closed drawer. */
-const INSPECTING = ["why", "peak"];
+/** Commands whose answer is in the inspector, which may be in a closed drawer. */
+const INSPECTING = ["why", "peak", "find_culprit"];
 
 export class Shell {
   #watchers = new Map();
@@ -70,8 +70,15 @@ export class Shell {
 
   do(command, argument = "", topic = undefined) {
     if (command === "theme") return this.#setTheme(!this.root.classList.contains("pl-dark"));
-    if (INSPECTING.includes(command)) this.root.dataset.inspector = "open";
+    if (INSPECTING.includes(command)) this.setDrawer("inspector", true);
     this.send(["do", command, argument], topic);
+  }
+
+  /** Where the two side panels are drawers, they take turns. */
+  setDrawer(name, isOpen) {
+    const { dataset } = this.root;
+    for (const each of ["passes", "inspector"]) if (dataset[each] === "open") delete dataset[each];
+    dataset[name] = isOpen ? "open" : "closed";
   }
 
   observe(element, resized) {

@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from passlens.engine import formats
+from passlens.engine.debug.pipelines import has_user_rules
 from passlens.engine.debug.run import Run
 from passlens.engine.errors import ExportError
 from passlens.engine.formats import files
@@ -23,7 +24,8 @@ _ENDINGS = (".svg", ".dot", ".ir", ".html")
 @model_options()
 @at_step
 @click.option("-o", "--output", type=FILE, metavar="FILE", help=f"Write a file: {', '.join(_ENDINGS)}.")
-def command(request: Request, step: int | None, output: Path | None) -> None:
+@click.option("--verify", is_flag=True, help="Give each rewrite of an .html report its verdict.")
+def command(request: Request, step: int | None, output: Path | None, verify: bool) -> None:
     """Print a model as IR text, or draw it. Without --step, it is shown as the pipeline leaves it.
 
     An .html file is a report that steps through the whole run. It opens at --step, or at the first rewrite.
@@ -33,9 +35,11 @@ def command(request: Request, step: int | None, output: Path | None) -> None:
         raise ExportError(f"cannot tell which format to give {output}; end its name with {', '.join(_ENDINGS)}")
     if output and output.exists() and Path(request.model).exists() and output.samefile(request.model):
         raise ExportError(f"{output} is the model itself; choose another name")
+    if verify and ending != ".html":
+        raise click.UsageError("--verify is for a report; add -o FILE.html")
     run = request.run("none")
     if output and ending == ".html":
-        _report(run, output, step)
+        _report(request, run, output, step, verify)
         return
     module = run.result if step is None else run.module_at(step)
     if output is None:
@@ -47,11 +51,13 @@ def command(request: Request, step: int | None, output: Path | None) -> None:
             file.write((_svg if ending == ".svg" else _dot)(module).encode())
 
 
-def _report(run: Run, output: Path, step: int | None) -> None:
+def _report(request: Request, run: Run, output: Path, step: int | None, verify: bool) -> None:
     from passlens.widgets.report import write_report
 
     with progress_bar() as report:
-        write_report(run, output, step, progress=partial(report, "Drawing"))
+        is_verified = verify or has_user_rules(run.pipeline)
+        finding = run.culprit(request.inputs, partial(report, "Verifying")) if is_verified else None
+        write_report(run, output, step, finding, partial(report, "Drawing"))
 
 
 def _svg(module: Module) -> str:

@@ -26,7 +26,10 @@ function render({ model, el }) {
 
   function send(event, topic) {
     if (topic && topic === lastTopic) events.pop();
-    if (event) [events[events.length], lastTopic] = [event, topic];
+    if (event) {
+      events.push(event);
+      lastTopic = topic;
+    }
     isDue = true;
     queueMicrotask(flush);
   }

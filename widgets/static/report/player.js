@@ -22,16 +22,23 @@ export class Player {
     this.passStarts = this.outline.tops.filter((row) => row.kind === "pass").map((row) => row.first);
   }
 
+  async open() {
+    await this.#go(this.index.opensAt);
+    await this.#showPanels();
+    this.#showScenes();
+  }
+
   async take([kind, ...rest] = []) {
-    if (!this.stop) await this.#go(this.index.opensAt);
     this.viewport.resize(...this.#size("canvas"));
     if (kind === "hover") return this.#hover(...rest);
+    if (kind === "leave") return;
     if (kind === "do") await this.#do(...rest);
     if (kind === "click") await this.#click(...rest);
     if (kind === "deselect") this.#selected = null;
     if ((kind === "drag" || kind === "wheel") && rest[0] === "canvas") this.viewport.pan(rest[3], rest[4]);
     if (kind === "zoom") this.#zoomBy(rest[3], rest[1], rest[2]);
-    await this.#show();
+    if (["do", "click", "deselect"].includes(kind)) await this.#showPanels();
+    this.#showScenes();
   }
 
   #do(command, argument) {
@@ -67,6 +74,7 @@ export class Player {
       search: () => this.#search(argument.trim()),
       next_hit: () => this.#toHit(1),
       previous_hit: () => this.#toHit(-1),
+      dismiss: () => this.shell.show({ notice: null }),
       find: () => this.shell.show({ find: "" }),
       help: () => this.shell.show({ dialog: this.index.help }),
     };
@@ -177,9 +185,8 @@ export class Player {
     return { tabs: Object.fromEntries(pages), tab, html };
   }
 
-  async #show() {
+  async #showPanels() {
     const { record, stop } = this;
-    const hits = this.#found.flatMap((section) => section.hits).filter((hit) => hit.stop === stop);
     const panels = {
       tools: { headings: this.index.headings, length: this.index.length, step: record.step, query: this.#query },
       rows: this.outline.rows(stop).map(({ children, ...row }) => row),
@@ -191,6 +198,11 @@ export class Player {
     const news = Object.entries(panels).filter(([name, part]) => JSON.stringify(part) !== this.#shown[name]);
     for (const [name, part] of news) this.#shown[name] = JSON.stringify(part);
     this.shell.show(Object.fromEntries(news));
+  }
+
+  #showScenes() {
+    const { record, stop } = this;
+    const hits = this.#found.flatMap((section) => section.hits).filter((hit) => hit.stop === stop);
     this.viewport.resize(...this.#size("canvas"));
     this.shell.show({
       canvas: this.viewport.scene(this.#selected, new Set(hits.map((hit) => hit.pick))),

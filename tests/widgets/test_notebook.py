@@ -1,0 +1,156 @@
+"""The widgets from Python, with a stand-in for the browser."""
+
+import json
+import threading
+from pathlib import Path
+
+import ipywidgets
+import onnx
+import pytest
+
+from passlens import engine
+from passlens.engine import PasslensError
+from passlens.engine.debug.sources import samples
+from passlens.engine.formats.text import parse
+from passlens.widgets import Debugger, GraphView, MemoryChart, parts
+
+CONVNET = samples()["convnet"].path
+RULE = """
+from passlens.engine.rewrite import ROUNDING, const, op, require, rule
+
+@rule(op.Mul(op.Relu("x"), const("gain")), fidelity=ROUNDING)
+def gain_first(b, x, gain):
+    require({}, "the gain is not negative")
+    return b.Relu(b.Mul(x, gain))
+"""
+RIGHT, WRONG = RULE.format("(gain.array >= 0).all()"), RULE.format("True")
+
+
+@pytest.fixture(autouse=True)
+def no_thread_is_left(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    before = set(threading.enumerate())
+    yield
+    ipywidgets.Widget.close_all()
+    assert set(threading.enumerate()) <= before
+
+
+class Browser:
+    def __init__(self, widget, width=600):
+        self.widget, self.parts, self.news, self.sizes = widget, {}, {}, {"canvas": [width, 340]}
+        widget.send = self._receive
+        self.send()
+
+    def _receive(self, message):
+        self.news = json.loads(json.dumps(message["parts"], allow_nan=False))
+        self.parts |= self.news
+
+    def send(self, *events):
+        message = {"view": "one", "wanted": [*parts.PARTS, "text"], "sizes": self.sizes, "events": events}
+        self.widget._handle_custom_msg(message, [])
+        self.widget.wait()
+        return self.parts
+
+
+@pytest.mark.parametrize("source", [str, onnx.load, engine.load, engine.run])
+def test_it_opens_any_model_or_run_at_the_first_rewrite(source):
+    debugger = Debugger(source(CONVNET))
+    assert debugger.step == 1
+    assert len(debugger.run) == debugger.steps == len(engine.run(CONVNET))
+
+
+@pytest.mark.parametrize(
+    ("act", "cause"),
+    [
+        (lambda: Debugger("absent.onnx"), "absent.onnx"),
+        (lambda: Debugger(CONVNET, "FoldConstnat"), "did you mean"),
+        (lambda: Debugger(engine.run(CONVNET), "none"), "has its pipeline"),
+        (lambda: Debugger(CONVNET, step=999), "no step 999"),
+        (lambda: Debugger(CONVNET, selection=["stem/rel"]), "did you mean stem/relu"),
+        (lambda: Debugger(CONVNET).do("dance"), "no command dance"),
+    ],
+)
+def test_bad_input_is_an_error_of_the_cell(act, cause):
+    with pytest.raises(PasslensError, match=cause):
+        act()
+
+
+def test_traits_drive_the_view_and_follow_it():
+    debugger, slider, seen = Debugger(CONVNET), ipywidgets.IntSlider(), []
+    browser = Browser(debugger)
+    ipywidgets.link((debugger, "step"), (slider, "value"))
+    debugger.observe(lambda change: seen.append(change.new), "step")
+    slider.value = 3
+    assert browser.parts["view"]["caption"].startswith("#3 ")
+    browser.send(["do", "next_rewrite", ""])
+    debugger.step = -1
+    assert seen == [3, 4, debugger.steps] and slider.value == debugger.steps
+
+
+def test_the_selection_follows_a_node_into_the_one_that_absorbs_it():
+    debugger = Debugger(CONVNET, "FuseBatchNormWithConv", step=0, selection=["stem/bn"])
+    assert [node.op.name for node in debugger.nodes] == ["BatchNormalization"]
+    debugger.step = 3
+    assert debugger.selection == ("stem/conv",)
+
+
+def test_panels_of_one_run_share_its_step_and_outlive_each_other():
+    graph = GraphView(CONVNET)
+    chart = MemoryChart(graph)
+    chart.step = 4
+    assert graph.step == 4
+    graph.close()
+    chart.do("previous_rewrite")
+    assert chart.step == 3
+
+
+def test_redefining_a_rule_runs_again_from_the_fork():
+    cell = {}
+    exec(WRONG, cell)
+    debugger = Debugger(engine.load("example:wrong_rewrite"), "FuseBatchNormWithConv", step=-1)
+    fork, browser = debugger.step, Browser(debugger)
+    debugger.preview(cell["gain_first"])
+    assert "4 matches" in browser.parts["inspector"]["html"] and len(debugger.run) == fork
+    debugger.apply(cell["gain_first"])
+    assert "differs" in browser.parts["notice"]["text"] and len(debugger.run) == fork + 4
+    exec(RIGHT, cell)
+    assert len(debugger.run) == fork + 3
+    debugger.apply(cell["gain_first"])  # as when the cell that defines it also applies it
+    assert len(debugger.run) == fork + 3 and debugger.run.forked_from[1] == fork
+    assert debugger.run.verify().holds
+
+
+def test_only_what_is_visible_and_new_is_sent():
+    body = "".join(f"%x{n + 1} = Tanh(%x{n})\n" for n in range(1500))
+    browser = Browser(Debugger(parse(f"fn main(%x0: f32[4]) {{ {body} %x1500 }}"), "none"))
+    assert len(json.dumps(browser.parts)) < 20_000
+    browser.send(["drag", "canvas", 0, 0, 0, -300])
+    assert list(browser.news) == ["canvas"]
+    text = browser.send(["do", "view_text", ""], ["scroll", 700, 60])["text"]
+    assert text["total"] > 1500 and len(text["lines"]) == 60 and "Tanh(%x699)" in text["lines"][0][0]
+
+
+def test_a_file_is_asked_for_and_not_replaced_unasked():
+    browser = Browser(Debugger(CONVNET))
+    assert browser.send(["do", "export_model", ""])["dialog"]["field"] == "convnet.step1.onnx"
+    Path("out.onnx").write_text("precious")
+    (replace,) = browser.send(["do", "export_model", "out.onnx"])["dialog"]["actions"]
+    assert Path("out.onnx").read_text() == "precious"
+    browser.send(["do", replace["command"], replace["argument"]])
+    assert engine.load("out.onnx").call_count == 22
+
+
+def test_sizes_can_be_bound_and_a_bad_answer_is_a_notice():
+    debugger = Debugger("example:transformer")
+    browser = Browser(debugger)
+    assert browser.send(["do", "bind_sizes", "batch"])["notice"]["level"] == "bad"
+    browser.send(["do", "bind_sizes", "batch=7"])
+    assert debugger.run.start.inputs[0].type.shape[0] == 7
+
+
+def test_new_rule_gives_source_that_matches_the_selection():
+    debugger, cell = Debugger(CONVNET, "none", selection=["stem/bn", "stem/relu"]), {}
+    browser = Browser(debugger)
+    exec(browser.send(["do", "new_rule", ""])["dialog"]["code"], cell)
+    debugger.preview(cell["rewrite_batchnormalization_relu"])
+    assert "3 matches" in browser.parts["inspector"]["html"]

@@ -1,0 +1,185 @@
+import base64
+import json
+import re
+import zlib
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from passlens import engine
+from passlens.engine.formats.text import parse
+from passlens.widgets.report import recording, write_report
+from passlens.widgets.report.choice import PER_RULE, chosen_steps
+from support.browser import MARKUP, Screen, eventually, watched_page
+
+
+def chain(length):
+    """Each Identity goes in a rewrite of its own."""
+    body = "".join(f"%a{n} = Tanh(%x{n}) %x{n + 1} = Identity(%a{n})\n" for n in range(length))
+    return parse(f"fn main(%x0: f32[4]) {{ {body} Relu(%x{length}) }}")
+
+
+def opened(page, path, stop=1):
+    page.goto(Path(path).resolve().as_uri())
+    screen = Screen(page)
+    screen.shows(stop)
+    return screen
+
+
+def records(path):
+    found = re.findall(r'<script type="text/plain" id="(.*?)">(.*?)</script>', path.read_text("utf-8"))
+    return {name: json.loads(zlib.decompress(base64.b64decode(packed))) for name, packed in found}
+
+
+@pytest.fixture(scope="module")
+def convnet(tmp_path_factory):
+    path = tmp_path_factory.mktemp("report") / "convnet.html"
+    write_report(engine.run("example:convnet", "FuseBatchNormWithConv,FuseOps"), path)
+    return path
+
+
+def test_keys_buttons_and_rows_step_through_the_run(page, convnet):
+    screen = opened(page, convnet)
+    expect(screen.root.locator(".pl-caption")).to_contain_text("Conv + BatchNormalization → Conv")
+    screen.press("s")
+    screen.shows(2)
+    screen.button("Next pass").click()
+    screen.shows(6)
+    screen.row("FuseBatchNormWithConv").click()
+    expect(screen.inspector).to_contain_text("Steps 1 to 5")
+    screen.row("#4").click()
+    screen.shows(4)
+    screen.press("v")
+    eventually(lambda: "Before" not in [each["text"] for each in screen.texts()])
+    screen.press("End")
+    screen.shows("result")
+    screen.painted("Fused")
+
+
+def test_a_click_inspects_a_node_and_its_links_lead_on(page, convnet):
+    screen = opened(page, convnet)
+    screen.click_on("BatchNormalization")
+    expect(screen.inspector).to_contain_text("stem/bn (before this step)")
+    screen.inspector.get_by_role("link", name=re.compile("^Conv")).click()
+    expect(screen.inspector).to_contain_text("stem/conv")
+
+
+def test_search_finds_nodes_beyond_the_picture_and_rewrites(page, convnet):
+    screen = opened(page, convnet)
+    screen.search("rule:affine")
+    expect(screen.inspector).to_contain_text("Rewrites: 5")
+    screen.search("op:softmax")
+    expect(screen.inspector).to_contain_text("In the model as loaded: 1")
+    page.keyboard.press("Enter")
+    screen.shows(0)
+    screen.painted("Softmax")
+    screen.search("/(/")
+    expect(screen.inspector).to_contain_text("No hits")
+
+
+def test_the_wheel_zooms_about_the_pointer_and_a_drag_pans(page, convnet):
+    screen = opened(page, convnet)
+    was, box = screen.painted("BatchNormalization"), screen.root.locator("canvas.pl-canvas").bounding_box()
+    page.mouse.move(box["x"] + was["x"], box["y"] + was["y"])
+    page.keyboard.down("Control")
+    page.mouse.wheel(0, -100)
+    page.keyboard.up("Control")
+    now = eventually(lambda: (seen := screen.painted("BatchNormalization"))["zoom"] > was["zoom"] and seen)
+    assert (now["x"], now["y"]) == pytest.approx((was["x"], was["y"]), abs=2)
+    page.mouse.down()
+    page.mouse.move(box["x"] + was["x"] + 30, box["y"] + was["y"])
+    eventually(lambda: screen.painted("BatchNormalization")["x"] == pytest.approx(was["x"] + 30, abs=2))
+
+
+def test_the_chart_leads_to_the_step_that_moved_the_peak(page, passlens):
+    assert passlens("show", "example:memory_peak", "--step", 0, "-o", "peak.HTML").exit_code == 0
+    screen = opened(page, "peak.HTML", 0)
+    run = engine.run("example:memory_peak")
+    step = int(screen.painted("biggest move", "charts")["text"].rpartition("#")[2])
+    assert run.peaks()[step].known > 1.5 * run.peaks()[step - 1].known
+    tick = [each for each in screen.texts("charts") if each["text"] == str(step)][-1]
+    screen.root.locator("canvas.pl-charts").click(position={"x": tick["x"], "y": 60})
+    screen.shows(step)
+    expect(screen.inspector).to_contain_text("Now alive at the peak")
+
+
+def test_markup_in_names_stays_text(page, marked_up, tmp_path):
+    write_report(engine.run(marked_up), tmp_path / "report.html")
+    screen = opened(page, tmp_path / "report.html")
+    assert page.title() == f"{marked_up.name} – passlens"
+    screen.click_on("Identity")
+    expect(screen.inspector).to_contain_text(f"{MARKUP}1")
+    screen.search("onerror")
+    expect(screen.inspector).to_contain_text(f"{MARKUP}2")
+    expect(screen.row("#1")).to_contain_text("<img src=x")
+    assert page.locator("img").count() == 0
+
+
+def test_a_narrow_dark_window_has_drawers_and_dark_colours(browser, convnet):
+    with watched_page(browser, 700, 600, color_scheme="dark") as page:
+        screen = opened(page, convnet)
+        expect(screen.root).to_have_css("background-color", "rgb(26, 30, 35)")
+        expect(screen.row("As loaded")).to_be_hidden()
+        screen.button("Passes").click()
+        screen.row("As loaded").click()
+        screen.shows(0)
+
+
+def test_rewrites_past_twenty_of_a_rule_are_listed_and_stepped_over(page, tmp_path):
+    write_report(engine.run(chain(25)), tmp_path / "report.html", step=25)
+    screen = opened(page, tmp_path / "report.html", 25)
+    screen.press("S")
+    screen.shows(19)
+    screen.row("5 more, listed only").click()
+    expect(screen.row("#22")).to_have_attribute("aria-disabled", "true")
+
+
+def test_each_pass_is_drawn_and_no_rule_too_often():
+    run = engine.run(chain(30), "default,FuseOps")
+    steps = chosen_steps(run)
+    assert {record.steps[0] for record in run.passes if record.steps} <= set(steps)
+    assert max(Counter(run.trace[step - 1].rule for step in steps).values()) == PER_RULE
+
+
+def test_a_graph_too_large_to_draw_is_an_overview(page, tmp_path, monkeypatch):
+    monkeypatch.setattr(recording, "_MOST_BOXES", 100)
+    write_report(engine.run(chain(80), "none"), tmp_path / "report.html")
+    screen = opened(page, tmp_path / "report.html", 0)
+    screen.painted("peak")
+    assert "Tanh" not in [each["text"] for each in screen.texts()]
+
+
+def test_it_holds_no_weights_and_no_path_of_this_machine(tmp_path):
+    def report(scale):
+        weights = np.linspace(-1, 1, 4096, dtype=np.float32)
+        weights[1:-1] *= scale  # the range stays
+        literal = str(weights.reshape(64, 64).tolist())
+        module = parse(f"fn main(%x: f32[1, 64]) {{ %y = MatMul(%x, f32{literal}) %z = Identity(%y) Relu(%z) }}")
+        run = engine.run(module)
+        for record in run.passes:
+            record.seconds = 0
+        write_report(run, tmp_path / "report.html")
+        return records(tmp_path / "report.html")
+
+    first = report(0.5)
+    assert first == report(-0.25)
+    assert "-1 to 1" in str(first) and str(Path(engine.__file__).parent) not in str(first).replace("%2F", "/")
+
+
+def test_a_step_past_the_end_leaves_an_existing_file_alone(passlens):
+    Path("report.html").write_text("precious")
+    done = passlens("show", "example:convnet", "--step", 3, "-o", "report.html")
+    assert done.exit_code == 2 and "no step 3" in done.stderr
+    assert [path.read_text() for path in Path().iterdir()] == ["precious"]
+
+
+def test_verdicts_and_the_culprit_are_in_it(page, passlens):
+    passlens("show", "example:wrong_rewrite", "-o", "report.html")
+    screen = opened(page, "report.html")
+    expect(screen.notice).to_contain_text("differs")
+    screen.row("✗").click()
+    screen.root.get_by_role("treeitem").filter(has_text=re.compile("#.*✗")).click()
+    expect(screen.inspector).to_contain_text("worst")
