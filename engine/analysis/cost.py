@@ -9,7 +9,7 @@ from typing import NamedTuple
 from passlens.engine.analysis.amounts import UNKNOWN, Amount, Sizes
 from passlens.engine.analysis.calls import callees_first
 from passlens.engine.ir import Call, Dim, Family, Fn, FunctionType, Global, If, Let, Module, Ref, Scope, types
-from passlens.engine.ops.memory import Invoke, Kill
+from passlens.engine.ops import Invoke, Kill
 
 
 class Cost(NamedTuple):

@@ -8,7 +8,7 @@ from functools import cached_property
 from passlens.engine.analysis.bindings import Bindings, program_order
 from passlens.engine.analysis.calls import recursive_functions
 from passlens.engine.ir import Fn, Let, Module, Scope, Var
-from passlens.engine.ops.memory import Kill
+from passlens.engine.ops import Kill
 
 
 class Dataflow(Bindings):

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from passlens.engine.analysis.bindings import Bindings
 from passlens.engine.ir import Call, Fn, FunctionType, Module, Node, Operator, OperatorValue
-from passlens.engine.ops.memory import Kill
+from passlens.engine.ops import Kill
 
 
 class Effects:

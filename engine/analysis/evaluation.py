@@ -40,7 +40,7 @@ from passlens.engine.ir import (
 from passlens.engine.ir.inference import infer
 from passlens.engine.ir.recursion import Deep
 from passlens.engine.ir.regions import carried_over
-from passlens.engine.ops.memory import Kill
+from passlens.engine.ops import Kill
 
 _SPARE_STEPS = 200_000
 _STEPS_PER_NODE = 20

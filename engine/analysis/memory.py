@@ -36,7 +36,7 @@ from passlens.engine.ir import (
     sizes,
     types,
 )
-from passlens.engine.ops.memory import AllocTensor, Kill, View
+from passlens.engine.ops import AllocTensor, Kill, View
 
 #: Operators whose result lies in the memory of their first operand.
 _VIEWS = (View, AllocTensor)

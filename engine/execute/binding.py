@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.ir import (
+    ANY,
     Array,
     Call,
     Const,
@@ -27,7 +28,6 @@ from passlens.engine.ir import (
     Write,
 )
 from passlens.engine.ir.kernels import bind_kernel
-from passlens.engine.ir.types import ANY
 
 
 class Cell:

@@ -13,8 +13,8 @@ import numpy as np
 from passlens.engine.analysis.bindings import Bindings, is_sealed
 from passlens.engine.errors import ExecutionError
 from passlens.engine.ir import Array, Call, Let, Module, Node, Var
-from passlens.engine.ops.markers import DeviceCopy, host_operands, reads_only_shape
-from passlens.engine.ops.memory import AllocStorage, Invoke, Kill
+from passlens.engine.ops import AllocStorage, DeviceCopy, Invoke, Kill
+from passlens.engine.ops.extensions.markers import host_operands, reads_only_shape
 
 
 class Usage(NamedTuple):

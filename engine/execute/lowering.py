@@ -12,7 +12,7 @@ from passlens.engine.ir import Item, Kernel, Operand, Ref, TensorType, Tuple, Va
 from passlens.engine.ir.hooks import COMPUTE, TIR_TO_RUNTIME
 from passlens.engine.ir.kernels import bind_kernel
 from passlens.engine.ir.regions import region
-from passlens.engine.ops.elementwise import Binary, Unary
+from passlens.engine.ops import Binary, Unary
 
 
 class Lowered(str):

@@ -11,7 +11,7 @@ from passlens.engine.errors import Cancelled, ExecutionError
 from passlens.engine.execute.feeds import describe
 from passlens.engine.execute.plan import Block, Step
 from passlens.engine.ir import Call, Fn, If
-from passlens.engine.ops.memory import Kill
+from passlens.engine.ops import Kill
 
 #: Called with the id and value of each node that runs. What it returns, unless None, takes the value's place.
 Observer: TypeAlias = Callable[[int, Any], Any]

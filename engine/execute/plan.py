@@ -11,7 +11,7 @@ from passlens.engine.execute.binding import Bindings
 from passlens.engine.execute.primitives import primitive_kernel
 from passlens.engine.ir import ABSENT, Call, Const, Fn, Global, If, Kernel, Let, Module, Node, Scope, Var
 from passlens.engine.ir.structure import Structure
-from passlens.engine.ops.memory import Kill
+from passlens.engine.ops import Kill
 
 
 class Step:

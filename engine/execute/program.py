@@ -18,7 +18,7 @@ from passlens.engine.execute.plan import Planner, Step
 from passlens.engine.execute.profiling import Meter, Profile
 from passlens.engine.execute.tuning import ShapeChanged, Survey, Tuner
 from passlens.engine.ir import MAIN, Const, Module
-from passlens.engine.ops.randomness import seeded
+from passlens.engine.ops.kernels.seeds import seeded
 
 # numpy copies a broadcast operand unless its rows fill a buffer, so a smaller buffer is faster.
 _BUFFER_ELEMENTS = 1024

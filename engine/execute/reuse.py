@@ -15,12 +15,7 @@ import numpy as np
 from passlens.engine.execute.plan import Block
 from passlens.engine.ir import Array, Kernel, Module, Node, dtypes
 from passlens.engine.ir.hooks import COMPUTE
-from passlens.engine.ops.activations import Clip, Relu
-from passlens.engine.ops.arithmetic import Add, Div, Mul, Sub
-from passlens.engine.ops.convolutions import Convolution
-from passlens.engine.ops.elementwise import Formula
-from passlens.engine.ops.normalisation import BatchNormalization
-from passlens.engine.ops.products import Product
+from passlens.engine.ops import Add, BatchNormalization, Clip, Convolution, Div, Formula, Mul, Product, Relu, Sub
 
 # A smaller array is as quickly made anew.
 _LEAST_ELEMENTS = 1 << 16

@@ -19,7 +19,7 @@ from passlens.engine.execute.machine import Interruption, settled
 from passlens.engine.execute.plan import Block, Planner, Step, same
 from passlens.engine.execute.reuse import reuse_buffers
 from passlens.engine.ir import ABSENT, Const, If, Item, Kernel, Module, Node, Operand, Scope, Tensor, Tuple
-from passlens.engine.ops.reshaping import Shape, Size
+from passlens.engine.ops import Shape, Size
 
 # A result is kept if it is this small, or at most this many times the size of its operands.
 _SMALL_BYTES = 4 << 20

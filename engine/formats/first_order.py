@@ -30,8 +30,7 @@ from passlens.engine.ir import (
     Write,
 )
 from passlens.engine.ir.recursion import Deep, unwind
-from passlens.engine.ops.markers import Marker
-from passlens.engine.ops.memory import AllocStorage, AllocTensor, Invoke, Kill
+from passlens.engine.ops import AllocStorage, AllocTensor, Invoke, Kill, Marker
 
 _HIGHER = frozenset({NewRef, Read, Write, OperatorValue, AllocStorage, AllocTensor, Invoke, Kill})
 _ADVICE = "PartialEval,DeadCodeElimination may remove it, or save the program as a .ir file"

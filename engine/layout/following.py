@@ -8,14 +8,26 @@ from string import ascii_uppercase
 from typing import NamedTuple, TypeAlias
 
 from passlens.engine.ir import Builder, Item, Operator, Ref, Refusal, Shape, Value, known, require
-from passlens.engine.ops.axes import axis_in
-from passlens.engine.ops.layouts import LaidOut, Layout, LayoutTransform, Relayout, Weighted
-from passlens.engine.ops.movement import Concat, Pad, Transpose
-from passlens.engine.ops.neural import Dropout, Exponentials
-from passlens.engine.ops.quantisation import DequantizeLinear, QuantizeLinear
-from passlens.engine.ops.reductions import ArgExtreme, Reduction
-from passlens.engine.ops.reshaping import Shape as ShapeOf
-from passlens.engine.ops.slicing import Slice, Split
+from passlens.engine.ops import (
+    ArgExtreme,
+    Concat,
+    DequantizeLinear,
+    Dropout,
+    Exponentials,
+    LaidOut,
+    Layout,
+    LayoutTransform,
+    Pad,
+    QuantizeLinear,
+    Reduction,
+    Relayout,
+    Slice,
+    Split,
+    Transpose,
+    Weighted,
+)
+from passlens.engine.ops import Shape as ShapeOf
+from passlens.engine.ops.common.axes import axis_in
 
 #: A call in a new layout, and the way that its result has gone, if it has gone any.
 Placed: TypeAlias = tuple[Ref, Relayout | None]

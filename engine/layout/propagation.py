@@ -13,8 +13,7 @@ from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Builder, Module, Ref, Refusal, TupleType, encloses, require
 from passlens.engine.ir.forward import Pending, builder_of, forward_rewrite
 from passlens.engine.layout.following import Placed, Site, follow
-from passlens.engine.ops.layouts import LaidOut, LayoutTransform, Relayout
-from passlens.engine.ops.movement import Transpose
+from passlens.engine.ops import LaidOut, LayoutTransform, Relayout, Transpose
 
 
 class Arranged(Pending):

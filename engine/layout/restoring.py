@@ -5,7 +5,7 @@ from __future__ import annotations
 from passlens.engine.ir import Module, Operator
 from passlens.engine.layout.following import Placed, Site
 from passlens.engine.layout.propagation import Propagation
-from passlens.engine.ops.layouts import LaidOut
+from passlens.engine.ops import LaidOut
 
 
 class _Restoring(Propagation):

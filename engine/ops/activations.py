@@ -9,8 +9,8 @@ import numpy as np
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Array, Builder, Dim, DType, Family, Fusion, Ref, TensorType, dtypes, sizes
-from passlens.engine.ops.broadcasting import broadcast_shapes
-from passlens.engine.ops.elementwise import Binary, Elementwise, Formula, Unary, common_dtype
+from passlens.engine.ops.common.broadcasting import broadcast_shapes
+from passlens.engine.ops.common.elementwise import Binary, Elementwise, Formula, Unary, common_dtype
 from passlens.engine.ops.transcendental import erf
 
 #: Gelu's approximation is x / 2 * (1 + tanh(GELU_SCALE * (x + GELU_CUBIC * x³))).

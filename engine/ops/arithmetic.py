@@ -7,8 +7,9 @@ from functools import reduce
 import numpy as np
 
 from passlens.engine.ir import Array, Builder, Dim, Ref, TensorType, dtypes, sizes
-from passlens.engine.ops.broadcasting import broadcast_shapes
-from passlens.engine.ops.elementwise import Binary, Formula, Unary, Variadic, widened
+from passlens.engine.ops.common.broadcasting import broadcast_shapes
+from passlens.engine.ops.common.elementwise import Binary, Formula, Unary, Variadic
+from passlens.engine.ops.kernels.formulas import widened
 
 
 class Add(Binary):

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.ir import ANY, Array, Builder, Dim, DType, Family, Fusion, Operator, Ref, TensorType, dtypes, sizes
-from passlens.engine.ops.elementwise import Unary, widened
+from passlens.engine.ops.common.elementwise import Unary
+from passlens.engine.ops.kernels.formulas import widened
 
 _POWER_OF_TWO, _LEAST_EXPONENT, _POWER_OF_TWO_NAN = "f8e8m0", -127, 255
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import UNSIZED, Array, Dim, DType, Family, Kernel, Operand, Shape, TensorType, dtypes, sizes
-from passlens.engine.ops.convolving import Convolver, convolve_transposed
-from passlens.engine.ops.elementwise import widened
-from passlens.engine.ops.integers import OnIntegers, along, centred, requantised, sums_exactly
-from passlens.engine.ops.layouts import Weighted
-from passlens.engine.ops.weights import with_wide_weights
-from passlens.engine.ops.windows import Window, Windowed
+from passlens.engine.ops.common.integers import OnIntegers, along, centred, requantised, sums_exactly
+from passlens.engine.ops.common.laid_out import Weighted
+from passlens.engine.ops.common.windows import Window, Windowed
+from passlens.engine.ops.kernels.convolution import Convolver, convolve_transposed
+from passlens.engine.ops.kernels.formulas import widened
+from passlens.engine.ops.kernels.weights import with_wide_weights
 
 
 class Convolution(Windowed, Weighted, abstract=True):

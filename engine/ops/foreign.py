@@ -37,12 +37,13 @@ class Rare(Foreign):
         return self.op_type in _RANDOM
 
     def infer(self, *operands: Type | None) -> Type:
-        from passlens.engine.ops import reference
+        from passlens.engine.ops.onnx import reference
 
         return reference.infer(self, operands)
 
     def kernel(self, *operands: Operand | None) -> Kernel:
-        from passlens.engine.ops import detection, reference
+        from passlens.engine.ops.kernels import detection
+        from passlens.engine.ops.onnx import reference
 
         if self.graphs:
             raise NoKernel(f"there is no kernel for {self.op_type} with graphs as attributes")

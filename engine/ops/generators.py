@@ -22,8 +22,8 @@ from passlens.engine.ir import (
     dtypes,
     sizes,
 )
-from passlens.engine.ops.axes import as_size, listed, single
-from passlens.engine.ops.randomness import next_seed
+from passlens.engine.ops.common.axes import as_size, listed, single
+from passlens.engine.ops.kernels.seeds import next_seed
 
 if TYPE_CHECKING:
     from passlens.engine.ir import Builder

@@ -8,8 +8,8 @@ import numpy as np
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import UNSIZED, Array, Family, Fusion, Operator, TensorType, TupleType, dtypes
-from passlens.engine.ops.axes import as_size, axis_in, quant_axis, rearranged, single, values_of, with_size
-from passlens.engine.ops.broadcasting import value_array
+from passlens.engine.ops.common.axes import as_size, axis_in, quant_axis, rearranged, single, values_of, with_size
+from passlens.engine.ops.common.broadcasting import value_array
 from passlens.engine.ops.reshaping import Movement
 
 _REDUCTIONS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}

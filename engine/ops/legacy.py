@@ -9,6 +9,7 @@ import numpy as np
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import (
+    UNSIZED,
     Array,
     Builder,
     Family,
@@ -20,9 +21,9 @@ from passlens.engine.ir import (
     TupleType,
     Type,
 )
-from passlens.engine.ir.types import UNSIZED
+from passlens.engine.ops.common.axes import with_axis, without_axis
 from passlens.engine.ops.foreign import standard
-from passlens.engine.ops.loops import Repeating, Scan, with_axis, without_axis
+from passlens.engine.ops.loops import Repeating, Scan
 from passlens.engine.ops.resizing import Resize
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Array, Builder, Dim, Ref, TensorType, dtypes, sizes
-from passlens.engine.ops.broadcasting import broadcast_shapes, broadcast_values
-from passlens.engine.ops.elementwise import Binary, Elementwise, Unary, common_dtype
+from passlens.engine.ops.common.broadcasting import broadcast_shapes, broadcast_values
+from passlens.engine.ops.common.elementwise import Binary, Elementwise, Unary, common_dtype
 
 
 def _at_most(a: Dim | float, b: Dim | float, strictly: bool = False) -> bool | None:

@@ -26,6 +26,7 @@ from passlens.engine.ir import (
     sizes,
     types,
 )
+from passlens.engine.ops.common.axes import with_axis, without_axis
 
 
 class Repeating(Operator, abstract=True):
@@ -183,23 +184,6 @@ class SequenceMap(Repeating):
         columns = [x if isinstance(x, list) else [x] * len(operands[0]) for x in operands]
         rows = [_values(body(*arguments)) for arguments in zip(*columns, strict=True)]
         return self._packed([[row[i] for row in rows] for i in range(self.outputs)])
-
-
-def without_axis(type_: Type, axis: int) -> Type:
-    if not isinstance(type_, TensorType) or type_.shape is None:
-        return type_
-    if not -len(type_.shape) <= axis < len(type_.shape):
-        raise IllTyped(f"axis {axis} does not exist in {type_}")
-    return type_.with_shape(dim for i, dim in enumerate(type_.shape) if i != axis % len(type_.shape))
-
-
-def with_axis(type_: Type, size: Dim, axis: int) -> Type:
-    if not isinstance(type_, TensorType) or type_.shape is None:
-        return type_
-    rank = len(type_.shape) + 1
-    if not -rank <= axis < rank:
-        raise IllTyped(f"axis {axis} does not exist in a stack of {type_}")
-    return type_.with_shape((*type_.shape[: axis % rank], size, *type_.shape[axis % rank :]))
 
 
 def _final(initial: Type, result: Type, runs: bool) -> Type:

@@ -9,7 +9,7 @@ import numpy as np
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import UNSIZED, Array, Dim, Fusion, Ref, TensorType, dtypes, require, types
-from passlens.engine.ops.axes import (
+from passlens.engine.ops.common.axes import (
     as_size,
     axes_in,
     axis_in,
@@ -19,8 +19,8 @@ from passlens.engine.ops.axes import (
     same_size,
     values_of,
 )
-from passlens.engine.ops.broadcasting import broadcast_shapes, value_array
-from passlens.engine.ops.layouts import LaidOut
+from passlens.engine.ops.common.broadcasting import broadcast_shapes, value_array
+from passlens.engine.ops.common.laid_out import LaidOut
 from passlens.engine.ops.reshaping import Movement
 
 if TYPE_CHECKING:

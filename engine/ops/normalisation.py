@@ -13,7 +13,6 @@ from passlens.engine.ir import (
     Array,
     Builder,
     Dim,
-    DType,
     Family,
     Fusion,
     Operator,
@@ -24,11 +23,12 @@ from passlens.engine.ir import (
     dtypes,
     sizes,
 )
-from passlens.engine.ops.axes import axis_in
-from passlens.engine.ops.elementwise import widened
-from passlens.engine.ops.layouts import LaidOut, Layout
-from passlens.engine.ops.staging import reshaped, size_of
-from passlens.engine.ops.summing import total
+from passlens.engine.ops.common.axes import check_axis
+from passlens.engine.ops.common.laid_out import LaidOut
+from passlens.engine.ops.common.layouts import Layout
+from passlens.engine.ops.common.staging import cast, reshaped, size_of
+from passlens.engine.ops.kernels.formulas import widened
+from passlens.engine.ops.kernels.sums import total
 
 #: ONNX's default, as its 32-bit attribute holds it.
 EPSILON = float(np.float32(1e-5))
@@ -256,15 +256,6 @@ class LRN(LaidOut, Normalisation):
         near *= self.alpha / self.size
         near += self.bias
         return np.asarray(x / np.power(near, self.beta, out=near), x.dtype)
-
-
-def check_axis(x: TensorType, axis: int) -> None:
-    if x.rank is not None:
-        axis_in(axis, x.rank)
-
-
-def cast(b: Builder, x: Ref, dtype: DType) -> Ref:
-    return x if x.dtype == dtype else b.Cast(x, to=dtype)
 
 
 def _check_channels(x: TensorType, *parameters: TensorType) -> None:

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from passlens.engine.ir import Array, Dim, Family, TensorType, TupleType, Type, dtypes
-from passlens.engine.ir.types import UNSIZED
-from passlens.engine.ops.elementwise import widened
-from passlens.engine.ops.summing import total
-from passlens.engine.ops.windows import Spatial, Window, Windowed, padded, taps
+from passlens.engine.ir import UNSIZED, Array, Dim, Family, TensorType, TupleType, Type, dtypes
+from passlens.engine.ops.common.windows import Spatial, Window, Windowed, padded, taps
+from passlens.engine.ops.kernels.formulas import widened
+from passlens.engine.ops.kernels.sums import total
 
 
 class Pool(Windowed, abstract=True):

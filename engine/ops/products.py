@@ -25,10 +25,11 @@ from passlens.engine.ir import (
     dtypes,
     sizes,
 )
-from passlens.engine.ops.broadcasting import broadcast_shapes
-from passlens.engine.ops.elementwise import common_dtype, widened
-from passlens.engine.ops.integers import OnIntegers, along, centred, requantised, sums_exactly
-from passlens.engine.ops.weights import with_wide_weights
+from passlens.engine.ops.common.broadcasting import broadcast_shapes
+from passlens.engine.ops.common.elementwise import common_dtype
+from passlens.engine.ops.common.integers import OnIntegers, along, centred, requantised, sums_exactly
+from passlens.engine.ops.kernels.formulas import widened
+from passlens.engine.ops.kernels.weights import with_wide_weights
 
 
 class Product(Operator, abstract=True):

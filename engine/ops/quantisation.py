@@ -18,8 +18,8 @@ from passlens.engine.ir import (
     dtypes,
     known,
 )
-from passlens.engine.ops.elementwise import widened
-from passlens.engine.ops.integers import along, saturated
+from passlens.engine.ops.common.integers import along, saturated
+from passlens.engine.ops.kernels.formulas import widened
 
 _UINT8: DType = np.dtype(np.uint8)
 

@@ -11,7 +11,7 @@ import numpy as np
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import UNSIZED, Array, Dim, Family, Operator, Shape, TensorType, TupleType, Type
 from passlens.engine.ops.activations import rectified, sigmoid, softplus
-from passlens.engine.ops.elementwise import widened
+from passlens.engine.ops.kernels.formulas import widened
 from passlens.engine.ops.products import multiply
 
 Function: TypeAlias = Callable[[Array], Array]

@@ -10,10 +10,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from passlens.engine.ir import UNSIZED, Array, Dim, Family, Fusion, Operator, Shape, TensorType, dtypes, sizes
-from passlens.engine.ops.axes import axes_in
-from passlens.engine.ops.broadcasting import representable, value_array
-from passlens.engine.ops.elementwise import widened
-from passlens.engine.ops.summing import total
+from passlens.engine.ops.common.axes import axes_in
+from passlens.engine.ops.common.broadcasting import representable, value_array
+from passlens.engine.ops.kernels.formulas import widened
+from passlens.engine.ops.kernels.sums import total
 
 Axes = tuple[int, ...]
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import UNSIZED, Array, Dim, Family, Fusion, Operator, TensorType, Type, dtypes, sizes
-from passlens.engine.ops.axes import as_size, axes_in, listed, quant_axis, rearranged
+from passlens.engine.ops.common.axes import as_size, axes_in, listed, quant_axis, rearranged
 
 
 class Shape(Operator):

@@ -9,7 +9,7 @@ import numpy as np
 
 from passlens.engine.errors import ExecutionError, IllTyped
 from passlens.engine.ir import ANY, UNSIZED, Array, Container, DType, Family, Operator, TensorType, Type, dtypes, types
-from passlens.engine.ops.loops import with_axis, without_axis
+from passlens.engine.ops.common.axes import with_axis, without_axis
 
 
 def _sequence_of(*elements: Type) -> Container:

@@ -10,7 +10,7 @@ import numpy as np
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import UNSIZED, Array, Dim, Kernel, Operand, TensorType, TupleType, Type, sizes
-from passlens.engine.ops.axes import (
+from passlens.engine.ops.common.axes import (
     as_size,
     axes_in,
     axis_in,
@@ -20,7 +20,7 @@ from passlens.engine.ops.axes import (
     values_of,
     with_size,
 )
-from passlens.engine.ops.broadcasting import value_array
+from passlens.engine.ops.common.broadcasting import value_array
 from passlens.engine.ops.reshaping import Movement
 
 #: The end of a slice that runs to the end of any axis. Negated, it runs to the front.

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from passlens.engine.ir import Array, Builder, Ref
-from passlens.engine.ops.elementwise import Formula, Unary
+from passlens.engine.ops.common.elementwise import Formula, Unary
 
 # erf(x) = tanh(x * P(x * x)), with P fitted for the least relative error. Past the limit, erf is 1 in float32.
 _ERF_POLYNOMIAL = (

@@ -6,7 +6,8 @@ import importlib
 from functools import cache
 
 from passlens.engine.errors import PassError
-from passlens.engine.rewrite.passes import PASSES, PRESETS, Pass, Preset
+from passlens.engine.rewrite import Pass, Preset
+from passlens.engine.rewrite.passes import PASSES, PRESETS
 
 
 def all_passes() -> list[type[Pass]]:

@@ -8,7 +8,7 @@ import pytest
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute import execute, prepare
 from passlens.engine.formats.text import parse
-from passlens.engine.ops.generators import Range
+from passlens.engine.ops import Range
 from support.oracle import assert_same
 
 POSITIONS = """fn main(%x: f32[n]) {

@@ -13,7 +13,7 @@ from passlens import engine
 from passlens.engine.errors import ExportError, PassError, PasslensError
 from passlens.engine.execute import execute, prepare
 from passlens.engine.ir import TensorType, sizes
-from passlens.engine.ops.windows import Windowed
+from passlens.engine.ops import Windowed
 from passlens.engine.passes.registry import all_passes
 from passlens.engine.rewrite import EXACT, LOSSY
 from support.oracle import NO_KERNEL, runtime_session
@@ -126,7 +126,10 @@ class Judge:
             with checking("exactness"):
                 if exact and finite:
                     np.testing.assert_equal(
-                        *({k: (v.dtype, v.shape, v + 0 if v.dtype.kind == "f" else v) for k, v in x.items()} for x in (after, before))
+                        *(
+                            {k: (v.dtype, v.shape, v + 0 if v.dtype.kind == "f" else v) for k, v in x.items()}
+                            for x in (after, before)
+                        )
                     )
             with checking("the result's values in the executor"):
                 if finite:

@@ -13,8 +13,7 @@ from passlens.engine.errors import IllTyped
 from passlens.engine.execute import execute
 from passlens.engine.formats.text import parse
 from passlens.engine.ir import MAIN, OPERATORS, Tensor, TensorType, Transaction, dtypes, sizes
-from passlens.engine.ops.elementwise import Unary
-from passlens.engine.ops.reductions import Reduction
+from passlens.engine.ops import Reduction, Unary
 from passlens.engine.ops.transcendental import erf
 from support.oracle import assert_same, runtime_outputs
 

@@ -9,11 +9,20 @@ from hypothesis import strategies as st
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.execute import execute
-from passlens.engine.ops.approximations import FastErf, FastExp, FastSoftmax, FastTanh
-from passlens.engine.ops.layouts import Layout, LayoutTransform
-from passlens.engine.ops.neural import Softmax
-from passlens.engine.ops.packing import BitPack, BitUnpack, MatMulPacked
-from passlens.engine.ops.space_to_batch import BatchToSpaceND, SpaceToBatchND
+from passlens.engine.ops import (
+    BatchToSpaceND,
+    BitPack,
+    BitUnpack,
+    FastErf,
+    FastExp,
+    FastSoftmax,
+    FastTanh,
+    Layout,
+    LayoutTransform,
+    MatMulPacked,
+    Softmax,
+    SpaceToBatchND,
+)
 from support.lowering import call_module, lowered
 from support.oracle import assert_same
 

@@ -8,7 +8,7 @@ from passlens.engine.errors import IllTyped
 from passlens.engine.execute import execute
 from passlens.engine.formats.text import parse
 from passlens.engine.ir import OPERATORS, TensorType
-from passlens.engine.ops.layouts import LaidOut
+from passlens.engine.ops import LaidOut
 from support.lowering import call_module, lowered
 from support.oracle import assert_same, runtime_outputs
 

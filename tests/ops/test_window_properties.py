@@ -5,7 +5,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from passlens.engine.ops import convolving
+from passlens.engine.ops.kernels import convolution
 from support.single import assert_like_runtime, integers, normal
 
 flags = st.integers(0, 1)
@@ -42,7 +42,7 @@ def test_conv(window, batch, channels, biased, budget):
     (attrs, lengths), (group, taken, made) = window, channels
     x, w = normal(batch, group * taken, *lengths), normal(group * made, taken, *attrs["kernel_shape"])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(convolving, "_COLUMN_ELEMENTS", budget)
+        patch.setattr(convolution, "_COLUMN_ELEMENTS", budget)
         assert_like_runtime("Conv", [x, w, *[normal(len(w))] * biased], group=group, **attrs)
 
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from passlens.engine.formats.onnx.lowering import Step
 from passlens.engine.ir import sizes
-from passlens.engine.ops.pools import Pool
+from passlens.engine.ops import Pool, Windowed
 from passlens.engine.ops.slicing import OPEN_END
-from passlens.engine.ops.windows import Windowed
 
 _DROPS_WINDOWS_IN_PADDING = 22
 _BROADCASTS_VARIADICS = 8

@@ -13,8 +13,8 @@ from passlens.engine.formats.onnx.envelope import opset_of_file
 from passlens.engine.formats.onnx.schemas import Schema, Spelling, is_list, moved_attributes, schema_of
 from passlens.engine.formats.onnx.upgrade import GRID_SAMPLE_MODES
 from passlens.engine.ir import Builder, Operator, Ref, Refusal, TensorType, dtypes, known, require
-from passlens.engine.ops.foreign import Rare, standard
-from passlens.engine.ops.legacy import Legacy
+from passlens.engine.ops import Legacy, Rare
+from passlens.engine.ops.foreign import standard
 
 # Values of attributes that came later than the attribute.
 _VALUES_SINCE = {

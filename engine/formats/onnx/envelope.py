@@ -12,8 +12,8 @@ from onnx import GraphProto, ModelProto, OperatorSetIdProto, TensorShapeProto, V
 from passlens.engine.errors import ExportError, ModelError
 from passlens.engine.formats.limits import OLDEST_OPSET
 from passlens.engine.ir import ModelInfo, TensorType, Type, sizes
-from passlens.engine.ops import protos
-from passlens.engine.ops.reference import NEWEST_OPSET
+from passlens.engine.ops.onnx import protos
+from passlens.engine.ops.onnx.reference import NEWEST_OPSET
 
 # From this IR version on, an initializer need not be an input.
 _SEPARATE_INITIALIZERS = 4

@@ -10,8 +10,8 @@ from typing import TypeAlias
 
 from passlens.engine.ir import Builder, Operator, Ref
 from passlens.engine.ir.kernels import ACTIVATIONS
-from passlens.engine.ops.layouts import LaidOut
-from passlens.engine.ops.quantisation import QuantizeLinear, dequantised, quantised
+from passlens.engine.ops import LaidOut, QuantizeLinear
+from passlens.engine.ops.quantisation import dequantised, quantised
 
 Operands: TypeAlias = list[Ref | None]
 

@@ -36,8 +36,7 @@ from passlens.engine.ir import (
     Type,
     regions,
 )
-from passlens.engine.ops.foreign import Foreign, Unknown
-from passlens.engine.ops.loops import Repeating
+from passlens.engine.ops import Foreign, Repeating, Unknown
 
 #: What a node stands for: a tensor or the like that ONNX can name, a function, or a tuple of these.
 Resolved: TypeAlias = "Ref | tuple[Resolved, ...]"

@@ -36,8 +36,7 @@ from passlens.engine.ir import (
     dtypes,
     types,
 )
-from passlens.engine.ops.foreign import Unknown
-from passlens.engine.ops.loops import Loop, Repeating
+from passlens.engine.ops import Loop, Repeating, Unknown
 
 _CONSTANT_TYPES = {"value_float": dtypes.FLOAT32, "value_int": dtypes.INT64, "value_string": dtypes.STRING}
 

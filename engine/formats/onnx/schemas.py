@@ -10,8 +10,8 @@ from onnx import AttributeProto, TensorProto, defs
 from passlens.engine.formats.onnx.weights_in import Weights
 from passlens.engine.formats.options import LoadOptions
 from passlens.engine.ir import DType, Ref, dtypes
-from passlens.engine.ops import protos
-from passlens.engine.ops.reference import find_schema, kind_of
+from passlens.engine.ops.onnx import protos
+from passlens.engine.ops.onnx.reference import find_schema, kind_of
 
 # Attributes that changed their name on becoming inputs.
 _INPUT_NAMES = {"value": "constant_value", "k": "K"}

@@ -12,7 +12,7 @@ from passlens.engine.formats.limits import MAX_NESTING
 from passlens.engine.formats.onnx.weights_in import Weights
 from passlens.engine.ir import ANY, Tensor, Type
 from passlens.engine.ir.node import NO_ANNOTATIONS
-from passlens.engine.ops import protos
+from passlens.engine.ops.onnx import protos
 
 NOT_TEXT = "it is damaged: a name is not UTF-8 text"
 TOO_DEEP = f"its graphs are nested more than {MAX_NESTING} deep"

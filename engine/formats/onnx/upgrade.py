@@ -12,9 +12,8 @@ from onnx import AttributeProto
 from passlens.engine.errors import IllTyped
 from passlens.engine.formats.onnx.schemas import Schema, Spelling, is_list, moved_attributes, schema_of
 from passlens.engine.ir import OPERATORS, Builder, Operator, Ref, Tensor, TensorType, dtypes
-from passlens.engine.ops import protos
-from passlens.engine.ops.foreign import Rare
-from passlens.engine.ops.legacy import BatchedScan, OverTrailingAxes, ResizeNearest
+from passlens.engine.ops import BatchedScan, OverTrailingAxes, Rare, ResizeNearest
+from passlens.engine.ops.onnx import protos
 
 GRID_SAMPLE_MODES = {"bilinear": "linear", "bicubic": "cubic"}
 _PYTHON_TYPES = {

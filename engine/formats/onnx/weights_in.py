@@ -17,8 +17,8 @@ from passlens.engine.formats.onnx import wire
 from passlens.engine.formats.options import LoadOptions, MissingWeights
 from passlens.engine.ir import Array, DType, Tensor, TensorType, dtypes
 from passlens.engine.ir.types import MAX_RANK
-from passlens.engine.ops.protos import read_dtype
-from passlens.engine.ops.stored import MissingData, SparseCoordinates
+from passlens.engine.ops import MissingData, SparseCoordinates
+from passlens.engine.ops.onnx.protos import read_dtype
 
 
 def parse_skeleton(data: memoryview) -> ModelProto:

@@ -16,7 +16,7 @@ from passlens.engine.errors import ExportError
 from passlens.engine.formats import files, limits
 from passlens.engine.formats.onnx import wire
 from passlens.engine.ir import Array, Tensor, dtypes
-from passlens.engine.ops.protos import copy_tensor
+from passlens.engine.ops.onnx.protos import copy_tensor
 
 # Runtimes map external data into memory, which needs offsets that are multiples of a page.
 _PAGE = 4096

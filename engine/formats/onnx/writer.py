@@ -13,9 +13,9 @@ from passlens.engine.formats.onnx.lowering import Graph, Lowering, Step
 from passlens.engine.formats.onnx.schemas import schema_of
 from passlens.engine.formats.onnx.weights_out import WeightStream
 from passlens.engine.ir import ANY, UNSIZED, Const, Module, Ref, TensorType, Type
-from passlens.engine.layout.restoring import in_onnx_order
-from passlens.engine.ops import protos
-from passlens.engine.ops.foreign import Unknown
+from passlens.engine.layout import in_onnx_order
+from passlens.engine.ops import Unknown
+from passlens.engine.ops.onnx import protos
 
 # The first opset whose Constant takes every element type.
 _ANY_CONSTANT = 9

@@ -7,7 +7,7 @@ import numpy as np
 from passlens.engine.formats.tflite.operation import CUSTOMS, Operation, builtin
 from passlens.engine.formats.tflite.options import custom_options
 from passlens.engine.ir import Builder, Ref, dtypes, require
-from passlens.engine.ops.foreign import Rare
+from passlens.engine.ops import Rare
 
 _DETECTIONS_PER_CLASS = 100
 

@@ -11,13 +11,9 @@ import numpy as np
 from passlens.engine.formats.tflite.operation import CUSTOMS, Operation, builtin
 from passlens.engine.formats.tflite.options import custom_bytes
 from passlens.engine.ir import Array, Dim, Ref, Tensor, known, require, sizes
-from passlens.engine.ops.convolutions import Conv
-from passlens.engine.ops.movement import Transpose
+from passlens.engine.ops import Conv, Resize, Shuffled16x1, Transpose
+from passlens.engine.ops.common.staging import reshaped, size_of, swapped
 from passlens.engine.ops.quantisation import dequantised
-from passlens.engine.ops.resizing import Resize
-from passlens.engine.ops.staging import reshaped, size_of
-from passlens.engine.ops.stored import Shuffled16x1
-from passlens.engine.ops.tensorflow import swapped
 
 _SAME, _SHUFFLED_16X1 = 0, 127
 # The longest axis whose nearest neighbours are listed at import.

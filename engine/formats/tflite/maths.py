@@ -8,7 +8,7 @@ import numpy as np
 
 from passlens.engine.formats.tflite.operation import CUSTOMS, Operation, builtin
 from passlens.engine.ir import Ref, dtypes, known, require
-from passlens.engine.ops.foreign import Rare
+from passlens.engine.ops import Rare
 from passlens.engine.ops.quantisation import quantised
 
 _SAME_OPERANDS = {

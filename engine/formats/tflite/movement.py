@@ -9,9 +9,10 @@ import numpy as np
 
 from passlens.engine.formats.tflite.operation import Operation, builtin
 from passlens.engine.ir import Ref, Tuple, dtypes
-from passlens.engine.ops.axes import axis_in
+from passlens.engine.ops import SplitV
+from passlens.engine.ops.common.axes import axis_in
+from passlens.engine.ops.common.staging import as_int64
 from passlens.engine.ops.slicing import OPEN_END
-from passlens.engine.ops.tensorflow import SplitV, as_int64
 
 _SYMMETRIC = 1
 

@@ -17,8 +17,8 @@ from passlens.engine.formats.tflite.options import builtin_options
 from passlens.engine.formats.tflite.tables import Table
 from passlens.engine.formats.tflite.tensors import Declared
 from passlens.engine.ir import Ref, TensorType, dtypes, known, require
+from passlens.engine.ops.common.staging import as_int64
 from passlens.engine.ops.quantisation import dequantised, quantised
-from passlens.engine.ops.tensorflow import as_int64
 
 if TYPE_CHECKING:
     from passlens.engine.formats.tflite.reader import Subgraph

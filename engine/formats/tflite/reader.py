@@ -27,8 +27,8 @@ from passlens.engine.ir import (
     sizes,
     types,
 )
-from passlens.engine.ops.foreign import Unsupported
-from passlens.engine.ops.tensorflow import CUSTOM
+from passlens.engine.ops import Unsupported
+from passlens.engine.ops.extensions.tensorflow import CUSTOM
 
 _CUSTOM_CODE, _LONG_CODE = 32, 127
 

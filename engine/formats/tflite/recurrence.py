@@ -10,8 +10,9 @@ import numpy as np
 from passlens.engine.formats.tflite.operation import ACTIVATIONS, Operation, builtin
 from passlens.engine.formats.tflite.tensors import Declared
 from passlens.engine.ir import Ref, dtypes, known, require
+from passlens.engine.ops import SequenceLSTM
+from passlens.engine.ops.extensions.sequence_lstm import activated
 from passlens.engine.ops.quantisation import dequantised, quantised
-from passlens.engine.ops.sequence_lstm import SequenceLSTM, activated
 
 
 def _state(n: Operation, position: int) -> Declared:

@@ -12,7 +12,7 @@ from passlens.engine.formats import limits
 from passlens.engine.formats.tflite.tables import Damaged, Table, Tables
 from passlens.engine.ir import ANY, UNSIZED, Array, DType, Quantisation, Tensor, TensorType, Type, dtypes
 from passlens.engine.ir.types import MAX_RANK
-from passlens.engine.ops.sparsity import SparseLevels
+from passlens.engine.ops import SparseLevels
 
 #: By TensorType. Those from 19 on are TFLite's alone, and the negative one is Circle's.
 ELEMENT_TYPES = {

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from passlens.engine.ir import Ref, Refusal, known, require
-from passlens.engine.ops.slicing import Slice
-from passlens.engine.ops.space_to_batch import BatchToSpaceND, SpaceToBatchND
+from passlens.engine.ops import BatchToSpaceND, Slice, SpaceToBatchND
 from passlens.engine.rewrite import ROUNDING, Pattern, Rewriter, RulePass, either, number, op, optional, rest, rule
 
 Margins = Sequence[tuple[int, int]]

@@ -9,7 +9,7 @@ from itertools import accumulate, pairwise
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Fusion, Ref, Refusal, Var, require
 from passlens.engine.ir.hooks import op_pattern
-from passlens.engine.ops.staging import fold_staged
+from passlens.engine.ops.common.staging import fold_staged
 from passlens.engine.rewrite import Rewriter
 
 #: What two anchors must share to be combined. It refuses an anchor that can be combined with none.

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from passlens.engine.ir import Fusion, Ref, dtypes, require
 from passlens.engine.ir.hooks import op_pattern
-from passlens.engine.ops.casts import Cast
-from passlens.engine.ops.products import Gemm
-from passlens.engine.ops.staging import fold_staged
+from passlens.engine.ops import Cast, Gemm
+from passlens.engine.ops.common.staging import fold_staged
 from passlens.engine.rewrite import ROUNDING, Rewriter, RulePass, op, rule
 from passlens.engine.rewrite.patterns import any_call
 

@@ -8,13 +8,20 @@ from collections import Counter
 import numpy as np
 
 from passlens.engine.ir import DType, Ref, dtypes, known, require
-from passlens.engine.layout.propagation import from_source
-from passlens.engine.ops.arithmetic import Add, Div, Mul, Sub
-from passlens.engine.ops.generators import ConstantOfShape
-from passlens.engine.ops.layouts import LayoutTransform, Relayout
-from passlens.engine.ops.movement import Expand
-from passlens.engine.ops.quantisation import DynamicQuantizeLinear
-from passlens.engine.ops.reshaping import Reshape, Shape
+from passlens.engine.layout import from_source
+from passlens.engine.ops import (
+    Add,
+    ConstantOfShape,
+    Div,
+    DynamicQuantizeLinear,
+    Expand,
+    LayoutTransform,
+    Mul,
+    Relayout,
+    Reshape,
+    Shape,
+    Sub,
+)
 from passlens.engine.passes.simplify.broadcasts import drop_needless_expand
 from passlens.engine.passes.simplify.casts import cast_like_to_cast, merge_casts, remove_idle_cast
 from passlens.engine.passes.simplify.folding import make_operands_static

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from passlens.engine.ir import Ref, dtypes, require
-from passlens.engine.ops.normalisation import GroupNormalization
-from passlens.engine.ops.staging import fold_staged
+from passlens.engine.ops import GroupNormalization
+from passlens.engine.ops.common.staging import fold_staged
 from passlens.engine.passes.fusion.affine import Affine
 from passlens.engine.passes.simplify.identities import remove_dropout
 from passlens.engine.rewrite import ROUNDING, Rewriter, RulePass, const, op, rest, rule

@@ -9,9 +9,7 @@ from typing import Any
 from passlens.engine.ir import Module, Operator, Ref, Type, known, require
 from passlens.engine.ir.forward import builder_of
 from passlens.engine.ir.hooks import LEGALIZE, Function, find_hook
-from passlens.engine.ops.activations import HardSwish
-from passlens.engine.ops.convolutions import Convolution
-from passlens.engine.ops.windows import Windowed
+from passlens.engine.ops import Convolution, HardSwish, Windowed
 from passlens.engine.rewrite import ROUNDING, Rewriter, Rule, RulePass, apply_rules, op, rest, rule
 
 

@@ -8,10 +8,8 @@ import numpy as np
 
 from passlens.engine.errors import PassError
 from passlens.engine.ir import Ref, require
-from passlens.engine.ops.convolutions import Conv
-from passlens.engine.ops.layouts import Layout
-from passlens.engine.ops.products import Gemm, MatMul
-from passlens.engine.ops.staging import reshaped, size_of
+from passlens.engine.ops import Conv, Gemm, Layout, MatMul
+from passlens.engine.ops.common.staging import reshaped, size_of
 from passlens.engine.passes.algebra.branches import Branches, joined_along, side_by_side
 from passlens.engine.rewrite import ROUNDING, Rewriter, Rule, RulePass, op, rest, rule
 

@@ -7,10 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from passlens.engine.ir import Array, Module, Ref, require
-from passlens.engine.ops.activations import LeakyRelu, Relu
-from passlens.engine.ops.arithmetic import Add, Sub
-from passlens.engine.ops.convolutions import Conv
-from passlens.engine.ops.products import Gemm, MatMul
+from passlens.engine.ops import Add, Conv, Gemm, LeakyRelu, MatMul, Relu, Sub
 from passlens.engine.passes.fusion.affine import Affine, constant, real
 from passlens.engine.passes.fusion.linear import Linear
 from passlens.engine.passes.simplify.folding import FoldConstant

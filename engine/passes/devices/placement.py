@@ -32,8 +32,8 @@ from passlens.engine.ir import (
     Tuple,
     Var,
 )
-from passlens.engine.ops.markers import DeviceCopy, Marker, OnDevice, host_operands, reads_only_shape
-from passlens.engine.ops.memory import Kill
+from passlens.engine.ops import DeviceCopy, Kill, Marker, OnDevice
+from passlens.engine.ops.extensions.markers import host_operands, reads_only_shape
 from passlens.engine.rewrite import Pass, PassContext
 
 #: The class of the arguments and results of all functions that are called through a value. No node has this id.

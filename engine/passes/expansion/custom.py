@@ -5,16 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from passlens.engine.ir import Call, Item, Node, Tuple, TupleType
-from passlens.engine.ops.foreign import Unknown
-from passlens.engine.ops.movement import Expand
-from passlens.engine.ops.tensorflow import (
+from passlens.engine.ops import (
     AddV2,
     BatchMatMulV2,
     BroadcastTo,
     Custom,
     CustomMatMul,
+    Expand,
     MaxPoolWithArgmax,
     SplitV,
+    Unknown,
 )
 from passlens.engine.passes.simplify.guards import any_node
 from passlens.engine.rewrite import Pattern, Ref, Refusal, Rewriter, Rule, RulePass, require, rule

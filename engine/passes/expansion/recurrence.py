@@ -5,8 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from passlens.engine.ir import Item
-from passlens.engine.ops.recurrent import LSTM
-from passlens.engine.ops.sequence_lstm import SequenceLSTM
+from passlens.engine.ops import LSTM, SequenceLSTM
 from passlens.engine.rewrite import ROUNDING, Ref, Refusal, Rewriter, RulePass, op, require, rest, rule
 
 _MOST_STEPS = 5000

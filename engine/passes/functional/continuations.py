@@ -41,8 +41,7 @@ from passlens.engine.ir import (
 )
 from passlens.engine.ir.recursion import Deep, unwind
 from passlens.engine.ir.regions import clone, move_function, region
-from passlens.engine.ops.markers import Marker
-from passlens.engine.ops.memory import Kill
+from passlens.engine.ops import Kill, Marker
 from passlens.engine.passes.functional.globals import parameter_types, wrapper
 from passlens.engine.rewrite import Pass
 

@@ -14,8 +14,7 @@ from passlens.engine.analysis.bindings import Bindings, open_functions, open_nod
 from passlens.engine.analysis.effects import Effects
 from passlens.engine.errors import PassError
 from passlens.engine.ir import Call, Module, Ref, TensorType, Transaction, TupleType, Type
-from passlens.engine.ops.arithmetic import Add, Mul
-from passlens.engine.ops.generators import ConstantOfShape
+from passlens.engine.ops import Add, ConstantOfShape, Mul
 from passlens.engine.passes.functional.globals import wrapper
 from passlens.engine.rewrite import LOSSY, Pass
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from passlens.engine.ir import Array, Builder, DType, dtypes
-from passlens.engine.ops.layouts import Layout
+from passlens.engine.ops import Layout
 from passlens.engine.rewrite import Pattern, Ref, Refusal, const, either, op, require
 from passlens.engine.rewrite.patterns import PatternLike
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 
 from passlens.engine.ir.sizes import MAX_SIZE, at_most
-from passlens.engine.ops.movement import Pad
-from passlens.engine.ops.windows import Window
+from passlens.engine.ops import Pad, Window
 from passlens.engine.passes.fusion.affine import channel_axis
 from passlens.engine.passes.fusion.clipping import Bounds
 from passlens.engine.passes.fusion.linear import Convolution

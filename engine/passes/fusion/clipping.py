@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from passlens.engine.ir import dtypes
 from passlens.engine.ir.kernels import ACTIVATIONS
-from passlens.engine.ops.activations import Clip
+from passlens.engine.ops import Clip
 from passlens.engine.passes.fusion.affine import stepped
 from passlens.engine.rewrite import (
     Pattern,

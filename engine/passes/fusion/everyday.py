@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from passlens.engine.ir import OPERATORS, Module
-from passlens.engine.ops.arithmetic import Add
+from passlens.engine.ops import Add
 from passlens.engine.passes.fusion import activations, borders, clipping, matrices, means, norms, rotary, scaling
 from passlens.engine.passes.fusion.affine import stepped
 from passlens.engine.passes.fusion.factors import matches

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from passlens.engine.ops.arithmetic import Add, Div, Mul, Sub
-from passlens.engine.ops.normalisation import BatchNormalization
+from passlens.engine.ops import Add, BatchNormalization, Div, Mul, Sub
 from passlens.engine.passes.fusion.affine import Affine, affine_step, stepped
 from passlens.engine.passes.fusion.linear import LINEAR, Convolution, Linear
 from passlens.engine.rewrite import ROUNDING, Ref, Rewriter, Rule, RulePass, const, op, require, rule

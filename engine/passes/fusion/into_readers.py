@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from passlens.engine.ir import Operator, sizes
-from passlens.engine.ops.arithmetic import Add, Div, Mul, Sub
-from passlens.engine.ops.reshaping import Reshaping
+from passlens.engine.ops import Add, Div, Mul, Reshaping, Sub
 from passlens.engine.passes.fusion.affine import (
     Affine,
     affine_step,

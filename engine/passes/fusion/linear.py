@@ -7,8 +7,8 @@ import math
 import numpy as np
 
 from passlens.engine.ir import Array, Builder, dtypes
-from passlens.engine.ops.layouts import to_plain
-from passlens.engine.ops.products import Gemm
+from passlens.engine.ops import Gemm
+from passlens.engine.ops.common.layouts import to_plain
 from passlens.engine.passes.fusion.affine import (
     Affine,
     channel_axis,

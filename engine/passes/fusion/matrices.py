@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from passlens.engine.ir import Array, dtypes
-from passlens.engine.ops.products import Gemm
+from passlens.engine.ops import Gemm
 from passlens.engine.passes.fusion.affine import Affine, constant
 from passlens.engine.passes.fusion.linear import FULLY_CONNECTED, FullyConnected, Linear
 from passlens.engine.rewrite import (

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from passlens.engine.ir import dtypes
-from passlens.engine.ops.arithmetic import Add, Mul
+from passlens.engine.ops import Add, Mul
 from passlens.engine.passes.fusion.affine import Affine, real
 from passlens.engine.passes.fusion.factors import product
 from passlens.engine.passes.fusion.into_producers import after, fold_affine_into_producer

@@ -5,9 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from passlens.engine.ir import TensorType
-from passlens.engine.ops.movement import Concat, Transpose
-from passlens.engine.ops.reshaping import Reshaping
-from passlens.engine.ops.slicing import Cut, Slice
+from passlens.engine.ops import Concat, Cut, Reshaping, Slice, Transpose
 from passlens.engine.passes.fusion.target import require_runnable
 from passlens.engine.passes.simplify.identities import cuts_of
 from passlens.engine.rewrite import ROUNDING, Pattern, Ref, Refusal, Rewriter, RulePass, either, op, require, rest, rule

@@ -24,8 +24,7 @@ from passlens.engine.errors import PassError
 from passlens.engine.ir import Fusion, Item, Module, Node, Ref, TensorType, Transaction, Tuple, Var, types
 from passlens.engine.ir.hooks import op_pattern
 from passlens.engine.ir.regions import hoist, region
-from passlens.engine.ops.markers import Marker, StopFusion
-from passlens.engine.ops.memory import MemoryOperator
+from passlens.engine.ops import Marker, MemoryOperator, StopFusion
 from passlens.engine.passes.functional.dead_code import drop_unused_primitives
 from passlens.engine.passes.functional.inlining import applied
 from passlens.engine.passes.grouping.outlining import arguments_of, drop_markers, outline

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from passlens.engine.ir import Call, Const, Fn, FunctionType, Item, Module, Node, Scope, Transaction, Var
-from passlens.engine.ops.markers import Marker
+from passlens.engine.ops import Marker
 
 T = TypeVar("T")
 #: Given a reader, a position and the constant there: whether that constant is no argument.

@@ -21,8 +21,7 @@ from passlens.engine.analysis.classes import Classes
 from passlens.engine.analysis.effects import Effects
 from passlens.engine.errors import PassError
 from passlens.engine.ir import FunctionType, Item, Module, Transaction
-from passlens.engine.ops.markers import CompilerBegin, CompilerEnd, Marker
-from passlens.engine.ops.memory import MemoryOperator
+from passlens.engine.ops import CompilerBegin, CompilerEnd, Marker, MemoryOperator
 from passlens.engine.passes.grouping.outlining import drop_markers, in_steps, outline
 from passlens.engine.rewrite import Pass
 

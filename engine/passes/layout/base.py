@@ -7,10 +7,9 @@ from typing import Any
 
 from passlens.engine.ir import Module, Ref, known
 from passlens.engine.ir.forward import realised
-from passlens.engine.layout.propagation import Arranged, Propagation
-from passlens.engine.ops.layouts import LayoutTransform, to_plain
-from passlens.engine.ops.movement import Transpose
-from passlens.engine.ops.slicing import Slice
+from passlens.engine.layout import Arranged, Propagation
+from passlens.engine.ops import LayoutTransform, Slice, Transpose
+from passlens.engine.ops.common.layouts import to_plain
 from passlens.engine.rewrite import ROUNDING, Pass, Rewriter, Rule, rule
 from passlens.engine.rewrite.patterns import any_call
 

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 from passlens.engine.ir import Item, Let, Module, Ref, TensorType, Transaction, Tuple, TupleType, Type, require
-from passlens.engine.layout.following import Placed, Site, can_follow
-from passlens.engine.layout.propagation import Propagation
-from passlens.engine.ops.layouts import LaidOut, Relayout
-from passlens.engine.ops.movement import Transpose
-from passlens.engine.ops.reshaping import Shape
+from passlens.engine.layout import Placed, Propagation, Site, can_follow
+from passlens.engine.ops import LaidOut, Relayout, Shape, Transpose
 from passlens.engine.passes.layout.base import TO_NHWC, LayoutPass
 from passlens.engine.rewrite import LOSSY, ROUNDING, Fidelity
 

@@ -7,10 +7,8 @@ from collections.abc import Mapping, Sequence
 from passlens.engine.errors import IllTyped, PassError
 from passlens.engine.ir import OPERATORS, Dim, Module, Operator, Ref, TensorType, known, require
 from passlens.engine.ir.hooks import ALTER_OP_LAYOUT
-from passlens.engine.layout.following import Placed, Site
-from passlens.engine.layout.propagation import Propagation
-from passlens.engine.ops.convolutions import Conv
-from passlens.engine.ops.layouts import LaidOut, Layout, Weighted
+from passlens.engine.layout import Placed, Propagation, Site
+from passlens.engine.ops import Conv, LaidOut, Layout, Weighted
 from passlens.engine.passes.algebra.canonical import CanonicalizeOps
 from passlens.engine.passes.layout.base import LayoutPass
 

@@ -9,12 +9,9 @@ import numpy as np
 
 from passlens.engine.errors import IllTyped, PassError
 from passlens.engine.ir import Builder, DType, Module, Ref, Refusal, Shape, TensorType, dtypes, require, sizes
-from passlens.engine.layout.following import Placed, Site
-from passlens.engine.layout.propagation import Propagation
-from passlens.engine.ops.layouts import Layout, Relayout
-from passlens.engine.ops.packing import BitUnpack
-from passlens.engine.ops.pools import GlobalPool, Pool
-from passlens.engine.ops.staging import reshaped
+from passlens.engine.layout import Placed, Propagation, Site
+from passlens.engine.ops import BitUnpack, GlobalPool, Layout, Pool, Relayout
+from passlens.engine.ops.common.staging import reshaped
 from passlens.engine.passes.layout.base import LayoutPass
 
 _LARGEST_TILE = 4096

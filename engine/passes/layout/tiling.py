@@ -13,8 +13,7 @@ import numpy as np
 
 from passlens.engine.errors import PassError
 from passlens.engine.ir import Module, Ref, known, require
-from passlens.engine.ops.packing import MatMulPacked
-from passlens.engine.ops.products import Gemm
+from passlens.engine.ops import Gemm, MatMulPacked
 from passlens.engine.passes.algebra.canonical import add_gemm_bias
 from passlens.engine.passes.layout.converting import largest_divisor
 from passlens.engine.rewrite import ROUNDING, Rewriter, Rule, RulePass, apply_rules, const, op, optional, rule

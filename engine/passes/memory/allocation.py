@@ -8,7 +8,7 @@ from contextlib import suppress
 from passlens.engine.analysis.bindings import Bindings, open_functions, open_nodes
 from passlens.engine.ir import Module, Ref, Refusal, Transaction, TupleType, Var, dtypes, known, require, sizes
 from passlens.engine.ir.regions import region
-from passlens.engine.ops.reshaping import Reshaping
+from passlens.engine.ops import Reshaping
 from passlens.engine.passes.functional.dead_code import drop_unused_primitives
 from passlens.engine.passes.functional.normal_forms import ToANormalForm
 from passlens.engine.passes.grouping.fusion import FuseOps

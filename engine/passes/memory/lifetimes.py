@@ -7,8 +7,7 @@ from passlens.engine.analysis.effects import Effects
 from passlens.engine.analysis.liveness import Liveness, nested_liveness
 from passlens.engine.ir import Let, Module, Ref, Scope, Transaction, Var
 from passlens.engine.ir.types import UNIT
-from passlens.engine.ops.markers import DeviceCopy
-from passlens.engine.ops.memory import Kill
+from passlens.engine.ops import DeviceCopy, Kill
 from passlens.engine.passes.memory.allocation import ManifestAlloc
 from passlens.engine.rewrite import Pass
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from passlens.engine.ir import dtypes
-from passlens.engine.ops.axes import axes_in
-from passlens.engine.ops.reductions import Reduction
+from passlens.engine.ops import Reduction
+from passlens.engine.ops.common.axes import axes_in
 from passlens.engine.passes.simplify.guards import require_same_shape, require_smooth_readers
 from passlens.engine.passes.simplify.reshapes import reshaped
 from passlens.engine.rewrite import ROUNDING, Ref, Rewriter, const, either, number, op, optional, require, rule

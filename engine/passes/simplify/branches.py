@@ -8,7 +8,7 @@ from passlens.engine.errors import IllTyped
 from passlens.engine.ir import If, TensorType, Type, types
 from passlens.engine.ir.inference import infer
 from passlens.engine.ir.regions import hoist, region
-from passlens.engine.ops.foreign import Rare
+from passlens.engine.ops import Rare
 from passlens.engine.passes.simplify.guards import are_same, require_outside_primitives
 from passlens.engine.rewrite import Ref, Rewriter, known, op, require, rule
 

@@ -9,10 +9,9 @@ import numpy as np
 
 from passlens.engine.ir import Fusion, Node, Operator, Tensor, dtypes, sizes
 from passlens.engine.ir.folding import fold
-from passlens.engine.ops.axes import listed
-from passlens.engine.ops.broadcasting import broadcast_shapes
-from passlens.engine.ops.generators import ConstantOfShape
-from passlens.engine.ops.movement import Expand
+from passlens.engine.ops import ConstantOfShape, Expand
+from passlens.engine.ops.common.axes import listed
+from passlens.engine.ops.common.broadcasting import broadcast_shapes
 from passlens.engine.passes.simplify.guards import any_node, elementwise, is_elementwise
 from passlens.engine.rewrite import Ref, Rewriter, RulePass, const, known, op, require, rest, rule
 

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from itertools import accumulate, pairwise
 
 from passlens.engine.ir import Dim, Item, Node
-from passlens.engine.ops.axes import axis_in
-from passlens.engine.ops.movement import Concat
+from passlens.engine.ops import Concat
+from passlens.engine.ops.common.axes import axis_in
 from passlens.engine.passes.simplify.guards import any_node
 from passlens.engine.passes.simplify.reshapes import reshaped
 from passlens.engine.passes.simplify.slices import only_cut

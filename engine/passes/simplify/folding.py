@@ -10,9 +10,7 @@ import numpy as np
 from passlens.engine.ir import Const, Family, Item, Module, Node, Tensor, TensorType, Transaction, Tuple, dtypes, types
 from passlens.engine.ir.folding import fold
 from passlens.engine.ir.module import post_order
-from passlens.engine.ops.casts import Conversion
-from passlens.engine.ops.generators import ConstantOfShape
-from passlens.engine.ops.indexing import ScatterElements, ScatterND
+from passlens.engine.ops import ConstantOfShape, Conversion, ScatterElements, ScatterND
 from passlens.engine.passes.simplify.branches import take_known_branch
 from passlens.engine.passes.simplify.guards import (
     MAX_REGION,

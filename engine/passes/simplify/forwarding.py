@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from passlens.engine.ir import Fusion, Operator
 from passlens.engine.ir.module import post_order
-from passlens.engine.ops.axes import with_size
-from passlens.engine.ops.movement import Transpose
-from passlens.engine.ops.reshaping import Reshape, Reshaping
+from passlens.engine.ops import Reshape, Reshaping, Transpose
+from passlens.engine.ops.common.axes import with_size
 from passlens.engine.passes.simplify.guards import elementwise, is_elementwise, require_fewer_nodes, sole_sources
 from passlens.engine.passes.simplify.reshapes import (
     constant_target,

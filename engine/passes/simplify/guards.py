@@ -8,8 +8,7 @@ from typing import Any
 from passlens.engine.analysis.bindings import is_sealed
 from passlens.engine.ir import Const, Node, Operator, Scope, TensorType, dtypes
 from passlens.engine.ir.module import post_order
-from passlens.engine.ops.generators import ConstantOfShape
-from passlens.engine.ops.movement import Expand
+from passlens.engine.ops import ConstantOfShape, Expand
 from passlens.engine.rewrite import Pattern, Ref, Rewriter, op, require
 from passlens.engine.rewrite.patterns import InputKinds, Match, Search
 

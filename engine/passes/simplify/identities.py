@@ -7,8 +7,7 @@ import math
 import numpy as np
 
 from passlens.engine.ir import UNSIZED, Item, dtypes, sizes
-from passlens.engine.ops.arithmetic import Add, Div, Mul, Reciprocal
-from passlens.engine.ops.slicing import Cut, Slice
+from passlens.engine.ops import Add, Cut, Div, Mul, Reciprocal, Slice
 from passlens.engine.passes.simplify.guards import are_same, fill_of, filled, require_pure, require_same_shape
 from passlens.engine.rewrite import LOSSY, Ref, Rewriter, RulePass, const, known, op, optional, require, rest, rule
 

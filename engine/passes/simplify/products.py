@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from passlens.engine.ops.products import Gemm
-from passlens.engine.ops.reshaping import Reshaping
+from passlens.engine.ops import Gemm, Reshaping
 from passlens.engine.passes.simplify.guards import require_fewer_nodes
 from passlens.engine.passes.simplify.reshapes import reshaping
 from passlens.engine.rewrite import ROUNDING, Ref, Rewriter, const, op, optional, require, rest, rule

@@ -5,11 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from passlens.engine.ir import Shape, TensorType, sizes, types
-from passlens.engine.ops.axes import listed
-from passlens.engine.ops.indexing import Gather
-from passlens.engine.ops.movement import Transpose
-from passlens.engine.ops.reshaping import Reshape, Reshaping
-from passlens.engine.ops.reshaping import Shape as ShapeOf
+from passlens.engine.ops import Gather, Reshape, Reshaping, Transpose
+from passlens.engine.ops import Shape as ShapeOf
+from passlens.engine.ops.common.axes import listed
 from passlens.engine.rewrite import Ref, Rewriter, RulePass, known, op, require, rest, rule
 
 _FLATTENS_ANY_TYPE = 9

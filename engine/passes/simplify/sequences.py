@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from passlens.engine.ops.axes import axis_in
-from passlens.engine.ops.sequences import SequenceAt, SequenceConstruct, SequenceEmpty, SequenceInsert
+from passlens.engine.ops import SequenceAt, SequenceConstruct, SequenceEmpty, SequenceInsert
+from passlens.engine.ops.common.axes import axis_in
 from passlens.engine.rewrite import Ref, Rewriter, op, optional, require, rule
 
 # Each reader of a sequence walks back through the insertions that made it.

@@ -9,8 +9,7 @@ from __future__ import annotations
 from itertools import pairwise
 
 from passlens.engine.ir import Dim, Refusal, Shape, sizes
-from passlens.engine.ops.movement import Transpose
-from passlens.engine.ops.reshaping import Reshaping
+from passlens.engine.ops import Reshaping, Transpose
 from passlens.engine.passes.simplify.guards import require_fewer_nodes
 from passlens.engine.passes.simplify.reshapes import rearranging, reshaped, reshaped_like, sizes_not_empty
 from passlens.engine.passes.simplify.transposes import inverse, perm_of, transposed

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 from passlens.engine.ir import dtypes
-from passlens.engine.ops.arithmetic import Mul
-from passlens.engine.ops.casts import Cast
-from passlens.engine.ops.convolutions import Conv
-from passlens.engine.ops.generators import ConstantOfShape
-from passlens.engine.ops.indexing import Gather, ScatterND
-from passlens.engine.ops.products import Gemm, MatMul
-from passlens.engine.ops.quantisation import DequantizeLinear
-from passlens.engine.ops.reshaping import Reshape, Shape, Squeeze
+from passlens.engine.ops import (
+    Cast,
+    ConstantOfShape,
+    Conv,
+    DequantizeLinear,
+    Gather,
+    Gemm,
+    MatMul,
+    Mul,
+    Reshape,
+    ScatterND,
+    Shape,
+    Squeeze,
+)
 from passlens.engine.passes.simplify.folding import fold_constants, fold_known_values
 from passlens.engine.rewrite import ROUNDING, Ref, Rewriter, RulePass, const, op, optional, require, rule
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.ir import Dim, Refusal, sizes
-from passlens.engine.ops.axes import axes_in, axis_in
-from passlens.engine.ops.movement import Pad
-from passlens.engine.ops.slicing import OPEN_END, Cut, Slice
+from passlens.engine.ops import Cut, Pad, Slice
+from passlens.engine.ops.common.axes import axes_in, axis_in
+from passlens.engine.ops.slicing import OPEN_END
 from passlens.engine.passes.simplify.identities import cuts_of
 from passlens.engine.passes.simplify.reshapes import reshaped, reshaping
 from passlens.engine.rewrite import Ref, Rewriter, const, known, op, optional, require, rest, rule

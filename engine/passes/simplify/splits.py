@@ -8,10 +8,8 @@ from functools import cache
 from typing import Any
 
 from passlens.engine.ir import Item
-from passlens.engine.ops.arithmetic import Add
-from passlens.engine.ops.axes import axis_in, with_size
-from passlens.engine.ops.movement import Transpose
-from passlens.engine.ops.reshaping import Reshape
+from passlens.engine.ops import Add, Reshape, Transpose
+from passlens.engine.ops.common.axes import axis_in, with_size
 from passlens.engine.passes.algebra.branches import Branches, joined_along
 from passlens.engine.passes.algebra.parallel import dense_kinship, side_by_side_product
 from passlens.engine.passes.simplify.guards import MAX_REGION

@@ -7,12 +7,8 @@ from string import ascii_uppercase
 
 from passlens.engine.ir import TensorType
 from passlens.engine.ir.module import post_order
-from passlens.engine.layout.following import Site, follow
-from passlens.engine.ops.layouts import Layout, Relayout
-from passlens.engine.ops.movement import Concat, Pad, Transpose
-from passlens.engine.ops.neural import Exponentials
-from passlens.engine.ops.reductions import Reduction
-from passlens.engine.ops.slicing import Slice
+from passlens.engine.layout import Site, follow
+from passlens.engine.ops import Concat, Exponentials, Layout, Pad, Reduction, Relayout, Slice, Transpose
 from passlens.engine.passes.simplify.guards import MAX_REGION, is_elementwise, sole_sources
 from passlens.engine.passes.simplify.transposes import inverse, perm_of, permuted, transposed
 from passlens.engine.rewrite import ROUNDING, Ref, Rewriter, op, require, rest, rule

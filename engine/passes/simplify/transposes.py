@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from passlens.engine.ops.movement import Transpose
+from passlens.engine.ops import Transpose
 from passlens.engine.rewrite import Ref, Rewriter, RulePass, op, require, rule
 
 

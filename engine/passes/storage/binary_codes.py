@@ -13,12 +13,23 @@ from typing import NamedTuple
 import numpy as np
 
 from passlens.engine.ir import Array, Let, Module, Tensor, Tuple, dtypes
-from passlens.engine.ops.axes import axis_in
-from passlens.engine.ops.binary_codes import Codes
-from passlens.engine.ops.reshaping import Reshape
-from passlens.engine.ops.staging import reshaped, size_of
-from passlens.engine.rewrite import LOSSY, Ref, Rewriter, RulePass, const, known, op, optional, require, rest, rule
-from passlens.engine.rewrite.worklist import apply_rules
+from passlens.engine.ops import Codes, Reshape
+from passlens.engine.ops.common.axes import axis_in
+from passlens.engine.ops.common.staging import reshaped, size_of
+from passlens.engine.rewrite import (
+    LOSSY,
+    Ref,
+    Rewriter,
+    RulePass,
+    apply_rules,
+    const,
+    known,
+    op,
+    optional,
+    require,
+    rest,
+    rule,
+)
 
 _MAGIC = -1999999973
 # do_w_x, the scales, the bits, the number of clusters, their sizes, their vectors for each row, the float weight.

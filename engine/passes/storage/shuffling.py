@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from passlens.engine.ir import dtypes
-from passlens.engine.ops.products import Gemm, MatMul
-from passlens.engine.ops.stored import Shuffled16x1
+from passlens.engine.ops import Gemm, MatMul, Shuffled16x1
 from passlens.engine.rewrite import Ref, Rewriter, RulePass, const, op, optional, require, rule
 
 

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 
 from passlens.engine.errors import IllTyped, PassError
 from passlens.engine.ir import Const, Module, Node, Tensor, dtypes
-from passlens.engine.ops.sparsity import Densify, SparseLevels
-from passlens.engine.ops.stored import SparseCoordinates
+from passlens.engine.ops import Densify, SparseCoordinates, SparseLevels
 from passlens.engine.passes.simplify.guards import any_node
 from passlens.engine.rewrite import Ref, Rewriter, Rule, RulePass, const, op, require, rule
 

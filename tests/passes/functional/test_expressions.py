@@ -7,7 +7,7 @@ from passlens.engine.formats.onnx import to_proto
 from passlens.engine.formats.text import parse
 from passlens.engine.ir import ANY, Builder, Var
 from passlens.engine.ir.regions import region
-from passlens.engine.ops.loops import Scan
+from passlens.engine.ops import Scan
 from passlens.engine.passes.functional.continuations import ToCPS, UnCPS
 from passlens.engine.passes.functional.expressions import (
     bind,

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from passlens.engine.execute import execute
 from passlens.engine.formats.text import parse
 from passlens.engine.ir import Tensor
-from passlens.engine.ops.sparsity import SparseLevels
+from passlens.engine.ops import SparseLevels
 from passlens.engine.passes.storage.sparsity import SparsifyTensorPass
 from support.oracle import assert_same
 from support.rewriting import rewritten

@@ -9,7 +9,7 @@ import numpy as np
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Array, Builder, Family, Fusion, Operator, Ref, TensorType
-from passlens.engine.ops.eager import EAGER
+from passlens.engine.ops.common.eager import EAGER
 
 # The step of a row of zeros, which has no range to divide.
 _LEAST_STEP = float(np.finfo(np.float32).tiny)

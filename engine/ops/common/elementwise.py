@@ -10,23 +10,8 @@ import numpy as np
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Array, DType, Family, Fusion, Operator, TensorType, dtypes
-from passlens.engine.ops.broadcasting import broadcast_shapes, broadcast_values
-
-# A kernel of several steps works through a larger tensor block by block, so that its temporaries stay in cache.
-MOST_IN_CACHE, _BLOCK = 1 << 19, 1 << 16
-
-
-def widened(x: Array) -> Array:
-    """`x` in a type that is fit for a formula of several steps: float32 for a narrower float."""
-    return x.astype(np.float32) if x.itemsize < 4 and dtypes.is_float(x.dtype) else x
-
-
-def by_blocks(kernel: Callable[[Array], Array], rows: Array, result: Array) -> Array:
-    """Fills `result` by a kernel that treats each index of the first axis alone."""
-    count = max(1, _BLOCK * len(rows) // rows.size)
-    for start in range(0, len(rows), count):
-        result[start : start + count] = kernel(rows[start : start + count])
-    return result
+from passlens.engine.ops.common.broadcasting import broadcast_shapes, broadcast_values
+from passlens.engine.ops.kernels.formulas import MOST_IN_CACHE, by_blocks, widened
 
 
 def common_dtype(first: TensorType, *others: TensorType) -> DType:

@@ -8,9 +8,9 @@ import numpy as np
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Array, Builder, Dim, DType, Family, Fusion, Operator, Ref, TensorType, dtypes, sizes
-from passlens.engine.ops.elementwise import widened
-from passlens.engine.ops.layouts import Layout, Relayout
-from passlens.engine.ops.staging import reshaped, size_of
+from passlens.engine.ops.common.layouts import Layout, Relayout
+from passlens.engine.ops.common.staging import reshaped, size_of
+from passlens.engine.ops.kernels.formulas import widened
 
 _BYTE = np.dtype(np.uint8)
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Array, Builder, Ref, TensorType, sizes
-from passlens.engine.ops.layouts import LaidOut
+from passlens.engine.ops.common.laid_out import LaidOut
+from passlens.engine.ops.common.staging import reshaped, size_of
 from passlens.engine.ops.reshaping import Movement
-from passlens.engine.ops.staging import reshaped, size_of
 
 
 class BatchBlocks(LaidOut, Movement, abstract=True):

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.ir import Array, Kernel
-from passlens.engine.ops.elementwise import widened
+from passlens.engine.ops.common.windows import Window
+from passlens.engine.ops.kernels.formulas import widened
 from passlens.engine.ops.resizing import Resize
-from passlens.engine.ops.windows import Window
 
 #: Along one axis, the index and the weight of each neighbour of every sampled point.
 Neighbours = list[tuple[Array, Array]]

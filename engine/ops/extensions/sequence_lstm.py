@@ -10,7 +10,7 @@ import numpy as np
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import UNSIZED, Array, Builder, Dim, Family, Operator, Ref, TensorType, sizes
 from passlens.engine.ir.kernels import ACTIVATIONS
-from passlens.engine.ops.eager import EAGER
+from passlens.engine.ops.common.eager import EAGER
 
 _NORM_EPSILON = 1e-8
 _INPUT, _FORGET, _CELL, _OUTPUT = range(4)

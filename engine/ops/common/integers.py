@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from passlens.engine.ir import Array, DType, Kernel, Operand, Operator
-from passlens.engine.ops.weights import kept_if_constant
+from passlens.engine.ops.kernels.weights import kept_if_constant
 
 # float32 holds every whole number up to this one.
 _EXACT_SUM = 2**24

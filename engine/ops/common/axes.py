@@ -8,7 +8,15 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.errors import IllTyped
-from passlens.engine.ir import UNSIZED, Dim, Shape, TensorType, sizes, types
+from passlens.engine.ir import (
+    UNSIZED,
+    Dim,
+    Shape,
+    TensorType,
+    Type,
+    sizes,
+    types,
+)
 from passlens.engine.ir.types import MAX_RANK
 
 # No runtime takes a higher rank, and a file must not be able to ask for a shape of any length.
@@ -75,3 +83,25 @@ def rearranged(x: TensorType, shape: Iterable[Dim] | None, axis: int | None = No
     if axis is None or result.shape is None or result.shape[axis] != len(x.quant.scale):
         raise IllTyped("the axis that has a scale for each index would not stay whole")
     return result._replace(quant=x.quant._replace(axis=axis))
+
+
+def check_axis(x: TensorType, axis: int) -> None:
+    if x.rank is not None:
+        axis_in(axis, x.rank)
+
+
+def without_axis(type_: Type, axis: int) -> Type:
+    if not isinstance(type_, TensorType) or type_.shape is None:
+        return type_
+    if not -len(type_.shape) <= axis < len(type_.shape):
+        raise IllTyped(f"axis {axis} does not exist in {type_}")
+    return type_.with_shape(dim for i, dim in enumerate(type_.shape) if i != axis % len(type_.shape))
+
+
+def with_axis(type_: Type, size: Dim, axis: int) -> Type:
+    if not isinstance(type_, TensorType) or type_.shape is None:
+        return type_
+    rank = len(type_.shape) + 1
+    if not -rank <= axis < rank:
+        raise IllTyped(f"axis {axis} does not exist in a stack of {type_}")
+    return type_.with_shape((*type_.shape[: axis % rank], size, *type_.shape[axis % rank :]))

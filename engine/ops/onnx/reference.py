@@ -12,8 +12,8 @@ from onnx import NodeProto, TypeProto, defs, helper, numpy_helper, shape_inferen
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import ANY, UNSIZED, Container, Kernel, TensorType, TupleType, Type, sizes, types
-from passlens.engine.ops import protos
 from passlens.engine.ops.foreign import Rare
+from passlens.engine.ops.onnx import protos
 
 NEWEST_OPSET: int = defs.onnx_opset_version()
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Array, Dim, Fusion
-from passlens.engine.ops.layouts import LaidOut
+from passlens.engine.ops.common.laid_out import LaidOut
 
 
 class Spatial(LaidOut, abstract=True):

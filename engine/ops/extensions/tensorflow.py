@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from passlens.engine.errors import IllTyped
-from passlens.engine.ir import Array, Builder, DType, Module, Operator, Ref, Refusal, Type, dtypes, require, types
+from passlens.engine.ir import Array, Builder, DType, Module, Operator, Ref, Refusal, Type, Var, dtypes, require, types
 from passlens.engine.ir.sizes import Expr
-from passlens.engine.ir.structure import Var
+from passlens.engine.ops.common.staging import as_int64, swapped
 from passlens.engine.ops.pools import MaxPool
 
 #: By the code that a file gives them.
@@ -163,18 +163,3 @@ class MaxPoolWithArgmax(Custom):
         if self.include_batch_in_index:
             places = b.Add(places, b.Sub(planar, b.Mod(planar, area * depth)))
         return b.tuple_([greatest, places if self.index_type is None else b.Cast(places, to=self.index_type)])
-
-
-def swapped(b: Builder, x: Ref) -> Ref:
-    """`x` with its last two axes exchanged."""
-    return b.Transpose(x, perm=(*range(x.rank - 2), x.rank - 1, x.rank - 2))
-
-
-def as_int64(b: Builder, x: Ref) -> Ref:
-    """Sizes or axes in the type that ONNX wants them in. A constant stays one."""
-    if x.dtype == dtypes.INT64:
-        return x
-    require(dtypes.is_integer(x.dtype), "{} holds integers", x, found=x.type)
-    if x.is_const:
-        return b.const(x.array.astype(np.int64), value_name=x.node.value_name)
-    return b.Cast(x, to=dtypes.INT64)

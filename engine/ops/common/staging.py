@@ -1,4 +1,4 @@
-"""Staging shapes whose sizes may be known only when the model runs."""
+"""Staging small steps that lowerings and rules share, with sizes that may be known only when the model runs."""
 
 from __future__ import annotations
 
@@ -6,7 +6,17 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, TypeAlias
 
-from passlens.engine.ir import Builder, Ref, Refusal, TensorType
+import numpy as np
+
+from passlens.engine.ir import (
+    Builder,
+    DType,
+    Ref,
+    Refusal,
+    TensorType,
+    dtypes,
+    require,
+)
 
 
 class RunTimeSize:
@@ -53,3 +63,22 @@ def fold_staged(b: Builder) -> None:
         if node.op.computes and id not in b.module.nodes and all(operand.is_const for operand in b[id].operands):
             with suppress(Refusal):
                 b.staged[id] = b.staged.pop(b.fold(b[id]).id)
+
+
+def cast(b: Builder, x: Ref, dtype: DType) -> Ref:
+    return x if x.dtype == dtype else b.Cast(x, to=dtype)
+
+
+def swapped(b: Builder, x: Ref) -> Ref:
+    """`x` with its last two axes exchanged."""
+    return b.Transpose(x, perm=(*range(x.rank - 2), x.rank - 1, x.rank - 2))
+
+
+def as_int64(b: Builder, x: Ref) -> Ref:
+    """Sizes or axes in the type that ONNX wants them in. A constant stays one."""
+    if x.dtype == dtypes.INT64:
+        return x
+    require(dtypes.is_integer(x.dtype), "{} holds integers", x, found=x.type)
+    if x.is_const:
+        return b.const(x.array.astype(np.int64), value_name=x.node.value_name)
+    return b.Cast(x, to=dtypes.INT64)

@@ -8,7 +8,7 @@ import numpy as np
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import UNSIZED, Array, Builder, Dim, Family, Fusion, Operator, Ref, TensorType, dtypes
-from passlens.engine.ops.axes import axis_in
+from passlens.engine.ops.common.axes import axis_in
 
 
 class Codes(NamedTuple):

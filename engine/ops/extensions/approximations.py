@@ -10,8 +10,8 @@ import numpy as np
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Array, Builder, Dim, Ref, TensorType, dtypes
-from passlens.engine.ops.elementwise import Unary
-from passlens.engine.ops.neural import Exponentials
+from passlens.engine.ops.common.elementwise import Unary
+from passlens.engine.ops.softmax import Exponentials
 
 _TAYLOR = [1 / math.factorial(power) for power in range(7)]
 _ERF = [0.0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429]

@@ -1,4 +1,4 @@
-"""Types and attributes as ONNX messages. This imports onnx, so operators import it only when they need it."""
+"""Types and attributes as ONNX messages."""
 
 from __future__ import annotations
 

@@ -1,0 +1,1 @@
+"""What many operators share: base classes, and helpers for type rules and lowerings."""

@@ -1,0 +1,25 @@
+"""Running a kernel of several steps: in a type that is wide enough, and in cache."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from passlens.engine.ir import Array, dtypes
+
+# A kernel of several steps works through a larger tensor block by block, so that its temporaries stay in cache.
+MOST_IN_CACHE, _BLOCK = 1 << 19, 1 << 16
+
+
+def widened(x: Array) -> Array:
+    """`x` in a type that is fit for a formula of several steps: float32 for a narrower float."""
+    return x.astype(np.float32) if x.itemsize < 4 and dtypes.is_float(x.dtype) else x
+
+
+def by_blocks(kernel: Callable[[Array], Array], rows: Array, result: Array) -> Array:
+    """Fills `result` by a kernel that treats each index of the first axis alone."""
+    count = max(1, _BLOCK * len(rows) // rows.size)
+    for start in range(0, len(rows), count):
+        result[start : start + count] = kernel(rows[start : start + count])
+    return result
