@@ -19,8 +19,19 @@ from passlens.engine.debug.user_rules import UserRules
 from passlens.engine.errors import ExportError, PasslensError
 from passlens.engine.execute import Program
 from passlens.engine.formats.files import writing
-from passlens.engine.ir import MAIN, Const, Item, ModelInfo, Module, Output, Ref, TensorType, Transaction, Tuple
-from passlens.engine.ir.module import post_order
+from passlens.engine.ir import (
+    MAIN,
+    Const,
+    Item,
+    ModelInfo,
+    Module,
+    Output,
+    Ref,
+    TensorType,
+    Transaction,
+    Tuple,
+    post_order,
+)
 from passlens.engine.rewrite import Pass, Pipeline
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from passlens.engine.ir import OPERATORS, Module
 from passlens.engine.ir.module import is_counted
-from passlens.engine.passes.fusion.everyday import FuseOperators
+from passlens.engine.passes.fusion.default_passes import FuseOperators
 
 
 class Gain(NamedTuple):

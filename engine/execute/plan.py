@@ -9,8 +9,7 @@ from passlens.engine.analysis.bindings import is_sealed
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute.binding import Bindings
 from passlens.engine.execute.primitives import primitive_kernel
-from passlens.engine.ir import ABSENT, Call, Const, Fn, Global, If, Kernel, Let, Module, Node, Scope, Var
-from passlens.engine.ir.structure import Structure
+from passlens.engine.ir import ABSENT, Call, Const, Fn, Global, If, Kernel, Let, Module, Node, Scope, Structure, Var
 from passlens.engine.ops import Kill
 
 

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from passlens.engine.analysis.abstract_evaluation import Cell, Closure, Evaluator, Frame, Place, Value, type_of
 from passlens.engine.analysis.calls import recursive_functions
-from passlens.engine.analysis.evaluation import Cell, Closure, Evaluator, Frame, Place, Value, type_of
 from passlens.engine.errors import ExportError
 from passlens.engine.ir import (
     MAIN,
     Call,
     Const,
     Container,
+    Deep,
     Fn,
     FunctionType,
     Global,
@@ -28,8 +29,8 @@ from passlens.engine.ir import (
     TupleType,
     Type,
     Write,
+    unwind,
 )
-from passlens.engine.ir.recursion import Deep, unwind
 from passlens.engine.ops import AllocStorage, AllocTensor, Invoke, Kill, Marker
 
 _HIGHER = frozenset({NewRef, Read, Write, OperatorValue, AllocStorage, AllocTensor, Invoke, Kill})

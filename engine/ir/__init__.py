@@ -3,9 +3,11 @@
 from passlens.engine.ir.builder import Builder, Value
 from passlens.engine.ir.conditions import Refusal, known, require
 from passlens.engine.ir.dtypes import Array, DType
-from passlens.engine.ir.module import MAIN, ModelInfo, Module, Output
+from passlens.engine.ir.kernels import ACTIVATIONS
+from passlens.engine.ir.module import MAIN, ModelInfo, Module, Output, post_order
 from passlens.engine.ir.node import ABSENT, Node, Scope, encloses
 from passlens.engine.ir.operator import OPERATORS, Family, Fusion, Kernel, Operand, Operator
+from passlens.engine.ir.recursion import Deep, unwind
 from passlens.engine.ir.ref import Ref
 from passlens.engine.ir.sizes import Dim
 from passlens.engine.ir.structure import (
@@ -19,6 +21,7 @@ from passlens.engine.ir.structure import (
     NewRef,
     OperatorValue,
     Read,
+    Structure,
     Tuple,
     Var,
     Write,
@@ -39,9 +42,9 @@ from passlens.engine.ir.types import (
 )
 
 __all__ = [
-    "ABSENT", "ANY", "MAIN", "OPERATORS", "UNSIZED", "Array", "Builder", "Call", "Const", "Container", "Cursor",
-    "DType", "Dim", "Family", "Fn", "FunctionType", "Fusion", "Global", "If", "Item", "Kernel", "Let", "ModelInfo",
-    "Module", "NewRef", "Node", "Operand", "Operator", "OperatorValue", "Output", "Quantisation", "Read", "Ref",
-    "Refusal", "Rewrite", "Scope", "Shape", "Tensor", "TensorType", "Transaction", "Tuple", "TupleType", "Type",
-    "Value", "Var", "Write", "encloses", "known", "require",
+    "ABSENT", "ACTIVATIONS", "ANY", "MAIN", "OPERATORS", "UNSIZED", "Array", "Builder", "Call", "Const", "Container",
+    "Cursor", "DType", "Deep", "Dim", "Family", "Fn", "FunctionType", "Fusion", "Global", "If", "Item", "Kernel", "Let",
+    "ModelInfo", "Module", "NewRef", "Node", "Operand", "Operator", "OperatorValue", "Output", "Quantisation", "Read",
+    "Ref", "Refusal", "Rewrite", "Scope", "Shape", "Structure", "Tensor", "TensorType", "Transaction", "Tuple",
+    "TupleType", "Type", "Value", "Var", "Write", "encloses", "known", "post_order", "require", "unwind",
 ]  # fmt: skip

@@ -122,7 +122,7 @@ def _moved(site: Site, way: Relayout, axes: Iterable[int]) -> list[int]:
 
 
 @follow.register
-def _(op: LaidOut, site: Site, way: Relayout) -> Placed:
+def _follow_laid_out(op: LaidOut, site: Site, way: Relayout) -> Placed:
     call = site.call
     require(not isinstance(op, Weighted), "{} can follow a layout", call)
     new = op.in_layout(way.dst)
@@ -134,24 +134,24 @@ def _(op: LaidOut, site: Site, way: Relayout) -> Placed:
 
 
 @follow.register
-def _(op: Item, site: Site, way: Relayout) -> Placed:
+def _follow_item(op: Item, site: Site, way: Relayout) -> Placed:
     return site.again(way), way
 
 
 @follow.register
-def _(op: Dropout, site: Site, way: Relayout) -> Placed:
+def _follow_dropout(op: Dropout, site: Site, way: Relayout) -> Placed:
     require(not op.has_effect(*site.call.input_types), "{} is not training", site.call)
     return site.again(way), way
 
 
 @follow.register
-def _(op: Exponentials | Split, site: Site, way: Relayout) -> Placed:
+def _follow_one_axis(op: Exponentials | Split, site: Site, way: Relayout) -> Placed:
     (axis,) = _moved(site, way, [op.axis])
     return site.again(way, axis=axis), way
 
 
 @follow.register
-def _(op: QuantizeLinear | DequantizeLinear, site: Site, way: Relayout) -> Placed:
+def _follow_quantisation(op: QuantizeLinear | DequantizeLinear, site: Site, way: Relayout) -> Placed:
     scale = site.call.operands[1]
     require(scale.rank <= 1 and site.call.rank == way.src.rank, "{} is one number or a vector", scale)
     if scale.tensor_type.size == 1:
@@ -160,7 +160,7 @@ def _(op: QuantizeLinear | DequantizeLinear, site: Site, way: Relayout) -> Place
 
 
 @follow.register
-def _(op: Concat, site: Site, way: Relayout) -> Placed:
+def _follow_concat(op: Concat, site: Site, way: Relayout) -> Placed:
     letter = way.src.letters[axis_in(op.axis, way.src.rank)]
     require(letter.isupper(), "{} does not join along a block", site.call)
     parts = [site.arrange(part, way) for part in site.call.operands]
@@ -168,7 +168,7 @@ def _(op: Concat, site: Site, way: Relayout) -> Placed:
 
 
 @follow.register
-def _(op: Pad, site: Site, way: Relayout) -> Placed:
+def _follow_pad(op: Pad, site: Site, way: Relayout) -> Placed:
     call = site.call
     pads, axes = call.operands[1], call.input(3)
     require(pads.tensor_type.ints is not None and (not axes or axes.ints), "the pads of {} are known", call)
@@ -180,7 +180,7 @@ def _(op: Pad, site: Site, way: Relayout) -> Placed:
 
 
 @follow.register
-def _(op: Slice, site: Site, way: Relayout) -> Placed:
+def _follow_slice(op: Slice, site: Site, way: Relayout) -> Placed:
     call = site.call
     _, starts, ends, *_ = call.operands
     axes = known(op.cuts(call.rank, *call.input_types[1:]), "the axes of {} are known", call)
@@ -188,7 +188,7 @@ def _(op: Slice, site: Site, way: Relayout) -> Placed:
 
 
 @follow.register
-def _(op: Reduction, site: Site, way: Relayout) -> Placed:
+def _follow_reduction(op: Reduction, site: Site, way: Relayout) -> Placed:
     given = site.call.input(1)
     axes = op.reduced_axes(way.src.rank, given.ints if given else ())
     moved = sorted(_moved(site, way, axes))
@@ -196,7 +196,7 @@ def _(op: Reduction, site: Site, way: Relayout) -> Placed:
 
 
 @follow.register
-def _(op: ArgExtreme, site: Site, way: Relayout) -> Placed:
+def _follow_arg_extreme(op: ArgExtreme, site: Site, way: Relayout) -> Placed:
     axes = [axis_in(op.axis, way.src.rank)]
     moved = _moved(site, way, axes)
     return site.again(way, axis=moved[0]), way if op.keepdims else _without(site, way, axes, moved)
@@ -210,13 +210,13 @@ def _without(site: Site, way: Relayout, axes: Iterable[int], moved: Iterable[int
 
 
 @follow.register
-def _(op: ShapeOf, site: Site, way: Relayout) -> Placed:
+def _follow_shape(op: ShapeOf, site: Site, way: Relayout) -> Placed:
     axes = _moved(site, way, range(way.src.rank)[op.start : op.end])
     return site.b.Gather(site.b.Shape(site.data(way)), axes), None
 
 
 @follow.register
-def _(op: Transpose | LayoutTransform, site: Site, way: Relayout) -> Placed:
+def _follow_transform(op: Transpose | LayoutTransform, site: Site, way: Relayout) -> Placed:
     """The transform that the operand is waiting for, and this one, become one or none."""
     if isinstance(op, LayoutTransform):
         own = op.way

@@ -26,7 +26,7 @@ from passlens.engine.ir import (
 from passlens.engine.ops.common.axes import check_axis
 from passlens.engine.ops.common.laid_out import LaidOut
 from passlens.engine.ops.common.layouts import Layout
-from passlens.engine.ops.common.staging import cast, reshaped, size_of
+from passlens.engine.ops.common.staging import cast, reshape_to, size_of
 from passlens.engine.ops.kernels.formulas import widened
 from passlens.engine.ops.kernels.sums import total
 
@@ -136,9 +136,9 @@ class GroupNormalization(ChannelNormalisation):
     def lower(self, b: Builder, x: Ref, scale: Ref, bias: Ref) -> Ref:
         shape = [size_of(b, x, axis) for axis in range(x.rank)]
         members = math.prod(shape[2:], start=shape[1] // self.num_groups)
-        groups = reshaped(b, _widen(b, x), [shape[0], self.num_groups, members])
+        groups = reshape_to(b, _widen(b, x), [shape[0], self.num_groups, members])
         standard, _, _ = _standardise(b, groups, [2], self.epsilon)
-        return self.affine(b, cast(b, reshaped(b, standard, shape), x.dtype), scale, bias)
+        return self.affine(b, cast(b, reshape_to(b, standard, shape), x.dtype), scale, bias)
 
 
 class LayerNormalization(Normalisation):

@@ -6,7 +6,7 @@ import numpy as np
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Array, Builder, Dim, Family, Operator, Ref, TensorType, Type
-from passlens.engine.ops.common.staging import reshaped, size_of
+from passlens.engine.ops.common.staging import reshape_to, size_of
 
 
 class RotaryEmbedding(Operator):
@@ -45,19 +45,19 @@ class RotaryEmbedding(Operator):
     def lower(self, b: Builder, x: Ref, cos: Ref, sin: Ref, positions: Ref | None = None) -> Ref:
         shape = [size_of(b, x, axis) for axis in range(x.rank)]
         split = shape if x.rank == 4 else [*shape[:2], self.num_heads, shape[2] // self.num_heads]
-        heads = x if x.rank == 4 else reshaped(b, x, split)
+        heads = x if x.rank == 4 else reshape_to(b, x, split)
         cos, sin = (b.Unsqueeze(b.Gather(t, positions) if positions else t, [5 - x.rank]) for t in (cos, sin))
         width = self.rotary_embedding_dim
         turned = b.Slice(heads, [0], [width], [3]) if width else heads
         half, pairs = (width or split[3]) // 2, 4 if self.interleaved else 3
-        paired = reshaped(b, turned, [*split[:3], *((half, 2) if self.interleaved else (2, half))])
+        paired = reshape_to(b, turned, [*split[:3], *((half, 2) if self.interleaved else (2, half))])
         first, second = (b.Gather(paired, np.int64(index), axis=pairs) for index in (0, 1))
         parts = b.Sub(b.Mul(first, cos), b.Mul(second, sin)), b.Add(b.Mul(first, sin), b.Mul(second, cos))
         y = b.Concat(*(b.Unsqueeze(part, [pairs]) for part in parts), axis=pairs)
-        y = reshaped(b, y, [*split[:3], width or split[3]])
+        y = reshape_to(b, y, [*split[:3], width or split[3]])
         if width and width != split[3]:
             y = b.Concat(y, b.Slice(heads, [width], [np.iinfo(np.int64).max], [3]), axis=3)
-        return y if x.rank == 4 else reshaped(b, y, shape)
+        return y if x.rank == 4 else reshape_to(b, y, shape)
 
     def _halves(self, width: int) -> list[tuple[int, int, int]]:
         return [(0, width, 2), (1, width, 2)] if self.interleaved else [(0, width // 2, 1), (width // 2, width, 1)]

@@ -10,7 +10,7 @@ from passlens.engine.formats.text import parse
 from passlens.engine.formats.text.spelling import Speller, name_text
 from passlens.engine.ir import OPERATORS, Builder, Dim, Operator, Ref, dtypes, sizes
 from passlens.engine.ir.hooks import HOOKS, Function, Hook
-from passlens.engine.passes.layout.packing import to_shape
+from passlens.engine.passes.layout.pack_functions import to_shape
 from passlens.engine.passes.registry import all_passes, find_pass
 
 #: Plain functions, for `get_packed_func` to find: `@FUNCTIONS.register("my_function")`.

@@ -13,7 +13,7 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple, Self, TypeAlias
 
-from passlens.engine.ir import ABSENT, OPERATORS, Const, Module, Operator
+from passlens.engine.ir import ABSENT, OPERATORS, Const, Module, Node, Operator
 from passlens.engine.ir.conditions import Condition
 
 # These change what an operator means so deeply that `any_attrs` does not cover them.
@@ -289,3 +289,18 @@ def any_call() -> CallPattern:
 
 def as_pattern(pattern: PatternLike) -> Pattern:
     return _Any(pattern) if isinstance(pattern, str) else pattern
+
+
+class any_node(Pattern):
+    """A root of many kinds that passes a quick test. A rule that is tried nearly everywhere needs one to be cheap."""
+
+    def __init__(
+        self, admits: Callable[[type[Operator]], bool], test: Callable[[Mapping[int, Node], Node], object], fact: str
+    ) -> None:
+        self._admits, self._test, self._fact = admits, test, fact
+
+    def admits(self, kind: type[Operator]) -> bool:
+        return self._admits(kind)
+
+    def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
+        return [so_far] if self._test(search.nodes, search.nodes[id]) else search.miss(so_far, id, self._fact)

@@ -8,6 +8,7 @@ from typing import Any
 
 from passlens.engine.ir import (
     ABSENT,
+    ACTIVATIONS,
     OPERATORS,
     Const,
     Module,
@@ -21,7 +22,6 @@ from passlens.engine.ir import (
     types,
 )
 from passlens.engine.ir.folding import is_finite
-from passlens.engine.ir.kernels import ACTIVATIONS
 from passlens.engine.rewrite.patterns import Match, Pattern, Search
 
 #: The key, in the memo of a pass, of the part that is emptied before each sweep.

@@ -9,7 +9,7 @@ from passlens.engine.formats.text import parse
 from passlens.engine.passes import parse_pipeline
 from passlens.engine.passes.functional.dead_code import DeadCodeElimination
 from passlens.engine.passes.functional.expressions import DeDup
-from passlens.engine.passes.grouping.fusion import DefuseOps, FuseOps
+from passlens.engine.passes.grouping.fuse_ops import DefuseOps, FuseOps
 from passlens.engine.passes.memory.usage import AnnotateUsedMemory
 from passlens.engine.rewrite import Instrument, PassContext, Sequential
 

@@ -8,8 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeAlias
 
-from passlens.engine.ir import Builder, Operator, Ref
-from passlens.engine.ir.kernels import ACTIVATIONS
+from passlens.engine.ir import ACTIVATIONS, Builder, Operator, Ref
 from passlens.engine.ops import LaidOut, QuantizeLinear
 from passlens.engine.ops.quantisation import dequantised, quantised
 

@@ -20,6 +20,7 @@ from lark import Token, Transformer, v_args
 from passlens.engine.errors import IllTyped, ModelError
 from passlens.engine.formats.text.spelling import KEYWORDS
 from passlens.engine.ir import (
+    ACTIVATIONS,
     ANY,
     OPERATORS,
     Container,
@@ -37,7 +38,6 @@ from passlens.engine.ir import (
     types,
 )
 from passlens.engine.ir.hints import check_attributes
-from passlens.engine.ir.kernels import ACTIVATIONS
 
 #: How many elements `random`, `zeros` and `ones` may make in one text.
 MAX_GENERATED = 1 << 27

@@ -28,6 +28,7 @@ from passlens.engine.ir import (
     MAIN,
     UNSIZED,
     Call,
+    Deep,
     Dim,
     FunctionType,
     If,
@@ -50,9 +51,9 @@ from passlens.engine.ir import (
     dtypes,
     sizes,
     types,
+    unwind,
 )
 from passlens.engine.ir.hints import check_attributes
-from passlens.engine.ir.recursion import Deep, unwind
 from passlens.engine.ir.validation import validate
 
 #: How deep expressions and blocks may nest. A chain of lets is no nesting.

@@ -16,6 +16,7 @@ from passlens.engine.ir import (
     MAIN,
     Call,
     Const,
+    Deep,
     Fn,
     Global,
     If,
@@ -27,9 +28,9 @@ from passlens.engine.ir import (
     Scope,
     Tuple,
     Var,
+    unwind,
 )
 from passlens.engine.ir.module import DEFAULT_OPSET
-from passlens.engine.ir.recursion import Deep, unwind
 from passlens.engine.ir.regions import common_scope, reading_scopes
 
 # Deeper blocks are not indented further, so that the text grows in proportion to the program.

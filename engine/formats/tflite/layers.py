@@ -12,7 +12,7 @@ from passlens.engine.formats.tflite.operation import CUSTOMS, Operation, builtin
 from passlens.engine.formats.tflite.options import custom_bytes
 from passlens.engine.ir import Array, Dim, Ref, Tensor, known, require, sizes
 from passlens.engine.ops import Conv, Resize, Shuffled16x1, Transpose
-from passlens.engine.ops.common.staging import reshaped, size_of, swapped
+from passlens.engine.ops.common.staging import reshape_to, size_of, swap_last_axes
 from passlens.engine.ops.quantisation import dequantised
 
 _SAME, _SHUFFLED_16X1 = 0, 127
@@ -144,18 +144,20 @@ def _fully_connected(n: Operation) -> Ref:
             return b.MatMul(x, turned, activation=n.activation)
         return b.Add(b.MatMul(x, turned), bias, activation=n.activation)
     is_matrix = x.tensor_type.rank == 2 and not sizes.differ(x.shape[1], depth)
-    rows = x if is_matrix else reshaped(b, x, [-1, size_of(b, w, 1)])
+    rows = x if is_matrix else reshape_to(b, x, [-1, size_of(b, w, 1)])
     rows = n.hybrid_input(rows, 1, axes=1, asymmetric=n.option("AsymmetricQuantizeInputs"))
     product = b.Gemm(rows, n.as_real(w), bias, transB=1, activation=n.activation)
     if not keeps_axes:
         return product
     shape = [*(size_of(b, x, axis) for axis in range(x.rank - 1)), size_of(b, w, 0)]
-    return reshaped(b, n.as_declared(product, n.result), shape)
+    return reshape_to(b, n.as_declared(product, n.result), shape)
 
 
 @builtin("BATCH_MATMUL")
 def _batch_matmul(n: Operation) -> Ref:
-    x, y = (swapped(n.b, n[i]) if n.option(flag) else n[i] for i, flag in enumerate(("AdjointLhs", "AdjointRhs")))
+    x, y = (
+        swap_last_axes(n.b, n[i]) if n.option(flag) else n[i] for i, flag in enumerate(("AdjointLhs", "AdjointRhs"))
+    )
     return n.b.MatMul(n.hybrid_input(x, 1, axes=1, asymmetric=n.option("AsymmetricQuantizeInputs")), n.as_real(y))
 
 

@@ -23,7 +23,7 @@ from passlens.engine.ir import (
     Type,
     sizes,
 )
-from passlens.engine.ops.common.staging import Size, reshaped, size_of
+from passlens.engine.ops.common.staging import Size, reshape_to, size_of
 
 _SPELLING = re.compile(r"(?:[A-Z]|[1-9][0-9]{0,8}[a-z])+")
 _AXIS = re.compile(r"([0-9]*)([A-Za-z])")
@@ -134,12 +134,12 @@ class Relayout(NamedTuple):
         """`x` in the other layout, by Reshape and Transpose."""
         for step in _steps(self):
             if step.splits:
-                x = reshaped(b, x, step.split([size_of(b, x, axis) for axis in range(step.src.rank)]))
+                x = reshape_to(b, x, step.split([size_of(b, x, axis) for axis in range(step.src.rank)]))
             if step.perm != tuple(range(len(step.perm))):
                 x = b.Transpose(x, perm=step.perm)
             if step.merges:
                 split = [size_of(b, x, axis) for axis in range(len(step.perm))]
-                x = reshaped(b, x, step._replace(perm=tuple(range(len(split)))).merged(split))
+                x = reshape_to(b, x, step._replace(perm=tuple(range(len(split)))).merged(split))
         return x
 
     @property
@@ -221,7 +221,7 @@ class LayoutTransform(Operator):
     def lower(self, b: Builder, x: Ref) -> Ref:
         way, shape = self.way, x.tensor_type.shape
         if way.perm and shape and (moving := [axis for axis in way.perm if shape[axis] != 1]) == sorted(moving):
-            return reshaped(b, x, [size_of(b, x, axis) for axis in way.perm])  # only axes of size 1 change places
+            return reshape_to(b, x, [size_of(b, x, axis) for axis in way.perm])  # only axes of size 1 change places
         return way.spell(b, x)
 
 

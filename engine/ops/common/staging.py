@@ -47,7 +47,7 @@ def size_of(b: Builder, x: Ref, axis: int) -> Size:
     return RunTimeSize(b, b.Gather(b.Shape(x), [axis]))
 
 
-def reshaped(b: Builder, x: Ref, shape: Sequence[Size]) -> Ref:
+def reshape_to(b: Builder, x: Ref, shape: Sequence[Size]) -> Ref:
     if all(isinstance(size, int) for size in shape):
         return b.Reshape(x, list(shape), allowzero=int(0 in shape))
     return b.Reshape(x, b.Concat(*map(_operand, shape), axis=0))
@@ -69,7 +69,7 @@ def cast(b: Builder, x: Ref, dtype: DType) -> Ref:
     return x if x.dtype == dtype else b.Cast(x, to=dtype)
 
 
-def swapped(b: Builder, x: Ref) -> Ref:
+def swap_last_axes(b: Builder, x: Ref) -> Ref:
     """`x` with its last two axes exchanged."""
     return b.Transpose(x, perm=(*range(x.rank - 2), x.rank - 1, x.rank - 2))
 

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.errors import IllTyped
-from passlens.engine.ir import UNSIZED, Array, Builder, Dim, Family, Operator, Ref, TensorType, sizes
-from passlens.engine.ir.kernels import ACTIVATIONS
+from passlens.engine.ir import ACTIVATIONS, UNSIZED, Array, Builder, Dim, Family, Operator, Ref, TensorType, sizes
 from passlens.engine.ops.common.eager import EAGER
 
 _NORM_EPSILON = 1e-8

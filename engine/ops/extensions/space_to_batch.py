@@ -11,7 +11,7 @@ import numpy as np
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Array, Builder, Ref, TensorType, sizes
 from passlens.engine.ops.common.laid_out import LaidOut
-from passlens.engine.ops.common.staging import reshaped, size_of
+from passlens.engine.ops.common.staging import reshape_to, size_of
 from passlens.engine.ops.reshaping import Movement
 
 
@@ -72,7 +72,7 @@ class SpaceToBatchND(BatchBlocks):
         if any(self.pads):
             x = b.Pad(x, [0, 0, *self.pads[:count], 0, 0, *self.pads[count:]])
         split, result = self.shapes([size_of(b, x, axis) for axis in range(count + 2)])
-        return reshaped(b, b.Transpose(reshaped(b, x, split), perm=self.to_batch), result)
+        return reshape_to(b, b.Transpose(reshape_to(b, x, split), perm=self.to_batch), result)
 
 
 class BatchToSpaceND(BatchBlocks):
@@ -104,7 +104,7 @@ class BatchToSpaceND(BatchBlocks):
     def lower(self, b: Builder, x: Ref) -> Ref:
         count = len(self.block)
         split, whole = self.shapes([size_of(b, x, axis) for axis in range(count + 2)])
-        y = reshaped(b, b.Transpose(reshaped(b, x, split), perm=self.to_space), whole)
+        y = reshape_to(b, b.Transpose(reshape_to(b, x, split), perm=self.to_space), whole)
         if not any(self.crops):
             return y
         ends = [-after or sizes.MAX_SIZE for after in self.crops[count:]]

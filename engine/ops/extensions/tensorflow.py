@@ -11,7 +11,7 @@ import numpy as np
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Array, Builder, DType, Module, Operator, Ref, Refusal, Type, Var, dtypes, require, types
 from passlens.engine.ir.sizes import Expr
-from passlens.engine.ops.common.staging import as_int64, swapped
+from passlens.engine.ops.common.staging import as_int64, swap_last_axes
 from passlens.engine.ops.pools import MaxPool
 
 #: By the code that a file gives them.
@@ -80,7 +80,7 @@ class BatchMatMulV2(Custom):
         return (x.mT if self.adj_x else x) @ (y.mT if self.adj_y else y)
 
     def lower(self, b: Builder, x: Ref, y: Ref) -> Ref:
-        return b.MatMul(swapped(b, x) if self.adj_x else x, swapped(b, y) if self.adj_y else y)
+        return b.MatMul(swap_last_axes(b, x) if self.adj_x else x, swap_last_axes(b, y) if self.adj_y else y)
 
 
 class CustomMatMul(Custom):

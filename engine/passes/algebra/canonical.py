@@ -6,8 +6,7 @@ from passlens.engine.ir import Fusion, Ref, dtypes, require
 from passlens.engine.ir.hooks import op_pattern
 from passlens.engine.ops import Cast, Gemm
 from passlens.engine.ops.common.staging import fold_staged
-from passlens.engine.rewrite import ROUNDING, Rewriter, RulePass, op, rule
-from passlens.engine.rewrite.patterns import any_call
+from passlens.engine.rewrite import ROUNDING, Rewriter, RulePass, any_call, op, rule
 
 
 @rule(op["Conv", "ConvTranspose"]("x", "w", "bias", layout=..., weight_layout=...).any_attrs(), fidelity=ROUNDING)

@@ -9,8 +9,8 @@ import numpy as np
 from passlens.engine.errors import PassError
 from passlens.engine.ir import Ref, require
 from passlens.engine.ops import Conv, Gemm, Layout, MatMul
-from passlens.engine.ops.common.staging import reshaped, size_of
-from passlens.engine.passes.algebra.branches import Branches, joined_along, side_by_side
+from passlens.engine.ops.common.staging import reshape_to, size_of
+from passlens.engine.passes.algebra.parallel_branches import Branches, joined_along, side_by_side
 from passlens.engine.rewrite import ROUNDING, Rewriter, Rule, RulePass, op, rest, rule
 
 _PRODUCT = op["Gemm", "MatMul"]("x", rest(), activation=...).any_attrs()
@@ -29,7 +29,7 @@ def _biases(b: Rewriter, anchors: Sequence[Ref], widths: Sequence[int]) -> list[
     return [a.input(2) or b.const(np.zeros(width, a.dtype)) for a, width in zip(anchors, widths, strict=True)]
 
 
-def _convolution_kinship(anchor: Ref) -> Hashable:
+def _convolution_key(anchor: Ref) -> Hashable:
     conv = anchor.as_a(Conv)
     require(conv.group == 1, "{} has one group", anchor, found=conv.group)
     require(
@@ -44,7 +44,7 @@ def _convolution_kinship(anchor: Ref) -> Hashable:
 @rule(op.Conv("x", rest(), layout=..., weight_layout=..., activation=...).any_attrs(), fidelity=ROUNDING)
 def combine_parallel_convolutions(b: Rewriter, root: Ref, x: Ref, min_num_branches: int = 3) -> None:
     """Convolutions of one input become one, with their filters side by side, and a Slice for each."""
-    branches, along = Branches(b, root, _convolution_kinship, min_num_branches), root.op.weight_output_axis
+    branches, along = Branches(b, root, _convolution_key, min_num_branches), root.op.weight_output_axis
     anchors = branches.anchors
     widths = [_width(anchor, along) for anchor in anchors]
     weight, biases = b.Concat(*(anchor.operands[1] for anchor in anchors), axis=along), _biases(b, anchors, widths)
@@ -56,7 +56,7 @@ def _output_axis(anchor: Ref) -> int:
     return -2 if getattr(anchor.op, "transB", 0) else -1
 
 
-def _product_kinship(anchor: Ref) -> Hashable:
+def _product_key(anchor: Ref) -> Hashable:
     require(anchor.is_a(Gemm, MatMul), "{} is a Gemm or a MatMul", anchor)
     require(anchor.operands[1].rank > 1, "the right operand of {} is no vector", anchor)
     _width(anchor, _output_axis(anchor))
@@ -65,20 +65,20 @@ def _product_kinship(anchor: Ref) -> Hashable:
     return anchor.op, *shape, bias.shape[0] if bias and bias.rank == 2 else 1
 
 
-def dense_kinship(anchor: Ref) -> Hashable:
-    kinship, weight = _product_kinship(anchor), anchor.operands[1]
+def dense_key(anchor: Ref) -> Hashable:
+    key, weight = _product_key(anchor), anchor.operands[1]
     require(weight.rank == 2, "{} is a matrix", weight, found=weight.type)
-    return kinship
+    return key
 
 
-def _stackable_kinship(anchor: Ref) -> Hashable:
-    return dense_kinship(anchor), anchor.operands[1].static_shape
+def _stackable_key(anchor: Ref) -> Hashable:
+    return dense_key(anchor), anchor.operands[1].static_shape
 
 
-def _batch_kinship(anchor: Ref) -> Hashable:
-    kinship = _product_kinship(anchor)
+def _batch_key(anchor: Ref) -> Hashable:
+    key = _product_key(anchor)
     require(anchor.operands[0].rank == anchor.operands[1].rank == 3, "both operands of {} have rank 3", anchor)
-    return kinship
+    return key
 
 
 def side_by_side_product(b: Rewriter, root: Ref, x: Ref, branches: Branches) -> tuple[Ref, list[int]]:
@@ -97,19 +97,19 @@ def _widen_product(b: Rewriter, root: Ref, x: Ref, branches: Branches) -> None:
 @rule(_PRODUCT, fidelity=ROUNDING)
 def combine_parallel_products(b: Rewriter, root: Ref, x: Ref, min_num_branches: int = 3) -> None:
     """Products of one input with matrices become one, with the matrices side by side, and a Slice for each."""
-    _widen_product(b, root, x, Branches(b, root, dense_kinship, min_num_branches))
+    _widen_product(b, root, x, Branches(b, root, dense_key, min_num_branches))
 
 
 @rule(op.MatMul("x", "_", activation=...), fidelity=ROUNDING)
 def combine_parallel_batch_products(b: Rewriter, root: Ref, x: Ref, min_num_branches: int = 3) -> None:
     """Batched products of one left operand become one, with the right operands side by side, and a Slice for each."""
-    _widen_product(b, root, x, Branches(b, root, _batch_kinship, min_num_branches))
+    _widen_product(b, root, x, Branches(b, root, _batch_key, min_num_branches))
 
 
 @rule(_PRODUCT, fidelity=ROUNDING, proves_shape=True)
 def stack_parallel_products(b: Rewriter, root: Ref, x: Ref, min_num_branches: int = 3) -> None:
     """Products of one input with matrices of one shape become one product with the stack of them."""
-    branches = Branches(b, root, _stackable_kinship, min_num_branches)
+    branches = Branches(b, root, _stackable_key, min_num_branches)
     anchors, gemm = branches.anchors, root.op if root.is_a(Gemm) else Gemm()
     ones = [1] * len(anchors)
 
@@ -134,7 +134,7 @@ def stack_parallel_products(b: Rewriter, root: Ref, x: Ref, min_num_branches: in
 
     def restore(whole: Ref, index: int) -> Ref:
         part = b.Slice(whole, [index], [index + 1], [0])
-        return b.Squeeze(part, [0]) if x.rank == 2 else reshaped(b, part, shape)
+        return b.Squeeze(part, [0]) if x.rank == 2 else reshape_to(b, part, shape)
 
     branches.finish(y, stacked, restore)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from passlens.engine.ir import Array, Module, Ref, require
 from passlens.engine.ops import Add, Conv, Gemm, LeakyRelu, MatMul, Relu, Sub
-from passlens.engine.passes.fusion.affine import Affine, constant, real
+from passlens.engine.passes.fusion.affine import Affine, as_float64, checked_constant
 from passlens.engine.passes.fusion.linear import Linear
 from passlens.engine.passes.simplify.folding import FoldConstant
 from passlens.engine.rewrite import ROUNDING, Group, Pass, PassContext, Rewriter, RulePass, const, op, rule
@@ -21,7 +21,7 @@ _CROSSINGS_PER_NODE = 16
 def _scale_of(root: Ref, x: Ref, scale: Ref) -> Array:
     require(not x.is_const, "{} is not a constant", x)
     require(not scale.rank or root.shape == x.shape, "{} does not enlarge {}", scale, x, found=root.type)
-    values = real(scale)
+    values = as_float64(scale)
     require(np.isfinite(values).all(), "{} is finite", scale)
     return values
 
@@ -40,7 +40,7 @@ def _require_crossing(b: Rewriter, node: Ref, scale: Array) -> None:
 def _rescaled(b: Rewriter, offset: Ref, factor: Array) -> Ref:
     shape = np.broadcast_shapes(offset.static_shape, factor.shape)
     require(sum(size != 1 for size in shape) <= 1, "{} is one number for each channel", offset, found=offset.type)
-    return constant(b, real(offset) * factor, offset.dtype)
+    return checked_constant(b, as_float64(offset) * factor, offset.dtype)
 
 
 @rule(op.Mul("x", const("scale"), activation=""), fidelity=ROUNDING)

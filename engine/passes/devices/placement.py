@@ -15,7 +15,7 @@ from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
 from passlens.engine.analysis.bindings import Bindings, is_sealed, open_functions, open_nodes
-from passlens.engine.analysis.classes import Classes
+from passlens.engine.analysis.union_find import UnionFind
 from passlens.engine.errors import PassError
 from passlens.engine.ir import (
     Call,
@@ -136,7 +136,7 @@ class _Plan:
         self.module, self.nodes, self.bindings, self.host = module, module.nodes, Bindings(module), host
         self.order = [id for function in open_functions(module) for id in open_nodes(module, function)]
         self.functions = [id for id in self.order if type(self.nodes[id].op) is Fn and not is_sealed(self.nodes[id])]
-        self._classes, self._devices = Classes(), dict[int, str]()
+        self._classes, self._devices = UnionFind(), dict[int, str]()
         #: For each reader, the class or the device that it wants at each position.
         self._wants: dict[int, list[tuple[int, int | str]]] = {}
         self._supplied = set() if host else {ref.id for ref in module.inputs}

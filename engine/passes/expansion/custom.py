@@ -16,8 +16,7 @@ from passlens.engine.ops import (
     SplitV,
     Unknown,
 )
-from passlens.engine.passes.simplify.guards import any_node
-from passlens.engine.rewrite import Pattern, Ref, Refusal, Rewriter, Rule, RulePass, require, rule
+from passlens.engine.rewrite import Pattern, Ref, Refusal, Rewriter, Rule, RulePass, any_node, require, rule
 
 
 def _is(kind: type[Custom], node: Node) -> bool:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from passlens.engine.ir import dtypes
-from passlens.engine.ir.kernels import ACTIVATIONS
+from passlens.engine.ir import ACTIVATIONS, dtypes
 from passlens.engine.passes.algebra.expressions import multiply_by_rsqrt
-from passlens.engine.passes.fusion.affine import Affine, constant
-from passlens.engine.passes.fusion.target import require_runnable
+from passlens.engine.passes.fusion.affine import Affine, checked_constant
+from passlens.engine.passes.fusion.runtime_support import require_runnable
 from passlens.engine.rewrite import ROUNDING, Ref, Refusal, Rewriter, RulePass, const, op, optional, require, rest, rule
 
 
@@ -52,7 +51,7 @@ def affine_as_depthwise_conv(b: Rewriter, root: Ref, x: Ref, scaled: Ref) -> Ref
     channels = x.shape[axis]
     if not isinstance(channels, int) or not channels:
         raise Refusal("the number of channels is static", found=x.type)
-    scale, shift = (constant(b, values, x.dtype) for values in step.along(axis, channels))
+    scale, shift = (checked_constant(b, values, x.dtype) for values in step.along(axis, channels))
     weight = np.reshape(scale.array, (channels, 1, 1, 1))
     return b.Conv(x, weight, shift, group=channels, layout="NHWC" if channels_last else "")
 

@@ -25,6 +25,7 @@ from passlens.engine.ir import (
     MAIN,
     Call,
     Container,
+    Deep,
     Fn,
     FunctionType,
     Global,
@@ -38,11 +39,11 @@ from passlens.engine.ir import (
     TupleType,
     Type,
     encloses,
+    unwind,
 )
-from passlens.engine.ir.recursion import Deep, unwind
 from passlens.engine.ir.regions import clone, move_function, region
 from passlens.engine.ops import Kill, Marker
-from passlens.engine.passes.functional.globals import parameter_types, wrapper
+from passlens.engine.passes.functional.wrappers import parameter_types, wrapper
 from passlens.engine.rewrite import Pass
 
 _Lets = list[tuple[Ref, Ref]]

@@ -63,12 +63,12 @@ def _inline_call(module: Module, call: Ref, function: Ref, acts: bool) -> list[i
             body = inline(b, function, params)[function.node.inputs[-1]]
         b.update(call, inputs=[b.fn(scope, params, body, **function.node.annotations), *arguments])
     else:
-        b.replace(call, applied(b, function, arguments, acts))
+        b.replace(call, inlined_body(b, function, arguments, acts))
     rewrite = b.commit()
     return [*rewrite.added, call.id] if rewrite else []
 
 
-def applied(b: Transaction, function: Ref, arguments: list[Ref], acts: bool) -> Ref:
+def inlined_body(b: Transaction, function: Ref, arguments: list[Ref], acts: bool) -> Ref:
     """A copy of a function's body on `arguments`. If the call `acts`, lets keep the arguments first and in order."""
     variables = [b.var(argument.type) for argument in arguments] if acts else arguments
     body = inline(b, function, variables)[function.node.inputs[-1]]

@@ -15,7 +15,7 @@ from passlens.engine.analysis.effects import Effects
 from passlens.engine.errors import PassError
 from passlens.engine.ir import Call, Module, Ref, TensorType, Transaction, TupleType, Type
 from passlens.engine.ops import Add, ConstantOfShape, Mul
-from passlens.engine.passes.functional.globals import wrapper
+from passlens.engine.passes.functional.wrappers import wrapper
 from passlens.engine.rewrite import LOSSY, Pass
 
 RAW, ZERO, ONE = range(3)

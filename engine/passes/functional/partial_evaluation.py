@@ -19,9 +19,10 @@ from contextlib import suppress
 
 import numpy as np
 
+from passlens.engine.analysis.abstract_evaluation import Cell, Closure, Evaluator, Frame, Value
 from passlens.engine.analysis.bindings import is_sealed, open_functions
-from passlens.engine.analysis.evaluation import Cell, Closure, Evaluator, Frame, Value
 from passlens.engine.ir import (
+    Deep,
     FunctionType,
     Item,
     Module,
@@ -36,8 +37,8 @@ from passlens.engine.ir import (
     Write,
     folding,
     types,
+    unwind,
 )
-from passlens.engine.ir.recursion import Deep, unwind
 from passlens.engine.rewrite import Pass
 
 MAX_UNROLLING = 256

@@ -11,7 +11,7 @@ from passlens.engine.ir import MAIN, Item, Module, Ref, TensorType, Transaction,
 from passlens.engine.ir.hooks import VECTORIZED_OP
 from passlens.engine.ir.regions import clone
 from passlens.engine.passes.functional.expressions import module_of
-from passlens.engine.passes.functional.globals import wrapper
+from passlens.engine.passes.functional.wrappers import wrapper
 
 Operands = Sequence[Ref | None]
 

@@ -9,9 +9,16 @@ import numpy as np
 from passlens.engine.ir import dtypes
 from passlens.engine.ir.kernels import dequantise
 from passlens.engine.ops.activations import GELU_CUBIC, GELU_SCALE
-from passlens.engine.passes.fusion.affine import Affine, affine_step, constant, is_modest, real, stepped
+from passlens.engine.passes.fusion.affine import (
+    Affine,
+    affine_step,
+    as_float64,
+    checked_constant,
+    data_operand,
+    is_small_shift,
+)
 from passlens.engine.passes.fusion.factors import coefficient, is_near, product
-from passlens.engine.passes.fusion.target import require_runnable
+from passlens.engine.passes.fusion.runtime_support import require_runnable
 from passlens.engine.rewrite import (
     ROUNDING,
     Pattern,
@@ -106,7 +113,7 @@ def fuse_hard_sigmoid(b: Rewriter, root: Ref, ramp: Ref, top: Ref, gated: Ref | 
     require(height > 0 and is_near(factor * height, 1, root.type), "{} is divided by its upper bound", ramp)
     x, step = ramp.operands[0], Affine(np.asarray(factor))
     if x.id in b.matched:
-        x, step = stepped(x), Affine.of(x).then(step)
+        x, step = data_operand(x), Affine.of(x).then(step)
     gate = _hard_sigmoid(b, x, step)
     return b.Mul(gated, gate) if gated else gate
 
@@ -117,13 +124,13 @@ def fold_affine_into_hard_sigmoid(b: Rewriter, root: Ref) -> Ref:
     require_runnable(b, "HardSigmoid", root)
     (step, *_), clips = root.operands, root.op.name == "Clip"
     own = Affine() if clips else Affine(np.asarray(root.op.alpha), np.asarray(root.op.beta))
-    return _hard_sigmoid(b, stepped(step), Affine.of(step).then(own))
+    return _hard_sigmoid(b, data_operand(step), Affine.of(step).then(own))
 
 
 def _hard_sigmoid(b: Rewriter, x: Ref, step: Affine) -> Ref:
     require(step.is_uniform, "the scale and the shift are one number each")
-    require(is_modest(step.shift, x.dtype), "the shift is too small to cancel the data")
-    alpha = constant(b, step.scale, dtypes.FLOAT32, is_factor=True).scalar
+    require(is_small_shift(step.shift, x.dtype), "the shift is too small to cancel the data")
+    alpha = checked_constant(b, step.scale, dtypes.FLOAT32, is_factor=True).scalar
     return b.HardSigmoid(x, alpha=alpha, beta=float(np.float32(step.shift.item())))
 
 
@@ -176,8 +183,8 @@ def fuse_prelu(
     require_runnable(b, "PRelu", x, conservative)
     alpha = np.asarray(coefficient(leak, b.module) * (2 if doubled else -1 if negated else 1))
     for slope in slopes:
-        alpha = alpha * real(slope)
-    result = b.PRelu(x, constant(b, alpha, x.dtype))
+        alpha = alpha * as_float64(slope)
+    result = b.PRelu(x, checked_constant(b, alpha, x.dtype))
     require(not alpha.ndim or result.shape == x.shape, "the slope broadcasts into {}", x, found=list(alpha.shape))
     return result
 
@@ -194,7 +201,7 @@ def fuse_rsqrt(b: Rewriter, root: Ref, x: Ref) -> Ref:
     require(root.op.quant or not divisor.op.quant, "{} is quantised if {} is", root, divisor)
     one = numerator if numerator.is_const else b.fold(b.like(numerator, *numerator.inputs))
     quant = one.tensor_type.quant
-    values = dequantise(one.array, quant) if quant else real(one)
+    values = dequantise(one.array, quant) if quant else as_float64(one)
     require(np.allclose(values, 1, rtol=0, atol=1e-6), "{} is 1", numerator)
     return b.Rsqrt(x, quant=root.op.quant)
 

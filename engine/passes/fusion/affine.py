@@ -10,8 +10,7 @@ import numpy as np
 
 from passlens.engine.ir import Array, Builder, DType, dtypes
 from passlens.engine.ops import Layout
-from passlens.engine.rewrite import Pattern, Ref, Refusal, const, either, op, require
-from passlens.engine.rewrite.patterns import PatternLike
+from passlens.engine.rewrite import Pattern, PatternLike, Ref, Refusal, const, either, op, require
 
 _ONE, _ZERO = np.ones(()), np.zeros(())
 # Data that is shifted by much more than its spread has to be cancelled later, which costs it its low bits.
@@ -40,7 +39,7 @@ class Affine(NamedTuple):
         with np.errstate(all="ignore"):
             found = _read(step)
         require(np.isfinite(found.scale).all() and np.isfinite(found.shift).all(), "{} has finite constants", step)
-        x = stepped(step)
+        x = data_operand(step)
         if max(found.scale.ndim, found.shift.ndim):
             require(step.shape == x.shape, "{} keeps the shape of {}", step, x, found=step.type)
         return found
@@ -74,18 +73,18 @@ class Affine(NamedTuple):
 
     def stage(self, b: Builder, x: Ref) -> Ref:
         """As a Mul and an Add, each only if it does something."""
-        x = b.Mul(x, constant(b, self.scale, x.dtype, is_factor=True)) if self.scales else x
-        return b.Add(x, constant(b, self.shift, x.dtype)) if self.shifts else x
+        x = b.Mul(x, checked_constant(b, self.scale, x.dtype, is_factor=True)) if self.scales else x
+        return b.Add(x, checked_constant(b, self.shift, x.dtype)) if self.shifts else x
 
 
-def stepped(step: Ref) -> Ref:
+def data_operand(step: Ref) -> Ref:
     """The value that an affine step works on."""
     first, *others = step.operands
     swapped = first.is_const and len(others) == 1 and not others[0].is_const
     return others[0] if swapped else first
 
 
-def real(ref: Ref) -> Array:
+def as_float64(ref: Ref) -> Array:
     """The elements of a constant of plain floats, in float64."""
     require(dtypes.is_float(ref.dtype), "{} holds floats", ref, found=ref.type)
     return ref.array.astype(np.float64)
@@ -104,7 +103,7 @@ def channel_axis(node: Ref, rank: int) -> int:
     return (layout.index("C") if layout else min(1, rank - 1)) - rank
 
 
-def constant(b: Builder, values: Array, dtype: DType, is_factor: bool = False) -> Ref:
+def checked_constant(b: Builder, values: Array, dtype: DType, is_factor: bool = False) -> Ref:
     """`values` as a constant. Refuses if one overflows, or if one that `is_factor` loses its precision."""
     made = b.const(values, dtype)
     name = dtypes.short_name(dtype)
@@ -119,7 +118,7 @@ def least_normal(dtype: DType) -> float:
     return float(np.finfo(dtype if dtype.kind == "f" else np.float32).smallest_normal)
 
 
-def is_modest(shift: Array, dtype: DType) -> bool:
+def is_small_shift(shift: Array, dtype: DType) -> bool:
     """Whether data that is moved by `shift` and back again keeps nearly all of its precision."""
     return bool((np.abs(shift) <= _GREATEST_SHIFT.get(dtypes.bits(dtype), 0)).all())
 
@@ -130,10 +129,10 @@ def rounding_error(values: Array, dtype: DType) -> Array:
 
 
 def _read(step: Ref) -> Affine:
-    x, name = stepped(step), step.op.name
+    x, name = data_operand(step), step.op.name
     operands = step.operands
     operands.remove(x)
-    constants = list(map(real, operands))
+    constants = list(map(as_float64, operands))
     if name == "Neg":
         return Affine(-_ONE)
     if name == "BatchNormalization":

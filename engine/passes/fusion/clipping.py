@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from passlens.engine.ir import dtypes
-from passlens.engine.ir.kernels import ACTIVATIONS
+from passlens.engine.ir import ACTIVATIONS, dtypes
 from passlens.engine.ops import Clip
-from passlens.engine.passes.fusion.affine import stepped
+from passlens.engine.passes.fusion.affine import data_operand
 from passlens.engine.rewrite import (
     Pattern,
+    PatternLike,
     Ref,
     Rewriter,
     Rule,
@@ -24,7 +24,6 @@ from passlens.engine.rewrite import (
     rest,
     rule,
 )
-from passlens.engine.rewrite.patterns import PatternLike
 
 _TAKE_ACTIVATIONS = (
     "Conv", "Gemm", "MatMul", "Add", "Sub", "Mul", "Div", "MaxPool", "AveragePool", "LpPool", "GlobalAveragePool",
@@ -47,7 +46,7 @@ class Bounds(NamedTuple):
         if name == "Relu":
             return Bounds(0, dtypes.integer_range(node.dtype)[1] if dtypes.is_integer(node.dtype) else math.inf)
         operands = node.inputs
-        operands.remove(stepped(node))
+        operands.remove(data_operand(node))
         given = zip(("high",) if name == "Min" else Bounds._fields, operands, strict=False)
         absent = Bounds(*Clip.widest(node.dtype)) if name == "Clip" or dtypes.is_integer(node.dtype) else Bounds()
         found = absent._replace(**{side: bound.scalar for side, bound in given if bound})
@@ -65,13 +64,13 @@ def clipping(x: PatternLike) -> Pattern:
 @rule(clipping(clipping("x")))
 def merge_clips(b: Rewriter, root: Ref, x: Ref) -> Ref:
     """Two of Relu, Clip, Min and Max with constant bounds become one."""
-    inner = stepped(root)
+    inner = data_operand(root)
     low, high = Bounds.of(inner).then(Bounds.of(root))
     if root.op.name in ("Min", "Max") or inner.op.name in ("Min", "Max"):
         require(root.shape == x.shape, "the bounds keep the shape of {}", x, found=root.type)
     for node in (inner, root):
         if Bounds.of(node) == (low, high):
-            return b.like(node, *(x if each == stepped(node) else each for each in node.inputs))
+            return b.like(node, *(x if each == data_operand(node) else each for each in node.inputs))
     newer = b.info.opset >= _FIRST_OPSET_TO_CLIP_THEM and dtypes.short_name(x.dtype) in _CLIPPED_TYPES
     require(newer or x.dtype in (dtypes.FLOAT32, dtypes.FLOAT16), "opset {} can clip {}", b.info.opset, x.type)
     edges = zip((low, high), Clip.widest(x.dtype), strict=True)
@@ -96,7 +95,7 @@ def fuse_activation(b: Rewriter, root: Ref, producer: Ref) -> Ref:
 
 def _into_relu6(*names: str) -> Rule:
     def guard(root: Ref) -> None:
-        inner = stepped(root)
+        inner = data_operand(root)
         require({inner.op.name, root.op.name} == set(names), "{} and {} are a {} and a {}", inner, root, *names)
         require(Bounds.of(inner).then(Bounds.of(root)) == (0, 6), "the bounds are 0 and 6")
 

@@ -7,8 +7,8 @@ from itertools import permutations
 from typing import NamedTuple
 
 from passlens.engine.ir import ABSENT, Const, Module, Node, Operator, Ref, Type, dtypes
-from passlens.engine.rewrite import Pattern, Rewriter
-from passlens.engine.rewrite.patterns import CallPattern, InputKinds, Match, PatternLike, Search, as_pattern
+from passlens.engine.rewrite import CallPattern, Pattern, PatternLike, Rewriter
+from passlens.engine.rewrite.patterns import InputKinds, Match, Search, as_pattern
 
 #: The power to which each operator raises each of its operands. That of Pow is its second operand.
 _POWERS = {"Mul": (1, 1), "Div": (1, -1), "Reciprocal": (-1,), "Sqrt": (0.5,), "Rsqrt": (-0.5,), "Neg": (1,), "Pow": ()}

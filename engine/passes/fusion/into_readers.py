@@ -8,10 +8,10 @@ from passlens.engine.passes.fusion.affine import (
     Affine,
     affine_step,
     channel_axis,
-    constant,
-    is_modest,
+    checked_constant,
+    data_operand,
+    is_small_shift,
     on_axis,
-    stepped,
 )
 from passlens.engine.passes.fusion.linear import CONVOLUTIONS, FullyConnected, Linear
 from passlens.engine.passes.fusion.means import mean_axes
@@ -40,7 +40,7 @@ class _before_linear_nodes(Pattern):
     def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
         readers = (search.nodes[user].op for user in search.module.users[id])
         if search.misses is None and not all(reader.name in _TAKERS or _is_passed(reader) for reader in readers):
-            return []  # someone who asks why gets the reason from `readers_of`
+            return []  # someone who asks why gets the reason from `paths_to_linear_nodes`
         return self.pattern.match(search, id, so_far)
 
 
@@ -51,21 +51,23 @@ def _is_passed(operator: Operator) -> bool:
 @rule(_before_linear_nodes(affine_step("_", activation="")), fidelity=ROUNDING)
 def fold_affine_into_readers(b: Rewriter, root: Ref, conservative: bool = False) -> None:
     """op(s * x + t, W, b) becomes op(x, W * s, b + t @ W), in every reader."""
-    paths = readers_of(root)
-    feed(b, paths, stepped(root), Affine.of(root), conservative)
+    paths = paths_to_linear_nodes(root)
+    fold_along_paths(b, paths, data_operand(root), Affine.of(root), conservative)
 
 
 @rule(_before_linear_nodes(op.Add(op.Mul("x", const()).named("scaled"), const(), activation="")), fidelity=ROUNDING)
 def fold_scale_past_shift(b: Rewriter, root: Ref, x: Ref, scaled: Ref, conservative: bool = False) -> None:
     """op(s * x + t, W) becomes op(x + t / s, W * s), for readers whose padding keeps them from taking the shift."""
-    paths = readers_of(root)
+    paths = paths_to_linear_nodes(root)
     scale, shift = Affine.of(scaled).then(Affine.of(root))
     require(scale.all(), "no scale is 0")
-    require(is_modest(shift / scale, x.dtype), "the shift stays small beside the data")
-    feed(b, paths, b.like(root, x, constant(b, shift / scale, x.dtype)), Affine(scale), conservative)
+    require(is_small_shift(shift / scale, x.dtype), "the shift stays small beside the data")
+    fold_along_paths(
+        b, paths, b.like(root, x, checked_constant(b, shift / scale, x.dtype)), Affine(scale), conservative
+    )
 
 
-def readers_of(value: Ref) -> list[tuple[Ref, Ref]]:
+def paths_to_linear_nodes(value: Ref) -> list[tuple[Ref, Ref]]:
     """Each step (source, reader) on the ways from `value` to linear nodes. Refuses if a way ends anywhere else."""
     steps: list[tuple[Ref, Ref]] = []
     sources = [value]
@@ -91,7 +93,9 @@ def readers_of(value: Ref) -> list[tuple[Ref, Ref]]:
     return steps
 
 
-def feed(b: Rewriter, paths: list[tuple[Ref, Ref]], x: Ref, step: Affine, conservative: bool = False) -> None:
+def fold_along_paths(
+    b: Rewriter, paths: list[tuple[Ref, Ref]], x: Ref, step: Affine, conservative: bool = False
+) -> None:
     """Rebuild `paths`, which start from `step` of `x`, so that they start from `x` and their ends take in the step."""
     rebuilt = {paths[0][0]: (x, step)}
     for source, reader in paths:
@@ -151,7 +155,7 @@ def _reshaped_axis(axis: int, source: Ref, reshaped: Ref) -> int:
 
 
 def _into_fully_connected(root: Ref) -> None:
-    for _, reader in readers_of(root):
+    for _, reader in paths_to_linear_nodes(root):
         require(reader.op.name in ("Gemm", "MatMul"), "{} is a Gemm or MatMul", reader)
 
 

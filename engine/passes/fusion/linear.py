@@ -11,12 +11,12 @@ from passlens.engine.ops import Gemm
 from passlens.engine.ops.common.layouts import to_plain
 from passlens.engine.passes.fusion.affine import (
     Affine,
+    as_float64,
     channel_axis,
-    constant,
-    is_modest,
+    checked_constant,
+    is_small_shift,
     least_normal,
     on_axis,
-    real,
     rounding_error,
 )
 from passlens.engine.rewrite import Ref, Refusal, const, either, known, op, optional, require, rest
@@ -74,7 +74,7 @@ class Linear:
             core, bias = sorted(node.operands, key=lambda operand: operand.is_const)
             require(core.op.name == "MatMul" and not core.op.activation, "{} is a plain MatMul", core)
             return FullyConnected(node, core, bias)
-        kind = Convolution if name in CONVOLUTIONS else Norm if name in NORMS else FullyConnected
+        kind = LinearConvolution if name in CONVOLUTIONS else Norm if name in NORMS else FullyConnected
         require(kind is not FullyConnected or name in ("Gemm", "MatMul"), "{} is linear in constant weights", node)
         return kind(node, node, node.input(2))
 
@@ -93,14 +93,14 @@ class Linear:
 
     def offset(self) -> Array:
         """What the bias adds."""
-        return real(self.bias) if self.bias else np.zeros(())
+        return as_float64(self.bias) if self.bias else np.zeros(())
 
     def scaled_weight(self, b: Builder, scale: Array) -> Ref:
         weight, dtype = self.weight, self.weight.dtype
         if (scale == 1).all():
             return weight
         if dtypes.bits(dtype) >= 32 or not weight.is_const:
-            product = b.Mul(weight, constant(b, scale, dtype, is_factor=True))
+            product = b.Mul(weight, checked_constant(b, scale, dtype, is_factor=True))
             return b.fold(product) if weight.is_const else product
         scaled = weight.array.astype(np.float32) * scale.astype(np.float32)
         alike = tuple(
@@ -109,7 +109,7 @@ class Linear:
         peaks = np.abs(scaled).max(alike, initial=0)
         precise = (peaks >= least_normal(dtype)) | (peaks == 0)
         require(precise.all(), "the scaled weights do not underflow {}", dtypes.short_name(dtype))
-        return constant(b, scaled, dtype)
+        return checked_constant(b, scaled, dtype)
 
     def new_bias(self, b: Builder, step: Affine) -> Ref | None:
         """`step` of the bias, or None if there is still none."""
@@ -117,7 +117,7 @@ class Linear:
             return None
         dtype = (self.bias or self.weight).dtype
         total = np.asarray(self.offset() * step.scale + step.shift)
-        made = constant(b, total, dtype)
+        made = checked_constant(b, total, dtype)
         if step.shifts:
             lost = rounding_error(total, dtype).max(initial=0)
             require(lost <= _LOST_SHARE * np.abs(step.shift).max(), "the shift is not rounded away in the bias")
@@ -125,11 +125,11 @@ class Linear:
 
     def inputs_step(self, step: Affine, count: int) -> Affine:
         step = step.along(self.input_axis, count)
-        require(is_modest(step.shift, self.x.dtype), "the shift is too small to cancel the data")
+        require(is_small_shift(step.shift, self.x.dtype), "the shift is too small to cancel the data")
         return step
 
 
-class Convolution(Linear):
+class LinearConvolution(Linear):
     """Conv, whose weight is [out, in / group, ...] in ONNX's order, or ConvTranspose: [in, out / group, ...]."""
 
     def __init__(self, node: Ref, core: Ref, bias: Ref | None) -> None:
@@ -159,7 +159,7 @@ class Convolution(Linear):
             require(self.takes_input_shift, "{} reads no padding, which the shift would change", self.node)
             shifted = self.weight.array * self._spread(step.shift, by_group=True)
             sums = np.moveaxis(shifted, self.order[0], 0).reshape(self.outputs, -1).sum(1)
-            bias = constant(b, self.offset() + sums, self.weight.dtype)
+            bias = checked_constant(b, self.offset() + sums, self.weight.dtype)
         weight = self.scaled_weight(b, self._spread(step.scale, by_group=not self.transposed))
         return b.like(self.node, x, weight, bias)
 
@@ -219,7 +219,7 @@ class FullyConnected(Linear):
         step = self.inputs_step(step, self.inputs)
         matrix = self.matrix() if step.shifts else None
         sums = np.zeros(()) if matrix is None else step.shift.astype(np.result_type(matrix, np.float32)) @ matrix
-        bias = constant(b, self.offset() + sums, self.weight.dtype) if self.bias or step.shifts else None
+        bias = checked_constant(b, self.offset() + sums, self.weight.dtype) if self.bias or step.shifts else None
         return self.rebuilt(b, x, self.scaled_weight(b, on_axis(step.scale, -1 if self.transposed else -2)), bias)
 
     def rebuilt(self, b: Builder, x: Ref, weight: Ref, bias: Ref | None, **gemm_attrs: float) -> Ref:
@@ -244,7 +244,7 @@ class Norm(Linear):
         else:
             step = step.along(channel_axis(node, node.rank), self.weight.tensor.size)
         require(not step.shifts or node.op.name != "RMSNormalization", "{} has a bias", node)
-        weight = constant(b, real(self.weight) * step.scale, self.weight.dtype, is_factor=True)
+        weight = checked_constant(b, as_float64(self.weight) * step.scale, self.weight.dtype, is_factor=True)
         return b.like(node, self.x, weight, self.new_bias(b, step), *node.inputs[3:])
 
     def preceded_by(self, b: Builder, x: Ref, step: Affine) -> Ref:
@@ -254,9 +254,14 @@ class Norm(Linear):
         step = step.along(channel_axis(node, node.rank), self.weight.tensor.size)
         require(step.scale.all(), "no scale is 0")
         _, gamma, beta, mean, variance = node.operands
-        moved = constant(b, (real(mean) - step.shift) / step.scale, mean.dtype)
+        moved = checked_constant(b, (as_float64(mean) - step.shift) / step.scale, mean.dtype)
         return b.like(
-            node, x, constant(b, real(gamma) * step.scale, gamma.dtype, is_factor=True), beta, moved, variance
+            node,
+            x,
+            checked_constant(b, as_float64(gamma) * step.scale, gamma.dtype, is_factor=True),
+            beta,
+            moved,
+            variance,
         )
 
     def _within_normalised_axes(self, step: Affine) -> Affine:

@@ -8,7 +8,7 @@ import numpy as np
 
 from passlens.engine.ir import Array, dtypes
 from passlens.engine.ops import Gemm
-from passlens.engine.passes.fusion.affine import Affine, constant
+from passlens.engine.passes.fusion.affine import Affine, checked_constant
 from passlens.engine.passes.fusion.linear import FULLY_CONNECTED, FullyConnected, Linear
 from passlens.engine.rewrite import (
     ROUNDING,
@@ -91,8 +91,8 @@ def merge_summed_layers(b: Rewriter, root: Ref, conservative: bool = False) -> R
         one.require_own_weight()
     dtype = one.weight.dtype
     total = one.matrix().astype(np.float64) + other.matrix()
-    bias = constant(b, one.offset() + other.offset(), dtype) if one.bias or other.bias else None
-    weight = constant(b, np.ascontiguousarray(total.T if one.transposed else total), dtype)
+    bias = checked_constant(b, one.offset() + other.offset(), dtype) if one.bias or other.bias else None
+    weight = checked_constant(b, np.ascontiguousarray(total.T if one.transposed else total), dtype)
     return one.rebuilt(b, one.x, weight, bias, alpha=1.0)
 
 

@@ -4,8 +4,18 @@ from __future__ import annotations
 
 from passlens.engine.ops import Reduction
 from passlens.engine.passes.fusion.affine import channel_axis
-from passlens.engine.rewrite import ROUNDING, Ref, Rewriter, RulePass, op, optional, require, rule
-from passlens.engine.rewrite.patterns import CallPattern, PatternLike
+from passlens.engine.rewrite import (
+    ROUNDING,
+    CallPattern,
+    PatternLike,
+    Ref,
+    Rewriter,
+    RulePass,
+    op,
+    optional,
+    require,
+    rule,
+)
 
 
 def mean_axes(node: Ref) -> tuple[int, ...]:

@@ -8,15 +8,16 @@ import numpy as np
 
 from passlens.engine.ir import dtypes
 from passlens.engine.ops import Add, Mul
-from passlens.engine.passes.fusion.affine import Affine, real
+from passlens.engine.passes.fusion.affine import Affine, as_float64
 from passlens.engine.passes.fusion.factors import product
-from passlens.engine.passes.fusion.into_producers import after, fold_affine_into_producer
+from passlens.engine.passes.fusion.into_producers import fold_affine_into_producer, producer_is
 from passlens.engine.passes.fusion.linear import Linear
 from passlens.engine.passes.fusion.means import mean_axes
-from passlens.engine.passes.fusion.target import require_runnable
+from passlens.engine.passes.fusion.runtime_support import require_runnable
 from passlens.engine.rewrite import (
     ROUNDING,
     Pattern,
+    PatternLike,
     Ref,
     Refusal,
     Rewriter,
@@ -29,7 +30,6 @@ from passlens.engine.rewrite import (
     require,
     rule,
 )
-from passlens.engine.rewrite.patterns import PatternLike
 
 _CHANNELS_LAST = {3: "NWC", 4: "NHWC", 5: "NDHWC"}
 _SOFTMAX_ON_ANY_AXIS = 13
@@ -80,7 +80,7 @@ def _ones(b: Rewriter, x: Ref, axis: int, conservative: bool) -> Ref:
 
 def _finished(b: Rewriter, norm: Ref, gains: list[Ref], beta: Ref | None = None) -> Ref:
     """`norm` times the `gains`, plus `beta`."""
-    step = Affine(math.prod(map(real, gains), start=np.ones(())), real(beta) if beta else np.zeros(()))
+    step = Affine(math.prod(map(as_float64, gains), start=np.ones(())), as_float64(beta) if beta else np.zeros(()))
     return Linear.of(norm).followed_by(b, step) if gains or beta else norm
 
 
@@ -165,7 +165,7 @@ class FuseInstanceNorm(RulePass):
     """Replaces a normalisation by the mean and the variance over the spatial axes by InstanceNormalization."""
 
     aliases = ("fuse_instnorm",)
-    rules = (fuse_instance_norm, fold_affine_into_producer.at(Mul, Add).only(after("InstanceNormalization")))
+    rules = (fuse_instance_norm, fold_affine_into_producer.at(Mul, Add).only(producer_is("InstanceNormalization")))
     example = """
         fn main(%x: f32[n, 3, 4, 4]) {
           %centred = Sub(%x, ReduceMean(%x, [2, 3]))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from passlens.engine.passes.fusion.affine import Affine, constant, is_modest, real, stepped
+from passlens.engine.passes.fusion.affine import Affine, as_float64, checked_constant, data_operand, is_small_shift
 from passlens.engine.passes.fusion.factors import matches
-from passlens.engine.passes.fusion.into_readers import feed, readers_of
+from passlens.engine.passes.fusion.into_readers import fold_along_paths, paths_to_linear_nodes
 from passlens.engine.passes.fusion.linear import Linear
 from passlens.engine.rewrite import (
     LOSSY,
@@ -43,8 +43,8 @@ def dissolve_batch_norm_before_relu(b: Rewriter, root: Ref, x: Ref, norm: Ref, s
     """Relu(s * x + t) is s * Relu(x + t / s): s moves into the weights after it, and t / s into the bias before."""
     scale, shift = Affine.of(scaled).then(Affine.of(norm)) if scaled else Affine.of(norm)
     require((scale > 0).all(), "every scale is positive", found=f"{scale.min():g}")
-    paths = readers_of(root)
-    feed(b, paths, b.Relu(_shifted(b, x, Affine(shift=shift / scale))), Affine(scale))
+    paths = paths_to_linear_nodes(root)
+    fold_along_paths(b, paths, b.Relu(_shifted(b, x, Affine(shift=shift / scale))), Affine(scale))
 
 
 def _shifted(b: Rewriter, x: Ref, step: Affine) -> Ref:
@@ -54,11 +54,11 @@ def _shifted(b: Rewriter, x: Ref, step: Affine) -> Ref:
     if x.user_count == 1 and (moved := _from_bias(b, x, step)):
         return moved
     is_residual = x.op.name == "Add" and not x.op.activation and not x.op.quant and x.scope is b.scope
-    if is_residual and (x.user_count == 1 or is_modest(step.shift, x.dtype)):
+    if is_residual and (x.user_count == 1 or is_small_shift(step.shift, x.dtype)):
         for side, other in (x.operands, x.operands[::-1]):
             if side != other and side.user_count == 1 and (moved := _from_bias(b, side, step)):
                 total = b.like(x, *(moved if each == side else other for each in x.operands))
-                b.replace(x, b.Sub(total, constant(b, step.shift, x.dtype)))
+                b.replace(x, b.Sub(total, checked_constant(b, step.shift, x.dtype)))
                 return total
     return step.stage(b, x)
 
@@ -81,7 +81,7 @@ def _from_bias(b: Rewriter, value: Ref, step: Affine) -> Ref | None:
 def fold_shift_across_residual(b: Rewriter, root: Ref, x: Ref, step: Ref, conv: Ref) -> Ref:
     """(x - t) + Conv(y) becomes x + Conv(y), with t taken off the bias."""
     shift = Affine.of(step)
-    require(is_modest(shift.shift, x.dtype), "the shift is too small to cancel the data")
+    require(is_small_shift(shift.shift, x.dtype), "the shift is too small to cancel the data")
     moved = Linear.of(conv).followed_by(b, shift)
     return b.like(root, *(x if each == step else moved for each in root.operands))
 
@@ -89,11 +89,11 @@ def fold_shift_across_residual(b: Rewriter, root: Ref, x: Ref, step: Ref, conv: 
 @rule(*_BEFORE_RELU, fidelity=LOSSY)
 def make_scales_positive(b: Rewriter, root: Ref, gamma: Ref, norm: Ref, scaled: Ref | None) -> Ref:
     """Each negative scale of a batch normalisation before a Relu becomes a tiny positive one."""
-    old = real(gamma)
+    old = as_float64(gamma)
     require((old < 0).any(), "{} has a negative element", gamma)
-    positive = constant(b, np.where(old < 0, _LEAST_SCALE, old), gamma.dtype, is_factor=True)
+    positive = checked_constant(b, np.where(old < 0, _LEAST_SCALE, old), gamma.dtype, is_factor=True)
     if scaled:
-        product = b.like(scaled, stepped(scaled), positive)
+        product = b.like(scaled, data_operand(scaled), positive)
         changed = b.like(norm, *(product if each == scaled else each for each in norm.operands))
     else:
         changed = b.like(norm, norm.input(0), positive, *norm.inputs[2:])

@@ -6,8 +6,8 @@ import numpy as np
 
 from passlens.engine.ir import TensorType
 from passlens.engine.ops import Concat, Cut, Reshaping, Slice, Transpose
-from passlens.engine.passes.fusion.target import require_runnable
-from passlens.engine.passes.simplify.identities import cuts_of
+from passlens.engine.passes.common.slices import cuts_of
+from passlens.engine.passes.fusion.runtime_support import require_runnable
 from passlens.engine.rewrite import ROUNDING, Pattern, Ref, Refusal, Rewriter, RulePass, either, op, require, rest, rule
 
 _FARTHEST = 32

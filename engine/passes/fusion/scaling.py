@@ -4,15 +4,35 @@ from __future__ import annotations
 
 import numpy as np
 
-from passlens.engine.ir import dtypes
-from passlens.engine.ir.module import post_order
-from passlens.engine.passes.fusion.affine import Affine, affine_step, constant, is_modest, real, rounding_error, stepped
+from passlens.engine.ir import dtypes, post_order
+from passlens.engine.passes.fusion.affine import (
+    Affine,
+    affine_step,
+    as_float64,
+    checked_constant,
+    data_operand,
+    is_small_shift,
+    rounding_error,
+)
 from passlens.engine.passes.fusion.factors import matches
 from passlens.engine.passes.fusion.into_readers import KEEP_POSITIVE_SCALES
 from passlens.engine.passes.fusion.linear import LINEAR, Linear
 from passlens.engine.passes.simplify.guards import require_smooth_readers
-from passlens.engine.rewrite import ROUNDING, Ref, Refusal, Rewriter, RulePass, const, either, op, require, rest, rule
-from passlens.engine.rewrite.patterns import CallPattern, PatternLike
+from passlens.engine.rewrite import (
+    ROUNDING,
+    CallPattern,
+    PatternLike,
+    Ref,
+    Refusal,
+    Rewriter,
+    RulePass,
+    const,
+    either,
+    op,
+    require,
+    rest,
+    rule,
+)
 
 _LINEAR_IN_FIRST = ("Neg", "Div", "Gather", "ReduceMean", "ReduceSum", "AveragePool", "GlobalAveragePool")
 _LINEAR_IN_ALL = ("Add", "Sub", "Sum", "Concat")
@@ -31,7 +51,7 @@ _TAKES_A_SCALE = either(LINEAR, _scaling("_"))
 
 def _composed(inner: Affine, outer: Affine, root: Ref) -> Affine:
     both = inner.then(outer)
-    require(is_modest(inner.shift, root.dtype), "the first shift is too small to round the data")
+    require(is_small_shift(inner.shift, root.dtype), "the first shift is too small to round the data")
     if inner.shifts and outer.shifts:  # where the data cancels the first shift, the second is all that is left
         lost = rounding_error(np.asarray(both.shift), root.dtype) * (outer.shift != 0)
         require((lost <= _LOST_SHARE * np.abs(outer.shift)).all(), "the second shift is not rounded away")
@@ -49,7 +69,7 @@ def merge_affine_steps(b: Rewriter, root: Ref) -> Ref:
     largest = max((operand.tensor.size for step in steps for operand in step.operands if operand.is_const), default=1)
     require(max(merged.scale.size, merged.shift.size) <= largest, "the merged constants are no larger")
     require_smooth_readers(root)
-    return merged.stage(b, stepped(steps[-1]))
+    return merged.stage(b, data_operand(steps[-1]))
 
 
 @rule(
@@ -61,7 +81,9 @@ def merge_mul_with_div(b: Rewriter, root: Ref, x: Ref, a: Ref, c: Ref, divisor: 
     """(x * a) / c becomes x * (a / c), and c / (x * a) becomes (c / a) / x."""
     require(a.scalar and c.scalar, "neither {} nor {} is 0", a, c)
     require_smooth_readers(root)
-    ratio = constant(b, real(c) / real(a) if divisor else real(a) / real(c), x.dtype, is_factor=True)
+    ratio = checked_constant(
+        b, as_float64(c) / as_float64(a) if divisor else as_float64(a) / as_float64(c), x.dtype, is_factor=True
+    )
     return b.Div(ratio, x) if divisor else b.Mul(x, ratio)
 
 
@@ -91,7 +113,7 @@ def fold_scale_upstream(b: Rewriter, root: Ref, x: Ref) -> Ref:
             inputs = [rebuilt[each] if at in positions else each for at, each in enumerate(node.inputs)]
             rebuilt[node] = b.like(node, *inputs)
         elif node.op.name in ("Mul", "Div"):
-            rebuilt[node] = Affine.of(node).then(step).stage(b, stepped(node))
+            rebuilt[node] = Affine.of(node).then(step).stage(b, data_operand(node))
         else:
             linear = Linear.of(node)
             linear.require_own_weight()
@@ -116,7 +138,7 @@ def _region(b: Rewriter, root: Ref, step: Affine, side: int) -> list[tuple[Ref, 
     A node with none takes the scale in. At a product, the way goes on through the factor on `side`.
     """
     carriers: dict[int, range] = {}
-    pending = [stepped(root)]
+    pending = [data_operand(root)]
     while pending:
         node = pending.pop()
         if node.id not in carriers:
@@ -130,7 +152,7 @@ def _region(b: Rewriter, root: Ref, step: Affine, side: int) -> list[tuple[Ref, 
             scales_too = reader == root or set(uses) <= set(carriers.get(reader.id, ()))
             require(scales_too, "every reader of {} scales with it", b[id], found=reader)
     inside = {id: b.module.nodes[id] for id in carriers}
-    return [(b[id], carriers[id]) for id in post_order(inside, [stepped(root).id])]
+    return [(b[id], carriers[id]) for id in post_order(inside, [data_operand(root).id])]
 
 
 def _carriers(b: Rewriter, node: Ref, step: Affine, side: int) -> range:

@@ -17,8 +17,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
 from passlens.engine.analysis.bindings import Bindings, open_functions, open_nodes
-from passlens.engine.analysis.classes import Classes
 from passlens.engine.analysis.effects import Effects
+from passlens.engine.analysis.union_find import UnionFind
 from passlens.engine.errors import PassError
 from passlens.engine.ir import FunctionType, Item, Module, Transaction
 from passlens.engine.ops import CompilerBegin, CompilerEnd, Marker, MemoryOperator
@@ -107,7 +107,7 @@ class _Regions:
 
     def __init__(self, module: Module, bindings: Bindings, acting: set[int]) -> None:
         self._nodes, self._lets, self._acting = module.nodes, bindings.lets, acting
-        self._leader = Classes()
+        self._leader = UnionFind()
         self._find = self._leader.find
         self._before: dict[int, set[int]] = {}
         self._after: dict[int, set[int]] = {}

@@ -10,8 +10,7 @@ from passlens.engine.ir.forward import realised
 from passlens.engine.layout import Arranged, Propagation
 from passlens.engine.ops import LayoutTransform, Slice, Transpose
 from passlens.engine.ops.common.layouts import to_plain
-from passlens.engine.rewrite import ROUNDING, Pass, Rewriter, Rule, rule
-from passlens.engine.rewrite.patterns import any_call
+from passlens.engine.rewrite import ROUNDING, Pass, Rewriter, Rule, any_call, rule
 
 TO_NHWC = to_plain("NHWC", "NC").inverse
 Decision = Callable[[Propagation, Ref, list[Any]], Ref | Arranged | None]

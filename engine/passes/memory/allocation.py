@@ -11,8 +11,8 @@ from passlens.engine.ir.regions import region
 from passlens.engine.ops import Reshaping
 from passlens.engine.passes.functional.dead_code import drop_unused_primitives
 from passlens.engine.passes.functional.normal_forms import ToANormalForm
-from passlens.engine.passes.grouping.fusion import FuseOps
-from passlens.engine.passes.memory.shapes import ShapeLets
+from passlens.engine.passes.grouping.fuse_ops import FuseOps
+from passlens.engine.passes.memory.runtime_sizes import ShapeLets
 from passlens.engine.rewrite import Pass
 
 _ALIGNMENT = 64

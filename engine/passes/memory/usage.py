@@ -11,7 +11,7 @@ from passlens.engine.analysis.liveness import let_liveness
 from passlens.engine.errors import PassError
 from passlens.engine.ir import ABSENT, If, Module, Ref, Transaction, types
 from passlens.engine.passes.functional.normal_forms import ToANormalForm
-from passlens.engine.passes.grouping.fusion import FuseOps
+from passlens.engine.passes.grouping.fuse_ops import FuseOps
 from passlens.engine.rewrite import Pass
 
 

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from passlens.engine.ir import Module
 from passlens.engine.passes.functional.dead_code import DeadCodeElimination
 from passlens.engine.passes.functional.inlining import Inline
-from passlens.engine.passes.fusion.everyday import FoldAffine, FuseOperators
-from passlens.engine.passes.simplify.duplicates import RemoveDuplicateConst
-from passlens.engine.passes.simplify.everyday import (
+from passlens.engine.passes.fusion.default_passes import FoldAffine, FuseOperators
+from passlens.engine.passes.simplify.default_passes import (
     CombineProjections,
     FoldAndPrune,
     MergeDuplicates,
@@ -17,6 +16,7 @@ from passlens.engine.passes.simplify.everyday import (
     ResolveShapes,
     SimplifyAlgebra,
 )
+from passlens.engine.passes.simplify.duplicates import RemoveDuplicateConst
 from passlens.engine.rewrite import Pass, Preset
 from passlens.engine.rewrite.passes import run_member, saturate
 

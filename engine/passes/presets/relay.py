@@ -8,17 +8,17 @@ from passlens.engine.passes.algebra.atrous import FlattenAtrousConv
 from passlens.engine.passes.algebra.canonical import CanonicalizeCast, CanonicalizeOps
 from passlens.engine.passes.algebra.expressions import SimplifyExpr, SimplifyExprPostAlterOp
 from passlens.engine.passes.algebra.fast_math import FastMath
-from passlens.engine.passes.algebra.inference import SimplifyInference
 from passlens.engine.passes.algebra.legalising import Legalize
+from passlens.engine.passes.algebra.normalisations import SimplifyInference
 from passlens.engine.passes.algebra.parallel import (
     CombineParallelBatchMatmul,
     CombineParallelConv2D,
     CombineParallelDense,
 )
 from passlens.engine.passes.algebra.scales import FoldScaleAxis
-from passlens.engine.passes.functional.globals import RemoveUnusedFunctions
+from passlens.engine.passes.functional.global_functions import RemoveUnusedFunctions
 from passlens.engine.passes.functional.normal_forms import ToBasicBlockNormalForm
-from passlens.engine.passes.grouping.fusion import FuseOps
+from passlens.engine.passes.grouping.fuse_ops import FuseOps
 from passlens.engine.passes.layout.converting import AlterOpLayout
 from passlens.engine.passes.simplify.duplicates import EliminateCommonSubexpr
 from passlens.engine.passes.simplify.folding import FoldConstant

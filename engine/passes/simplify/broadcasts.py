@@ -12,8 +12,8 @@ from passlens.engine.ir.folding import fold
 from passlens.engine.ops import ConstantOfShape, Expand
 from passlens.engine.ops.common.axes import listed
 from passlens.engine.ops.common.broadcasting import broadcast_shapes
-from passlens.engine.passes.simplify.guards import any_node, elementwise, is_elementwise
-from passlens.engine.rewrite import Ref, Rewriter, RulePass, const, known, op, require, rest, rule
+from passlens.engine.passes.simplify.patterns import elementwise, is_elementwise
+from passlens.engine.rewrite import Ref, Rewriter, RulePass, any_node, const, known, op, require, rest, rule
 
 _MAX_EXPANDED_ELEMENTS = 2**28
 

@@ -9,10 +9,9 @@ from itertools import accumulate, pairwise
 from passlens.engine.ir import Dim, Item, Node
 from passlens.engine.ops import Concat
 from passlens.engine.ops.common.axes import axis_in
-from passlens.engine.passes.simplify.guards import any_node
+from passlens.engine.passes.common.slices import only_cut
 from passlens.engine.passes.simplify.reshapes import reshaped
-from passlens.engine.passes.simplify.slices import only_cut
-from passlens.engine.rewrite import Ref, Rewriter, const, known, op, optional, require, rest, rule
+from passlens.engine.rewrite import Ref, Rewriter, any_node, const, known, op, optional, require, rest, rule
 
 _CONCAT = op.Concat(rest(), axis=...).shared().named("concat")
 _SPLIT = op.Split("x", rest(), axis=..., outputs=...).shared().named("split")

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 
 from passlens.engine.ir import Const, Item, Module, Node, Operator, Tensor
-from passlens.engine.passes.simplify.guards import is_plain_call, require_pure
+from passlens.engine.passes.simplify.guards import require_pure
+from passlens.engine.passes.simplify.patterns import is_plain_call
 from passlens.engine.rewrite import Pattern, Ref, Rewriter, RulePass, const, require, rule
 from passlens.engine.rewrite.patterns import Match, Search
 

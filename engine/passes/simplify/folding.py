@@ -7,21 +7,26 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from passlens.engine.ir import Const, Family, Item, Module, Node, Tensor, TensorType, Transaction, Tuple, dtypes, types
-from passlens.engine.ir.folding import fold
-from passlens.engine.ir.module import post_order
-from passlens.engine.ops import ConstantOfShape, Conversion, ScatterElements, ScatterND
-from passlens.engine.passes.simplify.branches import take_known_branch
-from passlens.engine.passes.simplify.guards import (
-    MAX_REGION,
-    any_node,
-    is_plain_call,
-    only_constants,
-    reads_only_constants,
-    require_outside_primitives,
-    require_pure,
+from passlens.engine.ir import (
+    Const,
+    Family,
+    Item,
+    Module,
+    Node,
+    Tensor,
+    TensorType,
+    Transaction,
+    Tuple,
+    dtypes,
+    post_order,
+    types,
 )
-from passlens.engine.rewrite import Pass, Ref, Rewriter, Rule, RulePass, known, op, require, rest, rule
+from passlens.engine.ir.folding import fold
+from passlens.engine.ops import ConstantOfShape, Conversion, ScatterElements, ScatterND
+from passlens.engine.passes.simplify.conditionals import take_known_branch
+from passlens.engine.passes.simplify.guards import MAX_REGION, require_outside_primitives, require_pure
+from passlens.engine.passes.simplify.patterns import is_plain_call, only_constants, reads_only_constants
+from passlens.engine.rewrite import Pass, Ref, Rewriter, Rule, RulePass, any_node, known, op, require, rest, rule
 
 # No protobuf holds a larger constant, unless its operands were as large already.
 _MAX_GROWTH = 2**31

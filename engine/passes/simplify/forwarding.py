@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from passlens.engine.ir import Fusion, Operator
-from passlens.engine.ir.module import post_order
+from passlens.engine.ir import Fusion, Operator, post_order
 from passlens.engine.ops import Reshape, Reshaping, Transpose
 from passlens.engine.ops.common.axes import with_size
-from passlens.engine.passes.simplify.guards import elementwise, is_elementwise, require_fewer_nodes, sole_sources
+from passlens.engine.passes.simplify.guards import require_fewer_nodes, sole_sources
+from passlens.engine.passes.simplify.patterns import elementwise, is_elementwise
 from passlens.engine.passes.simplify.reshapes import (
     constant_target,
     remove_idle_reshape,

@@ -1,78 +1,18 @@
-"""Patterns and guards that many simplifications share."""
+"""Guards that many simplifications share."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 from passlens.engine.analysis.bindings import is_sealed
-from passlens.engine.ir import Const, Node, Operator, Scope, TensorType, dtypes
-from passlens.engine.ir.module import post_order
-from passlens.engine.ops import ConstantOfShape, Expand
-from passlens.engine.rewrite import Pattern, Ref, Rewriter, op, require
-from passlens.engine.rewrite.patterns import InputKinds, Match, Search
+from passlens.engine.ir import Scope, TensorType, dtypes, post_order
+from passlens.engine.rewrite import Ref, Rewriter, require
 
 #: The most nodes that a rule takes in by walking the graph, which keeps a refusal cheap.
 MAX_REGION = 64
 _NEAR = 6
 # So is whatever makes integers or booleans of floats.
 _STEP_FUNCTIONS = ("Floor", "Ceil", "Round", "Mod", "Sign")
-
-
-class any_node(Pattern):
-    """A root of many kinds that passes a quick test. A rule that is tried nearly everywhere needs one to be cheap."""
-
-    def __init__(
-        self, admits: Callable[[type[Operator]], bool], test: Callable[[Mapping[int, Node], Node], object], fact: str
-    ) -> None:
-        self._admits, self._test, self._fact = admits, test, fact
-
-    def admits(self, kind: type[Operator]) -> bool:
-        return self._admits(kind)
-
-    def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
-        return [so_far] if self._test(search.nodes, search.nodes[id]) else search.miss(so_far, id, self._fact)
-
-
-class only_constants(any_node):
-    """A known operator whose operands are all constants."""
-
-    def __init__(self) -> None:
-        super().__init__(is_plain_call, reads_only_constants, "{} reads only constants")
-
-    def fits(self, kind: type[Operator], inputs: InputKinds) -> bool:
-        return self.admits(kind) and {*inputs} <= {Const, None}
-
-
-class filled(Pattern):
-    """A constant, a ConstantOfShape or an expanded constant whose every element is `value`."""
-
-    def __init__(self, value: int) -> None:
-        self.value = value
-
-    def admits(self, kind: type[Operator]) -> bool:
-        return kind in (Const, ConstantOfShape, Expand)
-
-    def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
-        if id and fill_of(search.module[id]) == self.value:
-            return [so_far]
-        return search.miss(so_far, id, "{} is {} throughout", self.value)
-
-
-def is_plain_call(kind: type[Operator]) -> bool:
-    """An operator that we know, and that is no marker."""
-    return kind.computes and kind.transparent
-
-
-def is_elementwise(kind: type[Operator]) -> bool:
-    return kind.pointwise and kind.transparent
-
-
-elementwise = op.where(is_elementwise, "an elementwise operator")
-
-
-def reads_only_constants(nodes: Mapping[int, Node], node: Node) -> bool:
-    return all(type(nodes[id].op) is Const for id in node.inputs if id)
 
 
 def require_pure(ref: Ref) -> None:
@@ -129,25 +69,6 @@ def _holds_floats(ref: Ref) -> bool:
 def are_same(a: Ref, b: Ref) -> bool:
     """One value, or equal constants that have yet to be merged."""
     return a == b or (a.is_const and b.is_const and a.tensor == b.tensor)
-
-
-def fill_of(ref: Ref) -> Any:
-    """The number that every element of `ref` is, or None."""
-    if ref.is_a(Expand):
-        ref = ref.operands[0]
-    type_ = ref.type
-    if not isinstance(type_, TensorType) or type_.quant or type_.size == 0:
-        return None
-    if ref.is_a(ConstantOfShape):
-        return ref.op.fill.item()
-    if type_.values is not None:
-        first = type_.values[0]
-        return first if isinstance(first, int | float) and type_.values.count(first) == len(type_.values) else None
-    if not ref.is_const or (ref.tensor.recipe and ref.tensor.size > 1 << 16):
-        return None
-    array = ref.array
-    first = array.item(0)
-    return first if isinstance(first, int | float) and array.item(-1) == first and (array == first).all() else None
 
 
 def sole_sources(root: Ref, top: Ref, admits: Callable[[Ref], object]) -> dict[int, Ref]:

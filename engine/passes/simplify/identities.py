@@ -6,9 +6,11 @@ import math
 
 import numpy as np
 
-from passlens.engine.ir import UNSIZED, Item, dtypes, sizes
-from passlens.engine.ops import Add, Cut, Div, Mul, Reciprocal, Slice
-from passlens.engine.passes.simplify.guards import are_same, fill_of, filled, require_pure, require_same_shape
+from passlens.engine.ir import Item, dtypes
+from passlens.engine.ops import Add, Div, Mul, Reciprocal
+from passlens.engine.passes.common.slices import cuts_of
+from passlens.engine.passes.simplify.guards import are_same, require_pure, require_same_shape
+from passlens.engine.passes.simplify.patterns import fill_of, filled
 from passlens.engine.rewrite import LOSSY, Ref, Rewriter, RulePass, const, known, op, optional, require, rest, rule
 
 
@@ -35,21 +37,6 @@ def remove_neutral_operand(root: Ref, x: Ref) -> Ref:
     """x + 0, x - 0, x * 1, x / 1, x ** 1, x and true, and x or false are x."""
     require_same_shape(root, x)
     return x
-
-
-def keeps_everything(cut: Cut, size: sizes.Dim) -> bool:
-    return (cut.step == 1 or size == 1) and cut.length(size) == size != UNSIZED
-
-
-def cuts_of(slice_: Ref) -> dict[int, Cut]:
-    """The cuts of a Slice that leave out or move something."""
-    shape = slice_.operands[0].shape
-    cuts = Slice.cuts(len(shape), *slice_.input_types[1:])
-    return {
-        a: cut
-        for a, cut in known(cuts, "the axes of {} are known", slice_).items()
-        if not keeps_everything(cut, shape[a])
-    }
 
 
 @rule(op.Slice("x", rest()), proves_shape=True)

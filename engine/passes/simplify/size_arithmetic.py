@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.ir import Dim, Item, Module, Node, Refusal, TensorType, dtypes, sizes
-from passlens.engine.passes.simplify.guards import any_node, is_plain_call, require_fewer_nodes
-from passlens.engine.rewrite import Ref, Rewriter, known, require, rule
+from passlens.engine.passes.simplify.guards import require_fewer_nodes
+from passlens.engine.passes.simplify.patterns import is_plain_call
+from passlens.engine.rewrite import Ref, Rewriter, any_node, known, require, rule
 
 
 def _holds_sizes(nodes: Mapping[int, Node], node: Node) -> bool:

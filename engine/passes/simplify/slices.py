@@ -12,7 +12,7 @@ from passlens.engine.ir import Dim, Refusal, sizes
 from passlens.engine.ops import Cut, Pad, Slice
 from passlens.engine.ops.common.axes import axes_in, axis_in
 from passlens.engine.ops.slicing import OPEN_END
-from passlens.engine.passes.simplify.identities import cuts_of
+from passlens.engine.passes.common.slices import cuts_of, only_cut
 from passlens.engine.passes.simplify.reshapes import reshaped, reshaping
 from passlens.engine.rewrite import Ref, Rewriter, const, known, op, optional, require, rest, rule
 
@@ -30,16 +30,6 @@ def _sliced(b: Rewriter, x: Ref, cuts: dict[int, Cut]) -> Ref:
         return x
     starts, ends, steps = map(list, zip(*cuts.values(), strict=True))
     return b.Slice(x, starts, ends, list(cuts), steps if set(steps) != {1} else None)
-
-
-def only_cut(slice_: Ref) -> tuple[int, Dim, Dim]:
-    """The axis, start and end of a Slice that takes one run of one axis."""
-    cuts = cuts_of(slice_)
-    require(len(cuts) == 1, "{} cuts one axis", slice_)
-    ((axis, cut),) = cuts.items()
-    within = known(cut.within(slice_.operands[0].shape[axis]), "the bounds of {} are known", slice_)
-    require(within.step == 1 and sizes.at_most(within.start, within.end), "{} takes one run of elements", slice_)
-    return axis, within.start, within.end
 
 
 @rule(op.Slice(_SLICE.shared().named("inner"), rest()), proves_shape=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from passlens.engine.ir import Refusal
 from passlens.engine.ops import Clip, Relu, Squeeze, Transpose, Unsqueeze
-from passlens.engine.passes.simplify.identities import cuts_of
+from passlens.engine.passes.common.slices import cuts_of
 from passlens.engine.passes.simplify.reshapes import constant_target, keeps_order, rearranging
 from passlens.engine.passes.simplify.slices import widths_of
 from passlens.engine.passes.simplify.transposes import perm_of

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from string import ascii_uppercase
 
-from passlens.engine.ir import TensorType
-from passlens.engine.ir.module import post_order
+from passlens.engine.ir import TensorType, post_order
 from passlens.engine.layout import Site, follow
 from passlens.engine.ops import Concat, Exponentials, Layout, Pad, Reduction, Relayout, Slice, Transpose
-from passlens.engine.passes.simplify.guards import MAX_REGION, is_elementwise, sole_sources
+from passlens.engine.passes.simplify.guards import MAX_REGION, sole_sources
+from passlens.engine.passes.simplify.patterns import is_elementwise
 from passlens.engine.passes.simplify.transposes import inverse, perm_of, permuted, transposed
 from passlens.engine.rewrite import ROUNDING, Ref, Rewriter, op, require, rest, rule
 

@@ -15,7 +15,7 @@ import numpy as np
 from passlens.engine.ir import Array, Let, Module, Tensor, Tuple, dtypes
 from passlens.engine.ops import Codes, Reshape
 from passlens.engine.ops.common.axes import axis_in
-from passlens.engine.ops.common.staging import reshaped, size_of
+from passlens.engine.ops.common.staging import reshape_to, size_of
 from passlens.engine.rewrite import (
     LOSSY,
     Ref,
@@ -123,7 +123,7 @@ def multiply_by_codes(b: Rewriter, root: Ref, x: Ref, w: Ref, bias: Ref | None) 
         columns, bundle.alpha, bundle.bits, bias, bundle.clusters, hidden_size=hidden, activation=root.op.activation
     )
     result = b.Transpose(product, perm=(1, 0))
-    return result if x.rank == 2 else reshaped(b, result, [*(size_of(b, x, i) for i in range(x.rank - 1)), rows])
+    return result if x.rank == 2 else reshape_to(b, result, [*(size_of(b, x, i) for i in range(x.rank - 1)), rows])
 
 
 @rule(op.Gather(const("table"), "indices", axis=...), fidelity=LOSSY)

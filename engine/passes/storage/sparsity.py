@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from passlens.engine.errors import IllTyped, PassError
 from passlens.engine.ir import Const, Module, Node, Tensor, dtypes
 from passlens.engine.ops import Densify, SparseCoordinates, SparseLevels
-from passlens.engine.passes.simplify.guards import any_node
-from passlens.engine.rewrite import Ref, Rewriter, Rule, RulePass, const, op, require, rule
+from passlens.engine.rewrite import Ref, Rewriter, Rule, RulePass, any_node, const, op, require, rule
 
 
 def _is_sparse(node: Node) -> bool:

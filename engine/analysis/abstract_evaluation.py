@@ -19,6 +19,7 @@ from passlens.engine.errors import IllTyped
 from passlens.engine.ir import (
     ANY,
     Call,
+    Deep,
     Dim,
     Fn,
     Global,
@@ -38,7 +39,6 @@ from passlens.engine.ir import (
     types,
 )
 from passlens.engine.ir.inference import infer
-from passlens.engine.ir.recursion import Deep
 from passlens.engine.ir.regions import carried_over
 from passlens.engine.ops import Kill
 

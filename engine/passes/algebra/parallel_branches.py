@@ -13,7 +13,7 @@ from passlens.engine.ops.common.staging import fold_staged
 from passlens.engine.rewrite import Rewriter
 
 #: What two anchors must share to be combined. It refuses an anchor that can be combined with none.
-Kinship = Callable[[Ref], Hashable]
+GroupKey = Callable[[Ref], Hashable]
 #: Stages one operand for all branches from each branch's own.
 Join = Callable[[Sequence[Ref]], Ref]
 
@@ -21,13 +21,13 @@ Join = Callable[[Sequence[Ref]], Ref]
 class Branches:
     """The anchors that can be combined with the root, which is the first of them in post-order."""
 
-    def __init__(self, b: Rewriter, root: Ref, kinship: Kinship, fewest: int) -> None:
+    def __init__(self, b: Rewriter, root: Ref, key_of: GroupKey, fewest: int) -> None:
         self.b, self._first = b, root.id
-        kin = _kin(b, root, kinship)
-        require(len(kin) >= fewest, "at least {} like {} read {}", fewest, root, root.operands[0], found=len(kin))
-        require(b.memo.setdefault((kinship, kin[0]), root.id) == root.id, "{} is the first of its branches", root)
-        self._late = dict.fromkeys(kin, True)
-        self.anchors = [anchor for id in kin if self._are_ready((anchor := b[id]).operands[1:])]
+        group = _group_of(b, root, key_of)
+        require(len(group) >= fewest, "at least {} like {} read {}", fewest, root, root.operands[0], found=len(group))
+        require(b.memo.setdefault((key_of, group[0]), root.id) == root.id, "{} is the first of its branches", root)
+        self._late = dict.fromkeys(group, True)
+        self.anchors = [anchor for id in group if self._are_ready((anchor := b[id]).operands[1:])]
         require(len(self.anchors) >= fewest, "at least {} weights do not depend on a branch", fewest)
         #: The last node of each branch that has been taken in.
         self.ends = self.anchors
@@ -117,15 +117,15 @@ class _Order:
         return self.low
 
 
-def _kin(b: Rewriter, root: Ref, kinship: Kinship) -> list[int]:
-    data, key = root.operands[0], (root.scope, kinship(root))
-    families: dict[Hashable, list[int]] = b.memo.setdefault((kinship, "readers", data.id), {})
-    if not families:
+def _group_of(b: Rewriter, root: Ref, key_of: GroupKey) -> list[int]:
+    data, key = root.operands[0], (root.scope, key_of(root))
+    groups: dict[Hashable, list[int]] = b.memo.setdefault((key_of, "readers", data.id), {})
+    if not groups:
         for reader in data.users:
             if reader.node.inputs[0] == data.id and reader.op.quant is None:
                 with suppress(Refusal):
-                    families.setdefault((reader.scope, kinship(reader)), []).append(reader.id)
-    return families.get(key, [])
+                    groups.setdefault((reader.scope, key_of(reader)), []).append(reader.id)
+    return groups.get(key, [])
 
 
 def _branch_first(reader: Ref, end: Ref) -> list[Ref | None]:

@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from passlens.engine.analysis.bindings import open_functions, open_nodes
 from passlens.engine.analysis.calls import globals_in
 from passlens.engine.errors import PassError
 from passlens.engine.ir import (
-    ANY,
     MAIN,
-    Builder,
     Call,
-    FunctionType,
     Global,
     Module,
     OperatorValue,
     Ref,
     Transaction,
-    Type,
 )
 from passlens.engine.ir.regions import reading_scopes
+from passlens.engine.passes.functional.wrappers import parameter_types, wrapper
 from passlens.engine.rewrite import Pass
 
 
@@ -91,26 +87,3 @@ def _expand_inputs(module: Module, user: Ref, wanted: tuple[type, ...]) -> None:
                 inputs[position] = wrapper(b, params, lambda *given: b.add(inner, source, *given))  # noqa: B023
     b.update(user, op=op, inputs=inputs, type=user.type)
     b.commit()
-
-
-def wrapper(b: Builder, params: Sequence[Type], body: Callable[..., Ref], **annotations: object) -> Ref:
-    """Stage a `fn`. `body` stages its result from its parameters."""
-    with b.nested() as scope:
-        variables = [b.var(type_, f"p{index}") for index, type_ in enumerate(params)]
-        return b.fn(scope, variables, body(*variables), **annotations)
-
-
-def parameter_types(user: Ref, position: int, function: Ref) -> Sequence[Type]:
-    """What `function`, an input of `user`, takes. An operator's use tells that, or else its definition."""
-    expected = function.type
-    if not isinstance(expected, FunctionType) and user.is_a(Call):
-        callee, *arguments = user.operands
-        if position == 0:
-            return [argument.type for argument in arguments]
-        expected = callee.type.params[position - 1] if isinstance(callee.type, FunctionType) else ANY
-    if isinstance(expected, FunctionType):
-        return expected.params
-    operands = inspect.signature(function.op.operator.infer).parameters.values()
-    if any(operand.kind is operand.VAR_POSITIONAL for operand in operands):
-        raise PassError(f"{function.op.operator.label} takes any number of operands, so it cannot be wrapped here")
-    return [ANY for operand in operands if operand.default is operand.empty]

@@ -12,7 +12,7 @@ from passlens.engine.ir import OPERATORS, Builder, Fusion, Module, Tensor, hooks
 from passlens.engine.ir.forward import Pending, builder_of, forward_rewrite
 from passlens.engine.passes import hook_tools
 from passlens.engine.passes.algebra.legalising import Legalize, legalize
-from passlens.engine.passes.layout import packing
+from passlens.engine.passes.layout import graph_pack, pack_functions
 from passlens.engine.passes.layout.converting import AlterOpLayout
 from passlens.engine.passes.layout.tiling import MetaScheduleLayoutRewrite
 from support.graphs import assert_same_graph
@@ -29,33 +29,33 @@ def numbered(b, *shape):
 
 def test_worked_example_of_packed_data(b):
     data = numbered(b, 2, 32, 7, 7)
-    packed = packing.pack_batch_channel(b, data, 2, 16)
+    packed = pack_functions.pack_batch_channel(b, data, 2, 16)
     assert packed.shape == (1, 2, 7, 7, 2, 16)
     assert packed.op.perm == (0, 2, 4, 5, 1, 3)
     assert b.fold(packed).array[0, 1, 3, 4, 1, 4] == data.array[1, 20, 3, 4]
-    assert (b.fold(packing.unpack_batch_channel(b, packed, data.shape, True)).array == data.array).all()
-    assert packing.unpack_batch_channel(b, packed, data.shape).operands[0] == packed
+    assert (b.fold(pack_functions.unpack_batch_channel(b, packed, data.shape, True)).array == data.array).all()
+    assert pack_functions.unpack_batch_channel(b, packed, data.shape).operands[0] == packed
 
 
 def test_worked_example_of_packed_weights(b):
     weight = numbered(b, 40, 32, 3, 3)
-    padded, shape, channels = packing.weight_shape_match(b, weight, 16)
-    assert (shape, channels, packing.channel_const_match(40, 16)) == ((48, 32, 3, 3), 48, (8, 48))
-    packed = b.fold(packing.pack_weight(b, padded, 16)).array
+    padded, shape, channels = pack_functions.weight_shape_match(b, weight, 16)
+    assert (shape, channels, pack_functions.channel_const_match(40, 16)) == ((48, 32, 3, 3), 48, (8, 48))
+    packed = b.fold(pack_functions.pack_weight(b, padded, 16)).array
     assert packed.shape == (3, 2, 3, 3, 16, 16)
     assert packed[2, 1, 0, 2, 7, 4] == weight.array[39, 20, 0, 2]
     assert not packed[2, :, :, :, 8:].any()
 
     transposed = numbered(b, 32, 40, 4, 4)
-    padded, shape, channels = packing.weight_shape_match_transpose(b, transposed, 16)
-    packed = b.fold(packing.pack_weight_conv2d_transpose(b, padded, 16)).array
+    padded, shape, channels = pack_functions.weight_shape_match_transpose(b, transposed, 16)
+    packed = b.fold(pack_functions.pack_weight_conv2d_transpose(b, padded, 16)).array
     assert (shape, channels, packed.shape) == ((32, 48, 4, 4), 48, (3, 2, 4, 4, 16, 16))
     assert packed[2, 1, 0, 3, 1, 4] == transposed.array[20, 33, 0, 3]
 
 
 def test_worked_example_of_a_packed_bias(b):
-    padded, shape = packing.const_shape_match(b, numbered(b, 40, 1, 1), 16)
-    packed = b.fold(packing.pack_const(b, padded, 2, 16)).array
+    padded, shape = pack_functions.const_shape_match(b, numbered(b, 40, 1, 1), 16)
+    packed = b.fold(pack_functions.pack_const(b, padded, 2, 16)).array
     assert (shape, packed.shape) == ((48, 1, 1), (3, 1, 1, 2, 16))
     assert packed[1, 0, 0, :, 4].tolist() == [21, 21]
 
@@ -64,10 +64,10 @@ def test_worked_example_of_a_packed_bias(b):
 @pytest.mark.parametrize(
     ("pack", "factors"),
     [
-        (packing.pack_batch_channel, (1, 2)),
-        (packing.pack_weight, (2,)),
-        (packing.pack_weight_conv2d_transpose, (2,)),
-        (packing.pack_const, (1, 2)),
+        (pack_functions.pack_batch_channel, (1, 2)),
+        (pack_functions.pack_weight, (2,)),
+        (pack_functions.pack_weight_conv2d_transpose, (2,)),
+        (pack_functions.pack_const, (1, 2)),
     ],
 )
 def test_packing_raises_on_a_wrong_rank_or_a_remainder(b, pack, factors, shape):
@@ -78,8 +78,8 @@ def test_packing_raises_on_a_wrong_rank_or_a_remainder(b, pack, factors, shape):
 def test_shapes_and_types_of_nodes(b):
     tensor = numbered(b, 2, 3)
     pair = b.tuple_([tensor, tensor])
-    assert (packing.get_tensor_shape(tensor), packing.get_tensor_type(tensor)) == ((2, 3), np.int64)
-    assert (packing.get_tensor_shape(pair), packing.get_tensor_type(pair)) == ((), np.float32)
+    assert (pack_functions.get_tensor_shape(tensor), pack_functions.get_tensor_type(tensor)) == ((2, 3), np.int64)
+    assert (pack_functions.get_tensor_shape(pair), pack_functions.get_tensor_type(pair)) == ((), np.float32)
     assert [(ref.scalar, ref.dtype) for ref in hook_tools.shape_to_array(b, (2, 3))] == [(2, np.int32), (3, np.int32)]
     for bad in (sizes.named("n"), 2**31):
         with pytest.raises(IllTyped):
@@ -87,8 +87,8 @@ def test_shapes_and_types_of_nodes(b):
 
 
 def test_graph_pack_as_a_function_leaves_its_input_alone():
-    module = parse(packing.GraphPack.example)
-    packed = packing.graph_pack(module, cfactor=8)
+    module = parse(graph_pack.GraphPack.example)
+    packed = graph_pack.graph_pack(module, cfactor=8)
     layouts = [[ref.op.layout for ref in each if ref.op.name == "Conv"] for each in (module, packed)]
     assert layouts == [["", ""], ["NCHW1n8c", "NCHW1n8c"]]
 

@@ -1,13 +1,14 @@
-"""The simplifications that suit any model. None adds a node, and none makes a file much larger."""
+"""The simplifications of `default`. None adds a node, and none makes a file much larger."""
 
 from __future__ import annotations
 
+from passlens.engine.passes.algebra.projections import combine_projections
 from passlens.engine.passes.simplify import (
     arithmetic,
-    branches,
     broadcasts,
     casts,
     concats,
+    conditionals,
     duplicates,
     folding,
     forwarding,
@@ -58,11 +59,11 @@ class FoldAndPrune(RulePass):
         folding.fold_known_values.only(folding.not_quantised),
         folding.select_field,
         folding.substitute_constant,
-        branches.take_known_branch,
-        branches.take_only_possible_branch,
-        branches.drop_failing_branch,
-        branches.merge_equal_branches,
-        branches.swap_negated_branches,
+        conditionals.take_known_branch,
+        conditionals.take_only_possible_branch,
+        conditionals.drop_failing_branch,
+        conditionals.merge_equal_branches,
+        conditionals.swap_negated_branches,
         identities.remove_lone_operand,
         identities.remove_lone_split,
         identities.remove_neutral_operand.only(identities.keeps_sign_of_divisor),
@@ -144,7 +145,7 @@ class CombineProjections(RulePass):
     """Multiplies by the query, key and value matrices, and others that share an input, at once."""
 
     once = True
-    rules = (splits.combine_projections,)
+    rules = (combine_projections,)
     example = """
     fn main(%x: f32[n, 4]) {
       (MatMul(%x, random f32[4, 3]), MatMul(%x, random f32[4, 3]), MatMul(%x, random f32[4, 2]))

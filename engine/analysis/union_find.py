@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 
-class Classes(dict[int, int]):
+class UnionFind(dict[int, int]):
     """Each id that has joined a class maps to one nearer its leader. Any other id is a class of its own."""
 
     def find(self, id: int) -> int:

@@ -17,16 +17,16 @@ from __future__ import annotations
 from collections import defaultdict
 
 from passlens.engine.analysis.bindings import Bindings, open_functions, open_nodes
-from passlens.engine.analysis.classes import Classes
 from passlens.engine.analysis.dominators import PostDominatorTree
 from passlens.engine.analysis.effects import Effects
+from passlens.engine.analysis.union_find import UnionFind
 from passlens.engine.errors import PassError
 from passlens.engine.ir import Fusion, Item, Module, Node, Ref, TensorType, Transaction, Tuple, Var, types
 from passlens.engine.ir.hooks import op_pattern
 from passlens.engine.ir.regions import hoist, region
 from passlens.engine.ops import Marker, MemoryOperator, StopFusion
 from passlens.engine.passes.functional.dead_code import drop_unused_primitives
-from passlens.engine.passes.functional.inlining import applied
+from passlens.engine.passes.functional.inlining import inlined_body
 from passlens.engine.passes.grouping.outlining import arguments_of, drop_markers, outline
 from passlens.engine.rewrite import Pass, PassContext
 
@@ -107,7 +107,7 @@ def _open_call(module: Module, call: Ref, function: Ref, ordered: bool) -> None:
         result = b.stage(b[body.id].node)
         b.derived_from[result.id] = body.id
     else:
-        result = applied(b, function, arguments, ordered)
+        result = inlined_body(b, function, arguments, ordered)
     b.replace(call, result)
     b.commit()
 
@@ -147,7 +147,7 @@ class _Groups:
         self._module, self._nodes, self._users = module, module.nodes, module.users
         #: The kind of each node, in post-order.
         self._kinds = kinds
-        self._leader = Classes()
+        self._leader = UnionFind()
         self._find = self._leader.find
         self._group_kind = dict(kinds)
         self._members = {id: [id] for id in kinds}

@@ -1,11 +1,11 @@
-"""The fusions that suit any model. They make only what the target opset has, and copy no large weight."""
+"""The fusions of `default`. They make only what the target opset has, and copy no large weight."""
 
 from __future__ import annotations
 
 from passlens.engine.ir import OPERATORS, Module
 from passlens.engine.ops import Add
-from passlens.engine.passes.fusion import activations, borders, clipping, matrices, means, norms, rotary, scaling
-from passlens.engine.passes.fusion.affine import stepped
+from passlens.engine.passes.fusion import activations, clipping, matrices, means, norms, padding, rotary, scaling
+from passlens.engine.passes.fusion.affine import data_operand
 from passlens.engine.passes.fusion.factors import matches
 from passlens.engine.passes.fusion.into_producers import fold_affine_into_producer
 from passlens.engine.passes.fusion.into_readers import fold_affine_into_readers, fold_scale_past_shift
@@ -21,7 +21,7 @@ _SPELLED_OUT = either(activations.GELU, activations.TANH_GELU, norms.NORMALISED)
 
 def _leaves_idioms_whole(b: Rewriter, root: Ref) -> None:
     """Runtimes fuse a spelled-out Gelu or normalisation themselves, but only if its constants are in their places."""
-    scaled = stepped(root) if root.is_a(Add) else root
+    scaled = data_operand(root) if root.is_a(Add) else root
     require(not matches(b, scaled, _SPELLED_OUT), "{} is no part of a Gelu or a normalisation", root)
 
 
@@ -58,9 +58,9 @@ class FuseOperators(RulePass):
         clipping.merge_clips,
         means.merge_means,
         means.drop_transpose_before_mean,
-        borders.fuse_pad_into_conv,
-        borders.fuse_pad_into_pool,
-        borders.fuse_crop_into_conv_transpose,
+        padding.fuse_pad_into_conv,
+        padding.fuse_pad_into_pool,
+        padding.fuse_crop_into_conv_transpose,
         matrices.merge_summed_layers,
         matrices.fuse_add_into_gemm,
         matrices.fuse_transpose_into_gemm,

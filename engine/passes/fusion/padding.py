@@ -6,10 +6,10 @@ import math
 
 from passlens.engine.ir.sizes import MAX_SIZE, at_most
 from passlens.engine.ops import Pad, Window
+from passlens.engine.passes.common.slices import cuts_of
 from passlens.engine.passes.fusion.affine import channel_axis
 from passlens.engine.passes.fusion.clipping import Bounds
-from passlens.engine.passes.fusion.linear import Convolution
-from passlens.engine.passes.simplify.identities import cuts_of
+from passlens.engine.passes.fusion.linear import LinearConvolution
 from passlens.engine.rewrite import (
     ROUNDING,
     Ref,
@@ -92,7 +92,7 @@ _TRANSPOSED = op.ConvTranspose("_", const(), optional(const()), layout=..., weig
 @rule(op.Slice(_TRANSPOSED.named("node"), rest("bounds")), fidelity=ROUNDING, proves_shape=True)
 def fuse_crop_into_conv_transpose(b: Rewriter, root: Ref, node: Ref, bounds: list[Ref | None]) -> Ref:
     """A crop of a transposed convolution adds to its pads, and a crop of its channels cuts its weights."""
-    conv = Convolution(node, node, node.input(2))
+    conv = LinearConvolution(node, node, node.input(2))
     require(conv.x.rank == node.rank, "{} has the rank of {}", conv.x, node)
     spatial, channels = _spatial_axes(node), node.rank + conv.channel_axis
     margins = _margins(root, node, bounds)
@@ -131,7 +131,7 @@ def _margins(root: Ref, node: Ref, bounds: list[Ref | None]) -> dict[int, tuple[
     return margins
 
 
-def _resolved_windows(conv: Convolution, spatial: list[int]) -> list[Window]:
+def _resolved_windows(conv: LinearConvolution, spatial: list[int]) -> list[Window]:
     operator, extents = conv.node.op, conv.shape[2:]
     if not operator.pads_to_same and not operator.output_shape:
         return operator.declared_windows(extents)

@@ -1,0 +1,1 @@
+"""What the passes of several folders share. There is no pass here."""
