@@ -26,7 +26,6 @@ from passlens.engine.ir import (
     If,
     Item,
     Module,
-    Node,
     Operator,
     OperatorValue,
     Ref,
@@ -39,7 +38,7 @@ from passlens.engine.ir import (
     types,
 )
 from passlens.engine.ir.inference import infer
-from passlens.engine.ir.regions import carried_over
+from passlens.engine.ir.types import carried_over
 from passlens.engine.ops import Kill
 
 _SPARE_STEPS = 200_000
@@ -121,7 +120,7 @@ class Evaluator:
         raise NotImplementedError
 
     def needs_let(self, ref: Ref) -> bool:
-        return ref.op.has_effect(*(source.type if source else None for source in ref.inputs))
+        return ref.has_effect
 
     def rebuild(self, b: Transaction, function: Ref) -> Deep[Ref]:
         """Stage the residual form of a global function."""
@@ -138,13 +137,13 @@ class Evaluator:
         self.store, params = {}, []
         for param in function.operands[:-1]:
             type_ = types.map_sizes(param.type, lambda dim: sizes.substitute(dim, frame.sizes))
-            params.append(b.add(param.op, type=type_, **_fields(param.node)))
+            params.append(b.add(param.op, type=type_, **param.node.labels))
             self._assign(frame, param.id, params[-1])
         result = yield self.block(function.op.scope, function.node.inputs[-1], frame)
         body = yield self.close(result)
         self.enter(outer)
         self.store = store
-        return b.add(Fn(scope=scope), *params, body, **_fields(function.node))
+        return b.add(Fn(scope=scope), *params, body, **function.node.labels)
 
     def inline(self, closure: Closure, arguments: Sequence[Value]) -> Deep[Value]:
         *params, body = closure.function.node.inputs
@@ -217,16 +216,16 @@ class Evaluator:
 
     def copy(self, id: int, op: Operator, inputs: Sequence[Ref | None], frame: Frame) -> Ref:
         b, node = self.b, self.nodes[id]
-        before = [self.nodes[source].type if source else None for source in node.inputs]
+        before = self.source.input_types(node)
         # An unknown size in the old type can stand for one copy only.
         if id not in self._copied and not frame.sizes and before == [ref and ref.type for ref in inputs]:
-            made = b.add(op, *inputs, type=node.type, **_fields(node))
+            made = b.add(op, *inputs, type=node.type, **node.labels)
         else:
             type_: Type = ANY
             with suppress(IllTyped):  # a branch that these arguments never take
                 type_ = infer(b.next_id, op, [ref and ref.type for ref in inputs])
             type_ = carried_over(node.type, frame.sizes, set()) if type_ is ANY else type_
-            made = b.add(op, *inputs, type=type_, **_fields(node))
+            made = b.add(op, *inputs, type=type_, **node.labels)
         self._copied.add(id)
         b.derived_from[made.id] = id
         return made
@@ -275,7 +274,3 @@ class Evaluator:
             lets = self.place.lets
             computed = lets[-1][1] if lets and lets[-1][0] == value else value
             self.b.stands_for(self.b.module[id], computed)
-
-
-def _fields(node: Node) -> dict[str, Any]:
-    return {"name": node.name, "value_name": node.value_name, "span": node.span, "annotations": node.annotations}

@@ -32,7 +32,7 @@ def flops(ref: Ref) -> Dim | None:
     op = ref.op
     if op.flops is not None:
         try:
-            return op.flops(ref.type, *(source and source.type for source in ref.inputs))
+            return op.flops(ref.type, *ref.input_types)
         except (AttributeError, TypeError):  # an operand of unknown type or rank
             return None
     if op.rearranges or op.family is Family.MOVEMENT:

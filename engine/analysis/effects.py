@@ -61,4 +61,4 @@ def has_effect(module: Module, node: Node) -> bool:
     op = node.op.operator if type(node.op) is OperatorValue else node.op
     if type(op).has_effect is Operator.has_effect:
         return False
-    return op.has_effect(*(module.nodes[id].type if id else None for id in node.inputs))
+    return op.has_effect(*module.input_types(node))

@@ -9,7 +9,8 @@ import numpy as np
 
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute.binding import read_only
-from passlens.engine.ir import UNSIZED, Container, Dim, Module, TensorType, TupleType, Type, dtypes, sizes
+from passlens.engine.ir import UNSIZED, Container, Dim, Module, TensorType, TupleType, Type, dtypes, fields_of, sizes
+from passlens.engine.ir.names import numbered_outputs
 
 
 def checked_feed(module: Module, feed: Mapping[str, Any]) -> list[Any]:
@@ -36,10 +37,7 @@ def output_names(module: Module) -> list[str]:
     """The names under which a run returns the results of `main`."""
     if module.info.outputs:
         return [output.name for output in module.info.outputs]
-    result = module.result.type
-    if isinstance(result, TupleType) and len(result.fields) > 1:
-        return [f"output_{index}" for index in range(len(result.fields))]
-    return ["output"]
+    return numbered_outputs(len(fields_of(module.result.type)) or 1)
 
 
 def handed_out(value: Any) -> Any:

@@ -39,6 +39,7 @@ from passlens.engine.ir.types import (
     TensorType,
     TupleType,
     Type,
+    fields_of,
 )
 
 __all__ = [
@@ -46,5 +47,5 @@ __all__ = [
     "Cursor", "DType", "Deep", "Dim", "Family", "Fn", "FunctionType", "Fusion", "Global", "If", "Item", "Kernel", "Let",
     "ModelInfo", "Module", "NewRef", "Node", "Operand", "Operator", "OperatorValue", "Output", "Quantisation", "Read",
     "Ref", "Refusal", "Rewrite", "Scope", "Shape", "Structure", "Tensor", "TensorType", "Transaction", "Tuple",
-    "TupleType", "Type", "Value", "Var", "Write", "encloses", "known", "post_order", "require", "unwind",
+    "TupleType", "Type", "Value", "Var", "Write", "encloses", "fields_of", "known", "post_order", "require", "unwind",
 ]  # fmt: skip

@@ -11,6 +11,7 @@ import numpy as np
 from passlens.engine.ir import dtypes, folding
 from passlens.engine.ir.dtypes import Array, DType
 from passlens.engine.ir.inference import infer, name_unknowns
+from passlens.engine.ir.kernels import ACTIVATIONS
 from passlens.engine.ir.module import Module, post_order
 from passlens.engine.ir.node import ABSENT, Node, Scope
 from passlens.engine.ir.operator import OPERATORS, Operator
@@ -88,6 +89,10 @@ class Builder:
             operands = [(folded.get(source.id) or source.tensor) if source else None for source in ref.inputs]
             (folded[id],) = folding.fold(ref.op, operands, ref.type)
         return expression if expression.is_const else self.const(folded.get(expression.id) or expression.tensor)
+
+    def activated(self, x: Ref, activation: str) -> Ref:
+        """`x` under a node that does what this fused activation does."""
+        return self.Relu(x) if activation == "Relu" else self.Clip(x, *ACTIVATIONS[activation])
 
     def var(self, type: Type, name: str = "", default: Tensor | None = None) -> Ref:
         return self.add(Var(default=default), type=type, value_name=name)

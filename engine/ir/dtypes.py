@@ -80,6 +80,11 @@ def bits(dtype: DType) -> int:
     return _BY_NUMPY_NAME[dtype.name][3]
 
 
+def stored_bytes(dtype: DType, count: Any) -> Any:
+    """The bytes of so many elements, which may be a symbolic size, with narrow ones packed."""
+    return (count * bits(dtype) + 7) // 8
+
+
 @cache
 def is_float(dtype: DType) -> bool:
     return "float" in dtype.name
@@ -95,3 +100,10 @@ def integer_range(dtype: DType) -> tuple[int, int]:
     """The least and the greatest value of an integer type."""
     count = 1 << bits(dtype)
     return (0, count - 1) if dtype.name.startswith("u") else (-count // 2, count // 2 - 1)
+
+
+@cache
+def greatest_float(dtype: DType) -> float:
+    import ml_dtypes
+
+    return float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]

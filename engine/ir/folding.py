@@ -11,7 +11,7 @@ from passlens.engine.ir.conditions import Refusal, require
 from passlens.engine.ir.dtypes import Array
 from passlens.engine.ir.operator import Operator
 from passlens.engine.ir.tensor import Recipe, Tensor
-from passlens.engine.ir.types import TensorType, TupleType, Type
+from passlens.engine.ir.types import TensorType, TupleType, Type, fields_of
 
 # A result with more elements stays a recipe, unless that would nest recipes too deep to evaluate cheaply.
 _KEPT_ELEMENTS = 16_384
@@ -28,7 +28,7 @@ def fold(op: Operator, operands: Sequence[Tensor | None], result: Type) -> list[
         computed = recipe.evaluate()
     except Exception as error:
         raise Refusal("{} can be evaluated", op.label, found=error) from error
-    types = result.fields if isinstance(result, TupleType) else (result,)
+    types = fields_of(result)
     arrays = computed if isinstance(result, TupleType) else (computed,)
     require(all(isinstance(a, np.ndarray | np.generic) for a in arrays), "{} gives tensors", op.label)
     if not all(map(is_finite, arrays)):

@@ -55,7 +55,7 @@ def forward_rewrite(
     after every step, and a realisation disappears when the last of its readers has taken the pending value instead.
     `on_shared` is applied to each operand that has several users.
     """
-    module = expr if isinstance(expr, Module) else _module_of(expr)
+    module = expr if isinstance(expr, Module) else expr.module
     rule_for = find_hook(rule).get if isinstance(rule, str) else lambda _: rule
     order = module.post_order(None if isinstance(expr, Module) else [expr.id])
     shared = {id for id in order if _is_shared(module[id])} if on_shared else set()
@@ -99,7 +99,3 @@ def _is_shared(ref: Ref) -> bool:
 def _forwarded(source: Ref, pending: dict[int, Pending], module: Module) -> Ref | Pending:
     waiting = pending.get(source.id)
     return waiting if waiting and waiting.value.id in module.nodes else source
-
-
-def _module_of(ref: Ref) -> Module:
-    return ref.graph if isinstance(ref.graph, Module) else ref.graph.module

@@ -13,7 +13,7 @@ from passlens.engine.ir import dtypes
 from passlens.engine.ir.dtypes import Array
 from passlens.engine.ir.hooks import COMPUTE, Function
 from passlens.engine.ir.operator import Kernel, Operand, Operator
-from passlens.engine.ir.types import Quantisation, TensorType, TupleType, conflict
+from passlens.engine.ir.types import Quantisation, TensorType, TupleType, conflict, fields_of
 
 #: The range to which each fused activation clips.
 ACTIVATIONS = {"Relu": (0.0, math.inf), "Relu6": (0.0, 6.0), "ReluN1To1": (-1.0, 1.0)}
@@ -52,7 +52,7 @@ def _checked(compute: Function, op: Operator) -> Kernel:
 
     def kernel(*arrays: Any) -> Any:
         result = op.result_type([None if array is None else TensorType.of(np.asarray(array)) for array in arrays])
-        wanted = list(result.fields) if isinstance(result, TupleType) else [result]
+        wanted = list(fields_of(result))
         outputs = [np.asarray(array) for array in compute(op, list(arrays), wanted)]
         given = TupleType(tuple(map(TensorType.of, outputs)))
         if conflict(given, TupleType(tuple(wanted))):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from passlens.engine.ir.node import Node, Scope
 from passlens.engine.ir.operator import Operator
@@ -104,6 +104,11 @@ class Module:
         if (known := self._order) is None or known[0] is not self.functions:
             known = self._order = self.functions, post_order(self.nodes, self.functions.values())
         return known[1].copy()
+
+    def input_types(self, node: Node) -> list[Any]:
+        """The types of a node's inputs, with None for an omitted one."""
+        nodes = self.nodes
+        return [nodes[id].type if id else None for id in node.inputs]
 
     def schedule(self, function: int) -> dict[Scope | None, list[int]]:
         """The nodes of each scope in and under a function, in the order in which they run."""

@@ -54,6 +54,11 @@ class Node(NamedTuple):
     #: Strings, numbers and tuples of them. On a function these are its attributes, such as `primitive`.
     annotations: Mapping[str, Any] = NO_ANNOTATIONS
 
+    @property
+    def labels(self) -> dict[str, Any]:
+        """The fields that a copy keeps, as keywords for `Builder.add`."""
+        return {"name": self.name, "value_name": self.value_name, "span": self.span, "annotations": self.annotations}
+
     def describe(self, id: int) -> str:
         """The node as messages name it."""
         kind = {"Const": "constant", "Var": "input"}.get(self.op.name, self.op.label)

@@ -34,6 +34,11 @@ class Ref:
         self.node = node
 
     @property
+    def module(self) -> Module:
+        """The module that holds the node, or will if it is only staged."""
+        return getattr(self.graph, "module", self.graph)  # type: ignore[arg-type]
+
+    @property
     def op(self) -> Any:
         """The operator, with its attributes. `as_a` is the same, checked and typed."""
         return self.node.op
@@ -70,6 +75,11 @@ class Ref:
     def input_types(self) -> list[Any]:
         """The types of `inputs`, as a type rule takes them."""
         return [source and source.type for source in self.inputs]
+
+    @property
+    def has_effect(self) -> bool:
+        """Whether its own operator is impure on these operands."""
+        return self.node.op.has_effect(*self.input_types)
 
     def input(self, position: int) -> Ref | None:
         inputs = self.node.inputs

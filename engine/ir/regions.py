@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from passlens.engine.errors import IllTyped
-from passlens.engine.ir import sizes, types
+from passlens.engine.ir import types
 from passlens.engine.ir.builder import Builder
 from passlens.engine.ir.node import Node, Scope, encloses
 from passlens.engine.ir.operator import Operator
 from passlens.engine.ir.ref import Ref
 from passlens.engine.ir.structure import Fn, If, Let, OperatorValue, Structure, Var
 from passlens.engine.ir.transaction import Transaction
-from passlens.engine.ir.types import UNSIZED, TupleType
+from passlens.engine.ir.types import TupleType, carried_over
 
 
 def reading_scopes(node: Node) -> tuple[Scope | None, ...]:
@@ -29,6 +29,13 @@ def common_scope(a: Scope | None, b: Scope | None) -> Scope | None:
     while a is not b and a is not None and b is not None:
         a, b = (a.jump, b.jump) if a.depth and a.jump is not b.jump else (a.parent, b.parent)
     return a if a is b else None
+
+
+def under_lets(ref: Ref) -> Ref:
+    """The value that a chain of lets ends in."""
+    while ref.is_a(Let):
+        ref = ref.operands[2]
+    return ref
 
 
 def region(result: Ref, scope: Scope | None) -> list[Ref]:
@@ -60,9 +67,13 @@ def inline(b: Builder, function: Ref, arguments: Sequence[Ref]) -> dict[int, Ref
     return copies
 
 
-def carried_over(type_: types.Type, bound: Mapping[str, sizes.Dim], passed: set[sizes.Atom]) -> types.Type:
-    """A type from inside a function, at one call. An unknown that was not `passed` in is another number each time."""
-    return types.map_sizes(type_, lambda d: sizes.substitute(d, bound) if sizes.unknowns(d) <= passed else UNSIZED)
+def copy_function(b: Builder, function: Ref, param_types: Sequence[types.Type] | None = None) -> Ref:
+    """Stage a copy of a `fn` in the builder's scope, typed anew if its parameters are given other types."""
+    *old, body = function.operands
+    with b.nested() as scope:
+        pairs = zip(old, param_types or [param.type for param in old], strict=True)
+        params = [b.var(type_, param.node.value_name, param.op.default) for param, type_ in pairs]
+        return b.fn(scope, params, inline(b, function, params)[body.id], **function.node.annotations)
 
 
 def clone(b: Builder, expression: Ref, substitutions: Mapping[int, Ref]) -> Ref:
@@ -71,7 +82,7 @@ def clone(b: Builder, expression: Ref, substitutions: Mapping[int, Ref]) -> Ref:
     Free variables stay, unless `substitutions` has a value for their ids. It may come from another module.
     """
     nodes, copies = region(expression, None), dict(substitutions)
-    foreign = getattr(expression.graph, "module", expression.graph) is not b.module
+    foreign = expression.module is not b.module
     copies |= {ref.id: ref for ref in free_in(nodes) if ref.id not in copies}
     for ref in nodes:
         if not ref.node.inputs and ref.scope is None and not ref.is_a(Var):
@@ -101,7 +112,7 @@ def _copy(
             continue
         node = ref.node
         inputs = [source and copies.get(source.id, source) for source in ref.inputs]
-        fields = {field: getattr(node, field) for field in ("name", "value_name", "span", "annotations")}
+        fields = node.labels
         with b.inside(scopes[node.scope]):
             if ref.is_a(Var, OperatorValue):
                 value = copies.get(let_values.get(ref.id, 0))

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from passlens.engine.errors import IllTyped
-from passlens.engine.ir import sizes, types
+from passlens.engine.ir import types
 from passlens.engine.ir.node import Scope
 from passlens.engine.ir.operator import Fusion, Operator
 from passlens.engine.ir.tensor import Tensor
-from passlens.engine.ir.types import ANY, UNIT, UNSIZED, Container, FunctionType, TensorType, TupleType, Type
+from passlens.engine.ir.types import ANY, UNIT, Container, FunctionType, TensorType, TupleType, Type
 
 
 class Structure(Operator, abstract=True):
@@ -89,13 +89,7 @@ class Call(Structure):
         if types.conflict(params, given):
             raise IllTyped(f"the function takes {params}, not {given}")
         bound = {} if params == given else types.bind_sizes(params, given)
-        passed = types.symbols_in(params)
-
-        def at_this_call(dim: sizes.Expr) -> sizes.Dim:
-            # An unknown that was made inside the function is another number at each call.
-            return sizes.substitute(dim, bound) if sizes.unknowns(dim) <= passed else UNSIZED
-
-        return types.map_sizes(callee.result, at_this_call)
+        return types.carried_over(callee.result, bound, types.symbols_in(params))
 
 
 class Let(Structure):

@@ -91,7 +91,7 @@ class Tensor:
         """The bytes that it takes as stored."""
         if storage := self.storage:
             return sum(part.nbytes for part in storage.operands if part)
-        return (self.size * dtypes.bits(self.dtype) + 7) // 8
+        return dtypes.stored_bytes(self.dtype, self.size)
 
     def __hash__(self) -> int:
         if self._hash is None:

@@ -233,7 +233,7 @@ class _Edit:
                 untyped.add(id)
                 continue
             try:
-                inferred = infer(id, node.op, [nodes[source].type if source else None for source in node.inputs])
+                inferred = infer(id, node.op, self.module.input_types(node))
             except IllTyped:
                 continue  # a branch that cannot run with what is now known; its old type is still true
             if inferred != node.type and (better := self._refined(node.type, inferred)) != node.type:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -122,11 +122,16 @@ UNIT = TupleType(())
 Type: TypeAlias = TensorType | TupleType | FunctionType | Container | AnyType
 
 
+def fields_of(type_: Type) -> tuple[Type, ...]:
+    """The type of each result of a node that may have one or several."""
+    return type_.fields if isinstance(type_, TupleType) else (type_,)
+
+
 def nbytes(type_: Type) -> Dim | None:
     """The bytes that a value takes, or None if its type does not tell. A function takes none."""
     match type_:
         case TensorType() if type_.size is not None and type_.dtype != dtypes.STRING:
-            return (type_.size * dtypes.bits(type_.dtype) + 7) // 8
+            return dtypes.stored_bytes(type_.dtype, type_.size)
         case TupleType(fields):
             parts = [part for field in fields if (part := nbytes(field)) is not None]
             return sum(parts) if len(parts) == len(fields) else None
@@ -258,3 +263,8 @@ def vagueness(dim: Any) -> tuple[int, int, int]:
         born = max(map(sizes.maker, sizes.unknowns(dim)), default=0)
         return 1, born, len(dim.text)
     return (2, 0, 0) if dim is None else (0, 0, 0)
+
+
+def carried_over(type_: Type, bound: Mapping[str, Dim], passed: set[sizes.Atom]) -> Type:
+    """A type from inside a function, at one call. An unknown that was not `passed` in is another number each time."""
+    return map_sizes(type_, lambda d: sizes.substitute(d, bound) if sizes.unknowns(d) <= passed else UNSIZED)

@@ -28,6 +28,7 @@ from passlens.engine.ops import (
 )
 from passlens.engine.ops import Shape as ShapeOf
 from passlens.engine.ops.common.axes import axis_in
+from passlens.engine.ops.movement import pad_widths
 
 #: A call in a new layout, and the way that its result has gone, if it has gone any.
 Placed: TypeAlias = tuple[Ref, Relayout | None]
@@ -140,7 +141,7 @@ def _follow_item(op: Item, site: Site, way: Relayout) -> Placed:
 
 @follow.register
 def _follow_dropout(op: Dropout, site: Site, way: Relayout) -> Placed:
-    require(not op.has_effect(*site.call.input_types), "{} is not training", site.call)
+    require(not site.call.has_effect, "{} is not training", site.call)
     return site.again(way), way
 
 
@@ -172,7 +173,7 @@ def _follow_pad(op: Pad, site: Site, way: Relayout) -> Placed:
     call = site.call
     pads, axes = call.operands[1], call.input(3)
     require(pads.tensor_type.ints is not None and (not axes or axes.ints), "the pads of {} are known", call)
-    widths = op.widths(call.rank, pads.tensor_type, axes.tensor_type if axes else None)
+    widths = pad_widths(call)
     padded = [axis for axis, width in enumerate(widths) if any(width)]
     moved = dict(zip(_moved(site, way, padded), padded, strict=True))
     amounts = [widths[moved[axis]][end] if axis in moved else 0 for end in (0, 1) for axis in range(way.dst.rank)]

@@ -14,6 +14,7 @@ from passlens.engine.ir import Builder, Module, Ref, Refusal, TupleType, enclose
 from passlens.engine.ir.forward import Pending, builder_of, forward_rewrite
 from passlens.engine.layout.following import Placed, Site, follow
 from passlens.engine.ops import LaidOut, LayoutTransform, Relayout, Transpose
+from passlens.engine.ops.common.staging import raised_to_rank
 
 
 class Arranged(Pending):
@@ -103,7 +104,7 @@ class Propagation:
         if made := self._recall(b, key):
             return made
         if x.rank < way.src.rank:
-            raised = b.Unsqueeze(x, list(range(way.src.rank - x.rank)))
+            raised = raised_to_rank(b, x, way.src.rank)
             x = b.fold(raised) if x.is_const else raised
         if self.pads and any(padding := way.padding(x.shape)):
             require(x.tensor_type.quant is None, "{} is not quantised, so that zeros can pad it", x)

@@ -35,9 +35,7 @@ class Conversion(Operator, abstract=True):
         if name == _POWER_OF_TWO:
             return self._powers_of_two(x.astype(np.float64)).view(to)
         if name.startswith("f8") and self.saturate:
-            import ml_dtypes
-
-            greatest = float(ml_dtypes.finfo(to).max)  # type: ignore[no-untyped-call]
+            greatest = dtypes.greatest_float(to)
             x = np.asarray(np.clip(x.astype(np.float64), -greatest, greatest))
         return x.astype(to)
 

@@ -14,7 +14,7 @@ from passlens.engine.ops.common.integers import OnIntegers, along, centred, requ
 from passlens.engine.ops.common.laid_out import Weighted
 from passlens.engine.ops.common.windows import Window, Windowed
 from passlens.engine.ops.kernels.convolution import Convolver, convolve_transposed
-from passlens.engine.ops.kernels.formulas import widened
+from passlens.engine.ops.kernels.formulas import per_channel, widened
 from passlens.engine.ops.kernels.weights import with_wide_weights
 
 
@@ -156,7 +156,7 @@ def _convolver(op: Convolution, data: tuple[int, ...], weight: tuple[int, ...]) 
 
 def _biased(result: Array, bias: Array | None = None) -> Array:
     if bias is not None:
-        result += bias.astype(result.dtype, copy=False).reshape((-1,) + (1,) * (result.ndim - 2))
+        result += per_channel(bias, result)
     return result
 
 

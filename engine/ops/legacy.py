@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from passlens.engine.errors import IllTyped
 from passlens.engine.ir import (
     UNSIZED,
     Array,
@@ -20,8 +19,9 @@ from passlens.engine.ir import (
     TensorType,
     TupleType,
     Type,
+    fields_of,
 )
-from passlens.engine.ops.common.axes import with_axis, without_axis
+from passlens.engine.ops.common.axes import check_axis, with_axis, without_axis
 from passlens.engine.ops.foreign import standard
 from passlens.engine.ops.loops import Repeating, Scan
 from passlens.engine.ops.resizing import Resize
@@ -45,8 +45,7 @@ class OverTrailingAxes(Legacy):
         return self.op_type
 
     def infer(self, x: TensorType) -> TensorType:
-        if x.rank is not None and not -x.rank <= self.axis < x.rank:
-            raise IllTyped(f"axis {self.axis} does not exist in {x}")
+        check_axis(x, self.axis)
         return x
 
     def run(self, x: Array) -> Array:
@@ -107,7 +106,7 @@ class BatchedScan(Legacy, Repeating):
         *batched, body = operands
         batch = (getattr(batched[0], "shape", None) or (UNSIZED,))[0]
         one = self._one.infer(*(without_axis(x, 0) for x in batched), body)
-        fields = one.fields if isinstance(one, TupleType) else (one,)
+        fields = fields_of(one)
         return self._packed([with_axis(field, batch, 0) for field in fields], TupleType)
 
     def kernel(self, *operands: Operand | None) -> Kernel:

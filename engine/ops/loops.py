@@ -23,6 +23,7 @@ from passlens.engine.ir import (
     TupleType,
     Type,
     dtypes,
+    fields_of,
     sizes,
     types,
 )
@@ -57,7 +58,7 @@ class Repeating(Operator, abstract=True):
         def steady(dim: sizes.Expr) -> Dim:
             return dim if sizes.unknowns(dim) <= outer and not any(s.name in own for s in dim.symbols) else UNSIZED
 
-        return _fields(types.map_sizes(body.result, steady))
+        return fields_of(types.map_sizes(body.result, steady))
 
 
 class Loop(Repeating):
@@ -81,7 +82,7 @@ class Loop(Repeating):
         starts = bool(condition is None or getattr(condition, "ints", None) == (1,))
         most = limit.values[0] if isinstance(limit, TensorType) and limit.values else None
         runs = starts and (limit is None or (most is not None and sizes.at_most(1, most)))
-        never_breaks = getattr(_fields(body.result)[0], "ints", None) == (1,)
+        never_breaks = getattr(fields_of(body.result)[0], "ints", None) == (1,)
         rounds = sizes.maximum(most, 0) if starts and never_breaks and most is not None else UNSIZED
         finals = [_final(state, result, runs) for state, result in zip(states, results, strict=False)]
         # With no round to look at, a runtime cannot know the symbolic sizes of what it would have stacked.
@@ -91,7 +92,7 @@ class Loop(Repeating):
     def kernel(self, *operands: Operand | None) -> Kernel:
         signature: Any = operands[-1] and operands[-1].type
         number_shape, condition_shape = (getattr(param, "static_shape", None) or () for param in signature.params[:2])
-        stacked = _fields(signature.result)[len(operands) - 2 :]
+        stacked = fields_of(signature.result)[len(operands) - 2 :]
 
         def run(limit: Array | None, condition: Array | None, *rest: Any) -> Any:
             *states, body = rest
@@ -140,7 +141,7 @@ class Scan(Repeating):
 
     def kernel(self, *operands: Operand | None) -> Kernel:
         signature: Any = operands[-1] and operands[-1].type
-        stacked = _fields(signature.result)[len(operands) - 1 - self.num_scan_inputs :]
+        stacked = fields_of(signature.result)[len(operands) - 1 - self.num_scan_inputs :]
 
         def run(*values: Any) -> Any:
             states, scanned = self._split(values[:-1])
@@ -203,10 +204,6 @@ def _stack(parts: list[Array], type_: Any, axis: int) -> Array:
         return np.stack(parts, axis)
     empty: Any = with_axis(type_, 0, axis) if type_ is not ANY else TensorType(dtypes.FLOAT32, None)
     return np.empty([dim if isinstance(dim, int) else 0 for dim in empty.shape or (0,)], empty.dtype)
-
-
-def _fields(type_: Type) -> tuple[Type, ...]:
-    return type_.fields if isinstance(type_, TupleType) else (type_,)
 
 
 def _values(result: Any) -> tuple[Any, ...]:

@@ -262,3 +262,9 @@ class Trilu(Movement):
         diagonals, edge = b.Sub(columns, b.Unsqueeze(rows, [1])), k or b.const(0)
         dropped = b.Less(diagonals, edge) if self.upper else b.Greater(diagonals, edge)
         return b.Where(dropped, np.zeros((), x.dtype), x)
+
+
+def pad_widths(pad: Ref) -> list[tuple[Any, Any]]:
+    """What a Pad adds before and after each axis."""
+    types = pad.input_types
+    return Pad.widths(pad.rank, types[1], *types[3:])

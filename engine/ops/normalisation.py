@@ -26,8 +26,8 @@ from passlens.engine.ir import (
 from passlens.engine.ops.common.axes import check_axis
 from passlens.engine.ops.common.laid_out import LaidOut
 from passlens.engine.ops.common.layouts import Layout
-from passlens.engine.ops.common.staging import cast, reshape_to, size_of
-from passlens.engine.ops.kernels.formulas import widened
+from passlens.engine.ops.common.staging import cast, reshape_to, sizes_of
+from passlens.engine.ops.kernels.formulas import per_channel, widened
 from passlens.engine.ops.kernels.sums import total
 
 #: ONNX's default, as its 32-bit attribute holds it.
@@ -75,8 +75,8 @@ class BatchNormalization(ChannelNormalisation):
             others = tuple(axis for axis in range(x.ndim) if axis != 1)
             mean, var = wide.mean(others), wide.var(others)
         factor = widened(scale) / np.sqrt(widened(var) + self.epsilon)
-        y = wide * _per_channel(factor, wide)
-        y += _per_channel(bias - mean * factor, wide)
+        y = wide * per_channel(factor, wide)
+        y += per_channel(bias - mean * factor, wide)
         y = y.astype(x.dtype, copy=False)
         if self.outputs == 1:
             return y
@@ -134,7 +134,7 @@ class GroupNormalization(ChannelNormalisation):
         return _normalise_groups(x, self.num_groups, self.epsilon, scale, bias)
 
     def lower(self, b: Builder, x: Ref, scale: Ref, bias: Ref) -> Ref:
-        shape = [size_of(b, x, axis) for axis in range(x.rank)]
+        shape = sizes_of(b, x)
         members = math.prod(shape[2:], start=shape[1] // self.num_groups)
         groups = reshape_to(b, _widen(b, x), [shape[0], self.num_groups, members])
         standard, _, _ = _standardise(b, groups, [2], self.epsilon)
@@ -269,10 +269,6 @@ def _first(count: int, *results: Type) -> Type:
     return results[0] if count == 1 else TupleType(results[:count])
 
 
-def _per_channel(values: Array, x: Array) -> Array:
-    return values.astype(x.dtype, copy=False).reshape((-1,) + (1,) * (x.ndim - 2))
-
-
 def _rows(x: Array, axis: int) -> Array:
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
 
@@ -290,7 +286,7 @@ def _normalise_groups(x: Array, groups: int, epsilon: float, scale: Array, bias:
     inverse = np.repeat(_inverse_rms(centred, epsilon).reshape(len(x), groups), x.shape[1] // groups, 1)
     y: Array = centred.reshape(x.shape)
     y *= (inverse * scale).reshape(x.shape[:2] + (1,) * (x.ndim - 2))
-    y += _per_channel(bias, y)
+    y += per_channel(bias, y)
     return y.astype(x.dtype, copy=False)
 
 

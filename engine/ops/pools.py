@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from passlens.engine.ir import UNSIZED, Array, Dim, Family, TensorType, TupleType, Type, dtypes
+from passlens.engine.ir import UNSIZED, Array, Dim, Family, TensorType, TupleType, Type, dtypes, fields_of
 from passlens.engine.ops.common.windows import Spatial, Window, Windowed, padded, taps
 from passlens.engine.ops.kernels.formulas import widened
 from passlens.engine.ops.kernels.sums import total
@@ -41,7 +41,7 @@ class Pool(Windowed, abstract=True):
         return window._replace(after=min(window.after + window.stride, window.span) - 1)
 
     def flops(self, result: Type, x: TensorType) -> Dim | None:
-        pooled: Any = result.fields[0] if isinstance(result, TupleType) else result
+        pooled: Any = fields_of(result)[0]
         return pooled.size and pooled.size * math.prod(self.kernel_shape)
 
     def sliding(self, x: Array) -> list[Window]:

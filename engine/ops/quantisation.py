@@ -69,9 +69,7 @@ class QuantizeLinear(LinearQuantisation):
             return _rounded(steps, shift, dtype)
         if shift is not None:
             steps += shift.astype(steps.dtype)
-        import ml_dtypes
-
-        limit = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
+        limit = dtypes.greatest_float(dtype)
         return np.asarray(np.clip(steps, -limit, limit) if self.saturate else steps).astype(dtype)
 
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from passlens.engine.ir import UNSIZED, Array, Dim, Family, Fusion, Operator, Shape, TensorType, dtypes, sizes
+from passlens.engine.ir import UNSIZED, Array, Dim, Family, Fusion, Operator, Ref, Shape, TensorType, dtypes, sizes
 from passlens.engine.ops.common.axes import axes_in
 from passlens.engine.ops.common.broadcasting import representable, value_array
 from passlens.engine.ops.kernels.formulas import widened
@@ -79,6 +79,12 @@ class Reduction(Aggregate, abstract=True):
     def reduce(self, x: Array, axes: Axes) -> Array:
         """The result, with each reduced axis kept."""
         raise NotImplementedError
+
+
+def axes_reduced_by(node: Ref) -> Axes:
+    """The axes that a call of a `Reduction` covers, ascending. Refuses if they are not known."""
+    rank, axes = node.operands[0].rank, node.input(1)
+    return node.as_a(Reduction).reduced_axes(rank, axes.ints if axes else ())
 
 
 def _given_axes(axes: TensorType | None) -> Axes | None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Array, Builder, Dim, Family, Operator, Ref, TensorType, Type
-from passlens.engine.ops.common.staging import reshape_to, size_of
+from passlens.engine.ops.common.staging import reshape_to, sizes_of
 
 
 class RotaryEmbedding(Operator):
@@ -43,7 +43,7 @@ class RotaryEmbedding(Operator):
         return y.reshape(x.shape)
 
     def lower(self, b: Builder, x: Ref, cos: Ref, sin: Ref, positions: Ref | None = None) -> Ref:
-        shape = [size_of(b, x, axis) for axis in range(x.rank)]
+        shape = sizes_of(b, x)
         split = shape if x.rank == 4 else [*shape[:2], self.num_heads, shape[2] // self.num_heads]
         heads = x if x.rank == 4 else reshape_to(b, x, split)
         cos, sin = (b.Unsqueeze(b.Gather(t, positions) if positions else t, [5 - x.rank]) for t in (cos, sin))

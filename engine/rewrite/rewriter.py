@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from enum import Enum
 from typing import Any
 
 from passlens.engine.ir import (
     ABSENT,
-    ACTIVATIONS,
     OPERATORS,
     Const,
+    Item,
     Module,
     Ref,
     Refusal,
@@ -73,6 +73,18 @@ class Rewriter(Transaction):
             return {name: self.resolve(ids) for name, ids in match.names.items()}
         return None
 
+    def matches(self, ref: Ref, pattern: Pattern) -> bool:
+        """Whether a pattern matches at `ref`. Unlike `match`, it takes nothing in."""
+        return bool(pattern.match(Search(self.module, ABSENT, self.memo), ref.id, Match({})))
+
+    def unpacked(self, root: Ref, results: Sequence[Ref]) -> Ref | None:
+        """What a rule returns for a root with several results. Where only items read it, each is replaced itself."""
+        if not all(user.is_a(Item) and user.scope is root.scope for user in root.users):
+            return self.tuple_(results)
+        for item in root.users:
+            self.replace(item, results[item.op.index])
+        return None
+
     def enter(self, match: Match) -> None:
         inner = [id for id in match.entered if id != self.root]
         self.matched += inner
@@ -124,7 +136,7 @@ class Rewriter(Transaction):
     def _activated(self, result: Ref, activation: str) -> Ref:
         if result.id not in self.module.nodes and result.op.takes_activation and not result.op.activation:
             return self.update(result, op=result.op.replace(activation=activation))
-        return self.Relu(result) if activation == "Relu" else self.Clip(result, *ACTIVATIONS[activation])
+        return self.activated(result, activation)
 
     def _pass_names_on(self, root: Ref, result: Ref) -> None:
         """A new node takes after a matched one of its kind, and the result is named for the root at least."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeAlias
 
-from passlens.engine.ir import ACTIVATIONS, Builder, Operator, Ref
+from passlens.engine.ir import Builder, Operator, Ref
 from passlens.engine.ops import LaidOut, QuantizeLinear
 from passlens.engine.ops.quantisation import dequantised, quantised
 
@@ -23,8 +23,7 @@ def _between_q_and_dq(b: Builder, ref: Ref, inputs: Operands) -> Ref:
 
 
 def _unfuse_activation(b: Builder, ref: Ref, inputs: Operands) -> Ref:
-    plain = b.like(ref, *inputs, activation="")
-    return b.Relu(plain) if ref.op.activation == "Relu" else b.Clip(plain, *ACTIVATIONS[ref.op.activation])
+    return b.activated(b.like(ref, *inputs, activation=""), ref.op.activation)
 
 
 def _in_plain_layout(b: Builder, ref: Ref, inputs: Operands) -> Ref:

@@ -201,12 +201,11 @@ class Lowering:
         b, function = self.b, node.inputs.pop()
         if function is None or not function.is_a(Fn):
             raise ExportError(f"ONNX has no function values, and the {key} of {ref} is not known")
-        with b.inside(ref.scope), b.nested() as scope:
-            params = [b.var(param.type, param.node.value_name) for param in function.operands[:-1]]
-            body = regions.inline(b, function, params)[function.node.inputs[-1]]
+        with b.inside(ref.scope):
+            copy = regions.copy_function(b, function)
         (title,) = function.node.annotations.get("_graphs", (key,))
         node.attrs[key] = graph = Graph(title, self._graphs[ref.scope].depth + 1)
-        yield from self._body(b.fn(scope, params, body), graph)
+        yield from self._body(copy, graph)
 
     def _operands(self, ref: Ref) -> list[Ref | None]:
         """The operands, resolved. A tuple stays the node that gave it, so that it can be passed on."""

@@ -34,8 +34,10 @@ from passlens.engine.ir import (
     TupleType,
     Type,
     dtypes,
+    fields_of,
     types,
 )
+from passlens.engine.ir.names import Namespace
 from passlens.engine.ops import Loop, Repeating, Unknown
 
 _CONSTANT_TYPES = {"value_float": dtypes.FLOAT32, "value_int": dtypes.INT64, "value_string": dtypes.STRING}
@@ -79,7 +81,7 @@ class Reader:
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._bodies: dict[tuple[str, str, str], Source] = {}
         self._specialised: dict[Any, _Specialised] = {}
-        self._copies: dict[str, int] = {MAIN: 1}
+        self._function_names = Namespace([MAIN])
         self._calling: list[tuple[str, str, str]] = []
         #: For each loop body, what its states had to be widened to when it was last read.
         self._widened: dict[Source, list[Type]] = {}
@@ -224,7 +226,7 @@ class Reader:
             nodes = self._nodes
             function = self._function(body, params, names, context._replace(surely_runs=False), _graphs=(body.name,))
             result = function.operands[-1].type
-            results = result.fields if isinstance(result, TupleType) else (result,)
+            results = fields_of(result)
             if any(position >= len(results) for position in carried.values()):
                 raise IllTyped("its body gives fewer outputs than it has states")
             wider = [_widen(type_, results[carried[i]]) if i in carried else type_ for i, type_ in enumerate(params)]
@@ -304,11 +306,7 @@ class Reader:
             context = _Context(opsets, defaults | node.attrs, caller.surely_runs)
             function = self._function(body, params, _Names(), context, inline=True)
         self._calling.pop()
-        name = proto.name
-        while name in self._copies:
-            self._copies[proto.name] += 1
-            name = f"{proto.name}_{self._copies[proto.name]}"
-        self._copies[name] = 1
+        name = self._function_names.claim(proto.name)
         self._b.define(name, function)
         return _Specialised(name, function.type, self._nodes - nodes, self._effects - effects)
 

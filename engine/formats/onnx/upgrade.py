@@ -16,7 +16,7 @@ from passlens.engine.ops import BatchedScan, OverTrailingAxes, Rare, ResizeNeare
 from passlens.engine.ops.onnx import protos
 
 GRID_SAMPLE_MODES = {"bilinear": "linear", "bicubic": "cubic"}
-_PYTHON_TYPES = {
+_PYTHON_TYPES: dict[int, type] = {
     AttributeProto.INT: int,
     AttributeProto.FLOAT: float,
     AttributeProto.STRING: str,
@@ -62,7 +62,7 @@ def _check(node: Spelling, schema: Schema) -> None:
         kind = schema.kinds.get(name)
         if type(value) is bytes and kind and is_list(kind) and not AttributeProto.FromString(value).strings:
             node.attrs[name] = ()
-        elif kind in _PYTHON_TYPES and type(value) is not bytes:
+        elif kind and kind in _PYTHON_TYPES and type(value) is not bytes:
             element = value[0] if type(value) is tuple else value
             if type(element) is not _PYTHON_TYPES[kind] or is_list(kind) != (type(value) is tuple):
                 raise IllTyped(f"its attribute {name} is not of the type {AttributeProto.AttributeType.Name(kind)}")

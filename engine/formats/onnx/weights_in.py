@@ -123,7 +123,7 @@ def _shape(proto: TensorProto | SparseTensorProto) -> tuple[int, ...]:
 
 
 def _stored_size(dtype: DType, shape: tuple[int, ...]) -> int:
-    return (math.prod(shape) * dtypes.bits(dtype) + 7) // 8
+    return dtypes.stored_bytes(dtype, math.prod(shape))
 
 
 def _view(data: bytes | memoryview, dtype: DType, shape: tuple[int, ...]) -> Array:

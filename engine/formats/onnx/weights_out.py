@@ -31,7 +31,7 @@ class _Data:
         self.tensor = tensor
 
     def __len__(self) -> int:
-        return (self.tensor.size * dtypes.bits(self.tensor.dtype) + 7) // 8
+        return dtypes.stored_bytes(self.tensor.dtype, self.tensor.size)
 
     def read(self) -> Any:
         array = self.tensor.array

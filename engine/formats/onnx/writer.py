@@ -13,28 +13,13 @@ from passlens.engine.formats.onnx.lowering import Graph, Lowering, Step
 from passlens.engine.formats.onnx.schemas import schema_of
 from passlens.engine.formats.onnx.weights_out import WeightStream
 from passlens.engine.ir import ANY, UNSIZED, Const, Module, Ref, TensorType, Type
+from passlens.engine.ir.names import Namespace, numbered_outputs
 from passlens.engine.layout import in_onnx_order
 from passlens.engine.ops import Unknown
 from passlens.engine.ops.onnx import protos
 
 # The first opset whose Constant takes every element type.
 _ANY_CONSTANT = 9
-
-
-class _Namespace:
-    """Hands out names that are not taken."""
-
-    def __init__(self) -> None:
-        self.taken = {""}
-        self._serials: dict[str, int] = {}
-
-    def claim(self, wanted: str) -> str:
-        name = wanted
-        while name in self.taken:
-            self._serials[wanted] = serial = self._serials.get(wanted, 0) + 1
-            name = f"{wanted}_{serial}"
-        self.taken.add(name)
-        return name
 
 
 class Writer:
@@ -47,7 +32,7 @@ class Writer:
         self.model = model = envelope.opened(module.info)
         self.domains: dict[str, int] = {}
         self._headers = {(f.domain, f.name): f for f in ModelProto(functions=model.functions).functions}
-        self._function_names = _Namespace()
+        self._function_names = Namespace()
         self._written: dict[Graph, FunctionProto] = {}
         self._variants: dict[tuple[str, str], dict[bytes, FunctionProto]] = {}
         declarations = envelope.Declarations(model.graph)
@@ -57,7 +42,7 @@ class Writer:
             model.producer_name = "passlens"
         main, outputs = self.lowering.main, [output.name for output in module.info.outputs]
         if len(outputs) != len(main.results):
-            outputs = ["output"] if len(main.results) == 1 else [f"output_{i}" for i in range(len(main.results))]
+            outputs = numbered_outputs(len(main.results))
         _Root(self, declarations).write_main(main, model.graph, outputs)
         envelope.set_versions(model, self.opset, self.domains)
         for function in model.functions:
@@ -87,7 +72,7 @@ class _Root:
     def __init__(self, writer: Writer, declarations: envelope.Declarations) -> None:
         self._writer, self._declarations = writer, declarations
         self._name_of = writer.lowering.name_of
-        self._space = _Namespace()
+        self._space = Namespace()
         self._names: dict[int, str] = {}
         self._read: set[int] = set()
 
@@ -204,7 +189,7 @@ class _Root:
 
     def _steps(self, graph: Graph, target: Any, described: set[str] | None) -> None:
         """Write the nodes and, unless `described` is None, the types of the values that are not in it."""
-        names, node_names, declarations = self._names, _Namespace(), self._declarations
+        names, node_names, declarations = self._names, Namespace(), self._declarations
         for step in graph.steps:
             origin = step.origin.node
             inputs = [names[value.id] if value else "" for value in step.node.inputs]

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from passlens.engine.ir import Let, Output, Ref, Tuple, TupleType
+from passlens.engine.ir import Output, Ref, Tuple, fields_of
+from passlens.engine.ir.regions import under_lets
 
 
 def default_outputs(main: Ref) -> tuple[Output, ...]:
     """Each result is named for its value if that name is free, and else `output`, or `output_0` and so on."""
-    *params, result = main.operands
-    while result.is_a(Let):
-        result = result.operands[2]
-    count = len(result.type.fields) if isinstance(result.type, TupleType) else 1
+    *params, body = main.operands
+    result = under_lets(body)
+    count = len(fields_of(result.type))
     if count <= 1:
         wishes = [(result.node.value_name, "output")]
     else:

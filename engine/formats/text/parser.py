@@ -183,7 +183,7 @@ class _Reader:
     def operator_call(self, name: Token, *arguments: Any, declared: Type | None = None, **attrs: Any) -> Deep[Ref]:
         op = make_operator(name, attrs | keywords(arguments))
         ref = self._add(name, op, (yield self._operands(arguments)), declared)
-        if op.has_effect(*(source.type if source else None for source in ref.inputs)):
+        if ref.has_effect:
             self.effects[ref.id] = name
         return ref
 

@@ -133,8 +133,7 @@ class _Printer:
         if self.reads[id] != 1 or node.scope is not scope or node.value_name or type(node.op) in (Var, *_LEAVES):
             return
         with suppress(IllTyped):  # a type that does not follow from the operands needs a statement to carry it
-            operands = [self.nodes[source].type if source else None for source in node.inputs]
-            if not node.op.computes or node.op.result_type(operands) == node.type:
+            if not node.op.computes or node.op.result_type(self.module.input_types(node)) == node.type:
                 self.in_place.add(id)
 
     def _header(self) -> None:

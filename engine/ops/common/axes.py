@@ -93,15 +93,12 @@ def check_axis(x: TensorType, axis: int) -> None:
 def without_axis(type_: Type, axis: int) -> Type:
     if not isinstance(type_, TensorType) or type_.shape is None:
         return type_
-    if not -len(type_.shape) <= axis < len(type_.shape):
-        raise IllTyped(f"axis {axis} does not exist in {type_}")
-    return type_.with_shape(dim for i, dim in enumerate(type_.shape) if i != axis % len(type_.shape))
+    axis = axis_in(axis, len(type_.shape))
+    return type_.with_shape(type_.shape[:axis] + type_.shape[axis + 1 :])
 
 
 def with_axis(type_: Type, size: Dim, axis: int) -> Type:
     if not isinstance(type_, TensorType) or type_.shape is None:
         return type_
-    rank = len(type_.shape) + 1
-    if not -rank <= axis < rank:
-        raise IllTyped(f"axis {axis} does not exist in a stack of {type_}")
-    return type_.with_shape((*type_.shape[: axis % rank], size, *type_.shape[axis % rank :]))
+    axis = axis_in(axis, len(type_.shape) + 1)
+    return type_.with_shape((*type_.shape[:axis], size, *type_.shape[axis:]))

@@ -44,11 +44,7 @@ def value_array(tensor: TensorType) -> Array:
 
 
 def _broadcast_sizes(a: Dim, b: Dim) -> Dim:
-    if a == b or b == 1:
-        return a
-    if a == 1:
-        return b
-    if isinstance(a, int) and isinstance(b, int):
+    if isinstance(a, int) and isinstance(b, int) and a != b and 1 not in (a, b):
         raise IllTyped(f"the sizes {a} and {b} do not broadcast")
     return sizes.broadcast(a, b)
 

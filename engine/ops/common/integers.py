@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
 
-from passlens.engine.ir import Array, DType, Kernel, Operand, Operator
+from passlens.engine.ir import Array, DType, Kernel, Operand, Operator, dtypes
 from passlens.engine.ops.kernels.weights import kept_if_constant
 
 # float32 holds every whole number up to this one.
@@ -46,7 +45,7 @@ class OnIntegers(Operator, abstract=True):
 def saturated(x: Array, dtype: DType) -> Array:
     """Whole numbers as an integer type, clipped to its range. It may overwrite them."""
     x = np.asarray(x)
-    return x.clip(*_limits(dtype), out=x).astype(dtype)
+    return x.clip(*map(float, dtypes.integer_range(dtype)), out=x).astype(dtype)
 
 
 def centred(stored: Array, zero_point: Array | None, axis: int) -> Array:
@@ -72,11 +71,3 @@ def along(parameter: Array, axis: int, rank: int) -> Array:
 def requantised(sums: Array, scale: Array, zero_point: Array) -> Array:
     """Integer sums, scaled into the type of `zero_point`."""
     return saturated(np.rint(sums.astype(np.float32) * scale) + zero_point.reshape(()), zero_point.dtype)
-
-
-@cache
-def _limits(dtype: DType) -> tuple[float, float]:
-    import ml_dtypes
-
-    limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
-    return float(limits.min), float(limits.max)

@@ -47,6 +47,10 @@ def size_of(b: Builder, x: Ref, axis: int) -> Size:
     return RunTimeSize(b, b.Gather(b.Shape(x), [axis]))
 
 
+def sizes_of(b: Builder, x: Ref) -> list[Size]:
+    return [size_of(b, x, axis) for axis in range(x.rank)]
+
+
 def reshape_to(b: Builder, x: Ref, shape: Sequence[Size]) -> Ref:
     if all(isinstance(size, int) for size in shape):
         return b.Reshape(x, list(shape), allowzero=int(0 in shape))
@@ -82,3 +86,14 @@ def as_int64(b: Builder, x: Ref) -> Ref:
     if x.is_const:
         return b.const(x.array.astype(np.int64), value_name=x.node.value_name)
     return b.Cast(x, to=dtypes.INT64)
+
+
+def raised_to_rank(b: Builder, x: Ref, rank: int) -> Ref:
+    """`x` with the leading axes of size 1 that broadcasting would give it."""
+    return b.Unsqueeze(x, list(range(rank - x.rank))) if x.rank < rank else x
+
+
+def with_constants_folded(b: Builder, result: Ref) -> Ref:
+    """The staged `result`, after `fold_staged`."""
+    fold_staged(b)
+    return b[result.id]

@@ -99,6 +99,11 @@ class Windowed(Spatial, abstract=True):
         return (length + window.stride - 1) // window.stride if self.pads_to_same else window.positions(length)
 
 
+def pads_of(windows: Sequence[Window]) -> tuple[int, ...]:
+    """The `pads` attribute that gives these windows."""
+    return (*(window.before for window in windows), *(window.after for window in windows))
+
+
 def padded(x: Array, windows: Sequence[Window], fill: Any = 0) -> Array:
     """`x` with each window's padding around its spatial axes, which are the last ones."""
     if not any(window.before or window.after for window in windows):

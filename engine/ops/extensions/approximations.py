@@ -10,6 +10,7 @@ import numpy as np
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Array, Builder, Dim, Ref, TensorType, dtypes
+from passlens.engine.ops.common.eager import EAGER
 from passlens.engine.ops.common.elementwise import Unary
 from passlens.engine.ops.softmax import Exponentials
 
@@ -18,13 +19,6 @@ _ERF = [0.0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429]
 # ln 2 in two parts, of which the first times any exponent is exact in float32.
 _LN2_HIGH = 0.693359375
 _LN2_LOW = math.log(2) - _LN2_HIGH
-
-
-class _OnArrays:
-    """numpy under the names of a builder, so that one formula serves to run and to export."""
-
-    Add, Sub, Mul, Div, Abs, Neg = np.add, np.subtract, np.multiply, np.divide, np.abs, np.negative
-    Floor, Sign, Clip, Pow = np.floor, np.sign, staticmethod(np.clip), np.power
 
 
 def _polynomial(on: Any, coefficients: Sequence[float], x: Any) -> Any:
@@ -59,7 +53,7 @@ class Approximation(Unary, abstract=True):
         return result.size
 
     def run(self, x: Array) -> Array:
-        return np.asarray(self.formula(_OnArrays, x))
+        return np.asarray(self.formula(EAGER, x))
 
     def lower(self, b: Builder, x: Ref) -> Ref:
         result: Ref = self.formula(b, x)
@@ -92,7 +86,7 @@ class FastSoftmax(Exponentials):
     """Softmax from FastExp."""
 
     def run(self, x: Array) -> Array:
-        e = _exp(_OnArrays, self.shifted(x))
+        e = _exp(EAGER, self.shifted(x))
         return np.asarray(e / self.total(e), x.dtype)
 
     def lower(self, b: Builder, x: Ref) -> Ref:

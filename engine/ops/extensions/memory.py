@@ -23,6 +23,7 @@ from passlens.engine.ir import (
     TupleType,
     Type,
     dtypes,
+    fields_of,
     sizes,
     types,
 )
@@ -119,7 +120,7 @@ class Invoke(MemoryOperator):
 
     def infer(self, function: Type, inputs: TupleType, outputs: TupleType) -> Type:
         results = Call().infer(function, *inputs.fields)
-        if types.conflict(results if isinstance(results, TupleType) else TupleType((results,)), outputs):
+        if types.conflict(TupleType(fields_of(results)), outputs):
             raise IllTyped(f"the function gives {results}")
         return types.UNIT
 

@@ -9,7 +9,7 @@ import numpy as np
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Array, Builder, Dim, DType, Family, Fusion, Operator, Ref, TensorType, dtypes, sizes
 from passlens.engine.ops.common.layouts import Layout, Relayout
-from passlens.engine.ops.common.staging import reshape_to, size_of
+from passlens.engine.ops.common.staging import reshape_to, sizes_of
 from passlens.engine.ops.kernels.formulas import widened
 
 _BYTE = np.dtype(np.uint8)
@@ -82,7 +82,7 @@ class BitPack(Lanes):
         return np.asarray(lanes % (1 << self.bits) @ self.place_values, _BYTE)
 
     def lower(self, b: Builder, x: Ref) -> Ref:
-        *outer, last = (size_of(b, x, axis) for axis in range(x.rank))
+        *outer, last = sizes_of(b, x)
         lanes = reshape_to(b, b.Cast(x, to=dtypes.INT32), [*outer, last // self.lanes, self.lanes])
         shifted = b.Mul(b.Mod(lanes, 1 << self.bits), self.place_values)
         return b.Cast(b.ReduceSum(shifted, [x.rank], keepdims=0), to=_BYTE)
@@ -108,7 +108,7 @@ class BitUnpack(Lanes):
         return np.asarray(lanes.reshape(*x.shape[:-1], x.shape[-1] * self.lanes), self.to)
 
     def lower(self, b: Builder, x: Ref) -> Ref:
-        *outer, last = (size_of(b, x, axis) for axis in range(x.rank))
+        *outer, last = sizes_of(b, x)
         shifted = b.Div(b.Unsqueeze(b.Cast(x, to=dtypes.INT32), [x.rank]), self.place_values)
         lanes = b.Add(b.Mod(b.Sub(shifted, self.lowest), 1 << self.bits), self.lowest)
         return b.Cast(reshape_to(b, lanes, [*outer, last * self.lanes]), to=self.to)

@@ -1,4 +1,4 @@
-"""Running a kernel of several steps: in a type that is wide enough, and in cache."""
+"""What kernels of several steps share: a type that is wide enough, and blocks that stay in cache."""
 
 from __future__ import annotations
 
@@ -6,7 +6,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from passlens.engine.ir import Array, dtypes
+from passlens.engine.ir import (
+    Array,
+    dtypes,
+)
 
 # A kernel of several steps works through a larger tensor block by block, so that its temporaries stay in cache.
 MOST_IN_CACHE, _BLOCK = 1 << 19, 1 << 16
@@ -23,3 +26,8 @@ def by_blocks(kernel: Callable[[Array], Array], rows: Array, result: Array) -> A
     for start in range(0, len(rows), count):
         result[start : start + count] = kernel(rows[start : start + count])
     return result
+
+
+def per_channel(values: Array, x: Array) -> Array:
+    """A vector in the type of `x`, shaped to run along its channels."""
+    return values.astype(x.dtype, copy=False).reshape((-1,) + (1,) * (x.ndim - 2))

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 
-from passlens.engine.ir import Ref, Refusal, known, require
+from passlens.engine.ir import Ref, Refusal, require
 from passlens.engine.ops import BatchToSpaceND, Slice, SpaceToBatchND
+from passlens.engine.ops.movement import pad_widths
+from passlens.engine.passes.common.slices import margins_of
 from passlens.engine.rewrite import ROUNDING, Pattern, Rewriter, RulePass, either, number, op, optional, rest, rule
 
 Margins = Sequence[tuple[int, int]]
@@ -60,7 +62,7 @@ def flatten_spelled_atrous_conv(
     for ref, whole in [(unbatched, (p, q, n, o, h, w)), (root, (n, o, h * p, w * q))]:
         require(ref.shape == whole, "{} has the shape {}", ref, list(whole), found=ref.type)
     none = [(0, 0)] * 4
-    padding = pad.op.widths(4, *pad.input_types[1::2]) if pad else none
+    padding = pad_widths(pad) if pad else none
     require(padding[:2] == none[:2], "only the spatial axes are padded")
     require(all(isinstance(amount, int) for width in padding for amount in width), "the padding is known")
     if root.user_count == 1 and (crop := root.users[0]).is_a(Slice) and crop.scope is root.scope:
@@ -72,15 +74,10 @@ def flatten_spelled_atrous_conv(
 
 
 def _crops(crop: Ref) -> Margins:
-    shape = crop.operands[0].static_shape
-    cuts = known(crop.op.cuts(4, *crop.input_types[1:]), "the axes of {} are known", crop)
-    margins = [(0, 0)] * 4
-    for axis, cut in cuts.items():
-        start, end, step = known(cut.within(shape[axis]), "the bounds of {} are known", crop)
-        require(step == 1 and isinstance(start + end, int) and start < end, "{} takes a run of elements", crop)
-        margins[axis] = start, shape[axis] - end
-    require(not any(map(any, margins[:2])), "{} crops only spatial axes", crop)
-    return margins[2:]
+    margins = margins_of(crop)
+    batch, channels, *spatial = (margins.get(axis, (0, 0)) for axis in range(4))
+    require(batch == channels == (0, 0), "{} crops only spatial axes", crop)
+    return spatial
 
 
 class FlattenAtrousConv(RulePass):

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from functools import reduce, wraps
 from typing import Any
 
-from passlens.engine.ir import Module, Operator, Ref, Type, known, require
+from passlens.engine.ir import Operator, Ref, Type, known, require
 from passlens.engine.ir.forward import builder_of
 from passlens.engine.ir.hooks import LEGALIZE, Function, find_hook
 from passlens.engine.ops import Convolution, HardSwish, Windowed
+from passlens.engine.ops.common.windows import pads_of
 from passlens.engine.rewrite import ROUNDING, Rewriter, Rule, RulePass, apply_rules, op, rest, rule
 
 
@@ -45,7 +46,7 @@ def spell_out_padding(attrs: Windowed, operands: Sequence[Ref], types: Sequence[
     windows = attrs.windows(lengths, extents)
     if not isinstance(attrs, Convolution):
         require(all(w.size > max(w.before, w.after) for w in windows), "the pads of a pool are less than its window")
-    pads = (*(window.before for window in windows), *(window.after for window in windows))
+    pads = pads_of(windows)
     return builder_of(operands[0]).add(attrs.replace(auto_pad="NOTSET", pads=pads if any(pads) else ()), *operands)
 
 
@@ -81,7 +82,7 @@ class Legalize(RulePass):
 
 def legalize(expr: Ref, legalize_map_attr_name: str = LEGALIZE.name) -> None:
     """Legalize only the nodes that `expr` needs, in the module that holds it."""
-    module = expr.graph if isinstance(expr.graph, Module) else expr.graph.module
+    module = expr.module
     needed = set(module.post_order([expr.id]))
 
     def is_needed(root: Ref) -> None:

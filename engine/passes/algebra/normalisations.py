@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from passlens.engine.ir import Ref, dtypes, require
 from passlens.engine.ops import GroupNormalization
-from passlens.engine.ops.common.staging import fold_staged
+from passlens.engine.ops.common.staging import with_constants_folded
 from passlens.engine.passes.fusion.affine import Affine
 from passlens.engine.passes.simplify.identities import remove_dropout
 from passlens.engine.rewrite import ROUNDING, Rewriter, RulePass, const, op, rest, rule
@@ -30,9 +30,7 @@ def expand_normalisation(b: Rewriter, norm: Ref) -> Ref:
     alone = norm.op.replace(outputs=1)
     if isinstance(alone, GroupNormalization) and alone.layout:  # a group's elements are together only in ONNX's order
         return alone.in_plain_layout(b, *norm.inputs)
-    result: Ref = alone.lower(b, *norm.inputs)
-    fold_staged(b)
-    return b[result.id]
+    return with_constants_folded(b, alone.lower(b, *norm.inputs))
 
 
 def _mask_is_unread(dropout: Ref | None) -> None:

@@ -11,6 +11,7 @@ from passlens.engine.ir import Ref, require
 from passlens.engine.ops import Conv, Gemm, Layout, MatMul
 from passlens.engine.ops.common.staging import reshape_to, size_of
 from passlens.engine.passes.algebra.parallel_branches import Branches, joined_along, side_by_side
+from passlens.engine.passes.common.gemm import as_gemm, output_axis, times
 from passlens.engine.rewrite import ROUNDING, Rewriter, Rule, RulePass, op, rest, rule
 
 _PRODUCT = op["Gemm", "MatMul"]("x", rest(), activation=...).any_attrs()
@@ -52,16 +53,12 @@ def combine_parallel_convolutions(b: Rewriter, root: Ref, x: Ref, min_num_branch
     side_by_side(branches, combined, root.op.channel_axis - combined.rank, widths)
 
 
-def _output_axis(anchor: Ref) -> int:
-    return -2 if getattr(anchor.op, "transB", 0) else -1
-
-
 def _product_key(anchor: Ref) -> Hashable:
     require(anchor.is_a(Gemm, MatMul), "{} is a Gemm or a MatMul", anchor)
     require(anchor.operands[1].rank > 1, "the right operand of {} is no vector", anchor)
-    _width(anchor, _output_axis(anchor))
+    _width(anchor, output_axis(anchor))
     shape, bias = list(anchor.operands[1].shape), anchor.input(2)
-    del shape[_output_axis(anchor)]
+    del shape[output_axis(anchor)]
     return anchor.op, *shape, bias.shape[0] if bias and bias.rank == 2 else 1
 
 
@@ -83,7 +80,7 @@ def _batch_key(anchor: Ref) -> Hashable:
 
 def side_by_side_product(b: Rewriter, root: Ref, x: Ref, branches: Branches) -> tuple[Ref, list[int]]:
     """One product with the weights of all branches, and the width of each."""
-    anchors, along = branches.anchors, _output_axis(root)
+    anchors, along = branches.anchors, output_axis(root)
     widths = [_width(anchor, along) for anchor in anchors]
     weight, biases = b.Concat(*(anchor.operands[1] for anchor in anchors), axis=along), _biases(b, anchors, widths)
     return b.like(root, x, weight, joined_along(b, biases, -1, widths) if biases else None), widths
@@ -110,7 +107,7 @@ def combine_parallel_batch_products(b: Rewriter, root: Ref, x: Ref, min_num_bran
 def stack_parallel_products(b: Rewriter, root: Ref, x: Ref, min_num_branches: int = 3) -> None:
     """Products of one input with matrices of one shape become one product with the stack of them."""
     branches = Branches(b, root, _stackable_key, min_num_branches)
-    anchors, gemm = branches.anchors, root.op if root.is_a(Gemm) else Gemm()
+    anchors, gemm = branches.anchors, as_gemm(root)
     ones = [1] * len(anchors)
 
     def stacked(operands: Sequence[Ref]) -> Ref:
@@ -125,10 +122,10 @@ def stack_parallel_products(b: Rewriter, root: Ref, x: Ref, min_num_branches: in
     require(depth, "the weights are not empty")
     rows = b.Transpose(x, perm=(1, 0)) if gemm.transA else x if x.rank == 2 else b.Reshape(x, [-1, depth])
     y = b.MatMul(rows, weights)
-    y = y if gemm.alpha == 1 else b.Mul(y, float(gemm.alpha))
+    y = times(b, y, gemm.alpha)
     if gemm.beta and (biases := _biases(b, anchors, [width] * len(anchors))):
         bias = stacked([each if each.shape[-1:] == (width,) else b.Expand(each, [width]) for each in biases])
-        y = b.Add(y, bias if gemm.beta == 1 else b.Mul(bias, float(gemm.beta)))
+        y = b.Add(y, times(b, bias, gemm.beta))
     y = b.update(y, op=y.op.replace(activation=root.op.activation))
     shape = [*(size_of(b, x, axis) for axis in range(x.rank - 1)), width]
 

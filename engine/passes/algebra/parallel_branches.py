@@ -9,7 +9,7 @@ from itertools import accumulate, pairwise
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Fusion, Ref, Refusal, Var, require
 from passlens.engine.ir.hooks import op_pattern
-from passlens.engine.ops.common.staging import fold_staged
+from passlens.engine.ops.common.staging import fold_staged, raised_to_rank
 from passlens.engine.rewrite import Rewriter
 
 #: What two anchors must share to be combined. It refuses an anchor that can be combined with none.
@@ -142,7 +142,7 @@ def joined_along(b: Rewriter, operands: Sequence[Ref], axis: int, widths: Sequen
     rank = max(-axis, *(x.rank for x in operands))
     parts = []
     for x, width in zip(operands, widths, strict=True):
-        x = b.Unsqueeze(x, list(range(rank - x.rank))) if x.rank < rank else x
+        x = raised_to_rank(b, x, rank)
         parts.append(x if x.shape[axis] == width else b.Expand(x, [width] + [1] * (-axis - 1)))
     others = {part.shape[:axis] + part.shape[rank + axis + 1 :] for part in parts}
     require(len(others) == 1, "the operands differ only along the joined axis")

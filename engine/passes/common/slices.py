@@ -4,7 +4,11 @@ from __future__ import annotations
 
 from passlens.engine.ir import UNSIZED, Dim, sizes
 from passlens.engine.ops import Cut, Slice
-from passlens.engine.rewrite import Ref, known, require
+from passlens.engine.rewrite import (
+    Ref,
+    known,
+    require,
+)
 
 
 def _keeps_everything(cut: Cut, size: sizes.Dim) -> bool:
@@ -30,3 +34,28 @@ def only_cut(slice_: Ref) -> tuple[int, Dim, Dim]:
     within = known(cut.within(slice_.operands[0].shape[axis]), "the bounds of {} are known", slice_)
     require(within.step == 1 and sizes.at_most(within.start, within.end), "{} takes one run of elements", slice_)
     return axis, within.start, within.end
+
+
+def margins_of(slice_: Ref) -> dict[int, tuple[int, int]]:
+    """How much a Slice takes off the front and off the back of each axis."""
+    for bound in slice_.operands[1:]:
+        require(bound.tensor_type.ints is not None, "the bounds of {} are constant", slice_)
+    margins = {}
+    for axis, cut in cuts_of(slice_).items():
+        require(cut.step == 1, "every step of {} is 1", slice_, found=cut.step)
+        size = slice_.operands[0].shape[axis]
+        if isinstance(size, int):
+            start, end, _ = slice(cut.start, cut.end).indices(size)
+            require(start < end, "the result of {} is not empty", slice_)
+            margins[axis] = start, size - end
+            continue
+        # On an axis of any size, only a start from the front and an end from the back are margins.
+        is_open = cut.end >= sizes.MAX_SIZE
+        require(cut.start >= 0 and (is_open or cut.end < 0), "{} takes fixed margins off axis {}", slice_, axis)
+        margins[axis] = cut.start, 0 if is_open else -cut.end
+        require(
+            sizes.at_most(sum(margins[axis]) + 1, size) or not any(margins[axis]),
+            "the result of {} is not empty",
+            slice_,
+        )
+    return margins

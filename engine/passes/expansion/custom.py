@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from passlens.engine.ir import Call, Item, Node, Tuple, TupleType
+from passlens.engine.ir import Call, Node, Tuple, fields_of
 from passlens.engine.ops import (
     AddV2,
     BatchMatMulV2,
@@ -35,7 +35,7 @@ def _operands(node: Ref) -> list[Ref]:
 
 
 def _resolved(b: Rewriter, kind: type[Custom], node: Ref) -> Ref:
-    results = node.type.fields if isinstance(node.type, TupleType) else (node.type,)
+    results = fields_of(node.type)
     custom: Any = node.op if node.is_a(kind) else kind.of(node.op.attributes, results)
     try:
         return custom.lower(b, *_operands(node))
@@ -48,11 +48,7 @@ def _resolving(kind: type[Custom]) -> Rule:
     def resolve_custom_operator(b: Rewriter, root: Ref) -> Ref | None:
         """A custom operator becomes the standard ones that compute the same."""
         result = _resolved(b, kind, root)
-        if not result.is_a(Tuple) or not all(user.is_a(Item) and user.scope is root.scope for user in root.users):
-            return result
-        for item in root.users:
-            b.replace(item, result.operands[item.op.index])
-        return None
+        return b.unpacked(root, result.operands) if result.is_a(Tuple) else result
 
     return resolve_custom_operator
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from passlens.engine.ir import ACTIVATIONS, dtypes
+from passlens.engine.ir import dtypes
 from passlens.engine.passes.algebra.expressions import multiply_by_rsqrt
+from passlens.engine.passes.common.gemm import add_gemm_bias, times
 from passlens.engine.passes.fusion.affine import Affine, checked_constant
 from passlens.engine.passes.fusion.runtime_support import require_runnable
 from passlens.engine.rewrite import ROUNDING, Ref, Refusal, Rewriter, RulePass, const, op, optional, require, rest, rule
@@ -28,8 +29,7 @@ def separate_activation(b: Rewriter, root: Ref, operands: list[Ref | None]) -> R
     """The fused activation of a transposed convolution becomes a node of its own."""
     name = root.op.activation
     require(name in ("Relu", "Relu6"), "{} has a fused Relu or Relu6", root, found=name or "none")
-    plain = b.like(root, *operands, activation="")
-    return b.Relu(plain) if name == "Relu" else b.Clip(plain, *ACTIVATIONS[name])
+    return b.activated(b.like(root, *operands, activation=""), name)
 
 
 @rule(op.Sub("x", const("c")))
@@ -65,21 +65,13 @@ def gemm_as_matmul(b: Rewriter, root: Ref, x: Ref, w: Ref, bias: Ref | None) -> 
     require(not stored.is_const, "the weights of {} are not constant", root)
     gemm = root.op
     result = b.MatMul(_swapped(b, x) if gemm.transA else x, _swapped(b, w) if gemm.transB else w)
-    result = _times(b, result, gemm.alpha)
-    return b.Add(result, _times(b, bias, gemm.beta)) if bias and gemm.beta else result
+    return add_gemm_bias(b, times(b, result, gemm.alpha), bias, gemm)
 
 
 def _swapped(b: Rewriter, matrix: Ref) -> Ref:
     if matrix.op.name == "Transpose" and matrix.op.order(2) == (1, 0):
         return matrix.operands[0]
     return b.Transpose(matrix, perm=(1, 0))
-
-
-def _times(b: Rewriter, x: Ref, factor: float) -> Ref:
-    if factor == 1:
-        return x
-    scaled = b.Mul(x, float(factor))
-    return b.fold(scaled) if x.is_const else scaled
 
 
 def _computed_numerator(a: Ref) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from passlens.engine.ir import Item
 from passlens.engine.ops import LSTM, SequenceLSTM
 from passlens.engine.rewrite import ROUNDING, Ref, Refusal, Rewriter, RulePass, op, require, rest, rule
 
@@ -70,13 +69,7 @@ def unroll_lstm(b: Rewriter, root: Ref, x: Ref, w: Ref, r: Ref, others: list[Ref
         outputs.append(b.Unsqueeze(h, [time, time + 1]))
     every = b.Concat(*outputs, axis=time) if steps > 1 else outputs[0]
     results = [every, b.Unsqueeze(h, [time]), b.Unsqueeze(c, [time])][: lstm.outputs]
-    if lstm.outputs == 1:
-        return every
-    if not all(user.is_a(Item) and user.scope is root.scope for user in root.users):
-        return b.tuple_(results)
-    for item in root.users:
-        b.replace(item, results[item.op.index])
-    return None
+    return every if lstm.outputs == 1 else b.unpacked(root, results)
 
 
 @rule(op.SequenceLSTM("x", rest("weights")).any_attrs(), fidelity=ROUNDING)

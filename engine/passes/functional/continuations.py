@@ -41,6 +41,7 @@ from passlens.engine.ir import (
     encloses,
     unwind,
 )
+from passlens.engine.ir.names import Namespace
 from passlens.engine.ir.regions import clone, move_function, region
 from passlens.engine.ops import Kill, Marker
 from passlens.engine.passes.functional.wrappers import parameter_types, wrapper
@@ -101,9 +102,7 @@ class UnCPS(Pass):
     def _spare_callers(self, b: Transaction) -> None:
         """Those who call main still pass a continuation, so they get a copy that takes one."""
         uses = [id for id, node in b.module.nodes.items() if node.op == Global(function=MAIN)]
-        name = "main_cps"
-        while name in b.module.functions:
-            name += "_"
+        name = Namespace(b.module.functions).claim("main_cps")
         for id in uses:
             b.update(b[id], op=Global(function=name))
         if uses:

@@ -85,7 +85,7 @@ def infer_type_local(expression: Ref) -> Type:
 
 def module_of(expression: Ref) -> Module:
     """A module whose `main` is this function, or a function of this expression's free variables."""
-    source = expression.graph if isinstance(expression.graph, Module) else expression.graph.module
+    source = expression.module
     b, nodes = Transaction(Module(source.info._replace(outputs=())), "module_of"), region(expression, None)
     b.next_id = expression.graph.next_id
     *params, body = expression.operands if expression.is_a(Fn) else [expression]

@@ -6,7 +6,7 @@ from passlens.engine.analysis.bindings import is_sealed
 from passlens.engine.analysis.calls import globals_in, recursive_functions
 from passlens.engine.analysis.effects import Effects
 from passlens.engine.ir import MAIN, Call, Global, Module, Ref, Transaction
-from passlens.engine.ir.regions import inline
+from passlens.engine.ir.regions import copy_function, inline
 from passlens.engine.rewrite import Pass
 
 # Functions that each call the next twice would grow without bound, so past this many nodes calls stay calls.
@@ -58,10 +58,7 @@ def _inline_call(module: Module, call: Ref, function: Ref, acts: bool) -> list[i
     b = Transaction(module, "inline_call", call)
     arguments = call.operands[1:]
     if is_sealed(function.node):
-        with b.nested() as scope:
-            params = [b.var(param.type, param.node.value_name) for param in function.operands[:-1]]
-            body = inline(b, function, params)[function.node.inputs[-1]]
-        b.update(call, inputs=[b.fn(scope, params, body, **function.node.annotations), *arguments])
+        b.update(call, inputs=[copy_function(b, function), *arguments])
     else:
         b.replace(call, inlined_body(b, function, arguments, acts))
     rewrite = b.commit()

@@ -7,7 +7,19 @@ from collections.abc import Callable, Sequence
 from passlens.engine.analysis.effects import Effects
 from passlens.engine.errors import PassError
 from passlens.engine.formats.first_order import first_order
-from passlens.engine.ir import MAIN, Item, Module, Ref, TensorType, Transaction, Tuple, TupleType, Type, sizes, types
+from passlens.engine.ir import (
+    MAIN,
+    Item,
+    Module,
+    Ref,
+    TensorType,
+    Transaction,
+    Tuple,
+    Type,
+    fields_of,
+    sizes,
+    types,
+)
 from passlens.engine.ir.hooks import VECTORIZED_OP
 from passlens.engine.ir.regions import clone
 from passlens.engine.passes.functional.expressions import module_of
@@ -90,13 +102,13 @@ class _Stacking:
         )
 
     def _scanned(self, varying: list[Ref], one: Callable[[dict[int, Ref]], Ref], result: Type) -> Ref:
-        ids, count = [ref.id for ref in varying], len(result.fields) if isinstance(result, TupleType) else 1
+        ids, count = [ref.id for ref in varying], len(fields_of(result))
         body = wrapper(self.b, [ref.type for ref in varying], lambda *given: one(dict(zip(ids, given, strict=True))))
         return self.b.Scan(*(self.values[id] for id in ids), body, num_scan_inputs=len(ids), outputs=count)
 
 
 def _is_plain(ref: Ref) -> bool:
-    fields = ref.type.fields if isinstance(ref.type, TupleType) else (ref.type,)
+    fields = fields_of(ref.type)
     ranked = all(isinstance(field, TensorType) and field.shape is not None for field in fields)
     return ranked and (ref.op.computes or ref.is_const or ref.is_a(Item))
 

@@ -6,7 +6,6 @@ from passlens.engine.ir import OPERATORS, Module
 from passlens.engine.ops import Add
 from passlens.engine.passes.fusion import activations, clipping, matrices, means, norms, padding, rotary, scaling
 from passlens.engine.passes.fusion.affine import data_operand
-from passlens.engine.passes.fusion.factors import matches
 from passlens.engine.passes.fusion.into_producers import fold_affine_into_producer
 from passlens.engine.passes.fusion.into_readers import fold_affine_into_readers, fold_scale_past_shift
 from passlens.engine.rewrite import Ref, Rewriter, Rule, RulePass, apply_rules, either, require
@@ -22,7 +21,7 @@ _SPELLED_OUT = either(activations.GELU, activations.TANH_GELU, norms.NORMALISED)
 def _leaves_idioms_whole(b: Rewriter, root: Ref) -> None:
     """Runtimes fuse a spelled-out Gelu or normalisation themselves, but only if its constants are in their places."""
     scaled = data_operand(root) if root.is_a(Add) else root
-    require(not matches(b, scaled, _SPELLED_OUT), "{} is no part of a Gelu or a normalisation", root)
+    require(not b.matches(scaled, _SPELLED_OUT), "{} is no part of a Gelu or a normalisation", root)
 
 
 #: Matching these costs time at every product, which is saved where they would only refuse.

@@ -6,8 +6,8 @@ import math
 from itertools import permutations
 from typing import NamedTuple
 
-from passlens.engine.ir import ABSENT, Const, Module, Node, Operator, Ref, Type, dtypes
-from passlens.engine.rewrite import CallPattern, Pattern, PatternLike, Rewriter
+from passlens.engine.ir import Const, Module, Node, Operator, Ref, Type, dtypes
+from passlens.engine.rewrite import CallPattern, PatternLike
 from passlens.engine.rewrite.patterns import InputKinds, Match, Search, as_pattern
 
 #: The power to which each operator raises each of its operands. That of Pow is its second operand.
@@ -123,11 +123,6 @@ def _remembered(search: Search, id: int) -> Factors:
     if last is None or last[0] != key:
         last = search.memo[Factors] = key, factorise(search.module, id, id != search.root)
     return last[1]
-
-
-def matches(b: Rewriter, ref: Ref, pattern: Pattern) -> bool:
-    """Whether a pattern matches at `ref`. Unlike `b.match`, it takes nothing in."""
-    return bool(pattern.match(Search(b.module, ABSENT, b.memo), ref.id, Match({})))
 
 
 def _number(node: Node) -> float | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from passlens.engine.ops import Reduction
+from passlens.engine.ops.reductions import axes_reduced_by
 from passlens.engine.passes.fusion.affine import channel_axis
 from passlens.engine.rewrite import (
     ROUNDING,
@@ -20,10 +21,10 @@ from passlens.engine.rewrite import (
 
 def mean_axes(node: Ref) -> tuple[int, ...]:
     """The axes that a reduction or a global pool covers, ascending."""
-    rank, axes = node.operands[0].rank, node.input(1)
-    if not node.is_a(Reduction):
-        return tuple(axis for axis in range(1, rank) if axis - rank != channel_axis(node, rank))
-    return node.as_a(Reduction).reduced_axes(rank, axes.ints if axes else ())
+    if node.is_a(Reduction):
+        return axes_reduced_by(node)
+    rank = node.operands[0].rank
+    return tuple(axis for axis in range(1, rank) if axis - rank != channel_axis(node, rank))
 
 
 def _mean(x: PatternLike) -> CallPattern:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 
-from passlens.engine.ir.sizes import MAX_SIZE, at_most
-from passlens.engine.ops import Pad, Window
-from passlens.engine.passes.common.slices import cuts_of
+from passlens.engine.ops import Window
+from passlens.engine.ops.common.windows import pads_of
+from passlens.engine.ops.movement import pad_widths
+from passlens.engine.passes.common.slices import margins_of
 from passlens.engine.passes.fusion.affine import channel_axis
 from passlens.engine.passes.fusion.clipping import Bounds
 from passlens.engine.passes.fusion.linear import LinearConvolution
@@ -24,7 +25,7 @@ from passlens.engine.rewrite import (
     rule,
 )
 
-_PAD = op.Pad("x", "pads", optional(const("fill")), optional("axes")).shared().named("pad")
+_PAD = op.Pad("x", "_", optional(const("fill")), optional("_")).shared().named("pad")
 
 
 def _spatial_axes(node: Ref) -> list[int]:
@@ -36,15 +37,11 @@ def _spatial_axes(node: Ref) -> list[int]:
     return list(range(channels + 1, rank))
 
 
-def _pads(windows: list[Window]) -> list[int]:
-    return [window.before for window in windows] + [window.after for window in windows]
-
-
-def _widened(root: Ref, x: Ref, pads: Ref, axes: Ref | None, extents: list[int]) -> list[Window]:
+def _padded_windows(root: Ref, x: Ref, pad: Ref, extents: list[int]) -> list[Window]:
     """The windows of `root`, with the amounts of a Pad before it added to their own."""
     require(0 not in x.shape[1:], "{} is not empty", x)
     require(not root.op.pads_to_same, "{} has explicit pads", root, found=root.op.auto_pad)
-    widths = Pad.widths(x.rank, pads.tensor_type, axes.tensor_type if axes else None)
+    widths = pad_widths(pad)
     require(all(type(n) is int and n >= 0 for pair in widths for n in pair), "the pads are known and not negative")
     spatial = _spatial_axes(root)
     only_spatial = all(pair == (0, 0) for axis, pair in enumerate(widths) if axis not in spatial)
@@ -54,23 +51,21 @@ def _widened(root: Ref, x: Ref, pads: Ref, axes: Ref | None, extents: list[int])
 
 
 @rule(op.Conv(_PAD, rest("weights"), layout=..., weight_layout=...).any_attrs())
-def fuse_pad_into_conv(
-    b: Rewriter, root: Ref, x: Ref, pads: Ref, fill: Ref | None, axes: Ref | None, weights: list[Ref | None]
-) -> Ref:
+def fuse_pad_into_conv(b: Rewriter, root: Ref, x: Ref, pad: Ref, fill: Ref | None, weights: list[Ref | None]) -> Ref:
     """A Pad with zeros becomes the padding of the convolution that reads it."""
     require(not fill or fill.scalar == 0, "the fill is 0", found=fill and fill.scalar)
-    windows = _widened(root, x, pads, axes, [1] * (x.rank - 2))
-    return b.like(root, x, *weights, auto_pad="NOTSET", pads=_pads(windows))
+    windows = _padded_windows(root, x, pad, [1] * (x.rank - 2))
+    return b.like(root, x, *weights, auto_pad="NOTSET", pads=pads_of(windows))
 
 
 @rule(op["AveragePool", "MaxPool"](_PAD, ceil_mode=0, layout=...).any_attrs(), fidelity=ROUNDING)
-def fuse_pad_into_pool(b: Rewriter, root: Ref, x: Ref, pads: Ref, fill: Ref | None, axes: Ref | None) -> Ref:
+def fuse_pad_into_pool(b: Rewriter, root: Ref, x: Ref, pad: Ref, fill: Ref | None) -> Ref:
     """A Pad becomes the padding of a pool, if its fill counts just as the pool's own padding would."""
     pool, value = root.op, fill.scalar if fill else 0
-    windows = _widened(root, x, pads, axes, pool.kernel_shape)
+    windows = _padded_windows(root, x, pad, pool.kernel_shape)
     narrow = all(max(w.before, w.after) < w.size and w.dilation == 1 for w in windows)
     require(narrow, "every window of {} holds a real element", root)
-    merged = {"auto_pad": "NOTSET", "pads": _pads(windows)}
+    merged = {"auto_pad": "NOTSET", "pads": pads_of(windows)}
     if pool.name == "MaxPool":
         require(value <= _least(x), "the fill never exceeds the data", found=value)
         return b.like(root, x, **merged)
@@ -89,13 +84,13 @@ def _least(x: Ref) -> float:
 _TRANSPOSED = op.ConvTranspose("_", const(), optional(const()), layout=..., weight_layout=...).any_attrs()
 
 
-@rule(op.Slice(_TRANSPOSED.named("node"), rest("bounds")), fidelity=ROUNDING, proves_shape=True)
-def fuse_crop_into_conv_transpose(b: Rewriter, root: Ref, node: Ref, bounds: list[Ref | None]) -> Ref:
+@rule(op.Slice(_TRANSPOSED.named("node"), rest()), fidelity=ROUNDING, proves_shape=True)
+def fuse_crop_into_conv_transpose(b: Rewriter, root: Ref, node: Ref) -> Ref:
     """A crop of a transposed convolution adds to its pads, and a crop of its channels cuts its weights."""
     conv = LinearConvolution(node, node, node.input(2))
     require(conv.x.rank == node.rank, "{} has the rank of {}", conv.x, node)
     spatial, channels = _spatial_axes(node), node.rank + conv.channel_axis
-    margins = _margins(root, node, bounds)
+    margins = margins_of(root)
     whole = all(pair == (0, 0) for axis, pair in margins.items() if axis not in (*spatial, channels))
     require(whole, "{} keeps the whole batch", root)
     weight, bias = conv.weight, conv.bias
@@ -107,28 +102,7 @@ def fuse_crop_into_conv_transpose(b: Rewriter, root: Ref, node: Ref, bounds: lis
         w._replace(before=w.before + margins.get(axis, (0, 0))[0], after=w.after + margins.get(axis, (0, 0))[1])
         for w, axis in zip(_resolved_windows(conv, spatial), spatial, strict=True)
     ]
-    return b.like(node, conv.x, weight, bias, auto_pad="NOTSET", output_shape=(), pads=_pads(windows))
-
-
-def _margins(root: Ref, node: Ref, bounds: list[Ref | None]) -> dict[int, tuple[int, int]]:
-    """How much a Slice takes off the front and off the back of each axis."""
-    for bound in filter(None, bounds):
-        require(bound.tensor_type.ints is not None, "the bounds of {} are constant", root)
-    margins = {}
-    for axis, cut in cuts_of(root).items():
-        require(cut.step == 1, "every step of {} is 1", root, found=cut.step)
-        size = node.shape[axis]
-        if isinstance(size, int):
-            start, end, _ = slice(cut.start, cut.end).indices(size)
-            require(start < end, "the result of {} is not empty", root)
-            margins[axis] = start, size - end
-            continue
-        # On an axis of any size, only a start from the front and an end from the back are margins.
-        is_open = cut.end >= MAX_SIZE
-        require(cut.start >= 0 and (is_open or cut.end < 0), "{} takes fixed margins off axis {}", root, axis)
-        margins[axis] = cut.start, 0 if is_open else -cut.end
-        require(at_most(sum(margins[axis]) + 1, size) or not any(margins[axis]), "the result of {} is not empty", root)
-    return margins
+    return b.like(node, conv.x, weight, bias, auto_pad="NOTSET", output_shape=(), pads=pads_of(windows))
 
 
 def _resolved_windows(conv: LinearConvolution, spatial: list[int]) -> list[Window]:
@@ -139,7 +113,7 @@ def _resolved_windows(conv: LinearConvolution, spatial: list[int]) -> list[Windo
     if operator.output_shape and not all(isinstance(length, int) for length in lengths):
         raise Refusal("the spatial sizes of {} are static", conv.x, found=conv.x.type)
     windows: list[Window] = operator.windows(lengths, extents)
-    explicit = operator.replace(auto_pad="NOTSET", output_shape=(), pads=_pads(windows))
+    explicit = operator.replace(auto_pad="NOTSET", output_shape=(), pads=pads_of(windows))
     same = explicit.output_lengths(lengths, extents) == operator.output_lengths(lengths, extents)
     require(same, "pads alone can give the shape of {}", conv.node)
     return windows

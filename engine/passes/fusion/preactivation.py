@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from passlens.engine.passes.fusion.affine import Affine, as_float64, checked_constant, data_operand, is_small_shift
-from passlens.engine.passes.fusion.factors import matches
 from passlens.engine.passes.fusion.into_readers import fold_along_paths, paths_to_linear_nodes
 from passlens.engine.passes.fusion.linear import Linear
 from passlens.engine.rewrite import (
@@ -65,9 +64,9 @@ def _shifted(b: Rewriter, x: Ref, step: Affine) -> Ref:
 
 def _from_bias(b: Rewriter, value: Ref, step: Affine) -> Ref | None:
     """`step` of a convolution, or of a MaxPool of one, or None if its bias cannot take the step."""
-    pooled = matches(b, value, _POOL)
+    pooled = b.matches(value, _POOL)
     conv = value.operands[0] if pooled else value
-    if conv.user_count > 1 or conv.scope is not b.scope or not matches(b, conv, _CONV):
+    if conv.user_count > 1 or conv.scope is not b.scope or not b.matches(conv, _CONV):
         return None
     try:
         moved = Linear.of(conv).followed_by(b, step)

@@ -6,6 +6,7 @@ import numpy as np
 
 from passlens.engine.ir import TensorType
 from passlens.engine.ops import Concat, Cut, Reshaping, Slice, Transpose
+from passlens.engine.ops.common.staging import raised_to_rank
 from passlens.engine.passes.common.slices import cuts_of
 from passlens.engine.passes.fusion.runtime_support import require_runnable
 from passlens.engine.rewrite import ROUNDING, Pattern, Ref, Refusal, Rewriter, RulePass, either, op, require, rest, rule
@@ -64,7 +65,7 @@ def _half_table(b: Rewriter, table: Ref, x: Ref, half: int) -> Ref:
     require(width == 2 * half and _has_equal_halves(table), "the halves of {} are provably equal", table)
     result = b.Slice(table, [0], [half], [-1])
     if table.rank != 3:
-        result = b.Squeeze(result, [1]) if table.rank == 4 else b.Unsqueeze(result, list(range(3 - table.rank)))
+        result = b.Squeeze(result, [1]) if table.rank == 4 else raised_to_rank(b, result, 3)
     if table.is_const:
         result = b.fold(result)
     if (batch, positions) == (x.shape[0], x.shape[2]):

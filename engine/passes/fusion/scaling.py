@@ -14,7 +14,6 @@ from passlens.engine.passes.fusion.affine import (
     is_small_shift,
     rounding_error,
 )
-from passlens.engine.passes.fusion.factors import matches
 from passlens.engine.passes.fusion.into_readers import KEEP_POSITIVE_SCALES
 from passlens.engine.passes.fusion.linear import LINEAR, Linear
 from passlens.engine.passes.simplify.guards import require_smooth_readers
@@ -159,7 +158,7 @@ def _carriers(b: Rewriter, node: Ref, step: Affine, side: int) -> range:
     operator, name = node.op, node.op.name
     if operator.activation or operator.quant or operator.outputs > 1:
         raise Refusal("{} has one plain result", node)
-    if matches(b, node, _TAKES_A_SCALE):
+    if b.matches(node, _TAKES_A_SCALE):
         return range(0)
     if name in _LINEAR_IN_ALL:
         return range(len(node.operands))

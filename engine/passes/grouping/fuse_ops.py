@@ -21,7 +21,7 @@ from passlens.engine.analysis.dominators import PostDominatorTree
 from passlens.engine.analysis.effects import Effects
 from passlens.engine.analysis.union_find import UnionFind
 from passlens.engine.errors import PassError
-from passlens.engine.ir import Fusion, Item, Module, Node, Ref, TensorType, Transaction, Tuple, Var, types
+from passlens.engine.ir import Fusion, Item, Module, Node, Ref, TensorType, Transaction, Tuple, Var, fields_of, types
 from passlens.engine.ir.hooks import op_pattern
 from passlens.engine.ir.regions import hoist, region
 from passlens.engine.ops import Marker, MemoryOperator, StopFusion
@@ -223,7 +223,7 @@ class _Groups:
     def _argument_count(self, target: int, groups: set[int]) -> int:
         inside = [id for group in (target, *groups) for id in self._members[group]]
         result = self._module.nodes[target].type
-        outputs = len(result.fields) if isinstance(result, types.TupleType) else 1
+        outputs = len(fields_of(result))
         return len(arguments_of(self._module, inside, _stays_inside)) + outputs
 
     def _merge(self, joining: set[int], target: int) -> None:

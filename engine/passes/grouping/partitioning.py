@@ -12,7 +12,7 @@ are then smaller than they might be, but never wrong.
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
@@ -21,6 +21,7 @@ from passlens.engine.analysis.effects import Effects
 from passlens.engine.analysis.union_find import UnionFind
 from passlens.engine.errors import PassError
 from passlens.engine.ir import FunctionType, Item, Module, Transaction
+from passlens.engine.ir.names import Namespace
 from passlens.engine.ops import CompilerBegin, CompilerEnd, Marker, MemoryOperator
 from passlens.engine.passes.grouping.outlining import drop_markers, in_steps, outline
 from passlens.engine.rewrite import Pass
@@ -52,7 +53,7 @@ class PartitionGraph(Pass):
     def transform(self, module: Module) -> None:
         nodes, bindings, acting = module.nodes, Bindings(module), Effects(module).acting
         marked = any(type(node.op) in (CompilerBegin, CompilerEnd) for node in nodes.values())
-        names = _Names(module)
+        names = Namespace(module.functions)
         for function in open_functions(module):
             order = open_nodes(module, function)
             wishes = _marked_targets(module, order) if marked else self._supported_targets(module, order)
@@ -62,7 +63,7 @@ class PartitionGraph(Pass):
                 b = Transaction(module, "lift_region", module[step[0][1][-1]])
                 for target, members in step:
                     marks = {"compiler": target, "primitive": True, "inline": True}
-                    outline(b, members, lambda *_: self.bind_constants, marks, names.next(target))
+                    outline(b, members, lambda *_: self.bind_constants, marks, names.numbered(target))
                 b.commit()
             markers = [id for id in order if id in nodes and type(nodes[id].op) in (CompilerBegin, CompilerEnd)]
             drop_markers(module, markers, "drop_region_marks")
@@ -89,17 +90,6 @@ def _can_leave(module: Module, id: int) -> bool:
     op, inputs = module.nodes[id][:2]
     takes_function = any(source and type(module.nodes[source].type) is FunctionType for source in inputs)
     return op.computes and not isinstance(op, Marker | MemoryOperator) and not takes_function
-
-
-class _Names:
-    def __init__(self, module: Module) -> None:
-        self._taken, self._counts = set(module.functions), Counter[str]()
-
-    def next(self, target: str) -> str:
-        while (name := f"{target}_{self._counts[target]}") in self._taken:
-            self._counts[target] += 1
-        self._taken.add(name)
-        return name
 
 
 class _Regions:

@@ -11,10 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from passlens.engine.errors import PassError
+from passlens.engine.errors import ExportError, PassError
+from passlens.engine.formats.files import writing
 from passlens.engine.ir import Module, Ref, known, require
-from passlens.engine.ops import Gemm, MatMulPacked
-from passlens.engine.passes.algebra.canonical import add_gemm_bias
+from passlens.engine.ops import MatMulPacked
+from passlens.engine.passes.common.gemm import add_gemm_bias, as_gemm, times
 from passlens.engine.passes.layout.converting import largest_divisor
 from passlens.engine.rewrite import ROUNDING, Rewriter, Rule, RulePass, apply_rules, const, op, optional, rule
 
@@ -35,11 +36,11 @@ fn main(%x: f32[n, 24]) {
 def tile_weight(b: Rewriter, root: Ref, x: Ref, w: Ref, bias: Ref | None, choose: Choice) -> Ref:
     """A product with a constant matrix multiplies by that matrix's tiles."""
     require(w.rank == 2, "{} is a matrix", w, found=w.type)
-    gemm = root.op if root.is_a(Gemm) else Gemm()
+    gemm = as_gemm(root)
     plain = b.Transpose(w, perm=(1, 0)) if gemm.transB else w
     tiles = b.fold(MatMulPacked.tiling(*choose(root, *plain.static_shape)).stage(b, plain))
     y = b.MatMulPacked(b.Transpose(x, perm=(1, 0)) if gemm.transA else x, tiles)
-    return add_gemm_bias(b, y if gemm.alpha == 1 else b.Mul(y, float(gemm.alpha)), bias, gemm)
+    return add_gemm_bias(b, times(b, y, gemm.alpha), bias, gemm)
 
 
 def _widest_columns(root: Ref, depth: int, width: int) -> tuple[int, None]:
@@ -87,10 +88,10 @@ class TileDatabase:
         if self.path is None or not self.tuned:
             return
         try:
-            Path(draft := f"{self.path}.{os.getpid()}.part").write_text(json.dumps(self.records, indent=1), "utf-8")
-            os.replace(draft, self.path)
-        except OSError as error:
-            raise PassError(f"cannot write the tile database {self.path}: {error.strerror}") from error
+            with writing(self.path) as file:
+                file.write(json.dumps(self.records, indent=1).encode())
+        except ExportError as error:
+            raise PassError(f"cannot write the tile database: {error}") from error
 
 
 def _seconds(root: Ref, depth: int, width: int, k: int, n: int) -> float:

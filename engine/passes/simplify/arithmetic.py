@@ -5,6 +5,7 @@ from __future__ import annotations
 from passlens.engine.ir import dtypes
 from passlens.engine.ops import Reduction
 from passlens.engine.ops.common.axes import axes_in
+from passlens.engine.ops.reductions import axes_reduced_by
 from passlens.engine.passes.simplify.guards import require_same_shape, require_smooth_readers
 from passlens.engine.passes.simplify.reshapes import reshaped
 from passlens.engine.rewrite import ROUNDING, Ref, Rewriter, const, either, number, op, optional, require, rule
@@ -69,15 +70,10 @@ def negate_comparison(b: Rewriter, comparison: Ref, x: Ref, y: Ref) -> Ref:
     return getattr(b, opposite)(x, y)
 
 
-def _reduced_axes(reduction: Ref) -> tuple[int, ...]:
-    axes = reduction.input(1)
-    return reduction.op.reduced_axes(reduction.operands[0].rank, axes.ints if axes else ())
-
-
 @rule(op["ReduceSum", "ReduceMean", "ReduceProd", "ReduceMin", "ReduceMax"]("x", optional("_")).any_attrs())
 def remove_idle_reduction(b: Rewriter, root: Ref, x: Ref) -> Ref:
     """A reduction along axes of size 1 only reshapes."""
-    require(all(x.shape[axis] == 1 for axis in _reduced_axes(root)), "every axis that {} reduces has size 1", root)
+    require(all(x.shape[axis] == 1 for axis in axes_reduced_by(root)), "every axis that {} reduces has size 1", root)
     return reshaped(b, x, root.shape)
 
 
@@ -87,6 +83,6 @@ def choose_keepdims(b: Rewriter, root: Ref, reduction: Ref, x: Ref, axes: Ref) -
     keeps = root.op.name == "Unsqueeze"
     same = keeps != bool(reduction.op.keepdims) and (root if keeps else reduction).rank == x.rank
     require(
-        same and sorted(axes_in(axes.ints, x.rank)) == list(_reduced_axes(reduction)), "{} are the reduced axes", axes
+        same and sorted(axes_in(axes.ints, x.rank)) == list(axes_reduced_by(reduction)), "{} are the reduced axes", axes
     )
     return b.like(reduction, *reduction.inputs, keepdims=int(keeps))

@@ -132,7 +132,7 @@ def _derived_constant(b: Rewriter, ref: Ref) -> Ref | None:
             continue
         size = source.type.size if isinstance(source.type, TensorType) else None
         small = isinstance(size, int) and size <= types.MAX_VALUES and len(open_nodes) < MAX_REGION
-        if not small or not is_call or source.op.has_effect(*source.input_types):
+        if not small or not is_call or source.has_effect:
             return None
         open_nodes[source.id] = source.node
         waiting += filter(None, source.node.inputs)

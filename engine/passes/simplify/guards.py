@@ -16,7 +16,7 @@ _STEP_FUNCTIONS = ("Floor", "Ceil", "Round", "Mod", "Sign")
 
 
 def require_pure(ref: Ref) -> None:
-    require(not ref.op.has_effect(*ref.input_types), "{} has no effect", ref)
+    require(not ref.has_effect, "{} has no effect", ref)
 
 
 def require_outside_primitives(b: Rewriter, root: Ref) -> None:

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.ir import Dim, Refusal, sizes
-from passlens.engine.ops import Cut, Pad, Slice
+from passlens.engine.ops import Cut, Slice
 from passlens.engine.ops.common.axes import axes_in, axis_in
+from passlens.engine.ops.movement import pad_widths
 from passlens.engine.ops.slicing import OPEN_END
 from passlens.engine.passes.common.slices import cuts_of, only_cut
 from passlens.engine.passes.simplify.reshapes import reshaped, reshaping
@@ -146,12 +147,6 @@ def gather_single_index(b: Rewriter, part: Ref, x: Ref, axes: Ref) -> Ref:
     return b.Gather(x, cut.start, axis=axis)
 
 
-def widths_of(pad: Ref) -> list[tuple[Any, Any]]:
-    """What a Pad adds before and after each axis."""
-    types = pad.input_types
-    return Pad.widths(pad.rank, types[1], *types[3:])
-
-
 @rule(op.ScatterND("x", const("indices"), "updates"))
 def remove_whole_scatter(x: Ref, indices: Ref, updates: Ref) -> Ref:
     """A ScatterND that overwrites every row in order is its updates."""
@@ -177,6 +172,6 @@ def merge_pads(b: Rewriter, root: Ref, inner: Ref, x: Ref, first: Ref | None, se
     """Two Pads with one fill are one."""
     fills = [np.zeros((), x.dtype) if fill is None else fill.array for fill in (first, second)]
     require(fills[0].tobytes() == fills[1].tobytes(), "both Pads have the same fill")
-    widths = np.array([widths_of(inner), widths_of(root)])
+    widths = np.array([pad_widths(inner), pad_widths(root)])
     require(widths.dtype.kind == "i" and widths.min(initial=0) >= 0, "neither Pad crops")
     return b.like(root, x, widths.sum(axis=0).T.ravel().tolist(), second)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from passlens.engine.ir import Refusal
 from passlens.engine.ops import Clip, Relu, Squeeze, Transpose, Unsqueeze
+from passlens.engine.ops.movement import pad_widths
 from passlens.engine.passes.common.slices import cuts_of
 from passlens.engine.passes.simplify.reshapes import constant_target, keeps_order, rearranging
-from passlens.engine.passes.simplify.slices import widths_of
 from passlens.engine.passes.simplify.transposes import perm_of
 from passlens.engine.rewrite import Ref, Rewriter, RulePass, const, either, known, op, optional, require, rest, rule
 
@@ -54,7 +54,7 @@ def pad_with_zeros(
     require(fill.scalar <= 0, "the fill {} is not positive", fill, found=fill.scalar)
     _require_not_negative(x)
     require(pads.ints and (axes is None or axes.ints), "the pads are known")
-    widths = widths_of(pad)
+    widths = pad_widths(pad)
     order = perm_of(turn) if turn else range(x.rank)
     batch, channels, *spatial = (widths[axis] for axis in root.op.plain_shape(0, tuple(order)))
     require(batch == channels == (0, 0), "{} pads neither the batch nor the channels", pad)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from passlens.engine.ops import Transpose
+from passlens.engine.ops.common.staging import raised_to_rank
 from passlens.engine.rewrite import Ref, Rewriter, RulePass, op, require, rule
 
 
@@ -26,7 +27,7 @@ def permuted(b: Rewriter, x: Ref, perm: Sequence[int]) -> Ref:
         return x
     if x.is_a(Transpose) and not x.op.quant and x.rank == len(perm):
         return transposed(b, x.operands[0], [perm_of(x)[axis] for axis in perm])
-    raised = b.Unsqueeze(x, list(range(len(perm) - x.rank))) if x.rank < len(perm) else x
+    raised = raised_to_rank(b, x, len(perm))
     return b.fold(transposed(b, raised, perm)) if x.is_const else transposed(b, raised, perm)
 
 

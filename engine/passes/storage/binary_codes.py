@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from passlens.engine.ir import Array, Let, Module, Tensor, Tuple, dtypes
+from passlens.engine.ir import Array, Module, Tensor, Tuple, dtypes
+from passlens.engine.ir.regions import under_lets
 from passlens.engine.ops import Codes, Reshape
 from passlens.engine.ops.common.axes import axis_in
 from passlens.engine.ops.common.staging import reshape_to, size_of
@@ -52,13 +53,6 @@ class _Bundle(NamedTuple):
         return bool(np.abs(codes.rows() - matrix).max() <= _TOLERANCE * np.abs(matrix).max())
 
 
-def _outputs(module: Module) -> Ref:
-    result = module.result
-    while result.is_a(Let):
-        result = result.operands[2]
-    return result
-
-
 def _constant(output: Ref) -> Ref:
     """The constant behind an output."""
     if output.is_a(Reshape):
@@ -82,7 +76,7 @@ def _header(outputs: Ref) -> tuple[int, int]:
 
 def _bundles_for(b: Rewriter, *spellings: Array) -> Iterator[_Bundle]:
     if "bundles" not in b.memo:
-        outputs = _outputs(b.module)
+        outputs = under_lets(b.module.result)
         real, size = _header(outputs)
         parts = outputs.operands[1 + real :]
         by_weight: dict[Tensor, list[_Bundle]] = {}
@@ -144,7 +138,7 @@ def gather_from_codes(b: Rewriter, root: Ref, table: Ref, indices: Ref) -> Ref:
 @rule(op.Tuple(rest("fields")), fidelity=LOSSY, proves_shape=True)
 def drop_code_outputs(b: Rewriter, root: Ref, fields: list[Ref]) -> Ref:
     """The header and the bundles are no longer outputs."""
-    require(root == _outputs(b.module), "{} holds the outputs of the model", root)
+    require(root == under_lets(b.module.result), "{} holds the outputs of the model", root)
     real, _ = _header(root)
     b.info = b.info._replace(outputs=b.info.outputs[1 : 1 + real])
     return fields[1] if real == 1 else b.tuple_(fields[1 : 1 + real])

@@ -4,11 +4,8 @@ from __future__ import annotations
 
 from passlens.engine.ir import dtypes
 from passlens.engine.ops import Gemm, MatMul, Shuffled16x1
+from passlens.engine.passes.common.gemm import output_axis
 from passlens.engine.rewrite import Ref, Rewriter, RulePass, const, op, optional, require, rule
-
-
-def _outputs_axis(layer: Ref) -> int:
-    return 0 if getattr(layer.op, "transB", 0) else 1
 
 
 @rule(op["Gemm", "MatMul"]("_", const("w"), optional("_"), activation=...).any_attrs())
@@ -16,11 +13,11 @@ def shuffle_weights(b: Rewriter, root: Ref, w: Ref) -> None:
     """The weights of a fully connected layer are stored with their rows interleaved in groups of 16."""
     require(w.dtype == dtypes.FLOAT32 and w.rank == 2, "{} is a float32 matrix", w, found=w.type)
     require(not w.tensor.storage, "{} is stored plainly", w)
-    axis = _outputs_axis(root)
+    axis = output_axis(root) % 2
     require(w.static_shape[axis] % 16 == 0, "the number of outputs is a multiple of 16", found=w.shape[axis])
     shuffled = b.const(Shuffled16x1(transposed=axis).encode(w.tensor), value_name=w.node.value_name)
     for layer in w.users:
-        if layer.is_a(Gemm, MatMul) and layer.input(1) == w and _outputs_axis(layer) == axis:
+        if layer.is_a(Gemm, MatMul) and layer.input(1) == w and output_axis(layer) == output_axis(root):
             b.update(layer, inputs=[layer.input(0), shuffled, *layer.inputs[2:]])
 
 
