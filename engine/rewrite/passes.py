@@ -97,6 +97,16 @@ class Pass(Attributes):
         return repr(self).replace(type(self).__name__, self.name, 1).removesuffix("()")
 
 
+class LossyWith:
+    """The `fidelity` of a pass that is lossy only if one of these parameters is set."""
+
+    def __init__(self, *parameters: str, otherwise: Fidelity = Fidelity.EXACT) -> None:
+        self._parameters, self._otherwise = parameters, otherwise
+
+    def __get__(self, pass_: Pass | None, owner: type) -> Fidelity:
+        return Fidelity.LOSSY if pass_ and any(getattr(pass_, name) for name in self._parameters) else self._otherwise
+
+
 class RulePass(Pass):
     """A selection of rules, applied until none fires. Its fidelity is that of its least faithful rule."""
 

@@ -53,3 +53,17 @@ def test_every_example_pipeline_prints_as_it_parses():
 def test_any_text_gives_a_pipeline_or_a_clean_refusal(pieces):
     with contextlib.suppress(PassError):
         assert isinstance(str(parse_pipeline("FuseOps" + "".join(pieces))), str)
+
+
+@pytest.mark.parametrize(
+    ("typed", "fidelity"),
+    [
+        ("DeadCodeElimination(inline_once=true)", "exact"),
+        ("DeadCodeElimination(ignore_purity=true)", "lossy"),
+        ("ConvertNCHWToNHWC", "rounding"),
+        ("ConvertNCHWToNHWC(nchw_to_nhwc_output_shape=true)", "lossy"),
+    ],
+)
+def test_a_parameter_that_changes_the_results_makes_its_pass_lossy(typed, fidelity):
+    (pass_,) = parse_pipeline(typed).passes
+    assert pass_.fidelity.value == fidelity

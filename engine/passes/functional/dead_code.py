@@ -8,16 +8,16 @@ from collections.abc import Callable, Iterable
 from passlens.engine.analysis.bindings import is_sealed, open_functions, open_nodes
 from passlens.engine.analysis.effects import Effects
 from passlens.engine.ir import Fn, Let, Module, Ref, Transaction, encloses
-from passlens.engine.rewrite import Pass
+from passlens.engine.rewrite import LossyWith, Pass
 
 
 class DeadCodeElimination(Pass):
     """Drops the lets whose variables nobody uses."""
 
-    opt_level = 1
+    fidelity, opt_level = LossyWith("ignore_purity"), 1
     #: Also put the value of each variable that is used once in its place.
     inline_once: bool = False
-    #: Drop values that have an effect, too.
+    #: Drop values that have an effect, too. That may change the results.
     ignore_purity: bool = False
     example = """
     fn main(%x: f32[n, 3]) {

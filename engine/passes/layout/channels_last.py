@@ -6,7 +6,7 @@ from passlens.engine.ir import Item, Let, Module, Ref, TensorType, Transaction, 
 from passlens.engine.layout import Placed, Propagation, Site, can_follow
 from passlens.engine.ops import LaidOut, Relayout, Shape, Transpose
 from passlens.engine.passes.layout.base import TO_NHWC, LayoutPass
-from passlens.engine.rewrite import LOSSY, ROUNDING, Fidelity
+from passlens.engine.rewrite import ROUNDING, LossyWith
 
 _THERE, _BACK = (0, 2, 3, 1), (0, 3, 1, 2)
 
@@ -63,15 +63,11 @@ def _channels_first_nodes(module: Module) -> set[int]:
     return candidates
 
 
-class _LossyIfSignatureChanges:
-    def __get__(self, pass_: ConvertNCHWToNHWC | None, owner: type) -> Fidelity:
-        return LOSSY if pass_ and (pass_.nchw_to_nhwc_input_shape or pass_.nchw_to_nhwc_output_shape) else ROUNDING
-
-
 class ConvertNCHWToNHWC(LayoutPass):
     """Runs every operator on rank-4 data with the channels last."""
 
-    fidelity, opt_level = _LossyIfSignatureChanges(), 0
+    fidelity = LossyWith("nchw_to_nhwc_input_shape", "nchw_to_nhwc_output_shape", otherwise=ROUNDING)
+    opt_level = 0
     example = """
     fn main(%x: f32[1, 3, 8, 8]) {
       %features = Conv(Pad(%x, [0, 0, 1, 1, 0, 0, 1, 1]), random f32[4, 3, 3, 3])
