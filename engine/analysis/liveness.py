@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from passlens.engine.ir import ABSENT, Fn, If, Let, Module, Var
+from passlens.engine.ir import ABSENT, Deep, Fn, If, Let, Module, Var, unwind
 from passlens.engine.ir.regions import bound_by
 
 
@@ -70,39 +70,39 @@ class _Backwards:
         self._live: dict[int, int] = {}
         self._total = 0
         self.found: dict[int, Liveness] = {}
-        self.through(nodes[function].inputs[-1])
+        unwind(self.through(nodes[function].inputs[-1]))
         return dict(sorted(self.found.items(), key=lambda entry: self._position[nodes[entry[0]].inputs[1]]))
 
-    def through(self, expression: int) -> list[int]:
+    def through(self, expression: int) -> Deep[list[int]]:
         """Walk back over a chain of lets. Returns the variables from outside it that became live."""
         nodes, lets = self._module.nodes, []
         while type(nodes[expression].op) is Let:
             lets.append(expression)
             expression = nodes[expression].inputs[2]
-        woken, _ = self._value(expression)
+        woken, _ = yield self._value(expression)
         for let in reversed(lets):
             value, variable, _ = nodes[let].inputs
             # A variable has no value yet while its branch runs, so it is added to the weight afterwards.
             used, own = variable in self._live, self._sleep(variable)
-            more, dying = self._value(value)
+            more, dying = yield self._value(value)
             self._sleep(variable)  # a recursive use
             dying = sorted(set(dying) - {variable}, key=self._position.__getitem__)
             self.found[let] = Liveness(tuple(dying), self._total + own, used)
             woken += more
         return [variable for variable in woken if variable in self._live]
 
-    def _value(self, expression: int) -> tuple[list[int], list[int]]:
+    def _value(self, expression: int) -> Deep[tuple[list[int], list[int]]]:
         """The variables that an expression wakes, and those of them that no let inside it sees die."""
         op, inputs = self._module.nodes[expression][:2]
         if type(op) is Let:
-            return self.through(expression), []
+            return (yield self.through(expression)), []
         inside: list[int] = []
         if type(op) is If:
             expression, then, otherwise = inputs
-            only_then = self.through(then)
+            only_then = yield self.through(then)
             for variable in only_then:
                 self._sleep(variable)
-            inside = self.through(otherwise) + self._wake(only_then)
+            inside = (yield self.through(otherwise)) + self._wake(only_then)
         own = self._wake(free_variables(self._module, expression, self.captures))
         return inside + own, own
 

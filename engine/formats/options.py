@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import NamedTuple, TypeAlias
 
 from passlens.engine.errors import ModelError
-from passlens.engine.ir import MAIN, Dim, Module, Ref, TensorType, Transaction, TupleType, Type, regions, sizes, types
+from passlens.engine.ir import MAIN, Dim, Module, TensorType, Transaction, TupleType, Type, regions, sizes, types
 
 Dims: TypeAlias = Mapping[str, int]
 Shapes: TypeAlias = Mapping[str, Sequence[int]]
@@ -54,15 +54,13 @@ class LoadOptions(NamedTuple):
         if not self.dims and not self.shapes:
             return module
         module = module.copy()
-        main, b = module.main, Transaction(module, "fix sizes")
+        main, b = module.main, Transaction(module, "fix_sizes")
         fixed = self.fix_sizes([(old.node.value_name, old.type) for old in module.inputs])
-        with b.nested() as scope:
-            params: list[Ref] = [
-                b.var(type_, old.node.value_name, old.op.default)
-                for old, type_ in zip(module.inputs, fixed, strict=True)
-            ]
-            body = regions.inline(b, main, params)[module.result.id]
-        b.define(MAIN, b.fn(scope, params, body, **main.node.annotations))
+        # In continuation-passing style a last parameter takes the results, whose sizes follow the inputs'.
+        bound = types.bind_sizes(TupleType(tuple(old.type for old in module.inputs)), TupleType(tuple(fixed)))
+        others = main.operands[len(fixed) : -1]
+        fixed += [types.map_sizes(old.type, lambda dim: sizes.substitute(dim, bound)) for old in others]
+        b.define(MAIN, regions.copy_function(b, main, fixed))
         b.commit()
         return module
 

@@ -147,7 +147,11 @@ class _Rescoping(dict[Scope | None, Scope | None]):
     """Maps some scopes to others, and each scope under them to a new one."""
 
     def __missing__(self, scope: Scope) -> Scope:
-        self[scope] = fresh = Scope(self[scope.parent])
+        way = [scope]
+        while (outer := way[-1].parent) not in self and outer is not None:
+            way.append(outer)
+        for inner in reversed(way):
+            self[inner] = fresh = Scope(self.get(inner.parent))
         return fresh
 
     def reopened(self, op: Operator) -> Operator:

@@ -56,7 +56,7 @@ from passlens.engine.ir import (
 from passlens.engine.ir.hints import check_attributes
 from passlens.engine.ir.validation import validate
 
-#: How deep expressions and blocks may nest. A chain of lets is no nesting.
+#: How deep expressions and blocks may nest. A chain of lets is no nesting, and nor is one of continuations.
 MAX_NESTING = 1000
 
 
@@ -219,6 +219,9 @@ class _Reader:
     def function(self, start: Token, signature: Syntax, block: Syntax) -> Deep[Ref]:
         *parameters, ending = signature.children
         result, notes = ending.children
+        nesting = self.nesting
+        if notes and notes.fields.get("annotations", {}).get("continuation"):  # ToCPS opens one for each call
+            self.nesting = 0
         with self._scope() as scope:
             params = []
             for parameter in parameters:
@@ -229,6 +232,7 @@ class _Reader:
                 params.append(self._new_variable(token, declared, own_notes, default))
             first = self.b.next_id
             body = self._ascribed((yield self.block(*block.children)), result, start, first)
+        self.nesting = nesting
         function = self.b.fn(scope, params, body)
         return self.b.update(function, **notes.fields) if notes else function
 
