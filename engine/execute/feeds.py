@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.errors import ExecutionError
-from passlens.engine.execute.binding import read_only
+from passlens.engine.execute.values import describe, map_arrays, read_only
 from passlens.engine.ir import UNSIZED, Container, Dim, Module, TensorType, TupleType, Type, dtypes, fields_of, sizes
 from passlens.engine.ir.names import numbered_outputs
 
@@ -42,21 +42,7 @@ def output_names(module: Module) -> list[str]:
 
 def handed_out(value: Any) -> Any:
     """A result that the caller may keep and change: never a weight or an input, and in C order."""
-    if isinstance(value, np.ndarray):
-        return value if value.flags.writeable and value.flags.c_contiguous else value.copy()
-    return type(value)(map(handed_out, value)) if isinstance(value, list | tuple) else value
-
-
-def describe(value: Any) -> str:
-    """A value's type, for a message."""
-    if isinstance(value, np.ndarray | np.generic):
-        try:
-            return f"{dtypes.short_name(value.dtype)}{list(value.shape)}"
-        except KeyError:
-            return f"{value.dtype}{list(value.shape)}"
-    if isinstance(value, list | tuple):
-        return f"a {type(value).__name__} of {len(value)}"
-    return "_" if value is None else "a function" if callable(value) else f"a {type(value).__name__}"
+    return map_arrays(value, lambda x: x if x.flags.writeable and x.flags.c_contiguous else x.copy())
 
 
 def _accepted(value: Any, wanted: Type, name: str, bound: dict[Dim, tuple[int, str]]) -> Any:

@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from passlens.engine.analysis.bindings import Bindings, is_sealed
 from passlens.engine.errors import ExecutionError
+from passlens.engine.execute.values import arrays_in, map_arrays
 from passlens.engine.ir import Array, Call, Let, Module, Node, Var
 from passlens.engine.ops import AllocStorage, DeviceCopy, Invoke, Kill
 from passlens.engine.ops.extensions.markers import host_operands, reads_only_shape
@@ -70,10 +69,10 @@ class Hardware:
             self._storages[id(value)] = value
             self._count(value, None, *[scope] * bool(scope))
         elif scope:
-            value = _mapped(value, lambda array: self._count(array.view(), scope))
+            value = map_arrays(value, lambda array: self._count(array.view(), scope))
         if device := self._device(node_id, node, value):
-            value = _mapped(value, lambda array: self._tagged(array, device))
-        self._devices[node_id] = {self._tags[id(array)] for array in _arrays(value) if id(array) in self._tags}
+            value = map_arrays(value, lambda array: self._tagged(array, device))
+        self._devices[node_id] = {self._tags[id(array)] for array in arrays_in(value) if id(array) in self._tags}
         self._hold(node_id, node, value)
         replacement = self._then and self._then(node_id, value)
         return value if replacement is None else replacement
@@ -81,7 +80,7 @@ class Hardware:
     def _hold(self, node_id: int, node: Node, value: Any) -> None:
         kind = type(node.op)
         if node_id in self._bindings.lets:
-            if any(id(array) in self._storages or id(array.base) in self._storages for array in _arrays(value)):
+            if any(id(array) in self._storages or id(array.base) in self._storages for array in arrays_in(value)):
                 self._held[node_id] = value
         elif kind is Var and node.scope in self._kernel_scopes:
             self._operands.append(value)
@@ -109,7 +108,7 @@ class Hardware:
             where = " and ".join(sorted(found))
             raise ExecutionError(f"{self._module[node_id]} {runs} operands on {where}; PlanDevices inserts the copies")
         if isinstance(op, DeviceCopy):
-            self._copied += sum(array.nbytes for array in _arrays(value)) * (op.source != op.destination)
+            self._copied += sum(array.nbytes for array in arrays_in(value)) * (op.source != op.destination)
             return op.destination
         return own or next(iter(found), None)
 
@@ -133,16 +132,3 @@ class Hardware:
                 f"the scratch memory of {self._scratch_limit} bytes overflows: {self._live['scratch']} are needed"
             )
         return array
-
-
-def _arrays(value: Any) -> Iterator[Array]:
-    if isinstance(value, np.ndarray):
-        yield value
-    for part in value if isinstance(value, list | tuple) else ():
-        yield from _arrays(part)
-
-
-def _mapped(value: Any, change: Callable[[Array], Array]) -> Any:
-    if isinstance(value, list | tuple):
-        return type(value)(_mapped(part, change) for part in value)
-    return change(value) if isinstance(value, np.ndarray) else value

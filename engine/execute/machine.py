@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from passlens.engine.errors import Cancelled, ExecutionError
-from passlens.engine.execute.feeds import describe
 from passlens.engine.execute.plan import Block, Step
+from passlens.engine.execute.values import describe, scalars_as_arrays
 from passlens.engine.ir import Call, Fn, If
 from passlens.engine.ops import Kill
 
@@ -19,7 +19,6 @@ Observer: TypeAlias = Callable[[int, Any], Any]
 Frame: TypeAlias = dict[int, Any]
 
 MAX_DEPTH = 1_000_000
-_SCALARS = np.generic, str
 
 
 class Closure:
@@ -102,7 +101,7 @@ class Machine:
             raise ExecutionError(f"a function of {len(body.params)} parameters was given {len(arguments)} arguments")
         frame = {**function.captured, body.own_name: function}
         for id, argument in zip(body.params, arguments, strict=True):
-            frame[id] = self._observed(id, settled(argument))
+            frame[id] = self._observed(id, scalars_as_arrays(argument))
         for id in body.unread:
             del frame[id]
         return self.activate(body, frame)
@@ -130,7 +129,7 @@ class Machine:
             except Exception as error:
                 raise _missing(error, self.killed) or _failure(step, frame, error) from error
             if type(value) is not ndarray:
-                value = settled(value)
+                value = scalars_as_arrays(value)
             frame[step.id] = value if observe is None else self._observed(step.id, value)
             del value
             for id in step.frees:
@@ -159,7 +158,7 @@ class Machine:
         callee, *arguments = map(frame.__getitem__, step.reads)
         if type(callee) is not Closure or callee.is_kernel:
             try:
-                return settled(callee(*arguments))
+                return scalars_as_arrays(callee(*arguments))
             except (Interruption, Cancelled):
                 raise
             except Exception as error:
@@ -190,17 +189,6 @@ def _results(ended: Activation) -> list[Any]:
     for id in block.frees:
         del frame[id]
     return results
-
-
-def settled(value: Any) -> Any:
-    """numpy gives scalars for arrays without axes; kernels are owed arrays."""
-    if type(value) is tuple:
-        for field in value:
-            if isinstance(field, np.generic):
-                return tuple(map(settled, value))
-    elif isinstance(value, _SCALARS):
-        return np.asarray(value, object if isinstance(value, str) else None)
-    return value
 
 
 def _title(step: Step) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from passlens.engine.analysis.bindings import is_sealed
 from passlens.engine.errors import ExecutionError
-from passlens.engine.execute.binding import Bindings
+from passlens.engine.execute.kernel_cache import KernelCache
 from passlens.engine.execute.primitives import primitive_kernel
 from passlens.engine.ir import ABSENT, Call, Const, Fn, Global, If, Kernel, Let, Module, Node, Scope, Structure, Var
 from passlens.engine.ops import Kill
@@ -63,8 +63,8 @@ class Block:
 class Planner:
     """Plans the region that some nodes need. It ends at the nodes in `known`, whose values are given."""
 
-    def __init__(self, module: Module, bindings: Bindings, known: Mapping[int, Any] | None = None) -> None:
-        self.module, self.bindings, self.known = module, bindings, known or {}
+    def __init__(self, module: Module, kernels: KernelCache, known: Mapping[int, Any] | None = None) -> None:
+        self.module, self.kernels, self.known = module, kernels, known or {}
         self.constants: dict[int, Any] = {ABSENT: None}
         self._globals: dict[int, str] = {}
         self._opened: set[Scope | None] = set()
@@ -127,7 +127,7 @@ class Planner:
 
     def kernel_step(self, id: int, node: Node) -> Step | None:
         """The step of a node that is no control flow, or None if it needs none."""
-        return Step(id, node, node.inputs, self.bindings.kernel(id, node))
+        return Step(id, node, node.inputs, self.kernels.kernel(id, node))
 
     def _order(self, targets: Iterable[int]) -> list[int]:
         """Post-order, in which a let variable reads its value. Notes the constants and globals, and leaves them out."""
@@ -140,7 +140,7 @@ class Planner:
                 seen.add(id)
                 node = nodes[id]
                 if type(node.op) is Const:
-                    self.constants[id] = self.bindings.constant(id, node.op.tensor)
+                    self.constants[id] = self.kernels.constant(id, node.op.tensor)
                 elif type(node.op) is Global:
                     self._globals[id] = node.op.function
                 elif node.scope not in self._opened and id in self.known:

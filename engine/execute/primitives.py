@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.errors import ExecutionError
-from passlens.engine.execute.lowering import Lowered, compiled, numpy_source, straight_line
+from passlens.engine.execute.numpy_source import Lowered, compiled, numpy_source, straight_line
 from passlens.engine.ir import UNSIZED, Array, Fusion, Kernel, Operand, Ref, TensorType
 from passlens.engine.ir.hooks import SCHEDULE, TIR_TO_RUNTIME, op_pattern
 

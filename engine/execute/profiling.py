@@ -8,9 +8,8 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from passlens.engine.ir import Module, Node, TensorType, types
+from passlens.engine.execute.values import map_arrays
+from passlens.engine.ir import Array, Module, Node, TensorType, types
 
 
 class Profile(NamedTuple):
@@ -49,17 +48,13 @@ class Meter:
         op = self._nodes[id].op
         # A storage is counted through its tensors, and a view lies in its operand's bytes.
         if (op.computes and op.name not in ("AllocStorage", "View")) or id in self._inputs:
-            value = self._counted(value)
+            value = map_arrays(value, self._counted)
             if self._live > self._peak:
                 self._peak, self._peak_node = self._live, id
         self._resumed = time.perf_counter()
         return value
 
-    def _counted(self, value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return type(value)(map(self._counted, value))
-        if not isinstance(value, np.ndarray):
-            return value
+    def _counted(self, value: Array) -> Array:
         view, size = value.view(), types.nbytes(TensorType(value.dtype, value.shape))
         count = size if isinstance(size, int) else value.nbytes
         self._live += count

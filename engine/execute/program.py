@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.errors import ExecutionError
-from passlens.engine.execute.binding import Bindings
-from passlens.engine.execute.feeds import checked_feed, describe, handed_out, output_names
+from passlens.engine.execute.feeds import checked_feed, handed_out, output_names
 from passlens.engine.execute.hardware import Hardware, Usage, is_placed
+from passlens.engine.execute.kernel_cache import KernelCache
 from passlens.engine.execute.machine import Machine, Observer
 from passlens.engine.execute.plan import Planner, Step
 from passlens.engine.execute.profiling import Meter, Profile
 from passlens.engine.execute.tuning import ShapeChanged, Survey, Tuner
+from passlens.engine.execute.values import describe
 from passlens.engine.ir import MAIN, Const, Module
 from passlens.engine.ops.kernels.seeds import seeded
 
@@ -33,7 +34,7 @@ class Program:
 
     def __init__(self, module: Module) -> None:
         self.module = module
-        self._bindings = Bindings(module)
+        self._kernels = KernelCache(module)
         self._functions: dict[str, Step] = {}
 
     def run(self, feed: Mapping[str, Any], observe: Observer | None = None, seed: int | None = None) -> dict[str, Any]:
@@ -58,7 +59,7 @@ class Program:
     def values(self, feed: Mapping[str, Any], ids: Iterable[int], seed: int | None = None) -> dict[int, Any]:
         """The value of each of these nodes in a whole run: the last if it ran often, and none if it never did."""
         wanted, nodes = set(ids), self.module.nodes
-        found = {id: self._bindings.constant(id, op.tensor) for id in wanted if type(op := nodes[id].op) is Const}
+        found = {id: self._kernels.constant(id, op.tensor) for id in wanted if type(op := nodes[id].op) is Const}
 
         def keep(id: int, value: Any) -> None:
             if id in wanted:
@@ -71,7 +72,7 @@ class Program:
         self, targets: Iterable[int], known: Mapping[int, Any], observe: Observer | None = None, seed: int | None = None
     ) -> dict[int, Any]:
         """The values of some nodes, of any scope, from the `known` values of others. Only what lies between runs."""
-        block = Planner(self.module, self._bindings, known).plan(list(targets))
+        block = Planner(self.module, self._kernels, known).plan(list(targets))
         machine = Machine(self.function, observe)
         with _computing(seed):
             return dict(zip(block.results, machine.run(machine.activate(block, {})), strict=True))
@@ -96,7 +97,7 @@ class Program:
     def function(self, name: str) -> Step:
         """The plan of a global function."""
         if name not in self._functions:
-            self._functions[name] = Planner(self.module, self._bindings).function(name)
+            self._functions[name] = Planner(self.module, self._kernels).function(name)
         return self._functions[name]
 
 
@@ -115,12 +116,12 @@ class TunedProgram(Program):
             with suppress(ShapeChanged):
                 return self._run(Machine(self._tuned), feed, seed)
         results = self._run(Machine(self.function, self._survey, sees_all=False), feed, seed)
-        self._tuned = cache(partial(_tuned_function, self.module, self._bindings, self._survey))
+        self._tuned = cache(partial(_tuned_function, self.module, self._kernels, self._survey))
         return results
 
 
-def _tuned_function(module: Module, bindings: Bindings, survey: Survey, name: str) -> Step:
-    return Tuner(module, bindings, survey).function(name)
+def _tuned_function(module: Module, kernels: KernelCache, survey: Survey, name: str) -> Step:
+    return Tuner(module, kernels, survey).function(name)
 
 
 def prepare(module: Module) -> Program:

@@ -8,16 +8,17 @@ that node is computed like any other.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from passlens.engine.execute.binding import Bindings, read_only
-from passlens.engine.execute.machine import Interruption, settled
+from passlens.engine.analysis.effects import has_effect
+from passlens.engine.execute.buffer_reuse import reuse_buffers
+from passlens.engine.execute.kernel_cache import KernelCache
+from passlens.engine.execute.machine import Interruption
 from passlens.engine.execute.plan import Block, Planner, Step, same
-from passlens.engine.execute.reuse import reuse_buffers
+from passlens.engine.execute.values import arrays_in, map_arrays, read_only, scalars_as_arrays
 from passlens.engine.ir import ABSENT, Const, If, Item, Kernel, Module, Node, Operand, Scope, Tensor, Tuple
 from passlens.engine.ops import Shape, Size
 
@@ -45,8 +46,8 @@ class Survey:
 class Tuner(Planner):
     """A planner that leaves out what a survey has settled."""
 
-    def __init__(self, module: Module, bindings: Bindings, survey: Survey) -> None:
-        super().__init__(module, bindings)
+    def __init__(self, module: Module, kernels: KernelCache, survey: Survey) -> None:
+        super().__init__(module, kernels)
         self._shapes = survey.shapes
 
     def add(self, id: int, node: Node) -> None:
@@ -77,9 +78,9 @@ class Tuner(Planner):
             return super().kernel_step(id, node)
         operands = [
             Operand(nodes[source].type, Tensor(self.constants[source])) if source in found else operand
-            for source, operand in zip(node.inputs, self.bindings.operands(node), strict=True)
+            for source, operand in zip(node.inputs, self.kernels.operands(node), strict=True)
         ]
-        return Step(id, node, node.inputs, self.bindings.bind(node, operands))
+        return Step(id, node, node.inputs, self.kernels.bind(node, operands))
 
     def _take_branch(self, id: int, node: Node, op: If) -> None:
         taken = 0 if self.constants[node.inputs[0]] else 1
@@ -91,21 +92,21 @@ class Tuner(Planner):
 
     def _fold(self, id: int, node: Node) -> bool:
         op, constants = node.op, self.constants
-        if not all(source in constants for source in node.inputs) or not _is_pure(node, self.module.nodes):
+        if not all(source in constants for source in node.inputs) or not _is_pure(node, self.module):
             return False
-        operands, kernel = [constants[source] for source in node.inputs], self.bindings.kernel(id, node)
+        operands, kernel = [constants[source] for source in node.inputs], self.kernels.kernel(id, node)
         with suppress(Exception):  # it fails again in the run, where the error names the node
-            value = settled(kernel and kernel(*operands))
+            value = scalars_as_arrays(kernel and kernel(*operands))
             if not op.computes or _bytes(value) <= max(_SMALL_BYTES, _GROWTH * _bytes(operands)):
-                constants[id] = _frozen(value)
+                constants[id] = map_arrays(value, read_only)
         return id in constants
 
 
-def _is_pure(node: Node, nodes: Mapping[int, Node]) -> bool:
+def _is_pure(node: Node, module: Module) -> bool:
     op = node.op
     if not op.computes:
         return type(op) in (Tuple, Item)
-    return op.transparent and not op.has_effect(*(nodes[id].type if id else None for id in node.inputs))
+    return op.transparent and not has_effect(module, node)
 
 
 def _guard(shape: tuple[int, ...]) -> Kernel:
@@ -118,10 +119,4 @@ def _guard(shape: tuple[int, ...]) -> Kernel:
 
 
 def _bytes(value: Any) -> int:
-    return sum(map(_bytes, value)) if isinstance(value, list | tuple) else getattr(value, "nbytes", 0)
-
-
-def _frozen(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return type(value)(map(_frozen, value))
-    return read_only(value) if isinstance(value, np.ndarray) else value
+    return sum(array.nbytes for array in arrays_in(value))

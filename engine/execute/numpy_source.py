@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from passlens.engine.execute.binding import STRUCTURE_KERNELS, read_only
+from passlens.engine.execute.kernel_cache import STRUCTURE_KERNELS
+from passlens.engine.execute.values import read_only
 from passlens.engine.ir import Item, Kernel, Operand, Ref, TensorType, Tuple, Var, dtypes
 from passlens.engine.ir.hooks import COMPUTE, TIR_TO_RUNTIME
 from passlens.engine.ir.kernels import bind_kernel

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from passlens.engine.execute.values import read_only
 from passlens.engine.ir import (
     ANY,
     Array,
@@ -58,8 +59,8 @@ STRUCTURE_KERNELS: dict[type[Operator], Callable[[Any], Kernel | None]] = {
 }
 
 
-class Bindings:
-    """What all the plans of one module share."""
+class KernelCache:
+    """The kernels and the aligned constants that all the plans of one module share."""
 
     def __init__(self, module: Module) -> None:
         self._nodes = module.nodes
@@ -87,13 +88,6 @@ class Bindings:
             return bind_kernel(node.op, operands)
         except Exception as error:  # it matters only if the node is ever reached
             return _raising(error)
-
-
-def read_only(array: Array) -> Array:
-    """A view that no kernel can write to. An unaligned array, which BLAS cannot take, is copied."""
-    view = array.view() if array.flags.aligned else array.copy("K")
-    view.flags.writeable = False
-    return view
 
 
 def _raising(error: Exception) -> Kernel:

@@ -1,0 +1,58 @@
+"""Run-time values: arrays, and lists and tuples of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from passlens.engine.ir import (
+    Array,
+    dtypes,
+)
+
+_SCALARS = np.generic, str
+
+
+def read_only(array: Array) -> Array:
+    """A view that no kernel can write to. An unaligned array, which BLAS cannot take, is copied."""
+    view = array.view() if array.flags.aligned else array.copy("K")
+    view.flags.writeable = False
+    return view
+
+
+def arrays_in(value: Any) -> Iterator[Array]:
+    if isinstance(value, np.ndarray):
+        yield value
+    for part in value if isinstance(value, list | tuple) else ():
+        yield from arrays_in(part)
+
+
+def map_arrays(value: Any, change: Callable[[Array], Array]) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)(map_arrays(part, change) for part in value)
+    return change(value) if isinstance(value, np.ndarray) else value
+
+
+def describe(value: Any) -> str:
+    """A value's type, for a message."""
+    if isinstance(value, np.ndarray | np.generic):
+        try:
+            return f"{dtypes.short_name(value.dtype)}{list(value.shape)}"
+        except KeyError:
+            return f"{value.dtype}{list(value.shape)}"
+    if isinstance(value, list | tuple):
+        return f"a {type(value).__name__} of {len(value)}"
+    return "_" if value is None else "a function" if callable(value) else f"a {type(value).__name__}"
+
+
+def scalars_as_arrays(value: Any) -> Any:
+    """numpy gives scalars for arrays without axes; kernels are owed arrays."""
+    if type(value) is tuple:
+        for field in value:
+            if isinstance(field, np.generic):
+                return tuple(map(scalars_as_arrays, value))
+    elif isinstance(value, _SCALARS):
+        return np.asarray(value, object if isinstance(value, str) else None)
+    return value
