@@ -161,7 +161,30 @@ def _softmax(b: Builder, node: Spelling, opset: int) -> Ref | None:
     return b.Transpose(b.add(standard(node.op_type), b.Transpose(x, perm=swap)), perm=swap)
 
 
-def _resize(b: Builder, node: Spelling, opset: int) -> None:
+def _resize_all_axes(b: Builder, node: Spelling) -> Ref:
+    """The same Resize with a scale or a size for every axis, in place of `axes`."""
+    require(node.attrs.get("coordinate_transformation_mode") != "tf_crop_and_resize", "it crops no region")
+    x, sizes = _data(node), node.input(3)
+    axes = [axis % x.rank for axis in node.attrs.pop("axes")]
+    if sizes and sizes.tensor_type.size != 0:
+        shape = x.tensor_type.static_shape
+        position, unchanged = 3, b.const(shape) if shape else b.Shape(x)
+    else:
+        position, unchanged = 2, b.const([1.0] * x.rank, dtypes.FLOAT32)
+    whole = b.ScatterElements(unchanged, axes, node.input(position))
+    node.set_input(position, b.fold(whole) if all(each.is_const for each in whole.operands) else whole)
+    return b.Resize(*node.inputs, **node.attrs)
+
+
+def _resize(b: Builder, node: Spelling, opset: int) -> Ref | None:
+    if node.attrs.get("axes"):
+        return _resize_all_axes(b, node)
+    if opset < 13:
+        _resize_before_13(b, node, opset)
+    return None
+
+
+def _resize_before_13(b: Builder, node: Spelling, opset: int) -> None:
     if opset >= 11:
         for position in (1, 2):
             node.set_input(position, node.input(position) or b.const([], dtypes.FLOAT32))
@@ -270,7 +293,7 @@ _STEPS: dict[str, tuple[int, Callable[[Builder, Spelling, int], Ref | None]]] = 
     "LogSoftmax": (13, _softmax),
     "Pad": (18, _pad),
     "QuantizeLinear": (13, _quantise),
-    "Resize": (13, _resize),
+    "Resize": (18, _resize),
     "RoiAlign": (16, _roi_align),
     "Scan": (9, _refuse),
     "ScatterElements": (11, _scatter),

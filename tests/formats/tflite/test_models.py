@@ -12,7 +12,7 @@ from passlens.engine.formats.onnx import to_proto
 from passlens.engine.formats.text import parse, to_text
 from passlens.engine.formats.tflite import from_bytes
 from support.flatbuffer_models import Graph, Model, assert_computes, const, drawn, fed, out, single, state, w, x
-from support.oracle import assert_same
+from support.oracle import assert_same, runtime_outputs
 from support.rewriting import assert_results_hold, rewritten
 
 STEP = {"strideH": 1, "strideW": 1}
@@ -144,6 +144,12 @@ def test_export_transposes_only_at_the_ends():
     y = model.op("QUANTIZE", [model.op("RESIZE_BILINEAR", [y, [5, 5]], kind="ResizeBilinear")], out("int8").q(0.2, 1))
     model.op("MAX_POOL_2D", [y], out("int8").q(0.2, 1), "Pool2D", filterHeight=2, filterWidth=2, **STEP)
     assert [node.op_type for node in to_proto(assert_computes(model)).graph.node].count("Transpose") == 2
+
+
+@pytest.mark.parametrize("signature", [None, [-1, 3, 4, 2]])
+def test_a_resize_is_written_for_an_opset_without_axes(signature):
+    model = single("RESIZE_BILINEAR", [x(2, 3, 4, 2).having(shapeSignature=signature), [6, 5]], kind="ResizeBilinear")
+    assert_same(runtime_outputs(to_proto(model.load(), 13), model.feed), model.litert())
 
 
 def test_an_operator_that_nothing_reads_stays():
