@@ -24,6 +24,7 @@ from passlens.engine.debug.run import Run
 from passlens.engine.errors import PasslensError
 from passlens.engine.formats.text import parse
 from passlens.engine.ir import MAIN, Module, Output, Ref, TensorType, Transaction, TupleType, dtypes, regions
+from passlens.engine.ir.attributes import REQUIRED
 from passlens.engine.passes import all_passes, all_presets
 
 #: Each gives a value like its input, so that copies can follow one another.
@@ -147,7 +148,7 @@ def main() -> int:
     block = f"fn main(%x: f32[1, 8, 2, 2]) {{ {BLOCKS[arguments.block or 'mixed']} }}"
     timers: dict[str, Callable[[str, int], float]] = {name: partial(time_feature, block, name) for name in FEATURES}
     for kind in (*all_presets(), *all_passes()):
-        text = block if arguments.block else kind.example or block
+        text = kind.example if kind.example and (not arguments.block or REQUIRED in kind.defaults.values()) else block
         timers[kind.name] = partial(time_pipeline, text, kind.example_pipeline or kind.name)
     print(f"| What | Graph | {arguments.nodes:,} nodes | {10 * arguments.nodes:,} nodes | Growth |\n{'|---' * 5}|")
     names = arguments.names or list(timers)

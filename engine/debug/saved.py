@@ -22,7 +22,7 @@ from passlens.engine.debug.sources import SAVED_RUN
 from passlens.engine.debug.value_table import ALIGNMENT, TableReader, TableWriter, has_form
 from passlens.engine.errors import ExportError, ModelError, PassError, PasslensError
 from passlens.engine.formats.files import writing
-from passlens.engine.ir import ModelInfo, Module, Node, Rewrite
+from passlens.engine.ir import MAIN, Fn, ModelInfo, Module, Node, Rewrite
 from passlens.engine.ir.module import Header
 from passlens.engine.ir.validation import validate
 from passlens.engine.passes import parse_pipeline
@@ -166,6 +166,8 @@ def _check(rewrite: Rewrite, after: Module) -> None:
     """What can be checked of a step at the cost of the step."""
     read = [source for node in rewrite.after.values() if node for source in node.inputs if source]
     needed = (*read, *rewrite.stands_for.values(), *rewrite.derived_from, *after.functions.values())
+    if MAIN not in after.functions or not after.main.is_a(Fn):
+        raise ValueError("a step has no main function")
     if not all(id in after.nodes for id in needed) or any(id in after.users for id in rewrite.removed):
         raise ValueError("a step reads a node that is not there")
 
@@ -173,5 +175,7 @@ def _check(rewrite: Rewrite, after: Module) -> None:
 def _pass_from(name: str, fidelity: str, inferred: bool, spelling: str | None) -> Pass:
     with suppress(PassError, ValueError):  # another version of passlens may have had other passes
         (pass_,) = parse_pipeline(spelling or "").passes
-        return pass_
-    return Absent(str(name), Fidelity(fidelity), bool(inferred))
+        if not pass_.uses_files:
+            return pass_
+    # A name is part of a pipeline's spelling, which may be read again, so it must not spell arguments.
+    return Absent(str(name).partition("(")[0], Fidelity(fidelity), bool(inferred))

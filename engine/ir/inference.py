@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import count
+from itertools import count, repeat
 from typing import Any
 
 from passlens.engine.errors import IllTyped
@@ -58,27 +58,21 @@ def name_unknowns(type_: Type, id: int) -> Type:
 
 
 def _check_extent(type_: Type) -> None:
-    level, compounds = [type_], 0
-    for _ in range(_MAX_TYPE_DEPTH + 1):
-        inner: list[Type] = []
-        for part in level:
-            match part:
-                case TensorType(shape=tuple(shape)):
-                    if len(shape) > MAX_RANK or any(type(dim) is int and dim > _LARGEST_SIZE for dim in shape):
-                        raise IllTyped(f"a tensor has at most {MAX_RANK} axes, each shorter than 2**63")
-                case TupleType(fields):
-                    inner += fields
-                case FunctionType(params, result):
-                    inner += (*params, result)
-                case Container(_, element):
-                    inner.append(element)
-        if not inner:
-            return
-        level = inner
-        compounds += sum(type(part) is not TensorType for part in inner)
-        if compounds > _MAX_TYPE_PARTS:
-            break
-    raise IllTyped(f"a type nests at most {_MAX_TYPE_DEPTH} deep, and holds at most {_MAX_TYPE_PARTS:,} tuples")
+    parts = [(type_, 0)]
+    for part, depth in parts:
+        if depth > _MAX_TYPE_DEPTH or len(parts) > _MAX_TYPE_PARTS:
+            raise IllTyped(f"a type nests at most {_MAX_TYPE_DEPTH} deep, and holds at most {_MAX_TYPE_PARTS:,} others")
+        match part:
+            case TensorType():
+                shape = part.shape or ()
+                if len(shape) > MAX_RANK or any(type(dim) is int and dim > _LARGEST_SIZE for dim in shape):
+                    raise IllTyped(f"a tensor has at most {MAX_RANK} axes, each shorter than 2**63")
+            case TupleType(fields):
+                parts += zip(fields, repeat(depth + 1))
+            case FunctionType(params, result):
+                parts += zip((*params, result), repeat(depth + 1))
+            case Container(_, element):
+                parts.append((element, depth + 1))
 
 
 def _is_long(value: Any) -> bool:

@@ -70,6 +70,11 @@ class Pass(Attributes):
         return ()
 
     @property
+    def uses_files(self) -> bool:
+        """Whether a parameter names a file, so that only the user may ask for this pass, and no saved run."""
+        return False
+
+    @property
     def info(self) -> PassInfo:
         return PassInfo(self.name, self.opt_level, tuple(each.name for each in self.required), self.traceable)
 

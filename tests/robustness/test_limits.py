@@ -21,7 +21,7 @@ def chain(inputs, first, step, count=60):
         (chain("%x: f32[3]", "%x", "Tile(%v, Shape(%v))"), "shorter than 2"),
         (chain("%x: f32[3]", "%x", "Concat(%v, %v, axis=0)", 70), "shorter than 2"),
         (chain("%x: i64[1, 1]", "%x", "Gather(%v, %v)"), "at most 64 axes"),
-        (chain("%x: f32[3]", "%x", "(%v, %v)"), "holds at most"),
+        (chain("%x: f32[3]", "%x", f"({'%v, ' * 100})"), "holds at most"),
         (chain("%x: f32[3]", "%x", "Optional(%v)", 200), "nests at most 100 deep"),
         (f"fn main(%x: f32[{'1, ' * 65}]) {{ %x }}", "at most 64 axes"),
         ('fn main(%"\\ud800": f32[2]) { 1 }', "not a valid string"),

@@ -121,3 +121,11 @@ def test_arrays_do_not_take_the_place_of_a_model(passlens):
     engine.save(model(2), "out.onnx")
     assert passlens("exec", "out.onnx", "--outputs", "out.onnx").exit_code == 2
     assert factor_of("out.onnx") == 2
+
+
+def test_a_saved_run_cannot_name_a_file_to_write(passlens):
+    Path("model.ir").write_text("fn main(%x: f32[n, 8]) { MatMul(%x, random f32[8, 8]) }")
+    engine.run("model.ir", "MetaScheduleLayoutRewrite(database='tiles.json', tune=true)").save("run.plrun")
+    Path("tiles.json").unlink()
+    assert passlens("run", "run.plrun", "--dim", "n=2").exit_code == 0
+    assert not Path("tiles.json").exists()

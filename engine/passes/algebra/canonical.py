@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from passlens.engine.ir import Fusion, Ref, dtypes, require
+from passlens.engine.ir import Fusion, Module, Ref, dtypes, require
 from passlens.engine.ir.hooks import op_pattern
 from passlens.engine.ops import Cast
 from passlens.engine.ops.common.staging import with_constants_folded
@@ -58,3 +58,8 @@ class CanonicalizeCast(RulePass):
       Add(Tanh(%wide), Mul(%wide, f32[1, 2, 3]))
     }
     """
+
+    def transform(self, module: Module) -> None:
+        # The rule is tried at every call, which is wasted on the many models that share no Cast.
+        if any(type(node.op) is Cast and len(module.users[id]) > 1 for id, node in module.nodes.items()):
+            super().transform(module)

@@ -115,6 +115,10 @@ class MetaScheduleLayoutRewrite(RulePass):
     #: Time every tile size for a weight that the database lacks, and record the fastest.
     tune: bool = False
 
+    @property
+    def uses_files(self) -> bool:
+        return self.database is not None
+
     def select(self) -> Sequence[Rule]:
         return (tile_weight.given(choose=TileDatabase(None, tune=False).choose),)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any
@@ -92,9 +93,12 @@ def join_slices_into_split(b: Rewriter, root: Ref, x: Ref) -> None:
     size = x.shape[axis]
     require(isinstance(size, int) and start == 0 and x.user_count > 1, "{} is the first of several parts", root)
     parts, runs = [root], _runs_of(b, x)
-    while (following := runs.get((root.scope, axis, end))) and following[1] in b.module.nodes:
-        end = following[0]
-        parts.append(b[following[1]])
+    while following := runs.get((root.scope, axis, end)):
+        if following[0][1] in b.module.nodes:
+            end, id = following[0]
+            parts.append(b[id])
+        else:
+            following.popleft()
     require(end == size and len(parts) > 1, "other Slices take the rest of axis {} of {}", axis, x)
     split = b.Split(x, [part.shape[axis] for part in parts], axis=axis, outputs=len(parts))
     for index, part in enumerate(parts):
@@ -102,8 +106,8 @@ def join_slices_into_split(b: Rewriter, root: Ref, x: Ref) -> None:
     b.matched += [part.id for part in parts[1:]]
 
 
-def _runs_of(b: Rewriter, x: Ref) -> dict[Hashable, tuple[int, int]]:
-    """By scope, axis and start, the end and the id of a Slice that takes one run of `x`."""
+def _runs_of(b: Rewriter, x: Ref) -> dict[Hashable, deque[tuple[int, int]]]:
+    """By scope, axis and start, the end and the id of each Slice that takes one run of `x`."""
     if (runs := b.sweep_memo.get((_runs_of, x.id))) is None:
         runs = b.sweep_memo[_runs_of, x.id] = {}
         for user in x.users:
@@ -111,7 +115,7 @@ def _runs_of(b: Rewriter, x: Ref) -> dict[Hashable, tuple[int, int]]:
                 require(user.op == Slice() and user.operands[0] == x, "{} is a Slice of {}", user, x)
                 axis, start, end = only_cut(user)
                 if isinstance(start, int) and isinstance(end, int) and start < end:
-                    runs.setdefault((user.scope, axis, start), (end, user.id))
+                    runs.setdefault((user.scope, axis, start), deque()).append((end, user.id))
     return runs
 
 
