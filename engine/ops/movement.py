@@ -119,7 +119,7 @@ class Tile(Movement):
         return rearranged(x, [size * as_size(count) for size, count in pairs], quant_axis(x))
 
     def values(self, result: TensorType, x: TensorType, repeats: TensorType) -> tuple[Any, ...] | None:
-        return x.values and repeats.ints and values_of(np.tile(value_array(x), repeats.ints))
+        return None if not x.values or repeats.ints is None else values_of(np.tile(value_array(x), repeats.ints))
 
     def run(self, x: Array, repeats: Array) -> Array:
         return np.tile(x, repeats.tolist())

@@ -110,7 +110,8 @@ class ReduceMean(Reduction):
     """The mean. That of integers is rounded towards zero."""
 
     def reduce(self, x: Array, axes: Axes) -> Array:
-        return total(x, axes) / math.prod(x.shape[axis] for axis in axes)
+        count = math.prod(x.shape[axis] for axis in axes)
+        return total(x, axes) / (count or int(x.dtype.kind in "iu"))  # integers have no NaN for the mean of none
 
 
 class ReduceProd(Reduction):

@@ -24,7 +24,7 @@ class Shape(Operator):
         return TensorType(dtypes.INT64, (UNSIZED if shape is None else len(shape[self.start : self.end]),))
 
     def values(self, result: TensorType, x: TensorType) -> tuple[Any, ...] | None:
-        return x.shape and x.shape[self.start : self.end]
+        return x.shape and tuple(map(sizes.as_length, x.shape[self.start : self.end]))
 
     def run(self, x: Array) -> Array:
         return np.array(x.shape[self.start : self.end], np.int64)

@@ -118,6 +118,8 @@ class Rewriter(Transaction):
         for old, new in self.replacements:
             if old.type != new.type and not self._keeps_type(old, new):
                 raise Refusal("the result stays {}", old.type, found=new.type)
+            if getattr(old.type, "shape", ()) is None and self._could_add_axes():
+                raise Refusal("the rank of {} is known, or its single numbers are scalars", old)
 
     def conclude(self, root: Ref, result: Ref, activation: str) -> None:
         """Put `result` in the place of the root, under the root's fused activation."""
@@ -160,6 +162,13 @@ class Rewriter(Transaction):
         if was.shape is None or now.shape is None:
             return was.shape is None or new.id not in self.module.nodes
         return all(a == b or self._is_ours(a) or self._is_ours(b) for a, b in zip(was.shape, now.shape, strict=True))
+
+    def _could_add_axes(self) -> bool:
+        """Whether a matched node broadcasts one number that has axes, which data of unknown rank may lack."""
+        matched = (self.module[id] for id in self.matched if id in self.module.nodes)
+        return any(
+            x.is_const and x.tensor.size == 1 and x.rank for ref in matched if ref.op.pointwise for x in ref.operands
+        )
 
     def _is_ours(self, dim: sizes.Dim) -> bool:
         """Whether a size is unknown only because of a node that this rewrite removes or makes."""

@@ -17,7 +17,7 @@ _MOST_ELEMENTS = 4000
 #: What onnx raises for a node that does not fit, and what a motif does on a value of the wrong rank.
 _MISFITS = (
     onnx.shape_inference.InferenceError, onnx.checker.ValidationError, onnx.defs.SchemaError, IndexError, ValueError,
-    TypeError, OverflowError,
+    TypeError, OverflowError, NotImplementedError,
 )  # fmt: skip
 
 

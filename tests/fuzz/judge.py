@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
+from fuzz.observing import Unspecified, noting_leniency, observed
 from passlens import engine
 from passlens.engine.errors import ExportError, PassError, PasslensError
 from passlens.engine.execute import execute, prepare
-from passlens.engine.ir import TensorType, sizes
-from passlens.engine.ops import Windowed
+from passlens.engine.ir import TensorType
 from passlens.engine.passes.registry import all_passes
 from passlens.engine.rewrite import EXACT, LOSSY
 from support.oracle import NO_KERNEL, runtime_session
@@ -31,13 +31,9 @@ class Fault(AssertionError):
 class _Trial(NamedTuple):
     feed: dict
     expected: dict
-    #: The executor's outputs, and whether every value on the way to them was finite.
+    #: The executor's outputs, and whether every value on the way to them was finite and well defined.
     outputs: dict
     finite: bool
-
-
-class _Unspecified(Exception):
-    """ONNX Runtime takes some operands that the standard rules out, and such a feed proves nothing."""
 
 
 @contextmanager
@@ -50,16 +46,6 @@ def checking(check):
         raise
     except Exception as error:
         raise Fault(check, f"{type(error).__name__}: {error}") from error
-
-
-@contextmanager
-def _noting_leniency():
-    try:
-        yield
-    except PasslensError as error:
-        if re.search(r"(Arg|Concat|Reshape|Pool|Conv)\w* .*cannot (take|run).*[\[ ]0[,\]]", str(error)):
-            raise _Unspecified from error
-        raise
 
 
 @cache
@@ -85,11 +71,11 @@ class Judge:
     def __init__(self, specimen, lenient=True):
         self.specimen, self.lenient = specimen, lenient
         self.module, self.trials = None, []
-        with checking("import"), suppress(_Unspecified), _noting_leniency():
+        with checking("import"), suppress(Unspecified), noting_leniency():
             self.module = engine.load(specimen.model)
         for feed, expected in zip(specimen.feeds, specimen.expected, strict=True) if self.module else ():
-            with checking("execution"), suppress(_Unspecified):
-                self.trials.append(_Trial(feed, expected, *_observed(self.module, feed)))
+            with checking("execution"), suppress(Unspecified):
+                self.trials.append(_Trial(feed, expected, *observed(self.module, feed)))
 
     def check_executor(self):
         program = self.trials and prepare(self.module)
@@ -121,8 +107,8 @@ class Judge:
     def _check_result(self, run, exact):
         for feed, _, before, finite in self.trials:
             after = before
-            with checking("executing the result"), suppress(_Unspecified):
-                after, _ = _observed(run.result, feed)
+            with checking("executing the result"), suppress(Unspecified):
+                after, _ = observed(run.result, feed)
             with checking("exactness"):
                 if exact and finite:
                     np.testing.assert_equal(
@@ -147,6 +133,8 @@ class Judge:
                 return
         for feed, expected, _, finite in self.trials:
             with checking("values" if finite else "values that are not finite"):
+                if not is_default and not all(array.size for array in feed.values()):
+                    continue  # a named pass may make a Conv, which ONNX Runtime refuses on an empty image
                 found = session(feed)
                 # A function of real numbers says nothing of infinity, and ONNX Runtime's MaxPool drops NaN.
                 if finite or not self.lenient or (exact and not any(ref.op.name == "MaxPool" for ref in self.module)):
@@ -220,53 +208,3 @@ def _errors(want, got):
 
 def _shapes(feed):
     return {name: array.shape for name, array in feed.items()}
-
-
-def _observed(module, feed):
-    """The outputs, and whether every value was finite. Each value must be of the type that was inferred."""
-    bound, shapes, finite, mistyped = {}, {}, [np.isfinite(array).all() for array in feed.values()], []
-    for ref in module.inputs:
-        for dim, size in zip(ref.shape, np.shape(feed.get(ref.node.value_name)), strict=False):
-            bound.update((symbol.name, size) for symbol in sizes.symbols(dim))
-
-    def observe(id, value):
-        node = module.nodes[id]
-        shapes[id], type_ = np.shape(value) if isinstance(value, np.ndarray) else None, node.type
-        if isinstance(type_, TensorType) and isinstance(value, np.ndarray):
-            finite.append(value.dtype.kind != "f" or np.isfinite(value).all())
-            if node.op.computes and not _has_type(value, type_, bound):
-                mistyped.append(
-                    f"{module[id]} is {value.dtype}{value.shape}, not {type_} of {type_.values}, at {bound}"
-                )
-            return (
-                np.asarray(value, order="C") if node.op.rearranges else None
-            )  # the order of a sum follows the strides
-        return None
-
-    with _noting_leniency():
-        outputs = execute(module, feed, observe)
-    if any(_overhangs(module.nodes[id], shapes) for id in shapes):
-        raise _Unspecified
-    if mistyped:
-        raise Fault("inferred types", mistyped[0])
-    constants = (ref.array for ref in module if ref.is_const and ref.dtype.kind == "f")
-    return outputs, all(finite) and all(np.isfinite(array).all() for array in constants)
-
-
-def _overhangs(node, shapes):
-    """Whether a window is larger than an axis of open size, whose result inference takes to be empty."""
-    if not isinstance(node.op, Windowed) or not isinstance(node.type, TensorType) or not shapes.get(node.inputs[0]):
-        return False
-    averages = node.op.name == "AveragePool"  # what it divides by there depends on the opset
-    axes = zip(shapes[node.inputs[0]][2:], node.op.kernel_shape, (node.type.shape or ())[2:], strict=False)
-    return any(length < extent and (averages or not isinstance(size, int)) for length, extent, size in axes)
-
-
-def _has_type(array, type_, bound):
-    if (array.dtype != type_.dtype and not type_.quant) or type_.rank not in (None, array.ndim):
-        return False
-    claims = list(zip(type_.shape or (), array.shape, strict=False))
-    if type_.values and array.dtype.kind != "f":
-        claims += zip(type_.values, array.ravel().tolist(), strict=True)
-    known = ((sizes.substitute(claim, bound), fact) for claim, fact in claims if claim is not None)
-    return all(claim == fact for claim, fact in known if isinstance(claim, int))

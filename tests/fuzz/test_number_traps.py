@@ -380,3 +380,14 @@ def test_requantising_on_another_grid(g, x):
 def test_scales_for_each_row_between_transposes(g, x):
     grid = np.float32([0.1, 0.5]), np.int8([0, 3])
     return g.Transpose(g.DequantizeLinear(g.QuantizeLinear(g.Transpose(x), *grid, axis=0), *grid, axis=0))
+
+
+@trap("float32[n]", [-2.0], opset=20)
+def test_a_vector_of_one_gives_an_axis_to_data_of_unknown_rank(g, x):
+    y = g.Squeeze(x)
+    return [g.Add(g.Relu(y), g.Mul(g.Min(y, 0.0), [3.0])), g.Max(y, g.Mul(y, [0.1])), g.Min(g.Max(y, [0.0]), 1.0)]
+
+
+@trap("uint8[1]")
+def test_constant_integers_are_interpolated(g, x):
+    return g.Add(x, g.Resize(np.uint8([[0, 1, 4, 9]]), None, np.float32([1, 1.5]), mode="linear"))

@@ -2,9 +2,10 @@
 
 import pytest
 
-from fuzz.judge import Judge, random_pipeline
+from fuzz.judge import Judge, faithful_passes, random_pipeline
 from fuzz.shrinking import fault_of, shrunk
 from fuzz.specimens import specimen
+from passlens import engine
 from passlens.engine.passes.simplify import transposes
 
 BATCH = 25
@@ -27,3 +28,8 @@ def test_a_planted_fault_is_found_and_shrunk(monkeypatch):
     small, _ = shrunk(failing, "default")
     assert "Transpose" in str(small.model)
     assert len(small.model.graph.node) <= 4
+
+
+@pytest.mark.parametrize("name", [each.name for each in faithful_passes()])
+def test_no_rewrite_of_an_example_is_accused(name):
+    assert not any(verdict.differs for verdict in engine.run(f"example:{name}").verdicts().values())

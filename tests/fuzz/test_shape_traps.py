@@ -4,6 +4,7 @@ import numpy as np
 from onnx import numpy_helper
 
 from fuzz.traps import END, trap
+from passlens.engine.formats.text import parse
 
 
 def size(g, x, axis):
@@ -360,3 +361,8 @@ def test_products_with_vectors_drop_an_axis(g, x):
 @trap("float32[n4,3] float32[m4,3]", (ramp(1, 3), ramp(4, 3)))
 def test_an_open_bias_may_widen_a_product(g, x, y):
     return g.Add(g.MatMul(x, ramp(3, 3).astype("f")), y)
+
+
+def test_an_axis_that_is_a_product_still_fits_int32():
+    text = "fn main(%x: f32[n, m]) { Cast(Shape(Reshape(%x, [-1])), to=i32) }"
+    assert str(parse(text).result.type.values) == "(m*n,)"

@@ -1,4 +1,4 @@
-"""Traps that lie in how a file is written: its names, declarations, domains and rarer types. They are in ONNX's text."""
+"""Traps that lie in how a file is written: its names, declarations, domains and rarer types, in ONNX's text."""
 
 import random
 import re
@@ -11,7 +11,9 @@ from fuzz.specimens import draw_feeds
 from passlens import engine
 from support.oracle import assert_same, runtime_session
 
-_, *PARTS = re.split(r"^=== (.*?)(?: \(opset (\d+)\))?$", Path(__file__).with_name("written.traps").read_text("utf-8"), flags=re.M)
+_, *PARTS = re.split(
+    r"^=== (.*?)(?: \(opset (\d+)\))?$", Path(__file__).with_name("written.traps").read_text("utf-8"), flags=re.M
+)
 HEADER = '<ir_version: 10, opset_import: ["" : {}, "local" : 1, "com.microsoft" : 1, "ai.onnx.ml" : 3]>'
 
 

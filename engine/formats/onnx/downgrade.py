@@ -136,7 +136,8 @@ def _count_axes_from_the_front(node: Spelling) -> None:
         node.attrs["axis"] = axis + rank
     if axes := node.attrs.get("axes"):
         rank += len(axes) if node.op_type == "Unsqueeze" else 0
-        node.attrs["axes"] = tuple(axis + rank * (axis < 0) for axis in axes)
+        axes = [axis + rank * (axis < 0) for axis in axes]
+        node.attrs["axes"] = tuple(sorted(axes) if node.op_type == "Squeeze" else axes)  # onnx took them to ascend
 
 
 def _reduce_nothing(node: Spelling, opset: int) -> None:

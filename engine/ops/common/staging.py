@@ -64,7 +64,8 @@ def _operand(size: Size) -> Any:
 def fold_staged(b: Builder) -> None:
     """Turn each staged call on constants into a constant where it stands, if that makes no infinity or NaN."""
     for id, node in list(b.staged.items()):
-        if node.op.computes and id not in b.module.nodes and all(operand.is_const for operand in b[id].operands):
+        is_new_call = node.op.computes and node.op.outputs == 1 and id not in b.module.nodes
+        if is_new_call and all(operand.is_const for operand in b[id].operands):
             with suppress(Refusal):
                 b.staged[id] = b.staged.pop(b.fold(b[id]).id)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 
-from passlens.engine.ir import Const, Item, Module, Node, Operator, Tensor
+from passlens.engine.ir import Const, Container, Item, Module, Node, Operator, Tensor
 from passlens.engine.passes.simplify.guards import require_pure
 from passlens.engine.passes.simplify.patterns import is_plain_call
 from passlens.engine.rewrite import Pattern, Ref, Rewriter, RulePass, const, require, rule
@@ -12,6 +12,7 @@ from passlens.engine.rewrite.patterns import Match, Search
 
 # Min and Max are missing because runtimes let the order decide between a number and NaN.
 _SYMMETRIC = frozenset({"Add", "Mul", "And", "Or", "Xor", "Equal"})
+_COPIES_SINCE = {"sequence": 14, "optional": 16}
 
 
 class _Table:
@@ -75,6 +76,9 @@ class _repeated_call(Pattern):
 def merge_duplicates(b: Rewriter, root: Ref, first: Ref, fskip: Callable[[Ref], bool] | None = None) -> Ref:
     """A call that repeats an earlier one, operator, attributes and operands, gives way to it."""
     require_pure(root)
+    # Two outputs that are one value need an Identity.
+    copied = not isinstance(root.type, Container) or b.info.opset >= _COPIES_SINCE.get(root.type.kind, 0)
+    require(copied, "the target opset can copy {}", root.type)
     require(not (fskip and (fskip(root) or fskip(first))), "fskip lets {} be merged", root)
     b.matched.append(first.id)
     return first

@@ -70,6 +70,8 @@ def _require_one_meaning(root: Ref) -> None:
         require(dtypes.STRING not in (source.dtype, root.dtype), "{} neither reads nor writes text", root)
         if dtypes.is_float(source.dtype) and dtypes.is_integer(root.dtype):
             require(_fits(source.array, root), "every element of {} is in the range of the integer type", source)
+    elif root.op.name == "Resize" and root.op.mode != "nearest":
+        require(dtypes.is_float(root.dtype), "{} interpolates floats, as runtimes round integers differently", root)
     elif root.op.family is Family.REDUCTION or root.op.name == "Hardmax":
         data = root.operands[0]
         require(not (dtypes.is_float(data.dtype) and np.isnan(data.array).any()), "{} holds no NaN to be ranked", data)

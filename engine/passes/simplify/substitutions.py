@@ -49,7 +49,7 @@ _PAD = op.Pad("x", "pads", const("fill"), optional("axes")).named("pad")
 @rule(op.MaxPool(either(_PAD, op.Transpose(_PAD, perm=...).named("turn")), layout=..., activation=...).any_attrs())
 def pad_with_zeros(
     b: Rewriter, root: Ref, pad: Ref, x: Ref, pads: Ref, fill: Ref, axes: Ref | None, turn: Ref | None
-) -> None:
+) -> Ref:
     """Between a Relu and a MaxPool, a Pad with a negative fill may as well pad with zeros."""
     require(fill.scalar <= 0, "the fill {} is not positive", fill, found=fill.scalar)
     _require_not_negative(x)
@@ -65,7 +65,8 @@ def pad_with_zeros(
         require(window.dilation == 1, "{} is not dilated", root)
         reach = max(before + window.before, after + window.after)
         require(reach < window.size, "every window of {} holds a real element", root, found=f"a border of {reach}")
-    b.update(pad, inputs=[x, pads, None, axes] if axes else [x, pads])
+    padded = b.like(pad, x, pads, None, axes) if axes else b.like(pad, x, pads)
+    return b.like(root, b.like(turn, padded) if turn else padded)
 
 
 def _require_not_negative(x: Ref) -> None:

@@ -1,0 +1,80 @@
+"""Running a module in the executor, and holding each value against its inferred type."""
+
+import re
+from contextlib import contextmanager
+
+import numpy as np
+
+from passlens.engine.errors import PasslensError
+from passlens.engine.execute import execute
+from passlens.engine.ir import TensorType, sizes
+
+
+class Unspecified(Exception):
+    """ONNX Runtime takes some operands that the standard rules out or leaves open, and such a feed proves nothing."""
+
+
+@contextmanager
+def noting_leniency():
+    try:
+        yield
+    except PasslensError as error:
+        if re.search(r"(Arg|Concat|Reshape|Pool|Conv)\w* .*cannot (take|run).*[\[ ]0[,\]]", str(error)):
+            raise Unspecified from error
+        raise
+
+
+def observed(module, feed):
+    """The outputs, and whether every value on the way was finite."""
+    bound, values, mistyped = {}, {}, []
+    for ref in module.inputs:
+        for dim, size in zip(ref.shape, np.shape(feed.get(ref.node.value_name)), strict=False):
+            bound.update((symbol.name, size) for symbol in sizes.symbols(dim))
+    finite = [_is_finite(array) for array in (*feed.values(), *(ref.array for ref in module if ref.is_const))]
+
+    def observe(id, value):
+        ref, values[id] = module[id], value
+        if not isinstance(ref.type, TensorType) or not isinstance(value, np.ndarray) or not ref.op.computes:
+            return None
+        finite.append(_is_finite(value))
+        if not _has_type(value, ref.type, bound):
+            mistyped.append(f"{ref} is {value.dtype}{value.shape}, not {ref.type} of {ref.type.values}, at {bound}")
+        # The order of a sum follows the strides, which folding a Transpose changes.
+        return np.asarray(value, order="C") if ref.op.rearranges else None
+
+    with noting_leniency():
+        outputs = execute(module, feed, observe)
+    if any(_is_left_open(module[id], values) for id in values):
+        raise Unspecified
+    assert not mistyped, mistyped[0]
+    return outputs, all(finite)
+
+
+def _is_finite(array):
+    return array.dtype.kind != "f" or np.isfinite(array).all()
+
+
+def _is_left_open(ref, values):
+    name, value = ref.op.name, values[ref.id]
+    if name == "Loop":  # the sizes of what no turn has stacked
+        return any(np.shape(each)[:1] == (0,) for each in (value if isinstance(value, tuple) else [value]))
+    if not isinstance(value, np.ndarray) or not ref.node.inputs:
+        return False
+    data = values.get(ref.node.inputs[0])
+    if value.dtype.kind in "iu" and name in ("ReduceProd", "Resize"):  # overflow, and rounding
+        return np.size(data) > 12 or name == "Resize"
+    if not hasattr(ref.op, "kernel_shape"):
+        return False
+    # A window may overhang its data. Inference knows that only of static sizes, and a mean's divisor varies by opset.
+    axes = zip(np.shape(data)[2:], ref.op.kernel_shape, (ref.type.shape or ())[2:], strict=False)
+    return any(length < extent and (name == "AveragePool" or type(size) is not int) for length, extent, size in axes)
+
+
+def _has_type(array, type_, bound):
+    if (array.dtype != type_.dtype and not type_.quant) or type_.rank not in (None, array.ndim):
+        return False
+    claims = list(zip(type_.shape or (), array.shape, strict=False))
+    if type_.values and array.dtype.kind != "f":
+        claims += zip(type_.values, array.ravel().tolist(), strict=True)
+    known = ((sizes.substitute(claim, bound), fact) for claim, fact in claims if claim is not None)
+    return all(claim == fact for claim, fact in known if isinstance(claim, int))
