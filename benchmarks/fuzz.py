@@ -3,7 +3,8 @@
     python benchmarks/fuzz.py --count 20000 --out faults/
 
 Each fault is shrunk and written to the folder as ONNX text, with its feed. The last lines name the rules that never
-fired. A seed always gives the same model, so `--first SEED --count 1` repeats a fault.
+fired. Two models in five descend from the passes' examples and text tests; while those stay the same,
+`--first SEED --count 1` repeats a fault.
 """
 
 from __future__ import annotations
@@ -25,9 +26,10 @@ import numpy as np
 import onnx
 from fuzz.judge import Fault, Judge, faithful_passes, random_pipeline
 from fuzz.shrinking import fault_of, shrunk
-from fuzz.specimens import Specimen, specimen
+from fuzz.specimens import Specimen, all_ancestors, specimen
 
 PATIENCE_SECONDS = 60
+Ancestors = list[tuple[str, str]]
 #: The rules that fired on a model, and the checks that failed.
 Outcome = tuple[set[str], list[str]]
 
@@ -53,18 +55,21 @@ def report(seed: int, small: Specimen, pipeline: str, folder: Path) -> None:
     print(f"{seed} [{pipeline}] {fault}", flush=True)
 
 
-def work(seeds: range, folder: Path, pipe: Connection) -> None:
+def work(seeds: range, ancestors: Ancestors, folder: Path, pipe: Connection) -> None:
     for seed in seeds:
-        found = specimen(seed)
+        found = specimen(seed, ancestors if seed % 5 < 2 else ())
         pipe.send(None)
         pipe.send(examine(seed, found, folder))
 
 
-def outcomes(seeds: range, folder: Path) -> Iterator[Outcome]:
-    """The work is done in another process, since some invalid models crash onnx or ONNX Runtime."""
+def outcomes(seeds: range, ancestors: Ancestors, folder: Path) -> Iterator[Outcome]:
+    """The work is done in another process, since some invalid models crash onnx or ONNX Runtime.
+
+    A seed at which that happens before there is a specimen is left out.
+    """
     while seeds:
         ours, theirs = multiprocessing.Pipe()
-        worker = multiprocessing.Process(target=work, args=(seeds, folder, theirs), daemon=True)
+        worker = multiprocessing.Process(target=work, args=(seeds, ancestors, folder, theirs), daemon=True)
         worker.start()
         theirs.close()
         is_made = False
@@ -88,11 +93,13 @@ def main() -> int:
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--out", type=Path, default=Path("build/faults"))
+    parser.add_argument("--no-examples", action="store_true", help="grow every model from nothing")
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
     rules = {rule.name for each in faithful_passes() for rule in each.select()}
     fired, failed, count = Counter[str](), Counter[str](), 0
-    for names, checks in outcomes(range(arguments.first, arguments.first + arguments.count), arguments.out):
+    seeds = range(arguments.first, arguments.first + arguments.count)
+    for names, checks in outcomes(seeds, [] if arguments.no_examples else all_ancestors(), arguments.out):
         fired.update(names)
         failed.update(checks)
         count += 1

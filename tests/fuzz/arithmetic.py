@@ -109,6 +109,14 @@ def product(g, x):
 
 
 @motif()
+def large_layers(g, x):
+    """Constants of this size are folded on demand."""
+    square = g.one(g.Transpose, g.Neg, g.Identity)(g.const(g.numbers.normal(0, 0.1, (130, 130)), x.dtype))
+    wide = g.MatMul(g.Relu(g.MatMul(x, g.weights(x, x.shape[-1], 130))), square)
+    return g.Slice(g.Mul(wide, g.constant_beside(wide)), [0], [4], [x.rank - 1])
+
+
+@motif()
 def projections(g, x):
     made = [product(g, x) for _ in range(g.one(2, 3, 3))]
     made = [g.Add(each, g.weights(x, each.shape[-1])) if g.chance(0.6) else each for each in made]
@@ -168,6 +176,9 @@ def normalise(g, x):
 
 @motif()
 def spelled_norm(g, x):
+    if g.chance(0.15):
+        wide = g.Cast(g.Cast(x, to="float16"), to="float32")
+        return g.Cast(g.LayerNormalization(wide, np.ones(x.shape[-1], "float32"), epsilon=0.01), to="float16")
     axes = g.one([x.rank - 1], list(range(2, x.rank)), g.axes(x.rank))
     centred = g.Sub(x, g.ReduceMean(x, axes)) if g.chance(0.7) else x
     squares = g.Mul(centred, centred) if g.chance(0.5) else g.Pow(centred, 2.0)

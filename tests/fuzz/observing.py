@@ -9,6 +9,11 @@ from passlens.engine.errors import PasslensError
 from passlens.engine.execute import execute
 from passlens.engine.ir import TensorType, sizes
 
+# Empty operands that do not fit, and an axis of a scalar.
+_LENIENCIES = re.compile(
+    r"(Arg|Concat|Gather|Reshape|Pool|Conv)\w* .*cannot (take|run).*[\[ ]0[,\]]|Reduce.* of rank 0"
+)
+
 
 class Unspecified(Exception):
     """ONNX Runtime takes some operands that the standard rules out or leaves open, and such a feed proves nothing."""
@@ -19,7 +24,7 @@ def noting_leniency():
     try:
         yield
     except PasslensError as error:
-        if re.search(r"(Arg|Concat|Reshape|Pool|Conv)\w* .*cannot (take|run).*[\[ ]0[,\]]", str(error)):
+        if _LENIENCIES.search(str(error)):
             raise Unspecified from error
         raise
 
@@ -61,6 +66,10 @@ def _is_left_open(ref, values):
     if not isinstance(value, np.ndarray) or not ref.node.inputs:
         return False
     data = values.get(ref.node.inputs[0])
+    if name == "Cast":  # how a number is spelled
+        return value.dtype.kind == "O"
+    if name == "Reshape":  # with two empty axes, a computed 0 can copy a size where inference takes it for itself
+        return np.shape(data).count(0) > 1
     if value.dtype.kind in "iu" and name in ("ReduceProd", "Resize"):  # overflow, and rounding
         return np.size(data) > 12 or name == "Resize"
     if not hasattr(ref.op, "kernel_shape"):

@@ -36,11 +36,12 @@ class Specimen(NamedTuple):
     pipeline: str = ""
 
 
-def specimen(seed):
+def specimen(seed, ancestors=()):
+    """A descendant of one of the `ancestors`, each a pipeline and IR text, or else a model grown from nothing."""
     rng = random.Random(seed)
     with np.errstate(all="ignore"):
         while True:
-            pipeline, model = _descendant(rng) if rng.random() < 0.35 else ("", _grown(rng))
+            pipeline, model = _descendant(rng, ancestors) if rng.random() < 0.9 * bool(ancestors) else ("", _grown(rng))
             with suppress(IndexError, ValueError):  # the model has nothing of the kind that the mutation changes
                 for mutate in rng.choices(MUTATIONS, k=rng.choice([0, 1, 1, 2, 3])):
                     mutate(model, rng)
@@ -58,7 +59,7 @@ def _grown(rng):
 
 
 @cache
-def _ancestors():
+def all_ancestors():
     """The pipeline and the IR text of each pass's example, and of each text test."""
     found = [(kind.example_pipeline or kind.name, kind.example) for kind in all_passes()]
     for path in sorted(Path(__file__).parents[1].glob("passes/**/*.cases")):
@@ -73,12 +74,11 @@ def _exported(text):
         return data if len(data) < 50_000 else None
 
 
-def _descendant(rng):
+def _descendant(rng, ancestors):
     """An example, perhaps with further motifs on its results."""
-    data = None
-    while not data:
-        pipeline, text = rng.choice(_ancestors())
-        data = _exported(text)
+    pipeline, text = rng.choice(ancestors)
+    if not (data := _exported(text)):
+        return "", _grown(rng)
     model = onnx.ModelProto.FromString(data)
     g, graph = Growth(rng, model.opset_import[0].version), model.graph
     results = [value for output in graph.output if (value := _at_usual_sizes(output)).dtype]
@@ -115,8 +115,6 @@ def draw_feeds(model, rng):
             for axis, dim in enumerate(_dims(value)):
                 if options and isinstance(dim, str):
                     shape[axis] = sizes.setdefault((value.name, axis) if _is_unnamed(dim) else dim, rng.choice(options))
-                    # With two empty axes, a computed 0 in a Reshape's target can copy a size that inference misses.
-                    options = [size for size in options if size or shape[axis]]
             array = numbers.normal(0, 2, shape) if dtype.kind != "b" else numbers.integers(0, 2, shape)
             if dtype.kind == "f" and turn == 3:
                 array = np.where(numbers.random(shape) < 0.2, numbers.choice(_ODD_NUMBERS, shape), array)

@@ -1,25 +1,27 @@
 """A short seeded run of the fuzzer, and proof that it can fail."""
 
+import re
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
-from fuzz.judge import Judge, faithful_passes, random_pipeline
+from fuzz.judge import faithful_passes
 from fuzz.shrinking import fault_of, shrunk
 from fuzz.specimens import specimen
 from passlens import engine
 from passlens.engine.passes.simplify import transposes
 
-BATCH = 25
+SCRIPT = Path(__file__).parents[2] / "benchmarks" / "fuzz.py"
 
 
-@pytest.mark.parametrize("first", range(0, 300, BATCH))
-def test_pipelines_keep_random_models_valid_and_the_same(first):
-    fired = set()
-    for seed in range(first, first + BATCH):
-        judge = Judge(specimen(seed))
-        judge.check_executor()
-        for pipeline in ("default", random_pipeline(judge.specimen, seed)):
-            fired |= judge.check_pipeline(pipeline)
-    assert len(fired) > 10
+def test_pipelines_keep_random_models_valid_and_the_same(tmp_path):
+    """Without the examples, so that editing one does not change every model."""
+    command = [sys.executable, SCRIPT, "--count", "350", "--no-examples", "--out", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert int(re.search(r"(\d+) models, 0 faults", done.stdout)[1]) > 340
 
 
 def test_a_planted_fault_is_found_and_shrunk(monkeypatch):
