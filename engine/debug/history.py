@@ -7,7 +7,7 @@ from itertools import starmap
 from typing import TYPE_CHECKING, NamedTuple
 
 from passlens.engine.debug.diff import reads_the_same, successors
-from passlens.engine.debug.names import NodeLike, find_node
+from passlens.engine.debug.node_lookup import NodeLike, find_node
 from passlens.engine.ir import Module, Node, Ref, Rewrite
 from passlens.engine.ir.module import is_counted
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from passlens.engine.analysis.amounts import input_symbols
-from passlens.engine.debug.uses import Use, use_of
+from passlens.engine.debug.input_uses import Use, use_of
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute import checked_feed, prepare
 from passlens.engine.ir import Array, Container, Module, Ref, TensorType, TupleType, Type, dtypes, sizes, types

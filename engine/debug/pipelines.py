@@ -16,7 +16,7 @@ PipelineLike: TypeAlias = Member | Sequence[Member]
 RulesLike: TypeAlias = str | os.PathLike[str] | UserRules | Rule | Sequence[Rule]
 
 #: How the names of other people's optimisers begin.
-_FOREIGN = ("onnxsim", "onnxslim", "onnxoptimizer", "onnxscript", "ort-", "ort_")
+_OTHER_TOOLS = ("onnxsim", "onnxslim", "onnxoptimizer", "onnxscript", "ort-", "ort_")
 
 
 def as_pipeline(pipeline: PipelineLike, rules: RulesLike | None = None) -> Pipeline:
@@ -52,16 +52,16 @@ def _passes(member: Any, own: UserRules | None) -> Sequence[Pass]:
         return [member()]
     if not callable(member):
         raise PassError(f"{member!r} is no pass, rule or function, so it cannot be in a pipeline")
-    from passlens.engine.debug.foreign import Foreign
+    from passlens.engine.debug.other_tools import OtherTool
 
-    return [Foreign(member)]
+    return [OtherTool(member)]
 
 
 def _find(name: str, own: UserRules | None) -> type[Pass] | Pass:
     if own and (named := own if name == own.name else own.alone(name)):
         return named
-    if name.lower().startswith(_FOREIGN):
-        from passlens.engine.debug.foreign import find_optimiser
+    if name.lower().startswith(_OTHER_TOOLS):
+        from passlens.engine.debug.other_tools import find_optimiser
 
         return find_optimiser(name)
     return find_pass(name)

@@ -175,7 +175,7 @@ def _module(
             else:
                 copies[id] = b.add(node.op, *map(copies.get, node.inputs), name=node.name, annotations=node.annotations)
         results = [copies[id] for id in ends]
-        b.define(MAIN, b.fn(scope, params, results[0] if len(results) == 1 else b.tuple_(results)))
+        b.define(MAIN, b.fn(scope, params, b.one_or_tuple(results)))
     b.commit()
     return module
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from passlens.engine.debug.culprit import Finding
     from passlens.engine.debug.history import History
     from passlens.engine.debug.inputs import Inputs
-    from passlens.engine.debug.names import NodeLike
+    from passlens.engine.debug.node_lookup import NodeLike
     from passlens.engine.debug.peaks import Peaks
     from passlens.engine.debug.pipelines import PipelineLike
     from passlens.engine.debug.why import Attempt

@@ -93,7 +93,7 @@ def open_comparison(
     shapes: Mapping[str, Sequence[int]] | None = None,
 ) -> Run:
     """Two models as a run of one step, ready to `execute`; of none, if they are the same. A saved run is its result."""
-    from passlens.engine.debug.foreign import Replacement
+    from passlens.engine.debug.other_tools import Replacement
 
     sources = [open_source(model, dims, shapes) for model in (first, second)]
     before, after = (source.run.result if source.run else source.module for source in sources)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from passlens.engine.debug.names import NodeLike, find_node
+from passlens.engine.debug.node_lookup import NodeLike, find_node
 from passlens.engine.debug.pipelines import RulesLike, as_rules
 from passlens.engine.errors import PassError
 from passlens.engine.ir import OPERATORS, Module, Ref

@@ -7,10 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from passlens.engine.ir import (
-    Array,
-    dtypes,
-)
+from passlens.engine.ir import Array, dtypes
 
 _SCALARS = np.generic, str
 

@@ -81,6 +81,10 @@ class Builder:
                 value = Tensor(np.asarray(value, dtype))
         return self.stage(Node(Const(tensor=value), (), value.type, None, **fields))
 
+    def known_constant(self, ref: Ref) -> Ref:
+        """The integers that inference knows `ref` to hold, as a constant."""
+        return self.const(Tensor(np.array(ref.ints, ref.dtype).reshape(ref.static_shape), ref.tensor_type.quant))
+
     def fold(self, expression: Ref) -> Ref:
         """The constant that a staged expression over constants gives. Refuses if it would not be finite."""
         folded: dict[int, Tensor] = {}
@@ -106,6 +110,10 @@ class Builder:
 
     def tuple_(self, fields: Iterable[Value]) -> Ref:
         return self.add(Tuple(), *fields)
+
+    def one_or_tuple(self, results: Sequence[Ref]) -> Ref:
+        """The results of a function or a branch as one value."""
+        return results[0] if len(results) == 1 else self.tuple_(results)
 
     def lets(self, bindings: Sequence[Any], body: Ref) -> Ref:
         """`body` under a let for each (variable, value), the first outermost."""

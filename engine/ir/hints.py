@@ -17,8 +17,12 @@ _WORDS = {bool: "true or false", int: "an integer", float: "a number", str: "a s
 _WORDS |= {np.dtype: "an element type"}
 
 
-@cache
 def attribute_types(kind: type[Attributes]) -> dict[str, Any]:
+    return _attribute_types(kind)  # type: ignore[arg-type]  # mypy takes the hash of instances for that of the class
+
+
+@cache
+def _attribute_types(kind: type[Attributes]) -> dict[str, Any]:
     hints: dict[str, Any] = {}
     for base in reversed(kind.__mro__):  # one by one, since the annotations of class variables need not resolve
         own = {name: hint for name, hint in inspect.get_annotations(base).items() if name in kind.defaults}

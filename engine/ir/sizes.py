@@ -164,7 +164,8 @@ def minimum(a: Dim, b: Dim) -> Dim:
 def maximum(a: Dim, b: Dim) -> Dim:
     offset = _terms(a).get((), 0)
     if offset and isinstance(b, int) and (parts := _parts(a - offset, "max")):  # slice after slice is one maximum
-        return reduce(maximum, sorted((part + offset for part in parts), key=lambda d: isinstance(d, Expr)), b)
+        numbers_first: list[Dim] = sorted([b, *(part + offset for part in parts)], key=lambda d: isinstance(d, Expr))
+        return reduce(maximum, numbers_first)
     if at_most(b, a):
         return a
     return b if at_most(a, b) else _choice("max", _flattened("max", a, b), max, max)

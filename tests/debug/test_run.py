@@ -1,7 +1,7 @@
 import pytest
 
 from passlens.engine.debug import breakpoints
-from passlens.engine.debug.names import NoSuchNode
+from passlens.engine.debug.node_lookup import NoSuchNode
 from passlens.engine.debug.pipelines import as_pipeline
 from passlens.engine.debug.run import NoSuchStep, Run
 from passlens.engine.debug.sources import open_run

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import traitlets
 
 import passlens.engine.api  # noqa: F401  (it gives runs and modules their notebook representations)
-from passlens.engine.debug.names import NodeLike, NoSuchNode, find_node
+from passlens.engine.debug.node_lookup import NodeLike, NoSuchNode, find_node
 from passlens.engine.debug.pipelines import PipelineLike, RulesLike, as_rules, has_user_rules
 from passlens.engine.debug.run import NoSuchStep, Run
 from passlens.engine.debug.sources import ModelLike

@@ -10,7 +10,7 @@ import numpy as np
 from onnx import AttributeProto
 
 from passlens.engine.formats.onnx.envelope import opset_of_file
-from passlens.engine.formats.onnx.schemas import Schema, Spelling, is_list, moved_attributes, schema_of
+from passlens.engine.formats.onnx.schemas import EVERY_OPSET, Schema, Spelling, is_list, moved_attributes, schema_of
 from passlens.engine.formats.onnx.upgrade import GRID_SAMPLE_MODES
 from passlens.engine.ir import Builder, Operator, Ref, Refusal, TensorType, dtypes, known, require
 from passlens.engine.ops import Legacy, Rare
@@ -280,7 +280,6 @@ def _refuse(b: Builder, node: Spelling, opset: int) -> None:
     raise Refusal("the opset defines it in the same way")
 
 
-_EVERY_OPSET = 1 << 30
 #: What the schemas do not tell: for each operator, the first opset that needs no help, and the help.
 _STEPS: dict[str, tuple[int, Callable[[Builder, Spelling, int], Ref | None]]] = {
     "DFT": (20, _dft),
@@ -300,5 +299,5 @@ _STEPS: dict[str, tuple[int, Callable[[Builder, Spelling, int], Ref | None]]] = 
     "ScatterElements": (11, _scatter),
     "Slice": (10, _slice),
     "Softmax": (13, _softmax),
-    "Split": (_EVERY_OPSET, _split),
+    "Split": (EVERY_OPSET, _split),
 }

@@ -130,7 +130,7 @@ class Reader:
         results = [names[name] for name in graph.outputs]
         if None in results:
             raise ModelError(f"an output of the graph {graph.name} is left out")
-        return b.lets(lets, results[0] if len(results) == 1 else b.tuple_(results))  # type: ignore[arg-type]
+        return b.lets(lets, b.one_or_tuple(results))  # type: ignore[arg-type]
 
     def _node(self, node: SourceNode, graph: Source, names: _Names, context: _Context) -> tuple[Ref, int]:
         """The value of a node, and how many outputs that holds."""

@@ -13,6 +13,8 @@ from passlens.engine.ir import DType, Ref, dtypes
 from passlens.engine.ops.onnx import protos
 from passlens.engine.ops.onnx.reference import find_schema, kind_of
 
+#: Later than any opset, for an operator that needs help in all of them.
+EVERY_OPSET = 1 << 30
 # Attributes that changed their name on becoming inputs.
 _INPUT_NAMES = {"value": "constant_value", "k": "K"}
 

@@ -10,7 +10,7 @@ import numpy as np
 from onnx import AttributeProto
 
 from passlens.engine.errors import IllTyped
-from passlens.engine.formats.onnx.schemas import Schema, Spelling, is_list, moved_attributes, schema_of
+from passlens.engine.formats.onnx.schemas import EVERY_OPSET, Schema, Spelling, is_list, moved_attributes, schema_of
 from passlens.engine.ir import OPERATORS, Builder, Operator, Ref, Tensor, TensorType, dtypes
 from passlens.engine.ops import BatchedScan, OverTrailingAxes, Rare, ResizeNearest
 from passlens.engine.ops.onnx import protos
@@ -213,23 +213,22 @@ def _scan(b: Builder, node: Spelling, schema: Schema) -> Operator:
     return BatchedScan(outputs=node.outputs, **node.attrs)
 
 
-_EVERY_OPSET = 1 << 30
 #: What the schemas do not tell: for each operator, the first opset that needs no help, and the help.
 _STEPS: dict[str, tuple[int, Callable[[Builder, Spelling, Schema], Operator | None]]] = {
     "BatchNormalization": (14, _batch_normalization),
     "DFT": (20, _dft),
     "Dropout": (10, _dropout),
-    "Gemm": (_EVERY_OPSET, _gemm),
+    "Gemm": (EVERY_OPSET, _gemm),
     "GridSample": (20, _grid_sample),
     "GroupNormalization": (21, _group_normalization),
     "HammingWindow": (29, _hamming_window),
     "Hardmax": (13, _softmax),
     "LogSoftmax": (13, _softmax),
-    "Resize": (_EVERY_OPSET, _resize),
+    "Resize": (EVERY_OPSET, _resize),
     "RoiAlign": (16, _roi_align),
     "Scan": (9, _scan),
-    "Scatter": (_EVERY_OPSET, _scatter),
+    "Scatter": (EVERY_OPSET, _scatter),
     "Softmax": (13, _softmax),
-    "Split": (_EVERY_OPSET, _split),
-    "Upsample": (_EVERY_OPSET, _resize),
+    "Split": (EVERY_OPSET, _split),
+    "Upsample": (EVERY_OPSET, _resize),
 }

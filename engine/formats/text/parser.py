@@ -12,15 +12,7 @@ from lark import Token
 
 from passlens.engine import ops  # noqa: F401  (operators are found by name)
 from passlens.engine.errors import IllTyped, ModelError
-from passlens.engine.formats.text.literals import (
-    Attribute,
-    Notes,
-    blaming,
-    error_at,
-    keywords,
-    make_operator,
-    unquoted,
-)
+from passlens.engine.formats.text.literals import Attribute, Notes, blaming, error_at, keywords, make_operator, unquoted
 from passlens.engine.formats.text.outputs import default_outputs
 from passlens.engine.formats.text.syntax import Syntax, syntax_tree
 from passlens.engine.ir import (

@@ -13,6 +13,7 @@ from passlens.engine.formats.tflite.options import custom_bytes
 from passlens.engine.ir import Array, Dim, Ref, Tensor, known, require, sizes
 from passlens.engine.ops import Conv, Resize, Shuffled16x1, Transpose
 from passlens.engine.ops.common.staging import reshape_to, size_of, swap_last_axes
+from passlens.engine.ops.common.windows import pads_of
 from passlens.engine.ops.quantisation import dequantised
 
 _SAME, _SHUFFLED_16X1 = 0, 127
@@ -35,7 +36,7 @@ def _window(n: Operation, extents: Sequence[Any], axes: str = "HW") -> dict[str,
     if is_plain or not all(isinstance(size, int) for size in (*lengths, *extents)):
         return attrs | {"auto_pad": "SAME_UPPER"}
     windows = Conv(auto_pad="SAME_UPPER", **attrs).windows(lengths, extents)  # type: ignore[arg-type]
-    return attrs | {"pads": (*(w.before for w in windows), *(w.after for w in windows))}
+    return attrs | {"pads": pads_of(windows)}
 
 
 def _bias(n: Operation, position: int, data: int = 0) -> Ref | None:

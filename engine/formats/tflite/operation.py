@@ -10,8 +10,6 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import numpy as np
-
 from passlens.engine.errors import IllTyped
 from passlens.engine.formats.tflite.options import builtin_options
 from passlens.engine.formats.tflite.tables import Table
@@ -29,7 +27,7 @@ Translation: TypeAlias = Callable[["Operation"], Ref | Sequence[Ref]]
 BUILTINS: dict[str, Translation] = {}
 CUSTOMS: dict[str, Translation] = {}
 #: By ActivationFunctionType.
-ACTIVATIONS = {0: "", 1: "Relu", 2: "ReluN1To1", 3: "Relu6", 4: "Tanh"}
+ACTIVATION_NAMES = {0: "", 1: "Relu", 2: "ReluN1To1", 3: "Relu6", 4: "Tanh"}
 _WORK_PER_OPERATOR, _WORK_PER_TENSOR = 192, 48
 
 
@@ -98,9 +96,7 @@ class Operation:
 
     def folded(self, expression: Ref) -> Ref:
         """Arithmetic on sizes that this operation staged, as a constant if that is known."""
-        if (ints := expression.tensor_type.ints) is not None:
-            return self.b.const(np.array(ints, expression.dtype).reshape(expression.static_shape))
-        return expression
+        return expression if expression.tensor_type.ints is None else self.b.known_constant(expression)
 
     @cached_property
     def _options(self) -> Any:
@@ -119,7 +115,7 @@ class Operation:
     @property
     def activation(self) -> str:
         """The fused activation of a layer that is not recurrent."""
-        name = ACTIVATIONS.get(self.option("FusedActivationFunction"), "Tanh")
+        name = ACTIVATION_NAMES.get(self.option("FusedActivationFunction"), "Tanh")
         require(name != "Tanh", "its fused activation is one of the Relus, on which runtimes agree")
         return name
 

@@ -130,7 +130,7 @@ class Subgraph:
         """`results` as one value, under a let for each operator that nothing reads."""
         b = self.b
         lets = [(b.var(value.type, value.node.value_name), value) for value in self._unread]
-        return b.lets(lets, results[0] if len(results) == 1 else b.tuple_(results))
+        return b.lets(lets, b.one_or_tuple(results))
 
     def _translated(self, n: Operation, is_custom: bool) -> Sequence[Ref]:
         translate = (CUSTOMS if is_custom else BUILTINS).get(n.name)

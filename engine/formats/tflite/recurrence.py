@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from passlens.engine.formats.tflite.operation import ACTIVATIONS, Operation, builtin
+from passlens.engine.formats.tflite.operation import ACTIVATION_NAMES, Operation, builtin
 from passlens.engine.formats.tflite.tensors import Declared
 from passlens.engine.ir import Ref, dtypes, known, require
 from passlens.engine.ops import SequenceLSTM
@@ -24,7 +24,7 @@ def _state(n: Operation, position: int) -> Declared:
 
 
 def _function(n: Operation) -> str:
-    return known(ACTIVATIONS.get(n.option("FusedActivationFunction")), "its activation is Tanh, a Relu or none")
+    return known(ACTIVATION_NAMES.get(n.option("FusedActivationFunction")), "its activation is Tanh, a Relu or none")
 
 
 def _rounding(n: Operation, weights: int) -> str:

@@ -99,7 +99,7 @@ class Declared:
 
     def _elements(self, count: int, dtype: DType) -> Array:
         bits = dtypes.bits(dtype)
-        needed = (count * bits + 7) // 8
+        needed = dtypes.stored_bytes(dtype, count)
         if self._bytes.size < needed:
             raise self._damaged(f"needs {needed:,} bytes and has {self._bytes.size:,}")
         stored = self._bytes[:needed]

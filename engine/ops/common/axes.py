@@ -8,15 +8,7 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.errors import IllTyped
-from passlens.engine.ir import (
-    UNSIZED,
-    Dim,
-    Shape,
-    TensorType,
-    Type,
-    sizes,
-    types,
-)
+from passlens.engine.ir import UNSIZED, Dim, Shape, TensorType, Type, sizes, types
 from passlens.engine.ir.types import MAX_RANK
 
 # No runtime takes a higher rank, and a file must not be able to ask for a shape of any length.

@@ -5,18 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
-from passlens.engine.ir import (
-    Builder,
-    Kernel,
-    Operand,
-    Operator,
-    Ref,
-    Shape,
-    Tensor,
-    TupleType,
-    Type,
-    require,
-)
+from passlens.engine.ir import Builder, Kernel, Operand, Operator, Ref, Shape, Tensor, TupleType, Type, require
 from passlens.engine.ops.common.layouts import Layout, LayoutTransform, Relayout, to_plain
 
 

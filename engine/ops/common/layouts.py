@@ -10,19 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from passlens.engine.errors import IllTyped
-from passlens.engine.ir import (
-    Array,
-    Builder,
-    Dim,
-    Family,
-    Fusion,
-    Operator,
-    Ref,
-    Shape,
-    TensorType,
-    Type,
-    sizes,
-)
+from passlens.engine.ir import Array, Builder, Dim, Family, Fusion, Operator, Ref, Shape, TensorType, Type, sizes
 from passlens.engine.ops.common.staging import Size, reshape_to, size_of
 
 _SPELLING = re.compile(r"(?:[A-Z]|[1-9][0-9]{0,8}[a-z])+")

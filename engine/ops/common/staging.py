@@ -8,15 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from passlens.engine.ir import (
-    Builder,
-    DType,
-    Ref,
-    Refusal,
-    TensorType,
-    dtypes,
-    require,
-)
+from passlens.engine.ir import Builder, DType, Ref, Refusal, TensorType, dtypes, require
 
 
 class RunTimeSize:

@@ -6,10 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from passlens.engine.ir import (
-    Array,
-    dtypes,
-)
+from passlens.engine.ir import Array, dtypes
 
 # A kernel of several steps works through a larger tensor block by block, so that its temporaries stay in cache.
 MOST_IN_CACHE, _BLOCK = 1 << 19, 1 << 16

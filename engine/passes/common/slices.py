@@ -4,11 +4,7 @@ from __future__ import annotations
 
 from passlens.engine.ir import UNSIZED, Dim, sizes
 from passlens.engine.ops import Cut, Slice
-from passlens.engine.rewrite import (
-    Ref,
-    known,
-    require,
-)
+from passlens.engine.rewrite import Ref, known, require
 
 
 def _keeps_everything(cut: Cut, size: sizes.Dim) -> bool:

@@ -7,15 +7,7 @@ from collections.abc import Sequence
 from passlens.engine.analysis.bindings import open_functions, open_nodes
 from passlens.engine.analysis.calls import globals_in
 from passlens.engine.errors import PassError
-from passlens.engine.ir import (
-    MAIN,
-    Call,
-    Global,
-    Module,
-    OperatorValue,
-    Ref,
-    Transaction,
-)
+from passlens.engine.ir import MAIN, Call, Global, Module, OperatorValue, Ref, Transaction
 from passlens.engine.ir.regions import reading_scopes
 from passlens.engine.passes.functional.wrappers import parameter_types, wrapper
 from passlens.engine.rewrite import Pass

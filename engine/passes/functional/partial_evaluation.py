@@ -17,8 +17,6 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-import numpy as np
-
 from passlens.engine.analysis.abstract_evaluation import Cell, Closure, Evaluator, Frame, Value
 from passlens.engine.analysis.bindings import is_sealed, open_functions
 from passlens.engine.ir import (
@@ -147,7 +145,7 @@ class _PartialEvaluator(Evaluator):
         if not (op.computes or type(op) is Item) or not op.transparent or super().needs_let(ref):
             return None
         if isinstance(type_, TensorType) and type_.dtype.kind in "iub" and not type_.quant and type_.ints is not None:
-            return self.b.const(np.array(type_.ints, type_.dtype).reshape(ref.static_shape))
+            return self.b.known_constant(ref)
         if not all(map(_is_constant, ref.operands)):
             return None
         size = types.nbytes(type_)

@@ -7,19 +7,7 @@ from collections.abc import Callable, Sequence
 from passlens.engine.analysis.effects import Effects
 from passlens.engine.errors import PassError
 from passlens.engine.formats.first_order import first_order
-from passlens.engine.ir import (
-    MAIN,
-    Item,
-    Module,
-    Ref,
-    TensorType,
-    Transaction,
-    Tuple,
-    Type,
-    fields_of,
-    sizes,
-    types,
-)
+from passlens.engine.ir import MAIN, Item, Module, Ref, TensorType, Transaction, Tuple, Type, fields_of, sizes, types
 from passlens.engine.ir.hooks import VECTORIZED_OP
 from passlens.engine.ir.regions import clone
 from passlens.engine.passes.functional.expressions import module_of

@@ -6,14 +6,7 @@ import inspect
 from collections.abc import Callable, Sequence
 
 from passlens.engine.errors import PassError
-from passlens.engine.ir import (
-    ANY,
-    Builder,
-    Call,
-    FunctionType,
-    Ref,
-    Type,
-)
+from passlens.engine.ir import ANY, Builder, Call, FunctionType, Ref, Type
 
 
 def wrapper(b: Builder, params: Sequence[Type], body: Callable[..., Ref], **annotations: object) -> Ref:

@@ -11,19 +11,7 @@ from passlens.engine.passes.common.slices import margins_of
 from passlens.engine.passes.fusion.affine import channel_axis
 from passlens.engine.passes.fusion.clipping import Bounds
 from passlens.engine.passes.fusion.linear import LinearConvolution
-from passlens.engine.rewrite import (
-    ROUNDING,
-    Ref,
-    Refusal,
-    Rewriter,
-    RulePass,
-    const,
-    op,
-    optional,
-    require,
-    rest,
-    rule,
-)
+from passlens.engine.rewrite import ROUNDING, Ref, Refusal, Rewriter, RulePass, const, op, optional, require, rest, rule
 
 _PAD = op.Pad("x", "_", optional(const("fill")), optional("_")).shared().named("pad")
 

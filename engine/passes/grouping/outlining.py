@@ -52,7 +52,7 @@ def outline(
     b.matched += members
     with b.inside(scope):
         results = [b[id] for id in leaving.values()]
-        body = results[0] if len(results) == 1 else b.tuple_(results)
+        body = b.one_or_tuple(results)
     type_ = FunctionType(tuple([nodes[source].type for source in params]), body.type)
     callee = b.stage(Node(Fn(scope=scope), (*params.values(), body.id), type_, scope.parent, annotations=annotations))
     if name:

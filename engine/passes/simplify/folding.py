@@ -7,26 +7,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from passlens.engine.ir import (
-    Const,
-    Family,
-    Item,
-    Module,
-    Node,
-    Tensor,
-    TensorType,
-    Transaction,
-    Tuple,
-    dtypes,
-    post_order,
-    types,
-)
+from passlens.engine.ir import Const, Family, Item, Node, TensorType, Tuple, dtypes, post_order, types
 from passlens.engine.ir.folding import fold
 from passlens.engine.ops import ConstantOfShape, Conversion, ScatterElements, ScatterND
 from passlens.engine.passes.simplify.conditionals import take_known_branch
 from passlens.engine.passes.simplify.guards import MAX_REGION, require_outside_primitives, require_pure
 from passlens.engine.passes.simplify.patterns import is_plain_call, only_constants, reads_only_constants
-from passlens.engine.rewrite import Pass, Ref, Rewriter, Rule, RulePass, any_node, known, op, require, rest, rule
+from passlens.engine.rewrite import Ref, Rewriter, Rule, RulePass, any_node, known, op, require, rest, rule
 
 # No protobuf holds a larger constant, unless its operands were as large already.
 _MAX_GROWTH = 2**31
@@ -99,11 +86,7 @@ def fold_known_values(b: Rewriter, root: Ref) -> Ref:
     """Integers that inference knows, such as the sizes of a static shape, become a constant."""
     require_pure(root)
     require_outside_primitives(b, root)
-    return _known_constant(b, root)
-
-
-def _known_constant(b: Rewriter, ref: Ref) -> Ref:
-    return b.const(Tensor(np.array(ref.ints, ref.dtype).reshape(ref.static_shape), ref.tensor_type.quant))
+    return b.known_constant(root)
 
 
 def _has_computed_settings(nodes: Mapping[int, Node], node: Node) -> bool:
@@ -141,7 +124,7 @@ def _derived_constant(b: Rewriter, ref: Ref) -> Ref | None:
     folded: dict[Ref, Ref] = {}
 
     def constant(source: Ref) -> Ref:
-        return folded.get(source) or (source if source.is_const else _known_constant(b, source))
+        return folded.get(source) or (source if source.is_const else b.known_constant(source))
 
     for id in post_order(open_nodes, [ref.id]):
         folded[b[id]] = b.fold(b.add(b[id].op, *[source and constant(source) for source in b[id].inputs]))
@@ -223,22 +206,3 @@ class DynamicToStatic(RulePass):
       Reshape(%x, Concat(%batch, [-1], axis=0))
     }
     """
-
-
-class InferType(Pass):
-    """Types every node anew. Nodes are typed as they are made, so this finds only conflicts and stale types."""
-
-    example = """
-    fn main(%x: f32[n, 4]) {
-      %left, %right = Split(MatMul(%x, random f32[4, 6]), axis=1)
-      Mul(%left, %right)
-    }
-    """
-
-    def transform(self, module: Module) -> None:
-        b = Transaction(module, "infer_types")
-        for ref in module:
-            # In a branch, a conflict only means that the branch is never taken.
-            if ref.node.inputs and (ref.scope is None or ref.scope.parent is None):
-                b.update(ref, op=ref.op)
-        b.commit()

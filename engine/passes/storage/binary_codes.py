@@ -141,7 +141,7 @@ def drop_code_outputs(b: Rewriter, root: Ref, fields: list[Ref]) -> Ref:
     require(root == under_lets(b.module.result), "{} holds the outputs of the model", root)
     real, _ = _header(root)
     b.info = b.info._replace(outputs=b.info.outputs[1 : 1 + real])
-    return fields[1] if real == 1 else b.tuple_(fields[1 : 1 + real])
+    return b.one_or_tuple(fields[1 : 1 + real])
 
 
 class FuseBCQ(RulePass):

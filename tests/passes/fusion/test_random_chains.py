@@ -1,4 +1,4 @@
-"""Any chain of affine steps, linear operators and clips keeps its results under the everyday fusions."""
+"""Any chain of affine steps, linear operators and clips keeps its results under the default's fusions."""
 
 from hypothesis import given
 from hypothesis import strategies as st

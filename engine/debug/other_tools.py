@@ -39,7 +39,7 @@ class Replacement(Pass):
         return self.name
 
 
-class Foreign(Replacement):
+class OtherTool(Replacement):
     """Any function from ModelProto to ModelProto. One that returns None is taken to have changed its argument."""
 
     def __init__(self, optimise: Optimiser, name: str = "") -> None:
@@ -90,7 +90,7 @@ def _signature(module: Module) -> object:
     return inputs, [output.name for output in module.info.outputs], module.info.opset
 
 
-def find_optimiser(name: str) -> Foreign:
+def find_optimiser(name: str) -> OtherTool:
     """Another tool by the name that it has in a pipeline. It is imported when it runs."""
     tool, _, option = name.lower().replace(".", ":").partition(":")
     tool = tool.replace("_", "-")
@@ -105,7 +105,7 @@ def find_optimiser(name: str) -> Foreign:
         raise PassError(
             f"there is no optimiser called {name[:80]}; there are {', '.join(tools)} and onnxoptimizer:PASS"
         )
-    return Foreign(tools[tool], f"{tool}:{option}" if option else tool)
+    return OtherTool(tools[tool], f"{tool}:{option}" if option else tool)
 
 
 def _imported(name: str) -> Any:
