@@ -6,12 +6,16 @@ from unittest.mock import patch
 import pytest
 
 from passlens.engine.ir import OPERATORS
+from passlens.engine.ir.hooks import RELAY_TO_TIR, TIR_TO_RUNTIME
 from passlens.engine.passes import all_passes
 from passlens.engine.rewrite.passes import PASSES
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
-WITH_EXAMPLES = [*sorted(DOCS.glob("tasks/*.md")), DOCS / "python.md", DOCS / "extending.md"]
+WITH_EXAMPLES = [
+    *sorted(DOCS.glob("tasks/*.md")),
+    *(DOCS / f"{name}.md" for name in ("python", "extending", "ir", "relay", "luci", "layouts")),
+]
 
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.stem)
@@ -20,7 +24,12 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     blocks = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
     assert blocks
     all_passes()  # what a page registers is then all that is taken out again
-    with patch.dict(OPERATORS), patch.dict(PASSES):
+    with (
+        patch.dict(OPERATORS),
+        patch.dict(PASSES),
+        patch.dict(RELAY_TO_TIR.entries),
+        patch.dict(TIR_TO_RUNTIME.entries),
+    ):
         exec(compile("\n".join(blocks), page.name, "exec"), {})
 
 

@@ -1,6 +1,7 @@
 """Each folder imports only from those before it, and the engine knows neither Qt nor Jupyter."""
 
 import ast
+import re
 from pathlib import Path
 
 import pytest
@@ -39,3 +40,9 @@ def test_every_part_of_the_engine_is_a_layer():
 
 def test_the_engine_imports_no_front_end_library():
     assert [(file, name) for file, name in imports_of("engine") if name.split(".")[0] in FRONT_END_LIBRARIES] == []
+
+
+def test_the_architecture_page_lists_the_layers_in_order():
+    table = (ROOT / "docs/architecture.md").read_text("utf-8").partition("\n## ")[0]
+    folders = re.findall(r"`([\w/]+)(?:\.py)?`", "".join(re.findall(r"^\|[^|]*", table, re.MULTILINE)))
+    assert [folder.replace("/", ".") for folder in folders] == LAYERS
