@@ -11,6 +11,7 @@ from passlens.engine.view.camera import Camera
 from passlens.engine.view.drawing import painter
 from passlens.engine.view.drawing.card_painter import BRIEF, FULL, Look, Pick, slots_of
 from passlens.engine.view.drawing.picture import AFTER, Picture, diff_picture, whole_picture
+from passlens.engine.view.drawing.places import Places
 from passlens.engine.view.drawing.sheet import Key
 from passlens.engine.view.drawing.still import HEADING, headings, panes_of
 from passlens.engine.view.events import Change
@@ -19,10 +20,12 @@ from passlens.engine.view.surface import Surface
 from passlens.engine.view.timeline import Spot
 
 if TYPE_CHECKING:
+    from passlens.engine.debug.run import Run
     from passlens.engine.view.session import Session
 
 MODES = {"graph": "Graph", "split": "Split", "overlay": "Overlay", "text": "Text"}
 _READABLE = 0.9
+_BLOCKS_AHEAD = 2
 _LAYOUT_PER_FRAME = 0.015  # seconds
 _PATIENCE = 0.15  # seconds
 
@@ -44,6 +47,7 @@ class Canvas(Surface):
         self._aim: Callable[[], None] | None = None
         self._to_reveal: Pick | None = None
         self._heat_map = heat.HeatMap()
+        self._places = Places()
 
     def reset(self) -> None:
         self.picture, self.camera, self.toggled, self._zoom_is_users = None, Camera(), frozenset(), False
@@ -70,7 +74,13 @@ class Canvas(Surface):
     def toggle(self, *keys: Key) -> None:
         """Open or close bands, chips and bodies."""
         self.toggled ^= set(keys)
+        self._places.forget()
         self._rebuild(around=keys[0] if len(keys) == 1 else None)
+
+    def tidy(self) -> None:
+        """Close the gaps that rewrites have left."""
+        self._places.forget()
+        self._rebuild(around=0)
 
     def expand(self, picks: list[Pick]) -> None:
         self._expanded += tuple(picks)
@@ -79,9 +89,9 @@ class Canvas(Surface):
     def builder(self) -> Callable[[], Picture]:
         """A function that makes the picture as it should be now, on any thread."""
         assert self.session.moment
-        _, before, after, diff = self.session.moment
+        run, before, after, diff = self.session.moment
         if diff is None or self.mode == "graph":
-            return partial(whole_picture, after, diff, self.toggled)
+            return partial(whole_picture, after, diff, self.toggled, self._places.at(run, after.step))
         return partial(diff_picture, before, after, diff, self.mode == "overlay", self.toggled, self._expanded)
 
     @property
@@ -188,17 +198,29 @@ class Canvas(Surface):
     def _rebuild(self, around: Key | None = None) -> None:
         if self.session.moment is None or self.mode == "text":
             return
-        build = self.builder()
+        self._lay_out_what_changes()
+        build, run = self.builder(), self.session.moment.run
 
         def made(_: object) -> Picture:
             picture = build()
             picture.sheet.block(picture.sheet.block_of(next(iter(picture.changes()), picture.sheet.order[0])))
             return picture
 
-        self.session.jobs.start("picture", "", made, partial(self._show, around), patience=_PATIENCE)
+        self.session.jobs.start("picture", "", made, partial(self._show, run, around), patience=_PATIENCE)
 
-    def _show(self, around: Key | None, new: Picture) -> None:
+    def _lay_out_what_changes(self) -> None:
+        """A step of the whole graph starts from the places before it, even unseen, so that going back moves nothing."""
+        old, moment = self.picture, self.session.moment
+        if self.mode == "graph" and old and len(old.sides) == 1 and moment and moment.diff:
+            touched = sorted({*moment.diff.removed, *moment.diff.changed}) * (old.after.snapshot is moment.before)
+            slots = filter(None, map(old.after.slot_of, touched))
+            for number in sorted(set(map(old.sheet.block_of, slots)))[:_BLOCKS_AHEAD]:
+                old.sheet.block(number, old.sheet.block_at(self.camera.y))
+
+    def _show(self, run: Run, around: Key | None, new: Picture) -> None:
         old, self.picture = self.picture, new
+        if len(new.sides) == 1:
+            self._places.keep(run, new.after.snapshot.step, new.sheet.arrangements)
         stays = around is not None or self.pinned or not new.is_excerpt
         held = bool(old and stays and self._aim is None and self._hold_still(old, new, around))
         if not held:
@@ -216,7 +238,8 @@ class Canvas(Surface):
         number = sheet.block_at(camera.y)
         near = sheet.block(number, number).boxes
         top = float(sheet.tops[number])
-        slots = sorted(near, key=lambda slot: abs(near[slot].centre[1] + top - camera.y))
+        marked = {*old.changes(), *new.changes()}  # these may have moved, or stand for another
+        slots = sorted(near, key=lambda slot: (slot in marked, abs(near[slot].centre[1] + top - camera.y)))
         for slot in [around] * (around in sheet.position) + slots:
             assert slot is not None
             twin = _twin(old, slot, new, self.session)

@@ -219,6 +219,7 @@ _ALL = (
     Command("zoom_out", lambda s, _: s.canvas.zoom_by(0.8), "Zoom out", "View", "Ctrl+-", "-"),
     Command("pin", lambda s, _: s.canvas.toggle_pin(), "Pin the camera", "View", key="p",
             checked=lambda s: s.canvas.pinned),
+    Command("tidy", lambda s, _: s.canvas.tidy(), "Tidy: close the gaps", "View", key="t"),
     Command("groups", _toggle_groups, "Close or open all groups", "View", key="g"),
     Command("next_change", lambda s, _: navigation.to_change(s, 1), "Next change", "View", "F7", "]", apart=True),
     Command("previous_change", lambda s, _: navigation.to_change(s, -1), "Previous change", "View", "Shift+F7", "["),
@@ -275,7 +276,7 @@ COMMANDS = {command.name: command for command in _ALL}
 #: The commands by the keys that work in every front end.
 KEYS = {command.key: command for command in _ALL if command.key}
 #: What a right click on the graph offers.
-NODE_MENU = ("why", "breakpoint", "new_rule", "fit", "groups", "export_picture")
+NODE_MENU = ("why", "breakpoint", "new_rule", "fit", "tidy", "groups", "export_picture")
 
 
 def matching(query: str) -> list[Command]:

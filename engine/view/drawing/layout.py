@@ -59,7 +59,10 @@ def lay_out(plan: Plan) -> Layout:
     opening: dict[int, int] = {}
     for number in sorted(range(len(boxes)), key=lambda number: boxes[number].centre[1], reverse=True):
         opening.update(dict.fromkeys(plan.slots[number].frames, number))
-    router = Router(boxes, plan.edges, lines, dict.fromkeys(opening.values(), _FRAME_TITLE))
+    return routed(plan, Router(boxes, plan.edges, lines, dict.fromkeys(opening.values(), _FRAME_TITLE)))
+
+
+def routed(plan: Plan, router: Router) -> Layout:
     frames = _frames(plan, router.boxes)
     passed = [Box(x, y, 0, 0) for route in router.routes for x, y in route]
     bounds = Box.around([Box(0, 0, 0, 0), *router.boxes, *frames.values(), *passed])

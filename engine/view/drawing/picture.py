@@ -11,6 +11,7 @@ from passlens.engine.debug.diff import Diff
 from passlens.engine.ir.module import is_counted
 from passlens.engine.view import wording
 from passlens.engine.view.drawing import diagram as diagrams
+from passlens.engine.view.drawing.arrangement import Arrangement
 from passlens.engine.view.drawing.cards import CAPTION, ROW_SIZE, Card, card_for
 from passlens.engine.view.drawing.diagram import Diagram
 from passlens.engine.view.drawing.groups import Band
@@ -103,8 +104,8 @@ class Side:
 class Picture:
     """`sides` holds the after side alone, or before and after."""
 
-    def __init__(self, sides: Sequence[Side], is_excerpt: bool = False) -> None:
-        self.sides, self.is_excerpt = sides, is_excerpt
+    def __init__(self, sides: Sequence[Side], is_excerpt: bool = False, earlier: Sequence[Arrangement] = ()) -> None:
+        self.sides, self.is_excerpt, self._earlier = sides, is_excerpt, earlier
         self.after = after = sides[-1]
         order, edges = after.diagram.order, dict(after.diagram.edges)
         if len(sides) > 1:
@@ -126,7 +127,7 @@ class Picture:
     @property
     def sheet(self) -> Sheet:
         if self._sheet is None:
-            self._sheet = Sheet(self._order, self._edges, self._breaks, self._measure)
+            self._sheet = Sheet(self._order, self._edges, self._breaks, self._measure, self._earlier)
         return self._sheet
 
     def changes(self) -> list[Key]:
@@ -181,17 +182,19 @@ class Picture:
         return (self.after if slot in self.after.slots else self.sides[0]).frames(slot)
 
 
-def whole_picture(after: Snapshot, diff: Diff | None = None, toggled: Collection[Key] = ()) -> Picture:
-    """The whole graph, with what `diff` brought marked."""
+def whole_picture(
+    after: Snapshot, diff: Diff | None = None, toggled: Collection[Key] = (), earlier: Sequence[Arrangement] = ()
+) -> Picture:
+    """The whole graph, with what `diff` brought marked, and the boxes of `earlier` blocks in their places."""
     diagram = diagrams.whole(_wiring(after, toggled), toggled)
     if diff is None:
-        return Picture([Side(AFTER, after, diagram, {})])
+        return Picture([Side(AFTER, after, diagram, {})], earlier=earlier)
     side = Side(AFTER, after, diagram, _marks(diff)[AFTER])
     for id in diff.removed:
         if is_counted(diff.before.nodes[id]):
             readers = (diff.survivors.get(user, user) for user in diff.before.users[id] - diff.removed)
             side.scars.update(slot for reader in readers if (slot := side.slot_of(reader)))
-    return Picture([side])
+    return Picture([side], earlier=earlier)
 
 
 def diff_picture(

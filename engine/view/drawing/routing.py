@@ -25,7 +25,8 @@ def curve(start: Point, end: Point) -> list[Point]:
 class Router:
     """Takes boxes that are centred on their ranks, and for each edge its ends and the line that Graphviz drew.
 
-    `headroom` is what some boxes need above them, for the title of a frame.
+    `headroom` is what some boxes need above them, for the title of a frame. Without it the boxes are in place
+    already, at the tops of their ranks, and no room is made between those.
     """
 
     def __init__(
@@ -33,22 +34,24 @@ class Router:
         boxes: Sequence[Box],
         edges: Sequence[tuple[int, int]],
         lines: Sequence[list[Point]],
-        headroom: Mapping[int, float],
+        headroom: Mapping[int, float] | None = None,
     ) -> None:
-        middles = sorted(box.centre[1] for box in boxes)
+        levels = [box.y if headroom is None else box.centre[1] for box in boxes]
+        middles = sorted(levels)
         self._middles = middles[:1] + [lower for upper, lower in pairwise(middles) if lower - upper > 1]
-        self._rank = [bisect_right(self._middles, box.centre[1]) - 1 for box in boxes]
+        self._rank = [bisect_right(self._middles, level) - 1 for level in levels]
         self._rows: list[list[Box]] = [[] for _ in self._middles]
         for box, rank in zip(boxes, self._rank, strict=True):
             self._rows[rank].append(box)
         tracks = [self._track(boxes, *edge, line) for edge, line in zip(edges, lines, strict=True)]
         _spread_inputs(boxes, edges, tracks)
         room = [0.0] * len(self._rows)
-        for (tail, _), track in zip(edges, tracks, strict=True):
-            for rank, (x, next_x) in enumerate(pairwise(track), self._rank[tail] + 1):
-                room[rank] = max(room[rank], min(abs(next_x - x) * _ROOM_PER_PIXEL, _MOST_ROOM))
-        for number, needed in headroom.items():
-            room[self._rank[number]] = max(room[self._rank[number]], 2 * needed)
+        if headroom is not None:
+            for (tail, _), track in zip(edges, tracks, strict=True):
+                for rank, (x, next_x) in enumerate(pairwise(track), self._rank[tail] + 1):
+                    room[rank] = max(room[rank], min(abs(next_x - x) * _ROOM_PER_PIXEL, _MOST_ROOM))
+            for number, needed in headroom.items():
+                room[self._rank[number]] = max(room[self._rank[number]], 2 * needed)
         spans = map(Box.around, self._rows)
         self._spans = [span.moved(0, shift) for span, shift in zip(spans, accumulate(room), strict=True)]
         #: Each box at the top of its rank.

@@ -14,7 +14,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from passlens.engine.view.drawing.layout import Plan, Slot, lay_out
+from passlens.engine.view.drawing.arrangement import Arrangement, Name, arrange
+from passlens.engine.view.drawing.layout import Plan, Slot
 from passlens.engine.view.scene import Box, Point
 
 Key: TypeAlias = int | str
@@ -62,17 +63,30 @@ Measure: TypeAlias = Callable[[Key | Stub], tuple[float, float, Sequence[FrameKe
 
 
 class Sheet:
-    """`order` is topological. An edge may have one end that is not in it. A block starts at each of `breaks`."""
+    """`order` is topological. An edge may have one end that is not in it. A block starts at each of `breaks`.
 
-    def __init__(self, order: Sequence[Key], edges: Collection[Edge], breaks: Sequence[int], measure: Measure) -> None:
+    The boxes of the `earlier` blocks stay together and in their places. Of two that overlap, the first counts.
+    """
+
+    def __init__(
+        self,
+        order: Sequence[Key],
+        edges: Collection[Edge],
+        breaks: Sequence[int],
+        measure: Measure,
+        earlier: Sequence[Arrangement] = (),
+    ) -> None:
         self.order, self._measure = order, measure
         self.position = {key: number for number, key in enumerate(order)}
         self._sources: dict[Key, list[Edge]] = {}
         self._far_readers: dict[Key, list[Edge]] = {}
         self._near_readers: dict[Key, list[Edge]] = {}
         self._sort_edges(edges)
+        spans = self._spans(earlier, breaks)
         #: Block n holds the positions from cuts[n] up to cuts[n + 1].
-        self.cuts = self._cut(breaks)
+        self.cuts = self._cut([*breaks, *(end for span in spans for end in span)])
+        #: How each block is arranged, or was before it is laid out here.
+        self.arrangements = {number: spans[span] for number, span in enumerate(pairwise(self.cuts)) if span in spans}
         self.blocks: list[Block | None] = [None] * (len(self.cuts) - 1)
         self._positions = np.array(self.cuts, float)
         self.tops = self._positions * _GUESSED_HEIGHT
@@ -117,7 +131,7 @@ class Sheet:
         """The block, laid out. If its height was guessed wrong, the blocks on the far side from `still` move."""
         block = self.blocks[number]
         if block is None:
-            block = self.blocks[number] = self._lay_out(self.cuts[number], self.cuts[number + 1])
+            block = self.blocks[number] = self._lay_out(number)
             growth = block.bounds.height + BLOCK_GAP - (self.tops[number + 1] - self.tops[number])
             if number < still:
                 self.tops[: number + 1] -= growth
@@ -144,6 +158,30 @@ class Sheet:
             else:
                 self._far_readers.setdefault(source, []).append(edge)
 
+    def _spans(self, earlier: Sequence[Arrangement], breaks: Sequence[int]) -> dict[tuple[int, int], Arrangement]:
+        """The positions that each earlier block now covers, with any few boxes that would be left beside it."""
+        taken, spans = bytearray(len(self.order)), {}
+        for arrangement in earlier:
+            if places := [self.position[key] for key in arrangement.keys if key in self.position]:
+                start, end = min(places), max(places) + 1
+                if end - start <= _LARGEST_BLOCK and not any(taken[start:end]):
+                    taken[start:end] = b"\1" * (end - start)
+                    spans[start, end] = arrangement
+        starts = {0, len(taken), *breaks}
+
+        def widened(start: int, end: int) -> tuple[int, int]:
+            above = range(start, max(start - _SMALLEST_BLOCK, -1), -1)
+            below = range(end, min(end + _SMALLEST_BLOCK, len(taken) + 1))
+            start = next((at for at in above if at in starts or taken[at - 1]), start)
+            return start, next((at for at in below if at in starts or taken[at]), end)
+
+        widest = {}
+        for span, arrangement in sorted(spans.items(), reverse=True):
+            start, end = widened(*span)
+            taken[start:end] = b"\1" * (end - start)
+            widest[start, end] = arrangement
+        return widest
+
     def _cut(self, breaks: Sequence[int]) -> list[int]:
         order, position = self.order, self.position
         changes = [0] * (len(order) + 2)
@@ -165,28 +203,32 @@ class Sheet:
             cuts.append(end)
         return cuts
 
-    def _lay_out(self, start: int, end: int) -> Block:
+    def _lay_out(self, index: int) -> Block:
+        start, end = self.cuts[index : index + 2]
         position, keys = self.position, self.order[start:end]
         numbers: dict[Hashable, int] = {}
         frames: dict[FrameKey, int] = {}
         slots: list[Slot] = []
+        names: list[Name] = []
         wires: list[tuple[Hashable, Hashable, tuple[Edge, ...]]] = []
 
-        def add(item: Key | Stub) -> None:
+        def add(item: Key | Stub, name: Name) -> None:
             width, height, around = self._measure(item)
             numbers[item] = len(slots)
+            names.append(name)
             slots.append(Slot(width, height, tuple(frames.setdefault(frame, len(frames)) for frame in around)))
 
         def port(rank: str, source: Key) -> Hashable:
             if numbers.setdefault((rank, source), len(slots)) == len(slots):
                 slots.append(Slot(1, 1, rank=rank))
+                names.append((source, rank))
             return rank, source
 
         for key in keys:
-            for stub in self._stubs_above(key):
-                add(stub)
+            for nth, stub in enumerate(self._stubs_above(key)):
+                add(stub, (key, f"above {nth}"))
                 wires.append((stub, key, stub.edges))
-            add(key)
+            add(key, (key, ""))
         for source in self.order[max(start - _REACH, 0) : end]:
             edges = [edge for edge in self._near_readers.get(source, ()) if position[edge[1]] >= start]
             tail = port("source", source) if edges and position[source] < start else source
@@ -194,10 +236,12 @@ class Sheet:
             if onward := tuple(edge for edge in edges if position[edge[1]] >= end):
                 wires.append((tail, port("sink", source), onward))
             if position[source] >= start and (far := self._far_readers.get(source)):
-                add(stub := Stub(tuple(far), False))
+                add(stub := Stub(tuple(far), False), (source, "below"))
                 wires.append((source, stub, stub.edges))
 
-        layout = lay_out(Plan(tuple(slots), tuple((numbers[tail], numbers[head]) for tail, head, _ in wires)))
+        plan = Plan(tuple(slots), tuple((numbers[tail], numbers[head]) for tail, head, _ in wires))
+        self.arrangements[index] = arrange(tuple(names), plan, self.arrangements.get(index))
+        layout = self.arrangements[index].layout
         routes = [
             Route(edges, points, not slots[numbers[head]].rank)
             for (_, head, edges), points in zip(wires, layout.routes, strict=True)
