@@ -12,6 +12,7 @@ from passlens.engine.ir import (
     Array,
     Builder,
     Family,
+    Fusion,
     Kernel,
     Operand,
     Operator,
@@ -36,13 +37,16 @@ class Legacy(Operator, abstract=True):
 class OverTrailingAxes(Legacy):
     """Softmax, LogSoftmax or Hardmax before opset 13: over all the axes from `axis` on, as if they were one."""
 
-    opsets, family = range(1, 13), Family.REDUCTION
+    opsets, family, fusion = range(1, 13), Family.REDUCTION, Fusion.ANCHOR
     op_type: str
     axis: int
 
     @property
     def label(self) -> str:
         return self.op_type
+
+    def axes(self, rank: int) -> list[int]:
+        return list(range(rank))[self.axis :]
 
     def infer(self, x: TensorType) -> TensorType:
         check_axis(x, self.axis)

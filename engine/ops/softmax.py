@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from passlens.engine.ir import Array, Builder, Fusion, Ref, TensorType
@@ -9,6 +11,16 @@ from passlens.engine.ops.common.axes import check_axis
 from passlens.engine.ops.kernels.formulas import MOST_IN_CACHE, by_blocks, widened
 from passlens.engine.ops.kernels.sums import total
 from passlens.engine.ops.normalisation import Normalisation
+
+
+def stage_softmax(b: Builder, x: Ref, axes: list[int], exp: Callable[[Ref], Ref]) -> Ref:
+    """Softmax over `axes` together, from the given exponential."""
+    e = exp(_stage_shifted(b, x, axes))
+    return b.Div(e, b.ReduceSum(e, axes))
+
+
+def _stage_shifted(b: Builder, x: Ref, axes: list[int]) -> Ref:
+    return b.Sub(x, b.ReduceMax(x, axes))
 
 
 class Exponentials(Normalisation, abstract=True):
@@ -29,12 +41,6 @@ class Exponentials(Normalisation, abstract=True):
     def total(self, e: Array) -> Array:
         return total(e, (self.axis,))
 
-    def stage_shifted(self, b: Builder, x: Ref) -> Ref:
-        return b.Sub(x, b.ReduceMax(x, [self.axis]))
-
-    def stage_shares(self, b: Builder, e: Ref) -> Ref:
-        return b.Div(e, b.ReduceSum(e, [self.axis]))
-
 
 class Softmax(Exponentials):
     """Exponentials along one axis, scaled to sum to one."""
@@ -54,7 +60,7 @@ class Softmax(Exponentials):
         return e.astype(x.dtype, copy=False)
 
     def lower(self, b: Builder, x: Ref) -> Ref:
-        return self.stage_shares(b, b.Exp(self.stage_shifted(b, x)))
+        return stage_softmax(b, x, [self.axis], b.Exp)
 
 
 class LogSoftmax(Exponentials):
@@ -69,5 +75,5 @@ class LogSoftmax(Exponentials):
         return shifted.astype(x.dtype, copy=False)
 
     def lower(self, b: Builder, x: Ref) -> Ref:
-        shifted = self.stage_shifted(b, x)
+        shifted = _stage_shifted(b, x, [self.axis])
         return b.Sub(shifted, b.Log(b.ReduceSum(b.Exp(shifted), [self.axis])))

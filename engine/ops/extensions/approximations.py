@@ -12,7 +12,7 @@ from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Array, Builder, Dim, Ref, TensorType, dtypes
 from passlens.engine.ops.common.eager import EAGER
 from passlens.engine.ops.common.elementwise import Unary
-from passlens.engine.ops.softmax import Exponentials
+from passlens.engine.ops.softmax import Exponentials, stage_softmax
 
 _TAYLOR = [1 / math.factorial(power) for power in range(7)]
 _ERF = [0.0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429]
@@ -90,4 +90,4 @@ class FastSoftmax(Exponentials):
         return np.asarray(e / self.total(e), x.dtype)
 
     def lower(self, b: Builder, x: Ref) -> Ref:
-        return self.stage_shares(b, b.FastExp(self.stage_shifted(b, x)))
+        return stage_softmax(b, x, [self.axis], b.FastExp)

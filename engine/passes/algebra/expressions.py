@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from passlens.engine.ops import (
     Shape,
     Sub,
 )
+from passlens.engine.passes.fusion.factors import factorise, square_root
 from passlens.engine.passes.simplify.broadcasts import drop_needless_expand
 from passlens.engine.passes.simplify.casts import cast_like_to_cast, merge_casts, remove_idle_cast
 from passlens.engine.passes.simplify.folding import make_operands_static
@@ -30,8 +30,6 @@ from passlens.engine.passes.simplify.reshapes import merge_two_reshapes
 from passlens.engine.passes.simplify.transposes import merge_transposes, remove_idle_transpose
 from passlens.engine.rewrite import ROUNDING, Pattern, Rewriter, RulePass, const, op, optional, rule
 
-_MOST_FACTORS = 4
-
 
 @rule(op.Add("x", "x"))
 def double_by_multiplying(b: Rewriter, x: Ref) -> Ref:
@@ -39,7 +37,7 @@ def double_by_multiplying(b: Rewriter, x: Ref) -> Ref:
     return b.Mul(x, 2)
 
 
-@rule(op.Div("a", op.Sqrt("x")), fidelity=ROUNDING)
+@rule(op.Div("a", square_root("x")), fidelity=ROUNDING)
 def multiply_by_rsqrt(b: Rewriter, a: Ref, x: Ref) -> Ref:
     """a / Sqrt(x) becomes a * Rsqrt(x)."""
     return b.Mul(a, b.Rsqrt(x))
@@ -129,7 +127,7 @@ def _holds(dtype: DType, span: list[int]) -> bool:
 
 
 def _term(name: str) -> Pattern:
-    return op.Mul("_", "_").named(name)
+    return op["Mul", "Pow"]("_", "_").named(name)
 
 
 @rule(op.Add(op.Add(_term("first"), _term("second")), _term("third")), fidelity=ROUNDING)
@@ -152,18 +150,12 @@ def factor_quadratic(b: Rewriter, first: Ref, second: Ref, third: Ref) -> Ref:
 
 def _monomial(b: Rewriter, term: Ref) -> tuple[tuple[Ref, Ref], float]:
     """The two variables of a product, and the product of its scalar constants."""
-    coefficient, variables, factors = 1.0, Counter[Ref](), term.operands
-    for factor in factors:
-        if factor.is_const:
-            coefficient *= factor.scalar
-        elif factor.op == Mul() and factor.user_count == 1 and len(factors) < 2 * _MOST_FACTORS - 2:
-            b.absorb(factor)
-            factors += factor.operands
-        else:
-            variables[factor] += 1
-    require(variables.total() == 2, "{} is a number times two variables", term)
-    x, y = sorted(variables.elements(), key=lambda ref: ref.id)
-    return (x, y), coefficient
+    factors = factorise(b.module, term.id)
+    quadratic = sorted(power for _, power in factors.powers) in ([2], [1, 1])
+    require(quadratic, "{} is a number times two variables", term)
+    b.absorb(*(b.module[id] for id in factors.inner[1:]))
+    variables = sorted(id for id, _ in factors.powers)
+    return (b.module[variables[0]], b.module[variables[-1]]), factors.coefficient
 
 
 def _reads_a_shape(root: Ref) -> None:

@@ -27,6 +27,7 @@ def expand_fixed_batch_norm(b: Rewriter, root: Ref, x: Ref) -> Ref:
 def expand_normalisation(b: Rewriter, norm: Ref) -> Ref:
     """A normalisation becomes its formula, in which what is constant is worked out."""
     require(not getattr(norm.op, "training_mode", 0), "{} is not in training mode", norm)
+    require(norm.op.name != "LpNormalization" or b.supports("Where"), "opset {} has Where", b.info.opset)
     alone = norm.op.replace(outputs=1)
     if isinstance(alone, GroupNormalization) and alone.layout:  # a group's elements are together only in ONNX's order
         return alone.in_plain_layout(b, *norm.inputs)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from passlens.engine.ir import dtypes
+from passlens.engine.ops.softmax import stage_softmax
 from passlens.engine.passes.algebra.expressions import multiply_by_rsqrt
 from passlens.engine.passes.common.gemm import add_gemm_bias, times
 from passlens.engine.passes.fusion.affine import Affine, checked_constant
@@ -22,6 +23,12 @@ def expand_hard_swish(b: Rewriter, x: Ref) -> Ref:
 def expand_softmax(b: Rewriter, root: Ref, x: Ref) -> Ref:
     """Softmax(x) becomes e / sum(e), with e = exp(x - max(x))."""
     return root.op.lower(b, x)
+
+
+@rule(op.OverTrailingAxes("x", op_type="Softmax", axis=...), fidelity=ROUNDING)
+def expand_old_softmax(b: Rewriter, root: Ref, x: Ref) -> Ref:
+    """A Softmax from before opset 13 becomes e / sum(e) over every axis from its own on."""
+    return stage_softmax(b, x, root.op.axes(x.rank), b.Exp)
 
 
 @rule(op.ConvTranspose(rest("operands"), activation=..., layout=..., weight_layout=...).any_attrs())
@@ -88,7 +95,7 @@ class DecomposeHardSwishPass(RulePass):
 class DecomposeSoftmaxPass(RulePass):
     """Spells Softmax with ReduceMax, Sub, Exp, ReduceSum and Div."""
 
-    rules = (expand_softmax,)
+    rules = (expand_softmax, expand_old_softmax)
     example = "fn main(%x: f32[n, 3]) { Softmax(%x) }"
 
 

@@ -17,7 +17,7 @@ from passlens.engine.passes.fusion.affine import (
     data_operand,
     is_small_shift,
 )
-from passlens.engine.passes.fusion.factors import coefficient, is_near, product
+from passlens.engine.passes.fusion.factors import coefficient, is_near, product, square_root
 from passlens.engine.passes.fusion.runtime_support import require_runnable
 from passlens.engine.rewrite import (
     ROUNDING,
@@ -193,7 +193,9 @@ _DEQUANTISED = op.DequantizeLinear(const(), const(), optional(const())).any_attr
 
 
 @rule(
-    op.Div(either(const(), _DEQUANTISED), op.Sqrt("x", quant=...), quant=...), fidelity=ROUNDING, takes_quantised=True
+    op.Div(either(const(), _DEQUANTISED), square_root("x", quant=...), quant=...),
+    fidelity=ROUNDING,
+    takes_quantised=True,
 )
 def fuse_rsqrt(b: Rewriter, root: Ref, x: Ref) -> Ref:
     """1 / √x becomes Rsqrt."""
@@ -204,6 +206,12 @@ def fuse_rsqrt(b: Rewriter, root: Ref, x: Ref) -> Ref:
     values = dequantise(one.array, quant) if quant else as_float64(one)
     require(np.allclose(values, 1, rtol=0, atol=1e-6), "{} is 1", numerator)
     return b.Rsqrt(x, quant=root.op.quant)
+
+
+@rule(op.Reciprocal(square_root("x")), fidelity=ROUNDING)
+def fuse_reciprocal_root(b: Rewriter, x: Ref) -> Ref:
+    """Reciprocal(√x) becomes Rsqrt."""
+    return b.Rsqrt(x)
 
 
 class FuseGelu(RulePass):
@@ -223,5 +231,5 @@ class FusePRelu(RulePass):
 class FuseRsqrt(RulePass):
     """Replaces 1 / √x by Rsqrt."""
 
-    rules = (fuse_rsqrt,)
+    rules = (fuse_rsqrt, fuse_reciprocal_root)
     example = "fn main(%x: f32[n, 3]) { Div(1.0, Sqrt(Exp(%x))) }"

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from passlens.engine.ir import ACTIVATIONS, dtypes
 from passlens.engine.ops import Clip
 from passlens.engine.passes.fusion.affine import data_operand
+from passlens.engine.passes.simplify.patterns import fill_of
 from passlens.engine.rewrite import (
     Pattern,
     PatternLike,
@@ -49,12 +50,17 @@ class Bounds(NamedTuple):
         operands.remove(data_operand(node))
         given = zip(("high",) if name == "Min" else Bounds._fields, operands, strict=False)
         absent = Bounds(*Clip.widest(node.dtype)) if name == "Clip" or dtypes.is_integer(node.dtype) else Bounds()
-        found = absent._replace(**{side: bound.scalar for side, bound in given if bound})
+        found = absent._replace(**{side: _level(bound) for side, bound in given if bound})
         require(not any(map(math.isnan, found)), "the bounds of {} are numbers", node)
         return Bounds(min(found), found.high)
 
     def then(self, outer: Bounds) -> Bounds:
         return Bounds(*(min(max(edge, outer.low), outer.high) for edge in self))
+
+
+def _level(bound: Ref) -> float:
+    level: float = bound.scalar if bound.tensor.size == 1 else known(fill_of(bound), "{} is one number", bound)
+    return level
 
 
 def clipping(x: PatternLike) -> Pattern:

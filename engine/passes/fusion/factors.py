@@ -7,7 +7,7 @@ from itertools import permutations
 from typing import NamedTuple
 
 from passlens.engine.ir import Const, Module, Node, Operator, Ref, Type, dtypes
-from passlens.engine.rewrite import CallPattern, PatternLike
+from passlens.engine.rewrite import CallPattern, Pattern, PatternLike, either, number, op
 from passlens.engine.rewrite.patterns import InputKinds, Match, Search, as_pattern
 
 #: The power to which each operator raises each of its operands. That of Pow is its second operand.
@@ -35,10 +35,13 @@ def factorise(module: Module, root: int, keep_activation: bool = True) -> Factor
     while pending:
         id, power = pending.pop()
         node = nodes[id]
-        if power % 1:  # √(x * x) is not x, so nothing under a root is opened
+        value = _number(node)
+        if power % 1 and value and value > 0:
+            coefficient *= value**power
+        elif power % 1:  # √(x * x) is not x, so nothing under a root is opened
             roots.append((id, power))
-        elif number := _number(node):
-            coefficient *= math.prod([number if power > 0 else 1 / number] * abs(int(power)))
+        elif value:
+            coefficient *= math.prod([value if power > 0 else 1 / value] * abs(int(power)))
         elif (
             node.op.name in _POWERS
             and (id == root or (len(module.users[id]) == 1 and len(inner) < _MOST_NODES))
@@ -50,6 +53,10 @@ def factorise(module: Module, root: int, keep_activation: bool = True) -> Factor
         else:
             whole[id, power > 0] = whole.get((id, power > 0), 0) + power
     return Factors(coefficient, [(id, power) for (id, _), power in whole.items()] + roots, inner)
+
+
+def square_root(x: PatternLike, **attrs: object) -> Pattern:
+    return either(op.Sqrt(x, **attrs), op.Pow(x, number(0.5), **attrs))
 
 
 def coefficient(product: Ref, module: Module) -> float:

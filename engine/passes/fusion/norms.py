@@ -40,14 +40,19 @@ def _mean(x: PatternLike, name: str) -> Pattern:
     return either(reduction.named(name), op.GlobalAveragePool(x, layout=...).named(name))
 
 
-def _over_deviation(x: PatternLike) -> tuple[Pattern, float]:
-    return op.Add(_mean(product((x, 2)), "spread"), const("epsilon")), -0.5
+def _over_deviation(*spellings: PatternLike) -> tuple[Pattern, float]:
+    # A Mul of two operands that match alike is a square too: exporters repeat a subexpression.
+    square = either(product((either(*spellings), 2)), *(op.Mul(x, x) for x in spellings))
+    return op.Add(_mean(square, "spread"), const("epsilon")), -0.5
 
 
-_CENTRED, _CENTRED_AGAIN = op.Sub("x", _mean("x", "mean")), op.Sub("x", _mean("x", "mean_again"))
-_STANDARDISED = product(_over_deviation(_CENTRED_AGAIN), _CENTRED, others="gains")
+_CENTRED = op.Sub("x", _mean("x", "mean"))
+_CENTRED_AGAIN = op.Sub("x", _mean("x", "mean_again"))
+_NEGATED_AGAIN = op.Sub(_mean("x", "mean_again"), "x")
+_OVER_DEVIATION = _over_deviation(_CENTRED_AGAIN, _NEGATED_AGAIN)
+_STANDARDISED = product(_OVER_DEVIATION, _CENTRED, others="gains")
 # TensorFlow's spelling: x * k + (beta - mean * k), with k = gamma / deviation.
-_GAIN = product(_over_deviation(_CENTRED_AGAIN), name="gain", others="gains")
+_GAIN = product(_OVER_DEVIATION, name="gain", others="gains")
 _AS_SCALE_AND_SHIFT = either(
     op.Add(op.Sub(const("beta"), op.Mul(_mean("x", "mean"), "gain")), op.Mul(_GAIN, "x")),
     op.Add(op.Mul(op.Neg(_mean("x", "mean")), "gain"), op.Mul(_GAIN, "x")),

@@ -9,7 +9,20 @@ from passlens.engine.ops import Concat, Cut, Reshaping, Slice, Transpose
 from passlens.engine.ops.common.staging import raised_to_rank
 from passlens.engine.passes.common.slices import cuts_of
 from passlens.engine.passes.fusion.runtime_support import require_runnable
-from passlens.engine.rewrite import ROUNDING, Pattern, Ref, Refusal, Rewriter, RulePass, either, op, require, rest, rule
+from passlens.engine.rewrite import (
+    ROUNDING,
+    Pattern,
+    Ref,
+    Refusal,
+    Rewriter,
+    RulePass,
+    either,
+    number,
+    op,
+    require,
+    rest,
+    rule,
+)
 
 _FARTHEST = 32
 
@@ -19,7 +32,8 @@ def _half(name: str) -> Pattern:
     return either(op.Slice("x", rest()).named(name), op.Item(split, index=...).named(name))
 
 
-_ROTATED = op.Concat(op.Neg(_half("second")), _half("first"), axis=...).named("rotated")
+_NEGATED = either(op.Neg(_half("second")), op.Mul(_half("second"), number(-1)))
+_ROTATED = op.Concat(_NEGATED, _half("first"), axis=...).named("rotated")
 
 
 @rule(op.Add(op.Mul(_ROTATED, "sin"), op.Mul("x", "cos")), fidelity=ROUNDING)
@@ -99,6 +113,9 @@ def _has_equal_halves(table: Ref) -> bool:
 
 
 def _is_doubled(node: Ref) -> bool:
+    if node.op.name == "Tile":
+        repeats = node.operands[1].tensor_type.ints
+        return repeats is not None and repeats[-1] % 2 == 0
     inputs = node.node.inputs
     return node.is_a(Concat) and node.op.axis in (-1, node.rank - 1) and len(inputs) == 2 and inputs[0] == inputs[1]
 

@@ -8,6 +8,7 @@ from passlens.engine.ops import (
     ConstantOfShape,
     Conv,
     DequantizeLinear,
+    Expand,
     Gather,
     Gemm,
     MatMul,
@@ -116,7 +117,7 @@ class FoldShape(RulePass):
 class FoldSparseToDense(RulePass):
     """Evaluates each ScatterND of constants."""
 
-    rules = (fold_constants.at(ScatterND), fold_constants.at(ConstantOfShape).only(_is_scattered_into))
+    rules = (fold_constants.at(ScatterND), fold_constants.at(ConstantOfShape, Expand).only(_is_scattered_into))
     example = "fn main(%x: f32[2, 3]) { Mul(%x, ScatterND(zeros f32[2, 3], [[0, 2], [1, 0]], f32[-3, 1.25])) }"
 
 
