@@ -102,6 +102,10 @@ def _toggle_groups(session: Session, _: str) -> None:
     keys = {band_key(band) for band in canvas.picture.bands} if canvas.picture else set()
     if keys:
         canvas.toggle(*(keys & canvas.toggled or keys))
+    elif canvas.picture and canvas.picture.is_excerpt:
+        session.say(Notice("Groups belong to the whole graph.", actions=(Action("Show it", "view_graph"),)))
+    else:
+        session.say(Notice("This graph has no groups: it is small, or has no name scopes and no repeated layers."))
 
 
 def _set_theme(session: Session, name: str) -> None:

@@ -88,7 +88,7 @@ class Inquiry:
             lambda: session.jobs.start("verify", "Verifying", lambda job: run.culprit(inputs, job.report), found)
         )
 
-    def announce(self, finding: Finding, lead: str = "Results", actions: tuple[Action, ...] = ()) -> None:
+    def announce(self, finding: Finding, lead: str = "Verdict", actions: tuple[Action, ...] = ()) -> None:
         role = VERDICT_ROLES[finding.verdict.status.value]
         offer = (Action("Find culprit", "find_culprit"),) if finding else ()
         self._session.say(Notice(f"{lead}: {finding.verdict}", role, offer + actions))
@@ -102,7 +102,7 @@ class Inquiry:
     def _accuse(self, finding: Finding) -> None:
         session = self._session
         if finding.step is None:
-            self.announce(finding, "No culprit")
+            self.announce(finding, "No culprit. Verdict")
             return
         number = finding.step.number
         if finding.node:

@@ -9,7 +9,7 @@ from passlens.engine.debug.pipelines import RulesLike, as_rules, has_user_rules
 from passlens.engine.debug.run import Run
 from passlens.engine.debug.user_rules import UserRules
 from passlens.engine.errors import PasslensError
-from passlens.engine.rewrite import Pipeline
+from passlens.engine.rewrite import Pass, Pipeline
 from passlens.engine.view import wording
 from passlens.engine.view.events import Action, Change, Notice
 
@@ -83,11 +83,10 @@ class OwnRules:
 
     def _take(self, rules: UserRules) -> None:
         session, self.loaded = self._session, rules
-        if session.timeline and has_user_rules(session.run.pipeline):
+        if session.timeline and any(_is_edit_of(rules, each) for each in session.run.pipeline.passes):
             old = session.run
             passes = [
-                (rules.alone(each.name) or rules) if isinstance(each, UserRules) else each
-                for each in old.pipeline.passes
+                (rules.alone(each.name) or rules) if _is_edit_of(rules, each) else each for each in old.pipeline.passes
             ]
             parent, shared = old.forked_from or (None, 0)
             again = parent.fork(shared, passes) if parent else Run(old.start, Pipeline(passes), title=old.title)
@@ -95,6 +94,7 @@ class OwnRules:
         else:
             session.inspector.show("rules")
             loaded = f"Loaded {wording.count(len(rules.rules), 'rule')}; nothing is applied yet."
+            loaded += f" Each save of {rules.path} shows its matches anew." * bool(rules.path)
             session.say(Notice(loaded, actions=(Action("Apply here", "apply_rules"),)))
         session.emit(Change.FINDINGS | Change.VIEW)
 
@@ -104,7 +104,7 @@ class OwnRules:
         def report(finding: Finding) -> None:
             peaks = run.peaks(session.dims)
             before, after = (wording.brief_bytes(peaks[each]) for each in (shared, len(run)))
-            made = f"{wording.count(len(run) - shared, 'rewrite')}, peak {before} → {after}. Results"
+            made = f"{wording.count(len(run) - shared, 'rewrite')}, peak {before} → {after}. Verdict"
             session.inquiry.announce(
                 finding, made, (Action("Export model…", "export_result"), *session.editing.ways_back)
             )
@@ -113,6 +113,13 @@ class OwnRules:
 
     def _watch(self, path: Path | None) -> None:
         self.path, self._stamp = path, _stamp(path) if path else None
+
+
+def _is_edit_of(rules: UserRules, member: Pass) -> bool:
+    """Other rules than those in the run are not to take their place unasked."""
+    if not isinstance(member, UserRules):
+        return False
+    return member.path == rules.path or [rule.name for rule in member.rules] == [rule.name for rule in rules.rules]
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:

@@ -333,6 +333,7 @@ class Session:
             self.fail(error, self.editing.ways_back)
         elif not len(run) and self.notice is _HINT:
             self.say(Notice("This pipeline finds nothing to rewrite.", actions=(Action("Edit pipeline", "pipeline"),)))
+        self.inspector.refresh()  # pages speak of the passes and the steps to come
         self.inquiry.measure_peaks(asked=False)
         if then and not error:
             then()

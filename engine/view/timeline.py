@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from passlens.engine.debug.diff import Diff, successors
 from passlens.engine.debug.run import Run
-from passlens.engine.ir import Rewrite
+from passlens.engine.ir import Const, Rewrite
 from passlens.engine.ir.module import is_counted
 from passlens.engine.view import wording
 from passlens.engine.view.drawing.card_painter import Pick
@@ -154,6 +154,8 @@ def effect(rewrite: Rewrite) -> str:
     ]
     new = [node.op.label for id, node in sorted(rewrite.after.items()) if node and is_counted(node) and id not in kept]
     if not old:
+        if not new and any(node and type(node.op) is Const for node in rewrite.before.values()):
+            return "changes only constants"
         return f"adds {_listed(new)}" if new else f"edits {wording.count(len(rewrite.before), 'node')}"
     if Counter(new) == Counter([*old, "Call"]):
         return f"wraps {_listed(old)}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, takewhile
+from string import digits
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ from passlens.engine.ir import (
     sizes,
 )
 
-_SHOWN_ELEMENTS, _LONGEST_SIZE = 6, 16
+_SHOWN_ELEMENTS, _LONGEST_SHAPE, _LONGEST_SIZE = 6, 34, 7
 _UNKNOWN_SIZE = re.compile(r"\?[\d_]+")
 _HUGE = 2**62
 # Widths in ems, near those of Arial. Painters keep text within its box whatever their font.
@@ -91,19 +92,22 @@ def short_name(node: Node) -> str:
 
 
 def shape_text(type_: TensorType, brief: bool = False) -> str:
-    return "…" if type_.shape is None else "×".join(_size_text(dim, brief) for dim in type_.shape)
+    if type_.shape is None:
+        return "…"
+    whole = "×".join(_size_text(dim, False) for dim in type_.shape)
+    return "×".join(_size_text(dim, True) for dim in type_.shape) if brief and len(whole) > _LONGEST_SHAPE else whole
 
 
 def _size_text(dim: Dim, brief: bool) -> str:
     text = _UNKNOWN_SIZE.sub("?", str(dim)).replace('"', "")
     is_formula = isinstance(dim, sizes.Expr) and not (dim.atom and not dim.atom.args)
-    if brief and len(text) > _LONGEST_SIZE:
-        return "(…)" if is_formula else f"{text[:5]}…{text[-5:]}"
+    if brief and len(text) > _LONGEST_SIZE and not text.isdecimal():
+        return "(…)" if is_formula else f"{text[:5]}…{text[len(text.rstrip(digits)) :][-2:]}"
     return f"({text})" if is_formula else text
 
 
 def type_text(type_: Type, brief: bool = False) -> str:
-    """A `brief` one leaves out long formulas and the middles of long names."""
+    """A `brief` one shortens the formulas and the names in a long shape, and keeps its numbers."""
     if isinstance(type_, TensorType):
         return f"{dtypes.short_name(type_.dtype)} {shape_text(type_, brief)}".rstrip()
     if isinstance(type_, TupleType):

@@ -120,6 +120,8 @@ def test_the_text_view_is_a_unified_diff(opened):
         ("/^(relu|gate)$/", ["relu", "gate"]),
         ("op:conv second", ["second/conv"]),
         ("Conv>BatchNormalization", ["second/norm"]),
+        ("op:BatchNorm", ["second/norm"]),
+        ("Conv>Batch", ["second/norm"]),
         ("Relu>*>Mul", ["gate"]),
         ("is:changed", ["first/conv"]),
         ("rule:fold_affine", ["first/conv"]),

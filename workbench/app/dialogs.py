@@ -7,10 +7,10 @@ from pathlib import Path
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QKeyEvent, QTextCursor
-from PySide6.QtWidgets import QDialog, QFileDialog, QInputDialog, QLineEdit, QListWidget, QWidget
+from PySide6.QtWidgets import QDialog, QFileDialog, QInputDialog, QLineEdit, QListWidget, QListWidgetItem, QWidget
 
 from passlens.engine.view import commands
-from passlens.workbench.app.controls import code_view, column, styled
+from passlens.workbench.app.controls import code_view, column, label, styled
 from passlens.workbench.app.link import Link
 from passlens.workbench.app.panels import PageView
 
@@ -74,8 +74,11 @@ class Palette(QDialog):
         self._listed = commands.matching(query)
         self.found.clear()
         for each in self._listed:
-            keys = commands.keys_text(each)
-            self.found.addItem(each.title + f"    ({keys})" * bool(keys))
+            self.found.addItem(item := QListWidgetItem(each.title))
+            keys = label(commands.keys_text(each), "muted")
+            keys.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
+            keys.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
+            self.found.setItemWidget(item, keys)
         self.found.setCurrentRow(0)
 
     def _run(self) -> None:

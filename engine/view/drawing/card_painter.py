@@ -205,7 +205,10 @@ class CardPainter:
         if index is not None and box.height > 2.4 * size:
             self.text(x, y + size * 0.6, str(index), box.width - 8, size * 0.85, anchor="middle")
             y -= size * 0.55
-        self.text(x, y, _marked(card.title, mark), box.width - 8, size, anchor="middle", bold=bool(card.family))
+        title = _marked(card.title, mark)
+        fitting = (box.width - 8) / (wording.text_width(title, 1) * 1.07 or 1)
+        size = min(size, max(fitting, _SMALLEST_TEXT / self.zoom))  # a long name shrinks before it is cut
+        self.text(x, y, title, box.width - 8, size, anchor="middle", bold=bool(card.family))
 
     def _markers(self, side: Side, key: Key, card: Card, box: Box, mark: str) -> None:
         """Dots that keep their size at any zoom."""

@@ -14,7 +14,7 @@ from passlens.engine.view.drawing.diagram import band_key
 from passlens.engine.view.drawing.overview import paint_overview
 from passlens.engine.view.drawing.picture import Picture, Side
 from passlens.engine.view.drawing.routing import curve
-from passlens.engine.view.drawing.sheet import BLOCK_GAP, Block, Edge, Key, Route, Stub
+from passlens.engine.view.drawing.sheet import BLOCK_GAP, Block, Edge, FrameKey, Key, Route, Stub
 from passlens.engine.view.scene import Box, Path, Point, Rect, Region, Shape, Text
 from passlens.engine.view.theme import MARKS
 
@@ -45,8 +45,7 @@ def paint(
     numbers = _blocks_in(picture, view)
     painter.bands(numbers)
     blocks = [(block, float(picture.sheet.tops[n])) for n in numbers if (block := picture.sheet.blocks[n])]
-    for block, top in blocks:
-        painter.frames(block, top)
+    painter.frames(numbers)
     for upper, lower in pairwise(blocks):
         painter.joints(*upper, *lower)
     for block, top in blocks:
@@ -98,24 +97,45 @@ class _Painter(CardPainter):
             )
             self.regions.append(Region(box, "toggle", key, f"{label}\nClick to close or open this group"))
 
-    def frames(self, block: Block, top: float) -> None:
-        for frame, box in block.frames:
-            box = box.moved(0, top)
-            around = (side.frames(slot) for side in self.sides for slot in block.boxes)
-            if box.meets(self.view) and any(frame in frames for frames in around):
-                self.shapes.append(Rect(box, "tint", opacity=0.35, radius=10))
-                self.shapes.append(Rect(box, stroke="edge", line=self.thin(0.8), radius=10, opacity=0.7))
-                if self.zoom >= BRIEF:
-                    label = wording.elide(frame[1], box.width / 2 - 16)
-                    self.text(
-                        box.x + 10,
-                        box.y + 13,
-                        label,
-                        box.width / 2,
-                        max(ROW_SIZE, 9 / self.zoom),
-                        fill="muted",
-                        bold=True,
-                    )
+    def frames(self, numbers: range) -> None:
+        """One that spans blocks is one outline around its pieces."""
+        sheet = self.picture.sheet
+        pieces: dict[FrameKey, list[Box]] = {}
+        titled: set[FrameKey] = set()
+        for number in numbers:
+            block, top, start, end = sheet.blocks[number], sheet.tops[number], *sheet.cuts[number : number + 2]
+            shown = self._frames_at(start, end) if block and block.frames else ()
+            for frame, box in block.frames if block else ():
+                if frame in shown:
+                    y, bottom = float(top + box.y), float(top + box.bottom)
+                    if frame in self._frames_at(start - 1, start):
+                        y = float(top) - BLOCK_GAP / 2
+                    elif frame not in pieces:
+                        titled.add(frame)
+                    if frame in self._frames_at(end, end + 1):
+                        bottom = float(sheet.tops[number + 1]) - BLOCK_GAP / 2
+                    pieces.setdefault(frame, []).append(box._replace(y=y, height=bottom - y))
+        for frame, boxes in pieces.items():
+            if any(box.meets(self.view) for box in boxes):
+                self._frame(boxes, frame[1] * (frame in titled))
+
+    def _frames_at(self, start: int, end: int) -> set[FrameKey]:
+        slots = self.picture.sheet.order[max(start, 0) : end]
+        return {frame for side in self.sides for slot in slots for frame in side.frames(slot)}
+
+    def _frame(self, pieces: list[Box], title: str) -> None:
+        box, line = pieces[0], self.thin(0.8)
+        if len(pieces) == 1:
+            self.shapes.append(Rect(box, "tint", opacity=0.35, radius=10))
+            self.shapes.append(Rect(box, stroke="edge", line=line, radius=10, opacity=0.7))
+        else:
+            outline = [(each.x, y) for each in pieces for y in (each.y, each.bottom)]
+            outline += [(each.right, y) for each in reversed(pieces) for y in (each.bottom, each.y)]
+            self.shapes.append(Path(outline, "tint", opacity=0.35))
+            self.shapes.append(Path([*outline, outline[0]], stroke="edge", line=line, opacity=0.7))
+        if title and self.zoom >= BRIEF:
+            size = max(ROW_SIZE, 9 / self.zoom)
+            self.text(box.x + 10, box.y + 13, title, box.width / 2 - 10, size, fill="muted", bold=True)
 
     def joints(self, upper: Block, upper_top: float, lower: Block, lower_top: float) -> None:
         if lower_top - upper_top - upper.bounds.height < BLOCK_GAP + 1:
@@ -183,6 +203,8 @@ class _Painter(CardPainter):
         label = side.stub_label(stub)
         if self.zoom >= FULL:
             self.text(*box.centre, label, box.width - 8, 11.5, "muted", "middle")
+        elif self.zoom >= BRIEF:
+            self.text(*box.centre, f"+{len(side.far_ends(stub))}", box.width, fill="muted", anchor="middle")
         ids = ",".join(str(key) for key in side.far_ends(stub)[:12] if isinstance(key, int))
         if ids:
             command, verb = ("expand", "show") if self.picture.is_excerpt else ("reveal", "go there")

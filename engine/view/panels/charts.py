@@ -109,7 +109,9 @@ def _live_bytes(moment: Moment, box: Box) -> Plot:
     before, after = moment.before, moment.after
     memory, high = after.measured(), max(before.peak, after.peak) * 1.06
     was = f"{wording.brief_bytes(before.measured().peak)} → " * (before.peak != after.peak)
-    plot = _node_axes(moment, box, f"Peak {was}{after.peak_amount.as_bytes()} at {after.title(memory.peak_node)}", high)
+    plot = _node_axes(
+        moment, box, f"Peak at {after.title(memory.peak_node)}: {was}{after.peak_amount.as_bytes()}", high
+    )
     plot.grid(byte_ticks(high, plot.area.height), lambda value: format_bytes(int(value)))
     outline = plot.staircase(memory.curve.known)
     floor = [(plot.area.right, plot.area.bottom), (plot.area.x, plot.area.bottom)]
@@ -184,7 +186,7 @@ def _errors(moment: Moment, findings: Findings, box: Box) -> Plot:
     from passlens.engine.debug.comparison import STEP_TOLERANCE
 
     finding, length = findings.finding, len(moment.run)
-    note = "" if finding is None else f"outputs: {finding.verdict}"
+    note = "" if finding is None else f"verdict: {finding.verdict}"
     plot = Plot(box, "Error of each rewrite", note, length + 1, _HIGHEST_ERROR, _LOWEST_ERROR)
     if finding is None:
         _message(plot, "Click to verify: every rewrite is run on seeded inputs, or on yours", "verify")
@@ -199,8 +201,8 @@ def _errors(moment: Moment, findings: Findings, box: Box) -> Plot:
     plot.ticks("step")
     limit = plot.y(height(STEP_TOLERANCE))
     plot.shapes.append(Path([(plot.area.x, limit), (plot.area.right, limit)], stroke="warning", dash=(5, 4)))
-    plot.shapes.append(Text(plot.area.x + 6, limit - 8, "tolerance", 80, 11, "warning"))
     plot.rule_at(moment.after.step, "accent")
+    plot.remark(limit - 9, "tolerance")
     worst: dict[int, int] = {}
     for step in sorted(
         finding.verdicts, key=lambda step: (finding.verdicts[step].differs, finding.verdicts[step].error)

@@ -40,12 +40,12 @@ class Inspector:
     def show(self, tab: str) -> None:
         if tab != self.tab:
             self.tab, self.page = tab, Page()
-        self._refresh()
+        self.refresh()
         self._session.emit(Change.VIEW | Change.PAGE)
 
     def on_change(self, change: Change) -> None:
         if change & (Change.MOMENT | _DEPENDS_ON[self.tab]):
-            self._refresh()
+            self.refresh()
 
     def maker(self) -> Callable[[], Page]:
         """A function that makes the open page from what holds now, on any thread."""
@@ -69,7 +69,7 @@ class Inspector:
                 return session.search.page
         return partial(node_page.model_page, moment)
 
-    def _refresh(self) -> None:
+    def refresh(self) -> None:
         if self._session.moment:
             make = self.maker()
             self._session.jobs.start("page", "", lambda _: make(), self._arrived, patience=_PATIENCE)

@@ -102,12 +102,12 @@ def live_page(moment: Moment, pick: Pick | None) -> Page:
     alive, live = memory.alive(pick.id), memory.live(pick.id) or memory.peak
     facts = [
         line("at", node_link(snapshot, pick.side, pick.id)),
-        line("peak", memory.peak.as_bytes(), " at ", node_link(snapshot, pick.side, memory.peak_node)),
+        line("peak", node_link(snapshot, pick.side, memory.peak_node), f": {memory.peak.as_bytes()}"),
         line("weights", memory.weights.as_bytes(), Tinted(", counted apart")),
         *_assumptions(snapshot),
     ]
     if memory.sizes.assumed and (formula := memory.formula(pick.id)) is not None:
-        facts.append(line("in bytes", wording.value_text(formula).replace('"', "")))
+        facts.append(line("in bytes", wording.value_text(formula).replace('"', "").replace("*", " × ")))
     return Page(
         f"{'Peak: ' * (pick.id == memory.peak_node)}{live.as_bytes()} live",
         "Nodes run in post-dfs order, and no buffer is reused.",

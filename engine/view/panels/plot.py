@@ -72,7 +72,16 @@ class Plot:
         for run in np.split(columns, np.flatnonzero(np.diff(columns) > width + 1) + 1):
             stretch = self.area._replace(x=self.area.x + int(run[0]), width=int(run[-1] - run[0]) + width)
             self.shapes.append(Rect(stretch, "warning", opacity=0.12))
-        self.shapes.append(Text(self.area.right - 4, self.area.y + 7, meaning, self.area.width, 11, "warning", "end"))
+        self.remark(self.area.y + 7, meaning)
+
+    def remark(self, y: float, text: str) -> None:
+        """Words at the right, on a ground of their own, since a curve may pass behind them."""
+        width = min(wording.text_width(text, 11) + 8, self.area.width)
+        ground = Box(self.area.right - width - 2, y - 7, width, 14)
+        self.shapes += [
+            Rect(ground, "panel", radius=3, opacity=0.85),
+            Text(*ground.centre, text, width, 11, "warning", "middle"),
+        ]
 
     def rule_at(self, value: float, role: str) -> None:
         self.shapes.append(

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from passlens.engine.debug.diff import successors
 from passlens.engine.errors import PasslensError
-from passlens.engine.ir import Const, Node
+from passlens.engine.ir import OPERATORS, Const, Node
 from passlens.engine.ir.module import is_counted
 from passlens.engine.view import wording
 from passlens.engine.view.drawing.card_painter import Pick
@@ -97,7 +97,8 @@ def _test(moment: Moment, term: str) -> Test:
         output = snapshot.measured().output
         return lambda id, node: is_counted(node) and not output(id).unknown and compare(output(id).known, limit)
     if colon and field == "op":
-        return lambda _, node: node.op.label.lower() == value
+        fits = _operator(value)
+        return lambda _, node: fits(node)
     if colon and field == "idx":
         return lambda id, _: str(snapshot.index.get(id)) == value
     if colon and field in ("rule", "is"):
@@ -108,6 +109,13 @@ def _test(moment: Moment, term: str) -> Test:
     return lambda _, node: (
         lower in f"{node.op.label if is_counted(node) else ''}\n{node.name}\n{node.value_name}".lower()
     )
+
+
+def _operator(name: str) -> Callable[[Node], bool]:
+    """A whole name means that operator alone. Any other is the start of one, as while it is being typed."""
+    if any(name == kind.name.lower() for kind in OPERATORS.values()):
+        return lambda node: node.op.label.lower() == name
+    return lambda node: name == "*" or (bool(name) and node.op.label.lower().startswith(name))
 
 
 def _made_by(moment: Moment, rule: str) -> Container[int]:
@@ -128,11 +136,12 @@ def _marked(moment: Moment, state: str) -> set[int]:
 
 def _chain(nodes: Mapping[int, Node], labels: list[str]) -> Test:
     """The last node of each chain of these operators. `*` stands for any."""
+    tests = list(map(_operator, reversed(labels)))
 
     def ends_chain(id: int, _: Node) -> bool:
         reached = fitting = {id}
-        for label in reversed(labels):
-            fitting = {each for each in reached if each and label in ("*", nodes[each].op.label.lower())}
+        for fits in tests:
+            fitting = {each for each in reached if each and fits(nodes[each])}
             reached = {source for each in fitting for source in nodes[each].inputs}
         return bool(fitting and labels)
 

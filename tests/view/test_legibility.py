@@ -1,0 +1,68 @@
+"""What a newcomer reads must be whole, current and true."""
+
+from passlens.engine.formats.text import parse
+from passlens.engine.view import wording
+from passlens.engine.view.drawing.picture import whole_picture
+from passlens.engine.view.drawing.still import still_scene
+from passlens.engine.view.scene import Path, Rect
+from support.viewing import SHARED_CONV, finished_scene, layers, page_text, pick_of, texts
+
+RULE = """
+from passlens.engine.rewrite import op, rule
+
+@rule(op.Sin("x"))
+def shift(b, x):
+    return b.Cos(x)
+"""
+
+
+def test_a_long_shape_keeps_its_numbers():
+    module = parse(
+        "fn main(%x: f32[batch_size, 12, sequence_length, position_1], %y: f32[batch_size, 12]) { (%x, %y) }"
+    )
+    briefs = [wording.type_text(ref.type, brief=True) for ref in module.inputs]
+    assert briefs == ["f32 batch…×12×seque…×posit…1", "f32 batch_size×12"]
+
+
+def test_from_half_way_operators_are_whole_and_stubs_are_counted(opened):
+    session = opened(parse(SHARED_CONV), "FuseBatchNormWithConv")
+    session.canvas.camera.zoom = 0.48
+    assert {"− BatchNormalization", "+2"} <= set(texts(finished_scene(session.canvas)))
+
+
+def test_a_frame_around_several_blocks_is_one_shape_with_one_title(opened):
+    chain = "\n".join(f"%v{number + 1} = Relu(%v{number})" for number in range(130))
+    text = f"fn main(%v0: f32[4], %c: bool[]) {{ if (%c) {{ {chain}\n %v130 }} else {{ Neg(%v0) }} }}"
+    picture = whole_picture(opened(parse(text), "none").moment.after)
+    scene = still_scene(picture)
+    tinted = [shape for shape in scene.layers[0].shapes if isinstance(shape, Rect | Path) and shape.fill == "tint"]
+    assert len(picture.sheet.blocks) > 2
+    assert (len(tinted), texts(scene).count("then")) == (2, 1)
+
+
+def test_why_not_knows_the_whole_of_a_run_that_has_just_ended(opened):
+    session = opened(layers(40), "none")
+    session.play(f"select {pick_of(session, '/net/layers.39/Identity')}", "why")
+    session.editing.set_pipeline("default", 0)
+    session.wait()
+    assert "It fires at #" in page_text(session.inspector.page)
+
+
+def test_a_new_rule_is_previewed_and_leaves_the_rules_in_the_run(opened, tmp_path):
+    (mine := tmp_path / "mine.py").write_text(RULE)
+    session = opened(layers(2), "none", rules=mine)
+    run = session.run
+    session.play(f"select {pick_of(session, '/net/layers.0/Tanh')}", f"new_rule {tmp_path / 'other.py'}")
+    assert session.run is run
+    assert "2 matches" in page_text(session.inspector.page)
+    assert str(tmp_path / "other.py") in session.notice.text
+
+
+def test_closing_groups_where_there_are_none_says_so(opened):
+    assert opened(layers(8)).play("groups").notice.actions[0].command == "view_graph"
+    assert "no groups" in opened(layers(1), "none").play("groups").notice.text
+
+
+def test_merging_constants_is_named_for_what_it_does(opened):
+    session = opened(parse("fn main(%x: f32[2]) { Mul(Add(%x, f32[1, 2]), f32[1, 2]) }"), "RemoveDuplicateConst")
+    assert session.moment.caption.endswith("changes only constants")
