@@ -170,6 +170,10 @@ def _check(rewrite: Rewrite, after: Module) -> None:
         raise ValueError("a step has no main function")
     if not all(id in after.nodes for id in needed) or any(id in after.users for id in rewrite.removed):
         raise ValueError("a step reads a node that is not there")
+    if not all(
+        rewrite.before.get(id) or id in after.nodes for id in rewrite.stands_for if id < rewrite.header_before.next_id
+    ):
+        raise ValueError("a step replaces a node that is not there")
 
 
 def _pass_from(name: str, fidelity: str, inferred: bool, spelling: str | None) -> Pass:

@@ -131,7 +131,7 @@ class Operator(Attributes):
             return TensorType(self.quant.dtype, shape, None, self.quant)
         try:
             result = self.infer(*operands)
-        except (AttributeError, TypeError, IndexError, ValueError, ZeroDivisionError) as error:
+        except (AttributeError, TypeError, LookupError, ValueError, ZeroDivisionError) as error:
             # Type rules are written for the operands that they expect; any others end up here.
             if any(operand is ANY for operand in operands):
                 return ANY if self.outputs == 1 else TupleType((ANY,) * self.outputs)

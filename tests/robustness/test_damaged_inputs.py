@@ -5,9 +5,11 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 from passlens import engine
+from passlens.engine.errors import ModelError
 from passlens.engine.passes import all_passes
 from support import damage
 from support.flatbuffer_models import single, w, x
@@ -80,3 +82,11 @@ def test_odd_parameters(passlens, kind):
 def test_any_line_ending_ends_a_comment(passlens, newline):
     Path("model.ir").write_text("# A remark\nfn main(%x: f32[2]) { Sin(%x) }", "utf-8-sig", newline=newline)
     assert "Sin(%x)" in passlens("show", "model.ir").stdout
+
+
+def test_a_number_in_the_place_of_a_graph():
+    text = """<ir_version: 10, opset_import: ["" : 21]> g (seq(float[2]) x) => (seq(float[2]) y) {
+        y = SequenceMap<body = 1>(x)
+    }"""
+    with pytest.raises(ModelError, match="SequenceMap"):
+        engine.load(onnx.parser.parse_model(text))
