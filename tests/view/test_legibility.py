@@ -66,3 +66,16 @@ def test_closing_groups_where_there_are_none_says_so(opened):
 def test_merging_constants_is_named_for_what_it_does(opened):
     session = opened(parse("fn main(%x: f32[2]) { Mul(Add(%x, f32[1, 2]), f32[1, 2]) }"), "RemoveDuplicateConst")
     assert session.moment.caption.endswith("changes only constants")
+
+
+def test_many_independent_nodes_do_not_make_one_wide_row(opened):
+    sums = ", ".join(f"Sum({', '.join(f'Relu(f32[{group}, {n}])' for n in range(4))})" for group in range(4))
+    session = opened(parse(f"fn main(%x: f32[2]) {{ Sum(%x, {sums}) }}"), "none")
+    assert session.canvas.picture.sheet.bounds.width < 2000
+
+
+def test_the_failed_condition_is_near_the_top_of_a_long_checklist(opened):
+    session = opened(parse(SHARED_CONV.replace("f32[1, 2], f32[0, 1]", "f32[-1, 2], f32[0, 1]")), "none")
+    page = session.play(f"select {pick_of(session, 'first/norm')}", "why").inspector.page
+    assert "conditions hold, and then" in page_text(page)
+    assert max(len(lines) for _, lines in page.sections) <= 6

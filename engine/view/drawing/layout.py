@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ from passlens.engine.view.scene import Box, Point
 _POINTS_PER_INCH = 72
 RANK_GAP, NODE_GAP, FRAME_MARGIN = 22, 28, 26
 _FRAME_PADDING, _FRAME_TITLE = 16, 10
+#: A block that comes out wider is laid out again, with at most so many boxes side by side.
+_WIDEST, _ABREAST = 2000, 3
 
 
 class Slot(NamedTuple):
@@ -21,6 +24,8 @@ class Slot(NamedTuple):
     frames: tuple[int, ...] = ()
     #: "source" or "sink" for a port, where an edge crosses the top or the bottom of the block.
     rank: str = ""
+    #: A stub or a port, which goes wherever its edge takes it.
+    hangs: bool = False
 
 
 class Plan(NamedTuple):
@@ -41,6 +46,8 @@ class Layout(NamedTuple):
 @lru_cache(maxsize=2048)
 def lay_out(plan: Plan) -> Layout:
     drawn = GRAPHVIZ.lay_out(_source(plan))
+    if _numbers(drawn["bb"])[2] > _WIDEST and (stairs := _stairs(plan)):
+        drawn = min(drawn, GRAPHVIZ.lay_out(_source(plan, stairs)), key=lambda each: _numbers(each["bb"])[2])
     objects = {each["name"]: each for each in drawn.get("objects", ())}
     _, _, width, height = _numbers(drawn["bb"])
     centres = [_numbers(objects[str(number)]["pos"]) for number in range(len(plan.slots))]
@@ -54,7 +61,7 @@ def lay_out(plan: Plan) -> Layout:
         Box(*point(x - slot.width / 2, y + slot.height / 2), slot.width, slot.height)
         for (x, y), slot in zip(centres, plan.slots, strict=True)
     ]
-    drawn_lines = {int(edge["id"]): edge.get("pos", "").split() for edge in drawn.get("edges", ())}
+    drawn_lines = {int(edge["id"]): edge.get("pos", "").split() for edge in drawn.get("edges", ()) if "id" in edge}
     lines = [[point(*_numbers(pair)) for pair in drawn_lines[number][::3]] for number in range(len(plan.edges))]
     opening: dict[int, int] = {}
     for number in sorted(range(len(boxes)), key=lambda number: boxes[number].centre[1], reverse=True):
@@ -67,6 +74,13 @@ def routed(plan: Plan, router: Router) -> Layout:
     passed = [Box(x, y, 0, 0) for route in router.routes for x, y in route]
     bounds = Box.around([Box(0, 0, 0, 0), *router.boxes, *frames.values(), *passed])
     return Layout(bounds, router.boxes, router.routes, frames)
+
+
+def _stairs(plan: Plan) -> list[tuple[int, int]]:
+    """Unseen edges that leave only a few boxes abreast. There are none if the boxes are not in the order of flow."""
+    boxes = [number for number, slot in enumerate(plan.slots) if not slot.hangs]
+    in_order = all(tail < head or plan.slots[tail].hangs for tail, head in plan.edges)
+    return list(zip(boxes, boxes[_ABREAST:], strict=False)) * in_order
 
 
 def _frames(plan: Plan, boxes: list[Box]) -> dict[int, Box]:
@@ -93,7 +107,7 @@ def _numbers(text: str) -> list[float]:
     return [float(number) for number in text.split(",")]
 
 
-def _source(plan: Plan) -> str:
+def _source(plan: Plan, unseen: Sequence[tuple[int, int]] = ()) -> str:
     import graphviz
 
     spacing = {"ranksep": _inches(RANK_GAP), "nodesep": _inches(NODE_GAP), "splines": "polyline"}
@@ -118,6 +132,10 @@ def _source(plan: Plan) -> str:
     for number, (tail, head) in enumerate(plan.edges):
         # Boxes that follow each other in the order are the spine of the graph, and are kept in line.
         graph.edge(str(tail), str(head), id=str(number), weight="6" if head - tail == 1 else "1")
+    if unseen:
+        graph.attr(newrank="true")  # else each frame is ranked by itself
+    for tail, head in unseen:
+        graph.edge(str(tail), str(head), style="invis", weight="0")
     return str(graph.source)
 
 

@@ -216,11 +216,12 @@ class Sheet:
             width, height, around = self._measure(item)
             numbers[item] = len(slots)
             names.append(name)
-            slots.append(Slot(width, height, tuple(frames.setdefault(frame, len(frames)) for frame in around)))
+            inside = tuple(frames.setdefault(frame, len(frames)) for frame in around)
+            slots.append(Slot(width, height, inside, hangs=isinstance(item, Stub)))
 
         def port(rank: str, source: Key) -> Hashable:
             if numbers.setdefault((rank, source), len(slots)) == len(slots):
-                slots.append(Slot(1, 1, rank=rank))
+                slots.append(Slot(1, 1, rank=rank, hangs=True))
                 names.append((source, rank))
             return rank, source
 

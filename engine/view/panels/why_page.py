@@ -15,7 +15,7 @@ from passlens.engine.view.panels.page import BREAK, Line, Page, Section, Tinted,
 from passlens.engine.view.snapshot import Snapshot
 from passlens.engine.view.timeline import Moment
 
-_MOST_RULES, _MOST_MISSES, _MOST_LIT = 8, 6, 200
+_MOST_RULES, _MOST_MISSES, _MOST_MET, _MOST_LIT = 8, 6, 3, 200
 
 
 def why_page(moment: Moment, pick: Pick | None) -> Page:
@@ -48,7 +48,13 @@ def rules_page(moment: Moment, rules: UserRules | None) -> Page:
     matches = [attempt for attempt in attempts if not attempt.failed]
     misses = [attempt for attempt in attempts if attempt.failed]
     sections = [
-        Section("Matches", [line(node_link(snapshot, AFTER, each.root.id), each.rule.name) for each in matches]),
+        *(
+            Section(
+                f"Matches of {name}",
+                [line("", node_link(snapshot, AFTER, each.root.id)) for each in matches if each.rule.name == name],
+            )
+            for name in dict.fromkeys(each.rule.name for each in matches)
+        ),
         *(
             Section(f"Near miss: {attempt.rule.name}", list(_checklist(snapshot, AFTER, attempt)))
             for attempt in misses[:_MOST_MISSES]
@@ -68,7 +74,11 @@ def _checklist(snapshot: Snapshot, side: int, attempt: Attempt) -> Iterator[Line
     tick, cross = Tinted("✓", "good"), Tinted("✗", "bad", True)
     nodes = [span for ref in reversed(attempt.matched) for span in (" › ", node_link(snapshot, side, ref.id))][1:]
     yield line(tick, *nodes, Tinted(" fits the pattern" if attempt.fits else " fits so far"))
-    yield from (line(tick, worded(snapshot, condition)) for condition in attempt.met)
+    # The failed condition is the answer, and a long list of met ones would push it out of view.
+    earlier = len(attempt.met) - _MOST_MET if len(attempt.met) > _MOST_MET + 1 else 0
+    if earlier:
+        yield line(tick, Tinted(f"{earlier} conditions hold, and then:"))
+    yield from (line(tick, worded(snapshot, condition)) for condition in attempt.met[earlier:])
     if failed := attempt.failed:
         found: Sequence[str | Tinted] = ()
         if failed.found is not None:
