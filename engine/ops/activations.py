@@ -59,10 +59,10 @@ class Clip(Elementwise):
 
     @staticmethod
     def widest(dtype: DType) -> tuple[Any, Any]:
-        """What omitted bounds stand for. Runtimes clip a narrower float as a float32, so it keeps its infinities."""
+        """What omitted bounds stand for."""
         if dtypes.is_integer(dtype):
             return dtypes.integer_range(dtype)
-        greatest = float(np.finfo(dtype).max) if dtype.itemsize >= 4 else math.inf
+        greatest = float(np.finfo(dtype).max) if dtype.kind == "f" else math.inf
         return -greatest, greatest
 
     def infer(self, x: TensorType, low: TensorType | None = None, high: TensorType | None = None) -> TensorType:  # type: ignore[override]

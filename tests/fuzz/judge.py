@@ -105,6 +105,8 @@ class Judge:
         return {rewrite.rule for rewrite in run.trace}
 
     def _check_result(self, run, exact):
+        # A large folded Transpose stays a view, and BLAS sums in the order of its strides.
+        exact &= not any(ref.is_const and ref.tensor.recipe for ref in run.result)
         for feed, _, before, finite in self.trials:
             after = before
             with checking("executing the result"), suppress(Unspecified):

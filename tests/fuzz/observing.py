@@ -9,9 +9,10 @@ from passlens.engine.errors import PasslensError
 from passlens.engine.execute import execute
 from passlens.engine.ir import TensorType, sizes
 
-# Empty operands that do not fit, and an axis of a scalar.
+# Empty operands that do not fit, an axis of a scalar, and several numbers in the place of one.
 _LENIENCIES = re.compile(
-    r"(Arg|Concat|Gather|Reshape|Pool|Conv)\w* .*cannot (take|run).*[\[ ]0[,\]]|Reduce.* of rank 0"
+    r"(Arg|Concat|Gather|Pad|Reshape|Pool|Conv)\w* .*cannot (take|run).*[\[ ]0[,\]]"
+    r"|Reduce.* of rank 0|(SequenceAt|CumSum).*size 1"
 )
 
 
@@ -45,7 +46,7 @@ def observed(module, feed):
         if not _has_type(value, ref.type, bound):
             mistyped.append(f"{ref} is {value.dtype}{value.shape}, not {ref.type} of {ref.type.values}, at {bound}")
         # The order of a sum follows the strides, which folding a Transpose changes.
-        return np.asarray(value, order="C") if ref.op.rearranges else None
+        return np.asarray(value, order="C")
 
     with noting_leniency():
         outputs = execute(module, feed, observe)
@@ -66,6 +67,10 @@ def _is_left_open(ref, values):
     if not isinstance(value, np.ndarray) or not ref.node.inputs:
         return False
     data = values.get(ref.node.inputs[0])
+    if name == "Pad":  # an empty image, which ONNX Runtime pads but does not pool once the two are fused
+        return 0 in np.shape(data)[2:]
+    if name == "PRelu":  # a slope that gives a scalar an axis
+        return value.ndim > np.ndim(data) == 0
     if name == "Cast":  # how a number is spelled
         return value.dtype.kind == "O"
     if name == "Reshape":  # with two empty axes, a computed 0 can copy a size where inference takes it for itself

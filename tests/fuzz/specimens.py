@@ -21,7 +21,7 @@ from passlens.engine.formats.text import parse
 from passlens.engine.passes.registry import all_passes
 from support.oracle import RUNTIME_ERRORS, runtime_session
 
-_OPSETS = (7, 9, 10, 11, 11, 12, 13, 13, 14, 15, 17, 17, 18, 18, 19, 20, 21, 22, 23, 24, 25)
+_OPSETS = (7, 9, 10, 11, 11, 12, 13, 13, 14, 15, 17, 17, 18, 18, 19, 20, 21, 22, 23, 24, 25, 26, 28)
 _ODD_NUMBERS = (math.nan, math.inf, -math.inf, 0.0, 1.0)
 _RANDOM = re.compile(r"Random|Bernoulli|Multinomial|Dropout\([^)]*,")
 ONNX_ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)

@@ -391,3 +391,13 @@ def test_a_vector_of_one_gives_an_axis_to_data_of_unknown_rank(g, x):
 @trap("uint8[1]")
 def test_constant_integers_are_interpolated(g, x):
     return g.Add(x, g.Resize(np.uint8([[0, 1, 4, 9]]), None, np.float32([1, 1.5]), mode="linear"))
+
+
+@trap("float32[3]", opset=25)
+def test_swish_has_no_kernel_after_its_first_opset(g, x):
+    return g.Mul(x, g.Sigmoid(x))
+
+
+@trap("float16[4]", ODD)
+def test_an_absent_bound_is_finite_in_float16_too(g, x):
+    return g.Clip(g.Relu(x), -1.0)

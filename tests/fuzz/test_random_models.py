@@ -1,5 +1,6 @@
 """A short seeded run of the fuzzer, and proof that it can fail."""
 
+import random
 import re
 import subprocess
 import sys
@@ -9,7 +10,8 @@ import pytest
 
 from fuzz.judge import faithful_passes
 from fuzz.shrinking import fault_of, shrunk
-from fuzz.specimens import specimen
+from fuzz.sketch import Sketch
+from fuzz.specimens import draw_feeds, settled
 from passlens import engine
 from passlens.engine.passes.simplify import transposes
 
@@ -26,10 +28,13 @@ def test_pipelines_keep_random_models_valid_and_the_same(tmp_path):
 
 def test_a_planted_fault_is_found_and_shrunk(monkeypatch):
     monkeypatch.setattr(transposes, "transposed", lambda b, x, perm: x)
-    failing = next(found for found in map(specimen, range(500)) if fault_of(found, "default"))
+    g = Sketch(18)
+    cube = g.Tanh(g.input("float32", [2, 2, 2]))
+    model = g.model([g.Exp(g.Transpose(g.Transpose(cube, perm=[1, 0, 2]))), g.Abs(cube)])
+    failing = settled(model, draw_feeds(model, random.Random(0)))
+    assert fault_of(failing, "default").check == "exactness"
     small, _ = shrunk(failing, "default")
-    assert "Transpose" in str(small.model)
-    assert len(small.model.graph.node) <= 4
+    assert [node.op_type for node in small.model.graph.node] == ["Transpose", "Transpose"]
 
 
 @pytest.mark.parametrize("name", [each.name for each in faithful_passes()])

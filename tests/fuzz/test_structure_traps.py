@@ -121,6 +121,11 @@ def test_a_branch_whose_sizes_never_fit(g, x, flag):
     return g.branch(flag, lambda: g.Add(g.Reshape(x, g.Div(g.Shape(x), [2])), x), lambda: x)
 
 
+@trap("float32[2,3] bool[]", (np.ones((2, 3)), False))
+def test_a_branch_whose_parts_never_join(g, x, flag):
+    return g.branch(flag, lambda: g.Concat(g.Reshape(x, g.Gather(g.Shape(x), [1, 0])), x, axis=0), lambda: x)
+
+
 @trap("float32[2,3]")
 def test_a_branch_that_is_chosen_by_rank(g, x):
     rank = g.Size(g.Shape(x))

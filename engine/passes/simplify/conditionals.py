@@ -50,7 +50,9 @@ def _cannot_run(ref: Ref) -> bool:
     """Types are inferred anew only for nodes that have no rank, and for operators that no runtime is lenient with."""
     if ref.op.name in ("Div", "Mod") and 0 in (getattr(ref.input_types[1], "ints", None) or ()):
         return True
-    if not (ref.op.pointwise or ref.op.name in _STRICT) or getattr(ref.type, "rank", None) is not None:
+    # ONNX Runtime passes over an empty part of a Concat, whatever its other sizes.
+    full = ref.op.name == "Concat" and all(all(getattr(each, "static_shape", None) or [0]) for each in ref.input_types)
+    if not (ref.op.pointwise or ref.op.name in _STRICT or full) or getattr(ref.type, "rank", None) is not None:
         return False
     try:
         infer(ref.id, ref.op, ref.input_types)
