@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from passlens.engine.analysis.amounts import input_symbols
 from passlens.engine.debug.input_uses import Use, use_of
-from passlens.engine.errors import ExecutionError
+from passlens.engine.errors import ExecutionError, NoKernel
 from passlens.engine.execute import checked_feed, prepare
 from passlens.engine.ir import Array, Container, Module, Ref, TensorType, TupleType, Type, dtypes, sizes, types
 
@@ -90,10 +89,15 @@ def _first_that_runs(module: Module, candidates: Iterator[dict[str, Any]]) -> di
         return next(candidates)
     for feed in candidates:
         first = feed if first is None else first
-        with suppress(ExecutionError, MemoryError):
-            if all(getattr(result, "size", 1) for result in program.run(feed).values()):
-                return feed
-            runs = feed if runs is None else runs
+        try:
+            results = program.run(feed)
+        except (ExecutionError, MemoryError) as error:
+            if isinstance(error.__cause__, NoKernel):  # other sizes would only take longer to get there
+                break
+            continue
+        if all(getattr(result, "size", 1) for result in results.values()):
+            return feed
+        runs = feed if runs is None else runs
     return runs or first or {}
 
 

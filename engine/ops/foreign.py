@@ -58,7 +58,7 @@ def standard(op_type: str) -> Operator:
 
 
 class Unknown(Foreign):
-    """An operator of someone else's. Nothing is assumed of it, and it is written back as it was read."""
+    """An operator of someone else's. No pass assumes anything of it, and it is written back as it was read."""
 
     transparent = False
     overload: str = ""
@@ -67,10 +67,20 @@ class Unknown(Foreign):
         return ANY if self.outputs == 1 else TupleType((ANY,) * self.outputs)
 
     def kernel(self, *operands: Operand | None) -> Kernel:
-        def refuse(*arrays: Any) -> None:  # not before it is reached: its branch may never be taken
-            raise NoKernel(self.complaint)
+        from passlens.engine.ops.kernels import contributed
 
-        return refuse
+        known, attributes = contributed.KERNELS.get((self.domain, self.op_type)), dict(self.attributes)
+
+        def run(*arrays: Any) -> Any:
+            if known is None:  # not before it is reached: its branch may never be taken
+                raise NoKernel(self.complaint)
+            computed = known(*arrays, **attributes)
+            results = computed if isinstance(computed, tuple) else (computed,)
+            if len(results) < self.outputs:
+                raise NoKernel(f"there is no kernel for {self.op_type} with {self.outputs} results")
+            return results[0] if self.outputs == 1 else results[: self.outputs]
+
+        return run
 
     @property
     def complaint(self) -> str:
