@@ -43,12 +43,14 @@ _VIEWS = (View, AllocTensor)
 
 
 class Buffer:
-    """A tensor in memory, alive at the positions `first` to `last` of its curve."""
+    """A tensor in memory, alive at the positions `first` to `last` of `order`, the nodes of its curve."""
 
-    __slots__ = ("curve", "first", "last", "nbytes", "node", "type", "working")
+    __slots__ = ("first", "last", "nbytes", "node", "order", "type", "working")
 
     def __init__(self, curve: Curve, node: int, type_: Type, nbytes: int | None, first: int, last: int) -> None:
-        self.curve, self.node, self.type, self.nbytes, self.first, self.last = curve, node, type_, nbytes, first, last
+        # Not the curve itself: such a cycle leaves every buffer to the collector, whose pauses show while stepping.
+        self.order = curve.nodes
+        self.node, self.type, self.nbytes, self.first, self.last = node, type_, nbytes, first, last
         #: It is no tensor, but the extra memory that the node's branch, body or callee needs while it runs.
         self.working = False
 
@@ -76,7 +78,8 @@ class Curve:
         return Amount(self.known[position], self.unknown[position])
 
     def close(self, result: int) -> None:
-        self.nodes = self.nodes or [result]
+        if not self.nodes:
+            self.nodes.append(result)
         known, unknown = [0] * (len(self.nodes) + 1), [0] * (len(self.nodes) + 1)
         for buffer in self.buffers:
             changes, size = (unknown, 1) if buffer.nbytes is None else (known, buffer.nbytes)
@@ -131,8 +134,9 @@ class Memory:
 
     def buffer(self, id: int) -> Buffer | None:
         """The largest tensor that a node itself puts in memory."""
-        held = (part for part in _flattened(self._holds.get(id)) if isinstance(part, Buffer) and part.curve.buffers)
-        own = (buffer for buffer in held if buffer.node == id and buffer.first <= buffer.last)
+        held = (part for part in _flattened(self._holds.get(id)) if isinstance(part, Buffer))
+        in_memory = (buffer for buffer in held if buffer.node == id and self._places[id][0].buffers)
+        own = (buffer for buffer in in_memory if buffer.first <= buffer.last)
         return max(own, key=lambda buffer: buffer.nbytes or 0, default=None)
 
     def live(self, id: int) -> Amount | None:
@@ -200,7 +204,7 @@ class Memory:
                 bodies = self._branches(node) if kind is If else []
                 for source in inputs[:1] if kind is If else inputs:
                     held = holds.get(source)
-                    if type(held) is Buffer and held.curve is curve:
+                    if type(held) is Buffer and held.order is curve.nodes:
                         held.last = position
                     elif held is not None:
                         bodies += self._read(held, curve, position)
@@ -248,7 +252,7 @@ class Memory:
             if isinstance(part, Curve):
                 bodies.append(part)
                 self._read(tuple(part.captured), curve, position)
-            elif part.curve is curve:
+            elif part.order is curve.nodes:
                 part.last = position
             else:
                 curve.captured[part] = None

@@ -1,5 +1,7 @@
 """The whole graph between one step and the next."""
 
+import gc
+import weakref
 from itertools import combinations
 
 import pytest
@@ -66,3 +68,14 @@ def test_new_boxes_find_room(opened, model, start, command):
             assert not any(one.meets(other) for one, other in combinations(placed, 2))
             points = [point for route in block.routes for point in route.points]
             assert not any(box.grown(-1).holds(*point) for box in placed for point in points)
+
+
+def test_a_step_that_is_left_behind_is_freed_without_the_collector(opened):
+    session = opened(layers(12)).play("view_graph")
+    gc.disable()
+    try:
+        left = [weakref.ref(each) for each in (session.canvas.picture, session.moment.after.memory.curve)]
+        session.play(*["next_rewrite"] * 8)
+        assert [each() for each in left] == [None, None]
+    finally:
+        gc.enable()

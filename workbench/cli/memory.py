@@ -113,7 +113,7 @@ def _echo_curve(memory: Memory, index: dict[int, int], cost: dict[int, Cost]) ->
 
 
 def _row(memory: Memory, index: dict[int, int], buffer: Buffer) -> tuple[object, ...]:
-    span = "-".join(str(index[buffer.curve.nodes[position]]) for position in (buffer.first, buffer.last))
+    span = "-".join(str(index[buffer.order[position]]) for position in (buffer.first, buffer.last))
     kind = "inside its body" if buffer.working else buffer.type
     return _elided(str(memory.module[buffer.node])), kind, buffer.amount.as_bytes(), span
 

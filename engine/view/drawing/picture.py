@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
 from itertools import accumulate, islice, pairwise
 
 from passlens.engine.analysis.amounts import Amount
@@ -127,7 +128,7 @@ class Picture:
     @property
     def sheet(self) -> Sheet:
         if self._sheet is None:
-            self._sheet = Sheet(self._order, self._edges, self._breaks, self._measure, self._earlier)
+            self._sheet = Sheet(self._order, self._edges, self._breaks, partial(_measure, self.sides), self._earlier)
         return self._sheet
 
     def changes(self) -> list[Key]:
@@ -171,15 +172,16 @@ class Picture:
                     seen.update(steps)
                     paths += [[*path, s] for s in steps if s == reader or (s in other.slots and s not in side.slots)]
 
-    def _measure(self, item: Key | Stub) -> tuple[float, float, Sequence[FrameKey]]:
-        if isinstance(item, Stub):
-            return _STUB_WIDTH, STUB_HEIGHT, self._frames(item.edges[0][item.incoming])
-        cards = [side.card(item) for side in self.sides if item in side.slots]
-        height = max(card.height + (CAPTION if card.caption else 0) for card in cards)
-        return max(card.width for card in cards), height, self._frames(item)
 
-    def _frames(self, slot: Key) -> list[FrameKey]:
-        return (self.after if slot in self.after.slots else self.sides[0]).frames(slot)
+def _measure(sides: Sequence[Side], item: Key | Stub) -> tuple[float, float, Sequence[FrameKey]]:
+    """It is no method, so that a picture and its sheet make no cycle and are freed at once."""
+    slot = item.edges[0][item.incoming] if isinstance(item, Stub) else item
+    frames = (sides[-1] if slot in sides[-1].slots else sides[0]).frames(slot)
+    if isinstance(item, Stub):
+        return _STUB_WIDTH, STUB_HEIGHT, frames
+    cards = [side.card(item) for side in sides if item in side.slots]
+    height = max(card.height + (CAPTION if card.caption else 0) for card in cards)
+    return max(card.width for card in cards), height, frames
 
 
 def whole_picture(

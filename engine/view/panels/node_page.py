@@ -149,7 +149,7 @@ def _assumptions(snapshot: Snapshot) -> list[Line]:
 
 
 def _lifetime(snapshot: Snapshot, buffer: Buffer) -> str:
-    nodes = buffer.curve.nodes
+    nodes = buffer.order
     return f"lives {snapshot.index.get(buffer.node, '?')} to {snapshot.index.get(nodes[max(buffer.last, 0)], '?')}"
 
 
