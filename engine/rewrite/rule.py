@@ -27,12 +27,12 @@ class Rule:
     """
 
     def __init__(
-        self, pattern: Pattern, build: Build, fidelity: Fidelity, proves_shape: bool, takes_quantised: bool = False
+        self, pattern: Pattern, build: Build, fidelity: Fidelity, proves_shape: bool, takes_integers: bool = False
     ) -> None:
         self.name = build.__name__
         self.summary = (build.__doc__ or "").strip().partition("\n")[0]
         self.pattern, self.build, self.fidelity, self.proves_shape = pattern, build, fidelity, proves_shape
-        self._takes_quantised = takes_quantised
+        self._takes_integers = takes_integers
         self._roots: tuple[type[Operator], ...] = (Operator,)
         self._guards: tuple[Callable[..., object], ...] = ()
         self._options: dict[str, Any] = {}
@@ -90,7 +90,7 @@ class Rule:
             _call(guard, arguments)
         b.require_sole_readers()
         regroups = self.fidelity is Fidelity.ROUNDING
-        if regroups and isinstance(node.type, TensorType) and not (self._takes_quantised and node.type.quant):
+        if regroups and isinstance(node.type, TensorType) and not self._takes_integers:
             require(dtypes.is_float(node.type.dtype), "{} is a float tensor", root, found=node.type)
         entered = len(b.matched)
         result = _call(self.build, arguments)
@@ -118,15 +118,15 @@ class Rule:
 
 
 def rule(
-    *patterns: Pattern, fidelity: Fidelity = Fidelity.EXACT, proves_shape: bool = False, takes_quantised: bool = False
+    *patterns: Pattern, fidelity: Fidelity = Fidelity.EXACT, proves_shape: bool = False, takes_integers: bool = False
 ) -> Callable[[Build], Rule]:
     """Make a `Rule` of a function, for any of `patterns`.
 
     The engine refuses a replacement whose type is not provably the root's, unless the rule `proves_shape` itself.
-    A rounding rule applies only to floats, unless it `takes_quantised`, and its new constants must be finite.
+    A rounding rule applies only to floats, unless it `takes_integers`, and its new constants must be finite.
     """
     pattern = patterns[0] if len(patterns) == 1 else either(*patterns)
-    return lambda build: Rule(pattern, build, fidelity, proves_shape, takes_quantised)
+    return lambda build: Rule(pattern, build, fidelity, proves_shape, takes_integers)
 
 
 def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:

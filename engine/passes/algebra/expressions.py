@@ -66,7 +66,7 @@ def remove_idle_layout_transform(root: Ref, x: Ref) -> Ref:
     return x
 
 
-@rule(op.Mul(op.Add("x", const("shift")), const("scale")), fidelity=ROUNDING)
+@rule(op.Mul(op.Add("x", const("shift")), const("scale")), fidelity=ROUNDING, takes_integers=True)
 def distribute_scale(b: Rewriter, x: Ref, shift: Ref, scale: Ref) -> Ref:
     """(x + a) * b becomes x * b + a * b."""
     require(not x.is_const, "{} is not a constant", x)
@@ -77,12 +77,13 @@ def distribute_scale(b: Rewriter, x: Ref, shift: Ref, scale: Ref) -> Ref:
     op.Mul(op.Mul("x", const("first")), const("second")),
     op.Add(op.Add("x", const("first")), const("second")),
     fidelity=ROUNDING,
+    takes_integers=True,
 )
 def join_constants(b: Rewriter, root: Ref, x: Ref, first: Ref, second: Ref) -> Ref:
     """(x * a) * b becomes x * (a * b), and the same for sums."""
     require(not x.is_const, "{} is not a constant", x)
     joined = b.fold(b.add(root.op, first, second))
-    if root.is_a(Mul):
+    if root.is_a(Mul) and dtypes.is_float(x.dtype):
         vanishes = np.abs(joined.array) < np.finfo(np.float16 if dtypes.bits(x.dtype) < 32 else x.dtype).tiny
         require(not (vanishes & (first.array != 0) & (second.array != 0)).any(), "the product does not underflow")
     return b.like(root, x, joined)

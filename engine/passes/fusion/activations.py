@@ -197,11 +197,12 @@ _DEQUANTISED = op.DequantizeLinear(const(), const(), optional(const())).any_attr
 @rule(
     op.Div(either(const(), _DEQUANTISED), square_root("x", quant=...), quant=...),
     fidelity=ROUNDING,
-    takes_quantised=True,
+    takes_integers=True,
 )
 def fuse_rsqrt(b: Rewriter, root: Ref, x: Ref) -> Ref:
     """1 / √x becomes Rsqrt."""
     numerator, divisor = root.operands
+    require(root.op.quant or dtypes.is_float(root.dtype), "{} is a float tensor", root, found=root.type)
     require(root.op.quant or not divisor.op.quant, "{} is quantised if {} is", root, divisor)
     one = numerator if numerator.is_const else b.fold(b.like(numerator, *numerator.inputs))
     quant = one.tensor_type.quant

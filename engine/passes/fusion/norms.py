@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
+from functools import reduce
 
 import numpy as np
 
 from passlens.engine.ir import dtypes
 from passlens.engine.ops import Add, Mul
 from passlens.engine.passes.fusion.affine import Affine, as_float64
-from passlens.engine.passes.fusion.factors import product
+from passlens.engine.passes.fusion.factors import coefficient, product
 from passlens.engine.passes.fusion.into_producers import fold_affine_into_producer, producer_is
 from passlens.engine.passes.fusion.linear import Linear
 from passlens.engine.passes.fusion.means import mean_axes
@@ -50,15 +52,16 @@ _CENTRED = op.Sub("x", _mean("x", "mean"))
 _CENTRED_AGAIN = op.Sub("x", _mean("x", "mean_again"))
 _NEGATED_AGAIN = op.Sub(_mean("x", "mean_again"), "x")
 _OVER_DEVIATION = _over_deviation(_CENTRED_AGAIN, _NEGATED_AGAIN)
-_STANDARDISED = product(_OVER_DEVIATION, _CENTRED, others="gains")
+_STANDARDISED = product(_OVER_DEVIATION, _CENTRED, times=None, name="gain", others="gains")
 # TensorFlow's spelling: x * k + (beta - mean * k), with k = gamma / deviation.
-_GAIN = product(_OVER_DEVIATION, name="gain", others="gains")
+_GAIN = product(_OVER_DEVIATION, times=None, name="gain", others="gains")
 _AS_SCALE_AND_SHIFT = either(
     op.Add(op.Sub(const("beta"), op.Mul(_mean("x", "mean"), "gain")), op.Mul(_GAIN, "x")),
+    op.Sub(op.Add(op.Mul(_GAIN, "x"), const("beta")), op.Mul(_mean("x", "mean"), "gain")),
     op.Add(op.Mul(op.Neg(_mean("x", "mean")), "gain"), op.Mul(_GAIN, "x")),
     op.Sub(op.Mul(_GAIN, "x"), op.Mul(_mean("x", "mean"), "gain")),
 )
-_OVER_RMS = product(_over_deviation("x"), "x", others="gains")
+_OVER_RMS = product(_over_deviation("x"), "x", times=None, name="gain", others="gains")
 #: A layer normalisation ends in the same nodes as an RMS normalisation.
 NORMALISED = either(_OVER_RMS, _AS_SCALE_AND_SHIFT)
 
@@ -83,16 +86,22 @@ def _ones(b: Rewriter, x: Ref, axis: int, conservative: bool) -> Ref:
     return b.const(np.ones([size if isinstance(size, int) else 1 for size in x.shape[axis:]], x.dtype))
 
 
-def _finished(b: Rewriter, norm: Ref, gains: list[Ref], beta: Ref | None = None) -> Ref:
-    """`norm` times the `gains`, plus `beta`."""
-    step = Affine(math.prod(map(as_float64, gains), start=np.ones(())), as_float64(beta) if beta else np.zeros(()))
-    return Linear.of(norm).followed_by(b, step) if gains or beta else norm
+def _finished(b: Rewriter, norm: Ref, gain: Ref, gains: list[Ref], beta: Ref | None = None) -> Ref:
+    """`norm` times the `gains` and the coefficient of `gain`, plus `beta`: in its weights, if they fit there."""
+    factor = coefficient(gain, b.module)
+    if factor == 1 and not gains and not beta:
+        return norm
+    with suppress(Refusal):
+        scale = math.prod(map(as_float64, gains), start=np.asarray(factor))
+        return Linear.of(norm).followed_by(b, Affine(scale, as_float64(beta) if beta else np.zeros(())))
+    scaled = reduce(b.Mul, gains, norm if factor == 1 else b.Mul(norm, factor))
+    return b.Add(scaled, beta) if beta else scaled
 
 
 @rule(_STANDARDISED, _AS_SCALE_AND_SHIFT, fidelity=ROUNDING)
 def fuse_instance_norm(
-    b: Rewriter, x: Ref, mean: Ref, mean_again: Ref, spread: Ref, epsilon: Ref, gains: list[Ref], beta: Ref | None,
-    conservative: bool = False,
+    b: Rewriter, x: Ref, mean: Ref, mean_again: Ref, spread: Ref, epsilon: Ref, gain: Ref, gains: list[Ref],
+    beta: Ref | None, conservative: bool = False,
 ) -> Ref:  # fmt: skip
     """(x - mean) / √(variance + ε) over the spatial axes becomes InstanceNormalization."""
     require_runnable(b, "InstanceNormalization", x, conservative)
@@ -107,28 +116,32 @@ def fuse_instance_norm(
         raise Refusal("the number of channels is static, and no image is empty", found=x.type)
     ones, layout = np.ones(channels, x.dtype), _CHANNELS_LAST[rank] if last else ""
     norm = b.InstanceNormalization(x, ones, np.zeros_like(ones), epsilon=float(epsilon.scalar), layout=layout)
-    return _finished(b, norm, gains, beta)
+    return _finished(b, norm, gain, gains, beta)
 
 
 @rule(_STANDARDISED, _AS_SCALE_AND_SHIFT, fidelity=ROUNDING)
 def fuse_layer_norm(
-    b: Rewriter, x: Ref, mean: Ref, mean_again: Ref, spread: Ref, epsilon: Ref, gains: list[Ref], beta: Ref | None
-) -> Ref:
+    b: Rewriter, x: Ref, mean: Ref, mean_again: Ref, spread: Ref, epsilon: Ref, gain: Ref, gains: list[Ref],
+    beta: Ref | None,
+) -> Ref:  # fmt: skip
     """(x - mean) / √(variance + ε) over the last axes becomes LayerNormalization."""
     require_runnable(b, "LayerNormalization", x)
     axis = _first_of_last(x, _common_axes(x, mean, mean_again, spread))
     norm = b.LayerNormalization(x, _ones(b, x, axis, True), axis=axis, epsilon=float(epsilon.scalar))
-    return _finished(b, norm, gains, beta)
+    return _finished(b, norm, gain, gains, beta)
 
 
 @rule(_OVER_RMS, fidelity=ROUNDING)
-def fuse_rms_norm(b: Rewriter, x: Ref, spread: Ref, epsilon: Ref, gains: list[Ref], conservative: bool = False) -> Ref:
+def fuse_rms_norm(
+    b: Rewriter, x: Ref, spread: Ref, epsilon: Ref, gain: Ref, gains: list[Ref], conservative: bool = False
+) -> Ref:
     """x / √(mean(x²) + ε) over the last axes becomes RMSNormalization."""
     require_runnable(b, "RMSNormalization", x, conservative)
     axis = _first_of_last(x, _common_axes(x, spread))
     stash = dtypes.onnx_code(x.dtype if x.dtype == dtypes.FLOAT64 else dtypes.FLOAT32)
     scale = _ones(b, x, axis, conservative)
-    return _finished(b, b.RMSNormalization(x, scale, axis=axis, epsilon=float(epsilon.scalar), stash_type=stash), gains)
+    norm = b.RMSNormalization(x, scale, axis=axis, epsilon=float(epsilon.scalar), stash_type=stash)
+    return _finished(b, norm, gain, gains)
 
 
 _WIDENED = op.Cast("x", to=dtypes.FLOAT32)

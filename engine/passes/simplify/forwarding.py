@@ -93,7 +93,8 @@ def cancel_reshapes_around(b: Rewriter, root: Ref, top: Ref) -> Ref:
         else:
             # A vector along a last axis that stays as it is broadcasts the same in both shapes.
             along_last = x.rank == 1 and shape[-1:] == top.shape[-1:] != ()
-            require(x.rank == 0 or along_last, "{} is reshaped too, or broadcasts the same in both shapes", x)
+            one_number = x.tensor_type.size == 1 and x.rank <= len(shape)
+            require(one_number or along_last, "{} is reshaped too, or broadcasts the same in both shapes", x)
             copies[x.id] = x
     for id in post_order({id: ref.node for id, ref in tree.items()}, [top.id]):
         copies[id] = b.like(tree[id], *[source and copies[source.id] for source in tree[id].inputs])
