@@ -40,6 +40,7 @@ def test_two_debuggers_in_one_notebook(lab, browser, marked_up):
         keys_go_to_whoever_has_the_focus(page, first)
         find_the_culprit_and_skip_it(first)
         markup_stays_text(second)
+        edit_the_pipeline(second)
         it_fits_the_theme_and_the_width(lab, page, first)
         saved = saved_after_the_last_step(lab, page)
     it_shows_a_picture_without_a_kernel(lab, browser, saved)
@@ -92,6 +93,21 @@ def markup_stays_text(screen):
     expect(screen.root.get_by_label("IR text")).to_contain_text("<img src=x")
     expect(screen.row("#1")).to_contain_text("<img src=x")
     assert screen.root.locator("img").count() == 0
+
+
+def edit_the_pipeline(screen):
+    screen.button("Pipeline: default").click()
+    for key in ("ControlOrMeta+a", "Backspace"):
+        screen.root.get_by_role("textbox", name="Edit the pipeline").press(key)
+    for name in ("FuseOps", "ToANormalForm"):
+        screen.root.get_by_label("Filter").fill(name)
+        screen.root.get_by_label("Filter").press("Enter")
+    screen.button("Run from the start").click()
+    expect(screen.row("ToANormalForm")).to_contain_text("rewrite")
+    screen.row("ToANormalForm").drag_to(screen.row("FuseOps"), target_position={"x": 80, "y": 4})
+    expect(screen.button("Pipeline: ToANormalForm,FuseOps")).to_be_visible()
+    screen.root.get_by_label("Run FuseOps").click()
+    expect(screen.row("FuseOps")).to_contain_text("off")
 
 
 def it_fits_the_theme_and_the_width(lab, page, screen):

@@ -1,6 +1,7 @@
 """The widgets from Python, with a stand-in for the browser."""
 
 import json
+import re
 import threading
 from pathlib import Path
 
@@ -154,3 +155,9 @@ def test_new_rule_gives_source_that_matches_the_selection():
     exec(browser.send(["do", "new_rule", ""])["dialog"]["code"], cell)
     debugger.preview(cell["rewrite_batchnormalization_relu"])
     assert "3 matches" in browser.parts["inspector"]["html"]
+
+
+def test_the_examples_of_the_manual_run(capsys):
+    page = (Path(__file__).parents[2] / "docs/notebook.md").read_text("utf-8")
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
+    assert capsys.readouterr().out == "at step 3\n"

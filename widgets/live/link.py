@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -42,7 +43,7 @@ class Link:
     @contextmanager
     def turn(self) -> Iterator[Session]:
         """The session, to read or to change. The listeners then hear what has changed."""
-        with self._lock:
+        with self._lock, _without_collections():
             yield self.session
             changes, self._pending = self._pending, Change(0)
             for listener in list(self.listeners):
@@ -92,3 +93,15 @@ class Link:
             except Exception as error:  # no cell is there to show it
                 with self._lock:
                     self.session.fail(error)
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """A step makes enough objects to set off a full garbage collection, which takes longer than the step itself."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,6 +1,6 @@
 // The strips across the debugger: tools, the notice, and the status.
 
-import { actionButtons, button, fill, h, icon } from "./dom.js";
+import { actionButtons, button, fill, h, icon, patch } from "./dom.js";
 
 const STEP_ICONS = {
   first: "M12 3.5 7.5 8l4.5 4.5M4 3v10",
@@ -32,7 +32,7 @@ export function toolBar(ui) {
       ui.commands[name] && name !== "open"
         ? button(text, () => ui.do(name), "framed", { title: `${text}\n${ui.commands[name].title}` })
         : h(`span.pl-of-${name}`, { title: text }, text);
-    fill(headings, named.map(heading));
+    patch(headings, named, heading);
     slider.max = tools.length;
     if (!slider.matches(":active")) slider.value = tools.step;
     shade();
@@ -85,7 +85,13 @@ export function noticeBar(ui) {
 
 export function statusBar(ui) {
   const [summary, phase, progress] = [h("span.pl-summary.pl-grows"), h("span"), h("progress")];
-  const working = h(".pl-work", { hidden: true }, phase, progress, button("Cancel", () => ui.do("stop")));
+  const working = h(
+    ".pl-work",
+    { hidden: true },
+    phase,
+    progress,
+    button("Cancel", () => ui.do("stop")),
+  );
   ui.watch("status", ({ summary: text, work }) => {
     summary.textContent = text;
     working.hidden = !work;
@@ -94,5 +100,12 @@ export function statusBar(ui) {
     else progress.removeAttribute("value");
   });
   const palette = ui.commands.stop && button("Commands", () => ui.do("palette"));
-  return h(".pl-status", {}, summary, working, palette, button("Keys", () => ui.do("help")));
+  return h(
+    ".pl-status",
+    {},
+    summary,
+    working,
+    palette,
+    button("Keys", () => ui.do("help")),
+  );
 }

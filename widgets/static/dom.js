@@ -19,6 +19,21 @@ export function fill(element, ...children) {
   element.replaceChildren(...children.flat().filter((child) => child || child === 0));
 }
 
+const madeFrom = new WeakMap();
+
+/** One child for each item. A child whose item is unchanged stays, so that a click or a drag on it is not lost. */
+export function patch(element, items, make) {
+  while (element.children.length > items.length) element.lastChild.remove();
+  items.forEach((item, at) => {
+    const [old, source] = [element.children[at], JSON.stringify(item)];
+    if (madeFrom.get(old) === source) return;
+    const child = make(item);
+    madeFrom.set(child, source);
+    if (old) old.replaceWith(child);
+    else element.append(child);
+  });
+}
+
 export function button(label, onclick, kind = "flat", properties = {}) {
   return h(`button.pl-${kind}`, { type: "button", onclick, ...properties }, label);
 }

@@ -11,7 +11,10 @@ export function graphPanel(ui) {
   const drawing = h(".pl-drawing", {}, surfaceView(ui, "canvas", "Graph"), minimap);
   const text = textView(ui);
   ui.watch("view", (view) => {
-    fill(modes, tabs(view.modes, view.mode, (mode) => ui.do(`view_${mode}`)));
+    fill(
+      modes,
+      tabs(view.modes, view.mode, (mode) => ui.do(`view_${mode}`)),
+    );
     caption.textContent = caption.title = view.caption;
     const offerHeats = () => {
       const heats = Object.entries(view.heats);
@@ -20,7 +23,8 @@ export function graphPanel(ui) {
     fill(
       extras,
       view.heats && button(view.heat ? `Heat: ${view.heats[view.heat]}` : "Heat", offerHeats),
-      ui.commands.pin && button("Pin", () => ui.do("pin"), "flat", { "aria-pressed": view.pinned, title: ui.commands.pin.title }),
+      ui.commands.pin &&
+        button("Pin", () => ui.do("pin"), "flat", { "aria-pressed": view.pinned, title: ui.commands.pin.title }),
       button("Fit", () => ui.do("fit")),
     );
     [drawing.hidden, text.hidden] = [view.mode === "text", view.mode !== "text"];
@@ -54,7 +58,10 @@ export function inspectorPanel(ui) {
   const [strip, page, buttons] = [h(".pl-bar.pl-tabs", { role: "tablist" }), pageView(ui), h(".pl-actions")];
   let shown = "";
   ui.watch("inspector", (inspector) => {
-    fill(strip, tabs(inspector.tabs, inspector.tab, (tab) => ui.do("tab", tab)));
+    fill(
+      strip,
+      tabs(inspector.tabs, inspector.tab, (tab) => ui.do("tab", tab)),
+    );
     fill(buttons, actionButtons(ui, inspector.actions));
     if (inspector.html === shown) return;
     page.innerHTML = shown = inspector.html;
@@ -67,7 +74,10 @@ export function chartPanel(ui) {
   const [strip, log] = [h(".pl-chart-tabs", { role: "tablist" }), h("pre.pl-code", { hidden: true })];
   const chart = surfaceView(ui, "charts", "Charts");
   ui.watch("chartTabs", (charts) => {
-    fill(strip, tabs(charts.tabs, charts.tab, (tab) => ui.do("chart", tab)));
+    fill(
+      strip,
+      tabs(charts.tabs, charts.tab, (tab) => ui.do("chart", tab)),
+    );
     [chart.hidden, log.hidden] = [charts.tab === "log", charts.tab !== "log"];
     log.textContent = charts.log?.join("\n") ?? "";
     log.scrollTop = log.scrollHeight;

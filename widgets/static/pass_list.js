@@ -1,16 +1,15 @@
 // The pass list. Its rows are those of engine/view/panels/pass_list.py.
 
-import { button, fill, h, icon, tinted } from "./dom.js";
+import { button, h, icon, patch, tinted } from "./dom.js";
 
 export function passList(ui) {
   const list = h(".pl-rows", { role: "tree", "aria-label": "Passes" });
   let current = null;
   const drag = { row: null };
   ui.watch("rows", (rows) => {
-    const elements = rows.map((row) => rowElement(ui, row, drag));
-    fill(list, elements);
+    patch(list, rows, (row) => rowElement(ui, row, drag));
     const at = rows.findIndex((row) => row.current);
-    if (at >= 0 && rows[at].key !== current) bringIntoView(list, elements[at]);
+    if (at >= 0 && rows[at].key !== current) bringIntoView(list, list.children[at]);
     current = rows[at]?.key;
   });
   return h(".pl-passes", {}, h(".pl-bar.pl-heading", {}, "Passes"), list);
@@ -19,27 +18,47 @@ export function passList(ui) {
 function rowElement(ui, row, drag) {
   const { key, kind, title, depth = 0, badges = [], details = [], open, on, menu } = row;
   const apart = (act) => (event) => {
-    event.stopPropagation();
+    ui.claim(event); // a box changes when its row comes back changed
     act();
   };
   const arrow =
     open === undefined
       ? h("span.pl-arrow")
-      : button(icon("M6.5 4.5 10 8l-3.5 3.5"), apart(() => ui.do("toggle_row", key)), "arrow", {
-          tabIndex: -1,
-          "aria-label": open ? "Close" : "Open",
-        });
+      : button(
+          icon("M6.5 4.5 10 8l-3.5 3.5"),
+          apart(() => ui.do("toggle_row", key)),
+          "arrow",
+          {
+            tabIndex: -1,
+            "aria-label": open ? "Close" : "Open",
+          },
+        );
   const box =
-    on !== undefined &&
-    h("input", { type: "checkbox", checked: on, tabIndex: -1, "aria-label": `Run ${title}` });
+    on !== undefined && h("input", { type: "checkbox", checked: on, tabIndex: -1, "aria-label": `Run ${title}` });
   if (box) box.onclick = apart(() => ui.do("switch", row.name));
   // The end of a node's name tells it apart, so its start gives way.
   const [, number, name] = (kind === "step" && title.match(/^(\S+) +(.*)$/s)) || [];
-  const words = number ? [h("span", {}, number), h("span.pl-name", {}, h("bdi", {}, name))] : h("span.pl-title", {}, title);
+  const words = number
+    ? [h("span", {}, number), h("span.pl-name", {}, h("bdi", {}, name))]
+    : h("span.pl-title", {}, title);
   const element = h(
     `.pl-row.pl-is-${kind}`,
-    { role: "treeitem", title: row.tip, "aria-selected": !!row.current, "aria-expanded": open, "aria-disabled": row.undrawn },
-    h(".pl-line", {}, arrow, box, row.breakpoint && h("span.pl-dot", { title: "Breakpoint" }), words, badges.map(tinted)),
+    {
+      role: "treeitem",
+      title: row.tip,
+      "aria-selected": !!row.current,
+      "aria-expanded": open,
+      "aria-disabled": row.undrawn,
+    },
+    h(
+      ".pl-line",
+      {},
+      arrow,
+      box,
+      row.breakpoint && h("span.pl-dot", { title: "Breakpoint" }),
+      words,
+      badges.map(tinted),
+    ),
     details.length > 0 && h(`.pl-details${box ? ".pl-past-box" : ""}`, {}, details.map(tinted)),
   );
   element.style.setProperty("--depth", depth);
@@ -70,6 +89,7 @@ function allowReordering(ui, element, row, drag) {
   };
   element.ondrop = (event) => {
     ui.claim(event);
+    delete element.dataset.drop;
     if (drag.row) ui.do("move_pass", `${drag.row.turn}:${row.turn + isBelow(event)}`);
   };
 }

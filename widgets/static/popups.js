@@ -20,7 +20,7 @@ export function popups(ui) {
     close();
     ui.do(command, argument);
   };
-  layer.onpointerdown = (event) => event.target === layer && close();
+  layer.addEventListener("pointerdown", (event) => event.target === layer && close());
   layer.onkeydown = (event) => {
     event.stopPropagation();
     if (event.key === "Escape") close();
@@ -45,9 +45,10 @@ function dialogElement(ui, { title, note, html, code, field, actions = [], choic
   const input = field !== undefined && h("input", { value: field, "aria-label": title, "data-field": "" });
   const act = ({ command, argument = "" }) => run(command, argument + (input ? input.value.trim() : ""));
   const buttons = actions.map((action, at) => button(action.label, () => act(action), at ? "framed" : "primary"));
-  if (input) input.onkeydown = (event) => event.key === "Enter" && act(actions[0]);
+  if (input) input.addEventListener("keydown", (event) => event.key === "Enter" && act(actions[0]));
   // Browsers offer the clipboard only to pages on this machine or behind HTTPS.
-  if (code && navigator.clipboard) buttons.push(button("Copy", () => navigator.clipboard.writeText(code).then(close), "primary"));
+  if (code && navigator.clipboard)
+    buttons.push(button("Copy", () => navigator.clipboard.writeText(code).then(close), "primary"));
   const choose = ({ command, adds }) => {
     if (command) run(command);
     else input.value = [input.value.trim(), adds].filter(Boolean).join(",");
@@ -75,7 +76,12 @@ function chooser(choices, choose) {
       h(
         ".pl-item",
         { role: "option", "aria-selected": at === current, onclick: () => choose(choice) },
-        h(".pl-line", {}, h("span.pl-grows", {}, choice.title), h("span.pl-note", { "data-label": choice.label }, choice.label)),
+        h(
+          ".pl-line",
+          {},
+          h("span.pl-grows", {}, choice.title),
+          h("span.pl-note", { "data-label": choice.label }, choice.label),
+        ),
         choice.summary && h(".pl-note", {}, choice.summary),
       );
     fill(list, listed.map(option));
@@ -84,7 +90,8 @@ function chooser(choices, choose) {
     const words = query.value.toLowerCase().split(/\s+/);
     const holds = (text) => words.every((word) => text.toLowerCase().includes(word));
     listed = choices.filter(({ title, summary = "" }) => holds(`${title} ${summary}`));
-    listed.sort((first, second) => holds(second.title) - holds(first.title));
+    const rank = ({ title }) => holds(title) + title.toLowerCase().startsWith(words[0]);
+    listed.sort((first, second) => rank(second) - rank(first));
     current = 0;
     draw();
   };

@@ -36,11 +36,14 @@ export class Outline {
 
   /** Each rewrite with the group and the pass around it. */
   get rewrites() {
-    return this.tops.flatMap((pass) => pass.children.flatMap((group) => group.children.map((row) => [row, group, pass])));
+    return this.tops.flatMap((pass) =>
+      pass.children.flatMap((group) => group.children.map((row) => [row, group, pass])),
+    );
   }
 
   rows(stop) {
-    const isHere = (row) => (row.key === "result" ? stop === "result" : String(row.first) === stop && !row.children.length);
+    const isHere = (row) =>
+      row.key === "result" ? stop === "result" : String(row.first) === stop && !row.children.length;
     const holds = (row) => isHere(row) || row.children.some(holds);
     const isOpen = (row) => holds(row) !== this.#toggled.has(row.key);
     return this.#walk(this.tops, isOpen, true).map((row) => ({

@@ -7,9 +7,14 @@ const SEARCH_HELP = "text, /regex/, op:Conv, idx:41 or rule:fuse";
 
 /** Sections of hits. Each hit has a `label` and a `note`, and if it can be shown a `stop` and perhaps a `pick`. */
 export function searchReport(query, nodes, stop, outline) {
-  const tests = (query.toLowerCase().match(/\/(?:\\.|[^/\\])+\/(?=\s|$)|\S+/g) ?? []).map((term) => testFor(term, query));
+  const tests = (query.toLowerCase().match(/\/(?:\\.|[^/\\])+\/(?=\s|$)|\S+/g) ?? []).map((term) =>
+    testFor(term, query),
+  );
   const fits = (subject) => tests.length > 0 && tests.every((test) => test(subject));
-  const places = new Map([["0", "In the model as loaded"], ["result", "In the result"]]);
+  const places = new Map([
+    ["0", "In the model as loaded"],
+    ["result", "In the result"],
+  ]);
   const sections = [...new Set([stop, ...places.keys()])].map((place) => ({
     title: places.get(place) ?? "In this picture",
     hits: (nodes[place] ?? [])
@@ -17,8 +22,14 @@ export function searchReport(query, nodes, stop, outline) {
       .map(([pick, op, index, name]) => ({ label: `${op} ${index ?? ""}`, note: name, stop: place, pick })),
   }));
   const rewrites = outline.rewrites
-    .filter(([row, group, pass]) => fits({ rule: `${group.tip} ${pass.title}`, texts: [row.tip ?? "", group.tip, pass.title] }))
-    .map(([{ first }, group]) => ({ label: `#${first}`, note: group.title, stop: outline.drawn.has(first) && String(first) }));
+    .filter(([row, group, pass]) =>
+      fits({ rule: `${group.tip} ${pass.title}`, texts: [row.tip ?? "", group.tip, pass.title] }),
+    )
+    .map(([{ first }, group]) => ({
+      label: `#${first}`,
+      note: group.title,
+      stop: outline.drawn.has(first) && String(first),
+    }));
   return [...sections, { title: "Rewrites", hits: rewrites }].filter(({ hits }) => hits.length);
 }
 

@@ -44,7 +44,8 @@ export class Viewport {
     const box = this.#regions().find((region) => region.argument === pick)?.box;
     if (!box) return;
     const [left, top, width, height] = this.#view();
-    const isInside = box[0] >= left && box[1] >= top && box[0] + box[2] <= left + width && box[1] + box[3] <= top + height;
+    const isInside =
+      box[0] >= left && box[1] >= top && box[0] + box[2] <= left + width && box[1] + box[3] <= top + height;
     if (isInside && this.zoom >= BRIEF_UNDER) return;
     [this.x, this.y, this.zoom] = [box[0] + box[2] / 2, box[1] + box[3] / 2, Math.max(this.zoom, READABLE)];
     this.#keepNear();
@@ -72,7 +73,9 @@ export class Viewport {
       offset: [number * this.pane[0] - left * zoom, picture.top - top * zoom],
       zoom,
     }));
-    return { layers: [...layers, ...(picture.headings ? stretched(picture.headings, this.width, this.height).layers : [])] };
+    return {
+      layers: [...layers, ...(picture.headings ? stretched(picture.headings, this.width, this.height).layers : [])],
+    };
   }
 
   #regions() {
@@ -111,7 +114,10 @@ export function stretched(scene, width, height) {
     const kept = shape.radius ? across : across * scale;
     return { ...shape, box: [(x + across / 2) * scale - kept / 2, y, kept, down] };
   };
-  return { ...scene, layers: scene.layers.map(({ shapes }) => ({ clip: [0, 0, width, height], shapes: shapes.map(stretch) })) };
+  return {
+    ...scene,
+    layers: scene.layers.map(({ shapes }) => ({ clip: [0, 0, width, height], shapes: shapes.map(stretch) })),
+  };
 }
 
 /** The selection's double ring, and the markers of search hits. */
