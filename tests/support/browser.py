@@ -205,3 +205,7 @@ def jupyterlab(folder):
             yield Lab(folder, eventually(address), token)
         finally:
             server.terminate()
+            try:
+                server.wait(10)
+            except subprocess.TimeoutExpired:  # it waits for ever on a kernel that is still starting
+                server.kill()

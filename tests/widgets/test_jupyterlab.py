@@ -129,6 +129,7 @@ def saved_after_the_last_step(lab, page):
 def it_shows_a_picture_without_a_kernel(lab, browser, saved):
     """The widget's model is gone, which Jupyter reports in the console, so this page is not watched."""
     saved.cells.append(nbformat.v4.new_markdown_cell("Edited elsewhere, and so no longer trusted."))
+    saved.metadata = {"kernelspec": {"name": "absent", "display_name": "Absent"}}
     nbformat.write(saved, lab.folder / "sent.ipynb")
     with browser.new_page() as page:
         page.goto(lab.address_of("sent.ipynb"), timeout=PATIENCE * 1000)
