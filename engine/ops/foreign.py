@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from passlens.engine.errors import ExportError, NoKernel
-from passlens.engine.ir import ANY, OPERATORS, Builder, Kernel, Operand, Operator, Ref, TupleType, Type
+from passlens.engine.ir import OPERATORS, Builder, Kernel, Operand, Operator, Ref, TupleType, Type
 
 _RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 
@@ -64,7 +64,10 @@ class Unknown(Foreign):
     overload: str = ""
 
     def infer(self, *operands: Type | None) -> Type:
-        return ANY if self.outputs == 1 else TupleType((ANY,) * self.outputs)
+        from passlens.engine.ops.onnx.contributed_types import result_types
+
+        results = result_types(self.domain, self.op_type, dict(self.attributes), operands, self.outputs)
+        return results[0] if self.outputs == 1 else TupleType(results)
 
     def kernel(self, *operands: Operand | None) -> Kernel:
         from passlens.engine.ops.kernels import contributed

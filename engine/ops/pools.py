@@ -146,7 +146,7 @@ def _reduced(combine: np.ufunc, x: Array, windows: Sequence[Window], neutral: fl
         length, lead = x.shape[axis], (slice(None),) * axis
         count = window.positions(length)
         result = np.full_like(x, neutral, shape=(*x.shape[:axis], count, *x.shape[axis + 1 :]))
-        for tap in range(window.size):
+        for tap in window.useful_taps(length, count):
             met, at = window.meeting(tap, length, count)
             combine(result[(*lead, at)], x[(*lead, met)], out=result[(*lead, at)])
         x = result

@@ -18,7 +18,7 @@ from passlens.engine.ir import (
     dtypes,
     known,
 )
-from passlens.engine.ops.common.integers import along, saturated
+from passlens.engine.ops.common.integers import along, rounded, saturated
 from passlens.engine.ops.kernels.formulas import widened
 
 _UINT8: DType = np.dtype(np.uint8)
@@ -66,7 +66,7 @@ class QuantizeLinear(LinearQuantisation):
         steps = widened(np.asarray(x.astype(precision, copy=False) / self.spread(scale, x).astype(precision)))
         shift = None if zero_point is None else self.spread(zero_point, x)
         if dtypes.is_integer(dtype):
-            return _rounded(steps, shift, dtype)
+            return rounded(steps, shift, dtype)
         if shift is not None:
             steps += shift.astype(steps.dtype)
         limit = dtypes.greatest_float(dtype)
@@ -103,7 +103,7 @@ class DynamicQuantizeLinear(Operator):
         low, high = x.min(initial=0), x.max(initial=0)
         scale = np.asarray((high - low) / 255 if high > low else 1, np.float32)
         zero_point = saturated(np.rint(-low / scale), _UINT8)
-        return _rounded(np.asarray(x / scale), zero_point, _UINT8), scale, zero_point
+        return rounded(np.asarray(x / scale), zero_point, _UINT8), scale, zero_point
 
 
 def quantised(b: Builder, real: Ref, quant: Quantisation, in_type: bool = True) -> Ref:
@@ -128,11 +128,3 @@ def _grid(quant: Quantisation) -> tuple[Array, Array, dict[str, int]]:
         np.array(quant.zero_point, quant.dtype).reshape(shape),
         attrs,
     )
-
-
-def _rounded(steps: Array, zero_point: Array | None, dtype: DType) -> Array:
-    """Overwrites `steps`."""
-    np.rint(steps, steps)
-    if zero_point is not None:
-        steps += zero_point.astype(steps.dtype)
-    return saturated(steps, dtype)

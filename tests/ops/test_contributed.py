@@ -4,8 +4,10 @@ from onnx import ValueInfoProto, helper
 
 from passlens.engine import execute, formats
 from passlens.engine.debug import inputs
+from passlens.engine.formats.onnx import to_proto
 from passlens.engine.ops.kernels.contributed import KERNELS
 from support.oracle import assert_same, runtime_outputs
+from support.single import assert_typed
 
 random = np.random.default_rng(0)
 
@@ -27,6 +29,9 @@ def quantised(*shape):
 
 
 COLUMNS = stored(8, 5, dtype=np.int8), np.abs(real(5)) / 50, np.zeros(5, np.int8)
+UNTYPED = {"QuantizeLinear", "DequantizeLinear", "QGemm"} | {
+    f"QLinear{name}" for name in ("AveragePool", "GlobalAveragePool", "Concat", "Where")
+}
 PACKED = {"K": 40, "N": 3, "block_size": 16}
 CASES = [
     ("Gelu", [real(2, 4)], {}),
@@ -82,7 +87,16 @@ def model_of(op_type, operands, attributes, outputs=("y",)):
 @pytest.mark.parametrize("case", CASES, ids=[case[0] for case in CASES])
 def test_an_operator_of_onnx_runtime_computes_what_it_does_there(case):
     model, feed = model_of(*case, ("y", "", "", "sum") if "Skip" in case[0] else ("y",))
-    assert_same(execute.execute(formats.load(model), feed), runtime_outputs(model, feed))
+    module, want = formats.load(model), runtime_outputs(model, feed)
+    assert_same(execute.execute(module, feed), want)
+    assert_same(runtime_outputs(to_proto(module), feed), want)
+    if case[0] not in UNTYPED:
+        assert_typed(module, feed, want, sized=True)
+
+
+def test_a_node_that_does_not_fit_its_type_rule_is_still_read():
+    model, _ = model_of("FusedConv", [real(1, 2, 5, 5), real(4, 2, 3, 3)], {"novelty": 1})
+    assert to_proto(formats.load(model)).graph.node == model.graph.node
 
 
 def test_every_kernel_has_a_case():

@@ -6,6 +6,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from passlens.engine.ops.kernels import convolution
+from passlens.engine.ops.pools import AveragePool
 from support.single import assert_like_runtime, integers, normal
 
 flags = st.integers(0, 1)
@@ -115,3 +116,9 @@ def test_resize(mode, transformation, rounding, lengths, factors, by_sizes, excl
     assert_like_runtime(
         "Resize", operands, constant=(2, 3), exclude_outside=exclude_outside * (mode == "cubic"), **attrs
     )
+
+
+def test_a_window_far_larger_than_the_data_costs_only_what_it_meets():
+    pool = AveragePool(kernel_shape=(10**9, 10**9), strides=(10**9, 10**9), ceil_mode=1)
+    x = normal(1, 2, 3, 3)
+    np.testing.assert_allclose(pool.run(x), x.mean((2, 3), keepdims=True), 1e-5)

@@ -267,7 +267,8 @@ class Reader:
         inputs += [self._declared_body(body, names, context) for body in bodies.values()]
         hints = tuple(_element_type(graph.declared_type(name)) for name in node.outputs)
         self._unknown_values += node.outputs
-        type_ = hints[0] if op.outputs == 1 else TupleType(hints)
+        declared = hints[0] if op.outputs == 1 else TupleType(hints)
+        type_ = types.refine(declared, op.result_type([source and source.type for source in inputs]))
         return self._b.add(op, *inputs, type=type_, **_fields(node, op.outputs)), op.outputs
 
     def _call(self, node: SourceNode, inputs: list[Ref | None], context: _Context) -> tuple[Ref, int]:

@@ -9,9 +9,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from passlens.engine.errors import IllTyped
-from passlens.engine.ir import Array, DType, Family, Fusion, Operator, TensorType, dtypes
+from passlens.engine.ir import Array, DType, Family, Fusion, Kernel, Operand, Operator, TensorType, dtypes
 from passlens.engine.ops.common.broadcasting import broadcast_shapes, broadcast_values
 from passlens.engine.ops.kernels.formulas import MOST_IN_CACHE, by_blocks, widened
+from passlens.engine.ops.kernels.halves import tabulated
 
 
 def common_dtype(first: TensorType, *others: TensorType) -> DType:
@@ -36,6 +37,9 @@ class Elementwise(Operator, abstract=True):
     def infer(self, *operands: TensorType) -> TensorType:
         dtype = common_dtype(*operands)
         return TensorType(dtypes.BOOL if self.predicate else dtype, broadcast_shapes(*[t.shape for t in operands]))
+
+    def kernel(self, *operands: Operand | None) -> Kernel:
+        return tabulated(self, operands)
 
     def values(self, result: TensorType, *operands: TensorType) -> tuple[Any, ...] | None:
         element = self.element

@@ -70,4 +70,13 @@ def along(parameter: Array, axis: int, rank: int) -> Array:
 
 def requantised(sums: Array, scale: Array, zero_point: Array) -> Array:
     """Integer sums, scaled into the type of `zero_point`."""
-    return saturated(np.rint(sums.astype(np.float32) * scale) + zero_point.reshape(()), zero_point.dtype)
+    steps = np.asarray(sums.astype(np.float32) * scale)
+    return rounded(steps, zero_point.reshape(()), zero_point.dtype)
+
+
+def rounded(steps: Array, zero_point: Array | None, dtype: DType) -> Array:
+    """Real numbers of steps from the zero point, as an integer type. It overwrites them."""
+    np.rint(steps, steps)
+    if zero_point is not None:
+        steps += zero_point.astype(steps.dtype)
+    return saturated(steps, dtype)

@@ -40,6 +40,11 @@ class Window(NamedTuple):
         """Where this element of the window lies in the data, at the first position."""
         return tap * self.dilation - self.before
 
+    def useful_taps(self, length: int, positions: int) -> range:
+        """The elements of the window, less those at its ends that meet only padding at every position."""
+        first = -(((positions - 1) * self.stride - self.before) // self.dilation)
+        return range(max(first, 0), min(self.size, -(-(length + self.before) // self.dilation)))
+
     def meeting(self, tap: int, length: int, positions: int) -> tuple[slice, slice]:
         """The data that this element of the window meets, and the positions at which it does and is not in padding."""
         offset, stride = self.offset(tap), self.stride

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from passlens.engine.ir import Array, dtypes
+from passlens.engine.ops.kernels.halves import widened_half
 
 # A kernel of several steps works through a larger tensor block by block, so that its temporaries stay in cache.
 MOST_IN_CACHE, _BLOCK = 1 << 19, 1 << 16
@@ -14,7 +15,9 @@ MOST_IN_CACHE, _BLOCK = 1 << 19, 1 << 16
 
 def widened(x: Array) -> Array:
     """`x` in a type that is fit for a formula of several steps: float32 for a narrower float."""
-    return x.astype(np.float32) if x.itemsize < 4 and dtypes.is_float(x.dtype) else x
+    if x.itemsize >= 4 or not dtypes.is_float(x.dtype):
+        return x
+    return widened_half(x) if x.dtype == np.float16 else x.astype(np.float32)
 
 
 def by_blocks(kernel: Callable[[Array], Array], rows: Array, result: Array) -> Array:
