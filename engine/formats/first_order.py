@@ -31,6 +31,7 @@ from passlens.engine.ir import (
     Write,
     unwind,
 )
+from passlens.engine.ir.types import AnyType
 from passlens.engine.ops import AllocStorage, AllocTensor, Invoke, Kill, Marker
 
 _HIGHER = frozenset({NewRef, Read, Write, OperatorValue, AllocStorage, AllocTensor, Invoke, Kill})
@@ -119,7 +120,8 @@ class _Flattener(Evaluator):
     def branch(self, id: int, condition: Value, frame: Frame) -> Deep[Value]:
         condition = yield self.residual(condition)
         known = condition.type.ints if isinstance(condition.type, TensorType) else None
-        if known and _holds_code(self.nodes[id].type):
+        # In continuation-passing style the type is `any`, and does not tell what the branches hand on.
+        if known and (_holds_code(type_ := self.nodes[id].type) or isinstance(type_, AnyType)):
             return (yield self.arm(id, bool(known[0]), frame))
         arms: list[tuple[Place, Value]] = yield self.arms(id, frame)
         targets = {value.continuation if type(value) is _Jump else None for _, value in arms}

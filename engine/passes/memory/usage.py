@@ -29,6 +29,8 @@ class AnnotateUsedMemory(Pass):
 
     def transform(self, module: Module) -> None:
         bindings, main = Bindings(module), module.main
+        if main.node.annotations.get("cps"):
+            raise PassError("the result of main is unknown in continuation-passing style; run UnCPS first")
         io = sum(map(_bytes, main.operands))
         used: dict[Ref, list[int]] = defaultdict(list)
         for let, liveness in let_liveness(module, main.id, lambda id: _bytes(module[id])).items():

@@ -114,3 +114,9 @@ def test_in_a_normal_form_every_operand_is_a_variable(text):
 @given(programs(EVERYTHING))
 def test_a_second_run_changes_nothing(pipeline, text):
     assert not rewritten(rewritten(text, pipeline).result, pipeline).trace
+
+
+def test_cells_export_in_continuation_passing_style():
+    run = rewritten("fn main(%x: f32[2]) { Add(Relu(%x), %x) }", "LazyGradientInit,ToCPS")
+    feed = {"x": np.array([-1, 2], np.float32)}
+    assert_same(runtime_outputs(to_proto(run.result), feed), execute(run.start, feed))
