@@ -68,7 +68,7 @@ def report_launch(path: Path) -> float:
         with launch(playwright) as browser:
             page = browser.new_page(viewport=WINDOW)
             page.goto(path.as_uri())
-            page.wait_for_function("document.querySelector('.passlens')?.dataset.drawn")
+            page.wait_for_selector(".passlens[data-drawn]", state="attached")
             return time.perf_counter() - began
 
 
