@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 MODES = {"graph": "Graph", "split": "Split", "overlay": "Overlay", "text": "Text"}
 _READABLE = 0.9
 _BLOCKS_AHEAD = 2
+#: Pixels above the first box, which a group's label must not cover.
+_BELOW_TOP, _BELOW_LABEL = 24, 40
 _LAYOUT_PER_FRAME = 0.015  # seconds
 _PATIENCE = 0.15  # seconds
 
@@ -259,7 +261,9 @@ class Canvas(Surface):
             first = sheet.box(changes[0] if changes else sheet.order[0])
             camera.x, camera.y = first.centre
             if not changes:
-                camera.y = first.y + self.view.height / 2 - 24
+                camera.y = (
+                    first.y + self.view.height / 2 - (_BELOW_LABEL if picture.bands else _BELOW_TOP) / camera.zoom
+                )
                 camera.x = sheet.extent(0).centre[0] if sheet.extent(0).width < self.view.width else camera.x
             return
         boxes = [sheet.box(slot) for slot in changes or sheet.order]

@@ -100,7 +100,7 @@ class Editing:
 
         def verify() -> None:
             session.inquiry.verify(
-                lambda found: session.inquiry.announce(found, f"{what}, the results", self.ways_back)
+                lambda found: session.inquiry.announce(found, f"{what}, the verdict", self.ways_back)
             )
 
         self.replace(old.skip(step, everywhere), step, step - 1, verify)
@@ -114,6 +114,7 @@ class Editing:
         def loaded(run: Run) -> None:
             run.title = title
             self.replace(run, 1)
+            session.inspector.show("rewrite")
 
         session.jobs.start(
             "open",

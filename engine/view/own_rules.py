@@ -104,7 +104,8 @@ class OwnRules:
         def report(finding: Finding) -> None:
             peaks = run.peaks(session.dims)
             before, after = (wording.brief_bytes(peaks[each]) for each in (shared, len(run)))
-            made = f"{wording.count(len(run) - shared, 'rewrite')}, peak {before} → {after}. Verdict"
+            peak = f"{after}, unchanged" if before == after else f"{before} → {after}"
+            made = f"{wording.count(len(run) - shared, 'rewrite')}; peak {peak}. Verdict"
             session.inquiry.announce(
                 finding, made, (Action("Export model…", "export_result"), *session.editing.ways_back)
             )

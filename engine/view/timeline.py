@@ -62,9 +62,11 @@ class Moment(NamedTuple):
         first, last, nodes = self.before.step, self.after.step, self.after.node_count
         if not self.diff:
             return f"The model as loaded: {wording.count(nodes, 'node')}"
+        totals = f"{self.before.node_count:,} → {wording.count(nodes, 'node')}"
         if rewrite := self.rewrite:
-            return f"#{last} {rewrite.rule}: {effect(rewrite)}" + "  (matches are inferred)" * self.diff.inferred
-        return f"Steps {first + 1:,} to {last:,}: {self.before.node_count:,} → {wording.count(nodes, 'node')}"
+            what = f"{totals}  (matches are inferred)" if self.diff.inferred else effect(rewrite)
+            return f"#{last} {rewrite.rule}: {what}"
+        return f"Steps {first + 1:,} to {last:,}: {totals}"
 
 
 class Timeline:

@@ -79,3 +79,16 @@ def test_the_failed_condition_is_near_the_top_of_a_long_checklist(opened):
     page = session.play(f"select {pick_of(session, 'first/norm')}", "why").inspector.page
     assert "conditions hold, and then" in page_text(page)
     assert max(len(lines) for _, lines in page.sections) <= 6
+
+
+def test_a_groups_label_does_not_cover_the_first_node(opened):
+    canvas = opened(layers(8), "none").canvas
+    regions = finished_scene(canvas).layers[0].regions
+    label = next(region.box for region in regions if region.command == "toggle")
+    assert label.bottom < canvas.picture.sheet.box(canvas.picture.sheet.order[0]).y
+
+
+def test_a_comparison_is_captioned_with_the_sizes_of_both_files(opened, tmp_path):
+    session = opened(layers(3)).play("last", f"export_model {tmp_path / 'small.onnx'}", "why")
+    session.play(f"compare {tmp_path / 'small.onnx'}")
+    assert ("30 → 27 nodes" in session.moment.caption, session.inspector.tab) == (True, "rewrite")

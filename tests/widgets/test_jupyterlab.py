@@ -83,7 +83,7 @@ def find_the_culprit_and_skip_it(screen):
     expect(screen.inspector).to_contain_text("worst")
     screen.painted("Error of each rewrite", "charts")
     screen.notice.get_by_role("button", name="Skip").click()
-    expect(screen.notice).to_contain_text(re.compile(r"Without #\d+, the results: (exact|within)"))
+    expect(screen.notice).to_contain_text(re.compile(r"Without #\d+, the verdict: (exact|within)"))
 
 
 def markup_stays_text(screen):
