@@ -167,6 +167,7 @@ def test_missing_weights_can_be_located_or_done_without(opened, tmp_path):
     session = opened(path)
     assert "weights.bin" in session.notice.text
     assert [action.command for action in session.notice.actions] == ["locate_weights", "without_weights"]
+    assert opened(path).play("without_weights").notice.actions[0].command == "locate_weights"
     session.play("without_weights", "first")
     session.play(f"select {pick_of(session, 'block1/a/conv')}")
     assert "its data is missing" in page_text(session.inspector.page)

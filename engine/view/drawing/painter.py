@@ -19,6 +19,8 @@ from passlens.engine.view.scene import Box, Path, Point, Rect, Region, Shape, Te
 from passlens.engine.view.theme import MARKS
 
 _ARROW = 6.5
+#: Pixels by which the first group starts early, so that its label lies above the first node.
+_LABEL_ROOM = 28
 
 
 def prepare(picture: Picture, view: Box, zoom: float, seconds: float = math.inf) -> bool:
@@ -78,6 +80,7 @@ class _Painter(CardPainter):
         for number, band in enumerate(self.picture.bands):
             if band.start < last and first < band.end:
                 top, bottom = (sheet.y_at(position) - BLOCK_GAP / 2 for position in (band.start, band.end))
+                top -= _LABEL_ROOM / self.zoom * (number == 0)
                 top, bottom = max(top, self.view.y), min(bottom, self.view.bottom)
                 if number % 2 and top < bottom:
                     self.shapes.append(Rect(Box(self.view.x, top, self.view.width, bottom - top), "band"))
@@ -199,6 +202,9 @@ class _Painter(CardPainter):
         side = next((side for side in self.sides if side.far_ends(stub)), None)
         if side is None:
             return
+        if BRIEF <= self.zoom < FULL:  # it holds only a count, which is taller than the pill
+            (x, y), width, height = box.centre, 30 / self.zoom, max(13 / self.zoom, box.height)
+            box = Box(x - width / 2, y - height / 2, width, height)
         self.shapes.append(Rect(box, "canvas", "edge", self.thin(0.8), box.height / 2, (3, 2)))
         label = side.stub_label(stub)
         if self.zoom >= FULL:
