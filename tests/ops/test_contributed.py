@@ -29,11 +29,31 @@ def quantised(*shape):
 
 
 COLUMNS = stored(8, 5, dtype=np.int8), np.abs(real(5)) / 50, np.zeros(5, np.int8)
-UNTYPED = {"QuantizeLinear", "DequantizeLinear", "QGemm"} | {
+UNTYPED = {"QuantizeLinear", "DequantizeLinear", "QGemm", "DynamicQuantizeLSTM", "EmbedLayerNormalization"} | {
     f"QLinear{name}" for name in ("AveragePool", "GlobalAveragePool", "Concat", "Where")
+}
+IDS = np.int32([[1, 7, 3], [5, 0, 8]])
+LSTM_OPERANDS = [
+    *(stored(2, 5, 16, dtype=np.int8), stored(2, 4, 16, dtype=np.int8), real(2, 32)),
+    *(None, real(2, 2, 4), real(2, 2, 4), None),
+    *(np.float32([0.01, 0.02]), np.zeros(2, np.int8), np.abs(real(2, 16)) / 50, np.zeros((2, 16), np.int8)),
+]
+OUTPUTS = {
+    "DynamicQuantizeLSTM": ("y", "h", "c"),
+    "EmbedLayerNormalization": ("y", "lengths"),
+    "SkipLayerNormalization": ("y", "", "", "sum"),
+    "SkipSimplifiedLayerNormalization": ("y", "", "", "sum"),
 }
 PACKED = {"K": 40, "N": 3, "block_size": 16}
 CASES = [
+    ("Attention", [real(2, 3, 4), real(4, 12), real(12), np.int32([3, 2])], {"num_heads": 2}),
+    (
+        "Attention",
+        [real(2, 3, 4), real(4, 14), real(14), np.int32([[1, 1, 1], [0, 1, 0]]), None, real(1, 2, 3, 3)],
+        {"num_heads": 2, "qkv_hidden_sizes": [4, 4, 6], "scale": 0.3},
+    ),
+    ("EmbedLayerNormalization", [IDS, IDS % 2, real(9, 4), real(5, 4), real(2, 4), real(4), real(4), IDS % 2], {}),
+    ("DynamicQuantizeLSTM", [real(3, 2, 5), *LSTM_OPERANDS], {"hidden_size": 4, "direction": "bidirectional"}),
     ("Gelu", [real(2, 4)], {}),
     ("BiasGelu", [real(2, 4), real(4)], {}),
     ("FastGelu", [real(2, 4), real(4)], {}),
@@ -86,7 +106,7 @@ def model_of(op_type, operands, attributes, outputs=("y",)):
 
 @pytest.mark.parametrize("case", CASES, ids=[case[0] for case in CASES])
 def test_an_operator_of_onnx_runtime_computes_what_it_does_there(case):
-    model, feed = model_of(*case, ("y", "", "", "sum") if "Skip" in case[0] else ("y",))
+    model, feed = model_of(*case, OUTPUTS.get(case[0], ("y",)))
     module, want = formats.load(model), runtime_outputs(model, feed)
     assert_same(execute.execute(module, feed), want)
     assert_same(runtime_outputs(to_proto(module), feed), want)

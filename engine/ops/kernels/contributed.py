@@ -18,6 +18,8 @@ from passlens.engine.ops.kernels.formulas import widened
 from passlens.engine.ops.normalisation import EPSILON, LayerNormalization, RMSNormalization
 from passlens.engine.ops.products import Gemm, MatMul, MatMulInteger
 from passlens.engine.ops.quantisation import DequantizeLinear, DynamicQuantizeLinear, QuantizeLinear
+from passlens.engine.ops.recurrent import LSTM, Cell, Function
+from passlens.engine.ops.softmax import Softmax
 
 _SKIP_EPSILON = 1e-12
 
@@ -161,10 +163,77 @@ def packed_matmul(
     return _plus(MatMul().run(widened(a), weights.reshape(N, -1)[:, :K].T), bias).astype(a.dtype, copy=False)
 
 
+def _coarsened(x: Array) -> Array:
+    return _real(*DynamicQuantizeLinear().run(x))
+
+
+class _QuantisingLSTM(LSTM, abstract=True):
+    def cell(self, r: Array, bias: Array, functions: Sequence[Function], *extra: Array | None) -> Cell:
+        step = super().cell(r, bias, functions, *extra)
+        return lambda x, h, c: step(x, _coarsened(h), c)
+
+
+def dynamic_lstm(x: Array, w: Array, r: Array, *rest: Any, **attributes: Any) -> Any:
+    """The weights are transposed, and have a grid for each direction or for each column of each."""
+
+    def real(stored: Array, *grid: Array) -> Array:
+        scale, zero_point = (each.reshape(len(stored), -1, 1) for each in grid)
+        weights: Array = (stored.mT.astype(np.float32) - zero_point) * scale
+        return weights
+
+    layer = _QuantisingLSTM(outputs=3, **attributes)
+    return layer.run(_coarsened(x), real(w, *rest[5:7]), real(r, *rest[7:9]), *rest[:5])
+
+
+def embedded_norm(
+    ids: Array,
+    segments: Array | None,
+    words: Array,
+    places: Array,
+    *rest: Any,
+    epsilon: float = _SKIP_EPSILON,
+    **_: int,
+) -> tuple[Array, Array, Array]:
+    """The norm of the summed embeddings, the length of each row of the mask, and the sum."""
+    kinds, scale, bias, mask, positions, *_rest = *rest, None, None
+    placed = places[: ids.shape[1]] if positions is None else places[positions]
+    total = _plus(words[ids], placed, None if segments is None else kinds[segments])
+    lengths = np.zeros(len(ids), np.int32) if mask is None else (mask == 1).sum(1, np.int32)
+    normal = LayerNormalization(epsilon=epsilon).run(total, scale, bias)
+    return normal.astype(words.dtype, copy=False), lengths, total.astype(words.dtype, copy=False)
+
+
+def attention(
+    x: Array,
+    weights: Array,
+    *optional: Array | None,
+    num_heads: int,
+    qkv_hidden_sizes: Sequence[int] = (),
+    scale: float = 0.0,
+    mask_filter_value: float = -10_000.0,
+    **options: int,
+) -> Array:
+    """Self-attention with its three projections. The mask is one of ones and zeros, or the length of each row."""
+    bias, mask, past, score_bias, *_ = *optional, None, None, None, None
+    if past is not None or any(options.values()) or (mask is not None and (mask.ndim > 3 or len(mask) != len(x))):
+        raise NoKernel("there is a kernel only for the Attention of an encoder, without a cache or rotary positions")
+    projected = _plus(MatMul().run(widened(x), weights), bias)
+    parts = np.split(projected, np.cumsum(qkv_hidden_sizes[:2]) if qkv_hidden_sizes else 3, -1)
+    q, k, v = (part.reshape(*x.shape[:2], num_heads, -1).swapaxes(1, 2) for part in parts)
+    scores = _plus(q @ k.mT * (scale or q.shape[-1] ** -0.5), score_bias)
+    if mask is not None:
+        seen = np.arange(x.shape[1]) < mask[:, None] if mask.ndim == 1 else mask > 0
+        scores += np.where(seen, 0, mask_filter_value).astype(scores.dtype).reshape(len(x), 1, -1, x.shape[1])
+    return np.asarray((Softmax().run(scores) @ v).swapaxes(1, 2).reshape(*x.shape[:2], -1), x.dtype)
+
+
 _MICROSOFT: dict[str, Kernel] = {
+    "Attention": attention,
     "BiasGelu": _gelu("none"),
     "DequantizeLinear": lambda *operands, **attributes: DequantizeLinear(**attributes).run(*operands),
+    "DynamicQuantizeLSTM": dynamic_lstm,
     "DynamicQuantizeMatMul": dynamic_matmul,
+    "EmbedLayerNormalization": embedded_norm,
     "FastGelu": _gelu("tanh"),
     "FusedConv": fused_conv,
     "FusedGemm": fused_gemm,

@@ -34,7 +34,7 @@ def _fused_matmul(a: TensorType, b: TensorType, **attributes: Any) -> TensorType
     return MatMul().infer(turned(a, "A"), turned(b, "B"))
 
 
-def _packed_matmul(a: TensorType, *_: Type | None, N: int, **attributes: Any) -> TensorType:
+def _with_columns(a: TensorType, *_: Type | None, N: int, **attributes: Any) -> TensorType:
     return a.with_shape(a.shape and (*a.shape[:-1], N))
 
 
@@ -45,6 +45,14 @@ def _product(dtype_position: int) -> Callable[..., TensorType]:
     return rule
 
 
+def _attention(x: TensorType, weights: Any, *_: Type | None, **attributes: Any) -> TensorType:
+    return _with_columns(x, N=attributes.get("qkv_hidden_sizes", (weights.shape[1] // 3,))[-1])
+
+
+def _embedded(ids: Any, segments: Type | None, words: Any, *_: Type | None, **attributes: Any) -> TensorType:
+    return TensorType(words.dtype, (*ids.shape, words.shape[1]))
+
+
 _KEEP_TYPE = (
     *("BiasGelu", "FastGelu", "Gelu", "QuickGelu", "RotaryEmbedding"),
     *("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"),
@@ -52,12 +60,14 @@ _KEEP_TYPE = (
 )
 _MICROSOFT: dict[str, Callable[..., TensorType]] = {
     **dict.fromkeys(_KEEP_TYPE, _like_first),
+    "Attention": _attention,
     "DynamicQuantizeMatMul": _product(0),
+    "EmbedLayerNormalization": _embedded,
     "FusedConv": lambda x, w, *_, **attributes: Conv(**_unfused(attributes)).infer(x, w),
     "FusedGemm": lambda *operands, **attributes: Gemm(**_unfused(attributes)).infer(*operands),
     "FusedMatMul": _fused_matmul,
     "MatMulIntegerToFloat": _product(2),
-    "MatMulNBits": _packed_matmul,
+    "MatMulNBits": _with_columns,
     "QLinearAdd": _broadcast,
     "QLinearMul": _broadcast,
 }
