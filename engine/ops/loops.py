@@ -92,7 +92,7 @@ class Loop(Repeating):
     def kernel(self, *operands: Operand | None) -> Kernel:
         signature: Any = operands[-1] and operands[-1].type
         number_shape, condition_shape = (getattr(param, "static_shape", None) or () for param in signature.params[:2])
-        stacked = fields_of(signature.result)[len(operands) - 2 :]
+        stacked = _promised(signature, self.outputs + 1)[len(operands) - 2 :]
 
         def run(limit: Array | None, condition: Array | None, *rest: Any) -> Any:
             *states, body = rest
@@ -141,7 +141,7 @@ class Scan(Repeating):
 
     def kernel(self, *operands: Operand | None) -> Kernel:
         signature: Any = operands[-1] and operands[-1].type
-        stacked = fields_of(signature.result)[len(operands) - 1 - self.num_scan_inputs :]
+        stacked = _promised(signature, self.outputs)[len(operands) - 1 - self.num_scan_inputs :]
 
         def run(*values: Any) -> Any:
             states, scanned = self._split(values[:-1])
@@ -197,6 +197,11 @@ def _final(initial: Type, result: Type, runs: bool) -> Type:
 
 def _is_called(dim: sizes.Expr, name: str) -> bool:
     return dim.atom is not None and dim.atom.name == name
+
+
+def _promised(body: FunctionType, count: int) -> Sequence[Type]:
+    """The types of a body's `count` results. One that ends in a continuation tells nothing of them."""
+    return (ANY,) * count if body.result is ANY else fields_of(body.result)
 
 
 def _stack(parts: list[Array], type_: Any, axis: int) -> Array:

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from fuzz.judge import faithful_passes
+from fuzz.judge import Judge, faithful_passes
+from fuzz.mutations import move_into_function
 from fuzz.shrinking import fault_of, shrunk
 from fuzz.sketch import Sketch
 from fuzz.specimens import draw_feeds, settled
@@ -40,3 +41,12 @@ def test_a_planted_fault_is_found_and_shrunk(monkeypatch):
 @pytest.mark.parametrize("name", [each.name for each in faithful_passes()])
 def test_no_rewrite_of_an_example_is_accused(name):
     assert not any(verdict.differs for verdict in engine.run(f"example:{name}").verdicts().values())
+
+
+def test_a_loop_whose_body_has_lost_its_result_type_still_stacks():
+    g = Sketch(21)
+    results = g.loop(2, g.input("float32", [2]), lambda turn, state: [g.Neg(state), state])
+    inner = g.model(results)
+    move_into_function(inner, random.Random(0))
+    found = settled(inner, draw_feeds(inner, random.Random(0)))
+    assert Judge(found).check_pipeline("ToCPS,default")
