@@ -11,6 +11,8 @@ _PASS_THROUGH = frozenset({"Cast", "Identity", "Expand", "Tile", "Concat", "Slic
 _INDEXERS = frozenset({"Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND"})
 _NEED_POSITIVE = frozenset({"Log", "Sqrt", "Rsqrt", "Pow"})
 _LENGTH_OPERANDS = {"LSTM": 4, "GRU": 4, "RNN": 4, "ReverseSequence": 1}
+#: For each operand of ONNX Runtime's fused embedding that holds indices, the operand that they index.
+_EMBEDDING_TABLES = {0: 2, 1: 4, 8: 3}
 _SETTING_NAME = re.compile("scale|temperature|speed|rate|sigma|variance")
 _LENGTH_NAME = re.compile(r"len(gth)?s?($|_)")
 _VISITS = 2000
@@ -39,7 +41,10 @@ def use_of(parameter: Ref) -> Use:
         for user in value.users:
             kind, position = user.op.name, user.node.inputs.index(value.id)
             if kind in _INDEXERS and position == 1:
-                tables += _indexed_sizes(user)
+                indexed = _table_sizes(user.operands[0])
+                tables += indexed if kind.endswith("ND") or len(indexed) == 1 else (indexed[user.op.axis],)
+            elif user.op.label == "EmbedLayerNormalization" and position in _EMBEDDING_TABLES:
+                tables += _table_sizes(user.input(_EMBEDDING_TABLES[position]))[:1]
             elif kind == "Equal":
                 tested += getattr(user.operands[1 - position].type, "ints", None) or ()
             elif _LENGTH_OPERANDS.get(kind) == position:
@@ -64,11 +69,8 @@ def _onward(user: Ref, position: int) -> Ref | None:
     return user if user.op.rearranges or user.op.name in _PASS_THROUGH else None
 
 
-def _indexed_sizes(indexer: Ref) -> tuple[Dim, ...]:
-    table = indexer.operands[0].type
-    if not isinstance(table, TensorType) or not table.shape:
-        return (1,)
-    return table.shape if indexer.op.name.endswith("ND") else (table.shape[indexer.op.axis],)
+def _table_sizes(table: Ref | None) -> tuple[Dim, ...]:
+    return table.type.shape if table and isinstance(table.type, TensorType) and table.type.shape else (1,)
 
 
 def _is_whole(exponent: Ref) -> bool:

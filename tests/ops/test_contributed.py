@@ -130,3 +130,10 @@ def test_no_other_sizes_are_tried_once_a_kernel_is_found_missing(monkeypatch):
     monkeypatch.setattr(execute.program.TunedProgram, "run", lambda *arguments: runs.append(1) or run(*arguments))
     assert inputs.seeded_feeds(module)[0].keys() == {"x0"}
     assert len(runs) == 1
+
+
+def test_seeded_indices_fit_the_tables_of_a_fused_embedding():
+    model, _ = model_of(*next(case for case in CASES if case[0] == "EmbedLayerNormalization"))
+    (feed,) = inputs.seeded_feeds(formats.load(model))
+    assert 0 <= feed["x0"].min() < feed["x0"].max() < 9
+    assert set(feed["x1"].flat) == {0, 1}

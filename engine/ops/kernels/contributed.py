@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.errors import NoKernel
-from passlens.engine.ir import OPERATORS, Array, Kernel, Operator, dtypes
+from passlens.engine.ir import OPERATORS, Array, Kernel, dtypes
 from passlens.engine.ops.activations import Clip, Gelu, sigmoid
 from passlens.engine.ops.convolutions import Conv
 from passlens.engine.ops.kernels.formulas import widened
@@ -33,7 +33,8 @@ def _activated(x: Array, activation: str, parameters: Sequence[float]) -> Array:
         return Clip().run(x, *np.array(parameters, x.dtype))
     if not activation:
         return x
-    result: Array = OPERATORS[activation](**dict(zip(("alpha", "beta", "gamma"), parameters, strict=False))).run(x)
+    attributes: dict[str, Any] = dict(zip(("alpha", "beta", "gamma"), parameters, strict=False))
+    result: Array = OPERATORS[activation](**attributes).run(x)
     return result
 
 
@@ -77,7 +78,7 @@ def simplified_norm(x: Array, scale: Array, *, axis: int = -1, epsilon: float = 
     return RMSNormalization(axis=axis, epsilon=epsilon, stash_type=stash_type).run(x, scale)
 
 
-def _after_skip(norm: type[Operator], weight_count: int) -> Kernel:
+def _after_skip(norm: type[LayerNormalization | RMSNormalization], weight_count: int) -> Kernel:
     """The results are the norm of a sum, two statistics that only training fills in, and the sum."""
 
     def kernel(x: Array, skip: Array, *rest: Any, epsilon: float = _SKIP_EPSILON) -> tuple[Array | None, ...]:
@@ -121,7 +122,9 @@ def quantised_concat(scale: Array, zero_point: Array, *operands: Any, axis: int)
 
 
 def quantised_where(condition: Array, *operands: Any) -> Array:
-    return _stored(np.where(condition, _real(*operands[:3]), _real(*operands[3:6])), *operands[6:8], like=operands[0])
+    return _stored(
+        np.where(condition, _real(*operands[:3]), _real(*operands[3:6])), operands[6], operands[7], operands[0]
+    )
 
 
 def quantised_gemm(*operands: Any, alpha: float = 1.0, transA: int = 0, transB: int = 0) -> Array:

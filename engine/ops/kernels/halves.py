@@ -27,7 +27,7 @@ def tabulated(op: Operator, operands: Sequence[Operand | None]) -> Kernel:
     def kernel(*arrays: Array | None) -> Array:
         x = arrays[position]
         if x is None or x.size < _LEAST_ELEMENTS or x.dtype != np.float16:
-            return op.run(*arrays)  # type: ignore[no-any-return]
+            return op.run(*arrays)
         numbers = tuple(None if a is None or a is x else (a.tobytes(), a.dtype) for a in arrays)
         return _table(op, position, numbers).take(x.view(np.uint16))
 
