@@ -64,7 +64,11 @@ class Rule:
         self, module: Module, root: int, memo: dict[Hashable, Any], misses: list[Miss] | None = None
     ) -> Rewriter | None:
         """The rewrite at `root`, staged but not committed. Every near miss is added to `misses`, if given."""
-        for match in self.pattern.match(Search(module, root, memo, misses), root, _NOTHING_YET):
+        try:
+            matches = self.pattern.match(Search(module, root, memo, misses), root, _NOTHING_YET)
+        except Refusal:  # the pattern asks about a weight that is missing
+            return None
+        for match in matches:
             with _NO_CHECKLIST if misses is None else checklist() as met:
                 try:
                     return self._stage(module, root, match, memo)

@@ -269,7 +269,7 @@ _ALL = (
     Command("skip_rule", lambda s, step: s.editing.skip(int(step), everywhere=True)),
     Command("break_on_pass", lambda s, name: s.inquiry.toggle_stop(Stop("pass", name))),
     Command("break_on_rule", lambda s, name: s.inquiry.toggle_stop(Stop("rule", name))),
-    Command("locate_weights", lambda s, folder: _reopen(s, weights_folder=folder, without_weights=None),
+    Command("locate_weights", lambda s, folder: _reopen(s, weights_folder=folder),
             ask=Ask("folder", "Choose the folder that holds the weights"), needs_model=False),
     Command("without_weights", lambda s, _: _reopen(s, without_weights=True), needs_model=False),
     Command("dismiss", lambda s, _: s.say(None), needs_model=False),

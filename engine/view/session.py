@@ -330,10 +330,7 @@ class Session:
             self.seek(self._wanted)
         self.note(f"{run.whole_pipeline} made {wording.count(len(run), 'rewrite')}")
         if error := run.error or (outcome if isinstance(outcome, Exception) else None):
-            lacks_weights = bool(self.opening and self.opening.without_weights)
-            self.fail(
-                error, (Action("Locate the weights…", "locate_weights"),) * lacks_weights + self.editing.ways_back
-            )
+            self.fail(error, self.editing.ways_back)
         elif not len(run) and self.notice is _HINT:
             self.say(Notice("This pipeline finds nothing to rewrite.", actions=(Action("Edit pipeline", "pipeline"),)))
         self.inspector.refresh()  # pages speak of the passes and the steps to come

@@ -158,6 +158,15 @@ def test_cancelled_work_keeps_its_finished_steps(opened):
     assert session.play("last").moment.after.node_count == 49
 
 
+def test_a_pattern_that_reads_a_missing_weight_does_not_stop_the_run(opened, tmp_path):
+    path = tmp_path / "model.onnx"
+    formats.save(parse(f"fn main(%x: f32[400]) {{ Add(Identity(%x), f32{list(range(400))}) }}"), path)
+    onnx.save(onnx.load(path), path, save_as_external_data=True, location="weights.bin")
+    (tmp_path / "weights.bin").unlink()
+    run = opened(path).play("without_weights").run
+    assert (run.error, len(run)) == (None, 1)
+
+
 def test_missing_weights_can_be_located_or_done_without(opened, tmp_path):
     path, elsewhere = tmp_path / "model.onnx", tmp_path / "elsewhere"
     formats.save(open_run("example:convnet").start, path)
@@ -167,7 +176,6 @@ def test_missing_weights_can_be_located_or_done_without(opened, tmp_path):
     session = opened(path)
     assert "weights.bin" in session.notice.text
     assert [action.command for action in session.notice.actions] == ["locate_weights", "without_weights"]
-    assert opened(path).play("without_weights").notice.actions[0].command == "locate_weights"
     session.play("without_weights", "first")
     session.play(f"select {pick_of(session, 'block1/a/conv')}")
     assert "its data is missing" in page_text(session.inspector.page)

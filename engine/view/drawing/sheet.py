@@ -9,7 +9,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -65,7 +65,8 @@ Measure: TypeAlias = Callable[[Key | Stub], tuple[float, float, Sequence[FrameKe
 class Sheet:
     """`order` is topological. An edge may have one end that is not in it. A block starts at each of `breaks`.
 
-    The boxes of the `earlier` blocks stay together and in their places. Of two that overlap, the first counts.
+    The boxes of the `earlier` blocks stay together, across breaks too, and in their places. Of two that
+    overlap, the first counts.
     """
 
     def __init__(
@@ -84,7 +85,7 @@ class Sheet:
         self._sort_edges(edges)
         spans = self._spans(earlier, breaks)
         #: Block n holds the positions from cuts[n] up to cuts[n + 1].
-        self.cuts = self._cut([*breaks, *(end for span in spans for end in span)])
+        self.cuts = self._cut(breaks, spans)
         #: How each block is arranged, or was before it is laid out here.
         self.arrangements = {number: spans[span] for number, span in enumerate(pairwise(self.cuts)) if span in spans}
         self.blocks: list[Block | None] = [None] * (len(self.cuts) - 1)
@@ -164,7 +165,7 @@ class Sheet:
         for arrangement in earlier:
             if places := [self.position[key] for key in arrangement.keys if key in self.position]:
                 start, end = min(places), max(places) + 1
-                if end - start <= _LARGEST_BLOCK and not any(taken[start:end]):
+                if end - start <= _LARGEST_BLOCK + _SMALLEST_BLOCK and not any(taken[start:end]):
                     taken[start:end] = b"\1" * (end - start)
                     spans[start, end] = arrangement
         starts = {0, len(taken), *breaks}
@@ -182,7 +183,7 @@ class Sheet:
             widest[start, end] = arrangement
         return widest
 
-    def _cut(self, breaks: Sequence[int]) -> list[int]:
+    def _cut(self, breaks: Sequence[int], kept: Collection[tuple[int, int]]) -> list[int]:
         order, position = self.order, self.position
         changes = [0] * (len(order) + 2)
         for source, edges in self._near_readers.items():
@@ -196,8 +197,10 @@ class Sheet:
             return crossing[at], key * 2654435761 % 2**32 if isinstance(key, int) else 2**32
 
         cuts = [0]
-        for _, end in pairwise(sorted({0, *breaks, len(order)})):
-            while end - cuts[-1] > _LARGEST_BLOCK:
+        inside = {at for start, end in kept for at in range(start + 1, end)}
+        for span in pairwise(sorted({0, *breaks, *chain(*kept), len(order)} - inside)):
+            end = span[1]
+            while end - cuts[-1] > _LARGEST_BLOCK and span not in kept:
                 last = min(cuts[-1] + _LARGEST_BLOCK, end - _SMALLEST_BLOCK)
                 cuts.append(min(range(cuts[-1] + _SMALLEST_BLOCK, last), key=cost))
             cuts.append(end)
