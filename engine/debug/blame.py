@@ -84,9 +84,11 @@ def first_wrong_node(trial: Trial, step: Step) -> Ref | None:
         for position, name in enumerate(names)
         if name in expected and compare(name, expected[name], found[name], MODEL_TOLERANCE).differs
     ]
+    search = _Search(step.diff, theirs, ours, is_chaotic)
+    if not ends and is_chaotic and trial.between(step.number - 1, step.number).differs:
+        ends = search.plain_faults()[:1]  # the guide has healed the fault on its way to the outputs
     if not ends:
         return None
-    search = _Search(step.diff, theirs, ours, is_chaotic)
     culprit = after[search.culprit(ends)]
     if not search.is_plainly_wrong(culprit.id) and not trial.between(step.number - 1, step.number).differs:
         return None
@@ -130,6 +132,9 @@ class _Search:
         while (source := self._faulty_operand(found)) is not None:
             found = source
         return found
+
+    def plain_faults(self) -> list[int]:
+        return [id for id in self._sources if self.is_plainly_wrong(id) and not self._is_akin(id)]
 
     def is_plainly_wrong(self, id: int) -> bool:
         sources = filter(self._is_computed, self._sources.get(id, ()))

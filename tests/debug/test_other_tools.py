@@ -99,6 +99,13 @@ def test_in_a_quantised_model_a_fault_is_told_from_flipped_roundings():
     assert compared(layers(first, None), layers(second, 4)).culprit().node.node.name == "product4"
 
 
+def test_a_fault_is_named_although_it_shrinks_to_the_size_of_rounding_on_the_way():
+    def model(seed):
+        return f"Sin(Add(MatMul(Tanh(%x), random(seed={seed}) f32[4, 4]) {BAD}, random(low=1e5, high=2e5) f32[4, 4]))"
+
+    assert compared(model(0), model(1)).culprit().node.node.name == "bad"
+
+
 @pytest.mark.parametrize("tool", ["onnxoptimizer", "onnxoptimizer:fuse_bn_into_conv", "ort-basic"])
 def test_another_optimiser_is_a_step(tool):
     run = open_run("example:convnet", f"{tool},default").execute()
