@@ -72,9 +72,13 @@ class Schema:
 def schema_of(op_type: str, opset: int = 0, domain: str = "") -> Schema | None:
     """The version of an operator that an opset has, by default the newest."""
     found = find_schema(op_type, opset, domain)
-    if found is None:
-        return None
-    return Schema(found) if found.since_version == opset else schema_of(op_type, found.since_version, domain)
+    return None if found is None else _schema_since(op_type, found.since_version, domain)
+
+
+@cache
+def _schema_since(op_type: str, version: int, domain: str) -> Schema:
+    """One object for each version, however it is asked for, so that versions compare by identity."""
+    return Schema(defs.get_schema(op_type, version, domain))
 
 
 @cache

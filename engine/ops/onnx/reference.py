@@ -37,12 +37,19 @@ def infer(op: Rare, operands: Sequence[Type | None]) -> Type:
     if _lacks_signal_axis(op, signal):
         operands = [signal.with_shape((*signal.shape, 1)), *operands[1:]]
     results = (ANY,) * op.outputs if op.graphs else _infer(op, tuple(operands))
+    if _has_numeric_mask(op):
+        results = (results[0],) * op.outputs
     return results[0] if op.outputs == 1 else TupleType(results)
 
 
 def _lacks_signal_axis(op: Rare, signal: Any) -> bool:
     """PyTorch leaves out the last axis of a real signal for STFT, and ONNX Runtime allows that."""
     return op.op_type == "STFT" and len(getattr(signal, "shape", None) or ()) == 2
+
+
+def _has_numeric_mask(op: Rare) -> bool:
+    """Before opset 10, Dropout's mask has the type of its data. onnx leaves it untyped, and computes booleans."""
+    return op.op_type == "Dropout" and 0 < op.version < 10
 
 
 @lru_cache(1024)
@@ -84,6 +91,8 @@ def kernel(op: Rare) -> Kernel:
         evaluator = _evaluator(op, tuple(map(_type_of, values)))
         results = evaluator.run(None, {f"x{i}": value for i, value in enumerate(values) if value is not None})
         results = [_canonical(result) for result in results]
+        if _has_numeric_mask(op):
+            results = [result.astype(values[0].dtype, copy=False) for result in results]
         return results[0] if op.outputs == 1 else tuple(results)
 
     return run

@@ -1,9 +1,11 @@
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from passlens.engine import formats
 from passlens.engine.errors import ExportError, ModelError
+from passlens.engine.execute import execute
 from passlens.engine.formats.onnx import to_proto
 from support.models import floats, model, op_types, round_trip
 
@@ -67,6 +69,21 @@ def test_softmax_keeps_its_axes_between_any_two_opsets(name, axis, source, targe
 def test_a_float_attribute_on_doubles_keeps_its_value():
     original = model("g (double[2] x) => (double[2] y) { y = Clip<min = 0.1>(x) }", 9)
     assert round_trip(original).graph.node[0].attribute == original.graph.node[0].attribute
+
+
+@pytest.mark.parametrize(
+    ("opset", "data", "mask"),
+    [(7, "float", "float"), (9, "double", "double"), (11, "float", "bool"), (12, "float", "bool")],
+)
+def test_the_mask_of_dropout_has_the_type_of_its_opset_and_keeps_everything(opset, data, mask):
+    """ONNX Runtime is no judge here: before opset 12 its mask is all zeros, though nothing is dropped."""
+    dtypes = {"float": np.float32, "double": np.float64, "bool": np.bool_}
+    original = model(f"g ({data}[2] x) => ({data}[2] y, {mask}[2] z) {{ y, m = Dropout(x) z = Identity(m) }}", opset)
+    module = formats.load(original)
+    found = execute(module, {"x": np.array([3, -4], dtypes[data])})
+    assert (found["y"].tolist(), found["z"].tolist()) == ([3, -4], [1, 1])
+    assert found["z"].dtype == module.result.type.fields[1].dtype == dtypes[mask]
+    assert op_types(round_trip(original)) == op_types(original)
 
 
 def test_float_attributes_equal_the_defaults_of_our_classes():
