@@ -110,7 +110,6 @@ def fuse_instance_norm(
     require(rank >= 3 + conservative, "{} has spatial axes", x, found=x.type)
     last = axes == tuple(range(1, rank - 1)) and rank in _CHANNELS_LAST and not conservative
     require(last or axes == tuple(range(2, rank)), "the means cover exactly the spatial axes", found=list(axes))
-    require(not conservative or len(axes) > 1, "the means cover several axes")
     channels = x.shape[-1 if last else 1]
     if not isinstance(channels, int) or 0 in x.shape[1:]:
         raise Refusal("the number of channels is static, and no image is empty", found=x.type)
