@@ -268,7 +268,10 @@ class Canvas(Surface):
             return
         boxes = [sheet.box(slot) for slot in changes or sheet.order]
         focus, zoom = Box.around(boxes), camera.zoom
-        camera.frame(focus, pane, FULL if camera.fitting(focus, pane) > FULL * 0.93 else BRIEF * 1.15, _READABLE)
+        # What a removal leaves behind is in its readers, so the After side would be empty without them.
+        wider = Box.around([*boxes, *map(sheet.box, picture.readers_of_removed())])
+        least = FULL if camera.fitting(focus, pane) > FULL * 0.93 else BRIEF * 1.15
+        camera.frame(wider if camera.fitting(wider, pane) >= least else focus, pane, least, _READABLE)
         camera.zoom = zoom if self._zoom_is_users else camera.zoom
         camera.take_in(sheet.bounds.grown(14), pane)
         if not any(self.view.holds(*box.centre) for box in boxes):

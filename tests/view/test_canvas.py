@@ -18,6 +18,16 @@ def test_split_keeps_survivors_level_and_overlay_shows_ghosts(opened):
     assert {"~ Conv", "− BatchNormalization"} <= set(texts(scene))
 
 
+def test_the_reader_of_a_removed_node_is_wholly_in_view(opened):
+    weight = "Transpose(random f32[64, 64], perm=[1, 0])"
+    body = f"%a = Mul(Tanh(%x), %x)  %m = MatMul(%a, {weight})  Mul(Sigmoid(%m), Add(%m, %a))"
+    canvas = opened(parse(f"fn main(%x: f32[2, 64]) {{ {body} }}"), "FoldConstant").canvas
+    canvas.resize(760, 480)
+    canvas.session.play("previous_rewrite", "next_rewrite")
+    (box,) = map(canvas.picture.sheet.box, canvas.picture.readers_of_removed())
+    assert canvas.view.holds(box.x, box.y) and canvas.view.holds(box.right, box.bottom)
+
+
 def test_going_back_restores_the_exact_picture(opened):
     session = opened("example:transformer", step=3)
     before = session.canvas.scene()

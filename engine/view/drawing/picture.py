@@ -136,6 +136,12 @@ class Picture:
         marked = {slot for side in self.sides for slot, _ in side.marked_slots()}
         return sorted(marked or self.after.scars, key=self.sheet.position.__getitem__)
 
+    def readers_of_removed(self) -> list[Key]:
+        """The slots that live on and read a slot that is gone."""
+        before, alive = self.sides[0], self.after.slots
+        gone = {slot for slot in before.slots if slot not in alive}
+        return [reader for source, reader in before.edges if source in gone and reader in alive]
+
     def nodes_between(self, side: Side, start: int, end: int) -> int:
         """How many counted nodes the boxes in a range of positions stand for."""
         if side.number not in self._totals:

@@ -99,7 +99,7 @@ def _node_region(moment: Moment, plot: Plot, x: float) -> Region:
 
 def _node_axes(moment: Moment, box: Box, title: str, high: float) -> Plot:
     memory, counted = moment.after.measured(), wording.sizes_text(moment.after.measured())
-    note = " · ".join(filter(None, ("no reuse", f"weights {memory.weights.as_bytes()} apart", counted)))
+    note = " · ".join(filter(None, (counted, "no reuse", f"weights {memory.weights.as_bytes()} apart")))
     plot = Plot(box, title, note, len(memory.curve.nodes), high)
     plot.ticks("post-dfs index", lambda place: moment.after.index.get(memory.curve.nodes[place], 0))
     return plot
