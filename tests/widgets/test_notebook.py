@@ -161,3 +161,15 @@ def test_the_examples_of_the_manual_run(capsys):
     page = (Path(__file__).parents[2] / "docs/notebook.md").read_text("utf-8")
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
     assert capsys.readouterr().out == "at step 3\n"
+
+
+def test_a_culprits_reproducer_can_be_exported_and_still_fails(passlens):
+    debugger = Debugger("example:wrong_rewrite")
+    browser = Browser(debugger)
+    debugger.do("find_culprit")
+    debugger.wait()
+    folder = browser.send(["do", "export_repro", ""])["dialog"]["field"]
+    browser.send(["do", "export_repro", folder])
+    debugger.wait()
+    before, after = sorted(Path(folder).glob("*.onnx"), reverse=True)
+    assert passlens("diff", before, after, "--verify", "--inputs", *Path(folder).glob("*.npz")).exit_code == 1
