@@ -49,11 +49,11 @@ def compare(first: ModelLike, second: ModelLike) -> Run:
 
 def compute(model: ModelLike, inputs: Inputs = None) -> dict[str, Any]:
     """The outputs by name, from the numpy executor. `inputs` is a dict or an .npz file; by default they are seeded."""
-    from passlens.engine.debug.inputs import as_feeds
+    from passlens.engine.debug.inputs import first_feed
     from passlens.engine.execute import execute
 
     module = load(model)
-    return execute(module, as_feeds(module, inputs)[0])
+    return execute(module, first_feed(module, inputs))
 
 
 def save(model: ModelLike, path: AnyPath, opset: int | None = None) -> None:

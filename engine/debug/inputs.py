@@ -49,6 +49,11 @@ def as_feeds(module: Module, inputs: Inputs) -> list[Feed]:
     return [inputs] if isinstance(inputs, Mapping) else list(inputs)
 
 
+def first_feed(module: Module, inputs: Inputs) -> Feed:
+    """The first of `as_feeds`, without seeding the others, each of which may cost an inference."""
+    return (seeded_feeds(module) if inputs is None else as_feeds(module, inputs))[0]
+
+
 def sizes_of(module: Module, feed: Feed) -> dict[str, int]:
     """The numbers that a feed gives to the open sizes of the inputs."""
     found: dict[str, Any] = {}

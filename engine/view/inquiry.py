@@ -116,7 +116,7 @@ class Inquiry:
         session.say(Notice(f"{verb} {finding.node or finding.step}", "bad", actions))
 
     def load_inputs(self, path: str) -> None:
-        from passlens.engine.debug.inputs import as_feeds
+        from passlens.engine.debug.inputs import first_feed
         from passlens.engine.execute import checked_feed
 
         session, start = self._session, self._session.run.start
@@ -126,7 +126,7 @@ class Inquiry:
             self.verify()
 
         session.jobs.start(
-            "verify", "Reading the inputs", lambda _: checked_feed(start, as_feeds(start, path)[0]), loaded
+            "verify", "Reading the inputs", lambda _: checked_feed(start, first_feed(start, path)), loaded
         )
 
     def measure_peaks(self, asked: bool = True, again: bool = False) -> None:
@@ -147,7 +147,7 @@ class Inquiry:
         session.jobs.start("peaks", "Measuring memory: step", measure, lambda peaks: self._update(peaks=peaks))
 
     def measure_time(self) -> None:
-        from passlens.engine.debug.inputs import as_feeds
+        from passlens.engine.debug.inputs import first_feed
         from passlens.engine.execute import prepare
 
         session = self._session
@@ -156,7 +156,7 @@ class Inquiry:
         start, snapshot, inputs = session.run.start, session.moment.after, session.inputs
 
         def measure(job: Job) -> Mapping[int, float]:
-            program, feed = prepare(snapshot.module), as_feeds(start, inputs)[0]
+            program, feed = prepare(snapshot.module), first_feed(start, inputs)
             job.check()
             return program.profile(feed).seconds
 

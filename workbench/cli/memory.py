@@ -34,9 +34,9 @@ def command(request: Request, step: int | None, as_json: bool) -> None:
     module = run.result if step is None else run.module_at(step)
     dims = {}
     if request.inputs:
-        from passlens.engine.debug.inputs import as_feeds, sizes_of
+        from passlens.engine.debug.inputs import first_feed, sizes_of
 
-        dims = sizes_of(run.start, as_feeds(run.start, request.inputs)[0])
+        dims = sizes_of(run.start, first_feed(run.start, request.inputs))
     memory = Memory(module, dims)
     with progress_bar() as report:
         moves = run.peaks(dims).moves(partial(report, "Measuring"))

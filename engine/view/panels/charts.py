@@ -47,7 +47,7 @@ class Charts(Surface):
         if self._made_from != (
             made_from := (moment.before, moment.after, id(findings), self.tab, whole, session.length)
         ):
-            self._made_from, self._findings = made_from, findings
+            self._made_from, self._findings = made_from, findings  # held, so that its id is not reused
             self._plots = plots(self.tab, moment, findings, whole)
         layers = [Layer(whole, plot.shapes, plot.regions) for plot in self._plots]
         if self.tab != "numbers":
