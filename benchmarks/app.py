@@ -94,7 +94,7 @@ def opened(model: Path) -> Iterator[tuple[Any, Callable[..., float]]]:
     """A session in a real window, and a function that times an action until its result is painted."""
     from PySide6.QtCore import QEventLoop, Qt
 
-    from passlens.engine.view.opening import Opening
+    from passlens.engine.view.control.opening import Opening
     from passlens.engine.view.session import Session
     from passlens.workbench.app.preflight import application
     from passlens.workbench.app.window import Window

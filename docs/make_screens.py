@@ -11,7 +11,7 @@ from PySide6.QtCore import QEventLoop, Qt
 from PySide6.QtGui import QColor, QImage
 from PySide6.QtTest import QTest
 
-from passlens.engine.view.opening import Opening
+from passlens.engine.view.control.opening import Opening
 from passlens.engine.view.session import Session
 from passlens.engine.view.theme import Theme
 from passlens.workbench.app.preflight import application

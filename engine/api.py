@@ -91,13 +91,13 @@ def to_networkx(model: ModelLike) -> networkx.MultiDiGraph:
 def to_graphviz(model: ModelLike) -> graphviz.Source:
     import graphviz
 
-    from passlens.engine.view.dot import to_dot
+    from passlens.engine.view.writers.dot import to_dot
 
     return graphviz.Source(to_dot(load(model)))
 
 
 def _repr_html(subject: Module | Diff | Step | Run) -> str:
-    from passlens.engine.view.representations import represent
+    from passlens.engine.view.writers.representations import represent
 
     return represent(subject)
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from passlens.engine.view.canvas import MODES
 from passlens.engine.view.commands import Command, help_page, keys_text
 from passlens.engine.view.events import Change
-from passlens.engine.view.heat import HEATS
+from passlens.engine.view.pages.page import Page, Section, Tinted, line, to_html
+from passlens.engine.view.panels.canvas import MODES
 from passlens.engine.view.panels.charts import CHART_TABS
-from passlens.engine.view.panels.page import Page, Section, Tinted, line, to_html
+from passlens.engine.view.panels.heat import HEATS
 from passlens.engine.view.scene import Scene, to_json
 from passlens.engine.view.session import Session
 from passlens.widgets.assets import CSS_THEME

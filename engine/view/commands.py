@@ -7,18 +7,18 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from passlens.engine.debug.sources import SAVED_RUN
-from passlens.engine.view import exports, navigation, open_sizes
-from passlens.engine.view.canvas import MODES
-from passlens.engine.view.drawing.card_painter import Pick
+from passlens.engine.view.control import exports, navigation, open_sizes
+from passlens.engine.view.control.inquiry import Stop
+from passlens.engine.view.control.opening import Opening
 from passlens.engine.view.drawing.diagram import band_key
 from passlens.engine.view.events import Action, Change, Notice
-from passlens.engine.view.heat import HEATS
-from passlens.engine.view.inquiry import Stop
-from passlens.engine.view.opening import Opening
-from passlens.engine.view.panels.page import Page, Section, Tinted, line
+from passlens.engine.view.pages.page import Page, Section, Tinted, line
+from passlens.engine.view.panels.canvas import MODES
+from passlens.engine.view.panels.heat import HEATS
 from passlens.engine.view.panels.search import HELP
+from passlens.engine.view.steps.picks import Pick, Spot
+from passlens.engine.view.steps.timeline import end_of_pass, next_pass, previous_pass
 from passlens.engine.view.theme import MARKS, THEMES
-from passlens.engine.view.timeline import Spot, end_of_pass, next_pass, previous_pass
 
 if TYPE_CHECKING:
     from passlens.engine.view.session import Session

@@ -14,22 +14,23 @@ from passlens.engine.debug.run import Run
 from passlens.engine.errors import Cancelled, ModelError, PasslensError
 from passlens.engine.formats import MissingWeights
 from passlens.engine.view import commands, wording
-from passlens.engine.view.canvas import Canvas
-from passlens.engine.view.drawing.card_painter import Pick
-from passlens.engine.view.editing import Editing
+from passlens.engine.view.control.editing import Editing
+from passlens.engine.view.control.inquiry import Inquiry
+from passlens.engine.view.control.jobs import Job, Jobs
+from passlens.engine.view.control.opening import Opening
+from passlens.engine.view.control.own_rules import OwnRules
 from passlens.engine.view.events import Action, Change, Notice
-from passlens.engine.view.inquiry import Inquiry
-from passlens.engine.view.jobs import Job, Jobs
-from passlens.engine.view.opening import Opening
-from passlens.engine.view.own_rules import OwnRules
+from passlens.engine.view.panels.canvas import Canvas
 from passlens.engine.view.panels.charts import Charts
 from passlens.engine.view.panels.inspector import Inspector
 from passlens.engine.view.panels.minimap import Minimap
 from passlens.engine.view.panels.pass_list import PassList
 from passlens.engine.view.panels.search import Search
-from passlens.engine.view.panels.text_diff import TextView
+from passlens.engine.view.panels.text_view import TextView
+from passlens.engine.view.steps.lineage import follow
+from passlens.engine.view.steps.picks import Pick, Spot
+from passlens.engine.view.steps.timeline import Moment, Timeline
 from passlens.engine.view.theme import LIGHT, Theme
-from passlens.engine.view.timeline import Moment, Spot, Timeline, follow
 
 if TYPE_CHECKING:
     from passlens.engine.debug.inputs import Inputs

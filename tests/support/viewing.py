@@ -1,9 +1,8 @@
 """Driving a session with no display, and reading what it shows."""
 
 from passlens.engine.formats.text import parse
-from passlens.engine.view.drawing.card_painter import Pick
-from passlens.engine.view.drawing.picture import AFTER
 from passlens.engine.view.scene import Text
+from passlens.engine.view.steps.picks import AFTER, Pick
 
 # The second convolution is read twice, so its batch normalisation cannot be folded into it.
 SHARED_CONV = """

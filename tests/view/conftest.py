@@ -1,6 +1,6 @@
 import pytest
 
-from passlens.engine.view.opening import Opening
+from passlens.engine.view.control.opening import Opening
 from passlens.engine.view.session import Session
 
 

@@ -15,8 +15,8 @@ from passlens.engine.view.drawing.layout import lay_out
 from passlens.engine.view.drawing.picture import MAX_CONTEXT, diff_picture, whole_picture
 from passlens.engine.view.drawing.still import still_scene
 from passlens.engine.view.scene import Text, to_json
-from passlens.engine.view.snapshot import Snapshot
-from passlens.engine.view.timeline import Timeline
+from passlens.engine.view.steps.snapshot import Snapshot
+from passlens.engine.view.steps.timeline import Timeline
 from support.programs import EVERYTHING, programs
 from support.viewing import layers, texts
 

@@ -11,9 +11,9 @@ from passlens.engine.debug.sources import open_run
 from passlens.engine.formats.text import parse
 from passlens.engine.rewrite import op, rule
 from passlens.engine.view.commands import COMMANDS, KEYS
-from passlens.engine.view.opening import Opening
-from passlens.engine.view.panels.gallery import gallery
-from passlens.engine.view.timeline import Timeline
+from passlens.engine.view.control.opening import Opening
+from passlens.engine.view.pages.gallery import gallery
+from passlens.engine.view.steps.timeline import Timeline
 from passlens.workbench.cli import cli
 from support.graphs import assert_same_graph
 from support.viewing import SHARED_CONV, layers, page_text, pick_of, selected_names

@@ -7,11 +7,11 @@ import pytest
 from passlens.engine.debug.sources import open_run
 from passlens.engine.formats.text import parse
 from passlens.engine.ir import Transaction
-from passlens.engine.view.dot import to_dot
 from passlens.engine.view.drawing.graphviz_process import GRAPHVIZ
-from passlens.engine.view.panels.page import followed, to_html
-from passlens.engine.view.svg import to_svg
+from passlens.engine.view.pages.page import followed, to_html
 from passlens.engine.view.theme import LIGHT
+from passlens.engine.view.writers.dot import to_dot
+from passlens.engine.view.writers.svg import to_svg
 from support.viewing import layers, pick_of
 
 SVG = "{http://www.w3.org/2000/svg}"
@@ -71,7 +71,7 @@ def test_a_script_without_a_main_guard_can_draw_and_stays_free_of_graphviz_and_q
     script.write_text(
         "import sys\n"
         "from passlens.engine.formats.text import parse\n"
-        "from passlens.engine.view.svg import to_svg\n"
+        "from passlens.engine.view.writers.svg import to_svg\n"
         "drawn = to_svg(parse('fn main(%x: f32[2]) { Relu(%x) }'))\n"
         "print('Relu' in drawn, {'pygraphviz', 'PySide6'} & set(sys.modules))\n"
     )

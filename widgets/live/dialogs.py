@@ -10,7 +10,7 @@ from passlens.engine.errors import PasslensError
 from passlens.engine.view import commands
 from passlens.engine.view.commands import COMMANDS
 from passlens.engine.view.events import Action
-from passlens.engine.view.panels.gallery import gallery
+from passlens.engine.view.pages.gallery import gallery
 from passlens.engine.view.scene import to_json
 from passlens.engine.view.session import Session
 from passlens.widgets import parts

@@ -16,13 +16,13 @@ from passlens.engine.debug.sources import ModelLike
 from passlens.engine.errors import PasslensError
 from passlens.engine.formats.files import AnyPath
 from passlens.engine.ir import Ref
-from passlens.engine.view import exports, wording
+from passlens.engine.view import wording
 from passlens.engine.view.commands import COMMANDS
-from passlens.engine.view.drawing.card_painter import Pick
+from passlens.engine.view.control import exports
+from passlens.engine.view.control.opening import Opening
 from passlens.engine.view.drawing.graphviz_process import GRAPHVIZ
-from passlens.engine.view.drawing.picture import AFTER, BEFORE
-from passlens.engine.view.opening import Opening
 from passlens.engine.view.session import Session
+from passlens.engine.view.steps.picks import AFTER, BEFORE, Pick
 from passlens.widgets.live import stills
 from passlens.widgets.live.bridge import Bridge
 from passlens.widgets.live.link import Link

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from passlens.engine.view.drawing.still import still_scene
 from passlens.engine.view.panels.charts import plots
-from passlens.engine.view.representations import MOST_BOXES, heading, image, represent
 from passlens.engine.view.scene import Box, Layer, Scene
 from passlens.engine.view.session import Session
-from passlens.engine.view.svg import scene_to_svg
+from passlens.engine.view.writers.representations import MOST_BOXES, heading, image, represent
+from passlens.engine.view.writers.svg import scene_to_svg
 from passlens.widgets import parts
 
 _CHART = Box(0, 0, 860, 130)

@@ -7,9 +7,9 @@ from typing import Any
 
 from passlens.engine.view.commands import COMMANDS, NODE_MENU
 from passlens.engine.view.events import Action, Change
+from passlens.engine.view.panels.surface import Surface
 from passlens.engine.view.scene import to_json
 from passlens.engine.view.session import Session
-from passlens.engine.view.surface import Surface
 from passlens.widgets import parts
 from passlens.widgets.live import dialogs
 

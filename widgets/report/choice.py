@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from passlens.engine.debug.run import Run
-from passlens.engine.view.timeline import effect
+from passlens.engine.view.steps.effects import effect
 
 PER_RULE = 20
 

@@ -21,19 +21,19 @@ from passlens.engine.debug.run import Run
 from passlens.engine.errors import PasslensError
 from passlens.engine.ir.module import is_counted
 from passlens.engine.view import wording
-from passlens.engine.view.canvas import MODES
 from passlens.engine.view.commands import COMMANDS
-from passlens.engine.view.drawing.card_painter import Pick
-from passlens.engine.view.drawing.picture import AFTER, Picture
+from passlens.engine.view.drawing.picture import Picture
 from passlens.engine.view.drawing.still import headings, panes_of, still_scene
 from passlens.engine.view.events import Action
-from passlens.engine.view.panels import node_page
+from passlens.engine.view.pages import node as node_page
+from passlens.engine.view.pages.page import Line, Page, Span
+from passlens.engine.view.pages.rewrite import rewrite_page
+from passlens.engine.view.panels.canvas import MODES
 from passlens.engine.view.panels.charts import CHART_TABS
-from passlens.engine.view.panels.page import Line, Page, Span
-from passlens.engine.view.panels.rewrite_page import rewrite_page
 from passlens.engine.view.scene import Box, Rect, Region, Scene, Shape, to_json
 from passlens.engine.view.session import Session
-from passlens.engine.view.timeline import Moment
+from passlens.engine.view.steps.picks import AFTER, Pick
+from passlens.engine.view.steps.timeline import Moment
 from passlens.widgets import parts
 from passlens.widgets.report.choice import chosen_steps
 

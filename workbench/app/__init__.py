@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from passlens.engine.view.opening import Opening
+    from passlens.engine.view.control.opening import Opening
 
 
 def launch(

@@ -8,13 +8,13 @@ from PySide6.QtCore import QPoint, Qt, QUrl
 from PySide6.QtGui import QMouseEvent, QTextBlockFormat, QTextCursor, QTextOption
 from PySide6.QtWidgets import QPlainTextEdit, QStackedWidget, QTextBrowser, QWidget
 
-from passlens.engine.view.canvas import MODES
 from passlens.engine.view.commands import COMMANDS, NODE_MENU
 from passlens.engine.view.events import Action, Change
-from passlens.engine.view.heat import HEATS
+from passlens.engine.view.pages.page import Page, followed, to_html
 from passlens.engine.view.panels import minimap
+from passlens.engine.view.panels.canvas import MODES
 from passlens.engine.view.panels.charts import CHART_TABS
-from passlens.engine.view.panels.page import Page, followed, to_html
+from passlens.engine.view.panels.heat import HEATS
 from passlens.workbench.app.controls import (
     Buttons,
     Elided,

@@ -9,7 +9,7 @@ from PySide6.QtGui import QContextMenuEvent, QFontMetrics, QKeyEvent, QMouseEven
 from PySide6.QtWidgets import QListWidget, QListWidgetItem, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
 from passlens.engine.view.events import Change
-from passlens.engine.view.panels.page import Tinted
+from passlens.engine.view.pages.page import Tinted
 from passlens.engine.view.panels.pass_list import Row
 from passlens.workbench.app.controls import popup_menu
 from passlens.workbench.app.link import Link

@@ -6,7 +6,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QDialog, QLineEdit, QListWidget, QListWidgetItem, QPlainTextEdit, QWidget
 
 from passlens.engine.errors import PasslensError
-from passlens.engine.view.panels.gallery import Exhibit, gallery, members_of
+from passlens.engine.view.pages.gallery import Exhibit, gallery, members_of
 from passlens.workbench.app.controls import button, code_view, column, label, row, styled
 from passlens.workbench.app.link import Link
 from passlens.workbench.app.painting import colour

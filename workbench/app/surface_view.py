@@ -9,8 +9,8 @@ from PySide6.QtGui import QHelpEvent, QMouseEvent, QNativeGestureEvent, QPainter
 from PySide6.QtWidgets import QApplication, QToolTip, QWidget
 
 from passlens.engine.view.events import Change
+from passlens.engine.view.panels.surface import Surface
 from passlens.engine.view.scene import Scene
-from passlens.engine.view.surface import Surface
 from passlens.workbench.app.link import Link
 from passlens.workbench.app.painting import paint_scene
 

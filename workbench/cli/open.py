@@ -18,7 +18,7 @@ def command(request: Request, step: int | None, screenshot: Path | None) -> None
     from passlens.engine.view.drawing.graphviz_process import GRAPHVIZ
 
     GRAPHVIZ.start()  # it warms up while the rest is imported
-    from passlens.engine.view.opening import Opening
+    from passlens.engine.view.control.opening import Opening
     from passlens.workbench.app import launch
 
     opening = Opening(request.model, request.pipeline, request.rules, request.dims, request.shapes)

@@ -61,12 +61,12 @@ def _report(request: Request, run: Run, output: Path, step: int | None, verify: 
 
 
 def _svg(module: Module) -> str:
-    from passlens.engine.view.svg import to_svg
+    from passlens.engine.view.writers.svg import to_svg
 
     return to_svg(module)
 
 
 def _dot(module: Module) -> str:
-    from passlens.engine.view.dot import to_dot
+    from passlens.engine.view.writers.dot import to_dot
 
     return to_dot(module)

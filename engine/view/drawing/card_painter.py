@@ -8,30 +8,15 @@ from typing import NamedTuple
 
 from passlens.engine.view import wording
 from passlens.engine.view.drawing.cards import CAPTION_SIZE, FOOTER, HEADER, PADDING, ROW, ROW_SIZE, TITLE_SIZE, Card
-from passlens.engine.view.drawing.picture import AFTER, Picture, Side
+from passlens.engine.view.drawing.picture import Picture, Side
 from passlens.engine.view.drawing.sheet import Key
 from passlens.engine.view.scene import Box, Path, Rect, Region, Shape, Text
+from passlens.engine.view.steps.picks import AFTER, Pick
 from passlens.engine.view.theme import MARKS, heat
 
 #: The least zoom for full cards, for the operator and index alone, and for coloured blocks.
 FULL, BRIEF, BLOCKS = 0.7, 0.35, 0.15
 _SMALLEST_TEXT, _MARKER, _RADIUS = 9, 8, 6
-
-
-class Pick(NamedTuple):
-    """A node of one side."""
-
-    side: int
-    id: int
-
-    def __str__(self) -> str:
-        return f"{self.side}:{self.id}"
-
-    @classmethod
-    def parse(cls, text: str) -> list[Pick]:
-        """From the argument of a command: `1:17`, or for several nodes `1:17,18`."""
-        side, _, ids = text.partition(":")
-        return [cls(int(side), int(id)) for id in ids.split(",")]
 
 
 class Look(NamedTuple):

@@ -12,7 +12,7 @@ from passlens.engine.ir.types import UNIT
 from passlens.engine.view import wording
 from passlens.engine.view.drawing.diagram import OUTPUT, Diagram
 from passlens.engine.view.drawing.sheet import Key
-from passlens.engine.view.drawing.wiring import Wiring
+from passlens.engine.view.steps.wiring import Wiring
 
 HEADER, ROW, PADDING, FOOTER, CAPTION = 25, 17, 9, 23, 26
 TITLE_SIZE, ROW_SIZE, CAPTION_SIZE = 13, 12, 11

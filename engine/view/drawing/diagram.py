@@ -8,7 +8,7 @@ from typing import NamedTuple
 from passlens.engine.ir import TensorType, Var
 from passlens.engine.view.drawing.groups import Band, find_bands
 from passlens.engine.view.drawing.sheet import Edge, Key
-from passlens.engine.view.drawing.wiring import Wiring
+from passlens.engine.view.steps.wiring import Wiring
 from passlens.engine.view.wording import node_name
 
 OUTPUT, GROUP = "output:", "group:"

@@ -17,10 +17,10 @@ from passlens.engine.view.drawing.cards import CAPTION, ROW_SIZE, Card, card_for
 from passlens.engine.view.drawing.diagram import Diagram
 from passlens.engine.view.drawing.groups import Band
 from passlens.engine.view.drawing.sheet import STUB_HEIGHT, Edge, FrameKey, Key, Sheet, Stub
-from passlens.engine.view.drawing.wiring import Wiring
-from passlens.engine.view.snapshot import Snapshot
+from passlens.engine.view.steps.picks import AFTER, BEFORE
+from passlens.engine.view.steps.snapshot import Snapshot
+from passlens.engine.view.steps.wiring import Wiring
 
-BEFORE, AFTER = 0, 1
 #: The most boxes that an excerpt shows unasked.
 MAX_CONTEXT = 40
 _HOPS, _NEIGHBOURS = 2, 4

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 
 from passlens.engine.analysis.amounts import format_bytes
 from passlens.engine.view import wording
-from passlens.engine.view.drawing.card_painter import Pick
-from passlens.engine.view.drawing.picture import AFTER
+from passlens.engine.view.control.inquiry import peaks_are_cheap
 from passlens.engine.view.events import Change
-from passlens.engine.view.inquiry import VERDICT_ROLES, Findings, peaks_are_cheap
-from passlens.engine.view.panels.plot import Plot, byte_ticks
+from passlens.engine.view.panels.surface import Surface
+from passlens.engine.view.plots.plot import Plot, byte_ticks
 from passlens.engine.view.scene import Box, Layer, Path, Rect, Region, Scene, Text
-from passlens.engine.view.surface import Surface
-from passlens.engine.view.timeline import Moment
+from passlens.engine.view.steps.findings import VERDICT_ROLES, Findings
+from passlens.engine.view.steps.picks import AFTER, Pick
+from passlens.engine.view.steps.timeline import Moment
 
 if TYPE_CHECKING:
     from passlens.engine.view.session import Session

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from passlens.engine.view.events import Change
-from passlens.engine.view.panels.page import Page
+from passlens.engine.view.pages.page import Page
 
 if TYPE_CHECKING:
     from passlens.engine.view.session import Session
@@ -49,7 +49,9 @@ class Inspector:
 
     def maker(self) -> Callable[[], Page]:
         """A function that makes the open page from what holds now, on any thread."""
-        from passlens.engine.view.panels import node_page, rewrite_page, why_page
+        from passlens.engine.view.pages import node as node_page
+        from passlens.engine.view.pages import rewrite as rewrite_page
+        from passlens.engine.view.pages import why as why_page
 
         session, moment = self._session, self._session.moment
         assert moment

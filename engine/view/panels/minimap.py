@@ -6,12 +6,11 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from passlens.engine.view.drawing.card_painter import Pick
-from passlens.engine.view.drawing.picture import AFTER
 from passlens.engine.view.events import Change
+from passlens.engine.view.panels.surface import Surface
 from passlens.engine.view.scene import Box, Layer, Rect, Region, Scene, Shape
-from passlens.engine.view.snapshot import Snapshot
-from passlens.engine.view.surface import Surface
+from passlens.engine.view.steps.picks import AFTER, Pick
+from passlens.engine.view.steps.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from passlens.engine.view.session import Session

@@ -11,10 +11,11 @@ from passlens.engine.debug.run import PassRecord
 from passlens.engine.ir import Const, Rewrite
 from passlens.engine.rewrite import LOSSY
 from passlens.engine.view import wording
+from passlens.engine.view.control.inquiry import Stop
 from passlens.engine.view.events import Action, Change
-from passlens.engine.view.inquiry import VERDICT_ROLES, Stop
-from passlens.engine.view.panels.page import Tinted
-from passlens.engine.view.timeline import effect
+from passlens.engine.view.pages.page import Tinted
+from passlens.engine.view.steps.effects import effect
+from passlens.engine.view.steps.findings import VERDICT_ROLES
 
 if TYPE_CHECKING:
     from passlens.engine.view.session import Session

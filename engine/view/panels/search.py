@@ -13,12 +13,13 @@ from passlens.engine.errors import PasslensError
 from passlens.engine.ir import OPERATORS, Const, Node
 from passlens.engine.ir.module import is_counted
 from passlens.engine.view import wording
-from passlens.engine.view.drawing.card_painter import Pick
 from passlens.engine.view.drawing.groups import name_scope
-from passlens.engine.view.drawing.picture import AFTER
 from passlens.engine.view.events import Action, Change
-from passlens.engine.view.panels.page import Page, Section, Tinted, line, step_link
-from passlens.engine.view.timeline import Moment, Spot, effect, results_of
+from passlens.engine.view.pages.page import Page, Section, Tinted, line, step_link
+from passlens.engine.view.steps.effects import effect
+from passlens.engine.view.steps.lineage import results_of
+from passlens.engine.view.steps.picks import AFTER, Pick, Spot
+from passlens.engine.view.steps.timeline import Moment
 
 if TYPE_CHECKING:
     from passlens.engine.view.session import Session

@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QApplication
 
 from passlens.engine import formats
 from passlens.engine.debug.sources import samples
-from passlens.engine.view.opening import Opening
+from passlens.engine.view.control.opening import Opening
 from passlens.workbench.cli import cli
 from support.viewing import SHARED_CONV, on_screen, pick_of, texts
 

@@ -6,7 +6,7 @@ from PySide6.QtWidgets import QApplication, QLabel
 
 from passlens.engine.debug.sources import samples
 from passlens.engine.rewrite import op, rule
-from passlens.engine.view.opening import Opening
+from passlens.engine.view.control.opening import Opening
 from passlens.engine.view.theme import DARK, LIGHT
 from support.viewing import layers
 

@@ -6,18 +6,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from passlens.engine.view import heat
-from passlens.engine.view.camera import Camera
 from passlens.engine.view.drawing import painter
-from passlens.engine.view.drawing.card_painter import BRIEF, FULL, Look, Pick, slots_of
-from passlens.engine.view.drawing.picture import AFTER, Picture, diff_picture, whole_picture
+from passlens.engine.view.drawing.card_painter import BRIEF, FULL, Look, slots_of
+from passlens.engine.view.drawing.picture import Picture, diff_picture, whole_picture
 from passlens.engine.view.drawing.places import Places
 from passlens.engine.view.drawing.sheet import Key
 from passlens.engine.view.drawing.still import HEADING, headings, panes_of
 from passlens.engine.view.events import Change
+from passlens.engine.view.panels import heat
+from passlens.engine.view.panels.camera import Camera
+from passlens.engine.view.panels.surface import Surface
 from passlens.engine.view.scene import Box, Layer, Scene
-from passlens.engine.view.surface import Surface
-from passlens.engine.view.timeline import Spot
+from passlens.engine.view.steps.picks import AFTER, Pick, Spot
 
 if TYPE_CHECKING:
     from passlens.engine.debug.run import Run

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary
 
 from passlens.engine.view import wording
-from passlens.engine.view.drawing.card_painter import Pick
-from passlens.engine.view.drawing.picture import AFTER, BEFORE
 from passlens.engine.view.events import Change
-from passlens.engine.view.snapshot import Snapshot
-from passlens.engine.view.timeline import Moment
+from passlens.engine.view.steps.picks import AFTER, BEFORE, Pick
+from passlens.engine.view.steps.snapshot import Snapshot
+from passlens.engine.view.steps.timeline import Moment
 
 if TYPE_CHECKING:
     from passlens.engine.formats.text.printer import Line

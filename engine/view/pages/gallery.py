@@ -10,7 +10,7 @@ from passlens.engine.ir.attributes import REQUIRED
 from passlens.engine.ir.hints import attribute_types, describe
 from passlens.engine.passes import all_passes, all_presets, parse_pipeline
 from passlens.engine.rewrite import LOSSY, Group, Pass, Preset
-from passlens.engine.view.panels.page import BREAK, Page, Section, Tinted, line
+from passlens.engine.view.pages.page import BREAK, Page, Section, Tinted, line
 
 
 class Exhibit(NamedTuple):

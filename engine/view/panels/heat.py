@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 from passlens.engine.analysis.amounts import Amount, format_bytes
 from passlens.engine.ir.module import is_counted
 from passlens.engine.view import wording
-from passlens.engine.view.inquiry import Findings
-from passlens.engine.view.timeline import Moment, results_of
+from passlens.engine.view.steps.findings import Findings
+from passlens.engine.view.steps.lineage import results_of
+from passlens.engine.view.steps.timeline import Moment
 
 if TYPE_CHECKING:
     from passlens.engine.view.session import Session

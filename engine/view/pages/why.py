@@ -8,12 +8,11 @@ from passlens.engine.debug.user_rules import UserRules
 from passlens.engine.debug.why import Attempt, preview, why_not
 from passlens.engine.rewrite import LOSSY
 from passlens.engine.view import wording
-from passlens.engine.view.drawing.card_painter import Pick
-from passlens.engine.view.drawing.picture import AFTER
 from passlens.engine.view.events import Action
-from passlens.engine.view.panels.page import BREAK, Line, Page, Section, Tinted, line, named, node_link, worded
-from passlens.engine.view.snapshot import Snapshot
-from passlens.engine.view.timeline import Moment
+from passlens.engine.view.pages.page import BREAK, Line, Page, Section, Tinted, line, named, node_link, worded
+from passlens.engine.view.steps.picks import AFTER, Pick
+from passlens.engine.view.steps.snapshot import Snapshot
+from passlens.engine.view.steps.timeline import Moment
 
 _MOST_RULES, _MOST_MISSES, _MOST_MET, _MOST_LIT = 8, 6, 3, 200
 

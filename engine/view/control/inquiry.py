@@ -7,38 +7,24 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from passlens.engine.debug.run import Run
 from passlens.engine.errors import PasslensError
+from passlens.engine.view.control.jobs import Job
 from passlens.engine.view.events import Action, Change, Notice
-from passlens.engine.view.jobs import Job
-from passlens.engine.view.timeline import Spot, follow
+from passlens.engine.view.steps.findings import VERDICT_ROLES, Findings
+from passlens.engine.view.steps.lineage import follow
+from passlens.engine.view.steps.picks import Spot
 
 if TYPE_CHECKING:
     from passlens.engine.analysis.amounts import Amount
     from passlens.engine.debug.breakpoints import Breakpoint
-    from passlens.engine.debug.comparison import Verdict
     from passlens.engine.debug.culprit import Finding
     from passlens.engine.view.session import Session
 
 #: The peak after each step is measured unasked for modules up to this many nodes.
 _PEAKS_UNASKED = 20_000
-VERDICT_ROLES = {"exact": "good", "within tolerance": "good", "not checked": "warning", "differs": "bad"}
 
 
 def peaks_are_cheap(run: Run) -> bool:
     return len(run.start.nodes) <= _PEAKS_UNASKED
-
-
-class Findings(NamedTuple):
-    """What is known of a run so far."""
-
-    finding: Finding | None = None
-    #: The peak of memory at each step where it was measured.
-    peaks: Mapping[int, Amount] = {}
-    #: The step that was profiled, and the seconds that each of its nodes took.
-    timings: tuple[int, Mapping[int, float]] | None = None
-
-    @property
-    def verdicts(self) -> Mapping[int, Verdict]:
-        return {} if self.finding is None else self.finding.verdicts
 
 
 class Stop(NamedTuple):

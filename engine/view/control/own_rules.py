@@ -54,7 +54,7 @@ class OwnRules:
 
     def start_file(self, path: str) -> None:
         """Write that rule, and have the front end open it in an editor."""
-        from passlens.engine.view.exports import write_text
+        from passlens.engine.view.control.exports import write_text
 
         write_text(self._session, path, self.source())
         self.load(path)

@@ -12,9 +12,9 @@ from passlens.engine.debug.run import Run, Step
 from passlens.engine.ir import Module
 from passlens.engine.ir.module import is_counted
 from passlens.engine.view import wording
-from passlens.engine.view.svg import to_svg
+from passlens.engine.view.steps.effects import effect
 from passlens.engine.view.theme import MARKS
-from passlens.engine.view.timeline import effect
+from passlens.engine.view.writers.svg import to_svg
 
 MOST_BOXES, _MOST_ROWS = 112, 24
 #: A picture that is taller scrolls. That of a change has more room, since the change lies in its middle.

@@ -1,29 +1,21 @@
-"""Places in a run: the steps that stepping leads to, the state at each, and nodes followed from one to another."""
+"""Places in a run: the steps that stepping leads to, and the state at each."""
 
 from __future__ import annotations
 
 import threading
-from collections import Counter
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from passlens.engine.debug.diff import Diff, successors
+from passlens.engine.debug.diff import Diff
 from passlens.engine.debug.run import Run
-from passlens.engine.ir import Const, Rewrite
-from passlens.engine.ir.module import is_counted
+from passlens.engine.ir import Rewrite
 from passlens.engine.view import wording
-from passlens.engine.view.drawing.card_painter import Pick
-from passlens.engine.view.drawing.picture import AFTER, BEFORE
-from passlens.engine.view.snapshot import Snapshot
+from passlens.engine.view.steps.effects import effect
+from passlens.engine.view.steps.lineage import follow
+from passlens.engine.view.steps.picks import AFTER, BEFORE, Pick, Spot
+from passlens.engine.view.steps.snapshot import Snapshot
 
 _KEPT_SNAPSHOTS = 4
-
-
-class Spot(NamedTuple):
-    """A node at a step."""
-
-    step: int
-    id: int
 
 
 class Moment(NamedTuple):
@@ -110,62 +102,3 @@ def previous_pass(run: Run, step: int) -> int:
 
 def end_of_pass(run: Run, step: int) -> int:
     return next((record.end for record in run.passes if record.end > step), len(run))
-
-
-def follow(run: Run, spot: Spot, step: int) -> int | None:
-    """The id that a node, or what took its place, has at an earlier or a later step."""
-    id: int | None = spot.id
-    for rewrite in run.trace[spot.step : step]:
-        if id is not None and id in rewrite.before:
-            id = _heirs(rewrite).get(id)
-    for rewrite in reversed(run.trace[step : spot.step]):
-        if id is not None and id in rewrite.after:
-            earlier = {new: old for old, new in (*rewrite.stands_for.items(), *successors(rewrite).items())}
-            id = earlier.get(id) or (rewrite.root if rewrite.root in rewrite.before else None)
-    return id
-
-
-def results_of(run: Run, steps: Container[int], step: int) -> dict[int, list[int]]:
-    """For each node at `step` that holds the result of any of these earlier rewrites, their numbers."""
-    held: dict[int, list[int]] = {}
-    for number, rewrite in enumerate(run.trace[:step], 1):
-        moving = {id: held.pop(id) for id in rewrite.before if id in held}
-        heirs = _heirs(rewrite) if moving else {}
-        for id in moving.keys() & heirs.keys():
-            held.setdefault(heirs[id], []).extend(moving[id])
-        if number in steps:
-            held.setdefault(rewrite.stands_for.get(rewrite.root, rewrite.root), []).append(number)
-    return held
-
-
-def _heirs(rewrite: Rewrite) -> dict[int, int]:
-    """An inner node of the pattern lives on in the rewrite's result."""
-    result = rewrite.stands_for.get(rewrite.root)
-    return {**(dict.fromkeys(rewrite.matched, result) if result else {}), **rewrite.stands_for, **successors(rewrite)}
-
-
-def effect(rewrite: Rewrite) -> str:
-    """What a rewrite does, in operators: `Conv + BatchNormalization → Conv`."""
-    same = successors(rewrite)
-    bystanders = {old: new for old, new in same.items() if old not in rewrite.matched}
-    kept = set(bystanders.values())
-    old = [
-        node.op.label
-        for id, node in sorted(rewrite.before.items())
-        if node and is_counted(node) and id not in bystanders
-    ]
-    new = [node.op.label for id, node in sorted(rewrite.after.items()) if node and is_counted(node) and id not in kept]
-    if not old:
-        if not new and any(node and type(node.op) is Const for node in rewrite.before.values()):
-            return "changes only constants"
-        return f"adds {_listed(new)}" if new else f"edits {wording.count(len(rewrite.before), 'node')}"
-    if Counter(new) == Counter([*old, "Call"]):
-        return f"wraps {_listed(old)}"
-    if old == new:
-        return f"changes {_listed(old)}"
-    return f"{_listed(old)} → {_listed(new)}" if new else f"removes {_listed(old)}"
-
-
-def _listed(operators: list[str]) -> str:
-    counted = [f"{number} {label}" if number > 1 else label for label, number in Counter(operators).items()]
-    return " + ".join(counted) if len(counted) <= 3 else wording.count(len(operators), "node")

@@ -14,7 +14,7 @@ from passlens.engine.analysis.memory import Memory
 from passlens.engine.analysis.order import PostDfs
 from passlens.engine.ir import FunctionType, Module, Rewrite
 from passlens.engine.ir.module import is_counted
-from passlens.engine.view.drawing.wiring import Wiring
+from passlens.engine.view.steps.wiring import Wiring
 
 
 class Snapshot:

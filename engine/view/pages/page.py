@@ -10,9 +10,9 @@ from urllib.parse import quote, unquote
 from passlens.engine.ir import Ref
 from passlens.engine.ir.conditions import Condition
 from passlens.engine.view import wording
-from passlens.engine.view.drawing.card_painter import Pick
 from passlens.engine.view.events import Action
-from passlens.engine.view.snapshot import Snapshot
+from passlens.engine.view.steps.picks import Pick
+from passlens.engine.view.steps.snapshot import Snapshot
 from passlens.engine.view.theme import Theme
 
 _MOST_LINES, _LONGEST_TEXT = 60, 500

@@ -11,7 +11,7 @@ from passlens.engine.view import wording
 from passlens.engine.view.drawing.picture import diff_picture, whole_picture
 from passlens.engine.view.drawing.still import still_scene
 from passlens.engine.view.scene import Path, Rect, Scene, Shape, Text
-from passlens.engine.view.snapshot import Snapshot
+from passlens.engine.view.steps.snapshot import Snapshot
 from passlens.engine.view.theme import FONTS, LIGHT, Theme
 
 

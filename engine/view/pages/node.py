@@ -14,12 +14,11 @@ from passlens.engine.errors import PasslensError
 from passlens.engine.ir import Const, Tensor, TensorType, Type, Var, dtypes
 from passlens.engine.ir.module import is_counted
 from passlens.engine.view import wording
-from passlens.engine.view.drawing.card_painter import Pick
-from passlens.engine.view.drawing.picture import AFTER
 from passlens.engine.view.events import Action
-from passlens.engine.view.panels.page import BREAK, Line, Page, Section, Span, Tinted, line, node_link, step_link
-from passlens.engine.view.snapshot import Snapshot
-from passlens.engine.view.timeline import Moment
+from passlens.engine.view.pages.page import BREAK, Line, Page, Section, Span, Tinted, line, node_link, step_link
+from passlens.engine.view.steps.picks import AFTER, Pick
+from passlens.engine.view.steps.snapshot import Snapshot
+from passlens.engine.view.steps.timeline import Moment
 
 _MOST_OPERANDS = 64
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, ClassVar
 
-from passlens.engine.view.drawing.card_painter import Pick
 from passlens.engine.view.events import Change
 from passlens.engine.view.scene import Region, Scene
+from passlens.engine.view.steps.picks import Pick
 
 if TYPE_CHECKING:
     from passlens.engine.view.session import Session

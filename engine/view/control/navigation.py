@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from passlens.engine.view.drawing.card_painter import Pick, slots_of
-from passlens.engine.view.drawing.picture import AFTER
+from passlens.engine.view.drawing.card_painter import slots_of
+from passlens.engine.view.steps.picks import AFTER, Pick
 
 if TYPE_CHECKING:
     from passlens.engine.view.session import Session

@@ -14,13 +14,13 @@ from passlens.engine.ir import Const
 from passlens.engine.ir.module import is_counted
 from passlens.engine.rewrite import LOSSY
 from passlens.engine.view import wording
-from passlens.engine.view.drawing.picture import AFTER, BEFORE
 from passlens.engine.view.events import Action
-from passlens.engine.view.inquiry import VERDICT_ROLES, Findings
-from passlens.engine.view.panels.node_page import buffer_lines, tensor_summary
-from passlens.engine.view.panels.page import BREAK, Line, Page, Section, Span, Tinted, line, node_link, worded
+from passlens.engine.view.pages.node import buffer_lines, tensor_summary
+from passlens.engine.view.pages.page import BREAK, Line, Page, Section, Span, Tinted, line, node_link, worded
+from passlens.engine.view.steps.findings import VERDICT_ROLES, Findings
+from passlens.engine.view.steps.picks import AFTER, BEFORE
+from passlens.engine.view.steps.timeline import Moment
 from passlens.engine.view.theme import MARKS
-from passlens.engine.view.timeline import Moment
 
 #: Changes beyond this many are listed without their details.
 _DETAILED = 12

@@ -10,8 +10,8 @@ from passlens.engine.view import wording
 from passlens.engine.view.drawing.cards import Card, card_for
 from passlens.engine.view.drawing.diagram import whole
 from passlens.engine.view.drawing.layout import nest
-from passlens.engine.view.drawing.wiring import Frame, Wiring
-from passlens.engine.view.snapshot import Snapshot
+from passlens.engine.view.steps.snapshot import Snapshot
+from passlens.engine.view.steps.wiring import Frame, Wiring
 from passlens.engine.view.theme import LIGHT
 
 _WIDEST = 420

@@ -35,7 +35,7 @@ def export_run(session: Session, path: str) -> None:
 def export_picture(session: Session, path: str) -> None:
     """SVG holds the whole picture. Only a front end can make pixels, so PNG is left to it."""
     from passlens.engine.view.drawing.still import still_scene
-    from passlens.engine.view.svg import scene_to_svg
+    from passlens.engine.view.writers.svg import scene_to_svg
 
     if Path(path).suffix.lower() == ".png":
         session.requested.emit("save_png", checked(session, path))

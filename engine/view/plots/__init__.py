@@ -1,0 +1,1 @@
+"""The charts under the graph."""

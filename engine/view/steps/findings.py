@@ -1,0 +1,27 @@
+"""What has been found out about a run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from passlens.engine.analysis.amounts import Amount
+    from passlens.engine.debug.comparison import Verdict
+    from passlens.engine.debug.culprit import Finding
+
+VERDICT_ROLES = {"exact": "good", "within tolerance": "good", "not checked": "warning", "differs": "bad"}
+
+
+class Findings(NamedTuple):
+    """What is known of a run so far."""
+
+    finding: Finding | None = None
+    #: The peak of memory at each step where it was measured.
+    peaks: Mapping[int, Amount] = {}
+    #: The step that was profiled, and the seconds that each of its nodes took.
+    timings: tuple[int, Mapping[int, float]] | None = None
+
+    @property
+    def verdicts(self) -> Mapping[int, Verdict]:
+        return {} if self.finding is None else self.finding.verdicts

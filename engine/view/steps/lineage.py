@@ -1,0 +1,42 @@
+"""Following nodes from one step to another."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+
+from passlens.engine.debug.diff import successors
+from passlens.engine.debug.run import Run
+from passlens.engine.ir import Rewrite
+from passlens.engine.view.steps.picks import Spot
+
+
+def follow(run: Run, spot: Spot, step: int) -> int | None:
+    """The id that a node, or what took its place, has at an earlier or a later step."""
+    id: int | None = spot.id
+    for rewrite in run.trace[spot.step : step]:
+        if id is not None and id in rewrite.before:
+            id = _heirs(rewrite).get(id)
+    for rewrite in reversed(run.trace[step : spot.step]):
+        if id is not None and id in rewrite.after:
+            earlier = {new: old for old, new in (*rewrite.stands_for.items(), *successors(rewrite).items())}
+            id = earlier.get(id) or (rewrite.root if rewrite.root in rewrite.before else None)
+    return id
+
+
+def results_of(run: Run, steps: Container[int], step: int) -> dict[int, list[int]]:
+    """For each node at `step` that holds the result of any of these earlier rewrites, their numbers."""
+    held: dict[int, list[int]] = {}
+    for number, rewrite in enumerate(run.trace[:step], 1):
+        moving = {id: held.pop(id) for id in rewrite.before if id in held}
+        heirs = _heirs(rewrite) if moving else {}
+        for id in moving.keys() & heirs.keys():
+            held.setdefault(heirs[id], []).extend(moving[id])
+        if number in steps:
+            held.setdefault(rewrite.stands_for.get(rewrite.root, rewrite.root), []).append(number)
+    return held
+
+
+def _heirs(rewrite: Rewrite) -> dict[int, int]:
+    """An inner node of the pattern lives on in the rewrite's result."""
+    result = rewrite.stands_for.get(rewrite.root)
+    return {**(dict.fromkeys(rewrite.matched, result) if result else {}), **rewrite.stands_for, **successors(rewrite)}
