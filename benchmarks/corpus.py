@@ -172,6 +172,7 @@ MODELS: dict[str, tuple[Source, Feeds]] = {
         export("Wav2Vec2ForCTC", "facebook/wav2vec2-base-960h", 13, {0: "batch", 1: "samples"}),
         normal("input_values", (1, 16000), (2, 5000)),
     ),
+    "more/distilbert.onnx": (export("DistilBertModel", "distilbert/distilbert-base-uncased", 17, TEXT), tokens()),
     "face-short.tflite": (
         wheel(PIPE, "mediapipe/modules/face_detection/face_detection_short_range.tflite"),
         normal("input", (1, 128, 128, 3)),

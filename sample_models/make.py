@@ -89,26 +89,35 @@ def convnet() -> onnx.GraphProto:
     return g.finish({"image": [1, 3, 32, 32]}, {"scores": [1, 10]})
 
 
-def transformer() -> onnx.GraphProto:
-    g, width, heads = Graph("transformer"), 32, 4
+def encoder_layer(g: Graph, prefix: str, tokens: str, width: int = 32, heads: int = 4) -> str:
+    attention, mlp = f"{prefix}attention", f"{prefix}mlp"
 
     def split_heads(name: str) -> str:
-        x = reshape_keeping_two(g, name, linear(g, name, "tokens", width, width), [heads, width // heads])
+        x = reshape_keeping_two(g, name, linear(g, name, tokens, width, width), [heads, width // heads])
         return g.add(f"{name}/transpose", "Transpose", x, perm=[0, 2, 1, 3])
 
-    query, key, value = (split_heads(f"attention/{part}") for part in ("query", "key", "value"))
-    x = g.add("attention/scores", "MatMul", query, g.add("attention/keys", "Transpose", key, perm=[0, 1, 3, 2]))
-    x = g.add("attention/scale", "Div", x, g.add("attention/root", "Sqrt", float(width // heads)))
-    x = g.add("attention/mix", "MatMul", g.add("attention/softmax", "Softmax", x), value)
-    x = reshape_keeping_two(g, "attention/merge", g.add("attention/heads", "Transpose", x, perm=[0, 2, 1, 3]), [width])
-    x = g.add("attention/residual", "Add", linear(g, "attention/out", x, width, width), "tokens")
-    x = layer_norm(g, "norm1", x, width)
-    y = linear(g, "mlp/up", x, width, 2 * width)
-    gate = g.add("mlp/gelu/add", "Add", g.add("mlp/gelu/erf", "Erf", g.add("mlp/gelu/div", "Div", y, 2**0.5)), 1.0)
-    y = g.add("mlp/gelu/half", "Mul", g.add("mlp/gelu/mul", "Mul", y, gate), 0.5)
-    y = g.add("mlp/residual", "Add", linear(g, "mlp/down", y, 2 * width, width), x)
-    g.add("hidden", "Identity", layer_norm(g, "norm2", y, width))
-    return g.finish({"tokens": ["batch", "sequence", width]}, {"hidden": ["batch", "sequence", width]})
+    query, key, value = (split_heads(f"{attention}/{part}") for part in ("query", "key", "value"))
+    x = g.add(f"{attention}/scores", "MatMul", query, g.add(f"{attention}/keys", "Transpose", key, perm=[0, 1, 3, 2]))
+    x = g.add(f"{attention}/scale", "Div", x, g.add(f"{attention}/root", "Sqrt", float(width // heads)))
+    x = g.add(f"{attention}/mix", "MatMul", g.add(f"{attention}/softmax", "Softmax", x), value)
+    x = g.add(f"{attention}/heads", "Transpose", x, perm=[0, 2, 1, 3])
+    x = reshape_keeping_two(g, f"{attention}/merge", x, [width])
+    x = g.add(f"{attention}/residual", "Add", linear(g, f"{attention}/out", x, width, width), tokens)
+    x = layer_norm(g, f"{prefix}norm1", x, width)
+    y = linear(g, f"{mlp}/up", x, width, 2 * width)
+    erf = g.add(f"{mlp}/gelu/erf", "Erf", g.add(f"{mlp}/gelu/div", "Div", y, 2**0.5))
+    gate = g.add(f"{mlp}/gelu/add", "Add", erf, 1.0)
+    y = g.add(f"{mlp}/gelu/half", "Mul", g.add(f"{mlp}/gelu/mul", "Mul", y, gate), 0.5)
+    y = g.add(f"{mlp}/residual", "Add", linear(g, f"{mlp}/down", y, 2 * width, width), x)
+    return layer_norm(g, f"{prefix}norm2", y, width)
+
+
+def transformer(layers: int = 1) -> onnx.GraphProto:
+    g, x = Graph("transformer"), "tokens"
+    for layer in range(layers):
+        x = encoder_layer(g, f"layer{layer}/" if layers > 1 else "", x)
+    g.add("hidden", "Identity", x)
+    return g.finish({"tokens": ["batch", "sequence", 32]}, {"hidden": ["batch", "sequence", 32]})
 
 
 def control_flow() -> onnx.GraphProto:
@@ -164,11 +173,15 @@ def wrong_rewrite() -> onnx.GraphProto:
 SAMPLES: list[Callable[[], onnx.GraphProto]] = [convnet, transformer, control_flow, memory_peak, wrong_rewrite]
 
 
+def save(graph: onnx.GraphProto, path: Path) -> None:
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=10)
+    onnx.checker.check_model(model, full_check=True)
+    onnx.save(model, path)
+
+
 def make(folder: Path) -> None:
     for sample in SAMPLES:
-        model = helper.make_model(sample(), opset_imports=[helper.make_opsetid("", 20)], ir_version=10)
-        onnx.checker.check_model(model, full_check=True)
-        onnx.save(model, folder / f"{sample.__name__}.onnx")
+        save(sample(), folder / f"{sample.__name__}.onnx")
 
 
 if __name__ == "__main__":
