@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import stat
+import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
@@ -14,6 +15,8 @@ import numpy as np
 from passlens.engine.errors import ExportError, ModelError
 
 AnyPath: TypeAlias = str | os.PathLike[str]
+
+_OPEN_FILES = "/proc/self/fd"
 
 
 def read_buffer(path: AnyPath) -> memoryview:
@@ -30,50 +33,48 @@ def read_buffer(path: AnyPath) -> memoryview:
 
 
 @contextmanager
-def writing(path: AnyPath) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only if the block succeeds."""
-    with writing_together(path) as (file,):
-        yield file
+def writing(path: AnyPath, like: Path | None = None) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only if the block succeeds, with the permissions of that or of `like`."""
+    target = Path(os.path.realpath(path))
+    draft = target.parent / f"{target.name[:40]}.{os.urandom(4).hex()}.part"
+    try:
+        if os.path.lexists(target) and not target.is_file():
+            raise ExportError(f"cannot write {path}: it is not a regular file")
+        if target.exists() and not is_writable(target):
+            raise ExportError(f"cannot write {path}: it is read-only")  # which would not stop a rename
+        with _created(draft) as file:
+            if os.name == "posix" and (like or target).exists():
+                _copy_permissions((like or target).stat(), file.fileno())
+            yield file
+        draft.replace(target)
+    except OSError as error:
+        raise ExportError(f"cannot write {path}: {error.strerror or error}") from error
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def is_writable(path: Path) -> bool:
+    """The superuser may write any file, but should heed its mode too."""
+    return os.access(path, os.W_OK) and bool(path.stat().st_mode & 0o222)
 
 
 @contextmanager
-def writing_together(*paths: AnyPath) -> Iterator[list[BinaryIO]]:
-    """Files that replace `paths` all together or not at all. The first may refer to the others."""
-    targets = [Path(os.path.realpath(paths[0])), *map(Path, paths[1:])]
-    drafts = [_beside(target) for target in targets]
-    try:
-        with ExitStack() as stack:
-            for target, draft in zip(targets, drafts, strict=True):
-                if target.exists() and not target.is_file():
-                    raise ExportError(f"cannot write {target}: it is not a regular file")
-                if target.exists() and not (target.stat().st_mode & 0o222 and os.access(target, os.W_OK)):
-                    raise ExportError(f"cannot write {target}: it is read-only")  # which would not stop a rename
-                stack.callback(draft.unlink, missing_ok=True)
-            with ExitStack() as opened:
-                files: list[BinaryIO] = [opened.enter_context(draft.open("xb")) for draft in drafts]
-                for target, draft in zip(targets, drafts, strict=True):
-                    if target.exists():
-                        draft.chmod(stat.S_IMODE(target.stat().st_mode))
-                yield files
-            _put_in_place(drafts, targets)
-    except OSError as error:
-        raise ExportError(f"cannot write {paths[0]}: {error.strerror or error}") from error
+def _created(path: Path) -> Iterator[BinaryIO]:
+    """Where the system allows, the file has no name until it is whole, so that not even a kill leaves a part of it."""
+    nameless = None
+    if sys.platform == "linux" and os.path.isdir(_OPEN_FILES):
+        with suppress(OSError):  # some file systems cannot
+            nameless = os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, 0o666)
+    with open(path if nameless is None else nameless, "xb") as file:
+        yield file
+        if nameless is not None:
+            file.flush()
+            os.link(f"{_OPEN_FILES}/{nameless}", path, src_dir_fd=nameless)  # with a descriptor, Python calls linkat
 
 
-def _put_in_place(drafts: list[Path], targets: list[Path]) -> None:
-    if len(targets) == 1:
-        drafts[0].replace(targets[0])
-        return
-    # The first file leaves first and comes back last, so that even a crash never pairs it with the wrong others.
-    retired = {target: _beside(target) for target in targets if target.exists()}
-    with ExitStack() as undo:
-        for source, destination in [*retired.items(), *zip(drafts[::-1], targets[::-1], strict=True)]:
-            source.replace(destination)
-            undo.callback(destination.replace, source)
-        undo.pop_all()
-    for old in retired.values():
-        old.unlink()
-
-
-def _beside(target: Path) -> Path:
-    return target.parent / f".{target.name[:40]}.{os.urandom(6).hex()}.tmp"
+def _copy_permissions(old: os.stat_result, file: int) -> None:
+    os.fchmod(file, stat.S_IMODE(old.st_mode))
+    with suppress(OSError):  # a user can give a file only to a group of their own
+        os.fchown(file, -1, old.st_gid)
+        os.fchown(file, old.st_uid, -1)

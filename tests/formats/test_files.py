@@ -1,6 +1,5 @@
 import contextlib
 import errno
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -110,20 +109,3 @@ def test_a_full_disk_leaves_the_old_file_and_nothing_else(tmp_path):
         file.write(b"half")
         raise OSError(errno.ENOSPC, "No space left on device")
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"out": "precious"}
-
-
-@pytest.mark.parametrize("failing", range(4))
-def test_a_model_and_its_data_change_together_or_not_at_all(tmp_path, monkeypatch, failing):
-    for name in ("model", "data"):
-        (tmp_path / name).write_text("old")
-    replace, calls = Path.replace, iter(range(99))
-
-    def unreliable(source, target):
-        if next(calls) == failing:
-            raise OSError(errno.EIO, "Input/output error")
-        return replace(source, target)
-
-    monkeypatch.setattr(Path, "replace", unreliable)
-    with pytest.raises(ExportError), files.writing_together(tmp_path / "model", tmp_path / "data") as (_, data):
-        data.write(b"new")
-    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"model": "old", "data": "old"}

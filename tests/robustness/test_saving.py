@@ -1,10 +1,14 @@
 """A save that fails, or that lands on files in use, loses nothing."""
 
+import errno
+import os
 import shutil
 import signal
 import subprocess
 import sys
+from itertools import count
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -56,9 +60,11 @@ def test_a_full_disk_leaves_the_old_files(external, name):
     assert contents() == before
 
 
-def test_a_save_that_is_killed_halfway_leaves_the_old_model(external):
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has files without a name")
+def test_a_save_that_is_killed_halfway_leaves_the_old_files_and_no_others(external):
     engine.save(model(2), "out.onnx")
     engine.save(model(3), "new.ir")
+    before = contents()
     script = """if True:
         import resource, signal
         from passlens import engine
@@ -70,7 +76,55 @@ def test_a_save_that_is_killed_halfway_leaves_the_old_model(external):
         engine.save(module, "out.onnx")
     """
     assert subprocess.run([sys.executable, "-B", "-c", script]).returncode == -signal.SIGXFSZ
-    assert factor_of("out.onnx") == 2
+    assert contents() == before
+
+
+def before_each_change_of_a_name(monkeypatch, hook):
+    def hooked(change):
+        return lambda *arguments, **options: hook() or change(*arguments, **options)
+
+    for name in ("link", "replace", "unlink"):
+        monkeypatch.setattr(os, name, hooked(getattr(os, name)))
+
+
+def test_a_kill_between_any_two_renames_would_leave_a_whole_model(external, monkeypatch):
+    engine.save(model(2), "out.onnx")
+    seen = []
+    before_each_change_of_a_name(monkeypatch, lambda: seen.append(factor_of("out.onnx")))
+    engine.save(model(3), "out.onnx")
+    assert (set(seen), seen) == ({2, 3}, sorted(seen))
+
+
+@pytest.mark.parametrize("failing", range(12))
+def test_a_rename_that_fails_leaves_the_old_files_or_the_new_model(external, monkeypatch, failing):
+    def fail_once():
+        if next(calls) == failing:
+            raise OSError(errno.EIO, "Input/output error")
+
+    engine.save(model(2), "out.onnx")
+    before, calls = contents(), count()
+    before_each_change_of_a_name(monkeypatch, fail_once)
+    try:
+        engine.save(model(3), "out.onnx")
+    except ExportError:
+        assert contents() == before
+    else:
+        assert factor_of("out.onnx") == 3
+
+
+def test_a_disk_without_nameless_files_or_links(external, monkeypatch):
+    monkeypatch.setattr(os, "O_TMPFILE", os.O_DIRECTORY, raising=False)  # which is how an old kernel takes it
+    monkeypatch.setattr(os, "link", Mock(side_effect=PermissionError))
+    for factor in (2, 3):
+        engine.save(model(factor), "out.onnx")
+    assert (factor_of("out.onnx"), len(contents())) == (3, 2)
+
+
+def test_a_private_model_stays_private_and_so_do_its_weights(external):
+    Path("out.onnx").touch(0o600)
+    for factor in (2, 3):
+        engine.save(model(factor), "out.onnx")
+        assert [path.stat().st_mode & 0o777 for path in Path().iterdir()] == [0o600, 0o600]
 
 
 def test_an_open_model_outlives_its_files(external):
@@ -84,12 +138,13 @@ def test_an_open_model_outlives_its_files(external):
 
 
 @pytest.mark.parametrize("keep", [shutil.copy, shutil.move])
-def test_the_weights_of_another_model_are_not_replaced(external, keep):
+@pytest.mark.parametrize("name", ["original.onnx", "out.onnx.bak"])
+def test_the_weights_of_another_model_are_not_replaced(external, keep, name):
     engine.save(model(2), "out.onnx")
-    keep("out.onnx", "original.onnx")
+    keep("out.onnx", name)
     for factor in (3, 4):
         engine.save(model(factor), "out.onnx")
-    assert (factor_of("original.onnx"), factor_of("out.onnx"), len(contents())) == (2, 4, 4)
+    assert (factor_of(name), factor_of("out.onnx"), len(contents())) == (2, 4, 4)
 
 
 def test_a_link_stays_a_link(external):

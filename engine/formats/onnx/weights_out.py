@@ -5,6 +5,7 @@ from __future__ import annotations
 import mmap
 import os
 from collections.abc import Iterable, Iterator, Sized
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -78,11 +79,24 @@ class WeightStream:
             with files.writing(path) as file:
                 file.writelines(_chunks(pieces))
             return
-        data_path = _place_for_weights(path)
-        pieces, data = self._external(encoded, data_path.name)
-        with files.writing_together(path, data_path) as (file, data_file):
-            file.writelines(_chunks(pieces))
-            data_file.writelines(_chunks(data))
+        # No two files can be replaced at once. So the weights first take a free name, and the model is what commits.
+        free, replaced = _places_for_weights(path)
+        pieces, data = self._external(encoded, free.name)
+        try:
+            with files.writing(path) as file, files.writing(free, like=replaced or path) as data_file:
+                file.writelines(_chunks(pieces))
+                data_file.writelines(_chunks(data))
+        except ExportError:
+            if os.path.exists(free):
+                free.unlink()
+            raise
+        if replaced:
+            with suppress(OSError, ExportError):  # the model is whole after each of these, and not all disks have links
+                replaced.unlink()
+                replaced.hardlink_to(free)
+                with files.writing(path) as file:
+                    file.writelines(_chunks(self._external(encoded, replaced.name)[0]))
+                free.unlink()
 
     def _embedded(self, skeleton: memoryview) -> list[Sized]:
         def embed(start: int, end: int) -> list[Sized]:
@@ -108,18 +122,20 @@ class WeightStream:
         return wire.splice(skeleton, refer), outside
 
 
-def _place_for_weights(path: Path) -> Path:
-    """`NAME.data`, or a numbered name if that file is there and is not this model's alone."""
+def _places_for_weights(path: Path) -> tuple[Path, Path | None]:
+    """The first free name of `NAME.data`, `NAME.1.data` and so on, and one before it that is this model's alone."""
     real = Path(os.path.realpath(path))
     if real.parent != Path(os.path.realpath(path.parent)):
         raise ExportError(f"{path} is a link into another folder, and its weights cannot be beside both; name {real}")
-    beside = (model for model in real.parent.glob("*") if model.suffix.lower() == ".onnx" and model.is_file())
-    models = {real, *map(Path.resolve, beside)}
+    beside = (each for each in real.parent.glob("*") if ".onnx" in each.name.lower() and each.suffix != ".data")
+    models, own = {real, *(model.resolve() for model in beside if model.is_file())}, None
     for number in count():
         place = real.with_name(f"{real.name}{f'.{number}' if number else ''}.data")
-        if not os.path.lexists(place) or {model for model in models if _mentions(model, place.name)} == {real}:
+        if not os.path.lexists(place):
             break
-    return place
+        if not own and files.is_writable(place) and {each for each in models if _mentions(each, place.name)} == {real}:
+            own = place
+    return place, own
 
 
 def _mentions(model: Path, name: str) -> bool:
