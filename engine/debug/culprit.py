@@ -7,13 +7,14 @@ from collections.abc import Mapping
 from itertools import product
 from typing import TYPE_CHECKING, NamedTuple
 
+from passlens.engine import formats
 from passlens.engine.analysis.effects import has_effect
 from passlens.engine.debug.blame import first_wrong_node
-from passlens.engine.debug.comparison import Status, Verdict, is_saturated, over_feeds
-from passlens.engine.debug.inputs import Feed, Inputs, as_feeds
+from passlens.engine.debug.comparison import Status, Verdict, is_saturated, over_feeds, worst_of
+from passlens.engine.debug.inputs import Feed, Inputs
 from passlens.engine.debug.pipelines import has_user_rules
 from passlens.engine.debug.progress import Progress, silent
-from passlens.engine.debug.trial import Trial
+from passlens.engine.debug.trial import Trial, trials_of
 from passlens.engine.debug.verdicts import verdicts_of
 from passlens.engine.ir import Ref
 from passlens.engine.rewrite import LOSSY
@@ -61,13 +62,25 @@ class Finding(NamedTuple):
         return f"{self.step}{f', from {self.node} on' if self.node else ''}; {self.verdicts[self.step.number]}"
 
 
-def verify(run: Run, inputs: Inputs = None, progress: Progress = silent) -> Verdict:
+def verify(run: Run, inputs: Inputs = None, progress: Progress = silent, exported: bool = False) -> Verdict:
     """The outputs are compared. Each rewrite is checked too wherever the outputs alone would prove too little."""
-    return find_culprit(run, inputs, progress, every_step=has_user_rules(run.pipeline)).verdict
+    trials = trials_of(run, inputs)
+    verdict = _search(trials, progress, every_step=has_user_rules(run.pipeline)).verdict
+    if not exported or verdict.differs:
+        return verdict
+    written = formats.as_exported(run.result)
+    own = over_feeds(trial.judge(len(run), trial.execute(written)) for trial in trials)
+    if own.differs:
+        return own.noting("no rewrite causes it, but writing the result as ONNX does")
+    return worst_of((verdict, own))._replace(reason=verdict.reason or own.reason)
 
 
-def find_culprit(run: Run, inputs: Inputs = None, progress: Progress = silent, every_step: bool = True) -> Finding:
-    trials, outcomes = [Trial(run, feed) for feed in as_feeds(run.start, inputs)], list[Verdict]()
+def find_culprit(run: Run, inputs: Inputs = None, progress: Progress = silent) -> Finding:
+    return _search(trials_of(run, inputs), progress, every_step=True)
+
+
+def _search(trials: list[Trial], progress: Progress, every_step: bool) -> Finding:
+    run, outcomes = trials[0].run, list[Verdict]()
     for trial in trials:
         progress(len(outcomes), len(trials))
         outcomes.append(trial.between(0, len(run)))

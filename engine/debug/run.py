@@ -184,11 +184,14 @@ class Run:
         again.skipped = self.skipped | {(rewrite.rule, None if everywhere else rewrite.root)}
         return again
 
-    def verify(self, inputs: Inputs = None, progress: Progress = silent) -> Verdict:
-        """Whether the result computes what the model does, on `inputs` or on seeded ones."""
+    def verify(self, inputs: Inputs = None, progress: Progress = silent, *, exported: bool = False) -> Verdict:
+        """Whether the result computes what the model does, on `inputs` or on seeded ones.
+
+        With `exported`, it must do so too once it has been written as ONNX and read again.
+        """
         from passlens.engine.debug.culprit import verify
 
-        return verify(self, inputs, progress)
+        return verify(self, inputs, progress, exported)
 
     def verdicts(self, inputs: Inputs = None, progress: Progress = silent) -> dict[int, Verdict]:
         """Whether each rewrite kept the values that it touched, by step."""

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from passlens.engine.debug.comparison import MODEL_TOLERANCE, Status, Verdict, compare, not_checked
+from passlens.engine.debug.inputs import Feed, Inputs, as_feeds
 from passlens.engine.errors import ExecutionError, NoKernel
 from passlens.engine.execute import Observer, checked_feed, execute
 from passlens.engine.ir import Family, Module
 from passlens.engine.rewrite import LOSSY
 
 if TYPE_CHECKING:
-    from passlens.engine.debug.inputs import Feed
     from passlens.engine.debug.run import Run
 
 #: Random operators draw the same numbers on both sides of a comparison.
@@ -51,24 +51,28 @@ class Trial:
         return self._results[step]
 
     def between(self, first: int, last: int) -> Verdict:
-        """Whether the outputs agree, as closely as the model's own sensitivity to rounding lets one expect."""
-        expected = self.outputs(first)
-        if isinstance(expected, ExecutionError):
-            return not_checked(f"the model does not run: {expected}")
-        found = self.outputs(last)
+        """Whether the outputs of two steps agree."""
         lossy = [
             each.name for each in self.run.passes if each.fidelity is LOSSY and first < each.end > each.start < last
         ]
         if lossy and _inputs(self._cursor.seek(first)) != _inputs(self._cursor.seek(last)):
             return not_checked(f"{lossy[0]} changes the model's inputs")
+        verdict = self.judge(first, self.outputs(last))
+        return verdict.noting(f"{lossy[0]} is lossy") if verdict.differs and lossy else verdict
+
+    def judge(self, step: int, found: Mapping[str, Any] | ExecutionError) -> Verdict:
+        """Whether `found` is what `step` gives, as closely as the model's sensitivity to rounding lets one expect."""
+        expected = self.outputs(step)
+        if isinstance(expected, ExecutionError):
+            return not_checked(f"the model does not run: {expected}")
         if isinstance(found, ExecutionError):
             return failure(found)
         verdict = compare("", expected, found, MODEL_TOLERANCE)
-        if verdict.differs and verdict.error <= self.rounding(first) > MODEL_TOLERANCE:
-            moved = self.sensitivity(first)
+        if verdict.differs and verdict.error <= self.rounding(step) > MODEL_TOLERANCE:
+            moved = self.sensitivity(step)
             reason = f"the model amplifies rounding, which alone moves its outputs by {moved:.1e}"
             return Verdict(Status.WITHIN_TOLERANCE if moved < 1 else Status.NOT_CHECKED, verdict.worst, reason)
-        return verdict.noting(f"{lossy[0]} is lossy") if verdict.differs and lossy else verdict
+        return verdict
 
     def rounding(self, step: int) -> float:
         """The largest error in the outputs that rounding could explain."""
@@ -87,6 +91,10 @@ class Trial:
         expected, module = self.outputs(step), self._cursor.seek(step)
         found = self.execute(module, _noise(module, spread))
         return 0 if isinstance(found, ExecutionError) else compare("", expected, found, MODEL_TOLERANCE).error
+
+
+def trials_of(run: Run, inputs: Inputs) -> list[Trial]:
+    return [Trial(run, feed) for feed in as_feeds(run.start, inputs)]
 
 
 def failure(error: ExecutionError) -> Verdict:

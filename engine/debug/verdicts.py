@@ -24,10 +24,10 @@ from passlens.engine.debug.comparison import (
     over_feeds,
     worst_of,
 )
-from passlens.engine.debug.inputs import Inputs, as_feeds
+from passlens.engine.debug.inputs import Inputs
 from passlens.engine.debug.progress import Progress, part_of, silent
 from passlens.engine.debug.region import Region
-from passlens.engine.debug.trial import SEED, Trial, failure
+from passlens.engine.debug.trial import SEED, Trial, failure, trials_of
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute import evaluate
 from passlens.engine.ir import Const, Module, Rewrite, Var
@@ -41,7 +41,7 @@ def step_verdicts(
     run: Run, inputs: Inputs = None, progress: Progress = silent, into: dict[int, Verdict] | None = None
 ) -> dict[int, Verdict]:
     """The verdict on each step, by number. They are put `into` a dict as they come, so that a cancel loses none."""
-    return verdicts_of([Trial(run, feed) for feed in as_feeds(run.start, inputs)], progress, into)
+    return verdicts_of(trials_of(run, inputs), progress, into)
 
 
 def verdicts_of(trials: list[Trial], progress: Progress, into: dict[int, Verdict] | None = None) -> dict[int, Verdict]:

@@ -17,7 +17,7 @@ from passlens.engine.ir import Module
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-__all__ = ["READERS", "WRITERS", "MissingWeights", "load", "save"]
+__all__ = ["READERS", "WRITERS", "MissingWeights", "as_exported", "load", "save"]
 
 
 def load(
@@ -72,6 +72,15 @@ def save(module: Module, path: AnyPath, opset: int | None = None) -> None:
     if writer is None:
         raise ExportError(f"cannot tell which format to give {path}; end its name with {', '.join(WRITERS)}")
     writer(module, Path(path), opset)
+
+
+def as_exported(module: Module) -> Module:
+    """What is read from the ONNX file that `save` writes. It goes through a file, since it may be over 2 GB."""
+    from tempfile import TemporaryDirectory
+
+    with TemporaryDirectory() as folder:
+        save(module, path := Path(folder, "exported.onnx"))
+        return load(path)
 
 
 def _read_onnx(data: memoryview, options: LoadOptions) -> Module:

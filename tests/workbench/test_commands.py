@@ -9,6 +9,7 @@ import onnx
 import pytest
 
 from passlens.engine.debug.sources import samples
+from passlens.engine.ops.arithmetic import Rsqrt
 from passlens.engine.passes import all_passes
 from passlens.engine.rewrite import LOSSY
 from passlens.sample_models import make
@@ -25,6 +26,15 @@ def test_run_writes_a_smaller_model_with_the_same_results(passlens):
     assert report["passes"][-1]["nodes"] == report["nodes"]["after"] == len(onnx.load("out.onnx").graph.node)
     assert report["nodes"]["after"] < report["nodes"]["before"] / 2
     assert_same(runtime_outputs("out.onnx", FEED), runtime_outputs(TRANSFORMER, FEED))
+
+
+def test_verify_catches_a_fault_of_the_export_and_writes_nothing(passlens, monkeypatch):
+    Path("root.ir").write_text("fn main(%x: f32[4]) { Rsqrt(Exp(%x)) }")
+    assert passlens("run", "root.ir", "-o", "right.onnx", "--verify").exit_code == 0
+    monkeypatch.setattr(Rsqrt, "lower", lambda self, b, x: b.Sqrt(x))
+    done = passlens("run", "root.ir", "-o", "wrong.onnx", "--verify")
+    assert done.exit_code == 1 and "writing the result as ONNX" in done.stdout
+    assert not Path("wrong.onnx").exists()
 
 
 def test_run_says_what_a_higher_opset_would_gain_and_that_is_true(passlens):
@@ -109,3 +119,8 @@ def test_run_loads_no_heavy_library_and_ignores_a_users_engine_py(tmp_path):
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "numpy" in loaded
     assert not loaded & {"PySide6", "rich", "lark", "networkx", "pygraphviz", "onnx.reference", "onnxruntime"}
+
+
+def test_a_verified_report_of_a_wrong_run_is_written_and_ends_with_status_1(passlens):
+    assert passlens("show", "example:wrong_rewrite", "-o", "report.html", "--verify").exit_code == 1
+    assert Path("report.html").stat().st_size

@@ -45,8 +45,9 @@ def command(
         run.save(save)
     verdict = None
     if verify or (verify is None and has_user_rules(run.pipeline)):
+        exported = output is not None and output.suffix.lower() != ".ir"
         with progress_bar() as report:
-            verdict = run.verify(request.inputs, partial(report, "Verifying"))
+            verdict = run.verify(request.inputs, partial(report, "Verifying"), exported=exported)
     differs = verdict is not None and verdict.differs
     if output and not differs:
         formats.save(run.result, output)
@@ -58,7 +59,7 @@ def command(
             echo_verdict("Outputs", verdict)
     if differs:
         unwritten = f", so {output} was not written" if output else ""
-        echo(f"passlens: the results differ{unwritten}; `passlens culprit` names the rewrite", err=True)
+        echo(f"passlens: the results differ{unwritten}; `passlens culprit` looks for the rewrite", err=True)
         raise click.exceptions.Exit(DIFFERS)
 
 

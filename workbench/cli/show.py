@@ -14,8 +14,10 @@ from passlens.engine.errors import ExportError
 from passlens.engine.formats import files
 from passlens.engine.formats.text import to_text
 from passlens.engine.ir import Module
+from passlens.workbench.cli import DIFFERS
 from passlens.workbench.cli.options import FILE, Request, at_step, model_options
 from passlens.workbench.cli.progress import progress_bar
+from passlens.workbench.cli.terminal import echo
 
 _ENDINGS = (".svg", ".dot", ".ir", ".html")
 
@@ -58,6 +60,9 @@ def _report(request: Request, run: Run, output: Path, step: int | None, verify: 
         is_verified = verify or has_user_rules(run.pipeline)
         finding = run.culprit(request.inputs, partial(report, "Verifying")) if is_verified else None
         write_report(run, output, step, finding, partial(report, "Drawing"))
+    if verify and finding:
+        echo(f"passlens: the results differ; {output} shows where", err=True)
+        raise click.exceptions.Exit(DIFFERS)
 
 
 def _svg(module: Module) -> str:
