@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
+from heapq import heappop, heappush
 from itertools import starmap
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -60,9 +62,13 @@ def history(run: Run, node: NodeLike, step: int | None = None, module: Module | 
     step = last_seen(run, node) if step is None else step
     ref = find_node(module or run.module_at(step), node)
     tracked, past = {ref.id}, list[Event]()
-    for number in range(step, 0, -1):
-        if not run.trace[number - 1].after.keys().isdisjoint(tracked):
-            past += _step_back(run.trace[number - 1], number, tracked)
+    due = [-_touched_before(run, ref.id, step + 1)]  # a heap, with the latest step first
+    while due and (number := -heappop(due)):
+        rewrite = run.trace[number - 1]
+        if not due or due[0] != -number:
+            past += _step_back(rewrite, number, tracked)
+            for id in tracked & {*rewrite.before, *rewrite.matched, *rewrite.derived_from.values()}:
+                heappush(due, -_touched_before(run, id, number))
     origins = [run.start[id] for id in sorted(tracked) if id in run.start.nodes]
     future, outcome = _follow(run, ref.id, step)
     return History(ref, step, origins, past[::-1], future, outcome)
@@ -97,6 +103,12 @@ def _last_touched(run: Run, is_meant: Callable[[int, Node], bool]) -> int | None
     return None
 
 
+def _touched_before(run: Run, id: int, step: int) -> int:
+    """The last step before this one that touched a node, or 0."""
+    steps = run.steps_touching(id)
+    return steps[at - 1] if (at := bisect_left(steps, step)) else 0
+
+
 def _step_back(rewrite: Rewrite, number: int, tracked: set[int]) -> Iterator[Event]:
     """Swap the tracked nodes that this rewrite touched for those that they came from."""
     touched = sorted(id for id in tracked & rewrite.after.keys() if rewrite.after[id])
@@ -116,8 +128,10 @@ def _step_back(rewrite: Rewrite, number: int, tracked: set[int]) -> Iterator[Eve
 
 
 def _follow(run: Run, id: int, step: int) -> tuple[list[Event], int | None]:
-    events = []
-    for number, rewrite in enumerate(run.trace[step:], step + 1):
+    events, number = list[Event](), step
+    while (at := bisect_right(steps := run.steps_touching(id), number)) < len(steps):
+        number = steps[at]
+        rewrite = run.trace[number - 1]
         if (old := rewrite.before.get(id)) is None:
             continue
         if (same := successors(rewrite).get(id)) is not None:
@@ -129,8 +143,8 @@ def _follow(run: Run, id: int, step: int) -> tuple[list[Event], int | None]:
         heir = rewrite.stands_for.get(id) or (rewrite.stands_for.get(rewrite.root) if id in rewrite.matched else None)
         if heir is None:
             return [*events, Event(number, rewrite.rule, "removed", id, (_named(old, id),))], None
-        versions = (each.after[heir] for each in reversed(run.trace[:number]) if heir in each.after)
-        new = next(versions, None) or run.start.nodes[heir]
+        made = _touched_before(run, heir, number + 1)
+        new = (made and run.trace[made - 1].after[heir]) or run.start.nodes[heir]
         events.append(Event(number, rewrite.rule, "replaced", heir, (_named(old, id), _named(new, heir))))
         id = heir
     return events, id

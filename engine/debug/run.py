@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import time
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -85,6 +85,7 @@ class Run:
         self.forked_from: tuple[Run, int] | None = None
         #: The step at which it was saved, if it was read from a file.
         self.saved_step: int | None = None
+        self._touching: tuple[int, dict[int, list[int]]] = 0, {}
 
     def execute(self, watch: Callable[[Run], None] | None = None) -> Run:
         """Run the pipeline, once. `watch` is called after each rewrite and before each pass; it may cancel."""
@@ -148,6 +149,17 @@ class Run:
         """The pass that made the rewrite `step`."""
         return self.passes[bisect_left(self.passes, step, key=lambda record: record.end)]
 
+    def steps_touching(self, id: int) -> Sequence[int]:
+        """The numbers of the rewrites that made, edited or removed the node with this id, in order."""
+        indexed, steps = self._touching
+        if indexed != (length := len(self)):
+            steps = {}
+            for number, rewrite in enumerate(self.trace[:length], 1):
+                for each in rewrite.before:
+                    steps.setdefault(each, []).append(number)
+            self._touching = length, steps
+        return steps.get(id, ())
+
     def diff(self, first: int = 0, last: int | None = None) -> Diff:
         """What changed between two steps; by default, in the whole run."""
         last = len(self) if last is None else last
@@ -207,9 +219,9 @@ class Run:
 
     def why(self, node: NodeLike, step: int | None = None) -> list[Attempt]:
         """The rules that come closest at a node as it is at `step` (by default the last), and what stops each."""
-        from passlens.engine.debug.why import why_not
+        from passlens.engine.debug.why import WhyNot
 
-        return why_not(self, node, len(self) if step is None else step)
+        return WhyNot(self, len(self) if step is None else step).at(node)
 
     def history(self, node: NodeLike, step: int | None = None) -> History:
         """Where a node came from and what became of it. Without `step`, the last node of that name is meant."""

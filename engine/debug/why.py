@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from passlens.engine.debug.node_lookup import NodeLike, find_node
@@ -44,9 +44,7 @@ class Attempt(NamedTuple):
     @property
     def is_near(self) -> bool:
         """False for a rule that would be tried at nearly any node, and gave up at once."""
-        return (
-            self.failed is None or len(self.matched) > 1 or sum(map(self.rule.admits, OPERATORS.values())) <= _FEW_KINDS
-        )
+        return self.failed is None or len(self.matched) > 1 or _is_particular(self.rule)
 
     @property
     def obstacles(self) -> list[int]:
@@ -66,31 +64,52 @@ class Attempt(NamedTuple):
         return f"{self.rule.name} ({self.pass_name}) at {self.root}: {outcome}"
 
 
+class WhyNot:
+    """Answers for the nodes of one step, whose `module` may be given. Each rule is tried at each root only once."""
+
+    def __init__(self, run: Run, step: int, module: Module | None = None) -> None:
+        self._run, self._step, self._module = run, step, module or run.module_at(step)
+        self._ran = {record.name: record.pass_ for record in run.passes}
+        self._passes: dict[Rule, tuple[int, str]] = {}
+        others = (each for each in _listed_passes() if each.name not in self._ran)
+        for turn, pass_ in enumerate([*self._ran.values(), *others]):
+            for rule in pass_.select():
+                self._passes.setdefault(rule, (turn, pass_.name))
+        self._index = RuleIndex(list(self._passes))
+        self._memo: dict[Hashable, Any] = {}  # some rules survey the whole module, which one does for all
+        self._tried: dict[int, dict[int, list[Attempt]]] = {}
+
+    def at(self, node: NodeLike) -> list[Attempt]:
+        """The best attempt of each rule that could take in `node`, the nearest first."""
+        ref, best = find_node(self._module, node), dict[str, Attempt]()
+        attempts = [attempt for root in _roots(ref) for attempt in self._attempts_at(root).get(ref.id, ())]
+        for attempt in sorted(attempts, key=lambda each: self._passes[each.rule][0]):
+            known = best.get(attempt.rule.name)
+            if known is None or _nearness(attempt) > _nearness(known):
+                best[attempt.rule.name] = attempt
+        return [
+            each if each.failed else each._replace(hindrance=_hindrance(self._run, self._step, each))
+            for each in sorted(best.values(), key=self._rank, reverse=True)
+        ]
+
+    def _attempts_at(self, root: Ref) -> dict[int, list[Attempt]]:
+        """By the id of each node that they take in."""
+        if root.id not in self._tried:
+            found = self._tried[root.id] = {}
+            for rule in self._index[type(root.op)]:
+                for attempt in _attempts(rule, self._passes[rule][1], self._module, root, self._memo):
+                    for ref in attempt.matched:
+                        found.setdefault(ref.id, []).append(attempt)
+        return self._tried[root.id]
+
+    def _rank(self, attempt: Attempt) -> tuple[bool, bool, float]:
+        has_run = attempt.pass_name in self._ran
+        nearness = _nearness(attempt)[1] - (attempt.rule.fidelity is LOSSY) + 2 * has_run
+        return attempt.failed is None and has_run, attempt.is_near, nearness
+
+
 def why_not(run: Run, node: NodeLike, step: int, module: Module | None = None) -> list[Attempt]:
-    """The best attempt of each rule that could take in `node`, the nearest first. `module` is the run's at `step`."""
-    module = module or run.module_at(step)
-    ref = find_node(module, node)
-    ran = {record.name: record.pass_ for record in run.passes}
-    roots, best = _roots(ref), dict[str, Attempt]()
-    memo: dict[Hashable, Any] = {}  # some rules survey the whole module, which one does for all
-    for pass_ in [*ran.values(), *(each for each in _listed_passes() if each.name not in ran)]:
-        index = RuleIndex(pass_.select())
-        for root in roots:
-            for rule in index[type(root.op)]:
-                for attempt in _attempts(rule, pass_.name, module, root, memo):
-                    known = best.get(rule.name)
-                    if ref in attempt.matched and (known is None or _nearness(attempt) > _nearness(known)):
-                        best[rule.name] = attempt
-    ranked = sorted(
-        best.values(),
-        key=lambda each: (
-            each.failed is None and each.pass_name in ran,
-            each.is_near,
-            _nearness(each)[1] - (each.rule.fidelity is LOSSY) + 2 * (each.pass_name in ran),
-        ),
-        reverse=True,
-    )
-    return [each if each.failed else each._replace(hindrance=_hindrance(run, step, each)) for each in ranked]
+    return WhyNot(run, step, module).at(node)
 
 
 def preview(module: Module, rules: RulesLike) -> list[Attempt]:
@@ -128,10 +147,18 @@ def _listed_passes() -> list[Pass]:
     return passes
 
 
+@lru_cache(maxsize=1024)
+def _is_particular(rule: Rule) -> bool:
+    return sum(map(rule.admits, OPERATORS.values())) <= _FEW_KINDS
+
+
 def _roots(ref: Ref) -> list[Ref]:
-    roots = [ref]
+    roots, seen = [ref], {ref.id}
     for root in roots:
-        roots += [user for user in root.users[:_ROOTS] if user not in roots][: _ROOTS - len(roots)]
+        if len(roots) < _ROOTS:
+            users = [user for user in root.users[:_ROOTS] if user.id not in seen][: _ROOTS - len(roots)]
+            roots += users
+            seen.update(user.id for user in users)
     return roots
 
 
