@@ -9,6 +9,7 @@ from passlens.engine.ir import OPERATORS
 from passlens.engine.ir.hooks import RELAY_TO_TIR, TIR_TO_RUNTIME
 from passlens.engine.passes import all_passes
 from passlens.engine.rewrite.passes import PASSES
+from passlens.engine.view.tabs import CHARTS, PAGES
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
@@ -23,10 +24,12 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
     assert blocks
-    all_passes()  # what a page registers is then all that is taken out again
+    all_passes(), PAGES.all(), CHARTS.all()  # what a page registers is then all that is taken out again
     with (
         patch.dict(OPERATORS),
         patch.dict(PASSES),
+        patch.dict(PAGES.declared),
+        patch.dict(CHARTS.declared),
         patch.dict(RELAY_TO_TIR.entries),
         patch.dict(TIR_TO_RUNTIME.entries),
     ):

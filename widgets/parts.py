@@ -9,7 +9,7 @@ from passlens.engine.view.commands import Command, help_page, keys_text
 from passlens.engine.view.events import Change
 from passlens.engine.view.pages.page import Page, Section, Tinted, line, to_html
 from passlens.engine.view.panels.canvas import MODES
-from passlens.engine.view.panels.charts import CHART_TABS
+from passlens.engine.view.panels.charts import LOG
 from passlens.engine.view.panels.heat import HEATS
 from passlens.engine.view.scene import Scene, to_json
 from passlens.engine.view.session import Session
@@ -48,7 +48,7 @@ def inspector(session: Session) -> dict[str, Any]:
 
 def chart_tabs(session: Session) -> dict[str, Any]:
     tab = session.charts.tab
-    return {"tabs": CHART_TABS, "tab": tab, "log": session.log[-_LOG_LINES:] if tab == "log" else []}
+    return {"tabs": session.charts.tabs, "tab": tab, "log": session.log[-_LOG_LINES:] if tab == LOG else []}
 
 
 def status(session: Session) -> dict[str, Any]:

@@ -5,6 +5,7 @@ folder imports only from those above it:
 
     theme, wording, scene, events    colours, spellings, shapes and signals
     steps       the state of a run at a step, and nodes followed from one step to another
+    tabs        how a page or a chart is declared
     drawing     a state as a laid-out picture
     writers     pictures as SVG, DOT and HTML, without a session
     pages       what the inspector says

@@ -15,8 +15,8 @@ from passlens.engine.view.events import Action, Change, Notice
 from passlens.engine.view.pages.page import Page, Section, Tinted, line
 from passlens.engine.view.panels.canvas import MODES
 from passlens.engine.view.panels.heat import HEATS
-from passlens.engine.view.panels.search import HELP
 from passlens.engine.view.steps.picks import Pick, Spot
+from passlens.engine.view.steps.query import HELP
 from passlens.engine.view.steps.timeline import end_of_pass, next_pass, previous_pass
 from passlens.engine.view.theme import MARKS, THEMES
 

@@ -27,9 +27,11 @@ from passlens.engine.view.panels.minimap import Minimap
 from passlens.engine.view.panels.pass_list import PassList
 from passlens.engine.view.panels.search import Search
 from passlens.engine.view.panels.text_view import TextView
+from passlens.engine.view.steps.findings import Findings
 from passlens.engine.view.steps.lineage import follow
 from passlens.engine.view.steps.picks import Pick, Spot
 from passlens.engine.view.steps.timeline import Moment, Timeline
+from passlens.engine.view.tabs import Focus
 from passlens.engine.view.theme import LIGHT, Theme
 
 if TYPE_CHECKING:
@@ -99,6 +101,14 @@ class Session:
         return len(self.run) if self.timeline else 0
 
     @property
+    def focus(self) -> Focus | None:
+        """What the tabs speak of."""
+        if self.moment is None:
+            return None
+        findings = self.inquiry.findings if self.moment.run is self.run else Findings()
+        return Focus(self.moment, next(iter(self.selection), None), findings, self.rules.loaded, self.search.hits)
+
+    @property
     def summary(self) -> str:
         """The left end of the status bar."""
         if not self.moment or not self.timeline:
@@ -135,7 +145,7 @@ class Session:
 
     def emit(self, change: Change) -> None:
         """Bring the parts up to date, then tell the front ends."""
-        for part in (self.inquiry, self.passes, self.search, self.canvas, self.text, self.inspector):
+        for part in (self.inquiry, self.passes, self.search, self.canvas, self.text, self.charts, self.inspector):
             part.on_change(change)
         self.changed.emit(change)
 

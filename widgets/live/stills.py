@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from passlens.engine.view.drawing.still import still_scene
-from passlens.engine.view.panels.charts import plots
 from passlens.engine.view.scene import Box, Layer, Scene
 from passlens.engine.view.session import Session
 from passlens.engine.view.writers.representations import MOST_BOXES, heading, image, represent
@@ -23,7 +22,7 @@ def graph(session: Session) -> str:
 def charts(session: Session) -> str:
     assert session.moment
     session.moment.measure()
-    drawn = plots(session.charts.tab, session.moment, session.inquiry.findings, _CHART)
+    drawn = session.charts.plots(_CHART)
     scene = Scene(_CHART.width, _CHART.height, [Layer(_CHART, plot.shapes) for plot in drawn], "panel")
     return image(scene_to_svg(scene), "Charts")
 

@@ -25,15 +25,15 @@ from passlens.engine.view.commands import COMMANDS
 from passlens.engine.view.drawing.picture import Picture
 from passlens.engine.view.drawing.still import headings, panes_of, still_scene
 from passlens.engine.view.events import Action
-from passlens.engine.view.pages import node as node_page
+from passlens.engine.view.pages.node import node_page
 from passlens.engine.view.pages.page import Line, Page, Span
 from passlens.engine.view.pages.rewrite import rewrite_page
 from passlens.engine.view.panels.canvas import MODES
-from passlens.engine.view.panels.charts import CHART_TABS
 from passlens.engine.view.scene import Box, Rect, Region, Scene, Shape, to_json
 from passlens.engine.view.session import Session
 from passlens.engine.view.steps.picks import AFTER, Pick
 from passlens.engine.view.steps.timeline import Moment
+from passlens.engine.view.tabs import CHARTS, PAGES, Focus
 from passlens.widgets import parts
 from passlens.widgets.report.choice import chosen_steps
 
@@ -114,9 +114,7 @@ class _Recorder:
                 "opensAt": str(self._opens_at),
                 "rows": to_json([row._replace(on=None, turn=None, menu=()) for row in session.passes.rows(whole=True)]),
                 "passes": {
-                    record.steps[0]: self._html(
-                        rewrite_page(self._span(record.start, record.end), session.inquiry.findings)
-                    )
+                    record.steps[0]: self._html(rewrite_page(Focus(self._span(record.start, record.end))))
                     for record in session.run.passes
                     if len(record.steps) > 1
                 },
@@ -139,9 +137,10 @@ class _Recorder:
         assert moment and picture
         pictures = {"split" if moment.diff else "graph": self._picture(picture)}
         drawn = {each["argument"] for pane in next(iter(pictures.values()))["panes"] for each in pane["regions"]}
+        focus = Focus(moment, findings=session.inquiry.findings)
         pages = {
-            "rewrite": self._html(session.inspector.page, drawn),
-            "live": self._html(node_page.live_page(moment, None), drawn),
+            name: {"title": tab.title, "html": self._html(tab.make(focus), drawn)}
+            for name, tab in PAGES.recorded(focus).items()
         }
         if picture.is_excerpt and len(self._steps) <= _MOST_OVERLAID:
             session.canvas.set_mode("overlay")
@@ -151,9 +150,9 @@ class _Recorder:
         count = len(drawn) // _PAGES_PER_RECORD + 1
         picks = sorted((Pick.parse(each)[0] for each in drawn), key=lambda pick: pick.id % count)
         for number, members in groupby(picks, key=lambda pick: pick.id % count):
-            made = {str(pick): self._html(node_page.node_page(moment, pick), drawn) for pick in members}
+            made = {str(pick): self._html(node_page(Focus(moment, pick)), drawn) for pick in members}
             yield f"pages/{stop}/{number}", made
-        tabs = ("memory", "numbers") if session.inquiry.findings.finding is not None else ("memory",)
+        charts = CHARTS.recorded(focus)
         yield (
             f"stop/{stop}",
             {
@@ -162,8 +161,8 @@ class _Recorder:
                 "summary": session.summary,
                 "modes": {mode: MODES[mode] for mode in pictures},
                 "pictures": pictures,
-                "chartTabs": {tab: CHART_TABS[tab] for tab in tabs},
-                "charts": {tab: self._chart(tab, drawn) for tab in tabs},
+                "chartTabs": {name: tab.title for name, tab in charts.items()},
+                "charts": {name: self._chart(name, drawn) for name in charts},
                 "pages": pages,
                 "pageRecords": count,
                 "peak": str(Pick(AFTER, moment.after.measured().peak_node)),

@@ -11,8 +11,8 @@ from PySide6.QtWidgets import QLineEdit, QProgressBar, QSlider, QWidget
 from passlens.engine.view import wording
 from passlens.engine.view.commands import COMMANDS, keys_text
 from passlens.engine.view.events import Change
-from passlens.engine.view.panels.search import HELP
 from passlens.engine.view.scene import Box, Layer, Path, Point, Scene
+from passlens.engine.view.steps.query import HELP
 from passlens.engine.view.theme import Theme
 from passlens.workbench.app.controls import Buttons, Elided, button, label, literal, row, styled
 from passlens.workbench.app.link import Link

@@ -13,7 +13,7 @@ from passlens.engine.view.events import Action, Change
 from passlens.engine.view.pages.page import Page, followed, to_html
 from passlens.engine.view.panels import minimap
 from passlens.engine.view.panels.canvas import MODES
-from passlens.engine.view.panels.charts import CHART_TABS
+from passlens.engine.view.panels.charts import LOG
 from passlens.engine.view.panels.heat import HEATS
 from passlens.workbench.app.controls import (
     Buttons,
@@ -157,8 +157,8 @@ class ChartPanel(QWidget):
 
     def _refresh(self) -> None:
         tab, log = self._session.charts.tab, self._session.log
-        self.tabs.show_tabs(CHART_TABS, tab)
-        self._views.setCurrentIndex(tab == "log")
+        self.tabs.show_tabs(self._session.charts.tabs, tab)
+        self._views.setCurrentIndex(tab == LOG)
         for entry in log[self._logged :]:
             self.log.appendPlainText(entry)
         self._logged = len(log)

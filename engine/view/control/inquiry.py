@@ -9,7 +9,7 @@ from passlens.engine.debug.run import Run
 from passlens.engine.errors import PasslensError
 from passlens.engine.view.control.jobs import Job
 from passlens.engine.view.events import Action, Change, Notice
-from passlens.engine.view.steps.findings import VERDICT_ROLES, Findings
+from passlens.engine.view.steps.findings import VERDICT_ROLES, Findings, peaks_are_cheap
 from passlens.engine.view.steps.lineage import follow
 from passlens.engine.view.steps.picks import Spot
 
@@ -18,13 +18,6 @@ if TYPE_CHECKING:
     from passlens.engine.debug.breakpoints import Breakpoint
     from passlens.engine.debug.culprit import Finding
     from passlens.engine.view.session import Session
-
-#: The peak after each step is measured unasked for modules up to this many nodes.
-_PEAKS_UNASKED = 20_000
-
-
-def peaks_are_cheap(run: Run) -> bool:
-    return len(run.start.nodes) <= _PEAKS_UNASKED
 
 
 class Stop(NamedTuple):

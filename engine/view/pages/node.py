@@ -1,29 +1,30 @@
-"""The inspector's pages on one node, on the whole model, and on the tensors that are alive."""
+"""The page on one node."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
-
-import numpy as np
+from collections.abc import Iterator
 
 from passlens.engine.analysis.amounts import format_bytes
-from passlens.engine.analysis.memory import Buffer
 from passlens.engine.debug.history import history as history_of
-from passlens.engine.errors import PasslensError
-from passlens.engine.ir import Const, Tensor, TensorType, Type, Var, dtypes
-from passlens.engine.ir.module import is_counted
+from passlens.engine.ir import Const, TensorType, Type, Var
 from passlens.engine.view import wording
-from passlens.engine.view.events import Action
+from passlens.engine.view.events import Action, Change
+from passlens.engine.view.pages.model import model_page
 from passlens.engine.view.pages.page import BREAK, Line, Page, Section, Span, Tinted, line, node_link, step_link
+from passlens.engine.view.pages.tensors import lifetime, tensor_summary
 from passlens.engine.view.steps.picks import AFTER, Pick
 from passlens.engine.view.steps.snapshot import Snapshot
 from passlens.engine.view.steps.timeline import Moment
+from passlens.engine.view.tabs import PAGES, Focus, never
 
 _MOST_OPERANDS = 64
 
 
-def node_page(moment: Moment, pick: Pick) -> Page:
+@PAGES.tab("Node", place=1, follows=Change.SELECTION, in_report=never)  # a report holds one for each node instead
+def node_page(focus: Focus) -> Page:
+    moment, pick = focus.moment, focus.pick
+    if pick is None:
+        return model_page(moment)
     snapshot, id = moment.side(pick.side), pick.id
     module, memory = snapshot.module, snapshot.measured()
     node = module.nodes[id]
@@ -60,98 +61,6 @@ def node_page(moment: Moment, pick: Pick) -> Page:
     )
 
 
-def model_page(moment: Moment) -> Page:
-    snapshot = moment.after
-    module, memory = snapshot.module, snapshot.measured()
-    operators = Counter(node.op.label for node in module.nodes.values() if is_counted(node))
-    facts = [
-        line("nodes", f"{snapshot.node_count:,}"),
-        line("opset", str(module.info.opset)),
-        line("weights", memory.weights.as_bytes()),
-        line("peak", Action(memory.peak.as_bytes(), "peak")),
-        line("work", snapshot.costs()[module.main.id].flops.as_flops()),
-        *_assumptions(snapshot),
-    ]
-
-    def port(name: str, id: int) -> Line:
-        link = Action(wording.elide(name, 250), "reveal", str(Pick(AFTER, id)))
-        return line("", link, BREAK, Tinted(wording.type_text(module.nodes[id].type)))
-
-    return Page(
-        moment.run.title,
-        "Select a node to inspect it.",
-        [
-            Section("", facts),
-            Section("Inputs", [port(snapshot.title(ref.id), ref.id) for ref in module.inputs]),
-            Section("Outputs", [port(name, id) for name, id in snapshot.wiring.outputs]),
-            Section(
-                "Operators", [line(f"{n:,}", Action(op, "search", f"op:{op}")) for op, n in operators.most_common()]
-            ),
-        ],
-    )
-
-
-def live_page(moment: Moment, pick: Pick | None) -> Page:
-    """The tensors alive at a node, or at the peak."""
-    snapshot = moment.side(pick.side) if pick else moment.after
-    memory = snapshot.measured()
-    if pick is None or memory.live(pick.id) is None:
-        snapshot, memory = moment.after, moment.after.measured()
-        pick = Pick(AFTER, memory.peak_node)
-    alive, live = memory.alive(pick.id), memory.live(pick.id) or memory.peak
-    facts = [
-        line("at", node_link(snapshot, pick.side, pick.id)),
-        line("peak", node_link(snapshot, pick.side, memory.peak_node), f": {memory.peak.as_bytes()}"),
-        line("weights", memory.weights.as_bytes(), Tinted(", counted apart")),
-        *_assumptions(snapshot),
-    ]
-    if memory.sizes.assumed and (formula := memory.formula(pick.id)) is not None:
-        facts.append(line("in bytes", wording.value_text(formula).replace('"', "").replace("*", " × ")))
-    return Page(
-        f"{'Peak: ' * (pick.id == memory.peak_node)}{live.as_bytes()} live",
-        "Nodes run in post-dfs order, and no buffer is reused.",
-        [Section("", facts), Section("Live tensors, largest first", buffer_lines(snapshot, pick.side, alive))],
-        lit=[Pick(pick.side, buffer.node) for buffer in alive[:_MOST_OPERANDS]],
-    )
-
-
-def buffer_lines(snapshot: Snapshot, side: int, buffers: Iterable[Buffer]) -> list[Line]:
-    return [
-        line(
-            Tinted(buffer.amount.as_bytes(), "text"),
-            node_link(snapshot, side, buffer.node),
-            BREAK,
-            Tinted(f"{_lifetime(snapshot, buffer)}, "),
-            Tinted("working memory of its body" if buffer.working else wording.type_text(buffer.type, brief=True)),
-        )
-        for buffer in buffers
-    ]
-
-
-def tensor_summary(tensor: Tensor) -> str:
-    """The range of a constant's elements, and how many are not finite."""
-    try:
-        array = tensor.array
-    except PasslensError:
-        return "its data is missing"
-    if not array.size or not (dtypes.is_float(array.dtype) or dtypes.is_integer(array.dtype)):
-        return ""
-    array = array if array.dtype.kind in "iuf" else array.astype(np.float32)
-    nans = int(np.count_nonzero(np.isnan(array)))
-    least, most = (f"{extreme.reduce(array, axis=None).item():.4g}" for extreme in (np.fmin, np.fmax))
-    return f"{least} to {most}" + f", {nans:,} NaN" * (array.dtype.kind == "f")
-
-
-def _assumptions(snapshot: Snapshot) -> list[Line]:
-    counted = wording.sizes_text(snapshot.measured())
-    return [line("counted at", counted, " ", Action("Change…", "count_at"))] if counted else []
-
-
-def _lifetime(snapshot: Snapshot, buffer: Buffer) -> str:
-    nodes = buffer.order
-    return f"lives {snapshot.index.get(buffer.node, '?')} to {snapshot.index.get(nodes[max(buffer.last, 0)], '?')}"
-
-
 def _value(snapshot: Snapshot, pick: Pick) -> Iterator[Span]:
     node = snapshot.module.nodes[pick.id]
     if type(node.op) is Const:
@@ -179,7 +88,7 @@ def _output(snapshot: Snapshot, pick: Pick) -> Iterator[Line]:
     if isinstance(node.type, TensorType) and node.type.values and type(node.op) is not Var:
         yield line("value", wording.value_text(node.type.values))
     buffer = memory.buffer(pick.id)
-    yield line("size", memory.output(pick.id).as_bytes(), Tinted(f"  {_lifetime(snapshot, buffer)}" if buffer else ""))
+    yield line("size", memory.output(pick.id).as_bytes(), Tinted(f"  {lifetime(snapshot, buffer)}" if buffer else ""))
     readers = snapshot.wiring.readers(pick.id)
     for number, reader in enumerate(readers):
         yield line("" if number else "read by", node_link(snapshot, pick.side, reader))

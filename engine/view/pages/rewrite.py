@@ -1,4 +1,4 @@
-"""The inspector's page on the rewrite, or the range of steps, that is on show."""
+"""The page on the rewrite, or the range of steps, that is on show."""
 
 from __future__ import annotations
 
@@ -14,12 +14,14 @@ from passlens.engine.ir import Const
 from passlens.engine.ir.module import is_counted
 from passlens.engine.rewrite import LOSSY
 from passlens.engine.view import wording
-from passlens.engine.view.events import Action
-from passlens.engine.view.pages.node import buffer_lines, tensor_summary
+from passlens.engine.view.events import Action, Change
+from passlens.engine.view.pages.model import model_page
 from passlens.engine.view.pages.page import BREAK, Line, Page, Section, Span, Tinted, line, node_link, worded
-from passlens.engine.view.steps.findings import VERDICT_ROLES, Findings
+from passlens.engine.view.pages.tensors import buffer_lines, tensor_summary
+from passlens.engine.view.steps.findings import VERDICT_ROLES
 from passlens.engine.view.steps.picks import AFTER, BEFORE
 from passlens.engine.view.steps.timeline import Moment
+from passlens.engine.view.tabs import PAGES, Focus
 from passlens.engine.view.theme import MARKS
 
 #: Changes beyond this many are listed without their details.
@@ -27,11 +29,11 @@ _DETAILED = 12
 _CONDITIONS = 6
 
 
-def rewrite_page(moment: Moment, findings: Findings) -> Page:
+@PAGES.tab("Rewrite", place=2, follows=Change.FINDINGS)
+def rewrite_page(focus: Focus) -> Page:
+    moment, findings = focus.moment, focus.findings
     if moment.diff is None:
-        return Page(
-            "The model as loaded", "Press s to step to the first rewrite.", actions=[Action("Step", "next_rewrite")]
-        )
+        return model_page(moment)
     moment.measure()
     number = moment.after.step
     if moment.rewrite is None:

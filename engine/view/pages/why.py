@@ -1,30 +1,32 @@
-"""The inspector's pages on rules that did not fire, and on where the user's own would."""
+"""The page on the rules that did not fire at a node."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from passlens.engine.debug.user_rules import UserRules
-from passlens.engine.debug.why import Attempt, preview, why_not
+from passlens.engine.debug.why import Attempt, why_not
 from passlens.engine.rewrite import LOSSY
 from passlens.engine.view import wording
-from passlens.engine.view.events import Action
+from passlens.engine.view.events import Action, Change
 from passlens.engine.view.pages.page import BREAK, Line, Page, Section, Tinted, line, named, node_link, worded
-from passlens.engine.view.steps.picks import AFTER, Pick
+from passlens.engine.view.steps.picks import Pick
 from passlens.engine.view.steps.snapshot import Snapshot
 from passlens.engine.view.steps.timeline import Moment
+from passlens.engine.view.tabs import PAGES, Focus, never
 
-_MOST_RULES, _MOST_MISSES, _MOST_MET, _MOST_LIT = 8, 6, 3, 200
+_MOST_RULES, _MOST_MET = 8, 3
 
 
-def why_page(moment: Moment, pick: Pick | None) -> Page:
+@PAGES.tab("Why not", place=3, follows=Change.SELECTION, in_report=never)
+def why_page(focus: Focus) -> Page:
+    moment, pick = focus.moment, focus.pick
     if pick is None:
         return Page("Why not?", "Select a node to see which rules nearly matched there, and what stopped each.")
     snapshot = moment.side(pick.side)
     snapshot.measured()
     attempts = why_not(moment.run, pick.id, snapshot.step, snapshot.module)
     sections = [
-        Section(attempt.rule.name, [*_checklist(snapshot, pick.side, attempt), *_remedy(moment, snapshot, attempt)])
+        Section(attempt.rule.name, [*checklist(snapshot, pick.side, attempt), *_remedy(moment, snapshot, attempt)])
         for attempt in attempts[:_MOST_RULES]
     ]
     subtitle = f"{wording.count(len(attempts), 'rule')} could take it in; the nearest come first."
@@ -37,39 +39,7 @@ def why_page(moment: Moment, pick: Pick | None) -> Page:
     )
 
 
-def rules_page(moment: Moment, rules: UserRules | None) -> Page:
-    if rules is None:
-        actions = [Action("New rule…", "new_rule"), Action("Load rules…", "load_rules")]
-        return Page("Your rules", "Select nodes and start a rule from them, or load a file of rules.", actions=actions)
-    snapshot = moment.after
-    snapshot.measured()
-    attempts = preview(snapshot.module, rules)
-    matches = [attempt for attempt in attempts if not attempt.failed]
-    misses = [attempt for attempt in attempts if attempt.failed]
-    sections = [
-        *(
-            Section(
-                f"Matches of {name}",
-                [line("", node_link(snapshot, AFTER, each.root.id)) for each in matches if each.rule.name == name],
-            )
-            for name in dict.fromkeys(each.rule.name for each in matches)
-        ),
-        *(
-            Section(f"Near miss: {attempt.rule.name}", list(_checklist(snapshot, AFTER, attempt)))
-            for attempt in misses[:_MOST_MISSES]
-        ),
-    ]
-    counts = f"{wording.count(len(matches), 'match', 'matches')} and "
-    counts += wording.count(len(misses), "near miss", "near misses")
-    actions = [Action("Apply here", "apply_rules")] * bool(matches)
-    actions += [Action("Edit", "edit_file", str(rules.path))] * bool(rules.path)
-    lit = [Pick(AFTER, ref.id) for attempt in matches[:_MOST_LIT] for ref in attempt.matched]
-    return Page(
-        rules.path.name if rules.path else "Your rules", f"{counts} at step {snapshot.step:,}.", sections, actions, lit
-    )
-
-
-def _checklist(snapshot: Snapshot, side: int, attempt: Attempt) -> Iterator[Line]:
+def checklist(snapshot: Snapshot, side: int, attempt: Attempt) -> Iterator[Line]:
     tick, cross = Tinted("✓", "good"), Tinted("✗", "bad", True)
     nodes = [span for ref in reversed(attempt.matched) for span in (" › ", node_link(snapshot, side, ref.id))][1:]
     yield line(tick, *nodes, Tinted(" fits the pattern" if attempt.fits else " fits so far"))

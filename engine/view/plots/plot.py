@@ -31,6 +31,10 @@ class Plot:
             fitting = wording.elide(" · ".join(parts), room - used, 11)
             self.shapes.append(Text(box.right - _RIGHT, box.y + 13, fitting, room - used, 11, "muted", "end"))
         self.regions = [Region(box._replace(height=_TOP - 6), "", "", f"{title}\n{note}".strip())]
+        #: If x counts nodes, their ids. The selected and the hovered one are then marked.
+        self.nodes: Sequence[int] = ()
+        #: What answers the pointer at an x within the axes, where there are too many places to list in `regions`.
+        self.probe: Callable[[float], Region] | None = None
 
     def x(self, value: float) -> float:
         return self.area.x + self.area.width * value / self._length
@@ -83,10 +87,13 @@ class Plot:
             Text(*ground.centre, text, width, 11, "warning", "middle"),
         ]
 
-    def rule_at(self, value: float, role: str) -> None:
-        self.shapes.append(
-            Path([(self.x(value), self.area.y), (self.x(value), self.area.bottom)], stroke=role, line=1.2)
-        )
+    def invite(self, text: str, command: str) -> None:
+        """Words in place of data that a click would bring."""
+        self.shapes.append(Text(*self.area.centre, text, self.area.width, fill="muted", anchor="middle"))
+        self.regions.append(Region(self.area, command))
+
+    def upright(self, value: float, role: str) -> Path:
+        return Path([(self.x(value), self.area.y), (self.x(value), self.area.bottom)], stroke=role, line=1.2)
 
     def dot(self, x: float, y: float, role: str, size: float = 8) -> None:
         self.shapes.append(Rect(Box(self.x(x) - size / 2, self.y(y) - size / 2, size, size), role, radius=size / 2))

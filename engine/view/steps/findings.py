@@ -9,7 +9,10 @@ if TYPE_CHECKING:
     from passlens.engine.analysis.amounts import Amount
     from passlens.engine.debug.comparison import Verdict
     from passlens.engine.debug.culprit import Finding
+    from passlens.engine.debug.run import Run
 
+#: The peak after each step is measured unasked for modules up to this many nodes.
+_PEAKS_UNASKED = 20_000
 VERDICT_ROLES = {"exact": "good", "within tolerance": "good", "not checked": "warning", "differs": "bad"}
 
 
@@ -25,3 +28,7 @@ class Findings(NamedTuple):
     @property
     def verdicts(self) -> Mapping[int, Verdict]:
         return {} if self.finding is None else self.finding.verdicts
+
+
+def peaks_are_cheap(run: Run) -> bool:
+    return len(run.start.nodes) <= _PEAKS_UNASKED

@@ -174,11 +174,12 @@ export class Player {
     const pass = isRewrite && this.index.passes[this.passStarts.findLast((first) => first <= record.step)];
     const id = this.#selected?.split(":")[1];
     const node = id && (await readRecord(`pages/${stop}/${id % record.pageRecords}`))[this.#selected];
+    const { rewrite, ...others } = record.pages;
     const pages = [
       ["node", "Node", node],
-      ["rewrite", isRewrite ? "Rewrite" : "Model", record.pages.rewrite],
+      ["rewrite", isRewrite ? rewrite.title : "Model", rewrite.html],
       ["pass", "Pass", pass],
-      ["live", "Live", record.pages.live],
+      ...Object.entries(others).map(([name, { title, html }]) => [name, title, html]),
       ["hits", "Hits", this.#query && hitsPage(this.#found)],
     ].filter(([, , html]) => html);
     const [tab, , html] = pages.find(([name]) => name === this.#tab) ?? pages.find(([name]) => name === "rewrite");

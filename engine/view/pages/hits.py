@@ -1,0 +1,53 @@
+"""The page on what the search found."""
+
+from __future__ import annotations
+
+from itertools import groupby
+
+from passlens.engine.ir import Node
+from passlens.engine.view import wording
+from passlens.engine.view.drawing.groups import name_scope
+from passlens.engine.view.events import Action, Change
+from passlens.engine.view.pages.page import Page, Section, Tinted, line, step_link
+from passlens.engine.view.steps.effects import effect
+from passlens.engine.view.steps.picks import AFTER, Pick
+from passlens.engine.view.steps.query import HELP, Hits
+from passlens.engine.view.tabs import PAGES, Focus
+
+_MOST_LISTED = 150
+
+
+@PAGES.tab("Hits", place=6, follows=Change.SEARCH, shown=lambda focus: focus.hits is not None)
+def hits_page(focus: Focus) -> Page:
+    moment, nodes, vanished, steps, error = focus.hits or Hits(focus.moment)
+    if not (nodes or vanished or steps):
+        return Page("No hits", error or f"Try {HELP}.")
+    snapshot, table = moment.after, moment.after.module.nodes
+    sections = []
+    for scope, members in groupby(nodes[:_MOST_LISTED], key=lambda id: name_scope(table[id].name)):
+        lines = [
+            line(
+                Action(wording.elide(snapshot.title(id), 150), "goto", str(Pick(AFTER, id))),
+                Tinted(_rest(table[id], scope)),
+            )
+            for id in members
+        ]
+        sections.append(Section(scope or "Nodes", lines))
+    gone = [
+        line(
+            "",
+            wording.elide(node.describe(id), 170),
+            Tinted(" removed by "),
+            Action(f"#{step}", "visit", f"{step - 1}:{id}:{step}"),
+        )
+        for step, id, node in vanished[:_MOST_LISTED]
+    ]
+    fired = [line(step_link(step), effect(moment.run.trace[step - 1])) for step in steps[:_MOST_LISTED]]
+    counts = [(len(nodes), "node"), (len(vanished), "removed node"), (len(steps), "rewrite")]
+    title = ", ".join(wording.count(*each) for each in counts if each[0])
+    subtitle = "Enter goes to the next." + f" The first {_MOST_LISTED} are listed." * (len(nodes) > _MOST_LISTED)
+    return Page(title, subtitle, [*sections, Section("Removed by now", gone), Section("Rewrites", fired)])
+
+
+def _rest(node: Node, scope: str) -> str:
+    return wording.elide(node.name.lstrip("/").removeprefix(scope).lstrip("/"), 170)

@@ -1,0 +1,52 @@
+"""What several pages say about tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from passlens.engine.analysis.memory import Buffer
+from passlens.engine.errors import PasslensError
+from passlens.engine.ir import Tensor, dtypes
+from passlens.engine.view import wording
+from passlens.engine.view.events import Action
+from passlens.engine.view.pages.page import BREAK, Line, Tinted, line, node_link
+from passlens.engine.view.steps.snapshot import Snapshot
+
+
+def buffer_lines(snapshot: Snapshot, side: int, buffers: Iterable[Buffer]) -> list[Line]:
+    return [
+        line(
+            Tinted(buffer.amount.as_bytes(), "text"),
+            node_link(snapshot, side, buffer.node),
+            BREAK,
+            Tinted(f"{lifetime(snapshot, buffer)}, "),
+            Tinted("working memory of its body" if buffer.working else wording.type_text(buffer.type, brief=True)),
+        )
+        for buffer in buffers
+    ]
+
+
+def tensor_summary(tensor: Tensor) -> str:
+    """The range of a constant's elements, and how many are not finite."""
+    try:
+        array = tensor.array
+    except PasslensError:
+        return "its data is missing"
+    if not array.size or not (dtypes.is_float(array.dtype) or dtypes.is_integer(array.dtype)):
+        return ""
+    array = array if array.dtype.kind in "iuf" else array.astype(np.float32)
+    nans = int(np.count_nonzero(np.isnan(array)))
+    least, most = (f"{extreme.reduce(array, axis=None).item():.4g}" for extreme in (np.fmin, np.fmax))
+    return f"{least} to {most}" + f", {nans:,} NaN" * (array.dtype.kind == "f")
+
+
+def counted_at(snapshot: Snapshot) -> list[Line]:
+    counted = wording.sizes_text(snapshot.measured())
+    return [line("counted at", counted, " ", Action("Change…", "count_at"))] if counted else []
+
+
+def lifetime(snapshot: Snapshot, buffer: Buffer) -> str:
+    nodes = buffer.order
+    return f"lives {snapshot.index.get(buffer.node, '?')} to {snapshot.index.get(nodes[max(buffer.last, 0)], '?')}"

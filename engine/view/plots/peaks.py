@@ -1,0 +1,34 @@
+"""The peak of memory after each step."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+from passlens.engine.analysis.amounts import format_bytes
+from passlens.engine.view import wording
+from passlens.engine.view.plots.plot import Plot, byte_ticks
+from passlens.engine.view.scene import Box, Path, Region
+from passlens.engine.view.steps.findings import Findings, peaks_are_cheap
+from passlens.engine.view.steps.timeline import Moment
+
+
+def peak_per_step(moment: Moment, findings: Findings, box: Box) -> Plot:
+    steps = sorted(findings.peaks)
+    values = [findings.peaks[step].known for step in steps]
+    moves = [(now - was, step, now) for step, (was, now) in zip(steps[1:], pairwise(values), strict=True) if now != was]
+    moves.sort(key=lambda move: (abs(move[0]), -move[1]))
+    note = f"biggest move {wording.signed_bytes(moves[-1][0])} at #{moves[-1][1]}" if moves else "no step moves it"
+    high = max(values, default=moment.after.peak) * 1.06
+    plot = Plot(box, "Peak per step", note if steps else "", len(moment.run) + 1, high)
+    if not steps:
+        plot.invite("Measuring…" if peaks_are_cheap(moment.run) else "Click to measure", "measure_peaks")
+        return plot
+    plot.grid(byte_ticks(high, plot.area.height), lambda value: format_bytes(int(value)))
+    plot.ticks("step")
+    plot.shapes.append(plot.upright(moment.after.step, "accent"))
+    plot.shapes.append(Path(plot.staircase(values, steps), stroke="text"))
+    for delta, step, value in moves[-12:]:
+        plot.dot(step, value, "bad" if delta > 0 else "good", 8 if step == moves[-1][1] else 5)
+        tip = f"#{step} {moment.run.trace[step - 1].rule}: {wording.signed_bytes(delta)}"
+        plot.regions.append(Region(plot.column(step, 14), "inspect_step", str(step), tip))
+    return plot

@@ -1,0 +1,110 @@
+"""The tabs of the inspector and of the charts. A function in `pages` or `plots` becomes one by its decorator."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+
+from passlens.engine.errors import PasslensError
+from passlens.engine.view.events import Change
+from passlens.engine.view.steps.findings import Findings
+
+if TYPE_CHECKING:
+    from passlens.engine.debug.user_rules import UserRules
+    from passlens.engine.view.pages.page import Page
+    from passlens.engine.view.plots.plot import Plot
+    from passlens.engine.view.scene import Box
+    from passlens.engine.view.steps.picks import Pick
+    from passlens.engine.view.steps.query import Hits
+    from passlens.engine.view.steps.timeline import Moment
+
+Make = TypeVar("Make", bound=Callable[..., Any])
+
+
+class Focus(NamedTuple):
+    """All that a tab may speak of. None of it changes, so any thread may read it."""
+
+    moment: Moment
+    #: The selected node.
+    pick: Pick | None = None
+    findings: Findings = Findings()
+    rules: UserRules | None = None
+    #: None while the search box is empty.
+    hits: Hits | None = None
+
+
+def always(_: Focus) -> bool:
+    return True
+
+
+def never(_: Focus) -> bool:
+    return False
+
+
+@dataclass(frozen=True)
+class Tab(Generic[Make]):
+    title: str
+    make: Make
+    place: int
+    follows: Change
+    shown: Callable[[Focus], bool]
+    in_report: Callable[[Focus], bool]
+
+
+class Tabs(Generic[Make]):
+    """Those that the modules of one folder declare."""
+
+    def __init__(self, folder: str) -> None:
+        self._unread = [f"{__package__}.{folder}"]
+        self.declared: dict[str, Tab[Make]] = {}
+
+    def tab(
+        self,
+        title: str,
+        place: int = 100,
+        follows: Change = Change.SELECTION | Change.FINDINGS,
+        shown: Callable[[Focus], bool] = always,
+        in_report: Callable[[Focus], bool] = always,
+    ) -> Callable[[Make], Make]:
+        """Declare a tab. Commands know it by its function's name, less the last word: `live_page` is `live`.
+
+        Tabs stand in the order of their `place`. One is made again at each step and after the changes that it
+        `follows`. A report holds the tab at each of its steps, with nothing selected, if it is `shown` and `in_report`.
+        """
+
+        def declare(make: Make) -> Make:
+            self.declared[make.__name__.rsplit("_", 1)[0]] = Tab(title, make, place, follows, shown, in_report)
+            return make
+
+        return declare
+
+    def all(self) -> dict[str, Tab[Make]]:
+        for package in self._unread:
+            for module in pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}."):
+                importlib.import_module(module.name)
+        self._unread = []
+        return dict(sorted(self.declared.items(), key=lambda pair: pair[1].place))
+
+    def __getitem__(self, name: str) -> Tab[Make]:
+        if name not in self.declared and name not in self.all():
+            raise PasslensError(f"there is no tab {name}; there are {', '.join(self.all())}")
+        return self.declared[name]
+
+    def titles(self, focus: Focus | None, current: str) -> dict[str, str]:
+        """Of the `current` tab, and of those that have something to say."""
+        return {
+            name: tab.title
+            for name, tab in self.all().items()
+            if name == current or (tab.shown(focus) if focus else tab.shown is always)
+        }
+
+    def recorded(self, focus: Focus) -> dict[str, Tab[Make]]:
+        """Those that a report holds."""
+        return {name: tab for name, tab in self.all().items() if tab.shown(focus) and tab.in_report(focus)}
+
+
+PAGES: Tabs[Callable[[Focus], Page]] = Tabs("pages")
+CHARTS: Tabs[Callable[[Focus, Box], list[Plot]]] = Tabs("plots")
