@@ -10,7 +10,6 @@ from passlens.engine.debug.sources import SAVED_RUN
 from passlens.engine.view.control import exports, navigation, open_sizes
 from passlens.engine.view.control.inquiry import Stop
 from passlens.engine.view.control.opening import Opening
-from passlens.engine.view.drawing.diagram import band_key
 from passlens.engine.view.events import Action, Change, Notice
 from passlens.engine.view.pages.page import Page, Section, Tinted, line
 from passlens.engine.view.panels.canvas import MODES
@@ -99,7 +98,7 @@ def _run_at(session: Session, argument: str) -> None:
 
 def _toggle_groups(session: Session, _: str) -> None:
     canvas = session.canvas
-    keys = {band_key(band) for band in canvas.picture.bands} if canvas.picture else set()
+    keys = {group.key for group in canvas.picture.groups} if canvas.picture else set()
     if keys:
         canvas.toggle(*(keys & canvas.toggled or keys))
     elif canvas.picture and canvas.picture.is_excerpt:

@@ -24,7 +24,7 @@ def test_the_reader_of_a_removed_node_is_wholly_in_view(opened):
     canvas = opened(parse(f"fn main(%x: f32[2, 64]) {{ {body} }}"), "FoldConstant").canvas
     canvas.resize(760, 480)
     canvas.session.play("previous_rewrite", "next_rewrite")
-    (box,) = map(canvas.picture.sheet.box, canvas.picture.readers_of_removed())
+    (box,) = map(canvas.picture.layout.box, canvas.picture.readers_of_removed())
     assert canvas.view.holds(box.x, box.y) and canvas.view.holds(box.right, box.bottom)
 
 
@@ -58,10 +58,10 @@ def test_zooming_keeps_the_point_under_the_pointer(opened):
 
 def test_a_stub_expands_on_a_click(opened):
     session = opened(layers(3), step=2).play("fit")
-    shown = len(session.canvas.picture.sheet.order)
+    shown = len(session.canvas.picture.layout.order)
     session.canvas.click(*on_screen(session.canvas.scene(), "expand"))
     session.wait()
-    assert len(session.canvas.picture.sheet.order) == shown + 1
+    assert len(session.canvas.picture.layout.order) == shown + 1
 
 
 def test_a_node_outside_the_excerpt_shows_the_whole_graph_until_the_next_step(opened):
@@ -73,12 +73,12 @@ def test_a_node_outside_the_excerpt_shows_the_whole_graph_until_the_next_step(op
 
 def test_groups_bodies_and_chips_open_and_close_in_place(opened):
     session = opened(layers(8), step=1).play("view_graph", "groups")
-    assert len(session.canvas.picture.sheet.order) == 9
+    assert len(session.canvas.picture.layout.order) == 9
     assert "net/layers.1" in texts(session.canvas.scene())
-    assert len(session.play("groups").canvas.picture.sheet.order) == 81
+    assert len(session.play("groups").canvas.picture.layout.order) == 81
     session = opened("example:control_flow", "none")
-    boxes = len(session.canvas.picture.sheet.order)
-    assert len(session.play(f"toggle {pick_of(session, 'result').id}").canvas.picture.sheet.order) == boxes - 5
+    boxes = len(session.canvas.picture.layout.order)
+    assert len(session.play(f"toggle {pick_of(session, 'result').id}").canvas.picture.layout.order) == boxes - 5
 
 
 def test_from_afar_there_are_labelled_groups_and_a_click_goes_close(opened):

@@ -10,10 +10,10 @@ from passlens.engine.debug.sources import open_run, samples
 from passlens.engine.formats.text import parse
 from passlens.engine.ir.module import is_counted
 from passlens.engine.passes import all_passes
-from passlens.engine.view.drawing.graphviz_process import GRAPHVIZ
-from passlens.engine.view.drawing.layout import lay_out
+from passlens.engine.view.drawing.layout.fresh import lay_out
+from passlens.engine.view.drawing.layout.graphviz_process import GRAPHVIZ
+from passlens.engine.view.drawing.painting.scenes import full_scene
 from passlens.engine.view.drawing.picture import MAX_CONTEXT, diff_picture, whole_picture
-from passlens.engine.view.drawing.still import still_scene
 from passlens.engine.view.scene import Text, to_json
 from passlens.engine.view.steps.snapshot import Snapshot
 from passlens.engine.view.steps.timeline import Timeline
@@ -44,7 +44,7 @@ def points_along(route):
 
 
 def assert_well_drawn(picture):
-    sheet, shown = picture.sheet, set()
+    sheet, shown = picture.layout, set()
     for block in map(sheet.block, range(len(sheet.blocks))):
         boxes = [box.grown(-1) for box in (*block.boxes.values(), *(box for _, box in block.stubs))]
         assert [pair for pair in combinations(boxes, 2) if pair[0].meets(pair[1])] == []
@@ -59,7 +59,7 @@ def assert_well_drawn(picture):
         assert picture.borrowed[side.number] or set(side.edges) <= shown
         counted = [id for id, node in side.snapshot.module.nodes.items() if is_counted(node)]
         assert picture.is_excerpt or all(side.slot_of(id) is not None for id in counted)
-    json.dumps(to_json(still_scene(picture)), allow_nan=False)
+    json.dumps(to_json(full_scene(picture)), allow_nan=False)
 
 
 @pytest.mark.parametrize("name", samples())
@@ -101,13 +101,13 @@ def test_random_programs_are_well_drawn(text):
 )
 def test_cards_say_what_passes_made(model, pipeline, expected):
     module = open_run(f"example:{model}", pipeline).execute().result
-    written = "\n".join(texts(still_scene(whole_picture(measured(module)))))
+    written = "\n".join(texts(full_scene(whole_picture(measured(module)))))
     assert [word for word in expected if word not in written] == []
 
 
 def test_a_quantised_value_shows_its_scale_and_zero_point():
     module = parse("fn main(%x: i8[4] quant(scale=0.5, zero_point=3)) { Identity(%x) }")
-    assert "scale 0.5, zero point 3" in texts(still_scene(whole_picture(measured(module))))
+    assert "scale 0.5, zero point 3" in texts(full_scene(whole_picture(measured(module))))
 
 
 def test_fused_functions_open_in_place():
@@ -116,31 +116,31 @@ def test_fused_functions_open_in_place():
     assert {whole_picture(snapshot).after.card(id).title for id in calls} == {"Fused"}
     picture = whole_picture(snapshot, toggled=calls)
     assert_well_drawn(picture)
-    assert [picture.after.card(slot).title for slot in picture.sheet.order].count("Conv") == 5
+    assert [picture.after.card(slot).title for slot in picture.layout.order].count("Conv") == 5
 
 
 def test_a_constant_is_a_row_and_an_unknown_size_is_never_zero():
     module = parse("fn main(%x: f32[4]) { NonZero(Mul(%x, f32[2])) }")
     picture = whole_picture(measured(module))
-    assert [picture.after.card(slot).title for slot in picture.sheet.order] == ["x", "Mul", "NonZero", "output"]
-    assert {"b [2]", "out 16 B", "out ?", "i64 1×?"} <= set(texts(still_scene(picture)))
+    assert [picture.after.card(slot).title for slot in picture.layout.order] == ["x", "Mul", "NonZero", "output"]
+    assert {"b [2]", "out 16 B", "out ?", "i64 1×?"} <= set(texts(full_scene(picture)))
 
 
 @pytest.mark.parametrize("zoom", [1, 0.7, 0.5, 0.35, 0.2, 0.05])
 def test_text_is_never_under_nine_pixels(zoom):
-    scene = still_scene(whole_picture(measured(layers(14))), zoom=zoom)
+    scene = full_scene(whole_picture(measured(layers(14))), zoom=zoom)
     sizes = [shape.size * layer.zoom for layer in scene.layers for shape in layer.shapes if isinstance(shape, Text)]
     assert min(sizes) >= 8.999
 
 
 @pytest.mark.parametrize(("named", "label"), [(True, "net/layers.3"), (False, "layer 3")])
 def test_groups_come_from_name_scopes_or_else_from_repeats(named, label):
-    bands = whole_picture(measured(layers(8, named))).bands
+    bands = whole_picture(measured(layers(8, named))).groups
     assert [band.end - band.start for band in bands if band.label == label] == [10]
 
 
 def test_like_layers_are_laid_out_once_and_unseen_ones_never():
-    sheet = whole_picture(measured(layers(60))).sheet
+    sheet = whole_picture(measured(layers(60))).layout
     assert not any(sheet.blocks)
     lay_out.cache_clear()
     for number in range(len(sheet.blocks)):
@@ -151,9 +151,9 @@ def test_like_layers_are_laid_out_once_and_unseen_ones_never():
 def test_a_rewrite_in_a_large_graph_shows_only_its_context():
     run = open_run(layers(60)).execute()
     _, split, _ = pictures_at(run, 30)
-    titles = [split.sides[0].card(slot).title for slot in split.sheet.order]
+    titles = [split.sides[0].card(slot).title for slot in split.layout.order]
     assert titles == ["Add", "Relu", "Identity", "Tanh", "Exp"]
-    assert {"from Softplus", "to Sigmoid"} <= {text.rstrip("0123456789 ") for text in texts(still_scene(split))}
+    assert {"from Softplus", "to Sigmoid"} <= {text.rstrip("0123456789 ") for text in texts(full_scene(split))}
 
 
 def test_wide_fans_become_stubs():
@@ -161,9 +161,9 @@ def test_wide_fans_become_stubs():
     module = parse(f"fn main(%x: f32[1]) {{ {branches}\n Concat({', '.join(f'%b{n}' for n in range(300))}, axis=0) }}")
     picture = whole_picture(measured(module))
     assert_well_drawn(picture)
-    assert {"+292 readers", "+292 inputs"} <= set(texts(still_scene(picture)))
+    assert {"+292 readers", "+292 inputs"} <= set(texts(full_scene(picture)))
     _, split, _ = pictures_at(open_run(module).execute(), 1)
-    assert len(split.sheet.order) <= MAX_CONTEXT
+    assert len(split.layout.order) <= MAX_CONTEXT
 
 
 def test_layout_goes_on_after_its_process_has_died():

@@ -2,8 +2,8 @@
 
 from passlens.engine.formats.text import parse
 from passlens.engine.view import wording
+from passlens.engine.view.drawing.painting.scenes import full_scene
 from passlens.engine.view.drawing.picture import whole_picture
-from passlens.engine.view.drawing.still import still_scene
 from passlens.engine.view.scene import Path, Rect
 from support.viewing import SHARED_CONV, finished_scene, layers, page_text, pick_of, texts
 
@@ -34,9 +34,9 @@ def test_a_frame_around_several_blocks_is_one_shape_with_one_title(opened):
     chain = "\n".join(f"%v{number + 1} = Relu(%v{number})" for number in range(130))
     text = f"fn main(%v0: f32[4], %c: bool[]) {{ if (%c) {{ {chain}\n %v130 }} else {{ Neg(%v0) }} }}"
     picture = whole_picture(opened(parse(text), "none").moment.after)
-    scene = still_scene(picture)
+    scene = full_scene(picture)
     tinted = [shape for shape in scene.layers[0].shapes if isinstance(shape, Rect | Path) and shape.fill == "tint"]
-    assert len(picture.sheet.blocks) > 2
+    assert len(picture.layout.blocks) > 2
     assert (len(tinted), texts(scene).count("then")) == (2, 1)
 
 
@@ -71,7 +71,7 @@ def test_merging_constants_is_named_for_what_it_does(opened):
 def test_many_independent_nodes_do_not_make_one_wide_row(opened):
     sums = ", ".join(f"Sum({', '.join(f'Relu(f32[{group}, {n}])' for n in range(4))})" for group in range(4))
     session = opened(parse(f"fn main(%x: f32[2]) {{ Sum(%x, {sums}) }}"), "none")
-    assert session.canvas.picture.sheet.bounds.width < 2000
+    assert session.canvas.picture.layout.bounds.width < 2000
 
 
 def test_the_failed_condition_is_near_the_top_of_a_long_checklist(opened):
@@ -85,7 +85,7 @@ def test_a_groups_label_does_not_cover_the_first_node(opened):
     canvas = opened(layers(8), "none").canvas
     regions = finished_scene(canvas).layers[0].regions
     label = next(region.box for region in regions if region.command == "toggle")
-    assert label.bottom < canvas.picture.sheet.box(canvas.picture.sheet.order[0]).y
+    assert label.bottom < canvas.picture.layout.box(canvas.picture.layout.order[0]).y
 
 
 def test_a_comparison_is_captioned_with_the_sizes_of_both_files(opened, tmp_path):

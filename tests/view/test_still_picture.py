@@ -13,7 +13,7 @@ from support.viewing import finished_scene, layers
 def boxes(session):
     """Each laid-out box by the name of its node, as it lies on the screen."""
     finished_scene(session.canvas)
-    sheet, view, nodes = session.canvas.picture.sheet, session.canvas.view, session.moment.after.module.nodes
+    sheet, view, nodes = session.canvas.picture.layout, session.canvas.view, session.moment.after.module.nodes
     keys = [key for block in sheet.blocks if block for key in block.boxes if key in nodes]
     return {nodes[key].name or nodes[key].value_name: sheet.box(key).moved(-view.x, -view.y) for key in keys}
 
@@ -63,7 +63,7 @@ def test_new_boxes_find_room(opened, model, start, command):
     session = opened(f"example:{model}").play(start, "view_graph", "fit")
     for _ in range(session.length):
         finished_scene(session.play(command).canvas)
-        for block in filter(None, session.canvas.picture.sheet.blocks):
+        for block in filter(None, session.canvas.picture.layout.blocks):
             placed = [*block.boxes.values(), *(box for _, box in block.stubs)]
             assert not any(one.meets(other) for one, other in combinations(placed, 2))
             points = [point for route in block.routes for point in route.points]

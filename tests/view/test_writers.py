@@ -7,7 +7,7 @@ import pytest
 from passlens.engine.debug.sources import open_run
 from passlens.engine.formats.text import parse
 from passlens.engine.ir import Transaction
-from passlens.engine.view.drawing.graphviz_process import GRAPHVIZ
+from passlens.engine.view.drawing.layout.graphviz_process import GRAPHVIZ
 from passlens.engine.view.pages.page import followed, to_html
 from passlens.engine.view.theme import LIGHT
 from passlens.engine.view.writers.dot import to_dot

@@ -20,7 +20,7 @@ from passlens.engine.view import wording
 from passlens.engine.view.commands import COMMANDS
 from passlens.engine.view.control import exports
 from passlens.engine.view.control.opening import Opening
-from passlens.engine.view.drawing.graphviz_process import GRAPHVIZ
+from passlens.engine.view.drawing.layout.graphviz_process import GRAPHVIZ
 from passlens.engine.view.session import Session
 from passlens.engine.view.steps.picks import AFTER, BEFORE, Pick
 from passlens.widgets.live import stills

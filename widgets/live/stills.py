@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from passlens.engine.view.drawing.still import still_scene
+from passlens.engine.view.drawing.painting.scenes import full_scene
 from passlens.engine.view.scene import Box, Layer, Scene
 from passlens.engine.view.session import Session
 from passlens.engine.view.writers.representations import MOST_BOXES, heading, image, represent
@@ -15,7 +15,7 @@ _CHART = Box(0, 0, 860, 130)
 def graph(session: Session) -> str:
     assert session.moment
     session.moment.measure()
-    scene = still_scene(session.canvas.builder()(), session.canvas.mode == "overlay", 0.8, MOST_BOXES)
+    scene = full_scene(session.canvas.builder()(), session.canvas.mode == "overlay", 0.8, MOST_BOXES)
     return heading(session.moment.caption) + image(scene_to_svg(scene), session.moment.caption)
 
 

@@ -22,8 +22,8 @@ from passlens.engine.errors import PasslensError
 from passlens.engine.ir.module import is_counted
 from passlens.engine.view import wording
 from passlens.engine.view.commands import COMMANDS
+from passlens.engine.view.drawing.painting.scenes import full_scene, headings, panes_of
 from passlens.engine.view.drawing.picture import Picture
-from passlens.engine.view.drawing.still import headings, panes_of, still_scene
 from passlens.engine.view.events import Action
 from passlens.engine.view.pages.node import node_page
 from passlens.engine.view.pages.page import Line, Page, Span
@@ -170,12 +170,12 @@ class _Recorder:
         )
 
     def _picture(self, picture: Picture) -> dict[str, Any]:
-        canvas, boxes = self._session.canvas, len(picture.sheet.order) * len(picture.sides)
+        canvas, boxes = self._session.canvas, len(picture.layout.order) * len(picture.sides)
         overlay = canvas.mode == "overlay"
-        in_full = not picture.sheet.is_long or boxes <= self._boxes_left
-        self._boxes_left -= boxes * (in_full and picture.sheet.is_long)
-        scenes = [still_scene(picture, overlay, zoom) for zoom in _ZOOMS[: 2 - picture.is_excerpt]] if in_full else []
-        scenes = scenes or [still_scene(picture, overlay, max_boxes=0)]
+        in_full = not picture.layout.is_long or boxes <= self._boxes_left
+        self._boxes_left -= boxes * (in_full and picture.layout.is_long)
+        scenes = [full_scene(picture, overlay, zoom) for zoom in _ZOOMS[: 2 - picture.is_excerpt]] if in_full else []
+        scenes = scenes or [full_scene(picture, overlay, max_boxes=0)]
         panes, first = panes_of(picture, overlay), scenes[0].layers[0]
         zoom, (x, y) = first.zoom, first.offset
         bounds = Box(-x / zoom, (first.clip.y - y) / zoom, first.clip.width / zoom, first.clip.height / zoom)
@@ -259,7 +259,7 @@ def _twins(picture: Picture) -> dict[str, str]:
 def _searchable(picture: Picture, drawn: Container[str]) -> Iterator[list[Any]]:
     """For each node in the picture: the box that shows it, its operator, its index and its name."""
     for side in picture.sides:
-        snapshot, diagram = side.snapshot, side.diagram
+        snapshot, diagram = side.snapshot, side.graph
         ids = [key for key in diagram.order if isinstance(key, int)] if picture.is_excerpt else snapshot.index
         for id in ids:
             node, box = snapshot.module.nodes[id], f"{side.number}:{diagram.key_of(id)}"

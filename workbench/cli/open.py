@@ -15,7 +15,7 @@ from passlens.workbench.cli.options import FILE, Request, at_step, model_options
 @click.option("--screenshot", type=FILE, metavar="F.png", help="Save the window once the graph is drawn, and quit.")
 def command(request: Request, step: int | None, screenshot: Path | None) -> None:
     """Open the app. This is what `passlens MODEL` does."""
-    from passlens.engine.view.drawing.graphviz_process import GRAPHVIZ
+    from passlens.engine.view.drawing.layout.graphviz_process import GRAPHVIZ
 
     GRAPHVIZ.start()  # it warms up while the rest is imported
     from passlens.engine.view.control.opening import Opening

@@ -34,7 +34,7 @@ def export_run(session: Session, path: str) -> None:
 
 def export_picture(session: Session, path: str) -> None:
     """SVG holds the whole picture. Only a front end can make pixels, so PNG is left to it."""
-    from passlens.engine.view.drawing.still import still_scene
+    from passlens.engine.view.drawing.painting.scenes import full_scene
     from passlens.engine.view.writers.svg import scene_to_svg
 
     if Path(path).suffix.lower() == ".png":
@@ -46,7 +46,7 @@ def export_picture(session: Session, path: str) -> None:
     _write(
         session,
         path,
-        lambda: write_text(session, path, scene_to_svg(still_scene(build(), overlay), theme)),
+        lambda: write_text(session, path, scene_to_svg(full_scene(build(), overlay), theme)),
         "the picture",
     )
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from passlens.engine.view.drawing.card_painter import slots_of
 from passlens.engine.view.steps.picks import AFTER, Pick
 
 if TYPE_CHECKING:
@@ -29,14 +28,9 @@ def walk(session: Session, direction: str) -> None:
     pick = next(iter(session.selection), None)
     side = next((side for side in picture.sides if pick and side.number == pick.side), None)
     if pick is None or side is None:
-        order = picture.sheet.order[int(picture.sheet.position_at(session.canvas.view.y)) :]
-        found = [
-            key
-            for slot in order[:50]
-            if slot in picture.after.slots and isinstance(key := picture.after.key(slot), int)
-        ]
+        found = session.canvas.nodes_in_view()
     else:
-        wiring = side.diagram.wiring
+        wiring = side.graph.wiring
         id = wiring.host(pick.id) or pick.id
         found = wiring.sources(id) if direction == "up" else wiring.readers(id)
         if direction in ("left", "right"):
@@ -52,7 +46,7 @@ def to_change(session: Session, direction: int) -> None:
     picture = session.canvas.picture
     if picture is None:
         return
-    changes, chosen = picture.changes(), slots_of(picture, session.selection[:1])
+    changes, chosen = picture.changes(), picture.slots_of(session.selection[:1])
     here = next(
         (number for number, slot in enumerate(changes) if slot in chosen), -1 if direction > 0 else len(changes)
     )
@@ -63,7 +57,7 @@ def to_change(session: Session, direction: int) -> None:
     slot = changes[here + direction]
     side = picture.after if slot in picture.after.slots else picture.sides[0]
     key = side.key(slot)
-    session.select([Pick(side.number, key if isinstance(key, int) else side.diagram.members[key][0])], reveal=True)
+    session.select([Pick(side.number, key if isinstance(key, int) else side.graph.members[key][0])], reveal=True)
 
 
 def to_peak(session: Session) -> None:

@@ -10,8 +10,8 @@ from passlens.engine.ir import Call, Const, Fn, Global, Item, Node, OperatorValu
 from passlens.engine.ir.module import is_counted
 from passlens.engine.ir.types import UNIT
 from passlens.engine.view import wording
-from passlens.engine.view.drawing.diagram import OUTPUT, Diagram
-from passlens.engine.view.drawing.sheet import Key
+from passlens.engine.view.drawing.box_graph import OUTPUT, BoxGraph
+from passlens.engine.view.drawing.layout.stack import Key
 from passlens.engine.view.steps.wiring import Wiring
 
 HEADER, ROW, PADDING, FOOTER, CAPTION = 25, 17, 9, 23, 26
@@ -59,17 +59,17 @@ class Card(NamedTuple):
         return HEADER + rows + (FOOTER + 3 * (not self.rows) if self.family else 0)
 
 
-def card_for(diagram: Diagram, key: Key, fresh: Container[int] = ()) -> Card:
+def card_for(graph: BoxGraph, key: Key, fresh: Container[int] = ()) -> Card:
     """`fresh` holds the ids that a rewrite touched; rows that show such constants are marked."""
-    wiring = diagram.wiring
+    wiring = graph.wiring
     if isinstance(key, str):
-        return _output(wiring, key) if key.startswith(OUTPUT) else _closed_band(diagram, key)
+        return _output(wiring, key) if key.startswith(OUTPUT) else _closed_band(graph, key)
     node = wiring.nodes[key]
     caption = wording.type_text(node.type, brief=True) if type(node.op) is not Fn and node.type != UNIT else ""
-    if key in diagram.members:
+    if key in graph.members:
         values = node.type.values if isinstance(node.type, TensorType) else None
         shown = (Row(f"= {wording.value_text(values)}"),) if values and any(v is not None for v in values) else ()
-        return Card(f"shape · {len(diagram.members[key])} nodes", "", shown, caption, key, open=False)
+        return Card(f"shape · {len(graph.members[key])} nodes", "", shown, caption, key, open=False)
     badge = next((str(node.annotations[name]) for name in _BADGES if name in node.annotations), "")
     if type(node.op) is Var:
         return _variable(wiring, key, caption, badge, fresh)
@@ -108,8 +108,8 @@ def _output(wiring: Wiring, key: str) -> Card:
     return Card(name, rows=(Row(f"= {wording.tensor_text(op.tensor)}"),) if type(op) is Const else (), badge="output")
 
 
-def _closed_band(diagram: Diagram, key: str) -> Card:
-    nodes = [diagram.wiring.nodes[id] for id in diagram.members[key]]
+def _closed_band(graph: BoxGraph, key: str) -> Card:
+    nodes = [graph.wiring.nodes[id] for id in graph.members[key]]
     counted = [node for node in nodes if is_counted(node)]
     rows = (Row(wording.count(len(counted), "node"), "muted"), Row(operator_summary(counted)))
     return Card(key.split(":", 2)[2], leading_family(counted), rows, open=False)

@@ -1,4 +1,4 @@
-"""Dividing a graph into labelled bands: by name scope, or else by repeated structure."""
+"""Dividing a graph into labelled groups: by name scope, or else by repeated structure."""
 
 from __future__ import annotations
 
@@ -8,18 +8,24 @@ from collections.abc import Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
+GROUP = "group:"
 _SMALLEST_BAND, _SHORTEST_PERIOD = 6, 8
-#: A graph of fewer boxes needs no bands.
+#: A graph of fewer boxes needs no groups.
 _SMALLEST_GRAPH = 60
 _UP_TO_FIRST_NUMBERED = re.compile(r"(?:[^/]*/)*?[^/]*\d(?=/)")
 
 
-class Band(NamedTuple):
+class Group(NamedTuple):
     """The boxes from position `start` up to `end`. Such a run can close into one box without making a cycle."""
 
     label: str
     start: int
     end: int
+
+    @property
+    def key(self) -> str:
+        """What opens and closes it."""
+        return GROUP + self.label
 
 
 def name_scope(name: str) -> str:
@@ -29,15 +35,15 @@ def name_scope(name: str) -> str:
     return numbered[0] if numbered else "/".join(name.split("/")[:-1][:2])
 
 
-def find_bands(names: Sequence[str], operators: Sequence[str]) -> list[Band]:
-    """Bands that cover the whole order, or none. Each box has a name, which may be empty, and an operator."""
+def find_groups(names: Sequence[str], operators: Sequence[str]) -> list[Group]:
+    """Groups that cover the whole order, or none. Each box has a name, which may be empty, and an operator."""
     if len(names) < _SMALLEST_GRAPH:
         return []
     starts = _scope_starts(names)
     if len(starts) < 3:
         starts = _layer_starts(operators) or starts * (len(starts) > 1)
     ends = [start for _, start in starts[1:]] + [len(names)]
-    return [Band(label, start, end) for (label, start), end in zip(starts, ends, strict=False)]
+    return [Group(label, start, end) for (label, start), end in zip(starts, ends, strict=False)]
 
 
 def _scope_starts(names: Sequence[str]) -> list[tuple[str, int]]:

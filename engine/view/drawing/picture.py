@@ -11,13 +11,13 @@ from passlens.engine.analysis.amounts import Amount
 from passlens.engine.debug.diff import Diff
 from passlens.engine.ir.module import is_counted
 from passlens.engine.view import wording
-from passlens.engine.view.drawing import diagram as diagrams
-from passlens.engine.view.drawing.arrangement import Arrangement
+from passlens.engine.view.drawing import box_graph
+from passlens.engine.view.drawing.box_graph import BoxGraph
 from passlens.engine.view.drawing.cards import CAPTION, ROW_SIZE, Card, card_for
-from passlens.engine.view.drawing.diagram import Diagram
-from passlens.engine.view.drawing.groups import Band
-from passlens.engine.view.drawing.sheet import STUB_HEIGHT, Edge, FrameKey, Key, Sheet, Stub
-from passlens.engine.view.steps.picks import AFTER, BEFORE
+from passlens.engine.view.drawing.groups import Group
+from passlens.engine.view.drawing.layout.in_place import Arrangement
+from passlens.engine.view.drawing.layout.stack import STUB_HEIGHT, Edge, FrameKey, Key, Layout, Stub
+from passlens.engine.view.steps.picks import AFTER, BEFORE, Pick
 from passlens.engine.view.steps.snapshot import Snapshot
 from passlens.engine.view.steps.wiring import Wiring
 
@@ -28,34 +28,34 @@ _STUB_WIDTH = 132
 
 
 class Side:
-    """One side of a picture. A slot is a place on the sheet; the two sides share those of the nodes that survive."""
+    """One side of a picture. A slot is a place on the layout; the two sides share those of the nodes that survive."""
 
-    def __init__(self, number: int, snapshot: Snapshot, diagram: Diagram, marks: Mapping[int, str]) -> None:
-        self.number, self.snapshot, self.diagram, self._touched = number, snapshot, diagram, marks
+    def __init__(self, number: int, snapshot: Snapshot, graph: BoxGraph, marks: Mapping[int, str]) -> None:
+        self.number, self.snapshot, self.graph, self._touched = number, snapshot, graph, marks
         self.marks: dict[Key, str] = {}
         #: The marks of the nodes inside each closed box.
         self.tallies: dict[Key, Counter[str]] = {}
         for id, mark in marks.items():
-            if (key := diagram.key_of(id)) == id:
+            if (key := graph.key_of(id)) == id:
                 self.marks[key] = mark
             elif key:
                 self.marks.setdefault(key, "changed")
-            if key and diagram.wiring.nodes[id].op.computes:
+            if key and graph.wiring.nodes[id].op.computes:
                 self.tallies.setdefault(key, Counter())[mark] += 1
         #: The boxes that read a node which is gone, where no other side shows that node.
         self.scars: set[Key] = set()
         self._slots: dict[Key, Key] = {}
         self._keys: dict[Key, Key] = {}
-        self.slots: Collection[Key] = set(diagram.order)
-        self.edges: Collection[Edge] = diagram.edges
+        self.slots: Collection[Key] = set(graph.order)
+        self.edges: Collection[Edge] = graph.edges
         self._cards: dict[Key, Card] = {}
         self._read: set[Key] | None = None
 
     def move(self, slots: dict[Key, Key]) -> None:
         """Put these boxes in other slots than those of their own keys."""
         self._slots, self._keys = slots, {slot: key for key, slot in slots.items()}
-        self.slots = dict.fromkeys(map(self.slot, self.diagram.order))
-        self.edges = {(slots.get(a, a), slots.get(b, b)): None for a, b in self.diagram.edges}
+        self.slots = dict.fromkeys(map(self.slot, self.graph.order))
+        self.edges = {(slots.get(a, a), slots.get(b, b)): None for a, b in self.graph.edges}
 
     def slot(self, key: Key) -> Key:
         return self._slots.get(key, key)
@@ -68,7 +68,7 @@ class Side:
         module = self.snapshot.module
         if id not in module.nodes:
             return None
-        keys = map(self.diagram.key_of, [id] if self.diagram.key_of(id) else sorted(module.users[id]))
+        keys = map(self.graph.key_of, [id] if self.graph.key_of(id) else sorted(module.users[id]))
         return next((slot for key in keys if (slot := self.slot(key)) in self.slots), None)
 
     def marked_slots(self) -> list[tuple[Key, str]]:
@@ -82,13 +82,13 @@ class Side:
     def card(self, slot: Key) -> Card:
         if slot not in self._cards:
             key = self.key(slot)
-            self._cards[slot] = card_for(self.diagram, key, self._touched if self.marks.get(key) == "changed" else ())
+            self._cards[slot] = card_for(self.graph, key, self._touched if self.marks.get(key) == "changed" else ())
         return self._cards[slot]
 
     def frames(self, slot: Key) -> list[FrameKey]:
         """The slot of the owner and the label of each frame around a slot, outermost first."""
         key = self.key(slot)
-        frames = self.diagram.wiring.frames(key) if isinstance(key, int) and slot in self.slots else []
+        frames = self.graph.wiring.frames(key) if isinstance(key, int) and slot in self.slots else []
         return [(self.slot(frame.owner), frame.label) for frame in frames]
 
     def far_ends(self, stub: Stub) -> list[Key]:
@@ -98,7 +98,7 @@ class Side:
         ends = self.far_ends(stub)
         if len(ends) != 1:
             return "+" + wording.count(len(ends), "input" if stub.incoming else "reader")
-        name = self.snapshot.title(ends[0]) if isinstance(ends[0], int) else card_for(self.diagram, ends[0]).title
+        name = self.snapshot.title(ends[0]) if isinstance(ends[0], int) else card_for(self.graph, ends[0]).title
         return f"{'from' if stub.incoming else 'to'} {wording.elide(name, _STUB_WIDTH - 42, ROW_SIZE)}"
 
 
@@ -108,33 +108,37 @@ class Picture:
     def __init__(self, sides: Sequence[Side], is_excerpt: bool = False, earlier: Sequence[Arrangement] = ()) -> None:
         self.sides, self.is_excerpt, self._earlier = sides, is_excerpt, earlier
         self.after = after = sides[-1]
-        order, edges = after.diagram.order, dict(after.diagram.edges)
+        order, edges = after.graph.order, dict(after.graph.edges)
         if len(sides) > 1:
             order = _interleaved(order, sides[0].slots, after.slots)
             edges.update(dict.fromkeys(sides[0].edges))
         #: For each side, the other side's edges that its own follow through slots that it leaves empty.
         self.borrowed: dict[int, set[Edge]] = {side.number: set() for side in sides}
-        breaks = [band.start for band in after.diagram.bands]
+        breaks = [band.start for band in after.graph.groups]
         if len(sides) > 1:
             position = {slot: number for number, slot in enumerate(order)} if breaks else {}
-            breaks = [start and position[after.diagram.order[start]] for start in breaks]
+            breaks = [start and position[after.graph.order[start]] for start in breaks]
         ends = [*breaks[1:], len(order)]
-        self.bands = [Band(band.label, *span) for band, *span in zip(after.diagram.bands, breaks, ends, strict=False)]
+        self.groups = [Group(band.label, *span) for band, *span in zip(after.graph.groups, breaks, ends, strict=False)]
         self._order, self._edges, self._breaks = order, edges, breaks
-        self._sheet: Sheet | None = None
+        self._layout: Layout | None = None
         self._totals: dict[int, list[int]] = {}
         self._lives: dict[int, list[Amount]] = {}
 
     @property
-    def sheet(self) -> Sheet:
-        if self._sheet is None:
-            self._sheet = Sheet(self._order, self._edges, self._breaks, partial(_measure, self.sides), self._earlier)
-        return self._sheet
+    def layout(self) -> Layout:
+        if self._layout is None:
+            self._layout = Layout(self._order, self._edges, self._breaks, partial(_measure, self.sides), self._earlier)
+        return self._layout
+
+    def slots_of(self, picks: Collection[Pick]) -> set[Key]:
+        found = (side.slot_of(pick.id) for side in self.sides for pick in picks if pick.side == side.number)
+        return {slot for slot in found if slot is not None}
 
     def changes(self) -> list[Key]:
         """The marked slots, from top to bottom."""
         marked = {slot for side in self.sides for slot, _ in side.marked_slots()}
-        return sorted(marked or self.after.scars, key=self.sheet.position.__getitem__)
+        return sorted(marked or self.after.scars, key=self.layout.position.__getitem__)
 
     def readers_of_removed(self) -> list[Key]:
         """The slots that live on and read a slot that is gone."""
@@ -145,8 +149,8 @@ class Picture:
     def nodes_between(self, side: Side, start: int, end: int) -> int:
         """How many counted nodes the boxes in a range of positions stand for."""
         if side.number not in self._totals:
-            nodes, members = side.snapshot.module.nodes, side.diagram.members
-            keys = (side.key(slot) if slot in side.slots else 0 for slot in self.sheet.order)
+            nodes, members = side.snapshot.module.nodes, side.graph.members
+            keys = (side.key(slot) if slot in side.slots else 0 for slot in self.layout.order)
             sizes = (sum(is_counted(nodes.get(id)) for id in members.get(key, (key,))) for key in keys)  # type: ignore[arg-type]
             self._totals[side.number] = list(accumulate(sizes, initial=0))
         return self._totals[side.number][end] - self._totals[side.number][start]
@@ -157,7 +161,7 @@ class Picture:
         if memory is None:
             return None
         if side.number not in self._lives:
-            keys = (side.key(slot) if slot in side.slots else 0 for slot in self.sheet.order)
+            keys = (side.key(slot) if slot in side.slots else 0 for slot in self.layout.order)
             self._lives[side.number] = [memory.live(key) or Amount(0) for key in keys]  # type: ignore[arg-type]
         return max(self._lives[side.number][start:end])
 
@@ -180,7 +184,7 @@ class Picture:
 
 
 def _measure(sides: Sequence[Side], item: Key | Stub) -> tuple[float, float, Sequence[FrameKey]]:
-    """It is no method, so that a picture and its sheet make no cycle and are freed at once."""
+    """It is no method, so that a picture and its layout make no cycle and are freed at once."""
     slot = item.edges[0][item.incoming] if isinstance(item, Stub) else item
     frames = (sides[-1] if slot in sides[-1].slots else sides[0]).frames(slot)
     if isinstance(item, Stub):
@@ -194,10 +198,10 @@ def whole_picture(
     after: Snapshot, diff: Diff | None = None, toggled: Collection[Key] = (), earlier: Sequence[Arrangement] = ()
 ) -> Picture:
     """The whole graph, with what `diff` brought marked, and the boxes of `earlier` blocks in their places."""
-    diagram = diagrams.whole(_wiring(after, toggled), toggled)
+    graph = box_graph.whole(_wiring(after, toggled), toggled)
     if diff is None:
-        return Picture([Side(AFTER, after, diagram, {})], earlier=earlier)
-    side = Side(AFTER, after, diagram, _marks(diff)[AFTER])
+        return Picture([Side(AFTER, after, graph, {})], earlier=earlier)
+    side = Side(AFTER, after, graph, _marks(diff)[AFTER])
     for id in diff.removed:
         if is_counted(diff.before.nodes[id]):
             readers = (diff.survivors.get(user, user) for user in diff.before.users[id] - diff.removed)
@@ -218,9 +222,9 @@ def diff_picture(
     wirings = [_wiring(snapshot, toggled) for snapshot in snapshots]
     shown = _context(wirings, diff, marks, expanded)
     if shown is None:
-        drawn = [diagrams.whole(wiring, toggled) for wiring in wirings]
+        drawn = [box_graph.whole(wiring, toggled) for wiring in wirings]
     else:
-        drawn = [diagrams.excerpt(wiring, ids) for wiring, ids in zip(wirings, shown, strict=True)]
+        drawn = [box_graph.excerpt(wiring, ids) for wiring, ids in zip(wirings, shown, strict=True)]
     old, new = (Side(number, snapshots[number], drawn[number], marks[number]) for number in (BEFORE, AFTER))
     # A new node takes the slot of the one whose value it holds, unless both are to be seen at once.
     swallowed = {was for was, now in diff.survivors.items() if was in old.slots and drawn[AFTER].key_of(now) != now}

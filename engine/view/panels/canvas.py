@@ -6,12 +6,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from passlens.engine.view.drawing import painter
-from passlens.engine.view.drawing.card_painter import BRIEF, FULL, Look, slots_of
+from passlens.engine.view.drawing.layout.history import LayoutHistory
+from passlens.engine.view.drawing.layout.stack import Key
+from passlens.engine.view.drawing.painting.card import BRIEF, FULL, Look
+from passlens.engine.view.drawing.painting.pane import paint, prepare
+from passlens.engine.view.drawing.painting.scenes import HEADING, headings, panes_of
 from passlens.engine.view.drawing.picture import Picture, diff_picture, whole_picture
-from passlens.engine.view.drawing.places import Places
-from passlens.engine.view.drawing.sheet import Key
-from passlens.engine.view.drawing.still import HEADING, headings, panes_of
 from passlens.engine.view.events import Change
 from passlens.engine.view.panels import heat
 from passlens.engine.view.panels.camera import Camera
@@ -49,7 +49,7 @@ class Canvas(Surface):
         self._aim: Callable[[], None] | None = None
         self._to_reveal: Pick | None = None
         self._heat_map = heat.HeatMap()
-        self._places = Places()
+        self._history = LayoutHistory()
 
     def reset(self) -> None:
         self.picture, self.camera, self.toggled, self._zoom_is_users = None, Camera(), frozenset(), False
@@ -74,14 +74,14 @@ class Canvas(Surface):
         self.session.emit(Change.VIEW)
 
     def toggle(self, *keys: Key) -> None:
-        """Open or close bands, chips and bodies."""
+        """Open or close groups, chips and bodies."""
         self.toggled ^= set(keys)
-        self._places.forget()
+        self._history.forget()
         self._rebuild(around=keys[0] if len(keys) == 1 else None)
 
     def tidy(self) -> None:
         """Close the gaps that rewrites have left."""
-        self._places.forget()
+        self._history.forget()
         self._rebuild(around=0)
 
     def expand(self, picks: list[Pick]) -> None:
@@ -93,7 +93,7 @@ class Canvas(Surface):
         assert self.session.moment
         run, before, after, diff = self.session.moment
         if diff is None or self.mode == "graph":
-            return partial(whole_picture, after, diff, self.toggled, self._places.at(run, after.step))
+            return partial(whole_picture, after, diff, self.toggled, self._history.at(run, after.step))
         return partial(diff_picture, before, after, diff, self.mode == "overlay", self.toggled, self._expanded)
 
     @property
@@ -108,6 +108,18 @@ class Canvas(Surface):
         """What each pane shows, in the picture's coordinates."""
         return self.camera.view(self.pane)
 
+    def nodes_in_view(self) -> list[int]:
+        """Those of the after side, from top to bottom; from afar, a sample of them."""
+        if self.picture is None:
+            return []
+        layout, view, side = self.picture.layout, self.view, self.picture.after
+        if len(layout.blocks) == 1 and (block := layout.blocks[0]):
+            slots = [slot for slot, box in block.boxes.items() if box.meets(view)]
+        else:
+            first, last = int(layout.position_at(view.y)), int(layout.position_at(view.bottom)) + 1
+            slots = list(layout.order[first : last : max((last - first) // 200, 1)])
+        return [key for slot in slots if isinstance(key := side.key(slot), int)]
+
     def draw(self) -> Scene:
         session, picture, camera = self.session, self.picture, self.camera
         if picture is None:
@@ -117,7 +129,7 @@ class Canvas(Surface):
         if aim := self._aim:
             self._aim = None
             aim()
-        done = painter.prepare(picture, self.view, camera.zoom, _LAYOUT_PER_FRAME)
+        done = prepare(picture, self.view, camera.zoom, _LAYOUT_PER_FRAME)
         look = Look(
             session.selection,
             session.hovered,
@@ -131,7 +143,7 @@ class Canvas(Surface):
         layers = [
             Layer(
                 pane.moved(number * pane.width, 0),
-                *painter.paint(picture, sides, view, camera.zoom, look),
+                *paint(picture, sides, view, camera.zoom, look),
                 (number * pane.width - view.x * camera.zoom, pane.y - view.y * camera.zoom),
                 camera.zoom,
             )
@@ -158,7 +170,7 @@ class Canvas(Surface):
     def zoom(self, x: float, y: float, factor: float) -> None:
         if self.picture:
             pane = self.pane
-            least = min(self.camera.fitting(self.picture.sheet.bounds, pane) * 0.8, BRIEF / 2)
+            least = min(self.camera.fitting(self.picture.layout.bounds, pane) * 0.8, BRIEF / 2)
             self.camera.zoom_at(x % pane.width - pane.width / 2, y - pane.centre[1], factor, least)
             self._zoom_is_users = True
             self._moved()
@@ -168,9 +180,9 @@ class Canvas(Surface):
 
     def fit(self) -> None:
         if picture := self.picture:
-            for number in range(0 if picture.sheet.is_long else len(picture.sheet.blocks)):
-                picture.sheet.block(number)
-            self.camera.frame(picture.sheet.bounds, self.pane, 0, 1)
+            for number in range(0 if picture.layout.is_long else len(picture.layout.blocks)):
+                picture.layout.block(number)
+            self.camera.frame(picture.layout.bounds, self.pane, 0, 1)
             self._zoom_is_users = not picture.is_excerpt  # each excerpt is framed anew
             self._moved()
 
@@ -178,7 +190,7 @@ class Canvas(Surface):
         """Go close to a position in the picture's order."""
         if picture := self.picture:
             self.camera.zoom = max(self.camera.zoom, _READABLE)
-            self.camera.x, self.camera.y = picture.sheet.box(picture.sheet.order[position]).centre
+            self.camera.x, self.camera.y = picture.layout.box(picture.layout.order[position]).centre
             self.camera.y += self.view.height / 3
             self._moved()
 
@@ -187,9 +199,9 @@ class Canvas(Surface):
         picture, self._to_reveal = self.picture, pick
         if self.session.jobs.running("picture"):
             return
-        if picture and self.mode != "text" and (slots := slots_of(picture, [pick])):
+        if picture and self.mode != "text" and (slots := picture.slots_of([pick])):
             self._to_reveal = None
-            self._then(lambda: self._bring(picture.sheet.box(min(slots, key=str)), not centre, centre))
+            self._then(lambda: self._bring(picture.layout.box(min(slots, key=str)), not centre, centre))
         elif self.mode != "graph" and pick.side == AFTER:
             left = self.mode
             self.set_mode("graph")
@@ -205,7 +217,7 @@ class Canvas(Surface):
 
         def made(_: object) -> Picture:
             picture = build()
-            picture.sheet.block(picture.sheet.block_of(next(iter(picture.changes()), picture.sheet.order[0])))
+            picture.layout.block(picture.layout.block_of(next(iter(picture.changes()), picture.layout.order[0])))
             return picture
 
         self.session.jobs.start("picture", "", made, partial(self._show, run, around), patience=_PATIENCE)
@@ -216,64 +228,64 @@ class Canvas(Surface):
         if self.mode == "graph" and old and len(old.sides) == 1 and moment and moment.diff:
             touched = sorted({*moment.diff.removed, *moment.diff.changed}) * (old.after.snapshot is moment.before)
             slots = filter(None, map(old.after.slot_of, touched))
-            for number in sorted(set(map(old.sheet.block_of, slots)))[:_BLOCKS_AHEAD]:
-                old.sheet.block(number, old.sheet.block_at(self.camera.y))
+            for number in sorted(set(map(old.layout.block_of, slots)))[:_BLOCKS_AHEAD]:
+                old.layout.block(number, old.layout.block_at(self.camera.y))
 
     def _show(self, run: Run, around: Key | None, new: Picture) -> None:
         old, self.picture = self.picture, new
         if len(new.sides) == 1:
-            self._places.keep(run, new.after.snapshot.step, new.sheet.arrangements)
+            self._history.keep(run, new.after.snapshot.step, new.layout.arrangements)
         stays = around is not None or self.pinned or not new.is_excerpt
         held = bool(old and stays and self._aim is None and self._hold_still(old, new, around))
         if not held:
             self._aim = partial(self._frame_changes, new)
         elif around is None and not self.pinned and (changes := new.changes()):
-            self._aim = lambda: self._bring(new.sheet.box(changes[0]))
+            self._aim = lambda: self._bring(new.layout.box(changes[0]))
         if self._to_reveal:
             self.reveal(self._to_reveal)
         self.session.emit(Change.CANVAS)
 
     def _hold_still(self, old: Picture, new: Picture, around: Key | None) -> bool:
         """Move the camera with a box that both pictures have, so that it keeps its place on the screen."""
-        moment, sheet, camera = self.session.moment, old.sheet, self.camera
+        moment, layout, camera = self.session.moment, old.layout, self.camera
         assert moment
-        number = sheet.block_at(camera.y)
-        near = sheet.block(number, number).boxes
-        top = float(sheet.tops[number])
+        number = layout.block_at(camera.y)
+        near = layout.block(number, number).boxes
+        top = float(layout.tops[number])
         marked = {*old.changes(), *new.changes()}  # these may have moved, or stand for another
         slots = sorted(near, key=lambda slot: (slot in marked, abs(near[slot].centre[1] + top - camera.y)))
-        for slot in [around] * (around in sheet.position) + slots:
+        for slot in [around] * (around in layout.position) + slots:
             assert slot is not None
             twin = _twin(old, slot, new, self.session)
             if twin is not None:
-                was, now = sheet.box(slot), new.sheet.box(twin)
+                was, now = layout.box(slot), new.layout.box(twin)
                 camera.x, camera.y = camera.x + now.centre[0] - was.centre[0], camera.y + now.y - was.y
                 return True
         return False
 
     def _frame_changes(self, picture: Picture) -> None:
-        sheet, camera, pane = picture.sheet, self.camera, self.pane
+        layout, camera, pane = picture.layout, self.camera, self.pane
         changes = picture.changes()
         if not picture.is_excerpt:
             camera.zoom = (
-                camera.zoom if self._zoom_is_users else min(max(camera.fitting(sheet.extent(0), pane), 0.8), 1)
+                camera.zoom if self._zoom_is_users else min(max(camera.fitting(layout.extent(0), pane), 0.8), 1)
             )
-            first = sheet.box(changes[0] if changes else sheet.order[0])
+            first = layout.box(changes[0] if changes else layout.order[0])
             camera.x, camera.y = first.centre
             if not changes:
                 camera.y = (
-                    first.y + self.view.height / 2 - (_BELOW_LABEL if picture.bands else _BELOW_TOP) / camera.zoom
+                    first.y + self.view.height / 2 - (_BELOW_LABEL if picture.groups else _BELOW_TOP) / camera.zoom
                 )
-                camera.x = sheet.extent(0).centre[0] if sheet.extent(0).width < self.view.width else camera.x
+                camera.x = layout.extent(0).centre[0] if layout.extent(0).width < self.view.width else camera.x
             return
-        boxes = [sheet.box(slot) for slot in changes or sheet.order]
+        boxes = [layout.box(slot) for slot in changes or layout.order]
         focus, zoom = Box.around(boxes), camera.zoom
         # What a removal leaves behind is in its readers, so the After side would be empty without them.
-        wider = Box.around([*boxes, *map(sheet.box, picture.readers_of_removed())])
+        wider = Box.around([*boxes, *map(layout.box, picture.readers_of_removed())])
         least = FULL if camera.fitting(focus, pane) > FULL * 0.93 else BRIEF * 1.15
         camera.frame(wider if camera.fitting(wider, pane) >= least else focus, pane, least, _READABLE)
         camera.zoom = zoom if self._zoom_is_users else camera.zoom
-        camera.take_in(sheet.bounds.grown(14), pane)
+        camera.take_in(layout.bounds.grown(14), pane)
         if not any(self.view.holds(*box.centre) for box in boxes):
             camera.x, camera.y = boxes[0].centre
 
@@ -299,7 +311,7 @@ class Canvas(Surface):
 
     def _moved(self) -> None:
         if self.picture:
-            self.camera.keep_near(self.picture.sheet.bounds)
+            self.camera.keep_near(self.picture.layout.bounds)
         self.session.emit(Change.CANVAS)
 
 
@@ -308,8 +320,8 @@ def _twin(old: Picture, slot: Key, new: Picture, session: Session) -> Key | None
     assert session.moment
     side = old.after if slot in old.after.slots else old.sides[0]
     key = side.key(slot)
-    id = side.diagram.members[key][-1] if key in side.diagram.members else key
+    id = side.graph.members[key][-1] if key in side.graph.members else key
     if not isinstance(id, int):
         return None
     pick = session.moment.pick(Spot(min(side.snapshot.step, session.length), id))
-    return next(iter(slots_of(new, [pick] if pick else [])), None)
+    return next(iter(new.slots_of([pick] if pick else [])), None)

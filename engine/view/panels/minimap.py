@@ -32,7 +32,7 @@ class Minimap(Surface):
             return Scene(self.width, self.height, background="panel")
         snapshot, diff = moment.after, moment.diff
         shapes = list(self._stripe(snapshot))
-        if seen := self._ys(snapshot, self._in_view()):
+        if seen := self._ys(snapshot, session.canvas.nodes_in_view()):
             top, bottom = min(seen), max(seen) + self._length / len(snapshot.calls)
             window = Box(2, top, self.width - 4, bottom - top).grown(0 if bottom - top > 6 else 1.5)
             shapes += [
@@ -74,18 +74,6 @@ class Minimap(Surface):
             return []
         places, scale = snapshot.call_places, self._length / max(len(snapshot.calls), 1)
         return [_MARGIN + places[id] * scale for id in ids if id in places]
-
-    def _in_view(self) -> list[int]:
-        canvas = self.session.canvas
-        if canvas.picture is None:
-            return []
-        sheet, view, side = canvas.picture.sheet, canvas.view, canvas.picture.after
-        if len(sheet.blocks) == 1 and (block := sheet.blocks[0]):
-            slots = [slot for slot, box in block.boxes.items() if box.meets(view)]
-        else:
-            first, last = int(sheet.position_at(view.y)), int(sheet.position_at(view.bottom)) + 1
-            slots = list(sheet.order[first : last : max((last - first) // 200, 1)])
-        return [key for slot in slots if isinstance(key := side.key(slot), int)]
 
     def _stripe(self, snapshot: Snapshot) -> list[Shape]:
         if self._stripes[:2] != (snapshot, self.height):

@@ -7,9 +7,9 @@ from typing import Any
 
 from passlens.engine.ir import Module
 from passlens.engine.view import wording
+from passlens.engine.view.drawing.box_graph import whole
 from passlens.engine.view.drawing.cards import Card, card_for
-from passlens.engine.view.drawing.diagram import whole
-from passlens.engine.view.drawing.layout import nest
+from passlens.engine.view.drawing.layout.fresh import nest
 from passlens.engine.view.steps.snapshot import Snapshot
 from passlens.engine.view.steps.wiring import Frame, Wiring
 from passlens.engine.view.theme import LIGHT
@@ -25,12 +25,12 @@ def to_dot(module: Module) -> str:
     snapshot.measured()
     closed = Wiring(module)
     wiring = Wiring(module, {id for id in module.nodes if closed.has_body(id) and not closed.is_open(id)})
-    diagram = whole(wiring, module.nodes)
+    boxes = whole(wiring, module.nodes)
     font = {"fontname": "Helvetica", "fontsize": "11"}
     graph = graphviz.Digraph("model", graph_attr=font, node_attr={"shape": "plain", **font}, edge_attr=font)
     parts: dict[tuple[Frame, ...], Any] = {(): graph}
-    names = {key: f"n{number}" for number, key in enumerate(diagram.order)}
-    cards = {key: card_for(diagram, key) for key in diagram.order}
+    names = {key: f"n{number}" for number, key in enumerate(boxes.order)}
+    cards = {key: card_for(boxes, key) for key in boxes.order}
     for key, card in cards.items():
         frames = tuple(wiring.frames(card.id)) if card.id else ()
         for depth, frame in enumerate(frames, 1):
@@ -39,7 +39,7 @@ def to_dot(module: Module) -> str:
                 parts[frames[:depth]] = graphviz.Digraph(f"cluster{len(parts)}", graph_attr=style)
         parts[frames].node(names[key], _table(card, snapshot))
     nest(parts)
-    for source, reader in diagram.edges:
+    for source, reader in boxes.edges:
         graph.edge(names[source], names[reader], f"< {_text(cards[source].caption)}>")
     return str(graph.source)
 

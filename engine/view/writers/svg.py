@@ -8,8 +8,8 @@ from html import escape
 from passlens.engine.debug.diff import Diff
 from passlens.engine.ir import Module
 from passlens.engine.view import wording
+from passlens.engine.view.drawing.painting.scenes import full_scene
 from passlens.engine.view.drawing.picture import diff_picture, whole_picture
-from passlens.engine.view.drawing.still import still_scene
 from passlens.engine.view.scene import Path, Rect, Scene, Shape, Text
 from passlens.engine.view.steps.snapshot import Snapshot
 from passlens.engine.view.theme import FONTS, LIGHT, Theme
@@ -26,7 +26,7 @@ def to_svg(
         picture = diff_picture(snapshots[0], snapshots[1], subject)
     else:
         picture = whole_picture(snapshots[0])
-    return scene_to_svg(still_scene(picture, max_boxes=max_boxes), theme)
+    return scene_to_svg(full_scene(picture, max_boxes=max_boxes), theme)
 
 
 def scene_to_svg(scene: Scene, theme: Theme = LIGHT) -> str:

@@ -6,15 +6,15 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from passlens.engine.ir import TensorType, Var
-from passlens.engine.view.drawing.groups import Band, find_bands
-from passlens.engine.view.drawing.sheet import Edge, Key
+from passlens.engine.view.drawing.groups import GROUP, Group, find_groups
+from passlens.engine.view.drawing.layout.stack import Edge, Key
 from passlens.engine.view.steps.wiring import Wiring
 from passlens.engine.view.wording import node_name
 
-OUTPUT, GROUP = "output:", "group:"
+OUTPUT = "output:"
 
 
-class Diagram(NamedTuple):
+class BoxGraph(NamedTuple):
     """A key is the id of a node, or names an output or a closed band."""
 
     wiring: Wiring
@@ -23,7 +23,7 @@ class Diagram(NamedTuple):
     #: The nodes that each chip or closed band stands for, and the other way round.
     members: dict[Key, list[int]]
     folded: dict[int, Key]
-    bands: list[Band]
+    groups: list[Group]
 
     def key_of(self, id: int) -> Key:
         """The box that shows a node, or 0."""
@@ -31,25 +31,25 @@ class Diagram(NamedTuple):
         return self.folded.get(host, host)
 
 
-def whole(wiring: Wiring, toggled: Collection[Key] = ()) -> Diagram:
-    """`toggled` names the chips that are open, and the bands that are closed."""
+def whole(wiring: Wiring, toggled: Collection[Key] = ()) -> BoxGraph:
+    """`toggled` names the chips that are open, and the groups that are closed."""
     ids = wiring.order()
     sources = {id: wiring.sources(id) for id in ids}
     folded = _chips(wiring, sources, toggled)
     order, edges = _connect(wiring, sources, folded)
     nodes = [wiring.nodes.get(key) for key in order]  # type: ignore[arg-type]
-    bands = find_bands(
+    groups = find_groups(
         [node_name(node) if node else "" for node in nodes], [node.op.name if node else "" for node in nodes]
     )
-    if any(band_key(band) in toggled for band in bands):
-        order, edges, folded, bands = _close(order, edges, folded, bands, toggled)
+    if any(band.key in toggled for band in groups):
+        order, edges, folded, groups = _close(order, edges, folded, groups, toggled)
     members: dict[Key, list[int]] = {}
     for id in filter(folded.__contains__, ids):
         members.setdefault(folded[id], []).append(id)
-    return Diagram(wiring, order, edges, members, folded, bands)
+    return BoxGraph(wiring, order, edges, members, folded, groups)
 
 
-def excerpt(wiring: Wiring, ids: Collection[int]) -> Diagram:
+def excerpt(wiring: Wiring, ids: Collection[int]) -> BoxGraph:
     """These boxes alone, with the edges that lead to and from the rest."""
     edges: dict[Edge, None] = {}
     order: list[Key] = list(ids)
@@ -60,11 +60,7 @@ def excerpt(wiring: Wiring, ids: Collection[int]) -> Diagram:
         if id in ids or not ids:
             order.append(f"{OUTPUT}{number}")
             edges.update({(id, order[-1]): None} if ids else {})
-    return Diagram(wiring, order, edges, {}, {}, [])
-
-
-def band_key(band: Band) -> str:
-    return GROUP + band.label
+    return BoxGraph(wiring, order, edges, {}, {}, [])
 
 
 def _chips(wiring: Wiring, sources: dict[int, list[int]], opened: Collection[Key]) -> dict[int, Key]:
@@ -123,18 +119,18 @@ def _connect(
 
 
 def _close(
-    order: list[Key], edges: Iterable[Edge], folded: dict[int, Key], bands: list[Band], closed: Collection[Key]
-) -> tuple[list[Key], dict[Edge, None], dict[int, Key], list[Band]]:
+    order: list[Key], edges: Iterable[Edge], folded: dict[int, Key], groups: list[Group], closed: Collection[Key]
+) -> tuple[list[Key], dict[Edge, None], dict[int, Key], list[Group]]:
     hidden: dict[Key, Key] = {}
     shown: list[Key] = []
-    moved: list[Band] = []
-    for number, band in enumerate(bands):
+    moved: list[Group] = []
+    for number, band in enumerate(groups):
         keys = order[band.start : band.end]
-        if band_key(band) in closed:
+        if band.key in closed:
             group = f"{GROUP}{number}:{band.label}"
             hidden.update({key: group for key in keys if isinstance(key, int)})
             keys = [group, *(key for key in keys if key not in hidden)]
-        moved.append(Band(band.label, len(shown), len(shown) + len(keys)))
+        moved.append(Group(band.label, len(shown), len(shown) + len(keys)))
         shown += keys
     joined = ((hidden.get(source, source), hidden.get(reader, reader)) for source, reader in edges)
     everything = {key: group for key, group in hidden.items() if isinstance(key, int)}

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from passlens.engine.view import wording
 from passlens.engine.view.drawing.cards import CAPTION_SIZE, FOOTER, HEADER, PADDING, ROW, ROW_SIZE, TITLE_SIZE, Card
+from passlens.engine.view.drawing.layout.stack import Key
 from passlens.engine.view.drawing.picture import Picture, Side
-from passlens.engine.view.drawing.sheet import Key
 from passlens.engine.view.scene import Box, Path, Rect, Region, Shape, Text
 from passlens.engine.view.steps.picks import AFTER, Pick
 from passlens.engine.view.theme import MARKS, heat
@@ -33,20 +33,15 @@ class Look(NamedTuple):
     toggled: Collection[Key] = ()
 
 
-def slots_of(picture: Picture, picks: Collection[Pick]) -> set[Key]:
-    found = (side.slot_of(pick.id) for side in picture.sides for pick in picks if pick.side == side.number)
-    return {slot for slot in found if slot is not None}
-
-
 class CardPainter:
     def __init__(self, picture: Picture, zoom: float, look: Look) -> None:
         self.picture, self.zoom, self.look = picture, zoom, look
         self.shapes: list[Shape] = []
         self.regions: list[Region] = []
-        self.ringed = slots_of(picture, look.selected)
+        self.ringed = picture.slots_of(look.selected)
         self.selected = next(iter(self.ringed), None)
-        self.hovered = slots_of(picture, [look.hovered] if look.hovered else [])
-        self.lit = slots_of(picture, look.lit)
+        self.hovered = picture.slots_of([look.hovered] if look.hovered else [])
+        self.lit = picture.slots_of(look.lit)
 
     def thin(self, line: float) -> float:
         """A line width that does not vanish when zoomed out."""
@@ -106,7 +101,7 @@ class CardPainter:
         tip = "\n".join(line[:200] for line in dict.fromkeys([card.title, *lines]) if line)
         if isinstance(key, str) and card.open is not None:
             return Region(box, "toggle", f"group:{card.title}", tip)
-        id = card.id or side.diagram.wiring.outputs[int(str(key).partition(":")[2])][1]
+        id = card.id or side.graph.wiring.outputs[int(str(key).partition(":")[2])][1]
         return Region(box, "select", str(Pick(side.number, id)), tip)
 
     def _caption(self, side: Side, slot: Key, card: Card, box: Box, place: Box, ghost: bool) -> None:
@@ -154,7 +149,7 @@ class CardPainter:
     def _footer(self, side: Side, key: Key, card: Card, box: Box) -> None:
         """Output and live bytes over a bar of live against peak, or the figure of the heat overlay."""
         memory, y, inner = side.snapshot.memory, box.bottom - FOOTER + 7.5, box.width - 2 * PADDING
-        lives = [each for id in side.diagram.members.get(key, [card.id]) if memory and (each := memory.live(id))]
+        lives = [each for id in side.graph.members.get(key, [card.id]) if memory and (each := memory.live(id))]
         if not memory or not lives:
             return
         live = max(lives)
@@ -197,7 +192,7 @@ class CardPainter:
 
     def _markers(self, side: Side, key: Key, card: Card, box: Box, mark: str) -> None:
         """Dots that keep their size at any zoom."""
-        ids = side.diagram.members.get(key, [card.id])
+        ids = side.graph.members.get(key, [card.id])
         memory, is_after = side.snapshot.memory, side.number == AFTER
         dots = [
             (mark if self.zoom < BRIEF else "", "Changed by this step"),

@@ -11,8 +11,8 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import groupby
 from typing import NamedTuple, TypeAlias
 
-from passlens.engine.view.drawing.layout import NODE_GAP, RANK_GAP, Layout, Plan, lay_out, routed
-from passlens.engine.view.drawing.routing import Router
+from passlens.engine.view.drawing.layout.fresh import NODE_GAP, RANK_GAP, Geometry, Plan, lay_out, routed
+from passlens.engine.view.drawing.layout.routing import Router
 from passlens.engine.view.scene import Box
 
 #: The key of a box, and "" for the box itself or else which of its stubs or ports is meant.
@@ -29,7 +29,7 @@ class Arrangement(NamedTuple):
 
     names: tuple[Name, ...]
     plan: Plan
-    layout: Layout
+    geometry: Geometry
 
     @property
     def keys(self) -> list[Hashable]:
@@ -47,9 +47,9 @@ def arrange(names: tuple[Name, ...], plan: Plan, earlier: Arrangement | None) ->
     return Arrangement(names, plan, (earlier and _in_place(names, plan, earlier)) or lay_out(plan))
 
 
-def _in_place(names: Sequence[Name], plan: Plan, earlier: Arrangement) -> Layout | None:
+def _in_place(names: Sequence[Name], plan: Plan, earlier: Arrangement) -> Geometry | None:
     """None where it takes a fresh layout: for a cycle, or to fit new boxes among frames."""
-    places = dict(zip(earlier.names, earlier.layout.boxes, strict=True))
+    places = dict(zip(earlier.names, earlier.geometry.boxes, strict=True))
     former = {number: places[name] for number, name in enumerate(names) if name in places}
     try:
         levels = _levels(plan, former, earlier)
@@ -61,11 +61,11 @@ def _in_place(names: Sequence[Name], plan: Plan, earlier: Arrangement) -> Layout
     boxes = _stacked(plan, levels, _middles(plan, former), stayed)
     lines = {
         (earlier.names[tail], earlier.names[head]): route[::3]
-        for (tail, head), route in zip(earlier.plan.edges, earlier.layout.routes, strict=True)
+        for (tail, head), route in zip(earlier.plan.edges, earlier.geometry.routes, strict=True)
     }
     kept = [lines.get((names[tail], names[head]), [boxes[tail].centre]) for tail, head in plan.edges]
     layout = routed(plan, Router(boxes, plan.edges, kept))
-    return layout._replace(bounds=Box.around([layout.bounds, earlier.layout.bounds]))
+    return layout._replace(bounds=Box.around([layout.bounds, earlier.geometry.bounds]))
 
 
 def _levels(plan: Plan, former: Mapping[int, Box], earlier: Arrangement) -> dict[int, float]:
@@ -75,7 +75,7 @@ def _levels(plan: Plan, former: Mapping[int, Box], earlier: Arrangement) -> dict
     for tail, head in plan.edges:
         sources[head].append(tail)
         readers[tail].append(head)
-    rows = {box.y for box, slot in zip(earlier.layout.boxes, earlier.plan.slots, strict=True) if not slot.rank}
+    rows = {box.y for box, slot in zip(earlier.geometry.boxes, earlier.plan.slots, strict=True) if not slot.rank}
     levels: dict[int, float] = {}
     order = list(TopologicalSorter(sources).static_order())
     for number in order:
@@ -90,7 +90,7 @@ def _levels(plan: Plan, former: Mapping[int, Box], earlier: Arrangement) -> dict
             below = min((levels[reader] for reader in readers[number]), default=0)
             levels[number] = max((row for row in rows if row < below), default=below - _NEXT_TO)
     inner = [level for number, level in levels.items() if not plan.slots[number].rank]
-    foot = earlier.layout.bounds.bottom - 1
+    foot = earlier.geometry.bounds.bottom - 1
     ends = {"source": min(0, min(inner) - _NEXT_TO), "sink": max(foot, max(inner) + _NEXT_TO)}
     return {number: ends.get(plan.slots[number].rank, level) for number, level in levels.items()}
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from passlens.engine.view import wording
-from passlens.engine.view.drawing.card_painter import BLOCKS, Look
-from passlens.engine.view.drawing.painter import paint
+from passlens.engine.view.drawing.painting.card import BLOCKS, Look
+from passlens.engine.view.drawing.painting.pane import paint
 from passlens.engine.view.drawing.picture import Picture, Side
 from passlens.engine.view.scene import Box, Layer, Path, Rect, Scene, Shape, Text
 
@@ -33,19 +33,19 @@ def headings(
     return Layer(Box(0, 0, 2 * width, height), shapes)
 
 
-def still_scene(
+def full_scene(
     picture: Picture, overlay: bool = False, zoom: float = 1, max_boxes: int | None = None, look: Look = _PLAIN
 ) -> Scene:
     """`zoom` sets the level of detail. Beyond `max_boxes` it is the overview."""
-    sheet = picture.sheet
-    if max_boxes is not None and len(sheet.order) > max_boxes and sheet.is_long:
-        zoom = min(_OVERVIEW_HEIGHT / sheet.bounds.height, BLOCKS * 0.99)
+    layout = picture.layout
+    if max_boxes is not None and len(layout.order) > max_boxes and layout.is_long:
+        zoom = min(_OVERVIEW_HEIGHT / layout.bounds.height, BLOCKS * 0.99)
         width = _OVERVIEW_WIDTH / zoom
-        view = sheet.bounds._replace(x=-width / 2, width=width).grown(10 / zoom)
+        view = layout.bounds._replace(x=-width / 2, width=width).grown(10 / zoom)
     else:
-        for number in range(len(sheet.blocks)):
-            sheet.block(number)
-        view, room = sheet.bounds.grown(_MARGIN), _LABEL_ROOM / zoom * bool(picture.bands)
+        for number in range(len(layout.blocks)):
+            layout.block(number)
+        view, room = layout.bounds.grown(_MARGIN), _LABEL_ROOM / zoom * bool(picture.groups)
         view = view._replace(x=view.x - room, width=view.width + room)
     panes = panes_of(picture, overlay)
     width, height, top = view.width * zoom, view.height * zoom, HEADING * (len(panes) > 1)

@@ -6,17 +6,17 @@ from collections.abc import Hashable
 
 from passlens.engine.debug.diff import successors
 from passlens.engine.debug.run import Run
-from passlens.engine.view.drawing.arrangement import Arrangement
+from passlens.engine.view.drawing.layout.in_place import Arrangement
 
 _KEPT_STEPS = 500
 
 
-class Places:
+class LayoutHistory:
     """A step starts from its own earlier places, and then from those of the step that was just left."""
 
     def __init__(self) -> None:
         self._run: Run | None = None
-        #: For each step, its sheet's own table, which grows as blocks come into view. The last is the latest.
+        #: For each step, its layout's own table, which grows as blocks come into view. The last is the latest.
         self._steps: dict[int, dict[int, Arrangement]] = {}
 
     def forget(self) -> None:

@@ -1,4 +1,4 @@
-"""A large picture from afar: one labelled box for each band, or for each run of bands that would be too thin."""
+"""A large picture from afar: one labelled box for each band, or for each run of groups that would be too thin."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from passlens.engine.view import wording
-from passlens.engine.view.drawing.card_painter import Look
-from passlens.engine.view.drawing.groups import Band
+from passlens.engine.view.drawing.groups import Group
+from passlens.engine.view.drawing.painting.card import Look
 from passlens.engine.view.drawing.picture import Picture, Side
 from passlens.engine.view.scene import Box, Rect, Region, Shape, Text
 from passlens.engine.view.theme import MARKS
@@ -21,12 +21,12 @@ def paint_overview(
     picture: Picture, sides: Sequence[Side], view: Box, zoom: float, look: Look
 ) -> tuple[list[Shape], list[Region]]:
     """It needs no layout. Sizes are in pixels of the screen, so the text stays readable."""
-    sheet, pixel, side = picture.sheet, 1 / zoom, sides[-1]
-    marks = sorted((sheet.position[slot], mark) for each in sides for slot, mark in each.marked_slots())
+    layout, pixel, side = picture.layout, 1 / zoom, sides[-1]
+    marks = sorted((layout.position[slot], mark) for each in sides for slot, mark in each.marked_slots())
     shapes: list[Shape] = []
     regions: list[Region] = []
     for band in _merged(picture, _LEAST_HEIGHT * pixel):
-        top, bottom = sheet.y_at(band.start), sheet.y_at(band.end) - 4 * pixel
+        top, bottom = layout.y_at(band.start), layout.y_at(band.end) - 4 * pixel
         box = Box(-_WIDTH * pixel / 2, top, _WIDTH * pixel, max(bottom - top, pixel))
         if not box.meets(view):
             continue
@@ -48,9 +48,9 @@ def paint_overview(
         regions.append(Region(box, "zoom_to", str(band.start), f"{band.label}\nClick to zoom in"))
     memory = side.snapshot.memory
     points = [(id, "hit") for id in look.hits] + ([(memory.peak_node, "peak")] if memory else [])
-    found = [(sheet.position[slot], colour) for id, colour in points[-2000:] if (slot := side.slot_of(id))]
+    found = [(layout.position[slot], colour) for id, colour in points[-2000:] if (slot := side.slot_of(id))]
     dotted = marks + found
-    rows = (round(y * zoom / 3) for y in sheet.ys_at([position for position, _ in dotted]))
+    rows = (round(y * zoom / 3) for y in layout.ys_at([position for position, _ in dotted]))
     for row, colour in sorted(set(zip(rows, (colour for _, colour in dotted), strict=True))):
         column = {"hit": 2, "peak": 3}.get(colour, 1)
         dot = Box(-_WIDTH / 2 - column * (_MARKER + 4), row * 3, _MARKER, _MARKER)
@@ -58,19 +58,19 @@ def paint_overview(
     return shapes, regions
 
 
-def _merged(picture: Picture, least: float) -> Iterator[Band]:
-    sheet = picture.sheet
-    bands = picture.bands or [Band("", start, end) for start, end in pairwise(sheet.cuts)]
-    tops = sheet.ys_at([*(band.start for band in bands), bands[-1].end])
+def _merged(picture: Picture, least: float) -> Iterator[Group]:
+    layout = picture.layout
+    groups = picture.groups or [Group("", start, end) for start, end in pairwise(layout.cuts)]
+    tops = layout.ys_at([*(band.start for band in groups), groups[-1].end])
     first = 0
-    for last, band in enumerate(bands):
-        if last + 1 == len(bands) or least <= min(tops[last + 1] - tops[first], tops[-1] - tops[last + 1]):
-            run = bands[first : last + 1]
-            yield Band(_label(run) or f"part {first + 1}" + f" to {last + 1}" * (last > first), run[0].start, band.end)
+    for last, band in enumerate(groups):
+        if last + 1 == len(groups) or least <= min(tops[last + 1] - tops[first], tops[-1] - tops[last + 1]):
+            run = groups[first : last + 1]
+            yield Group(_label(run) or f"part {first + 1}" + f" to {last + 1}" * (last > first), run[0].start, band.end)
             first = last + 1
 
 
-def _label(run: Sequence[Band]) -> str:
+def _label(run: Sequence[Group]) -> str:
     labels = list(dict.fromkeys(band.label for band in run))
     if len(labels) == 1:
         return labels[0]
@@ -78,12 +78,12 @@ def _label(run: Sequence[Band]) -> str:
     return f"{labels[0]} to {labels[-1].removeprefix(stem)}"
 
 
-def _stripe(picture: Picture, side: Side, band: Band, box: Box, view: Box, pixel: float) -> Iterator[Rect]:
+def _stripe(picture: Picture, side: Side, band: Group, box: Box, view: Box, pixel: float) -> Iterator[Rect]:
     """The colours of the band's operators, sampled from top to bottom."""
     rows = max(min(int(box.height / pixel / 4) - 2, band.end - band.start), 1)
     height = (box.height - 8 * pixel) / rows
     for row in range(rows):
         y = box.y + 4 * pixel + row * height
-        slot = picture.sheet.order[band.start + row * (band.end - band.start) // rows]
+        slot = picture.layout.order[band.start + row * (band.end - band.start) // rows]
         if view.y - height < y < view.bottom and (node := side.snapshot.module.nodes.get(side.key(slot))):  # type: ignore[arg-type]
             yield Rect(Box(box.x + 5 * pixel, y, _STRIPE * pixel, height), node.op.family.value)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from passlens.engine.view.drawing.graphviz_process import GRAPHVIZ
-from passlens.engine.view.drawing.routing import Router
+from passlens.engine.view.drawing.layout.graphviz_process import GRAPHVIZ
+from passlens.engine.view.drawing.layout.routing import Router
 from passlens.engine.view.scene import Box, Point
 
 _POINTS_PER_INCH = 72
@@ -33,7 +33,7 @@ class Plan(NamedTuple):
     edges: tuple[tuple[int, int], ...]
 
 
-class Layout(NamedTuple):
+class Geometry(NamedTuple):
     """The top is at y = 0 and the spine, which the ports lie around, at x = 0."""
 
     bounds: Box
@@ -44,7 +44,7 @@ class Layout(NamedTuple):
 
 
 @lru_cache(maxsize=2048)
-def lay_out(plan: Plan) -> Layout:
+def lay_out(plan: Plan) -> Geometry:
     drawn = GRAPHVIZ.lay_out(_source(plan))
     if _numbers(drawn["bb"])[2] > _WIDEST and (stairs := _stairs(plan)):
         drawn = min(drawn, GRAPHVIZ.lay_out(_source(plan, stairs)), key=lambda each: _numbers(each["bb"])[2])
@@ -69,11 +69,11 @@ def lay_out(plan: Plan) -> Layout:
     return routed(plan, Router(boxes, plan.edges, lines, dict.fromkeys(opening.values(), _FRAME_TITLE)))
 
 
-def routed(plan: Plan, router: Router) -> Layout:
+def routed(plan: Plan, router: Router) -> Geometry:
     frames = _frames(plan, router.boxes)
     passed = [Box(x, y, 0, 0) for route in router.routes for x, y in route]
     bounds = Box.around([Box(0, 0, 0, 0), *router.boxes, *frames.values(), *passed])
-    return Layout(bounds, router.boxes, router.routes, frames)
+    return Geometry(bounds, router.boxes, router.routes, frames)
 
 
 def _stairs(plan: Plan) -> list[tuple[int, int]]:

@@ -14,8 +14,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from passlens.engine.view.drawing.arrangement import Arrangement, Name, arrange
-from passlens.engine.view.drawing.layout import Plan, Slot
+from passlens.engine.view.drawing.layout.fresh import Plan, Slot
+from passlens.engine.view.drawing.layout.in_place import Arrangement, Name, arrange
 from passlens.engine.view.scene import Box, Point
 
 Key: TypeAlias = int | str
@@ -62,7 +62,7 @@ class Block(NamedTuple):
 Measure: TypeAlias = Callable[[Key | Stub], tuple[float, float, Sequence[FrameKey]]]
 
 
-class Sheet:
+class Layout:
     """`order` is topological. An edge may have one end that is not in it. A block starts at each of `breaks`.
 
     The boxes of the `earlier` blocks stay together, across breaks too, and in their places. Of two that
@@ -245,7 +245,7 @@ class Sheet:
 
         plan = Plan(tuple(slots), tuple((numbers[tail], numbers[head]) for tail, head, _ in wires))
         self.arrangements[index] = arrange(tuple(names), plan, self.arrangements.get(index))
-        layout = self.arrangements[index].layout
+        layout = self.arrangements[index].geometry
         routes = [
             Route(edges, points, not slots[numbers[head]].rank)
             for (_, head, edges), points in zip(wires, layout.routes, strict=True)

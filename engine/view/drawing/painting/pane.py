@@ -8,13 +8,12 @@ from collections.abc import Collection, Sequence
 from itertools import pairwise
 
 from passlens.engine.view import wording
-from passlens.engine.view.drawing.card_painter import BLOCKS, BRIEF, FULL, CardPainter, Look
 from passlens.engine.view.drawing.cards import ROW_SIZE
-from passlens.engine.view.drawing.diagram import band_key
-from passlens.engine.view.drawing.overview import paint_overview
+from passlens.engine.view.drawing.layout.routing import curve
+from passlens.engine.view.drawing.layout.stack import BLOCK_GAP, Block, Edge, FrameKey, Key, Route, Stub
+from passlens.engine.view.drawing.painting.card import BLOCKS, BRIEF, FULL, CardPainter, Look
+from passlens.engine.view.drawing.painting.overview import paint_overview
 from passlens.engine.view.drawing.picture import Picture, Side
-from passlens.engine.view.drawing.routing import curve
-from passlens.engine.view.drawing.sheet import BLOCK_GAP, Block, Edge, FrameKey, Key, Route, Stub
 from passlens.engine.view.scene import Box, Path, Point, Rect, Region, Shape, Text
 from passlens.engine.view.theme import MARKS
 
@@ -25,15 +24,15 @@ _LABEL_ROOM = 28
 
 def prepare(picture: Picture, view: Box, zoom: float, seconds: float = math.inf) -> bool:
     """Lay out the blocks in view, from the middle outwards. False if some were still left after `seconds`."""
-    sheet, deadline = picture.sheet, time.perf_counter() + seconds
+    layout, deadline = picture.layout, time.perf_counter() + seconds
     while not _is_overview(picture, zoom):
-        middle = sheet.block_at(view.centre[1])
-        missing = [number for number in _blocks_in(picture, view) if sheet.blocks[number] is None]
+        middle = layout.block_at(view.centre[1])
+        missing = [number for number in _blocks_in(picture, view) if layout.blocks[number] is None]
         if not missing:
             break
         if time.perf_counter() > deadline:
             return False
-        sheet.block(min(missing, key=lambda number: abs(number - middle)), middle)
+        layout.block(min(missing, key=lambda number: abs(number - middle)), middle)
     return True
 
 
@@ -45,8 +44,8 @@ def paint(
         return paint_overview(picture, sides, view, zoom, look)
     painter = _Painter(picture, sides, view, zoom, look)
     numbers = _blocks_in(picture, view)
-    painter.bands(numbers)
-    blocks = [(block, float(picture.sheet.tops[n])) for n in numbers if (block := picture.sheet.blocks[n])]
+    painter.groups(numbers)
+    blocks = [(block, float(picture.layout.tops[n])) for n in numbers if (block := picture.layout.blocks[n])]
     painter.frames(numbers)
     for upper, lower in pairwise(blocks):
         painter.joints(*upper, *lower)
@@ -60,11 +59,11 @@ def paint(
 
 
 def _is_overview(picture: Picture, zoom: float) -> bool:
-    return zoom < BLOCKS and picture.sheet.is_long
+    return zoom < BLOCKS and picture.layout.is_long
 
 
 def _blocks_in(picture: Picture, view: Box) -> range:
-    return range(picture.sheet.block_at(view.y - BLOCK_GAP), picture.sheet.block_at(view.bottom + BLOCK_GAP) + 1)
+    return range(picture.layout.block_at(view.y - BLOCK_GAP), picture.layout.block_at(view.bottom + BLOCK_GAP) + 1)
 
 
 class _Painter(CardPainter):
@@ -74,17 +73,17 @@ class _Painter(CardPainter):
         self.borrowed: Collection[Edge] = picture.borrowed[sides[0].number]
         self.band_labels: list[tuple[str, str, float, float]] = []
 
-    def bands(self, numbers: range) -> None:
-        sheet = self.picture.sheet
-        first, last = sheet.cuts[numbers[0]], sheet.cuts[numbers[-1] + 1]
-        for number, band in enumerate(self.picture.bands):
+    def groups(self, numbers: range) -> None:
+        layout = self.picture.layout
+        first, last = layout.cuts[numbers[0]], layout.cuts[numbers[-1] + 1]
+        for number, band in enumerate(self.picture.groups):
             if band.start < last and first < band.end:
-                top, bottom = (sheet.y_at(position) - BLOCK_GAP / 2 for position in (band.start, band.end))
+                top, bottom = (layout.y_at(position) - BLOCK_GAP / 2 for position in (band.start, band.end))
                 top -= _LABEL_ROOM / self.zoom * (number == 0)
                 top, bottom = max(top, self.view.y), min(bottom, self.view.bottom)
                 if number % 2 and top < bottom:
                     self.shapes.append(Rect(Box(self.view.x, top, self.view.width, bottom - top), "band"))
-                self.band_labels.append((band.label, band_key(band), top, bottom))
+                self.band_labels.append((band.label, band.key, top, bottom))
 
     def band_label(self, label: str, key: str, top: float, bottom: float) -> None:
         """It stays in the pane's corner for as long as its band is in view."""
@@ -102,11 +101,11 @@ class _Painter(CardPainter):
 
     def frames(self, numbers: range) -> None:
         """One that spans blocks is one outline around its pieces."""
-        sheet = self.picture.sheet
+        layout = self.picture.layout
         pieces: dict[FrameKey, list[Box]] = {}
         titled: set[FrameKey] = set()
         for number in numbers:
-            block, top, start, end = sheet.blocks[number], sheet.tops[number], *sheet.cuts[number : number + 2]
+            block, top, start, end = layout.blocks[number], layout.tops[number], *layout.cuts[number : number + 2]
             shown = self._frames_at(start, end) if block and block.frames else ()
             for frame, box in block.frames if block else ():
                 if frame in shown:
@@ -116,14 +115,14 @@ class _Painter(CardPainter):
                     elif frame not in pieces:
                         titled.add(frame)
                     if frame in self._frames_at(end, end + 1):
-                        bottom = float(sheet.tops[number + 1]) - BLOCK_GAP / 2
+                        bottom = float(layout.tops[number + 1]) - BLOCK_GAP / 2
                     pieces.setdefault(frame, []).append(box._replace(y=y, height=bottom - y))
         for frame, boxes in pieces.items():
             if any(box.meets(self.view) for box in boxes):
                 self._frame(boxes, frame[1] * (frame in titled))
 
     def _frames_at(self, start: int, end: int) -> set[FrameKey]:
-        slots = self.picture.sheet.order[max(start, 0) : end]
+        slots = self.picture.layout.order[max(start, 0) : end]
         return {frame for side in self.sides for slot in slots for frame in side.frames(slot)}
 
     def _frame(self, pieces: list[Box], title: str) -> None:
@@ -180,7 +179,7 @@ class _Painter(CardPainter):
         side = side or self.sides[0]
         source = edges[0][0]
         colour, line, dash = "edge", self.edge_width(side, source), MARKS["added"][1]
-        if side.diagram.wiring.only_orders(*map(side.key, edges[0])):  # type: ignore[arg-type]
+        if side.graph.wiring.only_orders(*map(side.key, edges[0])):  # type: ignore[arg-type]
             line, dash = 1.1, (2, 3)
         if side is not self.sides[0]:
             colour, dash = "removed", MARKS["removed"][1]

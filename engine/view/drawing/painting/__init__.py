@@ -1,0 +1,1 @@
+"""The shapes of a picture that is laid out."""
