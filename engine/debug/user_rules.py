@@ -83,6 +83,8 @@ def _rules_in(names: dict[str, Any], file: Path) -> Sequence[Rule]:
 
 class _Guarded(Rule):
     def __init__(self, rule: Rule) -> None:
+        if unfilled := rule.unfilled_parameters():
+            raise PassError(f"the rule {rule.name} takes {unfilled[0]!r}, which its pattern does not name")
         vars(self).update(vars(rule))
 
     def attempt(

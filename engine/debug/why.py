@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from passlens.engine.debug.node_lookup import NodeLike, find_node
 from passlens.engine.debug.pipelines import RulesLike, as_rules
+from passlens.engine.debug.user_rules import UserRules
 from passlens.engine.errors import PassError
 from passlens.engine.ir import OPERATORS, Module, Ref
 from passlens.engine.ir.conditions import Condition, checklist
@@ -121,6 +122,16 @@ def preview(module: Module, rules: RulesLike) -> list[Attempt]:
         for rule in index[type(root.op)]:
             found += sorted(_attempts(rule, own.name, module, root, memo), key=_nearness)[-1:]
     return sorted(found, key=_nearness, reverse=True)
+
+
+def idle_rules(run: Run) -> Iterator[tuple[Rule, Attempt | None]]:
+    """Each of the user's rules that never fired, with its nearest attempt on the model as loaded or on the result."""
+    fired = {rewrite.rule for rewrite in run.trace}
+    own = {rule.name: rule for each in run.pipeline.passes if isinstance(each, UserRules) for rule in each.rules}
+    for name, rule in own.items():
+        if name not in fired:
+            attempts = (attempt for module in (run.start, run.result) for attempt in preview(module, rule)[:1])
+            yield rule, max(attempts, key=_nearness, default=None)
 
 
 def conditions_met(step: Step) -> list[Condition]:

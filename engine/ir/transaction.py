@@ -82,6 +82,11 @@ class Transaction(Builder):
         return [(self.module[old], self[new]) for old, new in self._replacements.items()]
 
     @property
+    def has_edits(self) -> bool:
+        """Whether it touches the module. New nodes that nothing is to read do not."""
+        return bool(self._replacements or self._definitions) or any(id in self.module.nodes for id in self.staged)
+
+    @property
     def rewires_wide_node(self) -> bool:
         """Whether all that it does is forward old values, one of them into a wide node."""
         nodes, users = self.module.nodes, self.users

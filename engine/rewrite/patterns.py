@@ -70,8 +70,12 @@ class Pattern:
         """Whether a node of this kind could match, given the kinds of its inputs."""
         return self.admits(kind)
 
+    def names(self) -> set[str]:
+        """The names that a match may hand to the rule."""
+        return set()
 
-PatternLike: TypeAlias = "Pattern | str"
+
+PatternLike: TypeAlias = "Pattern | str | float"
 
 
 def _bind(search: Search, name: str, id: int, match: Match) -> list[Match]:
@@ -89,6 +93,9 @@ class _Any(Pattern):
     def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
         return _bind(search, self.name, id, so_far) if id else search.miss(so_far, id, "{} is given")
 
+    def names(self) -> set[str]:
+        return {self.name}
+
 
 class const(Pattern):
     """A constant."""
@@ -103,6 +110,9 @@ class const(Pattern):
 
     def admits(self, kind: type[Operator]) -> bool:
         return kind is Const
+
+    def names(self) -> set[str]:
+        return {self.name}
 
 
 class number(const):
@@ -149,6 +159,9 @@ class optional(Pattern):
     def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
         return self.pattern.match(search, id, so_far) if id else [so_far]
 
+    def names(self) -> set[str]:
+        return self.pattern.names()
+
 
 class either(Pattern):
     """Any of several spellings, tried in order. A name that the matching one lacks is None."""
@@ -164,6 +177,9 @@ class either(Pattern):
 
     def fits(self, kind: type[Operator], inputs: InputKinds) -> bool:
         return any(pattern.fits(kind, inputs) for pattern in self.patterns)
+
+    def names(self) -> set[str]:
+        return {name for pattern in self.patterns for name in pattern.names()}
 
 
 class rest:
@@ -211,6 +227,9 @@ class CallPattern(Pattern):
             all(each is None or pattern.admits(each) for pattern, each in zip(self.inputs, order, strict=False))
             for order in orders
         )
+
+    def names(self) -> set[str]:
+        return {self._name, self.rest.name if self.rest else ""}.union(*(each.names() for each in self.inputs))
 
     def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
         node = search.nodes[id] if id else None
@@ -266,13 +285,21 @@ class _Operators:
     """`op.Relu("x")`, `op["Min", "Max"]("x", "y")`, or `op.where(test, description)("x")`."""
 
     def __getattr__(self, name: str) -> PatternMaker:
-        if name not in OPERATORS:
-            raise AttributeError(f"there is no operator {name!r}")
-        return self[(name,)]
+        return self[name]
 
-    def __getitem__(self, names: tuple[str, ...]) -> PatternMaker:
-        kinds = frozenset(OPERATORS[name] for name in names)
-        return self.where(kinds.__contains__, f"{'an' if names[0][0] in 'AEIO' else 'a'} {' or '.join(names)}")
+    def __getitem__(self, names: str | tuple[str, ...]) -> PatternMaker:
+        names = (names,) if isinstance(names, str) else names
+        if unknown := [name for name in names if name not in OPERATORS]:
+            raise AttributeError(f"there is no operator {unknown[0]!r}")
+        kinds, listed = frozenset(OPERATORS[name] for name in names), " or ".join(names)
+
+        def call(*inputs: PatternLike | rest, **attrs: Any) -> CallPattern:
+            for name in attrs:
+                if not any(name in kind.defaults for kind in kinds):
+                    raise TypeError(f"{listed} has no attribute {name!r}")
+            return CallPattern(kinds.__contains__, f"{'an' if listed[0] in 'AEIO' else 'a'} {listed}", inputs, attrs)
+
+        return call
 
     def where(self, admits: Callable[[type[Operator]], bool], description: str) -> PatternMaker:
         return lambda *inputs, **attrs: CallPattern(admits, description, inputs, attrs)
@@ -288,7 +315,13 @@ def any_call() -> CallPattern:
 
 
 def as_pattern(pattern: PatternLike) -> Pattern:
-    return _Any(pattern) if isinstance(pattern, str) else pattern
+    if isinstance(pattern, Pattern):
+        return pattern
+    if isinstance(pattern, str):
+        return _Any(pattern)
+    if isinstance(pattern, int | float):
+        return number(pattern)
+    raise TypeError(f'a pattern is a call such as op.Relu("x"), a name or a number, not a {type(pattern).__name__}')
 
 
 class any_node(Pattern):

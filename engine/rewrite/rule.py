@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
@@ -10,7 +11,7 @@ from typing import Any, Self
 from passlens.engine.errors import IllTyped, PassError
 from passlens.engine.ir import Module, Operator, Ref, Refusal, TensorType, dtypes, require
 from passlens.engine.ir.conditions import Condition, checklist
-from passlens.engine.rewrite.patterns import CallPattern, InputKinds, Match, Miss, Pattern, Search, either
+from passlens.engine.rewrite.patterns import CallPattern, InputKinds, Match, Miss, Pattern, Search, as_pattern, either
 from passlens.engine.rewrite.rewriter import Fidelity, Rewriter
 
 Build = Callable[..., Ref | None]
@@ -50,6 +51,12 @@ class Rule:
     def given(self, **options: Any) -> Self:
         """This rule, with values for parameters of its function that are not in the pattern."""
         return self._with(_options={**self._options, **options})
+
+    def unfilled_parameters(self) -> list[str]:
+        """Those of the function that nothing gives a value, as when one is misspelt."""
+        known = {"b", "root", *self.pattern.names(), *self._options}
+        parameters = inspect.signature(self.build).parameters.values()
+        return [each.name for each in parameters if each.name not in known and each.default is each.empty]
 
     def admits(self, kind: type[Operator]) -> bool:
         return issubclass(kind, self._roots) and self.pattern.admits(kind)
@@ -104,6 +111,8 @@ class Rule:
             if result == root:
                 raise Refusal("the replacement differs from {}", root)
             b.conclude(root, result, activation)
+        elif not b.has_edits:
+            raise Refusal("the rule returns a replacement")
         if len(b.matched) > entered:
             b.require_sole_readers()
         if regroups:
@@ -129,8 +138,8 @@ def rule(
     The engine refuses a replacement whose type is not provably the root's, unless the rule `proves_shape` itself.
     A rounding rule applies only to floats, unless it `takes_integers`, and its new constants must be finite.
     """
-    pattern = patterns[0] if len(patterns) == 1 else either(*patterns)
-    return lambda build: Rule(pattern, build, fidelity, proves_shape, takes_integers)
+    pattern = as_pattern(patterns[0]) if len(patterns) == 1 else either(*patterns)
+    return lambda build: Rule(pattern, build, Fidelity(fidelity), proves_shape, takes_integers)
 
 
 def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:

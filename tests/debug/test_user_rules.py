@@ -11,6 +11,8 @@ from passlens.engine.debug.why import preview
 from passlens.engine.errors import PassError, PasslensError
 from passlens.engine.formats.text import parse
 from passlens.engine.ir import Cursor
+from passlens.engine.passes import all_passes
+from passlens.engine.rewrite import Rule, RulePass
 
 MODULE = "fn main(%x: f32[4]) { %n = Neg(Mul(%x, Exp(1.0)))  Add(Add(Neg(Neg(Exp(%x))), Neg(%n)), %n) }"
 HEADER = "from passlens.engine.rewrite import op, rule\n@rule(op.Neg(op.Neg('x')))\ndef twice(x):\n"
@@ -87,3 +89,39 @@ def test_a_generated_rule_matches_the_nodes_that_it_came_from(rule_file):
     assert match.failed is None and {ref.id for ref in match.matched} == set(ids)
     with pytest.raises(PasslensError, match="lead to one"):
         rule_source(module, [ref.id for ref in module if ref.op.name in ("Neg", "Cast")])
+
+
+@pytest.mark.parametrize(
+    ("decorator", "parameters", "message"),
+    [
+        ("@rule(op.Neg('x'))", "b, y", "takes 'y', which its pattern does not name"),
+        ("@rule(op.Neg('x', alpha=1))", "x", "line 2: TypeError: Neg has no attribute 'alpha'"),
+        ("@rule(op['Neg', 'abs']('x'))", "x", "no operator 'abs'"),
+        ("@rule(op.Neg)", "x", "a pattern is a call such as"),
+        ("@rule", "x", "a pattern is a call such as"),
+        ("@rule(op.Neg('x'), fidelity='close')", "x", "'close' is not a valid Fidelity"),
+    ],
+)
+def test_a_slip_in_a_rule_is_named_when_it_is_loaded(rule_file, decorator, parameters, message):
+    header = f"from passlens.engine.rewrite import op, rule\n{decorator}\ndef mine({parameters}):\n"
+    with pytest.raises(PassError, match=message):
+        load_rules(rule_file("return x", header))
+
+
+def test_a_number_in_a_pattern_is_a_constant_of_that_value(rule_file):
+    path = rule_file(
+        "return b.Add(x, x)", HEADER.replace("op.Neg(op.Neg('x'))", "op.Mul('x', 2)").replace("(x)", "(b, x)")
+    )
+    attempts = preview(parse("fn main(%x: f32[4]) { Mul(Mul(2.0, %x), 3.0) }"), path)
+    assert [attempt.failed is None for attempt in attempts] == [True, False]
+
+
+def test_a_rule_that_forgets_to_return_is_no_match(rule_file):
+    nearest = preview(parse(MODULE), rule_file("b.Identity(x)", HEADER.replace("(x)", "(b, x)")))[0]
+    assert nearest.failed.expected == "the rule returns a replacement"
+
+
+def test_every_parameter_of_our_own_rules_is_filled():
+    passes = [kind() for kind in all_passes() if issubclass(kind, RulePass) and not kind.example_pipeline]
+    rules = [rule for each in passes for rule in each.select() if type(rule) is Rule]  # hooks are called otherwise
+    assert rules and [rule for rule in rules if rule.unfilled_parameters()] == []

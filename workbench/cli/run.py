@@ -18,7 +18,7 @@ from passlens.workbench.cli.options import FILE, Request, as_json, model_options
 from passlens.workbench.cli.progress import progress_bar
 from passlens.workbench.cli.reports import echo_json, echo_verdict, verdict_json
 from passlens.workbench.cli.table import echo_table
-from passlens.workbench.cli.terminal import echo
+from passlens.workbench.cli.terminal import echo, styled
 
 
 @click.command("run")
@@ -86,5 +86,15 @@ def _echo_summary(run: Run, output: Path | None) -> None:
             echo()
     if any(member.name == "default" for member in run.pipeline.passes) and (gain := gain_from_opset(run.result)):
         echo(f"--opset {gain.opset} would leave at most {gain.nodes:,} nodes, by fusing {', '.join(gain.operators)}")
+    if has_user_rules(run.pipeline):
+        _echo_idle_rules(run)
     written = f", written to {output}" if output else ""
     echo(f"{run.start.call_count:,} → {run.result.call_count:,} nodes in {len(run):,} rewrites{written}")
+
+
+def _echo_idle_rules(run: Run) -> None:
+    from passlens.engine.debug.why import idle_rules
+
+    for rule, nearest in idle_rules(run):
+        reason = f"nearest at {nearest.root}, {nearest.failed or 'it matches'}" if nearest else "no node is its root"
+        echo(styled(f"{rule.name} never fired: {reason}", fg="yellow"))

@@ -94,6 +94,9 @@ class product(CallPattern):
         opens = any(each.name in _POWERS for each in kinds)
         return self.admits(kind) and (opens or all(any(map(pattern.admits, kinds)) for pattern in self.patterns))
 
+    def names(self) -> set[str]:
+        return {self.others}.union(*(pattern.names() for pattern in (self.name, *self.patterns)))
+
     def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
         if not id or search.nodes[id].op.name not in _POWERS:
             return search.miss(so_far, id, "{} is a product")

@@ -37,6 +37,9 @@ class _before_linear_nodes(Pattern):
     def fits(self, kind: type[Operator], inputs: InputKinds) -> bool:
         return self.pattern.fits(kind, inputs)
 
+    def names(self) -> set[str]:
+        return self.pattern.names()
+
     def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
         readers = (search.nodes[user].op for user in search.module.users[id])
         if search.misses is None and not all(reader.name in _TAKERS or _is_passed(reader) for reader in readers):

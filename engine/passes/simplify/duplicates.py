@@ -58,6 +58,9 @@ class _repeated_call(Pattern):
     def admits(self, kind: type[Operator]) -> bool:
         return is_plain_call(kind) or kind is Item
 
+    def names(self) -> set[str]:
+        return {"first"}
+
     def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
         if (table := search.memo.get(self)) is None:
             table = search.memo[self] = _Table(search.module, self.any_order)

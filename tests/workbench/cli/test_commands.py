@@ -124,3 +124,11 @@ def test_run_loads_no_heavy_library_and_ignores_a_users_engine_py(tmp_path):
 def test_a_verified_report_of_a_wrong_run_is_written_and_ends_with_status_1(passlens):
     assert passlens("show", "example:wrong_rewrite", "-o", "report.html", "--verify").exit_code == 1
     assert Path("report.html").stat().st_size
+
+
+def test_run_says_what_stopped_a_rule_of_yours_that_never_fired(passlens):
+    source = (
+        "from passlens.engine.rewrite import op, rule\n@rule(op.Relu(op.Exp('x')))\ndef idle(b, x): return b.Exp(x)"
+    )
+    Path("mine.py").write_text(source)
+    assert "idle never fired: nearest at Relu" in passlens("run", "example:convnet", "--rules", "mine.py").stdout
