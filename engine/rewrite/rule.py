@@ -55,7 +55,7 @@ class Rule:
     def unfilled_parameters(self) -> list[str]:
         """Those of the function that nothing gives a value, as when one is misspelt."""
         known = {"b", "root", *self.pattern.names(), *self._options}
-        parameters = inspect.signature(self.build).parameters.values()
+        parameters = inspect.signature(self.build, follow_wrapped=False).parameters.values()
         return [each.name for each in parameters if each.name not in known and each.default is each.empty]
 
     def admits(self, kind: type[Operator]) -> bool:

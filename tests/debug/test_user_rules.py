@@ -12,7 +12,7 @@ from passlens.engine.errors import PassError, PasslensError
 from passlens.engine.formats.text import parse
 from passlens.engine.ir import Cursor
 from passlens.engine.passes import all_passes
-from passlens.engine.rewrite import Rule, RulePass
+from passlens.engine.rewrite import RulePass
 
 MODULE = "fn main(%x: f32[4]) { %n = Neg(Mul(%x, Exp(1.0)))  Add(Add(Neg(Neg(Exp(%x))), Neg(%n)), %n) }"
 HEADER = "from passlens.engine.rewrite import op, rule\n@rule(op.Neg(op.Neg('x')))\ndef twice(x):\n"
@@ -123,5 +123,5 @@ def test_a_rule_that_forgets_to_return_is_no_match(rule_file):
 
 def test_every_parameter_of_our_own_rules_is_filled():
     passes = [kind() for kind in all_passes() if issubclass(kind, RulePass) and not kind.example_pipeline]
-    rules = [rule for each in passes for rule in each.select() if type(rule) is Rule]  # hooks are called otherwise
+    rules = [rule for each in passes for rule in each.select()]
     assert rules and [rule for rule in rules if rule.unfilled_parameters()] == []
