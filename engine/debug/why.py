@@ -109,10 +109,6 @@ class WhyNot:
         return attempt.failed is None and has_run, attempt.is_near, nearness
 
 
-def why_not(run: Run, node: NodeLike, step: int, module: Module | None = None) -> list[Attempt]:
-    return WhyNot(run, step, module).at(node)
-
-
 def preview(module: Module, rules: RulesLike) -> list[Attempt]:
     """Where rules would fire, and then where they nearly would, the nearest first. Nothing is changed."""
     own = as_rules(rules)

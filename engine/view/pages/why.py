@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from passlens.engine.debug.why import Attempt, why_not
+from passlens.engine.debug.why import Attempt, WhyNot
 from passlens.engine.rewrite import LOSSY
 from passlens.engine.view import wording
 from passlens.engine.view.events import Action, Change
@@ -23,11 +23,15 @@ def why_page(focus: Focus) -> Page:
     if pick is None:
         return Page("Why not?", "Select a node to see which rules nearly matched there, and what stopped each.")
     snapshot = moment.side(pick.side)
+    return attempts_page(moment, pick, WhyNot(moment.run, snapshot.step, snapshot.module).at(pick.id))
+
+
+def attempts_page(moment: Moment, pick: Pick, attempts: Sequence[Attempt], most: int = _MOST_RULES) -> Page:
+    snapshot = moment.side(pick.side)
     snapshot.measured()
-    attempts = why_not(moment.run, pick.id, snapshot.step, snapshot.module)
     sections = [
         Section(attempt.rule.name, [*checklist(snapshot, pick.side, attempt), *_remedy(moment, snapshot, attempt)])
-        for attempt in attempts[:_MOST_RULES]
+        for attempt in attempts[:most]
     ]
     subtitle = f"{wording.count(len(attempts), 'rule')} could take it in; the nearest come first."
     return Page(
