@@ -15,7 +15,10 @@ ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
 WITH_EXAMPLES = [
     *sorted(DOCS.glob("tasks/*.md")),
-    *(DOCS / f"{name}.md" for name in ("python", "extending", "ir", "relay", "luci", "layouts")),
+    *(
+        DOCS / f"{name}.md"
+        for name in ("getting-started", "rules", "python", "extending", "ir", "relay", "luci", "layouts")
+    ),
 ]
 
 
