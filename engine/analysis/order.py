@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
+from heapq import heappop, heappush
 
 from passlens.engine.analysis.dominators import PostDominatorTree
 from passlens.engine.ir import ABSENT, Fn, Let, Module, OperatorValue
@@ -19,6 +20,7 @@ class PostDfs:
         self.function = function or module.main.id
         #: The index of each node by its id, in order.
         self.index = _number(module, self.function)
+        self._walks_left = len(self.index) // 2
 
     @cached_property
     def dominator(self) -> dict[int, int]:
@@ -42,6 +44,23 @@ class PostDfs:
             for source in sources:
                 flows.setdefault(source, []).append(edge)
         return found
+
+    def dominator_of(self, id: int) -> int:
+        """One entry of `dominator`. The paths from most nodes soon meet, so it follows them while that is cheaper."""
+        index, module, ahead, seen = self.index, self.module, [(0, id)], {id}
+        while self._walks_left > 0 and not self._bound_values:
+            _, at = heappop(ahead)
+            if at != id and not ahead:
+                return at
+            self._walks_left -= len(module.users[at])
+            for user in module.users[at]:
+                op, inputs = module.nodes[user][:2]
+                if user in index and user not in seen and (type(op) is not Fn or inputs[-1] == at):
+                    seen.add(user)
+                    heappush(ahead, (index[user], user))
+            if not ahead:
+                return ABSENT
+        return self.dominator[id]
 
     def dominator_index(self, id: int) -> int:
         """The index of a node's immediate post-dominator, or -1."""

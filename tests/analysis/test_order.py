@@ -1,6 +1,8 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from passlens import engine
 from passlens.engine.analysis.dominators import PostDominatorTree
 from passlens.engine.analysis.order import PostDfs
 from passlens.engine.formats.text import parse
@@ -57,3 +59,11 @@ def test_a_deep_ladder_with_far_edges():
     for id in range(count, 1, -1):
         tree.add(id, [(id + 1, 0)])
     assert {tree.add(count + 1 + id, [(id, 0), (count, 1)]) for id in range(2, count)} == {count}
+
+
+@pytest.mark.parametrize("pipeline", ["none", "FuseOps", "ToANormalForm"])
+@pytest.mark.parametrize("name", ["convnet", "transformer", "control_flow"])
+def test_one_dominator_is_the_same_as_among_all(name, pipeline):
+    module = engine.run(f"example:{name}", pipeline).result
+    whole = PostDfs(module)
+    assert {id: PostDfs(module).dominator_of(id) for id in whole.index} == whole.dominator

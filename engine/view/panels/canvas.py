@@ -120,15 +120,19 @@ class Canvas(Surface):
             slots = list(layout.order[first : last : max((last - first) // 200, 1)])
         return [key for slot in slots if isinstance(key := side.key(slot), int)]
 
+    def place_camera(self) -> None:
+        """Make the moves that have been waiting for the size of the view."""
+        if aim := self._aim:
+            self._aim = None
+            aim()
+
     def draw(self) -> Scene:
         session, picture, camera = self.session, self.picture, self.camera
         if picture is None:
             return Scene(self.width, self.height)
         session.jobs.end_pause()
         session.jobs.give_way()
-        if aim := self._aim:
-            self._aim = None
-            aim()
+        self.place_camera()
         done = prepare(picture, self.view, camera.zoom, _LAYOUT_PER_FRAME)
         look = Look(
             session.selection,

@@ -32,7 +32,7 @@ class Minimap(Surface):
             return Scene(self.width, self.height, background="panel")
         snapshot, diff = moment.after, moment.diff
         shapes = list(self._stripe(snapshot))
-        if seen := self._ys(snapshot, session.canvas.nodes_in_view()):
+        if seen := self.ys(snapshot, session.canvas.nodes_in_view()):
             top, bottom = min(seen), max(seen) + self._length / len(snapshot.calls)
             window = Box(2, top, self.width - 4, bottom - top).grown(0 if bottom - top > 6 else 1.5)
             shapes += [
@@ -40,14 +40,14 @@ class Minimap(Surface):
                 Rect(window, stroke="accent", line=1.2, radius=3),
             ]
         markers = [
-            ("hit", _STRIPE + 9, self._ys(snapshot, session.search.ids)),
-            ("peak", _STRIPE + 18, self._ys(snapshot, [moment.after.memory.peak_node])),
+            ("hit", _STRIPE + 9, self.ys(snapshot, session.search.ids)),
+            ("peak", _STRIPE + 18, self.ys(snapshot, [moment.after.memory.peak_node])),
         ]
         if diff:
             markers += [
-                ("removed", _STRIPE + 9, self._ys(moment.before, diff.removed)),
-                ("changed", _STRIPE + 9, self._ys(snapshot, diff.changed.values())),
-                ("added", _STRIPE + 9, self._ys(snapshot, diff.added)),
+                ("removed", _STRIPE + 9, self.ys(moment.before, diff.removed)),
+                ("changed", _STRIPE + 9, self.ys(snapshot, diff.changed.values())),
+                ("added", _STRIPE + 9, self.ys(snapshot, diff.added)),
             ]
         for role, x, ys in markers:
             rows = {y // _ROW * _ROW for y in ys}
@@ -69,7 +69,8 @@ class Minimap(Surface):
     def _length(self) -> float:
         return max(self.height - 2 * _MARGIN, _ROW)
 
-    def _ys(self, snapshot: Snapshot, ids: Iterable[int]) -> list[float]:
+    def ys(self, snapshot: Snapshot, ids: Iterable[int]) -> list[float]:
+        """Where these nodes lie on the strip, of those that are counted."""
         if snapshot.memory is None:
             return []
         places, scale = snapshot.call_places, self._length / max(len(snapshot.calls), 1)

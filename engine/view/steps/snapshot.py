@@ -28,7 +28,7 @@ class Snapshot:
         #: The nodes that are counted, in post-dfs order, and the place of each among them.
         self.calls: list[int] = []
         self.call_places: dict[int, int] = {}
-        self._dominators: dict[int, int] = {}
+        self._orders: list[PostDfs] = []
         self._measuring = threading.Lock()
         self._costs: dict[int, Cost] | None = None
 
@@ -51,9 +51,9 @@ class Snapshot:
         with self._measuring:  # the inspector and the figures ask at once, and one of them should do the work
             if self.memory is None:
                 index: dict[int, int] = {}
-                for order in (PostDfs(self.module, function) for function in self.module.functions.values()):
+                self._orders = [PostDfs(self.module, function) for function in self.module.functions.values()]
+                for order in self._orders:
                     index.update(order.index)
-                    self._dominators.update(order.dominator)
                 nodes = self.module.nodes
                 self.calls = [id for id in index if is_counted(nodes[id])]
                 self.call_places = dict(zip(self.calls, count()))
@@ -76,7 +76,7 @@ class Snapshot:
 
     def dominator(self, id: int) -> int:
         """The id of a node's immediate post-dominator, or 0."""
-        return self._dominators.get(id, 0)
+        return next((order.dominator_of(id) for order in reversed(self._orders) if id in order.index), 0)
 
     def costs(self) -> dict[int, Cost]:
         if self._costs is None:
