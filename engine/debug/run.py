@@ -86,12 +86,14 @@ class Run:
         #: The step at which it was saved, if it was read from a file.
         self.saved_step: int | None = None
         self._touching: tuple[int, dict[int, list[int]]] = 0, {}
+        #: The step that `module_at` last gave, so that it reaches the next at the cost of one rewrite.
+        self._visited = 0, start
 
     def execute(self, watch: Callable[[Run], None] | None = None) -> Run:
         """Run the pipeline, once. `watch` is called after each rewrite and before each pass; it may cancel."""
         if self.ended:
             return self
-        module = self.module_at(len(self))
+        module = self.cursor().seek(len(self))
         module.recorder = recorder = _Recorder(self, module, watch)
         context = PassContext.current()
         try:
@@ -143,7 +145,10 @@ class Run:
         """A module of your own at `step`. To visit many steps, use a `cursor`."""
         if not 0 <= step <= len(self):
             raise NoSuchStep(f"there is no step {step}; the last is {len(self):,}")
-        return self.cursor().seek(step)
+        visited, module = self._visited
+        cursor = Cursor(module, self.trace, visited) if abs(step - visited) < step else self.cursor()
+        self._visited = step, cursor.seek(step)
+        return cursor.module.copy()
 
     def pass_at(self, step: int) -> PassRecord:
         """The pass that made the rewrite `step`."""

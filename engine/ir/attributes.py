@@ -36,7 +36,7 @@ class Attributes:
             # None is tested apart because numpy says that float64 equals it.
             if (value is not None) if defaults[name] is None else (value != defaults[name]):
                 own[name] = value
-        if missing := self._required - own.keys():
+        if self._required and (missing := self._required - own.keys()):
             raise IllTyped(f"{type(self).__name__} needs the attribute {min(missing)!r}")
 
     @property

@@ -40,11 +40,11 @@ class Rewrite(NamedTuple):
 
 
 class Cursor:
-    """A module of one's own, at any step of a trace that may still be growing. Step 0 is the start."""
+    """A module of one's own, at any step of a trace that may still be growing. It begins as `module`, at `step`."""
 
-    def __init__(self, start: Module, trace: Sequence[Rewrite]) -> None:
-        self.module = start.copy()
-        self.step = 0
+    def __init__(self, module: Module, trace: Sequence[Rewrite], step: int = 0) -> None:
+        self.module = module.copy()
+        self.step = step
         self._trace = trace
 
     def seek(self, step: int) -> Module:

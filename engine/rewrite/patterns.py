@@ -59,6 +59,9 @@ class Search:
 class Pattern:
     """Something that a value may match, in several ways."""
 
+    #: A quick test that a node must pass to match, given the module's nodes.
+    screen: Callable[[Mapping[int, Node], Node], object] | None = None
+
     def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
         raise NotImplementedError
 
@@ -331,6 +334,7 @@ class any_node(Pattern):
         self, admits: Callable[[type[Operator]], bool], test: Callable[[Mapping[int, Node], Node], object], fact: str
     ) -> None:
         self._admits, self._test, self._fact = admits, test, fact
+        self.screen = test
 
     def admits(self, kind: type[Operator]) -> bool:
         return self._admits(kind)
