@@ -15,8 +15,6 @@ from passlens.engine.view.scene import Scene, to_json
 from passlens.engine.view.session import Session
 from passlens.widgets.assets import CSS_THEME
 
-_LOG_LINES = 200
-
 
 class Part(NamedTuple):
     """`make` is called again after any of the changes `stale_on`."""
@@ -48,7 +46,7 @@ def inspector(session: Session) -> dict[str, Any]:
 
 def chart_tabs(session: Session) -> dict[str, Any]:
     tab = session.charts.tab
-    return {"tabs": session.charts.tabs, "tab": tab, "log": session.log[-_LOG_LINES:] if tab == LOG else []}
+    return {"tabs": session.charts.tabs, "tab": tab, "log": list(session.log) if tab == LOG else []}
 
 
 def status(session: Session) -> dict[str, Any]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import time
 import traceback
-from collections.abc import Callable, Iterable, Mapping
+from collections import deque
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from psygnal import Signal
@@ -19,6 +20,7 @@ from passlens.engine.view.control.inquiry import Inquiry
 from passlens.engine.view.control.jobs import Job, Jobs
 from passlens.engine.view.control.opening import Opening
 from passlens.engine.view.control.own_rules import OwnRules
+from passlens.engine.view.control.running import Running
 from passlens.engine.view.events import Action, Change, Notice
 from passlens.engine.view.panels.canvas import Canvas
 from passlens.engine.view.panels.charts import Charts
@@ -41,7 +43,7 @@ _HINT = Notice("Press s to step to the next rewrite, and n to skip to the next p
 _PATIENCE = 0.1  # seconds
 #: The pipeline waits this long at most for the first picture to be drawn.
 _FIRST_PICTURE = 2  # seconds
-_LONGEST_NOTICE = 600
+_LONGEST_NOTICE, _LOG_ENTRIES = 600, 200
 #: Up to this many nodes, a picture waits for its figures.
 _MEASURED_FIRST = 20_000
 
@@ -69,11 +71,11 @@ class Session:
         self.selection: list[Pick] = []
         self.hovered: Pick | None = None
         self.notice: Notice | None = None
-        self.log: list[str] = []
+        self.log: deque[str] = deque(maxlen=_LOG_ENTRIES)
         self._spots: list[Spot] = []
         self._wanted: int | None = None
-        self._after_run: Callable[[], None] | None = None
         self._reveal = False
+        self.running: Running = Running(self)
         self.inquiry: Inquiry = Inquiry(self)
         self.editing: Editing = Editing(self)
         self.rules: OwnRules = OwnRules(self)
@@ -136,7 +138,7 @@ class Session:
     def do(self, command: str, argument: str = "") -> None:
         """Carry out a command of `commands.COMMANDS`. What goes wrong becomes a notice."""
         self.jobs.give_way()
-        if self.notice is _HINT:
+        if self.notice == _HINT:
             self.say(None)
         try:
             commands.COMMANDS[command].act(self, argument)
@@ -154,7 +156,7 @@ class Session:
 
         It lands on `step`, or where the run was saved, or on the first rewrite unless it is to `stay` at the start.
         """
-        self.attempt = opening
+        self.attempt = opening = opening.stamped()
 
         def load(job: Job) -> Timeline:
             run = opening.run()
@@ -169,60 +171,38 @@ class Session:
                 self.inputs = None if self.opening else self.inputs
             self.opening, self._spots, self.step = opening, [], 0
             self.editing.forget()
+            self.inquiry.accusation = None
             self.rules.adopt(timeline.run)
             wanted = timeline.run.saved_step if step is None else step
             wanted = 0 if stay and wanted is None else wanted
             self.show_run(timeline.run, 1 if wanted is None else wanted, timeline=timeline)
-            self.say(_HINT if wanted is None and timeline.run.pipeline.passes else None)
+            if wanted is None and timeline.run.pipeline.passes and self.notice is None:
+                self.say(_HINT)
             self.rules.verify_if_used()
 
         self.jobs.start("open", "Reading the model", load, loaded)
         self.emit(Change.PROGRESS)
 
-    def show_run(
-        self,
-        run: Run,
-        step: int,
-        shared: int = 0,
-        then: Callable[[], None] | None = None,
-        timeline: Timeline | None = None,
-    ) -> None:
+    def show_run(self, run: Run, step: int, shared: int = 0, timeline: Timeline | None = None) -> None:
         """Put `run` on show, execute it, and go to `step`. Its first `shared` steps are those of the open run."""
-        self.jobs.drop("run", "moment", "figures")
+        self.jobs.drop("moment", "figures")
         self._spots = self._spots_at(shared)
         self.timeline = timeline or Timeline(run, self.dims)
-        self._after_run, self.notice, self.hovered = then, None, None
+        self.notice = self.hovered = None
         self.inquiry.forget()
         self.changed.emit(Change.RUN | Change.NOTICE)
         self.seek(min(step, len(run)))
         self._wanted = None if step <= len(run) else step
-
-        def execute(job: Job) -> Run:
-            paused: dict[int, float] = {}
-
-            def watch(run: Run) -> None:
-                turn, began = len(run.passes) - 1, time.perf_counter()
-                job.phase = f"{run.passes[turn].name}: rewrite"
-                job.report(len(run))
-                if run.passes[turn].steps:
-                    paused[turn] = paused.get(turn, 0) + time.perf_counter() - began
-
-            run.execute(watch)
-            for turn, seconds in paused.items():  # giving way to the window is no work of the pass
-                run.passes[turn].seconds -= seconds
-            return run
-
         if self.canvas.picture is None and self.canvas.mode != "text":
             self.jobs.give_way(_FIRST_PICTURE)
-        self.jobs.start("run", "Running the pipeline", execute, self._ended, self._ended)
+        self.running.start(run)
         self.emit(Change.RUN)
 
-    def after_run(self, then: Callable[[], None]) -> None:
-        """Call `then` once the run has ended."""
-        if self.jobs.running("run"):
-            self._after_run = then
-        else:
-            then()
+    def run_has_ended(self) -> None:
+        if self._wanted is not None:
+            self.seek(self._wanted)
+        self.inspector.refresh()  # pages speak of the passes and the steps to come
+        self.inquiry.measure_peaks(asked=False)
 
     def seek(self, step: int, base: int | None = None) -> None:
         """Show `step` against `base`, by default the step before. Both are kept within the run."""
@@ -263,7 +243,7 @@ class Session:
             self.emit(Change.HOVER)
 
     def say(self, notice: Notice | None) -> None:
-        self.notice = notice
+        self.notice = notice and notice._replace(text=notice.text[:_LONGEST_NOTICE])
         if notice and notice is not _HINT:
             self.note(notice.text)
         self.emit(Change.NOTICE)
@@ -281,7 +261,7 @@ class Session:
             self.note("".join(traceback.format_exception(cause)))
             actions += (Action("Traceback", "chart", "log"),) if self.timeline else ()
         text = str(error) if isinstance(error, PasslensError | OSError) else f"passlens itself failed: {error!r}"
-        self.say(Notice(text[:_LONGEST_NOTICE], "warning" if isinstance(error, Cancelled) else "bad", actions))
+        self.say(Notice(text, "warning" if isinstance(error, Cancelled) else "bad", actions))
 
     def poll(self) -> None:
         """Take in what the workers have done."""
@@ -302,6 +282,11 @@ class Session:
         """Whether the step that was asked for is on show, with its picture and its figures."""
         waiting = any(map(self.jobs.running, ("moment", "figures", "picture", "search")))
         return self.moment is not None and self._wanted is None and not waiting
+
+    @property
+    def is_writing(self) -> bool:
+        """Whether a file that the user asked for is still to come."""
+        return self.jobs.is_writing or bool(self.running.unwritten)
 
     def close(self, seconds: float = 2) -> bool:
         """Stop all work. False if some is stuck in a step that cannot be interrupted."""
@@ -334,17 +319,3 @@ class Session:
         if self._reveal and self.selection:
             self.canvas.reveal(self.selection[0])
         self._reveal = False
-
-    def _ended(self, outcome: Run | Exception) -> None:
-        run, then, self._after_run = self.run, self._after_run, None
-        if self._wanted is not None:
-            self.seek(self._wanted)
-        self.note(f"{run.whole_pipeline} made {wording.count(len(run), 'rewrite')}")
-        if error := run.error or (outcome if isinstance(outcome, Exception) else None):
-            self.fail(error, self.editing.ways_back)
-        elif not len(run) and self.notice is _HINT:
-            self.say(Notice("This pipeline finds nothing to rewrite.", actions=(Action("Edit pipeline", "pipeline"),)))
-        self.inspector.refresh()  # pages speak of the passes and the steps to come
-        self.inquiry.measure_peaks(asked=False)
-        if then and not error:
-            then()

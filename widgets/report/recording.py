@@ -82,7 +82,7 @@ def record(run: Run, step: int | None, finding: Finding | None, progress: Progre
 class _Recorder:
     def __init__(self, session: Session, step: int | None) -> None:
         self._session, self._opens_at = session, min(1, session.length) if step is None else step
-        finding, peaks, _ = session.inquiry.findings
+        finding, peaks = session.inquiry.findings.finding, session.inquiry.findings.peaks
         moves = {step: abs(peaks[step].known - peaks[last].known) for last, step in pairwise(sorted(peaks))}
         telling = [max(moves, key=moves.__getitem__)] if any(moves.values()) else []
         telling += [finding.step.number] if finding and finding.step else []

@@ -135,8 +135,9 @@ class StatusBar(QWidget):
     def _refresh(self) -> None:
         status = self._session.jobs.status
         self.summary.setText(self._session.summary)
-        for part in (self.phase, self.bar, self.cancel):
+        for part in (self.phase, self.bar):
             part.setVisible(status is not None)
+        self.cancel.setVisible(status is not None and status.can_cancel)
         if status:
             self.phase.setText(status.text)
             self.bar.setRange(0, 0 if status.share is None else 1000)

@@ -145,7 +145,7 @@ class InspectorPanel(QWidget):
 class ChartPanel(QWidget):
     def __init__(self, link: Link) -> None:
         super().__init__()
-        self._session, self._logged = link.session, 0
+        self._session, self._logged = link.session, ""
         self.tabs = Tabs(partial(link.do, "chart"))
         self.chart = SurfaceView(link, link.session.charts, "Charts")
         self.log = code_view()
@@ -156,9 +156,10 @@ class ChartPanel(QWidget):
         link.watch(Change.VIEW | Change.NOTICE | Change.PROGRESS, self._refresh)
 
     def _refresh(self) -> None:
-        tab, log = self._session.charts.tab, self._session.log
+        tab = self._session.charts.tab
         self.tabs.show_tabs(self._session.charts.tabs, tab)
         self._views.setCurrentIndex(tab == LOG)
-        for entry in log[self._logged :]:
-            self.log.appendPlainText(entry)
-        self._logged = len(log)
+        if tab == LOG and self._logged != (logged := "\n".join(self._session.log)):
+            self._logged = logged
+            self.log.setPlainText(logged)
+            self.log.moveCursor(QTextCursor.MoveOperation.End)

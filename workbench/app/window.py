@@ -12,7 +12,7 @@ from PySide6.QtWidgets import QApplication, QMainWindow, QMenu, QSplitter, QStac
 
 from passlens.engine.view import wording
 from passlens.engine.view.commands import COMMANDS, KEYS
-from passlens.engine.view.events import Change, Notice
+from passlens.engine.view.events import Action, Change, Notice
 from passlens.engine.view.session import Session
 from passlens.engine.view.theme import Theme
 from passlens.workbench.app import dialogs, style
@@ -32,6 +32,7 @@ _NAMED_KEYS = {
     Qt.Key.Key_End: "End",
 }
 _KEPT_RECENT = 10
+_STILL_WRITING = Notice("The window will close once your file is written.", "warning", (Action("Close now", "quit"),))
 
 
 class Window(QMainWindow):
@@ -42,6 +43,7 @@ class Window(QMainWindow):
         self.session, self._settings = session, settings
         self.link = link = Link(session, self)
         self._theme: Theme | None = None
+        self._was_asked_to_close = False
         self.recent: list[str] = settings.value("recent", [], list) if settings else []  # type: ignore[assignment]
         is_dark = QApplication.styleHints().colorScheme() == Qt.ColorScheme.Dark
         session.do("theme", "dark" if (settings.value("dark", is_dark, bool) if settings else is_dark) else "light")
@@ -59,6 +61,7 @@ class Window(QMainWindow):
         session.requested.connect(self._serve)
         link.watch(Change.VIEW, self._restyle)
         link.watch(Change.RUN | Change.NOTICE, self._show_screen)
+        link.watch(Change.NOTICE, self._close_once_written)
 
     @property
     def is_drawn(self) -> bool:
@@ -93,12 +96,25 @@ class Window(QMainWindow):
         self.command("open", next(url.toLocalFile() for url in event.mimeData().urls() if url.isLocalFile()))
 
     def closeEvent(self, event: QCloseEvent) -> None:
+        if self.session.is_writing and not self._was_asked_to_close:
+            self._was_asked_to_close = True
+            self.session.say(_STILL_WRITING)
+            event.ignore()
+            return
         if settings := self._settings:
             settings.setValue("geometry", self.saveGeometry())
             settings.setValue("dark", self.session.theme.name == "dark")
             for name, splitter in self._splitters.items() if self.session.timeline else ():
                 settings.setValue(name, splitter.saveState())
         self.link.close()
+
+    def _close_once_written(self) -> None:
+        """If the writing fails, the window stays, to say so."""
+        notice = self.session.notice
+        if self._was_asked_to_close and not self.session.is_writing:
+            self._was_asked_to_close = False
+            if notice and notice.level == "good":
+                self.close()
 
     def _lay_out(self) -> None:
         heading = panel(row(label("Passes", "strong"), margins=(12, 7, 0, 8)), "bar")

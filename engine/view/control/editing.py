@@ -23,6 +23,8 @@ class Editing:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._earlier: list[tuple[Run, int]] = []
+        #: The files that the model was compared with. They are inputs too, and never overwritten.
+        self.compared: set[str] = set()
 
     @property
     def ways_back(self) -> tuple[Action, ...]:
@@ -39,14 +41,14 @@ class Editing:
 
     def forget(self) -> None:
         self._earlier.clear()
+        self.compared.clear()
 
     def replace(self, run: Run, step: int, shared: int = 0, then: Callable[[], None] | None = None) -> None:
         session = self._session
         if session.run.ended:
             self._earlier = [*self._earlier[1 - _KEPT_RUNS :], (session.run, session.step)]
-        session.show_run(run, step, shared, then)
-        if then is None:
-            session.rules.verify_if_used()
+        session.show_run(run, step, shared)
+        session.running.afterwards(then or session.rules.verify_if_used)
 
     def previous_run(self) -> None:
         if not self._earlier:
@@ -113,6 +115,7 @@ class Editing:
 
         def loaded(run: Run) -> None:
             run.title = title
+            self.compared.add(path)
             self.replace(run, 1)
             session.inspector.show("rewrite")
 

@@ -5,31 +5,41 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from passlens.engine import formats
 from passlens.engine.debug.pipelines import has_user_rules
+from passlens.engine.debug.run import Run
 from passlens.engine.errors import ExportError, PasslensError
 from passlens.engine.formats import files
+from passlens.engine.view.control.jobs import Stopping
 from passlens.engine.view.events import Action, Notice
 
 if TYPE_CHECKING:
+    from passlens.engine.debug.reproducer import Reproducer
     from passlens.engine.view.session import Session
 
 
 def export_model(session: Session, path: str, step: int) -> None:
     run = session.run
-    command = command_line(session, path) if step == len(run) and not run.skipped else ""
-    actions = (Action("Copy the command", "copy", command),) if command else ()
+    command = command_line(session, path) if step == len(run) else ""
+    label = "Copy a command that also finishes the pass" if _forks_within_a_pass(run) else "Copy the command"
+    actions = (Action(label, "copy", command),) if command else ()
     _write(session, path, lambda: formats.save(run.module_at(step), path), f"the model at step {step:,}", actions)
     if command:
         session.note(command)
 
 
+def export_result(session: Session, path: str) -> None:
+    session.running.afterwards(lambda: export_model(session, path, session.length), checked(session, path))
+
+
 def export_run(session: Session, path: str) -> None:
     run, step = session.run, session.step
-    session.after_run(lambda: _write(session, path, lambda: run.save(path, step), "the run"))
+    write = partial(_write, session, path, lambda: run.save(path, step), "the run")
+    session.running.afterwards(write, checked(session, path))
 
 
 def export_picture(session: Session, path: str) -> None:
@@ -55,15 +65,26 @@ def export_repro(session: Session, folder: str) -> None:
     finding = session.inquiry.accusation
     if not finding:
         raise PasslensError("find a culprit first; the reproducer shows its fault")
-    _write(session, folder, lambda: finding.reproducer(folder), "the reproducer")
+    for path in (*Path(folder).glob("before.*"), *Path(folder).glob("after.*")):
+        checked(session, str(path))
+
+    def written(made: Reproducer) -> None:
+        copy = Action("Copy the command", "copy", f"cd {shlex.quote(str(made.folder))} && {made.command}")
+        session.say(Notice(f"Wrote {made}", "good", (copy,)))
+
+    session.jobs.start(
+        f"write {folder}", "Writing the reproducer", lambda _: finding.reproducer(folder), written, stops=Stopping.NEVER
+    )
 
 
 def command_line(session: Session, output: str) -> str:
     """The command that makes the run's result, if a command can."""
     opening, run, rules = session.opening, session.run, session.rules.path
-    if not opening or not isinstance(opening.model, str | os.PathLike) or any(each.inferred for each in run.passes):
+    if not opening or not opening.path or opening.is_stale or opening.weights_folder:
         return ""
-    words = ["passlens", "run", str(opening.model), "-p", str(run.whole_pipeline), "-o", output]
+    if not run.ended or run.error or run.skipped or any(record.inferred for record in run.passes):
+        return ""
+    words = ["passlens", "run", opening.path, "-p", str(run.whole_pipeline), "-o", output]
     if has_user_rules(run.whole_pipeline):
         if rules is None:
             return ""
@@ -73,14 +94,19 @@ def command_line(session: Session, output: str) -> str:
     return shlex.join(words)
 
 
+def _forks_within_a_pass(run: Run) -> bool:
+    while run.forked_from:
+        run, step = run.forked_from
+        if step and run.pass_at(step).end != step:
+            return True
+    return False
+
+
 def checked(session: Session, path: str) -> str:
-    model = session.opening and session.opening.model
-    if (
-        isinstance(model, str | os.PathLike)
-        and all(map(os.path.exists, (model, path)))
-        and os.path.samefile(model, path)
-    ):
-        raise ExportError(f"{path} is the open model; choose another name")
+    """`path`, unless it is a file that the session has read a model from."""
+    for source in filter(None, (session.opening and session.opening.path, *session.editing.compared)):
+        if os.path.exists(source) and os.path.exists(path) and os.path.samefile(source, path):
+            raise ExportError(f"{path} is an open model; choose another name")
     return path
 
 
@@ -94,5 +120,5 @@ def _write(
 ) -> None:
     notice = Notice(f"Wrote {what} to {checked(session, path)}", "good", actions)
     session.jobs.start(
-        f"write {path}", f"Writing {what}", lambda _: write(), lambda _: session.say(notice), finishes=True
+        f"write {path}", f"Writing {what}", lambda _: write(), lambda _: session.say(notice), stops=Stopping.NEVER
     )

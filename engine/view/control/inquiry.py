@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from passlens.engine.analysis.amounts import Amount
     from passlens.engine.debug.breakpoints import Breakpoint
     from passlens.engine.debug.culprit import Finding
+    from passlens.engine.debug.inputs import Inputs
     from passlens.engine.view.session import Session
 
 
@@ -50,7 +52,7 @@ class Inquiry:
     def forget(self) -> None:
         """Another run is open."""
         self._session.jobs.drop("verify", "peaks", "timings", "continue")
-        self.findings = Findings()
+        self.findings = Findings(awaits_peaks=peaks_are_cheap(self._session.run))
         self.stops = [stop for stop in self.stops if stop.spot is None]
 
     def verify(self, then: Callable[[Finding], None] | None = None) -> None:
@@ -63,14 +65,16 @@ class Inquiry:
             self._update(finding=finding)
             (then or self.announce)(finding)
 
-        session.after_run(
+        session.running.afterwards(
             lambda: session.jobs.start("verify", "Verifying", lambda job: run.culprit(inputs, job.report), found)
         )
 
     def announce(self, finding: Finding, lead: str = "Verdict", actions: tuple[Action, ...] = ()) -> None:
         role = VERDICT_ROLES[finding.verdict.status.value]
         offer = (Action("Find culprit", "find_culprit"),) if finding else ()
-        self._session.say(Notice(f"{lead}: {finding.verdict}", role, offer + actions))
+        inputs = self._session.inputs
+        on = f" on {os.path.basename(inputs)}" if isinstance(inputs, str | os.PathLike) else ""
+        self._session.say(Notice(f"{lead}{on}: {finding.verdict}", role, offer + actions))
 
     def find_culprit(self) -> None:
         if self.findings.finding is None:
@@ -100,30 +104,40 @@ class Inquiry:
 
         session, start = self._session, self._session.run.start
 
-        def loaded(_: object) -> None:
-            session.inputs = path
-            self.verify()
-
         session.jobs.start(
-            "verify", "Reading the inputs", lambda _: checked_feed(start, first_feed(start, path)), loaded
+            "verify",
+            "Reading the inputs",
+            lambda _: checked_feed(start, first_feed(start, path)),
+            lambda _: self.use_inputs(path),
         )
 
+    def use_inputs(self, inputs: Inputs) -> None:
+        """Verify on these from now on. None stands for seeded ones."""
+        self._session.inputs = inputs
+        self.verify()
+
     def measure_peaks(self, asked: bool = True, again: bool = False) -> None:
+        """Unless `asked`, only where it is cheap."""
         session = self._session
         run, dims = session.run, session.dims
-        if again:
-            self._update(peaks={})
-        elif self.findings.peaks or session.jobs.running("peaks"):
-            return
-        if not run.ended or (not asked and not peaks_are_cheap(run)):
+        is_known = bool(self.findings.peaks) or session.jobs.running("peaks")
+        if (is_known and not again) or not (asked or peaks_are_cheap(run)):
             return
 
         def measure(job: Job) -> Mapping[int, Amount]:
-            peaks = run.peaks(dims)
+            job.unit, peaks = "step", run.peaks(dims)
             peaks.moves(job.report)
             return {0: peaks[0]} | peaks.known
 
-        session.jobs.start("peaks", "Measuring memory: step", measure, lambda peaks: self._update(peaks=peaks))
+        def measured(peaks: Mapping[int, Amount]) -> None:
+            self._update(peaks=peaks, awaits_peaks=False)
+
+        def failed(error: Exception) -> None:
+            measured({})
+            session.fail(error)
+
+        self._update(peaks={}, awaits_peaks=True)
+        session.running.afterwards(lambda: session.jobs.start("peaks", "Measuring memory", measure, measured, failed))
 
     def measure_time(self) -> None:
         from passlens.engine.debug.inputs import first_feed
@@ -178,7 +192,7 @@ class Inquiry:
             session.say(Notice(f"Stopped on {found[1][0]}." if found[1] else "The run has reached its end."))
 
         after = session.step
-        session.after_run(lambda: session.jobs.start("continue", "Running to a breakpoint: step", search, stopped))
+        session.running.afterwards(lambda: session.jobs.start("continue", "Running to a breakpoint", search, stopped))
 
     def _breakpoint(self, run: Run, stop: Stop) -> Breakpoint:
         from passlens.engine.debug import breakpoints

@@ -6,15 +6,29 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from enum import Enum, auto
 from typing import Any, NamedTuple, TypeVar
 
-from passlens.engine.errors import Cancelled
+from passlens.engine.errors import Cancelled, PasslensError
 
 T = TypeVar("T")
 
 #: Work that ends sooner shows no progress.
 SHOWN_AFTER = 0.3  # seconds
 _REPORT_EVERY = 0.15  # seconds
+#: A job lets the one that it replaces wind down for this long. That may be stuck for good, in a user's rule.
+_WAITS_ITS_TURN = 2  # seconds
+
+
+class Stopping(Enum):
+    """What Cancel does to a job."""
+
+    #: It is reported as cancelled now, and its thread ends when it next reports.
+    AT_ONCE = auto()
+    #: It is waited for, since what it has done so far is kept.
+    WHEN_IT_REPORTS = auto()
+    #: It finishes, even if the program is ending, as writing a file must.
+    NEVER = auto()
 
 
 class Status(NamedTuple):
@@ -23,13 +37,16 @@ class Status(NamedTuple):
     text: str
     #: None while the total is unknown.
     share: float | None
+    can_cancel: bool = True
 
 
 class Job:
     """The worker's handle. `report` is a `Progress`, and the place where the work yields or is stopped."""
 
-    def __init__(self, jobs: Jobs, phase: str) -> None:
-        self.phase, self.done, self.total = phase, 0, 0
+    def __init__(self, jobs: Jobs, phase: str, stops: Stopping, failed: Callable[[Exception], None]) -> None:
+        self.stops, self.failed = stops, failed
+        #: What it is doing, and what `done` and `total` count.
+        self.phase, self.unit, self.done, self.total = phase, "", 0, 0
         self.began = self._reported = time.monotonic()
         #: Asked to stop; and, if `dropped`, nobody wants to hear how it ended.
         self.cancelled = self.dropped = False
@@ -45,7 +62,7 @@ class Job:
             self._jobs.wake()
 
     def check(self) -> None:
-        if self.cancelled:
+        if self.cancelled and self.stops is not Stopping.NEVER:
             raise Cancelled(f"{self.phase} was cancelled")
 
 
@@ -71,30 +88,31 @@ class Jobs:
         done: Callable[[T], None],
         failed: Callable[[Exception], None] | None = None,
         patience: float = 0,
-        finishes: bool = False,
+        stops: Stopping = Stopping.AT_ONCE,
     ) -> None:
         """Work that ends within `patience` seconds is delivered at once, so that quick things seem immediate.
 
-        Work that `finishes`, such as writing a file, does so even if the program is ending.
+        Work with a `phase` shows progress and can be cancelled. The rest only keeps the panels up to date.
         """
         self.drop(key)
-        job = self._current[key] = Job(self, phase)
-        turn = self._turns.setdefault(key, threading.Lock())
+        job = self._current[key] = Job(self, phase, stops, failed or self._failed)
+        turn, must_finish = self._turns.setdefault(key, threading.Lock()), stops is Stopping.NEVER
 
         def run() -> None:
-            with turn:
-                began = time.monotonic()
-                try:
-                    if not finishes:
-                        job.check()
-                    outcome: tuple[Callable[[Any], None], Any] = done, work(job)
-                    self._seconds[key] = time.monotonic() - began
-                except Exception as error:
-                    outcome = failed or self._failed, error
-            self._finished.append((key, job, *outcome))
+            has_turn = turn.acquire(timeout=-1 if must_finish else _WAITS_ITS_TURN)
+            began = time.monotonic()
+            try:
+                job.check()
+                self._finished.append((key, job, done, work(job)))
+                self._seconds[key] = time.monotonic() - began
+            except BaseException as error:  # a user's code may raise anything, and the job must still end
+                failure = error if isinstance(error, Exception) else PasslensError(f"stopped by {error!r}")
+                self._finished.append((key, job, job.failed, failure))
+            if has_turn:
+                turn.release()
             self.wake()
 
-        thread = threading.Thread(target=run, name=f"passlens {key}", daemon=not finishes)
+        thread = threading.Thread(target=run, name=f"passlens {key}", daemon=not must_finish)
         self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
         waits = patience and self._seconds.get(key, 0) < 2 * patience
         if waits:
@@ -118,10 +136,17 @@ class Jobs:
                 self._finished.remove(entry)
                 if not job.dropped:
                     del self._current[key]
-                    callback(result)
+                    try:
+                        callback(result)
+                    except Exception as error:
+                        self._failed(error)
 
     def running(self, key: str = "") -> bool:
         return key in self._current if key else bool(self._current)
+
+    @property
+    def is_writing(self) -> bool:
+        return any(job.stops is Stopping.NEVER for job in self._current.values())
 
     @property
     def status(self) -> Status | None:
@@ -130,14 +155,17 @@ class Jobs:
             return None
         job = shown[-1]
         counted = f" {job.done:,} of {job.total:,}" if job.total else f" {job.done:,}" if job.done else ""
-        return Status(
-            "Stopping…" if job.cancelled else f"{job.phase}{counted}", job.done / job.total if job.total else None
-        )
+        text = "Stopping…" if job.cancelled else job.phase + f": {job.unit}" * bool(job.unit and counted) + counted
+        return Status(text, job.done / job.total if job.total else None, job.stops is not Stopping.NEVER)
 
     def cancel(self) -> None:
         """Stop all that has a phase, which is all that the user asked for."""
-        for job in self._current.values():
-            job.cancelled = job.cancelled or bool(job.phase)
+        for key, job in list(self._current.items()):
+            if job.phase and job.stops is Stopping.AT_ONCE:
+                self.drop(key)
+                job.failed(Cancelled(f"{job.phase} was cancelled"))
+            elif job.stops is Stopping.WHEN_IT_REPORTS:
+                job.cancelled = True
 
     def drop(self, *keys: str) -> None:
         for key in keys:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -11,6 +12,7 @@ from passlens.engine.debug.assignments import parse_assignments
 from passlens.engine.errors import PasslensError
 from passlens.engine.ir import sizes
 from passlens.engine.view import wording
+from passlens.engine.view.events import Action, Notice
 
 if TYPE_CHECKING:
     from passlens.engine.view.session import Session
@@ -19,6 +21,11 @@ if TYPE_CHECKING:
 def bind(session: Session, text: str) -> None:
     """Open the model again with these named sizes and input shapes, and the same pipeline."""
     assert session.opening
+    if session.opening.is_stale:
+        path = str(session.opening.path)
+        again = (Action("Open it again", "open", path),) * os.path.exists(path)
+        session.say(Notice(f"Sizes are fixed as the file is read, and {path} has changed or gone.", "warning", again))
+        return
     inputs = {ref.node.value_name for ref in session.run.start.inputs}
     of_inputs = [word for word in _words(text) if word.rpartition("=")[0] in inputs]
     dims = _dims(word for word in _words(text) if word not in of_inputs)

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from passlens.engine.debug.pipelines import PipelineLike, RulesLike
 from passlens.engine.debug.run import Run
 from passlens.engine.debug.sources import ModelLike, open_run
+
+#: A file's time of change, and its size.
+Stamp: TypeAlias = tuple[int, int]
 
 
 class Opening(NamedTuple):
@@ -20,7 +24,32 @@ class Opening(NamedTuple):
     shapes: Mapping[str, Sequence[int]] | None = None
     weights_folder: str | None = None
     without_weights: bool | None = None
+    #: That of its file when it was read.
+    stamp: Stamp | None = None
+
+    @property
+    def path(self) -> str | None:
+        """The file, or the name of the example."""
+        return os.fspath(self.model) if isinstance(self.model, str | os.PathLike) else None
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether its file has been changed, replaced or deleted since it was read."""
+        return self.stamp is not None and self.stamp != self.stamped().stamp
+
+    def stamped(self) -> Opening:
+        return self._replace(stamp=stamp_of(self.path) if self.path else None)
 
     def run(self) -> Run:
-        arguments: dict[str, Any] = {name: value for name, value in self._asdict().items() if value is not None}
+        arguments: dict[str, Any] = {
+            name: value for name, value in self._replace(stamp=None)._asdict().items() if value is not None
+        }
         return self.model if isinstance(self.model, Run) else open_run(**arguments)
+
+
+def stamp_of(path: str | os.PathLike[str]) -> Stamp | None:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_mtime_ns, status.st_size

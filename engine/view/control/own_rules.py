@@ -11,10 +11,11 @@ from passlens.engine.debug.user_rules import UserRules
 from passlens.engine.errors import PasslensError
 from passlens.engine.rewrite import Pass, Pipeline
 from passlens.engine.view import wording
+from passlens.engine.view.control.jobs import Job
+from passlens.engine.view.control.opening import Stamp, stamp_of
 from passlens.engine.view.events import Action, Change, Notice
 
 if TYPE_CHECKING:
-    from passlens.engine.debug.culprit import Finding
     from passlens.engine.view.session import Session
 
 
@@ -25,7 +26,7 @@ class OwnRules:
         self._session = session
         self.loaded: UserRules | None = None
         self.path: Path | None = None
-        self._stamp: tuple[int, int] | None = None
+        self._stamp: Stamp | None = None
 
     def adopt(self, run: Run) -> None:
         """Follow the rules that a newly opened run came with."""
@@ -68,7 +69,7 @@ class OwnRules:
 
     def reload_if_saved(self) -> None:
         """Front ends call this every so often."""
-        if self.path and self._stamp != (stamp := _stamp(self.path)) and stamp:
+        if self.path and self._stamp != (stamp := stamp_of(self.path)) and stamp:  # a save may be a rename
             self.load(self.path)
 
     def apply(self, rules: UserRules | None = None, step: int | None = None) -> None:
@@ -89,7 +90,7 @@ class OwnRules:
                 (rules.alone(each.name) or rules) if _is_edit_of(rules, each) else each for each in old.pipeline.passes
             ]
             parent, shared = old.forked_from or (None, 0)
-            again = parent.fork(shared, passes) if parent else Run(old.start, Pipeline(passes), title=old.title)
+            again = parent.fork(shared, passes) if parent else Run(old.start, Pipeline(passes), old.skipped, old.title)
             self._rerun(again, session.step, shared)
         else:
             session.inspector.show("rules")
@@ -99,21 +100,22 @@ class OwnRules:
         session.emit(Change.FINDINGS | Change.VIEW)
 
     def _rerun(self, run: Run, step: int, shared: int) -> None:
-        session = self._session
+        session, dims = self._session, self._session.dims
 
-        def report(finding: Finding) -> None:
-            peaks = run.peaks(session.dims)
+        def measure(_: Job) -> str:
+            peaks = run.peaks(dims)
             before, after = (wording.brief_bytes(peaks[each]) for each in (shared, len(run)))
             peak = f"{after}, unchanged" if before == after else f"{before} → {after}"
-            made = f"{wording.count(len(run) - shared, 'rewrite')}; peak {peak}. Verdict"
-            session.inquiry.announce(
-                finding, made, (Action("Export model…", "export_result"), *session.editing.ways_back)
-            )
+            return f"{wording.count(len(run) - shared, 'rewrite')}; peak {peak}. Verdict"
 
-        session.editing.replace(run, step, shared, lambda: session.inquiry.verify(report))
+        def verify(lead: str) -> None:
+            actions = Action("Export model…", "export_result"), *session.editing.ways_back
+            session.inquiry.verify(lambda finding: session.inquiry.announce(finding, lead, actions))
+
+        session.editing.replace(run, step, shared, lambda: session.jobs.start("verify", "Measuring", measure, verify))
 
     def _watch(self, path: Path | None) -> None:
-        self.path, self._stamp = path, _stamp(path) if path else None
+        self.path, self._stamp = path, stamp_of(path) if path else None
 
 
 def _is_edit_of(rules: UserRules, member: Pass) -> bool:
@@ -121,11 +123,3 @@ def _is_edit_of(rules: UserRules, member: Pass) -> bool:
     if not isinstance(member, UserRules):
         return False
     return member.path == rules.path or [rule.name for rule in member.rules] == [rule.name for rule in rules.rules]
-
-
-def _stamp(path: Path) -> tuple[int, int] | None:
-    try:
-        status = path.stat()
-    except OSError:  # editors that save by renaming leave a moment without the file
-        return None
-    return status.st_mtime_ns, status.st_size

@@ -37,8 +37,12 @@ class Inspector:
     def refresh(self) -> None:
         if focus := self._session.focus:
             make = PAGES[self.tab].make
-            self._session.jobs.start("page", "", lambda _: make(focus), self._arrived, patience=_PATIENCE)
+            self._session.jobs.start("page", "", lambda _: make(focus), self._arrived, self._failed, patience=_PATIENCE)
 
     def _arrived(self, page: Page) -> None:
         self.page = page
         self._session.emit(Change.PAGE)
+
+    def _failed(self, error: Exception) -> None:
+        self._session.fail(error)
+        self._arrived(Page("This page cannot be made", str(error)))

@@ -8,7 +8,7 @@ from passlens.engine.analysis.amounts import format_bytes
 from passlens.engine.view import wording
 from passlens.engine.view.plots.plot import Plot, byte_ticks
 from passlens.engine.view.scene import Box, Path, Region
-from passlens.engine.view.steps.findings import Findings, peaks_are_cheap
+from passlens.engine.view.steps.findings import Findings
 from passlens.engine.view.steps.timeline import Moment
 
 
@@ -21,7 +21,7 @@ def peak_per_step(moment: Moment, findings: Findings, box: Box) -> Plot:
     high = max(values, default=moment.after.peak) * 1.06
     plot = Plot(box, "Peak per step", note if steps else "", len(moment.run) + 1, high)
     if not steps:
-        plot.invite("Measuring…" if peaks_are_cheap(moment.run) else "Click to measure", "measure_peaks")
+        plot.invite("Measuring…" if findings.awaits_peaks else "Click to measure", "measure_peaks")
         return plot
     plot.grid(byte_ticks(high, plot.area.height), lambda value: format_bytes(int(value)))
     plot.ticks("step")

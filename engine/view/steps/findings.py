@@ -24,6 +24,8 @@ class Findings(NamedTuple):
     peaks: Mapping[int, Amount] = {}
     #: The step that was profiled, and the seconds that each of its nodes took.
     timings: tuple[int, Mapping[int, float]] | None = None
+    #: Whether the peaks are being measured, or will be once the run has ended.
+    awaits_peaks: bool = False
 
     @property
     def verdicts(self) -> Mapping[int, Verdict]:
