@@ -9,7 +9,7 @@ import numpy as np
 from passlens.engine.ir import Array, Builder, Dim, Ref, TensorType, dtypes, sizes
 from passlens.engine.ops.common.broadcasting import broadcast_shapes
 from passlens.engine.ops.common.elementwise import Binary, Formula, Unary, Variadic
-from passlens.engine.ops.kernels.formulas import widened
+from passlens.engine.ops.kernels.precision import narrowed, widened
 
 
 class Add(Binary):
@@ -81,7 +81,7 @@ class Pow(Binary):
             if b.size == 1 and b.ndim <= a.ndim:  # numpy's general power is many times slower than products
                 power = float(b.item())
                 return np.asarray(base * base * base if power == 3 else base**power, a.dtype)
-            return np.asarray(np.power(base, widened(b))).astype(a.dtype, copy=False)
+            return narrowed(np.power(base, widened(b)), a.dtype)
         if dtypes.is_integer(b.dtype) and not (b < 0).any():
             return np.asarray(np.power(a, b.astype(a.dtype)))
         return np.asarray(np.power(a.astype(np.float64), b.astype(np.float64))).astype(a.dtype)

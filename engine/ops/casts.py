@@ -9,7 +9,7 @@ import numpy as np
 
 from passlens.engine.ir import ANY, Array, Builder, Dim, DType, Family, Fusion, Operator, Ref, TensorType, dtypes, sizes
 from passlens.engine.ops.common.elementwise import Unary
-from passlens.engine.ops.kernels.formulas import widened
+from passlens.engine.ops.kernels.precision import narrowed, widened
 
 _POWER_OF_TWO, _LEAST_EXPONENT, _POWER_OF_TWO_NAN = "f8e8m0", -127, 255
 
@@ -37,7 +37,7 @@ class Conversion(Operator, abstract=True):
         if name.startswith("f8") and self.saturate:
             greatest = dtypes.greatest_float(to)
             x = np.asarray(np.clip(x.astype(np.float64), -greatest, greatest))
-        return x.astype(to)
+        return narrowed(x, to)
 
     def _powers_of_two(self, x: Array) -> Array:
         fraction, exponent = np.frexp(np.abs(x))

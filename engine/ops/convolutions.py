@@ -10,11 +10,12 @@ import numpy as np
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import UNSIZED, Array, Dim, DType, Family, Kernel, Operand, Shape, TensorType, dtypes, sizes
-from passlens.engine.ops.common.integers import OnIntegers, along, centred, requantised, sums_exactly
+from passlens.engine.ops.common.integers import OnIntegers, centred, requantised, sums_exactly
 from passlens.engine.ops.common.laid_out import Weighted
 from passlens.engine.ops.common.windows import Window, Windowed
+from passlens.engine.ops.kernels.broadcasts import along, per_channel
 from passlens.engine.ops.kernels.convolution import Convolver, convolve_transposed
-from passlens.engine.ops.kernels.formulas import per_channel, widened
+from passlens.engine.ops.kernels.precision import narrowed, widened
 from passlens.engine.ops.kernels.weights import with_wide_weights
 
 
@@ -67,7 +68,7 @@ class Conv(Convolution):
         return self.convolved(x, w, x.dtype)
 
     def run(self, x: Array, w: Array, bias: Array | None = None) -> Array:
-        return self.sums(widened(x), widened(w), bias).astype(x.dtype, copy=False)
+        return narrowed(self.sums(widened(x), widened(w), bias), x.dtype)
 
 
 class IntegerConvolution(OnIntegers, Convolution, abstract=True):
@@ -146,7 +147,7 @@ class ConvTranspose(Convolution):
         geometry = x.shape[2:], w.shape[2:]
         lengths: tuple[int, ...] = self.output_lengths(*geometry)  # type: ignore[assignment]
         result = convolve_transposed(widened(x), widened(w), self.windows(*geometry), self.group, lengths)
-        return _biased(result, bias).astype(x.dtype, copy=False)
+        return narrowed(_biased(result, bias), x.dtype)
 
 
 @lru_cache(1024)

@@ -8,7 +8,7 @@ import numpy as np
 
 from passlens.engine.errors import ExecutionError
 from passlens.engine.ir import Array, Dim, Family, Operator, TensorType, TupleType, Type, dtypes
-from passlens.engine.ops.kernels.formulas import widened
+from passlens.engine.ops.kernels.precision import widened
 from passlens.engine.ops.kernels.seeds import next_seed
 
 

@@ -181,7 +181,7 @@ class Pad(Movement):
             for axis, width in enumerate(added):
                 kept = kept.take(_padding_sources(kept.shape[axis], width, self.mode), axis) if any(width) else kept
             return kept
-        result = np.full([n + sum(width) for n, width in pairs], fill, x.dtype)
+        result = np.full_like(x, fill, shape=[n + sum(width) for n, width in pairs])
         inside: Any = [slice(before, before + n) for n, (before, _) in zip(kept.shape, added, strict=True)]
         result[*inside, ...] = kept
         return result

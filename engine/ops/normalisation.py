@@ -27,7 +27,8 @@ from passlens.engine.ops.common.axes import check_axis
 from passlens.engine.ops.common.laid_out import LaidOut
 from passlens.engine.ops.common.layouts import Layout
 from passlens.engine.ops.common.staging import cast, reshape_to, sizes_of
-from passlens.engine.ops.kernels.formulas import per_channel, widened
+from passlens.engine.ops.kernels.broadcasts import per_channel
+from passlens.engine.ops.kernels.precision import narrowed, widened
 from passlens.engine.ops.kernels.sums import total
 
 #: ONNX's default, as its 32-bit attribute holds it.
@@ -77,7 +78,7 @@ class BatchNormalization(ChannelNormalisation):
         factor = widened(scale) / np.sqrt(widened(var) + self.epsilon)
         y = wide * per_channel(factor, wide)
         y += per_channel(bias - mean * factor, wide)
-        y = y.astype(x.dtype, copy=False)
+        y = narrowed(y, x.dtype)
         if self.outputs == 1:
             return y
         pairs = list(zip(running, (mean, var), strict=True))
@@ -167,7 +168,7 @@ class LayerNormalization(Normalisation):
         y *= scale
         if bias is not None:
             y += bias
-        y = y.astype(x.dtype, copy=False)
+        y = narrowed(y, x.dtype)
         if self.outputs == 1:
             return y
         shape, stash = x.shape[: self.axis] + (1,) * len(x.shape[self.axis :]), dtypes.dtype_of(self.stash_type)
@@ -199,7 +200,7 @@ class RMSNormalization(Normalisation):
         rows = _rows(widened(x), self.axis)
         y: Array = (rows * _inverse_rms(rows, self.epsilon)).reshape(x.shape)
         y *= scale
-        return y.astype(scale.dtype, copy=False)
+        return narrowed(y, scale.dtype)
 
     def lower(self, b: Builder, x: Ref, scale: Ref) -> Ref:
         wide = _widen(b, x)
@@ -287,7 +288,7 @@ def _normalise_groups(x: Array, groups: int, epsilon: float, scale: Array, bias:
     y: Array = centred.reshape(x.shape)
     y *= (inverse * scale).reshape(x.shape[:2] + (1,) * (x.ndim - 2))
     y += per_channel(bias, y)
-    return y.astype(x.dtype, copy=False)
+    return narrowed(y, x.dtype)
 
 
 def _widen(b: Builder, x: Ref) -> Ref:

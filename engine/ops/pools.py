@@ -10,7 +10,7 @@ import numpy as np
 
 from passlens.engine.ir import UNSIZED, Array, Dim, Family, TensorType, TupleType, Type, dtypes, fields_of
 from passlens.engine.ops.common.windows import Spatial, Window, Windowed, padded, taps
-from passlens.engine.ops.kernels.formulas import widened
+from passlens.engine.ops.kernels.precision import narrowed, widened
 from passlens.engine.ops.kernels.sums import total
 
 
@@ -59,7 +59,7 @@ class MaxPool(Pool):
 
     def run(self, x: Array) -> Array | tuple[Array, Array]:
         windows, lowest = self.sliding(x), -np.inf if dtypes.is_float(x.dtype) else np.iinfo(x.dtype).min
-        greatest = _reduced(np.maximum, widened(x), windows, lowest).astype(x.dtype, copy=False)
+        greatest = narrowed(_reduced(np.maximum, widened(x), windows, lowest), x.dtype)
         return greatest if self.outputs == 1 else (greatest, self._places(x, greatest, windows))
 
     def _places(self, x: Array, greatest: Array, windows: Sequence[Window]) -> Array:
@@ -85,7 +85,7 @@ class AveragePool(Pool):
             counted = padded(counted, declared, 1)
             counting = [w._replace(before=0, after=w.after - d.after) for w, d in zip(windows, declared, strict=True)]
         means = _reduced(np.add, real, windows, 0) / _reduced(np.add, counted, counting, 0)
-        return means.astype(x.dtype, copy=False)
+        return narrowed(means, x.dtype)
 
 
 class LpPool(Pool):
@@ -95,7 +95,7 @@ class LpPool(Pool):
 
     def run(self, x: Array) -> Array:
         sums = _reduced(np.add, np.abs(widened(x)) ** self.p, self.sliding(x), 0)
-        return (sums ** (1 / self.p)).astype(x.dtype, copy=False)
+        return narrowed(sums ** (1 / self.p), x.dtype)
 
 
 class GlobalPool(Spatial, abstract=True):
@@ -111,7 +111,7 @@ class GlobalPool(Spatial, abstract=True):
 
     def run(self, x: Array) -> Array:
         pooled = self.reduce(widened(x).reshape(*x.shape[:2], math.prod(x.shape[2:])))
-        return pooled.reshape(x.shape[:2] + (1,) * (x.ndim - 2)).astype(x.dtype, copy=False)
+        return narrowed(pooled.reshape(x.shape[:2] + (1,) * (x.ndim - 2)), x.dtype)
 
     def reduce(self, rows: Array) -> Array:
         raise NotImplementedError

@@ -27,8 +27,9 @@ from passlens.engine.ir import (
 )
 from passlens.engine.ops.common.broadcasting import broadcast_shapes
 from passlens.engine.ops.common.elementwise import common_dtype
-from passlens.engine.ops.common.integers import OnIntegers, along, centred, requantised, sums_exactly
-from passlens.engine.ops.kernels.formulas import widened
+from passlens.engine.ops.common.integers import OnIntegers, centred, requantised, sums_exactly
+from passlens.engine.ops.kernels.broadcasts import along
+from passlens.engine.ops.kernels.precision import narrowed, widened
 from passlens.engine.ops.kernels.weights import with_wide_weights
 
 
@@ -55,7 +56,7 @@ class MatMul(Product):
         return _product_type(a.shape, b.shape, common_dtype(a, b))
 
     def run(self, a: Array, b: Array) -> Array:
-        return multiply(widened(a), widened(b)).astype(a.dtype, copy=False)
+        return narrowed(multiply(widened(a), widened(b)), a.dtype)
 
 
 class Gemm(Product):
@@ -82,7 +83,7 @@ class Gemm(Product):
             result = result * self.alpha
         if c is not None and self.beta:
             np.add(result, widened(c) if self.beta == 1 else widened(c) * self.beta, out=result, casting="unsafe")
-        return result.astype(a.dtype, copy=False)
+        return narrowed(result, a.dtype)
 
 
 class IntegerProduct(OnIntegers, Product, abstract=True):
@@ -174,7 +175,7 @@ class Einsum(Operator):
 
     def run(self, *operands: Array) -> Array:
         result = np.einsum(self.equation.replace(" ", ""), *map(widened, operands), optimize=len(operands) > 1)
-        return np.asarray(result).astype(operands[0].dtype, copy=False)
+        return narrowed(result, operands[0].dtype)
 
 
 def multiply(a: Array, b: Array) -> Array:

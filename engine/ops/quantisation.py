@@ -18,8 +18,9 @@ from passlens.engine.ir import (
     dtypes,
     known,
 )
-from passlens.engine.ops.common.integers import along, rounded, saturated
-from passlens.engine.ops.kernels.formulas import widened
+from passlens.engine.ops.common.integers import rounded, saturated
+from passlens.engine.ops.kernels.broadcasts import along
+from passlens.engine.ops.kernels.precision import narrowed, widened
 
 _UINT8: DType = np.dtype(np.uint8)
 
@@ -87,7 +88,7 @@ class DequantizeLinear(LinearQuantisation):
         if zero_point is not None:
             real -= self.spread(zero_point, x).astype(np.float32)
         real *= self.spread(scale, x).astype(np.float32)
-        return real.astype(self.real_as(scale), copy=False)
+        return narrowed(real, self.real_as(scale))
 
 
 class DynamicQuantizeLinear(Operator):

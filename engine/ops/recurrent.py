@@ -11,7 +11,7 @@ import numpy as np
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import UNSIZED, Array, Dim, Family, Operator, Shape, TensorType, TupleType, Type
 from passlens.engine.ops.activations import rectified, sigmoid, softplus
-from passlens.engine.ops.kernels.formulas import widened
+from passlens.engine.ops.kernels.precision import narrowed, widened
 from passlens.engine.ops.products import multiply
 
 Function: TypeAlias = Callable[[Array], Array]
@@ -99,7 +99,7 @@ class Recurrent(Operator, abstract=True):
             times = range(steps)[:: -1 if way or self.direction == "reverse" else 1]
             last[:, way] = _unrolled(cell, projected, tuple(last[:, way]), times, lengths, every[:, way])
         results = (every.transpose(2, 0, 1, 3), *last.swapaxes(1, 2)) if self.layout else (every, *last)
-        results = tuple(result.astype(x.dtype, copy=False) for result in results[: self.outputs])
+        results = tuple(narrowed(result, x.dtype) for result in results[: self.outputs])
         return results[0] if self.outputs == 1 else results
 
     def clipped(self, x: Array) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 from passlens.engine.ir import UNSIZED, Array, Dim, Family, Fusion, Operator, Ref, Shape, TensorType, dtypes, sizes
 from passlens.engine.ops.common.axes import axes_in
 from passlens.engine.ops.common.broadcasting import representable, value_array
-from passlens.engine.ops.kernels.formulas import widened
+from passlens.engine.ops.kernels.precision import narrowed, widened
 from passlens.engine.ops.kernels.sums import total
 
 Axes = tuple[int, ...]
@@ -73,7 +73,7 @@ class Reduction(Aggregate, abstract=True):
 
     def run(self, x: Array, axes: Array | None = None) -> Array:
         reduced = self.reduced_axes(x.ndim, () if axes is None else axes.ravel().tolist())
-        result = np.asarray(self.reduce(widened(x), reduced)).astype(x.dtype, copy=False)
+        result = narrowed(self.reduce(widened(x), reduced), x.dtype)
         return result if self.keepdims else result.squeeze(reduced)
 
     def reduce(self, x: Array, axes: Axes) -> Array:
@@ -228,7 +228,7 @@ class Cumulative(Aggregate, abstract=True):
         running = self.ufunc.accumulate(np.moveaxis(widened(x), axis.item(), 0)[::step])
         if self.exclusive:
             running = np.concatenate([np.full_like(running[:1], self.ufunc.identity), running[:-1]])
-        return np.moveaxis(running[::step], 0, axis.item()).astype(x.dtype, copy=False)
+        return narrowed(np.moveaxis(running[::step], 0, axis.item()), x.dtype)
 
 
 class CumSum(Cumulative):

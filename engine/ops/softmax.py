@@ -8,7 +8,8 @@ import numpy as np
 
 from passlens.engine.ir import Array, Builder, Fusion, Ref, TensorType
 from passlens.engine.ops.common.axes import check_axis
-from passlens.engine.ops.kernels.formulas import MOST_IN_CACHE, by_blocks, widened
+from passlens.engine.ops.kernels.blocks import by_rows
+from passlens.engine.ops.kernels.precision import narrowed, widened
 from passlens.engine.ops.kernels.sums import total
 from passlens.engine.ops.normalisation import Normalisation
 
@@ -23,6 +24,19 @@ def _stage_shifted(b: Builder, x: Ref, axes: list[int]) -> Ref:
     return b.Sub(x, b.ReduceMax(x, axes))
 
 
+def less_peak(x: Array, axis: int) -> Array:
+    wide = widened(x)
+    shifted: Array = wide - wide.max(axis, keepdims=True, initial=-np.inf)
+    return shifted
+
+
+def _softmax(x: Array, axis: int = -1) -> Array:
+    e = less_peak(x, axis)
+    np.exp(e, out=e)
+    e *= np.reciprocal(total(e, (axis,)))
+    return narrowed(e, x.dtype)
+
+
 class Exponentials(Normalisation, abstract=True):
     """An operator on the exponentials along one axis. The peak is subtracted first, which keeps them finite."""
 
@@ -33,14 +47,6 @@ class Exponentials(Normalisation, abstract=True):
         check_axis(x, self.axis)
         return x
 
-    def shifted(self, x: Array) -> Array:
-        wide = widened(x)
-        shifted: Array = wide - wide.max(self.axis, keepdims=True, initial=-np.inf)
-        return shifted
-
-    def total(self, e: Array) -> Array:
-        return total(e, (self.axis,))
-
 
 class Softmax(Exponentials):
     """Exponentials along one axis, scaled to sum to one."""
@@ -48,16 +54,7 @@ class Softmax(Exponentials):
     since = 1
 
     def run(self, x: Array) -> Array:
-        if x.size < MOST_IN_CACHE or self.axis not in (-1, x.ndim - 1):
-            return self._shares(x)
-        rows = x.reshape(-1, x.shape[-1])
-        return by_blocks(self.replace(axis=-1)._shares, rows, np.empty(rows.shape, x.dtype)).reshape(x.shape)
-
-    def _shares(self, x: Array) -> Array:
-        e = self.shifted(x)
-        np.exp(e, out=e)
-        e *= np.reciprocal(self.total(e))
-        return e.astype(x.dtype, copy=False)
+        return by_rows(_softmax, x) if self.axis in (-1, x.ndim - 1) else _softmax(x, self.axis)
 
     def lower(self, b: Builder, x: Ref) -> Ref:
         return stage_softmax(b, x, [self.axis], b.Exp)
@@ -69,10 +66,10 @@ class LogSoftmax(Exponentials):
     since = 1
 
     def run(self, x: Array) -> Array:
-        shifted = self.shifted(x)
+        shifted, axes = less_peak(x, self.axis), (self.axis,)
         peaks = (shifted == 0).astype(shifted.dtype)  # the peak's 1 stays out of the sum, where it would swamp the rest
-        shifted -= np.log1p(self.total(np.exp(shifted) - peaks) + (self.total(peaks) - 1))
-        return shifted.astype(x.dtype, copy=False)
+        shifted -= np.log1p(total(np.exp(shifted) - peaks, axes) + (total(peaks, axes) - 1))
+        return narrowed(shifted, x.dtype)
 
     def lower(self, b: Builder, x: Ref) -> Ref:
         shifted = _stage_shifted(b, x, [self.axis])

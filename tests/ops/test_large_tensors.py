@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from passlens.engine.ops.kernels.formulas import MOST_IN_CACHE
+from passlens.engine.ops.kernels.blocks import MOST_IN_CACHE
 from support.single import assert_like_runtime, normal
 
 X = normal(3, MOST_IN_CACHE // 900 + 1, 300) * 3

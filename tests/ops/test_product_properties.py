@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, mutually_broadcastable_shapes
 
+from passlens.engine.ops.products import MatMulInteger
 from support.single import assert_like_runtime, integers, normal
 
 flags, lengths = st.integers(0, 1), st.integers(1, 4)
@@ -37,6 +38,14 @@ def test_gemm(rows, depth, columns, flip_a, flip_b, beta, kind):
 def test_integer_products_are_exact_beyond_float32(constant):
     a, b = integers(np.uint8, 2, 3, 3001) | 0xC0, integers(np.uint8, 3001, 5) | 0xC0
     assert_like_runtime("MatMulInteger", [a, b, np.uint8(1), np.arange(5, dtype=np.uint8)], constant=constant)
+
+
+@pytest.mark.parametrize("depth", [1036, 1040, 4001])
+def test_integer_products_are_exact_when_every_sign_agrees(depth):
+    b = np.where(np.arange(depth) % 2, 127, -127).astype(np.int8)[:, None]
+    a = np.where(b.T > 0, 255, 0).astype(np.uint8)
+    a[0, 1] -= 1
+    assert MatMulInteger().run(a, b, np.uint8(7)) == (a.astype(int) - 7) @ b
 
 
 @given(lengths, lengths, lengths, flags)

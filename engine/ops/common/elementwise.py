@@ -11,8 +11,8 @@ import numpy as np
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Array, DType, Family, Fusion, Kernel, Operand, Operator, TensorType, dtypes
 from passlens.engine.ops.common.broadcasting import broadcast_shapes, broadcast_values
-from passlens.engine.ops.kernels.formulas import MOST_IN_CACHE, by_blocks, widened
-from passlens.engine.ops.kernels.halves import tabulated
+from passlens.engine.ops.kernels.blocks import by_elements
+from passlens.engine.ops.kernels.precision import is_half, narrowed, tabulated, widened
 
 
 def common_dtype(first: TensorType, *others: TensorType) -> DType:
@@ -39,7 +39,7 @@ class Elementwise(Operator, abstract=True):
         return TensorType(dtypes.BOOL if self.predicate else dtype, broadcast_shapes(*[t.shape for t in operands]))
 
     def kernel(self, *operands: Operand | None) -> Kernel:
-        return tabulated(self, operands)
+        return tabulated(self, operands) or self.run
 
     def values(self, result: TensorType, *operands: TensorType) -> tuple[Any, ...] | None:
         element = self.element
@@ -67,17 +67,20 @@ class Formula(Unary, abstract=True):
         raise NotImplementedError
 
     def run(self, x: Array) -> Array:
-        if x.size < MOST_IN_CACHE:
-            return np.asarray(self.formula(widened(x)), x.dtype)
-        result = np.empty_like(x)
-        if x.strides != result.strides:  # only then do the two list their elements in different orders
-            result[...] = x
-            x = result
-        by_blocks(lambda block: self.formula(widened(block)), x.ravel("K"), result.ravel("K"))
-        return result
+        return by_elements(lambda block: narrowed(self.formula(widened(block)), x.dtype), x, x.dtype)
 
 
-class Binary(Elementwise, abstract=True):
+class Combination(Elementwise, abstract=True):
+    """A function of an element of each of several operands."""
+
+    def kernel(self, *operands: Operand | None) -> Kernel:
+        if not is_half(operands[0]):
+            return self.run
+        dtype = dtypes.BOOL if self.predicate else dtypes.FLOAT16
+        return tabulated(self, operands) or (lambda *arrays: narrowed(self.run(*map(widened, arrays)), dtype))
+
+
+class Binary(Combination, abstract=True):
     """A function of two elements."""
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:  # type: ignore[override]
@@ -87,7 +90,7 @@ class Binary(Elementwise, abstract=True):
         return np.asarray(self.ufunc(a, b), dtypes.BOOL if self.predicate else a.dtype)
 
 
-class Variadic(Elementwise, abstract=True):
+class Variadic(Combination, abstract=True):
     """A function of two elements, folded over any number of operands."""
 
     commutative = True

@@ -8,12 +8,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from passlens.engine.ir import Array, DType, Kernel, Operand, Operator, dtypes
+from passlens.engine.ops.kernels.broadcasts import along
 from passlens.engine.ops.kernels.weights import kept_if_constant
 
 # float32 holds every whole number up to this one.
 _EXACT_SUM = 2**24
-# The farthest that an 8-bit integer can be from its zero point.
-_REACH = 255
+# The width of an 8-bit integer's range.
+_RANGE = 255
 
 
 class OnIntegers(Operator, abstract=True):
@@ -51,26 +52,24 @@ def saturated(x: Array, dtype: DType) -> Array:
 def centred(stored: Array, zero_point: Array | None, axis: int) -> Array:
     """8-bit integers less their zero point, as floats, which BLAS can multiply. A vector runs along `axis`."""
     real = stored.astype(np.float32)
-    if zero_point is not None:
+    if zero_point is not None and zero_point.any():
         real -= along(zero_point, axis, stored.ndim).astype(np.float32)
     return real
 
 
 def sums_exactly(weights: Array, axes: int | tuple[int, ...]) -> bool:
-    """Whether float32 holds every sum along `axes` of these weights times centred 8-bit data."""
-    return bool(np.abs(weights).sum(axes).max(initial=0) * _REACH < _EXACT_SUM)
+    """Whether float32 holds every partial sum along `axes` of these weights times centred 8-bit data.
 
-
-def along(parameter: Array, axis: int, rank: int) -> Array:
-    """A single number as a scalar, and a vector shaped to broadcast along `axis`."""
-    if parameter.size == 1:
-        return parameter.reshape(())
-    return parameter.reshape((-1,) + (1,) * (rank - axis % rank - 1)) if parameter.ndim == 1 else parameter
+    The data's range holds 0, so it is the positive weights or the negative ones that set the limit, and not both.
+    """
+    one_sided = (np.abs(weights).sum(axes) + np.abs(weights.sum(axes))) / 2
+    return bool(one_sided.max(initial=0) * _RANGE < _EXACT_SUM)
 
 
 def requantised(sums: Array, scale: Array, zero_point: Array) -> Array:
     """Integer sums, scaled into the type of `zero_point`."""
-    steps = np.asarray(sums.astype(np.float32) * scale)
+    steps = sums.astype(np.float32)
+    steps *= scale
     return rounded(steps, zero_point.reshape(()), zero_point.dtype)
 
 

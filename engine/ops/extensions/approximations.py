@@ -12,7 +12,8 @@ from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Array, Builder, Dim, Ref, TensorType, dtypes
 from passlens.engine.ops.common.eager import EAGER
 from passlens.engine.ops.common.elementwise import Unary
-from passlens.engine.ops.softmax import Exponentials, stage_softmax
+from passlens.engine.ops.kernels.sums import total
+from passlens.engine.ops.softmax import Exponentials, less_peak, stage_softmax
 
 _TAYLOR = [1 / math.factorial(power) for power in range(7)]
 _ERF = [0.0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429]
@@ -22,11 +23,11 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 
 
 def _polynomial(on: Any, coefficients: Sequence[float], x: Any) -> Any:
-    total: Any = coefficients[-1]
+    value: Any = coefficients[-1]
     for coefficient in coefficients[-2::-1]:
-        total = on.Mul(x, total)
-        total = on.Add(total, coefficient) if coefficient else total
-    return total
+        value = on.Mul(x, value)
+        value = on.Add(value, coefficient) if coefficient else value
+    return value
 
 
 def _exp(on: Any, x: Any) -> Any:
@@ -86,8 +87,8 @@ class FastSoftmax(Exponentials):
     """Softmax from FastExp."""
 
     def run(self, x: Array) -> Array:
-        e = _exp(EAGER, self.shifted(x))
-        return np.asarray(e / self.total(e), x.dtype)
+        e = _exp(EAGER, less_peak(x, self.axis))
+        return np.asarray(e / total(e, (self.axis,)), x.dtype)
 
     def lower(self, b: Builder, x: Ref) -> Ref:
         return stage_softmax(b, x, [self.axis], b.FastExp)

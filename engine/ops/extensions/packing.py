@@ -10,7 +10,7 @@ from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Array, Builder, Dim, DType, Family, Fusion, Operator, Ref, TensorType, dtypes, sizes
 from passlens.engine.ops.common.layouts import Layout, Relayout
 from passlens.engine.ops.common.staging import reshape_to, sizes_of
-from passlens.engine.ops.kernels.formulas import widened
+from passlens.engine.ops.kernels.precision import widened
 
 _BYTE = np.dtype(np.uint8)
 

@@ -14,7 +14,7 @@ from passlens.engine.errors import NoKernel
 from passlens.engine.ir import OPERATORS, Array, Kernel, dtypes
 from passlens.engine.ops.activations import Clip, Gelu, sigmoid
 from passlens.engine.ops.convolutions import Conv
-from passlens.engine.ops.kernels.formulas import widened
+from passlens.engine.ops.kernels.precision import narrowed, widened
 from passlens.engine.ops.normalisation import EPSILON, LayerNormalization, RMSNormalization
 from passlens.engine.ops.products import Gemm, MatMul, MatMulInteger
 from passlens.engine.ops.quantisation import DequantizeLinear, DynamicQuantizeLinear, QuantizeLinear
@@ -39,7 +39,7 @@ def _activated(x: Array, activation: str, parameters: Sequence[float]) -> Array:
 
 
 def _gelu(approximate: str) -> Kernel:
-    return lambda x, bias=None: Gelu(approximate=approximate).run(_plus(x, bias)).astype(x.dtype, copy=False)
+    return lambda x, bias=None: narrowed(Gelu(approximate=approximate).run(_plus(x, bias)), x.dtype)
 
 
 def quick_gelu(x: Array, *, alpha: float = 1.702) -> Array:
@@ -58,7 +58,7 @@ def fused_conv(
     **attributes: Any,
 ) -> Array:
     sums = _plus(Conv(**attributes).run(x, w, bias), addend)
-    return _activated(sums, activation, activation_params).astype(x.dtype, copy=False)
+    return narrowed(_activated(sums, activation, activation_params), x.dtype)
 
 
 def fused_gemm(*operands: Any, activation: str = "", **attributes: Any) -> Array:
@@ -84,7 +84,7 @@ def _after_skip(norm: type[LayerNormalization | RMSNormalization], weight_count:
     def kernel(x: Array, skip: Array, *rest: Any, epsilon: float = _SKIP_EPSILON) -> tuple[Array | None, ...]:
         total = _plus(x, skip, *rest[weight_count:])
         normal = norm(epsilon=epsilon).run(total, *rest[:weight_count])
-        return normal.astype(x.dtype, copy=False), None, None, total.astype(x.dtype, copy=False)
+        return narrowed(normal, x.dtype), None, None, narrowed(total, x.dtype)
 
     return kernel
 
@@ -137,7 +137,7 @@ def quantised_gemm(*operands: Any, alpha: float = 1.0, transA: int = 0, transB: 
 def integer_matmul_to_float(a: Array, b: Array, a_scale: Array, b_scale: Array, *optional: Array | None) -> Array:
     a_zero, b_zero, bias, *_ = *optional, None, None, None
     real = MatMulInteger().run(a, b, a_zero, b_zero).astype(np.float32) * (widened(a_scale) * widened(b_scale))
-    return _plus(real, bias).astype(a_scale.dtype, copy=False)
+    return narrowed(_plus(real, bias), a_scale.dtype)
 
 
 def dynamic_matmul(a: Array, b: Array, b_scale: Array, *optional: Array | None) -> Array:
@@ -163,7 +163,7 @@ def packed_matmul(
         zeros = zero_points.reshape(N, -1) if dtypes.is_float(zero_points.dtype) else unpacked(zero_points)
         weights -= zeros[:, : weights.shape[1], None]
     weights *= widened(scales).reshape(N, -1, 1)
-    return _plus(MatMul().run(widened(a), weights.reshape(N, -1)[:, :K].T), bias).astype(a.dtype, copy=False)
+    return narrowed(_plus(MatMul().run(widened(a), weights.reshape(N, -1)[:, :K].T), bias), a.dtype)
 
 
 def _coarsened(x: Array) -> Array:
@@ -203,7 +203,7 @@ def embedded_norm(
     total = _plus(words[ids], placed, None if segments is None else kinds[segments])
     lengths = np.zeros(len(ids), np.int32) if mask is None else (mask == 1).sum(1, np.int32)
     normal = LayerNormalization(epsilon=epsilon).run(total, scale, bias)
-    return normal.astype(words.dtype, copy=False), lengths, total.astype(words.dtype, copy=False)
+    return narrowed(normal, words.dtype), lengths, narrowed(total, words.dtype)
 
 
 def attention(

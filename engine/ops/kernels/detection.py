@@ -15,7 +15,7 @@ import numpy as np
 
 from passlens.engine.ir import Array, Kernel
 from passlens.engine.ops.common.windows import Window
-from passlens.engine.ops.kernels.formulas import widened
+from passlens.engine.ops.kernels.precision import widened
 from passlens.engine.ops.resizing import Resize
 
 #: Along one axis, the index and the weight of each neighbour of every sampled point.

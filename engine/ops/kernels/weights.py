@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from passlens.engine.ir import Kernel, Operand, TensorType
-from passlens.engine.ops.kernels.formulas import widened
+from passlens.engine.ops.kernels.precision import widened
 
 T = TypeVar("T")
 
