@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from passlens.engine.ir import ABSENT, Call, Fn, Global, Let, Module, Node, Ref
+from passlens.engine.ir import Call, Fn, Global, Let, Module, Node, Ref, post_order
 
 
 def is_sealed(node: Node) -> bool:
@@ -24,23 +24,14 @@ def open_nodes(module: Module, function: Ref) -> list[int]:
 
 def program_order(module: Module, function: int, enter_sealed: bool = True) -> list[int]:
     """Post-order, but for a primitive, which comes just before its call and not before the call's arguments."""
-    nodes, order, seen, stack = module.nodes, [], {ABSENT}, [function]
-    while stack:
-        id = stack.pop()
-        if id < 0:  # a negative id marks a node whose inputs are done
-            order.append(-id)
-        elif id not in seen:
-            seen.add(id)
-            node = nodes[id]
-            inputs = node.inputs
-            if not inputs or (not enter_sealed and node.annotations and is_sealed(node)):
-                order.append(id)
-            elif type(node.op) is Call and is_sealed(nodes[inputs[0]]):
-                stack += (-id, inputs[0], *inputs[:0:-1])
-            else:
-                stack.append(-id)
-                stack += inputs[::-1]
-    return order
+    nodes = module.nodes
+
+    def inputs(node: Node) -> tuple[int, ...]:
+        if type(node.op) is Call and is_sealed(nodes[node.inputs[0]]):
+            return *node.inputs[1:], node.inputs[0]
+        return node.inputs if enter_sealed or not node.annotations or not is_sealed(node) else ()
+
+    return post_order(nodes, [function], inputs=inputs)
 
 
 class Bindings:

@@ -183,9 +183,15 @@ def is_counted(node: Node | None) -> bool:
 
 
 def post_order(
-    nodes: Mapping[int, Node], roots: Iterable[int], within: Callable[[Node], bool] | None = None
+    nodes: Mapping[int, Node],
+    roots: Iterable[int],
+    within: Callable[[Node], bool] | None = None,
+    inputs: Callable[[Node], tuple[int, ...]] | None = None,
 ) -> list[int]:
-    """The nodes that `roots` reach, without recursion. Nodes outside `nodes` or `within` are not entered."""
+    """The nodes that `roots` reach, without recursion. Nodes outside `nodes` or `within` are not entered.
+
+    `inputs` gives those of a node to visit, in order, if that is not all of them from left to right.
+    """
     order: list[int] = []
     seen: set[int] = set()
     stack = list(roots)[::-1]
@@ -198,5 +204,5 @@ def post_order(
             node = nodes.get(id)
             if node is not None and (within is None or within(node)):
                 stack.append(-id)
-                stack += node.inputs[::-1]
+                stack += (inputs(node) if inputs else node.inputs)[::-1]
     return order

@@ -149,6 +149,15 @@ def at_most(a: Dim, b: Dim) -> bool:
     return any(at_most(part, b) for part in _parts(a, "min")) or any(at_most(a, part) for part in _parts(b, "max"))
 
 
+def is_never_negative(dim: Dim) -> bool:
+    return (isinstance(dim, Expr) and dim.is_length) or at_most(0, dim)
+
+
+def empties(a: Dim, b: Dim) -> bool:
+    """Whether b is proved to be 0 wherever a is."""
+    return all(divide_exactly(b, factor) is not None for factor in factors(a) or [a])
+
+
 def differ(a: Dim, b: Dim) -> bool:
     """Whether a != b is proved."""
     low, high = bounds(a - b)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -89,12 +90,16 @@ class Reshape(Reshaping):
     allowzero: int = 0
 
     def infer(self, x: TensorType, shape: TensorType) -> TensorType:
+        return self.infer_given(x, shape, lambda _: False)
+
+    def infer_given(self, x: TensorType, shape: TensorType, proved: Callable[[Dim], bool]) -> TensorType:
+        """`infer`, told which sizes are `proved` not to be 0."""
         target = listed(shape)
         if target is None:
             return _reshaped(x, None)
         if target.count(-1) > 1:
             raise IllTyped("the shape has more than one -1")
-        dims = [self._size(x, target, axis) for axis in range(len(target))]
+        dims = [self._size(x, target, axis, proved) for axis in range(len(target))]
         total, unsettled = x.size, dims.count(UNSIZED)
         if total is not None and unsettled == 1:
             axis = dims.index(UNSIZED)
@@ -109,31 +114,47 @@ class Reshape(Reshaping):
             target = [size or x.shape[axis] for axis, size in enumerate(target)]
         return x.reshape(target)
 
-    def _size(self, x: TensorType, target: tuple[Any, ...], axis: int) -> Dim:
+    def never_zero(self, result: TensorType, x: TensorType, shape: TensorType) -> list[Dim]:
+        """The sizes at which a 0 fails: beside a -1, and past the rank of x, where it has nothing to copy."""
+        target = shape.values or ()
+        if -1 in target:
+            return [size for size, value in zip(result.shape or (), target, strict=False) if value != -1]
+        return [] if self.allowzero or x.shape is None else list(filter(None, target[len(x.shape) :]))
+
+    def _size(self, x: TensorType, target: tuple[Any, ...], axis: int, proved: Callable[[Dim], bool]) -> Dim:
         value = target[axis]
         if value == -1:
             return UNSIZED
         if value == 0 and not self.allowzero:
             return UNSIZED if x.shape is None else x.shape[axis]
-        if not isinstance(value, sizes.Expr) or self._is_literal(value, x, target, axis):
+        if not isinstance(value, sizes.Expr) or self._is_literal(x, target, axis, proved):
             return as_size(value)
         return UNSIZED
 
-    def _is_literal(self, value: Dim, x: TensorType, target: tuple[Any, ...], axis: int) -> bool:
+    def _is_literal(self, x: TensorType, target: tuple[Any, ...], axis: int, proved: Callable[[Dim], bool]) -> bool:
         """Whether a computed element means itself, although it could turn out to be 0 or -1."""
-        lowest = sizes.bounds(value)[0]
-        if lowest > 0 or (x.shape is not None and x.shape[axis : axis + 1] == (value,)):
+        value, others = target[axis], target[:axis] + target[axis + 1 :]
+        copied = x.shape[axis] if x.shape and axis < len(x.shape) else None
+
+        def is_not_zero(size: Dim) -> bool:
+            return sizes.differ(size, 0) or proved(size) or all(map(proved, sizes.factors(size) or [0]))
+
+        def empties_the_copy(size: Dim) -> bool:
+            return copied is not None and sizes.empties(size, copied)
+
+        if value == copied:
             return True
-        if lowest >= 0 or -1 in target:
-            if self.allowzero or (x.shape is not None and axis >= len(x.shape)):
-                return True
-            if x.shape is not None and sizes.divide_exactly(x.shape[axis], value) is not None:
-                return True  # when it is 0, so is the size that it copies
-        # Read otherwise, it would give the wrong number of elements, unless a second axis were empty too.
-        others = target[:axis] + target[axis + 1 :]
-        if None in others or any(sizes.symbols(other) & sizes.symbols(value) for other in others):
+        is_size = -1 in target or sizes.is_never_negative(value)
+        copies_nothing = self.allowzero or (x.shape is not None and copied is None)
+        if is_size and (copies_nothing or is_not_zero(value) or empties_the_copy(value)):
+            return True
+        # Read otherwise, it would give the wrong number of elements, unless another size were 0 too.
+        if None in others or not sizes.product(target) == x.size != 0:
             return False
-        return sizes.product(target) == x.size != 0
+        return all(
+            sizes.is_never_negative(other) and (is_not_zero(other) or (is_size and empties_the_copy(other)))
+            for other in others
+        )
 
 
 class Flatten(Reshaping):

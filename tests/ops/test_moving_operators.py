@@ -112,7 +112,8 @@ def shape_of(name, *operands, **attrs):
     ("shape", "target", "result"),
     [
         ((N, M, 8), (N, M, -1, 4), (N, M, 2, 4)),
-        ((N * M, 8), (N, M, 8), (N, M, 8)),
+        ((N * M, 8), (N, M, 8), (N, UNSIZED, 8)),  # if both are 0, m copies 8
+        ((N * M, 8), (1, N * M, 8), (1, N * M, 8)),
         ((N, M, 8), (0, None, 8), (N, UNSIZED, 8)),
         ((N, 8), (None, 4), (2 * N, 4)),
         ((N, 8), (M, -1), (UNSIZED, UNSIZED)),  # m may be 0, which copies n

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from onnx import AttributeProto, FunctionProto, ModelProto
 
+from passlens.engine.analysis.never_empty import NeverEmpty
 from passlens.engine.errors import IllTyped, ModelError
 from passlens.engine.formats import limits
 from passlens.engine.formats.onnx import envelope
@@ -38,7 +39,7 @@ from passlens.engine.ir import (
     types,
 )
 from passlens.engine.ir.names import Namespace
-from passlens.engine.ops import Loop, Repeating, Unknown
+from passlens.engine.ops import Loop, Repeating, Reshape, Unknown
 
 _CONSTANT_TYPES = {"value_float": dtypes.FLOAT32, "value_int": dtypes.INT64, "value_string": dtypes.STRING}
 
@@ -86,6 +87,8 @@ class Reader:
         #: For each loop body, what its states had to be widened to when it was last read.
         self._widened: dict[Source, list[Type]] = {}
         self._unknown_values: list[str] = []
+        self._constants: dict[Tensor, Ref] = {}
+        self._never_empty = NeverEmpty()
         self._depth = self._nodes = self._effects = 0
 
     def read(self) -> Module:
@@ -102,6 +105,7 @@ class Reader:
         hints = filter(None, map(graph.declaration, self._unknown_values))
         sealed = envelope.seal(model, inputs, hints)
         b.info = ModelInfo(max(opsets.get("", b.info.opset), limits.OLDEST_OPSET), outputs, sealed)
+        self._never_empty.settle_again(b)
         b.commit()
         return b.module
 
@@ -156,7 +160,10 @@ class Reader:
             if node.domain:
                 op: Operator = as_rare(spelling, domain=node.domain, version=schema.version, graphs=tuple(bodies))
             else:
+                made_from = self._b.next_id
                 op = upgrade(self._b, spelling, schema)
+                if self._b.next_id > made_from:
+                    spelling.inputs[:] = [self._shared(x) if x and x.id >= made_from else x for x in spelling.inputs]
             if isinstance(op, Repeating):
                 if list(bodies) != ["body"]:
                     raise IllTyped("it has no body")
@@ -178,7 +185,16 @@ class Reader:
                 raise error if node.name else IllTyped(f"at {node.outputs[0]}, {error}") from None
             value = self._b.add(op, *inputs, type=_type_despite_conflict(op, inputs, outputs), **fields)
         self._effects += op.has_effect(*[source.node.type if source else None for source in inputs])
-        return value
+        return self._never_empty.settle(self._b, value) if type(op) is Reshape else value
+
+    def _shared(self, value: Ref) -> Ref:
+        """What was an attribute takes no room in the file, so it is any equal constant that there is already."""
+        if not value.is_const or value.tensor_type.values is None:
+            return value
+        if not self._constants:
+            made = (ref for ref in map(self._b.__getitem__, self._b.staged) if ref.is_const)
+            self._constants = {ref.tensor: ref for ref in [*made][::-1] if ref.tensor_type.values is not None}
+        return self._constants.setdefault(value.tensor, value)
 
     def _constant(self, node: SourceNode) -> Ref:
         if len(node.attrs) != 1 or len(node.outputs) != 1:

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from passlens.engine.ir import DType, Ref, dtypes, known, require
+from passlens.engine.ir import Ref, dtypes, known, require
 from passlens.engine.layout import from_source
 from passlens.engine.ops import (
     Add,
@@ -23,7 +23,7 @@ from passlens.engine.ops import (
 )
 from passlens.engine.passes.fusion.factors import factorise, square_root
 from passlens.engine.passes.simplify.broadcasts import drop_needless_expand
-from passlens.engine.passes.simplify.casts import cast_like_to_cast, merge_casts, remove_idle_cast
+from passlens.engine.passes.simplify.casts import cast_like_to_cast, holds_integers, merge_casts, remove_idle_cast
 from passlens.engine.passes.simplify.folding import make_operands_static
 from passlens.engine.passes.simplify.identities import remove_neutral_operand, remove_wide_clip
 from passlens.engine.passes.simplify.reshapes import merge_two_reshapes
@@ -113,18 +113,11 @@ def drop_cast_after_clip(b: Rewriter, root: Ref, first: Ref, clip: Ref, low: Ref
     """Of two Casts after a Clip of integers, the first goes if its type holds the range of the Clip."""
     require(dtypes.is_integer(clip.dtype), "{} clips integers", clip, found=clip.type)
     limits = dtypes.integer_range(clip.dtype)
-    span = [bound.scalar if bound else limit for bound, limit in zip((low, high), limits, strict=True)]
-    require(_holds(first.dtype, span), "the type of {} holds {}", first, span, found=first.type)
-    defined = _holds(root.dtype, span) or (dtypes.is_integer(first.dtype) and root.dtype.kind in "fiub")
+    span = sorted(bound.scalar if bound else limit for bound, limit in zip((low, high), limits, strict=True))
+    require(holds_integers(first.dtype, *span), "the type of {} holds {}", first, span, found=first.type)
+    defined = holds_integers(root.dtype, *span) or (dtypes.is_integer(first.dtype) and root.dtype.kind in "fiub")
     require(defined, "the type of {} holds {}", root, span, found=root.type)
     return clip if root.dtype == clip.dtype else b.like(root, clip)
-
-
-def _holds(dtype: DType, span: list[int]) -> bool:
-    if dtypes.is_integer(dtype):
-        least, greatest = dtypes.integer_range(dtype)
-        return least <= min(span) and max(span) <= greatest
-    return dtype.kind == "f" and dtype.isbuiltin == 1 and max(map(abs, span)) <= 2 << np.finfo(dtype).nmant
 
 
 def _term(name: str) -> Pattern:

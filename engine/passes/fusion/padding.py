@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import math
-
+from passlens.engine.ir import sizes
 from passlens.engine.ops import Window
 from passlens.engine.ops.common.windows import pads_of
 from passlens.engine.ops.movement import pad_widths
 from passlens.engine.passes.common.slices import margins_of
 from passlens.engine.passes.fusion.affine import channel_axis
-from passlens.engine.passes.fusion.clipping import Bounds
 from passlens.engine.passes.fusion.linear import LinearConvolution
 from passlens.engine.rewrite import ROUNDING, Ref, Refusal, Rewriter, RulePass, const, op, optional, require, rest, rule
 
@@ -46,27 +44,18 @@ def fuse_pad_into_conv(b: Rewriter, root: Ref, x: Ref, pad: Ref, fill: Ref | Non
     return b.like(root, x, *weights, auto_pad="NOTSET", pads=pads_of(windows))
 
 
-@rule(op["AveragePool", "MaxPool"](_PAD, ceil_mode=0, layout=...).any_attrs(), fidelity=ROUNDING)
+# Not MaxPool: what runtimes make of NaN and -inf in a window depends on where its padding is.
+@rule(op.AveragePool(_PAD, ceil_mode=0, layout=...).any_attrs(), fidelity=ROUNDING)
 def fuse_pad_into_pool(b: Rewriter, root: Ref, x: Ref, pad: Ref, fill: Ref | None) -> Ref:
-    """A Pad becomes the padding of a pool, if its fill counts just as the pool's own padding would."""
-    pool, value = root.op, fill.scalar if fill else 0
-    windows = _padded_windows(root, x, pad, pool.kernel_shape)
+    """A Pad with zeros becomes the padding of an average that counts its padding."""
+    require(not fill or fill.scalar == 0, "the fill is 0", found=fill and fill.scalar)
+    windows = _padded_windows(root, x, pad, root.op.kernel_shape)
     narrow = all(max(w.before, w.after) < w.size and w.dilation == 1 for w in windows)
     require(narrow, "every window of {} holds a real element", root)
-    merged = {"auto_pad": "NOTSET", "pads": pads_of(windows)}
-    if pool.name == "MaxPool":
-        require(value <= _least(x), "the fill never exceeds the data", found=value)
-        return b.like(root, x, **merged)
-    require(value == 0, "the fill is 0", found=value)
-    require(pool.count_include_pad or not any(pool.pads), "{} counts its own padding", root)
-    return b.like(root, x, count_include_pad=1, **merged)
-
-
-def _least(x: Ref) -> float:
-    """A number that no element of `x` is below."""
-    if x.op.activation in ("Relu", "Relu6") or x.op.name in ("Relu", "Sigmoid", "Abs"):
-        return 0
-    return Bounds.of(x).low if x.op.name == "Clip" and all(each.is_const for each in x.operands[1:]) else -math.inf
+    require(root.op.count_include_pad or not any(root.op.pads), "{} counts its own padding", root)
+    filled = all(old == new or sizes.differ(old, 0) for old, new in zip(x.shape, pad.shape, strict=True))
+    require(filled, "no padded axis of {} can be empty, which a runtime would not pool", x, found=x.type)
+    return b.like(root, x, count_include_pad=1, auto_pad="NOTSET", pads=pads_of(windows))
 
 
 _TRANSPOSED = op.ConvTranspose("_", const(), optional(const()), layout=..., weight_layout=...).any_attrs()

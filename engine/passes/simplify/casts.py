@@ -9,15 +9,20 @@ from passlens.engine.rewrite import Ref, Rewriter, RulePass, op, require, rule
 _FLOATS = {"bf16": (8, 127), "f16": (11, 15), "f32": (24, 127), "f64": (53, 1023)}
 
 
+def holds_integers(dtype: DType, low: int, high: int) -> bool:
+    """Whether a type holds every whole number from `low` to `high`."""
+    if digits := _FLOATS.get(dtypes.short_name(dtype), (0, 0))[0]:
+        return max(-low, high) <= 2**digits
+    return dtypes.is_integer(dtype) and dtypes.integer_range(dtype)[0] <= low <= high <= dtypes.integer_range(dtype)[1]
+
+
 def holds_every_value(wide: DType, narrow: DType) -> bool:
     """Whether a cast from `narrow` to `wide` is exact."""
-    digits, exponent = _FLOATS.get(dtypes.short_name(wide), (0, 0))
     if narrow == dtypes.BOOL:
-        return bool(digits) or wide.kind in "iub"
+        return wide == narrow or holds_integers(wide, 0, 1)
     if dtypes.is_integer(narrow):
-        low, high = dtypes.integer_range(narrow)
-        least, greatest = dtypes.integer_range(wide) if dtypes.is_integer(wide) else (-(2**digits), 2**digits)
-        return least <= low and high <= greatest and (bool(digits) or dtypes.is_integer(wide))
+        return holds_integers(wide, *dtypes.integer_range(narrow))
+    digits, exponent = _FLOATS.get(dtypes.short_name(wide), (0, 0))
     needed = _FLOATS.get(dtypes.short_name(narrow))
     return wide == narrow or (needed is not None and needed[0] <= digits and needed[1] <= exponent)
 

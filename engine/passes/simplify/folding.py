@@ -62,6 +62,7 @@ def _require_one_meaning(root: Ref) -> None:
     elif root.op.family is Family.REDUCTION or root.op.name == "Hardmax":
         data = root.operands[0]
         require(not (dtypes.is_float(data.dtype) and np.isnan(data.array).any()), "{} holds no NaN to be ranked", data)
+        require(not (root.op.name.endswith("MaxPool") and -np.inf in data.array), "{} holds no -inf to be pooled", data)
     elif root.is_a(ScatterND, ScatterElements) and root.op.reduction == "none":
         data, indices, updates = root.operands
         hits = root.op.replace(reduction="add").run(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from passlens.engine.analysis.never_empty import sizes_not_empty
 from passlens.engine.ir import Fusion, Operator, post_order
 from passlens.engine.ops import Reshape, Reshaping, Transpose
 from passlens.engine.ops.common.axes import with_size
@@ -12,7 +13,6 @@ from passlens.engine.passes.simplify.reshapes import (
     remove_idle_reshape,
     reshaped_like,
     reshaping,
-    sizes_not_empty,
 )
 from passlens.engine.passes.simplify.transposes import inverse, perm_of, permuted, transposed
 from passlens.engine.rewrite import ROUNDING, Ref, Rewriter, RulePass, const, known, op, require, rest, rule

@@ -91,9 +91,10 @@ def remove_wide_clip(x: Ref, low: Ref | None, high: Ref | None) -> Ref:
     return x
 
 
-@rule(op["MaxPool", "AveragePool"]("x").any_attrs())
+# Not MaxPool, in which a runtime may turn NaN and -inf into the least finite number.
+@rule(op.AveragePool("x").any_attrs())
 def remove_idle_pool(root: Ref, x: Ref) -> Ref:
-    """A pool over single elements, with no stride and no padding, is its input."""
+    """An average over single elements, with no stride and no padding, is its input."""
     pool = root.op
     require({*pool.kernel_shape, *pool.strides} == {1} and not any(pool.pads), "{} visits each element alone", root)
     return x

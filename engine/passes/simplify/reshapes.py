@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from passlens.engine.ir import Shape, TensorType, sizes, types
+from passlens.engine.analysis.never_empty import NeverEmpty, is_unsettled, sizes_not_empty
+from passlens.engine.ir import Shape, sizes
 from passlens.engine.ops import Gather, Reshape, Reshaping, Transpose
 from passlens.engine.ops import Shape as ShapeOf
 from passlens.engine.ops.common.axes import listed
@@ -39,16 +40,6 @@ def constant_target(source: Shape, shape: Shape, not_empty: frozenset[sizes.Dim]
         return None
     target[missing[0]] = -1
     return target
-
-
-def sizes_not_empty(*reshapes: Ref) -> frozenset[sizes.Dim]:
-    """The sizes that are not 0 wherever these nodes run: those beside a -1."""
-    found: set[sizes.Dim] = set()
-    for ref in reshapes:
-        target = listed(ref.operands[1].tensor_type) if ref.is_a(Reshape) else None
-        if target and -1 in target:
-            found.update(size for size, value in zip(ref.shape, target, strict=True) if value != -1)
-    return frozenset(found | {factor for size in found for factor in sizes.factors(size)})
 
 
 def reshaped(b: Rewriter, x: Ref, shape: Shape, not_empty: frozenset[sizes.Dim] = frozenset()) -> Ref:
@@ -95,7 +86,7 @@ def _copies_the_same(value: Any, axis: int, old: Ref, new: Ref) -> bool:
     was, now = shapes[0][axis], shapes[1][axis : axis + 1]
     if not now or (was,) == now:
         return bool(now)
-    return value is not None and all(sizes.divide_exactly(size, value) is not None for size in (was, *now))
+    return value is not None and all(sizes.empties(value, size) for size in (was, *now))
 
 
 def _inserted_ones(short: Shape, long: Shape) -> list[int] | None:
@@ -134,34 +125,18 @@ def make_target_constant(b: Rewriter, root: Ref, x: Ref, target: Ref) -> Ref:
     return b.like(root, x, constant, allowzero=0)
 
 
-@rule(op.Reshape("x", "target"))
-def settle_shape(b: Rewriter, root: Ref, x: Ref, target: Ref) -> None:
+@rule(op.Reshape("_", "_"))
+def settle_shape(b: Rewriter, root: Ref) -> None:
     """A computed size in a target means itself, and copies nothing, if another Reshape would fail were it 0."""
-    values = target.tensor_type.values or ()
-    open_sizes = [v for v, size in zip(values, root.shape, strict=False) if isinstance(v, sizes.Expr) and v != size]
-    require(open_sizes, "the shape of {} depends on whether a size is 0", root)
-    if "never 0" not in b.sweep_memo:
-        b.sweep_memo["never 0"] = {(ref.scope, size) for ref in b.module for size in _sizes_never_zero(ref)}
-    for size in open_sizes:
-        proved = sizes.at_most(0, size) and (root.scope, size) in b.sweep_memo["never 0"]
-        require(proved, "the model fails if {} is 0", size)
-    literal = tuple(
-        value if value in (-1, None) or value in open_sizes else size
-        for value, size in zip(values, root.shape, strict=True)
-    )
-    settled = Reshape(allowzero=1).infer(x.tensor_type, target.tensor_type._replace(values=literal))
-    b.update(root, type=types.refine(root.type, settled))
-
-
-def _sizes_never_zero(ref: Ref) -> tuple[Any, ...]:
-    """A 0 fails past the rank of the input, where it has nothing to copy, and under `allowzero` beside a -1."""
-    if not ref.is_a(Reshape) or not all(isinstance(each, TensorType) for each in ref.input_types):
-        return ()
-    x, target = ref.input_types
-    values = target.values or ()
-    if ref.op.allowzero:
-        return values if -1 in values else ()
-    return () if x.shape is None else values[len(x.shape) :]
+    require(is_unsettled(root), "the shape of {} depends on whether a size is 0", root)
+    if (never_empty := b.sweep_memo.get(NeverEmpty)) is None:
+        never_empty = b.sweep_memo[NeverEmpty] = NeverEmpty()
+        for id, node in b.module.nodes.items():
+            if type(node.op) is Reshape:
+                never_empty.note(b.module[id])
+    settled = never_empty.settled_type(root)
+    require(settled != root.type, "the model fails if a size in the target of {} is 0", root)
+    b.update(root, type=settled)
 
 
 @rule(op.Reshape("x", op.Concat(rest("parts"), axis=...).shared()), proves_shape=True)

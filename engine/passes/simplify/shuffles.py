@@ -8,10 +8,11 @@ from __future__ import annotations
 
 from itertools import pairwise
 
+from passlens.engine.analysis.never_empty import sizes_not_empty
 from passlens.engine.ir import Dim, Refusal, Shape, sizes
 from passlens.engine.ops import Reshaping, Transpose
 from passlens.engine.passes.simplify.guards import require_fewer_nodes
-from passlens.engine.passes.simplify.reshapes import rearranging, reshaped, reshaped_like, sizes_not_empty
+from passlens.engine.passes.simplify.reshapes import rearranging, reshaped, reshaped_like
 from passlens.engine.passes.simplify.transposes import inverse, perm_of, transposed
 from passlens.engine.rewrite import Ref, Rewriter, RulePass, op, require, rest, rule
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
+from passlens.engine.analysis.never_empty import sizes_not_empty
 from passlens.engine.ir import Item
 from passlens.engine.ops import Reshape, Transpose
 from passlens.engine.ops.common.axes import axis_in, with_size
 from passlens.engine.passes.simplify.guards import MAX_REGION
-from passlens.engine.passes.simplify.reshapes import constant_target, sizes_not_empty
+from passlens.engine.passes.simplify.reshapes import constant_target
 from passlens.engine.passes.simplify.transposes import inverse, perm_of, transposed
 from passlens.engine.rewrite import Ref, Rewriter, known, op, optional, require, rule
 

@@ -8,7 +8,20 @@ from passlens.engine.ops.movement import pad_widths
 from passlens.engine.passes.common.slices import cuts_of
 from passlens.engine.passes.simplify.reshapes import constant_target, keeps_order, rearranging
 from passlens.engine.passes.simplify.transposes import perm_of
-from passlens.engine.rewrite import Ref, Rewriter, RulePass, const, either, known, op, optional, require, rest, rule
+from passlens.engine.rewrite import (
+    ROUNDING,
+    Ref,
+    Rewriter,
+    RulePass,
+    const,
+    either,
+    known,
+    op,
+    optional,
+    require,
+    rest,
+    rule,
+)
 
 
 def _reshape(b: Rewriter, x: Ref, model: Ref) -> Ref:
@@ -46,7 +59,11 @@ def drop_equal_split_sizes(b: Rewriter, root: Ref, x: Ref, lengths: Ref) -> Ref:
 _PAD = op.Pad("x", "pads", const("fill"), optional("axes")).named("pad")
 
 
-@rule(op.MaxPool(either(_PAD, op.Transpose(_PAD, perm=...).named("turn")), layout=..., activation=...).any_attrs())
+# Only as a function of real numbers: a runtime may pass over NaN, and then the fill is the greatest.
+@rule(
+    op.MaxPool(either(_PAD, op.Transpose(_PAD, perm=...).named("turn")), layout=..., activation=...).any_attrs(),
+    fidelity=ROUNDING,
+)
 def pad_with_zeros(
     b: Rewriter, root: Ref, pad: Ref, x: Ref, pads: Ref, fill: Ref, axes: Ref | None, turn: Ref | None
 ) -> Ref:
