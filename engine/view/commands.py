@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
@@ -193,7 +194,7 @@ _ALL = (
     _stepping("previous_pass", "Previous pass", "", "N", lambda s: previous_pass(s.run, s.step)),
     _stepping("finish_pass", "Finish the pass", "Shift+F11", "r", lambda s: end_of_pass(s.run, s.step)),
     _stepping("first", "Go to the model as loaded", "", "Home", lambda s: 0),
-    _stepping("last", "Go to the result", "", "End", lambda s: s.length),
+    Command("last", lambda s, _: s.seek_when_made(sys.maxsize), "Go to the result", "Run", key="End"),
     Command("continue", lambda s, _: s.inquiry.run_to_stop(), "Run to a breakpoint", "Run", "F5", "c", apart=True),
     Command("breakpoint", lambda s, _: s.inquiry.toggle_stop_here(), "Break on this node or rule", "Run", "F9", "b"),
     _stop_on("mismatch"),

@@ -191,8 +191,7 @@ class Session:
         self.notice = self.hovered = None
         self.inquiry.forget()
         self.changed.emit(Change.RUN | Change.NOTICE)
-        self.seek(min(step, len(run)))
-        self._wanted = None if step <= len(run) else step
+        self.seek_when_made(step)
         if self.canvas.picture is None and self.canvas.mode != "text":
             self.jobs.give_way(_FIRST_PICTURE)
         self.running.start(run)
@@ -214,6 +213,12 @@ class Session:
         self.base, self.step = base, step = sorted((base, step))
         self.emit(Change.STEP)
         self.jobs.start("moment", "", lambda _: timeline.moment(step, base), self._arrived, patience=_PATIENCE)
+
+    def seek_when_made(self, step: int) -> None:
+        """Show `step`; or, if the run has yet to get there, its latest step until it does or ends."""
+        self.seek(step)
+        is_to_come = step > self.step and (not self.run.ended or self.length > self.step)
+        self._wanted = step if is_to_come else None
 
     def count_at(self, dims: Mapping[str, int]) -> None:
         """Count memory with these values for the named sizes. The model itself stays as it is."""

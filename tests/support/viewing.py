@@ -1,5 +1,7 @@
 """Driving a session with no display, and reading what it shows."""
 
+import threading
+
 from passlens.engine.formats.text import parse
 from passlens.engine.view.scene import Text
 from passlens.engine.view.steps.picks import AFTER, Pick
@@ -16,6 +18,29 @@ fn main(%x: f32[1, 2, 4, 4]) {
   Mul(%n2, %c2) <name="gate">
 }
 """
+
+
+class Gate:
+    """Holds work on another thread at a known place."""
+
+    def __init__(self):
+        self._reached, self._opened = threading.Event(), threading.Event()
+        self.open = self._opened.set
+
+    def holding(self, function):
+        def held(*arguments, **options):
+            self._reached.set()
+            self._opened.wait(30)
+            return function(*arguments, **options)
+
+        return held
+
+    def reach(self, session):
+        for _ in range(3000):
+            if self._reached.wait(0.01):
+                return
+            session.poll()
+        raise TimeoutError
 
 
 def layers(count, named=True):

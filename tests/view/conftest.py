@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 from passlens.engine.view.control.opening import Opening
@@ -14,6 +16,14 @@ class WaitingSession(Session):
             if self.moment:
                 self.canvas.scene()
         return self
+
+    def play_until(self, holds):
+        deadline = time.monotonic() + 20
+        while not holds():
+            assert time.monotonic() < deadline
+            self.jobs.end_pause()
+            time.sleep(0.005)
+            self.poll()
 
 
 @pytest.fixture

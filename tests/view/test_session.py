@@ -1,5 +1,4 @@
 import shlex
-import threading
 
 import numpy as np
 import onnx
@@ -11,7 +10,6 @@ from passlens.engine.debug.sources import open_run
 from passlens.engine.formats.text import parse
 from passlens.engine.rewrite import op, rule
 from passlens.engine.view.commands import COMMANDS, KEYS
-from passlens.engine.view.control.opening import Opening
 from passlens.engine.view.pages.gallery import gallery
 from passlens.engine.view.steps.timeline import Timeline
 from passlens.workbench.cli import cli
@@ -135,27 +133,6 @@ def test_a_crashing_rule_keeps_the_last_good_graph_and_logs_its_traceback(opened
     assert (session.length, "explode" in session.notice.text) == (5, True)
     assert "Traceback" in [action.label for action in session.notice.actions]
     assert any('raise KeyError("boom")' in entry for entry in session.log)
-
-
-def test_cancelled_work_keeps_its_finished_steps(opened):
-    reached, go_on = threading.Event(), threading.Event()
-
-    @rule(op.Identity("x"))
-    def pause(x):
-        """It waits for the test."""
-        reached.set()
-        go_on.wait(10)
-        return x
-
-    session = opened("example:convnet")
-    session.open(Opening(layers(5), pause))
-    while not reached.wait(0.01):
-        session.poll()
-    session.do("stop")
-    go_on.set()
-    session.wait()
-    assert (session.length, session.notice.level) == (1, "warning")
-    assert session.play("last").moment.after.node_count == 49
 
 
 def test_a_pattern_that_reads_a_missing_weight_does_not_stop_the_run(opened, tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import signal
 import sys
 from pathlib import Path
@@ -10,15 +11,15 @@ from PySide6.QtCore import QEventLoop, QSettings, QTimer
 from PySide6.QtWidgets import QApplication
 
 from passlens.engine.errors import PasslensError
+from passlens.engine.view.events import Change
 from passlens.engine.view.session import Session
 from passlens.workbench.app.painting import save_png
 from passlens.workbench.app.window import Window
 
 
 def run_window(app: QApplication, session: Session, screenshot: Path | None, step: int | None) -> int:
-    # Each of Qt's calls into Python waits this long for a busy worker to give up the GIL.
-    sys.setswitchinterval(0.0005)
     window = Window(session, None if screenshot else QSettings("passlens", "passlens"))
+    keep_responsive(window)
     window.show()
     if screenshot:
         _wait_until_drawn(app, window, step)
@@ -27,6 +28,22 @@ def run_window(app: QApplication, session: Session, screenshot: Path | None, ste
     signal.signal(signal.SIGINT, lambda *_: QTimer.singleShot(0, window.close))
     sys.excepthook = lambda _, error, __: session.fail(error)
     return app.exec()
+
+
+def keep_responsive(window: Window) -> None:
+    """Settings of the whole interpreter, which is the app's own."""
+    # Each of Qt's calls into Python waits this long for a busy worker to give up the GIL.
+    sys.setswitchinterval(0.0005)
+    session, is_frozen = window.session, False
+
+    def spare_the_open_run() -> None:
+        """A collection holds up every thread, and one that walks a large model does so for most of a second."""
+        nonlocal is_frozen
+        if is_frozen != (has_ended := session.timeline is not None and not session.jobs.running("run")):
+            is_frozen = has_ended
+            gc.freeze() if is_frozen else gc.unfreeze()
+
+    window.link.watch(Change.RUN | Change.PROGRESS, spare_the_open_run)
 
 
 def _wait_until_drawn(app: QApplication, window: Window, step: int | None) -> None:
