@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from passlens.engine.errors import IllTyped
 from passlens.engine.ir.conditions import Refusal
 from passlens.engine.ir.dtypes import Array, DType
 from passlens.engine.ir.node import Node, Scope
@@ -80,6 +81,21 @@ class Ref:
     def has_effect(self) -> bool:
         """Whether its own operator is impure on these operands."""
         return self.node.op.has_effect(*self.input_types)
+
+    @property
+    def misfits(self) -> bool:
+        """Whether it is an operator whose type rule refuses its operands, or an integer division by 0.
+
+        Only a branch or a function that need not run can hold one.
+        """
+        op, operands = self.node.op, self.input_types
+        if not op.computes or not all(each is None or type(each) is TensorType for each in operands):
+            return False
+        try:
+            op.result_type(operands)
+        except IllTyped:
+            return True
+        return op.name in ("Div", "Mod") and 0 in (operands[1].ints or ())
 
     def input(self, position: int) -> Ref | None:
         inputs = self.node.inputs

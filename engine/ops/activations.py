@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.errors import IllTyped
-from passlens.engine.ir import Array, Builder, Dim, DType, Family, Fusion, Ref, TensorType, dtypes, sizes
+from passlens.engine.ir import UNSIZED, Array, Builder, Dim, DType, Family, Fusion, Ref, TensorType, dtypes, sizes
 from passlens.engine.ops.common.broadcasting import broadcast_shapes
 from passlens.engine.ops.common.elementwise import Binary, Elementwise, Formula, Unary, common_dtype
 from passlens.engine.ops.transcendental import erf
@@ -83,7 +83,12 @@ class PRelu(Binary):
     family = Family.ACTIVATION
 
     def infer(self, x: TensorType, slope: TensorType) -> TensorType:  # type: ignore[override]
-        return TensorType(common_dtype(x, slope), broadcast_shapes(x.shape, slope.shape))
+        # Runtimes let the slope enlarge x, and onnx's inference does not. Nothing may be built on either.
+        shape = broadcast_shapes(x.shape, slope.shape)
+        if x.shape is None or shape is None or len(shape) > len(x.shape):
+            return TensorType(common_dtype(x, slope), None)
+        agreed = (UNSIZED if own == 1 != size else size for own, size in zip(x.shape, shape, strict=True))
+        return TensorType(common_dtype(x, slope), tuple(agreed))
 
     def run(self, x: Array, slope: Array) -> Array:
         if x.dtype.kind == "f" and np.isfinite(slope).all():  # a choice that cannot be predicted is slow

@@ -69,6 +69,19 @@ class Loop(Repeating):
     """
 
     since = 1
+    #: For each stacked value, the sizes that the body declares, with 0 for any other. If there is no round to look
+    #: at, runtimes go by these.
+    stated_shapes: tuple[tuple[int, ...], ...] = ()
+
+    @staticmethod
+    def surely_turns(limit: Type | None, condition: Type | None) -> bool:
+        most = _count(limit)
+        return _holds(condition) and (limit is None or (most is not None and sizes.at_most(1, most)))
+
+    def as_stated(self, results: Sequence[Type]) -> list[Type]:
+        """The types of the body's results, with the stated sizes wherever they have no numbers of their own."""
+        first = len(results) - len(self.stated_shapes)
+        return [*results[:first], *map(_filled_in, results[first:], self.stated_shapes)]
 
     def arguments(self, limit: Type | None = None, condition: Type | None = None, *states: Type) -> list[Type]:
         return [TensorType(dtypes.INT64, ()), TensorType(dtypes.BOOL, ()), *states]
@@ -79,11 +92,9 @@ class Loop(Repeating):
     def infer(self, limit: TensorType | None, condition: TensorType | None, *rest: Any) -> Type:
         *states, body = rest
         _, *results = self._results(body, (limit, condition, *states))
-        starts = bool(condition is None or getattr(condition, "ints", None) == (1,))
-        most = limit.values[0] if isinstance(limit, TensorType) and limit.values else None
-        runs = starts and (limit is None or (most is not None and sizes.at_most(1, most)))
-        never_breaks = getattr(fields_of(body.result)[0], "ints", None) == (1,)
-        rounds = sizes.maximum(most, 0) if starts and never_breaks and most is not None else UNSIZED
+        most, runs = _count(limit), self.surely_turns(limit, condition)
+        never_breaks = _holds(condition) and _holds(fields_of(body.result)[0])
+        rounds = sizes.maximum(most, 0) if never_breaks and most is not None else UNSIZED
         finals = [_final(state, result, runs) for state, result in zip(states, results, strict=False)]
         # With no round to look at, a runtime cannot know the symbolic sizes of what it would have stacked.
         stacked = [r if runs else types.map_sizes(r, lambda _: UNSIZED) for r in results[len(states) :]]
@@ -92,7 +103,7 @@ class Loop(Repeating):
     def kernel(self, *operands: Operand | None) -> Kernel:
         signature: Any = operands[-1] and operands[-1].type
         number_shape, condition_shape = (getattr(param, "static_shape", None) or () for param in signature.params[:2])
-        stacked = _promised(signature, self.outputs + 1)[len(operands) - 2 :]
+        stacked = self.as_stated(_promised(signature, self.outputs + 1))[len(operands) - 2 :]
 
         def run(limit: Array | None, condition: Array | None, *rest: Any) -> Any:
             *states, body = rest
@@ -185,6 +196,21 @@ class SequenceMap(Repeating):
         columns = [x if isinstance(x, list) else [x] * len(operands[0]) for x in operands]
         rows = [_values(body(*arguments)) for arguments in zip(*columns, strict=True)]
         return self._packed([[row[i] for row in rows] for i in range(self.outputs)])
+
+
+def _count(limit: Type | None) -> Dim | None:
+    return limit.values[0] if isinstance(limit, TensorType) and limit.values else None
+
+
+def _holds(condition: Type | None) -> bool:
+    return condition is None or getattr(condition, "ints", None) == (1,)
+
+
+def _filled_in(type_: Type, stated: tuple[int, ...]) -> Type:
+    if not isinstance(type_, TensorType) or not stated or type_.rank not in (None, len(stated)):
+        return type_
+    pairs = zip(type_.shape or (UNSIZED,) * len(stated), stated, strict=True)
+    return type_.with_shape(own if isinstance(own, int) else size or own for own, size in pairs)
 
 
 def _final(initial: Type, result: Type, runs: bool) -> Type:

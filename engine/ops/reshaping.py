@@ -100,6 +100,8 @@ class Reshape(Reshaping):
         if target.count(-1) > 1:
             raise IllTyped("the shape has more than one -1")
         dims = [self._size(x, target, axis, proved) for axis in range(len(target))]
+        if -1 in target and 0 in dims and not self.allowzero:
+            raise IllTyped("-1 could stand for any size beside an empty axis")
         total, unsettled = x.size, dims.count(UNSIZED)
         if total is not None and unsettled == 1:
             axis = dims.index(UNSIZED)

@@ -138,14 +138,13 @@ class Judge:
                 if not is_default and not all(array.size for array in feed.values()):
                     continue  # a named pass may make a Conv, which ONNX Runtime refuses on an empty image
                 found = session(feed)
-                # A function of real numbers says nothing of infinity, and ONNX Runtime's MaxPool drops NaN.
-                if finite or not self.lenient or (exact and not any(ref.op.name == "MaxPool" for ref in self.module)):
+                if finite or exact or not self.lenient:  # a function of real numbers says nothing of infinity
                     self._compare(feed, expected, found)
         if is_default:
             with checking("a second run"):
                 assert not list(engine.run(run.result)), list(engine.run(run.result))
-            with checking("loading the export"):
-                engine.load(model)
+            with checking("a second run, on the export"):
+                assert not (again := engine.run(engine.load(model))).trace, list(again)
 
     def _check_verification(self, run):
         for feed in [trial.feed for trial in self.trials if trial.finite][:1]:

@@ -305,14 +305,17 @@ def branch(g, x):
 
 @motif()
 def loop(g, x):
-    trips, widens = g.one(0, 1, 2, 3), x.rank and g.chance(0.3)
+    trips, widens, stacks = g.one(0, 1, 2, 3), x.rank and g.chance(0.3), []
 
     def step(turn, state):
         seen = g.inside(g.one(state, state, x), g.one(1, 2))
+        stacks.append(g.Size(seen) if widens else seen)
         if widens:
-            return [g.Concat(state, x, axis=0), g.Size(seen)]
-        return [seen if seen[1:] == x[1:] else g.Add(state, g.Cast(turn, to=x.dtype)), seen]
+            return [g.Concat(state, x, axis=0), *stacks]
+        return [seen if seen[1:] == x[1:] else g.Add(state, g.Cast(turn, to=x.dtype)), *stacks]
 
-    last, stacked = g.loop(trips, x if g.chance(0.7) else g.weights(x, *x.shape), step)
+    count = trips if g.chance(0.7) else g.Min(g.Abs(g.input("int64", [])), trips)
+    declared = (lambda: stacks[0].shape) if all(map(is_static, x.shape)) and g.chance(0.7) else None
+    last, stacked = g.loop(count, x if g.chance(0.7) else g.weights(x, *x.shape), step, declared)
     last = last._replace(shape=(x.shape[0] * (trips + 1), *x.shape[1:]) if widens else x.shape)
-    return [g.Flatten(stacked, axis=0, shape=(1, 1)), last] if trips else last
+    return [g.Flatten(stacked, axis=0, shape=(1, 1)), stacked._replace(shape=(trips, *stacks[0].shape)), last]

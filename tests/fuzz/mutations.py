@@ -101,6 +101,15 @@ def open_size(model, rng):
     dim.dim_param = f"{rng.choice('du')}{dim.dim_value}"
 
 
+def name_size_like_an_expression(model, rng):
+    """As torch's exporter does. The name promises nothing."""
+    dims = [dim for x in model.graph.input for dim in x.type.tensor_type.shape.dim if dim.dim_param]
+    old, other = (dim.dim_param for dim in rng.sample(dims, 2))
+    new = rng.choice([f"2*{other}", f"{other} + 1", f"{other} + 2", f"{other}*{other}"])
+    for dim in dims:
+        dim.dim_param = new if dim.dim_param == old else dim.dim_param
+
+
 def change_element_type(model, rng):
     code = rng.choice([TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.INT32, TensorProto.INT64])
     for tensor in (value.type.tensor_type for value in model.graph.input):
@@ -164,5 +173,5 @@ MUTATIONS = (
     *[expose_inner_value, change_constant, expose_shape] * 3,
     *[swap_operator, change_attribute, open_size] * 2,
     swap_operands, rewire, insert_node, free_constant, freeze_input, change_element_type, change_opset,
-    constants_as_nodes, move_into_function, move_into_branches,
+    constants_as_nodes, move_into_function, move_into_branches, name_size_like_an_expression,
 )  # fmt: skip

@@ -62,19 +62,13 @@ def _is_finite(array):
 
 def _is_left_open(ref, values):
     name, value = ref.op.name, values[ref.id]
-    if name == "Loop":  # the sizes of what no turn has stacked
-        return any(np.shape(each)[:1] == (0,) for each in (value if isinstance(value, tuple) else [value]))
+    if name == "Loop":
+        return _stacks_undeclared_nothing(ref, value if isinstance(value, tuple) else (value,))
     if not isinstance(value, np.ndarray) or not ref.node.inputs:
         return False
     data = values.get(ref.node.inputs[0])
-    if name == "Pad":  # an empty image, which ONNX Runtime pads but does not pool once the two are fused
-        return 0 in np.shape(data)[2:]
-    if name == "PRelu":  # a slope that gives a scalar an axis
-        return value.ndim > np.ndim(data) == 0
     if name == "Cast":  # how a number is spelled
         return value.dtype.kind == "O"
-    if name == "Reshape":  # with two empty axes, a computed 0 can copy a size where inference takes it for itself
-        return np.shape(data).count(0) > 1
     if value.dtype.kind in "iu" and name in ("ReduceProd", "Resize"):  # overflow, and rounding
         return np.size(data) > 12 or name == "Resize"
     if not hasattr(ref.op, "kernel_shape"):
@@ -82,6 +76,14 @@ def _is_left_open(ref, values):
     # A window may overhang its data. Inference knows that only of static sizes, and a mean's divisor varies by opset.
     axes = zip(np.shape(data)[2:], ref.op.kernel_shape, (ref.type.shape or ())[2:], strict=False)
     return any(length < extent and (name == "AveragePool" or type(size) is not int) for length, extent, size in axes)
+
+
+def _stacks_undeclared_nothing(loop, results):
+    """Only the body can say what no turn has stacked. If it does not, ONNX Runtime's answer varies with its options."""
+    stacked = results[len(loop.node.inputs) - 3 :]
+    stated = loop.op.stated_shapes or [()] * len(stacked)
+    pairs = zip(stacked, stated, strict=True)
+    return any(not len(array) and not (shape and all(shape) and array.shape[1:] == shape) for array, shape in pairs)
 
 
 def _has_type(array, type_, bound):

@@ -125,12 +125,18 @@ class Sketch:
         result = self.If(condition, then_branch=graphs[0], else_branch=graphs[1])
         return Value.of(result.name, graphs[0].output[0].type)
 
-    def loop(self, trips, state, step):
-        """`step(turn, state)` returns the next state, and any values to stack. So does this."""
+    def loop(self, trips, state, step, stacks=None):
+        """`step(turn, state)` returns the next state, and any values to stack. So does this.
+
+        `stacks`, called afterwards, gives the shape that the body declares for the last of them.
+        """
         turn, going = Value("", np.dtype(np.int64), ()), Value("", np.dtype(bool), ())
         body = self.subgraph(lambda turn, going, state: [going, *step(turn, state)], turn, going, state)
         for parameter in body.input[:2]:
             parameter.type.tensor_type.shape.SetInParent()
+        if stacks:
+            last = body.output[-1].type
+            last.CopyFrom(helper.make_tensor_type_proto(last.tensor_type.elem_type, stacks()))
         made = self.Loop(trips, np.array(True), state, body=body, outputs=len(body.output) - 1)
         pairs = zip(made if isinstance(made, list) else [made], body.output[1:], strict=True)
         return [Value.of(value.name, output.type) for value, output in pairs]

@@ -102,10 +102,10 @@ def _at_usual_sizes(value):
 
 
 def draw_feeds(model, rng):
-    """The usual sizes, two other sets of them, and the usual sizes with NaN and infinity among the numbers."""
+    """The usual sizes, two other sets, the usual ones with NaN and infinity among the numbers, and mostly 0."""
     numbers, feeds = np.random.default_rng(rng.getrandbits(32)), []
     defaults = {tensor.name for tensor in model.graph.initializer}
-    for turn, options in enumerate([(), (1, 2, 3, 4), (0, 1, 1, 2, 6), ()]):
+    for turn, options in enumerate([(), (1, 2, 3, 4), (0, 1, 1, 2, 6), (), (0, 0, 0, 2)]):
         sizes, feed = {}, {}
         for value in model.graph.input:
             _, dtype, usual = _at_usual_sizes(value)
@@ -120,7 +120,7 @@ def draw_feeds(model, rng):
                 array = np.where(numbers.random(shape) < 0.2, numbers.choice(_ODD_NUMBERS, shape), array)
             feed[value.name] = np.asarray(np.abs(array) if dtype.kind == "u" else array).astype(dtype)
         feeds.append(feed)
-    return feeds
+    return feeds if sizes else feeds[:-1]
 
 
 def _is_unnamed(dim):

@@ -1,4 +1,4 @@
-"""Where onnx infers other sizes than runtimes give. Its checker refuses a file that states the true ones."""
+"""Where onnx infers other shapes than runtimes give. Its checker refuses a file that states the true ones."""
 
 from __future__ import annotations
 
@@ -20,6 +20,4 @@ def is_disputed(step: Step, opset: int) -> bool:
         ends, steps = (getattr(each and each.type, "values", None) or () for each in inputs[2::2])
         pairs = zip(ends, steps, strict=False)
         return any(end in (sizes.MAX_SIZE, OPEN_END) and isinstance(by, int) and by < 0 for end, by in pairs)
-    if op.name == "PRelu":  # runtimes let the slope enlarge the data
-        return len({getattr(each and each.type, "shape", None) for each in (inputs[0], step.outputs[0])}) > 1
     return op.name in ("Max", "Min", "Sum", "Mean") and opset < _BROADCASTS_VARIADICS

@@ -70,7 +70,7 @@ def _attributes(op: Operator, schema: Schema) -> dict[str, Any]:
     kind: Any = type(op)
     attrs = dict(_always_written(kind, schema))
     for name, value in op.attrs.items():
-        if name != "outputs":
+        if name not in ("outputs", "stated_shapes"):
             require(name in schema.kinds, "ONNX has the attribute {}", name)
             attrs[name] = dtypes.onnx_code(value) if isinstance(value, np.dtype) else value
     return {name: value for name, value in attrs.items() if value is not None} if attrs else attrs

@@ -11,7 +11,7 @@ from onnx import GraphProto, ModelProto, OperatorSetIdProto, TensorShapeProto, V
 
 from passlens.engine.errors import ExportError, ModelError
 from passlens.engine.formats.limits import OLDEST_OPSET
-from passlens.engine.ir import ModelInfo, TensorType, Type, sizes
+from passlens.engine.ir import UNSIZED, ModelInfo, TensorType, Type, sizes, types
 from passlens.engine.ops.onnx import protos
 from passlens.engine.ops.onnx.reference import NEWEST_OPSET
 
@@ -92,11 +92,13 @@ def set_versions(model: ModelProto, opset: int, domains: dict[str, int]) -> None
 class Declarations:
     """What the file said of its values, to be merged with what is known of them now."""
 
-    def __init__(self, graph: GraphProto) -> None:
+    def __init__(self, graph: GraphProto, inputs: Iterable[Type] = ()) -> None:
         copy = GraphProto(input=graph.input, output=graph.output, value_info=graph.value_info)
         self._values = {value.name: value for value in (*copy.value_info, *copy.output, *copy.input)}
         self._signature = {value.name for value in (*copy.input, *copy.output)}
         self._encoded: dict[Any, Any] = {}
+        given = (*inputs, *(protos.read_type(value.type) for value in self._values.values()))
+        self._size_names = {symbol.name for type_ in given for symbol in types.symbols_in(type_)}
 
     def are_resized(self, inputs: Iterable[tuple[str, Type]]) -> bool:
         """Whether an input has a fixed size where the file left it open."""
@@ -114,7 +116,7 @@ class Declarations:
         """Add a value to a list of them. Declared names of sizes stay, unless the inputs were `resized`."""
         key = type_[:2] if type(type_) is TensorType else type_
         if key not in self._encoded:
-            self._encoded[key] = protos.type_proto(type_)
+            self._encoded[key] = protos.type_proto(types.map_sizes(type_, self._unless_taken))
         inferred, declared = self._encoded[key], self._values.get(name)
         if declared is None:
             values.add(name=name, type=inferred)
@@ -134,6 +136,10 @@ class Declarations:
         else:
             for dim, size in zip(target.type.tensor_type.shape.dim, type_.shape or (), strict=False):
                 _merge_size(dim, size, resized)
+
+    def _unless_taken(self, size: sizes.Expr) -> sizes.Dim:
+        """An expression is not written if the file calls some size by its very text, which would make them equal."""
+        return UNSIZED if size.text in self._size_names and not (size.atom and size.atom.name) else size
 
 
 def _merge_size(declared: TensorShapeProto.Dimension, size: sizes.Dim, resized: bool) -> None:

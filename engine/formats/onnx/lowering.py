@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 from passlens.engine.errors import ExportError, IllTyped
 from passlens.engine.formats import limits
 from passlens.engine.formats.first_order import first_order
+from passlens.engine.formats.onnx.doomed import concealed
 from passlens.engine.formats.onnx.downgrade import downgrade
 from passlens.engine.formats.onnx.expansions import EXPANSIONS
 from passlens.engine.formats.onnx.schemas import Spelling
@@ -36,7 +37,7 @@ from passlens.engine.ir import (
     Type,
     regions,
 )
-from passlens.engine.ops import Foreign, Repeating, Unknown
+from passlens.engine.ops import Foreign, Loop, Repeating, Unknown
 
 #: What a node stands for: a tensor or the like that ONNX can name, a function, or a tuple of these.
 Resolved: TypeAlias = "Ref | tuple[Resolved, ...]"
@@ -67,6 +68,8 @@ class Graph:
         self.inputs: list[Ref] = []
         self.steps: list[Step] = []
         self.results: list[Ref] = []
+        #: The operator whose body it is, if that is a Loop.
+        self.loop: Loop | None = None
 
 
 class Lowering:
@@ -174,6 +177,9 @@ class Lowering:
             return
         for key in reversed(op.graphs if isinstance(op, Foreign) else ("body",) * isinstance(op, Repeating)):
             yield from self._graph_attribute(ref, lowered, key)
+        if self._graphs[ref.scope] is not self.main and ref.misfits:
+            lowered.inputs[:] = hidden = [source and concealed(b, source) for source in lowered.inputs]
+            yield from (source.id for source in hidden if source)
         for source in lowered.inputs:
             if source and (type(source.node.type) in (TupleType, FunctionType)):
                 raise ExportError(f"ONNX cannot pass {source.type} to {ref}")
@@ -205,6 +211,7 @@ class Lowering:
             copy = regions.copy_function(b, function)
         (title,) = function.node.annotations.get("_graphs", (key,))
         node.attrs[key] = graph = Graph(title, self._graphs[ref.scope].depth + 1)
+        graph.loop = ref.op if ref.is_a(Loop) else None
         yield from self._body(copy, graph)
 
     def _operands(self, ref: Ref) -> list[Ref | None]:

@@ -168,6 +168,7 @@ class Reader:
                 if list(bodies) != ["body"]:
                     raise IllTyped("it has no body")
                 spelling.inputs.append(self._loop_body(op, bodies["body"], spelling.inputs, names, context))
+                op = _with_stated_shapes(op, bodies["body"], spelling.inputs) if isinstance(op, Loop) else op
             else:
                 spelling.inputs += [self._declared_body(body, names, context) for body in bodies.values()]
         except IllTyped as error:
@@ -386,6 +387,13 @@ def _type_despite_conflict(op: Operator, inputs: Sequence[Ref | None], outputs: 
         return op.result_type([source and _element_type(source.type) for source in inputs])
     except IllTyped:
         return ANY if outputs == 1 else TupleType((ANY,) * outputs)
+
+
+def _with_stated_shapes(loop: Loop, body: Source, inputs: Sequence[Ref | None]) -> Loop:
+    limit, condition, *states, _ = (source and source.type for source in inputs)
+    shapes = (getattr(body.declared_type(name), "shape", None) or () for name in body.outputs[1 + len(states) :])
+    stated = tuple(tuple(size if isinstance(size, int) else 0 for size in shape) for shape in shapes)
+    return loop.replace(stated_shapes=stated) if any(stated) and not loop.surely_turns(limit, condition) else loop
 
 
 def _widen(state: Type, result: Type) -> Type:

@@ -12,7 +12,7 @@ from passlens.engine.formats.onnx.disputes import is_disputed
 from passlens.engine.formats.onnx.lowering import Graph, Lowering, Step
 from passlens.engine.formats.onnx.schemas import schema_of
 from passlens.engine.formats.onnx.weights_out import WeightStream
-from passlens.engine.ir import ANY, UNSIZED, Const, Module, Ref, TensorType, Type
+from passlens.engine.ir import ANY, Const, Module, Ref, TensorType, Type
 from passlens.engine.ir.names import Namespace, numbered_outputs
 from passlens.engine.layout import in_onnx_order
 from passlens.engine.ops import Unknown
@@ -35,7 +35,7 @@ class Writer:
         self._function_names = Namespace()
         self._written: dict[Graph, FunctionProto] = {}
         self._variants: dict[tuple[str, str], dict[bytes, FunctionProto]] = {}
-        declarations = envelope.Declarations(model.graph)
+        declarations = envelope.Declarations(model.graph, [value.type for value in self.lowering.main.inputs])
         self.states_shapes = not any(is_disputed(step, self.opset) for step in self.lowering.steps)
         del model.functions[:], model.graph.input[:], model.graph.output[:], model.graph.value_info[:]
         if not module.info.envelope:
@@ -99,7 +99,9 @@ class _Root:
             if names[id] != name:
                 target.node.add(op_type="Identity", input=[names[id]], output=[name])
         for value, wanted in zip(graph.results, outputs, strict=True):
-            declarations.write(target.output, named[value.id, wanted], value.type, resized)
+            name = named[value.id, wanted]
+            type_ = self._stated(value) if name in declarations and not resized else value.type
+            declarations.write(target.output, name, type_, resized)
         target.name = target.name or graph.name
 
     def write_function(self, graph: Graph, target: FunctionProto) -> None:
@@ -117,21 +119,22 @@ class _Root:
         self._name_all(own)
         target.name = graph.name or "graph"
         for value in graph.inputs:
-            self._declarations.write(target.input, self._names[value.id], self._stated(value))
+            # Runtimes need the ranks of a Loop's counter and condition.
+            type_ = value.type if graph.loop and value in graph.inputs[:2] else self._stated(value)
+            self._declarations.write(target.input, self._names[value.id], type_)
         results = self._result_names(graph)
         self._steps(graph, target, set(results))
         self._copy_results(graph, results, target)
-        for value, name in zip(graph.results, results, strict=True):
-            self._declarations.write(target.output, name, self._stated(value))
+        stated = list(map(self._stated, graph.results))
+        for type_, name in zip(graph.loop.as_stated(stated) if graph.loop else stated, results, strict=True):
+            self._declarations.write(target.output, name, type_)
         # A graph beside this one may use the same names.
         self._space.taken -= {self._names[value.id] for value in own}.union(results)
 
     def _stated(self, value: Ref) -> Type:
         """What is said of an inner value."""
         type_ = value.node.type
-        if self._writer.states_shapes or type(type_) is not TensorType:
-            return type_
-        return type_.with_shape(type_.shape and (UNSIZED,) * len(type_.shape))
+        return type_ if self._writer.states_shapes or type(type_) is not TensorType else type_.with_shape(None)
 
     def _result_names(self, graph: Graph, also_made: Iterable[Ref] = ()) -> list[str]:
         """Each result must come from a node of its own in that very graph, so some need a new name and a copy."""

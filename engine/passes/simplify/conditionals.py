@@ -39,7 +39,6 @@ def take_only_possible_branch(b: Rewriter, root: Ref, then: Ref, otherwise: Ref)
 @rule(_IF, proves_shape=True)
 def drop_failing_branch(b: Rewriter, root: Ref, then: Ref, otherwise: Ref) -> None:
     """If shapes cannot fit in one branch, or it divides an integer by 0, the other is the one taken."""
-    # Left in place, it would keep a runtime from loading the model once folding has made the failure plain.
     pairs = zip((then, otherwise), root.op.scopes, strict=True)
     fails = [any(ref.scope is scope and _cannot_run(ref) for ref in region(result, scope)) for result, scope in pairs]
     require(fails[0] != fails[1], "just one branch of {} holds a node that cannot run", root)
@@ -48,17 +47,10 @@ def drop_failing_branch(b: Rewriter, root: Ref, then: Ref, otherwise: Ref) -> No
 
 def _cannot_run(ref: Ref) -> bool:
     """Types are inferred anew only for nodes that have no rank, and for operators that no runtime is lenient with."""
-    if ref.op.name in ("Div", "Mod") and 0 in (getattr(ref.input_types[1], "ints", None) or ()):
-        return True
     # ONNX Runtime passes over an empty part of a Concat, whatever its other sizes.
     full = ref.op.name == "Concat" and all(all(getattr(each, "static_shape", None) or [0]) for each in ref.input_types)
-    if not (ref.op.pointwise or ref.op.name in _STRICT or full) or getattr(ref.type, "rank", None) is not None:
-        return False
-    try:
-        infer(ref.id, ref.op, ref.input_types)
-    except IllTyped:
-        return all(isinstance(each, TensorType | None) for each in ref.input_types)
-    return False
+    suspect = (ref.op.pointwise or ref.op.name in _STRICT or full) and getattr(ref.type, "rank", None) is None
+    return (suspect or ref.op.name in ("Div", "Mod")) and ref.misfits
 
 
 @rule(_IF, proves_shape=True)
