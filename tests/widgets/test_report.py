@@ -11,7 +11,10 @@ from playwright.sync_api import expect
 
 from passlens import engine
 from passlens.engine.formats.text import parse
-from passlens.widgets.report import recording, write_report
+from passlens.engine.view.scene import Box, Rect, Region, Text, to_json
+from passlens.engine.view.scene import Path as Outline
+from passlens.widgets import assets
+from passlens.widgets.report import choice, packing, pictures, write_report
 from passlens.widgets.report.choice import PER_RULE, chosen_steps
 from support.browser import MARKUP, Screen, eventually, watched_page
 
@@ -145,11 +148,64 @@ def test_each_pass_is_drawn_and_no_rule_too_often():
 
 
 def test_a_graph_too_large_to_draw_is_an_overview(page, tmp_path, monkeypatch):
-    monkeypatch.setattr(recording, "_MOST_BOXES", 100)
+    monkeypatch.setattr(pictures, "_MOST_BOXES", 100)
     write_report(engine.run(chain(80), "none"), tmp_path / "report.html")
     screen = opened(page, tmp_path / "report.html", 0)
     screen.painted("peak")
     assert "Tanh" not in [each["text"] for each in screen.texts()]
+    screen.search("op:tanh")
+    expect(screen.inspector).to_contain_text("In the model as loaded: 80")
+
+
+def test_a_large_model_has_fewer_rewrites_drawn_but_one_of_each_rule(monkeypatch):
+    run = engine.run(chain(30), "default,FuseOps")
+    monkeypatch.setattr(choice, "_WALKED", 6 * run.start.call_count)
+    assert len(chosen_steps(run)) == 6
+    monkeypatch.setattr(choice, "_WALKED", 0)
+    assert {run.trace[step - 1].rule for step in chosen_steps(run)} == {each.rule for each in run.trace}
+
+
+def test_the_minimap_leads_through_a_whole_graph(page, tmp_path):
+    write_report(engine.run(chain(80), "none"), tmp_path / "report.html")
+    screen = opened(page, tmp_path / "report.html", 0)
+    assert "Relu" not in [each["text"] for each in screen.texts()]
+    minimap = screen.root.locator("canvas.pl-minimap")
+    minimap.click(position={"x": 10, "y": minimap.bounding_box()["height"] - 9})
+    screen.painted("Relu")
+
+
+@pytest.mark.parametrize(("most", "said"), [(500, "Why not at BatchNormalization"), (3, "stands for 1 later node")])
+def test_it_says_why_a_node_is_left(page, tmp_path, monkeypatch, most, said):
+    monkeypatch.setattr(choice, "_MOST_EXPLAINED", most)
+    block = "%c{0} = Conv(%x{0}, ones f32[2, 2, 1, 1]) %b{0} = BatchNormalization(%c{0}{1})\n"
+    body = "".join(block.format(n, f", f32[1, {n}]" * 4) for n in (2, 3))
+    inputs = "%x2: f32[1, 2, 3, 3], %x3: f32[1, 2, 3, 3]"
+    module = parse(f"fn main({inputs}) {{ {body} Max(Identity(%b2), %c2, %b3, %c3) }}")
+    write_report(engine.run(module), tmp_path / "report.html")
+    screen = opened(page, tmp_path / "report.html")
+    screen.press("w")
+    screen.inspector.get_by_role("link", name="Go to the result").click()
+    screen.shows("result")
+    screen.click_on("BatchNormalization")
+    expect(screen.inspector).to_contain_text(said)
+    expect(screen.inspector).to_contain_text("read by Max")
+
+
+def test_the_browser_unpacks_what_was_packed(page):
+    shapes = [
+        Rect(Box(1.5, -2, 30, 40), "card", "edge", radius=6, dash=(3, 2)),
+        Text(7, 1e6, MARKUP, 50, bold=True),
+        Outline([(0, 0), (-3.5, 4), (9, 4)], stroke="edge"),
+        Rect(Box(8, 8, 30, 40), "card", "edge", radius=6, dash=(3, 2)),
+        Region(Box(0, 0, 5, 5), "select", "1:7", "a tip"),
+    ]
+    shelf, html = packing.Shelf("items"), "<b>a</b><table><tr>b<tr>c<tr>b</table>"
+    addresses = [shelf.put([shelf.shapes(shapes * times), shelf.html(html)]) for times in (1, 2000, 1)]
+    page.set_content("".join(shelf.records()))
+    page.add_script_tag(content=assets.script("report/records.js").replace("export ", ""))
+    read = "async address => JSON.stringify(await readItem(address), (name, it) => name === 'moves' ? undefined : it)"
+    assert len(shelf.records()) == 2
+    assert [json.loads(page.evaluate(read, each)) for each in addresses[::2]] == [[to_json(shapes), html]] * 2
 
 
 def test_it_holds_no_weights_and_no_path_of_this_machine(tmp_path):

@@ -22,15 +22,10 @@ def write_report(
 ) -> None:
     """It opens at `step`, by default the first rewrite. With the `finding` of `run.culprit()`, it shows verdicts."""
     with files.writing(path) as file:
-        # Records are in base 64, so no text of a model is ever read as markup.
-        records = [
-            f'<script type="text/plain" id="{name}">{packed}</script>'
-            for name, packed in record(run, step, finding, progress)
-        ]
         page = Template((assets.STATIC / "report/report.html").read_text("utf-8")).substitute(
             title=escape(wording.printable(run.title)),
             style=assets.style(),
-            records="\n".join(records),
+            records="\n".join(record(run, step, finding, progress)),
             script=assets.script("report/report.js"),
         )
         file.write(page.encode())

@@ -1,19 +1,10 @@
-"""Recording what a session shows at chosen steps. Each record is packed alone, and unpacked only when it is needed.
-
-index          the commands, the stops, and every row of the pass list
-nodes          what the search looks through
-stop/S         the pictures, charts and pages of a stop: a step, or `result`
-pages/S/N      the pages of the nodes drawn there whose ids leave the remainder N
-"""
+"""Recording what a session shows at each stop of a report. A stop is a chosen step, or the whole of the `RESULT`."""
 
 from __future__ import annotations
 
-import json
-import zlib
-from base64 import b64encode
 from collections.abc import Container, Iterator
 from contextlib import closing
-from itertools import groupby, pairwise
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from passlens.engine.debug.progress import Progress
@@ -22,20 +13,23 @@ from passlens.engine.errors import PasslensError
 from passlens.engine.ir.module import is_counted
 from passlens.engine.view import wording
 from passlens.engine.view.commands import COMMANDS
-from passlens.engine.view.drawing.painting.scenes import full_scene, headings, panes_of
 from passlens.engine.view.drawing.picture import Picture
 from passlens.engine.view.events import Action
 from passlens.engine.view.pages.node import node_page
-from passlens.engine.view.pages.page import Line, Page, Span
+from passlens.engine.view.pages.page import Page, Section, Tinted, line
 from passlens.engine.view.pages.rewrite import rewrite_page
 from passlens.engine.view.panels.canvas import MODES
-from passlens.engine.view.scene import Box, Rect, Region, Scene, Shape, to_json
+from passlens.engine.view.panels.pass_list import Row
+from passlens.engine.view.scene import to_json
 from passlens.engine.view.session import Session
 from passlens.engine.view.steps.picks import AFTER, Pick
-from passlens.engine.view.steps.timeline import Moment
+from passlens.engine.view.steps.timeline import next_pass, previous_pass
 from passlens.engine.view.tabs import CHARTS, PAGES, Focus
 from passlens.widgets import parts
+from passlens.widgets.report import outline, packing
 from passlens.widgets.report.choice import chosen_steps
+from passlens.widgets.report.pages import Pages
+from passlens.widgets.report.pictures import Pictures
 
 if TYPE_CHECKING:
     from passlens.engine.debug.culprit import Finding
@@ -45,24 +39,20 @@ _COMMANDS = [
     COMMANDS[name]
     for name in (
         *("next_rewrite", "previous_rewrite", "next_pass", "previous_pass", "first", "last"),
-        *("next_view", "fit", "zoom_in", "zoom_out", "peak", "find", "help"),
+        *("next_view", "fit", "zoom_in", "zoom_out", "why", "peak", "find", "help"),
     )
 ]
-#: Whole graphs are drawn in full while they have no more boxes than this between them, and after that as overviews.
-_MOST_BOXES = 12_000
 #: A report of more steps than this has the Split view alone.
 _MOST_OVERLAID = 100
-#: The zooms at which a picture is recorded: with full cards and, if it is a whole graph, with brief ones.
-_ZOOMS = 1, 0.45
-#: What spans the page is recorded at this size, and stretched.
-_GRAPH, _CHART = (860, 560), (1000, 116)
-_COLUMN = 10  # the pixels of a chart that share one tooltip
-_PAGES_PER_RECORD = 200
-#: Links that only do something, and so say nothing where they cannot.
-_VERBS = ("verify", "count_at")
+_ASKS_FOR_THE_RESULT = Page(
+    "Why not?",
+    "A report answers this for the nodes that are left at the end.",
+    [Section("", [line("", Action("Go to the result", "last"))])],
+)
 
 
-def record(run: Run, step: int | None, finding: Finding | None, progress: Progress) -> Iterator[tuple[str, str]]:
+def record(run: Run, step: int | None, finding: Finding | None, progress: Progress) -> list[str]:
+    """The records. The one named `index` leads to all the others."""
     if step is not None:
         run.module_at(step)  # it refuses a step that the run lacks
     with closing(Session()) as session:
@@ -75,194 +65,132 @@ def record(run: Run, step: int | None, finding: Finding | None, progress: Progre
             session.inquiry.announce(finding)
         if run.error:
             session.fail(run.error)
-        for name, data in _Recorder(session, step).records(progress):
-            yield name, b64encode(zlib.compress(json.dumps(data, separators=(",", ":")).encode())).decode()
+        return _Recorder(session, min(1, len(run)) if step is None else step).records(progress)
 
 
 class _Recorder:
-    def __init__(self, session: Session, step: int | None) -> None:
-        self._session, self._opens_at = session, min(1, session.length) if step is None else step
-        finding, peaks = session.inquiry.findings.finding, session.inquiry.findings.peaks
-        moves = {step: abs(peaks[step].known - peaks[last].known) for last, step in pairwise(sorted(peaks))}
-        telling = [max(moves, key=moves.__getitem__)] if any(moves.values()) else []
-        telling += [finding.step.number] if finding and finding.step else []
-        self._steps = {0, *chosen_steps(session.run, [self._opens_at, *telling])}
-        self._result_nodes = wording.count(session.run.result.call_count, "node")
-        self._boxes_left = _MOST_BOXES
-        self._nodes: dict[str, list[list[Any]]] = {}
-        session.canvas.resize(*_GRAPH)
-        session.charts.resize(*_CHART)
+    def __init__(self, session: Session, opens_at: int) -> None:
+        self._session, self._run, self._opens_at = session, session.run, opens_at
+        self._steps = dict.fromkeys([0, *chosen_steps(self._run, [opens_at, *_telling_steps(session)])])
+        self._stops = [*map(str, self._steps), *[RESULT] * bool(len(self._run))]
+        self._result_nodes = wording.count(self._run.result.call_count, "node")
+        self._stop_shelf, self._page_shelf, self._node_shelf = map(packing.Shelf, ("stops", "pages", "nodes"))
+        self._pictures = Pictures(session, self._stop_shelf)
+        self._pass_pages: dict[int, str] = {}
 
-    def records(self, progress: Progress) -> Iterator[tuple[str, Any]]:
-        session = self._session
+    def records(self, progress: Progress) -> list[str]:
+        session, run = self._session, self._run
         notice = session.notice and session.notice._replace(actions=())
-        rewrites = [str(step) for step in sorted(self._steps - {0})]
-        ends = ["0", *[RESULT] * bool(rewrites)]
-        for done, stop in enumerate([*ends, *rewrites]):
-            progress(done, len(ends) + len(rewrites))
-            yield from self._stop(stop)
-        yield "nodes", self._nodes
-        yield (
-            "index",
-            {
-                "commands": parts.command_table(_COMMANDS),
-                "help": parts.help_dialog(_COMMANDS, "Clear the selection", without=("Search", "Pointer")),
-                "headings": {"open": session.run.title, "pipeline": f"Pipeline: {session.run.whole_pipeline}"},
-                "length": session.length,
-                "notice": to_json(notice),
-                "stops": ["0", *rewrites, *ends[1:]],
-                "opensAt": str(self._opens_at),
-                "rows": to_json([row._replace(on=None, turn=None, menu=()) for row in session.passes.rows(whole=True)]),
-                "passes": {
-                    record.steps[0]: self._html(rewrite_page(Focus(self._span(record.start, record.end))))
-                    for record in session.run.passes
-                    if len(record.steps) > 1
-                },
-                "resultNodes": self._result_nodes,
-            },
-        )
+        addresses: dict[str, str] = {}
+        nodes: dict[str, str] = {}
+        # The result comes first, so that it is the last to be left an overview.
+        for done, stop in enumerate([self._stops[-1], *self._stops[:-1]]):
+            progress(done, len(self._stops))
+            addresses[stop], nodes[stop] = self._stop(stop)
+        result = Row(RESULT, "start", "Result", badges=(Tinted(self._result_nodes),))
+        index = {
+            "commands": parts.command_table(_COMMANDS),
+            "help": parts.help_dialog(_COMMANDS, "Clear the selection", without=("Search", "Pointer")),
+            "headings": {"open": run.title, "pipeline": f"Pipeline: {run.whole_pipeline}"},
+            "length": len(run),
+            "notice": to_json(notice),
+            "opensAt": str(self._opens_at),
+            "stops": addresses,
+            "nodes": nodes,
+            "rows": outline.outline(session.passes.rows(whole=True), self._steps)
+            + [outline.leaf(result, RESULT)] * (RESULT in addresses),
+        }
+        shelves = self._stop_shelf, self._page_shelf, self._node_shelf
+        return [packing.record("index", index), *(each for shelf in shelves for each in shelf.records())]
 
-    def _span(self, first: int, last: int) -> Moment:
-        assert self._session.timeline
-        return self._session.timeline.moment(last, first)
-
-    def _stop(self, stop: str) -> Iterator[tuple[str, Any]]:
-        session = self._session
-        step = session.length if stop == RESULT else int(stop)
-        session.canvas.reset()
-        session.canvas.mode = "split"
+    def _stop(self, stop: str) -> tuple[str, str]:
+        """The addresses of all that it shows, and of the nodes that a search looks through."""
+        session, canvas = self._session, self._session.canvas
+        step = len(self._run) if stop == RESULT else int(stop)
+        canvas.reset()
+        canvas.mode = "split"
         session.seek(step, step if stop == RESULT else None)
         session.wait()
-        moment, picture = session.moment, session.canvas.picture
+        moment, picture = session.moment, canvas.picture
         assert moment and picture
-        pictures = {"split" if moment.diff else "graph": self._picture(picture)}
-        drawn = {each["argument"] for pane in next(iter(pictures.values()))["panes"] for each in pane["regions"]}
-        focus = Focus(moment, findings=session.inquiry.findings)
-        pages = {
-            name: {"title": tab.title, "html": self._html(tab.make(focus), drawn)}
-            for name, tab in PAGES.recorded(focus).items()
-        }
+        drawn, picks = self._pictures.graph()
+        pictures = {"split" if moment.diff else "graph": drawn}
         if picture.is_excerpt and len(self._steps) <= _MOST_OVERLAID:
-            session.canvas.set_mode("overlay")
+            canvas.set_mode("overlay")
             session.wait()
-            pictures["overlay"] = self._picture(session.canvas.picture or picture)
-        self._nodes[stop] = list(_searchable(picture, drawn))
-        count = len(drawn) // _PAGES_PER_RECORD + 1
-        picks = sorted((Pick.parse(each)[0] for each in drawn), key=lambda pick: pick.id % count)
-        for number, members in groupby(picks, key=lambda pick: pick.id % count):
-            made = {str(pick): self._html(node_page(Focus(moment, pick)), drawn) for pick in members}
-            yield f"pages/{stop}/{number}", made
-        charts = CHARTS.recorded(focus)
-        yield (
-            f"stop/{stop}",
-            {
-                "step": step,
-                "caption": f"The result: {self._result_nodes}" if stop == RESULT else moment.caption,
-                "summary": session.summary,
-                "modes": {mode: MODES[mode] for mode in pictures},
-                "pictures": pictures,
-                "chartTabs": {name: tab.title for name, tab in charts.items()},
-                "charts": {name: self._chart(name, drawn) for name in charts},
-                "pages": pages,
-                "pageRecords": count,
-                "peak": str(Pick(AFTER, moment.after.measured().peak_node)),
+            pictures["overlay"], _ = self._pictures.graph()
+        pages = Pages(self._page_shelf, self._steps, picks)
+        focus = Focus(moment, findings=session.inquiry.findings)
+        charts, is_last = CHARTS.recorded(focus), stop == self._stops[-1]
+        caption = f"The result: {self._result_nodes}" if stop == RESULT else moment.caption
+        shown = {
+            "step": step,
+            "caption": caption + ", too many to draw one by one" * (not picks),
+            "summary": session.summary,
+            "leads": self._leads(stop, step),
+            "modes": {mode: MODES[mode] for mode in pictures},
+            "pictures": pictures,
+            "chartTabs": {name: tab.title for name, tab in charts.items()},
+            "charts": {name: self._pictures.chart(name, pages.leads_on) for name in charts},
+            "tabs": self._tabs(focus, pages, is_last),
+            "nodeTabs": {
+                "node": {pick: pages.put(node_page(Focus(moment, *Pick.parse(pick)))) for pick in picks},
+                "why": dict(pages.why_not(moment)) if is_last else {},
             },
-        )
+            "peak": str(Pick(AFTER, moment.after.measured().peak_node)),
+        }
+        return self._stop_shelf.put(shown), self._node_shelf.put(list(_searchable(picture, set(picks))))
 
-    def _picture(self, picture: Picture) -> dict[str, Any]:
-        canvas, boxes = self._session.canvas, len(picture.layout.order) * len(picture.sides)
-        overlay = canvas.mode == "overlay"
-        in_full = not picture.layout.is_long or boxes <= self._boxes_left
-        self._boxes_left -= boxes * (in_full and picture.layout.is_long)
-        scenes = [full_scene(picture, overlay, zoom) for zoom in _ZOOMS[: 2 - picture.is_excerpt]] if in_full else []
-        scenes = scenes or [full_scene(picture, overlay, max_boxes=0)]
-        panes, first = panes_of(picture, overlay), scenes[0].layers[0]
-        zoom, (x, y) = first.zoom, first.offset
-        bounds = Box(-x / zoom, (first.clip.y - y) / zoom, first.clip.width / zoom, first.clip.height / zoom)
-        twins = _twins(picture)
-        canvas.scene()  # which places the camera
-        strip = headings(panes, _GRAPH[0] / 2, 10_000) if len(panes) > 1 else None
+    def _leads(self, stop: str, step: int) -> dict[str, str]:
+        """The stop to which each command of stepping leads."""
+        stops, at, onward = self._stops, self._stops.index(stop), next_pass(self._run, step)
         return {
-            "bounds": to_json(bounds),
-            "camera": vars(canvas.camera).copy() if in_full else {"x": 0, "y": bounds.y, "zoom": zoom},
-            "headings": strip and parts.shapes_of(Scene(*_GRAPH, [strip])),
-            "top": first.clip.y,
-            "panes": [
-                {
-                    "levels": [to_json([*map(_widened, scene.layers[number].shapes)]) for scene in scenes],
-                    "regions": to_json(
-                        [
-                            each._replace(argument=twins.get(each.argument, each.argument))
-                            for each in scenes[0].layers[number].regions
-                            if each.command == "select"
-                        ]
-                    ),
-                }
-                for number in range(len(panes))
-            ],
+            "first": stops[0],
+            "previous_pass": str(previous_pass(self._run, step + (stop == RESULT))),
+            "previous_rewrite": stops[max(at - 1, 0)],
+            "next_rewrite": stops[min(at + 1, len(stops) - 1)],
+            "next_pass": str(onward) if onward > step and self._run.pass_at(onward).start >= step else stops[-1],
+            "last": stops[-1],
         }
 
-    def _chart(self, tab: str, drawn: Container[str]) -> dict[str, Any]:
-        charts = self._session.charts
-        charts.show(tab)
-        scene, (width, height) = charts.scene(), _CHART
-        regions = []
-        for region, columns in groupby(
-            range(0, width, _COLUMN), key=lambda x: charts.region_at(x + _COLUMN / 2, height / 2)
-        ):
-            if region and region.tip:
-                first, *rest = columns
-                command = region.command * self._can(Action("", region.command, region.argument), drawn)
-                box = Box(first, 0, _COLUMN * (1 + len(rest)), height)
-                regions.append(Region(box, command, region.argument, region.tip.partition("\n")[0]))
-        return {"scene": parts.shapes_of(scene), "regions": to_json(regions)}
+    def _tabs(self, focus: Focus, pages: Pages, is_last: bool) -> dict[str, tuple[str, str | None]]:
+        """The title of each, and the address of its page while no node is selected."""
+        inspector, moment = self._session.inspector, focus.moment
+        tabs: dict[str, tuple[str, str | None]] = {"node": (PAGES["node"].title, None)}
+        for name, tab in PAGES.recorded(focus).items():
+            title = "Model" if name == "rewrite" and not moment.diff else tab.title
+            tabs[name] = title, pages.put(inspector.page if name == inspector.tab else tab.make(focus))
+            if name == "rewrite" and moment.diff and (address := self._pass_page(moment.after.step)):
+                tabs["pass"] = "Pass", address
+        tabs["why"] = PAGES["why"].title, pages.put(PAGES["why"].make(focus) if is_last else _ASKS_FOR_THE_RESULT)
+        return tabs
 
-    def _can(self, action: Action, drawn: Container[str]) -> bool:
-        """Whether the report holds what a link leads to."""
-        if action.command in ("seek", "inspect_step", "visit"):
-            return int(action.argument.rpartition(":")[2]) in self._steps
-        return (
-            action.argument in drawn
-            if action.command in ("reveal", "live_at")
-            else action.command in ("peak", "search")
-        )
-
-    def _html(self, page: Page, drawn: Container[str] = ()) -> str:
-        """With the links that lead nowhere in a report as plain text."""
-
-        def span(each: Span) -> Span:
-            if isinstance(each, Action) and not self._can(each, drawn):
-                return "" if each.command in _VERBS else each.label
-            return each
-
-        sections = [
-            section._replace(lines=[Line(span(label), [*map(span, spans)]) for label, spans in section.lines])
-            for section in page.sections
-        ]
-        return parts.html(page._replace(sections=sections))
+    def _pass_page(self, step: int) -> str | None:
+        """The whole of a step's pass, if there is more to it."""
+        record, timeline = self._run.pass_at(step), self._session.timeline
+        if timeline and len(record.steps) > 1 and record.start not in self._pass_pages:
+            page = rewrite_page(Focus(timeline.moment(record.end, record.start)))
+            self._pass_pages[record.start] = Pages(self._page_shelf, self._steps).put(page)
+        return self._pass_pages.get(record.start)
 
 
-def _widened(shape: Shape) -> Shape:
-    """The shade behind a group spans the view, which in a report may lie anywhere."""
-    if isinstance(shape, Rect) and shape.fill == "band" and not shape.radius:
-        return shape._replace(box=shape.box._replace(x=-50_000, width=100_000))
-    return shape
+def _telling_steps(session: Session) -> Iterator[int]:
+    """The one that moves the peak most, and the culprit."""
+    finding, peaks = session.inquiry.findings.finding, session.inquiry.findings.peaks
+    moves = {step: abs(peaks[step].known - peaks[last].known) for last, step in pairwise(sorted(peaks))}
+    if any(moves.values()):
+        yield max(moves, key=moves.__getitem__)
+    if finding and finding.step:
+        yield finding.step.number
 
 
-def _twins(picture: Picture) -> dict[str, str]:
-    """A node that a step leaves alone is one node on both sides, and has one page."""
-    before, after = picture.sides[0], picture.after
-    alone = (slot for slot in before.slots if slot in after.slots and before.key(slot) not in before.marks)
-    return {f"{before.number}:{before.key(slot)}": f"{AFTER}:{after.key(slot)}" for slot in alone}
-
-
-def _searchable(picture: Picture, drawn: Container[str]) -> Iterator[list[Any]]:
-    """For each node in the picture: the box that shows it, its operator, its index and its name."""
+def _searchable(picture: Picture, picks: Container[str]) -> Iterator[list[Any]]:
+    """For each node in the picture: the box that shows it, if one does, its operator, its index and its name."""
     for side in picture.sides:
-        snapshot, diagram = side.snapshot, side.graph
-        ids = [key for key in diagram.order if isinstance(key, int)] if picture.is_excerpt else snapshot.index
+        snapshot, graph = side.snapshot, side.graph
+        ids = [key for key in graph.order if isinstance(key, int)] if picture.is_excerpt else snapshot.index
         for id in ids:
-            node, box = snapshot.module.nodes[id], f"{side.number}:{diagram.key_of(id)}"
-            is_new = side.number == AFTER or side.marks.get(id) == "removed"
-            if box in drawn and is_new and (is_counted(node) or diagram.key_of(id) == id):
-                yield [box, node.op.label, snapshot.index.get(id), wording.node_name(node)[-300:]]
+            node, key = snapshot.module.nodes[id], graph.key_of(id)
+            if (side.number == AFTER or side.marks.get(id) == "removed") and (is_counted(node) or key == id):
+                box = f"{side.number}:{key}"
+                yield [box * (box in picks), node.op.label, snapshot.index.get(id), wording.node_name(node)[-300:]]

@@ -7,8 +7,7 @@ const CODE_LINE = 18; // pixels, as in the style sheet
 
 export function graphPanel(ui) {
   const [modes, caption, extras] = [h(".pl-tabs", { role: "tablist" }), h(".pl-caption.pl-grows"), h(".pl-extras")];
-  const minimap = ui.commands.pin && surfaceView(ui, "minimap", "Minimap");
-  const drawing = h(".pl-drawing", {}, surfaceView(ui, "canvas", "Graph"), minimap);
+  const drawing = h(".pl-drawing", {}, surfaceView(ui, "canvas", "Graph"), surfaceView(ui, "minimap", "Minimap"));
   const text = textView(ui);
   ui.watch("view", (view) => {
     fill(

@@ -65,7 +65,7 @@ function forwardGraphGestures(ui, canvas) {
   };
   canvas.addEventListener("wheel", onwheel, { passive: false });
   canvas.oncontextmenu = (event) => {
-    if (!ui.commands.why) return;
+    if (!ui.commands.new_rule) return; // a report has no menu
     ui.claim(event);
     ui.send(["offer", "canvas", event.offsetX, event.offsetY]);
   };

@@ -1,25 +1,24 @@
 // Stands in for the kernel: it answers the shell's events from the records.
 
 import { Outline } from "./outline.js";
-import { readRecord } from "./records.js";
+import { readItem } from "./records.js";
 import { hitsPage, searchReport } from "./search.js";
-import { Viewport, regionHolding, stretched } from "./viewport.js";
+import { heightAt, minimapLayer, stretched } from "./strips.js";
+import { Viewport, regionHolding } from "./viewport.js";
 
 export class Player {
   #mode = "split";
   #tab = "rewrite";
   #chart = "memory";
   #selected = null;
+  #lit = [];
   #query = "";
   #found = [];
   #zoom = undefined;
   #shown = {};
 
   constructor(index, shell) {
-    Object.assign(this, { index, shell });
-    const drawn = new Set(index.stops.filter((stop) => stop !== "result").map(Number));
-    this.outline = new Outline(index.rows, drawn, index.resultNodes);
-    this.passStarts = this.outline.tops.filter((row) => row.kind === "pass").map((row) => row.first);
+    Object.assign(this, { index, shell, outline: new Outline(index.rows) });
   }
 
   async open() {
@@ -29,31 +28,25 @@ export class Player {
   }
 
   async take([kind, ...rest] = []) {
+    const [surface, x, y, ...amounts] = rest;
     this.viewport.resize(...this.#size("canvas"));
-    if (kind === "hover") return this.#hover(...rest);
+    if (kind === "hover") return this.#hover(surface, x, y);
     if (kind === "leave") return;
     if (kind === "do") await this.#do(...rest);
-    if (kind === "click") await this.#click(...rest);
-    if (kind === "deselect") this.#selected = null;
-    if ((kind === "drag" || kind === "wheel") && rest[0] === "canvas") this.viewport.pan(rest[3], rest[4]);
-    if (kind === "zoom") this.#zoomBy(rest[3], rest[1], rest[2]);
+    if (kind === "deselect") this.#select(null, "node");
+    if (surface === "minimap") this.#scrollTo(y);
+    else if (kind === "click") await this.#click(surface, x, y);
+    if ((kind === "drag" || kind === "wheel") && surface === "canvas") this.viewport.pan(...amounts);
+    if (kind === "zoom") this.#zoomBy(...amounts, x, y);
     if (["do", "click", "deselect"].includes(kind)) await this.#showPanels();
     this.#showScenes();
   }
 
   #do(command, argument) {
-    const { stops } = this.index;
-    const { step } = this.record;
-    const at = stops.indexOf(this.stop);
+    const { leads, peak } = this.record;
     const modes = Object.keys(this.record.modes);
     const acts = {
-      next_rewrite: () => this.#go(stops[at + 1]),
-      previous_rewrite: () => this.#go(stops[at - 1]),
-      next_pass: () => this.#go(this.passStarts.find((first) => first > step) ?? stops.at(-1)),
-      previous_pass: () => this.#go(this.passStarts.findLast((first) => first < step) ?? 0),
-      first: () => this.#go(0),
-      last: () => this.#go(stops.at(-1)),
-      seek: () => this.#go(nearest([...this.outline.drawn], Number(argument))),
+      seek: () => this.#go(nearest(Object.keys(this.index.stops), Number(argument))),
       inspect_step: () => this.#go(argument, null, "rewrite"),
       visit: () => this.#visit(...argument.split(":")),
       hit: () => this.#go(...argument.split(" ")),
@@ -61,8 +54,9 @@ export class Player {
       extend_to_row: () => this.#activate(argument),
       toggle_row: () => this.outline.toggle(argument),
       reveal: () => this.#select(argument, "node"),
-      live_at: () => this.#select(argument, argument === this.record.peak ? "live" : "node"),
-      peak: () => this.#select(this.record.peak, "live"),
+      live_at: () => this.#select(argument, argument === peak ? "live" : "node"),
+      peak: () => this.#select(peak, "live"),
+      why: () => (this.#tab = "why"),
       tab: () => (this.#tab = argument),
       chart: () => (this.#chart = argument),
       next_view: () => this.#setMode(modes[(modes.indexOf(this.#modeHere) + 1) % modes.length]),
@@ -78,26 +72,30 @@ export class Player {
       find: () => this.shell.show({ find: "" }),
       help: () => this.shell.show({ dialog: this.index.help }),
     };
-    return acts[command]?.();
+    return command in leads ? this.#go(leads[command]) : acts[command]?.();
   }
 
   get #modeHere() {
     return this.#mode in this.record.modes ? this.#mode : Object.keys(this.record.modes)[0];
   }
 
+  get #minimap() {
+    return this.viewport.picture.minimap;
+  }
+
   #size(surface) {
     return this.shell.sizes[surface] ?? [1, 1];
   }
 
-  async #go(stop = this.stop, pick = null, tab = this.#tab) {
-    if (String(stop) !== this.stop) {
-      this.record = await readRecord(`stop/${stop}`);
-      [this.stop, this.#selected] = [String(stop), null];
+  async #go(stop, pick = null, tab = this.#tab) {
+    if (stop !== this.stop) {
+      this.record = await readItem(this.index.stops[stop]);
+      [this.stop, this.#selected] = [stop, null];
       this.outline.forgetToggles();
       this.#setMode(this.#mode);
       await this.#look();
     }
-    this.#tab = tab === "node" ? "rewrite" : tab;
+    this.#tab = tab === "node" && !this.#selected ? "rewrite" : tab;
     if (pick) this.#select(pick, tab === "hits" ? tab : "node");
   }
 
@@ -106,10 +104,9 @@ export class Player {
   }
 
   #activate(key) {
-    const row = this.outline.byKey.get(key);
-    const stop = key === "result" ? key : row && this.outline.stepOf(row);
-    if (stop === undefined) return this.outline.toggle(key);
-    return this.#go(stop, null, row.kind === "pass" ? "pass" : this.#tab === "pass" ? "rewrite" : this.#tab);
+    const { kind, stops } = this.outline.row(key);
+    if (!stops.length) return this.outline.toggle(key);
+    return this.#go(stops[0], null, kind === "pass" ? "pass" : this.#tab === "pass" ? "rewrite" : this.#tab);
   }
 
   #setMode(mode) {
@@ -127,14 +124,22 @@ export class Player {
     this.#zoom = undefined;
   }
 
+  #scrollTo(y) {
+    if (this.#minimap.landmarks.length) this.viewport.scrollTo(heightAt(this.#minimap, y / this.#size("minimap")[1]));
+  }
+
   #select(pick, tab) {
-    this.#selected = this.viewport.has(pick) ? pick : null;
+    this.#selected = this.viewport.boxOf(pick) ? pick : null;
     this.#tab = this.#selected || tab !== "node" ? tab : "rewrite";
     this.viewport.reveal(pick);
   }
 
   #regionAt(surface, x, y) {
     if (surface === "canvas") return this.viewport.regionAt(x, y);
+    if (surface === "minimap") {
+      const command = this.#minimap.landmarks.length > 0;
+      return { command, tip: `The whole graph in post-dfs order.${command ? " Click to go there." : ""}` };
+    }
     const { scene, regions } = this.record.charts[this.#chart];
     return regionHolding(regions, (x * scene.width) / this.#size("charts")[0], y);
   }
@@ -147,7 +152,8 @@ export class Player {
   #click(surface, x, y) {
     const region = this.#regionAt(surface, x, y);
     if (surface !== "canvas") return region && this.#do(region.command, region.argument);
-    [this.#selected, this.#tab] = region ? [region.argument, "node"] : [null, "rewrite"];
+    this.#selected = region?.argument;
+    if (this.#tab !== "why") this.#tab = region ? "node" : "rewrite";
   }
 
   async #search(query) {
@@ -157,7 +163,7 @@ export class Player {
   }
 
   async #look() {
-    this.#found = this.#query ? searchReport(this.#query, await readRecord("nodes"), this.stop, this.outline) : [];
+    this.#found = this.#query ? await searchReport(this.#query, this.index.nodes, this.stop, this.outline) : [];
   }
 
   #toHit(direction) {
@@ -169,28 +175,22 @@ export class Player {
   }
 
   async #inspector() {
-    const { record, stop } = this;
-    const isRewrite = !("graph" in record.modes);
-    const pass = isRewrite && this.index.passes[this.passStarts.findLast((first) => first <= record.step)];
-    const id = this.#selected?.split(":")[1];
-    const node = id && (await readRecord(`pages/${stop}/${id % record.pageRecords}`))[this.#selected];
-    const { rewrite, ...others } = record.pages;
-    const pages = [
-      ["node", "Node", node],
-      ["rewrite", isRewrite ? rewrite.title : "Model", rewrite.html],
-      ["pass", "Pass", pass],
-      ...Object.entries(others).map(([name, { title, html }]) => [name, title, html]),
-      ["hits", "Hits", this.#query && hitsPage(this.#found)],
-    ].filter(([, , html]) => html);
-    const [tab, , html] = pages.find(([name]) => name === this.#tab) ?? pages.find(([name]) => name === "rewrite");
-    return { tabs: Object.fromEntries(pages), tab, html };
+    const { tabs, nodeTabs } = this.record;
+    const addressOf = (name) => nodeTabs[name]?.[this.#selected] ?? tabs[name][1];
+    const names = Object.keys(tabs).filter(addressOf);
+    const titles = Object.fromEntries(names.map((name) => [name, tabs[name][0]]));
+    if (this.#query) titles.hits = "Hits";
+    const tab = this.#tab in titles ? this.#tab : "rewrite";
+    const [html, ...lit] = tab === "hits" ? [hitsPage(this.#found)] : await readItem(addressOf(tab));
+    this.#lit = lit;
+    return { tabs: titles, tab, html };
   }
 
   async #showPanels() {
     const { record, stop } = this;
     const panels = {
       tools: { headings: this.index.headings, length: this.index.length, step: record.step, query: this.#query },
-      rows: this.outline.rows(stop).map(({ children, ...row }) => row),
+      rows: this.outline.rows(stop),
       view: { modes: record.modes, mode: this.#modeHere, caption: record.caption },
       inspector: await this.#inspector(),
       chartTabs: { tabs: record.chartTabs, tab: this.#chart },
@@ -202,17 +202,22 @@ export class Player {
   }
 
   #showScenes() {
-    const { record, stop } = this;
+    const { record, stop, viewport } = this;
     const hits = this.#found.flatMap((section) => section.hits).filter((hit) => hit.stop === stop);
-    this.viewport.resize(...this.#size("canvas"));
+    const picks = new Set(hits.map((hit) => hit.pick).filter(Boolean));
+    const heights = [...picks].map((pick) => viewport.boxOf(pick)[1]);
+    const strip = (layer) => ({ background: "panel", layers: [layer] });
+    viewport.resize(...this.#size("canvas"));
     this.shell.show({
-      canvas: this.viewport.scene(this.#selected, new Set(hits.map((hit) => hit.pick))),
-      charts: stretched(record.charts[this.#chart].scene, ...this.#size("charts")),
+      canvas: viewport.scene({ selected: this.#selected, lit: this.#lit, hits: picks }),
+      minimap: strip(minimapLayer(this.#minimap, this.#size("minimap"), viewport.seen, heights)),
+      charts: strip(stretched(record.charts[this.#chart].scene, [this.#size("charts")[0]])),
       drawn: stop,
     });
   }
 }
 
-function nearest(numbers, wanted) {
-  return numbers.reduce((best, each) => (Math.abs(each - wanted) < Math.abs(best - wanted) ? each : best));
+/** Of the stops that are steps. */
+function nearest(stops, step) {
+  return stops.reduce((best, each) => (Math.abs(each - step) < Math.abs(best - step) ? each : best));
 }

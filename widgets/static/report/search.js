@@ -1,12 +1,13 @@
 // Search in a report: the nodes of this picture, of the model and of the result, and every rewrite.
 
 import { h } from "../dom.js";
+import { readItem } from "./records.js";
 
 const MOST_LISTED = 100;
 const SEARCH_HELP = "text, /regex/, op:Conv, idx:41 or rule:fuse";
 
 /** Sections of hits. Each hit has a `label` and a `note`, and if it can be shown a `stop` and perhaps a `pick`. */
-export function searchReport(query, nodes, stop, outline) {
+export async function searchReport(query, addresses, stop, outline) {
   const tests = (query.toLowerCase().match(/\/(?:\\.|[^/\\])+\/(?=\s|$)|\S+/g) ?? []).map((term) =>
     testFor(term, query),
   );
@@ -15,21 +16,19 @@ export function searchReport(query, nodes, stop, outline) {
     ["0", "In the model as loaded"],
     ["result", "In the result"],
   ]);
-  const sections = [...new Set([stop, ...places.keys()])].map((place) => ({
+  const section = async (place) => ({
     title: places.get(place) ?? "In this picture",
-    hits: (nodes[place] ?? [])
+    hits: (await readItem(addresses[place]))
       .filter(([, op, index, name]) => fits({ op, index, texts: [op, name] }))
-      .map(([pick, op, index, name]) => ({ label: `${op} ${index ?? ""}`, note: name, stop: place, pick })),
-  }));
+      .map(([pick, op, index, name]) => ({ label: `${op} ${index ?? ""}`, note: name, stop: pick && place, pick })),
+  });
+  const searched = [...new Set([stop, ...places.keys()])].filter((place) => place in addresses);
+  const sections = await Promise.all(searched.map(section));
   const rewrites = outline.rewrites
     .filter(([row, group, pass]) =>
       fits({ rule: `${group.tip} ${pass.title}`, texts: [row.tip ?? "", group.tip, pass.title] }),
     )
-    .map(([{ first }, group]) => ({
-      label: `#${first}`,
-      note: group.title,
-      stop: outline.drawn.has(first) && String(first),
-    }));
+    .map(([{ first, stops }, group]) => ({ label: `#${first}`, note: group.title, stop: stops[0] }));
   return [...sections, { title: "Rewrites", hits: rewrites }].filter(({ hits }) => hits.length);
 }
 

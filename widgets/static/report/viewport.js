@@ -1,12 +1,21 @@
 // A camera on a recorded picture: the scene of what is in view, and the node under the pointer.
 
+import { stretched } from "./strips.js";
+
 const [LEAST_ZOOM, MOST_ZOOM, BRIEF_UNDER, READABLE] = [0.02, 3, 0.55, 0.8];
 const SMALLEST_TEXT = 4; // pixels
 
 export class Viewport {
   constructor(picture, [width, height], zoom = picture.camera.zoom) {
     Object.assign(this, { picture, width, height, ...picture.camera, zoom });
+    this.boxes = new Map(picture.panes.flatMap((pane) => pane.regions).map(({ argument, box }) => [argument, box]));
     this.#keepNear();
+  }
+
+  /** The heights in the picture at the top and at the bottom of the view. */
+  get seen() {
+    const [, top, , height] = this.#view();
+    return [top, top + height];
   }
 
   /** The width and height of one pane, in pixels. */
@@ -39,9 +48,17 @@ export class Viewport {
     [this.x, this.y] = [x + width / 2, y + height / 2];
   }
 
+  /** To the box that lies nearest to a height, if there are boxes. */
+  scrollTo(y) {
+    const away = (box) => Math.abs(box[1] - y);
+    const box = [...this.boxes.values()].reduce((best, each) => (best && away(best) < away(each) ? best : each), null);
+    [this.x, this.y] = [box ? box[0] + box[2] / 2 : this.x, y];
+    this.#keepNear();
+  }
+
   /** Move only if the node is not in view already. */
   reveal(pick) {
-    const box = this.#regions().find((region) => region.argument === pick)?.box;
+    const box = this.boxOf(pick);
     if (!box) return;
     const [left, top, width, height] = this.#view();
     const isInside =
@@ -51,8 +68,8 @@ export class Viewport {
     this.#keepNear();
   }
 
-  has(pick) {
-    return this.#regions().some((region) => region.argument === pick);
+  boxOf(pick) {
+    return this.boxes.get(pick);
   }
 
   regionAt(x, y) {
@@ -60,7 +77,7 @@ export class Viewport {
     return y < this.picture.top ? undefined : regionHolding(pane?.regions ?? [], ...this.#pointAt(x, y));
   }
 
-  scene(selected, hits) {
+  scene(look) {
     const { picture, zoom } = this;
     const [left, top, , height] = this.#view();
     const isSeen = (shape) => {
@@ -69,17 +86,11 @@ export class Viewport {
     };
     const layers = picture.panes.map(({ levels, regions }, number) => ({
       clip: [number * this.pane[0], picture.top, ...this.pane],
-      shapes: [...levels.at(zoom < BRIEF_UNDER ? -1 : 0), ...marks(regions, selected, hits, zoom)].filter(isSeen),
+      shapes: [...levels.at(zoom < BRIEF_UNDER ? -1 : 0), ...marks(regions, look, zoom)].filter(isSeen),
       offset: [number * this.pane[0] - left * zoom, picture.top - top * zoom],
       zoom,
     }));
-    return {
-      layers: [...layers, ...(picture.headings ? stretched(picture.headings, this.width, this.height).layers : [])],
-    };
-  }
-
-  #regions() {
-    return this.picture.panes.flatMap((pane) => pane.regions);
+    return { layers: picture.headings ? [...layers, stretched(picture.headings, [this.width])] : layers };
   }
 
   #view() {
@@ -104,32 +115,18 @@ export function regionHolding(regions, x, y) {
   return regions.findLast(({ box }) => x >= box[0] && x <= box[0] + box[2] && y >= box[1] && y <= box[1] + box[3]);
 }
 
-/** A scene at another width. Its text and its dots keep their size. */
-export function stretched(scene, width, height) {
-  const scale = width / scene.width;
-  const stretch = (shape) => {
-    if (shape.points) return { ...shape, points: shape.points.map(([x, y]) => [x * scale, y]) };
-    if (!shape.box) return { ...shape, x: shape.x * scale, width: shape.width * Math.max(scale, 0.8) };
-    const [x, y, across, down] = shape.box;
-    const kept = shape.radius ? across : across * scale;
-    return { ...shape, box: [(x + across / 2) * scale - kept / 2, y, kept, down] };
-  };
-  return {
-    ...scene,
-    layers: scene.layers.map(({ shapes }) => ({ clip: [0, 0, width, height], shapes: shapes.map(stretch) })),
-  };
-}
-
-/** The selection's double ring, and the markers of search hits. */
-function marks(regions, selected, hits, zoom) {
+/** The selection's double ring, a glow on the nodes that the page speaks of, and the markers of search hits. */
+function marks(regions, { selected, lit, hits }, zoom) {
   const size = 8 / Math.min(zoom, 1);
   return regions.flatMap(({ box: [x, y, width, height], argument }) => {
-    const ring = (gap) => {
-      const box = [x - gap, y - gap, width + 2 * gap, height + 2 * gap];
-      return { box, stroke: "text", line: Math.max(1.3, 0.8 / zoom), radius: 6 + gap };
+    const ring = (gap, stroke = "text", line = Math.max(1.3, 0.8 / zoom)) => {
+      return { box: [x - gap, y - gap, width + 2 * gap, height + 2 * gap], stroke, line, radius: 6 + gap };
     };
-    const marker = { box: [x + width + 12, y + 12 - size / 2, size, size], fill: "hit" };
-    return [...(argument === selected ? [ring(6.5), ring(9)] : []), ...(hits.has(argument) ? [marker] : [])];
+    return [
+      ...(lit.includes(argument) ? [{ ...ring(5, "hit", 9), opacity: 0.3 }] : []),
+      ...(argument === selected ? [ring(6.5), ring(9)] : []),
+      ...(hits.has(argument) ? [{ box: [x + width + 12, y + 12 - size / 2, size, size], fill: "hit" }] : []),
+    ];
   });
 }
 

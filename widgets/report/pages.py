@@ -1,0 +1,62 @@
+"""Recording pages of the inspector. A link that would lead nowhere in a report becomes plain text."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Container, Iterator, Sequence
+from itertools import takewhile
+
+from passlens.engine.debug.why import WhyNot
+from passlens.engine.view import wording
+from passlens.engine.view.events import Action
+from passlens.engine.view.pages.page import Line, Page, Span
+from passlens.engine.view.pages.why import attempts_page
+from passlens.engine.view.steps.picks import AFTER, Pick
+from passlens.engine.view.steps.timeline import Moment
+from passlens.widgets import parts
+from passlens.widgets.report.choice import explained_together
+from passlens.widgets.report.packing import Shelf
+
+#: Links that only do something, and so say nothing where they cannot. They end their lines.
+_VERBS = ("verify", "count_at", "enable", "run_at")
+_NEAREST_RULES = 4
+
+
+class Pages:
+    """Those of one stop: the report has these `steps`, and the stop's picture these `picks`."""
+
+    def __init__(self, shelf: Shelf, steps: Container[int], picks: Collection[str] = ()) -> None:
+        self._shelf, self._steps, self._picks = shelf, steps, dict.fromkeys(picks)
+
+    def leads_on(self, action: Action) -> bool:
+        if action.command in ("seek", "inspect_step", "visit"):
+            return int(action.argument.rpartition(":")[2]) in self._steps
+        if action.command in ("reveal", "live_at"):
+            return action.argument in self._picks
+        return action.command in ("peak", "search", "last")
+
+    def put(self, page: Page) -> str:
+        """Its address."""
+        sections = [
+            section._replace(lines=[Line(self._span(label), self._spans(spans)) for label, spans in section.lines])
+            for section in page.sections
+        ]
+        html = self._shelf.html(parts.html(page._replace(sections=sections)))
+        return self._shelf.put([html, *map(str, page.lit)])
+
+    def why_not(self, moment: Moment) -> Iterator[tuple[str, str]]:
+        """Each node of the picture, with the address of its page on the rules that did not fire."""
+        module = moment.after.module
+        answers = WhyNot(moment.run, moment.after.step, module)
+        nodes = [module[id] for id in moment.after.calls if str(Pick(AFTER, id)) in self._picks]
+        for first, *others in explained_together(nodes):
+            page = attempts_page(moment, Pick(AFTER, first.id), answers.at(first.id), _NEAREST_RULES)
+            like = f" It stands for {wording.count(len(others), 'later node')} with the same operators around."
+            address = self.put(page._replace(subtitle=page.subtitle + like * bool(others)))
+            yield from ((str(Pick(AFTER, ref.id)), address) for ref in (first, *others))
+
+    def _spans(self, spans: Sequence[Span]) -> list[Span]:
+        said = takewhile(lambda span: not (isinstance(span, Action) and span.command in _VERBS), spans)
+        return [*map(self._span, said)]
+
+    def _span(self, span: Span) -> Span:
+        return span.label if isinstance(span, Action) and not self.leads_on(span) else span

@@ -1,0 +1,118 @@
+"""Recording the surfaces of a session: the whole of its picture, its minimap, and its charts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import groupby
+from typing import Any
+
+from passlens.engine.view.drawing.painting.scenes import full_scene, headings, panes_of
+from passlens.engine.view.drawing.picture import Picture
+from passlens.engine.view.events import Action
+from passlens.engine.view.panels import minimap
+from passlens.engine.view.scene import Box, Rect, Region, Scene, Shape, to_json
+from passlens.engine.view.session import Session
+from passlens.engine.view.steps.picks import AFTER
+from passlens.widgets.report.packing import Shelf
+
+#: Whole graphs are drawn in full while they have no more boxes than this between them, and after that as overviews.
+_MOST_BOXES = 12_000
+#: The zooms at which a picture is recorded: with full cards and, if it is a whole graph, with brief ones.
+_ZOOMS = 1, 0.45
+#: What spans the page is recorded at this size, and stretched.
+_GRAPH, _CHART = (820, 560), (1000, 116)
+_COLUMN = 10  # the pixels of a chart that share one tooltip
+_MOST_LANDMARKS = 400
+
+
+class Pictures:
+    def __init__(self, session: Session, shelf: Shelf) -> None:
+        self._session, self._shelf = session, shelf
+        self._boxes_left = _MOST_BOXES
+        session.canvas.resize(*_GRAPH)
+        session.minimap.resize(minimap.WIDTH, _GRAPH[1])
+        session.charts.resize(*_CHART)
+
+    def graph(self) -> tuple[dict[str, Any], list[str]]:
+        """The picture on show, and the nodes that can be selected in it."""
+        canvas, picture = self._session.canvas, self._session.canvas.picture
+        assert picture
+        boxes, overlay = len(picture.layout.order) * len(picture.sides), canvas.mode == "overlay"
+        in_full = not picture.layout.is_long or boxes <= self._boxes_left
+        self._boxes_left -= boxes * (in_full and picture.layout.is_long)
+        zooms = _ZOOMS[: 1 + (in_full and not picture.is_excerpt)]
+        scenes = [full_scene(picture, overlay, zoom, max_boxes=None if in_full else 0) for zoom in zooms]
+        panes, first, twins = panes_of(picture, overlay), scenes[0].layers[0], _twins(picture)
+        zoom, (x, y) = first.zoom, first.offset
+        bounds = Box(-x / zoom, (first.clip.y - y) / zoom, first.clip.width / zoom, first.clip.height / zoom)
+        regions = [
+            [
+                region._replace(argument=twins.get(region.argument, region.argument))
+                for region in layer.regions
+                if region.command == "select"
+            ]
+            for layer in scenes[0].layers[: len(panes)]
+        ]
+        canvas.place_camera()
+        recorded = {
+            "bounds": to_json(bounds),
+            "camera": vars(canvas.camera).copy() if in_full else {"x": 0, "y": bounds.y, "zoom": zoom},
+            "headings": len(panes) > 1 and self._scene(Scene(*_GRAPH, [headings(panes, _GRAPH[0] / 2, 10_000)])),
+            "top": first.clip.y,
+            "panes": [
+                {
+                    "levels": [self._shelf.shapes(map(_widened, scene.layers[number].shapes)) for scene in scenes],
+                    "regions": self._shelf.shapes(each),
+                }
+                for number, each in enumerate(regions)
+            ],
+            "minimap": self._minimap(picture),
+        }
+        return recorded, list(dict.fromkeys(region.argument for each in regions for region in each))
+
+    def chart(self, tab: str, leads_on: Callable[[Action], bool]) -> dict[str, Any]:
+        charts = self._session.charts
+        charts.show(tab)
+        scene, (width, height) = charts.scene(), _CHART
+        regions = []
+        for region, columns in groupby(
+            range(0, width, _COLUMN), key=lambda x: charts.region_at(x + _COLUMN / 2, height / 2)
+        ):
+            if region and region.tip:
+                first, *rest = columns
+                action = Action("", region.command, region.argument)
+                command, argument = action[1:] if leads_on(action) else ("", "")
+                box = Box(first, 0, _COLUMN * (1 + len(rest)), height)
+                regions.append(Region(box, command, argument, region.tip.partition("\n")[0]))
+        return {"scene": self._scene(scene), "regions": self._shelf.shapes(regions)}
+
+    def _minimap(self, picture: Picture) -> dict[str, Any]:
+        """Over a whole graph its window moves. `landmarks` pairs heights in the picture with those on the strip."""
+        strip, layout, side = self._session.minimap, picture.layout, picture.after
+        landmarks: list[tuple[float, float]] = []
+        positions = range(0, 0 if picture.is_excerpt else len(layout.order), len(layout.order) // _MOST_LANDMARKS + 1)
+        for position in positions:
+            slot = layout.order[position]
+            if slot in side.slots and isinstance(id := side.key(slot), int):
+                y = layout.box(slot).y if layout.blocks[layout.block_of(slot)] else layout.y_at(position)
+                landmarks += [(y, place) for place in strip.ys(side.snapshot, [id])]
+        columns = [sorted(column) for column in zip(*landmarks, strict=True)]  # boxes abreast are in no order
+        return {"scene": self._scene(strip.scene()), "landmarks": to_json(columns)}
+
+    def _scene(self, scene: Scene) -> dict[str, Any]:
+        shapes = self._shelf.shapes(shape for layer in scene.layers for shape in layer.shapes)
+        return {"width": scene.width, "height": scene.height, "shapes": shapes}
+
+
+def _widened(shape: Shape) -> Shape:
+    """The shade behind a group spans the view, which in a report may lie anywhere."""
+    if isinstance(shape, Rect) and shape.fill == "band" and not shape.radius:
+        return shape._replace(box=shape.box._replace(x=-50_000, width=100_000))
+    return shape
+
+
+def _twins(picture: Picture) -> dict[str, str]:
+    """A node that a step leaves alone is one node on both sides, and has one page."""
+    before, after = picture.sides[0], picture.after
+    alone = (slot for slot in before.slots if slot in after.slots and before.key(slot) not in before.marks)
+    return {f"{before.number}:{before.key(slot)}": f"{AFTER}:{after.key(slot)}" for slot in alone}
