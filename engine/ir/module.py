@@ -67,6 +67,8 @@ class Module:
         self.recorder: Recorder | None = None
         #: The last whole post-order, and the functions that it was of, until a node changes.
         self._order: tuple[Mapping[str, int], list[int]] | None = None
+        #: The ids whose sets of users no copy shares. None for all of them.
+        self._unshared: set[int] | None = None
 
     def __getitem__(self, id: int) -> Ref:
         return Ref(self, id, self.nodes[id])
@@ -120,9 +122,9 @@ class Module:
     def copy(self) -> Module:
         """A module that shares these nodes, and changes on its own."""
         twin = Module(self.info)
-        twin.nodes = self.nodes.copy()
-        twin.users = {id: users.copy() for id, users in self.users.items()}
-        twin.functions, twin.next_id = self.functions, self.next_id
+        twin.nodes, twin.users = self.nodes.copy(), self.users.copy()
+        twin._unshared, self._unshared = set(), set()
+        twin.functions, twin.next_id, twin._order = self.functions, self.next_id, self._order
         return twin
 
     def redo(self, rewrite: Rewrite) -> None:
@@ -146,15 +148,20 @@ class Module:
             self.nodes[id] = node
             if id not in users:
                 users[id] = set()
-        if old is not None:
-            if node is not None and node.inputs is old.inputs:
-                return
-            for source in old.inputs:
-                if (readers := users.get(source)) is not None:
-                    readers.discard(id)
-                    if not readers and source not in self.nodes:
-                        del users[source]
-        for source in node.inputs if node else ():
+        was, now = old.inputs if old else (), node.inputs if node else ()
+        if was is now:
+            return
+        if (unshared := self._unshared) is not None:
+            for source in was + now:
+                if source not in unshared and source in users:
+                    unshared.add(source)
+                    users[source] = users[source].copy()
+        for source in was:
+            if (readers := users.get(source)) is not None:
+                readers.discard(id)
+                if not readers and source not in self.nodes:
+                    del users[source]
+        for source in now:
             if source in users:
                 users[source].add(id)
             elif source:
