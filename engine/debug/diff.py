@@ -54,10 +54,10 @@ class Diff:
             {old: new for old, new in survivors.items() if _essence(before, old) != _essence(after, new)},
             inferred,
         )
-        rewired = {old: new for old, new in survivors.items() if diff._rewired(old)}
+        rewired = {old: new for old, new in survivors.items() if diff.rewired(old)}
         return replace(diff, changed={**diff.changed, **rewired})
 
-    def _rewired(self, old: int) -> list[int]:
+    def rewired(self, old: int) -> list[int]:
         """The positions at which a survivor reads another node, although that and the one it read are on both sides."""
         was, now = self.before.nodes[old], self.after.nodes[self.survivors[old]]
         return [
@@ -78,7 +78,7 @@ class Diff:
 
     def _changed(self, old: Ref) -> Entry:
         new = self.after[self.changed[old.id]]
-        rewired = (f"input {at} {old.inputs[at]} → {new.inputs[at]}" for at in self._rewired(old.id))
+        rewired = (f"input {at} {old.inputs[at]} → {new.inputs[at]}" for at in self.rewired(old.id))
         return Entry("~", new, (*differences(old, new), *rewired))
 
     def __repr__(self) -> str:

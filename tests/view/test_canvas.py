@@ -24,7 +24,7 @@ def test_the_reader_of_a_removed_node_is_wholly_in_view(opened):
     canvas = opened(parse(f"fn main(%x: f32[2, 64]) {{ {body} }}"), "FoldConstant").canvas
     canvas.resize(760, 480)
     canvas.session.play("previous_rewrite", "next_rewrite")
-    (box,) = map(canvas.picture.layout.box, canvas.picture.readers_of_removed())
+    (box,) = map(canvas.picture.layout.box, canvas.picture.after.scars)
     assert canvas.view.holds(box.x, box.y) and canvas.view.holds(box.right, box.bottom)
 
 

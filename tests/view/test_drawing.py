@@ -1,22 +1,20 @@
 """Pictures are judged by their geometry, and by the module that they claim to show."""
 
-import json
-from itertools import combinations
-
 import pytest
 from hypothesis import given, settings
 
 from passlens.engine.debug.sources import open_run, samples
 from passlens.engine.formats.text import parse
-from passlens.engine.ir.module import is_counted
 from passlens.engine.passes import all_passes
+from passlens.engine.view.drawing.context import MAX_CONTEXT
 from passlens.engine.view.drawing.layout.fresh import lay_out
 from passlens.engine.view.drawing.layout.graphviz_process import GRAPHVIZ
 from passlens.engine.view.drawing.painting.scenes import full_scene
-from passlens.engine.view.drawing.picture import MAX_CONTEXT, diff_picture, whole_picture
-from passlens.engine.view.scene import Text, to_json
+from passlens.engine.view.drawing.picture import diff_picture, whole_picture
+from passlens.engine.view.scene import Text
 from passlens.engine.view.steps.snapshot import Snapshot
 from passlens.engine.view.steps.timeline import Timeline
+from support.drawing import assert_well_drawn
 from support.programs import EVERYTHING, programs
 from support.viewing import layers, texts
 
@@ -33,33 +31,6 @@ def pictures_at(run, step):
     yield whole_picture(moment.after, moment.diff)
     if moment.diff:
         yield from (diff_picture(*moment[1:], overlay) for overlay in (False, True))
-
-
-def points_along(route):
-    for start in range(0, len(route.points) - 1, 3):
-        for t in (0.1, 0.3, 0.5, 0.7, 0.9):
-            weights = (1 - t) ** 3, 3 * t * (1 - t) ** 2, 3 * t**2 * (1 - t), t**3
-            controls = list(zip(weights, route.points[start : start + 4], strict=True))
-            yield sum(w * x for w, (x, _) in controls), sum(w * y for w, (_, y) in controls)
-
-
-def assert_well_drawn(picture):
-    sheet, shown = picture.layout, set()
-    for block in map(sheet.block, range(len(sheet.blocks))):
-        boxes = [box.grown(-1) for box in (*block.boxes.values(), *(box for _, box in block.stubs))]
-        assert [pair for pair in combinations(boxes, 2) if pair[0].meets(pair[1])] == []
-        for route in block.routes:
-            assert [box for point in points_along(route) for box in boxes if box.holds(*point)] == []
-            assert all(block.bounds.grown(1).holds(*point) for point in route.points)
-            shown.update(route.edges if route.arrives else ())
-        for frame, box in block.frames:
-            inside = {slot for slot, inner in block.boxes.items() if box.meets(inner)}
-            assert all(any(frame in side.frames(slot) for side in picture.sides) for slot in inside)
-    for side in picture.sides:
-        assert picture.borrowed[side.number] or set(side.edges) <= shown
-        counted = [id for id, node in side.snapshot.module.nodes.items() if is_counted(node)]
-        assert picture.is_excerpt or all(side.slot_of(id) is not None for id in counted)
-    json.dumps(to_json(full_scene(picture)), allow_nan=False)
 
 
 @pytest.mark.parametrize("name", samples())

@@ -85,7 +85,7 @@ def test_a_groups_label_does_not_cover_the_first_node(opened):
     canvas = opened(layers(8), "none").canvas
     regions = finished_scene(canvas).layers[0].regions
     label = next(region.box for region in regions if region.command == "toggle")
-    assert label.bottom < canvas.picture.layout.box(canvas.picture.layout.order[0]).y
+    assert label.bottom < canvas.picture.layout.box(next(iter(canvas.picture.layout.order))).y
 
 
 def test_a_comparison_is_captioned_with_the_sizes_of_both_files(opened, tmp_path):

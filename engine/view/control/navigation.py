@@ -57,7 +57,7 @@ def to_change(session: Session, direction: int) -> None:
     slot = changes[here + direction]
     side = picture.after if slot in picture.after.slots else picture.sides[0]
     key = side.key(slot)
-    session.select([Pick(side.number, key if isinstance(key, int) else side.graph.members[key][0])], reveal=True)
+    session.select([Pick(side.number, key if isinstance(key, int) else side.ids(slot)[0])], reveal=True)
 
 
 def to_peak(session: Session) -> None:

@@ -1,1 +1,13 @@
-"""From a module to boxes, routes and shapes."""
+"""From a module to a scene.
+
+    steps/wiring   which nodes are boxes, and which edges join them
+    box_graph      those boxes in order, with shape arithmetic and closed `groups` folded
+    cards          what is written on each box; `changes` adds what a step did to it
+    side           a box graph with its cards and marks
+    picture        one side, or the two of a diff; `context` chooses the boxes of an excerpt
+    layout         where the boxes stand, found a block at a time as they come into view
+    painting       the shapes of the part that is in view
+
+A *key* names a box of one side. A *slot* names a place in a picture, which the two sides of a survivor share. `history`
+carries the whole graph from step to step, so that it holds still and a step costs as much as its change.
+"""

@@ -2,72 +2,98 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from passlens.engine.ir import TensorType, Var
 from passlens.engine.view.drawing.groups import GROUP, Group, find_groups
-from passlens.engine.view.drawing.layout.stack import Edge, Key
+from passlens.engine.view.drawing.layout.partition import Key, in_order
 from passlens.engine.view.steps.wiring import Wiring
 from passlens.engine.view.wording import node_name
 
 OUTPUT = "output:"
 
 
+class Folding(NamedTuple):
+    """The chips of shape arithmetic and the closed groups, each of which is one box for many nodes."""
+
+    members: Mapping[Key, Sequence[int]] = {}
+    #: The other way round.
+    box_of: Mapping[int, Key] = {}
+    #: The nodes that compute shapes, whether or not they are in a chip.
+    arithmetic: Mapping[int, bool] = {}
+
+
 class BoxGraph(NamedTuple):
-    """A key is the id of a node, or names an output or a closed band."""
+    """A key is the id of a node, or names an output or a closed group. Edges are found when they are asked for."""
 
     wiring: Wiring
-    order: list[Key]
-    edges: dict[Edge, None]
-    #: The nodes that each chip or closed band stands for, and the other way round.
-    members: dict[Key, list[int]]
-    folded: dict[int, Key]
-    groups: list[Group]
+    order: Collection[Key]
+    folding: Folding = Folding()
+    groups: Sequence[Group] = ()
 
     def key_of(self, id: int) -> Key:
         """The box that shows a node, or 0."""
         host = self.wiring.host(id)
-        return self.folded.get(host, host)
+        return self.folding.box_of.get(host, host)
+
+    def ids(self, key: Key) -> Sequence[int]:
+        """The nodes that a box stands for. An output stands for none."""
+        return self.folding.members.get(key) or ([key] if isinstance(key, int) else [])
+
+    def output(self, key: Key) -> tuple[str, int] | None:
+        """If the box is an output, its name and the node that yields it."""
+        is_output = isinstance(key, str) and key.startswith(OUTPUT)
+        return self.wiring.outputs[int(str(key).removeprefix(OUTPUT))] if is_output else None
+
+    def sources(self, key: Key) -> dict[Key, None]:
+        if output := self.output(key):
+            return self._boxes(key, filter(self.wiring.host, output[1:]))
+        return self._boxes(key, [source for id in self.ids(key) for source in self.wiring.sources(id)])
+
+    def readers(self, key: Key) -> dict[Key, None]:
+        ids = self.ids(key)
+        outputs = dict.fromkeys(output for id in ids for output in _outputs_of(self.wiring, id))
+        return self._boxes(key, [reader for id in ids for reader in self.wiring.readers(id)]) | outputs
+
+    def _boxes(self, key: Key, ids: Iterable[int]) -> dict[Key, None]:
+        box_of = self.folding.box_of
+        return {box: None for id in ids if (box := box_of.get(id, id)) != key}
 
 
 def whole(wiring: Wiring, toggled: Collection[Key] = ()) -> BoxGraph:
     """`toggled` names the chips that are open, and the groups that are closed."""
     ids = wiring.order()
-    sources = {id: wiring.sources(id) for id in ids}
-    folded = _chips(wiring, sources, toggled)
-    order, edges = _connect(wiring, sources, folded)
+    arithmetic, box_of = find_chips(wiring, ids, toggled)
+    order = _ordered(wiring, ids, box_of)
     nodes = [wiring.nodes.get(key) for key in order]  # type: ignore[arg-type]
     groups = find_groups(
         [node_name(node) if node else "" for node in nodes], [node.op.name if node else "" for node in nodes]
     )
-    if any(band.key in toggled for band in groups):
-        order, edges, folded, groups = _close(order, edges, folded, groups, toggled)
+    if any(group.key in toggled for group in groups):
+        order, box_of, groups = _close(order, box_of, groups, toggled)
     members: dict[Key, list[int]] = {}
-    for id in filter(folded.__contains__, ids):
-        members.setdefault(folded[id], []).append(id)
-    return BoxGraph(wiring, order, edges, members, folded, groups)
+    for id in filter(box_of.__contains__, ids):
+        members.setdefault(box_of[id], []).append(id)
+    return BoxGraph(wiring, dict.fromkeys(order), Folding(members, box_of, arithmetic), groups)
 
 
 def excerpt(wiring: Wiring, ids: Collection[int]) -> BoxGraph:
-    """These boxes alone, with the edges that lead to and from the rest."""
-    edges: dict[Edge, None] = {}
-    order: list[Key] = list(ids)
-    for id in ids:
-        edges.update({(source, id): None for source in wiring.sources(id)})
-        edges.update({(id, reader): None for reader in wiring.readers(id) if reader not in ids})
-    for number, (_, id) in enumerate(wiring.outputs):
-        if id in ids or not ids:
-            order.append(f"{OUTPUT}{number}")
-            edges.update({(id, order[-1]): None} if ids else {})
-    return BoxGraph(wiring, order, edges, {}, {}, [])
+    """These boxes and their outputs. Edges lead on from them to the rest."""
+    outputs = (f"{OUTPUT}{number}" for number, (_, id) in enumerate(wiring.outputs) if id in ids or not ids)
+    return BoxGraph(wiring, dict.fromkeys([*in_order(dict.fromkeys(sorted(ids)), wiring.sources), *outputs]))
 
 
-def _chips(wiring: Wiring, sources: dict[int, list[int]], opened: Collection[Key]) -> dict[int, Key]:
-    """Fold shape arithmetic. A node joins a chip only if all its readers are in it, so no cycle can arise."""
+def find_chips(
+    wiring: Wiring, ids: Iterable[int], opened: Container[Key], known: Container[int] = ()
+) -> tuple[dict[int, bool], dict[int, Key]]:
+    """The shape arithmetic among `ids`, given that which is `known` elsewhere, and the chip of each that is in one.
+
+    A node joins a chip only if all its readers are in it, so no cycle can arise.
+    """
     nodes = wiring.nodes
-    arithmetic: dict[int, None] = {}
-    for id, operands in sources.items():
+    arithmetic: dict[int, bool] = {}
+    for id in ids:
         op, _, type_ = nodes[id][:3]
         if op.name in ("Shape", "Size") or (
             op.computes
@@ -75,64 +101,54 @@ def _chips(wiring: Wiring, sources: dict[int, list[int]], opened: Collection[Key
             and type_.dtype.kind in "ib"
             and type_.shape is not None
             and len(type_.shape) < 2
-            and operands
-            and all(operand in arithmetic for operand in operands)
+            and (operands := wiring.sources(id))
+            and all(operand in arithmetic or operand in known for operand in operands)
         ):
-            arithmetic[id] = None
+            arithmetic[id] = True
     roots: dict[int, int] = {}
     for id in reversed(arithmetic):
         above = {roots.get(user, 0) for user in wiring.module.users[id]}
         root = above.pop() if len(above) == 1 else 0
         roots[id] = root if root and nodes[root].scope is nodes[id].scope else id
     shared = {root for id, root in roots.items() if root != id and root not in opened}
-    return {id: root for id, root in roots.items() if root in shared}
+    return arithmetic, {id: root for id, root in roots.items() if root in shared}
 
 
-def _connect(
-    wiring: Wiring, sources: dict[int, list[int]], folded: dict[int, Key]
-) -> tuple[list[Key], dict[Edge, None]]:
-    """The order and the edges, with each input just before its first reader and each output just after its value."""
-    nodes = wiring.nodes
+def _outputs_of(wiring: Wiring, id: int) -> list[Key]:
+    return [f"{OUTPUT}{number}" for number in wiring.output_numbers.get(id, ())]
+
+
+def _ordered(wiring: Wiring, ids: Sequence[int], box_of: Mapping[int, Key]) -> list[Key]:
+    """With each input just before its first reader, and each output just after its value."""
+    nodes, outputs = wiring.nodes, wiring.output_numbers
     params = nodes[wiring.main].inputs[:-1] if wiring.main else ()
-    waiting = {id for id in params if type(nodes[id].op) is Var and len(wiring.module.users[id]) > 1}
-    waiting -= {id for _, id in wiring.outputs}
-    outputs: dict[int, list[Key]] = {}
-    for number, (_, id) in enumerate(wiring.outputs):
-        outputs.setdefault(id, []).append(f"{OUTPUT}{number}")
+    waiting = {id for id in params if type(nodes[id].op) is Var and len(wiring.module.users[id]) > 1} - outputs.keys()
     order: list[Key] = []
-    edges: dict[Edge, None] = {}
-    for id, operands in sources.items():
-        key = folded.get(id, id)
-        for operand in operands:
-            if operand in waiting:
-                waiting.remove(operand)
-                order.append(operand)
-            if (source := folded.get(operand, operand)) != key:
-                edges[source, key] = None
-        if key == id and id not in waiting:
+    for id in ids:
+        for source in wiring.sources(id) if waiting else ():
+            if source in waiting:
+                waiting.remove(source)
+                order.append(source)
+        if box_of.get(id, id) == id and id not in waiting:
             order.append(id)
-        for output in outputs.pop(id, ()):
-            order.append(output)
-            edges[key, output] = None
-    constant = [output for id, keys in outputs.items() for output in keys]
-    return [*sorted(waiting), *order, *constant], edges
+        if id in outputs:
+            order += _outputs_of(wiring, id)
+    constant = [key for id in outputs if not wiring.host(id) for key in _outputs_of(wiring, id)]
+    return [*sorted(waiting), *order, *constant]
 
 
 def _close(
-    order: list[Key], edges: Iterable[Edge], folded: dict[int, Key], groups: list[Group], closed: Collection[Key]
-) -> tuple[list[Key], dict[Edge, None], dict[int, Key], list[Group]]:
-    hidden: dict[Key, Key] = {}
+    order: list[Key], chips: dict[int, Key], groups: list[Group], closed: Collection[Key]
+) -> tuple[list[Key], dict[int, Key], list[Group]]:
+    hidden: dict[int, Key] = {}
     shown: list[Key] = []
     moved: list[Group] = []
-    for number, band in enumerate(groups):
-        keys = order[band.start : band.end]
-        if band.key in closed:
-            group = f"{GROUP}{number}:{band.label}"
-            hidden.update({key: group for key in keys if isinstance(key, int)})
-            keys = [group, *(key for key in keys if key not in hidden)]
-        moved.append(Group(band.label, len(shown), len(shown) + len(keys)))
+    for number, group in enumerate(groups):
+        keys = order[group.start : group.end]
+        if group.key in closed:
+            box = f"{GROUP}{number}:{group.label}"
+            hidden.update({key: box for key in keys if isinstance(key, int)})
+            keys = [box, *(key for key in keys if key not in hidden)]
+        moved.append(Group(group.label, len(shown), len(shown) + len(keys)))
         shown += keys
-    joined = ((hidden.get(source, source), hidden.get(reader, reader)) for source, reader in edges)
-    everything = {key: group for key, group in hidden.items() if isinstance(key, int)}
-    everything |= {id: hidden.get(chip, chip) for id, chip in folded.items()}
-    return shown, {edge: None for edge in joined if edge[0] != edge[1]}, everything, moved
+    return shown, hidden | {id: hidden.get(int(chip), chip) for id, chip in chips.items()}, moved

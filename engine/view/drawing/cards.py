@@ -3,27 +3,41 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from passlens.engine.ir import Call, Const, Fn, Global, Item, Node, OperatorValue, TensorType, Var
+from passlens.engine.ir import Call, Const, Fn, Global, Item, Module, Node, OperatorValue, TensorType, Var
 from passlens.engine.ir.module import is_counted
 from passlens.engine.ir.types import UNIT
 from passlens.engine.view import wording
-from passlens.engine.view.drawing.box_graph import OUTPUT, BoxGraph
-from passlens.engine.view.drawing.layout.stack import Key
+from passlens.engine.view.drawing.box_graph import BoxGraph
+from passlens.engine.view.drawing.layout.partition import Key
 from passlens.engine.view.steps.wiring import Wiring
 
 HEADER, ROW, PADDING, FOOTER, CAPTION = 25, 17, 9, 23, 26
+#: A stub names one far end, or counts several.
+STUB_WIDTH, COUNT_WIDTH, STUB_HEIGHT = 132, 96, 20
 TITLE_SIZE, ROW_SIZE, CAPTION_SIZE = 13, 12, 11
 _WIDTHS = (204, 232, 260)
 _MOST_ROWS = 4
+_BADGES = ("device", "compiler", "memory_scope")
+_NEUTRAL = {"strides": 1, "dilations": 1, "pads": 0}
 _FAMILY_RANK = ("linear", "reduction", "conversion", "activation", "elementwise", "movement", "other")
 
 
 class Row(NamedTuple):
     text: str
     role: str = "text"
+
+
+class Emphasis(NamedTuple):
+    """What a step did to a node: the cells that it changed, and rows to say what those do not."""
+
+    cells: Container[str] = ()
+    notes: tuple[str, ...] = ()
+
+
+PLAIN = Emphasis()
 
 
 class Card(NamedTuple):
@@ -42,6 +56,8 @@ class Card(NamedTuple):
     open: bool | None = None
     #: Whether several nodes read it. Only then does its post-dominator say more than its edge does.
     forks: bool = False
+    #: Whether it has a footer for its output and live bytes.
+    has_figures: bool = False
 
     @property
     def width(self) -> float:
@@ -56,72 +72,74 @@ class Card(NamedTuple):
     @property
     def height(self) -> float:
         rows = ROW * len(self.rows) + 4 * bool(self.rows)
-        return HEADER + rows + (FOOTER + 3 * (not self.rows) if self.family else 0)
+        return HEADER + rows + (FOOTER + 3 * (not self.rows) if self.has_figures else 0)
+
+    @property
+    def height_with_caption(self) -> float:
+        return self.height + CAPTION * bool(self.caption)
+
+    def cropped(self, height: float) -> Card:
+        """Within `height`. It gives up its caption, its figures and then its rows, the changed ones last."""
+        card = self._replace(caption="") if self.height_with_caption > height + 0.5 else self
+        card = card._replace(has_figures=False) if card.height > height + 0.5 else card
+        while card.height > height + 0.5 and card.rows:
+            card = card._replace(rows=_foremost(card.rows, len(card.rows) - 1))
+        return card
 
 
-def card_for(graph: BoxGraph, key: Key, fresh: Container[int] = ()) -> Card:
-    """`fresh` holds the ids that a rewrite touched; rows that show such constants are marked."""
+def card_for(graph: BoxGraph, key: Key, emphasis: Emphasis = PLAIN) -> Card:
     wiring = graph.wiring
+    if output := graph.output(key):
+        return _output(wiring, *output)
     if isinstance(key, str):
-        return _output(wiring, key) if key.startswith(OUTPUT) else _closed_band(graph, key)
+        return _closed_group(graph, key)
     node = wiring.nodes[key]
     caption = wording.type_text(node.type, brief=True) if type(node.op) is not Fn and node.type != UNIT else ""
-    if key in graph.members:
+    if key in graph.folding.members:
         values = node.type.values if isinstance(node.type, TensorType) else None
         shown = (Row(f"= {wording.value_text(values)}"),) if values and any(v is not None for v in values) else ()
-        return Card(f"shape · {len(graph.members[key])} nodes", "", shown, caption, key, open=False)
+        return Card(f"shape · {len(graph.folding.members[key])} nodes", "", shown, caption, key, open=False)
     badge = next((str(node.annotations[name]) for name in _BADGES if name in node.annotations), "")
     if type(node.op) is Var:
-        return _variable(wiring, key, caption, badge, fresh)
+        return _variable(wiring, key, caption, badge)
     if type(node.op) is Item:
         return Card(f"item {node.op.index}", "", (), caption, key, badge)
     title, family, inner = _heading(wiring, key)
     name = wording.short_name(node) if node.name or "/" in node.value_name else ""
     if variable := wiring.variables.get(key):
-        inner.insert(0, Row(f"let {_variable_name(wiring, variable)}", "changed" if variable in fresh else "text"))
-    cells = [*_constants(wiring, key, fresh), *_settings(node)]
+        inner.insert(0, Row(f"let {_variable_name(wiring, variable)}"))
+    cells = [*(Row(text) for text, _ in constant_cells(wiring.module, node)), *setting_cells(node)]
+    cells = [Row(cell.text, "changed") if cell.text in emphasis.cells else cell for cell in cells]
     rows = (
-        *([Row(wording.elide_start(name, _WIDTHS[0] - 2 * PADDING), "muted")] if name else []),
+        *([Row(wording.elide_start(name, _WIDTHS[0] - 2 * PADDING), "muted")] if name and not emphasis.notes else []),
         *inner,
         *_wrapped(cells),
-        *_quantisation(node),
+        *(Row(note, "changed") for note in emphasis.notes),
     )
     is_open = wiring.is_open(key) if wiring.has_body(key) else None
-    return Card(
-        title,
-        family,
-        rows,
-        caption,
-        key,
-        badge,
-        is_open,
-        len(wiring.module.users[variable or key]) > 1 + bool(variable),
-    )
+    forks = len(wiring.module.users[variable or key]) > 1 + bool(variable)
+    return Card(title, family, rows, caption, key, badge, is_open, forks, has_figures=True)
 
 
-_BADGES = ("device", "compiler", "memory_scope")
-
-
-def _output(wiring: Wiring, key: str) -> Card:
-    name, id = wiring.outputs[int(key.removeprefix(OUTPUT))]
+def _output(wiring: Wiring, name: str, id: int) -> Card:
     op = wiring.nodes[id].op
     return Card(name, rows=(Row(f"= {wording.tensor_text(op.tensor)}"),) if type(op) is Const else (), badge="output")
 
 
-def _closed_band(graph: BoxGraph, key: str) -> Card:
-    nodes = [graph.wiring.nodes[id] for id in graph.members[key]]
+def _closed_group(graph: BoxGraph, key: str) -> Card:
+    nodes = [graph.wiring.nodes[id] for id in graph.folding.members[key]]
     counted = [node for node in nodes if is_counted(node)]
-    rows = (Row(wording.count(len(counted), "node"), "muted"), Row(operator_summary(counted)))
-    return Card(key.split(":", 2)[2], leading_family(counted), rows, open=False)
+    rows = (Row(wording.count(len(counted), "node"), "muted"), Row(_operator_summary(counted)))
+    return Card(key.split(":", 2)[2], _leading_family(counted), rows, open=False, has_figures=True)
 
 
-def _variable(wiring: Wiring, id: int, caption: str, badge: str, fresh: Container[int]) -> Card:
+def _variable(wiring: Wiring, id: int, caption: str, badge: str) -> Card:
     node, value = wiring.nodes[id], wiring.bound.get(id)
     name = _variable_name(wiring, id)
     users = (wiring.nodes[user] for user in wiring.module.users[id])
     is_let = value is not None and any(user.op.name == "Let" and user.inputs[1] == id for user in users)
     shown = value and _inline_value(wiring.nodes[value])
-    rows = (*([Row(f"= {shown}", "changed" if value in fresh else "text")] if shown else []), *_quantisation(node))
+    rows = (*([Row(f"= {shown}")] if shown else []), *_quantisation(node))
     is_input = not is_let and not wiring.frames(id)
     return Card(f"let {name}" if is_let else name, "", rows, caption, id, badge or "input" * is_input)
 
@@ -140,20 +158,19 @@ def _heading(wiring: Wiring, id: int) -> tuple[str, str, list[Row]]:
     if type(callee.op) is Fn and wiring.has_body(id):
         inner = [each for each in map(wiring.nodes.__getitem__, wiring.body(id)) if is_counted(each)]
         title = "Fused" if not op.computes and "primitive" in callee.annotations else op.label
-        return title, leading_family(inner), [Row(" › ".join(each.op.label for each in inner[:40]))]
+        return title, _leading_family(inner), [Row(" › ".join(each.op.label for each in inner[:40]))]
     if type(op) is Call and not op.op_type and (type(callee.op) is Global or callee.value_name):
         return f"Call {_inline_value(callee) or callee.value_name}", "other", []
     return f"{op.label} + {op.activation}" if op.activation else op.label, op.family.value, []
 
 
-def _constants(wiring: Wiring, id: int, fresh: Container[int]) -> Iterator[Row]:
-    node = wiring.nodes[id]
+def constant_cells(module: Module, node: Node) -> Iterator[tuple[str, Node]]:
+    """What a card says of each operand that is no box, with that operand."""
     for position, source in enumerate(node.inputs[:64]):
-        operand = wiring.nodes.get(source)
+        operand = module.nodes.get(source)
         names_the_call = type(node.op) is Call and position == 0
         if operand and not names_the_call and (text := _inline_value(operand)):
-            text = wording.operand_name(node.op, position) + (" " if text[0] in "⟨[@" else " = ") + text
-            yield Row(text, "changed" if source in fresh else "text")
+            yield wording.operand_name(node.op, position) + (" " if text[0] in "⟨[@" else " = ") + text, operand
 
 
 def _inline_value(node: Node) -> str:
@@ -167,7 +184,7 @@ def _inline_value(node: Node) -> str:
     return ""
 
 
-def _settings(node: Node) -> Iterator[Row]:
+def setting_cells(node: Node) -> Iterator[Row]:
     for name, value in wording.attributes(node.op):
         is_default_in_effect = isinstance(value, tuple) and set(value) == {_NEUTRAL.get(name)}
         if name not in ("activation", "quant", "kernel_shape" * (len(node.inputs) > 1)) and not is_default_in_effect:
@@ -177,9 +194,7 @@ def _settings(node: Node) -> Iterator[Row]:
             yield Row(name if value is True else f"{name}={wording.value_text(value)}", "muted")
     if node.span:
         yield Row(node.span, "muted")
-
-
-_NEUTRAL = {"strides": 1, "dilations": 1, "pads": 0}
+    yield from _quantisation(node)
 
 
 def _quantisation(node: Node) -> list[Row]:
@@ -196,14 +211,20 @@ def _wrapped(cells: list[Row]) -> list[Row]:
         else:
             rows.append(cell)
     if len(rows) > _MOST_ROWS:
-        rows[_MOST_ROWS - 1 :] = [Row("and more in the inspector", "muted")]
+        return [*_foremost(rows, _MOST_ROWS - 1), Row("and more in the inspector", "muted")]
     return rows
 
 
-def leading_family(nodes: Iterable[Node]) -> str:
+def _foremost(rows: Sequence[Row], count: int) -> tuple[Row, ...]:
+    """So many of the rows, in their order: changed ones before plain ones, and those before muted ones."""
+    kept = sorted(range(len(rows)), key=lambda number: ("changed", "text", "muted").index(rows[number].role))[:count]
+    return tuple(rows[number] for number in sorted(kept))
+
+
+def _leading_family(nodes: Iterable[Node]) -> str:
     return min((node.op.family.value for node in nodes), key=_FAMILY_RANK.index, default="other")
 
 
-def operator_summary(nodes: Iterable[Node]) -> str:
+def _operator_summary(nodes: Iterable[Node]) -> str:
     common = Counter(node.op.label for node in nodes).most_common(3)
     return ", ".join(f"{label} ×{number}" if number > 1 else label for label, number in common)

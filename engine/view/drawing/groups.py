@@ -9,7 +9,7 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 GROUP = "group:"
-_SMALLEST_BAND, _SHORTEST_PERIOD = 6, 8
+_SMALLEST_GROUP, _SHORTEST_PERIOD = 6, 8
 #: A graph of fewer boxes needs no groups.
 _SMALLEST_GRAPH = 60
 _UP_TO_FIRST_NUMBERED = re.compile(r"(?:[^/]*/)*?[^/]*\d(?=/)")
@@ -54,7 +54,7 @@ def _scope_starts(names: Sequence[str]) -> list[tuple[str, int]]:
     runs = [(label, list(members)) for label, members in groupby(named, key=lambda pair: pair[0])]
     for number, (label, run) in enumerate(runs):
         # A few nodes of another scope amid a layer stay in it; at either end they are a stem or a head.
-        stands_alone = len(run) >= _SMALLEST_BAND or number in (0, len(runs) - 1)
+        stands_alone = len(run) >= _SMALLEST_GROUP or number in (0, len(runs) - 1)
         if stands_alone and not (starts and starts[-1][0] == label):
             starts.append((label, run[0][1] if starts else 0))
     return starts

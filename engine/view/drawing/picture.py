@@ -2,211 +2,152 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import partial
-from itertools import accumulate, islice, pairwise
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
 
 from passlens.engine.analysis.amounts import Amount
 from passlens.engine.debug.diff import Diff
 from passlens.engine.ir.module import is_counted
-from passlens.engine.view import wording
 from passlens.engine.view.drawing import box_graph
-from passlens.engine.view.drawing.box_graph import BoxGraph
-from passlens.engine.view.drawing.cards import CAPTION, ROW_SIZE, Card, card_for
+from passlens.engine.view.drawing.box_graph import BoxGraph, Folding
+from passlens.engine.view.drawing.cards import COUNT_WIDTH, HEADER, STUB_HEIGHT, STUB_WIDTH
+from passlens.engine.view.drawing.context import context
 from passlens.engine.view.drawing.groups import Group
+from passlens.engine.view.drawing.layout.block import FrameKey, Stub
 from passlens.engine.view.drawing.layout.in_place import Arrangement
-from passlens.engine.view.drawing.layout.stack import STUB_HEIGHT, Edge, FrameKey, Key, Layout, Stub
+from passlens.engine.view.drawing.layout.partition import Edge, Key, Partition, cut, in_order
+from passlens.engine.view.drawing.layout.plan import Piece
+from passlens.engine.view.drawing.layout.stack import Layout
+from passlens.engine.view.drawing.side import Side
+from passlens.engine.view.scene import Box
 from passlens.engine.view.steps.picks import AFTER, BEFORE, Pick
 from passlens.engine.view.steps.snapshot import Snapshot
-from passlens.engine.view.steps.wiring import Wiring
-
-#: The most boxes that an excerpt shows unasked.
-MAX_CONTEXT = 40
-_HOPS, _NEIGHBOURS = 2, 4
-_STUB_WIDTH = 132
 
 
-class Side:
-    """One side of a picture. A slot is a place on the layout; the two sides share those of the nodes that survive."""
+class Outline(NamedTuple):
+    """All that it takes to draw a whole graph again as it stood, without its module."""
 
-    def __init__(self, number: int, snapshot: Snapshot, graph: BoxGraph, marks: Mapping[int, str]) -> None:
-        self.number, self.snapshot, self.graph, self._touched = number, snapshot, graph, marks
-        self.marks: dict[Key, str] = {}
-        #: The marks of the nodes inside each closed box.
-        self.tallies: dict[Key, Counter[str]] = {}
-        for id, mark in marks.items():
-            if (key := graph.key_of(id)) == id:
-                self.marks[key] = mark
-            elif key:
-                self.marks.setdefault(key, "changed")
-            if key and graph.wiring.nodes[id].op.computes:
-                self.tallies.setdefault(key, Counter())[mark] += 1
-        #: The boxes that read a node which is gone, where no other side shows that node.
-        self.scars: set[Key] = set()
-        self._slots: dict[Key, Key] = {}
-        self._keys: dict[Key, Key] = {}
-        self.slots: Collection[Key] = set(graph.order)
-        self.edges: Collection[Edge] = graph.edges
-        self._cards: dict[Key, Card] = {}
-        self._read: set[Key] | None = None
+    order: Partition
+    folding: Folding
+    groups: Sequence[Group]
+    arrangements: Mapping[int, Arrangement]
 
-    def move(self, slots: dict[Key, Key]) -> None:
-        """Put these boxes in other slots than those of their own keys."""
-        self._slots, self._keys = slots, {slot: key for key, slot in slots.items()}
-        self.slots = dict.fromkeys(map(self.slot, self.graph.order))
-        self.edges = {(slots.get(a, a), slots.get(b, b)): None for a, b in self.graph.edges}
 
-    def slot(self, key: Key) -> Key:
-        return self._slots.get(key, key)
+class Trim(NamedTuple):
+    """How much context an excerpt has, above and below, and how wide its change may be."""
 
-    def key(self, slot: Key) -> Key:
-        return self._keys.get(slot, slot)
+    hops: tuple[int, int] = (2, 2)
+    #: The most changed boxes that may stand side by side, or 0 for any number.
+    abreast: int = 0
 
-    def slot_of(self, id: int) -> Key | None:
-        """Where a node is shown, if it is. A constant is shown on its first reader."""
-        module = self.snapshot.module
-        if id not in module.nodes:
-            return None
-        keys = map(self.graph.key_of, [id] if self.graph.key_of(id) else sorted(module.users[id]))
-        return next((slot for key in keys if (slot := self.slot(key)) in self.slots), None)
 
-    def marked_slots(self) -> list[tuple[Key, str]]:
-        return [(slot, mark) for key, mark in self.marks.items() if (slot := self.slot(key)) in self.slots]
-
-    def has_readers(self, slot: Key) -> bool:
-        if self._read is None:
-            self._read = {source for source, _ in self.edges}
-        return slot in self._read
-
-    def card(self, slot: Key) -> Card:
-        if slot not in self._cards:
-            key = self.key(slot)
-            self._cards[slot] = card_for(self.graph, key, self._touched if self.marks.get(key) == "changed" else ())
-        return self._cards[slot]
-
-    def frames(self, slot: Key) -> list[FrameKey]:
-        """The slot of the owner and the label of each frame around a slot, outermost first."""
-        key = self.key(slot)
-        frames = self.graph.wiring.frames(key) if isinstance(key, int) and slot in self.slots else []
-        return [(self.slot(frame.owner), frame.label) for frame in frames]
-
-    def far_ends(self, stub: Stub) -> list[Key]:
-        return [self.key(edge[not stub.incoming]) for edge in stub.edges if edge in self.edges]
-
-    def stub_label(self, stub: Stub) -> str:
-        ends = self.far_ends(stub)
-        if len(ends) != 1:
-            return "+" + wording.count(len(ends), "input" if stub.incoming else "reader")
-        name = self.snapshot.title(ends[0]) if isinstance(ends[0], int) else card_for(self.graph, ends[0]).title
-        return f"{'from' if stub.incoming else 'to'} {wording.elide(name, _STUB_WIDTH - 42, ROW_SIZE)}"
+UNTRIMMED = Trim()
 
 
 class Picture:
     """`sides` holds the after side alone, or before and after."""
 
-    def __init__(self, sides: Sequence[Side], is_excerpt: bool = False, earlier: Sequence[Arrangement] = ()) -> None:
-        self.sides, self.is_excerpt, self._earlier = sides, is_excerpt, earlier
-        self.after = after = sides[-1]
-        order, edges = after.graph.order, dict(after.graph.edges)
-        if len(sides) > 1:
-            order = _interleaved(order, sides[0].slots, after.slots)
-            edges.update(dict.fromkeys(sides[0].edges))
-        #: For each side, the other side's edges that its own follow through slots that it leaves empty.
-        self.borrowed: dict[int, set[Edge]] = {side.number: set() for side in sides}
-        breaks = [band.start for band in after.graph.groups]
-        if len(sides) > 1:
-            position = {slot: number for number, slot in enumerate(order)} if breaks else {}
-            breaks = [start and position[after.graph.order[start]] for start in breaks]
-        ends = [*breaks[1:], len(order)]
-        self.groups = [Group(band.label, *span) for band, *span in zip(after.graph.groups, breaks, ends, strict=False)]
-        self._order, self._edges, self._breaks = order, edges, breaks
-        self._layout: Layout | None = None
-        self._totals: dict[int, list[int]] = {}
-        self._lives: dict[int, list[Amount]] = {}
+    def __init__(self, sides: _Sides, layout: Layout, groups: Sequence[Group]) -> None:
+        self.sides, self.after, self.layout, self.groups = sides.sides, sides.sides[-1], layout, groups
+        self.is_excerpt, self.borrowed = sides.trim is not None, sides.borrowed
+        self.trim = sides.trim
+        self._totals: dict[tuple[int, int, int, bool], tuple[int, Amount | None]] = {}
 
     @property
-    def layout(self) -> Layout:
-        if self._layout is None:
-            self._layout = Layout(self._order, self._edges, self._breaks, partial(_measure, self.sides), self._earlier)
-        return self._layout
+    def outline(self) -> Outline:
+        return Outline(self.layout.order, self.after.graph.folding, self.groups, self.layout.arrangements)
 
     def slots_of(self, picks: Collection[Pick]) -> set[Key]:
         found = (side.slot_of(pick.id) for side in self.sides for pick in picks if pick.side == side.number)
         return {slot for slot in found if slot is not None}
 
     def changes(self) -> list[Key]:
-        """The marked slots, from top to bottom."""
-        marked = {slot for side in self.sides for slot, _ in side.marked_slots()}
-        return sorted(marked or self.after.scars, key=self.layout.position.__getitem__)
+        """The slots that show what the step did, from top to bottom."""
+        return sorted(_changes(self.sides), key=self.layout.order.position.__getitem__)
 
-    def readers_of_removed(self) -> list[Key]:
-        """The slots that live on and read a slot that is gone."""
-        before, alive = self.sides[0], self.after.slots
-        gone = {slot for slot in before.slots if slot not in alive}
-        return [reader for source, reader in before.edges if source in gone and reader in alive]
+    def totals(self, side: Side, start: int, end: int) -> tuple[int, Amount | None]:
+        """How many counted nodes lie in a range of positions, and the most live bytes at any."""
+        order, nodes, memory = self.layout.order, side.snapshot.module.nodes, side.snapshot.memory
+        if (asked := (side.number, start, end, memory is None)) not in self._totals:
+            ids = [id for slot in order.between(start, end) for id in side.ids(slot)]
+            peak = max(filter(None, map(memory.live, ids)), default=None) if memory else None
+            self._totals[asked] = sum(is_counted(nodes[id]) for id in ids), peak
+        return self._totals[asked]
 
-    def nodes_between(self, side: Side, start: int, end: int) -> int:
-        """How many counted nodes the boxes in a range of positions stand for."""
-        if side.number not in self._totals:
-            nodes, members = side.snapshot.module.nodes, side.graph.members
-            keys = (side.key(slot) if slot in side.slots else 0 for slot in self.layout.order)
-            sizes = (sum(is_counted(nodes.get(id)) for id in members.get(key, (key,))) for key in keys)  # type: ignore[arg-type]
-            self._totals[side.number] = list(accumulate(sizes, initial=0))
-        return self._totals[side.number][end] - self._totals[side.number][start]
+    @cached_property
+    def focus(self) -> Box:
+        """What must be in view to see the change in an excerpt. A removal alone shows only in its readers."""
+        return Box.around([*map(self.layout.box, _focus(self.sides) or self.layout.order)]).grown(6)
 
-    def peak_between(self, side: Side, start: int, end: int) -> Amount | None:
-        """The most live bytes at any box in a range of positions."""
-        memory = side.snapshot.memory
-        if memory is None:
-            return None
-        if side.number not in self._lives:
-            keys = (side.key(slot) if slot in side.slots else 0 for slot in self.layout.order)
-            self._lives[side.number] = [memory.live(key) or Amount(0) for key in keys]  # type: ignore[arg-type]
-        return max(self._lives[side.number][start:end])
+
+def _changes(sides: Sequence[Side]) -> set[Key]:
+    return {slot for side in sides for slot, _ in side.marked_slots()} or sides[-1].scars or sides[-1].touched
+
+
+def _focus(sides: Sequence[Side]) -> set[Key]:
+    after = sides[-1]
+    return _changes(sides) | (set() if after.marks else after.scars)
+
+
+class _Sides:
+    """The sides as one graph, for the layout. It is no part of the picture, so that they make no cycle."""
+
+    def __init__(self, sides: Sequence[Side], trim: Trim | None = None) -> None:
+        self.sides, self.trim, self.abreast = sides, trim, trim.abreast if trim else 0
+        #: For each side, the other side's edges that its own follow through slots that it leaves empty.
+        self.borrowed: dict[int, set[Edge]] = {side.number: set() for side in sides}
+        self._merged: set[Edge] = set()
+        self._focus = _focus(sides) if trim else set()
+
+    def sources(self, slot: Key) -> Collection[Key]:
+        return {
+            each: None for side in self.sides[::-1] for each in side.sources(slot) if (each, slot) not in self._merged
+        }
+
+    def readers(self, slot: Key) -> Collection[Key]:
+        return {
+            each: None for side in self.sides[::-1] for each in side.readers(slot) if (slot, each) not in self._merged
+        }
+
+    def piece(self, item: Key | Stub) -> Piece:
+        if isinstance(item, Stub):
+            return Piece(STUB_WIDTH if len(item.edges) == 1 else COUNT_WIDTH, STUB_HEIGHT, STUB_HEIGHT)
+        cards = [side.card(item) for side in self.sides if item in side.slots]
+        width, height = max(card.width for card in cards), max(card.height_with_caption for card in cards)
+        return Piece(width, height, HEADER, in_focus=item in self._focus)
+
+    def frames(self, slot: Key) -> Sequence[FrameKey]:
+        return (self.sides[-1] if slot in self.sides[-1].slots else self.sides[0]).frames(slot)
 
     def straighten(self) -> None:
         """Where one side joins two boxes directly and the other through boxes of its own, use one route for both."""
         for side, other in (self.sides, self.sides[::-1]):
-            onward: dict[Key, list[Key]] = {}
-            for source, reader in other.edges:
-                onward.setdefault(source, []).append(reader)
-            for source, reader in [edge for edge in side.edges if edge not in other.edges]:
+            edges = ((source, reader) for source in side.slots for reader in side.readers(source))
+            for source, reader in (edge for edge in edges if edge[1] in side.slots and not other.has(edge)):
                 paths, seen = [[source]], {source}
-                for path in paths if source in side.slots and reader in side.slots else ():
+                for path in paths:
                     if path[-1] == reader:
                         self.borrowed[side.number].update(pairwise(path))
-                        del self._edges[source, reader]
+                        self._merged.add((source, reader))
                         break
-                    steps = [slot for slot in onward.get(path[-1], ()) if slot not in seen]
+                    steps = [slot for slot in other.readers(path[-1]) if slot not in seen]
                     seen.update(steps)
                     paths += [[*path, s] for s in steps if s == reader or (s in other.slots and s not in side.slots)]
 
 
-def _measure(sides: Sequence[Side], item: Key | Stub) -> tuple[float, float, Sequence[FrameKey]]:
-    """It is no method, so that a picture and its layout make no cycle and are freed at once."""
-    slot = item.edges[0][item.incoming] if isinstance(item, Stub) else item
-    frames = (sides[-1] if slot in sides[-1].slots else sides[0]).frames(slot)
-    if isinstance(item, Stub):
-        return _STUB_WIDTH, STUB_HEIGHT, frames
-    cards = [side.card(item) for side in sides if item in side.slots]
-    height = max(card.height + (CAPTION if card.caption else 0) for card in cards)
-    return max(card.width for card in cards), height, frames
-
-
 def whole_picture(
-    after: Snapshot, diff: Diff | None = None, toggled: Collection[Key] = (), earlier: Sequence[Arrangement] = ()
+    after: Snapshot, diff: Diff | None = None, toggled: Collection[Key] = (), outline: Outline | None = None
 ) -> Picture:
-    """The whole graph, with what `diff` brought marked, and the boxes of `earlier` blocks in their places."""
-    graph = box_graph.whole(_wiring(after, toggled), toggled)
-    if diff is None:
-        return Picture([Side(AFTER, after, graph, {})], earlier=earlier)
-    side = Side(AFTER, after, graph, _marks(diff)[AFTER])
-    for id in diff.removed:
-        if is_counted(diff.before.nodes[id]):
-            readers = (diff.survivors.get(user, user) for user in diff.before.users[id] - diff.removed)
-            side.scars.update(slot for reader in readers if (slot := side.slot_of(reader)))
-    return Picture([side], earlier=earlier)
+    """The whole graph, with what `diff` brought marked. With an `outline` it costs only as much as is looked at."""
+    wiring = after.wiring.toggling(toggled)
+    if outline is None:
+        graph = box_graph.whole(wiring, toggled)
+        order = cut(list(graph.order), graph.sources, [group.start for group in graph.groups])
+        outline = Outline(order, graph.folding, graph.groups, {})
+    sides = _Sides([Side(AFTER, after, BoxGraph(wiring, outline.order, outline.folding, outline.groups), diff)])
+    return Picture(sides, Layout(outline.order, sides, outline.arrangements), outline.groups)
 
 
 def diff_picture(
@@ -216,101 +157,46 @@ def diff_picture(
     overlay: bool = False,
     toggled: Collection[Key] = (),
     expanded: Iterable[tuple[int, int]] = (),
+    trim: Trim = UNTRIMMED,
 ) -> Picture:
-    """The change, two hops up and down, and the `expanded` (side, id)s; or both graphs whole, if it is large."""
-    snapshots, marks = (before, after), _marks(diff)
-    wirings = [_wiring(snapshot, toggled) for snapshot in snapshots]
-    shown = _context(wirings, diff, marks, expanded)
+    """The change, its context and the `expanded` (side, id)s; or both graphs whole, if it is large."""
+    snapshots = before, after
+    wirings = [snapshot.wiring.toggling(toggled) for snapshot in snapshots]
+    shown = context(wirings, diff, trim.hops, expanded)
     if shown is None:
-        drawn = [box_graph.whole(wiring, toggled) for wiring in wirings]
+        graphs = [box_graph.whole(wiring, toggled) for wiring in wirings]
     else:
-        drawn = [box_graph.excerpt(wiring, ids) for wiring, ids in zip(wirings, shown, strict=True)]
-    old, new = (Side(number, snapshots[number], drawn[number], marks[number]) for number in (BEFORE, AFTER))
+        graphs = [box_graph.excerpt(wiring, ids) for wiring, ids in zip(wirings, shown, strict=True)]
+    old, new = (Side(number, snapshots[number], graphs[number], diff) for number in (BEFORE, AFTER))
     # A new node takes the slot of the one whose value it holds, unless both are to be seen at once.
-    swallowed = {was for was, now in diff.survivors.items() if was in old.slots and drawn[AFTER].key_of(now) != now}
+    swallowed = {was for was, now in diff.survivors.items() if was in old.slots and new.graph.key_of(now) != now}
     slots: dict[Key, Key] = {**diff.survivors}  # type: ignore[dict-item]
     slots |= {id: id if id in diff.added and not overlay else -id for id in diff.removed | swallowed}
     old.move({key: slot for key, slot in slots.items() if key != slot})
     old.marks |= dict.fromkeys(swallowed, "changed")  # they moved into a closed box
-    picture = Picture([old, new], shown is not None)
+    sides = _Sides([old, new], None if shown is None else trim)
     if shown is not None and not overlay:
-        picture.straighten()
-    return picture
+        sides.straighten()
+    order = list(_interleaved(new.slots, old.slots))
+    if shown is not None:
+        order = in_order(dict.fromkeys(order), sides.sources)
+    position = {slot: number for number, slot in enumerate(order)}
+    own = list(new.slots)
+    starts = [group.start and position[own[group.start]] for group in new.graph.groups]
+    spans = pairwise([*starts, len(order)])
+    groups = [Group(group.label, *span) for group, span in zip(new.graph.groups, spans, strict=True)]
+    return Picture(sides, Layout(cut(order, sides.sources, starts), sides, {}), groups)
 
 
-def _wiring(snapshot: Snapshot, toggled: Collection[Key]) -> Wiring:
-    return Wiring(snapshot.module, {key for key in toggled if isinstance(key, int)})
-
-
-def _marks(diff: Diff) -> tuple[dict[int, str], dict[int, str]]:
-    return (
-        dict.fromkeys(diff.changed, "changed") | dict.fromkeys(diff.removed, "removed"),
-        dict.fromkeys(diff.changed.values(), "changed") | dict.fromkeys(diff.added, "added"),
-    )
-
-
-def _context(
-    wirings: Sequence[Wiring], diff: Diff, marks: Sequence[Mapping[int, str]], expanded: Iterable[tuple[int, int]]
-) -> list[dict[int, None]] | None:
-    """The boxes to show on each side, or None if the change alone has too many."""
-    shown: list[dict[int, None]] = [{}, {}]
-    across = (dict(diff.survivors), {new: old for old, new in diff.survivors.items()})
-    alone = (diff.removed, diff.added)
-
-    def show(side: int, id: int) -> None:
-        twin = None if id in alone[side] else across[side].get(id, id)
-        for number, each in ((side, id), (1 - side, twin)):
-            if each in wirings[number].nodes and (box := wirings[number].host(each)):
-                shown[number][box] = None
-
-    def size() -> int:
-        return max(map(len, shown))
-
-    focus = [(side, id) for side in (BEFORE, AFTER) for id in sorted(marks[side])]
-    for side, id in focus:
-        show(side, id)
-        if size() > MAX_CONTEXT:
-            return None
-    if not size():  # only wires, types or constants changed
-        for id in islice(sorted(diff.survivors), MAX_CONTEXT // 4):
-            show(BEFORE, id)
-    changed = [(side, id) for side, boxes in enumerate(shown) for id in boxes]
-    frontiers = {Wiring.sources: changed, Wiring.readers: changed}
-    for _ in range(_HOPS):
-        for direction, frontier in frontiers.items():
-            # Many neighbours say little one by one, and stay behind one stub.
-            around = ((side, direction(wirings[side], id)) for side, id in frontier)
-            frontiers[direction] = [(side, id) for side, ids in around if len(ids) <= _NEIGHBOURS for id in ids]
-            for side, id in frontiers[direction]:
-                if size() < MAX_CONTEXT:
-                    show(side, id)
-    for side, id in expanded:
-        show(side, id)
-    return [dict.fromkeys(_in_order(wiring, ids)) for wiring, ids in zip(wirings, shown, strict=True)]
-
-
-def _in_order(wiring: Wiring, ids: Collection[int]) -> list[int]:
-    """Each box after those of its sources that are among `ids`."""
-    order: list[int] = []
-    seen: set[int] = set()
-    stack = sorted(ids, reverse=True)
-    while stack:
-        id = stack.pop()
-        if id < 0:
-            order.append(-id)
-        elif id in ids and id not in seen:
-            seen.add(id)
-            stack += [-id, *reversed(wiring.sources(id))]
-    return order
-
-
-def _interleaved(order: Sequence[Key], old_order: Iterable[Key], kept: Collection[Key]) -> list[Key]:
+def _interleaved(order: Collection[Key], old_order: Iterable[Key]) -> Iterator[Key]:
     """`order`, with each slot that only the old side has put after the one that it followed there."""
     following: dict[Key | None, list[Key]] = {}
     last: Key | None = None
     for slot in old_order:
-        if slot in kept:
+        if slot in order:
             last = slot
         else:
             following.setdefault(last, []).append(slot)
-    return [*following.get(None, ()), *(each for slot in order for each in (slot, *following.get(slot, ())))]
+    yield from following.get(None, ())
+    for slot in order:
+        yield from (slot, *following.get(slot, ()))

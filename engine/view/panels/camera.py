@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from passlens.engine.view.scene import Box
 
-_MARGIN = 20  # pixels
+_MARGIN = 10  # pixels
 _MOST_ZOOM = 3.0
 
 
@@ -17,6 +17,8 @@ class Camera:
     x: float = 0
     y: float = 0
     zoom: float = 1
+    #: The user chose the zoom, so framing leaves it alone.
+    is_users: bool = False
 
     def view(self, pane: Box) -> Box:
         width, height = pane.width / self.zoom, pane.height / self.zoom
@@ -31,25 +33,40 @@ class Camera:
         self.pan(-dx, -dy)
         self.zoom = min(max(self.zoom * factor, least), _MOST_ZOOM)
         self.pan(dx, dy)
+        self.is_users = True
 
     @staticmethod
-    def fitting(box: Box, pane: Box) -> float:
+    def room(pane: Box) -> Box:
+        """The part of a pane that a picture may fill."""
+        return Box(0, 0, max(pane.width - 2 * _MARGIN, 1), max(pane.height - 2 * _MARGIN, 1))
+
+    def fitting(self, box: Box, pane: Box) -> float:
         """The zoom at which `box` fills the pane."""
-        return min(max(pane.width - 2 * _MARGIN, 1) / box.width, max(pane.height - 2 * _MARGIN, 1) / box.height)
+        room = self.room(pane)
+        return min(room.width / max(box.width, 1), room.height / max(box.height, 1))
 
     def frame(self, box: Box, pane: Box, least: float, most: float) -> None:
         self.x, self.y = box.centre
-        self.zoom = min(max(self.fitting(box, pane), least), most)
+        if not self.is_users:
+            self.zoom = min(max(self.fitting(box, pane), least), most)
 
-    def take_in(self, wanted: Box, pane: Box) -> None:
-        """Slide so that all of `wanted` is in view if it fits, and no height is wasted beyond it."""
+    def take_in(self, wanted: Box, kept: Box, pane: Box) -> None:
+        """Slide so that as much of `wanted` is in view as can be, without losing any of `kept`."""
         view = self.view(pane)
-        if wanted.width <= view.width:
-            self.x = wanted.centre[0]
-        if wanted.height <= view.height:
-            self.y = wanted.centre[1]
-        else:
-            self.y = min(max(self.y, wanted.y + view.height / 2), wanted.bottom - view.height / 2)
+        self.x = _slid(self.x, view.width, (wanted.x, wanted.right), (kept.x, kept.right))
+        self.y = _slid(self.y, view.height, (wanted.y, wanted.bottom), (kept.y, kept.bottom))
+
+    def bring(self, box: Box, pane: Box) -> None:
+        """Move only if `box` is not in view already."""
+        if not self.view(pane).holds(box.x, box.y) or not self.view(pane).holds(box.right, box.bottom):
+            self.x, self.y = box.centre
 
     def keep_near(self, bounds: Box) -> None:
         self.x, self.y = min(max(self.x, bounds.x), bounds.right), min(max(self.y, bounds.y), bounds.bottom)
+
+
+def _slid(middle: float, length: float, wanted: tuple[float, float], kept: tuple[float, float]) -> float:
+    """The middle of a view of this length. If `kept` is longer, the view starts where that does."""
+    low, high = wanted[0] + length / 2, wanted[1] - length / 2
+    middle = min(max(middle, low), high) if low < high else (low + high) / 2
+    return min(max(middle, kept[1] - length / 2), kept[0] + length / 2)

@@ -6,14 +6,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from passlens.engine.view.drawing.layout.history import LayoutHistory
-from passlens.engine.view.drawing.layout.stack import Key
+from passlens.engine.view.drawing.fitting import fitted
+from passlens.engine.view.drawing.history import History
+from passlens.engine.view.drawing.layout.partition import Key
 from passlens.engine.view.drawing.painting.card import BRIEF, FULL, Look
 from passlens.engine.view.drawing.painting.pane import paint, prepare
 from passlens.engine.view.drawing.painting.scenes import HEADING, headings, panes_of
 from passlens.engine.view.drawing.picture import Picture, diff_picture, whole_picture
 from passlens.engine.view.events import Change
-from passlens.engine.view.panels import heat
+from passlens.engine.view.panels import framing, heat
 from passlens.engine.view.panels.camera import Camera
 from passlens.engine.view.panels.surface import Surface
 from passlens.engine.view.scene import Box, Layer, Scene
@@ -24,10 +25,7 @@ if TYPE_CHECKING:
     from passlens.engine.view.session import Session
 
 MODES = {"graph": "Graph", "split": "Split", "overlay": "Overlay", "text": "Text"}
-_READABLE = 0.9
 _BLOCKS_AHEAD = 2
-#: Pixels above the first box, which a group's label must not cover.
-_BELOW_TOP, _BELOW_LABEL = 24, 40
 _LAYOUT_PER_FRAME = 0.015  # seconds
 _PATIENCE = 0.15  # seconds
 
@@ -44,15 +42,15 @@ class Canvas(Surface):
         self._expanded: tuple[Pick, ...] = ()
         #: The mode to go back to at the next step, after a visit to a node that its excerpt lacks.
         self._left_mode = ""
-        self._zoom_is_users = False
         #: How the camera is still to be placed. That needs the size of the view, so it waits for the next scene.
         self._aim: Callable[[], None] | None = None
         self._to_reveal: Pick | None = None
         self._heat_map = heat.HeatMap()
-        self._history = LayoutHistory()
+        self._history = History()
 
     def reset(self) -> None:
-        self.picture, self.camera, self.toggled, self._zoom_is_users = None, Camera(), frozenset(), False
+        self.picture, self.camera, self.toggled = None, Camera(), frozenset()
+        self._history.forget()
 
     def on_change(self, change: Change) -> None:
         if Change.MOMENT in change:
@@ -93,15 +91,22 @@ class Canvas(Surface):
         assert self.session.moment
         run, before, after, diff = self.session.moment
         if diff is None or self.mode == "graph":
-            return partial(whole_picture, after, diff, self.toggled, self._history.at(run, after.step))
-        return partial(diff_picture, before, after, diff, self.mode == "overlay", self.toggled, self._expanded)
+            outline = self._history.outline_for(run, after, self.toggled)
+            return partial(whole_picture, after, diff, self.toggled, outline)
+        overlay = self.mode == "overlay"
+        build = partial(diff_picture, before, after, diff, overlay, self.toggled, self._expanded)
+        if self._expanded and self.picture and self.picture.trim:
+            return partial(build, self.picture.trim)
+        return partial(fitted, build, self.camera.room(self._pane_of(1 if overlay else 2)))
 
     @property
     def pane(self) -> Box:
         """The first pane, in pixels."""
-        is_split = self.picture is not None and len(panes_of(self.picture, self.mode == "overlay")) > 1
-        top = HEADING * is_split
-        return Box(0, top, self.width / (1 + is_split), max(self.height - top, 1))
+        return self._pane_of(len(panes_of(self.picture, self.mode == "overlay")) if self.picture else 1)
+
+    def _pane_of(self, count: int) -> Box:
+        top = HEADING * (count > 1)
+        return Box(0, top, self.width / count, max(self.height - top, 1))
 
     @property
     def view(self) -> Box:
@@ -117,8 +122,8 @@ class Canvas(Surface):
             slots = [slot for slot, box in block.boxes.items() if box.meets(view)]
         else:
             first, last = int(layout.position_at(view.y)), int(layout.position_at(view.bottom)) + 1
-            slots = list(layout.order[first : last : max((last - first) // 200, 1)])
-        return [key for slot in slots if isinstance(key := side.key(slot), int)]
+            slots = [next(layout.order.between(at), 0) for at in range(first, last, max((last - first) // 200, 1))]
+        return [id for slot in slots for id in side.ids(slot)[-1:]]
 
     def place_camera(self) -> None:
         """Make the moves that have been waiting for the size of the view."""
@@ -176,7 +181,6 @@ class Canvas(Surface):
             pane = self.pane
             least = min(self.camera.fitting(self.picture.layout.bounds, pane) * 0.8, BRIEF / 2)
             self.camera.zoom_at(x % pane.width - pane.width / 2, y - pane.centre[1], factor, least)
-            self._zoom_is_users = True
             self._moved()
 
     def zoom_by(self, factor: float) -> None:
@@ -184,17 +188,18 @@ class Canvas(Surface):
 
     def fit(self) -> None:
         if picture := self.picture:
-            for number in range(0 if picture.layout.is_long else len(picture.layout.blocks)):
-                picture.layout.block(number)
+            if not picture.layout.is_long:
+                picture.layout.complete()
+            self.camera.is_users = False
             self.camera.frame(picture.layout.bounds, self.pane, 0, 1)
-            self._zoom_is_users = not picture.is_excerpt  # each excerpt is framed anew
+            self.camera.is_users = not picture.is_excerpt  # each excerpt is framed anew
             self._moved()
 
     def zoom_to(self, position: int) -> None:
         """Go close to a position in the picture's order."""
-        if picture := self.picture:
-            self.camera.zoom = max(self.camera.zoom, _READABLE)
-            self.camera.x, self.camera.y = picture.layout.box(picture.layout.order[position]).centre
+        if (picture := self.picture) and (slot := next(picture.layout.order.between(position), None)):
+            self.camera.zoom = max(self.camera.zoom, framing.READABLE)
+            self.camera.x, self.camera.y = picture.layout.box(slot).centre
             self.camera.y += self.view.height / 3
             self._moved()
 
@@ -205,7 +210,7 @@ class Canvas(Surface):
             return
         if picture and self.mode != "text" and (slots := picture.slots_of([pick])):
             self._to_reveal = None
-            self._then(lambda: self._bring(picture.layout.box(min(slots, key=str)), not centre, centre))
+            self._then(lambda: self._go_to(picture.layout.box(min(slots, key=str)), centre))
         elif self.mode != "graph" and pick.side == AFTER:
             left = self.mode
             self.set_mode("graph")
@@ -221,7 +226,7 @@ class Canvas(Surface):
 
         def made(_: object) -> Picture:
             picture = build()
-            picture.layout.block(picture.layout.block_of(next(iter(picture.changes()), picture.layout.order[0])))
+            picture.layout.box(next(iter(picture.changes() or picture.layout.order)))
             return picture
 
         self.session.jobs.start("picture", "", made, partial(self._show, run, around), patience=_PATIENCE)
@@ -232,75 +237,32 @@ class Canvas(Surface):
         if self.mode == "graph" and old and len(old.sides) == 1 and moment and moment.diff:
             touched = sorted({*moment.diff.removed, *moment.diff.changed}) * (old.after.snapshot is moment.before)
             slots = filter(None, map(old.after.slot_of, touched))
-            for number in sorted(set(map(old.layout.block_of, slots)))[:_BLOCKS_AHEAD]:
+            for number in sorted(set(map(old.layout.order.block_of, slots)))[:_BLOCKS_AHEAD]:
                 old.layout.block(number, old.layout.block_at(self.camera.y))
 
     def _show(self, run: Run, around: Key | None, new: Picture) -> None:
         old, self.picture = self.picture, new
         if len(new.sides) == 1:
-            self._history.keep(run, new.after.snapshot.step, new.layout.arrangements)
+            self._history.keep(run, new)
         stays = around is not None or self.pinned or not new.is_excerpt
-        held = bool(old and stays and self._aim is None and self._hold_still(old, new, around))
-        if not held:
-            self._aim = partial(self._frame_changes, new)
-        elif around is None and not self.pinned and (changes := new.changes()):
-            self._aim = lambda: self._bring(new.layout.box(changes[0]))
+        twin = partial(_twin, self.session, old, new) if old and stays and self._aim is None else None
+        if not (old and twin and framing.hold_still(self.camera, old, new, twin, around)):
+            frame = framing.frame_excerpt if new.is_excerpt else framing.frame_whole
+            self._aim = lambda: frame(self.camera, self.pane, new)
+        elif around is None and not self.pinned:
+            self._aim = lambda: framing.reach_change(self.camera, self.pane, new)
         if self._to_reveal:
             self.reveal(self._to_reveal)
         self.session.emit(Change.CANVAS)
 
-    def _hold_still(self, old: Picture, new: Picture, around: Key | None) -> bool:
-        """Move the camera with a box that both pictures have, so that it keeps its place on the screen."""
-        moment, layout, camera = self.session.moment, old.layout, self.camera
-        assert moment
-        number = layout.block_at(camera.y)
-        near = layout.block(number, number).boxes
-        top = float(layout.tops[number])
-        marked = {*old.changes(), *new.changes()}  # these may have moved, or stand for another
-        slots = sorted(near, key=lambda slot: (slot in marked, abs(near[slot].centre[1] + top - camera.y)))
-        for slot in [around] * (around in layout.position) + slots:
-            assert slot is not None
-            twin = _twin(old, slot, new, self.session)
-            if twin is not None:
-                was, now = layout.box(slot), new.layout.box(twin)
-                camera.x, camera.y = camera.x + now.centre[0] - was.centre[0], camera.y + now.y - was.y
-                return True
-        return False
-
-    def _frame_changes(self, picture: Picture) -> None:
-        layout, camera, pane = picture.layout, self.camera, self.pane
-        changes = picture.changes()
-        if not picture.is_excerpt:
-            camera.zoom = (
-                camera.zoom if self._zoom_is_users else min(max(camera.fitting(layout.extent(0), pane), 0.8), 1)
-            )
-            first = layout.box(changes[0] if changes else layout.order[0])
-            camera.x, camera.y = first.centre
-            if not changes:
-                camera.y = (
-                    first.y + self.view.height / 2 - (_BELOW_LABEL if picture.groups else _BELOW_TOP) / camera.zoom
-                )
-                camera.x = layout.extent(0).centre[0] if layout.extent(0).width < self.view.width else camera.x
-            return
-        boxes = [layout.box(slot) for slot in changes or layout.order]
-        focus, zoom = Box.around(boxes), camera.zoom
-        # What a removal leaves behind is in its readers, so the After side would be empty without them.
-        wider = Box.around([*boxes, *map(layout.box, picture.readers_of_removed())])
-        least = FULL if camera.fitting(focus, pane) > FULL * 0.93 else BRIEF * 1.15
-        camera.frame(wider if camera.fitting(wider, pane) >= least else focus, pane, least, _READABLE)
-        camera.zoom = zoom if self._zoom_is_users else camera.zoom
-        camera.take_in(layout.bounds.grown(14), pane)
-        if not any(self.view.holds(*box.centre) for box in boxes):
-            camera.x, camera.y = boxes[0].centre
-
-    def _bring(self, box: Box, readable: bool = False, centre: bool = False) -> None:
-        """Move only if `box` is not in view already."""
+    def _go_to(self, box: Box, centre: bool) -> None:
+        """Unless it is just to `centre` the box, come close enough to read it."""
         camera = self.camera
-        is_too_far = readable and camera.zoom < (BRIEF if self._zoom_is_users else FULL)
-        camera.zoom = _READABLE if is_too_far else camera.zoom
-        inner = self.view.grown(-8)
-        if centre or is_too_far or not (inner.holds(box.x, box.y) and inner.holds(box.right, box.bottom)):
+        if not centre and camera.zoom < (BRIEF if camera.is_users else FULL):
+            camera.zoom, centre = framing.READABLE, True
+        if centre:
             camera.x, camera.y = box.centre
+        camera.bring(box.grown(8), self.pane)
 
     def _then(self, aim: Callable[[], None]) -> None:
         first = self._aim
@@ -319,13 +281,11 @@ class Canvas(Surface):
         self.session.emit(Change.CANVAS)
 
 
-def _twin(old: Picture, slot: Key, new: Picture, session: Session) -> Key | None:
+def _twin(session: Session, old: Picture, new: Picture, slot: Key) -> Key | None:
     """The slot in `new` of what `old` shows in `slot`."""
     assert session.moment
     side = old.after if slot in old.after.slots else old.sides[0]
-    key = side.key(slot)
-    id = side.graph.members[key][-1] if key in side.graph.members else key
-    if not isinstance(id, int):
+    if not (ids := side.ids(slot)):
         return None
-    pick = session.moment.pick(Spot(min(side.snapshot.step, session.length), id))
+    pick = session.moment.pick(Spot(min(side.snapshot.step, session.length), ids[-1]))
     return next(iter(new.slots_of([pick] if pick else [])), None)

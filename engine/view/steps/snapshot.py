@@ -14,7 +14,7 @@ from passlens.engine.analysis.memory import Memory
 from passlens.engine.analysis.order import PostDfs
 from passlens.engine.ir import FunctionType, Module, Rewrite
 from passlens.engine.ir.module import is_counted
-from passlens.engine.view.steps.wiring import Wiring
+from passlens.engine.view.steps.wiring import Wiring, binders_among
 
 
 class Snapshot:
@@ -45,6 +45,8 @@ class Snapshot:
             (module.redo if is_forward else module.undo)(rewrite)
         other = Snapshot(module, step, self.dims)
         other.node_count = self.node_count + sum(each.node_delta for each in rewrites) * (1 if is_forward else -1)
+        changed = {id for each in rewrites for id in each.after}
+        other._binders = [id for id in self._binders if id not in changed] + binders_among(module, sorted(changed))
         return other
 
     def measured(self) -> Memory:
@@ -92,7 +94,11 @@ class Snapshot:
 
     @cached_property
     def wiring(self) -> Wiring:
-        return Wiring(self.module)
+        return Wiring(self.module, self._binders)
+
+    @cached_property
+    def _binders(self) -> list[int]:
+        return binders_among(self.module, self.module.nodes)
 
     def title(self, id: int) -> str:
         """A node in two words, such as `Add 57`."""

@@ -7,7 +7,8 @@ order in which they happen. Each question costs as much as the neighbourhood tha
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Container, Iterable
+from copy import copy
 from functools import cached_property
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ from passlens.engine.ir import (
 )
 
 ROWS = (Const, Global, OperatorValue)
+_BINDERS = (Let, If, Fn)
 #: Frames deeper than this are drawn as part of the one around them.
 _DEEPEST_FRAME = 8
 
@@ -39,11 +41,19 @@ class Frame(NamedTuple):
     label: str
 
 
-class Wiring:
-    """Fused functions start closed and all other bodies open. `toggled` holds the owners that are the other way."""
+def binders_among(module: Module, ids: Iterable[int]) -> list[int]:
+    """The lets, ifs and functions, which are all that a `Wiring` must know of beforehand."""
+    nodes = module.nodes
+    return [id for id in ids if id in nodes and type(nodes[id].op) in _BINDERS]
 
-    def __init__(self, module: Module, toggled: Collection[int] = ()) -> None:
-        self.module, self.nodes, self._toggled = module, module.nodes, toggled
+
+class Wiring:
+    """Fused functions are closed and all other bodies open."""
+
+    def __init__(self, module: Module, binders: Iterable[int]) -> None:
+        self.module, self.nodes = module, module.nodes
+        self._toggled: Container[object] = ()
+        self._sources: dict[int, list[int]] = {}
         self.main = module.functions.get(MAIN, 0)
         self.function_names = {id: name for name, id in module.functions.items()}
         self._frames: dict[Scope, Frame] = {}
@@ -60,8 +70,16 @@ class Wiring:
         self._scopes: dict[int, list[Scope]] = {}
         self._closed_by: dict[Scope | None, int] = {None: 0}
         self._let_results: dict[int, int] = {}
-        for id in [id for id, node in self.nodes.items() if type(node.op) in (Let, If, Fn)]:
+        for id in binders:
             self._learn(id)
+
+    def toggling(self, toggled: Collection[object]) -> Wiring:
+        """With the bodies of these boxes the other way."""
+        if not any(key in self._scopes for key in toggled):
+            return self
+        other = copy(self)
+        other._toggled, other._sources, other._closed_by = toggled, {}, {None: 0}
+        return other
 
     def _learn(self, id: int) -> None:
         op, inputs = self.nodes[id][:2]
@@ -158,6 +176,11 @@ class Wiring:
 
     def sources(self, id: int) -> list[int]:
         """The boxes that have an edge to this one."""
+        if id not in self._sources:
+            self._sources[id] = self._find_sources(id)
+        return self._sources[id]
+
+    def _find_sources(self, id: int) -> list[int]:
         nodes, node = self.nodes, self.nodes[id]
         if type(node.op) is Var:
             inputs: Collection[int] = [self.bound[id]] if id in self.bound else []
@@ -223,6 +246,14 @@ class Wiring:
             elif id != self._result_tuple:
                 order.append(abs(id))
         return order
+
+    @cached_property
+    def output_numbers(self) -> dict[int, list[int]]:
+        """For each node that yields any results of the model, their places in `outputs`."""
+        numbers: dict[int, list[int]] = {}
+        for number, (_, id) in enumerate(self.outputs):
+            numbers.setdefault(id, []).append(number)
+        return numbers
 
     @cached_property
     def outputs(self) -> list[tuple[str, int]]:

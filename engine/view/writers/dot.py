@@ -11,7 +11,7 @@ from passlens.engine.view.drawing.box_graph import whole
 from passlens.engine.view.drawing.cards import Card, card_for
 from passlens.engine.view.drawing.layout.fresh import nest
 from passlens.engine.view.steps.snapshot import Snapshot
-from passlens.engine.view.steps.wiring import Frame, Wiring
+from passlens.engine.view.steps.wiring import Frame
 from passlens.engine.view.theme import LIGHT
 
 _WIDEST = 420
@@ -23,8 +23,8 @@ def to_dot(module: Module) -> str:
 
     snapshot = Snapshot(module)
     snapshot.measured()
-    closed = Wiring(module)
-    wiring = Wiring(module, {id for id in module.nodes if closed.has_body(id) and not closed.is_open(id)})
+    closed = snapshot.wiring
+    wiring = closed.toggling({id for id in module.nodes if closed.has_body(id) and not closed.is_open(id)})
     boxes = whole(wiring, module.nodes)
     font = {"fontname": "Helvetica", "fontsize": "11"}
     graph = graphviz.Digraph("model", graph_attr=font, node_attr={"shape": "plain", **font}, edge_attr=font)
@@ -39,8 +39,9 @@ def to_dot(module: Module) -> str:
                 parts[frames[:depth]] = graphviz.Digraph(f"cluster{len(parts)}", graph_attr=style)
         parts[frames].node(names[key], _table(card, snapshot))
     nest(parts)
-    for source, reader in boxes.edges:
-        graph.edge(names[source], names[reader], f"< {_text(cards[source].caption)}>")
+    for reader in boxes.order:
+        for source in boxes.sources(reader):
+            graph.edge(names[source], names[reader], f"< {_text(cards[source].caption)}>")
     return str(graph.source)
 
 

@@ -1,100 +1,55 @@
-"""Laying out one block of boxes. A plan holds sizes and wiring alone, so that like blocks share one layout."""
+"""Laying out a plan from nothing, with Graphviz."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from passlens.engine.view.drawing.layout.graphviz_process import GRAPHVIZ
+from passlens.engine.view.drawing.layout.plan import FRAME_SIDE, FRAME_TOP, NODE_GAP, RANK_GAP, Geometry, Plan
 from passlens.engine.view.drawing.layout.routing import Router
 from passlens.engine.view.scene import Box, Point
 
 _POINTS_PER_INCH = 72
-RANK_GAP, NODE_GAP, FRAME_MARGIN = 22, 28, 26
-_FRAME_PADDING, _FRAME_TITLE = 16, 10
+_FRAME_MARGIN = 26
 #: A block that comes out wider is laid out again, with at most so many boxes side by side.
 _WIDEST, _ABREAST = 2000, 3
 
 
-class Slot(NamedTuple):
-    width: float
-    height: float
-    #: The frames around it, outermost first.
-    frames: tuple[int, ...] = ()
-    #: "source" or "sink" for a port, where an edge crosses the top or the bottom of the block.
-    rank: str = ""
-    #: A stub or a port, which goes wherever its edge takes it.
-    hangs: bool = False
-
-
-class Plan(NamedTuple):
-    slots: tuple[Slot, ...]
-    edges: tuple[tuple[int, int], ...]
-
-
-class Geometry(NamedTuple):
-    """The top is at y = 0 and the spine, which the ports lie around, at x = 0."""
-
-    bounds: Box
-    boxes: list[Box]
-    #: For each edge, cubic Bézier points from its tail to its head.
-    routes: list[list[Point]]
-    frames: dict[int, Box]
-
-
 @lru_cache(maxsize=2048)
 def lay_out(plan: Plan) -> Geometry:
-    drawn = GRAPHVIZ.lay_out(_source(plan))
-    if _numbers(drawn["bb"])[2] > _WIDEST and (stairs := _stairs(plan)):
+    focus = [number for number, piece in enumerate(plan.pieces) if piece.in_focus]
+    solid = [number for number, piece in enumerate(plan.pieces) if not piece.hangs]
+    drawn = GRAPHVIZ.lay_out(_source(plan, _stairs(plan, focus, plan.abreast)))
+    if not focus and _numbers(drawn["bb"])[2] > _WIDEST and (stairs := _stairs(plan, solid, _ABREAST)):
         drawn = min(drawn, GRAPHVIZ.lay_out(_source(plan, stairs)), key=lambda each: _numbers(each["bb"])[2])
     objects = {each["name"]: each for each in drawn.get("objects", ())}
     _, _, width, height = _numbers(drawn["bb"])
-    centres = [_numbers(objects[str(number)]["pos"]) for number in range(len(plan.slots))]
-    ports = [x for (x, _), slot in zip(centres, plan.slots, strict=True) if slot.rank]
+    centres = [_numbers(objects[str(number)]["pos"]) for number in range(len(plan.pieces))]
+    ports = [x for (x, _), piece in zip(centres, plan.pieces, strict=True) if piece.port]
     spine = sum(ports) / len(ports) if ports else width / 2
 
     def point(x: float, y: float) -> Point:
         return x - spine, height - y
 
     boxes = [
-        Box(*point(x - slot.width / 2, y + slot.height / 2), slot.width, slot.height)
-        for (x, y), slot in zip(centres, plan.slots, strict=True)
+        Box(*point(x - piece.width / 2, y + piece.height / 2), piece.width, piece.height)
+        for (x, y), piece in zip(centres, plan.pieces, strict=True)
     ]
     drawn_lines = {int(edge["id"]): edge.get("pos", "").split() for edge in drawn.get("edges", ()) if "id" in edge}
     lines = [[point(*_numbers(pair)) for pair in drawn_lines[number][::3]] for number in range(len(plan.edges))]
     opening: dict[int, int] = {}
     for number in sorted(range(len(boxes)), key=lambda number: boxes[number].centre[1], reverse=True):
-        opening.update(dict.fromkeys(plan.slots[number].frames, number))
-    return routed(plan, Router(boxes, plan.edges, lines, dict.fromkeys(opening.values(), _FRAME_TITLE)))
+        opening.update(dict.fromkeys(plan.pieces[number].frames, number))
+    router = Router(boxes, plan.edges, lines, dict.fromkeys(opening.values(), 2 * (FRAME_TOP - FRAME_SIDE)))
+    return Geometry.of(plan, router.boxes, router.routes)
 
 
-def routed(plan: Plan, router: Router) -> Geometry:
-    frames = _frames(plan, router.boxes)
-    passed = [Box(x, y, 0, 0) for route in router.routes for x, y in route]
-    bounds = Box.around([Box(0, 0, 0, 0), *router.boxes, *frames.values(), *passed])
-    return Geometry(bounds, router.boxes, router.routes, frames)
-
-
-def _stairs(plan: Plan) -> list[tuple[int, int]]:
-    """Unseen edges that leave only a few boxes abreast. There are none if the boxes are not in the order of flow."""
-    boxes = [number for number, slot in enumerate(plan.slots) if not slot.hangs]
-    in_order = all(tail < head or plan.slots[tail].hangs for tail, head in plan.edges)
-    return list(zip(boxes, boxes[_ABREAST:], strict=False)) * in_order
-
-
-def _frames(plan: Plan, boxes: list[Box]) -> dict[int, Box]:
-    """Each frame around its boxes and its inner frames, the outermost first."""
-    inside: dict[tuple[int, ...], list[Box]] = {}
-    for slot, box in zip(plan.slots, boxes, strict=True):
-        inside.setdefault(slot.frames, []).append(box)
-    frames: dict[int, Box] = {}
-    for depth in range(max(map(len, inside)), 0, -1):
-        for path in [path for path in inside if len(path) == depth]:
-            x, y, width, height = Box.around(inside[path]).grown(_FRAME_PADDING)
-            frames[path[-1]] = Box(x, y - _FRAME_TITLE, width, height + _FRAME_TITLE - 8)
-            inside.setdefault(path[:-1], []).append(frames[path[-1]])
-    return dict(reversed(frames.items()))
+def _stairs(plan: Plan, boxes: Sequence[int], abreast: int) -> list[tuple[int, int]]:
+    """Unseen edges that leave only a few of `boxes` abreast. There are none unless the plan is in the order of flow."""
+    in_order = all(tail < head or plan.pieces[tail].hangs for tail, head in plan.edges)
+    return list(zip(boxes, boxes[abreast:], strict=False)) if in_order and abreast else []
 
 
 def nest(parts: dict[tuple[Any, ...], Any]) -> None:
@@ -117,21 +72,22 @@ def _source(plan: Plan, unseen: Sequence[tuple[int, int]] = ()) -> str:
     )
     parts: dict[tuple[int, ...], Any] = {(): graph}
     ranks = {rank: graphviz.Digraph(graph_attr={"rank": rank}) for rank in ("source", "sink")}
-    for number, slot in enumerate(plan.slots):
-        for depth, frame in enumerate(slot.frames, 1):
-            if slot.frames[:depth] not in parts:
-                parts[slot.frames[:depth]] = graphviz.Digraph(
-                    f"cluster{frame}", graph_attr={"margin": str(FRAME_MARGIN)}
+    for number, piece in enumerate(plan.pieces):
+        for depth, frame in enumerate(piece.frames, 1):
+            if piece.frames[:depth] not in parts:
+                parts[piece.frames[:depth]] = graphviz.Digraph(
+                    f"cluster{frame}", graph_attr={"margin": str(_FRAME_MARGIN)}
                 )
-        part = ranks[slot.rank] if slot.rank else parts[slot.frames]
-        part.node(str(number), width=_inches(slot.width), height=_inches(slot.height))
+        part = ranks[piece.port] if piece.port else parts[piece.frames]
+        part.node(str(number), width=_inches(piece.width), height=_inches(piece.height))
     nest(parts)
     for ports in ranks.values():
         if ports.body:
             graph.subgraph(ports)
     for number, (tail, head) in enumerate(plan.edges):
         # Boxes that follow each other in the order are the spine of the graph, and are kept in line.
-        graph.edge(str(tail), str(head), id=str(number), weight="6" if head - tail == 1 else "1")
+        weight = (6 if head - tail == 1 else 1) + 12 * (plan.pieces[tail].in_focus and plan.pieces[head].in_focus)
+        graph.edge(str(tail), str(head), id=str(number), weight=str(weight))
     if unseen:
         graph.attr(newrank="true")  # else each frame is ranked by itself
     for tail, head in unseen:

@@ -1,122 +1,255 @@
 """Laying a block out again after a rewrite, with its survivors where they were.
 
-A new box goes into a row between its sources and its readers, which is usually the gap of one that went. Others move
-only if it needs more room than there is.
+What is new goes between its sources and its readers, usually into the gap of what went. If that is too low, it is
+cropped, and the boxes within two hops give way. Only if even that fails does a gap open across the block, and then all
+that lies below moves down as one.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+import math
+from collections.abc import Collection, Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
-from itertools import groupby
+from itertools import combinations
 from typing import NamedTuple, TypeAlias
 
-from passlens.engine.view.drawing.layout.fresh import NODE_GAP, RANK_GAP, Geometry, Plan, lay_out, routed
-from passlens.engine.view.drawing.layout.routing import Router
-from passlens.engine.view.scene import Box
+from passlens.engine.view.drawing.layout.detours import detour, is_clear
+from passlens.engine.view.drawing.layout.fresh import lay_out
+from passlens.engine.view.drawing.layout.plan import FRAME_BOTTOM, FRAME_TOP, NODE_GAP, RANK_GAP, Geometry, Plan
+from passlens.engine.view.drawing.layout.routing import INPUT_SPACING
+from passlens.engine.view.scene import Box, Point
 
-#: The key of a box, and "" for the box itself or else which of its stubs or ports is meant.
-Name: TypeAlias = tuple[Hashable, str]
+#: The position of a box, and "" for the box itself or else which of its stubs or ports is meant.
+Name: TypeAlias = tuple[float, str]
 
-#: Boxes are pushed aside, or down, only when they come closer than this. A card has room to gain a line.
-_LEAST_GAP, _LEAST_RANK_GAP = 13, 4
-#: Puts a new row next to another. It gets its own height when the rows are stacked.
-_NEXT_TO = 0.01
+_LEAST_GAP = 12
+_MOST_OPENINGS = 8
 
 
 class Arrangement(NamedTuple):
-    """A layout, and a name for each of its slots that outlasts a rewrite."""
+    """A plan with its geometry, and a name for each piece that outlasts a rewrite."""
 
     names: tuple[Name, ...]
     plan: Plan
     geometry: Geometry
 
-    @property
-    def keys(self) -> list[Hashable]:
-        return [key for key, part in self.names if not part]
 
-    def renamed(self, heirs: Mapping[Hashable, Hashable]) -> Arrangement:
-        if not any(key in heirs for key, _ in self.names):
-            return self
-        return self._replace(names=tuple((heirs.get(key, key), part) for key, part in self.names))
+class _Squeeze(NamedTuple):
+    #: How many hops from the new and grown pieces may move.
+    hops: int
+    gap: float
+    #: How much a piece keeps of the height that it could spare.
+    share: float
+
+
+#: From the least disturbance to the most.
+_SQUEEZES = [
+    *(_Squeeze(0, *rest) for rest in ((RANK_GAP, 1), (_LEAST_GAP, 1))),
+    *(_Squeeze(hops, gap, 1) for gap in (RANK_GAP, _LEAST_GAP) for hops in (1, 2)),
+    *(_Squeeze(hops, _LEAST_GAP, share) for share in (0.7, 0.45, 0.2, 0) for hops in (0, 1, 2)),
+]
 
 
 def arrange(names: tuple[Name, ...], plan: Plan, earlier: Arrangement | None) -> Arrangement:
     if earlier and (earlier.names, earlier.plan) == (names, plan):
         return earlier
-    return Arrangement(names, plan, (earlier and _in_place(names, plan, earlier)) or lay_out(plan))
-
-
-def _in_place(names: Sequence[Name], plan: Plan, earlier: Arrangement) -> Geometry | None:
-    """None where it takes a fresh layout: for a cycle, or to fit new boxes among frames."""
-    places = dict(zip(earlier.names, earlier.geometry.boxes, strict=True))
-    former = {number: places[name] for number, name in enumerate(names) if name in places}
     try:
-        levels = _levels(plan, former, earlier)
+        geometry = earlier and _Refit(names, plan, earlier).geometry()
     except CycleError:
+        geometry = None
+    return Arrangement(names, plan, geometry or lay_out(plan))
+
+
+class _Refit:
+    """Pieces go by their numbers in the plan. A *loose* one may move and be cropped."""
+
+    def __init__(self, names: tuple[Name, ...], plan: Plan, earlier: Arrangement) -> None:
+        numbers, old = {name: number for number, name in enumerate(names)}, earlier.geometry
+        now = [numbers.get(name, -1) for name in earlier.names]
+        self.plan, self.pieces, self.bounds = plan, plan.pieces, old.bounds
+        self._height = old.bounds.height
+        self.former = {number: box for number, box in zip(now, old.boxes, strict=True) if number >= 0}
+        edges = ((now[tail], now[head]) for tail, head in earlier.plan.edges)
+        self.routes = dict(zip(edges, old.routes, strict=True))
+        self.sources: list[list[int]] = [[] for _ in names]
+        self.readers: list[list[int]] = [[] for _ in names]
+        for tail, head in plan.edges:
+            if (tail, head) not in self.routes or self.former[tail].y < self.former[head].y:
+                self.sources[head].append(tail)
+                self.readers[tail].append(head)
+        self.order = list(TopologicalSorter(dict(enumerate(self.sources))).static_order())
+        heights = {number: piece.height for number, piece in zip(now, earlier.plan.pieces, strict=True)}
+        self.rings = self._rings({each for each in self.order if self.pieces[each].height > heights.get(each, 0)})
+
+    def _rings(self, grown: set[int]) -> list[set[int]]:
+        """The pieces that are loose at 0, 1 and 2 hops. Stubs go with their boxes, and ports never."""
+        fresh = [edge for edge in self.plan.edges if edge not in self.routes]
+        upper, lower = grown | {tail for tail, _ in fresh}, grown | {head for _, head in fresh}
+        near = upper | lower
+        far = near.union(*(self.sources[each] for each in upper), *(self.readers[each] for each in lower))
+
+        def with_stubs(ring: set[int]) -> set[int]:
+            around = (other for each in ring for other in (*self.sources[each], *self.readers[each]))
+            stubs = {other for other in around if self.pieces[other].hangs}
+            return {each for each in ring | stubs if not self.pieces[each].port}
+
+        return [*map(with_stubs, (grown, near, far))]
+
+    def geometry(self) -> Geometry | None:
+        """None where it takes a fresh layout."""
+        for _ in range(_MOST_OPENINGS):
+            for squeeze in _SQUEEZES:
+                if (spans := self._spans(squeeze)) is not None:
+                    return self._routed(self._boxes(spans, self.rings[squeeze.hops]))
+            self._open_gap()
         return None
-    stayed = {number for number, box in former.items() if levels[number] == box.y or plan.slots[number].rank}
-    if len(stayed) < len(names) and any(slot.frames for slot in plan.slots):
-        return None
-    boxes = _stacked(plan, levels, _middles(plan, former), stayed)
-    lines = {
-        (earlier.names[tail], earlier.names[head]): route[::3]
-        for (tail, head), route in zip(earlier.plan.edges, earlier.geometry.routes, strict=True)
-    }
-    kept = [lines.get((names[tail], names[head]), [boxes[tail].centre]) for tail, head in plan.edges]
-    layout = routed(plan, Router(boxes, plan.edges, kept))
-    return layout._replace(bounds=Box.around([layout.bounds, earlier.geometry.bounds]))
+
+    def _gap(self, tail: int, head: int, gap: float) -> float:
+        upper, lower = self.pieces[tail], self.pieces[head]
+        entered, left = set(lower.frames) - set(upper.frames), set(upper.frames) - set(lower.frames)
+        return (2 if upper.port or lower.port else gap) + FRAME_TOP * len(entered) + FRAME_BOTTOM * len(left)
+
+    def _fixed(self, loose: Collection[int]) -> dict[int, tuple[float, float]]:
+        """The top and the height of each piece that stays."""
+        ends = {"source": 0.0, "sink": self.bounds.bottom - 1}
+        spans = {number: (ends[piece.port], 1.0) for number, piece in enumerate(self.pieces) if piece.port}
+        return spans | {number: (box.y, box.height) for number, box in self.former.items() if number not in loose}
+
+    def _limits(
+        self, loose: Collection[int], gap: float, heights: Mapping[int, float]
+    ) -> tuple[dict[int, float], dict[int, float]]:
+        """The highest and the lowest top that each loose piece can have."""
+        fixed = self._fixed(loose)
+        highest = {number: top for number, (top, _) in fixed.items()}
+        lowest, heights = dict(highest), {**heights, **{number: height for number, (_, height) in fixed.items()}}
+        order = [each for each in self.order if each in loose]
+        for each in order:
+            tops = (highest[tail] + heights[tail] + self._gap(tail, each, gap) for tail in self.sources[each])
+            highest[each] = max(tops, default=FRAME_TOP * len(self.pieces[each].frames))
+        for each in reversed(order):
+            bottoms = (lowest[head] - self._gap(each, head, gap) for head in self.readers[each])
+            lowest[each] = min(bottoms, default=math.inf) - heights[each]
+        return highest, lowest
+
+    def _spans(self, squeeze: _Squeeze) -> dict[int, tuple[float, float]] | None:
+        """The top and the height of every piece, or None if this squeeze leaves too little room."""
+        loose, gap, spans = self.rings[squeeze.hops], squeeze.gap, self._fixed(self.rings[squeeze.hops])
+        pinned = ((tail, head) for tail, head in self.plan.edges if tail in spans and head in spans)
+        if any(edge not in self.routes and sum(spans[edge[0]]) >= spans[edge[1]][0] for edge in pinned):
+            return None
+        heights = {each: self.pieces[each].height for each in loose}
+        highest, lowest = self._limits(loose, gap, heights)
+        for each in (each for each in loose if highest[each] > lowest[each] + 0.5):
+            heights[each] -= (heights[each] - self.pieces[each].least_height) * (1 - squeeze.share)
+        highest, lowest = self._limits(loose, gap, heights)
+        if any(highest[each] > lowest[each] + 0.5 for each in loose):
+            return None
+        for each in (each for each in self.order if each in loose):
+            above = (sum(spans[tail]) + self._gap(tail, each, gap) for tail in self.sources[each])
+            first = max(above, default=highest[each])
+            spans[each] = max(first, min(self._wish(each, heights[each], first), lowest[each])), heights[each]
+        return spans
+
+    def _wish(self, number: int, height: float, first: float) -> float:
+        """A survivor asks for its old top. A new piece stays close to its sources, or else to its readers."""
+        if number in self.former:
+            return self.former[number].y
+        below = [self.former[each].y - RANK_GAP - height for each in self.readers[number] if each in self.former]
+        if any(self.sources[each] or each in self.former for each in self.sources[number]):
+            return first
+        return min(below, default=math.inf if self.readers[number] else first)
+
+    def _open_gap(self) -> None:
+        """Move down the highest piece that stays and is in the way, with all that is as low or lower."""
+        loose = self.rings[1]
+        fixed, heights = self._fixed(loose), {each: self.pieces[each].height for each in loose}
+        highest, _ = self._limits(loose, RANK_GAP, heights)
+        wants = [
+            (fixed[head][0], highest[tail] + heights[tail] + self._gap(tail, head, RANK_GAP) - fixed[head][0])
+            for tail in loose
+            for head in self.readers[tail]
+            if head in fixed
+        ]
+        level = min((top for top, want in wants if want > 0), default=0)
+        distance = max((want for top, want in wants if top == level), default=0)
+
+        def lowered(y: float) -> float:
+            return y + distance * (y >= level - 0.5)
+
+        self.former = {number: box._replace(y=lowered(box.y)) for number, box in self.former.items()}
+        self.routes = {edge: [(x, lowered(y)) for x, y in route] for edge, route in self.routes.items()}
+        self.bounds = self.bounds._replace(height=self.bounds.height + distance)
+
+    def _boxes(self, spans: Mapping[int, tuple[float, float]], loose: Collection[int]) -> list[Box]:
+        """Each piece where it was, or else in line with a neighbour, or as near to that as there is room."""
+        middles = {number: box.centre[0] for number, box in self.former.items()}
+        downwards = [(tail, head) for head in self.order for tail in self.sources[head]]
+        for known, other in [*(edge[::-1] for edge in reversed(downwards)), *downwards]:
+            if known in middles:
+                middles.setdefault(other, middles[known])
+        boxes = {number: box for number, box in self.former.items() if number not in loose}
+
+        def turn(number: int) -> tuple[bool, bool, bool]:
+            former = self.former.get(number)
+            return former is None or former.y != spans[number][0], self.pieces[number].hangs, former is None
+
+        for number in sorted(self.order, key=turn):
+            (top, height), width, middle = spans[number], self.pieces[number].width, middles.get(number, 0)
+            if number in boxes and boxes[number].width >= width:
+                continue
+            boxes.pop(number, None)
+            level = Box(-1e9, top - 5, 2e9, height + 10)
+            beside = [box for other, box in boxes.items() if box.meets(level) and not self.pieces[other].port]
+            widths = [width, min(width, self.former[number].width)] if number in self.former else [width]
+            places = [(middle - each / 2, each) for each in widths]
+            aside = [x for box in beside for x in (box.right + NODE_GAP, box.x - NODE_GAP - width)]
+            places += [(x, width) for x in sorted(aside, key=lambda x: abs(x - places[0][0]))]
+            tries = (Box(x, top, each, height) for x, each in places)
+            boxes[number] = next(box for box in tries if not any(map(box.grown(_LEAST_GAP).meets, beside)))
+        return [boxes[number] for number in range(len(self.pieces))]
+
+    def _routed(self, boxes: list[Box]) -> Geometry | None:
+        """An edge keeps its route if that still joins its ends and is still clear."""
+        solid = [box for box, piece in zip(boxes, self.pieces, strict=True) if not piece.port]
+        placed = [box for number, box in enumerate(boxes) if box != self.former.get(number)]
+        routes = {
+            (tail, head): route
+            for tail, head in self.plan.edges
+            if (route := self.routes.get((tail, head)))
+            and math.dist(route[0], (boxes[tail].centre[0], boxes[tail].bottom)) < 0.5
+            and math.dist(route[-1], (route[-1][0], boxes[head].y)) < 0.5
+            and boxes[head].x <= route[-1][0] <= boxes[head].right
+            and is_clear(route, solid if self.bounds.height != self._height else placed)
+        }
+        for tail, head in sorted(set(self.plan.edges) - routes.keys(), key=lambda edge: _sideways(boxes, *edge)):
+            start = boxes[tail].centre[0], boxes[tail].bottom
+            taken = [route[-1][0] for (_, other), route in routes.items() if other == head]
+            if (route := detour(start, next(_inlets(boxes[head], start[0], taken)), solid)) is None:
+                return None
+            routes[tail, head] = route
+        geometry = Geometry.of(self.plan, boxes, [routes[edge] for edge in self.plan.edges])
+        if self._frames_clash(geometry):
+            return None
+        return geometry._replace(bounds=Box.around([geometry.bounds, self.bounds]))
+
+    def _frames_clash(self, geometry: Geometry) -> bool:
+        nested = {pair for piece in self.pieces for pair in combinations(sorted(piece.frames), 2)}
+        frames = geometry.frames
+        return any(
+            frame.meets(box) and number not in piece.frames and not piece.port
+            for number, frame in frames.items()
+            for piece, box in zip(self.pieces, geometry.boxes, strict=True)
+        ) or any(frames[a].meets(frames[b]) for a, b in set(combinations(sorted(frames), 2)) - nested)
 
 
-def _levels(plan: Plan, former: Mapping[int, Box], earlier: Arrangement) -> dict[int, float]:
-    """The y that each slot asks for, such that every edge runs downwards."""
-    sources: dict[int, list[int]] = {number: [] for number in range(len(plan.slots))}
-    readers: dict[int, list[int]] = {number: [] for number in sources}
-    for tail, head in plan.edges:
-        sources[head].append(tail)
-        readers[tail].append(head)
-    rows = {box.y for box, slot in zip(earlier.geometry.boxes, earlier.plan.slots, strict=True) if not slot.rank}
-    levels: dict[int, float] = {}
-    order = list(TopologicalSorter(sources).static_order())
-    for number in order:
-        above = max((levels[source] for source in sources[number] if source in levels), default=None)
-        if number in former and (above is None or former[number].y > above):
-            levels[number] = former[number].y
-        elif above is not None:
-            below = min((former[each].y for each in readers[number] if each in former), default=float("inf"))
-            levels[number] = min((row for row in rows if above < row < below), default=above + _NEXT_TO)
-    for number in reversed(order):  # new boxes that hang from nothing go just above their readers
-        if number not in levels:
-            below = min((levels[reader] for reader in readers[number]), default=0)
-            levels[number] = max((row for row in rows if row < below), default=below - _NEXT_TO)
-    inner = [level for number, level in levels.items() if not plan.slots[number].rank]
-    foot = earlier.geometry.bounds.bottom - 1
-    ends = {"source": min(0, min(inner) - _NEXT_TO), "sink": max(foot, max(inner) + _NEXT_TO)}
-    return {number: ends.get(plan.slots[number].rank, level) for number, level in levels.items()}
+def _sideways(boxes: list[Box], tail: int, head: int) -> tuple[float, int, int]:
+    return abs(boxes[tail].centre[0] - boxes[head].centre[0]), tail, head
 
 
-def _middles(plan: Plan, former: Mapping[int, Box]) -> dict[int, float]:
-    """The x that each slot asks for. A new one is in line with a neighbour."""
-    middles = {number: box.centre[0] for number, box in former.items()}
-    for known, other in [*(edge[::-1] for edge in reversed(plan.edges)), *plan.edges]:
-        if known in middles:
-            middles.setdefault(other, middles[known])
-    return middles
-
-
-def _stacked(plan: Plan, levels: Mapping[int, float], middles: Mapping[int, float], stayed: set[int]) -> list[Box]:
-    """Each slot as near to what it asks for as it can be without touching another."""
-    boxes: dict[int, Box] = {}
-    bottom = -float(RANK_GAP)
-    for level, members in groupby(sorted(levels, key=levels.__getitem__), levels.__getitem__):
-        top = level if level >= max(bottom + _LEAST_RANK_GAP, 0) else bottom + RANK_GAP
-        row: list[Box] = []
-        for number in sorted(members, key=lambda number: (number not in stayed, middles.get(number, 0))):
-            slot = plan.slots[number]
-            box = Box(middles.get(number, 0) - slot.width / 2, top, slot.width, slot.height)
-            beside = [x for other in row for x in (other.right + NODE_GAP, other.x - NODE_GAP - box.width)]
-            tries = (box._replace(x=x) for x in [box.x, *sorted(beside, key=lambda x: abs(x - box.x))])
-            boxes[number] = next(each for each in tries if not any(map(each.grown(_LEAST_GAP).meets, row)))
-            row.append(boxes[number])
-        bottom = Box.around(row).bottom
-    return [boxes[number] for number in range(len(plan.slots))]
+def _inlets(box: Box, from_x: float, taken: list[float]) -> Iterator[Point]:
+    """The free places on the top of a box, first those on the side from which an edge comes; and last its middle."""
+    middle, step = box.centre[0], math.copysign(INPUT_SPACING, from_x - box.centre[0])
+    for x in (middle + step * nth for nth in (0, 1, 2, 3, 4, -1, -2, -3, -4)):
+        if box.x < x < box.right and all(abs(x - other) > INPUT_SPACING * 0.6 for other in taken):
+            yield x, box.y
+    yield middle, box.y

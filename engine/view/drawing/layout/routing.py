@@ -11,7 +11,7 @@ from itertools import accumulate, pairwise
 
 from passlens.engine.view.scene import Box, Point
 
-_CLEARANCE, _SNAP, _INPUT_SPACING = 12, 24, 16
+CLEARANCE, _SNAP, INPUT_SPACING = 12, 24, 16
 #: A gap grows by this much for each pixel that an edge travels sideways in it, up to a limit.
 _ROOM_PER_PIXEL, _MOST_ROOM = 0.09, 50
 
@@ -25,8 +25,7 @@ def curve(start: Point, end: Point) -> list[Point]:
 class Router:
     """Takes boxes that are centred on their ranks, and for each edge its ends and the line that Graphviz drew.
 
-    `headroom` is what some boxes need above them, for the title of a frame. Without it the boxes are in place
-    already, at the tops of their ranks, and no room is made between those.
+    `headroom` is what some boxes need above them, for the title of a frame.
     """
 
     def __init__(
@@ -34,9 +33,9 @@ class Router:
         boxes: Sequence[Box],
         edges: Sequence[tuple[int, int]],
         lines: Sequence[list[Point]],
-        headroom: Mapping[int, float] | None = None,
+        headroom: Mapping[int, float],
     ) -> None:
-        levels = [box.y if headroom is None else box.centre[1] for box in boxes]
+        levels = [box.centre[1] for box in boxes]
         middles = sorted(levels)
         self._middles = middles[:1] + [lower for upper, lower in pairwise(middles) if lower - upper > 1]
         self._rank = [bisect_right(self._middles, level) - 1 for level in levels]
@@ -46,12 +45,11 @@ class Router:
         tracks = [self._track(boxes, *edge, line) for edge, line in zip(edges, lines, strict=True)]
         _spread_inputs(boxes, edges, tracks)
         room = [0.0] * len(self._rows)
-        if headroom is not None:
-            for (tail, _), track in zip(edges, tracks, strict=True):
-                for rank, (x, next_x) in enumerate(pairwise(track), self._rank[tail] + 1):
-                    room[rank] = max(room[rank], min(abs(next_x - x) * _ROOM_PER_PIXEL, _MOST_ROOM))
-            for number, needed in headroom.items():
-                room[self._rank[number]] = max(room[self._rank[number]], 2 * needed)
+        for (tail, _), track in zip(edges, tracks, strict=True):
+            for rank, (x, next_x) in enumerate(pairwise(track), self._rank[tail] + 1):
+                room[rank] = max(room[rank], min(abs(next_x - x) * _ROOM_PER_PIXEL, _MOST_ROOM))
+        for number, needed in headroom.items():
+            room[self._rank[number]] = max(room[self._rank[number]], needed)
         spans = map(Box.around, self._rows)
         self._spans = [span.moved(0, shift) for span, shift in zip(spans, accumulate(room), strict=True)]
         #: Each box at the top of its rank.
@@ -70,8 +68,8 @@ class Router:
             x = _x_at(line or [boxes[tail].centre, boxes[head].centre], self._middles[rank])
             x = track[-1] if abs(x - track[-1]) < _SNAP else x
             for box in self._rows[rank]:
-                if box.x - _CLEARANCE < x < box.right + _CLEARANCE:
-                    x = box.x - _CLEARANCE if x < box.centre[0] else box.right + _CLEARANCE
+                if box.x - CLEARANCE < x < box.right + CLEARANCE:
+                    x = box.x - CLEARANCE if x < box.centre[0] else box.right + CLEARANCE
             track.append(x)
         return [*track, boxes[head].centre[0]]
 
@@ -87,8 +85,8 @@ class Router:
     def _upwards(self, tail: int, head: int) -> list[Point]:
         """Recursion, and two sides that order their nodes differently, make such edges. They go round the outside."""
         passed = Box.around(self._spans[self._rank[head] : self._rank[tail] + 1])
-        (x, _), (to_x, _), side = self.boxes[tail].centre, self.boxes[head].centre, passed.right + _CLEARANCE
-        below, above = passed.bottom + _CLEARANCE, passed.y - _CLEARANCE - 6
+        (x, _), (to_x, _), side = self.boxes[tail].centre, self.boxes[head].centre, passed.right + CLEARANCE
+        below, above = passed.bottom + CLEARANCE, passed.y - CLEARANCE - 6
         return [
             *curve((x, self.boxes[tail].bottom), (x, passed.bottom)),
             *((x, below), (side, below), (side, passed.bottom)),
@@ -112,7 +110,7 @@ def _spread_inputs(boxes: Sequence[Box], edges: Sequence[tuple[int, int]], track
             arriving.setdefault(head, []).append(track)
     for head, inputs in arriving.items():
         inputs.sort(key=lambda track: track[-2])
-        spacing = min(_INPUT_SPACING, boxes[head].width / 2.5 / len(inputs))
+        spacing = min(INPUT_SPACING, boxes[head].width / 2.5 / len(inputs))
         straight = (number for number, track in enumerate(inputs) if abs(track[-2] - track[-1]) < 1)
         middle = next(straight, (len(inputs) - 1) / 2)
         for number, track in enumerate(inputs):

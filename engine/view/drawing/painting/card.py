@@ -8,14 +8,18 @@ from typing import NamedTuple
 
 from passlens.engine.view import wording
 from passlens.engine.view.drawing.cards import CAPTION_SIZE, FOOTER, HEADER, PADDING, ROW, ROW_SIZE, TITLE_SIZE, Card
-from passlens.engine.view.drawing.layout.stack import Key
-from passlens.engine.view.drawing.picture import Picture, Side
+from passlens.engine.view.drawing.groups import GROUP
+from passlens.engine.view.drawing.layout.partition import Key
+from passlens.engine.view.drawing.picture import Picture
+from passlens.engine.view.drawing.side import Side
 from passlens.engine.view.scene import Box, Path, Rect, Region, Shape, Text
 from passlens.engine.view.steps.picks import AFTER, Pick
 from passlens.engine.view.theme import MARKS, heat
 
 #: The least zoom for full cards, for the operator and index alone, and for coloured blocks.
 FULL, BRIEF, BLOCKS = 0.7, 0.35, 0.15
+#: An excerpt has few enough boxes to name them from further away.
+BRIEF_IN_EXCERPT = 0.25
 _SMALLEST_TEXT, _MARKER, _RADIUS = 9, 8, 6
 
 
@@ -36,6 +40,8 @@ class Look(NamedTuple):
 class CardPainter:
     def __init__(self, picture: Picture, zoom: float, look: Look) -> None:
         self.picture, self.zoom, self.look = picture, zoom, look
+        #: Whether boxes have any text.
+        self.is_named = zoom >= (BRIEF_IN_EXCERPT if picture.is_excerpt else BRIEF)
         self.shapes: list[Shape] = []
         self.regions: list[Region] = []
         self.ringed = picture.slots_of(look.selected)
@@ -58,8 +64,9 @@ class CardPainter:
         anchor: str = "start",
         bold: bool = False,
     ) -> None:
+        size = max(size, _SMALLEST_TEXT / self.zoom)
         text = wording.elide(text, width / (1.06 if bold else 1), size)
-        self.shapes.append(Text(x, y, text, width, max(size, _SMALLEST_TEXT / self.zoom), fill, anchor, bold))
+        self.shapes.append(Text(x, y, text, width, size, fill, anchor, bold))
 
     def chevron(self, x: float, y: float, is_open: bool, colour: str, scale: float = 1) -> None:
         corners = ((-4, -2), (0, 2), (4, -2)) if is_open else ((-2, -4), (2, 0), (-2, 4))
@@ -71,7 +78,7 @@ class CardPainter:
         return 1.1 + min(max(math.log2(nbytes + 1) - 12, 0), 14) / 10
 
     def card(self, side: Side, slot: Key, place: Box, ghost: bool) -> None:
-        card, key = side.card(slot), side.key(slot)
+        card, key = side.card(slot).cropped(place.height), side.key(slot)
         box = place._replace(height=card.height)
         radius = _RADIUS if card.family else min(box.height / 2, 12)
         mark = side.marks.get(key, "")
@@ -100,13 +107,13 @@ class CardPainter:
         lines = [wording.node_name(node), wording.type_text(node.type)] if node else [row.text for row in card.rows]
         tip = "\n".join(line[:200] for line in dict.fromkeys([card.title, *lines]) if line)
         if isinstance(key, str) and card.open is not None:
-            return Region(box, "toggle", f"group:{card.title}", tip)
-        id = card.id or side.graph.wiring.outputs[int(str(key).partition(":")[2])][1]
+            return Region(box, "toggle", GROUP + card.title, tip)
+        id = card.id or (side.graph.output(key) or ("", 0))[1]
         return Region(box, "select", str(Pick(side.number, id)), tip)
 
     def _caption(self, side: Side, slot: Key, card: Card, box: Box, place: Box, ghost: bool) -> None:
         """The start of the edges that leave a box, with the type of the value across it."""
-        if not side.has_readers(slot):
+        if not side.readers(slot):
             return
         x, line = box.centre[0], self.thin(self.edge_width(side, slot))
         line += slot == self.selected
@@ -122,7 +129,9 @@ class CardPainter:
         shapes.append(Rect(box, "card", radius=radius))
         if card.family:
             shapes.append(Rect(box._replace(height=HEADER), card.family, radius=radius))
+        if card.family and box.height > HEADER:
             shapes.append(Rect(Box(box.x, box.y + radius, box.width, HEADER - radius), card.family))
+        if card.has_figures:
             self._footer(side, key, card, box)
         shapes.append(Rect(box, stroke="edge", line=self.thin(0.9), radius=radius))
         if card.open is not None:
@@ -149,7 +158,7 @@ class CardPainter:
     def _footer(self, side: Side, key: Key, card: Card, box: Box) -> None:
         """Output and live bytes over a bar of live against peak, or the figure of the heat overlay."""
         memory, y, inner = side.snapshot.memory, box.bottom - FOOTER + 7.5, box.width - 2 * PADDING
-        lives = [each for id in side.graph.members.get(key, [card.id]) if memory and (each := memory.live(id))]
+        lives = [each for id in side.graph.ids(key) if memory and (each := memory.live(id))]
         if not memory or not lives:
             return
         live = max(lives)
@@ -174,16 +183,17 @@ class CardPainter:
 
     def _brief(self, side: Side, card: Card, box: Box, radius: float, mark: str) -> None:
         figure = self._heat(side, card)
-        if self.zoom < BRIEF:
+        if not self.is_named:
             self.shapes.append(Rect(box, heat(figure[0]) if figure else card.family or "rule", "edge", 0.6 / self.zoom))
             return
         self.shapes.append(Rect(box, card.family or "card", "edge", self.thin(1), radius))
         if figure:
             self.shapes.append(Rect(Box(box.x + 4, box.bottom - 13, box.width - 8, 9), heat(figure[0]), radius=2))
         size, (x, y) = min(11.5 / self.zoom, box.height * 0.8), box.centre
-        index = side.snapshot.index.get(card.id)
-        if index is not None and box.height > 2.4 * size:
-            self.text(x, y + size * 0.6, str(index), box.width - 8, size * 0.85, anchor="middle")
+        changed = [row.text for row in card.rows if row.role == "changed"]
+        second = changed[-1] if changed else str(side.snapshot.index.get(card.id, ""))
+        if second and box.height > 2.4 * size:
+            self.text(x, y + size * 0.6, second, box.width - 8, size * 0.85, anchor="middle")
             y -= size * 0.55
         title = _marked(card.title, mark)
         fitting = (box.width - 8) / (wording.text_width(title, 1) * 1.07 or 1)
@@ -192,11 +202,11 @@ class CardPainter:
 
     def _markers(self, side: Side, key: Key, card: Card, box: Box, mark: str) -> None:
         """Dots that keep their size at any zoom."""
-        ids = side.graph.members.get(key, [card.id])
+        ids = side.graph.ids(key)
         memory, is_after = side.snapshot.memory, side.number == AFTER
         dots = [
-            (mark if self.zoom < BRIEF else "", "Changed by this step"),
-            ("removed" * (key in side.scars), "This step removed a node that it read"),
+            (mark if not self.is_named else "", "Changed by this step"),
+            ("removed" * (len(self.picture.sides) == 1 and key in side.scars), "This step removed a node that it read"),
             ("hit" * (is_after and any(id in self.look.hits for id in ids)), "Matches the search"),
             ("peak" * bool(memory and memory.peak_node in ids), "Memory peaks here"),
             ("bad" * (is_after and card.id in self.look.breakpoints), "Breakpoint"),

@@ -1,4 +1,4 @@
-"""A large picture from afar: one labelled box for each band, or for each run of groups that would be too thin."""
+"""A large picture from afar: one labelled box for each group, or for each run of groups that would be too thin."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from itertools import pairwise
 from passlens.engine.view import wording
 from passlens.engine.view.drawing.groups import Group
 from passlens.engine.view.drawing.painting.card import Look
-from passlens.engine.view.drawing.picture import Picture, Side
+from passlens.engine.view.drawing.picture import Picture
+from passlens.engine.view.drawing.side import Side
 from passlens.engine.view.scene import Box, Rect, Region, Shape, Text
 from passlens.engine.view.theme import MARKS
 
@@ -22,33 +23,33 @@ def paint_overview(
 ) -> tuple[list[Shape], list[Region]]:
     """It needs no layout. Sizes are in pixels of the screen, so the text stays readable."""
     layout, pixel, side = picture.layout, 1 / zoom, sides[-1]
-    marks = sorted((layout.position[slot], mark) for each in sides for slot, mark in each.marked_slots())
+    marks = sorted((layout.order.position[slot], mark) for each in sides for slot, mark in each.marked_slots())
     shapes: list[Shape] = []
     regions: list[Region] = []
-    for band in _merged(picture, _LEAST_HEIGHT * pixel):
-        top, bottom = layout.y_at(band.start), layout.y_at(band.end) - 4 * pixel
+    for group in _merged(picture, _LEAST_HEIGHT * pixel):
+        top, bottom = layout.y_at(group.start), layout.y_at(group.end) - 4 * pixel
         box = Box(-_WIDTH * pixel / 2, top, _WIDTH * pixel, max(bottom - top, pixel))
         if not box.meets(view):
             continue
         shapes.append(Rect(box, "card", "edge", pixel, 5 * pixel))
-        shapes += _stripe(picture, side, band, box, view, pixel)
-        tally = Counter(mark for _, mark in marks[bisect_left(marks, (band.start,)) : bisect_left(marks, (band.end,))])
-        facts = [
-            wording.count(picture.nodes_between(side, band.start, band.end), "node"),
-            *(f"{MARKS[m][0]}{n}" for m, n in tally.items()),
-        ]
-        if peak := picture.peak_between(side, band.start, band.end):
+        shapes += _stripe(picture, side, group, box, view, pixel)
+        tally = Counter(
+            mark for _, mark in marks[bisect_left(marks, (group.start,)) : bisect_left(marks, (group.end,))]
+        )
+        nodes, peak = picture.totals(side, group.start, group.end)
+        facts = [wording.count(nodes, "node"), *(f"{MARKS[mark][0]}{number}" for mark, number in tally.items())]
+        if peak:
             facts.append(f"peak {wording.brief_bytes(peak)}")
         x, width = box.x + (_STRIPE + 14) * pixel, (_WIDTH - _STRIPE - 22) * pixel
         y = min(max(box.y, view.y) + 14 * pixel, box.bottom - 28 * pixel)
         shapes.append(
-            Text(x, y, wording.elide_start(band.label, width / 1.06, 13 * pixel), width, 13 * pixel, bold=True)
+            Text(x, y, wording.elide_start(group.label, width / 1.06, 13 * pixel), width, 13 * pixel, bold=True)
         )
         shapes.append(Text(x, y + 16 * pixel, "  ·  ".join(facts), width, 11 * pixel, "muted"))
-        regions.append(Region(box, "zoom_to", str(band.start), f"{band.label}\nClick to zoom in"))
+        regions.append(Region(box, "zoom_to", str(group.start), f"{group.label}\nClick to zoom in"))
     memory = side.snapshot.memory
     points = [(id, "hit") for id in look.hits] + ([(memory.peak_node, "peak")] if memory else [])
-    found = [(layout.position[slot], colour) for id, colour in points[-2000:] if (slot := side.slot_of(id))]
+    found = [(layout.order.position[slot], colour) for id, colour in points[-2000:] if (slot := side.slot_of(id))]
     dotted = marks + found
     rows = (round(y * zoom / 3) for y in layout.ys_at([position for position, _ in dotted]))
     for row, colour in sorted(set(zip(rows, (colour for _, colour in dotted), strict=True))):
@@ -60,30 +61,34 @@ def paint_overview(
 
 def _merged(picture: Picture, least: float) -> Iterator[Group]:
     layout = picture.layout
-    groups = picture.groups or [Group("", start, end) for start, end in pairwise(layout.cuts)]
-    tops = layout.ys_at([*(band.start for band in groups), groups[-1].end])
+    groups = picture.groups or [Group("", start, end) for start, end in pairwise(layout.order.cuts)]
+    tops = layout.ys_at([*(group.start for group in groups), groups[-1].end])
     first = 0
-    for last, band in enumerate(groups):
+    for last, group in enumerate(groups):
         if last + 1 == len(groups) or least <= min(tops[last + 1] - tops[first], tops[-1] - tops[last + 1]):
             run = groups[first : last + 1]
-            yield Group(_label(run) or f"part {first + 1}" + f" to {last + 1}" * (last > first), run[0].start, band.end)
+            yield Group(
+                _label(run) or f"part {first + 1}" + f" to {last + 1}" * (last > first), run[0].start, group.end
+            )
             first = last + 1
 
 
 def _label(run: Sequence[Group]) -> str:
-    labels = list(dict.fromkeys(band.label for band in run))
+    labels = list(dict.fromkeys(group.label for group in run))
     if len(labels) == 1:
         return labels[0]
     stem = labels[0].rstrip("0123456789")
     return f"{labels[0]} to {labels[-1].removeprefix(stem)}"
 
 
-def _stripe(picture: Picture, side: Side, band: Group, box: Box, view: Box, pixel: float) -> Iterator[Rect]:
-    """The colours of the band's operators, sampled from top to bottom."""
-    rows = max(min(int(box.height / pixel / 4) - 2, band.end - band.start), 1)
+def _stripe(picture: Picture, side: Side, group: Group, box: Box, view: Box, pixel: float) -> Iterator[Rect]:
+    """The colours of the group's operators, sampled from top to bottom."""
+    rows = max(min(int(box.height / pixel / 4) - 2, group.end - group.start), 1)
     height = (box.height - 8 * pixel) / rows
     for row in range(rows):
         y = box.y + 4 * pixel + row * height
-        slot = picture.layout.order[band.start + row * (band.end - band.start) // rows]
-        if view.y - height < y < view.bottom and (node := side.snapshot.module.nodes.get(side.key(slot))):  # type: ignore[arg-type]
-            yield Rect(Box(box.x + 5 * pixel, y, _STRIPE * pixel, height), node.op.family.value)
+        if view.y - height < y < view.bottom:
+            slot = next(picture.layout.order.between(group.start + row * (group.end - group.start) // rows), 0)
+            for id in side.ids(slot)[-1:]:
+                family = side.snapshot.module.nodes[id].op.family.value
+                yield Rect(Box(box.x + 5 * pixel, y, _STRIPE * pixel, height), family)

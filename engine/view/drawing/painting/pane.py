@@ -9,11 +9,14 @@ from itertools import pairwise
 
 from passlens.engine.view import wording
 from passlens.engine.view.drawing.cards import ROW_SIZE
+from passlens.engine.view.drawing.layout.block import Block, FrameKey, Route, Stub
+from passlens.engine.view.drawing.layout.partition import Edge, Key
 from passlens.engine.view.drawing.layout.routing import curve
-from passlens.engine.view.drawing.layout.stack import BLOCK_GAP, Block, Edge, FrameKey, Key, Route, Stub
-from passlens.engine.view.drawing.painting.card import BLOCKS, BRIEF, FULL, CardPainter, Look
+from passlens.engine.view.drawing.layout.stack import BLOCK_GAP
+from passlens.engine.view.drawing.painting.card import BLOCKS, FULL, CardPainter, Look
 from passlens.engine.view.drawing.painting.overview import paint_overview
-from passlens.engine.view.drawing.picture import Picture, Side
+from passlens.engine.view.drawing.picture import Picture
+from passlens.engine.view.drawing.side import Side
 from passlens.engine.view.scene import Box, Path, Point, Rect, Region, Shape, Text
 from passlens.engine.view.theme import MARKS
 
@@ -53,8 +56,8 @@ def paint(
         painter.routes(block, top)
     for block, top in blocks:
         painter.boxes(block, top)
-    for label in painter.band_labels:
-        painter.band_label(*label)
+    for label in painter.group_labels:
+        painter.group_label(*label)
     return painter.shapes, painter.regions
 
 
@@ -71,22 +74,22 @@ class _Painter(CardPainter):
         super().__init__(picture, zoom, look)
         self.sides, self.view = sides[::-1], view.grown(12)
         self.borrowed: Collection[Edge] = picture.borrowed[sides[0].number]
-        self.band_labels: list[tuple[str, str, float, float]] = []
+        self.group_labels: list[tuple[str, str, float, float]] = []
 
     def groups(self, numbers: range) -> None:
         layout = self.picture.layout
-        first, last = layout.cuts[numbers[0]], layout.cuts[numbers[-1] + 1]
-        for number, band in enumerate(self.picture.groups):
-            if band.start < last and first < band.end:
-                top, bottom = (layout.y_at(position) - BLOCK_GAP / 2 for position in (band.start, band.end))
+        first, last = layout.order.cuts[numbers[0]], layout.order.cuts[numbers[-1] + 1]
+        for number, group in enumerate(self.picture.groups):
+            if group.start < last and first < group.end:
+                top, bottom = (layout.y_at(position) - BLOCK_GAP / 2 for position in (group.start, group.end))
                 top -= _LABEL_ROOM / self.zoom * (number == 0)
                 top, bottom = max(top, self.view.y), min(bottom, self.view.bottom)
                 if number % 2 and top < bottom:
                     self.shapes.append(Rect(Box(self.view.x, top, self.view.width, bottom - top), "band"))
-                self.band_labels.append((band.label, band.key, top, bottom))
+                self.group_labels.append((group.label, group.key, top, bottom))
 
-    def band_label(self, label: str, key: str, top: float, bottom: float) -> None:
-        """It stays in the pane's corner for as long as its band is in view."""
+    def group_label(self, label: str, key: str, top: float, bottom: float) -> None:
+        """It stays in the pane's corner for as long as its group is in view."""
         pixel = 1 / self.zoom
         y = max(top, self.view.y + 12) + 7 * pixel
         if y + 24 * pixel < bottom:
@@ -105,24 +108,23 @@ class _Painter(CardPainter):
         pieces: dict[FrameKey, list[Box]] = {}
         titled: set[FrameKey] = set()
         for number in numbers:
-            block, top, start, end = layout.blocks[number], layout.tops[number], *layout.cuts[number : number + 2]
-            shown = self._frames_at(start, end) if block and block.frames else ()
+            block, top, keys = layout.blocks[number], layout.tops[number], layout.order.blocks
+            shown = self._frames_of(keys[number]) if block and block.frames else ()
             for frame, box in block.frames if block else ():
                 if frame in shown:
                     y, bottom = float(top + box.y), float(top + box.bottom)
-                    if frame in self._frames_at(start - 1, start):
+                    if number and frame in self._frames_of(keys[number - 1][-1:]):
                         y = float(top) - BLOCK_GAP / 2
                     elif frame not in pieces:
                         titled.add(frame)
-                    if frame in self._frames_at(end, end + 1):
+                    if number + 1 < len(keys) and frame in self._frames_of(keys[number + 1][:1]):
                         bottom = float(layout.tops[number + 1]) - BLOCK_GAP / 2
                     pieces.setdefault(frame, []).append(box._replace(y=y, height=bottom - y))
         for frame, boxes in pieces.items():
             if any(box.meets(self.view) for box in boxes):
                 self._frame(boxes, frame[1] * (frame in titled))
 
-    def _frames_at(self, start: int, end: int) -> set[FrameKey]:
-        slots = self.picture.layout.order[max(start, 0) : end]
+    def _frames_of(self, slots: Sequence[Key]) -> set[FrameKey]:
         return {frame for side in self.sides for slot in slots for frame in side.frames(slot)}
 
     def _frame(self, pieces: list[Box], title: str) -> None:
@@ -135,7 +137,7 @@ class _Painter(CardPainter):
             outline += [(each.right, y) for each in reversed(pieces) for y in (each.bottom, each.y)]
             self.shapes.append(Path(outline, "tint", opacity=0.35))
             self.shapes.append(Path([*outline, outline[0]], stroke="edge", line=line, opacity=0.7))
-        if title and self.zoom >= BRIEF:
+        if title and self.is_named:
             size = max(ROW_SIZE, 9 / self.zoom)
             self.text(box.x + 10, box.y + 13, title, box.width / 2 - 10, size, fill="muted", bold=True)
 
@@ -173,7 +175,7 @@ class _Painter(CardPainter):
 
     def _route(self, route: Route) -> None:
         edges = route.edges
-        side = next((side for side in self.sides if any(edge in side.edges for edge in edges)), None)
+        side = next((side for side in self.sides if any(side.has(edge) for edge in edges)), None)
         if side is None and not any(edge in self.borrowed for edge in edges):
             return
         side = side or self.sides[0]
@@ -183,14 +185,14 @@ class _Painter(CardPainter):
             line, dash = 1.1, (2, 3)
         if side is not self.sides[0]:
             colour, dash = "removed", MARKS["removed"][1]
-        elif len(self.sides) > 1 and not any(edge in self.sides[1].edges for edge in edges):
+        elif len(self.sides) > 1 and not any(self.sides[1].has(edge) for edge in edges):
             colour = "added"
         if any(source in self.lit and reader in self.lit for _, reader in edges):
             colour, line = "hit", line + 1.5
         elif any(self.selected in edge for edge in edges):
             colour, line = "text" if colour == "edge" else colour, line + 1
         points = route.points
-        if route.arrives and not self._passes_through(route) and self.zoom >= BRIEF:
+        if route.arrives and not self._passes_through(route) and self.is_named:
             x, y = points[-1]
             y -= 5 * (side.key(edges[0][1]) in side.marks)  # it stops at the outline
             points = [*points[:-2], (points[-2][0], min(points[-2][1], y - _ARROW)), (x, y - _ARROW / 2)]
@@ -201,14 +203,14 @@ class _Painter(CardPainter):
         side = next((side for side in self.sides if side.far_ends(stub)), None)
         if side is None:
             return
-        if BRIEF <= self.zoom < FULL:  # it holds only a count, which is taller than the pill
+        if self.is_named and self.zoom < FULL:  # it holds only a count, which is taller than the pill
             (x, y), width, height = box.centre, 30 / self.zoom, max(13 / self.zoom, box.height)
             box = Box(x - width / 2, y - height / 2, width, height)
         self.shapes.append(Rect(box, "canvas", "edge", self.thin(0.8), box.height / 2, (3, 2)))
         label = side.stub_label(stub)
         if self.zoom >= FULL:
             self.text(*box.centre, label, box.width - 8, 11.5, "muted", "middle")
-        elif self.zoom >= BRIEF:
+        elif self.is_named:
             self.text(*box.centre, f"+{len(side.far_ends(stub))}", box.width, fill="muted", anchor="middle")
         ids = ",".join(str(key) for key in side.far_ends(stub)[:12] if isinstance(key, int))
         if ids:

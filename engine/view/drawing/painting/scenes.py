@@ -5,7 +5,8 @@ from __future__ import annotations
 from passlens.engine.view import wording
 from passlens.engine.view.drawing.painting.card import BLOCKS, Look
 from passlens.engine.view.drawing.painting.pane import paint
-from passlens.engine.view.drawing.picture import Picture, Side
+from passlens.engine.view.drawing.picture import Picture
+from passlens.engine.view.drawing.side import Side
 from passlens.engine.view.scene import Box, Layer, Path, Rect, Scene, Shape, Text
 
 HEADING = 26
@@ -43,8 +44,7 @@ def full_scene(
         width = _OVERVIEW_WIDTH / zoom
         view = layout.bounds._replace(x=-width / 2, width=width).grown(10 / zoom)
     else:
-        for number in range(len(layout.blocks)):
-            layout.block(number)
+        layout.complete()
         view, room = layout.bounds.grown(_MARGIN), _LABEL_ROOM / zoom * bool(picture.groups)
         view = view._replace(x=view.x - room, width=view.width + room)
     panes = panes_of(picture, overlay)

@@ -1,0 +1,52 @@
+"""Routing one edge downwards among boxes that stay where they are."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+
+from passlens.engine.view.drawing.layout.routing import CLEARANCE, curve
+from passlens.engine.view.scene import Box, Point
+
+#: An edge bends only in a strip that is so high, and uses no more of it than so much.
+_LOWEST_BEND, _HIGHEST_BEND = 5, 70
+#: The price of a bend, in pixels of sideways travel.
+_BEND = 60
+
+
+def is_clear(route: Sequence[Point], boxes: Sequence[Box]) -> bool:
+    stretches = (_between(*ends).grown(-0.5) for ends in pairwise(route[::3]))
+    return not any(any(map(stretch.meets, boxes)) for stretch in stretches)
+
+
+def detour(start: Point, end: Point, boxes: Iterable[Box]) -> list[Point] | None:
+    """The cheapest way down, or None. The tops and bottoms of the boxes cut the way into strips, each with one bend."""
+    (x, top), (to_x, bottom) = start, end
+    boxes = [box for box in boxes if box.y < bottom - 0.5 and box.bottom > top + 0.5]
+    lanes = {x, to_x, *(side for box in boxes for side in (box.x - CLEARANCE, box.right + CLEARANCE))}
+    levels = sorted({top, bottom, *(y for box in boxes for y in (box.y, box.bottom) if top < y < bottom)})
+    ways: dict[float, tuple[float, list[Point]]] = {x: (0, [start])} if top < bottom else {}
+    for upper, lower in pairwise(levels):
+        walls = [(box.x - 6, box.right + 6) for box in boxes if box.y < lower - 0.5 and box.bottom > upper + 0.5]
+        # Lanes with the same number of walls to their left can reach each other.
+        bays = {
+            lane: sum(right <= lane for _, right in walls)
+            for lane in lanes
+            if not any(left < lane < right for left, right in walls)
+        }
+        ways = {lane: way for lane, way in ways.items() if lane in bays}
+        height = min(lower - upper, _HIGHEST_BEND)
+        for lane, (cost, points) in list(ways.items()) if height >= _LOWEST_BEND else ():
+            for other in (each for each, bay in bays.items() if bay == bays[lane] and each != lane):
+                dearer = cost + _BEND + abs(other - lane) * (1 + 10 / height)
+                if other not in ways or dearer < ways[other][0]:
+                    y = lower - height if lower == bottom else upper
+                    ways[other] = dearer, [*points, (lane, y), (other, y + height)]
+    if to_x not in ways:
+        return None
+    corners = dict.fromkeys([*ways[to_x][1], end])
+    return [start, *(point for ends in pairwise(corners) for point in curve(*ends)[1:])]
+
+
+def _between(one: Point, other: Point) -> Box:
+    return Box.around([Box(*one, 0, 0), Box(*other, 0, 0)])

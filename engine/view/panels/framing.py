@@ -1,0 +1,73 @@
+"""Where the camera goes when a picture is shown."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from passlens.engine.view.drawing.layout.partition import Key
+from passlens.engine.view.drawing.painting.card import BRIEF_IN_EXCERPT, FULL
+from passlens.engine.view.drawing.picture import Picture
+from passlens.engine.view.panels.camera import Camera
+from passlens.engine.view.scene import Box
+
+READABLE = 0.9
+#: Pixels above the first box, which a group's label must not cover.
+_BELOW_TOP, _BELOW_LABEL = 24, 40
+
+
+def frame_excerpt(camera: Camera, pane: Box, picture: Picture) -> None:
+    """The whole change, with as much of its context as there is room for."""
+    layout, focus = picture.layout, picture.focus
+    fitting = camera.fitting(focus, pane)
+    with_readers = Box.around([focus, *map(layout.box, picture.after.scars)])
+    if camera.fitting(with_readers, pane) >= (FULL if fitting >= FULL else fitting * 0.85):
+        focus = with_readers
+    camera.frame(focus, pane, BRIEF_IN_EXCERPT, READABLE)
+    camera.take_in(layout.bounds.grown(8), focus, pane)
+    boxes = [layout.box(slot) for slot in picture.changes()]
+    if boxes and not any(camera.view(pane).holds(*box.centre) for box in boxes):
+        camera.x, camera.y = boxes[0].centre
+
+
+def frame_whole(camera: Camera, pane: Box, picture: Picture) -> None:
+    """The first change, or else the top of the graph."""
+    layout, changes = picture.layout, picture.changes()
+    first = layout.box(changes[0] if changes else next(iter(layout.order)))
+    if not camera.is_users:
+        camera.zoom = min(max(camera.fitting(layout.extent(0), pane), 0.8), 1)
+    camera.x, camera.y = first.centre
+    if not changes:
+        view, top = camera.view(pane), layout.extent(0)
+        camera.y = first.y + view.height / 2 - (_BELOW_LABEL if picture.groups else _BELOW_TOP) / camera.zoom
+        camera.x = top.centre[0] if top.width < view.width else camera.x
+
+
+def reach_change(camera: Camera, pane: Box, picture: Picture) -> None:
+    """Bring the change into view: all of it that lies together, if that fits, or else its first box."""
+    layout, changes = picture.layout, picture.changes()
+    if changes:
+        number = layout.order.block_of(changes[0])
+        boxes = [layout.box(slot) for slot in changes[:40] if layout.order.block_of(slot) <= number + 1]
+        whole = Box.around(boxes)
+        camera.bring(whole if camera.fitting(whole, pane) >= camera.zoom else boxes[0], pane)
+
+
+def hold_still(
+    camera: Camera, old: Picture, new: Picture, twin: Callable[[Key], Key | None], around: Key | None
+) -> bool:
+    """Move the camera so that what both pictures have keeps its place on the screen, and `around` above all."""
+    layout = old.layout
+    number = layout.block_at(camera.y)
+    if around is None and new.layout.order.cuts is layout.order.cuts:  # the same blocks, whose boxes stay in place
+        new.layout.block(number, number)
+        camera.y += float(new.layout.tops[number] - layout.tops[number])
+        return True
+    near, top = layout.block(number, number).boxes, float(layout.tops[number])
+    marked = {*old.changes(), *new.changes()}  # these may stand for another
+    slots = sorted(near, key=lambda slot: (slot in marked, abs(near[slot].centre[1] + top - camera.y)))
+    for slot in [around, *slots] if around and around in layout.order else slots:
+        if (other := twin(slot)) is not None:
+            was, now = layout.box(slot), new.layout.box(other)
+            camera.x, camera.y = camera.x + now.centre[0] - was.centre[0], camera.y + now.y - was.y
+            return True
+    return False
