@@ -90,12 +90,9 @@ class Pictures:
         """Over a whole graph its window moves. `landmarks` pairs heights in the picture with those on the strip."""
         strip, layout, side = self._session.minimap, picture.layout, picture.after
         landmarks: list[tuple[float, float]] = []
-        positions = range(0, 0 if picture.is_excerpt else len(layout.order), len(layout.order) // _MOST_LANDMARKS + 1)
-        for position in positions:
-            slot = layout.order[position]
-            if slot in side.slots and isinstance(id := side.key(slot), int):
-                y = layout.box(slot).y if layout.blocks[layout.block_of(slot)] else layout.y_at(position)
-                landmarks += [(y, place) for place in strip.ys(side.snapshot, [id])]
+        slots = [] if picture.is_excerpt else list(layout.order)
+        for slot in slots[:: len(slots) // _MOST_LANDMARKS + 1]:
+            landmarks += [(layout.top_of(slot), place) for place in strip.ys(side.snapshot, side.ids(slot)[-1:])]
         columns = [sorted(column) for column in zip(*landmarks, strict=True)]  # boxes abreast are in no order
         return {"scene": self._scene(strip.scene()), "landmarks": to_json(columns)}
 

@@ -61,6 +61,10 @@ class Layout:
     def ys_at(self, positions: Sequence[float]) -> list[float]:
         return np.interp(positions, self._positions, self.tops).tolist()
 
+    def top_of(self, key: Key) -> float:
+        """Where a box starts, or is guessed to."""
+        return self.box(key).y if self.blocks[self.order.block_of(key)] else self.y_at(self.order.position[key])
+
     def box(self, key: Key) -> Box:
         number = self.order.block_of(key)
         return self.block(number).boxes[key].moved(0, float(self.tops[number]))
