@@ -207,7 +207,8 @@ def _hindrance(run: Run, step: int, attempt: Attempt) -> str:
         if (rewrite.rule, rewrite.root) == place:
             return f"it fires at #{number}"
         if any(ref.id in rewrite.matched or rewrite.after.get(ref.id, ref) is None for ref in attempt.matched):
-            return f"#{number} {rewrite.rule} comes first"
+            is_itself = rewrite.rule == attempt.rule.name  # at another root, since it takes in all that it can
+            return f"it fires at #{number}" if is_itself else f"#{number} {rewrite.rule} comes first"
     turns = [record for record in run.passes if record.name == name]
     if not turns:
         return f"{name} is not in the pipeline"

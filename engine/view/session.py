@@ -67,12 +67,12 @@ class Session:
         self.step: int = 0
         self.base: int = 0
         self.moment: Moment | None = None
-        #: The selected nodes, the last chosen first. They follow their lineage from where they were chosen.
+        #: The selected nodes, the last chosen first. They follow their lineage from the `spots` where they were chosen.
         self.selection: list[Pick] = []
+        self.spots: list[Spot] = []
         self.hovered: Pick | None = None
         self.notice: Notice | None = None
         self.log: deque[str] = deque(maxlen=_LOG_ENTRIES)
-        self._spots: list[Spot] = []
         self._wanted: int | None = None
         self._reveal = False
         self.running: Running = Running(self)
@@ -169,7 +169,7 @@ class Session:
                 self.inspector.tab = "rewrite"
                 self.search.clear()
                 self.inputs = None if self.opening else self.inputs
-            self.opening, self._spots, self.step = opening, [], 0
+            self.opening, self.spots, self.step = opening, [], 0
             self.editing.forget()
             self.inquiry.accusation = None
             self.rules.adopt(timeline.run)
@@ -186,7 +186,7 @@ class Session:
     def show_run(self, run: Run, step: int, shared: int = 0, timeline: Timeline | None = None) -> None:
         """Put `run` on show, execute it, and go to `step`. Its first `shared` steps are those of the open run."""
         self.jobs.drop("moment", "figures")
-        self._spots = self._spots_at(shared)
+        self.spots = self._spots_at(shared)
         self.timeline = timeline or Timeline(run, self.dims)
         self.notice = self.hovered = None
         self.inquiry.forget()
@@ -232,14 +232,14 @@ class Session:
         if moment is None:
             return
         self.selection = [pick for pick in dict.fromkeys(picks) if pick.id in moment.side(pick.side).module.nodes]
-        self._spots = list(map(moment.spot, self.selection))
+        self.spots = list(map(moment.spot, self.selection))
         self.emit(Change.SELECTION)
         if reveal and self.selection:
             self.canvas.reveal(self.selection[0])
 
     def visit(self, spot: Spot, step: int) -> None:
         """Go to `step` with a node of any step selected and in view."""
-        self._spots, self._reveal = [spot], True
+        self.spots, self._reveal = [spot], True
         self.seek(step)
 
     def hover(self, pick: Pick | None) -> None:
@@ -298,12 +298,12 @@ class Session:
         return self.jobs.close(seconds)
 
     def _spots_at(self, step: int) -> list[Spot]:
-        moved = (spot if spot.step <= step else Spot(step, follow(self.run, spot, step) or 0) for spot in self._spots)
+        moved = (spot if spot.step <= step else Spot(step, follow(self.run, spot, step) or 0) for spot in self.spots)
         return [spot for spot in moved if spot.id]
 
     def _arrived(self, moment: Moment) -> None:
         self.moment, self.hovered = moment, None
-        picks = (moment.pick(spot) for spot in self._spots)
+        picks = (moment.pick(spot) for spot in self.spots)
         self.selection = [pick for pick in picks if pick and pick.id in moment.side(pick.side).module.nodes]
         announced = False
 

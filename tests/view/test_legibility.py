@@ -65,7 +65,7 @@ def test_closing_groups_where_there_are_none_says_so(opened):
 
 def test_merging_constants_is_named_for_what_it_does(opened):
     session = opened(parse("fn main(%x: f32[2]) { Mul(Add(%x, f32[1, 2]), f32[1, 2]) }"), "RemoveDuplicateConst")
-    assert session.moment.caption.endswith("changes only constants")
+    assert session.moment.caption.endswith("constant clean-up")
 
 
 def test_many_independent_nodes_do_not_make_one_wide_row(opened):

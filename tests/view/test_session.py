@@ -1,4 +1,5 @@
 import shlex
+from unittest.mock import patch
 
 import numpy as np
 import onnx
@@ -6,15 +7,17 @@ import pytest
 from click.testing import CliRunner
 
 from passlens.engine import formats
+from passlens.engine.debug.run import Run
 from passlens.engine.debug.sources import open_run
 from passlens.engine.formats.text import parse
 from passlens.engine.rewrite import op, rule
 from passlens.engine.view.commands import COMMANDS, KEYS
 from passlens.engine.view.pages.gallery import gallery
+from passlens.engine.view.steps.effects import effect
 from passlens.engine.view.steps.timeline import Timeline
 from passlens.workbench.cli import cli
 from support.graphs import assert_same_graph
-from support.viewing import SHARED_CONV, layers, page_text, pick_of, selected_names
+from support.viewing import SHARED_CONV, Gate, layers, page_text, pick_of, selected_names
 
 THREE_PASSES = "FuseBatchNormWithConv,SimplifyInference,FuseActivationFunction"
 
@@ -234,3 +237,44 @@ def test_every_command_that_takes_no_argument_works_at_either_end_of_a_run(opene
                 session.play(end, command.name)
                 assert session.has_arrived
                 assert all(surface.scene().layers for surface in (session.minimap, session.charts))
+
+
+def test_captions_name_operators_in_the_order_in_which_values_flow():
+    effects = {rewrite.rule: effect(rewrite) for rewrite in open_run("example:transformer").execute().trace}
+    assert effects["fuse_gelu"] == "Div + Erf + Add + 2 Mul → Gelu"
+    assert effects["fuse_layer_norm"] == "ReduceMean … Div → LayerNormalization"
+    assert effects["fold_scale_upstream"].startswith("removes Div; changes ")
+    assert effects["fold_constants"] == "Sqrt → constant"
+
+
+def test_what_was_skipped_is_listed_and_can_be_restored(opened):
+    session = opened("example:convnet", THREE_PASSES)
+    whole = rules_of(session)
+    row = session.play("skip 2").passes.rows()[-1]
+    assert (row.title, row.badges[0].text, row.on) == (whole[1], "1 skipped", False)
+    assert rules_of(session.play(f"switch {row.name}")) == whole
+
+
+@pytest.mark.parametrize("remedy", ["enable FuseBatchNormWithConv", "run_at 0:FuseBatchNormWithConv"])
+def test_a_remedy_lands_on_the_rewrite_of_the_node_that_was_asked_about(opened, remedy):
+    session = opened("example:convnet", "none")
+    session.play(f"select {pick_of(session, 'block1/b/bn')}", "why", remedy)
+    assert (session.step, selected_names(session), session.inspector.tab) == (3, ["block1/b/bn"], "rewrite")
+
+
+def test_a_rule_is_not_said_to_stand_in_its_own_way(opened):
+    square = 'fn main(%x: f32[2, 4], %g: f32[4]) { %m = ReduceMean(Pow(%x, 2.0), i64[-1]) <name="mean"> '
+    session = opened(parse(square + "Mul(Div(%x, Sqrt(Add(%m, 1e-6))), %g) }"), "FuseRmsNorm", 0)
+    page = page_text(session.play(f"select {pick_of(session, 'mean')}", "why").inspector.page)
+    assert "It fires at #1" in page and "comes first" not in page
+
+
+def test_asking_for_the_culprit_during_a_verification_does_not_begin_it_again(opened):
+    session, gate = opened("example:wrong_rewrite"), Gate()
+    with patch.object(Run, "culprit", autospec=True, side_effect=gate.holding(Run.culprit)) as culprit:
+        session.do("verify")
+        gate.reach(session)
+        session.do("find_culprit")
+        gate.open()
+        session.wait()
+    assert (culprit.call_count, session.notice.text[:26]) == (1, "The results first go wrong")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import TYPE_CHECKING
 
 from passlens.engine.debug.pipelines import PipelineLike, as_pipeline
@@ -12,6 +13,8 @@ from passlens.engine.errors import PasslensError
 from passlens.engine.rewrite import Pass, Pipeline
 from passlens.engine.rewrite.passes import Off
 from passlens.engine.view.events import Action
+from passlens.engine.view.steps.lineage import follow
+from passlens.engine.view.steps.picks import Spot
 
 if TYPE_CHECKING:
     from passlens.engine.view.session import Session
@@ -71,13 +74,18 @@ class Editing:
         self.replace(Run(old.start, Pipeline(self.members), title=old.title), 0)
 
     def run_here(self, pipeline: PipelineLike, step: int | None = None) -> None:
-        """Fork the run at this step, and land on the first new rewrite."""
+        """Fork the run at this step, and land on the first new rewrite, or on that of the selected node."""
         step = self._session.step if step is None else step
         self.replace(self._session.run.fork(step, self.parse(pipeline)), step + 1, step)
+        if isinstance(pipeline, str):
+            self._land_on_the_selection(pipeline, step)
 
     def switch(self, name: str) -> None:
-        """Switch a pass off wherever it occurs, or on again."""
-        off, members = Off(target=name), self.members
+        """Switch a pass off wherever it occurs; or switch a pass, or a rule that was skipped, on again."""
+        off, members, old = Off(target=name), self.members, self._session.run
+        if restored := {skip for skip in old.skipped if skip[0] == name}:
+            self.replace(Run(old.start, Pipeline(members), old.skipped - restored, old.title), self._session.step)
+            return
         self.set_pipeline([member for member in members if member != off] + [off] * (off not in members))
 
     def enable(self, name: str) -> None:
@@ -85,6 +93,7 @@ class Editing:
             self.switch(name)
         else:
             self.set_pipeline([*self.members, *self.parse(name).passes], self._session.length + 1)
+        self._land_on_the_selection(name)
 
     def move(self, turn: int, before: int) -> None:
         """Move one of the run's passes. A preset then gives way to the turns that its members took."""
@@ -125,3 +134,17 @@ class Editing:
             lambda _: open_comparison(start, path, opening.dims, opening.shapes),
             loaded,
         )
+
+    def _land_on_the_selection(self, name: str, after: int = 0) -> None:
+        """Once the run has ended, go to where the pass of this name rewrote the selected node, if it did."""
+        session, run, spots = self._session, self._session.run, self._session.spots[:1]
+
+        def land() -> None:
+            for spot, record in product(spots, run.passes):
+                id = follow(run, spot, record.start) if record.name == name and record.start >= after else None
+                if id and (step := next((each for each in record.steps if id in run.trace[each - 1].matched), 0)):
+                    session.visit(Spot(record.start, id), step)
+                    session.inspector.show("rewrite")
+                    return
+
+        session.running.afterwards(land)

@@ -42,6 +42,8 @@ class Inquiry:
         self.stopped_nodes: set[int] = set()
         #: The finding that accused a rewrite. It outlives a Skip, so that the reproducer can still be exported.
         self.accusation: Finding | None = None
+        self._verified_on: Inputs = None
+        self._when_verified: Callable[[Finding], None] = self.announce
 
     def on_change(self, change: Change) -> None:
         moment = self._session.moment
@@ -51,23 +53,27 @@ class Inquiry:
 
     def forget(self) -> None:
         """Another run is open."""
-        self._session.jobs.drop("verify", "peaks", "timings", "continue")
+        self._session.jobs.drop("inputs", "outcome", "verify", "peaks", "timings", "continue")
         self.findings = Findings(awaits_peaks=peaks_are_cheap(self._session.run))
         self.stops = [stop for stop in self.stops if stop.spot is None]
 
     def verify(self, then: Callable[[Finding], None] | None = None) -> None:
-        """Check the outputs and every rewrite, once the run has ended."""
+        """Check the outputs and every rewrite, once the run has ended. Asking again does not begin again."""
         session = self._session
         run, inputs = session.run, session.inputs
+        self._when_verified = then or self.announce
 
         def found(finding: Finding) -> None:
             self.accusation = finding or self.accusation
             self._update(finding=finding)
-            (then or self.announce)(finding)
+            self._when_verified(finding)
 
-        session.running.afterwards(
-            lambda: session.jobs.start("verify", "Verifying", lambda job: run.culprit(inputs, job.report), found)
-        )
+        def start() -> None:
+            if not (session.jobs.running("verify") and inputs is self._verified_on):
+                self._verified_on = inputs
+                session.jobs.start("verify", "Verifying", lambda job: run.culprit(inputs, job.report), found)
+
+        session.running.afterwards(start)
 
     def announce(self, finding: Finding, lead: str = "Verdict", actions: tuple[Action, ...] = ()) -> None:
         role = VERDICT_ROLES[finding.verdict.status.value]
@@ -77,7 +83,7 @@ class Inquiry:
         self._session.say(Notice(f"{lead}{on}: {finding.verdict}", role, offer + actions))
 
     def find_culprit(self) -> None:
-        if self.findings.finding is None:
+        if self.findings.finding is None or self._session.jobs.running("verify"):
             self.verify(self._accuse)
         else:
             self._accuse(self.findings.finding)
@@ -95,7 +101,10 @@ class Inquiry:
         session.inspector.show("rewrite")
         session.charts.show("numbers")
         verb = "Rounding adds up, and passes the tolerance at" if finding.is_drift else "The results first go wrong at"
-        actions = Action("Skip", "skip", str(number)), Action("Export repro…", "export_repro")
+        trace, rule = session.run.trace, finding.step.rewrite.rule
+        alike = sum(verdict.differs and trace[step - 1].rule == rule for step, verdict in finding.verdicts.items())
+        everywhere = [Action(f"Skip the rule ({alike:,} differ)", "skip_rule", str(number))] * (alike > 1)
+        actions = Action("Skip", "skip", str(number)), *everywhere, Action("Export repro…", "export_repro")
         session.say(Notice(f"{verb} {finding.node or finding.step}", "bad", actions))
 
     def load_inputs(self, path: str) -> None:
@@ -105,7 +114,7 @@ class Inquiry:
         session, start = self._session, self._session.run.start
 
         session.jobs.start(
-            "verify",
+            "inputs",
             "Reading the inputs",
             lambda _: checked_feed(start, first_feed(start, path)),
             lambda _: self.use_inputs(path),
@@ -114,6 +123,7 @@ class Inquiry:
     def use_inputs(self, inputs: Inputs) -> None:
         """Verify on these from now on. None stands for seeded ones."""
         self._session.inputs = inputs
+        self._update(finding=None)
         self.verify()
 
     def measure_peaks(self, asked: bool = True, again: bool = False) -> None:

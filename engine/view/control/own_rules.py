@@ -112,7 +112,9 @@ class OwnRules:
             actions = Action("Export model…", "export_result"), *session.editing.ways_back
             session.inquiry.verify(lambda finding: session.inquiry.announce(finding, lead, actions))
 
-        session.editing.replace(run, step, shared, lambda: session.jobs.start("verify", "Measuring", measure, verify))
+        session.editing.replace(
+            run, step, shared, lambda: session.jobs.start("outcome", "Measuring memory", measure, verify)
+        )
 
     def _watch(self, path: Path | None) -> None:
         self.path, self._stamp = path, stamp_of(path) if path else None

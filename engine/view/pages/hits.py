@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from itertools import groupby
-
 from passlens.engine.ir import Node
 from passlens.engine.view import wording
 from passlens.engine.view.drawing.groups import name_scope
 from passlens.engine.view.events import Action, Change
-from passlens.engine.view.pages.page import Page, Section, Tinted, line, step_link
+from passlens.engine.view.pages.page import Line, Page, Section, Tinted, line, step_link
 from passlens.engine.view.steps.effects import effect
 from passlens.engine.view.steps.picks import AFTER, Pick
 from passlens.engine.view.steps.query import HELP, Hits
@@ -23,16 +21,14 @@ def hits_page(focus: Focus) -> Page:
     if not (nodes or vanished or steps):
         return Page("No hits", error or f"Try {HELP}.")
     snapshot, table = moment.after, moment.after.module.nodes
-    sections = []
-    for scope, members in groupby(nodes[:_MOST_LISTED], key=lambda id: name_scope(table[id].name)):
-        lines = [
-            line(
-                Action(wording.elide(snapshot.title(id), 150), "goto", str(Pick(AFTER, id))),
-                Tinted(_rest(table[id], scope)),
-            )
-            for id in members
-        ]
-        sections.append(Section(scope or "Nodes", lines))
+    scopes: dict[str, list[Line]] = {}
+    for id in nodes[:_MOST_LISTED]:
+        scope, link = (
+            name_scope(table[id].name),
+            Action(wording.elide(snapshot.title(id), 150), "goto", str(Pick(AFTER, id))),
+        )
+        scopes.setdefault(scope, []).append(line(link, Tinted(_rest(table[id], scope))))
+    sections = [Section(scope or "Nodes", lines) for scope, lines in scopes.items()]
     gone = [
         line(
             "",

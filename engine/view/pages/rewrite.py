@@ -107,10 +107,11 @@ def _peak_sections(moment: Moment) -> list[Section]:
     if moment.before.peak == moment.after.peak:
         return []
     gone, come = peak_difference(moment.before.measured(), moment.after.measured())
-    return [
+    sections = [
         Section("Now alive at the peak", buffer_lines(moment.after, AFTER, come)),
         Section("No longer alive at the peak", buffer_lines(moment.before, BEFORE, gone)),
     ]
+    return sections if moment.after.peak > moment.before.peak else sections[::-1]  # the cause first
 
 
 def _changes(moment: Moment) -> Iterator[Line]:

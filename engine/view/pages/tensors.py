@@ -20,8 +20,8 @@ def buffer_lines(snapshot: Snapshot, side: int, buffers: Iterable[Buffer]) -> li
         line(
             Tinted(buffer.amount.as_bytes(), "text"),
             node_link(snapshot, side, buffer.node),
+            Tinted(f"  {lifetime(snapshot, buffer)}"),
             BREAK,
-            Tinted(f"{lifetime(snapshot, buffer)}, "),
             Tinted("working memory of its body" if buffer.working else wording.type_text(buffer.type, brief=True)),
         )
         for buffer in buffers

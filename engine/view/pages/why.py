@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 
 from passlens.engine.debug.why import Attempt, WhyNot
 from passlens.engine.rewrite import LOSSY
-from passlens.engine.view import wording
 from passlens.engine.view.events import Action, Change
 from passlens.engine.view.pages.page import BREAK, Line, Page, Section, Tinted, line, named, node_link, worded
 from passlens.engine.view.steps.picks import Pick
@@ -29,17 +28,20 @@ def why_page(focus: Focus) -> Page:
 def attempts_page(moment: Moment, pick: Pick, attempts: Sequence[Attempt], most: int = _MOST_RULES) -> Page:
     snapshot = moment.side(pick.side)
     snapshot.measured()
+    near = [attempt for attempt in attempts[:_MOST_RULES] if attempt.is_near]
+    others = dict.fromkeys(attempt.rule.name for attempt in attempts if attempt not in near)
     sections = [
         Section(attempt.rule.name, [*checklist(snapshot, pick.side, attempt), *_remedy(moment, snapshot, attempt)])
-        for attempt in attempts[:most]
+        for attempt in near
     ]
-    subtitle = f"{wording.count(len(attempts), 'rule')} could take it in; the nearest come first."
+    sections.append(Section("Also tried", [line("", Tinted(", ".join(others)))] * bool(others)))
+    subtitle = "The nearest rules come first." if near else "No rule comes near."
     return Page(
         f"Why not at {snapshot.title(pick.id)}?",
         subtitle if attempts else "No rule has this operator in its pattern.",
         sections,
         [Action("New rule…", "new_rule")],
-        [Pick(pick.side, id) for id in attempts[0].obstacles] if attempts else [],
+        [Pick(pick.side, id) for id in near[0].obstacles] if near else [],
     )
 
 

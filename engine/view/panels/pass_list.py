@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from passlens.engine.debug.comparison import worst_of
 from passlens.engine.debug.run import PassRecord
-from passlens.engine.ir import Const, Rewrite
+from passlens.engine.ir import Rewrite
 from passlens.engine.rewrite import LOSSY
 from passlens.engine.view import wording
 from passlens.engine.view.control.inquiry import Stop
 from passlens.engine.view.events import Action, Change
 from passlens.engine.view.pages.page import Tinted
-from passlens.engine.view.steps.effects import effect
+from passlens.engine.view.steps.effects import CLEAN_UP, effect
 from passlens.engine.view.steps.findings import VERDICT_ROLES
 
 if TYPE_CHECKING:
@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 #: A group lists this many of its rewrites, around the one on show.
 _LISTED = 12
+_NAMED_OPERATORS = 2
 _SIGNS = {"exact": "✓", "within tolerance": "≈", "not checked": "?", "differs": "✗"}
-_CLEAN_UP = "constant clean-up"
 
 
 class Row(NamedTuple):
@@ -57,7 +57,7 @@ class PassList:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._toggled: set[str] = set()
-        self._groups: dict[int, tuple[int, dict[str, list[int]]]] = {}
+        self._groups: dict[int, tuple[int, dict[tuple[str, str], list[int]]]] = {}
 
     def on_change(self, change: Change) -> None:
         if Change.RUN in change:
@@ -106,6 +106,11 @@ class PassList:
                 rows += [row for turn, record in records for row in self._pass(turn, record, whole)]
         for name in session.editing.switched_off:
             rows.append(Row(f"off:{name}", "off", name, badges=(Tinted("off"),), on=False, name=name))
+        for rule, roots in groupby(sorted(run.skipped, key=str), key=lambda skip: skip[0]):
+            places = [root for _, root in roots]
+            badge = Tinted("skipped" if None in places else f"{len(places):,} skipped", "warning")
+            tip = "Tick it to run again with these rewrites."
+            rows.append(Row(f"skipped:{rule}", "off", rule, badges=(badge,), on=False, tip=tip, name=rule))
         return rows
 
     def _pass(self, turn: int, record: PassRecord, whole: bool) -> Iterator[Row]:
@@ -134,12 +139,11 @@ class PassList:
                 Action("Switch off", "switch", record.name),
             ),
         )
-        for label, members in self._grouped(turn, steps).items() if is_open else ():
-            yield from self._group(f"{key}:{label}", label, members, whole)
+        for (rule, what), members in self._grouped(turn, steps).items() if is_open else ():
+            yield from self._group(f"{key}:{rule}:{what}", rule, what, members, whole)
 
-    def _group(self, key: str, label: str, steps: Sequence[int], whole: bool) -> Iterator[Row]:
+    def _group(self, key: str, rule: str, title: str, steps: Sequence[int], whole: bool) -> Iterator[Row]:
         session, run = self._session, self._session.run
-        rule, _, title = label.rpartition("\n")
         is_open, holds = whole or (session.step in steps) != (key in self._toggled), session.step in steps
         yield Row(
             key,
@@ -161,8 +165,8 @@ class PassList:
         )
         if not is_open:
             return
-        most = len(steps) if whole else _LISTED
-        start = steps.index(session.step) // most * most if holds else 0
+        most = len(steps) if whole or len(steps) == _LISTED + 1 else _LISTED
+        start = max(min(steps.index(session.step) // most * most, len(steps) - most), 0) if holds else 0
         if start:
             yield Row(f"{key}:earlier", "more", f"{start:,} earlier", 2, first=steps[start - 1], last=steps[start - 1])
         listed = steps[start : start + most]
@@ -176,14 +180,13 @@ class PassList:
         if later := steps[start + most :]:
             yield Row(f"{key}:later", "more", f"{len(later):,} more", 2, first=later[0], last=later[0])
 
-    def _grouped(self, turn: int, steps: range) -> dict[str, list[int]]:
-        """Extended as the pass goes on, so that each rewrite is read once."""
+    def _grouped(self, turn: int, steps: range) -> dict[tuple[str, str], list[int]]:
+        """By rule and effect. Extended as the pass goes on, so that each rewrite is read once."""
         done, groups = self._groups.get(turn, (steps[0] - 1, {}))
         for step in range(done + 1, steps[-1] + 1):
             rewrite = self._session.run.trace[step - 1]
-            groups.setdefault(_CLEAN_UP if _is_clean_up(rewrite) else f"{rewrite.rule}\n{effect(rewrite)}", []).append(
-                step
-            )
+            what = effect(rewrite, _NAMED_OPERATORS)
+            groups.setdefault(("" if what == CLEAN_UP else rewrite.rule, what), []).append(step)
         self._groups[turn] = steps[-1], groups
         return groups
 
@@ -205,9 +208,3 @@ def _place(rewrite: Rewrite) -> str:
     nodes = [node for node in (rewrite.before.get(rewrite.root), *islice(rewrite.before.values(), 20)) if node]
     name = next(filter(None, map(wording.short_name, nodes)), nodes[0].op.label if nodes else rewrite.rule)
     return wording.printable(name[-300:])
-
-
-def _is_clean_up(rewrite: Rewrite) -> bool:
-    """Whether it is about a constant, and leaves the count of nodes alone."""
-    root = rewrite.before.get(rewrite.root)
-    return root is not None and type(root.op) is Const and not rewrite.node_delta

@@ -4,35 +4,39 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Container, Mapping
+from functools import partial
 
 from passlens.engine.debug.diff import successors
 from passlens.engine.ir import Const, Node, Rewrite, post_order
 from passlens.engine.ir.module import is_counted
 from passlens.engine.view import wording
 
-#: A longer list of operators has its middle left out.
-_MOST_NAMED = 4
+CLEAN_UP = "constant clean-up"
 
 
-def effect(rewrite: Rewrite) -> str:
-    """What a rewrite does, in operators: `Conv + BatchNormalization → Conv`."""
+def effect(rewrite: Rewrite, most_named: int = 4) -> str:
+    """What a rewrite does, in operators: `Conv + BatchNormalization → Conv`.
+
+    A list of more than `most_named` kinds of operator is cut to its ends.
+    """
+    listed = partial(_listed, most_named)
     bystanders = {old: new for old, new in successors(rewrite).items() if old not in rewrite.matched}
     old, new = _operators(rewrite.before, bystanders), _operators(rewrite.after, set(bystanders.values()))
     if not old:
         if not new and any(node and type(node.op) is Const for node in rewrite.before.values()):
-            return "changes only constants"
-        return f"adds {_listed(new)}" if new else f"edits {wording.count(len(rewrite.before), 'node')}"
+            return CLEAN_UP
+        return f"adds {listed(new)}" if new else f"edits {wording.count(len(rewrite.before), 'node')}"
     if not new:
         result = rewrite.after.get(rewrite.stands_for.get(rewrite.root, 0))
-        return f"{_listed(old)} → constant" if result and type(result.op) is Const else f"removes {_listed(old)}"
+        return f"{listed(old)} → constant" if result and type(result.op) is Const else f"removes {listed(old)}"
     if new == old + Counter(["Call"]):
-        return f"wraps {_listed(old)}"
+        return f"wraps {listed(old)}"
     if list(old.items()) == list(new.items()):
-        return f"changes {_listed(old)}"
-    if len(old & new) >= _MOST_NAMED - 1:  # two long lists would hide the little in which they differ
+        return f"changes {listed(old)}"
+    if len(old & new) > 2:  # two long lists would hide the little in which they differ
         parts = {"removes": old - new, "adds": new - old, "changes": old & new}
-        return "; ".join(f"{verb} {_listed(operators)}" for verb, operators in parts.items() if operators)
-    return f"{_listed(old)} → {_listed(new)}"
+        return "; ".join(f"{verb} {listed(operators)}" for verb, operators in parts.items() if operators)
+    return f"{listed(old)} → {listed(new)}"
 
 
 def _operators(side: Mapping[int, Node | None], without: Container[int]) -> Counter[str]:
@@ -42,8 +46,8 @@ def _operators(side: Mapping[int, Node | None], without: Container[int]) -> Coun
     return Counter(nodes[id].op.label for id in order if is_counted(nodes[id]) and id not in without)
 
 
-def _listed(operators: Counter[str]) -> str:
-    counted = [f"{number} {label}" if number > 1 else label for label, number in operators.items()]
-    if len(counted) > _MOST_NAMED:
-        counted[2:-1] = [f"{sum(list(operators.values())[2:-1]):,} more"]
-    return " + ".join(counted)
+def _listed(most: int, operators: Counter[str]) -> str:
+    if len(operators) > most:
+        first, *_, last = operators
+        return f"{first} … {last}"
+    return " + ".join(f"{number} {label}" if number > 1 else label for label, number in operators.items())
