@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from passlens.engine.errors import ExportError, NoKernel
-from passlens.engine.ir import OPERATORS, Builder, Kernel, Operand, Operator, Ref, TupleType, Type
+from passlens.engine.ir import ANY, OPERATORS, Builder, Kernel, Operand, Operator, Ref, TupleType, Type
 
 _RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 
@@ -64,26 +64,18 @@ class Unknown(Foreign):
     overload: str = ""
 
     def infer(self, *operands: Type | None) -> Type:
-        from passlens.engine.ops.onnx.contributed_types import result_types
+        from passlens.engine.ops.contributed import DEFINITIONS
 
-        results = result_types(self.domain, self.op_type, dict(self.attributes), operands, self.outputs)
-        return results[0] if self.outputs == 1 else TupleType(results)
+        if definition := DEFINITIONS.get((self.domain, self.op_type)):
+            return definition.infer(self, operands)
+        return ANY if self.outputs == 1 else TupleType((ANY,) * self.outputs)
 
     def kernel(self, *operands: Operand | None) -> Kernel:
-        from passlens.engine.ops.kernels import contributed
+        from passlens.engine.ops.contributed import DEFINITIONS
 
-        known, attributes = contributed.KERNELS.get((self.domain, self.op_type)), dict(self.attributes)
-
-        def run(*arrays: Any) -> Any:
-            if known is None:  # not before it is reached: its branch may never be taken
-                raise NoKernel(self.complaint)
-            computed = known(*arrays, **attributes)
-            results = computed if isinstance(computed, tuple) else (computed,)
-            if len(results) < self.outputs:
-                raise NoKernel(f"there is no kernel for {self.op_type} with {self.outputs} results")
-            return results[0] if self.outputs == 1 else results[: self.outputs]
-
-        return run
+        if definition := DEFINITIONS.get((self.domain, self.op_type)):
+            return definition.kernel(self, operands)
+        raise NoKernel(self.complaint)
 
     @property
     def complaint(self) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Array, Builder, Dim, Family, Operator, Ref, TensorType, Type
 from passlens.engine.ops.common.staging import reshape_to, sizes_of
+from passlens.engine.ops.kernels.precision import narrowed, widened
 
 
 class RotaryEmbedding(Operator):
@@ -29,18 +30,18 @@ class RotaryEmbedding(Operator):
         return None if result.size is None else 3 * result.size
 
     def run(self, x: Array, cos: Array, sin: Array, positions: Array | None = None) -> Array:
-        heads = x if x.ndim == 4 else x.reshape(*x.shape[:2], self.num_heads, x.shape[2] // self.num_heads)
+        heads = widened(x if x.ndim == 4 else x.reshape(*x.shape[:2], self.num_heads, x.shape[2] // self.num_heads))
         width = self.rotary_embedding_dim or heads.shape[3]
         cos, sin = (
             np.expand_dims(t if positions is None else t[positions], 1 if x.ndim == 4 else 2) for t in (cos, sin)
         )
-        cos, sin = cos[..., : width // 2], sin[..., : width // 2]
+        cos, sin = widened(cos[..., : width // 2]), widened(sin[..., : width // 2])
         first, second = (np.s_[..., start:stop:step] for start, stop, step in self._halves(width))
-        y = np.empty(heads.shape, x.dtype)
+        y = np.empty(heads.shape, heads.dtype)
         np.subtract(heads[first] * cos, heads[second] * sin, out=y[first])
         np.add(heads[first] * sin, heads[second] * cos, out=y[second])
         y[..., width:] = heads[..., width:]
-        return y.reshape(x.shape)
+        return narrowed(y.reshape(x.shape), x.dtype)
 
     def lower(self, b: Builder, x: Ref, cos: Ref, sin: Ref, positions: Ref | None = None) -> Ref:
         shape = sizes_of(b, x)

@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
-from onnx import ValueInfoProto, helper
+from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
 
+from passlens import engine
 from passlens.engine import execute, formats
 from passlens.engine.debug import inputs
+from passlens.engine.errors import ExecutionError, NoKernel
 from passlens.engine.formats.onnx import to_proto
-from passlens.engine.ops.kernels.contributed import KERNELS
+from passlens.engine.ops.contributed import DEFINITIONS
 from support.oracle import assert_same, runtime_outputs
 from support.single import assert_typed
 
@@ -29,7 +31,7 @@ def quantised(*shape):
 
 
 COLUMNS = stored(8, 5, dtype=np.int8), np.abs(real(5)) / 50, np.zeros(5, np.int8)
-UNTYPED = {"QuantizeLinear", "DequantizeLinear", "QGemm", "DynamicQuantizeLSTM", "EmbedLayerNormalization"} | {
+UNTYPED = {"QGemm", "DynamicQuantizeLSTM"} | {
     f"QLinear{name}" for name in ("AveragePool", "GlobalAveragePool", "Concat", "Where")
 }
 IDS = np.int32([[1, 7, 3], [5, 0, 8]])
@@ -41,11 +43,85 @@ LSTM_OPERANDS = [
 OUTPUTS = {
     "DynamicQuantizeLSTM": ("y", "h", "c"),
     "EmbedLayerNormalization": ("y", "lengths"),
+    "QEmbedLayerNormalization": ("y", "lengths"),
+    "GroupQueryAttention": ("y", "keys", "values"),
     "SkipLayerNormalization": ("y", "", "", "sum"),
     "SkipSimplifiedLayerNormalization": ("y", "", "", "sum"),
 }
 PACKED = {"K": 40, "N": 3, "block_size": 16}
+HEADS, GROUPS = {"num_heads": 2}, {"num_heads": 4, "kv_num_heads": 2}
+QKV, CACHES = [real(2, 3, 8), real(2, 5, 8), real(2, 5, 6)], [real(2, 2, 4, 4), real(2, 2, 4, 4)]
+PROJECTION = [real(2, 3, 4), real(4, 24), real(24)]
+ANGLES = [real(12, 8), real(12, 8)]
+
+
+def decoding(new, past, lengths, *rest, packed=False, features=16):
+    """The operands of a GroupQueryAttention, whose rows have these lengths once `new` positions are added."""
+    batch = len(lengths)
+    q, k, v = (real(batch, new, heads * features) for heads in (4, 2, 2))
+    qkv = [np.concatenate([q, k, v], -1), None, None] if packed else [q, k, v]
+    caches = [None if past is None else real(batch, 2, past, features) for _ in "kv"]
+    return [*qkv, *caches, np.int32(lengths) - 1, np.array(max(lengths), np.int32), *rest]
+
+
+def halved(operands):
+    return [x.astype(np.float16) if x is not None and x.dtype == np.float32 else x for x in operands]
+
+
+WITH_CACHES = [
+    ("Attention", [*PROJECTION, np.int32([[1] * 7, [1] * 6 + [0]]), np.stack(CACHES)], {**HEADS, "unidirectional": 1}),
+    ("MultiHeadAttention", [*(real(2, 3, 8) for _ in "qkv"), real(24), None, real(1, 2, 3, 7), *CACHES], HEADS),
+    ("MultiHeadAttention", [*(real(2, 3, 8) for _ in "qkv"), *[None] * 3, *CACHES], {**HEADS, "unidirectional": 1}),
+    ("MultiHeadAttention", [*(real(2, 1, 8) for _ in "qkv"), *[None] * 3, *CACHES], {**HEADS, "unidirectional": 1}),
+]
 CASES = [
+    ("Attention", [*PROJECTION, np.int32([3, 2, 1, 0])], HEADS),
+    ("Attention", PROJECTION, {**HEADS, "unidirectional": 1}),
+    (
+        "QAttention",
+        [stored(2, 3, 4), stored(4, 24), real(24), grid()[0], grid(0.004)[0], IDS % 2, grid()[1], grid()[1]],
+        HEADS,
+    ),
+    ("MultiHeadAttention", QKV, HEADS),
+    ("MultiHeadAttention", halved(QKV), HEADS),
+    ("MultiHeadAttention", [*QKV, real(22), np.int32([5, 2])], {**HEADS, "scale": 0.2}),
+    ("MultiHeadAttention", [*QKV, None, np.int32(real(2, 3, 5) > -1)], {**HEADS, "mask_filter_value": -2.0}),
+    ("MultiHeadAttention", [QKV[0], *CACHES, real(24)], HEADS),
+    ("GroupQueryAttention", decoding(3, None, [3, 3]), GROUPS),
+    ("GroupQueryAttention", decoding(5, 0, [5, 3]), GROUPS),
+    ("GroupQueryAttention", decoding(1, 4, [5, 3], packed=True), {**GROUPS, "scale": 0.1, "softcap": 1.5}),
+    ("GroupQueryAttention", decoding(3, 4, [7]), {**GROUPS, "local_window_size": 2, "smooth_softmax": 1}),
+    ("GroupQueryAttention", decoding(3, 9, [7]), {**GROUPS, "causal": 0}),
+    ("GroupQueryAttention", decoding(3, 4, [7], None, None, None, real(1, 4, 3, 7), real(4)), GROUPS),
+    ("GroupQueryAttention", decoding(1, 4, [5, 3], *ANGLES, features=32), {**GROUPS, "do_rotary": 1}),
+    ("GroupQueryAttention", decoding(3, 4, [7], *ANGLES), {**GROUPS, "do_rotary": 1, "rotary_interleaved": 1}),
+    ("GroupQueryAttention", decoding(3, 4, [7], *ANGLES, np.int64([[9, 2, 4]])), {**GROUPS, "do_rotary": 1}),
+    ("GroupQueryAttention", decoding(3, 0, [3, 3], *ANGLES, np.int64(IDS)), {**GROUPS, "do_rotary": 1}),
+    ("GroupQueryAttention", halved(decoding(3, 4, [7])), GROUPS),
+    ("RotaryEmbedding", [real(2, 3, 32), np.int64(IDS), *ANGLES], {}),
+    ("RotaryEmbedding", halved([real(2, 3, 32), np.int64([4]), *ANGLES]), {"interleaved": 1}),
+    ("RotaryEmbedding", [real(2, 4, 3, 16), np.int64([4]), *ANGLES], {}),
+    ("RotaryEmbedding", [real(2, 3, 40), np.int64(IDS), *ANGLES], {**HEADS, "rotary_embedding_dim": 16}),
+    ("GatherBlockQuantized", [stored(9, 24), IDS, real(9, 3)], {"block_size": 16}),
+    ("GatherBlockQuantized", [stored(9, 24), IDS, real(9, 3), stored(9, 2)], {"block_size": 16}),
+    ("GatherBlockQuantized", [stored(9, 32), IDS, real(9, 2), stored(9, 2)], {"block_size": 16, "bits": 8}),
+    (
+        "QEmbedLayerNormalization",
+        [
+            IDS,
+            IDS % 2,
+            stored(9, 4),
+            stored(5, 4),
+            stored(2, 4),
+            stored(4),
+            stored(4),
+            np.int32(IDS > 2).cumprod(1, np.int32),
+        ]
+        + [grid(0.01 * n)[0] for n in range(1, 6)]
+        + [grid(1, 20 * n)[1] for n in range(5)],
+        {},
+    ),
+    ("MatMulNBits", [real(2, 40), stored(3, 3, 16), real(3, 3), stored(3, 3)], {**PACKED, "bits": 8}),
     ("Attention", [real(2, 3, 4), real(4, 12), real(12), np.int32([3, 2])], {"num_heads": 2}),
     (
         "Attention",
@@ -94,7 +170,7 @@ CASES = [
 def model_of(op_type, operands, attributes, outputs=("y",)):
     feed = {f"x{i}": array for i, array in enumerate(operands) if array is not None}
     names = [f"x{i}" * (array is not None) for i, array in enumerate(operands)]
-    domain = "" if ("", op_type) in KERNELS else "com.microsoft"
+    domain = "" if ("", op_type) in DEFINITIONS else "com.microsoft"
     node = helper.make_node(op_type, names, outputs, domain=domain, **attributes)
     given = [
         helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(v.dtype), v.shape) for k, v in feed.items()
@@ -109,9 +185,48 @@ def test_an_operator_of_onnx_runtime_computes_what_it_does_there(case):
     model, feed = model_of(*case, OUTPUTS.get(case[0], ("y",)))
     module, want = formats.load(model), runtime_outputs(model, feed)
     assert_same(execute.execute(module, feed), want)
-    assert_same(runtime_outputs(to_proto(module), feed), want)
+    (written,) = to_proto(engine.run(module, "default").result).graph.node
+    assert helper.printable_node(written) == helper.printable_node(model.graph.node[0])
+    assert written.domain == model.graph.node[0].domain
     if case[0] not in UNTYPED:
-        assert_typed(module, feed, want, sized=True)
+        assert_typed(module, feed, want, sized=case[0] != "GroupQueryAttention")
+
+
+@pytest.mark.parametrize("case", WITH_CACHES, ids=[case[0] for case in WITH_CACHES])
+def test_attention_extends_its_cache_as_it_does_there(case):
+    model, feed = model_of(*case, ("y", "present") if case[0] == "Attention" else ("y", "keys", "values"))
+    module, want = formats.load(model), runtime_outputs(model, feed)
+    assert_same(execute.execute(module, feed), want)
+    assert_typed(module, feed, want, sized=False)
+
+
+def test_rows_are_gathered_from_a_table_of_four_bit_numbers():
+    model, feed = model_of("GatherBlockQuantized", [None, IDS, real(9, 2)], {"block_size": 16})
+    table = (stored(9, 32, dtype=np.int8) // 8).astype(helper.tensor_dtype_to_np_dtype(TensorProto.INT4))
+    model.graph.initializer.append(numpy_helper.from_array(table, "table"))
+    model.graph.node[0].input[0], model.ir_version = "table", 10
+    assert_same(execute.execute(formats.load(model), feed), runtime_outputs(model, feed))
+
+
+@pytest.mark.parametrize(
+    ("option", "case"),
+    [
+        ("do_rotary", ("Attention", PROJECTION, {**HEADS, "do_rotary": 1})),
+        ("packed_key_and_value", ("MultiHeadAttention", [real(2, 3, 2, 3, 4)], HEADS)),
+        ("mask of shape", ("MultiHeadAttention", [*QKV, None, np.ones(8, np.int32)], HEADS)),
+        ("k_quant_type", ("GroupQueryAttention", decoding(3, 4, [7]), {**GROUPS, "k_quant_type": "PER_TENSOR"})),
+        ("k_scale", ("GroupQueryAttention", decoding(3, 4, [7], *[None] * 5, real(1)), GROUPS)),
+        (
+            "weight_prepacked",
+            ("MatMulNBits", [real(2, 40), stored(3, 3, 8), real(3, 3)], {**PACKED, "weight_prepacked": 1}),
+        ),
+    ],
+)
+def test_an_option_that_has_no_kernel_is_refused_by_name(option, case):
+    model, feed = model_of(*case)
+    with pytest.raises(ExecutionError, match=f"{case[0]}.*{option}") as refusal:
+        execute.execute(formats.load(model), feed)
+    assert isinstance(refusal.value.__cause__, NoKernel)
 
 
 def test_a_node_that_does_not_fit_its_type_rule_is_still_read():
@@ -120,7 +235,7 @@ def test_a_node_that_does_not_fit_its_type_rule_is_still_read():
 
 
 def test_every_kernel_has_a_case():
-    assert {name for _, name in KERNELS} == {case[0] for case in CASES}
+    assert {name for _, name in DEFINITIONS} == {case[0] for case in CASES}
 
 
 def test_no_other_sizes_are_tried_once_a_kernel_is_found_missing(monkeypatch):
@@ -130,6 +245,12 @@ def test_no_other_sizes_are_tried_once_a_kernel_is_found_missing(monkeypatch):
     monkeypatch.setattr(execute.program.TunedProgram, "run", lambda *arguments: runs.append(1) or run(*arguments))
     assert inputs.seeded_feeds(module)[0].keys() == {"x0"}
     assert len(runs) == 1
+
+
+def test_seeded_positions_fit_the_table_of_angles():
+    model, _ = model_of("RotaryEmbedding", [real(2, 3, 16), np.int64(IDS), real(2, 8), real(2, 8)], {})
+    (feed,) = inputs.seeded_feeds(formats.load(model))
+    assert set(feed["x1"].flat) == {0, 1}
 
 
 def test_seeded_indices_fit_the_tables_of_a_fused_embedding():
