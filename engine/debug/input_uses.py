@@ -11,8 +11,14 @@ _PASS_THROUGH = frozenset({"Cast", "Identity", "Expand", "Tile", "Concat", "Slic
 _INDEXERS = frozenset({"Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND"})
 _NEED_POSITIVE = frozenset({"Log", "Sqrt", "Rsqrt", "Pow"})
 _LENGTH_OPERANDS = {"LSTM": 4, "GRU": 4, "RNN": 4, "ReverseSequence": 1}
-#: For each operand of ONNX Runtime's fused embedding that holds indices, the operand that they index.
-_EMBEDDING_TABLES = {0: 2, 1: 4, 8: 3}
+#: For each operand of a fused operator that holds indices, the operand whose rows they index.
+_ROW_TABLES = {
+    "EmbedLayerNormalization": {0: 2, 1: 4, 8: 3},
+    "QEmbedLayerNormalization": {0: 2, 1: 4},
+    "GatherBlockQuantized": {1: 0},
+    "GroupQueryAttention": {9: 7},
+    "RotaryEmbedding": {1: 2, 3: 1},  # ONNX Runtime's, and ONNX's
+}
 _SETTING_NAME = re.compile("scale|temperature|speed|rate|sigma|variance")
 _LENGTH_NAME = re.compile(r"len(gth)?s?($|_)")
 _VISITS = 2000
@@ -43,8 +49,8 @@ def use_of(parameter: Ref) -> Use:
             if kind in _INDEXERS and position == 1:
                 indexed = _table_sizes(user.operands[0])
                 tables += indexed if kind.endswith("ND") or len(indexed) == 1 else (indexed[user.op.axis],)
-            elif user.op.label == "EmbedLayerNormalization" and position in _EMBEDDING_TABLES:
-                tables += _table_sizes(user.input(_EMBEDDING_TABLES[position]))[:1]
+            elif position in (row_tables := _ROW_TABLES.get(user.op.label, {})):
+                tables += _table_sizes(user.input(row_tables[position]))[:1]
             elif kind == "Equal":
                 tested += getattr(user.operands[1 - position].type, "ints", None) or ()
             elif _LENGTH_OPERANDS.get(kind) == position:
