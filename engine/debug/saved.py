@@ -17,28 +17,29 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.debug.archives import ZIP_ERRORS
+from passlens.engine.debug.replay import Replay
 from passlens.engine.debug.run import PassRecord, Run
 from passlens.engine.debug.sources import SAVED_RUN
-from passlens.engine.debug.value_table import ALIGNMENT, TableReader, TableWriter, has_form
+from passlens.engine.debug.value_table import ALIGNMENT, TableReader, TableWriter
 from passlens.engine.errors import ExportError, ModelError, PassError, PasslensError
 from passlens.engine.formats.files import writing
-from passlens.engine.ir import MAIN, Fn, ModelInfo, Module, Node, Rewrite
+from passlens.engine.ir import ModelInfo, Module, Node, Rewrite
 from passlens.engine.ir.module import Header
-from passlens.engine.ir.validation import validate
 from passlens.engine.passes import parse_pipeline
 from passlens.engine.rewrite import Fidelity, Pass, Pipeline
 
 VERSION = 1
 _FORMAT = "passlens run"
+_HEADER = tuple[dict[str, int], ModelInfo, int]
 #: What a rewrite overwrote follows from the steps before it.
 _STORED_FIELDS = {
     "rule": str,
     "root": int,
-    "after": {int: Node | None},
-    "stands_for": {int: int},
-    "derived_from": {int: int},
-    "matched": [int],
-    "header_after": tuple,
+    "after": dict[int, Node | None],
+    "stands_for": dict[int, int],
+    "derived_from": dict[int, int],
+    "matched": tuple[int, ...],
+    "header_after": _HEADER,
 }
 _MALFORMED = (*ZIP_ERRORS, PasslensError, LookupError, TypeError, AttributeError, ArithmeticError)
 
@@ -107,49 +108,28 @@ def load_run(path: str | os.PathLike[str]) -> Run:
 
 
 def _run_from(document: dict[str, Any], table: TableReader) -> Run:
-    nodes, header = map(table.get, document["start"])
+    nodes, header = map(table.get, document["start"], (dict[int, Node], _HEADER))
     start = Module()
-    start.redo(Rewrite("", 0, {}, _untrusted(nodes), {}, {}, (), start.header, _header(header)))
-    validate(start)
+    start.redo(Rewrite("", 0, {}, _untrusted(nodes), {}, {}, (), start.header, Header(*header)))
     pipeline = Pipeline([_pass_from(*row) for row in document["pipeline"]])
     run = Run(start, pipeline, [(rule, root) for rule, root in document["skipped"]], str(document["title"]))
     run.result = module = start.copy()
+    replay = Replay(module)
     for row in document["trace"]:
-        fields = list(map(table.get, row))
-        if not all(map(has_form, fields, _STORED_FIELDS.values())):
-            raise ValueError("a step is malformed")
-        rule, root, after, stands_for, derived_from, matched, header = fields
+        rule, root, after, stands_for, *lineage, header = map(table.get, row, _STORED_FIELDS.values())
         before = {id: module.nodes.get(id) for id in after}
-        rewrite = Rewrite(
-            rule,
-            root,
-            before,
-            _untrusted(after),
-            stands_for,
-            derived_from,
-            matched,
-            module.header,
-            _header(header),
-        )
-        module.redo(rewrite)
-        _check(rewrite, module)
+        stands_for = {old: new for old, new in stands_for.items() if old in module.nodes}
+        fields = rule, root, before, _untrusted(after), stands_for, *lineage, module.header, Header(*header)
+        replay.redo(rewrite := Rewrite._make(fields))
         run.trace.append(rewrite)
-    validate(module)
     done = 0
     for row, end, count, seconds in document["passes"]:
-        run.passes.append(PassRecord(_pass_from(*row), done, int(end), int(count), float(seconds)))
-        done = max(done, int(end))
+        run.passes.append(PassRecord(_pass_from(*row), done, done := max(done, int(end)), int(count), float(seconds)))
     if done != len(run) or not 0 <= int(document["step"]) <= done:
         raise ValueError("its passes do not fit its steps")
     run.ended, run.saved_step = True, int(document["step"])
     run.error = PassError(str(document["error"])) if document["error"] else None
     return run
-
-
-def _header(fields: tuple[Any, ...]) -> Header:
-    if not all(map(has_form, fields, ({str: int}, ModelInfo, int))):
-        raise ValueError("a header is malformed")
-    return Header(*fields)
 
 
 def _untrusted(nodes: Mapping[int, Node | None]) -> dict[int, Node | None]:
@@ -160,20 +140,6 @@ def _untrusted(nodes: Mapping[int, Node | None]) -> dict[int, Node | None]:
         else node
         for id, node in nodes.items()
     }
-
-
-def _check(rewrite: Rewrite, after: Module) -> None:
-    """What can be checked of a step at the cost of the step."""
-    read = [source for node in rewrite.after.values() if node for source in node.inputs if source]
-    needed = (*read, *rewrite.stands_for.values(), *rewrite.derived_from, *after.functions.values())
-    if MAIN not in after.functions or not after.main.is_a(Fn):
-        raise ValueError("a step has no main function")
-    if not all(id in after.nodes for id in needed) or any(id in after.users for id in rewrite.removed):
-        raise ValueError("a step reads a node that is not there")
-    if not all(
-        rewrite.before.get(id) or id in after.nodes for id in rewrite.stands_for if id < rewrite.header_before.next_id
-    ):
-        raise ValueError("a step replaces a node that is not there")
 
 
 def _pass_from(name: str, fidelity: str, inferred: bool, spelling: str | None) -> Pass:

@@ -9,12 +9,12 @@ import base64
 import math
 import re
 from collections.abc import Callable, Mapping
-from functools import partial, reduce
-from types import NoneType
-from typing import Any
+from functools import reduce
+from typing import Any, get_type_hints
 
 import numpy as np
 
+from passlens.engine.formats import wellformed
 from passlens.engine.ir import (
     ANY,
     OPERATORS,
@@ -30,28 +30,25 @@ from passlens.engine.ir import (
     Tensor,
     TensorType,
     TupleType,
-    Type,
     dtypes,
     sizes,
 )
-from passlens.engine.ir.hints import check_attributes
+from passlens.engine.ir.hints import fits, predicate
+from passlens.engine.ir.inference import MAX_TYPE_DEPTH, MAX_TYPE_PARTS
 
 ALIGNMENT = 64
 #: Rows may share rows, so a short table could spell a vast or a very deep value. These bound one, written out in full.
-_MAX_PARTS, _MAX_DEPTH, _MAX_SIZE_PARTS = 20_000_000, 250, 2000
+_MAX_PARTS, _MAX_DEPTH = 20_000_000, MAX_TYPE_DEPTH + 50
+_MAX_PARTS_OF = {"size": 2000, "atom": 2000, "recipe": 1_000_000}
+_MAX_PARTS_OF |= dict.fromkeys(("TupleType", "FunctionType"), 16 * MAX_TYPE_PARTS)
 _RECORDS: dict[str, Any] = {
     kind.__name__: kind
     for kind in (TensorType, TupleType, FunctionType, Container, Quantisation, Node, ModelInfo, Output)
 }
-_FIELDS: dict[str, tuple[Any, ...]] = {
-    "TensorType": (np.dtype, ([int | sizes.Expr], NoneType), tuple | None, Quantisation | None),
-    "TupleType": ([Type],),
-    "FunctionType": ([Type], Type),
-    "Container": (str, Type),
-    "Quantisation": (np.dtype, [float | int], [int], int | None),
-    "Node": (Operator, [int], Type, Scope | None, str, str, str, {str: object}),
-    "ModelInfo": (int, [Output], bytes),
-    "Output": (str, Type),
+_CHECKS: dict[type, Callable[[Any], object]] = {
+    TensorType: wellformed.tensor_type,
+    Quantisation: wellformed.quantisation,
+    Node: lambda node: node.annotations and wellformed.notes(node.annotations),
 }
 
 
@@ -141,49 +138,75 @@ class TableReader:
     def __init__(self, rows: list[list[Any]], weights: bytes) -> None:
         self._weights = weights
         self._values: list[Any] = []
-        extents: list[tuple[int, int]] = []
+        #: How many parts each value has, and how deep they lie.
+        self._extents: list[tuple[int, int]] = []
         makers = self._makers()
         for tag, *arguments in rows:
-            inner = [] if tag == "scope" else [extents[each[0]] for each in arguments if type(each) is list]
-            parts, depth = 1 + sum(part for part, _ in inner), 1 + max((depth for _, depth in inner), default=0)
-            if parts > (_MAX_SIZE_PARTS if tag in ("size", "atom") else _MAX_PARTS) or depth > _MAX_DEPTH:
-                raise ValueError("a value is too large or too deeply nested")
-            extents.append((parts, depth))
-            self._values.append(makers[tag](*map(self.get, arguments)))
+            self._read(tag, arguments)
+            self._values.append(makers[tag](*arguments))
 
-    def get(self, argument: Any) -> Any:
-        return self._values[argument[0]] if type(argument) is list else argument
+    def get(self, argument: Any, hint: Any) -> Any:
+        value = self._values[argument[0]] if type(argument) is list else argument
+        if not fits(value, hint):
+            raise ValueError("a step is malformed")
+        return value
+
+    def _read(self, tag: str, arguments: list[Any]) -> None:
+        """Put the values of a row's arguments in their places."""
+        parts = depth = 0
+        for position, argument in enumerate(arguments):
+            if type(argument) is list:
+                (row,) = argument
+                arguments[position] = self._values[row]
+                inner_parts, inner_depth = self._extents[row]
+                parts, depth = parts + inner_parts, depth if depth > inner_depth else inner_depth
+            elif type(argument) is str:
+                argument.encode()  # JSON can spell half of a character
+            elif type(argument) is dict or (type(argument) is int and not -(2**127) < argument < 2**127):
+                raise ValueError("a value is malformed")
+        if parts > _MAX_PARTS_OF.get(tag, _MAX_PARTS) or depth > _MAX_DEPTH:
+            raise ValueError("a value is too large or too deeply nested")
+        self._extents.append((1, 1) if tag == "scope" else (parts + 1, depth + 1))
 
     def _makers(self) -> dict[str, Callable[..., Any]]:
         return {
-            **{name: partial(_record, name) for name in _RECORDS},
+            **{name: _maker(kind) for name, kind in _RECORDS.items()},
             "tuple": lambda *items: items,
             "map": lambda *parts: dict(zip(parts[::2], parts[1::2], strict=True)),
-            "op": _operator,
+            "op": lambda name, attrs: wellformed.operator(OPERATORS[name], attrs),
             "dtype": dtypes.dtype_of,
             "bytes": base64.b64decode,
-            "size": lambda *terms: sum(map(sizes.product, terms)),
+            "size": lambda *terms: sum(map(_term, terms)),
             "atom": _atom,
             "any": lambda: ANY,
             "scope": Scope,
-            "recipe": Tensor.derived,
-            "strings": lambda shape, *items: Tensor(np.array(items, object).reshape(shape)),
+            "recipe": wellformed.derived,
+            "strings": _strings,
             "tensor": self._tensor,
         }
 
     def _tensor(self, dtype: dtypes.DType, shape: tuple[int, ...], quant: Quantisation | None, offset: int) -> Tensor:
-        _record("TensorType", dtype, shape, None, quant)
+        if not fits((dtype, shape, quant), tuple[dtypes.DType, tuple[int, ...], Quantisation | None]):
+            raise ValueError("a tensor is malformed")
+        wellformed.given_type(TensorType(dtype, shape, None, quant))
         return Tensor(np.frombuffer(self._weights, dtype, math.prod(shape), offset).reshape(shape), quant)
 
 
-def _operator(name: str, attrs: dict[str, Any]) -> Operator:
-    check_attributes(op := OPERATORS[name](**attrs))
-    return op
+def _strings(shape: tuple[int, ...], *items: str | bytes) -> Tensor:
+    if not fits(items, tuple[str | bytes, ...]):
+        raise ValueError("a string is malformed")
+    return Tensor(np.array(items, object).reshape(shape))
+
+
+def _term(factors: tuple[sizes.Dim, ...]) -> sizes.Dim:
+    if not fits(factors, tuple[int | sizes.Expr, ...]):
+        raise ValueError("a size is malformed")
+    return sizes.product(factors)
 
 
 def _atom(kind: str, name: str, *arguments: sizes.Dim) -> sizes.Dim:
     if arguments:
-        return reduce(sizes.FUNCTIONS[kind], arguments)
+        return reduce(sizes.FUNCTIONS[kind], (_term((argument,)) for argument in arguments))
     if kind == "named":
         return sizes.named(name)
     if not re.fullmatch(r"\?[0-9_]*", name):
@@ -191,18 +214,17 @@ def _atom(kind: str, name: str, *arguments: sizes.Dim) -> sizes.Dim:
     return sizes.unknown(name[1:])
 
 
-def _record(name: str, *fields: Any) -> Any:
-    kinds = _FIELDS[name]
-    if len(fields) != len(kinds) or not all(map(has_form, fields, kinds)):
-        raise ValueError(f"a {name} is malformed")
-    return _RECORDS[name](*fields)
+def _maker(kind: Any) -> Callable[..., Any]:
+    """Makes a record, if its fields have the types that its class declares."""
+    hint = tuple[*get_type_hints(kind, localns={"Expr": sizes.Expr}).values()]  # type: ignore[misc, valid-type]
+    is_fit, check = predicate(hint), _CHECKS.get(kind)
 
+    def make(*fields: Any) -> Any:
+        if not is_fit(fields):
+            raise ValueError(f"a {kind.__name__} is malformed")
+        record = kind(*fields)
+        if check:
+            check(record)
+        return record
 
-def has_form(value: Any, form: Any) -> bool:
-    """A form is a type; `[form]` for a tuple of them; `{key: form}` for a dict; or a tuple of forms, for any one."""
-    if isinstance(form, list):
-        return type(value) is tuple and all(has_form(item, form[0]) for item in value)
-    if isinstance(form, dict):
-        ((key, inner),) = form.items()
-        return type(value) is dict and all(isinstance(k, key) and has_form(v, inner) for k, v in value.items())
-    return any(has_form(value, each) for each in form) if isinstance(form, tuple) else isinstance(value, form)
+    return make

@@ -9,5 +9,7 @@ MAX_CALL_DEPTH = 100
 MAX_NODES = 2_000_000
 #: Bytes of one protobuf message. A larger model keeps its weights in a second file.
 MAX_MESSAGE = 2**31 - 1
-#: Bytes of a sparse constant once it is dense.
+#: Bytes of a sparse or derived constant, once it is computed.
 MAX_DENSE = 2**32
+#: Constants that are derived from each other.
+MAX_RECIPE_DEPTH = 32

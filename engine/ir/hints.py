@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from operator import call
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 
-from passlens.engine.errors import IllTyped
 from passlens.engine.ir.attributes import Attributes
 
 _WORDS = {bool: "true or false", int: "an integer", float: "a number", str: "a string", NoneType: "none"}
 _WORDS |= {np.dtype: "an element type"}
+_LISTS = (list, tuple)
 
 
 def attribute_types(kind: type[Attributes]) -> dict[str, Any]:
@@ -28,13 +29,6 @@ def _attribute_types(kind: type[Attributes]) -> dict[str, Any]:
         own = {name: hint for name, hint in inspect.get_annotations(base).items() if name in kind.defaults}
         hints |= get_type_hints(type(base.__name__, (), {"__annotations__": own, "__module__": base.__module__}))
     return {name: hints[name] for name in kind.defaults}
-
-
-def check_attributes(op: Attributes) -> None:
-    """For readers whose files can spell any value. An operator's flag is an integer, and may be given as true."""
-    for name, value in op.attrs.items():
-        if not fits(int(value) if type(value) is bool else value, hint := attribute_types(type(op))[name]):
-            raise IllTyped(f"{name} of {type(op).__name__} must be {describe(hint)}")
 
 
 def describe(hint: Any) -> str:
@@ -52,17 +46,24 @@ def describe(hint: Any) -> str:
 
 
 def fits(value: Any, hint: Any) -> bool:
+    return bool(predicate(hint)(value))
+
+
+@cache
+def predicate(hint: Any) -> Callable[[Any], object]:
+    """Tells the values that a type allows."""
     origin, args = get_origin(hint), get_args(hint)
     if origin is Literal:
-        return value in args
+        return lambda value: value in args
+    if origin not in (Union, UnionType, Mapping, dict, Sequence, tuple, list):
+        kind = int | hint if hint in (int, float) else object if hint is Any else origin or hint
+        return lambda value: isinstance(value, kind) and (type(value) is not bool or hint not in (int, float))
+    tests = [predicate(arg) for arg in args if arg is not ...]
+    first, last = tests[0], tests[-1]
     if origin in (Union, UnionType):
-        return any(fits(value, arg) for arg in args)
+        return lambda value: type(value) in args or any(test(value) for test in tests)
     if origin in (Mapping, dict):
-        return isinstance(value, Mapping) and all(fits(k, args[0]) and fits(v, args[1]) for k, v in value.items())
+        return lambda value: isinstance(value, Mapping) and all(map(first, value)) and all(map(last, value.values()))
     if origin is tuple and args[-1] is not ...:
-        return isinstance(value, list | tuple) and len(value) == len(args) and all(map(fits, value, args))
-    if origin in (Sequence, tuple, list):
-        return isinstance(value, list | tuple) and all(fits(item, args[0]) for item in value)
-    if hint in (int, float):
-        return isinstance(value, int | hint) and not isinstance(value, bool)
-    return hint is Any or isinstance(value, origin or hint)
+        return lambda value: type(value) in _LISTS and len(value) == len(tests) and all(map(call, tests, value))
+    return lambda value: type(value) in _LISTS and all(map(first, value))

@@ -14,7 +14,7 @@ from passlens.engine.ir.types import MAX_RANK, UNSIZED, Container, FunctionType,
 _LONGEST_SIZE, _LONGEST_VALUE = 160, 600
 _LARGEST_SIZE = 2**63 - 1
 # Each node can double a type, so without these a short file could spell a vast one.
-_MAX_TYPE_DEPTH, _MAX_TYPE_PARTS = 100, 1 << 18
+MAX_TYPE_DEPTH, MAX_TYPE_PARTS = 100, 1 << 18
 _UNSIZED_SYMBOL = next(iter(sizes.symbols(UNSIZED)))
 
 
@@ -60,8 +60,8 @@ def name_unknowns(type_: Type, id: int) -> Type:
 def _check_extent(type_: Type) -> None:
     parts = [(type_, 0)]
     for part, depth in parts:
-        if depth > _MAX_TYPE_DEPTH or len(parts) > _MAX_TYPE_PARTS:
-            raise IllTyped(f"a type nests at most {_MAX_TYPE_DEPTH} deep, and holds at most {_MAX_TYPE_PARTS:,} others")
+        if depth > MAX_TYPE_DEPTH or len(parts) > MAX_TYPE_PARTS:
+            raise IllTyped(f"a type nests at most {MAX_TYPE_DEPTH} deep, and holds at most {MAX_TYPE_PARTS:,} others")
         match part:
             case TensorType():
                 shape = part.shape or ()

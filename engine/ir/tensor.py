@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from passlens.engine.errors import ModelError
 from passlens.engine.ir import dtypes
 from passlens.engine.ir.dtypes import Array, DType
 from passlens.engine.ir.kernels import bind_kernel
@@ -65,7 +66,14 @@ class Tensor:
         """The elements, read-only and perhaps unaligned. A recipe is evaluated anew each time."""
         if self.recipe is None:
             return self._array  # type: ignore[return-value]
-        array: Array = np.asarray(self.recipe.evaluate()).view()
+        try:
+            array: Array = np.asarray(self.recipe.evaluate()).view()
+        except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
+            raise ModelError(
+                f"a constant of {self.type} cannot be derived by {self.recipe.op.label}: {error}"
+            ) from error
+        if (array.dtype, array.shape) != (self.dtype, self.shape):
+            raise ModelError(f"a constant of {self.type} came out as {array.dtype}{list(array.shape)}")
         array.flags.writeable = False
         return array
 

@@ -119,7 +119,8 @@ def change_member(draw, data):
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
     name = "run.json" if "run.json" in members else draw.choice(list(members))
-    members[name] = (_change_json if name == "run.json" else _change_header)(draw, members[name])
+    change = draw.choice([_change_json, *[_change_table] * 4]) if name == "run.json" else _change_header
+    members[name] = change(draw, members[name])
     with zipfile.ZipFile(damaged := io.BytesIO(), "w") as archive:
         for name, content in members.items():
             archive.writestr(name, content)
@@ -144,6 +145,39 @@ def _change_json(draw, data):
         holder[key] = draw.randrange(abs(holder[key]) + 3)
     else:
         holder[key] = json.loads(json.dumps(draw.choice([other[other_key], draw.choice(LITERALS)])))
+    return json.dumps(document).encode()
+
+
+def _change_table(draw, data):
+    """Mostly a part of a row for another of its kind, so that each row is well formed though the whole is not."""
+    document = json.loads(data)
+    rows = document["table"]
+
+    def kind(row):
+        return (*row[:1], *(rows[part[0]][0] if type(part) is list else type(part) for part in row[1:3]))
+
+    kinds = list(map(kind, rows))
+    for _ in range(draw.choice([1, 1, 2])):
+        wanted = draw.choice([*kinds, *sorted(set(kinds), key=str) * 5])
+        number = draw.choice([number for number, each in enumerate(kinds) if each == wanted])
+        row = rows[number]
+        if len(row) < 2:
+            continue
+        at, width = draw.randrange(1, len(row)), 1 + (row[0] == "map")
+        if row[0] in ("map", "tuple") and draw.random() < 0.3:
+            at -= (at - 1) % width
+            row[at : at + width] *= draw.choice([0, 2])
+        elif type(row[at]) is int:
+            row[at] = draw.choice(
+                [draw.choice(INTEGERS), row[at] + 1, *draw.choices(range(abs(row[at]) % 99 + 9), k=3)]
+            )
+        elif type(row[at]) is list and draw.random() < 0.9:
+            row[at] = [draw.choice([n for n in range(number) if rows[n][0] == rows[row[at][0]][0]] or [0])]
+        elif row[0] == "op" and at == 1:
+            row[at] = draw.choice(sorted(OPERATORS))
+        else:
+            scalars = [each for each in (*LITERALS, *FLOATS, *STRINGS) if not isinstance(each, list | dict)]
+            row[at] = draw.choice([draw.choice(scalars), [draw.randrange(number + 1)]])
     return json.dumps(document).encode()
 
 

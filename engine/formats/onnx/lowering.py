@@ -37,6 +37,7 @@ from passlens.engine.ir import (
     Type,
     regions,
 )
+from passlens.engine.ir.inference import infer
 from passlens.engine.ops import Foreign, Loop, Repeating, Unknown
 
 #: What a node stands for: a tensor or the like that ONNX can name, a function, or a tuple of these.
@@ -140,7 +141,7 @@ class Lowering:
         condition, *results = ref.node.inputs
         yield condition
         branches, shape = {}, None
-        titles = ref.node.annotations.get("_graphs", ("then", "else"))
+        titles = _titles(ref, "then", "else")
         for key, title, scope, id in zip(("then_branch", "else_branch"), titles, ref.op.scopes, results, strict=True):
             branches[key] = self._graphs[scope] = graph = Graph(title, self._graphs[ref.scope].depth + 1)
             yield id
@@ -201,6 +202,10 @@ class Lowering:
             return op.lower(self.b, *inputs)
         except (Refusal, IllTyped) as error:
             raise ExportError(f"{ref} cannot be written at opset {self.opset} ({error})") from error
+        except (AttributeError, TypeError, LookupError, ValueError, ArithmeticError):
+            # Expansions are written for well-typed nodes, but a branch may hold one that could never run.
+            infer(ref.id, op, ref.input_types, ref.node.name)
+            raise
 
     def _graph_attribute(self, ref: Ref, node: Spelling, key: str) -> Task:
         """Turn the last operand into a graph. That is a copy, since one function may be the body of several loops."""
@@ -209,7 +214,7 @@ class Lowering:
             raise ExportError(f"ONNX has no function values, and the {key} of {ref} is not known")
         with b.inside(ref.scope):
             copy = regions.copy_function(b, function)
-        (title,) = function.node.annotations.get("_graphs", (key,))
+        (title,) = _titles(function, key)
         node.attrs[key] = graph = Graph(title, self._graphs[ref.scope].depth + 1)
         graph.loop = ref.op if ref.is_a(Loop) else None
         yield from self._body(copy, graph)
@@ -263,6 +268,12 @@ class Lowering:
             for i, field in enumerate(type_.fields)
         ]
         return tuple(self._parts(item, item.type) for item in items)
+
+
+def _titles(ref: Ref, *otherwise: str) -> Sequence[str]:
+    """The names that the graphs of a node had in its file."""
+    titles = ref.node.annotations.get("_graphs", ())
+    return titles if len(titles) == len(otherwise) else otherwise
 
 
 def _flat(value: Resolved, user: Ref) -> list[Ref]:

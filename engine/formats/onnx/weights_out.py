@@ -36,8 +36,6 @@ class _Data:
 
     def read(self) -> Any:
         array = self.tensor.array
-        if (array.dtype, array.shape) != (self.tensor.dtype, self.tensor.shape):
-            raise ExportError(f"a constant of {self.tensor.type} came out as {array.dtype}{list(array.shape)}")
         if dtypes.bits(array.dtype) < 8:
             return numpy_helper.from_array(array).raw_data
         return _row_major(array).reshape(-1).view(np.uint8).data

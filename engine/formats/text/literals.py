@@ -18,9 +18,9 @@ import numpy as np
 from lark import Token, Transformer, v_args
 
 from passlens.engine.errors import IllTyped, ModelError
+from passlens.engine.formats import wellformed
 from passlens.engine.formats.text.spelling import KEYWORDS
 from passlens.engine.ir import (
-    ACTIVATIONS,
     ANY,
     OPERATORS,
     Container,
@@ -35,15 +35,11 @@ from passlens.engine.ir import (
     Type,
     dtypes,
     sizes,
-    types,
 )
-from passlens.engine.ir.hints import check_attributes
 
 #: How many elements `random`, `zeros` and `ones` may make in one text.
 MAX_GENERATED = 1 << 27
 _LONGEST_SIZE = 1000
-_DEEPEST_RECIPE = 32
-_MAX_OUTPUTS = 1 << 20
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv}
 _KINDS = {keyword: name for name, keyword in KEYWORDS.items()}
 _MALFORMED = (ValueError, TypeError, OverflowError, ZeroDivisionError)
@@ -102,12 +98,7 @@ def make_operator(name: Token, attrs: dict[str, Any]) -> Operator:
         hint = f"did you mean {nearest[0]}?" if nearest else "a function is called as @name(...)"
         raise error_at(name, f"there is no operator {name[:80]}; {hint}")
     with blaming(name, "operator"):
-        if type(outputs := attrs.get("outputs", 1)) is not int or not 0 <= outputs <= _MAX_OUTPUTS:
-            raise ValueError(f"outputs must be a count of at most {_MAX_OUTPUTS:,}")
-        if attrs.get("activation", "") not in ("", *ACTIVATIONS):
-            raise ValueError(f"activation must be one of {', '.join(ACTIVATIONS)}")
-        check_attributes(op := kind(**attrs))
-        return op
+        return wellformed.operator(kind, attrs)
 
 
 @v_args(inline=True)
@@ -157,8 +148,9 @@ class Literals(Transformer[Token, Any]):
         if any(type(dim) is int and dim < 0 for dim in dims):
             raise error_at(token, "a size cannot be negative; write ? for one that is unknown")
         self._last_type = token
-        dtype = self.dtype(token)
-        return TensorType(dtype, None if dims == ["..."] else tuple(dims), None, _stored_as(quant, dtype))
+        dtype, shape = self.dtype(token), None if dims == ["..."] else tuple(dims)
+        with blaming(token, "type"):
+            return wellformed.tensor_type(TensorType(dtype, shape, None, _stored_as(quant, dtype)))
 
     def tuple_type(self, *fields: Type) -> Type:
         return TupleType(fields)
@@ -212,7 +204,8 @@ class Literals(Transformer[Token, Any]):
         own = [each for each in attributes if each.key[:-1].rstrip() in ("name", "span")]
         fields: dict[str, Any] = {key: str(value) for key, value in keywords(own).items()}
         if annotations := keywords([each for each in attributes if not any(each is field for field in own)]):
-            fields["annotations"] = annotations
+            with blaming(start, "note"):
+                fields["annotations"] = wellformed.notes(annotations)
         return Notes(start, fields)
 
     def operator(self, name: Token, *parts: Any) -> Operator:
@@ -229,7 +222,8 @@ class Literals(Transformer[Token, Any]):
             array = np.array(elements, dtype)
             if not dtypes.is_float(dtype) and dtype.kind != "c" and array.tolist() != given.tolist():
                 raise ValueError("an element is out of range")
-        return Tensor(array, _stored_as(quant, dtype))
+            quant = wellformed.given_type(TensorType(dtype, array.shape, None, _stored_as(quant, dtype))).quant
+        return Tensor(array, quant)
 
     def random(self, *parts: Any) -> Tensor:
         type_: TensorType = parts[-1]
@@ -273,18 +267,14 @@ class Literals(Transformer[Token, Any]):
     def derived(self, type_: TensorType, name: Token, *arguments: Any) -> Tensor:
         op = make_operator(name, keywords(arguments))
         operands = [each if isinstance(each, Tensor) else None for each in arguments if type(each) is not Attribute]
-        tensor = Tensor.derived(op, operands, type_)
         with blaming(name, "derived constant"):
-            given = op.result_type([operand and operand.type for operand in operands])
-            if type_.static_shape is None or types.conflict(given, type_):
-                raise ValueError(f"{name} gives {given}, not {type_}")
-            if tensor.depth > _DEEPEST_RECIPE:
-                raise ValueError(f"it is nested more than {_DEEPEST_RECIPE} deep")
-        return tensor
+            return wellformed.derived(op, operands, type_)
 
     def _static_shape(self, type_: TensorType) -> tuple[int, ...]:
         if type_.static_shape is None:
             raise error_at(self._last_type, f"the sizes of a constant must be numbers, unlike those of {type_}")
+        with blaming(self._last_type, "type"):
+            wellformed.given_type(type_)
         return type_.static_shape
 
     def _generated_shape(self, type_: TensorType) -> tuple[int, ...]:
@@ -298,7 +288,7 @@ class Literals(Transformer[Token, Any]):
 
 
 def _stored_as(quant: Quantisation | None, dtype: DType) -> Quantisation | None:
-    return quant and quant._replace(dtype=dtype)
+    return quant and wellformed.quantisation(quant._replace(dtype=dtype))
 
 
 def _short(dim: Dim) -> Dim:

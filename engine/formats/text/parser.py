@@ -12,6 +12,7 @@ from lark import Token
 
 from passlens.engine import ops  # noqa: F401  (operators are found by name)
 from passlens.engine.errors import IllTyped, ModelError
+from passlens.engine.formats import wellformed
 from passlens.engine.formats.text.literals import Attribute, Notes, blaming, error_at, keywords, make_operator, unquoted
 from passlens.engine.formats.text.outputs import default_outputs
 from passlens.engine.formats.text.syntax import Syntax, syntax_tree
@@ -45,7 +46,6 @@ from passlens.engine.ir import (
     types,
     unwind,
 )
-from passlens.engine.ir.hints import check_attributes
 from passlens.engine.ir.validation import validate
 
 #: How deep expressions and blocks may nest. A chain of lets is no nesting, and nor is one of continuations.
@@ -181,7 +181,7 @@ class _Reader:
 
     def call(self, callee: Syntax, bracket: Token, *arguments: Any) -> Deep[Ref]:
         with blaming(bracket, "call"):
-            check_attributes(op := Call(**keywords(arguments)))
+            op = wellformed.operator(Call, keywords(arguments))
         return self._add(bracket, op, (yield self._values((callee, *arguments))))
 
     def item(self, source: Syntax, index: Token) -> Deep[Ref]:

@@ -1,0 +1,111 @@
+"""Checks for the readers whose files can spell any value of the IR: its text, and saved runs.
+
+Each returns its value, or raises a ValueError or an IllTyped, which the reader reports at its place.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from passlens.engine.formats import limits
+from passlens.engine.ir import ACTIVATIONS, DType, Operator, Quantisation, Tensor, TensorType, dtypes, sizes, types
+from passlens.engine.ir.hints import attribute_types, describe, fits
+from passlens.engine.ir.inference import MAX_TYPE_PARTS
+
+#: The annotations that something computes with. Any other is only shown.
+_ANNOTATIONS = {
+    "_doc_string": str,
+    "_graphs": Sequence[str],
+    "_metadata": Sequence[tuple[str, str]],
+    "_outputs": Sequence[str],
+    "compiler": str,
+    "device": str,
+    "memory_scope": str,
+    "scratch_bytes": float,
+}
+# Decoding one bit into a float64 makes weights this much larger.
+_MOST_GROWTH = 64
+
+
+def operator(kind: type[Operator], attrs: Mapping[str, Any]) -> Operator:
+    op = kind(**attrs)
+    _check_values(op.attrs, attribute_types(kind), f" of {kind.name}")
+    if not 0 <= op.outputs <= MAX_TYPE_PARTS:
+        raise ValueError(f"outputs must be a count of at most {MAX_TYPE_PARTS:,}")
+    if op.activation and op.activation not in ACTIVATIONS:
+        raise ValueError(f"activation must be one of {', '.join(ACTIVATIONS)}")
+    if op.quant:
+        quantisation(op.quant)
+    return op
+
+
+def notes(given: Mapping[str, Any]) -> Mapping[str, Any]:
+    _check_values(given, _ANNOTATIONS, "")
+    return given
+
+
+def _check_values(values: Mapping[str, Any], hints: Mapping[str, Any], owner: str) -> None:
+    for name, value in values.items():
+        # A flag is an integer, and may be given as true.
+        if name in hints and not fits(int(value) if type(value) is bool else value, hints[name]):
+            raise ValueError(f"{name}{owner} must be {describe(hints[name])}")
+
+
+def quantisation(quant: Quantisation) -> Quantisation:
+    if not fits((quant.dtype, quant.axis), tuple[DType, int | None]):
+        raise ValueError("it needs an element type, and a number for its axis")
+    if not quant.scale or len(quant.scale) != len(quant.zero_point) or (quant.axis is None and quant.scale[1:]):
+        raise ValueError("it needs one scale and one zero point, or an axis and a list of each")
+    low, high = dtypes.integer_range(quant.dtype) if dtypes.is_integer(quant.dtype) else (0, 0)
+    if not all(0 <= step < math.inf for step in quant.scale) or not all(low <= at <= high for at in quant.zero_point):
+        raise ValueError("a scale or a zero point is out of range")
+    return quant
+
+
+def tensor_type(type_: TensorType) -> TensorType:
+    """Of any value, even one in a branch that cannot run."""
+    dtype, shape, values, quant = type_
+    if shape and (len(shape) > types.MAX_RANK or any(type(dim) is int and dim >= 2**63 for dim in shape)):
+        raise ValueError(f"a tensor has at most {types.MAX_RANK} axes, each shorter than 2**63")
+    if values is not None:
+        kinds = (int, float if dtypes.is_float(dtype) else sizes.Expr)
+        if len(values) != type_.size or not all(value is None or isinstance(value, kinds) for value in values):
+            raise ValueError(f"these are not the elements of {type_}")
+    if quant and quant.dtype != dtype:
+        raise ValueError(f"{type_} is quantised as another element type")
+    return type_
+
+
+def given_type(type_: TensorType) -> TensorType:
+    """Of a constant or an input."""
+    _, shape, _, quant = tensor_type(type_)
+    if any(type(dim) is int and dim < 0 for dim in shape or ()):
+        raise ValueError("a size cannot be negative")
+    if quant and (axis := quant.axis) is not None and shape is not None:
+        channels = len(quant.scale)
+        if not 0 <= axis < len(shape) or (channels > 1 and sizes.differ(shape[axis], channels)):
+            raise ValueError(f"{type_} does not have {channels} channels on axis {axis}, one for each scale")
+    return type_
+
+
+def derived(op: Operator, operands: Sequence[Tensor | None], type_: TensorType) -> Tensor:
+    if not op.computes:
+        raise ValueError(f"no constant is derived by {op.label}")
+    tensor = Tensor.derived(op, operands, type_)
+    # Without operands it stands for weights that were not found, of which only the type is known.
+    given = op.result_type([operand and operand.type for operand in operands]) if operands else type_
+    if given_type(type_).static_shape is None or types.conflict(given, type_):
+        raise ValueError(f"{op.label} gives {given}, not {type_}")
+    if tensor.depth > limits.MAX_RECIPE_DEPTH:
+        raise ValueError(f"constants are derived from each other more than {limits.MAX_RECIPE_DEPTH} deep")
+    size = tensor.size * tensor.dtype.itemsize
+    if operands and size > limits.MAX_DENSE and size > _MOST_GROWTH * _stored_bytes(tensor):
+        raise ValueError(f"a derived constant of {type_} takes more than {limits.MAX_DENSE >> 30} GB")
+    return tensor
+
+
+def _stored_bytes(tensor: Tensor) -> int:
+    operands = tensor.recipe.operands if tensor.recipe else ()
+    return sum(_stored_bytes(operand) for operand in operands if operand) if operands else tensor.nbytes
