@@ -12,7 +12,8 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
-from passlens.engine.errors import PassError
+from passlens.engine.debug.progress import is_cancelled
+from passlens.engine.errors import Cancelled, PassError
 from passlens.engine.ir import Module
 from passlens.engine.ir.validation import validate
 from passlens.engine.rewrite import Fidelity, Rewriter, Rule, RulePass
@@ -20,6 +21,10 @@ from passlens.engine.rewrite.patterns import Miss
 
 #: How long a rule may take at one node, and a rule file to load.
 TIME_LIMIT = 10.0  # seconds
+
+
+class StuckRule(PassError):
+    """A rule ran out of time. It would at the next node too, so it is not tried there."""
 
 
 class UserRules(RulePass):
@@ -97,7 +102,8 @@ class _Guarded(Rule):
         except (PassError, SystemExit, _OutOfTime) as error:
             cause = error.__cause__ or error
             failed = f"the rule {self.name} failed at {module[root]}"
-            raise PassError(f"{failed} ({_place(cause, file)}): {_described(cause)}") from cause
+            kind = StuckRule if isinstance(cause, _OutOfTime) else PassError
+            raise kind(f"{failed} ({_place(cause, file)}): {_described(cause)}") from cause
 
 
 class _OutOfTime(BaseException):
@@ -106,11 +112,11 @@ class _OutOfTime(BaseException):
 
 @contextmanager
 def _time_limit(file: str) -> Iterator[None]:
-    """Raise from the next line of `file` that runs after the limit. Unlike a signal, this works in any thread."""
-    deadline = time.monotonic() + TIME_LIMIT
+    """Raise from the next line of `file` after the limit or Cancel. Signals would need the main thread."""
+    deadline, cancelled = time.monotonic() + TIME_LIMIT, is_cancelled.get()
 
     def on_line(frame: FrameType, event: str, _: object) -> Any:
-        if time.monotonic() > deadline:
+        if time.monotonic() > deadline or cancelled():
             raise _OutOfTime
         return on_line
 
@@ -124,6 +130,10 @@ def _time_limit(file: str) -> Iterator[None]:
     sys.settrace(on_call)
     try:
         yield
+    except _OutOfTime:
+        if cancelled():
+            raise Cancelled("your rules were cancelled") from None
+        raise
     finally:
         sys.settrace(outer)
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from passlens.engine.debug.node_lookup import NodeLike, find_node
 from passlens.engine.debug.pipelines import RulesLike, as_rules
-from passlens.engine.debug.user_rules import UserRules
+from passlens.engine.debug.user_rules import StuckRule, UserRules
 from passlens.engine.errors import PassError
 from passlens.engine.ir import OPERATORS, Module, Ref
 from passlens.engine.ir.conditions import Condition, checklist
@@ -173,6 +173,8 @@ def _attempts(rule: Rule, pass_name: str, module: Module, root: Ref, memo: dict[
     misses: list[Miss] = []
     try:
         staged = rule.attempt(module, root.id, memo, misses)
+    except StuckRule:
+        raise
     except PassError as error:
         yield Attempt(rule, pass_name, root, (root,), (), Condition("the rule does not raise", found=error), True)
         return

@@ -6,6 +6,7 @@ from unittest.mock import patch
 import pytest
 
 from passlens.engine import formats
+from passlens.engine.debug import user_rules
 from passlens.engine.debug.peaks import Peaks
 from passlens.engine.debug.run import Run
 from passlens.engine.debug.sources import open_run
@@ -31,12 +32,12 @@ def gate():
 
 @pytest.fixture
 def held_run(opened, gate):
-    """A session whose run is held at its first rewrite."""
+    """A session whose run is held at its second rewrite."""
 
     @rule(op.Identity("x"))
     def held(x):
         """It waits for the test."""
-        return gate.holding(lambda: x)()
+        return gate.holding(lambda: x)() if "layers.1" in x.node.name else x
 
     session = opened("example:convnet", "none")
     session.open(Opening(layers(3), held))
@@ -194,6 +195,28 @@ def test_a_rule_that_raises_in_its_preview_is_reported_and_can_be_mended(opened,
     file.write_text(RULE.format("return x  # mended"))
     session.rules.reload_if_saved()
     assert "1 match" in page_text(session.play("dismiss").inspector.page)
+
+
+def test_a_rule_that_loops_is_stopped_by_cancel_and_previewed_only_once(opened, tmp_path, monkeypatch):
+    monkeypatch.setattr(user_rules, "TIME_LIMIT", 0.05)
+    (file := tmp_path / "rules.py").write_text(RULE.format("while True: pass"))
+    session = opened(layers(500), "none").play(f"load_rules {file}")
+    assert "does it loop for ever" in page_text(session.inspector.page)
+    monkeypatch.setattr(user_rules, "TIME_LIMIT", 60)
+    session.play("tab node").do("apply_rules")
+    session.play_until(lambda: session.jobs.status)
+    session.do("stop")
+    session.play_until(lambda: not session.jobs.running("run"))
+    assert session.notice.text == "your rules were cancelled"
+
+
+def test_a_mended_rule_lands_on_its_first_rewrite(opened, tmp_path):
+    (file := tmp_path / "rules.py").write_text(RULE.format("raise KeyError"))
+    session = opened(layers(1), "none").play(f"load_rules {file}", "apply_rules")
+    file.write_text(RULE.format("return x"))
+    session.rules.reload_if_saved()
+    session.wait()
+    assert (session.step, session.notice.text[:9]) == (1, "1 rewrite")
 
 
 def test_the_log_does_not_grow_without_end(opened):

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from PySide6.QtCore import Qt
-from PySide6.QtGui import QKeyEvent, QTextCursor
+from PySide6.QtCore import QProcess, Qt, QUrl
+from PySide6.QtGui import QDesktopServices, QKeyEvent, QTextCursor
 from PySide6.QtWidgets import QDialog, QFileDialog, QInputDialog, QLineEdit, QListWidget, QListWidgetItem, QWidget
 
 from passlens.engine.view import commands
 from passlens.workbench.app.controls import code_view, column, label, styled
 from passlens.workbench.app.link import Link
 from passlens.workbench.app.panels import PageView
+
+#: These desktops may answer a request to open a Python file by running it.
+_TEXT_EDITORS = {"win32": ["notepad"], "darwin": ["open", "-t"]}
 
 
 def present(dialog: QDialog) -> None:
@@ -99,6 +104,13 @@ def show_source(parent: QWidget, file: Path, line: int) -> None:
     _show(parent, f"{file}:{line}", code, 940)
     code.setTextCursor(QTextCursor(code.document().findBlockByNumber(line - 1)))
     code.verticalScrollBar().setValue(line - 2)
+
+
+def edit_file(path: str) -> None:
+    if editor := _TEXT_EDITORS.get(sys.platform):
+        QProcess.startDetached(editor[0], [*editor[1:], os.path.abspath(path)])
+    else:
+        QDesktopServices.openUrl(QUrl.fromLocalFile(os.path.abspath(path)))
 
 
 def _show(parent: QWidget, title: str, content: QWidget, width: int) -> None:

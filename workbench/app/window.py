@@ -6,8 +6,8 @@ import os
 from functools import partial
 from pathlib import Path
 
-from PySide6.QtCore import QByteArray, QSettings, Qt, QUrl
-from PySide6.QtGui import QAction, QCloseEvent, QDesktopServices, QDragEnterEvent, QDropEvent, QKeyEvent
+from PySide6.QtCore import QByteArray, QSettings, QSize, Qt
+from PySide6.QtGui import QAction, QCloseEvent, QDragEnterEvent, QDropEvent, QKeyEvent
 from PySide6.QtWidgets import QApplication, QMainWindow, QMenu, QSplitter, QStackedWidget, QWidget
 
 from passlens.engine.view import wording
@@ -117,20 +117,21 @@ class Window(QMainWindow):
                 self.close()
 
     def _lay_out(self) -> None:
+        settings, size = self._settings, QSize(1366, 768)
+        if settings:
+            screen = self.screen().availableSize()
+            size = size.expandedTo(screen * 0.8).boundedTo(screen)
+        self.resize(size)
         heading = panel(row(label("Passes", "strong"), margins=(12, 7, 0, 8)), "bar")
-        down = _splitter(Qt.Orientation.Vertical, {self.graph: 540, self.charts: 160}, self.graph)
-        across = _splitter(
-            Qt.Orientation.Horizontal, {panel(column(heading, self.passes)): 264, down: 800, self.inspector: 300}, down
-        )
+        passes = panel(column(heading, self.passes))
+        left, right, low = max(size.width() // 6, 264), max(size.width() // 5, 300), max(size.height() // 5, 160)
+        down = _splitter(Qt.Orientation.Vertical, {self.graph: 540, self.charts: low}, self.graph)
+        across = _splitter(Qt.Orientation.Horizontal, {passes: left, down: 800, self.inspector: right}, down)
         self._splitters = {"across": across, "down": down}
         self._screens = QStackedWidget()
         self._screens.addWidget(across)
         self.setCentralWidget(panel(column(self.tools, self._screens, self.notice, self.status, grows=self._screens)))
-        self.resize(1366, 768)
-        if settings := self._settings:
-            self.resize(
-                self.size().expandedTo(self.screen().availableSize() * 0.8).boundedTo(self.screen().availableSize())
-            )
+        if settings:
             self.restoreGeometry(settings.value("geometry", QByteArray()))  # type: ignore[arg-type]
             for name, splitter in self._splitters.items():
                 splitter.restoreState(settings.value(name, QByteArray()))  # type: ignore[arg-type]
@@ -211,7 +212,7 @@ class Window(QMainWindow):
                 line, _, file = argument.partition(":")
                 dialogs.show_source(self, Path(file), int(line))
             case "edit_file":
-                QDesktopServices.openUrl(QUrl.fromLocalFile(argument))
+                dialogs.edit_file(argument)
             case "save_png":
                 save_png(self.graph.canvas.grab(), Path(argument))
                 self.session.say(Notice(f"Wrote the picture to {argument}", "good"))

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any, NamedTuple, TypeVar
 
+from passlens.engine.debug.progress import is_cancelled
 from passlens.engine.errors import Cancelled, PasslensError
 
 T = TypeVar("T")
@@ -101,6 +102,7 @@ class Jobs:
         def run() -> None:
             has_turn = turn.acquire(timeout=-1 if must_finish else _WAITS_ITS_TURN)
             began = time.monotonic()
+            is_cancelled.set(lambda: job.cancelled and not must_finish)
             try:
                 job.check()
                 self._finished.append((key, job, done, work(job)))

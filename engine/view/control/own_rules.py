@@ -91,7 +91,7 @@ class OwnRules:
             ]
             parent, shared = old.forked_from or (None, 0)
             again = parent.fork(shared, passes) if parent else Run(old.start, Pipeline(passes), old.skipped, old.title)
-            self._rerun(again, session.step, shared)
+            self._rerun(again, session.step + (len(old) == shared == session.step), shared)  # to its first rewrite
         else:
             session.inspector.show("rules")
             loaded = f"Loaded {wording.count(len(rules.rules), 'rule')}; nothing is applied yet."

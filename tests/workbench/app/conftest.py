@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QApplication, QLineEdit, QMenu, QPushButton
 
 from passlens.engine.view.drawing.layout.graphviz_process import GRAPHVIZ
 from passlens.engine.view.session import Session
+from passlens.workbench.app import dialogs
 from passlens.workbench.app.window import Window
 from support.viewing import on_screen, pick_of
 
@@ -129,6 +130,7 @@ def settings(tmp_path):
 def edited(monkeypatch):
     """The files that the app asked the desktop to open."""
     files = []
+    monkeypatch.setattr(dialogs, "_TEXT_EDITORS", {})
     monkeypatch.setattr(QDesktopServices, "openUrl", lambda url: files.append(url.toLocalFile()))
     return files
 

@@ -1,14 +1,17 @@
 import threading
+from unittest.mock import patch
 
+import pytest
 from PySide6.QtCore import QPoint, QPointF, Qt
 from PySide6.QtGui import QColor, QImage, QWheelEvent
 from PySide6.QtWidgets import QApplication, QLabel
 
+from passlens.engine import formats
 from passlens.engine.debug.sources import samples
 from passlens.engine.rewrite import op, rule
 from passlens.engine.view.control.opening import Opening
 from passlens.engine.view.theme import DARK, LIGHT
-from support.viewing import layers
+from support.viewing import Gate, layers
 
 CONTROL, SHIFT = Qt.KeyboardModifier.ControlModifier, Qt.KeyboardModifier.ShiftModifier
 LEFT, PLAIN = Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
@@ -132,3 +135,16 @@ def test_long_work_shows_progress_and_can_be_cancelled_or_closed_on(new_user):
             assert ("cancelled" in user.notice, 0 < user.session.length < 200) == (True, True)
         user.window.close()
         assert user.session.jobs.join(0)
+
+
+@pytest.mark.parametrize("is_writable", [True, False])
+def test_closing_waits_for_a_file_and_stays_if_it_cannot_be_written(user, tmp_path, is_writable):
+    open_in(user, "example:convnet")
+    path, gate = tmp_path / ("" if is_writable else "missing") / "out.onnx", Gate()
+    with patch.object(formats, "save", gate.holding(formats.save)):
+        user.window.command("export_result", str(path))
+        gate.reach(user.session)
+    assert not user.window.close()
+    gate.open()
+    user.qtbot.waitUntil(lambda: "cannot write" in user.notice or not user.window.isVisible(), timeout=30_000)
+    assert (path.exists(), user.window.isVisible()) == (is_writable, not is_writable)
