@@ -11,6 +11,8 @@ inlined, and after a write through a reference that could be any.
 
 Inlining a recursive function may never end. It is done only while some argument is known, which might stop the
 recursion, and only so deep. One budget of steps bounds all inlining, as two calls in a body double the work each time.
+It goes to `main` first, then to what that still calls. The functions left over share a little of it: in a chain of
+calls, each would otherwise take in all that follow it.
 """
 
 from __future__ import annotations
@@ -19,7 +21,9 @@ from contextlib import suppress
 
 from passlens.engine.analysis.abstract_evaluation import Cell, Closure, Evaluator, Frame, Value
 from passlens.engine.analysis.bindings import is_sealed, open_functions
+from passlens.engine.analysis.calls import globals_in
 from passlens.engine.ir import (
+    MAIN,
     Deep,
     FunctionType,
     Item,
@@ -42,6 +46,7 @@ from passlens.engine.rewrite import Pass
 MAX_UNROLLING = 256
 # Folding may make a constant larger than its operands only up to this many bytes.
 _MAX_GROWTH = 1 << 20
+_STEPS_FOR_THE_UNREACHED = 2000
 
 
 class PartialEval(Pass):
@@ -59,10 +64,22 @@ class PartialEval(Pass):
 
     def transform(self, module: Module) -> None:
         evaluator = _PartialEvaluator(module.copy())
-        for function in open_functions(evaluator.source):
-            b = Transaction(module, "evaluate_function", function)
-            b.replace(function, unwind(evaluator.rebuild(b, function)))
-            b.commit()
+        waiting = {function.id: function for function in open_functions(evaluator.source)}
+
+        def evaluate(id: int) -> None:
+            if function := waiting.pop(id, None):
+                b = Transaction(module, "evaluate_function", function)
+                b.replace(function, unwind(evaluator.rebuild(b, function)))
+                b.commit()
+
+        reached, seen = [MAIN], {MAIN}
+        for name in reached:
+            evaluate(module.functions[name])
+            reached += (named := [each for each in globals_in(module, module.functions[name]) if each not in seen])
+            seen.update(named)
+        evaluator.steps_left = min(evaluator.steps_left, _STEPS_FOR_THE_UNREACHED)
+        for id in list(waiting):
+            evaluate(id)
 
 
 class _PartialEvaluator(Evaluator):
