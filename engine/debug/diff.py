@@ -8,7 +8,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from passlens.engine.ir import Const, Module, Node, Ref, Rewrite, Tensor, TensorType, dtypes
-from passlens.engine.ir.module import is_counted
+from passlens.engine.ir.module import is_counted, post_order
 
 _SHOWN_VALUES = 6
 
@@ -68,12 +68,12 @@ class Diff:
         ]
 
     def entries(self) -> list[Entry]:
-        """The removed, changed and added nodes, each in post-order. Constants show as changes of their readers."""
-        old = [ref for ref in self.before if is_counted(ref.node)]
+        """The removed, changed and added nodes, operands first. Constants show as changes of their readers."""
+        old = _operands_first(self.before, self.removed.union(self.changed))
         return [
             *(Entry("-", ref) for ref in old if ref.id in self.removed),
             *(self._changed(ref) for ref in old if ref.id in self.changed),
-            *(Entry("+", ref) for ref in self.after if ref.id in self.added and is_counted(ref.node)),
+            *(Entry("+", ref) for ref in _operands_first(self.after, self.added)),
         ]
 
     def _changed(self, old: Ref) -> Entry:
@@ -84,6 +84,12 @@ class Diff:
     def __repr__(self) -> str:
         lines = [str(entry) for entry in self.entries()] or ["no node changed"]
         return "\n".join(lines + ["(matches are inferred)"] * self.inferred)
+
+
+def _operands_first(module: Module, ids: frozenset[int]) -> list[Ref]:
+    """The nodes that count among these, in the order of their file but for that."""
+    nodes = {id: module.nodes[id] for id in sorted(ids)}
+    return [module[id] for id in post_order(nodes, nodes) if is_counted(nodes[id])]
 
 
 class Entry(NamedTuple):
