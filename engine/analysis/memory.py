@@ -123,10 +123,7 @@ class Memory:
 
     @cached_property
     def weights(self) -> Amount:
-        """The stored bytes of all constants, and of the defaults of inputs."""
-        ops = (node.op for node in self.module.nodes.values())
-        tensors = [op.tensor if type(op) is Const else op.default for op in ops if type(op) in (Const, Var)]  # type: ignore[attr-defined]
-        return Amount(sum({id(tensor): tensor.nbytes for tensor in tensors if tensor}.values()))
+        return Amount(weight_bytes(self.module))
 
     def output(self, id: int) -> Amount:
         """The bytes of a node's result."""
@@ -292,6 +289,13 @@ class Memory:
         own = takewhile(lambda buffer: buffer.node == id, reversed(curve.buffers))
         total = reduce(Amount.plus, (buffer.amount for buffer in own), Amount(0))
         self._called += [(body, total) for body in first_run]
+
+
+def weight_bytes(module: Module) -> int:
+    """The stored bytes of all constants, and of the defaults of inputs."""
+    ops = (node.op for node in module.nodes.values())
+    tensors = [op.tensor if type(op) is Const else op.default for op in ops if type(op) in (Const, Var)]  # type: ignore[attr-defined]
+    return sum({id(tensor): tensor.nbytes for tensor in tensors if tensor}.values())
 
 
 def _flattened(held: Any) -> Iterator[Buffer | Curve]:

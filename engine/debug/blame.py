@@ -8,6 +8,7 @@ accounts for the error.
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from passlens.engine.analysis.calls import callees_first
 from passlens.engine.debug.comparison import MODEL_TOLERANCE, compare, tolerance_for
 from passlens.engine.debug.diff import Diff
 from passlens.engine.debug.fingerprints import Fingerprint, FingerprintIndex, fingerprint
+from passlens.engine.debug.shelf import Shelf
 from passlens.engine.debug.trial import Trial
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute import output_names
@@ -36,15 +38,15 @@ _SEARCHES_FOR_KIN = 200
 class _Observation:
     """A run of one model. A node that runs often is taken on its first turn, before a fault has come round again.
 
-    With a `guide`, each value that is near one of the guide's is replaced by it, so that no rounding adds up.
+    Its values are put on the `shelf`, if there is one. With a `guide`, whose values lie there already, each value that
+    is near one of those is replaced by it, so that no rounding adds up.
     """
 
-    def __init__(self, trial: Trial, module: Module, keep: bool = False, guide: _Observation | None = None) -> None:
+    def __init__(self, trial: Trial, step: int, shelf: Shelf | None = None, guide: _Observation | None = None) -> None:
         self.prints: dict[int, Fingerprint] = {}
         self.ran: set[int] = set()
-        self._values: dict[int, Array] = {}
-        self._keep, self._guide = keep, guide
-        self.outputs = trial.execute(module, self._note)
+        self._shelf, self._guide = shelf, guide
+        self.outputs = trial.execute(step, self._note)
 
     @cached_property
     def index(self) -> FingerprintIndex:
@@ -56,12 +58,13 @@ class _Observation:
         if found is None:
             return None
         self.prints[id] = found
-        if self._keep:
-            self._values[id] = value
+        if self._shelf is None:
+            return None
         if self._guide is None:
+            self._shelf[id] = value
             return None
         distance, nearest = self._guide.index.nearest(found)
-        twin = self._guide._values[nearest] if distance <= _GUIDED_TOLERANCE else None
+        twin = self._shelf[nearest] if distance <= _GUIDED_TOLERANCE else None
         return twin.reshape(value.shape) if twin is not None and twin.dtype == value.dtype else None
 
 
@@ -72,8 +75,9 @@ def first_wrong_node(trial: Trial, step: Step) -> Ref | None:
     its operands are right.
     """
     after, is_chaotic = step.after, trial.sensitivity(step.number - 1) > _GUIDED_TOLERANCE
-    theirs = _Observation(trial, step.before, keep=is_chaotic)
-    ours = _Observation(trial, after, guide=theirs if is_chaotic else None)
+    with Shelf() if is_chaotic else nullcontext() as shelf:
+        theirs = _Observation(trial, step.number - 1, shelf)
+        ours = _Observation(trial, step.number, shelf, guide=theirs)
     expected, found = theirs.outputs, ours.outputs
     if isinstance(expected, ExecutionError) or isinstance(found, ExecutionError):
         unreached = (ref for ref in after if is_counted(ref.node) and ref.id not in ours.ran)

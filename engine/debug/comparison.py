@@ -31,6 +31,9 @@ class Status(Enum):
     DIFFERS = "differs"
 
 
+_BADNESS = {status: rank for rank, status in enumerate(Status)}
+
+
 class Mismatch(NamedTuple):
     """The worst element of a value. With no `position`, the types or shapes differ, and the error is infinite."""
 
@@ -84,7 +87,7 @@ def not_checked(reason: object) -> Verdict:
 
 def worst_of(verdicts: Iterable[Verdict]) -> Verdict:
     """The verdict on several values, all of which count."""
-    return max(verdicts, key=lambda verdict: (list(Status).index(verdict.status), verdict.error), default=EXACT)
+    return max(verdicts, key=lambda verdict: (_BADNESS[verdict.status], verdict.error), default=EXACT)
 
 
 def over_feeds(verdicts: Iterable[Verdict]) -> Verdict:
@@ -176,15 +179,18 @@ def _compare_elements(name: str, expected: Array, found: Array, tolerance: float
 
 
 def _float_errors(expected: Array, found: Array) -> Array:
-    if expected.dtype.itemsize < 4:
+    dtype = expected.dtype
+    if dtype.itemsize < 4:
         expected, found = expected.astype(np.float32), found.astype(np.float32)
     sizes, errors = np.abs(expected), np.abs(found - expected)
+    # Below the smallest normal number, a rounding no longer shrinks with the value.
+    floor = float(np.finfo(dtype if dtype == dtypes.FLOAT16 else expected.dtype).smallest_normal)
     if sizes.max() < SENTINEL and np.isfinite(errors.max()):
-        sizes += _scale(sizes)
+        sizes += max(_scale(sizes), floor)
         return np.divide(errors, sizes, out=errors)
     finite = np.isfinite(expected) & np.isfinite(found)
     ordinary = sizes[sizes < SENTINEL]
-    sizes += _scale(ordinary if ordinary.any() else sizes[finite])
+    sizes += max(_scale(ordinary if ordinary.any() else sizes[finite]), floor)
     same = (expected == found) | (np.isnan(expected) & np.isnan(found))
     return np.where(same, 0, np.where(finite, np.nan_to_num(errors / sizes, nan=np.inf), np.inf))
 

@@ -16,6 +16,7 @@ from passlens.engine.debug.pipelines import has_user_rules
 from passlens.engine.debug.progress import Progress, silent
 from passlens.engine.debug.trial import Trial, trials_of
 from passlens.engine.debug.verdicts import verdicts_of
+from passlens.engine.execute import Program
 from passlens.engine.ir import Ref
 from passlens.engine.rewrite import LOSSY
 
@@ -68,7 +69,8 @@ def verify(run: Run, inputs: Inputs = None, progress: Progress = silent, exporte
     verdict = _search(trials, progress, every_step=has_user_rules(run.pipeline)).verdict
     if not exported or verdict.differs:
         return verdict
-    written = formats.as_exported(run.result)
+    trials[0].programs.release()
+    written = Program(formats.as_exported(run.result))
     own = over_feeds(trial.judge(len(run), trial.execute(written)) for trial in trials)
     if own.differs:
         return own.noting("no rewrite causes it, but writing the result as ONNX does")
@@ -80,10 +82,11 @@ def find_culprit(run: Run, inputs: Inputs = None, progress: Progress = silent) -
 
 
 def _search(trials: list[Trial], progress: Progress, every_step: bool) -> Finding:
-    run, outcomes = trials[0].run, list[Verdict]()
-    for trial in trials:
-        progress(len(outcomes), len(trials))
-        outcomes.append(trial.between(0, len(run)))
+    run = trials[0].run
+    for done, (step, trial) in enumerate(product((0, len(run)), trials)):  # a step is planned once for all feeds
+        progress(done, 2 * len(trials))
+        trial.outputs(step)
+    outcomes = [trial.between(0, len(run)) for trial in trials]
     verdict = over_feeds(outcomes)
     # Outputs that are saturated, or that move widely under rounding alone, could hide a fault.
     is_blunt = bool(verdict.reason) or all(is_saturated(trial.outputs(0)) for trial in trials)

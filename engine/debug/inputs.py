@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,12 +12,14 @@ import numpy as np
 from passlens.engine.analysis.amounts import input_symbols
 from passlens.engine.debug.input_uses import Use, use_of
 from passlens.engine.errors import ExecutionError, NoKernel
-from passlens.engine.execute import checked_feed, prepare
+from passlens.engine.execute import Program, checked_feed
 from passlens.engine.ir import Array, Container, Module, Ref, TensorType, TupleType, Type, dtypes, sizes, types
 
 Feed: TypeAlias = Mapping[str, Any]
 #: One feed, several, the path of an .npz file, or None for seeded ones.
 Inputs: TypeAlias = Feed | Sequence[Feed] | str | os.PathLike[str] | None
+#: Runs the model on a feed and gives its outputs, or raises an ExecutionError.
+Attempt: TypeAlias = Callable[[Feed], Mapping[str, Any]]
 
 _MAX_TRIED_ELEMENTS = 1 << 24
 _MAX_DRAWN_ELEMENTS = 1 << 30
@@ -37,9 +39,9 @@ class _Style(NamedTuple):
 _STYLES = (_Style(2, 7, 1), _Style(1, 18, 1), _Style(3, 1, 4))
 
 
-def as_feeds(module: Module, inputs: Inputs) -> list[Feed]:
+def as_feeds(module: Module, inputs: Inputs, attempt: Attempt | None = None) -> list[Feed]:
     if inputs is None:
-        return list(seeded_feeds(module, len(_STYLES)))
+        return list(seeded_feeds(module, len(_STYLES), attempt=attempt))
     if isinstance(inputs, str | os.PathLike):
         from passlens.engine.debug.archives import read_feed
 
@@ -63,21 +65,21 @@ def sizes_of(module: Module, feed: Feed) -> dict[str, int]:
     return found
 
 
-def seeded_feeds(module: Module, count: int = 1, seed: int = 0) -> list[dict[str, Any]]:
+def seeded_feeds(module: Module, count: int = 1, seed: int = 0, attempt: Attempt | None = None) -> list[dict[str, Any]]:
     """Feeds whose values suit each input's type and use, at different sizes where the model leaves them open.
 
     Sizes are found by trying them. If the model runs on none, the first that were tried are returned.
     """
     inputs = [(ref, use_of(ref)) for ref in module.inputs if ref.op.default is None]
     is_plain = all(_is_static_float(ref.type) for ref, _ in inputs)
-    feeds = []
+    attempt, feeds = attempt or Program(module).run, []
     for number in range(count):
         candidates = (
             _Drawing(number, bound, mild, np.random.default_rng([seed, number])).feed(inputs)
             for mild in (False, True)
             for bound in _sizes_to_try(module, _STYLES[number % len(_STYLES)])
         )
-        feeds.append(next(candidates) if is_plain else _first_that_runs(module, candidates))
+        feeds.append(next(candidates) if is_plain else _first_that_runs(attempt, candidates))
     return feeds
 
 
@@ -85,17 +87,13 @@ def _is_static_float(type_: Type) -> bool:
     return isinstance(type_, TensorType) and type_.static_shape is not None and dtypes.is_float(type_.dtype)
 
 
-def _first_that_runs(module: Module, candidates: Iterator[dict[str, Any]]) -> dict[str, Any]:
+def _first_that_runs(attempt: Attempt, candidates: Iterator[dict[str, Any]]) -> dict[str, Any]:
     """One that gives empty results tests little, so it is taken only if no other runs."""
     first, runs = None, None
-    try:
-        program = prepare(module)
-    except ExecutionError:
-        return next(candidates)
     for feed in candidates:
         first = feed if first is None else first
         try:
-            results = program.run(feed)
+            results = attempt(feed)
         except (ExecutionError, MemoryError) as error:
             if isinstance(error.__cause__, NoKernel):  # other sizes would only take longer to get there
                 break

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from passlens.engine.analysis.effects import has_effect
 from passlens.engine.debug.diff import reads_the_same
-from passlens.engine.ir import FunctionType, Let, Module, Node, Rewrite, Var
+from passlens.engine.ir import Fn, FunctionType, Let, Module, Node, Rewrite, Scope, Structure, Var
+from passlens.engine.ir.transaction import WIDE
 
 
 class Region(NamedTuple):
@@ -53,6 +54,30 @@ class Region(NamedTuple):
     def upstream(self, rewrite: Rewrite) -> set[int]:
         """The nodes before the rewrite whose values follow from one another, as the rule saw them."""
         return {*rewrite.matched, *self.results, *self.results.values(), *self.changed, *rewrite.removed}
+
+    def needs(self, rewrite: Rewrite, before: Module, after: Module) -> set[int]:
+        """The values that a check may read. The operands of a wide node that stays as it is are too many to list."""
+        own = self.upstream(rewrite)
+        run = [
+            id for id in own if id in rewrite.before or (id in before.nodes and len(before.nodes[id].inputs) <= WIDE)
+        ]
+        return own | _read_by(before, run) | _read_by(after, run)
+
+
+def _read_by(module: Module, ids: list[int]) -> set[int]:
+    """The operands of some nodes, and all that their branches and bodies read."""
+    nodes, found, opened = module.nodes, set[int](), set[Scope]()
+    pending = [id for id in ids if id in nodes]
+    while pending:
+        node = nodes[pending.pop()]
+        if isinstance(node.op, Structure):
+            opened.update(node.op.scopes)
+        for id in node.inputs:
+            if id and id not in found and (source := nodes[id]).scope is not None:
+                found.add(id)
+                if source.scope in opened or type(source.op) is Fn:
+                    pending.append(id)
+    return found
 
 
 def _is_ordered(module: Module, node: Node) -> bool:

@@ -212,9 +212,10 @@ class Run:
 
     def verdicts(self, inputs: Inputs = None, progress: Progress = silent) -> dict[int, Verdict]:
         """Whether each rewrite kept the values that it touched, by step."""
-        from passlens.engine.debug.verdicts import step_verdicts
+        from passlens.engine.debug.trial import trials_of
+        from passlens.engine.debug.verdicts import verdicts_of
 
-        return step_verdicts(self, inputs, progress)
+        return verdicts_of(trials_of(self, inputs), progress)
 
     def culprit(self, inputs: Inputs = None, progress: Progress = silent) -> Finding:
         """The first rewrite that changes the results, if one does."""

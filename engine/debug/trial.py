@@ -10,7 +10,7 @@ import numpy as np
 from passlens.engine.debug.comparison import MODEL_TOLERANCE, Status, Verdict, compare, not_checked
 from passlens.engine.debug.inputs import Feed, Inputs, as_feeds
 from passlens.engine.errors import ExecutionError, NoKernel
-from passlens.engine.execute import Observer, checked_feed, execute
+from passlens.engine.execute import Observer, Program, checked_feed
 from passlens.engine.ir import Family, Module
 from passlens.engine.rewrite import LOSSY
 
@@ -25,21 +25,38 @@ _MARGIN = 4
 _KEPT_RESULTS = 3
 
 
+class Programs:
+    """The steps of a run, ready to execute. Only the last is kept, because each holds a copy of the weights."""
+
+    def __init__(self, run: Run) -> None:
+        self.run, self._cursor = run, run.cursor()
+        self._program: Program | None = None
+
+    def at(self, step: int) -> Program:
+        """It is good until another is asked for."""
+        if self._program is None or step != self._cursor.step:
+            self._program = Program(self._cursor.seek(step))
+        return self._program
+
+    def release(self) -> None:
+        self._program = None
+
+
 class Trial:
     """A feed that does not fit the model is refused at once, with an ExecutionError."""
 
-    def __init__(self, run: Run, feed: Feed) -> None:
-        checked_feed(run.start, feed)
-        self.run, self.feed = run, feed
-        self._cursor = run.cursor()
+    def __init__(self, programs: Programs, feed: Feed) -> None:
+        checked_feed(programs.run.start, feed)
+        self.programs, self.run, self.feed = programs, programs.run, feed
         self._results: dict[int, Mapping[str, Any] | ExecutionError] = {}
         self._sensitivity: dict[int, float] = {}
 
-    def execute(self, module: Module, observe: Observer | None = None) -> Mapping[str, Any] | ExecutionError:
-        """The outputs, or what stopped them. A later version of the model may have dropped an input."""
-        names = {ref.node.value_name for ref in module.inputs}
+    def execute(self, at: int | Program, observe: Observer | None = None) -> Mapping[str, Any] | ExecutionError:
+        """The outputs of a step or a program, or what stopped them. It may have dropped an input of the model."""
+        program = self.programs.at(at) if isinstance(at, int) else at
+        names = {ref.node.value_name for ref in program.module.inputs}
         try:
-            return execute(module, {name: value for name, value in self.feed.items() if name in names}, observe, SEED)
+            return program.run({name: value for name, value in self.feed.items() if name in names}, observe, SEED)
         except ExecutionError as error:
             return error
 
@@ -47,7 +64,7 @@ class Trial:
         if step not in self._results:
             for stale in [each for each in self._results if each][:-_KEPT_RESULTS]:
                 del self._results[stale]
-            self._results[step] = self.execute(self._cursor.seek(step))
+            self._results[step] = self.execute(step)
         return self._results[step]
 
     def between(self, first: int, last: int) -> Verdict:
@@ -55,7 +72,7 @@ class Trial:
         lossy = [
             each.name for each in self.run.passes if each.fidelity is LOSSY and first < each.end > each.start < last
         ]
-        if lossy and _inputs(self._cursor.seek(first)) != _inputs(self._cursor.seek(last)):
+        if lossy and _inputs(self.run.module_at(first)) != _inputs(self.run.module_at(last)):
             return not_checked(f"{lossy[0]} changes the model's inputs")
         verdict = self.judge(first, self.outputs(last))
         return verdict.noting(f"{lossy[0]} is lossy") if verdict.differs and lossy else verdict
@@ -88,13 +105,23 @@ class Trial:
         return self._sensitivity[step]
 
     def _shaken(self, step: int, spread: float) -> float:
-        expected, module = self.outputs(step), self._cursor.seek(step)
-        found = self.execute(module, _noise(module, spread))
+        expected = self.outputs(step)
+        found = self.execute(step, _noise(self.programs.at(step).module, spread))
         return 0 if isinstance(found, ExecutionError) else compare("", expected, found, MODEL_TOLERANCE).error
 
 
 def trials_of(run: Run, inputs: Inputs) -> list[Trial]:
-    return [Trial(run, feed) for feed in as_feeds(run.start, inputs)]
+    """A trial of each feed. One that had to be run to be seeded keeps its outputs."""
+    programs, tried = Programs(run), dict[int, Trial]()
+
+    def attempt(feed: Feed) -> Mapping[str, Any]:
+        trial = Trial(programs, feed)
+        if isinstance(outputs := trial.outputs(0), ExecutionError):
+            raise outputs
+        tried[id(feed)] = trial
+        return outputs
+
+    return [tried.get(id(feed)) or Trial(programs, feed) for feed in as_feeds(run.start, inputs, attempt)]
 
 
 def failure(error: ExecutionError) -> Verdict:

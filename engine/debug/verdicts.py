@@ -1,17 +1,16 @@
 """A verdict on each rewrite of a run.
 
-The model runs once, and every value is kept under its id. A rewrite is then checked by running only the nodes that it
-made, on the kept values. A value that was replaced keeps the numbers that it first had, so each rewrite is judged on
-its own: it inherits neither the rounding of those before it nor their faults.
+The model runs once, and the values that rewrites read are kept under their ids. A rewrite is then checked by running
+only the nodes that it made, on the kept values. A value that was replaced keeps the numbers that it first had, so each
+rewrite is judged on its own: it inherits neither the rounding of those before it nor their faults. If the values do not
+all fit in memory, the model runs again whenever the next rewrite reads one that was left out.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import Any
 
 from passlens.engine.analysis.effects import has_effect
 from passlens.engine.debug.comparison import (
@@ -24,72 +23,67 @@ from passlens.engine.debug.comparison import (
     over_feeds,
     worst_of,
 )
-from passlens.engine.debug.inputs import Inputs
-from passlens.engine.debug.progress import Progress, part_of, silent
+from passlens.engine.debug.kept_values import Agenda, KeptValues
+from passlens.engine.debug.progress import Progress, part_of
 from passlens.engine.debug.region import Region
-from passlens.engine.debug.trial import SEED, Trial, failure, trials_of
+from passlens.engine.debug.trial import SEED, Trial, failure
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute import evaluate
 from passlens.engine.ir import Const, Module, Rewrite, Var
 from passlens.engine.rewrite import LOSSY
 
-if TYPE_CHECKING:
-    from passlens.engine.debug.run import Run
 
-
-def step_verdicts(
-    run: Run, inputs: Inputs = None, progress: Progress = silent, into: dict[int, Verdict] | None = None
-) -> dict[int, Verdict]:
-    """The verdict on each step, by number. They are put `into` a dict as they come, so that a cancel loses none."""
-    return verdicts_of(trials_of(run, inputs), progress, into)
-
-
-def verdicts_of(trials: list[Trial], progress: Progress, into: dict[int, Verdict] | None = None) -> dict[int, Verdict]:
-    found = {} if into is None else into
-    for index, trial in enumerate(trials):
-        checker, report = _Checker(trial), part_of(progress, index, len(trials))
-        for step in range(1, len(trial.run) + 1):
-            report(step - 1, len(trial.run))
+def verdicts_of(trials: list[Trial], progress: Progress) -> dict[int, Verdict]:
+    """The verdict on each step, by number."""
+    run, found = trials[0].run, dict[int, Verdict]()
+    agenda = Agenda(run, part_of(progress, 0, len(trials) + 1))
+    for number, trial in enumerate(trials, 1):
+        checker, report = _Checker(trial, agenda), part_of(progress, number, len(trials) + 1)
+        for step in agenda.regions:
+            report(step - 1, len(run))
             verdict = checker.check(step)
-            found[step] = over_feeds((found[step], verdict)) if index else verdict
+            found[step] = over_feeds((found[step], verdict)) if step in found else verdict
     return found
 
 
 class _Checker:
     """Steps must be checked in order."""
 
-    def __init__(self, trial: Trial) -> None:
-        self._trial, self._run = trial, trial.run
+    def __init__(self, trial: Trial, agenda: Agenda) -> None:
+        self._trial, self._run, self._agenda = trial, trial.run, agenda
         self._before, self._after = trial.run.cursor(), trial.run.cursor()
-        self._values: dict[int, Any] | None = None
+        self._values: KeptValues | None = None
         #: The nodes whose kept value is not quite what their operands' kept values would now give.
         self._loose: set[int] = set()
         self._missing = ""
 
     def check(self, step: int) -> Verdict:
-        rewrite, record = self._run.trace[step - 1], self._run.pass_at(step)
-        before, after = self._before.seek(step - 1), self._after.seek(step)
-        region = None if record.inferred else Region.of(rewrite, before, after)
-        if region is None:
+        region = self._agenda.regions[step]
+        if self._values is not None and step >= self._values.horizon:
             self._values = None
+        if region is None:
             return self._trial.between(step - 1, step)
         if not region.results:
             return EXACT
-        values = self._values if self._values is not None else self._run_whole(before)
+        self._before.seek(step - 1)
+        self._after.seek(step)
+        values = self._values if self._values is not None else self._run_whole(step)
+        rewrite, record = self._run.trace[step - 1], self._run.pass_at(step)
         verdict = self._check_region(rewrite, region, values)
         for id in rewrite.removed:
             values.pop(id, None)
+        values.move_past(step)
         return verdict.noting(f"{record.name} is lossy") if verdict.differs and record.fidelity is LOSSY else verdict
 
-    def _run_whole(self, module: Module) -> dict[int, Any]:
-        values = self._values = dict[int, Any]()
+    def _run_whole(self, step: int) -> KeptValues:
+        values = self._values = KeptValues(self._agenda, step, self._before.module)
         self._loose.clear()
-        outcome = self._trial.execute(module, _keeper(values))
+        outcome = self._trial.execute(step - 1, values.collect)
         failed = isinstance(outcome, ExecutionError)
         self._missing = f"the model does not run this far: {outcome}" if failed else "these inputs never reach it"
         return values
 
-    def _check_region(self, rewrite: Rewrite, region: Region, values: dict[int, Any]) -> Verdict:
+    def _check_region(self, rewrite: Rewrite, region: Region, values: KeptValues) -> Verdict:
         before, after = self._before.module, self._after.module
         results = {
             old: new for old, new in region.results.items() if old in values or type(before.nodes[old].op) is Const
@@ -100,7 +94,7 @@ class _Checker:
         if not results:
             return not_checked(self._missing)
         try:
-            found = evaluate(after, results.values(), values, _keeper(values), SEED)
+            found = evaluate(after, results.values(), values, values.keep, SEED)
         except ExecutionError:
             found = {}
         values.update((new, kept[old]) for old, new in results.items() if old in kept and new in region.changed)
@@ -142,20 +136,6 @@ def _is_source(module: Module, id: int) -> bool:
     if (node := module.nodes.get(id)) is None:
         return False
     return type(node.op) is Var or has_effect(module, node)
-
-
-def _keeper(values: dict[int, Any]) -> Callable[[int, Any], None]:
-    def keep(id: int, value: Any) -> None:
-        if not _holds_function(value):  # it would go on running the body that it had
-            values[id] = value
-
-    return keep
-
-
-def _holds_function(value: Any) -> bool:
-    return type(value) is not np.ndarray and (
-        any(map(_holds_function, value)) if type(value) is tuple else callable(value)
-    )
 
 
 @contextmanager

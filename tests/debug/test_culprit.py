@@ -191,3 +191,11 @@ def test_floats_are_compared_at_their_own_scale(expected, found, status):
 def test_integers_must_be_equal_and_the_worst_element_is_named():
     verdict = compare("y", np.array([[2**60, 5]]), np.array([[2**60 + 1, 5]]), 1e-4)
     assert verdict.differs and str(verdict.worst) == f"y[0, 0] is {2**60 + 1} instead of {2**60}"
+
+
+@pytest.mark.parametrize(("dtype", "fade"), [("f32", "1e-21"), ("f16", "1e-3")])
+def test_no_rewrite_is_accused_where_the_values_have_faded_below_the_normal_floats(dtype, fade):
+    small = f"Mul(Sin(Mul(%x, {dtype}[{fade}])), {dtype}[{fade}])"
+    text = f"fn main(%x: {dtype}[8, 4]) {{ Mul(MatMul(Sin({small}), random {dtype}[4, 4]), {dtype}[0.3]) }}"
+    run = run_of(text, "default")
+    assert len(run) and not run.culprit()

@@ -1,0 +1,99 @@
+"""Which values of a model to hold, so that its rewrites can be checked in bounded memory."""
+
+from __future__ import annotations
+
+import heapq
+from bisect import bisect_left
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from passlens.engine.analysis.bindings import is_sealed
+from passlens.engine.analysis.effects import has_effect
+from passlens.engine.analysis.memory import weight_bytes
+from passlens.engine.debug.progress import Progress
+from passlens.engine.debug.region import Region
+from passlens.engine.execute.values import arrays_in
+from passlens.engine.ir import Fn, Module
+
+if TYPE_CHECKING:
+    from passlens.engine.debug.run import Run
+
+#: How many more bytes than the weights take may be held. A larger model is dearer to run again, so it gets more room.
+ROOM = 256 << 20
+
+
+class Agenda:
+    """The region of each step, and the steps that read each value. A step with no region needs a whole run."""
+
+    def __init__(self, run: Run, progress: Progress) -> None:
+        self.regions: dict[int, Region | None] = {}
+        self.needs: dict[int, set[int]] = {}
+        self._readers: dict[int, list[int]] = {}
+        self.end = len(run) + 1
+        earlier, later = run.cursor(), run.cursor()
+        for step in range(1, self.end):
+            progress(step - 1, len(run))
+            change = run.trace[step - 1], earlier.seek(step - 1), later.seek(step)
+            region = self.regions[step] = None if run.pass_at(step).inferred else Region.of(*change)
+            if region and region.results:
+                self.needs[step] = region.needs(*change)
+                for id in self.needs[step]:
+                    self._readers.setdefault(id, []).append(step)
+
+    def next_need(self, id: int, step: int) -> int:
+        """The first step from `step` on that reads a value, or `end`."""
+        steps = self._readers.get(id, ())
+        at = bisect_left(steps, step)
+        return steps[at] if at < len(steps) else self.end
+
+    def next_whole_run(self, step: int) -> int:
+        return next((later for later in range(step, self.end) if self.regions[later] is None), self.end)
+
+
+class KeptValues(dict[int, Any]):
+    """By id, the values that the steps from `step` up to `horizon` read. `module` is the one before `step`."""
+
+    def __init__(self, agenda: Agenda, step: int, module: Module) -> None:
+        self._agenda, self._step = agenda, step
+        self.horizon = agenda.next_whole_run(step)
+        self._room = ROOM + weight_bytes(module)
+        #: A heap whose top is the value that is needed last, with its bytes.
+        self._latest: list[tuple[int, int, int]] = []
+        #: From these, whatever else a check turns out to read can be computed again.
+        self._sources: set[int] = set()
+        for id, node in module.nodes.items():
+            if type(node.op) is Fn and not is_sealed(node):
+                self._sources.update(node.inputs[:-1])
+            elif has_effect(module, node):
+                self._sources.add(id)
+
+    def keep(self, id: int, value: Any) -> None:
+        if not _holds_function(value):  # it would go on running the body that it had
+            self[id] = value
+
+    def collect(self, id: int, value: Any) -> None:
+        """Observes a whole run. When room runs out, the horizon comes nearer."""
+        if id in self._sources or id in self:
+            self.keep(id, value)
+        elif (need := self._agenda.next_need(id, self._step)) < self.horizon:
+            self.keep(id, value)
+            size = sum(array.nbytes for array in arrays_in(value))
+            heapq.heappush(self._latest, (-need, id, size))
+            self._room -= size
+            while self._room < 0 and self._latest and -self._latest[0][0] > self._step:
+                last, dropped, size = heapq.heappop(self._latest)
+                self.pop(dropped, None)
+                self.horizon, self._room = -last, self._room + size
+
+    def move_past(self, step: int) -> None:
+        """Drop what `step` was the last before the horizon to read."""
+        for id in self._agenda.needs[step] - self._sources:
+            if self._agenda.next_need(id, step + 1) >= self.horizon:
+                self.pop(id, None)
+
+
+def _holds_function(value: Any) -> bool:
+    return type(value) is not np.ndarray and (
+        any(map(_holds_function, value)) if type(value) is tuple else callable(value)
+    )

@@ -1,0 +1,56 @@
+import tracemalloc
+
+from passlens import engine
+from passlens.engine.debug import kept_values, shelf
+from passlens.engine.formats.text import parse
+from passlens.engine.rewrite import const, op, require, rule
+
+LAYERS, TENSOR_BYTES = 40, 4 * 1024 * 16
+
+
+def chain(layer):
+    lines = (f"%y{k + 1} = {layer(k, f'%y{k}')}" for k in range(LAYERS))
+    return parse(f"fn main(%y0: f32[1024, 16]) {{ {' '.join(lines)} %y{LAYERS} }}")
+
+
+def with_peak_in_tensors(work):
+    tracemalloc.start()
+    try:
+        return work(), tracemalloc.get_traced_memory()[1] / TENSOR_BYTES
+    finally:
+        tracemalloc.stop()
+
+
+@rule(op.Mul("x", const("scale")))
+def forget_a_quarter(x, scale):
+    require(scale.scalar == 0.25, "it is a quarter")
+    return x
+
+
+def test_rewrites_are_judged_alike_in_little_memory(monkeypatch):
+    def layer(k, y):
+        return f"Add(Mul(MatMul(Sin({y}), random(low=-0.1, high=0.1) f32[16, 16]), {0.25 if k == 30 else 0.5}), {y})"
+
+    run = engine.run(chain(layer), [forget_a_quarter, "default"])
+    in_plenty, most = with_peak_in_tensors(run.culprit)
+    monkeypatch.setattr(kept_values, "ROOM", 8 * TENSOR_BYTES)
+    finding, peak = with_peak_in_tensors(run.culprit)
+    assert finding.step.number == 1 and len(run) >= LAYERS
+    assert [each.holds for each in finding.verdicts.values()] == [each.holds for each in in_plenty.verdicts.values()]
+    assert peak < LAYERS < most / 2
+
+
+def test_a_fault_in_a_quantised_model_is_found_in_little_memory(monkeypatch):
+    def model(scaling, wrong):
+        def layer(k, y):
+            product = (
+                f'MatMul(Sin({scaling.format(y)}), random(seed={99 if k == wrong else k}) f32[16, 16]) <name="p{k}">'
+            )
+            return f"Round(Mul({product}, 3000.0))"
+
+        return chain(layer)
+
+    monkeypatch.setattr(shelf, "ROOM", 4 * TENSOR_BYTES)
+    run = engine.compare(model("Div({}, 77.0)", None), model(f"Mul({{}}, {1 / 77})", 30))
+    finding, peak = with_peak_in_tensors(run.culprit)
+    assert finding.node.node.name == "p30" and peak < LAYERS
