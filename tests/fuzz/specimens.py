@@ -70,8 +70,9 @@ def all_ancestors():
 @cache
 def _exported(text):
     with suppress(PasslensError):
-        data = to_onnx(parse(text)).SerializeToString()
-        return data if len(data) < 50_000 else None
+        model = to_onnx(parse(text))
+        largest = max((math.prod(_at_usual_sizes(x).shape) for x in model.graph.input), default=0)
+        return model.SerializeToString() if max(model.ByteSize(), largest) < 50_000 else None
 
 
 def _descendant(rng, ancestors):

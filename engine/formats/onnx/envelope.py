@@ -18,6 +18,9 @@ from passlens.engine.ops.onnx.reference import NEWEST_OPSET
 # From this IR version on, an initializer need not be an input.
 _SEPARATE_INITIALIZERS = 4
 _LOCAL_FUNCTIONS = 8
+#: The doc string of a node that is written only because ONNX wants each result made by a node of its own.
+#: Reading such a node gives the value that it copies, so a saved module comes back as it was.
+RESULT_COPY = "only names a result"
 
 
 def read_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:

@@ -11,7 +11,14 @@ from onnx import AttributeProto, FunctionProto, ModelProto
 from passlens.engine.analysis.never_empty import NeverEmpty
 from passlens.engine.errors import IllTyped, ModelError
 from passlens.engine.formats import limits
-from passlens.engine.formats.onnx import envelope
+from passlens.engine.formats.onnx import envelope, wire
+from passlens.engine.formats.onnx.inner_types import (
+    as_vague_as,
+    element_type,
+    type_despite_conflict,
+    widen,
+    with_stated_shapes,
+)
 from passlens.engine.formats.onnx.schemas import Schema, Spelling, schema_of
 from passlens.engine.formats.onnx.source import Borrowed, Source, SourceNode
 from passlens.engine.formats.onnx.upgrade import as_rare, upgrade
@@ -20,7 +27,6 @@ from passlens.engine.formats.options import LoadOptions
 from passlens.engine.ir import (
     ANY,
     MAIN,
-    UNSIZED,
     Call,
     If,
     Item,
@@ -30,7 +36,6 @@ from passlens.engine.ir import (
     Output,
     Ref,
     Tensor,
-    TensorType,
     Transaction,
     TupleType,
     Type,
@@ -150,8 +155,11 @@ class Reader:
                     f"{node} is of opset {context.opsets['']}, and the oldest that can be read is "
                     f"{limits.OLDEST_OPSET}; raise the model's opset with onnx.version_converter"
                 )
+            is_copy = node.annotations.get("_doc_string") == envelope.RESULT_COPY
             if node.op_type == "Constant":
-                return self._constant(node), 1
+                return self._shared(self._constant(node)) if is_copy else self._constant(node), 1
+            if is_copy and node.op_type == "Identity" and len(inputs) == 1 and inputs[0]:
+                return inputs[0], 1
             if node.op_type == "If":
                 return self._if(node, inputs, names, context), len(node.outputs)
         attrs, bodies = _apart(node.attrs)
@@ -168,7 +176,7 @@ class Reader:
                 if list(bodies) != ["body"]:
                     raise IllTyped("it has no body")
                 spelling.inputs.append(self._loop_body(op, bodies["body"], spelling.inputs, names, context))
-                op = _with_stated_shapes(op, bodies["body"], spelling.inputs) if isinstance(op, Loop) else op
+                op = with_stated_shapes(op, bodies["body"], spelling.inputs) if isinstance(op, Loop) else op
             else:
                 spelling.inputs += [self._declared_body(body, names, context) for body in bodies.values()]
         except IllTyped as error:
@@ -184,17 +192,17 @@ class Reader:
         except IllTyped as error:
             if context.surely_runs:
                 raise error if node.name else IllTyped(f"at {node.outputs[0]}, {error}") from None
-            value = self._b.add(op, *inputs, type=_type_despite_conflict(op, inputs, outputs), **fields)
+            value = self._b.add(op, *inputs, type=type_despite_conflict(op, inputs, outputs), **fields)
         self._effects += op.has_effect(*[source.node.type if source else None for source in inputs])
         return self._never_empty.settle(self._b, value) if type(op) is Reshape else value
 
     def _shared(self, value: Ref) -> Ref:
-        """What was an attribute takes no room in the file, so it is any equal constant that there is already."""
-        if not value.is_const or value.tensor_type.values is None:
+        """A constant that the file has to spell out in place, as an attribute or a result, is any equal one."""
+        if not _is_small_constant(value):
             return value
         if not self._constants:
-            made = (ref for ref in map(self._b.__getitem__, self._b.staged) if ref.is_const)
-            self._constants = {ref.tensor: ref for ref in [*made][::-1] if ref.tensor_type.values is not None}
+            staged = map(self._b.__getitem__, reversed(self._b.staged))
+            self._constants = {ref.tensor: ref for ref in staged if _is_small_constant(ref)}
         return self._constants.setdefault(value.tensor, value)
 
     def _constant(self, node: SourceNode) -> Ref:
@@ -231,14 +239,14 @@ class Reader:
         if len(params) != len(body.inputs):
             raise IllTyped(f"its body has {len(body.inputs)} inputs, not {len(params)}")
         declared = [body.declared_type(name) for name in body.inputs]
-        params = [_element_type(hint) if type_ is ANY else type_ for type_, hint in zip(params, declared, strict=True)]
+        params = [element_type(hint) if type_ is ANY else type_ for type_, hint in zip(params, declared, strict=True)]
         if isinstance(op, Loop):
             inputs += [None] * (2 - len(inputs))
             for i in (0, 1):  # runtimes pass these as vectors to a body that asks for that
                 params[i] = params[i].with_shape((1,) if getattr(declared[i], "rank", 0) == 1 else ())  # type: ignore[union-attr]
         carried = op.carried(len(params))
         # Starting from what an earlier reading found keeps loops inside loops from taking exponential time.
-        params = list(map(_as_vague_as, params, self._widened.get(body, params)))
+        params = list(map(as_vague_as, params, self._widened.get(body, params)))
         while True:
             nodes = self._nodes
             function = self._function(body, params, names, context._replace(surely_runs=False), _graphs=(body.name,))
@@ -246,14 +254,14 @@ class Reader:
             results = fields_of(result)
             if any(position >= len(results) for position in carried.values()):
                 raise IllTyped("its body gives fewer outputs than it has states")
-            wider = [_widen(type_, results[carried[i]]) if i in carried else type_ for i, type_ in enumerate(params)]
+            wider = [widen(type_, results[carried[i]]) if i in carried else type_ for i, type_ in enumerate(params)]
             if wider == params:
                 self._widened[body] = params
                 return function
             params, self._nodes = wider, nodes + len(body.nodes)
 
     def _declared_body(self, body: Source, names: _Names, context: _Context) -> Ref:
-        params = [_element_type(body.declared_type(name)) for name in body.inputs]
+        params = [element_type(body.declared_type(name)) for name in body.inputs]
         return self._function(body, params, names, context._replace(surely_runs=False), _graphs=(body.name,))
 
     def _function(
@@ -282,7 +290,7 @@ class Reader:
             outputs=len(node.outputs),
         )
         inputs += [self._declared_body(body, names, context) for body in bodies.values()]
-        hints = tuple(_element_type(graph.declared_type(name)) for name in node.outputs)
+        hints = tuple(element_type(graph.declared_type(name)) for name in node.outputs)
         self._unknown_values += node.outputs
         declared = hints[0] if op.outputs == 1 else TupleType(hints)
         type_ = types.refine(declared, op.result_type([source and source.type for source in inputs]))
@@ -348,6 +356,10 @@ def _fields(node: SourceNode, outputs: int) -> dict[str, Any]:
     return {"name": node.name, "annotations": {**node.annotations, "_outputs": tuple(node.outputs[:outputs])}}
 
 
+def _is_small_constant(value: Ref) -> bool:
+    return value.is_const and value.tensor.nbytes < wire.LARGE
+
+
 def _apart(attrs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Source]]:
     """The plain attributes, and the graphs."""
     if Source not in map(type, attrs.values()):
@@ -372,37 +384,3 @@ def _outputs_needed(node: SourceNode, schema: Schema, read: set[str]) -> int:
         while count > max(schema.min_outputs, 1) and node.outputs[count - 1] not in used:
             count -= 1
     return max(count, 1)
-
-
-def _element_type(type_: Type) -> Type:
-    """A declared type without its shape, which files often get wrong."""
-    if isinstance(type_, types.Container):
-        return types.Container(type_.kind, _element_type(type_.element))
-    return type_.with_shape(None) if isinstance(type_, TensorType) else type_
-
-
-def _type_despite_conflict(op: Operator, inputs: Sequence[Ref | None], outputs: int) -> Type:
-    """Any type is true of a node that cannot run, but its readers need at least an element type."""
-    try:
-        return op.result_type([source and _element_type(source.type) for source in inputs])
-    except IllTyped:
-        return ANY if outputs == 1 else TupleType((ANY,) * outputs)
-
-
-def _with_stated_shapes(loop: Loop, body: Source, inputs: Sequence[Ref | None]) -> Loop:
-    limit, condition, *states, _ = (source and source.type for source in inputs)
-    shapes = (getattr(body.declared_type(name), "shape", None) or () for name in body.outputs[1 + len(states) :])
-    stated = tuple(tuple(size if isinstance(size, int) else 0 for size in shape) for shape in shapes)
-    return loop.replace(stated_shapes=stated) if any(stated) and not loop.surely_turns(limit, condition) else loop
-
-
-def _widen(state: Type, result: Type) -> Type:
-    return types.join(state, _element_type(state) if result is ANY else result)
-
-
-def _as_vague_as(type_: Type, earlier: Type) -> Type:
-    if not isinstance(type_, TensorType) or not isinstance(earlier, TensorType) or type_.shape is None:
-        return type_
-    if earlier.shape is None or type_.rank != earlier.rank:
-        return type_.with_shape(None)
-    return type_.with_shape(old if old == UNSIZED else new for new, old in zip(type_.shape, earlier.shape, strict=True))

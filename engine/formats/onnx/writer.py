@@ -97,7 +97,7 @@ class _Root:
         self._steps(graph, target, set(named.values()))
         for (id, _), name in named.items():
             if names[id] != name:
-                target.node.add(op_type="Identity", input=[names[id]], output=[name])
+                target.node.add(op_type="Identity", input=[names[id]], output=[name], doc_string=envelope.RESULT_COPY)
         for value, wanted in zip(graph.results, outputs, strict=True):
             name = named[value.id, wanted]
             type_ = self._stated(value) if name in declarations and not resized else value.type
@@ -154,6 +154,7 @@ class _Root:
                 self._constant_node(target, value, name)
             else:
                 target.node.add(op_type="Identity", input=[self._names[value.id]], output=[name])
+            target.node[-1].doc_string = envelope.RESULT_COPY
 
     def _is_written_in_place(self, result: Ref) -> bool:
         return result.is_const and result.tensor.nbytes < wire.LARGE and self._writer.opset >= _ANY_CONSTANT

@@ -1,0 +1,44 @@
+"""What can be said of the values in branches and loop bodies, as they are read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from passlens.engine.errors import IllTyped
+from passlens.engine.formats.onnx.source import Source
+from passlens.engine.ir import ANY, UNSIZED, Operator, Ref, TensorType, TupleType, Type, types
+from passlens.engine.ops import Loop
+
+
+def element_type(type_: Type) -> Type:
+    """A declared type without its shape, which files often get wrong."""
+    if isinstance(type_, types.Container):
+        return types.Container(type_.kind, element_type(type_.element))
+    return type_.with_shape(None) if isinstance(type_, TensorType) else type_
+
+
+def type_despite_conflict(op: Operator, inputs: Sequence[Ref | None], outputs: int) -> Type:
+    """Any type is true of a node that cannot run, but its readers need at least an element type."""
+    try:
+        return op.result_type([source and element_type(source.type) for source in inputs])
+    except IllTyped:
+        return ANY if outputs == 1 else TupleType((ANY,) * outputs)
+
+
+def with_stated_shapes(loop: Loop, body: Source, inputs: Sequence[Ref | None]) -> Loop:
+    limit, condition, *states, _ = (source and source.type for source in inputs)
+    shapes = (getattr(body.declared_type(name), "shape", None) or () for name in body.outputs[1 + len(states) :])
+    stated = tuple(tuple(size if isinstance(size, int) else 0 for size in shape) for shape in shapes)
+    return loop.replace(stated_shapes=stated) if any(stated) and not loop.surely_turns(limit, condition) else loop
+
+
+def widen(state: Type, result: Type) -> Type:
+    return types.join(state, element_type(state) if result is ANY else result)
+
+
+def as_vague_as(type_: Type, earlier: Type) -> Type:
+    if not isinstance(type_, TensorType) or not isinstance(earlier, TensorType) or type_.shape is None:
+        return type_
+    if earlier.shape is None or type_.rank != earlier.rank:
+        return type_.with_shape(None)
+    return type_.with_shape(old if old == UNSIZED else new for new, old in zip(type_.shape, earlier.shape, strict=True))
