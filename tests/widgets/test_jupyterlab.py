@@ -39,10 +39,13 @@ def test_two_debuggers_in_one_notebook(lab, browser, marked_up):
         second.shows(1)
         keys_go_to_whoever_has_the_focus(page, first)
         find_the_culprit_and_skip_it(first)
+        export_a_png_and_the_reproducer(lab, first)
         markup_stays_text(second)
         edit_the_pipeline(second)
         it_fits_the_theme_and_the_width(lab, page, first)
         saved = saved_after_the_last_step(lab, page)
+        a_cell_that_is_run_again_leaves_nothing_behind(lab, page)
+        a_restarted_kernel_is_noticed(page, first)
     it_shows_a_picture_without_a_kernel(lab, browser, saved)
 
 
@@ -86,6 +89,18 @@ def find_the_culprit_and_skip_it(screen):
     expect(screen.notice).to_contain_text(re.compile(r"Without #\d+, the verdict: (exact|within)"))
 
 
+def export_a_png_and_the_reproducer(lab, screen):
+    for command, name, written in ("picture", "step.png", "step.png"), ("repro", "repro", "repro/before.onnx"):
+        screen.button("Commands").click()
+        screen.root.get_by_label("Filter").fill(f"export {command}")
+        screen.page.keyboard.press("Enter")
+        screen.root.locator("[data-field]").fill(name)
+        screen.button("Write").click()
+        expect(screen.notice).to_contain_text(re.compile(f"Wrote .*{name}"))
+        assert (lab.folder / written).stat().st_size
+    assert (lab.folder / "step.png").read_bytes().startswith(b"\x89PNG")
+
+
 def markup_stays_text(screen):
     screen.click_on("Identity")
     expect(screen.inspector).to_contain_text(f"{MARKUP}1")
@@ -124,6 +139,20 @@ def saved_after_the_last_step(lab, page):
     expect(page.locator(AS_LOADED)).to_be_attached()
     lab.command(page, "docmanager:save")
     return nbformat.read(lab.folder / "two.ipynb", 4)
+
+
+def a_cell_that_is_run_again_leaves_nothing_behind(lab, page):
+    lab.run(page, 2, "import threading; kept = []")
+    for source in ["kept.append(Debugger('example:convnet'))", *["third = Debugger('example:convnet'); third"] * 3]:
+        lab.run(page, 2, source)
+    links = "print(sum(each.name == 'passlens link' for each in threading.enumerate()), kept[0].step)"
+    assert lab.run(page, 3, links) == "4 1"
+
+
+def a_restarted_kernel_is_noticed(page, screen):
+    page.evaluate("async () => { await jupyterapp.shell.currentWidget.sessionContext.restartKernel() }")
+    screen.press("s")
+    expect(screen.notice).to_contain_text("The kernel does not answer")
 
 
 def it_shows_a_picture_without_a_kernel(lab, browser, saved):

@@ -1,8 +1,10 @@
 """The widgets from Python, with a stand-in for the browser."""
 
+import base64
 import json
 import re
 import threading
+import weakref
 from pathlib import Path
 
 import ipywidgets
@@ -46,9 +48,12 @@ class Browser:
         self.news = json.loads(json.dumps(message["parts"], allow_nan=False))
         self.parts |= self.news
 
-    def send(self, *events):
+    def send_only(self, *events):
         message = {"view": "one", "wanted": [*parts.PARTS, "text"], "sizes": self.sizes, "events": events}
         self.widget._handle_custom_msg(message, [])
+
+    def send(self, *events):
+        self.send_only(*events)
         self.widget.wait()
         return self.parts
 
@@ -69,6 +74,8 @@ def test_it_opens_any_model_or_run_at_the_first_rewrite(source):
         (lambda: Debugger(CONVNET, step=999), "no step 999"),
         (lambda: Debugger(CONVNET, selection=["stem/rel"]), "did you mean stem/relu"),
         (lambda: Debugger(CONVNET).do("dance"), "no command dance"),
+        (lambda: Debugger(CONVNET).do("export_model", "absent/out.onnx"), "cannot write"),
+        (lambda: Debugger(CONVNET).do("export_picture", "out.png"), "only the browser"),
     ],
 )
 def test_bad_input_is_an_error_of_the_cell(act, cause):
@@ -173,3 +180,48 @@ def test_a_culprits_reproducer_can_be_exported_and_still_fails(passlens):
     debugger.wait()
     before, after = sorted(Path(folder).glob("*.onnx"), reverse=True)
     assert passlens("diff", before, after, "--verify", "--inputs", *Path(folder).glob("*.npz")).exit_code == 1
+
+
+def test_a_png_is_asked_of_the_browser_and_a_path_may_start_at_home(tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    browser = Browser(Debugger(CONVNET))
+    path = browser.send(["do", "export_picture", "~/out.png"])["save_png"]
+    browser.send(["captured", path, base64.b64encode(b"pixels").decode()])
+    assert Path("out.png").read_bytes() == b"pixels"
+    assert "Text view" in browser.send(["do", "view_text", ""], ["do", "export_picture", "text.png"])["notice"]["text"]
+
+
+def test_closing_during_work_frees_the_model_though_the_widget_is_held():
+    debugger = Debugger(CONVNET)
+    browser, run = Browser(debugger), weakref.ref(debugger.run)
+    browser.send_only(["do", "verify", ""])
+    debugger.close()
+    assert run() is None and repr(debugger) == "<Debugger, closed>"
+    with pytest.raises(PasslensError, match="closed"):
+        debugger.do("next_rewrite")
+
+
+def test_an_observer_may_close_the_widget():
+    debugger = Debugger(CONVNET).wait()
+    debugger.observe(lambda _: debugger.close(), "step")
+    Browser(debugger).send_only(["do", "next_rewrite", ""])
+    assert debugger.comm is None and debugger.step == 2
+
+
+def test_a_view_that_is_gone_is_sent_nothing():
+    browser = Browser(debugger := Debugger(CONVNET))
+    debugger._handle_custom_msg({"view": "one", "gone": True}, [])
+    debugger.step = 3
+    assert browser.parts["tools"]["step"] == 1
+
+
+def test_a_model_that_is_deleted_or_replaced_stays_as_it_was_opened():
+    engine.save(engine.load("example:transformer"), "model.onnx")
+    browser = Browser(debugger := Debugger("model.onnx"))
+    Path("model.onnx").unlink()
+    assert browser.send(["do", "verify", ""])["notice"]["level"] == "good"
+    run = debugger.run
+    engine.save(engine.load(CONVNET), "model.onnx")
+    assert "model.onnx" in browser.send(["do", "bind_sizes", "batch=3"])["notice"]["text"]
+    assert debugger.run is run

@@ -62,6 +62,17 @@ def test_keys_buttons_and_rows_step_through_the_run(page, convnet):
     screen.painted("Fused")
 
 
+@pytest.mark.parametrize(("motion", "fades"), [("no-preference", [150]), ("reduce", [])])
+def test_a_step_fades_in_unless_motion_is_reduced(browser, convnet, motion, fades):
+    with watched_page(browser, reduced_motion=motion) as page:
+        screen = opened(page, convnet)
+        page.evaluate("() => { window.fades = []; Element.prototype.animate = (_, time) => void fades.push(time) }")
+        page.wait_for_timeout(200)  # steps that come sooner are not faded
+        screen.press("s")
+        screen.shows(2)
+        assert page.evaluate("fades") == fades
+
+
 def test_a_click_inspects_a_node_and_its_links_lead_on(page, convnet):
     screen = opened(page, convnet)
     screen.click_on("BatchNormalization")

@@ -15,6 +15,7 @@ from passlens.engine.view.session import Session
 from passlens.widgets import assets, parts
 from passlens.widgets.live.dialogs import OFFERED
 from passlens.widgets.live.link import Link
+from passlens.widgets.live.reruns import close_on_rerun
 from passlens.widgets.live.viewer import Viewer
 
 #: A page that is closed says nothing, so only the views heard from last are kept. Any other comes back when it speaks.
@@ -46,6 +47,7 @@ class Bridge(anywidget.AnyWidget):
         )
         self.on_msg(self._receive)
         link.listeners.append(self)
+        close_on_rerun(self)
 
     def show(self, changes: Change) -> None:
         for id, viewer in self._viewers.items():
@@ -66,6 +68,7 @@ class Bridge(anywidget.AnyWidget):
         """Remove the widget. With the last one of a run, its work is stopped."""
         if self.comm:  # ipywidgets also closes those that failed to open
             self._link.listeners.remove(self)
+            self._viewers = {}
             if not self._link.listeners:
                 self._link.close()
         super().close()
@@ -90,7 +93,10 @@ class Bridge(anywidget.AnyWidget):
     def _receive(self, _: object, message: dict[str, Any], buffers: object) -> None:
         with self._link.turn() as session:
             id = message["view"]
-            viewer = self._viewers.pop(id, None) or Viewer(session, message["wanted"])
+            viewer = self._viewers.pop(id, None)
+            if "gone" in message:
+                return
+            viewer = viewer or Viewer(session, message["wanted"])
             self._viewers = dict([*self._viewers.items(), (id, viewer)][-_KEPT_VIEWS:])
             self._answer_due = id
             viewer.take(message["sizes"], message["events"])

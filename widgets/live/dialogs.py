@@ -6,7 +6,6 @@ import linecache
 import os
 from typing import Any, TypeAlias
 
-from passlens.engine.errors import PasslensError
 from passlens.engine.view import commands
 from passlens.engine.view.commands import COMMANDS
 from passlens.engine.view.events import Action
@@ -24,6 +23,12 @@ OFFERED = [command for command in COMMANDS.values() if command.name not in ("qui
 _SOURCE_LINES = 80
 
 
+def typed(name: str, argument: str) -> str:
+    """The argument as its command takes it. A path may start with `~`."""
+    ask = COMMANDS[name].ask if name in COMMANDS else None
+    return os.path.expanduser(argument) if ask and ask.kind != "text" else argument
+
+
 def before(session: Session, name: str, argument: str) -> Dialog | None:
     """What has to be settled before a command can be carried out, if anything."""
     command = COMMANDS.get(name)
@@ -33,7 +38,7 @@ def before(session: Session, name: str, argument: str) -> Dialog | None:
         return None
     kind, prompt, endings, suggest = command.ask
     if not argument:
-        named = ", ".join(ending for ending in endings if ending != ".png")
+        named = ", ".join(endings)
         note = "" if kind == "text" else f"A path from {os.getcwd()}" + f", ending in {named}" * bool(named)
         label = {"text": "Apply", "save": "Write"}.get(kind, "Open")
         return {"title": prompt, "note": note, "field": suggest(session), "actions": to_json([Action(label, name)])}
@@ -62,8 +67,6 @@ def requested(session: Session, request: str, argument: str) -> Dialog | None:
             return {"title": f"{os.path.basename(file)}:{line}", "code": "".join(lines)}
         case "edit_file":
             return {"title": "Edit your rules", "note": "Each save of this file runs them again.", "code": argument}
-        case "save_png":
-            raise PasslensError("a notebook exports the picture as .svg")
     return None
 
 

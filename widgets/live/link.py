@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
-from passlens.engine.view.events import Change
+from passlens.engine.errors import PasslensError
+from passlens.engine.view.events import Action, Change
 from passlens.engine.view.session import Session
 from passlens.widgets.live.cell_rules import CellRules
 
@@ -24,12 +25,21 @@ class Listener(Protocol):
         """Called next, without the lock, because it runs the user's observers."""
 
 
+class KernelSession(Session):
+    #: What last went wrong, for the cell that asked for the work to raise.
+    failure: BaseException | None = None
+
+    def fail(self, error: BaseException, actions: tuple[Action, ...] = ()) -> None:
+        self.failure = error
+        super().fail(error, actions)
+
+
 class Link:
     """Cells, browser messages and finished jobs each come on a thread of their own, and take turns at the session."""
 
     def __init__(self) -> None:
-        self.session = Session()
-        self.cell_rules = CellRules(self.session)
+        self.session = KernelSession()
+        self._cell_rules = CellRules()
         self.listeners: list[Listener] = []
         self._lock = threading.RLock()
         self._pending = Change(0)
@@ -41,9 +51,11 @@ class Link:
         self._pump.start()
 
     @contextmanager
-    def turn(self) -> Iterator[Session]:
+    def turn(self) -> Iterator[KernelSession]:
         """The session, to read or to change. The listeners then hear what has changed."""
         with self._lock, _without_collections():
+            if self._closed:
+                raise PasslensError("this widget is closed, and has let go of its model")
             yield self.session
             changes, self._pending = self._pending, Change(0)
             for listener in list(self.listeners):
@@ -67,19 +79,22 @@ class Link:
             return
 
     def close(self) -> None:
+        """Stop the work and free the model, though a notebook's `Out` may hold the widget for good."""
         self._closed = True
         self._woken.set()
         if self._pump is not threading.current_thread():
             self._pump.join()
         with self._lock:
             self.session.close()
+            self.session = KernelSession()
+        gc.collect()  # a session is full of cycles, and its weights are too large to wait
 
     def _note(self, change: Change) -> None:
         self._pending |= change
 
     def _follow_rules(self) -> None:
         self.session.rules.reload_if_saved()
-        self.cell_rules.reload_if_redefined()
+        self._cell_rules.reload_if_redefined(self.session)
 
     def _keep_up(self) -> None:
         while not self._closed:
@@ -98,10 +113,11 @@ class Link:
 @contextmanager
 def _without_collections() -> Iterator[None]:
     """A step makes enough objects to set off a full garbage collection, which takes longer than the step itself."""
-    was_enabled = gc.isenabled()
+    if not gc.isenabled():  # as in another link's turn, which switches them on again
+        yield
+        return
     gc.disable()
     try:
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.enable()

@@ -87,9 +87,23 @@ class RunWidget(Bridge):
         """Carry out a command, such as `verify`, `find_culprit` or `view_overlay`, and wait for its work."""
         if command not in COMMANDS:
             raise PasslensError(f"there is no command {command}; there are {', '.join(COMMANDS)}")
+        requests: list[str] = []
+
+        def requested(request: str, _: str) -> None:
+            requests.append(request)
+
         with self._link.turn() as session:
-            COMMANDS[command].act(session, str(argument))
+            session.failure = None
+            session.requested.connect(requested)
+            try:
+                COMMANDS[command].act(session, str(argument))
+            finally:
+                session.requested.disconnect(requested)
         self.wait()
+        if set(requests) - {"edit_file"}:
+            raise PasslensError("only the browser can do that; choose it from the widget's Commands")
+        if session.failure and session.failure is not session.run.error:
+            raise session.failure
 
     def wait(self) -> Self:
         """Block until all work has ended."""
@@ -122,7 +136,7 @@ class RunWidget(Bridge):
 
     def publish(self) -> None:
         for name, read in _TRAITS.items():
-            if getattr(self, name) != (value := read(self._link.session)):
+            if self.comm and getattr(self, name) != (value := read(self._link.session)):
                 self._telling.news = name, value
                 try:
                     self.set_trait(name, value)
@@ -161,6 +175,8 @@ class RunWidget(Bridge):
         return _names(session)
 
     def __repr__(self) -> str:
+        if not self.comm:
+            return f"<{type(self).__name__}, closed>"
         return f"<{type(self).__name__} of {self._link.session.run.title}, at step {self.step:,} of {self.steps:,}>"
 
 
@@ -202,12 +218,13 @@ class MemoryChart(RunWidget):
 def _opened(opening: Opening, inputs: Inputs) -> Link:
     """A link whose session shows the first rewrite, while the rest of the run goes on."""
     GRAPHVIZ.start()
+    opening = opening.stamped()
     run = opening.run()  # here, so that a bad file is an error of the cell
     link = Link()
     try:
         with link.turn() as session:
             session.inputs = inputs
-            session.open(opening._replace(model=run))
+            session.open(opening._replace(model=run, stamp=None))
         link.wait(lambda session: session.has_arrived)
     except BaseException:
         link.close()

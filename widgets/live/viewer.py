@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from base64 import b64decode
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from passlens.engine.view.commands import COMMANDS, NODE_MENU
+from passlens.engine.view.control import exports
 from passlens.engine.view.events import Action, Change
 from passlens.engine.view.panels.surface import Surface
 from passlens.engine.view.scene import to_json
@@ -76,7 +78,9 @@ class Viewer:
         session = self._session
         match kind, arguments:
             case "do", (name, argument):
-                self._do(name, argument)
+                self._do(name, dialogs.typed(name, argument))
+            case "captured", (path, encoded):
+                exports.export_png(session, path, b64decode(encoded))
             case "leave", _:
                 session.hover(None)
             case "deselect", _:
@@ -114,7 +118,7 @@ class Viewer:
 
     def _serve(self, request: str, argument: str) -> None:
         """Carry out what only a front end can."""
-        if request in ("find", "copy"):
+        if request in ("find", "copy", "save_png"):
             self._replies[request] = argument
         elif dialog := dialogs.requested(self._session, request, argument):
             self._replies["dialog"] = dialog

@@ -54,6 +54,7 @@ class Shelf:
         """Each is a piece, a move from the one before in tenths of a pixel, and its own words."""
         numbers: list[int] = []
         words: list[str] = []
+        piece: tuple[Any, ...]
         last_x = last_y = 0
         for shape in shapes:
             if isinstance(shape, Text):

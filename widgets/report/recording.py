@@ -134,7 +134,7 @@ class _Recorder:
             "charts": {name: self._pictures.chart(name, pages.leads_on) for name in charts},
             "tabs": self._tabs(focus, pages, is_last),
             "nodeTabs": {
-                "node": {pick: pages.put(node_page(Focus(moment, *Pick.parse(pick)))) for pick in picks},
+                "node": {pick: pages.put(node_page(Focus(moment, Pick.parse(pick)[0]))) for pick in picks},
                 "why": dict(pages.why_not(moment)) if is_last else {},
             },
             "peak": str(Pick(AFTER, moment.after.measured().peak_node)),

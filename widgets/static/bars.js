@@ -85,27 +85,17 @@ export function noticeBar(ui) {
 
 export function statusBar(ui) {
   const [summary, phase, progress] = [h("span.pl-summary.pl-grows"), h("span"), h("progress")];
-  const working = h(
-    ".pl-work",
-    { hidden: true },
-    phase,
-    progress,
-    button("Cancel", () => ui.do("stop")),
-  );
+  const cancel = button("Cancel", () => ui.do("stop"));
+  const working = h(".pl-work", { hidden: true }, phase, progress, cancel);
   ui.watch("status", ({ summary: text, work }) => {
     summary.textContent = text;
     working.hidden = !work;
+    cancel.hidden = work?.can_cancel === false;
     phase.textContent = work?.text ?? "";
     if (typeof work?.share === "number") progress.value = work.share;
     else progress.removeAttribute("value");
   });
   const palette = ui.commands.stop && button("Commands", () => ui.do("palette"));
-  return h(
-    ".pl-status",
-    {},
-    summary,
-    working,
-    palette,
-    button("Keys", () => ui.do("help")),
-  );
+  const help = button("Keys", () => ui.do("help"));
+  return h(".pl-status", {}, summary, working, palette, help);
 }

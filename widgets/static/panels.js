@@ -1,13 +1,13 @@
 // The panels of an open model: the graph with its caption, the inspector, and the charts.
 
 import { actionButtons, button, fill, h, pageView, tabs } from "./dom.js";
-import { surfaceView } from "./surface.js";
+import { graphView, surfaceView } from "./surface.js";
 
 const CODE_LINE = 18; // pixels, as in the style sheet
 
 export function graphPanel(ui) {
   const [modes, caption, extras] = [h(".pl-tabs", { role: "tablist" }), h(".pl-caption.pl-grows"), h(".pl-extras")];
-  const drawing = h(".pl-drawing", {}, surfaceView(ui, "canvas", "Graph"), surfaceView(ui, "minimap", "Minimap"));
+  const drawing = h(".pl-drawing", {}, graphView(ui), surfaceView(ui, "minimap", "Minimap"));
   const text = textView(ui);
   ui.watch("view", (view) => {
     fill(

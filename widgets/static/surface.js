@@ -1,6 +1,7 @@
 // The canvas of a surface: the graph, the minimap or a chart. It paints scenes and forwards gestures.
 
 import { h } from "./dom.js";
+import { fadeBetweenSteps } from "./fade.js";
 import { paintScene } from "./painting.js";
 
 const DRAG_AFTER = 4; // pixels
@@ -22,8 +23,17 @@ export function surfaceView(ui, name, label) {
   });
   ui.measure(name, canvas, paint);
   forwardPointer(ui, name, canvas);
-  if (name === "canvas") forwardGraphGestures(ui, canvas);
   return h(`.pl-surface.pl-of-${name}`, {}, canvas);
+}
+
+/** The graph's surface also pans, zooms, fades and can be saved. */
+export function graphView(ui) {
+  const view = surfaceView(ui, "canvas", "Graph");
+  const canvas = view.firstChild;
+  forwardGraphGestures(ui, canvas);
+  view.append(fadeBetweenSteps(ui, canvas));
+  ui.watch("save_png", (path) => ui.send(["captured", path, canvas.toDataURL("image/png").split(",")[1]]));
+  return view;
 }
 
 function forwardPointer(ui, name, canvas) {

@@ -48,6 +48,8 @@ def export_picture(session: Session, path: str) -> None:
     from passlens.engine.view.writers.svg import scene_to_svg
 
     if Path(path).suffix.lower() == ".png":
+        if session.canvas.mode == "text":
+            raise ExportError("a .png is of the picture on show; leave the Text view, or end the name with .svg")
         session.requested.emit("save_png", checked(session, path))
         return
     if Path(path).suffix.lower() != ".svg":
@@ -59,6 +61,14 @@ def export_picture(session: Session, path: str) -> None:
         lambda: write_text(session, path, scene_to_svg(full_scene(build(), overlay), theme)),
         "the picture",
     )
+
+
+def export_png(session: Session, path: str, encoded: bytes) -> None:
+    def write() -> None:
+        with files.writing(path) as file:
+            file.write(encoded)
+
+    _write(session, path, write, "the picture")
 
 
 def export_repro(session: Session, folder: str) -> None:

@@ -59,8 +59,10 @@ class Charts(Surface):
         return Scene(self.width, self.height, layers, "panel")
 
     def region_at(self, x: float, y: float) -> Region | None:
-        probe = next((plot.probe for plot in self._plots if plot.probe and plot.area.grown(4).holds(x, y)), None)
-        return probe(x) if probe else super().region_at(x, y)
+        for plot in self._plots:
+            if plot.probe and plot.area.grown(4).holds(x, y):
+                return plot.probe(plot, x)
+        return super().region_at(x, y)
 
     def _cursors(self, plot: Plot) -> list[Path]:
         picks = {"text": next(iter(self.session.selection), None), "accent": self.session.hovered}

@@ -68,7 +68,7 @@ def _live_bytes(moment: Moment, box: Box) -> Plot:
         plot.shapes[-1:-1] = [Path(old, stroke="muted", dash=(4, 3))] * (old != outline)
     if memory.curve.has_unknowns:
         plot.flag([count > 0 for count in memory.curve.unknown], "plus tensors of unknown size")
-    plot.probe = partial(_node_region, moment, plot)
+    plot.probe = partial(_node_region, moment)  # not bound to the plot: such a cycle would keep the moment alive
     plot.dot(memory.curve.peak_position + 0.5, after.peak, "peak")
     return plot
 

@@ -34,7 +34,7 @@ class Plot:
         #: If x counts nodes, their ids. The selected and the hovered one are then marked.
         self.nodes: Sequence[int] = ()
         #: What answers the pointer at an x within the axes, where there are too many places to list in `regions`.
-        self.probe: Callable[[float], Region] | None = None
+        self.probe: Callable[[Plot, float], Region] | None = None
 
     def x(self, value: float) -> float:
         return self.area.x + self.area.width * value / self._length

@@ -5,17 +5,39 @@ import { Shell } from "../shell.js";
 
 /** A request that has had no answer for this long is taken to be lost. */
 const PATIENCE = 5000; // milliseconds
+const NO_ANSWER = {
+  level: "warning",
+  text: "The kernel does not answer. It may be busy; if it was restarted, run the cell again.",
+};
 
 function render({ model, el }) {
   const { panels, commands, still } = model.get("_setup");
   const view = Math.random().toString(36).slice(2);
   // Events gather while the kernel works, so a fast hand never builds up a queue of pictures.
   let [events, lastTopic, isDue, lost] = [[], null, false, null];
+  let [notice, isUnanswered] = [null, false];
 
   function flush() {
     if (lost || !isDue) return;
-    model.send({ view, wanted: shell.wanted, sizes: shell.sizes, events });
-    [events, lastTopic, isDue, lost] = [[], null, false, setTimeout(resume, PATIENCE)];
+    const message = { wanted: shell.wanted, sizes: shell.sizes, events };
+    [events, lastTopic, isDue, lost] = [[], null, false, setTimeout(giveUp, PATIENCE)];
+    if (!post(message)) giveUp();
+  }
+
+  /** Jupyter throws once the kernel is gone. */
+  function post(message) {
+    try {
+      model.send({ view, ...message });
+      return true;
+    } catch {
+      return false;
+    }
+  }
+
+  function giveUp() {
+    if (!isUnanswered) shell.show({ notice: NO_ANSWER });
+    isUnanswered = true;
+    resume();
   }
 
   function resume() {
@@ -44,7 +66,9 @@ function render({ model, el }) {
     if (message.view !== view) return;
     frame.classList.remove("pl-waiting");
     if (!stillHider.isConnected) frame.append(stillHider);
-    shell.show(message.parts);
+    if ("notice" in message.parts) ({ notice } = message.parts);
+    shell.show(isUnanswered ? { ...message.parts, notice } : message.parts);
+    isUnanswered = false;
     if (message.answers) resume();
   }
 
@@ -58,6 +82,7 @@ function render({ model, el }) {
     shell.close();
     model.off("change:height", resize);
     model.off("msg:custom", receive);
+    post({ gone: true });
   };
 }
 
