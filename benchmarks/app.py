@@ -28,6 +28,7 @@ from typing import Any
 
 CORPUS = Path(os.environ.get("CORPUS", Path.home() / ".cache/passlens-corpus"))
 PATIENCE = 90.0
+KEY_REPEAT = 0.1
 LARGE = 100_000
 # Netron asks for an update once its release is half a year old, so its page is told that it was released today.
 RELEASED_TODAY = """new MutationObserver(() => document.querySelector('meta[name=date]')
@@ -91,7 +92,10 @@ def launches(names: list[str]) -> None:
 
 @contextmanager
 def opened(model: Path) -> Iterator[tuple[Any, Callable[..., float]]]:
-    """A session in a real window, and a function that times an action until its result is painted."""
+    """A session in a real window, and a function that times an action until its result is painted.
+
+    Unless that is to be `whole`, it need have only its picture: a large model's indices and bytes follow later.
+    """
     from PySide6.QtCore import QEventLoop, Qt
 
     from passlens.engine.view.control.opening import Opening
@@ -104,12 +108,17 @@ def opened(model: Path) -> Iterator[tuple[Any, Callable[..., float]]]:
     window = Window(session)
     window.show()
 
+    def has_picture() -> bool:
+        picture = session.canvas.picture
+        is_made = picture is not None and picture.after.snapshot.step == session.step
+        return is_made and window.link.is_flushed and not window.graph.canvas.is_stale
+
     def timed(action: Callable[..., object], *arguments: object, whole: bool = True) -> float:
         began = time.perf_counter()
         action(*arguments)
         window.link.flush()
         app.processEvents()
-        while whole and not window.is_drawn:
+        while not (window.is_drawn if whole else has_picture()):
             app.processEvents(QEventLoop.ProcessEventsFlag.WaitForMoreEvents)
         return time.perf_counter() - began
 
@@ -122,18 +131,22 @@ def opened(model: Path) -> Iterator[tuple[Any, Callable[..., float]]]:
 
 def report(what: str, seconds: list[float]) -> None:
     slow = quantiles(seconds, n=20, method="inclusive")[-1]
-    print(f"  {what:22} median {median(seconds) * 1000:6.1f} ms   95% within {slow * 1000:6.1f} ms")
+    print(f"  {what:24} median {median(seconds) * 1000:6.1f} ms   95% within {slow * 1000:6.1f} ms")
 
 
 def gestures(model: Path, steps: int) -> None:
     with opened(model) as (session, timed):
         for mode in ("split", "graph"):
             timed(session.do, f"view_{mode}")
-            seconds = []
+            whole, pictures = [], []
             for start in range(0, session.length, session.length // 5 + 1):
                 timed(session.seek, start)
-                seconds += [timed(session.do, "next_rewrite") for _ in range(steps // 5)]
-            report(f"step, {mode} view", seconds)
+                whole += [timed(session.do, "next_rewrite") for _ in range(steps // 10)]
+                for _ in range(steps // 10):  # as with a key that is pressed again and again
+                    pictures.append(timed(session.do, "next_rewrite", whole=False))
+                    time.sleep(KEY_REPEAT)
+            report(f"step in {mode}, picture", pictures)
+            report(f"step in {mode}, figures", whole)
         timed(session.do, "first")
         canvas = session.canvas
         report("pan", [timed(canvas.drag, 0, 0, 0, -60, whole=False) for _ in range(300)])
@@ -169,7 +182,7 @@ def main() -> None:
         gestures(CORPUS / f"{arguments.names[-1]}.onnx", 200)
     if "large" in arguments.only:
         with tempfile.TemporaryDirectory() as folder:
-            gestures(large_model(Path(folder)), 10)
+            gestures(large_model(Path(folder)), 30)
 
 
 if __name__ == "__main__":
