@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from passlens.engine.ir import TensorType, Var
 from passlens.engine.view.drawing.groups import GROUP, Group, find_groups
-from passlens.engine.view.drawing.layout.partition import Key, in_order
+from passlens.engine.view.drawing.layout.partition import Key, crossings, in_order
 from passlens.engine.view.steps.wiring import Wiring
 from passlens.engine.view.wording import node_name
 
@@ -67,15 +67,13 @@ def whole(wiring: Wiring, toggled: Collection[Key] = ()) -> BoxGraph:
     arithmetic, box_of = find_chips(wiring, ids, toggled)
     order = _ordered(wiring, ids, box_of)
     nodes = [wiring.nodes.get(key) for key in order]  # type: ignore[arg-type]
-    groups = find_groups(
-        [node_name(node) if node else "" for node in nodes], [node.op.name if node else "" for node in nodes]
-    )
+    names = [node_name(node) if node else "" for node in nodes]
+    operators = [node.op.name if node else "" for node in nodes]
+    sources = BoxGraph(wiring, order, Folding(_members(ids, box_of), box_of)).sources
+    groups = find_groups(names, operators, lambda start, end: crossings(order[start:end], sources))
     if any(group.key in toggled for group in groups):
         order, box_of, groups = _close(order, box_of, groups, toggled)
-    members: dict[Key, list[int]] = {}
-    for id in filter(box_of.__contains__, ids):
-        members.setdefault(box_of[id], []).append(id)
-    return BoxGraph(wiring, dict.fromkeys(order), Folding(members, box_of, arithmetic), groups)
+    return BoxGraph(wiring, dict.fromkeys(order), Folding(_members(ids, box_of), box_of, arithmetic), groups)
 
 
 def excerpt(wiring: Wiring, ids: Collection[int]) -> BoxGraph:
@@ -112,6 +110,13 @@ def find_chips(
         roots[id] = root if root and nodes[root].scope is nodes[id].scope else id
     shared = {root for id, root in roots.items() if root != id and root not in opened}
     return arithmetic, {id: root for id, root in roots.items() if root in shared}
+
+
+def _members(ids: Iterable[int], box_of: Mapping[int, Key]) -> dict[Key, list[int]]:
+    members: dict[Key, list[int]] = {}
+    for id in filter(box_of.__contains__, ids):
+        members.setdefault(box_of[id], []).append(id)
+    return members
 
 
 def _outputs_of(wiring: Wiring, id: int) -> list[Key]:

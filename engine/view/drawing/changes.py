@@ -29,8 +29,8 @@ def bereaved(diff: Diff) -> set[int]:
 
 
 def emphasis(diff: Diff, id: int, side: int) -> Emphasis:
-    """For the survivor that was `id`: the cells that differ, and after the step, in words, what no cell shows."""
-    old, new = diff.before[id], diff.after[diff.survivors[id]]
+    """For the node that was `id`: the cells that differ, and after the step, in words, what no cell shows."""
+    old, new = diff.before[id], diff.after[diff.survivors.get(id, id)]
     was, now = _cells(old), _cells(new)
     own, other = (now, was) if side == AFTER else (was, now)
     differing = {text for text, value in own.items() if text not in other or other[text] != value}

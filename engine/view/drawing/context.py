@@ -41,6 +41,7 @@ def context(
         for id in nsmallest(_EXAMPLES, filter(wirings[BEFORE].host, diff.survivors)):
             show(BEFORE, id)
     changed = [(side, id) for side, boxes in enumerate(shown) for id in sorted(boxes)]
+    hops = hops if shown[AFTER] else (hops[0], max(hops[1], 1))  # or the after side would be empty
     frontiers = {Wiring.sources: changed, Wiring.readers: changed}
     for hop in range(max(hops)):
         for (direction, frontier), most in zip(frontiers.items(), hops, strict=True):

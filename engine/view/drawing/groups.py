@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby, pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 GROUP = "group:"
 _SMALLEST_GROUP, _SHORTEST_PERIOD = 6, 8
 #: A graph of fewer boxes needs no groups.
 _SMALLEST_GRAPH = 60
 _UP_TO_FIRST_NUMBERED = re.compile(r"(?:[^/]*/)*?[^/]*\d(?=/)")
+
+
+#: For each position from a start to an end, how many values cross it.
+Crossings: TypeAlias = Callable[[int, int], Sequence[int]]
 
 
 class Group(NamedTuple):
@@ -35,13 +39,13 @@ def name_scope(name: str) -> str:
     return numbered[0] if numbered else "/".join(name.split("/")[:-1][:2])
 
 
-def find_groups(names: Sequence[str], operators: Sequence[str]) -> list[Group]:
+def find_groups(names: Sequence[str], operators: Sequence[str], crossings: Crossings) -> list[Group]:
     """Groups that cover the whole order, or none. Each box has a name, which may be empty, and an operator."""
     if len(names) < _SMALLEST_GRAPH:
         return []
     starts = _scope_starts(names)
     if len(starts) < 3:
-        starts = _layer_starts(operators) or starts * (len(starts) > 1)
+        starts = _layer_starts(operators, crossings) or starts * (len(starts) > 1)
     ends = [start for _, start in starts[1:]] + [len(names)]
     return [Group(label, start, end) for (label, start), end in zip(starts, ends, strict=False)]
 
@@ -60,8 +64,8 @@ def _scope_starts(names: Sequence[str]) -> list[tuple[str, int]]:
     return starts
 
 
-def _layer_starts(operators: Sequence[str]) -> list[tuple[str, int]]:
-    """Cut at the run of three operators whose evenly spaced returns cover the most."""
+def _layer_starts(operators: Sequence[str], crossings: Crossings) -> list[tuple[str, int]]:
+    """Cut at the run of three operators whose evenly spaced returns cover the most, or at the waist above each."""
     places: dict[tuple[str, ...], list[int]] = {}
     for position, run in enumerate(zip(operators, operators[1:], operators[2:], strict=False)):
         places.setdefault(run, []).append(position)
@@ -75,5 +79,9 @@ def _layer_starts(operators: Sequence[str]) -> list[tuple[str, int]]:
     best = max(places.values(), key=coverage)
     if coverage(best) < len(operators) / 3:
         return []
+    widths = crossings(best[0], best[2])
+    gap = best[1] - best[0]
+    back = min(range(min(gap, best[0] + 1, *(b - a for a, b in pairwise(best)))), key=lambda back: widths[gap - back])
+    best = [position - back for position in best]
     layers = [(f"layer {number}", position) for number, position in enumerate(best, 1)]
     return [("start", 0), *layers] if best[0] else layers

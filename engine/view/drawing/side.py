@@ -82,7 +82,7 @@ class Side:
     @cached_property
     def scars(self) -> set[Key]:
         """The slots that read a node which this step removed."""
-        return self._slots_of(bereaved(self._diff) if self._diff and self.number == AFTER else ())
+        return self._slots_of(self._bereaved)
 
     @cached_property
     def touched(self) -> set[Key]:
@@ -93,8 +93,9 @@ class Side:
         if slot not in self._cards:
             key, diff = self.key(slot), self._diff
             stress = PLAIN
-            if diff and isinstance(key, int) and key in self._origins and (key in self.marks or self._is_faint):
-                stress = emphasis(diff, self._origins[key], self.number)
+            is_told = key in self._bereaved or (key in self._origins and (key in self.marks or self._is_faint))
+            if diff and is_told and isinstance(key, int):
+                stress = emphasis(diff, self._origins.get(key, key), self.number)
             self._cards[slot] = card_for(self.graph, key, stress)
         return self._cards[slot]
 
@@ -122,6 +123,10 @@ class Side:
         """For each touched survivor, its id before the step."""
         survivors = self._diff.survivors if self._diff else {}
         return {new if self.number == AFTER else old: old for old, new in survivors.items()}
+
+    @cached_property
+    def _bereaved(self) -> set[int]:
+        return bereaved(self._diff) if self._diff and self.number == AFTER else set()
 
     @cached_property
     def _is_faint(self) -> bool:

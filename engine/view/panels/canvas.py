@@ -258,7 +258,8 @@ class Canvas(Surface):
     def _go_to(self, box: Box, centre: bool) -> None:
         """Unless it is just to `centre` the box, come close enough to read it."""
         camera = self.camera
-        if not centre and camera.zoom < (BRIEF if camera.is_users else FULL):
+        is_framed = camera.is_users or (self.picture and self.picture.is_excerpt)
+        if not centre and camera.zoom < (BRIEF if is_framed else FULL):
             camera.zoom, centre = framing.READABLE, True
         if centre:
             camera.x, camera.y = box.centre

@@ -52,6 +52,8 @@ def _element(shape: Shape, theme: Theme) -> str:
     if isinstance(shape, Text):
         style = f'font-size="{shape.size:.1f}" fill="{theme(shape.fill)}"' + ' font-weight="600"' * shape.bold
         anchor = f' text-anchor="{shape.anchor}"' * (shape.anchor != "start")
+        if wording.text_width(shape.text, shape.size) > shape.width:
+            style += f' textLength="{shape.width:.1f}" lengthAdjust="spacingAndGlyphs"'
         text = escape(wording.printable(shape.text)).replace("  ", " \N{NO-BREAK SPACE}")
         return f'<text x="{shape.x:.1f}" y="{shape.y + shape.size * 0.35:.1f}" {style}{anchor}>{text}</text>'
     paint = " ".join(_paint(shape, theme))

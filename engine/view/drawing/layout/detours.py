@@ -10,8 +10,8 @@ from passlens.engine.view.scene import Box, Point
 
 #: An edge bends only in a strip that is so high, and uses no more of it than so much.
 _LOWEST_BEND, _HIGHEST_BEND = 5, 70
-#: The price of a bend, in pixels of sideways travel.
-_BEND = 60
+#: The price of a bend, and of a strip in the lane of another edge, in pixels of sideways travel.
+_BEND, _SHARING = 60, 400
 
 
 def is_clear(route: Sequence[Point], boxes: Sequence[Box]) -> bool:
@@ -19,11 +19,16 @@ def is_clear(route: Sequence[Point], boxes: Sequence[Box]) -> bool:
     return not any(any(map(stretch.meets, boxes)) for stretch in stretches)
 
 
-def detour(start: Point, end: Point, boxes: Iterable[Box]) -> list[Point] | None:
-    """The cheapest way down, or None. The tops and bottoms of the boxes cut the way into strips, each with one bend."""
+def detour(start: Point, end: Point, boxes: Iterable[Box], others: Iterable[Sequence[Point]]) -> list[Point] | None:
+    """The cheapest way down, or None. The tops and bottoms of the boxes cut the way into strips, each with one bend.
+
+    It avoids running along any of the `others`.
+    """
     (x, top), (to_x, bottom) = start, end
     boxes = [box for box in boxes if box.y < bottom - 0.5 and box.bottom > top + 0.5]
-    lanes = {x, to_x, *(side for box in boxes for side in (box.x - CLEARANCE, box.right + CLEARANCE))}
+    stretches = (_between(*ends) for route in others for ends in pairwise(route[::3]))
+    lines = [line for line in stretches if line.width < 1 and line.y < bottom and line.bottom > top]
+    lanes = {x, to_x, *(side for box in (*boxes, *lines) for side in (box.x - CLEARANCE, box.right + CLEARANCE))}
     levels = sorted({top, bottom, *(y for box in boxes for y in (box.y, box.bottom) if top < y < bottom)})
     ways: dict[float, tuple[float, list[Point]]] = {x: (0, [start])} if top < bottom else {}
     for upper, lower in pairwise(levels):
@@ -34,11 +39,14 @@ def detour(start: Point, end: Point, boxes: Iterable[Box]) -> list[Point] | None
             for lane in lanes
             if not any(left < lane < right for left, right in walls)
         }
-        ways = {lane: way for lane, way in ways.items() if lane in bays}
+        busy = [line.x for line in lines if line.y < lower - 2 and line.bottom > upper + 2]
+        tolls = {lane: _SHARING * any(abs(lane - other) < 5 for other in busy) for lane in bays}
+        entered = {lane: way for lane, way in ways.items() if lane in bays}
+        ways = {lane: (cost + tolls[lane], points) for lane, (cost, points) in entered.items()}
         height = min(lower - upper, _HIGHEST_BEND)
-        for lane, (cost, points) in list(ways.items()) if height >= _LOWEST_BEND else ():
+        for lane, (cost, points) in entered.items() if height >= _LOWEST_BEND else ():
             for other in (each for each, bay in bays.items() if bay == bays[lane] and each != lane):
-                dearer = cost + _BEND + abs(other - lane) * (1 + 10 / height)
+                dearer = cost + tolls[other] + _BEND + abs(other - lane) * (1 + 10 / height)
                 if other not in ways or dearer < ways[other][0]:
                     y = lower - height if lower == bottom else upper
                     ways[other] = dearer, [*points, (lane, y), (other, y + height)]

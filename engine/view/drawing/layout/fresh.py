@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 from passlens.engine.view.drawing.layout.graphviz_process import GRAPHVIZ
@@ -81,18 +82,29 @@ def _source(plan: Plan, unseen: Sequence[tuple[int, int]] = ()) -> str:
         part = ranks[piece.port] if piece.port else parts[piece.frames]
         part.node(str(number), width=_inches(piece.width), height=_inches(piece.height))
     nest(parts)
-    for ports in ranks.values():
+    for kind, ports in ranks.items():
+        # Every block has its ports in one order, so that edges do not cross on their way to the next.
+        for left, right in pairwise(number for number, piece in enumerate(plan.pieces) if piece.port == kind):
+            ports.edge(str(left), str(right), style="invis", weight="0")
         if ports.body:
             graph.subgraph(ports)
-    for number, (tail, head) in enumerate(plan.edges):
-        # Boxes that follow each other in the order are the spine of the graph, and are kept in line.
-        weight = (6 if head - tail == 1 else 1) + 12 * (plan.pieces[tail].in_focus and plan.pieces[head].in_focus)
-        graph.edge(str(tail), str(head), id=str(number), weight=str(weight))
+    for number, (edge, weight) in enumerate(zip(plan.edges, _weights(plan), strict=True)):
+        graph.edge(*map(str, edge), id=str(number), weight=str(weight))
     if unseen:
         graph.attr(newrank="true")  # else each frame is ranked by itself
     for tail, head in unseen:
         graph.edge(str(tail), str(head), style="invis", weight="0")
     return str(graph.source)
+
+
+def _weights(plan: Plan) -> Iterator[int]:
+    """Heavy edges are kept short and straight: those of the spine, the first at each port, and those in focus."""
+    seen: set[int] = set()
+    for tail, head in plan.edges:
+        ports = {end for end in (tail, head) if plan.pieces[end].port} - seen
+        seen |= ports
+        in_focus = plan.pieces[tail].in_focus and plan.pieces[head].in_focus
+        yield (6 if head - tail == 1 or ports else 1) + 12 * in_focus
 
 
 def _inches(points: float) -> str:

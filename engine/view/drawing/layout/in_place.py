@@ -42,11 +42,18 @@ class _Squeeze(NamedTuple):
     share: float
 
 
-#: From the least disturbance to the most.
-_SQUEEZES = [
-    *(_Squeeze(0, *rest) for rest in ((RANK_GAP, 1), (_LEAST_GAP, 1))),
-    *(_Squeeze(hops, gap, 1) for gap in (RANK_GAP, _LEAST_GAP) for hops in (1, 2)),
-    *(_Squeeze(hops, _LEAST_GAP, share) for share in (0.7, 0.45, 0.2, 0) for hops in (0, 1, 2)),
+#: From the least disturbance to the most. A card that gains a row may just come closer to the next.
+_SQUEEZES = [_Squeeze(0, RANK_GAP, 1), _Squeeze(0, _LEAST_GAP, 1)] + [
+    _Squeeze(hops, gap, share)
+    for gap, share in (
+        (RANK_GAP, 1),
+        (RANK_GAP, 0.7),
+        (RANK_GAP, 0.45),
+        (RANK_GAP, 0.2),
+        (_LEAST_GAP, 0.2),
+        (_LEAST_GAP, 0),
+    )
+    for hops in (0, 1, 2)
 ]
 
 
@@ -67,8 +74,8 @@ class _Refit:
         numbers, old = {name: number for number, name in enumerate(names)}, earlier.geometry
         now = [numbers.get(name, -1) for name in earlier.names]
         self.plan, self.pieces, self.bounds = plan, plan.pieces, old.bounds
-        self._height = old.bounds.height
         self.former = {number: box for number, box in zip(now, old.boxes, strict=True) if number >= 0}
+        self._first_places = self.former
         edges = ((now[tail], now[head]) for tail, head in earlier.plan.edges)
         self.routes = dict(zip(edges, old.routes, strict=True))
         self.sources: list[list[int]] = [[] for _ in names]
@@ -180,13 +187,22 @@ class _Refit:
         self.routes = {edge: [(x, lowered(y)) for x, y in route] for edge, route in self.routes.items()}
         self.bounds = self.bounds._replace(height=self.bounds.height + distance)
 
-    def _boxes(self, spans: Mapping[int, tuple[float, float]], loose: Collection[int]) -> list[Box]:
-        """Each piece where it was, or else in line with a neighbour, or as near to that as there is room."""
-        middles = {number: box.centre[0] for number, box in self.former.items()}
-        downwards = [(tail, head) for head in self.order for tail in self.sources[head]]
-        for known, other in [*(edge[::-1] for edge in reversed(downwards)), *downwards]:
+    def _middles(self, loose: Collection[int]) -> dict[int, float]:
+        """A loose piece with nothing but new edges lines up: in a chain with its source, and else with a reader."""
+        held = {each for edge in self.plan.edges if edge in self.routes for each in edge}
+        former = {number: box.centre[0] for number, box in self.former.items()}
+        middles = {number: x for number, x in former.items() if number in held or number not in loose}
+        down = [(tail, head) for head in self.order for tail in self.sources[head]]
+        chains = [(tail, head) for tail, head in down if len(self.readers[tail]) == len(self.sources[head]) == 1]
+        solid = [edge for edge in chains if not self.pieces[edge[0]].hangs]
+        for known, other in [*solid, *(edge[::-1] for edge in reversed(down)), *down]:
             if known in middles:
                 middles.setdefault(other, middles[known])
+        return former | middles
+
+    def _boxes(self, spans: Mapping[int, tuple[float, float]], loose: Collection[int]) -> list[Box]:
+        """Each piece where it was, or else in line with a neighbour, or as near to that as there is room."""
+        middles = self._middles(loose)
         boxes = {number: box for number, box in self.former.items() if number not in loose}
 
         def turn(number: int) -> tuple[bool, bool, bool]:
@@ -195,7 +211,7 @@ class _Refit:
 
         for number in sorted(self.order, key=turn):
             (top, height), width, middle = spans[number], self.pieces[number].width, middles.get(number, 0)
-            if number in boxes and boxes[number].width >= width:
+            if number in boxes and boxes[number].width == width:
                 continue
             boxes.pop(number, None)
             level = Box(-1e9, top - 5, 2e9, height + 10)
@@ -211,7 +227,7 @@ class _Refit:
     def _routed(self, boxes: list[Box]) -> Geometry | None:
         """An edge keeps its route if that still joins its ends and is still clear."""
         solid = [box for box, piece in zip(boxes, self.pieces, strict=True) if not piece.port]
-        placed = [box for number, box in enumerate(boxes) if box != self.former.get(number)]
+        placed = [box for number, box in enumerate(boxes) if box != self._first_places.get(number)]
         routes = {
             (tail, head): route
             for tail, head in self.plan.edges
@@ -219,12 +235,14 @@ class _Refit:
             and math.dist(route[0], (boxes[tail].centre[0], boxes[tail].bottom)) < 0.5
             and math.dist(route[-1], (route[-1][0], boxes[head].y)) < 0.5
             and boxes[head].x <= route[-1][0] <= boxes[head].right
-            and is_clear(route, solid if self.bounds.height != self._height else placed)
+            and (len(self.sources[head]) > 1 or abs(route[-1][0] - boxes[head].centre[0]) < 0.5)
+            and is_clear(route, placed)
         }
         for tail, head in sorted(set(self.plan.edges) - routes.keys(), key=lambda edge: _sideways(boxes, *edge)):
             start = boxes[tail].centre[0], boxes[tail].bottom
             taken = [route[-1][0] for (_, other), route in routes.items() if other == head]
-            if (route := detour(start, next(_inlets(boxes[head], start[0], taken)), solid)) is None:
+            others = [route for (other, _), route in routes.items() if other != tail]
+            if (route := detour(start, next(_inlets(boxes[head], start[0], taken)), solid, others)) is None:
                 return None
             routes[tail, head] = route
         geometry = Geometry.of(self.plan, boxes, [routes[edge] for edge in self.plan.edges])

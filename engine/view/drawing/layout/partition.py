@@ -79,12 +79,12 @@ def in_order(keys: Collection[K], sources: Callable[[K], Iterable[K]]) -> list[K
     return order
 
 
-def cut(order: Sequence[Key], sources: Callable[[Key], Iterable[Key]], breaks: Iterable[int] = ()) -> Partition:
-    """`order` is topological. A block starts at each of `breaks`."""
+def crossings(order: Sequence[Key], sources: Callable[[Key], Iterable[Key]]) -> list[int]:
+    """For each position, how many values from before it are read there or later, over an edge that is drawn."""
     position = dict(zip(order, count()))
     last_read = {
         start: end
-        for end, key in enumerate(order if len(order) > LARGEST_BLOCK else ())
+        for end, key in enumerate(order)
         for source in sources(key)
         if end - REACH <= (start := position.get(source, end)) < end
     }
@@ -92,7 +92,12 @@ def cut(order: Sequence[Key], sources: Callable[[Key], Iterable[Key]], breaks: I
     for start, end in last_read.items():
         changes[start + 1] += 1
         changes[end + 1] -= 1
-    crossing = list(accumulate(changes))
+    return list(accumulate(changes))
+
+
+def cut(order: Sequence[Key], sources: Callable[[Key], Iterable[Key]], breaks: Iterable[int] = ()) -> Partition:
+    """`order` is topological. A block starts at each of `breaks`."""
+    crossing = crossings(order, sources)
 
     def cost(at: int) -> tuple[int, int]:
         # Ties go by the node and not by the distance, so that an edit leaves the later cuts where they were.
@@ -105,4 +110,4 @@ def cut(order: Sequence[Key], sources: Callable[[Key], Iterable[Key]], breaks: I
             last = min(cuts[-1] + LARGEST_BLOCK, end - _SMALLEST_BLOCK)
             cuts.append(min(range(cuts[-1] + _SMALLEST_BLOCK, last), key=cost))
         cuts.append(end)
-    return Partition(position, cuts, [order[start:end] for start, end in pairwise(cuts)])
+    return Partition(dict(zip(order, count())), cuts, [order[start:end] for start, end in pairwise(cuts)])

@@ -43,6 +43,7 @@ class Router:
         for box, rank in zip(boxes, self._rank, strict=True):
             self._rows[rank].append(box)
         tracks = [self._track(boxes, *edge, line) for edge, line in zip(edges, lines, strict=True)]
+        self._straighten(edges, tracks)
         _spread_inputs(boxes, edges, tracks)
         room = [0.0] * len(self._rows)
         for (tail, _), track in zip(edges, tracks, strict=True):
@@ -72,6 +73,23 @@ class Router:
                     x = box.x - CLEARANCE if x < box.centre[0] else box.right + CLEARANCE
             track.append(x)
         return [*track, boxes[head].centre[0]]
+
+    def _straighten(self, edges: Sequence[tuple[int, int]], tracks: list[list[float]]) -> None:
+        """Spare bends: at each rank an edge takes the x of the one above, and then below, if nothing is in between."""
+        passing: dict[int, list[tuple[int, list[float], int]]] = {}
+        for (tail, _), track in zip(edges, tracks, strict=True):
+            for step in range(1, len(track) - 1):
+                passing.setdefault(self._rank[tail] + step, []).append((tail, track, step))
+        for way in (-1, 1):
+            for rank in sorted(passing, reverse=way > 0):
+                for tail, track, step in passing[rank]:
+                    if way > 0 and step + 2 == len(track):
+                        continue  # the last bend tells the inputs of a box apart
+                    low, high = sorted((track[step], track[step + way]))
+                    lines = (other[at] for source, other, at in passing[rank] if source != tail)
+                    walls = [*((box.x, box.right) for box in self._rows[rank]), *((x, x) for x in lines)]
+                    if not any(left - CLEARANCE + 1 < high and low < right + CLEARANCE - 1 for left, right in walls):
+                        track[step] = track[step + way]
 
     def _route(self, tail: int, track: list[float]) -> list[Point]:
         points: list[Point] = [(track[0], self.boxes[tail].bottom)]

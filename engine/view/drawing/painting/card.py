@@ -18,9 +18,11 @@ from passlens.engine.view.theme import MARKS, heat
 
 #: The least zoom for full cards, for the operator and index alone, and for coloured blocks.
 FULL, BRIEF, BLOCKS = 0.7, 0.35, 0.15
-#: An excerpt has few enough boxes to name them from further away.
-BRIEF_IN_EXCERPT = 0.25
+#: An excerpt keeps its detail longer, with less text in it, so that more of a change can be read at once.
+FULL_IN_EXCERPT, BRIEF_IN_EXCERPT = 0.58, 0.25
 _SMALLEST_TEXT, _MARKER, _RADIUS = 9, 8, 6
+_PILL = 12  # pixels
+_NARROWEST = 0.82
 
 
 class Look(NamedTuple):
@@ -40,7 +42,8 @@ class Look(NamedTuple):
 class CardPainter:
     def __init__(self, picture: Picture, zoom: float, look: Look) -> None:
         self.picture, self.zoom, self.look = picture, zoom, look
-        #: Whether boxes have any text.
+        #: Whether boxes are full cards, and whether they have any text.
+        self.is_full = zoom >= (FULL_IN_EXCERPT if picture.is_excerpt else FULL)
         self.is_named = zoom >= (BRIEF_IN_EXCERPT if picture.is_excerpt else BRIEF)
         self.shapes: list[Shape] = []
         self.regions: list[Region] = []
@@ -53,6 +56,9 @@ class CardPainter:
         """A line width that does not vanish when zoomed out."""
         return max(line, 0.8 / self.zoom)
 
+    def legible(self, size: float) -> float:
+        return max(size, _SMALLEST_TEXT / self.zoom)
+
     def text(
         self,
         x: float,
@@ -64,9 +70,14 @@ class CardPainter:
         anchor: str = "start",
         bold: bool = False,
     ) -> None:
-        size = max(size, _SMALLEST_TEXT / self.zoom)
-        text = wording.elide(text, width / (1.06 if bold else 1), size)
-        self.shapes.append(Text(x, y, text, width, size, fill, anchor, bold))
+        # Text that is enlarged to stay legible is narrowed a little before it is cut.
+        text = wording.elide(text, width / (1.06 if bold else 1), max(size, self.legible(size) * _NARROWEST))
+        self.shapes.append(Text(x, y, text, width, self.legible(size), fill, anchor, bold))
+
+    def pill(self, box: Box) -> Box:
+        """High enough for a line of text, wherever there is any."""
+        growth = max(_PILL / self.zoom - box.height, 0) * (self.is_named and not self.is_full)
+        return Box(box.x, box.y - growth / 2, box.width, box.height + growth)
 
     def chevron(self, x: float, y: float, is_open: bool, colour: str, scale: float = 1) -> None:
         corners = ((-4, -2), (0, 2), (4, -2)) if is_open else ((-2, -4), (2, 0), (-2, 4))
@@ -80,6 +91,9 @@ class CardPainter:
     def card(self, side: Side, slot: Key, place: Box, ghost: bool) -> None:
         card, key = side.card(slot).cropped(place.height), side.key(slot)
         box = place._replace(height=card.height)
+        if not card.family:  # a pill may share its slot with a wider card
+            spare = max(box.width - card.width - 40, 0)
+            box = self.pill(box._replace(x=box.x + spare / 2, width=box.width - spare))
         radius = _RADIUS if card.family else min(box.height / 2, 12)
         mark = side.marks.get(key, "")
         if place.bottom > box.bottom:
@@ -88,7 +102,7 @@ class CardPainter:
             colour = "hit" if slot in self.lit else "accent"
             self.shapes.append(Rect(box.grown(9), colour, radius=radius + 9, opacity=0.3))
         self.regions.append(self._region(side, key, card, box))
-        if self.zoom >= FULL:
+        if self.is_full:
             self._full(side, key, card, box, radius, mark)
         else:
             self._brief(side, card, box, radius, mark)
@@ -118,7 +132,7 @@ class CardPainter:
         x, line = box.centre[0], self.thin(self.edge_width(side, slot))
         line += slot == self.selected
         colour = "removed" if ghost else "text" if slot == self.selected else "edge"
-        labelled = self.zoom >= FULL and card.caption
+        labelled = self.is_full and card.caption
         for start, end in ((0, 9), (23, place.bottom - box.bottom)) if labelled else ((0, place.bottom - box.bottom),):
             self.shapes.append(Path([(x, box.bottom + start), (x, box.bottom + end)], stroke=colour, line=line))
         if labelled:
@@ -143,10 +157,10 @@ class CardPainter:
         if (index := side.snapshot.index.get(card.id)) is not None:
             rejoins = side.snapshot.index.get(side.snapshot.dominator(card.id)) if card.forks else None
             numbers = str(index) if rejoins is None else f"{index} › {rejoins}"
-            self.text(right, y, numbers, 110, fill="text" if card.family else "muted", anchor="end")
-            right -= wording.text_width(numbers, ROW_SIZE) + 7
+            self.text(right, y, numbers, 140, fill="text" if card.family else "muted", anchor="end")
+            right -= wording.text_width(numbers, self.legible(ROW_SIZE)) + 7
         if card.badge:
-            width = min(wording.text_width(card.badge, 11) + 12, box.width / 3)
+            width = min(wording.text_width(card.badge, self.legible(11)) + 12, box.width / 3)
             shapes.append(Rect(Box(right - width, y - 8, width, 15), "band", radius=7.5))
             self.text(right - width / 2, y, card.badge, width - 2, 11, "muted", "middle")
             right -= width + 4
@@ -197,7 +211,7 @@ class CardPainter:
             y -= size * 0.55
         title = _marked(card.title, mark)
         fitting = (box.width - 8) / (wording.text_width(title, 1) * 1.07 or 1)
-        size = min(size, max(fitting, _SMALLEST_TEXT / self.zoom))  # a long name shrinks before it is cut
+        size = min(size, fitting)  # a long name shrinks before it is cut
         self.text(x, y, title, box.width - 8, size, anchor="middle", bold=bool(card.family))
 
     def _markers(self, side: Side, key: Key, card: Card, box: Box, mark: str) -> None:
@@ -206,7 +220,10 @@ class CardPainter:
         memory, is_after = side.snapshot.memory, side.number == AFTER
         dots = [
             (mark if not self.is_named else "", "Changed by this step"),
-            ("removed" * (len(self.picture.sides) == 1 and key in side.scars), "This step removed a node that it read"),
+            (
+                "removed" * (len(self.picture.sides) == 1 and not side.marks and key in side.scars),
+                "This step removed a node that it read",
+            ),
             ("hit" * (is_after and any(id in self.look.hits for id in ids)), "Matches the search"),
             ("peak" * bool(memory and memory.peak_node in ids), "Memory peaks here"),
             ("bad" * (is_after and card.id in self.look.breakpoints), "Breakpoint"),

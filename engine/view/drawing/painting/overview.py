@@ -6,6 +6,8 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from os.path import commonprefix
+from string import digits
 
 from passlens.engine.view import wording
 from passlens.engine.view.drawing.groups import Group
@@ -77,8 +79,10 @@ def _label(run: Sequence[Group]) -> str:
     labels = list(dict.fromkeys(group.label for group in run))
     if len(labels) == 1:
         return labels[0]
-    stem = labels[0].rstrip("0123456789")
-    return f"{labels[0]} to {labels[-1].removeprefix(stem)}"
+    first, last = labels[0], labels[-1]
+    number = last.removeprefix(first.rstrip(digits))
+    shared = commonprefix([first, last]).rpartition("/")[0]
+    return f"{first} to {number if number.isdigit() else last.removeprefix(shared).lstrip('/')}"
 
 
 def _stripe(picture: Picture, side: Side, group: Group, box: Box, view: Box, pixel: float) -> Iterator[Rect]:

@@ -8,12 +8,11 @@ from collections.abc import Collection, Sequence
 from itertools import pairwise
 
 from passlens.engine.view import wording
-from passlens.engine.view.drawing.cards import ROW_SIZE
 from passlens.engine.view.drawing.layout.block import Block, FrameKey, Route, Stub
 from passlens.engine.view.drawing.layout.partition import Edge, Key
 from passlens.engine.view.drawing.layout.routing import curve
 from passlens.engine.view.drawing.layout.stack import BLOCK_GAP
-from passlens.engine.view.drawing.painting.card import BLOCKS, FULL, CardPainter, Look
+from passlens.engine.view.drawing.painting.card import BLOCKS, CardPainter, Look
 from passlens.engine.view.drawing.painting.overview import paint_overview
 from passlens.engine.view.drawing.picture import Picture
 from passlens.engine.view.drawing.side import Side
@@ -138,8 +137,7 @@ class _Painter(CardPainter):
             self.shapes.append(Path(outline, "tint", opacity=0.35))
             self.shapes.append(Path([*outline, outline[0]], stroke="edge", line=line, opacity=0.7))
         if title and self.is_named:
-            size = max(ROW_SIZE, 9 / self.zoom)
-            self.text(box.x + 10, box.y + 13, title, box.width / 2 - 10, size, fill="muted", bold=True)
+            self.text(box.x + 10, box.y + 13, title, box.width / 2 - 10, fill="muted", bold=True)
 
     def joints(self, upper: Block, upper_top: float, lower: Block, lower_top: float) -> None:
         if lower_top - upper_top - upper.bounds.height < BLOCK_GAP + 1:
@@ -203,12 +201,12 @@ class _Painter(CardPainter):
         side = next((side for side in self.sides if side.far_ends(stub)), None)
         if side is None:
             return
-        if self.is_named and self.zoom < FULL:  # it holds only a count, which is taller than the pill
-            (x, y), width, height = box.centre, 30 / self.zoom, max(13 / self.zoom, box.height)
-            box = Box(x - width / 2, y - height / 2, width, height)
+        if self.is_named and not self.is_full:  # it holds only a count
+            width = min(26 / self.zoom, box.width)
+            box = self.pill(box._replace(x=box.centre[0] - width / 2, width=width))
         self.shapes.append(Rect(box, "canvas", "edge", self.thin(0.8), box.height / 2, (3, 2)))
         label = side.stub_label(stub)
-        if self.zoom >= FULL:
+        if self.is_full:
             self.text(*box.centre, label, box.width - 8, 11.5, "muted", "middle")
         elif self.is_named:
             self.text(*box.centre, f"+{len(side.far_ends(stub))}", box.width, fill="muted", anchor="middle")
