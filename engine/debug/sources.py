@@ -93,11 +93,22 @@ def open_comparison(
     shapes: Mapping[str, Sequence[int]] | None = None,
 ) -> Run:
     """Two models as a run of one step, ready to `execute`; of none, if they are the same. A saved run is its result."""
+    return comparison(open_source(first, dims, shapes), second, dims, shapes)
+
+
+def comparison(
+    first: Source, second: ModelLike, dims: Mapping[str, int] | None, shapes: Mapping[str, Sequence[int]] | None
+) -> Run:
+    """`second` gets those of the sizes that it leaves open. It may have been exported with them fixed."""
+    from passlens.engine.analysis.amounts import input_symbols
     from passlens.engine.debug.other_tools import Replacement
 
-    sources = [open_source(model, dims, shapes) for model in (first, second)]
-    before, after = (source.run.result if source.run else source.module for source in sources)
-    return Run(before, Pipeline([Replacement(lambda _: after, sources[1].title)]), title=sources[0].title)
+    if dims:
+        still_open = input_symbols(open_source(second).module)
+        dims = {name: size for name, size in dims.items() if name in still_open}
+    other = open_source(second, dims, shapes)
+    before, after = (source.run.result if source.run else source.module for source in (first, other))
+    return Run(before, Pipeline([Replacement(lambda _: after, other.title)]), title=first.title)
 
 
 def open_source(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import accumulate, takewhile
 from string import digits
 from typing import Any
@@ -206,6 +207,13 @@ def without_shared_parts(paths: Sequence[str]) -> list[str]:
         while len(split) > 1 and min(map(len, split)) > 1 and len({parts[end] for parts in split}) == 1:
             split = [parts[:-1] if end else parts[1:] for parts in split]
     return ["/".join(parts) for parts in split]
+
+
+def distinct_ends(paths: Collection[str]) -> dict[str, str]:
+    """Each path by its last two parts, or as many more as set it apart."""
+    ends = {path: ["/".join(path.split("/")[-parts:]) for parts in range(2, min(path.count("/"), 9))] for path in paths}
+    shared = Counter(end for each in ends.values() for end in each)
+    return {path: next((f"…/{end}" for end in each if shared[end] == 1), path) for path, each in ends.items()}
 
 
 def _fitting(letters: Iterable[str], ems: float) -> int:

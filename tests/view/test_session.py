@@ -278,3 +278,26 @@ def test_asking_for_the_culprit_during_a_verification_does_not_begin_it_again(op
         gate.open()
         session.wait()
     assert (culprit.call_count, session.notice.text[:26]) == (1, "The results first go wrong")
+
+
+@pytest.mark.parametrize("exported_dims", [{"batch": 2}, None])
+def test_a_model_with_bound_sizes_is_compared_with_one_that_has_them_bound_or_open(opened, tmp_path, exported_dims):
+    formats.save(open_run("example:transformer", dims=exported_dims).execute().result, tmp_path / "other.onnx")
+    session = opened("example:transformer", "none", dims={"batch": 2}).play(f"compare {tmp_path / 'other.onnx'}")
+    assert (session.length, session.run.result.inputs[0].shape[0]) == (1, 2)
+
+
+def test_the_text_view_cuts_long_names_to_what_tells_them_apart(opened):
+    names = [f"/net/encoder/layers.{layer}/mlp/Relu" for layer in (0, 1)]
+    model = f"""fn main(%x: f32[2]) {{
+      %"{names[0]}_output_0" = Relu(%x) <name="{names[0]}">
+      %"{names[1]}_output_0" = Relu(%"{names[0]}_output_0") <name="other">
+      Exp(%"{names[1]}_output_0") }}"""
+    lines = [line.text.strip() for line in opened(parse(model), "none").play("view_text").text.lines]
+    assert '%"…/layers.0/mlp/Relu_output_0": f32[2] = Relu(%x)' in lines
+    assert any(line.endswith('Relu(%"…/layers.0/mlp/Relu_output_0") <name="other">') for line in lines)
+
+
+@pytest.mark.parametrize("query", ["/(.*)*!/", r"/(\w|.)+!/", "/((.+))+!/"])
+def test_a_regular_expression_that_would_freeze_the_window_is_refused(opened, query):
+    assert "could take for ever" in opened(layers(1), "none").play(f"search {query}").search.hits.error

@@ -32,6 +32,7 @@ def ask(parent: QWidget, question: commands.Ask, suggestion: str, answered: Call
         prompt.setWindowTitle("passlens")
         prompt.setLabelText(question.prompt)
         prompt.setTextValue(suggestion)
+        prompt.resize(520, 0)
         prompt.textValueSelected.connect(answered)
         present(prompt)
         return

@@ -153,7 +153,7 @@ class _Delegate(QStyledItemDelegate):
         )
         metrics = QFontMetrics(face)
         number, gap, name = row.title.partition("  ") if row.kind == "step" else ("", "", row.title)
-        mode = Qt.TextElideMode.ElideLeft if number else Qt.TextElideMode.ElideMiddle
+        mode = Qt.TextElideMode.ElideLeft if number else Qt.TextElideMode.ElideRight
         name = metrics.elidedText(name, mode, line.width() - metrics.horizontalAdvance(number + gap))
         painter.drawText(line, _CENTRED, number + gap + name)
 

@@ -29,6 +29,7 @@ _SHEET = Template("""
 #heading { font-size: 30px; font-weight: 600 }
 #caption, #strong { font-weight: 600 }
 #code { background: $canvas; font-family: $fixed_fonts; font-size: 12px }
+QDialogButtonBox { dialogbuttonbox-buttons-have-icons: 0 }
 QSplitter::handle { background: $rule }
 QListWidget, QTextBrowser, QPlainTextEdit { border: none; outline: none }
 #framed { border: 1px solid $rule; border-radius: 6px; padding: 2px }

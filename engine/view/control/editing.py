@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from passlens.engine.debug.pipelines import PipelineLike, as_pipeline
 from passlens.engine.debug.run import Run
-from passlens.engine.debug.sources import open_comparison
+from passlens.engine.debug.sources import Source, comparison
 from passlens.engine.errors import PasslensError
 from passlens.engine.rewrite import Pass, Pipeline
 from passlens.engine.rewrite.passes import Off
@@ -120,10 +120,9 @@ class Editing:
         """Show another file as one step from the model as it was loaded."""
         session, opening = self._session, self._session.opening
         assert opening
-        start, title = session.run.start, session.run.title
+        first = Source(session.run.title, session.run.start)
 
         def loaded(run: Run) -> None:
-            run.title = title
             self.compared.add(path)
             self.replace(run, 1)
             session.inspector.show("rewrite")
@@ -131,7 +130,7 @@ class Editing:
         session.jobs.start(
             "open",
             "Reading the other model",
-            lambda _: open_comparison(start, path, opening.dims, opening.shapes),
+            lambda _: comparison(first, path, opening.dims, opening.shapes),
             loaded,
         )
 

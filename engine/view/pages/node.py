@@ -11,7 +11,7 @@ from passlens.engine.view import wording
 from passlens.engine.view.events import Action, Change
 from passlens.engine.view.pages.model import model_page
 from passlens.engine.view.pages.page import BREAK, Line, Page, Section, Span, Tinted, line, node_link, step_link
-from passlens.engine.view.pages.tensors import lifetime, tensor_summary
+from passlens.engine.view.pages.tensors import SPELLED_OUT, lifetime, tensor_summary
 from passlens.engine.view.steps.picks import AFTER, Pick
 from passlens.engine.view.steps.snapshot import Snapshot
 from passlens.engine.view.steps.timeline import Moment
@@ -65,7 +65,7 @@ def _value(snapshot: Snapshot, pick: Pick) -> Iterator[Span]:
     node = snapshot.module.nodes[pick.id]
     if type(node.op) is Const:
         tensor = node.op.tensor
-        small = tensor.type.values is not None and tensor.size <= 16
+        small = tensor.type.values is not None and tensor.size <= SPELLED_OUT
         yield from (wording.type_text(node.type), Tinted(f"  {format_bytes(tensor.nbytes)}"), BREAK)
         yield Tinted(wording.value_text(tensor.type.values) if small else tensor_summary(tensor))
     else:

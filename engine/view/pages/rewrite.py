@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from passlens.engine.debug.comparison import Verdict
 from passlens.engine.debug.diff import differences
@@ -17,7 +17,7 @@ from passlens.engine.view import wording
 from passlens.engine.view.events import Action, Change
 from passlens.engine.view.pages.model import model_page
 from passlens.engine.view.pages.page import BREAK, Line, Page, Section, Span, Tinted, line, node_link, worded
-from passlens.engine.view.pages.tensors import buffer_lines, tensor_summary
+from passlens.engine.view.pages.tensors import SPELLED_OUT, buffer_lines, tensor_summary
 from passlens.engine.view.steps.findings import VERDICT_ROLES
 from passlens.engine.view.steps.picks import AFTER, BEFORE
 from passlens.engine.view.steps.timeline import Moment
@@ -26,7 +26,8 @@ from passlens.engine.view.theme import MARKS
 
 #: Changes beyond this many are listed without their details.
 _DETAILED = 12
-_CONDITIONS = 6
+#: A step that moves the peak by more than this share says so before it lists its changes.
+_TELLING_MOVE = 0.05
 
 
 @PAGES.tab("Rewrite", place=2, follows=Change.FINDINGS)
@@ -60,24 +61,19 @@ def rewrite_page(focus: Focus) -> Page:
     actions = [Action("Skip", "skip", str(number)), Action("Break on rule", "break_on_rule", step.rewrite.rule)]
     if findings.finding and findings.finding.step and findings.finding.step.number == number:
         actions[1:] = [Action("Skip everywhere", "skip_rule", str(number)), Action("Export repro…", "export_repro")]
+    changes = Section("Changes (inferred)" if moment.diff.inferred else "Changes", list(_changes(moment)))
+    peak, moved = _peak_sections(moment), abs(moment.after.peak - moment.before.peak)
+    met = dict.fromkeys(worded(moment.before, each) for each in step.conditions)
     return Page(
         f"#{number} {step.rewrite.rule}",
         rule.summary if rule else record.pass_.summary,
         [
             Section("", facts),
-            Section("Changes (inferred)" if moment.diff.inferred else "Changes", list(_changes(moment))),
-            *_peak_sections(moment),
-            Section("Conditions met", _conditions(worded(moment.before, each) for each in step.conditions)),
+            *([*peak, changes] if moved > _TELLING_MOVE * moment.before.peak else [changes, *peak]),
+            Section("Conditions met", [line(Tinted("✓", "good"), fact) for fact in met]),
         ],
         actions,
     )
-
-
-def _conditions(facts: Iterable[str]) -> list[Line]:
-    lines = [line(Tinted("✓", "good"), fact) for fact in dict.fromkeys(facts)]
-    if len(lines) > _CONDITIONS + 1:
-        lines[_CONDITIONS:] = [line("", Tinted(f"and {len(lines) - _CONDITIONS} more"))]
-    return lines
 
 
 def _verdict(verdict: Verdict | None) -> Iterator[Line]:
@@ -137,13 +133,8 @@ def _details(moment: Moment, was: int, now: int) -> Iterator[str]:
     old, new = moment.before.module[was], moment.after.module[now]
     yield from differences(old, new)
     for position, (first, second) in enumerate(zip(old.inputs[:_DETAILED], new.inputs, strict=False)):
-        if (
-            first
-            and second
-            and first.is_const
-            and second.is_const
-            and first.tensor.size > 16
-            and first.tensor != second.tensor
-        ):
-            yield f"{wording.operand_name(new.op, position)} was {tensor_summary(first.tensor)}"
-            yield f"and is {tensor_summary(second.tensor)}"
+        if first and second and first.is_const and second.is_const:
+            tensors = first.tensor, second.tensor
+            if tensors[0].size > SPELLED_OUT and tensors[0] != tensors[1]:
+                extents = (tensor_summary(tensor).removesuffix(", no NaN") for tensor in tensors)
+                yield f"{wording.operand_name(new.op, position)}: {' → '.join(extents)}"

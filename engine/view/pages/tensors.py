@@ -14,6 +14,9 @@ from passlens.engine.view.events import Action
 from passlens.engine.view.pages.page import BREAK, Line, Tinted, line, node_link
 from passlens.engine.view.steps.snapshot import Snapshot
 
+#: A constant of more elements than this is summed up by its range.
+SPELLED_OUT = 16
+
 
 def buffer_lines(snapshot: Snapshot, side: int, buffers: Iterable[Buffer]) -> list[Line]:
     return [
@@ -29,7 +32,7 @@ def buffer_lines(snapshot: Snapshot, side: int, buffers: Iterable[Buffer]) -> li
 
 
 def tensor_summary(tensor: Tensor) -> str:
-    """The range of a constant's elements, and how many are not finite."""
+    """The range of a constant's elements, and how many are NaN."""
     try:
         array = tensor.array
     except PasslensError:
@@ -39,7 +42,8 @@ def tensor_summary(tensor: Tensor) -> str:
     array = array if array.dtype.kind in "iuf" else array.astype(np.float32)
     nans = int(np.count_nonzero(np.isnan(array)))
     least, most = (f"{extreme.reduce(array, axis=None).item():.4g}" for extreme in (np.fmin, np.fmax))
-    return f"{least} to {most}" + f", {nans:,} NaN" * (array.dtype.kind == "f")
+    extent = f"all {least}" if least == most and not nans else f"{least} to {most}"
+    return extent + f", {nans or 'no'} NaN" * (array.dtype.kind == "f")
 
 
 def counted_at(snapshot: Snapshot) -> list[Line]:

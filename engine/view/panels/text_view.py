@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
 _CONTEXT, _MOST_LINES, _LONGEST_LINE = 4, 10_000, 1000
 _PATIENCE = 0.08  # seconds
 _PREFIXES = {"added": "+ ", "removed": "- ", "": "  "}
+_PATH = re.compile(r'%"([^"\\]*/[^"\\]*)"')
+#: A node's name, where the name of its value begins with it.
+_REPEATED_NAME = re.compile(r'^([-+ ]*%"([^"]{1,300})_output_\d+".*) <name="\2">$')
 _printed: WeakKeyDictionary[Snapshot, list[Line]] = WeakKeyDictionary()
 
 
@@ -42,7 +46,15 @@ def text_diff(moment: Moment) -> list[TextLine]:
         lines = list(
             _with_gaps(lines, {number + offset for number in changed for offset in range(-_CONTEXT, _CONTEXT + 1)})
         )
-    return lines[:_MOST_LINES] + [_gap(len(lines) - _MOST_LINES, "more line")] * (len(lines) > _MOST_LINES)
+    return _shortened(lines[:_MOST_LINES]) + [_gap(len(lines) - _MOST_LINES, "more line")] * (len(lines) > _MOST_LINES)
+
+
+def _shortened(lines: Sequence[TextLine]) -> list[TextLine]:
+    """Exporters name values by long paths. Each is cut to the end that tells it from the others on show."""
+    texts = [_REPEATED_NAME.sub(r"\1", each.text[: 4 * _LONGEST_LINE]) for each in lines]
+    ends = wording.distinct_ends({path for text in texts for path in _PATH.findall(text)})
+    texts = [_PATH.sub(lambda found: f'%"{ends[found[1]]}"', text)[:_LONGEST_LINE] for text in texts]
+    return [each._replace(text=text) for each, text in zip(lines, texts, strict=True)]
 
 
 def _lines(snapshot: Snapshot) -> list[Line]:
@@ -57,7 +69,7 @@ def _merged(old: Sequence[Line], new: Sequence[Line]) -> Iterator[TextLine]:
     """A linear merge. Lines name their values, so few are alike, and difflib's quadratic search is not needed."""
 
     def shown(role: str, side: int, each: Line) -> TextLine:
-        return TextLine(_PREFIXES[role] + each[0][:_LONGEST_LINE], role, Pick(side, each[1]) if each[1] else None)
+        return TextLine(_PREFIXES[role] + each[0], role, Pick(side, each[1]) if each[1] else None)
 
     to_come, next_new = Counter(each[0] for each in new), 0
     awaited = Counter(each[0] for each in old)

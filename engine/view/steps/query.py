@@ -17,6 +17,8 @@ from passlens.engine.view.steps.timeline import Moment
 HELP = "text, /regex/, op:Conv, idx:41, bytes>1M, rule:fuse, is:changed, Conv>Relu"
 _BYTES = re.compile(r"bytes(>=|<=|>|<|=)(\d+(?:\.\d*)?)([kmg]?)i?b?", re.IGNORECASE)
 _COMPARISONS = {">": operator.gt, "<": operator.lt, ">=": operator.ge, "<=": operator.le, "=": operator.eq}
+#: A match cannot be cancelled, and holds up every thread for as long as it takes.
+_EXPLOSIVE = re.compile(r"\(.*[*+|}][^(]*(?<!\\)\)[*+{]")
 _TERM = re.compile(r"/(?:\\.|[^/\\])+/(?=\s|$)|\S+")
 
 Test: TypeAlias = Callable[[int, Node], bool]
@@ -76,6 +78,8 @@ def _test(moment: Moment, term: str) -> Test:
     snapshot, lower = moment.after, term.lower()
     field, colon, value = lower.partition(":")
     if len(term) > 2 and term[0] == term[-1] == "/":
+        if _EXPLOSIVE.search(term):
+            raise PasslensError(f"{term} could take for ever, since it repeats a group that repeats or branches")
         try:
             pattern = re.compile(term[1:-1], re.IGNORECASE)
         except (re.error, RecursionError, OverflowError) as error:
