@@ -9,7 +9,7 @@ because its inner values never reach memory. Weights are counted apart.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, reduce
 from itertools import accumulate, takewhile
 from typing import Any
@@ -93,7 +93,13 @@ class Curve:
 class Memory:
     """The memory of a module as it stands now. Sizes that `dims` leaves open are counted at `sizes.assumed`."""
 
-    def __init__(self, module: Module, dims: Mapping[str, int] | Sizes | None = None) -> None:
+    def __init__(
+        self,
+        module: Module,
+        dims: Mapping[str, int] | Sizes | None = None,
+        paced: Callable[[list[int]], Iterable[int]] = iter,
+    ) -> None:
+        """The nodes are gone through by way of `paced`, which may pause or raise."""
         self.module = module
         self.sizes = dims if isinstance(dims, Sizes) else Sizes(module, dims)
         self._curves: dict[Scope | None, Curve] = {}
@@ -103,7 +109,7 @@ class Memory:
         #: Each body, inner ones first, with the bytes that the node which runs it adds itself.
         self._called: list[tuple[Curve, Amount]] = []
         for function in callees_first(module):
-            self._walk(function)
+            self._walk(function, paced)
         self.curve = self._curves[module.main.op.scope]
 
     @property
@@ -183,11 +189,11 @@ class Memory:
         at = f"{self.module[self.peak_node]}{f', with {assumed}' if assumed else ''}"
         return f"peak {self.peak.as_bytes()} at {at}; weights {self.weights.as_bytes()}"
 
-    def _walk(self, function: int) -> None:
+    def _walk(self, function: int, paced: Callable[[list[int]], Iterable[int]]) -> None:
         nodes, holds, curves, places = self.module.nodes, self._holds, self._curves, self._places
         order = self.module.post_order([function])
         bound = {node.inputs[1]: node.inputs[0] for id in order if type((node := nodes[id]).op) is Let}
-        for id in order:
+        for id in paced(order):
             node = nodes[id]
             op, inputs, type_, scope = node[:4]
             kind = type(op)

@@ -44,8 +44,6 @@ _PATIENCE = 0.1  # seconds
 #: The pipeline waits this long at most for the first picture to be drawn.
 _FIRST_PICTURE = 2  # seconds
 _LONGEST_NOTICE, _LOG_ENTRIES = 600, 200
-#: Up to this many nodes, a picture waits for its figures.
-_MEASURED_FIRST = 20_000
 
 
 class Session:
@@ -311,14 +309,8 @@ class Session:
             if announced:
                 self.emit(Change.FINDINGS)
 
-        def measure(job: Job) -> None:
-            if moment.after.node_count >= _MEASURED_FIRST:
-                job.report()  # the picture does without them for a moment
-            moment.measure()
-
-        self.jobs.start(
-            "figures", "", measure, measured, patience=_PATIENCE * (moment.after.node_count < _MEASURED_FIRST)
-        )
+        patience = 0 if moment.after.is_large else _PATIENCE
+        self.jobs.start("figures", "", lambda _: moment.measure(), measured, patience=patience)
         announced = True
         self.emit(Change.MOMENT | Change.SELECTION)
         if self._reveal and self.selection:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from passlens.engine.debug.progress import is_cancelled
 from passlens.engine.errors import Cancelled, PasslensError
+from passlens.engine.view.steps.snapshot import pause
 
 T = TypeVar("T")
 
@@ -103,6 +104,7 @@ class Jobs:
             has_turn = turn.acquire(timeout=-1 if must_finish else _WAITS_ITS_TURN)
             began = time.monotonic()
             is_cancelled.set(lambda: job.cancelled and not must_finish)
+            pause.set(lambda: job.report(job.done, job.total))
             try:
                 job.check()
                 self._finished.append((key, job, done, work(job)))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from copy import copy
 from functools import cached_property
 from itertools import count
@@ -15,6 +16,10 @@ from passlens.engine.analysis.order import PostDfs
 from passlens.engine.ir import FunctionType, Module, Rewrite
 from passlens.engine.ir.module import is_counted
 from passlens.engine.view.steps.wiring import Wiring, binders_among
+
+#: How the thread that measures a large module gives way to painting, or is stopped.
+pause: ContextVar[Callable[[], None]] = ContextVar("pause", default=lambda: None)
+_LARGE, _BETWEEN_PAUSES = 20_000, 2000  # nodes
 
 
 class Snapshot:
@@ -53,14 +58,25 @@ class Snapshot:
         with self._measuring:  # the inspector and the figures ask at once, and one of them should do the work
             if self.memory is None:
                 index: dict[int, int] = {}
-                self._orders = [PostDfs(self.module, function) for function in self.module.functions.values()]
+                self._orders = [PostDfs(self.module, each) for each in self._paced([*self.module.functions.values()])]
                 for order in self._orders:
                     index.update(order.index)
                 nodes = self.module.nodes
-                self.calls = [id for id in index if is_counted(nodes[id])]
+                self.calls = [id for id in self._paced([*index]) if is_counted(nodes[id])]
                 self.call_places = dict(zip(self.calls, count()))
-                self.index, self.memory = index, Memory(self.module, self.dims)
+                self.index, self.memory = index, Memory(self.module, self.dims, self._paced)
             return self.memory
+
+    @property
+    def is_large(self) -> bool:
+        """Whether it takes so long to measure that its picture should not wait."""
+        return self.node_count >= _LARGE
+
+    def _paced(self, ids: list[int]) -> Iterator[int]:
+        for start in range(0, len(ids), _BETWEEN_PAUSES):
+            if self.is_large:
+                pause.get()()
+            yield from ids[start : start + _BETWEEN_PAUSES]
 
     @cached_property
     def node_count(self) -> int:
