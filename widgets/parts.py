@@ -91,4 +91,4 @@ def help_dialog(commands: Iterable[Command], escape: str, without: Iterable[str]
     keys = [line(Tinted(each["keys"], "text", True), each["title"]) for each in table if each["key"]]
     keys.append(line(Tinted("Esc", "text", True), escape))
     sections = [section for section in page.sections if section.title not in ("Keys", *without)]
-    return {"title": page.title, "html": html(Page(sections=[*sections, Section("Keys", keys)]))}
+    return {"title": page.title, "html": html(Page(sections=[Section("Keys", keys), *sections]))}

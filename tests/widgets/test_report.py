@@ -140,6 +140,10 @@ def test_a_narrow_dark_window_has_drawers_and_dark_colours(browser, convnet):
         screen.button("Passes").click()
         screen.row("As loaded").click()
         screen.shows(0)
+        screen.click_on("Conv")
+        expect(screen.inspector.get_by_text("History")).to_be_visible()
+        graph, inspector = (screen.root.locator(each).bounding_box() for each in (".pl-graph", ".pl-inspector"))
+        assert graph["x"] + graph["width"] <= inspector["x"]
 
 
 def test_rewrites_past_twenty_of_a_rule_are_listed_and_stepped_over(page, tmp_path):
@@ -247,6 +251,6 @@ def test_verdicts_and_the_culprit_are_in_it(page, passlens):
     passlens("show", "example:wrong_rewrite", "-o", "report.html")
     screen = opened(page, "report.html")
     expect(screen.notice).to_contain_text("differs")
-    screen.row("✗").click()
-    screen.root.get_by_role("treeitem").filter(has_text=re.compile("#.*✗")).click()
+    screen.button("Find culprit").click()
     expect(screen.inspector).to_contain_text("worst")
+    expect(screen.root.get_by_role("treeitem", selected=True)).to_contain_text("✗")

@@ -54,9 +54,12 @@ class Pictures:
             for layer in scenes[0].layers[: len(panes)]
         ]
         canvas.place_camera()
+        boxes_changed = map(picture.layout.box, picture.changes() if picture.is_excerpt else ())
+        changed = [box for box in boxes_changed if box.meets(canvas.view)]
         recorded = {
             "bounds": to_json(bounds),
             "camera": vars(canvas.camera).copy() if in_full else {"x": 0, "y": bounds.y, "zoom": zoom},
+            "changed": to_json(Box.around(changed)) if changed else None,
             "headings": len(panes) > 1 and self._scene(Scene(*_GRAPH, [headings(panes, _GRAPH[0] / 2, 10_000)])),
             "top": first.clip.y,
             "panes": [

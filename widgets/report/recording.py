@@ -80,7 +80,11 @@ class _Recorder:
 
     def records(self, progress: Progress) -> list[str]:
         session, run = self._session, self._run
-        notice = session.notice and session.notice._replace(actions=())
+        finding = session.inquiry.findings.finding
+        culprit = (
+            (Action("Find culprit", "inspect_step", str(finding.step.number)),) if finding and finding.step else ()
+        )
+        notice = session.notice and session.notice._replace(actions=culprit)
         addresses: dict[str, str] = {}
         nodes: dict[str, str] = {}
         # The result comes first, so that it is the last to be left an overview.

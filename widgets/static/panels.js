@@ -55,11 +55,15 @@ function textView(ui) {
 
 export function inspectorPanel(ui) {
   const [strip, page, buttons] = [h(".pl-bar.pl-tabs", { role: "tablist" }), pageView(ui), h(".pl-actions")];
-  let shown = "";
+  let [shown, tab] = ["", "rewrite"];
   ui.watch("inspector", (inspector) => {
+    // A page that was asked for comes out of its drawer, unless the user has shut that.
+    const isNew = ![tab, "rewrite", "pass"].includes(inspector.tab);
+    if (isNew && ui.root.dataset.inspector !== "closed") ui.setDrawer("inspector", true);
+    ({ tab } = inspector);
     fill(
       strip,
-      tabs(inspector.tabs, inspector.tab, (tab) => ui.do("tab", tab)),
+      tabs(inspector.tabs, inspector.tab, (name) => ui.do("tab", name)),
     );
     fill(buttons, actionButtons(ui, inspector.actions));
     if (inspector.html === shown) return;

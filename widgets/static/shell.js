@@ -8,7 +8,7 @@ import { popups } from "./popups.js";
 import { followTheme } from "./theme.js";
 
 /** Commands whose answer is in the inspector, which may be in a closed drawer. */
-const INSPECTING = ["why", "peak", "find_culprit"];
+const INSPECTING = ["why", "peak", "find_culprit", "inspect_step"];
 
 export class Shell {
   #watchers = new Map();

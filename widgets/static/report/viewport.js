@@ -4,12 +4,13 @@ import { stretched } from "./strips.js";
 
 const [LEAST_ZOOM, MOST_ZOOM, BRIEF_UNDER, READABLE] = [0.02, 3, 0.55, 0.8];
 const SMALLEST_TEXT = 4; // pixels
+const MARGIN = 12;
 
 export class Viewport {
   constructor(picture, [width, height], zoom = picture.camera.zoom) {
     Object.assign(this, { picture, width, height, ...picture.camera, zoom });
     this.boxes = new Map(picture.panes.flatMap((pane) => pane.regions).map(({ argument, box }) => [argument, box]));
-    this.#keepNear();
+    this.#takeInChanges();
   }
 
   /** The heights in the picture at the top and at the bottom of the view. */
@@ -24,8 +25,9 @@ export class Viewport {
   }
 
   resize(width, height) {
+    if (width === this.width && height === this.height) return;
     Object.assign(this, { width, height });
-    this.#keepNear();
+    this.#takeInChanges();
   }
 
   pan(dx, dy) {
@@ -101,6 +103,20 @@ export class Viewport {
   #pointAt(x, y) {
     const [left, top] = this.#view();
     return [left + (x % this.pane[0]) / this.zoom, top + (y - this.picture.top) / this.zoom];
+  }
+
+  /** The camera was placed for a pane of one size, and in a smaller one the changes must still be seen. */
+  #takeInChanges() {
+    if (this.picture.changed) {
+      const [x, y, width, height] = this.picture.changed;
+      const slid = (middle, start, length, seen) => {
+        const slack = Math.max((seen - length) / 2 - MARGIN, 0);
+        return clamp(middle, start + length / 2 - slack, start + length / 2 + slack);
+      };
+      const [, , across, down] = this.#view();
+      [this.x, this.y] = [slid(this.x, x, width, across), slid(this.y, y, height, down)];
+    }
+    this.#keepNear();
   }
 
   /** No room is wasted above or below a picture that is taller than the view. */
