@@ -162,7 +162,8 @@ def test_lines_know_their_nodes():
         ("$", "column 1: unexpected '$'"),
         ("%a = if true { %b = %x %b } else { %x } %b", "%b is not defined"),
         pytest.param("Softmax(" * 1001 + "%x" + ")" * 1001, "nested more than 1,000", id="deep calls"),
-        pytest.param(f"%a: {'(' * 5000}any{',)' * 5000} = %x %a", "nested too deeply", id="deep type"),
+        pytest.param(f"%a: {'(' * 5000}any{',)' * 5000} = %x %a", "nested more than 100", id="deep type"),
+        pytest.param(f"Sin(%x) <a={'[' * 5000}{']' * 5000}>", "nested more than 100", id="deep note"),
     ],
 )
 def test_errors_say_what_and_where(body, message):

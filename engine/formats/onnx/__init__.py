@@ -88,7 +88,7 @@ def _read(proto: ModelProto, options: LoadOptions, weights: Weights) -> Module:
 def _check_nesting(text: str) -> None:
     """onnx's parser recurses in C++, where too deep a text would end the process."""
     depth = 0
-    for token in re.findall(r'"(?:[^"\\]|\\.)*+"|#.*|[{}()]', text):
+    for token in re.findall(r'(?s)"(?:[^"\\]|\\.)*+"?|#[^\n]*|[{}()]', text):
         depth += (token in "{(") - (token in "})")
         if depth > 2 * limits.MAX_NESTING:
             raise ModelError(TOO_DEEP)

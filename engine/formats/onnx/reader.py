@@ -20,7 +20,7 @@ from passlens.engine.formats.onnx.inner_types import (
     with_stated_shapes,
 )
 from passlens.engine.formats.onnx.schemas import Schema, Spelling, schema_of
-from passlens.engine.formats.onnx.source import Borrowed, Source, SourceNode
+from passlens.engine.formats.onnx.source import TOO_MANY, Borrowed, Source, SourceNode
 from passlens.engine.formats.onnx.upgrade import as_rare, upgrade
 from passlens.engine.formats.onnx.weights_in import Weights
 from passlens.engine.formats.options import LoadOptions
@@ -339,7 +339,7 @@ class Reader:
     def _count(self, nodes: int) -> None:
         self._nodes += nodes
         if self._nodes > limits.MAX_NODES:
-            raise ModelError(f"it has more than {limits.MAX_NODES:,} nodes, counting a function's for each call")
+            raise ModelError(TOO_MANY)
 
     @contextmanager
     def _deeper(self) -> Iterator[None]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, ValueInfoProto
 
 from passlens.engine.errors import ModelError
-from passlens.engine.formats.limits import MAX_NESTING
+from passlens.engine.formats.limits import MAX_NESTING, MAX_NODES
 from passlens.engine.formats.onnx.weights_in import Weights
 from passlens.engine.ir import ANY, Tensor, Type
 from passlens.engine.ir.node import NO_ANNOTATIONS
@@ -16,6 +16,7 @@ from passlens.engine.ops.onnx import protos
 
 NOT_TEXT = "it is damaged: a name is not UTF-8 text"
 TOO_DEEP = f"its graphs are nested more than {MAX_NESTING} deep"
+TOO_MANY = f"it has more than {MAX_NODES:,} nodes, counting a function's for each call"
 
 
 class Borrowed(NamedTuple):
@@ -46,6 +47,8 @@ class Source:
     def __init__(self, proto: GraphProto | FunctionProto, weights: Weights, depth: int = 0) -> None:
         if depth > MAX_NESTING:
             raise ModelError(TOO_DEEP)
+        if len(proto.node) > MAX_NODES:
+            raise ModelError(TOO_MANY)
         self.name = _text(proto.name)
         self.constants: dict[str, Tensor] = {}
         self.constant_annotations: dict[str, Any] = {}

@@ -9,10 +9,10 @@ import math
 import operator
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from lark import Token, Transformer, v_args
@@ -36,6 +36,7 @@ from passlens.engine.ir import (
     dtypes,
     sizes,
 )
+from passlens.engine.ir.inference import MAX_TYPE_DEPTH
 
 #: How many elements `random`, `zeros` and `ones` may make in one text.
 MAX_GENERATED = 1 << 27
@@ -43,6 +44,7 @@ _LONGEST_SIZE = 1000
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv}
 _KINDS = {keyword: name for name, keyword in KEYWORDS.items()}
 _MALFORMED = (ValueError, TypeError, OverflowError, ZeroDivisionError)
+_Value = TypeVar("_Value")
 
 
 class Attribute(NamedTuple):
@@ -114,10 +116,14 @@ class Literals(Transformer[Token, Any]):
         self._supply_elided = supply_elided
         self._draws: Counter[str] = Counter()
         self._generated = 0
+        #: By identity, each value that holds others, and how deep they lie.
+        self._depths: dict[int, tuple[object, int]] = {}
 
     def integer(self, token: Token) -> int:
         with blaming(token, "size"):
-            return int(np.int64(int(token)))
+            if (size := int(token)) >= 2**63:
+                raise ValueError("it must be below 2**63")
+            return size
 
     def named_size(self, token: Token) -> Dim:
         return sizes.named(unquoted(token))
@@ -153,13 +159,13 @@ class Literals(Transformer[Token, Any]):
             return wellformed.tensor_type(TensorType(dtype, shape, None, _stored_as(quant, dtype)))
 
     def tuple_type(self, *fields: Type) -> Type:
-        return TupleType(fields)
+        return self._holding(TupleType(fields), fields)
 
     def function_type(self, *parts: Type) -> Type:
-        return FunctionType(parts[:-1], parts[-1])
+        return self._holding(FunctionType(parts[:-1], parts[-1]), parts)
 
     def container_type(self, kind: Token, element: Type) -> Type:
-        return Container(str(kind), element)
+        return self._holding(Container(str(kind), element), [element])
 
     def any_type(self) -> Type:
         return ANY
@@ -190,9 +196,10 @@ class Literals(Transformer[Token, Any]):
             return base64.b64decode(token[2:-1], validate=True)
 
     def values(self, *values: Any) -> tuple[Any, ...]:
-        return values
+        return self._holding(values, values)
 
-    list = values
+    def list(self, *members: Any) -> tuple[Any, ...]:
+        return members
 
     def elements(self, elements: Any) -> Any:
         return elements
@@ -209,7 +216,8 @@ class Literals(Transformer[Token, Any]):
         return Notes(start, fields)
 
     def operator(self, name: Token, *parts: Any) -> Operator:
-        return make_operator(name, keywords(parts))
+        op = make_operator(name, keywords(parts))
+        return self._holding(op, op.attrs.values())
 
     def literal(self, token: Token, elements: Any, quant: Quantisation | None) -> Tensor:
         dtype = self.dtype(token)
@@ -269,6 +277,14 @@ class Literals(Transformer[Token, Any]):
         operands = [each if isinstance(each, Tensor) else None for each in arguments if type(each) is not Attribute]
         with blaming(name, "derived constant"):
             return wellformed.derived(op, operands, type_)
+
+    def _holding(self, value: _Value, parts: Iterable[Any]) -> _Value:
+        """Types and attributes are compared and printed by recursion, so their depth has a limit."""
+        depth = 1 + max((self._depths[id(part)][1] for part in parts if id(part) in self._depths), default=0)
+        if depth > MAX_TYPE_DEPTH:
+            raise ModelError(f"a type or an attribute is nested more than {MAX_TYPE_DEPTH} deep")
+        self._depths[id(value)] = value, depth
+        return value
 
     def _static_shape(self, type_: TensorType) -> tuple[int, ...]:
         if type_.static_shape is None:

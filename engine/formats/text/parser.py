@@ -53,10 +53,7 @@ MAX_NESTING = 1000
 
 
 def read_module(text: str, elided: Callable[[TensorType], Tensor] | None) -> Module:
-    try:
-        return _Reader().read(syntax_tree(text, elided))
-    except RecursionError:
-        raise ModelError("a type or an attribute is nested too deeply; up to 100 levels are safe") from None
+    return _Reader().read(syntax_tree(text, elided))
 
 
 def _value_name(token: Token) -> str:
