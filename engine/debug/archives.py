@@ -17,8 +17,8 @@ from passlens.engine.ir import Array, dtypes
 
 #: What reading a damaged zip file may raise.
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError, OSError)
-# numpy reads the header of an array as a Python literal.
-_HEADER_ERRORS = (SyntaxError, TokenError, TypeError, OverflowError)
+# numpy reads the header of an array as a Python literal, and believes the size in it.
+_HEADER_ERRORS = (SyntaxError, TokenError, TypeError, OverflowError, MemoryError)
 
 
 def read_feed(path: str | os.PathLike[str]) -> dict[str, Array]:

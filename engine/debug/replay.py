@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any
 
 from passlens.engine.errors import IllTyped, ModelError
@@ -70,13 +69,12 @@ def _is_true(node: Node, operands: list[Any], module: Module) -> bool:
         return not _contradict(module.function(op.function).type, node.type)
     if isinstance(op, Const):
         return isinstance(node.type, TensorType) and node.type[:2] == op.tensor.type[:2]
-    with suppress(IllTyped):
+    try:
         return not _contradict(op.result_type(operands), node.type)
-    # Sizes that a rewrite found out, or the branch that it took, may show that the model cannot run at all.
-    with suppress(IllTyped):
-        op.result_type([type_.with_shape(None) if isinstance(type_, TensorType) else type_ for type_ in operands])
-        return True
-    return node.scope is not module.main.op.scope  # it may never run
+    except IllTyped as error:
+        # A branch may hold anything, and a rewrite may find sizes that clash: such a node fails when it runs. But a
+        # type rule that broke down was given the wrong number or kind of operands, and no rewrite makes those.
+        return error.__cause__ is None or node.scope is not module.main.op.scope
 
 
 def _contradict(a: Type, b: Type) -> bool:

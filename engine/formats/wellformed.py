@@ -1,4 +1,4 @@
-"""Checks for the readers whose files can spell any value of the IR: its text, and saved runs.
+"""Checks of the values that a file may spell freely: operators, annotations, types and recipes.
 
 Each returns its value, or raises a ValueError or an IllTyped, which the reader reports at its place.
 """
@@ -58,8 +58,9 @@ def quantisation(quant: Quantisation) -> Quantisation:
         raise ValueError("it needs an element type, and a number for its axis")
     if not quant.scale or len(quant.scale) != len(quant.zero_point) or (quant.axis is None and quant.scale[1:]):
         raise ValueError("it needs one scale and one zero point, or an axis and a list of each")
+    is_scaled = min(quant.scale) >= 0 and math.isfinite(sum(quant.scale))
     low, high = dtypes.integer_range(quant.dtype) if dtypes.is_integer(quant.dtype) else (0, 0)
-    if not all(0 <= step < math.inf for step in quant.scale) or not all(low <= at <= high for at in quant.zero_point):
+    if not (is_scaled and low <= min(quant.zero_point) <= max(quant.zero_point) <= high):
         raise ValueError("a scale or a zero point is out of range")
     return quant
 

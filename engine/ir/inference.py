@@ -36,7 +36,7 @@ def name_unknowns(type_: Type, id: int) -> Type:
             type_ = type_._replace(values=tuple(None if _is_long(value) else value for value in type_.values))
         shape = type_.shape or ()
         for dim in shape:
-            if dim > _LARGEST_SIZE if type(dim) is int else _is_open(dim):
+            if dim > _LARGEST_SIZE if type(dim) is int else type(dim) is float or _is_open(dim):
                 break
         else:
             if len(shape) <= MAX_RANK:
@@ -67,6 +67,8 @@ def _check_extent(type_: Type) -> None:
                 shape = part.shape or ()
                 if len(shape) > MAX_RANK or any(type(dim) is int and dim > _LARGEST_SIZE for dim in shape):
                     raise IllTyped(f"a tensor has at most {MAX_RANK} axes, each shorter than 2**63")
+                if float in map(type, shape):
+                    raise IllTyped("it needs integers for sizes and positions")
             case TupleType(fields):
                 parts += zip(fields, repeat(depth + 1))
             case FunctionType(params, result):

@@ -94,6 +94,13 @@ def test_weights_never_come_from_outside_the_folder(tmp_path, location):
         formats.load(path)
 
 
+@pytest.mark.parametrize("location", ["w" * 300, "w\0", ".", "loop"], ids=["long", "zero", "folder", "loop"])
+def test_a_name_that_no_file_of_weights_can_have(tmp_path, location):
+    (tmp_path / "loop").symlink_to("loop")
+    with pytest.raises(ModelError):
+        formats.load(with_external_weights(tmp_path / "m.onnx", location))
+
+
 def test_a_cache_may_link_the_model_and_its_weights_to_blobs(tmp_path):
     blob = with_external_weights(tmp_path / "blobs" / "1", "w.bin")
     np.ones(4, np.float32).tofile(blob.with_name("2"))

@@ -1,6 +1,7 @@
 """Whatever is done to an input, each command gives a result or a short refusal."""
 
 import random
+import zipfile
 from functools import cache
 from pathlib import Path
 
@@ -82,6 +83,20 @@ def test_odd_parameters(passlens, kind):
 def test_any_line_ending_ends_a_comment(passlens, newline):
     Path("model.ir").write_text("# A remark\nfn main(%x: f32[2]) { Sin(%x) }", "utf-8-sig", newline=newline)
     assert "Sin(%x)" in passlens("show", "model.ir").stdout
+
+
+def test_sizes_that_are_floats():
+    text = """<ir_version: 10, opset_import: ["" : 21]> g (float[3] x) => (float[3] y) <float[1] sizes = {3}> {
+        y = Split(x, sizes)
+    }"""
+    with pytest.raises(ModelError, match="needs integers"):
+        engine.load(onnx.parser.parse_model(text))
+
+
+def test_an_array_that_claims_a_vast_size(passlens):
+    with zipfile.ZipFile("vast.npz", "w") as archive, archive.open("x.npy", "w") as member:
+        np.lib.format.write_array_header_1_0(member, {"descr": "<f4", "fortran_order": False, "shape": (2**50,)})
+    assert "cannot read vast.npz" in passlens("exec", MODELS[0], "--inputs", "vast.npz").stderr
 
 
 def test_a_number_in_the_place_of_a_graph():

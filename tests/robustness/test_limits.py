@@ -1,11 +1,14 @@
 """Short files that spell something vast are read quickly, or refused by name."""
 
+from pathlib import Path
+
 import onnx
 import pytest
 
 from passlens import engine
 from passlens.engine.analysis.memory import Memory
 from passlens.engine.errors import ModelError
+from passlens.engine.formats.onnx import source
 from passlens.engine.formats.text import parse
 from passlens.engine.ir import sizes
 
@@ -44,6 +47,51 @@ def test_a_product_of_many_sums_is_not_multiplied_out():
     module = parse(f"fn main(%x: f32[{', '.join(names)}]) {{ Pad(%x, {[1] * 48}) }}")
     assert sizes.substitute(module.result.type.size, dict.fromkeys(names, 1)) == 3**24
     assert Memory(module, dict.fromkeys(names, 1)).peak.known == 4 * 3**24 + 4
+
+
+HEADER = '<ir_version: 10, opset_import: ["" : 21, "local" : 1]>'
+
+
+def branches(depth):
+    body = "y0 = Sin(x)"
+    for i in range(depth):
+        otherwise = f"e () => (float[2] z{i}) {{ z{i} = Neg(x) }}"
+        body = f"y{i + 1} = If<then_branch = t () => (float[2] y{i}) {{ {body} }}, else_branch = {otherwise}>(c)"
+    return f"{HEADER} g (float[2] x, bool c) => (float[2] y{depth}) {{ {body} }}"
+
+
+def calls(depth):
+    callees = ["Sin", *(f"local.f{i}" for i in range(depth))]
+    head = HEADER.replace("ir_version: 10", 'domain: "local"')
+    functions = [f"{head} f{i} (x) => (y) {{ y = {callees[i]}(x) }}" for i in range(depth)]
+    return "\n".join([f"{HEADER} g (float[2] x) => (float[2] y) {{ y = {callees[-1]}(x) }}", *functions])
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "most", "message"),
+    [
+        ("m.onnxtxt", branches, 30, "more than 30 deep"),
+        ("m.onnxtxt", calls, 100, "more than 100 deep"),
+        ("m.ir", lambda rank: f"fn main(%x: f32[{'1, ' * rank}]) {{ Transpose(%x) }}", 64, "at most 64 axes"),
+        ("m.ir", lambda depth: chain("%x: f32[3]", "%x", "(%v,)", depth - 1), 100, "at most 100 deep"),
+        ("m.ir", lambda depth: chain("%x: f32[3]", f"{'Sin(' * depth}%x{')' * depth}", "", 0), 999, "1,000 deep"),
+    ],
+    ids=["branches", "calls", "rank", "types", "expressions"],
+)
+def test_all_works_up_to_a_limit(passlens, name, text, most, message):
+    Path(name).write_text(text(most))
+    assert passlens("run", name, "--save", "m.plrun", "-o", "m.onnx").exit_code == passlens("exec", name).exit_code == 0
+    assert [passlens("show", saved).exit_code for saved in ("m.plrun", "m.onnx")] == [0, 0]
+    Path(name).write_text(text(most + 1))
+    assert message in passlens("show", name).stderr
+
+
+def test_too_many_nodes_are_refused_before_they_are_read(monkeypatch):
+    monkeypatch.setattr(source, "MAX_NODES", 1)
+    proto = onnx.parser.parse_model(branches(0))
+    proto.graph.node.append(proto.graph.node[0])  # which defines a value twice
+    with pytest.raises(ModelError, match="nodes, counting"):
+        engine.load(proto)
 
 
 def test_a_remark_that_is_not_utf8_does_not_stop_a_model(tmp_path):

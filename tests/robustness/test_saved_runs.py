@@ -7,7 +7,7 @@ from passlens import engine
 from passlens.engine.debug.saved import load_run
 from passlens.engine.errors import ModelError
 from passlens.engine.formats.text import parse
-from passlens.engine.ir import Const, Global, Quantisation, Scope, Tensor, TensorType, Tuple, dtypes
+from passlens.engine.ir import Const, Global, Quantisation, Scope, Tensor, TensorType, Tuple, TupleType, dtypes
 from passlens.engine.ops import Expand, Gather, Relu, Transpose
 
 MODEL = """fn main(%x: f32[2]) {
@@ -39,7 +39,7 @@ def constant(op, *operands, shape=(2,)):
     [
         (B, {"inputs": (A, A)}, "Cos b does not fit its operands"),
         (B, {"type": TensorType(dtypes.FLOAT32, (3,))}, "does not fit its operands"),
-        (X, {"type": TensorType(dtypes.INT64, (2,))}, "does not fit its operands"),
+        (X, {"type": TupleType(())}, "does not fit its operands"),
         (B, {"inputs": (999,)}, "reads a node that is not there"),
         (B, {"inputs": (X,)}, "Mul a is not reachable"),
         (A, {"inputs": (C, W)}, "depends on its own result"),

@@ -50,8 +50,8 @@ def downgrade(b: Builder, ref: Ref, inputs: list[Ref | None], opset: int) -> Spe
     newest = known(schema_of(node.op_type), "it is an operator of ONNX")
     if not isinstance(op, Rare):
         node.attrs = _attributes(op, newest)
-    since, step = _STEPS.get(node.op_type, (0, None))
-    if step and opset < since and (replacement := step(b, node, opset)):
+    since, convert = _SPECIAL_CASES.get(node.op_type, (0, None))
+    if convert and opset < since and (replacement := convert(b, node, opset)):
         return replacement
     if opset < newest.version and node.attrs.get("noop_with_empty_axes"):
         _reduce_nothing(node, opset)
@@ -281,7 +281,7 @@ def _refuse(b: Builder, node: Spelling, opset: int) -> None:
 
 
 #: What the schemas do not tell: for each operator, the first opset that needs no help, and the help.
-_STEPS: dict[str, tuple[int, Callable[[Builder, Spelling, int], Ref | None]]] = {
+_SPECIAL_CASES: dict[str, tuple[int, Callable[[Builder, Spelling, int], Ref | None]]] = {
     "DFT": (20, _dft),
     "DequantizeLinear": (13, _quantise),
     "Dropout": (12, _dropout),

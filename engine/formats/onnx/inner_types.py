@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from passlens.engine.errors import IllTyped
-from passlens.engine.formats.onnx.source import Source
+from passlens.engine.formats.onnx.source import SourceGraph
 from passlens.engine.ir import ANY, UNSIZED, Operator, Ref, TensorType, TupleType, Type, types
 from passlens.engine.ops import Loop
 
@@ -25,8 +25,8 @@ def type_despite_conflict(op: Operator, inputs: Sequence[Ref | None], outputs: i
         return ANY if outputs == 1 else TupleType((ANY,) * outputs)
 
 
-def with_stated_shapes(loop: Loop, body: Source, inputs: Sequence[Ref | None]) -> Loop:
-    limit, condition, *states, _ = (source and source.type for source in inputs)
+def with_stated_shapes(loop: Loop, body: SourceGraph, inputs: Sequence[Ref | None]) -> Loop:
+    limit, condition, *states, _ = (source.type if source else None for source in inputs)
     shapes = (getattr(body.declared_type(name), "shape", None) or () for name in body.outputs[1 + len(states) :])
     stated = tuple(tuple(size if isinstance(size, int) else 0 for size in shape) for shape in shapes)
     return loop.replace(stated_shapes=stated) if any(stated) and not loop.surely_turns(limit, condition) else loop

@@ -20,7 +20,7 @@ from passlens.engine.formats.onnx.inner_types import (
     with_stated_shapes,
 )
 from passlens.engine.formats.onnx.schemas import Schema, Spelling, schema_of
-from passlens.engine.formats.onnx.source import TOO_MANY, Borrowed, Source, SourceNode
+from passlens.engine.formats.onnx.source import TOO_MANY, Borrowed, SourceGraph, SourceNode
 from passlens.engine.formats.onnx.upgrade import as_rare, upgrade
 from passlens.engine.formats.onnx.weights_in import Weights
 from passlens.engine.formats.options import LoadOptions
@@ -85,12 +85,12 @@ class Reader:
         self._model, self._options, self._weights = model, options, weights
         self._b = Transaction(Module(), "import")
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
-        self._bodies: dict[tuple[str, str, str], Source] = {}
+        self._bodies: dict[tuple[str, str, str], SourceGraph] = {}
         self._specialised: dict[Any, _Specialised] = {}
         self._function_names = Namespace([MAIN])
         self._calling: list[tuple[str, str, str]] = []
         #: For each loop body, what its states had to be widened to when it was last read.
-        self._widened: dict[Source, list[Type]] = {}
+        self._widened: dict[SourceGraph, list[Type]] = {}
         self._unknown_values: list[str] = []
         self._constants: dict[Tensor, Ref] = {}
         self._never_empty = NeverEmpty()
@@ -99,7 +99,7 @@ class Reader:
     def read(self) -> Module:
         b, model = self._b, self._model
         opsets = envelope.read_opsets(model.opset_import)
-        graph = Source(model.graph, self._weights)
+        graph = SourceGraph(model.graph, self._weights)
         inputs = [name for name in graph.inputs if model.ir_version >= 4 or name not in graph.constants]
         fixed = self._options.fix_sizes([(name, graph.declared_type(name)) for name in inputs])
         with b.nested() as scope:
@@ -114,7 +114,7 @@ class Reader:
         b.commit()
         return b.module
 
-    def _graph(self, graph: Source, outer: _Names, context: _Context, params: Mapping[str, Ref | None]) -> Ref:
+    def _graph(self, graph: SourceGraph, outer: _Names, context: _Context, params: Mapping[str, Ref | None]) -> Ref:
         """Stage a graph in the present scope, and return its result."""
         b, names, lets = self._b, _Names(outer), []
         self._count(len(graph.nodes))
@@ -141,7 +141,7 @@ class Reader:
             raise ModelError(f"an output of the graph {graph.name} is left out")
         return b.lets(lets, b.one_or_tuple(results))  # type: ignore[arg-type]
 
-    def _node(self, node: SourceNode, graph: Source, names: _Names, context: _Context) -> tuple[Ref, int]:
+    def _node(self, node: SourceNode, graph: SourceGraph, names: _Names, context: _Context) -> tuple[Ref, int]:
         """The value of a node, and how many outputs that holds."""
         inputs = [names[name] for name in node.inputs]
         schema = schema_of(node.op_type, context.opsets.get(node.domain, 0), node.domain)
@@ -222,7 +222,7 @@ class Reader:
     def _if(self, node: SourceNode, inputs: list[Ref | None], names: _Names, context: _Context) -> Ref:
         scopes, results, branches = [], [], [node.attrs.get("then_branch"), node.attrs.get("else_branch")]
         for branch in branches:
-            if type(branch) is not Source or len(branch.outputs) != len(node.outputs) or len(inputs) != 1:
+            if type(branch) is not SourceGraph or len(branch.outputs) != len(node.outputs) or len(inputs) != 1:
                 raise ModelError(f"{node} needs a condition, and two branches that give {len(node.outputs)} outputs")
             with self._deeper(), self._b.nested() as scope:
                 results.append(self._graph(branch, names, context._replace(surely_runs=False), {}))
@@ -232,7 +232,7 @@ class Reader:
         return self._add(op, [*inputs, *results], node, len(node.outputs), context)
 
     def _loop_body(
-        self, op: Repeating, body: Source, inputs: list[Ref | None], names: _Names, context: _Context
+        self, op: Repeating, body: SourceGraph, inputs: list[Ref | None], names: _Names, context: _Context
     ) -> Ref:
         """The body, with parameters whose types hold on every round: widened until its results fit them."""
         params = [types.without_values(type_ or ANY) for type_ in op.arguments(*(x and x.type for x in inputs))]
@@ -260,12 +260,12 @@ class Reader:
                 return function
             params, self._nodes = wider, nodes + len(body.nodes)
 
-    def _declared_body(self, body: Source, names: _Names, context: _Context) -> Ref:
+    def _declared_body(self, body: SourceGraph, names: _Names, context: _Context) -> Ref:
         params = [element_type(body.declared_type(name)) for name in body.inputs]
         return self._function(body, params, names, context._replace(surely_runs=False), _graphs=(body.name,))
 
     def _function(
-        self, body: Source, params: Sequence[Type | None], names: _Names, context: _Context, **annotations: Any
+        self, body: SourceGraph, params: Sequence[Type | None], names: _Names, context: _Context, **annotations: Any
     ) -> Ref:
         b = self._b
         with self._deeper(), b.nested() as scope:
@@ -276,7 +276,7 @@ class Reader:
         return b.fn(scope, list(filter(None, variables.values())), result, **annotations)
 
     def _unknown(
-        self, node: SourceNode, inputs: list[Ref | None], graph: Source, names: _Names, context: _Context
+        self, node: SourceNode, inputs: list[Ref | None], graph: SourceGraph, names: _Names, context: _Context
     ) -> tuple[Ref, int]:
         if not node.domain and "" not in context.opsets:
             raise ModelError(f"it does not say of which opset {node} is; the file may be cut short")
@@ -323,7 +323,7 @@ class Reader:
     ) -> _Specialised:
         key = node.domain, node.op_type, node.overload
         if key not in self._bodies:
-            self._bodies[key] = Source(proto, self._weights)
+            self._bodies[key] = SourceGraph(proto, self._weights)
         body, nodes, effects = self._bodies[key], self._nodes, self._effects
         defaults = {attribute.name: body.attribute(attribute) for attribute in proto.attribute_proto}
         opsets = {**caller.opsets, **envelope.read_opsets(proto.opset_import)}
@@ -360,11 +360,11 @@ def _is_small_constant(value: Ref) -> bool:
     return value.is_const and value.tensor.nbytes < wire.LARGE
 
 
-def _apart(attrs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Source]]:
+def _apart(attrs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, SourceGraph]]:
     """The plain attributes, and the graphs."""
-    if Source not in map(type, attrs.values()):
+    if SourceGraph not in map(type, attrs.values()):
         return attrs.copy(), {}
-    graphs = {name: value for name, value in attrs.items() if type(value) is Source}
+    graphs = {name: value for name, value in attrs.items() if type(value) is SourceGraph}
     return {name: value for name, value in attrs.items() if name not in graphs}, graphs
 
 

@@ -41,7 +41,7 @@ class SourceNode(NamedTuple):
         return f"{self.op_type} {self.name or next(filter(None, self.outputs), '')}".strip()
 
 
-class Source:
+class SourceGraph:
     """A graph, or the body of a local function."""
 
     def __init__(self, proto: GraphProto | FunctionProto, weights: Weights, depth: int = 0) -> None:
@@ -86,7 +86,7 @@ class Source:
         if proto.ref_attr_name:
             return Borrowed(proto.ref_attr_name)
         if proto.type == AttributeProto.GRAPH:
-            return Source(proto.g, self._weights, self._depth + 1)
+            return SourceGraph(proto.g, self._weights, self._depth + 1)
         if proto.type == AttributeProto.SPARSE_TENSOR and proto.name == "sparse_value":
             return self._weights.read_sparse(proto.sparse_tensor, owner)
         if proto.type in (AttributeProto.GRAPHS, AttributeProto.UNDEFINED):
@@ -98,7 +98,7 @@ class Source:
         reads = inputs
         for attribute in proto.attribute:
             attrs[attribute.name] = value = self.attribute(attribute, outputs[0] if outputs else proto.name)
-            if type(value) is Source:
+            if type(value) is SourceGraph:
                 reads = reads + value.captures
         op_type, domain, name = proto.op_type, "" if proto.domain == "ai.onnx" else proto.domain, proto.name
         if not type(op_type) is type(domain) is type(name) is str or bytes in map(type, attrs):

@@ -35,8 +35,8 @@ def upgrade(b: Builder, node: Spelling, schema: Schema) -> Operator:
     """The operator that `node` means under `schema`. Its inputs are changed to those of that operator."""
     _check(node, schema)
     try:
-        since, step = _STEPS.get(node.op_type, (0, None))
-        if step and schema.version < since and (legacy := step(b, node, schema)):
+        since, convert = _SPECIAL_CASES.get(node.op_type, (0, None))
+        if convert and schema.version < since and (legacy := convert(b, node, schema)):
             return legacy
     except KeepAsWritten:
         return as_rare(node, version=schema.version)
@@ -80,7 +80,7 @@ def _instance(kind: Any, schema: Schema, outputs: int, *given: tuple[str, Any]) 
             if value != schema.defaults.get(name, ()):
                 return None
         elif name in _dtype_attributes(kind):
-            attrs[name] = protos.read_dtype(value) if value else None
+            attrs[name] = protos.read_dtype(value) if value or kind.defaults[name] is not None else None
         elif schema.kinds[name] == AttributeProto.TYPE_PROTO:
             attrs[name] = protos.read_type(AttributeProto.FromString(value).tp)
         elif type(value) is bytes:
@@ -214,7 +214,7 @@ def _scan(b: Builder, node: Spelling, schema: Schema) -> Operator:
 
 
 #: What the schemas do not tell: for each operator, the first opset that needs no help, and the help.
-_STEPS: dict[str, tuple[int, Callable[[Builder, Spelling, Schema], Operator | None]]] = {
+_SPECIAL_CASES: dict[str, tuple[int, Callable[[Builder, Spelling, Schema], Operator | None]]] = {
     "BatchNormalization": (14, _batch_normalization),
     "DFT": (20, _dft),
     "Dropout": (10, _dropout),

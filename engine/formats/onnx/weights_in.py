@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Sized
-from pathlib import Path, PureWindowsPath
 
 import numpy as np
 from onnx import ModelProto, SparseTensorProto, TensorProto, numpy_helper
@@ -13,7 +11,7 @@ from onnx import ModelProto, SparseTensorProto, TensorProto, numpy_helper
 from passlens.engine.errors import ModelError
 from passlens.engine.formats import files
 from passlens.engine.formats.limits import MAX_DENSE
-from passlens.engine.formats.onnx import wire
+from passlens.engine.formats.onnx import external_data, wire
 from passlens.engine.formats.options import LoadOptions, MissingWeights
 from passlens.engine.ir import Array, DType, Tensor, TensorType, dtypes
 from passlens.engine.ir.types import MAX_RANK
@@ -88,31 +86,13 @@ class Weights:
 
     def _file(self, location: str) -> memoryview:
         if location not in self._files:
-            real = str(self._find(location))
+            real = str(external_data.find(location, self._options))
             if real not in self._files:
                 self._files[real] = files.read_buffer(real)
                 if bytes(self._files[real][:23]) == b"version https://git-lfs":
                     raise ModelError(f"{location} is a Git LFS pointer; fetch the weights with `git lfs pull`")
             self._files[location] = self._files[real]
         return self._files[location]
-
-    def _find(self, location: str) -> Path:
-        """The real path of an external file, which a model from a stranger must not be able to choose freely."""
-        model, chosen = self._options.path, self._options.weights_folder
-        folder = chosen or (model and model.parent)
-        if folder is None:
-            raise MissingWeights(Path(location))
-        written = PureWindowsPath(location)  # which takes either kind of slash
-        path = folder.joinpath(*written.parts)
-        real = Path(os.path.realpath(path))
-        inside = real.is_relative_to(os.path.realpath(folder))
-        # A download cache links both the model and its weights into one folder of blobs.
-        cached = model is not None and path.is_symlink() and real.parent == Path(os.path.realpath(model)).parent
-        if written.anchor or ".." in written.parts or not (inside or cached):
-            raise ModelError(f"its weights are said to be in {location}, which is outside the model's folder")
-        if not os.path.exists(real):
-            raise MissingWeights(path)
-        return real
 
 
 def _shape(proto: TensorProto | SparseTensorProto) -> tuple[int, ...]:

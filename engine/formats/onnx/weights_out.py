@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-import mmap
-import os
 from collections.abc import Iterable, Iterator, Sized
-from contextlib import suppress
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +11,7 @@ from onnx import ModelProto, StringStringEntryProto, TensorProto, numpy_helper
 
 from passlens.engine.errors import ExportError
 from passlens.engine.formats import files, limits
-from passlens.engine.formats.onnx import wire
+from passlens.engine.formats.onnx import external_data, wire
 from passlens.engine.ir import Array, Tensor, dtypes
 from passlens.engine.ops.onnx.protos import copy_tensor
 
@@ -76,25 +72,9 @@ class WeightStream:
         if sum(map(len, pieces)) <= limits.MAX_MESSAGE:
             with files.writing(path) as file:
                 file.writelines(_chunks(pieces))
-            return
-        # No two files can be replaced at once. So the weights first take a free name, and the model is what commits.
-        free, replaced = _places_for_weights(path)
-        pieces, data = self._external(encoded, free.name)
-        try:
-            with files.writing(path) as file, files.writing(free, like=replaced or path) as data_file:
-                file.writelines(_chunks(pieces))
-                data_file.writelines(_chunks(data))
-        except ExportError:
-            if os.path.exists(free):
-                free.unlink()
-            raise
-        if replaced:
-            with suppress(OSError, ExportError):  # the model is whole after each of these, and not all disks have links
-                replaced.unlink()
-                replaced.hardlink_to(free)
-                with files.writing(path) as file:
-                    file.writelines(_chunks(self._external(encoded, replaced.name)[0]))
-                free.unlink()
+        else:
+            _, weights = self._external(encoded, "")
+            external_data.save(path, lambda name: _chunks(self._external(encoded, name)[0]), _chunks(weights))
 
     def _embedded(self, skeleton: memoryview) -> list[Sized]:
         def embed(start: int, end: int) -> list[Sized]:
@@ -118,30 +98,6 @@ class WeightStream:
             return [TensorProto(external_data=entries, data_location=TensorProto.EXTERNAL).SerializeToString()]
 
         return wire.splice(skeleton, refer), outside
-
-
-def _places_for_weights(path: Path) -> tuple[Path, Path | None]:
-    """The first free name of `NAME.data`, `NAME.1.data` and so on, and one before it that is this model's alone."""
-    real = Path(os.path.realpath(path))
-    if real.parent != Path(os.path.realpath(path.parent)):
-        raise ExportError(f"{path} is a link into another folder, and its weights cannot be beside both; name {real}")
-    beside = (each for each in real.parent.glob("*") if ".onnx" in each.name.lower() and each.suffix != ".data")
-    models, own = {real, *(model.resolve() for model in beside if model.is_file())}, None
-    for number in count():
-        place = real.with_name(f"{real.name}{f'.{number}' if number else ''}.data")
-        if not os.path.lexists(place):
-            break
-        if not own and files.is_writable(place) and {each for each in models if _mentions(each, place.name)} == {real}:
-            own = place
-    return place, own
-
-
-def _mentions(model: Path, name: str) -> bool:
-    try:
-        with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            return content.find(os.fsencode(name)) >= 0
-    except (OSError, ValueError):  # it cannot be read, or is empty
-        return False
 
 
 def _row_major(array: Array) -> Array:

@@ -18,7 +18,7 @@ import numpy as np
 from lark import Token, Transformer, v_args
 
 from passlens.engine.errors import IllTyped, ModelError
-from passlens.engine.formats import wellformed
+from passlens.engine.formats import limits, wellformed
 from passlens.engine.formats.text.spelling import KEYWORDS
 from passlens.engine.ir import (
     ANY,
@@ -38,8 +38,6 @@ from passlens.engine.ir import (
 )
 from passlens.engine.ir.inference import MAX_TYPE_DEPTH
 
-#: How many elements `random`, `zeros` and `ones` may make in one text.
-MAX_GENERATED = 1 << 27
 _LONGEST_SIZE = 1000
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv}
 _KINDS = {keyword: name for name, keyword in KEYWORDS.items()}
@@ -298,8 +296,10 @@ class Literals(Transformer[Token, Any]):
         self._generated += math.prod(shape)
         if type_.dtype == dtypes.STRING:
             raise error_at(self._last_type, 'strings must be written out, as in string["a", "b"]')
-        if self._generated > MAX_GENERATED:
-            raise error_at(self._last_type, f"random, zeros and ones may make at most {MAX_GENERATED:,} elements")
+        if self._generated > limits.MAX_GENERATED:
+            raise error_at(
+                self._last_type, f"random, zeros and ones may make at most {limits.MAX_GENERATED:,} elements"
+            )
         return shape
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from passlens.engine.ir import Output, Ref, Tuple, fields_of
+from passlens.engine.ir.names import numbered_outputs
 from passlens.engine.ir.regions import under_lets
 
 
@@ -11,14 +12,11 @@ def default_outputs(main: Ref) -> tuple[Output, ...]:
     *params, body = main.operands
     result = under_lets(body)
     count = len(fields_of(result.type))
-    if count <= 1:
-        wishes = [(result.node.value_name, "output")]
-    else:
-        names = [field.node.value_name for field in result.operands] if result.is_a(Tuple) else [""] * count
-        wishes = [(name, f"output_{index}") for index, name in enumerate(names)]
+    fields = result.operands if count > 1 and result.is_a(Tuple) else [result] * (count <= 1)
+    names = [field.node.value_name for field in fields] or [""] * count
     taken = {"", *(param.node.value_name for param in params)}
     outputs = []
-    for name, fallback in wishes:
+    for name, fallback in zip(names, numbered_outputs(len(names)), strict=True):
         name = fallback if name in taken else name
         while name in taken:
             name += "_"

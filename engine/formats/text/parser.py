@@ -12,7 +12,7 @@ from lark import Token
 
 from passlens.engine import ops  # noqa: F401  (operators are found by name)
 from passlens.engine.errors import IllTyped, ModelError
-from passlens.engine.formats import wellformed
+from passlens.engine.formats import limits, wellformed
 from passlens.engine.formats.text.literals import Attribute, Notes, blaming, error_at, keywords, make_operator, unquoted
 from passlens.engine.formats.text.outputs import default_outputs
 from passlens.engine.formats.text.syntax import Syntax, syntax_tree
@@ -47,9 +47,6 @@ from passlens.engine.ir import (
     unwind,
 )
 from passlens.engine.ir.validation import validate
-
-#: How deep expressions and blocks may nest. A chain of lets is no nesting, and nor is one of continuations.
-MAX_NESTING = 1000
 
 
 def read_module(text: str, elided: Callable[[TensorType], Tensor] | None) -> Module:
@@ -132,8 +129,9 @@ class _Reader:
 
     def expression(self, tree: Syntax, **context: Any) -> Deep[Ref]:
         self.nesting += 1
-        if self.nesting > MAX_NESTING:
-            raise error_at(self.near, f"expressions are nested more than {MAX_NESTING:,} deep; give the parts names")
+        if self.nesting > limits.MAX_TEXT_NESTING:
+            message = f"expressions are nested more than {limits.MAX_TEXT_NESTING:,} deep; give the parts names"
+            raise error_at(self.near, message)
         if tree.children and type(tree.children[0]) is Token:
             self.near = tree.children[0]
         made = getattr(self, tree.data)(*tree.children, **context)
@@ -301,8 +299,6 @@ class _Reader:
             raise error_at(token, f"a number does not fit the operands of {op.label}") from error
         except (TypeError, AttributeError) as error:
             raise error_at(token, f"these are not the operands and attributes that {op.label} takes") from error
-        if isinstance(ref.type, TensorType) and float in map(type, ref.type.shape or ()):
-            raise error_at(token, f"{op.label} needs integers for sizes and positions")
         for given, made in zip(inputs, ref.node.inputs, strict=False):
             if type(given) is float and dtypes.is_integer(self.b[made].dtype) and not given.is_integer():
                 raise error_at(token, f"{given} does not fit the integer operands of {op.label}")

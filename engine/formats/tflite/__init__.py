@@ -1,7 +1,7 @@
 """TFLite and Circle in. Circle is TFLite's schema with a few more operators and types, so one reader serves both.
 
 `tables` reads the flatbuffer within its bounds, `tensors` gives types and constants, and `reader` builds the module.
-Each builtin is a function of an `Operation`, in `layers`, `maths`, `movement`, `recurrence` or `detection`.
+Each builtin is a function of an `Operation`, in the file of its family.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import struct
 import passlens.engine.ops  # noqa: F401 (registers the operators)
 from passlens.engine.errors import ModelError
 from passlens.engine.formats.options import LoadOptions
-from passlens.engine.formats.tflite import detection, layers, maths, movement, recurrence  # noqa: F401
+from passlens.engine.formats.tflite import control_flow, customs, layers, maths, movement, recurrence  # noqa: F401
 from passlens.engine.formats.tflite.operation import BUILTINS
 from passlens.engine.formats.tflite.reader import Reader
 from passlens.engine.formats.tflite.tables import Damaged, File

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.formats.tflite.operation import CUSTOMS, Operation, builtin
-from passlens.engine.formats.tflite.options import custom_bytes
+from passlens.engine.formats.tflite.operator_options import custom_bytes
 from passlens.engine.ir import Array, Dim, Ref, Tensor, known, require, sizes
 from passlens.engine.ops import Conv, Resize, Shuffled16x1, Transpose
 from passlens.engine.ops.common.staging import reshape_to, size_of, swap_last_axes

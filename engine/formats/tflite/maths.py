@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from passlens.engine.formats.tflite.operation import CUSTOMS, Operation, builtin
+from passlens.engine.formats.tflite.operation import Operation, builtin
 from passlens.engine.ir import Ref, dtypes, known, require
 from passlens.engine.ops import Rare
 from passlens.engine.ops.quantisation import quantised
@@ -29,11 +29,6 @@ _REDUCTIONS = {
 @builtin(*_SAME_OPERANDS)
 def _same_operands(n: Operation) -> Ref:
     return getattr(n.b, _SAME_OPERANDS[n.name])(*n.reals, activation=n.activation)
-
-
-@builtin("Erf", "FlexErf", table=CUSTOMS)
-def _erf(n: Operation) -> Ref:
-    return n.b.Erf(*n.reals)
 
 
 @builtin(*_CLIPS)

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from passlens.engine.errors import IllTyped
-from passlens.engine.formats.tflite.options import builtin_options
+from passlens.engine.formats.tflite.operator_options import builtin_options
 from passlens.engine.formats.tflite.tables import Table
 from passlens.engine.formats.tflite.tensors import Declared
 from passlens.engine.ir import Ref, TensorType, dtypes, known, require

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from passlens.engine.errors import IllTyped, ModelError
 from passlens.engine.formats import limits
 from passlens.engine.formats.options import LoadOptions
-from passlens.engine.formats.tflite.operation import BUILTINS, CUSTOMS, Operation, builtin
-from passlens.engine.formats.tflite.options import custom_options
+from passlens.engine.formats.tflite.operation import BUILTINS, CUSTOMS, Operation
+from passlens.engine.formats.tflite.operator_options import custom_options
 from passlens.engine.formats.tflite.tables import Damaged, File, Table, enumeration
 from passlens.engine.formats.tflite.tensors import Declared
 from passlens.engine.ir import (
@@ -23,12 +23,10 @@ from passlens.engine.ir import (
     Transaction,
     TupleType,
     Type,
-    dtypes,
     sizes,
-    types,
 )
+from passlens.engine.ir.names import Namespace
 from passlens.engine.ops import Unsupported
-from passlens.engine.ops.extensions.tensorflow import CUSTOM
 
 _CUSTOM_CODE, _LONG_CODE = 32, 127
 
@@ -193,12 +191,8 @@ def _hint(declared: Declared, is_static: bool) -> Type:
 
 
 def _distinct(names: list[str], stem: str) -> list[str]:
-    taken: dict[str, None] = {}
-    for position, name in enumerate(names):
-        while not name or name in taken:
-            name = f"{name or stem}_{position}"
-        taken[name] = None
-    return list(taken)
+    space = Namespace()
+    return [space.claim(name or f"{stem}_{position}") for position, name in enumerate(names)]
 
 
 def _with_named_sizes(name: str, type_: Type) -> Type:
@@ -206,48 +200,3 @@ def _with_named_sizes(name: str, type_: Type) -> Type:
         return type_
     pairs = enumerate(type_.shape or ())
     return type_.with_shape(sizes.named(f"{name}_dim{axis}") if size == UNSIZED else size for axis, size in pairs)
-
-
-@builtin(*CUSTOM, table=CUSTOMS)
-def _tensorflow(n: Operation) -> Ref:
-    return n.b.add(CUSTOM[n.name].of(custom_options(n.table), [result.type for result in n.results]), *n.reals)
-
-
-@builtin("IF")
-def _if(n: Operation) -> Ref:
-    condition, *arguments = n.operands
-
-    def branch(option: str) -> Ref:
-        graph = n.graph.inner(n.option(option))
-        return graph.closed(graph.stage(arguments))
-
-    return n.b.if_(condition, lambda: branch("ThenSubgraphIndex"), lambda: branch("ElseSubgraphIndex"))
-
-
-@builtin("WHILE")
-def _while(n: Operation) -> Ref:
-    """A Loop tests before its first round and after each, so the condition is staged twice."""
-    b, initial = n.b, n.operands
-
-    def goes_on(states: Sequence[Ref]) -> Ref:
-        (condition,) = n.graph.inner(n.option("CondSubgraphIndex")).stage(states)
-        return condition if condition.tensor_type.shape == () else b.Reshape(condition, [])
-
-    carried = [types.without_values(state.type) for state in initial]
-    while True:
-        graph = n.graph.inner(n.option("BodySubgraphIndex"))
-        names = [graph.declared(index).name for index in graph.inputs]
-        with b.nested() as scope:
-            header = [b.var(TensorType(dtype, ())) for dtype in (dtypes.INT64, dtypes.BOOL)]
-            states = [b.var(type_, name) for type_, name in zip(carried, names, strict=True)]
-            results = graph.stage(states)
-            body = graph.closed([goes_on(results), *results])
-        wider = [types.join(t, result.type) for t, result in zip(carried, results, strict=True)]
-        if wider == carried:
-            return b.Loop(None, goes_on(initial), *initial, b.fn(scope, [*header, *states], body), outputs=len(initial))
-        carried = wider
-
-
-@builtin("STABLEHLO_COMPOSITE")
-def _composite(n: Operation) -> list[Ref]:
-    return n.graph.inner(n.option("DecompositionSubgraphIndex")).stage(n.operands)

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from passlens.engine.errors import IllTyped
-from passlens.engine.formats import limits
+from passlens.engine.formats import limits, wellformed
 from passlens.engine.formats.tflite.tables import Damaged, Table, Tables
 from passlens.engine.ir import ANY, UNSIZED, Array, DType, Quantisation, Tensor, TensorType, Type, dtypes
 from passlens.engine.ir.types import MAX_RANK
@@ -56,16 +56,15 @@ class Declared:
         scale, zero_point = table.numbers("scale", "<f4"), table.numbers("zero_point", "<i8") or [0]
         if not any(scale) or (dtypes.bits(dtype) > 16 and not self._bytes.size):
             return None  # converters leave idle parameters on indices and sizes
-        low, high = dtypes.integer_range(dtype)
-        if not all(0 <= step < math.inf for step in scale) or not low <= min(zero_point) <= max(zero_point) <= high:
-            raise self._damaged("has a scale or a zero point out of range")
-        if len(scale) == 1:
-            return Quantisation(dtype, tuple(scale), (zero_point[0],))
         # Old converters gave a bias the axis of its weights.
         axis = table.number("quantized_dimension", "i") if len(self.shape) > 1 else 0
-        if axis < 0 or self.shape[axis : axis + 1] != (len(scale),) or len(zero_point) not in (1, len(scale)):
-            raise self._damaged(f"does not have {len(scale)} channels on axis {axis}, one for each scale")
-        return Quantisation(dtype, tuple(scale), tuple(zero_point * (len(scale) // len(zero_point))), axis)
+        zero_point = zero_point * len(scale) if len(zero_point) == 1 else zero_point[: len(scale)]
+        quant = Quantisation(dtype, tuple(scale), tuple(zero_point), axis if len(scale) > 1 else None)
+        try:
+            shape = tuple(max(size, 0) for size in self.shape)
+            return wellformed.given_type(TensorType(dtype, shape, None, wellformed.quantisation(quant))).quant
+        except ValueError as error:
+            raise self._damaged(f"is quantised wrongly: {error}") from error
 
     @property
     def obstacle(self) -> str:

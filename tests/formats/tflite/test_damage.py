@@ -3,12 +3,14 @@
 import random
 import sys
 from contextlib import suppress
+from functools import cache
 from unittest.mock import Mock
 
 import pytest
 
 from passlens.engine import formats
 from passlens.engine.errors import ModelError
+from passlens.engine.formats import limits
 from passlens.engine.formats.tflite import from_bytes
 from passlens.engine.formats.tflite.tables import _FIELDS
 from passlens.engine.ir.validation import validate
@@ -63,7 +65,7 @@ def test_another_kind_of_file(name, data, message, tmp_path):
         (w(2).having(buffer=99), "refers to Buffer 99, and has 2"),
         (w(2).having(buffer=0), "has no data and nothing computes it"),
         (w(2, dtype="int8").q([0.1, 0.2, 0.3]), "does not have 3 channels"),
-        (w(2, dtype="int8").q(float("nan")), "a scale or a zero point out of range"),
+        (w(2, dtype="int8").q(float("nan")), "a scale or a zero point is out of range"),
         (w(3), "the ADD that gives t0_2 is not valid"),
     ],
 )
@@ -72,19 +74,43 @@ def test_a_tensor_that_cannot_be(weights, message):
         single("ADD", [x(2), weights], kind="Add").load()
 
 
+def test_arithmetic_on_strings_stays_opaque():
+    module = single("ADD", [x(2).having(type=5), x(2).having(type=5)], kind="Add").load()
+    assert "computes on numbers" in module.result.op.complaint
+
+
+def test_an_operator_that_is_listed_again_and_again_is_charged_for_its_operands():
+    model = single("ADD_N", [x(2), *[0] * 999])
+    (operator,) = model.main.raw.operators
+    operator.Pack = cache(operator.Pack)  # so that the file holds it once
+    model.main.raw.operators *= 100
+    with pytest.raises(ModelError, match="far more often than those of any model"):
+        model.load()
+
+
+def test_subgraphs_count_towards_the_limit_on_nodes_at_each_use(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_NODES", 100)
+    with pytest.raises(ModelError, match="more than 100 nodes"):
+        doubling(8).load()
+
+
 def test_a_subgraph_that_runs_itself():
     with pytest.raises(ModelError, match="run themselves"):
         single("IF", [fed(True)], kind="If").load()
 
 
-def test_subgraphs_that_multiply_each_other():
+def doubling(levels):
     model = Model()
-    for level, graph in enumerate([model.main, *(Graph(model) for _ in range(25))], 1):
+    for level, graph in enumerate([model.main, *(Graph(model) for _ in range(levels))], 1):
         flag = graph.tensor(fed(True))
         graph.op("IF", [flag, flag], out("bool"), "If", thenSubgraphIndex=level, elseSubgraphIndex=level)
     Graph(model).op("LOGICAL_NOT", [fed(True)], out("bool"))
+    return model
+
+
+def test_subgraphs_that_multiply_each_other():
     with pytest.raises(ModelError, match="far more often than those of any model"):
-        model.load()
+        doubling(25).load()
 
 
 @pytest.mark.parametrize("circle", [False, True])

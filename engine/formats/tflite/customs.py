@@ -1,15 +1,26 @@
-"""The custom operator that ends TensorFlow's SSD and EfficientDet models."""
+"""Custom operators: TensorFlow's own, and the one that ends its SSD and EfficientDet models."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from passlens.engine.formats.tflite.operation import CUSTOMS, Operation, builtin
-from passlens.engine.formats.tflite.options import custom_options
+from passlens.engine.formats.tflite.operator_options import custom_options
 from passlens.engine.ir import Builder, Ref, dtypes, require
 from passlens.engine.ops import Rare
+from passlens.engine.ops.extensions.tensorflow import CUSTOM
 
 _DETECTIONS_PER_CLASS = 100
+
+
+@builtin(*CUSTOM, table=CUSTOMS)
+def _tensorflow(n: Operation) -> Ref:
+    return n.b.add(CUSTOM[n.name].of(custom_options(n.table), [result.type for result in n.results]), *n.reals)
+
+
+@builtin("Erf", "FlexErf", table=CUSTOMS)
+def _erf(n: Operation) -> Ref:
+    return n.b.Erf(*n.reals)
 
 
 def _corners(b: Builder, offsets: Ref, anchors: Ref, scales: list[float]) -> Ref:
