@@ -183,7 +183,8 @@ def _quantised_embedded_types(ids: Type, segments: Type | None, words: Any, *_: 
 @defines("QEmbedLayerNormalization", _quantised_embedded_types)
 def quantised_embedded_norm(ids: Array, segments: Array | None, *rest: Any, **attributes: Any) -> Any:
     """After five tables and the mask come the scale of each table, and then the zero point of each."""
-    tables, mask, scales, zero_points = rest[:5], rest[5], rest[6:11], rest[11:]
+    used, ids = np.unique(ids, return_inverse=True)  # only these words are worth dequantising
+    tables, mask, scales, zero_points = (rest[0][used], *rest[1:5]), rest[5], rest[6:11], rest[11:]
     parts = zip(tables, scales, zero_points, strict=True)
     operands: list[Any] = [*(None if table is None else dequantise(table, *grid) for table, *grid in parts), mask]
     return embedded_norm(ids, segments, *operands, **attributes)[:2]
