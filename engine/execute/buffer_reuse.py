@@ -20,12 +20,6 @@ from passlens.engine.ops import Add, BatchNormalization, Clip, Convolution, Div,
 # A smaller array is as quickly made anew.
 _LEAST_ELEMENTS = 1 << 16
 
-
-def _clip(x: Array, low: Any = None, high: Any = None, *, out: Array) -> Array:
-    bounds: list[Any] = [None if bound is None else bound.reshape(()) for bound in (low, high)]
-    return x.clip(bounds[0], bounds[1], out)
-
-
 #: The kernels, for float32, that take an array to write to.
 _OVERWRITING: dict[type, Kernel] = {
     Add: np.add,
@@ -33,7 +27,7 @@ _OVERWRITING: dict[type, Kernel] = {
     Mul: np.multiply,
     Div: np.divide,
     Relu: lambda x, out: x.clip(0, np.inf, out=out),
-    Clip: _clip,
+    Clip: Clip().run,
 }
 _ALLOCATING = (*_OVERWRITING, BatchNormalization, Convolution, Formula, Product)
 

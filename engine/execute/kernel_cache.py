@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from passlens.engine.execute.values import read_only
+from passlens.engine.execute.values import Cell, read_only
 from passlens.engine.ir import (
     ANY,
     Array,
@@ -29,23 +29,6 @@ from passlens.engine.ir import (
     Write,
 )
 from passlens.engine.ir.kernels import bind_kernel
-
-
-class Cell:
-    """The value of a reference."""
-
-    __slots__ = ("content",)
-
-    def __init__(self, content: Any) -> None:
-        self.content = content
-
-    def read(self) -> Any:
-        return self.content
-
-    def write(self, content: Any) -> tuple[()]:
-        self.content = content
-        return ()
-
 
 #: For each kind of structure, its kernel given its operator. None is control flow, which is the machine's.
 STRUCTURE_KERNELS: dict[type[Operator], Callable[[Any], Kernel | None]] = {

@@ -39,7 +39,7 @@ class Closure:
         return self.body.kernel is not None and not self.machine.watched
 
 
-class Activation(NamedTuple):
+class Visit(NamedTuple):
     """A block that is under way."""
 
     block: Block
@@ -67,19 +67,19 @@ class Machine:
         #: Every node must be seen to run, so no call takes a short cut.
         self.watched = observe is not None and sees_all
 
-    def run(self, current: Activation) -> list[Any]:
+    def run(self, current: Visit) -> list[Any]:
         """The results of a block."""
         try:
             return self._run(current)
         except KeyError as error:
             raise _missing(error, self.killed) or error from None
 
-    def _run(self, current: Activation) -> list[Any]:
-        waiting: list[tuple[Activation, Step]] = []
+    def _run(self, current: Visit) -> list[Any]:
+        waiting: list[tuple[Visit, Step]] = []
         while True:
             if (step := self._advance(current)) is not None:
                 started = CONTROL[type(step.node.op)](self, step, current.frame)
-                if type(started) is not Activation:
+                if type(started) is not Visit:
                     self._finish(step, current.frame, started)
                     del started
                     continue
@@ -95,7 +95,7 @@ class Machine:
             else:
                 return _results(current)
 
-    def enter(self, function: Closure, arguments: Sequence[Any]) -> Activation:
+    def enter(self, function: Closure, arguments: Sequence[Any]) -> Visit:
         body = function.body
         if len(arguments) != len(body.params):
             raise ExecutionError(f"a function of {len(body.params)} parameters was given {len(arguments)} arguments")
@@ -104,22 +104,22 @@ class Machine:
             frame[id] = self._observed(id, scalars_as_arrays(argument))
         for id in body.unread:
             del frame[id]
-        return self.activate(body, frame)
+        return self.visit(body, frame)
 
-    def activate(self, block: Block, frame: Frame) -> Activation:
+    def visit(self, block: Block, frame: Frame) -> Visit:
         frame.update(block.constants)
         for id, name in block.globals.items():
             frame[id] = self.function(name)
-        return Activation(block, frame, iter(block.steps))
+        return Visit(block, frame, iter(block.steps))
 
     def function(self, name: str) -> Closure:
         return Closure(self, self.functions(name), {})
 
-    def _advance(self, activation: Activation) -> Step | None:
+    def _advance(self, current: Visit) -> Step | None:
         """Runs kernels up to the next step of control flow, or to the end of the block."""
-        frame, observe, ndarray = activation.frame, self.observe, np.ndarray
+        frame, observe, ndarray = current.frame, self.observe, np.ndarray
         read = frame.__getitem__
-        for step in activation.remaining:
+        for step in current.remaining:
             if (kernel := step.kernel) is None:
                 return step
             try:
@@ -148,11 +148,11 @@ class Machine:
     def _closure(self, step: Step, frame: Frame) -> Closure:
         return Closure(self, step, {id: frame[id] for id in step.reads})
 
-    def _branch(self, step: Step, frame: Frame) -> Activation:
+    def _branch(self, step: Step, frame: Frame) -> Visit:
         condition = frame[step.reads[0]]
         if np.size(condition) != 1:
             raise NodeFailed(f"the condition of {_title(step)} is {describe(condition)}; it must be one boolean")
-        return self.activate(step.blocks[0 if condition else 1], frame)
+        return self.visit(step.blocks[0 if condition else 1], frame)
 
     def _call(self, step: Step, frame: Frame) -> Any:
         callee, *arguments = map(frame.__getitem__, step.reads)
@@ -174,7 +174,7 @@ class Machine:
         return ()
 
 
-#: For each kind of control flow: its value, or the activation that will give it.
+#: For each kind of control flow: its value, or the visit that will give it.
 CONTROL: dict[type, Callable[[Machine, Step, Frame], Any]] = {
     Fn: Machine._closure,
     If: Machine._branch,
@@ -183,7 +183,7 @@ CONTROL: dict[type, Callable[[Machine, Step, Frame], Any]] = {
 }
 
 
-def _results(ended: Activation) -> list[Any]:
+def _results(ended: Visit) -> list[Any]:
     block, frame, _ = ended
     results = [frame[id] for id in block.results]
     for id in block.frees:

@@ -66,6 +66,10 @@ def numpy_source(function: Ref) -> Source | None:
     return Source("\n".join([*lines, f"    return {spelled(body)}"]), names)
 
 
+def operand_of(ref: Ref) -> Operand:
+    return Operand(ref.type, ref.tensor if ref.is_const else None)
+
+
 def compiled(source: Source, operand: Callable[[Ref], Operand]) -> Kernel:
     """`operand` says what each kernel may assume of an operand."""
     namespace: dict[str, Any] = {"np": np}
@@ -81,7 +85,7 @@ def compile_numpy_source(function: Ref, lowered: str) -> Kernel | None:
     source = numpy_source(function)
     if source is None or source.text != lowered:
         return None
-    return compiled(source, lambda ref: Operand(ref.type, ref.tensor if ref.is_const else None))
+    return compiled(source, operand_of)
 
 
 def _is_ufunc(ref: Ref) -> bool:

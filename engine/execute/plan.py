@@ -102,9 +102,9 @@ class Planner:
         op, inputs = node.op, node.inputs
         step: Step | None
         if type(op) is Var:
-            step = Step(id, node, (self._let_values[id],), same) if id in self._let_values else None
+            step = Step(id, node, (self._let_values[id],), identity) if id in self._let_values else None
         elif type(op) is Let:
-            step = Step(id, node, inputs[2:], same)
+            step = Step(id, node, inputs[2:], identity)
         elif type(op) is Fn:
             body = self.block(op.scope, inputs[:-1], inputs[-1:], self._own_names.get(id, ABSENT))
             body.kernel = primitive_kernel(self.module[id]) if is_sealed(node) else None
@@ -194,11 +194,11 @@ class Planner:
 def _mark_tail(block: Block) -> None:
     (result,) = block.results
     for step in reversed(block.steps):
-        if step.id != result or step.kernel is not same:
+        if step.id != result or step.kernel is not identity:
             step.tail = step.id == result and type(step.node.op) in (Call, If)
             return
         (result,) = step.reads
 
 
-def same(value: Any) -> Any:
+def identity(value: Any) -> Any:
     return value

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.errors import ExecutionError
-from passlens.engine.execute.numpy_source import Lowered, compiled, numpy_source, straight_line
+from passlens.engine.execute.numpy_source import Lowered, compiled, numpy_source, operand_of, straight_line
 from passlens.engine.ir import UNSIZED, Array, Fusion, Kernel, Operand, Ref, TensorType
 from passlens.engine.ir.hooks import SCHEDULE, TIR_TO_RUNTIME, op_pattern
 
@@ -38,7 +38,7 @@ def _tiled(function: Ref, target: str) -> Kernel | None:
 
     def operand(ref: Ref) -> Operand:
         if (cut := axes.get(ref)) is None:
-            return Operand(ref.type, ref.tensor if ref.is_const else None)
+            return operand_of(ref)
         return Operand(ref.tensor_type.with_shape((*ref.shape[:cut], UNSIZED, *ref.shape[cut + 1 :])))
 
     whole = compiled(source, operand)

@@ -75,7 +75,7 @@ class Program:
         block = Planner(self.module, self._kernels, known).plan(list(targets))
         machine = Machine(self.function, observe)
         with _computing(seed):
-            return dict(zip(block.results, machine.run(machine.activate(block, {})), strict=True))
+            return dict(zip(block.results, machine.run(machine.visit(block, {})), strict=True))
 
     def profile(self, feed: Mapping[str, Any], seed: int | None = None) -> Profile:
         """Runs the module node by node, as it stands, and measures it."""

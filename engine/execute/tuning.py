@@ -17,7 +17,7 @@ from passlens.engine.analysis.effects import has_effect
 from passlens.engine.execute.buffer_reuse import reuse_buffers
 from passlens.engine.execute.kernel_cache import KernelCache
 from passlens.engine.execute.machine import Interruption
-from passlens.engine.execute.plan import Block, Planner, Step, same
+from passlens.engine.execute.plan import Block, Planner, Step, identity
 from passlens.engine.execute.values import arrays_in, map_arrays, read_only, scalars_as_arrays
 from passlens.engine.ir import ABSENT, Const, If, Item, Kernel, Module, Node, Operand, Scope, Tensor, Tuple
 from passlens.engine.ops import Shape, Size
@@ -88,7 +88,7 @@ class Tuner(Planner):
         if (result := node.inputs[1 + taken]) in self.constants:
             self.constants[id] = self.constants[result]
         else:
-            self.append(Step(id, node, (result,), same))
+            self.append(Step(id, node, (result,), identity))
 
     def _fold(self, id: int, node: Node) -> bool:
         op, constants = node.op, self.constants

@@ -1,4 +1,4 @@
-"""Run-time values: arrays, and lists and tuples of them."""
+"""Run-time values: arrays, lists and tuples of them, and references."""
 
 from __future__ import annotations
 
@@ -10,6 +10,22 @@ import numpy as np
 from passlens.engine.ir import Array, dtypes
 
 _SCALARS = np.generic, str
+
+
+class Cell:
+    """The value of a reference."""
+
+    __slots__ = ("content",)
+
+    def __init__(self, content: Any) -> None:
+        self.content = content
+
+    def read(self) -> Any:
+        return self.content
+
+    def write(self, content: Any) -> tuple[()]:
+        self.content = content
+        return ()
 
 
 def read_only(array: Array) -> Array:

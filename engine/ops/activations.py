@@ -71,10 +71,10 @@ class Clip(Elementwise):
             raise IllTyped("each bound must be one number")
         return TensorType(common_dtype(x, *bounds), x.shape)
 
-    def run(self, x: Array, low: Array | None = None, high: Array | None = None) -> Array:
+    def run(self, x: Array, low: Array | None = None, high: Array | None = None, *, out: Array | None = None) -> Array:
         pairs = zip((low, high), self.widest(x.dtype), strict=True)
         bounds: list[Any] = [absent if bound is None else bound.reshape(()) for bound, absent in pairs]
-        return np.asarray(x.clip(*bounds), x.dtype)
+        return np.asarray(x.clip(bounds[0], bounds[1], out), x.dtype)
 
 
 class PRelu(Binary):

@@ -18,8 +18,8 @@ from passlens.engine.ir import (
     dtypes,
     known,
 )
-from passlens.engine.ops.common.integers import rounded, saturated
 from passlens.engine.ops.kernels.broadcasts import along
+from passlens.engine.ops.kernels.integers import rounded, saturated
 from passlens.engine.ops.kernels.precision import narrowed, widened
 
 _UINT8: DType = np.dtype(np.uint8)

@@ -10,9 +10,9 @@ import numpy as np
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import UNSIZED, Array, Dim, Family, Fusion, TensorType, dtypes
-from passlens.engine.ops.common.integers import saturated
 from passlens.engine.ops.common.laid_out import LaidOut
 from passlens.engine.ops.kernels.broadcasts import along
+from passlens.engine.ops.kernels.integers import saturated
 from passlens.engine.ops.kernels.precision import widened
 
 _ROUNDINGS: dict[str, Any] = {

@@ -103,6 +103,10 @@ def test_a_buffer_is_reused_only_if_nothing_else_can_see_it(body):
     assert_like_plain(text, *vectors(np.linspace(-1, 1, 100_000)))
 
 
+def test_a_clip_in_place_keeps_the_bound_that_was_left_out():
+    assert_like_plain("fn main(%x: f32[n]) { Clip(Mul(%x, 2.0), 0.0) }", *vectors(np.full(100_000, np.inf)))
+
+
 def test_a_buffer_that_has_become_too_small_is_not_reused():
     large = np.ones(100_000, np.float32)
     text = "fn main(%x: f32[n], %y: f32[m]) { Add(Mul(%x, 2.0), %y) }"

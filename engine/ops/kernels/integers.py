@@ -2,45 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, ClassVar
-
 import numpy as np
 
-from passlens.engine.ir import Array, DType, Kernel, Operand, Operator, dtypes
+from passlens.engine.ir import Array, DType, dtypes
 from passlens.engine.ops.kernels.broadcasts import along
-from passlens.engine.ops.kernels.weights import kept_if_constant
 
 # float32 holds every whole number up to this one.
 _EXACT_SUM = 2**24
 # The width of an 8-bit integer's range.
 _RANGE = 255
-
-
-class OnIntegers(Operator, abstract=True):
-    """An operator that sums, in 32 bits, products of 8-bit data and weights less their zero points."""
-
-    since, takes_activation = 10, False
-    #: The positions of the weights and of their zero point among the operands.
-    weight_position: ClassVar[int]
-    weight_zero_position: ClassVar[int] = 3
-
-    def pack(self, weights: Array, zero_point: Array | None = None) -> Any:
-        """The weights in the form that `compute` takes."""
-        raise NotImplementedError
-
-    def compute(self, packed: Any, *operands: Any) -> Array:
-        raise NotImplementedError
-
-    def run(self, *operands: Array | None) -> Array:
-        return self.compute(self.pack(*self._weights_among(operands)), *operands)
-
-    def kernel(self, *operands: Operand | None) -> Kernel:
-        pack = kept_if_constant(self.pack, self._weights_among(operands))
-        return lambda *arrays: self.compute(pack(*self._weights_among(arrays)), *arrays)
-
-    def _weights_among(self, operands: Sequence[Any]) -> list[Any]:
-        return [operands[self.weight_position], *operands[self.weight_zero_position :][:1]]
 
 
 def saturated(x: Array, dtype: DType) -> Array:
