@@ -238,12 +238,12 @@ def test_every_kernel_has_a_case():
     assert {name for _, name in DEFINITIONS} == {case[0] for case in CASES}
 
 
-def test_no_other_sizes_are_tried_once_a_kernel_is_found_missing(monkeypatch):
+def test_no_other_sizes_are_tried_once_a_kernel_is_found_missing():
     model, _ = model_of("Mystery", [real(2, 3)], {})
     model.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "length"
-    module, runs, run = formats.load(model), [], execute.program.TunedProgram.run
-    monkeypatch.setattr(execute.program.TunedProgram, "run", lambda *arguments: runs.append(1) or run(*arguments))
-    assert inputs.seeded_feeds(module)[0].keys() == {"x0"}
+    module, runs = formats.load(model), []
+    (feed,) = inputs.seeded_feeds(module, attempt=lambda feed: runs.append(1) or execute.execute(module, feed))
+    assert feed.keys() == {"x0"}
     assert len(runs) == 1
 
 
