@@ -52,9 +52,12 @@ class Validator:
             if old and id in nodes and old.scope is not nodes[id].scope:
                 for user in users[id].difference(before):
                     self._check_reads(user, nodes[user])
-        if self._module.functions is not self._functions or not self._roots.isdisjoint(before):
-            touched |= self._roots
-            self._check_functions()
+        if self._module.functions is not self._functions:
+            touched.update(self._roots, self._module.functions.values())
+            self._take_functions()
+        for id in touched & self._roots:
+            self._require(id in nodes, "a function is not there")
+            self._require(type(nodes[id].op) is Fn and nodes[id].scope is None, "{} is not a global function", id)
         for id in touched:
             if node := nodes.get(id):
                 self._require(users[id] or id in self._roots, "{} is not reachable from any function", id)
@@ -101,14 +104,11 @@ class Validator:
                 self._require(source in nodes, "{} reads a node that is not there", id)
                 self._require(False, "{} reads {}, which is out of its scope", id, source)
 
-    def _check_functions(self) -> None:
-        nodes, functions = self._module.nodes, self._module.functions
+    def _take_functions(self) -> None:
+        functions = self._module.functions
         self._require(MAIN in functions, "there is no function called main")
         for name in self._functions.keys() - functions.keys():
             self._require(not self._uses[name], "a function that is still called is gone")
-        for id in functions.values():
-            self._require(id in nodes, "a function is not there")
-            self._require(type(nodes[id].op) is Fn and nodes[id].scope is None, "{} is not a global function", id)
         self._functions, self._roots = functions, set(functions.values())
 
     def _check_order(self, changed: Iterable[int]) -> None:
