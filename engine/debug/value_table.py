@@ -39,7 +39,7 @@ from passlens.engine.ir.inference import MAX_TYPE_DEPTH, MAX_TYPE_PARTS
 ALIGNMENT = 64
 #: Rows may share rows, so a short table could spell a vast or a very deep value. These bound one, written out in full.
 _MAX_PARTS, _MAX_DEPTH = 20_000_000, 2 * MAX_TYPE_DEPTH + 50
-_MAX_PARTS_OF = {"size": 2000, "atom": 2000, "recipe": 1_000_000}
+_MAX_PARTS_OF = {"size": 2000, "atom": 2000, "recipe": 1_000_000, "map": math.inf}  # a map may be a whole module
 _MAX_PARTS_OF |= dict.fromkeys(("TupleType", "FunctionType"), 16 * MAX_TYPE_PARTS)
 _RECORDS: dict[str, Any] = {
     kind.__name__: kind

@@ -80,6 +80,12 @@ def test_a_table_that_doubles_at_every_row_is_refused(tmp_path):
         load_run(edited(tmp_path, lambda document: document.update(table=rows)))
 
 
+def test_many_nodes_of_one_large_type_are_not_too_large(tmp_path):
+    lets = "\n".join(f"let %v{i} = Sin(%x)" for i in range(700))
+    module = parse(f"fn main(%x: f32[2]) {{ %row = ({'%x, ' * 128})\n{lets}\n({'%row, ' * 128}) }}")
+    assert len(reopened(Run(module, as_pipeline("none")).execute(), tmp_path).start.nodes) == len(module.nodes)
+
+
 @pytest.mark.parametrize("tag", ["TensorType", "Node", "tensor", "ModelInfo"])
 def test_a_field_of_the_wrong_kind_is_refused(tmp_path, tag):
     def spoil(document):

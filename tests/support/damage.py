@@ -191,5 +191,5 @@ def change_words(draw, data):
     """A flatbuffer with some of its small numbers changed, which are its sizes, indices and offsets."""
     words = np.frombuffer(data[: len(data) // 4 * 4], "<i4").copy()
     for at in draw.choices(np.flatnonzero(np.abs(words) < 1 << 12), k=draw.choice([1, 1, 2])):
-        words[at] = np.int64(draw.choice([*INTEGERS, words[at] + 1, words[at] - 1, words[at] + 4])).astype(np.int32)
+        words[at] = np.int64(draw.choice([*INTEGERS, *(int(words[at]) + by for by in (1, -1, 4))])).astype(np.int32)
     return words.tobytes()
