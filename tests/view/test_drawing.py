@@ -1,5 +1,7 @@
 """Pictures are judged by their geometry, and by the module that they claim to show."""
 
+from itertools import pairwise
+
 import pytest
 from hypothesis import given, settings
 
@@ -7,8 +9,10 @@ from passlens.engine.debug.sources import open_run, samples
 from passlens.engine.formats.text import parse
 from passlens.engine.passes import all_passes
 from passlens.engine.view.drawing.context import MAX_CONTEXT
+from passlens.engine.view.drawing.groups import Group, find_groups, name_scopes
 from passlens.engine.view.drawing.layout.fresh import lay_out
 from passlens.engine.view.drawing.layout.graphviz_process import GRAPHVIZ
+from passlens.engine.view.drawing.painting import overview
 from passlens.engine.view.drawing.painting.scenes import full_scene
 from passlens.engine.view.drawing.picture import diff_picture, whole_picture
 from passlens.engine.view.scene import Text
@@ -84,7 +88,7 @@ def test_a_quantised_value_shows_its_scale_and_zero_point():
 def test_fused_functions_open_in_place():
     snapshot = measured(open_run("example:convnet", "FuseOps").execute().result)
     calls = {id for id, node in snapshot.module.nodes.items() if node.op.name == "Call"}
-    assert {whole_picture(snapshot).after.card(id).title for id in calls} == {"Fused"}
+    assert {whole_picture(snapshot).after.card(id).title for id in calls} >= {"Fused Conv", "Fused BatchNormalization"}
     picture = whole_picture(snapshot, toggled=calls)
     assert_well_drawn(picture)
     assert [picture.after.card(slot).title for slot in picture.layout.order].count("Conv") == 5
@@ -143,3 +147,47 @@ def test_layout_goes_on_after_its_process_has_died():
     process.wait()
     lay_out.cache_clear()
     assert_well_drawn(whole_picture(measured(layers(1))))
+
+
+def test_a_number_in_the_name_of_the_model_makes_no_layer():
+    names = ["/gpt2/wte/Gather", "/gpt2/h.0/attn/Add", "/gpt2/h.11/mlp/fc1/Gemm", "/gpt2/h.11/mlp/fc2/Gemm", "bare"]
+    assert name_scopes(names) == ["gpt2/wte", "gpt2/h.0", "gpt2/h.11", "gpt2/h.11", ""]
+
+
+def test_a_stack_of_small_layers_is_one_group():
+    names = [*["stft/Mul"] * 30, *(f"encoder/{n // 2}/Conv" for n in range(12)), *["decoder/Add"] * 30]
+    assert [group.label for group in find_groups(names, names, None)] == ["stft", "encoder", "decoder"]
+
+
+def test_an_unnamed_layer_starts_where_fewest_edges_cross():
+    kinds = ["Relu", "Tanh", "Exp", "Sin", "Cos", "Erf", "Neg", "Abs", "Softplus", "Add"] * 8
+    kinds[1] = "Sign"  # so that the first run of operators to return lies amid a layer
+    waists = [1 + bool(position % 10) for position in range(len(kinds))]
+    groups = find_groups([""] * len(kinds), kinds, lambda start, end: waists[start:end])
+    assert [group.start for group in groups] == list(range(0, 80, 10))
+
+
+def test_edges_do_not_cross_between_blocks():
+    steps = (f"%a{n + 1} = Add(%b{n}, %c{n})  %b{n + 1} = Mul(%c{n}, %a{n})  %c{n + 1} = Neg(%a{n})" for n in range(60))
+    module = parse(f"fn main(%a0: f32[2], %b0: f32[2], %c0: f32[2]) {{ {' '.join(steps)} (%a60, %b60, %c60) }}")
+    layout = whole_picture(measured(module)).layout
+    layout.complete()
+    assert len(layout.blocks) > 3
+    for upper, lower in pairwise(layout.blocks):
+        leaving = sorted(upper.exits, key=lambda source: upper.exits[source].points[-1])
+        assert leaving == sorted(lower.entries, key=lower.entries.get)
+
+
+def test_a_run_of_groups_is_named_by_both_its_ends():
+    def label(*labels):
+        return overview._label([Group(each, 0, 0) for each in labels])
+
+    assert label("net/layers.2", "net/layers.11") == "net/layers.2 to 11"
+    assert label("net/decoder", "net/decoder/layers.0") == "net/decoder to decoder/layers.0"
+
+
+def test_a_fused_call_names_its_constants_as_its_operators_do():
+    written = "\n".join(
+        texts(full_scene(whole_picture(measured(open_run("example:convnet", "FuseOps").execute().result))))
+    )
+    assert ("scale ⟨8⟩" in written, "in2" in written) == (True, False)

@@ -2,27 +2,73 @@
 
 import gc
 import weakref
-from itertools import combinations
 
 import pytest
+from hypothesis import given, settings
 
+from passlens.engine.debug.sources import open_run
+from passlens.engine.formats.text import parse
+from passlens.engine.passes import all_passes
+from passlens.engine.view.drawing import box_graph
+from passlens.engine.view.drawing.history import History
+from passlens.engine.view.drawing.layout.amended import Amended
+from passlens.engine.view.drawing.picture import whole_picture
 from passlens.engine.view.scene import Box
+from passlens.engine.view.steps.timeline import Timeline
+from support.drawing import assert_well_drawn
+from support.programs import EVERYTHING, programs
 from support.viewing import finished_scene, layers
+
+STRETCH = """
+from passlens.engine.rewrite import op, rule
+
+@rule(op.Sin("x"))
+def stretch(b, x):
+    for _ in range({count}):
+        x = b.Neg(x)
+    return x
+"""
 
 
 def boxes(session):
     """Each laid-out box by the name of its node, as it lies on the screen."""
     finished_scene(session.canvas)
-    sheet, view, nodes = session.canvas.picture.layout, session.canvas.view, session.moment.after.module.nodes
-    keys = [key for block in sheet.blocks if block for key in block.boxes if key in nodes]
-    return {nodes[key].name or nodes[key].value_name: sheet.box(key).moved(-view.x, -view.y) for key in keys}
+    layout, view, nodes = session.canvas.picture.layout, session.canvas.view, session.moment.after.module.nodes
+    keys = [key for block in layout.blocks if block for key in block.boxes if key in nodes]
+    return {nodes[key].name or nodes[key].value_name or key: layout.box(key).moved(-view.x, -view.y) for key in keys}
 
 
-def moved(was, now):
-    def place(box):
-        return box.centre[0], box.y
+def shifts(was, now):
+    """How far each box that moved has done so."""
+    both = ((name, was[name], now[name]) for name in was.keys() & now.keys())
+    found = {name: (round(new.centre[0] - old.centre[0]), round(new.y - old.y)) for name, old, new in both}
+    return {name: shift for name, shift in found.items() if shift != (0, 0)}
 
-    return [name for name in was.keys() & now.keys() if place(now[name]) != pytest.approx(place(was[name]))]
+
+def stretched(opened, tmp_path, count):
+    """Where the boxes stand before and after the first Sin has become `count` nodes."""
+    (rules := tmp_path / "stretch.py").write_text(STRETCH.format(count=count))
+    session = opened(layers(2), "stretch", step=0, rules=rules).play("view_graph", "fit", "pin")
+    was, now = boxes(session), boxes(session.play("next_rewrite"))
+    assert_well_drawn(session.canvas.picture)
+    assert shifts(was, boxes(session.play("previous_rewrite"))) == {}
+    return {str(name).removeprefix("/net/layers."): shift for name, shift in shifts(was, now).items()}
+
+
+def walk(run, steps, toggled=()):
+    """The picture of each of these steps, each carried on from the last."""
+    timeline, history = Timeline(run), History()
+    for step in steps:
+        moment = timeline.moment(step)
+        picture = whole_picture(moment.after, moment.diff, toggled, history.outline_for(run, moment.after, toggled))
+        history.keep(run, picture)
+        yield picture
+
+
+def assert_shows_its_module(picture):
+    assert_well_drawn(picture)
+    graph = picture.after.graph
+    assert sorted(id for key in graph.order for id in graph.ids(key)) == sorted(graph.wiring.order())
 
 
 @pytest.mark.parametrize("pipeline", ["default", "FuseBatchNormWithConv"])
@@ -32,7 +78,20 @@ def test_survivors_stay_where_they_were(opened, pipeline):
     for _ in range(3):
         was, now = boxes(session), boxes(session.play("next_rewrite"))
         assert len(now) == len(was) - 1
-        assert moved(was, now) == []
+        assert shifts(was, now) == {}
+
+
+@pytest.mark.parametrize("count", [2, 4, 8])
+def test_a_rewrite_that_needs_more_room_moves_nothing_outside_its_context(opened, tmp_path, count):
+    moved = {name for name in stretched(opened, tmp_path, count) if "/" in name}
+    assert moved <= {"0/Exp", "0/Sigmoid", "0/Sin", "0/Cos", "0/Erf"}
+
+
+def test_a_gap_that_must_open_moves_all_below_it_as_one(opened, tmp_path):
+    moved = stretched(opened, tmp_path, 20)
+    assert not {"0/Relu", "0/Tanh", "0/Exp"} & moved.keys()
+    (shift,) = {moved[name] for name in ("0/Softplus", "0/Add", "1/Relu", "1/Sin", "1/Add")}
+    assert shift[0] == 0 < shift[1]
 
 
 def test_gaps_stay_until_tidy(opened):
@@ -52,22 +111,51 @@ def test_going_back_restores_the_places_of_each_step(opened):
     session = opened("example:transformer", step=0).play("view_graph", "fit", "pin")
     seen = [boxes(session), *(boxes(session.play("next_rewrite")) for _ in range(session.length))]
     for was in reversed(seen[:-1]):
-        now = boxes(session.play("previous_rewrite"))
-        (dx, dy), *_ = ((was[name].x - box.x, was[name].y - box.y) for name, box in now.items())
-        assert moved(was, {name: box.moved(dx, dy) for name, box in now.items()}) == []
+        assert shifts(was, boxes(session.play("previous_rewrite"))) == {}
 
 
-@pytest.mark.parametrize("model", ["transformer", "control_flow", "functional", "FuseOps", "ManifestLifetimes"])
-@pytest.mark.parametrize(("start", "command"), [("first", "next_rewrite"), ("last", "previous_rewrite")])
-def test_new_boxes_find_room(opened, model, start, command):
-    session = opened(f"example:{model}").play(start, "view_graph", "fit")
-    for _ in range(session.length):
-        finished_scene(session.play(command).canvas)
-        for block in filter(None, session.canvas.picture.layout.blocks):
-            placed = [*block.boxes.values(), *(box for _, box in block.stubs)]
-            assert not any(one.meets(other) for one, other in combinations(placed, 2))
-            points = [point for route in block.routes for point in route.points]
-            assert not any(box.grown(-1).holds(*point) for box in placed for point in points)
+def test_what_every_pass_makes_is_carried_on_in_both_directions():
+    for kind in all_passes():
+        run = open_run(f"example:{kind.name}").execute()
+        steps = range(min(len(run), 1) + 1)
+        for picture in [*walk(run, steps), *walk(run, reversed(steps))]:
+            assert_shows_its_module(picture)
+
+
+@settings(max_examples=4)
+@given(programs(EVERYTHING))
+def test_random_programs_are_carried_on(text):
+    run = open_run(parse(text), "default,FuseOps,ToANormalForm").execute()
+    for picture in walk(run, range(max(len(run) - 8, 0), len(run) + 1)):
+        assert_shows_its_module(picture)
+
+
+def test_closed_groups_are_carried_on():
+    closed = {"group:net/layers.0", "group:net/layers.2"}
+    *_, last = pictures = list(walk(open_run(layers(8)).execute(), [*range(4), 0, 5], closed))
+    for picture in pictures:
+        assert_shows_its_module(picture)
+    assert last.after.card(next(iter(last.layout.order))).rows[0].text == "9 nodes"
+
+
+def test_a_step_does_not_go_through_the_whole_graph(monkeypatch):
+    pictures = walk(open_run(layers(100)).execute(), [50, 51, 52, 51, 45])
+    next(pictures)
+    monkeypatch.setattr(box_graph, "whole", None)
+    for picture in pictures:
+        picture.layout.box(picture.changes()[0])
+        assert len(picture.after.graph.wiring._sources) < 200
+
+
+def test_an_amended_table_is_the_table_with_its_changes():
+    plain = dict.fromkeys(range(50), "first")
+    amended = start = dict(plain)
+    for number in range(200):
+        changes = {number * 7 % 60: None, number * 11 % 70: f"value {number}"}
+        amended = Amended(amended, changes)
+        plain = {key: value for key, value in (plain | changes).items() if value}
+        assert dict(amended) == plain
+    assert start == dict.fromkeys(range(50), "first")
 
 
 def test_a_step_that_is_left_behind_is_freed_without_the_collector(opened):

@@ -157,7 +157,9 @@ def _heading(wiring: Wiring, id: int) -> tuple[str, str, list[Row]]:
     callee = wiring.nodes[node.inputs[0]] if type(op) is Call or op.name == "Invoke" else node
     if type(callee.op) is Fn and wiring.has_body(id):
         inner = [each for each in map(wiring.nodes.__getitem__, wiring.body(id)) if is_counted(each)]
-        title = "Fused" if not op.computes and "primitive" in callee.annotations else op.label
+        lead = _leading(inner)
+        is_fused = not op.computes and "primitive" in callee.annotations
+        title = f"Fused {lead.op.label if lead else ''}".rstrip() if is_fused else op.label
         return title, _leading_family(inner), [Row(" › ".join(each.op.label for each in inner[:40]))]
     if type(op) is Call and not op.op_type and (type(callee.op) is Global or callee.value_name):
         return f"Call {_inline_value(callee) or callee.value_name}", "other", []
@@ -170,7 +172,17 @@ def constant_cells(module: Module, node: Node) -> Iterator[tuple[str, Node]]:
         operand = module.nodes.get(source)
         names_the_call = type(node.op) is Call and position == 0
         if operand and not names_the_call and (text := _inline_value(operand)):
-            yield wording.operand_name(node.op, position) + (" " if text[0] in "⟨[@" else " = ") + text, operand
+            yield _operand_name(module, node, position) + (" " if text[0] in "⟨[@" else " = ") + text, operand
+
+
+def _operand_name(module: Module, node: Node, position: int) -> str:
+    """An argument of a function that is written in place is named as the operator that reads it names it."""
+    if type(node.op) is Call and type((callee := module.nodes[node.inputs[0]]).op) is Fn:
+        param = callee.inputs[min(position, len(callee.inputs)) - 1]
+        readers = (module.nodes[id] for id in sorted(module.users[param]))
+        if reader := next((each for each in readers if each.op.computes), None):
+            return wording.operand_name(reader.op, reader.inputs.index(param))
+    return wording.operand_name(node.op, position)
 
 
 def _inline_value(node: Node) -> str:
@@ -221,8 +233,13 @@ def _foremost(rows: Sequence[Row], count: int) -> tuple[Row, ...]:
     return tuple(rows[number] for number in sorted(kept))
 
 
+def _leading(nodes: Iterable[Node]) -> Node | None:
+    """The node that says most about a set of them, such as a convolution among its neighbours."""
+    return min(nodes, key=lambda node: _FAMILY_RANK.index(node.op.family.value), default=None)
+
+
 def _leading_family(nodes: Iterable[Node]) -> str:
-    return min((node.op.family.value for node in nodes), key=_FAMILY_RANK.index, default="other")
+    return lead.op.family.value if (lead := _leading(nodes)) else "other"
 
 
 def _operator_summary(nodes: Iterable[Node]) -> str:

@@ -32,8 +32,11 @@ def context(
     def size() -> int:
         return max(map(len, shown))
 
+    # A survivor that goes into a closed box, or comes out of one, is part of the change.
+    old, new = wirings
+    moved = [was for was, now in diff.survivors.items() if (old.host(was) == was) != (new.host(now) == now)]
     for side in (BEFORE, AFTER):
-        for id in marks_of(diff, side):
+        for id in [*marks_of(diff, side), *(moved if side == BEFORE else ())]:
             show(side, id)
             if size() > MAX_CONTEXT:
                 return None

@@ -6,13 +6,16 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import groupby, pairwise
+from operator import itemgetter
+from posixpath import dirname
 from typing import NamedTuple, TypeAlias
 
 GROUP = "group:"
 _SMALLEST_GROUP, _SHORTEST_PERIOD = 6, 8
 #: A graph of fewer boxes needs no groups.
 _SMALLEST_GRAPH = 60
-_UP_TO_FIRST_NUMBERED = re.compile(r"(?:[^/]*/)*?[^/]*\d(?=/)")
+_UNNUMBERED_DEPTH = 2
+_NUMBERED = re.compile(r"\d+(?=/)")
 
 
 #: For each position from a start to an end, how many values cross it.
@@ -32,11 +35,29 @@ class Group(NamedTuple):
         return GROUP + self.label
 
 
-def name_scope(name: str) -> str:
-    """The layer that a node's name puts it in: `model/layers.3` for `/model/layers.3/mlp/up/MatMul`."""
-    name = name.lstrip("/")
-    numbered = _UP_TO_FIRST_NUMBERED.match(name)
-    return numbered[0] if numbered else "/".join(name.split("/")[:-1][:2])
+class _Run(NamedTuple):
+    label: str
+    positions: list[int]
+
+
+def name_scopes(names: Sequence[str]) -> list[str]:
+    """The layer that each name puts its node in: `model/layers.3` for `/model/layers.3/mlp/up/MatMul`.
+
+    A number makes a layer only if the names have others in its place, so that `gpt2/` is none.
+    """
+    folders = [name[: name.rfind("/") + 1].lstrip("/") for name in names]
+    numbers: dict[str, set[str]] = {}
+    found = {folder: list(_NUMBERED.finditer(folder)) for folder in set(folders)}
+    for folder, matches in found.items():
+        for match in matches:
+            numbers.setdefault(folder[: match.start()], set()).add(match[0])
+
+    def scope(folder: str) -> str:
+        ends = (match.end() for match in found[folder] if len(numbers[folder[: match.start()]]) > 1)
+        return folder[: next(ends, 0)] or "/".join(folder.split("/")[:-1][:_UNNUMBERED_DEPTH])
+
+    scopes = {folder: scope(folder) for folder in found}
+    return [scopes[folder] for folder in folders]
 
 
 def find_groups(names: Sequence[str], operators: Sequence[str], crossings: Crossings) -> list[Group]:
@@ -51,16 +72,22 @@ def find_groups(names: Sequence[str], operators: Sequence[str], crossings: Cross
 
 
 def _scope_starts(names: Sequence[str]) -> list[tuple[str, int]]:
-    folders = [name[: name.rfind("/") + 1] for name in names]
-    scopes = {folder: name_scope(folder) for folder in set(folders)}
-    named = [(scopes[folder], position) for position, folder in enumerate(folders) if scopes[folder]]
+    named = [(scope, position) for position, scope in enumerate(name_scopes(names)) if scope]
+    runs = [_Run(label, [position for _, position in members]) for label, members in groupby(named, itemgetter(0))]
+    merged: list[_Run] = []
+    for (is_small, parent), each in groupby(
+        runs, lambda run: (len(run.positions) < _SMALLEST_GROUP, dirname(run.label))
+    ):
+        # Small scopes in a row, such as the layers of a short stack, make one group with their parent's name.
+        alike = list(each)
+        positions = [position for run in alike for position in run.positions]
+        merged += [_Run(parent, positions)] if is_small and parent and len(alike) > 1 else alike
     starts: list[tuple[str, int]] = []
-    runs = [(label, list(members)) for label, members in groupby(named, key=lambda pair: pair[0])]
-    for number, (label, run) in enumerate(runs):
+    for number, (label, positions) in enumerate(merged):
         # A few nodes of another scope amid a layer stay in it; at either end they are a stem or a head.
-        stands_alone = len(run) >= _SMALLEST_GROUP or number in (0, len(runs) - 1)
+        stands_alone = len(positions) >= _SMALLEST_GROUP or number in (0, len(merged) - 1)
         if stands_alone and not (starts and starts[-1][0] == label):
-            starts.append((label, run[0][1] if starts else 0))
+            starts.append((label, positions[0] if starts else 0))
     return starts
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from passlens.engine.ir import Node
 from passlens.engine.view import wording
-from passlens.engine.view.drawing.groups import name_scope
+from passlens.engine.view.drawing.groups import name_scopes
 from passlens.engine.view.events import Action, Change
 from passlens.engine.view.pages.page import Line, Page, Section, Tinted, line, step_link
 from passlens.engine.view.steps.effects import effect
@@ -22,11 +22,9 @@ def hits_page(focus: Focus) -> Page:
         return Page("No hits", error or f"Try {HELP}.")
     snapshot, table = moment.after, moment.after.module.nodes
     scopes: dict[str, list[Line]] = {}
-    for id in nodes[:_MOST_LISTED]:
-        scope, link = (
-            name_scope(table[id].name),
-            Action(wording.elide(snapshot.title(id), 150), "goto", str(Pick(AFTER, id))),
-        )
+    listed = nodes[:_MOST_LISTED]
+    for id, scope in zip(listed, name_scopes([table[id].name for id in listed]), strict=True):
+        link = Action(wording.elide(snapshot.title(id), 150), "goto", str(Pick(AFTER, id)))
         scopes.setdefault(scope, []).append(line(link, Tinted(_rest(table[id], scope))))
     sections = [Section(scope or "Nodes", lines) for scope, lines in scopes.items()]
     gone = [

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from passlens.engine.view.drawing.layout.partition import Key
-from passlens.engine.view.drawing.painting.card import BRIEF_IN_EXCERPT, FULL_IN_EXCERPT
+from passlens.engine.view.drawing.painting.card import BRIEF_IN_EXCERPT, FULL, FULL_IN_EXCERPT
 from passlens.engine.view.drawing.picture import Picture
 from passlens.engine.view.panels.camera import Camera
 from passlens.engine.view.scene import Box
@@ -22,7 +22,8 @@ def frame_excerpt(camera: Camera, pane: Box, picture: Picture) -> None:
     with_readers = Box.around([focus, *map(layout.box, picture.after.scars)])
     if camera.fitting(with_readers, pane) >= (FULL_IN_EXCERPT if fitting >= FULL_IN_EXCERPT else fitting * 0.85):
         focus = with_readers
-    camera.frame(focus, pane, BRIEF_IN_EXCERPT, READABLE)
+    across = camera.room(pane).width / layout.bounds.width
+    camera.frame(focus, pane, BRIEF_IN_EXCERPT, min(across, READABLE) if across >= FULL else READABLE)
     camera.take_in(layout.bounds.grown(8), focus, pane)
     boxes = [layout.box(slot) for slot in picture.changes()]
     if boxes and not any(camera.view(pane).holds(*box.centre) for box in boxes):

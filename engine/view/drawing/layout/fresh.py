@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 from passlens.engine.view.drawing.layout.graphviz_process import GRAPHVIZ
+from passlens.engine.view.drawing.layout.partition import in_order
 from passlens.engine.view.drawing.layout.plan import FRAME_SIDE, FRAME_TOP, NODE_GAP, RANK_GAP, Geometry, Plan
 from passlens.engine.view.drawing.layout.routing import Router
 from passlens.engine.view.scene import Box, Point
@@ -49,8 +50,8 @@ def lay_out(plan: Plan) -> Geometry:
 
 def _stairs(plan: Plan, boxes: Sequence[int], abreast: int) -> list[tuple[int, int]]:
     """Unseen edges that leave only a few of `boxes` abreast. There are none unless the plan is in the order of flow."""
-    in_order = all(tail < head or plan.pieces[tail].hangs for tail, head in plan.edges)
-    return list(zip(boxes, boxes[abreast:], strict=False)) if in_order and abreast else []
+    flows = all(tail < head or plan.pieces[tail].hangs for tail, head in plan.edges)
+    return list(zip(boxes, boxes[abreast:], strict=False)) if flows and abreast else []
 
 
 def nest(parts: dict[tuple[Any, ...], Any]) -> None:
@@ -85,7 +86,7 @@ def _source(plan: Plan, unseen: Sequence[tuple[int, int]] = ()) -> str:
     for kind, ports in ranks.items():
         # Every block has its ports in one order, so that edges do not cross on their way to the next.
         for left, right in pairwise(number for number, piece in enumerate(plan.pieces) if piece.port == kind):
-            ports.edge(str(left), str(right), style="invis", weight="0")
+            ports.edge(str(left), str(right), style="invis")
         if ports.body:
             graph.subgraph(ports)
     for number, (edge, weight) in enumerate(zip(plan.edges, _weights(plan), strict=True)):
@@ -98,13 +99,21 @@ def _source(plan: Plan, unseen: Sequence[tuple[int, int]] = ()) -> str:
 
 
 def _weights(plan: Plan) -> Iterator[int]:
-    """Heavy edges are kept short and straight: those of the spine, the first at each port, and those in focus."""
-    seen: set[int] = set()
+    """Heavy edges are kept short and straight: those of the spine, and those in focus."""
+    pieces, sources = plan.pieces, dict[int, list[int]]()
     for tail, head in plan.edges:
-        ports = {end for end in (tail, head) if plan.pieces[end].port} - seen
-        seen |= ports
-        in_focus = plan.pieces[tail].in_focus and plan.pieces[head].in_focus
-        yield (6 if head - tail == 1 or ports else 1) + 12 * in_focus
+        sources.setdefault(head, []).append(tail)
+    # The spine is the longest way into each box. What comes through a port has come further than any.
+    lengths: dict[int, int] = {}
+    for number in in_order(range(len(pieces)), lambda number: sources.get(number, ())):
+        own = len(pieces) if pieces[number].port else not pieces[number].hangs
+        lengths[number] = own + max((lengths.get(each, 0) for each in sources.get(number, ())), default=0)
+    spine = {(max(tails, key=lambda tail: (lengths[tail], tail)), head) for head, tails in sources.items()}
+    for tail, head in plan.edges:
+        is_aside = pieces[head].hangs and not pieces[head].port
+        yield (6 if (tail, head) in spine and not is_aside else 1) + 12 * (
+            pieces[tail].in_focus and pieces[head].in_focus
+        )
 
 
 def _inches(points: float) -> str:

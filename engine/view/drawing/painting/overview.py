@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from os.path import commonprefix
+from posixpath import commonpath, dirname
 from string import digits
 
 from passlens.engine.view import wording
@@ -81,7 +81,7 @@ def _label(run: Sequence[Group]) -> str:
         return labels[0]
     first, last = labels[0], labels[-1]
     number = last.removeprefix(first.rstrip(digits))
-    shared = commonprefix([first, last]).rpartition("/")[0]
+    shared = commonpath([dirname(first), dirname(last)])
     return f"{first} to {number if number.isdigit() else last.removeprefix(shared).lstrip('/')}"
 
 

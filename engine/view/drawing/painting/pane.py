@@ -8,8 +8,10 @@ from collections.abc import Collection, Sequence
 from itertools import pairwise
 
 from passlens.engine.view import wording
+from passlens.engine.view.drawing.cards import ROW_SIZE
 from passlens.engine.view.drawing.layout.block import Block, FrameKey, Route, Stub
 from passlens.engine.view.drawing.layout.partition import Edge, Key
+from passlens.engine.view.drawing.layout.plan import FRAME_TOP
 from passlens.engine.view.drawing.layout.routing import curve
 from passlens.engine.view.drawing.layout.stack import BLOCK_GAP
 from passlens.engine.view.drawing.painting.card import BLOCKS, CardPainter, Look
@@ -136,8 +138,8 @@ class _Painter(CardPainter):
             outline += [(each.right, y) for each in reversed(pieces) for y in (each.bottom, each.y)]
             self.shapes.append(Path(outline, "tint", opacity=0.35))
             self.shapes.append(Path([*outline, outline[0]], stroke="edge", line=line, opacity=0.7))
-        if title and self.is_named:
-            self.text(box.x + 10, box.y + 13, title, box.width / 2 - 10, fill="muted", bold=True)
+        if title and self.legible(ROW_SIZE) <= FRAME_TOP - 5:
+            self.text(box.x + 10, box.y + 11, title, box.width / 2 - 10, fill="muted", bold=True)
 
     def joints(self, upper: Block, upper_top: float, lower: Block, lower_top: float) -> None:
         if lower_top - upper_top - upper.bounds.height < BLOCK_GAP + 1:
