@@ -1,6 +1,7 @@
 """The widgets from Python, with a stand-in for the browser."""
 
 import base64
+import gc
 import json
 import re
 import threading
@@ -35,7 +36,7 @@ def no_thread_is_left(tmp_path, monkeypatch):
     before = set(threading.enumerate())
     yield
     ipywidgets.Widget.close_all()
-    assert set(threading.enumerate()) <= before
+    assert set(threading.enumerate()) <= before and gc.isenabled()
 
 
 class Browser:
@@ -225,3 +226,30 @@ def test_a_model_that_is_deleted_or_replaced_stays_as_it_was_opened():
     engine.save(engine.load(CONVNET), "model.onnx")
     assert "model.onnx" in browser.send(["do", "bind_sizes", "batch=3"])["notice"]["text"]
     assert debugger.run is run
+
+
+@pytest.mark.parametrize("is_enabled", [False, True])
+def test_the_garbage_collector_is_left_as_it_was_found(is_enabled):
+    (gc.enable if is_enabled else gc.disable)()
+    first, second = Debugger(CONVNET), Debugger(CONVNET)
+    first.step = second.step = 5
+    first.close()
+    with second.wait()._link._lock:
+        found = gc.isenabled()
+    gc.enable()
+    assert found == is_enabled
+
+
+def test_memory_stays_level_over_many_steps():
+    browser = Browser(debugger := Debugger(CONVNET))
+
+    def objects_after(rounds):
+        for _ in range(rounds):
+            browser.send(*[["do", "next_rewrite", ""]] * 5)
+            browser.send(*[["do", "previous_rewrite", ""]] * 5)
+        with debugger._link.turn():
+            gc.collect()
+            return len(gc.get_objects())
+
+    settled = objects_after(3)
+    assert objects_after(20) - settled < 100

@@ -13,6 +13,7 @@ from passlens.engine.errors import PasslensError
 from passlens.engine.view.events import Action, Change
 from passlens.engine.view.session import Session
 from passlens.widgets.live.cell_rules import CellRules
+from passlens.widgets.live.collector import PAUSE
 
 _TICK = 0.25  # seconds
 
@@ -53,7 +54,7 @@ class Link:
     @contextmanager
     def turn(self) -> Iterator[KernelSession]:
         """The session, to read or to change. The listeners then hear what has changed."""
-        with self._lock, _without_collections():
+        with self._lock, PAUSE.held():
             if self._closed:
                 raise PasslensError("this widget is closed, and has let go of its model")
             yield self.session
@@ -62,6 +63,7 @@ class Link:
                 listener.show(changes)
             if self._pending:
                 self._woken.set()
+            PAUSE.hold(self, any(map(self.session.jobs.running, ("moment", "figures"))))
         for listener in list(self.listeners):
             listener.publish()
 
@@ -87,6 +89,7 @@ class Link:
         with self._lock:
             self.session.close()
             self.session = KernelSession()
+        PAUSE.hold(self, False)
         gc.collect()  # a session is full of cycles, and its weights are too large to wait
 
     def _note(self, change: Change) -> None:
@@ -108,16 +111,3 @@ class Link:
             except Exception as error:  # no cell is there to show it
                 with self._lock:
                     self.session.fail(error)
-
-
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """A step makes enough objects to set off a full garbage collection, which takes longer than the step itself."""
-    if not gc.isenabled():  # as in another link's turn, which switches them on again
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()

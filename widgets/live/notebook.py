@@ -25,6 +25,7 @@ from passlens.engine.view.session import Session
 from passlens.engine.view.steps.picks import AFTER, BEFORE, Pick
 from passlens.widgets.live import stills
 from passlens.widgets.live.bridge import Bridge
+from passlens.widgets.live.collector import PAUSE
 from passlens.widgets.live.link import Link
 
 if TYPE_CHECKING:
@@ -219,7 +220,8 @@ def _opened(opening: Opening, inputs: Inputs) -> Link:
     """A link whose session shows the first rewrite, while the rest of the run goes on."""
     GRAPHVIZ.start()
     opening = opening.stamped()
-    run = opening.run()  # here, so that a bad file is an error of the cell
+    with PAUSE.held():
+        run = opening.run()  # here, so that a bad file is an error of the cell
     link = Link()
     try:
         with link.turn() as session:
