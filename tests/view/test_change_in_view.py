@@ -1,5 +1,7 @@
 """A step shows all of its change at once, and each card says what changed on it."""
 
+from copy import copy
+
 import pytest
 
 from passlens.engine.formats.text import parse
@@ -41,7 +43,7 @@ def stressed(session, layer):
 
 
 def projections(count):
-    heads = ["Tanh(Neg(MatMul(%h, random f32[4, 4])))" for _ in range(count)]
+    heads = [f"Tanh(Neg(MatMul(%h, random f32[4, {4 + number}])))" for number in range(count)]
     return f"fn main(%x: f32[2, 4]) {{ %h = Relu(%x)  ({', '.join(heads)}) }}"
 
 
@@ -54,17 +56,31 @@ def test_a_wide_change_is_wholly_in_view_with_its_operators(opened, count):
     assert sum(text.endswith("MatMul") for text in texts(finished_scene(canvas), 0)) == count
 
 
+def test_a_change_is_fitted_again_when_the_view_shrinks_unless_the_user_has_moved_it(opened):
+    session = stepped(opened, projections(3), "CombineParallelDense(to_batch_matmul=False)")
+    canvas, zoom = session.canvas, session.canvas.camera.zoom
+    canvas.resize(640, 400)
+    session.play("pin", "pin")
+    focus, view = canvas.picture.focus, canvas.view
+    assert canvas.camera.zoom < zoom and view.holds(focus.x, focus.y) and view.holds(focus.right, focus.bottom)
+    canvas.drag(0, 0, 5, 5)
+    camera = copy(canvas.camera)
+    canvas.resize(*SMALL_SCREEN)
+    assert session.play("pin", "pin").canvas.camera == camera
+
+
 def test_a_small_change_keeps_its_context_and_full_cards(opened):
     canvas = stepped(opened, "fn main(%x: f32[2]) { Abs(Cos(Identity(Sin(Exp(%x))))) }", "default").canvas
     assert (len(canvas.picture.layout.order), canvas.camera.zoom >= FULL_IN_EXCERPT) == (6, True)
 
 
 def test_the_text_of_a_pill_stays_inside_it(opened):
-    canvas = stepped(opened, projections(7), "CombineParallelDense(to_batch_matmul=False)").canvas
+    canvas = stepped(opened, "fn main(%x: f32[4]) { Identity(TopK(%x, i64[2]).0) }", "default").canvas
+    canvas.zoom_by(0.3)
     shapes = finished_scene(canvas).layers[1].shapes
     pills = [shape.box for shape in shapes if isinstance(shape, Rect) and shape.fill == "card"]
     items = [shape for shape in shapes if isinstance(shape, Text) and "item" in shape.text]
-    assert len(items) == 7
+    assert items
     assert all(any(box.holds(text.x, text.y) and box.height > text.size for box in pills) for text in items)
 
 

@@ -191,3 +191,11 @@ def test_a_fused_call_names_its_constants_as_its_operators_do():
         texts(full_scene(whole_picture(measured(open_run("example:convnet", "FuseOps").execute().result))))
     )
     assert ("scale ⟨8⟩" in written, "in2" in written) == (True, False)
+
+
+def test_an_open_call_inside_a_closed_branch_leaves_its_edge_to_the_branch():
+    text = "fn main(%x: f32[4], %c: bool[]) { if (%c) { Relu(Exp(%x)) } else { %x } }"
+    snapshot = measured(open_run(parse(text), "FuseOps").execute().result)
+    owners = {id for id, node in snapshot.module.nodes.items() if node.op.name in ("Call", "If")}
+    assert len(owners) == 2
+    assert_well_drawn(whole_picture(snapshot, toggled=owners))

@@ -45,12 +45,20 @@ class Canvas(Surface):
         #: How the camera is still to be placed. That needs the size of the view, so it waits for the next scene.
         self._aim: Callable[[], None] | None = None
         self._to_reveal: Pick | None = None
+        #: An excerpt stands as it was framed, so it is framed again if the view changes its size.
+        self._is_framed = False
         self._heat_map = heat.HeatMap()
         self._history = History()
 
     def reset(self) -> None:
         self.picture, self.camera, self.toggled = None, Camera(), frozenset()
         self._history.forget()
+
+    def resize(self, width: float, height: float) -> None:
+        was = self.width, self.height
+        super().resize(width, height)
+        if self._is_framed and not self.pinned and was != (self.width, self.height):
+            self._rebuild()
 
     def on_change(self, change: Change) -> None:
         if Change.MOMENT in change:
@@ -246,7 +254,9 @@ class Canvas(Surface):
             self._history.keep(run, new)
         stays = around is not None or self.pinned or not new.is_excerpt
         twin = partial(_twin, self.session, old, new) if old and stays and self._aim is None else None
-        if not (old and twin and framing.hold_still(self.camera, old, new, twin, around)):
+        held = old and twin and framing.hold_still(self.camera, old, new, twin, around)
+        self._is_framed = new.is_excerpt and not held
+        if not held:
             frame = framing.frame_excerpt if new.is_excerpt else framing.frame_whole
             self._aim = lambda: frame(self.camera, self.pane, new)
         elif around is None and not self.pinned:
@@ -258,8 +268,8 @@ class Canvas(Surface):
     def _go_to(self, box: Box, centre: bool) -> None:
         """Unless it is just to `centre` the box, come close enough to read it."""
         camera = self.camera
-        is_framed = camera.is_users or (self.picture and self.picture.is_excerpt)
-        if not centre and camera.zoom < (BRIEF if is_framed else FULL):
+        is_chosen = camera.is_users or (self.picture and self.picture.is_excerpt)
+        if not centre and camera.zoom < (BRIEF if is_chosen else FULL):
             camera.zoom, centre = framing.READABLE, True
         if centre:
             camera.x, camera.y = box.centre
@@ -273,10 +283,11 @@ class Canvas(Surface):
                 first()
             aim()
 
-        self._aim = both
+        self._aim, self._is_framed = both, False
         self.session.emit(Change.CANVAS)
 
     def _moved(self) -> None:
+        self._is_framed = False
         if self.picture:
             self.camera.keep_near(self.picture.layout.bounds)
         self.session.emit(Change.CANVAS)

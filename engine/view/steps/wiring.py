@@ -217,7 +217,7 @@ class Wiring:
                     continue
                 if type(op) is Call and inputs[0] in self._attached and self.is_open(user):
                     params = self.nodes[inputs[0]].inputs[:-1]
-                    found.update({param: None for param in params if self.bound.get(param) == value})
+                    found.update({self.host(param): None for param in params if self.bound.get(param) == value})
                 elif type(op) is not Fn or inputs[-1] == value:
                     found[self.host(user)] = None
         return [reader for reader in found | {self._later_effect.get(id, 0): None} if reader and reader != id]
