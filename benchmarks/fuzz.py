@@ -49,7 +49,7 @@ def examine(seed: int, found: Specimen, folder: Path) -> Outcome:
 
 def report(seed: int, small: Specimen, pipeline: str, folder: Path) -> None:
     fault = " ".join(str(fault_of(small, pipeline)).split())[:400]
-    text = f"# {fault}\n# passes: {pipeline or 'none'}\n{onnx.printer.to_text(small.model)}"
+    text = f"# {fault}\n# passes: {pipeline or 'none'}\n{small.text or onnx.printer.to_text(small.model)}"
     (folder / f"{seed}.onnxtxt").write_text(text, "utf-8")
     np.savez(folder / f"{seed}.npz", **small.feeds[0])
     print(f"{seed} [{pipeline}] {fault}", flush=True)

@@ -11,7 +11,7 @@ from fuzz.sketch import Sketch, Value
 MOTIFS = []
 #: Symbolic sizes are 5 and 7 in the first feed, which no static size is. Those in `u` lose their names at the end.
 _DIMS = (1, 1, 2, 2, 3, 4, 4, 6, "n5", "n5", "m7", "u5")
-_DTYPES = ["float32"] * 12 + ["float16", "float64", "int32", "int64", "int64", "uint8"]
+_DTYPES = ["float32"] * 12 + ["float16", "float64", "int32", "int64", "int64", "uint8", "int8"]
 _NUMBERS = (0, 1, 1, -1, 2, 0.5, 3, 6, -2, 0.25)
 _MOST_ELEMENTS = 4000
 #: What onnx raises for a node that does not fit, and what a motif does on a value of the wrong rank.

@@ -13,6 +13,7 @@ from fuzz.observing import Unspecified, noting_leniency, observed
 from passlens import engine
 from passlens.engine.errors import ExportError, PassError, PasslensError
 from passlens.engine.execute import execute, prepare
+from passlens.engine.formats.text import parse
 from passlens.engine.ir import TensorType
 from passlens.engine.passes.registry import all_passes
 from passlens.engine.rewrite import EXACT, LOSSY
@@ -72,7 +73,7 @@ class Judge:
         self.specimen, self.lenient = specimen, lenient
         self.module, self.trials = None, []
         with checking("import"), suppress(Unspecified), noting_leniency():
-            self.module = engine.load(specimen.model)
+            self.module = parse(specimen.text) if specimen.text else engine.load(specimen.model)
         for feed, expected in zip(specimen.feeds, specimen.expected, strict=True) if self.module else ():
             with checking("execution"), suppress(Unspecified):
                 self.trials.append(_Trial(feed, expected, *observed(self.module, feed)))
@@ -144,7 +145,9 @@ class Judge:
             with checking("a second run"):
                 assert not list(engine.run(run.result)), list(engine.run(run.result))
             with checking("a second run, on the export"):
-                assert not (again := engine.run(engine.load(model))).trace, list(again)
+                again = engine.run(engine.load(model))
+                # What ONNX lacks is spelled out on export, and that may well be simplified.
+                assert self.specimen.text or not again.trace, list(again)
 
     def _check_verification(self, run):
         for feed in [trial.feed for trial in self.trials if trial.finite][:1]:

@@ -8,6 +8,8 @@ from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
 from fuzz.arithmetic import BINARY, COMPARISONS, REDUCTIONS, UNARY
 
+#: Random numbers in the place of a shape would only make the model fail.
+_FREED = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BOOL, TensorProto.INT8, TensorProto.UINT8)
 _KIN = (UNARY, BINARY, COMPARISONS, REDUCTIONS, ("MaxPool", "AveragePool"), ("Squeeze", "Unsqueeze"))
 
 
@@ -82,7 +84,7 @@ def change_constant(model, rng):
 
 def free_constant(model, rng):
     """It becomes the default of an input."""
-    tensor = rng.choice([each for each in model.graph.initializer if each.data_type == TensorProto.FLOAT])
+    tensor = rng.choice([each for each in model.graph.initializer if each.data_type in _FREED or not each.dims])
     model.graph.input.append(helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
 
 
@@ -131,6 +133,19 @@ def constants_as_nodes(model, rng):
         graph.initializer.remove(tensor)
 
 
+def shadow_outer_name(model, rng):
+    """A value of a subgraph takes the name of one that is made after it, or a parameter that of one before it."""
+    graph = model.graph
+    at, inner = rng.choice([(at, a.g) for at, node in enumerate(graph.node) for a in node.attribute if a.g.node])
+    old, new = rng.choice(_made(inner)), rng.choice(graph.node[rng.randrange(at, len(graph.node))].output)
+    if inner.input and rng.random() < 0.5:
+        old, new = rng.choice(inner.input).name, rng.choice(graph.input).name
+    for value in (*inner.input, *inner.output):
+        value.name = new if value.name == old else value.name
+    for names in (each for node in inner.node for each in (node.input, node.output)):
+        names[:] = [new if name == old else name for name in names]
+
+
 def _cut_out(graph, rng):
     """Removes a run of nodes. Returns where it was, the nodes, and those of their values that are needed after it."""
     start = rng.randrange(len(graph.node))
@@ -173,5 +188,5 @@ MUTATIONS = (
     *[expose_inner_value, change_constant, expose_shape] * 3,
     *[swap_operator, change_attribute, open_size] * 2,
     swap_operands, rewire, insert_node, free_constant, freeze_input, change_element_type, change_opset,
-    constants_as_nodes, move_into_function, move_into_branches, name_size_like_an_expression,
+    constants_as_nodes, move_into_function, move_into_branches, name_size_like_an_expression, shadow_outer_name,
 )  # fmt: skip

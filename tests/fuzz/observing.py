@@ -64,6 +64,8 @@ def _is_left_open(ref, values):
     name, value = ref.op.name, values[ref.id]
     if name == "Loop":
         return _stacks_undeclared_nothing(ref, value if isinstance(value, tuple) else (value,))
+    if name == "BatchNormalization" and ref.op.training_mode:  # ONNX Runtime carries its statistics from run to run
+        return any(user.op.name != "Item" or user.op.index for user in ref.users)
     if not isinstance(value, np.ndarray) or not ref.node.inputs:
         return False
     data = values.get(ref.node.inputs[0])

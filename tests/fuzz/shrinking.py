@@ -35,7 +35,7 @@ def _smaller(specimen, pipeline):
         yield specimen, ",".join(passes[:at] + passes[at + 1 :])
     for feed, expected in zip(specimen.feeds, specimen.expected, strict=True) if len(specimen.feeds) > 1 else ():
         yield specimen._replace(feeds=[feed], expected=[expected]), pipeline
-    for model in _smaller_models(specimen.model):
+    for model in () if specimen.text else _smaller_models(specimen.model):
         if len(without_dead_nodes(model).graph.node) + len(model.graph.output) < _size(specimen.model):
             yield settled(model, specimen.feeds), pipeline
 

@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from fuzz import arithmetic, movement  # noqa: F401 (they register the motifs)
+from fuzz import arithmetic, movement, rarities  # noqa: F401 (they register the motifs)
 from fuzz.growth import Growth
 from fuzz.mutations import MUTATIONS, reads
 from fuzz.sketch import Value, code, usual_size
@@ -34,6 +34,8 @@ class Specimen(NamedTuple):
     expected: list[dict]
     #: The pipeline whose example it descends from, if any.
     pipeline: str = ""
+    #: The IR text that it is the export of, if the passes are to start from that. Some operators exist only there.
+    text: str = ""
 
 
 def specimen(seed, ancestors=()):
@@ -41,6 +43,8 @@ def specimen(seed, ancestors=()):
     rng = random.Random(seed)
     with np.errstate(all="ignore"):
         while True:
+            if ancestors and rng.random() < 0.2 and (found := _written(rng, ancestors)):
+                return found
             pipeline, model = _descendant(rng, ancestors) if rng.random() < 0.9 * bool(ancestors) else ("", _grown(rng))
             with suppress(IndexError, ValueError):  # the model has nothing of the kind that the mutation changes
                 for mutate in rng.choices(MUTATIONS, k=rng.choice([0, 1, 1, 2, 3])):
@@ -93,6 +97,20 @@ def _descendant(rng, ancestors):
     return pipeline, model
 
 
+def _written(rng, ancestors):
+    """An example as IR text, perhaps with other numbers in it."""
+    pipeline, text = rng.choice(ancestors)
+    numbers = list(re.finditer(r"(?<![\w.%])\d(?![\d.])", text))
+    for number in rng.sample(numbers, min(len(numbers), rng.choice([0, 1, 1, 2]))):
+        text = f"{text[: number.start()]}{rng.randrange(5)}{text[number.end() :]}"
+    if not (data := _exported.__wrapped__(text)):
+        return None
+    model = onnx.ModelProto.FromString(data)
+    del model.graph.value_info[:]
+    found = settled(model, draw_feeds(model, rng))
+    return found and found._replace(pipeline=pipeline, text=text)
+
+
 def _dims(value):
     dims = value.type.tensor_type.shape.dim
     return [dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param for dim in dims]
@@ -119,6 +137,10 @@ def draw_feeds(model, rng):
             array = numbers.normal(0, 2, shape) if dtype.kind != "b" else numbers.integers(0, 2, shape)
             if dtype.kind == "f" and turn == 3:
                 array = np.where(numbers.random(shape) < 0.2, numbers.choice(_ODD_NUMBERS, shape), array)
+            if dtype == np.float16 and turn == 1:  # near the end of its range, once squared
+                array = array * 50
+            if dtype.kind in "iu" and dtype.itemsize < 4 and turn == 3:
+                array = numbers.integers(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, shape)
             feed[value.name] = np.asarray(np.abs(array) if dtype.kind == "u" else array).astype(dtype)
         feeds.append(feed)
     return feeds if sizes else feeds[:-1]

@@ -96,12 +96,15 @@ def merge_equal_constants(b: Rewriter, root: Ref) -> None:
     """Constants of one type, shape, quantisation and bytes become one."""
     if "equal constants" not in b.memo:
         groups = b.memo["equal constants"] = {}
+        # ONNX Runtime writes the new running statistics over the old ones, constants or not.
+        training = (node for node in b.module.nodes.values() if getattr(node.op, "training_mode", 0))
+        overwritten = {id for node in training for id in node.inputs[3:]}
         for id, node in b.module.nodes.items():
-            if isinstance(node.op, Const):
+            if isinstance(node.op, Const) and id not in overwritten:
                 groups.setdefault(node.op.tensor, []).append(id)
     group = b.memo["equal constants"].get(root.tensor, ())
     others = [b[id] for id in group if id != root.id and id in b.module.nodes]
-    require(others, "another constant equals {}", root)
+    require(others and root.id in group, "another constant equals {}", root)
     for other in others:
         b.replace(other, root)
 
