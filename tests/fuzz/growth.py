@@ -33,6 +33,8 @@ class Growth(Sketch):
         #: The values in scope.
         self.pool: list[Value] = []
         self.depth = 0
+        #: False once a motif has made a value whose shape is only a guess.
+        self.knows_shapes = True
         #: Rules match what is alike, so each model keeps mostly to a few motifs.
         self.favourites = rng.sample(MOTIFS, 3)
 

@@ -146,8 +146,9 @@ class Judge:
                 assert not list(engine.run(run.result)), list(engine.run(run.result))
             with checking("a second run, on the export"):
                 again = engine.run(engine.load(model))
-                # What ONNX lacks is spelled out on export, and that may well be simplified.
-                assert self.specimen.text or not again.trace, list(again)
+                # Export spells out what ONNX lacks, and cannot keep what nodes that are gone had proved of sizes.
+                if again.trace and not self.specimen.text:
+                    assert _types(again.start) != _types(run.result), list(again)
 
     def _check_verification(self, run):
         for feed in [trial.feed for trial in self.trials if trial.finite][:1]:
@@ -208,6 +209,10 @@ def _errors(want, got):
     if want.dtype.kind != "f":
         return np.where(same, 0, np.inf)
     return np.where(same, 0, np.nan_to_num(np.abs(want.astype(float) - got), nan=np.inf, posinf=np.inf))
+
+
+def _types(module):
+    return sorted(re.sub(r"\?\w+", "?", str(ref.type)) for ref in module if ref.op.computes)
 
 
 def _shapes(feed):

@@ -240,6 +240,7 @@ def repeat(g, x):
 @motif()
 def hide_rank(g, x):
     """No inference can tell which axes this Squeeze drops."""
+    g.knows_shapes = False
     hidden = g.Squeeze(g.Expand(x, size_of(g, g.input("float32", ["u1"]), 0), shape=x.shape or (1,)))
     if g.chance(0.5):
         return hidden
@@ -315,7 +316,11 @@ def loop(g, x):
         return [seen if seen[1:] == x[1:] else g.Add(state, g.Cast(turn, to=x.dtype)), *stacks]
 
     count = trips if g.chance(0.7) else g.Min(g.Abs(g.input("int64", [])), trips)
-    declared = (lambda: stacks[0].shape) if all(map(is_static, x.shape)) and g.chance(0.7) else None
+    declared = (
+        (lambda: stacks[0].shape if g.knows_shapes else None)
+        if all(map(is_static, x.shape)) and g.chance(0.7)
+        else None
+    )
     last, stacked = g.loop(count, x if g.chance(0.7) else g.weights(x, *x.shape), step, declared)
     last = last._replace(shape=(x.shape[0] * (trips + 1), *x.shape[1:]) if widens else x.shape)
     return [g.Flatten(stacked, axis=0, shape=(1, 1)), stacked._replace(shape=(trips, *stacks[0].shape)), last]

@@ -9,10 +9,10 @@ from passlens.engine.errors import PasslensError
 from passlens.engine.execute import execute
 from passlens.engine.ir import TensorType, sizes
 
-# Empty operands that do not fit, an axis of a scalar, and several numbers in the place of one.
+# Empty operands that do not fit, an axis that an empty tensor or a scalar lacks, and several numbers for one.
 _LENIENCIES = re.compile(
     r"(Arg|Concat|Gather|Pad|Reshape|Pool|Conv)\w* .*cannot (take|run).*[\[ ]0[,\]]"
-    r"|Reduce.* of rank 0|(SequenceAt|CumSum).*size 1"
+    r"|Softmax.* does not exist|Reduce.* of rank 0|(SequenceAt|CumSum).*size 1"
 )
 
 
@@ -69,6 +69,8 @@ def _is_left_open(ref, values):
     if not isinstance(value, np.ndarray) or not ref.node.inputs:
         return False
     data = values.get(ref.node.inputs[0])
+    if name == "MatMulInteger":  # ONNX Runtime leaves a sum of nothing uninitialised
+        return not np.size(data)
     if name == "Cast":  # how a number is spelled
         return value.dtype.kind == "O"
     if value.dtype.kind in "iu" and name in ("ReduceProd", "Resize"):  # overflow, and rounding

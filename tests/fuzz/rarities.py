@@ -73,7 +73,13 @@ def further_outputs(g, x):
 def newer_spellings(g, x):
     axis = g.axis(x.rank)
     return g.one(
-        lambda: g.Pad(x, [g.one(0, 1), g.one(0, 1, -1)], None, [axis], mode=g.one("constant", "edge", "wrap")),
+        lambda: g.Pad(
+            x,
+            [g.one(0, 1), g.one(0, 1, -1)],
+            None,
+            [axis],
+            mode=g.one("constant", "edge", "wrap" if g.opset >= 19 else "edge"),
+        ),
         lambda: g.Shape(x, start=g.one(-9, -2, -1, 1), end=g.one(-1, 0, 2, 9)),
         lambda: g.Slice(x, *(np.int32([each]) for each in (g.one(0, 1, -1), g.one(-1, 2**31 - 1), axis))),
         lambda: g.Reshape(x, g.rng.sample([*x.shape, 1], x.rank + 1), allowzero=1),

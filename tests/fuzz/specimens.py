@@ -103,9 +103,11 @@ def _written(rng, ancestors):
     numbers = list(re.finditer(r"(?<![\w.%])\d(?![\d.])", text))
     for number in rng.sample(numbers, min(len(numbers), rng.choice([0, 1, 1, 2]))):
         text = f"{text[: number.start()]}{rng.randrange(5)}{text[number.end() :]}"
-    if not (data := _exported.__wrapped__(text)):
+    if "(" in pipeline or not (data := _exported.__wrapped__(text)):  # a pass's arguments may suit only its own text
         return None
     model = onnx.ModelProto.FromString(data)
+    if [output.name for output in model.graph.output] != [output.name for output in parse(text).info.outputs]:
+        return None  # tuples in tuples, which export flattens
     del model.graph.value_info[:]
     found = settled(model, draw_feeds(model, rng))
     return found and found._replace(pipeline=pipeline, text=text)

@@ -53,7 +53,7 @@ def fold_scale_forward(b: Rewriter, root: Ref, x: Ref, scale: Ref) -> None:
             if reader.is_a(*_ANCHORS):
                 require(scaled not in reader.operands[1:], "{} is only the data of {}", scaled, reader)
                 with b.inside(reader.scope):
-                    b.replace(reader, Linear.of(reader, any_weight=True).preceded_by(b, bare, Affine(values)))
+                    b.replace(reader, Linear.of(reader).preceded_by(b, bare, Affine(values)))
                 b.matched.append(reader.id)
                 continue
             _require_crossing(b, reader, values)
@@ -81,7 +81,7 @@ def fold_scale_backward(b: Rewriter, root: Ref, x: Ref, scale: Ref) -> Ref:
     scaled: dict[Ref, Ref] = {}
     for node in reversed(crossed):
         if node.is_a(*_ANCHORS):
-            scaled[node] = Linear.of(node, any_weight=True).followed_by(b, Affine(values))
+            scaled[node] = Linear.of(node).followed_by(b, Affine(values))
         else:
             scaled[node] = b.like(node, *(scaled.get(each) or _rescaled(b, each, values) for each in node.operands))
     return scaled[x]

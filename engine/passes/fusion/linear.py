@@ -61,22 +61,12 @@ class Linear:
         require(core.op.outputs == 1, "{} has one output", core)
 
     @staticmethod
-    def of(node: Ref, any_weight: bool = False) -> Linear:
-        """With `any_weight`, a weight that is computed will do too, and a Mul scales it."""
-        linear = Linear._of(node)
-        require(any_weight or linear.weight.is_const, "{} is a constant", linear.weight)
-        return linear
-
-    @staticmethod
-    def _of(node: Ref) -> Linear:
+    def of(node: Ref) -> Linear:
+        """What a node that matches `LINEAR` does. If its weight is computed, a Mul scales that."""
         name = node.op.name
-        if name == "Add":
-            core, bias = sorted(node.operands, key=lambda operand: operand.is_const)
-            require(core.op.name == "MatMul" and not core.op.activation, "{} is a plain MatMul", core)
-            return FullyConnected(node, core, bias)
-        kind = LinearConvolution if name in CONVOLUTIONS else Norm if name in NORMS else FullyConnected
-        require(kind is not FullyConnected or name in ("Gemm", "MatMul"), "{} is linear in constant weights", node)
-        return kind(node, node, node.input(2))
+        if name in CONVOLUTIONS + NORMS:
+            return (Norm if name in NORMS else LinearConvolution)(node, node, node.input(2))
+        return FullyConnected.of(node)
 
     def followed_by(self, b: Builder, step: Affine) -> Ref:
         """A node that gives what `step` makes of this one's result."""
@@ -192,6 +182,14 @@ class FullyConnected(Linear):
         self.inputs, self.outputs = self.weight.static_shape[:: -1 if self.transposed else 1]
         if node != core:
             require(node.shape == core.shape, "{} keeps the shape of {}", node, core, found=node.type)
+
+    @staticmethod
+    def of(node: Ref) -> FullyConnected:
+        """What a node that matches `FULLY_CONNECTED` does."""
+        if node.op.name != "Add":
+            return FullyConnected(node, node, node.input(2))
+        core, bias = sorted(node.operands, key=lambda operand: operand.is_const)
+        return FullyConnected(node, core, bias)
 
     @property
     def takes_bias(self) -> bool:

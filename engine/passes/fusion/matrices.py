@@ -9,11 +9,10 @@ import numpy as np
 from passlens.engine.ir import Array, dtypes
 from passlens.engine.ops import Gemm
 from passlens.engine.passes.fusion.affine import Affine, checked_constant
-from passlens.engine.passes.fusion.linear import FULLY_CONNECTED, FullyConnected, Linear
+from passlens.engine.passes.fusion.linear import FULLY_CONNECTED, FullyConnected
 from passlens.engine.rewrite import (
     ROUNDING,
     Ref,
-    Refusal,
     Rewriter,
     RulePass,
     const,
@@ -68,16 +67,9 @@ def fuse_transpose_into_gemm(
     return b.add(flipped, x or source, w or source, bias, name=root.node.name)
 
 
-def _layer(node: Ref) -> FullyConnected:
-    linear = Linear.of(node)
-    if not isinstance(linear, FullyConnected):
-        raise Refusal("{} is a Gemm or MatMul", node)
-    return linear
-
-
 def _twins(first: Ref, second: Ref) -> tuple[FullyConnected, FullyConnected]:
     """Two layers that read one input alike and give one shape."""
-    one, other = _layer(first), _layer(second)
+    one, other = FullyConnected.of(first), FullyConnected.of(second)
     require(one.x == other.x and one.input_axis == other.input_axis, "{} and {} read the same input", first, second)
     require(one.outputs == other.outputs, "{} and {} have the same shape", first, second)
     return one, other
@@ -107,7 +99,7 @@ def fuse_gelu_between_layers(b: Rewriter, root: Ref, gated: Ref, gate: Ref, erf:
     for part, ours, theirs in (("weights", one.matrix(), other.matrix()), ("bias", one.offset(), other.offset())):
         require(_is_scaled_copy(ours, theirs), "{} has the {} of {} times √½", other.node, part, one.node)
     require(gated.shape == value.shape, "{} keeps the shape of {}", gated, value)
-    return _layer(root).preceded_by(b, b.Gelu(value), Affine(np.asarray(2.0)))
+    return FullyConnected.of(root).preceded_by(b, b.Gelu(value), Affine(np.asarray(2.0)))
 
 
 def _is_scaled_copy(original: Array, copy: Array) -> bool:

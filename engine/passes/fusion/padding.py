@@ -65,7 +65,6 @@ _TRANSPOSED = op.ConvTranspose("_", const(), optional(const()), layout=..., weig
 def fuse_crop_into_conv_transpose(b: Rewriter, root: Ref, node: Ref) -> Ref:
     """A crop of a transposed convolution adds to its pads, and a crop of its channels cuts its weights."""
     conv = LinearConvolution(node, node, node.input(2))
-    require(conv.x.rank == node.rank, "{} has the rank of {}", conv.x, node)
     spatial, channels = _spatial_axes(node), node.rank + conv.channel_axis
     margins = margins_of(root)
     whole = all(pair == (0, 0) for axis, pair in margins.items() if axis not in (*spatial, channels))

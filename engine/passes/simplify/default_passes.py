@@ -13,6 +13,7 @@ from passlens.engine.passes.simplify import (
     folding,
     forwarding,
     identities,
+    loops,
     products,
     reshapes,
     sequences,
@@ -37,6 +38,7 @@ class ResolveShapes(RulePass):
         reshapes.copy_own_sizes,
         broadcasts.make_expansion_constant,
         slices.make_bounds_constant,
+        loops.narrow_parameters,
         size_arithmetic.reuse_sizes,
         size_arithmetic.rebuild_sizes,
     )

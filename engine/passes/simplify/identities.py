@@ -20,7 +20,7 @@ def remove_identity(x: Ref) -> Ref:
     return x
 
 
-@rule(op["Concat", "Sum", "Mean", "Min", "Max"]("x").any_attrs())
+@rule(op["Concat", "Sum", "Mean", "Min", "Max"]("x").any_attrs(), proves_shape=True)
 def remove_lone_operand(x: Ref) -> Ref:
     """A Concat, Sum, Mean, Min or Max of one tensor is that tensor."""
     return x

@@ -100,11 +100,18 @@ def _inserted_ones(short: Shape, long: Shape) -> list[int] | None:
     return axes if len(long) - len(axes) == len(short) else None
 
 
-@rule(reshaping("x", rest()).any_attrs())
+@rule(reshaping("x", rest()).any_attrs(), proves_shape=True)
 def remove_idle_reshape(root: Ref, x: Ref) -> Ref:
     """A reshaping to the shape that x has is x."""
-    require(root.shape == x.shape, "{} has the shape of {}", root, x, found=f"{root.type} and {x.type}")
+    same = root.shape == x.shape or (root.rank == x.rank and _differ_only_in_spelling(root.shape, x.shape))
+    require(same, "{} has the shape of {}", root, x, found=f"{root.type} and {x.type}")
     return x
+
+
+def _differ_only_in_spelling(a: Shape, b: Shape) -> bool:
+    """Of two shapes with as many elements, one size follows from the others if those are not 0."""
+    agreed = [size for size, other in zip(a, b, strict=True) if size == other]
+    return len(agreed) == len(a) - 1 and all(sizes.differ(size, 0) for size in agreed)
 
 
 @rule(rearranging(rearranging("x", rest()).any_attrs().shared().named("inner"), rest()).any_attrs(), proves_shape=True)

@@ -80,7 +80,6 @@ def rebuild_sizes(b: Rewriter, root: Ref) -> Ref:
     require(root.dtype == dtypes.INT64 and root.rank <= 1, "{} is an int64 scalar or vector", root)
     for candidate in _Assembly(b, root).candidates():
         with suppress(Refusal):
-            require(candidate.type == root.type, "the values are the same")
             require_fewer_nodes(b, root, candidate)
             return candidate
     raise Refusal("{} can be put together from fewer nodes", root)

@@ -8,6 +8,7 @@ from passlens.engine.execute import execute, prepare
 from passlens.engine.formats.text import parse, to_text
 from passlens.engine.ir.hooks import COMPUTE, RELAY_TO_TIR, SCHEDULE, TIR_TO_RUNTIME
 from passlens.engine.passes.devices.lowering import lower_functions
+from passlens.engine.passes.memory.allocation import ManifestAlloc
 from support.oracle import assert_same
 from support.rewriting import assert_results_hold, rewritten
 
@@ -151,3 +152,10 @@ def test_a_target_lowers_and_runs_its_functions_but_never_text_from_a_file():
         lowered = rewritten("fn main(%x: f32[100]) { Neg(%x) }", pipeline).result
         assert_same(execute(lowered, X)["output"], X["x"] * 7)
         assert_same(execute(parse(to_text(lowered, whole=True)), X)["output"], -X["x"])
+
+
+def test_a_call_that_is_read_beside_its_let_gets_no_storage():
+    """So it is if the rewrites of ToANormalForm were skipped."""
+    call = "%call = fn(%p: f32[2]) <primitive=true> { Relu(%p) }(%x)"
+    shared, alone = (parse(f"fn main(%x: f32[2]) {{ {call}\n let %y = %call\n (%y, {z}) }}") for z in ("%call", "%y"))
+    assert [ManifestAlloc().apply(module) for module in (shared, alone)] == [False, True]
