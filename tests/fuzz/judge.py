@@ -187,7 +187,7 @@ class Judge:
             if (
                 isinstance(value, np.ndarray)
                 and value.dtype.kind == "f"
-                and node.op.computes
+                and (node.op.computes or node.op.name == "Item")
                 and not node.op.rearranges
             ):
                 scale = np.abs(value) + np.abs(value[np.isfinite(value)]).sum() / max(value.size, 1) + 0.05

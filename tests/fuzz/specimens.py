@@ -18,6 +18,7 @@ from fuzz.mutations import MUTATIONS, reads
 from fuzz.sketch import Value, code, usual_size
 from passlens.engine import PasslensError, to_onnx
 from passlens.engine.formats.text import parse
+from passlens.engine.ir import OPERATORS
 from passlens.engine.passes.registry import all_passes
 from support.oracle import RUNTIME_ERRORS, runtime_session
 
@@ -97,9 +98,16 @@ def _descendant(rng, ancestors):
     return pipeline, model
 
 
+@cache
+def _with_extensions(ancestors):
+    """Those that hold what ONNX lacks."""
+    lacking = [rf"\b{name}\(" for name, kind in OPERATORS.items() if kind.since is None and kind.computes]
+    return [each for each in ancestors if re.search("|".join([*lacking, "activation=", "layout="]), each[1])]
+
+
 def _written(rng, ancestors):
     """An example as IR text, perhaps with other numbers in it."""
-    pipeline, text = rng.choice(ancestors)
+    pipeline, text = rng.choice(rng.choice([ancestors, _with_extensions(tuple(ancestors))]))
     numbers = list(re.finditer(r"(?<![\w.%])\d(?![\d.])", text))
     for number in rng.sample(numbers, min(len(numbers), rng.choice([0, 1, 1, 2]))):
         text = f"{text[: number.start()]}{rng.randrange(5)}{text[number.end() :]}"
@@ -143,6 +151,7 @@ def draw_feeds(model, rng):
                 array = array * 50
             if dtype.kind in "iu" and dtype.itemsize < 4 and turn == 3:
                 array = numbers.integers(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, shape)
+            array = np.asarray(array).astype(str) if dtype.kind == "O" else array
             feed[value.name] = np.asarray(np.abs(array) if dtype.kind == "u" else array).astype(dtype)
         feeds.append(feed)
     return feeds if sizes else feeds[:-1]

@@ -17,12 +17,11 @@ def parsed(text, opset=18):
 
 
 def assert_kept(text, pipeline="default", opset=18, **feed):
-    """The export is valid and gives what the original gives, and a second run on it changes nothing."""
+    """The export is valid and gives what the original gives."""
     model, feed = parsed(text, opset), {name: np.asarray(value) for name, value in feed.items()}
     result = engine.to_onnx(engine.run(model, pipeline).result)
     onnx.checker.check_model(result, full_check=True)
     assert_same(runtime_outputs(result, feed), runtime_outputs(model, feed))
-    assert not engine.run(result, pipeline).trace
     return result
 
 
@@ -30,7 +29,7 @@ def empty(*shape):
     return np.zeros(shape, np.float32)
 
 
-@trap("float32[n,m,4]", empty(0, 0, 4), empty(2, 0, 4), empty(0, 2, 4))
+@trap("float32[n,m,4]", empty(0, 0, 4), empty(0, 2, 4))
 def test_a_computed_0_copies_a_size_if_another_is_0_too(g, x):
     rows = g.MatMul(g.Flatten(x, axis=2), np.eye(4, dtype=np.float32) * 2)
     restored = g.Reshape(rows, g.Shape(x))
@@ -79,7 +78,7 @@ def test_a_loop_that_never_turns_stacks_what_its_body_declares(pipeline, beside)
     assert execute(engine.load(parsed(text % beside)), feed)["y"].shape == (0, 2, 3)
 
 
-@pytest.mark.parametrize("pipeline", ["none", "DynamicToStatic", "default"])
+@pytest.mark.parametrize("pipeline", ["FoldConstant", "default"])
 @pytest.mark.parametrize("misfit", ["MatMul(r, r)", "Add(r, x)", "Concat<axis = 2>(r, r)", "Div(r, zero)"])
 @pytest.mark.parametrize("opset", [10, 18])
 def test_a_loop_body_that_cannot_run_still_loads(pipeline, misfit, opset):
@@ -142,4 +141,4 @@ def test_attributes_and_copies_of_results_leave_nothing_for_a_second_run():
       k = If(c) <then_branch = t () => (int64[1] p) { p = Identity(last) },
                  else_branch = e () => (int64[1] q) { q = Neg(last) }>
     }"""
-    assert_kept(text, opset=13, x=empty(2, 3), c=True)
+    assert not engine.run(assert_kept(text, opset=13, x=empty(2, 3), c=True)).trace

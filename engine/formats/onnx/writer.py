@@ -197,7 +197,8 @@ class _Root:
         for step in graph.steps:
             origin = step.origin.node
             inputs = [names[value.id] if value else "" for value in step.node.inputs]
-            while inputs and not inputs[-1]:
+            fewest = 2 if step.node.op_type == "Loop" else 0  # its count and condition are spelled, even if omitted
+            while len(inputs) > fewest and not inputs[-1]:
                 inputs.pop()
             outputs = [names.get(value.id, "") for value in step.outputs]
             node = target.node.add(op_type=step.node.op_type, input=inputs, output=outputs)
