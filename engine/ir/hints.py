@@ -56,8 +56,10 @@ def predicate(hint: Any) -> Callable[[Any], object]:
     if origin is Literal:
         return lambda value: value in args
     if origin not in (Union, UnionType, Mapping, dict, Sequence, tuple, list):
-        kind = int | hint if hint in (int, float) else object if hint is Any else origin or hint
-        return lambda value: isinstance(value, kind) and (type(value) is not bool or hint not in (int, float))
+        if hint in (int, float):
+            return lambda value: type(value) is hint or (isinstance(value, (int, hint)) and type(value) is not bool)
+        kind = object if hint is Any else origin or hint
+        return lambda value: isinstance(value, kind)
     tests = [predicate(arg) for arg in args if arg is not ...]
     first, last = tests[0], tests[-1]
     if origin in (Union, UnionType):

@@ -160,6 +160,8 @@ def empties(a: Dim, b: Dim) -> bool:
 
 def differ(a: Dim, b: Dim) -> bool:
     """Whether a != b is proved."""
+    if a == b:
+        return False
     low, high = bounds(a - b)
     return low > 0 or high < 0
 

@@ -115,7 +115,8 @@ class Validator:
         """A cycle lies among the nodes that a changed one needs and that rank no lower. They take its rank."""
         nodes, ranks, top = self._module.nodes, self._ranks, self._module.next_id
         done: set[int] = set()
-        for rank, start in sorted((ranks.get(id, top), id) for id in changed):
+        highest = ((id, max([ranks.get(source, top) for source in nodes[id].inputs], default=-1)) for id in changed)
+        for rank, start in sorted((ranks.get(id, top), id) for id, read in highest if read >= ranks.get(id, -1)):
             stack, entered = [start], set()
             while stack:
                 id = stack.pop()

@@ -159,6 +159,7 @@ def test_lines_know_their_nodes():
         ("Sin(%x) <_metadata=1>", "_metadata must be a list"),
         ("i8[1, 2] quant(scale=[1, 2], axis=3)", "does not have 2 channels on axis 3"),
         ("Sin(%x, quant=quant(scale=[]))", "needs one scale"),
+        ('Equal(string["a"], 1.5)', "1.5 does not fit the strings"),
         ("$", "column 1: unexpected '$'"),
         ("%a = if true { %b = %x %b } else { %x } %b", "%b is not defined"),
         pytest.param("Softmax(" * 1001 + "%x" + ")" * 1001, "nested more than 1,000", id="deep calls"),

@@ -300,6 +300,8 @@ class _Reader:
         except (TypeError, AttributeError) as error:
             raise error_at(token, f"these are not the operands and attributes that {op.label} takes") from error
         for given, made in zip(inputs, ref.node.inputs, strict=False):
+            if type(given) in (int, float) and self.b[made].dtype == dtypes.STRING:
+                raise error_at(token, f"{given} does not fit the strings that {op.label} is given")
             if type(given) is float and dtypes.is_integer(self.b[made].dtype) and not given.is_integer():
                 raise error_at(token, f"{given} does not fit the integer operands of {op.label}")
         return ref
