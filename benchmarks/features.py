@@ -1,0 +1,218 @@
+"""Times each feature through each interface that has it, on a tiny model, a real one and one of 52,000 nodes.
+
+    pip install psutil
+    xvfb-run python benchmarks/features.py [--models tiny real large] [--interfaces Python command app widget]
+
+Each model and interface gets a fresh process, and each feature runs once, so its time includes the imports that it
+causes. A command also starts Python, reads the model, and runs `default` if it needs a run. The app is timed until its
+window is painted, and the widget until it has sent its view all that there is to draw; in both, culprit reuses the
+work of verify. Memory is watched on the real model, which `corpus.py` makes.
+"""
+
+from __future__ import annotations
+
+import argparse
+import gc
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import psutil
+from corpus import FOLDER
+
+from passlens import engine
+from passlens.sample_models import make
+
+FEATURES = (
+    "open", "default", "step and diff", "search", "why not", "memory", "execute", "verify", "culprit", "export",
+    "picture", "save a run", "report", "compare two files", "reopen a run", "MB gained over 10,000 steps",
+)  # fmt: skip
+MODELS = ("tiny", "real", "large")
+#: The layers of the generated transformers.
+LAYERS = {"tiny": 1, "large": 660}
+REAL = FOLDER / "more/distilbert.onnx"
+STEPS = 10
+Gesture = tuple[str, str]
+
+
+class Bench:
+    """One model's files, and the figures so far."""
+
+    def __init__(self, model: Path, folder: Path) -> None:
+        self.model, self.is_real = str(model), model == REAL
+        names = ("out.onnx", "run.plrun", "picture.svg", "report.html")
+        self.output, self.saved, self.picture, self.report = (str(folder / name) for name in names)
+        self.figures: dict[str, str] = {}
+
+    def time(self, feature: str, action: Callable[..., Any], *arguments: object, times: int = 1) -> Any:
+        began = time.perf_counter()
+        for _ in range(times):
+            result = action(*arguments)
+        seconds = (time.perf_counter() - began) / times
+        self.figures[feature] = f"{seconds:.{3 if seconds < 0.1 else 2 if seconds < 10 else 1}f}"
+        return result
+
+    def drift(self, length: int, visit: Callable[[range], object]) -> None:
+        """Goes back and forth in runs of 50 steps, as under a held key. The first rounds fill the caches."""
+        if not self.is_real:
+            return
+        starts, sizes = range(0, length - 50, 50), []
+        for rounds in (2 * len(starts), 100):
+            for turn in range(rounds):
+                steps = range(start := starts[turn % len(starts)], start + 50)
+                visit(steps)
+                visit(steps[::-1])
+            gc.collect()
+            sizes.append(psutil.Process().memory_info().rss / 2**20)
+        self.figures[FEATURES[-1]] = f"{sizes[1] - sizes[0]:.1f}"
+
+
+def python(bench: Bench) -> None:
+    from passlens.engine.analysis.memory import Memory
+    from passlens.engine.view.writers.svg import to_svg
+    from passlens.widgets.report import write_report
+
+    module = bench.time("open", engine.load, bench.model)
+    run = bench.time("default", engine.run, module)
+    numbers = iter(range(len(run) // 4, len(run)))
+    bench.time("step and diff", lambda: str(run[next(numbers)].diff), times=STEPS)
+    bench.drift(len(run), lambda steps: [str(run[number + 1].diff) for number in steps])
+    bench.time("why not", run.why, run.result.result)
+    bench.time("memory", lambda: str(Memory(module)))
+    bench.time("execute", engine.compute, module)
+    bench.time("verify", run.verify)
+    bench.time("culprit", run.culprit)
+    bench.time("export", engine.save, run.result, bench.output)
+    bench.time("picture", to_svg, module)
+    bench.time("save a run", run.save, bench.saved)
+    bench.time("report", write_report, run, bench.report)
+    bench.time("compare two files", lambda: engine.compare(bench.model, bench.output).diff().entries())
+    bench.time("reopen a run", engine.run, bench.saved)
+
+
+def command(bench: Bench) -> None:
+    def passlens(*words: str) -> None:
+        subprocess.run([sys.executable, "-m", "passlens.workbench", *words], check=True, stdout=subprocess.DEVNULL)
+
+    model = bench.model
+    bench.time("open", passlens, "run", model, "-p", "none")
+    bench.time("export", passlens, "run", model, "-o", bench.output)
+    bench.time("default", passlens, "run", model)
+    bench.time("why not", passlens, "why", model, engine.load(model).info.outputs[0].name)
+    bench.time("memory", passlens, "memory", model)
+    bench.time("execute", passlens, "exec", model)
+    bench.time("verify", passlens, "run", model, "--verify")
+    bench.time("culprit", passlens, "culprit", model)
+    bench.time("picture", passlens, "show", model, "-o", bench.picture)
+    bench.time("save a run", passlens, "run", model, "--save", bench.saved)
+    bench.time("report", passlens, "show", model, "-p", "default", "-o", bench.report)
+    bench.time("compare two files", passlens, "diff", model, bench.output)
+    bench.time("reopen a run", passlens, "run", bench.saved)
+
+
+def gestures(bench: Bench, session: Any, perform: Callable[[list[Gesture]], object]) -> None:
+    """The app and the widget take the same commands. `perform` gives some, and waits until their work is on show."""
+
+    def do(command: str, argument: object = "") -> None:
+        perform([(command, str(argument))])
+        if session.notice and session.notice.level == "bad":
+            raise RuntimeError(session.notice.text)
+
+    do("seek", session.length // 4)
+    bench.time("step and diff", do, "next_rewrite", times=STEPS)
+    bench.drift(session.length, lambda steps: perform([("seek", str(step)) for step in steps]))
+    bench.time("search", do, "search", "op:MatMul")
+    do("next_hit")
+    bench.time("why not", do, "why")
+    bench.time("memory", do, "peak")
+    bench.time("execute", do, "heat_time")
+    do("heat_none")
+    bench.time("verify", do, "verify")
+    bench.time("culprit", do, "find_culprit")
+    bench.time("export", do, "export_result", bench.output)
+    do("view_graph")
+    bench.time("picture", do, "export_picture", bench.picture)
+    bench.time("save a run", do, "export_run", bench.saved)
+    bench.time("compare two files", do, "compare", bench.output)
+    bench.time("reopen a run", do, "open", bench.saved)
+
+
+def app(bench: Bench) -> None:
+    from window import shown
+
+    with shown() as (session, until_drawn):
+
+        def perform(commands: list[Gesture]) -> None:
+            until_drawn(lambda: [session.do(*each) for each in commands])
+            until_drawn(session.wait)
+
+        bench.time("open", until_drawn, session.do, "open", bench.model)
+        bench.time("default", perform, [])
+        gestures(bench, session, perform)
+
+
+def widget(bench: Bench) -> None:
+    from passlens.widgets import Debugger
+    from passlens.widgets.parts import PARTS
+
+    view = {
+        "view": "only",
+        "wanted": [*PARTS],
+        "sizes": {"canvas": [860, 340], "minimap": [40, 340], "charts": [1000, 116]},
+    }
+
+    def displayed() -> Debugger:
+        debugger = Debugger(bench.model)
+        debugger.send = json.dumps
+        debugger._handle_custom_msg({**view, "events": []}, [])
+        return debugger
+
+    def perform(commands: list[Gesture]) -> None:
+        debugger._handle_custom_msg({**view, "events": [["do", *each] for each in commands]}, [])
+        debugger.wait()
+
+    debugger = bench.time("open", displayed)
+    bench.time("default", debugger.wait)
+    gestures(bench, debugger._link.session, perform)
+    bench.time("report", debugger.save_report, bench.report)
+    debugger.close()
+
+
+INTERFACES = {"Python": python, "command": command, "app": app, "widget": widget}
+
+
+def measure(interface: str, model: Path) -> dict[str, str]:
+    with tempfile.TemporaryDirectory() as folder:
+        INTERFACES[interface](bench := Bench(model, Path(folder)))
+    return bench.figures
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
+    parser.add_argument("--interfaces", nargs="+", choices=INTERFACES, default=list(INTERFACES))
+    arguments = parser.parse_args()
+    if "real" in arguments.models and not REAL.exists():
+        parser.error(f"{REAL} is missing; `corpus.py {REAL.stem}` makes it")
+    columns = []
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, max_tasks_per_child=1) as processes:
+        models = {name: Path(folder, f"{name}.onnx") if name in LAYERS else REAL for name in arguments.models}
+        for name, model in models.items():
+            if name in LAYERS:
+                make.save(make.transformer(LAYERS[name]), model)
+        for interface in arguments.interfaces:
+            columns.append([processes.submit(measure, interface, model).result() for model in models.values()])
+    print(f"| Seconds: {' / '.join(models)} | {' | '.join(arguments.interfaces)} |\n|---|{'--:|' * len(columns)}")
+    for feature in FEATURES:
+        cells = (" / ".join(figures[feature] for figures in column if feature in figures) for column in columns)
+        print(f"| {feature} | {' | '.join(cells)} |")
+
+
+if __name__ == "__main__":
+    main()
