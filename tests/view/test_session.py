@@ -57,6 +57,14 @@ def test_the_selection_follows_lineage_and_comes_back(opened):
     assert selected_names(session.play("first")) == ["stem/bn"]
 
 
+def test_arrows_walk_in_the_text_view_too(opened):
+    session = opened("example:convnet", "FuseOps", step=0).play("view_text", "last")
+    new = max(session.moment.after.calls)
+    assert new not in session.run.start.nodes
+    session.play(f"select 1:{new}", "walk_up")
+    assert session.selection and session.selection[0].id != new
+
+
 def test_arrows_walk_the_edges(opened):
     session = opened(parse(SHARED_CONV), "none")
     session.play(f"select {pick_of(session, 'second/conv')}")

@@ -22,15 +22,13 @@ def choose(session: Session, argument: str, extend: bool = False, reveal: bool =
 
 def walk(session: Session, direction: str) -> None:
     """To the producer (up), the consumer (down), or a sibling (left, right) of the selected node."""
-    picture = session.canvas.picture
-    if picture is None:
-        return
-    pick = next(iter(session.selection), None)
-    side = next((side for side in picture.sides if pick and side.number == pick.side), None)
-    if pick is None or side is None:
+    moment, picture, pick = session.moment, session.canvas.picture, next(iter(session.selection), None)
+    if moment is None or pick is None:
         found = session.canvas.nodes_in_view()
     else:
-        wiring = side.graph.wiring
+        snapshot = moment.side(pick.side)  # the picture may be of another step, as it is behind the Text view
+        drawn = (side.graph.wiring for side in (picture.sides if picture else ()) if side.snapshot is snapshot)
+        wiring = next(drawn, None) or snapshot.wiring
         id = wiring.host(pick.id) or pick.id
         found = wiring.sources(id) if direction == "up" else wiring.readers(id)
         if direction in ("left", "right"):
@@ -38,7 +36,7 @@ def walk(session: Session, direction: str) -> None:
             siblings = next((each for each in families if id in each and len(set(each)) > 1), [id])
             found = [siblings[(siblings.index(id) + (1 if direction == "right" else -1)) % len(siblings)]]
     if found:
-        choose(session, str(Pick(side.number if side else AFTER, found[0])), reveal=True)
+        choose(session, str(Pick(pick.side if pick else AFTER, found[0])), reveal=True)
 
 
 def to_change(session: Session, direction: int) -> None:

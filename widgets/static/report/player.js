@@ -205,7 +205,7 @@ export class Player {
     const { record, stop, viewport } = this;
     const hits = this.#found.flatMap((section) => section.hits).filter((hit) => hit.stop === stop);
     const picks = new Set(hits.map((hit) => hit.pick).filter(Boolean));
-    const heights = [...picks].map((pick) => viewport.boxOf(pick)[1]);
+    const heights = [...picks].flatMap((pick) => viewport.boxOf(pick)?.[1] ?? []);
     const strip = (layer) => ({ background: "panel", layers: [layer] });
     viewport.resize(...this.#size("canvas"));
     this.shell.show({
