@@ -139,7 +139,9 @@ class Judge:
                 if not is_default and not all(array.size for array in feed.values()):
                     continue  # a named pass may make a Conv, which ONNX Runtime refuses on an empty image
                 found = session(feed)
-                if finite or exact or not self.lenient:  # a function of real numbers says nothing of infinity
+                # A function of real numbers says nothing of infinity, and whether float16 overflows in ONNX Runtime
+                # depends on which neighbours it works out in float32.
+                if finite or not self.lenient or (exact and self._noise < 1e-4):
                     self._compare(feed, expected, found)
         if is_default:
             with checking("a second run"):

@@ -73,8 +73,12 @@ def _is_left_open(ref, values):
         return not np.size(data)
     if name == "Cast":  # how a number is spelled
         return value.dtype.kind == "O"
-    if value.dtype.kind in "iu" and name in ("ReduceProd", "Resize"):  # overflow, and rounding
-        return np.size(data) > 12 or name == "Resize"
+    if value.dtype.kind in "iu" and name == "Resize":  # rounding
+        return True
+    if value.dtype.kind in "iu" and name.startswith("Reduce"):  # ONNX Runtime works in floats, and saturates
+        magnitudes = np.abs(np.asarray(ref.operands[0].array if data is None else data, float))
+        most = np.maximum(magnitudes, 1).prod() if name == "ReduceProd" else (magnitudes**2).sum()
+        return most > min(np.iinfo(value.dtype).max, 2**53)
     if not hasattr(ref.op, "kernel_shape"):
         return False
     # A window may overhang its data. Inference knows that only of static sizes, and a mean's divisor varies by opset.

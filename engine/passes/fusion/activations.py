@@ -19,6 +19,7 @@ from passlens.engine.passes.fusion.affine import (
 )
 from passlens.engine.passes.fusion.factors import coefficient, is_near, product, square_root
 from passlens.engine.passes.fusion.runtime_support import require_runnable
+from passlens.engine.passes.simplify.guards import keeps_zero, near_readers
 from passlens.engine.rewrite import (
     ROUNDING,
     Pattern,
@@ -97,7 +98,7 @@ _ONE_PLUS_EXP = op.Add(op.Exp(op.Neg("x")), number(1))
 def fuse_sigmoid(b: Rewriter, root: Ref, x: Ref) -> Ref:
     """1 / (1 + exp(-x)) becomes Sigmoid."""
     # Runtimes approximate Sigmoid to within an absolute error, which a logarithm or a quotient would magnify.
-    for reader in root.users:
+    for _, reader in near_readers(root, keeps_zero):
         require(
             reader.op.name not in ("Log", "Div", "Reciprocal", "Pow"), "no reader magnifies tiny values", found=reader
         )

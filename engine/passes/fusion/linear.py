@@ -19,6 +19,7 @@ from passlens.engine.passes.fusion.affine import (
     on_axis,
     rounding_error,
 )
+from passlens.engine.passes.simplify.guards import require_smooth_readers
 from passlens.engine.rewrite import Ref, Refusal, const, either, known, op, optional, require, rest
 
 CONVOLUTIONS = ("Conv", "ConvTranspose")
@@ -38,6 +39,10 @@ LINEAR = either(
 _FREELY_COPIED = 1024
 # The share of a shift that may be rounded away when it joins a bias.
 _LOST_SHARE = 0.01
+# Adding a huge number and taking it off again is a way to round. A bias may be this many times a small shift.
+_BIAS_OVER_SHIFT = 32
+# If every scale is below this, even float32 weights are checked for underflow.
+_TINY_SCALE = 1e-6
 
 
 class Linear:
@@ -89,10 +94,11 @@ class Linear:
         weight, dtype = self.weight, self.weight.dtype
         if (scale == 1).all():
             return weight
-        if dtypes.bits(dtype) >= 32 or not weight.is_const:
+        self._require_no_exact_result_is_rounded()
+        if (dtypes.bits(dtype) >= 32 and np.abs(scale).max() >= _TINY_SCALE) or not weight.is_const:
             product = b.Mul(weight, checked_constant(b, scale, dtype, is_factor=True))
             return b.fold(product) if weight.is_const else product
-        scaled = weight.array.astype(np.float32) * scale.astype(np.float32)
+        scaled = weight.array * scale.astype(np.float64)
         alike = tuple(
             axis for axis, size in enumerate(np.broadcast_shapes(scale.shape, (1,) * scaled.ndim)) if size == 1
         )
@@ -109,9 +115,19 @@ class Linear:
         total = np.asarray(self.offset() * step.scale + step.shift)
         made = checked_constant(b, total, dtype)
         if step.shifts:
+            cancelled = self.offset() * (np.abs(total) < np.abs(step.shift) / 2)
+            require(is_small_shift(cancelled / _BIAS_OVER_SHIFT, dtype), "no bias that rounds the result is taken off")
             lost = rounding_error(total, dtype).max(initial=0)
             require(lost <= _LOST_SHARE * np.abs(step.shift).max(), "the shift is not rounded away in the bias")
         return made
+
+    def _require_no_exact_result_is_rounded(self) -> None:
+        """Whole weights make exact sums of whole data. Once scaled they do not, which a step function would show."""
+        try:
+            require_smooth_readers(self.node)
+        except Refusal:
+            if self.weight.is_const and not (self.weight.array % 1).any():
+                raise
 
     def inputs_step(self, step: Affine, count: int) -> Affine:
         step = step.along(self.input_axis, count)
@@ -251,6 +267,7 @@ class Norm(Linear):
             raise Refusal("{} has fixed statistics", node)
         step = step.along(channel_axis(node, node.rank), self.weight.tensor.size)
         require(step.scale.all(), "no scale is 0")
+        require(is_small_shift(step.shift / _BIAS_OVER_SHIFT, x.dtype), "the shift is too small to round the data")
         _, gamma, beta, mean, variance = node.operands
         moved = checked_constant(b, (as_float64(mean) - step.shift) / step.scale, mean.dtype)
         return b.like(

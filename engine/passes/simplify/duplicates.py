@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 
 from passlens.engine.ir import Const, Container, Item, Module, Node, Operator, Tensor
+from passlens.engine.ops import BatchNormalization
 from passlens.engine.passes.simplify.guards import require_pure
 from passlens.engine.passes.simplify.patterns import is_plain_call
 from passlens.engine.rewrite import Pattern, Ref, Rewriter, RulePass, const, require, rule
@@ -76,9 +77,20 @@ class _repeated_call(Pattern):
         )
 
 
+def _overwritten(b: Rewriter) -> set[int]:
+    """The running statistics of batch normalisations in training. ONNX Runtime updates them in place."""
+    if _overwritten not in b.memo:
+        training = (
+            node for node in b.module.nodes.values() if type(node.op) is BatchNormalization and node.op.training_mode
+        )
+        b.memo[_overwritten] = {id for node in training for id in node.inputs[3:]}
+    return b.memo[_overwritten]
+
+
 def merge_duplicates(b: Rewriter, root: Ref, first: Ref, fskip: Callable[[Ref], bool] | None = None) -> Ref:
     """A call that repeats an earlier one, operator, attributes and operands, gives way to it."""
     require_pure(root)
+    require(_overwritten(b).isdisjoint((root.id, first.id)), "no runtime overwrites {} or {}", root, first)
     # Two outputs that are one value need an Identity.
     copied = not isinstance(root.type, Container) or b.info.opset >= _COPIES_SINCE.get(root.type.kind, 0)
     require(copied, "the target opset can copy {}", root.type)
@@ -96,9 +108,7 @@ def merge_equal_constants(b: Rewriter, root: Ref) -> None:
     """Constants of one type, shape, quantisation and bytes become one."""
     if "equal constants" not in b.memo:
         groups = b.memo["equal constants"] = {}
-        # ONNX Runtime writes the new running statistics over the old ones, constants or not.
-        training = (node for node in b.module.nodes.values() if getattr(node.op, "training_mode", 0))
-        overwritten = {id for node in training for id in node.inputs[3:]}
+        overwritten = _overwritten(b)
         for id, node in b.module.nodes.items():
             if isinstance(node.op, Const) and id not in overwritten:
                 groups.setdefault(node.op.tensor, []).append(id)

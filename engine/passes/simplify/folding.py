@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from passlens.engine.ir import Const, Family, Item, Node, TensorType, Tuple, dtypes, post_order, types
+from passlens.engine.ir import Const, Family, Item, Node, Tensor, TensorType, Tuple, dtypes, post_order, types
 from passlens.engine.ir.folding import fold
 from passlens.engine.ops import ConstantOfShape, Conversion, ScatterElements, ScatterND
 from passlens.engine.passes.simplify.conditionals import take_known_branch
@@ -21,6 +21,8 @@ _MAX_GROWTH = 2**31
 _FREE_BYTES, _FREE_SHARE = 32_768, 1 / 64
 # The size of their result depends on the data, but is at most a multiple of it.
 _SELECTIONS = frozenset({"NonZero", "Compress", "Unique"})
+# On integers, a runtime may work these out in floats, and then saturates where numpy wraps.
+_THROUGH_FLOATS = frozenset({"Pow", "ReduceL1", "ReduceL2", "ReduceProd", "ReduceSum", "ReduceSumSquare"})
 
 
 @rule(only_constants(), proves_shape=True)
@@ -59,6 +61,10 @@ def _require_one_meaning(root: Ref) -> None:
             require(_fits(source.array, root), "every element of {} is in the range of the integer type", source)
     elif root.op.name == "Resize" and root.op.mode != "nearest":
         require(dtypes.is_float(root.dtype), "{} interpolates floats, as runtimes round integers differently", root)
+    elif root.op.name in _THROUGH_FLOATS and dtypes.is_integer(root.dtype):
+        others = [source and source.tensor for source in root.inputs[1:]]
+        (real,) = fold(root.op, [Tensor(root.operands[0].array.astype(np.float64)), *others], root.type)
+        require(_fits(real.array, root), "{} does not overflow", root)
     elif root.op.family is Family.REDUCTION or root.op.name == "Hardmax":
         data = root.operands[0]
         require(not (dtypes.is_float(data.dtype) and np.isnan(data.array).any()), "{} holds no NaN to be ranked", data)

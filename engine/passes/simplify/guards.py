@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import islice
 
 from passlens.engine.analysis.bindings import is_sealed
 from passlens.engine.ir import Scope, TensorType, dtypes, post_order
@@ -51,15 +52,25 @@ def require_fewer_nodes(b: Rewriter, root: Ref, result: Ref) -> None:
     require(saved > cost, "the graph gets smaller", found=f"{cost} nodes in the place of {saved}")
 
 
+def near_readers(root: Ref, passes: Callable[[Ref], bool]) -> Iterator[tuple[Ref, Ref]]:
+    """The first few steps (source, reader) after `root`, through nodes that only move elements or that it `passes`."""
+    waiting = [root]
+    for source in islice(waiting, _NEAR):
+        for reader in source.users:
+            yield source, reader
+            waiting += [reader] * (reader.op.rearranges or passes(reader))
+
+
+def keeps_zero(ref: Ref) -> bool:
+    """Whether 0 stays 0, with a sign that depends on its own, and what is tiny stays tiny."""
+    return ref.op.name in ("Neg", "Mul", "Sqrt", "Cast", "Concat", "Where")
+
+
 def require_smooth_readers(root: Ref) -> None:
     """No step function is near enough after `root` to turn a difference in the last place into a whole step."""
-    waiting = [root]
-    for _ in range(_NEAR):
-        for reader in waiting.pop(0).users if waiting else ():
-            name = reader.op.name
-            steps = name in _STEP_FUNCTIONS or (reader.op.pointwise and not _holds_floats(reader))
-            require(not steps, "no reader of {} magnifies rounding", root, found=reader)
-            waiting += [reader] * (reader.op.pointwise or reader.op.rearranges)
+    for _, reader in near_readers(root, lambda ref: ref.op.pointwise):
+        steps = reader.op.name in _STEP_FUNCTIONS or (reader.op.pointwise and not _holds_floats(reader))
+        require(not steps, "no reader of {} magnifies rounding", root, found=reader)
 
 
 def _holds_floats(ref: Ref) -> bool:

@@ -7,9 +7,9 @@ import math
 import numpy as np
 
 from passlens.engine.ir import Item, dtypes
-from passlens.engine.ops import Add, Div, Mul, Reciprocal
+from passlens.engine.ops import Add, Div, Mul, Reciprocal, Sub
 from passlens.engine.passes.common.slices import cuts_of
-from passlens.engine.passes.simplify.guards import are_same, require_pure, require_same_shape
+from passlens.engine.passes.simplify.guards import are_same, keeps_zero, near_readers, require_pure, require_same_shape
 from passlens.engine.passes.simplify.patterns import fill_of, filled
 from passlens.engine.rewrite import LOSSY, Ref, Rewriter, RulePass, const, known, op, optional, require, rest, rule
 
@@ -133,8 +133,9 @@ def remove_index_wrapping(b: Rewriter, root: Ref, x: Ref, indices: Ref, offset: 
 
 def keeps_sign_of_divisor(root: Ref) -> None:
     """Adding 0 turns -0 into 0, which decides the sign of the infinity that a division by it gives."""
-    if root.is_a(Add) and dtypes.is_float(root.dtype):
-        divides = (user.is_a(Reciprocal) or (user.is_a(Div) and user.operands[1] == root) for user in root.users)
+    if root.is_a(Add, Sub) and dtypes.is_float(root.dtype):
+        steps = near_readers(root, keeps_zero)
+        divides = (user.is_a(Reciprocal) or (user.is_a(Div) and user.operands[1] == x) for x, user in steps)
         require(not any(divides), "nothing divides by {}", root)
 
 
