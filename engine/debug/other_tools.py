@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from passlens.engine.debug.matching import Matching
 from passlens.engine.errors import PassError
 from passlens.engine.ir import Const, Module, Transaction, TupleType, sizes, types
+from passlens.engine.ir.collector import PAUSE
 from passlens.engine.rewrite import ROUNDING, Pass
 
 if TYPE_CHECKING:
@@ -58,6 +59,7 @@ def _through_onnx(optimise: Optimiser, module: Module) -> Module:
     return from_proto(proto if result is None else result)
 
 
+@PAUSE.held()
 def adopt(module: Module, other: Module, rule: str) -> None:
     """Make `module` the program that `other` is, in one transaction that says which node seems to be which."""
     matching = Matching(module, other)

@@ -24,6 +24,7 @@ from passlens.engine.debug.value_table import ALIGNMENT, TableReader, TableWrite
 from passlens.engine.errors import ExportError, ModelError, PassError, PasslensError
 from passlens.engine.formats.files import writing
 from passlens.engine.ir import ModelInfo, Module, Node, Rewrite
+from passlens.engine.ir.collector import PAUSE
 from passlens.engine.ir.module import Header
 from passlens.engine.passes import parse_pipeline
 from passlens.engine.rewrite import Fidelity, Pass, Pipeline
@@ -57,6 +58,7 @@ class Absent(Pass):
         return self.name
 
 
+@PAUSE.held()
 def save_run(run: Run, path: str | os.PathLike[str], step: int | None = None) -> None:
     """`step` is where it reopens. A run that is still going is saved as far as it has come."""
     if not os.fspath(path).lower().endswith(SAVED_RUN):  # which also keeps it from taking a model's place
@@ -88,6 +90,7 @@ def _pass_row(pass_: Pass) -> list[Any]:
     return [pass_.name, pass_.fidelity.value, getattr(pass_, "inferred", False), str(pass_) if is_built_in else None]
 
 
+@PAUSE.held()
 def load_run(path: str | os.PathLike[str]) -> Run:
     try:
         with zipfile.ZipFile(path) as archive:

@@ -13,6 +13,7 @@ from passlens.engine.formats import files, recognition
 from passlens.engine.formats.files import AnyPath
 from passlens.engine.formats.options import Dims, LoadOptions, MissingWeights, Shapes
 from passlens.engine.ir import Module
+from passlens.engine.ir.collector import PAUSE
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 __all__ = ["READERS", "WRITERS", "MissingWeights", "as_exported", "load", "save"]
 
 
+@PAUSE.held()
 def load(
     source: AnyPath | ModelProto | Module,
     dims: Dims | None = None,

@@ -101,10 +101,11 @@ class Module:
 
     def post_order(self, roots: Iterable[int] | None = None, within: Callable[[Node], bool] | None = None) -> list[int]:
         """Inputs left to right, then the node, each once; from every function unless `roots` is given."""
-        if roots is not None or within is not None:
-            return post_order(self.nodes, self.functions.values() if roots is None else roots, within)
+        roots = list(self.functions.values() if roots is None else roots)
+        if within is not None or len(roots) != len(self.functions) or roots != list(self.functions.values()):
+            return post_order(self.nodes, roots, within)
         if (known := self._order) is None or known[0] is not self.functions:
-            known = self._order = self.functions, post_order(self.nodes, self.functions.values())
+            known = self._order = self.functions, post_order(self.nodes, roots)
         return known[1].copy()
 
     def input_types(self, node: Node) -> list[Any]:

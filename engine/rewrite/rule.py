@@ -72,6 +72,8 @@ class Rule:
     ) -> Rewriter | None:
         """The rewrite at `root`, staged but not committed. Every near miss is added to `misses`, if given."""
         try:
+            if misses is None and (screen := self.pattern.screen) and not screen(module.nodes, module.nodes[root]):
+                return None
             matches = self.pattern.match(Search(module, root, memo, misses), root, _NOTHING_YET)
         except Refusal:  # the pattern asks about a weight that is missing
             return None

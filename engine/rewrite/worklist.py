@@ -98,8 +98,6 @@ class _Worklist:
                 pending.append(id)
                 continue
             for rule in index[type(node.op)] and index.at(node, nodes):
-                if (screen := rule.pattern.screen) and not screen(nodes, node):
-                    continue
                 if (staged := rule.attempt(module, id, memo)) is None:
                     continue
                 if staged.rewires_wide_node and (module.recorder is None or module.recorder.allows(rule.name, id)):

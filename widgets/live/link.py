@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from typing import Protocol
 
 from passlens.engine.errors import PasslensError
+from passlens.engine.ir.collector import PAUSE
 from passlens.engine.view.events import Action, Change
 from passlens.engine.view.session import Session
 from passlens.widgets.live.cell_rules import CellRules
-from passlens.widgets.live.collector import PAUSE
 
 _TICK = 0.25  # seconds
 

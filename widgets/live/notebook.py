@@ -16,6 +16,7 @@ from passlens.engine.debug.sources import ModelLike
 from passlens.engine.errors import PasslensError
 from passlens.engine.formats.files import AnyPath
 from passlens.engine.ir import Ref
+from passlens.engine.ir.collector import PAUSE
 from passlens.engine.view import wording
 from passlens.engine.view.commands import COMMANDS
 from passlens.engine.view.control import exports
@@ -25,7 +26,6 @@ from passlens.engine.view.session import Session
 from passlens.engine.view.steps.picks import AFTER, BEFORE, Pick
 from passlens.widgets.live import stills
 from passlens.widgets.live.bridge import Bridge
-from passlens.widgets.live.collector import PAUSE
 from passlens.widgets.live.link import Link
 
 if TYPE_CHECKING:

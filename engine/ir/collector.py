@@ -1,6 +1,6 @@
 """Holding off the garbage collector. A model or a step makes so many objects that it would take half of the time.
 
-The command line raises its thresholds instead, but a kernel is the user's, and is left as it was found.
+The command line raises its thresholds instead, but a script or a kernel is the user's, and is left as it was found.
 """
 
 from __future__ import annotations
