@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import Any, NamedTuple
 
-from passlens.engine.view.commands import Command, help_page, keys_text
+from passlens.engine.view.commands import COMMANDS, Command, keys_text
 from passlens.engine.view.events import Change
-from passlens.engine.view.pages.page import Page, Section, Tinted, line, to_html
+from passlens.engine.view.pages.help import help_page
+from passlens.engine.view.pages.page import Page, to_html
 from passlens.engine.view.panels.canvas import MODES
 from passlens.engine.view.panels.charts import LOG
 from passlens.engine.view.panels.heat import HEATS
+from passlens.engine.view.panels.pass_list import PassList
 from passlens.engine.view.scene import Scene, to_json
 from passlens.engine.view.session import Session
 from passlens.widgets.assets import CSS_THEME
@@ -55,10 +57,7 @@ def status(session: Session) -> dict[str, Any]:
 
 PARTS = {
     "tools": Part(Change.RUN | Change.PROGRESS | Change.STEP | Change.MOMENT | Change.VIEW, tools),
-    "rows": Part(
-        Change.RUN | Change.PROGRESS | Change.STEP | Change.FINDINGS | Change.ROWS,
-        lambda session: to_json(session.passes.rows()),
-    ),
+    "rows": Part(PassList.redrawn_on, lambda session: to_json(session.passes.rows())),
     "view": Part(Change.VIEW | Change.MOMENT, view),
     "inspector": Part(Change.VIEW | Change.PAGE, inspector),
     "chartTabs": Part(Change.VIEW | Change.NOTICE | Change.PROGRESS, chart_tabs),
@@ -85,10 +84,7 @@ def command_table(commands: Iterable[Command]) -> dict[str, dict[str, str]]:
     }
 
 
-def help_dialog(commands: Iterable[Command], escape: str, without: Iterable[str] = ()) -> dict[str, str]:
+def help_dialog(commands: Iterable[Command], escape: str, without: Container[str] = ()) -> dict[str, str]:
     """The page of help, `without` some sections, and with the keys of these commands. Esc does what `escape` says."""
-    page, table = help_page(), command_table(commands).values()
-    keys = [line(Tinted(each["keys"], "text", True), each["title"]) for each in table if each["key"]]
-    keys.append(line(Tinted("Esc", "text", True), escape))
-    sections = [section for section in page.sections if section.title not in ("Keys", *without)]
-    return {"title": page.title, "html": html(Page(sections=[Section("Keys", keys), *sections]))}
+    keys = [(each["keys"], each["title"]) for each in command_table(commands).values()]
+    return {"title": COMMANDS["help"].title, "html": html(help_page([*keys, ("Esc", escape)], without))}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
+from itertools import count
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from passlens.engine.debug.sources import SAVED_RUN
@@ -12,13 +13,12 @@ from passlens.engine.view.control import exports, navigation, open_sizes
 from passlens.engine.view.control.inquiry import Stop
 from passlens.engine.view.control.opening import Opening
 from passlens.engine.view.events import Action, Change, Notice
-from passlens.engine.view.pages.page import Page, Section, Tinted, line
 from passlens.engine.view.panels.canvas import MODES
 from passlens.engine.view.panels.heat import HEATS
+from passlens.engine.view.scene import Region
 from passlens.engine.view.steps.picks import Pick, Spot
-from passlens.engine.view.steps.query import HELP
 from passlens.engine.view.steps.timeline import end_of_pass, next_pass, previous_pass
-from passlens.engine.view.theme import MARKS, THEMES
+from passlens.engine.view.theme import THEMES
 
 if TYPE_CHECKING:
     from passlens.engine.view.session import Session
@@ -79,6 +79,21 @@ def _reopen(session: Session, **changes: object) -> None:
 
 def _named(suffix: str) -> Callable[[Session], str]:
     return lambda session: os.path.splitext(session.run.title.removeprefix("example:"))[0] + suffix.format(session.step)
+
+
+def _repro_folder(session: Session) -> str:
+    session.inquiry.accused()  # so that the name is not asked for in vain
+    return _unused(_named("-repro")(session), "")
+
+
+def _rule_file(session: Session) -> str:
+    session.rules.selected()
+    return _unused("my_rules", ".py")
+
+
+def _unused(stem: str, ending: str) -> str:
+    names = (f"{stem}{f'_{number}' * (number > 1)}{ending}" for number in count(1))
+    return next(name for name in names if not os.path.exists(name))
 
 
 def _inspect_step(session: Session, step: str) -> None:
@@ -209,13 +224,13 @@ _ALL = (
     Command("find_culprit", lambda s, _: s.inquiry.find_culprit(), "Find culprit", "Debug", "Ctrl+Shift+R"),
     Command("skip", lambda s, step: s.editing.skip(int(step or s.step)), "Skip this rewrite", "Debug"),
     Command("export_repro", exports.export_repro, "Export repro…", "Debug",
-            ask=Ask("save", "Name a folder for the reproducer", suggest=_named("-repro"))),
+            ask=Ask("save", "Name a folder for the reproducer", suggest=_repro_folder)),
     Command("why", lambda s, _: s.inspector.show("why"), "Why not?", "Debug", key="w", apart=True),
     Command("peak", lambda s, _: navigation.to_peak(s), "Go to the memory peak", "Debug", key="m"),
     Command("count_at", open_sizes.count_at, "Count memory at other sizes…", "Debug",
             ask=Ask("text", "Sizes, as in batch=1 seq=128", suggest=open_sizes.to_count)),
     Command("new_rule", lambda s, path: s.rules.start_file(path), "New rule from the selection…", "Debug",
-            ask=Ask("save", "Name the rule file", (".py",), lambda _: "my_rules.py"), apart=True),
+            ask=Ask("save", "Name the rule file", (".py",), _rule_file), apart=True),
     Command("apply_rules", lambda s, _: s.rules.apply(), "Apply my rules here", "Debug"),
 
     *(_mode(mode, number) for number, mode in enumerate(MODES, 1)),
@@ -281,8 +296,14 @@ _ALL = (
 COMMANDS = {command.name: command for command in _ALL}
 #: The commands by the keys that work in every front end.
 KEYS = {command.key: command for command in _ALL if command.key}
-#: What a right click on the graph offers.
-NODE_MENU = ("why", "breakpoint", "new_rule", "fit", "tidy", "groups", "export_picture")
+_NODE_MENU = ("why", "breakpoint", "new_rule", "fit", "tidy", "groups", "export_picture")
+
+
+def graph_menu(session: Session, region: Region | None) -> list[Action]:
+    """What a right click on the graph offers. A node under the pointer is selected, unless it is one of those."""
+    if region and region.command == "select" and region.argument not in map(str, session.selection):
+        session.do("select", region.argument)
+    return [Action(COMMANDS[name].title, name) for name in _NODE_MENU]
 
 
 def matching(query: str) -> list[Command]:
@@ -295,18 +316,3 @@ def matching(query: str) -> list[Command]:
 def keys_text(command: Command) -> str:
     arrows = {"ArrowUp": "↑", "ArrowDown": "↓", "ArrowLeft": "←", "ArrowRight": "→"}
     return "  or  ".join(filter(None, (arrows.get(command.key, command.key), command.shortcut)))
-
-
-def help_page() -> Page:
-    gestures = {"drag, wheel": "pan", "Ctrl+wheel": "zoom", "Shift+click": "add a node, or diff two steps"}
-    marks = [line(Tinted(sign, mark, True), mark) for mark, (sign, _) in MARKS.items()]
-    dots = {"peak": "the memory peak", "hit": "a search hit", "bad": "a breakpoint"}
-    keys = [line(Tinted(keys_text(each), "text", True), each.title) for each in _ALL if each.key or each.shortcut]
-    sections = [
-        Section("Marks", [*marks, *(line(Tinted("●", role), meaning) for role, meaning in dots.items())]),
-        Section("Numbers", [line("41", "the post-dfs index"), line("41 › 57", "and where its paths meet again")]),
-        Section("Pointer", [line(*pair) for pair in gestures.items()]),
-        Section("Search", [line("", HELP)]),
-        Section("Keys", keys),
-    ]
-    return Page("Keys and marks", sections=sections)

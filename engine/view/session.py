@@ -5,7 +5,8 @@ from __future__ import annotations
 import time
 import traceback
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from psygnal import Signal
@@ -138,8 +139,13 @@ class Session:
         self.jobs.give_way()
         if self.notice == _HINT:
             self.say(None)
-        try:
+        with self.reporting():
             commands.COMMANDS[command].act(self, argument)
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        try:
+            yield
         except (PasslensError, OSError) as error:
             self.fail(error)
 

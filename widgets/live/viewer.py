@@ -6,9 +6,9 @@ from base64 import b64decode
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from passlens.engine.view.commands import COMMANDS, NODE_MENU
+from passlens.engine.view.commands import graph_menu
 from passlens.engine.view.control import exports
-from passlens.engine.view.events import Action, Change
+from passlens.engine.view.events import Change
 from passlens.engine.view.panels.surface import Surface
 from passlens.engine.view.scene import to_json
 from passlens.engine.view.session import Session
@@ -95,10 +95,7 @@ class Viewer:
                     "acts": bool(region and region.command),
                 }
             case "offer", (name, x, y):
-                region = self._aimed_at(name).region_at(x, y)
-                if region and region.command == "select" and region.argument not in map(str, session.selection):
-                    session.do("select", region.argument)
-                self._replies["menu"] = to_json([Action(COMMANDS[each].title, each) for each in NODE_MENU])
+                self._replies["menu"] = to_json(graph_menu(session, self._aimed_at(name).region_at(x, y)))
             case (("click" | "drag" | "wheel" | "zoom"), (name, *numbers)):
                 getattr(self._aimed_at(name), kind)(*numbers)
 

@@ -26,7 +26,7 @@ def launch(
         session.open(opening, step, stay=screenshot is not None)  # it is read while Qt starts
     try:
         app = application(needs_screen=screenshot is None)
-        from passlens.workbench.app.running import run_window
+        from passlens.workbench.app.event_loop import run_window
 
         return run_window(app, session, screenshot, step)
     finally:

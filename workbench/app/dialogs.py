@@ -12,6 +12,7 @@ from PySide6.QtGui import QDesktopServices, QKeyEvent, QTextCursor
 from PySide6.QtWidgets import QDialog, QFileDialog, QInputDialog, QLineEdit, QListWidget, QListWidgetItem, QWidget
 
 from passlens.engine.view import commands
+from passlens.engine.view.pages.help import help_page
 from passlens.workbench.app.controls import code_view, column, label, styled
 from passlens.workbench.app.link import Link
 from passlens.workbench.app.panels import PageView
@@ -95,7 +96,7 @@ class Palette(QDialog):
 
 def show_help(parent: QWidget, link: Link) -> None:
     page = PageView(link)
-    page.show_page(commands.help_page())
+    page.show_page(help_page((commands.keys_text(each), each.title) for each in commands.COMMANDS.values()))
     _show(parent, "Keys and marks", page, 480)
 
 

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from functools import cache, lru_cache
-from pathlib import Path as FilePath
 
 from PySide6.QtCore import QBuffer, QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QFont, QFontMetricsF, QPainter, QPainterPath, QPen, QPixmap
 
-from passlens.engine.formats import files
 from passlens.engine.view.scene import Path, Rect, Scene, Text
 from passlens.engine.view.theme import FONTS, Theme
 
@@ -58,11 +56,10 @@ def paint_scene(painter: QPainter, scene: Scene, theme: Theme) -> None:
         painter.restore()
 
 
-def save_png(pixmap: QPixmap, path: FilePath) -> None:
+def as_png(pixmap: QPixmap) -> bytes:
     encoded = QBuffer()
     pixmap.save(encoded, "PNG", 80)
-    with files.writing(path) as file:
-        file.write(encoded.data().data())
+    return bytes(encoded.data().data())
 
 
 @lru_cache(maxsize=512)

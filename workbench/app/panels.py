@@ -8,7 +8,7 @@ from PySide6.QtCore import QPoint, Qt, QUrl
 from PySide6.QtGui import QMouseEvent, QTextBlockFormat, QTextCursor, QTextOption
 from PySide6.QtWidgets import QPlainTextEdit, QStackedWidget, QTextBrowser, QWidget
 
-from passlens.engine.view.commands import COMMANDS, NODE_MENU
+from passlens.engine.view.commands import graph_menu
 from passlens.engine.view.events import Action, Change
 from passlens.engine.view.pages.page import Page, followed, to_html
 from passlens.engine.view.panels import minimap
@@ -69,10 +69,7 @@ class GraphPanel(QWidget):
         self.caption.setToolTip(plain_tip(self.caption.text()))
 
     def _offer(self, at: QPoint) -> None:
-        region, session = self.canvas.surface.region_at(at.x(), at.y()), self._link.session
-        if region and region.command == "select" and region.argument not in map(str, session.selection):
-            self._link.do("select", region.argument)
-        actions = (Action(COMMANDS[name].title, name) for name in NODE_MENU)
+        actions = graph_menu(self._link.session, self.canvas.surface.region_at(at.x(), at.y()))
         popup_menu(self, self._link, actions, self.canvas.mapToGlobal(at))
 
     def _offer_heats(self) -> None:

@@ -8,7 +8,6 @@ from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QPointF, QRect, Q
 from PySide6.QtGui import QContextMenuEvent, QFontMetrics, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QListWidget, QListWidgetItem, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
-from passlens.engine.view.events import Change
 from passlens.engine.view.pages.page import Tinted
 from passlens.engine.view.panels.pass_list import Row
 from passlens.workbench.app.controls import popup_menu
@@ -35,7 +34,7 @@ class PassListView(QListWidget):
         self._pressed: Row | None = None
         #: While a pass is dragged, the number of the row that it would go before.
         self._drop: int | None = None
-        link.watch(Change.RUN | Change.PROGRESS | Change.STEP | Change.FINDINGS | Change.ROWS, self._refresh)
+        link.watch(link.session.passes.redrawn_on, self._refresh)
 
     def _refresh(self) -> None:
         rows, was = self.link.session.passes.rows(), self.rows

@@ -6,12 +6,13 @@ import os
 from functools import partial
 from pathlib import Path
 
-from PySide6.QtCore import QByteArray, QSettings, QSize, Qt
+from PySide6.QtCore import QByteArray, QEvent, QSettings, QSize, Qt
 from PySide6.QtGui import QAction, QCloseEvent, QDragEnterEvent, QDropEvent, QKeyEvent
 from PySide6.QtWidgets import QApplication, QMainWindow, QMenu, QSplitter, QStackedWidget, QWidget
 
 from passlens.engine.view import wording
 from passlens.engine.view.commands import COMMANDS, KEYS
+from passlens.engine.view.control import exports
 from passlens.engine.view.events import Action, Change, Notice
 from passlens.engine.view.session import Session
 from passlens.engine.view.theme import Theme
@@ -19,7 +20,7 @@ from passlens.workbench.app import dialogs, style
 from passlens.workbench.app.bars import NoticeBar, StatusBar, ToolBar
 from passlens.workbench.app.controls import column, label, literal, panel, row
 from passlens.workbench.app.link import Link
-from passlens.workbench.app.painting import save_png
+from passlens.workbench.app.painting import as_png
 from passlens.workbench.app.panels import ChartPanel, GraphPanel, InspectorPanel
 from passlens.workbench.app.pass_list import PassListView
 
@@ -75,9 +76,17 @@ class Window(QMainWindow):
         if command.needs_model and not self.session.moment:
             return
         if command.ask and not argument:
-            dialogs.ask(self, command.ask, command.ask.suggest(self.session), partial(self.session.do, name))
+            with self.session.reporting():
+                dialogs.ask(self, command.ask, command.ask.suggest(self.session), partial(self.session.do, name))
         else:
             self.session.do(name, argument)
+
+    def event(self, event: QEvent) -> bool:
+        """A key that is held repeats only as fast as the window keeps up, so nothing runs on once it is let go."""
+        if isinstance(event, QKeyEvent) and event.isAutoRepeat() and not self.link.is_flushed:
+            event.accept()  # which also keeps it from being taken for a shortcut
+            return True
+        return super().event(event)
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         key = _NAMED_KEYS.get(Qt.Key(event.key())) or event.text()
@@ -214,8 +223,7 @@ class Window(QMainWindow):
             case "edit_file":
                 dialogs.edit_file(argument)
             case "save_png":
-                save_png(self.graph.canvas.grab(), Path(argument))
-                self.session.say(Notice(f"Wrote the picture to {argument}", "good"))
+                exports.export_png(self.session, argument, as_png(self.graph.canvas.grab()))
             case "pipeline":
                 from passlens.workbench.app.pipeline_editor import PipelineEditor
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from passlens.engine import formats
 from passlens.engine.debug.pipelines import has_user_rules
 from passlens.engine.debug.run import Run
-from passlens.engine.errors import ExportError, PasslensError
+from passlens.engine.errors import ExportError
 from passlens.engine.formats import files
 from passlens.engine.view.control.jobs import Stopping
 from passlens.engine.view.events import Action, Notice
@@ -55,26 +55,19 @@ def export_picture(session: Session, path: str) -> None:
     if Path(path).suffix.lower() != ".svg":
         raise ExportError(f"cannot tell which format to give {path}; end its name with .svg or .png")
     build, overlay, theme = session.canvas.builder(), session.canvas.mode == "overlay", session.theme
-    _write(
-        session,
-        path,
-        lambda: write_text(session, path, scene_to_svg(full_scene(build(), overlay), theme)),
-        "the picture",
-    )
 
-
-def export_png(session: Session, path: str, encoded: bytes) -> None:
     def write() -> None:
-        with files.writing(path) as file:
-            file.write(encoded)
+        write_bytes(session, path, scene_to_svg(full_scene(build(), overlay), theme).encode())
 
     _write(session, path, write, "the picture")
 
 
+def export_png(session: Session, path: str, encoded: bytes) -> None:
+    _write(session, path, lambda: write_bytes(session, path, encoded), "the picture")
+
+
 def export_repro(session: Session, folder: str) -> None:
-    finding = session.inquiry.accusation
-    if not finding:
-        raise PasslensError("find a culprit first; the reproducer shows its fault")
+    finding = session.inquiry.accused()
     for path in (*Path(folder).glob("before.*"), *Path(folder).glob("after.*")):
         checked(session, str(path))
 
@@ -120,9 +113,9 @@ def checked(session: Session, path: str) -> str:
     return path
 
 
-def write_text(session: Session, path: str, text: str) -> None:
+def write_bytes(session: Session, path: str, data: bytes) -> None:
     with files.writing(Path(checked(session, path))) as file:
-        file.write(text.encode())
+        file.write(data)
 
 
 def _write(

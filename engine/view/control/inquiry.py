@@ -88,6 +88,11 @@ class Inquiry:
         else:
             self._accuse(self.findings.finding)
 
+    def accused(self) -> Finding:
+        if not self.accusation:
+            raise PasslensError("find a culprit first; the reproducer shows its fault")
+        return self.accusation
+
     def _accuse(self, finding: Finding) -> None:
         session = self._session
         if finding.step is None:

@@ -11,9 +11,11 @@ from passlens.engine.debug.user_rules import UserRules
 from passlens.engine.errors import PasslensError
 from passlens.engine.rewrite import Pass, Pipeline
 from passlens.engine.view import wording
+from passlens.engine.view.control.exports import write_bytes
 from passlens.engine.view.control.jobs import Job
 from passlens.engine.view.control.opening import Stamp, stamp_of
 from passlens.engine.view.events import Action, Change, Notice
+from passlens.engine.view.steps.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from passlens.engine.view.session import Session
@@ -41,23 +43,25 @@ class OwnRules:
         if has_user_rules(self._session.run.pipeline):
             self._session.inquiry.verify()
 
+    def selected(self) -> tuple[Snapshot, list[int]]:
+        """The nodes that a new rule is to match, all of one side."""
+        moment, picks = self._session.moment, self._session.selection
+        if not moment or not picks:
+            raise PasslensError("select the nodes that the rule is to match")
+        return moment.side(picks[0].side), [pick.id for pick in picks if pick.side == picks[0].side]
+
     def source(self) -> str:
         """A rule whose pattern is the selection. The session goes to the step that has those nodes."""
         from passlens.engine.debug.rule_template import rule_source
 
-        session, moment = self._session, self._session.moment
-        if not moment or not session.selection:
-            raise PasslensError("select the nodes that the rule is to match")
-        side = session.selection[0].side
-        source = rule_source(moment.side(side).module, [pick.id for pick in session.selection if pick.side == side])
-        session.seek(moment.side(side).step)
+        snapshot, ids = self.selected()
+        source = rule_source(snapshot.module, ids)
+        self._session.seek(snapshot.step)
         return source
 
     def start_file(self, path: str) -> None:
         """Write that rule, and have the front end open it in an editor."""
-        from passlens.engine.view.control.exports import write_text
-
-        write_text(self._session, path, self.source())
+        write_bytes(self._session, path, self.source().encode())
         self.load(path)
         self._session.requested.emit("edit_file", path)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from passlens.engine.view import wording
-from passlens.engine.view.events import Change
+from passlens.engine.view.events import Action, Change
 from passlens.engine.view.pages.page import Page, Section, Tinted, line, node_link
 from passlens.engine.view.pages.tensors import buffer_lines, counted_at
 from passlens.engine.view.steps.picks import AFTER, Pick
@@ -34,5 +34,6 @@ def live_page(focus: Focus) -> Page:
         f"{'Peak: ' * (pick.id == memory.peak_node)}{live.as_bytes()} live",
         "Nodes run in post-dfs order, and no buffer is reused.",
         [Section("", facts), Section("Live tensors, largest first", buffer_lines(snapshot, pick.side, alive))],
+        [Action("Bind sizes…", "bind_sizes")] * bool(memory.curve.has_unknowns and memory.sizes.assumed),
         lit=[Pick(pick.side, buffer.node) for buffer in alive[:_MOST_LIT]],
     )

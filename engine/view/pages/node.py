@@ -69,8 +69,11 @@ def _value(snapshot: Snapshot, pick: Pick) -> Iterator[Span]:
         yield from (wording.type_text(node.type), Tinted(f"  {format_bytes(tensor.nbytes)}"), BREAK)
         yield Tinted(wording.value_text(tensor.type.values) if small else tensor_summary(tensor))
     else:
-        yield from (node_link(snapshot, *pick), Tinted(f"  {snapshot.measured().output(pick.id).as_bytes()}"), BREAK)
+        memory = snapshot.measured()
+        yield from (node_link(snapshot, *pick), Tinted(f"  {memory.output(pick.id).as_bytes()}"), BREAK)
         yield Tinted(wording.type_text(node.type))
+        if buffer := memory.buffer(pick.id):
+            yield from (BREAK, Tinted(lifetime(snapshot, buffer)))
     for each in _quantisation(node.type):
         yield from (BREAK, Tinted(each))
 

@@ -38,10 +38,9 @@ def rewrite_page(focus: Focus) -> Page:
     moment.measure()
     number = moment.after.step
     if moment.rewrite is None:
-        changes = operator_changes(moment.before.module, moment.after.module)
         operators = [
             line(Tinted(wording.signed(new - old), "text"), name, Tinted(f"  {old:,} → {new:,}"))
-            for name, old, new in changes
+            for name, old, new in operator_changes(moment.before.module, moment.after.module)
         ]
         sections = [Section("", list(_cost(moment))), Section("Operators", operators), *_peak_sections(moment)]
         return Page(f"Steps {moment.before.step + 1:,} to {number:,}", "", sections)

@@ -61,8 +61,8 @@ def _figures(kind: str, moment: Moment, findings: Findings) -> Mapping[int, floa
     snapshot, run = moment.after, moment.run
     counted = [id for id, node in snapshot.module.nodes.items() if is_counted(node)]
     if kind in ("bytes", "flops"):
-        costs = snapshot.costs() if kind == "flops" else {}
-        amounts = {id: costs[id].flops if costs else snapshot.measured().output(id) for id in counted}
+        costs, output = snapshot.costs() if kind == "flops" else {}, snapshot.measured().output
+        amounts = {id: costs[id].flops if costs else output(id) for id in counted if id in costs or not costs}
         return {id: amount.known for id, amount in amounts.items() if not amount.unknown}
     if kind == "time":
         step, seconds = findings.timings or (None, {})

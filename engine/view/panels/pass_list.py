@@ -54,6 +54,8 @@ class Row(NamedTuple):
 class PassList:
     """The pass and the group that hold the step on show are open. Others open on request."""
 
+    redrawn_on = Change.RUN | Change.PROGRESS | Change.STEP | Change.FINDINGS | Change.ROWS
+
     def __init__(self, session: Session) -> None:
         self._session = session
         self._toggled: set[str] = set()

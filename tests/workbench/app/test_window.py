@@ -4,6 +4,7 @@ from unittest.mock import patch
 import pytest
 from PySide6.QtCore import QPoint, QPointF, Qt
 from PySide6.QtGui import QColor, QImage, QWheelEvent
+from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QLabel
 
 from passlens.engine import formats
@@ -148,3 +149,21 @@ def test_closing_waits_for_a_file_and_stays_if_it_cannot_be_written(user, tmp_pa
     gate.open()
     user.qtbot.waitUntil(lambda: "cannot write" in user.notice or not user.window.isVisible(), timeout=30_000)
     assert (path.exists(), user.window.isVisible()) == (is_writable, not is_writable)
+
+
+@pytest.mark.parametrize(("key", "text"), [(Qt.Key.Key_S, "s"), (Qt.Key.Key_F11, "")])
+def test_repeats_of_a_held_key_do_not_pile_up(user, key, text):
+    open_in(user, layers(30))
+    for burst in (1, 2):
+        for _ in range(10):
+            QTest.simulateEvent(user.window, True, key, PLAIN, text, True)
+        user.wait()
+        assert user.session.step == 1 + burst
+
+
+def test_a_name_is_not_asked_for_a_file_that_cannot_be_made(user):
+    open_in(user, "example:convnet")
+    for command, cause in [("export_repro", "find a culprit first"), ("new_rule", "select the nodes")]:
+        user.window.command(command)
+        user.wait()
+        assert (QApplication.activeModalWidget(), cause in user.notice) == (None, True)

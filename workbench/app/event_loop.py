@@ -11,9 +11,10 @@ from PySide6.QtCore import QEventLoop, QSettings, QTimer
 from PySide6.QtWidgets import QApplication
 
 from passlens.engine.errors import PasslensError
+from passlens.engine.formats import files
 from passlens.engine.view.events import Change
 from passlens.engine.view.session import Session
-from passlens.workbench.app.painting import save_png
+from passlens.workbench.app.painting import as_png
 from passlens.workbench.app.window import Window
 
 
@@ -23,7 +24,8 @@ def run_window(app: QApplication, session: Session, screenshot: Path | None, ste
     window.show()
     if screenshot:
         _wait_until_drawn(app, window, step)
-        save_png(window.grab(), screenshot)
+        with files.writing(screenshot) as file:
+            file.write(as_png(window.grab()))
         return 0
     signal.signal(signal.SIGINT, lambda *_: QTimer.singleShot(0, window.close))
     sys.excepthook = lambda _, error, __: session.fail(error)

@@ -1,0 +1,25 @@
+"""The page of keys and marks."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable
+
+from passlens.engine.view.pages.page import Page, Section, Tinted, line
+from passlens.engine.view.steps.query import HELP
+from passlens.engine.view.theme import MARKS
+
+_GESTURES = {"drag, wheel": "pan", "Ctrl+wheel": "zoom", "Shift+click": "add a node, or diff two steps"}
+_DOTS = {"peak": "the memory peak", "hit": "a search hit", "bad": "a breakpoint"}
+
+
+def help_page(keys: Iterable[tuple[str, str]], without: Container[str] = ()) -> Page:
+    """`keys` are a front end's own, each with what it does. It may do `without` some sections."""
+    marks = [line(Tinted(sign, mark, True), mark) for mark, (sign, _) in MARKS.items()]
+    sections = [
+        Section("Keys", [line(Tinted(key, "text", True), meaning) for key, meaning in keys if key]),
+        Section("Marks", [*marks, *(line(Tinted("●", role), meaning) for role, meaning in _DOTS.items())]),
+        Section("Numbers", [line("41", "the post-dfs index"), line("41 › 57", "and where its paths meet again")]),
+        Section("Pointer", [line(*pair) for pair in _GESTURES.items()]),
+        Section("Search", [line("", HELP)]),
+    ]
+    return Page(sections=[section for section in sections if section.title not in without])
