@@ -22,7 +22,7 @@ from passlens.engine.view.scene import Box, Point
 #: The position of a box, and "" for the box itself or else which of its stubs or ports is meant.
 Name: TypeAlias = tuple[float, str]
 
-_LEAST_GAP = 12
+_LEAST_GAP, _ROW = 12, 17
 _MOST_OPENINGS = 8
 
 
@@ -43,7 +43,7 @@ class _Squeeze(NamedTuple):
 
 
 #: From the least disturbance to the most. A card that gains a row may just come closer to the next.
-_SQUEEZES = [_Squeeze(0, RANK_GAP, 1), _Squeeze(0, _LEAST_GAP, 1)] + [
+_SQUEEZES = [_Squeeze(0, RANK_GAP, 1), _Squeeze(0, RANK_GAP - _ROW, 1)] + [
     _Squeeze(hops, gap, share)
     for gap, share in (
         (RANK_GAP, 1),
