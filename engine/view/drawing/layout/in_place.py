@@ -22,8 +22,8 @@ from passlens.engine.view.scene import Box, Point
 #: The position of a box, and "" for the box itself or else which of its stubs or ports is meant.
 Name: TypeAlias = tuple[float, str]
 
-_LEAST_GAP, _ROW = 12, 17
-_MOST_OPENINGS = 8
+_LEAST_GAP, _ROW, _LEEWAY = 12, 17, 20
+_MOST_TRIES = 10
 
 
 class Arrangement(NamedTuple):
@@ -78,6 +78,8 @@ class _Refit:
         self._first_places = self.former
         edges = ((now[tail], now[head]) for tail, head in earlier.plan.edges)
         self.routes = dict(zip(edges, old.routes, strict=True))
+        #: The height that an edge needs in order to get round what stands in its way.
+        self.leeway: dict[tuple[int, int], float] = {}
         self.sources: list[list[int]] = [[] for _ in names]
         self.readers: list[list[int]] = [[] for _ in names]
         for tail, head in plan.edges:
@@ -104,17 +106,21 @@ class _Refit:
 
     def geometry(self) -> Geometry | None:
         """None where it takes a fresh layout."""
-        for _ in range(_MOST_OPENINGS):
-            for squeeze in _SQUEEZES:
-                if (spans := self._spans(squeeze)) is not None:
-                    return self._routed(self._boxes(spans, self.rings[squeeze.hops]))
-            self._open_gap()
+        for _ in range(_MOST_TRIES):
+            fits = ((spans, self.rings[each.hops]) for each in _SQUEEZES if (spans := self._spans(each)) is not None)
+            if (fit := next(fits, None)) is None:
+                self._open_gap()
+            elif (routes := self._routes(boxes := self._boxes(*fit))) is not None:
+                geometry = Geometry.of(self.plan, boxes, routes)
+                bounds = Box.around([geometry.bounds, self.bounds])
+                return None if _frames_clash(self.plan, geometry) else geometry._replace(bounds=bounds)
         return None
 
     def _gap(self, tail: int, head: int, gap: float) -> float:
         upper, lower = self.pieces[tail], self.pieces[head]
         entered, left = set(lower.frames) - set(upper.frames), set(upper.frames) - set(lower.frames)
-        return (2 if upper.port or lower.port else gap) + FRAME_TOP * len(entered) + FRAME_BOTTOM * len(left)
+        gap = (min(gap, _LEAST_GAP) if upper.port or lower.port else gap) + self.leeway.get((tail, head), 0)
+        return gap + FRAME_TOP * len(entered) + FRAME_BOTTOM * len(left)
 
     def _fixed(self, loose: Collection[int]) -> dict[int, tuple[float, float]]:
         """The top and the height of each piece that stays."""
@@ -142,7 +148,7 @@ class _Refit:
         """The top and the height of every piece, or None if this squeeze leaves too little room."""
         loose, gap, spans = self.rings[squeeze.hops], squeeze.gap, self._fixed(self.rings[squeeze.hops])
         pinned = ((tail, head) for tail, head in self.plan.edges if tail in spans and head in spans)
-        if any(edge not in self.routes and sum(spans[edge[0]]) >= spans[edge[1]][0] for edge in pinned):
+        if any(edge not in self.routes and sum(spans[edge[0]]) + self._gap(*edge, 5) > spans[edge[1]][0] for edge in pinned):
             return None
         heights = {each: self.pieces[each].height for each in loose}
         highest, lowest = self._limits(loose, gap, heights)
@@ -171,11 +177,12 @@ class _Refit:
         loose = self.rings[1]
         fixed, heights = self._fixed(loose), {each: self.pieces[each].height for each in loose}
         highest, _ = self._limits(loose, RANK_GAP, heights)
+        heights |= {number: height for number, (_, height) in fixed.items()}
         wants = [
             (fixed[head][0], highest[tail] + heights[tail] + self._gap(tail, head, RANK_GAP) - fixed[head][0])
-            for tail in loose
-            for head in self.readers[tail]
-            if head in fixed
+            for tail, heads in enumerate(self.readers)
+            for head in heads
+            if head in fixed and (tail in loose or (tail, head) not in self.routes)
         ]
         level = min((top for top, want in wants if want > 0), default=0)
         distance = max((want for top, want in wants if top == level), default=0)
@@ -224,8 +231,8 @@ class _Refit:
             boxes[number] = next(box for box in tries if not any(map(box.grown(_LEAST_GAP).meets, beside)))
         return [boxes[number] for number in range(len(self.pieces))]
 
-    def _routed(self, boxes: list[Box]) -> Geometry | None:
-        """An edge keeps its route if that still joins its ends and is still clear."""
+    def _routes(self, boxes: list[Box]) -> list[list[Point]] | None:
+        """An edge keeps its route if that still fits. None if one finds no way, which then gets more leeway."""
         solid = [box for box, piece in zip(boxes, self.pieces, strict=True) if not piece.port]
         placed = [box for number, box in enumerate(boxes) if box != self._first_places.get(number)]
         routes = {
@@ -243,21 +250,21 @@ class _Refit:
             taken = [route[-1][0] for (_, other), route in routes.items() if other == head]
             others = [route for (other, _), route in routes.items() if other != tail]
             if (route := detour(start, next(_inlets(boxes[head], start[0], taken)), solid, others)) is None:
+                self.leeway[tail, head] = max(boxes[head].y - boxes[tail].bottom, 0) + _LEEWAY
+                self.rings[1:] = [ring | {head} if not self.pieces[head].port else ring for ring in self.rings[1:]]
                 return None
             routes[tail, head] = route
-        geometry = Geometry.of(self.plan, boxes, [routes[edge] for edge in self.plan.edges])
-        if self._frames_clash(geometry):
-            return None
-        return geometry._replace(bounds=Box.around([geometry.bounds, self.bounds]))
+        return [routes[edge] for edge in self.plan.edges]
 
-    def _frames_clash(self, geometry: Geometry) -> bool:
-        nested = {pair for piece in self.pieces for pair in combinations(sorted(piece.frames), 2)}
-        frames = geometry.frames
-        return any(
-            frame.meets(box) and number not in piece.frames and not piece.port
-            for number, frame in frames.items()
-            for piece, box in zip(self.pieces, geometry.boxes, strict=True)
-        ) or any(frames[a].meets(frames[b]) for a, b in set(combinations(sorted(frames), 2)) - nested)
+
+def _frames_clash(plan: Plan, geometry: Geometry) -> bool:
+    nested = {pair for piece in plan.pieces for pair in combinations(sorted(piece.frames), 2)}
+    frames = geometry.frames
+    return any(
+        frame.meets(box) and number not in piece.frames and not piece.port
+        for number, frame in frames.items()
+        for piece, box in zip(plan.pieces, geometry.boxes, strict=True)
+    ) or any(frames[a].meets(frames[b]) for a, b in set(combinations(sorted(frames), 2)) - nested)
 
 
 def _sideways(boxes: list[Box], tail: int, head: int) -> tuple[float, int, int]:
