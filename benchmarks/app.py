@@ -12,7 +12,6 @@ can reach nothing but the loopback server; its update notice and consent prompt 
 from __future__ import annotations
 
 import argparse
-import gc
 import os
 import shutil
 import socket
@@ -92,41 +91,16 @@ def launches(names: list[str]) -> None:
 
 @contextmanager
 def opened(model: Path) -> Iterator[tuple[Any, Callable[..., float]]]:
-    """A session in a real window, and a function that times an action until its result is painted.
-
-    Unless that is to be `whole`, it need have only its picture: a large model's indices and bytes follow later.
-    """
-    from PySide6.QtCore import QEventLoop, Qt
+    """The window, once it has run the model's pipeline."""
+    from window import shown
 
     from passlens.engine.view.control.opening import Opening
-    from passlens.engine.view.session import Session
-    from passlens.workbench.app.preflight import application
-    from passlens.workbench.app.window import Window
 
-    app, session = application(needs_screen=False), Session()
-    app.setEffectEnabled(Qt.UIEffect.UI_General, False)  # a fade starts once the step is drawn
-    window = Window(session)
-    window.show()
-
-    def has_picture() -> bool:
-        picture = session.canvas.picture
-        is_made = picture is not None and picture.after.snapshot.step == session.step
-        return is_made and window.link.is_flushed and not window.graph.canvas.is_stale
-
-    def timed(action: Callable[..., object], *arguments: object, whole: bool = True) -> float:
-        began = time.perf_counter()
-        action(*arguments)
-        window.link.flush()
-        app.processEvents()
-        while not (window.is_drawn if whole else has_picture()):
-            app.processEvents(QEventLoop.ProcessEventsFlag.WaitForMoreEvents)
-        return time.perf_counter() - began
-
-    print(f"{model.stem}: drawn {timed(session.open, Opening(model), 0):.2f} s after opening", end="")
-    timed(session.wait)
-    print(f"; {session.length:,} rewrites")
-    yield session, timed
-    window.close()
+    with shown() as (session, timed):
+        print(f"{model.stem}: drawn {timed(session.open, Opening(model), 0):.2f} s after opening", end="")
+        timed(session.wait)
+        print(f"; {session.length:,} rewrites")
+        yield session, timed
 
 
 def report(what: str, seconds: list[float]) -> None:
@@ -175,7 +149,6 @@ def main() -> None:
     parser.add_argument("names", nargs="*", default=["resnet50", "minilm", "piper", "smollm2"])
     parser.add_argument("--only", default="launch,gestures,large")
     arguments = parser.parse_args()
-    gc.set_threshold(200_000, 20, 50)  # as the command does
     if "launch" in arguments.only:
         launches(arguments.names)
     if "gestures" in arguments.only:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from copy import copy
 from functools import cached_property
 from itertools import count
 
@@ -13,7 +12,7 @@ from passlens.engine.analysis.amounts import Amount
 from passlens.engine.analysis.cost import Cost, costs, operator_cost
 from passlens.engine.analysis.memory import Memory
 from passlens.engine.analysis.order import PostDfs
-from passlens.engine.ir import FunctionType, Module, Rewrite
+from passlens.engine.ir import Cursor, FunctionType, Module, Rewrite
 from passlens.engine.ir.module import is_counted
 from passlens.engine.view.steps.wiring import Wiring, binders_among
 
@@ -38,16 +37,9 @@ class Snapshot:
         self._costs: dict[int, Cost] | None = None
 
     def moved(self, trace: Sequence[Rewrite], step: int) -> Snapshot:
-        """The snapshot of another step. It shares the readers of each node that the way there leaves alone."""
+        """The snapshot of another step."""
         rewrites = trace[slice(*sorted((self.step, step)))]
-        module = copy(self.module)
-        module.nodes, module.users = module.nodes.copy(), module.users.copy()
-        touched = (node for each in rewrites for side in (each.before, each.after) for node in side.values() if node)
-        for id in {source for node in touched for source in node.inputs} & module.users.keys():
-            module.users[id] = module.users[id].copy()
-        is_forward = step > self.step
-        for rewrite in rewrites if is_forward else reversed(rewrites):
-            (module.redo if is_forward else module.undo)(rewrite)
+        module, is_forward = Cursor(self.module, trace, self.step).seek(step), step > self.step
         other = Snapshot(module, step, self.dims)
         other.node_count = self.node_count + sum(each.node_delta for each in rewrites) * (1 if is_forward else -1)
         changed = {id for each in rewrites for id in each.after}
