@@ -5,8 +5,8 @@
 
 Each model and interface gets a fresh process, and each feature runs once, so its time includes the imports that it
 causes. A command also starts Python, reads the model, and runs `default` if it needs a run. The app is timed until its
-window is painted, and the widget until it has sent its view all that there is to draw; in both, culprit reuses the
-work of verify. Memory is watched on the real model, which `corpus.py` makes.
+window is painted, and the widget until it has sent its view all that there is to draw. In both, culprit reuses the work
+of verify. The widget's report is Python's. Last, memory is watched on the real model, which `corpus.py` makes.
 """
 
 from __future__ import annotations
@@ -18,8 +18,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,21 +33,25 @@ from passlens.sample_models import make
 
 FEATURES = (
     "open", "default", "step and diff", "search", "why not", "memory", "execute", "verify", "culprit", "export",
-    "picture", "save a run", "report", "compare two files", "reopen a run", "MB gained over 10,000 steps",
+    "picture", "save a run", "report", "compare two files", "reopen a run",
 )  # fmt: skip
 MODELS = ("tiny", "real", "large")
 #: The layers of the generated transformers.
 LAYERS = {"tiny": 1, "large": 660}
 REAL = FOLDER / "more/distilbert.onnx"
 STEPS = 10
+#: A command and its argument.
 Gesture = tuple[str, str]
+#: A session, and a function that gives it commands and waits until their work is on show.
+Controls = tuple[Any, Callable[[list[Gesture]], object]]
+FrontEnd = Callable[["Bench"], AbstractContextManager[Controls]]
 
 
 class Bench:
     """One model's files, and the figures so far."""
 
     def __init__(self, model: Path, folder: Path) -> None:
-        self.model, self.is_real = str(model), model == REAL
+        self.model = str(model)
         names = ("out.onnx", "run.plrun", "picture.svg", "report.html")
         self.output, self.saved, self.picture, self.report = (str(folder / name) for name in names)
         self.figures: dict[str, str] = {}
@@ -58,20 +64,6 @@ class Bench:
         self.figures[feature] = f"{seconds:.{3 if seconds < 0.1 else 2 if seconds < 10 else 1}f}"
         return result
 
-    def drift(self, length: int, visit: Callable[[range], object]) -> None:
-        """Goes back and forth in runs of 50 steps, as under a held key. The first rounds fill the caches."""
-        if not self.is_real:
-            return
-        starts, sizes = range(0, length - 50, 50), []
-        for rounds in (2 * len(starts), 100):
-            for turn in range(rounds):
-                steps = range(start := starts[turn % len(starts)], start + 50)
-                visit(steps)
-                visit(steps[::-1])
-            gc.collect()
-            sizes.append(psutil.Process().memory_info().rss / 2**20)
-        self.figures[FEATURES[-1]] = f"{sizes[1] - sizes[0]:.1f}"
-
 
 def python(bench: Bench) -> None:
     from passlens.engine.analysis.memory import Memory
@@ -82,7 +74,6 @@ def python(bench: Bench) -> None:
     run = bench.time("default", engine.run, module)
     numbers = iter(range(len(run) // 4, len(run)))
     bench.time("step and diff", lambda: str(run[next(numbers)].diff), times=STEPS)
-    bench.drift(len(run), lambda steps: [str(run[number + 1].diff) for number in steps])
     bench.time("why not", run.why, run.result.result)
     bench.time("memory", lambda: str(Memory(module)))
     bench.time("execute", engine.compute, module)
@@ -116,34 +107,36 @@ def command(bench: Bench) -> None:
     bench.time("reopen a run", passlens, "run", bench.saved)
 
 
-def gestures(bench: Bench, session: Any, perform: Callable[[list[Gesture]], object]) -> None:
-    """The app and the widget take the same commands. `perform` gives some, and waits until their work is on show."""
+def gestures(front_end: FrontEnd, bench: Bench) -> None:
+    """The app and the widget take the same commands."""
 
-    def do(command: str, argument: object = "") -> None:
-        perform([(command, str(argument))])
-        if session.notice and session.notice.level == "bad":
-            raise RuntimeError(session.notice.text)
+    with front_end(bench) as (session, perform):
 
-    do("seek", session.length // 4)
-    bench.time("step and diff", do, "next_rewrite", times=STEPS)
-    bench.drift(session.length, lambda steps: perform([("seek", str(step)) for step in steps]))
-    bench.time("search", do, "search", "op:MatMul")
-    do("next_hit")
-    bench.time("why not", do, "why")
-    bench.time("memory", do, "peak")
-    bench.time("execute", do, "heat_time")
-    do("heat_none")
-    bench.time("verify", do, "verify")
-    bench.time("culprit", do, "find_culprit")
-    bench.time("export", do, "export_result", bench.output)
-    do("view_graph")
-    bench.time("picture", do, "export_picture", bench.picture)
-    bench.time("save a run", do, "export_run", bench.saved)
-    bench.time("compare two files", do, "compare", bench.output)
-    bench.time("reopen a run", do, "open", bench.saved)
+        def do(command: str, argument: object = "") -> None:
+            perform([(command, str(argument))])
+            if session.notice and session.notice.level == "bad":
+                raise RuntimeError(session.notice.text)
+
+        do("seek", session.length // 4)
+        bench.time("step and diff", do, "next_rewrite", times=STEPS)
+        bench.time("search", do, "search", "op:MatMul")
+        do("next_hit")
+        bench.time("why not", do, "why")
+        bench.time("memory", do, "peak")
+        bench.time("execute", do, "heat_time")
+        do("heat_none")
+        bench.time("verify", do, "verify")
+        bench.time("culprit", do, "find_culprit")
+        bench.time("export", do, "export_result", bench.output)
+        do("view_graph")
+        bench.time("picture", do, "export_picture", bench.picture)
+        bench.time("save a run", do, "export_run", bench.saved)
+        bench.time("compare two files", do, "compare", bench.output)
+        bench.time("reopen a run", do, "open", bench.saved)
 
 
-def app(bench: Bench) -> None:
+@contextmanager
+def app(bench: Bench) -> Iterator[Controls]:
     from window import shown
 
     with shown() as (session, until_drawn):
@@ -154,10 +147,11 @@ def app(bench: Bench) -> None:
 
         bench.time("open", until_drawn, session.do, "open", bench.model)
         bench.time("default", perform, [])
-        gestures(bench, session, perform)
+        yield session, perform
 
 
-def widget(bench: Bench) -> None:
+@contextmanager
+def widget(bench: Bench) -> Iterator[Controls]:
     from passlens.widgets import Debugger
     from passlens.widgets.parts import PARTS
 
@@ -179,18 +173,42 @@ def widget(bench: Bench) -> None:
 
     debugger = bench.time("open", displayed)
     bench.time("default", debugger.wait)
-    gestures(bench, debugger._link.session, perform)
-    bench.time("report", debugger.save_report, bench.report)
+    yield debugger._link.session, perform
     debugger.close()
 
 
-INTERFACES = {"Python": python, "command": command, "app": app, "widget": widget}
+FRONT_ENDS = {"app": app, "widget": widget}
+INTERFACES = {"Python": python, "command": command} | {
+    name: partial(gestures, each) for name, each in FRONT_ENDS.items()
+}
 
 
-def measure(interface: str, model: Path) -> dict[str, str]:
+def timings(interface: str, model: Path) -> dict[str, str]:
     with tempfile.TemporaryDirectory() as folder:
         INTERFACES[interface](bench := Bench(model, Path(folder)))
     return bench.figures
+
+
+def megabytes_gained(interface: str) -> str:
+    """Over 10,000 steps, 50 forwards and 50 back as under a held key, after a first 200 that fill the caches."""
+
+    def gain(visit: Callable[[list[int]], object]) -> str:
+        sizes = []
+        for rounds in (2, 100):
+            for turn in range(rounds):
+                visit(steps := [1 + turn % 2 * 50 + step for step in range(50)])
+                visit(steps[::-1])
+            gc.collect()
+            sizes.append(psutil.Process().memory_info().rss / 2**20)
+        return f"{sizes[1] - sizes[0]:.1f}"
+
+    if interface == "Python":
+        run = engine.run(REAL)
+        return gain(lambda steps: [str(run[step].diff) for step in steps])
+    if interface not in FRONT_ENDS:
+        return ""
+    with FRONT_ENDS[interface](Bench(REAL, Path())) as (_, perform):
+        return gain(lambda steps: perform([("seek", str(step)) for step in steps]))
 
 
 def main() -> None:
@@ -200,18 +218,21 @@ def main() -> None:
     arguments = parser.parse_args()
     if "real" in arguments.models and not REAL.exists():
         parser.error(f"{REAL} is missing; `corpus.py {REAL.stem}` makes it")
-    columns = []
-    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, max_tasks_per_child=1) as processes:
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(2, max_tasks_per_child=1) as processes:
         models = {name: Path(folder, f"{name}.onnx") if name in LAYERS else REAL for name in arguments.models}
-        for name, model in models.items():
-            if name in LAYERS:
-                make.save(make.transformer(LAYERS[name]), model)
-        for interface in arguments.interfaces:
-            columns.append([processes.submit(measure, interface, model).result() for model in models.values()])
-    print(f"| Seconds: {' / '.join(models)} | {' | '.join(arguments.interfaces)} |\n|---|{'--:|' * len(columns)}")
-    for feature in FEATURES:
-        cells = (" / ".join(figures[feature] for figures in column if feature in figures) for column in columns)
-        print(f"| {feature} | {' | '.join(cells)} |")
+        for name in models.keys() & LAYERS.keys():
+            make.save(make.transformer(LAYERS[name]), models[name])
+        columns = [
+            [processes.submit(timings, interface, model).result() for model in models.values()]
+            for interface in arguments.interfaces
+        ]
+        print(f"| Seconds: {' / '.join(models)} | {' | '.join(arguments.interfaces)} |\n|---|{'--:|' * len(columns)}")
+        for feature in FEATURES:
+            cells = (" / ".join(figures[feature] for figures in column if feature in figures) for column in columns)
+            print(f"| {feature} | {' | '.join(cells)} |")
+        if "real" in models:
+            gains = processes.map(megabytes_gained, arguments.interfaces)
+            print(f"| MB gained over 10,000 steps | {' | '.join(gains)} |")
 
 
 if __name__ == "__main__":

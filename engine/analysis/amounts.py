@@ -6,8 +6,11 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from passlens.engine.ir import Dim, Module, TensorType, Type, sizes, types
+from passlens.engine.ops import Windowed
 
 _TYPICAL_LENGTH = 128
+#: For a network whose windows would leave nothing of that: a second of sound, and the side of a larger image.
+_SOUND_LENGTH, _IMAGE_LENGTH = 16_000, 512
 
 
 class Amount(NamedTuple):
@@ -65,8 +68,23 @@ class Sizes:
         #: The sizes that were not given, with the values at which they are counted.
         self.assumed = {name: 1 if batch else _TYPICAL_LENGTH for name, batch in open_sizes if name not in self.given}
         self._values = self.given | self.assumed
+        if lengths := {name for name, size in self.assumed.items() if size == _TYPICAL_LENGTH}:
+            self.assumed |= self._lengthened(module, lengths)
+            self._values |= self.assumed
         self._bytes: dict[object, int | None] = {}
         self._inputs = [(ref.node.value_name, ref.type) for ref in module.inputs]
+
+    def _lengthened(self, module: Module, lengths: set[str]) -> dict[str, int]:
+        """Larger values for the lengths at which some convolution or pool would have an empty result."""
+        shapes = {getattr(node.type, "shape", None) for node in module.nodes.values() if isinstance(node.op, Windowed)}
+        return {
+            symbol.name: _SOUND_LENGTH if len(shape) == 3 else _IMAGE_LENGTH
+            for shape in sorted(filter(None, shapes), key=len)
+            for dim in shape
+            if isinstance(size := sizes.substitute(dim, self._values), int) and size <= 0
+            for symbol in sizes.symbols(dim)
+            if symbol.name in lengths
+        }
 
     @property
     def assumptions(self) -> str:

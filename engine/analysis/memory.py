@@ -36,6 +36,7 @@ from passlens.engine.ir import (
     sizes,
     types,
 )
+from passlens.engine.ir.collector import PAUSE
 from passlens.engine.ops import AllocTensor, Kill, View
 
 #: Operators whose result lies in the memory of their first operand.
@@ -93,6 +94,7 @@ class Curve:
 class Memory:
     """The memory of a module as it stands now. Sizes that `dims` leaves open are counted at `sizes.assumed`."""
 
+    @PAUSE.held()
     def __init__(
         self,
         module: Module,

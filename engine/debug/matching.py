@@ -160,4 +160,6 @@ def _constants(module: Module, first_of: dict[Tensor, Tensor]) -> dict[int, Tens
     return {id: first_of.setdefault(Tensor(t.array, t.type.quant) if t.recipe else t, t) for id, t in tensors}
 
 
-_identity = id
+def _identity(tensor: Tensor) -> int:
+    """Equal constants are one object here, and are told apart without comparing their bytes again."""
+    return id(tensor)

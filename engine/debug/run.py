@@ -154,6 +154,10 @@ class Run:
         """The pass that made the rewrite `step`."""
         return self.passes[bisect_left(self.passes, step, key=lambda record: record.end)]
 
+    def passes_between(self, first: int, last: int) -> list[PassRecord]:
+        """The passes that made the rewrites after step `first`, up to `last`."""
+        return [record for record in self.passes if max(first, record.start) < min(last, record.end)]
+
     def steps_touching(self, id: int) -> Sequence[int]:
         """The numbers of the rewrites that made, edited or removed the node with this id, in order."""
         indexed, steps = self._touching
@@ -168,8 +172,10 @@ class Run:
     def diff(self, first: int = 0, last: int | None = None) -> Diff:
         """What changed between two steps; by default, in the whole run."""
         last = len(self) if last is None else last
-        inferred = any(record.inferred and first < record.end and record.start < last for record in self.passes)
-        return Diff.of(self.module_at(first), self.module_at(last), self.trace[first:last], inferred)
+        modules = self.module_at(first), self.module_at(last)
+        return Diff.of(
+            *modules, self.trace[first:last], any(each.inferred for each in self.passes_between(first, last))
+        )
 
     def fork(self, step: int, pipeline: PipelineLike) -> Run:
         """A run that shares the first `step` rewrites and goes on with another pipeline, once it is executed."""

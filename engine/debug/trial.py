@@ -69,9 +69,7 @@ class Trial:
 
     def between(self, first: int, last: int) -> Verdict:
         """Whether the outputs of two steps agree."""
-        lossy = [
-            each.name for each in self.run.passes if each.fidelity is LOSSY and first < each.end > each.start < last
-        ]
+        lossy = [record.name for record in self.run.passes_between(first, last) if record.fidelity is LOSSY]
         if lossy and _inputs(self.run.module_at(first)) != _inputs(self.run.module_at(last)):
             return not_checked(f"{lossy[0]} changes the model's inputs")
         verdict = self.judge(first, self.outputs(last))

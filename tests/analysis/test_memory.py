@@ -45,6 +45,13 @@ def test_open_sizes_give_a_formula_or_take_values():
     assert (bound.peak, bound.sizes.assumed) == (Amount(120), {})
 
 
+def test_a_length_is_not_assumed_so_short_that_the_convolutions_leave_nothing():
+    frames = "Conv(Conv(%x, random f32[1, 1, 100], strides=[50]), random f32[1, 1, 3])"
+    memory = Memory(parse(f"fn main(%x: f32[batch, 1, samples], %y: f32[batch, n]) {{ ({frames}, %y) }}"))
+    assert memory.sizes.assumed == {"batch": 1, "samples": 16_000, "n": 128}
+    assert all(buffer.nbytes for buffer in memory.lifetimes)
+
+
 def test_unknown_is_never_zero():
     module = parse("fn main(%x: f32[4]) { NonZero(%x) }")
     memory = Memory(module)

@@ -77,7 +77,7 @@ class Timeline:
             before, after = self._snapshot(base), self._snapshot(step)
         if base == step:
             return Moment(self.run, before, after, None)
-        inferred = any(record.inferred and base < record.end and record.start < step for record in self.run.passes)
+        inferred = any(record.inferred for record in self.run.passes_between(base, step))
         return Moment(
             self.run, before, after, Diff.of(before.module, after.module, self.run.trace[base:step], inferred)
         )
