@@ -62,7 +62,7 @@ def _require_one_meaning(root: Ref) -> None:
     elif root.op.name == "Resize" and root.op.mode != "nearest":
         require(dtypes.is_float(root.dtype), "{} interpolates floats, as runtimes round integers differently", root)
     elif root.op.name in _THROUGH_FLOATS and dtypes.is_integer(root.dtype):
-        others = [source and source.tensor for source in root.inputs[1:]]
+        others = [source.tensor if source else None for source in root.inputs[1:]]
         (real,) = fold(root.op, [Tensor(root.operands[0].array.astype(np.float64)), *others], root.type)
         require(_fits(real.array, root), "{} does not overflow", root)
     elif root.op.family is Family.REDUCTION or root.op.name == "Hardmax":
