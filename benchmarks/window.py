@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from PySide6.QtCore import QEventLoop, Qt
 
 from passlens.engine.view.session import Session
+from passlens.workbench.app.event_loop import keep_responsive
 from passlens.workbench.app.preflight import application
-from passlens.workbench.app.running import keep_responsive
 from passlens.workbench.app.window import Window
 
 
