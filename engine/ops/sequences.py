@@ -108,6 +108,8 @@ class SplitToSequence(OnSequences):
         part = without_axis(x, self.axis)
         if split is None:
             return _sequence_of(with_axis(part, 1, self.axis) if self.keepdims else part)
+        if not self.keepdims:  # the standard says that it is ignored, and ONNX Runtime heeds it
+            return _sequence_of(x.with_shape(None))
         lengths = set(split.ints or ())
         if split.rank != 1:
             whole = x.shape[self.axis] if x.shape else UNSIZED

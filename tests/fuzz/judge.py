@@ -107,7 +107,7 @@ class Judge:
 
     def _check_result(self, run, exact):
         # A large folded Transpose stays a view, and BLAS sums in the order of its strides.
-        exact &= not any(ref.is_const and ref.tensor.recipe for ref in run.result)
+        exact &= not _has_recipes(run.result)
         for feed, _, before, finite in self.trials:
             after = before
             with checking("executing the result"), suppress(Unspecified):
@@ -149,7 +149,8 @@ class Judge:
             with checking("a second run, on the export"):
                 again = engine.run(engine.load(model))
                 # Export spells out what ONNX lacks, and cannot keep what nodes that are gone had proved of sizes.
-                if again.trace and not self.specimen.text:
+                # A large folded constant is not worked out just to be compared.
+                if again.trace and not self.specimen.text and not _has_recipes(run.result):
                     assert _types(again.start) != _types(run.result), list(again)
 
     def _check_verification(self, run):
@@ -211,6 +212,10 @@ def _errors(want, got):
     if want.dtype.kind != "f":
         return np.where(same, 0, np.inf)
     return np.where(same, 0, np.nan_to_num(np.abs(want.astype(float) - got), nan=np.inf, posinf=np.inf))
+
+
+def _has_recipes(module):
+    return any(ref.is_const and ref.tensor.recipe for ref in module)
 
 
 def _types(module):

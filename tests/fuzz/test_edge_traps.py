@@ -121,13 +121,14 @@ def test_a_size_that_is_named_like_an_expression_is_another_size():
     assert (stated["a"][0].dim_param, stated["b"][0].dim_param) == ("", "2*N")
 
 
-def test_running_statistics_are_not_shared():
+@pytest.mark.parametrize("pipeline", ["default", "FuseOps,default"])
+def test_running_statistics_are_not_shared(pipeline):
     """ONNX Runtime overwrites them."""
     text = """g (float[4,2] x) => (float[4,2] y)
       <float[2] gain = {1,1}, float[2] bias = {0,0}, float[2] mean = {0,0}, float[2] spread = {1,1}> {
       y, a, b = BatchNormalization<training_mode = 1>(x, gain, bias, mean, spread)
     }"""
-    assert_kept(text, x=np.arange(8, dtype=np.float32).reshape(4, 2))
+    assert_kept(text, pipeline, x=np.arange(8, dtype=np.float32).reshape(4, 2))
 
 
 def test_attributes_and_copies_of_results_leave_nothing_for_a_second_run():

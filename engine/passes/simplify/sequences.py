@@ -61,6 +61,7 @@ def split_directly(b: Rewriter, root: Ref, x: Ref, split: Ref | None) -> None:
             with b.inside(pick.scope):
                 b.replace(pick, b.Gather(x, [at] if root.op.keepdims else at, axis=axis))
         return
+    require(root.op.keepdims, "{} keeps its axis, since runtimes differ on whether it must", root)
     count = split.static_shape[0] if split.rank else 0
     if not split.rank:
         size, step = x.shape[axis], split.scalar
