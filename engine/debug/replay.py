@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from passlens.engine.errors import IllTyped, ModelError
 from passlens.engine.formats import wellformed
 from passlens.engine.ir import (
+    Call,
     Const,
     FunctionType,
     Global,
+    Item,
     Module,
     Node,
     OperatorValue,
@@ -54,7 +57,7 @@ class Replay:
         for each in ids:
             node = module.nodes[each]
             operands = module.input_types(node)
-            key = id(node.op), id(node.type), id(node.scope), *map(id, operands)
+            key = id(node.op), id(node.type), *map(id, operands)
             if key not in self._typed and not _is_true(node, operands, module):
                 raise ModelError(f"{node.describe(each)} does not fit its operands")
             self._typed.add(key)
@@ -64,17 +67,23 @@ def _is_true(node: Node, operands: list[Any], module: Module) -> bool:
     """Another version of passlens may have known more or less of a type, so only a contradiction counts."""
     op = node.op
     if isinstance(op, Var | OperatorValue):
-        return not (isinstance(op, Var) and op.default and types.conflict(op.default.type, node.type))
+        return True
     if isinstance(op, Global):
         return not _contradict(module.function(op.function).type, node.type)
     if isinstance(op, Const):
         return isinstance(node.type, TensorType) and node.type[:2] == op.tensor.type[:2]
     try:
         return not _contradict(op.result_type(operands), node.type)
-    except IllTyped as error:
-        # A branch may hold anything, and a rewrite may find sizes that clash: such a node fails when it runs. But a
-        # type rule that broke down was given the wrong number or kind of operands, and no rewrite makes those.
-        return error.__cause__ is None or node.scope is not module.main.op.scope
+    except IllTyped:
+        if isinstance(op, Item) and isinstance(operands[0], TupleType):
+            return False
+        if isinstance(op, Call) and isinstance(operands[0], FunctionType):
+            return len(operands[0].params) == len(operands) - 1
+    # A rewrite may take a branch, or find sizes, that cannot run. Such a node fails when it is reached.
+    with suppress(IllTyped):
+        wellformed.type_despite_conflict(op, operands)
+        return True
+    return False
 
 
 def _contradict(a: Type, b: Type) -> bool:

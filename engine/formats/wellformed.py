@@ -9,8 +9,22 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from passlens.engine.errors import IllTyped
 from passlens.engine.formats import limits
-from passlens.engine.ir import ACTIVATIONS, DType, Operator, Quantisation, Tensor, TensorType, dtypes, sizes, types
+from passlens.engine.ir import (
+    ACTIVATIONS,
+    ANY,
+    DType,
+    Operator,
+    Quantisation,
+    Tensor,
+    TensorType,
+    TupleType,
+    Type,
+    dtypes,
+    sizes,
+    types,
+)
 from passlens.engine.ir.hints import attribute_types, describe, fits
 from passlens.engine.ir.inference import MAX_TYPE_PARTS
 
@@ -89,6 +103,26 @@ def given_type(type_: TensorType) -> TensorType:
         if not 0 <= axis < len(shape) or (channels > 1 and sizes.differ(shape[axis], channels)):
             raise ValueError(f"{type_} does not have {channels} channels on axis {axis}, one for each scale")
     return type_
+
+
+def element_type(type_: Type) -> Type:
+    """A declared type without its shape, which files often get wrong."""
+    if isinstance(type_, types.Container):
+        return types.Container(type_.kind, element_type(type_.element))
+    return type_.with_shape(None) if isinstance(type_, TensorType) else type_
+
+
+def type_despite_conflict(op: Operator, operands: Sequence[Type | None], outputs: int = 1) -> Type:
+    """For a node in a branch. Any type is true of one that cannot run, but its readers need at least an element type.
+
+    Even there it must have the right number and kinds of operands. Without them its type rule breaks down.
+    """
+    try:
+        return op.result_type([type_ and element_type(type_) for type_ in operands])
+    except IllTyped as error:
+        if error.__cause__:
+            raise
+        return ANY if outputs == 1 else TupleType((ANY,) * outputs)
 
 
 def derived(op: Operator, operands: Sequence[Tensor | None], type_: TensorType) -> Tensor:

@@ -85,6 +85,31 @@ def test_any_line_ending_ends_a_comment(passlens, newline):
     assert "Sin(%x)" in passlens("show", "model.ir").stdout
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("m.ir", "fn main(%c: bool[], %x: f32[2]) { if %c { %y: f32[2] = Mul(_, %x)  %y } else { %x } }"),
+        (
+            "m.onnxtxt",
+            """<ir_version: 10, opset_import: ["" : 21]> g (bool c, float x) => (float y) { y = If<
+                then_branch = t () => (float a) { a = Mul("", x) },
+                else_branch = e () => (float b) { b = Sin(x) }>(c) }""",
+        ),
+    ],
+    ids=["ir", "onnx"],
+)
+def test_not_even_a_branch_may_leave_out_an_operand(passlens, name, text):
+    Path(name).write_text(text)
+    assert "Mul cannot take (_" in passlens("run", name).stderr
+
+
+def test_a_string_that_onnx_text_cannot_hold(passlens):
+    model = engine.to_onnx("example:FoldCast")
+    model.doc_string = "cafe"
+    Path("m.onnx").write_bytes(model.SerializeToString().replace(b"cafe", b"caf\xe9"))
+    assert "not UTF-8" in passlens("run", "m.onnx", "-o", "m.onnxtxt").stderr
+
+
 def test_sizes_that_are_floats():
     text = """<ir_version: 10, opset_import: ["" : 21]> g (float[3] x) => (float[3] y) <float[1] sizes = {3}> {
         y = Split(x, sizes)

@@ -7,7 +7,19 @@ from passlens import engine
 from passlens.engine.debug.saved import load_run
 from passlens.engine.errors import ModelError
 from passlens.engine.formats.text import parse
-from passlens.engine.ir import Const, Global, Quantisation, Scope, Tensor, TensorType, Tuple, TupleType, dtypes
+from passlens.engine.ir import (
+    Call,
+    Const,
+    Global,
+    Item,
+    Quantisation,
+    Scope,
+    Tensor,
+    TensorType,
+    Tuple,
+    TupleType,
+    dtypes,
+)
 from passlens.engine.ops import Expand, Gather, Relu, Transpose
 
 MODEL = """fn main(%x: f32[2]) {
@@ -60,6 +72,17 @@ def constant(op, *operands, shape=(2,)):
 def test_a_wrong_step_is_refused(tmp_path, id, fields, message):
     with pytest.raises(ModelError, match=f"forged.plrun is damaged.*{message}"):
         load_run(forged(tmp_path, id, **fields))
+
+
+@pytest.mark.parametrize("kind", [Item, Call])
+def test_a_missing_field_or_argument_is_refused(tmp_path, kind):
+    module = parse("fn pair(%a: f32[2]) { (%a, %a) }  fn main(%x: f32[2]) { (@pair(%x).0, %x) }")
+    ref = next(ref for ref in module if ref.is_a(kind))
+    wrong = {"op": Item(index=2)} if kind is Item else {"inputs": ref.node.inputs[:1]}
+    module.put(ref.id, ref.node._replace(**wrong))
+    engine.run(module, "none").save(tmp_path / "forged.plrun")
+    with pytest.raises(ModelError, match="does not fit its operands"):
+        load_run(tmp_path / "forged.plrun")
 
 
 def test_a_step_that_is_only_pointless_is_kept(tmp_path):

@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, parser, printer
 
 import passlens.engine.ops  # noqa: F401 (registers the operators)
-from passlens.engine.errors import ModelError
+from passlens.engine.errors import ExportError, ModelError
 from passlens.engine.formats import limits
 from passlens.engine.formats.onnx import wire
 from passlens.engine.formats.onnx.reader import Reader
@@ -65,7 +65,10 @@ def to_proto(module: Module, opset: int | None = None) -> ModelProto:
 
 
 def to_text(module: Module, opset: int | None = None) -> str:
-    return printer.to_text(to_proto(module, opset))
+    try:
+        return printer.to_text(to_proto(module, opset))
+    except UnicodeDecodeError as error:
+        raise ExportError("the model holds a string that is not UTF-8, which text cannot; save it as .onnx") from error
 
 
 def save(module: Module, path: Path, opset: int | None = None) -> None:

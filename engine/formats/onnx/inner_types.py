@@ -4,25 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from passlens.engine.errors import IllTyped
 from passlens.engine.formats.onnx.source import SourceGraph
-from passlens.engine.ir import ANY, UNSIZED, Operator, Ref, TensorType, TupleType, Type, types
+from passlens.engine.formats.wellformed import element_type
+from passlens.engine.ir import ANY, UNSIZED, Ref, TensorType, Type, types
 from passlens.engine.ops import Loop
-
-
-def element_type(type_: Type) -> Type:
-    """A declared type without its shape, which files often get wrong."""
-    if isinstance(type_, types.Container):
-        return types.Container(type_.kind, element_type(type_.element))
-    return type_.with_shape(None) if isinstance(type_, TensorType) else type_
-
-
-def type_despite_conflict(op: Operator, inputs: Sequence[Ref | None], outputs: int) -> Type:
-    """Any type is true of a node that cannot run, but its readers need at least an element type."""
-    try:
-        return op.result_type([source and element_type(source.type) for source in inputs])
-    except IllTyped:
-        return ANY if outputs == 1 else TupleType((ANY,) * outputs)
 
 
 def with_stated_shapes(loop: Loop, body: SourceGraph, inputs: Sequence[Ref | None]) -> Loop:

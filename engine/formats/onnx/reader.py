@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from onnx import AttributeProto, FunctionProto, ModelProto
@@ -12,18 +12,13 @@ from passlens.engine.analysis.never_empty import NeverEmpty
 from passlens.engine.errors import IllTyped, ModelError
 from passlens.engine.formats import limits
 from passlens.engine.formats.onnx import envelope, wire
-from passlens.engine.formats.onnx.inner_types import (
-    as_vague_as,
-    element_type,
-    type_despite_conflict,
-    widen,
-    with_stated_shapes,
-)
+from passlens.engine.formats.onnx.inner_types import as_vague_as, widen, with_stated_shapes
 from passlens.engine.formats.onnx.schemas import Schema, Spelling, schema_of
 from passlens.engine.formats.onnx.source import TOO_MANY, Borrowed, SourceGraph, SourceNode
 from passlens.engine.formats.onnx.upgrade import as_rare, upgrade
 from passlens.engine.formats.onnx.weights_in import Weights
 from passlens.engine.formats.options import LoadOptions
+from passlens.engine.formats.wellformed import element_type, type_despite_conflict
 from passlens.engine.ir import (
     ANY,
     MAIN,
@@ -186,14 +181,18 @@ class Reader:
     def _add(
         self, op: Operator, inputs: Sequence[Ref | None], node: SourceNode, outputs: int, context: _Context
     ) -> Ref:
-        fields = _fields(node, outputs)
+        fields, operands = _fields(node, outputs), [source.node.type if source else None for source in inputs]
         try:
             value = self._b.add(op, *inputs, **fields)
         except IllTyped as error:
-            if context.surely_runs:
+            type_ = None
+            if not context.surely_runs:
+                with suppress(IllTyped):
+                    type_ = type_despite_conflict(op, operands, outputs)
+            if type_ is None:
                 raise error if node.name else IllTyped(f"at {node.outputs[0]}, {error}") from None
-            value = self._b.add(op, *inputs, type=type_despite_conflict(op, inputs, outputs), **fields)
-        self._effects += op.has_effect(*[source.node.type if source else None for source in inputs])
+            value = self._b.add(op, *inputs, type=type_, **fields)
+        self._effects += op.has_effect(*operands)
         return self._never_empty.settle(self._b, value) if type(op) is Reshape else value
 
     def _shared(self, value: Ref) -> Ref:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -293,7 +293,10 @@ class _Reader:
             ref = self.b.add(op, *inputs)
         except IllTyped as error:
             if declared and self.branches:  # a branch that the known sizes never take keeps its type
-                return self.b.add(op, *inputs, type=self._localised(declared))
+                ref = self.b.add(op, *inputs, type=self._localised(declared))
+                with suppress(IllTyped):
+                    wellformed.type_despite_conflict(op, ref.input_types)
+                    return ref
             raise error_at(token, str(error)) from error
         except (OverflowError, KeyError, ValueError) as error:
             raise error_at(token, f"a number does not fit the operands of {op.label}") from error
