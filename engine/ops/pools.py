@@ -23,7 +23,10 @@ class Pool(Windowed, abstract=True):
 
     def infer(self, x: TensorType) -> Type:
         shape = x.shape or (UNSIZED,) * (len(self.kernel_shape) + 2)
-        return x.with_shape((*shape[:2], *self.output_lengths(shape[2:], self.kernel_shape)))
+        lengths = self.output_lengths(shape[2:], self.kernel_shape)
+        if self.pads_to_same and set(self.dilations) - {1}:  # ONNX Runtime pads as if it were not dilated
+            lengths = (UNSIZED,) * len(lengths)
+        return x.with_shape((*shape[:2], *lengths))
 
     def output_length(self, length: Dim, window: Window) -> Dim:
         return super().output_length(length, self.overhanging(window, length))

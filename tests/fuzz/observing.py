@@ -81,6 +81,8 @@ def _is_left_open(ref, values):
         return most > min(np.iinfo(value.dtype).max, 2**53)
     if not hasattr(ref.op, "kernel_shape"):
         return False
+    if name.endswith("Pool") and ref.op.pads_to_same and set(ref.op.dilations) - {1}:  # ONNX Runtime pads too little
+        return True
     # A window may overhang its data. Inference knows that only of static sizes, and a mean's divisor varies by opset.
     axes = zip(np.shape(data)[2:], ref.op.kernel_shape, (ref.type.shape or ())[2:], strict=False)
     return any(length < extent and (name == "AveragePool" or type(size) is not int) for length, extent, size in axes)

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from passlens.engine.ir import Const, Family, Item, Node, Tensor, TensorType, Tuple, dtypes, post_order, types
-from passlens.engine.ir.folding import fold
+from passlens.engine.ir.folding import fold, is_finite
 from passlens.engine.ops import ConstantOfShape, Conversion, ScatterElements, ScatterND
 from passlens.engine.passes.simplify.conditionals import take_known_branch
 from passlens.engine.passes.simplify.guards import MAX_REGION, require_outside_primitives, require_pure
@@ -65,16 +65,24 @@ def _require_one_meaning(root: Ref) -> None:
         others = [source.tensor if source else None for source in root.inputs[1:]]
         (real,) = fold(root.op, [Tensor(root.operands[0].array.astype(np.float64)), *others], root.type)
         require(_fits(real.array, root), "{} does not overflow", root)
-    elif root.op.family is Family.REDUCTION or root.op.name == "Hardmax":
-        data = root.operands[0]
-        require(not (dtypes.is_float(data.dtype) and np.isnan(data.array).any()), "{} holds no NaN to be ranked", data)
-        require(not (root.op.name.endswith("MaxPool") and -np.inf in data.array), "{} holds no -inf to be pooled", data)
+    elif root.op.label == "TopK":
+        require(getattr(root.op, "sorted", 1), "{} sorts its results", root)
     elif root.is_a(ScatterND, ScatterElements) and root.op.reduction == "none":
         data, indices, updates = root.operands
         hits = root.op.replace(reduction="add").run(
             np.zeros(data.static_shape, np.int32), indices.array, np.ones(updates.static_shape, np.int32)
         )
         require(hits.max(initial=0) <= 1, "no index in {} is repeated", indices)
+    if root.op.family is not Family.MOVEMENT and not root.is_a(Conversion):
+        for operand in root.operands:
+            _require_plain_numbers(root, operand)
+
+
+def _require_plain_numbers(root: Ref, operand: Ref) -> None:
+    """Runtimes agree on what arithmetic makes of NaN and infinity, but not on what a ranking or a window does."""
+    ranks = root.op.name in ("Clip", "Max", "Min")
+    if dtypes.is_float(operand.dtype) and (ranks or not root.op.pointwise) and not is_finite(array := operand.array):
+        require(ranks and not np.isnan(array).any(), "{} holds no NaN or infinity to be ranked or summed", operand)
 
 
 def _fits(array: dtypes.Array, result: Ref) -> bool:
