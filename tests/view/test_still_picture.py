@@ -2,6 +2,8 @@
 
 import gc
 import weakref
+from itertools import combinations
+from random import Random
 
 import pytest
 from hypothesis import given, settings
@@ -11,7 +13,9 @@ from passlens.engine.formats.text import parse
 from passlens.engine.passes import all_passes
 from passlens.engine.view.drawing import box_graph
 from passlens.engine.view.drawing.history import History
+from passlens.engine.view.drawing.layout import in_place
 from passlens.engine.view.drawing.layout.amended import Amended
+from passlens.engine.view.drawing.layout.plan import Piece, Plan
 from passlens.engine.view.drawing.picture import whole_picture
 from passlens.engine.view.scene import Box
 from passlens.engine.view.steps.timeline import Timeline
@@ -128,6 +132,29 @@ def test_random_programs_are_carried_on(text):
     run = open_run(parse(text), "default,FuseOps,ToANormalForm").execute()
     for picture in walk(run, range(max(len(run) - 8, 0), len(run) + 1)):
         assert_shows_its_module(picture)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_block_without_frames_is_never_laid_out_afresh(monkeypatch, seed):
+    random = Random(seed)
+    heights = dict.fromkeys(range(14), 90)
+    edges = {(random.randrange(max(head - 5, 0), head), head) for head in range(1, 14) for _ in range(2)}
+    arrangement = None
+    for _ in range(14):
+        names = sorted(heights)
+        pieces = tuple(Piece(204, heights[name], 25) for name in names)
+        plan = Plan(pieces, tuple(sorted((names.index(tail), names.index(head)) for tail, head in edges)))
+        arrangement = in_place.arrange(tuple((name, "") for name in names), plan, arrangement)
+        monkeypatch.setattr(in_place, "lay_out", None)
+        placed = arrangement.geometry.boxes
+        assert not any(one.meets(other) for one, other in combinations(placed, 2))
+        for (tail, head), route in zip(plan.edges, arrangement.geometry.routes, strict=True):
+            assert (route[0][1], route[-1][1]) == pytest.approx((placed[tail].bottom, placed[head].y), abs=0.5)
+            assert not any(box.grown(-1).holds(*point) for box in placed for point in route)
+        tail, head = sorted(random.sample(names, 2))
+        between = random.uniform(tail, head)
+        heights |= {between: 90, random.choice(names): random.choice([60, 107, 140])}
+        edges = edges - {random.choice(sorted(edges))} | {(tail, between), (between, head)}
 
 
 def test_closed_groups_are_carried_on():

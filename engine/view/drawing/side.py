@@ -26,6 +26,7 @@ class Side:
         self._cards: dict[Key, Card] = {}
         self._sources: dict[Key, dict[Key, None]] = {}
         self._readers: dict[Key, dict[Key, None]] = {}
+        self._far_ends: dict[tuple[Edge, bool], list[Key]] = {}
         self.marks: dict[Key, str] = {}
         #: The marks of the nodes inside each closed box.
         self.tallies: dict[Key, Counter[str]] = {}
@@ -106,7 +107,9 @@ class Side:
         return [(self.slot(frame.owner), frame.label) for frame in frames]
 
     def far_ends(self, stub: Stub) -> list[Key]:
-        return [self.key(edge[not stub.incoming]) for edge in stub.edges if self.has(edge)]
+        if (name := (stub.edges[0], stub.incoming)) not in self._far_ends:
+            self._far_ends[name] = [self.key(edge[not stub.incoming]) for edge in stub.edges if self.has(edge)]
+        return self._far_ends[name]
 
     def stub_label(self, stub: Stub) -> str:
         ends = self.far_ends(stub)

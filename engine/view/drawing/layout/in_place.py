@@ -80,6 +80,7 @@ class _Refit:
         self.routes = dict(zip(edges, old.routes, strict=True))
         #: The height that an edge needs in order to get round what stands in its way.
         self.leeway: dict[tuple[int, int], float] = {}
+        self._opened: tuple[float, float] | None = None
         self.sources: list[list[int]] = [[] for _ in names]
         self.readers: list[list[int]] = [[] for _ in names]
         for tail, head in plan.edges:
@@ -109,7 +110,8 @@ class _Refit:
         for _ in range(_MOST_TRIES):
             fits = ((spans, self.rings[each.hops]) for each in _SQUEEZES if (spans := self._spans(each)) is not None)
             if (fit := next(fits, None)) is None:
-                self._open_gap()
+                if not self._open_gap():
+                    self._loosen_all_below()
             elif (routes := self._routes(boxes := self._boxes(*fit))) is not None:
                 geometry = Geometry.of(self.plan, boxes, routes)
                 bounds = Box.around([geometry.bounds, self.bounds])
@@ -147,8 +149,8 @@ class _Refit:
     def _spans(self, squeeze: _Squeeze) -> dict[int, tuple[float, float]] | None:
         """The top and the height of every piece, or None if this squeeze leaves too little room."""
         loose, gap, spans = self.rings[squeeze.hops], squeeze.gap, self._fixed(self.rings[squeeze.hops])
-        pinned = ((tail, head) for tail, head in self.plan.edges if tail in spans and head in spans)
-        if any(edge not in self.routes and sum(spans[edge[0]]) + self._gap(*edge, 5) > spans[edge[1]][0] for edge in pinned):
+        pinned = (edge for edge in self.plan.edges if edge not in self.routes and spans.keys() >= {*edge})
+        if any(sum(spans[tail]) + self._gap(tail, head, RANK_GAP - _ROW) > spans[head][0] for tail, head in pinned):
             return None
         heights = {each: self.pieces[each].height for each in loose}
         highest, lowest = self._limits(loose, gap, heights)
@@ -172,8 +174,8 @@ class _Refit:
             return first
         return min(below, default=math.inf if self.readers[number] else first)
 
-    def _open_gap(self) -> None:
-        """Move down the highest piece that stays and is in the way, with all that is as low or lower."""
+    def _open_gap(self) -> bool:
+        """Move down the highest piece that stays and is in the way, with all that is as low. False if it is no help."""
         loose = self.rings[1]
         fixed, heights = self._fixed(loose), {each: self.pieces[each].height for each in loose}
         highest, _ = self._limits(loose, RANK_GAP, heights)
@@ -187,12 +189,25 @@ class _Refit:
         level = min((top for top, want in wants if want > 0), default=0)
         distance = max((want for top, want in wants if top == level), default=0)
 
+        if not distance or (self._opened and math.dist((level, distance), (sum(self._opened), self._opened[1])) < 1):
+            return False
+        self._opened = level, distance
+
         def lowered(y: float) -> float:
             return y + distance * (y >= level - 0.5)
 
         self.former = {number: box._replace(y=lowered(box.y)) for number, box in self.former.items()}
         self.routes = {edge: [(x, lowered(y)) for x, y in route] for edge, route in self.routes.items()}
         self.bounds = self.bounds._replace(height=self.bounds.height + distance)
+        return True
+
+    def _loosen_all_below(self) -> None:
+        """For a piece that must come after one that lay below it."""
+        loose = set(self.rings[1])
+        for each in self.order:
+            if not self.pieces[each].port and not loose.isdisjoint(self.sources[each]):
+                loose.add(each)
+        self.rings[1:] = loose, loose | self.rings[2]
 
     def _middles(self, loose: Collection[int]) -> dict[int, float]:
         """A loose piece with nothing but new edges lines up: in a chain with its source, and else with a reader."""
@@ -250,6 +265,7 @@ class _Refit:
             taken = [route[-1][0] for (_, other), route in routes.items() if other == head]
             others = [route for (other, _), route in routes.items() if other != tail]
             if (route := detour(start, next(_inlets(boxes[head], start[0], taken)), solid, others)) is None:
+                self.routes.pop((tail, head), None)
                 self.leeway[tail, head] = max(boxes[head].y - boxes[tail].bottom, 0) + _LEEWAY
                 self.rings[1:] = [ring | {head} if not self.pieces[head].port else ring for ring in self.rings[1:]]
                 return None
