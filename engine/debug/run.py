@@ -18,6 +18,7 @@ from passlens.engine.debug.diff import Diff
 from passlens.engine.debug.progress import Progress, silent
 from passlens.engine.errors import Cancelled, PassError, PasslensError
 from passlens.engine.ir import Cursor, Module, Rewrite
+from passlens.engine.ir.collector import PAUSE
 from passlens.engine.rewrite import Fidelity, Group, Instrument, Pass, PassContext, Pipeline, Rule
 
 if TYPE_CHECKING:
@@ -89,6 +90,7 @@ class Run:
         #: The step that `module_at` last gave, so that it reaches the next at the cost of one rewrite.
         self._visited = 0, start
 
+    @PAUSE.held()
     def execute(self, watch: Callable[[Run], None] | None = None) -> Run:
         """Run the pipeline, once. `watch` is called after each rewrite and before each pass; it may cancel."""
         if self.ended:

@@ -8,7 +8,7 @@ from typing import Any
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import sizes
 from passlens.engine.ir.operator import Operator
-from passlens.engine.ir.types import MAX_RANK, UNSIZED, Container, FunctionType, TensorType, TupleType, Type
+from passlens.engine.ir.types import MAX_RANK, UNIT, UNSIZED, Container, FunctionType, TensorType, TupleType, Type
 
 # A longer expression proves little and makes each later one longer still.
 _LONGEST_SIZE, _LONGEST_VALUE = 160, 600
@@ -41,6 +41,8 @@ def name_unknowns(type_: Type, id: int) -> Type:
         else:
             if len(shape) <= MAX_RANK:
                 return type_
+    elif type_ is UNIT:
+        return type_
     _check_extent(type_)
     serial = count()
 

@@ -90,6 +90,11 @@ class _PartialEvaluator(Evaluator):
         #: Inside a primitive, which is copied as it is.
         self._sealed = False
 
+    def rebuild(self, b: Transaction, function: Ref) -> Deep[Ref]:
+        #: What each operator gave on constants. Each unrolling of a recursion asks the same again.
+        self._answers: dict[object, Value] = {}
+        return super().rebuild(b, function)
+
     def needs_let(self, ref: Ref) -> bool:
         return not self._sealed or super().needs_let(ref)
 
@@ -122,8 +127,14 @@ class _PartialEvaluator(Evaluator):
         inputs = []
         for value in operands:
             inputs.append(value if value is None or type(value) is Ref else (yield self.residual(value)))
+        is_static = op.transparent and not self._sealed and all(map(_is_constant, inputs))
+        question = (op, *(ref.tensor for ref in inputs)) if is_static else None
+        if question in self._answers:
+            return self._answers[question]
         made = self.copy(id, op, inputs, frame)
         if not self._sealed and (folded := self._folded(made)) is not None:
+            if question:
+                self._answers[question] = folded
             return folded
         result = self.bound(made)
         if isinstance(op, NewRef):
