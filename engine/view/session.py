@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 import traceback
 from collections import deque
@@ -184,7 +185,7 @@ class Session:
                 self.say(_HINT)
             self.rules.verify_if_used()
 
-        self.jobs.start("open", "Reading the model", load, loaded)
+        self.jobs.start("open", f"Reading {os.path.basename(opening.path or 'the model')}", load, loaded)
         self.emit(Change.PROGRESS)
 
     def show_run(self, run: Run, step: int, shared: int = 0, timeline: Timeline | None = None) -> None:
@@ -289,7 +290,7 @@ class Session:
     @property
     def has_arrived(self) -> bool:
         """Whether the step that was asked for is on show, with its picture and its figures."""
-        waiting = any(map(self.jobs.running, ("moment", "figures", "picture", "search")))
+        waiting = any(map(self.jobs.running, ("moment", "figures", "picture", "search", "rows")))
         return self.moment is not None and self._wanted is None and not waiting
 
     @property

@@ -13,6 +13,7 @@ from passlens.engine.formats.text import parse
 from passlens.engine.rewrite import op, rule
 from passlens.engine.view.commands import COMMANDS, KEYS
 from passlens.engine.view.pages.gallery import gallery
+from passlens.engine.view.panels import pass_list
 from passlens.engine.view.steps.effects import effect
 from passlens.engine.view.steps.timeline import Timeline
 from passlens.workbench.cli import cli
@@ -309,3 +310,11 @@ def test_the_text_view_cuts_long_names_to_what_tells_them_apart(opened):
 @pytest.mark.parametrize("query", ["/(.*)*!/", r"/(\w|.)+!/", "/((.+))+!/"])
 def test_a_regular_expression_that_would_freeze_the_window_is_refused(opened, query):
     assert "could take for ever" in opened(layers(1), "none").play(f"search {query}").search.hits.error
+
+
+def test_the_rewrites_of_a_long_pass_are_grouped_in_the_background(opened, monkeypatch):
+    monkeypatch.setattr(pass_list, "_READ_AT_ONCE", 3)
+    session = opened(layers(30))
+    assert [row for row in session.passes.rows() if row.kind == "group"] == []
+    session.wait()
+    assert [row.badges[0].text for row in session.passes.rows() if row.kind == "group"] == ["×30"]

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from passlens.engine.debug.comparison import worst_of
-from passlens.engine.debug.run import PassRecord
+from passlens.engine.debug.run import PassRecord, Run
 from passlens.engine.ir import Rewrite
 from passlens.engine.rewrite import LOSSY
 from passlens.engine.view import wording
@@ -23,7 +23,12 @@ if TYPE_CHECKING:
 #: A group lists this many of its rewrites, around the one on show.
 _LISTED = 12
 _NAMED_OPERATORS = 2
+_READ_AT_ONCE = 300
 _SIGNS = {"exact": "✓", "within tolerance": "≈", "not checked": "?", "differs": "✗"}
+
+#: A rule and its effect; and the steps of one pass, by those.
+Kind: TypeAlias = tuple[str, str]
+Groups: TypeAlias = dict[Kind, list[int]]
 
 
 class Row(NamedTuple):
@@ -59,10 +64,11 @@ class PassList:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._toggled: set[str] = set()
-        self._groups: dict[int, tuple[int, dict[tuple[str, str], list[int]]]] = {}
+        self._groups: dict[int, Groups] = {}
 
     def on_change(self, change: Change) -> None:
         if Change.RUN in change:
+            self._session.jobs.drop("rows")
             self._groups.clear()
         if Change.STEP in change:
             self._toggled = {key for key in self._toggled if key.startswith("idle")}
@@ -141,7 +147,7 @@ class PassList:
                 Action("Switch off", "switch", record.name),
             ),
         )
-        for (rule, what), members in self._grouped(turn, steps).items() if is_open else ():
+        for (rule, what), members in self._grouped(turn, steps, whole).items() if is_open else ():
             yield from self._group(f"{key}:{rule}:{what}", rule, what, members, whole)
 
     def _group(self, key: str, rule: str, title: str, steps: Sequence[int], whole: bool) -> Iterator[Row]:
@@ -182,14 +188,24 @@ class PassList:
         if later := steps[start + most :]:
             yield Row(f"{key}:later", "more", f"{len(later):,} more", 2, first=later[0], last=later[0])
 
-    def _grouped(self, turn: int, steps: range) -> dict[tuple[str, str], list[int]]:
-        """By rule and effect. Extended as the pass goes on, so that each rewrite is read once."""
-        done, groups = self._groups.get(turn, (steps[0] - 1, {}))
-        for step in range(done + 1, steps[-1] + 1):
-            rewrite = self._session.run.trace[step - 1]
-            what = effect(rewrite, _NAMED_OPERATORS)
-            groups.setdefault(("" if what == CLEAN_UP else rewrite.rule, what), []).append(step)
-        self._groups[turn] = steps[-1], groups
+    def _grouped(self, turn: int, steps: range, whole: bool) -> Groups:
+        """Extended as the pass goes on, so that each rewrite is read once. Many are read in the background."""
+        session, groups = self._session, self._groups.setdefault(turn, {})
+        unread, run = steps[sum(map(len, groups.values())) :], session.run
+
+        def extend(kinds: Sequence[Kind]) -> None:
+            known = sum(map(len, groups.values())) - (unread.start - steps.start)
+            for step, kind in zip(unread[known:], kinds[known:], strict=True):
+                groups.setdefault(kind, []).append(step)
+
+        def arrived(kinds: Sequence[Kind]) -> None:
+            extend(kinds)
+            session.emit(Change.ROWS)
+
+        if whole or len(unread) <= _READ_AT_ONCE:
+            extend(_kinds(run, unread))
+        elif not session.jobs.running("rows"):
+            session.jobs.start("rows", "", lambda _: _kinds(run, unread), arrived)
         return groups
 
     def _verdict(self, steps: Sequence[int]) -> tuple[Tinted, ...]:
@@ -203,6 +219,14 @@ class PassList:
         peaks = self._session.inquiry.findings.peaks
         delta = peaks[last].known - peaks[first].known if first in peaks and last in peaks else 0
         return (Tinted(f"peak {wording.signed_bytes(delta)}", "bad" if delta > 0 else "good"),) * bool(delta)
+
+
+def _kinds(run: Run, steps: range) -> list[Kind]:
+    """Clean-up is one group, whichever rule did it."""
+    effects = (
+        (rewrite.rule, effect(rewrite, _NAMED_OPERATORS)) for rewrite in run.trace[steps.start - 1 : steps.stop - 1]
+    )
+    return [("" if what == CLEAN_UP else rule, what) for rule, what in effects]
 
 
 def _place(rewrite: Rewrite) -> str:
