@@ -30,4 +30,4 @@ def launch(
 
         return run_window(app, session, screenshot, step)
     finally:
-        session.close()
+        session.close(0.2)

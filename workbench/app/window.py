@@ -115,6 +115,7 @@ class Window(QMainWindow):
             settings.setValue("dark", self.session.theme.name == "dark")
             for name, splitter in self._splitters.items() if self.session.timeline else ():
                 settings.setValue(name, splitter.saveState())
+        self.hide()  # work that cannot be interrupted may take a moment to end
         self.link.close()
 
     def _close_once_written(self) -> None:
