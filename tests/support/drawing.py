@@ -21,6 +21,7 @@ def assert_well_drawn(picture):
     for block in map(sheet.block, range(len(sheet.blocks))):
         boxes = [box.grown(-1) for box in (*block.boxes.values(), *(box for _, box in block.stubs))]
         assert [pair for pair in combinations(boxes, 2) if pair[0].meets(pair[1])] == []
+        assert all(y <= box.y for _, y in block.entries.values() for box in boxes)
         for route in block.routes:
             assert [box for point in points_along(route) for box in boxes if box.holds(*point)] == []
             assert all(block.bounds.grown(1).holds(*point) for point in route.points)

@@ -115,3 +115,13 @@ def test_a_node_that_is_only_wrapped_is_shown_before(opened):
     session = stepped(opened, "fn main(%x: f32[2]) { Softmax(%x) }", "FuseOps")
     scene = finished_scene(session.canvas)
     assert ("~ Softmax" in texts(scene, 0), "+ Fused Softmax" in texts(scene, 1)) == (True, True)
+
+
+def test_a_graph_opens_on_its_spine_and_not_on_the_weights_beside_it(opened):
+    value = "%x"
+    for number in range(4):
+        value = f"Sum({value}, {', '.join(f'Neg(f32[{number}, {n}])' for n in range(3))})"
+    canvas = opened(parse(f"fn main(%x: f32[2]) {{ {value} }}"), "none").canvas
+    first = next(slot for slot in canvas.picture.layout.order if canvas.picture.after.card(slot).title == "Sum")
+    box = canvas.picture.layout.box(first)
+    assert canvas.view.holds(box.x, box.y) and canvas.view.holds(box.right, box.bottom)

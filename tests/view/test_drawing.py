@@ -1,6 +1,6 @@
 """Pictures are judged by their geometry, and by the module that they claim to show."""
 
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import pytest
 from hypothesis import given, settings
@@ -199,3 +199,12 @@ def test_an_open_call_inside_a_closed_branch_leaves_its_edge_to_the_branch():
     owners = {id for id, node in snapshot.module.nodes.items() if node.op.name in ("Call", "If")}
     assert len(owners) == 2
     assert_well_drawn(whole_picture(snapshot, toggled=owners))
+
+
+@pytest.mark.parametrize("body", ["if (%c) {{ {} }} else {{ %x }}", "{}"])
+def test_an_edge_that_passes_a_wide_block_comes_in_at_its_top(body):
+    sums = (f"Sum({', '.join(f'Relu(f32[{group}, {n}])' for n in range(7))})" for group in range(10))
+    wide = body.format(f"Sum(Max({', '.join(islice(sums, 5))}), Min({', '.join(sums)}))")
+    picture = whole_picture(measured(parse(f"fn main(%x: f32[2], %c: bool[]) {{ Add(Neg(%x), {wide}) }}")))
+    assert_well_drawn(picture)
+    assert picture.layout.blocks[1].entries

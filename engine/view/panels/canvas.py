@@ -14,8 +14,9 @@ from passlens.engine.view.drawing.painting.pane import paint, prepare
 from passlens.engine.view.drawing.painting.scenes import HEADING, headings, panes_of
 from passlens.engine.view.drawing.picture import Picture, diff_picture, whole_picture
 from passlens.engine.view.events import Change
-from passlens.engine.view.panels import framing, heat
+from passlens.engine.view.panels import framing
 from passlens.engine.view.panels.camera import Camera
+from passlens.engine.view.panels.heat import HeatMap
 from passlens.engine.view.panels.surface import Surface
 from passlens.engine.view.scene import Box, Layer, Scene
 from passlens.engine.view.steps.picks import AFTER, Pick, Spot
@@ -35,7 +36,7 @@ class Canvas(Surface):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self.mode, self.heat, self.pinned = "split", "", False
+        self.mode, self.pinned = "split", False
         self.picture: Picture | None = None
         self.camera = Camera()
         self.toggled: frozenset[Key] = frozenset()
@@ -47,7 +48,7 @@ class Canvas(Surface):
         self._to_reveal: Pick | None = None
         #: An excerpt stands as it was framed, so it is framed again if the view changes its size.
         self._is_framed = False
-        self._heat_map = heat.HeatMap()
+        self._heat_map = HeatMap(session)
         self._history = History()
 
     def reset(self) -> None:
@@ -61,6 +62,7 @@ class Canvas(Surface):
             self._rebuild()
 
     def on_change(self, change: Change) -> None:
+        self._heat_map.on_change(change)
         if Change.MOMENT in change:
             self._expanded = ()
             self.set_mode(self._left_mode or self.mode)
@@ -70,9 +72,12 @@ class Canvas(Surface):
         self.session.emit(Change.VIEW)
         self._rebuild()
 
+    @property
+    def heat(self) -> str:
+        return self._heat_map.kind
+
     def set_heat(self, kind: str) -> None:
-        self.heat = kind
-        heat.request(self.session, kind)
+        self._heat_map.choose(kind)
         self.session.emit(Change.VIEW | Change.CANVAS)
 
     def toggle_pin(self) -> None:
@@ -153,7 +158,7 @@ class Canvas(Surface):
             session.search.ids,
             session.inspector.page.lit,
             session.inquiry.stopped_nodes,
-            self._heat_map.of(session, self.heat),
+            self._heat_map.shares,
             self.toggled,
         )
         pane, view, panes = self.pane, self.view, panes_of(picture, self.mode == "overlay")
@@ -256,6 +261,8 @@ class Canvas(Surface):
         twin = partial(_twin, self.session, old, new) if old and stays and self._aim is None else None
         held = old and twin and framing.hold_still(self.camera, old, new, twin, around)
         self._is_framed = new.is_excerpt and not held
+        if held and old and old.is_excerpt and not new.is_excerpt and not self.camera.is_users:
+            self.camera.zoom = max(self.camera.zoom, FULL)  # a wide change may have been framed from afar
         if not held:
             frame = framing.frame_excerpt if new.is_excerpt else framing.frame_whole
             self._aim = lambda: frame(self.camera, self.pane, new)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from statistics import median_low
 
 from passlens.engine.view.drawing.layout.partition import Key
 from passlens.engine.view.drawing.painting.card import BRIEF_IN_EXCERPT, FULL, FULL_IN_EXCERPT
@@ -38,9 +39,13 @@ def frame_whole(camera: Camera, pane: Box, picture: Picture) -> None:
         camera.zoom = min(max(camera.fitting(layout.extent(0), pane), 0.8), 1)
     camera.x, camera.y = first.centre
     if not changes:
-        view, top = camera.view(pane), layout.extent(0)
-        camera.y = first.y + view.height / 2 - (_BELOW_LABEL if picture.groups else _BELOW_TOP) / camera.zoom
-        camera.x = top.centre[0] if top.width < view.width else camera.x
+        view = camera.view(pane)
+        camera.y = (
+            float(layout.tops[0]) + view.height / 2 - (_BELOW_LABEL if picture.groups else _BELOW_TOP) / camera.zoom
+        )
+        seen = [box for box in layout.block(0).boxes.values() if box.y < view.height] or [first]
+        around = Box.around(seen)
+        camera.x = around.centre[0] if around.width < view.width else median_low(box.centre[0] for box in seen)
 
 
 def reach_change(camera: Camera, pane: Box, picture: Picture) -> None:

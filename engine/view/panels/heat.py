@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from passlens.engine.analysis.amounts import Amount, format_bytes
 from passlens.engine.ir.module import is_counted
 from passlens.engine.view import wording
+from passlens.engine.view.events import Change
 from passlens.engine.view.steps.findings import Findings
 from passlens.engine.view.steps.lineage import results_of
 from passlens.engine.view.steps.timeline import Moment
@@ -25,36 +26,52 @@ _WORDS: Mapping[str, Callable[[float], str]] = {
 }
 #: Errors are shown on a logarithmic scale, over this many powers of ten below 1.
 _ERROR_DECADES = 8
-
-
-def request(session: Session, kind: str) -> None:
-    """Start the work that an overlay needs."""
-    if kind == "time":
-        session.inquiry.measure_time()
-    elif kind == "error" and session.inquiry.findings.finding is None:
-        session.inquiry.verify()
+_PATIENCE = 0.04  # seconds
 
 
 class HeatMap:
-    """Keeps the last overlay, since every frame asks for it."""
+    """The overlay that is on show. It goes through the whole module, so it is made on another thread."""
 
-    def __init__(self) -> None:
-        self._made_from: tuple[object, ...] = (None, None, None)
-        self._shares: Mapping[int, tuple[float, str]] = {}
+    def __init__(self, session: Session) -> None:
+        self._session, self.kind = session, ""
+        #: For each node, its share of the greatest figure and the figure in words.
+        self.shares: Mapping[int, tuple[float, str]] = {}
 
-    def of(self, session: Session, kind: str) -> Mapping[int, tuple[float, str]] | None:
-        moment, findings = session.moment, session.inquiry.findings
-        if not kind or moment is None or moment.after.memory is None:
-            return None
-        if any(new is not old for new, old in zip((kind, moment, findings), self._made_from, strict=True)):
-            figures = _figures(kind, moment, findings)
-            most = max(figures.values(), default=0) or 1
-            self._made_from = kind, moment, findings
-            self._shares = {
-                id: (_error_share(figure) if kind == "error" else figure / most, _WORDS[kind](figure))
-                for id, figure in figures.items()
-            }
-        return self._shares
+    def choose(self, kind: str) -> None:
+        self.kind, self.shares, inquiry = kind, {}, self._session.inquiry
+        if kind == "time":
+            inquiry.measure_time()
+        elif kind == "error" and inquiry.findings.finding is None:
+            inquiry.verify()
+        self._refresh()
+
+    def on_change(self, change: Change) -> None:
+        if Change.MOMENT in change:
+            self.shares = {}
+        if change & (Change.MOMENT | Change.FINDINGS):
+            self._refresh()
+
+    def _refresh(self) -> None:
+        jobs, kind = self._session.jobs, self.kind
+        jobs.drop("heat")
+        if kind and (focus := self._session.focus) and focus.moment.after.memory:
+            patience = 0 if focus.moment.after.is_large else _PATIENCE
+            jobs.start(
+                "heat", "", lambda _: _shares(kind, focus.moment, focus.findings), self._arrived, patience=patience
+            )
+
+    def _arrived(self, shares: Mapping[int, tuple[float, str]]) -> None:
+        self.shares = shares
+        self._session.emit(Change.CANVAS)
+
+
+def _shares(kind: str, moment: Moment, findings: Findings) -> dict[int, tuple[float, str]]:
+    figures = _figures(kind, moment, findings)
+    most = max(figures.values(), default=0) or 1
+    return {
+        id: (_error_share(figure) if kind == "error" else figure / most, _WORDS[kind](figure))
+        for id, figure in figures.items()
+    }
 
 
 def _figures(kind: str, moment: Moment, findings: Findings) -> Mapping[int, float]:

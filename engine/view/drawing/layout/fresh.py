@@ -29,6 +29,7 @@ def lay_out(plan: Plan) -> Geometry:
     objects = {each["name"]: each for each in drawn.get("objects", ())}
     _, _, width, height = _numbers(drawn["bb"])
     centres = [_numbers(objects[str(number)]["pos"]) for number in range(len(plan.pieces))]
+    _align_entries(plan, centres)
     ports = [x for (x, _), piece in zip(centres, plan.pieces, strict=True) if piece.port]
     spine = sum(ports) / len(ports) if ports else width / 2
 
@@ -46,6 +47,17 @@ def lay_out(plan: Plan) -> Geometry:
         opening.update(dict.fromkeys(plan.pieces[number].frames, number))
     router = Router(boxes, plan.edges, lines, dict.fromkeys(opening.values(), 2 * (FRAME_TOP - FRAME_SIDE)))
     return Geometry.of(plan, router.boxes, router.routes)
+
+
+def _align_entries(plan: Plan, centres: list[list[float]]) -> None:
+    """Put a port straight above a reader in the first rank, unless it would pass another port on the way."""
+    entries = [number for number, piece in enumerate(plan.pieces) if piece.port == "source"]
+    first_rank = max((y for number, (_, y) in enumerate(centres) if number not in entries), default=0)
+    for port, reader in reversed(plan.edges):
+        if port in entries and centres[reader][1] > first_rank - 1 and not plan.pieces[reader].hangs:
+            low, high = sorted((centres[port][0], centres[reader][0]))
+            if not any(low - NODE_GAP < centres[other][0] < high + NODE_GAP for other in entries if other != port):
+                centres[port][0] = centres[reader][0]
 
 
 def _stairs(plan: Plan, boxes: Sequence[int], abreast: int) -> list[tuple[int, int]]:
@@ -91,11 +103,22 @@ def _source(plan: Plan, unseen: Sequence[tuple[int, int]] = ()) -> str:
             graph.subgraph(ports)
     for number, (edge, weight) in enumerate(zip(plan.edges, _weights(plan), strict=True)):
         graph.edge(*map(str, edge), id=str(number), weight=str(weight))
-    if unseen:
-        graph.attr(newrank="true")  # else each frame is ranked by itself
+    if len(parts) > 1:
+        graph.attr(newrank=str(bool(unseen)).lower())  # else each frame is ranked by itself
+        unseen = [*unseen, *_ties(plan)]
     for tail, head in unseen:
         graph.edge(str(tail), str(head), style="invis", weight="0")
     return str(graph.source)
+
+
+def _ties(plan: Plan) -> Iterator[tuple[int, int]]:
+    """Unseen edges that keep the ports at the top and the bottom, which Graphviz does not do beside frames."""
+    ports = {piece.port: number for number, piece in enumerate(plan.pieces)}
+    inner = {number for number, piece in enumerate(plan.pieces) if not piece.port}
+    if "source" in ports:
+        yield from ((ports["source"], first) for first in sorted(inner - {head for _, head in plan.edges}))
+    if "sink" in ports:
+        yield from ((last, ports["sink"]) for last in sorted(inner - {tail for tail, _ in plan.edges}))
 
 
 def _weights(plan: Plan) -> Iterator[int]:
