@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 from bisect import bisect_left
+from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from passlens.engine.debug.run import Run
 
 #: How many more bytes than the weights take may be held. A larger model is dearer to run again, so it gets more room.
-ROOM = 256 << 20
+ROOM = 512 << 20
 
 
 class Agenda:
@@ -58,8 +59,10 @@ class KeptValues(dict[int, Any]):
         self._agenda, self._step = agenda, step
         self.horizon = agenda.next_whole_run(step)
         self._room = ROOM + weight_bytes(module)
-        #: A heap whose top is the value that is needed last, with its bytes.
-        self._latest: list[tuple[int, int, int]] = []
+        #: A heap whose top is the value that is needed last, with the bytes of each buffer that it lies in.
+        self._latest: list[tuple[int, int, dict[int, int]]] = []
+        #: How many of those values lie in each buffer. Views of one are common, and take no more room.
+        self._sharers = Counter[int]()
         #: From these, whatever else a check turns out to read can be computed again.
         self._sources: set[int] = set()
         for id, node in module.nodes.items():
@@ -78,19 +81,31 @@ class KeptValues(dict[int, Any]):
             self.keep(id, value)
         elif (need := self._agenda.next_need(id, self._step)) < self.horizon:
             self.keep(id, value)
-            size = sum(array.nbytes for array in arrays_in(value))
-            heapq.heappush(self._latest, (-need, id, size))
-            self._room -= size
+            heapq.heappush(self._latest, (-need, id, buffers := _buffers(value)))
+            self._count(buffers, 1)
             while self._room < 0 and self._latest and -self._latest[0][0] > self._step:
-                last, dropped, size = heapq.heappop(self._latest)
+                last, dropped, buffers = heapq.heappop(self._latest)
                 self.pop(dropped, None)
-                self.horizon, self._room = -last, self._room + size
+                self._count(buffers, -1)
+                self.horizon = -last
+
+    def _count(self, buffers: dict[int, int], change: int) -> None:
+        for buffer, size in buffers.items():
+            was_held = self._sharers[buffer] > 0
+            self._sharers[buffer] += change
+            self._room += size * (was_held - (self._sharers[buffer] > 0))
 
     def move_past(self, step: int) -> None:
         """Drop what `step` was the last before the horizon to read."""
         for id in self._agenda.needs[step] - self._sources:
             if self._agenda.next_need(id, step + 1) >= self.horizon:
                 self.pop(id, None)
+
+
+def _buffers(value: Any) -> dict[int, int]:
+    """The bytes of each array that owns some of the value's memory, by its identity."""
+    owners = (array.base if isinstance(array.base, np.ndarray) else array for array in arrays_in(value))
+    return {id(owner): owner.nbytes for owner in owners}
 
 
 def _holds_function(value: Any) -> bool:

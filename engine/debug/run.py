@@ -145,12 +145,15 @@ class Run:
 
     def module_at(self, step: int) -> Module:
         """A module of your own at `step`. To visit many steps, use a `cursor`."""
-        if not 0 <= step <= len(self):
-            raise NoSuchStep(f"there is no step {step}; the last is {len(self):,}")
+        self._check(step)
         visited, module = self._visited
         cursor = Cursor(module, self.trace, visited) if abs(step - visited) < step else self.cursor()
         self._visited = step, cursor.seek(step)
         return cursor.module.copy()
+
+    def _check(self, step: int) -> None:
+        if not 0 <= step <= len(self):
+            raise NoSuchStep(f"there is no step {step}; the last is {len(self):,}")
 
     def pass_at(self, step: int) -> PassRecord:
         """The pass that made the rewrite `step`."""
@@ -183,11 +186,14 @@ class Run:
         """A run that shares the first `step` rewrites and goes on with another pipeline, once it is executed."""
         from passlens.engine.debug.pipelines import as_pipeline
 
+        self._check(step)
         fork = Run(self.start, as_pipeline(pipeline), self.skipped, self.title)
-        fork.result, fork.trace, fork.forked_from = self.module_at(step), self.trace[:step], (self, step)
+        fork.trace, fork.forked_from = self.trace[:step], (self, step)
         fork.passes = [replace(record, end=min(record.end, step)) for record in self.passes if record.start < step]
         if fork.passes:
-            fork.passes[-1].nodes = fork.result.call_count
+            cut = fork.passes[-1]
+            before = fork.passes[-2].nodes if len(fork.passes) > 1 else self.start.call_count
+            cut.nodes = before + sum(rewrite.node_delta for rewrite in fork.trace[cut.start :])
         return fork
 
     def remaining(self, step: int) -> Pipeline:
