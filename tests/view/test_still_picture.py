@@ -165,6 +165,14 @@ def test_closed_groups_are_carried_on():
     assert last.after.card(next(iter(last.layout.order))).rows[0].text == "9 nodes"
 
 
+def test_a_body_that_opens_as_it_passes_to_another_owner_shows_its_nodes():
+    run = open_run(parse("fn main(%x: f32[2]) { Relu(Exp(%x)) }"), "FuseOps,ToANormalForm").execute()
+    functions = {id for id, node in run.result.nodes.items() if "primitive" in node.annotations}
+    for steps in ([1, 2], [2, 1]):
+        for picture in walk(run, steps, functions):
+            assert_shows_its_module(picture)
+
+
 def test_a_step_does_not_go_through_the_whole_graph(monkeypatch):
     pictures = walk(open_run(layers(100)).execute(), [50, 51, 52, 51, 45])
     next(pictures)

@@ -61,11 +61,11 @@ class History:
 
 def _around(diff: Diff, old: Wiring, new: Wiring) -> set[int]:
     """The nodes that may have become boxes, or ceased to be."""
-    ids = {*diff.removed, *diff.added, *diff.survivors, *diff.survivors.values()}
-    ids.update([inner for id in ids if new.has_body(id) and id != new.main for inner in new.body(id)])
-    ids.update(
-        [source for wiring in (old, new) for id in ids if id in wiring.nodes for source in wiring.nodes[id].inputs]
-    )
+    touched = {*diff.removed, *diff.added, *diff.survivors, *diff.survivors.values()}
+    ids = touched.union(*(wiring.nodes[id].inputs for wiring in (old, new) for id in touched if id in wiring.nodes))
+    # A body may open or close when it passes to another owner.
+    owners = [id for id in ids if new.has_body(id) and (id in touched or not old.has_body(id))]
+    ids.update(inner for id in owners for inner in new.body(id))
     return ids | {wiring.variables[id] for wiring in (old, new) for id in ids if id in wiring.variables}
 
 
