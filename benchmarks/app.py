@@ -12,7 +12,6 @@ can reach nothing but the loopback server; its update notice and consent prompt 
 from __future__ import annotations
 
 import argparse
-import os
 import shutil
 import socket
 import subprocess
@@ -25,7 +24,8 @@ from pathlib import Path
 from statistics import median, quantiles
 from typing import Any
 
-CORPUS = Path(os.environ.get("CORPUS", Path.home() / ".cache/passlens-corpus"))
+from corpus import CORPUS
+
 PATIENCE = 90.0
 KEY_REPEAT = 0.1
 LARGE = 100_000

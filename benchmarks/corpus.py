@@ -20,7 +20,7 @@ from pathlib import Path
 
 import numpy as np
 
-FOLDER = Path(os.environ.get("CORPUS", Path.home() / ".cache/passlens-corpus"))
+CORPUS = Path(os.environ.get("CORPUS", Path.home() / ".cache/passlens-corpus"))
 Feed = dict[str, np.ndarray]
 Source = Callable[[Path, Feed], None]
 Feeds = Callable[[int], Feed]
@@ -190,7 +190,7 @@ MODELS: dict[str, tuple[Source, Feeds]] = {
 
 def build(models: dict[str, tuple[Source, Feeds]], names: list[str]) -> None:
     for file, (source, feeds) in models.items():
-        target = FOLDER / file
+        target = CORPUS / file
         if target.exists() or (names and target.stem not in names):
             continue
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -19,11 +19,11 @@ from typing import Any
 
 import numpy as np
 import onnx
+from corpus import CORPUS
 
 from passlens.engine import backend
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-CORPUS = Path(os.environ.get("CORPUS", Path.home() / ".cache/passlens-corpus"))
 PATIENCE = 60.0
 
 Run = Callable[[dict[str, Any]], Any]

@@ -26,7 +26,7 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from corpus import FOLDER
+from corpus import CORPUS
 
 from passlens import engine
 from passlens.sample_models import make
@@ -38,7 +38,7 @@ FEATURES = (
 MODELS = ("tiny", "real", "large")
 #: The layers of the generated transformers.
 LAYERS = {"tiny": 1, "large": 660}
-REAL = FOLDER / "more/distilbert.onnx"
+REAL = CORPUS / "more/distilbert.onnx"
 STEPS = 10
 #: A command and its argument.
 Gesture = tuple[str, str]

@@ -23,9 +23,9 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx.inliner
+from corpus import CORPUS
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-CORPUS = Path(os.environ.get("CORPUS", Path.home() / ".cache/passlens-corpus"))
 
 PEERS = {
     "onnxsim": "import onnx, onnxsim; onnx.save(onnxsim.simplify(source)[0], target)",

@@ -128,7 +128,7 @@ class _PartialEvaluator(Evaluator):
         for value in operands:
             inputs.append(value if value is None or type(value) is Ref else (yield self.residual(value)))
         is_static = op.transparent and not self._sealed and all(map(_is_constant, inputs))
-        question = (op, *(ref.tensor for ref in inputs)) if is_static else None
+        question = (op, *(ref.tensor for ref in inputs if ref)) if is_static else None
         if question in self._answers:
             return self._answers[question]
         made = self.copy(id, op, inputs, frame)
