@@ -10,12 +10,15 @@ from pathlib import Path
 from PySide6.QtCore import QEventLoop, QSettings, QTimer
 from PySide6.QtWidgets import QApplication
 
+from passlens.engine.debug.run import Run
 from passlens.engine.errors import PasslensError
 from passlens.engine.formats import files
 from passlens.engine.view.events import Change
 from passlens.engine.view.session import Session
 from passlens.workbench.app.painting import as_png
 from passlens.workbench.app.window import Window
+
+_RUNS_PER_COLLECTION = 8
 
 
 def run_window(app: QApplication, session: Session, screenshot: Path | None, step: int | None) -> int:
@@ -36,16 +39,30 @@ def keep_responsive(window: Window) -> None:
     """Settings of the whole interpreter, which is the app's own."""
     # Each of Qt's calls into Python waits this long for a busy worker to give up the GIL.
     sys.setswitchinterval(0.0005)
-    session, is_frozen = window.session, False
+    window.link.watch(Change.RUN | Change.PROGRESS, _Collector(window.session).follow)
 
-    def spare_the_open_run() -> None:
-        """A collection holds up every thread, and one that walks a large model does so for most of a second."""
-        nonlocal is_frozen
-        if is_frozen != (has_ended := session.timeline is not None and not session.jobs.running("run")):
-            is_frozen = has_ended
-            gc.freeze() if is_frozen else gc.unfreeze()
 
-    window.link.watch(Change.RUN | Change.PROGRESS, spare_the_open_run)
+class _Collector:
+    """A collection holds up every thread, and one that walks a large model does so for most of a second.
+
+    So the open run is kept out of them, and there is a full one only when it frees a model or several runs.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._run: Run | None = None
+        self._replaced = 0
+
+    def follow(self) -> None:
+        session, old = self._session, self._run
+        if not session.has_arrived or session.jobs.running("run") or session.run is old:
+            return
+        self._run, self._replaced = session.run, self._replaced + 1
+        if old and (old.start is not session.run.start or self._replaced > _RUNS_PER_COLLECTION):
+            old, self._replaced = None, 0
+            gc.unfreeze()
+            gc.collect()
+        gc.freeze()
 
 
 def _wait_until_drawn(app: QApplication, window: Window, step: int | None) -> None:

@@ -113,6 +113,8 @@ class TextView:
 
     def on_change(self, change: Change) -> None:
         session, moment = self._session, self._session.moment
+        if Change.MOMENT in change and moment is not self._of:
+            self._of = None  # which would keep its model in memory
         if Change.VIEW in change and session.canvas.mode == "text" and moment and moment is not self._of:
             self._of = moment
             session.jobs.start("text", "", lambda _: text_diff(moment), self._arrived, patience=_PATIENCE)

@@ -1,4 +1,8 @@
+import gc
+import sys
 import threading
+import weakref
+from functools import partial
 from unittest.mock import patch
 
 import pytest
@@ -12,6 +16,7 @@ from passlens.engine.debug.sources import samples
 from passlens.engine.rewrite import op, rule
 from passlens.engine.view.control.opening import Opening
 from passlens.engine.view.theme import DARK, LIGHT
+from passlens.workbench.app.event_loop import keep_responsive
 from support.viewing import Gate, layers
 
 CONTROL, SHIFT = Qt.KeyboardModifier.ControlModifier, Qt.KeyboardModifier.ShiftModifier
@@ -167,3 +172,17 @@ def test_a_name_is_not_asked_for_a_file_that_cannot_be_made(user):
         user.window.command(command)
         user.wait()
         assert (QApplication.activeModalWidget(), cause in user.notice) == (None, True)
+
+
+def test_a_model_is_freed_once_another_is_open(user, request):
+    request.addfinalizer(partial(sys.setswitchinterval, sys.getswitchinterval()))
+    request.addfinalizer(gc.unfreeze)
+    keep_responsive(user.window)
+    open_in(user, "example:wrong_rewrite")
+    user.type("vvsvv")
+    user.press("Find culprit")
+    user.press("Skip", user.window.notice)
+    user.session.run.cycle = user.session.run  # as a rule may leave one
+    first = weakref.ref(user.session.run)
+    open_in(user, "example:convnet")
+    assert first() is None
