@@ -100,7 +100,7 @@ class Reshape(Reshaping):
         if target.count(-1) > 1:
             raise IllTyped("the shape has more than one -1")
         dims = [self._size(x, target, axis, proved) for axis in range(len(target))]
-        if -1 in target and 0 in dims and not self.allowzero:
+        if -1 in target and 0 in dims:
             raise IllTyped("-1 could stand for any size beside an empty axis")
         total, unsettled = x.size, dims.count(UNSIZED)
         if total is not None and unsettled == 1:
@@ -118,10 +118,10 @@ class Reshape(Reshaping):
 
     def never_zero(self, result: TensorType, x: TensorType, shape: TensorType) -> list[Dim]:
         """The sizes at which a 0 fails: beside a -1, and past the rank of x, where it has nothing to copy."""
-        target = shape.values or ()
+        target = () if self.allowzero else shape.values or ()  # with `allowzero`, ONNX Runtime takes a 0 anywhere
         if -1 in target:
             return [size for size, value in zip(result.shape or (), target, strict=False) if value != -1]
-        return [] if self.allowzero or x.shape is None else list(filter(None, target[len(x.shape) :]))
+        return [] if x.shape is None else list(filter(None, target[len(x.shape) :]))
 
     def _size(self, x: TensorType, target: tuple[Any, ...], axis: int, proved: Callable[[Dim], bool]) -> Dim:
         value = target[axis]

@@ -40,7 +40,8 @@ def observed(module, feed):
 
     def observe(id, value):
         ref, values[id] = module[id], value
-        if not isinstance(ref.type, TensorType) or not isinstance(value, np.ndarray) or not ref.op.computes:
+        is_made = ref.op.computes or ref.op.name == "Item"
+        if not isinstance(ref.type, TensorType) or not isinstance(value, np.ndarray) or not is_made:
             return None
         finite.append(_is_finite(value))
         if not _has_type(value, ref.type, bound):
@@ -64,6 +65,8 @@ def _is_left_open(ref, values):
     name, value = ref.op.name, values[ref.id]
     if name == "Loop":
         return _stacks_undeclared_nothing(ref, value if isinstance(value, tuple) else (value,))
+    if name == "TopK":
+        return not ref.op.sorted
     if name == "BatchNormalization" and ref.op.training_mode:  # ONNX Runtime carries its statistics from run to run
         return any(user.op.name != "Item" or user.op.index for user in ref.users)
     if not isinstance(value, np.ndarray) or not ref.node.inputs:

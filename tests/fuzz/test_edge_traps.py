@@ -143,3 +143,12 @@ def test_attributes_and_copies_of_results_leave_nothing_for_a_second_run():
                  else_branch = e () => (int64[1] q) { q = Neg(last) }>
     }"""
     assert not engine.run(assert_kept(text, opset=13, x=empty(2, 3), c=True)).trace
+
+
+def test_allowzero_lets_an_empty_batch_stand_beside_minus_one():
+    text = """g (float[n,m,4] x) => (float[?,?] y) <int64[1] rest = {-1}> {
+      rows = Shape<end = 1>(x)
+      target = Concat<axis = 0>(rows, rest)
+      y = Reshape<allowzero = 1>(x, target)
+    }"""
+    assert_kept(text, x=empty(0, 3, 4))
