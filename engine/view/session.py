@@ -45,7 +45,7 @@ _HINT = Notice("Press s to step to the next rewrite, and n to skip to the next p
 _PATIENCE = 0.1  # seconds
 #: The pipeline waits this long at most for the first picture to be drawn.
 _FIRST_PICTURE = 2  # seconds
-_LONGEST_NOTICE, _LOG_ENTRIES = 600, 200
+_LONGEST_NOTICE, _LOG_ENTRIES, _PASSES_NAMED = 600, 200, 3
 
 
 class Session:
@@ -129,9 +129,11 @@ class Session:
             return {"open": "Open…", "pipeline": "", "bind_sizes": ""}
         bound = {**(self.opening.dims or {}), **(self.opening.shapes or {})}
         sizes = " ".join(f"{name}={wording.value_text(size)}" for name, size in bound.items())
+        pipeline = self.run.whole_pipeline
+        is_long = len(pipeline.passes) > _PASSES_NAMED
         return {
             "open": self.run.title,
-            "pipeline": f"Pipeline: {self.run.whole_pipeline}",
+            "pipeline": f"Pipeline: {wording.count(len(pipeline.passes), 'pass', 'passes') if is_long else pipeline}",
             "bind_sizes": sizes or "Bind sizes…" * bool(input_symbols(self.run.start)),
         }
 

@@ -66,6 +66,11 @@ def brief_bytes(amount: Amount) -> str:
     return f"≥ {format_bytes(amount.known)}" if amount.known else "?"
 
 
+def bytes_change(before: Amount, after: Amount) -> str:
+    """`9.2 MiB → 6.1 MiB`, or one figure if both would read alike."""
+    return " → ".join(dict.fromkeys(map(brief_bytes, (before, after))))
+
+
 def size_names(module: Module) -> dict[str, str]:
     """For each size that an input leaves without a name, what to call it: `x[0]`."""
     shapes = ((ref.node.value_name, getattr(ref.type, "shape", None) or ()) for ref in module.inputs)

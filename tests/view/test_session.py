@@ -318,3 +318,9 @@ def test_the_rewrites_of_a_long_pass_are_grouped_in_the_background(opened, monke
     assert [row for row in session.passes.rows() if row.kind == "group"] == []
     session.wait()
     assert [row.badges[0].text for row in session.passes.rows() if row.kind == "group"] == ["×30"]
+
+
+def test_a_large_comparison_is_summed_up_and_has_nothing_to_skip(opened, tmp_path):
+    formats.save(open_run(layers(40)).execute().result, tmp_path / "other.onnx")
+    page = opened(layers(40), "none").play(f"compare {tmp_path / 'other.onnx'}").inspector.page
+    assert ("Operators −40 Identity 40 → 0 Changes" in page_text(page), list(page.actions)) == (True, [])

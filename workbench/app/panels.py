@@ -81,7 +81,7 @@ class CodeView(QPlainTextEdit):
     """The Text view. A click on a line selects its node."""
 
     def __init__(self, link: Link) -> None:
-        super().__init__(readOnly=True, undoRedoEnabled=False)
+        super().__init__(readOnly=True, undoRedoEnabled=False, lineWrapMode=QPlainTextEdit.LineWrapMode.NoWrap)
         styled(self, "code")
         self._link = link
         link.watch(Change.TEXT, self._refresh)

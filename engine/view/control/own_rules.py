@@ -108,8 +108,8 @@ class OwnRules:
 
         def measure(_: Job) -> str:
             peaks = run.peaks(dims)
-            before, after = (wording.brief_bytes(peaks[each]) for each in (shared, len(run)))
-            peak = f"{after}, unchanged" if before == after else f"{before} → {after}"
+            before, after = peaks[shared], peaks[len(run)]
+            peak = wording.bytes_change(before, after) + ", unchanged" * (before.known == after.known)
             return f"{wording.count(len(run) - shared, 'rewrite')}; peak {peak}. Verdict"
 
         def verify(lead: str) -> None:

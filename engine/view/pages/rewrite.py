@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from passlens.engine.debug.comparison import Verdict
 from passlens.engine.debug.diff import differences
 from passlens.engine.debug.peaks import peak_difference
+from passlens.engine.debug.run import Step
 from passlens.engine.debug.summary import operator_changes
 from passlens.engine.debug.why import source_of
 from passlens.engine.ir import Const
@@ -18,7 +19,7 @@ from passlens.engine.view.events import Action, Change
 from passlens.engine.view.pages.model import model_page
 from passlens.engine.view.pages.page import BREAK, Line, Page, Section, Span, Tinted, line, node_link, worded
 from passlens.engine.view.pages.tensors import SPELLED_OUT, buffer_lines, tensor_summary
-from passlens.engine.view.steps.findings import VERDICT_ROLES
+from passlens.engine.view.steps.findings import VERDICT_ROLES, Findings
 from passlens.engine.view.steps.picks import AFTER, BEFORE
 from passlens.engine.view.steps.timeline import Moment
 from passlens.engine.view.tabs import PAGES, Focus
@@ -26,6 +27,8 @@ from passlens.engine.view.theme import MARKS
 
 #: Changes beyond this many are listed without their details.
 _DETAILED = 12
+#: More changes than this are first summed up by operator.
+_SUMMED_UP = 30
 #: A step that moves the peak by more than this share says so before it lists its changes.
 _TELLING_MOVE = 0.05
 
@@ -38,11 +41,7 @@ def rewrite_page(focus: Focus) -> Page:
     moment.measure()
     number = moment.after.step
     if moment.rewrite is None:
-        operators = [
-            line(Tinted(wording.signed(new - old), "text"), name, Tinted(f"  {old:,} → {new:,}"))
-            for name, old, new in operator_changes(moment.before.module, moment.after.module)
-        ]
-        sections = [Section("", list(_cost(moment))), Section("Operators", operators), *_peak_sections(moment)]
+        sections = [Section("", list(_cost(moment))), _operators(moment), *_peak_sections(moment)]
         return Page(f"Steps {moment.before.step + 1:,} to {number:,}", "", sections)
     step = moment.run[number]
     step.before = moment.before.module
@@ -57,9 +56,6 @@ def rewrite_page(focus: Focus) -> Page:
     if rule:
         file, row = source_of(rule)
         facts.append(line("source", Action(f"{os.path.basename(file)}:{row}", "source", f"{row}:{file}")))
-    actions = [Action("Skip", "skip", str(number)), Action("Break on rule", "break_on_rule", step.rewrite.rule)]
-    if findings.finding and findings.finding.step and findings.finding.step.number == number:
-        actions[1:] = [Action("Skip everywhere", "skip_rule", str(number)), Action("Export repro…", "export_repro")]
     changes = Section("Changes (inferred)" if moment.diff.inferred else "Changes", list(_changes(moment)))
     peak, moved = _peak_sections(moment), abs(moment.after.peak - moment.before.peak)
     met = dict.fromkeys(worded(moment.before, each) for each in step.conditions)
@@ -68,11 +64,32 @@ def rewrite_page(focus: Focus) -> Page:
         rule.summary if rule else record.pass_.summary,
         [
             Section("", facts),
+            *([_operators(moment)] if len(changes.lines) > _SUMMED_UP else []),
             *([*peak, changes] if moved > _TELLING_MOVE * moment.before.peak else [changes, *peak]),
             Section("Conditions met", [line(Tinted("✓", "good"), fact) for fact in met]),
         ],
-        actions,
+        _actions(step, findings),
     )
+
+
+def _operators(moment: Moment) -> Section:
+    lines = [
+        line(Tinted(wording.signed(new - old), "text"), name, Tinted(f"  {old:,} → {new:,}"))
+        for name, old, new in operator_changes(moment.before.module, moment.after.module)
+    ]
+    return Section("Operators", lines)
+
+
+def _actions(step: Step, findings: Findings) -> list[Action]:
+    culprit = findings.finding and findings.finding.step
+    repro = [Action("Export repro…", "export_repro")] * bool(culprit and culprit.number == step.number)
+    if step.record.inferred:  # another file, or another tool's work, has no rule to skip or to break on
+        return repro
+    skip, everywhere = (
+        Action("Skip", "skip", str(step.number)),
+        Action("Skip everywhere", "skip_rule", str(step.number)),
+    )
+    return [skip, everywhere, *repro] if repro else [skip, Action("Break on rule", "break_on_rule", step.rewrite.rule)]
 
 
 def _verdict(verdict: Verdict | None) -> Iterator[Line]:
@@ -93,9 +110,9 @@ def _cost(moment: Moment) -> Iterator[Line]:
     yield line(
         "nodes", f"{before.node_count:,} → {after.node_count:,}" if nodes else f"{after.node_count:,}, unchanged"
     )
-    was, now = (wording.brief_bytes(side.measured().peak) for side in (before, after))
+    peak = wording.bytes_change(before.peak_amount, after.peak_amount)
     delta = Tinted(f"  {wording.signed_bytes(grown)}", "bad" if grown > 0 else "good")
-    yield line("peak", f"{was} → {now}", delta) if grown else line("peak", f"{now}, unchanged")
+    yield line("peak", peak, delta) if grown else line("peak", f"{peak}, unchanged")
 
 
 def _peak_sections(moment: Moment) -> list[Section]:

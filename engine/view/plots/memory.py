@@ -55,7 +55,7 @@ def _node_axes(moment: Moment, box: Box, title: str, high: float) -> Plot:
 def _live_bytes(moment: Moment, box: Box) -> Plot:
     before, after = moment.before, moment.after
     memory, high = after.measured(), max(before.peak, after.peak) * 1.06
-    was = f"{wording.brief_bytes(before.measured().peak)} → " * (before.peak != after.peak)
+    was = f"{wording.brief_bytes(before.peak_amount)} → " * (format_bytes(before.peak) != format_bytes(after.peak))
     plot = _node_axes(
         moment, box, f"Peak at {after.title(memory.peak_node)}: {was}{after.peak_amount.as_bytes()}", high
     )

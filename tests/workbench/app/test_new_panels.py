@@ -1,19 +1,18 @@
 """The page and the chart that docs/extending.md declares turn up in every front end."""
 
-import base64
-import json
 import re
-import zlib
 from contextlib import closing
 from pathlib import Path
 from unittest.mock import patch
 
 import pytest
+from playwright.sync_api import expect
 
 from passlens import engine
 from passlens.engine.view.tabs import CHARTS, PAGES
 from passlens.widgets import Debugger, parts
 from passlens.widgets.report import write_report
+from support.browser import Screen, chromium, watched_page
 from support.viewing import texts
 
 MANUAL = Path(__file__).parents[3] / "docs/extending.md"
@@ -45,7 +44,11 @@ def test_in_the_widget():
 
 def test_in_the_report(tmp_path):
     write_report(engine.run("example:convnet", "SimplifyInference"), tmp_path / "report.html")
-    packed = re.search(r'id="stop/1">(.*?)</script>', (tmp_path / "report.html").read_text("utf-8"))[1]
-    stop = json.loads(zlib.decompress(base64.b64decode(packed)))
-    assert "Outputs" in stop["pages"]["sizes"]["html"]
-    assert "Nodes after each pass" in str(stop["charts"]["passes"])
+    with chromium() as browser, watched_page(browser) as page:
+        page.goto((tmp_path / "report.html").as_uri())
+        screen = Screen(page)
+        screen.shows(1)
+        for tab in ("Sizes", "Passes"):
+            page.get_by_role("tab", name=tab).click()
+        expect(screen.inspector).to_contain_text("Outputs")
+        screen.painted("Nodes after each pass", "charts")
