@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from passlens.engine.debug.sources import SAVED_RUN
 from passlens.engine.view.control import exports, navigation, open_sizes
-from passlens.engine.view.control.inquiry import Stop
+from passlens.engine.view.control.breakpoints import Stop
 from passlens.engine.view.control.opening import Opening
 from passlens.engine.view.events import Action, Change, Notice
 from passlens.engine.view.panels.canvas import MODES
@@ -164,10 +164,10 @@ def _stop_on(kind: str) -> Command:
     stop = Stop(kind)
     return Command(
         f"break_on_{kind}",
-        lambda s, _: s.inquiry.toggle_stop(stop),
+        lambda s, _: s.breakpoints.toggle(stop),
         f"Break on {stop}",
         "Run",
-        checked=lambda s: stop in s.inquiry.stops,
+        checked=lambda s: stop in s.breakpoints.stops,
     )
 
 
@@ -210,11 +210,11 @@ _ALL = (
     _stepping("finish_pass", "Finish the pass", "Shift+F11", "r", lambda s: end_of_pass(s.run, s.step)),
     _stepping("first", "Go to the model as loaded", "", "Home", lambda s: 0),
     Command("last", lambda s, _: s.seek_when_made(sys.maxsize), "Go to the result", "Run", key="End"),
-    Command("continue", lambda s, _: s.inquiry.run_to_stop(), "Run to a breakpoint", "Run", "F5", "c", apart=True),
-    Command("breakpoint", lambda s, _: s.inquiry.toggle_stop_here(), "Break on this node or rule", "Run", "F9", "b"),
+    Command("continue", lambda s, _: s.breakpoints.run_to_next(), "Run to a breakpoint", "Run", "F5", "c", apart=True),
+    Command("breakpoint", lambda s, _: s.breakpoints.toggle_here(), "Break on this node or rule", "Run", "F9", "b"),
     _stop_on("mismatch"),
     _stop_on("peak"),
-    Command("clear_breakpoints", lambda s, _: s.inquiry.clear_stops(), "Clear all breakpoints", "Run"),
+    Command("clear_breakpoints", lambda s, _: s.breakpoints.clear(), "Clear all breakpoints", "Run"),
     Command("pipeline", _front_end("pipeline"), "Edit the pipeline…", "Run", "Ctrl+L", apart=True),
     Command("stop", lambda s, _: s.jobs.cancel(), "Stop", "Run", "Shift+F5", needs_model=False),
     Command("restart", lambda s, _: s.editing.restart(), "Restart", "Run", "Ctrl+Shift+F5"),
@@ -284,8 +284,8 @@ _ALL = (
     Command("set_pipeline", lambda s, pipeline: s.editing.set_pipeline(pipeline)),
     Command("run_at", _run_at),
     Command("skip_rule", lambda s, step: s.editing.skip(int(step), everywhere=True)),
-    Command("break_on_pass", lambda s, name: s.inquiry.toggle_stop(Stop("pass", name))),
-    Command("break_on_rule", lambda s, name: s.inquiry.toggle_stop(Stop("rule", name))),
+    Command("break_on_pass", lambda s, name: s.breakpoints.toggle(Stop("pass", name))),
+    Command("break_on_rule", lambda s, name: s.breakpoints.toggle(Stop("rule", name))),
     Command("locate_weights", lambda s, folder: _reopen(s, weights_folder=folder),
             ask=Ask("folder", "Choose the folder that holds the weights"), needs_model=False),
     Command("without_weights", lambda s, _: _reopen(s, without_weights=True), needs_model=False),

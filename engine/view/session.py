@@ -17,6 +17,7 @@ from passlens.engine.debug.run import Run
 from passlens.engine.errors import Cancelled, ModelError, PasslensError
 from passlens.engine.formats import MissingWeights
 from passlens.engine.view import commands, wording
+from passlens.engine.view.control.breakpoints import Breakpoints
 from passlens.engine.view.control.editing import Editing
 from passlens.engine.view.control.inquiry import Inquiry
 from passlens.engine.view.control.jobs import Job, Jobs
@@ -77,6 +78,7 @@ class Session:
         self._reveal = False
         self.running: Running = Running(self)
         self.inquiry: Inquiry = Inquiry(self)
+        self.breakpoints: Breakpoints = Breakpoints(self)
         self.editing: Editing = Editing(self)
         self.rules: OwnRules = OwnRules(self)
         self.canvas: Canvas = Canvas(self)
@@ -154,7 +156,7 @@ class Session:
 
     def emit(self, change: Change) -> None:
         """Bring the parts up to date, then tell the front ends."""
-        for part in (self.inquiry, self.passes, self.search, self.canvas, self.text, self.charts, self.inspector):
+        for part in (self.breakpoints, self.passes, self.search, self.canvas, self.text, self.charts, self.inspector):
             part.on_change(change)
         self.changed.emit(change)
 
@@ -197,6 +199,7 @@ class Session:
         self.timeline = timeline or Timeline(run, self.dims)
         self.notice = self.hovered = None
         self.inquiry.forget()
+        self.breakpoints.forget_nodes()
         self.changed.emit(Change.RUN | Change.NOTICE)
         self.seek_when_made(step)
         if self.canvas.picture is None and self.canvas.mode != "text":

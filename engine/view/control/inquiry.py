@@ -1,61 +1,37 @@
-"""Questions about the open run that take work: verdicts, the culprit, peaks, timings and breakpoints."""
+"""Questions about the open run that take work: verdicts, the culprit, peaks and timings."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from passlens.engine.debug.run import Run
 from passlens.engine.errors import PasslensError
 from passlens.engine.view.control.jobs import Job
 from passlens.engine.view.events import Action, Change, Notice
 from passlens.engine.view.steps.findings import VERDICT_ROLES, Findings, peaks_are_cheap
-from passlens.engine.view.steps.lineage import follow
 from passlens.engine.view.steps.picks import Spot
 
 if TYPE_CHECKING:
     from passlens.engine.analysis.amounts import Amount
-    from passlens.engine.debug.breakpoints import Breakpoint
     from passlens.engine.debug.culprit import Finding
     from passlens.engine.debug.inputs import Inputs
     from passlens.engine.view.session import Session
-
-
-class Stop(NamedTuple):
-    """A breakpoint. `kind` is pass, rule, node, mismatch or peak."""
-
-    kind: str
-    name: str = ""
-    spot: Spot | None = None
-
-    def __str__(self) -> str:
-        return {"mismatch": "a mismatch", "peak": "a rising peak"}.get(self.kind) or f"{self.kind} {self.name}"
 
 
 class Inquiry:
     def __init__(self, session: Session) -> None:
         self._session = session
         self.findings = Findings()
-        self.stops: list[Stop] = []
-        #: The nodes on show that have a breakpoint.
-        self.stopped_nodes: set[int] = set()
         #: The finding that accused a rewrite. It outlives a Skip, so that the reproducer can still be exported.
         self.accusation: Finding | None = None
         self._verified_on: Inputs = None
         self._when_verified: Callable[[Finding], None] = self.announce
 
-    def on_change(self, change: Change) -> None:
-        moment = self._session.moment
-        if moment and change & (Change.MOMENT | Change.FINDINGS):
-            spots = (stop.spot for stop in self.stops if stop.spot)
-            self.stopped_nodes = {follow(moment.run, spot, moment.after.step) or 0 for spot in spots} - {0}
-
     def forget(self) -> None:
         """Another run is open."""
-        self._session.jobs.drop("inputs", "outcome", "verify", "peaks", "timings", "continue")
+        self._session.jobs.drop("inputs", "outcome", "verify", "peaks", "timings")
         self.findings = Findings(awaits_peaks=peaks_are_cheap(self._session.run))
-        self.stops = [stop for stop in self.stops if stop.spot is None]
 
     def verify(self, then: Callable[[Finding], None] | None = None) -> None:
         """Check the outputs and every rewrite, once the run has ended. Asking again does not begin again."""
@@ -169,56 +145,6 @@ class Inquiry:
             return program.profile(feed).seconds
 
         session.jobs.start("timings", "Timing", measure, lambda seconds: self._update(timings=(snapshot.step, seconds)))
-
-    def toggle_stop(self, stop: Stop) -> None:
-        self.stops = [each for each in self.stops if each != stop] + [stop] * (stop not in self.stops)
-        self._update()
-
-    def toggle_stop_here(self) -> None:
-        """On the selected node, or else on the rule of this step."""
-        session, moment = self._session, self._session.moment
-        if moment and session.selection:
-            pick = session.selection[0]
-            same = (stop for stop in self.stops if stop.spot and moment.pick(stop.spot) == pick)
-            self.toggle_stop(next(same, Stop("node", moment.side(pick.side).title(pick.id), moment.spot(pick))))
-        elif moment and moment.rewrite:
-            self.toggle_stop(Stop("rule", moment.rewrite.rule))
-        else:
-            raise PasslensError("select a node, or go to a rewrite, to break on it")
-
-    def clear_stops(self) -> None:
-        self.stops = []
-        self._update()
-
-    def run_to_stop(self) -> None:
-        session = self._session
-        run, stops = session.run, list(self.stops)
-        if self.findings.finding is None and Stop("mismatch") in stops:
-            self.verify(lambda _: self.run_to_stop())
-            return
-
-        def search(job: Job) -> tuple[int, list[Stop]]:
-            tests = {stop: self._breakpoint(run, stop) for stop in stops}
-            step = run.next_stop(*tests.values(), after=after, progress=job.report) if tests else None
-            return (step.number, [stop for stop in stops if tests[stop](step)]) if step else (len(run), [])
-
-        def stopped(found: tuple[int, list[Stop]]) -> None:
-            session.seek(found[0])
-            session.say(Notice(f"Stopped on {found[1][0]}." if found[1] else "The run has reached its end."))
-
-        after = session.step
-        session.running.afterwards(lambda: session.jobs.start("continue", "Running to a breakpoint", search, stopped))
-
-    def _breakpoint(self, run: Run, stop: Stop) -> Breakpoint:
-        from passlens.engine.debug import breakpoints
-
-        if stop.spot:
-            return breakpoints.on_node(run.history(stop.spot.id, stop.spot.step))
-        if stop.kind == "mismatch":
-            return breakpoints.on_mismatch(self.findings.verdicts)
-        if stop.kind == "peak":
-            return breakpoints.on_rising_peak(run.peaks(self._session.dims))
-        return (breakpoints.on_pass if stop.kind == "pass" else breakpoints.on_rule)(stop.name)
 
     def _update(self, **found: object) -> None:
         self.findings = self.findings._replace(**found)  # type: ignore[arg-type]

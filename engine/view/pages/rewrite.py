@@ -81,7 +81,7 @@ def _operators(moment: Moment) -> Section:
 
 
 def _actions(step: Step, findings: Findings) -> list[Action]:
-    culprit = findings.finding and findings.finding.step
+    culprit = findings.finding.step if findings.finding else None
     repro = [Action("Export repro…", "export_repro")] * bool(culprit and culprit.number == step.number)
     if step.record.inferred:  # another file, or another tool's work, has no rule to skip or to break on
         return repro

@@ -157,7 +157,7 @@ class Canvas(Surface):
             session.hovered,
             session.search.ids,
             session.inspector.page.lit,
-            session.inquiry.stopped_nodes,
+            session.breakpoints.nodes,
             self._heat_map.shares,
             self.toggled,
         )

@@ -11,7 +11,7 @@ from passlens.engine.debug.run import PassRecord, Run
 from passlens.engine.ir import Rewrite
 from passlens.engine.rewrite import LOSSY
 from passlens.engine.view import wording
-from passlens.engine.view.control.inquiry import Stop
+from passlens.engine.view.control.breakpoints import Stop
 from passlens.engine.view.events import Action, Change
 from passlens.engine.view.pages.page import Tinted
 from passlens.engine.view.steps.effects import CLEAN_UP, effect
@@ -140,7 +140,7 @@ class PassList:
             last=steps[-1],
             open=is_open,
             current=not is_open and session.base < steps[-1] and steps[0] <= session.step,
-            breakpoint=Stop("pass", record.name) in session.inquiry.stops,
+            breakpoint=Stop("pass", record.name) in session.breakpoints.stops,
             menu=(
                 Action("Show the whole pass as one diff", "compare_steps", f"{record.start}:{steps[-1]}"),
                 Action("Break on this pass", "break_on_pass", record.name),
@@ -163,7 +163,7 @@ class PassList:
             last=steps[-1],
             open=is_open,
             current=holds and not is_open,
-            breakpoint=Stop("rule", rule) in session.inquiry.stops,
+            breakpoint=Stop("rule", rule) in session.breakpoints.stops,
             tip=f"{title}\n{rule}".strip(),
             menu=(
                 Action("Break on this rule", "break_on_rule", rule),
