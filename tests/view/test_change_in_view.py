@@ -60,13 +60,16 @@ def test_a_change_is_fitted_again_when_the_view_shrinks_unless_the_user_has_move
     session = stepped(opened, projections(3), "CombineParallelDense(to_batch_matmul=False)")
     canvas, zoom = session.canvas, session.canvas.camera.zoom
     canvas.resize(640, 400)
-    session.play("pin", "pin")
+    session.wait()
+    canvas.scene()
     focus, view = canvas.picture.focus, canvas.view
     assert canvas.camera.zoom < zoom and view.holds(focus.x, focus.y) and view.holds(focus.right, focus.bottom)
     canvas.drag(0, 0, 5, 5)
     camera = copy(canvas.camera)
     canvas.resize(*SMALL_SCREEN)
-    assert session.play("pin", "pin").canvas.camera == camera
+    session.wait()
+    canvas.scene()
+    assert canvas.camera == camera
 
 
 def test_a_small_change_keeps_its_context_and_full_cards(opened):
@@ -125,3 +128,13 @@ def test_a_graph_opens_on_its_spine_and_not_on_the_weights_beside_it(opened):
     first = next(slot for slot in canvas.picture.layout.order if canvas.picture.after.card(slot).title == "Sum")
     box = canvas.picture.layout.box(first)
     assert canvas.view.holds(box.x, box.y) and canvas.view.holds(box.right, box.bottom)
+
+
+def test_a_diff_of_two_whole_graphs_opens_where_both_have_something_to_show(opened):
+    value = "Identity(" * 45 + "%x" + ")" * 45
+    session = opened(parse(f"fn main(%x: f32[2]) {{ Mul(Mul(Sin({value}), f32[2]), f32[3]) }}"), step=0)
+    session.seek(session.length, 0)
+    session.wait()
+    scene = finished_scene(session.canvas)
+    assert not session.canvas.picture.is_excerpt
+    assert all(any("Mul" in text for text in texts(scene, layer)) for layer in (0, 1))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 from passlens.engine.analysis.amounts import Amount
@@ -66,6 +66,13 @@ class Picture:
     def changes(self) -> list[Key]:
         """The slots that show what the step did, from top to bottom."""
         return sorted(_changes(self.sides), key=self.layout.order.position.__getitem__)
+
+    @cached_property
+    def opening(self) -> Key:
+        """The slot to go to: the first change, by choice one with a card on each side; or else the first of all."""
+        changes = self.changes()
+        shared = (slot for slot in changes if all(len(side.ids(slot)) == 1 for side in self.sides))
+        return next(chain(shared, changes, self.layout.order))
 
     def totals(self, side: Side, start: int, end: int) -> tuple[int, Amount | None]:
         """How many counted nodes lie in a range of positions, and the most live bytes at any."""

@@ -239,7 +239,7 @@ class Canvas(Surface):
 
         def made(_: object) -> Picture:
             picture = build()
-            picture.layout.box(next(iter(picture.changes() or picture.layout.order)))
+            picture.layout.box(picture.opening)
             return picture
 
         self.session.jobs.start("picture", "", made, partial(self._show, run, around), patience=_PATIENCE)

@@ -34,7 +34,7 @@ def frame_excerpt(camera: Camera, pane: Box, picture: Picture) -> None:
 def frame_whole(camera: Camera, pane: Box, picture: Picture) -> None:
     """The first change, or else the top of the graph."""
     layout, changes = picture.layout, picture.changes()
-    first = layout.box(changes[0] if changes else next(iter(layout.order)))
+    first = layout.box(picture.opening)
     if not camera.is_users:
         camera.zoom = min(max(camera.fitting(layout.extent(0), pane), 0.8), 1)
     camera.x, camera.y = first.centre
@@ -52,10 +52,10 @@ def reach_change(camera: Camera, pane: Box, picture: Picture) -> None:
     """Bring the change into view: all of it that lies together, if that fits, or else its first box."""
     layout, changes = picture.layout, picture.changes()
     if changes:
-        number = layout.order.block_of(changes[0])
-        boxes = [layout.box(slot) for slot in changes[:40] if layout.order.block_of(slot) <= number + 1]
+        number = layout.order.block_of(picture.opening)
+        boxes = [layout.box(slot) for slot in changes if 0 <= layout.order.block_of(slot) - number <= 1]
         whole = Box.around(boxes)
-        camera.bring(whole if camera.fitting(whole, pane) >= camera.zoom else boxes[0], pane)
+        camera.bring(whole if camera.fitting(whole, pane) >= camera.zoom else layout.box(picture.opening), pane)
 
 
 def hold_still(

@@ -75,11 +75,13 @@ class _Refit:
         now = [numbers.get(name, -1) for name in earlier.names]
         self.plan, self.pieces, self.bounds = plan, plan.pieces, old.bounds
         self.former = {number: box for number, box in zip(now, old.boxes, strict=True) if number >= 0}
+        #: `former`, as it was before any gap opened.
         self._first_places = self.former
         edges = ((now[tail], now[head]) for tail, head in earlier.plan.edges)
         self.routes = dict(zip(edges, old.routes, strict=True))
         #: The height that an edge needs in order to get round what stands in its way.
         self.leeway: dict[tuple[int, int], float] = {}
+        #: The level and the height of the last gap that opened.
         self._opened: tuple[float, float] | None = None
         self.sources: list[list[int]] = [[] for _ in names]
         self.readers: list[list[int]] = [[] for _ in names]
