@@ -192,6 +192,7 @@ class Judge:
                 and value.dtype.kind == "f"
                 and (node.op.computes or node.op.name == "Item")
                 and not node.op.rearranges
+                and not (node.op.name == "Cast" and self.module[id].operands[0].dtype.kind != "f")  # perhaps a size
             ):
                 scale = np.abs(value) + np.abs(value[np.isfinite(value)]).sum() / max(value.size, 1) + 0.05
                 noise = np.nan_to_num(self._noise * scale * numbers.uniform(-1, 1, value.shape), posinf=0, neginf=0)

@@ -13,6 +13,7 @@ from passlens.engine.ir import TensorType, sizes
 _LENIENCIES = re.compile(
     r"(Arg|Concat|Gather|Pad|Reshape|Pool|Conv)\w* .*cannot (take|run).*[\[ ]0[,\]]"
     r"|Softmax.* does not exist|Reduce.* of rank 0|(SequenceAt|CumSum).*size 1|Loop.*must have the same shape"
+    r"|BroadcastTo.*could not be broadcast"
 )
 
 
@@ -74,6 +75,8 @@ def _is_left_open(ref, values):
     data = values.get(ref.node.inputs[0])
     if name == "MatMulInteger":  # ONNX Runtime leaves a sum of nothing uninitialised
         return not np.size(data)
+    if name == "Gemm":  # a vector in the place of a matrix
+        return np.ndim(data) == 1
     if name == "Cast":  # how a number is spelled
         return value.dtype.kind == "O"
     if value.dtype.kind in "iu" and name == "Resize":  # rounding

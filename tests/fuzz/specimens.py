@@ -116,6 +116,10 @@ def _written(rng, ancestors):
     model = onnx.ModelProto.FromString(data)
     if [output.name for output in model.graph.output] != [output.name for output in parse(text).info.outputs]:
         return None  # tuples in tuples, which export flattens
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except ONNX_ERRORS:  # such as a result of unknown rank, which no file can declare
+        return None
     del model.graph.value_info[:]
     found = settled(model, draw_feeds(model, rng))
     return found and found._replace(pipeline=pipeline, text=text)

@@ -15,7 +15,13 @@ def is_disputed(step: Step, opset: int) -> bool:
     op, inputs = step.origin.node.op, step.node.inputs
     if isinstance(op, Windowed):
         rounds_up = isinstance(op, Pool) and op.ceil_mode and (opset < _DROPS_WINDOWS_IN_PADDING or op.pads_to_same)
-        return bool(rounds_up) or 0 in (getattr(step.outputs[0].type, "shape", None) or ())[2:]
+        # onnx gives up halfway through the shape if a transposed convolution is asked for less than its input.
+        lengths = (getattr(inputs[0] and inputs[0].type, "shape", None) or ())[::-1]
+        shrinks = any(
+            not sizes.at_most(n, asked)
+            for n, asked in zip(lengths, getattr(op, "output_shape", ())[::-1], strict=False)
+        )
+        return bool(rounds_up) or shrinks or 0 in (getattr(step.outputs[0].type, "shape", None) or ())[2:]
     if op.name == "Slice" and len(inputs) == 5:  # backwards to the greatest integer, which onnx takes to be empty
         ends, steps = (getattr(each and each.type, "values", None) or () for each in inputs[2::2])
         pairs = zip(ends, steps, strict=False)
