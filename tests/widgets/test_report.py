@@ -13,6 +13,7 @@ from passlens import engine
 from passlens.engine.formats.text import parse
 from passlens.engine.view.scene import Box, Rect, Region, Text, to_json
 from passlens.engine.view.scene import Path as Outline
+from passlens.engine.view.steps import findings
 from passlens.widgets import assets
 from passlens.widgets.report import choice, packing, pictures, write_report
 from passlens.widgets.report.choice import PER_RULE, chosen_steps
@@ -164,9 +165,11 @@ def test_each_pass_is_drawn_and_no_rule_too_often():
 
 def test_a_graph_too_large_to_draw_is_an_overview(page, tmp_path, monkeypatch):
     monkeypatch.setattr(pictures, "_MOST_BOXES", 100)
+    monkeypatch.setattr(findings, "_PEAKS_UNASKED", 100)
     write_report(engine.run(chain(80), "none"), tmp_path / "report.html")
     screen = opened(page, tmp_path / "report.html", 0)
-    screen.painted("peak")
+    assert screen.painted("peak")["zoom"] > 0.8  # and so its font is of a size that every browser has
+    screen.painted("Not measured", "charts")
     assert "Tanh" not in [each["text"] for each in screen.texts()]
     screen.search("op:tanh")
     expect(screen.inspector).to_contain_text("In the model as loaded: 80")

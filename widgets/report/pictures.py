@@ -10,7 +10,7 @@ from passlens.engine.view.drawing.painting.scenes import full_scene, headings, p
 from passlens.engine.view.drawing.picture import Picture
 from passlens.engine.view.events import Action
 from passlens.engine.view.panels import minimap
-from passlens.engine.view.scene import Box, Rect, Region, Scene, Shape, to_json
+from passlens.engine.view.scene import Box, Layer, Rect, Region, Scene, Shape, Text, to_json
 from passlens.engine.view.session import Session
 from passlens.engine.view.steps.picks import AFTER
 from passlens.widgets.report.packing import Shelf
@@ -87,6 +87,7 @@ class Pictures:
                 command, argument = action[1:] if leads_on(action) else ("", "")
                 box = Box(first, 0, _COLUMN * (1 + len(rest)), height)
                 regions.append(Region(box, command, argument, region.tip.partition("\n")[0]))
+        scene = scene._replace(layers=[*map(_without_offer, scene.layers)])
         return {"scene": self._scene(scene), "regions": self._shelf.shapes(regions)}
 
     def _minimap(self, picture: Picture) -> dict[str, Any]:
@@ -102,6 +103,18 @@ class Pictures:
     def _scene(self, scene: Scene) -> dict[str, Any]:
         shapes = self._shelf.shapes(shape for layer in scene.layers for shape in layer.shapes)
         return {"width": scene.width, "height": scene.height, "shapes": shapes}
+
+
+def _without_offer(plot: Layer) -> Layer:
+    """The peaks of a large run are measured only when asked for, which a report cannot be."""
+    offers = [region.box for region in plot.regions if region.command == "measure_peaks"]
+    shapes = [
+        shape._replace(text="Not measured, in so large a model")
+        if isinstance(shape, Text) and any(box.holds(shape.x, shape.y) for box in offers)
+        else shape
+        for shape in plot.shapes
+    ]
+    return plot._replace(shapes=shapes)
 
 
 def _widened(shape: Shape) -> Shape:

@@ -1,6 +1,8 @@
 // Painting a scene on a canvas. The shapes and their defaults are those of engine/view/scene.py.
 
 const ALIGNMENTS = { start: "left", middle: "center", end: "right" };
+/** Browsers cap the size of a font, and the labels of a long graph seen from afar are thousands of units high. */
+const LARGEST_FONT = 100;
 
 export function paintScene(canvas, scene) {
   const style = getComputedStyle(canvas);
@@ -29,11 +31,14 @@ export function paintScene(canvas, scene) {
 }
 
 function paintText(pen, { x, y, text, width, size = 12, fill = "text", anchor = "start", bold }, look) {
+  const scale = size > LARGEST_FONT ? size / 12 : 1;
   pen.globalAlpha = 1;
-  pen.font = `${bold ? 600 : 400} ${size}px ${look("font")}`;
+  pen.font = `${bold ? 600 : 400} ${size / scale}px ${look("font")}`;
   pen.textAlign = ALIGNMENTS[anchor];
   pen.fillStyle = look(fill);
-  pen.fillText(text, x, y + size * 0.35, Math.max(width, 1));
+  pen.scale(scale, scale);
+  pen.fillText(text, x / scale, (y + size * 0.35) / scale, Math.max(width / scale, 1));
+  pen.scale(1 / scale, 1 / scale);
 }
 
 function paintOutline(pen, { box, radius = 0, points, curved, fill, stroke, line = 1, dash = [], opacity = 1 }, look) {
