@@ -324,3 +324,8 @@ def test_a_large_comparison_is_summed_up_and_has_nothing_to_skip(opened, tmp_pat
     formats.save(open_run(layers(40)).execute().result, tmp_path / "other.onnx")
     page = opened(layers(40), "none").play(f"compare {tmp_path / 'other.onnx'}").inspector.page
     assert ("Operators −40 Identity 40 → 0 Changes" in page_text(page), list(page.actions)) == (True, [])
+
+
+def test_heat_by_flops_passes_over_nodes_whose_cost_is_not_counted(opened):
+    session = opened("example:PartialEval").play("heat_flops", "next_rewrite")
+    assert (session.notice, session.has_arrived) == (None, True)
