@@ -10,7 +10,8 @@ import onnx
 import pytest
 
 from passlens import engine
-from passlens.engine.errors import ModelError
+from passlens.engine.errors import ExportError, ModelError
+from passlens.engine.formats.text import parse
 from passlens.engine.passes import all_passes
 from support import damage
 from support.flatbuffer_models import single, w, x
@@ -130,3 +131,17 @@ def test_a_number_in_the_place_of_a_graph():
     }"""
     with pytest.raises(ModelError, match="SequenceMap"):
         engine.load(onnx.parser.parse_model(text))
+
+
+def with_attribute(value):
+    return parse(f'fn main(%x: f32[2]) {{ Unknown(%x, op_type="Own", domain="own", attributes=[["a", {value}]]) }}')
+
+
+@pytest.mark.parametrize("value", ['[1, "x"]', "[[1]]", "none", str(2**63), 'b"/w=="'])
+def test_an_attribute_that_onnx_cannot_hold(value):
+    with pytest.raises(ExportError, match="attribute a of Own"):
+        engine.to_onnx(with_attribute(value))
+
+
+def test_a_list_that_starts_with_an_integer_keeps_its_fractions():
+    assert engine.to_onnx(with_attribute("[1, 2.5]")).graph.node[0].attribute[0].floats == [1, 2.5]

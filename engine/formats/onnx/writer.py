@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from google.protobuf.message import DecodeError
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
 
+from passlens.engine.errors import ExportError
 from passlens.engine.formats.onnx import envelope, wire
 from passlens.engine.formats.onnx.disputes import is_disputed
 from passlens.engine.formats.onnx.lowering import Graph, Lowering, Step
@@ -233,9 +235,12 @@ class _Root:
         for name, value in sorted(step.node.attrs.items()):
             if type(value) is Graph:
                 self._write_inner(value, node.attribute.add(name=name, type=AttributeProto.GRAPH).g)
-            else:
-                kind = schema.kinds.get(name, 0) if schema else 0
+                continue
+            kind = schema.kinds.get(name, 0) if schema else 0
+            try:
                 protos.write_attribute(node.attribute.add(), name, value, kind, self._writer.weights.write_tensor)
+            except (ValueError, TypeError, KeyError, OverflowError, DecodeError) as error:
+                raise ExportError(f"ONNX cannot hold the attribute {name} of {step.origin}") from error
 
     def _constant_node(self, target: GraphProto | FunctionProto, value: Ref, name: str) -> None:
         node = target.node.add(op_type="Constant", output=[name])

@@ -138,7 +138,8 @@ def write_attribute(
         for tensor in value:
             write_tensor(target.tensors.add(), tensor)
     else:
-        target.type = kind or _LISTS[type(value[0]) if value else int][0]  # type: ignore[assignment]
+        element = float if float in map(type, value) else type(value[0]) if value else int
+        target.type = kind or _LISTS[element][0]  # type: ignore[assignment]
         getattr(target, _FIELDS[target.type]).extend(_stored(v, target.type == AttributeProto.INTS) for v in value)
     target.name = name
 
