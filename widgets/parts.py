@@ -71,8 +71,9 @@ def html(page: Page) -> str:
 
 
 def shapes_of(scene: Scene) -> dict[str, Any]:
-    """A scene without its regions."""
-    return to_json(scene._replace(layers=[layer._replace(regions=()) for layer in scene.layers]))
+    """A scene without its regions. Zooms are not rounded, since they multiply heights of millions."""
+    layers = [to_json(layer._replace(regions=())) | {"zoom": layer.zoom} for layer in scene.layers]
+    return {**to_json(scene._replace(layers=())), "layers": layers}
 
 
 def command_table(commands: Iterable[Command]) -> dict[str, dict[str, str]]:

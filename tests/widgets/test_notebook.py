@@ -253,3 +253,10 @@ def test_memory_stays_level_over_many_steps():
 
     settled = objects_after(3)
     assert objects_after(20) - settled < 100
+
+
+@pytest.mark.parametrize("factor", [0.3333333, 2.34567])
+def test_the_browser_paints_at_the_very_zoom_that_clicks_are_taken_at(factor):
+    browser = Browser(debugger := Debugger(CONVNET))
+    layers = browser.send(["zoom", "canvas", 100, 100, factor])["canvas"]["layers"]
+    assert layers[0]["zoom"] == debugger._link.session.canvas.camera.zoom

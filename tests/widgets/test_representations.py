@@ -1,7 +1,10 @@
+import re
+
 import pytest
 
 from passlens import engine
 from passlens.engine.formats.text import parse
+from passlens.engine.view.writers.svg import to_svg
 from support.browser import MARKUP
 
 
@@ -25,3 +28,9 @@ def test_markup_stays_text(page, marked_up, part):
     page.set_content(part(engine.run(marked_up))._repr_html_())
     assert MARKUP in page.locator("body").inner_text()
     assert page.locator("img").evaluate_all("images => images.map(image => image.naturalWidth > 0)") == [True]
+
+
+def test_the_labels_of_an_overview_have_fonts_that_a_browser_allows():
+    body = "".join(f"%x{n + 1} = Tanh(%x{n})\n" for n in range(1000))
+    svg = to_svg(parse(f"fn main(%x0: f32[4]) {{ {body} %x1000 }}"), max_boxes=100)
+    assert set(re.findall(r'font-size="(.*?)"', svg)) == {"12.0"}

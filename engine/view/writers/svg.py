@@ -14,6 +14,9 @@ from passlens.engine.view.scene import Path, Rect, Scene, Shape, Text
 from passlens.engine.view.steps.snapshot import Snapshot
 from passlens.engine.view.theme import FONTS, LIGHT, Theme
 
+#: Browsers cap the size of a font, and the labels of a long graph seen from afar are thousands of units high.
+_LARGEST_FONT = 100
+
 
 def to_svg(
     subject: Module | Diff, theme: Theme = LIGHT, dims: Mapping[str, int] | None = None, max_boxes: int | None = None
@@ -49,6 +52,10 @@ def _modules(subject: Module | Diff) -> list[Module]:
 
 
 def _element(shape: Shape, theme: Theme) -> str:
+    if isinstance(shape, Text) and shape.size > _LARGEST_FONT:
+        scale = shape.size / 12
+        small = _element(shape._replace(x=0, y=0, width=shape.width / scale, size=12), theme)
+        return f'<g transform="translate({shape.x:.1f} {shape.y:.1f}) scale({scale:.6g})">{small}</g>'
     if isinstance(shape, Text):
         style = f'font-size="{shape.size:.1f}" fill="{theme(shape.fill)}"' + ' font-weight="600"' * shape.bold
         anchor = f' text-anchor="{shape.anchor}"' * (shape.anchor != "start")
