@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import NamedTuple
@@ -103,7 +103,7 @@ class Entry(NamedTuple):
         return f"{self.mark} {self.node}" + (f": {'; '.join(self.details)}" if self.details else "")
 
 
-def differences(old: Ref, new: Ref) -> Iterator[str]:
+def differences(old: Ref, new: Ref, operand_name: Callable[[int], str] = "input {}".format) -> Iterator[str]:
     """How two versions of a node differ, in words."""
     if old.op.computes:
         for name in old.op.attrs | new.op.attrs:
@@ -115,7 +115,7 @@ def differences(old: Ref, new: Ref) -> Iterator[str]:
             first, second = (
                 _brief(tensor or (ref and "computed")) for tensor, ref in zip((was, now), operands, strict=True)
             )
-            yield f"input {position} {first} " + ("has other values" if first == second else f"→ {second}")
+            yield f"{operand_name(position)} {first} " + ("has other values" if first == second else f"→ {second}")
     if _dtype(old.node) != _dtype(new.node):
         yield f"type {old.type} → {new.type}"
     for name in {**old.node.annotations, **new.node.annotations}:

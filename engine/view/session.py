@@ -46,7 +46,8 @@ _HINT = Notice("Press s to step to the next rewrite, and n to skip to the next p
 _PATIENCE = 0.1  # seconds
 #: The pipeline waits this long at most for the first picture to be drawn.
 _FIRST_PICTURE = 2  # seconds
-_LONGEST_NOTICE, _LOG_ENTRIES, _PASSES_NAMED = 600, 200, 3
+_LONGEST_NOTICE, _LONGEST_PIPELINE = 600, 24  # letters
+_LOG_ENTRIES = 200
 
 
 class Session:
@@ -132,7 +133,7 @@ class Session:
         bound = {**(self.opening.dims or {}), **(self.opening.shapes or {})}
         sizes = " ".join(f"{name}={wording.value_text(size)}" for name, size in bound.items())
         pipeline = self.run.whole_pipeline
-        is_long = len(pipeline.passes) > _PASSES_NAMED
+        is_long = len(pipeline.passes) > 1 and len(str(pipeline)) > _LONGEST_PIPELINE
         return {
             "open": self.run.title,
             "pipeline": f"Pipeline: {wording.count(len(pipeline.passes), 'pass', 'passes') if is_long else pipeline}",

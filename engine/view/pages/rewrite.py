@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from functools import partial
 
 from passlens.engine.debug.comparison import Verdict
 from passlens.engine.debug.diff import differences
@@ -147,10 +148,10 @@ def _changes(moment: Moment) -> Iterator[Line]:
 
 def _details(moment: Moment, was: int, now: int) -> Iterator[str]:
     old, new = moment.before.module[was], moment.after.module[now]
-    yield from differences(old, new)
+    yield from differences(old, new, name := partial(wording.operand_name, new.op))
     for position, (first, second) in enumerate(zip(old.inputs[:_DETAILED], new.inputs, strict=False)):
         if first and second and first.is_const and second.is_const:
             tensors = first.tensor, second.tensor
             if tensors[0].size > SPELLED_OUT and tensors[0] != tensors[1]:
-                extents = (tensor_summary(tensor).removesuffix(", no NaN") for tensor in tensors)
-                yield f"{wording.operand_name(new.op, position)}: {' → '.join(extents)}"
+                was_in, is_in = (tensor_summary(tensor).removesuffix(", no NaN") for tensor in tensors)
+                yield from (f"{name(position)} was {was_in}", f"{name(position)} is {is_in}")
