@@ -66,6 +66,8 @@ def _is_left_open(ref, values):
     name, value = ref.op.name, values[ref.id]
     if name == "Loop":
         return _stacks_undeclared_nothing(ref, value if isinstance(value, tuple) else (value,))
+    if ref.op.label == "Dropout":  # the mask, outside training
+        return ref.op.outputs > 1 and ref.module.info.opset < 12
     if name == "TopK":
         return not ref.op.sorted
     if name == "BatchNormalization" and ref.op.training_mode:  # ONNX Runtime carries its statistics from run to run

@@ -21,6 +21,7 @@ _MAX_GROWTH = 2**31
 _FREE_BYTES, _FREE_SHARE = 32_768, 1 / 64
 # The size of their result depends on the data, but is at most a multiple of it.
 _SELECTIONS = frozenset({"NonZero", "Compress", "Unique"})
+_DEFINES_DROPOUT_MASK = 12
 # On integers, a runtime may work these out in floats, and then saturates where numpy wraps.
 _THROUGH_FLOATS = frozenset({"Pow", "ReduceL1", "ReduceL2", "ReduceProd", "ReduceSum", "ReduceSumSquare"})
 
@@ -65,6 +66,8 @@ def _require_one_meaning(root: Ref) -> None:
         others = [source.tensor if source else None for source in root.inputs[1:]]
         (real,) = fold(root.op, [Tensor(root.operands[0].array.astype(np.float64)), *others], root.type)
         require(_fits(real.array, root), "{} does not overflow", root)
+    elif root.op.label == "Dropout" and root.op.outputs > 1:
+        require(root.module.info.opset >= _DEFINES_DROPOUT_MASK, "the opset defines the mask of {}", root)
     elif root.op.label == "TopK":
         require(getattr(root.op, "sorted", 1), "{} sorts its results", root)
     elif root.is_a(ScatterND, ScatterElements) and root.op.reduction == "none":
