@@ -11,7 +11,7 @@ from passlens.engine.view.steps.effects import effect
 
 PER_RULE = 20
 #: Each drawn rewrite costs a walk over the whole model, so a large one has fewer. This many nodes are walked in all.
-_WALKED = 500_000
+_WALKED = 2_000_000
 _MOST_EXPLAINED = 500
 
 
