@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
+import shutil
 import stat
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -63,14 +63,25 @@ def is_writable(path: Path) -> bool:
 def _created(path: Path) -> Iterator[BinaryIO]:
     """Where the system allows, the file has no name until it is whole, so that not even a kill leaves a part of it."""
     nameless = None
-    if sys.platform == "linux" and os.path.isdir(_OPEN_FILES):
+    if hasattr(os, "O_TMPFILE") and os.path.isdir(_OPEN_FILES):  # even on Linux, a Python may be built without it
         with suppress(OSError):  # some file systems cannot
-            nameless = os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, 0o666)
-    with open(path if nameless is None else nameless, "xb") as file:
+            nameless = os.open(path.parent, os.O_TMPFILE | os.O_RDWR, 0o666)
+    with open(path if nameless is None else nameless, "x+b") as file:
         yield file
         if nameless is not None:
-            file.flush()
-            os.link(f"{_OPEN_FILES}/{nameless}", path, src_dir_fd=nameless)  # with a descriptor, Python calls linkat
+            _give_name(file, path)
+
+
+def _give_name(file: BinaryIO, path: Path) -> None:
+    descriptor = file.fileno()
+    file.flush()
+    try:
+        os.link(f"{_OPEN_FILES}/{descriptor}", path, src_dir_fd=descriptor)  # with a descriptor, Python calls linkat
+    except OSError:  # a sandbox may forbid links
+        with path.open("xb") as named:
+            _copy_permissions(os.fstat(descriptor), named.fileno())
+            file.seek(0)
+            shutil.copyfileobj(file, named)
 
 
 def _copy_permissions(old: os.stat_result, file: int) -> None:

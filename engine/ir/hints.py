@@ -67,5 +67,5 @@ def predicate(hint: Any) -> Callable[[Any], object]:
     if origin in (Mapping, dict):
         return lambda value: isinstance(value, Mapping) and all(map(first, value)) and all(map(last, value.values()))
     if origin is tuple and args[-1] is not ...:
-        return lambda value: type(value) in _LISTS and len(value) == len(tests) and all(map(call, tests, value))
-    return lambda value: type(value) in _LISTS and all(map(first, value))
+        return lambda value: isinstance(value, _LISTS) and len(value) == len(tests) and all(map(call, tests, value))
+    return lambda value: isinstance(value, _LISTS) and all(map(first, value))

@@ -56,7 +56,8 @@ class Rule:
         """Those of the function that nothing gives a value, as when one is misspelt."""
         known = {"b", "root", *self.pattern.names(), *self._options}
         parameters = inspect.signature(self.build, follow_wrapped=False).parameters.values()
-        return [each.name for each in parameters if each.name not in known and each.default is each.empty]
+        named = (each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD))
+        return [each.name for each in named if each.name not in known and each.default is each.empty]
 
     def admits(self, kind: type[Operator]) -> bool:
         return issubclass(kind, self._roots) and self.pattern.admits(kind)

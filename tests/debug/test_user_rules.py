@@ -108,6 +108,12 @@ def test_a_slip_in_a_rule_is_named_when_it_is_loaded(rule_file, decorator, param
         load_rules(rule_file("return x", header))
 
 
+@pytest.mark.parametrize("parameters", ["x, *_", "x, **others"])
+def test_a_rule_may_ignore_further_arguments(rule_file, parameters):
+    path = rule_file("return x", HEADER.replace("(x)", f"({parameters})"))
+    assert len(Run(parse(MODULE), as_pipeline("rules", path)).execute()) == 1
+
+
 def test_a_number_in_a_pattern_is_a_constant_of_that_value(rule_file):
     path = rule_file(
         "return b.Add(x, x)", HEADER.replace("op.Neg(op.Neg('x'))", "op.Mul('x', 2)").replace("(x)", "(b, x)")

@@ -112,12 +112,18 @@ def test_a_rename_that_fails_leaves_the_old_files_or_the_new_model(external, mon
         assert factor_of("out.onnx") == 3
 
 
-def test_a_disk_without_nameless_files_or_links(external, monkeypatch):
-    monkeypatch.setattr(os, "O_TMPFILE", os.O_DIRECTORY, raising=False)  # which is how an old kernel takes it
+@pytest.mark.parametrize("what_lacks_nameless_files", ["nothing", "the kernel", "Python"])
+def test_saves_where_there_are_no_links_leave_no_old_weights(external, monkeypatch, what_lacks_nameless_files):
+    if what_lacks_nameless_files == "the kernel":
+        monkeypatch.setattr(os, "O_TMPFILE", os.O_DIRECTORY, raising=False)  # which is how an old one takes it
+    elif what_lacks_nameless_files == "Python":
+        monkeypatch.delattr(os, "O_TMPFILE", raising=False)
     monkeypatch.setattr(os, "link", Mock(side_effect=PermissionError))
-    for factor in (2, 3):
+    Path("out.onnx").touch(0o600)
+    for factor in range(2, 7):
         engine.save(model(factor), "out.onnx")
-    assert (factor_of("out.onnx"), len(contents())) == (3, 2)
+        assert factor_of("out.onnx") == factor
+        assert [path.stat().st_mode & 0o777 for path in Path().iterdir()] == [0o600, 0o600]
 
 
 def test_a_private_model_stays_private_and_so_do_its_weights(external):

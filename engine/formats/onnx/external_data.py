@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import mmap
 import os
+import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import count
@@ -57,19 +58,19 @@ def save(path: Path, model_naming: Callable[[str], Iterable[bytes]], weights: It
 
 
 def _places(path: Path) -> tuple[Path, Path | None]:
-    """The first free name of `NAME.data`, `NAME.1.data` and so on, and one before it that is this model's alone."""
+    """The first free name of `NAME.data`, `NAME.1.data` and so on, and a taken one that is this model's alone."""
     real = Path(os.path.realpath(path))
     if real.parent != Path(os.path.realpath(path.parent)):
         raise ExportError(f"{path} is a link into another folder, and its weights cannot be beside both; name {real}")
-    beside = (each for each in real.parent.glob("*") if ".onnx" in each.name.lower() and each.suffix != ".data")
-    models, own = {real, *(model.resolve() for model in beside if model.is_file())}, None
-    for number in count():
-        place = real.with_name(f"{real.name}{f'.{number}' if number else ''}.data")
-        if not os.path.lexists(place):
-            break
-        if not own and files.is_writable(place) and {each for each in models if _mentions(each, place.name)} == {real}:
-            own = place
-    return place, own
+    beside = sorted(each for each in real.parent.glob("*") if each.is_file())
+    models = {real, *(each.resolve() for each in beside if ".onnx" in each.name.lower() and each.suffix != ".data")}
+    places = (real.with_name(f"{real.name}{f'.{number}' if number else ''}.data") for number in count())
+    free = next(place for place in places if not os.path.lexists(place))
+    for place in beside:
+        is_place = re.fullmatch(rf"{re.escape(real.name)}(\.\d+)?\.data", place.name) and files.is_writable(place)
+        if is_place and {model for model in models if _mentions(model, place.name)} == {real}:
+            return free, place
+    return free, None
 
 
 def _mentions(model: Path, name: str) -> bool:
