@@ -1,5 +1,7 @@
 """The errors whose message is meant for the user."""
 
+from collections.abc import Iterable
+
 
 class PasslensError(Exception):
     """Something that the user can mend. The message says what, where and what to do next."""
@@ -31,3 +33,13 @@ class PassError(PasslensError):
 
 class Cancelled(PasslensError):
     """The user stopped the work."""
+
+
+def did_you_mean(name: str, known: Iterable[str], otherwise: str) -> str:
+    """What to say after a name that is not among the `known`: those that are near it, in any letter case."""
+    import difflib
+
+    spellings = {each.lower(): each for each in known}
+    typed = name[:200].lower()
+    nearest = [typed] if typed in spellings else difflib.get_close_matches(typed, spellings)
+    return f"did you mean {' or '.join(spellings[each] for each in nearest)}?" if nearest else otherwise

@@ -46,9 +46,13 @@ def as_feeds(module: Module, inputs: Inputs, attempt: Attempt | None = None) -> 
         from passlens.engine.debug.archives import read_feed
 
         return [read_feed(inputs)]
-    if not isinstance(inputs, Mapping) and not inputs:
+    feeds = [inputs] if isinstance(inputs, Mapping | np.ndarray) else list(inputs)
+    if not feeds:
         raise ExecutionError("the list of feeds is empty; give at least one, or None for seeded ones")
-    return [inputs] if isinstance(inputs, Mapping) else list(inputs)
+    if not all(isinstance(feed, Mapping) for feed in feeds):
+        names = ", ".join(f"{ref.node.value_name!r}: ..." for ref in module.inputs[:3])
+        raise ExecutionError(f"give the inputs by name, as in {{{names}}}")
+    return feeds
 
 
 def first_feed(module: Module, inputs: Inputs) -> Feed:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TypeAlias
 
 from passlens.engine.analysis.order import PostDfs
-from passlens.engine.errors import PasslensError
+from passlens.engine.errors import PasslensError, did_you_mean
 from passlens.engine.ir import Item, Module, Ref
 
 #: A handle, an id, or text: a node's name, the name of its result, its post-dfs index, or `%id`.
@@ -31,11 +31,9 @@ def find_node(module: Module, node: NodeLike) -> Ref:
         by_index = {index: id for id, index in PostDfs(module).index.items()}
         if (id := int(number) if number != node else by_index.get(int(number), 0)) in module.nodes:
             return module[id]
-    import difflib
-
     names = [ref.node.name or ref.node.value_name for ref in refs if not ref.is_const]
-    near = [name for name in names if name and node.lower() in name.lower()][:3] or difflib.get_close_matches(
-        node, names
-    )
-    hint = f"did you mean {' or '.join(near)}?" if near else "give a node's name, its result's name or its index"
+    if containing := [name for name in names if name and node.lower() in name.lower()]:
+        hint = f"did you mean {' or '.join(containing[:3])}?"
+    else:
+        hint = did_you_mean(node, names, "give a node's name, its result's name or its index")
     raise NoSuchNode(f"there is no node called {node[:80]}; {hint}")

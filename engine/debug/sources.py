@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from passlens.engine import formats
 from passlens.engine.debug.pipelines import PipelineLike, RulesLike, as_pipeline
 from passlens.engine.debug.run import Run
-from passlens.engine.errors import ModelError, PassError
+from passlens.engine.errors import ModelError, PassError, did_you_mean
 from passlens.engine.ir import Module
 from passlens.engine.passes import find_pass
 from passlens.engine.rewrite import Pipeline
@@ -120,6 +120,8 @@ def open_source(
     """Load `model`, with the named sizes in `dims` and the inputs in `shapes` fixed. The rest is for `formats.load`."""
     if isinstance(model, str) and model.startswith(EXAMPLE):
         return _example(model.removeprefix(EXAMPLE), dims, shapes)
+    if isinstance(model, Run):
+        raise ModelError("a run holds a model for each step; give its .result, its .start or its .module_at(step)")
     title = Path(model).name if isinstance(model, str | os.PathLike) else "model"
     if title.lower().endswith(SAVED_RUN):
         from passlens.engine.debug.saved import load_run
@@ -140,7 +142,9 @@ def _example(name: str, dims: Mapping[str, int] | None, shapes: Mapping[str, Seq
     try:
         kind = find_pass(name)
     except PassError as error:
-        raise ModelError(f"the samples are {', '.join(samples())}, and {error}") from error
+        hint = did_you_mean(name, samples(), "")
+        listed = f"the samples are {', '.join(samples())}, and {error}"
+        raise ModelError(f"there is no sample called {name}; {hint}" if hint else listed) from error
     if not kind.example:
         raise ModelError(f"{kind.name} has no example of its own; try example:convnet")
     module = formats.load(parse(kind.example), dims=dims, shapes=shapes)

@@ -48,6 +48,11 @@ class Attempt(NamedTuple):
         return self.failed is None or len(self.matched) > 1 or _is_particular(self.rule)
 
     @property
+    def prospect(self) -> str:
+        """The hindrance, as the last line of the checklist."""
+        return self.hindrance if self.hindrance.startswith("it fires") else f"it would fire, but {self.hindrance}"
+
+    @property
     def obstacles(self) -> list[int]:
         """The ids of the nodes that the failed condition speaks of, and of the other readers of matched ones."""
         named = (

@@ -70,10 +70,14 @@ def _read(source: AnyPath | ModelProto | Module, options: LoadOptions) -> Module
 
 def save(module: Module, path: AnyPath, opset: int | None = None) -> None:
     """Write a model, at its own opset unless another is given. A failure leaves an existing file as it was."""
+    writer_for(path)(module, Path(path), opset)
+
+
+def writer_for(path: AnyPath) -> Callable[[Module, Path, int | None], None]:
     writer = WRITERS.get(Path(path).suffix.lower())
     if writer is None:
         raise ExportError(f"cannot tell which format to give {path}; end its name with {', '.join(WRITERS)}")
-    writer(module, Path(path), opset)
+    return writer
 
 
 def as_exported(module: Module) -> Module:

@@ -31,13 +31,17 @@ class Attributes:
         own, defaults = self.__dict__, self.defaults
         for name in sorted(attrs):
             if name not in defaults:
-                raise IllTyped(f"{type(self).__name__} has no attribute {name!r}")
+                raise IllTyped(self.no_such_attribute(name))
             value = tuple(attrs[name]) if type(attrs[name]) is list else attrs[name]
             # None is tested apart because numpy says that float64 equals it.
             if (value is not None) if defaults[name] is None else (value != defaults[name]):
                 own[name] = value
         if self._required and (missing := self._required - own.keys()):
             raise IllTyped(f"{type(self).__name__} needs the attribute {min(missing)!r}")
+
+    @classmethod
+    def no_such_attribute(cls, name: str) -> str:
+        return f"{cls.__name__} has no attribute {name!r}; it has {', '.join(cls.defaults) or 'none'}"
 
     @property
     def attrs(self) -> Mapping[str, Any]:

@@ -14,7 +14,7 @@ from passlens.engine.ir.inference import infer, name_unknowns
 from passlens.engine.ir.kernels import ACTIVATIONS
 from passlens.engine.ir.module import Module, post_order
 from passlens.engine.ir.node import ABSENT, Node, Scope
-from passlens.engine.ir.operator import OPERATORS, Operator
+from passlens.engine.ir.operator import OPERATORS, Operator, no_such_operator
 from passlens.engine.ir.ref import Ref
 from passlens.engine.ir.structure import Const, Fn, Global, If, Item, Let, Tuple, Var
 from passlens.engine.ir.tensor import Tensor
@@ -41,7 +41,7 @@ class Builder:
 
     def __getattr__(self, name: str) -> Callable[..., Ref]:
         if name not in OPERATORS:
-            raise AttributeError(f"there is no operator {name!r}")
+            raise AttributeError(no_such_operator(name))
         return lambda *inputs, **attrs: self.add(OPERATORS[name](**attrs), *inputs)
 
     def add(self, op: Operator, *inputs: Value, type: Type | None = None, **fields: Any) -> Ref:

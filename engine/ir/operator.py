@@ -6,7 +6,7 @@ from collections.abc import Callable
 from enum import Enum, IntEnum
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
-from passlens.engine.errors import IllTyped, NoKernel
+from passlens.engine.errors import IllTyped, NoKernel, did_you_mean
 from passlens.engine.ir import dtypes
 from passlens.engine.ir.attributes import Attributes
 from passlens.engine.ir.sizes import Dim
@@ -151,3 +151,7 @@ def _can_carry_values(type_: Type) -> bool:
     if type(type_) is not TensorType or type_.dtype.kind not in "iub" or type_.static_shape is None:
         return False
     return type_.size <= MAX_VALUES  # type: ignore[operator]
+
+
+def no_such_operator(name: str) -> str:
+    return f"there is no operator {name!r}; {did_you_mean(name, OPERATORS, 'docs/operators.md lists them')}"

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from passlens.engine.errors import IllTyped
 from passlens.engine.ir import ANY, Array, Builder, Dim, DType, Family, Fusion, Operator, Ref, TensorType, dtypes, sizes
 from passlens.engine.ops.common.elementwise import Unary
 from passlens.engine.ops.kernels.precision import narrowed, widened
@@ -54,6 +55,8 @@ class Cast(Conversion, Unary):
     to: DType
 
     def infer(self, x: TensorType) -> TensorType:  # type: ignore[override]
+        if not isinstance(self.to, np.dtype):
+            raise IllTyped(f'`to` is a dtype, such as np.dtype("float32"), not {self.to!r}')
         return TensorType(self.to, None if x is ANY else x.shape)  # type: ignore[comparison-overlap]
 
     def run(self, x: Array) -> Array:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 from passlens.engine.ir import ABSENT, OPERATORS, Const, Module, Node, Operator
 from passlens.engine.ir.conditions import Condition
+from passlens.engine.ir.operator import no_such_operator
 
 # These change what an operator means so deeply that `any_attrs` does not cover them.
 _ALWAYS_NAMED = frozenset({"activation", "quant", "outputs", "layout", "weight_layout"})
@@ -293,13 +294,13 @@ class _Operators:
     def __getitem__(self, names: str | tuple[str, ...]) -> PatternMaker:
         names = (names,) if isinstance(names, str) else names
         if unknown := [name for name in names if name not in OPERATORS]:
-            raise AttributeError(f"there is no operator {unknown[0]!r}")
+            raise AttributeError(no_such_operator(unknown[0]))
         kinds, listed = frozenset(OPERATORS[name] for name in names), " or ".join(names)
 
         def call(*inputs: PatternLike | rest, **attrs: Any) -> CallPattern:
             for name in attrs:
                 if not any(name in kind.defaults for kind in kinds):
-                    raise TypeError(f"{listed} has no attribute {name!r}")
+                    raise TypeError(OPERATORS[names[0]].no_such_attribute(name))
             return CallPattern(kinds.__contains__, f"{'an' if listed[0] in 'AEIO' else 'a'} {listed}", inputs, attrs)
 
         return call

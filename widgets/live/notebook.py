@@ -13,7 +13,7 @@ from passlens.engine.debug.node_lookup import NodeLike, NoSuchNode, find_node
 from passlens.engine.debug.pipelines import PipelineLike, RulesLike, as_rules, has_user_rules
 from passlens.engine.debug.run import NoSuchStep, Run
 from passlens.engine.debug.sources import ModelLike
-from passlens.engine.errors import PasslensError
+from passlens.engine.errors import PasslensError, did_you_mean
 from passlens.engine.formats.files import AnyPath
 from passlens.engine.ir import Ref
 from passlens.engine.ir.collector import PAUSE
@@ -66,7 +66,7 @@ class RunWidget(Bridge):
             if step is not None:
                 self.step = step
             if selection is not None:
-                self.selection = tuple(selection)
+                self.selection = (selection,) if isinstance(selection, str) else tuple(selection)
             self.height = height or self.height
         except BaseException:
             self.close()
@@ -87,7 +87,8 @@ class RunWidget(Bridge):
     def do(self, command: str, argument: object = "") -> None:
         """Carry out a command, such as `verify`, `find_culprit` or `view_overlay`, and wait for its work."""
         if command not in COMMANDS:
-            raise PasslensError(f"there is no command {command}; there are {', '.join(COMMANDS)}")
+            hint = did_you_mean(command, COMMANDS, f"there are {', '.join(COMMANDS)}")
+            raise PasslensError(f"there is no command {command}; {hint}")
         requests: list[str] = []
 
         def requested(request: str, _: str) -> None:

@@ -11,7 +11,7 @@ import traceback
 
 import click
 
-from passlens.engine.errors import PasslensError
+from passlens.engine.errors import PasslensError, did_you_mean
 from passlens.workbench.cli.terminal import echo, plain, tolerate_any_encoding
 
 COMMANDS = ("open", "run", "passes", "show", "memory", "exec", "diff", "culprit", "why")
@@ -32,8 +32,13 @@ class _Commands(click.Group):
         return importlib.import_module(f"{__name__}.{name}").command if name in COMMANDS else None
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        own = args and args[0] in (*COMMANDS, "--help", "-h", "--version")
-        return super().parse_args(ctx, args if own else ["open", *args])
+        first = args[0] if args else ""
+        if first in (*COMMANDS, "--help", "-h", "--version"):
+            return super().parse_args(ctx, args)
+        if first.isalpha() and not os.path.lexists(first):
+            hint = did_you_mean(first, COMMANDS, f"the commands are {', '.join(COMMANDS)}")
+            raise click.UsageError(f"there is no command or file called {first}; {hint}", ctx)
+        return super().parse_args(ctx, ["open", *args])
 
     def invoke(self, ctx: click.Context) -> object:
         try:

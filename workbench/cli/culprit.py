@@ -30,7 +30,7 @@ _SHOWN = 8
 )
 @as_json
 def command(request: Request, repro: Path | None, as_json: bool) -> None:
-    """Find the first rewrite that changes the results, on --inputs or else on seeded ones."""
+    """Find the first rewrite that changes the results. The model is fed --inputs, or else seeded ones."""
     run = request.run("default")
     with progress_bar() as report:
         finding = run.culprit(request.inputs, partial(report, "Checking"))

@@ -46,7 +46,7 @@ def command(
     show_all: bool,
     as_json: bool,
 ) -> None:
-    """Compare two models, such as one and what another optimiser made of it."""
+    """Compare two models. B may be what another optimiser made of A."""
     with progress_bar() as report:
         report("Matching", 0, None)
         run = open_comparison(first, second, dims, shapes).execute()

@@ -26,9 +26,10 @@ _SHOWN, _BAR = 8, 20
 @at_step
 @as_json
 def command(request: Request, step: int | None, as_json: bool) -> None:
-    """Show the live activation bytes at each node, in post-dfs order with no reuse, and the peak.
+    """Show the live activation bytes at each node, and the peak.
 
-    With a pipeline, it also shows which rewrites moved the peak. Open sizes are taken from --inputs, if given.
+    Nodes run in post-dfs order with no reuse. With a pipeline, it also shows which rewrites moved the peak.
+    Open sizes are taken from --inputs, if given.
     """
     run = request.run("none")
     module = run.result if step is None else run.module_at(step)

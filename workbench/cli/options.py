@@ -9,13 +9,24 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from passlens.engine.errors import PasslensError
+from passlens.engine.errors import ExportError, PasslensError
 from passlens.workbench.cli.progress import progress_bar
 
 if TYPE_CHECKING:
     from passlens.engine.debug.run import Run
 
+
+class _Output(click.Path):
+    """A file to write. Its folder is looked for at once, and not after minutes of work."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not (folder := Path(value).parent).is_dir():
+            self.fail(f"cannot write {value}: there is no folder {folder}", param, ctx)
+        return super().convert(value, param, ctx)
+
+
 FILE = click.Path(dir_okay=False, path_type=Path)
+OUTPUT = _Output(dir_okay=False, path_type=Path)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 at_step = click.option("--step", type=click.IntRange(0), help="The state after this many rewrites.")
 
@@ -39,6 +50,11 @@ class Request(NamedTuple):
             options: dict[str, Any] = {"rules": self.rules, "dims": self.dims, "shapes": self.shapes, "opset": opset}
             run = open_run(self.model, self.pipeline, otherwise=otherwise, **options)
             return run.execute(lambda run: report(run.passes[-1].name, len(run), None))
+
+
+def refuse_to_replace(source: str | Path | None, output: Path | None, what: str) -> None:
+    if source and output and output.exists() and Path(source).exists() and output.samefile(source):
+        raise ExportError(f"{output} is {what}; choose another name")
 
 
 def _assignments(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, tuple[int, ...]]:

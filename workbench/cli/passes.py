@@ -9,13 +9,14 @@ import click
 from passlens.engine.passes import all_passes, all_presets
 from passlens.workbench.cli.options import as_json
 from passlens.workbench.cli.table import echo_table
+from passlens.workbench.cli.terminal import echo
 
 
 @click.command("passes")
 @click.argument("words", nargs=-1)
 @as_json
 def command(words: tuple[str, ...], as_json: bool) -> None:
-    """List the passes, or those whose name or summary has all of WORDS."""
+    """List the passes. With WORDS, only those whose name or summary has them all."""
     passes, presets = (
         [kind for kind in kinds if all(word.lower() in f"{kind.name} {kind.summary}".lower() for word in words)]
         for kinds in (all_passes(), all_presets())
@@ -26,4 +27,7 @@ def command(words: tuple[str, ...], as_json: bool) -> None:
         )
         return
     rows = [(p.name, "preset", p.summary) for p in presets] + [(p.name, p.fidelity.value, p.summary) for p in passes]
-    echo_table("<<<", ("Pass", "Fidelity", "Summary"), rows)
+    if rows:
+        echo_table("<<<", ("Pass", "Fidelity", "Summary"), rows)
+    else:
+        echo(f"No pass has {' and '.join(words)} in its name or summary.")

@@ -14,7 +14,7 @@ from passlens.engine.debug.sources import SAVED_RUN
 from passlens.engine.debug.summary import gain_from_opset, operator_changes
 from passlens.engine.rewrite import LOSSY
 from passlens.workbench.cli import DIFFERS
-from passlens.workbench.cli.options import FILE, Request, as_json, model_options
+from passlens.workbench.cli.options import OUTPUT, Request, as_json, model_options
 from passlens.workbench.cli.progress import progress_bar
 from passlens.workbench.cli.reports import echo_json, echo_verdict, verdict_json
 from passlens.workbench.cli.table import echo_table
@@ -23,28 +23,31 @@ from passlens.workbench.cli.terminal import echo, styled
 
 @click.command("run")
 @model_options()
-@click.option("-o", "--output", type=FILE, metavar="OUT.onnx", help="Where to write the result.")
+@click.option("-o", "--output", type=OUTPUT, metavar="OUT.onnx", help="Where to write the result.")
 @click.option("--opset", type=int, help="The opset to target. A higher one allows more fusion.")
 @click.option(
     "--verify/--no-verify",
     default=None,
-    help="Compare the results with the original's, and write no model if they differ. On by default with --rules.",
+    help="Compare the results with the original's, and write no model if they differ. "
+    "On by default with --rules or --inputs.",
 )
 @click.option(
-    "--save", type=FILE, metavar="RUN.plrun", help="Where to save the whole run, to be stepped through later."
+    "--save", type=OUTPUT, metavar="RUN.plrun", help="Where to save the whole run, to be stepped through later."
 )
 @as_json
 def command(
     request: Request, output: Path | None, opset: int | None, verify: bool | None, save: Path | None, as_json: bool
 ) -> None:
-    """Run a pipeline (`default` unless -p is given) and say what it changed."""
-    run = request.run("default", opset)
+    """Run a pipeline and say what it changed. Without -p, it is `default`."""
     if output and output.suffix.lower() == SAVED_RUN and not save:
         output, save = None, output
+    if output:
+        formats.writer_for(output)  # a wrong ending is refused before the work
+    run = request.run("default", opset)
     if save:
         run.save(save)
     verdict = None
-    if verify or (verify is None and has_user_rules(run.pipeline)):
+    if verify or (verify is None and (request.inputs or has_user_rules(run.pipeline))):
         exported = output is not None and output.suffix.lower() != ".ir"
         with progress_bar() as report:
             verdict = run.verify(request.inputs, partial(report, "Verifying"), exported=exported)
@@ -59,7 +62,9 @@ def command(
             echo_verdict("Outputs", verdict)
     if differs:
         unwritten = f", so {output} was not written" if output else ""
-        echo(f"passlens: the results differ{unwritten}; `passlens culprit` looks for the rewrite", err=True)
+        is_meant = output and any(p.fidelity is LOSSY and p.steps for p in run.passes)
+        advice = "`passlens culprit` looks for the rewrite" + ", and --no-verify accepts the loss" * bool(is_meant)
+        echo(f"passlens: the results differ{unwritten}; {advice}", err=True)
         raise click.exceptions.Exit(DIFFERS)
 
 
@@ -96,5 +101,7 @@ def _echo_idle_rules(run: Run) -> None:
     from passlens.engine.debug.why import idle_rules
 
     for rule, nearest in idle_rules(run):
-        reason = f"nearest at {nearest.root}, {nearest.failed or 'it matches'}" if nearest else "no node is its root"
+        reason = "the model lacks the outermost operator of its pattern"
+        if nearest:
+            reason = f"nearest at {nearest.root}, {nearest.failed or 'it matches'}"
         echo(styled(f"{rule.name} never fired: {reason}", fg="yellow"))

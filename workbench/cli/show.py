@@ -15,7 +15,7 @@ from passlens.engine.formats import files
 from passlens.engine.formats.text import to_text
 from passlens.engine.ir import Module
 from passlens.workbench.cli import DIFFERS
-from passlens.workbench.cli.options import FILE, Request, at_step, model_options
+from passlens.workbench.cli.options import OUTPUT, Request, at_step, model_options, refuse_to_replace
 from passlens.workbench.cli.progress import progress_bar
 from passlens.workbench.cli.terminal import echo
 
@@ -25,7 +25,7 @@ _ENDINGS = (".svg", ".dot", ".ir", ".html")
 @click.command("show")
 @model_options()
 @at_step
-@click.option("-o", "--output", type=FILE, metavar="FILE", help=f"Write a file: {', '.join(_ENDINGS)}.")
+@click.option("-o", "--output", type=OUTPUT, metavar="FILE", help=f"Write a file: {', '.join(_ENDINGS)}.")
 @click.option("--verify", is_flag=True, help="Give each rewrite of an .html report its verdict.")
 def command(request: Request, step: int | None, output: Path | None, verify: bool) -> None:
     """Print a model as IR text, or draw it. Without --step, it is shown as the pipeline leaves it.
@@ -35,8 +35,7 @@ def command(request: Request, step: int | None, output: Path | None, verify: boo
     ending = output.suffix.lower() if output else None
     if output and ending not in _ENDINGS:
         raise ExportError(f"cannot tell which format to give {output}; end its name with {', '.join(_ENDINGS)}")
-    if output and output.exists() and Path(request.model).exists() and output.samefile(request.model):
-        raise ExportError(f"{output} is the model itself; choose another name")
+    refuse_to_replace(request.model, output, "the model itself")
     if verify and ending != ".html":
         raise click.UsageError("--verify is for a report; add -o FILE.html")
     run = request.run("none")

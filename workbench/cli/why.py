@@ -21,7 +21,7 @@ _SHOWN = 5
 @click.option("--all", "show_all", is_flag=True, help=f"List every rule that could apply, not the nearest {_SHOWN}.")
 @as_json
 def command(request: Request, node: str, step: int | None, show_all: bool, as_json: bool) -> None:
-    """Say what the pipeline did to NODE, which rules nearly match there, and what stops each.
+    """Say what happened to NODE, and what stops the nearest rules.
 
     NODE is a node's name, the name of its result, or its post-dfs index. It is looked at as the pipeline leaves it,
     or at --step, or just before the rewrite that removed it.
@@ -71,7 +71,7 @@ def _echo_attempt(attempt: Attempt, history: History) -> None:
     for condition in attempt.met:
         _echo_met(condition.expected)
     if attempt.failed is None:
-        echo(styled(f"  → it would fire, but {attempt.hindrance}", fg="yellow"))
+        echo(styled(f"  → {attempt.prospect}", fg="yellow"))
         return
     echo(styled(f"  ✗ expected: {attempt.failed.expected}", fg="red"))
     if attempt.failed.found is not None:

@@ -68,6 +68,6 @@ def _remedy(moment: Moment, snapshot: Snapshot, attempt: Attempt) -> Iterator[Li
     offers: list[str | Action] = [Action("Run here", "run_at", f"{snapshot.step}:{name}")]
     if all(record.name != name for record in moment.run.passes):
         offers[:0] = Action("Enable", "enable", name), "  ·  "
-    said = "It would fire, but " * (not attempt.hindrance.startswith("it fires")) + attempt.hindrance
+    said = attempt.prospect
     lossy = [Tinted(" It is lossy.", "warning")] * (attempt.rule.fidelity is LOSSY)
     yield line(Tinted("→", "accent"), f"{said[0].upper()}{said[1:]}.", *lossy, BREAK, *offers)

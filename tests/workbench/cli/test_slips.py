@@ -1,0 +1,78 @@
+"""The slips of a first day. Each gets a message that says what to do."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from passlens import engine
+
+CONVNET = "example:convnet"
+
+
+def write_rule(pattern, result, fidelity="EXACT"):
+    header = "import numpy as np\nfrom passlens.engine.rewrite import *\n"
+    Path("mine.py").write_text(f"{header}@rule({pattern}, fidelity={fidelity})\ndef mine(b, x):\n    return {result}\n")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        (("rnu", CONVNET), "did you mean run?"),
+        (("optimize", CONVNET), "the commands are open, run"),
+        (("run", "example:convent"), "did you mean convnet?"),
+        (("run", CONVNET, "-o", "absent/out.onnx"), "there is no folder absent"),
+        (("run", CONVNET, "--save", "absent/run.plrun"), "there is no folder absent"),
+        (("show", CONVNET, "-o", "absent/report.html"), "there is no folder absent"),
+        (("run", CONVNET, "-o", "out"), "end its name with .onnx"),
+    ],
+)
+def test_a_slip_is_named_before_any_pass_runs(passlens, monkeypatch, arguments, advice):
+    monkeypatch.setattr("passlens.engine.debug.run.Run.execute", None)
+    done = passlens(*arguments)
+    assert done.exit_code == 2 and advice in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("pattern", "result", "advice"),
+    [
+        ("op.Rellu('x')", "x", "did you mean Relu"),
+        ("op.Relu('x')", "b.relu(x)", "did you mean Relu?"),
+        ("op.Softmax('x', axes=1)", "x", "no attribute 'axes'; it has axis"),
+        ("op.Relu('x')", "b.Softmax(x, dim=1)", "no attribute 'dim'; it has axis"),
+        ("op.Relu('x')", "b.Cast(x, to=np.float32)", 'such as np.dtype("float32")'),
+        ("op.Erf('x')", "x", "lacks the outermost operator"),
+    ],
+)
+def test_a_slip_in_a_rule_is_met_with_what_would_do(passlens, pattern, result, advice):
+    write_rule(pattern, result)
+    assert advice in passlens("run", CONVNET, "--rules", "mine.py", "-p", "rules").output
+
+
+def test_a_lossy_rule_is_told_how_to_get_its_model_written(passlens):
+    write_rule("op.Relu('x')", "b.Abs(x)", "LOSSY")
+    arguments = "run", CONVNET, "--rules", "mine.py", "-o", "out.onnx"
+    assert "--no-verify" in passlens(*arguments).stderr and not Path("out.onnx").exists()
+    assert passlens(*arguments, "--no-verify").exit_code == 0 and Path("out.onnx").exists()
+
+
+def test_inputs_are_neither_ignored_nor_overwritten(passlens):
+    Path("abs.ir").write_text("fn main(%x: f32[2]) { Abs(Neg(Neg(%x))) }")
+    np.savez("in.npz", x=np.float32([1, -2]))
+    assert "exact" in passlens("run", "abs.ir", "--inputs", "in.npz").stdout
+    assert passlens("exec", "abs.ir", "--inputs", "in.npz", "--outputs", "./in.npz").exit_code == 2
+    assert np.load("in.npz")["x"].tolist() == [1, -2]
+
+
+def test_no_answer_is_cut_off_or_empty(passlens):
+    assert "...\n" not in passlens("--help").stdout.partition("Commands:")[2]
+    assert "No pass has zebra" in passlens("passes", "zebra").stdout
+    assert "→ it fires at #3" in passlens("why", CONVNET, "stem/bn", "--step", 0).stdout
+
+
+def test_python_says_what_to_pass_in_place_of_a_run_or_a_bare_array():
+    with pytest.raises(engine.PasslensError, match=r"give its \.result"):
+        engine.to_onnx(engine.run(CONVNET))
+    for inputs in np.zeros((1, 5, 32), np.float32), [np.zeros((1, 5, 32), np.float32)]:
+        with pytest.raises(engine.PasslensError, match=r"by name, as in \{'tokens': "):
+            engine.compute("example:transformer", inputs)
