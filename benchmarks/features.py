@@ -1,4 +1,4 @@
-"""Times each feature through each interface that has it, on a tiny model, a real one and one of 52,000 nodes.
+"""Times each feature through each interface that has it, on a tiny model, a real one and one of 50,000 nodes.
 
     pip install psutil
     xvfb-run python benchmarks/features.py [--models tiny real large] [--interfaces Python command app widget]
@@ -37,7 +37,7 @@ FEATURES = (
 )  # fmt: skip
 MODELS = ("tiny", "real", "large")
 #: The layers of the generated transformers.
-LAYERS = {"tiny": 1, "large": 660}
+LAYERS = {"tiny": 1, "large": 630}
 REAL = CORPUS / "more/distilbert.onnx"
 STEPS = 10
 #: A command and its argument.
@@ -93,8 +93,8 @@ def command(bench: Bench) -> None:
 
     model = bench.model
     bench.time("open", passlens, "run", model, "-p", "none")
-    bench.time("export", passlens, "run", model, "-o", bench.output)
-    bench.time("default", passlens, "run", model)
+    bench.time("export", passlens, "run", model, "-p", "none", "-o", bench.output)
+    bench.time("default", passlens, "run", model, "-o", bench.output)
     bench.time("why not", passlens, "why", model, engine.load(model).info.outputs[0].name)
     bench.time("memory", passlens, "memory", model)
     bench.time("execute", passlens, "exec", model)
