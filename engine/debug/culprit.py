@@ -71,7 +71,7 @@ def verify(run: Run, inputs: Inputs = None, progress: Progress = silent, exporte
         return verdict
     trials[0].programs.release()
     written = Program(formats.as_exported(run.result))
-    own = over_feeds(trial.judge(len(run), trial.execute(written)) for trial in trials)
+    own = over_feeds(trial.judge_export(written) for trial in trials)
     if own.differs:
         return own.noting("no rewrite causes it, but writing the result as ONNX does")
     return worst_of((verdict, own))._replace(reason=verdict.reason or own.reason)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -51,14 +51,18 @@ class Trial:
         self._results: dict[int, Mapping[str, Any] | ExecutionError] = {}
         self._sensitivity: dict[int, float] = {}
 
-    def execute(self, at: int | Program, observe: Observer | None = None) -> Mapping[str, Any] | ExecutionError:
-        """The outputs of a step or a program, or what stopped them. It may have dropped an input of the model."""
-        program = self.programs.at(at) if isinstance(at, int) else at
-        names = {ref.node.value_name for ref in program.module.inputs}
-        try:
-            return program.run({name: value for name, value in self.feed.items() if name in names}, observe, SEED)
-        except ExecutionError as error:
-            return error
+    def execute(self, step: int, observe: Observer | None = None) -> Mapping[str, Any] | ExecutionError:
+        """The outputs of a step, or what stopped them."""
+        return _outcome(self.programs.at(step), self.feed, observe)
+
+    def judge_export(self, written: Program) -> Verdict:
+        """Whether the run's result gives the same as ONNX, in which each field of a tuple is an input or an output."""
+        step = len(self.run)
+        expected, found = self.outputs(step), _outcome(written, dict(_fields(self.feed.items())))
+        if isinstance(expected, dict) and isinstance(found, dict) and tuple in map(type, expected.values()):
+            fields = iter(found.values())
+            found = {name: _regrouped(value, fields) for name, value in expected.items()}
+        return self._judge(step, found)
 
     def outputs(self, step: int) -> Mapping[str, Any] | ExecutionError:
         if step not in self._results:
@@ -72,10 +76,10 @@ class Trial:
         lossy = [record.name for record in self.run.passes_between(first, last) if record.fidelity is LOSSY]
         if lossy and _inputs(self.run.module_at(first)) != _inputs(self.run.module_at(last)):
             return not_checked(f"{lossy[0]} changes the model's inputs")
-        verdict = self.judge(first, self.outputs(last))
+        verdict = self._judge(first, self.outputs(last))
         return verdict.noting(f"{lossy[0]} is lossy") if verdict.differs and lossy else verdict
 
-    def judge(self, step: int, found: Mapping[str, Any] | ExecutionError) -> Verdict:
+    def _judge(self, step: int, found: Mapping[str, Any] | ExecutionError) -> Verdict:
         """Whether `found` is what `step` gives, as closely as the model's sensitivity to rounding lets one expect."""
         expected = self.outputs(step)
         if isinstance(expected, ExecutionError):
@@ -127,6 +131,26 @@ def failure(error: ExecutionError) -> Verdict:
     if isinstance(error.__cause__, NoKernel):
         return not_checked(error)
     return Verdict(Status.DIFFERS, reason=f"it no longer runs: {error}")
+
+
+def _outcome(program: Program, feed: Feed, observe: Observer | None = None) -> Mapping[str, Any] | ExecutionError:
+    names = {ref.node.value_name for ref in program.module.inputs}  # a pass may have dropped one
+    try:
+        return program.run({name: value for name, value in feed.items() if name in names}, observe, SEED)
+    except ExecutionError as error:
+        return error
+
+
+def _fields(named: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    for name, value in named:
+        if type(value) is tuple:
+            yield from _fields((f"{name}.{index}", field) for index, field in enumerate(value))
+        else:
+            yield name, value
+
+
+def _regrouped(like: Any, fields: Iterator[Any]) -> Any:
+    return tuple(_regrouped(each, fields) for each in like) if type(like) is tuple else next(fields, None)
 
 
 def _noise(module: Module, spread: float) -> Observer:

@@ -37,6 +37,12 @@ def test_verify_catches_a_fault_of_the_export_and_writes_nothing(passlens, monke
     assert not Path("wrong.onnx").exists()
 
 
+def test_verify_follows_tuples_into_the_inputs_and_outputs_that_export_makes_of_them(passlens):
+    Path("pairs.ir").write_text("fn main(%p: (f32[4], (f32[4], f32[2]))) { ((Exp(%p.0), Neg(%p.1.0)), Abs(%p.1.1)) }")
+    done = passlens("run", "pairs.ir", "-o", "pairs.onnx", "--verify")
+    assert done.exit_code == 0 and "exact" in done.stdout
+
+
 def test_run_says_what_a_higher_opset_would_gain_and_that_is_true(passlens):
     passlens("run", TRANSFORMER, "-p", "none", "--opset", 13, "-o", "old.onnx")
     advice = passlens("run", "old.onnx").stdout.splitlines()[-2]
