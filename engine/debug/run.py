@@ -10,6 +10,7 @@ import os
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -20,6 +21,7 @@ from passlens.engine.errors import Cancelled, PassError, PasslensError
 from passlens.engine.ir import Cursor, Module, Rewrite
 from passlens.engine.ir.collector import PAUSE
 from passlens.engine.rewrite import Fidelity, Group, Instrument, Pass, PassContext, Pipeline, Rule
+from passlens.engine.rewrite.passes import Off
 
 if TYPE_CHECKING:
     from passlens.engine.debug.breakpoints import Breakpoint
@@ -55,8 +57,7 @@ class PassRecord:
 
     @property
     def inferred(self) -> bool:
-        """Whether its lineage was not recorded but guessed, as for another optimiser's work."""
-        return getattr(self.pass_, "inferred", False)
+        return self.pass_.inferred
 
     @property
     def steps(self) -> range:
@@ -90,7 +91,6 @@ class Run:
         #: The step that `module_at` last gave, so that it reaches the next at the cost of one rewrite.
         self._visited = 0, start
 
-    @PAUSE.held()
     def execute(self, watch: Callable[[Run], None] | None = None) -> Run:
         """Run the pipeline, once. `watch` is called after each rewrite and before each pass; it may cancel."""
         if self.ended:
@@ -98,8 +98,13 @@ class Run:
         module = self.cursor().seek(len(self))
         module.recorder = recorder = _Recorder(self, module, watch)
         context = PassContext.current()
+        # Our passes leave the collector next to nothing, but a user's code may leave it arrays.
+        is_ours = all(each.is_built_in or isinstance(each, Off) for each in self.pipeline.passes)
         try:
-            with context.changed(instruments=(*context.instruments, recorder)):
+            with (
+                PAUSE.held() if is_ours else nullcontext(),
+                context.changed(instruments=(*context.instruments, recorder)),
+            ):
                 self.pipeline.apply(module)
         except Cancelled as error:
             self.error = error

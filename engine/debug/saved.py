@@ -86,8 +86,7 @@ def save_run(run: Run, path: str | os.PathLike[str], step: int | None = None) ->
 
 
 def _pass_row(pass_: Pass) -> list[Any]:
-    is_built_in = type(pass_).__module__.startswith("passlens.engine.passes.")
-    return [pass_.name, pass_.fidelity.value, getattr(pass_, "inferred", False), str(pass_) if is_built_in else None]
+    return [pass_.name, pass_.fidelity.value, pass_.inferred, str(pass_) if pass_.is_built_in else None]
 
 
 @PAUSE.held()

@@ -40,6 +40,8 @@ class Pass(Attributes):
     #: Passes that a `Sequential` runs first, every time.
     required: ClassVar[tuple[type[Pass], ...]] = ()
     traceable: ClassVar[bool] = False
+    #: Whether its lineage is not recorded but guessed, as for another optimiser's work.
+    inferred: ClassVar[bool] = False
     #: Other spellings of the name, beyond letter case and underscores.
     aliases: ClassVar[tuple[str, ...]] = ()
     #: IR text on which the pass does its work, and the pipeline to run on it if that is more than the pass.
@@ -73,6 +75,11 @@ class Pass(Attributes):
     def uses_files(self) -> bool:
         """Whether a parameter names a file, so that only the user may ask for this pass, and no saved run."""
         return False
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether it is one of passlens's own, and not a user's rules, pass or optimiser."""
+        return type(self).__module__.startswith("passlens.engine.passes.")
 
     @property
     def info(self) -> PassInfo:

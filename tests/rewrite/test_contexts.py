@@ -1,5 +1,6 @@
 """Levels, contexts and instruments."""
 
+from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,7 +12,7 @@ from passlens.engine.passes.functional.dead_code import DeadCodeElimination
 from passlens.engine.passes.functional.expressions import DeDup
 from passlens.engine.passes.grouping.fuse_ops import DefuseOps, FuseOps
 from passlens.engine.passes.memory.usage import AnnotateUsedMemory
-from passlens.engine.rewrite import Instrument, PassContext, Sequential
+from passlens.engine.rewrite import Instrument, Pass, PassContext, Sequential
 
 MODULE = parse("fn main(%x: f32[2]) { Neg(%x) }")
 
@@ -102,3 +103,10 @@ def test_contexts_nest_and_belong_to_their_thread():
 def test_an_unknown_config_key_is_an_error():
     with pytest.raises(PassError, match="there is no config key 'depth'"):
         PassContext(config={"depth": 1})
+
+
+def test_a_parameter_may_be_any_kind_of_tuple():
+    class Tiling(Pass):
+        tile: tuple[int, ...] = ()
+
+    assert Tiling(tile=namedtuple("Size", "rows columns")(2, 3)).tile == (2, 3)
