@@ -13,6 +13,8 @@ def parse_assignments(texts: Iterable[str], form: str, single: bool = False) -> 
     found = {}
     for text in texts:
         name, _equals, value = text.rpartition("=")
+        if re.search(r"=.*\d\W*,", name):
+            raise PasslensError(f"{text!r} has several names; give each as a {form} of its own")
         sizes = [size.strip() for size in re.split("[,x]", value.strip(" []()")) if size.strip()]
         if not name or not all(size.isdecimal() and len(size) < 11 for size in sizes) or (single and len(sizes) != 1):
             raise PasslensError(f"{text!r} is not of the form {form}")

@@ -14,6 +14,7 @@ from passlens.engine.errors import ModelError, PassError, did_you_mean
 from passlens.engine.ir import Module
 from passlens.engine.passes import find_pass
 from passlens.engine.rewrite import Pipeline
+from passlens.engine.rewrite.passes import Off
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -83,7 +84,10 @@ def open_run(
     module = source.module if opset is None else formats.load(source.module, opset=opset)
     if pipeline is None:
         pipeline = source.pipeline or otherwise
-    return Run(module, as_pipeline(pipeline, source.rules if rules is None else rules), title=source.title)
+    whole = as_pipeline(pipeline, source.rules if rules is None else rules)
+    if whole.passes and all(isinstance(each, Off) for each in whole.passes):
+        raise PassError(f"{whole} only switches off; say what is to run, as in default,{whole}")
+    return Run(module, whole, title=source.title)
 
 
 def open_comparison(

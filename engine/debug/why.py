@@ -86,16 +86,23 @@ class WhyNot:
         self._tried: dict[int, dict[int, list[Attempt]]] = {}
 
     def at(self, node: NodeLike) -> list[Attempt]:
-        """The best attempt of each rule that could take in `node`, the nearest first."""
+        """The best attempt of each rule that could take in `node`, the nearest first.
+
+        Where the pipeline refuses what a bolder pass would do with the same rule, both are given.
+        """
         ref, best = find_node(self._module, node), dict[str, Attempt]()
+        refusals: list[Attempt] = []
         attempts = [attempt for root in _roots(ref) for attempt in self._attempts_at(root).get(ref.id, ())]
         for attempt in sorted(attempts, key=lambda each: self._passes[each.rule][0]):
             known = best.get(attempt.rule.name)
             if known is None or _nearness(attempt) > _nearness(known):
                 best[attempt.rule.name] = attempt
+                is_bolder = not attempt.failed and attempt.pass_name not in self._ran
+                if is_bolder and known and known.fits and known.failed and known.pass_name in self._ran:
+                    refusals.append(known)
         return [
             each if each.failed else each._replace(hindrance=_hindrance(self._run, self._step, each))
-            for each in sorted(best.values(), key=self._rank, reverse=True)
+            for each in sorted([*refusals, *best.values()], key=self._rank, reverse=True)
         ]
 
     def _attempts_at(self, root: Ref) -> dict[int, list[Attempt]]:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from passlens import engine
+from passlens.engine.formats.text import parse
 
 CONVNET = "example:convnet"
 
@@ -24,6 +25,8 @@ def write_rule(pattern, result, fidelity="EXACT"):
         (("run", CONVNET, "-o", "absent/out.onnx"), "there is no folder absent"),
         (("run", CONVNET, "--save", "absent/run.plrun"), "there is no folder absent"),
         (("show", CONVNET, "-o", "absent/report.html"), "there is no folder absent"),
+        (("run", CONVNET, "-p", "-FoldAffine"), "as in default,-FoldAffine"),
+        (("run", "example:transformer", "--dim", "batch=1,sequence=8"), "has several names"),
         (("run", CONVNET, "-o", "out"), "end its name with .onnx"),
     ],
 )
@@ -76,3 +79,10 @@ def test_python_says_what_to_pass_in_place_of_a_run_or_a_bare_array():
     for inputs in np.zeros((1, 5, 32), np.float32), [np.zeros((1, 5, 32), np.float32)]:
         with pytest.raises(engine.PasslensError, match=r"by name, as in \{'tokens': "):
             engine.compute("example:transformer", inputs)
+
+
+def test_why_gives_the_pipelines_own_reason_before_another_pass():
+    text = "opset 17 fn main(%x: f32[4]) { %erf = Erf(Div(%x, 1.4142135))  Mul(Mul(%x, Add(%erf, 1.0)), 0.5) }"
+    refused, bolder = engine.run(parse(text)).why("erf")[:2]
+    assert refused.pass_name == "FuseOperators" and "opset" in refused.failed.expected
+    assert bolder.hindrance == "FuseGelu is not in the pipeline"
