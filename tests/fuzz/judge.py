@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
-from fuzz.observing import Unspecified, noting_leniency, observed
+from fuzz.observing import Unspecified, is_finite, noting_leniency, observed
 from passlens import engine
 from passlens.engine.errors import ExportError, PassError, PasslensError
 from passlens.engine.execute import execute, prepare
@@ -76,7 +76,9 @@ class Judge:
             self.module = parse(specimen.text) if specimen.text else engine.load(specimen.model)
         for feed, expected in zip(specimen.feeds, specimen.expected, strict=True) if self.module else ():
             with checking("execution"), suppress(Unspecified):
-                self.trials.append(_Trial(feed, expected, *observed(self.module, feed)))
+                outputs, finite = observed(self.module, feed)
+                # ONNX Runtime may overflow, or cancel to exactly 0, where the executor does not.
+                self.trials.append(_Trial(feed, expected, outputs, finite and all(map(is_finite, expected.values()))))
 
     def check_executor(self):
         program = self.trials and prepare(self.module)

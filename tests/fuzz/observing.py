@@ -7,13 +7,13 @@ import numpy as np
 
 from passlens.engine.errors import PasslensError
 from passlens.engine.execute import execute
-from passlens.engine.ir import TensorType, sizes
+from passlens.engine.ir import TensorType, fields_of, sizes
 
 # Empty operands that do not fit, an axis that an empty tensor or a scalar lacks, and several numbers for one.
 _LENIENCIES = re.compile(
     r"(Arg|Concat|Gather|Pad|Reshape|Pool|Conv)\w* .*cannot (take|run).*[\[ ]0[,\]]"
     r"|Softmax.* does not exist|Reduce.* of rank 0|(SequenceAt|CumSum).*size 1|Loop.*must have the same shape"
-    r"|BroadcastTo.*could not be broadcast"
+    r"|BroadcastTo.*could not be broadcast|Gemm.*must be matrices|Resize.*cannot run.*f32\[\d+, \d+\]\)"
 )
 
 
@@ -37,14 +37,14 @@ def observed(module, feed):
     for ref in module.inputs:
         for dim, size in zip(ref.shape, np.shape(feed.get(ref.node.value_name)), strict=False):
             bound.update((symbol.name, size) for symbol in sizes.symbols(dim))
-    finite = [_is_finite(array) for array in (*feed.values(), *(ref.array for ref in module if ref.is_const))]
+    finite = [is_finite(array) for array in (*feed.values(), *(ref.array for ref in module if ref.is_const))]
 
     def observe(id, value):
         ref, values[id] = module[id], value
         is_made = ref.op.computes or ref.op.name == "Item"
         if not isinstance(ref.type, TensorType) or not isinstance(value, np.ndarray) or not is_made:
             return None
-        finite.append(_is_finite(value))
+        finite.append(is_finite(value))
         if not _has_type(value, ref.type, bound):
             mistyped.append(f"{ref} is {value.dtype}{value.shape}, not {ref.type} of {ref.type.values}, at {bound}")
         # The order of a sum follows the strides, which folding a Transpose changes.
@@ -58,7 +58,7 @@ def observed(module, feed):
     return outputs, all(finite)
 
 
-def _is_finite(array):
+def is_finite(array):
     return array.dtype.kind != "f" or np.isfinite(array).all()
 
 
@@ -72,6 +72,7 @@ def _is_left_open(ref, values):
         return not ref.op.sorted
     if name == "BatchNormalization" and ref.op.training_mode:  # ONNX Runtime carries its statistics from run to run
         return any(user.op.name != "Item" or user.op.index for user in ref.users)
+    value = value[0] if name == "MaxPool" and isinstance(value, tuple) else value
     if not isinstance(value, np.ndarray) or not ref.node.inputs:
         return False
     data = values.get(ref.node.inputs[0])
@@ -83,7 +84,9 @@ def _is_left_open(ref, values):
         return value.dtype.kind == "O"
     if value.dtype.kind in "iu" and name == "Resize":  # rounding
         return True
-    if value.dtype.kind in "iu" and name.startswith("Reduce"):  # ONNX Runtime works in floats, and saturates
+    if value.dtype.kind in "iu" and name.startswith(
+        ("Reduce", "Einsum")
+    ):  # ONNX Runtime works in floats, and saturates
         magnitudes = np.abs(np.asarray(ref.operands[0].array if data is None else data, float))
         most = np.maximum(magnitudes, 1).prod() if name == "ReduceProd" else (magnitudes**2).sum()
         return most > min(np.iinfo(value.dtype).max, 2**53)
@@ -92,7 +95,7 @@ def _is_left_open(ref, values):
     if name.endswith("Pool") and ref.op.pads_to_same and set(ref.op.dilations) - {1}:  # ONNX Runtime pads too little
         return True
     # A window may overhang its data. Inference knows that only of static sizes, and a mean's divisor varies by opset.
-    axes = zip(np.shape(data)[2:], ref.op.kernel_shape, (ref.type.shape or ())[2:], strict=False)
+    axes = zip(np.shape(data)[2:], ref.op.kernel_shape, (fields_of(ref.type)[0].shape or ())[2:], strict=False)
     return any(length < extent and (name == "AveragePool" or type(size) is not int) for length, extent, size in axes)
 
 

@@ -88,6 +88,7 @@ def fold_shift_across_residual(b: Rewriter, root: Ref, x: Ref, step: Ref, conv: 
 @rule(*_BEFORE_RELU, fidelity=LOSSY)
 def make_scales_positive(b: Rewriter, root: Ref, gamma: Ref, norm: Ref, scaled: Ref | None) -> Ref:
     """Each negative scale of a batch normalisation before a Relu becomes a tiny positive one."""
+    require(not data_operand(scaled or norm).is_const, "{} normalises data that is computed", norm)
     old = as_float64(gamma)
     require((old < 0).any(), "{} has a negative element", gamma)
     positive = checked_constant(b, np.where(old < 0, _LEAST_SCALE, old), gamma.dtype, is_factor=True)

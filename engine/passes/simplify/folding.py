@@ -23,7 +23,7 @@ _FREE_BYTES, _FREE_SHARE = 32_768, 1 / 64
 _SELECTIONS = frozenset({"NonZero", "Compress", "Unique"})
 _DEFINES_DROPOUT_MASK = 12
 # On integers, a runtime may work these out in floats, and then saturates where numpy wraps.
-_THROUGH_FLOATS = frozenset({"Pow", "ReduceL1", "ReduceL2", "ReduceProd", "ReduceSum", "ReduceSumSquare"})
+_THROUGH_FLOATS = frozenset({"Einsum", "Pow", "ReduceL1", "ReduceL2", "ReduceProd", "ReduceSum", "ReduceSumSquare"})
 
 
 @rule(only_constants(), proves_shape=True)
@@ -62,7 +62,7 @@ def _require_one_meaning(root: Ref) -> None:
             require(_fits(source.array, root), "every element of {} is in the range of the integer type", source)
     elif root.op.name == "Resize" and root.op.mode != "nearest":
         require(dtypes.is_float(root.dtype), "{} interpolates floats, as runtimes round integers differently", root)
-    elif root.op.name in _THROUGH_FLOATS and dtypes.is_integer(root.dtype):
+    elif root.op.label in _THROUGH_FLOATS and dtypes.is_integer(root.dtype):
         others = [source.tensor if source else None for source in root.inputs[1:]]
         (real,) = fold(root.op, [Tensor(root.operands[0].array.astype(np.float64)), *others], root.type)
         require(_fits(real.array, root), "{} does not overflow", root)
