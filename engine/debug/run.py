@@ -134,9 +134,13 @@ class Run:
     def __iter__(self) -> Iterator[Step]:
         return (Step(self, number) for number in range(1, len(self) + 1))
 
+    @property
+    def effect(self) -> str:
+        rewrites = "1 rewrite" if len(self) == 1 else f"{len(self):,} rewrites"
+        return f"{self.start.call_count:,} → {self.result.call_count:,} nodes in {rewrites}"
+
     def __repr__(self) -> str:
-        nodes = f"{self.start.call_count:,} → {self.result.call_count:,} nodes"
-        return f"<Run of {self.whole_pipeline} on {self.title}: {nodes} in {len(self):,} rewrites>"
+        return f"<Run of {self.whole_pipeline} on {self.title}: {self.effect}>"
 
     @property
     def whole_pipeline(self) -> Pipeline:

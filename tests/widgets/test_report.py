@@ -209,6 +209,21 @@ def test_it_says_why_a_node_is_left(page, tmp_path, monkeypatch, most, said):
     expect(screen.inspector).to_contain_text("read by Max")
 
 
+def test_a_change_wider_than_the_pane_is_shrunk_into_it_unless_the_user_has_zoomed(page):
+    box = [0, 0, 400, 100]
+    picture = {
+        "bounds": box,
+        "changed": box,
+        "camera": {"x": 0, "y": 0, "zoom": 1},
+        "top": 0,
+        "panes": [{"regions": []}],
+    }
+    page.add_script_tag(content=assets.script("report/viewport.js").replace("export ", ""))
+    zooms = "picture => [undefined, 1].map(zoom => new Viewport(picture, [300, 600], zoom).zoom)"
+    fitted, users = page.evaluate(zooms, picture)
+    assert 250 < 400 * fitted < 300 and users == 1
+
+
 def test_the_browser_unpacks_what_was_packed(page):
     shapes = [
         Rect(Box(1.5, -2, 30, 40), "card", "edge", radius=6, dash=(3, 2)),

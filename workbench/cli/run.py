@@ -94,7 +94,7 @@ def _echo_summary(run: Run, output: Path | None) -> None:
     if has_user_rules(run.pipeline):
         _echo_idle_rules(run)
     written = f", written to {output}" if output else ""
-    echo(f"{run.start.call_count:,} → {run.result.call_count:,} nodes in {len(run):,} rewrites{written}")
+    echo(f"{run.effect}{written}")
 
 
 def _echo_idle_rules(run: Run) -> None:

@@ -69,6 +69,7 @@ def test_inputs_are_neither_ignored_nor_overwritten(passlens):
 
 def test_no_answer_is_cut_off_or_empty(passlens):
     assert "...\n" not in passlens("--help").stdout.partition("Commands:")[2]
+    assert "nodes in 1 rewrite\n" in passlens("run", CONVNET, "-p", "FoldAndPrune").stdout
     assert "No pass has zebra" in passlens("passes", "zebra").stdout
     assert "→ it fires at #3" in passlens("why", CONVNET, "stem/bn", "--step", 0).stdout
 

@@ -7,8 +7,10 @@ const SMALLEST_TEXT = 4; // pixels
 const MARGIN = 12;
 
 export class Viewport {
-  constructor(picture, [width, height], zoom = picture.camera.zoom) {
-    Object.assign(this, { picture, width, height, ...picture.camera, zoom });
+  constructor(picture, [width, height], usersZoom) {
+    Object.assign(this, { picture, width, height, ...picture.camera });
+    this.zoom = usersZoom ?? this.zoom;
+    this.isUsers = usersZoom !== undefined;
     this.boxes = new Map(picture.panes.flatMap((pane) => pane.regions).map(({ argument, box }) => [argument, box]));
     this.#takeInChanges();
   }
@@ -38,6 +40,7 @@ export class Viewport {
 
   zoomBy(factor, x = this.pane[0] / 2, y = this.picture.top + this.pane[1] / 2) {
     const before = this.#pointAt(x, y);
+    this.isUsers = true;
     this.zoom = clamp(this.zoom * factor, Math.min(LEAST_ZOOM, this.picture.camera.zoom), MOST_ZOOM);
     const after = this.#pointAt(x, y);
     this.pan((after[0] - before[0]) * this.zoom, (after[1] - before[1]) * this.zoom);
@@ -109,6 +112,8 @@ export class Viewport {
   #takeInChanges() {
     if (this.picture.changed) {
       const [x, y, width, height] = this.picture.changed;
+      const fitting = Math.min(this.pane[0] / (width + 2 * MARGIN), this.pane[1] / (height + 2 * MARGIN));
+      if (!this.isUsers && fitting >= BRIEF_UNDER) this.zoom = Math.min(fitting, this.picture.camera.zoom);
       const slid = (middle, start, length, seen) => {
         const slack = Math.max((seen - length) / 2 - MARGIN, 0);
         return clamp(middle, start + length / 2 - slack, start + length / 2 + slack);
