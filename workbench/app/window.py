@@ -134,7 +134,7 @@ class Window(QMainWindow):
         self.resize(size)
         heading = panel(row(label("Passes", "strong"), margins=(12, 7, 0, 8)), "bar")
         passes = panel(column(heading, self.passes))
-        left, right, low = max(size.width() // 6, 280), max(size.width() // 5, 300), max(size.height() // 5, 160)
+        left, right, low = max(size.width() // 6, 274), max(size.width() // 5, 300), max(size.height() // 5, 160)
         down = _splitter(Qt.Orientation.Vertical, {self.graph: 540, self.charts: low}, self.graph)
         across = _splitter(Qt.Orientation.Horizontal, {passes: left, down: 800, self.inspector: right}, down)
         self._splitters = {"across": across, "down": down}

@@ -53,4 +53,4 @@ def counted_at(snapshot: Snapshot) -> list[Line]:
 
 def lifetime(snapshot: Snapshot, buffer: Buffer) -> str:
     nodes = buffer.order
-    return f"lives {snapshot.index.get(buffer.node, '?')} to {snapshot.index.get(nodes[max(buffer.last, 0)], '?')}"
+    return f"lives {snapshot.index.get(buffer.node, '?')}–{snapshot.index.get(nodes[max(buffer.last, 0)], '?')}"
