@@ -152,3 +152,21 @@ def test_allowzero_lets_an_empty_batch_stand_beside_minus_one():
       y = Reshape<allowzero = 1>(x, target)
     }"""
     assert_kept(text, x=empty(0, 3, 4))
+
+
+def test_an_image_that_may_be_empty_is_normalised_as_it_was_spelled():
+    text = """g (float[1,2,h,3] x) => (float[1,2,?,3] y) <int64[2] image = {2,3}, float epsilon = {0.01}> {
+      mean = ReduceMean(x, image)
+      centred = Sub(x, mean)
+      squares = Mul(centred, centred)
+      variance = ReduceMean(squares, image)
+      safe = Add(variance, epsilon)
+      deviation = Sqrt(safe)
+      y = Div(centred, deviation)
+    }"""
+    assert_kept(text, x=empty(1, 2, 0, 3))
+
+
+def test_unread_indices_change_what_a_max_pool_makes_of_nan():
+    text = "g (float[1,1,4] x) => (float[1,1,3] y) { y, places = MaxPool<kernel_shape = [2]>(x) }"
+    assert_kept(text, x=np.float32(LOWEST))

@@ -378,8 +378,9 @@ def _outputs_needed(node: SourceNode, schema: Schema, read: set[str]) -> int:
     if count < schema.min_outputs:
         raise ModelError(f"{node} has too few outputs")
     if count > 1 and not schema.variadic_outputs:
-        # Asking these two for more outputs changes what they do.
-        used = set(filter(None, node.outputs)) if node.op_type in ("Attention", "BatchNormalization") else read
+        # Asking these for more outputs changes what they do, if only at NaN.
+        is_changed = node.op_type in ("Attention", "BatchNormalization", "MaxPool")
+        used = set(filter(None, node.outputs)) if is_changed else read
         while count > max(schema.min_outputs, 1) and node.outputs[count - 1] not in used:
             count -= 1
     return max(count, 1)

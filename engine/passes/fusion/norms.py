@@ -8,7 +8,7 @@ from functools import reduce
 
 import numpy as np
 
-from passlens.engine.ir import dtypes
+from passlens.engine.ir import dtypes, sizes
 from passlens.engine.ops import Add, Mul
 from passlens.engine.passes.fusion.affine import Affine, as_float64
 from passlens.engine.passes.fusion.factors import coefficient, product
@@ -113,6 +113,8 @@ def fuse_instance_norm(
     channels = x.shape[-1 if last else 1]
     if not isinstance(channels, int) or 0 in x.shape[1:]:
         raise Refusal("the number of channels is static, and no image is empty", found=x.type)
+    filled = all(sizes.differ(x.shape[axis], 0) for axis in axes)  # ONNX Runtime crashes on an empty image
+    require(filled or not conservative, "no image in {} can be empty", x, found=x.type)
     ones, layout = np.ones(channels, x.dtype), _CHANNELS_LAST[rank] if last else ""
     norm = b.InstanceNormalization(x, ones, np.zeros_like(ones), epsilon=float(epsilon.scalar), layout=layout)
     return _finished(b, norm, gain, gains, beta)
