@@ -19,7 +19,7 @@ Feed: TypeAlias = Mapping[str, Any]
 #: One feed, several, the path of an .npz file, or None for seeded ones.
 Inputs: TypeAlias = Feed | Sequence[Feed] | str | os.PathLike[str] | None
 #: Runs the model on a feed and gives its outputs, or raises an ExecutionError.
-Attempt: TypeAlias = Callable[[Feed], Mapping[str, Any]]
+Runner: TypeAlias = Callable[[Feed], Mapping[str, Any]]
 
 _MAX_TRIED_ELEMENTS = 1 << 24
 _MAX_DRAWN_ELEMENTS = 1 << 30
@@ -39,7 +39,7 @@ class _Style(NamedTuple):
 _STYLES = (_Style(2, 7, 1), _Style(1, 18, 1), _Style(3, 1, 4))
 
 
-def as_feeds(module: Module, inputs: Inputs, attempt: Attempt | None = None) -> list[Feed]:
+def as_feeds(module: Module, inputs: Inputs, attempt: Runner | None = None) -> list[Feed]:
     if inputs is None:
         return list(seeded_feeds(module, len(_STYLES), attempt=attempt))
     if isinstance(inputs, str | os.PathLike):
@@ -69,7 +69,7 @@ def sizes_of(module: Module, feed: Feed) -> dict[str, int]:
     return found
 
 
-def seeded_feeds(module: Module, count: int = 1, seed: int = 0, attempt: Attempt | None = None) -> list[dict[str, Any]]:
+def seeded_feeds(module: Module, count: int = 1, seed: int = 0, attempt: Runner | None = None) -> list[dict[str, Any]]:
     """Feeds whose values suit each input's type and use, at different sizes where the model leaves them open.
 
     Sizes are found by trying them. If the model runs on none, the first that were tried are returned.
@@ -91,7 +91,7 @@ def _is_static_float(type_: Type) -> bool:
     return isinstance(type_, TensorType) and type_.static_shape is not None and dtypes.is_float(type_.dtype)
 
 
-def _first_that_runs(attempt: Attempt, candidates: Iterator[dict[str, Any]]) -> dict[str, Any]:
+def _first_that_runs(attempt: Runner, candidates: Iterator[dict[str, Any]]) -> dict[str, Any]:
     """One that gives empty results tests little, so it is taken only if no other runs."""
     first, runs = None, None
     for feed in candidates:

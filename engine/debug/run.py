@@ -20,8 +20,7 @@ from passlens.engine.debug.progress import Progress, silent
 from passlens.engine.errors import Cancelled, PassError, PasslensError
 from passlens.engine.ir import Cursor, Module, Rewrite
 from passlens.engine.ir.collector import PAUSE
-from passlens.engine.rewrite import Fidelity, Group, Instrument, Pass, PassContext, Pipeline, Rule
-from passlens.engine.rewrite.passes import Off
+from passlens.engine.rewrite import Fidelity, Group, Instrument, Off, Pass, PassContext, Pipeline, Rule
 
 if TYPE_CHECKING:
     from passlens.engine.debug.breakpoints import Breakpoint

@@ -13,8 +13,7 @@ from passlens.engine.debug.run import Run
 from passlens.engine.errors import ModelError, PassError, did_you_mean
 from passlens.engine.ir import Module
 from passlens.engine.passes import find_pass
-from passlens.engine.rewrite import Pipeline
-from passlens.engine.rewrite.passes import Off
+from passlens.engine.rewrite import Off, Pipeline
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -61,10 +61,10 @@ class Validator:
         for id in touched:
             if node := nodes.get(id):
                 self._require(users[id] or id in self._roots, "{} is not reachable from any function", id)
-                if (id in self._bound) != (type(node.op) is Var):
-                    self._require(
-                        False, "{} is bound, but no variable" if id in self._bound else "nothing binds {}", id
-                    )
+                if type(node.op) is Var:
+                    self._require(id in self._bound, "nothing binds {}", id)
+                elif id in self._bound:
+                    raise self._fault("{} is bound, but no variable", id)
         self._check_order(changed)
 
     def _forget(self, id: int, old: Node) -> None:
@@ -81,8 +81,9 @@ class Validator:
         if not isinstance(op, Structure):
             self._require(node.scope, "{} is outside every function", id)
             return
-        count = _INPUT_COUNTS.get(type(op), len(node.inputs) or type(op) is Fn)
-        self._require(len(node.inputs) == count and all(node.inputs), "{} has too few or too many inputs", id)
+        count = len(node.inputs)
+        is_whole = count > 0 if type(op) is Fn else count == _INPUT_COUNTS.get(type(op), count)
+        self._require(is_whole and all(node.inputs), "{} has too few or too many inputs", id)
         for variable in bound_by(node):
             self._require(variable not in self._bound, "{} is bound twice", variable)
             self._bound.add(variable)
@@ -102,7 +103,7 @@ class Validator:
         for source, scope in zip(node.inputs, reading_scopes(node), strict=False):
             if source and (source not in nodes or not encloses(nodes[source].scope, scope)):
                 self._require(source in nodes, "{} reads a node that is not there", id)
-                self._require(False, "{} reads {}, which is out of its scope", id, source)
+                raise self._fault("{} reads {}, which is out of its scope", id, source)
 
     def _take_functions(self) -> None:
         functions = self._module.functions
@@ -136,4 +137,7 @@ class Validator:
 
     def _require(self, holds: object, template: str, *ids: int) -> None:
         if not holds:
-            raise ModelError(template.format(*(self._module.nodes[id].describe(id) for id in ids)))
+            raise self._fault(template, *ids)
+
+    def _fault(self, template: str, *ids: int) -> ModelError:
+        return ModelError(template.format(*(self._module.nodes[id].describe(id) for id in ids)))

@@ -9,8 +9,7 @@ from typing import Any
 
 from passlens.engine.errors import PassError
 from passlens.engine.passes.registry import all_presets, find_pass
-from passlens.engine.rewrite import Group, Pass, Pipeline
-from passlens.engine.rewrite.passes import Off
+from passlens.engine.rewrite import Group, Off, Pass, Pipeline
 
 MAX_LENGTH = 20_000
 _TOKEN = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|.""", re.DOTALL)

@@ -3,7 +3,7 @@
 from passlens.engine import ops  # noqa: F401  (patterns and builders find operators by name)
 from passlens.engine.ir import Ref, Refusal, known, require
 from passlens.engine.rewrite.context import Instrument, PassContext
-from passlens.engine.rewrite.passes import Group, LossyWith, Pass, PassInfo, Pipeline, Preset, RulePass, Sequential
+from passlens.engine.rewrite.passes import Group, LossyWith, Off, Pass, PassInfo, Pipeline, Preset, RulePass, Sequential
 from passlens.engine.rewrite.patterns import (
     CallPattern,
     Pattern,
@@ -25,8 +25,8 @@ from passlens.engine.rewrite.worklist import apply_rules
 EXACT, ROUNDING, LOSSY = Fidelity
 
 __all__ = [
-    "EXACT", "LOSSY", "ROUNDING", "CallPattern", "Fidelity", "Group", "Instrument", "LossyWith", "Pass", "PassContext",
-    "PassInfo", "Pattern", "PatternLike", "Pipeline", "Preset", "Ref", "Refusal", "Rewriter", "Rule", "RulePass",
-    "Sequential", "about", "any_call", "any_node", "apply_rules", "const", "either", "known", "number", "op",
-    "optional", "require", "rest", "rule",
+    "EXACT", "LOSSY", "ROUNDING", "CallPattern", "Fidelity", "Group", "Instrument", "LossyWith", "Off", "Pass",
+    "PassContext", "PassInfo", "Pattern", "PatternLike", "Pipeline", "Preset", "Ref", "Refusal", "Rewriter", "Rule",
+    "RulePass", "Sequential", "about", "any_call", "any_node", "apply_rules", "const", "either", "known", "number",
+    "op", "optional", "require", "rest", "rule",
 ]  # fmt: skip

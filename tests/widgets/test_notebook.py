@@ -18,6 +18,7 @@ from passlens.engine.debug.sources import samples
 from passlens.engine.formats.text import parse
 from passlens.widgets import Debugger, GraphView, MemoryChart, parts
 
+THRESHOLDS = gc.get_threshold()
 CONVNET = samples()["convnet"].path
 RULE = """
 from passlens.engine.rewrite import ROUNDING, const, op, require, rule
@@ -230,16 +231,12 @@ def test_a_model_that_is_deleted_or_replaced_stays_as_it_was_opened():
     assert debugger.run is run
 
 
-@pytest.mark.parametrize("is_enabled", [False, True])
-def test_the_garbage_collector_is_left_as_it_was_found(is_enabled):
-    (gc.enable if is_enabled else gc.disable)()
+def test_the_garbage_collector_is_left_as_it_was_found():
     first, second = Debugger(CONVNET), Debugger(CONVNET)
     first.step = second.step = 5
     first.close()
     with second.wait()._link._lock:
-        found = gc.isenabled()
-    gc.enable()
-    assert found == is_enabled
+        assert gc.get_threshold() == THRESHOLDS
 
 
 def test_memory_stays_level_over_many_steps():

@@ -12,8 +12,10 @@ def default_outputs(main: Ref) -> tuple[Output, ...]:
     *params, body = main.operands
     result = under_lets(body)
     count = len(fields_of(result.type))
-    fields = result.operands if count > 1 and result.is_a(Tuple) else [result] * (count <= 1)
-    names = [field.node.value_name for field in fields] or [""] * count
+    if count <= 1:
+        names = [result.node.value_name]
+    else:
+        names = [field.node.value_name for field in result.operands] if result.is_a(Tuple) else [""] * count
     taken = {"", *(param.node.value_name for param in params)}
     outputs = []
     for name, fallback in zip(names, numbered_outputs(len(names)), strict=True):

@@ -89,10 +89,11 @@ class _PartialEvaluator(Evaluator):
         self._unrolling: list[tuple[int, list[object]]] = []
         #: Inside a primitive, which is copied as it is.
         self._sealed = False
-
-    def rebuild(self, b: Transaction, function: Ref) -> Deep[Ref]:
         #: What each operator gave on constants. Each unrolling of a recursion asks the same again.
         self._answers: dict[object, Value] = {}
+
+    def rebuild(self, b: Transaction, function: Ref) -> Deep[Ref]:
+        self._answers.clear()  # they are nodes of the last transaction
         return super().rebuild(b, function)
 
     def needs_let(self, ref: Ref) -> bool:

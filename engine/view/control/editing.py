@@ -10,8 +10,7 @@ from passlens.engine.debug.pipelines import PipelineLike, as_pipeline
 from passlens.engine.debug.run import Run
 from passlens.engine.debug.sources import Source, comparison
 from passlens.engine.errors import PasslensError
-from passlens.engine.rewrite import Pass, Pipeline
-from passlens.engine.rewrite.passes import Off
+from passlens.engine.rewrite import Off, Pass, Pipeline
 from passlens.engine.view.events import Action
 from passlens.engine.view.steps.lineage import follow
 from passlens.engine.view.steps.picks import Spot
