@@ -170,3 +170,12 @@ def test_an_image_that_may_be_empty_is_normalised_as_it_was_spelled():
 def test_unread_indices_change_what_a_max_pool_makes_of_nan():
     text = "g (float[1,1,4] x) => (float[1,1,3] y) { y, places = MaxPool<kernel_shape = [2]>(x) }"
     assert_kept(text, x=np.float32(LOWEST))
+
+
+def test_a_convolution_of_four_axes_takes_an_empty_image_only_once_it_is_padded():
+    text = """g (float[1,1,1,1,h,1] x) => (float[1,1,1,1,?,1] y)
+      <int64[12] pads = {0,0,0,0,1,0,0,0,0,0,1,0}, float[1,1,1,1,2,1] w = {1,2}> {
+      p = Pad(x, pads)
+      y = Conv(p, w)
+    }"""
+    assert [node.op_type for node in assert_kept(text, x=empty(1, 1, 1, 1, 0, 1)).graph.node] == ["Pad", "Conv"]

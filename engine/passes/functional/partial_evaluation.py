@@ -41,6 +41,7 @@ from passlens.engine.ir import (
     types,
     unwind,
 )
+from passlens.engine.passes.simplify.folding import require_one_meaning
 from passlens.engine.rewrite import Pass
 
 MAX_UNROLLING = 256
@@ -181,6 +182,7 @@ class _PartialEvaluator(Evaluator):
         if isinstance(size, int) and size > _MAX_GROWTH + sum(each.tensor.nbytes for each in ref.operands):
             return None
         with suppress(Refusal):
+            require_one_meaning(ref)
             tensors = folding.fold(op, [each.tensor if each else None for each in ref.inputs], type_)
             constants = tuple(map(self.b.const, tensors))
             return constants if isinstance(type_, TupleType) else constants[0]

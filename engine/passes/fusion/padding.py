@@ -36,11 +36,18 @@ def _padded_windows(root: Ref, x: Ref, pad: Ref, extents: list[int]) -> list[Win
     return [w._replace(before=w.before + widths[axis][0], after=w.after + widths[axis][1]) for w, axis in pairs]
 
 
+def _require_filled(x: Ref, pad: Ref) -> None:
+    filled = all(old == new or sizes.differ(old, 0) for old, new in zip(x.shape, pad.shape, strict=True))
+    require(filled, "no padded axis of {} can be empty, which a runtime would refuse", x, found=x.type)
+
+
 @rule(op.Conv(_PAD, rest("weights"), layout=..., weight_layout=...).any_attrs())
 def fuse_pad_into_conv(b: Rewriter, root: Ref, x: Ref, pad: Ref, fill: Ref | None, weights: list[Ref | None]) -> Ref:
     """A Pad with zeros becomes the padding of the convolution that reads it."""
     require(not fill or fill.scalar == 0, "the fill is 0", found=fill and fill.scalar)
     windows = _padded_windows(root, x, pad, [1] * (x.rank - 2))
+    if len(windows) > 3:  # for these, ONNX Runtime has a kernel that crashes on an empty image
+        _require_filled(x, pad)
     return b.like(root, x, *weights, auto_pad="NOTSET", pads=pads_of(windows))
 
 
@@ -53,8 +60,7 @@ def fuse_pad_into_pool(b: Rewriter, root: Ref, x: Ref, pad: Ref, fill: Ref | Non
     narrow = all(max(w.before, w.after) < w.size and w.dilation == 1 for w in windows)
     require(narrow, "every window of {} holds a real element", root)
     require(root.op.count_include_pad or not any(root.op.pads), "{} counts its own padding", root)
-    filled = all(old == new or sizes.differ(old, 0) for old, new in zip(x.shape, pad.shape, strict=True))
-    require(filled, "no padded axis of {} can be empty, which a runtime would not pool", x, found=x.type)
+    _require_filled(x, pad)
     return b.like(root, x, count_include_pad=1, auto_pad="NOTSET", pads=pads_of(windows))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 
-from passlens.engine.ir import Call, Const, Container, Item, Module, Node, Operator, Tensor, Var
+from passlens.engine.ir import Call, Const, Container, Item, Module, Node, Operator, Tensor, Tuple, Var
 from passlens.engine.passes.simplify.guards import require_pure
 from passlens.engine.passes.simplify.patterns import is_plain_call
 from passlens.engine.rewrite import Pattern, Ref, Rewriter, RulePass, const, require, rule
@@ -82,8 +82,8 @@ def _overwritten(b: Rewriter) -> set[int]:
         nodes = b.module.nodes
         training = (node for node in nodes.values() if node.op.outputs > 1 and node.op.label == "BatchNormalization")
         found = b.memo[_overwritten] = {id for node in training for id in node.inputs[3:]}
-        if any(type(nodes[id].op) is Var for id in found):  # a parameter, which any call may pass in
-            found.update(id for node in nodes.values() if type(node.op) is Call for id in node.inputs)
+        if any(type(nodes[id].op) is Var for id in found):  # a parameter, which any call or tuple may pass in
+            found.update(id for node in nodes.values() if type(node.op) in (Call, Tuple) for id in node.inputs)
     return b.memo[_overwritten]
 
 

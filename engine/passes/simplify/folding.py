@@ -33,7 +33,7 @@ def fold_constants(b: Rewriter, root: Ref) -> Ref | None:
     require_outside_primitives(b, root)
     growth = _result_bytes(root) - sum(operand.tensor.nbytes for operand in root.operands)
     require(growth <= _MAX_GROWTH, "the result of {} is at most 2 GB larger than its operands", root, found=root.type)
-    _require_one_meaning(root)
+    require_one_meaning(root)
     results = fold(root.op, [source.tensor if source else None for source in root.inputs], root.type)
     if isinstance(root.type, TensorType):
         return b.const(results[0])
@@ -54,7 +54,7 @@ def _result_bytes(root: Ref) -> int:
     return total
 
 
-def _require_one_meaning(root: Ref) -> None:
+def require_one_meaning(root: Ref) -> None:
     """Refuse where the standard leaves the result to the runtime."""
     if root.is_a(Conversion) and (source := root.operands[0]).dtype != root.dtype:
         require(dtypes.STRING not in (source.dtype, root.dtype), "{} neither reads nor writes text", root)

@@ -34,6 +34,7 @@ class _Shuffle:
 
     def follow(self, step: Ref) -> None:
         if step.is_a(Transpose):
+            require(len(perm_of(step)) == len(self.axes), "{} can run", step)
             self.axes = [self.axes[axis] for axis in perm_of(step)]
             return
         waiting = self.order[::-1]
