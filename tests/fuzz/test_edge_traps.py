@@ -179,3 +179,37 @@ def test_a_convolution_of_four_axes_takes_an_empty_image_only_once_it_is_padded(
       y = Conv(p, w)
     }"""
     assert [node.op_type for node in assert_kept(text, x=empty(1, 1, 1, 1, 0, 1)).graph.node] == ["Pad", "Conv"]
+
+
+def test_a_view_at_an_old_opset_loads_when_the_runtime_knows_more_sizes_than_we_do():
+    text = """<ir_version: 10, opset_import: ["" : 13, "local" : 1]>
+    g (float[4,3,4] x) => (float[3,4] y) <int64[1] zero = {0}, int64[1] one = {1}> {
+        row = local.Row (x, zero, one)
+        y = Squeeze (row, zero)
+    }
+    <domain: "local", opset_import: ["" : 13]>
+    Row (x, zero, one) => (row) { row = Slice (x, zero, one, zero) }"""
+    model, feed = onnx.parser.parse_model(text), {"x": np.arange(48, dtype=np.float32).reshape(4, 3, 4)}
+    result = engine.to_onnx(engine.run(model, "RemoveStandaloneReshapes").result)
+    assert_same(runtime_outputs(result, feed), {"y": feed["x"][0]})
+
+
+def test_a_reshape_to_its_operands_own_shape_goes_although_its_type_was_inferred_without_knowing_that():
+    text = """<ir_version: 10, opset_import: ["" : 18, "local" : 1]>
+    g (float[n,n,1] x) => (float[?,?,?] y) <int64[1] two = {2}> {
+        cube, wider = local.Both (x, two)
+        shape = Shape (cube)
+        y = Reshape (wider, shape)
+    }
+    <domain: "local", opset_import: ["" : 18]>
+    Both (x, two) => (cube, wider) {
+        flat = Flatten <axis = 2> (x)
+        hard = Hardmax <axis = 0> (flat)
+        shape = Shape (x)
+        cube = Reshape (hard, shape)
+        wider = Unsqueeze (cube, two)
+    }"""
+    model, feed = onnx.parser.parse_model(text), {"x": np.arange(9, dtype=np.float32).reshape(3, 3, 1)}
+    result = engine.to_onnx(engine.run(model).result)
+    assert_same(runtime_outputs(result, feed), runtime_outputs(model, feed))
+    assert [node.op_type for node in result.graph.node].count("Reshape") == 1

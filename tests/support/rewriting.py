@@ -3,13 +3,13 @@
 import numpy as np
 
 from passlens.engine.debug.inputs import seeded_feeds
+from passlens.engine.debug.pipelines import as_pipeline
 from passlens.engine.debug.replay import Replay
 from passlens.engine.debug.run import Run
 from passlens.engine.errors import ExportError
 from passlens.engine.execute import execute
 from passlens.engine.formats.onnx import to_proto
 from passlens.engine.formats.text import parse
-from passlens.engine.passes import parse_pipeline
 from passlens.engine.rewrite import EXACT, LOSSY, Fidelity
 from support.oracle import NO_KERNEL, assert_same, runtime_outputs
 
@@ -17,7 +17,7 @@ from support.oracle import NO_KERNEL, assert_same, runtime_outputs
 def rewritten(module, pipeline):
     """The run of `pipeline`, whose result is valid and whose undoing restores `module`. Either may be text."""
     module = parse(module) if isinstance(module, str) else module
-    run = Run(module, parse_pipeline(pipeline) if isinstance(pipeline, str) else pipeline).execute()
+    run = Run(module, as_pipeline(pipeline)).execute()
     replay = Replay(module.copy())  # which checks each step, as opening a saved run does
     for rewrite in run.trace:
         replay.redo(rewrite)

@@ -67,7 +67,8 @@ class View(MemoryOperator):
             return b.Reshape(x, shape)
         if b.module.info.opset >= 14:
             return b.Reshape(x, shape, allowzero=1)
-        zero_where_wanted = b.Cast(b.Cast(shape, to=dtypes.BOOL), to=dtypes.INT64)
+        # Not a Cast to bool, through which onnx's inference carries sizes unchanged.
+        zero_where_wanted = b.Cast(b.Not(b.Equal(shape, 0)), to=dtypes.INT64)
         return b.Reshape(b.Expand(b.Reshape(x, [-1]), zero_where_wanted), shape)
 
 

@@ -104,7 +104,8 @@ def _inserted_ones(short: Shape, long: Shape) -> list[int] | None:
 def remove_idle_reshape(root: Ref, x: Ref) -> Ref:
     """A reshaping to the shape that x has is x."""
     same = root.shape == x.shape or (root.rank == x.rank and _differ_only_in_spelling(root.shape, x.shape))
-    require(same, "{} has the shape of {}", root, x, found=f"{root.type} and {x.type}")
+    is_told_so = root.is_a(Reshape) and root.operands[1].tensor_type.values == x.shape
+    require(same or is_told_so, "{} has the shape of {}", root, x, found=f"{root.type} and {x.type}")
     return x
 
 
