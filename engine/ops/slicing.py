@@ -91,6 +91,9 @@ class Slice(Movement):
         steps: TensorType | None = None,
     ) -> dict[int, Cut] | None:
         """The cut along each sliced axis, or None if the axes are not known."""
+        lengths = {each.size for each in (starts, ends, axes, steps) if each and isinstance(each.size, int)}
+        if len(lengths) > 1:
+            raise IllTyped("the starts, ends, axes and steps are not equally many")
         first = listed(starts)
         named = axes.ints if axes else first and range(len(first))
         if named is None:

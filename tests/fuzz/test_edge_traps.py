@@ -97,6 +97,15 @@ def test_a_loop_body_that_cannot_run_still_loads(pipeline, misfit, opset):
     assert_kept(text % misfit, pipeline, opset, x=np.arange(6, dtype=np.int32), trips=0)
 
 
+def test_a_slice_with_fewer_starts_than_ends_in_a_branch_that_is_not_taken_still_loads():
+    text = """g (float[4] x, bool go) => (float[?] y) <int64[2] ones = {1,1}, bool[2] no = {0,0}, int64[1] at = {0}> {
+      starts = Compress(ones, no)
+      y = If(go) <then_branch = t () => (float[?] cut) { cut = Slice(x, starts, at, at) },
+                  else_branch = e () => (float[?] all) { all = Neg(x) }>
+    }"""
+    assert_kept(text, x=empty(4), go=False)
+
+
 def test_a_slope_that_adds_an_axis_is_not_built_on():
     text = """g (float[n] x) => (float[?] y) <float[1,1] slope = {0.5}> {
       p = PRelu(x, slope)
