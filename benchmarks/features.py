@@ -184,23 +184,24 @@ INTERFACES = {"Python": python, "command": command} | {
 
 
 def timings(interface: str, model: Path) -> dict[str, str]:
+    model.read_bytes()  # so that the disk is not timed
     with tempfile.TemporaryDirectory() as folder:
         INTERFACES[interface](bench := Bench(model, Path(folder)))
     return bench.figures
 
 
 def megabytes_gained(interface: str) -> str:
-    """Over 10,000 steps, 50 forwards and 50 back as under a held key, after a first 200 that fill the caches."""
+    """Over 10,000 steps and then over 5,000 more, 50 forwards and 50 back, after 200 that fill the caches."""
 
     def gain(visit: Callable[[list[int]], object]) -> str:
         sizes = []
-        for rounds in (2, 100):
+        for rounds in (2, 100, 50):
             for turn in range(rounds):
                 visit(steps := [1 + turn % 2 * 50 + step for step in range(50)])
                 visit(steps[::-1])
             gc.collect()
             sizes.append(psutil.Process().memory_info().rss / 2**20)
-        return f"{sizes[1] - sizes[0]:.1f}"
+        return f"{sizes[1] - sizes[0]:.1f}, then {sizes[2] - sizes[1]:.1f}"
 
     if interface == "Python":
         run = engine.run(REAL)
@@ -232,7 +233,7 @@ def main() -> None:
             print(f"| {feature} | {' | '.join(cells)} |")
         if "real" in models:
             gains = processes.map(megabytes_gained, arguments.interfaces)
-            print(f"| MB gained over 10,000 steps | {' | '.join(gains)} |")
+            print(f"| MB gained over 10,000 steps, then 5,000 | {' | '.join(gains)} |")
 
 
 if __name__ == "__main__":
