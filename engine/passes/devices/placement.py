@@ -32,7 +32,7 @@ from passlens.engine.ir import (
     Tuple,
     Var,
 )
-from passlens.engine.ops import DeviceCopy, Kill, Marker, OnDevice
+from passlens.engine.ops import AllocStorage, DeviceCopy, Kill, Marker, MemoryOperator, OnDevice
 from passlens.engine.ops.extensions.markers import host_operands, reads_only_shape
 from passlens.engine.rewrite import Pass, PassContext
 
@@ -77,7 +77,11 @@ class RewriteAnnotatedOps(_Placing):
         calls = [id for id in plan.order if plan.is_operation(id)]
         marks = self._marks(plan)
         for id in calls:
-            plan.fix(id, marks.get(id) or module.nodes[id].annotations.get("device") or self.fallback_device)
+            node = module.nodes[id]
+            if isinstance(node.op, AllocStorage):
+                plan.fix(id, node.op.device)
+            elif not isinstance(node.op, MemoryOperator):  # those are where their storage is
+                plan.fix(id, marks.get(id) or node.annotations.get("device") or self.fallback_device)
         plan.spread()
         plan.commit(calls)
 

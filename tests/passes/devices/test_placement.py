@@ -1,0 +1,10 @@
+import pytest
+
+from support.rewriting import assert_results_hold, rewritten
+
+
+@pytest.mark.parametrize("before", ["ManifestAlloc", "PlanDevices,ManifestAlloc,ManifestLifetimes"])
+@pytest.mark.parametrize("fallback", ["cpu", "gpu"])
+def test_a_call_whose_result_is_allocated_stays_with_its_storage(before, fallback):
+    text = 'fn main(%x: f32[2]) { Relu(OnDevice(Neg(%x), device="gpu")) }'
+    assert_results_hold(rewritten(text, f"{before},RewriteAnnotatedOps(fallback_device={fallback})"))
