@@ -68,3 +68,9 @@ class Bindings:
         node = self.module.nodes[call]
         callee = self.function(node.inputs[0]) if type(node.op) is Call else None
         return callee if callee and callee.node.annotations.get("primitive") else None
+
+
+def recorded_device(node: Node, primitive: Ref | None) -> str | None:
+    """Where a node was placed. A call of a `primitive` that was fused afterwards is where the body is."""
+    body = primitive.operands[-1].node if primitive else node
+    return node.annotations.get("device") or body.annotations.get("device")

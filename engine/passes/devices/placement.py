@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
-from passlens.engine.analysis.bindings import Bindings, is_sealed, open_functions, open_nodes
+from passlens.engine.analysis.bindings import Bindings, is_sealed, open_functions, open_nodes, recorded_device
 from passlens.engine.analysis.union_find import UnionFind
 from passlens.engine.errors import PassError
 from passlens.engine.ir import (
@@ -81,7 +81,7 @@ class RewriteAnnotatedOps(_Placing):
             if isinstance(node.op, AllocStorage):
                 plan.fix(id, node.op.device)
             elif not isinstance(node.op, MemoryOperator):  # those are where their storage is
-                plan.fix(id, marks.get(id) or node.annotations.get("device") or self.fallback_device)
+                plan.fix(id, marks.get(id) or plan.recorded(id) or self.fallback_device)
         plan.spread()
         plan.commit(calls)
 
@@ -110,7 +110,7 @@ class PlanDevices(_Placing):
         default = self.default_device or config["default_device"]
         plan, nodes = _Plan(module, self.host_device or config["host_device"]), module.nodes
         for id in plan.order:
-            if device := nodes[id].annotations.get("device") or (plan.host if reads_only_shape(nodes[id].op) else None):
+            if device := plan.recorded(id) or (plan.host if reads_only_shape(nodes[id].op) else None):
                 plan.fix(id, device)
         plan.spread()
         for id in plan.functions:
@@ -149,6 +149,9 @@ class _Plan:
     def is_operation(self, id: int) -> bool:
         node = self.nodes[id]
         return _is_call(node) and (node.op.computes or self.bindings.primitive(id) is not None)
+
+    def recorded(self, id: int) -> str | None:
+        return recorded_device(self.nodes[id], self.bindings.primitive(id))
 
     def fits_anywhere(self, id: int) -> bool:
         source = self.bindings.source(id)

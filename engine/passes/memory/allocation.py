@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 
-from passlens.engine.analysis.bindings import Bindings, open_functions, open_nodes
+from passlens.engine.analysis.bindings import Bindings, open_functions, open_nodes, recorded_device
 from passlens.engine.ir import Module, Ref, Refusal, Transaction, TupleType, Var, dtypes, known, require, sizes
 from passlens.engine.ir.regions import region
 from passlens.engine.ops import Reshaping
@@ -41,7 +41,7 @@ class ManifestAlloc(Pass):
             return _view(b, lets, variable, call, viewed)
         callee, *arguments = call.operands
         placed = {key: value for key, value in call.node.annotations.items() if key == "device"}
-        device = placed.get("device") or primitive.operands[-1].node.annotations.get("device", self.cpu_virtual_device)
+        device = recorded_device(call.node, primitive) or self.cpu_virtual_device
         several = isinstance(call.type, TupleType)
         tensors = []
         for result in [b.item(call, at) for at in range(len(call.type.fields))] if several else [call]:  # type: ignore[union-attr]
