@@ -17,9 +17,9 @@ from pathlib import Path
 
 from corpus import CORPUS
 
-from passlens.engine.debug.archives import read_feed
 from passlens.engine.debug.run import Run
 from passlens.engine.debug.sources import open_run
+from passlens.engine.debug.verifying.feeds.archives import read_feed
 from passlens.engine.execute import execute
 
 

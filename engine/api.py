@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from passlens.engine import formats
-from passlens.engine.debug.diff import Diff
-from passlens.engine.debug.pipelines import PipelineLike, RulesLike
-from passlens.engine.debug.run import Run, Step
+from passlens.engine.debug.comparing.diff import Diff
+from passlens.engine.debug.recording.pipelines import PipelineLike, RulesLike
+from passlens.engine.debug.recording.recording import Step
+from passlens.engine.debug.run import Run
 from passlens.engine.debug.sources import ModelLike, open_comparison, open_run, open_source
 from passlens.engine.formats.files import AnyPath
 from passlens.engine.ir import Module
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     import networkx
     from onnx import ModelProto
 
-    from passlens.engine.debug.inputs import Inputs
+    from passlens.engine.debug.verifying.feeds.inputs import Inputs
 
 
 def load(
@@ -49,7 +50,7 @@ def compare(first: ModelLike, second: ModelLike) -> Run:
 
 def compute(model: ModelLike, inputs: Inputs = None) -> dict[str, Any]:
     """The outputs by name, from the numpy executor. `inputs` is a dict or an .npz file; by default they are seeded."""
-    from passlens.engine.debug.inputs import first_feed
+    from passlens.engine.debug.verifying.feeds.inputs import first_feed
     from passlens.engine.execute import execute
 
     module = load(model)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
-from passlens.engine.debug.comparison import Verdict
-from passlens.engine.debug.history import History
-from passlens.engine.debug.peaks import Peaks
-from passlens.engine.debug.run import Step
+from passlens.engine.debug.explaining.history import History
+from passlens.engine.debug.explaining.peaks import Peaks
+from passlens.engine.debug.recording.recording import Step
+from passlens.engine.debug.verifying.comparison import Verdict
 
 Breakpoint: TypeAlias = Callable[[Step], bool]
 

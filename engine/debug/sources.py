@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from passlens.engine import formats
-from passlens.engine.debug.pipelines import PipelineLike, RulesLike, as_pipeline
+from passlens.engine.debug.recording.pipelines import PipelineLike, RulesLike, as_pipeline
 from passlens.engine.debug.run import Run
 from passlens.engine.errors import ModelError, PassError, did_you_mean
 from passlens.engine.ir import Module
@@ -104,7 +104,7 @@ def comparison(
 ) -> Run:
     """`second` gets those of the sizes that it leaves open. It may have been exported with them fixed."""
     from passlens.engine.analysis.amounts import input_symbols
-    from passlens.engine.debug.other_tools import Replacement
+    from passlens.engine.debug.recording.other_tools import Replacement
 
     if dims:
         still_open = input_symbols(open_source(second).module)
@@ -127,7 +127,7 @@ def open_source(
         raise ModelError("a run holds a model for each step; give its .result, its .start or its .module_at(step)")
     title = Path(model).name if isinstance(model, str | os.PathLike) else "model"
     if title.lower().endswith(SAVED_RUN):
-        from passlens.engine.debug.saved import load_run
+        from passlens.engine.debug.storing.saved import load_run
 
         run = load_run(Path(str(model)))
         module = formats.load(run.start, dims=dims, shapes=shapes) if dims or shapes else run.start

@@ -7,19 +7,19 @@ from contextlib import suppress
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from passlens.engine.debug.node_lookup import NodeLike, find_node
-from passlens.engine.debug.pipelines import RulesLike, as_rules
-from passlens.engine.debug.user_rules import StuckRule, UserRules
+from passlens.engine.debug.explaining.node_lookup import NodeLike, find_node
+from passlens.engine.debug.recording.pipelines import RulesLike, as_rules
+from passlens.engine.debug.recording.user_rules import StuckRule, UserRules
 from passlens.engine.errors import PassError
 from passlens.engine.ir import OPERATORS, Module, Ref
-from passlens.engine.ir.conditions import Condition, checklist
+from passlens.engine.ir.conditions import Condition, distinct
 from passlens.engine.passes import all_passes
 from passlens.engine.rewrite import LOSSY, Pass, Rule
 from passlens.engine.rewrite.patterns import Miss
 from passlens.engine.rewrite.worklist import RuleIndex
 
 if TYPE_CHECKING:
-    from passlens.engine.debug.run import Run, Step
+    from passlens.engine.debug.recording.recording import Recording
 
 #: A node may lie deep in a pattern, so rules are also tried at this many of the nodes that follow it.
 _ROOTS = 24
@@ -73,7 +73,7 @@ class Attempt(NamedTuple):
 class WhyNot:
     """Answers for the nodes of one step, whose `module` may be given. Each rule is tried at each root only once."""
 
-    def __init__(self, run: Run, step: int, module: Module | None = None) -> None:
+    def __init__(self, run: Recording, step: int, module: Module | None = None) -> None:
         self._run, self._step, self._module = run, step, module or run.module_at(step)
         self._ran = {record.name: record.pass_ for record in run.passes}
         self._passes: dict[Rule, tuple[int, str]] = {}
@@ -132,7 +132,7 @@ def preview(module: Module, rules: RulesLike) -> list[Attempt]:
     return sorted(found, key=_nearness, reverse=True)
 
 
-def idle_rules(run: Run) -> Iterator[tuple[Rule, Attempt | None]]:
+def idle_rules(run: Recording) -> Iterator[tuple[Rule, Attempt | None]]:
     """Each of the user's rules that never fired, with its nearest attempt on the model as loaded or on the result."""
     fired = {rewrite.rule for rewrite in run.trace}
     own = {rule.name: rule for each in run.pipeline.passes if isinstance(each, UserRules) for rule in each.rules}
@@ -140,16 +140,6 @@ def idle_rules(run: Run) -> Iterator[tuple[Rule, Attempt | None]]:
         if name not in fired:
             attempts = (attempt for module in (run.start, run.result) for attempt in preview(module, rule)[:1])
             yield rule, max(attempts, key=_nearness, default=None)
-
-
-def conditions_met(step: Step) -> list[Condition]:
-    rewrite, pass_ = step.rewrite, step.record.pass_
-    for rule in pass_.select() if rewrite.root in step.before.nodes else ():
-        if rule.name == rewrite.rule and rule.admits(type(step.before[rewrite.root].op)):
-            with checklist() as met:
-                if rule.attempt(step.before, rewrite.root, {}):
-                    return _distinct(met)
-    return []
 
 
 def source_of(rule: Rule) -> tuple[str, int]:
@@ -195,15 +185,11 @@ def _attempts(rule: Rule, pass_name: str, module: Module, root: Ref, memo: dict[
         return
     for match, failed, met in misses:
         matched = _refs(module, root, match.entered)
-        yield Attempt(rule, pass_name, root, matched, tuple(_distinct(met or ())), failed, met is not None)
+        yield Attempt(rule, pass_name, root, matched, tuple(distinct(met or ())), failed, met is not None)
 
 
 def _refs(module: Module, root: Ref, ids: Iterable[int]) -> tuple[Ref, ...]:
     return tuple(module[id] for id in dict.fromkeys((root.id, *ids)) if id in module.nodes)
-
-
-def _distinct(conditions: Iterable[Condition]) -> list[Condition]:
-    return list({condition.expected: condition for condition in conditions if None not in condition.subjects}.values())
 
 
 def _nearness(attempt: Attempt) -> tuple[bool, float]:
@@ -212,7 +198,7 @@ def _nearness(attempt: Attempt) -> tuple[bool, float]:
     return fires, 4 * nodes + (attempt.fits and nodes > 1) * 3 + min(len(attempt.met), 6) / 2 + fires * 2
 
 
-def _hindrance(run: Run, step: int, attempt: Attempt) -> str:
+def _hindrance(run: Recording, step: int, attempt: Attempt) -> str:
     name, place = attempt.pass_name, (attempt.rule.name, attempt.root.id)
     if place in run.skipped or (attempt.rule.name, None) in run.skipped:
         return "it was skipped"

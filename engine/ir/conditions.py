@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple, TypeVar
@@ -61,3 +61,8 @@ def checklist() -> Iterator[list[Condition]]:
         yield met
     finally:
         _checklist.reset(token)
+
+
+def distinct(conditions: Iterable[Condition]) -> list[Condition]:
+    """Each condition once, without those on omitted operands."""
+    return list({condition.expected: condition for condition in conditions if None not in condition.subjects}.values())

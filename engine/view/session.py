@@ -40,7 +40,7 @@ from passlens.engine.view.tabs import Focus
 from passlens.engine.view.theme import LIGHT, Theme
 
 if TYPE_CHECKING:
-    from passlens.engine.debug.inputs import Inputs
+    from passlens.engine.debug.verifying.feeds.inputs import Inputs
 
 _HINT = Notice("Press s to step to the next rewrite, and n to skip to the next pass.")
 _PATIENCE = 0.1  # seconds

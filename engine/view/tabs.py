@@ -13,7 +13,7 @@ from passlens.engine.view.events import Change
 from passlens.engine.view.steps.findings import Findings
 
 if TYPE_CHECKING:
-    from passlens.engine.debug.user_rules import UserRules
+    from passlens.engine.debug.recording.user_rules import UserRules
     from passlens.engine.view.pages.page import Page
     from passlens.engine.view.plots.plot import Plot
     from passlens.engine.view.scene import Box

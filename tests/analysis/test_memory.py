@@ -3,8 +3,8 @@ import pytest
 from passlens.engine.analysis.amounts import Amount, format_bytes
 from passlens.engine.analysis.cost import costs
 from passlens.engine.analysis.memory import Memory
-from passlens.engine.debug.inputs import seeded_feeds, sizes_of
 from passlens.engine.debug.sources import open_run
+from passlens.engine.debug.verifying.feeds.inputs import seeded_feeds, sizes_of
 from passlens.engine.execute import Program
 from passlens.engine.formats.text import parse
 

@@ -1,7 +1,7 @@
 import tracemalloc
 
 from passlens import engine
-from passlens.engine.debug import kept_values, shelf
+from passlens.engine.debug.verifying import kept_values, shelf
 from passlens.engine.formats.text import parse
 from passlens.engine.rewrite import const, op, require, rule
 

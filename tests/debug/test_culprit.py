@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from passlens.engine.debug.comparison import Status, compare
-from passlens.engine.debug.pipelines import as_pipeline
+from passlens.engine.debug.recording.pipelines import as_pipeline
+from passlens.engine.debug.recording.user_rules import load_rules
 from passlens.engine.debug.run import Run
 from passlens.engine.debug.sources import open_run
-from passlens.engine.debug.user_rules import load_rules
+from passlens.engine.debug.verifying.comparison import Status, compare
 from passlens.engine.errors import Cancelled, ExecutionError, ExportError
 from passlens.engine.formats.text import parse
 from passlens.engine.rewrite import ROUNDING, const, op, require, rule

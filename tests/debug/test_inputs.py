@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from passlens.engine.debug.archives import read_feed, write_arrays
-from passlens.engine.debug.inputs import seeded_feeds
+from passlens.engine.debug.verifying.feeds.archives import read_feed, write_arrays
+from passlens.engine.debug.verifying.feeds.inputs import seeded_feeds
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute import execute
 from passlens.engine.formats.text import parse

@@ -1,9 +1,10 @@
 import pytest
 
 from passlens.engine.debug import breakpoints
-from passlens.engine.debug.node_lookup import NoSuchNode
-from passlens.engine.debug.pipelines import as_pipeline
-from passlens.engine.debug.run import NoSuchStep, Run
+from passlens.engine.debug.explaining.node_lookup import NoSuchNode
+from passlens.engine.debug.recording.pipelines import as_pipeline
+from passlens.engine.debug.recording.recording import NoSuchStep
+from passlens.engine.debug.run import Run
 from passlens.engine.debug.sources import open_run
 from passlens.engine.formats.text import parse
 

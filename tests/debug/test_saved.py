@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from passlens.engine.debug.pipelines import as_pipeline
+from passlens.engine.debug.recording.pipelines import as_pipeline
 from passlens.engine.debug.run import Run
-from passlens.engine.debug.saved import load_run
 from passlens.engine.debug.sources import open_run
+from passlens.engine.debug.storing.saved import load_run
 from passlens.engine.errors import ExportError, ModelError, PassError
 from passlens.engine.formats.text import parse, to_text
 

@@ -2,11 +2,11 @@ import textwrap
 
 import pytest
 
-from passlens.engine.debug import user_rules
-from passlens.engine.debug.pipelines import as_pipeline
+from passlens.engine.debug.recording import user_rules
+from passlens.engine.debug.recording.pipelines import as_pipeline
+from passlens.engine.debug.recording.user_rules import load_rules
 from passlens.engine.debug.rule_template import rule_source
 from passlens.engine.debug.run import Run
-from passlens.engine.debug.user_rules import load_rules
 from passlens.engine.debug.why import preview
 from passlens.engine.errors import PassError, PasslensError
 from passlens.engine.formats.text import parse

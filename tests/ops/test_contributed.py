@@ -4,7 +4,7 @@ from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
 
 from passlens import engine
 from passlens.engine import execute, formats
-from passlens.engine.debug import inputs
+from passlens.engine.debug.verifying.feeds import inputs
 from passlens.engine.errors import ExecutionError, NoKernel
 from passlens.engine.formats.onnx import to_proto
 from passlens.engine.ops.contributed import DEFINITIONS

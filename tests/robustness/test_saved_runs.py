@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from passlens import engine
-from passlens.engine.debug.saved import load_run
+from passlens.engine.debug.storing.saved import load_run
 from passlens.engine.errors import ModelError
 from passlens.engine.formats.text import parse
 from passlens.engine.ir import (

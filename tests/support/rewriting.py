@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from passlens.engine.debug.inputs import seeded_feeds
-from passlens.engine.debug.pipelines import as_pipeline
-from passlens.engine.debug.replay import Replay
+from passlens.engine.debug.recording.pipelines import as_pipeline
 from passlens.engine.debug.run import Run
+from passlens.engine.debug.storing.replay import Replay
+from passlens.engine.debug.verifying.feeds.inputs import seeded_feeds
 from passlens.engine.errors import ExportError
 from passlens.engine.execute import execute
 from passlens.engine.formats.onnx import to_proto

@@ -6,8 +6,8 @@ from unittest.mock import patch
 import pytest
 
 from passlens.engine import formats
-from passlens.engine.debug import user_rules
-from passlens.engine.debug.peaks import Peaks
+from passlens.engine.debug.explaining.peaks import Peaks
+from passlens.engine.debug.recording import user_rules
 from passlens.engine.debug.run import Run
 from passlens.engine.debug.sources import open_run
 from passlens.engine.rewrite import op, rule

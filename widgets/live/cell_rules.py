@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from passlens.engine.debug.user_rules import UserRules
+from passlens.engine.debug.recording.user_rules import UserRules
 from passlens.engine.rewrite import Rule
 from passlens.engine.view.session import Session
 

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, Self
 import traitlets
 
 import passlens.engine.api  # noqa: F401  (it gives runs and modules their notebook representations)
-from passlens.engine.debug.node_lookup import NodeLike, NoSuchNode, find_node
-from passlens.engine.debug.pipelines import PipelineLike, RulesLike, as_rules, has_user_rules
-from passlens.engine.debug.run import NoSuchStep, Run
+from passlens.engine.debug.explaining.node_lookup import NodeLike, NoSuchNode, find_node
+from passlens.engine.debug.recording.pipelines import PipelineLike, RulesLike, as_rules, has_user_rules
+from passlens.engine.debug.recording.recording import NoSuchStep
+from passlens.engine.debug.run import Run
 from passlens.engine.debug.sources import ModelLike
 from passlens.engine.errors import PasslensError, did_you_mean
 from passlens.engine.formats.files import AnyPath
@@ -29,7 +30,7 @@ from passlens.widgets.live.bridge import Bridge
 from passlens.widgets.live.link import Link
 
 if TYPE_CHECKING:
-    from passlens.engine.debug.inputs import Inputs
+    from passlens.engine.debug.verifying.feeds.inputs import Inputs
 
 
 class RunWidget(Bridge):

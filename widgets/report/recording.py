@@ -32,7 +32,7 @@ from passlens.widgets.report.pages import Pages
 from passlens.widgets.report.pictures import Pictures
 
 if TYPE_CHECKING:
-    from passlens.engine.debug.culprit import Finding
+    from passlens.engine.debug.verifying.culprit import Finding
 
 RESULT = "result"
 _COMMANDS = [

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import click
 
-from passlens.engine.debug.comparison import Status
-from passlens.engine.debug.culprit import Finding
-from passlens.engine.debug.run import Step
+from passlens.engine.debug.recording.recording import Step
+from passlens.engine.debug.verifying.comparison import Status
+from passlens.engine.debug.verifying.culprit import Finding
 from passlens.engine.debug.why import source_of
 from passlens.workbench.cli import DIFFERS
 from passlens.workbench.cli.options import Request, as_json, model_options

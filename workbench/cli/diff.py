@@ -8,9 +8,9 @@ from pathlib import Path
 
 import click
 
-from passlens.engine.debug.diff import Diff
+from passlens.engine.debug.comparing.diff import Diff
+from passlens.engine.debug.comparing.summary import operator_changes
 from passlens.engine.debug.sources import open_comparison
-from passlens.engine.debug.summary import operator_changes
 from passlens.workbench.cli import DIFFERS
 from passlens.workbench.cli.options import as_json, input_options
 from passlens.workbench.cli.progress import progress_bar

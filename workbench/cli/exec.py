@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 from passlens.engine import compute
-from passlens.engine.debug.archives import flattened, write_arrays
 from passlens.engine.debug.sources import SAVED_RUN
+from passlens.engine.debug.verifying.feeds.archives import flattened, write_arrays
 from passlens.engine.errors import ExportError
 from passlens.engine.formats import READERS
 from passlens.engine.ir import Tensor

@@ -10,7 +10,7 @@ from passlens.engine.analysis.amounts import Amount, format_bytes
 from passlens.engine.analysis.cost import Cost, costs
 from passlens.engine.analysis.memory import Buffer, Memory
 from passlens.engine.analysis.order import PostDfs
-from passlens.engine.debug.peaks import Move
+from passlens.engine.debug.explaining.peaks import Move
 from passlens.engine.debug.run import Run
 from passlens.engine.ir.module import is_counted
 from passlens.workbench.cli.options import Request, as_json, at_step, model_options
@@ -35,7 +35,7 @@ def command(request: Request, step: int | None, as_json: bool) -> None:
     module = run.result if step is None else run.module_at(step)
     dims = {}
     if request.inputs:
-        from passlens.engine.debug.inputs import first_feed, sizes_of
+        from passlens.engine.debug.verifying.feeds.inputs import first_feed, sizes_of
 
         dims = sizes_of(run.start, first_feed(run.start, request.inputs))
     memory = Memory(module, dims)

@@ -58,7 +58,7 @@ def refuse_to_replace(source: str | Path | None, output: Path | None, what: str)
 
 
 def _assignments(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, tuple[int, ...]]:
-    from passlens.engine.debug.assignments import parse_assignments
+    from passlens.engine.debug.recording.assignments import parse_assignments
 
     try:
         return parse_assignments(texts, str(option.metavar), single=option.name == "dims")

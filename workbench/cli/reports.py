@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from passlens.workbench.cli.terminal import echo, styled
 
 if TYPE_CHECKING:
-    from passlens.engine.debug.comparison import Verdict
-    from passlens.engine.debug.culprit import Finding
-    from passlens.engine.debug.diff import Diff
+    from passlens.engine.debug.comparing.diff import Diff
+    from passlens.engine.debug.verifying.comparison import Verdict
+    from passlens.engine.debug.verifying.culprit import Finding
     from passlens.engine.ir import Ref
 
 _DIFF_COLOURS = {"-": "red", "~": "magenta", "+": "blue"}

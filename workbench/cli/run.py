@@ -8,10 +8,10 @@ from pathlib import Path
 import click
 
 from passlens.engine import formats
-from passlens.engine.debug.pipelines import has_user_rules
+from passlens.engine.debug.comparing.summary import gain_from_opset, operator_changes
+from passlens.engine.debug.recording.pipelines import has_user_rules
 from passlens.engine.debug.run import Run
 from passlens.engine.debug.sources import SAVED_RUN
-from passlens.engine.debug.summary import gain_from_opset, operator_changes
 from passlens.engine.rewrite import LOSSY
 from passlens.workbench.cli import DIFFERS
 from passlens.workbench.cli.options import OUTPUT, Request, as_json, model_options

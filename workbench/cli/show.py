@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from passlens.engine import formats
-from passlens.engine.debug.pipelines import has_user_rules
+from passlens.engine.debug.recording.pipelines import has_user_rules
 from passlens.engine.debug.run import Run
 from passlens.engine.errors import ExportError
 from passlens.engine.formats import files

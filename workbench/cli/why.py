@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from passlens.engine.debug.history import History
+from passlens.engine.debug.explaining.history import History
 from passlens.engine.debug.run import Run
 from passlens.engine.debug.why import Attempt
 from passlens.workbench.cli.options import Request, as_json, at_step, model_options

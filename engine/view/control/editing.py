@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from itertools import product
 from typing import TYPE_CHECKING
 
-from passlens.engine.debug.pipelines import PipelineLike, as_pipeline
+from passlens.engine.debug.recording.pipelines import PipelineLike, as_pipeline
 from passlens.engine.debug.run import Run
 from passlens.engine.debug.sources import Source, comparison
 from passlens.engine.errors import PasslensError

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from passlens.engine import formats
-from passlens.engine.debug.pipelines import has_user_rules
+from passlens.engine.debug.recording.pipelines import has_user_rules
 from passlens.engine.debug.run import Run
 from passlens.engine.errors import ExportError
 from passlens.engine.formats import files
@@ -18,7 +18,7 @@ from passlens.engine.view.control.jobs import Stopping
 from passlens.engine.view.events import Action, Notice
 
 if TYPE_CHECKING:
-    from passlens.engine.debug.reproducer import Reproducer
+    from passlens.engine.debug.verifying.reproducer import Reproducer
     from passlens.engine.view.session import Session
 
 

@@ -14,8 +14,8 @@ from passlens.engine.view.steps.picks import Spot
 
 if TYPE_CHECKING:
     from passlens.engine.analysis.amounts import Amount
-    from passlens.engine.debug.culprit import Finding
-    from passlens.engine.debug.inputs import Inputs
+    from passlens.engine.debug.verifying.culprit import Finding
+    from passlens.engine.debug.verifying.feeds.inputs import Inputs
     from passlens.engine.view.session import Session
 
 
@@ -89,7 +89,7 @@ class Inquiry:
         session.say(Notice(f"{verb} {finding.node or finding.step}", "bad", actions))
 
     def load_inputs(self, path: str) -> None:
-        from passlens.engine.debug.inputs import first_feed
+        from passlens.engine.debug.verifying.feeds.inputs import first_feed
         from passlens.engine.execute import checked_feed
 
         session, start = self._session, self._session.run.start
@@ -131,7 +131,7 @@ class Inquiry:
         session.running.afterwards(lambda: session.jobs.start("peaks", "Measuring memory", measure, measured, failed))
 
     def measure_time(self) -> None:
-        from passlens.engine.debug.inputs import first_feed
+        from passlens.engine.debug.verifying.feeds.inputs import first_feed
         from passlens.engine.execute import prepare
 
         session = self._session

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from passlens.engine.debug.pipelines import PipelineLike, RulesLike
+from passlens.engine.debug.recording.pipelines import PipelineLike, RulesLike
 from passlens.engine.debug.run import Run
 from passlens.engine.debug.sources import ModelLike, open_run
 

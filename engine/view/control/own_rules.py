@@ -5,9 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from passlens.engine.debug.pipelines import RulesLike, as_rules, has_user_rules
+from passlens.engine.debug.recording.pipelines import RulesLike, as_rules, has_user_rules
+from passlens.engine.debug.recording.user_rules import UserRules
 from passlens.engine.debug.run import Run
-from passlens.engine.debug.user_rules import UserRules
 from passlens.engine.errors import PasslensError
 from passlens.engine.rewrite import Pass, Pipeline
 from passlens.engine.view import wording

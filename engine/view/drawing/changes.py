@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Iterator
 
-from passlens.engine.debug.diff import Diff, differences
+from passlens.engine.debug.comparing.diff import Diff, differences
 from passlens.engine.ir import Const, Ref
 from passlens.engine.ir.module import is_counted
 from passlens.engine.view import wording

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from heapq import nsmallest
 
-from passlens.engine.debug.diff import Diff
+from passlens.engine.debug.comparing.diff import Diff
 from passlens.engine.view.drawing.changes import marks_of
 from passlens.engine.view.steps.picks import AFTER, BEFORE
 from passlens.engine.view.steps.wiring import Wiring

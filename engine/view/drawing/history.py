@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 
-from passlens.engine.debug.diff import Diff
+from passlens.engine.debug.comparing.diff import Diff
 from passlens.engine.debug.run import Run
 from passlens.engine.view.drawing.box_graph import Folding, find_chips
 from passlens.engine.view.drawing.layout.amended import Amended

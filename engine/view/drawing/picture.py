@@ -8,7 +8,7 @@ from itertools import chain, pairwise
 from typing import NamedTuple
 
 from passlens.engine.analysis.amounts import Amount
-from passlens.engine.debug.diff import Diff
+from passlens.engine.debug.comparing.diff import Diff
 from passlens.engine.ir.module import is_counted
 from passlens.engine.view.drawing import box_graph
 from passlens.engine.view.drawing.box_graph import BoxGraph, Folding

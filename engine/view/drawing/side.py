@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
-from passlens.engine.debug.diff import Diff
+from passlens.engine.debug.comparing.diff import Diff
 from passlens.engine.view import wording
 from passlens.engine.view.drawing.box_graph import BoxGraph
 from passlens.engine.view.drawing.cards import PLAIN, Card, card_for

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from passlens.engine.analysis.amounts import format_bytes
-from passlens.engine.debug.history import history as history_of
+from passlens.engine.debug.explaining.history import history as history_of
 from passlens.engine.ir import Const, TensorType, Type, Var
 from passlens.engine.view import wording
 from passlens.engine.view.events import Action, Change

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from passlens.engine.debug.comparison import worst_of
-from passlens.engine.debug.run import PassRecord, Run
+from passlens.engine.debug.recording.recording import PassRecord
+from passlens.engine.debug.run import Run
+from passlens.engine.debug.verifying.comparison import worst_of
 from passlens.engine.ir import Rewrite
 from passlens.engine.rewrite import LOSSY
 from passlens.engine.view import wording

@@ -20,7 +20,7 @@ def numbers_chart(focus: Focus, box: Box) -> list[Plot]:
 
 
 def _errors(moment: Moment, findings: Findings, box: Box) -> Plot:
-    from passlens.engine.debug.comparison import STEP_TOLERANCE
+    from passlens.engine.debug.verifying.comparison import STEP_TOLERANCE
 
     finding, length = findings.finding, len(moment.run)
     note = "" if finding is None else f"verdict: {finding.verdict}"

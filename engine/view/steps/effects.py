@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Container, Mapping
 from functools import partial
 
-from passlens.engine.debug.diff import successors
+from passlens.engine.debug.comparing.diff import successors
 from passlens.engine.ir import Const, Node, Rewrite, post_order
 from passlens.engine.ir.module import is_counted
 from passlens.engine.view import wording

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container
 
-from passlens.engine.debug.diff import successors
+from passlens.engine.debug.comparing.diff import successors
 from passlens.engine.debug.run import Run
 from passlens.engine.ir import Rewrite
 from passlens.engine.view.steps.picks import Spot

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Container, Mapping
 from typing import NamedTuple, TypeAlias
 
-from passlens.engine.debug.diff import successors
+from passlens.engine.debug.comparing.diff import successors
 from passlens.engine.errors import PasslensError
 from passlens.engine.ir import OPERATORS, Const, Node
 from passlens.engine.ir.module import is_counted

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from passlens.engine.debug.diff import Diff
+from passlens.engine.debug.comparing.diff import Diff
 from passlens.engine.debug.run import Run
 from passlens.engine.ir import Rewrite
 from passlens.engine.view import wording

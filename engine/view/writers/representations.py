@@ -7,8 +7,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from passlens.engine.debug.diff import Diff
-from passlens.engine.debug.run import Run, Step
+from passlens.engine.debug.comparing.diff import Diff
+from passlens.engine.debug.recording.recording import Step
+from passlens.engine.debug.run import Run
 from passlens.engine.ir import Module
 from passlens.engine.ir.module import is_counted
 from passlens.engine.view import wording

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from html import escape
 
-from passlens.engine.debug.diff import Diff
+from passlens.engine.debug.comparing.diff import Diff
 from passlens.engine.ir import Module
 from passlens.engine.view import wording
 from passlens.engine.view.drawing.painting.scenes import full_scene

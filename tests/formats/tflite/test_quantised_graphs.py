@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from passlens.engine.debug import saved
+from passlens.engine.debug.storing import saved
 from passlens.engine.execute import execute
 from passlens.engine.formats.onnx import to_proto
 from passlens.engine.formats.text import to_text

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from passlens.engine.debug.inputs import seeded_feeds
+from passlens.engine.debug.verifying.feeds.inputs import seeded_feeds
 from passlens.engine.execute import execute
 from passlens.engine.formats.onnx import from_proto, to_proto
 from passlens.engine.formats.text import parse

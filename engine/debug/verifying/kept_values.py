@@ -13,12 +13,12 @@ from passlens.engine.analysis.bindings import is_sealed
 from passlens.engine.analysis.effects import has_effect
 from passlens.engine.analysis.memory import weight_bytes
 from passlens.engine.debug.progress import Progress
-from passlens.engine.debug.region import Region
+from passlens.engine.debug.verifying.region import Region
 from passlens.engine.execute.values import arrays_in
 from passlens.engine.ir import Fn, Module
 
 if TYPE_CHECKING:
-    from passlens.engine.debug.run import Run
+    from passlens.engine.debug.recording.recording import Recording
 
 #: How many more bytes than the weights take may be held. A larger model is dearer to run again, so it gets more room.
 ROOM = 512 << 20
@@ -27,7 +27,7 @@ ROOM = 512 << 20
 class Agenda:
     """The region of each step, and the steps that read each value. A step with no region needs a whole run."""
 
-    def __init__(self, run: Run, progress: Progress) -> None:
+    def __init__(self, run: Recording, progress: Progress) -> None:
         self.regions: dict[int, Region | None] = {}
         self.needs: dict[int, set[int]] = {}
         self._readers: dict[int, list[int]] = {}

@@ -16,11 +16,12 @@ from typing import Any
 
 import numpy as np
 
-from passlens.engine.debug.archives import ZIP_ERRORS
-from passlens.engine.debug.replay import Replay
-from passlens.engine.debug.run import PassRecord, Run
+from passlens.engine.debug.recording.recording import PassRecord
+from passlens.engine.debug.run import Run
 from passlens.engine.debug.sources import SAVED_RUN
-from passlens.engine.debug.value_table import ALIGNMENT, TableReader, TableWriter
+from passlens.engine.debug.storing.replay import Replay
+from passlens.engine.debug.storing.value_table import ALIGNMENT, TableReader, TableWriter
+from passlens.engine.debug.verifying.feeds.archives import ZIP_ERRORS
 from passlens.engine.errors import ExportError, ModelError, PassError, PasslensError
 from passlens.engine.formats.files import writing
 from passlens.engine.ir import ModelInfo, Module, Node, Rewrite

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from passlens.engine.analysis.amounts import input_symbols
-from passlens.engine.debug.input_uses import Use, use_of
+from passlens.engine.debug.verifying.feeds.input_uses import Use, use_of
 from passlens.engine.errors import ExecutionError, NoKernel
 from passlens.engine.execute import Program, checked_feed
 from passlens.engine.ir import Array, Container, Module, Ref, TensorType, TupleType, Type, dtypes, sizes, types
@@ -43,7 +43,7 @@ def as_feeds(module: Module, inputs: Inputs, attempt: Runner | None = None) -> l
     if inputs is None:
         return list(seeded_feeds(module, len(_STYLES), attempt=attempt))
     if isinstance(inputs, str | os.PathLike):
-        from passlens.engine.debug.archives import read_feed
+        from passlens.engine.debug.verifying.feeds.archives import read_feed
 
         return [read_feed(inputs)]
     feeds = [inputs] if isinstance(inputs, Mapping | np.ndarray) else list(inputs)

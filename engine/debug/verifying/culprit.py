@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from passlens.engine import formats
 from passlens.engine.analysis.effects import has_effect
-from passlens.engine.debug.blame import first_wrong_node
-from passlens.engine.debug.comparison import Status, Verdict, is_saturated, over_feeds, worst_of
-from passlens.engine.debug.inputs import Feed, Inputs
-from passlens.engine.debug.pipelines import has_user_rules
 from passlens.engine.debug.progress import Progress, silent
-from passlens.engine.debug.trial import Trial, trials_of
-from passlens.engine.debug.verdicts import verdicts_of
+from passlens.engine.debug.recording.pipelines import has_user_rules
+from passlens.engine.debug.verifying.blame import first_wrong_node
+from passlens.engine.debug.verifying.comparison import Status, Verdict, is_saturated, over_feeds, worst_of
+from passlens.engine.debug.verifying.feeds.inputs import Feed, Inputs
+from passlens.engine.debug.verifying.trial import Trial, trials_of
+from passlens.engine.debug.verifying.verdicts import verdicts_of
 from passlens.engine.execute import Program
 from passlens.engine.ir import Ref
 from passlens.engine.rewrite import LOSSY
 
 if TYPE_CHECKING:
-    from passlens.engine.debug.reproducer import Reproducer
-    from passlens.engine.debug.run import Run, Step
+    from passlens.engine.debug.recording.recording import Recording, Step
+    from passlens.engine.debug.verifying.reproducer import Reproducer
 
 #: How many rewrites that differ on their own are followed to the outputs, before the search halves the rest.
 _SUSPECTS = 8
@@ -51,7 +51,7 @@ class Finding(NamedTuple):
 
     def reproducer(self, folder: str | os.PathLike[str]) -> Reproducer:
         """Write the few nodes that show the fault, their inputs and the command."""
-        from passlens.engine.debug.reproducer import export_reproducer
+        from passlens.engine.debug.verifying.reproducer import export_reproducer
 
         return export_reproducer(self, folder)
 
@@ -63,7 +63,7 @@ class Finding(NamedTuple):
         return f"{self.step}{f', from {self.node} on' if self.node else ''}; {self.verdicts[self.step.number]}"
 
 
-def verify(run: Run, inputs: Inputs = None, progress: Progress = silent, exported: bool = False) -> Verdict:
+def verify(run: Recording, inputs: Inputs = None, progress: Progress = silent, exported: bool = False) -> Verdict:
     """The outputs are compared. Each rewrite is checked too wherever the outputs alone would prove too little."""
     trials = trials_of(run, inputs)
     verdict = _search(trials, progress, every_step=has_user_rules(run.pipeline)).verdict
@@ -77,7 +77,7 @@ def verify(run: Run, inputs: Inputs = None, progress: Progress = silent, exporte
     return worst_of((verdict, own))._replace(reason=verdict.reason or own.reason)
 
 
-def find_culprit(run: Run, inputs: Inputs = None, progress: Progress = silent) -> Finding:
+def find_culprit(run: Recording, inputs: Inputs = None, progress: Progress = silent) -> Finding:
     return _search(trials_of(run, inputs), progress, every_step=True)
 
 

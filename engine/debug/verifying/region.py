@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from passlens.engine.analysis.effects import has_effect
-from passlens.engine.debug.diff import reads_the_same
+from passlens.engine.debug.comparing.diff import reads_the_same
 from passlens.engine.ir import Fn, FunctionType, Let, Module, Node, Rewrite, Scope, Structure, Var
 from passlens.engine.ir.transaction import WIDE
 

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from passlens.engine.debug.comparison import MODEL_TOLERANCE, Status, Verdict, compare, not_checked
-from passlens.engine.debug.inputs import Feed, Inputs, as_feeds
+from passlens.engine.debug.verifying.comparison import MODEL_TOLERANCE, Status, Verdict, compare, not_checked
+from passlens.engine.debug.verifying.feeds.inputs import Feed, Inputs, as_feeds
 from passlens.engine.errors import ExecutionError, NoKernel
 from passlens.engine.execute import Observer, Program, checked_feed
 from passlens.engine.ir import Family, Module
 from passlens.engine.rewrite import LOSSY
 
 if TYPE_CHECKING:
-    from passlens.engine.debug.run import Run
+    from passlens.engine.debug.recording.recording import Recording
 
 #: Random operators draw the same numbers on both sides of a comparison.
 SEED = 0
@@ -28,7 +28,7 @@ _KEPT_RESULTS = 3
 class Programs:
     """The steps of a run, ready to execute. Only the last is kept, because each holds a copy of the weights."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Recording) -> None:
         self.run, self._cursor = run, run.cursor()
         self._program: Program | None = None
 
@@ -112,7 +112,7 @@ class Trial:
         return 0 if isinstance(found, ExecutionError) else compare("", expected, found, MODEL_TOLERANCE).error
 
 
-def trials_of(run: Run, inputs: Inputs) -> list[Trial]:
+def trials_of(run: Recording, inputs: Inputs) -> list[Trial]:
     """A trial of each feed. One that had to be run to be seeded keeps its outputs."""
     programs, tried = Programs(run), dict[int, Trial]()
 

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from passlens.engine.debug.matching import Matching
+from passlens.engine.debug.comparing.matching import Matching
 from passlens.engine.errors import PassError
 from passlens.engine.ir import Const, Module, Transaction, TupleType, sizes, types
 from passlens.engine.ir.collector import PAUSE

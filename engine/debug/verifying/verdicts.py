@@ -13,7 +13,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from passlens.engine.analysis.effects import has_effect
-from passlens.engine.debug.comparison import (
+from passlens.engine.debug.progress import Progress, part_of
+from passlens.engine.debug.verifying.comparison import (
     EXACT,
     STEP_TOLERANCE,
     Verdict,
@@ -23,10 +24,9 @@ from passlens.engine.debug.comparison import (
     over_feeds,
     worst_of,
 )
-from passlens.engine.debug.kept_values import Agenda, KeptValues
-from passlens.engine.debug.progress import Progress, part_of
-from passlens.engine.debug.region import Region
-from passlens.engine.debug.trial import SEED, Trial, failure
+from passlens.engine.debug.verifying.kept_values import Agenda, KeptValues
+from passlens.engine.debug.verifying.region import Region
+from passlens.engine.debug.verifying.trial import SEED, Trial, failure
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute import evaluate
 from passlens.engine.ir import Const, Module, Rewrite, Var

@@ -13,18 +13,18 @@ from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 from passlens.engine.analysis.calls import callees_first
-from passlens.engine.debug.comparison import MODEL_TOLERANCE, compare, tolerance_for
-from passlens.engine.debug.diff import Diff
-from passlens.engine.debug.fingerprints import Fingerprint, FingerprintIndex, fingerprint
-from passlens.engine.debug.shelf import Shelf
-from passlens.engine.debug.trial import Trial
+from passlens.engine.debug.comparing.diff import Diff
+from passlens.engine.debug.verifying.comparison import MODEL_TOLERANCE, compare, tolerance_for
+from passlens.engine.debug.verifying.fingerprints import Fingerprint, FingerprintIndex, fingerprint
+from passlens.engine.debug.verifying.shelf import Shelf
+from passlens.engine.debug.verifying.trial import Trial
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute import output_names
 from passlens.engine.ir import Array, Family, Fn, Global, Item, Let, Module, Ref, TensorType, Tuple, Var
 from passlens.engine.ir.module import is_counted
 
 if TYPE_CHECKING:
-    from passlens.engine.debug.run import Step
+    from passlens.engine.debug.recording.recording import Step
 
 #: Distances between fingerprints: one that rounding explains, and how near a right value is, unguided and guided.
 _ROUNDING, _TOLERANCE, _GUIDED_TOLERANCE = 2e-6, 3e-4, 0.01

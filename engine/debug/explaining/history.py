@@ -8,13 +8,13 @@ from heapq import heappop, heappush
 from itertools import starmap
 from typing import TYPE_CHECKING, NamedTuple
 
-from passlens.engine.debug.diff import reads_the_same, successors
-from passlens.engine.debug.node_lookup import NodeLike, find_node
+from passlens.engine.debug.comparing.diff import reads_the_same, successors
+from passlens.engine.debug.explaining.node_lookup import NodeLike, find_node
 from passlens.engine.ir import Module, Node, Ref, Rewrite
 from passlens.engine.ir.module import is_counted
 
 if TYPE_CHECKING:
-    from passlens.engine.debug.run import Run
+    from passlens.engine.debug.recording.recording import Recording
 
 
 class Event(NamedTuple):
@@ -57,7 +57,7 @@ class History(NamedTuple):
         return "\n".join([f"{self.node} at step {self.step}: {origins}", *map(str, self.events)])
 
 
-def history(run: Run, node: NodeLike, step: int | None = None, module: Module | None = None) -> History:
+def history(run: Recording, node: NodeLike, step: int | None = None, module: Module | None = None) -> History:
     """`module` is the run's at `step`, for a caller who has it at hand."""
     step = last_seen(run, node) if step is None else step
     ref = find_node(module or run.module_at(step), node)
@@ -74,7 +74,7 @@ def history(run: Run, node: NodeLike, step: int | None = None, module: Module | 
     return History(ref, step, origins, past[::-1], future, outcome)
 
 
-def last_seen(run: Run, node: NodeLike) -> int:
+def last_seen(run: Recording, node: NodeLike) -> int:
     """The last step at which there is such a node. An index means the node that has it in the model as loaded."""
     if isinstance(node, str) and node.isdecimal():
         return 0
@@ -95,7 +95,7 @@ def last_seen(run: Run, node: NodeLike) -> int:
     return 0
 
 
-def _last_touched(run: Run, is_meant: Callable[[int, Node], bool]) -> int | None:
+def _last_touched(run: Recording, is_meant: Callable[[int, Node], bool]) -> int | None:
     """The step before the last rewrite that touched such a node."""
     for step in reversed(range(len(run))):
         if any(old and is_meant(id, old) for id, old in run.trace[step].before.items()):
@@ -103,7 +103,7 @@ def _last_touched(run: Run, is_meant: Callable[[int, Node], bool]) -> int | None
     return None
 
 
-def _touched_before(run: Run, id: int, step: int) -> int:
+def _touched_before(run: Recording, id: int, step: int) -> int:
     """The last step before this one that touched a node, or 0."""
     steps = run.steps_touching(id)
     return steps[at - 1] if (at := bisect_left(steps, step)) else 0
@@ -127,7 +127,7 @@ def _step_back(rewrite: Rewrite, number: int, tracked: set[int]) -> Iterator[Eve
         yield Event(number, rewrite.rule, "made" if old is None else "changed", id, (_named(new, id),))
 
 
-def _follow(run: Run, id: int, step: int) -> tuple[list[Event], int | None]:
+def _follow(run: Recording, id: int, step: int) -> tuple[list[Event], int | None]:
     events, number = list[Event](), step
     while (at := bisect_right(steps := run.steps_touching(id), number)) < len(steps):
         number = steps[at]

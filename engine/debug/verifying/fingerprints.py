@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from passlens.engine.debug.comparison import SENTINEL
+from passlens.engine.debug.verifying.comparison import SENTINEL
 from passlens.engine.ir import Array, dtypes
 
 #: A prime, so that the columns of the sketch do not fall in step with a tensor's axes.

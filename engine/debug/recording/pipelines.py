@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from passlens.engine.debug.user_rules import UserRules, load_rules
+from passlens.engine.debug.recording.user_rules import UserRules, load_rules
 from passlens.engine.errors import PassError
 from passlens.engine.passes import find_pass, parse_pipeline
 from passlens.engine.rewrite import Pass, Pipeline, Rule
@@ -52,7 +52,7 @@ def _passes(member: Any, own: UserRules | None) -> Sequence[Pass]:
         return [member()]
     if not callable(member):
         raise PassError(f"{member!r} is no pass, rule or function, so it cannot be in a pipeline")
-    from passlens.engine.debug.other_tools import OtherTool
+    from passlens.engine.debug.recording.other_tools import OtherTool
 
     return [OtherTool(member)]
 
@@ -61,7 +61,7 @@ def _find(name: str, own: UserRules | None) -> type[Pass] | Pass:
     if own and (named := own if name == own.name else own.alone(name)):
         return named
     if name.lower().startswith(_OTHER_TOOLS):
-        from passlens.engine.debug.other_tools import find_optimiser
+        from passlens.engine.debug.recording.other_tools import find_optimiser
 
         return find_optimiser(name)
     return find_pass(name)

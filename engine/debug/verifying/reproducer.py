@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from passlens.engine import formats
-from passlens.engine.debug.archives import write_arrays
-from passlens.engine.debug.region import Region
-from passlens.engine.debug.run import Run, Step
-from passlens.engine.debug.trial import SEED
-from passlens.engine.debug.user_rules import UserRules
+from passlens.engine.debug.recording.recording import Recording, Step
+from passlens.engine.debug.recording.user_rules import UserRules
+from passlens.engine.debug.verifying.culprit import Finding, find_culprit
+from passlens.engine.debug.verifying.feeds.archives import write_arrays
+from passlens.engine.debug.verifying.region import Region
+from passlens.engine.debug.verifying.trial import SEED
 from passlens.engine.errors import ExportError, PasslensError
 from passlens.engine.execute import Program
 from passlens.engine.formats.files import writing
@@ -35,8 +36,7 @@ from passlens.engine.ir import (
 from passlens.engine.rewrite import Pass, Pipeline
 
 if TYPE_CHECKING:
-    from passlens.engine.debug.culprit import Finding
-    from passlens.engine.debug.inputs import Feed
+    from passlens.engine.debug.verifying.feeds.inputs import Feed
 
 #: A rule may look at nodes that it does not touch. Up to this many are taken along to make it fire again.
 _MAX_NODES = 10
@@ -182,7 +182,7 @@ def _module(
 
 def _fails_again(excerpt: _Excerpt, pass_: Pass) -> bool:
     try:
-        return bool(Run(excerpt.before, Pipeline([pass_])).execute().culprit(excerpt.feed))
+        return bool(find_culprit(Recording(excerpt.before, Pipeline([pass_])).execute(), excerpt.feed))
     except PasslensError:
         return False
 

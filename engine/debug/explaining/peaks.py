@@ -12,7 +12,7 @@ from passlens.engine.analysis.memory import Buffer, Memory
 from passlens.engine.debug.progress import Progress, silent
 
 if TYPE_CHECKING:
-    from passlens.engine.debug.run import Run
+    from passlens.engine.debug.recording.recording import Recording
 
 
 class Move(NamedTuple):
@@ -28,7 +28,7 @@ class Move(NamedTuple):
 class Peaks:
     """`peaks[step]` costs a walk over the module, and is kept. Use one object in one thread."""
 
-    def __init__(self, run: Run, dims: Mapping[str, int] | None = None) -> None:
+    def __init__(self, run: Recording, dims: Mapping[str, int] | None = None) -> None:
         self.run, self.sizes = run, Sizes(run.start, dims)
         #: The peaks that have been computed, by step.
         self.known: dict[int, Amount] = {}

@@ -1,0 +1,1 @@
+"""Where a node came from, and what each step costs in memory."""

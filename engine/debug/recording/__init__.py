@@ -1,0 +1,1 @@
+"""Running a pipeline and keeping every rewrite."""

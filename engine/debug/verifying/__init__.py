@@ -1,0 +1,1 @@
+"""Whether the numbers held, and which rewrite or node broke them."""
