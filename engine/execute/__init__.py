@@ -2,8 +2,20 @@
 
 from passlens.engine.execute.feeds import checked_feed, output_names
 from passlens.engine.execute.hardware import Usage
-from passlens.engine.execute.machine import Observer
+from passlens.engine.execute.machine import Observer, TooManyTurns, bounded_turns
 from passlens.engine.execute.profiling import Profile
 from passlens.engine.execute.program import Program, evaluate, execute, prepare
 
-__all__ = ["Observer", "Profile", "Program", "Usage", "checked_feed", "evaluate", "execute", "output_names", "prepare"]
+__all__ = [
+    "Observer",
+    "Profile",
+    "Program",
+    "TooManyTurns",
+    "Usage",
+    "bounded_turns",
+    "checked_feed",
+    "evaluate",
+    "execute",
+    "output_names",
+    "prepare",
+]

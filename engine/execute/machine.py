@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -19,18 +22,37 @@ Observer: TypeAlias = Callable[[int, Any], Any]
 Frame: TypeAlias = dict[int, Any]
 
 MAX_DEPTH = 1_000_000
+#: Enough for a loop over any seeded sequence, and reached in about a second by a small loop that never ends.
+SEEDED_TURNS = 20_000
+
+_max_turns = ContextVar[int | None]("max_turns", default=None)
+
+
+@contextmanager
+def bounded_turns(max_turns: int | None = SEEDED_TURNS) -> Iterator[None]:
+    """In this block, a run raises TooManyTurns when one loop body or function is called more than `max_turns` times.
+
+    Each run counts for itself, so the outcome does not depend on time or on other runs. None lifts the bound.
+    """
+    token = _max_turns.set(max_turns)
+    try:
+        yield
+    finally:
+        _max_turns.reset(token)
 
 
 class Closure:
     """The value of a function. A kernel may call it like any Python function."""
 
-    __slots__ = ("body", "captured", "machine", "node")
+    __slots__ = ("body", "captured", "id", "machine", "node")
 
     def __init__(self, machine: Machine, function: Step, captured: Frame) -> None:
         self.machine, self.node, self.body, self.captured = machine, function.node, function.blocks[0], captured
+        self.id = function.id
 
     def __call__(self, *arguments: Any) -> Any:
         if self.is_kernel:
+            self.machine.count_turn(self)
             return self.body.kernel(*arguments)  # type: ignore[misc]
         return self.machine.run(self.machine.enter(self, arguments))[0]
 
@@ -55,6 +77,10 @@ class NodeFailed(Interruption, ExecutionError):
     """An error that already names its node."""
 
 
+class TooManyTurns(NodeFailed):
+    """A loop or a recursion passed the bound that `bounded_turns` set. It may only be long, and not endless."""
+
+
 class Machine:
     """One run. `functions` gives the step that makes a global function, by name."""
 
@@ -66,6 +92,14 @@ class Machine:
         self.killed: dict[int, Step] = {}
         #: Every node must be seen to run, so no call takes a short cut.
         self.watched = observe is not None and sees_all
+        self._max_turns = _max_turns.get()
+        self._turns = Counter[int]()
+
+    def count_turn(self, function: Closure) -> None:
+        if self._max_turns is not None:
+            self._turns[function.id] += 1
+            if self._turns[function.id] > self._max_turns:
+                raise TooManyTurns(f"a loop or a recursion has not ended after {self._max_turns:,} turns")
 
     def run(self, current: Visit) -> list[Any]:
         """The results of a block."""
@@ -96,6 +130,7 @@ class Machine:
                 return _results(current)
 
     def enter(self, function: Closure, arguments: Sequence[Any]) -> Visit:
+        self.count_turn(function)
         body = function.body
         if len(arguments) != len(body.params):
             raise ExecutionError(f"a function of {len(body.params)} parameters was given {len(arguments)} arguments")

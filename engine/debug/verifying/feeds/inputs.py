@@ -19,7 +19,7 @@ Feed: TypeAlias = Mapping[str, Any]
 #: One feed, several, the path of an .npz file, or None for seeded ones.
 Inputs: TypeAlias = Feed | Sequence[Feed] | str | os.PathLike[str] | None
 #: Runs the model on a feed and gives its outputs, or raises an ExecutionError.
-Runner: TypeAlias = Callable[[Feed], Mapping[str, Any]]
+Attempt: TypeAlias = Callable[[Feed], Mapping[str, Any]]
 
 _MAX_TRIED_ELEMENTS = 1 << 24
 _MAX_DRAWN_ELEMENTS = 1 << 30
@@ -39,7 +39,30 @@ class _Style(NamedTuple):
 _STYLES = (_Style(2, 7, 1), _Style(1, 18, 1), _Style(3, 1, 4))
 
 
-def as_feeds(module: Module, inputs: Inputs, attempt: Runner | None = None) -> list[Feed]:
+class Feeds(NamedTuple):
+    """The feeds of one verification."""
+
+    #: By the input names of the first model. Files are read lazily, one at a time.
+    feeds: Sequence[Feed]
+    seeded: bool
+    #: Sentences such as "the model does not run at batch=2, although its signature leaves batch open".
+    remarks: tuple[str, ...] = ()
+
+
+def feeds_for(module: Module, inputs: Inputs, attempt: Attempt | None = None, other: Module | None = None) -> Feeds:
+    """The user's feeds, or seeded ones that suit `module` and the `other` model that it is compared with."""
+    return Feeds(as_feeds(module, inputs, attempt), inputs is None)
+
+
+def seeded_values(refs: Sequence[Ref], number: int, bound: Mapping[str, int] = {}) -> dict[int, Any]:
+    """Values for any nodes, by id, that suit their types and uses. Open sizes agree, and are `bound` where it says."""
+    style = _STYLES[number % len(_STYLES)]
+    names = {symbol.name for ref in refs for symbol in types.symbols_in(ref.type)}
+    drawing = _Drawing(number, {**dict.fromkeys(names, style.length), **bound}, False, np.random.default_rng(number))
+    return {ref.id: drawing._value(ref, ref.type, use_of(ref), style.length) for ref in refs}
+
+
+def as_feeds(module: Module, inputs: Inputs, attempt: Attempt | None = None) -> list[Feed]:
     if inputs is None:
         return list(seeded_feeds(module, len(_STYLES), attempt=attempt))
     if isinstance(inputs, str | os.PathLike):
@@ -69,7 +92,7 @@ def sizes_of(module: Module, feed: Feed) -> dict[str, int]:
     return found
 
 
-def seeded_feeds(module: Module, count: int = 1, seed: int = 0, attempt: Runner | None = None) -> list[dict[str, Any]]:
+def seeded_feeds(module: Module, count: int = 1, seed: int = 0, attempt: Attempt | None = None) -> list[dict[str, Any]]:
     """Feeds whose values suit each input's type and use, at different sizes where the model leaves them open.
 
     Sizes are found by trying them. If the model runs on none, the first that were tried are returned.
@@ -91,7 +114,7 @@ def _is_static_float(type_: Type) -> bool:
     return isinstance(type_, TensorType) and type_.static_shape is not None and dtypes.is_float(type_.dtype)
 
 
-def _first_that_runs(attempt: Runner, candidates: Iterator[dict[str, Any]]) -> dict[str, Any]:
+def _first_that_runs(attempt: Attempt, candidates: Iterator[dict[str, Any]]) -> dict[str, Any]:
     """One that gives empty results tests little, so it is taken only if no other runs."""
     first, runs = None, None
     for feed in candidates:
