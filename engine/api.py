@@ -58,7 +58,7 @@ def compute(model: ModelLike, inputs: Inputs = None) -> dict[str, Any]:
 
 
 def save(model: ModelLike, path: AnyPath, opset: int | None = None) -> None:
-    """Write an .onnx, .onnxtxt or .ir file. If that fails, an existing file stays as it was."""
+    """Write a model in the format that the ending of `path` names. If that fails, an existing file stays as it was."""
     formats.save(load(model), path, opset)
 
 

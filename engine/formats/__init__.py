@@ -2,23 +2,43 @@
 
 from __future__ import annotations
 
-import io
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from passlens.engine.errors import ExportError, ModelError
-from passlens.engine.formats import files, recognition
+from passlens.engine.errors import ModelError
+from passlens.engine.formats import builtin, files, recognition  # noqa: F401 (builtin registers the formats)
 from passlens.engine.formats.files import AnyPath
+from passlens.engine.formats.format import (
+    FORMATS,
+    Format,
+    format_of,
+    format_to_write,
+    listed,
+    readable_endings,
+    writable_endings,
+)
 from passlens.engine.formats.options import Dims, LoadOptions, MissingWeights, Shapes
 from passlens.engine.ir import Module
 from passlens.engine.ir.collector import PAUSE
+from passlens.engine.targets import Target
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-__all__ = ["READERS", "WRITERS", "MissingWeights", "as_exported", "load", "save"]
+__all__ = [
+    "FORMATS",
+    "Format",
+    "MissingWeights",
+    "as_exported",
+    "format_of",
+    "format_to_write",
+    "listed",
+    "load",
+    "readable_endings",
+    "save",
+    "writable_endings",
+]
 
 
 @PAUSE.held()
@@ -58,26 +78,24 @@ def _read(source: AnyPath | ModelProto | Module, options: LoadOptions) -> Module
 
         return onnx.from_proto(source, options)  # type: ignore[arg-type]
     data = files.read_buffer(path)
-    reader = READERS.get(path.suffix.lower(), _read_onnx)
+    found = format_of(path)
     try:
-        return reader(data, options)
+        return found.read(data, options)
     except ModelError as error:
-        if verdict := recognition.what_else(data, as_flatbuffer=reader is _read_flatbuffer):
+        if verdict := recognition.what_else(data, found):
             raise ModelError(f"{path} {verdict}") from error
         error.args = (f"{path}: {error}",)
         raise
 
 
-def save(module: Module, path: AnyPath, opset: int | None = None) -> None:
-    """Write a model, at its own opset unless another is given. A failure leaves an existing file as it was."""
-    writer_for(path)(module, Path(path), opset)
+def save(module: Module, path: AnyPath, opset: int | None = None, *, target: Target | None = None) -> None:
+    """Write a model for `target`, by default that of the format. A failure leaves an existing file as it was.
 
-
-def writer_for(path: AnyPath) -> Callable[[Module, Path, int | None], None]:
-    writer = WRITERS.get(Path(path).suffix.lower())
-    if writer is None:
-        raise ExportError(f"cannot tell which format to give {path}; end its name with {', '.join(WRITERS)}")
-    return writer
+    The opset is the model's own, unless `opset` or the target gives another.
+    """
+    found = format_to_write(path)
+    assert found.write is not None
+    found.write(module, Path(path), (target or found.target).at(opset))
 
 
 def as_exported(module: Module) -> Module:
@@ -87,69 +105,3 @@ def as_exported(module: Module) -> Module:
     with TemporaryDirectory() as folder:
         save(module, path := Path(folder, "exported.onnx"))
         return load(path)
-
-
-def _read_onnx(data: memoryview, options: LoadOptions) -> Module:
-    from passlens.engine.formats import onnx
-
-    return onnx.from_bytes(data, options)
-
-
-def _read_onnx_text(data: memoryview, options: LoadOptions) -> Module:
-    from passlens.engine.formats import onnx
-
-    return onnx.from_text(_decoded(data), options)
-
-
-def _read_flatbuffer(data: memoryview, options: LoadOptions) -> Module:
-    from passlens.engine.formats import tflite
-
-    return tflite.from_bytes(data, options)
-
-
-def _read_ir(data: memoryview, options: LoadOptions) -> Module:
-    from passlens.engine.formats import text
-
-    return options.fix_sizes_in(text.parse(_decoded(data)))
-
-
-def _write_onnx(module: Module, path: Path, opset: int | None) -> None:
-    from passlens.engine.formats import onnx
-
-    onnx.save(module, path, opset)
-
-
-def _write_onnx_text(module: Module, path: Path, opset: int | None) -> None:
-    from passlens.engine.formats import onnx
-
-    with files.writing(path) as file:
-        file.write(onnx.to_text(module, opset).encode())
-
-
-def _write_ir(module: Module, path: Path, opset: int | None) -> None:
-    from passlens.engine.formats import text
-
-    with files.writing(path) as file:
-        file.write(text.to_text(module, whole=True).encode())
-
-
-def _decoded(data: memoryview) -> str:
-    try:
-        return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
-    except UnicodeDecodeError as error:
-        raise ModelError("it is not UTF-8 text; save it as UTF-8, or name it .onnx if it is binary") from error
-
-
-#: By ending. A file with any other ending is read as binary ONNX.
-READERS: dict[str, Callable[[memoryview, LoadOptions], Module]] = {
-    ".onnx": _read_onnx,
-    ".onnxtxt": _read_onnx_text,
-    ".ir": _read_ir,
-    ".tflite": _read_flatbuffer,
-    ".circle": _read_flatbuffer,
-}
-WRITERS: dict[str, Callable[[Module, Path, int | None], None]] = {
-    ".onnx": _write_onnx,
-    ".onnxtxt": _write_onnx_text,
-    ".ir": _write_ir,
-}

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from passlens.engine.formats.format import FORMATS, Format
+
 _NOT_MODELS = (
     (rb"\s*\Z", "is empty"),
     (
@@ -23,9 +25,12 @@ _NOT_MODELS = (
 )
 
 
-def what_else(data: memoryview, as_flatbuffer: bool) -> str | None:
-    """The rest of a sentence about a file that is plainly something else than a model."""
+def what_else(data: memoryview, tried: Format) -> str | None:
+    """The rest of a sentence about a file that could not be read as `tried`, and is plainly something else."""
     head = bytes(data[:1024]).removeprefix(b"\xef\xbb\xbf")
-    if head[4:8] in (b"TFL3", b"CIR0"):
-        return None if as_flatbuffer else "is a TFLite or Circle model; give it the ending .tflite or .circle"
+    for other in FORMATS.values():
+        if other.recognise(head):
+            return (
+                None if other.read is tried.read else f"is a {other.name} model; give it the ending {other.endings[0]}"
+            )
     return next((verdict for pattern, verdict in _NOT_MODELS if re.match(pattern, head)), None)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from itertools import count
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
+from passlens.engine import formats
 from passlens.engine.debug.sources import SAVED_RUN
 from passlens.engine.view.control import exports, navigation, open_sizes
 from passlens.engine.view.control.breakpoints import Stop
@@ -177,8 +178,8 @@ def _walking(direction: str, title: str) -> Command:
     )
 
 
-_MODELS = (".onnx", ".onnxtxt", ".tflite", ".circle", ".ir", SAVED_RUN)
-_EXPORT = Ask("save", "Export the model", (".onnx", ".onnxtxt", ".ir"), _named(".step{}.onnx"))
+_MODELS = (*formats.readable_endings(), SAVED_RUN)
+_EXPORT = Ask("save", "Export the model", formats.writable_endings(), _named(".step{}.onnx"))
 
 # fmt: off
 _ALL = (

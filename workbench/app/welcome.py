@@ -7,6 +7,7 @@ from functools import partial
 
 from PySide6.QtWidgets import QLayout, QWidget
 
+from passlens.engine import formats
 from passlens.engine.debug.sources import EXAMPLE, samples
 from passlens.engine.view import wording
 from passlens.workbench.app.controls import button, column, label, panel, row, styled
@@ -21,7 +22,7 @@ class Welcome(QWidget):
         super().__init__()
         styled(self, "welcome")
         opener = button("Open…", partial(link.do, "open"), "primary")
-        hint = label("Drop an ONNX, TFLite or Circle model here, or a saved run", "muted")
+        hint = label(f"Drop a model ({formats.listed(formats.readable_endings())}) or a saved run here", "muted")
         target = panel(
             column(row(None, hint, None), row(None, opener, None), margins=(0, 34, 0, 34), spacing=12), "drop"
         )

@@ -31,6 +31,12 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         return importlib.import_module(f"{__name__}.{name}").command if name in COMMANDS else None
 
+    def format_help_text(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        from passlens.engine import formats
+
+        self.help = (self.help or "").format(endings=formats.listed(formats.readable_endings()))
+        super().format_help_text(ctx, formatter)
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         first = args[0] if args else ""
         if first in (*COMMANDS, "--help", "-h", "--version"):
@@ -69,7 +75,7 @@ def _message(error: Exception) -> str:
 def cli() -> None:
     """The debugger for ML graph rewrites. `passlens MODEL` opens the app.
 
-    MODEL is an .onnx, .onnxtxt, .tflite, .circle or .ir file, a saved run, or example:NAME.
+    MODEL is a file ({endings}), a saved run, or example:NAME.
     The exit status is 0 when done, 1 if results differ, and 2 for bad input or usage.
     """
 

@@ -10,7 +10,7 @@ from passlens.engine import compute
 from passlens.engine.debug.sources import SAVED_RUN
 from passlens.engine.debug.verifying.feeds.archives import flattened, write_arrays
 from passlens.engine.errors import ExportError
-from passlens.engine.formats import READERS
+from passlens.engine.formats import readable_endings
 from passlens.engine.ir import Tensor
 from passlens.workbench.cli.options import OUTPUT, Request, model_options, refuse_to_replace
 from passlens.workbench.cli.table import echo_table
@@ -21,7 +21,7 @@ from passlens.workbench.cli.table import echo_table
 @click.option("--outputs", type=OUTPUT, metavar="OUT.npz", help="Where to write the results, by output name.")
 def command(request: Request, outputs: Path | None) -> None:
     """Run a model in the numpy executor. It is fed --inputs, or else seeded ones."""
-    if outputs and outputs.suffix.lower() in (*READERS, SAVED_RUN):
+    if outputs and outputs.suffix.lower() in (*readable_endings(), SAVED_RUN):
         raise ExportError(f"{outputs} is named like a model; end the name of the outputs with .npz")
     refuse_to_replace(request.inputs, outputs, "the file of the inputs")
     results = compute(request.run("none").result, request.inputs)

@@ -42,7 +42,7 @@ def command(
     if output and output.suffix.lower() == SAVED_RUN and not save:
         output, save = None, output
     if output:
-        formats.writer_for(output)  # a wrong ending is refused before the work
+        formats.format_to_write(output)  # a wrong ending is refused before the work
     run = request.run("default", opset)
     if save:
         run.save(save)

@@ -1,0 +1,73 @@
+"""The formats that passlens comes with. Each imports its reader or writer only when a file needs it."""
+
+from __future__ import annotations
+
+import io
+from pathlib import Path
+
+from passlens.engine.errors import ModelError
+from passlens.engine.formats import files
+from passlens.engine.formats.format import FORMATS, Format
+from passlens.engine.formats.options import LoadOptions
+from passlens.engine.ir import Module
+from passlens.engine.targets import Target
+
+
+def _read_onnx(data: memoryview, options: LoadOptions) -> Module:
+    from passlens.engine.formats import onnx
+
+    return onnx.from_bytes(data, options)
+
+
+def _read_onnx_text(data: memoryview, options: LoadOptions) -> Module:
+    from passlens.engine.formats import onnx
+
+    return onnx.from_text(_decoded(data), options)
+
+
+def _read_flatbuffer(data: memoryview, options: LoadOptions) -> Module:
+    from passlens.engine.formats import tflite
+
+    return tflite.from_bytes(data, options)
+
+
+def _read_ir(data: memoryview, options: LoadOptions) -> Module:
+    from passlens.engine.formats import text
+
+    return options.fix_sizes_in(text.parse(_decoded(data)))
+
+
+def _write_onnx(module: Module, path: Path, target: Target) -> None:
+    from passlens.engine.formats import onnx
+
+    onnx.save(module, path, target.opset)
+
+
+def _write_onnx_text(module: Module, path: Path, target: Target) -> None:
+    from passlens.engine.formats import onnx
+
+    with files.writing(path) as file:
+        file.write(onnx.to_text(module, target.opset).encode())
+
+
+def _write_ir(module: Module, path: Path, target: Target) -> None:
+    from passlens.engine.formats import text
+
+    with files.writing(path) as file:
+        file.write(text.to_text(module, whole=True).encode())
+
+
+def _decoded(data: memoryview) -> str:
+    try:
+        return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        raise ModelError("it is not UTF-8 text; save it as UTF-8, or name it .onnx if it is binary") from error
+
+
+FORMATS.add(Format("ONNX", (".onnx",), _read_onnx, _write_onnx, runtime="onnxruntime"))
+FORMATS.add(Format("ONNX text", (".onnxtxt",), _read_onnx_text, _write_onnx_text, runtime="onnxruntime"))
+FORMATS.add(
+    Format("TFLite", (".tflite",), _read_flatbuffer, recognise=lambda head: head[4:8] == b"TFL3", runtime="litert")
+)
+FORMATS.add(Format("Circle", (".circle",), _read_flatbuffer, recognise=lambda head: head[4:8] == b"CIR0"))
+FORMATS.add(Format("IR text", (".ir",), _read_ir, _write_ir))
