@@ -9,21 +9,23 @@ import numpy as np
 
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute.values import describe, map_arrays, read_only
-from passlens.engine.ir import UNSIZED, Container, Dim, Module, TensorType, TupleType, Type, dtypes, fields_of, sizes
+from passlens.engine.ir import Container, Module, TensorType, TupleType, Type, dtypes, fields_of
 from passlens.engine.ir.names import numbered_outputs
 
 
 def checked_feed(module: Module, feed: Mapping[str, Any]) -> list[Any]:
-    """A read-only value for each input of `main`, in order. Raises if a name, type or shape is wrong."""
+    """A read-only value for each input of `main`, in order. Raises if a name, type or shape is wrong.
+
+    Axes that share a name need not agree, as in any runtime.
+    """
     inputs = module.inputs
     names = [ref.node.value_name for ref in inputs]
     if unknown := sorted(feed.keys() - names):
         raise ExecutionError(f"the model has no input {unknown[0]!r}; its inputs are {_listed(names)}")
-    bound: dict[Dim, tuple[int, str]] = {}
     values = []
     for name, ref in zip(names, inputs, strict=True):
         if name in feed:
-            values.append(_accepted(feed[name], ref.type, name, bound))
+            values.append(_accepted(feed[name], ref.type, name))
         elif ref.op.default is not None:
             values.append(read_only(ref.op.default.array))
         elif isinstance(ref.type, Container) and ref.type.kind == "optional":
@@ -45,22 +47,21 @@ def handed_out(value: Any) -> Any:
     return map_arrays(value, lambda x: x if x.flags.writeable and x.flags.c_contiguous else x.copy())
 
 
-def _accepted(value: Any, wanted: Type, name: str, bound: dict[Dim, tuple[int, str]]) -> Any:
+def _accepted(value: Any, wanted: Type, name: str) -> Any:
     match wanted:
         case TensorType():
             array = _as_array(value, wanted)
             if array is not None and _fits(array, wanted):
-                _bind_sizes(array, wanted, name, bound)
                 return read_only(array)
             value = value if array is None else array
         case Container("optional", element):
-            return None if value is None else _accepted(value, element, name, bound)
+            return None if value is None else _accepted(value, element, name)
         case Container("sequence", element):
             if isinstance(value, list | tuple):
-                return [_accepted(item, element, name, {}) for item in value]
+                return [_accepted(item, element, name) for item in value]
         case TupleType(fields):
             if isinstance(value, list | tuple) and len(value) == len(fields):
-                return tuple(_accepted(item, field, name, bound) for item, field in zip(value, fields, strict=True))
+                return tuple(_accepted(item, field, name) for item, field in zip(value, fields, strict=True))
         case _:
             return read_only(value) if isinstance(value, np.ndarray) else value
     raise ExecutionError(f"the input {name!r} is {describe(value)}; it must be {wanted}")
@@ -85,16 +86,6 @@ def _fits(array: np.ndarray[Any, Any], wanted: TensorType) -> bool:
     if array.dtype != wanted.dtype or wanted.rank not in (None, array.ndim):
         return False
     return not any(isinstance(dim, int) and dim != n for dim, n in zip(wanted.shape or (), array.shape, strict=False))
-
-
-def _bind_sizes(array: np.ndarray[Any, Any], wanted: TensorType, name: str, bound: dict[Dim, tuple[int, str]]) -> None:
-    for dim, length in zip(wanted.shape or (), array.shape, strict=False):
-        if isinstance(dim, sizes.Expr) and dim != UNSIZED:
-            first, where = bound.setdefault(dim, (length, name))
-            if first != length:
-                raise ExecutionError(
-                    f"the input {name!r} is {describe(array)}; it must be {wanted}, and {dim} is {first} in {where!r}"
-                )
 
 
 def _listed(names: list[str]) -> str:

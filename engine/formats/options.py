@@ -2,16 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Set
 from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple, TypeAlias
 
+from passlens.engine.analysis.retyping import with_sizes_apart
 from passlens.engine.errors import ModelError
-from passlens.engine.ir import MAIN, Dim, Module, TensorType, Transaction, TupleType, Type, regions, sizes, types
+from passlens.engine.ir import (
+    MAIN,
+    Dim,
+    Module,
+    TensorType,
+    Transaction,
+    TupleType,
+    Type,
+    regions,
+    size_names,
+    sizes,
+    types,
+)
+from passlens.engine.ir.size_names import Signature
 
 Dims: TypeAlias = Mapping[str, int]
-Shapes: TypeAlias = Mapping[str, Sequence[int]]
+Shapes: TypeAlias = size_names.Shapes
 
 _LISTED_NAMES = 10
 
@@ -32,30 +46,51 @@ class LoadOptions(NamedTuple):
     shapes: Shapes = MappingProxyType({})
     weights_folder: Path | None = None
     without_weights: bool = False
+    #: The names that are known to stand for sizes that differ.
+    unequal: Set[str] = frozenset()
 
-    def fix_sizes(self, inputs: Sequence[tuple[str, Type]]) -> list[Type]:
-        """The types of the named inputs with the sizes that were asked for. A shape also fixes the names in it."""
-        declared = dict(inputs)
-        names = {s.name for s in types.symbols_in(TupleType(tuple(declared.values()))) if s.kind == "named"}
-        bound: dict[str, Dim] = {}
-        for name, size in self.dims.items():
-            if name not in names:
-                raise ModelError(f"no input has a size called {name!r}; {_choices('named sizes', sorted(names))}")
-            bound[name] = _checked(size, name)
+    def fix_sizes(self, inputs: Signature, meaningless: Set[str] = frozenset()) -> list[Type]:
+        """The types of the named inputs with the sizes that were asked for.
+
+        A shape also fixes the names in it for the other inputs, unless they are `meaningless` or contradicted.
+        """
+        apart = meaningless | self._overruled(inputs)
+        typed = list(zip((name for name, _ in inputs), size_names.told_apart(inputs, apart), strict=True))
+        declared, bound = dict(typed), dict[str, Dim]()
         for name, shape in self.shapes.items():
             if name not in declared:
                 raise ModelError(f"there is no input called {name!r}; {_choices('inputs', declared)}")
-            _bind_shape(name, declared[name], [_checked(size, name) for size in shape], bound)
-        fixed = [t.with_shape(map(int, self.shapes[name])) if name in self.shapes else t for name, t in inputs]  # type: ignore[union-attr]
-        return [types.map_sizes(type_, lambda dim: sizes.substitute(dim, bound)) for type_ in fixed]
+            bound |= _names_bound(name, declared[name], [_checked(size, name) for size in shape])
+        bound |= self._dims_bound(typed, bound)
+        fixed = [t.with_shape(map(int, self.shapes[name])) if name in self.shapes else t for name, t in typed]  # type: ignore[union-attr]
+        fixed = [types.map_sizes(type_, lambda dim: sizes.substitute(dim, bound)) for type_ in fixed]
+        return [size_names.open_in_sequences(type_, apart) for type_ in fixed]
+
+    def _overruled(self, inputs: Signature) -> set[str]:
+        return size_names.contradicted(inputs, self.shapes).union(self.unequal)
+
+    def _dims_bound(self, inputs: Signature, by_shapes: Mapping[str, Dim]) -> dict[str, Dim]:
+        """The sizes that `dims` fixes. It holds for the inputs that are given no shape."""
+        names, left_open = _names(inputs), _names([each for each in inputs if each[0] not in self.shapes])
+        bound: dict[str, Dim] = {}
+        for name, size in sorted(self.dims.items()):  # so n#2 comes after n, and overrules it
+            if not (meant := size_names.spelled_as(name, names)):
+                spelled = sorted(set(map(size_names.spelling, names)))
+                raise ModelError(f"no input has a size called {name!r}; {_choices('named sizes', spelled)}")
+            bound |= dict.fromkeys(meant, _checked(size, name))
+            if left_open.isdisjoint(meant) and all(by_shapes.get(each, size) != size for each in meant):
+                raise ModelError(f"the size {name} cannot be both {size} and, by a shape, {by_shapes[min(meant)]}")
+        return bound
 
     def fix_sizes_in(self, module: Module) -> Module:
         """A module that was read without the sizes, as a copy that has them."""
+        if overruled := self._overruled(module.signature):
+            module = with_sizes_apart(module, overruled)
         if not self.dims and not self.shapes:
             return module
         module = module.copy()
         main, b = module.main, Transaction(module, "fix_sizes")
-        fixed = self.fix_sizes([(old.node.value_name, old.type) for old in module.inputs])
+        fixed = self.fix_sizes(module.signature)
         # In continuation-passing style a last parameter takes the results, whose sizes follow the inputs'.
         bound = types.bind_sizes(TupleType(tuple(old.type for old in module.inputs)), TupleType(tuple(fixed)))
         others = main.operands[len(fixed) : -1]
@@ -65,19 +100,23 @@ class LoadOptions(NamedTuple):
         return module
 
 
-def _bind_shape(name: str, type_: Type, shape: list[int], bound: dict[str, Dim]) -> None:
+def _names(inputs: Signature) -> set[str]:
+    return {symbol.name for _, type_ in inputs for symbol in types.symbols_in(type_) if symbol.kind == "named"}
+
+
+def _names_bound(name: str, type_: Type, shape: list[int]) -> dict[str, int]:
+    """The sizes that a shape gives to the names in the type of an input. Raises if it does not fit."""
     if not isinstance(type_, TensorType):
         raise ModelError(f"the input {name} is {type_}, which has no shape")
     if type_.shape is None:
-        return
+        return {}
     if len(shape) != len(type_.shape):
         raise ModelError(f"the input {name} is {type_}, of rank {type_.rank}, but {shape} has {len(shape)} sizes")
-    for dim, size in zip(type_.shape, shape, strict=True):
-        if isinstance(dim, sizes.Expr) and dim.atom and dim.atom.kind == "named":
-            if (earlier := bound.setdefault(dim.atom.name, size)) != size:
-                raise ModelError(f"the size {dim.atom.name} cannot be both {earlier} and, in {name}, {size}")
-        elif sizes.differ(dim, size):
+    pairs = list(zip(type_.shape, shape, strict=True))
+    for dim, size in pairs:
+        if sizes.differ(dim, size):
             raise ModelError(f"the input {name} is {type_}, so it cannot be {shape}: the model fixes the size {dim}")
+    return {size_names.name_of(dim): size for dim, size in pairs if size_names.name_of(dim)}
 
 
 def _checked(size: int, name: str) -> int:

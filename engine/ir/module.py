@@ -91,6 +91,11 @@ class Module:
         return main.operands[: -2 if main.node.annotations.get("cps") else -1]
 
     @property
+    def signature(self) -> list[tuple[str, Type]]:
+        """The name and the type of each input."""
+        return [(ref.node.value_name, ref.type) for ref in self.inputs]
+
+    @property
     def result(self) -> Ref:
         return self[self.main.node.inputs[-1]]
 

@@ -121,6 +121,15 @@ def symbols(dim: Dim) -> frozenset[Atom]:
     return dim.symbols if isinstance(dim, Expr) else frozenset()
 
 
+def total(dims: Iterable[Dim]) -> Dim:
+    """The sum. Adding one by one would sort and spell every partial sum."""
+    terms: Terms = {}
+    for dim in dims:
+        for monomial, k in _terms(dim).items():
+            terms[monomial] = terms.get(monomial, 0) + k
+    return _from_terms(terms)
+
+
 def product(dims: Iterable[Dim]) -> Dim:
     result: Dim = 1
     for dim in dims:
@@ -227,7 +236,7 @@ def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
             return reduce(FUNCTIONS[atom.kind], (substitute(arg, values) for arg in atom.args))
         return values[atom.name] if atom.name in values else Expr({(atom,): 1})
 
-    return sum(k * product(map(factor, monomial)) for monomial, k in dim.terms.items())
+    return total(k * product(map(factor, monomial)) for monomial, k in dim.terms.items())
 
 
 def _terms(dim: Dim) -> Terms:
@@ -241,10 +250,7 @@ def _from_terms(terms: Terms) -> Dim:
 
 @lru_cache(4096)
 def _add(a: Expr, b: Dim) -> Dim:
-    terms = dict(a.terms)
-    for monomial, k in _terms(b).items():
-        terms[monomial] = terms.get(monomial, 0) + k
-    return _from_terms(terms)
+    return total((a, b))
 
 
 @lru_cache(4096)
@@ -327,10 +333,11 @@ def _times(a: Bounds, b: Bounds) -> Bounds:
 
 
 def _spell(terms: Terms) -> str:
-    text = ""
+    parts = []
     for monomial, k in terms.items():
         factors = monomial if abs(k) == 1 and monomial else (str(abs(k)), *monomial)
-        text += (" - " if k < 0 else " + ") + "*".join(factors)
+        parts.append((" - " if k < 0 else " + ") + "*".join(factors))
+    text = "".join(parts)
     return text[3:] if text[1] == "+" else "-" + text[3:]
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from passlens.engine.errors import IllTyped
-from passlens.engine.ir import UNSIZED, Array, Dim, Fusion, Ref, TensorType, dtypes, require, types
+from passlens.engine.ir import UNSIZED, Array, Dim, Fusion, Ref, TensorType, dtypes, require, sizes, types
 from passlens.engine.ops.common.axes import (
     as_size,
     axes_in,
@@ -68,7 +68,8 @@ class Concat(Movement):
         if any(len(shape) != len(shapes[0]) for shape in shapes):
             raise IllTyped("their ranks differ")
         along = axis_in(self.axis, len(shapes[0]))
-        total = sum(part.shape[along] for part in parts if part.shape) if len(shapes) == len(kinds) else UNSIZED
+        lengths = (part.shape[along] if part.shape else UNSIZED for part in parts)
+        total = sizes.total(lengths) if len(shapes) == len(kinds) else UNSIZED
         dims = [
             total if axis == along else reduce(same_size, each) for axis, each in enumerate(zip(*shapes, strict=True))
         ]

@@ -36,6 +36,7 @@ from passlens.engine.ir import (
     Type,
     dtypes,
     fields_of,
+    size_names,
     types,
 )
 from passlens.engine.ir.names import Namespace
@@ -96,7 +97,8 @@ class Reader:
         opsets = envelope.read_opsets(model.opset_import)
         graph = SourceGraph(model.graph, self._weights)
         inputs = [name for name in graph.inputs if model.ir_version >= 4 or name not in graph.constants]
-        fixed = self._options.fix_sizes([(name, graph.declared_type(name)) for name in inputs])
+        declared = [(name, graph.declared_type(name)) for name in inputs]
+        fixed = self._options.fix_sizes(declared, size_names.meaningless(declared))
         with b.nested() as scope:
             params = [b.var(type_, name, graph.constants.get(name)) for name, type_ in zip(inputs, fixed, strict=True)]
             body = self._graph(graph, _Names(), _Context(opsets, {}), dict(zip(inputs, params, strict=True)))
