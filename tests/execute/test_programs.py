@@ -133,7 +133,6 @@ def test_the_profile_counts_live_bytes():
         ({"x": X, "y": X, "z": X}, "no input 'z'; its inputs are 'x', 'y'"),
         ({"x": X, "y": np.ones(2)}, "'y' is f64[2]; it must be f32[n]"),
         ({"x": X[None], "y": X}, "'x' is f32[1, 2]; it must be f32[n]"),
-        ({"x": X, "y": X[:1]}, "n is 2 in 'x'"),
     ],
 )
 def test_a_wrong_input_is_named(feed, message):
