@@ -95,7 +95,8 @@ def save(module: Module, path: AnyPath, opset: int | None = None, *, target: Tar
     """
     found = format_to_write(path)
     assert found.write is not None
-    found.write(module, Path(path), (target or found.target).at(opset))
+    with files.saving_model(path):
+        found.write(module, Path(path), (target or found.target).at(opset))
 
 
 def as_exported(module: Module) -> Module:

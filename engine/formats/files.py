@@ -1,12 +1,15 @@
-"""Reading files whole, and writing them so that a failure leaves what was there before."""
+"""Reading files whole, and writing them so that a failure leaves what was there before, and no input is lost."""
 
 from __future__ import annotations
 
+import filecmp
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from enum import Enum
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
@@ -19,12 +22,60 @@ AnyPath: TypeAlias = str | os.PathLike[str]
 _OPEN_FILES = "/proc/self/fd"
 
 
-def read_buffer(path: AnyPath) -> memoryview:
+class Role(Enum):
+    """What a file is read as."""
+
+    MODEL = "a model"
+    WEIGHTS = "the weights of a model"
+    FEED = "the inputs of a model"
+    RULES = "rules"
+
+
+#: What this process has read: each file's real path, its role, and the ending of the name that it was read by.
+_inputs: set[tuple[str, Role, str]] = set()
+_saving_model: ContextVar[AnyPath | None] = ContextVar("saving_model", default=None)
+
+
+def protect(path: AnyPath, role: Role) -> None:
+    """Keep every later output of this process from replacing a file, under any of its names."""
+    _inputs.add((os.path.realpath(path), role, Path(path).suffix.lower()))
+
+
+@contextmanager
+def saving_model(path: AnyPath) -> Iterator[None]:
+    """Within it, `path` may be replaced even if a model was read from it, provided that the format stays."""
+    token = _saving_model.set(path)
+    try:
+        yield
+    finally:
+        _saving_model.reset(token)
+
+
+def check_output(path: AnyPath) -> None:
+    """Raise an ExportError if `path` is a protected file. `writing` does so too; this is for refusing early."""
+    if not os.path.exists(path):
+        return
+    written, model = os.stat(path), _saving_model.get()
+    own_ending = Path(path).suffix.lower() if model and Path(model) == Path(path) else None
+    for entry in _inputs.copy():  # another thread may be reading a file
+        source, role, ending = entry
+        try:
+            is_same = os.path.samestat(os.stat(source), written)
+        except OSError:
+            _inputs.discard(entry)
+            continue
+        if is_same and not (role is Role.MODEL and ending == own_ending):
+            alias = "" if source == os.path.abspath(path) else f" is {source}, which"
+            raise ExportError(f"cannot write {path}: it{alias} is read as {role.value}; choose another name")
+
+
+def read_buffer(path: AnyPath, role: Role = Role.MODEL) -> memoryview:
     """A file's bytes, read-only. They are in memory, so replacing the file later changes nothing."""
     try:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
             raise ModelError(f"{path} is {'a folder' if stat.S_ISDIR(status.st_mode) else 'a device'}, not a file")
+        protect(path, role)
         return np.fromfile(path, np.uint8).data.toreadonly()  # numpy asks for huge pages, which halves the time
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}") from error
@@ -33,40 +84,72 @@ def read_buffer(path: AnyPath) -> memoryview:
 
 
 @contextmanager
-def writing(path: AnyPath, like: Path | None = None) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only if the block succeeds, with the permissions of that or of `like`."""
+def writing(path: AnyPath) -> Iterator[BinaryIO]:
+    """A file that takes the place and the permissions of `path`, only if the block succeeds."""
     target = Path(os.path.realpath(path))
-    draft = target.parent / f"{target.name[:40]}.{os.urandom(4).hex()}.part"
-    try:
+    with _draft_beside(target, path) as draft:
         if os.path.lexists(target) and not target.is_file():
             raise ExportError(f"cannot write {path}: it is not a regular file")
-        if target.exists() and not is_writable(target):
+        if target.exists() and not _is_writable(target):
             raise ExportError(f"cannot write {path}: it is read-only")  # which would not stop a rename
-        with _created(draft) as file:
-            if os.name == "posix" and (like or target).exists():
-                _copy_permissions((like or target).stat(), file.fileno())
+        check_output(path)
+        with _created(draft, like=target) as file:
             yield file
         draft.replace(target)
+
+
+def add_beside(owner: Path, chunks: Iterable[bytes], names: Callable[[Path], Iterable[str]]) -> str:
+    """Write a file beside `owner`, with its permissions, and replace none. Returns the file's name.
+
+    `names` is given the finished draft. The first of them that is free, or that has these very bytes, is taken.
+    """
+    with _draft_beside(owner, owner) as draft:
+        with _created(draft, like=owner) as file:
+            file.writelines(chunks)
+        return next(name for name in names(draft) if _take_place(draft, owner.with_name(name)))
+
+
+def _take_place(draft: Path, place: Path) -> bool:
+    try:
+        place.touch(exist_ok=False)  # of two writers, only one succeeds
+    except FileExistsError:
+        return not place.is_symlink() and filecmp.cmp(draft, place, shallow=False)
+    try:
+        draft.replace(place)
+    except OSError:
+        place.unlink()
+        raise
+    return True
+
+
+@contextmanager
+def _draft_beside(target: Path, shown: AnyPath) -> Iterator[Path]:
+    """A free name, under which nothing is left afterwards."""
+    draft = target.parent / f"{target.name[:40]}.{os.urandom(4).hex()}.part"
+    try:
+        yield draft
     except OSError as error:
-        raise ExportError(f"cannot write {path}: {error.strerror or error}") from error
+        raise ExportError(f"cannot write {shown}: {error.strerror or error}") from error
     finally:
         with suppress(OSError):
             draft.unlink()
 
 
-def is_writable(path: Path) -> bool:
+def _is_writable(path: Path) -> bool:
     """The superuser may write any file, but should heed its mode too."""
     return os.access(path, os.W_OK) and bool(path.stat().st_mode & 0o222)
 
 
 @contextmanager
-def _created(path: Path) -> Iterator[BinaryIO]:
+def _created(path: Path, like: Path) -> Iterator[BinaryIO]:
     """Where the system allows, the file has no name until it is whole, so that not even a kill leaves a part of it."""
     nameless = None
     if hasattr(os, "O_TMPFILE") and os.path.isdir(_OPEN_FILES):  # even on Linux, a Python may be built without it
         with suppress(OSError):  # some file systems cannot
             nameless = os.open(path.parent, os.O_TMPFILE | os.O_RDWR, 0o666)
     with open(path if nameless is None else nameless, "x+b") as file:
+        if os.name == "posix" and like.exists():
+            _copy_permissions(like.stat(), file.fileno())
         yield file
         if nameless is not None:
             _give_name(file, path)

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 from passlens import engine
-from passlens.engine.errors import ExportError
+from passlens.engine.errors import ExportError, ModelError
 from passlens.engine.formats import limits
 from passlens.engine.formats.text import parse
 
@@ -95,6 +95,29 @@ def test_a_kill_between_any_two_renames_would_leave_a_whole_model(external, monk
     assert (set(seen), seen) == ({2, 3}, sorted(seen))
 
 
+@pytest.mark.parametrize("moment", range(6))
+def test_two_writers_never_leave_one_graph_with_the_other_weights(external, monkeypatch, moment):
+    def interrupt_once():
+        if next(calls) == moment:
+            engine.save(parse(f"fn main(%x: f32[4096]) {{ Add(%x, f32{[10] * 4096}) }}"), "out.onnx")
+
+    calls = count()
+    before_each_change_of_a_name(monkeypatch, interrupt_once)
+    engine.save(model(3), "out.onnx")
+    assert next(calls) > moment
+    assert factor_of("out.onnx") in (3, 11)
+
+
+def test_the_name_of_deleted_weights_is_not_given_to_others(external):
+    engine.save(model(2), "out.onnx")
+    shutil.copy("out.onnx", "m.bak")
+    engine.save(model(3), "out.onnx")
+    Path("out.onnx.data").unlink()
+    engine.save(model(4), "out.onnx")
+    with pytest.raises(ModelError, match="missing"):
+        factor_of("m.bak")
+
+
 @pytest.mark.parametrize("failing", range(12))
 def test_a_rename_that_fails_leaves_the_old_files_or_the_new_model(external, monkeypatch, failing):
     def fail_once():
@@ -107,13 +130,13 @@ def test_a_rename_that_fails_leaves_the_old_files_or_the_new_model(external, mon
     try:
         engine.save(model(3), "out.onnx")
     except ExportError:
-        assert contents() == before
+        assert contents().items() >= before.items()
     else:
         assert factor_of("out.onnx") == 3
 
 
 @pytest.mark.parametrize("what_lacks_nameless_files", ["nothing", "the kernel", "Python"])
-def test_saves_where_there_are_no_links_leave_no_old_weights(external, monkeypatch, what_lacks_nameless_files):
+def test_saves_where_there_are_no_links_work_and_stay_private(external, monkeypatch, what_lacks_nameless_files):
     if what_lacks_nameless_files == "the kernel":
         monkeypatch.setattr(os, "O_TMPFILE", os.O_DIRECTORY, raising=False)  # which is how an old one takes it
     elif what_lacks_nameless_files == "Python":
@@ -123,14 +146,14 @@ def test_saves_where_there_are_no_links_leave_no_old_weights(external, monkeypat
     for factor in range(2, 7):
         engine.save(model(factor), "out.onnx")
         assert factor_of("out.onnx") == factor
-        assert [path.stat().st_mode & 0o777 for path in Path().iterdir()] == [0o600, 0o600]
+        assert [path.stat().st_mode & 0o777 for path in Path().iterdir()] == [0o600] * factor
 
 
 def test_a_private_model_stays_private_and_so_do_its_weights(external):
     Path("out.onnx").touch(0o600)
     for factor in (2, 3):
         engine.save(model(factor), "out.onnx")
-        assert [path.stat().st_mode & 0o777 for path in Path().iterdir()] == [0o600, 0o600]
+        assert [path.stat().st_mode & 0o777 for path in Path().iterdir()] == [0o600] * factor
 
 
 def test_an_open_model_outlives_its_files(external):
@@ -144,13 +167,13 @@ def test_an_open_model_outlives_its_files(external):
 
 
 @pytest.mark.parametrize("keep", [shutil.copy, shutil.move])
-@pytest.mark.parametrize("name", ["original.onnx", "out.onnx.bak"])
+@pytest.mark.parametrize("name", ["original.onnx", "out.onnx.bak", "m.bak"])
 def test_the_weights_of_another_model_are_not_replaced(external, keep, name):
     engine.save(model(2), "out.onnx")
     keep("out.onnx", name)
-    for factor in (3, 4):
+    for factor in (3, 4, 3, 4):
         engine.save(model(factor), "out.onnx")
-    assert (factor_of(name), factor_of("out.onnx"), len(contents())) == (2, 4, 4)
+    assert (factor_of(name), factor_of("out.onnx"), len(contents())) == (2, 4, 5)
 
 
 def test_a_link_stays_a_link(external):

@@ -307,9 +307,13 @@ def test_the_text_view_cuts_long_names_to_what_tells_them_apart(opened):
     assert any(line.endswith('Relu(%"…/layers.0/mlp/Relu_output_0") <name="other">') for line in lines)
 
 
-@pytest.mark.parametrize("query", ["/(.*)*!/", r"/(\w|.)+!/", "/((.+))+!/"])
-def test_a_regular_expression_that_would_freeze_the_window_is_refused(opened, query):
-    assert "could take for ever" in opened(layers(1), "none").play(f"search {query}").search.hits.error
+def test_a_regular_expression_is_stopped_only_if_it_takes_too_long(opened, monkeypatch):
+    monkeypatch.setattr("passlens.engine.view.steps.query._REGEX_SECONDS", 0.2)
+    session = opened(parse(f'fn main(%x: f32[2]) {{ Relu(%x) <name="q{"a" * 3000}"> }}'), "none")
+    assert len(session.play("search /(conv|relu)+/").search.hits.nodes) == 1
+    assert not session.play("search /.*.*.*.*q!/").search.hits.nodes
+    assert "was stopped" in session.play(r"search /(a|aa)+\d/").search.hits.error
+    assert "make them smaller" in session.play("search /((a{999}){999}){999}/").search.hits.error
 
 
 def test_the_rewrites_of_a_long_pass_are_grouped_in_the_background(opened, monkeypatch):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from passlens.engine.errors import ExportError, PasslensError
+from passlens.engine.errors import PasslensError
 from passlens.workbench.cli.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -25,6 +25,17 @@ class _Output(click.Path):
         return super().convert(value, param, ctx)
 
 
+class _Feed(click.Path):
+    """A file of inputs. It is protected at once, since an output may be written before it is read."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        from passlens.engine.formats import files
+
+        files.protect(value, files.Role.FEED)
+        return super().convert(value, param, ctx)
+
+
+FEED = _Feed(dir_okay=False, path_type=Path)
 FILE = click.Path(dir_okay=False, path_type=Path)
 OUTPUT = _Output(dir_okay=False, path_type=Path)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -52,11 +63,6 @@ class Request(NamedTuple):
             return run.execute(lambda run: report(run.passes[-1].name, len(run), None))
 
 
-def refuse_to_replace(source: str | Path | None, output: Path | None, what: str) -> None:
-    if source and output and output.exists() and Path(source).exists() and output.samefile(source):
-        raise ExportError(f"{output} is {what}; choose another name")
-
-
 def _assignments(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, tuple[int, ...]]:
     from passlens.engine.debug.recording.assignments import parse_assignments
 
@@ -78,7 +84,7 @@ def input_options(command: Callable[..., Any]) -> Callable[..., Any]:
         callback=_assignments,
         help="Fix an input's shape.",
     )
-    @click.option("--inputs", type=FILE, metavar="IN.npz", help="Arrays to feed, by input name.")
+    @click.option("--inputs", type=FEED, metavar="IN.npz", help="Arrays to feed, by input name.")
     @functools.wraps(command)
     def with_sizes(**arguments: Any) -> Any:
         return command(**arguments | {"dims": {name: size for name, (size,) in arguments["dims"].items()}})

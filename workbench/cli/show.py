@@ -15,7 +15,7 @@ from passlens.engine.formats import files
 from passlens.engine.formats.text import to_text
 from passlens.engine.ir import Module
 from passlens.workbench.cli import DIFFERS
-from passlens.workbench.cli.options import OUTPUT, Request, at_step, model_options, refuse_to_replace
+from passlens.workbench.cli.options import OUTPUT, Request, at_step, model_options
 from passlens.workbench.cli.progress import progress_bar
 from passlens.workbench.cli.terminal import echo
 
@@ -35,10 +35,11 @@ def command(request: Request, step: int | None, output: Path | None, verify: boo
     ending = output.suffix.lower() if output else None
     if output and ending not in _ENDINGS:
         raise ExportError(f"cannot tell which format to give {output}; end its name with {', '.join(_ENDINGS)}")
-    refuse_to_replace(request.model, output, "the model itself")
     if verify and ending != ".html":
         raise click.UsageError("--verify is for a report; add -o FILE.html")
     run = request.run("none")
+    if output:
+        files.check_output(output)
     if output and ending == ".html":
         _report(request, run, output, step, verify)
         return

@@ -14,6 +14,7 @@ from typing import Any
 
 from passlens.engine.debug.progress import is_cancelled
 from passlens.engine.errors import Cancelled, PassError
+from passlens.engine.formats.files import Role, protect
 from passlens.engine.ir import Module
 from passlens.engine.ir.validation import validate
 from passlens.engine.rewrite import Fidelity, Rewriter, Rule, RulePass
@@ -59,6 +60,7 @@ class UserRules(RulePass):
 def load_rules(path: str | os.PathLike[str]) -> UserRules:
     """Run a Python file and take its rules: those in its list `rules` if it has one, or else all that it defines."""
     file = Path(path).absolute()
+    protect(file, Role.RULES)
     try:
         source = file.read_bytes()
     except OSError as error:

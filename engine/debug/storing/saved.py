@@ -23,7 +23,7 @@ from passlens.engine.debug.storing.replay import Replay
 from passlens.engine.debug.storing.value_table import ALIGNMENT, TableReader, TableWriter
 from passlens.engine.debug.verifying.feeds.archives import ZIP_ERRORS
 from passlens.engine.errors import ExportError, ModelError, PassError, PasslensError
-from passlens.engine.formats.files import writing
+from passlens.engine.formats.files import Role, protect, saving_model, writing
 from passlens.engine.ir import ModelInfo, Module, Node, Rewrite
 from passlens.engine.ir.collector import PAUSE
 from passlens.engine.ir.module import Header
@@ -78,7 +78,7 @@ def save_run(run: Run, path: str | os.PathLike[str], step: int | None = None) ->
         "trace": [[table.add(getattr(rewrite, field)) for field in _STORED_FIELDS] for rewrite in trace],
         "table": table.rows,
     }
-    with writing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with saving_model(path), writing(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo("run.json"), json.dumps(document, separators=(",", ":")))
         with archive.open(zipfile.ZipInfo("weights.bin"), "w", force_zip64=True) as weights:
             for array in table.arrays:
@@ -92,6 +92,7 @@ def _pass_row(pass_: Pass) -> list[Any]:
 
 @PAUSE.held()
 def load_run(path: str | os.PathLike[str]) -> Run:
+    protect(path, Role.MODEL)
     try:
         with zipfile.ZipFile(path) as archive:
             if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):

@@ -19,7 +19,7 @@ from passlens.engine.debug.verifying.region import Region
 from passlens.engine.debug.verifying.trial import SEED
 from passlens.engine.errors import ExportError, PasslensError
 from passlens.engine.execute import Program
-from passlens.engine.formats.files import writing
+from passlens.engine.formats.files import check_output, writing
 from passlens.engine.ir import (
     MAIN,
     Const,
@@ -192,6 +192,8 @@ def _prepared(folder: Path) -> Path:
     ours = ("before.onnx", "before.ir", "after.onnx", "after.ir", "inputs.npz", "rules.py", _COMMAND_FILE)
     if not (folder / _COMMAND_FILE).exists() and (taken := [name for name in ours if (folder / name).exists()]):
         raise ExportError(f"{folder} already has a {taken[0]}; choose another folder")
+    for name in ours:
+        check_output(folder / name)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -1,18 +1,19 @@
-"""The files in which a model keeps its weights: which it may read, and how to replace them together with it."""
+"""The files in which a model keeps its weights: which it may read, and how to add one without harming another."""
 
 from __future__ import annotations
 
-import mmap
+import glob
 import os
-import re
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import count
 from pathlib import Path, PureWindowsPath
 
 from passlens.engine.errors import ExportError, ModelError
 from passlens.engine.formats import files
 from passlens.engine.formats.options import LoadOptions, MissingWeights
+
+_DIGEST_LETTERS = 12
 
 
 def find(location: str, options: LoadOptions) -> Path:
@@ -37,45 +38,24 @@ def find(location: str, options: LoadOptions) -> Path:
 def save(path: Path, model_naming: Callable[[str], Iterable[bytes]], weights: Iterable[bytes]) -> None:
     """Write a model and its weights. `model_naming` gives its bytes for a name of their file.
 
-    No two files can be replaced at once. So the weights first take a free name, and replacing the model commits both.
+    A data file is never rewritten or removed, since a copy of the old model may name it, under any name and in any
+    folder. So replacing the model commits both files at once, whoever else is writing.
     """
-    free, replaced = _places(path)
-    try:
-        with files.writing(path) as file, files.writing(free, like=replaced or path) as weights_file:
-            file.writelines(model_naming(free.name))
-            weights_file.writelines(weights)
-    except ExportError:
-        if os.path.exists(free):
-            free.unlink()
-        raise
-    if replaced:
-        with suppress(OSError, ExportError):  # the model is whole after each of these, and not all disks have links
-            replaced.unlink()
-            replaced.hardlink_to(free)
-            with files.writing(path) as file:
-                file.writelines(model_naming(replaced.name))
-            free.unlink()
-
-
-def _places(path: Path) -> tuple[Path, Path | None]:
-    """The first free name of `NAME.data`, `NAME.1.data` and so on, and a taken one that is this model's alone."""
     real = Path(os.path.realpath(path))
     if real.parent != Path(os.path.realpath(path.parent)):
         raise ExportError(f"{path} is a link into another folder, and its weights cannot be beside both; name {real}")
-    beside = sorted(each for each in real.parent.glob("*") if each.is_file())
-    models = {real, *(each.resolve() for each in beside if ".onnx" in each.name.lower() and each.suffix != ".data")}
-    places = (real.with_name(f"{real.name}{f'.{number}' if number else ''}.data") for number in count())
-    free = next(place for place in places if not os.path.lexists(place))
-    for place in beside:
-        is_place = re.fullmatch(rf"{re.escape(real.name)}(\.\d+)?\.data", place.name) and files.is_writable(place)
-        if is_place and {model for model in models if _mentions(model, place.name)} == {real}:
-            return free, place
-    return free, None
+    with files.writing(path) as file:
+        file.writelines(model_naming(files.add_beside(real, weights, partial(_data_names, real))))
 
 
-def _mentions(model: Path, name: str) -> bool:
-    try:
-        with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            return content.find(os.fsencode(name)) >= 0
-    except (OSError, ValueError):  # it cannot be read, or is empty
-        return False
+def _data_names(model: Path, draft: Path) -> Iterator[str]:
+    """`NAME.data` for the first weights. Later ones are named by their content, so a name never changes its meaning."""
+    import hashlib
+
+    plain = f"{model.name}.data"
+    if model.with_name(plain).exists() or not any(model.parent.glob(f"{glob.escape(model.name)}.*.data")):
+        yield plain
+    with draft.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()[:_DIGEST_LETTERS]
+    yield f"{model.name}.{digest}.data"
+    yield from (f"{model.name}.{digest}.{number}.data" for number in count(1))  # that file has been tampered with

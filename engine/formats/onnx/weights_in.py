@@ -88,7 +88,7 @@ class Weights:
         if location not in self._files:
             real = str(external_data.find(location, self._options))
             if real not in self._files:
-                self._files[real] = files.read_buffer(real)
+                self._files[real] = files.read_buffer(real, files.Role.WEIGHTS)
                 if bytes(self._files[real][:23]) == b"version https://git-lfs":
                     raise ModelError(f"{location} is a Git LFS pointer; fetch the weights with `git lfs pull`")
             self._files[location] = self._files[real]

@@ -106,10 +106,14 @@ def _forks_within_a_pass(run: Run) -> bool:
 
 
 def checked(session: Session, path: str) -> str:
-    """`path`, unless it is a file that the session has read a model from."""
+    """`path`, unless it is a file that the session reads."""
+    if isinstance(session.inputs, str | os.PathLike):  # which is not read until it is needed
+        files.protect(session.inputs, files.Role.FEED)
     for source in filter(None, (session.opening and session.opening.path, *session.editing.compared)):
         if os.path.exists(source) and os.path.exists(path) and os.path.samefile(source, path):
             raise ExportError(f"{path} is an open model; choose another name")
+    with files.saving_model(path):  # a model that is no longer open may be replaced by one
+        files.check_output(path)
     return path
 
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import re
+import time
 from collections.abc import Callable, Container, Mapping
+from functools import cache
 from typing import NamedTuple, TypeAlias
 
 from passlens.engine.debug.comparing.diff import successors
@@ -17,8 +20,10 @@ from passlens.engine.view.steps.timeline import Moment
 HELP = "text, /regex/, op:Conv, idx:41, bytes>1M, rule:fuse, is:changed, Conv>Relu"
 _BYTES = re.compile(r"bytes(>=|<=|>|<|=)(\d+(?:\.\d*)?)([kmg]?)i?b?", re.IGNORECASE)
 _COMPARISONS = {">": operator.gt, "<": operator.lt, ">=": operator.ge, "<=": operator.le, "=": operator.eq}
-#: A match cannot be cancelled, and holds up every thread for as long as it takes.
-_EXPLOSIVE = re.compile(r"\(.*[*+|}][^(]*(?<!\\)\)[*+{]")
+#: How long a regular expression may take over all the names of one search.
+_REGEX_SECONDS = 2
+#: The time bound does not cover compiling, which unrolls each counted repeat such as `a{9}` in memory.
+_MOST_REPEATS = 100_000
 _TERM = re.compile(r"/(?:\\.|[^/\\])+/(?=\s|$)|\S+")
 
 Test: TypeAlias = Callable[[int, Node], bool]
@@ -38,13 +43,16 @@ class Hits(NamedTuple):
 
 def search(moment: Moment, query: str) -> Hits:
     """Every term must hold."""
-    terms = _TERM.findall(query)
-    snapshot, run = moment.after, moment.run
-    snapshot.measured()
     try:
-        tests = [_test(moment, term) for term in terms]
+        return _search(moment, _TERM.findall(query))
     except PasslensError as error:
         return Hits(moment, error=str(error))
+
+
+def _search(moment: Moment, terms: list[str]) -> Hits:
+    snapshot, run = moment.after, moment.run
+    snapshot.measured()
+    tests = [_test(moment, term) for term in terms]
     nodes = snapshot.module.nodes
     found = [id for id in snapshot.index if all(test(id, nodes[id]) for test in tests)]
     vanished = []
@@ -78,13 +86,7 @@ def _test(moment: Moment, term: str) -> Test:
     snapshot, lower = moment.after, term.lower()
     field, colon, value = lower.partition(":")
     if len(term) > 2 and term[0] == term[-1] == "/":
-        if _EXPLOSIVE.search(term):
-            raise PasslensError(f"{term} could take for ever, since it repeats a group that repeats or branches")
-        try:
-            pattern = re.compile(term[1:-1], re.IGNORECASE)
-        except (re.error, RecursionError, OverflowError) as error:
-            raise PasslensError(f"{term} is not a regular expression: {error}") from error
-        return lambda _, node: any(map(pattern.search, (node.op.label, node.name, node.value_name)))
+        return _regex(term)
     if size := _BYTES.fullmatch(term):
         compare, limit = _COMPARISONS[size[1]], float(size[2]) * 1024 ** " kmg".index(size[3].lower() or " ")
         output = snapshot.measured().output
@@ -102,6 +104,31 @@ def _test(moment: Moment, term: str) -> Test:
     return lambda _, node: (
         lower in f"{node.op.label if is_counted(node) else ''}\n{node.name}\n{node.value_name}".lower()
     )
+
+
+def _regex(term: str) -> Test:
+    import regex
+
+    if math.prod(max(int(count[:12]), 1) for count in re.findall(r"\{0*(\d+)", term)) > _MOST_REPEATS:
+        raise PasslensError(f"the counts in {term} multiply to more than {_MOST_REPEATS:,}; make them smaller")
+    try:
+        pattern = regex.compile(term[1:-1], regex.IGNORECASE, cache_pattern=False)
+    except (regex.error, RecursionError, OverflowError, ValueError, MemoryError) as error:
+        raise PasslensError(f"{term} is not a regular expression: {error}") from error
+    spent = 0.0
+
+    @cache
+    def matches(name: str) -> bool:
+        nonlocal spent
+        began = time.thread_time()
+        try:
+            return bool(pattern.search(name, timeout=max(_REGEX_SECONDS - spent, 0), concurrent=True))
+        except (TimeoutError, MemoryError) as error:
+            raise PasslensError(f"{term} was stopped after {_REGEX_SECONDS} seconds; simplify it") from error
+        finally:
+            spent += time.thread_time() - began
+
+    return lambda _, node: any(map(matches, (node.op.label, node.name, node.value_name)))
 
 
 def _operator(name: str) -> Callable[[Node], bool]:

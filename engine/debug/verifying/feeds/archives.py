@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.errors import ExecutionError, ExportError
-from passlens.engine.formats.files import writing
+from passlens.engine.formats.files import Role, protect, writing
 from passlens.engine.ir import Array, dtypes
 
 #: What reading a damaged zip file may raise.
@@ -22,6 +22,7 @@ _HEADER_ERRORS = (SyntaxError, TokenError, TypeError, OverflowError, MemoryError
 
 
 def read_feed(path: str | os.PathLike[str]) -> dict[str, Array]:
+    protect(path, Role.FEED)
     try:
         with zipfile.ZipFile(path) as archive:
             return {
