@@ -14,9 +14,9 @@ from passlens.engine.ir.module import Module
 from passlens.engine.ir.node import ABSENT, Node
 from passlens.engine.ir.operator import Operator
 from passlens.engine.ir.ref import Ref
-from passlens.engine.ir.structure import Var
+from passlens.engine.ir.structure import Call, If, Tuple, Var
 from passlens.engine.ir.trace import Rewrite
-from passlens.engine.ir.types import UNSIZED, TensorType, Type, map_sizes, refine
+from passlens.engine.ir.types import UNSIZED, TensorType, Type, map_sizes, refine, symbols_in
 
 #: A node with more inputs is wide: too costly to rewire or retype once for each of them.
 WIDE = 128
@@ -167,9 +167,8 @@ class Transaction(Builder):
                 moved[old] = new
             else:
                 was, node = nodes[old], staged.pop(new)
-                staged[old] = node._replace(
-                    type=refine(was.type, node.type), value_name=was.value_name or node.value_name
-                )
+                known = _without_own_unknowns(was.type, old) if type(was.op) in (Call, If) else was.type
+                staged[old] = node._replace(type=refine(known, node.type), value_name=was.value_name or node.value_name)
                 moved[new] = old
         for id, target in moved.items():
             way = [id]
@@ -186,6 +185,18 @@ class Transaction(Builder):
 def _is_variable(op: Operator) -> bool:
     # A variable gets its value from its binder, so it cannot take over the id of a computed node.
     return type(op) is Var
+
+
+def _without_own_unknowns(type_: Type, id: int) -> Type:
+    """The type of a call or an `if` that gives way to its body, whose nodes have their own names for those sizes."""
+    return map_sizes(type_, lambda size: UNSIZED if id in map(sizes.maker, sizes.unknowns(size)) else size)
+
+
+def _makes(node: Node | None, unknown: sizes.Atom) -> bool:
+    """Whether the node at which an unknown arose still speaks of it."""
+    if node is None or type(node.op) is Tuple:
+        return False
+    return type(node.type) is not TensorType or unknown in symbols_in(node.type)
 
 
 def _rewired(node: Node, moved: dict[int, int]) -> Node:
@@ -248,11 +259,11 @@ class _Edit:
                     heapq.heappush(queue, user)
 
     def _refined(self, old: Type, new: Type) -> Type:
-        """`refine`, but an unknown whose node is gone gives way: fresh types no longer speak of it."""
+        """`refine`, but an unknown that its node no longer makes gives way: fresh types no longer speak of it."""
         nodes = self.module.nodes
 
         def unless_orphaned(size: sizes.Expr) -> sizes.Dim:
-            return size if all(sizes.maker(symbol) in nodes for symbol in sizes.unknowns(size)) else UNSIZED
+            return size if all(_makes(nodes.get(sizes.maker(s)), s) for s in sizes.unknowns(size)) else UNSIZED
 
         if type(old) is TensorType and type(new) is TensorType and old.rank == new.rank:
             old = map_sizes(old, unless_orphaned)

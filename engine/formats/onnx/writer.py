@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -50,6 +51,19 @@ class Writer:
         for function in model.functions:
             function.opset_import.extend(model.opset_import)
 
+    @cached_property
+    def read_by_branches(self) -> set[int]:
+        """The values from which a node in a branch or a loop body is computed."""
+        outer = set(map(id, self.lowering.main.steps))
+        sources = {value.id: step.node.inputs for step in self.lowering.steps for value in step.outputs}
+        pending = [value for step in self.lowering.steps if id(step) not in outer for value in step.node.inputs]
+        found: set[int] = set()
+        while pending:
+            if (value := pending.pop()) and value.id not in found:
+                found.add(value.id)
+                pending += sources.get(value.id, ())
+        return found
+
     def function(self, step: Step, graph: Graph) -> FunctionProto:
         """The local function that a step calls. Specialisations that came out the same are one function again."""
         if graph not in self._written:
@@ -86,7 +100,8 @@ class _Root:
         for value, wanted in zip(graph.results, outputs, strict=True):
             if (value.id, wanted) not in named:
                 named[value.id, wanted] = self._space.claim(wanted)
-                names.setdefault(value.id, named[value.id, wanted])
+                if not self._could_mislead(value):
+                    names.setdefault(value.id, named[value.id, wanted])
         constants = self._constants(graph, graph.results)
         self._name_all([*self._outputs(graph), *constants])
         resized = declarations.are_resized((names[value.id], value.type) for value in graph.inputs)
@@ -105,6 +120,15 @@ class _Root:
             type_ = self._stated(value) if name in declarations and not resized else value.type
             declarations.write(target.output, name, type_, resized)
         target.name = target.name or graph.name
+
+    def _could_mislead(self, result: Ref) -> bool:
+        """Whether an output needs a copy to bear its declared rank, which nothing proves.
+
+        Runtimes infer the nodes that read it from that rank, and refuse the model if one in a branch needs another.
+        """
+        if type(result.type) is not TensorType or result.type.shape is not None:
+            return False
+        return result.id in self._writer.read_by_branches
 
     def write_function(self, graph: Graph, target: FunctionProto) -> None:
         constants = self._constants(graph, graph.results)
