@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -11,12 +12,14 @@ from passlens.engine import formats
 from passlens.engine.debug.recording.pipelines import PipelineLike, RulesLike, as_pipeline
 from passlens.engine.debug.run import Run
 from passlens.engine.errors import ModelError, PassError, did_you_mean
-from passlens.engine.ir import Module
+from passlens.engine.ir import Module, size_names
 from passlens.engine.passes import find_pass
 from passlens.engine.rewrite import Off, Pipeline
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+
+    from passlens.engine.debug.verifying.feeds.inputs import Inputs
 
 ModelLike: TypeAlias = "str | os.PathLike[str] | ModelProto | Module"
 EXAMPLE = "example:"
@@ -76,6 +79,7 @@ def open_run(
     """A run that is ready to `execute`. Its pipeline is `pipeline`, or the one that the model brings, or `otherwise`.
 
     A saved run comes back as it was saved, unless an argument asks for something else to be done with its model.
+    `loading` is for `open_source`.
     """
     source = open_source(model, dims, shapes, **loading)
     if source.run and pipeline is None and rules is None and opset is None:
@@ -108,7 +112,7 @@ def comparison(
 
     if dims:
         still_open = input_symbols(open_source(second).module)
-        dims = {name: size for name, size in dims.items() if name in still_open}
+        dims = {name: size for name, size in dims.items() if size_names.spelled_as(name, still_open)}
     other = open_source(second, dims, shapes)
     before, after = (source.run.result if source.run else source.module for source in (first, other))
     return Run(before, Pipeline([Replacement(lambda _: after, other.title)]), title=first.title)
@@ -118,11 +122,33 @@ def open_source(
     model: ModelLike,
     dims: Mapping[str, int] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
+    *,
+    inputs: Inputs = None,
     **loading: Any,
 ) -> Source:
-    """Load `model`, with the named sizes in `dims` and the inputs in `shapes` fixed. The rest is for `formats.load`."""
+    """Load `model`, with the named sizes in `dims` and the inputs in `shapes` fixed. The rest is for `formats.load`.
+
+    A name to which the feeds in `inputs` give several sizes proves nothing, so that every rewrite holds on them.
+    """
+    if inputs is None:
+        return _open(model, dims, shapes, **loading)
+    from passlens.engine.debug.verifying.feeds.overruling import overruled_names
+
+    source = _open(model, dims, None, **loading)  # a shape would fix the names in it
+    unequal = overruled_names(source.module, inputs, shapes)
+    return _open(model, dims, shapes, unequal, **loading) if unequal or shapes else source
+
+
+def _open(
+    model: ModelLike,
+    dims: Mapping[str, int] | None,
+    shapes: Mapping[str, Sequence[int]] | None,
+    unequal: Set[str] = frozenset(),
+    **loading: Any,
+) -> Source:
+    load = partial(formats.load, dims=dims, shapes=shapes, unequal=unequal)
     if isinstance(model, str) and model.startswith(EXAMPLE):
-        return _example(model.removeprefix(EXAMPLE), dims, shapes)
+        return _example(model.removeprefix(EXAMPLE), load)
     if isinstance(model, Run):
         raise ModelError("a run holds a model for each step; give its .result, its .start or its .module_at(step)")
     title = Path(model).name if isinstance(model, str | os.PathLike) else "model"
@@ -130,16 +156,13 @@ def open_source(
         from passlens.engine.debug.storing.saved import load_run
 
         run = load_run(Path(str(model)))
-        module = formats.load(run.start, dims=dims, shapes=shapes) if dims or shapes else run.start
-        return Source(run.title, module, str(run.pipeline), run=None if dims or shapes else run)
-    return Source(title, formats.load(model, dims=dims, shapes=shapes, **loading))
+        return Source(run.title, load(run.start), str(run.pipeline), run=None if dims or shapes else run)
+    return Source(title, load(model, **loading))
 
 
-def _example(name: str, dims: Mapping[str, int] | None, shapes: Mapping[str, Sequence[int]] | None) -> Source:
+def _example(name: str, load: Callable[[Path | Module], Module]) -> Source:
     if sample := samples().get(name.lower()):
-        return Source(
-            EXAMPLE + sample.name, formats.load(sample.path, dims=dims, shapes=shapes), sample.pipeline, sample.rules
-        )
+        return Source(EXAMPLE + sample.name, load(sample.path), sample.pipeline, sample.rules)
     from passlens.engine.formats.text import parse
 
     try:
@@ -150,5 +173,5 @@ def _example(name: str, dims: Mapping[str, int] | None, shapes: Mapping[str, Seq
         raise ModelError(f"there is no sample called {name}; {hint}" if hint else listed) from error
     if not kind.example:
         raise ModelError(f"{kind.name} has no example of its own; try example:convnet")
-    module = formats.load(parse(kind.example), dims=dims, shapes=shapes)
+    module = load(parse(kind.example))
     return Source(EXAMPLE + kind.name, module, kind.example_pipeline or kind.name)

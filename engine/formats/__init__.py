@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Set
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -50,17 +51,19 @@ def load(
     opset: int | None = None,
     weights_folder: AnyPath | None = None,
     without_weights: bool = False,
+    unequal: Set[str] = frozenset(),
 ) -> Module:
     """Read a model. `dims` fixes sizes by their names, and `shapes` the whole shapes of inputs.
 
     `opset` becomes the one that passes aim at and that `save` writes, in place of the model's own.
+    Axes that share one of the `unequal` names are not taken to be equal.
 
     External weights are looked for beside the model, or in `weights_folder`. If they are not there this raises
     `MissingWeights`, or with `without_weights` gives constants that have a type but refuse to be read.
     """
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     folder = None if weights_folder is None else Path(weights_folder)
-    options = LoadOptions(path, dims or {}, shapes or {}, folder, without_weights)
+    options = LoadOptions(path, dims or {}, shapes or {}, folder, without_weights, unequal)
     module = _read(source, options)
     if opset is not None:
         from passlens.engine.formats.onnx.envelope import checked_opset

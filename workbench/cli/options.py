@@ -59,7 +59,7 @@ class Request(NamedTuple):
         with progress_bar() as report:
             report("Reading", 0, None)
             options: dict[str, Any] = {"rules": self.rules, "dims": self.dims, "shapes": self.shapes, "opset": opset}
-            run = open_run(self.model, self.pipeline, otherwise=otherwise, **options)
+            run = open_run(self.model, self.pipeline, otherwise=otherwise, inputs=self.inputs, **options)
             return run.execute(lambda run: report(run.passes[-1].name, len(run), None))
 
 

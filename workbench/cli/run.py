@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from passlens.engine import formats
+from passlens.engine.debug.comparing.equal_sizes import assumed_equal
 from passlens.engine.debug.comparing.summary import gain_from_opset, operator_changes
 from passlens.engine.debug.recording.pipelines import has_user_rules
 from passlens.engine.debug.run import Run
@@ -69,7 +70,9 @@ def command(
 
 
 def _as_json(run: Run) -> dict[str, object]:
+    equal = assumed_equal(run)
     return {
+        "assumes_equal_sizes": equal and {"step": equal.step.number, "names": equal.names},
         "nodes": {"before": run.start.call_count, "after": run.result.call_count},
         "passes": [
             {"name": p.name, "rewrites": len(p.steps), "nodes": p.nodes, "seconds": p.seconds} for p in run.passes
@@ -91,6 +94,8 @@ def _echo_summary(run: Run, output: Path | None) -> None:
             echo()
     if any(member.name == "default" for member in run.pipeline.passes) and (gain := gain_from_opset(run.result)):
         echo(f"--opset {gain.opset} would leave at most {gain.nodes:,} nodes, by fusing {', '.join(gain.operators)}")
+    if equal := assumed_equal(run):
+        echo(styled(str(equal), fg="yellow"))
     if has_user_rules(run.pipeline):
         _echo_idle_rules(run)
     written = f", written to {output}" if output else ""

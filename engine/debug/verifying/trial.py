@@ -9,6 +9,7 @@ import numpy as np
 
 from passlens.engine.debug.verifying.comparison import MODEL_TOLERANCE, Status, Verdict, compare, not_checked
 from passlens.engine.debug.verifying.feeds.inputs import Feed, Inputs, as_feeds
+from passlens.engine.debug.verifying.feeds.overruling import overruled_names
 from passlens.engine.errors import ExecutionError, NoKernel
 from passlens.engine.execute import Observer, Program, checked_feed
 from passlens.engine.ir import Family, Module
@@ -77,6 +78,11 @@ class Trial:
         if lossy and _inputs(self.run.module_at(first)) != _inputs(self.run.module_at(last)):
             return not_checked(f"{lossy[0]} changes the model's inputs")
         verdict = self._judge(first, self.outputs(last))
+        if verdict.differs and (names := overruled_names(self.run.start, self.feed)):
+            return verdict.noting(
+                f"the run took all sizes called {min(names)} to be equal, and in these inputs they are not; "
+                "run it again with them as --inputs, or inputs= in Python"
+            )
         return verdict.noting(f"{lossy[0]} is lossy") if verdict.differs and lossy else verdict
 
     def _judge(self, step: int, found: Mapping[str, Any] | ExecutionError) -> Verdict:

@@ -1,0 +1,28 @@
+"""The names of sizes that a user's feeds show to be wrong."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+import numpy as np
+
+from passlens.engine.debug.verifying.feeds.inputs import Feed, Inputs, as_feeds
+from passlens.engine.ir import Module, size_names
+
+
+def overruled_names(module: Module, inputs: Inputs, shapes: size_names.Shapes | None = None) -> set[str]:
+    """The names to which some feed, with the `shapes` that are fixed besides, gives more than one size."""
+    signature = module.signature
+    if inputs is None or not size_names.shared(signature):
+        return set()
+    defaults = {ref.node.value_name: ref.op.default.type.shape for ref in module.inputs if ref.op.default is not None}
+    given = ({**defaults, **_shapes_of(feed), **(shapes or {})} for feed in as_feeds(module, inputs))
+    return {name for each in given for name in size_names.contradicted(signature, each)}
+
+
+def _shapes_of(feed: Feed) -> dict[str, tuple[int, ...]]:
+    shapes = {}
+    for name, value in feed.items():
+        with suppress(ValueError):  # a sequence of tensors that differ
+            shapes[name] = np.shape(value)
+    return shapes
