@@ -76,6 +76,10 @@ class Operator(Attributes):
     rearranges: ClassVar[bool] = False
     #: Positions of the operands that configure the operator, such as a shape, axes or pads.
     static_operands: ClassVar[tuple[int, ...]] = ()
+    #: Its float result jumps at some values of its operands, as Floor's does. The types tell of any other step.
+    discontinuous: ClassVar[bool] = False
+    #: Positions of the operands in which it has no bounded slope near 0, such as a divisor.
+    amplified_operands: ClassVar[tuple[int, ...]] = ()
     #: False for the structure of a program: variables, constants, functions, lets and so on.
     computes: ClassVar[bool] = True
     #: Passes may fold and merge it. False for markers, and for operators that we do not know.

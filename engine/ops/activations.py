@@ -122,6 +122,7 @@ class ThresholdedRelu(Activation):
     """x where it is above `alpha`, and 0 elsewhere."""
 
     since = 10
+    discontinuous = True
     alpha: float = 1.0
 
     def formula(self, x: Array) -> Array:
@@ -253,6 +254,7 @@ class Shrink(Activation):
     """0 within `lambd` of zero, and elsewhere x moved towards zero by `bias`."""
 
     since = 9
+    discontinuous = True
     bias: float = 0.0
     lambd: float = 0.5
 

@@ -43,6 +43,7 @@ class Div(Binary):
     """a / b. A quotient of integers is rounded towards zero."""
 
     takes_activation = True
+    amplified_operands = (1,)
 
     def run(self, a: Array, b: Array) -> Array:
         if not dtypes.is_integer(a.dtype):
@@ -57,6 +58,7 @@ class Mod(Binary):
     """The remainder of a / b, with the sign of b, or of a if `fmod` is set."""
 
     since = 10
+    discontinuous = True
     fmod: int = 0
 
     def run(self, a: Array, b: Array) -> Array:
@@ -71,6 +73,8 @@ class Mod(Binary):
 
 class Pow(Binary):
     """a to the power b, in the type of a."""
+
+    amplified_operands = (0,)
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:  # type: ignore[override]
         return TensorType(a.dtype, broadcast_shapes(a.shape, b.shape))
@@ -140,6 +144,7 @@ class Sign(Unary):
     """-1, 0 or 1."""
 
     since, ufunc = 9, np.sign
+    discontinuous = True
 
     def lower(self, b: Builder, x: Ref) -> Ref:
         return b.Sub(b.Cast(b.Greater(x, 0), to=x.dtype), b.Cast(b.Less(x, 0), to=x.dtype))
@@ -149,36 +154,42 @@ class Floor(Unary):
     """x rounded down."""
 
     ufunc = np.floor
+    discontinuous = True
 
 
 class Ceil(Unary):
     """x rounded up."""
 
     ufunc = np.ceil
+    discontinuous = True
 
 
 class Round(Unary):
     """x rounded to the nearest whole number, and halves to the even one."""
 
     since, ufunc = 11, np.rint
+    discontinuous = True
 
 
 class Reciprocal(Unary):
     """1 / x."""
 
     ufunc = np.reciprocal
+    amplified_operands = (0,)
 
 
 class Sqrt(Unary):
     """The square root."""
 
     ufunc = np.sqrt
+    amplified_operands = (0,)
 
 
 class Rsqrt(Formula):
     """1 / √x."""
 
     since = None
+    amplified_operands = (0,)
 
     def formula(self, x: Array) -> Array:
         return np.reciprocal(np.sqrt(x))

@@ -30,6 +30,7 @@ class Foreign(Operator, abstract=True):
 class Rare(Foreign):
     """An operator that onnx defines, typed by onnx's own inference and mostly run by its reference kernel."""
 
+    discontinuous = True  # for all that is known of it
     #: The opset whose definition of the operator is meant. 0 is the newest.
     version: int = 0
 

@@ -58,6 +58,7 @@ class Range(Operator):
     """The numbers from `start` up to `limit`, in steps of `delta`."""
 
     since = 11
+    discontinuous = True
     stash_type: int = 1
 
     def infer(self, start: TensorType, limit: TensorType, delta: TensorType) -> TensorType:

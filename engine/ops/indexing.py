@@ -189,6 +189,7 @@ class OneHot(Operator):
     """A new axis of `depth` elements: the second of `values` at each index, and the first elsewhere."""
 
     since, fusion, family, static_operands = 9, Fusion.ANCHOR, Family.MOVEMENT, (1,)
+    discontinuous = True
     axis: int = -1
 
     def infer(self, indices: TensorType, depth: TensorType, values: TensorType) -> TensorType:

@@ -64,6 +64,7 @@ class ResizeNearest(Legacy):
     """Resize of opset 10 in the mode nearest, which rounds down where an axis grows and up where it shrinks."""
 
     opsets, family = range(10, 11), Family.MOVEMENT
+    static_operands = (1,)
 
     @property
     def label(self) -> str:

@@ -212,6 +212,7 @@ class LpNormalization(Normalisation):
     """Divides by the L1 or L2 norm along one axis. Where that is 0, so is the result."""
 
     since, flops_per_element = 1, 3
+    amplified_operands = (0,)
     axis: int = -1
     p: int = 2
 

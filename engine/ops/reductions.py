@@ -167,6 +167,8 @@ class ReduceL2(Reduction):
 class ReduceLogSum(Reduction):
     """The logarithm of the sum."""
 
+    amplified_operands = (0,)
+
     def reduce(self, x: Array, axes: Axes) -> Array:
         return np.log(total(x, axes))
 

@@ -33,6 +33,7 @@ class Log(Unary):
     """The natural logarithm."""
 
     ufunc = np.log
+    amplified_operands = (0,)
 
 
 class Expm1(Unary):

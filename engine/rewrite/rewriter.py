@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from enum import Enum
 from typing import Any
 
+from passlens.engine.analysis.sensitivity import Sensitivity, holds_integers
 from passlens.engine.ir import (
     ABSENT,
     OPERATORS,
@@ -26,6 +27,7 @@ from passlens.engine.rewrite.patterns import Match, Pattern, Search
 
 #: The key, in the memo of a pass, of the part that is emptied before each sweep.
 THIS_SWEEP = "this sweep"
+_FEW_NUMBERS = 4
 
 
 class Fidelity(Enum):
@@ -56,6 +58,12 @@ class Rewriter(Transaction):
     def sweep_memo(self) -> dict[Hashable, Any]:
         """Like `memo`, for a table that depends on the order of the nodes: it lasts for one sweep."""
         return self.memo.setdefault(THIS_SWEEP, {})
+
+    @property
+    def sensitivity(self) -> Sensitivity:
+        """What magnifies rounding in the module. It lasts for one sweep."""
+        memo = self.sweep_memo
+        return memo.get(Sensitivity) or memo.setdefault(Sensitivity, Sensitivity(self.module))
 
     def supports(self, operator: str) -> bool:
         """Whether the target opset has this operator."""
@@ -114,6 +122,18 @@ class Rewriter(Transaction):
             if type(node.op) is Const and node.op.tensor.recipe is None and not is_finite(node.op.tensor.array):
                 raise Refusal("the new constants are finite in {}", dtypes.short_name(node.op.tensor.dtype))
 
+    def require_no_step_function(self) -> None:
+        """No value that is replaced could sit on the edge of a step, as a size, an index or a comparison makes one."""
+        module, sensitivity = self.module, self.sensitivity
+        for old in (module[id] for id in (*self._replacements, *self.staged) if id in module.nodes):
+            if not holds_integers(old.type) and (step := sensitivity.step_after(old)) and not self._is_inexact(old):
+                raise Refusal("no step function magnifies the rounding of {}", old, found=step)
+
+    def require_no_amplifier(self, value: Ref) -> None:
+        """For a rule whose result is accurate beside 1, but not beside a tiny `value` itself."""
+        amplifier = self.sensitivity.amplifier_after(value)
+        require(amplifier is None, "no reader magnifies tiny values of {}", value, found=amplifier)
+
     def require_same_types(self) -> None:
         for old, new in self.replacements:
             if old.type != new.type and not self._keeps_type(old, new):
@@ -152,6 +172,14 @@ class Rewriter(Transaction):
                 self.derived_from[id] = old
             if name := nodes[old].name if old else root.node.name * (id == result.id):
                 self.staged[id] = node._replace(name=node.name or name)
+
+    def _is_inexact(self, value: Ref) -> bool:
+        """Whether its last place is chance already. A few numbers may be a size that a network chose from a range."""
+        module, sensitivity = self.module, self.sensitivity
+        size = value.type.size if isinstance(value.type, TensorType) else None
+        if isinstance(size, int) and size <= _FEW_NUMBERS:
+            return any(sensitivity.blends(module[id]) for id in self.matched if id in module.nodes)
+        return sensitivity.is_blended(value)
 
     def _keeps_type(self, old: Ref, new: Ref) -> bool:
         was, now = old.type, new.type

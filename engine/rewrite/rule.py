@@ -120,6 +120,7 @@ class Rule:
             b.require_sole_readers()
         if regroups:
             b.require_finite_constants()
+            b.require_no_step_function()
         if not self.proves_shape:
             b.require_same_types()
         return b
@@ -140,6 +141,7 @@ def rule(
 
     The engine refuses a replacement whose type is not provably the root's, unless the rule `proves_shape` itself.
     A rounding rule applies only to floats, unless it `takes_integers`, and its new constants must be finite.
+    It leaves alone the arithmetic that computes a size, an index or a comparison.
     """
     pattern = as_pattern(patterns[0]) if len(patterns) == 1 else either(*patterns)
     return lambda build: Rule(pattern, build, Fidelity(fidelity), proves_shape, takes_integers)

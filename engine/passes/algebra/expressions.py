@@ -21,7 +21,9 @@ from passlens.engine.ops import (
     Shape,
     Sub,
 )
+from passlens.engine.passes.fusion.affine import Affine, as_float64
 from passlens.engine.passes.fusion.factors import factorise, square_root
+from passlens.engine.passes.fusion.scaling import merged_steps, require_accurate_near_zero
 from passlens.engine.passes.simplify.broadcasts import drop_needless_expand
 from passlens.engine.passes.simplify.casts import cast_like_to_cast, holds_integers, merge_casts, remove_idle_cast
 from passlens.engine.passes.simplify.folding import make_operands_static
@@ -67,10 +69,13 @@ def remove_idle_layout_transform(root: Ref, x: Ref) -> Ref:
 
 
 @rule(op.Mul(op.Add("x", const("shift")), const("scale")), fidelity=ROUNDING, takes_integers=True)
-def distribute_scale(b: Rewriter, x: Ref, shift: Ref, scale: Ref) -> Ref:
+def distribute_scale(b: Rewriter, root: Ref, x: Ref, shift: Ref, scale: Ref) -> Ref:
     """(x + a) * b becomes x * b + a * b."""
     require(not x.is_const, "{} is not a constant", x)
-    return b.Add(b.Mul(x, scale), b.fold(b.Mul(shift, scale)))
+    product = b.fold(b.Mul(shift, scale))
+    if dtypes.is_float(x.dtype):
+        require_accurate_near_zero(b, as_float64(product), root)
+    return b.Add(b.Mul(x, scale), product)
 
 
 @rule(
@@ -86,6 +91,8 @@ def join_constants(b: Rewriter, root: Ref, x: Ref, first: Ref, second: Ref) -> R
     if root.is_a(Mul) and dtypes.is_float(x.dtype):
         vanishes = np.abs(joined.array) < np.finfo(np.float16 if dtypes.bits(x.dtype) < 32 else x.dtype).tiny
         require(not (vanishes & (first.array != 0) & (second.array != 0)).any(), "the product does not underflow")
+    elif dtypes.is_float(x.dtype):
+        merged_steps(b, Affine(shift=as_float64(first)), Affine(shift=as_float64(second)), root)
     return b.like(root, x, joined)
 
 

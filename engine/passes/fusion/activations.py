@@ -19,7 +19,6 @@ from passlens.engine.passes.fusion.affine import (
 )
 from passlens.engine.passes.fusion.factors import coefficient, is_near, product, square_root
 from passlens.engine.passes.fusion.runtime_support import require_runnable
-from passlens.engine.passes.simplify.guards import keeps_zero, near_readers
 from passlens.engine.rewrite import (
     ROUNDING,
     Pattern,
@@ -35,6 +34,9 @@ from passlens.engine.rewrite import (
     require,
     rule,
 )
+
+# Within this of 0 or 1, the error of a runtime's Sigmoid is no longer small beside the distance.
+_TAIL = 1e-4
 
 _CUBIC = either(
     product(op.Add("x", product(("x", 3), times=GELU_CUBIC)), times=GELU_SCALE),
@@ -54,6 +56,19 @@ def _gelu(curve: Pattern) -> tuple[Pattern, ...]:
 _BY_COMPLEMENT = product(op.Sub(number(1), op.Erf(product("x", times=-math.sqrt(0.5)))), "x", times=0.5)
 GELU = either(*_gelu(op.Erf(product("x", times=math.sqrt(0.5)))), _BY_COMPLEMENT)
 TANH_GELU = either(*_gelu(op.Tanh(_CUBIC)))
+
+
+def _require_absolute_error_is_harmless(b: Rewriter, root: Ref) -> None:
+    """Runtimes approximate Sigmoid to within an absolute error, so its tails are 0 or noise."""
+    b.require_no_amplifier(root)
+    step = b.sensitivity.step_after(root)
+    tests_tail = step and any(each.is_const and _is_near_a_limit(each) for each in step.operands)
+    require(not tests_tail, "no reader tells the tail of {} from its limit", root, found=step)
+
+
+def _is_near_a_limit(threshold: Ref) -> bool:
+    values = threshold.array.astype(np.float64)
+    return bool((np.minimum(np.abs(values), np.abs(values - 1)) < _TAIL).any())
 
 
 @rule(GELU, fidelity=ROUNDING)
@@ -76,11 +91,13 @@ def fuse_tanh_gelu(b: Rewriter, x: Ref) -> Ref:
     op.Div("x", op.Add(op.Exp(op.Neg("x")), number(1))),
     fidelity=ROUNDING,
 )
-def fuse_swish(b: Rewriter, x: Ref, scaled: Ref | None) -> Ref:
+def fuse_swish(b: Rewriter, root: Ref, x: Ref, scaled: Ref | None) -> Ref:
     """x * sigmoid(alpha * x) becomes Swish."""
     require_runnable(b, "Swish", x)
     # ONNX Runtime has no kernel for it, and finds its definition as a function only in the opset that brought it.
     require(b.info.opset == Swish.since, "runtimes have Swish in opset {}", b.info.opset)
+    if root.op.name == "Div":
+        _require_absolute_error_is_harmless(b, root)
     return b.Swish(x, alpha=coefficient(scaled, b.module) if scaled else 1.0)
 
 
@@ -97,11 +114,7 @@ _ONE_PLUS_EXP = op.Add(op.Exp(op.Neg("x")), number(1))
 @rule(op.Div(number(1), _ONE_PLUS_EXP), op.Reciprocal(_ONE_PLUS_EXP), fidelity=ROUNDING)
 def fuse_sigmoid(b: Rewriter, root: Ref, x: Ref) -> Ref:
     """1 / (1 + exp(-x)) becomes Sigmoid."""
-    # Runtimes approximate Sigmoid to within an absolute error, which a logarithm or a quotient would magnify.
-    for _, reader in near_readers(root, keeps_zero):
-        require(
-            reader.op.name not in ("Log", "Div", "Reciprocal", "Pow"), "no reader magnifies tiny values", found=reader
-        )
+    _require_absolute_error_is_harmless(b, root)
     return b.Sigmoid(x)
 
 
@@ -117,7 +130,7 @@ def fuse_hard_sigmoid(b: Rewriter, root: Ref, ramp: Ref, top: Ref, gated: Ref | 
     x, step = ramp.operands[0], Affine(np.asarray(factor))
     if x.id in b.matched:
         x, step = data_operand(x), Affine.of(x).then(step)
-    gate = _hard_sigmoid(b, x, step)
+    gate = _hard_sigmoid(b, root, x, step)
     return b.Mul(gated, gate) if gated else gate
 
 
@@ -127,12 +140,14 @@ def fold_affine_into_hard_sigmoid(b: Rewriter, root: Ref) -> Ref:
     require_runnable(b, "HardSigmoid", root)
     (step, *_), clips = root.operands, root.op.name == "Clip"
     own = Affine() if clips else Affine(np.asarray(root.op.alpha), np.asarray(root.op.beta))
-    return _hard_sigmoid(b, data_operand(step), Affine.of(step).then(own))
+    return _hard_sigmoid(b, root, data_operand(step), Affine.of(step).then(own))
 
 
-def _hard_sigmoid(b: Rewriter, x: Ref, step: Affine) -> Ref:
+def _hard_sigmoid(b: Rewriter, root: Ref, x: Ref, step: Affine) -> Ref:
     require(step.is_uniform, "the scale and the shift are one number each")
     require(is_small_shift(step.shift, x.dtype), "the shift is too small to cancel the data")
+    if step.shifts and step.scales:
+        b.require_no_amplifier(root)
     alpha = checked_constant(b, step.scale, dtypes.FLOAT32, is_factor=True).scalar
     return b.HardSigmoid(x, alpha=alpha, beta=float(np.float32(step.shift.item())))
 
@@ -184,10 +199,11 @@ def fuse_prelu(
 ) -> Ref:
     """Relu(x) + 0.5 * alpha * (x - |x|) becomes PRelu."""
     require_runnable(b, "PRelu", x, conservative)
-    alpha = np.asarray(coefficient(leak, b.module) * (2 if doubled else -1 if negated else 1))
+    factor = coefficient(leak, b.module) * (2 if doubled else -1 if negated else 1)
+    alpha = np.asarray(factor)
     for slope in slopes:
         alpha = alpha * as_float64(slope)
-    result = b.PRelu(x, checked_constant(b, alpha, x.dtype))
+    result = b.PRelu(x, checked_constant(b, alpha, x.dtype, is_factor=abs(factor) < 1 or len(slopes) > 1))
     require(not alpha.ndim or result.shape == x.shape, "the slope broadcasts into {}", x, found=list(alpha.shape))
     return result
 

@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from functools import cache
-from typing import NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from passlens.engine.ir import Array, Builder, DType, dtypes
+from passlens.engine.ir import ABSENT, Array, Builder, DType, Family, dtypes
 from passlens.engine.ops import Layout
 from passlens.engine.rewrite import Pattern, PatternLike, Ref, Refusal, const, either, op, require
+from passlens.engine.rewrite.patterns import Match, Search
 
 _ONE, _ZERO = np.ones(()), np.zeros(())
 # Data that is shifted by much more than its spread has to be cancelled later, which costs it its low bits.
 _GREATEST_SHIFT = {16: 4.0, 32: 256.0, 64: 2.0**30}
+# A term that cancels may be this many times such a shift, since weights and gains above 1 are common.
+_TERM_OVER_SHIFT = 8
+_NEAR = 6
 
 
-def affine_step(x: PatternLike, **attrs: str) -> Pattern:
+def affine_step(x: PatternLike, **attrs: Any) -> Pattern:
     """The pattern of an affine step on `x`."""
     return either(
         op["Mul", "Add", "Sub", "Div"](x, const(), **attrs),
@@ -25,6 +31,9 @@ def affine_step(x: PatternLike, **attrs: str) -> Pattern:
         op.Neg(x, **attrs),
         op.BatchNormalization(x, *[const()] * 4, training_mode=0, layout=..., **attrs).any_attrs(),
     )
+
+
+_ANY_STEP = affine_step("_", activation=...)
 
 
 class Affine(NamedTuple):
@@ -121,6 +130,40 @@ def least_normal(dtype: DType) -> float:
 def is_small_shift(shift: Array, dtype: DType) -> bool:
     """Whether data that is moved by `shift` and back again keeps nearly all of its precision."""
     return bool((np.abs(shift) <= _GREATEST_SHIFT.get(dtypes.bits(dtype), 0)).all())
+
+
+def gain_after(value: Ref) -> float:
+    """The greatest factor by which the affine steps that follow `value` enlarge an error in it. It is at least 1."""
+    gain, waiting = 1.0, [(value, 1.0)]
+    for source, so_far in islice(waiting, _NEAR):
+        for reader in source.users[:_NEAR]:
+            if reader.op.rearranges or reader.op.family is Family.ACTIVATION:
+                waiting.append((reader, so_far))
+            elif step := step_on(source, reader):
+                factor = so_far * float(np.abs(step.scale).max(initial=0))
+                gain = max(gain, factor)
+                waiting.append((reader, factor))
+    return gain
+
+
+def step_on(x: Ref, reader: Ref) -> Affine | None:
+    """What `reader` does, if it is an affine step on `x`."""
+    if _ANY_STEP.match(Search(reader.module, ABSENT, {}), reader.id, Match({})) and data_operand(reader) == x:
+        with suppress(Refusal):
+            return Affine.of(reader)
+    return None
+
+
+def require_no_cancellation(terms: Array, result: Ref, gain: float | None = None) -> None:
+    """A rewrite makes `result` the sum of `terms` and of data that may be nearly their opposite, as a mean is.
+
+    The result then has the rounding error of the terms, which must stay small beside 1 after a `gain`.
+    That is by default the gain of the steps that follow.
+    """
+    if largest := np.abs(terms).max(initial=0):
+        largest *= gain or gain_after(result)
+        fits = is_small_shift(largest / _TERM_OVER_SHIFT, result.dtype)
+        require(fits, "no large terms cancel in {}", result, found=f"{largest:.3g}")
 
 
 def rounding_error(values: Array, dtype: DType) -> Array:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from passlens.engine.ir import Operator, sizes
 from passlens.engine.ops import Add, Div, Mul, Reshaping, Sub
 from passlens.engine.passes.fusion.affine import (
@@ -12,6 +14,7 @@ from passlens.engine.passes.fusion.affine import (
     data_operand,
     is_small_shift,
     on_axis,
+    step_on,
 )
 from passlens.engine.passes.fusion.linear import CONVOLUTIONS, FullyConnected, Linear
 from passlens.engine.passes.fusion.means import mean_axes
@@ -54,8 +57,13 @@ def _is_passed(operator: Operator) -> bool:
 @rule(_before_linear_nodes(affine_step("_", activation="")), fidelity=ROUNDING)
 def fold_affine_into_readers(b: Rewriter, root: Ref, conservative: bool = False) -> None:
     """op(s * x + t, W, b) becomes op(x, W * s, b + t @ W), in every reader."""
-    paths = paths_to_linear_nodes(root)
-    fold_along_paths(b, paths, data_operand(root), Affine.of(root), conservative)
+    paths, x, step = paths_to_linear_nodes(root), data_operand(root), Affine.of(root)
+    # In (x - mean) / deviation, the scale is all that tells how nearly the shift cancels x. So it stays.
+    for source in x.operands[:2]:
+        if earlier := step_on(source, x):
+            small = is_small_shift(earlier.shift * step.scale, x.dtype) or (np.abs(step.scale) <= 1).all()
+            require(small, "the shift of {} stays small once it is scaled", x)
+    fold_along_paths(b, paths, x, step, conservative)
 
 
 @rule(_before_linear_nodes(op.Add(op.Mul("x", const()).named("scaled"), const(), activation="")), fidelity=ROUNDING)

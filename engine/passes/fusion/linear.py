@@ -17,6 +17,7 @@ from passlens.engine.passes.fusion.affine import (
     is_small_shift,
     least_normal,
     on_axis,
+    require_no_cancellation,
     rounding_error,
 )
 from passlens.engine.passes.simplify.guards import require_smooth_readers
@@ -43,6 +44,10 @@ _LOST_SHARE = 0.01
 _BIAS_OVER_SHIFT = 32
 # If every scale is below this, even float32 weights are checked for underflow.
 _TINY_SCALE = 1e-6
+# A weight with a greater relative error has lost digits as a subnormal. Trained weights always have a few near 0.
+_SPOILT_WEIGHT = 2.0**-8
+_SPOILT_SHARE = 0.02
+_SMALL_SCALE = 2.0**-7
 
 
 class Linear:
@@ -105,6 +110,11 @@ class Linear:
         peaks = np.abs(scaled).max(alike, initial=0)
         precise = (peaks >= least_normal(dtype)) | (peaks == 0)
         require(precise.all(), "the scaled weights do not underflow {}", dtypes.short_name(dtype))
+        # One small weight can matter as much as all the others, if its data is large. A small scale says that it is.
+        spoilt = rounding_error(scaled, dtype) > _SPOILT_WEIGHT * np.abs(scaled)
+        spoilt &= np.abs(scale) < 1
+        harmless = spoilt.mean() <= _SPOILT_SHARE and not (spoilt & (np.abs(scale) < _SMALL_SCALE)).any()
+        require(harmless, "the scaled weights keep their digits in {}", dtypes.short_name(dtype))
         return checked_constant(b, scaled, dtype)
 
     def new_bias(self, b: Builder, step: Affine) -> Ref | None:
@@ -114,6 +124,8 @@ class Linear:
         dtype = (self.bias or self.weight).dtype
         total = np.asarray(self.offset() * step.scale + step.shift)
         made = checked_constant(b, total, dtype)
+        if step.scales:  # the product is rounded anew, at the size of the bias that may cancel it
+            require_no_cancellation(total * (np.abs(step.scale) > 1), self.node, gain=1)
         if step.shifts:
             cancelled = self.offset() * (np.abs(total) < np.abs(step.shift) / 2)
             require(is_small_shift(cancelled / _BIAS_OVER_SHIFT, dtype), "no bias that rounds the result is taken off")
@@ -164,6 +176,7 @@ class LinearConvolution(Linear):
         if step.shifts:
             require(self.takes_input_shift, "{} reads no padding, which the shift would change", self.node)
             shifted = self.weight.array * self._spread(step.shift, by_group=True)
+            require_no_cancellation(shifted, self.node)
             sums = np.moveaxis(shifted, self.order[0], 0).reshape(self.outputs, -1).sum(1)
             bias = checked_constant(b, self.offset() + sums, self.weight.dtype)
         weight = self.scaled_weight(b, self._spread(step.scale, by_group=not self.transposed))
@@ -231,8 +244,11 @@ class FullyConnected(Linear):
 
     def preceded_by(self, b: Builder, x: Ref, step: Affine) -> Ref:
         step = self.inputs_step(step, self.inputs)
-        matrix = self.matrix() if step.shifts else None
-        sums = np.zeros(()) if matrix is None else step.shift.astype(np.result_type(matrix, np.float32)) @ matrix
+        sums = np.zeros(())
+        if step.shifts:
+            matrix = self.matrix()
+            require_no_cancellation(step.shift * np.maximum(matrix.max(1), -matrix.min(1)), self.node)
+            sums = step.shift.astype(np.result_type(matrix, np.float32)) @ matrix
         bias = checked_constant(b, self.offset() + sums, self.weight.dtype) if self.bias or step.shifts else None
         return self.rebuilt(b, x, self.scaled_weight(b, on_axis(step.scale, -1 if self.transposed else -2)), bias)
 
@@ -269,6 +285,7 @@ class Norm(Linear):
         require(step.scale.all(), "no scale is 0")
         require(is_small_shift(step.shift / _BIAS_OVER_SHIFT, x.dtype), "the shift is too small to round the data")
         _, gamma, beta, mean, variance = node.operands
+        require_no_cancellation(step.shift * as_float64(gamma) / np.sqrt(as_float64(variance) + node.op.epsilon), node)
         moved = checked_constant(b, (as_float64(mean) - step.shift) / step.scale, mean.dtype)
         return b.like(
             node,

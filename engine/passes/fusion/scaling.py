@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from passlens.engine.ir import dtypes, post_order
+from passlens.engine.ir import Array, dtypes, post_order
 from passlens.engine.passes.fusion.affine import (
     Affine,
     affine_step,
@@ -12,6 +12,7 @@ from passlens.engine.passes.fusion.affine import (
     checked_constant,
     data_operand,
     is_small_shift,
+    require_no_cancellation,
     rounding_error,
 )
 from passlens.engine.passes.fusion.into_readers import KEEP_POSITIVE_SCALES
@@ -48,12 +49,21 @@ def _scaling(x: PatternLike) -> CallPattern:
 _TAKES_A_SCALE = either(LINEAR, _scaling("_"))
 
 
-def _composed(inner: Affine, outer: Affine, root: Ref) -> Affine:
+def require_accurate_near_zero(b: Rewriter, shift: Array, root: Ref) -> None:
+    """(x + t) * s is accurate even where x is nearly -t, which x * s + `shift` is not."""
+    require_no_cancellation(shift, root)
+    b.require_no_amplifier(root)
+
+
+def merged_steps(b: Rewriter, inner: Affine, outer: Affine, root: Ref) -> Affine:
+    """One step for two. Refuses if it would be much less accurate."""
     both = inner.then(outer)
     require(is_small_shift(inner.shift, root.dtype), "the first shift is too small to round the data")
     if inner.shifts and outer.shifts:  # where the data cancels the first shift, the second is all that is left
         lost = rounding_error(np.asarray(both.shift), root.dtype) * (outer.shift != 0)
         require((lost <= _LOST_SHARE * np.abs(outer.shift)).all(), "the second shift is not rounded away")
+    if inner.shifts:
+        require_accurate_near_zero(b, inner.shift * outer.scale, root)
     return both
 
 
@@ -63,7 +73,7 @@ def merge_affine_steps(b: Rewriter, root: Ref) -> Ref:
     steps = [root, *(b[id] for id in b.matched[1:])]
     merged = Affine.of(steps[-1])
     for step in steps[-2::-1]:
-        merged = _composed(merged, Affine.of(step), root)
+        merged = merged_steps(b, merged, Affine.of(step), root)
     require(merged.scales + merged.shifts < len(steps), "the merged steps are fewer")
     largest = max((operand.tensor.size for step in steps for operand in step.operands if operand.is_const), default=1)
     require(max(merged.scale.size, merged.shift.size) <= largest, "the merged constants are no larger")

@@ -6,14 +6,13 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 
 from passlens.engine.analysis.bindings import is_sealed
-from passlens.engine.ir import Scope, TensorType, dtypes, post_order
+from passlens.engine.analysis.sensitivity import holds_integers
+from passlens.engine.ir import Scope, post_order
 from passlens.engine.rewrite import Ref, Rewriter, require
 
 #: The most nodes that a rule takes in by walking the graph, which keeps a refusal cheap.
 MAX_REGION = 64
 _NEAR = 6
-# So is whatever makes integers or booleans of floats.
-_STEP_FUNCTIONS = ("Floor", "Ceil", "Round", "Mod", "Sign")
 
 
 def require_pure(ref: Ref) -> None:
@@ -67,14 +66,10 @@ def keeps_zero(ref: Ref) -> bool:
 
 
 def require_smooth_readers(root: Ref) -> None:
-    """No step function is near enough after `root` to turn a difference in the last place into a whole step."""
+    """No step function is near after `root`. The engine lets blended values pass, but a Clip puts those on edges."""
     for _, reader in near_readers(root, lambda ref: ref.op.pointwise):
-        steps = reader.op.name in _STEP_FUNCTIONS or (reader.op.pointwise and not _holds_floats(reader))
+        steps = reader.op.pointwise and (reader.op.discontinuous or holds_integers(reader.type))
         require(not steps, "no reader of {} magnifies rounding", root, found=reader)
-
-
-def _holds_floats(ref: Ref) -> bool:
-    return not isinstance(ref.type, TensorType) or bool(ref.type.quant) or dtypes.is_float(ref.type.dtype)
 
 
 def are_same(a: Ref, b: Ref) -> bool:

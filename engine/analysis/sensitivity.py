@@ -1,0 +1,192 @@
+"""Where a difference in the last place of a float would become a large one.
+
+A step function turns it into a whole step: 800 becomes 799. That is likely only for a value that can sit exactly on
+an edge, as sizes, whole numbers and their ratios do. After a product with trained weights no value does but by chance,
+and the order in which a runtime sums already moves it. Such a value is called blended here.
+
+An amplifier, such as a logarithm, turns a small absolute error in a tiny value into a large one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from enum import IntEnum
+from functools import cached_property
+
+from passlens.engine.ir import Family, Module, Ref, Tensor, TensorType, Type, dtypes, post_order
+from passlens.engine.ir.structure import Fn, Global, Let, Var
+from passlens.engine.ir.types import fields_of
+from passlens.engine.ops import Shape, Size
+from passlens.engine.ops.normalisation import Normalisation
+from passlens.engine.ops.quantisation import DynamicQuantizeLinear, LinearQuantisation
+
+#: Whether a reader is what a search looks for, given the value that it reads.
+_Wanted = Callable[[Ref, Ref], bool]
+_SAMPLED_WEIGHTS = 1024
+
+
+class _Origin(IntEnum):
+    #: Constants and the sizes of inputs.
+    SIZES = 0
+    #: The elements of inputs.
+    DATA = 1
+    BLENDED = 2
+
+
+class Sensitivity:
+    """Answers on demand and remembers, so that all the questions about a module cost one walk of it for each kind."""
+
+    def __init__(self, module: Module) -> None:
+        self._module = module
+        self._origins: dict[int, _Origin] = {}
+        self._blending: set[int] = set()
+        self._ahead: dict[_Wanted, dict[int, int]] = {_steps: {}, _amplifies: {}}
+
+    def is_blended(self, value: Ref) -> bool:
+        return self._origin(value.id) is _Origin.BLENDED
+
+    def blends(self, ref: Ref) -> bool:
+        """Whether it is itself a product with trained weights, or a normalisation, of data."""
+        return _may_blend(ref) and self.is_blended(ref) and ref.id in self._blending
+
+    def step_after(self, value: Ref) -> Ref | None:
+        """A step function that `value` reaches before any node blends it."""
+        return self._search(value.id, _steps)
+
+    def amplifier_after(self, value: Ref) -> Ref | None:
+        """An amplifier that `value` reaches before any node blends it."""
+        return self._search(value.id, _amplifies)
+
+    def _search(self, start: int, wanted: _Wanted) -> Ref | None:
+        module, found = self._module, self._ahead[wanted]
+        if start not in found or (found[start] and found[start] not in module.nodes):
+            self._explore(start, wanted, found)
+        return module[found[start]] if found[start] else None
+
+    def _explore(self, start: int, wanted: _Wanted, found: dict[int, int]) -> None:
+        """Walk forward from `start`, then carry the hits back. Loops make cycles, so one depth-first walk won't do."""
+        module = self._module
+        sources: dict[int, list[int]] = {start: []}
+        waiting, hits = [start], []
+        while waiting:
+            value = module[waiting.pop()]
+            found[value.id] = 0
+            for reader in self._flows(value):
+                if reader.op.computes and wanted(value, reader):
+                    hits.append((value.id, reader.id))
+                elif self.blends(reader):
+                    continue
+                elif reader.id in sources:
+                    sources[reader.id].append(value.id)
+                elif (hit := found.get(reader.id)) is None or (hit and hit not in module.nodes):
+                    sources[reader.id] = [value.id]
+                    waiting.append(reader.id)
+                elif hit:
+                    hits.append((value.id, hit))
+        while hits:
+            id, hit = hits.pop()
+            if not found[id]:
+                found[id] = hit
+                hits += [(source, hit) for source in sources[id]]
+
+    def _flows(self, value: Ref) -> Iterator[Ref]:
+        """The nodes that get the elements of `value`. What a call or a loop is given may reach any parameter."""
+        module = self._module
+        if value.is_a(Fn):
+            yield from (module[id] for id in self._globals.get(value.id, ()) if id in module.nodes)
+        for reader in value.users:
+            inputs = reader.node.inputs
+            if reader.is_a(Let):
+                yield from [module[inputs[1]]] if inputs[0] == value.id else []
+                yield from [reader] if inputs[2] == value.id else []
+            elif reader.is_a(Fn):
+                yield from [reader] if inputs[-1] == value.id else []
+            elif not reader.is_a(Shape, Size):
+                yield reader
+                for end in () if reader.op.pointwise else (inputs[0], inputs[-1]):
+                    yield from self._parameters(end)
+
+    def _parameters(self, callee: int) -> list[Ref]:
+        module = self._module
+        op = module.nodes[callee].op if callee else None
+        if isinstance(op, Global):
+            return module.function(op.function).operands[:-1]
+        return module[callee].operands[:-1] if isinstance(op, Fn) else []
+
+    @cached_property
+    def _globals(self) -> dict[int, list[int]]:
+        """The nodes that name each global function."""
+        module = self._module
+        found: dict[int, list[int]] = {}
+        for id, node in module.nodes.items() if len(module.functions) > 1 else ():
+            if isinstance(node.op, Global):
+                found.setdefault(module.functions[node.op.function], []).append(id)
+        return found
+
+    def _origin(self, start: int) -> _Origin:
+        module, origins = self._module, self._origins
+        if start not in origins:
+            unknown = post_order(
+                module.nodes, [start], inputs=lambda node: tuple(id for id in node.inputs if id not in origins)
+            )
+            for id in unknown:
+                origins[id] = self._origin_from_operands(module[id])
+        return origins[start]
+
+    def _origin_from_operands(self, ref: Ref) -> _Origin:
+        origins, op = self._origins, ref.op
+        if isinstance(op, Var):
+            return _Origin.SIZES if op.default is not None else _Origin.DATA
+        if isinstance(op, Shape | Size):
+            return _Origin.SIZES
+        origin = max((origins[id] for id in ref.node.inputs if id), default=_Origin.SIZES)
+        if origin is not _Origin.SIZES and _may_blend(ref):
+            weights = (each for each in ref.operands[:2] if origins[each.id] is _Origin.SIZES)
+            if origin is _Origin.BLENDED or isinstance(op, Normalisation) or any(map(_looks_trained, weights)):
+                self._blending.add(ref.id)
+                return _Origin.BLENDED
+        if origin is _Origin.BLENDED and op.computes and op.outputs == 1 and _is_whole(ref):
+            return _Origin.DATA
+        return origin
+
+
+def _may_blend(ref: Ref) -> bool:
+    return ref.op.family is Family.LINEAR or ref.is_a(Normalisation)
+
+
+def _looks_trained(weights: Ref) -> bool:
+    """Whole weights make exact sums of whole data. Those that are quantised, or are computed, count as trained."""
+    tensor = weights.tensor if weights.is_const else getattr(weights.op, "default", None)
+    if not isinstance(tensor, Tensor) or tensor.storage:
+        return True
+    if not dtypes.is_float(tensor.dtype):
+        return bool(tensor.type.quant) or tensor.dtype.itemsize == 1
+    array = tensor.array
+    return any((part != part.round()).any() for part in (array.flat[:_SAMPLED_WEIGHTS], array))
+
+
+def holds_integers(type_: Type) -> bool:
+    """Whether it is a tensor of anything but real numbers. Quantised numbers stand for real ones."""
+    return isinstance(type_, TensorType) and not (type_.quant or dtypes.is_float(type_.dtype))
+
+
+def _is_whole(ref: Ref) -> bool:
+    """Whether it counts or decides, as opposed to quantising."""
+    return any(map(holds_integers, fields_of(ref.type))) and not ref.is_a(LinearQuantisation, DynamicQuantizeLinear)
+
+
+def _steps(value: Ref, reader: Ref) -> bool:
+    """Quantising is no step function here: a model that quantises is made to bear an error of one step."""
+    if holds_integers(value.type):
+        return False
+    op = reader.op
+    return op.discontinuous or _reads_at(reader, value, op.static_operands) or _is_whole(reader)
+
+
+def _amplifies(value: Ref, reader: Ref) -> bool:
+    return _reads_at(reader, value, reader.op.amplified_operands)
+
+
+def _reads_at(reader: Ref, value: Ref, positions: tuple[int, ...]) -> bool:
+    inputs = reader.node.inputs
+    return any(at < len(inputs) and inputs[at] == value.id for at in positions)
