@@ -84,3 +84,11 @@ def test_reading_every_step_works_in_proportion_to_the_run():
         return lambda: [str(step.diff) for step in run]
 
     assert_linear(work, 50)
+
+
+def test_a_concat_of_many_named_sizes_is_typed_in_linear_work():
+    def reading(n):
+        text = f"fn main({listed('%x{k}: f32[n{k}]', n)}) {{ Concat({listed('%x{k}', n)}, axis=0) }}"
+        return lambda: parse(text)
+
+    assert_linear(reading)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from passlens.engine.ir import Dim, Module, TensorType, Type, sizes, types
+from passlens.engine.ir import Dim, Module, TensorType, Type, size_names, sizes, types
 from passlens.engine.ops import Windowed
 
 _TYPICAL_LENGTH = 128
@@ -63,8 +63,10 @@ class Sizes:
     """Numbers for a module's symbolic sizes: those that are given, and typical ones for the inputs' others."""
 
     def __init__(self, module: Module, dims: Mapping[str, int] | None = None) -> None:
-        self.given = dict(dims or {})
-        open_sizes = input_symbols(module).items()
+        symbols = input_symbols(module)
+        asked = sorted((dims or {}).items())
+        self.given = {each: size for name, size in asked for each in size_names.spelled_as(name, symbols) or [name]}
+        open_sizes = symbols.items()
         #: The sizes that were not given, with the values at which they are counted.
         self.assumed = {name: 1 if batch else _TYPICAL_LENGTH for name, batch in open_sizes if name not in self.given}
         self._values = self.given | self.assumed

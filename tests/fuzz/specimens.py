@@ -52,6 +52,8 @@ def specimen(seed, ancestors=()):
                     mutate(model, rng)
                 feeds = draw_feeds(model, rng)
                 _forget_names(model)
+                if rng.random() < 0.25:
+                    _mislead_by_names(model, rng)
                 if found := settled(model, feeds):
                     return found._replace(pipeline=pipeline)
 
@@ -170,6 +172,19 @@ def _forget_names(model):
         for dim in value.type.tensor_type.shape.dim:
             if dim.dim_param and _is_unnamed(dim.dim_param):
                 dim.ClearField("dim_param")
+
+
+def _mislead_by_names(model, rng):
+    """Give one name to sizes that the feeds have drawn apart: a placeholder, or a name that an input then repeats."""
+    shapes = [[dim for dim in x.type.tensor_type.shape.dim if not dim.HasField("dim_value")] for x in model.graph.input]
+    if rng.random() < 0.5 and (several := [dims for dims in shapes if len(dims) > 1]):
+        chosen = rng.sample(rng.choice(several), 2)
+        name = chosen[0].dim_param or "side"
+    else:
+        chosen = [dim for dims in shapes for dim in dims if rng.random() < 0.8]
+        name = rng.choice(["None", "unk", "*", "dynamic", "?", "-1", "UNKNOWN", "Dynamic_Dim"])
+    for dim in chosen:
+        dim.dim_param = name
 
 
 def settled(model, feeds):
