@@ -9,7 +9,7 @@ from typing import NamedTuple
 from passlens.engine.analysis.amounts import UNKNOWN, Amount, Sizes
 from passlens.engine.analysis.calls import callees_first
 from passlens.engine.ir import Call, Dim, Family, Fn, FunctionType, Global, If, Let, Module, Ref, Scope, types
-from passlens.engine.ops import Invoke, Kill
+from passlens.engine.ops import Invoke, Kill, LaidOut
 
 
 class Cost(NamedTuple):
@@ -32,6 +32,9 @@ def flops(ref: Ref) -> Dim | None:
     op = ref.op
     if op.flops is not None:
         try:
+            if isinstance(op, LaidOut) and op.operand_ways():
+                plain, operands = op.plain(), op.plain_types(ref.input_types)
+                return plain.flops(plain.result_type(operands), *operands)
             return op.flops(ref.type, *ref.input_types)
         except (AttributeError, TypeError):  # an operand of unknown type or rank
             return None

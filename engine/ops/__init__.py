@@ -36,7 +36,7 @@ from passlens.engine.ops.extensions.tensorflow import (
 from passlens.engine.ops.foreign import Foreign, Rare, Unknown, Unsupported
 from passlens.engine.ops.generators import ConstantOfShape, Range
 from passlens.engine.ops.indexing import Gather, ScatterElements, ScatterND
-from passlens.engine.ops.legacy import BatchedScan, Legacy, OverTrailingAxes, ResizeNearest
+from passlens.engine.ops.legacy import BatchedScan, ElementNormalization, Legacy, OverTrailingAxes, ResizeNearest
 from passlens.engine.ops.loops import Loop, Repeating, Scan
 from passlens.engine.ops.movement import Concat, Expand, Pad, Transpose
 from passlens.engine.ops.normalisation import BatchNormalization, GroupNormalization
@@ -56,13 +56,13 @@ __all__ = [
     "BatchToSpaceND", "BatchedScan", "Binary", "BitPack", "BitUnpack", "BroadcastTo", "Cast", "Clip", "Codes",
     "CompilerBegin", "CompilerEnd", "Concat", "ConstantOfShape", "Conv", "Conversion", "Convolution", "Custom",
     "CustomMatMul", "Cut", "Densify", "DequantizeLinear", "DeviceCopy", "Div", "Dropout", "DynamicQuantizeLinear",
-    "Expand", "Exponentials", "FastErf", "FastExp", "FastSoftmax", "FastTanh", "Foreign", "Formula", "Gather", "Gemm",
-    "GlobalPool", "GroupNormalization", "HardSwish", "Invoke", "Kill", "LaidOut", "Layout", "LayoutTransform",
-    "LeakyRelu", "Legacy", "Loop", "Marker", "MatMul", "MatMulPacked", "MaxPoolWithArgmax", "MemoryOperator",
-    "MissingData", "Mul", "OnDevice", "OverTrailingAxes", "Pad", "Pool", "Product", "QuantizeLinear", "Range", "Rare",
-    "Reciprocal", "Reduction", "Relayout", "Relu", "Repeating", "Reshape", "Reshaping", "Resize", "ResizeNearest",
-    "Scan", "ScatterElements", "ScatterND", "SequenceAt", "SequenceConstruct", "SequenceEmpty", "SequenceInsert",
-    "SequenceLSTM", "Shape", "Shuffled16x1", "Size", "Slice", "Softmax", "SpaceToBatchND", "SparseCoordinates",
-    "SparseLevels", "Split", "SplitV", "Squeeze", "StopFusion", "Sub", "Transpose", "Unary", "Unknown", "Unsqueeze",
-    "Unsupported", "View", "Weighted", "Window", "Windowed",
+    "ElementNormalization", "Expand", "Exponentials", "FastErf", "FastExp", "FastSoftmax", "FastTanh", "Foreign",
+    "Formula", "Gather", "Gemm", "GlobalPool", "GroupNormalization", "HardSwish", "Invoke", "Kill", "LaidOut", "Layout",
+    "LayoutTransform", "LeakyRelu", "Legacy", "Loop", "Marker", "MatMul", "MatMulPacked", "MaxPoolWithArgmax",
+    "MemoryOperator", "MissingData", "Mul", "OnDevice", "OverTrailingAxes", "Pad", "Pool", "Product", "QuantizeLinear",
+    "Range", "Rare", "Reciprocal", "Reduction", "Relayout", "Relu", "Repeating", "Reshape", "Reshaping", "Resize",
+    "ResizeNearest", "Scan", "ScatterElements", "ScatterND", "SequenceAt", "SequenceConstruct", "SequenceEmpty",
+    "SequenceInsert", "SequenceLSTM", "Shape", "Shuffled16x1", "Size", "Slice", "Softmax", "SpaceToBatchND",
+    "SparseCoordinates", "SparseLevels", "Split", "SplitV", "Squeeze", "StopFusion", "Sub", "Transpose", "Unary",
+    "Unknown", "Unsqueeze", "Unsupported", "View", "Weighted", "Window", "Windowed",
 ]  # fmt: skip

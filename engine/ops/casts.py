@@ -35,6 +35,8 @@ class Conversion(Operator, abstract=True):
         name = dtypes.short_name(to)
         if name == _POWER_OF_TWO:
             return self._powers_of_two(x.astype(np.float64)).view(to)
+        if rounds_to_nearest(x.dtype, to):  # ties go away from zero, as in ONNX Runtime
+            return np.asarray(np.trunc(x.astype(np.float64) + np.copysign(0.5, x))).astype(np.int64).astype(to)
         if name.startswith("f8") and self.saturate:
             greatest = dtypes.greatest_float(to)
             x = np.asarray(np.clip(x.astype(np.float64), -greatest, greatest))
@@ -49,7 +51,7 @@ class Conversion(Operator, abstract=True):
 
 
 class Cast(Conversion, Unary):
-    """x in another element type. A float becomes an integer by rounding towards zero."""
+    """x in another element type. A float becomes an integer by rounding towards zero, or if under 8 bits to nearest."""
 
     family = Family.CONVERSION
     to: DType
@@ -89,6 +91,10 @@ class CastLike(Conversion):
 
     def lower(self, b: Builder, x: Ref, like: Ref) -> Ref:
         return b.Cast(x, to=like.dtype, saturate=self.saturate, round_mode=self.round_mode)
+
+
+def rounds_to_nearest(source: DType, to: DType) -> bool:
+    return dtypes.is_float(source) and dtypes.is_integer(to) and dtypes.bits(to) < 8
 
 
 def _is_native(dtype: DType) -> bool:

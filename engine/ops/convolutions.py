@@ -30,10 +30,6 @@ class Convolution(Windowed, Weighted, abstract=True):
     def weight_output_axis(self) -> int:
         return (self.weight_layout or self.weight_leading).index("O")
 
-    @property
-    def weight_input_axis(self) -> int:
-        return (self.weight_layout or self.weight_leading).index("I")
-
     def channels(self, weight: Shape) -> tuple[Dim, Dim]:
         """How many channels a weight of this shape takes, and how many it gives."""
         return weight[1] * self.group, weight[0]
@@ -51,7 +47,7 @@ class Convolution(Windowed, Weighted, abstract=True):
         return TensorType(dtype, (data[0], given, *self.output_lengths(data[2:], self.kernel_shape or weight[2:])))
 
     def flops(self, result: TensorType, *operands: TensorType) -> Dim | None:
-        return _window_flops(result, operands[self.weight_position], self.weight_output_axis)
+        return _window_flops(result, operands[self.weight_position])
 
     def kernel(self, *operands: Operand | None) -> Kernel:
         return with_wide_weights(self.run, operands)
@@ -142,7 +138,7 @@ class ConvTranspose(Convolution):
         return [(n - 1) * w.stride + w.span + extra for n, w, extra in zip(lengths, windows, extras, strict=True)]
 
     def flops(self, result: TensorType, *operands: TensorType) -> Dim | None:
-        return _window_flops(operands[0], operands[1], self.weight_input_axis)
+        return _window_flops(operands[0], operands[1])
 
     def run(self, x: Array, w: Array, bias: Array | None = None) -> Array:
         geometry = x.shape[2:], w.shape[2:]
@@ -162,8 +158,8 @@ def _biased(result: Array, bias: Array | None = None) -> Array:
     return result
 
 
-def _window_flops(data: TensorType, weight: TensorType, channel_axis: int) -> Dim | None:
+def _window_flops(data: TensorType, weight: TensorType) -> Dim | None:
     """A multiplication and an addition for each element of `data` and each weight of that element's channel."""
     if data.size is None or weight.shape is None:
         return None
-    return 2 * data.size * sizes.product(n for axis, n in enumerate(weight.shape) if axis != channel_axis)
+    return 2 * data.size * sizes.product(weight.shape[1:])

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from passlens.engine.errors import ExportError, NoKernel
 from passlens.engine.ir import ANY, OPERATORS, Builder, Kernel, Operand, Operator, Ref, TupleType, Type
+from passlens.engine.ops.definitions import definition_of
 
 _RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+#: The rare operators that may be folded, since the tests hold their kernels against ONNX Runtime.
+HELD_AGAINST_RUNTIME = frozenset({
+    "AffineGrid", "BitCast", "BlackmanWindow", "CenterCropPad", "Col2Im", "DFT", "Det", "HammingWindow", "HannWindow",
+    "Hardmax", "MeanVarianceNormalization", "MelWeightMatrix", "ReverseSequence", "STFT", "StringConcat",
+    "TensorScatter", "Unique", "GridSample", "RoiAlign", "DeformConv",
+})  # fmt: skip
 
 
 class Foreign(Operator, abstract=True):
@@ -28,7 +36,7 @@ class Foreign(Operator, abstract=True):
 
 
 class Rare(Foreign):
-    """An operator that onnx defines, typed by onnx's own inference and mostly run by its reference kernel."""
+    """An operator that onnx defines, mostly typed by onnx's own inference and run by its reference kernel."""
 
     discontinuous = True  # for all that is known of it
     #: The opset whose definition of the operator is meant. 0 is the newest.
@@ -37,9 +45,15 @@ class Rare(Foreign):
     def has_effect(self, *operands: Type | None) -> bool:
         return self.op_type in _RANDOM
 
+    @property
+    def is_held_against_runtime(self) -> bool:
+        return not self.domain and self.op_type in HELD_AGAINST_RUNTIME
+
     def infer(self, *operands: Type | None) -> Type:
         from passlens.engine.ops.onnx import reference
 
+        if self.domain and (definition := definition_of(self)):
+            return definition.infer(self, operands)
         return reference.infer(self, operands)
 
     def kernel(self, *operands: Operand | None) -> Kernel:
@@ -48,6 +62,8 @@ class Rare(Foreign):
 
         if self.graphs:
             raise NoKernel(f"there is no kernel for {self.op_type} with graphs as attributes")
+        if self.domain and (definition := definition_of(self)):
+            return definition.kernel(self, operands)
         if self.op_type in detection.KERNELS and not (self.domain or self.version):
             return partial(detection.KERNELS[self.op_type], **dict(self.attributes))
         return reference.kernel(self)
@@ -65,18 +81,19 @@ class Unknown(Foreign):
     overload: str = ""
 
     def infer(self, *operands: Type | None) -> Type:
-        from passlens.engine.ops.contributed import DEFINITIONS
-
-        if definition := DEFINITIONS.get((self.domain, self.op_type)):
+        if definition := definition_of(self):
             return definition.infer(self, operands)
         return ANY if self.outputs == 1 else TupleType((ANY,) * self.outputs)
 
     def kernel(self, *operands: Operand | None) -> Kernel:
-        from passlens.engine.ops.contributed import DEFINITIONS
-
-        if definition := DEFINITIONS.get((self.domain, self.op_type)):
+        if definition := definition_of(self):
             return definition.kernel(self, operands)
         raise NoKernel(self.complaint)
+
+    def replacement(self, b: Builder, operands: Sequence[Ref | None], opset: int) -> Ref | None:
+        """The same value from standard operators, if ONNX withdrew this one before `opset`."""
+        definition = None if self.domain else definition_of(self)
+        return definition.replacement(self, b, operands, opset) if definition else None
 
     @property
     def complaint(self) -> str:

@@ -23,8 +23,12 @@ from passlens.engine.ir import (
     fields_of,
 )
 from passlens.engine.ops.common.axes import check_axis, with_axis, without_axis
+from passlens.engine.ops.common.broadcasting import broadcast_shapes
+from passlens.engine.ops.common.eager import EAGER
 from passlens.engine.ops.foreign import standard
+from passlens.engine.ops.kernels.precision import narrowed, widened
 from passlens.engine.ops.loops import Repeating, Scan
+from passlens.engine.ops.normalisation import EPSILON, BatchNormalization
 from passlens.engine.ops.resizing import Resize
 
 
@@ -84,6 +88,28 @@ class ResizeNearest(Legacy):
     @staticmethod
     def _rounding(mode: str) -> Any:
         return Resize(coordinate_transformation_mode="asymmetric", nearest_mode=mode)
+
+
+class ElementNormalization(Legacy):
+    """BatchNormalization with `spatial=0`, before opset 9: each element of a sample has its own statistics."""
+
+    opsets, family = range(7, 9), Family.REDUCTION
+    epsilon: float = EPSILON
+    momentum: float = BatchNormalization.defaults["momentum"]
+    spatial: int
+
+    @property
+    def label(self) -> str:
+        return "BatchNormalization"
+
+    def infer(self, x: TensorType, scale: TensorType, bias: TensorType, mean: TensorType, var: TensorType) -> Type:
+        return x.with_shape(broadcast_shapes(*(each.shape for each in (x, scale, bias, mean, var))))
+
+    def run(self, x: Array, *statistics: Array) -> Array:
+        return narrowed(self.lower(EAGER, *map(widened, (x, *statistics))), x.dtype)
+
+    def lower(self, b: Any, x: Any, scale: Any, bias: Any, mean: Any, var: Any) -> Any:
+        return b.Add(b.Mul(b.Sub(x, mean), b.Div(scale, b.Sqrt(b.Add(var, float(self.epsilon))))), bias)
 
 
 class BatchedScan(Legacy, Repeating):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,8 +25,21 @@ _ROUNDINGS: dict[str, Any] = {
 _EXACT_DENOMINATOR = 64
 
 
+class Stretch(NamedTuple):
+    """What a Resize does to one axis."""
+
+    axis: int
+    length: int
+    scale: float
+    region: list[float]
+
+
 class Resize(LaidOut):
-    """Nearest, linear or cubic resampling, by scales or to sizes."""
+    """Nearest, linear or cubic resampling, by scales or to sizes.
+
+    Like ONNX Runtime, and unlike the standard, it does not resample an axis whose scale is 1 or a tensor that keeps
+    its shape.
+    """
 
     since, fusion, family, static_operands = 10, Fusion.INJECTIVE, Family.MOVEMENT, (1, 2, 3)
     antialias: int = 0
@@ -65,29 +78,42 @@ class Resize(LaidOut):
         return x.with_shape(shape)
 
     def run(self, x: Array, roi: Array | None = None, scales: Array | None = None, sizes: Array | None = None) -> Array:
-        axes = [axis % x.ndim for axis in self.axes or range(x.ndim)]
-        old = [x.shape[axis] for axis in axes]
+        stretches = self.stretches(x.shape, roi, scales, sizes)
+        if all(each.length == x.shape[each.axis] for each in stretches):
+            return x
+        result = x if self.mode == "nearest" else widened(x.astype(np.float32) if x.dtype.kind in "iu" else x)
+        outside = []
+        # The innermost axis is the slowest to gather along, so it goes first, while the data is still small.
+        for axis, length, scale, region in sorted(stretches, reverse=True):
+            if length != x.shape[axis] or scale != 1:
+                at = self._sources(x.shape[axis], length, np.float32(scale), *region)
+                result = self._resampled(result, axis, at, scale)
+                outside.append(along((at < 0) | (at > x.shape[axis] - 1), axis, x.ndim))
+        for mask in outside if self._crops else ():
+            result = np.where(mask, np.array(self.extrapolation_value).astype(result.dtype), result)
+        if result.dtype != x.dtype and dtypes.is_integer(x.dtype):
+            return saturated(np.rint(result), x.dtype)
+        return result.astype(x.dtype, copy=False)
+
+    @property
+    def _crops(self) -> bool:
+        return self.coordinate_transformation_mode == "tf_crop_and_resize"
+
+    def stretches(
+        self, shape: Sequence[int], roi: Array | None = None, scales: Array | None = None, sizes: Array | None = None
+    ) -> list[Stretch]:
+        axes = [axis % len(shape) for axis in self.axes or range(len(shape))]
+        old = [shape[axis] for axis in axes]
         if sizes is not None and sizes.size:
             new, factors = self._fitted(old, sizes.tolist())
         elif scales is not None and scales.size:
             new, factors = list(map(_scaled, old, scales.tolist())), scales.tolist()
         else:
             raise ValueError("it needs either scales or sizes")
-        crops = self.coordinate_transformation_mode == "tf_crop_and_resize"
-        regions = roi.reshape(2, -1).T.tolist() if crops and roi is not None and roi.size else [[0, 1]] * len(axes)
-        result = x if self.mode == "nearest" else widened(x.astype(np.float32) if x.dtype.kind in "iu" else x)
-        outside = []
-        # The innermost axis is the slowest to gather along, so it goes first, while the data is still small.
-        for axis, length, scale, region in sorted(zip(axes, new, factors, regions, strict=True), reverse=True):
-            if length != x.shape[axis] or scale != 1 or region != [0, 1]:
-                at = self._sources(x.shape[axis], length, np.float32(scale), *region)
-                result = self._resampled(result, axis, at, scale)
-                outside.append(along((at < 0) | (at > x.shape[axis] - 1), axis, x.ndim))
-        for mask in outside if crops else ():
-            result = np.where(mask, np.array(self.extrapolation_value).astype(result.dtype), result)
-        if result.dtype != x.dtype and dtypes.is_integer(x.dtype):
-            return saturated(np.rint(result), x.dtype)
-        return result.astype(x.dtype, copy=False)
+        regions = [[0, 1]] * len(axes)
+        if self._crops and roi is not None and roi.size:
+            regions = roi.reshape(2, -1).T.tolist()
+        return [Stretch(*each) for each in zip(axes, new, factors, regions, strict=True)]
 
     def _fitted(self, old: Sequence[Any], wanted: Sequence[int]) -> tuple[list[Any], list[float]]:
         """The lengths and scales that `keep_aspect_ratio_policy` makes of the wanted sizes."""

@@ -1,15 +1,17 @@
 import numpy as np
 import pytest
-from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import AttributeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 from passlens import engine
 from passlens.engine import execute, formats
 from passlens.engine.debug.verifying.feeds import inputs
 from passlens.engine.errors import ExecutionError, NoKernel
 from passlens.engine.formats.onnx import to_proto
-from passlens.engine.ops.contributed import DEFINITIONS
+from passlens.engine.ops import contributed  # noqa: F401
+from passlens.engine.ops.definitions import DEFINITIONS, ML_DOMAIN
 from support.oracle import assert_same, runtime_outputs
-from support.single import assert_typed
+from support.single import assert_typed, single_call
 
 random = np.random.default_rng(0)
 
@@ -45,8 +47,24 @@ OUTPUTS = {
     "EmbedLayerNormalization": ("y", "lengths"),
     "QEmbedLayerNormalization": ("y", "lengths"),
     "GroupQueryAttention": ("y", "keys", "values"),
-    "SkipLayerNormalization": ("y", "", "", "sum"),
-    "SkipSimplifiedLayerNormalization": ("y", "", "", "sum"),
+    "SkipLayerNormalization": ("y", "mean", "inverse", "sum"),
+    "SimplifiedLayerNormalization": ("y", "inverse"),
+    "LayerNormalization": ("y", "mean", "inverse"),
+    "SkipSimplifiedLayerNormalization": ("y", "mean", "inverse", "sum"),
+}
+#: What ONNX Runtime's kernels take where its schemas state no default.
+UNSTATED_DEFAULTS = {
+    **dict.fromkeys(
+        ["do_rotary", "interleaved", "rotary_interleaved", "rotary_embedding_dim", "is_packed_batching"], 0
+    ),
+    **dict.fromkeys(["past_present_share_buffer", "kv_cache_bit_width", "mask_index_type"], 0),
+    **dict.fromkeys(["softcap", "scale", "activation_alpha", "activation_beta", "activation_gamma"], 0.0),
+    **dict.fromkeys(["q_norm_epsilon", "k_norm_epsilon"], 1e-6),
+    "mask_filter_value": -10_000.0,
+    "axis": 1,
+    "clip": 3e38,
+    "activation": "",
+    "tokenexp": "",
 }
 PACKED = {"K": 40, "N": 3, "block_size": 16}
 HEADS, GROUPS = {"num_heads": 2}, {"num_heads": 4, "kv_num_heads": 2}
@@ -74,7 +92,34 @@ WITH_CACHES = [
     ("MultiHeadAttention", [*(real(2, 3, 8) for _ in "qkv"), *[None] * 3, *CACHES], {**HEADS, "unidirectional": 1}),
     ("MultiHeadAttention", [*(real(2, 1, 8) for _ in "qkv"), *[None] * 3, *CACHES], {**HEADS, "unidirectional": 1}),
 ]
+TEXTS = np.array([["Hello, wide  world", "a b"], ["", "été x-ray abc"]], object)
+TOKENS = {"mark": 0, "mincharnum": 1, "pad_value": "#"}
+WITHDRAWN = [
+    ("Affine", [real(2, 3)], {"alpha": 2.0, "beta": 0.5}),
+    ("Crop", [real(1, 2, 5, 6)], {"border": [1, 2, 0, 1]}),
+    ("Crop", [real(1, 2, 5, 6)], {"border": [1, 2, 0, 1], "scale": [2, 3]}),
+    ("DynamicSlice", [real(4, 5), np.int64([1]), np.int64([-1]), np.int64([1])], {}),
+    ("ImageScaler", [real(2, 3, 2, 4)], {"scale": 0.5, "bias": [1.0, 2.0, 3.0]}),
+    ("MeanVarianceNormalization", [real(2, 3, 2, 4)], {}),
+    ("MeanVarianceNormalization", [real(2, 3, 2, 4)], {"across_channels": 1, "normalize_variance": 0}),
+    ("ParametricSoftplus", [real(2, 3)], {"alpha": 2.0, "beta": 0.5}),
+    ("Scale", [real(2, 3)], {"scale": 3.0}),
+    ("ScaledTanh", [real(2, 3)], {"alpha": 2.0, "beta": 0.5}),
+    ("ThresholdedRelu", [real(2, 3)], {"alpha": 0.2}),
+]
 CASES = [
+    ("CDist", [real(4, 3), real(5, 3)], {"metric": "euclidean"}),
+    ("CDist", [real(4, 3), real(5, 3)], {"metric": "sqeuclidean"}),
+    ("Tokenizer", [TEXTS], {**TOKENS, "tokenexp": r"a|\w\w+", "mark": 1}),
+    ("Tokenizer", [TEXTS], {**TOKENS, "separators": [" ", "[,-]"], "mincharnum": 2}),
+    ("Tokenizer", [TEXTS[0]], {**TOKENS, "separators": [""]}),
+    ("Tokenizer", [TEXTS[1]], {**TOKENS, "tokenexp": "."}),
+    ("Tokenizer", [TEXTS[1]], {**TOKENS, "tokenexp": "q", "mark": 1}),
+    ("MultiHeadAttention", QKV, {**HEADS, "unidirectional": 1}),
+    ("MultiHeadAttention", [real(2, 6, 8), *QKV[1:]], {**HEADS, "unidirectional": 1}),
+    ("MultiHeadAttention", [*QKV, None, np.int32([4, 2])], {**HEADS, "unidirectional": 1}),
+    ("SkipLayerNormalization", halved([real(2, 3, 8), real(3, 8), real(8)]), {}),
+    ("FusedGemm", [real(2, 3), real(3, 4)], {"activation": "Relu", "activation_alpha": 0.0}),
     ("Attention", [*PROJECTION, np.int32([3, 2, 1, 0])], HEADS),
     ("Attention", PROJECTION, {**HEADS, "unidirectional": 1}),
     (
@@ -189,7 +234,7 @@ def test_an_operator_of_onnx_runtime_computes_what_it_does_there(case):
     assert helper.printable_node(written) == helper.printable_node(model.graph.node[0])
     assert written.domain == model.graph.node[0].domain
     if case[0] not in UNTYPED:
-        assert_typed(module, feed, want, sized=case[0] != "GroupQueryAttention")
+        assert_typed(module, feed, want, sized=case[0] not in ("GroupQueryAttention", "Tokenizer"))
 
 
 @pytest.mark.parametrize("case", WITH_CACHES, ids=[case[0] for case in WITH_CACHES])
@@ -198,6 +243,40 @@ def test_attention_extends_its_cache_as_it_does_there(case):
     module, want = formats.load(model), runtime_outputs(model, feed)
     assert_same(execute.execute(module, feed), want)
     assert_typed(module, feed, want, sized=False)
+
+
+def test_attention_gives_its_scores():
+    model, feed = model_of(*WITH_CACHES[1], ("y", "keys", "values", "scores"))
+    model.graph.output[3].type.tensor_type.elem_type = TensorProto.FLOAT  # ONNX Runtime cannot infer it
+    assert_same(execute.execute(formats.load(model), feed), runtime_outputs(model, feed))
+
+
+@pytest.mark.parametrize("case", {case[0]: case for case in CASES}.values(), ids=lambda case: case[0])
+def test_a_default_may_be_spelled_out(case):
+    model, feed = model_of(*case, OUTPUTS.get(case[0], ("y",)))
+    (node,), want = model.graph.node, runtime_outputs(model, feed)
+    schema = next(s for s in get_all_operator_schema() if (s.domain, s.name) == (node.domain, node.op_type))
+    unstated = UNSTATED_DEFAULTS | ({"scale": 1.0} if case[0] == "RotaryEmbedding" else {})
+    for name in schema.attributes.keys() - case[2].keys():
+        default, kind = AttributeProto.FromString(schema.attributes[name]._default_value), schema.attributes[name].type
+        if not default.type:
+            value = [] if int(kind) >= AttributeProto.FLOATS else unstated[name]
+            default = helper.make_attribute(name, value, attr_type=int(kind))
+        node.attribute.append(default)
+        node.attribute[-1].name = name
+    assert_same(execute.execute(module := formats.load(model), feed), want)
+    assert module.result.type == formats.load(model_of(*case, node.output)[0]).result.type
+
+
+@pytest.mark.parametrize("case", WITHDRAWN, ids=[case[0] for case in WITHDRAWN])
+def test_a_withdrawn_operator_runs_and_is_written_at_any_opset(case):
+    model, feed = single_call(*case[:2], opset=8, constant=(1, 2, 3), **case[2])
+    module, want = formats.load(model), runtime_outputs(model, feed)
+    assert_same(execute.execute(module, feed), want)
+    assert_typed(module, feed, want, sized=True)
+    assert [node.op_type for node in to_proto(module).graph.node] == [case[0]]
+    for opset in (9, 10, 21):
+        assert_same(runtime_outputs(to_proto(module, opset), feed), want)
 
 
 def test_rows_are_gathered_from_a_table_of_four_bit_numbers():
@@ -235,7 +314,7 @@ def test_a_node_that_does_not_fit_its_type_rule_is_still_read():
 
 
 def test_every_kernel_has_a_case():
-    assert {name for _, name in DEFINITIONS} == {case[0] for case in CASES}
+    assert {name for domain, name in DEFINITIONS if domain != ML_DOMAIN} == {case[0] for case in CASES + WITHDRAWN}
 
 
 def test_no_other_sizes_are_tried_once_a_kernel_is_found_missing():

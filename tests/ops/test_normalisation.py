@@ -6,11 +6,13 @@ from onnx import helper
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.execute import execute
+from passlens.engine.formats.onnx import from_proto, to_proto
 from passlens.engine.formats.text import parse
 from passlens.engine.ir import OPERATORS, TensorType
 from passlens.engine.ops import LaidOut
 from support.lowering import call_module, lowered
 from support.oracle import assert_same, runtime_outputs
+from support.single import single_call
 
 RANDOM = np.random.default_rng(0)
 
@@ -111,3 +113,20 @@ def test_training_dropout_zeroes_a_share_and_scales_the_rest():
 def test_parameters_must_suit_the_channels():
     with pytest.raises(IllTyped, match="one number for each of the 4 channels"):
         call_module(OPERATORS["InstanceNormalization"](), [IMAGE, floats(3), floats(4)])
+
+
+@pytest.mark.parametrize("opset", [8, 9, 21])
+def test_statistics_for_each_element(opset):
+    statistics = [floats(4, 5), floats(4, 5), floats(4, 5), np.abs(floats(4, 5))]
+    model, feed = single_call("BatchNormalization", [floats(2, 4, 5), *statistics], opset=8, spatial=0, epsilon=0.1)
+    module, want = from_proto(model), runtime_outputs(model, feed)
+    assert_same(execute(module, feed), want)
+    assert_same(runtime_outputs(written := to_proto(module, opset), feed), want)
+    assert (len(written.graph.node) == 1) == (opset == 8)
+
+
+def test_statistics_for_each_channel_are_spatial_whatever_the_file_says():
+    operands = [floats(2, 4, 3, 4), floats(4), floats(4), floats(4), np.abs(floats(4))]
+    model, feed = single_call("BatchNormalization", operands, opset=8, spatial=0)
+    want = runtime_outputs(*single_call("BatchNormalization", operands, opset=8))
+    assert_same(execute(from_proto(model), feed), want)

@@ -17,8 +17,11 @@ def integers(dtype, *shape):
     return np.random.default_rng(shape).integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
 
 
-def single_call(op_type, operands, outputs=1, opset=22, constant=(), symbolic=False, **attrs):
-    """A model of one node, and its feed. The operands at the `constant` positions are initializers."""
+def single_call(op_type, operands, outputs=1, opset=22, constant=(), symbolic=False, domain=None, **attrs):
+    """A model of one node, and its feed. The operands at the `constant` positions are initializers.
+
+    `domain` is the name and the version of the node's own, if that is not ONNX's.
+    """
     arrays = {f"in{index}": np.asarray(array) for index, array in enumerate(operands) if array is not None}
     feed = {name: array for name, array in arrays.items() if int(name[2:]) not in constant}
     inputs = [
@@ -36,7 +39,11 @@ def single_call(op_type, operands, outputs=1, opset=22, constant=(), symbolic=Fa
     )
     weights = [numpy_helper.from_array(array, name) for name, array in arrays.items() if name not in feed]
     graph = helper.make_graph([node], "call", inputs, [ValueInfoProto(name=name) for name in results], weights)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10), feed
+    opsets = [helper.make_opsetid("", opset)]
+    if domain:
+        graph.node[0].domain = domain[0]
+        opsets.append(helper.make_opsetid(*domain))
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10), feed
 
 
 def assert_like_runtime(op_type, operands, tolerance=1e-4, sized=True, **options):

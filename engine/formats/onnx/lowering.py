@@ -189,7 +189,8 @@ class Lowering:
     def _lower(self, ref: Ref, inputs: list[Ref | None]) -> Spelling | Ref | Sequence[Ref]:
         op = ref.node.op
         if type(op) is Unknown:
-            return Spelling(op.op_type, dict(op.attributes), inputs, op.outputs)
+            replacement = op.replacement(self.b, inputs, self.opset)
+            return replacement or Spelling(op.op_type, dict(op.attributes), inputs, op.outputs)
         try:
             for applies, expand in EXPANSIONS:
                 if applies(op, inputs):

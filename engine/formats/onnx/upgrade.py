@@ -12,7 +12,7 @@ from onnx import AttributeProto
 from passlens.engine.errors import IllTyped
 from passlens.engine.formats.onnx.schemas import EVERY_OPSET, Schema, Spelling, is_list, moved_attributes, schema_of
 from passlens.engine.ir import OPERATORS, Builder, Operator, Ref, Tensor, TensorType, dtypes
-from passlens.engine.ops import BatchedScan, OverTrailingAxes, Rare, ResizeNearest
+from passlens.engine.ops import BatchedScan, ElementNormalization, OverTrailingAxes, Rare, ResizeNearest
 from passlens.engine.ops.onnx import protos
 
 GRID_SAMPLE_MODES = {"bilinear": "linear", "bicubic": "cubic"}
@@ -152,10 +152,15 @@ def _resize(b: Builder, node: Spelling, schema: Schema) -> Operator | None:
     return None
 
 
-def _batch_normalization(b: Builder, node: Spelling, schema: Schema) -> None:
-    if node.outputs > 1 or not node.attrs.get("spatial", 1):
+def _batch_normalization(b: Builder, node: Spelling, schema: Schema) -> Operator | None:
+    """MXNet wrote `spatial=0` beside statistics for each channel, which mean the same with either value."""
+    if node.outputs > 1:
         raise KeepAsWritten
-    node.attrs.pop("spatial", None)
+    if node.attrs.pop("spatial", 1) or all(getattr(x and x.type, "rank", None) == 1 for x in node.inputs[1:]):
+        return None
+    if not node.attrs.keys() <= schema.kinds.keys():
+        raise IllTyped("it has an attribute that its opset does not allow")
+    return ElementNormalization(spatial=0, **node.attrs)
 
 
 def _dropout(b: Builder, node: Spelling, schema: Schema) -> None:

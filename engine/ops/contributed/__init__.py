@@ -3,7 +3,4 @@
 To the passes they are unknown operators. They are defined here so that such a model can be sized, run and verified.
 """
 
-from passlens.engine.ops.contributed import attention, fused, quantised  # noqa: F401
-from passlens.engine.ops.contributed.definition import DEFINITIONS
-
-__all__ = ["DEFINITIONS"]
+from passlens.engine.ops.contributed import attention, classical, fused, quantised, withdrawn  # noqa: F401

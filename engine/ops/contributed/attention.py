@@ -13,8 +13,8 @@ import numpy as np
 
 from passlens.engine.errors import NoKernel
 from passlens.engine.ir import UNSIZED, Array, TensorType, Type
-from passlens.engine.ops.contributed.definition import defines, like_first, plus, refuse, with_columns
 from passlens.engine.ops.contributed.quantised import integer_matmul_to_float
+from passlens.engine.ops.definitions import defines, like_first, plus, refuse, with_columns
 from passlens.engine.ops.kernels.precision import narrowed, widened
 from passlens.engine.ops.products import MatMul
 from passlens.engine.ops.rotary import RotaryEmbedding
@@ -59,7 +59,8 @@ def _cache_type(x: Any, heads: int) -> TensorType:
 
 def _multi_head_types(q: Any, k: Any, v: Any, *_: Type | None, num_heads: int, **__: Any) -> tuple[Type, ...]:
     width = num_heads * v.shape[3] if v.rank == 4 else v.shape[2]
-    return with_columns(q, width), _cache_type(k, num_heads), _cache_type(v, num_heads)
+    scores = q.with_shape((q.shape[0], num_heads, q.shape[1], UNSIZED))
+    return with_columns(q, width), _cache_type(k, num_heads), _cache_type(v, num_heads), scores
 
 
 @defines("MultiHeadAttention", _multi_head_types)
@@ -79,8 +80,8 @@ def multi_head_attention(
     scale: float = 0.0,
     unidirectional: int = 0,
     mask_filter_value: float = -10_000.0,
-) -> tuple[Array, Array, Array]:
-    """The result, and all the keys and values so far. Those that come by head already have their bias."""
+) -> tuple[Array, Array, Array, Array]:
+    """The result, all the keys and values so far, and the scores. What comes by head already has its bias."""
     refuse(
         packed_key_and_value=v is None, past_sequence_length=past_sequence_length, cache_indirection=cache_indirection
     )
@@ -93,9 +94,9 @@ def multi_head_attention(
     batch, _, queries, keys = scores.shape
     if mask is not None:
         scores += np.where(_unpadded(mask, batch, keys), 0, mask_filter_value).astype(scores.dtype)
-    if unidirectional and queries > 1:
-        np.copyto(scores, -np.inf, where=~np.tri(queries, keys, earlier, bool))
-    return _mixed(Softmax().run(scores), v), k, v
+    if unidirectional:  # ONNX Runtime never masks the last query, which shows if there are more new keys than queries
+        np.copyto(scores[:, :, :-1], np.finfo(scores.dtype).min, where=~np.tri(queries, keys, earlier, bool)[:-1])
+    return _mixed(Softmax().run(scores), v), k, v, narrowed(scores, dtype)
 
 
 def _self_attention(
@@ -113,7 +114,8 @@ def _self_attention(
     """From queries, keys and values side by side. The cache is keys and values stacked, which needs them alike."""
     refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     q, k, v = np.split(projected, np.cumsum(qkv_hidden_sizes[:2]) if qkv_hidden_sizes else 3, -1)
-    result, k, v = multi_head_attention(q, k, v, None, mask, score_bias, *(() if past is None else past), **attributes)
+    caches = () if past is None else past
+    result, k, v, _ = multi_head_attention(q, k, v, None, mask, score_bias, *caches, **attributes)
     return (result, np.stack([k, v])) if k.shape == v.shape else (result,)
 
 
@@ -195,12 +197,20 @@ def group_query_attention(
     rotary_interleaved: int = 0,
     qk_output: int = 0,
     sliding_window_cache: int = 0,
+    k_quant_type: str = "NONE",
+    v_quant_type: str = "NONE",
+    # These say nothing without a quantised cache or the norms' weights.
+    kv_cache_bit_width: int = 0,
+    qk_norm_epsilon: float = 0.0,
+    q_norm_epsilon: float = 0.0,
+    k_norm_epsilon: float = 0.0,
 ) -> tuple[Array, Array, Array]:
     """A decoder's attention, in which each row of the batch has filled its cache to a length of its own.
 
     Without keys and values, the first operand holds all three. A prompt with no past is padded on the right, and
     counts on from the first of its `positions`.
     """
+    refuse(k_quant_type=k_quant_type != "NONE", v_quant_type=v_quant_type != "NONE")
     refuse(k_scale=k_scale, v_scale=v_scale, q_norm_weight=q_norm_weight, k_norm_weight=k_norm_weight)
     refuse(query_seqlens=query_seqlens, qk_output=qk_output, sliding_window_cache=sliding_window_cache)
     if k is None:

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from passlens.engine.ir import ANY, OPERATORS, Array, TensorType, Type, dtypes
+from passlens.engine.ir import OPERATORS, Array, TensorType, Type, dtypes, fields_of
 from passlens.engine.ops.activations import Clip, Gelu, Swish
-from passlens.engine.ops.contributed.definition import defines, like_first, plus
 from passlens.engine.ops.convolutions import Conv
+from passlens.engine.ops.definitions import defines, like_first, plus, with_columns
 from passlens.engine.ops.kernels.precision import narrowed, widened
-from passlens.engine.ops.normalisation import LayerNormalization, RMSNormalization
+from passlens.engine.ops.normalisation import EPSILON, LayerNormalization
 from passlens.engine.ops.products import Gemm, MatMul
 
 _SKIP_EPSILON = 1e-12
@@ -38,13 +38,14 @@ def _unfused(attributes: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in attributes.items() if not name.startswith("activation")}
 
 
-def _activated(x: Array, activation: str, parameters: Sequence[float]) -> Array:
+def _activated(x: Array, activation: str, parameters: Mapping[str, Any]) -> Array:
+    """A file may spell out parameters that its activation does not have."""
     if activation == "Clip":
-        return Clip().run(x, *np.array(parameters, x.dtype))
+        return Clip().run(x, *np.array(list(parameters.values()), x.dtype))
     if not activation:
         return x
-    attributes: dict[str, Any] = dict(zip(("alpha", "beta", "gamma"), parameters, strict=False))
-    result: Array = OPERATORS[activation](**attributes).run(x)
+    kind = OPERATORS[activation]
+    result: Array = kind(**{name: value for name, value in parameters.items() if name in kind.defaults}).run(x)
     return result
 
 
@@ -60,12 +61,13 @@ def fused_conv(
     **attributes: Any,
 ) -> Array:
     sums = plus(Conv(**attributes).run(x, w, bias), addend)
-    return narrowed(_activated(sums, activation, activation_params), x.dtype)
+    parameters = dict(zip(("alpha", "beta"), activation_params, strict=False))
+    return narrowed(_activated(sums, activation, parameters), x.dtype)
 
 
 @defines("FusedGemm", lambda *operands, **attributes: Gemm(**_unfused(attributes)).infer(*operands))
 def fused_gemm(*operands: Any, activation: str = "", **attributes: Any) -> Array:
-    parameters = [attributes[name] for name in sorted(attributes) if name.startswith("activation_")]
+    parameters = {name.removeprefix("activation_"): value for name, value in attributes.items() if "activation" in name}
     return _activated(Gemm(**_unfused(attributes)).run(*operands), activation, parameters)
 
 
@@ -86,24 +88,32 @@ def fused_matmul(a: Array, b: Array, *, alpha: float = 1.0, **transposes: int) -
     return narrowed(MatMul().run(widened(left), right) * alpha, a.dtype)
 
 
-def _like_scale(x: TensorType, scale: TensorType, *_: Type | None, **attributes: Any) -> TensorType:
-    return x.with_dtype(scale.dtype)
+def _norm_types(x: TensorType, scale: TensorType, *_: Type | None, **attributes: Any) -> tuple[Type, ...]:
+    """The norm, the mean, and the inverse of the standard deviation."""
+    statistic = fields_of(LayerNormalization(outputs=3, **attributes).infer(x, scale.with_dtype(x.dtype)))[-1]
+    return x.with_dtype(scale.dtype), statistic, statistic
 
 
 # ONNX Runtime puts these two in ONNX's domain, the first of them only before opset 17.
-@defines("LayerNormalization", _like_scale, domain="")
+@defines("LayerNormalization", _norm_types, domain="")
 def layer_norm(*operands: Any, **attributes: Any) -> Any:
     return LayerNormalization(outputs=3, **attributes).run(*operands)
 
 
-@defines("SimplifiedLayerNormalization", _like_scale, domain="")
-def simplified_norm(x: Array, scale: Array, **attributes: Any) -> Array:
-    return RMSNormalization(**attributes).run(x, scale)
+@defines("SimplifiedLayerNormalization", _norm_types, domain="")
+def simplified_norm(
+    x: Array, scale: Array, *, axis: int = -1, epsilon: float = EPSILON, stash_type: int = 1
+) -> tuple[Array, Array]:
+    """The norm, and the inverse of the root mean square."""
+    wide = widened(x)
+    inverse = 1 / np.sqrt(np.square(wide).mean(tuple(range(x.ndim)[axis:]), keepdims=True) + epsilon)
+    return narrowed(wide * inverse * widened(scale), scale.dtype), inverse.astype(dtypes.dtype_of(stash_type))
 
 
 def _skip_types(x: TensorType, *_: Type | None, **attributes: Any) -> tuple[Type, ...]:
-    """The norm of a sum, two statistics that only training fills in, and the sum."""
-    return like_first(x), ANY, ANY, like_first(x)
+    """The norm of a sum, its mean, the inverse of its standard deviation, and the sum."""
+    statistic = with_columns(x.with_dtype(dtypes.FLOAT32), 1)
+    return like_first(x), statistic, statistic, like_first(x)
 
 
 @defines("SkipLayerNormalization", _skip_types)
@@ -115,18 +125,19 @@ def skip_norm(
     bias: Array | None = None,
     *,
     epsilon: float = _SKIP_EPSILON,
-) -> tuple[Array | None, ...]:
+) -> tuple[Array, ...]:
     total = plus(x, skip, bias)
-    normal = LayerNormalization(epsilon=epsilon).run(total, scale, shift)
-    return narrowed(normal, x.dtype), None, None, narrowed(total, x.dtype)
+    normal, mean, inverse = layer_norm(total, scale, shift, epsilon=epsilon)
+    return narrowed(normal, x.dtype), mean, inverse, narrowed(total, x.dtype)
 
 
 @defines("SkipSimplifiedLayerNormalization", _skip_types)
 def simplified_skip_norm(
     x: Array, skip: Array, scale: Array, bias: Array | None = None, *, epsilon: float = _SKIP_EPSILON
-) -> tuple[Array | None, ...]:
+) -> tuple[Array, ...]:
     total = plus(x, skip, bias)
-    return RMSNormalization(epsilon=epsilon).run(total, scale), None, None, narrowed(total, x.dtype)
+    normal, inverse = simplified_norm(total, scale, epsilon=epsilon)
+    return normal, np.zeros_like(inverse), inverse, narrowed(total, x.dtype)
 
 
 def embedded_types(ids: Any, segments: Type | None, words: Any, *_: Type | None, **attributes: Any) -> tuple[Type, ...]:

@@ -9,8 +9,8 @@ import numpy as np
 
 from passlens.engine.ir import OPERATORS, Array, Kernel, TensorType, Type, dtypes
 from passlens.engine.ops.common.broadcasting import broadcast_shapes
-from passlens.engine.ops.contributed.definition import defines, like_first, plus, refuse, with_columns
 from passlens.engine.ops.contributed.fused import embedded_norm, embedded_types
+from passlens.engine.ops.definitions import defines, like_first, plus, refuse, with_columns
 from passlens.engine.ops.indexing import Gather
 from passlens.engine.ops.kernels.precision import narrowed, widened
 from passlens.engine.ops.products import MatMul, MatMulInteger

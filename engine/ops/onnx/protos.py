@@ -108,6 +108,14 @@ def read_attribute(proto: AttributeProto, read_tensor: Callable[[TensorProto], T
     return proto.SerializeToString()
 
 
+def is_empty_list(value: Any) -> bool:
+    """Whether a value that `read_attribute` gave stands for a list of nothing."""
+    if type(value) is not bytes:
+        return value == ()
+    proto = AttributeProto.FromString(value)
+    return proto.type in dict(_LISTS.values()) and not getattr(proto, _FIELDS[proto.type])
+
+
 def copy_tensor(target: TensorProto, tensor: Tensor) -> None:
     target.CopyFrom(numpy_helper.from_array(tensor.array))
 

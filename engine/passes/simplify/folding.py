@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from passlens.engine.ir import Const, Family, Item, Node, Tensor, TensorType, Tuple, dtypes, post_order, types
+from passlens.engine.ir import Const, Family, Item, Node, Refusal, Tensor, TensorType, Tuple, dtypes, post_order, types
 from passlens.engine.ir.folding import fold, is_finite
-from passlens.engine.ops import ConstantOfShape, Conversion, ScatterElements, ScatterND
+from passlens.engine.ops import ConstantOfShape, Conversion, Rare, Resize, ResizeNearest, ScatterElements, ScatterND
+from passlens.engine.ops.casts import rounds_to_nearest
 from passlens.engine.passes.simplify.conditionals import take_known_branch
 from passlens.engine.passes.simplify.guards import MAX_REGION, require_outside_primitives, require_pure
 from passlens.engine.passes.simplify.patterns import is_plain_call, only_constants, reads_only_constants
@@ -55,13 +56,18 @@ def _result_bytes(root: Ref) -> int:
 
 
 def require_one_meaning(root: Ref) -> None:
-    """Refuse where the standard leaves the result to the runtime."""
+    """Refuse where the standard leaves the result to the runtime, or a runtime may give another than our kernel."""
+    if root.is_a(Rare):
+        require(root.op.is_held_against_runtime, "the kernel of {} is known to agree with ONNX Runtime", root)
     if root.is_a(Conversion) and (source := root.operands[0]).dtype != root.dtype:
         require(dtypes.STRING not in (source.dtype, root.dtype), "{} neither reads nor writes text", root)
         if dtypes.is_float(source.dtype) and dtypes.is_integer(root.dtype):
             require(_fits(source.array, root), "every element of {} is in the range of the integer type", source)
-    elif root.op.name == "Resize" and root.op.mode != "nearest":
-        require(dtypes.is_float(root.dtype), "{} interpolates floats, as runtimes round integers differently", root)
+        if rounds_to_nearest(source.dtype, root.dtype):
+            is_whole = (source.array.astype(np.float64) % 1 == 0).all()
+            require(is_whole, "{} holds whole numbers, as runtimes round to so few bits differently", source)
+    elif root.is_a(Resize, ResizeNearest):
+        _require_plain_resize(root)
     elif root.op.label in _THROUGH_FLOATS and dtypes.is_integer(root.dtype):
         others = [source.tensor if source else None for source in root.inputs[1:]]
         (real,) = fold(root.op, [Tensor(root.operands[0].array.astype(np.float64)), *others], root.type)
@@ -79,6 +85,23 @@ def require_one_meaning(root: Ref) -> None:
     if root.op.family is not Family.MOVEMENT and not root.is_a(Conversion):
         for operand in root.operands:
             _require_plain_numbers(root, operand)
+
+
+def _require_plain_resize(root: Ref) -> None:
+    """The standard resamples an axis that keeps its length by its scale and its region. ONNX Runtime may copy it."""
+    op, arrays = root.op, [each.array if each else None for each in root.inputs[1:]]
+    if root.is_a(ResizeNearest):
+        op, arrays = Resize(), [None, *arrays]
+    if op.mode != "nearest":
+        require(dtypes.is_float(root.dtype), "{} interpolates floats, as runtimes round integers differently", root)
+    shape = op.plain_shape(0, root.operands[0].tensor.shape)
+    try:
+        stretches = op.stretches(shape, *arrays)
+    except (ValueError, LookupError) as error:
+        raise Refusal("{} can be evaluated", root, found=error) from error
+    for axis, length, scale, region in stretches:
+        is_copied = scale == 1 and region == [0, 1]
+        require(length != shape[axis] or is_copied, "{} only resamples axes whose length it changes", root)
 
 
 def _require_plain_numbers(root: Ref, operand: Ref) -> None:
@@ -145,7 +168,9 @@ def _derived_constant(b: Rewriter, ref: Ref) -> Ref | None:
         return folded.get(source) or (source if source.is_const else b.known_constant(source))
 
     for id in post_order(open_nodes, [ref.id]):
-        folded[b[id]] = b.fold(b.add(b[id].op, *[source and constant(source) for source in b[id].inputs]))
+        call = b.add(b[id].op, *[source and constant(source) for source in b[id].inputs])
+        require_one_meaning(call)
+        folded[b[id]] = b.fold(call)
     return constant(ref)
 
 
