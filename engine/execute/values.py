@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.ir import Array, dtypes
+from passlens.engine.ir.tensor import aligned
 
 _SCALARS = np.generic, str
 
@@ -29,8 +30,8 @@ class Cell:
 
 
 def read_only(array: Array) -> Array:
-    """A view that no kernel can write to. An unaligned array, which BLAS cannot take, is copied."""
-    view = array.view() if array.flags.aligned else array.copy("K")
+    """A view that no kernel can write to. An unaligned array is copied."""
+    view = aligned(array).view()
     view.flags.writeable = False
     return view
 

@@ -11,7 +11,7 @@ from passlens.engine.errors import ModelError
 from passlens.engine.ir import dtypes
 from passlens.engine.ir.dtypes import Array, DType
 from passlens.engine.ir.kernels import bind_kernel
-from passlens.engine.ir.operator import Operand, Operator
+from passlens.engine.ir.operator import Family, Operand, Operator
 from passlens.engine.ir.types import Quantisation, TensorType
 
 _HASHED_ELEMENTS = 64
@@ -27,7 +27,9 @@ class Recipe(NamedTuple):
     def evaluate(self) -> Any:
         kernel = bind_kernel(self.op, [Operand(t.type, t) if t else None for t in self.operands])
         with np.errstate(all="ignore"):
-            return kernel(*(t and t.array for t in self.operands))
+            # numpy sums an unaligned array in another order than the executor does its aligned copy.
+            prepared = aligned if self.op.family in (Family.LINEAR, Family.REDUCTION) else np.asarray
+            return kernel(*(t and prepared(t.array) for t in self.operands))
 
 
 class Tensor:
@@ -125,6 +127,11 @@ class Tensor:
 
     def __repr__(self) -> str:
         return f"Tensor({self.type})"
+
+
+def aligned(array: Array) -> Array:
+    """`array`, or a copy with the same order of axes if it is unaligned, which BLAS cannot take."""
+    return array if array.flags.aligned else array.copy("K")
 
 
 def _content(flat: Array) -> object:

@@ -108,8 +108,8 @@ class Judge:
         return {rewrite.rule for rewrite in run.trace}
 
     def _check_result(self, run, exact):
-        # A large folded Transpose stays a view, and BLAS sums in the order of its strides.
-        exact &= not _has_recipes(run.result)
+        # A large folded Transpose stays a view, and BLAS sums in the order of its strides. `observed` copies it.
+        exact &= not any(node and node.op.name == "Const" and node.op.tensor.recipe for node in _made_in(run))
         for feed, _, before, finite in self.trials:
             after = before
             with checking("executing the result"), suppress(Unspecified):
@@ -215,6 +215,10 @@ def _errors(want, got):
     if want.dtype.kind != "f":
         return np.where(same, 0, np.inf)
     return np.where(same, 0, np.nan_to_num(np.abs(want.astype(float) - got), nan=np.inf, posinf=np.inf))
+
+
+def _made_in(run):
+    return [*run.result.nodes.values(), *(node for rewrite in run.trace for node in rewrite.after.values())]
 
 
 def _has_recipes(module):

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from passlens.engine.ir import dtypes
-from passlens.engine.ir.kernels import dequantise
+from passlens.engine.ir.kernels import dequantise, quantise
+from passlens.engine.ir.types import Quantisation
 from passlens.engine.ops.activations import GELU_CUBIC, GELU_SCALE, Swish
 from passlens.engine.passes.fusion.affine import (
     Affine,
@@ -20,10 +22,14 @@ from passlens.engine.passes.fusion.affine import (
 from passlens.engine.passes.fusion.factors import coefficient, is_near, product, square_root
 from passlens.engine.passes.fusion.runtime_support import require_runnable
 from passlens.engine.rewrite import (
+    LOSSY,
     ROUNDING,
+    LossyWith,
     Pattern,
     Ref,
+    Refusal,
     Rewriter,
+    Rule,
     RulePass,
     about,
     const,
@@ -211,13 +217,39 @@ def fuse_prelu(
 _DEQUANTISED = op.DequantizeLinear(const(), const(), optional(const())).any_attrs().shared()
 
 
-@rule(
-    op.Div(either(const(), _DEQUANTISED), square_root("x", quant=...), quant=...),
-    fidelity=ROUNDING,
-    takes_integers=True,
-)
+_OVER_ROOT = op.Div(either(const(), _DEQUANTISED), square_root("x", quant=...), quant=...)
+
+
+@rule(_OVER_ROOT, fidelity=ROUNDING, takes_integers=True)
 def fuse_rsqrt(b: Rewriter, root: Ref, x: Ref) -> Ref:
     """1 / √x becomes Rsqrt."""
+    fused = _rsqrt(b, root, x)
+    if (divisor := root.operands[1]).op.quant:
+        _require_within_one_step(x, divisor.op.quant, root.op.quant)
+    return fused
+
+
+@rule(_OVER_ROOT, fidelity=LOSSY)
+def fuse_quantised_rsqrt(b: Rewriter, root: Ref, x: Ref) -> Ref:
+    """1 / √x becomes Rsqrt, which no longer quantises the root."""
+    return _rsqrt(b, root, x)
+
+
+def _require_within_one_step(x: Ref, of_root: Quantisation, of_result: Quantisation) -> None:
+    """The quotient magnifies the quantisation error of a small root. There are few enough inputs to try them all."""
+    quant = x.tensor_type.quant
+    if quant is None or x.dtype.itemsize > 2 or any(each.axis is not None for each in (quant, of_root, of_result)):
+        raise Refusal("{} has at most 16 bits, and every tensor has one scale", x, found=x.type)
+    low, high = dtypes.integer_range(x.dtype)
+    real = dequantise(np.arange(low, high + 1), quant)
+    roots = np.sqrt(real[real >= 0])
+    with np.errstate(divide="ignore"):
+        stored = dequantise(quantise(roots, of_root), of_root)
+        steps = np.abs(quantise(1 / roots, of_result).astype(np.int64) - quantise(1 / stored, of_result)).max(initial=0)
+    require(steps <= 1, "no result moves by more than one step, unless lossy=true", found=f"{steps} steps")
+
+
+def _rsqrt(b: Rewriter, root: Ref, x: Ref) -> Ref:
     numerator, divisor = root.operands
     require(root.op.quant or dtypes.is_float(root.dtype), "{} is a float tensor", root, found=root.type)
     require(root.op.quant or not divisor.op.quant, "{} is quantised if {} is", root, divisor)
@@ -252,4 +284,10 @@ class FuseRsqrt(RulePass):
     """Replaces 1 / √x by Rsqrt."""
 
     rules = (fuse_rsqrt, fuse_reciprocal_root)
+    fidelity = LossyWith("lossy", otherwise=ROUNDING)
     example = "fn main(%x: f32[n, 3]) { Div(1.0, Sqrt(Exp(%x))) }"
+    #: Fuse a quantised root even where a result then moves by more than one step.
+    lossy: bool = False
+
+    def select(self) -> Sequence[Rule]:
+        return (*self.rules, fuse_quantised_rsqrt) if self.lossy else self.rules

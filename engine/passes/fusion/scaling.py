@@ -71,14 +71,15 @@ def merged_steps(b: Rewriter, inner: Affine, outer: Affine, root: Ref) -> Affine
 def merge_affine_steps(b: Rewriter, root: Ref) -> Ref:
     """Consecutive steps x * s + t become one Mul and one Add at most."""
     steps = [root, *(b[id] for id in b.matched[1:])]
-    merged = Affine.of(steps[-1])
+    x, merged = data_operand(steps[-1]), Affine.of(steps[-1])
+    require(not x.is_const, "{} is computed, since constants are for folding", x)
     for step in steps[-2::-1]:
         merged = merged_steps(b, merged, Affine.of(step), root)
     require(merged.scales + merged.shifts < len(steps), "the merged steps are fewer")
     largest = max((operand.tensor.size for step in steps for operand in step.operands if operand.is_const), default=1)
     require(max(merged.scale.size, merged.shift.size) <= largest, "the merged constants are no larger")
     require_smooth_readers(root)
-    return merged.stage(b, data_operand(steps[-1]))
+    return merged.stage(b, x)
 
 
 @rule(

@@ -12,6 +12,7 @@ from passlens.engine.passes.simplify import (
     duplicates,
     folding,
     forwarding,
+    half_folds,
     identities,
     loops,
     products,
@@ -57,7 +58,9 @@ class FoldAndPrune(RulePass):
     rules = (
         identities.remove_identity,
         casts.remove_idle_cast,
-        folding.fold_constants.only(folding.not_quantised).only(folding.keeps_file_small),
+        folding.fold_constants.only(folding.not_quantised)
+        .only(folding.keeps_file_small)
+        .only(half_folds.rounds_harmlessly),
         folding.fold_known_values.only(folding.not_quantised),
         folding.select_field,
         folding.substitute_constant,
