@@ -100,7 +100,7 @@ def open_comparison(
     shapes: Mapping[str, Sequence[int]] | None = None,
 ) -> Run:
     """Two models as a run of one step, ready to `execute`; of none, if they are the same. A saved run is its result."""
-    return comparison(open_source(first, dims, shapes), second, dims, shapes)
+    return comparison(open_source(first, dims, shapes, keep_faults=True), second, dims, shapes)
 
 
 def comparison(
@@ -111,9 +111,9 @@ def comparison(
     from passlens.engine.debug.recording.other_tools import Replacement
 
     if dims:
-        still_open = input_symbols(open_source(second).module)
+        still_open = input_symbols(open_source(second, keep_faults=True).module)
         dims = {name: size for name, size in dims.items() if size_names.spelled_as(name, still_open)}
-    other = open_source(second, dims, shapes)
+    other = open_source(second, dims, shapes, keep_faults=True)
     before, after = (source.run.result if source.run else source.module for source in (first, other))
     return Run(before, Pipeline([Replacement(lambda _: after, other.title)]), title=first.title)
 

@@ -19,6 +19,7 @@ from passlens.engine.execute.profiling import Meter, Profile
 from passlens.engine.execute.tuning import ShapeChanged, Survey, Tuner
 from passlens.engine.execute.values import describe
 from passlens.engine.ir import MAIN, Const, Module
+from passlens.engine.ir.faults import refuse_broken
 from passlens.engine.ops.kernels.seeds import seeded
 
 # numpy copies a broadcast operand unless its rows fill a buffer, so a smaller buffer is faster.
@@ -33,6 +34,7 @@ class Program:
     """
 
     def __init__(self, module: Module) -> None:
+        refuse_broken(module)
         self.module = module
         self._kernels = KernelCache(module)
         self._functions: dict[str, Step] = {}

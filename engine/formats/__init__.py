@@ -22,6 +22,7 @@ from passlens.engine.formats.format import (
 from passlens.engine.formats.options import Dims, LoadOptions, MissingWeights, Shapes
 from passlens.engine.ir import Module
 from passlens.engine.ir.collector import PAUSE
+from passlens.engine.ir.faults import refuse_broken
 from passlens.engine.targets import Target
 
 if TYPE_CHECKING:
@@ -51,6 +52,7 @@ def load(
     opset: int | None = None,
     weights_folder: AnyPath | None = None,
     without_weights: bool = False,
+    keep_faults: bool = False,
     unequal: Set[str] = frozenset(),
 ) -> Module:
     """Read a model. `dims` fixes sizes by their names, and `shapes` the whole shapes of inputs.
@@ -60,10 +62,12 @@ def load(
 
     External weights are looked for beside the model, or in `weights_folder`. If they are not there this raises
     `MissingWeights`, or with `without_weights` gives constants that have a type but refuse to be read.
+
+    With `keep_faults`, an ONNX model with invalid nodes or missing weights is read to be shown, with those marked.
     """
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     folder = None if weights_folder is None else Path(weights_folder)
-    options = LoadOptions(path, dims or {}, shapes or {}, folder, without_weights, unequal)
+    options = LoadOptions(path, dims or {}, shapes or {}, folder, without_weights, keep_faults, unequal)
     module = _read(source, options)
     if opset is not None:
         from passlens.engine.formats.onnx.envelope import checked_opset
@@ -98,6 +102,7 @@ def save(module: Module, path: AnyPath, opset: int | None = None, *, target: Tar
     """
     found = format_to_write(path)
     assert found.write is not None
+    refuse_broken(module)
     with files.saving_model(path):
         found.write(module, Path(path), (target or found.target).at(opset))
 

@@ -46,6 +46,7 @@ class LoadOptions(NamedTuple):
     shapes: Shapes = MappingProxyType({})
     weights_folder: Path | None = None
     without_weights: bool = False
+    keep_faults: bool = False
     #: The names that are known to stand for sizes that differ.
     unequal: Set[str] = frozenset()
 

@@ -25,8 +25,12 @@ def infer(id: int, op: Operator, operands: list[Any], name: str = "") -> Type:
         # Every let of a chain has the type of the last body, which may be a wide tuple.
         return type_ if operands and type_ is operands[-1] else name_unknowns(type_, id)
     except IllTyped as error:
-        shown = ", ".join(str(operand or "_")[:200] for operand in operands[:8]) + ", ..." * (len(operands) > 8)
-        raise IllTyped(f"{f'{op.label} {name}'.strip()} cannot take ({shown}): {error}") from error
+        raise cannot_take(op, operands, name, str(error)) from error
+
+
+def cannot_take(op: Operator, operands: list[Any], name: str, reason: str) -> IllTyped:
+    shown = ", ".join(str(operand or "_")[:200] for operand in operands[:8]) + ", ..." * (len(operands) > 8)
+    return IllTyped(f"{f'{op.label} {name}'.strip()} cannot take ({shown}): {reason}")
 
 
 def name_unknowns(type_: Type, id: int) -> Type:

@@ -15,8 +15,8 @@ from psygnal import Signal
 from passlens.engine.analysis.amounts import input_symbols
 from passlens.engine.debug.run import Run
 from passlens.engine.errors import Cancelled, ModelError, PasslensError
-from passlens.engine.formats import MissingWeights
 from passlens.engine.view import commands, wording
+from passlens.engine.view.control import broken
 from passlens.engine.view.control.breakpoints import Breakpoints
 from passlens.engine.view.control.editing import Editing
 from passlens.engine.view.control.inquiry import Inquiry
@@ -189,6 +189,7 @@ class Session:
             if wanted is None and timeline.run.pipeline.passes and self.notice is None:
                 self.say(_HINT)
             self.rules.verify_if_used()
+            broken.point_out(self)
 
         self.jobs.start("open", f"Reading {os.path.basename(opening.path or 'the model')}", load, loaded)
         self.emit(Change.PROGRESS)
@@ -271,9 +272,7 @@ class Session:
         cause: BaseException | None = error
         while isinstance(cause, PasslensError):
             cause = cause.__cause__
-        if isinstance(error, MissingWeights):
-            actions = Action("Locate…", "locate_weights"), Action("Continue without weights", "without_weights")
-        elif cause is not None and not isinstance(cause, OSError) and not isinstance(error, ModelError):
+        if cause is not None and not isinstance(cause, OSError) and not isinstance(error, ModelError):
             self.note("".join(traceback.format_exception(cause)))
             actions += (Action("Traceback", "chart", "log"),) if self.timeline else ()
         text = str(error) if isinstance(error, PasslensError | OSError) else f"passlens itself failed: {error!r}"

@@ -164,7 +164,7 @@ def test_missing_weights_can_be_located_or_done_without(opened, tmp_path):
     (tmp_path / "weights.bin").rename(elsewhere / "weights.bin")
     session = opened(path)
     assert "weights.bin" in session.notice.text
-    assert [action.command for action in session.notice.actions] == ["locate_weights", "without_weights"]
+    assert [action.command for action in session.notice.actions] == ["search", "locate_weights", "without_weights"]
     session.play("without_weights", "first")
     session.play(f"select {pick_of(session, 'block1/a/conv')}")
     assert "its data is missing" in page_text(session.inspector.page)

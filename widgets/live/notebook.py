@@ -234,6 +234,7 @@ def _opened(opening: Opening, inputs: Inputs) -> Link:
         link.close()
         raise
     session.opening = opening._replace(model=run.start) if opening.model is run else opening  # for Bind sizes
+    session.attempt = session.opening  # and for weights that are missing
     return link
 
 

@@ -12,7 +12,7 @@ from passlens.engine.debug.comparing.diff import Diff
 from passlens.engine.debug.comparing.summary import operator_changes
 from passlens.engine.debug.sources import open_comparison
 from passlens.workbench.cli import DIFFERS
-from passlens.workbench.cli.options import as_json, input_options
+from passlens.workbench.cli.options import as_json, input_options, warn_if_broken
 from passlens.workbench.cli.progress import progress_bar
 from passlens.workbench.cli.reports import (
     culprit_json,
@@ -51,6 +51,8 @@ def command(
         report("Matching", 0, None)
         run = open_comparison(first, second, dims, shapes).execute()
         finding = run.culprit(inputs, partial(report, "Checking")) if verify or inputs else None
+    warn_if_broken(first, run.start)
+    warn_if_broken(second, run.result)
     diff = run.diff()
     if as_json:
         checked = (

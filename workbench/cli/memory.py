@@ -31,7 +31,7 @@ def command(request: Request, step: int | None, as_json: bool) -> None:
     Nodes run in post-dfs order with no reuse. With a pipeline, it also shows which rewrites moved the peak.
     Open sizes are taken from --inputs, if given.
     """
-    run = request.run("none")
+    run = request.shown()
     module = run.result if step is None else run.module_at(step)
     dims = {}
     if request.inputs:

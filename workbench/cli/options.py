@@ -11,9 +11,11 @@ import click
 
 from passlens.engine.errors import PasslensError
 from passlens.workbench.cli.progress import progress_bar
+from passlens.workbench.cli.terminal import echo, plain
 
 if TYPE_CHECKING:
     from passlens.engine.debug.run import Run
+    from passlens.engine.ir import Module
 
 
 class _Output(click.Path):
@@ -52,15 +54,30 @@ class Request(NamedTuple):
     inputs: Path | None
     rules: Path | None
 
-    def run(self, otherwise: str, opset: int | None = None) -> Run:
+    def shown(self) -> Run:
+        """The run for a command that only looks. A broken model opens too, with a warning."""
+        run = self.run("none", keep_faults=True)
+        warn_if_broken(self.model, run.start)
+        return run
+
+    def run(self, otherwise: str, opset: int | None = None, keep_faults: bool = False) -> Run:
         """Load the model and run its pipeline, which is `otherwise` unless the user or the model names one."""
         from passlens.engine.debug.sources import open_run
 
         with progress_bar() as report:
             report("Reading", 0, None)
             options: dict[str, Any] = {"rules": self.rules, "dims": self.dims, "shapes": self.shapes, "opset": opset}
+            options["keep_faults"] = keep_faults
             run = open_run(self.model, self.pipeline, otherwise=otherwise, inputs=self.inputs, **options)
             return run.execute(lambda run: report(run.passes[-1].name, len(run), None))
+
+
+def warn_if_broken(name: str, module: Module) -> None:
+    from passlens.engine.ir.faults import faults, first_fault
+
+    if reason := first_fault(module):
+        among = f" (the first of {count:,} faults)" if (count := len(faults(module))) > 1 else ""
+        echo(f"passlens: {plain(f'{name} is broken: {reason}')}{among}", err=True)
 
 
 def _assignments(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, tuple[int, ...]]:

@@ -37,7 +37,7 @@ def command(request: Request, step: int | None, output: Path | None, verify: boo
         raise ExportError(f"cannot tell which format to give {output}; end its name with {', '.join(_ENDINGS)}")
     if verify and ending != ".html":
         raise click.UsageError("--verify is for a report; add -o FILE.html")
-    run = request.run("none")
+    run = request.shown()
     if output:
         files.check_output(output)
     if output and ending == ".html":

@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Hashable, Iterator
 from itertools import islice
 
-from passlens.engine.ir import ABSENT, Const, Fn, If, Module, Node, Tensor, Var, types
+from passlens.engine.ir import ABSENT, Const, Fn, If, Module, Node, Refusal, Tensor, Var, types
 
 _ANCHOR_ELEMENTS = 16
 _HOPS, _CANDIDATES, _HOMES = 6, 64, 4
@@ -157,7 +157,14 @@ class Matching:
 
 def _constants(module: Module, first_of: dict[Tensor, Tensor]) -> dict[int, Tensor]:
     tensors = ((id, node.op.tensor) for id, node in module.nodes.items() if type(node.op) is Const)
-    return {id: first_of.setdefault(Tensor(t.array, t.type.quant) if t.recipe else t, t) for id, t in tensors}
+    return {id: first_of.setdefault(_evaluated(tensor), tensor) for id, tensor in tensors}
+
+
+def _evaluated(tensor: Tensor) -> Tensor:
+    try:
+        return Tensor(tensor.array, tensor.type.quant) if tensor.recipe else tensor
+    except Refusal:  # its file is missing
+        return tensor
 
 
 def _identity(tensor: Tensor) -> int:

@@ -26,6 +26,7 @@ from passlens.engine.errors import ExportError, ModelError, PassError, PasslensE
 from passlens.engine.formats.files import Role, protect, saving_model, writing
 from passlens.engine.ir import ModelInfo, Module, Node, Rewrite
 from passlens.engine.ir.collector import PAUSE
+from passlens.engine.ir.faults import refuse_broken
 from passlens.engine.ir.module import Header
 from passlens.engine.passes import parse_pipeline
 from passlens.engine.rewrite import Fidelity, Pass, Pipeline
@@ -64,6 +65,7 @@ def save_run(run: Run, path: str | os.PathLike[str], step: int | None = None) ->
     """`step` is where it reopens. A run that is still going is saved as far as it has come."""
     if not os.fspath(path).lower().endswith(SAVED_RUN):  # which also keeps it from taking a model's place
         raise ExportError(f"end the name of a saved run with {SAVED_RUN}, so that it can be opened again")
+    refuse_broken(run.start, run.result)
     trace, table = [rewrite._replace(after=_untrusted(rewrite.after)) for rewrite in run.trace[:]], TableWriter()
     document = {
         "format": _FORMAT,

@@ -13,6 +13,7 @@ from passlens.engine.debug.verifying.feeds.overruling import overruled_names
 from passlens.engine.errors import ExecutionError, NoKernel
 from passlens.engine.execute import Observer, Program, checked_feed
 from passlens.engine.ir import Family, Module
+from passlens.engine.ir.faults import refuse_broken
 from passlens.engine.rewrite import LOSSY
 
 if TYPE_CHECKING:
@@ -120,6 +121,7 @@ class Trial:
 
 def trials_of(run: Recording, inputs: Inputs) -> list[Trial]:
     """A trial of each feed. One that had to be run to be seeded keeps its outputs."""
+    refuse_broken(run.start, run.result)
     programs, tried = Programs(run), dict[int, Trial]()
 
     def attempt(feed: Feed) -> Mapping[str, Any]:

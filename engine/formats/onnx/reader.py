@@ -23,6 +23,7 @@ from passlens.engine.ir import (
     ANY,
     MAIN,
     Call,
+    Const,
     If,
     Item,
     ModelInfo,
@@ -34,11 +35,13 @@ from passlens.engine.ir import (
     Transaction,
     TupleType,
     Type,
+    Var,
     dtypes,
     fields_of,
     size_names,
     types,
 )
+from passlens.engine.ir.faults import BROKEN, FAULT
 from passlens.engine.ir.names import Namespace
 from passlens.engine.ops import Loop, Repeating, Reshape, Unknown
 
@@ -67,6 +70,10 @@ class _Names(dict[str, Ref | None]):
         return self.outer[name]
 
 
+class _Invalid(ModelError):
+    """A node whose attributes or operands its operator does not have."""
+
+
 class _Specialised(NamedTuple):
     name: str
     type: Type
@@ -89,6 +96,7 @@ class Reader:
         self._widened: dict[SourceGraph, list[Type]] = {}
         self._unknown_values: list[str] = []
         self._constants: dict[Tensor, Ref] = {}
+        self._conflicts: list[str] = []
         self._never_empty = NeverEmpty()
         self._depth = self._nodes = self._effects = 0
 
@@ -102,14 +110,24 @@ class Reader:
         with b.nested() as scope:
             params = [b.var(type_, name, graph.constants.get(name)) for name, type_ in zip(inputs, fixed, strict=True)]
             body = self._graph(graph, _Names(), _Context(opsets, {}), dict(zip(inputs, params, strict=True)))
-        b.define(MAIN, b.fn(scope, params, body))
+        b.define(MAIN, main := b.fn(scope, params, body))
         outputs = tuple(Output(name, graph.declared_type(name)) for name in graph.outputs)
         hints = filter(None, map(graph.declaration, self._unknown_values))
         sealed = envelope.seal(model, inputs, hints)
         b.info = ModelInfo(max(opsets.get("", b.info.opset), limits.OLDEST_OPSET), outputs, sealed)
         self._never_empty.settle_again(b)
+        self._mark_broken(main)
         b.commit()
         return b.module
+
+    def _mark_broken(self, main: Ref) -> None:
+        b, missing = self._b, self._weights.faults
+        for id, node in list(b.staged.items()) if missing else ():
+            tensor = node.op.tensor if type(node.op) is Const else node.op.default if type(node.op) is Var else None
+            if tensor and tensor.recipe and tensor in missing:
+                b.annotate(b[id], **{FAULT: missing[tensor]})
+        if first := next(iter([*self._conflicts, *missing.values()]), None):
+            b.annotate(main, **{BROKEN: first})
 
     def _graph(self, graph: SourceGraph, outer: _Names, context: _Context, params: Mapping[str, Ref | None]) -> Ref:
         """Stage a graph in the present scope, and return its result."""
@@ -122,7 +140,14 @@ class Reader:
             effects = self._effects
             if self._calling:
                 node = node._replace(attrs=_with_borrowed(node.attrs, context.attributes))
-            value, outputs = self._node(node, graph, names, context)
+            try:
+                value, outputs = self._node(node, graph, names, context)
+            except (IllTyped, _Invalid) as error:
+                if not self._options.keep_faults:
+                    raise
+                value, outputs = self._placeholder(node, graph, names, context, error)
+            if value.type is ANY and FAULT in value.node.annotations:  # what the file expects shows later conflicts
+                value = b.update(value, type=element_type(graph.declared_type(node.outputs[0])))
             if self._effects > effects or (graph.read.isdisjoint(node.outputs) and not value.is_const):
                 lets.append((b.var(value.type, value.node.value_name), value))
                 value = lets[-1][0]
@@ -177,7 +202,7 @@ class Reader:
             else:
                 spelling.inputs += [self._declared_body(body, names, context) for body in bodies.values()]
         except IllTyped as error:
-            raise ModelError(f"{node} is not valid: {error}") from error
+            raise _Invalid(f"{node} is not valid: {error}") from error
         return self._add(op, spelling.inputs, node, op.outputs, context), op.outputs
 
     def _add(
@@ -188,14 +213,26 @@ class Reader:
             value = self._b.add(op, *inputs, **fields)
         except IllTyped as error:
             type_ = None
-            if not context.surely_runs:
+            if not context.surely_runs or self._options.keep_faults:
                 with suppress(IllTyped):
                     type_ = type_despite_conflict(op, operands, outputs)
+            located = error if node.name else IllTyped(f"at {node.outputs[0]}, {error}")
             if type_ is None:
-                raise error if node.name else IllTyped(f"at {node.outputs[0]}, {error}") from None
+                raise located from None
+            if context.surely_runs:
+                self._conflicts.append(str(located))
+                fields["annotations"] = {**fields["annotations"], FAULT: str(error)}
             value = self._b.add(op, *inputs, type=type_, **fields)
         self._effects += op.has_effect(*operands)
         return self._never_empty.settle(self._b, value) if type(op) is Reshape else value
+
+    def _placeholder(
+        self, node: SourceNode, graph: SourceGraph, names: _Names, context: _Context, error: ModelError
+    ) -> tuple[Ref, int]:
+        """A node that cannot even be built as its operator is kept as an unknown one, with its fault."""
+        self._conflicts.append(str(error))
+        node = node._replace(annotations={**node.annotations, FAULT: str(error)})
+        return self._unknown(node, [names[name] for name in node.inputs], graph, names, context)
 
     def _shared(self, value: Ref) -> Ref:
         """A constant that the file has to spell out in place, as an attribute or a result, is any equal one."""

@@ -36,6 +36,8 @@ class Weights:
         self._options = options
         self._buffer = buffer
         self._files: dict[str, memoryview] = {}
+        #: What is wrong with each tensor that was let pass under `keep_faults`.
+        self.faults: dict[Tensor, str] = {}
 
     def read(self, proto: TensorProto, name: str = "") -> Tensor:
         name = name or proto.name
@@ -53,9 +55,14 @@ class Weights:
 
     def read_sparse(self, proto: SparseTensorProto, name: str = "") -> Tensor:
         name = name or proto.values.name
-        values, indices = self.read(proto.values, name), self.read(proto.indices, name).array
+        values, coordinates = self.read(proto.values, name), self.read(proto.indices, name)
         try:
             shape = _shape(proto)
+            if (part := values if values.recipe else coordinates).recipe:  # its file is missing
+                whole = Tensor.derived(part.recipe.op, (), values.type.with_shape(shape))
+                self.faults |= {whole: self.faults[part]} if part in self.faults else {}
+                return whole
+            indices = coordinates.array
             if math.prod(shape) * values.dtype.itemsize > MAX_DENSE:
                 raise ValueError(f"its shape {list(shape)} takes more than {MAX_DENSE >> 30} GB")
             if indices.shape not in (values.shape, (*values.shape, len(shape))) or len(values.shape) != 1:
@@ -74,23 +81,32 @@ class Weights:
         length = int(entries.get("length") or 0) or _stored_size(dtype, shape)
         if not location or offset < 0 or length < 0:
             raise ValueError("it does not say where its data is")
+        missing = Tensor.derived(MissingData(weight=name, file=location, offset=offset), (), TensorType(dtype, shape))
         try:
             data = self._file(location)
         except MissingWeights:
             if not self._options.without_weights:
-                raise
-            return Tensor.derived(MissingData(weight=name, file=location, offset=offset), (), TensorType(dtype, shape))
-        if offset + length > len(data):
-            raise ModelError(f"{location} is cut short: it has {len(data)} bytes, and {name} ends at {offset + length}")
-        return Tensor(_view(data[offset : offset + length], dtype, shape))
+                if not self._options.keep_faults:
+                    raise
+                self.faults[missing] = f"the weight {name} is in {location}, which is missing"
+            return missing
+        if bytes(data[:23]) == b"version https://git-lfs":
+            fault = f"{location} is a Git LFS pointer; fetch the weights with `git lfs pull`"
+        elif offset + length > len(data):
+            fault = f"{location} is cut short: it has {len(data)} bytes, and {name} ends at {offset + length}"
+        else:
+            return Tensor(_view(data[offset : offset + length], dtype, shape))
+        if not self._options.without_weights:
+            if not self._options.keep_faults:
+                raise ModelError(fault)
+            self.faults[missing] = fault
+        return missing
 
     def _file(self, location: str) -> memoryview:
         if location not in self._files:
             real = str(external_data.find(location, self._options))
             if real not in self._files:
                 self._files[real] = files.read_buffer(real, files.Role.WEIGHTS)
-                if bytes(self._files[real][:23]) == b"version https://git-lfs":
-                    raise ModelError(f"{location} is a Git LFS pointer; fetch the weights with `git lfs pull`")
             self._files[location] = self._files[real]
         return self._files[location]
 

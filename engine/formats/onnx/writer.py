@@ -16,6 +16,7 @@ from passlens.engine.formats.onnx.lowering import Graph, Lowering, Step
 from passlens.engine.formats.onnx.schemas import schema_of
 from passlens.engine.formats.onnx.weights_out import WeightStream
 from passlens.engine.ir import ANY, Const, Module, Ref, TensorType, Type
+from passlens.engine.ir.faults import refuse_broken
 from passlens.engine.ir.names import Namespace, numbered_outputs
 from passlens.engine.layout import in_onnx_order
 from passlens.engine.ops import Unknown
@@ -29,6 +30,7 @@ class Writer:
     """Writes one module. `model` is the result, and `weights` holds the data of its large tensors."""
 
     def __init__(self, module: Module, opset: int | None) -> None:
+        refuse_broken(module)
         self.opset = envelope.checked_opset(module.info.opset if opset is None else opset)
         self.lowering = Lowering(in_onnx_order(module), self.opset)
         self.weights = WeightStream()

@@ -46,6 +46,7 @@ from passlens.engine.ir import (
     types,
     unwind,
 )
+from passlens.engine.ir.faults import BROKEN, FAULT
 from passlens.engine.ir.validation import validate
 
 
@@ -103,12 +104,22 @@ class _Reader:
         for name in self.definitions:
             b.define(name, self.functions.get(name) or unwind(self.definition(name)))
         self._name_outputs(outputs)
+        self._forget_faults()
         b.commit()
         for id, token in self.effects.items():
             if id not in b.module.nodes:
                 raise error_at(token, f"nothing reads this {token}, so it would never run; write let _ = {token}(...)")
-        validate(b.module)
-        return b.module
+        validate(module := b.module)
+        if module.info.envelope:
+            from passlens.engine.formats.onnx.shown_signature import as_shown
+
+            module.info = as_shown(module.info, module.signature, types.fields_of(module.result.type))
+        return module
+
+    def _forget_faults(self) -> None:
+        """The text of a broken model parses only once it has been mended."""
+        for id in [id for id, node in self.b.staged.items() if FAULT in node.annotations or BROKEN in node.annotations]:
+            self.b.annotate(self.b[id], **{FAULT: None, BROKEN: None})
 
     def _name_outputs(self, stated: Sequence[tuple[str, Type]]) -> None:
         main: Any = self.functions[MAIN]

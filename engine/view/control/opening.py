@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, TypeAlias
 from passlens.engine.debug.recording.pipelines import PipelineLike, RulesLike
 from passlens.engine.debug.run import Run
 from passlens.engine.debug.sources import ModelLike, open_run
+from passlens.engine.ir.faults import first_fault
+from passlens.engine.rewrite import Pipeline
 
 #: A file's time of change, and its size.
 Stamp: TypeAlias = tuple[int, int]
@@ -44,7 +46,10 @@ class Opening(NamedTuple):
         arguments: dict[str, Any] = {
             name: value for name, value in self._replace(stamp=None)._asdict().items() if value is not None
         }
-        return self.model if isinstance(self.model, Run) else open_run(**arguments)
+        if isinstance(self.model, Run):
+            return self.model
+        run = open_run(**arguments, keep_faults=True)
+        return Run(run.start, Pipeline([]), title=run.title) if first_fault(run.start) else run
 
 
 def stamp_of(path: str | os.PathLike[str]) -> Stamp | None:

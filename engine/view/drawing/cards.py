@@ -7,11 +7,14 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from passlens.engine.ir import Call, Const, Fn, Global, Item, Module, Node, OperatorValue, TensorType, Var
+from passlens.engine.ir.faults import FAULT, first_fault
 from passlens.engine.ir.module import is_counted
 from passlens.engine.ir.types import UNIT
+from passlens.engine.ops import Unknown
 from passlens.engine.view import wording
 from passlens.engine.view.drawing.box_graph import BoxGraph
 from passlens.engine.view.drawing.layout.partition import Key
+from passlens.engine.view.steps.faulty import faulty_parts
 from passlens.engine.view.steps.wiring import Wiring
 
 HEADER, ROW, PADDING, FOOTER, CAPTION = 25, 17, 9, 23, 26
@@ -22,6 +25,7 @@ _WIDTHS = (204, 232, 260)
 _MOST_ROWS = 4
 _BADGES = ("device", "compiler", "memory_scope")
 _NEUTRAL = {"strides": 1, "dilations": 1, "pads": 0}
+_ROW_RANK = ("bad", "changed", "text", "muted")
 _FAMILY_RANK = ("linear", "reduction", "conversion", "activation", "elementwise", "movement", "other")
 
 
@@ -58,6 +62,8 @@ class Card(NamedTuple):
     forks: bool = False
     #: Whether it has a footer for its output and live bytes.
     has_figures: bool = False
+    #: Whether it, or a node that it holds, keeps the model from running.
+    is_faulty: bool = False
 
     @property
     def width(self) -> float:
@@ -88,6 +94,28 @@ class Card(NamedTuple):
 
 
 def card_for(graph: BoxGraph, key: Key, emphasis: Emphasis = PLAIN) -> Card:
+    card = _card(graph, key, emphasis)
+    return _with_faults(card, graph, key) if first_fault(graph.wiring.module) else card
+
+
+def _with_faults(card: Card, graph: BoxGraph, key: Key) -> Card:
+    wiring = graph.wiring
+    ids = list(graph.ids(key))
+    ids += [inner for id in ids if wiring.has_body(id) and not wiring.is_open(id) for inner in wiring.body(id)]
+    parts = [part for id in ids for part in faulty_parts(wiring.module, wiring.nodes[id])]
+    if not parts or graph.output(key):
+        return card
+    return card._replace(rows=(Row(f"✗ {_fault_label(wiring.module, parts[0])}", "bad"), *card.rows), is_faulty=True)
+
+
+def _fault_label(module: Module, node: Node) -> str:
+    if type(node.op) in (Const, Var):
+        return "weights are missing"
+    operands = (wording.type_text(type_, brief=True) for type_ in module.input_types(node) if type_)
+    return "not a valid node" if type(node.op) is Unknown else f"cannot take {', '.join(operands)}"
+
+
+def _card(graph: BoxGraph, key: Key, emphasis: Emphasis) -> Card:
     wiring = graph.wiring
     if output := graph.output(key):
         return _output(wiring, *output)
@@ -202,7 +230,7 @@ def setting_cells(node: Node) -> Iterator[Row]:
         if name not in ("activation", "quant", "kernel_shape" * (len(node.inputs) > 1)) and not is_default_in_effect:
             yield Row(f"{name}={wording.value_text(value).replace(', ', ',')}", "muted")
     for name, value in node.annotations.items():
-        if name not in _BADGES and not name.startswith("_"):
+        if name not in (*_BADGES, FAULT) and not name.startswith("_"):
             yield Row(name if value is True else f"{name}={wording.value_text(value)}", "muted")
     if node.span:
         yield Row(node.span, "muted")
@@ -229,7 +257,7 @@ def _wrapped(cells: list[Row]) -> list[Row]:
 
 def _foremost(rows: Sequence[Row], count: int) -> tuple[Row, ...]:
     """So many of the rows, in their order: changed ones before plain ones, and those before muted ones."""
-    kept = sorted(range(len(rows)), key=lambda number: ("changed", "text", "muted").index(rows[number].role))[:count]
+    kept = sorted(range(len(rows)), key=lambda number: _ROW_RANK.index(rows[number].role))[:count]
     return tuple(rows[number] for number in sorted(kept))
 
 

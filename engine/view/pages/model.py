@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 
+from passlens.engine.ir.faults import Fault, faults
 from passlens.engine.ir.module import is_counted
 from passlens.engine.view import wording
 from passlens.engine.view.events import Action
-from passlens.engine.view.pages.page import BREAK, Line, Page, Section, Tinted, line
+from passlens.engine.view.pages.page import BREAK, Line, Page, Section, Tinted, line, node_link
 from passlens.engine.view.pages.tensors import counted_at
+from passlens.engine.view.steps.faulty import card_of
 from passlens.engine.view.steps.picks import AFTER, Pick
 from passlens.engine.view.steps.timeline import Moment
 
@@ -30,10 +32,14 @@ def model_page(moment: Moment) -> Page:
         link = Action(wording.elide(name, 250), "reveal", str(Pick(AFTER, id)))
         return line("", link, BREAK, Tinted(wording.type_text(module.nodes[id].type)))
 
+    def fault(each: Fault) -> Line:
+        return line("", node_link(snapshot, AFTER, card_of(module, each.id)), BREAK, Tinted(each.reason, "bad"))
+
     return Page(
         moment.run.title,
         "Select a node to inspect it.",
         [
+            Section("Faults", list(map(fault, faults(module)))),
             Section("", facts),
             Section("Inputs", [port(snapshot.title(ref.id), ref.id) for ref in module.inputs]),
             Section("Outputs", [port(name, id) for name, id in snapshot.wiring.outputs]),

@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from passlens.engine.analysis.amounts import format_bytes
 from passlens.engine.debug.explaining.history import history as history_of
 from passlens.engine.ir import Const, TensorType, Type, Var
+from passlens.engine.ir.faults import FAULT
 from passlens.engine.view import wording
 from passlens.engine.view.events import Action, Change
 from passlens.engine.view.pages.model import model_page
 from passlens.engine.view.pages.page import BREAK, Line, Page, Section, Span, Tinted, line, node_link, step_link
 from passlens.engine.view.pages.tensors import SPELLED_OUT, lifetime, tensor_summary
+from passlens.engine.view.steps.faulty import faulty_parts
 from passlens.engine.view.steps.picks import AFTER, Pick
 from passlens.engine.view.steps.snapshot import Snapshot
 from passlens.engine.view.steps.timeline import Moment
@@ -38,7 +40,7 @@ def node_page(focus: Focus) -> Page:
         facts.append(line("work", cost.flops.as_flops()))
     if live := memory.live(id):
         facts.append(line("live", Action(live.as_bytes(), "live_at", str(pick))))
-    notes = [(name, value) for name, value in node.annotations.items() if not name.startswith("_")]
+    notes = [(name, value) for name, value in node.annotations.items() if name[:1] != "_" and name != FAULT]
     settings = [*wording.attributes(op), *notes, *([("span", node.span)] if node.span else [])]
     operands = [
         line(wording.operand_name(op, position), *_value(snapshot, Pick(pick.side, source)))
@@ -51,6 +53,7 @@ def node_page(focus: Focus) -> Page:
         wording.node_name(node) + " (before this step)" * (pick.side != AFTER),
         [
             Section("", [line("", Tinted(summary))] * bool(summary)),
+            Section("Fault", [line("", Tinted(part.annotations[FAULT], "bad")) for part in faulty_parts(module, node)]),
             Section("", facts),
             Section("Attributes", [line(name, wording.value_text(value)) for name, value in settings]),
             Section("Inputs", operands),

@@ -13,7 +13,9 @@ from typing import NamedTuple, TypeAlias
 from passlens.engine.debug.comparing.diff import successors
 from passlens.engine.errors import PasslensError
 from passlens.engine.ir import OPERATORS, Const, Node
+from passlens.engine.ir.faults import first_fault
 from passlens.engine.ir.module import is_counted
+from passlens.engine.view.steps.faulty import faulty_parts
 from passlens.engine.view.steps.lineage import results_of
 from passlens.engine.view.steps.timeline import Moment
 
@@ -148,7 +150,9 @@ def _made_by(moment: Moment, rule: str) -> Container[int]:
 def _marked(moment: Moment, state: str) -> set[int]:
     diff = moment.diff
     added, changed = (set(diff.added), set(diff.changed.values())) if diff else (set(), set())
-    states = {"changed": added | changed, "added": added, "peak": {moment.after.measured().peak_node}}
+    module = moment.after.module
+    faulty = {id for id, node in module.nodes.items() if faulty_parts(module, node)} if first_fault(module) else set()
+    states = {"faulty": faulty, "changed": added | changed, "added": added, "peak": {moment.after.measured().peak_node}}
     if state not in states:
         raise PasslensError(f"is:{state} means nothing; try {', '.join(f'is:{each}' for each in states)}")
     return states[state]

@@ -52,7 +52,8 @@ def _table(card: Card, snapshot: Snapshot) -> str:
         rows.append(f"out {wording.brief_bytes(snapshot.measured().output(card.id))}, live {wording.brief_bytes(live)}")
     cells = "".join(f'<tr><td align="left">{_text(row)}</td></tr>' for row in rows)
     header = f'<tr><td bgcolor="{LIGHT(card.family or "band")}">{heading}</td></tr>'
-    return f'<<table border="1" cellborder="0" cellspacing="0" color="{LIGHT("edge")}">{header}{cells}</table>>'
+    border, colour = (3, LIGHT("bad")) if card.is_faulty else (1, LIGHT("edge"))
+    return f'<<table border="{border}" cellborder="0" cellspacing="0" color="{colour}">{header}{cells}</table>>'
 
 
 def _text(text: str) -> str:

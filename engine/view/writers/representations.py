@@ -11,6 +11,7 @@ from passlens.engine.debug.comparing.diff import Diff
 from passlens.engine.debug.recording.recording import Step
 from passlens.engine.debug.run import Run
 from passlens.engine.ir import Module
+from passlens.engine.ir.faults import first_fault
 from passlens.engine.ir.module import is_counted
 from passlens.engine.view import wording
 from passlens.engine.view.steps.effects import effect
@@ -51,7 +52,8 @@ def _module(module: Module) -> str:
     inputs = ", ".join(f"{ref.node.value_name}: {wording.type_text(ref.type)}" for ref in module.inputs)
     title = f"{wording.count(module.call_count, 'node')}, opset {module.info.opset}"
     table = _table(("Operator", "Nodes"), [(label, f"{number:,}") for label, number in operators.most_common()])
-    return heading(title, inputs) + _side_by_side(_picture(module), table)
+    broken = heading("This model is broken", reason) if (reason := first_fault(module)) else ""
+    return heading(title, inputs) + broken + _side_by_side(_picture(module), table)
 
 
 def _diff(diff: Diff) -> str:

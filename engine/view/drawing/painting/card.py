@@ -23,6 +23,7 @@ FULL_IN_EXCERPT, BRIEF_IN_EXCERPT = 0.58, 0.25
 _SMALLEST_TEXT, _MARKER, _RADIUS = 9, 8, 6
 _PILL = 12  # pixels
 _NARROWEST = 0.82
+_STRESSED = ("changed", "bad")
 
 
 class Look(NamedTuple):
@@ -98,6 +99,9 @@ class CardPainter:
         mark = side.marks.get(key, "")
         if place.bottom > box.bottom:
             self._caption(side, slot, card, box, place, ghost)
+        if card.is_faulty:
+            reach = max(7, 4 / self.zoom)
+            self.shapes.append(Rect(box.grown(reach), "alarm", "bad", max(2, 1.5 / self.zoom), radius + reach))
         if slot in self.lit or slot in self.hovered:
             colour = "hit" if slot in self.lit else "accent"
             self.shapes.append(Rect(box.grown(9), colour, radius=radius + 9, opacity=0.3))
@@ -167,7 +171,7 @@ class CardPainter:
         self.text(left, y, _marked(card.title, mark), right - left, TITLE_SIZE, bold=True)
         for number, row in enumerate(card.rows):
             y = box.y + HEADER + (3 if card.family else -2) + ROW * (number + 0.5)
-            self.text(box.x + PADDING, y, row.text, box.width - 2 * PADDING, fill=row.role, bold=row.role == "changed")
+            self.text(box.x + PADDING, y, row.text, box.width - 2 * PADDING, fill=row.role, bold=row.role in _STRESSED)
 
     def _footer(self, side: Side, key: Key, card: Card, box: Box) -> None:
         """Output and live bytes over a bar of live against peak, or the figure of the heat overlay."""
@@ -204,7 +208,7 @@ class CardPainter:
         if figure:
             self.shapes.append(Rect(Box(box.x + 4, box.bottom - 13, box.width - 8, 9), heat(figure[0]), radius=2))
         size, (x, y) = min(11.5 / self.zoom, box.height * 0.8), box.centre
-        changed = [row.text for row in card.rows if row.role == "changed"]
+        changed = [row.text for row in card.rows if row.role in _STRESSED]
         second = changed[-1] if changed else str(side.snapshot.index.get(card.id, ""))
         if second and box.height > 2.4 * size:
             self.text(x, y + size * 0.6, second, box.width - 8, size * 0.85, anchor="middle")

@@ -1,0 +1,41 @@
+"""The marks of a broken model, which can be shown but not optimised, executed or written."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from passlens.engine.errors import ModelError
+from passlens.engine.ir.module import MAIN, Module
+from passlens.engine.ir.structure import Const, Var
+
+#: The annotation that says what is wrong with a node.
+FAULT = "fault"
+#: The annotation of `main` that holds the first fault in full, so that asking costs nothing.
+BROKEN = "_broken"
+
+
+class Fault(NamedTuple):
+    id: int
+    reason: str
+    #: Whether it is a weight without data, and not a node that is invalid.
+    is_missing_weight: bool
+
+
+def first_fault(module: Module) -> str:
+    """Why the model is broken, or nothing."""
+    main = module.functions.get(MAIN)
+    return module.nodes[main].annotations.get(BROKEN, "") if main else ""
+
+
+def faults(module: Module) -> list[Fault]:
+    """The invalid nodes in the order of the file, and then the missing weights."""
+    nodes = module.nodes.items() if first_fault(module) else ()
+    marked = ((id, node) for id, node in nodes if FAULT in node.annotations)
+    found = (Fault(id, node.annotations[FAULT], type(node.op) in (Const, Var)) for id, node in marked)
+    return sorted(found, key=lambda fault: (fault.is_missing_weight, fault.id))
+
+
+def refuse_broken(*modules: Module) -> None:
+    for module in modules:
+        if reason := first_fault(module):
+            raise ModelError(f"the model is broken, so it can only be shown: {reason}")
