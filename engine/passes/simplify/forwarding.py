@@ -61,13 +61,14 @@ def forward_reshape_past_mean(b: Rewriter, root: Ref, moved: Ref, x: Ref, axes: 
 
 
 @rule(
-    _unary(_TRANSPOSE, rest()).any_attrs(),
-    op["Add", "Mul"](_TRANSPOSE, const("other"), activation=...),
-    op["Add", "Mul"](_TRANSPOSE, op.Transpose("_", perm=...).named("other"), activation=...),
+    _unary(_TRANSPOSE, rest(), activation=..., quant=...).any_attrs(),
+    op["Add", "Mul"](_TRANSPOSE, const("other"), activation=..., quant=...),
+    op["Add", "Mul"](_TRANSPOSE, op.Transpose("_", perm=...).named("other"), activation=..., quant=...),
 )
 def forward_transpose(b: Rewriter, root: Ref, moved: Ref, x: Ref, other: Ref | None) -> Ref:
     """f(Transpose(x)) becomes Transpose(f(x)). A constant operand is transposed back."""
     perm = perm_of(moved)
+    require(root.op.quant is None or root.op.quant.axis is None, "{} has one scale", root)
     if other and other.is_a(Transpose):
         require(perm_of(other) == perm, "both Transposes have the same perm", found=list(perm_of(other)))
     elif other:
