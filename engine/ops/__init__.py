@@ -14,7 +14,7 @@ from passlens.engine.ops.common.layouts import Layout, LayoutTransform, Relayout
 from passlens.engine.ops.common.windows import Window, Windowed
 from passlens.engine.ops.convolutions import Conv, Convolution
 from passlens.engine.ops.dropout import Dropout
-from passlens.engine.ops.extensions import fake_quantisation  # noqa: F401
+from passlens.engine.ops.extensions import fake_quantisation, litert_maths, lookups, reinterpretation  # noqa: F401
 from passlens.engine.ops.extensions.approximations import FastErf, FastExp, FastSoftmax, FastTanh
 from passlens.engine.ops.extensions.binary_codes import Codes
 from passlens.engine.ops.extensions.markers import CompilerBegin, CompilerEnd, DeviceCopy, Marker, OnDevice, StopFusion

@@ -17,6 +17,7 @@ from passlens.engine.ir import (
     TupleType,
     dtypes,
     known,
+    require,
 )
 from passlens.engine.ops.kernels.broadcasts import along
 from passlens.engine.ops.kernels.integers import rounded, saturated
@@ -89,6 +90,13 @@ class DequantizeLinear(LinearQuantisation):
             real -= self.spread(zero_point, x).astype(np.float32)
         real *= self.spread(scale, x).astype(np.float32)
         return narrowed(real, self.real_as(scale))
+
+    def lower(self, b: Builder, x: Ref, scale: Ref, zero_point: Ref | None = None) -> Ref:
+        """Before opset 25, weights of two bits are written with four."""
+        require(dtypes.bits(x.dtype) == 2, "the opset has it for {}", x.type)
+        wider = dtypes.dtype_of("i4" if dtypes.integer_range(x.dtype)[0] else "u4")
+        x4, zero4 = (each and b.const(each.array.astype(np.int8).astype(wider)) for each in (x, zero_point))
+        return b.add(self, x4, scale, zero4)
 
 
 class DynamicQuantizeLinear(Operator):

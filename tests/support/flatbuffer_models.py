@@ -66,6 +66,13 @@ def w(*shape, seed=1, **how):
     return T("const", drawn(seed + 1, *shape, **how)[seed, ...])
 
 
+def text(*strings):
+    """A constant vector of strings."""
+    offsets = np.cumsum([4 * (len(strings) + 2), *map(len, strings)])
+    data = np.array([len(strings), *offsets], "<i4").tobytes() + "".join(strings).encode()
+    return const(np.frombuffer(data, np.uint8)).having(shape=[len(strings)], type=tflite.TensorType.STRING)
+
+
 def state(*shape, dtype="float32"):
     return T("state", np.zeros(shape, dtype))
 
@@ -160,15 +167,21 @@ class Model:
         return from_bytes(memoryview(self.to_bytes()))
 
     def litert(self, delegates=False):
+        return next(self.litert_calls([self.feed], delegates))
+
+    def litert_calls(self, feeds, delegates=False):
+        """The results of one interpreter for each feed in turn."""
         resolver = OpResolverType.AUTO if delegates else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
         runner = Interpreter(model_content=self.to_bytes(), experimental_op_resolver_type=resolver)
         for tensor in runner.get_input_details():
             runner.resize_tensor_input(tensor["index"], self.feed[tensor["name"]].shape)
         runner.allocate_tensors()
-        for tensor in runner.get_input_details():
-            runner.set_tensor(tensor["index"], self.feed[tensor["name"]])
-        runner.invoke()
-        return {tensor["name"]: runner.get_tensor(tensor["index"]) for tensor in runner.get_output_details()}
+        for feed in feeds:
+            for tensor in runner.get_input_details():
+                runner.set_tensor(tensor["index"], feed[tensor["name"]])
+            runner.invoke()
+            results = {tensor["name"]: runner.get_tensor(tensor["index"]) for tensor in runner.get_output_details()}
+            yield {name: a.astype(str).astype(object) if a.dtype.kind in "OS" else a for name, a in results.items()}
 
 
 def single(*args, circle=False, **options):

@@ -11,7 +11,19 @@ import struct
 import passlens.engine.ops  # noqa: F401 (registers the operators)
 from passlens.engine.errors import ModelError
 from passlens.engine.formats.options import LoadOptions
-from passlens.engine.formats.tflite import control_flow, customs, layers, maths, movement, recurrence  # noqa: F401
+from passlens.engine.formats.tflite import (  # noqa: F401
+    attention,
+    control_flow,
+    customs,
+    layers,
+    lookups,
+    maths,
+    movement,
+    recurrence,
+    suppression,
+    variables,
+    windows,
+)
 from passlens.engine.formats.tflite.operation import BUILTINS
 from passlens.engine.formats.tflite.reader import Reader
 from passlens.engine.formats.tflite.tables import Damaged, File

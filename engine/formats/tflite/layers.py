@@ -1,45 +1,23 @@
-"""Builtins with weights or windows: convolutions, pools, products, resizing and norms."""
+"""Builtins that are layers without a window: products, resizing and norms."""
 
 from __future__ import annotations
 
-import struct
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from passlens.engine.formats.tflite.operation import CUSTOMS, Operation, builtin
-from passlens.engine.formats.tflite.operator_options import custom_bytes
-from passlens.engine.ir import Array, Dim, Ref, Tensor, known, require, sizes
-from passlens.engine.ops import Conv, Resize, Shuffled16x1, Transpose
+from passlens.engine.formats.tflite.operation import Operation, builtin
+from passlens.engine.ir import Array, Builder, Ref, Tensor, dtypes, known, require, sizes
+from passlens.engine.ops import Resize, Shuffled16x1, Transpose
 from passlens.engine.ops.common.staging import reshape_to, size_of, swap_last_axes
-from passlens.engine.ops.common.windows import pads_of
 from passlens.engine.ops.quantisation import dequantised
 
-_SAME, _SHUFFLED_16X1 = 0, 127
+_SHUFFLED_16X1 = 127
 # The longest axis whose nearest neighbours are listed at import.
 _LONGEST_LISTED = 1 << 16
 
 
-def _window(n: Operation, extents: Sequence[Any], axes: str = "HW") -> dict[str, Any]:
-    """ONNX's attributes for the strides, dilations and padding."""
-    strides = tuple(n.option(f"Stride{axis}") for axis in axes)
-    dilations = tuple(n.option(f"Dilation{axis}Factor", 1) for axis in axes)
-    attrs: dict[str, Any] = {"strides": strides, "dilations": dilations, "layout": f"N{axes}C"}
-    attrs = {name: value for name, value in attrs.items() if set(value) != {1}}
-    if n.option("Padding") != _SAME or set(extents) == {1}:
-        return attrs
-    shape = n[0].tensor_type.shape or (None,) * 5
-    lengths = [1 if stride == 1 else length for stride, length in zip(strides, shape[1:], strict=False)]
-    # ONNX Runtime pads automatically only if the windows are not dilated and leave no gaps.
-    is_plain = max(dilations) == 1 and all(map(sizes.at_most, strides, extents))
-    if is_plain or not all(isinstance(size, int) for size in (*lengths, *extents)):
-        return attrs | {"auto_pad": "SAME_UPPER"}
-    windows = Conv(auto_pad="SAME_UPPER", **attrs).windows(lengths, extents)  # type: ignore[arg-type]
-    return attrs | {"pads": pads_of(windows)}
-
-
-def _bias(n: Operation, position: int, data: int = 0) -> Ref | None:
+def bias_of(n: Operation, position: int, data: int = 0) -> Ref | None:
     """An integer bias is on the grid of the products, even if the file does not say so."""
     if not n.has(position) or n[position].tensor_type.quant or n[position].dtype.kind != "i":
         return n.optional(position)
@@ -49,86 +27,18 @@ def _bias(n: Operation, position: int, data: int = 0) -> Ref | None:
     return dequantised(n.b, n[position], grid)
 
 
-@builtin("CONV_2D", "DEPTHWISE_CONV_2D")
-def _convolution(n: Operation) -> Ref:
-    w, is_depthwise = n[1], n.name != "CONV_2D"
-    channels = (n[0].tensor_type.shape or (None,))[-1]
-    if not isinstance(channels, int):
-        channels = w.static_shape[3] // max(n.option("DepthMultiplier"), 1)
-    per_channel = getattr(w.tensor_type.quant, "axis", None) is not None
-    return n.b.Conv(
-        n.hybrid_input(n[0], 1, axes=3, asymmetric=per_channel or is_depthwise),
-        n.real(1),
-        _bias(n, 2),
-        group=channels if is_depthwise else channels // w.static_shape[3],
-        weight_layout="IHWO" if is_depthwise else "OHWI",
-        activation=n.activation,
-        **_window(n, w.shape[1:3]),
-    )
-
-
-@builtin("CONV_3D")
-def _convolution_3d(n: Operation) -> Ref:
-    window = _window(n, n[1].shape[:3], "DHW")
-    return n.b.Conv(n.real(0), n.real(1), _bias(n, 2), weight_layout="DHWIO", activation=n.activation, **window)
-
-
-def _transposed(
-    n: Operation, x: Ref, bias: Ref | None, strides: Sequence[int], crops: Sequence[tuple[Dim, Dim]]
-) -> Ref:
-    """`crops` is what each axis loses at each end. At the far end it may gain instead."""
-    before, after = zip(*crops, strict=True)
-    require(all(isinstance(crop, int) for crop in before + after), "its padding is the same for every input size")
-    pads, extra = (*before, *(max(crop, 0) for crop in after)), tuple(max(-crop, 0) for crop in after)
-    return n.b.ConvTranspose(
-        x,
-        n.real(1),
-        bias,
-        strides=tuple(strides),
-        pads=pads if any(pads) else (),
-        output_padding=extra if any(extra) else (),
-        layout="NHWC",
-        weight_layout="OHWI",
-        activation=n.activation,
-    )
-
-
-@builtin("TRANSPOSE_CONV")
-def _transposed_convolution(n: Operation) -> Ref:
-    strides, crops = [n.option("StrideH"), n.option("StrideW")], []
-    wanted = known(n[0].tensor_type.values, "the shape of its result follows from that of its data")[1:3]
-    require(None not in wanted, "the shape of its result follows from that of its data")
-    for result, length, extent, stride in zip(wanted, n[2].shape[1:3], n[1].static_shape[1:3], strides, strict=True):
-        # What a convolution of the result would pad it by.
-        padding = (result - 1) // stride * stride + extent - result if n.option("Padding") == _SAME else 0
-        before = sizes.maximum(padding, 0) // 2
-        crops.append((before, (length - 1) * stride + extent - result - before))
-    return _transposed(n, n.hybrid_input(n[2], 1, axes=3, asymmetric=True), _bias(n, 3, data=2), strides, crops)
-
-
-@builtin("Convolution2DTransposeBias", table=CUSTOMS)
-def _mediapipe_transposed_convolution(n: Operation) -> Ref:
-    """MediaPipe's, whose options are a C struct: the padding (1 is SAME), then the strides across and down."""
-    options = custom_bytes(n.table)
-    require(len(options) >= 12, "its options hold the padding and two strides")
-    padding, *strides = struct.unpack_from("<3i", options)
-    axes = zip(n[0].static_shape[1:3], n[1].static_shape[1:3], strides[::-1], strict=True)
-    totals = [max(extent - (length - 1) % stride - 1, 0) * (padding == 1) for length, extent, stride in axes]
-    return _transposed(n, n.real(0), n.optional(2), strides[::-1], [(t // 2, t - t // 2) for t in totals])
-
-
-@builtin("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D")
-def _pool(n: Operation) -> Ref:
-    b, x, extents = n.b, n.real(0), (n.option("FilterHeight"), n.option("FilterWidth"))
-    attrs = {"kernel_shape": extents, **_window(n, extents)}
-    if n.name == "L2_POOL_2D":
-        return b.Sqrt(b.AveragePool(b.Mul(x, x), **attrs), activation=n.activation)
-    return (b.MaxPool if n.name == "MAX_POOL_2D" else b.AveragePool)(x, activation=n.activation, **attrs)
+def _rounds_asymmetrically(n: Operation) -> bool:
+    """How a hybrid FULLY_CONNECTED rounds its data. With narrow weights XNNPACK runs it, and ignores the option."""
+    weights = n.declared(1)
+    if n.option("AsymmetricQuantizeInputs") or weights.blocks:
+        return True
+    grid = weights.quant
+    return grid is not None and dtypes.bits(grid.dtype) in ((4,) if grid.axis is None else (4, 2))
 
 
 @builtin("FULLY_CONNECTED")
 def _fully_connected(n: Operation) -> Ref:
-    b, x, w, bias, form = n.b, n[0], n[1], _bias(n, 2), n.option("WeightsFormat")
+    b, x, w, bias, form = n.b, n[0], n[1], bias_of(n, 2), n.option("WeightsFormat")
     require(form in (0, _SHUFFLED_16X1), "its weights are plain or SHUFFLED16x1FLOAT32")
     _, depth = w.shape
     if form:
@@ -137,7 +47,7 @@ def _fully_connected(n: Operation) -> Ref:
             Tensor.derived(Shuffled16x1(), [w.tensor], w.tensor_type.with_shape(w.shape)), value_name=w.node.value_name
         )
     keeps_axes = n.option("KeepNumDims") and x.rank != 2
-    if keeps_axes and not w.tensor_type.quant and not n.result.quant:
+    if keeps_axes and not n.is_quantised(1) and not n.result.quant:
         turned = b.add(Transpose(perm=(1, 0)), w)
         if w.is_const:
             turned = b.const(Tensor.derived(turned.op, [w.tensor], turned.tensor_type), value_name=w.node.value_name)
@@ -146,8 +56,8 @@ def _fully_connected(n: Operation) -> Ref:
         return b.Add(b.MatMul(x, turned), bias, activation=n.activation)
     is_matrix = x.tensor_type.rank == 2 and not sizes.differ(x.shape[1], depth)
     rows = x if is_matrix else reshape_to(b, x, [-1, size_of(b, w, 1)])
-    rows = n.hybrid_input(rows, 1, axes=1, asymmetric=n.option("AsymmetricQuantizeInputs"))
-    product = b.Gemm(rows, n.as_real(w), bias, transB=1, activation=n.activation)
+    rows = n.hybrid_input(rows, 1, axes=1, asymmetric=_rounds_asymmetrically(n))
+    product = b.Gemm(rows, w if form else n.real(1), bias, transB=1, activation=n.activation)
     if not keeps_axes:
         return product
     shape = [*(size_of(b, x, axis) for axis in range(x.rank - 1)), size_of(b, w, 0)]
@@ -159,6 +69,9 @@ def _batch_matmul(n: Operation) -> Ref:
     x, y = (
         swap_last_axes(n.b, n[i]) if n.option(flag) else n[i] for i, flag in enumerate(("AdjointLhs", "AdjointRhs"))
     )
+    if x.dtype == np.int8 and n.result.dtype == dtypes.INT32:
+        return n.b.MatMulInteger(x, y)  # the bare sums: LiteRT heeds neither scales nor zero points here
+    require(not n.declared(1).blocks, "its weights are not quantised by blocks")
     return n.b.MatMul(n.hybrid_input(x, 1, axes=1, asymmetric=n.option("AsymmetricQuantizeInputs")), n.as_real(y))
 
 
@@ -209,7 +122,8 @@ def _softmax(n: Operation) -> Ref:
 
 @builtin("L2_NORMALIZATION")
 def _l2_normalisation(n: Operation) -> Ref:
-    return n.b.LpNormalization(n.real(0), activation=n.activation)
+    """Only the float kernel has a floor under the norm."""
+    return (n.b.LpNormalization if n.result.quant else n.b.L2Normalize)(n.real(0), activation=n.activation)
 
 
 @builtin("LOCAL_RESPONSE_NORMALIZATION")
@@ -238,5 +152,10 @@ def _rope(n: Operation) -> Ref:
     """Its tables have the full width, which RotaryEmbedding cannot take."""
     b, (x, sin, cos) = n.b, n.reals
     require(n.option("Mode") == 0, "its mode is GPT_NEOX")
+    return rotated(b, x, sin, cos)
+
+
+def rotated(b: Builder, x: Ref, sin: Ref, cos: Ref) -> Ref:
+    """`x` under a rotary embedding that pairs the two halves of its last axis."""
     halves = b.Split(x, axis=-1, outputs=2)
     return b.Add(b.Mul(x, cos), b.Mul(b.Concat(b.Neg(b.item(halves, 1)), b.item(halves, 0), axis=-1), sin))

@@ -9,10 +9,12 @@ import numpy as np
 from passlens.engine.formats.tflite.operation import Operation, builtin
 from passlens.engine.ir import Ref, dtypes, known, require
 from passlens.engine.ops import Rare
+from passlens.engine.ops.common.staging import as_int64
 from passlens.engine.ops.quantisation import quantised
 
 _SAME_OPERANDS = {
-    "ABS": "Abs", "ADD": "Add", "BITWISE_XOR": "BitwiseXor", "CEIL": "Ceil", "COS": "Cos", "DIV": "Div", "ELU": "Elu",
+    "ABS": "Abs", "ADD": "Add", "ATAN2": "Atan2",
+    "BITWISE_XOR": "BitwiseXor", "CEIL": "Ceil", "COS": "Cos", "DIV": "Div", "ELU": "Elu",
     "EQUAL": "Equal", "EXP": "Exp", "FLOOR": "Floor", "GREATER": "Greater", "GREATER_EQUAL": "GreaterOrEqual",
     "HARD_SWISH": "HardSwish", "LESS": "Less", "LESS_EQUAL": "LessOrEqual", "LOG": "Log", "LOG_SOFTMAX": "LogSoftmax",
     "LOGICAL_AND": "And", "LOGICAL_NOT": "Not", "LOGICAL_OR": "Or", "LOGISTIC": "Sigmoid", "MAXIMUM": "Max",
@@ -78,6 +80,16 @@ def _floor_mod(n: Operation) -> Ref:
     return b.Where(b.Less(b.Mul(rest, b.Sign(y)), 0.0), b.Add(rest, y), rest)
 
 
+@builtin("RIGHT_SHIFT")
+def _right_shift(n: Operation) -> Ref:
+    """A division that rounds down, since ONNX shifts only unsigned integers. The count is clipped to the width."""
+    b, x, width = n.b, as_int64(n.b, n[0]), dtypes.bits(n[0].dtype)
+    require(width <= 32, "its integers have at most 32 bits")
+    divisor = b.Gather(2 ** np.arange(width), b.Min(b.Max(as_int64(b, n[1]), 0), width - 1))
+    divisor = b.fold(divisor) if n[1].is_const else divisor
+    return b.Div(b.Sub(x, b.Mod(x, divisor)), divisor)
+
+
 @builtin("SELECT")
 def _select(n: Operation) -> Ref:
     """A vector of conditions chooses along the first axis."""
@@ -90,6 +102,8 @@ def _select(n: Operation) -> Ref:
 @builtin(*_REDUCTIONS)
 def _reduce(n: Operation) -> Ref:
     x, axes = n.real(0), n.sizes(1)
+    if x.tensor_type.rank == 0:  # a scalar is its own reduction, whichever axes are named
+        axes = n.b.const([])
     if (named := axes.tensor_type.ints) and (rank := x.tensor_type.rank):
         distinct = {axis % rank: axis for axis in named}
         axes = axes if len(distinct) == len(named) else n.b.const(list(distinct.values()))
@@ -117,6 +131,11 @@ def _cast(n: Operation) -> Ref:
     return n.b.Cast(n[0], to=known(n.result.dtype, "the element type of its result is known"))
 
 
+@builtin("BITCAST")
+def _bitcast(n: Operation) -> Ref:
+    return n.b.Reinterpret(n[0], to=known(n.result.dtype, "the element type of its result is known"))
+
+
 @builtin("DEQUANTIZE")
 def _dequantise(n: Operation) -> Ref:
     return n.real(0) if n[0].tensor_type.quant else n.b.Cast(n[0], to=dtypes.FLOAT32)
@@ -124,7 +143,15 @@ def _dequantise(n: Operation) -> Ref:
 
 @builtin("QUANTIZE")
 def _quantise(n: Operation) -> Ref:
-    return quantised(n.b, n.real(0), known(n.result.quant, "its result has a scale"))
+    b, grid = n.b, known(n.result.grid, "its result has a scale")
+    if dtypes.INT32 not in (n[0].dtype, grid.dtype):
+        return quantised(b, n.real(0), grid)
+    # Neither QuantizeLinear nor float32 has room for 32 bits.
+    source = known(n.declared(0).grid, "its operand has a scale")
+    require(source.axis is None and grid.axis is None, "an int32 tensor has one scale")
+    steps = b.Sub(b.Cast(n[0], to=np.dtype(np.float64)), source.zero_point[0])
+    steps = b.Add(b.Floor(b.Add(b.Mul(steps, source.scale[0] / grid.scale[0]), 0.5)), grid.zero_point[0])
+    return b.Cast(b.Clip(steps, *map(float, dtypes.integer_range(grid.dtype))), to=grid.dtype)
 
 
 @builtin("FAKE_QUANT")
@@ -136,6 +163,29 @@ def _fake_quant(n: Operation) -> Ref:
 @builtin("DENSIFY")
 def _densify(n: Operation) -> Ref:
     return n.b.Densify(n[0])
+
+
+def _seed(n: Operation) -> float | None:
+    """ONNX's one seed is a float32. Two zeros mean that there is none."""
+    seeds = n.option("Seed"), n.option("Seed2")
+    return float(hash(seeds) % 2**24) if any(seeds) else None
+
+
+@builtin("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL")
+def _random(n: Operation) -> Ref:
+    draw = n.b.RandomUniformLike if n.name == "RANDOM_UNIFORM" else n.b.RandomNormalLike
+    return draw(n.b.ConstantOfShape(n.sizes(0)), seed=_seed(n))
+
+
+@builtin("MULTINOMIAL")
+def _multinomial(n: Operation) -> Ref:
+    """The class whose logit is greatest under Gumbel noise, if the number of samples is not fixed."""
+    b, logits, count = n.b, n.real(0), n.sizes(1)
+    if (fixed := count.tensor_type.ints) and fixed[0]:
+        return b.Multinomial(logits, sample_size=fixed[0], dtype=n.result.dtype, seed=_seed(n))
+    repeated = b.Expand(b.Unsqueeze(logits, [1]), b.Concat([1], count, [1], axis=0))
+    noise = b.Log(b.Neg(b.Log(b.RandomUniformLike(repeated, seed=_seed(n)))))
+    return b.ArgMax(b.Sub(repeated, noise), axis=2, keepdims=0)
 
 
 @builtin("RFFT2D")

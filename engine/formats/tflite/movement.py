@@ -8,8 +8,8 @@ from functools import reduce
 import numpy as np
 
 from passlens.engine.formats.tflite.operation import Operation, builtin
-from passlens.engine.ir import Ref, Tuple, dtypes
-from passlens.engine.ops import SplitV
+from passlens.engine.ir import Array, Ref, Tuple, dtypes
+from passlens.engine.ops import Rare, SplitV
 from passlens.engine.ops.common.axes import axis_in
 from passlens.engine.ops.common.staging import as_int64
 from passlens.engine.ops.slicing import OPEN_END
@@ -108,6 +108,8 @@ def _strided_slice(n: Operation) -> Ref:
     starts = b.Where(from_start, np.where(strides > 0, 0, -1), n.sizes(1))
     ends = b.Add(n.sizes(1), n.sizes(2)) if n.option("Offset") else n.sizes(2)
     ends = b.Where(to_end, np.where(strides > 0, OPEN_END, -OPEN_END), ends)
+    if (backward := cut & (strides < 0)).any():
+        ends = _backward_ends(n, backward & ~from_start, axes, starts, ends)
     if shrunk.any():
         ends = b.Where(shrunk, b.Where(b.Equal(starts, -1), np.int64(OPEN_END), b.Add(starts, 1)), ends)
     if cut.any():
@@ -118,10 +120,35 @@ def _strided_slice(n: Operation) -> Ref:
     return b.Unsqueeze(x, new_axes[new]) if new.any() else x
 
 
+def _backward_ends(n: Operation, given: Array, axes: Array, starts: Ref, ends: Ref) -> Ref:
+    """`ends`, changed where a backward slice is empty in TFLite and not in ONNX. `given` marks the unmasked starts.
+
+    ONNX moves a start before the front to the first element, and ONNX Runtime reads the greatest int32 as "to the end".
+    """
+    b, first = n.b, starts.tensor_type.ints
+    is_empty = b.Equal(ends, dtypes.integer_range(dtypes.INT32)[1])
+    if given.any() and (first is None or (np.array(first)[given] < -1).any()):
+        lengths = b.Gather(b.Shape(n[0]), np.where(given, axes, 0))
+        is_empty = b.Or(is_empty, b.And(given, b.Less(b.Add(starts, lengths), 0)))
+    return b.Where(b.And(is_empty, np.array(n[3].ints) < 0), np.int64(-1), ends)
+
+
 @builtin("REVERSE_V2")
 def _reverse(n: Operation) -> Ref:
     axes = list(n[1].ints)
     return n.b.Slice(n[0], [-1] * len(axes), [-OPEN_END] * len(axes), axes, [-1] * len(axes))
+
+
+@builtin("REVERSE_SEQUENCE")
+def _reverse_sequence(n: Operation) -> Ref:
+    """ONNX wants the time and the batch as the first two axes."""
+    b, x, leading = n.b, n[0], (n.option("SeqDim"), n.option("BatchDim"))
+    perm = (*leading, *(axis for axis in range(x.rank) if axis not in leading))
+    if max(leading) == 1:
+        attributes = ("batch_axis", leading[1]), ("time_axis", leading[0])
+        return b.add(Rare(op_type="ReverseSequence", attributes=attributes), x, n.sizes(1))
+    turned = b.add(Rare(op_type="ReverseSequence"), b.Transpose(x, perm=perm), n.sizes(1))
+    return b.Transpose(turned, perm=tuple(np.argsort(perm).tolist()))
 
 
 def _pads(n: Operation) -> Ref:
@@ -200,7 +227,9 @@ def _gather(n: Operation) -> Ref:
 @builtin("EMBEDDING_LOOKUP")
 def _embedding_lookup(n: Operation) -> Ref:
     quant = n[1].tensor_type.quant
-    rows = n.b.Gather(n.real(1) if quant and quant.axis is not None else n[1], _indices(n, 0))
+    # Gather moves whole bytes, and keeps one grid.
+    as_stored = not n.declared(1).blocks and (not quant or (quant.axis is None and dtypes.bits(quant.dtype) >= 8))
+    rows = n.b.Gather(n[1] if as_stored else n.real(1), _indices(n, 0))
     return rows if n.result.quant else n.as_real(rows)
 
 
@@ -247,6 +276,39 @@ def _update_slice(n: Operation) -> Ref:
             update = b.Gather(update, nearest, axis=axis)
             inside.append(b.Reshape(b.Equal(wanted, nearest), [-1] + [1] * (x.rank - axis - 1)))
     return b.Where(reduce(b.And, inside), update, x) if inside else update
+
+
+def positions_along(n: Operation, x: Ref, axis: int, scale: int = 1, less: int = 0, step: int = 1) -> Ref:
+    """0, `step`, and so on, below the length of an axis times `scale`, less `less`."""
+    b = n.b
+    limit = n.folded(b.Sub(b.Mul(b.Gather(b.Shape(x), np.int64(axis)), scale), less))
+    return b.Range(np.int64(0), limit, np.int64(step))
+
+
+@builtin("MATRIX_DIAG", "MATRIX_SET_DIAG")
+def _diagonal(n: Operation) -> Ref:
+    b = n.b
+    if n.name == "MATRIX_DIAG":
+        diagonal, others = n.real(0), _zero(n, n.real(0))
+        rows = columns = positions_along(n, diagonal, -1)
+    else:
+        others = n.real(0)
+        rows, columns = (positions_along(n, others, axis) for axis in (-2, -1))
+        diagonal = n.real(1)
+        if diagonal.shape[-1] != others.shape[-1]:  # a wide matrix has columns past the end of its diagonal
+            diagonal = b.Gather(diagonal, b.Min(columns, b.Sub(b.Shape(diagonal, start=-1), 1)), axis=-1)
+    return b.Where(b.Equal(b.Unsqueeze(rows, [1]), columns), b.Unsqueeze(diagonal, [-2]), others)
+
+
+@builtin("DILATE")
+def _dilate(n: Operation) -> Ref:
+    b, x, rank = n.b, n.real(0), n[0].rank
+    for axis, factor in enumerate(n[1].ints):
+        if factor > 1:
+            places = positions_along(n, x, axis, factor, factor - 1)
+            is_data = b.Reshape(b.Equal(b.Mod(places, factor), 0), [-1] + [1] * (rank - axis - 1))
+            x = b.Where(is_data, b.Gather(x, b.Div(places, factor), axis=axis), n.real(2))
+    return x
 
 
 @builtin("WHERE")

@@ -10,12 +10,14 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
+
 from passlens.engine.errors import IllTyped
 from passlens.engine.formats.tflite.operator_options import builtin_options
 from passlens.engine.formats.tflite.tables import Table
-from passlens.engine.formats.tflite.tensors import Declared
-from passlens.engine.ir import Ref, TensorType, dtypes, known, require
-from passlens.engine.ops.common.staging import as_int64
+from passlens.engine.formats.tflite.tensors import Blocks, Declared
+from passlens.engine.ir import Dim, Ref, Tensor, TensorType, Type, dtypes, known, post_order, require
+from passlens.engine.ops.common.staging import as_int64, cast
 from passlens.engine.ops.quantisation import dequantised, quantised
 
 if TYPE_CHECKING:
@@ -28,6 +30,12 @@ BUILTINS: dict[str, Translation] = {}
 CUSTOMS: dict[str, Translation] = {}
 #: By ActivationFunctionType.
 ACTIVATION_NAMES = {0: "", 1: "Relu", 2: "ReluN1To1", 3: "Relu6", 4: "Tanh"}
+#: Those that take float data with quantised weights.
+_HYBRID = {
+    "BATCH_MATMUL", "BIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_RNN", "CONV_2D", "EMBEDDING_LOOKUP",
+    "FULLY_CONNECTED", "LSTM", "RNN", "SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM", "UNIDIRECTIONAL_SEQUENCE_RNN",
+}  # fmt: skip
+_SIZE_ARITHMETIC = {"Add", "Concat", "Div", "Max", "Min", "Mod", "Mul", "Slice", "Squeeze", "Sub", "Unsqueeze"}
 _WORK_PER_OPERATOR, _WORK_PER_TENSOR = 192, 48
 
 
@@ -56,7 +64,28 @@ class Operation:
         """An operand as it is stored."""
         if not self.has(position):
             raise IllTyped(f"it lacks operand {position}")
-        return self.graph.value(self.inputs[position])
+        stored = self.graph.value(self.inputs[position])
+        quant = getattr(stored.type, "quant", None)
+        if not quant or not self.results or self.result.quant or self.result.dtype is None:
+            return stored
+        if not dtypes.is_float(self.result.dtype):
+            is_idle = stored.is_const and dtypes.bits(quant.dtype) > 16
+            return self.b.const(stored.array, value_name=stored.node.value_name) if is_idle else stored
+        if quant.dtype == np.uint8 and self.name in _HYBRID and not self.declared(0).quant:
+            return self._signed(stored)
+        return stored
+
+    def _signed(self, weights: Ref) -> Ref:
+        """Old converters declared hybrid weights as uint8, but wrote int8 with no zero point."""
+        grid = known(weights.tensor_type.quant, "its weights are quantised")
+        grid = grid._replace(dtype=np.dtype(np.int8), zero_point=(0,) * len(grid.scale))
+        return self.b.const(Tensor(weights.array.view(np.int8), grid), value_name=weights.node.value_name)
+
+    def declared(self, position: int) -> Declared:
+        return self.graph.declared(self.inputs[position])
+
+    def is_quantised(self, position: int) -> bool:
+        return bool(self[position].tensor_type.quant or self.declared(position).blocks)
 
     def has(self, position: int) -> bool:
         return position < len(self.inputs) and self.inputs[position] != -1
@@ -73,7 +102,24 @@ class Operation:
         stored = self[position]
         is_text = getattr(stored.type, "dtype", None) is dtypes.STRING
         require(not is_text or self.name in ("EQUAL", "NOT_EQUAL"), "it computes on numbers")
-        return self.as_real(stored)
+        blocks = self.declared(position).blocks
+        return self._from_blocks(stored, blocks) if blocks else self.as_real(stored)
+
+    def _from_blocks(self, stored: Ref, blocks: Blocks) -> Ref:
+        b, (*rows, depth) = self.b, stored.static_shape
+
+        def for_each_block(index: int, dtype: Any) -> Ref:
+            given, shape = self.graph.value(index), (*rows, -(-depth // blocks.size))
+            if given.shape != shape:
+                given = (
+                    b.Expand(b.Reshape(given, [1]), shape) if given.tensor_type.size == 1 else b.Reshape(given, shape)
+                )
+                given = b.fold(given)
+            return cast(b, given, dtype)
+
+        scales = for_each_block(blocks.scales, dtypes.FLOAT32)
+        zero_points = for_each_block(blocks.zero_points, stored.dtype) if blocks.zero_points >= 0 else None
+        return b.DequantizeLinear(stored, scales, zero_points, axis=len(rows), block_size=blocks.size)
 
     def optional(self, position: int) -> Ref | None:
         return self.real(position) if self.has(position) else None
@@ -89,6 +135,25 @@ class Operation:
         """An operand that holds sizes, axes or bounds, as a vector of int64."""
         given = as_int64(self.b, self[position])
         return given if given.tensor_type.rank == 1 else self.folded(self.b.Reshape(given, [-1]))
+
+    def symbolic_sizes(self, position: int) -> Sequence[Dim | None]:
+        """The elements of an operand that is a shape.
+
+        Inference gives up on int32 arithmetic that could overflow. A shape whose arithmetic does is not valid, so here
+        that arithmetic is typed again as int64.
+        """
+        b, shape, wide = self.b, self[position], dict[int, Type]()
+
+        def widened(ref: Ref) -> Type:
+            return wide.get(ref.id) or ref.tensor_type._replace(dtype=dtypes.INT64)
+
+        def is_size_arithmetic(node: Any) -> bool:
+            is_int32 = getattr(node.type, "dtype", None) == dtypes.INT32
+            return is_int32 and node.op.name in _SIZE_ARITHMETIC and None in (node.type.values or (None,))
+
+        for id in post_order(b.staged, [shape.id], is_size_arithmetic):
+            wide[id] = b[id].op.result_type([x and widened(x) for x in b[id].inputs])
+        return getattr(widened(shape), "values", None) or (None,) * shape.static_shape[0]
 
     def axis(self, position: int) -> int:
         (axis,) = self[position].ints
@@ -107,7 +172,12 @@ class Operation:
         read = getattr(self._options, name, None)
         return read() if read else absent
 
-    def listed_option(self, name: str) -> list[int]:
+    def text_option(self, name: str) -> str:
+        text = self.option(name) or b""
+        self.table.file.spend(len(text))
+        return str(text, "utf-8", "replace")
+
+    def listed_option(self, name: str) -> list[Any]:
         count = self.option(f"{name}Length")
         self.table.file.spend(4 * count)
         return self.option(f"{name}AsNumpy").tolist() if count else []
@@ -122,6 +192,10 @@ class Operation:
     @property
     def result(self) -> Declared:
         return self.results[0]
+
+    def fields(self, value: Ref, count: int) -> list[Ref]:
+        """The results of a node that has `count` of them."""
+        return [value] if count == 1 else [self.b.item(value, index) for index in range(count)]
 
     def as_declared(self, value: Ref, declared: Declared) -> Ref:
         """`value` with the element type and the quantisation that the file gives it."""
@@ -141,6 +215,6 @@ class Operation:
 
     def hybrid_input(self, x: Ref, weights: int, axes: int, asymmetric: object) -> Ref:
         """`x`, rounded as LiteRT rounds floats before it multiplies them by the quantised operand `weights`."""
-        if self[weights].tensor_type.quant and not self.result.quant and not x.tensor_type.quant:
+        if self.is_quantised(weights) and not self.result.quant and not x.tensor_type.quant:
             return self.b.DynamicFakeQuant(x, axes=axes, asymmetric=int(bool(asymmetric)))
         return self.as_real(x)

@@ -5,25 +5,30 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from passlens.engine.errors import IllTyped, ModelError
-from passlens.engine.formats import limits
+from passlens.engine.formats import limits, signatures
 from passlens.engine.formats.options import LoadOptions
 from passlens.engine.formats.tflite.operation import BUILTINS, CUSTOMS, Operation
 from passlens.engine.formats.tflite.operator_options import custom_options
 from passlens.engine.formats.tflite.tables import Damaged, File, Table, enumeration
-from passlens.engine.formats.tflite.tensors import Declared
+from passlens.engine.formats.tflite.tensors import Declared, with_named_sizes
+from passlens.engine.formats.tflite.variables import Key, Variables, is_handle, may_assign
 from passlens.engine.ir import (
     MAIN,
     UNSIZED,
+    Const,
     ModelInfo,
     Module,
     Output,
     Ref,
     Refusal,
+    Tensor,
     TensorType,
     Transaction,
     TupleType,
     Type,
-    sizes,
+    Var,
+    require,
+    types,
 )
 from passlens.engine.ir.names import Namespace
 from passlens.engine.ops import Unsupported
@@ -32,7 +37,7 @@ _CUSTOM_CODE, _LONG_CODE = 32, 127
 
 
 class Reader:
-    """Subgraph 0 is `main`, and other signatures are functions. The rest are staged where they run."""
+    """Each signature is a function, and subgraph 0 is `main`. Other subgraphs are staged where they run."""
 
     def __init__(self, file: File, options: LoadOptions) -> None:
         self.b, self._options = Transaction(Module(), "import"), options
@@ -42,59 +47,82 @@ class Reader:
         self._signatures = model.tables("signature_defs", "SignatureDef")
         #: By subgraph and tensor, so that a subgraph that is staged twice shares them.
         self.constants: dict[tuple[int, int], Ref] = {}
+        #: What CALL_ONCE assigned to each variable, and the keys and values of each hash table.
+        self.first_values: dict[Key, Tensor] = {}
+        self.hash_tables: dict[Key, tuple[Ref, Ref]] = {}
 
     def read(self) -> Module:
-        b, main = self.b, Subgraph(self, 0, ())
-        if not main.outputs:
-            raise Damaged("its main subgraph has no outputs")
-        b.define(MAIN, self._function(main, self._options))
-        results = [main.declared(index) for index in main.outputs]
-        names = _distinct([result.name for result in results], "output")
-        b.info = ModelInfo(outputs=tuple(map(Output, names, (result.type for result in results))))
-        others = {each.number("subgraph_index", "I"): each.text("signature_key") for each in self._signatures}
-        others.pop(0, None)
-        for index, name in zip(others, _distinct([MAIN, *others.values()], "signature")[1:], strict=True):
-            b.define(name, self._function(Subgraph(self, index, ()), LoadOptions()))
+        b, keys = self.b, _distinct([each.text("signature_key") for each in self._signatures], "signature")
+        entries = [(each.number("subgraph_index", "I"), key) for key, each in zip(keys, self._signatures, strict=True)]
+        entries.sort(key=lambda entry: entry[0] != 0)
+        if not entries or entries[0][0]:
+            entries.insert(0, (0, ""))
+        for (index, key), name in zip(entries, _distinct([MAIN, *(key for _, key in entries[1:])], ""), strict=True):
+            function, outputs = self._function(index, key, self._options if name == MAIN else LoadOptions())
+            b.define(name, function)
+            if name == MAIN:
+                if not outputs:
+                    raise Damaged("its main subgraph has no outputs")
+                b.info = ModelInfo(outputs=outputs)
         b.commit()
         return b.module
 
-    def _function(self, graph: Subgraph, options: LoadOptions) -> Ref:
-        b, inputs = self.b, [graph.declared(index) for index in graph.inputs]
-        names = _distinct([each.name for each in inputs], "input")
-        typed = [(name, _with_named_sizes(name, each.type)) for name, each in zip(names, inputs, strict=True)]
-        with b.nested() as scope:
-            params = list(map(b.var, options.fix_sizes(typed), names))
-            body = graph.closed(graph.stage(params))
-        return b.fn(scope, params, body)
+    def _function(self, index: int, key: str, options: LoadOptions) -> tuple[Ref, tuple[Output, ...]]:
+        b, wider = self.b, dict[Key, Type]()
+        while True:  # again, if a variable turns out to change its shape
+            with b.nested() as scope:
+                names = Namespace()
+                graph = Subgraph(self, index, (), variables := Variables(b, scope, names, wider))
+                inputs = [graph.declared(each) for each in graph.inputs]
+                taken = [names.claim(each.name or f"input_{position}") for position, each in enumerate(inputs)]
+                typed = [(name, with_named_sizes(name, each.type)) for name, each in zip(taken, inputs, strict=True)]
+                params = list(map(b.var, options.fix_sizes(typed), taken))
+                results = graph.stage(params)
+                if not (outgrown := variables.outgrown()):
+                    body = graph.closed([*results, *map(variables.__getitem__, variables.inputs)])
+                    break
+                wider |= outgrown
+        declared = [(each.name, each.type) for each in map(graph.declared, graph.outputs)]
+        for state in variables.inputs.values():
+            declared.append((f"{state.node.value_name}_next", types.map_sizes(state.type, lambda _: UNSIZED)))
+        output_names = _distinct([name for name, _ in declared], "output")
+        outputs = tuple(map(Output, output_names, (type_ for _, type_ in declared)))
+        params += [state for state in variables.inputs.values() if state not in params]
+        return b.fn(scope, params, body, **(signatures.marks(key, outputs) if key else {})), outputs
 
 
 class Subgraph:
     """One staging of a subgraph."""
 
-    def __init__(self, reader: Reader, index: int, callers: tuple[int, ...]) -> None:
+    def __init__(self, reader: Reader, index: int, callers: tuple[int, ...], variables: Variables) -> None:
         if index in callers or len(callers) > limits.MAX_NESTING:
             raise ModelError(f"its subgraphs run themselves, or are nested more than {limits.MAX_NESTING} deep")
-        self.b, self._reader, self._index, self._callers = reader.b, reader, index, callers
+        self.b, self.reader, self._index, self._callers = reader.b, reader, index, callers
         self._table = table = reader.subgraphs[index]
         self._tensors = table.tables("tensors", "Tensor")
         self.inputs, self.outputs = table.numbers("inputs"), table.numbers("outputs")
         self._declared: dict[int, Declared] = {}
         self.values: dict[int, Ref] = {}
+        self.variables = variables
+        #: Whether CALL_ONCE runs it, so that what it assigns to a variable is the first value.
+        self.initialises = False
         #: The states that an operator has used, and so changed.
         self.used_states: set[int] = set()
-        self._unread: list[Ref] = []
+        #: The results that nothing reads.
+        self.unread: list[Ref] = []
 
     def inner(self, index: int) -> Subgraph:
-        return Subgraph(self._reader, index, (*self._callers, self._index))
+        require(not self.initialises, "it is not run by CALL_ONCE")
+        return Subgraph(self.reader, index, (*self._callers, self._index), self.variables)
 
     def declared(self, index: int) -> Declared:
         if index not in self._declared:
-            self._declared[index] = Declared(self._tensors[index], self._reader.buffers)
+            self._declared[index] = Declared(self._tensors[index], self.reader.buffers)
         return self._declared[index]
 
     def value(self, index: int) -> Ref:
         if index not in self.values:
-            declared, constants, key = self.declared(index), self._reader.constants, (self._index, index)
+            declared, constants, key = self.declared(index), self.reader.constants, (self._index, index)
             if reason := declared.obstacle:
                 op = Unsupported(op_type="Tensor", domain="tflite", reason=reason)
                 self.values[index] = self.b.add(op, type=declared.type, value_name=declared.name)
@@ -114,35 +142,38 @@ class Subgraph:
         for table in tables:
             if self.b.next_id > limits.MAX_NODES:
                 raise ModelError(f"it has more than {limits.MAX_NODES:,} nodes, counting a subgraph's for each use")
-            code = self._reader.codes[table.number("opcode_index", "I")]
+            code = self.reader.codes[table.number("opcode_index", "I")]
             name = _builtin_name(code)
             operation = Operation(self, name or code.text("custom_code"), table)
             values = self._translated(operation, is_custom=not name)
             for index, value, declared in zip(operation.outputs, values, operation.results, strict=False):
                 self.values[index] = self._named(value, declared.name, operation)
             if read.isdisjoint(operation.outputs):
-                self._unread += [self.b[value.id] for value in values]
+                self.unread += [self.b[value.id] for value in values if not is_handle(value)]
         return list(map(self.value, self.outputs))
 
     def closed(self, results: Sequence[Ref]) -> Ref:
         """`results` as one value, under a let for each operator that nothing reads."""
         b = self.b
-        lets = [(b.var(value.type, value.node.value_name), value) for value in self._unread]
+        lets = [(b.var(value.type, value.node.value_name), value) for value in self.unread]
         return b.lets(lets, b.one_or_tuple(results))
 
     def _translated(self, n: Operation, is_custom: bool) -> Sequence[Ref]:
         translate = (CUSTOMS if is_custom else BUILTINS).get(n.name)
         if translate is None:
             return self._opaque(n, is_custom, "")
+        assigned = dict(self.variables.assigned) if n.name in ("IF", "WHILE") else self.variables.assigned
         try:
             made = translate(n)
-            values = _fields(n, made) if isinstance(made, Ref) else made
-            if not values or len(values) != len(n.results):
+            values = n.fields(made, len(n.results)) if isinstance(made, Ref) else made
+            if len(values) != len(n.results):
                 raise IllTyped(f"it gives {len(values)} results, not {len(n.results)}")
             return list(map(n.as_declared, values, n.results))
         except Refusal as refusal:
+            self.variables.assigned = assigned  # without what a branch that was given up assigned
             return self._opaque(n, is_custom, f"it is known only where {refusal.condition.expected}")
         except (IllTyped, ValueError, TypeError, LookupError, ArithmeticError) as error:
+            self.variables.assigned = assigned
             fault = str(error) if isinstance(error, IllTyped) else "its operands or options are not those that it takes"
             if is_custom or self._callers:  # it may mean something else, or never run
                 return self._opaque(n, is_custom, fault)
@@ -159,14 +190,16 @@ class Subgraph:
             reason=reason,
         )
         operands = [n[position] if n.has(position) else None for position in range(len(n.inputs))]
+        if may_assign(n, operands):
+            self.variables.obstacle = op
         is_static = all(x.type.static_shape is not None for x in operands if x and isinstance(x.type, TensorType))
         hints = tuple(_hint(result, is_static) for result in n.results)
         made = self.b.add(op, *operands, type=hints[0] if op.outputs == 1 else TupleType(hints))
-        return _fields(n, made) or [made]
+        return n.fields(made, op.outputs) or [made]
 
     def _named(self, value: Ref, name: str, n: Operation) -> Ref:
         staged = self.b.staged
-        if value.id >= n.first_id and not value.is_const:
+        if value.id >= n.first_id and not value.is_a(Const, Var):
             staged[value.id] = value.node._replace(value_name=name)
         return self.b[value.id]
 
@@ -176,10 +209,6 @@ def _builtin_name(code: Table) -> str:
     short, long = code.number("deprecated_builtin_code", "b"), code.number("builtin_code", "i")
     number = long if short == _LONG_CODE or (long and not short) else short
     return "" if number == _CUSTOM_CODE else enumeration("BuiltinOperator").get(number, f"BUILTIN_{number}")
-
-
-def _fields(n: Operation, value: Ref) -> list[Ref]:
-    return [value] if len(n.results) == 1 else [n.b.item(value, index) for index in range(len(n.results))]
 
 
 def _hint(declared: Declared, is_static: bool) -> Type:
@@ -193,10 +222,3 @@ def _hint(declared: Declared, is_static: bool) -> Type:
 def _distinct(names: list[str], stem: str) -> list[str]:
     space = Namespace()
     return [space.claim(name or f"{stem}_{position}") for position, name in enumerate(names)]
-
-
-def _with_named_sizes(name: str, type_: Type) -> Type:
-    if not isinstance(type_, TensorType):
-        return type_
-    pairs = enumerate(type_.shape or ())
-    return type_.with_shape(sizes.named(f"{name}_dim{axis}") if size == UNSIZED else size for axis, size in pairs)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.formats import limits, wellformed
 from passlens.engine.formats.tflite.tables import Damaged, Table, Tables
-from passlens.engine.ir import ANY, UNSIZED, Array, DType, Quantisation, Tensor, TensorType, Type, dtypes
+from passlens.engine.ir import ANY, UNSIZED, Array, DType, Quantisation, Tensor, TensorType, Type, dtypes, sizes
 from passlens.engine.ir.types import MAX_RANK
 from passlens.engine.ops import SparseLevels
 
@@ -21,6 +22,17 @@ ELEMENT_TYPES = {
     22: "f8e5m2", -1: "u4",
 }  # fmt: skip
 _INDEX_TYPES = {1: "<i4", 2: "<u2", 3: "u1"}
+#: The member of QuantizationDetails, by whether the file is Circle.
+_BLOCKWISE = {False: 2, True: 3}
+
+
+class Blocks(NamedTuple):
+    """A quantisation with a grid for each `size` elements along the last axis. The rest are indices of tensors."""
+
+    size: int
+    scales: int
+    #: -1 if they are all zero.
+    zero_points: int
 
 
 class Declared:
@@ -50,12 +62,19 @@ class Declared:
 
     @cached_property
     def quant(self) -> Quantisation | None:
+        """The grid of its type. A computed int32 has none, since only QUANTIZE heeds its scale."""
+        is_wide = self.dtype is not None and dtypes.bits(self.dtype) > 16
+        return None if is_wide and not self._bytes.size else self.grid
+
+    @cached_property
+    def grid(self) -> Quantisation | None:
+        """The scales and zero points in the file."""
         table, dtype = self._quantisation, self.dtype
         if table is None or dtype is None or not dtypes.is_integer(dtype):
             return None
         scale, zero_point = table.numbers("scale", "<f4"), table.numbers("zero_point", "<i8") or [0]
-        if not any(scale) or (dtypes.bits(dtype) > 16 and not self._bytes.size):
-            return None  # converters leave idle parameters on indices and sizes
+        if not any(scale):
+            return None
         # Old converters gave a bias the axis of its weights.
         axis = table.number("quantized_dimension", "i") if len(self.shape) > 1 else 0
         zero_point = zero_point * len(scale) if len(zero_point) == 1 else zero_point[: len(scale)]
@@ -66,13 +85,26 @@ class Declared:
         except ValueError as error:
             raise self._damaged(f"is quantised wrongly: {error}") from error
 
+    @cached_property
+    def blocks(self) -> Blocks | None:
+        table = self._quantisation
+        if table is None or table.number("details_type", "B") != _BLOCKWISE[table.file.is_circle]:
+            return None
+        details = table.table("details", "BlockwiseQuantization")
+        if details is None:
+            return None
+        *across, size = details.numbers("block_shape") or [details.number("block_size", "i")]
+        if size < 1 or not set(across) <= {1}:
+            return None
+        return Blocks(size, details.number("scales", "i"), details.number("zero_points", "i"))
+
     @property
     def obstacle(self) -> str:
         """Why its data cannot be read, if it cannot."""
         if self._table.number("external_buffer", "b" if self._table.file.is_circle else "I"):
             return "it is compressed" if self._table.file.is_circle else "it is in another file"
-        if self._quantisation and self._quantisation.number("details_type", "B"):
-            return "it is quantised by blocks or in a custom way"
+        if self._quantisation and self._quantisation.number("details_type", "B") and not self.blocks:
+            return "it is quantised in a custom way, or along several axes"
         return "its element type is unknown" if self.dtype is None else "it is a state" * self.is_variable
 
     def constant(self) -> Tensor:
@@ -152,3 +184,11 @@ class Declared:
 
     def _damaged(self, fault: str) -> Damaged:
         return Damaged(f"the tensor {self.name[:80]!r} {fault}")
+
+
+def with_named_sizes(name: str, type_: Type) -> Type:
+    """The type of the input `name`, with a name for each size that the file leaves open."""
+    if not isinstance(type_, TensorType):
+        return type_
+    pairs = enumerate(type_.shape or ())
+    return type_.with_shape(sizes.named(f"{name}_dim{axis}") if size == UNSIZED else size for axis, size in pairs)

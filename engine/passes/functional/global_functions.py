@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from passlens.engine.analysis.bindings import open_functions, open_nodes
 from passlens.engine.analysis.calls import globals_in
 from passlens.engine.errors import PassError
+from passlens.engine.formats.signatures import signatures_of
 from passlens.engine.ir import MAIN, Call, Global, Module, OperatorValue, Ref, Transaction
 from passlens.engine.ir.regions import reading_scopes
 from passlens.engine.passes.functional.wrappers import parameter_types, wrapper
@@ -17,7 +18,7 @@ class RemoveUnusedFunctions(Pass):
     """Drops the global functions that no entry reaches."""
 
     opt_level = 1
-    #: `main` always stays, since it is what a module runs.
+    #: `main` always stays, since it is what a module runs, and so does each signature of a TFLite model.
     entry_functions: Sequence[str] = (MAIN,)
     example = """
     fn main(%x: f32[n]) { @used(%x) }
@@ -31,7 +32,7 @@ class RemoveUnusedFunctions(Pass):
                 raise PassError(f"the entry {name[:80]} is no function; they are {', '.join(module.functions)[:400]}")
         if len(module.functions) == 1:
             return
-        reached, pending = set[str](), [MAIN, *self.entry_functions]
+        reached, pending = set[str](), [MAIN, *self.entry_functions, *signatures_of(module)]
         while pending:
             if (name := pending.pop()) not in reached:
                 reached.add(name)

@@ -13,9 +13,12 @@ from support.flatbuffer_models import assert_computes, const, fed, out, single, 
 CASES = []
 SAME, VALID = 0, 1
 I8, U8, I16, I32, I64, BOOL = "int8", "uint8", "int16", "int32", "int64", "bool"
-#: Those that need more than one operator, or that LiteRT lacks, are in test_models.py.
-ELSEWHERE = {"IF", "WHILE", "STABLEHLO_COMPOSITE", "RFFT2D", "REAL", "IMAG", "COMPLEX_ABS", "DENSIFY"}
-CIRCLE = {"INSTANCE_NORM", "RMS_NORM", "ROPE", "BCQ_FULLY_CONNECTED", "BCQ_GATHER"}
+#: Those that need more than one operator, or that LiteRT lacks, are in the other files of this folder.
+ELSEWHERE = {"CALL", "CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "SKIP_GRAM", "LSH_PROJECTION"}
+ELSEWHERE |= {"HASHTABLE", "HASHTABLE_FIND", "HASHTABLE_IMPORT", "HASHTABLE_SIZE"}
+ELSEWHERE |= {"RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL"}
+ELSEWHERE |= {"IF", "WHILE", "STABLEHLO_COMPOSITE", "RFFT2D", "REAL", "IMAG", "COMPLEX_ABS", "DENSIFY"}
+CIRCLE = {"INSTANCE_NORM", "RMS_NORM", "ROPE", "BCQ_FULLY_CONNECTED", "BCQ_GATHER", "GRU", "ATTENTION"}
 
 
 def case(names, inputs, outputs=None, kind=None, **options):
@@ -325,6 +328,72 @@ case(
     rank=2,
     fusedActivationFunction=1,
 )
+
+
+for (function, auxiliary, weights), merged in zip(
+    [(4, 0, w), (1, 1, w), (3, 2, w), (0, 0, w), (4, 0, w8)], [False, True, False, True, False], strict=True
+):
+    layers = [
+        part for seed in (1, 2) for part in (weights(4, 3, seed=seed), weights(4, 4, seed=seed), w(4), state(2, 4))
+    ]
+    extra = [x(2, 2, 3, low=-1), weights(4, 3, seed=3), weights(4, 3, seed=4)][: (0, 1, 3)[auxiliary]]
+    options = {"fusedActivationFunction": function, "timeMajor": merged}
+    inputs = [x(2, 2, 3), *layers, *extra, *[None] * (3 - len(extra))]
+    case(
+        "BIDIRECTIONAL_SEQUENCE_RNN",
+        inputs,
+        [out()] * (2 - merged),
+        "BidirectionalSequenceRNN",
+        mergeOutputs=merged,
+        **options,
+    )
+    case("UNIDIRECTIONAL_SEQUENCE_RNN", inputs[:5], kind="SequenceRNN", **options)
+
+for padding, shape, dilation in [(SAME, [1, 4, 3, 7, 3], 1), (VALID, [1, 4, 6, 8, 3], 2), (SAME, [1, 3, 3, 9, 3], 2)]:
+    options = {"strideD": 2, "strideH": 1, "strideW": 3, "dilationHFactor": 1 + dilation // 2 * 2, "padding": padding}
+    case("CONV_3D_TRANSPOSE", [shape, w(2, 2, 2, 3, 2), x(1, 2, 3, 3, 2), w(3)], kind="Conv3D", **options)
+
+case("ATAN2", [x(2, 3), x(2, 3, low=-1)])
+for dtype in (I8, U8, I16, I32):
+    case("RIGHT_SHIFT", [x(2, 5, dtype=dtype), fed(np.array([0, 1, 5, 40, 7], dtype))], out(dtype))
+case("RIGHT_SHIFT", [fed([-(2**31), 2**31 - 1, -9]), [31, 3, -1]], out(I32))
+FLOATS = np.float32([0, -0.0, 1, -2, 0.1, 1e-42, 3.4e38, np.inf, -np.inf, np.nan, 2**-126, 2**100, 1 - 2**-24, 2**-149])
+for data, dtype in [
+    (FLOATS, I32), (FLOATS, U8), (FLOATS.view(I32), "float32"), (FLOATS.view(I16).reshape(-1, 2), "float32"),
+    (FLOATS.view(I32), "uint32"), (FLOATS.view(I64), I16), (FLOATS.view(I8).reshape(-1, 8), I64),
+]:  # fmt: skip
+    case("BITCAST", [fed(data)], out(dtype))
+for data in (fed([[-3.0, 0], [1.5, np.nan]]), x(2, 3, dtype=I32, low=-3, high=4)):
+    case("BUCKETIZE", [data], out(I32), "Bucketize", boundaries=[-1.0, 0.0, 1.5])
+for dtype in ("float32", I32, I8):
+    case("UNIQUE", [fed(np.array([7, 2, 7, 9, 2, 1], dtype))], [out(dtype), out(I32)], "Unique", idxOutType=2)
+for time, batch in [(1, 0), (0, 1), (2, 0), (1, 2)]:
+    case("REVERSE_SEQUENCE", [x(3, 3, 3), fed([2, 0, 3])], kind="ReverseSequence", seqDim=time, batchDim=batch)
+case("MATRIX_DIAG", [x(2, 3)])
+case("MATRIX_DIAG", [x(3, dtype=I32)], out(I32))
+for rows, columns in [(3, 3), (2, 4), (4, 2)]:
+    case("MATRIX_SET_DIAG", [x(2, rows, columns), x(2, min(rows, columns))])
+case("DILATE", [x(2, 3, 2), [2, 1, 3], const(9.0)])
+for function in range(1, 5):
+    window = [np.array(each) for each in ([2, 1, 3], [1, 2, 2], [2, 1, 1])]
+    case("REDUCE_WINDOW", [x(4, 3, 8), const(0.5), *window], kind="ReduceWindow", reduceFunction=function)
+for dtype, ids in [("float32", fed), (I32, const)]:
+    data = x(4, 2, 3, dtype=dtype)
+    case("SEGMENT_SUM", [data, ids([0, 0, 1, 2])], out(dtype))
+    for segments in ([2, -1, 2, 0], [[2, -3], [2, 0], [0, 0], [1, 2]]):
+        names = "UNSORTED_SEGMENT_SUM UNSORTED_SEGMENT_PROD UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_MIN"
+        case(names, [data, ids(segments), ids([4])], out(dtype))
+for keys in (fed, const):
+    case("HASHTABLE_LOOKUP", [fed([5, 4, -2]), keys([-2, 3, 5]), w(3, 2)], [out(), out(U8)])
+for combiner in range(3):
+    inputs = [fed([1, 3, 0]), fed([[0, 0], [2, 0], [2, 1]]), [3, 2], fed([1.0, 2.0, 4.0]), w(4, 3, 2)]
+    case("EMBEDDING_LOOKUP_SPARSE", inputs, kind="EmbeddingLookupSparse", combiner=combiner)
+for most, overlap, sigma in [(30, const(0.3), 0.0), (4, fed(0.3), 0.0), (30, const(0.6), 0.25), (3, const(0.0), 0.0)]:
+    inputs = [x(20, 4), x(20, low=0, high=1), const(most), overlap, const(0.2)]
+    case("NON_MAX_SUPPRESSION_V4", inputs, [out(I32), out(I32)])
+    case("NON_MAX_SUPPRESSION_V5", [*inputs, const(sigma)], [out(I32), out(), out(I32)])
+halves = [fed([[0.0, 0, 1, 2], [0, 0, 1, 1]]), fed([0.9, 0.8]), const(2), const(0.5), const(0.0)]
+case("NON_MAX_SUPPRESSION_V4", halves, [out(I32), out(I32)])
 
 
 @pytest.mark.parametrize(("name", "inputs", "outputs", "kind", "options"), CASES)

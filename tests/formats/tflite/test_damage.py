@@ -120,7 +120,7 @@ def test_the_field_numbers_are_those_of_both_schemas(circle):
         schema = sys.modules[Model(circle).schema(table).__module__]
         for slot, name in enumerate(names.split()):
             name = "compression_type" if circle and name == "external_buffer" else name
-            if name != "_":
+            if name != "_" and not (circle and name == "block_shape"):
                 builder = Mock()
                 getattr(schema, f"{table}Add{name.title().replace('_', '')}")(builder, 1)
                 assert builder.method_calls[0].args[0] == slot, (table, name)

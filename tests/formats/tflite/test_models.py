@@ -11,7 +11,7 @@ from passlens.engine.execute import execute
 from passlens.engine.formats.onnx import to_proto
 from passlens.engine.formats.text import parse, to_text
 from passlens.engine.formats.tflite import from_bytes
-from support.flatbuffer_models import Graph, Model, assert_computes, const, drawn, fed, out, single, state, w, x
+from support.flatbuffer_models import Graph, Model, assert_computes, const, drawn, fed, out, single, state, text, w, x
 from support.oracle import assert_same, runtime_outputs
 from support.rewriting import assert_results_hold, rewritten
 
@@ -51,6 +51,13 @@ def test_branches(condition):
     Graph(model).op("MUL", [x(2, 3), w(3)], kind="Mul")
     model.op("IF", [fed([condition]), x(2, 3)], kind="If", thenSubgraphIndex=1, elseSubgraphIndex=2)
     assert_computes(model)
+
+
+def test_a_call_is_inlined():
+    model = Model()
+    Graph(model).op("TANH", [x(2, 3)])
+    model.op("CALL", [x(2, 3)], kind="Call", subgraph=1)
+    assert labels(assert_computes(model, named(model, np.tanh(drawn(2, 3))))) == ["Tanh"]
 
 
 def test_a_composite_is_its_decomposition():
@@ -110,8 +117,7 @@ def test_weights_of_four_bits():
 
 
 def test_a_table_of_strings():
-    data = np.frombuffer(struct.pack("<4i", 2, 16, 18, 21) + b"noyes", np.uint8)
-    model = single("GATHER", [const(data).having(shape=[2], type=5), fed([1, 0])], out().having(type=5), "Gather")
+    model = single("GATHER", [text("no", "yes"), fed([1, 0])], out().having(type=5), "Gather")
     assert [*execute(model.load(), model.feed).values()][0].tolist() == ["yes", "no"]  # noqa: RUF015
 
 
@@ -168,7 +174,7 @@ def test_an_operator_that_nothing_reads_stays():
             "the custom operator Warp is not",
         ),
         (single("Warp", [x(2)], [out(), out()], custom=b"\xff\x00\x07"), "the custom operator Warp is not supported"),
-        (single("UNIQUE", [x(2)], [out(), out("int32")]), "UNIQUE is not supported"),
+        (single("STABLEHLO_CBRT", [x(2)]), "STABLEHLO_CBRT is not supported"),
         (
             single("TRANSPOSE", [x(2, 2), fed([1, 0])]),
             "TRANSPOSE is not supported: it is known only where the integers",
@@ -367,3 +373,88 @@ def _circle_cases():
 def test_what_circle_adds(name, inputs, kind, options, want):
     model = single(name, inputs, kind=kind, circle=True, **options)
     assert_computes(model, named(model, want))
+
+
+def _sigmoid(z):
+    return 1 / (1 + np.exp(-z))
+
+
+@pytest.mark.parametrize(("features", "on_data", "sequences"), [(4, 0, False), (2, 0, True), (2, 1, False)])
+def test_circles_gru(features, on_data, sequences):
+    data, first = drawn(3, 1, features), w(1, 4)
+    of_data, of_state = (w(12, features), w(12)), (w(12, 4, seed=2), w(12, seed=2))
+    h, steps = first.array, []
+    for row in data:
+        (xz, xr, xn), (hz, hr, hn) = (
+            np.split(v @ m.array.T + c.array, 3, 1) for v, (m, c) in ((row, of_data), (h, of_state))
+        )
+        z = _sigmoid(xz + hz)
+        steps.append(h := z * h + (1 - z) * np.tanh(xn + _sigmoid(xr + hr) * hn))
+    weights = [*of_state, *of_data] if on_data else [*of_data, *of_state]
+    model = single("GRU", [fed(data), *weights, first], kind="GRU", circle=True, returnSequences=sequences)
+    assert_computes(model, named(model, np.stack(steps if sequences else steps[-1:], 1)))
+
+
+@pytest.mark.parametrize("role", [fed, const])
+def test_circles_attention_gives_its_caches_as_state(role):
+    token, cos, sin, position = drawn(1, 1, 8), drawn(1, 1, 4), drawn(1, 1, 4, low=-1), 2
+    weights = [w(8, 8, seed=seed, low=-0.5, high=0.5) for seed in range(4)]
+    caches = [drawn(1, 5, 2, 4), drawn(1, 5, 2, 4, low=0)]
+    query, key, value = ((each.array @ token.ravel()).reshape(2, 4) for each in weights[:3])
+    query, key = (v * cos[0] + np.concatenate([-v[:, 2:], v[:, :2]], 1) * sin[0] for v in (query, key))
+    keys, values = (each.copy() for each in caches)
+    keys[0, position], values[0, position] = key, value
+    shares = np.exp(np.einsum("hd,thd->ht", query, keys[0, :3]) / 2)
+    mixed = np.einsum("ht,thd->hd", shares / shares.sum(1, keepdims=True), values[0, :3])
+    mask = np.float32([[[[0, 0, 0, -np.inf, -np.inf]]]])
+    held = [role(cache).having(name=name) for cache, name in zip(caches, "kv", strict=True)]
+    inputs = [fed(token), *weights, fed(cos), fed(sin), fed(mask), *held, fed(np.array([position]))]
+    model = single("ATTENTION", inputs, circle=True)
+    result = (weights[3].array @ mixed.ravel()).reshape(1, 1, 8)
+    assert_computes(model, named(model, result) | {"k_next": keys, "v_next": values})
+
+
+@pytest.mark.parametrize(
+    ("name", "mean", "spread"), [("RANDOM_UNIFORM", 0.5, 12**-0.5), ("RANDOM_STANDARD_NORMAL", 0, 1)]
+)
+def test_random_numbers_have_literts_distribution(name, mean, spread):
+    model = single(name, [fed([50, 80])], kind="Random", seed=1, seed2=2)
+    for results in (
+        model.litert(),
+        execute(model.load(), model.feed),
+        runtime_outputs(to_proto(model.load()), model.feed),
+    ):
+        (draws,) = results.values()
+        assert (draws.shape, draws.dtype) == ((50, 80), np.float32)
+        assert (draws.mean(), draws.std()) == pytest.approx((mean, spread), abs=0.05)
+
+
+@pytest.mark.parametrize("count", [const, fed])
+def test_multinomial_draws_by_the_logits(count):
+    model = single(
+        "MULTINOMIAL", [fed(np.log(np.float32([[1, 3], [9, 1]]))), count(2000)], out("int64"), "Random", seed=1
+    )
+    for results in (
+        model.litert(),
+        execute(model.load(), model.feed),
+        runtime_outputs(to_proto(model.load()), model.feed),
+    ):
+        (draws,) = results.values()
+        assert (draws.shape, draws.dtype) == ((2, 2000), np.int64)
+        assert draws.mean(1) == pytest.approx([0.75, 0.1], abs=0.04)
+
+
+@pytest.mark.parametrize("name", ["quantised", "fused"])
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_a_transpose_passes_quantised_and_fused_operators_whole(name, per_channel):
+    def grid(spec, scale, **how):
+        return spec.q(scale, **how) if name == "quantised" else spec
+
+    model, dtype = Model(circle=True), "int8" if name == "quantised" else "float32"
+    y = model.op("TRANSPOSE", [grid(x(1, 2, 3, 4, dtype=dtype), 0.02), [0, 3, 1, 2]], grid(out(dtype), 0.02))
+    addend = grid(w(4, 1, 1, dtype=dtype), [0.01, 0.02, 0.03, 0.04] if per_channel else 0.01)
+    y = model.op("ADD", [y, addend], grid(out(dtype), 0.04), "Add", fusedActivationFunction=1)
+    model.op("ABS", [y], grid(out(dtype), 0.05, zero=5))
+    run = rewritten(model.load(), "ForwardTransposeOp")
+    assert labels(run.result) == ["Add", "Abs", "Transpose"]
+    assert_same(execute(run.result, model.feed), execute(run.start, model.feed))
