@@ -19,7 +19,7 @@ from corpus import CORPUS
 
 from passlens.engine.debug.run import Run
 from passlens.engine.debug.sources import open_run
-from passlens.engine.debug.verifying.feeds.archives import read_feed
+from passlens.engine.debug.verifying.feeds.archives import read_tensors
 from passlens.engine.execute import execute
 
 
@@ -37,7 +37,7 @@ def slowest_seek(run: Run) -> float:
 
 
 def measure(model: Path) -> str:
-    run, feed = open_run(model).execute(), read_feed(model.with_suffix(".0.npz"))
+    run, feed = open_run(model).execute(), read_tensors(model.with_suffix(".0.npz"))
     inference = min(seconds(lambda: execute(run.start, feed)) for _ in range(3))
     counts = Counter[str]()
     checking = seconds(lambda: counts.update(verdict.status.value for verdict in run.verdicts(feed).values()))

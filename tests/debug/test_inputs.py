@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from passlens.engine.debug.verifying.feeds.archives import read_feed, write_arrays
+from passlens.engine.debug.verifying.feeds.archives import read_tensors, write_arrays
 from passlens.engine.debug.verifying.feeds.inputs import seeded_feeds
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute import execute
@@ -61,7 +61,7 @@ def test_a_seed_gives_the_same_feed():
 
 def test_arrays_of_any_name_are_read_back(tmp_path):
     write_arrays(tmp_path / "a.npz", {"file": np.array(2), "a/b:0": np.array(["x"], object), "s": [np.ones(1)]})
-    assert {name: array.tolist() for name, array in read_feed(tmp_path / "a.npz").items()} == {
+    assert {name: array.tolist() for name, array in read_tensors(tmp_path / "a.npz").items()} == {
         "file": 2,
         "a/b:0": ["x"],
         "s.0": [1.0],
@@ -73,4 +73,4 @@ def test_pickles_and_other_files_are_refused(tmp_path):
     (tmp_path / "text.npz").write_text("x = 1")
     for name in ("pickled.npz", "text.npz", "missing.npz"):
         with pytest.raises(ExecutionError, match=f"cannot read .*{name}"):
-            read_feed(tmp_path / name)
+            read_tensors(tmp_path / name)

@@ -1,16 +1,44 @@
-"""What a model does with an input, and so which values make sense for it."""
+"""What a model does with a value, and so which numbers are valid for it and which are likely to show a fault."""
 
 from __future__ import annotations
 
+import math
 import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from passlens.engine.ir import Call, Dim, Fn, Global, Let, Ref, TensorType
+from passlens.engine.ir import Call, Dim, Fn, Global, If, Let, Module, Ref, TensorType, Var, dtypes
+from passlens.engine.ops import Loop, Repeating
 
-_PASS_THROUGH = frozenset({"Cast", "Identity", "Expand", "Tile", "Concat", "Slice", "Gather", "Item", "Split"})
+COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
+CLAMPS = frozenset({"Clip", "Min", "Max"})
+#: A larger constant stands for infinity, and inputs of that size would only overflow.
+MAX_THRESHOLD = 1e7
+
+_MOVES = frozenset({"Cast", "Identity", "Tile", "Gather", "Item", "Tuple", "Split", "Pad", "Dropout"})
+#: Their results are about as large as their operands.
+_KEEP_MAGNITUDE = CLAMPS | {
+    "Abs", "Add", "Sub", "Where", "Relu", "LeakyRelu", "Floor", "Ceil", "Round", "ReduceMax", "ReduceMin",
+    "ReduceMean", "MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool", "Resize", "Trilu",
+}  # fmt: skip
 _INDEXERS = frozenset({"Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND"})
-_NEED_POSITIVE = frozenset({"Log", "Sqrt", "Rsqrt", "Pow"})
+_DOMAINS = {
+    **dict.fromkeys(("Log", "Sqrt", "Rsqrt"), (0, math.inf)),
+    **dict.fromkeys(("Asin", "Acos", "Atanh"), (-1, 1)),
+    "Acosh": (1, math.inf),
+}
+#: Where an operator jumps, so that two ways to write it may disagree.
+_STEPS = {"Sign": (0,), "Round": (0.5, 1.5, 2.5, -0.5), "Floor": (1, -1), "Ceil": (1, -1)}
 _LENGTH_OPERANDS = {"LSTM": 4, "GRU": 4, "RNN": 4, "ReverseSequence": 1}
+_MASK_OPERANDS = {
+    "Attention": 3,
+    "QAttention": 5,
+    "MultiHeadAttention": 4,
+    "EmbedLayerNormalization": 7,
+    "QEmbedLayerNormalization": 7,
+}
 #: For each operand of a fused operator that holds indices, the operand whose rows they index.
 _ROW_TABLES = {
     "EmbedLayerNormalization": {0: 2, 1: 4, 8: 3},
@@ -19,66 +47,266 @@ _ROW_TABLES = {
     "GroupQueryAttention": {9: 7},
     "RotaryEmbedding": {1: 2, 3: 1},  # ONNX Runtime's, and ONNX's
 }
-_SETTING_NAME = re.compile("scale|temperature|speed|rate|sigma|variance")
-_LENGTH_NAME = re.compile(r"len(gth)?s?($|_)")
-_VISITS = 2000
+#: The operands that say how large a result is, or how often a loop turns.
+_SIZE_OPERANDS = {
+    "Range": (0, 1, 2), "ConstantOfShape": (0,), "Expand": (1,), "Tile": (1,), "Resize": (2, 3), "Pad": (1,),
+    "OneHot": (1,), "Loop": (0,),
+}  # fmt: skip
+#: `(1 - mask) * -10000` is the mildest form in which a mask is added to scores.
+_MASK_PENALTY = 1e3
+_LENGTH_NAME = re.compile(r"(^|_|seq)len(gth)?s?($|_)")
+_VISITS, _LOOSE_VISITS = 2000, 200
 
 
-class Use(NamedTuple):
-    #: The sizes of the axes that it indexes.
-    tables: tuple[Dim, ...]
-    #: The constants that it is tested against, as a sample rate is.
-    tested_against: tuple[int, ...]
-    #: It is a shape, a count, a scale or the like, or goes where negative numbers cannot.
-    positive: bool
-    is_mask: bool
-    is_length: bool
+@dataclass
+class Use:
+    """The demands that a model makes of one value, and the numbers at which it treats the value differently."""
+
+    #: For each axis that it indexes, the count of the valid indices.
+    tables: list[Dim] = field(default_factory=list)
+    #: Outside these bounds some operator, such as Log, gives NaN.
+    low: float = -math.inf
+    high: float = math.inf
+    #: The constants that it is compared with as it is, with no rounding on the way.
+    tested: list[float] = field(default_factory=list)
+    #: The values near which a comparison or a clamp changes its answer.
+    thresholds: list[float] = field(default_factory=list)
+    #: It configures an operator, as a shape, an axis or a count does.
+    is_setting: bool = False
+    counts_turns: bool = False
+    #: The size of a result depends on it, however indirectly.
+    sets_sizes: bool = False
+    divides_integers: bool = False
+    is_length: bool = False
+    #: Only 0 and 1 make sense.
+    is_mask: bool = False
+    #: It is used as masks are, but other numbers make sense too.
+    may_be_mask: bool = False
+
+    def joined(self, other: Use) -> Use:
+        """The use by two models. This one says what is valid: the `other` is at fault if it accepts less."""
+        return replace(
+            self,
+            tables=self.tables or other.tables,
+            tested=_disputed_first(self.tested, other.tested),
+            thresholds=_disputed_first(self.thresholds, other.thresholds),
+            is_mask=self.is_mask or (other.is_mask and self.may_be_mask),
+            may_be_mask=self.may_be_mask or other.may_be_mask or other.is_mask,
+            sets_sizes=self.sets_sizes or other.sets_sizes,
+            divides_integers=self.divides_integers or other.divides_integers,
+        )
 
 
-def use_of(parameter: Ref) -> Use:
-    """Follows the input through whatever only moves or converts it. Its name is a hint too."""
-    name = parameter.node.value_name.lower()
-    tables: list[Dim] = []
-    tested: list[int] = []
-    positive, is_length = bool(_SETTING_NAME.search(name)), bool(_LENGTH_NAME.search(name))
-    pending, seen = [parameter], {parameter}
+class _Path(NamedTuple):
+    """A node that holds `scale * value + offset`; if `loose`, only something of about that size."""
+
+    ref: Ref
+    scale: float = 1
+    offset: float = 0
+    loose: bool = False
+
+    def source_of(self, number: float) -> float:
+        return (number - self.offset) / self.scale
+
+    @property
+    def is_unchanged(self) -> bool:
+        return (self.scale, self.offset, self.loose) == (1, 0, False)
+
+
+def input_uses(module: Module) -> dict[str, Use]:
+    """The use of each input, by name."""
+    refs = [module[id] for id in module.nodes]
+    sizing = _sources(ref.input(at) for ref in refs for at in _SIZE_OPERANDS.get(ref.op.name, ()))
+    dividing = _sources(ref.input(1) for ref in refs if _divides_integers(ref))
+    uses = {}
+    for ref in module.inputs:
+        use = uses[ref.node.value_name] = use_of(ref)
+        use.sets_sizes |= ref.id in sizing
+        use.divides_integers |= ref.id in dividing
+    return uses
+
+
+def use_of(value: Ref) -> Use:
+    """Follows a value through whatever moves, converts, shifts or scales it, and into functions and loops."""
+    use = Use()
+    pending, seen = deque([_Path(value)]), {(value, False)}
     while pending and len(seen) < _VISITS:
-        value = pending.pop()
-        for user in value.users:
-            kind, position = user.op.name, user.node.inputs.index(value.id)
-            if kind in _INDEXERS and position == 1:
-                indexed = _table_sizes(user.operands[0])
-                tables += indexed if kind.endswith("ND") or len(indexed) == 1 else (indexed[user.op.axis],)
-            elif position in (row_tables := _ROW_TABLES.get(user.op.label, {})):
-                tables += _table_sizes(user.input(row_tables[position]))[:1]
-            elif kind == "Equal":
-                tested += getattr(user.operands[1 - position].type, "ints", None) or ()
-            elif _LENGTH_OPERANDS.get(kind) == position:
-                is_length = True
-            elif kind in _NEED_POSITIVE or position in user.op.static_operands or kind in ("Loop", "OneHot"):
-                positive = positive or not (kind == "Pow" and position == 0 and _is_whole(user.operands[1]))
-            elif (onward := _onward(user, position)) and onward not in seen:
-                seen.add(onward)
-                pending.append(onward)
-    return Use(tuple(tables), tuple(tested), positive, "mask" in name, is_length)
+        path = pending.popleft()
+        for user in path.ref.users:
+            for position in (at for at, id in enumerate(user.node.inputs) if id == path.ref.id):
+                _note_thresholds(use, path, user, position)
+                if not path.loose and _note_demands(use, path, user, position):
+                    continue
+                for onward in _onward(path, user, position):
+                    if (onward.ref, onward.loose) not in seen and not (onward.loose and len(seen) > _LOOSE_VISITS):
+                        seen.add((onward.ref, onward.loose))
+                        pending.append(onward)
+    if _holds_integers(value):  # a hint for operators that we cannot see into; other values are still tried
+        name = value.node.value_name.lower()
+        use.may_be_mask |= "mask" in name
+        use.is_length |= bool(_LENGTH_NAME.search(name))
+    use.tested, use.thresholds = (list(dict.fromkeys(each)) for each in (use.tested, use.thresholds))
+    return use
 
 
-def _onward(user: Ref, position: int) -> Ref | None:
-    """The node that holds the same numbers as one of `user`'s inputs."""
+def numbers_in(ref: Ref | None) -> list[float]:
+    """The distinct elements of a small constant."""
+    values = getattr(ref and ref.type, "values", None) or ()
+    return list(dict.fromkeys(values)) if all(isinstance(each, int | float) for each in values) else []
+
+
+def compared_constants(ref: Ref) -> list[float]:
+    """The constants that a node compares with or clamps to."""
+    if ref.op.name in COMPARISONS or ref.op.name in CLAMPS:
+        return [number for operand in ref.operands for number in numbers_in(operand)]
+    return [getattr(ref.op, "alpha", 1)] if ref.op.name == "ThresholdedRelu" else []
+
+
+def _note_thresholds(use: Use, path: _Path, user: Ref, position: int) -> None:
+    kind, constants = user.op.name, compared_constants(user)
+    if kind in COMPARISONS and path.is_unchanged:
+        use.tested += [number for number in constants if abs(number) <= MAX_THRESHOLD]
+    elif path.is_unchanged and not _holds_integers(path.ref):
+        use.tested += _STEPS.get(kind, ())
+    if kind in ("Relu", "LeakyRelu", "Abs", "Sign") and abs(path.source_of(0)) > 1:
+        constants = [0]
+    use.thresholds += [source for source in map(path.source_of, constants) if abs(source) <= MAX_THRESHOLD]
+
+
+def _note_demands(use: Use, path: _Path, user: Ref, position: int) -> bool:
+    """True if the value ends here, as an index or a setting does."""
+    kind, label = user.op.name, user.op.label
+    if tables := _indexed(user, position):
+        if path.scale == 1 and path.offset % 1 == 0:
+            use.tables += [size - int(path.offset) for size in tables]
+            use.low = max(use.low, -path.offset)
+        return True
+    if _LENGTH_OPERANDS.get(kind) == position:
+        use.is_length = True
+        return True
+    if position in user.op.static_operands or position in _SIZE_OPERANDS.get(kind, ()):
+        use.is_setting = True
+        use.counts_turns |= kind == "Loop"
+        return True
+    if position == 0 and (domain := _domain(user)):
+        low, high = sorted(map(path.source_of, domain))
+        use.low, use.high = max(use.low, low), min(use.high, high)
+    use.divides_integers |= position == 1 and _divides_integers(user)
+    use.is_setting |= kind == "Pow" and position == 1 and _holds_integers(user)
+    use.is_mask |= _MASK_OPERANDS.get(label) == position and _holds_integers(path.ref)
+    use.is_mask |= abs(path.scale) >= _MASK_PENALTY and path.source_of(0) == 1
+    if kind == "Cast" and getattr(user.type, "dtype", None) == dtypes.BOOL:
+        use.is_mask |= path.source_of(0) in (0, 1) and (path.offset != 0 or _holds_integers(path.ref))
+        use.tested += [path.source_of(0)]
+        return True
+    if kind in COMPARISONS:
+        against = user.operands[1 - position]
+        use.is_length |= kind != "Equal" and _holds_integers(path.ref) and _counts_up(against)
+        use.may_be_mask |= numbers_in(against) in ([0], [1])
+    use.may_be_mask |= kind == "CumSum" or (kind == "Mul" and not user.operands[1 - position].is_const)
+    return False
+
+
+def _onward(path: _Path, user: Ref, position: int) -> Iterator[_Path]:
+    """The nodes to which `user` hands the value on."""
+    kind = user.op.name
     if user.is_a(Let):
-        return user.operands[1] if position == 0 else None
-    if user.is_a(Call) and position:
-        callee = user.operands[0]
-        if callee.is_a(Global):
-            callee = user.graph.function(callee.op.function)
-        return callee.operands[position - 1] if callee.is_a(Fn) else None
-    return user if user.op.rearranges or user.op.name in _PASS_THROUGH else None
+        yield path._replace(ref=user.operands[1] if position == 0 else user)
+    elif user.is_a(Call, Repeating):
+        is_call = user.is_a(Call)
+        callee = user.operands[0 if is_call else -1]
+        callee = user.graph.function(callee.op.function) if callee.is_a(Global) else callee
+        index = position - 1 if is_call else position
+        if callee.is_a(Fn) and 0 <= index < len(callee.operands) - 1:
+            yield path._replace(ref=callee.operands[index])
+    elif user.is_a(Fn):
+        if position == len(user.node.inputs) - 1:
+            calls = (each for each in user.users if each.is_a(Call, Loop))
+            yield from (path._replace(ref=call, loose=True) for call in calls)
+    elif user.op.rearranges or kind in _MOVES or (user.is_a(If) and position):
+        yield path._replace(ref=user)
+    elif kind == "Neg":
+        yield _Path(user, -path.scale, -path.offset, path.loose)
+    elif kind in ("Add", "Sub", "Mul", "Div") and (numbers := numbers_in(user.operands[1 - position])):
+        scale, offset = _affine(kind, position, numbers[0])
+        if (product := path.scale * scale) and math.isfinite(product) and math.isfinite(offset):
+            yield _Path(user, product, path.offset * scale + offset, path.loose or len(numbers) > 1)
+    elif kind in _KEEP_MAGNITUDE:
+        yield path._replace(ref=user, loose=True)
+
+
+def _affine(kind: str, position: int, constant: float) -> tuple[float, float]:
+    """The scale and the offset that arithmetic with a constant applies. The scale is 0 if it is no such map."""
+    match kind:
+        case "Add":
+            return 1, constant
+        case "Sub":
+            return (1, -constant) if position == 0 else (-1, constant)
+        case "Mul":
+            return constant, 0
+    return (1 / constant if position == 0 and constant else 0), 0
+
+
+def _indexed(user: Ref, position: int) -> tuple[Dim, ...]:
+    """The sizes of the axes that an operand indexes."""
+    kind = user.op.name
+    if kind in _INDEXERS and position == 1:
+        shape = _table_sizes(user.operands[0])
+        if not kind.endswith("ND"):
+            return shape if len(shape) == 1 else (shape[user.op.axis],)
+        first, depth = getattr(user.op, "batch_dims", 0), _table_sizes(user.operands[1])[-1]
+        return shape[first : first + depth] if isinstance(depth, int) else shape
+    if kind == "OneHot" and position == 0:
+        return tuple(map(int, numbers_in(user.input(1))))
+    if position in (row_tables := _ROW_TABLES.get(user.op.label, {})):
+        return _table_sizes(user.input(row_tables[position]))[:1]
+    return ()
 
 
 def _table_sizes(table: Ref | None) -> tuple[Dim, ...]:
     return table.type.shape if table and isinstance(table.type, TensorType) and table.type.shape else (1,)
 
 
-def _is_whole(exponent: Ref) -> bool:
-    values = getattr(exponent.type, "values", None)
-    return bool(values) and all(isinstance(value, int | float) and value % 1 == 0 for value in values or ())
+def _domain(user: Ref) -> tuple[float, float] | None:
+    if user.op.name == "Pow":
+        exponents = numbers_in(user.operands[1])
+        return None if exponents and all(each % 1 == 0 for each in exponents) else _DOMAINS["Sqrt"]
+    return _DOMAINS.get(user.op.name)
+
+
+def _counts_up(ref: Ref) -> bool:
+    """Whether it holds the positions 0, 1, 2 and so on."""
+    while (ref.op.rearranges or ref.op.name == "Cast") and ref.operands:
+        ref = ref.operands[0]
+    return ref.op.name == "Range" or numbers_in(ref)[:3] == [0, 1, 2]
+
+
+def _holds_integers(ref: Ref) -> bool:
+    return isinstance(ref.type, TensorType) and dtypes.is_integer(ref.type.dtype)
+
+
+def _divides_integers(ref: Ref) -> bool:
+    return ref.op.name in ("Div", "Mod") and _holds_integers(ref)
+
+
+def _sources(roots: Iterable[Ref | None]) -> set[int]:
+    """The nodes on whose elements, and not only on whose shapes, the `roots` depend."""
+    pending, found = [root for root in roots if root], set[int]()
+    while pending:
+        ref = pending.pop()
+        if ref.id in found or ref.op.name in ("Shape", "Size"):
+            continue
+        found.add(ref.id)
+        pending += ref.operands[-1:] if ref.is_a(Fn, Let) else ref.operands
+        for binder in ref.users if ref.is_a(Var) else ():
+            if binder.is_a(Let) and binder.node.inputs[1] == ref.id:
+                pending.append(binder.operands[0])
+            elif binder.is_a(Fn):
+                pending += [argument for call in binder.users for argument in call.operands]
+    return found
+
+
+def _disputed_first(first: list[float], second: list[float]) -> list[float]:
+    """A constant that only one of two models has is the likeliest place for them to differ."""
+    shared = set(first) & set(second)
+    return sorted(dict.fromkeys(first + second), key=shared.__contains__)
