@@ -69,7 +69,7 @@ def test_the_logarithm_of_a_sigmoid(g, x):
 
 @trap("float32[4]", [-20, -17, -15, -16])
 def test_sigmoids_over_their_sum(g, x):
-    return g.Div(s := sigmoid(g, x), g.ReduceSum(s))
+    return g.Div(s := far_from(g, sigmoid(g, x)), g.ReduceSum(s))
 
 
 @trap("float32[1,4]", [TAIL])
@@ -124,8 +124,8 @@ def test_standardising_after_a_product(g, x):
 
 
 @trap("float32[n,2]", COORDINATES)
-def test_standardising_before_a_shift(g, x):
-    return g.Add(g.Div(g.Sub(x, MEAN), 1e-3), 0.5)
+def test_standardising_before_a_scale(g, x):
+    return g.Mul(g.Div(g.Sub(x, MEAN), 1e-3), 0.7)
 
 
 @trap("float16[1,1,16]", [[[0] + [3e4] * 15]])
@@ -133,9 +133,9 @@ def test_half_weights_that_would_flush_to_zero(g, x):
     return g.Conv(g.Mul(x, 2.0**-14), np.float16([[[1] + [4e-4] * 15]]))
 
 
-@trap("float16[1,100]", [[3e4] + [0] * 99])
+@trap("float16[1,1,100]", [[[3e4] + [0] * 99]])
 def test_one_half_weight_that_would_lose_its_digits(g, x):
-    return g.MatMul(g.Mul(x, 2.0**-12), np.float16([[4e-4]] + [[1]] * 99))
+    return g.Conv(g.Mul(x, 2.0**-12), np.float16([[[4e-4] + [1] * 99]]))
 
 
 @trap("float16[1]")

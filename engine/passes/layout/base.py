@@ -37,12 +37,12 @@ class LayoutPass(Pass):
             operands = [x and _as_pending(x, policy) for x in root.inputs]
             return realised(b, known(decision(policy, root, operands), fact, root))
 
-        @rule(any_call(), proves_shape=True)
+        @rule(any_call(), fidelity=ROUNDING, proves_shape=True, takes_integers=True)
         def convert_layout(b: Rewriter, root: Ref) -> Ref:
             """A call is given another layout, between transforms of its operands and of its result."""
             return decide(b, root, Propagation.convert, "{} is given a layout")
 
-        @rule(any_call(), proves_shape=True)
+        @rule(any_call(), fidelity=ROUNDING, proves_shape=True, takes_integers=True)
         def follow_layout(b: Rewriter, root: Ref) -> Ref:
             """A call works in the layout that its operand has, and the transform back moves below it."""
             return decide(b, root, Propagation.follow, "{} reads a value in a new layout")
