@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from passlens.engine import formats
 from passlens.engine.debug.comparing.diff import Diff
-from passlens.engine.debug.recording.pipelines import PipelineLike, RulesLike
+from passlens.engine.debug.recording.pipelines import PipelineLike, RuleSetsLike
+from passlens.engine.debug.recording.places import Place
+from passlens.engine.debug.recording.recipe import Recipe
 from passlens.engine.debug.recording.recording import Step
 from passlens.engine.debug.run import Run
-from passlens.engine.debug.sources import ModelLike, open_comparison, open_run, open_source
+from passlens.engine.debug.sources import ModelLike, open_comparison, open_module, open_run
 from passlens.engine.formats.files import AnyPath
 from passlens.engine.ir import Module
 
@@ -27,20 +29,26 @@ def load(
     model: ModelLike, dims: Mapping[str, int] | None = None, shapes: Mapping[str, Sequence[int]] | None = None
 ) -> Module:
     """Read a model. `dims` fixes sizes by their names, and `shapes` the whole shapes of inputs."""
-    return open_source(model, dims, shapes).module
+    return open_module(model, dims, shapes)
 
 
 def run(
-    model: ModelLike,
+    model: ModelLike | Recipe,
     pipeline: PipelineLike | None = None,
     *,
-    rules: RulesLike | None = None,
+    rules: RuleSetsLike | None = None,
     dims: Mapping[str, int] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     opset: int | None = None,
+    skip: Sequence[str | Place] = (),
+    after: Sequence[tuple[str | Place, PipelineLike]] = (),
 ) -> Run:
-    """Run a pipeline, by default `default`, and keep every rewrite. A saved run opens as it was saved."""
-    return open_run(model, pipeline, rules=rules, dims=dims, shapes=shapes, opset=opset).execute()
+    """Run a pipeline, by default `default`, and keep every rewrite. A saved run opens as it was saved.
+
+    `skip` names rewrites to leave out, as `rule` or `rule@node`. `after` pairs a rewrite with passes to run after it.
+    """
+    opened = open_run(model, pipeline, rules=rules, dims=dims, shapes=shapes, opset=opset, skip=skip, after=after)
+    return opened.execute()
 
 
 def compare(first: ModelLike, second: ModelLike) -> Run:

@@ -75,6 +75,13 @@ class Run(Recording):
                 return self[number]
         return None
 
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> Run:
+        """The run that a .plrun file holds. No code is run."""
+        from passlens.engine.debug.storing.saved import load_run
+
+        return load_run(path, cls)
+
     def save(self, path: str | os.PathLike[str], step: int | None = None) -> None:
         """Write one .plrun file, which reopens at `step`."""
         from passlens.engine.debug.storing.saved import save_run

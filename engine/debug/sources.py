@@ -3,18 +3,28 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence, Set
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from passlens.engine import formats
-from passlens.engine.debug.recording.pipelines import PipelineLike, RulesLike, as_pipeline
+from passlens.engine.debug.recording.pipelines import (
+    PipelineLike,
+    RuleSetsLike,
+    as_passes,
+    as_rule_sets,
+    named_pass,
+    surrounded,
+)
+from passlens.engine.debug.recording.places import Place
+from passlens.engine.debug.recording.recipe import Recipe
+from passlens.engine.debug.recording.source import SAVED_RUN as SAVED_RUN
+from passlens.engine.debug.recording.source import Source, stamp_of
+from passlens.engine.debug.recording.stages import Absent, Insertion
 from passlens.engine.debug.run import Run
 from passlens.engine.errors import ModelError, PassError, did_you_mean
 from passlens.engine.ir import Module, size_names
 from passlens.engine.passes import find_pass
-from passlens.engine.rewrite import Off, Pipeline
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -23,7 +33,6 @@ if TYPE_CHECKING:
 
 ModelLike: TypeAlias = "str | os.PathLike[str] | ModelProto | Module"
 EXAMPLE = "example:"
-SAVED_RUN = ".plrun"
 
 
 class Sample(NamedTuple):
@@ -34,17 +43,6 @@ class Sample(NamedTuple):
     path: Path
     pipeline: str | None
     rules: Path | None
-
-
-class Source(NamedTuple):
-    """A loaded model, with the pipeline and the rules that it brings, if any."""
-
-    title: str
-    module: Module
-    pipeline: str | None = None
-    rules: Path | None = None
-    #: The whole run, if the file was a saved one.
-    run: Run | None = None
 
 
 def samples() -> dict[str, Sample]:
@@ -66,31 +64,64 @@ def samples() -> dict[str, Sample]:
 
 
 def open_run(
-    model: ModelLike,
+    model: ModelLike | Recipe,
     pipeline: PipelineLike | None = None,
     *,
-    rules: RulesLike | None = None,
+    rules: RuleSetsLike | None = None,
     dims: Mapping[str, int] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     opset: int | None = None,
+    skip: Sequence[str | Place] = (),
+    after: Sequence[tuple[str | Place, PipelineLike]] = (),
     otherwise: str = "default",
+    inputs: Inputs = None,
     **loading: Any,
 ) -> Run:
     """A run that is ready to `execute`. Its pipeline is `pipeline`, or the one that the model brings, or `otherwise`.
 
-    A saved run comes back as it was saved, unless an argument asks for something else to be done with its model.
-    `loading` is for `open_source`.
+    A saved run comes back as it was saved, unless an argument changes its recipe. A `pipeline` replaces its stages,
+    skips and insertions; the other arguments add to it.
     """
-    source = open_source(model, dims, shapes, **loading)
-    if source.run and pipeline is None and rules is None and opset is None:
-        return source.run
-    module = source.module if opset is None else formats.load(source.module, opset=opset)
-    if pipeline is None:
-        pipeline = source.pipeline or otherwise
-    whole = as_pipeline(pipeline, source.rules if rules is None else rules)
-    if whole.passes and all(isinstance(each, Off) for each in whole.passes):
-        raise PassError(f"{whole} only switches off; say what is to run, as in default,{whole}")
-    return Run(module, whole, title=source.title)
+    own = as_rule_sets(rules)  # first, since a saved run may have an operator that they define
+    recipe, saved = _brought(model, None if pipeline is not None else otherwise, loading)
+    if saved and pipeline is None and opset is None and not (own or dims or shapes or skip or after):
+        return saved
+    if rules is None and recipe.source.rules and not isinstance(model, Recipe):
+        own = as_rule_sets(recipe.source.rules)
+    if pipeline is not None:
+        recipe = Recipe(recipe.source, tuple(as_passes(pipeline, own)), recipe.dims, recipe.shapes, recipe.opset)
+    insertions = (Insertion(_place(place), tuple(as_passes(passes, own))) for place, passes in after)
+    recipe = replace(
+        _sized(recipe, dims, shapes),
+        opset=recipe.opset if opset is None else opset,
+        skips=recipe.skips.union(map(_place, [skip] if isinstance(skip, str | Place) else skip)),
+        insertions=(*recipe.insertions, *insertions),
+    ).mapped(lambda each: (named_pass(each.name, own) or each) if isinstance(each, Absent) else each)
+    if not recipe.rule_sets:
+        recipe = recipe.with_stages(surrounded(recipe.stages, own))
+    if recipe.off and not recipe.passes:
+        raise PassError(f"{recipe} only switches off; say what is to run, as in default,{recipe}")
+    return Run(recipe.load(), recipe) if inputs is None else _run_that_holds_on(inputs, recipe)
+
+
+def _run_that_holds_on(inputs: Inputs, recipe: Recipe) -> Run:
+    """A name to which the feeds give several sizes proves nothing, so that every rewrite holds on them."""
+    from passlens.engine.debug.verifying.feeds.overruling import overruled_names
+
+    start = replace(recipe, shapes={}).load()  # a shape would fix the names in it
+    if unequal := overruled_names(start, inputs, recipe.shapes):
+        given = inputs if isinstance(inputs, list | tuple) else [inputs]
+        paths = tuple(os.fspath(each) for each in given if isinstance(each, str | os.PathLike))
+        feeds = paths if len(paths) == len(given) else ()
+        recipe = replace(recipe, source=replace(recipe.source, unequal=frozenset(unequal), feeds=feeds))
+    return Run(recipe.load() if unequal or recipe.shapes else start, recipe)
+
+
+def open_module(
+    model: ModelLike, dims: Mapping[str, int] | None = None, shapes: Mapping[str, Sequence[int]] | None = None
+) -> Module:
+    """Load `model`, with the named sizes in `dims` and the inputs in `shapes` fixed. A saved run gives its step 0."""
+    return _sized(_brought(model)[0], dims, shapes).load()
 
 
 def open_comparison(
@@ -100,69 +131,67 @@ def open_comparison(
     shapes: Mapping[str, Sequence[int]] | None = None,
 ) -> Run:
     """Two models as a run of one step, ready to `execute`; of none, if they are the same. A saved run is its result."""
-    return comparison(open_source(first, dims, shapes, keep_faults=True), second, dims, shapes)
+    recipe = _sized(_outcome(first), dims, shapes)
+    return Run(recipe.load(), comparison(recipe, second))
 
 
-def comparison(
-    first: Source, second: ModelLike, dims: Mapping[str, int] | None, shapes: Mapping[str, Sequence[int]] | None
-) -> Run:
-    """`second` gets those of the sizes that it leaves open. It may have been exported with them fixed."""
+def comparison(first: Recipe, second: ModelLike) -> Recipe:
+    """The recipe whose one step leads from the model of `first` to `second`.
+
+    `second` gets those of the sizes that it leaves open. It may have been exported with them fixed.
+    """
     from passlens.engine.analysis.amounts import input_symbols
     from passlens.engine.debug.recording.other_tools import Replacement
 
-    if dims:
-        still_open = input_symbols(open_source(second, keep_faults=True).module)
-        dims = {name: size for name, size in dims.items() if size_names.spelled_as(name, still_open)}
-    other = open_source(second, dims, shapes, keep_faults=True)
-    before, after = (source.run.result if source.run else source.module for source in (first, other))
-    return Run(before, Pipeline([Replacement(lambda _: after, other.title)]), title=first.title)
+    other = _outcome(second)
+    still_open = input_symbols(other.load()) if first.dims else ()
+    dims = {name: size for name, size in first.dims.items() if size_names.spelled_as(name, still_open)}
+    after = _sized(other, dims, first.shapes).load()
+    step = Replacement(lambda _: after, other.source.title)
+    return Recipe(first.source, (step,), first.dims, first.shapes, first.opset)
 
 
-def open_source(
-    model: ModelLike,
-    dims: Mapping[str, int] | None = None,
-    shapes: Mapping[str, Sequence[int]] | None = None,
-    *,
-    inputs: Inputs = None,
-    **loading: Any,
-) -> Source:
-    """Load `model`, with the named sizes in `dims` and the inputs in `shapes` fixed. The rest is for `formats.load`.
-
-    A name to which the feeds in `inputs` give several sizes proves nothing, so that every rewrite holds on them.
-    """
-    if inputs is None:
-        return _open(model, dims, shapes, **loading)
-    from passlens.engine.debug.verifying.feeds.overruling import overruled_names
-
-    source = _open(model, dims, None, **loading)  # a shape would fix the names in it
-    unequal = overruled_names(source.module, inputs, shapes)
-    return _open(model, dims, shapes, unequal, **loading) if unequal or shapes else source
+def _outcome(model: ModelLike) -> Recipe:
+    """The recipe that only loads a model, or the result of a saved run."""
+    recipe, saved = _brought(model)
+    return Recipe(replace(recipe.source, model=saved.result) if saved else recipe.source)
 
 
-def _open(
-    model: ModelLike,
-    dims: Mapping[str, int] | None,
-    shapes: Mapping[str, Sequence[int]] | None,
-    unequal: Set[str] = frozenset(),
-    **loading: Any,
-) -> Source:
-    load = partial(formats.load, dims=dims, shapes=shapes, unequal=unequal)
-    if isinstance(model, str) and model.startswith(EXAMPLE):
-        return _example(model.removeprefix(EXAMPLE), load)
+def _sized(recipe: Recipe, dims: Mapping[str, int] | None, shapes: Mapping[str, Sequence[int]] | None) -> Recipe:
+    given = {name: tuple(shape) for name, shape in (shapes or {}).items()}
+    return replace(recipe, dims={**recipe.dims, **(dims or {})}, shapes={**recipe.shapes, **given})
+
+
+def _place(place: str | Place) -> Place:
+    return Place.parse(place) if isinstance(place, str) else place
+
+
+def _brought(
+    model: ModelLike | Recipe, otherwise: str | None = None, loading: Mapping[str, Any] | None = None
+) -> tuple[Recipe, Run | None]:
+    """The recipe that a model comes with, and its run if it is a saved one. Only `otherwise` asks for stages."""
+    if isinstance(model, Recipe):
+        return model, None
     if isinstance(model, Run):
         raise ModelError("a run holds a model for each step; give its .result, its .start or its .module_at(step)")
-    title = Path(model).name if isinstance(model, str | os.PathLike) else "model"
-    if title.lower().endswith(SAVED_RUN):
-        from passlens.engine.debug.storing.saved import load_run
+    pipeline, loading = None, loading or {}
+    if not isinstance(model, str | os.PathLike):
+        source = Source(model, loading=loading)
+    elif (name := os.fspath(model)).startswith(EXAMPLE):
+        source, pipeline = _example(name.removeprefix(EXAMPLE))
+    elif name.lower().endswith(SAVED_RUN):
+        saved = Run.open(name)
+        return saved.recipe, saved
+    else:
+        source = Source(Path(name), Path(name).name, name, Path(os.path.abspath(name)), loading, stamp=stamp_of(name))
+    return Recipe(source, tuple(as_passes(pipeline or otherwise)) if otherwise else ()), None
 
-        run = load_run(Path(str(model)))
-        return Source(run.title, load(run.start), str(run.pipeline), run=None if dims or shapes else run)
-    return Source(title, load(model, **loading))
 
-
-def _example(name: str, load: Callable[[Path | Module], Module]) -> Source:
+def _example(name: str) -> tuple[Source, str | None]:
+    """A sample or the example of a pass, with the pipeline that it brings."""
     if sample := samples().get(name.lower()):
-        return Source(EXAMPLE + sample.name, load(sample.path), sample.pipeline, sample.rules)
+        title = EXAMPLE + sample.name
+        return Source(sample.path, title, title, sample.path, rules=sample.rules), sample.pipeline
     from passlens.engine.formats.text import parse
 
     try:
@@ -173,5 +202,5 @@ def _example(name: str, load: Callable[[Path | Module], Module]) -> Source:
         raise ModelError(f"there is no sample called {name}; {hint}" if hint else listed) from error
     if not kind.example:
         raise ModelError(f"{kind.name} has no example of its own; try example:convnet")
-    module = load(parse(kind.example))
-    return Source(EXAMPLE + kind.name, module, kind.example_pipeline or kind.name)
+    title = EXAMPLE + kind.name
+    return Source(parse(kind.example), title, title), kind.example_pipeline or kind.name

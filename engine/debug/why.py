@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from passlens.engine.debug.explaining.node_lookup import NodeLike, find_node
 from passlens.engine.debug.recording.pipelines import RulesLike, as_rules
-from passlens.engine.debug.recording.user_rules import StuckRule, UserRules
+from passlens.engine.debug.recording.places import Place
+from passlens.engine.debug.recording.user_rules import StuckRule
 from passlens.engine.errors import PassError
 from passlens.engine.ir import OPERATORS, Module, Ref
 from passlens.engine.ir.conditions import Condition, distinct
@@ -41,6 +42,8 @@ class Attempt(NamedTuple):
     fits: bool
     #: For a rule that would fire, why it has not: its pass is off, ran too early, or comes later.
     hindrance: str = ""
+    #: The skip of the recipe that holds it back, if one does.
+    skip: Place | None = None
 
     @property
     def is_near(self) -> bool:
@@ -100,10 +103,14 @@ class WhyNot:
                 is_bolder = not attempt.failed and attempt.pass_name not in self._ran
                 if is_bolder and known and known.fits and known.failed and known.pass_name in self._ran:
                     refusals.append(known)
-        return [
-            each if each.failed else each._replace(hindrance=_hindrance(self._run, self._step, each))
-            for each in sorted([*refusals, *best.values()], key=self._rank, reverse=True)
-        ]
+        ranked = sorted([*refusals, *best.values()], key=self._rank, reverse=True)
+        return [each if each.failed else self._explained(each) for each in ranked]
+
+    def _explained(self, attempt: Attempt) -> Attempt:
+        skips = (each for each in self._run.recipe.skips if each.rule == attempt.rule.name)
+        here = (each for each in skips if each.node in (None, self._run.places(self._step).keys[attempt.root.id]))
+        attempt = attempt._replace(skip=next(here, None))
+        return attempt._replace(hindrance=_hindrance(self._run, self._step, attempt))
 
     def _attempts_at(self, root: Ref) -> dict[int, list[Attempt]]:
         """By the id of each node that they take in."""
@@ -135,7 +142,7 @@ def preview(module: Module, rules: RulesLike) -> list[Attempt]:
 def idle_rules(run: Recording) -> Iterator[tuple[Rule, Attempt | None]]:
     """Each of the user's rules that never fired, with its nearest attempt on the model as loaded or on the result."""
     fired = {rewrite.rule for rewrite in run.trace}
-    own = {rule.name: rule for each in run.pipeline.passes if isinstance(each, UserRules) for rule in each.rules}
+    own = {rule.name: rule for each in run.recipe.rule_sets for rule in each.rules}
     for name, rule in own.items():
         if name not in fired:
             attempts = (attempt for module in (run.start, run.result) for attempt in preview(module, rule)[:1])
@@ -200,7 +207,7 @@ def _nearness(attempt: Attempt) -> tuple[bool, float]:
 
 def _hindrance(run: Recording, step: int, attempt: Attempt) -> str:
     name, place = attempt.pass_name, (attempt.rule.name, attempt.root.id)
-    if place in run.skipped or (attempt.rule.name, None) in run.skipped:
+    if attempt.skip:
         return "it was skipped"
     for number in range(step + 1, len(run) + 1):
         rewrite = run.trace[number - 1]
@@ -211,5 +218,5 @@ def _hindrance(run: Recording, step: int, attempt: Attempt) -> str:
             return f"it fires at #{number}" if is_itself else f"#{number} {rewrite.rule} comes first"
     turns = [record for record in run.passes if record.name == name]
     if not turns:
-        return f"{name} is not in the pipeline"
+        return f"{name} is switched off" if name in run.recipe.off else f"{name} is not in the pipeline"
     return f"{name} ran too early: it ended at step {turns[-1].end}" if turns[-1].end < step else f"{name} left it"

@@ -23,6 +23,10 @@ CONFIG_DEFAULTS: Mapping[str, Any] = {
 }
 
 
+class Interruption(BaseException):
+    """Raised by a module's recorder to end the turn of a `resumable` pass, which then takes another."""
+
+
 class Instrument:
     """Watches passes. Override the events that you need."""
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import cycle
 from typing import Any, ClassVar, NamedTuple
 
 from passlens.engine.errors import PassError
 from passlens.engine.ir import Module
 from passlens.engine.ir.attributes import Attributes
-from passlens.engine.rewrite.context import PassContext
+from passlens.engine.rewrite.context import Interruption, PassContext
 from passlens.engine.rewrite.parameters import check_parameters
 from passlens.engine.rewrite.rewriter import Fidelity
 from passlens.engine.rewrite.rule import Rule
@@ -82,6 +83,11 @@ class Pass(Attributes):
         return type(self).__module__.startswith("passlens.engine.passes.")
 
     @property
+    def resumable(self) -> bool:
+        """Whether it may be ended after any rewrite and begun again, so that another pass can run in between."""
+        return False
+
+    @property
     def info(self) -> PassInfo:
         return PassInfo(self.name, self.opt_level, tuple(each.name for each in self.required), self.traceable)
 
@@ -97,11 +103,15 @@ class Pass(Attributes):
         asked = () if self.name in context.required else context.instruments
         if False in [instrument.should_run(module, self) for instrument in asked]:
             return False
-        for instrument in context.instruments:
-            instrument.before(module, self)
-        self.transform(module)
-        for instrument in context.instruments:
-            instrument.after(module, self)
+        is_done = False
+        while not is_done:
+            for instrument in context.instruments:
+                instrument.before(module, self)
+            with suppress(Interruption):
+                self.transform(module)
+                is_done = True
+            for instrument in context.instruments:
+                instrument.after(module, self)
         return module.commits != commits
 
     def __str__(self) -> str:
@@ -132,6 +142,10 @@ class RulePass(Pass):
         super().__init_subclass__()
         if "fidelity" not in vars(cls):
             cls.fidelity = Fidelity.worst([rule.fidelity for rule in cls.rules])
+
+    @property
+    def resumable(self) -> bool:
+        return not self.once and type(self).transform is RulePass.transform
 
     def select(self) -> Sequence[Rule]:
         """`rules`, each given the parameters of the pass."""

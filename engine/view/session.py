@@ -132,7 +132,7 @@ class Session:
             return {"open": "Open…", "pipeline": "", "bind_sizes": ""}
         bound = {**(self.opening.dims or {}), **(self.opening.shapes or {})}
         sizes = " ".join(f"{name}={wording.value_text(size)}" for name, size in bound.items())
-        pipeline = self.run.whole_pipeline
+        pipeline = self.run.pipeline
         is_long = len(pipeline.passes) > 1 and len(str(pipeline)) > _LONGEST_PIPELINE
         return {
             "open": self.run.title,

@@ -41,7 +41,7 @@ def test_a_fork_shares_its_past_and_leaves_the_original_alone():
     fork = run.fork(1, "FuseActivationFunction").execute()
     assert fork.trace[0] is run.trace[0] and len(run) == length
     assert [record.name for record in fork.passes] == ["FuseBatchNormWithConv", "FuseActivationFunction"]
-    assert str(fork.whole_pipeline) == "FuseBatchNormWithConv,FuseActivationFunction"
+    assert str(fork.pipeline) == "FuseBatchNormWithConv,FuseActivationFunction"
     assert fork.verify().holds
     assert run.fork(1, run.remaining(1)).execute().result.nodes.keys() == run.result.nodes.keys()
     assert "BatchNormalization" in [ref.op.name for ref in fork.skip(1).execute().result]

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from passlens.engine.debug.recording.pipelines import as_pipeline
 from passlens.engine.debug.run import Run
 from passlens.engine.debug.sources import open_run
-from passlens.engine.debug.storing.saved import load_run
 from passlens.engine.errors import ExportError, ModelError, PassError
 from passlens.engine.formats.text import parse, to_text
 
@@ -64,20 +63,20 @@ def test_source_code_in_a_file_is_dropped(tmp_path):
         rows.append([*rows[document["start"][0][0]][:-1], [len(rows) - 1]])
         document["start"][0] = [len(rows) - 1]
 
-    planted = load_run(edited(tmp_path, plant))
+    planted = Run.open(edited(tmp_path, plant))
     assert planted.start.main.node.annotations == {"kept": 1}
     assert reopened(open_run("example:RelayToTIRTargetHook").execute(), tmp_path).verify().holds
 
 
 def test_a_newer_file_says_so(tmp_path):
-    with pytest.raises(ModelError, match=r"version 2 of the format.*upgrade"):
-        load_run(edited(tmp_path, lambda document: document.update(version=2, table=None)))
+    with pytest.raises(ModelError, match=r"version 3 of the format.*upgrade"):
+        Run.open(edited(tmp_path, lambda document: document.update(version=3, table=None)))
 
 
 def test_a_table_that_doubles_at_every_row_is_refused(tmp_path):
     rows = [["tuple"], *(["tuple", [n], [n]] for n in range(100))]
     with pytest.raises(ModelError, match="too large"):
-        load_run(edited(tmp_path, lambda document: document.update(table=rows)))
+        Run.open(edited(tmp_path, lambda document: document.update(table=rows)))
 
 
 def test_many_nodes_of_one_large_type_are_not_too_large(tmp_path):
@@ -92,7 +91,7 @@ def test_a_field_of_the_wrong_kind_is_refused(tmp_path, tag):
         next(row for row in document["table"] if row[0] == tag)[3] = 1.5
 
     with pytest.raises(ModelError, match="malformed"):
-        load_run(edited(tmp_path, spoil))
+        Run.open(edited(tmp_path, spoil))
 
 
 @given(st.data())
@@ -102,13 +101,13 @@ def test_damage_is_refused_or_harmless(tmp_path, data):
     content[at:] = data.draw(st.sampled_from([b"", bytes([content[at] ^ 16]) + content[at + 1 :]]))
     (tmp_path / "a.plrun").write_bytes(content)
     try:
-        run = load_run(tmp_path / "a.plrun")
+        run = Run.open(tmp_path / "a.plrun")
     except ModelError as error:
         assert "a.plrun is damaged" in str(error)
     else:
-        assert to_text(run.result) == to_text(load_run(VERSION_1).result)
+        assert to_text(run.result) == to_text(Run.open(VERSION_1).result)
 
 
 def test_a_run_is_never_saved_over_a_model(tmp_path):
     with pytest.raises(ExportError, match=r"\.plrun"):
-        load_run(VERSION_1).save(tmp_path / "model.onnx")
+        Run.open(VERSION_1).save(tmp_path / "model.onnx")

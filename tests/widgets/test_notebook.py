@@ -128,7 +128,7 @@ def test_redefining_a_rule_runs_again_from_the_fork():
     exec(RIGHT, cell)
     assert len(debugger.run) == fork + 3
     debugger.apply(cell["gain_first"])  # as when the cell that defines it also applies it
-    assert len(debugger.run) == fork + 3 and debugger.run.forked_from[1] == fork
+    assert len(debugger.run) == fork + 3
     assert debugger.run.verify().holds
 
 

@@ -74,7 +74,7 @@ def _pipeline(session: Session, step: int) -> Dialog:
     actions = [Action("Run from the start", "set_pipeline"), Action(f"Run from step {step:,}", "run_at", f"{step}:")]
     return {
         "title": "Edit the pipeline",
-        "field": str(session.run.whole_pipeline),
+        "field": ",".join(map(str, session.run.recipe.stages)),
         "actions": to_json(actions),
         "choices": [
             {"title": each.name, "label": each.label, "summary": each.summary, "adds": each.spelling}

@@ -95,7 +95,7 @@ class _Recorder:
         index = {
             "commands": parts.command_table(_COMMANDS),
             "help": parts.help_dialog(_COMMANDS, "Clear the selection", without=("Search", "Pointer")),
-            "headings": {"open": run.title, "pipeline": f"Pipeline: {run.whole_pipeline}"},
+            "headings": {"open": run.title, "pipeline": f"Pipeline: {run.recipe}"},
             "length": len(run),
             "notice": to_json(notice),
             "opensAt": str(self._opens_at),

@@ -35,7 +35,7 @@ class PipelineEditor(QDialog):
         self.query.returnPressed.connect(self._add)
         self.passes.currentRowChanged.connect(self._describe)
         self.passes.itemDoubleClicked.connect(self._add)
-        for member in link.session.editing.members:
+        for member in link.session.run.recipe.stages:
             self._insert(self.members.count(), str(member))
         self._filter("")
 

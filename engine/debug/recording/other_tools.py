@@ -47,6 +47,16 @@ class OtherTool(Replacement):
         super().__init__(partial(_through_onnx, optimise), name or getattr(optimise, "__name__", "function"))
 
 
+class _NamedTool(OtherTool):
+    """A tool that a pipeline can spell. Its name says all about it."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _NamedTool) and self.name == other.name
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+
 def _through_onnx(optimise: Optimiser, module: Module) -> Module:
     from onnx import ModelProto
 
@@ -107,7 +117,7 @@ def find_optimiser(name: str) -> OtherTool:
         raise PassError(
             f"there is no optimiser called {name[:80]}; there are {', '.join(tools)} and onnxoptimizer:PASS"
         )
-    return OtherTool(tools[tool], f"{tool}:{option}" if option else tool)
+    return _NamedTool(tools[tool], f"{tool}:{option}" if option else tool)
 
 
 def _imported(name: str) -> Any:

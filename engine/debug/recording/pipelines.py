@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from passlens.engine.debug.recording.stages import StopAfter
 from passlens.engine.debug.recording.user_rules import UserRules, load_rules
 from passlens.engine.errors import PassError
 from passlens.engine.passes import find_pass, parse_pipeline
@@ -14,19 +15,28 @@ from passlens.engine.rewrite import Pass, Pipeline, Rule
 Member: TypeAlias = str | Pass | type[Pass] | Rule | Callable[[Any], Any]
 PipelineLike: TypeAlias = Member | Sequence[Member]
 RulesLike: TypeAlias = str | os.PathLike[str] | UserRules | Rule | Sequence[Rule]
+#: One set of rules, or several files of them.
+RuleSetsLike: TypeAlias = RulesLike | Sequence[str | os.PathLike[str]]
 
 #: How the names of other people's optimisers begin.
 _OTHER_TOOLS = ("onnxsim", "onnxslim", "onnxoptimizer", "onnxscript", "ort-", "ort_")
 
 
-def as_pipeline(pipeline: PipelineLike, rules: RulesLike | None = None) -> Pipeline:
+def as_pipeline(pipeline: PipelineLike, rules: RuleSetsLike | None = None) -> Pipeline:
     """The pipeline may place your `rules`, as `rules` or each by its name. Otherwise they run before it and after."""
-    own = None if rules is None else as_rules(rules)
+    own = as_rule_sets(rules)
+    passes = as_passes(pipeline, own)
+    return Pipeline(passes if has_user_rules(Pipeline(passes)) else surrounded(passes, own))
+
+
+def as_passes(pipeline: PipelineLike, known: Sequence[Pass] = ()) -> list[Pass]:
+    """A spelling may name the `known` passes, and their rules one by one."""
     members = pipeline if isinstance(pipeline, list | tuple) else [pipeline]
-    passes = [each for member in members for each in _passes(member, own)]
-    if own and not any(isinstance(each, UserRules) for each in passes):
-        passes = [own, *passes, own] if passes else [own]
-    return Pipeline(passes)
+    return [each for member in members for each in _passes(member, known)]
+
+
+def surrounded(passes: Sequence[Pass], rules: Sequence[UserRules]) -> list[Pass]:
+    return [*rules, *passes, *rules] if passes else list(rules)
 
 
 def as_rules(rules: RulesLike) -> UserRules:
@@ -35,13 +45,26 @@ def as_rules(rules: RulesLike) -> UserRules:
     return rules if isinstance(rules, UserRules) else UserRules([rules] if isinstance(rules, Rule) else rules)
 
 
+def as_rule_sets(rules: RuleSetsLike | None) -> list[UserRules]:
+    """Several files are called `rules`, `rules2` and so on."""
+    if rules is None:
+        return []
+    if isinstance(rules, list | tuple) and all(isinstance(each, str | os.PathLike) for each in rules):
+        return [load_rules(path).named(rule_set_name(number)) for number, path in enumerate(rules)]
+    return [as_rules(rules)]  # type: ignore[arg-type]
+
+
+def rule_set_name(number: int, first: str = "rules") -> str:
+    return f"{first}{number + 1}" if number else first
+
+
 def has_user_rules(pipeline: Pipeline) -> bool:
     return any(isinstance(leaf, UserRules) for leaf in pipeline.passes)
 
 
-def _passes(member: Any, own: UserRules | None) -> Sequence[Pass]:
+def _passes(member: Any, known: Sequence[Pass]) -> Sequence[Pass]:
     if isinstance(member, str):
-        return parse_pipeline(member, lambda name: _find(name, own)).passes
+        return parse_pipeline(member, lambda name: _find(name, known)).passes
     if isinstance(member, Pipeline):
         return member.passes
     if isinstance(member, Pass):
@@ -57,9 +80,18 @@ def _passes(member: Any, own: UserRules | None) -> Sequence[Pass]:
     return [OtherTool(member)]
 
 
-def _find(name: str, own: UserRules | None) -> type[Pass] | Pass:
-    if own and (named := own if name == own.name else own.alone(name)):
+def named_pass(name: str, known: Sequence[Pass]) -> Pass | None:
+    """The one of these passes that has this name, or else a rule of theirs, as `rule` or `rules2.rule`."""
+    sets = (each for each in known if isinstance(each, UserRules))
+    alone = (rules.alone(name.removeprefix(f"{rules.name}.")) for rules in sets)
+    return next((each for each in known if each.name == name), None) or next(filter(None, alone), None)
+
+
+def _find(name: str, known: Sequence[Pass]) -> type[Pass] | Pass:
+    if named := named_pass(name, known):
         return named
+    if name.lower() == StopAfter.name.lower():
+        return StopAfter
     if name.lower().startswith(_OTHER_TOOLS):
         from passlens.engine.debug.recording.other_tools import find_optimiser
 

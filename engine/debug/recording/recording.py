@@ -2,49 +2,31 @@
 
 from __future__ import annotations
 
-import time
+import os
+import shlex
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from itertools import takewhile
+from typing import Self
 
 from passlens.engine.debug.comparing.diff import Diff
-from passlens.engine.debug.recording.pipelines import PipelineLike, as_pipeline
+from passlens.engine.debug.recording import editing
+from passlens.engine.debug.recording.pipelines import PipelineLike
+from passlens.engine.debug.recording.places import Place, Places
+from passlens.engine.debug.recording.recipe import Recipe
+from passlens.engine.debug.recording.recorder import PassRecord, Recorder
+from passlens.engine.debug.recording.source import Source
+from passlens.engine.debug.recording.stages import StopAfter, foreign, plan_of
 from passlens.engine.errors import Cancelled, PassError, PasslensError
 from passlens.engine.ir import Cursor, Module, Rewrite
 from passlens.engine.ir.collector import PAUSE
 from passlens.engine.ir.conditions import Condition, checklist, distinct
-from passlens.engine.rewrite import Fidelity, Group, Instrument, Off, Pass, PassContext, Pipeline, Rule
+from passlens.engine.rewrite import Pipeline, Rule
 
-
-@dataclass
-class PassRecord:
-    """What one pass did. Its rewrites are the steps after `start`, up to `end`."""
-
-    pass_: Pass
-    start: int
-    end: int
-    #: The node count after it.
-    nodes: int
-    seconds: float = 0.0
-
-    @property
-    def name(self) -> str:
-        return self.pass_.name
-
-    @property
-    def fidelity(self) -> Fidelity:
-        return self.pass_.fidelity
-
-    @property
-    def inferred(self) -> bool:
-        return self.pass_.inferred
-
-    @property
-    def steps(self) -> range:
-        return range(self.start + 1, self.end + 1)
+__all__ = ["NoSuchStep", "PassRecord", "Recording", "Step"]
 
 
 class Recording:
@@ -53,12 +35,10 @@ class Recording:
     `trace` and `passes` only grow, so other threads may read them, through cursors of their own, while it runs.
     """
 
-    def __init__(
-        self, start: Module, pipeline: Pipeline, skipped: Collection[tuple[str, int | None]] = (), title: str = "model"
-    ) -> None:
-        self.start, self.pipeline, self.title = start, pipeline, title
-        #: The rule and root of each rewrite that is to be left out. A root of None leaves the rule out everywhere.
-        self.skipped = frozenset(skipped)
+    def __init__(self, start: Module, recipe: Recipe | Pipeline) -> None:
+        """`start` is what the recipe loads. A pipeline stands for the recipe that runs it on `start`."""
+        self.start = start
+        self.recipe = recipe if isinstance(recipe, Recipe) else Recipe(Source(start), tuple(recipe.passes))
         self.trace: list[Rewrite] = []
         self.passes: list[PassRecord] = []
         #: The last good module, once the run has ended.
@@ -66,29 +46,42 @@ class Recording:
         #: What ended the run early.
         self.error: PasslensError | None = None
         self.ended = False
-        #: For a fork, the run and the step after which `pipeline` takes over.
-        self.forked_from: tuple[Self, int] | None = None
         #: The step at which it was saved, if it was read from a file.
         self.saved_step: int | None = None
+        #: The rewrites that its recipe names and that the run never came to.
+        self.unreached: list[Place] = []
+        #: How many stages it took over from another run, and so does not execute.
+        self._shared_stages = 0
+        self._places: Places | None = None
         self._touching: tuple[int, dict[int, list[int]]] = 0, {}
         #: The step that `module_at` last gave, so that it reaches the next at the cost of one rewrite.
         self._visited = 0, start
 
+    @property
+    def title(self) -> str:
+        return self.recipe.source.title
+
+    @property
+    def pipeline(self) -> Pipeline:
+        """All that the recipe runs: its stages, and then the passes that it inserts among their rewrites."""
+        return Pipeline([*self.recipe.stages, *(each for _, passes in self.recipe.insertions for each in passes)])
+
+    @property
+    def needs_verifying(self) -> bool:
+        """Whether it has a user's rules or another tool's work, or was opened from a saved run."""
+        return self.recipe.needs_verifying
+
     def execute(self, watch: Callable[[Self], None] | None = None) -> Self:
-        """Run the pipeline, once. `watch` is called after each rewrite and before each pass; it may cancel."""
+        """Run the recipe, once. `watch` is called after each rewrite and before each pass; it may cancel."""
         if self.ended:
             return self
-        module = self.cursor().seek(len(self))
-        module.recorder = recorder = _Recorder(self, module, watch)
-        context = PassContext.current()
+        module, recipe = self.cursor().seek(len(self)), self.recipe
+        recorder = Recorder(recipe, self.start, self.trace, self.passes, lambda: watch(self) if watch else None)
         # Our passes leave the collector next to nothing, but a user's code may leave it arrays.
-        is_ours = all(each.is_built_in or isinstance(each, Off) for each in self.pipeline.passes)
+        is_ours = not any(foreign(recipe.passes))
         try:
-            with (
-                PAUSE.held() if is_ours else nullcontext(),
-                context.changed(instruments=(*context.instruments, recorder)),
-            ):
-                self.pipeline.apply(module)
+            with PAUSE.held() if is_ours else nullcontext():
+                recorder.run(module, self._shared_stages)
         except Cancelled as error:
             self.error = error
             raise
@@ -97,8 +90,9 @@ class Recording:
             self.error = PassError(f"{where}{error if isinstance(error, PasslensError) else repr(error)}")
             raise self.error from error
         finally:
-            module.recorder = None
             self.result, self.ended = module, True
+        if not self._shared_stages:
+            self.unreached = [place for place in recipe.places if place not in recorder.reached]
         return self
 
     def __len__(self) -> int:
@@ -123,14 +117,18 @@ class Recording:
         return f"{self.start.call_count:,} → {self.result.call_count:,} nodes in {rewrites}"
 
     def __repr__(self) -> str:
-        return f"<Run of {self.whole_pipeline} on {self.title}: {self.effect}>"
+        return f"<Run of {self.recipe} on {self.title}: {self.effect}>"
 
-    @property
-    def whole_pipeline(self) -> Pipeline:
-        """The pipeline from step 0. That of a fork begins with the passes that it shares, each run to its end."""
-        shared = self.forked_from[1] if self.forked_from else 0
-        passes = [record.pass_ for record in self.passes if record.steps and record.start < shared]
-        return Pipeline([*passes, *self.pipeline.passes])
+    def command(self, output: str | os.PathLike[str]) -> str | None:
+        """The command that writes this run's result to `output`, if a command can."""
+        source = self.recipe.source
+        if not self.ended or self.error or source.is_stale:
+            return None
+        if self.saved_step is not None:
+            return shlex.join(["passlens", "run", str(source.name), "-o", os.fspath(output)])
+        if source.is_saved_run and self._shared_stages:  # those may be the work of another version of passlens
+            return None
+        return self.recipe.command(os.fspath(output))
 
     def cursor(self) -> Cursor:
         return Cursor(self.start, self.trace)
@@ -174,36 +172,82 @@ class Recording:
             *modules, self.trace[first:last], any(each.inferred for each in self.passes_between(first, last))
         )
 
+    def places(self, step: int | None = None) -> Places:
+        """The keys of the nodes at `step`, by default the last, and the places of the rewrites up to it."""
+        step = len(self) if step is None else step
+        if (places := self._places) is None or len(places.rewrites) != step:
+            places = Places(self.start)
+            for rewrite in self.trace[:step]:
+                places.follow(rewrite)
+            self._places = places
+        return places
+
+    def rerun(self, recipe: Recipe) -> Self:
+        """The run of another recipe, once it is executed. It takes over the first stages, where they are the same."""
+        if not recipe.starts_like(self.recipe):
+            return type(self)(recipe.load(), recipe)
+        stages = self._stages_in_common(recipe)
+        end = max((record.end for record in self.passes if record.stage < stages), default=0)
+        return self._continued(recipe, stages, end)
+
     def fork(self, step: int, pipeline: PipelineLike) -> Self:
         """A run that shares the first `step` rewrites and goes on with another pipeline, once it is executed."""
         self._check(step)
-        fork = type(self)(self.start, as_pipeline(pipeline), self.skipped, self.title)
-        fork.trace, fork.forked_from = self.trace[:step], (self, step)
-        fork.passes = [replace(record, end=min(record.end, step)) for record in self.passes if record.start < step]
-        if fork.passes:
-            cut = fork.passes[-1]
-            before = fork.passes[-2].nodes if len(fork.passes) > 1 else self.start.call_count
-            cut.nodes = before + sum(rewrite.node_delta for rewrite in fork.trace[cut.start :])
-        return fork
+        cut = editing.cut(self, step)
+        return self._continued(cut.with_stages([*cut.stages, *self.recipe.read(pipeline)]), len(cut.stages), step)
+
+    def apply(self, step: int, pipeline: PipelineLike) -> Self:
+        """This run with more passes after `step`, once it is executed. The rest of its pipeline follows them."""
+        self._check(step)
+        return self.rerun(editing.inserted(self, step, self.recipe.read(pipeline)))
+
+    def skip(self, step: int, everywhere: bool = False) -> Self:
+        """This run without one rewrite, or without its rule `everywhere`, once it is executed."""
+        place = Place(self[step].rewrite.rule) if everywhere else self[step].place
+        return self.rerun(replace(self.recipe, skips=self.recipe.skips | {place}))
 
     def remaining(self, step: int) -> Pipeline:
         """The passes that went on after `step`, with which a fork can resume."""
         later = (record for record in self.passes if record.end > step or record.start >= step)
         return Pipeline([record.pass_ for record in later])
 
-    def skip(self, step: int, everywhere: bool = False) -> Self:
-        """This run without one rewrite, or without its rule `everywhere`, once it is executed."""
-        rewrite = self[step].rewrite
-        parent, shared = self.forked_from or (self, 0)
-        if step <= shared:
-            shared, passes = step - 1, [*parent.remaining(step - 1).passes, *self.pipeline.passes]
-            again = parent.fork(shared, Pipeline(passes))
-        elif self.forked_from:
-            again = parent.fork(shared, self.pipeline)
-        else:
-            again = type(self)(self.start, self.pipeline, title=self.title)
-        again.skipped = self.skipped | {(rewrite.rule, None if everywhere else rewrite.root)}
-        return again
+    def _stages_in_common(self, recipe: Recipe) -> int:
+        """How many stages of `recipe` would do just what they did in this run."""
+        old, passes = self.recipe, self.passes[:]
+        pairs = zip(plan_of(old.stages), plan_of(recipe.stages), strict=False)
+        common = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+        if self.error or not self.ended:
+            common = min(common, passes[-1].stage if passes else 0)
+        if not common or not old.skips <= recipe.skips:
+            return 0
+        changed = {each.after for each in (*old.insertions, *recipe.insertions)}
+        for place in (recipe.skips - old.skips) | (set() if old.insertions == recipe.insertions else changed):
+            steps = (
+                step
+                for step, made in enumerate(self.places().rewrites, 1)
+                if made.rule == place.rule and place.node in (None, made.node)
+            )
+            step = next(steps, 0)
+            common = min(common, self.pass_at(step).stage if step else 0)
+        # A rerun must see for itself where a `StopAfter` ends the stages before it.
+        plan = plan_of(recipe.stages)
+        while common and plan[common - 1].stop and common < len(plan) and plan[common].stop == plan[common - 1].stop:
+            common -= 1
+        return common
+
+    def _continued(self, recipe: Recipe, stages: int, step: int) -> Self:
+        """A run of `recipe` whose first `stages` are done, having made this run's rewrites up to `step`."""
+        run = type(self)(self.start, recipe)
+        run.trace, run._shared_stages = self.trace[:step], stages
+        is_cut = any(isinstance(each, StopAfter) for each in recipe.stages[stages - 1 : stages])
+        for record in self.passes:
+            if record.start < step or (record.stage < stages and not is_cut):
+                undone = sum(rewrite.node_delta for rewrite in self.trace[step : record.end])
+                kept = replace(record, end=min(record.end, step), nodes=record.nodes - undone)
+                if record.insertion is not None:
+                    kept.insertion = recipe.insertions.index(self.recipe.insertions[record.insertion])
+                run.passes.append(kept)
+        return run
 
 
 class NoSuchStep(PasslensError, IndexError):
@@ -217,6 +261,11 @@ class Step:
         self.run, self.number = run, number
         self.rewrite = run.trace[number - 1]
         self.record = run.pass_at(number)
+
+    @property
+    def place(self) -> Place:
+        """Its name in any run of the model, as `--skip` and `--after` take it."""
+        return self.run.places().rewrites[self.number - 1]
 
     @cached_property
     def before(self) -> Module:
@@ -254,37 +303,3 @@ class Step:
         at = f" at {root.describe(rewrite.root)}" if root else ""
         within = "" if rewrite.rule == self.record.name else f" ({self.record.name})"
         return f"#{self.number} {rewrite.rule}{within}{at}"
-
-
-class _Recorder(Instrument):
-    def __init__(self, run: Recording, module: Module, watch: Callable[[Any], None] | None) -> None:
-        self._run, self._watch = run, watch
-        self._nodes = module.call_count
-        self._began = 0.0
-        #: The group that is running and is listed whole.
-        self._open: Pass | None = None
-
-    def allows(self, rule: str, root: int) -> bool:
-        skipped = self._run.skipped
-        return not skipped or ((rule, root) not in skipped and (rule, None) not in skipped)
-
-    def record(self, rewrite: Rewrite) -> None:
-        self._nodes += rewrite.node_delta
-        record = self._run.passes[-1]
-        record.end, record.nodes = len(self._run) + 1, self._nodes
-        self._run.trace.append(rewrite)
-        if self._watch:
-            self._watch(self._run)
-
-    def before(self, module: Module, pass_: Pass) -> None:
-        if self._open is None and (not isinstance(pass_, Group) or pass_.listed_whole):
-            self._open = pass_ if isinstance(pass_, Group) else None
-            self._run.passes.append(PassRecord(pass_, len(self._run), len(self._run), self._nodes))
-            if self._watch:
-                self._watch(self._run)
-            self._began = time.perf_counter()
-
-    def after(self, module: Module, pass_: Pass) -> None:
-        if pass_ is self._open or (self._open is None and not isinstance(pass_, Group)):
-            self._open = None
-            self._run.passes[-1].seconds = time.perf_counter() - self._began

@@ -10,9 +10,10 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType, ModuleType
-from typing import Any
+from typing import Any, ClassVar
 
 from passlens.engine.debug.progress import is_cancelled
+from passlens.engine.debug.recording.source import Stamp, stamp_of
 from passlens.engine.errors import Cancelled, PassError
 from passlens.engine.formats.files import Role, protect
 from passlens.engine.ir import Module
@@ -33,19 +34,52 @@ class UserRules(RulePass):
 
     name = "rules"
 
-    def __init__(self, rules: Iterable[Rule], name: str = "rules", path: Path | None = None) -> None:
-        guarded = tuple(map(_Guarded, rules))
+    #: The file that they came from, and its stamp when it was read. `load_rules(rules.path)` reads it again.
+    path: ClassVar[Path | None]
+    stamp: ClassVar[Stamp | None]
+    #: The name of the one rule that was taken from that file, if the others were left.
+    only: ClassVar[str | None]
+
+    def __init__(
+        self, rules: Iterable[Rule], name: str = "rules", path: Path | None = None, stamp: Stamp | None = None
+    ) -> None:
+        guarded = tuple(rule if isinstance(rule, _Guarded) else _Guarded(rule) for rule in rules)
         fidelity = Fidelity.worst([rule.fidelity for rule in guarded])
-        vars(self).update(rules=guarded, name=name, fidelity=fidelity, _path=path)
+        vars(self).update(rules=guarded, name=name, fidelity=fidelity, path=path, stamp=stamp, only=None)
 
     @property
-    def path(self) -> Path | None:
-        """The file that they came from. `load_rules(rules.path)` reads it again."""
-        return vars(self)["_path"]
+    def is_stale(self) -> bool:
+        """Whether their file has been changed since it was read."""
+        return self.path is not None and self.stamp != stamp_of(self.path)
+
+    def named(self, name: str) -> UserRules:
+        return self._with(self.rules, name, self.only)
 
     def alone(self, name: str) -> UserRules | None:
         """The rule of this name as a pass of its own."""
-        return next((UserRules([rule], name, self.path) for rule in self.rules if rule.name == name), None)
+        return next((self._with([rule], name, name) for rule in self.rules if rule.name == name), None)
+
+    def is_version_of(self, other: UserRules) -> bool:
+        """Whether both are the same part of one file, or without a file have rules of the same names."""
+        if self.path or other.path:
+            return (self.path, self.only) == (other.path, other.only)
+        return [rule.name for rule in self.rules] == [rule.name for rule in other.rules]
+
+    def updated(self, newer: UserRules) -> UserRules:
+        """With what `newer` has of these rules: all that their file now holds, or else those of the same names."""
+        if self.path != newer.path:
+            return self
+        if self.path:
+            return newer._with([rule for rule in newer.rules if self.only in (None, rule.name)], self.name, self.only)
+        by_name = {rule.name: rule for rule in newer.rules}
+        rules = [by_name.get(rule.name, rule) for rule in self.rules]
+        is_same = all(new.build is old.build for new, old in zip(rules, self.rules, strict=True))
+        return self if is_same else self._with(rules, self.name, self.only)
+
+    def _with(self, rules: Iterable[Rule], name: str, only: str | None) -> UserRules:
+        made = UserRules(rules, name, self.path, self.stamp)
+        vars(made).update(only=only)
+        return made
 
     def transform(self, module: Module) -> None:
         commits = module.commits
@@ -59,8 +93,9 @@ class UserRules(RulePass):
 
 def load_rules(path: str | os.PathLike[str]) -> UserRules:
     """Run a Python file and take its rules: those in its list `rules` if it has one, or else all that it defines."""
-    file = Path(path).absolute()
+    file = Path(os.path.abspath(path))
     protect(file, Role.RULES)
+    stamp = stamp_of(file)
     try:
         source = file.read_bytes()
     except OSError as error:
@@ -75,7 +110,7 @@ def load_rules(path: str | os.PathLike[str]) -> UserRules:
         raise PassError(f"{file.name}, line {error.lineno or 1}: {error.msg}") from error
     except (Exception, SystemExit, _OutOfTime) as error:
         raise PassError(f"{_place(error, str(file))}: {_described(error)}") from error
-    return UserRules(_rules_in(vars(scope), file), path=file)
+    return UserRules(_rules_in(vars(scope), file), path=file, stamp=stamp)
 
 
 def _rules_in(names: dict[str, Any], file: Path) -> Sequence[Rule]:

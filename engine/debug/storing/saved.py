@@ -1,4 +1,4 @@
-"""Saved runs: the model, the pipeline and the trace in one .plrun file.
+"""Saved runs: the model, the recipe and the trace in one .plrun file.
 
 The file is a zip archive, whose checksums find damage. `run.json` has the version, a table of values (value_table.py)
 and the run in terms of it. `weights.bin` has each array once; a derived weight is its recipe. Nothing is compressed, so
@@ -11,14 +11,15 @@ import json
 import os
 import zipfile
 from collections.abc import Mapping
-from contextlib import suppress
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 
-from passlens.engine.debug.recording.recording import PassRecord
-from passlens.engine.debug.run import Run
-from passlens.engine.debug.sources import SAVED_RUN
+from passlens.engine.debug.recording.recording import PassRecord, Recording
+from passlens.engine.debug.recording.source import SAVED_RUN
+from passlens.engine.debug.storing.migration import from_version_1
+from passlens.engine.debug.storing.recipes import pass_from, pass_row, recipe_from, recipe_row
 from passlens.engine.debug.storing.replay import Replay
 from passlens.engine.debug.storing.value_table import ALIGNMENT, TableReader, TableWriter
 from passlens.engine.debug.verifying.feeds.archives import ZIP_ERRORS
@@ -28,10 +29,10 @@ from passlens.engine.ir import ModelInfo, Module, Node, Rewrite
 from passlens.engine.ir.collector import PAUSE
 from passlens.engine.ir.faults import refuse_broken
 from passlens.engine.ir.module import Header
-from passlens.engine.passes import parse_pipeline
-from passlens.engine.rewrite import Fidelity, Pass, Pipeline
 
-VERSION = 1
+R = TypeVar("R", bound=Recording)
+
+VERSION = 2
 _FORMAT = "passlens run"
 _HEADER = tuple[dict[str, int], ModelInfo, int]
 #: What a rewrite overwrote follows from the steps before it.
@@ -47,21 +48,8 @@ _STORED_FIELDS = {
 _MALFORMED = (*ZIP_ERRORS, PasslensError, LookupError, TypeError, AttributeError, ArithmeticError)
 
 
-class Absent(Pass):
-    """A pass that a saved run names but does not hold, such as a user's rules."""
-
-    def __init__(self, name: str, fidelity: Fidelity, inferred: bool) -> None:
-        vars(self).update(name=name, fidelity=fidelity, inferred=inferred)
-
-    def transform(self, module: Module) -> None:
-        raise PassError("a saved run holds what this did, but not its code; open it with --rules or -p to run it again")
-
-    def __str__(self) -> str:
-        return self.name
-
-
 @PAUSE.held()
-def save_run(run: Run, path: str | os.PathLike[str], step: int | None = None) -> None:
+def save_run(run: Recording, path: str | os.PathLike[str], step: int | None = None) -> None:
     """`step` is where it reopens. A run that is still going is saved as far as it has come."""
     if not os.fspath(path).lower().endswith(SAVED_RUN):  # which also keeps it from taking a model's place
         raise ExportError(f"end the name of a saved run with {SAVED_RUN}, so that it can be opened again")
@@ -70,12 +58,12 @@ def save_run(run: Run, path: str | os.PathLike[str], step: int | None = None) ->
     document = {
         "format": _FORMAT,
         "version": VERSION,
-        "title": run.title,
         "step": min(len(trace), (run.saved_step or 0) if step is None else step),
         "error": run.error and str(run.error),
-        "pipeline": [_pass_row(each) for each in run.whole_pipeline.passes],
-        "skipped": sorted(run.skipped, key=str),
-        "passes": [[_pass_row(p.pass_), min(p.end, len(trace)), p.nodes, p.seconds] for p in run.passes],
+        "recipe": recipe_row(run.recipe, Path(path)),
+        "passes": [
+            [pass_row(p.pass_), min(p.end, len(trace)), p.nodes, p.seconds, p.stage, p.insertion] for p in run.passes
+        ],
         "start": [table.add(_untrusted(run.start.nodes)), table.add(run.start.header)],
         "trace": [[table.add(getattr(rewrite, field)) for field in _STORED_FIELDS] for rewrite in trace],
         "table": table.rows,
@@ -88,12 +76,8 @@ def save_run(run: Run, path: str | os.PathLike[str], step: int | None = None) ->
                 weights.write(bytes(-array.nbytes % ALIGNMENT))
 
 
-def _pass_row(pass_: Pass) -> list[Any]:
-    return [pass_.name, pass_.fidelity.value, pass_.inferred, str(pass_) if pass_.is_built_in else None]
-
-
 @PAUSE.held()
-def load_run(path: str | os.PathLike[str]) -> Run:
+def load_run(path: str | os.PathLike[str], kind: type[R]) -> R:
     protect(path, Role.MODEL)
     try:
         with zipfile.ZipFile(path) as archive:
@@ -103,7 +87,8 @@ def load_run(path: str | os.PathLike[str]) -> Run:
             if document["format"] != _FORMAT:
                 raise ValueError("it has another format")
             if (version := int(document["version"])) <= VERSION:
-                return _run_from(document, TableReader(document["table"], archive.read("weights.bin")))
+                table = TableReader(document["table"], archive.read("weights.bin"))
+                return _run_from(document, table, Path(path), kind)
     except _MALFORMED as error:
         if isinstance(error, OSError) and error.filename:
             raise ModelError(f"cannot read {path}: {error.strerror}") from error
@@ -113,13 +98,11 @@ def load_run(path: str | os.PathLike[str]) -> Run:
     )
 
 
-def _run_from(document: dict[str, Any], table: TableReader) -> Run:
+def _run_from(document: dict[str, Any], table: TableReader, path: Path, kind: type[R]) -> R:
     nodes, header = map(table.get, document["start"], (dict[int, Node], _HEADER))
-    start = Module()
+    start, trace = Module(), list[Rewrite]()
     start.redo(Rewrite("", 0, {}, _untrusted(nodes), {}, {}, (), start.header, Header(*header)))
-    pipeline = Pipeline([_pass_from(*row) for row in document["pipeline"]])
-    run = Run(start, pipeline, [(rule, root) for rule, root in document["skipped"]], str(document["title"]))
-    run.result = module = start.copy()
+    module = start.copy()
     replay = Replay(module)
     for row in document["trace"]:
         rule, root, after, stands_for, *lineage, header = map(table.get, row, _STORED_FIELDS.values())
@@ -127,10 +110,21 @@ def _run_from(document: dict[str, Any], table: TableReader) -> Run:
         stands_for = {old: new for old, new in stands_for.items() if old in module.nodes}
         fields = rule, root, before, _untrusted(after), stands_for, *lineage, module.header, Header(*header)
         replay.redo(rewrite := Rewrite._make(fields))
-        run.trace.append(rewrite)
-    done = 0
-    for row, end, count, seconds in document["passes"]:
-        run.passes.append(PassRecord(_pass_from(*row), done, done := max(done, int(end)), int(count), float(seconds)))
+        trace.append(rewrite)
+    if int(document["version"]) == 1:
+        document = from_version_1(document, start, trace)
+    recipe = recipe_from(document["recipe"], start, path)
+    run = kind(start, recipe)
+    run.trace, run.result, done = trace, module, 0
+    for row, end, count, seconds, stage, insertion in document["passes"]:
+        if stage not in range(len(run.recipe.stages) + 1) or insertion not in (
+            None,
+            *range(len(run.recipe.insertions)),
+        ):
+            raise ValueError("its passes do not fit its pipeline")
+        first, done = done, max(done, int(end))
+        inserted = None if insertion is None else int(insertion)
+        run.passes.append(PassRecord(pass_from(*row), first, done, int(count), float(seconds), int(stage), inserted))
     if done != len(run) or not 0 <= int(document["step"]) <= done:
         raise ValueError("its passes do not fit its steps")
     run.ended, run.saved_step = True, int(document["step"])
@@ -146,12 +140,3 @@ def _untrusted(nodes: Mapping[int, Node | None]) -> dict[int, Node | None]:
         else node
         for id, node in nodes.items()
     }
-
-
-def _pass_from(name: str, fidelity: str, inferred: bool, spelling: str | None) -> Pass:
-    with suppress(PassError, ValueError):  # another version of passlens may have had other passes
-        (pass_,) = parse_pipeline(spelling or "").passes
-        if not pass_.uses_files:
-            return pass_
-    # A name is part of a pipeline's spelling, which may be read again, so it must not spell arguments.
-    return Absent(str(name).partition("(")[0], Fidelity(fidelity), bool(inferred))

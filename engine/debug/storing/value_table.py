@@ -14,6 +14,7 @@ from typing import Any, get_type_hints
 
 import numpy as np
 
+from passlens.engine.debug.storing.absent_operator import AbsentOperator
 from passlens.engine.formats import wellformed
 from passlens.engine.ir import (
     ANY,
@@ -103,6 +104,8 @@ class TableWriter:
                 return (kind if kind in _RECORDS else "tuple"), *value
             case TupleType() | FunctionType() | Container():
                 return kind, *(getattr(value, field) for field in value.__match_args__)
+            case AbsentOperator():
+                return "op", value.kind, dict(value.settings)
             case Operator():
                 return "op", value.name, value.attrs
             case Mapping():
@@ -173,7 +176,7 @@ class TableReader:
             **{name: _maker(kind) for name, kind in _RECORDS.items()},
             "tuple": lambda *items: items,
             "map": lambda *parts: dict(zip(parts[::2], parts[1::2], strict=True)),
-            "op": lambda name, attrs: wellformed.operator(OPERATORS[name], attrs),
+            "op": _operator,
             "dtype": dtypes.dtype_of,
             "bytes": base64.b64decode,
             "size": lambda *terms: sum(map(_term, terms)),
@@ -190,6 +193,15 @@ class TableReader:
             raise ValueError("a tensor is malformed")
         wellformed.given_type(TensorType(dtype, shape, None, quant))
         return Tensor(np.frombuffer(self._weights, dtype, math.prod(shape), offset).reshape(shape), quant)
+
+
+def _operator(name: str, attrs: dict[str, Any]) -> Operator:
+    if name in OPERATORS:
+        return wellformed.operator(OPERATORS[name], attrs)
+    if not fits((name, attrs), tuple[str, dict[str, Any]]) or not name.isidentifier():
+        raise ValueError("an operator is malformed")
+    shared = {key: value for key, value in attrs.items() if key in Operator.defaults}
+    return wellformed.operator(AbsentOperator, {"kind": name, "settings": tuple(attrs.items()), **shared})
 
 
 def _strings(shape: tuple[int, ...], *items: str | bytes) -> Tensor:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import replace
 from itertools import product
 from typing import TYPE_CHECKING
 
-from passlens.engine.debug.recording.pipelines import PipelineLike, as_pipeline
+from passlens.engine.debug.recording import editing
+from passlens.engine.debug.recording.pipelines import PipelineLike
+from passlens.engine.debug.recording.recipe import Recipe
 from passlens.engine.debug.run import Run
-from passlens.engine.debug.sources import Source, comparison
+from passlens.engine.debug.sources import comparison
 from passlens.engine.errors import PasslensError
-from passlens.engine.rewrite import Off, Pass, Pipeline
+from passlens.engine.rewrite import Pass
 from passlens.engine.view.events import Action
 from passlens.engine.view.steps.lineage import follow
 from passlens.engine.view.steps.picks import Spot
@@ -32,15 +35,6 @@ class Editing:
     def ways_back(self) -> tuple[Action, ...]:
         return (Action("Back to the previous run", "previous_run"),) * bool(self._earlier)
 
-    @property
-    def members(self) -> list[Pass]:
-        """The pipeline of the open run, as one that starts from the model."""
-        return list(self._session.run.whole_pipeline.passes)
-
-    @property
-    def switched_off(self) -> list[str]:
-        return [member.target for member in self.members if isinstance(member, Off)]
-
     def forget(self) -> None:
         self._earlier.clear()
         self.compared.clear()
@@ -57,20 +51,21 @@ class Editing:
             raise PasslensError("there is no previous run")
         self._session.show_run(*self._earlier.pop())
 
-    def parse(self, pipeline: PipelineLike) -> Pipeline:
-        names_rules = isinstance(pipeline, str) and self._session.rules.are_named_in(pipeline)
-        return as_pipeline(pipeline, self._session.rules.loaded if names_rules else None)
+    def parse(self, pipeline: PipelineLike) -> tuple[Pass, ...]:
+        loaded = self._session.rules.loaded
+        return self._session.run.recipe.read(pipeline, [loaded] if loaded else [])
+
+    def follow(self, recipe: Recipe, step: int | None = None) -> None:
+        self.replace(self._session.run.rerun(recipe), max(self._session.step, 1) if step is None else step)
 
     def set_pipeline(self, pipeline: PipelineLike, step: int | None = None) -> None:
         """Run another pipeline from the start."""
-        old = self._session.run
-        run = Run(old.start, self.parse(pipeline), old.skipped, old.title)
-        self.replace(run, max(self._session.step, 1) if step is None else step)
+        self.follow(self._session.run.recipe.with_stages(self.parse(pipeline)), step)
 
     def restart(self) -> None:
         """Run the pipeline again, with nothing skipped."""
         old = self._session.run
-        self.replace(Run(old.start, Pipeline(self.members), title=old.title), 0)
+        self.replace(Run(old.start, replace(old.recipe, skips=frozenset())), 0)
 
     def run_here(self, pipeline: PipelineLike, step: int | None = None) -> None:
         """Fork the run at this step, and land on the first new rewrite, or on that of the selected node."""
@@ -81,27 +76,22 @@ class Editing:
 
     def switch(self, name: str) -> None:
         """Switch a pass off wherever it occurs; or switch a pass, or a rule that was skipped, on again."""
-        off, members, old = Off(target=name), self.members, self._session.run
-        if restored := {skip for skip in old.skipped if skip[0] == name}:
-            self.replace(Run(old.start, Pipeline(members), old.skipped - restored, old.title), self._session.step)
-            return
-        self.set_pipeline([member for member in members if member != off] + [off] * (off not in members))
+        run, recipe = self._session.run, self._session.run.recipe
+        if restored := {skip for skip in recipe.skips if skip.rule == name}:
+            self.follow(replace(recipe, skips=recipe.skips - restored))
+        else:
+            self.follow(recipe.switched(name, on=True) if name in recipe.off else editing.switched_off(run, name))
 
     def enable(self, name: str) -> None:
-        if name in self.switched_off:
+        recipe = self._session.run.recipe
+        if name in recipe.off:
             self.switch(name)
         else:
-            self.set_pipeline([*self.members, *self.parse(name).passes], self._session.length + 1)
+            self.follow(recipe.extended(self.parse(name)), self._session.length + 1)
         self._land_on_the_selection(name)
 
     def move(self, turn: int, before: int) -> None:
-        """Move one of the run's passes. A preset then gives way to the turns that its members took."""
-        records = self._session.run.passes
-        first_turns = {record.name: number for number, record in reversed(list(enumerate(records)))}
-        kept = [number for number, record in enumerate(records) if record.steps or number == first_turns[record.name]]
-        order = sorted({*kept, turn}, key=lambda number: before - 0.5 if number == turn else number)
-        offs: Sequence[Pass] = [Off(target=name) for name in self.switched_off]
-        self.set_pipeline([*(records[number].pass_ for number in order), *offs])
+        self.follow(editing.moved(self._session.run, turn, before))
 
     def skip(self, step: int, everywhere: bool = False) -> None:
         """Run again without one rewrite or its rule, and verify the result."""
@@ -117,9 +107,7 @@ class Editing:
 
     def compare_with(self, path: str) -> None:
         """Show another file as one step from the model as it was loaded."""
-        session, opening = self._session, self._session.opening
-        assert opening
-        first = Source(session.run.title, session.run.start)
+        session, first = self._session, self._session.run
 
         def loaded(run: Run) -> None:
             self.compared.add(path)
@@ -129,7 +117,7 @@ class Editing:
         session.jobs.start(
             "open",
             "Reading the other model",
-            lambda _: comparison(first, path, opening.dims, opening.shapes),
+            lambda _: first.rerun(comparison(first.recipe, path)),
             loaded,
         )
 

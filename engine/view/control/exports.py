@@ -10,8 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from passlens.engine import formats
-from passlens.engine.debug.recording.pipelines import has_user_rules
-from passlens.engine.debug.run import Run
 from passlens.engine.errors import ExportError
 from passlens.engine.formats import files
 from passlens.engine.view.control.jobs import Stopping
@@ -24,9 +22,8 @@ if TYPE_CHECKING:
 
 def export_model(session: Session, path: str, step: int) -> None:
     run = session.run
-    command = command_line(session, path) if step == len(run) else ""
-    label = "Copy a command that also finishes the pass" if _forks_within_a_pass(run) else "Copy the command"
-    actions = (Action(label, "copy", command),) if command else ()
+    command = run.command(path) if step == len(run) else None
+    actions = (Action("Copy the command", "copy", command),) if command else ()
     _write(session, path, lambda: formats.save(run.module_at(step), path), f"the model at step {step:,}", actions)
     if command:
         session.note(command)
@@ -78,31 +75,6 @@ def export_repro(session: Session, folder: str) -> None:
     session.jobs.start(
         f"write {folder}", "Writing the reproducer", lambda _: finding.reproducer(folder), written, stops=Stopping.NEVER
     )
-
-
-def command_line(session: Session, output: str) -> str:
-    """The command that makes the run's result, if a command can."""
-    opening, run, rules = session.opening, session.run, session.rules.path
-    if not opening or not opening.path or opening.is_stale or opening.weights_folder:
-        return ""
-    if not run.ended or run.error or run.skipped or any(record.inferred for record in run.passes):
-        return ""
-    words = ["passlens", "run", opening.path, "-p", str(run.whole_pipeline), "-o", output]
-    if has_user_rules(run.whole_pipeline):
-        if rules is None:
-            return ""
-        words += ["--rules", str(rules)]
-    words += [f"--dim={name}={size}" for name, size in (opening.dims or {}).items()]
-    words += [f"--shape={name}={','.join(map(str, shape))}" for name, shape in (opening.shapes or {}).items()]
-    return shlex.join(words)
-
-
-def _forks_within_a_pass(run: Run) -> bool:
-    while run.forked_from:
-        run, step = run.forked_from
-        if step and run.pass_at(step).end != step:
-            return True
-    return False
 
 
 def checked(session: Session, path: str) -> str:

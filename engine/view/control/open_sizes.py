@@ -30,7 +30,7 @@ def bind(session: Session, text: str) -> None:
     of_inputs = [word for word in _words(text) if word.rpartition("=")[0] in inputs]
     dims = _dims(word for word in _words(text) if word not in of_inputs)
     shapes = parse_assignments(of_inputs, "INPUT=1,3,224,224")
-    opening = session.opening._replace(pipeline=session.run.whole_pipeline, rules=None, dims=dims, shapes=shapes)
+    opening = session.opening._replace(pipeline=session.run.recipe.stages, rules=None, dims=dims, shapes=shapes)
     session.open(opening, session.step)
 
 

@@ -35,10 +35,6 @@ class OwnRules:
         self.loaded = next((each for each in run.pipeline.passes if isinstance(each, UserRules)), None)
         self._watch(self.loaded.path if self.loaded else None)
 
-    def are_named_in(self, spelling: str) -> bool:
-        names = [self.loaded.name, *(rule.name for rule in self.loaded.rules)] if self.loaded else []
-        return any(item.strip() in names for item in spelling.split(","))
-
     def verify_if_used(self) -> None:
         if has_user_rules(self._session.run.pipeline):
             self._session.inquiry.verify()
@@ -90,12 +86,8 @@ class OwnRules:
         session, self.loaded = self._session, rules
         if session.timeline and any(_is_edit_of(rules, each) for each in session.run.pipeline.passes):
             old = session.run
-            passes = [
-                (rules.alone(each.name) or rules) if _is_edit_of(rules, each) else each for each in old.pipeline.passes
-            ]
-            parent, shared = old.forked_from or (None, 0)
-            again = parent.fork(shared, passes) if parent else Run(old.start, Pipeline(passes), old.skipped, old.title)
-            self._rerun(again, session.step + (len(old) == shared == session.step), shared)  # to its first rewrite
+            shared = next((each.start for each in old.passes if _is_edit_of(rules, each.pass_)), 0)
+            self._rerun(old.rerun(old.recipe.with_rules(rules)), session.step + (len(old) == session.step), shared)
         else:
             session.inspector.show("rules")
             loaded = f"Loaded {wording.count(len(rules.rules), 'rule')}; nothing is applied yet."

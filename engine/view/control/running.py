@@ -46,12 +46,12 @@ class Running:
 
     def _ended(self, outcome: Run | Exception) -> None:
         session, run = self._session, self._session.run
-        session.note(f"{run.whole_pipeline} made {wording.count(len(run), 'rewrite')}")
+        session.note(f"{run.recipe} made {wording.count(len(run), 'rewrite')}")
         session.run_has_ended()
         if error := run.error or (outcome if isinstance(outcome, Exception) else None):
             session.fail(error, session.editing.ways_back)
             self._give_up()
-        elif run.pipeline.passes and len(run) == (run.forked_from or (run, 0))[1]:
+        elif run.pipeline.passes and not len(run):
             is_comparison = any(record.inferred for record in run.passes)
             text = "The two models are the same." if is_comparison else f"{run.pipeline} finds nothing to rewrite."
             session.say(Notice(text, actions=(Action("Edit pipeline", "pipeline"), *session.editing.ways_back)))

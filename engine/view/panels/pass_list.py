@@ -113,10 +113,10 @@ class PassList:
                 )
             if whole or busy or len(records) == 1 or key in self._toggled:
                 rows += [row for turn, record in records for row in self._pass(turn, record, whole)]
-        for name in session.editing.switched_off:
+        for name in run.recipe.off:
             rows.append(Row(f"off:{name}", "off", name, badges=(Tinted("off"),), on=False, name=name))
-        for rule, roots in groupby(sorted(run.skipped, key=str), key=lambda skip: skip[0]):
-            places = [root for _, root in roots]
+        for rule, roots in groupby(sorted(run.recipe.skips, key=lambda skip: skip.rule), key=lambda skip: skip[0]):
+            places = [skip.node for skip in roots]
             badge = Tinted("skipped" if None in places else f"{len(places):,} skipped", "warning")
             tip = "Tick it to run again with these rewrites."
             rows.append(Row(f"skipped:{rule}", "off", rule, badges=(badge,), on=False, tip=tip, name=rule))

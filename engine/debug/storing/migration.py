@@ -1,0 +1,67 @@
+"""Bringing the documents of earlier versions of the format up to date. The table of values has not changed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from passlens.engine.debug.recording.places import Place, Places
+from passlens.engine.debug.storing.recipes import pass_from
+from passlens.engine.ir import Module, Rewrite
+from passlens.engine.rewrite import Group, Pass
+
+
+def from_version_1(document: dict[str, Any], start: Module, trace: Sequence[Rewrite]) -> dict[str, Any]:
+    """Version 1 had a pipeline and skips by node id. It did not say which pass a `-Name` switched off."""
+    rows = [row for row in document["pipeline"] if row[0] != "Off"]
+    stages = [pass_from(*row) for row in rows]
+    names = [row[0][0] for row in document["passes"]]
+    if len(rows) < len(document["pipeline"]):
+        rows += [[f"-{name}", "exact", False, None] for name in _switched_off(stages, names, document)]
+    recipe = {
+        "title": document["title"],
+        "path": None,
+        "stages": rows,
+        "dims": {},
+        "shapes": {},
+        "opset": None,
+        "skips": _skips(document["skipped"], start, trace),
+        "insertions": [],
+    }
+    passes = [[*row, stage, None] for row, stage in zip(document["passes"], _positions(stages, names), strict=True)]
+    return document | {"recipe": recipe, "passes": passes}
+
+
+def _leaves(stage: Pass) -> list[Pass]:
+    return list(stage.leaves()) if isinstance(stage, Group) and not stage.listed_whole else [stage]
+
+
+def _switched_off(stages: Sequence[Pass], names: Sequence[str], document: dict[str, Any]) -> list[str]:
+    """The passes that never took a turn. Leaving out one that was merely idle gives the same steps."""
+    if document["error"]:  # the run ended before some had their turn
+        return []
+    return list(dict.fromkeys(leaf.name for stage in stages for leaf in _leaves(stage) if leaf.name not in names))
+
+
+def _positions(stages: Sequence[Pass], names: Sequence[str]) -> Iterator[int]:
+    """For each turn, the first stage that can have taken it, given those before."""
+    parts = [{each.name for leaf in _leaves(stage) for each in (leaf, *leaf.required)} for stage in stages]
+    position, is_spent = 0, False
+    for name in names:
+        later = range(position + is_spent, len(stages))
+        position = next((each for each in later if name in parts[each]), position)
+        is_spent = position < len(stages) and stages[position].name == name
+        yield position
+
+
+def _skips(skipped: Sequence[tuple[str, int | None]], start: Module, trace: Sequence[Rewrite]) -> list[Place]:
+    """Each root gets the last key that its id had."""
+    roots = {root for _, root in skipped if root}
+    keys: dict[int, str] = {}
+    if roots:
+        places = Places(start)
+        keys = {root: places.keys[root] for root in roots if root in places.keys}
+        for rewrite in trace:
+            places.follow(rewrite)
+            keys |= {root: places.keys[root] for root in roots.intersection(rewrite.after) if root in places.keys}
+    return [Place(rule, None if root is None else keys.get(root, "")) for rule, root in skipped]
