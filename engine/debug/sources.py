@@ -153,7 +153,7 @@ def comparison(first: Recipe, second: ModelLike) -> Recipe:
 
 def _outcome(model: ModelLike) -> Recipe:
     """The recipe that only loads a model, or the result of a saved run."""
-    recipe, saved = _brought(model)
+    recipe, saved = _brought(model, loading={"keep_faults": True})
     return Recipe(replace(recipe.source, model=saved.result) if saved else recipe.source)
 
 

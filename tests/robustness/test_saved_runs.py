@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from passlens import engine
-from passlens.engine.debug.storing.saved import load_run
+from passlens.engine.debug.run import Run
 from passlens.engine.errors import ModelError
 from passlens.engine.formats.text import parse
 from passlens.engine.ir import (
@@ -71,7 +71,7 @@ def constant(op, *operands, shape=(2,)):
 )
 def test_a_wrong_step_is_refused(tmp_path, id, fields, message):
     with pytest.raises(ModelError, match=f"forged.plrun is damaged.*{message}"):
-        load_run(forged(tmp_path, id, **fields))
+        Run.open(forged(tmp_path, id, **fields))
 
 
 @pytest.mark.parametrize("kind", [Item, Call])
@@ -82,14 +82,14 @@ def test_a_missing_field_or_argument_is_refused(tmp_path, kind):
     module.put(ref.id, ref.node._replace(**wrong))
     engine.run(module, "none").save(tmp_path / "forged.plrun")
     with pytest.raises(ModelError, match="does not fit its operands"):
-        load_run(tmp_path / "forged.plrun")
+        Run.open(tmp_path / "forged.plrun")
 
 
 def test_a_step_that_is_only_pointless_is_kept(tmp_path):
-    assert load_run(forged(tmp_path, B, op=Relu())).module_at(1)[B].is_a(Relu)
+    assert Run.open(forged(tmp_path, B, op=Relu())).module_at(1)[B].is_a(Relu)
 
 
 def test_a_recipe_that_cannot_be_computed_says_so_when_it_is_needed(tmp_path):
-    run = load_run(forged(tmp_path, W, **constant(Gather(), PAIR, Tensor(np.array([7] * 99)), shape=(99,))))
+    run = Run.open(forged(tmp_path, W, **constant(Gather(), PAIR, Tensor(np.array([7] * 99)), shape=(99,))))
     with pytest.raises(ModelError, match="cannot be derived by Gather"):
         engine.to_onnx(run.module_at(1))

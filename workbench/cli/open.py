@@ -21,5 +21,13 @@ def command(request: Request, step: int | None, screenshot: Path | None) -> None
     from passlens.engine.view.control.opening import Opening
     from passlens.workbench.app import launch
 
-    opening = Opening(request.model, request.pipeline, request.rules, request.dims, request.shapes)
+    opening = Opening(
+        request.model,
+        request.pipeline,
+        request.rules or None,
+        request.dims,
+        request.shapes,
+        request.skip,
+        request.after,
+    )
     raise SystemExit(launch(opening if request.model else None, step, request.inputs, screenshot))

@@ -52,7 +52,9 @@ class Request(NamedTuple):
     dims: dict[str, int]
     shapes: dict[str, tuple[int, ...]]
     inputs: Path | None
-    rules: Path | None
+    rules: tuple[Path, ...]
+    skip: tuple[str, ...]
+    after: tuple[tuple[str, str], ...]
 
     def shown(self) -> Run:
         """The run for a command that only looks. A broken model opens too, with a warning."""
@@ -66,10 +68,12 @@ class Request(NamedTuple):
 
         with progress_bar() as report:
             report("Reading", 0, None)
-            options: dict[str, Any] = {"rules": self.rules, "dims": self.dims, "shapes": self.shapes, "opset": opset}
-            options["keep_faults"] = keep_faults
-            run = open_run(self.model, self.pipeline, otherwise=otherwise, inputs=self.inputs, **options)
-            return run.execute(lambda run: report(run.passes[-1].name, len(run), None))
+            options: dict[str, Any] = self._asdict() | {"rules": self.rules or None, "opset": opset}
+            run = open_run(otherwise=otherwise, keep_faults=keep_faults, **options)
+            run.execute(lambda run: report(run.passes[-1].name, len(run), None))
+        for place in run.unreached:
+            echo(f"passlens: this run has no rewrite {plain(str(place))}; check its rule and its node", err=True)
+        return run
 
 
 def warn_if_broken(name: str, module: Module) -> None:
@@ -116,7 +120,13 @@ def model_options(required: bool = True) -> Callable[[Callable[..., Any]], Calla
         @click.argument("model", required=required)
         @click.option("-p", "--pipeline", metavar="PIPELINE", help="Presets and passes, such as default,FuseOps.")
         @input_options
-        @click.option("--rules", type=FILE, metavar="FILE.py", help="Your own rules. The file is run as Python.")
+        @click.option(
+            "--rules", type=FILE, multiple=True, metavar="FILE.py", help="Your own rules. The file is run as Python."
+        )
+        @click.option("--skip", multiple=True, metavar="RULE[@NODE]", help="Leave out a rule, or one rewrite of it.")
+        @click.option(
+            "--after", nargs=2, multiple=True, metavar="RULE@NODE PASSES", help="Run more passes after one rewrite."
+        )
         @functools.wraps(command)
         def with_request(**arguments: Any) -> Any:
             return command(Request(*map(arguments.pop, Request._fields)), **arguments)

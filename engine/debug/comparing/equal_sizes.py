@@ -59,7 +59,7 @@ def assumed_equal(run: Recording) -> EqualSizes | None:
 
     if awaited:
         with suppress(Cancelled, PassError):  # a pass that fails without the names relied on them
-            Recording(with_sizes_apart(run.start, names), run.whole_pipeline, run.skipped).execute(compare)
+            Recording(with_sizes_apart(run.start, names), run.recipe).execute(compare)
     return awaited and EqualSizes(awaited[0], names)
 
 

@@ -69,8 +69,8 @@ class Recipe:
     def read(self, pipeline: PipelineLike, rules: Sequence[UserRules] = ()) -> tuple[Pass, ...]:
         """The passes of a pipeline that may name this recipe's own rules and tools, and further `rules`."""
         known = [*foreign(self.passes)]
-        for each in rules:
-            known.append(_named_apart(each, known))
+        for own in rules:
+            known.append(_named_apart(own, known))
         passes: list[Pass] = []
         for each in as_passes(pipeline, known):
             passes.append(_named_apart(each, [*known, *passes]) if isinstance(each, UserRules) else each)

@@ -18,7 +18,7 @@ def from_version_1(document: dict[str, Any], start: Module, trace: Sequence[Rewr
     names = [row[0][0] for row in document["passes"]]
     if len(rows) < len(document["pipeline"]):
         rows += [[f"-{name}", "exact", False, None] for name in _switched_off(stages, names, document)]
-    recipe = {
+    recipe: dict[str, Any] = {
         "title": document["title"],
         "path": None,
         "stages": rows,
@@ -45,7 +45,7 @@ def _switched_off(stages: Sequence[Pass], names: Sequence[str], document: dict[s
 
 def _positions(stages: Sequence[Pass], names: Sequence[str]) -> Iterator[int]:
     """For each turn, the first stage that can have taken it, given those before."""
-    parts = [{each.name for leaf in _leaves(stage) for each in (leaf, *leaf.required)} for stage in stages]
+    parts = [{name for leaf in _leaves(stage) for name in (leaf.name, *leaf.info.required)} for stage in stages]
     position, is_spent = 0, False
     for name in names:
         later = range(position + is_spent, len(stages))

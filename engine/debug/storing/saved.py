@@ -117,10 +117,7 @@ def _run_from(document: dict[str, Any], table: TableReader, path: Path, kind: ty
     run = kind(start, recipe)
     run.trace, run.result, done = trace, module, 0
     for row, end, count, seconds, stage, insertion in document["passes"]:
-        if stage not in range(len(run.recipe.stages) + 1) or insertion not in (
-            None,
-            *range(len(run.recipe.insertions)),
-        ):
+        if stage not in range(len(recipe.stages) + 1) or insertion not in (None, *range(len(recipe.insertions))):
             raise ValueError("its passes do not fit its pipeline")
         first, done = done, max(done, int(end))
         inserted = None if insertion is None else int(insertion)

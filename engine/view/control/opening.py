@@ -6,11 +6,10 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from passlens.engine.debug.recording.pipelines import PipelineLike, RulesLike
+from passlens.engine.debug.recording.pipelines import PipelineLike, RuleSetsLike
 from passlens.engine.debug.run import Run
 from passlens.engine.debug.sources import ModelLike, open_run
 from passlens.engine.ir.faults import first_fault
-from passlens.engine.rewrite import Pipeline
 
 #: A file's time of change, and its size.
 Stamp: TypeAlias = tuple[int, int]
@@ -21,9 +20,11 @@ class Opening(NamedTuple):
 
     model: ModelLike | Run
     pipeline: PipelineLike | None = None
-    rules: RulesLike | None = None
+    rules: RuleSetsLike | None = None
     dims: Mapping[str, int] | None = None
     shapes: Mapping[str, Sequence[int]] | None = None
+    skip: Sequence[str] = ()
+    after: Sequence[tuple[str, PipelineLike]] = ()
     weights_folder: str | None = None
     without_weights: bool | None = None
     #: That of its file when it was read.
@@ -49,7 +50,7 @@ class Opening(NamedTuple):
         if isinstance(self.model, Run):
             return self.model
         run = open_run(**arguments, keep_faults=True)
-        return Run(run.start, Pipeline([]), title=run.title) if first_fault(run.start) else run
+        return run.fork(0, "none") if first_fault(run.start) else run
 
 
 def stamp_of(path: str | os.PathLike[str]) -> Stamp | None:

@@ -83,7 +83,7 @@ def _run(run: Run) -> str:
     note = f"{counts[0]:,} → {wording.count(counts[-1], 'node')} in {wording.count(len(run), 'rewrite')}"
     note += f". It stopped early: {run.error}" if run.error else "" if run.ended else " so far"
     table = _table(("Pass", "Steps", "Nodes", "Change", "Fidelity", "Time"), rows) if rows else ""
-    return heading(f"{run.whole_pipeline} on {run.title}", note) + table
+    return heading(f"{run.recipe} on {run.title}", note) + table
 
 
 def _picture(subject: Module | Diff) -> str:

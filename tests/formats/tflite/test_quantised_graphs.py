@@ -84,7 +84,9 @@ def test_presets_keep_every_bit(seed):
 def test_a_saved_run_keeps_the_grids(tmp_path):
     run = rewritten(random_network(1).load(), "default")
     saved.save_run(run, tmp_path / "run.plrun")
-    assert to_text(saved.load_run(tmp_path / "run.plrun").result, whole=True) == to_text(run.result, whole=True)
+    assert to_text(saved.load_run(tmp_path / "run.plrun", type(run)).result, whole=True) == to_text(
+        run.result, whole=True
+    )
 
 
 def test_a_quantised_tensor_takes_its_stored_size():
