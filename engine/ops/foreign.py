@@ -13,9 +13,9 @@ from passlens.engine.ops.definitions import definition_of
 _RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 #: The rare operators that may be folded, since the tests hold their kernels against ONNX Runtime.
 HELD_AGAINST_RUNTIME = frozenset({
-    "AffineGrid", "BitCast", "BlackmanWindow", "CenterCropPad", "Col2Im", "DFT", "Det", "HammingWindow", "HannWindow",
-    "Hardmax", "MeanVarianceNormalization", "MelWeightMatrix", "ReverseSequence", "STFT", "StringConcat",
-    "TensorScatter", "Unique", "GridSample", "RoiAlign", "DeformConv",
+    "BitCast", "BlackmanWindow", "CenterCropPad", "Col2Im", "DFT", "DeformConv", "Det", "GridSample", "HammingWindow",
+    "HannWindow", "Hardmax", "MeanVarianceNormalization", "MelWeightMatrix", "ReverseSequence", "RoiAlign", "STFT",
+    "StringConcat", "TensorScatter", "Unique",
 })  # fmt: skip
 
 

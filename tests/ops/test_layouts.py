@@ -7,8 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from passlens.engine.analysis.cost import flops
 from passlens.engine.errors import IllTyped
 from passlens.engine.execute import execute
+from passlens.engine.formats.text import parse
 from passlens.engine.ops import (
     BatchToSpaceND,
     BitPack,
@@ -113,3 +115,18 @@ def test_approximations_keep_their_error_bounds():
     assert np.abs(both_ways(FastErf(), x) - np.vectorize(math.erf)(exact)).max() < 1e-6
     assert_same(both_ways(FastSoftmax(axis=0), x.reshape(2, -1)), Softmax(axis=0).run(x.reshape(2, -1)), 1e-5)
     assert FastTanh().run(np.array([-np.inf, np.inf], "f")).tolist() == [-1, 1]
+
+
+@pytest.mark.parametrize(
+    ("call", "count"),
+    [
+        ('Conv(%x, random f32[3, 2, 3, 3, 4, 4], weight_layout="OIHW4i4o", ', 2 * (12 * 4 * 4) * (8 * 9)),
+        ('Conv(%x, random f32[3, 3, 8, 12], weight_layout="HWIO", ', 2 * (12 * 4 * 4) * (8 * 9)),
+        ('Conv(%x, random f32[2, 1, 3, 3, 4], group=8, weight_layout="OIHW4o", ', 2 * (8 * 4 * 4) * 9),
+        ('ConvTranspose(%x, random f32[2, 3, 3, 3, 4, 4], weight_layout="IOHW4i4o", ', 2 * (8 * 6 * 6) * (12 * 9)),
+        ("MaxPool(%x, kernel_shape=[3, 3], ", (8 * 4 * 4) * 9),
+        ("GlobalAveragePool(%x, ", 8 * 6 * 6),
+    ],
+)
+def test_work_is_counted_alike_in_every_layout(call, count):
+    assert flops(parse(f'fn main(%x: f32[1, 2, 6, 6, 4]) {{ {call}layout="NCHW4c") }}').result) == count

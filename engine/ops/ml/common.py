@@ -66,11 +66,11 @@ def logistic(scores: Array) -> Array:
     return np.exp(-np.logaddexp(0, -scores))
 
 
-#: In the order in which TreeEnsemble numbers them.
+#: In the order in which ONNX Runtime numbers them for TreeEnsemble. The standard has the second and third swapped.
 TRANSFORMS: dict[str, Callable[[Array], Array]] = {
     "NONE": lambda scores: scores,
-    "SOFTMAX": Softmax().run,
     "LOGISTIC": logistic,
+    "SOFTMAX": Softmax().run,
     "SOFTMAX_ZERO": _softmax_zero,
     "PROBIT": _probit,
 }
@@ -84,7 +84,6 @@ def transformed(scores: Array, transform: str) -> Array:
 def for_both_classes(score: Array, transform: str, is_probability: bool) -> Array:
     """Two columns from the one score of the second class, which is a probability or else a margin."""
     definitions.refuse(PROBIT_of_a_single_score=transform == "PROBIT")  # ONNX Runtime leaves a column unwritten
-    if is_probability:
-        return np.stack([1 - score, score], 1)
-    margins = np.stack([-score, score], 1)
-    return logistic(margins) if transform == "LOGISTIC" else margins
+    if transform == "LOGISTIC":
+        return logistic(np.stack([-score, score], 1))
+    return np.stack([1 - score if is_probability else -score, score], 1)

@@ -63,11 +63,8 @@ def linear_classifier(
     scores = _affine(x, coefficients, intercepts, len(intercepts) or len(labels))
     if scores.shape[1] > 1:
         return labels[scores.argmax(1)], transformed(scores, post_transform)
-    is_second = (scores[:, 0] > 0).astype(np.int64)
-    if len(labels) == 2:
-        return labels[is_second], for_both_classes(scores[:, 0], post_transform, is_probability=True)
-    numbers = is_second.astype(str) if labels.dtype == object else is_second
-    return numbers.astype(labels.dtype), transformed(scores, post_transform)
+    is_second = (scores[:, 0] > 0).astype(np.intp)
+    return labels[is_second], for_both_classes(scores[:, 0], post_transform, is_probability=True)
 
 
 def _similarities(x: Array, vectors: Array, kernel_type: str, kernel_params: Sequence[float]) -> Array:

@@ -130,8 +130,10 @@ def tree_regressor(
     forest, base = _forest_by_ids(attributes, "target", n_targets), listed(attributes, "base_values")
 
     def run(x: Array) -> Array:
-        scores, _ = forest.scores(x, aggregate_function)
-        return transformed(scores + base if len(base) else scores, post_transform).astype(np.float32)
+        scores, given = forest.scores(x, aggregate_function)
+        if len(base):
+            scores += base * (given | (n_targets == 1))
+        return transformed(scores, post_transform).astype(np.float32)
 
     return run
 
@@ -145,22 +147,32 @@ def _classifier_types(x: TensorType, **attributes: Any) -> tuple[TensorType, Ten
 def tree_classifier(*, post_transform: str = "NONE", **attributes: Any) -> Kernel:
     labels, base = listed(attributes, "classlabels"), listed(attributes, "base_values")
     forest = _forest_by_ids(attributes, "class", len(labels))
-    scores_one_class = len(labels) == 2 and len(set(attributes["class_ids"])) == 1
-    is_probability = bool((forest.weights >= 0).all())
+    scored = set(attributes["class_ids"])
+    is_probability = len(scored) == 1 and bool((forest.weights >= 0).all())
 
-    def run(x: Array) -> tuple[Array, Array]:
+    def among_many(x: Array) -> tuple[Array, Array]:
         scores, given = forest.scores(x)
         scores[:, : len(base)] += base
         given[:, : len(base)] = True
-        if scores_one_class:
-            score = scores[:, attributes["class_ids"][0]]
-            chosen = (score > (0.5 if is_probability else 0)).astype(np.intp)
-            scores = for_both_classes(score, post_transform, is_probability)
-        else:
-            chosen, scores = np.where(given, scores, -np.inf).argmax(1), transformed(scores, post_transform)
-        return labels[chosen], scores.astype(np.float32)
+        chosen = np.where(given, scores, -np.inf).argmax(1)
+        return labels[chosen], transformed(scores, post_transform).astype(np.float32)
 
-    return run
+    def between_two(x: Array) -> tuple[Array, Array]:
+        """Exporters put the second class's score under the first's id. The other forms are read as the runtime does."""
+        scores, given = forest.scores(x)
+        if len(base) == 2 and 1 in scored:
+            scores = (scores[:, :1] + base[1]) * [-1, 1]
+        elif len(base):
+            scores[:, 0] += base[0]
+        chosen = (scores[:, max(scored)] > (0.5 if is_probability else 0)).astype(np.int64)
+        if scored == {0} and len(base) < 2:
+            scores = for_both_classes(scores[:, 0], post_transform, is_probability)
+        else:
+            scores = transformed(np.where(given, scores, 0), post_transform)
+        is_labelled = len(scored) == 1 or labels.dtype == dtypes.STRING
+        return labels[chosen] if is_labelled else chosen, scores.astype(np.float32)
+
+    return between_two if len(labels) == 2 else among_many
 
 
 @defines("TreeEnsemble", lambda x, n_targets, **_: scores_type(x, n_targets).with_dtype(x.dtype), prepares=True)
