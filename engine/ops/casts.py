@@ -30,7 +30,7 @@ class Conversion(Operator, abstract=True):
             return np.asarray(np.frompyfunc(_spell, 1, 1)(x.astype(str) if x.dtype.kind == "f" else widened(x)), object)
         if x.dtype == dtypes.STRING:
             x = np.asarray(np.frompyfunc(_read, 1, 1)(x), to if to.kind in "iu" else np.float64)
-        elif not _is_native(x.dtype):  # ml_dtypes converts its types only to and from numpy's own
+        elif not is_native(x.dtype):  # ml_dtypes converts its types only to and from numpy's own
             x = x.astype(np.float32)
         name = dtypes.short_name(to)
         if name == _POWER_OF_TWO:
@@ -97,7 +97,8 @@ def rounds_to_nearest(source: DType, to: DType) -> bool:
     return dtypes.is_float(source) and dtypes.is_integer(to) and dtypes.bits(to) < 8
 
 
-def _is_native(dtype: DType) -> bool:
+def is_native(dtype: DType) -> bool:
+    """Whether it is one of numpy's own types, and not one of ml_dtypes'."""
     return dtype.isbuiltin == 1
 
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sized
 
 import numpy as np
-from onnx import ModelProto, SparseTensorProto, TensorProto, numpy_helper
+from onnx import ModelProto, SparseTensorProto, TensorProto
 
 from passlens.engine.errors import ModelError
 from passlens.engine.formats import files
@@ -16,6 +16,7 @@ from passlens.engine.formats.options import LoadOptions, MissingWeights
 from passlens.engine.ir import Array, DType, Tensor, TensorType, dtypes
 from passlens.engine.ir.types import MAX_RANK
 from passlens.engine.ops import MissingData, SparseCoordinates
+from passlens.engine.ops.onnx import tensors
 from passlens.engine.ops.onnx.protos import read_dtype
 
 
@@ -49,7 +50,7 @@ class Weights:
                 return Tensor(_view(self._buffer[proto.segment.begin : -proto.segment.end], dtype, shape))
             if proto.HasField("raw_data"):
                 return Tensor(_view(proto.raw_data, dtype, shape))
-            return Tensor(numpy_helper.to_array(proto))
+            return Tensor(tensors.from_typed_field(proto, dtype))
         except (ValueError, TypeError) as error:
             raise ModelError(f"the tensor {name} is damaged: {error}") from error
 
@@ -125,6 +126,4 @@ def _stored_size(dtype: DType, shape: tuple[int, ...]) -> int:
 def _view(data: bytes | memoryview, dtype: DType, shape: tuple[int, ...]) -> Array:
     if len(data) != (size := _stored_size(dtype, shape)):
         raise ValueError(f"{TensorType(dtype, shape)} takes {size} bytes, but it has {len(data)}")
-    if dtypes.bits(dtype) < 8:  # numpy gives each element a byte of its own
-        return numpy_helper.to_array(TensorProto(dims=shape, data_type=dtypes.onnx_code(dtype), raw_data=bytes(data)))
-    return np.frombuffer(data, dtype).reshape(shape)
+    return tensors.unpacked(data, dtype, shape)

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, StringStringEntryProto, TensorProto, numpy_helper
+from onnx import ModelProto, StringStringEntryProto, TensorProto
 
 from passlens.engine.errors import ExportError
 from passlens.engine.formats import files, limits
 from passlens.engine.formats.onnx import external_data, wire
 from passlens.engine.ir import Array, Tensor, dtypes
 from passlens.engine.ops.onnx.protos import copy_tensor
+from passlens.engine.ops.onnx.tensors import packed
 
 # Runtimes map external data into memory, which needs offsets that are multiples of a page.
 _PAGE = 4096
@@ -33,7 +34,7 @@ class _Data:
     def read(self) -> Any:
         array = self.tensor.array
         if dtypes.bits(array.dtype) < 8:
-            return numpy_helper.from_array(array).raw_data
+            return packed(array)
         return _row_major(array).reshape(-1).view(np.uint8).data
 
 

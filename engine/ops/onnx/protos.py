@@ -7,10 +7,11 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, TensorProto, TensorShapeProto, TypeProto, numpy_helper
+from onnx import AttributeProto, TensorProto, TensorShapeProto, TypeProto
 
 from passlens.engine.errors import ModelError
 from passlens.engine.ir import ANY, UNSIZED, Container, Dim, DType, Tensor, TensorType, Type, dtypes, sizes
+from passlens.engine.ops.onnx import tensors
 
 #: The kind and the field of an attribute that is one value of a Python type, and of one that is a list of them.
 _SINGLE = {int: (AttributeProto.INT, "i"), float: (AttributeProto.FLOAT, "f"), str: (AttributeProto.STRING, "s")}
@@ -117,7 +118,7 @@ def is_empty_list(value: Any) -> bool:
 
 
 def copy_tensor(target: TensorProto, tensor: Tensor) -> None:
-    target.CopyFrom(numpy_helper.from_array(tensor.array))
+    target.CopyFrom(tensors.to_proto(tensor.array))
 
 
 def write_attribute(

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import NodeProto, TypeProto, defs, helper, numpy_helper, shape_inference
+from onnx import NodeProto, TypeProto, defs, helper, shape_inference
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import ANY, UNSIZED, Container, Kernel, TensorType, TupleType, Type, sizes, types
 from passlens.engine.ops.foreign import Rare
-from passlens.engine.ops.onnx import protos
+from passlens.engine.ops.onnx import protos, tensors
 
 NEWEST_OPSET: int = defs.onnx_opset_version()
 
@@ -76,7 +76,7 @@ def _infer(op: Rare, operands: tuple[Type | None, ...]) -> tuple[Type, ...]:
             return (ANY,) * op.outputs
         given[name] = proto
         if isinstance(operand, TensorType) and (known := _known_array(operand)) is not None:
-            data[name] = numpy_helper.from_array(known, name)
+            data[name] = tensors.to_proto(known, name)
     try:
         found = shape_inference.infer_node_outputs(schema, node, given, data, opset_imports=_opsets(op))
     except (shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError) as error:
