@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from passlens.engine.analysis.amounts import UNKNOWN, Amount, Sizes
 from passlens.engine.analysis.calls import callees_first
+from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Call, Dim, Family, Fn, FunctionType, Global, If, Let, Module, Ref, Scope, types
+from passlens.engine.ir.faults import FAULT
 from passlens.engine.ops import Invoke, Kill, LaidOut
 
 
@@ -30,13 +32,15 @@ _UNKNOWN_COST = Cost(UNKNOWN, UNKNOWN)
 def flops(ref: Ref) -> Dim | None:
     """The operations of one operator call, perhaps as a formula; None if its types do not tell."""
     op = ref.op
+    if FAULT in ref.node.annotations:
+        return None
     if op.flops is not None:
         try:
             if isinstance(op, LaidOut) and op.operand_ways():
                 plain, operands = op.plain(), op.plain_types(ref.input_types)
                 return plain.flops(plain.result_type(operands), *operands)
             return op.flops(ref.type, *ref.input_types)
-        except (AttributeError, TypeError):  # an operand of unknown type or rank
+        except (AttributeError, TypeError, IllTyped):  # an operand of unknown type or rank, or a dead branch
             return None
     if op.rearranges or op.family is Family.MOVEMENT:
         return 0

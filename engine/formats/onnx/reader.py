@@ -13,6 +13,7 @@ from passlens.engine.errors import IllTyped, ModelError
 from passlens.engine.formats import limits
 from passlens.engine.formats.onnx import envelope, wire
 from passlens.engine.formats.onnx.inner_types import as_vague_as, widen, with_stated_shapes
+from passlens.engine.formats.onnx.mixed_floats import float_conflict, type_once_converted
 from passlens.engine.formats.onnx.schemas import Schema, Spelling, schema_of
 from passlens.engine.formats.onnx.source import TOO_MANY, Borrowed, SourceGraph, SourceNode
 from passlens.engine.formats.onnx.upgrade import as_rare, upgrade
@@ -42,8 +43,10 @@ from passlens.engine.ir import (
     types,
 )
 from passlens.engine.ir.faults import BROKEN, FAULT
+from passlens.engine.ir.inference import cannot_take, name_unknowns
 from passlens.engine.ir.names import Namespace
 from passlens.engine.ops import Loop, Repeating, Reshape, Unknown
+from passlens.engine.ops.extensions.stored_weights import Unreadable
 
 _CONSTANT_TYPES = {"value_float": dtypes.FLOAT32, "value_int": dtypes.INT64, "value_string": dtypes.STRING}
 
@@ -142,12 +145,12 @@ class Reader:
                 node = node._replace(attrs=_with_borrowed(node.attrs, context.attributes))
             try:
                 value, outputs = self._node(node, graph, names, context)
-            except (IllTyped, _Invalid) as error:
+            except (IllTyped, _Invalid, Unreadable) as error:
                 if not self._options.keep_faults:
                     raise
                 value, outputs = self._placeholder(node, graph, names, context, error)
-            if value.type is ANY and FAULT in value.node.annotations:  # what the file expects shows later conflicts
-                value = b.update(value, type=element_type(graph.declared_type(node.outputs[0])))
+            if self._conflicts and outputs == 1 and FAULT in value.node.annotations and node.outputs:
+                value = self._as_meant(value, graph.declared_type(node.outputs[0]))
             if self._effects > effects or (graph.read.isdisjoint(node.outputs) and not value.is_const):
                 lets.append((b.var(value.type, value.node.value_name), value))
                 value = lets[-1][0]
@@ -184,6 +187,8 @@ class Reader:
                 return inputs[0], 1
             if node.op_type == "If":
                 return self._if(node, inputs, names, context), len(node.outputs)
+        can_conflict = context.surely_runs and len(inputs) > 1
+        conflict = float_conflict(node.op_type, schema.version, node.domain, inputs) if can_conflict else ""
         attrs, bodies = _apart(node.attrs)
         spelling = Spelling(node.op_type, attrs, inputs, _outputs_needed(node, schema, graph.read))
         try:
@@ -203,13 +208,21 @@ class Reader:
                 spelling.inputs += [self._declared_body(body, names, context) for body in bodies.values()]
         except IllTyped as error:
             raise _Invalid(f"{node} is not valid: {error}") from error
-        return self._add(op, spelling.inputs, node, op.outputs, context), op.outputs
+        return self._add(op, spelling.inputs, node, op.outputs, context, conflict), op.outputs
 
     def _add(
-        self, op: Operator, inputs: Sequence[Ref | None], node: SourceNode, outputs: int, context: _Context
+        self,
+        op: Operator,
+        inputs: Sequence[Ref | None],
+        node: SourceNode,
+        outputs: int,
+        context: _Context,
+        conflict: str = "",
     ) -> Ref:
         fields, operands = _fields(node, outputs), [source.node.type if source else None for source in inputs]
         try:
+            if conflict:
+                raise cannot_take(op, operands, node.name, conflict)
             value = self._b.add(op, *inputs, **fields)
         except IllTyped as error:
             type_ = None
@@ -225,6 +238,13 @@ class Reader:
             value = self._b.add(op, *inputs, type=type_, **fields)
         self._effects += op.has_effect(*operands)
         return self._never_empty.settle(self._b, value) if type(op) is Reshape else value
+
+    def _as_meant(self, faulty: Ref, declared: Type) -> Ref:
+        """A faulty node with the type that it was meant to have, so that the nodes after it are typed and checked."""
+        has_rule = faulty.op.computes and not faulty.is_a(Unknown)
+        meant = type_once_converted(faulty.op, faulty.inputs, declared) if has_rule else None
+        type_ = meant or (element_type(declared) if faulty.type is ANY else faulty.type)
+        return self._b.update(faulty, type=name_unknowns(type_, faulty.id))
 
     def _placeholder(
         self, node: SourceNode, graph: SourceGraph, names: _Names, context: _Context, error: ModelError

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from passlens.engine.ir import Call, Const, Fn, Global, Item, Module, Node, OperatorValue, TensorType, Var
+from passlens.engine.ir import Call, Const, Fn, Global, Item, Module, Node, OperatorValue, TensorType, Var, dtypes
 from passlens.engine.ir.faults import FAULT, first_fault
 from passlens.engine.ir.module import is_counted
 from passlens.engine.ir.types import UNIT
@@ -111,8 +111,13 @@ def _with_faults(card: Card, graph: BoxGraph, key: Key) -> Card:
 def _fault_label(module: Module, node: Node) -> str:
     if type(node.op) in (Const, Var):
         return "weights are missing"
-    operands = (wording.type_text(type_, brief=True) for type_ in module.input_types(node) if type_)
-    return "not a valid node" if type(node.op) is Unknown else f"cannot take {', '.join(operands)}"
+    if type(node.op) is Unknown:
+        return "not a valid node"
+    tensors = [type_ for type_ in module.input_types(node) if isinstance(type_, TensorType)]
+    elements = dict.fromkeys(dtypes.short_name(type_.dtype) for type_ in tensors)
+    if len(elements) > 1 and node.annotations[FAULT].endswith("element types differ"):
+        return f"mixes {' and '.join(elements)}"
+    return "its operands do not fit"
 
 
 def _card(graph: BoxGraph, key: Key, emphasis: Emphasis) -> Card:

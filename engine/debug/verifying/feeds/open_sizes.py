@@ -99,7 +99,9 @@ class OpenSizes:
         theirs = ours if self._other is None else set(_limits(self._other, self._theirs, known))
         disputed = ours ^ theirs
         # Every open size is 1 in the short feed, and more in the others.
-        telling = (limit for limit in sorted(ours | theirs) if limit.size > 1 and not (limit.ends_table and limit in ours))
+        telling = (
+            limit for limit in sorted(ours | theirs) if limit.size > 1 and not (limit.ends_table and limit in ours)
+        )
         return {limit: limit in disputed for limit in telling if not isinstance(self._tied.get(limit.symbol), int)}
 
     def _wishes(self, style: Style, known: Bound | None) -> Iterator[Bound]:

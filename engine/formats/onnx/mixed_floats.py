@@ -1,0 +1,53 @@
+"""Operands of several float types, as a failed float16 conversion leaves them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+
+from passlens.engine.errors import IllTyped
+from passlens.engine.ir import DType, Operator, Ref, TensorType, Type, dtypes
+from passlens.engine.ops.onnx.reference import find_schema
+
+
+def float_conflict(op_type: str, opset: int, domain: str, inputs: Sequence[Ref | None]) -> str:
+    """What an operator's schema has against these operands. Type rules allow more, since other formats do."""
+    floats = _float_types(inputs)
+    if len(set(floats.values())) > 1:
+        variables, seen = _type_variables(op_type, opset, domain), dict[str, DType]()
+        for position, dtype in floats.items() if variables else ():
+            variable = variables[min(position, len(variables) - 1)]
+            if variable and seen.setdefault(variable, dtype) != dtype:
+                return "the element types differ"
+    return ""
+
+
+def type_once_converted(op: Operator, inputs: Sequence[Ref | None], declared: Type) -> Type | None:
+    """The type that a node would have with operands of one float type, if it is plain which one is meant.
+
+    That is the declared type, or else that of the operands which are computed.
+    """
+    floats = _float_types(inputs)
+    meant = {floats[position] for position, x in enumerate(inputs) if x and position in floats and not x.is_const}
+    if isinstance(declared, TensorType) and declared.dtype in floats.values():
+        meant = {declared.dtype}
+    if len(meant) != 1:
+        return None
+    (dtype,) = meant
+    operands = [x and (TensorType(dtype, x.tensor_type.shape) if i in floats else x.type) for i, x in enumerate(inputs)]
+    try:
+        return op.result_type(operands)
+    except IllTyped:
+        return None
+
+
+def _float_types(inputs: Sequence[Ref | None]) -> dict[int, DType]:
+    types = enumerate(value and value.node.type for value in inputs)
+    return {position: t.dtype for position, t in types if type(t) is TensorType and dtypes.is_float(t.dtype)}
+
+
+@cache
+def _type_variables(op_type: str, opset: int, domain: str) -> list[str]:
+    """Operands with the same one, such as T, have the same element type. It is empty for those that are free."""
+    schema = find_schema(op_type, opset, domain)
+    return [each.type_str if each.is_homogeneous else "" for each in schema.inputs] if schema else []
