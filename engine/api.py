@@ -3,6 +3,7 @@ a ModelProto or a `Module`."""
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from passlens.engine.debug.recording.recipe import Recipe
 from passlens.engine.debug.recording.recording import Step
 from passlens.engine.debug.run import Run
 from passlens.engine.debug.sources import ModelLike, open_comparison, open_module, open_run
+from passlens.engine.formats import signatures
 from passlens.engine.formats.files import AnyPath
 from passlens.engine.ir import Module
 
@@ -26,10 +28,17 @@ if TYPE_CHECKING:
 
 
 def load(
-    model: ModelLike, dims: Mapping[str, int] | None = None, shapes: Mapping[str, Sequence[int]] | None = None
+    model: ModelLike,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    *,
+    signature: str | None = None,
 ) -> Module:
-    """Read a model. `dims` fixes sizes by their names, and `shapes` the whole shapes of inputs."""
-    return open_module(model, dims, shapes)
+    """Read a model. `dims` fixes sizes by their names, and `shapes` the whole shapes of inputs.
+
+    `signature` chooses an entry point of a TFLite or Circle model.
+    """
+    return open_module(model, dims, shapes, signature)
 
 
 def run(
@@ -40,6 +49,7 @@ def run(
     dims: Mapping[str, int] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     opset: int | None = None,
+    signature: str | None = None,
     skip: Sequence[str | Place] = (),
     after: Sequence[tuple[str | Place, PipelineLike]] = (),
 ) -> Run:
@@ -47,7 +57,9 @@ def run(
 
     `skip` names rewrites to leave out, as `rule` or `rule@node`. `after` pairs a rewrite with passes to run after it.
     """
-    opened = open_run(model, pipeline, rules=rules, dims=dims, shapes=shapes, opset=opset, skip=skip, after=after)
+    opened = open_run(
+        model, pipeline, rules=rules, dims=dims, shapes=shapes, opset=opset, signature=signature, skip=skip, after=after
+    )
     return opened.execute()
 
 
@@ -67,13 +79,17 @@ def compute(model: ModelLike, inputs: Inputs = None) -> dict[str, Any]:
 
 def save(model: ModelLike, path: AnyPath, opset: int | None = None) -> None:
     """Write a model in the format that the ending of `path` names. If that fails, an existing file stays as it was."""
-    formats.save(load(model), path, opset)
+    formats.save(module := load(model), path, opset)
+    if note := signatures.left_out_of(module, path):
+        warnings.warn(note, signatures.SignaturesLeftOut, stacklevel=2)
 
 
 def to_onnx(model: ModelLike, opset: int | None = None) -> ModelProto:
     from passlens.engine.formats.onnx import to_proto
 
-    return to_proto(load(model), opset)
+    if note := signatures.left_out(module := load(model)):
+        warnings.warn(note, signatures.SignaturesLeftOut, stacklevel=2)
+    return to_proto(module, opset)
 
 
 def to_text(model: ModelLike) -> str:

@@ -71,6 +71,7 @@ def open_run(
     dims: Mapping[str, int] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     opset: int | None = None,
+    signature: str | None = None,
     skip: Sequence[str | Place] = (),
     after: Sequence[tuple[str | Place, PipelineLike]] = (),
     otherwise: str = "default",
@@ -84,8 +85,9 @@ def open_run(
     """
     own = as_rule_sets(rules)  # first, since a saved run may have an operator that they define
     recipe, saved = _brought(model, None if pipeline is not None else otherwise, loading)
-    if saved and pipeline is None and opset is None and not (own or dims or shapes or skip or after):
+    if saved and pipeline is None and opset is None and not (own or dims or shapes or signature or skip or after):
         return saved
+    recipe = _of_signature(recipe, signature)
     if rules is None and recipe.source.rules and not isinstance(model, Recipe):
         own = as_rule_sets(recipe.source.rules)
     if pipeline is not None:
@@ -118,10 +120,13 @@ def _run_that_holds_on(inputs: Inputs, recipe: Recipe) -> Run:
 
 
 def open_module(
-    model: ModelLike, dims: Mapping[str, int] | None = None, shapes: Mapping[str, Sequence[int]] | None = None
+    model: ModelLike,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    signature: str | None = None,
 ) -> Module:
     """Load `model`, with the named sizes in `dims` and the inputs in `shapes` fixed. A saved run gives its step 0."""
-    return _sized(_brought(model)[0], dims, shapes).load()
+    return _sized(_of_signature(_brought(model)[0], signature), dims, shapes).load()
 
 
 def open_comparison(
@@ -160,6 +165,12 @@ def _outcome(model: ModelLike) -> Recipe:
 def _sized(recipe: Recipe, dims: Mapping[str, int] | None, shapes: Mapping[str, Sequence[int]] | None) -> Recipe:
     given = {name: tuple(shape) for name, shape in (shapes or {}).items()}
     return replace(recipe, dims={**recipe.dims, **(dims or {})}, shapes={**recipe.shapes, **given})
+
+
+def _of_signature(recipe: Recipe, signature: str | None) -> Recipe:
+    if signature is None:
+        return recipe
+    return replace(recipe, source=replace(recipe.source, loading={**recipe.source.loading, "signature": signature}))
 
 
 def _place(place: str | Place) -> Place:

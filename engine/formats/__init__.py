@@ -20,6 +20,7 @@ from passlens.engine.formats.format import (
     writable_endings,
 )
 from passlens.engine.formats.options import Dims, LoadOptions, MissingWeights, Shapes
+from passlens.engine.formats.signatures import with_signature
 from passlens.engine.ir import Module
 from passlens.engine.ir.collector import PAUSE
 from passlens.engine.ir.faults import refuse_broken
@@ -54,11 +55,13 @@ def load(
     without_weights: bool = False,
     keep_faults: bool = False,
     unequal: Set[str] = frozenset(),
+    signature: str | None = None,
 ) -> Module:
     """Read a model. `dims` fixes sizes by their names, and `shapes` the whole shapes of inputs.
 
     `opset` becomes the one that passes aim at and that `save` writes, in place of the model's own.
     Axes that share one of the `unequal` names are not taken to be equal.
+    `signature` names the entry point of a TFLite or Circle model that becomes `main`.
 
     External weights are looked for beside the model, or in `weights_folder`. If they are not there this raises
     `MissingWeights`, or with `without_weights` gives constants that have a type but refuse to be read.
@@ -68,7 +71,11 @@ def load(
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     folder = None if weights_folder is None else Path(weights_folder)
     options = LoadOptions(path, dims or {}, shapes or {}, folder, without_weights, keep_faults, unequal)
-    module = _read(source, options)
+    if signature is None:
+        module = _read(source, options)
+    else:  # the sizes are those of its inputs
+        whole = _read(source, options._replace(dims={}, shapes={}))
+        module = options.fix_sizes_in(with_signature(whole, signature))
     if opset is not None:
         from passlens.engine.formats.onnx.envelope import checked_opset
 

@@ -7,9 +7,11 @@ module takes `main`, so choosing a signature means making its function `main`.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from passlens.engine.errors import ModelError
+from passlens.engine.formats.files import AnyPath
 from passlens.engine.ir import MAIN, Module, Output, Transaction
 from passlens.engine.ir.names import Namespace
 
@@ -58,5 +60,10 @@ def left_out(module: Module) -> str:
         return ""
     return (
         f"only the signature {keys.get(MAIN, MAIN)[:80]} is run, verified and written as ONNX, and not "
-        f"{', '.join(others)[:400]}; choose another with --signature"
+        f"{', '.join(others)[:400]}; choose another with --signature, or signature= in Python"
     )
+
+
+def left_out_of(module: Module, path: AnyPath) -> str:
+    """`left_out`, unless the file is IR text, which holds every function."""
+    return "" if Path(path).suffix.lower() == ".ir" else left_out(module)

@@ -55,6 +55,7 @@ class Request(NamedTuple):
     rules: tuple[Path, ...]
     skip: tuple[str, ...]
     after: tuple[tuple[str, str], ...]
+    signature: str | None
 
     def shown(self) -> Run:
         """The run for a command that only looks. A broken model opens too, with a warning."""
@@ -65,12 +66,15 @@ class Request(NamedTuple):
     def run(self, otherwise: str, opset: int | None = None, keep_faults: bool = False) -> Run:
         """Load the model and run its pipeline, which is `otherwise` unless the user or the model names one."""
         from passlens.engine.debug.sources import open_run
+        from passlens.engine.formats.signatures import left_out
 
         with progress_bar() as report:
             report("Reading", 0, None)
             options: dict[str, Any] = self._asdict() | {"rules": self.rules or None, "opset": opset}
             run = open_run(otherwise=otherwise, keep_faults=keep_faults, **options)
             run.execute(lambda run: report(run.passes[-1].name, len(run), None))
+        if self.signature is None and (note := left_out(run.start)):
+            echo(f"passlens: {plain(note)}", err=True)
         for place in run.unreached:
             echo(f"passlens: this run has no rewrite {plain(str(place))}; check its rule and its node", err=True)
         return run
@@ -119,6 +123,7 @@ def model_options(required: bool = True) -> Callable[[Callable[..., Any]], Calla
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
         @click.argument("model", required=required)
         @click.option("-p", "--pipeline", metavar="PIPELINE", help="Presets and passes, such as default,FuseOps.")
+        @click.option("--signature", metavar="KEY", help="Which entry point of a TFLite or Circle model to take.")
         @input_options
         @click.option(
             "--rules", type=FILE, multiple=True, metavar="FILE.py", help="Your own rules. The file is run as Python."

@@ -117,6 +117,7 @@ class Recipe:
         stages = self.stages if self.passes else ()
         words = ["passlens", "run", model, "-p", spelled(stages), "-o", output]
         words += [word for file in files for word in ("--rules", str(file))]
+        words += [f"--signature={source.loading['signature']}"] if "signature" in source.loading else []
         words += [f"--inputs={file}" for file in source.feeds]
         words += [f"--dim={name}={size}" for name, size in self.dims.items()]
         words += [f"--shape={name}={','.join(map(str, shape))}" for name, shape in self.shapes.items()]

@@ -36,6 +36,8 @@ _HYBRID = {
     "FULLY_CONNECTED", "LSTM", "RNN", "SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM", "UNIDIRECTIONAL_SEQUENCE_RNN",
 }  # fmt: skip
 _SIZE_ARITHMETIC = {"Add", "Concat", "Div", "Max", "Min", "Mod", "Mul", "Slice", "Squeeze", "Sub", "Unsqueeze"}
+#: XNNPACK takes blocks whose size is a multiple of this.
+_XNNPACK_BLOCK = 32
 _WORK_PER_OPERATOR, _WORK_PER_TENSOR = 192, 48
 
 
@@ -118,6 +120,8 @@ class Operation:
             return cast(b, given, dtype)
 
         scales = for_each_block(blocks.scales, dtypes.FLOAT32)
+        if self.name == "FULLY_CONNECTED" and not blocks.size % _XNNPACK_BLOCK:  # XNNPACK keeps the scales as bfloat16
+            scales = b.Cast(b.Cast(scales, to=dtypes.dtype_of("bf16")), to=dtypes.FLOAT32)
         zero_points = for_each_block(blocks.zero_points, stored.dtype) if blocks.zero_points >= 0 else None
         return b.DequantizeLinear(stored, scales, zero_points, axis=len(rows), block_size=blocks.size)
 

@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING
 from passlens.engine import formats
 from passlens.engine.errors import ExportError
 from passlens.engine.formats import files
+from passlens.engine.formats.signatures import left_out_of, signatures_of
+from passlens.engine.ir import MAIN
 from passlens.engine.view.control.jobs import Stopping
 from passlens.engine.view.events import Action, Notice
 
@@ -24,7 +26,8 @@ def export_model(session: Session, path: str, step: int) -> None:
     run = session.run
     command = run.command(path) if step == len(run) else None
     actions = (Action("Copy the command", "copy", command),) if command else ()
-    _write(session, path, lambda: formats.save(run.module_at(step), path), f"the model at step {step:,}", actions)
+    part = f"the signature {signatures_of(run.start).get(MAIN)} alone" if left_out_of(run.start, path) else "the model"
+    _write(session, path, lambda: formats.save(run.module_at(step), path), f"{part} at step {step:,}", actions)
     if command:
         session.note(command)
 

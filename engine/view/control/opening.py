@@ -27,6 +27,7 @@ class Opening(NamedTuple):
     after: Sequence[tuple[str, PipelineLike]] = ()
     weights_folder: str | None = None
     without_weights: bool | None = None
+    signature: str | None = None
     #: That of its file when it was read.
     stamp: Stamp | None = None
 

@@ -61,11 +61,12 @@ def blockwise(model, rows, depth, size, bits=4):
 
 
 @pytest.mark.parametrize("keeps_axes", [False, True])
-def test_weights_quantised_by_blocks(keeps_axes):
+@pytest.mark.parametrize("size", [32, 64, 16])
+def test_weights_quantised_by_blocks(keeps_axes, size):
     model = Model()
-    inputs = [x(1, 2, 64), blockwise(model, 4, 64, 32), w(4)]
+    inputs = [x(1, 2, 64), blockwise(model, 4, 64, size), w(4)]
     model.op("FULLY_CONNECTED", inputs, kind="FullyConnected", keepNumDims=keeps_axes)
-    assert_computes(model)
+    assert_computes(model, model.litert(delegates=size >= 32))
 
 
 @pytest.mark.parametrize("bits", [4, 2])

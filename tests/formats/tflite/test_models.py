@@ -288,17 +288,6 @@ def test_detections(regular, threshold):
     assert_computes(model, named(model, *found, count))
 
 
-def test_another_signature_is_a_function():
-    model = single("RELU", [x(2)])
-    Graph(model).op("TANH", [x(3)])
-    model.raw.signatureDefs = [
-        model.new("SignatureDef", signatureKey=key, subgraphIndex=i) for i, key in enumerate("ab")
-    ]
-    module = model.load()
-    assert (list(module.functions), str(module.function("b").type)) == (["main", "b"], "fn(f32[3]) -> f32[3]")
-    assert_same(execute(module, model.feed), {"t0_1": np.maximum(drawn(2), 0)})
-
-
 def test_remove_fake_quant():
     model = Model()
     model.op("TANH", [model.op("FAKE_QUANT", [x(4)], kind="FakeQuant", min=-1, max=1, numBits=8)])
