@@ -55,10 +55,11 @@ class Command(NamedTuple):
 
 def open_file(session: Session, path: str) -> None:
     """Open whatever was dropped. Rules are never run just because they were dropped."""
-    ending = os.path.splitext(path)[1].lower()
-    if ending == ".npz":
+    from passlens.engine.debug.verifying.feeds.stored import holds_feeds
+
+    if holds_feeds(path):
         session.inquiry.load_inputs(path)
-    elif ending == ".py":
+    elif path.lower().endswith(".py"):
         offer = Action("Run it as rules", "load_rules", path)
         session.say(Notice(f"{os.path.basename(path)} is Python code.", "warning", (offer,)))
     else:
@@ -187,7 +188,7 @@ _ALL = (
     Command("compare", lambda s, path: s.editing.compare_with(path), "Compare with another file…", "File",
             ask=Ask("open", "Compare with", _MODELS[:-1])),
     Command("load_inputs", lambda s, path: s.inquiry.load_inputs(path), "Load inputs…", "File",
-            ask=Ask("open", "Load inputs", (".npz",))),
+            ask=Ask("open", "Load inputs", (".npz", ".npy", ".pb"))),
     Command("seeded_inputs", lambda s, _: s.inquiry.use_inputs(None), "Use seeded inputs", "File",
             checked=lambda s: s.inputs is None),
     Command("load_rules", lambda s, path: s.rules.load(path), "Load rules…", "File",

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from passlens.engine.debug.verifying.feeds.inputs import Inputs
     from passlens.engine.view.control.opening import Opening
 
 
 def launch(
-    opening: Opening | None = None, step: int | None = None, inputs: Path | None = None, screenshot: Path | None = None
+    opening: Opening | None = None, step: int | None = None, inputs: Inputs = None, screenshot: Path | None = None
 ) -> int:
     """Show the window until it is closed, and return the exit status.
 

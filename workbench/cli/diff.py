@@ -41,7 +41,7 @@ def command(
     second: str,
     dims: dict[str, int],
     shapes: dict[str, tuple[int, ...]],
-    inputs: Path | None,
+    inputs: Path | tuple[Path, ...] | None,
     verify: bool,
     show_all: bool,
     as_json: bool,

@@ -55,7 +55,7 @@ class Inquiry:
         role = VERDICT_ROLES[finding.verdict.status.value]
         offer = (Action("Find culprit", "find_culprit"),) if finding else ()
         inputs = self._session.inputs
-        on = f" on {os.path.basename(inputs)}" if isinstance(inputs, str | os.PathLike) else ""
+        on = f" on {os.path.basename(os.path.normpath(inputs))}" if isinstance(inputs, str | os.PathLike) else ""
         self._session.say(Notice(f"{lead}{on}: {finding.verdict}", role, offer + actions))
 
     def find_culprit(self) -> None:

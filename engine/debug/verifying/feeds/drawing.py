@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -214,6 +215,7 @@ def edge_values(dtype: dtypes.DType, use: Use) -> list[float]:
         edges += [tested // 2 for tested in use.tested if tested > 1000]  # half of a sample rate is a sample rate
         edges += [round(each) + step for each in use.thresholds for step in (1, -1, 0)]
         return [edge for edge in dict.fromkeys(map(round, edges)) if low <= edge <= high]
+    edges += [a + 0.47 * (b - a) for a, b in pairwise(sorted(use.thresholds)) if b - a > 1e-4 * abs(b)]
     for each in use.thresholds:
         margin = abs(each) / 37 or 1 / 1031  # no round number, which could lie on another threshold
         edges += [each + margin, each - margin, each * 2.13 if each else -margin]

@@ -86,7 +86,9 @@ class Seeder:
 
     @property
     def feeds(self) -> list[Feed]:
-        return [each.feed for each in self._kept]
+        """One that the model refuses is given only if it refuses all, so that the verdict can say why."""
+        valid = [each for each in self._kept if each.error is None or _lacks_kernel(each.error)]
+        return [each.feed for each in valid or self._kept]
 
     @property
     def remarks(self) -> tuple[str, ...]:
@@ -108,7 +110,7 @@ class Seeder:
                     self.add(each)
                     break
         self._add_varied_defaults()
-        if first.error is None:
+        if any(each.error is None for each in self._kept):
             self._add_untaken_branches()
 
     def add(self, style: Style) -> None:

@@ -134,13 +134,13 @@ class StoredFeeds(Sequence[Mapping[str, Any]]):
         return arrays
 
 
-def _members(folder: Path) -> list[Path]:
+def _members(folder: Path, depth: int = 3) -> list[Path]:
     """The files of inputs in a folder, and its folders that hold some, with `2` before `10`."""
 
     def holds_inputs(path: Path) -> bool:
         if path.name.startswith(".") or (path.suffix.lower() == ".pb" and _TEST_OUTPUT.fullmatch(path.stem)):
             return False
-        return not path.is_symlink() and bool(_members(path)) if path.is_dir() else path.suffix.lower() in ENDINGS
+        return bool(depth and _members(path, depth - 1)) if path.is_dir() else path.suffix.lower() in ENDINGS
 
     try:
         return sorted(filter(holds_inputs, folder.iterdir()), key=lambda path: _natural(path.name))
@@ -152,9 +152,9 @@ def _natural(name: str) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
 
 
-def holds_feeds(path: Path) -> bool:
+def holds_feeds(dropped: str | Path) -> bool:
     """Whether something that was dropped is inputs and no model. A model, too, may end in .pb or be a folder."""
-    if path.is_dir():
+    if (path := Path(dropped)).is_dir():
         return not any(path.glob("*.onnx")) and any(map(holds_feeds, _members(path)))
     return path.suffix.lower() in (".npz", ".npy") or _is_test_input(path)
 
