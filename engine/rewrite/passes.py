@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 from passlens.engine.errors import PassError
 from passlens.engine.ir import Module
 from passlens.engine.ir.attributes import Attributes
+from passlens.engine.ir.faults import refuse_broken
 from passlens.engine.rewrite.context import Interruption, PassContext
 from passlens.engine.rewrite.parameters import check_parameters
 from passlens.engine.rewrite.rewriter import Fidelity
@@ -99,6 +100,8 @@ class Pass(Attributes):
 
     def apply(self, module: Module) -> bool:
         """Change `module` itself, under the context's instruments. Returns whether anything changed."""
+        if not (self.inferred or isinstance(self, Group)):  # two broken models can still be compared
+            refuse_broken(module)
         context, commits = PassContext.current(), module.commits
         asked = () if self.name in context.required else context.instruments
         if False in [instrument.should_run(module, self) for instrument in asked]:
