@@ -69,7 +69,7 @@ def compare(first: ModelLike, second: ModelLike) -> Run:
 
 
 def compute(model: ModelLike, inputs: Inputs = None) -> dict[str, Any]:
-    """The outputs by name, from the numpy executor. `inputs` is a dict or an .npz file; by default they are seeded."""
+    """The outputs by name, from the numpy executor. `inputs` is a dict or a path; by default they are seeded."""
     from passlens.engine.debug.verifying.feeds.inputs import first_feed
     from passlens.engine.execute import execute
 

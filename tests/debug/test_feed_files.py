@@ -144,3 +144,14 @@ def test_inputs_are_told_from_models_when_they_are_dropped():
     Path("dumps/1.onnx").touch()
     dropped = ["set", "set/input_0.pb", "dumps/x.npy", "dumps", "model.pb"]
     assert list(map(holds_feeds, dropped)) == [True, True, True, False, False]
+
+
+def test_the_option_repeats_and_no_output_replaces_a_file_of_its_folder(passlens):
+    Path("a.ir").write_text("fn main(%x: f32[n]) { %x }")
+    Path("b.ir").write_text("fn main(%x: f32[n]) { Abs(%x) }")
+    save({"d/1.npy": [1.0], "negative.npy": [-1.0]})
+    np.savez("d/2.npz", x=[2.0])
+    assert passlens("diff", "a.ir", "b.ir", "--inputs", "d").exit_code == 0
+    assert passlens("diff", "a.ir", "b.ir", "--inputs", "negative.npy", "--inputs", "d").exit_code == 1
+    assert passlens("exec", "b.ir", "--inputs", "d", "--outputs", "d/2.npz").exit_code == 2
+    assert np.load("d/2.npz")["x"].tolist() == [2]

@@ -28,16 +28,18 @@ class _Output(click.Path):
 
 
 class _Feed(click.Path):
-    """A file of inputs. It is protected at once, since an output may be written before it is read."""
+    """A file or a folder of inputs. It is protected at once, since an output may be written before it is read."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        from passlens.engine.debug.verifying.feeds.archives import tensor_files
         from passlens.engine.formats import files
 
-        files.protect(value, files.Role.FEED)
+        for path in tensor_files(Path(value)) if Path(value).is_dir() else [value]:
+            files.protect(path, files.Role.FEED)
         return super().convert(value, param, ctx)
 
 
-FEED = _Feed(dir_okay=False, path_type=Path)
+FEED = _Feed(path_type=Path)
 FILE = click.Path(dir_okay=False, path_type=Path)
 OUTPUT = _Output(dir_okay=False, path_type=Path)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -51,7 +53,7 @@ class Request(NamedTuple):
     pipeline: str | None
     dims: dict[str, int]
     shapes: dict[str, tuple[int, ...]]
-    inputs: Path | None
+    inputs: Path | tuple[Path, ...] | None
     rules: tuple[Path, ...]
     skip: tuple[str, ...]
     after: tuple[tuple[str, str], ...]
@@ -109,7 +111,14 @@ def input_options(command: Callable[..., Any]) -> Callable[..., Any]:
         callback=_assignments,
         help="Fix an input's shape.",
     )
-    @click.option("--inputs", type=FEED, metavar="IN.npz", help="Arrays to feed, by input name.")
+    @click.option(
+        "--inputs",
+        type=FEED,
+        multiple=True,
+        metavar="PATH",
+        callback=lambda _, __, paths: paths[0] if len(paths) == 1 else paths or None,
+        help="What to feed: an .npz, .npy or .pb file, or a folder. It may repeat.",
+    )
     @functools.wraps(command)
     def with_sizes(**arguments: Any) -> Any:
         return command(**arguments | {"dims": {name: size for name, (size,) in arguments["dims"].items()}})

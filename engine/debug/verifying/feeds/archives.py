@@ -32,8 +32,7 @@ def read_tensors(path: str | os.PathLike[str]) -> dict[str, Array]:
     path = Path(path)
     if not path.is_dir():
         return _read_file(path, path.stem)
-    files = [file for file in sorted(path.rglob("[!.]*")) if file.suffix.lower() in ENDINGS and file.is_file()]
-    if not files:
+    if not (files := tensor_files(path)):
         raise ExecutionError(f"the folder {path} holds no .npz, .npy or .pb file")
     tensors: dict[str, Array] = {}
     for file in files:
@@ -42,6 +41,10 @@ def read_tensors(path: str | os.PathLike[str]) -> dict[str, Array]:
             raise ExecutionError(f"{file} is not the only file in {path} that holds {repeated[0]!r}; give one of them")
         tensors |= found
     return tensors
+
+
+def tensor_files(folder: Path) -> list[Path]:
+    return [file for file in sorted(folder.rglob("[!.]*")) if file.suffix.lower() in ENDINGS and file.is_file()]
 
 
 def _read_file(path: Path, unnamed: str) -> dict[str, Array]:
