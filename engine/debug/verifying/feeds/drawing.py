@@ -143,10 +143,10 @@ class Drawing:
             return random.uniform(0.5, 1, shape)
         if use.tables:
             return self._integers(shape, dtypes.INT64, use)
-        drawn = random.standard_normal(shape, np.float32)
+        drawn = random.standard_normal(shape, np.float64 if dtypes.bits(dtype) > 32 else np.float32)
         if use.sets_sizes:
             return _within(drawn, use)
-        greatest = dtypes.greatest_float(dtype)
+        greatest = min(dtypes.greatest_float(dtype), 1e30)
         drawn = drawn * min(style.spread, math.sqrt(greatest) / 32) + style.mean  # so that squares can be summed
         drawn = self._with_edges(np.asarray(drawn, np.float64 if use.thresholds else None), edge_values(dtype, use))
         return np.clip(drawn if style.values is Values.ANY else _within(drawn, use), -greatest, greatest)

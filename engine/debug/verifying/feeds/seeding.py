@@ -220,17 +220,18 @@ class Seeder:
         if wished.error is None or found.error is not None or isinstance(wished.error, TooManyTurns):
             return
         refused = {name: size for name, size in wished.bound.items() if found.bound[name] != size}
-        # That a length of 1 is too short for a convolution is no news.
-        if refused and (found.style.length > 1 or all(map(self._sizes.is_batch, refused))):
-            self._note_refusal(refused)
-
-    def _note_refusal(self, refused: Bound) -> None:
-        if not any(isinstance(names, frozenset) and names & refused.keys() for names in self._remarks):
+        if not all(map(self._sizes.is_batch, refused)):
+            if found.style.length == 1:  # that this is too short for a convolution is no news
+                return
+            # It may be only together that the lengths do not run.
+            refused = {
+                name: size for name, size in wished.bound.items() if name in refused or not self._sizes.is_batch(name)
+            }
+        if refused and not any(isinstance(names, frozenset) and names & refused.keys() for names in self._remarks):
             which = "that size" if len(refused) == 1 else "those sizes"
-            text = (
+            self._remarks[frozenset(refused)] = (
                 f"the model does not run at {self._sizes.worded(refused)}, although its signature leaves {which} open"
             )
-            self._remarks[frozenset(refused)] = text
 
     def _further_styles(self, flags: int) -> Iterator[Style]:
         """Those after the first two, as far as this model has a use for them."""
