@@ -14,8 +14,8 @@ _RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "Rand
 #: The rare operators that may be folded, since the tests hold their kernels against ONNX Runtime.
 HELD_AGAINST_RUNTIME = frozenset({
     "BitCast", "BlackmanWindow", "CenterCropPad", "Col2Im", "DFT", "DeformConv", "Det", "GridSample", "HammingWindow",
-    "HannWindow", "Hardmax", "MeanVarianceNormalization", "MelWeightMatrix", "ReverseSequence", "RoiAlign", "STFT",
-    "StringConcat", "TensorScatter", "Unique",
+    "HannWindow", "Hardmax", "MelWeightMatrix", "ReverseSequence", "RoiAlign", "STFT", "StringConcat", "TensorScatter",
+    "Unique",
 })  # fmt: skip
 
 
@@ -57,16 +57,23 @@ class Rare(Foreign):
         return reference.infer(self, operands)
 
     def kernel(self, *operands: Operand | None) -> Kernel:
-        from passlens.engine.ops.kernels import detection
+        from passlens.engine.ops.kernels import detection, orderings
         from passlens.engine.ops.onnx import reference
 
         if self.graphs:
             raise NoKernel(f"there is no kernel for {self.op_type} with graphs as attributes")
         if self.domain and (definition := definition_of(self)):
             return definition.kernel(self, operands)
-        if self.op_type in detection.KERNELS and not (self.domain or self.version):
-            return partial(detection.KERNELS[self.op_type], **dict(self.attributes))
-        return reference.kernel(self)
+        own = (detection.KERNELS | orderings.KERNELS).get(self.op_type)
+        if own is None or self.domain or self.version:
+            return reference.kernel(self)
+        run = partial(own, **dict(self.attributes))
+        return lambda *arrays: self._asked_for(run(*arrays))
+
+    def _asked_for(self, results: Any) -> Any:
+        if type(results) is not tuple:
+            return results
+        return results[0] if self.outputs == 1 else results[: self.outputs]
 
 
 def standard(op_type: str) -> Operator:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto, defs, helper
 
 from passlens import engine
 from passlens.engine.execute import execute
@@ -34,16 +34,13 @@ HELD = [
     ("DFT", [SIGNAL, np.int64(7)], {}),
     ("DFT", [normal(2, 5, 3, 2)], {"inverse": 1}),
     ("DFT", [normal(2, 5, 3, 2)], {"opset": 17}),
-    ("DFT", [normal(2, 5, 2)], {"inverse": 1, "onesided": 1}),
+    ("DFT", [normal(2, 5, 2)], {"inverse": 1, "onesided": 1, "opset": 26}),
     ("DeformConv", [IMAGE, normal(3, 2, 2, 2), normal(2, 8, 3, 4), normal(3), normal(2, 4, 3, 4)], {}),
     ("Det", [normal(2, 3, 3)], {}),
     ("Det", [normal(4, 4)], {}),
     *(("GridSample", [IMAGE, normal(2, 3, 3, 2)], {"mode": mode, "padding_mode": padding, "align_corners": align})
       for mode in ("nearest", "linear", "cubic") for padding in ("zeros", "border", "reflection") for align in (0, 1)),
     *(("Hardmax", [TIED], {"axis": axis, "opset": opset}) for axis in (0, 1, -1) for opset in (11, 13)),
-    ("MeanVarianceNormalization", [IMAGE], {}),
-    ("MeanVarianceNormalization", [IMAGE + 10], {}),
-    ("MeanVarianceNormalization", [IMAGE], {"axes": [1, -1]}),
     ("MelWeightMatrix", [np.int64(8), np.int64(16), np.int64(8192), np.float32(0), np.float32(4096)], {}),
     ("MelWeightMatrix", [np.int64(80), np.int64(400), np.int64(16000), np.float32(20), np.float32(7600)], {}),
     ("ReverseSequence", [IMAGE.T, ints(5, 1, 3, 2)], {}),
@@ -59,11 +56,15 @@ HELD = [
       for mode, last in (("linear", 2), ("circular", 3))),
     *(("Unique", [TIED], {"outputs": outputs, "sorted": ordered, "axis": axis})
       for outputs in (1, 4) for ordered in (0, 1) for axis in (None, 0, -1)),
+    ("Unique", [np.array(["b", "a", "b"], object)], {"outputs": 3, "sorted": 0}),
+    ("Unique", [ints()], {"outputs": 4}),
 ]  # fmt: skip
 
 
 def folded(op_type, operands, **options):
     """The operators that are left of a call on constants. Its values are ONNX Runtime's, before and after."""
+    if options.get("opset", 0) > defs.onnx_opset_version():
+        pytest.skip("the installed onnx is older than this opset")
     model, _ = single_call(op_type, operands, constant=range(len(operands)), **options)
     if options.get("to") in (TensorProto.INT4, TensorProto.UINT4):  # which ONNX Runtime cannot hand out
         model.graph.node[0].output[0] = "narrow"
