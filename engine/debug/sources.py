@@ -125,8 +125,12 @@ def open_module(
     shapes: Mapping[str, Sequence[int]] | None = None,
     signature: str | None = None,
 ) -> Module:
-    """Load `model`, with the named sizes in `dims` and the inputs in `shapes` fixed. A saved run gives its step 0."""
-    return _sized(_of_signature(_brought(model)[0], signature), dims, shapes).load()
+    """Load `model`, with the named sizes in `dims` and the inputs in `shapes` fixed. A saved run gives its step 0.
+
+    A broken model is read too, so that it can be shown.
+    """
+    recipe, _ = _brought(model, loading={"keep_faults": True})
+    return _sized(_of_signature(recipe, signature), dims, shapes).load()
 
 
 def open_comparison(
