@@ -60,7 +60,7 @@ class RunWidget(Bridge):
             link = model._link
             link.session.inputs = link.session.inputs if inputs is None else inputs
         else:
-            link = _opened(Opening(model, pipeline, rules, dims, shapes), inputs)
+            link = _opened(Opening(model, pipeline, rules, dims, shapes, inputs=inputs), inputs)
         super().__init__(link)
         try:
             self.publish()

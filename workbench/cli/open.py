@@ -29,6 +29,7 @@ def command(request: Request, step: int | None, screenshot: Path | None) -> None
         request.shapes,
         request.skip,
         request.after,
+        request.inputs,
         signature=request.signature,
     )
     raise SystemExit(launch(opening if request.model else None, step, request.inputs, screenshot))

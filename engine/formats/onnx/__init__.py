@@ -8,13 +8,14 @@ opset, `writer` makes the messages, and `wire` puts the weights back.
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, parser, printer
 
 import passlens.engine.ops  # noqa: F401 (registers the operators)
-from passlens.engine.errors import ExportError, ModelError
+from passlens.engine.errors import ExportError, IllTyped, ModelError
 from passlens.engine.formats import limits
 from passlens.engine.formats.onnx import wire
 from passlens.engine.formats.onnx.reader import Reader
@@ -22,7 +23,9 @@ from passlens.engine.formats.onnx.source import NOT_TEXT, TOO_DEEP
 from passlens.engine.formats.onnx.weights_in import Weights, parse_skeleton
 from passlens.engine.formats.onnx.writer import Writer
 from passlens.engine.formats.options import LoadOptions
-from passlens.engine.ir import Module
+from passlens.engine.ir import Module, size_names
+from passlens.engine.ir.faults import faults
+from passlens.engine.ops.onnx import protos
 
 __all__ = ["from_bytes", "from_proto", "from_text", "save", "to_proto", "to_text"]
 
@@ -83,9 +86,33 @@ def _read(proto: ModelProto, options: LoadOptions, weights: Weights) -> Module:
     if not proto.opset_import:
         raise ModelError("it names no opset: it is cut short, or older than any that can be read")
     try:
-        return Reader(proto, options, weights).read()
+        return _read_despite_names(proto, options, weights)
     except UnicodeDecodeError as error:
         raise ModelError(NOT_TEXT) from error
+
+
+def _read_despite_names(proto: ModelProto, options: LoadOptions, weights: Weights) -> Module:
+    """A model that is well typed only if sizes with one name differ, as n + 1 that meets n, overrules its names."""
+
+    def with_names_apart() -> Module | None:
+        if names := size_names.shared([(value.name, protos.read_type(value.type)) for value in proto.graph.input]):
+            with suppress(IllTyped):
+                return Reader(proto, options._replace(unequal=names.keys()), weights).read()
+        return None
+
+    try:
+        module = Reader(proto, options, weights).read()
+    except IllTyped:
+        if apart := with_names_apart():
+            return apart
+        raise
+    if (conflicts := _conflicts(module)) and (apart := with_names_apart()) and _conflicts(apart) < conflicts:
+        return apart
+    return module
+
+
+def _conflicts(module: Module) -> int:
+    return sum(not fault.is_missing_weight for fault in faults(module))
 
 
 def _check_nesting(text: str) -> None:

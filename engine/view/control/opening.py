@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from passlens.engine.debug.recording.pipelines import PipelineLike, RuleSetsLike
 from passlens.engine.debug.run import Run
 from passlens.engine.debug.sources import ModelLike, open_run
 from passlens.engine.ir.faults import first_fault
+
+if TYPE_CHECKING:
+    from passlens.engine.debug.verifying.feeds.inputs import Inputs
 
 #: A file's time of change, and its size.
 Stamp: TypeAlias = tuple[int, int]
@@ -25,6 +28,8 @@ class Opening(NamedTuple):
     shapes: Mapping[str, Sequence[int]] | None = None
     skip: Sequence[str] = ()
     after: Sequence[tuple[str, PipelineLike]] = ()
+    #: The feeds on which the run must hold, even where they overrule the name of a size.
+    inputs: Inputs = None
     weights_folder: str | None = None
     without_weights: bool | None = None
     signature: str | None = None

@@ -119,6 +119,13 @@ def test_a_run_that_relied_on_a_name_is_not_passed_on_a_feed_that_contradicts_it
     assert "all sizes called n" in str(verdict)
 
 
+@pytest.mark.parametrize("keep_faults", [False, True])
+def test_a_model_that_contradicts_its_own_names_is_not_broken(keep_faults):
+    model = model_of("""g (float[n] past, float[n] mask) => (float y) <float[1] one = {1}> {
+      all = Concat<axis = 0>(past, one)  y = MatMul(all, mask) }""")
+    assert_right(model, open_run(model, keep_faults=keep_faults).execute(), {"past": ramp(2), "mask": ramp(3)})
+
+
 def test_only_a_rewrite_that_needs_the_equality_is_reported():
     text = "fn main(%a: f32[n], %b: f32[n]) {{ Add(Neg(Neg(%a)), Slice(%b, [0], Shape({}))) }}"
     harmless, relying = (engine.run(parse(text.format(name))) for name in ("%b", "%a"))
