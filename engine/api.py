@@ -52,13 +52,24 @@ def run(
     signature: str | None = None,
     skip: Sequence[str | Place] = (),
     after: Sequence[tuple[str | Place, PipelineLike]] = (),
+    inputs: Inputs = None,
 ) -> Run:
     """Run a pipeline, by default `default`, and keep every rewrite. A saved run opens as it was saved.
 
     `skip` names rewrites to leave out, as `rule` or `rule@node`. `after` pairs a rewrite with passes to run after it.
+    `inputs` are feeds that overrule a name to which they give several sizes.
     """
     opened = open_run(
-        model, pipeline, rules=rules, dims=dims, shapes=shapes, opset=opset, signature=signature, skip=skip, after=after
+        model,
+        pipeline,
+        rules=rules,
+        dims=dims,
+        shapes=shapes,
+        opset=opset,
+        signature=signature,
+        skip=skip,
+        after=after,
+        inputs=inputs,
     )
     return opened.execute()
 

@@ -105,7 +105,7 @@ def test_a_dim_that_a_shape_leaves_no_effect_is_refused():
 @pytest.mark.parametrize("shapes", [None, {"tokens": [2]}])
 def test_a_feed_overrules_a_shared_name(read, text, shapes):
     model, even = model_of(text, "n", "n"), {"tokens": ramp(2), "memory": ramp(2)}
-    run = open_run(read(model), shapes=shapes, inputs=[even, UNEVEN]).execute()
+    run = engine.run(read(model), shapes=shapes, inputs=[even, UNEVEN])
     assert_right(model, run, UNEVEN)
     assert_right(model, run, {"tokens": ramp(2), "memory": ramp(9)})
     assert assumed_equal(run) is None
