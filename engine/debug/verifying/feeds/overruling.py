@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from passlens.engine.debug.verifying.feeds.inputs import Feed, Inputs, as_feeds
+from passlens.engine.debug.verifying.feeds.inputs import Feed, Inputs, feeds_for
 from passlens.engine.ir import Module, size_names
 
 
@@ -16,7 +16,7 @@ def overruled_names(module: Module, inputs: Inputs, shapes: size_names.Shapes | 
     if inputs is None or not size_names.shared(signature):
         return set()
     defaults = {ref.node.value_name: ref.op.default.type.shape for ref in module.inputs if ref.op.default is not None}
-    given = ({**defaults, **_shapes_of(feed), **(shapes or {})} for feed in as_feeds(module, inputs))
+    given = ({**defaults, **_shapes_of(feed), **(shapes or {})} for feed in feeds_for(module, inputs).feeds)
     return {name for each in given for name in size_names.contradicted(signature, each)}
 
 
