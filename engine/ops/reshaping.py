@@ -9,7 +9,21 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.errors import IllTyped
-from passlens.engine.ir import UNSIZED, Array, Dim, Family, Fusion, Operator, TensorType, Type, dtypes, sizes
+from passlens.engine.ir import (
+    UNSIZED,
+    Array,
+    Builder,
+    Dim,
+    Family,
+    Fusion,
+    Operator,
+    Ref,
+    TensorType,
+    Type,
+    dtypes,
+    require,
+    sizes,
+)
 from passlens.engine.ops.common.axes import as_size, axes_in, listed, quant_axis, rearranged
 
 
@@ -29,6 +43,11 @@ class Shape(Operator):
 
     def run(self, x: Array) -> Array:
         return np.array(x.shape[self.start : self.end], np.int64)
+
+    def lower(self, b: Builder, x: Ref) -> Ref:
+        """Before opset 15 it gives the whole shape."""
+        require(self.start or self.end is not None, "the opset has Shape for {}", x.type)
+        return b.Slice(b.Shape(x), [self.start], [sizes.MAX_SIZE if self.end is None else self.end])
 
 
 class Size(Operator):

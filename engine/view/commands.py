@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from passlens.engine import formats
 from passlens.engine.debug.sources import SAVED_RUN
-from passlens.engine.view.control import exports, navigation, open_sizes
+from passlens.engine.view.control import exports, navigation, open_sizes, signatures
 from passlens.engine.view.control.breakpoints import Stop
 from passlens.engine.view.control.opening import Opening
 from passlens.engine.view.events import Action, Change, Notice
@@ -291,6 +291,7 @@ _ALL = (
     Command("locate_weights", lambda s, folder: _reopen(s, weights_folder=folder),
             ask=Ask("folder", "Choose the folder that holds the weights"), needs_model=False),
     Command("without_weights", lambda s, _: _reopen(s, without_weights=True), needs_model=False),
+    Command("signature", signatures.choose),
     Command("dismiss", lambda s, _: s.say(None), needs_model=False),
     *(Command(name, _front_end(name)) for name in ("source", "edit_file", "copy")),
 )

@@ -16,7 +16,7 @@ from passlens.engine.analysis.amounts import input_symbols
 from passlens.engine.debug.run import Run
 from passlens.engine.errors import Cancelled, ModelError, PasslensError
 from passlens.engine.view import commands, wording
-from passlens.engine.view.control import broken
+from passlens.engine.view.control import broken, signatures
 from passlens.engine.view.control.breakpoints import Breakpoints
 from passlens.engine.view.control.editing import Editing
 from passlens.engine.view.control.inquiry import Inquiry
@@ -189,6 +189,7 @@ class Session:
             if wanted is None and timeline.run.pipeline.passes and self.notice is None:
                 self.say(_HINT)
             self.rules.verify_if_used()
+            signatures.point_out(self)
             broken.point_out(self)
 
         self.jobs.start("open", f"Reading {os.path.basename(opening.path or 'the model')}", load, loaded)

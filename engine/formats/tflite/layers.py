@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.formats.tflite.operation import Operation, builtin
-from passlens.engine.ir import Array, Builder, Ref, Tensor, dtypes, known, require, sizes
+from passlens.engine.ir import Builder, Ref, Tensor, dtypes, known, require, sizes
 from passlens.engine.ops import Resize, Shuffled16x1, Transpose
+from passlens.engine.ops.common.eager import EAGER
 from passlens.engine.ops.common.staging import reshape_to, size_of, swap_last_axes
 from passlens.engine.ops.quantisation import dequantised
 
 _SHUFFLED_16X1 = 127
 # The longest axis whose nearest neighbours are listed at import.
 _LONGEST_LISTED = 1 << 16
+# Those by which an axis of any length can grow with no rounding.
+_EXACT_FACTORS = (1, 2, 4, 8, 16, 32)
 
 
 def bias_of(n: Operation, position: int, data: int = 0) -> Ref | None:
@@ -94,24 +97,35 @@ def _resize(n: Operation) -> Ref:
     if n.name == "RESIZE_BILINEAR":
         return b.add(resize.replace(mode="linear"), n.real(0), None, None, wanted)
     resize = resize.replace(nearest_mode="round_prefer_ceil" if corners or centres else "floor")
-    old: Any = (n[0].tensor_type.shape or ())[1:3]
-    new = wanted.tensor_type.ints or ()
-    if len(old) == len(new) == 2 and all(isinstance(size, int) and 0 < size <= _LONGEST_LISTED for size in old + new):
+    old: Any = (n[0].tensor_type.shape or (None,) * 4)[1:3]
+    new: Any = tuple(n.symbolic_sizes(1))
+    # Where a pixel lies on a border, LiteRT's rounding may pick another neighbour than ONNX's.
+    if all(isinstance(size, int) and 0 < size <= _LONGEST_LISTED for size in old + new):
         n.table.file.spend(sum(new))
-        rows, columns = (_nearest(*pair, corners, centres) for pair in zip(old, new, strict=True))
-        # Where a pixel lies on a border, LiteRT's rounding may pick another neighbour than ONNX's.
-        for picked, length in zip((rows, columns), old, strict=True):
-            if (resize.replace(axes=(0,)).run(np.arange(length), sizes=np.array(picked.shape)) != picked).any():
-                return b.Gather(b.Gather(n[0], rows, axis=1), columns, axis=2)
-    return b.add(resize, n.real(0), None, None, wanted)
+        picks = [_nearest(EAGER, *map(np.int64, pair), corners, centres) for pair in zip(old, new, strict=True)]
+        along_axis = resize.replace(axes=(0,))
+        theirs = (along_axis.run(np.arange(was), sizes=np.array([now])) for was, now in zip(old, new, strict=True))
+        agrees = all(map(np.array_equal, picks, theirs))
+    else:
+        lengths = [(b.Gather(b.Shape(n[0]), axis + 1), b.Gather(wanted, axis)) for axis in np.arange(2)]
+        picks = [_nearest(b, *pair, corners, centres) for pair in lengths]
+        agrees = not corners and all(
+            was is not None and any(now == was * factor for factor in _EXACT_FACTORS)
+            for was, now in zip(old, new, strict=True)
+        )
+    if agrees:
+        return b.add(resize, n.real(0), None, None, wanted)
+    return b.Gather(b.Gather(n[0], picks[0], axis=1), picks[1], axis=2)
 
 
-def _nearest(old: int, new: int, corners: bool, centres: bool) -> Array:
-    ends = corners and new > 1
-    at = (np.arange(new, dtype=np.float32) + np.float32(centres / 2)) * (
-        np.float32(old - ends) / np.float32(new - ends)
-    )
-    return np.minimum((at.astype(np.float64) + corners / 2).astype(np.int64), old - 1)
+def _nearest(b: Builder, old: Any, new: Any, corners: bool, centres: bool) -> Any:
+    """For each of `new` positions, which of `old` LiteRT picks. It computes them in float32."""
+    zero, one = np.int64(0), np.int64(1)
+    ends = b.Cast(b.Greater(new, one), to=dtypes.INT64) if corners else zero
+    scale = b.Div(*(b.Cast(b.Sub(length, ends), to=dtypes.FLOAT32) for length in (old, new)))
+    at = b.Mul(b.Add(b.Cast(b.Range(zero, new, one), to=dtypes.FLOAT32), centres / 2), scale)
+    rounded = b.Add(b.Cast(at, to=np.dtype(np.float64)), np.float64(corners / 2))
+    return b.Min(b.Cast(rounded, to=dtypes.INT64), b.Sub(old, one))
 
 
 @builtin("SOFTMAX")

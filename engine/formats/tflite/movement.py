@@ -268,11 +268,12 @@ def _sparse_to_dense(n: Operation) -> Ref:
 def _update_slice(n: Operation) -> Ref:
     b, x, update = n.b, n.real(0), n.real(1)
     inside: list[Ref] = []
-    for axis, (whole, part) in enumerate(zip(x.static_shape, update.static_shape, strict=True)):
+    for axis, (whole, part) in enumerate(zip(x.shape, update.shape, strict=True)):
         if whole != part:
-            start = b.Clip(b.Gather(n.sizes(2), np.int64(axis)), 0, whole - part)
-            wanted = b.Sub(b.Range(*np.array([0, whole, 1])), start)
-            nearest = b.Clip(wanted, 0, part - 1)
+            room, length = (n.folded(b.Gather(b.Shape(each), np.int64(axis))) for each in (x, update))
+            start = b.Clip(b.Gather(n.sizes(2), np.int64(axis)), 0, n.folded(b.Sub(room, length)))
+            wanted = b.Sub(positions_along(n, x, axis), start)
+            nearest = b.Clip(wanted, 0, n.folded(b.Sub(length, 1)))
             update = b.Gather(update, nearest, axis=axis)
             inside.append(b.Reshape(b.Equal(wanted, nearest), [-1] + [1] * (x.rank - axis - 1)))
     return b.Where(reduce(b.And, inside), update, x) if inside else update

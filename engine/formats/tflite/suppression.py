@@ -26,7 +26,11 @@ def _by_operator(n: Operation) -> list[Ref]:
     batch = b.Unsqueeze(boxes, [0]), b.Unsqueeze(scores, [0, 1])
     kept = b.Gather(b.add(Rare(op_type="NonMaxSuppression"), *batch, most, overlap, n.real(4)), np.int64(2), axis=1)
     pads = b.Concat([0], b.Sub(most, b.Shape(kept)), axis=0)
-    return [*(b.Reshape(b.Pad(each, pads), most, allowzero=1) for each in (kept, b.Gather(scores, kept))), b.Size(kept)]
+    may_be_empty = int(most.tensor_type.ints in (None, (0,)))
+    return [
+        *(b.Reshape(b.Pad(each, pads), most, allowzero=may_be_empty) for each in (kept, b.Gather(scores, kept))),
+        b.Size(kept),
+    ]
 
 
 def _by_loop(n: Operation) -> list[Ref]:

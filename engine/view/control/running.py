@@ -51,7 +51,7 @@ class Running:
         if error := run.error or (outcome if isinstance(outcome, Exception) else None):
             session.fail(error, session.editing.ways_back)
             self._give_up()
-        elif run.pipeline.passes and not len(run):
+        elif run.pipeline.passes and not len(run) and not (session.notice and session.notice.level == "warning"):
             is_comparison = any(record.inferred for record in run.passes)
             text = "The two models are the same." if is_comparison else f"{run.pipeline} finds nothing to rewrite."
             session.say(Notice(text, actions=(Action("Edit pipeline", "pipeline"), *session.editing.ways_back)))

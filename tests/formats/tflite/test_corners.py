@@ -160,3 +160,31 @@ def test_a_transposed_convolution_to_a_shape_that_is_fed(padding, height, width,
 def test_atan2_on_the_axes_and_at_infinity():
     rise, run = np.meshgrid(*[np.float32([-np.inf, -2, -0.0, 0, 1e-30, 3, np.inf, *drawn(3)])] * 2)
     assert_computes(single("ATAN2", [fed(rise), fed(run)]))
+
+
+@pytest.mark.parametrize(("corners", "centres"), [(False, False), (True, False), (False, True)])
+def test_nearest_neighbours_on_a_border_at_dynamic_sizes(corners, centres):
+    options = {"alignCorners": corners, "halfPixelCenters": centres}
+    for data, size in [(any_size(1, 2, 14, 1), [82, 46]), (any_size(1, 4, 2, 1), [1, 1])]:
+        assert_computes(single("RESIZE_NEAREST_NEIGHBOR", [data, size], kind="ResizeNearestNeighbor", **options))
+
+
+def test_doubling_dynamic_sizes_is_a_resize():
+    model = Model()
+    data = model.main.tensor(any_size(1, 3, 5, 2))
+    shape = model.op("SHAPE", [data], out("int32"), "Shape", outType=2)
+    size = model.op("STRIDED_SLICE", [shape, [1], [3], [1]], out("int32"), "StridedSlice")
+    size = model.op("MUL", [size, [2, 2]], out("int32", (2,)), "Mul")
+    model.op("RESIZE_NEAREST_NEIGHBOR", [data, size], kind="ResizeNearestNeighbor", halfPixelCenters=True)
+    assert assert_computes(model).result.op.name == "Resize"
+
+
+def test_a_slice_is_updated_at_dynamic_sizes():
+    assert_computes(single("DYNAMIC_UPDATE_SLICE", [any_size(2, 5, 4), any_size(2, 2, 3), fed([0, 4, -1])]))
+
+
+def test_part_of_a_dynamic_shape_is_written_for_an_opset_without_start_and_end():
+    model = single(
+        "MAX_POOL_2D", [any_size(1, 9, 7, 2)], kind="Pool2D", filterHeight=3, filterWidth=2, strideH=4, strideW=5
+    )
+    assert_same(runtime_outputs(to_proto(model.load(), 13), model.feed), model.litert())

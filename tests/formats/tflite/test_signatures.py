@@ -12,6 +12,8 @@ from click.testing import CliRunner
 from passlens import engine
 from passlens.engine.errors import ModelError
 from passlens.engine.formats.signatures import SignaturesLeftOut
+from passlens.engine.view.control.opening import Opening
+from passlens.engine.view.session import Session
 from passlens.workbench.cli import cli
 from support.flatbuffer_models import Graph, Model, drawn, x
 from support.oracle import assert_same, runtime_outputs
@@ -75,3 +77,13 @@ def test_the_command_of_a_run_writes_its_signature(path):
     _, *words = shlex.split(engine.run(path, signature="decode").command(str(written)))
     assert CliRunner().invoke(cli, words).exit_code == 0
     assert_same(runtime_outputs(onnx.load(written), FEED), decoded(path))
+
+
+def test_the_app_offers_the_other_signature(path):
+    session = Session()
+    session.open(Opening(path))
+    session.wait()
+    (action,) = session.notice.actions
+    session.do(action.command, action.argument)
+    session.wait()
+    assert [ref.node.value_name for ref in session.run.start.inputs] == ["to_decode"]
