@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from onnx import AttributeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import AttributeProto, TensorProto, ValueInfoProto, helper
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 from passlens import engine
@@ -8,8 +8,10 @@ from passlens.engine import execute, formats
 from passlens.engine.debug.verifying.feeds import inputs
 from passlens.engine.errors import ExecutionError, NoKernel
 from passlens.engine.formats.onnx import to_proto
+from passlens.engine.ir import dtypes
 from passlens.engine.ops import contributed  # noqa: F401
 from passlens.engine.ops.definitions import DEFINITIONS, ML_DOMAIN
+from passlens.engine.ops.onnx import tensors
 from support.oracle import assert_same, runtime_outputs
 from support.single import assert_typed, single_call
 
@@ -281,8 +283,8 @@ def test_a_withdrawn_operator_runs_and_is_written_at_any_opset(case):
 
 def test_rows_are_gathered_from_a_table_of_four_bit_numbers():
     model, feed = model_of("GatherBlockQuantized", [None, IDS, real(9, 2)], {"block_size": 16})
-    table = (stored(9, 32, dtype=np.int8) // 8).astype(helper.tensor_dtype_to_np_dtype(TensorProto.INT4))
-    model.graph.initializer.append(numpy_helper.from_array(table, "table"))
+    table = (stored(9, 32, dtype=np.int8) // 8).astype(dtypes.dtype_of("i4"))
+    model.graph.initializer.append(tensors.to_proto(table, "table"))
     model.graph.node[0].input[0], model.ir_version = "table", 10
     assert_same(execute.execute(formats.load(model), feed), runtime_outputs(model, feed))
 

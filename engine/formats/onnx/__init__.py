@@ -11,6 +11,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+import onnx
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, parser, printer
 
@@ -31,6 +32,7 @@ __all__ = ["from_bytes", "from_proto", "from_text", "save", "to_proto", "to_text
 
 _DEFAULTS = LoadOptions()
 _LONGEST_MESSAGE = 400
+_PRINTS_EVERY_DIGIT = (1, 23)
 
 
 def from_proto(proto: ModelProto, options: LoadOptions = _DEFAULTS) -> Module:
@@ -68,6 +70,8 @@ def to_proto(module: Module, opset: int | None = None) -> ModelProto:
 
 
 def to_text(module: Module, opset: int | None = None) -> str:
+    if tuple(map(int, onnx.__version__.split(".")[:2])) < _PRINTS_EVERY_DIGIT:
+        raise ExportError(f"onnx {onnx.__version__} rounds floats in text; install 1.23 or later, or save as .onnx")
     try:
         return printer.to_text(to_proto(module, opset))
     except UnicodeDecodeError as error:

@@ -51,6 +51,8 @@ class WeightStream:
             return
         target.dims.extend(tensor.shape)
         target.data_type = dtypes.onnx_code(tensor.dtype)
+        if target.data_type not in TensorProto.DataType.values():
+            raise ExportError(f"the installed onnx has no type {tensor.dtype}; install a later one")
         data = _Data(tensor)
         if len(data) < wire.LARGE:
             target.raw_data = bytes(data.read())
