@@ -182,11 +182,11 @@ def test_a_dear_model_gets_few_feeds():
     assert len(feeds_for(module, None, lambda _: {}).feeds) == 2
 
 
-def counting_down(step):
+def counting_down(step, count=""):
     return load(
         onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["" : 17]>
-        g (float x) => (float y) <bool go = {{1}}, float step = {{{step}}}, float zero = {{0}}> {{
-          y = Loop( , go, x) <body = b (int64 turn, bool again, float v) => (bool more, float next) {{
+        g (float x) => (float y) <int64 many = {{21000}}, bool go = {{1}}, float step = {{{step}}}, float zero = {{0}}> {{
+          y = Loop({count}, go, x) <body = b (int64 turn, bool again, float v) => (bool more, float next) {{
             next = Sub(v, step)
             done = Equal(next, zero)
             more = Not(done)
@@ -210,6 +210,12 @@ def test_a_runtime_is_only_given_feeds_on_which_a_loop_ends():
     assert len(found.feeds) > 1 and all(x >= 1 and x % 1 == 0 for x in attempted)
     found = feeds_for(counting_down(0), None, lambda _: pytest.fail("it would hang"))
     assert found.remarks == ("a loop does not end on seeded inputs; give inputs on which it does",)
+
+
+def test_a_long_loop_with_a_count_is_not_taken_for_an_endless_one():
+    attempted = []
+    seeded_feeds(counting_down(0, "many"), 2, attempt=lambda feed: attempted.append(feed) or {})
+    assert len(attempted) == 2
 
 
 def test_inner_values_suit_their_uses_and_agree_on_sizes():

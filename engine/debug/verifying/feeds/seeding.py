@@ -50,6 +50,8 @@ _MAX_FEEDS = 8
 _MAX_EXTRA_FEEDS = 4
 _MAX_SEARCHED, _MIN_SEARCHED = 64, 12
 _MIN_TURNS = 300
+#: Exporters write a while loop as one with a huge count.
+_ENDLESS_COUNT = 1 << 17
 _MAX_VARIED_DEFAULT = 1 << 16
 
 
@@ -357,10 +359,10 @@ class Seeder:
         return Program(self._module)
 
     @cached_property
-    def _max_turns(self) -> int:
+    def _max_turns(self) -> int | None:
         """Fewer for a dear model, so that giving up on a loop takes seconds."""
         if not self._may_not_end:
-            return SEEDED_TURNS
+            return None
         return max(_MIN_TURNS, min(SEEDED_TURNS, int(2 * _BUDGET / self._cost(next(self._sizes.candidates(PLAIN))))))
 
     @cached_property
@@ -394,7 +396,7 @@ def may_not_end(module: Module) -> bool:
     for ref in map(module.__getitem__, module.nodes):
         if ref.is_a(Loop):
             count = ref.input(0)
-            if count is None or max(getattr(count.type, "ints", None) or (0,)) > SEEDED_TURNS:
+            if count is None or max(getattr(count.type, "ints", None) or (0,)) > _ENDLESS_COUNT:
                 return True
         elif ref.op.name == "Call" and not ref.op.op_type and ref.operands[0].op.name != "Fn":
             return True
