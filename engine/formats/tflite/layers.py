@@ -102,7 +102,7 @@ def _resize(n: Operation) -> Ref:
     # Where a pixel lies on a border, LiteRT's rounding may pick another neighbour than ONNX's.
     if all(isinstance(size, int) and 0 < size <= _LONGEST_LISTED for size in old + new):
         n.table.file.spend(sum(new))
-        picks = [_nearest(EAGER, *map(np.int64, pair), corners, centres) for pair in zip(old, new, strict=True)]
+        picks = [_nearest(EAGER, was, now, corners, centres) for was, now in np.array([old, new], np.int64).T]
         along_axis = resize.replace(axes=(0,))
         theirs = (along_axis.run(np.arange(was), sizes=np.array([now])) for was, now in zip(old, new, strict=True))
         agrees = all(map(np.array_equal, picks, theirs))
