@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from passlens.engine.analysis.amounts import UNKNOWN, Amount, Sizes
 from passlens.engine.analysis.calls import callees_first
@@ -37,7 +37,8 @@ def flops(ref: Ref) -> Dim | None:
     if op.flops is not None:
         try:
             if isinstance(op, LaidOut) and op.operand_ways():
-                plain, operands = op.plain(), op.plain_types(ref.input_types)
+                plain: Any = op.plain()
+                operands = op.plain_types(ref.input_types)
                 return plain.flops(plain.result_type(operands), *operands)
             return op.flops(ref.type, *ref.input_types)
         except (AttributeError, TypeError, IllTyped):  # an operand of unknown type or rank, or a dead branch

@@ -110,7 +110,7 @@ class Resize(LaidOut):
             new, factors = list(map(_scaled, old, scales.tolist())), scales.tolist()
         else:
             raise ValueError("it needs either scales or sizes")
-        regions = [[0, 1]] * len(axes)
+        regions = [[0.0, 1.0]] * len(axes)
         if self._crops and roi is not None and roi.size:
             regions = roi.reshape(2, -1).T.tolist()
         return [Stretch(*each) for each in zip(axes, new, factors, regions, strict=True)]

@@ -30,7 +30,7 @@ def _regrouped(codes: Array, old: int, new: int) -> Array:
     """A stream of numbers of `old` bits as one of `new` bits, with zeros after its end."""
     period = math.lcm(old, new)
     rows = np.pad(codes, (0, -len(codes) % (period // old))).reshape(-1, period // old)
-    words = np.zeros(len(rows), np.uint8 if period == 8 else np.uint32)
+    words: Array = np.zeros(len(rows), np.uint8 if period == 8 else np.uint32)
     for at, column in enumerate(rows.T):
         words |= column.astype(words.dtype) << at * old
     parts = [(words >> shift & (1 << new) - 1).astype(np.uint8) for shift in range(0, period, new)]
