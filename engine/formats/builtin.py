@@ -8,6 +8,7 @@ from pathlib import Path
 from passlens.engine.errors import ModelError
 from passlens.engine.formats import files
 from passlens.engine.formats.format import FORMATS, Format
+from passlens.engine.formats.onnx_target import ONNX
 from passlens.engine.formats.options import LoadOptions
 from passlens.engine.ir import Module
 from passlens.engine.targets import Target
@@ -64,8 +65,8 @@ def _decoded(data: memoryview) -> str:
         raise ModelError("it is not UTF-8 text; save it as UTF-8, or name it .onnx if it is binary") from error
 
 
-FORMATS.add(Format("ONNX", (".onnx",), _read_onnx, _write_onnx, runtime="onnxruntime"))
-FORMATS.add(Format("ONNX text", (".onnxtxt",), _read_onnx_text, _write_onnx_text, runtime="onnxruntime"))
+FORMATS.add(Format("ONNX", (".onnx",), _read_onnx, _write_onnx, target=ONNX, runtime="onnxruntime"))
+FORMATS.add(Format("ONNX text", (".onnxtxt",), _read_onnx_text, _write_onnx_text, target=ONNX, runtime="onnxruntime"))
 FORMATS.add(
     Format("TFLite", (".tflite",), _read_flatbuffer, recognise=lambda head: head[4:8] == b"TFL3", runtime="litert")
 )

@@ -11,7 +11,7 @@ from passlens.engine.formats.files import AnyPath
 from passlens.engine.formats.options import LoadOptions
 from passlens.engine.ir import Module
 from passlens.engine.registry import Registry
-from passlens.engine.targets import ONNX, Target
+from passlens.engine.targets import UNRESTRICTED, Target
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Format:
     #: Whether a file that starts with these bytes surely has this format. It explains a file with a wrong ending.
     recognise: Callable[[bytes], bool] = lambda head: False
     #: The target that is used unless the user names another.
-    target: Target = ONNX
+    target: Target = UNRESTRICTED
     #: The name of the runtime that runs such files, if there is one.
     runtime: str | None = None
 

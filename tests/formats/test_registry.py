@@ -5,7 +5,7 @@ import pytest
 from passlens.engine import formats
 from passlens.engine.errors import ExportError, ModelError, PasslensError
 from passlens.engine.formats import FORMATS, Format, text
-from passlens.engine.targets import ONNX, TARGETS
+from passlens.engine.targets import TARGETS, UNRESTRICTED
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def written():
 def test_a_new_format_is_read_written_listed_and_recognised(written, tmp_path):
     module = text.parse("fn main(%x: f32[2]) { Relu(%x) }")
     formats.save(module, tmp_path / "a.TOY", 13)
-    assert written == [ONNX.at(13)]
+    assert written == [UNRESTRICTED.at(13)]
     assert text.to_text(formats.load(tmp_path / "a.TOY")) == text.to_text(module)
     with pytest.raises(ExportError, match=r"\.ir or \.toy"):
         formats.save(module, tmp_path / "a.txt")

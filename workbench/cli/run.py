@@ -13,13 +13,14 @@ from passlens.engine.debug.comparing.summary import gain_from_opset, operator_ch
 from passlens.engine.debug.recording.pipelines import has_user_rules
 from passlens.engine.debug.run import Run
 from passlens.engine.debug.sources import SAVED_RUN
+from passlens.engine.formats.onnx_target import ONNX
 from passlens.engine.rewrite import LOSSY
 from passlens.workbench.cli import DIFFERS
 from passlens.workbench.cli.options import OUTPUT, Request, as_json, model_options
 from passlens.workbench.cli.progress import progress_bar
 from passlens.workbench.cli.reports import echo_json, echo_verdict, verdict_json
 from passlens.workbench.cli.table import echo_table
-from passlens.workbench.cli.terminal import echo, styled
+from passlens.workbench.cli.terminal import echo, plain, styled
 
 
 @click.command("run")
@@ -61,6 +62,9 @@ def command(
         _echo_summary(run, save if differs else output or save)
         if verdict is not None:
             echo_verdict("Outputs", verdict)
+    if not differs and (output or opset):
+        for obstacle in (formats.format_of(output).target if output else ONNX).obstacles(run.result):
+            echo(styled(f"passlens: warning: {plain(obstacle)}", fg="yellow"), err=True)
     if differs:
         unwritten = f", so {output} was not written" if output else ""
         is_meant = output and any(p.fidelity is LOSSY and p.steps for p in run.passes)

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
+from passlens.engine.formats.onnx_target import ONNX
 from passlens.engine.ir import OPERATORS, Module
 from passlens.engine.ir.module import is_counted
 from passlens.engine.passes.fusion.default_passes import FuseOperators
+from passlens.engine.targets import runtime_kernels
 
 
 class Gain(NamedTuple):
@@ -26,13 +28,19 @@ def operator_changes(before: Module, after: Module) -> list[tuple[str, int, int]
 
 
 def gain_from_opset(module: Module) -> Gain | None:
-    """The lowest opset that allows every further fusion, if there is any, found by trying them on a copy."""
-    trial = module.copy()
-    trial.info = trial.info._replace(opset=max(kind.since or 0 for kind in OPERATORS.values()))
-    if not FuseOperators().apply(trial):
-        return None
-    made = {
-        name: OPERATORS[name].since or 0 for name, before, after in operator_changes(module, trial) if after > before
-    }
-    lacking = sorted(name for name, since in made.items() if since > module.info.opset)
-    return Gain(max(made.values()), trial.call_count, lacking) if lacking else None
+    """The lowest opset that allows the most fusion and still loads, found by trying the fusions on a copy."""
+    opset = runtime_kernels.newest_opset()
+    while opset > module.info.opset:
+        trial = module.copy()
+        trial.info = trial.info._replace(opset=opset)
+        if not FuseOperators().apply(trial):
+            return None
+        grown = (name for name, before, after in operator_changes(module, trial) if after > before)
+        made = {name: since for name in grown if (since := OPERATORS[name].since or 0) > module.info.opset}
+        if not made:
+            return None
+        opset = max(made.values())
+        if not ONNX.at(opset).obstacles(trial):
+            return Gain(opset, trial.call_count, sorted(made))
+        opset -= 1
+    return None

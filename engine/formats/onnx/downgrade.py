@@ -12,7 +12,7 @@ from onnx import AttributeProto
 from passlens.engine.formats.onnx.envelope import opset_of_file
 from passlens.engine.formats.onnx.schemas import EVERY_OPSET, Schema, Spelling, is_list, moved_attributes, schema_of
 from passlens.engine.formats.onnx.upgrade import GRID_SAMPLE_MODES
-from passlens.engine.ir import Builder, Operator, Ref, Refusal, TensorType, dtypes, known, require
+from passlens.engine.ir import Builder, Operator, Ref, Refusal, dtypes, known, require
 from passlens.engine.ops import Legacy, Rare
 from passlens.engine.ops.foreign import standard
 
@@ -60,7 +60,6 @@ def downgrade(b: Builder, ref: Ref, inputs: list[Ref | None], opset: int) -> Spe
         raise Refusal("the opset has this operator")
     if schema is not newest:
         _to_schema(node, schema, schema_of(node.op_type) or newest)
-        _check_types(node, ref, schema, newest)
         if opset < _NEGATIVE_AXES_SINCE:
             _count_axes_from_the_front(node)
     return node
@@ -118,14 +117,6 @@ def _known_values(source: Ref, name: str) -> tuple[Any, ...]:
     if source.is_const:
         return tuple(source.array.ravel().tolist())
     return known(getattr(source.type, "ints", None), "{} is a constant", name, found=source)
-
-
-def _check_types(node: Spelling, ref: Ref, schema: Schema, newest: Schema) -> None:
-    for position, source in enumerate(node.inputs if schema.name == newest.name else node.inputs[:1]):
-        if source and type(type_ := source.node.type) is TensorType and not schema.takes(position, type_.dtype):
-            require(not newest.takes(position, type_.dtype), "the opset allows {} here", type_.dtype)
-    if type(type_ := ref.node.type) is TensorType and not schema.gives(type_.dtype):
-        require(not newest.gives(type_.dtype), "the opset allows {} here", type_.dtype)
 
 
 def _count_axes_from_the_front(node: Spelling) -> None:
@@ -276,6 +267,11 @@ def _quantise(b: Builder, node: Spelling, opset: int) -> None:
     node.attrs.pop("axis", None)
 
 
+def _mod(b: Builder, node: Spelling, opset: int) -> None:
+    is_float = dtypes.is_float(getattr(_data(node).type, "dtype", dtypes.INT64))
+    require(node.attrs.get("fmod") or not is_float, "the opset has the modulo of floats")
+
+
 def _refuse(b: Builder, node: Spelling, opset: int) -> None:
     raise Refusal("the opset defines it in the same way")
 
@@ -291,6 +287,7 @@ _SPECIAL_CASES: dict[str, tuple[int, Callable[[Builder, Spelling, int], Ref | No
     "HammingWindow": (29, _refuse),
     "Hardmax": (13, _softmax),
     "LogSoftmax": (13, _softmax),
+    "Mod": (28, _mod),
     "Pad": (18, _pad),
     "QuantizeLinear": (13, _quantise),
     "Resize": (18, _resize),

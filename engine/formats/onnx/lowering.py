@@ -1,26 +1,27 @@
 """Turning a module into what ONNX has: flat graphs of operators. Nothing is optimised, and the module is not changed.
 
-Nodes are visited on demand, from the result. A let, a tuple or a function leaves no step behind, only a note of
+Nodes are visited in the order of their ids, which is that of the file, and each asks for its operands first.
+A let, a tuple or a function leaves no step behind, only a note of
 which value it stands for, and an operator that ONNX lacks is replaced by its staged expansion. Closures, references
 and explicit memory are gone by then: `first_order` takes them out.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from passlens.engine.errors import ExportError, IllTyped
+from passlens.engine.errors import ExportError
 from passlens.engine.formats import limits
 from passlens.engine.formats.first_order import first_order
-from passlens.engine.formats.onnx.doomed import concealed
-from passlens.engine.formats.onnx.downgrade import downgrade
-from passlens.engine.formats.onnx.expansions import EXPANSIONS
+from passlens.engine.formats.onnx.dead_code import concealed
+from passlens.engine.formats.onnx.legalising import legalised
 from passlens.engine.formats.onnx.schemas import Spelling
 from passlens.engine.ir import (
     Builder,
     Call,
     Const,
+    Container,
     Fn,
     FunctionType,
     Global,
@@ -30,15 +31,15 @@ from passlens.engine.ir import (
     Module,
     Node,
     Ref,
-    Refusal,
     Scope,
     Tuple,
     TupleType,
     Type,
+    Var,
     regions,
 )
-from passlens.engine.ir.inference import infer
-from passlens.engine.ops import Foreign, Loop, Repeating, Unknown
+from passlens.engine.ir.module import is_counted
+from passlens.engine.ops import Foreign, Loop, Repeating
 
 #: What a node stands for: a tensor or the like that ONNX can name, a function, or a tuple of these.
 Resolved: TypeAlias = "Ref | tuple[Resolved, ...]"
@@ -46,6 +47,8 @@ Resolved: TypeAlias = "Ref | tuple[Resolved, ...]"
 Task: TypeAlias = Iterator[int]
 
 _MAX_EXPANSION_DEPTH = 50
+# The first opset whose Identity takes a sequence.
+_COPIES_SEQUENCES = 14
 
 
 class Step(NamedTuple):
@@ -90,7 +93,12 @@ class Lowering:
             Item: self._item,
             Let: self._let,
             Tuple: self._tuple,
+            Var: self._variable,
         }
+        #: The nodes of each scope that is yet to be lowered, in order, and the value of each let's variable.
+        self._waiting: dict[Scope | None, list[int]] = {}
+        self._bound: dict[int, int] = {}
+        self._note(sorted(module.nodes))
         self.main = Graph("main")
         self._run(self._body(self.b[module.main.id], self.main))
 
@@ -116,8 +124,54 @@ class Lowering:
         for param in params:
             self._values[param.id] = self._parts(param, param.type)
             graph.inputs += _flat(self._values[param.id], param)
-        yield body.id
-        graph.results = _flat(self._values[body.id], function)
+        yield from self._scope(function.op.scope, body.id, graph, function)
+
+    def _note(self, ids: Iterable[int]) -> None:
+        staged, nodes = self.b.staged, self.b.module.nodes
+        for id in ids:
+            node = staged.get(id) or nodes[id]
+            if type(node.op) is Let:
+                self._bound[node.inputs[1]] = node.inputs[0]
+            elif is_counted(node):
+                self._waiting.setdefault(node.scope, []).append(id)
+
+    def _scope(self, scope: Scope, result: int, graph: Graph, owner: Ref) -> Task:
+        """Lower the nodes of a function or a branch into `graph`."""
+        ids = self._waiting.pop(scope, [])
+        if not self._is_rescheduled(ids, self.b[result]):
+            yield from ids
+        yield result
+        graph.results = _flat(self._values[result], owner)
+        if self.opset < _COPIES_SEQUENCES:
+            yield from self._copy_sequences(scope, graph)
+
+    def _is_rescheduled(self, ids: list[int], result: Ref) -> bool:
+        """Whether the lets around `result` give another order than the file's `ids`, which only a pass does."""
+        bound = []
+        while result.is_a(Let):
+            bound.append(result.node.inputs[0])
+            result = self.b[result.node.inputs[2]]
+        places = {id: place for place, id in enumerate(ids)} if bound else {}
+        order = [places[id] for id in bound if id in places]
+        return order != sorted(order)
+
+    def _copy_sequences(self, scope: Scope, graph: Graph) -> Task:
+        """A result that no node of its own makes needs a copy, and the writer knows only Identity for that."""
+        made = {value.id for step in graph.steps for value in step.outputs}
+        if graph is self.main:
+            names = {output.name for output in self.b.module.info.outputs}
+            made |= {value.id for value in graph.inputs if self.name_of(value) in names}
+        for position, value in enumerate(graph.results):
+            if isinstance(value.type, Container) and value.id not in made:
+                with self.b.inside(scope):
+                    copy = self.b.Identity(value)
+                yield copy.id
+                (graph.results[position],) = _flat(self._values[copy.id], value)
+            made.discard(value.id)
+
+    def _variable(self, ref: Ref) -> Task:
+        yield self._bound[ref.id]
+        self._stands_for(ref, self._values[self._bound[ref.id]])
 
     def _let(self, ref: Ref) -> Task:
         value, variable, body = ref.node.inputs
@@ -144,8 +198,8 @@ class Lowering:
         titles = _titles(ref, "then", "else")
         for key, title, scope, id in zip(("then_branch", "else_branch"), titles, ref.op.scopes, results, strict=True):
             branches[key] = self._graphs[scope] = graph = Graph(title, self._graphs[ref.scope].depth + 1)
-            yield id
-            graph.results, shape = _flat(self._values[id], ref), self._values[id]
+            yield from self._scope(scope, id, graph, ref)
+            shape = self._values[id]
         node = Spelling("If", branches, [*_flat(self._values[condition], ref)], len(graph.results))
         if graph.results:
             self._emit(ref, node, _shaped_like(ref.type, shape))
@@ -167,7 +221,7 @@ class Lowering:
         op, b = ref.node.op, self.b
         yield from ref.node.inputs
         inputs, start, b.scope = self._operands(ref), b.next_id, ref.node.scope
-        lowered = self._lower(ref, inputs)
+        lowered = legalised(b, ref, inputs, self.opset)
         if not isinstance(lowered, Spelling):
             depth = self._expansion_depth.get(ref.id, 0) + 1
             if depth > _MAX_EXPANSION_DEPTH:
@@ -186,39 +240,25 @@ class Lowering:
                 raise ExportError(f"ONNX cannot pass {source.type} to {ref}")
         self._emit(ref, lowered, ref.node.type, op.domain if isinstance(op, Foreign) else "")
 
-    def _lower(self, ref: Ref, inputs: list[Ref | None]) -> Spelling | Ref | Sequence[Ref]:
-        op = ref.node.op
-        if type(op) is Unknown:
-            replacement = op.replacement(self.b, inputs, self.opset)
-            return replacement or Spelling(op.op_type, dict(op.attributes), inputs, op.outputs)
-        try:
-            for applies, expand in EXPANSIONS:
-                if applies(op, inputs):
-                    return expand(self.b, ref, inputs)
-            try:
-                return downgrade(self.b, ref, inputs.copy(), self.opset)
-            except Refusal:
-                if op.lower is None:
-                    raise
-            return op.lower(self.b, *inputs)
-        except (Refusal, IllTyped) as error:
-            raise ExportError(f"{ref} cannot be written at opset {self.opset} ({error})") from error
-        except (AttributeError, TypeError, LookupError, ValueError, ArithmeticError):
-            # Expansions are written for well-typed nodes, but a branch may hold one that could never run.
-            infer(ref.id, op, ref.input_types, ref.node.name)
-            raise
-
     def _graph_attribute(self, ref: Ref, node: Spelling, key: str) -> Task:
         """Turn the last operand into a graph. That is a copy, since one function may be the body of several loops."""
         b, function = self.b, node.inputs.pop()
         if function is None or not function.is_a(Fn):
             raise ExportError(f"ONNX has no function values, and the {key} of {ref} is not known")
+        start = b.next_id
         with b.inside(ref.scope):
             copy = regions.copy_function(b, function)
+        self._note(sorted(range(start, b.next_id), key=self._original))
         (title,) = _titles(function, key)
         node.attrs[key] = graph = Graph(title, self._graphs[ref.scope].depth + 1)
         graph.loop = ref.op if ref.is_a(Loop) else None
         yield from self._body(copy, graph)
+
+    def _original(self, id: int) -> int:
+        """The node of the module that a staged one is a copy of."""
+        while id in self.b.derived_from:
+            id = self.b.derived_from[id]
+        return id
 
     def _operands(self, ref: Ref) -> list[Ref | None]:
         """The operands, resolved. A tuple stays the node that gave it, so that it can be passed on."""

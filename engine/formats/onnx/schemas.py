@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from onnx import AttributeProto, TensorProto, defs
 
 from passlens.engine.formats.onnx.weights_in import Weights
 from passlens.engine.formats.options import LoadOptions
-from passlens.engine.ir import DType, Ref, dtypes
+from passlens.engine.ir import Ref, dtypes
 from passlens.engine.ops.onnx import protos
 from passlens.engine.ops.onnx.reference import find_schema, kind_of
 
@@ -38,6 +39,17 @@ class Spelling:
         self.inputs[position] = value
 
 
+class Parameter(NamedTuple):
+    """An input or an output of a schema."""
+
+    name: str
+    #: The name of its type parameter, such as T.
+    constraint: str
+    types: Collection[str]
+    #: False for a variadic one whose values may differ in type.
+    is_homogeneous: bool
+
+
 class Schema:
     """One version of an operator. Reading onnx's own schema objects is slow, so this reads each once."""
 
@@ -58,14 +70,10 @@ class Schema:
         self.defaults = {
             name: protos.read_attribute(d, Weights(LoadOptions()).read) for name, d in defaults.items() if d.type
         }
-        self._input_types = [parameter.types for parameter in schema.inputs]
-        self._output_types = schema.outputs[0].types
-
-    def takes(self, position: int, dtype: DType) -> bool:
-        return _type_name(dtype) in self._input_types[min(position, len(self._input_types) - 1)]
-
-    def gives(self, dtype: DType) -> bool:
-        return _type_name(dtype) in self._output_types
+        self.inputs, self.outputs = (
+            [Parameter(each.name, each.type_str, each.types, each.is_homogeneous) for each in side]
+            for side in (schema.inputs, schema.outputs)
+        )
 
 
 @cache
@@ -92,6 +100,10 @@ def is_list(kind: int) -> bool:
     return kind in (AttributeProto.INTS, AttributeProto.FLOATS, AttributeProto.STRINGS)
 
 
-@cache
-def _type_name(dtype: DType) -> str:
-    return f"tensor({TensorProto.DataType.Name(dtypes.onnx_code(dtype)).lower()})"
+def type_name(kind: tuple[Any, ...]) -> str:
+    """An element type inside its containers, as schemas spell it: seq(tensor(float))."""
+    *containers, dtype = kind
+    name = f"tensor({TensorProto.DataType.Name(dtypes.onnx_code(dtype)).lower()})"
+    for container in reversed(containers):
+        name = f"{'seq' if container == 'sequence' else container}({name})"
+    return name

@@ -14,6 +14,7 @@ from passlens.engine.formats.onnx import envelope, wire
 from passlens.engine.formats.onnx.disputes import is_disputed
 from passlens.engine.formats.onnx.lowering import Graph, Lowering, Step
 from passlens.engine.formats.onnx.schemas import schema_of
+from passlens.engine.formats.onnx.versions import set_versions
 from passlens.engine.formats.onnx.weights_out import WeightStream
 from passlens.engine.ir import ANY, Const, Module, Ref, TensorType, Type
 from passlens.engine.ir.faults import refuse_broken
@@ -49,7 +50,7 @@ class Writer:
         if len(outputs) != len(main.results):
             outputs = numbered_outputs(len(main.results))
         _Root(self, declarations).write_main(main, model.graph, outputs)
-        envelope.set_versions(model, self.opset, self.domains)
+        set_versions(model, self.lowering, self.domains)
         for function in model.functions:
             function.opset_import.extend(model.opset_import)
 

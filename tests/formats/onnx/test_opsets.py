@@ -8,6 +8,7 @@ from passlens.engine.errors import ExportError, ModelError
 from passlens.engine.execute import execute
 from passlens.engine.formats.onnx import to_proto
 from support.models import floats, model, op_types, round_trip
+from support.oracle import runtime_outputs
 
 FEED = {"x": floats(2, 4, 5, 3)}
 STATISTICS = "float[4] c = {1, 2, 3, 4}"
@@ -36,6 +37,7 @@ CASES = [
     (13, "", "y, z = Split<axis = 1>(x)", 4, 7),
     (13, "", "f = Flatten(x) y = Gemm<transB = 1>(f, f)", 2, 7),
     (13, "", "y = ReduceMean(x)", 4, 7),
+    (13, "", "m = ReduceMean<keepdims = 0>(x) y = Clip(x, m)", 4, 8),
     (16, "float[2,1,1,2] g = {0.1, 0.2, -0.4, 0.9}", 'y = GridSample<mode = "bicubic">(x, g)', 4, 16),
     (17, "", "y, mean = LayerNormalization<axis = 1>(x, x)", 4, 11),
     (18, "", "y, z = Split<axis = 2, num_outputs = 2>(x)", 4, 7),
@@ -68,7 +70,9 @@ def test_softmax_keeps_its_axes_between_any_two_opsets(name, axis, source, targe
 
 def test_a_float_attribute_on_doubles_keeps_its_value():
     original = model("g (double[2] x) => (double[2] y) { y = Clip<min = 0.1>(x) }", 9)
-    assert round_trip(original).graph.node[0].attribute == original.graph.node[0].attribute
+    exported = round_trip(original)  # as Max and Min, since ONNX Runtime has this Clip only for float32
+    (found,) = runtime_outputs(exported, {"x": np.array([0.0, 1.0])}).values()
+    assert found.tolist() == [float(np.float32(0.1)), 1.0]
 
 
 @pytest.mark.parametrize(
@@ -94,8 +98,8 @@ def test_float_attributes_equal_the_defaults_of_our_classes():
     ("opset", "constants", "nodes", "target", "named"),
     [
         (18, "", "y = MeanVarianceNormalization(x)", 8, "MeanVarianceNormalization y"),
-        (19, "int64[8] p = {0, 0, 0, 1, 0, 0, 0, 1}", 'y = Pad<mode = "wrap">(x, p)', 18, "mode=wrap"),
-        (13, "", "m = ReduceMax<keepdims = 0>(x) y = Clip(x, m)", 10, "min is a constant"),
+        (19, "int64[8] p = {0, 0, 0, -1, 0, 0, 0, 1}", 'y = Pad<mode = "wrap">(x, p)', 18, "mode=wrap"),
+        (13, "", "a = ArgMax<keepdims = 0>(x) y = ReduceSum(x, a)", 11, "axes is a constant"),
         (13, "int64[1] i = {2}", "y = Slice(x, i, i, i, i)", 9, "every step"),
         (13, "", "y = Relu(x)", 99, "choose one from 7"),
     ],
@@ -103,12 +107,6 @@ def test_float_attributes_equal_the_defaults_of_our_classes():
 def test_what_an_opset_cannot_say_is_refused_by_name(opset, constants, nodes, target, named):
     with pytest.raises(ExportError, match=named):
         to_proto(formats.load(single(opset, constants, nodes)), target)
-
-
-def test_an_uneven_split_of_an_unknown_size_is_refused_for_an_old_opset():
-    original = model("g (float[n] x) => (float[?] y, float[?] z) { y, z = Split<num_outputs = 2>(x) }")
-    with pytest.raises(ExportError, match="Split"):
-        to_proto(formats.load(original, opset=13))
 
 
 def test_opsets_out_of_range_are_refused():

@@ -103,7 +103,8 @@ def test_an_unknown_operator_survives_untouched():
 def test_nodes_may_come_in_any_order(order):
     nodes = ["a = Relu(x)", "b = Neg(x)", "c = Add(a, b)", "d = Abs(c)", "y = Mul(d, a)"]
     exported = round_trip(model(f"g (float[2,3] x) => (float[2,3] y) {{ {' '.join(nodes[i] for i in order)} }}"))
-    assert op_types(exported) == ["Relu", "Neg", "Add", "Abs", "Mul"]
+    assert set(op_types(exported)[:2]) == {"Relu", "Neg"}
+    assert op_types(exported)[2:] == ["Add", "Abs", "Mul"]
 
 
 @given(st.sampled_from(["f32", "f16", "bf16", "i64", "bool", "i4", "u2", "f8e5m2", "c64"]), st.integers(0, 5000))

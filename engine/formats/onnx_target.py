@@ -1,0 +1,55 @@
+"""The target `onnx`: the standard operators of one opset, in the element types that ONNX Runtime can load."""
+
+from __future__ import annotations
+
+from passlens.engine.errors import ExportError
+from passlens.engine.formats.limits import OLDEST_OPSET
+from passlens.engine.ir import Builder, DType, Module, Operator, Ref, dtypes
+from passlens.engine.ir.module import DEFAULT_OPSET
+from passlens.engine.targets import TARGETS, Staged, Target, runtime_kernels
+
+
+class OnnxTarget(Target):
+    """`has` needs no import of onnx, so that rules can ask it about a model of any format."""
+
+    @property
+    def version(self) -> int:
+        return self.opset or DEFAULT_OPSET
+
+    def has(self, op: Operator | type[Operator], dtype: DType | None = None) -> bool:
+        if op.since is None or op.since > self.version:
+            return False
+        if dtype is None or op.since > (newest := runtime_kernels.newest_opset()):
+            return True
+        name = op.label if isinstance(op, Operator) else op.name
+        return runtime_kernels.has_kernel_for(name, min(self.version, newest), dtypes.short_name(dtype))
+
+    def lower(self, b: Builder, ref: Ref) -> Staged | None:
+        from passlens.engine.formats.onnx import legalising, schemas
+
+        result = legalising.legalised(b, ref, ref.inputs, self.version)
+        return None if isinstance(result, schemas.Spelling) else result
+
+    def obstacles(self, module: Module) -> list[str]:
+        from passlens.engine.formats.first_order import first_order
+
+        try:
+            return super().obstacles(first_order(module))
+        except ExportError as error:
+            return [str(error)]
+
+    def obstacle(self, b: Builder, ref: Ref) -> str | None:
+        from passlens.engine.formats.onnx import legalising
+
+        runtime, newest = f"ONNX Runtime {runtime_kernels.release()}", runtime_kernels.newest_opset()
+        lacking = legalising.missing_kernel(b, ref, self.version)
+        if self.version > newest:
+            return f"{runtime} will not load this model: it reads no opset above {newest}"
+        if lacking is None:
+            return None
+        older = (opset for opset in range(self.version - 1, OLDEST_OPSET - 1, -1) if legalising.loads(b, ref, opset))
+        advice = f". It has one at opset {opset}" if (opset := next(older, None)) else ""
+        return f"{runtime} will not load this model: it has no CPU kernel for {lacking} at opset {self.version}{advice}"
+
+
+ONNX = TARGETS.add(OnnxTarget("onnx"))

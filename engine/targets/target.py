@@ -1,0 +1,74 @@
+"""The record that describes a target, and the registry of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self, TypeAlias
+
+from passlens.engine.errors import ExportError
+from passlens.engine.ir import Builder, DType, Module, Operator, Ref, TensorType
+from passlens.engine.registry import Registry
+
+#: Staged nodes that give the result of a node, or each of its results.
+Staged: TypeAlias = Ref | Sequence[Ref]
+
+
+@dataclass(frozen=True)
+class Target:
+    """The operators and element types that the readers of a file accept.
+
+    A subclass defines `has`. The guards of rules and the lowering of what the target lacks both follow from that.
+    """
+
+    name: str
+    #: The ONNX opset. None stands for the model's own.
+    opset: int | None = None
+
+    def at(self, opset: int | None) -> Self:
+        """This target at another opset, or unchanged for None."""
+        return self if opset is None else replace(self, opset=opset)
+
+    def for_model(self, module: Module) -> Self:
+        """This target, at the model's opset unless it has one of its own."""
+        return self.at(module.info.opset) if self.opset is None else self
+
+    def has(self, op: Operator | type[Operator], dtype: DType | None = None) -> bool:
+        """Whether the target has an operator: at all, or for data of this element type."""
+        return True
+
+    def lower(self, b: Builder, ref: Ref) -> Staged | None:
+        """Stage what takes the place of a node that the target lacks. None if the node can stay as it is.
+
+        The staged nodes may need lowering in their turn. Raises `ExportError` if there is no way.
+        """
+        from passlens.engine.targets.lowering import lowered
+
+        return lowered(b, ref, self)
+
+    def obstacles(self, module: Module) -> list[str]:
+        """What will keep the written model from loading, as a sentence for each kind of node."""
+        target, b, found = self.for_model(module), Builder(module), {}
+        for id, node in module.nodes.items():
+            if node.op.computes:
+                operands = (type_.dtype if type(type_) is TensorType else type_ for type_ in module.input_types(node))
+                if (kind := (node.op, *operands)) not in found:
+                    b.scope = node.scope
+                    try:
+                        found[kind] = target.obstacle(b, b[id])
+                    except ExportError as error:
+                        found[kind] = str(error)
+        return sorted(set(filter(None, found.values())))
+
+    def obstacle(self, b: Builder, ref: Ref) -> str | None:
+        """Why a node will not load although it can be written. Raises `ExportError` if it cannot be written."""
+        self.lower(b, ref)
+        return None
+
+    def __str__(self) -> str:
+        return self.name if self.opset is None else f"{self.name} at opset {self.opset}"
+
+
+TARGETS: Registry[Target] = Registry("target")
+#: The target of a format that can hold any module.
+UNRESTRICTED = Target("unrestricted")
