@@ -37,7 +37,7 @@ class Definition(NamedTuple):
     def infer(self, op: Foreign, operands: Sequence[Type | None]) -> Type:
         """ANY where the node does not fit the rule: no schema of ours says that such a node is wrong."""
         try:
-            found = _as_tuple(self.rule(*operands, **_attributes(op)))
+            found = _as_tuple(self.rule(*operands, **stated_attributes(op)))
         except (IllTyped, *_MISFITS):
             found = ()
         results = (*found, *[ANY] * op.outputs)[: op.outputs]
@@ -46,7 +46,7 @@ class Definition(NamedTuple):
     def kernel(self, op: Foreign, operands: Sequence[object]) -> Kernel:
         count = max((at + 1 for at, given in enumerate(operands) if given), default=0)
         try:
-            bound = self.run(**_attributes(op)) if self.prepares else partial(self.run, **_attributes(op))
+            bound = self.run(**stated_attributes(op)) if self.prepares else partial(self.run, **stated_attributes(op))
             inspect.signature(bound).bind(*operands[:count])
         except _MISFITS as error:
             reason = error.__cause__ or error
@@ -61,7 +61,9 @@ class Definition(NamedTuple):
         return run
 
     def replacement(self, op: Foreign, b: Builder, operands: Sequence[Ref | None], opset: int) -> Ref | None:
-        return self.formula(b, *operands, **_attributes(op)) if self.formula and opset >= self.withdrawn_in else None
+        return (
+            self.formula(b, *operands, **stated_attributes(op)) if self.formula and opset >= self.withdrawn_in else None
+        )
 
 
 #: By domain and name.
@@ -84,7 +86,7 @@ def defines(
     return register
 
 
-def _attributes(op: Foreign) -> dict[str, Any]:
+def stated_attributes(op: Foreign) -> dict[str, Any]:
     """Without the empty lists, which mean the same as no attribute."""
     from passlens.engine.ops.onnx.protos import is_empty_list
 

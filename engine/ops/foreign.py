@@ -8,7 +8,7 @@ from typing import Any
 
 from passlens.engine.errors import ExportError, NoKernel
 from passlens.engine.ir import ANY, OPERATORS, Builder, Kernel, Operand, Operator, Ref, TupleType, Type
-from passlens.engine.ops.definitions import definition_of
+from passlens.engine.ops.definitions import definition_of, stated_attributes
 
 _RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 #: The rare operators that may be folded, since the tests hold their kernels against ONNX Runtime.
@@ -57,17 +57,17 @@ class Rare(Foreign):
         return reference.infer(self, operands)
 
     def kernel(self, *operands: Operand | None) -> Kernel:
-        from passlens.engine.ops.kernels import detection, orderings
+        from passlens.engine.ops.kernels import detection, orderings, text
         from passlens.engine.ops.onnx import reference
 
         if self.graphs:
             raise NoKernel(f"there is no kernel for {self.op_type} with graphs as attributes")
         if self.domain and (definition := definition_of(self)):
             return definition.kernel(self, operands)
-        own = (detection.KERNELS | orderings.KERNELS).get(self.op_type)
+        own = (detection.KERNELS | orderings.KERNELS | text.KERNELS).get(self.op_type)
         if own is None or self.domain or self.version:
             return reference.kernel(self)
-        run = partial(own, **dict(self.attributes))
+        run = partial(own, **stated_attributes(self))
         return lambda *arrays: self._asked_for(run(*arrays))
 
     def _asked_for(self, results: Any) -> Any:

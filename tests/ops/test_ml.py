@@ -210,7 +210,7 @@ def test_a_broken_tree_is_refused(fault, message):
 
 @pytest.mark.parametrize("classes", [np.array([7, 3]), np.array(["z", "b", "c"])], ids=["binary", "strings"])
 @pytest.mark.parametrize("name", ["logistic", "svm", "forest", "boosted", "neighbours"])
-def test_a_scikit_learn_pipeline_runs_optimises_and_verifies(name, classes):
+def test_a_scikit_learn_pipeline_runs_and_optimises(name, classes):
     from skl2onnx import to_onnx
     from sklearn import ensemble, impute, linear_model, neighbors, pipeline, preprocessing, svm
 

@@ -113,3 +113,18 @@ def test_a_resize_is_not_folded_if_it_resamples_an_axis_that_keeps_its_length(mo
 
 def test_a_resize_of_opset_10_that_keeps_its_shape_is_copied():
     assert "Resize" in folded("Resize", [IMAGE, np.float32([1, 1, 1, 1.1])], opset=10)
+
+
+@pytest.mark.parametrize("sensitive", [0, 1])
+@pytest.mark.parametrize("case", ["NONE", "LOWER", "UPPER"])
+def test_strings_are_normalised_whole_and_keep_their_accents(case, sensitive):
+    options = {"case_change_action": case, "is_case_sensitive": sensitive, "stopwords": ["the"], "locale": "C.UTF-8"}
+    for texts in (["the Été is", "The", "Straße  b", ""], [["the"]]):
+        folded("StringNormalizer", [np.array(texts, object)], **options)
+
+
+@pytest.mark.parametrize("mode", ["TF", "IDF", "TFIDF"])
+def test_n_grams_are_counted(mode):
+    pool = {"pool_strings": list("abcabca"), "ngram_counts": [0, 3], "ngram_indexes": [4, 0, 1, 3, 2]}
+    grams = {"min_gram_length": 1, "max_gram_length": 2, "max_skip_count": 1, "weights": [0.5, 1.0, 2.0, 3.0, 4.0]}
+    folded("TfIdfVectorizer", [np.array([list("abcab#"), list("cxaab#")], object)], mode=mode, **pool, **grams)
