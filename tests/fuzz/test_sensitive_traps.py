@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fuzz.test_number_traps import standardised
 from fuzz.traps import trap
 
 WHOLE = np.arange(64)
@@ -124,8 +125,8 @@ def test_standardising_after_a_product(g, x):
 
 
 @trap("float32[n,2]", COORDINATES)
-def test_standardising_before_a_scale(g, x):
-    return g.Mul(g.Div(g.Sub(x, MEAN), 1e-3), 0.7)
+def test_standardising_with_a_gain(g, x):
+    return g.Div(g.Mul(g.Sub(x, MEAN), 0.7), 1e-3)
 
 
 @trap("float16[1,1,16]", [[[0] + [3e4] * 15]])
@@ -142,3 +143,8 @@ def test_one_half_weight_that_would_lose_its_digits(g, x):
 def test_half_constants_that_cancel(g, x):
     large = g.const([2048], "float16")
     return g.Add(x, g.Sub(g.Add(large, 1.0), large))
+
+
+@trap("float32[1,2,8,8]", np.random.default_rng(0).normal(1000, 1, (1, 2, 8, 8)).round())
+def test_a_layer_normalisation_of_data_around_a_large_mean(g, x):
+    return standardised(g, x, [3])
