@@ -70,10 +70,14 @@ class Schema:
         self.defaults = {
             name: protos.read_attribute(d, Weights(LoadOptions()).read) for name, d in defaults.items() if d.type
         }
-        self.inputs, self.outputs = (
-            [Parameter(each.name, each.type_str, each.types, each.is_homogeneous) for each in side]
-            for side in (schema.inputs, schema.outputs)
-        )
+        # A parameter's own `types` cannot be read in onnx 1.20.
+        allowed = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}
+
+        def parameter(formal: Any) -> Parameter:
+            types = set(allowed.get(formal.type_str, [formal.type_str]))
+            return Parameter(formal.name, formal.type_str, types, formal.is_homogeneous)
+
+        self.inputs, self.outputs = ([parameter(each) for each in side] for side in (schema.inputs, schema.outputs))
 
 
 @cache
