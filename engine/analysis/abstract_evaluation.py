@@ -159,22 +159,21 @@ class Evaluator:
         self.steps_left -= len(steps) + 1
         for id in steps:
             op, inputs = self.nodes[id][:2]
-            kind = type(op)
-            if kind is Fn:
+            if isinstance(op, Fn):
                 value: Value = Closure(self.source[id], frame, self.place)
-            elif kind is If:
+            elif isinstance(op, If):
                 value = yield self.branch(id, self.read(inputs[0], frame), frame)
-            elif kind is OperatorValue:
+            elif isinstance(op, OperatorValue):
                 value = self.b.add(op, type=ANY)
             else:
                 operands = [self.read(source, frame) if source else None for source in inputs]
-                if kind is Tuple:
+                if isinstance(op, Tuple):
                     value = tuple(operands)
                 elif isinstance(op, Item) and type(operands[0]) is tuple:
                     value = operands[0][op.index]
-                elif kind is not Call:
+                elif not isinstance(op, Call):
                     value = yield self.operate(id, op, operands, frame)
-                elif type(operands[0]) is Ref and operands[0].is_a(OperatorValue):
+                elif type(operands[0]) is Ref and isinstance(operands[0].op, OperatorValue):
                     value = yield self.operate(id, operands[0].op.operator, operands[1:], frame)
                 else:
                     value = yield self.call(id, operands[0], operands[1:], frame)
@@ -259,7 +258,7 @@ class Evaluator:
         id = self.flow.source(id)
         node = self.nodes[id]
         if node.scope is not None:
-            return () if type(node.op) is Kill else frame[id]
+            return () if isinstance(node.op, Kill) else frame[id]
         if id not in self._leaves:
             if isinstance(node.op, Global):
                 name = node.op.function

@@ -8,7 +8,7 @@ from passlens.engine.ir import Call, Fn, Global, Let, Module, Node, Ref, post_or
 def is_sealed(node: Node) -> bool:
     """Whether it is a function that passes do not enter: a fused primitive, or another compiler's."""
     marks = node.annotations
-    return type(node.op) is Fn and bool(marks.get("primitive") or marks.get("compiler"))
+    return isinstance(node.op, Fn) and bool(marks.get("primitive") or marks.get("compiler"))
 
 
 def open_functions(module: Module) -> list[Ref]:
@@ -27,7 +27,7 @@ def program_order(module: Module, function: int, enter_sealed: bool = True) -> l
     nodes = module.nodes
 
     def inputs(node: Node) -> tuple[int, ...]:
-        if type(node.op) is Call and is_sealed(nodes[node.inputs[0]]):
+        if isinstance(node.op, Call) and is_sealed(nodes[node.inputs[0]]):
             return *node.inputs[1:], node.inputs[0]
         return node.inputs if enter_sealed or not node.annotations or not is_sealed(node) else ()
 
@@ -40,7 +40,7 @@ class Bindings:
     def __init__(self, module: Module) -> None:
         self.module = module
         #: The let of each let variable.
-        self.lets = {node.inputs[1]: id for id, node in module.nodes.items() if type(node.op) is Let}
+        self.lets = {node.inputs[1]: id for id, node in module.nodes.items() if isinstance(node.op, Let)}
         #: What each variable and each let passes on: its value, or its body.
         self._passes_on: dict[int, int] = {}
         for variable, let in self.lets.items():
@@ -59,14 +59,14 @@ class Bindings:
     def function(self, id: int) -> Ref | None:
         """The `fn` that a value is, if that shows without running the program."""
         ref = self.module[self.source(id)]
-        if type(ref.op) is Global:
+        if isinstance(ref.op, Global):
             return self.module.function(ref.op.function)
-        return ref if type(ref.op) is Fn else None
+        return ref if isinstance(ref.op, Fn) else None
 
     def primitive(self, call: int) -> Ref | None:
         """The primitive function that a node calls, if it is such a call."""
         node = self.module.nodes[call]
-        callee = self.function(node.inputs[0]) if type(node.op) is Call else None
+        callee = self.function(node.inputs[0]) if isinstance(node.op, Call) else None
         return callee if callee and callee.node.annotations.get("primitive") else None
 
 

@@ -27,7 +27,7 @@ def callees_first(module: Module) -> list[int]:
 def globals_in(module: Module, function: int) -> list[str]:
     """The global functions that one names, as callees or as values, each once."""
     ops = (module.nodes[id].op for id in module.post_order([function]))
-    return list(dict.fromkeys(op.function for op in ops if type(op) is Global))
+    return list(dict.fromkeys(op.function for op in ops if isinstance(op, Global)))
 
 
 def recursive_functions(module: Module) -> set[str]:

@@ -66,24 +66,26 @@ def costs(module: Module, dims: Mapping[str, int] | Sizes | None = None) -> dict
     totals: dict[Scope | None, Cost] = {}
 
     def of_function(ref: Ref) -> Cost:
-        if ref.is_a(Global):
+        if isinstance(ref.op, Global):
             ref = module.function(ref.op.function)
-        lets = (user for user in ref.users if user.is_a(Let) and user.node.inputs[1] == ref.id)
+        lets = (user for user in ref.users if isinstance(user.op, Let) and user.node.inputs[1] == ref.id)
         return found.get(next((let.node.inputs[0] for let in lets), ref.id), _UNKNOWN_COST)
 
     for function in callees_first(module):
         for ref in map(module.__getitem__, module.post_order([function])):
-            if ref.is_a(Fn):
+            if isinstance(ref.op, Fn):
                 found[ref.id] = totals.get(ref.op.scope, Cost())
                 continue
-            if ref.is_a(If):
+            if isinstance(ref.op, If):
                 cost = max(totals.get(scope, Cost()) for scope in ref.op.scopes)
-            elif ref.is_a(Call):
+            elif isinstance(ref.op, Call):
                 cost = of_function(ref.operands[0])
-            elif not ref.op.computes or ref.is_a(Kill):
+            elif not ref.op.computes or isinstance(ref.op, Kill):
                 continue
             elif bodies := [source for source in ref.operands if isinstance(source.type, FunctionType)]:
-                cost = reduce(Cost.plus, map(of_function, bodies), Cost() if ref.is_a(Invoke) else _UNKNOWN_COST)
+                cost = reduce(
+                    Cost.plus, map(of_function, bodies), Cost() if isinstance(ref.op, Invoke) else _UNKNOWN_COST
+                )
             else:
                 cost = operator_cost(ref, sizes)
             found[ref.id] = cost

@@ -23,11 +23,10 @@ class Dataflow(Bindings):
         for function in module.functions.values():
             for id in program_order(module, function):
                 node = module.nodes[id]
-                kind = type(node.op)
-                if kind is Var:
-                    if type(module.nodes[value := self.source(id)].op) is Fn and value not in done:
+                if isinstance(node.op, Var):
+                    if isinstance(module.nodes[value := self.source(id)].op, Fn) and value not in done:
                         self._calling_themselves.add(value)
-                elif kind is not Let and kind is not Kill and node.scope is not None:
+                elif not isinstance(node.op, Let) and not isinstance(node.op, Kill) and node.scope is not None:
                     self.steps[node.scope].append(id)
                     done.add(id)
 

@@ -19,7 +19,7 @@ class Effects:
         #: The expressions that must run where they stand: they hold an impure node, or read a variable that is killed.
         self.ordered: set[int] = set()
         #: The variables that a Kill ends.
-        self.killed = {module.nodes[id].inputs[0] for id in self.acting if type(module.nodes[id].op) is Kill}
+        self.killed = {module.nodes[id].inputs[0] for id in self.acting if isinstance(module.nodes[id].op, Kill)}
         self._spread()
 
     def _spread(self) -> None:
@@ -30,7 +30,7 @@ class Effects:
             id = pending.pop()
             if id in self.ordered:
                 continue
-            is_function = type(nodes[id].op) in (Fn, OperatorValue)
+            is_function = isinstance(nodes[id].op, (Fn, OperatorValue))
             if not is_function or self.killed:  # a closure must be made before what it captures is killed
                 self.ordered.add(id)
                 pending += users[id]
@@ -48,7 +48,7 @@ class Effects:
         bindings, nodes = Bindings(self._module), self._module.nodes
         callers: dict[int | None, list[int]] = defaultdict(list)
         for id, node in nodes.items():
-            called = node.inputs[:1] if type(node.op) is Call else ()
+            called = node.inputs[:1] if isinstance(node.op, Call) else ()
             if node.op.computes:
                 called = tuple(each for each in node.inputs if each and type(nodes[each].type) is FunctionType)
             for callee in map(bindings.function, called):
@@ -58,7 +58,7 @@ class Effects:
 
 def has_effect(module: Module, node: Node) -> bool:
     """Whether the node's own operator is impure."""
-    op = node.op.operator if type(node.op) is OperatorValue else node.op
+    op = node.op.operator if isinstance(node.op, OperatorValue) else node.op
     if type(op).has_effect is Operator.has_effect:
         return False
     return op.has_effect(*module.input_types(node))

@@ -45,7 +45,7 @@ def free_variables(module: Module, expression: int, captures: Mapping[int, list[
             continue
         seen.add(id)
         node = nodes[id]
-        if type(node.op) is Var:
+        if isinstance(node.op, Var):
             used.append(id)
         elif captures and id in captures:
             stack += captures[id][::-1]
@@ -62,7 +62,7 @@ class _Backwards:
         #: The free variables of each function, inner ones first, so that nested ones are walked once.
         self.captures: dict[int, list[int]] = {}
         for id in self._position:
-            if type(module.nodes[id].op) is Fn:
+            if isinstance(module.nodes[id].op, Fn):
                 self.captures[id] = [] if id == function else free_variables(module, id, self.captures)
 
     def of(self, function: int) -> dict[int, Liveness]:
@@ -76,7 +76,7 @@ class _Backwards:
     def through(self, expression: int) -> Deep[list[int]]:
         """Walk back over a chain of lets. Returns the variables from outside it that became live."""
         nodes, lets = self._module.nodes, []
-        while type(nodes[expression].op) is Let:
+        while isinstance(nodes[expression].op, Let):
             lets.append(expression)
             expression = nodes[expression].inputs[2]
         woken, _ = yield self._value(expression)
@@ -94,10 +94,10 @@ class _Backwards:
     def _value(self, expression: int) -> Deep[tuple[list[int], list[int]]]:
         """The variables that an expression wakes, and those of them that no let inside it sees die."""
         op, inputs = self._module.nodes[expression][:2]
-        if type(op) is Let:
+        if isinstance(op, Let):
             return (yield self.through(expression)), []
         inside: list[int] = []
-        if type(op) is If:
+        if isinstance(op, If):
             expression, then, otherwise = inputs
             only_then = yield self.through(then)
             for variable in only_then:

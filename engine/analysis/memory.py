@@ -194,32 +194,31 @@ class Memory:
     def _walk(self, function: int, paced: Callable[[list[int]], Iterable[int]]) -> None:
         nodes, holds, curves, places = self.module.nodes, self._holds, self._curves, self._places
         order = self.module.post_order([function])
-        bound = {node.inputs[1]: node.inputs[0] for id in order if type((node := nodes[id]).op) is Let}
+        bound = {node.inputs[1]: node.inputs[0] for id in order if isinstance((node := nodes[id]).op, Let)}
         for id in paced(order):
             node = nodes[id]
             op, inputs, type_, scope = node[:4]
-            kind = type(op)
-            if kind is Const:
+            if isinstance(op, Const):
                 continue
             curve = curves.get(scope) or curves.setdefault(scope, Curve())
             position = len(curve.nodes)
-            if op.computes or kind is Call or kind is If:
+            if op.computes or isinstance(op, (Call, If)):
                 curve.nodes.append(id)
                 places[id] = curve, position
-                bodies = self._branches(node) if kind is If else []
-                for source in inputs[:1] if kind is If else inputs:
+                bodies = self._branches(node) if isinstance(op, If) else []
+                for source in inputs[:1] if isinstance(op, If) else inputs:
                     held = holds.get(source)
                     if type(held) is Buffer and held.order is curve.nodes:
                         held.last = position
                     elif held is not None:
                         bodies += self._read(held, curve, position)
-                if kind in _VIEWS:
+                if isinstance(op, _VIEWS):
                     holds[id] = holds.get(inputs[0])
                 else:
                     holds[id] = self._allocate(curve, id, type_, position, position)
-                if (bodies and kind is not Kill) or kind is Call:
+                if (bodies and not isinstance(op, Kill)) or isinstance(op, Call):
                     self._run_bodies(id, bodies, curve, position)
-            elif kind is Var and id not in bound:
+            elif isinstance(op, Var) and id not in bound:
                 if op.default is None:  # type: ignore[attr-defined]
                     holds[id] = self._allocate(curve, id, type_, 0, -1)
                     places[id] = curve, 0
@@ -230,18 +229,18 @@ class Memory:
 
     def _passed_on(self, node: Node, value: int | None) -> Any:
         holds, op, inputs = self._holds, node.op, node.inputs
-        if type(op) is Item:
+        if isinstance(op, Item):
             whole = holds.get(inputs[0])
             return whole[op.index] if type(whole) is tuple and op.index < len(whole) else whole
-        if type(op) is Fn:
+        if isinstance(op, Fn):
             if node.annotations.get("primitive") and op.scope in self._curves:
                 self._curves[op.scope].buffers.clear()
             return self._close(op.scope, inputs[-1])
-        if type(op) is Global:
+        if isinstance(op, Global):
             return holds.get(self.module.functions[op.function])
-        if type(op) in (Let, Var):
+        if isinstance(op, (Let, Var)):
             return holds.get(value or inputs[2])
-        return tuple(map(holds.get, inputs)) if type(op) is Tuple else tuple(filter(None, map(holds.get, inputs)))
+        return tuple(map(holds.get, inputs)) if isinstance(op, Tuple) else tuple(filter(None, map(holds.get, inputs)))
 
     def _allocate(self, curve: Curve, id: int, type_: Type, first: int, last: int) -> Any:
         if type(type_) is TupleType:
@@ -276,7 +275,7 @@ class Memory:
     def _run_bodies(self, id: int, bodies: list[Curve], curve: Curve, position: int) -> None:
         """Add what the bodies need beyond the node's own operands and result."""
         node = self.module.nodes[id]
-        is_call = type(node.op) is Call
+        is_call = isinstance(node.op, Call)
         # Nothing is known of a callee that is recursive, or that was passed in.
         unknown = is_call and type(self._holds.get(node.inputs[0])) is not Curve
         # The result of a call or an `if` is made inside, while a loop holds its result beside its body's.
@@ -286,7 +285,9 @@ class Memory:
             if body.caller is None:
                 body.caller = id
                 if is_call:  # the arguments are the caller's own tensors
-                    body.buffers = [each for each in body.buffers if type(self.module.nodes[each.node].op) is not Var]
+                    body.buffers = [
+                        each for each in body.buffers if not isinstance(self.module.nodes[each.node].op, Var)
+                    ]
                     body.close(id)
             unknown = unknown or body.has_unknowns
             extra = max(extra, body.known[body.peak_position] - counted_twice)
@@ -302,7 +303,7 @@ class Memory:
 def weight_bytes(module: Module) -> int:
     """The stored bytes of all constants, and of the defaults of inputs."""
     ops = (node.op for node in module.nodes.values())
-    tensors = [op.tensor if type(op) is Const else op.default for op in ops if type(op) in (Const, Var)]  # type: ignore[attr-defined]
+    tensors = [op.tensor if isinstance(op, Const) else op.default for op in ops if isinstance(op, (Const, Var))]  # type: ignore[attr-defined]
     return sum({id(tensor): tensor.nbytes for tensor in tensors if tensor}.values())
 
 

@@ -65,4 +65,4 @@ class NeverEmpty:
 
 
 def _is_reshape(ref: Ref) -> bool:
-    return type(ref.node.op) is Reshape and all(type(each) is TensorType for each in (ref.type, *ref.input_types))
+    return isinstance(ref.node.op, Reshape) and all(type(each) is TensorType for each in (ref.type, *ref.input_types))

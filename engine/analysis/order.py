@@ -34,10 +34,10 @@ class PostDfs:
                 continue
             found[id] = tree.add(id, edges)
             node = nodes[id]
-            kind, sources, edge = type(node.op), node.inputs, (id, 0)
-            if kind is Let:
+            sources, edge = node.inputs, (id, 0)
+            if isinstance(node.op, Let):
                 sources = sources[2:]
-            elif kind is Fn:
+            elif isinstance(node.op, Fn):
                 sources = sources[-1:]
             elif id in self._bound_values:
                 sources = (self._bound_values[id],)
@@ -55,7 +55,7 @@ class PostDfs:
             self._walks_left -= len(module.users[at])
             for user in module.users[at]:
                 op, inputs = module.nodes[user][:2]
-                if user in index and user not in seen and (type(op) is not Fn or inputs[-1] == at):
+                if user in index and user not in seen and (not isinstance(op, Fn) or inputs[-1] == at):
                     seen.add(user)
                     heappush(ahead, (index[user], user))
             if not ahead:
@@ -69,7 +69,7 @@ class PostDfs:
     @cached_property
     def _bound_values(self) -> dict[int, int]:
         nodes = map(self.module.nodes.__getitem__, self.index)
-        return {node.inputs[1]: node.inputs[0] for node in nodes if type(node.op) is Let}
+        return {node.inputs[1]: node.inputs[0] for node in nodes if isinstance(node.op, Let)}
 
 
 def _number(module: Module, function: int) -> dict[int, int]:
@@ -87,10 +87,10 @@ def _number(module: Module, function: int) -> dict[int, int]:
             op, inputs = nodes[id][:2]
             if op.computes:
                 operators.add(op.label)
-            elif type(op) is OperatorValue:
+            elif isinstance(op, OperatorValue):
                 operators.add(op.operator.label)
                 continue
-            elif type(op) is Let:  # the variable follows its value, even if the value uses it
+            elif isinstance(op, Let):  # the variable follows its value, even if the value uses it
                 seen.add(inputs[1])
                 inputs = (inputs[0], -inputs[1], inputs[2])
             stack.append(-id)

@@ -18,7 +18,7 @@ def with_sizes_apart(module: Module, names: Collection[str]) -> Module:
     b, never_empty = Transaction(module, "tell_sizes_apart"), NeverEmpty()
     given = zip(module.inputs, size_names.told_apart(module.signature, names), strict=True)
     inputs = {ref.id: type_ for ref, type_ in given}
-    let_values = {node.inputs[1]: node.inputs[0] for node in module.nodes.values() if type(node.op) is Let}
+    let_values = {node.inputs[1]: node.inputs[0] for node in module.nodes.values() if isinstance(node.op, Let)}
 
     def unless_named(size: sizes.Expr) -> sizes.Dim:
         return UNSIZED if any(symbol.name in names for symbol in size.symbols) else size
@@ -26,7 +26,7 @@ def with_sizes_apart(module: Module, names: Collection[str]) -> Module:
     for id in module.post_order():
         node = module.nodes[id]
         type_: Type | None = b[let_values[id]].type if id in let_values else inputs.get(id)
-        if not b.staged.keys().isdisjoint(node.inputs) and type(node.op) is not Unknown:
+        if not b.staged.keys().isdisjoint(node.inputs) and not isinstance(node.op, Unknown):
             with suppress(IllTyped):  # a branch that cannot run
                 type_ = infer(id, node.op, [b[source].type if source else None for source in node.inputs])
         type_ = type_ or name_unknowns(types.map_sizes(node.type, unless_named), id)

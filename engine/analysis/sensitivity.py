@@ -92,16 +92,16 @@ class Sensitivity:
     def _flows(self, value: Ref) -> Iterator[Ref]:
         """The nodes that get the elements of `value`. What a call or a loop is given may reach any parameter."""
         module = self._module
-        if value.is_a(Fn):
+        if isinstance(value.op, Fn):
             yield from (module[id] for id in self._globals.get(value.id, ()) if id in module.nodes)
         for reader in value.users:
             inputs = reader.node.inputs
-            if reader.is_a(Let):
+            if isinstance(reader.op, Let):
                 yield from [module[inputs[1]]] if inputs[0] == value.id else []
                 yield from [reader] if inputs[2] == value.id else []
-            elif reader.is_a(Fn):
+            elif isinstance(reader.op, Fn):
                 yield from [reader] if inputs[-1] == value.id else []
-            elif not reader.is_a(Shape, Size):
+            elif not isinstance(reader.op, (Shape, Size)):
                 yield reader
                 for end in () if reader.op.pointwise else (inputs[0], inputs[-1]):
                     yield from self._parameters(end)
@@ -151,7 +151,7 @@ class Sensitivity:
 
 
 def _may_blend(ref: Ref) -> bool:
-    return ref.op.family is Family.LINEAR or ref.is_a(Normalisation)
+    return ref.op.family is Family.LINEAR or isinstance(ref.op, Normalisation)
 
 
 def _looks_trained(weights: Ref) -> bool:
@@ -172,7 +172,9 @@ def holds_integers(type_: Type) -> bool:
 
 def _is_whole(ref: Ref) -> bool:
     """Whether it counts or decides, as opposed to quantising."""
-    return any(map(holds_integers, fields_of(ref.type))) and not ref.is_a(LinearQuantisation, DynamicQuantizeLinear)
+    return any(map(holds_integers, fields_of(ref.type))) and not isinstance(
+        ref.op, (LinearQuantisation, DynamicQuantizeLinear)
+    )
 
 
 def _steps(value: Ref, reader: Ref) -> bool:

@@ -30,7 +30,7 @@ class Usage(NamedTuple):
 def is_placed(module: Module) -> bool:
     """Whether the program says where things are, so that a run has something to check."""
     return any(
-        type(node.op) is DeviceCopy or "device" in node.annotations or "memory_scope" in node.annotations
+        isinstance(node.op, DeviceCopy) or "device" in node.annotations or "memory_scope" in node.annotations
         for node in module.nodes.values()
     )
 
@@ -64,8 +64,8 @@ class Hardware:
 
     def __call__(self, node_id: int, value: Any) -> Any:
         node = self._nodes[node_id]
-        kind, scope = type(node.op), node.annotations.get("memory_scope")
-        if kind is AllocStorage:
+        scope = node.annotations.get("memory_scope")
+        if isinstance(node.op, AllocStorage):
             self._storages[id(value)] = value
             self._count(value, None, *[scope] * bool(scope))
         elif scope:
@@ -78,25 +78,24 @@ class Hardware:
         return value if replacement is None else replacement
 
     def _hold(self, node_id: int, node: Node, value: Any) -> None:
-        kind = type(node.op)
         if node_id in self._bindings.lets:
             if any(id(array) in self._storages or id(array.base) in self._storages for array in arrays_in(value)):
                 self._held[node_id] = value
-        elif kind is Var and node.scope in self._kernel_scopes:
+        elif isinstance(node.op, Var) and node.scope in self._kernel_scopes:
             self._operands.append(value)
-        elif kind is Kill or kind is Let:
-            self._held.pop(node.inputs[kind is Let], None)
-        elif kind is Call or kind is Invoke:
+        elif isinstance(node.op, (Kill, Let)):
+            self._held.pop(node.inputs[isinstance(node.op, Let)], None)
+        elif isinstance(node.op, (Call, Invoke)):
             self._operands.clear()
 
     def _device(self, node_id: int, node: Node, value: Any) -> str | None:
         """The device on which a node has put its value. Refuses operands that are elsewhere."""
         op, own = node.op, node.annotations.get("device")
-        if type(op) is Var:
+        if isinstance(op, Var):
             return own if node_id in self._inputs else None
-        if type(op) is Kill or not (op.computes or (type(op) is Call and self._bindings.primitive(node_id))):
+        if isinstance(op, Kill) or not (op.computes or (isinstance(op, Call) and self._bindings.primitive(node_id))):
             return None
-        if reads_only_shape(op) or (not own and type(op) in (Call, Invoke)):
+        if reads_only_shape(op) or (not own and isinstance(op, (Call, Invoke))):
             return own
         skipped = host_operands(node, self._nodes)
         found = {

@@ -62,7 +62,7 @@ class KernelCache:
 
     def operands(self, node: Node) -> list[Operand | None]:
         sources = map(self._nodes.get, node.inputs)
-        return [s and Operand(s.type, s.op.tensor if type(s.op) is Const else None) for s in sources]
+        return [s and Operand(s.type, s.op.tensor if isinstance(s.op, Const) else None) for s in sources]
 
     def bind(self, node: Node, operands: list[Operand | None]) -> Kernel | None:
         if structure := STRUCTURE_KERNELS.get(type(node.op)):

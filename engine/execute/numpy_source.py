@@ -31,10 +31,10 @@ class Source(NamedTuple):
 def straight_line(function: Ref) -> list[Ref] | None:
     """The nodes of a function in order, unless it has control flow or captures a value."""
     *params, body = function.operands
-    steps = [ref for ref in region(body, function.op.scope) if not ref.is_a(Var)]
+    steps = [ref for ref in region(body, function.op.scope) if not isinstance(ref.op, Var)]
     known = {*params, *steps}
     reads = [body, *(source for ref in steps for source in ref.operands)]
-    plain = all(ref.op.computes or ref.is_a(Tuple, Item) for ref in steps)
+    plain = all(ref.op.computes or isinstance(ref.op, (Tuple, Item)) for ref in steps)
     return steps if plain and all(source in known or source.is_const for source in reads) else None
 
 

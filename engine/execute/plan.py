@@ -85,7 +85,7 @@ class Planner:
             pending.remove(id)
             self.add(id, node)
             if id in self._own_names:
-                if type(node.op) is not Fn:
+                if not isinstance(node.op, Fn):
                     raise ExecutionError(f"{self.module[self._own_names[id]]} is read before it has a value")
                 self.add(self._own_names[id], nodes[self._own_names[id]])
         block = self.block(None, (), tuple(targets))
@@ -101,21 +101,21 @@ class Planner:
         """Plans a node whose inputs are planned."""
         op, inputs = node.op, node.inputs
         step: Step | None
-        if type(op) is Var:
+        if isinstance(op, Var):
             step = Step(id, node, (self._let_values[id],), identity) if id in self._let_values else None
-        elif type(op) is Let:
+        elif isinstance(op, Let):
             step = Step(id, node, inputs[2:], identity)
-        elif type(op) is Fn:
+        elif isinstance(op, Fn):
             body = self.block(op.scope, inputs[:-1], inputs[-1:], self._own_names.get(id, ABSENT))
             body.kernel = primitive_kernel(self.module[id]) if is_sealed(node) else None
             step = Step(id, node, body.captures)
             step.blocks = (body,)
-        elif type(op) is If:
+        elif isinstance(op, If):
             then, otherwise = self.block(op.then_scope, (), inputs[1:2]), self.block(op.else_scope, (), inputs[2:])
             step = Step(id, node, (inputs[0], *then.captures, *otherwise.captures))
             step.blocks = then, otherwise
-        elif type(op) is Kill:
-            step = Step(id, node, tuple(each for each in inputs if type(self.module.nodes[each].op) is Var))
+        elif isinstance(op, Kill):
+            step = Step(id, node, tuple(each for each in inputs if isinstance(self.module.nodes[each].op, Var)))
         else:
             step = self.kernel_step(id, node)
         if step:
@@ -139,9 +139,9 @@ class Planner:
             elif id not in seen:
                 seen.add(id)
                 node = nodes[id]
-                if type(node.op) is Const:
+                if isinstance(node.op, Const):
                     self.constants[id] = self.kernels.constant(id, node.op.tensor)
-                elif type(node.op) is Global:
+                elif isinstance(node.op, Global):
                     self._globals[id] = node.op.function
                 elif node.scope not in self._opened and id in self.known:
                     self.constants[id] = self.known[id]
@@ -154,9 +154,9 @@ class Planner:
         op = node.op
         if isinstance(op, Structure):
             self._opened.update(op.scopes)
-        if type(op) is Let:
+        if isinstance(op, Let):
             self._let_values[node.inputs[1]] = node.inputs[0]
-        elif type(op) is Var:
+        elif isinstance(op, Var):
             if id not in self._let_values and node.scope not in self._opened:
                 self._let_values[id] = self._value_of(id)
             return (self._let_values[id],) if id in self._let_values else ()
@@ -166,7 +166,7 @@ class Planner:
         """The value of a variable whose let lies outside the region."""
         for user in self.module.users[variable]:
             node = self.module.nodes[user]
-            if type(node.op) is Let and node.inputs[1] == variable:
+            if isinstance(node.op, Let) and node.inputs[1] == variable:
                 return node.inputs[0]
         raise ExecutionError(f"no value was given for {self.module[variable]}")
 
@@ -195,7 +195,7 @@ def _mark_tail(block: Block) -> None:
     (result,) = block.results
     for step in reversed(block.steps):
         if step.id != result or step.kernel is not identity:
-            step.tail = step.id == result and type(step.node.op) in (Call, If)
+            step.tail = step.id == result and isinstance(step.node.op, (Call, If))
             return
         (result,) = step.reads
 

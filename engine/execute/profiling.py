@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from passlens.engine.execute.values import map_arrays
 from passlens.engine.ir import Array, Module, Node, TensorType, types
+from passlens.engine.ops import AllocStorage, View
 
 
 class Profile(NamedTuple):
@@ -47,7 +48,7 @@ class Meter:
         self._seconds[id] = self._seconds.get(id, 0) + time.perf_counter() - self._resumed
         op = self._nodes[id].op
         # A storage is counted through its tensors, and a view lies in its operand's bytes.
-        if (op.computes and op.name not in ("AllocStorage", "View")) or id in self._inputs:
+        if (op.computes and not isinstance(op, (AllocStorage, View))) or id in self._inputs:
             value = map_arrays(value, self._counted)
             if self._live > self._peak:
                 self._peak, self._peak_node = self._live, id

@@ -61,7 +61,7 @@ class Program:
     def values(self, feed: Mapping[str, Any], ids: Iterable[int], seed: int | None = None) -> dict[int, Any]:
         """The value of each of these nodes in a whole run: the last if it ran often, and none if it never did."""
         wanted, nodes = set(ids), self.module.nodes
-        found = {id: self._kernels.constant(id, op.tensor) for id in wanted if type(op := nodes[id].op) is Const}
+        found = {id: self._kernels.constant(id, op.tensor) for id in wanted if isinstance(op := nodes[id].op, Const)}
 
         def keep(id: int, value: Any) -> None:
             if id in wanted:

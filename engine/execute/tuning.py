@@ -52,11 +52,11 @@ class Tuner(Planner):
 
     def add(self, id: int, node: Node) -> None:
         op, source = node.op, node.inputs[0] if node.inputs else ABSENT
-        if type(op) is If and source in self.constants and self.constants[source].size == 1:
+        if isinstance(op, If) and source in self.constants and self.constants[source].size == 1:
             self._take_branch(id, node, op)
         elif id in self._shapes and self._fold(id, node):  # what has never run may be too large to compute
             return
-        elif type(op) in (Shape, Size) and (shape := self._shapes.get(source)) is not None:
+        elif isinstance(op, (Shape, Size)) and (shape := self._shapes.get(source)) is not None:
             self.constants[id] = read_only(op.run(np.broadcast_to(0, shape)))
             self.append(Step(-id, node, node.inputs, _guard(shape)))
         else:
@@ -72,7 +72,9 @@ class Tuner(Planner):
     def kernel_step(self, id: int, node: Node) -> Step | None:
         nodes = self.module.nodes
         found = [
-            s for s in node.inputs if isinstance(self.constants.get(s), np.ndarray) and type(nodes[s].op) is not Const
+            s
+            for s in node.inputs
+            if isinstance(self.constants.get(s), np.ndarray) and not isinstance(nodes[s].op, Const)
         ]
         if not (found and node.op.computes):
             return super().kernel_step(id, node)
@@ -105,7 +107,7 @@ class Tuner(Planner):
 def _is_pure(node: Node, module: Module) -> bool:
     op = node.op
     if not op.computes:
-        return type(op) in (Tuple, Item)
+        return isinstance(op, (Tuple, Item))
     return op.transparent and not has_effect(module, node)
 
 

@@ -34,7 +34,7 @@ from passlens.engine.ir import (
 from passlens.engine.ir.types import AnyType
 from passlens.engine.ops import AllocStorage, AllocTensor, Invoke, Kill, Marker
 
-_HIGHER = frozenset({NewRef, Read, Write, OperatorValue, AllocStorage, AllocTensor, Invoke, Kill})
+_HIGHER = (NewRef, Read, Write, OperatorValue, AllocStorage, AllocTensor, Invoke, Kill)
 _ADVICE = "PartialEval,DeadCodeElimination may remove it, or save the program as a .ir file"
 
 
@@ -44,7 +44,7 @@ def first_order(module: Module) -> Module:
     Lets remain for effects alone. Nothing is optimised, and a module that is a plain graph is returned as it is.
     """
     candidates = ((id, node) for id, node in module.nodes.items() if not node.op.transparent or not node.op.computes)
-    higher = any(_is_higher_order(module, id, node) for id, node in candidates if type(node.op) is not Const)
+    higher = any(_is_higher_order(module, id, node) for id, node in candidates if not isinstance(node.op, Const))
     if not higher and not (len(module.functions) > 1 and recursive_functions(module)):
         return module
     flat = Module(module.info)
@@ -62,10 +62,10 @@ def first_order(module: Module) -> Module:
 def _is_higher_order(module: Module, id: int, node: Node) -> bool:
     op = node.op
     if isinstance(op, Call):
-        return not op.op_type or type(module.nodes[node.inputs[0]].op) is not Global
-    if type(op) is Fn:
+        return not op.op_type or not isinstance(module.nodes[node.inputs[0]].op, Global)
+    if isinstance(op, Fn):
         return bool(node.annotations.get("cps")) or not all(module.nodes[user].op.computes for user in module.users[id])
-    return type(op) in _HIGHER or (not op.computes and _holds_code(node.type) and type(op) is not Global)
+    return isinstance(op, _HIGHER) or (not op.computes and _holds_code(node.type) and not isinstance(op, Global))
 
 
 def _holds_code(type_: Type) -> bool:

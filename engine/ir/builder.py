@@ -88,7 +88,7 @@ class Builder:
     def fold(self, expression: Ref) -> Ref:
         """The constant that a staged expression over constants gives. Refuses if it would not be finite."""
         folded: dict[int, Tensor] = {}
-        for id in post_order(self.staged, [expression.id], lambda node: type(node.op) is not Const):
+        for id in post_order(self.staged, [expression.id], lambda node: not isinstance(node.op, Const)):
             ref = self[id]
             operands = [(folded.get(source.id) or source.tensor) if source else None for source in ref.inputs]
             (folded[id],) = folding.fold(ref.op, operands, ref.type)

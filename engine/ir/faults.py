@@ -31,7 +31,7 @@ def faults(module: Module) -> list[Fault]:
     """The invalid nodes in the order of the file, and then the missing weights."""
     nodes = module.nodes.items() if first_fault(module) else ()
     marked = ((id, node) for id, node in nodes if FAULT in node.annotations)
-    found = (Fault(id, node.annotations[FAULT], type(node.op) in (Const, Var)) for id, node in marked)
+    found = (Fault(id, node.annotations[FAULT], isinstance(node.op, (Const, Var))) for id, node in marked)
     return sorted(found, key=lambda fault: (fault.is_missing_weight, fault.id))
 
 

@@ -62,7 +62,7 @@ def forward_rewrite(
     pending: dict[int, Pending] = {}
     for id in order:
         node = module.nodes.get(id)
-        if node is None or not (node.op.computes or type(node.op) is Item):
+        if node is None or not (node.op.computes or isinstance(node.op, Item)):
             continue
         apply = rule_for(node.op)
         b = Transaction(module, getattr(apply, "__name__", "forward_rewrite"), module[id])
@@ -93,7 +93,7 @@ def forward_rewrite(
 
 
 def _is_shared(ref: Ref) -> bool:
-    return ref.user_count - ref.is_a(Var) > 1  # one user of a variable is its binder
+    return ref.user_count - isinstance(ref.op, Var) > 1  # one user of a variable is its binder
 
 
 def _forwarded(source: Ref, pending: dict[int, Pending], module: Module) -> Ref | Pending:

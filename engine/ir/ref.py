@@ -27,30 +27,27 @@ class Ref:
     so a rule may just ask. Code that must not refuse reads `type` and `node`.
     """
 
-    __slots__ = ("graph", "id", "node")
+    __slots__ = ("graph", "id", "node", "op")
 
     def __init__(self, graph: Module | Builder, id: int, node: Node) -> None:
         self.graph = graph
         self.id = id
         self.node = node
+        #: The operator. `isinstance` tells which one it is, and `as_a` gives the attributes of one that is known.
+        self.op: Any = node.op
 
     @property
     def module(self) -> Module:
         """The module that holds the node, or will if it is only staged."""
         return getattr(self.graph, "module", self.graph)  # type: ignore[arg-type]
 
-    @property
-    def op(self) -> Any:
-        """The operator, with its attributes. `as_a` is the same, checked and typed."""
-        return self.node.op
-
     def as_a(self, kind: type[OperatorT]) -> OperatorT:
-        if not isinstance(self.node.op, kind):
+        if not isinstance(self.op, kind):
             raise Refusal("{} is a {}", self, kind.name)
-        return self.node.op
+        return self.op
 
     def is_a(self, *kinds: type[Operator]) -> bool:
-        return isinstance(self.node.op, kinds)
+        return isinstance(self.op, kinds)
 
     @property
     def type(self) -> Type:
@@ -80,7 +77,7 @@ class Ref:
     @property
     def has_effect(self) -> bool:
         """Whether its own operator is impure on these operands."""
-        return self.node.op.has_effect(*self.input_types)
+        return self.op.has_effect(*self.input_types)
 
     @property
     def misfits(self) -> bool:
@@ -88,7 +85,7 @@ class Ref:
 
         Only a branch or a function that need not run can hold one.
         """
-        op, operands = self.node.op, self.input_types
+        op, operands = self.op, self.input_types
         if not op.computes or not all(each is None or type(each) is TensorType for each in operands):
             return False
         try:
@@ -141,12 +138,12 @@ class Ref:
 
     @property
     def is_const(self) -> bool:
-        return type(self.node.op) is Const
+        return isinstance(self.op, Const)
 
     @property
     def tensor(self) -> Tensor:
-        op = self.node.op
-        if type(op) is not Const:
+        op = self.op
+        if not isinstance(op, Const):
             raise Refusal("{} is a constant", self)
         return op.tensor
 

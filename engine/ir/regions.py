@@ -33,7 +33,7 @@ def common_scope(a: Scope | None, b: Scope | None) -> Scope | None:
 
 def under_lets(ref: Ref) -> Ref:
     """The value that a chain of lets ends in."""
-    while ref.is_a(Let):
+    while isinstance(ref.op, Let):
         ref = ref.operands[2]
     return ref
 
@@ -85,9 +85,9 @@ def clone(b: Builder, expression: Ref, substitutions: Mapping[int, Ref]) -> Ref:
     foreign = expression.module is not b.module
     copies |= {ref.id: ref for ref in free_in(nodes) if ref.id not in copies}
     for ref in nodes:
-        if not ref.node.inputs and ref.scope is None and not ref.is_a(Var):
+        if not ref.node.inputs and ref.scope is None and not isinstance(ref.op, Var):
             copies[ref.id] = b.stage(ref.node) if foreign else ref
-    opened = {scope for ref in nodes if ref.is_a(Structure) for scope in ref.op.scopes}
+    opened = {scope for ref in nodes if isinstance(ref.op, Structure) for scope in ref.op.scopes}
     scopes = _Rescoping({ref.scope: b.scope for ref in nodes if ref.scope not in opened})
     _copy(b, nodes, copies, scopes, lambda ref: ref.type)
     return copies[expression.id]
@@ -96,17 +96,17 @@ def clone(b: Builder, expression: Ref, substitutions: Mapping[int, Ref]) -> Ref:
 def free_in(nodes: Sequence[Ref]) -> list[Ref]:
     """The variables among `nodes` that none of them binds."""
     bound = {id for ref in nodes for id in bound_by(ref.node)}
-    return [ref for ref in nodes if ref.is_a(Var) and ref.id not in bound]
+    return [ref for ref in nodes if isinstance(ref.op, Var) and ref.id not in bound]
 
 
 def bound_by(node: Node) -> tuple[int, ...]:
-    return node.inputs[:-1] if type(node.op) is Fn else node.inputs[1:2] if type(node.op) is Let else ()
+    return node.inputs[:-1] if isinstance(node.op, Fn) else node.inputs[1:2] if isinstance(node.op, Let) else ()
 
 
 def _copy(
     b: Builder, nodes: Sequence[Ref], copies: dict[int, Ref], scopes: _Rescoping, fallback: Callable[[Ref], types.Type]
 ) -> None:
-    let_values = {ref.node.inputs[1]: ref.node.inputs[0] for ref in nodes if ref.is_a(Let)}
+    let_values = {ref.node.inputs[1]: ref.node.inputs[0] for ref in nodes if isinstance(ref.op, Let)}
     for ref in nodes:
         if ref.id in copies:
             continue
@@ -114,7 +114,7 @@ def _copy(
         inputs = [source and copies.get(source.id, source) for source in ref.inputs]
         fields = node.labels
         with b.inside(scopes[node.scope]):
-            if ref.is_a(Var, OperatorValue):
+            if isinstance(ref.op, (Var, OperatorValue)):
                 value = copies.get(let_values.get(ref.id, 0))
                 copies[ref.id] = b.add(node.op, type=value.type if value else fallback(ref), **fields)
                 continue

@@ -167,7 +167,7 @@ class Transaction(Builder):
                 moved[old] = new
             else:
                 was, node = nodes[old], staged.pop(new)
-                known = _without_own_unknowns(was.type, old) if type(was.op) in (Call, If) else was.type
+                known = _without_own_unknowns(was.type, old) if isinstance(was.op, (Call, If)) else was.type
                 staged[old] = node._replace(type=refine(known, node.type), value_name=was.value_name or node.value_name)
                 moved[new] = old
         for id, target in moved.items():
@@ -184,7 +184,7 @@ class Transaction(Builder):
 
 def _is_variable(op: Operator) -> bool:
     # A variable gets its value from its binder, so it cannot take over the id of a computed node.
-    return type(op) is Var
+    return isinstance(op, Var)
 
 
 def _without_own_unknowns(type_: Type, id: int) -> Type:
@@ -194,7 +194,7 @@ def _without_own_unknowns(type_: Type, id: int) -> Type:
 
 def _makes(node: Node | None, unknown: sizes.Atom) -> bool:
     """Whether the node at which an unknown arose still speaks of it."""
-    if node is None or type(node.op) is Tuple:
+    if node is None or isinstance(node.op, Tuple):
         return False
     return type(node.type) is not TensorType or unknown in symbols_in(node.type)
 

@@ -57,11 +57,11 @@ class Validator:
             self._take_functions()
         for id in touched & self._roots:
             self._require(id in nodes, "a function is not there")
-            self._require(type(nodes[id].op) is Fn and nodes[id].scope is None, "{} is not a global function", id)
+            self._require(isinstance(nodes[id].op, Fn) and nodes[id].scope is None, "{} is not a global function", id)
         for id in touched:
             if node := nodes.get(id):
                 self._require(users[id] or id in self._roots, "{} is not reachable from any function", id)
-                if type(node.op) is Var:
+                if isinstance(node.op, Var):
                     self._require(id in self._bound, "nothing binds {}", id)
                 elif id in self._bound:
                     raise self._fault("{} is bound, but no variable", id)
@@ -71,7 +71,7 @@ class Validator:
         if isinstance(old.op, Structure):
             self._bound.difference_update(bound_by(old))
             self._opened.difference_update(old.op.scopes)
-            if type(old.op) is Global:
+            if isinstance(old.op, Global):
                 self._uses[old.op.function].remove(id)
 
     def _check_node(self, id: int, node: Node) -> None:
@@ -82,7 +82,7 @@ class Validator:
             self._require(node.scope, "{} is outside every function", id)
             return
         count = len(node.inputs)
-        is_whole = count > 0 if type(op) is Fn else count == _INPUT_COUNTS.get(type(op), count)
+        is_whole = count > 0 if isinstance(op, Fn) else count == _INPUT_COUNTS.get(type(op), count)
         self._require(is_whole and all(node.inputs), "{} has too few or too many inputs", id)
         for variable in bound_by(node):
             self._require(variable not in self._bound, "{} is bound twice", variable)
@@ -91,10 +91,10 @@ class Validator:
             is_own = scope.parent is node.scope and scope not in self._opened
             self._require(is_own, "{} opens a scope that is not its own", id)
             self._opened.add(scope)
-        if type(op) is Global:
+        if isinstance(op, Global):
             self._require(op.function in module.functions, "{} names no function", id)
             self._uses[op.function].add(id)
-        elif type(op) is Let:
+        elif isinstance(op, Let):
             value, variable, _ = module.input_types(node)
             self._require(not types.conflict(value, variable), "{} does not have the type of its value", node.inputs[1])
 

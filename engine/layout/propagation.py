@@ -131,7 +131,7 @@ class Propagation:
             return b.fold(way.stage(b, x))
         # A weight that is stored in another type: what is stored is transformed.
         value, gone = follow(x.op, self._site(b[x.id], x.inputs), way)
-        require(gone == way and not x.is_a(LaidOut), "{} keeps the layout of its operand", x)
+        require(gone == way and not isinstance(x.op, LaidOut), "{} keeps the layout of its operand", x)
         return value
 
     def _recall(self, b: Builder, key: tuple[int, Relayout, Ref | None]) -> Ref | None:
@@ -153,9 +153,15 @@ def _is_weight(x: Ref, depth: int = 2) -> bool:
 
 def from_source(x: Ref, way: Relayout) -> tuple[Ref, Relayout]:
     """Where `x` is itself a transform: what it transforms, and the way from there."""
-    if x.is_a(LayoutTransform) and x.op.way.dst == way.src:
+    if isinstance(x.op, LayoutTransform) and x.op.way.dst == way.src:
         return x.operands[0], way._replace(src=x.op.way.src)
-    perm = x.op.order(x.rank) if x.is_a(Transpose) else x.op.way.perm if x.is_a(LayoutTransform) else None
+    perm = (
+        x.op.order(x.rank)
+        if isinstance(x.op, Transpose)
+        else x.op.way.perm
+        if isinstance(x.op, LayoutTransform)
+        else None
+    )
     if perm and way.perm:
         return x.operands[0], way._replace(src=way.src.take(map(perm.index, range(len(perm)))))
     return x, way

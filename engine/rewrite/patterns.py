@@ -108,7 +108,7 @@ class const(Pattern):
         self.name = name
 
     def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
-        if id and type(search.nodes[id].op) is Const:
+        if id and isinstance(search.nodes[id].op, Const):
             return _bind(search, self.name, id, so_far)
         return search.miss(so_far, id, "{} is a constant")
 
@@ -130,7 +130,7 @@ class number(const):
 
     def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
         constant = search.nodes[id].op if id else None
-        if type(constant) is not Const or constant.tensor.type.quant or not constant.tensor.size:
+        if not isinstance(constant, Const) or constant.tensor.type.quant or not constant.tensor.size:
             return search.miss(so_far, id, "{} is the constant {:g}", self.value)
         tensor = constant.tensor
         values = tensor.type.values

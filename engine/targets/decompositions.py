@@ -100,7 +100,7 @@ def _clip_as_max_and_min(b: Builder, ref: Ref, x: Ref, low: Ref | None = None, h
 @_decomposes(Max, Min)
 def _extreme_as_choices(b: Builder, ref: Ref, *operands: Ref) -> Ref:
     require(dtypes.is_integer(ref.dtype), "{} holds integers", ref, found=ref.type)  # a choice would drop NaN
-    beats = b.Greater if ref.is_a(Max) else b.Less
+    beats = b.Greater if isinstance(ref.op, Max) else b.Less
     return reduce(lambda best, x: b.Where(beats(x, best), x, best), operands)
 
 

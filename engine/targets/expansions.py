@@ -26,7 +26,7 @@ def expanded(b: Builder, ref: Ref, inputs: Operands) -> Ref | None:
     op = ref.node.op
     if op.quant:
         return _between_q_and_dq(b, ref, inputs)
-    if type(op) is QuantizeLinear and op.in_type:
+    if isinstance(op, QuantizeLinear) and op.in_type:
         return b.like(ref, *inputs, in_type=0)
     if op.activation:
         return b.activated(b.like(ref, *inputs, activation=""), op.activation)

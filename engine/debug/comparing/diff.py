@@ -160,7 +160,7 @@ def _essence(module: Module, id: int) -> object:
     node = module.nodes[id]
     constants = {position: _constant(module.nodes.get(source)) for position, source in enumerate(node.inputs)}
     return (
-        node.op if node.op.computes or type(node.op) is Const else None,
+        node.op if node.op.computes or isinstance(node.op, Const) else None,
         _dtype(node),
         {position: tensor for position, tensor in constants.items() if tensor},
         node.span,
@@ -173,4 +173,4 @@ def _dtype(node: Node) -> str:
 
 
 def _constant(node: Node | None) -> Tensor | None:
-    return node.op.tensor if node and type(node.op) is Const else None
+    return node.op.tensor if node and isinstance(node.op, Const) else None

@@ -73,7 +73,7 @@ def _outline(node: Node | None) -> object:
     """Each run makes scopes of its own, and a large constant follows from its operands."""
     if node is None:
         return None
-    if type(node.op) is Const:
+    if isinstance(node.op, Const):
         return repr(node.type[:3])  # type: ignore[index]  # as text, in which NaN equals itself
     return type(node.op) if isinstance(node.op, Structure) and node.op.scopes else node.op, node.inputs
 

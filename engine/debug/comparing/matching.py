@@ -59,7 +59,7 @@ class Matching:
             ("constant", _identity(constants[source])) if source in constants else self._as_old(source, new)
             for source in node.inputs
         )
-        return (node.op.name if type(node.op) in (Fn, If, Const) else node.op), tuple(operands)
+        return (node.op.name if isinstance(node.op, (Fn, If, Const)) else node.op), tuple(operands)
 
     def _as_old(self, id: int, new: bool) -> int | None:
         return self.pairs.get(id) if new and id != ABSENT else id
@@ -98,7 +98,7 @@ class Matching:
             node = self.after.nodes[id]
             if id in self.constants:
                 continue
-            if id not in self.pairs and type(node.op) is not Var:
+            if id not in self.pairs and not isinstance(node.op, Var):
                 for old in islice(self._unmatched(self._by_key.get(self._key(id, new=True))), 1):
                     self._pair(id, old)
             if slack is None:
@@ -156,7 +156,7 @@ class Matching:
 
 
 def _constants(module: Module, first_of: dict[Tensor, Tensor]) -> dict[int, Tensor]:
-    tensors = ((id, node.op.tensor) for id, node in module.nodes.items() if type(node.op) is Const)
+    tensors = ((id, node.op.tensor) for id, node in module.nodes.items() if isinstance(node.op, Const))
     return {id: first_of.setdefault(_evaluated(tensor), tensor) for id, tensor in tensors}
 
 

@@ -25,7 +25,7 @@ def find_node(module: Module, node: NodeLike) -> Ref:
     refs = list(module)
     named = [ref for ref in refs if ref.node.name == node] or [ref for ref in refs if ref.node.value_name == node]
     if named and node:
-        return named[0].operands[0] if named[0].is_a(Item) else named[0]
+        return named[0].operands[0] if isinstance(named[0].op, Item) else named[0]
     number = node.removeprefix("%")
     if number.isdecimal() and len(number) < 12:
         by_index = {index: id for id, index in PostDfs(module).index.items()}

@@ -15,7 +15,7 @@ def default_outputs(main: Ref) -> tuple[Output, ...]:
     if count <= 1:
         names = [result.node.value_name]
     else:
-        names = [field.node.value_name for field in result.operands] if result.is_a(Tuple) else [""] * count
+        names = [field.node.value_name for field in result.operands] if isinstance(result.op, Tuple) else [""] * count
     taken = {"", *(param.node.value_name for param in params)}
     outputs = []
     for name, fallback in zip(names, numbered_outputs(len(names)), strict=True):

@@ -275,7 +275,12 @@ class _Reader:
         self.near, first = token, self.b.next_id
         value = yield self.expression(tree, **({"declared": declared} if _is_operator_call(tree) else {}))
         value = self._ascribed(value, declared, token, first)
-        if value.id >= first and not value.node.value_name and not value.is_a(Var) and (name := _value_name(token)):
+        if (
+            value.id >= first
+            and not value.node.value_name
+            and not isinstance(value.op, Var)
+            and (name := _value_name(token))
+        ):
             return self.b.update(value, value_name=name)
         return value
 

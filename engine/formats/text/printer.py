@@ -99,9 +99,9 @@ class _Printer:
     def _place_inputs(self, id: int) -> None:
         node = self.nodes[id]
         op = node.op
-        if type(op) in _LEAVES and self.reads[id] == 1 and (not node.value_name or self._is_plumbing(node)):
+        if isinstance(op, _LEAVES) and self.reads[id] == 1 and (not node.value_name or self._is_plumbing(node)):
             self.in_place.add(id)
-        elif type(op) is Tuple and self.reads[id] == 1 and not node.value_name:
+        elif isinstance(op, Tuple) and self.reads[id] == 1 and not node.value_name:
             (reader,) = (self.nodes[user] for user in self.module.users[id])
             if reader.op.computes and reader.scope is node.scope:
                 self.in_place.add(id)
@@ -114,9 +114,11 @@ class _Printer:
             value, variable, body = node.inputs
             self._place_result(body, node.scope)
             bound = self.nodes[value]
-            function = type(bound.op) is Fn
+            function = isinstance(bound.op, Fn)
             named_alike = function or bound.value_name in ("", self.nodes[variable].value_name)
-            alone = self.reads[value] == 1 and bound.scope in (node.scope, None) and type(bound.op) not in (Var, Let)
+            alone = (
+                self.reads[value] == 1 and bound.scope in (node.scope, None) and not isinstance(bound.op, (Var, Let))
+            )
             if named_alike and alone:
                 self.in_place.add(value)
             # A recursive function reads its variable, whose turn then comes too early.
@@ -130,7 +132,7 @@ class _Printer:
 
     def _place_result(self, id: int, scope: Scope | None) -> None:
         node = self.nodes[id]
-        if self.reads[id] != 1 or node.scope is not scope or node.value_name or type(node.op) in (Var, *_LEAVES):
+        if self.reads[id] != 1 or node.scope is not scope or node.value_name or isinstance(node.op, (Var, *_LEAVES)):
             return
         with suppress(IllTyped):  # a type that does not follow from the operands needs a statement to carry it
             if not node.op.computes or node.op.result_type(self.module.input_types(node)) == node.type:
@@ -164,7 +166,7 @@ class _Printer:
         for id in self.statements[scope]:
             if id in self.let_at:
                 yield self._let(self.let_at[id])
-            elif type(self.nodes[id].op) is Let:
+            elif isinstance(self.nodes[id].op, Let):
                 yield self._result(self.nodes[id].inputs[2])
                 if id not in self.in_place:
                     self.depth -= 1
@@ -176,8 +178,8 @@ class _Printer:
 
     def _statement(self, id: int) -> Deep[None]:
         node = self.nodes[id]
-        if id not in self.in_place and type(node.op) is not Var:
-            typed = "" if type(node.op) in (Fn, *_LEAVES) else f": {self.spell.type(node.type)}"
+        if id not in self.in_place and not isinstance(node.op, Var):
+            typed = "" if isinstance(node.op, (Fn, *_LEAVES)) else f": {self.spell.type(node.type)}"
             yield self._definition(f"{self._name(id)}{typed} = ", id)
 
     def _let(self, id: int) -> Deep[None]:
@@ -185,7 +187,7 @@ class _Printer:
         if id not in self.in_place:
             self._line(f"{self._name(id)} = {{", id)
             self.depth += 1
-        evident = value in self.in_place and type(self.nodes[value].op) in (Fn, Const)
+        evident = value in self.in_place and isinstance(self.nodes[value].op, (Fn, Const))
         typed = not evident or self.nodes[variable].type != self.nodes[value].type
         head = f"let{self.spell.notes(self.nodes[id])} {self._variable(variable, typed)} = "
         if value in self.in_place:
@@ -196,7 +198,7 @@ class _Printer:
     def _result(self, id: int) -> Deep[None]:
         if id not in self.in_place:
             self._line(self._name(id))
-        elif type(self.nodes[id].op) is not Let:  # the innermost let has written the result
+        elif not isinstance(self.nodes[id].op, Let):  # the innermost let has written the result
             yield self._definition("", id)
 
     def _definition(self, head: str, id: int) -> Deep[None]:

@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from passlens.engine.formats.tflite.operation import Operation, builtin
-from passlens.engine.ir import Ref, dtypes, known, require
+from passlens.engine.ir import Ref, Tuple, dtypes, known, require
 from passlens.engine.ops import Rare
 from passlens.engine.ops.common.staging import as_int64
 from passlens.engine.ops.quantisation import quantised
@@ -202,7 +202,7 @@ def _fourier_transform(n: Operation) -> list[Ref]:
 
 @builtin("REAL", "IMAG", "COMPLEX_ABS")
 def _of_complex(n: Operation) -> Ref:
-    require(n[0].op.name == "Tuple", "its operand comes from RFFT2D")
+    require(isinstance(n[0].op, Tuple), "its operand comes from RFFT2D")
     b, (real, imaginary) = n.b, n[0].operands
     if n.name == "COMPLEX_ABS":
         return b.Sqrt(b.Add(b.Mul(real, real), b.Mul(imaginary, imaginary)))

@@ -19,7 +19,7 @@ _SYMMETRIC = 1
 
 def _on_parts(n: Operation, move: Callable[[Ref], Ref]) -> list[Ref]:
     """`move` of the first operand, or of both its parts if it is complex."""
-    return [n.b.tuple_(map(move, n[0].operands)) if n[0].is_a(Tuple) else move(n[0])]
+    return [n.b.tuple_(map(move, n[0].operands)) if isinstance(n[0].op, Tuple) else move(n[0])]
 
 
 @builtin("RESHAPE")
@@ -330,7 +330,7 @@ def _one_hot(n: Operation) -> Ref:
 
 @builtin("SHAPE")
 def _shape(n: Operation) -> Ref:
-    return n.b.Shape(n[0].operands[0] if n[0].is_a(Tuple) else n[0])
+    return n.b.Shape(n[0].operands[0] if isinstance(n[0].op, Tuple) else n[0])
 
 
 @builtin("RANK")

@@ -199,7 +199,7 @@ class Subgraph:
 
     def _named(self, value: Ref, name: str, n: Operation) -> Ref:
         staged = self.b.staged
-        if value.id >= n.first_id and not value.is_a(Const, Var):
+        if value.id >= n.first_id and not isinstance(value.op, (Const, Var)):
             staged[value.id] = value.node._replace(value_name=name)
         return self.b[value.id]
 

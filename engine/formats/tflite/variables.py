@@ -64,7 +64,7 @@ class Variables:
 
     def is_parameter(self, value: Ref) -> bool:
         """Whether `value` is an input of the function."""
-        return value.is_a(Var) and value.scope is self._scope
+        return isinstance(value.op, Var) and value.scope is self._scope
 
     def outgrown(self) -> dict[Key, Type]:
         """Wider types for the inputs that could not take the variable's new value in the next call."""
@@ -94,7 +94,7 @@ def handle(n: Operation, key: Key) -> Ref:
 
 
 def is_handle(value: Ref) -> bool:
-    return value.is_a(Unsupported) and value.op.op_type in ("VAR_HANDLE", "HASHTABLE")
+    return isinstance(value.op, Unsupported) and value.op.op_type in ("VAR_HANDLE", "HASHTABLE")
 
 
 def may_assign(n: Operation, operands: Iterable[Ref | None]) -> bool:

@@ -65,7 +65,7 @@ def flatten_spelled_atrous_conv(
     padding = pad_widths(pad) if pad else none
     require(padding[:2] == none[:2], "only the spatial axes are padded")
     require(all(isinstance(amount, int) for width in padding for amount in width), "the padding is known")
-    if root.user_count == 1 and (crop := root.users[0]).is_a(Slice) and crop.scope is root.scope:
+    if root.user_count == 1 and isinstance((crop := root.users[0]).op, Slice) and crop.scope is root.scope:
         with suppress(Refusal):  # any other Slice stays where it is
             b.replace(crop, _dilated(b, conv, x, (p, q), padding[2:], _crops(crop)))
             b.matched.append(crop.id)

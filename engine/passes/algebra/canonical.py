@@ -39,7 +39,7 @@ class CanonicalizeOps(RulePass):
 def copy_widening_cast(b: Rewriter, root: Ref) -> None:
     """An elementwise reader gets its own copy of a shared Cast to more bits, which it can then fuse with."""
     require(op_pattern(root.op) <= Fusion.BROADCAST, "{} is elementwise or a broadcast", root)
-    casts = [x for x in dict.fromkeys(root.operands) if x.is_a(Cast) and x.user_count > 1]
+    casts = [x for x in dict.fromkeys(root.operands) if isinstance(x.op, Cast) and x.user_count > 1]
     require(casts, "{} reads a Cast that has other readers", root)
     copies = {x: b.copy(x) for x in casts if dtypes.bits(x.dtype) > dtypes.bits(x.operands[0].dtype)}
     require(copies, "{} is a Cast to more bits", casts[0])
@@ -61,5 +61,5 @@ class CanonicalizeCast(RulePass):
 
     def transform(self, module: Module) -> None:
         # The rule is tried at every call, which is wasted on the many models that share no Cast.
-        if any(type(node.op) is Cast and len(module.users[id]) > 1 for id, node in module.nodes.items()):
+        if any(isinstance(node.op, Cast) and len(module.users[id]) > 1 for id, node in module.nodes.items()):
             super().transform(module)

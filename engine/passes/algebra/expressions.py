@@ -51,7 +51,7 @@ _TRANSFORM = op["Transpose", "LayoutTransform"]
 @rule(_TRANSFORM(_TRANSFORM("_").any_attrs().shared().named("inner")).any_attrs(), proves_shape=True)
 def merge_layout_transforms(b: Rewriter, root: Ref, inner: Ref) -> Ref:
     """A LayoutTransform and another, or a Transpose, are one or none."""
-    if root.is_a(LayoutTransform):
+    if isinstance(root.op, LayoutTransform):
         way = root.op.way
     else:
         layout = inner.as_a(LayoutTransform).way.dst
@@ -88,7 +88,7 @@ def join_constants(b: Rewriter, root: Ref, x: Ref, first: Ref, second: Ref) -> R
     """(x * a) * b becomes x * (a * b), and the same for sums."""
     require(not x.is_const, "{} is not a constant", x)
     joined = b.fold(b.add(root.op, first, second))
-    if root.is_a(Mul) and dtypes.is_float(x.dtype):
+    if isinstance(root.op, Mul) and dtypes.is_float(x.dtype):
         vanishes = np.abs(joined.array) < np.finfo(np.float16 if dtypes.bits(x.dtype) < 32 else x.dtype).tiny
         require(not (vanishes & (first.array != 0) & (second.array != 0)).any(), "the product does not underflow")
     elif dtypes.is_float(x.dtype):
@@ -160,17 +160,17 @@ def _monomial(b: Rewriter, term: Ref) -> tuple[tuple[Ref, Ref], float]:
 
 
 def _reads_a_shape(root: Ref) -> None:
-    require(root.operands[-1].is_a(Shape), "{} takes the shape of another tensor", root)
+    require(isinstance(root.operands[-1].op, Shape), "{} takes the shape of another tensor", root)
 
 
 def _reads_a_fill(root: Ref) -> None:
-    require(any(x.is_a(ConstantOfShape) for x in root.operands), "{} reads a ConstantOfShape", root)
+    require(any(isinstance(x.op, ConstantOfShape) for x in root.operands), "{} reads a ConstantOfShape", root)
 
 
 def _precedes_no_quantiser(b: Rewriter, root: Ref) -> None:
     """Such a quantiser turns a difference in the last place into a whole step, which each later one magnifies."""
     if "before quantisers" not in b.memo:
-        quantisers = [id for id, node in b.module.nodes.items() if type(node.op) is DynamicQuantizeLinear]
+        quantisers = [id for id, node in b.module.nodes.items() if isinstance(node.op, DynamicQuantizeLinear)]
         b.memo["before quantisers"] = set(b.module.post_order(quantisers))
     require(root.id not in b.memo["before quantisers"], "no DynamicQuantizeLinear depends on {}", root)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from passlens.engine.ir import Ref, dtypes, require
-from passlens.engine.ops import GroupNormalization
+from passlens.engine.ops import GroupNormalization, LpNormalization
 from passlens.engine.ops.common.staging import with_constants_folded
 from passlens.engine.passes.fusion.affine import Affine
 from passlens.engine.passes.simplify.identities import remove_dropout
@@ -27,7 +27,7 @@ def expand_fixed_batch_norm(b: Rewriter, root: Ref, x: Ref) -> Ref:
 def expand_normalisation(b: Rewriter, norm: Ref) -> Ref:
     """A normalisation becomes its formula, in which what is constant is worked out."""
     require(not getattr(norm.op, "training_mode", 0), "{} is not in training mode", norm)
-    require(norm.op.name != "LpNormalization" or b.supports("Where"), "opset {} has Where", b.info.opset)
+    require(not isinstance(norm.op, LpNormalization) or b.supports("Where"), "opset {} has Where", b.info.opset)
     alone = norm.op.replace(outputs=1)
     if isinstance(alone, GroupNormalization) and alone.layout:  # a group's elements are together only in ONNX's order
         return alone.in_plain_layout(b, *norm.inputs)

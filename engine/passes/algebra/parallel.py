@@ -54,7 +54,7 @@ def combine_parallel_convolutions(b: Rewriter, root: Ref, x: Ref, min_num_branch
 
 
 def _product_key(anchor: Ref) -> Hashable:
-    require(anchor.is_a(Gemm, MatMul), "{} is a Gemm or a MatMul", anchor)
+    require(isinstance(anchor.op, (Gemm, MatMul)), "{} is a Gemm or a MatMul", anchor)
     require(anchor.operands[1].rank > 1, "the right operand of {} is no vector", anchor)
     _width(anchor, output_axis(anchor))
     shape, bias = list(anchor.operands[1].shape), anchor.input(2)

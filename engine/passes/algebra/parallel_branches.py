@@ -9,6 +9,7 @@ from itertools import accumulate, pairwise
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Fusion, Ref, Refusal, Var, require
 from passlens.engine.ir.hooks import op_pattern
+from passlens.engine.ops import Add, Mul
 from passlens.engine.ops.common.staging import fold_staged, raised_to_rank
 from passlens.engine.rewrite import Rewriter
 
@@ -87,7 +88,7 @@ class Branches:
                     stack += unknown
                     continue
                 else:
-                    late[id] = type(node.op) is Var or any(late[source] for source in node.inputs if source)
+                    late[id] = isinstance(node.op, Var) or any(late[source] for source in node.inputs if source)
             stack.pop()
         return not any(late.get(x.id) for x in operands)
 
@@ -130,7 +131,7 @@ def _group_of(b: Rewriter, root: Ref, key_of: GroupKey) -> list[int]:
 
 def _branch_first(reader: Ref, end: Ref) -> list[Ref | None]:
     inputs = reader.inputs
-    return inputs[::-1] if reader.op.name in ("Add", "Mul") and inputs[1] == end else inputs
+    return inputs[::-1] if isinstance(reader.op, (Add, Mul)) and inputs[1] == end else inputs
 
 
 def _same(a: Ref, b: Ref) -> bool:

@@ -28,9 +28,9 @@ def _scale_of(root: Ref, x: Ref, scale: Ref) -> Array:
 
 def _require_crossing(b: Rewriter, node: Ref, scale: Array) -> None:
     """Refuse unless scaling the operands of `node` scales its result."""
-    require(node.is_a(Relu, LeakyRelu, Add, Sub, *_ANCHORS), "{} absorbs a scale or lets it through", node)
+    require(isinstance(node.op, (Relu, LeakyRelu, Add, Sub, *_ANCHORS)), "{} absorbs a scale or lets it through", node)
     require(node.op.activation in ("", "Relu") and not node.op.quant, "{} has no activation but Relu", node)
-    if node.is_a(Relu, LeakyRelu) or node.op.activation:
+    if isinstance(node.op, (Relu, LeakyRelu)) or node.op.activation:
         require((scale > 0).all(), "every scale that crosses {} is positive", node)
     b.memo["crossed"] = crossed = b.memo.get("crossed", 0) + 1
     limit = b.memo.setdefault("crossings allowed", _CROSSINGS_PER_NODE * len(b.module.nodes))
@@ -50,14 +50,14 @@ def fold_scale_forward(b: Rewriter, root: Ref, x: Ref, scale: Ref) -> None:
     waiting = [(root, x)]  # a scaled value, and the same value without its scale
     for scaled, bare in waiting:
         for reader in scaled.users:
-            if reader.is_a(*_ANCHORS):
+            if isinstance(reader.op, _ANCHORS):
                 require(scaled not in reader.operands[1:], "{} is only the data of {}", scaled, reader)
                 with b.inside(reader.scope):
                     b.replace(reader, Linear.of(reader).preceded_by(b, bare, Affine(values)))
                 b.matched.append(reader.id)
                 continue
             _require_crossing(b, reader, values)
-            if reader.is_a(Add, Sub):
+            if isinstance(reader.op, (Add, Sub)):
                 require(any(each.is_const for each in reader.operands), "{} adds a constant", reader)
                 require(reader.shape == scaled.shape, "{} keeps the shape of {}", reader, scaled)
                 require(values.all(), "no scale that crosses {} is zero", reader)
@@ -74,13 +74,13 @@ def fold_scale_backward(b: Rewriter, root: Ref, x: Ref, scale: Ref) -> Ref:
     for node in crossed:
         _require_crossing(b, node, values)
         require(node.user_count == 1, "nothing else reads {}", node)
-        if not node.is_a(*_ANCHORS):
+        if not isinstance(node.op, _ANCHORS):
             crossed += [operand for operand in dict.fromkeys(node.operands) if not operand.is_const]
-    require(any(node.is_a(*_ANCHORS) for node in crossed), "the scale reaches a convolution or a product")
+    require(any(isinstance(node.op, _ANCHORS) for node in crossed), "the scale reaches a convolution or a product")
     b.absorb(*crossed)
     scaled: dict[Ref, Ref] = {}
     for node in reversed(crossed):
-        if node.is_a(*_ANCHORS):
+        if isinstance(node.op, _ANCHORS):
             scaled[node] = Linear.of(node).followed_by(b, Affine(values))
         else:
             scaled[node] = b.like(node, *(scaled.get(each) or _rescaled(b, each, values) for each in node.operands))

@@ -31,8 +31,8 @@ def functions_by_target(module: Module) -> dict[str, list[Ref]]:
     """The functions marked `compiler`, in order of first use."""
     found: dict[str, list[Ref]] = {}
     uses = (module[id] for function in module.functions.values() for id in program_order(module, function))
-    for ref in dict.fromkeys(module.function(use.op.function) if use.is_a(Global) else use for use in uses):
-        if ref.is_a(Fn) and (target := ref.node.annotations.get("compiler")):
+    for ref in dict.fromkeys(module.function(use.op.function) if isinstance(use.op, Global) else use for use in uses):
+        if isinstance(ref.op, Fn) and (target := ref.node.annotations.get("compiler")):
             found.setdefault(str(target), []).append(ref)
     return found
 

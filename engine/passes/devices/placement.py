@@ -89,7 +89,7 @@ class RewriteAnnotatedOps(_Placing):
         marks: dict[int, str] = {}
         for id in plan.order:
             if isinstance(mark := plan.nodes[id].op, OnDevice):
-                while type(plan.nodes[id].op) in (OnDevice, Item):
+                while isinstance(plan.nodes[id].op, (OnDevice, Item)):
                     id = plan.bindings.source(plan.nodes[id].inputs[0])
                 if plan.is_operation(id) and marks.setdefault(id, mark.device) != mark.device:
                     raise PassError(f"{plan.module[id]} is marked for both {marks[id]} and {mark.device}")
@@ -119,7 +119,7 @@ class PlanDevices(_Placing):
             for param in nodes[id].inputs[:-1]:
                 plan.fix(param, plan.device(id))
         for id in reversed(plan.order):
-            if type(nodes[id].op) is Let:
+            if isinstance(nodes[id].op, Let):
                 plan.fix(nodes[id].inputs[1], plan.device(id))
         for id in plan.order:
             if isinstance(mark := nodes[id].op, OnDevice):
@@ -130,7 +130,7 @@ class PlanDevices(_Placing):
 
 
 def _is_call(node: Node) -> bool:
-    return type(node.op) is Call or (node.op.computes and not isinstance(node.op, Marker))
+    return isinstance(node.op, Call) or (node.op.computes and not isinstance(node.op, Marker))
 
 
 class _Plan:
@@ -139,7 +139,9 @@ class _Plan:
     def __init__(self, module: Module, host: str | None) -> None:
         self.module, self.nodes, self.bindings, self.host = module, module.nodes, Bindings(module), host
         self.order = [id for function in open_functions(module) for id in open_nodes(module, function)]
-        self.functions = [id for id in self.order if type(self.nodes[id].op) is Fn and not is_sealed(self.nodes[id])]
+        self.functions = [
+            id for id in self.order if isinstance(self.nodes[id].op, Fn) and not is_sealed(self.nodes[id])
+        ]
         self._classes, self._devices = UnionFind(), dict[int, str]()
         #: For each reader, the class or the device that it wants at each position.
         self._wants: dict[int, list[tuple[int, int | str]]] = {}
@@ -156,7 +158,7 @@ class _Plan:
     def fits_anywhere(self, id: int) -> bool:
         source = self.bindings.source(id)
         node = self.nodes[source]
-        is_function = type(node.type) is FunctionType or type(node.op) is OperatorValue
+        is_function = type(node.type) is FunctionType or isinstance(node.op, OperatorValue)
         return node.scope is None or is_function or source in self._supplied
 
     def device(self, id: int) -> str | None:
@@ -220,31 +222,31 @@ class _Plan:
             yield 0, op.source
         elif isinstance(op, OnDevice) and self.host:
             readers = (self.nodes[user] for user in self.module.users[id])
-            if any(each.inputs[-(type(each.op) is Fn)] == id for each in readers if type(each.op) in (Fn, Let)):
+            if any(each.inputs[-(isinstance(each.op, Fn))] == id for each in readers if isinstance(each.op, (Fn, Let))):
                 self.fix(id, op.device)
             yield 0, op.device
-        elif type(op) is Let:
+        elif isinstance(op, Let):
             yield from ((0, inputs[1]), (2, id))
-        elif type(op) is Fn:
+        elif isinstance(op, Fn):
             yield from () if is_sealed(node) else [(len(inputs) - 1, id)]
-        elif type(op) is Call and not self.is_operation(id):
+        elif isinstance(op, Call) and not self.is_operation(id):
             callee = self.bindings.function(inputs[0])
             self._unify(id, callee.id if callee else _INDIRECT)
             for position in range(1, len(inputs)):
                 yield position, callee.node.inputs[position - 1] if callee else _INDIRECT
         elif self.host:
             on_host = host_operands(node, self.nodes)
-            if not reads_only_shape(op) and type(op) is not Kill:
+            if not reads_only_shape(op) and not isinstance(op, Kill):
                 yield from ((at, self.host if at in on_host else id) for at in range(len(inputs)))
-        elif not (type(op) is Tuple and id == self._result) and type(op) is not Kill:
-            yield from ((at, id) for at in range(type(op) is If, len(inputs)))
+        elif not (isinstance(op, Tuple) and id == self._result) and not isinstance(op, Kill):
+            yield from ((at, id) for at in range(isinstance(op, If), len(inputs)))
         self._tie_functions(id, node)
 
     def _tie_functions(self, id: int, node: Node) -> None:
         """A function that an operator calls works on its device; any other that is passed on may be called anywhere."""
-        if type(node.op) is Let or type(node.op) is Var:
+        if isinstance(node.op, (Let, Var)):
             return
-        for source in node.inputs[-1:] if type(node.op) is Fn else node.inputs[type(node.op) is Call :]:
+        for source in node.inputs[-1:] if isinstance(node.op, Fn) else node.inputs[isinstance(node.op, Call) :]:
             if source and type(self.nodes[source].type) is FunctionType:
                 function = self.bindings.function(source)
                 owner = id if self.is_operation(id) else _INDIRECT
@@ -261,4 +263,4 @@ class _Plan:
 
 
 def _is_redundant(node: Node) -> bool:
-    return type(node.op) is OnDevice or (isinstance(node.op, DeviceCopy) and node.op.source == node.op.destination)
+    return isinstance(node.op, OnDevice) or (isinstance(node.op, DeviceCopy) and node.op.source == node.op.destination)

@@ -22,7 +22,7 @@ from passlens.engine.rewrite import Pattern, Ref, Refusal, Rewriter, Rule, RuleP
 def _is(kind: type[Custom], node: Node) -> bool:
     """In ONNX a custom operator is a node of another domain, which a local function may define."""
     op = node.op
-    return type(op) is kind or (isinstance(op, Unknown | Call) and bool(op.domain) and op.op_type == kind.code)
+    return isinstance(op, kind) or (isinstance(op, Unknown | Call) and bool(op.domain) and op.op_type == kind.code)
 
 
 def _custom(kind: type[Custom]) -> Pattern:
@@ -31,12 +31,12 @@ def _custom(kind: type[Custom]) -> Pattern:
 
 
 def _operands(node: Ref) -> list[Ref]:
-    return node.operands[node.is_a(Call) :]
+    return node.operands[isinstance(node.op, Call) :]
 
 
 def _resolved(b: Rewriter, kind: type[Custom], node: Ref) -> Ref:
     results = fields_of(node.type)
-    custom: Any = node.op if node.is_a(kind) else kind.of(node.op.attributes, results)
+    custom: Any = node.op if isinstance(node.op, kind) else kind.of(node.op.attributes, results)
     try:
         return custom.lower(b, *_operands(node))
     except (TypeError, ValueError, IndexError) as error:
@@ -48,7 +48,7 @@ def _resolving(kind: type[Custom]) -> Rule:
     def resolve_custom_operator(b: Rewriter, root: Ref) -> Ref | None:
         """A custom operator becomes the standard ones that compute the same."""
         result = _resolved(b, kind, root)
-        return b.unpacked(root, result.operands) if result.is_a(Tuple) else result
+        return b.unpacked(root, result.operands) if isinstance(result.op, Tuple) else result
 
     return resolve_custom_operator
 
@@ -58,8 +58,8 @@ def resolve_custom_add(b: Rewriter, root: Ref) -> Ref:
     """AddV2 becomes Add, which does without a BroadcastTo before it if the result keeps its shape."""
     result = _resolved(b, AddV2, root)
     for side, operand in enumerate(result.operands):
-        if _is(BroadcastTo, operand.node) or operand.is_a(Expand):
-            spread = operand if operand.is_a(Expand) else _resolved(b, BroadcastTo, operand)
+        if _is(BroadcastTo, operand.node) or isinstance(operand.op, Expand):
+            spread = operand if isinstance(operand.op, Expand) else _resolved(b, BroadcastTo, operand)
             other = result.operands[1 - side]
             whole, bare = (b.Add(*(x, other)[:: -1 if side else 1]) for x in (spread, spread.operands[0]))
             if whole.type == bare.type and bare.tensor_type.shape is not None:

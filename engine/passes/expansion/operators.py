@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from passlens.engine.ir import dtypes
+from passlens.engine.ops import DequantizeLinear, Transpose
 from passlens.engine.ops.softmax import stage_softmax
 from passlens.engine.passes.algebra.expressions import multiply_by_rsqrt
 from passlens.engine.passes.common.gemm import add_gemm_bias, times
@@ -67,7 +68,7 @@ def affine_as_depthwise_conv(b: Rewriter, root: Ref, x: Ref, scaled: Ref) -> Ref
 def gemm_as_matmul(b: Rewriter, root: Ref, x: Ref, w: Ref, bias: Ref | None) -> Ref:
     """A Gemm whose weights are computed becomes MatMul, with Transpose, Mul and Add as needed."""
     stored = w
-    while stored.op.name in ("Transpose", "DequantizeLinear"):
+    while isinstance(stored.op, (Transpose, DequantizeLinear)):
         stored = stored.operands[0]
     require(not stored.is_const, "the weights of {} are not constant", root)
     gemm = root.op
@@ -76,7 +77,7 @@ def gemm_as_matmul(b: Rewriter, root: Ref, x: Ref, w: Ref, bias: Ref | None) -> 
 
 
 def _swapped(b: Rewriter, matrix: Ref) -> Ref:
-    if matrix.op.name == "Transpose" and matrix.op.order(2) == (1, 0):
+    if isinstance(matrix.op, Transpose) and matrix.op.order(2) == (1, 0):
         return matrix.operands[0]
     return b.Transpose(matrix, perm=(1, 0))
 

@@ -133,7 +133,7 @@ class _Converter:
     def is_direct(self, id: int) -> bool:
         """Whether a value is a function that takes no continuation."""
         function = self.flow.function(id)
-        return is_sealed(function.node) if function else type(self.module.nodes[id].op) is OperatorValue
+        return is_sealed(function.node) if function else isinstance(self.module.nodes[id].op, OperatorValue)
 
     def function(self, function: Ref) -> Deep[Ref]:
         b, (*params, result) = self.b, function.operands
@@ -158,9 +158,9 @@ class _Converter:
         control: Callable[[Ref], Deep[Ref]]
         ending: Callable[[Ref], Deep[Ref]] | None = None
         for ref in map(self.module.__getitem__, steps):
-            if ref.is_a(If):
+            if isinstance(ref.op, If):
                 control = partial(self._branch, ref)
-            elif ref.is_a(Call) and not self.is_direct(self.flow.source(ref.node.inputs[0])):
+            elif isinstance(ref.op, Call) and not self.is_direct(self.flow.source(ref.node.inputs[0])):
                 control = partial(self._call, ref)
             else:
                 lets.append((yield self._step(ref)))
@@ -205,9 +205,13 @@ class _Converter:
         b, direct = self.b, self.is_direct(ref.id)
         type_ = ref.type if direct else _converted(ref.type)
         self._variables[ref.id] = variable = b.var(type_, ref.node.value_name)
-        if ref.is_a(Fn):
+        if isinstance(ref.op, Fn):
             return variable, (self._moved(ref) if direct else (yield self.function(ref)))
-        read = self._direct if ref.is_a(Call) or (ref.op.computes and not ref.is_a(Marker)) else self._value
+        read = (
+            self._direct
+            if isinstance(ref.op, Call) or (ref.op.computes and not isinstance(ref.op, Marker))
+            else self._value
+        )
         inputs = [read(ref, at) if source else None for at, source in enumerate(ref.node.inputs)]
         return variable, b.update(ref, inputs=inputs, scope=b.scope, type=type_)
 
@@ -215,7 +219,7 @@ class _Converter:
         for ref in region(primitive, None)[:-1]:
             foreign = (
                 not self.is_direct(ref.id)
-                if ref.is_a(Global)
+                if isinstance(ref.op, Global)
                 else ref.scope and not encloses(primitive.op.scope, ref.scope)
             )
             if foreign:
@@ -224,9 +228,9 @@ class _Converter:
 
     def _held(self, id: int) -> Ref:
         ref = self.module[id]
-        if ref.is_a(Global) and not self.is_direct(id):
+        if isinstance(ref.op, Global) and not self.is_direct(id):
             return self.b.global_(ref.op.function, _converted(ref.type))
-        return self.b.tuple_([]) if ref.is_a(Kill) else self._variables.get(id, ref)
+        return self.b.tuple_([]) if isinstance(ref.op, Kill) else self._variables.get(id, ref)
 
     def _value(self, user: Ref, position: int) -> Ref:
         """An input as the converted program wants it: a function takes a continuation."""
@@ -242,7 +246,7 @@ class _Converter:
         """An input as an operator or a primitive wants it: a function returns."""
         b, ref = self.b, self.module[self.flow.source(user.node.inputs[position])]
         held, type_ = self._held(ref.id), ref.type
-        if ref.is_a(Tuple) and _converted(type_) != type_:
+        if isinstance(ref.op, Tuple) and _converted(type_) != type_:
             return b.tuple_([self._direct(ref, at) for at in range(len(ref.node.inputs))])
         if self.is_direct(ref.id) or not isinstance(type_, FunctionType):
             return held

@@ -29,13 +29,13 @@ class DeadCodeElimination(Pass):
     """
 
     def transform(self, module: Module) -> None:
-        if not any(type(node.op) is Let for node in module.nodes.values()):
+        if not any(isinstance(node.op, Let) for node in module.nodes.values()):
             return
         pinned = set() if self.ignore_purity else Effects(module).ordered
         # A let comes after its body in post-order, so each is seen after all that might have kept it alive.
         for id in module.post_order():
             node = module.nodes.get(id)
-            if node and type(node.op) is Let and node.inputs[0] not in pinned and _is_unused(module[id]):
+            if node and isinstance(node.op, Let) and node.inputs[0] not in pinned and _is_unused(module[id]):
                 _drop_let(module, module[id], "drop_unused_let")
         if self.inline_once:
             reads = Counter(source for node in module.nodes.values() for source in node.inputs)
@@ -61,7 +61,9 @@ class ToGraphNormalForm(Pass):
 
 def drop_unused_primitives(module: Module) -> None:
     """Drop the lets of the primitives whose last calls are gone."""
-    lets = [id for id, node in module.nodes.items() if type(node.op) is Let and is_sealed(module.nodes[node.inputs[0]])]
+    lets = [
+        id for id, node in module.nodes.items() if isinstance(node.op, Let) and is_sealed(module.nodes[node.inputs[0]])
+    ]
     for id in lets:
         if id in module.nodes and _is_unused(module[id]):
             _drop_let(module, module[id], "drop_unused_primitive")
@@ -80,7 +82,7 @@ def _substitute_lets(module: Module, rule: str, wanted: Callable[[int], bool]) -
     effects = Effects(module)
     for function in open_functions(module):
         b = Transaction(module, rule, function)
-        for let in (module[id] for id in open_nodes(module, function) if type(module.nodes[id].op) is Let):
+        for let in (module[id] for id in open_nodes(module, function) if isinstance(module.nodes[id].op, Let)):
             value, variable, body = let.operands
             pinned = value.id in effects.ordered or variable.id in effects.killed
             if not pinned and wanted(variable.id) and not _is_recursive(let):
@@ -94,14 +96,14 @@ def _is_unused(let: Ref) -> bool:
 
 
 def _is_recursive(let: Ref) -> bool:
-    return type(let.graph[let.node.inputs[0]].op) is Fn and any(_uses(let))
+    return isinstance(let.graph[let.node.inputs[0]].op, Fn) and any(_uses(let))
 
 
 def _uses(let: Ref) -> Iterable[bool]:
     """For each use of the variable, whether it is inside the function that is its own value."""
     graph = let.graph
     value, variable, body = let.node.inputs
-    own_scope = graph[value].op.scope if type(graph[value].op) is Fn else None
+    own_scope = graph[value].op.scope if isinstance(graph[value].op, Fn) else None
     if body == variable:
         yield False
     for user in graph.users[variable]:

@@ -20,14 +20,14 @@ def bind(b: Builder, expression: Ref, values: Mapping[Ref, Ref]) -> Ref:
     A function loses the parameters that have a value, and takes the variables that the values bring as new ones.
     """
     nodes = region(expression, None)
-    params = expression.operands[:-1] if expression.is_a(Fn) else []
+    params = expression.operands[:-1] if isinstance(expression.op, Fn) else []
     inner = {id for ref in nodes for id in bound_by(ref.node)} - {param.id for param in params}
     for variable, value in values.items():
-        if not variable.is_a(Var) or variable.id in inner:
+        if not isinstance(variable.op, Var) or variable.id in inner:
             raise PassError(f"cannot bind {variable}: only a free variable or a parameter can be given a value")
         if types.conflict(variable.type, value.type):
             raise PassError(f"cannot bind {variable}, which is {variable.type}, to a value that is {value.type}")
-    if not expression.is_a(Fn):
+    if not isinstance(expression.op, Fn):
         return clone(b, expression, {variable.id: value for variable, value in values.items()})
     known = {*params, *free_in(nodes)} - values.keys()
     brought = [ref for value in values.values() for ref in free_in(region(value, None)) if ref not in known]
@@ -38,7 +38,7 @@ def bind(b: Builder, expression: Ref, values: Mapping[Ref, Ref]) -> Ref:
 def substitute_bound_vars(b: Builder, function: Ref, renamed: Mapping[Ref, Ref]) -> Ref:
     """A copy of `function` in which variables, parameters too, have the names and types of others."""
     for old, new in renamed.items():
-        if not (old.is_a(Var) and new.is_a(Var)):
+        if not (isinstance(old.op, Var) and isinstance(new.op, Var)):
             raise PassError(f"cannot rename {old} to {new}: both must be variables")
     nodes = region(function, None)
     free = {ref.id: renamed[ref] for ref in free_in(nodes) if ref in renamed}
@@ -64,7 +64,7 @@ class DeDup(Pass):
         for function in open_functions(module):
             b = Transaction(module, "renew_variables", function)
             for id in module.post_order([function.id]):
-                if type(module.nodes[id].op) is Var:
+                if isinstance(module.nodes[id].op, Var):
                     b.replace(module[id], b.stage(module.nodes[id]))
             b.commit()
 
@@ -88,9 +88,9 @@ def module_of(expression: Ref) -> Module:
     source = expression.module
     b, nodes = Transaction(Module(source.info._replace(outputs=())), "module_of"), region(expression, None)
     b.next_id = expression.graph.next_id
-    *params, body = expression.operands if expression.is_a(Fn) else [expression]
+    *params, body = expression.operands if isinstance(expression.op, Fn) else [expression]
     b.define(MAIN, _function_of(b, [*params, *free_in(nodes)], body, {}, expression))
-    needed = list(dict.fromkeys(ref.op.function for ref in nodes if ref.is_a(Global)))
+    needed = list(dict.fromkeys(ref.op.function for ref in nodes if isinstance(ref.op, Global)))
     for name in needed:
         if name == MAIN:
             raise PassError("an expression that calls main cannot be a main itself")
@@ -103,7 +103,7 @@ def module_of(expression: Ref) -> Module:
 def on_expression(pass_: Pass, expression: Ref) -> Ref:
     """What a pass makes of one expression or function, in a module of its own."""
     module = pass_(module_of(expression))
-    return module.main if expression.is_a(Fn) else module.result
+    return module.main if isinstance(expression.op, Fn) else module.result
 
 
 def create_function_pass(
@@ -135,5 +135,5 @@ def _function_of(b: Builder, params: Sequence[Ref], body: Ref, values: Mapping[R
     with b.nested() as scope:
         fresh = {param.id: b.stage(param.node._replace(scope=scope)) for param in params}
         given = {variable.id: clone(b, value, fresh) for variable, value in values.items()}
-        annotations = model.node.annotations if model.is_a(Fn) else {}
+        annotations = model.node.annotations if isinstance(model.op, Fn) else {}
         return b.fn(scope, list(fresh.values()), clone(b, body, fresh | given), **annotations)

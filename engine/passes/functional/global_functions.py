@@ -65,16 +65,16 @@ class EtaExpand(Pass):
         wanted = (Global,) * self.expand_global_var + (OperatorValue,) * self.expand_constructor
         for function in open_functions(module):
             for id in open_nodes(module, function):
-                if any(source.is_a(*wanted) for source in module[id].operands):
+                if any(isinstance(source.op, wanted) for source in module[id].operands):
                     _expand_inputs(module, module[id], wanted)
 
 
 def _expand_inputs(module: Module, user: Ref, wanted: tuple[type, ...]) -> None:
     b, op, inputs = Transaction(module, "wrap_function_value", user), user.op, user.inputs
     for position, (source, scope) in enumerate(zip(user.inputs, reading_scopes(user.node), strict=True)):
-        if source and source.is_a(*wanted):
+        if source and isinstance(source.op, wanted):
             # The call of an ONNX local function stays one, inside the wrapper.
-            op, inner = (Call(), op) if position == 0 and user.is_a(Call) else (op, Call())
+            op, inner = (Call(), op) if position == 0 and isinstance(user.op, Call) else (op, Call())
             with b.inside(scope):
                 params = parameter_types(user, position, source)
                 inputs[position] = wrapper(b, params, lambda *given: b.add(inner, source, *given))  # noqa: B023

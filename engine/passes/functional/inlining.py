@@ -49,8 +49,8 @@ class Inline(Pass):
 
 def _global_callee(module: Module, id: int) -> Ref | None:
     node = module.nodes.get(id)
-    callee = module[node.inputs[0]] if node and type(node.op) is Call else None
-    return callee if callee and type(callee.op) is Global else None
+    callee = module[node.inputs[0]] if node and isinstance(node.op, Call) else None
+    return callee if callee and isinstance(callee.op, Global) else None
 
 
 def _inline_call(module: Module, call: Ref, function: Ref, acts: bool) -> list[int]:

@@ -62,7 +62,7 @@ class _Cells:
     def make_lazy(self, ref: Ref) -> None:
         if ref.id in self._ordered or not isinstance(ref.type, TensorType):
             return
-        if ref.is_a(ConstantOfShape) and ref.op.fill in (0, 1):
+        if isinstance(ref.op, ConstantOfShape) and ref.op.fill in (0, 1):
             b = Transaction(self._module, "delay_filled_tensor", ref)
             cell = _cell(b, ONE if ref.op.fill else ZERO, lambda: _again(b, ref))
         elif ref.op in (Add(), Mul()) and all(_is_like(each.type, ref.type) for each in ref.operands):
@@ -78,7 +78,7 @@ class _Cells:
         left, right = (self._cell_of(b, operand) for operand in ref.operands)
         # Which cell has which tag, and what the result then is.
         shortcuts = [(left, ZERO, right), (right, ZERO, left)]
-        if ref.is_a(Mul):
+        if isinstance(ref.op, Mul):
             shortcuts = [(left, ZERO, left), (right, ZERO, right), (left, ONE, right), (right, ONE, left)]
 
         def first_that_holds(start: int) -> Ref:

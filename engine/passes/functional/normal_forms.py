@@ -19,7 +19,7 @@ from typing import ClassVar
 
 from passlens.engine.analysis.bindings import Bindings, is_sealed, open_functions, open_nodes
 from passlens.engine.analysis.effects import Effects
-from passlens.engine.ir import Fn, Global, If, Let, Module, Node, Scope, Transaction, Var
+from passlens.engine.ir import Call, Fn, Global, If, Let, Module, Node, Scope, Transaction, Var
 from passlens.engine.ir.regions import common_scope, move_function, reading_scopes
 from passlens.engine.rewrite import Pass
 
@@ -39,7 +39,7 @@ class _NormalForm(Pass):
                 continue
             places = _Places(module, order, effects, bindings)
             if self.binds_all:
-                bound = {id for id in order[:-1] if type(module.nodes[id].op) not in (Var, Global, Let)}
+                bound = {id for id in order[:-1] if not isinstance(module.nodes[id].op, (Var, Global, Let))}
             elif places.crossing or places.moved:
                 bound = places.crossing | effects.acting
             else:
@@ -72,17 +72,16 @@ def _is_a_normal(module: Module, order: list[int]) -> bool:
     nodes, users = module.nodes, module.users
     for id in order[:-1]:
         node = nodes[id]
-        kind = type(node.op)
-        if kind is Var or kind is Global:
+        if isinstance(node.op, (Var, Global)):
             continue
         if len(users[id]) != 1:
             return False
         (user,) = users[id]
         reader = nodes[user]
-        if kind is Let:
-            if type(reader.op) not in (Let, Fn, If) or reader.inputs[0] == id != reader.inputs[-1]:
+        if isinstance(node.op, Let):
+            if not isinstance(reader.op, (Let, Fn, If)) or reader.inputs[0] == id != reader.inputs[-1]:
                 return False
-        elif type(reader.op) is not Let or reader.inputs[2] == id or node.scope not in (None, reader.scope):
+        elif not isinstance(reader.op, Let) or reader.inputs[2] == id or node.scope not in (None, reader.scope):
             return False
     return True
 
@@ -100,20 +99,20 @@ class _Places:
         repeated: set[Scope] = set()
         for id in reversed(order):
             node = nodes[id]
-            kind, scope = type(node.op), scope_of[id]
+            scope = scope_of[id]
             if node.scope is not None and scope is not (own := self.renewed[node.scope]):
-                stays = kind is Var or kind is Let or id in effects.ordered
+                stays = isinstance(node.op, (Var, Let)) or id in effects.ordered
                 scope_of[id] = own if stays else _outside(repeated, scope, own)
-                if scope_of[id] is not scope and kind is not Var:
+                if scope_of[id] is not scope and not isinstance(node.op, Var):
                     self.crossing.add(id)
                 scope = scope_of[id]
                 self.moved |= scope is not own
-            if kind is Fn or kind is If:
+            if isinstance(node.op, (Fn, If)):
                 for inner in node.op.scopes:  # type: ignore[attr-defined]
                     self.renewed[inner] = inner if inner.parent is scope else Scope(scope)
-                if kind is Fn and is_sealed(node):
+                if isinstance(node.op, Fn) and is_sealed(node):
                     continue
-                if kind is Fn and _is_loop_body(module, id, bindings):
+                if isinstance(node.op, Fn) and _is_loop_body(module, id, bindings):
                     repeated.add(self.renewed[node.op.scope])  # type: ignore[attr-defined,arg-type]
                 readers = [scope if each is node.scope else self.renewed[each] for each in reading_scopes(node)]
             else:
@@ -121,7 +120,7 @@ class _Places:
             for source, reader in zip(node.inputs, readers, strict=True):
                 if (earlier := scope_of.setdefault(source, reader)) is not reader and source:
                     scope_of[source] = common_scope(earlier, reader)
-                    if nodes[source].scope is not None and type(nodes[source].op) is not Var:
+                    if nodes[source].scope is not None and not isinstance(nodes[source].op, Var):
                         self.crossing.add(source)
 
 
@@ -137,14 +136,16 @@ def _outside(repeated: set[Scope], scope: Scope | None, own: Scope | None) -> Sc
 
 def _is_loop_body(module: Module, function: int, bindings: Bindings) -> bool:
     readers = [module.nodes[user] for user in module.users[function]]
-    readers += [module.nodes[user] for let in readers if type(let.op) is Let for user in module.users[let.inputs[1]]]
+    readers += [
+        module.nodes[user] for let in readers if isinstance(let.op, Let) for user in module.users[let.inputs[1]]
+    ]
     return any(
         reader.op.computes or (reader.inputs[0] != function and _calls_sealed(reader, bindings)) for reader in readers
     )
 
 
 def _calls_sealed(node: Node, bindings: Bindings) -> bool:
-    callee = bindings.function(node.inputs[0]) if node.op.name == "Call" else None
+    callee = bindings.function(node.inputs[0]) if isinstance(node.op, Call) else None
     return callee is not None and is_sealed(callee.node)
 
 
@@ -163,12 +164,11 @@ class _Chains:
         owning = set(owners.values())
         for id in order:
             node, scope = nodes[id], scope_of[id]
-            kind = type(node.op)
-            if kind is Let:
+            if isinstance(node.op, Let):
                 atoms[id] = atoms.get(node.inputs[2], node.inputs[2])
                 continue
             self._settle(id, node, scope)
-            if kind is Var and id in self.lets and id not in owning:
+            if isinstance(node.op, Var) and id in self.lets and id not in owning:
                 value = nodes[self.lets[id]].inputs[0]
                 self.chains[scope].append((id, atoms.get(value, value)))
             elif id in owners or id in self.bound:
@@ -181,14 +181,14 @@ class _Chains:
         for id in order:
             if id in self.lets:
                 value = nodes[self.lets[id]].inputs[0]
-                if type(nodes[value].op) not in (Var, Global, Let) and scope_of[value] is scope_of[id]:
+                if not isinstance(nodes[value].op, (Var, Global, Let)) and scope_of[value] is scope_of[id]:
                     owners.setdefault(value, id)
         return owners
 
     def _settle(self, id: int, node: Node, scope: Scope | None) -> None:
         """Move a node to its scope, and have it read variables."""
         op, renewed = node.op, self.places.renewed
-        if type(op) is Fn and is_sealed(node):
+        if isinstance(op, Fn) and is_sealed(node):
             if node.scope is not scope:
                 with self.b.inside(scope):
                     move_function(self.b, self.b[id])
@@ -209,7 +209,7 @@ class _Chains:
         body = self.atoms.get(result, result)
         # The lets that lead to the result keep their ids, as they keep their values.
         kept: dict[int, int] = {}
-        while type(nodes[result].op) is Let and self.places.scope_of[result] is scope:
+        while isinstance(nodes[result].op, Let) and self.places.scope_of[result] is scope:
             kept[nodes[result].inputs[1]] = result
             result = nodes[result].inputs[2]
         type_ = b[body].type

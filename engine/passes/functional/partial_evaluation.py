@@ -172,7 +172,7 @@ class _PartialEvaluator(Evaluator):
 
     def _folded(self, ref: Ref) -> Value:
         op, type_ = ref.op, ref.type
-        if not (op.computes or type(op) is Item) or not op.transparent or super().needs_let(ref):
+        if not (op.computes or isinstance(op, Item)) or not op.transparent or super().needs_let(ref):
             return None
         if isinstance(type_, TensorType) and type_.dtype.kind in "iub" and not type_.quant and type_.ints is not None:
             return self.b.known_constant(ref)

@@ -10,6 +10,7 @@ from passlens.engine.formats.first_order import first_order
 from passlens.engine.ir import MAIN, Item, Module, Ref, TensorType, Transaction, Tuple, Type, fields_of, sizes, types
 from passlens.engine.ir.hooks import VECTORIZED_OP
 from passlens.engine.ir.regions import clone
+from passlens.engine.ops import Concat
 from passlens.engine.passes.functional.expressions import module_of
 from passlens.engine.passes.functional.wrappers import wrapper
 
@@ -54,14 +55,14 @@ class _Stacking:
         b, result = self.b, source.result
         steps = [source[id] for id in source.post_order([result.id]) if id not in self.values]
         if Effects(source).acting or not all(
-            map(_is_plain, (ref for ref in steps if ref != result or not ref.is_a(Tuple)))
+            map(_is_plain, (ref for ref in steps if ref != result or not isinstance(ref.op, Tuple)))
         ):
             return self._scanned(self.inputs, lambda given: clone(b, result, self.values | given), result.type)
         for ref in steps:
-            if not ref.is_a(Tuple):
+            if not isinstance(ref.op, Tuple):
                 self.values[ref.id] = self._step(ref)
-        fields = [self._stacked(ref) for ref in (result.operands if result.is_a(Tuple) else [result])]
-        return b.tuple_(fields) if result.is_a(Tuple) else fields[0]
+        fields = [self._stacked(ref) for ref in (result.operands if isinstance(result.op, Tuple) else [result])]
+        return b.tuple_(fields) if isinstance(result.op, Tuple) else fields[0]
 
     def _step(self, ref: Ref) -> Ref:
         b = self.b
@@ -71,7 +72,7 @@ class _Stacking:
         varying = [source in self.stacked for source in ref.inputs]
         if any(varying):
             self.stacked.add(ref)
-        if not any(varying) or ref.is_a(Item):
+        if not any(varying) or isinstance(ref.op, Item):
             return b.like(ref, *operands)
         hook = VECTORIZED_OP.get(ref.op) or (_broadcast if ref.op.pointwise else None)
         if hook and not ref.op.quant and (made := hook(b, ref, operands, varying)) is not None:
@@ -98,7 +99,7 @@ class _Stacking:
 def _is_plain(ref: Ref) -> bool:
     fields = fields_of(ref.type)
     ranked = all(isinstance(field, TensorType) and field.shape is not None for field in fields)
-    return ranked and (ref.op.computes or ref.is_const or ref.is_a(Item))
+    return ranked and (ref.op.computes or ref.is_const or isinstance(ref.op, Item))
 
 
 def _shifted(axis: int) -> int:
@@ -128,7 +129,7 @@ def _permutation(b: Transaction, node: Ref, operands: Operands, varying: Sequenc
 
 @VECTORIZED_OP.register("Softmax", "LogSoftmax", "ArgMax", "ArgMin", "Split", "Gather", "TopK", "Concat")
 def _along_an_axis(b: Transaction, node: Ref, operands: Operands, varying: Sequence[bool]) -> Ref | None:
-    fits = all(varying) if node.op.name == "Concat" else not any(varying[1:])
+    fits = all(varying) if isinstance(node.op, Concat) else not any(varying[1:])
     return b.like(node, *operands, axis=_shifted(node.op.axis)) if fits else None
 
 

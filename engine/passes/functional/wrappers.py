@@ -19,7 +19,7 @@ def wrapper(b: Builder, params: Sequence[Type], body: Callable[..., Ref], **anno
 def parameter_types(user: Ref, position: int, function: Ref) -> Sequence[Type]:
     """What `function`, an input of `user`, takes. An operator's use tells that, or else its definition."""
     expected = function.type
-    if not isinstance(expected, FunctionType) and user.is_a(Call):
+    if not isinstance(expected, FunctionType) and isinstance(user.op, Call):
         callee, *arguments = user.operands
         if position == 0:
             return [argument.type for argument in arguments]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from passlens.engine.ir import ABSENT, Array, Builder, DType, Family, dtypes
-from passlens.engine.ops import Layout
+from passlens.engine.ops import Add, BatchNormalization, Layout, Mul, Neg, Sub
 from passlens.engine.rewrite import Pattern, PatternLike, Ref, Refusal, const, either, op, require
 from passlens.engine.rewrite.patterns import Match, Search
 
@@ -172,17 +172,17 @@ def rounding_error(values: Array, dtype: DType) -> Array:
 
 
 def _read(step: Ref) -> Affine:
-    x, name = data_operand(step), step.op.name
+    x = data_operand(step)
     operands = step.operands
     operands.remove(x)
     constants = list(map(as_float64, operands))
-    if name == "Neg":
+    if isinstance(step.op, Neg):
         return Affine(-_ONE)
-    if name == "BatchNormalization":
+    if isinstance(step.op, BatchNormalization):
         gamma, beta, mean, variance = (on_axis(each, channel_axis(step, x.rank)) for each in constants)
         scale = gamma / np.sqrt(variance + step.op.epsilon)
         return Affine(scale, beta - scale * mean)
     (c,) = constants
-    if name == "Sub":
+    if isinstance(step.op, Sub):
         return Affine(shift=-c) if x == step.input(0) else Affine(-_ONE, c)
-    return Affine(shift=c) if name == "Add" else Affine(c if name == "Mul" else np.asarray(1 / c))
+    return Affine(shift=c) if isinstance(step.op, Add) else Affine(c if isinstance(step.op, Mul) else np.asarray(1 / c))

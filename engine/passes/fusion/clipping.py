@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from passlens.engine.ir import ACTIVATIONS, dtypes
-from passlens.engine.ops import Clip
+from passlens.engine.ops import Clip, Max, Min, Relu
 from passlens.engine.passes.fusion.affine import data_operand
 from passlens.engine.passes.simplify.patterns import fill_of
 from passlens.engine.rewrite import (
@@ -43,13 +43,14 @@ class Bounds(NamedTuple):
     @staticmethod
     def of(node: Ref) -> Bounds:
         """What a node that matches `clipping` does."""
-        name = node.op.name
-        if name == "Relu":
+        if isinstance(node.op, Relu):
             return Bounds(0, dtypes.integer_range(node.dtype)[1] if dtypes.is_integer(node.dtype) else math.inf)
         operands = node.inputs
         operands.remove(data_operand(node))
-        given = zip(("high",) if name == "Min" else Bounds._fields, operands, strict=False)
-        absent = Bounds(*Clip.widest(node.dtype)) if name == "Clip" or dtypes.is_integer(node.dtype) else Bounds()
+        given = zip(("high",) if isinstance(node.op, Min) else Bounds._fields, operands, strict=False)
+        absent = (
+            Bounds(*Clip.widest(node.dtype)) if isinstance(node.op, Clip) or dtypes.is_integer(node.dtype) else Bounds()
+        )
         found = absent._replace(**{side: _level(bound) for side, bound in given if bound})
         require(not any(map(math.isnan, found)), "the bounds of {} are numbers", node)
         return Bounds(min(found), found.high)
@@ -72,7 +73,7 @@ def merge_clips(b: Rewriter, root: Ref, x: Ref) -> Ref:
     """Two of Relu, Clip, Min and Max with constant bounds become one."""
     inner = data_operand(root)
     low, high = Bounds.of(inner).then(Bounds.of(root))
-    if root.op.name in ("Min", "Max") or inner.op.name in ("Min", "Max"):
+    if isinstance(root.op, (Min, Max)) or isinstance(inner.op, (Min, Max)):
         require(root.shape == x.shape, "the bounds keep the shape of {}", x, found=root.type)
     for node in (inner, root):
         if Bounds.of(node) == (low, high):

@@ -7,6 +7,7 @@ from itertools import permutations
 from typing import NamedTuple
 
 from passlens.engine.ir import Const, Module, Node, Operator, Ref, Type, dtypes
+from passlens.engine.ops import Neg, Pow
 from passlens.engine.rewrite import CallPattern, Pattern, PatternLike, either, number, op
 from passlens.engine.rewrite.patterns import InputKinds, Match, Search, as_pattern
 
@@ -48,7 +49,7 @@ def factorise(module: Module, root: int, keep_activation: bool = True) -> Factor
             and (powers := _powers(nodes, node, id == root and not keep_activation))
         ):
             inner.append(id)
-            coefficient *= (-1) ** int(power) if node.op.name == "Neg" else 1
+            coefficient *= (-1) ** int(power) if isinstance(node.op, Neg) else 1
             pending += [(source, power * each) for source, each in zip(node.inputs, powers, strict=False)]
         else:
             whole[id, power > 0] = whole.get((id, power > 0), 0) + power
@@ -137,7 +138,7 @@ def _remembered(search: Search, id: int) -> Factors:
 
 def _number(node: Node) -> float | None:
     """The value of a constant that is one finite float."""
-    if type(node.op) is not Const or node.op.tensor.size != 1 or not dtypes.is_float(node.op.tensor.dtype):
+    if not isinstance(node.op, Const) or node.op.tensor.size != 1 or not dtypes.is_float(node.op.tensor.dtype):
         return None
     value = float(node.op.tensor.array.item())
     return value if math.isfinite(value) else None
@@ -146,7 +147,7 @@ def _number(node: Node) -> float | None:
 def _powers(nodes: dict[int, Node], node: Node, ignore_activation: bool) -> tuple[float, ...]:
     if node.op.quant or (node.op.activation and not ignore_activation):
         return ()
-    if node.op.name != "Pow":
+    if not isinstance(node.op, Pow):
         return _POWERS[node.op.name]
     exponent = nodes[node.inputs[1]].op
     if type(exponent) is Const and exponent.tensor.size == 1 and exponent.tensor.array.item() in _EXPONENTS:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from passlens.engine.ir import Operator, sizes
-from passlens.engine.ops import Add, Div, Mul, Reshaping, Sub
+from passlens.engine.ops import Add, Div, Gemm, LeakyRelu, MatMul, Mul, Relu, Reshaping, Sub, Transpose
 from passlens.engine.passes.fusion.affine import (
     Affine,
     affine_step,
@@ -125,10 +125,10 @@ def fold_along_paths(
 
 def _with_bias(node: Ref) -> Ref:
     """The Add that gives a MatMul its bias, or else the node itself."""
-    if node.op.name != "MatMul" or node.op.activation or node.user_count != 1:
+    if not isinstance(node.op, MatMul) or node.op.activation or node.user_count != 1:
         return node
     (user,) = node.users
-    is_bias = user.is_a(Add) and any(operand.is_const for operand in user.operands) and user.type == node.type
+    is_bias = isinstance(user.op, Add) and any(operand.is_const for operand in user.operands) and user.type == node.type
     return user if is_bias and user.scope is node.scope else node
 
 
@@ -139,18 +139,18 @@ def _carried(step: Affine, source: Ref, reader: Ref) -> Affine:
         require(not step.shifts and (step.scale > 0).all(), "only a positive scale passes {}", reader)
     if step.is_uniform:
         return Affine(*(values.reshape(()) for values in step))
-    if name in ("Relu", "LeakyRelu"):
+    if isinstance(reader.op, (Relu, LeakyRelu)):
         return step
     (axis, *others), rank = step.varying_axes, source.rank
     require(not others, "the constant varies along one axis")
     vectors = step.along(axis, max(values.size for values in step))
-    if name == "Transpose":
+    if isinstance(reader.op, Transpose):
         axis = reader.op.order(rank).index(rank + axis) - rank
     elif name in _MEANS:
         reduced = mean_axes(reader)
         require(rank + axis not in reduced, "{} keeps the channels apart", reader)
         axis += sum(other > rank + axis for other in reduced) * (reader.rank < rank)
-    elif reader.is_a(Reshaping):
+    elif isinstance(reader.op, Reshaping):
         axis = _reshaped_axis(axis, source, reader)
     else:
         require(axis == channel_axis(reader, rank), "{} keeps the channels apart", reader)
@@ -167,7 +167,7 @@ def _reshaped_axis(axis: int, source: Ref, reshaped: Ref) -> int:
 
 def _into_fully_connected(root: Ref) -> None:
     for _, reader in paths_to_linear_nodes(root):
-        require(reader.op.name in ("Gemm", "MatMul"), "{} is a Gemm or MatMul", reader)
+        require(isinstance(reader.op, (Gemm, MatMul)), "{} is a Gemm or MatMul", reader)
 
 
 class FuseAddToFullyConnectedBias(RulePass):

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from passlens.engine.ir import Array, Builder, dtypes
-from passlens.engine.ops import Gemm
+from passlens.engine.ops import Add, BatchNormalization, ConvTranspose, Gemm, LayerNormalization, RMSNormalization
 from passlens.engine.ops.common.layouts import to_plain
 from passlens.engine.passes.fusion.affine import (
     Affine,
@@ -152,7 +152,7 @@ class LinearConvolution(Linear):
 
     def __init__(self, node: Ref, core: Ref, bias: Ref | None) -> None:
         super().__init__(node, core, bias)
-        self.transposed, rank = node.op.name == "ConvTranspose", self.weight.rank
+        self.transposed, rank = isinstance(node.op, ConvTranspose), self.weight.rank
         self.channel_axis = self.input_axis = channel_axis(node, rank)
         layout = node.op.weight_layout
         perm = to_plain(layout, "IO" if self.transposed else "OI").perm if layout else tuple(range(rank))
@@ -203,7 +203,7 @@ class FullyConnected(Linear):
     def __init__(self, node: Ref, core: Ref, bias: Ref | None) -> None:
         super().__init__(node, core, bias)
         require(self.weight.rank == 2, "{} is a matrix", self.weight, found=self.weight.type)
-        self.is_gemm = core.op.name == "Gemm"
+        self.is_gemm = isinstance(core.op, Gemm)
         self.alpha, self.beta = (core.op.alpha, core.op.beta) if self.is_gemm else (1.0, 1.0)
         self.channel_axis, self.input_axis = -1, -2 if self.is_gemm and core.op.transA else -1
         #: Whether the weight is [out, in].
@@ -215,7 +215,7 @@ class FullyConnected(Linear):
     @staticmethod
     def of(node: Ref) -> FullyConnected:
         """What a node that matches `FULLY_CONNECTED` does."""
-        if node.op.name != "Add":
+        if not isinstance(node.op, Add):
             return FullyConnected(node, node, node.input(2))
         core, bias = sorted(node.operands, key=lambda operand: operand.is_const)
         return FullyConnected(node, core, bias)
@@ -269,17 +269,17 @@ class Norm(Linear):
 
     def followed_by(self, b: Builder, step: Affine) -> Ref:
         node = self.node
-        if node.op.name in ("LayerNormalization", "RMSNormalization"):
+        if isinstance(node.op, (LayerNormalization, RMSNormalization)):
             step = self._within_normalised_axes(step)
         else:
             step = step.along(channel_axis(node, node.rank), self.weight.tensor.size)
-        require(not step.shifts or node.op.name != "RMSNormalization", "{} has a bias", node)
+        require(not step.shifts or not isinstance(node.op, RMSNormalization), "{} has a bias", node)
         weight = checked_constant(b, as_float64(self.weight) * step.scale, self.weight.dtype, is_factor=True)
         return b.like(node, self.x, weight, self.new_bias(b, step), *node.inputs[3:])
 
     def preceded_by(self, b: Builder, x: Ref, step: Affine) -> Ref:
         node = self.node
-        if node.op.name != "BatchNormalization" or node.op.training_mode:
+        if not isinstance(node.op, BatchNormalization) or node.op.training_mode:
             raise Refusal("{} has fixed statistics", node)
         step = step.along(channel_axis(node, node.rank), self.weight.tensor.size)
         require(step.scale.all(), "no scale is 0")

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from passlens.engine.ir import Array, dtypes
-from passlens.engine.ops import Gemm
+from passlens.engine.ops import DequantizeLinear, Gemm
 from passlens.engine.passes.fusion.affine import Affine, checked_constant
 from passlens.engine.passes.fusion.linear import FULLY_CONNECTED, FullyConnected
 from passlens.engine.rewrite import (
@@ -33,7 +33,11 @@ def _require_gemm(node: Ref, x: Ref, w: Ref) -> None:
     common = x.dtype in (dtypes.FLOAT16, dtypes.FLOAT32, dtypes.FLOAT64)
     require(common, "runtimes have Gemm for {}", dtypes.short_name(x.dtype))
     # Runtimes turn a MatMul of dequantised operands into an integer one.
-    require(node.op.name == "Gemm" or "DequantizeLinear" not in (x.op.name, w.op.name), "{} is not quantised", node)
+    require(
+        isinstance(node.op, Gemm) or not any(isinstance(each.op, DequantizeLinear) for each in (x, w)),
+        "{} is not quantised",
+        node,
+    )
 
 
 @rule(op.Add(op["MatMul", "Gemm"]("x", "w").any_attrs().named("product"), "bias"), fidelity=ROUNDING)
@@ -60,7 +64,7 @@ def fuse_transpose_into_gemm(
     _require_gemm(root, x or source, w or source)
     require(swapped.op.order(2) == (1, 0), "{} swaps the axes", swapped)
     require(
-        root.op.name == "Gemm" or b.info.opset >= _GEMM_WITHOUT_BIAS, "Gemm needs no bias in opset {}", b.info.opset
+        isinstance(root.op, Gemm) or b.info.opset >= _GEMM_WITHOUT_BIAS, "Gemm needs no bias in opset {}", b.info.opset
     )
     gemm, flag = Gemm(**root.op.attrs), "transB" if x else "transA"
     flipped = gemm.replace(**{flag: int(not getattr(gemm, flag))})

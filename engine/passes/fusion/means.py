@@ -21,7 +21,7 @@ from passlens.engine.rewrite import (
 
 def mean_axes(node: Ref) -> tuple[int, ...]:
     """The axes that a reduction or a global pool covers, ascending."""
-    if node.is_a(Reduction):
+    if isinstance(node.op, Reduction):
         return axes_reduced_by(node)
     rank = node.operands[0].rank
     return tuple(axis for axis in range(1, rank) if axis - rank != channel_axis(node, rank))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from passlens.engine.ops import Add
 from passlens.engine.passes.fusion.affine import Affine, as_float64, checked_constant, data_operand, is_small_shift
 from passlens.engine.passes.fusion.into_readers import fold_along_paths, paths_to_linear_nodes
 from passlens.engine.passes.fusion.linear import Linear
@@ -52,7 +53,7 @@ def _shifted(b: Rewriter, x: Ref, step: Affine) -> Ref:
         return x
     if x.user_count == 1 and (moved := _from_bias(b, x, step)):
         return moved
-    is_residual = x.op.name == "Add" and not x.op.activation and not x.op.quant and x.scope is b.scope
+    is_residual = isinstance(x.op, Add) and not x.op.activation and not x.op.quant and x.scope is b.scope
     if is_residual and (x.user_count == 1 or is_small_shift(step.shift, x.dtype)):
         for side, other in (x.operands, x.operands[::-1]):
             if side != other and side.user_count == 1 and (moved := _from_bias(b, side, step)):

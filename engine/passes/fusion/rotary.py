@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from passlens.engine.ir import TensorType
-from passlens.engine.ops import Concat, Cut, Reshaping, Slice, Transpose
+from passlens.engine.ops import Concat, Cut, Expand, Gather, Reshaping, Slice, Tile, Transpose
 from passlens.engine.ops.common.staging import raised_to_rank
 from passlens.engine.passes.common.slices import cuts_of
 from passlens.engine.passes.fusion.runtime_support import require_runnable
@@ -65,7 +65,7 @@ def _is_half(part: Ref, x: Ref, index: int) -> bool:
     half = x.shape[3] // 2
     if part.shape != (*x.shape[:3], half):
         return False
-    if not part.is_a(Slice):
+    if not isinstance(part.op, Slice):
         return bool(part.op.index == index)
     cuts = cuts_of(part)
     wanted = {axis: Cut(0, size) for axis, size in enumerate(x.shape)} | {3: Cut(index * half, (index + 1) * half)}
@@ -113,11 +113,16 @@ def _has_equal_halves(table: Ref) -> bool:
 
 
 def _is_doubled(node: Ref) -> bool:
-    if node.op.name == "Tile":
+    if isinstance(node.op, Tile):
         repeats = node.operands[1].tensor_type.ints
         return repeats is not None and repeats[-1] % 2 == 0
     inputs = node.node.inputs
-    return node.is_a(Concat) and node.op.axis in (-1, node.rank - 1) and len(inputs) == 2 and inputs[0] == inputs[1]
+    return (
+        isinstance(node.op, Concat)
+        and node.op.axis in (-1, node.rank - 1)
+        and len(inputs) == 2
+        and inputs[0] == inputs[1]
+    )
 
 
 def _sources_of_columns(node: Ref) -> list[Ref]:
@@ -125,16 +130,16 @@ def _sources_of_columns(node: Ref) -> list[Ref]:
     operator, last = node.op, node.rank - 1
     if operator.pointwise:
         return node.operands
-    if node.is_a(Slice):
+    if isinstance(node.op, Slice):
         cuts = cuts_of(node)
         keeps = last not in cuts or cuts[last].step == 1
-    elif operator.name == "Gather":
+    elif isinstance(operator, Gather):
         keeps = operator.axis not in (-1, node.operands[0].rank - 1)
     else:
-        keeps = node.is_a(Transpose) and operator.order(node.rank)[last] == last
-        keeps |= node.is_a(Reshaping) or operator.name == "Expand"
+        keeps = isinstance(node.op, Transpose) and operator.order(node.rank)[last] == last
+        keeps |= isinstance(node.op, Reshaping) or isinstance(operator, Expand)
     # Under a Reshape, a source of one column has its elements spread over the columns.
-    whole = keeps and (operator.name == "Expand" or node.operands[0].shape[-1:] == node.shape[-1:])
+    whole = keeps and (isinstance(operator, Expand) or node.operands[0].shape[-1:] == node.shape[-1:])
     return node.operands[:1] if whole else []
 
 

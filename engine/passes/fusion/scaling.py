@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from passlens.engine.ir import Array, dtypes, post_order
+from passlens.engine.ops import Div, Mul
 from passlens.engine.passes.fusion.affine import (
     Affine,
     affine_step,
@@ -122,7 +123,7 @@ def fold_scale_upstream(b: Rewriter, root: Ref, x: Ref) -> Ref:
         if positions:
             inputs = [rebuilt[each] if at in positions else each for at, each in enumerate(node.inputs)]
             rebuilt[node] = b.like(node, *inputs)
-        elif node.op.name in ("Mul", "Div"):
+        elif isinstance(node.op, (Mul, Div)):
             rebuilt[node] = Affine.of(node).then(step).stage(b, data_operand(node))
         else:
             linear = Linear.of(node)

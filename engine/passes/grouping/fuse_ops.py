@@ -66,7 +66,7 @@ class FuseOps(Pass):
                     b = Transaction(module, "fuse_group", module[members[-1]])
                     outline(b, members, _stays_inside, _PRIMITIVE)
                     b.commit()
-            drop_markers(module, [id for id in order if type(nodes[id].op) is StopFusion], "drop_stop_fusion")
+            drop_markers(module, [id for id in order if isinstance(nodes[id].op, StopFusion)], "drop_stop_fusion")
 
 
 class DefuseOps(Pass):
@@ -116,13 +116,13 @@ def _keeps_order(function: Ref, acts: bool) -> bool:
     """Whether the body reads every parameter, in order, before it does anything that could be told apart."""
     *params, body = function.operands
     nodes = region(body, function.op.scope)
-    plain = all(ref.is_a(Var, Tuple, Item) or ref.op.computes for ref in nodes)
-    return plain and [ref for ref in (nodes[:-1] if acts else nodes) if acts or ref.is_a(Var)] == params
+    plain = all(isinstance(ref.op, (Var, Tuple, Item)) or ref.op.computes for ref in nodes)
+    return plain and [ref for ref in (nodes[:-1] if acts else nodes) if acts or isinstance(ref.op, Var)] == params
 
 
 def _takes_part(node: Node) -> bool:
     op = node.op
-    return not isinstance(op, Marker | MemoryOperator) if op.computes else type(op) in (Tuple, Item)
+    return not isinstance(op, Marker | MemoryOperator) if op.computes else isinstance(op, (Tuple, Item))
 
 
 def _kind(module: Module, node: Node) -> Fusion:

@@ -85,14 +85,14 @@ def arguments_of(module: Module, members: Sequence[int], stays_inside: StaysInsi
 
 
 def _stays(source: Node, reader: Node, position: int, stays_inside: StaysInside) -> bool:
-    return type(source.op) is Const and stays_inside(reader, position, source)
+    return isinstance(source.op, Const) and stays_inside(reader, position, source)
 
 
 def drop_markers(module: Module, markers: Sequence[int], rule: str) -> None:
     """One rewrite for them all, as a wide reader would else be rebuilt for each."""
     b = Transaction(module, rule, module[markers[0]] if markers else None)
     for marker in map(module.__getitem__, markers):
-        assert marker.is_a(Marker)
+        assert isinstance(marker.op, Marker)
         b.replace(marker, marker.operands[0])
     b.commit()
 

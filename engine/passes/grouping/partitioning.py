@@ -52,7 +52,7 @@ class PartitionGraph(Pass):
 
     def transform(self, module: Module) -> None:
         nodes, bindings, acting = module.nodes, Bindings(module), Effects(module).acting
-        marked = any(type(node.op) in (CompilerBegin, CompilerEnd) for node in nodes.values())
+        marked = any(isinstance(node.op, (CompilerBegin, CompilerEnd)) for node in nodes.values())
         names = Namespace(module.functions)
         for function in open_functions(module):
             order = open_nodes(module, function)
@@ -65,7 +65,7 @@ class PartitionGraph(Pass):
                     marks = {"compiler": target, "primitive": True, "inline": True}
                     outline(b, members, lambda *_: self.bind_constants, marks, names.numbered(target))
                 b.commit()
-            markers = [id for id in order if id in nodes and type(nodes[id].op) in (CompilerBegin, CompilerEnd)]
+            markers = [id for id in order if id in nodes and isinstance(nodes[id].op, (CompilerBegin, CompilerEnd))]
             drop_markers(module, markers, "drop_region_marks")
 
     def _supported_targets(self, module: Module, order: list[int]) -> dict[int, str]:
@@ -79,8 +79,10 @@ def _marked_targets(module: Module, order: list[int]) -> dict[int, str]:
     targets: dict[int, str] = {}
     for id in reversed(order):
         op, inputs = module.nodes[id][:2]
-        target = op.compiler if isinstance(op, CompilerEnd) else None if type(op) is CompilerBegin else targets.get(id)
-        for source in inputs if target and (op.computes or type(op) is Item) else ():
+        target = (
+            op.compiler if isinstance(op, CompilerEnd) else None if isinstance(op, CompilerBegin) else targets.get(id)
+        )
+        for source in inputs if target and (op.computes or isinstance(op, Item)) else ():
             if targets.setdefault(source, target) != target and module.nodes[source].op.computes:  # type: ignore[arg-type]
                 raise PassError(f"{module[source]} is marked for both {targets[source]} and {target}")
     return {id: target for id, target in targets.items() if id and target != _HOST}
@@ -113,7 +115,7 @@ class _Regions:
             if node.scope is None:
                 continue
             self._add(id)
-            if type(node.op) is Item and node.inputs[0] in targets and nodes[node.inputs[0]].scope is node.scope:
+            if isinstance(node.op, Item) and node.inputs[0] in targets and nodes[node.inputs[0]].scope is node.scope:
                 targets[id] = targets[node.inputs[0]]
             for source in node.inputs if id in targets else ():
                 if targets.get(source) == targets[id] and nodes[source].scope is node.scope:

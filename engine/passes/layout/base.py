@@ -52,8 +52,8 @@ class LayoutPass(Pass):
 
 def _as_pending(x: Ref, policy: Propagation) -> Ref | Arranged:
     """What the sweep would have handed on, read back from the transform that it left."""
-    transform = x.operands[0] if policy.pads and x.is_a(Slice) else x
-    if transform.is_a(LayoutTransform):
+    transform = x.operands[0] if policy.pads and isinstance(x.op, Slice) else x
+    if isinstance(transform.op, LayoutTransform):
         return Arranged(transform.operands[0], transform.op.way.inverse, x, policy)
     if policy.transposes and x.op == Transpose(perm=TO_NHWC.inverse.perm or ()):
         return Arranged(x.operands[0], TO_NHWC, x, policy)

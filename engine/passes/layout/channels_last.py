@@ -20,7 +20,7 @@ class _ChannelsLast(Propagation):
 
     def place(self, site: Site) -> Placed | None:
         call = site.call
-        if not call.is_a(LaidOut):
+        if not isinstance(call.op, LaidOut):
             return None
         require(not call.op.layout, "{} is not converted yet", call)
         return site.relaid(call.op.in_layout(TO_NHWC.dst))
@@ -51,7 +51,9 @@ def _channels_first_nodes(module: Module) -> set[int]:
         elif isinstance(op, LaidOut):
             converted += [ref.id, operands[0].id] * bool(op.layout)
         elif can_follow(op) and not isinstance(op, Shape):
-            linked = [x.id for x in operands if x.id not in constant and (_is_image(x.type) or ref.is_a(Item))]
+            linked = [
+                x.id for x in operands if x.id not in constant and (_is_image(x.type) or isinstance(ref.op, Item))
+            ]
             for source in linked:
                 neighbours.setdefault(source, []).append(ref.id)
                 neighbours.setdefault(ref.id, []).append(source)
@@ -108,7 +110,7 @@ def _convert_input(module: Module, old: Ref) -> None:
     *params, body = main.operands
     b.update(main, inputs=[*(new if each == old else each for each in params), restored if body == old else body])
     for reader in readers:
-        if reader.is_a(Transpose) and reader.op.perm == _THERE:
+        if isinstance(reader.op, Transpose) and reader.op.perm == _THERE:
             b.replace(reader, new)
         elif reader != main:
             b.update(reader, inputs=[restored if each == old else each for each in reader.inputs])
@@ -119,12 +121,12 @@ def _convert_input(module: Module, old: Ref) -> None:
 def _convert_outputs(module: Module) -> None:
     """Each result of `main` that is an image is transposed, under whatever lets it stands."""
     holder = module.main
-    while (result := holder.operands[-1]).is_a(Let):
+    while isinstance((result := holder.operands[-1]).op, Let):
         holder = result
     b = Transaction(module, "make_outputs_nhwc", holder.operands[-1])
     b.scope = module.main.op.scope
     count = len(result.type.fields) if isinstance(result.type, TupleType) else 0
-    fields = result.operands if result.is_a(Tuple) else [b.item(result, i) for i in range(count)] or [result]
+    fields = result.operands if isinstance(result.op, Tuple) else [b.item(result, i) for i in range(count)] or [result]
     if not any(_is_image(field.type) for field in fields):
         return
     policy = _ChannelsLast(module)

@@ -56,7 +56,7 @@ class _Packing(Propagation):
 
     def lead(self, site: Site, pending: Relayout | None) -> Relayout | None:
         call = site.call
-        require(call.op.name in _RUN_PACKED or call.is_a(Pool, GlobalPool), "{} can run packed", call)
+        require(call.op.name in _RUN_PACKED or isinstance(call.op, (Pool, GlobalPool)), "{} can run packed", call)
         return self.way if pending or self.entry in call.node.inputs else None
 
     def _pack_convolution(self, site: Site) -> Placed:

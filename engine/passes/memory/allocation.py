@@ -103,9 +103,9 @@ def _change_primitive_calls(module: Module, rule: str, change: _Change) -> None:
 def _reshaped_argument(call: Ref, primitive: Ref) -> Ref | None:
     """The argument that a primitive gives back in another shape, if it does nothing else."""
     *params, value = primitive.operands
-    if not all(ref.is_a(Reshaping, Var) and not ref.op.quant for ref in region(value, primitive.op.scope)):
+    if not all(isinstance(ref.op, (Reshaping, Var)) and not ref.op.quant for ref in region(value, primitive.op.scope)):
         return None
-    while value.is_a(Reshaping):
+    while isinstance(value.op, Reshaping):
         value = value.operands[0]
     return call.operands[1 + params.index(value)] if value in params and value != primitive.operands[-1] else None
 

@@ -30,11 +30,11 @@ class ManifestLifetimes(Pass):
 def _remove_aliases(module: Module, function: Ref, killed: set[int]) -> None:
     """Two names for one value would end it twice."""
     b = Transaction(module, "remove_aliases", function)
-    for let in (module[id] for id in open_nodes(module, function) if type(module.nodes[id].op) is Let):
+    for let in (module[id] for id in open_nodes(module, function) if isinstance(module.nodes[id].op, Let)):
         value, variable, body = let.operands
-        if value.is_a(DeviceCopy) and value.op.source == value.op.destination:
+        if isinstance(value.op, DeviceCopy) and value.op.source == value.op.destination:
             value = value.operands[0]
-        if value.is_a(Var) and killed.isdisjoint((value.id, variable.id)):
+        if isinstance(value.op, Var) and killed.isdisjoint((value.id, variable.id)):
             b.replace(variable, value)
             b.replace(let, body)
     b.commit()
@@ -45,7 +45,7 @@ def _kill_dying(module: Module, scope: Scope, lets: dict[int, Liveness]) -> None
     for id, liveness in lets.items():
         # What a closure captures belongs to the function around it.
         dying = [each for each in liveness.dying if getattr(nodes[each].scope, "depth", 0) >= scope.depth]
-        if dying and type(nodes[nodes[id].inputs[0]].op) is not Kill:
+        if dying and not isinstance(nodes[nodes[id].inputs[0]].op, Kill):
             b = Transaction(module, "kill_after_last_use", let := module[id])
             value, variable, body = let.operands
             kills = [(b.var(UNIT), b.add(Kill(), module[each], type=UNIT)) for each in dying]

@@ -81,7 +81,7 @@ class AnnotateMemoryScope(Pass):
     def _fitting(self, module: Module, lets: list[tuple[int, ...]], calls: set[int]) -> Iterator[int]:
         nodes, users = module.nodes, module.users
         turns = {value: turn for turn, (value, _, _) in enumerate(lets)}
-        branching = {scope: id for id in turns if type(op := nodes[id].op) is If for scope in op.scopes}
+        branching = {scope: id for id in turns if isinstance(op := nodes[id].op, If) for scope in op.scopes}
 
         def last_turn(reader: int, call: int) -> int:
             """A value that a branch reads is held until its `if` ends."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from passlens.engine.ir import dtypes
+from passlens.engine.ops import DequantizeLinear, Gemm, MatMul
 from passlens.engine.rewrite import LOSSY, Ref, Rewriter, RulePass, const, op, optional, require, rest, rule
 
 _QUANTISED = op.QuantizeLinear("x", rest()).any_attrs().shared().named("first")
@@ -51,8 +52,8 @@ def _per_tensor(root: Ref, real: Ref, first: Ref) -> None:
 
 
 def _after_product(root: Ref, x: Ref) -> None:
-    require(x.op.name in ("Gemm", "MatMul"), "{} is a Gemm or MatMul", x)
-    require(any(user.op.name == "DequantizeLinear" for user in root.users), "{} is dequantised", root)
+    require(isinstance(x.op, (Gemm, MatMul)), "{} is a Gemm or MatMul", x)
+    require(any(isinstance(user.op, DequantizeLinear) for user in root.users), "{} is dequantised", root)
 
 
 def _round_trip(x: str, scale: float, zero_point: str) -> str:

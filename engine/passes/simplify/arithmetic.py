@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from passlens.engine.ir import dtypes
-from passlens.engine.ops import Reduction
+from passlens.engine.ops import Add, Reduction, Unsqueeze
 from passlens.engine.ops.common.axes import axes_in
 from passlens.engine.ops.reductions import axes_reduced_by
 from passlens.engine.passes.simplify.guards import require_same_shape, require_smooth_readers
@@ -35,7 +35,7 @@ def remove_self_choice(x: Ref) -> Ref:
 @rule(op["Add", "Sub"]("x", op.Neg("y")))
 def absorb_negation(b: Rewriter, root: Ref, x: Ref, y: Ref) -> Ref:
     """x + -y is x - y, and x - -y is x + y."""
-    return b.Sub(x, y) if root.op.name == "Add" else b.Add(x, y)
+    return b.Sub(x, y) if isinstance(root.op, Add) else b.Add(x, y)
 
 
 @rule(op["Mul", "Div"](op.Neg("x"), const("factor")))
@@ -80,7 +80,7 @@ def remove_idle_reduction(b: Rewriter, root: Ref, x: Ref) -> Ref:
 @rule(op["Unsqueeze", "Squeeze"](_reduction("x", optional("_")).any_attrs().named("reduction"), const("axes")))
 def choose_keepdims(b: Rewriter, root: Ref, reduction: Ref, x: Ref, axes: Ref) -> Ref:
     """Putting back or dropping just the reduced axes is a matter of `keepdims`."""
-    keeps = root.op.name == "Unsqueeze"
+    keeps = isinstance(root.op, Unsqueeze)
     same = keeps != bool(reduction.op.keepdims) and (root if keeps else reduction).rank == x.rank
     require(
         same and sorted(axes_in(axes.ints, x.rank)) == list(axes_reduced_by(reduction)), "{} are the reduced axes", axes

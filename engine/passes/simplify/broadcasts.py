@@ -19,7 +19,7 @@ _MAX_EXPANDED_ELEMENTS = 2**28
 
 
 def _reads_repeated_data(nodes: Mapping[int, Node], node: Node) -> bool:
-    return any(type(nodes[id].op) in (Expand, ConstantOfShape) for id in node.inputs)
+    return any(isinstance(nodes[id].op, (Expand, ConstantOfShape)) for id in node.inputs)
 
 
 def _broadcasts_every_way(kind: type[Operator]) -> bool:
@@ -32,8 +32,8 @@ def drop_needless_expand(b: Rewriter, root: Ref) -> Ref:
     require(len(root.node.inputs) <= 3, "{} has at most three operands", root)
     operands = root.operands
     for position, x in enumerate(operands):
-        if x.is_a(Expand, ConstantOfShape):
-            small = x.operands[0] if x.is_a(Expand) else b.const(x.op.fill)
+        if isinstance(x.op, (Expand, ConstantOfShape)):
+            small = x.operands[0] if isinstance(x.op, Expand) else b.const(x.op.fill)
             tried = [*operands[:position], small, *operands[position + 1 :]]
             if broadcast_shapes(*[each.shape for each in tried]) == root.shape:
                 operands = tried

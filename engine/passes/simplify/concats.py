@@ -19,11 +19,11 @@ _SPLIT = op.Split("x", rest(), axis=..., outputs=...).shared().named("split")
 
 def _has_part_to_flatten(nodes: Mapping[int, Node], node: Node) -> bool:
     parts = (nodes[id] for id in node.inputs)
-    return any(type(part.op) is Concat or 0 in (getattr(part.type, "shape", None) or ()) for part in parts)
+    return any(isinstance(part.op, Concat) or 0 in (getattr(part.type, "shape", None) or ()) for part in parts)
 
 
 def _joins_like(ref: Ref, other: Ref) -> bool:
-    plain = ref.is_a(Concat) and ref.op.attrs.keys() == {"axis"} and ref.scope is other.scope
+    plain = isinstance(ref.op, Concat) and ref.op.attrs.keys() == {"axis"} and ref.scope is other.scope
     return plain and (ref.op.axis - other.op.axis) % other.rank == 0
 
 
@@ -40,7 +40,7 @@ def flatten_concat(b: Rewriter, root: Ref) -> Ref:
     while waiting:
         part = waiting.pop()
         # Splicing a repeated part at every level would double the list each time.
-        nested = reads[part.id] > 1 and any(each.is_a(Concat) for each in part.operands)
+        nested = reads[part.id] > 1 and any(isinstance(each.op, Concat) for each in part.operands)
         if part == root or (_joins_like(part, root) and part.user_count == 1 and not nested):
             b.matched += [part.id] * (part != root)
             reads.update(part.node.inputs)
@@ -89,7 +89,9 @@ def cancel_split_of_concat(b: Rewriter, root: Ref, concat: Ref) -> Ref:
 @rule(op.Concat(op.Item(_SPLIT, index=0).shared(), rest(), axis=...), proves_shape=True)
 def cancel_concat_of_split(root: Ref, split: Ref, x: Ref) -> Ref:
     """A Concat of all the parts of a Split, in order, is what was split."""
-    found = [part.op.index if part.is_a(Item) and part.operands == [split] else None for part in root.operands]
+    found = [
+        part.op.index if isinstance(part.op, Item) and part.operands == [split] else None for part in root.operands
+    ]
     same = (root.op.axis - split.op.axis) % x.rank == 0 and found == list(range(split.op.outputs))
     require(same, "{} joins the parts of {} in order", root, split)
     return x

@@ -8,7 +8,7 @@ from passlens.engine.errors import IllTyped
 from passlens.engine.ir import If, TensorType, Type, types
 from passlens.engine.ir.inference import infer
 from passlens.engine.ir.regions import hoist, region
-from passlens.engine.ops import Rare
+from passlens.engine.ops import Concat, Div, Mod, Rare
 from passlens.engine.passes.simplify.guards import are_same, require_outside_primitives
 from passlens.engine.rewrite import Ref, Rewriter, known, op, require, rule
 
@@ -48,9 +48,11 @@ def drop_failing_branch(b: Rewriter, root: Ref, then: Ref, otherwise: Ref) -> No
 def _cannot_run(ref: Ref) -> bool:
     """Types are inferred anew only for nodes that have no rank, and for operators that no runtime is lenient with."""
     # ONNX Runtime passes over an empty part of a Concat, whatever its other sizes.
-    full = ref.op.name == "Concat" and all(all(getattr(each, "static_shape", None) or [0]) for each in ref.input_types)
+    full = isinstance(ref.op, Concat) and all(
+        all(getattr(each, "static_shape", None) or [0]) for each in ref.input_types
+    )
     suspect = (ref.op.pointwise or ref.op.name in _STRICT or full) and getattr(ref.type, "rank", None) is None
-    return (suspect or ref.op.name in ("Div", "Mod")) and ref.misfits
+    return (suspect or isinstance(ref.op, (Div, Mod))) and ref.misfits
 
 
 @rule(_IF, proves_shape=True)

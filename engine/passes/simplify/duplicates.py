@@ -37,7 +37,7 @@ class _Table:
         return None
 
     def key(self, node: Node) -> Hashable:
-        operands = [self.number(id) if id and type(self.nodes[id].op) is Const else id for id in node.inputs]
+        operands = [self.number(id) if id and isinstance(self.nodes[id].op, Const) else id for id in node.inputs]
         if self.any_order and node.op.name in _SYMMETRIC:
             operands.sort()
         return node.op, *operands
@@ -82,8 +82,8 @@ def _overwritten(b: Rewriter) -> set[int]:
         nodes = b.module.nodes
         training = (node for node in nodes.values() if node.op.outputs > 1 and node.op.label == "BatchNormalization")
         found = b.memo[_overwritten] = {id for node in training for id in node.inputs[3:]}
-        if any(type(nodes[id].op) is Var for id in found):  # a parameter, which any call or tuple may pass in
-            found.update(id for node in nodes.values() if type(node.op) in (Call, Tuple) for id in node.inputs)
+        if any(isinstance(nodes[id].op, Var) for id in found):  # a parameter, which any call or tuple may pass in
+            found.update(id for node in nodes.values() if isinstance(node.op, (Call, Tuple)) for id in node.inputs)
     return b.memo[_overwritten]
 
 

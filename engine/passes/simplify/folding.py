@@ -9,7 +9,18 @@ import numpy as np
 
 from passlens.engine.ir import Const, Family, Item, Node, Refusal, Tensor, TensorType, Tuple, dtypes, post_order, types
 from passlens.engine.ir.folding import fold, is_finite
-from passlens.engine.ops import ConstantOfShape, Conversion, Rare, Resize, ResizeNearest, ScatterElements, ScatterND
+from passlens.engine.ops import (
+    Clip,
+    ConstantOfShape,
+    Conversion,
+    Max,
+    Min,
+    Rare,
+    Resize,
+    ResizeNearest,
+    ScatterElements,
+    ScatterND,
+)
 from passlens.engine.ops.casts import rounds_to_nearest
 from passlens.engine.passes.simplify.conditionals import take_known_branch
 from passlens.engine.passes.simplify.guards import MAX_REGION, require_outside_primitives, require_pure
@@ -38,7 +49,7 @@ def fold_constants(b: Rewriter, root: Ref) -> Ref | None:
     results = fold(root.op, [source.tensor if source else None for source in root.inputs], root.type)
     if isinstance(root.type, TensorType):
         return b.const(results[0])
-    if not all(user.is_a(Item) for user in root.users):
+    if not all(isinstance(user.op, Item) for user in root.users):
         return b.tuple_(results)
     for item in root.users:
         b.replace(item, b.const(results[item.op.index]))
@@ -57,16 +68,16 @@ def _result_bytes(root: Ref) -> int:
 
 def require_one_meaning(root: Ref) -> None:
     """Refuse where the standard leaves the result to the runtime, or a runtime may give another than our kernel."""
-    if root.is_a(Rare):
+    if isinstance(root.op, Rare):
         require(root.op.is_held_against_runtime, "the kernel of {} is known to agree with ONNX Runtime", root)
-    if root.is_a(Conversion) and (source := root.operands[0]).dtype != root.dtype:
+    if isinstance(root.op, Conversion) and (source := root.operands[0]).dtype != root.dtype:
         require(dtypes.STRING not in (source.dtype, root.dtype), "{} neither reads nor writes text", root)
         if dtypes.is_float(source.dtype) and dtypes.is_integer(root.dtype):
             require(_fits(source.array, root), "every element of {} is in the range of the integer type", source)
         if rounds_to_nearest(source.dtype, root.dtype):
             is_whole = (source.array.astype(np.float64) % 1 == 0).all()
             require(is_whole, "{} holds whole numbers, as runtimes round to so few bits differently", source)
-    elif root.is_a(Resize, ResizeNearest):
+    elif isinstance(root.op, (Resize, ResizeNearest)):
         _require_plain_resize(root)
     elif root.op.label in _THROUGH_FLOATS and dtypes.is_integer(root.dtype):
         others = [source.tensor if source else None for source in root.inputs[1:]]
@@ -76,13 +87,13 @@ def require_one_meaning(root: Ref) -> None:
         require(root.module.info.opset >= _DEFINES_DROPOUT_MASK, "the opset defines the mask of {}", root)
     elif root.op.label == "TopK":
         require(getattr(root.op, "sorted", 1), "{} sorts its results", root)
-    elif root.is_a(ScatterND, ScatterElements) and root.op.reduction == "none":
+    elif isinstance(root.op, (ScatterND, ScatterElements)) and root.op.reduction == "none":
         data, indices, updates = root.operands
         hits = root.op.replace(reduction="add").run(
             np.zeros(data.static_shape, np.int32), indices.array, np.ones(updates.static_shape, np.int32)
         )
         require(hits.max(initial=0) <= 1, "no index in {} is repeated", indices)
-    if root.op.family is not Family.MOVEMENT and not root.is_a(Conversion):
+    if root.op.family is not Family.MOVEMENT and not isinstance(root.op, Conversion):
         for operand in root.operands:
             _require_plain_numbers(root, operand)
 
@@ -90,7 +101,7 @@ def require_one_meaning(root: Ref) -> None:
 def _require_plain_resize(root: Ref) -> None:
     """The standard resamples an axis that keeps its length by its scale and its region. ONNX Runtime may copy it."""
     op, arrays = root.op, [each.array if each else None for each in root.inputs[1:]]
-    if root.is_a(ResizeNearest):
+    if isinstance(root.op, ResizeNearest):
         op, arrays = Resize(), [None, *arrays]
     if op.mode != "nearest":
         require(dtypes.is_float(root.dtype), "{} interpolates floats, as runtimes round integers differently", root)
@@ -106,7 +117,7 @@ def _require_plain_resize(root: Ref) -> None:
 
 def _require_plain_numbers(root: Ref, operand: Ref) -> None:
     """Runtimes agree on what arithmetic makes of NaN and infinity, but not on what a ranking or a window does."""
-    ranks = root.op.name in ("Clip", "Max", "Min")
+    ranks = isinstance(root.op, (Clip, Max, Min))
     if dtypes.is_float(operand.dtype) and (ranks or not root.op.pointwise) and not is_finite(array := operand.array):
         require(ranks and not np.isnan(array).any(), "{} holds no NaN or infinity to be ranked or summed", operand)
 
@@ -133,7 +144,7 @@ def fold_known_values(b: Rewriter, root: Ref) -> Ref:
 def _has_computed_settings(nodes: Mapping[int, Node], node: Node) -> bool:
     inputs = node.inputs
     return any(
-        i < len(inputs) and inputs[i] and type(nodes[inputs[i]].op) is not Const for i in node.op.static_operands
+        i < len(inputs) and inputs[i] and not isinstance(nodes[inputs[i]].op, Const) for i in node.op.static_operands
     )
 
 
@@ -183,7 +194,7 @@ def select_field(root: Ref, source: Ref) -> Ref | None:
 @rule(op.Let("value", "variable", "body"), proves_shape=True)
 def substitute_constant(b: Rewriter, root: Ref, value: Ref, variable: Ref, body: Ref) -> None:
     """A let of a constant goes, and its readers read the constant."""
-    parts = value.operands if value.is_a(Tuple) else [value]
+    parts = value.operands if isinstance(value.op, Tuple) else [value]
     require(all(part.is_const for part in parts), "{} is a constant", value)
     require_outside_primitives(b, root)
     b.replace(variable, value)
@@ -197,7 +208,7 @@ def not_quantised(root: Ref) -> None:
 
 
 def not_a_fill(root: Ref) -> None:
-    require(not root.is_a(ConstantOfShape), "{} is not a ConstantOfShape, which is smaller as it is", root)
+    require(not isinstance(root.op, ConstantOfShape), "{} is not a ConstantOfShape, which is smaller as it is", root)
 
 
 def keeps_file_small(b: Rewriter, root: Ref) -> None:

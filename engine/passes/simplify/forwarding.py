@@ -44,7 +44,7 @@ def forward_reshape(b: Rewriter, root: Ref, moved: Ref, x: Ref, number: Ref | No
     """f(Reshape(x)) becomes Reshape(f(x))."""
     if number:
         require(number.tensor.size == 1 and number.rank <= moved.rank, "{} is one number that adds no axis", number)
-    if x.is_a(Reshape) and x.user_count == 1:  # else each would pass every later operator on its own
+    if isinstance(x.op, Reshape) and x.user_count == 1:  # else each would pass every later operator on its own
         return reshaped_like(b, _beside(b, root, moved, x.operands[0]), moved, sizes_not_empty(x))
     return b.like(moved, _beside(b, root, moved, x), moved.operands[1])
 
@@ -69,11 +69,11 @@ def forward_transpose(b: Rewriter, root: Ref, moved: Ref, x: Ref, other: Ref | N
     """f(Transpose(x)) becomes Transpose(f(x)). A constant operand is transposed back."""
     perm = perm_of(moved)
     require(root.op.quant is None or root.op.quant.axis is None, "{} has one scale", root)
-    if other and other.is_a(Transpose):
+    if other and isinstance(other.op, Transpose):
         require(perm_of(other) == perm, "both Transposes have the same perm", found=list(perm_of(other)))
     elif other:
         require(other.rank <= len(perm), "{} adds no axis", other, found=other.type)
-    elif x.is_a(Transpose) and x.user_count == 1:  # else each would pass every later operator on its own
+    elif isinstance(x.op, Transpose) and x.user_count == 1:  # else each would pass every later operator on its own
         perm, x = tuple(perm_of(x)[axis] for axis in perm), x.operands[0]
     sources = {moved: x} | ({other: permuted(b, other, inverse(perm))} if other else {})
     return transposed(b, b.like(root, *[source and sources.get(source, source) for source in root.inputs]), perm)
@@ -84,7 +84,7 @@ def cancel_reshapes_around(b: Rewriter, root: Ref, top: Ref) -> Ref:
     """Elementwise work between reshapings is done in the shape that its operands had."""
     tree = sole_sources(root, top, lambda ref: is_elementwise(type(ref.op)) and ref.op.quant is None)
     leaves = {x: None for ref in tree.values() for x in ref.operands if x.id not in tree}
-    reshapes = [x for x in leaves if x.is_a(Reshaping) and x.shape == top.shape]
+    reshapes = [x for x in leaves if isinstance(x.op, Reshaping) and x.shape == top.shape]
     require(reshapes, "{} works on reshaped operands", top)
     shape, copies = reshapes[0].operands[0].shape, {}
     for x in leaves:

@@ -8,6 +8,7 @@ from itertools import islice
 from passlens.engine.analysis.bindings import is_sealed
 from passlens.engine.analysis.sensitivity import holds_integers
 from passlens.engine.ir import Scope, post_order
+from passlens.engine.ops import Cast, Concat, Mul, Neg, Sqrt, Where
 from passlens.engine.rewrite import Ref, Rewriter, require
 
 #: The most nodes that a rule takes in by walking the graph, which keeps a refusal cheap.
@@ -62,7 +63,7 @@ def near_readers(root: Ref, passes: Callable[[Ref], bool]) -> Iterator[tuple[Ref
 
 def keeps_zero(ref: Ref) -> bool:
     """Whether 0 stays 0, with a sign that depends on its own, and what is tiny stays tiny."""
-    return ref.op.name in ("Neg", "Mul", "Sqrt", "Cast", "Concat", "Where")
+    return isinstance(ref.op, (Neg, Mul, Sqrt, Cast, Concat, Where))
 
 
 def require_smooth_readers(root: Ref) -> None:

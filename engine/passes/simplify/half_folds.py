@@ -45,7 +45,7 @@ def _computes_halves(ref: Ref) -> bool:
     type_ = ref.type
     if not isinstance(type_, TensorType) or type_.dtype != dtypes.FLOAT16 or not isinstance(type_.size, int):
         return False
-    return ref.op.computes and type_.size <= _MOST_ELEMENTS and not ref.is_a(Conversion)
+    return ref.op.computes and type_.size <= _MOST_ELEMENTS and not isinstance(ref.op, Conversion)
 
 
 def _both(array: Array) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from passlens.engine.ir import Item, dtypes
-from passlens.engine.ops import Add, Div, Mul, Reciprocal, Sub
+from passlens.engine.ops import Add, Div, Mul, Reciprocal, Relu, Sub
 from passlens.engine.passes.common.slices import cuts_of
 from passlens.engine.passes.simplify.guards import are_same, keeps_zero, near_readers, require_pure, require_same_shape
 from passlens.engine.passes.simplify.patterns import fill_of, filled
@@ -68,7 +68,7 @@ def remove_idle_repeat(root: Ref, x: Ref) -> Ref:
 def remove_dropout(b: Rewriter, root: Ref, x: Ref, dropout: Ref | None) -> Ref:
     """Outside training, Dropout is its input."""
     require_pure(dropout or root)
-    require(not root.is_a(Item) or root.op.index == 0, "{} is the data and not the mask", root)
+    require(not isinstance(root.op, Item) or root.op.index == 0, "{} is the data and not the mask", root)
     return x
 
 
@@ -107,7 +107,7 @@ def remove_clip_before_quantising(
     """A Relu or a Clip goes if quantising saturates at its bounds anyway."""
     require(root.dtype.kind in "iu" and scale.scalar > 0, "{} gives integers, by a positive scale", root)
     low, high = [*(bound and bound.scalar for bound in bounds), None, None][:2]
-    limits = 0 if clip.op.name == "Relu" else low, high
+    limits = 0 if isinstance(clip.op, Relu) else low, high
     for limit, end in zip(limits, dtypes.integer_range(root.dtype), strict=True):
         stored = (
             end
@@ -133,9 +133,11 @@ def remove_index_wrapping(b: Rewriter, root: Ref, x: Ref, indices: Ref, offset: 
 
 def keeps_sign_of_divisor(root: Ref) -> None:
     """Adding 0 turns -0 into 0, which decides the sign of the infinity that a division by it gives."""
-    if root.is_a(Add, Sub) and dtypes.is_float(root.dtype):
+    if isinstance(root.op, (Add, Sub)) and dtypes.is_float(root.dtype):
         steps = near_readers(root, keeps_zero)
-        divides = (user.is_a(Reciprocal) or (user.is_a(Div) and user.operands[1] == x) for x, user in steps)
+        divides = (
+            isinstance(user.op, Reciprocal) or (isinstance(user.op, Div) and user.operands[1] == x) for x, user in steps
+        )
         require(not any(divides), "nothing divides by {}", root)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from passlens.engine.ir import TensorType, Type, fields_of, types
+from passlens.engine.ir import Fn, TensorType, Type, fields_of, types
 from passlens.engine.ops import Repeating
 from passlens.engine.rewrite import Ref, Rewriter, any_node, require, rule
 
@@ -11,7 +11,7 @@ from passlens.engine.rewrite import Ref, Rewriter, any_node, require, rule
 def narrow_parameters(b: Rewriter, root: Ref) -> None:
     """A body learns the sizes that have become known of its operands, if no round changes them."""
     body = root.operands[-1]
-    require(body.op.name == "Fn" and body.user_count == 1, "{} is the body of {} alone", body, root)
+    require(isinstance(body.op, Fn) and body.user_count == 1, "{} is the body of {} alone", body, root)
     *params, result = body.operands
     results, carried = fields_of(result.type), root.op.carried(len(params))
     for at, (param, first) in enumerate(zip(params, root.op.arguments(*root.input_types[:-1]), strict=True)):

@@ -52,7 +52,9 @@ def _widens_float16(root: Ref) -> None:
 
 def _is_scattered_into(root: Ref) -> None:
     (reader, *others) = root.users
-    scattered = not others and reader.is_a(ScatterND) and all(operand.is_const for operand in reader.operands[1:])
+    scattered = (
+        not others and isinstance(reader.op, ScatterND) and all(operand.is_const for operand in reader.operands[1:])
+    )
     require(scattered, "only a ScatterND of constants reads {}", root)
 
 

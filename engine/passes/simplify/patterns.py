@@ -49,17 +49,17 @@ elementwise = op.where(is_elementwise, "an elementwise operator")
 
 
 def reads_only_constants(nodes: Mapping[int, Node], node: Node) -> bool:
-    return all(type(nodes[id].op) is Const for id in node.inputs if id)
+    return all(isinstance(nodes[id].op, Const) for id in node.inputs if id)
 
 
 def fill_of(ref: Ref) -> Any:
     """The number that every element of `ref` is, or None."""
-    if ref.is_a(Expand):
+    if isinstance(ref.op, Expand):
         ref = ref.operands[0]
     type_ = ref.type
     if not isinstance(type_, TensorType) or type_.quant or type_.size == 0:
         return None
-    if ref.is_a(ConstantOfShape):
+    if isinstance(ref.op, ConstantOfShape):
         return ref.op.fill.item()
     if type_.values is not None:
         first = type_.values[0]

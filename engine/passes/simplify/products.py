@@ -21,12 +21,12 @@ def multiply_in_place(b: Rewriter, root: Ref, product: Ref, flat: Ref, x: Ref, w
     restored = x.rank > 1 and flat.rank > 1 and root.shape == (*x.shape[:-1], product.shape[-1])
     require(restored and x.shape[-1] == flat.shape[-1], "{} restores the leading axes of {}", root, x)
     if w.rank != 2:
-        require(w.is_a(Reshaping), "{} is a matrix, or is flattened likewise", w)
+        require(isinstance(w.op, Reshaping), "{} is a matrix, or is flattened likewise", w)
         batches, w = w, w.operands[0]
         alike = w.shape[:-2] == x.shape[:-2] and batches.shape[:-2] == flat.shape[:-2]
         same_matrices = (w.shape[-2:], x.shape[-2:]) == (batches.shape[-2:], flat.shape[-2:])
         require(alike and same_matrices, "both operands are flattened in their batch axes alone, and alike")
-    if product.is_a(Gemm) and product.op.transB:
+    if isinstance(product.op, Gemm) and product.op.transB:
         require(w.user_count == 1, "{} is not shared", w)
         w = b.fold(b.Transpose(w, perm=(1, 0)))
     result = b.MatMul(x, w)

@@ -18,7 +18,7 @@ rearranging = op.where(lambda kind: issubclass(kind, Reshaping | Transpose), "a 
 
 def keeps_order(ref: Ref) -> bool:
     """Whether a reshaping or a Transpose leaves the elements in their row-major order."""
-    if not ref.is_a(Transpose):
+    if not isinstance(ref.op, Transpose):
         return True
     shape = ref.operands[0].shape
     moved = [axis for axis in ref.op.order(len(shape)) if shape[axis] != 1]
@@ -60,7 +60,7 @@ def reshaped(b: Rewriter, x: Ref, shape: Shape, not_empty: frozenset[sizes.Dim] 
 
 def reshaped_like(b: Rewriter, x: Ref, model: Ref, not_empty: frozenset[sizes.Dim] = frozenset()) -> Ref:
     """`x` in the shape of the reshaping `model`, through its target if that means the same for `x`."""
-    if not model.is_a(Reshape):
+    if not isinstance(model.op, Reshape):
         return reshaped(b, x, model.shape, not_empty)
     old, target = model.operands
     if x.tensor_type.shape is not None and x.tensor_type.shape == model.tensor_type.shape:
@@ -104,7 +104,7 @@ def _inserted_ones(short: Shape, long: Shape) -> list[int] | None:
 def remove_idle_reshape(root: Ref, x: Ref) -> Ref:
     """A reshaping to the shape that x has is x."""
     same = root.shape == x.shape or (root.rank == x.rank and _differ_only_in_spelling(root.shape, x.shape))
-    is_told_so = root.is_a(Reshape) and root.operands[1].tensor_type.values == x.shape
+    is_told_so = isinstance(root.op, Reshape) and root.operands[1].tensor_type.values == x.shape
     require(same or is_told_so, "{} has the shape of {}", root, x, found=f"{root.type} and {x.type}")
     return x
 
@@ -140,7 +140,7 @@ def settle_shape(b: Rewriter, root: Ref) -> None:
     if (never_empty := b.sweep_memo.get(NeverEmpty)) is None:
         never_empty = b.sweep_memo[NeverEmpty] = NeverEmpty()
         for id, node in b.module.nodes.items():
-            if type(node.op) is Reshape:
+            if isinstance(node.op, Reshape):
                 never_empty.note(b.module[id])
     settled = never_empty.settled_type(root)
     require(settled != root.type, "the model fails if a size in the target of {} is 0", root)
@@ -160,15 +160,15 @@ def copy_own_sizes(b: Rewriter, root: Ref, x: Ref, parts: list[Ref]) -> Ref:
 
 def _axis_read_by(part: Ref, x: Ref) -> int | None:
     """The axis of `x` whose size alone is in `part`."""
-    while part.is_a(Reshaping):
+    while isinstance(part.op, Reshaping):
         part = part.operands[0]
-    if not part.is_a(Gather) or part.operands[0].op != ShapeOf() or part.operands[0].operands != [x]:
+    if not isinstance(part.op, Gather) or part.operands[0].op != ShapeOf() or part.operands[0].operands != [x]:
         return None
     return part.operands[1].scalar
 
 
 def _reshapes_only(root: Ref, inner: Ref) -> None:
-    require(root.is_a(Reshape) and inner.is_a(Reshape), "{} and {} are both a Reshape", inner, root)
+    require(isinstance(root.op, Reshape) and isinstance(inner.op, Reshape), "{} and {} are both a Reshape", inner, root)
 
 
 merge_two_reshapes = merge_reshapes.at(Reshape).only(_reshapes_only)

@@ -12,10 +12,10 @@ _MAX_INSERTIONS = 1024
 
 def _tensors_of(sequence: Ref) -> list[Ref]:
     insertions: list[Ref] = []
-    while sequence.is_a(SequenceInsert) and len(insertions) < _MAX_INSERTIONS:
+    while isinstance(sequence.op, SequenceInsert) and len(insertions) < _MAX_INSERTIONS:
         insertions.append(sequence)
         sequence = sequence.operands[0]
-    require(sequence.is_a(SequenceConstruct, SequenceEmpty), "{} lists its tensors", sequence)
+    require(isinstance(sequence.op, (SequenceConstruct, SequenceEmpty)), "{} lists its tensors", sequence)
     tensors = sequence.operands
     for insertion in reversed(insertions):
         _, tensor, *position = insertion.operands
@@ -53,7 +53,11 @@ def concat_directly(b: Rewriter, root: Ref, sequence: Ref) -> Ref:
 def split_directly(b: Rewriter, root: Ref, x: Ref, split: Ref | None) -> None:
     """A SplitToSequence whose parts are only picked by constants becomes a Split, or a Gather for each."""
     picks, axis = root.users, axis_in(root.op.axis, x.rank)
-    require(all(pick.is_a(SequenceAt) and pick.operands[1].is_const for pick in picks), "constants pick from {}", root)
+    require(
+        all(isinstance(pick.op, SequenceAt) and pick.operands[1].is_const for pick in picks),
+        "constants pick from {}",
+        root,
+    )
     b.matched += [pick.id for pick in picks]
     if split is None:
         for pick in picks:

@@ -33,7 +33,7 @@ class _Shuffle:
         return [factor for axis in self.axes for factor in axis]
 
     def follow(self, step: Ref) -> None:
-        if step.is_a(Transpose):
+        if isinstance(step.op, Transpose):
             require(len(perm_of(step)) == len(self.axes), "{} can run", step)
             self.axes = [self.axes[axis] for axis in perm_of(step)]
             return
@@ -84,7 +84,7 @@ _STEP = rearranging("_", rest()).any_attrs()
 def shorten_shuffle(b: Rewriter, root: Ref) -> Ref:
     """Three or more reshapings and Transposes become the fewest that put the elements in the same order."""
     chain = [root]
-    while len(chain) < _MAX_CHAIN and (x := chain[-1].operands[0]).is_a(Reshaping, Transpose):
+    while len(chain) < _MAX_CHAIN and isinstance((x := chain[-1].operands[0]).op, (Reshaping, Transpose)):
         if len(chain) > 2 and x.user_count > 1:
             break
         chain.append(x)

@@ -19,12 +19,17 @@ def _readers_of_parts(split: Ref, kind: Any) -> list[Ref]:
     """For each part in turn, the node of this kind that alone reads it."""
     items = split.users
     whole = len(items) == split.op.outputs <= MAX_REGION and all(
-        item.is_a(Item) and item.user_count == 1 for item in items
+        isinstance(item.op, Item) and item.user_count == 1 for item in items
     )
     require(whole and len({item.op.index for item in items}) == len(items) > 1, "each part of {} has one reader", split)
     pairs = [(item, item.users[0]) for item in sorted(items, key=lambda item: item.op.index)]
     for item, reader in pairs:
-        alike = reader.is_a(kind) and reader.scope is split.scope and reader.operands[0] == item and not reader.op.quant
+        alike = (
+            isinstance(reader.op, kind)
+            and reader.scope is split.scope
+            and reader.operands[0] == item
+            and not reader.op.quant
+        )
         require(alike, "{} is a {}", reader, kind.name)
     return [reader for _, reader in pairs]
 

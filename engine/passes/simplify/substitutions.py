@@ -87,10 +87,10 @@ def pad_with_zeros(
 
 
 def _require_not_negative(x: Ref) -> None:
-    while x.is_a(Transpose):
+    while isinstance(x.op, Transpose):
         x = x.operands[0]
-    bounds = [bound.scalar for bound in x.operands[1:]] if x.is_a(Clip) and x.input(1) else [-1]
-    if not (x.is_a(Relu) or x.op.activation in ("Relu", "Relu6") or min(bounds) >= 0):
+    bounds = [bound.scalar for bound in x.operands[1:]] if isinstance(x.op, Clip) and x.input(1) else [-1]
+    if not (isinstance(x.op, Relu) or x.op.activation in ("Relu", "Relu6") or min(bounds) >= 0):
         raise Refusal("{} is never negative", x)
 
 

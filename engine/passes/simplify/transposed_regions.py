@@ -28,7 +28,7 @@ class _Region:
         """How many nodes fewer there would be."""
         members, rank, saved = self.members, len(self.perm), 0
         for x in self.entries:
-            if x.is_a(Transpose) and x.rank == rank:
+            if isinstance(x.op, Transpose) and x.rank == rank:
                 if x.operands[0].id in members:
                     return 0
                 saved += (x.graph.users[x.id] <= members.keys()) - (perm_of(x) != inverse(self.perm))
@@ -42,7 +42,9 @@ class _Region:
     def readers(self, ref: Ref) -> tuple[list[Ref], list[Ref]]:
         """The Transposes outside the region that read a member, and the other nodes that do."""
         outside = [user for user in ref.users if user.id not in self.members]
-        turns = [user for user in outside if user.is_a(Transpose) and user.scope is ref.scope and not user.op.quant]
+        turns = [
+            user for user in outside if isinstance(user.op, Transpose) and user.scope is ref.scope and not user.op.quant
+        ]
         return turns, [user for user in outside if user not in turns]
 
     def transpose(self, b: Rewriter) -> None:
@@ -63,11 +65,11 @@ class _Region:
             if others:
                 b.replace(ref, b.Transpose(moved[id], perm=back))
             b.matched += [id, *(turn.id for turn in turns)]
-        b.matched += [x.id for x in self.entries if x.is_a(Transpose)]
+        b.matched += [x.id for x in self.entries if isinstance(x.op, Transpose)]
 
 
 def _data(ref: Ref) -> Sequence[Ref]:
-    return ref.operands if ref.op.pointwise or ref.is_a(Concat) else ref.operands[:1]
+    return ref.operands if ref.op.pointwise or isinstance(ref.op, Concat) else ref.operands[:1]
 
 
 def _can_move(b: Rewriter, ref: Ref, rank: int) -> bool:
@@ -85,7 +87,7 @@ def _below_transposes(members: dict[int, Ref]) -> dict[int, Ref]:
     """The members that read a Transpose, or another such member."""
     kept: dict[int, Ref] = {}
     for id in post_order({id: ref.node for id, ref in members.items()}, members):
-        if any(x.id in kept or x.is_a(Transpose) for x in _data(members[id])):
+        if any(x.id in kept or isinstance(x.op, Transpose) for x in _data(members[id])):
             kept[id] = members[id]
     return kept
 

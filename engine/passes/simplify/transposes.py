@@ -25,7 +25,7 @@ def permuted(b: Rewriter, x: Ref, perm: Sequence[int]) -> Ref:
     """The transpose of an operand that may broadcast. Of a constant or a Transpose, it takes no further node."""
     if x.tensor_type.size == 1 and x.rank <= len(perm):
         return x
-    if x.is_a(Transpose) and not x.op.quant and x.rank == len(perm):
+    if isinstance(x.op, Transpose) and not x.op.quant and x.rank == len(perm):
         return transposed(b, x.operands[0], [perm_of(x)[axis] for axis in perm])
     raised = raised_to_rank(b, x, len(perm))
     return b.fold(transposed(b, raised, perm)) if x.is_const else transposed(b, raised, perm)

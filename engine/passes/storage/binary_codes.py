@@ -55,7 +55,7 @@ class _Bundle(NamedTuple):
 
 def _constant(output: Ref) -> Ref:
     """The constant behind an output."""
-    if output.is_a(Reshape):
+    if isinstance(output.op, Reshape):
         output = output.operands[0]
     require(output.is_const, "{}, in a bundle of binary codes, is a constant", output)
     return output
@@ -63,7 +63,7 @@ def _constant(output: Ref) -> Ref:
 
 def _header(outputs: Ref) -> tuple[int, int]:
     """The number of real outputs, and of constants in a bundle."""
-    require(outputs.is_a(Tuple) and outputs.node.inputs, "the model has binary codes among its outputs")
+    require(isinstance(outputs.op, Tuple) and outputs.node.inputs, "the model has binary codes among its outputs")
     first = _constant(outputs.graph[outputs.node.inputs[0]])
     words = first.array.ravel().tolist() if first.dtype == dtypes.INT32 else []
     require(len(words) > 4 and (words[0], words[-1]) == (_MAGIC, -_MAGIC), "output 0 is the header of binary codes")

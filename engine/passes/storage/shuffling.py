@@ -17,7 +17,7 @@ def shuffle_weights(b: Rewriter, root: Ref, w: Ref) -> None:
     require(w.static_shape[axis] % 16 == 0, "the number of outputs is a multiple of 16", found=w.shape[axis])
     shuffled = b.const(Shuffled16x1(transposed=axis).encode(w.tensor), value_name=w.node.value_name)
     for layer in w.users:
-        if layer.is_a(Gemm, MatMul) and layer.input(1) == w and output_axis(layer) == output_axis(root):
+        if isinstance(layer.op, (Gemm, MatMul)) and layer.input(1) == w and output_axis(layer) == output_axis(root):
             b.update(layer, inputs=[layer.input(0), shuffled, *layer.inputs[2:]])
 
 

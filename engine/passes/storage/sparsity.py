@@ -28,7 +28,7 @@ def fold_densify(b: Rewriter, sparse: Ref) -> Ref:
 @rule(any_node(lambda kind: kind is Const, lambda _, node: _is_sparse(node), "{} is stored sparse"))
 def store_dense(b: Rewriter, root: Ref) -> Ref:
     """A sparse constant that operators read directly becomes a dense one."""
-    require(not all(user.is_a(Densify) for user in root.users), "{} is read by more than Densify", root)
+    require(not all(isinstance(user.op, Densify) for user in root.users), "{} is read by more than Densify", root)
     return _dense(b, root)
 
 
