@@ -13,7 +13,7 @@ from passlens.engine.passes.functional.dead_code import drop_unused_primitives
 from passlens.engine.passes.functional.normal_forms import ToANormalForm
 from passlens.engine.passes.grouping.fuse_ops import FuseOps
 from passlens.engine.passes.memory.runtime_sizes import ShapeLets
-from passlens.engine.rewrite import Pass
+from passlens.engine.rewrite import ROUNDING, Pass
 
 _ALIGNMENT = 64
 #: Stages the lets that take the place of one whose value calls a primitive, or refuses.
@@ -23,6 +23,7 @@ _Change = Callable[[Transaction, ShapeLets, Ref, Ref, Ref], None]
 class ManifestAlloc(Pass):
     """Allocates the results of each primitive before it runs, and has it write them in place."""
 
+    fidelity = ROUNDING  # a view becomes a buffer of its own, which a later kernel may sum in another order
     required = (FuseOps, ToANormalForm)
     #: The device of the storages whose calls have none.
     cpu_virtual_device: str = "cpu"
@@ -65,6 +66,7 @@ class ManifestAlloc(Pass):
 class RemoveStandaloneReshapes(Pass):
     """Turns a primitive that only reshapes another call's result into a view, which needs no kernel and no bytes."""
 
+    fidelity = ROUNDING  # a view becomes a buffer of its own, which a later kernel may sum in another order
     required = (FuseOps, ToANormalForm)
     example = ManifestAlloc.example
 
