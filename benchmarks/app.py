@@ -114,7 +114,7 @@ def gestures(model: Path, steps: int) -> None:
             timed(session.do, f"view_{mode}")
             whole, pictures = [], []
             for start in range(0, session.length, session.length // 5 + 1):
-                timed(session.seek, start)
+                timed(session.playhead.seek, start)
                 whole += [timed(session.do, "next_rewrite") for _ in range(steps // 10)]
                 for _ in range(steps // 10):  # as with a key that is pressed again and again
                     pictures.append(timed(session.do, "next_rewrite", whole=False))

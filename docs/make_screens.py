@@ -75,7 +75,7 @@ def main() -> None:
             if dialog := app.activeModalWidget():
                 dialog.query.setText("fuse norm")
             QTest.qWait(300)  # Qt's own animations
-            save_small((dialog or window).grab().toImage(), session.theme, IMAGES / f"{name}.png")
+            save_small((dialog or window).grab().toImage(), session.display.theme, IMAGES / f"{name}.png")
             for widget in filter(None, (dialog, window)):
                 widget.close()
 

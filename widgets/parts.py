@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from passlens.engine.view.commands import COMMANDS, Command, keys_text
 from passlens.engine.view.events import Change
+from passlens.engine.view.models.display import LOG, MODES
+from passlens.engine.view.models.heat import HEATS
 from passlens.engine.view.pages.help import help_page
 from passlens.engine.view.pages.page import Page, to_html
-from passlens.engine.view.panels.canvas import MODES
-from passlens.engine.view.panels.charts import LOG
-from passlens.engine.view.panels.heat import HEATS
 from passlens.engine.view.panels.pass_list import PassList
 from passlens.engine.view.scene import Scene, to_json
 from passlens.engine.view.session import Session
@@ -30,14 +30,13 @@ def tools(session: Session) -> dict[str, Any]:
 
 
 def view(session: Session) -> dict[str, Any]:
-    canvas = session.canvas
     return {
         "modes": MODES,
-        "mode": canvas.mode,
+        "mode": session.display.mode,
         "caption": session.moment.caption if session.moment else "",
         "heats": HEATS,
-        "heat": canvas.heat,
-        "pinned": canvas.pinned,
+        "heat": session.heat.kind,
+        "pinned": session.display.pinned,
     }
 
 
@@ -47,8 +46,8 @@ def inspector(session: Session) -> dict[str, Any]:
 
 
 def chart_tabs(session: Session) -> dict[str, Any]:
-    tab = session.charts.tab
-    return {"tabs": session.charts.tabs, "tab": tab, "log": list(session.log) if tab == LOG else []}
+    tab = session.display.chart_tab
+    return {"tabs": session.charts.tabs, "tab": tab, "log": list(session.messages.log) if tab == LOG else []}
 
 
 def status(session: Session) -> dict[str, Any]:
@@ -76,16 +75,16 @@ def shapes_of(scene: Scene) -> dict[str, Any]:
     return {**to_json(scene._replace(layers=())), "layers": layers}
 
 
-def command_table(commands: Iterable[Command]) -> dict[str, dict[str, str]]:
+def command_table(commands: Iterable[Command[Any]]) -> dict[str, dict[str, str]]:
     """The commands that a user can name, with their keys. A browser keeps the app's shortcuts for itself."""
     return {
-        each.name: {"title": each.title, "key": each.key, "keys": keys_text(each._replace(shortcut=""))}
+        each.name: {"title": each.title, "key": each.key, "keys": keys_text(replace(each, shortcut=""))}
         for each in commands
         if each.title
     }
 
 
-def help_dialog(commands: Iterable[Command], escape: str, without: Container[str] = ()) -> dict[str, str]:
+def help_dialog(commands: Iterable[Command[Any]], escape: str, without: Container[str] = ()) -> dict[str, str]:
     """The page of help, `without` some sections, and with the keys of these commands. Esc does what `escape` says."""
     keys = [(each["keys"], each["title"]) for each in command_table(commands).values()]
     return {"title": COMMANDS["help"].title, "html": html(help_page([*keys, ("Esc", escape)], without))}

@@ -22,6 +22,10 @@ class Amount(NamedTuple):
     def plus(self, other: Amount) -> Amount:
         return Amount(self.known + other.known, self.unknown + other.unknown)
 
+    def change_from(self, before: Amount) -> int | None:
+        """None if either is only a lower bound, since the difference of those may even have the wrong sign."""
+        return None if self.unknown or before.unknown else self.known - before.known
+
     def as_bytes(self) -> str:
         return self._worded(format_bytes(self.known))
 

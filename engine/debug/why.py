@@ -12,7 +12,7 @@ from passlens.engine.debug.recording.pipelines import RulesLike, as_rules
 from passlens.engine.debug.recording.places import Place
 from passlens.engine.debug.recording.user_rules import StuckRule
 from passlens.engine.errors import PassError
-from passlens.engine.ir import OPERATORS, Module, Ref
+from passlens.engine.ir import OPERATORS, Module, Ref, Rewrite
 from passlens.engine.ir.conditions import Condition, distinct
 from passlens.engine.passes import all_passes
 from passlens.engine.rewrite import LOSSY, Pass, Rule
@@ -67,6 +67,10 @@ class Attempt(NamedTuple):
         inner = [ref for ref in named if ref in self.matched[1:]]
         readers = [reader for ref in inner for reader in ref.users if reader not in self.matched]
         return list(dict.fromkeys(ref.id for ref in named + readers))
+
+    def is_overtaken_by(self, rewrite: Rewrite) -> bool:
+        """Whether a later rewrite takes in or removes one of the nodes."""
+        return any(ref.id in rewrite.matched or rewrite.after.get(ref.id, ref) is None for ref in self.matched)
 
     def __repr__(self) -> str:
         outcome = str(self.failed) if self.failed else "; ".join(filter(None, ("it matches", self.hindrance)))
@@ -213,7 +217,7 @@ def _hindrance(run: Recording, step: int, attempt: Attempt) -> str:
         rewrite = run.trace[number - 1]
         if (rewrite.rule, rewrite.root) == place:
             return f"it fires at #{number}"
-        if any(ref.id in rewrite.matched or rewrite.after.get(ref.id, ref) is None for ref in attempt.matched):
+        if attempt.is_overtaken_by(rewrite):
             is_itself = rewrite.rule == attempt.rule.name  # at another root, since it takes in all that it can
             return f"it fires at #{number}" if is_itself else f"#{number} {rewrite.rule} comes first"
     turns = [record for record in run.passes if record.name == name]

@@ -5,15 +5,18 @@ Start reading at the end of this list. Each entry imports only from those above 
     theme       colours and fonts
     wording     short spellings of types, values and counts
     scene       the plain shapes that front ends paint
-    events      what a session tells its front ends
     steps/      the state of a run at a step, and nodes followed from one step to another
+    arguments   the typed arguments of commands
+    events      what models and panels tell those who read them
+    jobs        work on other threads
     tabs        how a page or a chart is declared
     drawing/    a state as a laid-out picture
     writers/    pictures as SVG, DOT and HTML, without a session
     pages/      what the inspector says
     plots/      what the charts show
-    control/    what commands do, and the threads that they do it on
-    panels/     the parts of the window, each with its own state
+    models/     the state that all views share: document, playhead, selection, findings and the rest
+    panels/     the parts of the window, each reading the models that it is given
+    control/    what commands do: the only code that changes several models or panels
     commands    everything that a user can ask for
-    session     the state of one window or widget
+    session     one window or widget, which holds all of these
 """

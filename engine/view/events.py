@@ -1,9 +1,13 @@
-"""What a session tells its front ends."""
+"""What models and panels tell those who read them."""
 
 from __future__ import annotations
 
-from enum import Flag, auto
+from enum import Flag, StrEnum, auto
 from typing import NamedTuple
+
+from psygnal import Signal
+
+from passlens.engine.view.arguments import Argument
 
 
 class Change(Flag):
@@ -13,6 +17,8 @@ class Change(Flag):
     RUN = auto()
     #: The run has grown, or the work in hand has moved on.
     PROGRESS = auto()
+    #: The run has ended.
+    ENDED = auto()
     #: Another step was asked for.
     STEP = auto()
     #: The state at that step, or its figures, have arrived.
@@ -34,12 +40,32 @@ class Change(Flag):
     TEXT = auto()
 
 
+class Evented:
+    """A model or a panel. A bound method that is connected does not keep its object alive."""
+
+    changed = Signal(Change)
+
+
+class Request(StrEnum):
+    """What only a front end can do."""
+
+    QUIT = auto()
+    FIND = auto()
+    COPY = auto()
+    PALETTE = auto()
+    HELP = auto()
+    SOURCE = auto()
+    EDIT_FILE = auto()
+    SAVE_PNG = auto()
+    PIPELINE = auto()
+
+
 class Action(NamedTuple):
     """A button or a link, for `Session.do`."""
 
     label: str
     command: str
-    argument: str = ""
+    argument: Argument = ""
 
 
 class Notice(NamedTuple):

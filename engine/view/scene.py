@@ -133,5 +133,6 @@ def to_json(value: Any) -> Any:
     record, defaults = {"type": kind.__name__}, kind._field_defaults
     for name, field in zip(kind._fields, value, strict=True):
         if name not in defaults or field != defaults[name]:
-            record[name] = field if type(field) in _PLAIN else to_json(field)
+            is_spelled = name == "argument"  # that of a command, whatever its type
+            record[name] = str(field) if is_spelled else field if type(field) in _PLAIN else to_json(field)
     return record

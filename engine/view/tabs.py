@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
-from passlens.engine.errors import PasslensError
+from passlens.engine.registry import Registry
 from passlens.engine.view.events import Change
 from passlens.engine.view.steps.findings import Findings
 
@@ -46,6 +46,7 @@ def never(_: Focus) -> bool:
 
 @dataclass(frozen=True)
 class Tab(Generic[Make]):
+    name: str
     title: str
     make: Make
     place: int
@@ -58,8 +59,8 @@ class Tabs(Generic[Make]):
     """Those that the modules of one folder declare."""
 
     def __init__(self, folder: str) -> None:
-        self._unread = [f"{__package__}.{folder}"]
-        self.declared: dict[str, Tab[Make]] = {}
+        self._package, self._is_read = f"{__package__}.{folder}", False
+        self.declared: Registry[Tab[Make]] = Registry("tab")
 
     def tab(
         self,
@@ -73,25 +74,28 @@ class Tabs(Generic[Make]):
 
         Tabs stand in the order of their `place`. One is made again at each step and after the changes that it
         `follows`. A report holds the tab at each of its steps, with nothing selected, if it is `shown` and `in_report`.
+        A name that is taken is refused.
         """
 
         def declare(make: Make) -> Make:
-            self.declared[make.__name__.rsplit("_", 1)[0]] = Tab(title, make, place, follows, shown, in_report)
+            if not (make.__module__ or "").startswith(self._package):
+                self.all()  # the built-in tabs come first, so that it is the newcomer whose name is refused
+            self.declared.add(Tab(make.__name__.rsplit("_", 1)[0], title, make, place, follows, shown, in_report))
             return make
 
         return declare
 
     def all(self) -> dict[str, Tab[Make]]:
-        for package in self._unread:
-            for module in pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}."):
+        if not self._is_read:
+            for module in pkgutil.iter_modules(importlib.import_module(self._package).__path__, f"{self._package}."):
                 importlib.import_module(module.name)
-        self._unread = []
+            self._is_read = True
         return dict(sorted(self.declared.items(), key=lambda pair: pair[1].place))
 
     def __getitem__(self, name: str) -> Tab[Make]:
-        if name not in self.declared and name not in self.all():
-            raise PasslensError(f"there is no tab {name}; there are {', '.join(self.all())}")
-        return self.declared[name]
+        if name not in self.declared:
+            self.all()
+        return self.declared.named(name)
 
     def titles(self, focus: Focus | None, current: str) -> dict[str, str]:
         """Of the `current` tab, and of those that have something to say."""

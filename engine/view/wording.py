@@ -66,9 +66,10 @@ def brief_bytes(amount: Amount) -> str:
     return f"≥ {format_bytes(amount.known)}" if amount.known else "?"
 
 
-def bytes_change(before: Amount, after: Amount) -> str:
+def peak_change(before: Amount, after: Amount) -> str:
     """`9.2 MiB → 6.1 MiB`, or one figure if both would read alike."""
-    return " → ".join(dict.fromkeys(map(brief_bytes, (before, after))))
+    unchanged = ", unchanged" if after.change_from(before) == 0 else ""
+    return " → ".join(dict.fromkeys(map(brief_bytes, (before, after)))) + unchanged
 
 
 def size_names(module: Module) -> dict[str, str]:

@@ -98,7 +98,7 @@ def test_a_reproducer_does_not_replace_the_one_that_it_is_made_from():
 @pytest.mark.parametrize("victim", ["w.data", "feed.npz", "mine.py"])
 def test_a_window_does_not_replace_its_inputs(victim):
     session = Session()
-    session.inputs = "feed.npz"
+    session.findings.inputs = "feed.npz"
     session.open(Opening("m.onnx", "none", "mine.py"))
     session.wait()
     os.symlink(victim, "out.svg")

@@ -62,7 +62,7 @@ def pick_of(session, name, side=AFTER):
 
 
 def selected_names(session):
-    return [session.moment.side(side).module.nodes[id].name for side, id in session.selection]
+    return [session.moment.side(side).module.nodes[id].name for side, id in session.selection.picks]
 
 
 def finished_scene(surface):

@@ -40,4 +40,4 @@ def opened():
     yield open_
     for session in sessions:
         assert session.close()
-        assert [entry for entry in session.log if "passlens itself failed" in entry] == []
+        assert [entry for entry in session.messages.log if "passlens itself failed" in entry] == []

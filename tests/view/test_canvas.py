@@ -23,7 +23,7 @@ def test_the_reader_of_a_removed_node_is_wholly_in_view(opened):
     body = f"%a = Mul(Tanh(%x), %x)  %m = MatMul(%a, {weight})  Mul(Sigmoid(%m), Add(%m, %a))"
     canvas = opened(parse(f"fn main(%x: f32[2, 64]) {{ {body} }}"), "FoldConstant").canvas
     canvas.resize(760, 480)
-    canvas.session.play("previous_rewrite", "next_rewrite")
+    session.play("previous_rewrite", "next_rewrite")
     (box,) = map(canvas.picture.layout.box, canvas.picture.after.scars)
     assert canvas.view.holds(box.x, box.y) and canvas.view.holds(box.right, box.bottom)
 
@@ -67,8 +67,8 @@ def test_a_stub_expands_on_a_click(opened):
 def test_a_node_outside_the_excerpt_shows_the_whole_graph_until_the_next_step(opened):
     session = opened(layers(30))
     session.play(f"reveal {pick_of(session, '/net/layers.20/Sin')}")
-    assert (session.canvas.mode, bool(place(session, "/net/layers.20/Sin"))) == ("graph", True)
-    assert session.play("next_rewrite").canvas.mode == "split"
+    assert (session.display.mode, bool(place(session, "/net/layers.20/Sin"))) == ("graph", True)
+    assert session.play("next_rewrite").display.mode == "split"
 
 
 def test_groups_bodies_and_chips_open_and_close_in_place(opened):
@@ -102,10 +102,10 @@ def test_the_memory_chart_lights_and_selects_nodes(opened):
     session.charts.resize(800, 140)
     session.charts.scene()
     session.charts.hover(300, 80)
-    hovered = session.hovered
+    hovered = session.selection.hovered
     session.charts.click(300, 80)
     session.wait()
-    assert session.selection == [hovered]
+    assert session.selection.picks == [hovered]
     assert session.moment.after.memory.live(hovered.id).as_bytes() in session.inspector.page.title
 
 

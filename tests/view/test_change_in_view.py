@@ -133,7 +133,7 @@ def test_a_graph_opens_on_its_spine_and_not_on_the_weights_beside_it(opened):
 def test_a_diff_of_two_whole_graphs_opens_where_both_have_something_to_show(opened):
     value = "Identity(" * 45 + "%x" + ")" * 45
     session = opened(parse(f"fn main(%x: f32[2]) {{ Mul(Mul(Sin({value}), f32[2]), f32[3]) }}"), step=0)
-    session.seek(session.length, 0)
+    session.playhead.seek(session.length, 0)
     session.wait()
     scene = finished_scene(session.canvas)
     assert not session.canvas.picture.is_excerpt

@@ -11,7 +11,7 @@ from passlens.engine.debug.recording import user_rules
 from passlens.engine.debug.run import Run
 from passlens.engine.debug.sources import open_run
 from passlens.engine.rewrite import op, rule
-from passlens.engine.view.control import jobs
+from passlens.engine.view import jobs
 from passlens.engine.view.control.opening import Opening
 from support.viewing import Gate, layers, page_text, texts
 
@@ -79,7 +79,7 @@ def test_work_that_is_interrupted_leaves_a_session_that_works(opened, gate, work
     session.play("last")
     if interruption != "switch FoldAndPrune":
         assert session.run.title == ("model" if interruption == "stop" else "example:convnet")
-        assert session.inquiry.findings.finding is None
+        assert session.findings.known.finding is None
     assert session.moment.run is session.run and session.step == session.length
 
 
@@ -106,7 +106,7 @@ def test_peaks_that_were_cancelled_can_be_asked_for_again(opened, gate):
     session.do("stop")
     gate.open()
     assert "Click to measure" in texts(session.play("first").charts.scene())
-    assert session.play("measure_peaks").inquiry.findings.peaks
+    assert session.play("measure_peaks").findings.known.peaks
 
 
 def test_all_that_is_asked_during_a_run_is_done_at_its_end(held_run, gate, tmp_path):
@@ -117,7 +117,7 @@ def test_all_that_is_asked_during_a_run_is_done_at_its_end(held_run, gate, tmp_p
     held_run.wait()
     assert len(open_run(tmp_path / "a.plrun")) == 3
     assert formats.load(tmp_path / "a.onnx").call_count == 27
-    assert held_run.inquiry.findings.finding.verdict.holds
+    assert held_run.findings.known.finding.verdict.holds
 
 
 @pytest.mark.parametrize("interruption", ["stop", "set_pipeline none", "open example:convnet"])
@@ -193,7 +193,7 @@ def test_a_rule_that_raises_in_its_preview_is_reported_and_can_be_mended(opened,
     session = opened(layers(1), "none").play(f"load_rules {file}")
     assert cause in page_text(session.inspector.page)
     file.write_text(RULE.format("return x  # mended"))
-    session.rules.reload_if_saved()
+    session.follow_rule_files()
     assert "1 match" in page_text(session.play("dismiss").inspector.page)
 
 
@@ -206,7 +206,7 @@ def test_a_rule_that_loops_is_stopped_by_cancel_and_previewed_only_once(opened, 
     session.play("tab node").do("apply_rules")
     session.play_until(lambda: session.jobs.status)
     session.do("stop")
-    session.play_until(lambda: not session.jobs.running("run"))
+    session.play_until(lambda: not session.jobs.running(jobs.Task.RUN))
     assert session.notice.text == "your rules were cancelled"
 
 
@@ -214,7 +214,7 @@ def test_a_mended_rule_lands_on_its_first_rewrite(opened, tmp_path):
     (file := tmp_path / "rules.py").write_text(RULE.format("raise KeyError"))
     session = opened(layers(1), "none").play(f"load_rules {file}", "apply_rules")
     file.write_text(RULE.format("return x"))
-    session.rules.reload_if_saved()
+    session.follow_rule_files()
     session.wait()
     assert (session.step, session.notice.text[:9]) == (1, "1 rewrite")
 
@@ -223,4 +223,4 @@ def test_the_log_does_not_grow_without_end(opened):
     session = opened(layers(1), "none")
     for _ in range(1000):
         session.do("previous_run")
-    assert len(session.log) < 500
+    assert len(session.messages.log) < 500

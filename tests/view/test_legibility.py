@@ -43,7 +43,7 @@ def test_a_frame_around_several_blocks_is_one_shape_with_one_title(opened):
 def test_why_not_knows_the_whole_of_a_run_that_has_just_ended(opened):
     session = opened(layers(40), "none")
     session.play(f"select {pick_of(session, '/net/layers.39/Identity')}", "why")
-    session.editing.set_pipeline("default", 0)
+    session.do("set_pipeline", "default", 0)
     session.wait()
     assert "It fires at #" in page_text(session.inspector.page)
 

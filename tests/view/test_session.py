@@ -53,7 +53,7 @@ def test_snapshots_are_the_modules_of_their_steps_in_any_order():
 def test_the_selection_follows_lineage_and_comes_back(opened):
     session = opened("example:convnet", THREE_PASSES, 0)
     session.play(f"select {pick_of(session, 'stem/bn')}", "next_rewrite")
-    assert (selected_names(session), session.selection[0].side) == (["stem/bn"], 0)
+    assert (selected_names(session), session.selection.picks[0].side) == (["stem/bn"], 0)
     assert selected_names(session.play("next_rewrite")) == ["stem/conv"]
     assert selected_names(session.play("first")) == ["stem/bn"]
 
@@ -63,7 +63,7 @@ def test_arrows_walk_in_the_text_view_too(opened):
     new = max(session.moment.after.calls)
     assert new not in session.run.start.nodes
     session.play(f"select 1:{new}", "walk_up")
-    assert session.selection and session.selection[0].id != new
+    assert session.selection.picks and session.selection.picks[0].id != new
 
 
 def test_arrows_walk_the_edges(opened):
@@ -86,7 +86,7 @@ def test_like_rewrites_are_one_row_and_idle_passes_another(opened):
 
 def test_two_steps_can_be_diffed(opened):
     session = opened("example:convnet", THREE_PASSES).play("extend_to_row step:4")
-    assert (session.base, session.step, len(session.moment.diff.changed)) == (1, 4, 3)
+    assert (session.playhead.base, session.step, len(session.moment.diff.changed)) == (1, 4, 3)
     assert "−3 BatchNormalization" in page_text(session.inspector.page)
 
 
@@ -144,7 +144,7 @@ def test_a_crashing_rule_keeps_the_last_good_graph_and_logs_its_traceback(opened
     session = opened("example:convnet", ["FuseBatchNormWithConv", explode])
     assert (session.length, "explode" in session.notice.text) == (5, True)
     assert "Traceback" in [action.label for action in session.notice.actions]
-    assert any('raise KeyError("boom")' in entry for entry in session.log)
+    assert any('raise KeyError("boom")' in entry for entry in session.messages.log)
 
 
 def test_a_pattern_that_reads_a_missing_weight_does_not_stop_the_run(opened, tmp_path):
@@ -185,7 +185,7 @@ def test_own_inputs_are_checked_and_used(opened, tmp_path):
     np.savez(tmp_path / "wrong.npz", y=np.zeros(2, np.float32))
     np.savez(tmp_path / "large.npz", x=np.float32([88.7, 1]))
     assert session.play(f"open {tmp_path / 'wrong.npz'}").notice.level == "bad"
-    assert (session.inputs, session.play("verify").notice.level) == (None, "good")
+    assert (session.findings.inputs, session.play("verify").notice.level) == (None, "good")
     assert "differs" in session.play(f"open {tmp_path / 'large.npz'}").notice.text
 
 
@@ -261,7 +261,7 @@ def test_what_was_skipped_is_listed_and_can_be_restored(opened):
     whole = rules_of(session)
     row = session.play("skip 2").passes.rows()[-1]
     assert (row.title, row.badges[0].text, row.on) == (whole[1], "1 skipped", False)
-    assert rules_of(session.play(f"switch {row.name}")) == whole
+    assert rules_of(session.play(f"{row.switch} {row.name}")) == whole
 
 
 @pytest.mark.parametrize("remedy", ["enable FuseBatchNormWithConv", "run_at 0:FuseBatchNormWithConv"])

@@ -76,7 +76,7 @@ def test_it_opens_any_model_or_run_at_the_first_rewrite(source):
         (lambda: Debugger(CONVNET, step=999), "no step 999"),
         (lambda: Debugger(CONVNET, selection=["stem/rel"]), "did you mean stem/relu"),
         (lambda: Debugger(CONVNET, selection="stem/rel"), "no node called stem/rel;"),
-        (lambda: Debugger(CONVNET).do("dance"), "no command dance"),
+        (lambda: Debugger(CONVNET).do("dance"), "no command called dance"),
         (lambda: Debugger(CONVNET).do("verfy"), "did you mean verify"),
         (lambda: Debugger(CONVNET).do("export_model", "absent/out.onnx"), "cannot write"),
         (lambda: Debugger(CONVNET).do("export_picture", "out.png"), "only the browser"),
@@ -235,7 +235,7 @@ def test_the_garbage_collector_is_left_as_it_was_found():
     first, second = Debugger(CONVNET), Debugger(CONVNET)
     first.step = second.step = 5
     first.close()
-    with second.wait()._link._lock:
+    with second.wait()._link.lock:
         assert gc.get_threshold() == THRESHOLDS
 
 

@@ -68,7 +68,9 @@ class Bridge(anywidget.AnyWidget):
         """Remove the widget. With the last one of a run, its work is stopped."""
         if self.comm:  # ipywidgets also closes those that failed to open
             self._link.listeners.remove(self)
-            self._viewers = {}
+            with self._link.lock:
+                while self._viewers:
+                    self._viewers.popitem()[1].close()
             if not self._link.listeners:
                 self._link.close()
         super().close()
@@ -95,8 +97,11 @@ class Bridge(anywidget.AnyWidget):
             id = message["view"]
             viewer = self._viewers.pop(id, None)
             if "gone" in message:
+                if viewer:
+                    viewer.close()
                 return
-            viewer = viewer or Viewer(session, message["wanted"])
-            self._viewers = dict([*self._viewers.items(), (id, viewer)][-_KEPT_VIEWS:])
+            if len(self._viewers) == _KEPT_VIEWS:
+                self._viewers.pop(next(iter(self._viewers))).close()
+            self._viewers[id] = viewer = viewer or Viewer(session, message["wanted"], self._link.views_in_use)
             self._answer_due = id
             viewer.take(message["sizes"], message["events"])

@@ -7,9 +7,11 @@ import os
 from typing import Any, TypeAlias
 
 from passlens.engine.view import commands
+from passlens.engine.view.arguments import PassesAt, SourceLine
 from passlens.engine.view.commands import COMMANDS
-from passlens.engine.view.events import Action
-from passlens.engine.view.pages.gallery import gallery
+from passlens.engine.view.control import own_rules
+from passlens.engine.view.events import Action, Request
+from passlens.engine.view.pages.gallery import gallery, kept_note
 from passlens.engine.view.scene import to_json
 from passlens.engine.view.session import Session
 from passlens.widgets import parts
@@ -48,32 +50,35 @@ def before(session: Session, name: str, argument: str) -> Dialog | None:
     return None
 
 
-def requested(session: Session, request: str, argument: str) -> Dialog | None:
-    match request:
-        case "help":
+def requested(session: Session, request: Request, argument: object) -> Dialog | None:
+    match request, argument:
+        case Request.HELP, _:
             return parts.help_dialog(OFFERED, "Give the keys back to the notebook")
-        case "palette":
+        case Request.PALETTE, _:
             table = parts.command_table(OFFERED)
             listed = (each for each in commands.matching("") if each.name in table)
             choices = [
                 {"title": each.title, "label": table[each.name]["keys"], "command": each.name} for each in listed
             ]
             return {"title": "All commands", "choices": choices}
-        case "pipeline":
-            return _pipeline(session, int(argument or session.step))
-        case "source":
-            line, _, file = argument.partition(":")
-            lines = linecache.getlines(file)[int(line) - 1 :][:_SOURCE_LINES]  # it knows the notebook's cells too
+        case Request.PIPELINE, step:
+            return _pipeline(session, step if isinstance(step, int) else session.step)
+        case Request.SOURCE, SourceLine(file, line):
+            lines = linecache.getlines(file)[line - 1 :][:_SOURCE_LINES]  # it knows the notebook's cells too
             return {"title": f"{os.path.basename(file)}:{line}", "code": "".join(lines)}
-        case "edit_file":
+        case Request.EDIT_FILE, _:
             return {"title": "Edit your rules", "note": "Each save of this file runs them again.", "code": argument}
     return None
 
 
 def _pipeline(session: Session, step: int) -> Dialog:
-    actions = [Action("Run from the start", "set_pipeline"), Action(f"Run from step {step:,}", "run_at", f"{step}:")]
+    actions = [
+        Action("Run from the start", "set_pipeline"),
+        Action(f"Run from step {step:,}", "run_at", PassesAt(step, "")),
+    ]
     return {
         "title": "Edit the pipeline",
+        "note": kept_note(session.run.recipe),
         "field": ",".join(map(str, session.run.recipe.stages)),
         "actions": to_json(actions),
         "choices": [
@@ -84,6 +89,6 @@ def _pipeline(session: Session, step: int) -> Dialog:
 
 
 def _new_rule(session: Session) -> Dialog:
-    source = session.rules.source()  # less its docstring, which is for a file
+    source = own_rules.source(session)  # less its docstring, which is for a file
     note = "Paste it into a cell, and give the rule to the debugger's preview() or apply()."
     return {"title": "A rule for the selection", "note": note, "code": source[source.index("from passlens") :]}

@@ -11,7 +11,9 @@ from typing import Protocol
 
 from passlens.engine.errors import PasslensError
 from passlens.engine.ir.collector import PAUSE
-from passlens.engine.view.events import Action, Change
+from passlens.engine.view.events import Change
+from passlens.engine.view.jobs import Task
+from passlens.engine.view.panels.view import View
 from passlens.engine.view.session import Session
 from passlens.widgets.live.cell_rules import CellRules
 
@@ -26,23 +28,16 @@ class Listener(Protocol):
         """Called next, without the lock, because it runs the user's observers."""
 
 
-class KernelSession(Session):
-    #: What last went wrong, for the cell that asked for the work to raise.
-    failure: BaseException | None = None
-
-    def fail(self, error: BaseException, actions: tuple[Action, ...] = ()) -> None:
-        self.failure = error
-        super().fail(error, actions)
-
-
 class Link:
     """Cells, browser messages and finished jobs each come on a thread of their own, and take turns at the session."""
 
     def __init__(self) -> None:
-        self.session = KernelSession()
+        self.session = Session()
         self._cell_rules = CellRules()
+        #: The session's views of the graph that a browser shows. The first view exists before any browser does.
+        self.views_in_use: list[View] = []
         self.listeners: list[Listener] = []
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self._pending = Change(0)
         self._woken = threading.Event()
         self._closed = False
@@ -52,9 +47,9 @@ class Link:
         self._pump.start()
 
     @contextmanager
-    def turn(self) -> Iterator[KernelSession]:
+    def turn(self) -> Iterator[Session]:
         """The session, to read or to change. The listeners then hear what has changed."""
-        with self._lock, PAUSE.held():
+        with self.lock, PAUSE.held():
             if self._closed:
                 raise PasslensError("this widget is closed, and has let go of its model")
             yield self.session
@@ -63,14 +58,14 @@ class Link:
                 listener.show(changes)
             if self._pending:
                 self._woken.set()
-            PAUSE.hold(self, any(map(self.session.jobs.running, ("moment", "figures"))))
+            PAUSE.hold(self, self.session.jobs.running(Task.MOMENT, Task.FIGURES))
         for listener in list(self.listeners):
             listener.publish()
 
     def wait(self, until: Callable[[Session], bool] = lambda _: False) -> None:
         """Block until this holds or all work has ended. The browser is answered meanwhile."""
         while True:
-            with self._lock:
+            with self.lock:
                 self._follow_rules()
                 self.session.jobs.quiet_until = 0
                 self.session.poll()
@@ -86,9 +81,9 @@ class Link:
         self._woken.set()
         if self._pump is not threading.current_thread():
             self._pump.join()
-        with self._lock:
+        with self.lock:
             self.session.close()
-            self.session = KernelSession()
+            self.session, self._cell_rules, self.views_in_use = Session(), CellRules(), []
         PAUSE.hold(self, False)
         gc.collect()  # a session is full of cycles, and its weights are too large to wait
 
@@ -96,7 +91,7 @@ class Link:
         self._pending |= change
 
     def _follow_rules(self) -> None:
-        self.session.rules.reload_if_saved()
+        self.session.follow_rule_files()
         self._cell_rules.reload_if_redefined(self.session)
 
     def _keep_up(self) -> None:
@@ -109,5 +104,5 @@ class Link:
                     if woken or session.jobs.status:
                         session.poll()
             except Exception as error:  # no cell is there to show it
-                with self._lock:
-                    self.session.fail(error)
+                with self.lock:
+                    self.session.messages.fail(error)

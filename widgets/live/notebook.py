@@ -10,19 +10,22 @@ import traitlets
 
 import passlens.engine.api  # noqa: F401  (it gives runs and modules their notebook representations)
 from passlens.engine.debug.explaining.node_lookup import NodeLike, NoSuchNode, find_node
-from passlens.engine.debug.recording.pipelines import PipelineLike, RulesLike, as_rules, has_user_rules
+from passlens.engine.debug.recording.pipelines import PipelineLike, RulesLike, as_rules
 from passlens.engine.debug.recording.recording import NoSuchStep
 from passlens.engine.debug.run import Run
 from passlens.engine.debug.sources import ModelLike
-from passlens.engine.errors import PasslensError, did_you_mean
+from passlens.engine.errors import PasslensError
 from passlens.engine.formats.files import AnyPath
 from passlens.engine.ir import Ref
 from passlens.engine.ir.collector import PAUSE
 from passlens.engine.view import wording
 from passlens.engine.view.commands import COMMANDS
-from passlens.engine.view.control import exports
-from passlens.engine.view.control.opening import Opening
+from passlens.engine.view.control import exports, own_rules
+from passlens.engine.view.control.editing import verify_own_rules
+from passlens.engine.view.control.opening import Opening, show
 from passlens.engine.view.drawing.layout.graphviz_process import GRAPHVIZ
+from passlens.engine.view.events import Request
+from passlens.engine.view.jobs import Task
 from passlens.engine.view.session import Session
 from passlens.engine.view.steps.picks import AFTER, BEFORE, Pick
 from passlens.widgets.live import stills
@@ -58,7 +61,9 @@ class RunWidget(Bridge):
             raise PasslensError("a run has its pipeline, rules and sizes already; open its model to give it others")
         if isinstance(model, RunWidget):
             link = model._link
-            link.session.inputs = link.session.inputs if inputs is None else inputs
+            if inputs is not None:
+                with link.turn() as session:
+                    session.findings.use_inputs(inputs)
         else:
             link = _opened(Opening(model, pipeline, rules, dims, shapes, inputs=inputs), inputs)
         super().__init__(link)
@@ -76,7 +81,7 @@ class RunWidget(Bridge):
     @property
     def run(self) -> Run:
         """The run on show, once it has ended. Skip, Apply and edits of the pipeline each put another on show."""
-        self._link.wait(lambda session: not any(map(session.jobs.running, ("open", "rules", "run"))))
+        self._link.wait(lambda session: not session.jobs.running(Task.OPEN, Task.EDIT, Task.RULES, Task.RUN))
         return self._link.session.run
 
     @property
@@ -87,26 +92,32 @@ class RunWidget(Bridge):
 
     def do(self, command: str, argument: object = "") -> None:
         """Carry out a command, such as `verify`, `find_culprit` or `view_overlay`, and wait for its work."""
-        if command not in COMMANDS:
-            hint = did_you_mean(command, COMMANDS, f"there are {', '.join(COMMANDS)}")
-            raise PasslensError(f"there is no command {command}; {hint}")
-        requests: list[str] = []
+        found = COMMANDS.named(command)
+        requests: list[Request] = []
+        failures: list[BaseException] = []
+        session = self._link.session
 
-        def requested(request: str, _: str) -> None:
+        def requested(request: Request, _: object) -> None:
             requests.append(request)
 
-        with self._link.turn() as session:
-            session.failure = None
-            session.requested.connect(requested)
-            try:
-                COMMANDS[command].act(session, str(argument))
-            finally:
-                session.requested.disconnect(requested)
-        self.wait()
-        if set(requests) - {"edit_file"}:
+        def failed(error: BaseException) -> None:
+            failures.append(error)
+
+        try:
+            with self._link.turn():
+                session.messages.failed.connect(failed)
+                session.requested.connect(requested)
+                try:
+                    found.carry_out(session, str(argument))
+                finally:
+                    session.requested.disconnect(requested)
+            self.wait()
+        finally:
+            session.messages.failed.disconnect(failed)
+        if set(requests) - {Request.EDIT_FILE}:
             raise PasslensError("only the browser can do that; choose it from the widget's Commands")
-        if session.failure and session.failure is not session.run.error:
-            raise session.failure
+        if failures and failures[-1] is not session.run.error:
+            raise failures[-1]
 
     def wait(self) -> Self:
         """Block until all work has ended."""
@@ -115,19 +126,22 @@ class RunWidget(Bridge):
 
     def preview(self, rules: RulesLike) -> None:
         """Show where your rules match and nearly match. Nothing is applied."""
-        with self._link.turn() as session:
-            session.rules.load(as_rules(rules))
+        own = as_rules(rules)
+        with self.wait()._link.turn() as session:
+            own_rules.preview(session, own)
         self.wait()
 
     def apply(self, rules: RulesLike, step: int | None = None) -> None:
-        """Fork the run at `step`, by default this one, with your rules, and verify it. Redefining one reruns."""
+        """Run your rules at `step`, by default this one, then the rest of the pipeline, and verify the result.
+
+        Rules that are applied already stay where they are unless `step` is given. Redefining one runs it again.
+        """
         own, run = as_rules(rules), self.run
         with self._link.turn() as session:
-            applied = session.rules.loaded if has_user_rules(run.pipeline) else None
-            if applied and step is None and [rule.name for rule in applied.rules] == [rule.name for rule in own.rules]:
-                session.rules.load(own)
+            if step is None and run.recipe.applies(own):
+                own_rules.reapply(session, own)
             else:
-                session.rules.apply(own, step)
+                own_rules.apply(session, own, step)
         self.wait()
 
     def save_report(self, path: AnyPath) -> None:
@@ -135,7 +149,7 @@ class RunWidget(Bridge):
         from passlens.widgets.report import write_report
 
         session = self.wait()._link.session
-        write_report(session.run, exports.checked(session, str(path)), session.step, session.inquiry.findings.finding)
+        write_report(session.run, exports.checked(session, str(path)), session.step, session.findings.known.finding)
 
     def publish(self) -> None:
         for name, read in _TRAITS.items():
@@ -161,7 +175,7 @@ class RunWidget(Bridge):
         step %= length + 1
         if step != self._link.session.step:
             with self._link.turn() as session:
-                session.seek(step)
+                session.playhead.seek(step)
             self._link.wait(lambda session: session.has_arrived)
         return step
 
@@ -172,7 +186,7 @@ class RunWidget(Bridge):
             return nodes
         self._link.wait(lambda session: session.has_arrived)
         with self._link.turn() as session:
-            session.select([_pick(session, node) for node in nodes], reveal=True)
+            session.selection.select([_pick(session, node) for node in nodes], reveal=True)
             if nodes and session.inspector.tab == "rewrite":
                 session.inspector.show("node")
         return _names(session)
@@ -221,25 +235,23 @@ class MemoryChart(RunWidget):
 def _opened(opening: Opening, inputs: Inputs) -> Link:
     """A link whose session shows the first rewrite, while the rest of the run goes on."""
     GRAPHVIZ.start()
-    opening = opening.stamped()
     with PAUSE.held():
         run = opening.run()  # here, so that a bad file is an error of the cell
     link = Link()
     try:
         with link.turn() as session:
-            session.inputs = inputs
-            session.open(opening._replace(model=run, stamp=None))
+            session.findings.inputs, session.attempt = inputs, opening
+            show(session, run)
+            verify_own_rules(session)
         link.wait(lambda session: session.has_arrived)
     except BaseException:
         link.close()
         raise
-    session.opening = opening._replace(model=run.start) if opening.model is run else opening  # for Bind sizes
-    session.attempt = session.opening  # and for weights that are missing
     return link
 
 
 def _selected(session: Session) -> list[Ref]:
-    moment, picks = session.moment, session.selection
+    moment, picks = session.moment, session.selection.picks
     modules = [(moment.side(pick.side).module, pick.id) for pick in picks if moment]
     return [module[id] for module, id in modules if id in module.nodes]
 

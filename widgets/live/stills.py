@@ -15,7 +15,7 @@ _CHART = Box(0, 0, 860, 130)
 def graph(session: Session) -> str:
     assert session.moment
     session.moment.measure()
-    scene = full_scene(session.canvas.builder()(), session.canvas.mode == "overlay", 0.8, MOST_BOXES)
+    scene = full_scene(session.canvas.builder()(), session.display.mode == "overlay", 0.8, MOST_BOXES)
     return heading(session.moment.caption) + image(scene_to_svg(scene), session.moment.caption)
 
 

@@ -8,8 +8,9 @@ from typing import Any
 
 from passlens.engine.view.commands import graph_menu
 from passlens.engine.view.control import exports
-from passlens.engine.view.events import Change
+from passlens.engine.view.events import Change, Request
 from passlens.engine.view.panels.surface import Surface
+from passlens.engine.view.panels.view import View
 from passlens.engine.view.scene import to_json
 from passlens.engine.view.session import Session
 from passlens.widgets import parts
@@ -19,13 +20,12 @@ _EVERYTHING = ~Change(0)
 
 
 class Viewer:
-    def __init__(self, session: Session, wanted: Sequence[str]) -> None:
-        self._session, self._wanted = session, wanted
-        self._surfaces: dict[str, Surface] = {
-            "canvas": session.canvas,
-            "minimap": session.minimap,
-            "charts": session.charts,
-        }
+    """It has surfaces of its own, so that its size and its camera are not those of any other view."""
+
+    def __init__(self, session: Session, wanted: Sequence[str], views_in_use: list[View]) -> None:
+        self._session, self._wanted, self._views_in_use = session, wanted, views_in_use
+        self._view: View | None = None
+        self._charts = session.new_charts()
         #: The sizes of the surfaces that can be seen, and the range of lines that the Text view has room for.
         self._sizes: Mapping[str, Sequence[float]] = {}
         self._lines = slice(0, 0)
@@ -38,12 +38,16 @@ class Viewer:
         session = self._session
         if sizes != self._sizes:
             self._sizes, self._stale = sizes, self._stale | Change.VIEW
+        for name, size in sizes.items():
+            self._surface(name).resize(*size)
+        if self._view and events:
+            session.view = self._view  # commands such as Fit are for the view that gave them
         session.requested.connect(self._serve)
         try:
             for kind, *arguments in events:
                 self._event(kind, *arguments)
         except Exception as error:
-            session.fail(error)
+            session.messages.fail(error)
         finally:
             session.requested.disconnect(self._serve)
 
@@ -56,15 +60,14 @@ class Viewer:
             if name in self._wanted and part.stale_on & stale
         }
         is_whole = session.has_arrived
-        for name, size in self._sizes.items():
-            if (surface := self._surfaces[name]).redrawn_on & stale or Change.VIEW in stale:
-                surface.resize(*size)
+        for name in self._sizes:
+            if (surface := self._surface(name)).redrawn_on & stale or Change.VIEW in stale:
                 scene = surface.scene()
                 made[name] = parts.shapes_of(scene)
                 if scene.pending:
                     is_whole = False
-                    session.emit(Change.CANVAS)
-        if "text" in self._wanted and stale & (Change.TEXT | Change.VIEW) and session.canvas.mode == "text":
+                    session.changed.emit(Change.CANVAS)
+        if "text" in self._wanted and stale & (Change.TEXT | Change.VIEW) and session.display.mode == "text":
             lines = session.text.lines
             shown = [(each.text, each.role, str(each.pick or "")) for each in lines[self._lines]]
             made["text"] = {"total": len(lines), "first": self._lines.start, "lines": shown}
@@ -82,30 +85,37 @@ class Viewer:
             case "captured", (path, encoded):
                 exports.export_png(session, path, b64decode(encoded))
             case "leave", _:
-                session.hover(None)
+                session.selection.hover(None)
             case "deselect", _:
-                session.select([])
+                session.do("deselect")
             case "scroll", (first, count):
                 self._lines, self._stale = slice(first, first + count), self._stale | Change.TEXT
             case "hover", (name, x, y):
-                region = self._aimed_at(name).hover(x, y)
+                region = self._surface(name).hover(x, y)
                 self._replies["pointer"] = {
                     "surface": name,
                     "tip": region and region.tip,
                     "acts": bool(region and region.command),
                 }
             case "offer", (name, x, y):
-                self._replies["menu"] = to_json(graph_menu(session, self._aimed_at(name).region_at(x, y)))
+                self._replies["menu"] = to_json(graph_menu(session, self._surface(name).region_at(x, y)))
             case (("click" | "drag" | "wheel" | "zoom"), (name, *numbers)):
-                getattr(self._aimed_at(name), kind)(*numbers)
+                getattr(self._surface(name), kind)(*numbers)
 
-    def _aimed_at(self, name: str) -> Surface:
-        """The surface as this view has it. Another view may have drawn it since, at another size."""
-        surface, size = self._surfaces[name], self._sizes.get(name)
-        if size and [surface.width, surface.height] != list(size):
-            surface.resize(*size)
-            surface.scene()
-        return surface
+    def close(self) -> None:
+        if self._view:
+            self._views_in_use.remove(self._view)
+            self._session.remove_view(self._view)
+
+    def _surface(self, name: str) -> Surface:
+        """A view that shows no graph never asks for one, and so costs no picture."""
+        if name == "charts":
+            return self._charts
+        if self._view is None:
+            unused = (view for view in self._session.views if view not in self._views_in_use)
+            self._view = next(unused, None) or self._session.add_view()
+            self._views_in_use.append(self._view)
+        return self._view.canvas if name == "canvas" else self._view.minimap
 
     def _do(self, name: str, argument: str) -> None:
         if dialog := dialogs.before(self._session, name, argument):
@@ -113,9 +123,9 @@ class Viewer:
         else:
             self._session.do(name.removesuffix(dialogs.CONFIRMED), argument)
 
-    def _serve(self, request: str, argument: str) -> None:
+    def _serve(self, request: Request, argument: object) -> None:
         """Carry out what only a front end can."""
-        if request in ("find", "copy", "save_png"):
-            self._replies[request] = argument
+        if request in (Request.FIND, Request.COPY, Request.SAVE_PNG):
+            self._replies[request.value] = argument
         elif dialog := dialogs.requested(self._session, request, argument):
             self._replies["dialog"] = dialog

@@ -7,6 +7,8 @@ from itertools import takewhile
 
 from passlens.engine.debug.why import WhyNot
 from passlens.engine.view import wording
+from passlens.engine.view.arguments import Visit
+from passlens.engine.view.commands import COMMANDS
 from passlens.engine.view.events import Action
 from passlens.engine.view.pages.page import Line, Page, Span
 from passlens.engine.view.pages.why import attempts_page
@@ -17,7 +19,7 @@ from passlens.widgets.report.choice import explained_together
 from passlens.widgets.report.packing import Shelf
 
 #: Links that only do something, and so say nothing where they cannot. They end their lines.
-_VERBS = ("verify", "count_at", "enable", "run_at")
+_VERBS = ("verify", "count_at", "enable", "insert_at", "restore")
 _NEAREST_RULES = 4
 
 
@@ -28,10 +30,12 @@ class Pages:
         self._shelf, self._steps, self._picks = shelf, steps, dict.fromkeys(picks)
 
     def leads_on(self, action: Action) -> bool:
-        if action.command in ("seek", "inspect_step", "visit"):
-            return int(action.argument.rpartition(":")[2]) in self._steps
+        if isinstance(action.argument, Visit):
+            return action.argument.step in self._steps
+        if action.command in ("seek", "inspect_step"):
+            return COMMANDS[action.command].read(action.argument) in self._steps
         if action.command in ("reveal", "live_at"):
-            return action.argument in self._picks
+            return str(action.argument) in self._picks
         return action.command in ("peak", "search", "last")
 
     def put(self, page: Page) -> str:

@@ -37,7 +37,7 @@ class Pictures:
         """The picture on show, and the nodes that can be selected in it."""
         canvas, picture = self._session.canvas, self._session.canvas.picture
         assert picture
-        boxes, overlay = len(picture.layout.order) * len(picture.sides), canvas.mode == "overlay"
+        boxes, overlay = len(picture.layout.order) * len(picture.sides), self._session.display.mode == "overlay"
         in_full = not picture.layout.is_long or boxes <= self._boxes_left
         self._boxes_left -= boxes * (in_full and picture.layout.is_long)
         zooms = _ZOOMS[: 1 + (in_full and not picture.is_excerpt)]
@@ -75,7 +75,7 @@ class Pictures:
 
     def chart(self, tab: str, leads_on: Callable[[Action], bool]) -> dict[str, Any]:
         charts = self._session.charts
-        charts.show(tab)
+        self._session.display.show_chart(tab)
         scene, (width, height) = charts.scene(), _CHART
         regions = []
         for region, columns in groupby(
@@ -84,7 +84,7 @@ class Pictures:
             if region and region.tip:
                 first, *rest = columns
                 action = Action("", region.command, region.argument)
-                command, argument = action[1:] if leads_on(action) else ("", "")
+                command, argument = (region.command, region.argument) if leads_on(action) else ("", "")
                 box = Box(first, 0, _COLUMN * (1 + len(rest)), height)
                 regions.append(Region(box, command, argument, region.tip.partition("\n")[0]))
         scene = scene._replace(layers=[*map(_without_offer, scene.layers)])

@@ -13,12 +13,13 @@ from passlens.engine.errors import PasslensError
 from passlens.engine.ir.module import is_counted
 from passlens.engine.view import wording
 from passlens.engine.view.commands import COMMANDS
+from passlens.engine.view.control import inquiry, opening
 from passlens.engine.view.drawing.picture import Picture
 from passlens.engine.view.events import Action
+from passlens.engine.view.models.display import MODES
 from passlens.engine.view.pages.node import node_page
 from passlens.engine.view.pages.page import Page, Section, Tinted, line
 from passlens.engine.view.pages.rewrite import rewrite_page
-from passlens.engine.view.panels.canvas import MODES
 from passlens.engine.view.panels.pass_list import Row
 from passlens.engine.view.scene import to_json
 from passlens.engine.view.session import Session
@@ -56,15 +57,15 @@ def record(run: Run, step: int | None, finding: Finding | None, progress: Progre
     if step is not None:
         run.module_at(step)  # it refuses a step that the run lacks
     with closing(Session()) as session:
-        session.show_run(run, 0)
+        opening.show(session, run, 0)
         session.wait()
         if not session.canvas.picture:
             raise PasslensError(session.notice.text if session.notice else "the model cannot be drawn")
         if finding is not None:
-            session.inquiry.findings = session.inquiry.findings._replace(finding=finding)
-            session.inquiry.announce(finding)
+            session.findings.take(finding)
+            inquiry.announce(session, finding)
         if run.error:
-            session.fail(run.error)
+            session.messages.fail(run.error)
         return _Recorder(session, min(1, len(run)) if step is None else step).records(progress)
 
 
@@ -80,10 +81,8 @@ class _Recorder:
 
     def records(self, progress: Progress) -> list[str]:
         session, run = self._session, self._run
-        finding = session.inquiry.findings.finding
-        culprit = (
-            (Action("Find culprit", "inspect_step", str(finding.step.number)),) if finding and finding.step else ()
-        )
+        finding = session.findings.known.finding
+        culprit = (Action("Find culprit", "inspect_step", finding.step.number),) if finding and finding.step else ()
         notice = session.notice and session.notice._replace(actions=culprit)
         addresses: dict[str, str] = {}
         nodes: dict[str, str] = {}
@@ -112,19 +111,19 @@ class _Recorder:
         session, canvas = self._session, self._session.canvas
         step = len(self._run) if stop == RESULT else int(stop)
         canvas.reset()
-        canvas.mode = "split"
-        session.seek(step, step if stop == RESULT else None)
+        session.display.mode = "split"
+        session.playhead.seek(step, step if stop == RESULT else None)
         session.wait()
         moment, picture = session.moment, canvas.picture
         assert moment and picture
         drawn, picks = self._pictures.graph()
         pictures = {"split" if moment.diff else "graph": drawn}
         if picture.is_excerpt and len(self._steps) <= _MOST_OVERLAID:
-            canvas.set_mode("overlay")
+            session.display.set_mode("overlay")
             session.wait()
             pictures["overlay"], _ = self._pictures.graph()
         pages = Pages(self._page_shelf, self._steps, picks)
-        focus = Focus(moment, findings=session.inquiry.findings)
+        focus = Focus(moment, findings=session.findings.known)
         charts, is_last = CHARTS.recorded(focus), stop == self._stops[-1]
         caption = f"The result: {self._result_nodes}" if stop == RESULT else moment.caption
         shown = {
@@ -171,7 +170,7 @@ class _Recorder:
 
     def _pass_page(self, step: int) -> str | None:
         """The whole of a step's pass, if there is more to it."""
-        record, timeline = self._run.pass_at(step), self._session.timeline
+        record, timeline = self._run.pass_at(step), self._session.document.timeline
         if timeline and len(record.steps) > 1 and record.start not in self._pass_pages:
             page = rewrite_page(Focus(timeline.moment(record.end, record.start)))
             self._pass_pages[record.start] = Pages(self._page_shelf, self._steps).put(page)
@@ -180,7 +179,7 @@ class _Recorder:
 
 def _telling_steps(session: Session) -> Iterator[int]:
     """The one that moves the peak most, and the culprit."""
-    finding, peaks = session.inquiry.findings.finding, session.inquiry.findings.peaks
+    finding, peaks = session.findings.known.finding, session.findings.known.peaks
     moves = {step: abs(peaks[step].known - peaks[last].known) for last, step in pairwise(sorted(peaks))}
     if any(moves.values()):
         yield max(moves, key=moves.__getitem__)

@@ -116,10 +116,12 @@ export class Shell {
 
   #key(event) {
     if (event.target.matches("input:not([type=range])")) return event.stopPropagation();
-    if (event.ctrlKey || event.metaKey || event.altKey) return;
-    const [name] = Object.entries(this.commands).find(([, { key }]) => key === event.key) ?? [];
+    if (event.altKey) return;
+    const chord = `Ctrl+${event.shiftKey ? "Shift+" : ""}${event.key.toUpperCase()}`;
+    const pressed = event.ctrlKey || event.metaKey ? chord : event.key;
+    const [name] = Object.entries(this.commands).find(([, { key }]) => key === pressed) ?? [];
     if (name) this.do(name, "", event.repeat ? name : undefined);
-    else if (event.key === "Escape") this.#escape();
+    else if (pressed === "Escape") this.#escape();
     else return;
     this.claim(event);
   }

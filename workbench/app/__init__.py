@@ -22,7 +22,7 @@ def launch(
     from passlens.workbench.app.preflight import application
 
     session = Session()
-    session.inputs = inputs
+    session.findings.inputs = inputs
     if opening:
         session.open(opening, step, stay=screenshot is not None)  # it is read while Qt starts
     try:

@@ -45,7 +45,7 @@ class ToolBar(QWidget):
         self.slider = QSlider(Qt.Orientation.Horizontal)
         self.slider.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.slider.setAccessibleName("Step")
-        self.slider.valueChanged.connect(lambda step: link.do("seek", str(step)))
+        self.slider.valueChanged.connect(lambda step: link.do("seek", step))
         self.search = _SearchBox(link)
         *first, verify = self.buttons.values()
         steps = row(*first[3:], margins=(8, 0, 2, 0))
@@ -58,10 +58,10 @@ class ToolBar(QWidget):
 
     def _name_things(self) -> None:
         session = self._session
-        if session.theme is not self._theme:
-            self._theme = session.theme
+        if session.display.theme is not self._theme:
+            self._theme = session.display.theme
             for name in _BACKWARD | _FORWARD:
-                self.buttons[name].setIcon(_icon(name, session.theme))
+                self.buttons[name].setIcon(_icon(name, session.display.theme))
         for name, text in session.headings.items():
             self.buttons[name].setText(literal(wording.elide(text, 210, 13)))
             self.buttons[name].setVisible(bool(text))
@@ -109,7 +109,7 @@ class NoticeBar(QWidget):
         link.watch(Change.NOTICE, self._refresh)
 
     def _refresh(self) -> None:
-        notice, theme = self._session.notice, self._session.theme
+        notice, theme = self._session.notice, self._session.display.theme
         if notice:
             self.text.setText(notice.text)
             self.buttons.show_actions(notice.actions)

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from PySide6.QtCore import QProcess, Qt, QUrl
 from PySide6.QtGui import QDesktopServices, QKeyEvent, QTextCursor
@@ -60,7 +61,7 @@ class Palette(QDialog):
         super().__init__(parent)
         self.setWindowTitle("All commands")
         self._link = link
-        self._listed: list[commands.Command] = []
+        self._listed: list[commands.Command[Any]] = []
         self.query = QLineEdit(placeholderText="Type a command")
         self.found = styled(QListWidget(), "framed")
         self.found.setFocusPolicy(Qt.FocusPolicy.NoFocus)

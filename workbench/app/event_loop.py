@@ -14,6 +14,7 @@ from passlens.engine.debug.run import Run
 from passlens.engine.errors import PasslensError
 from passlens.engine.formats import files
 from passlens.engine.view.events import Change
+from passlens.engine.view.jobs import Task
 from passlens.engine.view.session import Session
 from passlens.workbench.app.painting import as_png
 from passlens.workbench.app.window import Window
@@ -31,7 +32,7 @@ def run_window(app: QApplication, session: Session, screenshot: Path | None, ste
             file.write(as_png(window.grab()))
         return 0
     signal.signal(signal.SIGINT, lambda *_: QTimer.singleShot(0, window.close))
-    sys.excepthook = lambda _, error, __: session.fail(error)
+    sys.excepthook = lambda _, error, __: session.messages.fail(error)
     return app.exec()
 
 
@@ -55,7 +56,7 @@ class _Collector:
 
     def follow(self) -> None:
         session, old = self._session, self._run
-        if not session.has_arrived or session.jobs.running("run") or session.run is old:
+        if not session.has_arrived or session.jobs.running(Task.RUN) or session.run is old:
             return
         self._run, self._replaced = session.run, self._replaced + 1
         if old and (old.start is not session.run.start or self._replaced > _RUNS_PER_COLLECTION):

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
+from passlens.engine.view.arguments import Argument
 from passlens.engine.view.events import Change
 from passlens.engine.view.session import Session
 
@@ -43,8 +44,8 @@ class Link(QObject):
         self._watchers.append((changes, refresh))
         refresh()
 
-    def do(self, command: str, argument: str = "") -> None:
-        self.commanded.emit(command, argument)
+    def do(self, command: str, argument: Argument = "") -> None:
+        self.commanded.emit(command, str(argument))
 
     def flush(self) -> None:
         changes, self._pending = self._pending, Change(0)
@@ -66,6 +67,6 @@ class Link(QObject):
         self.session.poll()
 
     def _tick(self) -> None:
-        self.session.rules.reload_if_saved()
+        self.session.follow_rule_files()
         if self.session.jobs.status:
             self.session.poll()

@@ -10,11 +10,10 @@ from PySide6.QtWidgets import QPlainTextEdit, QStackedWidget, QTextBrowser, QWid
 
 from passlens.engine.view.commands import graph_menu
 from passlens.engine.view.events import Action, Change
+from passlens.engine.view.models.display import LOG, MODES
+from passlens.engine.view.models.heat import HEATS
 from passlens.engine.view.pages.page import Page, followed, to_html
 from passlens.engine.view.panels import minimap
-from passlens.engine.view.panels.canvas import MODES
-from passlens.engine.view.panels.charts import LOG
-from passlens.engine.view.panels.heat import HEATS
 from passlens.workbench.app.controls import (
     Buttons,
     Elided,
@@ -61,10 +60,10 @@ class GraphPanel(QWidget):
 
     def _refresh(self) -> None:
         session = self._link.session
-        self.modes.show_tabs(MODES, session.canvas.mode)
-        self._views.setCurrentIndex(session.canvas.mode == "text")
-        self._pin.setChecked(session.canvas.pinned)
-        self._heat.setText(f"Heat: {HEATS[session.canvas.heat]}" if session.canvas.heat else "Heat")
+        self.modes.show_tabs(MODES, session.display.mode)
+        self._views.setCurrentIndex(session.display.mode == "text")
+        self._pin.setChecked(session.display.pinned)
+        self._heat.setText(f"Heat: {HEATS[session.heat.kind]}" if session.heat.kind else "Heat")
         self.caption.setText(session.moment.caption if session.moment else "")
         self.caption.setToolTip(plain_tip(self.caption.text()))
 
@@ -93,14 +92,14 @@ class CodeView(QPlainTextEdit):
         for number, line in enumerate(session.text.lines):
             if line.role:
                 tint = QTextBlockFormat()
-                tint.setBackground(colour(session.theme(line.tint)))
+                tint.setBackground(colour(session.display.theme(line.tint)))
                 QTextCursor(self.document().findBlockByNumber(number)).setBlockFormat(tint)
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
         super().mouseReleaseEvent(event)
         lines, cursor = self._link.session.text.lines, self.textCursor()
         if lines and not cursor.hasSelection() and (pick := lines[cursor.blockNumber()].pick):
-            self._link.do("select", str(pick))
+            self._link.do("select", pick)
 
 
 class PageView(QTextBrowser):
@@ -114,7 +113,7 @@ class PageView(QTextBrowser):
         self.anchorClicked.connect(self._follow)
 
     def show_page(self, page: Page) -> None:
-        if (html := to_html(page, self._link.session.theme)) != self._html:
+        if (html := to_html(page, self._link.session.display.theme)) != self._html:
             self._html = html
             self.setHtml(html)
 
@@ -153,10 +152,10 @@ class ChartPanel(QWidget):
         link.watch(Change.VIEW | Change.NOTICE | Change.PROGRESS, self._refresh)
 
     def _refresh(self) -> None:
-        tab = self._session.charts.tab
+        tab = self._session.display.chart_tab
         self.tabs.show_tabs(self._session.charts.tabs, tab)
         self._views.setCurrentIndex(tab == LOG)
-        if tab == LOG and self._logged != (logged := "\n".join(self._session.log)):
+        if tab == LOG and self._logged != (logged := "\n".join(self._session.messages.log)):
             self._logged = logged
             self.log.setPlainText(logged)
             self.log.moveCursor(QTextCursor.MoveOperation.End)

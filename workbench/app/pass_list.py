@@ -8,6 +8,7 @@ from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QPointF, QRect, Q
 from PySide6.QtGui import QContextMenuEvent, QFontMetrics, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QListWidget, QListWidgetItem, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
+from passlens.engine.view.arguments import Move
 from passlens.engine.view.pages.page import Tinted
 from passlens.engine.view.panels.pass_list import Row
 from passlens.workbench.app.controls import popup_menu
@@ -84,11 +85,12 @@ class PassListView(QListWidget):
         x = event.position().x() - row.depth * _INDENT
         if drop is not None:
             before = self.rows[drop].turn if drop < len(self.rows) else len(self.link.session.run.passes)
-            self.link.do("move_pass", f"{row.turn}:{before}")
+            assert row.turn is not None and before is not None
+            self.link.do("move_pass", Move(row.turn, before))
         elif x < _ARROW and row.open is not None:
             self.link.do("toggle_row", row.key)
         elif _ARROW <= x < _ARROW + _BOX - 3 and row.on is not None:
-            self.link.do("switch", row.name)
+            self.link.do(row.switch, row.name)
         else:
             self.link.do(
                 "extend_to_row" if event.modifiers() & Qt.KeyboardModifier.ShiftModifier else "activate_row", row.key
@@ -107,7 +109,7 @@ class PassListView(QListWidget):
             box = self.visualItemRect(self.item(min(self._drop, self.count() - 1)))
             with QPainter(self.viewport()) as painter:
                 y = box.top() if self._drop < self.count() else box.bottom()
-                painter.fillRect(6, y - 1, box.width() - 12, 2, colour(self.link.session.theme("accent")))
+                painter.fillRect(6, y - 1, box.width() - 12, 2, colour(self.link.session.display.theme("accent")))
 
 
 class _Delegate(QStyledItemDelegate):
@@ -118,7 +120,7 @@ class _Delegate(QStyledItemDelegate):
     def paint(
         self, painter: QPainter, option: QStyleOptionViewItem, index: QModelIndex | QPersistentModelIndex
     ) -> None:
-        row, theme, box = self._view.rows[index.row()], self._view.link.session.theme, option.rect
+        row, theme, box = self._view.rows[index.row()], self._view.link.session.display.theme, option.rect
         painter.save()
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
         painter.setPen(Qt.PenStyle.NoPen)
@@ -148,7 +150,7 @@ class _Delegate(QStyledItemDelegate):
         face = font(13 if row.depth == 0 and row.kind != "idle" else 12, bold=row.kind == "pass")
         painter.setFont(face)
         painter.setPen(
-            colour(self._view.link.session.theme("muted" if row.kind in ("idle", "off", "more") else "text"))
+            colour(self._view.link.session.display.theme("muted" if row.kind in ("idle", "off", "more") else "text"))
         )
         metrics = QFontMetrics(face)
         number, gap, name = row.title.partition("  ") if row.kind == "step" else ("", "", row.title)
@@ -161,7 +163,7 @@ class _Delegate(QStyledItemDelegate):
         x = line.right() if from_right else line.left()
         for text, role, bold in reversed(spans) if from_right else spans:
             painter.setFont(font(12 if from_right else 11, bold))
-            painter.setPen(colour(self._view.link.session.theme(role)))
+            painter.setPen(colour(self._view.link.session.display.theme(role)))
             width = painter.fontMetrics().horizontalAdvance(text)
             if text and (from_right or x + width <= line.right()):
                 painter.drawText(QRect(x - width * from_right, line.y(), width + 2, line.height()), _CENTRED, text)
@@ -169,7 +171,7 @@ class _Delegate(QStyledItemDelegate):
         return x
 
     def _check_box(self, painter: QPainter, x: float, y: float, row: Row) -> None:
-        theme, is_lit = self._view.link.session.theme, row.kind == "pass"
+        theme, is_lit = self._view.link.session.display.theme, row.kind == "pass"
         painter.setPen(colour(theme("accent" if is_lit else "edge")))
         painter.setBrush(colour(theme("accent" if is_lit else "panel")))
         painter.drawRoundedRect(QRectF(x - 6, y - 6, 12, 12), 3, 3)
@@ -177,5 +179,5 @@ class _Delegate(QStyledItemDelegate):
             self._stroke(painter, x, y, ((-3, 0), (-1, 2.5), (3, -2.5)), "panel" if is_lit else "edge")
 
     def _stroke(self, painter: QPainter, x: float, y: float, corners: Sequence[tuple[float, float]], role: str) -> None:
-        painter.setPen(QPen(colour(self._view.link.session.theme(role)), 1.5))
+        painter.setPen(QPen(colour(self._view.link.session.display.theme(role)), 1.5))
         painter.drawPolyline([QPointF(x + dx, y + dy) for dx, dy in corners])

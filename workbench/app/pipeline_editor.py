@@ -5,8 +5,12 @@ from __future__ import annotations
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QDialog, QLineEdit, QListWidget, QListWidgetItem, QPlainTextEdit, QWidget
 
+from passlens.engine.debug.recording.recipe import Recipe
 from passlens.engine.errors import PasslensError
-from passlens.engine.view.pages.gallery import Exhibit, gallery, members_of
+from passlens.engine.rewrite import Off
+from passlens.engine.view.arguments import Argument, PassesAt
+from passlens.engine.view.control import editing
+from passlens.engine.view.pages.gallery import Exhibit, gallery, kept_note, members_of
 from passlens.workbench.app.controls import button, code_view, column, label, row, styled
 from passlens.workbench.app.link import Link
 from passlens.workbench.app.painting import colour
@@ -35,19 +39,35 @@ class PipelineEditor(QDialog):
         self.query.returnPressed.connect(self._add)
         self.passes.currentRowChanged.connect(self._describe)
         self.passes.itemDoubleClicked.connect(self._add)
-        for member in link.session.run.recipe.stages:
-            self._insert(self.members.count(), str(member))
+        self._list(link.session.run.recipe)
         self._filter("")
 
     @property
     def spelling(self) -> str:
-        items = map(self.members.item, range(self.members.count()))
-        return ",".join(item.text() for item in items if item.checkState() == Qt.CheckState.Checked) or "none"
+        """An unticked member is left out, unless it was switched off in the run, where it then keeps its place."""
+        words = []
+        for item in map(self.members.item, range(self.members.count())):
+            if item.checkState() == Qt.CheckState.Checked:
+                words.append(item.text())
+            elif off := item.data(Qt.ItemDataRole.UserRole):
+                words += [item.text(), off]
+        return ",".join(words) or "none"
+
+    def _list(self, recipe: Recipe) -> None:
+        """A stage that is switched off is one unticked row."""
+        names = {stage.name for stage in recipe.stages}
+        for stage in recipe.stages:
+            if not (isinstance(stage, Off) and stage.target in names):
+                item = self._insert(self.members.count(), str(stage))
+                if stage.name in recipe.off:
+                    item.setCheckState(Qt.CheckState.Unchecked)
+                    item.setData(Qt.ItemDataRole.UserRole, str(Off(target=stage.name)))
 
     def _lay_out(self) -> None:
         offers = row(button("Add to the pipeline", self._add), self._trial, None, spacing=6)
         edits = row(button("Remove", self._remove), button("Unpack preset", self._unpack), None, spacing=6)
-        hint = label("Drag to reorder; double-click to edit.", "muted", wraps=True)
+        kept = kept_note(self._link.session.run.recipe)
+        hint = label(f"Drag to reorder; double-click to edit. {kept}".strip(), "muted", wraps=True)
         self.passes.setFixedWidth(270)
         self.members.setFixedWidth(270)
         columns = row(
@@ -58,7 +78,7 @@ class PipelineEditor(QDialog):
             spacing=14,
         )
         from_here = button(
-            f"Run from step {self._step:,}", lambda: self._run("run_at", f"{self._step}:{self.spelling}")
+            f"Run from step {self._step:,}", lambda: self._run("run_at", PassesAt(self._step, self.spelling))
         )
         whole = button("Run", lambda: self._run("set_pipeline", self.spelling), "primary")
         ending = row(self.problem, button("Cancel", self.reject), from_here, whole, grows=self.problem, spacing=6)
@@ -72,7 +92,7 @@ class PipelineEditor(QDialog):
             item = QListWidgetItem(exhibit.name + f"  ·  {exhibit.label}" * bool(exhibit.label), self.passes)
             item.setToolTip(plain_tip(exhibit.summary))
             if exhibit.label == "lossy":
-                item.setForeground(colour(self._link.session.theme("warning")))
+                item.setForeground(colour(self._link.session.display.theme("warning")))
         self.passes.setCurrentRow(0)
 
     @property
@@ -86,11 +106,12 @@ class PipelineEditor(QDialog):
             self.example.setVisible(bool(exhibit.example))
             self._trial.setVisible(bool(exhibit.example))
 
-    def _insert(self, place: int, spelling: str) -> None:
+    def _insert(self, place: int, spelling: str) -> QListWidgetItem:
         item = QListWidgetItem(spelling)
         item.setFlags(item.flags() | Qt.ItemFlag.ItemIsEditable)
         item.setCheckState(Qt.CheckState.Checked)
         self.members.insertItem(place, item)
+        return item
 
     def _add(self) -> None:
         if exhibit := self._exhibit:
@@ -110,9 +131,9 @@ class PipelineEditor(QDialog):
             for spelling in reversed(members_of(item.text())):
                 self._insert(place, spelling)
 
-    def _run(self, command: str, argument: str) -> None:
+    def _run(self, command: str, argument: Argument) -> None:
         try:
-            self._link.session.editing.parse(self.spelling)
+            editing.read(self._link.session, self.spelling)
         except PasslensError as error:
             self.problem.setText(str(error))
             return

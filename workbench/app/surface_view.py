@@ -51,7 +51,9 @@ class SurfaceView(QWidget):
             self._frame = QPixmap(self.size() * ratio)
             self._frame.setDevicePixelRatio(ratio)
             with QPainter(self._frame) as painter:
-                paint_scene(painter, self.scene._replace(width=self.width(), height=self.height()), self._session.theme)
+                paint_scene(
+                    painter, self.scene._replace(width=self.width(), height=self.height()), self._session.display.theme
+                )
             if self.scene.pending:
                 QTimer.singleShot(0, self, self._redraw)
         with QPainter(self) as painter:
@@ -87,7 +89,7 @@ class SurfaceView(QWidget):
         self.unsetCursor()
 
     def leaveEvent(self, event: QEvent) -> None:
-        self._session.hover(None)
+        self._session.selection.hover(None)
 
     def wheelEvent(self, event: QWheelEvent) -> None:
         self._fade.stop()

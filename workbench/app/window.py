@@ -11,9 +11,10 @@ from PySide6.QtGui import QAction, QCloseEvent, QDragEnterEvent, QDropEvent, QKe
 from PySide6.QtWidgets import QApplication, QMainWindow, QMenu, QSplitter, QStackedWidget, QWidget
 
 from passlens.engine.view import wording
+from passlens.engine.view.arguments import SourceLine
 from passlens.engine.view.commands import COMMANDS, KEYS
 from passlens.engine.view.control import exports
-from passlens.engine.view.events import Action, Change, Notice
+from passlens.engine.view.events import Action, Change, Notice, Request
 from passlens.engine.view.session import Session
 from passlens.engine.view.theme import Theme
 from passlens.workbench.app import dialogs, style
@@ -93,7 +94,7 @@ class Window(QMainWindow):
         if key in KEYS and not event.modifiers() & Qt.KeyboardModifier.ControlModifier:
             self.command(KEYS[key].name)
         elif event.key() == Qt.Key.Key_Escape:
-            self.session.select([])
+            self.session.do("deselect")
         else:
             super().keyPressEvent(event)
 
@@ -107,13 +108,13 @@ class Window(QMainWindow):
     def closeEvent(self, event: QCloseEvent) -> None:
         if self.session.is_writing and not self._was_asked_to_close:
             self._was_asked_to_close = True
-            self.session.say(_STILL_WRITING)
+            self.session.messages.say(_STILL_WRITING)
             event.ignore()
             return
         if settings := self._settings:
             settings.setValue("geometry", self.saveGeometry())
-            settings.setValue("dark", self.session.theme.name == "dark")
-            for name, splitter in self._splitters.items() if self.session.timeline else ():
+            settings.setValue("dark", self.session.display.theme.name == "dark")
+            for name, splitter in self._splitters.items() if self.session.document.timeline else ():
                 settings.setValue(name, splitter.saveState())
         self.hide()  # work that cannot be interrupted may take a moment to end
         self.link.close()
@@ -156,7 +157,7 @@ class Window(QMainWindow):
                 menus[command.menu].aboutToShow.connect(self._update_menus)
             if command.apart:
                 menus[command.menu].addSeparator()
-            keys = "  ".join(filter(None, (command.shortcut, command.key)))
+            keys = "  ".join(filter(None, dict.fromkeys((command.shortcut, command.key))))
             action = menus[command.menu].addAction(f"{command.title}\t{keys}", partial(self.command, command.name))
             action.setShortcut(command.shortcut)
             action.setCheckable(command.checked is not None)
@@ -174,14 +175,14 @@ class Window(QMainWindow):
             self._recent_menu.addAction(literal(wording.elide(path, 600)), partial(self.command, "open", path))
 
     def _restyle(self) -> None:
-        if self.session.theme is not self._theme:
-            self._theme = self.session.theme
+        if self.session.display.theme is not self._theme:
+            self._theme = self.session.display.theme
             QApplication.setPalette(style.palette(self._theme))
             self.setStyleSheet(style.style_sheet(self._theme))
 
     def _show_screen(self) -> None:
         """The first screen is made only if it is needed."""
-        session, is_open = self.session, self.session.timeline is not None
+        session, is_open = self.session, self.session.document.timeline is not None
         waits = not is_open and (session.attempt is None or session.notice is not None)
         if waits and self.welcome is None:
             from passlens.workbench.app.welcome import Welcome
@@ -194,41 +195,36 @@ class Window(QMainWindow):
         self.setWindowTitle(f"{wording.printable(session.run.title)} – passlens" if is_open else "passlens")
         for name, action in self._actions.items():
             action.setEnabled(is_open or not COMMANDS[name].needs_model)
-        model = session.opening and session.opening.model
-        if (
-            isinstance(model, str | os.PathLike)
-            and os.path.isfile(model)
-            and self.recent[:1] != [os.path.abspath(model)]
-        ):
+        model = session.run.recipe.source.name if is_open else None
+        if model and os.path.isfile(model) and self.recent[:1] != [os.path.abspath(model)]:
             self.recent = list(dict.fromkeys([os.path.abspath(model), *self.recent]))[:_KEPT_RECENT]
             if self._settings:
                 self._settings.setValue("recent", self.recent)
 
-    def _serve(self, request: str, argument: str) -> None:
+    def _serve(self, request: Request, argument: object) -> None:
         """Carry out what only a front end can."""
-        match request:
-            case "quit":
+        match request, argument:
+            case Request.QUIT, _:
                 self.close()
-            case "find":
+            case Request.FIND, _:
                 self.tools.search.setFocus()
                 self.tools.search.selectAll()
-            case "copy":
-                QApplication.clipboard().setText(argument)
-            case "palette":
+            case Request.COPY, str(text):
+                QApplication.clipboard().setText(text)
+            case Request.PALETTE, _:
                 dialogs.present(dialogs.Palette(self, self.link))
-            case "help":
+            case Request.HELP, _:
                 dialogs.show_help(self, self.link)
-            case "source":
-                line, _, file = argument.partition(":")
-                dialogs.show_source(self, Path(file), int(line))
-            case "edit_file":
-                dialogs.edit_file(argument)
-            case "save_png":
-                exports.export_png(self.session, argument, as_png(self.graph.canvas.grab()))
-            case "pipeline":
+            case Request.SOURCE, SourceLine(file, line):
+                dialogs.show_source(self, Path(file), line)
+            case Request.EDIT_FILE, str(path):
+                dialogs.edit_file(path)
+            case Request.SAVE_PNG, str(path):
+                exports.export_png(self.session, path, as_png(self.graph.canvas.grab()))
+            case Request.PIPELINE, step:
                 from passlens.workbench.app.pipeline_editor import PipelineEditor
 
-                dialogs.present(PipelineEditor(self, self.link, int(argument or self.session.step)))
+                dialogs.present(PipelineEditor(self, self.link, step if isinstance(step, int) else self.session.step))
 
 
 def _splitter(orientation: Qt.Orientation, sizes: dict[QWidget, int], grows: QWidget) -> QSplitter:

@@ -92,6 +92,12 @@ class Recipe:
             stages += [*section[: len(section) - len(stop)], *([] if on else [off]), *stop]
         return self.with_stages(stages)
 
+    def applies(self, rules: UserRules) -> bool:
+        """Whether it has some version of these rules: their file, or without a file a rule of each name."""
+        same = [each for each in self.rule_sets if each.path == rules.path]
+        names = {rule.name for each in same for rule in each.rules}
+        return bool(same) and (rules.path is not None or all(rule.name in names for rule in rules.rules))
+
     def with_rules(self, rules: UserRules) -> Self:
         """With `rules` wherever an earlier version of them was: that of the same file, or a rule of the same name."""
         return self.mapped(lambda each: each.updated(rules) if isinstance(each, UserRules) else each)

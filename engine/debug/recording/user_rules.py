@@ -34,6 +34,7 @@ class UserRules(RulePass):
 
     name = "rules"
 
+    rules: ClassVar[Sequence[_Guarded]] = ()
     #: The file that they came from, and its stamp when it was read. `load_rules(rules.path)` reads it again.
     path: ClassVar[Path | None]
     stamp: ClassVar[Stamp | None]
@@ -65,16 +66,22 @@ class UserRules(RulePass):
             return (self.path, self.only) == (other.path, other.only)
         return [rule.name for rule in self.rules] == [rule.name for rule in other.rules]
 
+    def overlaps(self, other: UserRules) -> bool:
+        """Whether both come from one file, or without a file have a rule of the same name."""
+        names = {rule.name for rule in self.rules}
+        return self.path == other.path and (self.path is not None or any(rule.name in names for rule in other.rules))
+
     def updated(self, newer: UserRules) -> UserRules:
         """With what `newer` has of these rules: all that their file now holds, or else those of the same names."""
         if self.path != newer.path:
             return self
         if self.path:
-            return newer._with([rule for rule in newer.rules if self.only in (None, rule.name)], self.name, self.only)
-        by_name = {rule.name: rule for rule in newer.rules}
-        rules = [by_name.get(rule.name, rule) for rule in self.rules]
-        is_same = all(new.build is old.build for new, old in zip(rules, self.rules, strict=True))
-        return self if is_same else self._with(rules, self.name, self.only)
+            rules = [rule for rule in newer.rules if self.only in (None, rule.name)]
+        else:
+            by_name = {rule.name: rule for rule in newer.rules}
+            rules = [by_name.get(rule.name, rule) for rule in self.rules]
+        is_same = [rule.original for rule in rules] == [rule.original for rule in self.rules]
+        return self if is_same else newer._with(rules, self.name, self.only)
 
     def _with(self, rules: Iterable[Rule], name: str, only: str | None) -> UserRules:
         made = UserRules(rules, name, self.path, self.stamp)
@@ -128,6 +135,7 @@ class _Guarded(Rule):
         if unfilled := rule.unfilled_parameters():
             raise PassError(f"the rule {rule.name} takes {unfilled[0]!r}, which its pattern does not name")
         vars(self).update(vars(rule))
+        self.original = rule
 
     def attempt(
         self, module: Module, root: int, memo: dict[Hashable, Any], misses: list[Miss] | None = None

@@ -1,1 +1,1 @@
-"""What commands do to a session, and the threads that they do it on."""
+"""What commands do. Only this code changes several models or panels at once."""

@@ -1,8 +1,8 @@
-"""Changing the pipeline. Each change makes another run, and the one before stays within reach."""
+"""Changing the recipe. Each gesture makes a new one, and undo leads back to the one before."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import TYPE_CHECKING
@@ -10,127 +10,164 @@ from typing import TYPE_CHECKING
 from passlens.engine.debug.recording import editing
 from passlens.engine.debug.recording.pipelines import PipelineLike
 from passlens.engine.debug.recording.recipe import Recipe
+from passlens.engine.debug.recording.stages import Insertion
 from passlens.engine.debug.run import Run
 from passlens.engine.debug.sources import comparison
 from passlens.engine.errors import PasslensError
-from passlens.engine.rewrite import Pass
-from passlens.engine.view.events import Action
+from passlens.engine.rewrite import Group, Pass, Pipeline
+from passlens.engine.view.arguments import Move, PassesAt, Visit
+from passlens.engine.view.control import inquiry, navigation
+from passlens.engine.view.events import Notice
+from passlens.engine.view.jobs import Task
 from passlens.engine.view.steps.lineage import follow
 from passlens.engine.view.steps.picks import Spot
 
 if TYPE_CHECKING:
     from passlens.engine.view.session import Session
 
-_KEPT_RUNS = 8
+
+def show(session: Session, run: Run, step: int, shared: int = 0, then: Callable[[], None] | None = None) -> None:
+    """Put the run of an edited recipe on show, and go to `step`. Its first `shared` steps are those of the old one."""
+    session.document.change(run, session.step, shared)
+    _play(session, step, then)
 
 
-class Editing:
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._earlier: list[tuple[Run, int]] = []
-        #: The files that the model was compared with. They are inputs too, and never overwritten.
-        self.compared: set[str] = set()
+def undo(session: Session) -> None:
+    _play(session, session.document.undo(session.step))
 
-    @property
-    def ways_back(self) -> tuple[Action, ...]:
-        return (Action("Back to the previous run", "previous_run"),) * bool(self._earlier)
 
-    def forget(self) -> None:
-        self._earlier.clear()
-        self.compared.clear()
+def redo(session: Session) -> None:
+    _play(session, session.document.redo(session.step))
 
-    def replace(self, run: Run, step: int, shared: int = 0, then: Callable[[], None] | None = None) -> None:
-        session = self._session
-        if session.run.ended:
-            self._earlier = [*self._earlier[1 - _KEPT_RUNS :], (session.run, session.step)]
-        session.show_run(run, step, shared)
-        session.running.afterwards(then or session.rules.verify_if_used)
 
-    def previous_run(self) -> None:
-        if not self._earlier:
-            raise PasslensError("there is no previous run")
-        self._session.show_run(*self._earlier.pop())
+def _play(session: Session, step: int, then: Callable[[], None] | None = None) -> None:
+    session.jobs.drop(Task.CONTINUE, Task.EDIT)  # each was of the run before
+    session.playhead.seek_when_made(step)
+    session.document.execute()
+    session.document.afterwards(then or (lambda: verify_own_rules(session)))
 
-    def parse(self, pipeline: PipelineLike) -> tuple[Pass, ...]:
-        loaded = self._session.rules.loaded
-        return self._session.run.recipe.read(pipeline, [loaded] if loaded else [])
 
-    def follow(self, recipe: Recipe, step: int | None = None) -> None:
-        self.replace(self._session.run.rerun(recipe), max(self._session.step, 1) if step is None else step)
+def verify_own_rules(session: Session) -> None:
+    if session.document.recipe.rule_sets:
+        inquiry.verify(session)
 
-    def set_pipeline(self, pipeline: PipelineLike, step: int | None = None) -> None:
-        """Run another pipeline from the start."""
-        self.follow(self._session.run.recipe.with_stages(self.parse(pipeline)), step)
 
-    def restart(self) -> None:
-        """Run the pipeline again, with nothing skipped."""
-        old = self._session.run
-        self.replace(Run(old.start, replace(old.recipe, skips=frozenset())), 0)
+def follow_recipe(session: Session, recipe: Recipe, step: int | None = None) -> None:
+    show(session, session.run.rerun(recipe), max(session.step, 1) if step is None else step)
 
-    def run_here(self, pipeline: PipelineLike, step: int | None = None) -> None:
-        """Fork the run at this step, and land on the first new rewrite, or on that of the selected node."""
-        step = self._session.step if step is None else step
-        self.replace(self._session.run.fork(step, self.parse(pipeline)), step + 1, step)
-        if isinstance(pipeline, str):
-            self._land_on_the_selection(pipeline, step)
 
-    def switch(self, name: str) -> None:
-        """Switch a pass off wherever it occurs; or switch a pass, or a rule that was skipped, on again."""
-        run, recipe = self._session.run, self._session.run.recipe
-        if restored := {skip for skip in recipe.skips if skip.rule == name}:
-            self.follow(replace(recipe, skips=recipe.skips - restored))
-        else:
-            self.follow(recipe.switched(name, on=True) if name in recipe.off else editing.switched_off(run, name))
+def read(session: Session, pipeline: PipelineLike) -> tuple[Pass, ...]:
+    """The passes of a pipeline, which may name the rules that are applied or previewed."""
+    return session.document.recipe.read(pipeline, [*filter(None, [session.rules.previewed])])
 
-    def enable(self, name: str) -> None:
-        recipe = self._session.run.recipe
-        if name in recipe.off:
-            self.switch(name)
-        else:
-            self.follow(recipe.extended(self.parse(name)), self._session.length + 1)
-        self._land_on_the_selection(name)
 
-    def move(self, turn: int, before: int) -> None:
-        self.follow(editing.moved(self._session.run, turn, before))
+def set_pipeline(session: Session, pipeline: PipelineLike) -> None:
+    """Run other stages from the start. Passes that were inserted stay where they are, unless it places them itself."""
+    recipe, stages = session.document.recipe, read(session, pipeline)
+    kept = (Insertion(after, tuple(p for p in passes if p not in stages)) for after, passes in recipe.insertions)
+    follow_recipe(session, replace(recipe, stages=stages, insertions=tuple(each for each in kept if each.passes)))
 
-    def skip(self, step: int, everywhere: bool = False) -> None:
-        """Run again without one rewrite or its rule, and verify the result."""
-        session, old = self._session, self._session.run
-        what = f"Without {old[step].rewrite.rule}" if everywhere else f"Without #{step}"
 
-        def verify() -> None:
-            session.inquiry.verify(
-                lambda found: session.inquiry.announce(found, f"{what}, the verdict", self.ways_back)
-            )
+def restart(session: Session) -> None:
+    """Run the pipeline again, with nothing skipped."""
+    show(session, Run(session.run.start, replace(session.document.recipe, skips=frozenset())), 0)
 
-        self.replace(old.skip(step, everywhere), step, step - 1, verify)
 
-    def compare_with(self, path: str) -> None:
-        """Show another file as one step from the model as it was loaded."""
-        session, first = self._session, self._session.run
+def fork(session: Session, at: PassesAt) -> None:
+    """Run these passes from a step on, in place of the rest of the pipeline."""
+    passes = read(session, at.pipeline)
+    show(session, session.run.fork(at.step, passes), at.step + 1, at.step)
+    _land_on_the_selection(session, passes, at.step)
 
-        def loaded(run: Run) -> None:
-            self.compared.add(path)
-            self.replace(run, 1)
-            session.inspector.show("rewrite")
 
-        session.jobs.start(
-            "open",
-            "Reading the other model",
-            lambda _: first.rerun(comparison(first.recipe, path)),
-            loaded,
-        )
+def insert(session: Session, at: PassesAt) -> None:
+    """Run these passes at a step, and then the rest of the pipeline."""
+    passes = read(session, at.pipeline)
+    run, point = session.run.apply(at.step, passes), editing.insertion_point(session.run, at.step)
+    show(session, run, point + 1, point)
+    _land_on_the_selection(session, passes, point)
 
-    def _land_on_the_selection(self, name: str, after: int = 0) -> None:
-        """Once the run has ended, go to where the pass of this name rewrote the selected node, if it did."""
-        session, run, spots = self._session, self._session.run, self._session.spots[:1]
 
-        def land() -> None:
-            for spot, record in product(spots, run.passes):
-                id = follow(run, spot, record.start) if record.name == name and record.start >= after else None
-                if id and (step := next((each for each in record.steps if id in run.trace[each - 1].matched), 0)):
-                    session.visit(Spot(record.start, id), step)
-                    session.inspector.show("rewrite")
-                    return
+def switch(session: Session, name: str) -> None:
+    """Switch a pass off wherever it occurs, or on again."""
+    recipe = session.document.recipe
+    if name in recipe.off:
+        follow_recipe(session, recipe.switched(name, on=True))
+    elif any(record.name == name for record in session.run.passes) or name in _names(recipe.passes):
+        follow_recipe(session, editing.switched_off(session.run, name))
+    else:
+        raise PasslensError(f"this run has no pass called {name}")
 
-        session.running.afterwards(land)
+
+def restore(session: Session, rule: str) -> None:
+    """Run again with the rewrites of this rule that were skipped."""
+    recipe = session.document.recipe
+    kept = frozenset(skip for skip in recipe.skips if skip.rule != rule)
+    if kept == recipe.skips:
+        raise PasslensError(f"no rewrite of {rule} is skipped")
+    follow_recipe(session, replace(recipe, skips=kept))
+
+
+def enable(session: Session, name: str) -> None:
+    """Switch a pass on where the pipeline has it, or else add it at the end."""
+    recipe = session.document.recipe
+    if name in recipe.off and name in _names(recipe.passes):
+        follow_recipe(session, recipe.switched(name, on=True))
+    else:
+        follow_recipe(session, recipe.switched(name, on=True).extended(read(session, name)), session.length + 1)
+    _land_on_the_selection(session, read(session, name))
+
+
+def move(session: Session, move: Move) -> None:
+    if move.turn not in range(len(session.run.passes)):
+        raise PasslensError(f"this run has no pass number {move.turn}")
+    follow_recipe(session, editing.moved(session.run, move.turn, move.before))
+
+
+def skip(session: Session, step: int, everywhere: bool = False) -> None:
+    """Run again without one rewrite or its rule, and verify the result."""
+    old = session.run
+    rule = old[step].rewrite.rule
+    first = next(number for number, each in enumerate(old.trace, 1) if each.rule == rule) if everywhere else step
+    lead = f"Without {rule if everywhere else f'#{step}'}, the verdict"
+
+    def verify() -> None:
+        inquiry.verify(session, lead, session.document.ways_back)
+
+    show(session, old.skip(step, everywhere), step, first - 1, verify)
+
+
+def compare_with(session: Session, path: str) -> None:
+    """Show another file as one step from the model as it was loaded."""
+    first = session.run
+
+    def loaded(recipe: Recipe) -> None:
+        session.document.compared.add(path)
+        show(session, Run(first.start, recipe), 1)
+        session.inspector.show("rewrite")
+
+    session.jobs.start(Task.EDIT, "Reading the other model", lambda _: comparison(first.recipe, path), loaded)
+
+
+def _names(passes: Sequence[Pass]) -> set[str]:
+    """Those of the passes, and of the members of presets."""
+    return {each.name for pass_ in passes for each in (pass_, *(pass_.leaves() if isinstance(pass_, Group) else ()))}
+
+
+def _land_on_the_selection(session: Session, passes: Sequence[Pass], after: int = 0) -> None:
+    """Once the run has ended, go to where these passes rewrote the selected node. If they did nothing, say so."""
+    run, spots, names = session.run, session.selection.spots[:1], _names(passes)
+
+    def land() -> None:
+        records = [each for each in run.passes if each.name in names and each.start >= after and each.steps]
+        if passes and not records:
+            notice = Notice(f"{Pipeline(passes)} finds nothing to rewrite.", actions=session.document.ways_back)
+            session.messages.say(notice)
+        for spot, record in product(spots, records):
+            id = follow(run, spot, record.start)
+            if id and (step := next((each for each in record.steps if id in run.trace[each - 1].matched), 0)):
+                navigation.visit(session, Visit(Spot(record.start, id), step))
+                session.inspector.show("rewrite")
+                return
+
+    session.document.afterwards(land)

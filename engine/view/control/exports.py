@@ -14,8 +14,9 @@ from passlens.engine.errors import ExportError
 from passlens.engine.formats import files
 from passlens.engine.formats.signatures import left_out_of, signatures_of
 from passlens.engine.ir import MAIN
-from passlens.engine.view.control.jobs import Stopping
-from passlens.engine.view.events import Action, Notice
+from passlens.engine.view.control import inquiry
+from passlens.engine.view.events import Action, Notice, Request
+from passlens.engine.view.jobs import Stopping, Task
 
 if TYPE_CHECKING:
     from passlens.engine.debug.verifying.reproducer import Reproducer
@@ -29,17 +30,17 @@ def export_model(session: Session, path: str, step: int) -> None:
     part = f"the signature {signatures_of(run.start).get(MAIN)} alone" if left_out_of(run.start, path) else "the model"
     _write(session, path, lambda: formats.save(run.module_at(step), path), f"{part} at step {step:,}", actions)
     if command:
-        session.note(command)
+        session.messages.note(command)
 
 
 def export_result(session: Session, path: str) -> None:
-    session.running.afterwards(lambda: export_model(session, path, session.length), checked(session, path))
+    session.document.afterwards(lambda: export_model(session, path, session.length), checked(session, path))
 
 
 def export_run(session: Session, path: str) -> None:
     run, step = session.run, session.step
     write = partial(_write, session, path, lambda: run.save(path, step), "the run")
-    session.running.afterwards(write, checked(session, path))
+    session.document.afterwards(write, checked(session, path))
 
 
 def export_picture(session: Session, path: str) -> None:
@@ -48,13 +49,13 @@ def export_picture(session: Session, path: str) -> None:
     from passlens.engine.view.writers.svg import scene_to_svg
 
     if Path(path).suffix.lower() == ".png":
-        if session.canvas.mode == "text":
+        if session.display.mode == "text":
             raise ExportError("a .png is of the picture on show; leave the Text view, or end the name with .svg")
-        session.requested.emit("save_png", checked(session, path))
+        session.requested.emit(Request.SAVE_PNG, checked(session, path))
         return
     if Path(path).suffix.lower() != ".svg":
         raise ExportError(f"cannot tell which format to give {path}; end its name with .svg or .png")
-    build, overlay, theme = session.canvas.builder(), session.canvas.mode == "overlay", session.theme
+    build, overlay, theme = session.canvas.builder(), session.display.mode == "overlay", session.display.theme
 
     def write() -> None:
         write_bytes(session, path, scene_to_svg(full_scene(build(), overlay), theme).encode())
@@ -67,24 +68,29 @@ def export_png(session: Session, path: str, encoded: bytes) -> None:
 
 
 def export_repro(session: Session, folder: str) -> None:
-    finding = session.inquiry.accused()
+    finding = inquiry.accused(session)
     for path in (*Path(folder).glob("before.*"), *Path(folder).glob("after.*")):
         checked(session, str(path))
 
     def written(made: Reproducer) -> None:
         copy = Action("Copy the command", "copy", f"cd {shlex.quote(str(made.folder))} && {made.command}")
-        session.say(Notice(f"Wrote {made}", "good", (copy,)))
+        session.messages.say(Notice(f"Wrote {made}", "good", (copy,)))
 
     session.jobs.start(
-        f"write {folder}", "Writing the reproducer", lambda _: finding.reproducer(folder), written, stops=Stopping.NEVER
+        Task.WRITE,
+        "Writing the reproducer",
+        lambda _: finding.reproducer(folder),
+        written,
+        stops=Stopping.NEVER,
+        of=folder,
     )
 
 
 def checked(session: Session, path: str) -> str:
     """`path`, unless it is a file that the session reads."""
-    if isinstance(session.inputs, str | os.PathLike):  # which is not read until it is needed
-        files.protect(session.inputs, files.Role.FEED)
-    for source in filter(None, (session.opening and session.opening.path, *session.editing.compared)):
+    if isinstance(session.findings.inputs, str | os.PathLike):  # which is not read until it is needed
+        files.protect(session.findings.inputs, files.Role.FEED)
+    for source in filter(None, (session.run.recipe.source.name, *session.document.compared)):
         if os.path.exists(source) and os.path.exists(path) and os.path.samefile(source, path):
             raise ExportError(f"{path} is an open model; choose another name")
     with files.saving_model(path):  # a model that is no longer open may be replaced by one
@@ -102,5 +108,10 @@ def _write(
 ) -> None:
     notice = Notice(f"Wrote {what} to {checked(session, path)}", "good", actions)
     session.jobs.start(
-        f"write {path}", f"Writing {what}", lambda _: write(), lambda _: session.say(notice), stops=Stopping.NEVER
+        Task.WRITE,
+        f"Writing {what}",
+        lambda _: write(),
+        lambda _: session.messages.say(notice),
+        stops=Stopping.NEVER,
+        of=path,
     )

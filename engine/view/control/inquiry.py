@@ -1,151 +1,146 @@
-"""Questions about the open run that take work: verdicts, the culprit, peaks and timings."""
+"""Asking about the run on show, and saying what was found: verdicts, the culprit, and the next breakpoint."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 
+from passlens.engine.debug.run import Run
 from passlens.engine.errors import PasslensError
-from passlens.engine.view.control.jobs import Job
-from passlens.engine.view.events import Action, Change, Notice
-from passlens.engine.view.steps.findings import VERDICT_ROLES, Findings, peaks_are_cheap
+from passlens.engine.view.arguments import Visit
+from passlens.engine.view.control import navigation
+from passlens.engine.view.events import Action, Notice
+from passlens.engine.view.jobs import Job, Task
+from passlens.engine.view.models.breakpoints import Stop
+from passlens.engine.view.steps.findings import VERDICT_ROLES, Findings
 from passlens.engine.view.steps.picks import Spot
 
 if TYPE_CHECKING:
-    from passlens.engine.analysis.amounts import Amount
+    from passlens.engine.debug.breakpoints import Breakpoint
     from passlens.engine.debug.verifying.culprit import Finding
     from passlens.engine.debug.verifying.feeds.inputs import Inputs
     from passlens.engine.view.session import Session
 
 
-class Inquiry:
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self.findings = Findings()
-        #: The finding that accused a rewrite. It outlives a Skip, so that the reproducer can still be exported.
-        self.accusation: Finding | None = None
-        self._verified_on: Inputs = None
-        self._when_verified: Callable[[Finding], None] = self.announce
+def verify(session: Session, lead: str = "Verdict", actions: tuple[Action, ...] = ()) -> None:
+    session.findings.verify(lambda finding: announce(session, finding, lead, actions))
 
-    def forget(self) -> None:
-        """Another run is open."""
-        self._session.jobs.drop("inputs", "outcome", "verify", "peaks", "timings")
-        self.findings = Findings(awaits_peaks=peaks_are_cheap(self._session.run))
 
-    def verify(self, then: Callable[[Finding], None] | None = None) -> None:
-        """Check the outputs and every rewrite, once the run has ended. Asking again does not begin again."""
-        session = self._session
-        run, inputs = session.run, session.inputs
-        self._when_verified = then or self.announce
+def announce(session: Session, finding: Finding, lead: str = "Verdict", actions: tuple[Action, ...] = ()) -> None:
+    role, inputs = VERDICT_ROLES[finding.verdict.status.value], session.findings.inputs
+    offer = (Action("Find culprit", "find_culprit"),) if finding else ()
+    on = f" on {os.path.basename(os.path.normpath(inputs))}" if isinstance(inputs, str | os.PathLike) else ""
+    session.messages.say(Notice(f"{lead}{on}: {finding.verdict}", role, offer + actions))
 
-        def found(finding: Finding) -> None:
-            self.accusation = finding or self.accusation
-            self._update(finding=finding)
-            self._when_verified(finding)
 
-        def start() -> None:
-            if not (session.jobs.running("verify") and inputs is self._verified_on):
-                self._verified_on = inputs
-                session.jobs.start("verify", "Verifying", lambda job: run.culprit(inputs, job.report), found)
+def find_culprit(session: Session) -> None:
+    finding = session.findings.known.finding
+    if finding is None or session.jobs.running(Task.VERIFY):
+        session.findings.verify(partial(_accuse, session))
+    else:
+        _accuse(session, finding)
 
-        session.running.afterwards(start)
 
-    def announce(self, finding: Finding, lead: str = "Verdict", actions: tuple[Action, ...] = ()) -> None:
-        role = VERDICT_ROLES[finding.verdict.status.value]
-        offer = (Action("Find culprit", "find_culprit"),) if finding else ()
-        inputs = self._session.inputs
-        on = f" on {os.path.basename(os.path.normpath(inputs))}" if isinstance(inputs, str | os.PathLike) else ""
-        self._session.say(Notice(f"{lead}{on}: {finding.verdict}", role, offer + actions))
+def accused(session: Session) -> Finding:
+    """The finding that names the culprit of the run on show."""
+    finding = session.findings.known.finding
+    if finding is None:
+        raise PasslensError("find a culprit first; the reproducer shows its fault")
+    if not finding:
+        raise PasslensError("this run has no culprit; go back to a run that has one to export its fault")
+    return finding
 
-    def find_culprit(self) -> None:
-        if self.findings.finding is None or self._session.jobs.running("verify"):
-            self.verify(self._accuse)
-        else:
-            self._accuse(self.findings.finding)
 
-    def accused(self) -> Finding:
-        if not self.accusation:
-            raise PasslensError("find a culprit first; the reproducer shows its fault")
-        return self.accusation
+def _accuse(session: Session, finding: Finding) -> None:
+    if finding.step is None:
+        announce(session, finding, "No culprit. Verdict")
+        return
+    number = finding.step.number
+    if finding.node:
+        navigation.visit(session, Visit(Spot(number, finding.node.id), number))
+    else:
+        session.playhead.seek(number)
+    session.inspector.show("rewrite")
+    session.display.show_chart("numbers")
+    verb = "Rounding adds up, and passes the tolerance at" if finding.is_drift else "The results first go wrong at"
+    trace, rule = session.run.trace, finding.step.rewrite.rule
+    alike = sum(verdict.differs and trace[step - 1].rule == rule for step, verdict in finding.verdicts.items())
+    everywhere = [Action(f"Skip the rule ({alike:,} differ)", "skip_rule", number)] if alike > 1 else []
+    actions = Action("Skip", "skip", number), *everywhere, Action("Export repro…", "export_repro")
+    session.messages.say(Notice(f"{verb} {finding.node or finding.step}", "bad", actions))
 
-    def _accuse(self, finding: Finding) -> None:
-        session = self._session
-        if finding.step is None:
-            self.announce(finding, "No culprit. Verdict")
-            return
-        number = finding.step.number
-        if finding.node:
-            session.visit(Spot(number, finding.node.id), number)
-        else:
-            session.seek(number)
-        session.inspector.show("rewrite")
-        session.charts.show("numbers")
-        verb = "Rounding adds up, and passes the tolerance at" if finding.is_drift else "The results first go wrong at"
-        trace, rule = session.run.trace, finding.step.rewrite.rule
-        alike = sum(verdict.differs and trace[step - 1].rule == rule for step, verdict in finding.verdicts.items())
-        everywhere = [Action(f"Skip the rule ({alike:,} differ)", "skip_rule", str(number))] * (alike > 1)
-        actions = Action("Skip", "skip", str(number)), *everywhere, Action("Export repro…", "export_repro")
-        session.say(Notice(f"{verb} {finding.node or finding.step}", "bad", actions))
 
-    def load_inputs(self, path: str) -> None:
-        from passlens.engine.debug.verifying.feeds.inputs import first_feed
-        from passlens.engine.execute import checked_feed
+def load_inputs(session: Session, path: str) -> None:
+    from passlens.engine.debug.verifying.feeds.inputs import first_feed
+    from passlens.engine.execute import checked_feed
 
-        session, start = self._session, self._session.run.start
+    start = session.run.start
+    session.jobs.start(
+        Task.INPUTS,
+        "Reading the inputs",
+        lambda _: checked_feed(start, first_feed(start, path)),
+        lambda _: use_inputs(session, path),
+    )
 
-        session.jobs.start(
-            "inputs",
-            "Reading the inputs",
-            lambda _: checked_feed(start, first_feed(start, path)),
-            lambda _: self.use_inputs(path),
-        )
 
-    def use_inputs(self, inputs: Inputs) -> None:
-        """Verify on these from now on. None stands for seeded ones."""
-        self._session.inputs = inputs
-        self._update(finding=None)
-        self.verify()
+def use_inputs(session: Session, inputs: Inputs) -> None:
+    """Verify on these from now on. None stands for seeded ones."""
+    session.findings.use_inputs(inputs)
+    verify(session)
 
-    def measure_peaks(self, asked: bool = True, again: bool = False) -> None:
-        """Unless `asked`, only where it is cheap."""
-        session = self._session
-        run, dims = session.run, session.dims
-        is_known = bool(self.findings.peaks) or session.jobs.running("peaks")
-        if (is_known and not again) or not (asked or peaks_are_cheap(run)):
-            return
 
-        def measure(job: Job) -> Mapping[int, Amount]:
-            job.unit, peaks = "step", run.peaks(dims)
-            peaks.moves(job.report)
-            return {0: peaks[0]} | peaks.known
+def show_heat(session: Session, kind: str) -> None:
+    """Colour the nodes by this figure, and have it measured if need be."""
+    if kind == "time" and session.moment:
+        session.findings.measure_time(session.moment.after)
+    elif kind == "error" and session.findings.known.finding is None:
+        verify(session)
+    session.heat.choose(kind)
 
-        def measured(peaks: Mapping[int, Amount]) -> None:
-            self._update(peaks=peaks, awaits_peaks=False)
 
-        def failed(error: Exception) -> None:
-            measured({})
-            session.fail(error)
+def break_here(session: Session) -> None:
+    """Set or clear a breakpoint on the selected node, or else on the rule of this step."""
+    if pick := session.selection.first:
+        session.breakpoints.toggle_at(pick)
+    elif session.moment and session.moment.rewrite:
+        session.breakpoints.toggle(Stop("rule", session.moment.rewrite.rule))
+    else:
+        raise PasslensError("select a node, or go to a rewrite, to break on it")
 
-        self._update(peaks={}, awaits_peaks=True)
-        session.running.afterwards(lambda: session.jobs.start("peaks", "Measuring memory", measure, measured, failed))
 
-    def measure_time(self) -> None:
-        from passlens.engine.debug.verifying.feeds.inputs import first_feed
-        from passlens.engine.execute import prepare
+def run_to_breakpoint(session: Session) -> None:
+    run, stops, after = session.run, list(session.breakpoints.stops), session.step
+    known, dims = session.findings.known, session.document.dims
+    if known.finding is None and Stop("mismatch") in stops:
+        session.findings.verify(lambda _: run_to_breakpoint(session))
+        return
 
-        session = self._session
-        if not session.moment:
-            return
-        start, snapshot, inputs = session.run.start, session.moment.after, session.inputs
+    def search(job: Job) -> tuple[int, list[Stop]]:
+        tests = {stop: _test(stop, run, known, dims) for stop in stops}
+        step = run.next_stop(*tests.values(), after=after, progress=job.report) if tests else None
+        return (step.number, [stop for stop in stops if tests[stop](step)]) if step else (len(run), [])
 
-        def measure(job: Job) -> Mapping[int, float]:
-            program, feed = prepare(snapshot.module), first_feed(start, inputs)
-            job.check()
-            return program.profile(feed).seconds
+    def stopped(found: tuple[int, list[Stop]]) -> None:
+        session.playhead.seek(found[0])
+        session.messages.say(Notice(f"Stopped on {found[1][0]}." if found[1] else "The run has reached its end."))
 
-        session.jobs.start("timings", "Timing", measure, lambda seconds: self._update(timings=(snapshot.step, seconds)))
+    session.document.afterwards(lambda: session.jobs.start(Task.CONTINUE, "Running to a breakpoint", search, stopped))
 
-    def _update(self, **found: object) -> None:
-        self.findings = self.findings._replace(**found)  # type: ignore[arg-type]
-        self._session.emit(Change.FINDINGS)
+
+def _test(stop: Stop, run: Run, known: Findings, dims: Mapping[str, int] | None) -> Breakpoint:
+    from passlens.engine.debug import breakpoints
+
+    match stop.kind:
+        case "node" if origin := run.places().origins.get(stop.name):
+            return breakpoints.on_node(run.history(origin[1], origin[0]))
+        case "node":  # one that this run never makes
+            return lambda _: False
+        case "mismatch":
+            return breakpoints.on_mismatch(known.verdicts)
+        case "peak":
+            return breakpoints.on_rising_peak(run.peaks(dims))
+        case "pass":
+            return breakpoints.on_pass(stop.name)
+    return breakpoints.on_rule(stop.name)

@@ -1,28 +1,81 @@
-"""Moving the selection: along edges, among changes, and to the peak."""
+"""Moving the playhead and the selection: to rows, hits and changes, along edges, and to the peak."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from passlens.engine.view.steps.picks import AFTER, Pick
+from passlens.engine.view.arguments import Visit
+from passlens.engine.view.steps.picks import AFTER, Pick, Spot
 
 if TYPE_CHECKING:
     from passlens.engine.view.session import Session
 
 
-def choose(session: Session, argument: str, extend: bool = False, reveal: bool = False) -> None:
+def visit(session: Session, visit: Visit) -> None:
+    """Go to a step, with a node of any step selected and in view."""
+    session.selection.select_on_arrival(visit.spot)
+    session.playhead.seek(visit.step)
+
+
+def inspect_step(session: Session, step: int) -> None:
+    session.selection.select([])
+    session.playhead.seek(step)
+    session.inspector.show("rewrite")
+
+
+def activate_row(session: Session, key: str, extend: bool = False) -> None:
+    """Go to a row's first step; or, to `extend`, show all that lies between it and the step on show."""
+    row, step = next((row for row in session.passes.rows() if row.key == key), None), session.step
+    if row is None:
+        return
+    if row.first is None or row.last is None:
+        session.passes.toggle(key)
+    elif extend and row.kind == "pass" and row.first <= step <= row.last:
+        session.playhead.seek(row.last, row.first - 1)
+    elif extend:
+        session.playhead.seek(row.last if row.last > step else max(row.first - (row.kind == "pass"), 0), step)
+    else:
+        session.playhead.seek(row.first)
+        if session.inspector.tab == "node" and not session.selection.picks:
+            session.inspector.show("rewrite")
+
+
+def search(session: Session, query: str) -> None:
+    session.search.set_query(query)
+    if session.search.query or session.inspector.tab == "hits":
+        session.inspector.show("hits" if session.search.query else "node")
+
+
+def to_hit(session: Session, direction: int) -> None:
+    """To the next hit after the selection, or the one before."""
+    if session.search.hits is None:
+        return
+    _, nodes, vanished, steps, _ = session.search.hits
+    if nodes:
+        selected = (nodes.index(pick.id) for pick in session.selection.picks if pick.id in session.search.ids)
+        here = next(selected, min(-direction, 0))
+        session.selection.select([Pick(AFTER, nodes[(here + direction) % len(nodes)])], reveal=True)
+    elif steps:
+        ahead = [step for step in steps if (step - session.step) * direction > 0] or steps
+        session.playhead.seek(ahead[min(direction, 0)])
+    elif vanished:
+        step, id, _ = vanished[0]
+        visit(session, Visit(Spot(step - 1, id), step))
+
+
+def choose(session: Session, pick: Pick, extend: bool = False, reveal: bool = False) -> None:
     """Select a node, and have the inspector speak of it."""
-    picks = Pick.parse(argument)[:1]
+    picks, chosen = [pick], session.selection.picks
     if extend:
-        picks = [pick for pick in (*picks, *session.selection) if (pick in picks) != (pick in session.selection)]
-    session.select(picks, reveal)
+        picks = [each for each in chosen if each != pick] if pick in chosen else [pick, *chosen]
+    session.selection.select(picks, reveal)
     if session.inspector.tab in ("rewrite", "hits") and not extend:
         session.inspector.show("node")
 
 
 def walk(session: Session, direction: str) -> None:
     """To the producer (up), the consumer (down), or a sibling (left, right) of the selected node."""
-    moment, picture, pick = session.moment, session.canvas.picture, next(iter(session.selection), None)
+    moment, picture, pick = session.moment, session.canvas.picture, session.selection.first
     if moment is None or pick is None:
         found = session.canvas.nodes_in_view()
     else:
@@ -36,7 +89,7 @@ def walk(session: Session, direction: str) -> None:
             siblings = next((each for each in families if id in each and len(set(each)) > 1), [id])
             found = [siblings[(siblings.index(id) + (1 if direction == "right" else -1)) % len(siblings)]]
     if found:
-        choose(session, str(Pick(pick.side if pick else AFTER, found[0])), reveal=True)
+        choose(session, Pick(pick.side if pick else AFTER, found[0]), reveal=True)
 
 
 def to_change(session: Session, direction: int) -> None:
@@ -44,27 +97,27 @@ def to_change(session: Session, direction: int) -> None:
     picture = session.canvas.picture
     if picture is None:
         return
-    changes, chosen = picture.changes(), picture.slots_of(session.selection[:1])
+    changes, chosen = picture.changes(), picture.slots_of(session.selection.picks[:1])
     here = next(
         (number for number, slot in enumerate(changes) if slot in chosen), -1 if direction > 0 else len(changes)
     )
     if not 0 <= here + direction < len(changes):
-        session.select([])
-        session.seek(session.step + direction)
+        session.selection.select([])
+        session.playhead.seek(session.step + direction)
         return
     slot = changes[here + direction]
     side = picture.after if slot in picture.after.slots else picture.sides[0]
     key = side.key(slot)
-    session.select([Pick(side.number, key if isinstance(key, int) else side.ids(slot)[0])], reveal=True)
+    session.selection.select([Pick(side.number, key if isinstance(key, int) else side.ids(slot)[0])], reveal=True)
 
 
 def to_peak(session: Session) -> None:
     if session.moment:
-        show_live(session, str(Pick(AFTER, session.moment.after.measured().peak_node)))
-        session.charts.show("memory")
-        session.inquiry.measure_peaks()
+        show_live(session, Pick(AFTER, session.moment.after.measured().peak_node))
+        session.display.show_chart("memory")
+        session.findings.measure_peaks()
 
 
-def show_live(session: Session, argument: str) -> None:
+def show_live(session: Session, pick: Pick) -> None:
     session.inspector.show("live")
-    choose(session, argument, reveal=True)
+    choose(session, pick, reveal=True)

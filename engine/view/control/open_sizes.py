@@ -2,48 +2,55 @@
 
 from __future__ import annotations
 
-import os
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from passlens.engine.analysis.amounts import Sizes
 from passlens.engine.debug.recording.assignments import parse_assignments
+from passlens.engine.debug.run import Run
 from passlens.engine.errors import PasslensError
 from passlens.engine.ir import sizes
 from passlens.engine.view import wording
+from passlens.engine.view.control import editing
 from passlens.engine.view.events import Action, Notice
+from passlens.engine.view.jobs import Task
 
 if TYPE_CHECKING:
     from passlens.engine.view.session import Session
 
 
 def bind(session: Session, text: str) -> None:
-    """Open the model again with these named sizes and input shapes, and the same pipeline."""
-    assert session.opening
-    if session.opening.is_stale:
-        path = str(session.opening.path)
-        again = (Action("Open it again", "open", path),) * os.path.exists(path)
-        session.say(Notice(f"Sizes are fixed as the file is read, and {path} has changed or gone.", "warning", again))
+    """Read the model again with these named sizes and input shapes. The rest of the recipe stays."""
+    run, source = session.run, session.run.recipe.source
+    if isinstance(source.model, Path) and source.is_stale:
+        again = (Action("Open it again", "open", str(source.name)),) if source.model.exists() else ()
+        text = f"Sizes are fixed as the file is read, and {source.name} has changed or gone."
+        session.messages.say(Notice(text, "warning", again))
         return
     inputs = {ref.node.value_name for ref in session.run.start.inputs}
     of_inputs = [word for word in _words(text) if word.rpartition("=")[0] in inputs]
     dims = _dims(word for word in _words(text) if word not in of_inputs)
     shapes = parse_assignments(of_inputs, "INPUT=1,3,224,224")
-    opening = session.opening._replace(pipeline=session.run.recipe.stages, rules=None, dims=dims, shapes=shapes)
-    session.open(opening, session.step)
+    recipe = replace(run.recipe, dims=dims, shapes=shapes)
+
+    def loaded(again: Run) -> None:
+        editing.show(session, again, session.step)
+
+    session.jobs.start(Task.EDIT, f"Reading {run.title}", lambda _: run.rerun(recipe), loaded)
 
 
 def to_bind(session: Session) -> str:
     """What is fixed already, and typical values for the rest. An input with nameless sizes gets its whole shape."""
-    assert session.opening
     start = session.run.start
     counted, nameless = Sizes(start), wording.size_names(start)
-    shapes = dict(session.opening.shapes or {})
+    shapes: dict[str, Sequence[int]] = dict(session.run.recipe.shapes)
     for ref in start.inputs:
         if any(map(sizes.unknowns, shape := getattr(ref.type, "shape", None) or ())):
             shapes[ref.node.value_name] = [counted.number(dim) or 1 for dim in shape]
-    dims = {**(session.opening.dims or {}), **counted.assumed}
+    dims = {**session.run.recipe.dims, **counted.assumed}
     words = [f"{name}={size}" for name, size in dims.items() if name not in nameless]
     return shlex.join(words + [f"{name}={','.join(map(str, shape))}" for name, shape in shapes.items()])
 
@@ -53,7 +60,9 @@ def count_at(session: Session, text: str) -> None:
     dims = {symbols.get(name, name): size for name, size in _dims(_words(text)).items()}
     if unknown := dims.keys() - Sizes(session.run.start).assumed.keys():
         raise PasslensError(f"the model leaves no size called {min(unknown)} open")
-    session.count_at(dims)
+    session.document.count_at(dims)
+    session.playhead.seek(session.step, session.playhead.base)
+    session.findings.measure_peaks(again=True)
 
 
 def to_count(session: Session) -> str:

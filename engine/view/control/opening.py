@@ -1,21 +1,25 @@
-"""A model, and how it is to be opened."""
+"""Opening a model."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from passlens.engine.debug.recording.pipelines import PipelineLike, RuleSetsLike
 from passlens.engine.debug.run import Run
 from passlens.engine.debug.sources import ModelLike, open_run
 from passlens.engine.ir.faults import first_fault
+from passlens.engine.view.control import broken, editing, signatures
+from passlens.engine.view.jobs import Task
+from passlens.engine.view.models.messages import HINT
 
 if TYPE_CHECKING:
     from passlens.engine.debug.verifying.feeds.inputs import Inputs
+    from passlens.engine.view.session import Session
 
-#: A file's time of change, and its size.
-Stamp: TypeAlias = tuple[int, int]
+#: The pipeline waits this long at most for the first picture to be drawn.
+_FIRST_PICTURE = 2  # seconds
 
 
 class Opening(NamedTuple):
@@ -33,35 +37,50 @@ class Opening(NamedTuple):
     weights_folder: str | None = None
     without_weights: bool | None = None
     signature: str | None = None
-    #: That of its file when it was read.
-    stamp: Stamp | None = None
-
-    @property
-    def path(self) -> str | None:
-        """The file, or the name of the example."""
-        return os.fspath(self.model) if isinstance(self.model, str | os.PathLike) else None
-
-    @property
-    def is_stale(self) -> bool:
-        """Whether its file has been changed, replaced or deleted since it was read."""
-        return self.stamp is not None and self.stamp != self.stamped().stamp
-
-    def stamped(self) -> Opening:
-        return self._replace(stamp=stamp_of(self.path) if self.path else None)
 
     def run(self) -> Run:
-        arguments: dict[str, Any] = {
-            name: value for name, value in self._replace(stamp=None)._asdict().items() if value is not None
-        }
+        """No pass is run on a broken model."""
         if isinstance(self.model, Run):
             return self.model
+        arguments: dict[str, Any] = {name: value for name, value in self._asdict().items() if value is not None}
         run = open_run(**arguments, keep_faults=True)
         return run.fork(0, "none") if first_fault(run.start) else run
 
 
-def stamp_of(path: str | os.PathLike[str]) -> Stamp | None:
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return None
-    return status.st_mtime_ns, status.st_size
+def open_model(session: Session, opening: Opening, step: int | None = None, stay: bool = False) -> None:
+    def loaded(run: Run) -> None:
+        show(session, run, 0 if stay and step is None and run.saved_step is None else step)
+        editing.verify_own_rules(session)
+
+    session.attempt = opening
+    name = os.path.basename(opening.model) if isinstance(opening.model, str | os.PathLike) else "the model"
+    session.jobs.start(Task.OPEN, f"Reading {name}", lambda _: opening.run(), loaded)
+
+
+def show(session: Session, run: Run, step: int | None = None) -> None:
+    """Begin anew with a run that has been loaded, at `step`, or where it was saved, or at its first rewrite."""
+    document = session.document
+    if document.timeline:
+        session.findings.inputs = None
+        session.search.set_query("")
+        session.inspector.show("rewrite")
+        for view in session.views:
+            view.canvas.reset()
+    document.open(run)
+    if run.recipe.rule_sets:
+        session.rules.preview(run.recipe.rule_sets[0])
+    wanted = run.saved_step if step is None else step
+    session.playhead.seek_when_made(1 if wanted is None else wanted)
+    if session.canvas.picture is None and session.display.mode != "text":
+        session.jobs.give_way(_FIRST_PICTURE)
+    document.execute()
+    if wanted is None and run.recipe.passes and session.notice is None:
+        session.messages.say(HINT)
+    signatures.point_out(session)
+    broken.point_out(session)
+
+
+def reopen(session: Session, weights_folder: str | None = None, without_weights: bool | None = None) -> None:
+    """Try the last model again, with another way to its weights."""
+    if session.attempt:
+        session.open(session.attempt._replace(weights_folder=weights_folder, without_weights=without_weights))

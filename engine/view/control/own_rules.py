@@ -2,122 +2,152 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from passlens.engine.debug.recording.pipelines import RulesLike, as_rules, has_user_rules
-from passlens.engine.debug.recording.user_rules import UserRules
+from passlens.engine.debug.recording.editing import insertion_point
+from passlens.engine.debug.recording.recording import PassRecord
+from passlens.engine.debug.recording.user_rules import UserRules, load_rules
 from passlens.engine.debug.run import Run
 from passlens.engine.errors import PasslensError
-from passlens.engine.rewrite import Pass, Pipeline
 from passlens.engine.view import wording
+from passlens.engine.view.control import editing, inquiry
 from passlens.engine.view.control.exports import write_bytes
-from passlens.engine.view.control.jobs import Job
-from passlens.engine.view.control.opening import Stamp, stamp_of
-from passlens.engine.view.events import Action, Change, Notice
+from passlens.engine.view.events import Action, Notice, Request
+from passlens.engine.view.jobs import Job, Task
 from passlens.engine.view.steps.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from passlens.engine.view.session import Session
 
 
-class OwnRules:
-    """A rule file runs only once the user has named it. After that, each save runs it again."""
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self.loaded: UserRules | None = None
-        self.path: Path | None = None
-        self._stamp: Stamp | None = None
-
-    def adopt(self, run: Run) -> None:
-        """Follow the rules that a newly opened run came with."""
-        self.loaded = next((each for each in run.pipeline.passes if isinstance(each, UserRules)), None)
-        self._watch(self.loaded.path if self.loaded else None)
-
-    def verify_if_used(self) -> None:
-        if has_user_rules(self._session.run.pipeline):
-            self._session.inquiry.verify()
-
-    def selected(self) -> tuple[Snapshot, list[int]]:
-        """The nodes that a new rule is to match, all of one side."""
-        moment, picks = self._session.moment, self._session.selection
-        if not moment or not picks:
-            raise PasslensError("select the nodes that the rule is to match")
-        return moment.side(picks[0].side), [pick.id for pick in picks if pick.side == picks[0].side]
-
-    def source(self) -> str:
-        """A rule whose pattern is the selection. The session goes to the step that has those nodes."""
-        from passlens.engine.debug.rule_template import rule_source
-
-        snapshot, ids = self.selected()
-        source = rule_source(snapshot.module, ids)
-        self._session.seek(snapshot.step)
-        return source
-
-    def start_file(self, path: str) -> None:
-        """Write that rule, and have the front end open it in an editor."""
-        write_bytes(self._session, path, self.source().encode())
-        self.load(path)
-        self._session.requested.emit("edit_file", path)
-
-    def load(self, rules: RulesLike) -> None:
-        """Take these rules. If the run has the earlier ones, it runs again; otherwise they are previewed."""
-        if isinstance(rules, str | Path):
-            self._watch(Path(rules))
-        self._session.jobs.start("rules", "Loading your rules", lambda _: as_rules(rules), self._take)
-
-    def reload_if_saved(self) -> None:
-        """Front ends call this every so often."""
-        if self.path and self._stamp != (stamp := stamp_of(self.path)) and stamp:  # a save may be a rename
-            self.load(self.path)
-
-    def apply(self, rules: UserRules | None = None, step: int | None = None) -> None:
-        """Fork the run with the rules: by default at this step, and with those that are loaded."""
-        if rules:
-            self.loaded = rules
-            self._watch(rules.path)
-        if self.loaded is None:
-            raise PasslensError("load a rule file first, or select nodes and choose New rule")
-        step = self._session.step if step is None else step
-        self._rerun(self._session.run.fork(step, Pipeline([self.loaded])), step + 1, step)
-
-    def _take(self, rules: UserRules) -> None:
-        session, self.loaded = self._session, rules
-        if session.timeline and any(_is_edit_of(rules, each) for each in session.run.pipeline.passes):
-            old = session.run
-            shared = next((each.start for each in old.passes if _is_edit_of(rules, each.pass_)), 0)
-            self._rerun(old.rerun(old.recipe.with_rules(rules)), session.step + (len(old) == session.step), shared)
-        else:
-            session.inspector.show("rules")
-            loaded = f"Loaded {wording.count(len(rules.rules), 'rule')}; nothing is applied yet."
-            loaded += f" Each save of {rules.path} shows its matches anew." * bool(rules.path)
-            session.say(Notice(loaded, actions=(Action("Apply here", "apply_rules"),)))
-        session.emit(Change.FINDINGS | Change.VIEW)
-
-    def _rerun(self, run: Run, step: int, shared: int) -> None:
-        session, dims = self._session, self._session.dims
-
-        def measure(_: Job) -> str:
-            peaks = run.peaks(dims)
-            before, after = peaks[shared], peaks[len(run)]
-            peak = wording.bytes_change(before, after) + ", unchanged" * (before.known == after.known)
-            return f"{wording.count(len(run) - shared, 'rewrite')}; peak {peak}. Verdict"
-
-        def verify(lead: str) -> None:
-            actions = Action("Export model…", "export_result"), *session.editing.ways_back
-            session.inquiry.verify(lambda finding: session.inquiry.announce(finding, lead, actions))
-
-        session.editing.replace(
-            run, step, shared, lambda: session.jobs.start("outcome", "Measuring memory", measure, verify)
-        )
-
-    def _watch(self, path: Path | None) -> None:
-        self.path, self._stamp = path, stamp_of(path) if path else None
+def selected(session: Session) -> tuple[Snapshot, list[int]]:
+    """The nodes that a new rule is to match, all of one side."""
+    moment, picks = session.moment, session.selection.picks
+    if not moment or not picks:
+        raise PasslensError("select the nodes that the rule is to match")
+    return moment.side(picks[0].side), [pick.id for pick in picks if pick.side == picks[0].side]
 
 
-def _is_edit_of(rules: UserRules, member: Pass) -> bool:
-    """Other rules than those in the run are not to take their place unasked."""
-    if not isinstance(member, UserRules):
+def source(session: Session) -> str:
+    """A rule whose pattern is the selection. The session goes to the step that has those nodes."""
+    from passlens.engine.debug.rule_template import rule_source
+
+    snapshot, ids = selected(session)
+    text = rule_source(snapshot.module, ids)
+    session.playhead.seek(snapshot.step)
+    return text
+
+
+def start_file(session: Session, path: str) -> None:
+    """Write that rule, and have the front end open it in an editor."""
+    write_bytes(session, path, source(session).encode())
+    load_file(session, path)
+    session.requested.emit(Request.EDIT_FILE, path)
+
+
+def load_file(session: Session, path: str) -> None:
+    """Preview a file that the user has named, and follow it from now on."""
+    session.rules.follow(file := Path(os.path.abspath(path)))
+    _read(session, file, partial(preview, session))
+
+
+def reload(session: Session, path: Path) -> None:
+    """Read a file that has been saved. One that is not in use yet had failed to load, and is now previewed."""
+    is_in_use = any(each.path == path for each in session.rules.in_use)
+    _read(session, path, partial(update if is_in_use else preview, session))
+
+
+def _read(session: Session, path: Path, then: Callable[[UserRules], None]) -> None:
+    session.jobs.start(Task.RULES, "Loading your rules", lambda _: load_rules(path), then, of=path)
+
+
+def preview(session: Session, rules: UserRules) -> None:
+    """Show where they match. Only an earlier version of them gives way in the recipe."""
+    session.rules.preview(rules)
+    if not _update_recipe(session, rules):
+        _offer(session, rules)
+
+
+def update(session: Session, rules: UserRules) -> None:
+    """Take a new version of rules that are applied, previewed or both."""
+    previewed = session.rules.previewed
+    newer = previewed and previewed.updated(rules)
+    if newer is not previewed:
+        session.rules.preview(newer)
+    if not _update_recipe(session, rules) and newer and newer is not previewed:
+        _offer(session, newer)
+
+
+def apply(session: Session, rules: UserRules | None = None, step: int | None = None) -> None:
+    """Run rules at a step, and then the rest of the pipeline: by default at this step, those that are previewed."""
+    if (rules := rules or session.rules.previewed) is None:
+        raise PasslensError("load a rule file first, or select nodes and choose New rule")
+    old, step = session.run, session.step if step is None else step
+    old.module_at(step)  # it refuses a step that the run lacks
+    session.rules.preview(rules)
+    if old.recipe.applies(rules) and any(record.start == step for record in _turns(old, rules)):
+        reapply(session, rules)
+        return
+    own = rules.named(rules.rules[0].name) if rules.path is None and len(rules.rules) == 1 else rules
+    point = insertion_point(old, step)
+    run = old.rerun(old.apply(step, own).recipe.with_rules(rules))
+    _show(session, run, rules, point + 1, point, "" if point == step else f"After {old.pass_at(step).name} ended: ")
+
+
+def reapply(session: Session, rules: UserRules) -> None:
+    """Take the newest version of rules that are applied already, and say how they fare."""
+    session.rules.preview(rules)
+    if not _update_recipe(session, rules):
+        session.document.afterwards(partial(_report, session, rules, ""))
+
+
+def _offer(session: Session, rules: UserRules) -> None:
+    session.inspector.show("rules")
+    is_applied = session.document.timeline and session.document.recipe.applies(rules)
+    text = f"Loaded {wording.count(len(rules.rules), 'rule')}{'.' if is_applied else '; nothing is applied yet.'}"
+    text += f" Each save of {rules.path} shows its matches anew." if rules.path else ""
+    session.messages.say(Notice(text, actions=(Action("Apply here", "apply_rules"),)))
+
+
+def _update_recipe(session: Session, rules: UserRules) -> bool:
+    """Run again if the recipe has an earlier version of these rules."""
+    if session.document.timeline is None or (recipe := session.run.recipe.with_rules(rules)) == session.run.recipe:
         return False
-    return member.path == rules.path or [rule.name for rule in member.rules] == [rule.name for rule in rules.rules]
+    old, step = session.run, session.step
+    turns = [
+        record for record in old.passes if record.pass_ not in recipe.passes and isinstance(record.pass_, UserRules)
+    ]
+    shared = turns[0].start if turns else 0
+    was_idle_here = bool(turns) and not turns[0].steps and step == shared
+    _show(session, old.rerun(recipe), rules, step + was_idle_here, shared)
+    return True
+
+
+def _turns(run: Run, rules: UserRules) -> list[PassRecord]:
+    return [each for each in run.passes if isinstance(each.pass_, UserRules) and each.pass_.overlaps(rules)]
+
+
+def _show(session: Session, run: Run, rules: UserRules, step: int, shared: int, lead: str = "") -> None:
+    editing.show(session, run, step, shared, partial(_report, session, rules, lead))
+
+
+def _report(session: Session, rules: UserRules, lead: str) -> None:
+    """Say what the rules did, and what that cost, and verify the run."""
+    run, dims = session.run, session.document.dims
+    turns = [record for record in _turns(run, rules) if record.steps]
+
+    def measure(_: Job) -> str:
+        text = lead + wording.count(sum(len(record.steps) for record in turns), "rewrite")
+        if turns:
+            peaks = run.peaks(dims)
+            text += f"; peak {wording.peak_change(peaks[turns[0].start], peaks[turns[-1].end])}"
+        return f"{text}. Verdict"
+
+    def verify(text: str) -> None:
+        inquiry.verify(session, text, (Action("Export model…", "export_result"), *session.document.ways_back))
+
+    session.jobs.start(Task.OUTCOME, "Measuring memory", measure, verify)

@@ -20,10 +20,10 @@ def point_out(session: Session) -> None:
     if others := [key for name, key in keys.items() if name != MAIN]:
         text = f"Only the signature {keys.get(MAIN, MAIN)} is verified and exported, and not {', '.join(others)}."
         actions = tuple(Action(f"Open {key[:30]}", "signature", key) for key in others[:_MOST_BUTTONS])
-        session.say(Notice(text, "warning", actions))
+        session.messages.say(Notice(text, "warning", actions))
 
 
 def choose(session: Session, key: str) -> None:
     """Open the model again at another signature, without the sizes that were fixed for this one's inputs."""
-    assert session.opening
-    session.open(session.opening._replace(signature=key, dims=None, shapes=None))
+    assert session.attempt
+    session.open(session.attempt._replace(signature=key, dims=None, shapes=None))

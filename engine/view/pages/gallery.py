@@ -5,11 +5,13 @@ from __future__ import annotations
 from textwrap import dedent
 from typing import NamedTuple
 
+from passlens.engine.debug.recording.recipe import Recipe
 from passlens.engine.errors import PassError
 from passlens.engine.ir.attributes import REQUIRED
 from passlens.engine.ir.hints import attribute_types, describe
 from passlens.engine.passes import all_passes, all_presets, parse_pipeline
-from passlens.engine.rewrite import LOSSY, Group, Pass, Preset
+from passlens.engine.rewrite import LOSSY, Group, Pass, Pipeline, Preset
+from passlens.engine.view import wording
 from passlens.engine.view.pages.page import BREAK, Page, Section, Tinted, line
 
 
@@ -44,6 +46,13 @@ def members_of(spelling: str) -> list[str]:
     except PassError:
         return [spelling]
     return [str(leaf) for each in passes for leaf in (each.leaves() if isinstance(each, Group) else [each])]
+
+
+def kept_note(recipe: Recipe) -> str:
+    """What stays in a recipe when it is given other stages."""
+    inserted = [f"{Pipeline(passes)} after {after}" for after, passes in recipe.insertions]
+    kept = [*inserted, *([wording.count(len(recipe.skips), "skip")] if recipe.skips else [])]
+    return f"Kept from this run: {'; '.join(kept)}." if kept else ""
 
 
 def _exhibit(kind: type[Pass]) -> Exhibit:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from passlens.engine.ir import Node
 from passlens.engine.view import wording
+from passlens.engine.view.arguments import Visit
 from passlens.engine.view.drawing.groups import name_scopes
 from passlens.engine.view.events import Action, Change
 from passlens.engine.view.pages.page import Line, Page, Section, Tinted, line, step_link
 from passlens.engine.view.steps.effects import effect
-from passlens.engine.view.steps.picks import AFTER, Pick
+from passlens.engine.view.steps.picks import AFTER, Pick, Spot
 from passlens.engine.view.steps.query import HELP, Hits
 from passlens.engine.view.tabs import PAGES, Focus
 
@@ -24,7 +25,7 @@ def hits_page(focus: Focus) -> Page:
     scopes: dict[str, list[Line]] = {}
     listed = nodes[:_MOST_LISTED]
     for id, scope in zip(listed, name_scopes([table[id].name for id in listed]), strict=True):
-        link = Action(wording.elide(snapshot.title(id), 150), "goto", str(Pick(AFTER, id)))
+        link = Action(wording.elide(snapshot.title(id), 150), "goto", Pick(AFTER, id))
         scopes.setdefault(scope, []).append(line(link, Tinted(_rest(table[id], scope))))
     sections = [Section(scope or "Nodes", lines) for scope, lines in scopes.items()]
     gone = [
@@ -32,7 +33,7 @@ def hits_page(focus: Focus) -> Page:
             "",
             wording.elide(node.describe(id), 170),
             Tinted(" removed by "),
-            Action(f"#{step}", "visit", f"{step - 1}:{id}:{step}"),
+            Action(f"#{step}", "visit", Visit(Spot(step - 1, id), step)),
         )
         for step, id, node in vanished[:_MOST_LISTED]
     ]

@@ -29,7 +29,7 @@ def model_page(moment: Moment) -> Page:
     ]
 
     def port(name: str, id: int) -> Line:
-        link = Action(wording.elide(name, 250), "reveal", str(Pick(AFTER, id)))
+        link = Action(wording.elide(name, 250), "reveal", Pick(AFTER, id))
         return line("", link, BREAK, Tinted(wording.type_text(module.nodes[id].type)))
 
     def fault(each: Fault) -> Line:

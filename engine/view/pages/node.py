@@ -9,12 +9,13 @@ from passlens.engine.debug.explaining.history import history as history_of
 from passlens.engine.ir import Const, TensorType, Type, Var
 from passlens.engine.ir.faults import FAULT
 from passlens.engine.view import wording
+from passlens.engine.view.arguments import Visit
 from passlens.engine.view.events import Action, Change
 from passlens.engine.view.pages.model import model_page
 from passlens.engine.view.pages.page import BREAK, Line, Page, Section, Span, Tinted, line, node_link, step_link
 from passlens.engine.view.pages.tensors import SPELLED_OUT, lifetime, tensor_summary
 from passlens.engine.view.steps.faulty import faulty_parts
-from passlens.engine.view.steps.picks import AFTER, Pick
+from passlens.engine.view.steps.picks import AFTER, Pick, Spot
 from passlens.engine.view.steps.snapshot import Snapshot
 from passlens.engine.view.steps.timeline import Moment
 from passlens.engine.view.tabs import PAGES, Focus, never
@@ -39,7 +40,7 @@ def node_page(focus: Focus) -> Page:
     if cost := snapshot.cost(id):
         facts.append(line("work", cost.flops.as_flops()))
     if live := memory.live(id):
-        facts.append(line("live", Action(live.as_bytes(), "live_at", str(pick))))
+        facts.append(line("live", Action(live.as_bytes(), "live_at", pick)))
     notes = [(name, value) for name, value in node.annotations.items() if name[:1] != "_" and name != FAULT]
     settings = [*wording.attributes(op), *notes, *([("span", node.span)] if node.span else [])]
     operands = [
@@ -104,7 +105,9 @@ def _history(moment: Moment, pick: Pick) -> Iterator[Line]:
     snapshot = moment.side(pick.side)
     history = history_of(moment.run, pick.id, snapshot.step, snapshot.module)
     for number, origin in enumerate(each for each in history.origins if history.past and not each.is_const):
-        yield line("" if number else "from", Action(wording.elide(str(origin), 230), "visit", f"0:{origin.id}:0"))
+        yield line(
+            "" if number else "from", Action(wording.elide(str(origin), 230), "visit", Visit(Spot(0, origin.id), 0))
+        )
     if not history.past:
         yield line("#0", "as loaded")
     for event in history.events:

@@ -54,11 +54,11 @@ def line(label: Span, *spans: Span) -> Line:
 
 
 def node_link(snapshot: Snapshot, side: int, id: int) -> Action:
-    return Action(wording.elide(snapshot.title(id), 170), "reveal", str(Pick(side, id)))
+    return Action(wording.elide(snapshot.title(id), 170), "reveal", Pick(side, id))
 
 
 def step_link(step: int) -> Action:
-    return Action(f"#{step}", "seek", str(step))
+    return Action(f"#{step}", "seek", step)
 
 
 def to_html(page: Page, theme: Theme) -> str:
@@ -68,7 +68,7 @@ def to_html(page: Page, theme: Theme) -> str:
         text = each if isinstance(each, str) else each[0]
         text = "<br>" if text == BREAK else escape(wording.printable(text[:_LONGEST_TEXT])).replace("  ", " &nbsp;")
         if isinstance(each, Action):
-            address = f"#{each.command}/{quote(each.argument, safe='')}"
+            address = f"#{each.command}/{quote(str(each.argument), safe='')}"
             unbroken = ";white-space:nowrap" * (len(each.label) < 24)
             return f'<a href="{address}" style="color:{theme("accent")};text-decoration:none{unbroken}">{text}</a>'
         if isinstance(each, Tinted):

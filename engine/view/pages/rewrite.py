@@ -16,6 +16,7 @@ from passlens.engine.ir import Const
 from passlens.engine.ir.module import is_counted
 from passlens.engine.rewrite import LOSSY
 from passlens.engine.view import wording
+from passlens.engine.view.arguments import SourceLine
 from passlens.engine.view.events import Action, Change
 from passlens.engine.view.pages.model import model_page
 from passlens.engine.view.pages.page import BREAK, Line, Page, Section, Span, Tinted, line, node_link, worded
@@ -56,7 +57,7 @@ def rewrite_page(focus: Focus) -> Page:
     ]
     if rule:
         file, row = source_of(rule)
-        facts.append(line("source", Action(f"{os.path.basename(file)}:{row}", "source", f"{row}:{file}")))
+        facts.append(line("source", Action(f"{os.path.basename(file)}:{row}", "source", SourceLine(file, row))))
     changes = Section("Changes (inferred)" if moment.diff.inferred else "Changes", list(_changes(moment)))
     peak, moved = _peak_sections(moment), abs(moment.after.peak - moment.before.peak)
     met = dict.fromkeys(worded(moment.before, each) for each in step.conditions)
@@ -87,8 +88,8 @@ def _actions(step: Step, findings: Findings) -> list[Action]:
     if step.record.inferred:  # another file, or another tool's work, has no rule to skip or to break on
         return repro
     skip, everywhere = (
-        Action("Skip", "skip", str(step.number)),
-        Action("Skip everywhere", "skip_rule", str(step.number)),
+        Action("Skip", "skip", step.number),
+        Action("Skip everywhere", "skip_rule", step.number),
     )
     return [skip, everywhere, *repro] if repro else [skip, Action("Break on rule", "break_on_rule", step.rewrite.rule)]
 
@@ -107,13 +108,13 @@ def _verdict(verdict: Verdict | None) -> Iterator[Line]:
 
 def _cost(moment: Moment) -> Iterator[Line]:
     before, after = moment.before, moment.after
-    nodes, grown = after.node_count - before.node_count, after.peak - before.peak
+    nodes, grown = after.node_count - before.node_count, after.peak_amount.change_from(before.peak_amount)
     yield line(
         "nodes", f"{before.node_count:,} → {after.node_count:,}" if nodes else f"{after.node_count:,}, unchanged"
     )
-    peak = wording.bytes_change(before.peak_amount, after.peak_amount)
-    delta = Tinted(f"  {wording.signed_bytes(grown)}", "bad" if grown > 0 else "good")
-    yield line("peak", peak, delta) if grown else line("peak", f"{peak}, unchanged")
+    peak = wording.peak_change(before.peak_amount, after.peak_amount)
+    delta = [Tinted(f"  {wording.signed_bytes(grown)}", "bad" if grown > 0 else "good")] if grown else []
+    yield line("peak", peak, *delta)
 
 
 def _peak_sections(moment: Moment) -> list[Section]:

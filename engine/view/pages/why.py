@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from passlens.engine.debug.recording.editing import insertion_point
+from passlens.engine.debug.run import Run
 from passlens.engine.debug.why import Attempt, WhyNot
 from passlens.engine.rewrite import LOSSY
+from passlens.engine.view.arguments import PassesAt
 from passlens.engine.view.events import Action, Change
 from passlens.engine.view.pages.page import BREAK, Line, Page, Section, Tinted, line, named, node_link, worded
 from passlens.engine.view.steps.picks import Pick
@@ -64,10 +67,29 @@ def checklist(snapshot: Snapshot, side: int, attempt: Attempt) -> Iterator[Line]
 def _remedy(moment: Moment, snapshot: Snapshot, attempt: Attempt) -> Iterator[Line]:
     if attempt.failed:
         return
-    name = attempt.pass_name
-    offers: list[str | Action] = [Action("Run here", "run_at", f"{snapshot.step}:{name}")]
-    if all(record.name != name for record in moment.run.passes):
-        offers[:0] = Action("Enable", "enable", name), "  ·  "
+    offers = [span for offer in _offers(moment.run, snapshot.step, attempt) for span in ("  ·  ", offer)][1:]
     said = attempt.prospect
     lossy = [Tinted(" It is lossy.", "warning")] * (attempt.rule.fidelity is LOSSY)
-    yield line(Tinted("→", "accent"), f"{said[0].upper()}{said[1:]}.", *lossy, BREAK, *offers)
+    yield line(Tinted("→", "accent"), f"{said[0].upper()}{said[1:]}.", *lossy, *([BREAK, *offers] if offers else []))
+
+
+def _offers(run: Run, step: int, attempt: Attempt) -> Iterator[Action]:
+    """Only those edits of the recipe after which the rule meets the nodes as they are now."""
+    name = attempt.pass_name
+    if attempt.skip:
+        yield Action("Restore", "restore", attempt.rule.name)
+        return
+    if name in run.recipe.off:
+        yield Action("Enable", "enable", name)
+        return
+    touched = (number for ref in attempt.matched for number in run.steps_touching(ref.id) if number > step)
+    gone_at = min((number for number in touched if attempt.is_overtaken_by(run.trace[number - 1])), default=None)
+    turns = [record for record in run.passes if record.name == name]
+    if gone_at and run.trace[gone_at - 1].rule == attempt.rule.name:
+        yield Action(f"Go to #{gone_at}", "seek", gone_at)
+        return
+    if not turns and not gone_at:
+        yield Action("Enable", "enable", name)
+    has_left_it = any(record.end >= step for record in turns) and not gone_at
+    if not has_left_it and (gone_at is None or insertion_point(run, step) < gone_at):
+        yield Action("Run here", "insert_at", PassesAt(step, str(turns[0].pass_) if turns else name))

@@ -1,1 +1,1 @@
-"""The parts of the window. Each keeps its own state, follows the session, and gives rows, pages or scenes."""
+"""The parts of the window. Each reads the models that it is given, and gives rows, pages or scenes."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from itertools import count
 from typing import TYPE_CHECKING
 
 from passlens.engine.view.drawing.fitting import fitted
@@ -14,18 +15,21 @@ from passlens.engine.view.drawing.painting.pane import paint, prepare
 from passlens.engine.view.drawing.painting.scenes import HEADING, headings, panes_of
 from passlens.engine.view.drawing.picture import Picture, diff_picture, whole_picture
 from passlens.engine.view.events import Change
+from passlens.engine.view.jobs import Jobs, Task
+from passlens.engine.view.models.display import Display
+from passlens.engine.view.models.playhead import Playhead
+from passlens.engine.view.models.selection import Selection
 from passlens.engine.view.panels import framing
 from passlens.engine.view.panels.camera import Camera
-from passlens.engine.view.panels.heat import HeatMap
-from passlens.engine.view.panels.surface import Surface
+from passlens.engine.view.panels.surface import Do, Surface
 from passlens.engine.view.scene import Box, Layer, Scene
 from passlens.engine.view.steps.picks import AFTER, Pick, Spot
+from passlens.engine.view.steps.timeline import Moment
 
 if TYPE_CHECKING:
     from passlens.engine.debug.run import Run
-    from passlens.engine.view.session import Session
 
-MODES = {"graph": "Graph", "split": "Split", "overlay": "Overlay", "text": "Text"}
+_serials = count(1)
 _BLOCKS_AHEAD = 2
 _LAYOUT_PER_FRAME = 0.015  # seconds
 _PATIENCE = 0.15  # seconds
@@ -34,22 +38,27 @@ _PATIENCE = 0.15  # seconds
 class Canvas(Surface):
     redrawn_on = Change.CANVAS | Change.SELECTION | Change.HOVER | Change.FINDINGS | Change.SEARCH | Change.PAGE
 
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
-        self.mode, self.pinned = "split", False
+    def __init__(
+        self, jobs: Jobs, playhead: Playhead, selection: Selection, display: Display, look: Callable[[], Look], do: Do
+    ) -> None:
+        super().__init__(selection)
+        self._jobs, self._playhead, self._display, self._look, self._do = jobs, playhead, display, look, do
+        #: It tells this view's jobs from those of the others.
+        self._serial = next(_serials)
         self.picture: Picture | None = None
         self.camera = Camera()
         self.toggled: frozenset[Key] = frozenset()
         self._expanded: tuple[Pick, ...] = ()
-        #: The mode to go back to at the next step, after a visit to a node that its excerpt lacks.
-        self._left_mode = ""
         #: How the camera is still to be placed. That needs the size of the view, so it waits for the next scene.
         self._aim: Callable[[], None] | None = None
         self._to_reveal: Pick | None = None
         #: An excerpt stands as it was framed, so it is framed again if the view changes its size.
         self._is_framed = False
-        self._heat_map = HeatMap(session)
         self._history = History()
+        playhead.changed.connect(self._on_change)
+        selection.revealed.connect(self.reveal)
+        display.mode_changed.connect(self._rebuild)
+        self._rebuild()
 
     def reset(self) -> None:
         self.picture, self.camera, self.toggled = None, Camera(), frozenset()
@@ -58,31 +67,19 @@ class Canvas(Surface):
     def resize(self, width: float, height: float) -> None:
         was = self.width, self.height
         super().resize(width, height)
-        if self._is_framed and not self.pinned and was != (self.width, self.height):
+        if self._is_framed and not self._display.pinned and was != (self.width, self.height):
             self._rebuild()
 
-    def on_change(self, change: Change) -> None:
-        self._heat_map.on_change(change)
+    def close(self) -> None:
+        self._playhead.changed.disconnect(self._on_change)
+        self._selection.revealed.disconnect(self.reveal)
+        self._display.mode_changed.disconnect(self._rebuild)
+        self._jobs.drop(Task.PICTURE, of=self._serial)
+
+    def _on_change(self, change: Change) -> None:
         if Change.MOMENT in change:
             self._expanded = ()
-            self.set_mode(self._left_mode or self.mode)
-
-    def set_mode(self, mode: str) -> None:
-        self.mode, self._left_mode = mode, ""
-        self.session.emit(Change.VIEW)
-        self._rebuild()
-
-    @property
-    def heat(self) -> str:
-        return self._heat_map.kind
-
-    def set_heat(self, kind: str) -> None:
-        self._heat_map.choose(kind)
-        self.session.emit(Change.VIEW | Change.CANVAS)
-
-    def toggle_pin(self) -> None:
-        self.pinned = not self.pinned
-        self.session.emit(Change.VIEW)
+            self._rebuild()
 
     def toggle(self, *keys: Key) -> None:
         """Open or close groups, chips and bodies."""
@@ -101,12 +98,12 @@ class Canvas(Surface):
 
     def builder(self) -> Callable[[], Picture]:
         """A function that makes the picture as it should be now, on any thread."""
-        assert self.session.moment
-        run, before, after, diff = self.session.moment
-        if diff is None or self.mode == "graph":
+        assert self._playhead.moment
+        run, before, after, diff = self._playhead.moment
+        if diff is None or self._display.mode == "graph":
             outline = self._history.outline_for(run, after, self.toggled)
             return partial(whole_picture, after, diff, self.toggled, outline)
-        overlay = self.mode == "overlay"
+        overlay = self._display.mode == "overlay"
         build = partial(diff_picture, before, after, diff, overlay, self.toggled, self._expanded)
         if self._expanded and self.picture and self.picture.trim:
             return partial(build, self.picture.trim)
@@ -115,7 +112,7 @@ class Canvas(Surface):
     @property
     def pane(self) -> Box:
         """The first pane, in pixels."""
-        return self._pane_of(len(panes_of(self.picture, self.mode == "overlay")) if self.picture else 1)
+        return self._pane_of(len(panes_of(self.picture, self._display.mode == "overlay")) if self.picture else 1)
 
     def _pane_of(self, count: int) -> Box:
         top = HEADING * (count > 1)
@@ -145,23 +142,15 @@ class Canvas(Surface):
             aim()
 
     def draw(self) -> Scene:
-        session, picture, camera = self.session, self.picture, self.camera
+        picture, camera = self.picture, self.camera
         if picture is None:
             return Scene(self.width, self.height)
-        session.jobs.end_pause()
-        session.jobs.give_way()
+        self._jobs.end_pause()
+        self._jobs.give_way()
         self.place_camera()
         done = prepare(picture, self.view, camera.zoom, _LAYOUT_PER_FRAME)
-        look = Look(
-            session.selection,
-            session.hovered,
-            session.search.ids,
-            session.inspector.page.lit,
-            session.breakpoints.nodes,
-            self._heat_map.shares,
-            self.toggled,
-        )
-        pane, view, panes = self.pane, self.view, panes_of(picture, self.mode == "overlay")
+        look = self._look()._replace(toggled=self.toggled)
+        pane, view, panes = self.pane, self.view, panes_of(picture, self._display.mode == "overlay")
         layers = [
             Layer(
                 pane.moved(number * pane.width, 0),
@@ -178,9 +167,9 @@ class Canvas(Surface):
     def click(self, x: float, y: float, extend: bool = False) -> None:
         region = self.region_at(x, y)
         if region is None and not extend:
-            self.session.select([])
+            self._do("deselect", "")
         elif region and region.command:
-            self.session.do("also_select" if extend and region.command == "select" else region.command, region.argument)
+            self._do("also_select" if extend and region.command == "select" else region.command, region.argument)
 
     def drag(self, x: float, y: float, dx: float, dy: float) -> None:
         self.camera.pan(dx, dy)
@@ -219,35 +208,34 @@ class Canvas(Surface):
     def reveal(self, pick: Pick, centre: bool = False) -> None:
         """Bring a node into view. If the excerpt lacks it, show the whole graph until the next step."""
         picture, self._to_reveal = self.picture, pick
-        if self.session.jobs.running("picture"):
+        if self._jobs.running(Task.PICTURE, of=self._serial):
             return
-        if picture and self.mode != "text" and (slots := picture.slots_of([pick])):
+        if picture and self._display.mode != "text" and (slots := picture.slots_of([pick])):
             self._to_reveal = None
             self._then(lambda: self._go_to(picture.layout.box(min(slots, key=str)), centre))
-        elif self.mode != "graph" and pick.side == AFTER:
-            left = self.mode
-            self.set_mode("graph")
-            self._left_mode = left
+        elif self._display.mode != "graph" and pick.side == AFTER:
+            self._do("visit_graph", "")
         else:
             self._to_reveal = None
 
     def _rebuild(self, around: Key | None = None) -> None:
-        if self.session.moment is None or self.mode == "text":
+        if self._playhead.moment is None or self._display.mode == "text":
             return
         self._lay_out_what_changes()
-        build, run = self.builder(), self.session.moment.run
+        build, run = self.builder(), self._playhead.moment.run
 
         def made(_: object) -> Picture:
             picture = build()
             picture.layout.box(picture.opening)
             return picture
 
-        self.session.jobs.start("picture", "", made, partial(self._show, run, around), patience=_PATIENCE)
+        show = partial(self._show, run, around)
+        self._jobs.start(Task.PICTURE, "", made, show, patience=_PATIENCE, of=self._serial)
 
     def _lay_out_what_changes(self) -> None:
         """A step of the whole graph starts from the places before it, even unseen, so that going back moves nothing."""
-        old, moment = self.picture, self.session.moment
-        if self.mode == "graph" and old and len(old.sides) == 1 and moment and moment.diff:
+        old, moment = self.picture, self._playhead.moment
+        if self._display.mode == "graph" and old and len(old.sides) == 1 and moment and moment.diff:
             touched = sorted({*moment.diff.removed, *moment.diff.changed}) * (old.after.snapshot is moment.before)
             slots = filter(None, map(old.after.slot_of, touched))
             for number in sorted(set(map(old.layout.order.block_of, slots)))[:_BLOCKS_AHEAD]:
@@ -257,8 +245,8 @@ class Canvas(Surface):
         old, self.picture = self.picture, new
         if len(new.sides) == 1:
             self._history.keep(run, new)
-        stays = around is not None or self.pinned or not new.is_excerpt
-        twin = partial(_twin, self.session, old, new) if old and stays and self._aim is None else None
+        stays = around is not None or self._display.pinned or not new.is_excerpt
+        twin = partial(_twin, self._playhead.moment, old, new) if old and stays and self._aim is None else None
         held = old and twin and framing.hold_still(self.camera, old, new, twin, around)
         self._is_framed = new.is_excerpt and not held
         if held and old and old.is_excerpt and not new.is_excerpt and not self.camera.is_users:
@@ -266,11 +254,11 @@ class Canvas(Surface):
         if not held:
             frame = framing.frame_excerpt if new.is_excerpt else framing.frame_whole
             self._aim = lambda: frame(self.camera, self.pane, new)
-        elif around is None and not self.pinned:
+        elif around is None and not self._display.pinned:
             self._aim = lambda: framing.reach_change(self.camera, self.pane, new)
         if self._to_reveal:
             self.reveal(self._to_reveal)
-        self.session.emit(Change.CANVAS)
+        self.changed.emit(Change.CANVAS)
 
     def _go_to(self, box: Box, centre: bool) -> None:
         """Unless it is just to `centre` the box, come close enough to read it."""
@@ -291,20 +279,20 @@ class Canvas(Surface):
             aim()
 
         self._aim, self._is_framed = both, False
-        self.session.emit(Change.CANVAS)
+        self.changed.emit(Change.CANVAS)
 
     def _moved(self) -> None:
         self._is_framed = False
         if self.picture:
             self.camera.keep_near(self.picture.layout.bounds)
-        self.session.emit(Change.CANVAS)
+        self.changed.emit(Change.CANVAS)
 
 
-def _twin(session: Session, old: Picture, new: Picture, slot: Key) -> Key | None:
+def _twin(moment: Moment | None, old: Picture, new: Picture, slot: Key) -> Key | None:
     """The slot in `new` of what `old` shows in `slot`."""
-    assert session.moment
+    assert moment
     side = old.after if slot in old.after.slots else old.sides[0]
     if not (ids := side.ids(slot)):
         return None
-    pick = session.moment.pick(Spot(min(side.snapshot.step, session.length), ids[-1]))
+    pick = moment.pick(Spot(min(side.snapshot.step, len(moment.run)), ids[-1]))
     return next(iter(new.slots_of([pick] if pick else [])), None)

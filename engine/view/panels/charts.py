@@ -3,60 +3,54 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from passlens.engine.view.events import Change
-from passlens.engine.view.panels.surface import Surface
+from passlens.engine.view.models.display import LOG, Display
+from passlens.engine.view.models.selection import Selection
+from passlens.engine.view.models.subject import Subject
+from passlens.engine.view.panels.surface import Do, Surface
 from passlens.engine.view.plots.plot import Plot
 from passlens.engine.view.scene import Box, Layer, Path, Region, Scene
 from passlens.engine.view.steps.picks import AFTER
 from passlens.engine.view.tabs import CHARTS
 
-if TYPE_CHECKING:
-    from passlens.engine.view.session import Session
-
-#: The tab after the charts, which front ends fill with the lines of `Session.log`.
-LOG = "log"
-
 
 class Charts(Surface):
     redrawn_on = Change.MOMENT | Change.SELECTION | Change.HOVER | Change.FINDINGS | Change.VIEW
 
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
-        self.tab = "memory"
-        self._chart = CHARTS[self.tab]
+    def __init__(self, subject: Subject, selection: Selection, display: Display, do: Do) -> None:
+        super().__init__(selection)
+        self._subject, self._display, self._do = subject, display, do
         self._plots: list[Plot] = []
         self._made_from: Sequence[object] = ()
+        subject.changed.connect(self._on_change)
 
     @property
     def tabs(self) -> dict[str, str]:
-        return CHARTS.titles(self.session.focus, self.tab) | {LOG: "Log"}
-
-    def show(self, tab: str) -> None:
-        if tab != LOG:
-            self._chart = CHARTS[tab]
-        self.tab = tab
-        self.session.emit(Change.VIEW)
+        return CHARTS.titles(self._subject.focus, self._display.chart_tab) | {LOG: "Log"}
 
     def plots(self, box: Box) -> list[Plot]:
         """Of the chart that is open, or that was before the log."""
-        focus = self.session.focus
+        focus = self._subject.focus
         assert focus
-        return self._chart.make(focus, box)
-
-    def on_change(self, change: Change) -> None:
-        if change & (Change.MOMENT | self._chart.follows):
-            self._made_from = ()
+        return CHARTS[self._display.chart].make(focus, box)
 
     def draw(self) -> Scene:
-        session, moment, whole = self.session, self.session.moment, Box(0, 0, self.width, self.height)
-        if moment is None or moment.after.memory is None or moment.before.memory is None:
+        focus, whole = self._subject.focus, Box(0, 0, self.width, self.height)
+        if focus is None or focus.moment.after.memory is None or focus.moment.before.memory is None:
             return self._scene._replace(background="panel")
-        if self._made_from != (made_from := (self._chart, whole, session.length)):
+        if self._made_from != (made_from := (self._display.chart, whole, len(focus.moment.run))):
             self._made_from, self._plots = made_from, self.plots(whole)
         layers = [Layer(whole, [*plot.shapes, *self._cursors(plot)], plot.regions) for plot in self._plots]
         return Scene(self.width, self.height, layers, "panel")
+
+    def click(self, x: float, y: float, extend: bool = False) -> None:
+        if (region := self.region_at(x, y)) and region.command:
+            self._do(region.command, region.argument)
+
+    def _on_change(self, change: Change) -> None:
+        if self._made_from and change & (Change.MOMENT | CHARTS[self._display.chart].follows):
+            self._made_from = ()
 
     def region_at(self, x: float, y: float) -> Region | None:
         for plot in self._plots:
@@ -65,7 +59,7 @@ class Charts(Surface):
         return super().region_at(x, y)
 
     def _cursors(self, plot: Plot) -> list[Path]:
-        picks = {"text": next(iter(self.session.selection), None), "accent": self.session.hovered}
+        picks = {"text": self._selection.first, "accent": self._selection.hovered}
         return [
             plot.upright(plot.nodes.index(pick.id) + 0.5, role)
             for role, pick in picks.items()

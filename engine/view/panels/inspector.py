@@ -2,47 +2,47 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from passlens.engine.view.events import Change
+from passlens.engine.view.events import Change, Evented
+from passlens.engine.view.jobs import Jobs, Task
+from passlens.engine.view.models.messages import Messages
+from passlens.engine.view.models.subject import Subject
 from passlens.engine.view.pages.page import Page
 from passlens.engine.view.tabs import PAGES
-
-if TYPE_CHECKING:
-    from passlens.engine.view.session import Session
 
 _PATIENCE = 0.015  # seconds
 
 
-class Inspector:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+class Inspector(Evented):
+    def __init__(self, jobs: Jobs, messages: Messages, subject: Subject) -> None:
+        self._jobs, self._messages, self._subject = jobs, messages, subject
         self.tab = "rewrite"
         self.page = Page()
+        subject.changed.connect(self._on_change)
 
     @property
     def tabs(self) -> dict[str, str]:
-        return PAGES.titles(self._session.focus, self.tab)
+        return PAGES.titles(self._subject.focus, self.tab)
 
     def show(self, tab: str) -> None:
         if PAGES[tab] is not PAGES[self.tab]:
             self.tab, self.page = tab, Page()
-        self.refresh()
-        self._session.emit(Change.VIEW | Change.PAGE)
+        self._refresh()
+        self.changed.emit(Change.VIEW | Change.PAGE)
 
-    def on_change(self, change: Change) -> None:
-        if change & (Change.MOMENT | PAGES[self.tab].follows):
-            self.refresh()
+    def _on_change(self, change: Change) -> None:
+        # Pages speak of the passes and the steps to come, so the end of the run changes them too.
+        if change & (Change.MOMENT | Change.ENDED | PAGES[self.tab].follows):
+            self._refresh()
 
-    def refresh(self) -> None:
-        if focus := self._session.focus:
+    def _refresh(self) -> None:
+        if focus := self._subject.focus:
             make = PAGES[self.tab].make
-            self._session.jobs.start("page", "", lambda _: make(focus), self._arrived, self._failed, patience=_PATIENCE)
+            self._jobs.start(Task.PAGE, "", lambda _: make(focus), self._arrived, self._failed, patience=_PATIENCE)
 
     def _arrived(self, page: Page) -> None:
         self.page = page
-        self._session.emit(Change.PAGE)
+        self.changed.emit(Change.PAGE)
 
     def _failed(self, error: Exception) -> None:
-        self._session.fail(error)
+        self._messages.fail(error)
         self._arrived(Page("This page cannot be made", str(error)))

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from itertools import groupby
-from typing import TYPE_CHECKING
 
 from passlens.engine.view.events import Change
+from passlens.engine.view.models.playhead import Playhead
+from passlens.engine.view.models.search import Search
+from passlens.engine.view.models.selection import Selection
+from passlens.engine.view.panels.canvas import Canvas
 from passlens.engine.view.panels.surface import Surface
 from passlens.engine.view.scene import Box, Layer, Rect, Region, Scene, Shape
 from passlens.engine.view.steps.picks import AFTER, Pick
 from passlens.engine.view.steps.snapshot import Snapshot
-
-if TYPE_CHECKING:
-    from passlens.engine.view.session import Session
 
 WIDTH = 40
 _MARGIN, _STRIPE, _ROW, _MARKER = 8, 12, 3, 8
@@ -22,17 +22,18 @@ _MARGIN, _STRIPE, _ROW, _MARKER = 8, 12, 3, 8
 class Minimap(Surface):
     redrawn_on = Change.CANVAS | Change.SELECTION | Change.FINDINGS | Change.SEARCH
 
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
+    def __init__(self, playhead: Playhead, selection: Selection, search: Search, canvas: Canvas) -> None:
+        super().__init__(selection)
+        self._playhead, self._search, self._canvas = playhead, search, canvas
         self._stripes: tuple[Snapshot | None, float, list[Shape]] = None, 0, []
 
     def draw(self) -> Scene:
-        session, moment, whole = self.session, self.session.moment, Box(0, 0, self.width, self.height)
+        moment, whole = self._playhead.moment, Box(0, 0, self.width, self.height)
         if moment is None or moment.after.memory is None or not moment.after.calls:
             return Scene(self.width, self.height, background="panel")
         snapshot, diff = moment.after, moment.diff
         shapes = list(self._stripe(snapshot))
-        if seen := self.ys(snapshot, session.canvas.nodes_in_view()):
+        if seen := self.ys(snapshot, self._canvas.nodes_in_view()):
             top, bottom = min(seen), max(seen) + self._length / len(snapshot.calls)
             window = Box(2, top, self.width - 4, bottom - top).grown(0 if bottom - top > 6 else 1.5)
             shapes += [
@@ -40,7 +41,7 @@ class Minimap(Surface):
                 Rect(window, stroke="accent", line=1.2, radius=3),
             ]
         markers = [
-            ("hit", _STRIPE + 9, self.ys(snapshot, session.search.ids)),
+            ("hit", _STRIPE + 9, self.ys(snapshot, self._search.ids)),
             ("peak", _STRIPE + 18, self.ys(snapshot, [moment.after.memory.peak_node])),
         ]
         if diff:
@@ -57,10 +58,10 @@ class Minimap(Surface):
         return Scene(self.width, self.height, [Layer(whole, shapes, [tip])], "panel")
 
     def click(self, x: float, y: float, extend: bool = False) -> None:
-        moment = self.session.moment
+        moment = self._playhead.moment
         if moment and moment.after.memory and (calls := moment.after.calls):
             number = int((y - _MARGIN) / self._length * len(calls))
-            self.session.canvas.reveal(Pick(AFTER, calls[min(max(number, 0), len(calls) - 1)]), centre=True)
+            self._canvas.reveal(Pick(AFTER, calls[min(max(number, 0), len(calls) - 1)]), centre=True)
 
     def drag(self, x: float, y: float, dx: float, dy: float) -> None:
         self.click(x, y)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from passlens.engine.debug.recording.recording import PassRecord
 from passlens.engine.debug.run import Run
@@ -12,14 +12,16 @@ from passlens.engine.debug.verifying.comparison import worst_of
 from passlens.engine.ir import Rewrite
 from passlens.engine.rewrite import LOSSY
 from passlens.engine.view import wording
-from passlens.engine.view.control.breakpoints import Stop
-from passlens.engine.view.events import Action, Change
+from passlens.engine.view.arguments import Steps
+from passlens.engine.view.events import Action, Change, Evented
+from passlens.engine.view.jobs import Jobs, Task
+from passlens.engine.view.models.breakpoints import Breakpoints, Stop
+from passlens.engine.view.models.document import Document
+from passlens.engine.view.models.findings import RunFindings
+from passlens.engine.view.models.playhead import Playhead
 from passlens.engine.view.pages.page import Tinted
 from passlens.engine.view.steps.effects import CLEAN_UP, effect
 from passlens.engine.view.steps.findings import VERDICT_ROLES
-
-if TYPE_CHECKING:
-    from passlens.engine.view.session import Session
 
 #: A group lists this many of its rewrites, around the one on show.
 _LISTED = 12
@@ -54,56 +56,44 @@ class Row(NamedTuple):
     #: The pass's name and its place among the run's, for switching it off and for moving it.
     name: str = ""
     turn: int | None = None
+    #: The command that its box runs, with `name`.
+    switch: str = "switch"
     menu: tuple[Action, ...] = ()
 
 
-class PassList:
+class PassList(Evented):
     """The pass and the group that hold the step on show are open. Others open on request."""
 
     redrawn_on = Change.RUN | Change.PROGRESS | Change.STEP | Change.FINDINGS | Change.ROWS
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(
+        self, jobs: Jobs, document: Document, playhead: Playhead, findings: RunFindings, breakpoints: Breakpoints
+    ) -> None:
+        self._jobs, self._document, self._playhead = jobs, document, playhead
+        self._findings, self._breakpoints = findings, breakpoints
         self._toggled: set[str] = set()
         self._groups: dict[int, Groups] = {}
+        document.changed.connect(self._on_change)
+        playhead.changed.connect(self._on_change)
 
-    def on_change(self, change: Change) -> None:
+    def _on_change(self, change: Change) -> None:
         if Change.RUN in change:
-            self._session.jobs.drop("rows")
+            self._jobs.drop(Task.ROWS)
             self._groups.clear()
         if Change.STEP in change:
             self._toggled = {key for key in self._toggled if key.startswith("idle")}
 
     def toggle(self, key: str) -> None:
         self._toggled ^= {key}
-        self._session.emit(Change.ROWS)
-
-    def activate(self, key: str, extend: bool = False) -> None:
-        """Go to a row's first step; or, to `extend`, show all that lies between it and the step on show."""
-        session, row = self._session, next((row for row in self.rows() if row.key == key), None)
-        if row is None:
-            return
-        if row.first is None or row.last is None:
-            self.toggle(key)
-        elif extend and row.kind == "pass" and row.first <= session.step <= row.last:
-            session.seek(row.last, row.first - 1)
-        elif extend:
-            session.seek(
-                row.last if row.last > session.step else max(row.first - (row.kind == "pass"), 0), session.step
-            )
-        else:
-            session.seek(row.first)
-            if session.inspector.tab == "node" and not session.selection:
-                session.inspector.show("rewrite")
+        self.changed.emit(Change.ROWS)
 
     def rows(self, whole: bool = False) -> list[Row]:
         """With `whole`, every row is open and every rewrite is listed."""
-        session = self._session
-        if not session.timeline:
+        if (timeline := self._document.timeline) is None:
             return []
-        run = session.run
-        start = Tinted(wording.count(session.timeline.first_count, "node"))
-        rows = [Row("start", "start", "As loaded", badges=(start,), first=0, last=0, current=session.step == 0)]
+        run = timeline.run
+        start = Tinted(wording.count(timeline.first_count, "node"))
+        rows = [Row("start", "start", "As loaded", badges=(start,), first=0, last=0, current=self._playhead.step == 0)]
         for busy, turns in groupby(enumerate(list(run.passes)), key=lambda pair: bool(pair[1].steps)):
             records = list(turns)
             key = f"idle:{records[0][0]}"
@@ -119,19 +109,25 @@ class PassList:
             places = [skip.node for skip in roots]
             badge = Tinted("skipped" if None in places else f"{len(places):,} skipped", "warning")
             tip = "Tick it to run again with these rewrites."
-            rows.append(Row(f"skipped:{rule}", "off", rule, badges=(badge,), on=False, tip=tip, name=rule))
+            rows.append(
+                Row(f"skipped:{rule}", "off", rule, badges=(badge,), on=False, tip=tip, name=rule, switch="restore")
+            )
         return rows
 
     def _pass(self, turn: int, record: PassRecord, whole: bool) -> Iterator[Row]:
-        session, run, key = self._session, self._session.run, f"pass:{turn}"
+        run, key = self._document.run, f"pass:{turn}"
         steps = range(record.start + 1, min(record.end, len(run)) + 1)
         row = Row(key, "pass", record.name, tip=record.pass_.summary, on=True, name=record.name, turn=turn)
         lossy = (Tinted("lossy", "warning", True),) * (record.fidelity is LOSSY)
+        if record.name in run.recipe.off:  # and has its box in the row that says so
+            row = row._replace(on=None, tip="It is switched off, but another pass needs it, or a fork asked for it.")
         if not steps:
             yield row._replace(kind="idle", badges=(*lossy, Tinted("idle")))
             return
-        before = run.passes[turn - 1].nodes if turn else session.timeline.first_count  # type: ignore[union-attr]
-        is_open = whole or (session.step in steps and session.base == session.step - 1) != (key in self._toggled)
+        before = run.passes[turn - 1].nodes if turn else self._document.timeline.first_count  # type: ignore[union-attr]
+        is_open = whole or (self._playhead.step in steps and self._playhead.base == self._playhead.step - 1) != (
+            key in self._toggled
+        )
         details = [Tinted(wording.count(len(steps), "rewrite"))]
         details += [Tinted(f"·  {wording.duration(record.seconds)}")] * bool(record.seconds)
         yield row._replace(
@@ -140,10 +136,10 @@ class PassList:
             first=steps[0],
             last=steps[-1],
             open=is_open,
-            current=not is_open and session.base < steps[-1] and steps[0] <= session.step,
-            breakpoint=Stop("pass", record.name) in session.breakpoints.stops,
+            current=not is_open and self._playhead.base < steps[-1] and steps[0] <= self._playhead.step,
+            breakpoint=Stop("pass", record.name) in self._breakpoints.stops,
             menu=(
-                Action("Show the whole pass as one diff", "compare_steps", f"{record.start}:{steps[-1]}"),
+                Action("Show the whole pass as one diff", "compare_steps", Steps(record.start, steps[-1])),
                 Action("Break on this pass", "break_on_pass", record.name),
                 Action("Switch off", "switch", record.name),
             ),
@@ -152,8 +148,8 @@ class PassList:
             yield from self._group(f"{key}:{rule}:{what}", rule, what, members, whole)
 
     def _group(self, key: str, rule: str, title: str, steps: Sequence[int], whole: bool) -> Iterator[Row]:
-        session, run = self._session, self._session.run
-        is_open, holds = whole or (session.step in steps) != (key in self._toggled), session.step in steps
+        run = self._document.run
+        is_open, holds = whole or (self._playhead.step in steps) != (key in self._toggled), self._playhead.step in steps
         yield Row(
             key,
             "group",
@@ -164,35 +160,35 @@ class PassList:
             last=steps[-1],
             open=is_open,
             current=holds and not is_open,
-            breakpoint=Stop("rule", rule) in session.breakpoints.stops,
+            breakpoint=Stop("rule", rule) in self._breakpoints.stops,
             tip=f"{title}\n{rule}".strip(),
             menu=(
                 Action("Break on this rule", "break_on_rule", rule),
-                Action("Skip this rule everywhere", "skip_rule", str(steps[0])),
+                Action("Skip this rule everywhere", "skip_rule", steps[0]),
             )
             * bool(rule),
         )
         if not is_open:
             return
         most = len(steps) if whole or len(steps) == _LISTED + 1 else _LISTED
-        start = max(min(steps.index(session.step) // most * most, len(steps) - most), 0) if holds else 0
+        start = max(min(steps.index(self._playhead.step) // most * most, len(steps) - most), 0) if holds else 0
         if start:
             yield Row(f"{key}:earlier", "more", f"{start:,} earlier", 2, first=steps[start - 1], last=steps[start - 1])
         listed = steps[start : start + most]
         for step, name in zip(
             listed, wording.without_shared_parts([_place(run.trace[n - 1]) for n in listed]), strict=True
         ):
-            menu = Action("Skip", "skip", str(step)), Action("Run another pipeline from here…", "pipeline", str(step))
+            menu = Action("Skip", "skip", step), Action("Run another pipeline from here…", "pipeline", step)
             badges = (*self._peak(step - 1, step), *self._verdict([step]))
             row = Row(f"step:{step}", "step", f"#{step}  {name}", 2, badges, first=step, last=step, tip=name, menu=menu)
-            yield row._replace(current=step == session.step)
+            yield row._replace(current=step == self._playhead.step)
         if later := steps[start + most :]:
             yield Row(f"{key}:later", "more", f"{len(later):,} more", 2, first=later[0], last=later[0])
 
     def _grouped(self, turn: int, steps: range, whole: bool) -> Groups:
         """Extended as the pass goes on, so that each rewrite is read once. Many are read in the background."""
-        session, groups = self._session, self._groups.setdefault(turn, {})
-        unread, run = steps[sum(map(len, groups.values())) :], session.run
+        groups = self._groups.setdefault(turn, {})
+        unread, run = steps[sum(map(len, groups.values())) :], self._document.run
 
         def extend(kinds: Sequence[Kind]) -> None:
             known = sum(map(len, groups.values())) - (unread.start - steps.start)
@@ -201,25 +197,25 @@ class PassList:
 
         def arrived(kinds: Sequence[Kind]) -> None:
             extend(kinds)
-            session.emit(Change.ROWS)
+            self.changed.emit(Change.ROWS)
 
         if whole or len(unread) <= _READ_AT_ONCE:
             extend(_kinds(run, unread))
-        elif not session.jobs.running("rows"):
-            session.jobs.start("rows", "", lambda _: _kinds(run, unread), arrived)
+        elif not self._jobs.running(Task.ROWS):
+            self._jobs.start(Task.ROWS, "", lambda _: _kinds(run, unread), arrived)
         return groups
 
     def _verdict(self, steps: Sequence[int]) -> tuple[Tinted, ...]:
-        verdicts = self._session.inquiry.findings.verdicts
+        verdicts = self._findings.known.verdicts
         if not verdicts or steps[-1] not in verdicts:
             return ()
         status = worst_of(verdicts[step] for step in steps).status.value
         return (Tinted(_SIGNS[status], VERDICT_ROLES[status], True),)
 
     def _peak(self, first: int, last: int) -> tuple[Tinted, ...]:
-        peaks = self._session.inquiry.findings.peaks
-        delta = peaks[last].known - peaks[first].known if first in peaks and last in peaks else 0
-        return (Tinted(f"peak {wording.signed_bytes(delta)}", "bad" if delta > 0 else "good"),) * bool(delta)
+        peaks = self._findings.known.peaks
+        delta = peaks[last].change_from(peaks[first]) if first in peaks and last in peaks else None
+        return (Tinted(f"peak {wording.signed_bytes(delta)}", "bad" if delta > 0 else "good"),) if delta else ()
 
 
 def _kinds(run: Run, steps: range) -> list[Kind]:

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, ClassVar
+from collections.abc import Callable
+from typing import ClassVar, TypeAlias
 
-from passlens.engine.view.events import Change
+from passlens.engine.view.arguments import Argument
+from passlens.engine.view.events import Change, Evented
+from passlens.engine.view.models.selection import Selection
 from passlens.engine.view.scene import Region, Scene
 from passlens.engine.view.steps.picks import Pick
 
-if TYPE_CHECKING:
-    from passlens.engine.view.session import Session
+#: Carries out a command, as `Session.do` does. It is a panel's only way to change anything but itself.
+Do: TypeAlias = Callable[[str, Argument], None]
 
 
-class Surface:
+class Surface(Evented):
     """Coordinates are pixels from its top left corner."""
 
     #: The changes after which a front end asks for the scene again.
     redrawn_on: ClassVar[Change]
 
-    def __init__(self, session: Session) -> None:
-        self.session = session
+    def __init__(self, selection: Selection) -> None:
+        self._selection = selection
         self.width, self.height = 800.0, 560.0
         self._scene = Scene(0, 0)
 
@@ -41,13 +44,11 @@ class Surface:
         """Light the node under the pointer, wherever it is shown. The region has the tooltip."""
         region = self.region_at(x, y)
         names_node = region is not None and region.command in ("select", "live_at")
-        self.session.hover(Pick.parse(region.argument)[0] if region and names_node else None)
+        self._selection.hover(Pick.parse(region.argument)[0] if region and names_node else None)
         return region
 
     def click(self, x: float, y: float, extend: bool = False) -> None:
         """`extend` is true with Shift or Ctrl."""
-        if (region := self.region_at(x, y)) and region.command:
-            self.session.do(region.command, region.argument)
 
     def drag(self, x: float, y: float, dx: float, dy: float) -> None:
         """The pointer has moved by (dx, dy) to (x, y) with its button down."""

@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary
 
 from passlens.engine.view import wording
-from passlens.engine.view.events import Change
+from passlens.engine.view.events import Change, Evented
+from passlens.engine.view.jobs import Jobs, Task
+from passlens.engine.view.models.display import Display
+from passlens.engine.view.models.playhead import Playhead
 from passlens.engine.view.steps.picks import AFTER, BEFORE, Pick
 from passlens.engine.view.steps.snapshot import Snapshot
 from passlens.engine.view.steps.timeline import Moment
 
 if TYPE_CHECKING:
     from passlens.engine.formats.text.printer import Line
-    from passlens.engine.view.session import Session
 
 _CONTEXT, _MOST_LINES, _LONGEST_LINE = 4, 10_000, 1000
 _PATIENCE = 0.08  # seconds
@@ -105,20 +107,21 @@ def _gap(number: int, noun: str) -> TextLine:
     return TextLine(f"  … {wording.count(number, noun)}", "muted")
 
 
-class TextView:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+class TextView(Evented):
+    def __init__(self, jobs: Jobs, playhead: Playhead, display: Display) -> None:
+        self._jobs, self._playhead, self._display = jobs, playhead, display
         self.lines: list[TextLine] = []
         self._of: Moment | None = None
+        playhead.arrived.connect(self._refresh)
+        display.mode_changed.connect(self._refresh)
 
-    def on_change(self, change: Change) -> None:
-        session, moment = self._session, self._session.moment
-        if Change.MOMENT in change and moment is not self._of:
-            self._of = None  # which would keep its model in memory
-        if Change.VIEW in change and session.canvas.mode == "text" and moment and moment is not self._of:
-            self._of = moment
-            session.jobs.start("text", "", lambda _: text_diff(moment), self._arrived, patience=_PATIENCE)
+    def _refresh(self) -> None:
+        if (moment := self._playhead.moment) is self._of:
+            return
+        self._of = moment if self._display.mode == "text" else None  # an old one would keep its model in memory
+        if moment and self._of:
+            self._jobs.start(Task.TEXT, "", lambda _: text_diff(moment), self._arrived, patience=_PATIENCE)
 
     def _arrived(self, lines: list[TextLine]) -> None:
         self.lines = lines
-        self._session.emit(Change.TEXT)
+        self.changed.emit(Change.TEXT)

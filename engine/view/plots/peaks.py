@@ -15,9 +15,13 @@ from passlens.engine.view.steps.timeline import Moment
 def peak_per_step(moment: Moment, findings: Findings, box: Box) -> Plot:
     steps = sorted(findings.peaks)
     values = [findings.peaks[step].known for step in steps]
-    moves = [(now - was, step, now) for step, (was, now) in zip(steps[1:], pairwise(values), strict=True) if now != was]
+    peaks = findings.peaks
+    changes = ((peaks[step].change_from(peaks[last]), step) for last, step in pairwise(steps))
+    moves = [(change, step, peaks[step].known) for change, step in changes if change]
     moves.sort(key=lambda move: (abs(move[0]), -move[1]))
     note = f"biggest move {wording.signed_bytes(moves[-1][0])} at #{moves[-1][1]}" if moves else "no step moves it"
+    if any(peak.unknown for peak in peaks.values()):
+        note = "a lower bound, since some sizes are unknown"
     high = max(values, default=moment.after.peak) * 1.06
     plot = Plot(box, "Peak per step", note if steps else "", len(moment.run) + 1, high)
     if not steps:

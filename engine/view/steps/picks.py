@@ -22,6 +22,10 @@ class Pick(NamedTuple):
         side, _, ids = text.partition(":")
         return [cls(int(side), int(id)) for id in ids.split(",")]
 
+    @classmethod
+    def parse_first(cls, text: str) -> Pick:
+        return cls.parse(text)[0]
+
 
 class Spot(NamedTuple):
     """A node at a step."""

@@ -118,7 +118,7 @@ class User:
         self.window.close()
         self.window.deleteLater()
         QCoreApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
-        assert [entry for entry in self.session.log if "passlens itself failed" in entry] == []
+        assert [entry for entry in self.session.messages.log if "passlens itself failed" in entry] == []
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ MANUAL = Path(__file__).parents[3] / "docs/extending.md"
 @pytest.fixture(autouse=True)
 def declared():
     PAGES.all(), CHARTS.all()
-    with patch.dict(PAGES.declared), patch.dict(CHARTS.declared):
+    with patch.dict(PAGES.declared._entries), patch.dict(CHARTS.declared._entries):
         exec(re.search(r"## A panel.*?```python\n(.*?)```", MANUAL.read_text("utf-8"), re.DOTALL)[1], {})
         yield
 

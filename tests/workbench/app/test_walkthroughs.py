@@ -89,7 +89,7 @@ def test_where_is_the_peak_and_what_moved_it(user):
     user.key(Qt.Key.Key_End)
     user.type("m")
     memory = user.session.moment.after.memory
-    assert user.session.selection[0].id == memory.peak_node
+    assert user.session.selection.picks[0].id == memory.peak_node
     assert user.inspector.startswith(f"Peak: {memory.peak.as_bytes()} live")
 
     user.key(Qt.Key.Key_Home)

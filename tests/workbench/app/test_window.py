@@ -97,7 +97,7 @@ def test_the_palette_runs_a_command_and_the_window_remembers(new_user):
     assert canvas_colour(user) == QColor(DARK("canvas"))
     user.window.close()
     again = new_user()
-    assert (again.session.theme, again.window.recent) == (DARK, [str(samples()["convnet"].path)])
+    assert (again.session.display.theme, again.window.recent) == (DARK, [str(samples()["convnet"].path)])
 
 
 def test_the_picture_is_exported_as_png(user, tmp_path):

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
 
 from passlens.engine.analysis.amounts import Amount, format_bytes
 from passlens.engine.ir.module import is_counted
 from passlens.engine.view import wording
-from passlens.engine.view.events import Change
+from passlens.engine.view.events import Change, Evented
+from passlens.engine.view.jobs import Jobs, Task
+from passlens.engine.view.models.findings import RunFindings
+from passlens.engine.view.models.playhead import Playhead
 from passlens.engine.view.steps.findings import Findings
 from passlens.engine.view.steps.lineage import results_of
 from passlens.engine.view.steps.timeline import Moment
-
-if TYPE_CHECKING:
-    from passlens.engine.view.session import Session
 
 HEATS = {"": "None", "bytes": "Output bytes", "flops": "FLOPs", "time": "Time", "error": "Error"}
 _WORDS: Mapping[str, Callable[[float], str]] = {
@@ -29,40 +28,38 @@ _ERROR_DECADES = 8
 _PATIENCE = 0.04  # seconds
 
 
-class HeatMap:
+class HeatMap(Evented):
     """The overlay that is on show. It goes through the whole module, so it is made on another thread."""
 
-    def __init__(self, session: Session) -> None:
-        self._session, self.kind = session, ""
+    def __init__(self, jobs: Jobs, playhead: Playhead, findings: RunFindings) -> None:
+        self._jobs, self._playhead, self._findings = jobs, playhead, findings
+        self.kind = ""
         #: For each node, its share of the greatest figure and the figure in words.
         self.shares: Mapping[int, tuple[float, str]] = {}
+        playhead.changed.connect(self._on_change)
+        findings.changed.connect(self._on_change)
 
     def choose(self, kind: str) -> None:
-        self.kind, self.shares, inquiry = kind, {}, self._session.inquiry
-        if kind == "time":
-            inquiry.measure_time()
-        elif kind == "error" and inquiry.findings.finding is None:
-            inquiry.verify()
+        self.kind, self.shares = kind, {}
         self._refresh()
+        self.changed.emit(Change.VIEW | Change.CANVAS)
 
-    def on_change(self, change: Change) -> None:
+    def _on_change(self, change: Change) -> None:
         if Change.MOMENT in change:
             self.shares = {}
         if change & (Change.MOMENT | Change.FINDINGS):
             self._refresh()
 
     def _refresh(self) -> None:
-        jobs, kind = self._session.jobs, self.kind
-        jobs.drop("heat")
-        if kind and (focus := self._session.focus) and focus.moment.after.memory:
-            patience = 0 if focus.moment.after.is_large else _PATIENCE
-            jobs.start(
-                "heat", "", lambda _: _shares(kind, focus.moment, focus.findings), self._arrived, patience=patience
-            )
+        kind, moment = self.kind, self._playhead.moment
+        self._jobs.drop(Task.HEAT)
+        if kind and moment and moment.after.memory:
+            patience, known = 0 if moment.after.is_large else _PATIENCE, self._findings.of(moment.run)
+            self._jobs.start(Task.HEAT, "", lambda _: _shares(kind, moment, known), self._arrived, patience=patience)
 
     def _arrived(self, shares: Mapping[int, tuple[float, str]]) -> None:
         self.shares = shares
-        self._session.emit(Change.CANVAS)
+        self.changed.emit(Change.CANVAS)
 
 
 def _shares(kind: str, moment: Moment, findings: Findings) -> dict[int, tuple[float, str]]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from enum import Enum, auto
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from passlens.engine.debug.progress import is_cancelled
 from passlens.engine.errors import Cancelled, PasslensError
@@ -20,6 +20,36 @@ SHOWN_AFTER = 0.3  # seconds
 _REPORT_EVERY = 0.15  # seconds
 #: A job lets the one that it replaces wind down for this long. That may be stuck for good, in a user's rule.
 _WAITS_ITS_TURN = 2  # seconds
+
+
+class Task(Enum):
+    """A kind of job."""
+
+    OPEN = auto()
+    #: Reading what an edit of the recipe needs: the model at other sizes, or another model.
+    EDIT = auto()
+    RUN = auto()
+    RULES = auto()
+    INPUTS = auto()
+    VERIFY = auto()
+    #: Measuring what the user's rules did.
+    OUTCOME = auto()
+    PEAKS = auto()
+    TIMINGS = auto()
+    CONTINUE = auto()
+    WRITE = auto()
+    MOMENT = auto()
+    FIGURES = auto()
+    PICTURE = auto()
+    HEAT = auto()
+    PAGE = auto()
+    ROWS = auto()
+    SEARCH = auto()
+    TEXT = auto()
+
+
+#: A task, and what it is of: a file, a view, or None where there is only one.
+Key: TypeAlias = tuple[Task, Hashable]
 
 
 class Stopping(Enum):
@@ -76,27 +106,28 @@ class Jobs:
         self.wake: Callable[[], None] = lambda: None
         self.quiet_until = 0.0
         self._failed = failed
-        self._current: dict[str, Job] = {}
+        self._current: dict[Key, Job] = {}
         self._threads: list[threading.Thread] = []
-        self._turns: dict[str, threading.Lock] = {}
-        self._seconds: dict[str, float] = {}
-        self._finished: deque[tuple[str, Job, Callable[[Any], None], Any]] = deque()
+        self._turns: dict[Key, threading.Lock] = {}
+        self._seconds: dict[Key, float] = {}
+        self._finished: deque[tuple[Key, Job, Callable[[Any], None], Any]] = deque()
 
     def start(
         self,
-        key: str,
+        task: Task,
         phase: str,
         work: Callable[[Job], T],
         done: Callable[[T], None],
         failed: Callable[[Exception], None] | None = None,
         patience: float = 0,
         stops: Stopping = Stopping.AT_ONCE,
+        of: Hashable = None,
     ) -> None:
         """Work that ends within `patience` seconds is delivered at once, so that quick things seem immediate.
 
         Work with a `phase` shows progress and can be cancelled. The rest only keeps the panels up to date.
         """
-        self.drop(key)
+        self._drop(key := (task, of))
         job = self._current[key] = Job(self, phase, stops, failed or self._failed)
         turn, must_finish = self._turns.setdefault(key, threading.Lock()), stops is Stopping.NEVER
 
@@ -116,7 +147,7 @@ class Jobs:
                 turn.release()
             self.wake()
 
-        thread = threading.Thread(target=run, name=f"passlens {key}", daemon=not must_finish)
+        thread = threading.Thread(target=run, name=f"passlens {task.name.lower()}", daemon=not must_finish)
         self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
         waits = patience and self._seconds.get(key, 0) < 2 * patience
         if waits:
@@ -145,8 +176,9 @@ class Jobs:
                     except Exception as error:
                         self._failed(error)
 
-    def running(self, key: str = "") -> bool:
-        return key in self._current if key else bool(self._current)
+    def running(self, *tasks: Task, of: Hashable = None) -> bool:
+        """Whether a job of one of these tasks is, or without tasks any job."""
+        return any((task in tasks or not tasks) and of in (None, subject) for task, subject in [*self._current])
 
     @property
     def is_writing(self) -> bool:
@@ -166,15 +198,19 @@ class Jobs:
         """Stop all that has a phase, which is all that the user asked for."""
         for key, job in list(self._current.items()):
             if job.phase and job.stops is Stopping.AT_ONCE:
-                self.drop(key)
+                self._drop(key)
                 job.failed(Cancelled(f"{job.phase} was cancelled"))
             elif job.stops is Stopping.WHEN_IT_REPORTS:
                 job.cancelled = True
 
-    def drop(self, *keys: str) -> None:
-        for key in keys:
-            if job := self._current.pop(key, None):
-                job.cancelled = job.dropped = True
+    def drop(self, *tasks: Task, of: Hashable = None) -> None:
+        for task, subject in [*self._current]:
+            if task in tasks and of in (None, subject):
+                self._drop((task, subject))
+
+    def _drop(self, key: Key) -> None:
+        if job := self._current.pop(key, None):
+            job.cancelled = job.dropped = True
 
     def join(self, seconds: float | None = None) -> bool:
         """Wait for the threads. False if some outlast `seconds`."""
@@ -185,5 +221,5 @@ class Jobs:
 
     def close(self, seconds: float) -> bool:
         self.wake = lambda: None
-        self.drop(*self._current)
+        self.drop(*Task)
         return self.join(seconds)

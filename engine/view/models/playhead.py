@@ -1,0 +1,69 @@
+"""The playhead: the step that was asked for, and the state of the run there."""
+
+from __future__ import annotations
+
+from psygnal import Signal
+
+from passlens.engine.view.events import Change, Evented
+from passlens.engine.view.jobs import Jobs, Task
+from passlens.engine.view.models.document import Document
+from passlens.engine.view.steps.timeline import Moment
+
+_PATIENCE = 0.1  # seconds
+
+
+class Playhead(Evented):
+    #: Before and after `Change.MOMENT`. Models catch up at the first, so that panels are made once for each step.
+    arriving = Signal()
+    arrived = Signal()
+
+    def __init__(self, jobs: Jobs, document: Document) -> None:
+        self._jobs, self._document = jobs, document
+        #: The step that was asked for, and the one that it is compared with. `moment` follows them.
+        self.step = self.base = 0
+        self.moment: Moment | None = None
+        #: A step that was asked for and that the run has yet to make.
+        self.awaited: int | None = None
+        document.changed.connect(self._on_change)
+
+    def seek(self, step: int, base: int | None = None) -> None:
+        """Show `step` against `base`, by default the step before. Both are kept within the run."""
+        timeline, length, self.awaited = self._document.timeline, self._document.length, None
+        if timeline is None:
+            return
+        step = min(max(step, 0), length)
+        base = max(step - 1, 0) if base is None else min(max(base, 0), length)
+        self.base, self.step = base, step = sorted((base, step))
+        self.changed.emit(Change.STEP)
+        self._jobs.start(Task.MOMENT, "", lambda _: timeline.moment(step, base), self._arrive, patience=_PATIENCE)
+
+    def seek_when_made(self, step: int) -> None:
+        """Show `step`; or, if the run has yet to get there, its latest step until it does or ends."""
+        self.seek(step)
+        is_to_come = step > self.step and (not self._document.run.ended or self._document.length > self.step)
+        self.awaited = step if is_to_come else None
+
+    def catch_up(self) -> None:
+        """Go to the awaited step, if the run has made it by now."""
+        if self.awaited is not None and self.awaited <= self._document.length:
+            self.seek(self.awaited)
+
+    def _on_change(self, change: Change) -> None:
+        if Change.RUN in change:
+            self._jobs.drop(Task.MOMENT, Task.FIGURES)
+        if Change.ENDED in change and self.awaited is not None:
+            self.seek(self.awaited)
+
+    def _arrive(self, moment: Moment) -> None:
+        self.moment, is_announced = moment, False
+        self.arriving.emit()
+
+        def measured(_: None) -> None:
+            if is_announced:
+                self.changed.emit(Change.FINDINGS)
+
+        patience = 0 if moment.after.is_large else _PATIENCE
+        self._jobs.start(Task.FIGURES, "", lambda _: moment.measure(), measured, patience=patience)
+        is_announced = True
+        self.changed.emit(Change.MOMENT)
+        self.arrived.emit()

@@ -1,0 +1,40 @@
+"""What the pages and the charts speak of, gathered from the other models."""
+
+from __future__ import annotations
+
+from passlens.engine.view.events import Change, Evented
+from passlens.engine.view.models.document import Document
+from passlens.engine.view.models.findings import RunFindings
+from passlens.engine.view.models.playhead import Playhead
+from passlens.engine.view.models.rules import OwnRules
+from passlens.engine.view.models.search import Search
+from passlens.engine.view.models.selection import Selection
+from passlens.engine.view.tabs import Focus
+
+
+class Subject(Evented):
+    """It passes on the changes of all that it reads."""
+
+    def __init__(
+        self,
+        document: Document,
+        playhead: Playhead,
+        selection: Selection,
+        findings: RunFindings,
+        rules: OwnRules,
+        search: Search,
+    ) -> None:
+        self._playhead, self._selection = playhead, selection
+        self._findings, self._rules, self._search = findings, rules, search
+        for model in (document, playhead, selection, findings, rules, search):
+            model.changed.connect(self._pass_on)
+
+    @property
+    def focus(self) -> Focus | None:
+        if (moment := self._playhead.moment) is None:
+            return None
+        findings = self._findings.of(moment.run)
+        return Focus(moment, self._selection.first, findings, self._rules.previewed, self._search.hits)
+
+    def _pass_on(self, change: Change) -> None:
+        self.changed.emit(change)
