@@ -116,12 +116,12 @@ def test_a_session_opens_at_the_first_fault_and_gives_no_verdict(kind, words):
     session.wait()
     assert (session.notice.level, session.length) == ("bad", 0)
     assert words in to_html(session.inspector.page, LIGHT)
-    selected = session.selection[0].id
+    selected = session.selection.first.id
     session.do("search", "is:faulty")
     session.wait()
     assert session.search.hits.nodes == (selected,)
     for command in ("verify", "find_culprit"):
-        session.say(None)
+        session.do("dismiss")
         session.do(command)
         session.wait()
         assert (session.notice.level, words in session.notice.text) == ("bad", True)

@@ -21,7 +21,8 @@ def test_split_keeps_survivors_level_and_overlay_shows_ghosts(opened):
 def test_the_reader_of_a_removed_node_is_wholly_in_view(opened):
     weight = "Transpose(random f32[64, 64], perm=[1, 0])"
     body = f"%a = Mul(Tanh(%x), %x)  %m = MatMul(%a, {weight})  Mul(Sigmoid(%m), Add(%m, %a))"
-    canvas = opened(parse(f"fn main(%x: f32[2, 64]) {{ {body} }}"), "FoldConstant").canvas
+    session = opened(parse(f"fn main(%x: f32[2, 64]) {{ {body} }}"), "FoldConstant")
+    canvas = session.canvas
     canvas.resize(760, 480)
     session.play("previous_rewrite", "next_rewrite")
     (box,) = map(canvas.picture.layout.box, canvas.picture.after.scars)

@@ -2,6 +2,7 @@
 
 from passlens.engine.formats.text import parse
 from passlens.engine.view import wording
+from passlens.engine.view.control import editing
 from passlens.engine.view.drawing.painting.scenes import full_scene
 from passlens.engine.view.drawing.picture import whole_picture
 from passlens.engine.view.scene import Path, Rect
@@ -43,7 +44,7 @@ def test_a_frame_around_several_blocks_is_one_shape_with_one_title(opened):
 def test_why_not_knows_the_whole_of_a_run_that_has_just_ended(opened):
     session = opened(layers(40), "none")
     session.play(f"select {pick_of(session, '/net/layers.39/Identity')}", "why")
-    session.do("set_pipeline", "default", 0)
+    editing.follow_recipe(session, session.run.recipe.extended(editing.read(session, "default")), 0)
     session.wait()
     assert "It fires at #" in page_text(session.inspector.page)
 

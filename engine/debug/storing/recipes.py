@@ -66,8 +66,8 @@ def pass_from(name: str, fidelity: str, inferred: bool, spelling: str | None) ->
         return Off(target=name[1:])
     with suppress(PassError, ValueError):  # another version of passlens may have had other passes
         (pass_,) = as_passes(str(spelling or ""))
-        if not pass_.uses_files and not any(foreign([pass_])):
-            return pass_
+        if not any(foreign([pass_])):
+            return type(pass_)() if pass_.uses_files else pass_  # only the user may name a file
     return Absent(name, Fidelity(fidelity), bool(inferred))
 
 
