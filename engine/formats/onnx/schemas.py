@@ -104,10 +104,12 @@ def is_list(kind: int) -> bool:
     return kind in (AttributeProto.INTS, AttributeProto.FLOATS, AttributeProto.STRINGS)
 
 
+@cache
 def type_name(kind: tuple[Any, ...]) -> str:
     """An element type inside its containers, as schemas spell it: seq(tensor(float))."""
     *containers, dtype = kind
-    name = f"tensor({TensorProto.DataType.Name(dtypes.onnx_code(dtype)).lower()})"
+    names = {code: name.lower() for name, code in TensorProto.DataType.items()}  # an older onnx lacks some
+    name = f"tensor({names.get(dtypes.onnx_code(dtype), dtype.name)})"
     for container in reversed(containers):
         name = f"{'seq' if container == 'sequence' else container}({name})"
     return name

@@ -32,7 +32,7 @@ def rounds_harmlessly(root: Ref) -> None:
             continue
         operands = [each and (values.get(each) or _both(each.array)) for each in ref.inputs]
         try:
-            rounded, wide = (_evaluated(ref, [pair and pair[side] for pair in operands]) for side in (0, 1))
+            rounded, wide = (_evaluated(ref, [pair[side] if pair else None for pair in operands]) for side in (0, 1))
         except Exception:  # it will not be folded either
             continue
         agree = ref == root or np.allclose(rounded, wide, _TOLERANCE, np.finfo(np.float16).smallest_subnormal, True)
