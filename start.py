@@ -48,6 +48,10 @@ def install_project(extra: str) -> None:
     print(f"Installing passlens[{extra}] in {ENVIRONMENT}", flush=True)
     venv.create(ENVIRONMENT, with_pip=True)
     subprocess.run([PYTHON, "-m", "pip", "install", "--quiet", "--editable", f"{ROOT}[{extra}]"], check=True)
+    # It judges verifications, but has no wheel for the newest Pythons. passlens works without it.
+    runtime = [PYTHON, "-m", "pip", "install", "--quiet", "--only-binary=:all:", "onnxruntime"]
+    if subprocess.run(runtime, capture_output=True).returncode:
+        print("ONNX Runtime cannot be installed here, so only the executor will judge verifications.", flush=True)
     stamp.write_bytes(wanted)
 
 

@@ -1,6 +1,7 @@
 """The errors whose message is meant for the user."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 
 
 class PasslensError(Exception):
@@ -33,6 +34,10 @@ class PassError(PasslensError):
 
 class Cancelled(PasslensError):
     """The user stopped the work."""
+
+
+#: Whether the work of this thread is no longer wanted. It is asked where no progress is reported, as in a user's rule.
+is_cancelled: ContextVar[Callable[[], bool]] = ContextVar("is_cancelled", default=lambda: False)
 
 
 def did_you_mean(name: str, known: Iterable[str], otherwise: str) -> str:

@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[1]
 LAYERS = [
     "engine.errors", "engine.registry", "engine.ir", "engine.ops", "engine.targets", "engine.layout", "engine.analysis",
     "engine.formats", "engine.execute",
-    "engine.backend", "engine.rewrite", "engine.passes", "engine.debug", "engine.view", "engine.api",
+    "engine.backend", "engine.runners", "engine.rewrite", "engine.passes", "engine.debug", "engine.view", "engine.api",
     "sample_models", "widgets",
     "workbench",
 ]  # fmt: skip

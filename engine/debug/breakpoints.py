@@ -8,7 +8,7 @@ from typing import TypeAlias
 from passlens.engine.debug.explaining.history import History
 from passlens.engine.debug.explaining.peaks import Peaks
 from passlens.engine.debug.recording.recording import Step
-from passlens.engine.debug.verifying.comparison import Verdict
+from passlens.engine.debug.verifying.verdict import Verdict
 
 Breakpoint: TypeAlias = Callable[[Step], bool]
 

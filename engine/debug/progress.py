@@ -1,13 +1,12 @@
 """How long work reports, and is stopped."""
 
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import TypeAlias
+
+from passlens.engine.errors import is_cancelled as is_cancelled
 
 #: Called now and then with how much is done and how much there is. It may raise `Cancelled` to stop the work.
 Progress: TypeAlias = Callable[[int, int], None]
-#: Whether the work of this thread is no longer wanted. It is asked inside a user's code, which reports no progress.
-is_cancelled: ContextVar[Callable[[], bool]] = ContextVar("is_cancelled", default=lambda: False)
 
 
 def silent(done: int, total: int) -> None:

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
+from passlens.engine import formats
 from passlens.engine.debug.progress import Progress, silent
 from passlens.engine.debug.recording.recording import Recording, Step
 
@@ -18,36 +19,57 @@ if TYPE_CHECKING:
     from passlens.engine.debug.explaining.history import History
     from passlens.engine.debug.explaining.node_lookup import NodeLike
     from passlens.engine.debug.explaining.peaks import Peaks
-    from passlens.engine.debug.verifying.comparison import Verdict
-    from passlens.engine.debug.verifying.culprit import Finding
     from passlens.engine.debug.verifying.feeds.inputs import Inputs
+    from passlens.engine.debug.verifying.finding import Finding
+    from passlens.engine.debug.verifying.verdict import Verdict
     from passlens.engine.debug.why import Attempt
+    from passlens.engine.runners import RunnerLike
+
+
+class Checking(TypedDict, total=False):
+    """The options of a verification. docs/verifying.md describes them."""
+
+    #: Who runs both models. By default, each file's own runtime if it is installed, or else the executor.
+    judge: RunnerLike | None
+    #: Judge the result as it is written: True for ONNX, or the name of a file, whose ending gives the format.
+    exported: bool | str | os.PathLike[str] | None
+    rtol: float | None
+    atol: float | None
+    min_cosine: float | None
+    min_db: float | None
 
 
 class Run(Recording):
     """A model, a pipeline and every rewrite that the pipeline made. `run[N]` is the Nth rewrite, from 1."""
 
-    def verify(self, inputs: Inputs = None, progress: Progress = silent, *, exported: bool = False) -> Verdict:
-        """Whether the result computes what the model does, on `inputs` or on seeded ones.
+    def verify(self, inputs: Inputs = None, progress: Progress = silent, **options: Unpack[Checking]) -> Verdict:
+        """Whether the result computes what the model does, on `inputs` or on seeded ones."""
+        return self.culprit(inputs, progress, **options).verdict
 
-        With `exported`, it must do so too once it has been written as ONNX and read again.
-        """
-        from passlens.engine.debug.verifying.culprit import verify
+    def culprit(self, inputs: Inputs = None, progress: Progress = silent, **options: Unpack[Checking]) -> Finding:
+        """The verdict, with the first rewrite that changes the results if one does."""
+        from passlens.engine.debug.verifying.comparison import Tolerance
+        from passlens.engine.debug.verifying.verification import verify
 
-        return verify(self, inputs, progress, exported)
+        stated: dict[str, Any] = dict(options)
+        judge, exported = stated.pop("judge", None), stated.pop("exported", None)
+        written = ".onnx" if exported is True else formats.format_to_write(exported).endings[0] if exported else None
+        return verify(self, inputs, progress, judge, written, Tolerance(**stated))
+
+    def assert_verified(self, inputs: Inputs = None, **options: Unpack[Checking]) -> Verdict:
+        """For tests: raise an AssertionError that names the culprit, unless the results were checked and agree."""
+        __tracebackhide__ = True  # pytest then shows the caller's line
+        finding = self.culprit(inputs, **options)
+        if not finding.verdict.holds:
+            culprit = f"\nculprit: {finding}" if finding else ""
+            raise AssertionError(f"{self.title}: {finding.verdict}{culprit}")
+        return finding.verdict
 
     def verdicts(self, inputs: Inputs = None, progress: Progress = silent) -> dict[int, Verdict]:
         """Whether each rewrite kept the values that it touched, by step."""
-        from passlens.engine.debug.verifying.trial import trials_of
-        from passlens.engine.debug.verifying.verdicts import verdicts_of
+        from passlens.engine.debug.verifying.verification import verdicts_on_rewrites
 
-        return verdicts_of(trials_of(self, inputs), progress)
-
-    def culprit(self, inputs: Inputs = None, progress: Progress = silent) -> Finding:
-        """The first rewrite that changes the results, if one does."""
-        from passlens.engine.debug.verifying.culprit import find_culprit
-
-        return find_culprit(self, inputs, progress)
+        return verdicts_on_rewrites(self, inputs, progress)
 
     def why(self, node: NodeLike, step: int | None = None) -> list[Attempt]:
         """The rules that come closest at a node as it is at `step` (by default the last), and what stops each."""

@@ -33,7 +33,6 @@ __all__ = [
     "FORMATS",
     "Format",
     "MissingWeights",
-    "as_exported",
     "format_of",
     "format_to_write",
     "listed",
@@ -72,7 +71,9 @@ def load(
     folder = None if weights_folder is None else Path(weights_folder)
     options = LoadOptions(path, dims or {}, shapes or {}, folder, without_weights, keep_faults, unequal)
     if signature is None:
+        file = files.source_file(path) if path else getattr(source, "file", None)
         module = _read(source, options)
+        module.file = file
     else:  # the sizes are those of its inputs
         whole = _read(source, options._replace(dims={}, shapes={}))
         module = options.fix_sizes_in(with_signature(whole, signature))
@@ -112,12 +113,3 @@ def save(module: Module, path: AnyPath, opset: int | None = None, *, target: Tar
     refuse_broken(module)
     with files.saving_model(path):
         found.write(module, Path(path), (target or found.target).at(opset))
-
-
-def as_exported(module: Module) -> Module:
-    """What is read from the ONNX file that `save` writes. It goes through a file, since it may be over 2 GB."""
-    from tempfile import TemporaryDirectory
-
-    with TemporaryDirectory() as folder:
-        save(module, path := Path(folder, "exported.onnx"))
-        return load(path)

@@ -16,6 +16,7 @@ from typing import BinaryIO, TypeAlias
 import numpy as np
 
 from passlens.engine.errors import ExportError, ModelError
+from passlens.engine.ir.module import Module, SourceFile
 
 AnyPath: TypeAlias = str | os.PathLike[str]
 
@@ -67,6 +68,19 @@ def check_output(path: AnyPath) -> None:
         if is_same and not (role is Role.MODEL and ending == own_ending):
             alias = "" if source == os.path.abspath(path) else f" is {source}, which"
             raise ExportError(f"cannot write {path}: it{alias} is read as {role.value}; choose another name")
+
+
+def source_file(path: Path) -> SourceFile | None:
+    """A file as it is now. None if it cannot be looked at."""
+    with suppress(OSError):
+        status = path.stat()
+        return SourceFile(path.absolute(), (status.st_ino, status.st_size, status.st_mtime_ns))
+    return None
+
+
+def current_file(module: Module) -> Path | None:
+    """The file that a module was read from, provided that neither has changed since."""
+    return module.file.path if module.file and source_file(module.file.path) == module.file else None
 
 
 def read_buffer(path: AnyPath, role: Role = Role.MODEL) -> memoryview:

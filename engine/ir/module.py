@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from passlens.engine.ir.node import Node, Scope
@@ -39,6 +40,13 @@ class ModelInfo(NamedTuple):
         return op.since is not None and op.since <= self.opset
 
 
+class SourceFile(NamedTuple):
+    """The file that a module was read from, and what tells whether it has been replaced since."""
+
+    path: Path
+    stamp: tuple[int, ...]
+
+
 class Recorder(Protocol):
     """Whoever watches a module change."""
 
@@ -65,6 +73,8 @@ class Module:
         #: How many transactions were committed on this object, which tells whether a pass did anything.
         self.commits = 0
         self.recorder: Recorder | None = None
+        #: The file that holds this very program, until a node changes.
+        self.file: SourceFile | None = None
         #: The last whole post-order, and the functions that it was of, until a node changes.
         self._order: tuple[Mapping[str, int], list[int]] | None = None
         #: The ids whose sets of users no copy shares. None for all of them.
@@ -129,6 +139,7 @@ class Module:
         """A module that shares these nodes, and changes on its own."""
         twin = Module(self.info)
         twin.nodes, twin.users = self.nodes.copy(), self.users.copy()
+        twin.file = self.file
         twin._unshared, self._unshared = set(), set()
         twin.functions, twin.next_id, twin._order = self.functions, self.next_id, self._order
         return twin
@@ -146,6 +157,7 @@ class Module:
     def put(self, id: int, node: Node | None) -> None:
         """Set or remove one node and keep the index true. This is for transactions alone."""
         users, old, self._order = self.users, self.nodes.get(id), None
+        self.file = None
         if node is None:
             self.nodes.pop(id, None)
             if not users.get(id):

@@ -80,6 +80,8 @@ class Operator(Attributes):
     discontinuous: ClassVar[bool] = False
     #: Positions of the operands in which it has no bounded slope near 0, such as a divisor.
     amplified_operands: ClassVar[tuple[int, ...]] = ()
+    #: How far runtimes' kernels may be off where the result is near 0, in addition to their relative error.
+    absolute_error: ClassVar[float] = 0
     #: False for the structure of a program: variables, constants, functions, lets and so on.
     computes: ClassVar[bool] = True
     #: Passes may fold and merge it. False for markers, and for operators that we do not know.

@@ -105,6 +105,8 @@ class Tanh(Unary):
 class Sigmoid(Activation):
     """1 / (1 + exp(-x))."""
 
+    absolute_error = 1e-7
+
     def formula(self, x: Array) -> Array:
         return sigmoid(x)
 

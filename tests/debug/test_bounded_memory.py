@@ -1,7 +1,9 @@
 import tracemalloc
+from functools import partial
 
 from passlens import engine
 from passlens.engine.debug.verifying import kept_values, shelf
+from passlens.engine.debug.verifying.feeds.inputs import seeded_feeds
 from passlens.engine.formats.text import parse
 from passlens.engine.rewrite import const, op, require, rule
 
@@ -32,9 +34,10 @@ def test_rewrites_are_judged_alike_in_little_memory(monkeypatch):
         return f"Add(Mul(MatMul(Sin({y}), random(low=-0.1, high=0.1) f32[16, 16]), {0.25 if k == 30 else 0.5}), {y})"
 
     run = engine.run(chain(layer), [forget_a_quarter, "default"])
-    in_plenty, most = with_peak_in_tensors(run.culprit)
+    check = partial(run.culprit, seeded_feeds(run.start))
+    in_plenty, most = with_peak_in_tensors(check)
     monkeypatch.setattr(kept_values, "ROOM", 8 * TENSOR_BYTES)
-    finding, peak = with_peak_in_tensors(run.culprit)
+    finding, peak = with_peak_in_tensors(check)
     assert finding.step.number == 1 and len(run) >= LAYERS
     assert [each.holds for each in finding.verdicts.values()] == [each.holds for each in in_plenty.verdicts.values()]
     assert peak < LAYERS < most / 2

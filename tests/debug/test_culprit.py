@@ -9,7 +9,8 @@ from passlens.engine.debug.recording.pipelines import as_pipeline
 from passlens.engine.debug.recording.user_rules import load_rules
 from passlens.engine.debug.run import Run
 from passlens.engine.debug.sources import open_run
-from passlens.engine.debug.verifying.comparison import Status, compare
+from passlens.engine.debug.verifying.comparison import compare
+from passlens.engine.debug.verifying.verdict import Status
 from passlens.engine.errors import Cancelled, ExecutionError, ExportError
 from passlens.engine.formats.text import parse
 from passlens.engine.rewrite import ROUNDING, const, op, require, rule
@@ -82,21 +83,21 @@ def test_a_step_inherits_neither_rounding_nor_faults():
 def test_drift_is_told_from_a_jump():
     @rule(op.Identity("x"), fidelity=ROUNDING)
     def slightly_more(b, x):
-        return b.Mul(x, 1.0002)
+        return b.Mul(x, 1.00002)
 
     finding = run_of(f"fn main(%x: f32[8]) {{ {'Identity(' * 20}%x{')' * 20} }}", slightly_more).culprit()
-    assert finding.is_drift and 5 < finding.step.number < 12 and "adds up" in str(finding)
+    assert finding.is_drift and 4 < finding.step.number < 12 and "adds up" in str(finding)
 
 
-def test_a_fault_that_heals_is_passed_over_for_one_that_shows():
+def test_a_wrong_rewrite_is_accused_although_the_outputs_hide_it():
     @rule(op.Neg("x"))
     def no_negation(x):
         return x
 
     text = "fn main(%x: f32[8]) { %y = Add(Abs(Neg(%x)), %x)  LeakyRelu(Sub(%y, 1.0), alpha=0.1) }"
     hidden = run_of(text, no_negation).culprit()
-    assert not hidden and "do not show it" in hidden.verdict.reason
-    assert run_of(text, [no_negation, WRONG.alone("small_leak_is_none")]).culprit().step.number == 2
+    assert hidden.verdict.differs and "do not show it" in hidden.verdict.reason
+    assert run_of(text, [no_negation, WRONG.alone("small_leak_is_none")]).culprit().step.number == 1
 
 
 def test_saturated_outputs_vouch_for_nothing():
@@ -120,17 +121,8 @@ def test_a_model_that_amplifies_rounding_is_not_accused_of_it():
     def reciprocal(b, x, c):
         return b.Mul(x, b.fold(b.Reciprocal(c)))
 
-    verdict = run_of(
-        "fn main(%x: f32[40000]) { Sub(Mod(Round(Div(%x, 0.0003)), 50.0, fmod=1), 0.5) }", reciprocal
-    ).verify()
-    assert not verdict.differs and "amplifies rounding" in verdict.reason
-
-
-def test_a_branch_is_checked_only_where_it_is_taken():
-    run = run_of("fn main(%c: bool[], %x: f32[8]) { if %c { Exp(Sqrt(Mul(%x, %x))) } else { Neg(%x) } }", WRONG)
-    (verdict,) = run.verdicts({"c": np.array(False), "x": -np.ones(8, "f")}).values()
-    assert verdict.status is Status.NOT_CHECKED and "never reach" in verdict.reason
-    assert statuses(run) == [Status.DIFFERS]
+    run = run_of("fn main(%x: f32[40000]) { Sin(Div(%x, 0.00003)) }", reciprocal)
+    assert len(run) == 1 and (verdict := run.verify()).holds and "amplifies rounding" in str(verdict)
 
 
 def test_a_fault_in_a_called_function_is_found():
@@ -185,11 +177,11 @@ def test_a_reproducer_overwrites_only_its_own_files(tmp_path):
     ],
 )
 def test_floats_are_compared_at_their_own_scale(expected, found, status):
-    assert compare("y", np.array(expected, "f"), np.array(found, "f"), 1e-4).status is status
+    assert compare({"y": np.array(expected, "f")}, {"y": np.array(found, "f")}).status is status
 
 
 def test_integers_must_be_equal_and_the_worst_element_is_named():
-    verdict = compare("y", np.array([[2**60, 5]]), np.array([[2**60 + 1, 5]]), 1e-4)
+    verdict = compare({"y": np.array([[2**60, 5]])}, {"y": np.array([[2**60 + 1, 5]])})
     assert verdict.differs and str(verdict.worst) == f"y[0, 0] is {2**60 + 1} instead of {2**60}"
 
 

@@ -95,7 +95,7 @@ def test_in_a_quantised_model_a_fault_is_told_from_flipped_roundings():
 
     first, second = "Div({}, 77.0)", f"Mul({{}}, {1 / 77})"
     right = compared(layers(first, None), layers(second, None)).culprit()
-    assert not right and "amplifies rounding" in right.verdict.reason
+    assert not right and "amplifies rounding" in str(right.verdict)
     assert compared(layers(first, None), layers(second, 4)).culprit().node.node.name == "product4"
 
 

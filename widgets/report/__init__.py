@@ -14,7 +14,7 @@ from passlens.widgets import assets
 from passlens.widgets.report.recording import record
 
 if TYPE_CHECKING:
-    from passlens.engine.debug.verifying.culprit import Finding
+    from passlens.engine.debug.verifying.finding import Finding
 
 
 def write_report(

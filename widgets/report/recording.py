@@ -33,7 +33,7 @@ from passlens.widgets.report.pages import Pages
 from passlens.widgets.report.pictures import Pictures
 
 if TYPE_CHECKING:
-    from passlens.engine.debug.verifying.culprit import Finding
+    from passlens.engine.debug.verifying.finding import Finding
 
 RESULT = "result"
 _COMMANDS = [

@@ -12,11 +12,11 @@ import traceback
 import click
 
 from passlens.engine.errors import PasslensError, did_you_mean
-from passlens.workbench.cli.terminal import echo, plain, tolerate_any_encoding
+from passlens.workbench.cli.terminal import echo_json, plain, tell_error, tolerate_any_encoding
 
 COMMANDS = ("open", "run", "passes", "show", "memory", "exec", "diff", "culprit", "why")
 #: Exit statuses. 0 is success.
-DIFFERS, BAD_INPUT = 1, 2
+DIFFERS, BAD_INPUT, NOT_CHECKED = 1, 2, 3
 # As a shell reports these signals. click's own status for both would be 1, which here says that results differ.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 _LONGEST_MESSAGE = 900
@@ -47,6 +47,7 @@ class _Commands(click.Group):
         return super().parse_args(ctx, ["open", *args])
 
     def invoke(self, ctx: click.Context) -> object:
+        as_json = "--json" in ctx.args
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
@@ -54,16 +55,22 @@ class _Commands(click.Group):
             ctx.exit(_PIPE_CLOSED)
         except KeyboardInterrupt:
             ctx.exit(_INTERRUPTED)
-        except (click.ClickException, click.Abort, click.exceptions.Exit):
+        except (click.Abort, click.exceptions.Exit):
             raise
         except Exception as error:
-            echo(f"passlens: {plain(_message(error))[:_LONGEST_MESSAGE]}", err=True)
+            if isinstance(error, click.ClickException) and not as_json:
+                raise
+            tell_error(plain(_message(error))[:_LONGEST_MESSAGE])
+            if as_json:
+                echo_json({})
             ctx.exit(BAD_INPUT)
 
 
 def _message(error: Exception) -> str:
     if isinstance(error, MemoryError):
         return "there is not enough memory for this"
+    if isinstance(error, click.ClickException):
+        return error.format_message()
     if isinstance(error, PasslensError | OSError):
         return str(error)
     place = traceback.extract_tb(error.__traceback__)[-1]
@@ -76,7 +83,7 @@ def cli() -> None:
     """The debugger for ML graph rewrites. `passlens MODEL` opens the app.
 
     MODEL is a file ({endings}), a saved run, or example:NAME.
-    The exit status is 0 when done, 1 if results differ, and 2 for bad input or usage.
+    The exit status is 0 when done, 1 if results differ, 2 for bad input or usage, and 3 if they were not checked.
     """
 
 

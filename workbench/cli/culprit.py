@@ -9,13 +9,14 @@ from pathlib import Path
 import click
 
 from passlens.engine.debug.recording.recording import Step
-from passlens.engine.debug.verifying.comparison import Status
-from passlens.engine.debug.verifying.culprit import Finding
+from passlens.engine.debug.run import Checking
+from passlens.engine.debug.verifying.finding import Finding
+from passlens.engine.debug.verifying.verdict import Status
 from passlens.engine.debug.why import source_of
-from passlens.workbench.cli import DIFFERS
-from passlens.workbench.cli.options import Request, as_json, model_options
+from passlens.workbench.cli.options import Request, as_json, checking_options, model_options
 from passlens.workbench.cli.progress import progress_bar
-from passlens.workbench.cli.reports import culprit_json, echo_diff, echo_field, echo_json, echo_verdict, verdict_json
+from passlens.workbench.cli.reports import culprit_json, echo_diff, echo_field, echo_verdict, exit_by, verdict_json
+from passlens.workbench.cli.terminal import echo_json
 
 _SHOWN = 8
 
@@ -28,12 +29,13 @@ _SHOWN = 8
     metavar="DIR",
     help="Write the few nodes that show the fault, their inputs and the command.",
 )
+@checking_options
 @as_json
-def command(request: Request, repro: Path | None, as_json: bool) -> None:
+def command(request: Request, repro: Path | None, checking: Checking, as_json: bool) -> None:
     """Find the first rewrite that changes the results. The model is fed --inputs, or else seeded ones."""
     run = request.run("default")
     with progress_bar() as report:
-        finding = run.culprit(request.inputs, partial(report, "Checking"))
+        finding = run.culprit(request.inputs, partial(report, "Checking"), **checking)
     reproducer = finding.reproducer(repro) if finding and repro else None
     counts = Counter(verdict.status for verdict in finding.verdicts.values())
     if as_json:
@@ -43,11 +45,13 @@ def command(request: Request, repro: Path | None, as_json: bool) -> None:
                 "verdict": verdict_json(finding.verdict),
                 "steps": {status.value: counts[status] for status in Status},
                 "repro": reproducer and {"folder": str(reproducer.folder), "command": reproducer.command},
-            }
+            },
+            finding.verdict.warnings,
         )
     else:
         echo_verdict("Outputs", finding.verdict)
-        echo_field("Rewrites", ", ".join(f"{counts[each]:,} {each.value}" for each in Status if counts[each]) or "none")
+        if counts:
+            echo_field("Verdicts", ", ".join(f"{counts[each]:,} {each.value}" for each in Status if counts[each]))
         click.echo()
         if finding.step:
             _echo_culprit(finding, finding.step)
@@ -55,8 +59,7 @@ def command(request: Request, repro: Path | None, as_json: bool) -> None:
             click.echo("No rewrite changes the results." if finding.verdict.holds else "No rewrite can be accused.")
         if reproducer:
             echo_field("Repro", reproducer)
-    if finding:
-        raise click.exceptions.Exit(DIFFERS)
+    exit_by(finding.verdict)
 
 
 def _echo_culprit(finding: Finding, step: Step) -> None:

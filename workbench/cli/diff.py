@@ -10,20 +10,21 @@ import click
 
 from passlens.engine.debug.comparing.diff import Diff
 from passlens.engine.debug.comparing.summary import operator_changes
+from passlens.engine.debug.run import Checking
 from passlens.engine.debug.sources import open_comparison
-from passlens.workbench.cli import DIFFERS
-from passlens.workbench.cli.options import as_json, input_options, warn_if_broken
+from passlens.workbench.cli.options import as_json, checking_options, input_options, warn_if_broken
 from passlens.workbench.cli.progress import progress_bar
 from passlens.workbench.cli.reports import (
     culprit_json,
     echo_diff,
     echo_field,
-    echo_json,
     echo_verdict,
+    exit_by,
     node_name,
     verdict_json,
 )
 from passlens.workbench.cli.table import echo_table
+from passlens.workbench.cli.terminal import echo_json
 
 _KINDS = {"-": "removed", "~": "changed", "+": "added"}
 _SHOWN = 10
@@ -35,6 +36,7 @@ _SHOWN = 10
 @input_options
 @click.option("--verify", is_flag=True, help="Run both, and name the first node of B that goes wrong.")
 @click.option("--all", "show_all", is_flag=True, help=f"List every node, and not the first {_SHOWN} of each kind.")
+@checking_options
 @as_json
 def command(
     first: str,
@@ -44,13 +46,14 @@ def command(
     inputs: Path | tuple[Path, ...] | None,
     verify: bool,
     show_all: bool,
+    checking: Checking,
     as_json: bool,
 ) -> None:
     """Compare two models. B may be what another optimiser made of A."""
     with progress_bar() as report:
         report("Matching", 0, None)
         run = open_comparison(first, second, dims, shapes).execute()
-        finding = run.culprit(inputs, partial(report, "Checking")) if verify or inputs else None
+        finding = run.culprit(inputs, partial(report, "Checking"), **checking) if verify or inputs or checking else None
     warn_if_broken(first, run.start)
     warn_if_broken(second, run.result)
     diff = run.diff()
@@ -60,7 +63,7 @@ def command(
             if finding is None
             else {"culprit": culprit_json(finding), "verdict": verdict_json(finding.verdict)}
         )
-        echo_json(_as_json(diff) | checked)
+        echo_json(_as_json(diff) | checked, finding.verdict.warnings if finding is not None else ())
     else:
         _echo_changes(diff, None if show_all else _SHOWN)
         if finding is not None:
@@ -70,8 +73,7 @@ def command(
                 echo_field("Culprit", f"{finding.node} is the first node of B to go wrong", "red")
                 for entry in (entry for entry in diff.entries() if entry.mark == "~" and entry.node == finding.node):
                     echo_field("", "; ".join(entry.details))
-    if finding:
-        raise click.exceptions.Exit(DIFFERS)
+    exit_by(None if finding is None else finding.verdict)
 
 
 def _as_json(diff: Diff) -> dict[str, object]:

@@ -15,8 +15,9 @@ from passlens.engine.debug.run import Run
 from passlens.engine.ir.module import is_counted
 from passlens.workbench.cli.options import Request, as_json, at_step, model_options
 from passlens.workbench.cli.progress import progress_bar
-from passlens.workbench.cli.reports import echo_field, echo_json, node_name
+from passlens.workbench.cli.reports import echo_field, node_name
 from passlens.workbench.cli.table import echo_table
+from passlens.workbench.cli.terminal import echo_json
 
 _SHOWN, _BAR = 8, 20
 

@@ -11,7 +11,7 @@ import click
 
 from passlens.engine.errors import PasslensError
 from passlens.workbench.cli.progress import progress_bar
-from passlens.workbench.cli.terminal import echo, plain
+from passlens.workbench.cli.terminal import tell_warning
 
 if TYPE_CHECKING:
     from passlens.engine.debug.run import Run
@@ -76,9 +76,9 @@ class Request(NamedTuple):
             run = open_run(otherwise=otherwise, keep_faults=keep_faults, **options)
             run.execute(lambda run: report(run.passes[-1].name, len(run), None))
         if self.signature is None and (note := left_out(run.start)):
-            echo(f"passlens: {plain(note)}", err=True)
+            tell_warning(note)
         for place in run.unreached:
-            echo(f"passlens: this run has no rewrite {plain(str(place))}; check its rule and its node", err=True)
+            tell_warning(f"this run has no rewrite {place}; check its rule and its node")
         return run
 
 
@@ -87,7 +87,7 @@ def warn_if_broken(name: str, module: Module) -> None:
 
     if reason := first_fault(module):
         among = f" (the first of {count:,} faults)" if (count := len(faults(module))) > 1 else ""
-        echo(f"passlens: {plain(f'{name} is broken: {reason}')}{among}", err=True)
+        tell_warning(f"{name} is broken: {reason}{among}")
 
 
 def _assignments(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, tuple[int, ...]]:
@@ -124,6 +124,29 @@ def input_options(command: Callable[..., Any]) -> Callable[..., Any]:
         return command(**arguments | {"dims": {name: size for name, (size,) in arguments["dims"].items()}})
 
     return with_sizes
+
+
+def tolerance_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the options that state a tolerance. The command gets those that were given as `checking`."""
+    names = "rtol", "atol", "min_cosine", "min_db"
+
+    @click.option("--rtol", type=float, help="The relative tolerance of each element. By default 1e-4.")
+    @click.option("--atol", type=float, help="The absolute tolerance. By default, each element's own rounding.")
+    @click.option("--min-cosine", type=float, help="For lossy work: the least cosine similarity of each output.")
+    @click.option("--min-db", type=float, help="For lossy work: the least signal over error of each output, in dB.")
+    @functools.wraps(command)
+    def with_tolerance(*request: Any, **arguments: Any) -> Any:
+        given = {name: arguments.pop(name, None) for name in ("judge", *names)}
+        stated = {name: value for name, value in given.items() if value is not None}
+        return command(*request, **arguments, checking=stated)
+
+    return with_tolerance
+
+
+def checking_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the options of a verification. The command gets those that were given as `checking`."""
+    judges = "Who runs both models: numpy, onnxruntime, litert or openvino. By default, each file's own runtime."
+    return click.option("--judge", metavar="NAME", help=judges)(tolerance_options(command))
 
 
 def model_options(required: bool = True) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

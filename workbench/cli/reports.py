@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import json
 import math
 from typing import TYPE_CHECKING, Any
 
+import click
+
+from passlens.workbench.cli import DIFFERS, NOT_CHECKED
 from passlens.workbench.cli.terminal import echo, styled
 
 if TYPE_CHECKING:
     from passlens.engine.debug.comparing.diff import Diff
-    from passlens.engine.debug.verifying.comparison import Verdict
-    from passlens.engine.debug.verifying.culprit import Finding
+    from passlens.engine.debug.verifying.finding import Finding
+    from passlens.engine.debug.verifying.verdict import Verdict
     from passlens.engine.ir import Ref
 
 _DIFF_COLOURS = {"-": "red", "~": "magenta", "+": "blue"}
-
-
-def echo_json(document: object) -> None:
-    echo(json.dumps(document, indent=1))
 
 
 def echo_field(label: str, text: object, colour: str | None = None) -> None:
@@ -26,7 +24,18 @@ def echo_field(label: str, text: object, colour: str | None = None) -> None:
 
 
 def echo_verdict(label: str, verdict: Verdict) -> None:
-    echo_field(label, verdict, "green" if verdict.holds else "red" if verdict.differs else "yellow")
+    """The verdict, what it covered, and what keeps it from being green."""
+    echo_field(label, verdict.summary, "green" if verdict.is_green else "red" if verdict.differs else "yellow")
+    for heading, text in verdict.coverage.lines().items() if verdict.coverage else ():
+        echo_field(heading, text)
+    for warning in verdict.warnings:
+        echo_field("Warning", warning, "yellow")
+
+
+def exit_by(verdict: Verdict | None) -> None:
+    """End the command with the status of a verdict that does not hold."""
+    if verdict is not None and not verdict.holds:
+        raise click.exceptions.Exit(DIFFERS if verdict.differs else NOT_CHECKED)
 
 
 def echo_diff(diff: Diff, limit: int | None, indent: str = "") -> None:
@@ -48,8 +57,14 @@ def node_name(ref: Ref) -> str:
 
 
 def verdict_json(verdict: Verdict) -> dict[str, Any]:
+    from passlens.engine.debug.verifying.verdict import Count
+
     worst = verdict.worst and {key: _number(value) for key, value in verdict.worst._asdict().items()}
-    return {"status": verdict.status.value, "reason": verdict.reason or None, "worst": worst}
+    coverage = verdict.coverage and {
+        key: value._asdict() if isinstance(value, Count) else value for key, value in verdict.coverage._asdict().items()
+    }
+    facts = {"reason": verdict.reason or None, "worst": worst, "warnings": verdict.warnings, "coverage": coverage}
+    return {"status": verdict.status.value, "green": verdict.is_green, **facts}
 
 
 def culprit_json(finding: Finding) -> dict[str, Any] | None:

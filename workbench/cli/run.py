@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -11,16 +12,18 @@ from passlens.engine import formats
 from passlens.engine.debug.comparing.equal_sizes import assumed_equal
 from passlens.engine.debug.comparing.summary import gain_from_opset, operator_changes
 from passlens.engine.debug.recording.pipelines import has_user_rules
-from passlens.engine.debug.run import Run
+from passlens.engine.debug.run import Checking, Run
 from passlens.engine.debug.sources import SAVED_RUN
 from passlens.engine.formats.onnx_target import ONNX
 from passlens.engine.rewrite import LOSSY
-from passlens.workbench.cli import DIFFERS
-from passlens.workbench.cli.options import OUTPUT, Request, as_json, model_options
+from passlens.workbench.cli.options import OUTPUT, Request, as_json, checking_options, model_options
 from passlens.workbench.cli.progress import progress_bar
-from passlens.workbench.cli.reports import echo_json, echo_verdict, verdict_json
+from passlens.workbench.cli.reports import echo_verdict, exit_by, verdict_json
 from passlens.workbench.cli.table import echo_table
-from passlens.workbench.cli.terminal import echo, plain, styled
+from passlens.workbench.cli.terminal import echo, echo_json, styled, tell_error, tell_warning
+
+if TYPE_CHECKING:
+    from passlens.engine.debug.verifying.verdict import Verdict
 
 
 @click.command("run")
@@ -30,15 +33,22 @@ from passlens.workbench.cli.terminal import echo, plain, styled
 @click.option(
     "--verify/--no-verify",
     default=None,
-    help="Compare the results with the original's, and write no model if they differ. "
-    "On by default with --rules or --inputs.",
+    help="Compare the results with the original's, and write no model unless they agree. On by default with --inputs, "
+    "a judge or a tolerance, and for work that is not passlens's own: rules, other tools and saved runs.",
 )
+@checking_options
 @click.option(
     "--save", type=OUTPUT, metavar="RUN.plrun", help="Where to save the whole run, to be stepped through later."
 )
 @as_json
 def command(
-    request: Request, output: Path | None, opset: int | None, verify: bool | None, save: Path | None, as_json: bool
+    request: Request,
+    output: Path | None,
+    opset: int | None,
+    verify: bool | None,
+    checking: Checking,
+    save: Path | None,
+    as_json: bool,
 ) -> None:
     """Run a pipeline and say what it changed. Without -p, it is `default`."""
     if output and output.suffix.lower() == SAVED_RUN and not save:
@@ -49,28 +59,35 @@ def command(
     if save:
         run.save(save)
     verdict = None
-    if verify or (verify is None and (request.inputs or has_user_rules(run.pipeline))):
-        exported = output is not None and output.suffix.lower() != ".ir"
+    is_wanted = request.inputs or checking or has_user_rules(run.pipeline) or (output and run.needs_verifying)
+    if verify or (verify is None and is_wanted):
         with progress_bar() as report:
-            verdict = run.verify(request.inputs, partial(report, "Verifying"), exported=exported)
-    differs = verdict is not None and verdict.differs
-    if output and not differs:
+            verdict = run.verify(request.inputs, partial(report, "Verifying"), **checking | {"exported": output})
+    is_accepted = verdict is None or verdict.holds
+    if output and is_accepted:
         formats.save(run.result, output)
-    if as_json:
-        echo_json(_as_json(run) | ({} if verdict is None else {"verdict": verdict_json(verdict)}))
-    else:
-        _echo_summary(run, save if differs else output or save)
+    if not as_json:
+        _echo_summary(run, output or save if is_accepted else save)
         if verdict is not None:
             echo_verdict("Outputs", verdict)
-    if not differs and (output or opset):
+    if is_accepted and (output or opset):
         for obstacle in (formats.format_of(output).target if output else ONNX).obstacles(run.result):
-            echo(styled(f"passlens: warning: {plain(obstacle)}", fg="yellow"), err=True)
-    if differs:
-        unwritten = f", so {output} was not written" if output else ""
-        is_meant = output and any(p.fidelity is LOSSY and p.steps for p in run.passes)
-        advice = "`passlens culprit` looks for the rewrite" + ", and --no-verify accepts the loss" * bool(is_meant)
-        echo(f"passlens: the results differ{unwritten}; {advice}", err=True)
-        raise click.exceptions.Exit(DIFFERS)
+            tell_warning(obstacle)
+    if verdict is not None and not is_accepted:
+        tell_error(_refusal(run, verdict, output))
+    if as_json:
+        checked = {} if verdict is None else {"verdict": verdict_json(verdict)}
+        echo_json(_as_json(run) | checked, verdict.warnings if verdict else ())
+    exit_by(verdict)
+
+
+def _refusal(run: Run, verdict: Verdict, output: Path | None) -> str:
+    unwritten = f", so {output} was not written" if output else ""
+    if not verdict.differs:
+        return f"the results could not be checked{unwritten}; give --inputs that run, or --no-verify to go without"
+    if any(record.fidelity is LOSSY and record.steps for record in run.passes):
+        return f"the results differ{unwritten}; accept the loss with --min-cosine, --min-db or --no-verify"
+    return f"the results differ{unwritten}; `passlens culprit` names the rewrite"
 
 
 def _as_json(run: Run) -> dict[str, object]:

@@ -9,15 +9,15 @@ import click
 
 from passlens.engine import formats
 from passlens.engine.debug.recording.pipelines import has_user_rules
-from passlens.engine.debug.run import Run
+from passlens.engine.debug.run import Checking, Run
 from passlens.engine.errors import ExportError
 from passlens.engine.formats import files
 from passlens.engine.formats.text import to_text
 from passlens.engine.ir import Module
-from passlens.workbench.cli import DIFFERS
-from passlens.workbench.cli.options import OUTPUT, Request, at_step, model_options
+from passlens.workbench.cli.options import OUTPUT, Request, at_step, checking_options, model_options
 from passlens.workbench.cli.progress import progress_bar
-from passlens.workbench.cli.terminal import echo
+from passlens.workbench.cli.reports import exit_by
+from passlens.workbench.cli.terminal import tell_error
 
 _ENDINGS = (".svg", ".dot", ".ir", ".html")
 
@@ -27,7 +27,8 @@ _ENDINGS = (".svg", ".dot", ".ir", ".html")
 @at_step
 @click.option("-o", "--output", type=OUTPUT, metavar="FILE", help=f"Write a file: {', '.join(_ENDINGS)}.")
 @click.option("--verify", is_flag=True, help="Give each rewrite of an .html report its verdict.")
-def command(request: Request, step: int | None, output: Path | None, verify: bool) -> None:
+@checking_options
+def command(request: Request, step: int | None, output: Path | None, verify: bool, checking: Checking) -> None:
     """Print a model as IR text, or draw it. Without --step, it is shown as the pipeline leaves it.
 
     An .html file is a report that steps through the whole run. It opens at --step, or at the first rewrite.
@@ -35,13 +36,14 @@ def command(request: Request, step: int | None, output: Path | None, verify: boo
     ending = output.suffix.lower() if output else None
     if output and ending not in _ENDINGS:
         raise ExportError(f"cannot tell which format to give {output}; end its name with {', '.join(_ENDINGS)}")
+    verify = verify or bool(checking)
     if verify and ending != ".html":
         raise click.UsageError("--verify is for a report; add -o FILE.html")
     run = request.shown()
     if output:
         files.check_output(output)
     if output and ending == ".html":
-        _report(request, run, output, step, verify)
+        _report(request, run, output, step, verify, checking)
         return
     module = run.result if step is None else run.module_at(step)
     if output is None:
@@ -53,16 +55,17 @@ def command(request: Request, step: int | None, output: Path | None, verify: boo
             file.write((_svg if ending == ".svg" else _dot)(module).encode())
 
 
-def _report(request: Request, run: Run, output: Path, step: int | None, verify: bool) -> None:
+def _report(request: Request, run: Run, output: Path, step: int | None, verify: bool, checking: Checking) -> None:
     from passlens.widgets.report import write_report
 
     with progress_bar() as report:
         is_verified = verify or has_user_rules(run.pipeline)
-        finding = run.culprit(request.inputs, partial(report, "Verifying")) if is_verified else None
+        finding = run.culprit(request.inputs, partial(report, "Verifying"), **checking) if is_verified else None
         write_report(run, output, step, finding, partial(report, "Drawing"))
-    if verify and finding:
-        echo(f"passlens: the results differ; {output} shows where", err=True)
-        raise click.exceptions.Exit(DIFFERS)
+    if verify and finding is not None and not finding.verdict.holds:
+        verdict = finding.verdict
+        tell_error(f"the results differ; {output} shows where" if verdict.differs else verdict.summary)
+        exit_by(verdict)
 
 
 def _svg(module: Module) -> str:

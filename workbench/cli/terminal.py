@@ -7,6 +7,7 @@ import io
 import json
 import re
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import click
@@ -31,6 +32,29 @@ def styled(text: object, **style: Any) -> Styled:
 
 def echo(*parts: object, err: bool = False) -> None:
     click.echo("".join(part if isinstance(part, Styled) else plain(part) for part in parts), err=err)
+
+
+def tell_warning(text: object) -> None:
+    """Say on standard error what the user should know. JSON repeats it under `warnings`."""
+    _tell("warnings", text)
+
+
+def tell_error(text: object) -> None:
+    """Say on standard error why the command fails. JSON repeats it under `errors`."""
+    _tell("errors", text)
+
+
+def _tell(kind: str, text: object) -> None:
+    click.get_current_context().meta.setdefault(kind, []).append(str(text))
+    echo(f"passlens: {text}", err=True)
+
+
+def echo_json(document: object, warnings: Iterable[str] = ()) -> None:
+    """An object also gets the errors and warnings that were told so far, and these further `warnings`."""
+    if isinstance(document, dict):
+        told = click.get_current_context().meta
+        document = document | {"errors": told.get("errors", []), "warnings": [*told.get("warnings", []), *warnings]}
+    echo(json.dumps(document, indent=1))
 
 
 def tolerate_any_encoding() -> None:

@@ -8,8 +8,8 @@ from passlens.engine.debug.explaining.history import History
 from passlens.engine.debug.run import Run
 from passlens.engine.debug.why import Attempt
 from passlens.workbench.cli.options import Request, as_json, at_step, model_options
-from passlens.workbench.cli.reports import echo_json, node_name
-from passlens.workbench.cli.terminal import echo, styled
+from passlens.workbench.cli.reports import node_name
+from passlens.workbench.cli.terminal import echo, echo_json, styled
 
 _SHOWN = 5
 

@@ -34,7 +34,8 @@ class Replacement(Pass):
         vars(self).update(make=make, name=name)
 
     def transform(self, module: Module) -> None:
-        adopt(module, vars(self)["make"](module), self.name)
+        adopt(module, other := vars(self)["make"](module), self.name)
+        module.file = other.file
 
     def __str__(self) -> str:
         return self.name

@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING, Any
 
 from passlens.engine.analysis.calls import callees_first
 from passlens.engine.debug.comparing.diff import Diff
-from passlens.engine.debug.verifying.comparison import MODEL_TOLERANCE, compare, tolerance_for
+from passlens.engine.debug.verifying.comparison import compare, rtol_for
 from passlens.engine.debug.verifying.fingerprints import Fingerprint, FingerprintIndex, fingerprint
 from passlens.engine.debug.verifying.shelf import Shelf
-from passlens.engine.debug.verifying.trial import Trial
+from passlens.engine.debug.verifying.silent_outputs import output_nodes
+from passlens.engine.debug.verifying.trial import Trial, output_pairs
 from passlens.engine.errors import ExecutionError
-from passlens.engine.execute import output_names
-from passlens.engine.ir import Array, Family, Fn, Global, Item, Let, Module, Ref, TensorType, Tuple, Var
+from passlens.engine.ir import Array, Family, Fn, Global, Item, Let, Module, Ref, TensorType, Var
 from passlens.engine.ir.module import is_counted
 
 if TYPE_CHECKING:
@@ -28,6 +28,10 @@ if TYPE_CHECKING:
 
 #: Distances between fingerprints: one that rounding explains, and how near a right value is, unguided and guided.
 _ROUNDING, _TOLERANCE, _GUIDED_TOLERANCE = 2e-6, 3e-4, 0.01
+#: A model is chaotic if rounding alone moves an output by this much.
+_CHAOTIC = 0.05
+#: A value this much smaller than its operands is what is left of them after they cancel.
+_CANCELLED = 1e-5
 #: An error this many times that of a node's operands began at the node. Less may be theirs, amplified.
 _JUMP = 30
 #: A right tensor vouches for one up to this many times its size, as a part does for what it was split from.
@@ -35,18 +39,18 @@ _VOUCHED = 8
 _SEARCHES_FOR_KIN = 200
 
 
-class _Observation:
+class Observation:
     """A run of one model. A node that runs often is taken on its first turn, before a fault has come round again.
 
     Its values are put on the `shelf`, if there is one. With a `guide`, whose values lie there already, each value that
     is near one of those is replaced by it, so that no rounding adds up.
     """
 
-    def __init__(self, trial: Trial, step: int, shelf: Shelf | None = None, guide: _Observation | None = None) -> None:
+    def __init__(self, trial: Trial, step: int, shelf: Shelf | None = None, guide: Observation | None = None) -> None:
         self.prints: dict[int, Fingerprint] = {}
         self.ran: set[int] = set()
         self._shelf, self._guide = shelf, guide
-        self.outputs = trial.execute(step, self._note)
+        self.outputs = trial.observe(step, self._note)
 
     @cached_property
     def index(self) -> FingerprintIndex:
@@ -74,19 +78,19 @@ def first_wrong_node(trial: Trial, step: Step) -> Ref | None:
     If rounding could explain the outputs, as in a quantised model, a node is named only if it is plainly wrong while
     its operands are right.
     """
-    after, is_chaotic = step.after, trial.sensitivity(step.number - 1) > _GUIDED_TOLERANCE
+    after, is_chaotic = step.after, trial.sensitivity(step.number - 1) > _CHAOTIC
     with Shelf() if is_chaotic else nullcontext() as shelf:
-        theirs = _Observation(trial, step.number - 1, shelf)
-        ours = _Observation(trial, step.number, shelf, guide=theirs)
+        theirs = Observation(trial, step.number - 1, shelf)
+        ours = Observation(trial, step.number, shelf, guide=theirs)
     expected, found = theirs.outputs, ours.outputs
     if isinstance(expected, ExecutionError) or isinstance(found, ExecutionError):
         unreached = (ref for ref in after if is_counted(ref.node) and ref.id not in ours.ran)
         return next((ref for ref in unreached if ref.scope is after.main.op.scope), None) if ours.ran else None
-    names, result = output_names(after), after.result
+    nodes, rounding = output_nodes(after), None if is_chaotic else trial.rounding(step.number - 1)
     ends = [
-        result.node.inputs[position] if len(names) > 1 and result.is_a(Tuple) else result.id
-        for position, name in enumerate(names)
-        if name in expected and compare(name, expected[name], found[name], MODEL_TOLERANCE).differs
+        nodes[new].id
+        for old, new in output_pairs(expected, found).items()
+        if compare({old: expected[old]}, {old: found[new]}, trial.tolerance, rounding).differs
     ]
     search = _Search(step.diff, theirs, ours, is_chaotic)
     if not ends and is_chaotic and trial.between(step.number - 1, step.number).differs:
@@ -102,7 +106,7 @@ def first_wrong_node(trial: Trial, step: Step) -> Ref | None:
 
 
 class _Search:
-    def __init__(self, diff: Diff, theirs: _Observation, ours: _Observation, is_guided: bool) -> None:
+    def __init__(self, diff: Diff, theirs: Observation, ours: Observation, is_guided: bool) -> None:
         self._diff, self._nodes, self._is_guided = diff, diff.after.nodes, is_guided
         self._tolerance = _GUIDED_TOLERANCE if is_guided else _TOLERANCE
         self._their_prints, self._prints = theirs.prints, ours.prints
@@ -141,12 +145,21 @@ class _Search:
         return [id for id in self._sources if self.is_plainly_wrong(id) and not self._is_akin(id)]
 
     def is_plainly_wrong(self, id: int) -> bool:
-        sources = filter(self._is_computed, self._sources.get(id, ()))
+        sources = list(filter(self._is_computed, self._sources.get(id, ())))
         return (
             id in self._edited
             and self._is_computed(id)
             and not self._is_right(id)
             and all(map(self._is_right, sources))
+            and not self._has_cancelled(id)
+        )
+
+    def _has_cancelled(self, id: int) -> bool:
+        """Whether next to nothing is left of the operands, here and in some value of the original."""
+        operands = (self._prints[each] for each in self._sources[id] if each in self._prints)
+        floor, own = _CANCELLED * max((each.norm for each in operands), default=0), self._prints[id]
+        return own.norm < floor and any(
+            each.size == own.size and each.norm < floor for each in self._their_prints.values()
         )
 
     def _edited_kin(self, id: int, doubtful: set[int]) -> int:
@@ -187,7 +200,7 @@ class _Search:
 
     def _is_right(self, id: int) -> bool:
         type_, allowed = self._nodes[id].type, self._tolerance
-        allowed = tolerance_for(type_.dtype, allowed) if isinstance(type_, TensorType) else allowed
+        allowed = rtol_for(type_.dtype, allowed) if isinstance(type_, TensorType) else allowed
         return id in self._prints and self._error(id) <= allowed
 
     def _is_akin(self, id: int) -> bool:

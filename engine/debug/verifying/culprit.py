@@ -1,162 +1,95 @@
-"""Whether a run kept the model's results, and if not, the first rewrite that changed them."""
+"""The first step that changes a run's results."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Mapping
-from itertools import product
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from passlens.engine import formats
 from passlens.engine.analysis.effects import has_effect
-from passlens.engine.debug.progress import Progress, silent
-from passlens.engine.debug.recording.pipelines import has_user_rules
+from passlens.engine.debug.progress import Progress
+from passlens.engine.debug.recording.recording import Step
 from passlens.engine.debug.verifying.blame import first_wrong_node
-from passlens.engine.debug.verifying.comparison import Status, Verdict, is_saturated, over_feeds, worst_of
-from passlens.engine.debug.verifying.feeds.inputs import Feed, Inputs
-from passlens.engine.debug.verifying.trial import Trial, trials_of
-from passlens.engine.debug.verifying.verdicts import verdicts_of
-from passlens.engine.execute import Program
+from passlens.engine.debug.verifying.finding import Finding
+from passlens.engine.debug.verifying.judges import INPUT, title_of
+from passlens.engine.debug.verifying.reproducer import Witness
+from passlens.engine.debug.verifying.rewrites import RewriteVerdicts
+from passlens.engine.debug.verifying.trial import Trial
+from passlens.engine.debug.verifying.verdict import Status, Verdict, not_checked
 from passlens.engine.ir import Ref
 from passlens.engine.rewrite import LOSSY
-
-if TYPE_CHECKING:
-    from passlens.engine.debug.recording.recording import Recording, Step
-    from passlens.engine.debug.verifying.reproducer import Reproducer
-
-#: How many rewrites that differ on their own are followed to the outputs, before the search halves the rest.
-_SUSPECTS = 8
+from passlens.engine.runners import EXECUTOR
 
 
-class Finding(NamedTuple):
-    """What came of a search for a culprit. It is true if there is one."""
-
-    #: The verdict on the run as a whole.
-    verdict: Verdict
-    #: The verdict on each rewrite alone, by step, if they were needed.
-    verdicts: Mapping[int, Verdict]
-    step: Step | None = None
-    #: The inputs that show the fault.
-    feed: Feed | None = None
-    #: If the step is another tool's work, the first node of its result that goes wrong.
-    node: Ref | None = None
-
-    def __bool__(self) -> bool:
-        return self.step is not None
-
-    @property
-    def is_drift(self) -> bool:
-        """No rewrite is wrong, but their rounding adds up, and `step` takes the sum past the tolerance."""
-        return self.step is not None and not self.verdicts[self.step.number].differs
-
-    def reproducer(self, folder: str | os.PathLike[str]) -> Reproducer:
-        """Write the few nodes that show the fault, their inputs and the command."""
-        from passlens.engine.debug.verifying.reproducer import export_reproducer
-
-        return export_reproducer(self, folder)
-
-    def __repr__(self) -> str:
-        if self.step is None:
-            return f"no culprit; {self.verdict}"
-        if self.is_drift:
-            return f"rounding adds up, and passes the tolerance at {self.step}; {self.verdict}"
-        return f"{self.step}{f', from {self.node} on' if self.node else ''}; {self.verdicts[self.step.number]}"
-
-
-def verify(run: Recording, inputs: Inputs = None, progress: Progress = silent, exported: bool = False) -> Verdict:
-    """The outputs are compared. Each rewrite is checked too wherever the outputs alone would prove too little."""
-    trials = trials_of(run, inputs)
-    verdict = _search(trials, progress, every_step=has_user_rules(run.pipeline)).verdict
-    if not exported or verdict.differs:
-        return verdict
-    trials[0].programs.release()
-    written = Program(formats.as_exported(run.result))
-    own = over_feeds(trial.judge_export(written) for trial in trials)
-    if own.differs:
-        return own.noting("no rewrite causes it, but writing the result as ONNX does")
-    return worst_of((verdict, own))._replace(reason=verdict.reason or own.reason)
-
-
-def find_culprit(run: Recording, inputs: Inputs = None, progress: Progress = silent) -> Finding:
-    return _search(trials_of(run, inputs), progress, every_step=True)
-
-
-def _search(trials: list[Trial], progress: Progress, every_step: bool) -> Finding:
+def find_culprit(
+    verdict: Verdict, differing: Sequence[Trial], trials: Sequence[Trial], verdicts: RewriteVerdicts, progress: Progress
+) -> Finding:
+    """`verdict` is that on the outputs, which differ in the `differing` trials. `trials` are the executor's."""
     run = trials[0].run
-    for done, (step, trial) in enumerate(product((0, len(run)), trials)):  # a step is planned once for all feeds
-        progress(done, 2 * len(trials))
-        trial.outputs(step)
-    outcomes = [trial.between(0, len(run)) for trial in trials]
-    verdict = over_feeds(outcomes)
-    # Outputs that are saturated, or that move widely under rounding alone, could hide a fault.
-    is_blunt = bool(verdict.reason) or all(is_saturated(trial.outputs(0)) for trial in trials)
-    if not (every_step or is_blunt or verdict.differs):
-        return Finding(verdict, {})
-    verdicts = verdicts_of(trials, progress)
-    if verdict.differs:
-        trial = trials[outcomes.index(verdict)]
-        return _accusation(trial, _first_to_differ(trial, verdicts, progress), verdict, verdicts)
-    if found := _fault_of_another_tool(trials, verdicts):
-        return found
-    return _fault_within_tolerance(trials, verdict, verdicts, is_blunt, progress)
+    wrong = (step for step, own in verdicts.items() if own.differs and run.pass_at(step).fidelity is not LOSSY)
+    if (step := next(wrong, None)) is not None:
+        if not verdict.differs:
+            verdict = verdicts[step].noting(f"{run[step]} causes it, and on these inputs the outputs do not show it")
+        trial, values = verdicts.evidence[step]
+        return _accusation(trial, step, verdict, verdicts, values)
+    if differing:
+        return _by_bisection(verdict, differing, verdicts, progress)
+    return _fault_under_amplified_rounding(trials, verdicts) or Finding(verdict, verdicts)
 
 
-def _suspects(verdicts: Mapping[int, Verdict]) -> list[int]:
-    return [step for step, verdict in verdicts.items() if verdict.differs]
+def _by_bisection(
+    verdict: Verdict, differing: Sequence[Trial], verdicts: RewriteVerdicts, progress: Progress
+) -> Finding:
+    """No rewrite is wrong alone in the executor. Find the first step after which the outputs differ on any feed."""
+    run, modules = differing[0].run, differing[0].modules
+    in_executor = [trial.by(modules) for trial in differing]
+    trials = [trial for trial in in_executor if trial.between(INPUT, len(run)).differs]
+    is_runtimes = not trials
+    trials = trials or [trial for trial in differing if trial.judge is differing[0].judge]
+    good, bad, witness = INPUT if is_runtimes else 0, len(run), trials[0]
+    probes = [0, *(each for step, own in verdicts.items() if own.differs for each in (step - 1, step))]
+    while bad - good > 1:
+        progress(len(run) + 1 - (bad - good), len(run) + 1)
+        probe = next((step for step in probes if good < step < bad), (good + bad) // 2)
+        if seen := next((trial for trial in trials if trial.between(INPUT, probe).differs), None):
+            bad, witness = probe, seen
+        else:
+            good = probe
+    if bad == 0:
+        return Finding(verdict.noting("no rewrite causes it, but reading the model and writing it does"), verdicts)
+    if not verdicts[bad].differs and (jump := witness.between(bad - 1, bad)).differs:
+        # Alone it passed: on one turn of a loop, or with the very kernel that folded it.
+        place = "when it is written" if witness.judge.runners[1] is EXECUTOR else f"in {title_of(witness.judge)}"
+        verdicts[bad] = jump.noting(f"it shows only {place}") if is_runtimes else jump
+    return _accusation(witness, bad, verdict, verdicts)
 
 
-def _fault_of_another_tool(trials: list[Trial], verdicts: dict[int, Verdict]) -> Finding | None:
-    """With no lineage to check by, only the inner values can tell a fault from amplified rounding."""
-    for step, trial in product((step for step in trials[0].run if step.record.inferred), trials):
+def _fault_under_amplified_rounding(trials: Sequence[Trial], verdicts: RewriteVerdicts) -> Finding | None:
+    """With no lineage to check by, only the inner values can tell another tool's fault from amplified rounding."""
+    for step in (step for step in trials[0].run if step.record.inferred):
         own = verdicts[step.number]
-        if own.reason and own.worst and (node := first_wrong_node(trial, step)):
-            verdict = verdicts[step.number] = Verdict(Status.DIFFERS, own.worst, f"{node} is wrong beyond rounding")
-            return Finding(verdict, verdicts, step, trial.feed, node)
+        for trial in trials if own.warnings and own.worst else ():
+            if node := first_wrong_node(trial, step):
+                verdict = verdicts[step.number] = Verdict(Status.DIFFERS, own.worst, f"{node} is wrong beyond rounding")
+                return Finding(verdict, verdicts, step, _witness(trial), node)
     return None
 
 
-def _fault_within_tolerance(
-    trials: list[Trial], verdict: Verdict, verdicts: dict[int, Verdict], is_blunt: bool, progress: Progress
+def _accusation(
+    trial: Trial, number: int, verdict: Verdict, verdicts: RewriteVerdicts, values: Mapping[int, Any] | None = None
 ) -> Finding:
-    """The outputs pass, but a rewrite may differ on its own. It is accused if it moves them, or if they cannot tell."""
-    run = trials[0].run
-    faults = [run[step] for step in _suspects(verdicts) if run.pass_at(step).fidelity is not LOSSY][:_SUSPECTS]
-    for fault, trial in product(faults, trials):
-        if (jump := trial.between(fault.number - 1, fault.number)).error > trial.rounding(0):
-            reason = f"that is little, but {fault} causes it, and not by rounding"
-            return _accusation(trial, fault.number, Verdict(Status.DIFFERS, jump.worst, reason), verdicts)
-    if not faults:
-        return Finding(verdict, verdicts)
-    first = faults[0]
-    if not is_blunt:
-        hidden = f"{first} changes an inner value, but on these inputs the outputs do not show it"
-        return Finding(verdict._replace(reason=hidden), verdicts)
-    verdict = verdicts[first.number]._replace(reason=f"at {first}, where the outputs are too blunt to show it")
-    shows = (trial for trial in trials if len(trials) == 1 or verdicts_of([trial], progress)[first.number].differs)
-    return _accusation(next(shows), first.number, verdict, verdicts)
-
-
-def _first_to_differ(trial: Trial, verdicts: Mapping[int, Verdict], progress: Progress) -> int:
-    """A step before which the outputs hold and after which they differ. They do differ after the last."""
-    good, bad, suspects = 0, len(trial.run), _suspects(verdicts)
-    probes = [step for suspect in suspects[:_SUSPECTS] for step in (suspect - 1, suspect)]
-    while bad - good > 1:
-        progress(len(trial.run) - (bad - good), len(trial.run))
-        probe = next((step for step in probes if good < step < bad), (good + bad) // 2)
-        good, bad = (good, probe) if trial.between(0, probe).differs else (probe, bad)
-    # A right rewrite may add the last straw to what a wrong one did.
-    earlier = [step for step in suspects if step < bad]
-    return max(earlier, key=lambda step: verdicts[step].error) if earlier and verdicts[bad].holds else bad
-
-
-def _accusation(trial: Trial, number: int, verdict: Verdict, verdicts: dict[int, Verdict]) -> Finding:
     step, node = trial.run[number], None
-    # On its own it may have passed, being checked on one turn of a loop, and be wrong on another.
-    if not verdicts[number].differs and (jump := trial.between(number - 1, number)).differs:
-        verdicts[number] = jump
     if step.record.inferred:
-        node = first_wrong_node(trial, step)
-        if node and has_effect(step.after, node.node):
-            reason = f"the two draw their random numbers in another order, from {node} on"
-            return Finding(Verdict(Status.NOT_CHECKED, reason=reason), verdicts)
-    return Finding(verdict, verdicts, step, trial.feed, node)
+        node = first_wrong_node(trial.by(trial.modules), step)
+        if node and has_effect(step.after, node.node) and _draws_alike(step, node):
+            return Finding(not_checked(f"the two draw their random numbers in another order, from {node} on"), verdicts)
+    return Finding(verdict, verdicts, step, _witness(trial)._replace(values=values), node)
+
+
+def _draws_alike(step: Step, node: Ref) -> bool:
+    """Whether the original has this very random operator, and others whose turn it may have taken."""
+    random = [ref.op for ref in step.before if ref.op.computes and ref.has_effect]
+    return len(random) > 1 and node.op in random
+
+
+def _witness(trial: Trial) -> Witness:
+    return Witness(trial.feed, trial.judge.runners[1].name, trial.tolerance)

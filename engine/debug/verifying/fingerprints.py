@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from passlens.engine.debug.verifying.comparison import SENTINEL
 from passlens.engine.ir import Array, dtypes
 
+#: Larger numbers are taken for the stand-ins for infinity that masks use.
+SENTINEL = 1e8
 #: A prime, so that the columns of the sketch do not fall in step with a tensor's axes.
 _WIDTH = 61
 _NEIGHBOURS = 64

@@ -14,6 +14,7 @@ from passlens.engine.analysis.effects import has_effect
 from passlens.engine.analysis.memory import weight_bytes
 from passlens.engine.debug.progress import Progress
 from passlens.engine.debug.verifying.region import Region
+from passlens.engine.debug.verifying.region_check import holds_function
 from passlens.engine.execute.values import arrays_in
 from passlens.engine.ir import Fn, Module
 
@@ -72,7 +73,7 @@ class KeptValues(dict[int, Any]):
                 self._sources.add(id)
 
     def keep(self, id: int, value: Any) -> None:
-        if not _holds_function(value):  # it would go on running the body that it had
+        if not holds_function(value):  # it would go on running the body that it had
             self[id] = value
 
     def collect(self, id: int, value: Any) -> None:
@@ -106,9 +107,3 @@ def _buffers(value: Any) -> dict[int, int]:
     """The bytes of each array that owns some of the value's memory, by its identity."""
     owners = (array.base if isinstance(array.base, np.ndarray) else array for array in arrays_in(value))
     return {id(owner): owner.nbytes for owner in owners}
-
-
-def _holds_function(value: Any) -> bool:
-    return type(value) is not np.ndarray and (
-        any(map(_holds_function, value)) if type(value) is tuple else callable(value)
-    )

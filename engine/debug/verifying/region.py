@@ -51,6 +51,18 @@ class Region(NamedTuple):
             else cls(changed, results)
         )
 
+    @classmethod
+    def of_values(cls, rewrite: Rewrite, before: Module, after: Module) -> Region:
+        """For a rewrite that `of` gives up on: the values that it replaced, with the lets and branches in them."""
+        pairs = dict(rewrite.stands_for) or {rewrite.root: rewrite.root}
+        results = {
+            old: new
+            for old, new in pairs.items()
+            if old in before.nodes and new in after.nodes and not isinstance(after.nodes[new].type, FunctionType)
+            if type(before.nodes[old].op) is not Var
+        }
+        return cls({id for id, node in rewrite.after.items() if node and not rewrite.before[id]}, results)
+
     def upstream(self, rewrite: Rewrite) -> set[int]:
         """The nodes before the rewrite whose values follow from one another, as the rule saw them."""
         return {*rewrite.matched, *self.results, *self.results.values(), *self.changed, *rewrite.removed}

@@ -1,204 +1,186 @@
-"""A fault cut out of its model: a few nodes, their inputs, and the command that shows it."""
+"""A fault cut out of its model: a few nodes, their inputs, and a command that was seen to show it."""
 
 from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Collection, Mapping
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from passlens.engine import formats
 from passlens.engine.debug.recording.recording import Recording, Step
 from passlens.engine.debug.recording.user_rules import UserRules
-from passlens.engine.debug.verifying.culprit import Finding, find_culprit
+from passlens.engine.debug.verifying.comparison import DEFAULT, Tolerance
+from passlens.engine.debug.verifying.excerpt import Selection, cut_out, is_plain
 from passlens.engine.debug.verifying.feeds.archives import write_arrays
+from passlens.engine.debug.verifying.feeds.inputs import Feed
+from passlens.engine.debug.verifying.judges import renamed
 from passlens.engine.debug.verifying.region import Region
-from passlens.engine.debug.verifying.trial import SEED
-from passlens.engine.errors import ExportError, PasslensError
-from passlens.engine.execute import Program
-from passlens.engine.formats.files import check_output, writing
-from passlens.engine.ir import (
-    MAIN,
-    Const,
-    Item,
-    ModelInfo,
-    Module,
-    Output,
-    Ref,
-    TensorType,
-    Transaction,
-    Tuple,
-    post_order,
-)
+from passlens.engine.errors import ExecutionError, ExportError, PasslensError
+from passlens.engine.execute.checking import CheckingProgram
+from passlens.engine.formats import files
+from passlens.engine.ir import Module
 from passlens.engine.rewrite import Pass, Pipeline
-
-if TYPE_CHECKING:
-    from passlens.engine.debug.verifying.feeds.inputs import Feed
+from passlens.engine.runners import EXECUTOR, RUNNERS, Runtime
+from passlens.engine.runners.executor import SEED
 
 #: A rule may look at nodes that it does not touch. Up to this many are taken along to make it fire again.
 _MAX_NODES = 10
 _COMMAND_FILE = "command.txt"
+_FILES = ("before.onnx", "before.ir", "after.onnx", "after.ir", "inputs.npz", "rules.py", _COMMAND_FILE)
+#: The exit status with which a command says that results differ.
+_DIFFERS = 1
+
+
+class Witness(NamedTuple):
+    """What it takes to see a fault again."""
+
+    feed: Feed
+    #: The name of the runner that saw it.
+    judge: str
+    tolerance: Tolerance = DEFAULT
+    #: If no feed reaches the rewrite, the values that were made for it, by id.
+    values: Mapping[int, Any] | None = None
 
 
 class Reproducer(NamedTuple):
     folder: Path
-    #: The model that the command takes, and what the rewrite makes of it.
+    #: The model that the command takes, and what the rewrite makes of it. A fault of a runtime has no `after`.
     before: Module
-    after: Module
+    after: Module | None
     feed: Feed
     #: To be run in the folder. It ends with exit status 1 for as long as the fault is there.
     command: str
 
     def __repr__(self) -> str:
         count = self.before.call_count
-        return f"{count} node{'s' * (count != 1)} in {self.folder}; run there: {self.command}"
+        return f"{count} {'node' if count == 1 else 'nodes'} in {self.folder}; run there: {self.command}"
 
 
-class _Excerpt(NamedTuple):
+class Candidate(NamedTuple):
+    """A reproducer that has not been run yet."""
+
     before: Module
-    after: Module
+    after: Module | None
     feed: Feed
+    #: The words after `passlens`, in which BEFORE and AFTER stand for the two files.
+    words: tuple[str, ...]
+    rules: Path | None = None
 
 
-def export_reproducer(finding: Finding, folder: str | os.PathLike[str]) -> Reproducer:
-    step, feed = finding.step, finding.feed
-    if step is None or feed is None:
-        raise PasslensError("there is no culprit, so there is nothing to reproduce")
-    pass_ = step.record.pass_
+def reproduce_step(step: Step, witness: Witness, is_drift: bool, folder: str | os.PathLike[str]) -> Reproducer:
+    return write_reproducer(_candidates(step, witness, is_drift), folder)
+
+
+def write_reproducer(candidates: Iterable[Candidate], folder: str | os.PathLike[str]) -> Reproducer:
+    """Write the first candidate whose command, run on its files, exits with status 1."""
+    folder = Path(folder)
+    if not (folder / _COMMAND_FILE).exists() and (taken := [name for name in _FILES if (folder / name).exists()]):
+        raise ExportError(f"{folder} already has a {taken[0]}; choose another folder")
+    for candidate in candidates:
+        with tempfile.TemporaryDirectory(prefix="passlens-") as scratch:
+            words = _write_files(candidate, Path(scratch))
+            command = [sys.executable, "-P", "-m", "passlens.workbench", *words]
+            if subprocess.run(command, cwd=scratch, capture_output=True).returncode != _DIFFERS:
+                continue
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ExportError(f"cannot make the folder {folder}: {error.strerror}") from error
+        return Reproducer(folder, *candidate[:3], shlex.join(["passlens", *_write_files(candidate, folder)]))
+    raise ExportError(
+        "no reproducer was written, since the fault does not show when the command line runs it from files"
+    )
+
+
+def judging_options(option: str, judge: str, tolerance: Tolerance) -> tuple[str, ...]:
+    """A runner that only this process knows gives way to the default, which may see the fault too."""
+    named = (option, judge) if RUNNERS.get(judge) is EXECUTOR or isinstance(RUNNERS.get(judge), Runtime) else ()
+    stated = (f"--{name.replace('_', '-')}={value}" for name, value in asdict(tolerance).items() if value is not None)
+    return (*named, *stated)
+
+
+def _candidates(step: Step, witness: Witness, is_drift: bool) -> Iterator[Candidate]:
+    """From the most useful on: a few nodes on which the pass goes wrong again, two small files, two whole ones."""
+    pass_, options = step.record.pass_, judging_options("--judge", witness.judge, witness.tolerance)
     if isinstance(pass_, UserRules):
         pass_ = pass_.alone(step.rewrite.rule) or pass_
-    excerpt = _Excerpt(step.run.start, step.after, feed) if finding.is_drift else _smallest(step, pass_, feed)
     rules = pass_.path if isinstance(pass_, UserRules) else None
     can_be_named = rules is not None if isinstance(pass_, UserRules) else not step.record.inferred
-    folder = _prepared(Path(folder))
-    before, after = _save(excerpt.before, folder / "before"), _save(excerpt.after, folder / "after")
-    write_arrays(folder / "inputs.npz", excerpt.feed)
-    words = ["diff", before, after, "--verify"]
-    if can_be_named and _fails_again(excerpt, pass_):
-        words = ["culprit", before, "-p", str(pass_)]
-        if rules:
-            _write(folder / "rules.py", rules.read_bytes())
-            words += ["--rules", "rules.py"]
-    command = shlex.join(["passlens", *words, "--inputs", "inputs.npz"])
-    _write(folder / _COMMAND_FILE, f"{command}\n".encode())
-    return Reproducer(folder, *excerpt, command)
+    rerun = ("culprit", "BEFORE", "-p", str(pass_), *(("--rules", "rules.py") if rules else ()), *options)
+    compare = ("diff", "BEFORE", "AFTER", *options)
+    excerpts = [] if is_drift else list(_excerpts(step, witness))
+    for excerpt in excerpts if can_be_named else ():
+        if _fires(pass_, excerpt[0]):
+            yield Candidate(*excerpt, rerun, rules)
+    yield from (Candidate(*excerpt, compare) for excerpt in excerpts[:1] + excerpts[1:][-1:])
+    before = step.run.start if is_drift else step.before
+    whole = before, step.after, renamed(witness.feed, step.run.start, before)
+    if can_be_named and not is_drift:
+        yield Candidate(*whole, rerun, rules)
+    yield Candidate(*whole, compare)
 
 
-def _smallest(step: Step, pass_: Pass, feed: Feed) -> _Excerpt:
-    """The least that makes the pass go wrong again; or else the least that shows the difference; or else all."""
-    whole = _Excerpt(step.before, step.after, feed)
-    region = None if step.record.inferred else Region.of(step.rewrite, step.before, step.after)
+def _excerpts(step: Step, witness: Witness) -> Iterator[tuple[Module, Module, Feed]]:
+    """The rewrite's region, and then larger ones, each with the operands of the last."""
+    before, after = step.before, step.after
+    region = None if step.record.inferred else Region.of(step.rewrite, before, after)
     if region is None:
-        return whole
-    before, heirs = step.before, set(region.results.values())
+        return
+    heirs = set(region.results.values())
     inside = (region.upstream(step.rewrite) - heirs | region.results.keys()) & before.nodes.keys()
-    computed = (id for id in before.post_order([*region.results, *heirs]) if not before[id].is_const)
-    values = Program(before).values(feed, computed, SEED)
-    first = None
-    while excerpt := _cut(step, region, inside, values):
-        if first and excerpt.before.call_count > _MAX_NODES:
-            break
-        if _fails_again(excerpt, pass_):
-            return excerpt
-        first = first or excerpt
-        more = {source.id for id in inside for source in step.before[id].operands if _is_plain(source)} - inside
+    values = {id: value for id, value in _values(step, witness, region).items() if id not in region.changed}
+    is_first = True
+    while cut := cut_out(
+        [
+            Selection(before, inside, list(region.results)),
+            Selection(after, {*inside, *region.changed}, list(region.results.values())),
+        ],
+        values,
+    ):
+        (old, new), feed = cut
+        if not is_first and old.call_count > _MAX_NODES:
+            return
+        yield old, new, feed
+        more = {source.id for id in inside for source in before[id].operands if is_plain(source)} - inside
         if not more:
-            break
-        inside |= more
-    return first or whole
+            return
+        inside, is_first = inside | more, False
 
 
-def _cut(step: Step, region: Region, inside: Collection[int], values: Mapping[int, Any]) -> _Excerpt | None:
-    """Both sides on the same inputs. None if the region has more in it than operators over tensors."""
-    sides = (
-        (step.before, list(region.results), inside),
-        (step.after, list(region.results.values()), {*inside, *region.changed}),
-    )
-    orders = [_order(*side) for side in sides]
-    edge = [
-        id
-        for (module, _, own), order in zip(sides, orders, strict=True)
-        for id in order
-        if not module[id].is_const and (id not in own or not _is_plain(module[id]))
-    ]
-    if not all(id not in region.changed and isinstance(values.get(id), np.ndarray) for id in edge):
-        return None
-    arrays = {id: values[id] for id in edge}
-    # The rule may have known the elements of a shape, and a constant keeps that so.
-    fixed = {id for id in arrays if getattr(step.before[id].type, "values", None)}
-    names = {id: f"x{number}" for number, id in enumerate(id for id in arrays if id not in fixed)}
-    before, after = (
-        _module(module, order, ends, arrays, names) for (module, ends, _), order in zip(sides, orders, strict=True)
-    )
-    return _Excerpt(before, after, {name: arrays[id] for id, name in names.items()})
-
-
-def _is_plain(ref: Ref) -> bool:
-    return ref.op.computes or ref.is_a(Item, Tuple)
-
-
-def _order(module: Module, ends: list[int], inside: Collection[int]) -> list[int]:
-    """Post-order from the ends, up to and with the first nodes that are not inside."""
-    near = {id: module.nodes[id] for id in inside if id in module.nodes and _is_plain(module[id])}
-    edge = {source for node in near.values() for source in node.inputs if source}.union(ends) - near.keys()
-    return post_order(near | {id: module.nodes[id]._replace(inputs=()) for id in edge}, ends)
-
-
-def _module(
-    source: Module, order: list[int], ends: list[int], arrays: Mapping[int, Any], names: Mapping[int, str]
-) -> Module:
-    module = Module(ModelInfo(source.info.opset, tuple(Output(f"y{number}") for number in range(len(ends)))))
-    b = Transaction(module, "excerpt")
-    with b.nested() as scope:
-        copies = {
-            id: b.var(
-                TensorType(
-                    arrays[id].dtype,
-                    arrays[id].shape,
-                    None,
-                    getattr((source.nodes.get(id) or source.result).type, "quant", None),
-                ),
-                name,
-            )
-            for id, name in names.items()
-        }
-        params = list(copies.values())
-        for id in order:
-            node = source.nodes[id]
-            if type(node.op) is Const:
-                copies[id] = b.stage(node)
-            elif id in arrays:
-                copies[id] = copies.get(id) or b.const(arrays[id])
-            else:
-                copies[id] = b.add(node.op, *map(copies.get, node.inputs), name=node.name, annotations=node.annotations)
-        results = [copies[id] for id in ends]
-        b.define(MAIN, b.fn(scope, params, b.one_or_tuple(results)))
-    b.commit()
-    return module
-
-
-def _fails_again(excerpt: _Excerpt, pass_: Pass) -> bool:
+def _values(step: Step, witness: Witness, region: Region) -> Mapping[int, Any]:
+    if witness.values is not None:
+        return witness.values
+    before = step.before
+    computed = (id for id in before.post_order([*region.results, *region.results.values()]) if not before[id].is_const)
     try:
-        return bool(find_culprit(Recording(excerpt.before, Pipeline([pass_])).execute(), excerpt.feed))
-    except PasslensError:
-        return False
+        return CheckingProgram(before).values(renamed(witness.feed, step.run.start, before), computed, SEED)
+    except ExecutionError:
+        return {}
 
 
-def _prepared(folder: Path) -> Path:
-    """An earlier reproducer may be overwritten, but nothing else."""
-    ours = ("before.onnx", "before.ir", "after.onnx", "after.ir", "inputs.npz", "rules.py", _COMMAND_FILE)
-    if not (folder / _COMMAND_FILE).exists() and (taken := [name for name in ours if (folder / name).exists()]):
-        raise ExportError(f"{folder} already has a {taken[0]}; choose another folder")
-    for name in ours:
-        check_output(folder / name)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise ExportError(f"cannot make the folder {folder}: {error.strerror}") from error
-    return folder
+def _fires(pass_: Pass, module: Module) -> bool:
+    with suppress(PasslensError):
+        return len(Recording(module, Pipeline([pass_])).execute()) > 0
+    return False
+
+
+def _write_files(candidate: Candidate, folder: Path) -> list[str]:
+    """Returns the words of the command."""
+    models = {"BEFORE": candidate.before, "AFTER": candidate.after}
+    names = {word: _save(module, folder / word.lower()) for word, module in models.items() if module}
+    write_arrays(folder / "inputs.npz", candidate.feed)
+    words = [*(names.get(word, word) for word in candidate.words), "--inputs", "inputs.npz"]
+    if candidate.rules and candidate.rules != (folder / "rules.py").absolute():
+        _write(folder / "rules.py", candidate.rules.read_bytes())
+    _write(folder / _COMMAND_FILE, f"{shlex.join(['passlens', *words])}\n".encode())
+    return words
 
 
 def _save(module: Module, stem: Path) -> str:
@@ -215,5 +197,5 @@ def _save(module: Module, stem: Path) -> str:
 
 
 def _write(path: Path, content: bytes) -> None:
-    with writing(path) as file:
+    with files.writing(path) as file:
         file.write(content)

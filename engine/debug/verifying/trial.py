@@ -1,180 +1,188 @@
-"""Running the whole model at steps of a run, on one feed."""
+"""One feed, run through the steps of a run by one judge."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
-from passlens.engine.debug.verifying.comparison import MODEL_TOLERANCE, Status, Verdict, compare, not_checked
-from passlens.engine.debug.verifying.feeds.inputs import Feed, Inputs, as_feeds
+from passlens.engine.debug.verifying.comparison import DEFAULT, Tolerance, compare, tensors_in
+from passlens.engine.debug.verifying.feeds.inputs import Feed
 from passlens.engine.debug.verifying.feeds.overruling import overruled_names
+from passlens.engine.debug.verifying.feeds.pairing import paired
+from passlens.engine.debug.verifying.judges import INPUT, Judge, ModuleJudge, Outputs, fields
+from passlens.engine.debug.verifying.rounding import MeasuredRounding
+from passlens.engine.debug.verifying.verdict import Status, Verdict, not_checked
 from passlens.engine.errors import ExecutionError, NoKernel
-from passlens.engine.execute import Observer, Program, checked_feed
-from passlens.engine.ir import Family, Module
-from passlens.engine.ir.faults import refuse_broken
+from passlens.engine.execute import Observer, Program, TooManyTurns, bounded_turns, output_names
+from passlens.engine.execute.machine import SEEDED_TURNS
+from passlens.engine.ir import ANY, TensorType, Type, fields_of
 from passlens.engine.rewrite import LOSSY
+from passlens.engine.runners import EXECUTOR, LoadError, RuntimeTimeout, time_limit
 
-if TYPE_CHECKING:
-    from passlens.engine.debug.recording.recording import Recording
-
-#: Random operators draw the same numbers on both sides of a comparison.
-SEED = 0
-#: The relative noise with which a model's sensitivity is measured: some ten roundings of a float32.
-_NOISE, _GAIN = 6e-7, 20
-_MARGIN = 4
 _KEPT_RESULTS = 3
-
-
-class Programs:
-    """The steps of a run, ready to execute. Only the last is kept, because each holds a copy of the weights."""
-
-    def __init__(self, run: Recording) -> None:
-        self.run, self._cursor = run, run.cursor()
-        self._program: Program | None = None
-
-    def at(self, step: int) -> Program:
-        """It is good until another is asked for."""
-        if self._program is None or step != self._cursor.step:
-            self._program = Program(self._cursor.seek(step))
-        return self._program
-
-    def release(self) -> None:
-        self._program = None
+#: A user's feed may need a long loop, but a wrong rewrite must not hang the check.
+_GIVEN_TURNS = 2_000_000
+#: A runtime gets this many seconds for a step, and this many times what it took for the input.
+_PATIENCE = 30
+#: Runtimes requantise in different ways, so their quantised outputs may be this many steps apart.
+STEPS_ACROSS_RUNTIMES = 2
 
 
 class Trial:
-    """A feed that does not fit the model is refused at once, with an ExecutionError."""
+    """The outputs that one judge computes on one feed, and the verdicts on them."""
 
-    def __init__(self, programs: Programs, feed: Feed) -> None:
-        checked_feed(programs.run.start, feed)
-        self.programs, self.run, self.feed = programs, programs.run, feed
-        self._results: dict[int, Mapping[str, Any] | ExecutionError] = {}
-        self._sensitivity: dict[int, float] = {}
+    def __init__(
+        self, modules: ModuleJudge, judge: Judge, feed: Feed, seeded: bool, tolerance: Tolerance = DEFAULT
+    ) -> None:
+        self.modules, self.judge, self.run = modules, judge, modules.run
+        self.feed, self.seeded, self.tolerance = feed, seeded, tolerance
+        self._results: dict[int, Outputs | ExecutionError] = {}
+        self._rounding: tuple[int, MeasuredRounding] | None = None
+        self._seconds = 1.0 if seeded else None
 
-    def execute(self, step: int, observe: Observer | None = None) -> Mapping[str, Any] | ExecutionError:
+    def by(self, judge: Judge) -> Trial:
+        """The same feed under another judge."""
+        return self if judge is self.judge else Trial(self.modules, judge, self.feed, self.seeded, self.tolerance)
+
+    @contextmanager
+    def bounded(self) -> Iterator[None]:
+        """In this block, a loop that does not end raises an ExecutionError."""
+        seconds = self._seconds and _PATIENCE * max(self._seconds, 1)
+        turns = SEEDED_TURNS if self.seeded else _GIVEN_TURNS
+        may_not_end = any(map(self.modules.may_not_end, (0, len(self.run))))
+        with bounded_turns(turns if may_not_end else None), time_limit(seconds if may_not_end else None):
+            yield
+
+    def observe(self, step: int, observer: Observer | None) -> Outputs | ExecutionError:
+        """Run a step in the executor, whoever the judge is."""
+        try:
+            with self.bounded():
+                return self.modules.outputs(step, self.feed, observer)
+        except ExecutionError as error:
+            return error
+
+    def outputs(self, step: int) -> Outputs | ExecutionError:
         """The outputs of a step, or what stopped them."""
-        return _outcome(self.programs.at(step), self.feed, observe)
-
-    def judge_export(self, written: Program) -> Verdict:
-        """Whether the run's result gives the same as ONNX, in which each field of a tuple is an input or an output."""
-        step = len(self.run)
-        expected, found = self.outputs(step), _outcome(written, dict(_fields(self.feed.items())))
-        if isinstance(expected, dict) and isinstance(found, dict) and tuple in map(type, expected.values()):
-            fields = iter(found.values())
-            found = {name: _regrouped(value, fields) for name, value in expected.items()}
-        return self._judge(step, found)
-
-    def outputs(self, step: int) -> Mapping[str, Any] | ExecutionError:
+        step = INPUT if step == 0 and self.judge is self.modules else step
         if step not in self._results:
-            for stale in [each for each in self._results if each][:-_KEPT_RESULTS]:
+            for stale in [each for each in self._results if each != INPUT][:-_KEPT_RESULTS]:
                 del self._results[stale]
-            self._results[step] = self.execute(step)
+            began = time.monotonic()
+            try:
+                self._refuse_endless_loop(step)
+                with self.bounded():
+                    self._results[step] = self.judge.outputs(step, self.feed)
+            except ExecutionError as error:
+                self._results[step] = error
+            if step == INPUT:
+                self._seconds = time.monotonic() - began
         return self._results[step]
+
+    def _refuse_endless_loop(self, step: int) -> None:
+        """The executor notices one by counting, long before a runtime's time is up."""
+        is_in_doubt = self.seeded and self.judge.runners[1] is not EXECUTOR and self.modules.may_not_end(step)
+        if is_in_doubt and isinstance(outcome := self.observe(step, None), TooManyTurns):
+            raise outcome
 
     def between(self, first: int, last: int) -> Verdict:
         """Whether the outputs of two steps agree."""
-        lossy = [record.name for record in self.run.passes_between(first, last) if record.fidelity is LOSSY]
-        if lossy and _inputs(self.run.module_at(first)) != _inputs(self.run.module_at(last)):
+        run, start = self.run, max(first, 0)
+        lossy = [record.name for record in run.passes_between(start, last) if record.fidelity is LOSSY]
+        if lossy and run.module_at(start).signature != run.module_at(last).signature:
             return not_checked(f"{lossy[0]} changes the model's inputs")
-        verdict = self._judge(first, self.outputs(last))
-        if verdict.differs and (names := overruled_names(self.run.start, self.feed)):
+        verdict = self._compared(first, last)
+        if verdict.differs and self.judge.runners[1] is EXECUTOR:
+            before, after = map(self.modules.unknown_operators, (start, last))
+            if lone := [(before | after)[key] for key in before.keys() ^ after.keys()]:
+                return not_checked(f"{min(lone)} is an unknown operator, and only one side has it")
+        if verdict.differs and (names := overruled_names(run.start, self.feed)):
             return verdict.noting(
                 f"the run took all sizes called {min(names)} to be equal, and in these inputs they are not; "
                 "run it again with them as --inputs, or inputs= in Python"
             )
         return verdict.noting(f"{lossy[0]} is lossy") if verdict.differs and lossy else verdict
 
-    def _judge(self, step: int, found: Mapping[str, Any] | ExecutionError) -> Verdict:
-        """Whether `found` is what `step` gives, as closely as the model's sensitivity to rounding lets one expect."""
-        expected = self.outputs(step)
-        if isinstance(expected, ExecutionError):
-            return not_checked(f"the model does not run: {expected}")
-        if isinstance(found, ExecutionError):
-            return failure(found)
-        verdict = compare("", expected, found, MODEL_TOLERANCE)
-        if verdict.differs and verdict.error <= self.rounding(step) > MODEL_TOLERANCE:
-            moved = self.sensitivity(step)
-            reason = f"the model amplifies rounding, which alone moves its outputs by {moved:.1e}"
-            return Verdict(Status.WITHIN_TOLERANCE if moved < 1 else Status.NOT_CHECKED, verdict.worst, reason)
-        return verdict
+    def rounding(self, step: int) -> MeasuredRounding:
+        """How far rounding moves the outputs of a step."""
+        step = INPUT if step == 0 and self.judge is self.modules else step
+        if self._rounding is None or self._rounding[0] != step:
 
-    def rounding(self, step: int) -> float:
-        """The largest error in the outputs that rounding could explain."""
-        return _MARGIN * max(self.sensitivity(step), 5 * _NOISE)
+            def compute(program: Program) -> Outputs:
+                if self.judge.runners[1] is not EXECUTOR and self.modules.unknown_operators(step):
+                    raise ExecutionError("a stand-in does not round as the runtime's own kernel does")
+                with self.bounded():  # an observer makes a fused function run node by node
+                    outputs = self.modules.outputs_of(program, self.feed, lambda id, value: None)
+                return _aligned(self._flat_outputs(step), outputs)
+
+            plain = self._flat_outputs(step) if self.judge is self.modules else None
+            measured = MeasuredRounding(lambda: self.modules.program(step), compute, plain, self._is_across(step))
+            self._rounding = step, measured
+        return self._rounding[1]
 
     def sensitivity(self, step: int) -> float:
-        """How far the outputs move under rounding alone."""
-        if step not in self._sensitivity:
-            slight, strong = (self._shaken(step, _NOISE * gain) for gain in (1, _GAIN))
-            # In a quantised model one flipped rounding is a whole step. Slight noise may happen to flip none, but
-            # stronger noise then moves the outputs out of all proportion.
-            self._sensitivity[step] = strong if strong > _GAIN**2 * max(slight, _NOISE) else slight
-        return self._sensitivity[step]
+        """The largest relative change of an output under rounding alone."""
+        rounding = self.rounding(step)
+        while not rounding.is_telling and rounding.measure_again():
+            pass
+        numbers = ((name, array) for name, array in tensors_in(self._flat_outputs(step)) if array.dtype.kind in "fiu")
+        sizes = {name: np.nan_to_num(np.abs(array.ravel().astype(float)), posinf=0) for name, array in numbers}
+        return max(
+            (
+                float((moved / (size + (size.mean() or 1))).max())
+                for name, size in sizes.items()
+                if size.size and (moved := rounding.of(name)) is not None and moved.shape == size.shape
+            ),
+            default=0,
+        )
 
-    def _shaken(self, step: int, spread: float) -> float:
-        expected = self.outputs(step)
-        found = self.execute(step, _noise(self.programs.at(step).module, spread))
-        return 0 if isinstance(found, ExecutionError) else compare("", expected, found, MODEL_TOLERANCE).error
+    def _flat_outputs(self, step: int) -> Outputs:
+        outputs = self.outputs(step)
+        return {} if isinstance(outputs, ExecutionError) else dict(fields(outputs.items()))
 
+    def _is_across(self, step: int) -> bool:
+        return step == INPUT and self.judge.runners[0] is not self.judge.runners[1]
 
-def trials_of(run: Recording, inputs: Inputs) -> list[Trial]:
-    """A trial of each feed. One that had to be run to be seeded keeps its outputs."""
-    refuse_broken(run.start, run.result)
-    programs, tried = Programs(run), dict[int, Trial]()
+    def _compared(self, step: int, other: int) -> Verdict:
+        if isinstance(expected := self.outputs(step), ExecutionError):
+            advice = "; give inputs on which it ends" if isinstance(expected, TooManyTurns | RuntimeTimeout) else ""
+            return not_checked(f"the model does not run: {expected}{advice}")
+        if isinstance(found := self.outputs(other), ExecutionError):
+            return failure(found)
+        has_tuples, expected = tuple in map(type, expected.values()), self._flat_outputs(step)
+        if has_tuples:  # a file numbers their fields anew
+            found = dict(zip(expected, (value for _, value in fields(found.items())), strict=False))
+        steps = dict.fromkeys(self._quantised_outputs(expected), STEPS_ACROSS_RUNTIMES) if self._is_across(step) else {}
+        return compare(expected, _aligned(expected, found), self.tolerance, self.rounding(step), steps)
 
-    def attempt(feed: Feed) -> Mapping[str, Any]:
-        trial = Trial(programs, feed)
-        if isinstance(outputs := trial.outputs(0), ExecutionError):
-            raise outputs
-        tried[id(feed)] = trial
-        return outputs
-
-    return [tried.get(id(feed)) or Trial(programs, feed) for feed in as_feeds(run.start, inputs, attempt)]
+    def _quantised_outputs(self, expected: Outputs) -> Iterator[str]:
+        module = self.run.start
+        result_types = fields_of(module.result.type) if len(output_names(module)) > 1 else (module.result.type,)
+        return (name for name, type_ in zip(expected, result_types, strict=False) if getattr(type_, "quant", None))
 
 
 def failure(error: ExecutionError) -> Verdict:
     """The verdict on something that ran before a change and does not after it."""
     if isinstance(error.__cause__, NoKernel):
         return not_checked(error)
-    return Verdict(Status.DIFFERS, reason=f"it no longer runs: {error}")
+    return Verdict(Status.DIFFERS, reason=str(error) if isinstance(error, LoadError) else f"it no longer runs: {error}")
 
 
-def _outcome(program: Program, feed: Feed, observe: Observer | None = None) -> Mapping[str, Any] | ExecutionError:
-    names = {ref.node.value_name for ref in program.module.inputs}  # a pass may have dropped one
-    try:
-        return program.run({name: value for name, value in feed.items() if name in names}, observe, SEED)
-    except ExecutionError as error:
-        return error
+def output_pairs(expected: Outputs, found: Outputs) -> dict[str, str]:
+    """For each expected output, its name among those found. Renamed ones pair by their types, and then by order."""
+    pairs = paired(*([(name, _type_of(value)) for name, value in side.items()] for side in (expected, found)))
+    unpaired = [name for name in found if name not in set(pairs.values())] if len(pairs) < len(expected) else []
+    return pairs | dict(zip([name for name in expected if name not in pairs], unpaired, strict=False))
 
 
-def _fields(named: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
-    for name, value in named:
-        if type(value) is tuple:
-            yield from _fields((f"{name}.{index}", field) for index, field in enumerate(value))
-        else:
-            yield name, value
+def _aligned(expected: Outputs, found: Outputs) -> Outputs:
+    """`found`, with its tuples spread out, under the names of `expected`."""
+    flat = dict(fields(found.items()))
+    return {name: flat[other] for name, other in output_pairs(expected, flat).items()}
 
 
-def _regrouped(like: Any, fields: Iterator[Any]) -> Any:
-    return tuple(_regrouped(each, fields) for each in like) if type(like) is tuple else next(fields, None)
-
-
-def _noise(module: Module, spread: float) -> Observer:
-    """Disturbs the floats that arithmetic makes. Whole numbers stay, since they may be sizes, masks or indices."""
-    random = np.random.default_rng(SEED)
-
-    def disturb(id: int, value: Any) -> Any:
-        op = module.nodes[id].op
-        rounds = op.computes and op.family not in (Family.MOVEMENT, Family.OTHER)
-        if not rounds or not isinstance(value, np.ndarray) or value.dtype.kind != "f" or not value.ndim:
-            return None
-        factors = 1 + max(spread, float(np.finfo(value.dtype).eps)) * (2 * random.random(value.shape, np.float32) - 1)
-        return np.where(value == np.rint(value), value, (value * factors).astype(value.dtype, copy=False))
-
-    return disturb
-
-
-def _inputs(module: Module) -> object:
-    return [(ref.node.value_name, ref.type) for ref in module.inputs]
+def _type_of(value: Any) -> Type:
+    return TensorType(value.dtype, value.shape) if isinstance(value, np.ndarray) else ANY

@@ -45,6 +45,13 @@ def opset_of_file(info: ModelInfo) -> int:
     return read_opsets(opened(info).opset_import).get("", info.opset)
 
 
+@lru_cache(2)
+def declared_types(info: ModelInfo) -> dict[str, Type]:
+    """The types that the file states for its outputs and for the results of unknown operators, by name."""
+    graph = opened(info).graph
+    return {value.name: protos.read_type(value.type) for value in (*graph.value_info, *graph.output)}
+
+
 def checked_opset(opset: int) -> int:
     if not OLDEST_OPSET <= opset <= NEWEST_OPSET:
         raise ExportError(f"opset {opset} cannot be written; choose one from {OLDEST_OPSET} to {NEWEST_OPSET}")

@@ -19,8 +19,8 @@ from passlens.engine.view.steps.picks import Spot
 
 if TYPE_CHECKING:
     from passlens.engine.debug.breakpoints import Breakpoint
-    from passlens.engine.debug.verifying.culprit import Finding
     from passlens.engine.debug.verifying.feeds.inputs import Inputs
+    from passlens.engine.debug.verifying.finding import Finding
     from passlens.engine.view.session import Session
 
 

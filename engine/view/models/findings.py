@@ -15,8 +15,8 @@ from passlens.engine.view.steps.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from passlens.engine.analysis.amounts import Amount
-    from passlens.engine.debug.verifying.culprit import Finding
     from passlens.engine.debug.verifying.feeds.inputs import Inputs
+    from passlens.engine.debug.verifying.finding import Finding
 
 
 class RunFindings(Evented):

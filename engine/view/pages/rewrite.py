@@ -10,7 +10,7 @@ from passlens.engine.debug.comparing.diff import differences
 from passlens.engine.debug.comparing.summary import operator_changes
 from passlens.engine.debug.explaining.peaks import peak_difference
 from passlens.engine.debug.recording.recording import Step
-from passlens.engine.debug.verifying.comparison import Verdict
+from passlens.engine.debug.verifying.verdict import Verdict
 from passlens.engine.debug.why import source_of
 from passlens.engine.ir import Const
 from passlens.engine.ir.module import is_counted

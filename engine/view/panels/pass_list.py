@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from passlens.engine.debug.recording.recording import PassRecord
 from passlens.engine.debug.run import Run
-from passlens.engine.debug.verifying.comparison import worst_of
+from passlens.engine.debug.verifying.verdict import worst_of
 from passlens.engine.ir import Rewrite
 from passlens.engine.rewrite import LOSSY
 from passlens.engine.view import wording

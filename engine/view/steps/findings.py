@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from passlens.engine.analysis.amounts import Amount
     from passlens.engine.debug.run import Run
-    from passlens.engine.debug.verifying.comparison import Verdict
-    from passlens.engine.debug.verifying.culprit import Finding
+    from passlens.engine.debug.verifying.finding import Finding
+    from passlens.engine.debug.verifying.verdict import Verdict
 
 #: The peak after each step is measured unasked for modules up to this many nodes.
 _PEAKS_UNASKED = 20_000

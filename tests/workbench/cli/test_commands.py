@@ -33,7 +33,7 @@ def test_verify_catches_a_fault_of_the_export_and_writes_nothing(passlens, monke
     assert passlens("run", "root.ir", "-o", "right.onnx", "--verify").exit_code == 0
     monkeypatch.setattr(Rsqrt, "lower", lambda self, b, x: b.Sqrt(x))
     done = passlens("run", "root.ir", "-o", "wrong.onnx", "--verify")
-    assert done.exit_code == 1 and "writing the result as ONNX" in done.stdout
+    assert done.exit_code == 1 and "reading the model and writing it" in done.stdout
     assert not Path("wrong.onnx").exists()
 
 

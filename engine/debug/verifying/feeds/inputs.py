@@ -18,7 +18,7 @@ from passlens.engine.execute import checked_feed
 from passlens.engine.ir import Module, Ref, TensorType, sizes, types
 
 __all__ = [
-    "Attempt", "Feed", "Feeds", "Inputs", "as_feeds", "feeds_for", "first_feed", "seeded_feeds", "seeded_values",
+    "Attempt", "Feed", "Feeds", "Inputs", "feeds_for", "first_feed", "seeded_feeds", "seeded_values",
     "sizes_of",
 ]  # fmt: skip
 
@@ -56,10 +56,6 @@ def feeds_for(module: Module, inputs: Inputs, attempt: Attempt | None = None, ot
         names = ", ".join(f"{ref.node.value_name!r}: ..." for ref in module.inputs[:3])
         raise ExecutionError(f"give the inputs by name, as in {{{names}}}, or give only paths")
     return Feeds(given, False)
-
-
-def as_feeds(module: Module, inputs: Inputs, attempt: Attempt | None = None) -> list[Feed]:
-    return list(feeds_for(module, inputs, attempt).feeds)
 
 
 def first_feed(module: Module, inputs: Inputs) -> Feed:

@@ -60,14 +60,17 @@ class OpenSizes:
         return [f"only {self.worded(fixed)} was tried, because the second model takes no other size"] if fixed else []
 
     def worded(self, bound: Mapping[str, int]) -> str:
+        return ", ".join(f"{self.title(name)}={size}" for name, size in bound.items())
+
+    def title(self, name: str) -> str:
         """A size that has no name goes by its input and axis."""
         places = {
-            symbol.name: f"{name}[{axis}]"
-            for name, tensor in self._tensors.items()
+            symbol.name: f"{holder}[{axis}]"
+            for holder, tensor in self._tensors.items()
             for axis, dim in enumerate(tensor.shape or ())
             for symbol in sizes.unknowns(dim)
         }
-        return ", ".join(f"{places.get(name, name)}={size}" for name, size in bound.items())
+        return places.get(name, name)
 
     def is_batch(self, symbol: str) -> bool:
         return self._symbols[symbol]

@@ -1,0 +1,164 @@
+"""Who computes the outputs of a run's steps: the executor on the modules themselves, or runners on files."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
+from typing import Any, Protocol, TypeAlias
+
+from passlens.engine import formats
+from passlens.engine.debug.recording.recording import Recording
+from passlens.engine.debug.verifying.feeds.inputs import Feed
+from passlens.engine.debug.verifying.feeds.pairing import paired_inputs
+from passlens.engine.debug.verifying.feeds.seeding import may_not_end
+from passlens.engine.errors import ExportError, ModelError
+from passlens.engine.execute import Observer, Program, checked_feed
+from passlens.engine.execute.checking import CheckingProgram
+from passlens.engine.execute.stand_ins import unknown_operators
+from passlens.engine.formats.files import current_file
+from passlens.engine.ir import Module
+from passlens.engine.runners import EXECUTOR, Loaded, LoadError, Runner, Runtime
+from passlens.engine.runners.executor import SEED
+
+#: The step before step 0: the input file, of which step 0 is passlens's reading.
+INPUT = -1
+Outputs: TypeAlias = Mapping[str, Any]
+
+
+class Judge(Protocol):
+    @property
+    def runners(self) -> tuple[Runner, Runner]:
+        """The one that runs the input, and the one that runs each step."""
+
+    def outputs(self, step: int, feed: Feed) -> Outputs:
+        """Raises an ExecutionError if the step does not run. `feed` goes by the names of step 0."""
+
+    def release(self) -> None:
+        """Free the model that was run last."""
+
+
+def title_of(judge: Judge) -> str:
+    titles = (_title(runner) for runner in judge.runners)
+    return " against ".join(dict.fromkeys(titles))
+
+
+def _title(runner: Runner) -> str:
+    return runner.title if isinstance(runner, Runtime) else "the executor" if runner is EXECUTOR else runner.name
+
+
+class ModuleJudge:
+    """The executor on the module at each step. Only the last program is kept, because each holds weights."""
+
+    runners = EXECUTOR, EXECUTOR
+
+    def __init__(self, run: Recording) -> None:
+        self.run, self._cursor = run, run.cursor()
+        self._program: CheckingProgram | None = None
+        #: The operators of a step that need stand-ins.
+        self.unknown_operators = cache(lambda step: unknown_operators(run.module_at(max(step, 0))))
+        self.may_not_end = cache(lambda step: may_not_end(run.module_at(max(step, 0))))
+
+    def program(self, step: int) -> CheckingProgram:
+        """It is good until another is asked for."""
+        if self._program is None or max(step, 0) != self._cursor.step:
+            self._program = CheckingProgram.of_whole_model(self._cursor.seek(max(step, 0)))
+        return self._program
+
+    def outputs(self, step: int, feed: Feed, observe: Observer | None = None) -> Outputs:
+        return self.outputs_of(self.program(step), feed, observe)
+
+    def outputs_of(self, program: Program, feed: Feed, observe: Observer | None = None) -> Outputs:
+        return program.run(renamed(feed, self.run.start, program.module), observe, SEED)
+
+    def release(self) -> None:
+        self._program = None
+
+
+class FileJudge(ExitStack):
+    """Runners on files: the input file itself, and each step as it is written. The files last for a `with` block.
+
+    `written` is the ending of the file that the user asked for. Without it, a step that was read from a file is run
+    from that file, and any other as its runner takes it.
+    """
+
+    def __init__(self, modules: ModuleJudge, runners: tuple[Runner, Runner], written: str | None) -> None:
+        super().__init__()
+        self._modules, self._run, self.runners, self._written = modules, modules.run, runners, written
+        self._step: int | None = None
+        self._loaded: Loaded | LoadError | None = None
+
+    @property
+    def runs_input_file(self) -> bool:
+        """Whether the input is run as the user gave it, and not as passlens writes it."""
+        return _reads(self.runners[0], current_file(self._run.start))
+
+    def outputs(self, step: int, feed: Feed) -> Outputs:
+        runner, run = self.runners[step != INPUT], self._run
+        module = run.start if step == INPUT else run.result if step == len(run) else run.module_at(step)
+        if runner is EXECUTOR and (step == INPUT or not self._written):
+            return self._modules.outputs(step, feed)
+        if step != self._step:
+            self.release()
+            self._modules.release()
+            try:
+                self._loaded = runner.load(self._file(module, runner, None if step == INPUT else self._written))
+            except LoadError as error:
+                self._loaded = error
+            self._step = step
+        if isinstance(self._loaded, LoadError):
+            raise self._loaded
+        assert self._loaded is not None
+        feed = renamed(feed, run.start, module)
+        checked = zip(module.signature, checked_feed(module, feed), strict=True)
+        given = [(name, value) for (name, _), value in checked if name in feed]
+        if self.runners[0] is not self.runners[1]:  # state that ONNX takes as an input is hidden inside a TFLite file
+            required = {ref.node.value_name for ref in module.inputs if ref.op.default is None}
+            given = [(name, value) for name, value in given if name in required]
+        is_flat = step == INPUT or not self._written or formats.format_of(f"model{self._written}").runtime
+        return self._loaded(dict(fields(given) if is_flat else given))
+
+    def release(self) -> None:
+        self._step = self._loaded = None
+        self.close()
+
+    def __exit__(self, *details: Any) -> None:
+        self._step = self._loaded = None
+        super().__exit__(*details)
+
+    def _file(self, module: Module, runner: Runner, written: str | None) -> Path:
+        folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="passlens-")))
+        path = current_file(module)
+        if written:
+            formats.save(module, path := folder / f"written{written}")
+        if path and _reads(runner, path):
+            return path
+        converted = folder / f"converted{runner.endings[0]}"
+        if formats.format_of(converted).write is None:
+            raise ExportError(f"{_title(runner)} reads only {converted.suffix} files; choose another judge")
+        try:
+            formats.save(formats.load(path) if path and written else module, converted)
+        except ModelError as error:
+            raise LoadError(f"passlens cannot read it: {error}") from error
+        return converted
+
+
+def _reads(runner: Runner, path: Path | None) -> bool:
+    return path is not None and path.suffix.lower() in runner.endings
+
+
+def renamed(feed: Feed, first: Module, second: Module) -> dict[str, Any]:
+    """A feed of `first` for `second`, which may have renamed or dropped inputs."""
+    names = paired_inputs(first, second)
+    return {names[name]: value for name, value in feed.items() if name in names}
+
+
+def fields(named: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    """Values with each tuple spread out, as ONNX has them."""
+    for name, value in named:
+        if type(value) is tuple:
+            yield from fields((f"{name}.{index}", field) for index, field in enumerate(value))
+        else:
+            yield name, value

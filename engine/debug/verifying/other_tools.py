@@ -1,0 +1,114 @@
+"""Whether agreeing outputs vouch for all that another tool changed. Its work is one step, with no regions to check."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from passlens.engine.debug.comparing.diff import Diff
+from passlens.engine.debug.recording.recording import Step
+from passlens.engine.debug.verifying.blame import Observation
+from passlens.engine.debug.verifying.branches import Branch, Reach
+from passlens.engine.debug.verifying.comparison import compare
+from passlens.engine.debug.verifying.judges import renamed
+from passlens.engine.debug.verifying.rounding import MeasuredRounding
+from passlens.engine.debug.verifying.silent_outputs import silent_outputs
+from passlens.engine.debug.verifying.trial import Trial
+from passlens.engine.debug.verifying.verdict import EXACT, Verdict, not_checked, worst_of
+from passlens.engine.errors import ExecutionError
+from passlens.engine.execute import Program, checked_feed
+from passlens.engine.execute.checking import CheckingProgram
+from passlens.engine.ir import If, Module, Ref, Scope
+from passlens.engine.ir.module import is_counted
+from passlens.engine.runners.executor import SEED
+
+#: How near two fingerprints are if their values are the same but for rounding.
+_SAME = 1e-4
+
+
+def beyond_outputs(trials: Sequence[Trial], step: Step) -> Verdict:
+    """The verdict on the changes that the outputs cannot show: in untaken branches, and behind silent outputs."""
+    return worst_of((_untaken_branches(trials, step), _behind_silent_outputs(trials, step)))
+
+
+def _untaken_branches(trials: Sequence[Trial], step: Step) -> Verdict:
+    diff = step.diff
+    if not any(type(node.op) is If for module in (diff.before, diff.after) for node in module.nodes.values()):
+        return EXACT
+    old, new = Reach(diff.before), Reach(diff.after)
+    for number, reach in (step.number - 1, old), (step.number, new):
+        for trial in trials:
+            trial.observe(number, reach)
+    verdicts, possible = [], set(new.possible())
+    for branch in old.possible():
+        twin = diff.survivors.get(branch[0], 0), branch[1]
+        for trial in trials if branch not in old.taken and twin in possible - new.taken else ():
+            with suppress(ExecutionError), trial.bounded():
+                verdicts.append(_as_if_taken(trial, old, branch, new, twin))
+    for reach, edited in (old, diff.removed.union(diff.changed)), (new, diff.added.union(diff.changed.values())):
+        module, untaken = reach.module, _untaken_scopes(reach)
+        nodes = (module[id] for id in sorted(edited) if is_counted(module.nodes[id]))
+        if ref := next((ref for ref in nodes if untaken & {ref.scope, *getattr(ref.op, "scopes", ())}), None):
+            verdicts.append(not_checked(f"{ref} is changed in a branch that no feed takes; give inputs that take it"))
+    return worst_of(verdicts)
+
+
+def _untaken_scopes(reach: Reach) -> set[Scope]:
+    return {reach.scope_of(branch) for branch in reach.possible() if branch not in reach.taken}
+
+
+def _as_if_taken(trial: Trial, old: Reach, branch: Branch, new: Reach, twin: Branch) -> Verdict:
+    """Run a branch of each model on the feed, whatever its condition says."""
+    name = f"the {'then' if branch[1] else 'else'} branch of {old.module[branch[0]]}"
+
+    def compute(program: Program, reach: Reach = old, which: Branch = branch) -> dict[str, Any]:
+        module, result = reach.module, reach.result_of(which)
+        inputs = checked_feed(module, renamed(trial.feed, trial.run.start, module))
+        known = dict(zip((ref.id for ref in module.inputs), inputs, strict=True))
+        return {name: program.evaluate([result], known, reach, SEED)[result]}
+
+    expected, found = compute(CheckingProgram(old.module)), compute(CheckingProgram(new.module), new, twin)
+    old.taken.add(branch)
+    new.taken.add(twin)
+    rounding = MeasuredRounding(lambda: CheckingProgram(old.module), compute, expected)
+    verdict = compare(expected, found, trial.tolerance, rounding)
+    return verdict.noting("no feed takes that branch, so it was run as if taken") if verdict.differs else verdict
+
+
+def _behind_silent_outputs(trials: Sequence[Trial], step: Step) -> Verdict:
+    """Walk back from each such output through unchanged nodes, to values that say something and are right."""
+    silent = silent_outputs(trials, step.number)
+    if not silent:
+        return EXACT
+    vouched: set[int] = set()
+    for trial in trials:
+        theirs, ours = Observation(trial, step.number - 1), Observation(trial, step.number)
+        telling = {id: found for id, found in ours.prints.items() if found.size and not found.is_uniform}
+        vouched.update(id for id, found in telling.items() if theirs.index.nearest(found)[0] <= _SAME)
+    for output in silent:
+        if ref := _edited_before(step.diff, output.node, vouched):
+            return not_checked(f"{output}, so it cannot show whether {ref} is right; give inputs that move it")
+    return EXACT
+
+
+def _edited_before(diff: Diff, end: int, vouched: set[int]) -> Ref | None:
+    after: Module = diff.after
+    edited, seen, pending = diff.added.union(diff.changed.values()), {0}, [end]
+    counterparts = {new: old for old, new in diff.survivors.items()}
+    while pending:
+        if (id := pending.pop()) not in seen and id not in vouched and not after[id].is_const:
+            seen.add(id)
+            lost = not diff.removed.isdisjoint(
+                ref.id
+                for ref in (diff.before[counterparts[id]].operands if id in counterparts else ())
+                if not ref.is_const
+            )
+            if (id in edited and is_counted(after.nodes[id])) or (lost and not vouched >= _data_operands(after[id])):
+                return after[id]
+            pending += after.nodes[id].inputs
+    return None
+
+
+def _data_operands(ref: Ref) -> set[int]:
+    return {each.id for each in ref.operands if not each.is_const} or {0}

@@ -1,0 +1,158 @@
+"""A verdict on each rewrite of a run, from the executor.
+
+The model runs once, and the values that rewrites read are kept under their ids. A rewrite is then checked by running
+only the nodes that it made, on the kept values. A value that was replaced keeps the numbers that it first had, so each
+rewrite is judged on its own: it inherits neither the rounding of those before it nor their faults. If the values do not
+all fit in memory, the model runs again whenever the next rewrite reads one that was left out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from passlens.engine.debug.progress import Progress, part_of
+from passlens.engine.debug.recording.recording import Recording
+from passlens.engine.debug.verifying.comparison import is_identical
+from passlens.engine.debug.verifying.kept_values import Agenda, KeptValues
+from passlens.engine.debug.verifying.region import Region
+from passlens.engine.debug.verifying.region_check import RegionCheck, says_nothing
+from passlens.engine.debug.verifying.trial import Trial
+from passlens.engine.debug.verifying.unreached import UnreachedRewrites
+from passlens.engine.debug.verifying.verdict import EXACT, Status, Verdict, not_checked, over_feeds
+from passlens.engine.errors import ExecutionError
+from passlens.engine.execute.checking import CheckingProgram
+from passlens.engine.ir import Const, Fn, Rewrite, Var
+from passlens.engine.rewrite import Fidelity
+from passlens.engine.runners.executor import SEED
+
+_UNREACHED = not_checked("no feed reaches it")
+_SILENT = not_checked("on these inputs it gives only NaN or empty tensors")
+
+
+class Evidence(NamedTuple):
+    """What shows that a rewrite differs."""
+
+    trial: Trial
+    #: If no feed reaches the rewrite, the values that were made for it, by id.
+    values: Mapping[int, Any] | None = None
+
+
+class RewriteVerdicts(dict[int, Verdict]):
+    """The verdict on each rewrite, by step."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.evidence: dict[int, Evidence] = {}
+        #: The steps that were checked on values made for them.
+        self.unreached: set[int] = set()
+
+
+def check_rewrites(trials: Sequence[Trial], progress: Progress, feeds_for_all: int) -> RewriteVerdicts:
+    """Each rewrite is checked on the first `feeds_for_all` trials, and on the others if it is still not checked."""
+    run, found = trials[0].run, RewriteVerdicts()
+    agenda = Agenda(run, part_of(progress, 0, len(trials) + 1))
+    for number, trial in enumerate(trials, 1):
+        open_steps = {step for step, verdict in found.items() if verdict.status is Status.NOT_CHECKED}
+        if number > feeds_for_all and not open_steps:
+            break
+        checker, report = _Checker(trial, agenda), part_of(progress, number, len(trials) + 1)
+        for step in range(1, (len(run) if number <= feeds_for_all else max(open_steps)) + 1):
+            report(step - 1, len(run))
+            verdict = checker.check(step)
+            known = found.get(step)
+            if verdict.differs and (known is None or not known.differs or verdict.error > known.error):
+                found.evidence[step] = Evidence(trial)
+            found[step] = verdict if known is None else over_feeds((known, verdict))
+    unreached = UnreachedRewrites(trials)
+    for step, verdict in found.items():
+        if verdict.status is Status.NOT_CHECKED and not run.pass_at(step).inferred:
+            progress(step - 1, len(run))
+            again, values = unreached.check(step)
+            if again.status is not Status.NOT_CHECKED:
+                found.unreached.add(step)
+                found.evidence[step] = Evidence(trials[0], values)
+                verdict = again.noting("the feeds do not test it, so it was run on values made for it")
+            elif verdict is _UNREACHED:
+                verdict = again
+        found[step] = _against_label(run, step, verdict)
+    return found
+
+
+def _against_label(run: Recording, step: int, verdict: Verdict) -> Verdict:
+    if verdict.status in (Status.EXACT, Status.NOT_CHECKED):
+        return verdict
+    record, rule = run.pass_at(step), run[step].rule
+    if verdict.differs:
+        return verdict.noting(f"{record.name} is lossy") if record.fidelity is Fidelity.LOSSY else verdict
+    if (rule or record).fidelity is Fidelity.EXACT:
+        return verdict.warning(f"{run.trace[step - 1].rule} is labelled exact, but it changes bits")
+    return verdict
+
+
+class _Checker:
+    """Steps must be checked in order."""
+
+    def __init__(self, trial: Trial, agenda: Agenda) -> None:
+        self._trial, self._run, self._agenda = trial, trial.run, agenda
+        self._before, self._after = trial.run.cursor(), trial.run.cursor()
+        self._values: KeptValues | None = None
+        self._missing = _UNREACHED
+
+    def check(self, step: int) -> Verdict:
+        region = self._agenda.regions[step]
+        if self._values is not None and step >= self._values.horizon:
+            self._values = None
+        if region is not None and not region.results:
+            return EXACT
+        self._before.seek(step - 1)
+        if region is None:
+            return self._trial.between(step - 1, step) if self._is_reached(step) else _UNREACHED
+        self._after.seek(step)
+        values = self._values if self._values is not None else self._run_whole(step)
+        rewrite = self._run.trace[step - 1]
+        with self._trial.bounded():
+            verdict = self._check_region(rewrite, region, values)
+        for id in rewrite.removed:
+            values.pop(id, None)
+        values.move_past(step)
+        return verdict
+
+    def _is_reached(self, step: int) -> bool:
+        """Whether the feed runs the root of a rewrite that only a run of the whole model can check."""
+        module, root = self._before.module, self._run.trace[step - 1].root
+        node = module.nodes.get(root)
+        if node is None or type(node.op) in (Fn, Var) or node.scope in (None, module.main.op.scope):
+            return True
+        ran: set[int] = set()
+        return isinstance(self._trial.observe(step - 1, lambda id, _: ran.add(id)), ExecutionError) or root in ran
+
+    def _run_whole(self, step: int) -> KeptValues:
+        values = self._values = KeptValues(self._agenda, step, self._before.module)
+        outcome = self._trial.observe(step - 1, values.collect)
+        failed = isinstance(outcome, ExecutionError)
+        self._missing = not_checked(f"the model does not run this far: {outcome}") if failed else _UNREACHED
+        return values
+
+    def _check_region(self, rewrite: Rewrite, region: Region, values: KeptValues) -> Verdict:
+        before, after = self._before.module, self._after.module
+        results = {
+            old: new for old, new in region.results.items() if old in values or type(before.nodes[old].op) is Const
+        }
+        kept = {old: values[old] for old in results if old in values}
+        for id in region.changed:
+            values.pop(id, None)
+        if not results:
+            return self._missing
+        try:
+            found = CheckingProgram(after).evaluate(results.values(), values, values.keep, SEED)
+        except ExecutionError:
+            found = {}
+        values.update((new, kept[old]) for old, new in results.items() if old in kept and new in region.changed)
+        if found and all(old in kept and is_identical(kept[old], found[new]) for old, new in results.items()):
+            verdict = EXACT
+        else:
+            # Kept values may predate an earlier rewrite of these nodes, so both sides run from where the region begins.
+            check = RegionCheck(rewrite, region._replace(results=results), before, after, self._trial.tolerance)
+            verdict, kept = check.afresh(values)
+        return _SILENT if verdict.holds and says_nothing(kept) else verdict

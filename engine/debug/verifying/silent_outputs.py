@@ -1,0 +1,63 @@
+"""Outputs that prove nothing, because they are empty, NaN or one constant on every feed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from passlens.engine.debug.verifying.comparison import tensors_in
+from passlens.engine.debug.verifying.trial import Trial, output_pairs
+from passlens.engine.errors import ExecutionError
+from passlens.engine.execute import output_names
+from passlens.engine.ir import Array, Module, Ref, TensorType, Tuple, dtypes
+
+
+class SilentOutput(NamedTuple):
+    name: str
+    #: The id of the node that gives it.
+    node: int
+    #: What it always is.
+    state: str
+
+    def __str__(self) -> str:
+        return f"the output {self.name} is {self.state} on every feed"
+
+
+def silent_outputs(trials: Sequence[Trial], step: int) -> list[SilentOutput]:
+    """The outputs of a step whose counterparts in the original model say nothing."""
+    ends, values = output_nodes(trials[0].run.module_at(step)), dict[str, list[Array]]()
+    for trial in trials:
+        expected, found = trial.outputs(0), trial.outputs(step)
+        if not isinstance(expected, ExecutionError) and not isinstance(found, ExecutionError):
+            for old, new in output_pairs(expected, found).items():
+                values.setdefault(new, []).extend(array for _, array in tensors_in({old: expected.get(old)}))
+    states = ((name, _state(arrays)) for name, arrays in values.items() if name in ends and not _is_known(ends[name]))
+    return [SilentOutput(name, ends[name].id, state) for name, state in states if state]
+
+
+def output_nodes(module: Module) -> dict[str, Ref]:
+    """The node that gives each output, or else the tuple of them all."""
+    names, result = output_names(module), module.result
+    is_spread = len(names) > 1 and result.is_a(Tuple)
+    return {name: result.operands[position] if is_spread else result for position, name in enumerate(names)}
+
+
+def _is_known(ref: Ref) -> bool:
+    """Whether the output cannot be anything else."""
+    type_ = ref.type
+    return isinstance(type_, TensorType) and (type_.size == 0 or (type_.values is not None and not ref.is_const))
+
+
+def _state(arrays: Sequence[Array]) -> str:
+    filled = [array for array in arrays if array.size]
+    if not filled:
+        return "empty"
+    numbers = [array[~np.isnan(array)] if dtypes.is_float(array.dtype) else array.ravel() for array in filled]
+    numbers = [array for array in numbers if array.size]
+    if not numbers:
+        return "NaN"
+    first = numbers[0][0]
+    is_constant = sum(array.size for array in numbers) > 1 and all((array == first).all() for array in numbers)
+    return f"all {first}" if is_constant else ""

@@ -1,0 +1,164 @@
+"""Verifying a whole run: its outputs by a judge, each rewrite by the executor, and what that covered."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from itertools import product
+
+from passlens.engine.analysis.memory import weight_bytes
+from passlens.engine.debug.progress import Progress, part_of, silent
+from passlens.engine.debug.recording.recording import Recording
+from passlens.engine.debug.verifying.branches import Reach
+from passlens.engine.debug.verifying.comparison import DEFAULT, Tolerance
+from passlens.engine.debug.verifying.culprit import find_culprit
+from passlens.engine.debug.verifying.feeds.inputs import Inputs, sizes_of
+from passlens.engine.debug.verifying.feeds.open_sizes import OpenSizes
+from passlens.engine.debug.verifying.finding import Finding
+from passlens.engine.debug.verifying.judges import INPUT, title_of
+from passlens.engine.debug.verifying.other_tools import beyond_outputs
+from passlens.engine.debug.verifying.panel import Panel, panel_for
+from passlens.engine.debug.verifying.rewrites import Evidence, RewriteVerdicts, check_rewrites
+from passlens.engine.debug.verifying.silent_outputs import silent_outputs
+from passlens.engine.debug.verifying.trial import Trial, failure
+from passlens.engine.debug.verifying.verdict import (
+    Count,
+    Coverage,
+    Status,
+    Verdict,
+    not_checked,
+    over_feeds,
+    worst_of,
+)
+from passlens.engine.errors import ExecutionError
+from passlens.engine.ir import If
+from passlens.engine.runners import EXECUTOR, RunnerLike
+
+#: In a model with more weights or more rewrites, each built-in rewrite is checked on the first feed that reaches it.
+_FEW_BYTES, _FEW_REWRITES = 4 << 20, 500
+#: No rewrite is checked on more feeds than this, unless none of them reaches it. The outputs are compared on all.
+_MOST_FEEDS_PER_REWRITE = 12
+
+
+def verify(
+    run: Recording,
+    inputs: Inputs = None,
+    progress: Progress = silent,
+    judge: RunnerLike | None = None,
+    written: str | None = None,
+    tolerance: Tolerance = DEFAULT,
+) -> Finding:
+    with panel_for(run, inputs, judge, written, tolerance) as panel:
+        verdict, differing = _outputs(panel, part_of(progress, 0, 2))
+        silent_ones = silent_outputs(panel.by_judge[0], len(run))
+        is_doubted = bool(differing or silent_ones or verdict.warnings)
+        verdicts = _rewrites(panel, verdict, differing, is_doubted, part_of(progress, 1, 2))
+        finding = find_culprit(verdict, differing, panel.on_modules, verdicts, progress)
+        coverage = _coverage(panel, verdicts)
+    verdict = finding.verdict
+    if verdict.holds:
+        verdict = _less_what_is_unchecked(run, verdict, verdicts)
+    if not verdict.differs:
+        remarks = [f"{output}, so it proves nothing" for output in silent_ones[:3]]
+        verdict = verdict.warning(*panel.warnings, *_warnings(verdicts, coverage), *remarks)
+    return replace(finding, verdict=verdict._replace(coverage=coverage))
+
+
+def verdicts_on_rewrites(run: Recording, inputs: Inputs = None, progress: Progress = silent) -> dict[int, Verdict]:
+    with panel_for(run, inputs, EXECUTOR, None, DEFAULT) as panel:
+        return check_rewrites(panel.on_modules, progress, _MOST_FEEDS_PER_REWRITE)
+
+
+def _outputs(panel: Panel, progress: Progress) -> tuple[Verdict, list[Trial]]:
+    """The verdict of all judges on the outputs, and the trials in which they differ."""
+    last = len(panel.on_modules[0].run)
+    verdicts, differing = list[Verdict](), list[Trial]()
+    for trials in filter(None, (panel.run_only, *panel.by_judge)):
+        for done, (step, trial) in enumerate(product((INPUT, last), trials)):  # a step is loaded once for all feeds
+            progress(done, 2 * len(trials))
+            if step == INPUT or not isinstance(trial.outputs(INPUT), ExecutionError):
+                trial.outputs(step)
+        trials[0].judge.release()
+        if trials is panel.run_only:
+            ran = (trial.outputs(last) for trial in trials if not isinstance(trial.outputs(INPUT), ExecutionError))
+            verdicts += [failure(outputs) for outputs in ran if isinstance(outputs, ExecutionError)]
+            continue
+        outcomes = [trial.between(INPUT, last) for trial in trials]
+        differing += [trial for trial, outcome in zip(trials, outcomes, strict=True) if outcome.differs]
+        verdict = over_feeds(outcomes)
+        failed = [(number, each) for number, each in enumerate(outcomes, 1) if each.status is Status.NOT_CHECKED]
+        if failed and verdict.holds and not trials[0].seeded:
+            verdict = not_checked(f"on your feed {failed[0][0]}, {failed[0][1].reason}")
+        verdicts.append(verdict)
+    # The executor's second opinion can accuse the writer, but its own limits take nothing from a runtime's verdict.
+    return worst_of([each for each in verdicts if each.differs] or verdicts[:1]), differing
+
+
+def _rewrites(
+    panel: Panel, outputs: Verdict, differing: Sequence[Trial], is_doubted: bool, progress: Progress
+) -> RewriteVerdicts:
+    trials = panel.on_modules
+    run = trials[0].run
+    if len(run) == 1 and run.pass_at(1).inferred:  # the verdict on the outputs is the step's own
+        verdicts = RewriteVerdicts()
+        verdicts[1], verdicts.evidence[1] = outputs, Evidence((differing or trials)[0])
+        trials = panel.by_judge[0]
+    else:
+        is_ours = all(record.pass_.is_built_in for record in run.passes if record.steps)
+        is_large = weight_bytes(run.start) > _FEW_BYTES or len(run) > _FEW_REWRITES
+        shown = [trial.feed for trial in differing]
+        trials = sorted(trials, key=lambda trial: not any(trial.feed is feed for feed in shown))
+        for_all = 1 if is_ours and is_large and not is_doubted else _MOST_FEEDS_PER_REWRITE
+        verdicts = check_rewrites(trials, progress, for_all)
+    for step in (step for step in run if step.record.inferred and verdicts[step.number].holds):
+        verdicts[step.number] = worst_of((verdicts[step.number], beyond_outputs(trials, step)))
+        verdicts.evidence.setdefault(step.number, Evidence(trials[0]))
+    return verdicts
+
+
+def _less_what_is_unchecked(run: Recording, verdict: Verdict, verdicts: RewriteVerdicts) -> Verdict:
+    if run.error or not run.ended:
+        return not_checked(f"the run did not finish{f': {run.error}' if run.error else ''}")
+    unchecked = [step for step, own in verdicts.items() if own.status is Status.NOT_CHECKED]
+    if not unchecked:
+        return verdict
+    first = run[unchecked[0]]
+    if first.record.inferred and len(run) == 1:
+        return verdicts[1]
+    others = f", nor were {len(unchecked) - 1:,} more" if len(unchecked) > 1 else ""
+    return not_checked(f"the outputs agree, but {first} was not checked{others}: {verdicts[first.number].reason}")
+
+
+def _warnings(verdicts: RewriteVerdicts, coverage: Coverage) -> list[str]:
+    warnings = list(dict.fromkeys(warning for own in verdicts.values() for warning in own.warnings))
+    if coverage.branches.done < coverage.branches.total:
+        warnings.append(f"the feeds take only {coverage.branches} branches")
+    return warnings
+
+
+def _coverage(panel: Panel, verdicts: RewriteVerdicts) -> Coverage:
+    trials = panel.on_modules
+    run, judges = trials[0].run, [each[0].judge for each in panel.by_judge]
+    reach, sizes = Reach(run.result), dict[str, set[int]]()
+    titles = cache(OpenSizes(run.start, None).title)
+    has_branches = any(type(node.op) is If for node in run.result.nodes.values())
+    for trial, judged in zip(trials, panel.by_judge[0], strict=True):
+        if has_branches:
+            trial.observe(len(run), reach)
+        if not isinstance(judged.outputs(INPUT), ExecutionError):
+            for name, size in sizes_of(run.start, trial.feed).items():
+                sizes.setdefault(titles(name), set()).add(size)
+    if judges[0].runners[1] is EXECUTOR and (unknown := trials[0].modules.unknown_operators(0)):
+        names = ", ".join(sorted(set(unknown.values()))[:5])
+        panel.warnings.append(f"the executor has no kernel for {names}; an arbitrary fixed function stood in")
+    return Coverage(
+        tuple(dict.fromkeys(runner.name for judge in judges for runner in judge.runners)),
+        " and ".join(map(title_of, judges)),
+        len(trials),
+        trials[0].seeded,
+        {name: tuple(sorted(found)) for name, found in sizes.items()},
+        Count(sum(own.status is not Status.NOT_CHECKED for own in verdicts.values()), len(run)),
+        len(verdicts.unreached),
+        reach.count,
+    )

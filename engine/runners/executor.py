@@ -1,0 +1,32 @@
+"""The numpy executor as a runner."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+
+from passlens.engine import formats
+from passlens.engine.errors import ModelError
+from passlens.engine.execute.checking import CheckingProgram
+from passlens.engine.runners.runner import RUNNERS, Loaded, LoadError
+
+#: Random operators draw the same numbers on both sides of a comparison.
+SEED = 0
+
+
+class _Executor:
+    name = "numpy"
+
+    @property
+    def endings(self) -> tuple[str, ...]:
+        return formats.readable_endings()
+
+    def load(self, path: Path) -> Loaded:
+        try:
+            module = formats.load(path)
+        except ModelError as error:
+            raise LoadError(f"passlens cannot read it: {str(error).removeprefix(f'{path}: ')}") from error
+        return partial(CheckingProgram.of_whole_model(module).run, seed=SEED)
+
+
+EXECUTOR = RUNNERS.add(_Executor())
