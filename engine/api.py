@@ -49,6 +49,7 @@ def run(
     dims: Mapping[str, int] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     opset: int | None = None,
+    target: str | None = None,
     signature: str | None = None,
     skip: Sequence[str | Place] = (),
     after: Sequence[tuple[str | Place, PipelineLike]] = (),
@@ -57,6 +58,7 @@ def run(
     """Run a pipeline, by default `default`, and keep every rewrite. A saved run opens as it was saved.
 
     `skip` names rewrites to leave out, as `rule` or `rule@node`. `after` pairs a rewrite with passes to run after it.
+    With a `target`, such as "onnx", the run ends with the rewrites that export would make.
     `inputs` are feeds that overrule a name to which they give several sizes.
     """
     opened = open_run(
@@ -66,6 +68,7 @@ def run(
         dims=dims,
         shapes=shapes,
         opset=opset,
+        target=target,
         signature=signature,
         skip=skip,
         after=after,

@@ -5,10 +5,12 @@ from unittest.mock import patch
 
 import pytest
 
+from passlens.engine.formats import FORMATS
 from passlens.engine.ir import OPERATORS
 from passlens.engine.ir.hooks import RELAY_TO_TIR, TIR_TO_RUNTIME
 from passlens.engine.passes import all_passes
 from passlens.engine.rewrite.passes import PASSES
+from passlens.engine.targets import TARGETS
 from passlens.engine.view.tabs import CHARTS, PAGES
 
 ROOT = Path(__file__).parents[1]
@@ -31,6 +33,8 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     with (
         patch.dict(OPERATORS),
         patch.dict(PASSES),
+        patch.dict(FORMATS._entries),
+        patch.dict(TARGETS._entries),
         patch.dict(PAGES.declared),
         patch.dict(CHARTS.declared),
         patch.dict(RELAY_TO_TIR.entries),

@@ -23,8 +23,11 @@ from passlens.engine.debug.recording.source import Source, stamp_of
 from passlens.engine.debug.recording.stages import Absent, Insertion
 from passlens.engine.debug.run import Run
 from passlens.engine.errors import ModelError, PassError, did_you_mean
+from passlens.engine.formats import format_of
+from passlens.engine.formats.files import AnyPath
 from passlens.engine.ir import Module, size_names
 from passlens.engine.passes import find_pass
+from passlens.engine.targets import UNRESTRICTED
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -72,30 +75,40 @@ def open_run(
     shapes: Mapping[str, Sequence[int]] | None = None,
     opset: int | None = None,
     signature: str | None = None,
+    target: str | None = None,
     skip: Sequence[str | Place] = (),
     after: Sequence[tuple[str | Place, PipelineLike]] = (),
     otherwise: str = "default",
+    output: AnyPath | None = None,
     inputs: Inputs = None,
     **loading: Any,
 ) -> Run:
     """A run that is ready to `execute`. Its pipeline is `pipeline`, or the one that the model brings, or `otherwise`.
+
+    Its target is `target`, or else that of the format of `output`, the file that the result is meant for.
 
     A saved run comes back as it was saved, unless an argument changes its recipe. A `pipeline` replaces its stages,
     skips and insertions; the other arguments add to it.
     """
     own = as_rule_sets(rules)  # first, since a saved run may have an operator that they define
     recipe, saved = _brought(model, None if pipeline is not None else otherwise, loading)
-    if saved and pipeline is None and opset is None and not (own or dims or shapes or signature or skip or after):
+    if (
+        saved
+        and pipeline is None
+        and opset is None
+        and not (own or target or dims or shapes or signature or skip or after)
+    ):
         return saved
     recipe = _of_signature(recipe, signature)
     if rules is None and recipe.source.rules and not isinstance(model, Recipe):
         own = as_rule_sets(recipe.source.rules)
     if pipeline is not None:
-        recipe = Recipe(recipe.source, tuple(as_passes(pipeline, own)), recipe.dims, recipe.shapes, recipe.opset)
+        recipe = replace(recipe, stages=tuple(as_passes(pipeline, own)), skips=frozenset(), insertions=())
     insertions = (Insertion(_place(place), tuple(as_passes(passes, own))) for place, passes in after)
     recipe = replace(
         _sized(recipe, dims, shapes),
         opset=recipe.opset if opset is None else opset,
+        target=target or (_target_of_file(output) if output else recipe.target),
         skips=recipe.skips.union(map(_place, [skip] if isinstance(skip, str | Place) else skip)),
         insertions=(*recipe.insertions, *insertions),
     ).mapped(lambda each: (named_pass(each.name, own) or each) if isinstance(each, Absent) else each)
@@ -104,6 +117,11 @@ def open_run(
     if recipe.off and not recipe.passes:
         raise PassError(f"{recipe} only switches off; say what is to run, as in default,{recipe}")
     return Run(recipe.load(), recipe) if inputs is None else _run_that_holds_on(inputs, recipe)
+
+
+def _target_of_file(path: AnyPath) -> str | None:
+    target = format_of(path).target
+    return None if target is UNRESTRICTED else target.name
 
 
 def _run_that_holds_on(inputs: Inputs, recipe: Recipe) -> Run:

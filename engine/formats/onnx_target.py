@@ -7,6 +7,7 @@ from passlens.engine.formats.limits import OLDEST_OPSET
 from passlens.engine.ir import Builder, DType, Module, Operator, Ref, dtypes
 from passlens.engine.ir.module import DEFAULT_OPSET
 from passlens.engine.targets import TARGETS, Staged, Target, runtime_kernels
+from passlens.engine.targets.expansions import carries_more
 
 
 class OnnxTarget(Target):
@@ -17,7 +18,7 @@ class OnnxTarget(Target):
         return self.opset or DEFAULT_OPSET
 
     def has(self, op: Operator | type[Operator], dtype: DType | None = None) -> bool:
-        if op.since is None or op.since > self.version:
+        if op.since is None or op.since > self.version or (isinstance(op, Operator) and carries_more(op)):
             return False
         if dtype is None or op.since > (newest := runtime_kernels.newest_opset()):
             return True
@@ -27,6 +28,8 @@ class OnnxTarget(Target):
     def lower(self, b: Builder, ref: Ref) -> Staged | None:
         from passlens.engine.formats.onnx import legalising, schemas
 
+        if getattr(ref.op, "in_type", 0):  # only the spelling of the QuantizeLinear changes
+            return None
         result = legalising.legalised(b, ref, ref.inputs, self.version)
         return None if isinstance(result, schemas.Spelling) else result
 

@@ -13,7 +13,7 @@ class _Restoring(Propagation):
 
     def place(self, site: Site) -> Placed | None:
         op = site.call.op
-        return site.relaid(op.plain()) if _has_layout(op) else None
+        return site.relaid(op.plain()) if has_layout(op) else None
 
 
 def in_onnx_order(module: Module) -> Module:
@@ -21,12 +21,17 @@ def in_onnx_order(module: Module) -> Module:
 
     An operator with several results keeps its layout; `LaidOut.in_plain_layout` lowers it on its own.
     """
-    if not any(_has_layout(node.op) for node in module.nodes.values()):
+    if not any(has_layout(node.op) for node in module.nodes.values()):
         return module
     restored = module.copy()
-    _Restoring(restored).run()
+    restore_onnx_order(restored)
     return restored
 
 
-def _has_layout(op: Operator) -> bool:
+def restore_onnx_order(module: Module) -> None:
+    """`in_onnx_order`, by rewrites of the module itself."""
+    _Restoring(module).run()
+
+
+def has_layout(op: Operator) -> bool:
     return isinstance(op, LaidOut) and bool(op.operand_ways())

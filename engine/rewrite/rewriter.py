@@ -6,11 +6,13 @@ from collections.abc import Hashable, Sequence
 from enum import Enum
 from typing import Any
 
+import passlens.engine.formats.onnx_target  # noqa: F401 (registers the default target)
 from passlens.engine.analysis.sensitivity import Sensitivity, holds_integers
 from passlens.engine.ir import (
     ABSENT,
     OPERATORS,
     Const,
+    DType,
     Item,
     Module,
     Ref,
@@ -24,6 +26,7 @@ from passlens.engine.ir import (
 )
 from passlens.engine.ir.folding import is_finite
 from passlens.engine.rewrite.patterns import Match, Pattern, Search
+from passlens.engine.targets import Target, target_of
 
 #: The key, in the memo of a pass, of the part that is emptied before each sweep.
 THIS_SWEEP = "this sweep"
@@ -65,9 +68,14 @@ class Rewriter(Transaction):
         memo = self.sweep_memo
         return memo.get(Sensitivity) or memo.setdefault(Sensitivity, Sensitivity(self.module))
 
-    def supports(self, operator: str) -> bool:
-        """Whether the target opset has this operator."""
-        return self.info.supports(OPERATORS[operator])
+    @property
+    def target(self) -> Target:
+        """Whose operators the result may use."""
+        return target_of(self.module)
+
+    def supports(self, operator: str, dtype: DType | None = None) -> bool:
+        """Whether the target has this operator: at all, or for data of this element type."""
+        return self.target.has(OPERATORS[operator], dtype)
 
     def absorb(self, *refs: Ref) -> None:
         """Take in nodes that the rule found by walking. Like those of the pattern, they must have no other reader."""

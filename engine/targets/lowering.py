@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from passlens.engine.errors import ExportError, IllTyped
-from passlens.engine.ir import Builder, Ref, Refusal, TensorType, dtypes
+from passlens.engine.ir import Builder, Operator, Ref, Refusal, TensorType, dtypes
 from passlens.engine.targets.decompositions import DECOMPOSITIONS
 from passlens.engine.targets.expansions import Operands, expanded
 from passlens.engine.targets.widening import widened, wider_types
@@ -48,3 +48,7 @@ def decompositions(b: Builder, ref: Ref, inputs: Operands) -> Iterator[Callable[
         yield partial(ref.op.lower, b, *inputs)
     if decompose := DECOMPOSITIONS.get(type(ref.op)):
         yield partial(decompose, b, ref, *inputs)
+
+
+def can_be_decomposed(kind: type[Operator]) -> bool:
+    return kind.lower is not None or kind in DECOMPOSITIONS

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Self, TypeAlias
 
 from passlens.engine.errors import ExportError
-from passlens.engine.ir import Builder, DType, Module, Operator, Ref, TensorType
+from passlens.engine.ir import Builder, Const, DType, Module, Operator, Ref, TensorType
 from passlens.engine.registry import Registry
 
 #: Staged nodes that give the result of a node, or each of its results.
@@ -48,17 +51,13 @@ class Target:
 
     def obstacles(self, module: Module) -> list[str]:
         """What will keep the written model from loading, as a sentence for each kind of node."""
-        target, b, found = self.for_model(module), Builder(module), {}
-        for id, node in module.nodes.items():
-            if node.op.computes:
-                operands = (type_.dtype if type(type_) is TensorType else type_ for type_ in module.input_types(node))
-                if (kind := (node.op, *operands)) not in found:
-                    b.scope = node.scope
-                    try:
-                        found[kind] = target.obstacle(b, b[id])
-                    except ExportError as error:
-                        found[kind] = str(error)
-        return sorted(set(filter(None, found.values())))
+        target, b, found = self.for_model(module), Builder(module), set()
+        for ref in kinds_of_calls(b):
+            try:
+                found.add(target.obstacle(b, ref))
+            except ExportError as error:
+                found.add(str(error))
+        return sorted(filter(None, found))
 
     def obstacle(self, b: Builder, ref: Ref) -> str | None:
         """Why a node will not load although it can be written. Raises `ExportError` if it cannot be written."""
@@ -72,3 +71,40 @@ class Target:
 TARGETS: Registry[Target] = Registry("target")
 #: The target of a format that can hold any module.
 UNRESTRICTED = Target("unrestricted")
+
+
+_aim: ContextVar[str] = ContextVar("target", default="onnx")
+
+
+@contextmanager
+def aiming_at(name: str | None) -> Iterator[None]:
+    """Make this target the one that rules aim at inside the block. None leaves it as it is."""
+    token = _aim.set(name or _aim.get())
+    try:
+        yield
+    finally:
+        _aim.reset(token)
+
+
+def target_of(module: Module) -> Target:
+    """The target that rules aim at, at the module's opset. A saved run may name one that is not registered."""
+    return _at(TARGETS.get(_aim.get(), UNRESTRICTED), module.info.opset)
+
+
+@cache
+def _at(target: Target, opset: int) -> Target:
+    return target.at(opset)
+
+
+def kinds_of_calls(b: Builder) -> Iterator[Ref]:
+    """One call for each operator with its attributes and its kinds of operands. `b` stages in the call's scope."""
+    nodes, seen = b.module.nodes, set()
+    operands = {
+        id: (type_.dtype, type_.rank, type(node.op) is Const) if type(type_ := node.type) is TensorType else type(type_)
+        for id, node in nodes.items()
+    }
+    for id, node in nodes.items():
+        if node.op.computes and (kind := (node.op, *map(operands.get, node.inputs))) not in seen:
+            seen.add(kind)
+            b.scope = node.scope
+            yield b[id]

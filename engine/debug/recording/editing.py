@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 
 def cut(run: Recording, step: int) -> Recipe:
     """The recipe that makes the first `step` rewrites and no more."""
-    recipe = run.recipe
     if not step:
-        return replace(recipe, stages=(), insertions=())
+        return replace(run.recipe, stages=(), insertions=())
+    recipe = _with_stage_of(run, step)
     begun = {record.insertion for record in run.passes if record.start < step}
     insertions = tuple(each for number, each in enumerate(recipe.insertions) if number in begun)
     position = run.pass_at(step).stage
@@ -43,7 +43,8 @@ def insertion_point(run: Recording, step: int) -> int:
 
 def inserted(run: Recording, step: int, passes: Sequence[Pass]) -> Recipe:
     """The recipe with `passes` at the insertion point of `step`. Between two stages, they become stages themselves."""
-    recipe, step = run.recipe, insertion_point(run, step)
+    step = insertion_point(run, step)
+    recipe = _with_stage_of(run, step) if step else run.recipe
     stages, insertions = list(recipe.stages), list(recipe.insertions)
     if not step:
         return recipe.with_stages([*passes, *stages])
@@ -88,7 +89,7 @@ def moved(run: Recording, turn: int, before: int) -> Recipe:
     placed: list[tuple[float, Pass]] = [
         (before - 0.5 if number == turn else number, record.pass_)
         for number, record in enumerate(records)
-        if number == turn or (record.insertion is None and (record.steps or number == first_turns[record.name]))
+        if number == turn or (_is_of_a_stage(record, recipe) and (record.steps or number == first_turns[record.name]))
     ]
     for position, stage in enumerate(recipe.stages):
         placed += _unrecorded(stage, position, records, recipe.off)
@@ -101,6 +102,17 @@ def moved(run: Recording, turn: int, before: int) -> Recipe:
     for name in recipe.off:
         flat = flat.switched(name, on=False)
     return flat
+
+
+def _is_of_a_stage(record: PassRecord, recipe: Recipe) -> bool:
+    return record.insertion is None and record.stage < len(recipe.stages)
+
+
+def _with_stage_of(run: Recording, step: int) -> Recipe:
+    """The run's recipe. If `step` is part of the lowering for its target, that becomes a stage, which others follow."""
+    record, recipe = run.pass_at(step), run.recipe
+    is_listed = record.insertion is not None or _is_of_a_stage(record, recipe)
+    return recipe if is_listed else recipe.with_stages([*recipe.stages, record.pass_])
 
 
 def _unrecorded(

@@ -14,8 +14,10 @@ from passlens.engine.debug.recording.source import Source
 from passlens.engine.debug.recording.stages import Insertion, StopAfter, does_work, foreign, sections_of
 from passlens.engine.debug.recording.user_rules import UserRules
 from passlens.engine.errors import PassError
+from passlens.engine.formats import format_of
 from passlens.engine.ir import Module
 from passlens.engine.rewrite import Off, Pass, Pipeline
+from passlens.engine.targets import TARGETS
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Recipe:
     #: Each leaves out one rewrite and its repeats, or without a node the whole rule.
     skips: frozenset[Place] = frozenset()
     insertions: tuple[Insertion, ...] = ()
+    #: The name of a target. If there is one, the run ends by lowering what that lacks.
+    target: str | None = None
 
     @property
     def passes(self) -> list[Pass]:
@@ -59,11 +63,13 @@ class Recipe:
 
     def load(self) -> Module:
         """The module at step 0."""
+        if self.target:
+            TARGETS.named(self.target)
         return self.source.load(self.dims, self.shapes, self.opset)
 
     def starts_like(self, other: Recipe) -> bool:
         """Whether both have the same module at step 0."""
-        mine, theirs = ((each.source, each.dims, each.shapes, each.opset) for each in (self, other))
+        mine, theirs = ((each.source, each.dims, each.shapes, each.opset, each.target) for each in (self, other))
         return mine == theirs
 
     def read(self, pipeline: PipelineLike, rules: Sequence[UserRules] = ()) -> tuple[Pass, ...]:
@@ -128,6 +134,7 @@ class Recipe:
         words += [f"--dim={name}={size}" for name, size in self.dims.items()]
         words += [f"--shape={name}={','.join(map(str, shape))}" for name, shape in self.shapes.items()]
         words += [] if self.opset is None else [f"--opset={self.opset}"]
+        words += [f"--target={self.target}"] if self.target not in (None, format_of(output).target.name) else []
         words += [f"--skip={place}" for place in sorted(map(str, self.skips))]
         words += [word for after, passes in self.insertions for word in ("--after", str(after), spelled(passes))]
         return shlex.join(words)

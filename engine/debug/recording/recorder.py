@@ -11,8 +11,10 @@ from passlens.engine.debug.recording.places import Place, Places
 from passlens.engine.debug.recording.recipe import Recipe
 from passlens.engine.debug.recording.stages import Stage, StopAfter, does_work, plan_of
 from passlens.engine.ir import Module, Rewrite
+from passlens.engine.passes.lowering import LowerForTarget
 from passlens.engine.rewrite import Fidelity, Group, Instrument, Pass, PassContext, Pipeline
 from passlens.engine.rewrite.context import Interruption
+from passlens.engine.targets import aiming_at
 
 
 @dataclass
@@ -81,7 +83,7 @@ class Recorder(Instrument):
         """Run the stages from the one at position `first`."""
         self._nodes, module.recorder = module.call_count, self
         try:
-            with self._context.changed(instruments=(*self._context.instruments, self)):
+            with self._context.changed(instruments=(*self._context.instruments, self)), aiming_at(self._recipe.target):
                 self._context = PassContext.current()
                 self._run_stages(module, first)
         finally:
@@ -96,6 +98,8 @@ class Recorder(Instrument):
                 is_stopped = not self._finishes(stage, module)
         self._stage, self._due, self._waiting = len(self._plan), [*self._due, *self._waiting], []
         self._insert_due(module)
+        if self._recipe.target and LowerForTarget.has_work(module):
+            Pipeline([LowerForTarget(), *(self._plan[-1].off if self._plan else ())]).transform(module)
 
     def _finishes(self, stage: Stage, module: Module) -> bool:
         self._stop, finished = stage.stop, False

@@ -25,6 +25,7 @@ from passlens.engine.ir import Cursor, Module, Rewrite
 from passlens.engine.ir.collector import PAUSE
 from passlens.engine.ir.conditions import Condition, checklist, distinct
 from passlens.engine.rewrite import Pipeline, Rule
+from passlens.engine.targets import aiming_at
 
 __all__ = ["NoSuchStep", "PassRecord", "Recording", "Step"]
 
@@ -292,7 +293,7 @@ class Step:
         rewrite = self.rewrite
         for rule in self.record.pass_.select() if rewrite.root in self.before.nodes else ():
             if rule.name == rewrite.rule and rule.admits(type(self.before[rewrite.root].op)):
-                with checklist() as met:
+                with checklist() as met, aiming_at(self.run.recipe.target):
                     if rule.attempt(self.before, rewrite.root, {}):
                         return distinct(met)
         return []

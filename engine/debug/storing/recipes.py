@@ -26,6 +26,7 @@ def recipe_row(recipe: Recipe, file: Path) -> dict[str, Any]:
         "dims": {name: int(size) for name, size in recipe.dims.items()},
         "shapes": {name: [*map(int, shape)] for name, shape in recipe.shapes.items()},
         "opset": recipe.opset,
+        "target": recipe.target,
         "skips": sorted(recipe.skips, key=str),
         "insertions": [[after, [*map(pass_row, passes)]] for after, passes in recipe.insertions],
     }
@@ -50,6 +51,7 @@ def recipe_from(row: dict[str, Any], start: Module, file: Path) -> Recipe:
         None if row["opset"] is None else int(row["opset"]),
         frozenset(_place(*each) for each in row["skips"]),
         tuple(insertions),
+        str(row["target"]) if row.get("target") else None,
     )
 
 

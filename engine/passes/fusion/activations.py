@@ -10,7 +10,7 @@ import numpy as np
 from passlens.engine.ir import dtypes
 from passlens.engine.ir.kernels import dequantise, quantise
 from passlens.engine.ir.types import Quantisation
-from passlens.engine.ops.activations import GELU_CUBIC, GELU_SCALE, Swish
+from passlens.engine.ops.activations import GELU_CUBIC, GELU_SCALE
 from passlens.engine.passes.fusion.affine import (
     Affine,
     affine_step,
@@ -100,10 +100,6 @@ def fuse_tanh_gelu(b: Rewriter, x: Ref) -> Ref:
 def fuse_swish(b: Rewriter, root: Ref, x: Ref, scaled: Ref | None) -> Ref:
     """x * sigmoid(alpha * x) becomes Swish."""
     require_runnable(b, "Swish", x)
-    # ONNX Runtime has no kernel for it, and finds its definition as a function only in the opset that brought it.
-    require(b.info.opset == Swish.since, "runtimes have Swish in opset {}", b.info.opset)
-    if root.op.name == "Div":
-        _require_absolute_error_is_harmless(b, root)
     return b.Swish(x, alpha=coefficient(scaled, b.module) if scaled else 1.0)
 
 

@@ -9,6 +9,7 @@ from passlens.engine.passes.fusion.affine import data_operand
 from passlens.engine.passes.fusion.into_producers import fold_affine_into_producer
 from passlens.engine.passes.fusion.into_readers import fold_affine_into_readers, fold_scale_past_shift
 from passlens.engine.rewrite import Ref, Rewriter, Rule, RulePass, apply_rules, either, require
+from passlens.engine.targets import target_of
 
 
 def _conservative(*rules: Rule) -> tuple[Rule, ...]:
@@ -73,7 +74,7 @@ class FuseOperators(RulePass):
         }"""
 
     def transform(self, module: Module) -> None:
-        lacking = {rule for rule, operator in _MAKES.items() if not module.info.supports(OPERATORS[operator])}
+        lacking = {rule for rule, operator in _MAKES.items() if not target_of(module).has(OPERATORS[operator])}
         apply_rules(module, [rule for rule in self.select() if rule.name not in lacking])
 
 

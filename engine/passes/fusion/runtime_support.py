@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from passlens.engine.ir import dtypes
+from passlens.engine.ir import OPERATORS, dtypes
 from passlens.engine.rewrite import Ref, Rewriter, require
-
-_NEVER_ON_DOUBLES = ("Conv", "InstanceNormalization", "RotaryEmbedding")
 
 
 def require_runnable(b: Rewriter, operator: str, x: Ref, conservative: bool = True) -> None:
-    """Refuse unless runtimes will have `operator` for the element type of `x`.
+    """Refuse unless the target has `operator` for the element type of `x`.
 
-    A rule that is not `conservative` relies on export to expand what the target opset lacks.
+    A rule that is not `conservative` relies on export to build it from other operators.
     """
     if conservative:
         require(b.supports(operator), "opset {} has {}", b.info.opset, operator)
-    if conservative or operator in _NEVER_ON_DOUBLES:
-        common = x.dtype in (dtypes.FLOAT32, dtypes.FLOAT16)
-        require(common, "runtimes have {} for {}", operator, dtypes.short_name(x.dtype))
+    # Attributes such as an epsilon are float32, which would round the constants of a model in doubles.
+    is_common = x.dtype in (dtypes.FLOAT32, dtypes.FLOAT16)
+    if conservative:
+        runs = is_common and b.supports(operator, x.dtype)
+    else:
+        from passlens.engine.targets.lowering import can_be_decomposed
+
+        runs = b.supports(operator, x.dtype) or can_be_decomposed(OPERATORS[operator])
+    require(runs, "runtimes have {} for {} in opset {}", operator, dtypes.short_name(x.dtype), b.info.opset)

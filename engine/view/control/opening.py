@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from passlens.engine.debug.recording.pipelines import PipelineLike, RuleSetsLike
 from passlens.engine.debug.run import Run
-from passlens.engine.debug.sources import ModelLike, open_run
+from passlens.engine.debug.sources import EXAMPLE, SAVED_RUN, ModelLike, open_run
 from passlens.engine.ir.faults import first_fault
 from passlens.engine.view.control import broken, editing, signatures
 from passlens.engine.view.jobs import Task
@@ -37,13 +37,17 @@ class Opening(NamedTuple):
     weights_folder: str | None = None
     without_weights: bool | None = None
     signature: str | None = None
+    target: str | None = None
 
     def run(self) -> Run:
         """No pass is run on a broken model."""
         if isinstance(self.model, Run):
             return self.model
         arguments: dict[str, Any] = {name: value for name, value in self._asdict().items() if value is not None}
-        run = open_run(**arguments, keep_faults=True)
+        # A model's file is taken to be meant for its own format. An example shows its passes and no more.
+        name = os.fspath(self.model) if isinstance(self.model, str | os.PathLike) else EXAMPLE
+        is_file = not (name.startswith(EXAMPLE) or name.lower().endswith(SAVED_RUN))
+        run = open_run(**arguments, output=name if is_file else None, keep_faults=True)
         return run.fork(0, "none") if first_fault(run.start) else run
 
 

@@ -8,6 +8,7 @@ from passlens.engine.analysis.amounts import format_bytes
 from passlens.engine.debug.explaining.history import history as history_of
 from passlens.engine.ir import Const, TensorType, Type, Var
 from passlens.engine.ir.faults import FAULT
+from passlens.engine.targets import target_of
 from passlens.engine.view import wording
 from passlens.engine.view.arguments import Visit
 from passlens.engine.view.events import Action, Change
@@ -36,7 +37,7 @@ def node_page(focus: Focus) -> Page:
     if dominator := snapshot.dominator(id):
         facts.append(line("dominator", node_link(snapshot, pick.side, dominator)))
     if op.computes:
-        facts.append(line("opset", f"{module.info.opset}" + ", once expanded" * (not module.info.supports(op))))
+        facts.append(line("opset", f"{module.info.opset}" + ", once expanded" * (not target_of(module).has(op))))
     if cost := snapshot.cost(id):
         facts.append(line("work", cost.flops.as_flops()))
     if live := memory.live(id):

@@ -1,0 +1,54 @@
+"""The last step of a run: what export changes, as rewrites that can be stepped through and verified."""
+
+from __future__ import annotations
+
+from passlens.engine.errors import ExportError
+from passlens.engine.ir import Builder, Module, Tuple
+from passlens.engine.ir.faults import first_fault
+from passlens.engine.rewrite import ROUNDING, Ref, Refusal, Rewriter, RulePass, any_node, known, rule
+from passlens.engine.targets import Staged, Target, kinds_of_calls, target_of
+
+_OPERATOR = any_node(lambda kind: kind.computes, lambda nodes, node: True, "{} is an operator")
+
+
+@rule(_OPERATOR, fidelity=ROUNDING, proves_shape=True, takes_integers=True)
+def lower_for_target(b: Rewriter, root: Ref) -> Ref | None:
+    """A node that the target lacks becomes nodes that it has."""
+    staged = known(_lowered(b, root, b.target), "the target {} lacks {}, and can replace it", b.target, root)
+    if not isinstance(staged, Ref):
+        return b.unpacked(root, staged)
+    if staged.is_a(Tuple):
+        return b.unpacked(root, staged.operands)
+    # Its readers take the scale from its type.
+    if getattr(staged.type, "quant", None) != getattr(root.type, "quant", None):
+        raise Refusal("the result stays {}", root.type, found=staged.type)
+    return staged
+
+
+def _lowered(b: Builder, ref: Ref, target: Target) -> Staged | None:
+    """What cannot be lowered stays. The writer will say why, and the run is still worth looking at."""
+    try:
+        return None if ref.misfits else target.lower(b, ref)
+    except ExportError:
+        return None
+
+
+class LowerForTarget(RulePass):
+    """Replaces the operators and element types that the target lacks, as export does."""
+
+    rules = (lower_for_target,)
+    example = "opset 13 fn main(%x: f32[n, 4], %mask: bool[n, 4]) { (Gelu(%x), ArgMax(%mask, axis=1)) }"
+
+    def transform(self, module: Module) -> None:
+        from passlens.engine.layout.restoring import has_layout, restore_onnx_order
+
+        target = target_of(module)
+        if any(has_layout(node.op) and not target.has(node.op) for node in module.nodes.values()):
+            restore_onnx_order(module)  # for the whole graph at once, which needs far fewer Transposes
+        super().transform(module)
+
+    @staticmethod
+    def has_work(module: Module) -> bool:
+        """Whether the target lacks anything. Only one node of each kind is tried, so this is quick."""
+        target, b = target_of(module), Builder(module)
+        return any(_lowered(b, ref, target) is not None for ref in kinds_of_calls(b)) and not first_fault(module)

@@ -1,0 +1,109 @@
+"""A run that knows its target ends with the rewrites that export would make."""
+
+import numpy as np
+import onnx
+import pytest
+
+from passlens import engine
+from passlens.engine.debug.recording import editing
+from passlens.engine.errors import PasslensError
+from passlens.engine.formats.text import parse
+from passlens.engine.ir import OPERATORS
+from passlens.engine.ir.validation import validate
+from passlens.engine.targets import TARGETS, Target
+from passlens.engine.view.control.opening import Opening
+from support.models import floats, op_types
+from support.oracle import assert_same, runtime_outputs
+
+GELU = "Mul(Mul({0}, Add(Erf(Div({0}, 1.4142135)), 1.0)), 0.5)"
+SPELLED = f"opset 13 fn main(%x: f32[2, 4], %m: bool[2, 4]) {{ ({GELU.format('%x')}, ArgMax(%m, axis=1)) }}"
+FEED = {"x": floats(2, 4), "m": floats(2, 4) > 0}
+
+
+def labels(module):
+    return sorted(ref.op.label for ref in module if ref.op.computes)
+
+
+def fused():
+    return engine.run(parse(SPELLED), "FuseGelu", target="onnx")
+
+
+def assert_is_what_export_writes(run, feed):
+    validate(run.result)
+    written = engine.to_onnx(run.result)
+    assert sorted(op_types(written)) == labels(run.result)
+    assert_same(runtime_outputs(written, feed), engine.compute(run.start, feed))
+    assert not any(verdict.differs for verdict in run.verdicts(feed).values())
+
+
+def test_the_fused_operator_shows_at_its_step_and_its_expansion_after_it():
+    run = fused()
+    assert [(record.name, len(record.steps)) for record in run.passes] == [("FuseGelu", 1), ("LowerForTarget", 2)]
+    assert labels(run[1].after) == ["ArgMax", "Gelu"]
+    assert {"Erf", "Cast"} <= set(labels(run.result))
+    assert_is_what_export_writes(run, FEED)
+
+
+@pytest.mark.parametrize("pipeline", ["luci-O1", "FuseActivationFunction", "ConvertLayout", "ToANormalForm,FastMath"])
+def test_activations_layouts_and_extensions_are_lowered(pipeline):
+    run = engine.run("example:convnet", pipeline, target="onnx")
+    validate(run.result)
+    assert sorted(op_types(engine.to_onnx(run.result))) == labels(run.result)
+    assert not run.verify().differs
+
+
+def test_there_is_no_last_step_without_a_target_or_without_need():
+    assert labels(engine.run(parse(SPELLED), "FuseGelu").result) == ["ArgMax", "Gelu"]
+    assert "LowerForTarget" not in [record.name for record in engine.run("example:convnet", target="onnx").passes]
+    assert "Gelu" in labels(engine.run(parse(SPELLED), "FuseGelu,-LowerForTarget", target="onnx").result)
+
+
+def test_the_app_aims_at_the_format_of_the_file(tmp_path):
+    onnx.save(engine.to_onnx(parse(SPELLED)), path := tmp_path / "m.onnx")
+    assert Opening(path, "FuseGelu").run().execute().passes[-1].name == "LowerForTarget"
+    assert Opening("example:FuseGelu").run().execute().passes[-1].name == "FuseGelu"
+
+
+def test_the_last_step_can_be_saved_skipped_forked_and_followed(tmp_path):
+    run = fused()
+    run.save(tmp_path / "r.plrun")
+    again = engine.run(tmp_path / "r.plrun")
+    assert (again.recipe.target, labels(again.result)) == ("onnx", labels(run.result))
+    assert labels(again.rerun(again.recipe).execute().result) == labels(run.result)
+    assert "Erf" in labels(run.skip(1).execute().result)
+    for step in (1, 2, 3):
+        for edited in (run.fork(step, "FuseGelu").execute(), run.apply(step, "FuseGelu").execute()):
+            assert "Gelu" not in labels(edited.result)
+            assert [each.rule for each in engine.run(edited.recipe).trace] == [each.rule for each in edited.trace]
+    assert str(editing.moved(run, 0, 0)) == "FuseGelu"
+
+
+@pytest.fixture
+def small():
+    class Small(Target):
+        def has(self, op, dtype=None):
+            return op.name not in ("Gelu", "Erf", "Sqrt") and (op.name != "Add" or dtype != np.int8)
+
+    yield TARGETS.add(Small("small"))
+    TARGETS.remove("small")
+
+
+def test_guards_and_lowering_follow_from_what_a_new_target_has(small):
+    module = parse(f"opset 20 fn main(%x: f32[2, 4], %i: i8[2]) {{ ({GELU.format('%x')}, Add(%i, %i)) }}")
+    assert "Gelu" in labels(engine.run(module, target="onnx").result)
+    run = engine.run(module, target="small")
+    assert not any("Gelu" in labels(step.after) for step in run)
+    assert all(small.has(ref.op, ref.dtype) for ref in run.result if ref.op.computes)
+    assert not run.verify().differs
+    assert "has no Sqrt" in small.obstacles(parse("fn main(%x: f32[2]) { Sqrt(%x) }"))[0]
+
+
+def test_the_onnx_target_knows_opsets_and_kernels():
+    swish, conv, target = OPERATORS["Swish"], OPERATORS["Conv"], TARGETS["onnx"]
+    assert [target.at(opset).has(swish, np.dtype("float32")) for opset in (23, 24, 25)] == [False, True, False]
+    assert [target.has(conv, np.dtype(name)) for name in ("float16", "float32", "float64")] == [True, True, False]
+
+
+def test_an_unknown_target_is_refused():
+    with pytest.raises(PasslensError, match="no target called onx"):
+        engine.run(parse(SPELLED), target="onx")
