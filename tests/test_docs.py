@@ -35,8 +35,8 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
         patch.dict(PASSES),
         patch.dict(FORMATS._entries),
         patch.dict(TARGETS._entries),
-        patch.dict(PAGES.declared),
-        patch.dict(CHARTS.declared),
+        patch.dict(PAGES.declared._entries),
+        patch.dict(CHARTS.declared._entries),
         patch.dict(RELAY_TO_TIR.entries),
         patch.dict(TIR_TO_RUNTIME.entries),
     ):
