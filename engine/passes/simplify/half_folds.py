@@ -30,7 +30,7 @@ def rounds_harmlessly(root: Ref) -> None:
     for ref in islice(waiting, _FARTHEST):
         if ref in values or not all(each in values or each.is_const for each in ref.operands):
             continue
-        operands = [each and (values.get(each) or _both(each.array)) for each in ref.inputs]
+        operands = [(values.get(each) or _both(each.array)) if each else None for each in ref.inputs]
         try:
             rounded, wide = (_evaluated(ref, [pair[side] if pair else None for pair in operands]) for side in (0, 1))
         except Exception:  # it will not be folded either
