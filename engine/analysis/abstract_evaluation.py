@@ -139,7 +139,7 @@ class Evaluator:
             type_ = types.map_sizes(param.type, lambda dim: sizes.substitute(dim, frame.sizes))
             params.append(b.add(param.op, type=type_, **param.node.labels))
             self._assign(frame, param.id, params[-1])
-        result = yield self.block(function.op.scope, function.node.inputs[-1], frame)
+        result = yield self.block(function.as_a(Fn).scope, function.node.inputs[-1], frame)
         body = yield self.close(result)
         self.enter(outer)
         self.store = store
@@ -152,7 +152,7 @@ class Evaluator:
         wanted, given = TupleType(tuple(self.nodes[id].type for id in params)), type_of(tuple(arguments))
         frame = Frame(closure.frame, None if wanted == given else types.bind_sizes(wanted, given))
         frame.update(zip(params, arguments, strict=True))
-        return (yield self.block(closure.function.op.scope, body, frame))
+        return (yield self.block(closure.function.as_a(Fn).scope, body, frame))
 
     def block(self, scope: Scope, result: int, frame: Frame) -> Deep[Value]:
         steps = self.flow.steps[scope]
@@ -182,7 +182,7 @@ class Evaluator:
 
     def arm(self, id: int, taken: bool, frame: Frame) -> Deep[Value]:
         """Evaluate one branch of an `if` in the present place."""
-        op, inputs = self.source[id].op, self.nodes[id].inputs
+        op, inputs = self.source[id].as_a(If), self.nodes[id].inputs
         return self.block(op.then_scope, inputs[1], frame) if taken else self.block(op.else_scope, inputs[2], frame)
 
     def arms(self, id: int, frame: Frame) -> Deep[list[tuple[Place, Value]]]:

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from passlens.engine.ir import Call, Fn, Global, Let, Module, Node, Ref, post_order
+from passlens.engine.ir.annotations import COMPILER, DEVICE, PRIMITIVE, SKIP_OPTIMIZATION
 
 
 def is_sealed(node: Node) -> bool:
     """Whether it is a function that passes do not enter: a fused primitive, or another compiler's."""
-    marks = node.annotations
-    return isinstance(node.op, Fn) and bool(marks.get("primitive") or marks.get("compiler"))
+    return isinstance(node.op, Fn) and bool(PRIMITIVE.of(node) or COMPILER.of(node))
 
 
 def open_functions(module: Module) -> list[Ref]:
     """The global functions that passes work on."""
     functions = (module[id] for id in module.functions.values())
-    return [ref for ref in functions if not is_sealed(ref.node) and not ref.node.annotations.get("skip_optimization")]
+    return [ref for ref in functions if not is_sealed(ref.node) and not SKIP_OPTIMIZATION.of(ref.node)]
 
 
 def open_nodes(module: Module, function: Ref) -> list[int]:
@@ -67,10 +67,10 @@ class Bindings:
         """The primitive function that a node calls, if it is such a call."""
         node = self.module.nodes[call]
         callee = self.function(node.inputs[0]) if isinstance(node.op, Call) else None
-        return callee if callee and callee.node.annotations.get("primitive") else None
+        return callee if callee and PRIMITIVE.of(callee.node) else None
 
 
 def recorded_device(node: Node, primitive: Ref | None) -> str | None:
     """Where a node was placed. A call of a `primitive` that was fused afterwards is where the body is."""
     body = primitive.operands[-1].node if primitive else node
-    return node.annotations.get("device") or body.annotations.get("device")
+    return DEVICE.of(node) or DEVICE.of(body)

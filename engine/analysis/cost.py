@@ -10,7 +10,7 @@ from passlens.engine.analysis.amounts import UNKNOWN, Amount, Sizes
 from passlens.engine.analysis.calls import callees_first
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Call, Dim, Family, Fn, FunctionType, Global, If, Let, Module, Ref, Scope, types
-from passlens.engine.ir.faults import FAULT
+from passlens.engine.ir.annotations import FAULT
 from passlens.engine.ops import Invoke, Kill, LaidOut
 
 
@@ -32,7 +32,7 @@ _UNKNOWN_COST = Cost(UNKNOWN, UNKNOWN)
 def flops(ref: Ref) -> Dim | None:
     """The operations of one operator call, perhaps as a formula; None if its types do not tell."""
     op = ref.op
-    if FAULT in ref.node.annotations:
+    if FAULT.of(ref.node):
         return None
     if op.flops is not None:
         try:

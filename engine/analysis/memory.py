@@ -36,6 +36,7 @@ from passlens.engine.ir import (
     sizes,
     types,
 )
+from passlens.engine.ir.annotations import PRIMITIVE
 from passlens.engine.ir.collector import PAUSE
 from passlens.engine.ops import AllocTensor, Kill, View
 
@@ -112,7 +113,7 @@ class Memory:
         self._called: list[tuple[Curve, Amount]] = []
         for function in callees_first(module):
             self._walk(function, paced)
-        self.curve = self._curves[module.main.op.scope]
+        self.curve = self._curves[module.main.as_a(Fn).scope]
 
     @property
     def peak_node(self) -> int:
@@ -219,7 +220,7 @@ class Memory:
                 if (bodies and not isinstance(op, Kill)) or isinstance(op, Call):
                     self._run_bodies(id, bodies, curve, position)
             elif isinstance(op, Var) and id not in bound:
-                if op.default is None:  # type: ignore[attr-defined]
+                if op.default is None:
                     holds[id] = self._allocate(curve, id, type_, 0, -1)
                     places[id] = curve, 0
             else:
@@ -233,7 +234,7 @@ class Memory:
             whole = holds.get(inputs[0])
             return whole[op.index] if type(whole) is tuple and op.index < len(whole) else whole
         if isinstance(op, Fn):
-            if node.annotations.get("primitive") and op.scope in self._curves:
+            if PRIMITIVE.of(node) and op.scope in self._curves:
                 self._curves[op.scope].buffers.clear()
             return self._close(op.scope, inputs[-1])
         if isinstance(op, Global):
@@ -269,7 +270,8 @@ class Memory:
         return curve
 
     def _branches(self, node: Node) -> list[Curve]:
-        branches = list(map(self._close, node.op.scopes, node.inputs[1:]))  # type: ignore[attr-defined]
+        assert isinstance(node.op, If)
+        branches = list(map(self._close, node.op.scopes, node.inputs[1:]))
         return self._read(tuple(branches), self._curves[node.scope], len(self._curves[node.scope].nodes) - 1)
 
     def _run_bodies(self, id: int, bodies: list[Curve], curve: Curve, position: int) -> None:
@@ -303,7 +305,7 @@ class Memory:
 def weight_bytes(module: Module) -> int:
     """The stored bytes of all constants, and of the defaults of inputs."""
     ops = (node.op for node in module.nodes.values())
-    tensors = [op.tensor if isinstance(op, Const) else op.default for op in ops if isinstance(op, (Const, Var))]  # type: ignore[attr-defined]
+    tensors = [op.tensor if isinstance(op, Const) else op.default for op in ops if isinstance(op, (Const, Var))]
     return sum({id(tensor): tensor.nbytes for tensor in tensors if tensor}.values())
 
 

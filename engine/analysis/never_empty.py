@@ -16,7 +16,12 @@ from passlens.engine.ops import Reshape
 
 def sizes_not_empty(*refs: Ref) -> frozenset[Dim]:
     """The sizes that are not 0 wherever these nodes run."""
-    found = {size for ref in refs if _is_reshape(ref) for size in ref.op.never_zero(ref.type, *ref.input_types)}
+    found = {
+        size
+        for ref in refs
+        if _is_reshape(ref)
+        for size in ref.as_a(Reshape).never_zero(ref.tensor_type, *ref.input_types)
+    }
     return frozenset(found | {factor for size in found for factor in sizes.factors(size)})
 
 
@@ -37,7 +42,8 @@ class NeverEmpty:
         self._proved.update((ref.scope, size) for size in sizes_not_empty(ref))
 
     def settled_type(self, reshape: Ref) -> Type:
-        better = reshape.op.infer_given(*reshape.input_types, partial(self._holds, reshape.scope))
+        x, shape = reshape.input_types
+        better = reshape.as_a(Reshape).infer_given(x, shape, partial(self._holds, reshape.scope))
         return types.refine(reshape.type, better)
 
     def settle(self, b: Transaction, ref: Ref) -> Ref:

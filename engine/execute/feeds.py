@@ -9,7 +9,7 @@ import numpy as np
 
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute.values import describe, map_arrays, read_only
-from passlens.engine.ir import Container, Module, TensorType, TupleType, Type, dtypes, fields_of
+from passlens.engine.ir import Container, Module, TensorType, TupleType, Type, Var, dtypes, fields_of
 from passlens.engine.ir.names import numbered_outputs
 
 
@@ -26,8 +26,8 @@ def checked_feed(module: Module, feed: Mapping[str, Any]) -> list[Any]:
     for name, ref in zip(names, inputs, strict=True):
         if name in feed:
             values.append(_accepted(feed[name], ref.type, name))
-        elif ref.op.default is not None:
-            values.append(read_only(ref.op.default.array))
+        elif (default := ref.as_a(Var).default) is not None:
+            values.append(read_only(default.array))
         elif isinstance(ref.type, Container) and ref.type.kind == "optional":
             values.append(None)
         else:

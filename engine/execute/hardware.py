@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 from passlens.engine.analysis.bindings import Bindings, is_sealed
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute.values import arrays_in, map_arrays
-from passlens.engine.ir import Array, Call, Let, Module, Node, Var
+from passlens.engine.ir import Array, Call, Fn, Let, Module, Node, Var
+from passlens.engine.ir.annotations import DEVICE, MEMORY_SCOPE, SCRATCH_BYTES
 from passlens.engine.ops import AllocStorage, DeviceCopy, Invoke, Kill
 from passlens.engine.ops.extensions.markers import host_operands, reads_only_shape
 
@@ -30,8 +31,7 @@ class Usage(NamedTuple):
 def is_placed(module: Module) -> bool:
     """Whether the program says where things are, so that a run has something to check."""
     return any(
-        isinstance(node.op, DeviceCopy) or "device" in node.annotations or "memory_scope" in node.annotations
-        for node in module.nodes.values()
+        isinstance(node.op, DeviceCopy) or DEVICE.of(node) or MEMORY_SCOPE.of(node) for node in module.nodes.values()
     )
 
 
@@ -52,11 +52,11 @@ class Hardware:
         self._held: dict[int, Any] = {}
         #: A primitive is one kernel, whose operands live until it has its result.
         self._operands: list[Any] = []
-        self._kernel_scopes = {module[id].op.scope for id, node in module.nodes.items() if is_sealed(node)}
+        self._kernel_scopes = {module[id].as_a(Fn).scope for id, node in module.nodes.items() if is_sealed(node)}
         self._storages: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
         self._copied = 0
         self._live, self._peaks = Counter[str | None](), Counter[str | None]()
-        self._scratch_limit = module.main.node.annotations.get("scratch_bytes", math.inf)
+        self._scratch_limit = math.inf if (limit := SCRATCH_BYTES.of(module.main.node)) is None else limit
 
     @property
     def usage(self) -> Usage:
@@ -64,7 +64,7 @@ class Hardware:
 
     def __call__(self, node_id: int, value: Any) -> Any:
         node = self._nodes[node_id]
-        scope = node.annotations.get("memory_scope")
+        scope = MEMORY_SCOPE.of(node)
         if isinstance(node.op, AllocStorage):
             self._storages[id(value)] = value
             self._count(value, None, *[scope] * bool(scope))
@@ -90,7 +90,7 @@ class Hardware:
 
     def _device(self, node_id: int, node: Node, value: Any) -> str | None:
         """The device on which a node has put its value. Refuses operands that are elsewhere."""
-        op, own = node.op, node.annotations.get("device")
+        op, own = node.op, DEVICE.of(node)
         if isinstance(op, Var):
             return own if node_id in self._inputs else None
         if isinstance(op, Kill) or not (op.computes or (isinstance(op, Call) and self._bindings.primitive(node_id))):

@@ -9,11 +9,11 @@ import numpy as np
 
 from passlens.engine.execute.kernel_cache import STRUCTURE_KERNELS
 from passlens.engine.execute.values import read_only
-from passlens.engine.ir import Item, Kernel, Operand, Ref, TensorType, Tuple, Var, dtypes
+from passlens.engine.ir import Fn, Item, Kernel, Operand, Ref, TensorType, Tuple, Var, dtypes
 from passlens.engine.ir.hooks import COMPUTE, TIR_TO_RUNTIME
 from passlens.engine.ir.kernels import bind_kernel
 from passlens.engine.ir.regions import region
-from passlens.engine.ops import Binary, Unary
+from passlens.engine.ops import Binary, Elementwise, Unary
 
 
 class Lowered(str):
@@ -31,7 +31,7 @@ class Source(NamedTuple):
 def straight_line(function: Ref) -> list[Ref] | None:
     """The nodes of a function in order, unless it has control flow or captures a value."""
     *params, body = function.operands
-    steps = [ref for ref in region(body, function.op.scope) if not isinstance(ref.op, Var)]
+    steps = [ref for ref in region(body, function.as_a(Fn).scope) if not isinstance(ref.op, Var)]
     known = {*params, *steps}
     reads = [body, *(source for ref in steps for source in ref.operands)]
     plain = all(ref.op.computes or isinstance(ref.op, (Tuple, Item)) for ref in steps)
@@ -58,7 +58,7 @@ def numpy_source(function: Ref) -> Source | None:
 
     for index, ref in enumerate(steps):
         operands = ", ".join(map(spelled, ref.inputs))
-        call = f"np.{ref.op.ufunc.__name__}" if _is_ufunc(ref) else named("k", ref)
+        call = f"np.{ref.as_a(Elementwise).ufunc.__name__}" if _is_ufunc(ref) else named("k", ref)
         dead = (variables[source] for source in dict.fromkeys(ref.operands) if last_reader[source] == ref)
         spare += [name for name in dead if name[0] == "v"]
         variables[ref] = spare.pop() if spare else f"v{index}"
@@ -92,7 +92,7 @@ def _is_ufunc(ref: Ref) -> bool:
     kind, type_ = type(ref.op), ref.type
     plain = getattr(kind, "run", None) in (Unary.run, Binary.run) and not ref.op.attrs and not COMPUTE.get(ref.op)
     floats = isinstance(type_, TensorType) and type_.dtype == dtypes.FLOAT32 and bool(type_.rank)
-    return plain and floats and getattr(np, ref.op.ufunc.__name__, None) is ref.op.ufunc
+    return plain and floats and getattr(np, ref.as_a(Elementwise).ufunc.__name__, None) is ref.as_a(Elementwise).ufunc
 
 
 def _kernel(ref: Ref, operand: Callable[[Ref], Operand]) -> Kernel | None:

@@ -10,6 +10,7 @@ import numpy as np
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute.numpy_source import Lowered, compiled, numpy_source, operand_of, straight_line
 from passlens.engine.ir import UNSIZED, Array, Fusion, Kernel, Operand, Ref, TensorType
+from passlens.engine.ir.annotations import COMPILER, LOWERED
 from passlens.engine.ir.hooks import SCHEDULE, TIR_TO_RUNTIME, op_pattern
 
 #: The axis and the tile of a group of elementwise operators.
@@ -18,7 +19,7 @@ _BUILT_IN_SCHEDULE = 0, 64
 
 def primitive_kernel(function: Ref) -> Kernel | None:
     """None if the function is to be interpreted like any other."""
-    target, lowered = map(function.node.annotations.get, ("compiler", "lowered"))
+    target, lowered = COMPILER.of(function.node), LOWERED.of(function.node)
     runtime = TIR_TO_RUNTIME.get(str(target)) if isinstance(lowered, Lowered) else None
     return (runtime and runtime(function, lowered)) or _tiled(function, str(target or "cpu"))
 

@@ -19,6 +19,7 @@ from passlens.engine.execute.profiling import Meter, Profile
 from passlens.engine.execute.tuning import ShapeChanged, Survey, Tuner
 from passlens.engine.execute.values import describe
 from passlens.engine.ir import MAIN, Const, Module
+from passlens.engine.ir.annotations import CPS
 from passlens.engine.ir.faults import refuse_broken
 from passlens.engine.ops.kernels.seeds import seeded
 
@@ -47,7 +48,7 @@ class Program:
 
     def _run(self, machine: Machine, feed: Mapping[str, Any], seed: int | None) -> dict[str, Any]:
         arguments = checked_feed(self.module, feed)
-        if self.module.main.node.annotations.get("cps"):
+        if CPS.of(self.module.main.node):
             arguments.append(lambda result: result)
         with _computing(seed):
             started = machine.enter(machine.function(MAIN), arguments)

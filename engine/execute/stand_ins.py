@@ -53,7 +53,7 @@ def _result_types(ref: Ref) -> list[Type]:
     from passlens.engine.formats.onnx.envelope import declared_types
 
     declared = declared_types(ref.module.info)
-    items = {user.op.index: user for user in ref.users if user.is_a(Item)} if ref.op.outputs > 1 else {0: ref}
+    items = {user.op.index: user for user in ref.users if isinstance(user.op, Item)} if ref.op.outputs > 1 else {0: ref}
     names = {index: item.node.value_name for index, item in items.items()}
     inferred = fields_of(ref.type)
     return [declared.get(names.get(at, ""), ANY) if each is ANY else each for at, each in enumerate(inferred)]

@@ -31,6 +31,7 @@ from passlens.engine.ir import (
     Write,
     unwind,
 )
+from passlens.engine.ir.annotations import CONTINUATION, CPS, DEVICE, MEMORY_SCOPE
 from passlens.engine.ir.types import AnyType
 from passlens.engine.ops import AllocStorage, AllocTensor, Invoke, Kill, Marker
 
@@ -64,7 +65,7 @@ def _is_higher_order(module: Module, id: int, node: Node) -> bool:
     if isinstance(op, Call):
         return not op.op_type or not isinstance(module.nodes[node.inputs[0]].op, Global)
     if isinstance(op, Fn):
-        return bool(node.annotations.get("cps")) or not all(module.nodes[user].op.computes for user in module.users[id])
+        return bool(CPS.of(node)) or not all(module.nodes[user].op.computes for user in module.users[id])
     return isinstance(op, _HIGHER) or (not op.computes and _holds_code(node.type) and not isinstance(op, Global))
 
 
@@ -91,7 +92,7 @@ class _Flattener(Evaluator):
         self._filled: dict[Cell, Value] = {}
 
     def function(self, function: Ref, frame: Frame) -> Deep[Ref]:
-        if function.id == self.source.main.id and function.node.annotations.get("cps"):
+        if function.id == self.source.main.id and CPS.of(function.node):
             *params, continuation, body = function.node.inputs
             frame[continuation] = _Identity()
             function = Ref(self.source, function.id, function.node._replace(inputs=(*params, body), annotations={}))
@@ -113,7 +114,7 @@ class _Flattener(Evaluator):
             return (
                 yield self.emit(id, self.nodes[id].op, [self.b.global_(callee.name, callee.type), *arguments], frame)
             )
-        if callee.function.node.annotations.get("continuation") and callee.home is not self.place:
+        if CONTINUATION.of(callee.function.node) and callee.home is not self.place:
             return _Jump(callee, *arguments)
         return (yield self.inline(callee, arguments))
 
@@ -159,7 +160,9 @@ class _Flattener(Evaluator):
     def copy(self, id: int, op: Operator, inputs: Sequence[Ref | None], frame: Frame) -> Ref:
         """The copies between devices are gone, so the devices must go too."""
         made = super().copy(id, op, inputs, frame)
-        return self.b.annotate(made, device=None, memory_scope=None) if made.node.annotations else made
+        return (
+            self.b.annotate(made, **DEVICE.set_to(None), **MEMORY_SCOPE.set_to(None)) if made.node.annotations else made
+        )
 
     def residual(self, value: Value) -> Deep[Ref]:
         if type(value) is Cell and not _holds_code(value.type):  # an allocated tensor

@@ -13,9 +13,8 @@ from typing import Any
 from passlens.engine.errors import ModelError
 from passlens.engine.formats.files import AnyPath
 from passlens.engine.ir import MAIN, Module, Output, Transaction
+from passlens.engine.ir.annotations import SIGNATURE, SIGNATURE_RESULTS
 from passlens.engine.ir.names import Namespace
-
-_KEY, _RESULTS = "signature", "_results"
 
 
 class SignaturesLeftOut(UserWarning):
@@ -24,13 +23,13 @@ class SignaturesLeftOut(UserWarning):
 
 def marks(key: str, outputs: Sequence[Output]) -> dict[str, Any]:
     """What marks a function as the signature `key`."""
-    return {_KEY: key, _RESULTS: tuple(output.name for output in outputs)}
+    return SIGNATURE.set_to(key) | SIGNATURE_RESULTS.set_to(tuple(output.name for output in outputs))
 
 
 def signatures_of(module: Module) -> dict[str, str]:
     """The key of each function that is a signature, by the function's name."""
-    notes = ((name, module.nodes[id].annotations) for name, id in module.functions.items())
-    return {name: str(each[_KEY]) for name, each in notes if _KEY in each}
+    keys = ((name, SIGNATURE.of(module.nodes[id])) for name, id in module.functions.items())
+    return {name: str(key) for name, key in keys if key is not None}
 
 
 def with_signature(module: Module, key: str) -> Module:
@@ -47,7 +46,7 @@ def with_signature(module: Module, key: str) -> Module:
     b.define(Namespace(module.functions).claim(keys.get(MAIN, "former_main")), module.main)
     b.define(MAIN, chosen)
     b.define(name, None)
-    b.info = module.info._replace(outputs=tuple(map(Output, chosen.node.annotations.get(_RESULTS, ()))))
+    b.info = module.info._replace(outputs=tuple(map(Output, SIGNATURE_RESULTS.of(chosen.node) or ())))
     b.commit()
     return module
 

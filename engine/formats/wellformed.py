@@ -25,20 +25,11 @@ from passlens.engine.ir import (
     sizes,
     types,
 )
+from passlens.engine.ir.annotations import ANNOTATIONS
 from passlens.engine.ir.hints import attribute_types, describe, fits
 from passlens.engine.ir.inference import MAX_TYPE_PARTS
 
-#: The annotations that something computes with. Any other is only shown.
-_ANNOTATIONS = {
-    "_doc_string": str,
-    "_graphs": Sequence[str],
-    "_metadata": Sequence[tuple[str, str]],
-    "_outputs": Sequence[str],
-    "compiler": str,
-    "device": str,
-    "memory_scope": str,
-    "scratch_bytes": float,
-}
+_ANNOTATION_TYPES = {key: each.required_type for key, each in ANNOTATIONS.items() if each.required_type}
 # Decoding one bit into a float64 makes weights this much larger.
 _MOST_GROWTH = 64
 
@@ -56,7 +47,7 @@ def operator(kind: type[Operator], attrs: Mapping[str, Any]) -> Operator:
 
 
 def notes(given: Mapping[str, Any]) -> Mapping[str, Any]:
-    _check_values(given, _ANNOTATIONS, "")
+    _check_values(given, _ANNOTATION_TYPES, "")
     return given
 
 

@@ -5,13 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from passlens.engine.errors import ModelError
+from passlens.engine.ir.annotations import BROKEN, FAULT
 from passlens.engine.ir.module import MAIN, Module
 from passlens.engine.ir.structure import Const, Var
-
-#: The annotation that says what is wrong with a node.
-FAULT = "fault"
-#: The annotation of `main` that holds the first fault in full, so that asking costs nothing.
-BROKEN = "_broken"
 
 
 class Fault(NamedTuple):
@@ -24,14 +20,13 @@ class Fault(NamedTuple):
 def first_fault(module: Module) -> str:
     """Why the model is broken, or nothing."""
     main = module.functions.get(MAIN)
-    return module.nodes[main].annotations.get(BROKEN, "") if main else ""
+    return (BROKEN.of(module.nodes[main]) or "") if main else ""
 
 
 def faults(module: Module) -> list[Fault]:
     """The invalid nodes in the order of the file, and then the missing weights."""
     nodes = module.nodes.items() if first_fault(module) else ()
-    marked = ((id, node) for id, node in nodes if FAULT in node.annotations)
-    found = (Fault(id, node.annotations[FAULT], isinstance(node.op, (Const, Var))) for id, node in marked)
+    found = (Fault(id, why, isinstance(node.op, (Const, Var))) for id, node in nodes if (why := FAULT.of(node)))
     return sorted(found, key=lambda fault: (fault.is_missing_weight, fault.id))
 
 

@@ -34,7 +34,7 @@ class Ref:
         self.id = id
         self.node = node
         #: The operator. `isinstance` tells which one it is, and `as_a` gives the attributes of one that is known.
-        self.op: Any = node.op
+        self.op = node.op
 
     @property
     def module(self) -> Module:

@@ -61,8 +61,8 @@ def inline(b: Builder, function: Ref, arguments: Sequence[Ref]) -> dict[int, Ref
     copies = {param.id: argument for param, argument in zip(params, arguments, strict=True)}
     bound = types.bind_sizes(TupleType(tuple(p.type for p in params)), TupleType(tuple(a.type for a in arguments)))
     passed = types.symbols_in(TupleType(tuple(p.type for p in params)))
-    scopes = _Rescoping({function.op.scope: b.scope})
-    _copy(b, region(body, function.op.scope), copies, scopes, lambda ref: carried_over(ref.type, bound, passed))
+    scopes = _Rescoping({function.as_a(Fn).scope: b.scope})
+    _copy(b, region(body, function.as_a(Fn).scope), copies, scopes, lambda ref: carried_over(ref.type, bound, passed))
     copies.setdefault(body.id, body)
     return copies
 
@@ -72,7 +72,7 @@ def copy_function(b: Builder, function: Ref, param_types: Sequence[types.Type] |
     *old, body = function.operands
     with b.nested() as scope:
         pairs = zip(old, param_types or [param.type for param in old], strict=True)
-        params = [b.var(type_, param.node.value_name, param.op.default) for param, type_ in pairs]
+        params = [b.var(type_, param.node.value_name, param.as_a(Var).default) for param, type_ in pairs]
         return b.fn(scope, params, inline(b, function, params)[body.id], **function.node.annotations)
 
 
@@ -130,7 +130,7 @@ def move_function(b: Transaction, function: Ref) -> Ref:
     """Move a `fn` and all that is in it into the transaction's scope. They keep their ids."""
     *params, body = function.operands
     with b.nested() as scope:
-        hoist(b, body, function.op.scope)
+        hoist(b, body, function.as_a(Fn).scope)
     for param in params:
         b.update(param, scope=scope)
     return b.update(function, op=Fn(scope=scope), scope=b.scope, type=function.type)

@@ -72,7 +72,7 @@ class Site(NamedTuple):
         require(new.outputs == 1, "{} has one result", call)
         require(new != call.op, "{} is not in that layout yet", call)
         made = self.b.like(call, *operands, **{name: getattr(new, name) for name in new.defaults})
-        ways = [way and way.inverse for way in (call.op.result_way(), new.result_way())]
+        ways = [way and way.inverse for way in (call.as_a(LaidOut).result_way(), new.result_way())]
         return made, _between(*ways) if any(ways) else None
 
 

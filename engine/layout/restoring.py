@@ -12,8 +12,7 @@ class _Restoring(Propagation):
     folds = True
 
     def place(self, site: Site) -> Placed | None:
-        op = site.call.op
-        return site.relaid(op.plain()) if has_layout(op) else None
+        return site.relaid(site.call.as_a(LaidOut).plain()) if has_layout(site.call.op) else None
 
 
 def in_onnx_order(module: Module) -> Module:

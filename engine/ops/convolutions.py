@@ -126,7 +126,7 @@ class ConvTranspose(Convolution):
             return tuple(map(sizes.minimum, strided, self._uncropped(lengths, windows)))
         return tuple(n - w.before - w.after for n, w in zip(self._uncropped(lengths, windows), windows, strict=True))
 
-    def windows(self, lengths: Sequence[int], extents: Sequence[int]) -> list[Window]:
+    def windows(self, lengths: Sequence[Dim], extents: Sequence[int]) -> list[Window]:
         windows = self.declared_windows(extents)
         if not self.output_shape and not self.pads_to_same:
             return windows

@@ -8,7 +8,7 @@ from typing import Any
 from passlens.engine.errors import IllTyped, PassError
 from passlens.engine.formats.text import parse
 from passlens.engine.formats.text.spelling import Speller, name_text
-from passlens.engine.ir import OPERATORS, Builder, Dim, Operator, Ref, dtypes, sizes
+from passlens.engine.ir import OPERATORS, Builder, Dim, Operator, OperatorValue, Ref, dtypes, sizes
 from passlens.engine.ir.hooks import HOOKS, Function, Hook
 from passlens.engine.passes.layout.pack_functions import to_shape
 from passlens.engine.passes.registry import all_passes, find_pass
@@ -39,7 +39,7 @@ def from_attr_dict(operator: str, attrs: Mapping[str, str]) -> Operator:
     if operator not in OPERATORS:
         raise IllTyped(f"there is no operator {operator[:80]!r}")
     spelled = ", ".join(f"{name_text(name)}={value}" for name, value in attrs.items())
-    parsed: Operator = parse(f"fn main() {{ op {operator}({spelled}) }}").result.op.operator
+    parsed: Operator = parse(f"fn main() {{ op {operator}({spelled}) }}").result.as_a(OperatorValue).operator
     return parsed
 
 

@@ -17,7 +17,7 @@ def lower_for_target(b: Rewriter, root: Ref) -> Ref | None:
     staged = known(_lowered(b, root, b.target), "the target {} lacks {}, and can replace it", b.target, root)
     if not isinstance(staged, Ref):
         return b.unpacked(root, staged)
-    if staged.is_a(Tuple):
+    if isinstance(staged.op, Tuple):
         return b.unpacked(root, staged.operands)
     # Its readers take the scale from its type.
     if getattr(staged.type, "quant", None) != getattr(root.type, "quant", None):

@@ -13,12 +13,14 @@ from passlens.engine.ir import (
     OPERATORS,
     Const,
     DType,
+    Fn,
     Item,
     Module,
     Ref,
     Refusal,
     TensorType,
     Transaction,
+    Tuple,
     dtypes,
     require,
     sizes,
@@ -95,10 +97,10 @@ class Rewriter(Transaction):
 
     def unpacked(self, root: Ref, results: Sequence[Ref]) -> Ref | None:
         """What a rule returns for a root with several results. Where only items read it, each is replaced itself."""
-        if not all(user.is_a(Item) and user.scope is root.scope for user in root.users):
+        if not all(isinstance(user.op, Item) and user.scope is root.scope for user in root.users):
             return self.tuple_(results)
         for item in root.users:
-            self.replace(item, results[item.op.index])
+            self.replace(item, results[item.as_a(Item).index])
         return None
 
     def enter(self, match: Match) -> None:
@@ -119,7 +121,7 @@ class Rewriter(Transaction):
             readers = self.users[id]
             if not readers <= inside:
                 other = self.module[next(reader for reader in readers if reader not in inside)]
-                found = "it is an output" if other.op.name in ("Fn", "Tuple") else f"it is also read by {other}"
+                found = "it is an output" if isinstance(other.op, (Fn, Tuple)) else f"it is also read by {other}"
                 raise Refusal("nothing else reads {}", self.module[id], found=found)
             if self.module.nodes[id].scope is not self.module.nodes[self.root].scope:
                 raise Refusal("{} is in the scope of {}", self.module[id], self.module[self.root])
@@ -127,7 +129,7 @@ class Rewriter(Transaction):
 
     def require_finite_constants(self) -> None:
         for node in self.staged.values():
-            if type(node.op) is Const and node.op.tensor.recipe is None and not is_finite(node.op.tensor.array):
+            if isinstance(node.op, Const) and node.op.tensor.recipe is None and not is_finite(node.op.tensor.array):
                 raise Refusal("the new constants are finite in {}", dtypes.short_name(node.op.tensor.dtype))
 
     def require_no_step_function(self) -> None:

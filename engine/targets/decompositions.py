@@ -37,7 +37,7 @@ def _decomposes(*kinds: type[Operator]) -> Callable[[Decomposition], Decompositi
 
 @_decomposes(Reshape)
 def _reshape_without_allowzero(b: Builder, ref: Ref, x: Ref, shape: Ref) -> Ref:
-    require(ref.op.allowzero, "it has allowzero")
+    require(ref.as_a(Reshape).allowzero, "it has allowzero")
     size, target = x.tensor_type.size, shape.tensor_type.values
     own = x.tensor_type.shape or ()
     is_harmless = target is not None and (
@@ -54,7 +54,7 @@ def _reshape_without_allowzero(b: Builder, ref: Ref, x: Ref, shape: Ref) -> Ref:
 
 @_decomposes(Shape)
 def _slice_of_shape(b: Builder, ref: Ref, x: Ref) -> Ref:
-    op = ref.op
+    op = ref.as_a(Shape)
     require(op.start or op.end is not None, "it has a start or an end")
     return b.Slice(b.Shape(x), [op.start], [sizes.MAX_SIZE if op.end is None else op.end])
 
@@ -68,7 +68,7 @@ def _copy_of_sequence(b: Builder, ref: Ref, x: Ref) -> Ref:
 
 @_decomposes(Mod)
 def _mod_from_fmod(b: Builder, ref: Ref, x: Ref, divisor: Ref) -> Ref:
-    require(not ref.op.fmod and dtypes.is_float(x.dtype), "it is the modulo of floats")
+    require(not ref.as_a(Mod).fmod and dtypes.is_float(x.dtype), "it is the modulo of floats")
     rest = b.like(ref, x, divisor, fmod=1)
     has_other_sign = b.Less(b.Mul(b.Sign(rest), divisor), 0.0)
     return b.Where(has_other_sign, b.Add(rest, divisor), rest)
@@ -117,7 +117,7 @@ def _sum_as_adds(b: Builder, ref: Ref, *operands: Ref) -> Ref:
 
 @_decomposes(GlobalLpPool)
 def _lp_pool_as_sum(b: Builder, ref: Ref, x: Ref) -> Ref:
-    axes, p = list(range(2, x.rank)), ref.op.p
+    axes, p = list(range(2, x.rank)), ref.as_a(GlobalLpPool).p
     if p in (1, 2):
         return (b.ReduceL1 if p == 1 else b.ReduceL2)(x, axes)
     return b.Pow(b.ReduceSum(b.Pow(b.Abs(x), float(p)), axes), 1 / p)
@@ -125,31 +125,33 @@ def _lp_pool_as_sum(b: Builder, ref: Ref, x: Ref) -> Ref:
 
 @_decomposes(SpaceToDepth)
 def _space_to_depth_as_transpose(b: Builder, ref: Ref, x: Ref) -> Ref:
-    (n, c, h, w), k = sizes_of(b, x), ref.op.blocksize
-    order = (0, 3, 5, 1, 2, 4) if ref.op.mode == "DCR" else (0, 1, 3, 5, 2, 4)
+    (n, c, h, w), k = sizes_of(b, x), ref.as_a(SpaceToDepth).blocksize
+    order = (0, 3, 5, 1, 2, 4) if ref.as_a(SpaceToDepth).mode == "DCR" else (0, 1, 3, 5, 2, 4)
     blocks = b.Transpose(reshape_to(b, x, [n, c, h // k, k, w // k, k]), perm=order)
     return reshape_to(b, blocks, [n, c * (k * k), h // k, w // k])
 
 
 @_decomposes(DepthToSpace)
 def _depth_to_space_as_transpose(b: Builder, ref: Ref, x: Ref) -> Ref:
-    (n, c, h, w), k = sizes_of(b, x), ref.op.blocksize
+    (n, c, h, w), k = sizes_of(b, x), ref.as_a(DepthToSpace).blocksize
     c //= k * k
-    channels, order = ([k, k, c], (0, 3, 4, 1, 5, 2)) if ref.op.mode == "DCR" else ([c, k, k], (0, 1, 4, 2, 5, 3))
+    channels, order = (
+        ([k, k, c], (0, 3, 4, 1, 5, 2)) if ref.as_a(DepthToSpace).mode == "DCR" else ([c, k, k], (0, 1, 4, 2, 5, 3))
+    )
     return reshape_to(b, b.Transpose(reshape_to(b, x, [n, *channels, h, w]), perm=order), [n, c, h * k, w * k])
 
 
 @_decomposes(Split)
 def _split_by_sizes(b: Builder, ref: Ref, x: Ref, given: Ref | None = None) -> Ref:
     require(given is None, "it has no sizes")
-    parts, length = ref.op.outputs, b.Gather(b.Shape(x), [ref.op.axis])
+    parts, length = ref.op.outputs, b.Gather(b.Shape(x), [ref.as_a(Split).axis])
     part = b.Div(b.Add(length, parts - 1), parts)
     return b.like(ref, x, b.Concat(*[part] * (parts - 1), b.Sub(length, b.Mul(part, parts - 1)), axis=0))
 
 
 @_decomposes(Pad)
 def _wrap_as_gathers(b: Builder, ref: Ref, x: Ref, pads: Ref, value: Ref | None = None, axes: Ref | None = None) -> Ref:
-    require(ref.op.mode == "wrap", "it wraps around")
+    require(ref.as_a(Pad).mode == "wrap", "it wraps around")
     for axis, (before, after) in enumerate(Pad.widths(x.rank, pads.tensor_type, axes.tensor_type if axes else None)):
         require(all(isinstance(n, int) and n >= 0 for n in (before, after)), "its pads are constants, and crop nothing")
         if before or after:
@@ -160,7 +162,7 @@ def _wrap_as_gathers(b: Builder, ref: Ref, x: Ref, pads: Ref, value: Ref | None 
 
 @_decomposes(QuantizeLinear)
 def _quantise_plainly(b: Builder, ref: Ref, x: Ref, scale: Ref, zero_point: Ref | None = None) -> Ref:
-    op, stored = ref.op, ref.dtype
+    op, stored = ref.as_a(QuantizeLinear), ref.dtype
     if op.output_dtype is not None:
         return b.like(ref, x, scale, zero_point or np.zeros(scale.static_shape, stored), output_dtype=None)
     require(dtypes.is_integer(stored) and dtypes.bits(stored) <= 16, "it gives integers of at most 16 bits")

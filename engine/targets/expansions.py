@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import TypeAlias
 
-from passlens.engine.ir import Builder, Operator, Ref
+from passlens.engine.ir import Builder, Operator, Ref, known
 from passlens.engine.ops import LaidOut, QuantizeLinear
 from passlens.engine.ops.quantisation import dequantised, quantised
 
@@ -18,7 +18,7 @@ def _between_q_and_dq(b: Builder, ref: Ref, inputs: Operands) -> Ref:
     # The grids are those of the operands as the module has them: what they were lowered to is plain integers.
     grids = [getattr(type_, "quant", None) for type_ in ref.input_types]
     reals = [dequantised(b, x, grid) if x and grid else x for x, grid in zip(inputs, grids, strict=True)]
-    return quantised(b, b.like(ref, *reals, quant=None), ref.op.quant)
+    return quantised(b, b.like(ref, *reals, quant=None), known(ref.op.quant, "{} is quantised", ref))
 
 
 def carries_more(op: Operator) -> bool:

@@ -106,7 +106,7 @@ class Entry(NamedTuple):
 def differences(old: Ref, new: Ref, operand_name: Callable[[int], str] = "input {}".format) -> Iterator[str]:
     """How two versions of a node differ, in words."""
     if old.op.computes:
-        for name in old.op.attrs | new.op.attrs:
+        for name in {**old.op.attrs, **new.op.attrs}:
             if (was := getattr(old.op, name, None)) != (now := getattr(new.op, name, None)):
                 yield f"{name} {_brief(was)} → {_brief(now)}"
     for position, operands in enumerate(zip_longest(old.inputs, new.inputs)):

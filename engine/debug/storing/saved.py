@@ -26,6 +26,7 @@ from passlens.engine.debug.verifying.feeds.archives import ZIP_ERRORS
 from passlens.engine.errors import ExportError, ModelError, PassError, PasslensError
 from passlens.engine.formats.files import Role, protect, saving_model, writing
 from passlens.engine.ir import ModelInfo, Module, Node, Rewrite
+from passlens.engine.ir.annotations import LOWERED
 from passlens.engine.ir.collector import PAUSE
 from passlens.engine.ir.faults import refuse_broken
 from passlens.engine.ir.module import Header
@@ -132,8 +133,8 @@ def _run_from(document: dict[str, Any], table: TableReader, path: Path, kind: ty
 def _untrusted(nodes: Mapping[int, Node | None]) -> dict[int, Node | None]:
     """Without `lowered`, which is source code that the executor would run."""
     return {
-        id: node._replace(annotations={k: v for k, v in node.annotations.items() if k != "lowered"})
-        if node and "lowered" in node.annotations
+        id: node._replace(annotations={k: v for k, v in node.annotations.items() if k != LOWERED.key})
+        if node and LOWERED.key in node.annotations
         else node
         for id, node in nodes.items()
     }

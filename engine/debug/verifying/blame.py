@@ -85,7 +85,7 @@ def first_wrong_node(trial: Trial, step: Step) -> Ref | None:
     expected, found = theirs.outputs, ours.outputs
     if isinstance(expected, ExecutionError) or isinstance(found, ExecutionError):
         unreached = (ref for ref in after if is_counted(ref.node) and ref.id not in ours.ran)
-        return next((ref for ref in unreached if ref.scope is after.main.op.scope), None) if ours.ran else None
+        return next((ref for ref in unreached if ref.scope is after.main.as_a(Fn).scope), None) if ours.ran else None
     nodes, rounding = output_nodes(after), None if is_chaotic else trial.rounding(step.number - 1)
     ends = [
         nodes[new].id
@@ -100,7 +100,7 @@ def first_wrong_node(trial: Trial, step: Step) -> Ref | None:
     culprit = after[search.culprit(ends)]
     if not search.is_plainly_wrong(culprit.id) and not trial.between(step.number - 1, step.number).differs:
         return None
-    while culprit.is_a(Item) and not culprit.operands[0].is_a(Var):
+    while isinstance(culprit.op, Item) and not isinstance(culprit.operands[0].op, Var):
         culprit = culprit.operands[0]
     return culprit
 
@@ -185,7 +185,7 @@ class _Search:
     def _is_unchanged(self, id: int) -> bool:
         """Whether it does what its counterpart does, to the counterparts of that one's operands."""
         old, node = self._counterparts.get(id), self._nodes[id]
-        if old is None or id in self._edited or not (node.op.computes or type(node.op) is Item):
+        if old is None or id in self._edited or not (node.op.computes or isinstance(node.op, Item)):
             return False
         pairs = zip(self._diff.before[old].inputs, node.inputs, strict=False)
         return all(was is None or was.is_const or self._counterparts.get(now) == was.id for was, now in pairs)
@@ -196,7 +196,7 @@ class _Search:
         return 0 if theirs is None else ours.distance(theirs) if theirs.size == ours.size else float("inf")
 
     def _is_computed(self, id: int) -> bool:
-        return id in self._prints and (self._nodes[id].op.computes or type(self._nodes[id].op) is Item)
+        return id in self._prints and (self._nodes[id].op.computes or isinstance(self._nodes[id].op, Item))
 
     def _is_right(self, id: int) -> bool:
         type_, allowed = self._nodes[id].type, self._tolerance
@@ -234,7 +234,7 @@ class _Search:
     def _fed_by_inputs(self) -> set[int]:
         fed: set[int] = set()
         for id, sources in self._sources.items():
-            if type(self._nodes[id].op) is Var or not fed.isdisjoint(sources):
+            if isinstance(self._nodes[id].op, Var) or not fed.isdisjoint(sources):
                 fed.add(id)
         return fed
 
@@ -243,11 +243,11 @@ def _data_flow(module: Module, ran: set[int]) -> dict[int, list[int]]:
     """For each node that ran, callees first, the nodes whose values it takes."""
     order = [id for function in callees_first(module) for id in module.post_order([function])]
     nodes = module.nodes
-    flow = {id: list(nodes[id].inputs) for id in order if id in ran or type(nodes[id].op) in (Fn, Global)}
+    flow = {id: list(nodes[id].inputs) for id in order if id in ran or isinstance(nodes[id].op, (Fn, Global))}
     for id in list(flow):
         op, inputs = nodes[id][:2]
-        if type(op) is Let:
+        if isinstance(op, Let):
             flow[id], flow[inputs[1]] = [inputs[2]], [inputs[0]]
-        elif type(op) is Global:
+        elif isinstance(op, Global):
             flow[id] = [module.functions[op.function]]
     return {id: [source for source in sources if source in flow] for id, sources in flow.items()}

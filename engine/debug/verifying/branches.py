@@ -21,7 +21,7 @@ class Reach:
         self.module = module
         self.ran: set[int] = set()
         self.taken: set[Branch] = set()
-        self._ifs = {id: node for id, node in module.nodes.items() if type(node.op) is If}
+        self._ifs = {id: node for id, node in module.nodes.items() if isinstance(node.op, If)}
         #: The last value of each condition.
         self._conditions: dict[int, Any] = {node.inputs[0]: None for node in self._ifs.values()}
 

@@ -54,7 +54,7 @@ def cut_out(selections: Sequence[Selection], values: Mapping[int, Any]) -> tuple
 
 
 def is_plain(ref: Ref) -> bool:
-    return ref.op.computes or ref.is_a(Item, Tuple)
+    return ref.op.computes or isinstance(ref.op, (Item, Tuple))
 
 
 def _order(module: Module, inside: Collection[int], ends: list[int]) -> list[int]:
@@ -85,7 +85,7 @@ def _module(
         params = list(copies.values())
         for id in order:
             node = source.nodes[id]
-            if type(node.op) is Const:
+            if isinstance(node.op, Const):
                 copies[id] = b.stage(node)
             elif id in arrays:
                 copies[id] = copies.get(id) or b.const(arrays[id])

@@ -67,7 +67,7 @@ class KeptValues(dict[int, Any]):
         #: From these, whatever else a check turns out to read can be computed again.
         self._sources: set[int] = set()
         for id, node in module.nodes.items():
-            if type(node.op) is Fn and not is_sealed(node):
+            if isinstance(node.op, Fn) and not is_sealed(node):
                 self._sources.update(node.inputs[:-1])
             elif has_effect(module, node):
                 self._sources.add(id)

@@ -34,7 +34,7 @@ def beyond_outputs(trials: Sequence[Trial], step: Step) -> Verdict:
 
 def _untaken_branches(trials: Sequence[Trial], step: Step) -> Verdict:
     diff = step.diff
-    if not any(type(node.op) is If for module in (diff.before, diff.after) for node in module.nodes.values()):
+    if not any(isinstance(node.op, If) for module in (diff.before, diff.after) for node in module.nodes.values()):
         return EXACT
     old, new = Reach(diff.before), Reach(diff.after)
     for number, reach in (step.number - 1, old), (step.number, new):

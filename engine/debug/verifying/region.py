@@ -47,7 +47,7 @@ class Region(NamedTuple):
             return None
         return (
             None
-            if any(type(after.nodes[id].op) is Var for id in changed.intersection([*in_place, *results.values()]))
+            if any(isinstance(after.nodes[id].op, Var) for id in changed.intersection([*in_place, *results.values()]))
             else cls(changed, results)
         )
 
@@ -59,7 +59,7 @@ class Region(NamedTuple):
             old: new
             for old, new in pairs.items()
             if old in before.nodes and new in after.nodes and not isinstance(after.nodes[new].type, FunctionType)
-            if type(before.nodes[old].op) is not Var
+            if not isinstance(before.nodes[old].op, Var)
         }
         return cls({id for id, node in rewrite.after.items() if node and not rewrite.before[id]}, results)
 
@@ -87,10 +87,10 @@ def _read_by(module: Module, ids: list[int]) -> set[int]:
         for id in node.inputs:
             if id and id not in found and (source := nodes[id]).scope is not None:
                 found.add(id)
-                if source.scope in opened or type(source.op) is Fn:
+                if source.scope in opened or isinstance(source.op, Fn):
                     pending.append(id)
     return found
 
 
 def _is_ordered(module: Module, node: Node) -> bool:
-    return type(node.op) is Let or has_effect(module, node)
+    return isinstance(node.op, Let) or has_effect(module, node)

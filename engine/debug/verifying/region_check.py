@@ -115,4 +115,4 @@ def holds_function(value: Any) -> bool:
 def _is_source(module: Module, id: int) -> bool:
     """Whether a node's value cannot be had again from its operands."""
     node = module.nodes[id]
-    return type(node.op) is Var or has_effect(module, node)
+    return isinstance(node.op, Var) or has_effect(module, node)

@@ -122,7 +122,7 @@ class _Checker:
         """Whether the feed runs the root of a rewrite that only a run of the whole model can check."""
         module, root = self._before.module, self._run.trace[step - 1].root
         node = module.nodes.get(root)
-        if node is None or type(node.op) in (Fn, Var) or node.scope in (None, module.main.op.scope):
+        if node is None or isinstance(node.op, (Fn, Var)) or node.scope in (None, module.main.as_a(Fn).scope):
             return True
         ran: set[int] = set()
         return isinstance(self._trial.observe(step - 1, lambda id, _: ran.add(id)), ExecutionError) or root in ran
@@ -137,7 +137,7 @@ class _Checker:
     def _check_region(self, rewrite: Rewrite, region: Region, values: KeptValues) -> Verdict:
         before, after = self._before.module, self._after.module
         results = {
-            old: new for old, new in region.results.items() if old in values or type(before.nodes[old].op) is Const
+            old: new for old, new in region.results.items() if old in values or isinstance(before.nodes[old].op, Const)
         }
         kept = {old: values[old] for old in results if old in values}
         for id in region.changed:

@@ -40,7 +40,7 @@ def silent_outputs(trials: Sequence[Trial], step: int) -> list[SilentOutput]:
 def output_nodes(module: Module) -> dict[str, Ref]:
     """The node that gives each output, or else the tuple of them all."""
     names, result = output_names(module), module.result
-    is_spread = len(names) > 1 and result.is_a(Tuple)
+    is_spread = len(names) > 1 and isinstance(result.op, Tuple)
     return {name: result.operands[position] if is_spread else result for position, name in enumerate(names)}
 
 

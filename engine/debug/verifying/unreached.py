@@ -81,7 +81,7 @@ class UnreachedRewrites:
             reads |= {id for each in check.region.changed for id in check.after.nodes[each].inputs if id}
             reads |= {id for id in check.region.results.values() if id not in check.region.changed}
             edge = (check.before[id] for id in sorted((reads - inside) & check.before.nodes.keys()))
-            operands = [ref for ref in edge if not ref.is_a(Const, Global)]
+            operands = [ref for ref in edge if not isinstance(ref.op, (Const, Global))]
             for number in range(_DRAWS):
                 with suppress(ExecutionError):
                     yield seeded_values(operands, number)
@@ -94,7 +94,7 @@ def _upstream(module: Module, check: RegionCheck, known: Mapping[int, Any]) -> l
         if (id := pending.pop()) and id not in found and (id not in known or id in check.inside):
             found.add(id)
             pending += module.nodes[id].inputs
-            if type(module.nodes[id].op) is Var:
+            if isinstance(module.nodes[id].op, Var):
                 pending += (user.node.inputs[0] for user in _binders(module[id]))
     return [module[id] for id in sorted(found)]
 
@@ -106,18 +106,18 @@ def _with_bodies(module: Module, ids: set[int]) -> set[int]:
         node = module.nodes[pending.pop()]
         opened.update(node.op.scopes if isinstance(node.op, Structure) else ())
         for id in node.inputs:
-            if id and id not in found and (module.nodes[id].scope in opened or module[id].is_a(Fn)):
+            if id and id not in found and (module.nodes[id].scope in opened or isinstance(module[id].op, Fn)):
                 found.add(id)
                 pending.append(id)
     return found
 
 
 def _binders(variable: Ref) -> list[Ref]:
-    return [user for user in variable.users if user.is_a(Let) and user.node.inputs[1] == variable.id]
+    return [user for user in variable.users if isinstance(user.op, Let) and user.node.inputs[1] == variable.id]
 
 
 def _is_parameter(ref: Ref) -> bool:
-    return ref.is_a(Var) and not _binders(ref)
+    return isinstance(ref.op, Var) and not _binders(ref)
 
 
 def _is_moderate(ref: Ref) -> bool:

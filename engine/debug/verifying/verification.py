@@ -142,7 +142,7 @@ def _coverage(panel: Panel, verdicts: RewriteVerdicts) -> Coverage:
     run, judges = trials[0].run, [each[0].judge for each in panel.by_judge]
     reach, sizes = Reach(run.result), dict[str, set[int]]()
     titles = cache(OpenSizes(run.start, None).title)
-    has_branches = any(type(node.op) is If for node in run.result.nodes.values())
+    has_branches = any(isinstance(node.op, If) for node in run.result.nodes.values())
     for trial, judged in zip(trials, panel.by_judge[0], strict=True):
         if has_branches:
             trial.observe(len(run), reach)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from passlens.engine.formats.onnx.lowering import Step
 from passlens.engine.ir import sizes
-from passlens.engine.ops import Pool, Windowed
+from passlens.engine.ops import Max, Mean, Min, Pool, Slice, Sum, Windowed
 from passlens.engine.ops.slicing import OPEN_END
 
 _DROPS_WINDOWS_IN_PADDING = 22
@@ -22,8 +22,8 @@ def is_disputed(step: Step, opset: int) -> bool:
             for n, asked in zip(lengths, getattr(op, "output_shape", ())[::-1], strict=False)
         )
         return bool(rounds_up) or shrinks or 0 in (getattr(step.outputs[0].type, "shape", None) or ())[2:]
-    if op.name == "Slice" and len(inputs) == 5:  # backwards to the greatest integer, which onnx takes to be empty
+    if isinstance(op, Slice) and len(inputs) == 5:  # backwards to the greatest integer, which onnx takes to be empty
         ends, steps = (getattr(each and each.type, "values", None) or () for each in inputs[2::2])
         pairs = zip(ends, steps, strict=False)
         return any(end in (sizes.MAX_SIZE, OPEN_END) and isinstance(by, int) and by < 0 for end, by in pairs)
-    return op.name in ("Max", "Min", "Sum", "Mean") and opset < _BROADCASTS_VARIADICS
+    return isinstance(op, (Max, Min, Sum, Mean)) and opset < _BROADCASTS_VARIADICS

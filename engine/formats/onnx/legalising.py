@@ -12,7 +12,7 @@ from passlens.engine.formats.onnx.downgrade import downgrade
 from passlens.engine.formats.onnx.schemas import Spelling
 from passlens.engine.ir import Builder, Ref, Refusal, TensorType, dtypes
 from passlens.engine.ir.inference import infer
-from passlens.engine.ops import Foreign, Unknown
+from passlens.engine.ops import Foreign, Unknown, Unsupported
 from passlens.engine.targets import Staged
 from passlens.engine.targets.expansions import Operands, expanded
 from passlens.engine.targets.lowering import decompositions
@@ -58,7 +58,7 @@ def loads(b: Builder, ref: Ref, opset: int) -> bool:
 
 def _legalised(b: Builder, ref: Ref, inputs: Operands, opset: int) -> Spelling | Staged:
     op = ref.node.op
-    if type(op) is Unknown:
+    if isinstance(op, Unknown) and not isinstance(op, Unsupported):
         return op.replacement(b, inputs, opset) or Spelling(op.op_type, dict(op.attributes), inputs, op.outputs)
     if plainer := expanded(b, ref, inputs):
         return plainer
@@ -88,7 +88,7 @@ def _legalised(b: Builder, ref: Ref, inputs: Operands, opset: int) -> Spelling |
 
 def _misfit(node: Spelling, ref: Ref, opset: int) -> element_types.Misfit | None:
     op = ref.node.op
-    is_standard = not isinstance(op, Foreign) or not (op.domain or type(op) is Unknown)
+    is_standard = not isinstance(op, Foreign) or not (op.domain or isinstance(op, Unknown))
     return element_types.misfit(node, ref, opset) if is_standard else None
 
 

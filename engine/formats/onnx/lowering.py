@@ -32,12 +32,14 @@ from passlens.engine.ir import (
     Node,
     Ref,
     Scope,
+    Structure,
     Tuple,
     TupleType,
     Type,
     Var,
     regions,
 )
+from passlens.engine.ir.annotations import GRAPH_NAMES, OUTPUT_NAMES
 from passlens.engine.ir.module import is_counted
 from passlens.engine.ops import Foreign, Loop, Repeating
 
@@ -111,26 +113,26 @@ class Lowering:
             elif id and id not in values:
                 ref = b[id]
                 op = ref.node.op
-                if type(op) in (Const, Fn):
+                if isinstance(op, (Const, Fn)):
                     values[id] = ref
-                elif type(op) is Global:
+                elif isinstance(op, Global):
                     values[id] = b[b.module.functions[op.function]]
                 else:
                     tasks.append(self._handlers.get(type(op), self._operator)(ref))
 
     def _body(self, function: Ref, graph: Graph) -> Task:
         *params, body = function.operands
-        self._graphs[function.op.scope] = graph
+        self._graphs[function.as_a(Fn).scope] = graph
         for param in params:
             self._values[param.id] = self._parts(param, param.type)
             graph.inputs += _flat(self._values[param.id], param)
-        yield from self._scope(function.op.scope, body.id, graph, function)
+        yield from self._scope(function.as_a(Fn).scope, body.id, graph, function)
 
     def _note(self, ids: Iterable[int]) -> None:
         staged, nodes = self.b.staged, self.b.module.nodes
         for id in ids:
             node = staged.get(id) or nodes[id]
-            if type(node.op) is Let:
+            if isinstance(node.op, Let):
                 self._bound[node.inputs[1]] = node.inputs[0]
             elif is_counted(node):
                 self._waiting.setdefault(node.scope, []).append(id)
@@ -148,7 +150,7 @@ class Lowering:
     def _is_rescheduled(self, ids: list[int], result: Ref) -> bool:
         """Whether the lets around `result` give another order than the file's `ids`, which only a pass does."""
         bound = []
-        while result.is_a(Let):
+        while isinstance(result.op, Let):
             bound.append(result.node.inputs[0])
             result = self.b[result.node.inputs[2]]
         places = {id: place for place, id in enumerate(ids)} if bound else {}
@@ -189,14 +191,16 @@ class Lowering:
         source = self._values[ref.node.inputs[0]]
         if not isinstance(source, tuple):
             raise ExportError(f"ONNX has no tuples, and it is not known which one {ref} reads")
-        self._stands_for(ref, source[ref.op.index])
+        self._stands_for(ref, source[ref.as_a(Item).index])
 
     def _if(self, ref: Ref) -> Task:
         condition, *results = ref.node.inputs
         yield condition
         branches, shape = {}, None
         titles = _titles(ref, "then", "else")
-        for key, title, scope, id in zip(("then_branch", "else_branch"), titles, ref.op.scopes, results, strict=True):
+        for key, title, scope, id in zip(
+            ("then_branch", "else_branch"), titles, ref.as_a(Structure).scopes, results, strict=True
+        ):
             branches[key] = self._graphs[scope] = graph = Graph(title, self._graphs[ref.scope].depth + 1)
             yield from self._scope(scope, id, graph, ref)
             shape = self._values[id]
@@ -208,14 +212,16 @@ class Lowering:
 
     def _call(self, ref: Ref) -> Task:
         yield from ref.node.inputs
-        callee = self.b[self.b.module.functions[ref.operands[0].op.function]]
+        callee = self.b[self.b.module.functions[ref.operands[0].as_a(Global).function]]
         if callee.id not in self._functions:
-            self._functions[callee.id] = Graph(ref.op.op_type)
+            self._functions[callee.id] = Graph(ref.as_a(Call).op_type)
             yield from self._body(callee, self._functions[callee.id])
         graph = self._functions[callee.id]
         inputs = [part for id in ref.node.inputs[1:] for part in _flat(self._values[id], ref)]
-        node = Spelling(ref.op.op_type, dict(ref.op.attributes), [*inputs], len(graph.results))
-        self._emit(ref, node, _shaped_like(ref.type, self._values[callee.node.inputs[-1]]), ref.op.domain, graph)
+        node = Spelling(ref.as_a(Call).op_type, dict(ref.as_a(Call).attributes), [*inputs], len(graph.results))
+        self._emit(
+            ref, node, _shaped_like(ref.type, self._values[callee.node.inputs[-1]]), ref.as_a(Call).domain, graph
+        )
 
     def _operator(self, ref: Ref) -> Task:
         op, b = ref.node.op, self.b
@@ -243,7 +249,7 @@ class Lowering:
     def _graph_attribute(self, ref: Ref, node: Spelling, key: str) -> Task:
         """Turn the last operand into a graph. That is a copy, since one function may be the body of several loops."""
         b, function = self.b, node.inputs.pop()
-        if function is None or not function.is_a(Fn):
+        if function is None or not isinstance(function.op, Fn):
             raise ExportError(f"ONNX has no function values, and the {key} of {ref} is not known")
         start = b.next_id
         with b.inside(ref.scope):
@@ -251,7 +257,7 @@ class Lowering:
         self._note(sorted(range(start, b.next_id), key=self._original))
         (title,) = _titles(function, key)
         node.attrs[key] = graph = Graph(title, self._graphs[ref.scope].depth + 1)
-        graph.loop = ref.op if ref.is_a(Loop) else None
+        graph.loop = ref.op if isinstance(ref.op, Loop) else None
         yield from self._body(copy, graph)
 
     def _original(self, id: int) -> int:
@@ -294,9 +300,7 @@ class Lowering:
         self._values[ref.id] = value = self._parts(ref, type_)
         outputs = [ref] if value is ref else _flat(value, ref)
         if value is not ref:
-            self.names.update(
-                zip((part.id for part in outputs), ref.node.annotations.get("_outputs", ()), strict=False)
-            )
+            self.names.update(zip((part.id for part in outputs), OUTPUT_NAMES.of(ref.node) or (), strict=False))
         self._graphs[ref.node.scope].steps.append(Step(ref, node, outputs, domain, callee))
 
     def _parts(self, ref: Ref, type_: Type) -> Resolved:
@@ -313,7 +317,7 @@ class Lowering:
 
 def _titles(ref: Ref, *otherwise: str) -> Sequence[str]:
     """The names that the graphs of a node had in its file."""
-    titles = ref.node.annotations.get("_graphs", ())
+    titles = GRAPH_NAMES.of(ref.node) or ()
     return titles if len(titles) == len(otherwise) else otherwise
 
 

@@ -42,7 +42,7 @@ from passlens.engine.ir import (
     size_names,
     types,
 )
-from passlens.engine.ir.faults import BROKEN, FAULT
+from passlens.engine.ir.annotations import BROKEN, DOC_STRING, FAULT, GRAPH_NAMES, INLINE, OUTPUT_NAMES
 from passlens.engine.ir.inference import cannot_take, name_unknowns
 from passlens.engine.ir.names import Namespace
 from passlens.engine.ops import Loop, Repeating, Reshape, Unknown
@@ -126,11 +126,13 @@ class Reader:
     def _mark_broken(self, main: Ref) -> None:
         b, missing = self._b, self._weights.faults
         for id, node in list(b.staged.items()) if missing else ():
-            tensor = node.op.tensor if type(node.op) is Const else node.op.default if type(node.op) is Var else None
+            tensor = (
+                node.op.tensor if isinstance(node.op, Const) else node.op.default if isinstance(node.op, Var) else None
+            )
             if tensor and tensor.recipe and tensor in missing:
-                b.annotate(b[id], **{FAULT: missing[tensor]})
+                b.annotate(b[id], **FAULT.set_to(missing[tensor]))
         if first := next(iter([*self._conflicts, *missing.values()]), None):
-            b.annotate(main, **{BROKEN: first})
+            b.annotate(main, **BROKEN.set_to(first))
 
     def _graph(self, graph: SourceGraph, outer: _Names, context: _Context, params: Mapping[str, Ref | None]) -> Ref:
         """Stage a graph in the present scope, and return its result."""
@@ -149,7 +151,7 @@ class Reader:
                 if not self._options.keep_faults:
                     raise
                 value, outputs = self._placeholder(node, graph, names, context, error)
-            if self._conflicts and outputs == 1 and FAULT in value.node.annotations and node.outputs:
+            if self._conflicts and outputs == 1 and FAULT.of(value.node) and node.outputs:
                 value = self._as_meant(value, graph.declared_type(node.outputs[0]))
             if self._effects > effects or (graph.read.isdisjoint(node.outputs) and not value.is_const):
                 lets.append((b.var(value.type, value.node.value_name), value))
@@ -180,7 +182,7 @@ class Reader:
                     f"{node} is of opset {context.opsets['']}, and the oldest that can be read is "
                     f"{limits.OLDEST_OPSET}; raise the model's opset with onnx.version_converter"
                 )
-            is_copy = node.annotations.get("_doc_string") == envelope.RESULT_COPY
+            is_copy = node.annotations.get(DOC_STRING.key) == envelope.RESULT_COPY
             if node.op_type == "Constant":
                 return self._shared(self._constant(node)) if is_copy else self._constant(node), 1
             if is_copy and node.op_type == "Identity" and len(inputs) == 1 and inputs[0]:
@@ -234,14 +236,14 @@ class Reader:
                 raise located from None
             if context.surely_runs:
                 self._conflicts.append(str(located))
-                fields["annotations"] = {**fields["annotations"], FAULT: str(error)}
+                fields["annotations"] = {**fields["annotations"], **FAULT.set_to(str(error))}
             value = self._b.add(op, *inputs, type=type_, **fields)
         self._effects += op.has_effect(*operands)
-        return self._never_empty.settle(self._b, value) if type(op) is Reshape else value
+        return self._never_empty.settle(self._b, value) if isinstance(op, Reshape) else value
 
     def _as_meant(self, faulty: Ref, declared: Type) -> Ref:
         """A faulty node with the type that it was meant to have, so that the nodes after it are typed and checked."""
-        has_rule = faulty.op.computes and not faulty.is_a(Unknown)
+        has_rule = faulty.op.computes and not isinstance(faulty.op, Unknown)
         meant = type_once_converted(faulty.op, faulty.inputs, declared) if has_rule else None
         type_ = meant or (element_type(declared) if faulty.type is ANY else faulty.type)
         return self._b.update(faulty, type=name_unknowns(type_, faulty.id))
@@ -251,7 +253,7 @@ class Reader:
     ) -> tuple[Ref, int]:
         """A node that cannot even be built as its operator is kept as an unknown one, with its fault."""
         self._conflicts.append(str(error))
-        node = node._replace(annotations={**node.annotations, FAULT: str(error)})
+        node = node._replace(annotations={**node.annotations, **FAULT.set_to(str(error))})
         return self._unknown(node, [names[name] for name in node.inputs], graph, names, context)
 
     def _shared(self, value: Ref) -> Ref:
@@ -285,7 +287,8 @@ class Reader:
             with self._deeper(), self._b.nested() as scope:
                 results.append(self._graph(branch, names, context._replace(surely_runs=False), {}))
             scopes.append(scope)
-        node = node._replace(annotations={**node.annotations, "_graphs": tuple(branch.name for branch in branches)})  # type: ignore[union-attr]
+        titles = tuple(branch.name for branch in branches if branch)
+        node = node._replace(annotations={**node.annotations, **GRAPH_NAMES.set_to(titles)})
         op = If(then_scope=scopes[0], else_scope=scopes[1])
         return self._add(op, [*inputs, *results], node, len(node.outputs), context)
 
@@ -388,7 +391,7 @@ class Reader:
         self._calling.append(key)
         with self._b.inside(None):
             context = _Context(opsets, defaults | node.attrs, caller.surely_runs)
-            function = self._function(body, params, _Names(), context, inline=True)
+            function = self._function(body, params, _Names(), context, **INLINE.set_to(True))
         self._calling.pop()
         name = self._function_names.claim(proto.name)
         self._b.define(name, function)
@@ -411,7 +414,10 @@ class Reader:
 def _fields(node: SourceNode, outputs: int) -> dict[str, Any]:
     if outputs == 1:
         return {"name": node.name, "value_name": "".join(node.outputs[:1]), "annotations": node.annotations}
-    return {"name": node.name, "annotations": {**node.annotations, "_outputs": tuple(node.outputs[:outputs])}}
+    return {
+        "name": node.name,
+        "annotations": {**node.annotations, **OUTPUT_NAMES.set_to(tuple(node.outputs[:outputs]))},
+    }
 
 
 def _is_small_constant(value: Ref) -> bool:

@@ -11,6 +11,7 @@ from passlens.engine.errors import ModelError
 from passlens.engine.formats.limits import MAX_NESTING, MAX_NODES
 from passlens.engine.formats.onnx.weights_in import Weights
 from passlens.engine.ir import ANY, Tensor, Type
+from passlens.engine.ir.annotations import DOC_STRING, METADATA
 from passlens.engine.ir.node import NO_ANNOTATIONS
 from passlens.engine.ops.onnx import protos
 
@@ -112,7 +113,7 @@ def _annotations(proto: NodeProto | TensorProto) -> Any:
     if not proto.doc_string and not proto.metadata_props:
         return NO_ANNOTATIONS
     metadata = tuple([(_text(entry.key), _text(entry.value)) for entry in proto.metadata_props])
-    return {key: value for key, value in (("_doc_string", _text(proto.doc_string)), ("_metadata", metadata)) if value}
+    return {key: value for key, value in ((DOC_STRING.key, _text(proto.doc_string)), (METADATA.key, metadata)) if value}
 
 
 def _text(field: str | bytes) -> str:

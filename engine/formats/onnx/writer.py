@@ -17,6 +17,7 @@ from passlens.engine.formats.onnx.schemas import schema_of
 from passlens.engine.formats.onnx.versions import set_versions
 from passlens.engine.formats.onnx.weights_out import WeightStream
 from passlens.engine.ir import ANY, Const, Module, Ref, TensorType, Type
+from passlens.engine.ir.annotations import DOC_STRING, METADATA, OUTPUT_NAMES
 from passlens.engine.ir.faults import refuse_broken
 from passlens.engine.ir.names import Namespace, numbered_outputs
 from passlens.engine.layout import in_onnx_order
@@ -199,12 +200,12 @@ class _Root:
             read += [value for value in current.results if not self._is_written_in_place(value)]
         found = {value.id: value for value in (*read, *results) if value}
         self._read = set(found)
-        return [value for value in found.values() if type(value.node.op) is Const]
+        return [value for value in found.values() if isinstance(value.node.op, Const)]
 
     def _outputs(self, graph: Graph) -> Iterator[Ref]:
         """The values that steps make, but for optional ones that the file left out and that nothing reads."""
         for step in graph.steps:
-            written = step.origin.node.annotations.get("_outputs", ())
+            written = OUTPUT_NAMES.of(step.origin.node) or ()
             for index, value in enumerate(step.outputs):
                 if index >= len(written) or written[index] or value.id in self._read:
                     yield value
@@ -248,14 +249,14 @@ class _Root:
         node.domain = step.domain
         if step.callee:
             node.op_type = self._writer.function(step, step.callee).name
-        elif type(op) is Unknown and op.overload:
+        elif isinstance(op, Unknown) and op.overload:
             node.overload = op.overload
         if step.domain:
             domains = self._writer.domains
             domains[step.domain] = max(domains.get(step.domain, 1), getattr(op, "version", 1))
 
     def _attributes(self, node: NodeProto, step: Step) -> None:
-        foreign = step.callee or type(step.origin.node.op) is Unknown
+        foreign = step.callee or isinstance(step.origin.op, Unknown)
         schema = (
             None if foreign else schema_of(step.node.op_type, 0 if step.domain else self._writer.opset, step.domain)
         )
@@ -284,7 +285,7 @@ class _Root:
 
 
 def _annotate(target: NodeProto | TensorProto, annotations: Mapping[str, Any]) -> None:
-    if "_doc_string" in annotations:
-        target.doc_string = annotations["_doc_string"]
-    for key, value in annotations.get("_metadata", ()):
+    if DOC_STRING.key in annotations:
+        target.doc_string = annotations[DOC_STRING.key]
+    for key, value in annotations.get(METADATA.key, ()):
         target.metadata_props.add(key=key, value=value)

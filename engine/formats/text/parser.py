@@ -46,7 +46,7 @@ from passlens.engine.ir import (
     types,
     unwind,
 )
-from passlens.engine.ir.faults import BROKEN, FAULT
+from passlens.engine.ir.annotations import BROKEN, CONTINUATION, FAULT
 from passlens.engine.ir.validation import validate
 
 
@@ -118,8 +118,10 @@ class _Reader:
 
     def _forget_faults(self) -> None:
         """The text of a broken model parses only once it has been mended."""
-        for id in [id for id, node in self.b.staged.items() if FAULT in node.annotations or BROKEN in node.annotations]:
-            self.b.annotate(self.b[id], **{FAULT: None, BROKEN: None})
+        for id in [
+            id for id, node in self.b.staged.items() if FAULT.key in node.annotations or BROKEN.key in node.annotations
+        ]:
+            self.b.annotate(self.b[id], **FAULT.set_to(None), **BROKEN.set_to(None))
 
     def _name_outputs(self, stated: Sequence[tuple[str, Type]]) -> None:
         main: Any = self.functions[MAIN]
@@ -218,7 +220,7 @@ class _Reader:
         *parameters, ending = signature.children
         result, notes = ending.children
         nesting = self.nesting
-        if notes and notes.fields.get("annotations", {}).get("continuation"):  # ToCPS opens one for each call
+        if notes and notes.fields.get("annotations", {}).get(CONTINUATION.key):  # ToCPS opens one for each call
             self.nesting = 0
         with self._scope() as scope:
             params = []

@@ -156,7 +156,7 @@ class _Printer:
         signature = ", ".join(map(self._variable, params))
         result = self.spell.type(self.nodes[body].type)
         self._line(f"{head}({signature}) -> {result}{self.spell.notes(function.node)} {{", id)
-        yield self._block(function.op.scope, body)
+        yield self._block(function.as_a(Fn).scope, body)
         while len(self.visible) > outer:  # its names are free again
             self.name_counts[self.visible.pop()] -= 1
         self._line("}")
@@ -242,7 +242,8 @@ class _Printer:
     def _variable(self, id: int, typed: bool = True) -> str:
         ref = self.module[id]
         text = self._name(id) + (f": {self.spell.type(ref.type)}" if typed else "") + self.spell.notes(ref.node)
-        return text if ref.op.default is None else f"{text} = {self.spell.tensor(ref.op.default)}"
+        default = ref.as_a(Var).default
+        return text if default is None else f"{text} = {self.spell.tensor(default)}"
 
     def _name(self, id: int) -> str:
         if id not in self.names:

@@ -17,6 +17,7 @@ from passlens.engine.formats.tflite.operator_options import builtin_options
 from passlens.engine.formats.tflite.tables import Table
 from passlens.engine.formats.tflite.tensors import Blocks, Declared
 from passlens.engine.ir import Dim, Ref, Tensor, TensorType, Type, dtypes, known, post_order, require
+from passlens.engine.ops import Add, Concat, Div, Max, Min, Mod, Mul, Slice, Squeeze, Sub, Unsqueeze
 from passlens.engine.ops.common.staging import as_int64, cast
 from passlens.engine.ops.quantisation import dequantised, quantised
 
@@ -35,7 +36,7 @@ _HYBRID = {
     "BATCH_MATMUL", "BIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_RNN", "CONV_2D", "EMBEDDING_LOOKUP",
     "FULLY_CONNECTED", "LSTM", "RNN", "SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM", "UNIDIRECTIONAL_SEQUENCE_RNN",
 }  # fmt: skip
-_SIZE_ARITHMETIC = {"Add", "Concat", "Div", "Max", "Min", "Mod", "Mul", "Slice", "Squeeze", "Sub", "Unsqueeze"}
+_SIZE_ARITHMETIC = (Add, Concat, Div, Max, Min, Mod, Mul, Slice, Squeeze, Sub, Unsqueeze)
 #: XNNPACK takes blocks whose size is a multiple of this.
 _XNNPACK_BLOCK = 32
 _WORK_PER_OPERATOR, _WORK_PER_TENSOR = 192, 48
@@ -153,7 +154,7 @@ class Operation:
 
         def is_size_arithmetic(node: Any) -> bool:
             is_int32 = getattr(node.type, "dtype", None) == dtypes.INT32
-            return is_int32 and node.op.name in _SIZE_ARITHMETIC and None in (node.type.values or (None,))
+            return is_int32 and isinstance(node.op, _SIZE_ARITHMETIC) and None in (node.type.values or (None,))
 
         for id in post_order(b.staged, [shape.id], is_size_arithmetic):
             wide[id] = b[id].op.result_type([x and widened(x) for x in b[id].inputs])

@@ -105,7 +105,7 @@ def may_assign(n: Operation, operands: Iterable[Ref | None]) -> bool:
 def key_of(n: Operation) -> Key:
     """That of the resource which is the first operand."""
     require(is_handle(n[0]), "its resource is the same in every run")
-    (_, container), (_, name) = n[0].op.attributes
+    (_, container), (_, name) = n[0].as_a(Unsupported).attributes
     return container, name
 
 

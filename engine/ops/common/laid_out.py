@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, overload
 
 from passlens.engine.ir import Builder, Kernel, Operand, Operator, Ref, Shape, Tensor, TupleType, Type, require
 from passlens.engine.ops.common.layouts import Layout, LayoutTransform, Relayout, to_plain
@@ -36,6 +36,10 @@ class LaidOut(Operator, abstract=True):
         """This operator in ONNX's order."""
         return self.replace(layout="")
 
+    @overload
+    def plain_shape(self, position: int, shape: tuple[int, ...]) -> tuple[int, ...]: ...
+    @overload
+    def plain_shape(self, position: int, shape: Shape) -> Shape: ...
     def plain_shape(self, position: int, shape: Shape) -> Shape:
         """The shape of an operand, in ONNX's order."""
         way = self.operand_ways().get(position)

@@ -11,7 +11,7 @@ import numpy as np
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Array, Builder, Dim, Family, Fusion, Operator, Ref, Shape, TensorType, Type, sizes
-from passlens.engine.ops.common.staging import Size, reshape_to, size_of
+from passlens.engine.ops.common.staging import StagedSize, reshape_to, size_of
 
 _SPELLING = re.compile(r"(?:[A-Z]|[1-9][0-9]{0,8}[a-z])+")
 _AXIS = re.compile(r"([0-9]*)([A-Za-z])")
@@ -162,7 +162,7 @@ class _Step(NamedTuple):
     merges: dict[str, int]
 
     def split(self, shape: Sequence[Any]) -> list[Any]:
-        parts: list[Size] = []
+        parts: list[StagedSize] = []
         for letter, size in zip(self.src.letters, shape, strict=True):
             parts += [size // self.splits[letter], self.splits[letter]] if letter in self.splits else [size]
         return parts

@@ -17,39 +17,39 @@ class RunTimeSize:
     def __init__(self, b: Builder, ref: Ref) -> None:
         self.b, self.ref = b, ref
 
-    def __mul__(self, other: Size) -> RunTimeSize:
+    def __mul__(self, other: StagedSize) -> RunTimeSize:
         return self if other == 1 else self._with("Mul", other)
 
     __rmul__ = __mul__
 
-    def __floordiv__(self, other: Size) -> RunTimeSize:
+    def __floordiv__(self, other: StagedSize) -> RunTimeSize:
         return self if other == 1 else self._with("Div", other)
 
-    def _with(self, operator: str, other: Size) -> RunTimeSize:
+    def _with(self, operator: str, other: StagedSize) -> RunTimeSize:
         return RunTimeSize(self.b, getattr(self.b, operator)(self.ref, _operand(other)))
 
 
-Size: TypeAlias = int | RunTimeSize
+StagedSize: TypeAlias = int | RunTimeSize
 
 
-def size_of(b: Builder, x: Ref, axis: int) -> Size:
+def size_of(b: Builder, x: Ref, axis: int) -> StagedSize:
     shape = x.type.shape if isinstance(x.type, TensorType) else None
     if shape is not None and isinstance(size := shape[axis], int):
         return size
     return RunTimeSize(b, b.Gather(b.Shape(x), [axis]))
 
 
-def sizes_of(b: Builder, x: Ref) -> list[Size]:
+def sizes_of(b: Builder, x: Ref) -> list[StagedSize]:
     return [size_of(b, x, axis) for axis in range(x.rank)]
 
 
-def reshape_to(b: Builder, x: Ref, shape: Sequence[Size]) -> Ref:
+def reshape_to(b: Builder, x: Ref, shape: Sequence[StagedSize]) -> Ref:
     if all(isinstance(size, int) for size in shape):
         return b.Reshape(x, list(shape), allowzero=int(0 in shape))
     return b.Reshape(x, b.Concat(*map(_operand, shape), axis=0))
 
 
-def _operand(size: Size) -> Any:
+def _operand(size: StagedSize) -> Any:
     return size.ref if isinstance(size, RunTimeSize) else [size]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from passlens.engine.ir import Ref, Refusal, require
-from passlens.engine.ops import BatchToSpaceND, Slice, SpaceToBatchND
+from passlens.engine.ops import BatchToSpaceND, Conv, LaidOut, Slice, SpaceToBatchND
 from passlens.engine.ops.movement import pad_widths
 from passlens.engine.passes.common.slices import margins_of
 from passlens.engine.rewrite import ROUNDING, Pattern, Rewriter, RulePass, either, number, op, optional, rest, rule
@@ -19,7 +19,7 @@ def _convolution_of(data: Pattern) -> Pattern:
 
 
 def _dilated(b: Rewriter, conv: Ref, x: Ref, block: tuple[int, ...], padding: Margins, crops: Margins) -> Ref:
-    attrs = conv.op
+    attrs = conv.as_a(Conv)
     require({*attrs.strides, *attrs.dilations} <= {1}, "{} has stride 1 and dilation 1", conv)
     require(not any(attrs.pads) and not attrs.pads_to_same, "{} has no pads", conv)
     pads = tuple(added[end] - cut[end] for end in (0, 1) for added, cut in zip(padding, crops, strict=True))
@@ -38,7 +38,7 @@ def flatten_atrous_conv(b: Rewriter, root: Ref, conv: Ref, spread: Ref, x: Ref) 
     """SpaceToBatchND, Conv, BatchToSpaceND become one dilated Conv."""
     first, last = spread.as_a(SpaceToBatchND), root.as_a(BatchToSpaceND)
     require(first.block == last.block, "both ends have one block", found=f"{first.block} and {last.block}")
-    require(first.layout == conv.op.layout == last.layout, "all three have one layout")
+    require(first.layout == conv.as_a(LaidOut).layout == last.layout, "all three have one layout")
     rank = len(first.block) + 2
     return _dilated(b, conv, x, first.block, first.margins(first.pads, rank), last.margins(last.crops, rank))
 
@@ -55,7 +55,7 @@ def flatten_spelled_atrous_conv(
 ) -> Ref | None:
     """The same, where Pad, Reshape, Transpose and Slice spell the two ends."""
     n, c, rows, p, columns, q = split.static_shape
-    require(not conv.op.layout, "{} is in NCHW", conv)
+    require(not conv.as_a(LaidOut).layout, "{} is in NCHW", conv)
     for ref, shape in [(split.operands[0], (n, c, rows * p, columns * q)), (batched, (p * q * n, c, rows, columns))]:
         require(ref.shape == shape, "{} has the shape {}", ref, list(shape), found=ref.type)
     _, o, h, w = conv.static_shape

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from passlens.engine.ir import Fusion, Module, Ref, dtypes, require
 from passlens.engine.ir.hooks import op_pattern
-from passlens.engine.ops import Cast
+from passlens.engine.ops import Cast, Gemm, LaidOut
 from passlens.engine.ops.common.staging import with_constants_folded
 from passlens.engine.passes.common.gemm import add_gemm_bias
 from passlens.engine.rewrite import ROUNDING, Rewriter, RulePass, any_call, op, rule
@@ -13,13 +13,13 @@ from passlens.engine.rewrite import ROUNDING, Rewriter, RulePass, any_call, op, 
 @rule(op["Conv", "ConvTranspose"]("x", "w", "bias", layout=..., weight_layout=...).any_attrs(), fidelity=ROUNDING)
 def split_bias_from_convolution(b: Rewriter, root: Ref, x: Ref, w: Ref, bias: Ref) -> Ref:
     """The bias of a convolution becomes an Add."""
-    return with_constants_folded(b, b.Add(b.like(root, x, w), root.op.along_channels(b, bias, root.rank)))
+    return with_constants_folded(b, b.Add(b.like(root, x, w), root.as_a(LaidOut).along_channels(b, bias, root.rank)))
 
 
 @rule(op.Gemm("x", "w", "bias").any_attrs(), fidelity=ROUNDING)
 def split_bias_from_gemm(b: Rewriter, root: Ref, x: Ref, w: Ref, bias: Ref) -> Ref:
     """The bias of a Gemm becomes an Add of beta * C."""
-    return add_gemm_bias(b, b.like(root, x, w, beta=1.0), bias, root.op)
+    return add_gemm_bias(b, b.like(root, x, w, beta=1.0), bias, root.as_a(Gemm))
 
 
 class CanonicalizeOps(RulePass):

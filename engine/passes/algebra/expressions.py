@@ -20,6 +20,7 @@ from passlens.engine.ops import (
     Reshape,
     Shape,
     Sub,
+    Transpose,
 )
 from passlens.engine.passes.fusion.affine import Affine, as_float64
 from passlens.engine.passes.fusion.factors import factorise, square_root
@@ -55,7 +56,7 @@ def merge_layout_transforms(b: Rewriter, root: Ref, inner: Ref) -> Ref:
         way = root.op.way
     else:
         layout = inner.as_a(LayoutTransform).way.dst
-        way = Relayout(layout, layout.take(root.op.order(layout.rank)))
+        way = Relayout(layout, layout.take(root.as_a(Transpose).order(layout.rank)))
     x, whole = from_source(inner, way)
     require(x != inner, "{} reads the axes as {} gives them", root, inner)
     return whole.stage(b, x)
@@ -64,7 +65,7 @@ def merge_layout_transforms(b: Rewriter, root: Ref, inner: Ref) -> Ref:
 @rule(op.LayoutTransform("x").any_attrs())
 def remove_idle_layout_transform(root: Ref, x: Ref) -> Ref:
     """A LayoutTransform from a layout to itself is its input."""
-    require(root.op.src == root.op.dst, "{} keeps the layout", root)
+    require(root.as_a(LayoutTransform).src == root.as_a(LayoutTransform).dst, "{} keeps the layout", root)
     return x
 
 

@@ -7,7 +7,7 @@ from passlens.engine.ops import GroupNormalization, LpNormalization
 from passlens.engine.ops.common.staging import with_constants_folded
 from passlens.engine.passes.fusion.affine import Affine
 from passlens.engine.passes.simplify.identities import remove_dropout
-from passlens.engine.rewrite import ROUNDING, Rewriter, RulePass, const, op, rest, rule
+from passlens.engine.rewrite import ROUNDING, Rewriter, RulePass, const, known, op, rest, rule
 
 _NORM = op["BatchNormalization", "LayerNormalization", "InstanceNormalization", "GroupNormalization", "LpNormalization"]
 
@@ -31,7 +31,8 @@ def expand_normalisation(b: Rewriter, norm: Ref) -> Ref:
     alone = norm.op.replace(outputs=1)
     if isinstance(alone, GroupNormalization) and alone.layout:  # a group's elements are together only in ONNX's order
         return alone.in_plain_layout(b, *norm.inputs)
-    return with_constants_folded(b, alone.lower(b, *norm.inputs))
+    lower = known(alone.lower, "{} has a formula", norm)
+    return with_constants_folded(b, lower(b, *norm.inputs))
 
 
 def _mask_is_unread(dropout: Ref | None) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from passlens.engine.errors import PassError
 from passlens.engine.ir import Ref, require
-from passlens.engine.ops import Conv, Gemm, Layout, MatMul
+from passlens.engine.ops import Conv, Convolution, Gemm, LaidOut, Layout, MatMul
 from passlens.engine.ops.common.staging import reshape_to, size_of
 from passlens.engine.passes.algebra.parallel_branches import Branches, joined_along, side_by_side
 from passlens.engine.passes.common.gemm import as_gemm, output_axis, times
@@ -45,12 +45,12 @@ def _convolution_key(anchor: Ref) -> Hashable:
 @rule(op.Conv("x", rest(), layout=..., weight_layout=..., activation=...).any_attrs(), fidelity=ROUNDING)
 def combine_parallel_convolutions(b: Rewriter, root: Ref, x: Ref, min_num_branches: int = 3) -> None:
     """Convolutions of one input become one, with their filters side by side, and a Slice for each."""
-    branches, along = Branches(b, root, _convolution_key, min_num_branches), root.op.weight_output_axis
+    branches, along = Branches(b, root, _convolution_key, min_num_branches), root.as_a(Convolution).weight_output_axis
     anchors = branches.anchors
     widths = [_width(anchor, along) for anchor in anchors]
     weight, biases = b.Concat(*(anchor.operands[1] for anchor in anchors), axis=along), _biases(b, anchors, widths)
     combined = b.like(root, x, weight, b.Concat(*biases, axis=0) if biases else None)
-    side_by_side(branches, combined, root.op.channel_axis - combined.rank, widths)
+    side_by_side(branches, combined, root.as_a(LaidOut).channel_axis - combined.rank, widths)
 
 
 def _product_key(anchor: Ref) -> Hashable:

@@ -9,7 +9,7 @@ from passlens.engine.ops.common.staging import with_constants_folded
 
 def as_gemm(product: Ref) -> Gemm:
     """The attributes of a Gemm, or those that a MatMul amounts to."""
-    return product.as_a(Gemm) if isinstance(product.op, Gemm) else Gemm()
+    return product.op if isinstance(product.op, Gemm) else Gemm()
 
 
 def output_axis(product: Ref) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 from passlens.engine.analysis.bindings import program_order
 from passlens.engine.execute.numpy_source import Lowered, numpy_source
 from passlens.engine.ir import Fn, Global, Module, Ref, Transaction
+from passlens.engine.ir.annotations import COMPILER, LOWERED
 from passlens.engine.ir.hooks import RELAY_TO_TIR
 from passlens.engine.passes.grouping.partitioning import PartitionGraph
 from passlens.engine.rewrite import Pass
@@ -32,7 +33,7 @@ def functions_by_target(module: Module) -> dict[str, list[Ref]]:
     found: dict[str, list[Ref]] = {}
     uses = (module[id] for function in module.functions.values() for id in program_order(module, function))
     for ref in dict.fromkeys(module.function(use.op.function) if isinstance(use.op, Global) else use for use in uses):
-        if isinstance(ref.op, Fn) and (target := ref.node.annotations.get("compiler")):
+        if isinstance(ref.op, Fn) and (target := COMPILER.of(ref.node)):
             found.setdefault(str(target), []).append(ref)
     return found
 
@@ -42,7 +43,7 @@ def lower_functions(module: Module, target: str, lower: Callable[[Ref], str | No
     for function in functions_by_target(module).get(target, ()):
         if (text := lower(function)) is not None:
             b = Transaction(module, "lower_function", function)
-            b.annotate(function, lowered=Lowered(text))
+            b.annotate(function, **LOWERED.set_to(Lowered(text)))
             b.commit()
 
 

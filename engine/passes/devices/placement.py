@@ -32,6 +32,7 @@ from passlens.engine.ir import (
     Tuple,
     Var,
 )
+from passlens.engine.ir.annotations import DEVICE
 from passlens.engine.ops import AllocStorage, DeviceCopy, Kill, Marker, MemoryOperator, OnDevice
 from passlens.engine.ops.extensions.markers import host_operands, reads_only_shape
 from passlens.engine.rewrite import Pass, PassContext
@@ -56,9 +57,9 @@ class _Placing(Pass):
         for function in open_functions(module):
             for ref in map(module.__getitem__, open_nodes(module, function)):
                 device = self.placement.get(ref.node.name) or self.placement.get(ref.op.label)
-                if device and _is_call(ref.node) and ref.node.annotations.get("device") != device:
+                if device and _is_call(ref.node) and DEVICE.of(ref.node) != device:
                     b = Transaction(module, "mark_call", ref)
-                    inner = b.annotate(b.copy(ref), device=None)
+                    inner = b.annotate(b.copy(ref), **DEVICE.set_to(None))
                     b.derived_from[inner.id] = ref.id
                     b.replace(ref, b.OnDevice(inner, device=device))
                     b.commit()
@@ -206,12 +207,12 @@ class _Plan:
                     if (source, there) not in copies:
                         with b.inside(nodes[source].scope):
                             copy = b.DeviceCopy(b[source], source=here, destination=there)
-                        copies[source, there] = b.annotate(copy, device=there if self.host else None)
+                        copies[source, there] = b.annotate(copy, **DEVICE.set_to(there if self.host else None))
                     inputs[position] = copies[source, there].id
             b.staged[id] = nodes[id]._replace(inputs=tuple(inputs))
         for id in recorded:
             if not _is_redundant(nodes[id]):
-                b.annotate(b[id], device=self.device(id))
+                b.annotate(b[id], **DEVICE.set_to(self.device(id)))
         b.commit()
 
     def _wanted(self, id: int, node: Node) -> Iterator[tuple[int, int | str]]:

@@ -36,7 +36,7 @@ def _operands(node: Ref) -> list[Ref]:
 
 def _resolved(b: Rewriter, kind: type[Custom], node: Ref) -> Ref:
     results = fields_of(node.type)
-    custom: Any = node.op if isinstance(node.op, kind) else kind.of(node.op.attributes, results)
+    custom: Any = kind.of(node.op.attributes, results) if isinstance(node.op, (Unknown, Call)) else node.op
     try:
         return custom.lower(b, *_operands(node))
     except (TypeError, ValueError, IndexError) as error:

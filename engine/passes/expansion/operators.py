@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from passlens.engine.ir import dtypes
-from passlens.engine.ops import DequantizeLinear, Transpose
+from passlens.engine.ops import DequantizeLinear, Gemm, OverTrailingAxes, Softmax, Transpose
 from passlens.engine.ops.softmax import stage_softmax
 from passlens.engine.passes.algebra.expressions import multiply_by_rsqrt
 from passlens.engine.passes.common.gemm import add_gemm_bias, times
@@ -23,13 +23,13 @@ def expand_hard_swish(b: Rewriter, x: Ref) -> Ref:
 @rule(op.Softmax("x", axis=...), fidelity=ROUNDING)
 def expand_softmax(b: Rewriter, root: Ref, x: Ref) -> Ref:
     """Softmax(x) becomes e / sum(e), with e = exp(x - max(x))."""
-    return root.op.lower(b, x)
+    return root.as_a(Softmax).lower(b, x)
 
 
 @rule(op.OverTrailingAxes("x", op_type="Softmax", axis=...), fidelity=ROUNDING)
 def expand_old_softmax(b: Rewriter, root: Ref, x: Ref) -> Ref:
     """A Softmax from before opset 13 becomes e / sum(e) over every axis from its own on."""
-    return stage_softmax(b, x, root.op.axes(x.rank), b.Exp)
+    return stage_softmax(b, x, root.as_a(OverTrailingAxes).axes(x.rank), b.Exp)
 
 
 @rule(op.ConvTranspose(rest("operands"), activation=..., layout=..., weight_layout=...).any_attrs())
@@ -71,7 +71,7 @@ def gemm_as_matmul(b: Rewriter, root: Ref, x: Ref, w: Ref, bias: Ref | None) -> 
     while isinstance(stored.op, (Transpose, DequantizeLinear)):
         stored = stored.operands[0]
     require(not stored.is_const, "the weights of {} are not constant", root)
-    gemm = root.op
+    gemm = root.as_a(Gemm)
     result = b.MatMul(_swapped(b, x) if gemm.transA else x, _swapped(b, w) if gemm.transB else w)
     return add_gemm_bias(b, times(b, result, gemm.alpha), bias, gemm)
 

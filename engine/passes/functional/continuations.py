@@ -34,6 +34,7 @@ from passlens.engine.ir import (
     OperatorValue,
     Ref,
     Scope,
+    Structure,
     Transaction,
     Tuple,
     TupleType,
@@ -41,6 +42,7 @@ from passlens.engine.ir import (
     encloses,
     unwind,
 )
+from passlens.engine.ir.annotations import CONTINUATION, CPS
 from passlens.engine.ir.names import Namespace
 from passlens.engine.ir.regions import clone, move_function, region
 from passlens.engine.ops import Kill, Marker
@@ -63,14 +65,14 @@ class ToCPS(Pass):
     """
 
     def transform(self, module: Module) -> None:
-        if module.main.node.annotations.get("cps"):
+        if CPS.of(module.main.node):
             return
         # Callers and callees change together, or the module would not run in between.
         b = Transaction(module, "pass_continuations", module.main)
         converter = _Converter(b)
         for name in module.functions:
             if not converter.is_direct((function := module.function(name)).id):
-                b.define(name, b.annotate(unwind(converter.function(function)), cps=True))
+                b.define(name, b.annotate(unwind(converter.function(function)), **CPS.set_to(True)))
         b.commit()
 
 
@@ -93,10 +95,10 @@ class UnCPS(Pass):
             )
         b = Transaction(module, "return_directly", main)
         self._spare_callers(b)
-        with b.inside(main.op.scope):
+        with b.inside(main.as_a(Fn).scope):
             identity = wrapper(b, last.type.params, lambda result: result)
             body = b.update(b.lets([(last, identity)], body), type=last.type.params[0])
-        b.annotate(b.update(main, inputs=[*params, body]), cps=None)
+        b.annotate(b.update(main, inputs=[*params, body]), **CPS.set_to(None))
         b.commit()
 
     def _spare_callers(self, b: Transaction) -> None:
@@ -141,7 +143,7 @@ class _Converter:
             params = [b.update(param, scope=scope, type=_converted(param.type)) for param in params]
             self._variables |= {param.id: param for param in params}
             k = b.var(_continuation_type(result.type), "k")
-            body = yield self._block(function.op.scope, function, -1, k)
+            body = yield self._block(function.as_a(Fn).scope, function, -1, k)
         if function == self.module.main:  # its k will be the identity
             body = b.update(body, type=result.type)
         made = b.fn(scope, [*params, k], body, **function.node.annotations)
@@ -176,7 +178,7 @@ class _Converter:
         body = (yield ending(k)) if ending else b.add(Call(), k, self._value(owner, position), type=ANY)
         body = b.lets(lets, body)
         for lets, received, control in reversed(waiting):
-            rest = b.fn(received.scope, [received], body, continuation=True)  # type: ignore[arg-type]
+            rest = b.fn(received.scope, [received], body, **CONTINUATION.set_to(True))  # type: ignore[arg-type]
             b.scope = rest.scope
             variable = b.var(rest.type, "rest")
             body = b.lets([*lets, (variable, rest)], (yield control(variable)))
@@ -185,7 +187,7 @@ class _Converter:
 
     def _branch(self, ref: Ref, k: Ref) -> Deep[Ref]:
         scopes, results = [], []
-        for position, old in enumerate(ref.op.scopes, 1):
+        for position, old in enumerate(ref.as_a(Structure).scopes, 1):
             with self.b.nested() as scope:
                 scopes.append(scope)
                 results.append((yield self._block(old, ref, position, k)))
@@ -220,7 +222,7 @@ class _Converter:
             foreign = (
                 not self.is_direct(ref.id)
                 if isinstance(ref.op, Global)
-                else ref.scope and not encloses(primitive.op.scope, ref.scope)
+                else ref.scope and not encloses(primitive.as_a(Fn).scope, ref.scope)
             )
             if foreign:
                 raise PassError(f"a primitive function reads {ref} from outside; pass it as an argument")

@@ -103,7 +103,7 @@ def _uses(let: Ref) -> Iterable[bool]:
     """For each use of the variable, whether it is inside the function that is its own value."""
     graph = let.graph
     value, variable, body = let.node.inputs
-    own_scope = graph[value].op.scope if isinstance(graph[value].op, Fn) else None
+    own_scope = op.scope if isinstance(op := graph[value].op, Fn) else None
     if body == variable:
         yield False
     for user in graph.users[variable]:

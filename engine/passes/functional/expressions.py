@@ -8,6 +8,7 @@ from passlens.engine.analysis.bindings import open_functions
 from passlens.engine.analysis.calls import globals_in
 from passlens.engine.errors import PassError
 from passlens.engine.ir import ANY, MAIN, Builder, Fn, Global, Module, Ref, Transaction, Type, Var, types
+from passlens.engine.ir.annotations import COMPILER, SKIP_OPTIMIZATION
 from passlens.engine.ir.inference import infer
 from passlens.engine.ir.regions import bound_by, clone, free_in, region
 from passlens.engine.passes.registry import find_pass
@@ -121,7 +122,7 @@ def create_function_pass(
     def transform(_: Pass, module: Module) -> None:
         for each in list(module.functions):
             function = module.function(each)
-            if not (function.node.annotations.get("compiler") or function.node.annotations.get("skip_optimization")):
+            if not (COMPILER.of(function.node) or SKIP_OPTIMIZATION.of(function.node)):
                 b = Transaction(module, name, function)
                 if (changed := change(b[function.id], module, PassContext.current())) is not None:
                     b.define(each, changed)

@@ -6,6 +6,7 @@ from passlens.engine.analysis.bindings import is_sealed
 from passlens.engine.analysis.calls import globals_in, recursive_functions
 from passlens.engine.analysis.effects import Effects
 from passlens.engine.ir import MAIN, Call, Global, Module, Ref, Transaction
+from passlens.engine.ir.annotations import INLINE
 from passlens.engine.ir.regions import copy_function, inline
 from passlens.engine.rewrite import Pass
 
@@ -23,11 +24,11 @@ class Inline(Pass):
     """
 
     def transform(self, module: Module) -> None:
-        marked = {name for name, id in module.functions.items() if module.nodes[id].annotations.get("inline")} - {MAIN}
+        marked = {name for name, id in module.functions.items() if INLINE.of(module.nodes[id])} - {MAIN}
         if not marked:
             return
         wanted, effects = marked - recursive_functions(module), Effects(module)
-        impure = {callee.op.function for id in effects.acting if (callee := _global_callee(module, id))}
+        impure = {callee.as_a(Global).function for id in effects.acting if (callee := _global_callee(module, id))}
         # Working down from the functions that stay copies each body only to where it will end up.
         kept = [name for name in module.functions if name not in marked]
         unreferenced = set(marked)
@@ -35,9 +36,11 @@ class Inline(Pass):
             pending = module.post_order([module.functions[name]])[::-1]
             while pending and len(module.nodes) < _MAX_NODES:
                 id = pending.pop()
-                if (callee := _global_callee(module, id)) and callee.op.function in wanted:
-                    acts = callee.op.function in impure or id in effects.ordered
-                    pending += reversed(_inline_call(module, module[id], module.function(callee.op.function), acts))
+                if (callee := _global_callee(module, id)) and callee.as_a(Global).function in wanted:
+                    acts = callee.as_a(Global).function in impure or id in effects.ordered
+                    pending += reversed(
+                        _inline_call(module, module[id], module.function(callee.as_a(Global).function), acts)
+                    )
             needed = [each for each in globals_in(module, module.functions[name]) if each in unreferenced]
             unreferenced.difference_update(needed)
             kept += needed

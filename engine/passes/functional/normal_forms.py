@@ -108,12 +108,12 @@ class _Places:
                 scope = scope_of[id]
                 self.moved |= scope is not own
             if isinstance(node.op, (Fn, If)):
-                for inner in node.op.scopes:  # type: ignore[attr-defined]
+                for inner in node.op.scopes:
                     self.renewed[inner] = inner if inner.parent is scope else Scope(scope)
                 if isinstance(node.op, Fn) and is_sealed(node):
                     continue
                 if isinstance(node.op, Fn) and _is_loop_body(module, id, bindings):
-                    repeated.add(self.renewed[node.op.scope])  # type: ignore[attr-defined,arg-type]
+                    repeated.add(self.renewed[node.op.scope])  # type: ignore[arg-type]
                 readers = [scope if each is node.scope else self.renewed[each] for each in reading_scopes(node)]
             else:
                 readers = [scope] * len(node.inputs)

@@ -41,6 +41,7 @@ from passlens.engine.ir import (
     types,
     unwind,
 )
+from passlens.engine.ir.annotations import CONTINUATION
 from passlens.engine.passes.simplify.folding import require_one_meaning
 from passlens.engine.rewrite import Pass
 
@@ -167,7 +168,7 @@ class _PartialEvaluator(Evaluator):
     def _may_inline(self, callee: Closure) -> bool:
         node = callee.function.node
         # Inlining the rest of a program into both branches of each `if` would double it every time.
-        joins = node.annotations.get("continuation") and callee.home is not self.place
+        joins = CONTINUATION.of(node) and callee.home is not self.place
         return self.steps_left > 0 and not (self._sealed or joins or is_sealed(node))
 
     def _folded(self, ref: Ref) -> Value:

@@ -7,10 +7,23 @@ from collections.abc import Callable, Sequence
 from passlens.engine.analysis.effects import Effects
 from passlens.engine.errors import PassError
 from passlens.engine.formats.first_order import first_order
-from passlens.engine.ir import MAIN, Item, Module, Ref, TensorType, Transaction, Tuple, Type, fields_of, sizes, types
+from passlens.engine.ir import (
+    MAIN,
+    Item,
+    Module,
+    Ref,
+    TensorType,
+    Transaction,
+    Tuple,
+    Type,
+    Var,
+    fields_of,
+    sizes,
+    types,
+)
 from passlens.engine.ir.hooks import VECTORIZED_OP
 from passlens.engine.ir.regions import clone
-from passlens.engine.ops import Concat
+from passlens.engine.ops import Concat, Reshape, Transpose
 from passlens.engine.passes.functional.expressions import module_of
 from passlens.engine.passes.functional.wrappers import wrapper
 
@@ -24,7 +37,7 @@ def vectorize(function: Module | Ref, size_name: str = "feeds") -> Module:
     does the whole of a function that has control flow or effects.
     """
     source = first_order(function if isinstance(function, Module) else module_of(function))
-    stacked = [ref for ref in source.inputs if ref.op.default is None]
+    stacked = [ref for ref in source.inputs if ref.as_a(Var).default is None]
     if not stacked or not all(isinstance(ref.type, TensorType) and ref.type.shape is not None for ref in stacked):
         raise PassError("vectorize needs a function of one or more tensors whose ranks are known")
     if size_name in {symbol.name for symbol in types.symbols_in(source.main.type)}:
@@ -38,7 +51,7 @@ def vectorize(function: Module | Ref, size_name: str = "feeds") -> Module:
         values = {}
         for ref in source.inputs:
             type_ = ref.tensor_type.with_shape((sizes.named(size_name), *ref.shape)) if ref in stacked else ref.type
-            values[ref.id] = b.var(type_, ref.node.value_name, ref.op.default)
+            values[ref.id] = b.var(type_, ref.node.value_name, ref.as_a(Var).default)
         params = list(values.values())
         b.define(MAIN, b.fn(scope, params, _Stacking(b, values, stacked).result(source)))
     b.commit()
@@ -124,13 +137,15 @@ def _product(b: Transaction, node: Ref, operands: Operands, varying: Sequence[bo
 
 @VECTORIZED_OP.register("Transpose")
 def _permutation(b: Transaction, node: Ref, operands: Operands, varying: Sequence[bool]) -> Ref:
-    return b.like(node, *operands, perm=(0, *(axis + 1 for axis in node.op.perm or reversed(range(node.rank)))))
+    return b.like(
+        node, *operands, perm=(0, *(axis + 1 for axis in node.as_a(Transpose).perm or reversed(range(node.rank))))
+    )
 
 
 @VECTORIZED_OP.register("Softmax", "LogSoftmax", "ArgMax", "ArgMin", "Split", "Gather", "TopK", "Concat")
 def _along_an_axis(b: Transaction, node: Ref, operands: Operands, varying: Sequence[bool]) -> Ref | None:
     fits = all(varying) if isinstance(node.op, Concat) else not any(varying[1:])
-    return b.like(node, *operands, axis=_shifted(node.op.axis)) if fits else None
+    return b.like(node, *operands, axis=_shifted(node.op.attrs.get("axis", node.op.defaults["axis"]))) if fits else None
 
 
 @VECTORIZED_OP.register("Squeeze", "Unsqueeze", "ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd")
@@ -142,4 +157,4 @@ def _along_axes(b: Transaction, node: Ref, operands: Operands, varying: Sequence
 @VECTORIZED_OP.register("Reshape")
 def _reshape(b: Transaction, node: Ref, operands: Operands, varying: Sequence[bool]) -> Ref | None:
     shape = node.operands[1].tensor_type.ints
-    return b.like(node, operands[0], [0, *shape]) if shape is not None and not node.op.allowzero else None
+    return b.like(node, operands[0], [0, *shape]) if shape is not None and not node.as_a(Reshape).allowzero else None

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Sequence
 
 from passlens.engine.errors import PassError
-from passlens.engine.ir import ANY, Builder, Call, FunctionType, Ref, Type
+from passlens.engine.ir import ANY, Builder, Call, FunctionType, OperatorValue, Ref, Type
 
 
 def wrapper(b: Builder, params: Sequence[Type], body: Callable[..., Ref], **annotations: object) -> Ref:
@@ -26,7 +26,9 @@ def parameter_types(user: Ref, position: int, function: Ref) -> Sequence[Type]:
         expected = callee.type.params[position - 1] if isinstance(callee.type, FunctionType) else ANY
     if isinstance(expected, FunctionType):
         return expected.params
-    operands = inspect.signature(function.op.operator.infer).parameters.values()
+    operands = inspect.signature(function.as_a(OperatorValue).operator.infer).parameters.values()
     if any(operand.kind is operand.VAR_POSITIONAL for operand in operands):
-        raise PassError(f"{function.op.operator.label} takes any number of operands, so it cannot be wrapped here")
+        raise PassError(
+            f"{function.as_a(OperatorValue).operator.label} takes any number of operands, so it cannot be wrapped here"
+        )
     return [ANY for operand in operands if operand.default is operand.empty]

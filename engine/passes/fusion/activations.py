@@ -10,6 +10,7 @@ import numpy as np
 from passlens.engine.ir import dtypes
 from passlens.engine.ir.kernels import dequantise, quantise
 from passlens.engine.ir.types import Quantisation
+from passlens.engine.ops import Clip, HardSigmoid, Where
 from passlens.engine.ops.activations import GELU_CUBIC, GELU_SCALE
 from passlens.engine.passes.fusion.affine import (
     Affine,
@@ -34,6 +35,7 @@ from passlens.engine.rewrite import (
     about,
     const,
     either,
+    known,
     number,
     op,
     optional,
@@ -140,8 +142,10 @@ def fuse_hard_sigmoid(b: Rewriter, root: Ref, ramp: Ref, top: Ref, gated: Ref | 
 def fold_affine_into_hard_sigmoid(b: Rewriter, root: Ref) -> Ref:
     """A scale and a shift before HardSigmoid, or before a Clip to between 0 and 1, become its alpha and beta."""
     require_runnable(b, "HardSigmoid", root)
-    (step, *_), clips = root.operands, root.op.name == "Clip"
-    own = Affine() if clips else Affine(np.asarray(root.op.alpha), np.asarray(root.op.beta))
+    (step, *_), clips = root.operands, isinstance(root.op, Clip)
+    own = (
+        Affine() if clips else Affine(np.asarray(root.as_a(HardSigmoid).alpha), np.asarray(root.as_a(HardSigmoid).beta))
+    )
     return _hard_sigmoid(b, root, data_operand(step), Affine.of(step).then(own))
 
 
@@ -158,8 +162,18 @@ def _hard_sigmoid(b: Rewriter, root: Ref, x: Ref, step: Affine) -> Ref:
 def fuse_hard_swish(b: Rewriter, x: Ref, gate: Ref) -> Ref:
     """x * HardSigmoid(x), with alpha 1/6 and beta 1/2, becomes HardSwish."""
     require_runnable(b, "HardSwish", x)
-    require(is_near(gate.op.alpha, 1 / 6, x.type), "the alpha of {} is 1/6", gate, found=gate.op.alpha)
-    require(is_near(gate.op.beta, 0.5, x.type), "the beta of {} is 1/2", gate, found=gate.op.beta)
+    require(
+        is_near(gate.as_a(HardSigmoid).alpha, 1 / 6, x.type),
+        "the alpha of {} is 1/6",
+        gate,
+        found=gate.as_a(HardSigmoid).alpha,
+    )
+    require(
+        is_near(gate.as_a(HardSigmoid).beta, 0.5, x.type),
+        "the beta of {} is 1/2",
+        gate,
+        found=gate.as_a(HardSigmoid).beta,
+    )
     return b.HardSwish(x)
 
 
@@ -176,7 +190,7 @@ def fuse_leaky_relu(b: Rewriter, root: Ref, x: Ref, slope: Ref) -> Ref:
     """Choosing between x and a multiple of it by its sign becomes LeakyRelu."""
     require_runnable(b, "LeakyRelu", x)
     alpha = float(slope.scalar)
-    require(root.op.name == "Where" or 0 < alpha <= 1, "the slope is above 0 and at most 1", found=alpha)
+    require(isinstance(root.op, Where) or 0 < alpha <= 1, "the slope is above 0 and at most 1", found=alpha)
     return b.LeakyRelu(x, alpha=alpha)
 
 
@@ -220,8 +234,8 @@ _OVER_ROOT = op.Div(either(const(), _DEQUANTISED), square_root("x", quant=...), 
 def fuse_rsqrt(b: Rewriter, root: Ref, x: Ref) -> Ref:
     """1 / √x becomes Rsqrt."""
     fused = _rsqrt(b, root, x)
-    if (divisor := root.operands[1]).op.quant:
-        _require_within_one_step(x, divisor.op.quant, root.op.quant)
+    if quant := root.operands[1].op.quant:
+        _require_within_one_step(x, quant, known(root.op.quant, "{} is quantised", root))
     return fused
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from passlens.engine.ir import ABSENT, Array, Builder, DType, Family, dtypes
-from passlens.engine.ops import Add, BatchNormalization, Layout, Mul, Neg, Sub
+from passlens.engine.ops import Add, BatchNormalization, LaidOut, Layout, Mul, Neg, Sub
 from passlens.engine.rewrite import Pattern, PatternLike, Ref, Refusal, const, either, op, require
 from passlens.engine.rewrite.patterns import Match, Search
 
@@ -106,7 +106,7 @@ def on_axis(values: Array, axis: int) -> Array:
 
 def channel_axis(node: Ref, rank: int) -> int:
     """Where the channels are in the data of an operator that has a `layout`, counted from the end."""
-    layout = node.op.layout
+    layout = node.as_a(LaidOut).layout
     if layout and Layout.parse(layout).blocks:
         raise Refusal("the layout of {} has no blocks", node, found=layout)
     return (layout.index("C") if layout else min(1, rank - 1)) - rank

@@ -7,8 +7,17 @@ import math
 import numpy as np
 
 from passlens.engine.ir import Array, Builder, dtypes
-from passlens.engine.ops import Add, BatchNormalization, ConvTranspose, Gemm, LayerNormalization, RMSNormalization
+from passlens.engine.ops import (
+    Add,
+    BatchNormalization,
+    Convolution,
+    ConvTranspose,
+    Gemm,
+    LayerNormalization,
+    RMSNormalization,
+)
 from passlens.engine.ops.common.layouts import to_plain
+from passlens.engine.passes.common.gemm import as_gemm
 from passlens.engine.passes.fusion.affine import (
     Affine,
     as_float64,
@@ -154,12 +163,12 @@ class LinearConvolution(Linear):
         super().__init__(node, core, bias)
         self.transposed, rank = isinstance(node.op, ConvTranspose), self.weight.rank
         self.channel_axis = self.input_axis = channel_axis(node, rank)
-        layout = node.op.weight_layout
+        layout = node.as_a(Convolution).weight_layout
         perm = to_plain(layout, "IO" if self.transposed else "OI").perm if layout else tuple(range(rank))
         #: The weight's axes in ONNX's order, and its shape in that order.
         self.order = known(perm, "the weight layout of {} has no blocks", node, found=layout)
         self.shape = [self.weight.static_shape[axis] for axis in self.order]
-        counts = self.shape[1] * node.op.group, self.shape[0]
+        counts = self.shape[1] * node.as_a(Convolution).group, self.shape[0]
         self.inputs, self.outputs = counts[::-1] if self.transposed else counts
 
     @property
@@ -184,12 +193,12 @@ class LinearConvolution(Linear):
 
     @property
     def takes_input_shift(self) -> bool:
-        conv = self.node.op
+        conv = self.node.as_a(Convolution)
         return not (self.transposed or any(conv.pads) or (conv.pads_to_same and math.prod(self.shape[2:]) > 1))
 
     def _spread(self, values: Array, by_group: bool) -> Array:
         """A number for each channel, shaped against the weight's first axis, or `by_group` against its second."""
-        group = self.node.op.group
+        group = self.node.as_a(Convolution).group
         table = values.reshape(group, -1).repeat(self.shape[0] // group, 0) if by_group else values[:, None]
         return table.reshape(table.shape + (1,) * (len(self.shape) - 2)).transpose(np.argsort(self.order))
 
@@ -204,10 +213,11 @@ class FullyConnected(Linear):
         super().__init__(node, core, bias)
         require(self.weight.rank == 2, "{} is a matrix", self.weight, found=self.weight.type)
         self.is_gemm = isinstance(core.op, Gemm)
-        self.alpha, self.beta = (core.op.alpha, core.op.beta) if self.is_gemm else (1.0, 1.0)
-        self.channel_axis, self.input_axis = -1, -2 if self.is_gemm and core.op.transA else -1
+        gemm = as_gemm(core)
+        self.alpha, self.beta = gemm.alpha, gemm.beta
+        self.channel_axis, self.input_axis = -1, -2 if gemm.transA else -1
         #: Whether the weight is [out, in].
-        self.transposed = self.is_gemm and bool(core.op.transB)
+        self.transposed = bool(gemm.transB)
         self.inputs, self.outputs = self.weight.static_shape[:: -1 if self.transposed else 1]
         if node != core:
             require(node.shape == core.shape, "{} keeps the shape of {}", node, core, found=node.type)
@@ -270,7 +280,7 @@ class Norm(Linear):
     def followed_by(self, b: Builder, step: Affine) -> Ref:
         node = self.node
         if isinstance(node.op, (LayerNormalization, RMSNormalization)):
-            step = self._within_normalised_axes(step)
+            step = self._within_normalised_axes(step, node.op.axis)
         else:
             step = step.along(channel_axis(node, node.rank), self.weight.tensor.size)
         require(not step.shifts or not isinstance(node.op, RMSNormalization), "{} has a bias", node)
@@ -296,8 +306,8 @@ class Norm(Linear):
             variance,
         )
 
-    def _within_normalised_axes(self, step: Affine) -> Affine:
-        count = len(self.node.shape[self.node.op.axis :])
+    def _within_normalised_axes(self, step: Affine, axis: int) -> Affine:
+        count = len(self.node.shape[axis:])
         for values in step:
             inside = math.prod(values.shape[:-count]) == 1
             require(inside, "the constant varies only along the normalised axes", found=list(values.shape))

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from passlens.engine.ir import Array, dtypes
-from passlens.engine.ops import DequantizeLinear, Gemm
+from passlens.engine.ops import DequantizeLinear, Gemm, Transpose
 from passlens.engine.passes.fusion.affine import Affine, checked_constant
 from passlens.engine.passes.fusion.linear import FULLY_CONNECTED, FullyConnected
 from passlens.engine.rewrite import (
@@ -62,7 +62,7 @@ def fuse_transpose_into_gemm(
 ) -> Ref:
     """A Transpose of a factor becomes Gemm's transA or transB."""
     _require_gemm(root, x or source, w or source)
-    require(swapped.op.order(2) == (1, 0), "{} swaps the axes", swapped)
+    require(swapped.as_a(Transpose).order(2) == (1, 0), "{} swaps the axes", swapped)
     require(
         isinstance(root.op, Gemm) or b.info.opset >= _GEMM_WITHOUT_BIAS, "Gemm needs no bias in opset {}", b.info.opset
     )

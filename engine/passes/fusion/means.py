@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from passlens.engine.ops import Reduction
+from passlens.engine.ops import Reduction, Transpose
 from passlens.engine.ops.reductions import axes_reduced_by
 from passlens.engine.passes.fusion.affine import channel_axis
 from passlens.engine.rewrite import (
@@ -39,17 +39,22 @@ def _mean_over(b: Rewriter, model: Ref, x: Ref, axes: set[int]) -> Ref:
 @rule(_mean(_mean("x").named("inner")), fidelity=ROUNDING)
 def merge_means(b: Rewriter, root: Ref, inner: Ref, x: Ref) -> Ref:
     """A mean of means is one mean over both sets of axes."""
-    require(bool(root.op.keepdims) == bool(inner.op.keepdims), "{} and {} have equal keepdims", inner, root)
+    require(
+        bool(root.as_a(Reduction).keepdims) == bool(inner.as_a(Reduction).keepdims),
+        "{} and {} have equal keepdims",
+        inner,
+        root,
+    )
     first = mean_axes(inner)
-    left = [axis for axis in range(x.rank) if inner.op.keepdims or axis not in first]
+    left = [axis for axis in range(x.rank) if inner.as_a(Reduction).keepdims or axis not in first]
     return _mean_over(b, root, x, {*first, *(left[axis] for axis in mean_axes(root))})
 
 
 @rule(_mean(op.Transpose("x", perm=...).named("transpose")), fidelity=ROUNDING)
 def drop_transpose_before_mean(b: Rewriter, root: Ref, transpose: Ref, x: Ref) -> Ref:
     """A mean reads past a Transpose if the axes that survive keep their order."""
-    require(not root.op.keepdims, "{} drops its axes", root)
-    perm, reduced = transpose.op.order(x.rank), mean_axes(root)
+    require(not root.as_a(Reduction).keepdims, "{} drops its axes", root)
+    perm, reduced = transpose.as_a(Transpose).order(x.rank), mean_axes(root)
     survivors = [source for axis, source in enumerate(perm) if axis not in reduced]
     require(survivors == sorted(survivors), "the surviving axes keep their order", found=survivors)
     return _mean_over(b, root, x, {perm[axis] for axis in reduced})

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from passlens.engine.ir import sizes
-from passlens.engine.ops import Window
+from passlens.engine.ops import AveragePool, Convolution, ConvTranspose, LaidOut, Window, Windowed
 from passlens.engine.ops.common.windows import pads_of
 from passlens.engine.ops.movement import pad_widths
 from passlens.engine.passes.common.slices import margins_of
@@ -16,23 +18,24 @@ _PAD = op.Pad("x", "_", optional(const("fill")), optional("_")).shared().named("
 
 def _spatial_axes(node: Ref) -> list[int]:
     rank = node.operands[0].rank
-    layout = node.op.layout
+    layout = node.as_a(LaidOut).layout
     channels = rank + channel_axis(node, rank)
     if layout:
         return [layout.index(letter) for letter in sorted(set(layout) - set("NC"))]
     return list(range(channels + 1, rank))
 
 
-def _padded_windows(root: Ref, x: Ref, pad: Ref, extents: list[int]) -> list[Window]:
+def _padded_windows(root: Ref, x: Ref, pad: Ref, extents: Sequence[int]) -> list[Window]:
     """The windows of `root`, with the amounts of a Pad before it added to their own."""
     require(0 not in x.shape[1:], "{} is not empty", x)
-    require(not root.op.pads_to_same, "{} has explicit pads", root, found=root.op.auto_pad)
+    windowed = root.as_a(Windowed)
+    require(not windowed.pads_to_same, "{} has explicit pads", root, found=windowed.auto_pad)
     widths = pad_widths(pad)
     require(all(type(n) is int and n >= 0 for pair in widths for n in pair), "the pads are known and not negative")
     spatial = _spatial_axes(root)
     only_spatial = all(pair == (0, 0) for axis, pair in enumerate(widths) if axis not in spatial)
     require(only_spatial, "only spatial axes are padded")
-    pairs = zip(root.op.declared_windows(extents), spatial, strict=True)
+    pairs = zip(windowed.declared_windows(extents), spatial, strict=True)
     return [w._replace(before=w.before + widths[axis][0], after=w.after + widths[axis][1]) for w, axis in pairs]
 
 
@@ -56,10 +59,12 @@ def fuse_pad_into_conv(b: Rewriter, root: Ref, x: Ref, pad: Ref, fill: Ref | Non
 def fuse_pad_into_pool(b: Rewriter, root: Ref, x: Ref, pad: Ref, fill: Ref | None) -> Ref:
     """A Pad with zeros becomes the padding of an average that counts its padding."""
     require(not fill or fill.scalar == 0, "the fill is 0", found=fill and fill.scalar)
-    windows = _padded_windows(root, x, pad, root.op.kernel_shape)
+    windows = _padded_windows(root, x, pad, root.as_a(Windowed).kernel_shape)
     narrow = all(max(w.before, w.after) < w.size and w.dilation == 1 for w in windows)
     require(narrow, "every window of {} holds a real element", root)
-    require(root.op.count_include_pad or not any(root.op.pads), "{} counts its own padding", root)
+    require(
+        root.as_a(AveragePool).count_include_pad or not any(root.as_a(Windowed).pads), "{} counts its own padding", root
+    )
     _require_filled(x, pad)
     return b.like(root, x, count_include_pad=1, auto_pad="NOTSET", pads=pads_of(windows))
 
@@ -77,7 +82,7 @@ def fuse_crop_into_conv_transpose(b: Rewriter, root: Ref, node: Ref) -> Ref:
     require(whole, "{} keeps the whole batch", root)
     weight, bias = conv.weight, conv.bias
     if any(cut := margins.get(channels, (0, 0))):
-        require(node.op.group == 1, "{} has one group", node, found=node.op.group)
+        require(node.as_a(Convolution).group == 1, "{} has one group", node, found=node.as_a(Convolution).group)
         kept = [cut[0]], [conv.outputs - cut[1]]
         weight, bias = b.fold(b.Slice(weight, *kept, [conv.order[1]])), bias and b.fold(b.Slice(bias, *kept))
     windows = [
@@ -88,7 +93,7 @@ def fuse_crop_into_conv_transpose(b: Rewriter, root: Ref, node: Ref) -> Ref:
 
 
 def _resolved_windows(conv: LinearConvolution, spatial: list[int]) -> list[Window]:
-    operator, extents = conv.node.op, conv.shape[2:]
+    operator, extents = conv.node.as_a(ConvTranspose), conv.shape[2:]
     if not operator.pads_to_same and not operator.output_shape:
         return operator.declared_windows(extents)
     lengths = [conv.x.shape[axis] for axis in spatial]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from passlens.engine.ir import TensorType
+from passlens.engine.ir import Item, TensorType
 from passlens.engine.ops import Concat, Cut, Expand, Gather, Reshaping, Slice, Tile, Transpose
 from passlens.engine.ops.common.staging import raised_to_rank
 from passlens.engine.passes.common.slices import cuts_of
@@ -54,7 +54,7 @@ def fuse_rotary_embedding(
     width = x.shape[3]
     if not isinstance(width, int) or width % 2:
         raise Refusal("the last size of {} is static and even", x, found=x.type)
-    require(rotated.op.axis in (3, -1), "{} joins along the last axis", rotated)
+    require(rotated.as_a(Concat).axis in (3, -1), "{} joins along the last axis", rotated)
     require(_is_half(first, x, 0), "{} is the first half of the last axis of {}", first, x)
     require(_is_half(second, x, 1), "{} is the second half of the last axis of {}", second, x)
     require(root.shape == x.shape, "the tables broadcast into {}", x, found=root.type)
@@ -66,7 +66,7 @@ def _is_half(part: Ref, x: Ref, index: int) -> bool:
     if part.shape != (*x.shape[:3], half):
         return False
     if not isinstance(part.op, Slice):
-        return bool(part.op.index == index)
+        return bool(part.as_a(Item).index == index)
     cuts = cuts_of(part)
     wanted = {axis: Cut(0, size) for axis, size in enumerate(x.shape)} | {3: Cut(index * half, (index + 1) * half)}
     return 3 in cuts and all(cut.within(x.shape[axis]) == wanted[axis] for axis, cut in cuts.items())
@@ -136,7 +136,7 @@ def _sources_of_columns(node: Ref) -> list[Ref]:
     elif isinstance(operator, Gather):
         keeps = operator.axis not in (-1, node.operands[0].rank - 1)
     else:
-        keeps = isinstance(node.op, Transpose) and operator.order(node.rank)[last] == last
+        keeps = isinstance(operator, Transpose) and operator.order(node.rank)[last] == last
         keeps |= isinstance(node.op, Reshaping) or isinstance(operator, Expand)
     # Under a Reshape, a source of one column has its elements spread over the columns.
     whole = keeps and (isinstance(operator, Expand) or node.operands[0].shape[-1:] == node.shape[-1:])

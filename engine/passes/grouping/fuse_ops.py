@@ -21,7 +21,21 @@ from passlens.engine.analysis.dominators import PostDominatorTree
 from passlens.engine.analysis.effects import Effects
 from passlens.engine.analysis.union_find import UnionFind
 from passlens.engine.errors import PassError
-from passlens.engine.ir import Fusion, Item, Module, Node, Ref, TensorType, Transaction, Tuple, Var, fields_of, types
+from passlens.engine.ir import (
+    Fn,
+    Fusion,
+    Item,
+    Module,
+    Node,
+    Ref,
+    TensorType,
+    Transaction,
+    Tuple,
+    Var,
+    fields_of,
+    types,
+)
+from passlens.engine.ir.annotations import PRIMITIVE
 from passlens.engine.ir.hooks import op_pattern
 from passlens.engine.ir.regions import hoist, region
 from passlens.engine.ops import Marker, MemoryOperator, StopFusion
@@ -31,7 +45,7 @@ from passlens.engine.passes.grouping.outlining import arguments_of, drop_markers
 from passlens.engine.rewrite import Pass, PassContext
 
 ELEMENTWISE, BROADCAST, INJECTIVE, REDUCTION, ANCHOR, TUPLE, OPAQUE = Fusion
-_PRIMITIVE = {"primitive": True}
+_PRIMITIVE = PRIMITIVE.set_to(True)
 
 
 class FuseOps(Pass):
@@ -99,7 +113,13 @@ def _open_call(module: Module, call: Ref, function: Ref, ordered: bool) -> None:
     *params, body = function.operands
     arguments = call.operands[1:]
     alone = module.users[function.id] == {call.id} and function.scope is not None
-    if alone and body.scope is not None and body.scope is function.op.scope and body not in params and not ordered:
+    if (
+        alone
+        and body.scope is not None
+        and body.scope is function.as_a(Fn).scope
+        and body not in params
+        and not ordered
+    ):
         # The nodes move back under their ids, and the last takes the call's.
         hoist(b, body, body.scope)
         for param, argument in zip(params, arguments, strict=True):
@@ -115,7 +135,7 @@ def _open_call(module: Module, call: Ref, function: Ref, ordered: bool) -> None:
 def _keeps_order(function: Ref, acts: bool) -> bool:
     """Whether the body reads every parameter, in order, before it does anything that could be told apart."""
     *params, body = function.operands
-    nodes = region(body, function.op.scope)
+    nodes = region(body, function.as_a(Fn).scope)
     plain = all(isinstance(ref.op, (Var, Tuple, Item)) or ref.op.computes for ref in nodes)
     return plain and [ref for ref in (nodes[:-1] if acts else nodes) if acts or isinstance(ref.op, Var)] == params
 

@@ -21,6 +21,7 @@ from passlens.engine.analysis.effects import Effects
 from passlens.engine.analysis.union_find import UnionFind
 from passlens.engine.errors import PassError
 from passlens.engine.ir import FunctionType, Item, Module, Transaction
+from passlens.engine.ir.annotations import COMPILER, INLINE, PRIMITIVE
 from passlens.engine.ir.names import Namespace
 from passlens.engine.ops import CompilerBegin, CompilerEnd, Marker, MemoryOperator
 from passlens.engine.passes.grouping.outlining import drop_markers, in_steps, outline
@@ -62,7 +63,7 @@ class PartitionGraph(Pass):
             for step in in_steps(regions):
                 b = Transaction(module, "lift_region", module[step[0][1][-1]])
                 for target, members in step:
-                    marks = {"compiler": target, "primitive": True, "inline": True}
+                    marks = COMPILER.set_to(target) | PRIMITIVE.set_to(True) | INLINE.set_to(True)
                     outline(b, members, lambda *_: self.bind_constants, marks, names.numbered(target))
                 b.commit()
             markers = [id for id in order if id in nodes and isinstance(nodes[id].op, (CompilerBegin, CompilerEnd))]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from passlens.engine.ir import Item, Let, Module, Ref, TensorType, Transaction, Tuple, TupleType, Type, require
+from passlens.engine.ir import Fn, Item, Let, Module, Ref, TensorType, Transaction, Tuple, TupleType, Type, Var, require
 from passlens.engine.layout import Placed, Propagation, Site, can_follow
 from passlens.engine.ops import LaidOut, Relayout, Shape, Transpose
 from passlens.engine.passes.layout.base import TO_NHWC, LayoutPass
@@ -101,7 +101,7 @@ def _declare_nhwc(b: Transaction, side: str, names: set[str]) -> None:
 
 
 def _convert_input(module: Module, old: Ref) -> None:
-    if not _is_image(old.type) or old.op.default is not None:  # one with a default is a weight
+    if not _is_image(old.type) or old.as_a(Var).default is not None:  # one with a default is a weight
         return
     b = Transaction(module, "make_input_nhwc", old)
     new = b.var(TO_NHWC.type(old.type), old.node.value_name)
@@ -124,7 +124,7 @@ def _convert_outputs(module: Module) -> None:
     while isinstance((result := holder.operands[-1]).op, Let):
         holder = result
     b = Transaction(module, "make_outputs_nhwc", holder.operands[-1])
-    b.scope = module.main.op.scope
+    b.scope = module.main.as_a(Fn).scope
     count = len(result.type.fields) if isinstance(result.type, TupleType) else 0
     fields = result.operands if isinstance(result.op, Tuple) else [b.item(result, i) for i in range(count)] or [result]
     if not any(_is_image(field.type) for field in fields):

@@ -30,7 +30,7 @@ class _Desired(Propagation):
 
     def place(self, site: Site) -> Placed | None:
         wanted = self.layouts.get(site.call.op.name)
-        return site.relaid(_with_layouts(site.call.op, *wanted)) if wanted else None
+        return site.relaid(_with_layouts(site.call.as_a(LaidOut), *wanted)) if wanted else None
 
 
 def _with_layouts(op: LaidOut, data: str, weight: str = "default") -> LaidOut:

@@ -9,7 +9,7 @@ import numpy as np
 from passlens.engine.errors import PassError
 from passlens.engine.ir import Builder, Module, Ref, Refusal, dtypes, require, sizes
 from passlens.engine.layout import Placed, Propagation, Site
-from passlens.engine.ops import BitUnpack, GlobalPool, Pool, Relayout
+from passlens.engine.ops import BitUnpack, Convolution, GlobalPool, Pool, Relayout
 from passlens.engine.passes.layout.base import LayoutPass
 from passlens.engine.passes.layout.pack_functions import data_packing, weight_packing
 
@@ -60,7 +60,7 @@ class _Packing(Propagation):
         return self.way if pending or self.entry in call.node.inputs else None
 
     def _pack_convolution(self, site: Site) -> Placed:
-        b, call, conv = site.b, site.call, site.call.op
+        b, call, conv = site.b, site.call, site.call.as_a(Convolution)
         require(conv.group == 1, "{} has one group", call, found=conv.group)
         require(not conv.operand_ways(), "{} is in NCHW", call)
         x, weight, *others = call.inputs

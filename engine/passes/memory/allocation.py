@@ -6,7 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from passlens.engine.analysis.bindings import Bindings, open_functions, open_nodes, recorded_device
-from passlens.engine.ir import Module, Ref, Refusal, Transaction, TupleType, Var, dtypes, known, require, sizes
+from passlens.engine.ir import Fn, Module, Ref, Refusal, Transaction, TupleType, Var, dtypes, known, require, sizes
+from passlens.engine.ir.annotations import DEVICE, MEMORY_SCOPE
 from passlens.engine.ir.regions import region
 from passlens.engine.ops import Reshaping
 from passlens.engine.passes.functional.dead_code import drop_unused_primitives
@@ -41,7 +42,7 @@ class ManifestAlloc(Pass):
         if viewed := _reshaped_argument(call, primitive):
             return _view(b, lets, variable, call, viewed)
         callee, *arguments = call.operands
-        placed = {key: value for key, value in call.node.annotations.items() if key == "device"}
+        placed = {key: value for key, value in call.node.annotations.items() if key == DEVICE.key}
         device = recorded_device(call.node, primitive) or self.cpu_virtual_device
         several = isinstance(call.type, TupleType)
         tensors = []
@@ -49,7 +50,7 @@ class ManifestAlloc(Pass):
             require(result.dtype != dtypes.STRING, "{} holds numbers", result)
             size, shape = lets.size(sizes.product(result.shape) * result.dtype.itemsize), lets.shape(result.shape)
             storage = b.AllocStorage(size, alignment=_ALIGNMENT, device=device)
-            storage = lets.let(b.annotate(storage, memory_scope=call.node.annotations.get("memory_scope")), "storage")
+            storage = lets.let(b.annotate(storage, **MEMORY_SCOPE.set_to(MEMORY_SCOPE.of(call.node))), "storage")
             tensor = b.update(b.AllocTensor(storage, shape, dtype=result.dtype), annotations=placed)
             tensor = b.update(tensor, type=result.tensor_type._replace(values=None))
             tensors.append(lets.let(tensor) if several else variable)
@@ -105,7 +106,9 @@ def _change_primitive_calls(module: Module, rule: str, change: _Change) -> None:
 def _reshaped_argument(call: Ref, primitive: Ref) -> Ref | None:
     """The argument that a primitive gives back in another shape, if it does nothing else."""
     *params, value = primitive.operands
-    if not all(isinstance(ref.op, (Reshaping, Var)) and not ref.op.quant for ref in region(value, primitive.op.scope)):
+    if not all(
+        isinstance(ref.op, (Reshaping, Var)) and not ref.op.quant for ref in region(value, primitive.as_a(Fn).scope)
+    ):
         return None
     while isinstance(value.op, Reshaping):
         value = value.operands[0]

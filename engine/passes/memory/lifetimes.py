@@ -5,7 +5,7 @@ from __future__ import annotations
 from passlens.engine.analysis.bindings import is_sealed, open_functions, open_nodes
 from passlens.engine.analysis.effects import Effects
 from passlens.engine.analysis.liveness import Liveness, nested_liveness
-from passlens.engine.ir import Let, Module, Ref, Scope, Transaction, Var
+from passlens.engine.ir import Fn, Let, Module, Ref, Scope, Transaction, Var
 from passlens.engine.ir.types import UNIT
 from passlens.engine.ops import DeviceCopy, Kill
 from passlens.engine.passes.memory.allocation import ManifestAlloc
@@ -24,7 +24,7 @@ class ManifestLifetimes(Pass):
             _remove_aliases(module, function, killed)
             for id, lets in nested_liveness(module, function.id).items():
                 if not is_sealed(module.nodes[id]):
-                    _kill_dying(module, module[id].op.scope, lets)
+                    _kill_dying(module, module[id].as_a(Fn).scope, lets)
 
 
 def _remove_aliases(module: Module, function: Ref, killed: set[int]) -> None:

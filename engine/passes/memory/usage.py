@@ -10,6 +10,7 @@ from passlens.engine.analysis.bindings import Bindings, open_functions
 from passlens.engine.analysis.liveness import let_liveness
 from passlens.engine.errors import PassError
 from passlens.engine.ir import ABSENT, If, Module, Ref, Transaction, types
+from passlens.engine.ir.annotations import CPS, IO_USED_MEMORY, MEMORY_SCOPE, SCRATCH_BYTES, USED_MEMORY
 from passlens.engine.passes.functional.normal_forms import ToANormalForm
 from passlens.engine.passes.grouping.fuse_ops import FuseOps
 from passlens.engine.rewrite import Pass
@@ -29,7 +30,7 @@ class AnnotateUsedMemory(Pass):
 
     def transform(self, module: Module) -> None:
         bindings, main = Bindings(module), module.main
-        if main.node.annotations.get("cps"):
+        if CPS.of(main.node):
             raise PassError("the result of main is unknown in continuation-passing style; run UnCPS first")
         io = sum(map(_bytes, main.operands))
         used: dict[Ref, list[int]] = defaultdict(list)
@@ -39,8 +40,8 @@ class AnnotateUsedMemory(Pass):
                 used[primitive].append(liveness.weight + (0 if liveness.used else _bytes(module[value])))
         b = Transaction(module, "annotate_used_memory", main)
         for primitive, sums in used.items():
-            b.annotate(primitive, used_memory=tuple(sums))
-        b.annotate(main, io_used_memory=io)
+            b.annotate(primitive, **USED_MEMORY.set_to(tuple(sums)))
+        b.annotate(main, **IO_USED_MEMORY.set_to(io))
         b.commit()
 
 
@@ -73,9 +74,9 @@ class AnnotateMemoryScope(Pass):
             scratch = set(self._fitting(module, lets, set(calls))) if is_main else set()
             b = Transaction(module, "assign_memory_scopes", function)
             for call in calls:
-                b.annotate(module[call], memory_scope="scratch" if call in scratch else "global")
+                b.annotate(module[call], **MEMORY_SCOPE.set_to("scratch" if call in scratch else "global"))
             if calls and is_main:
-                b.annotate(function, scratch_bytes=self.scratch_bytes)
+                b.annotate(function, **SCRATCH_BYTES.set_to(self.scratch_bytes))
             b.commit()
 
     def _fitting(self, module: Module, lets: list[tuple[int, ...]], calls: set[int]) -> Iterator[int]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from passlens.engine.ir import dtypes
-from passlens.engine.ops import DequantizeLinear, Gemm, MatMul
+from passlens.engine.ops import DequantizeLinear, Gemm, MatMul, QuantizeLinear
 from passlens.engine.rewrite import LOSSY, Ref, Rewriter, RulePass, const, op, optional, require, rest, rule
 
 _QUANTISED = op.QuantizeLinear("x", rest()).any_attrs().shared().named("first")
@@ -33,7 +33,7 @@ _DEQUANTISED = op.DequantizeLinear("q", const(), optional(const())).any_attrs().
 def drop_requantisation(root: Ref, real: Ref, q: Ref) -> Ref:
     """Quantize(Dequantize(q)) on one grid becomes q."""
     require(root.dtype == q.dtype and _grid(root) == _grid(real), "{} and {} have one grid", real, root)
-    floats = real.dtype, root.operands[1].dtype, root.op.precision or real.dtype
+    floats = real.dtype, root.operands[1].dtype, root.as_a(QuantizeLinear).precision or real.dtype
     exact = dtypes.is_integer(q.dtype) and all(2 * dtypes.bits(q.dtype) <= dtypes.bits(each) for each in floats)
     scale = abs(_grid(root)[0])
     exact &= "bfloat16" not in (each.name for each in floats) and math.isfinite(scale) and scale > 0

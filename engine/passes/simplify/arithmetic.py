@@ -81,7 +81,7 @@ def remove_idle_reduction(b: Rewriter, root: Ref, x: Ref) -> Ref:
 def choose_keepdims(b: Rewriter, root: Ref, reduction: Ref, x: Ref, axes: Ref) -> Ref:
     """Putting back or dropping just the reduced axes is a matter of `keepdims`."""
     keeps = isinstance(root.op, Unsqueeze)
-    same = keeps != bool(reduction.op.keepdims) and (root if keeps else reduction).rank == x.rank
+    same = keeps != bool(reduction.as_a(Reduction).keepdims) and (root if keeps else reduction).rank == x.rank
     require(
         same and sorted(axes_in(axes.ints, x.rank)) == list(axes_reduced_by(reduction)), "{} are the reduced axes", axes
     )

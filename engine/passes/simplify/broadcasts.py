@@ -73,7 +73,10 @@ def fold_into_fill(b: Rewriter, root: Ref, fill: Ref, shape: Ref) -> Ref:
         "{} is a plain number in every runtime",
         root,
     )
-    operands = [Tensor(fill.op.fill if x == fill else x.array.reshape(())) if x else None for x in root.inputs]
+    operands = [
+        Tensor(fill.as_a(ConstantOfShape).fill if x == fill else x.array.reshape(())) if x else None
+        for x in root.inputs
+    ]
     (value,) = fold(root.op, operands, root.tensor_type.with_shape(()))
     return b.like(fill, shape, value=Tensor(value.array.reshape(1)))
 

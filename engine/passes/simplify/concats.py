@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from itertools import accumulate, pairwise
 
 from passlens.engine.ir import Dim, Item, Node
-from passlens.engine.ops import Concat
+from passlens.engine.ops import Concat, Gather, Split
 from passlens.engine.ops.common.axes import axis_in
 from passlens.engine.passes.common.slices import only_cut
 from passlens.engine.passes.simplify.reshapes import reshaped
@@ -24,7 +24,7 @@ def _has_part_to_flatten(nodes: Mapping[int, Node], node: Node) -> bool:
 
 def _joins_like(ref: Ref, other: Ref) -> bool:
     plain = isinstance(ref.op, Concat) and ref.op.attrs.keys() == {"axis"} and ref.scope is other.scope
-    return plain and (ref.op.axis - other.op.axis) % other.rank == 0
+    return plain and (ref.as_a(Concat).axis - other.as_a(Concat).axis) % other.rank == 0
 
 
 @rule(
@@ -36,7 +36,7 @@ def flatten_concat(b: Rewriter, root: Ref) -> Ref:
     require(_joins_like(root, root), "{} only joins", root)
     # Doing a whole tree at its top copies each list of parts once.
     require(root.user_count > 1 or not _joins_like(root.users[0], root), "{} is the outermost Concat", root)
-    axis, parts, waiting, reads = axis_in(root.op.axis, root.rank), [], [root], Counter[int]()
+    axis, parts, waiting, reads = axis_in(root.as_a(Concat).axis, root.rank), [], [root], Counter[int]()
     while waiting:
         part = waiting.pop()
         # Splicing a repeated part at every level would double the list each time.
@@ -53,7 +53,7 @@ def flatten_concat(b: Rewriter, root: Ref) -> Ref:
 
 def _part_at(b: Rewriter, concat: Ref, axis: int, start: Dim, end: Dim) -> Ref:
     """The operand of a Concat that lies from `start` to `end` along `axis`."""
-    require(axis == axis_in(concat.op.axis, concat.rank), "{} joins along axis {}", concat, axis)
+    require(axis == axis_in(concat.as_a(Concat).axis, concat.rank), "{} joins along axis {}", concat, axis)
     node, places = b.memo.get((_part_at, concat.id), (None, {}))
     if node is not concat.node:
         spans = pairwise(accumulate((part.shape[axis] for part in concat.operands), initial=0))
@@ -71,7 +71,7 @@ def slice_part_of_concat(b: Rewriter, root: Ref, concat: Ref) -> Ref:
 @rule(op.Gather(_CONCAT, const("index"), axis=...), proves_shape=True)
 def gather_part_of_concat(b: Rewriter, root: Ref, concat: Ref, index: Ref) -> Ref:
     """A Gather of one index that is a whole part of a Concat is that part."""
-    axis, at = axis_in(root.op.axis, concat.rank), index.scalar
+    axis, at = axis_in(root.as_a(Gather).axis, concat.rank), index.scalar
     start = at if at >= 0 else at + concat.shape[axis]
     return reshaped(b, _part_at(b, concat, axis, start, start + 1), root.shape)
 
@@ -79,9 +79,9 @@ def gather_part_of_concat(b: Rewriter, root: Ref, concat: Ref, index: Ref) -> Re
 @rule(op.Split(_CONCAT, optional("_"), axis=..., outputs=...), proves_shape=True)
 def cancel_split_of_concat(b: Rewriter, root: Ref, concat: Ref) -> Ref:
     """A Split that undoes a Concat gives its parts."""
-    axis, parts = axis_in(concat.op.axis, concat.rank), concat.operands
+    axis, parts = axis_in(concat.as_a(Concat).axis, concat.rank), concat.operands
     lengths = [field.shape and field.shape[axis] for field in getattr(root.type, "fields", ())]
-    same = axis == root.op.axis % concat.rank and lengths == [part.shape[axis] for part in parts]
+    same = axis == root.as_a(Split).axis % concat.rank and lengths == [part.shape[axis] for part in parts]
     require(same, "{} gives the parts of {}", root, concat)
     return b.tuple_(parts)
 
@@ -92,6 +92,6 @@ def cancel_concat_of_split(root: Ref, split: Ref, x: Ref) -> Ref:
     found = [
         part.op.index if isinstance(part.op, Item) and part.operands == [split] else None for part in root.operands
     ]
-    same = (root.op.axis - split.op.axis) % x.rank == 0 and found == list(range(split.op.outputs))
+    same = (root.as_a(Concat).axis - split.as_a(Split).axis) % x.rank == 0 and found == list(range(split.op.outputs))
     require(same, "{} joins the parts of {} in order", root, split)
     return x

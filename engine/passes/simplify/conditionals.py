@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 
 from passlens.engine.errors import IllTyped
-from passlens.engine.ir import If, TensorType, Type, types
+from passlens.engine.ir import If, Structure, TensorType, Type, types
 from passlens.engine.ir.inference import infer
 from passlens.engine.ir.regions import hoist, region
 from passlens.engine.ops import Concat, Div, Mod, Rare
@@ -39,7 +39,7 @@ def take_only_possible_branch(b: Rewriter, root: Ref, then: Ref, otherwise: Ref)
 @rule(_IF, proves_shape=True)
 def drop_failing_branch(b: Rewriter, root: Ref, then: Ref, otherwise: Ref) -> None:
     """If shapes cannot fit in one branch, or it divides an integer by 0, the other is the one taken."""
-    pairs = zip((then, otherwise), root.op.scopes, strict=True)
+    pairs = zip((then, otherwise), root.as_a(Structure).scopes, strict=True)
     fails = [any(ref.scope is scope and _cannot_run(ref) for ref in region(result, scope)) for result, scope in pairs]
     require(fails[0] != fails[1], "just one branch of {} holds a node that cannot run", root)
     _take(b, root, fails.index(False))
@@ -65,13 +65,13 @@ def merge_equal_branches(root: Ref, then: Ref, otherwise: Ref) -> Ref:
 @rule(op.If(op.Not("condition").shared(), "then", "otherwise").any_attrs())
 def swap_negated_branches(b: Rewriter, root: Ref, condition: Ref, then: Ref, otherwise: Ref) -> None:
     """`if not c` becomes `if c` with the branches swapped."""
-    swapped = If(then_scope=root.op.else_scope, else_scope=root.op.then_scope)
+    swapped = If(then_scope=root.as_a(If).else_scope, else_scope=root.as_a(If).then_scope)
     b.update(root, op=swapped, inputs=[condition, otherwise, then])
 
 
 def _take(b: Rewriter, root: Ref, branch: int) -> None:
     result = root.operands[1 + branch]
-    hoist(b, result, root.op.scopes[branch])
+    hoist(b, result, root.as_a(Structure).scopes[branch])
     b.replace(root, result)
 
 

@@ -52,7 +52,7 @@ def fold_constants(b: Rewriter, root: Ref) -> Ref | None:
     if not all(isinstance(user.op, Item) for user in root.users):
         return b.tuple_(results)
     for item in root.users:
-        b.replace(item, b.const(results[item.op.index]))
+        b.replace(item, b.const(results[item.as_a(Item).index]))
     return None
 
 
@@ -100,9 +100,8 @@ def require_one_meaning(root: Ref) -> None:
 
 def _require_plain_resize(root: Ref) -> None:
     """The standard resamples an axis that keeps its length by its scale and its region. ONNX Runtime may copy it."""
-    op, arrays = root.op, [each.array if each else None for each in root.inputs[1:]]
-    if isinstance(root.op, ResizeNearest):
-        op, arrays = Resize(), [None, *arrays]
+    arrays = [each.array if each else None for each in root.inputs[1:]]
+    op, arrays = (root.op, arrays) if isinstance(root.op, Resize) else (Resize(), [None, *arrays])
     if op.mode != "nearest":
         require(dtypes.is_float(root.dtype), "{} interpolates floats, as runtimes round integers differently", root)
     shape = op.plain_shape(0, root.operands[0].tensor.shape)
@@ -188,7 +187,7 @@ def _derived_constant(b: Rewriter, ref: Ref) -> Ref | None:
 @rule(op.Item(op.Tuple(rest()).shared().named("source"), index=...), proves_shape=True)
 def select_field(root: Ref, source: Ref) -> Ref | None:
     """An item of a literal tuple is that field."""
-    return source.input(root.op.index)
+    return source.input(root.as_a(Item).index)
 
 
 @rule(op.Let("value", "variable", "body"), proves_shape=True)

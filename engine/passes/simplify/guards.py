@@ -7,7 +7,7 @@ from itertools import islice
 
 from passlens.engine.analysis.bindings import is_sealed
 from passlens.engine.analysis.sensitivity import holds_integers
-from passlens.engine.ir import Scope, post_order
+from passlens.engine.ir import Fn, Scope, post_order
 from passlens.engine.ops import Cast, Concat, Mul, Neg, Sqrt, Where
 from passlens.engine.rewrite import Ref, Rewriter, require
 
@@ -21,10 +21,10 @@ def require_pure(ref: Ref) -> None:
 
 
 def require_outside_primitives(b: Rewriter, root: Ref) -> None:
-    if root.scope is b.module.main.op.scope:
+    if root.scope is b.module.main.as_a(Fn).scope:
         return
     if "primitives" not in b.memo:
-        b.memo["primitives"] = {b.module[id].op.scope for id, node in b.module.nodes.items() if is_sealed(node)}
+        b.memo["primitives"] = {b.module[id].as_a(Fn).scope for id, node in b.module.nodes.items() if is_sealed(node)}
     scope: Scope | None = root.scope
     while scope is not None:
         require(scope not in b.memo["primitives"], "{} is outside every fused function", root)

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from passlens.engine.ir import Item, dtypes
-from passlens.engine.ops import Add, Div, Mul, Reciprocal, Relu, Sub
+from passlens.engine.ops import Add, Div, Gather, Mul, Pool, Reciprocal, Relu, Sub
 from passlens.engine.passes.common.slices import cuts_of
 from passlens.engine.passes.simplify.guards import are_same, keeps_zero, near_readers, require_pure, require_same_shape
 from passlens.engine.passes.simplify.patterns import fill_of, filled
@@ -95,7 +95,7 @@ def remove_wide_clip(x: Ref, low: Ref | None, high: Ref | None) -> Ref:
 @rule(op.AveragePool("x").any_attrs())
 def remove_idle_pool(root: Ref, x: Ref) -> Ref:
     """An average over single elements, with no stride and no padding, is its input."""
-    pool = root.op
+    pool = root.as_a(Pool)
     require({*pool.kernel_shape, *pool.strides} == {1} and not any(pool.pads), "{} visits each element alone", root)
     return x
 
@@ -124,7 +124,7 @@ def remove_clip_before_quantising(
 )
 def remove_index_wrapping(b: Rewriter, root: Ref, x: Ref, indices: Ref, offset: Ref, modulus: Ref, wrapped: Ref) -> Ref:
     """Gather(x, (i + n) mod n) becomes Gather(x, i), which is the same for i from -n up to n."""
-    size = x.shape[root.op.axis]
+    size = x.shape[root.as_a(Gather).axis]
     for constant in (offset, modulus):
         require(fill_of(constant) == size, "{} is {}, the size of the gathered axis", constant, size)
     require(wrapped.shape == indices.shape, "{} has the shape of {}", wrapped, indices)

@@ -13,8 +13,10 @@ def narrow_parameters(b: Rewriter, root: Ref) -> None:
     body = root.operands[-1]
     require(isinstance(body.op, Fn) and body.user_count == 1, "{} is the body of {} alone", body, root)
     *params, result = body.operands
-    results, carried = fields_of(result.type), root.op.carried(len(params))
-    for at, (param, first) in enumerate(zip(params, root.op.arguments(*root.input_types[:-1]), strict=True)):
+    results, carried = fields_of(result.type), root.as_a(Repeating).carried(len(params))
+    for at, (param, first) in enumerate(
+        zip(params, root.as_a(Repeating).arguments(*root.input_types[:-1]), strict=True)
+    ):
         later = results[carried[at] % len(results)] if at in carried else param.type
         if (narrower := _narrowed(param.type, first, later)) != param.type:
             b.update(param, type=narrower)

@@ -7,10 +7,12 @@ from passlens.engine.ops import (
     Cast,
     ConstantOfShape,
     Conv,
+    Convolution,
     DequantizeLinear,
     Expand,
     Gather,
     Gemm,
+    LaidOut,
     MatMul,
     Mul,
     Reshape,
@@ -36,8 +38,13 @@ def dequantise_table(
 
 
 def _is_depthwise(root: Ref) -> None:
-    channels = root.op.plain_shape(0, root.operands[0].shape)[1]
-    require(root.op.group == channels, "{} has a group for each input channel", root, found=root.op.group)
+    channels = root.as_a(LaidOut).plain_shape(0, root.operands[0].shape)[1]
+    require(
+        root.as_a(Convolution).group == channels,
+        "{} has a group for each input channel",
+        root,
+        found=root.as_a(Convolution).group,
+    )
 
 
 def _is_fully_connected(root: Ref) -> None:

@@ -2,7 +2,14 @@
 
 from __future__ import annotations
 
-from passlens.engine.ops import SequenceAt, SequenceConstruct, SequenceEmpty, SequenceInsert
+from passlens.engine.ops import (
+    ConcatFromSequence,
+    SequenceAt,
+    SequenceConstruct,
+    SequenceEmpty,
+    SequenceInsert,
+    SplitToSequence,
+)
 from passlens.engine.ops.common.axes import axis_in
 from passlens.engine.rewrite import Ref, Rewriter, op, optional, require, rule
 
@@ -46,13 +53,13 @@ def concat_directly(b: Rewriter, root: Ref, sequence: Ref) -> Ref:
     """Tensors that are put into a sequence only to be joined are joined by a Concat."""
     tensors = _tensors_of(sequence)
     require(tensors, "{} is not empty", sequence)
-    return b.Concat(*tensors, axis=root.op.axis)
+    return b.Concat(*tensors, axis=root.as_a(ConcatFromSequence).axis)
 
 
 @rule(op.SplitToSequence("x", optional("split"), axis=..., keepdims=...), proves_shape=True)
 def split_directly(b: Rewriter, root: Ref, x: Ref, split: Ref | None) -> None:
     """A SplitToSequence whose parts are only picked by constants becomes a Split, or a Gather for each."""
-    picks, axis = root.users, axis_in(root.op.axis, x.rank)
+    picks, axis = root.users, axis_in(root.as_a(SplitToSequence).axis, x.rank)
     require(
         all(isinstance(pick.op, SequenceAt) and pick.operands[1].is_const for pick in picks),
         "constants pick from {}",
@@ -63,9 +70,9 @@ def split_directly(b: Rewriter, root: Ref, x: Ref, split: Ref | None) -> None:
         for pick in picks:
             at = pick.operands[1].scalar
             with b.inside(pick.scope):
-                b.replace(pick, b.Gather(x, [at] if root.op.keepdims else at, axis=axis))
+                b.replace(pick, b.Gather(x, [at] if root.as_a(SplitToSequence).keepdims else at, axis=axis))
         return
-    require(root.op.keepdims, "{} keeps its axis, since runtimes differ on whether it must", root)
+    require(root.as_a(SplitToSequence).keepdims, "{} keeps its axis, since runtimes differ on whether it must", root)
     count = split.static_shape[0] if split.rank else 0
     if not split.rank:
         size, step = x.shape[axis], split.scalar

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.ir import Dim, Refusal, sizes
-from passlens.engine.ops import Cut, Slice
+from passlens.engine.ops import Cut, Gather, Slice
 from passlens.engine.ops.common.axes import axes_in, axis_in
 from passlens.engine.ops.movement import pad_widths
 from passlens.engine.ops.slicing import OPEN_END
@@ -122,7 +122,7 @@ def _runs_of(b: Rewriter, x: Ref) -> dict[Hashable, deque[tuple[int, int]]]:
 @rule(op.Gather("x", const("indices"), axis=...), proves_shape=True)
 def remove_whole_gather(b: Rewriter, root: Ref, x: Ref, indices: Ref) -> Ref:
     """A Gather of every index in order only reshapes."""
-    size = x.shape[axis_in(root.op.axis, x.rank)]
+    size = x.shape[axis_in(root.as_a(Gather).axis, x.rank)]
     whole = indices.tensor.size == size != 0 and np.array_equal(indices.array.ravel(), np.arange(indices.tensor.size))
     require(whole or (size == 1 and indices.ints == (-1,)), "{} lists the whole axis in order", indices)
     return reshaped(b, x, root.shape)
@@ -131,7 +131,7 @@ def remove_whole_gather(b: Rewriter, root: Ref, x: Ref, indices: Ref) -> Ref:
 @rule(reshaping(op.Gather("x", const("indices"), axis=...).named("gather"), rest()).any_attrs(), proves_shape=True)
 def reshape_indices(b: Rewriter, root: Ref, gather: Ref, x: Ref, indices: Ref) -> Ref:
     """A reshaping of only the axes that a Gather's constant indices make is done on the indices."""
-    axis = axis_in(gather.op.axis, x.rank)
+    axis = axis_in(gather.as_a(Gather).axis, x.rank)
     after = root.rank - (x.rank - axis - 1)
     shape = root.shape[axis:after]
     kept = after >= axis and root.shape[:axis] + root.shape[after:] == x.shape[:axis] + x.shape[axis + 1 :]

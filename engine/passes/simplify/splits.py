@@ -7,7 +7,7 @@ from typing import Any
 
 from passlens.engine.analysis.never_empty import sizes_not_empty
 from passlens.engine.ir import Item
-from passlens.engine.ops import Reshape, Transpose
+from passlens.engine.ops import Reshape, Split, Transpose
 from passlens.engine.ops.common.axes import axis_in, with_size
 from passlens.engine.passes.simplify.guards import MAX_REGION
 from passlens.engine.passes.simplify.reshapes import constant_target
@@ -21,8 +21,12 @@ def _readers_of_parts(split: Ref, kind: Any) -> list[Ref]:
     whole = len(items) == split.op.outputs <= MAX_REGION and all(
         isinstance(item.op, Item) and item.user_count == 1 for item in items
     )
-    require(whole and len({item.op.index for item in items}) == len(items) > 1, "each part of {} has one reader", split)
-    pairs = [(item, item.users[0]) for item in sorted(items, key=lambda item: item.op.index)]
+    require(
+        whole and len({item.as_a(Item).index for item in items}) == len(items) > 1,
+        "each part of {} has one reader",
+        split,
+    )
+    pairs = [(item, item.users[0]) for item in sorted(items, key=lambda item: item.as_a(Item).index)]
     for item, reader in pairs:
         alike = (
             isinstance(reader.op, kind)
@@ -40,7 +44,7 @@ _SPLIT = op.Split("x", optional("_"), axis=..., outputs=...)
 @rule(_SPLIT, proves_shape=True)
 def reshape_before_split(b: Rewriter, root: Ref, x: Ref) -> None:
     """If every part has its split axis cut alike, as into heads, one Reshape does that before the Split."""
-    readers, axis = _readers_of_parts(root, Reshape), axis_in(root.op.axis, x.rank)
+    readers, axis = _readers_of_parts(root, Reshape), axis_in(root.as_a(Split).axis, x.rank)
     require(all(reader.rank > axis for reader in readers), "every part keeps the axes up to the split one")
     lengths: list[Any] = [reader.shape[axis] for reader in readers]
     shape = with_size(readers[0].shape, axis, sum(lengths))
@@ -63,7 +67,7 @@ def transpose_before_split(b: Rewriter, root: Ref, x: Ref) -> None:
     ((perm, count),) = Counter(map(perm_of, readers)).most_common(1)
     require(count > 1, "two parts have the same perm")
     back = inverse(perm)
-    split = b.like(root, b.Transpose(x, perm=perm), root.input(1), axis=back[root.op.axis])
+    split = b.like(root, b.Transpose(x, perm=perm), root.input(1), axis=back[root.as_a(Split).axis])
     for index, reader in enumerate(readers):
         b.replace(reader, transposed(b, b.item(split, index), [back[axis] for axis in perm_of(reader)]))
     b.matched += [reader.id for reader in readers]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from passlens.engine.ir import Refusal
-from passlens.engine.ops import Clip, Relu, Squeeze, Transpose, Unsqueeze
+from passlens.engine.ops import Clip, Pool, Relu, Squeeze, Transpose, Unsqueeze
 from passlens.engine.ops.movement import pad_widths
 from passlens.engine.passes.common.slices import cuts_of
 from passlens.engine.passes.simplify.reshapes import constant_target, keeps_order, rearranging
@@ -73,11 +73,12 @@ def pad_with_zeros(
     require(pads.ints and (axes is None or axes.ints), "the pads are known")
     widths = pad_widths(pad)
     order = perm_of(turn) if turn else range(x.rank)
-    batch, channels, *spatial = (widths[axis] for axis in root.op.plain_shape(0, tuple(order)))
+    pool = root.as_a(Pool)
+    batch, channels, *spatial = (widths[axis] for axis in pool.plain_shape(0, tuple(order)))
     require(batch == channels == (0, 0), "{} pads neither the batch nor the channels", pad)
-    require(not root.op.ceil_mode, "{} does not round its size up", root)
-    pool, lengths = root.op, root.op.plain_shape(0, root.operands[0].shape)[2:]
-    require(not pool.pads_to_same or all(isinstance(n, int) for n in lengths), "the padding of {} is known", root)
+    require(not pool.ceil_mode, "{} does not round its size up", root)
+    lengths = [n for n in pool.plain_shape(0, root.operands[0].shape)[2:] if isinstance(n, int)]
+    require(not pool.pads_to_same or len(lengths) == len(spatial), "the padding of {} is known", root)
     for window, (before, after) in zip(pool.windows(lengths, pool.kernel_shape), spatial, strict=True):
         require(window.dilation == 1, "{} is not dilated", root)
         reach = max(before + window.before, after + window.after)

@@ -10,7 +10,7 @@ from passlens.engine.rewrite import Ref, Rewriter, RulePass, op, require, rule
 
 
 def perm_of(transpose: Ref) -> tuple[int, ...]:
-    return transpose.op.perm or transpose.op.order(transpose.rank)
+    return transpose.as_a(Transpose).perm or transpose.as_a(Transpose).order(transpose.rank)
 
 
 def inverse(perm: Sequence[int]) -> tuple[int, ...]:

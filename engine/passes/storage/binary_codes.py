@@ -14,7 +14,7 @@ import numpy as np
 
 from passlens.engine.ir import Array, Module, Tensor, Tuple, dtypes
 from passlens.engine.ir.regions import under_lets
-from passlens.engine.ops import Codes, Reshape
+from passlens.engine.ops import Codes, Gather, Reshape
 from passlens.engine.ops.common.axes import axis_in
 from passlens.engine.ops.common.staging import reshape_to, size_of
 from passlens.engine.rewrite import (
@@ -124,7 +124,7 @@ def multiply_by_codes(b: Rewriter, root: Ref, x: Ref, w: Ref, bias: Ref | None) 
 def gather_from_codes(b: Rewriter, root: Ref, table: Ref, indices: Ref) -> Ref:
     """A lookup becomes BCQGather, on the other axis and before a Transpose if the codes are those of the columns."""
     require(table.rank == 2, "{} is a matrix", table, found=table.type)
-    matrices, axis = (table.array, table.array.T), axis_in(root.op.axis, 2)
+    matrices, axis = (table.array, table.array.T), axis_in(root.as_a(Gather).axis, 2)
     fitting = ((each, i) for each in _bundles_for(b, table.array) for i in (0, 1) if each.reproduces(matrices[i]))
     bundle, turned = known(next(fitting, None), "the codes reproduce {}", table)
     hidden = matrices[turned].shape[1]

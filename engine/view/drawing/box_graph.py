@@ -6,6 +6,7 @@ from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from passlens.engine.ir import TensorType, Var
+from passlens.engine.ops import Shape, Size
 from passlens.engine.view.drawing.groups import GROUP, Group, find_groups
 from passlens.engine.view.drawing.layout.partition import Key, crossings, in_order
 from passlens.engine.view.steps.wiring import Wiring
@@ -93,7 +94,7 @@ def find_chips(
     arithmetic: dict[int, bool] = {}
     for id in ids:
         op, _, type_ = nodes[id][:3]
-        if op.name in ("Shape", "Size") or (
+        if isinstance(op, (Shape, Size)) or (
             op.computes
             and isinstance(type_, TensorType)
             and type_.dtype.kind in "ib"
@@ -127,7 +128,9 @@ def _ordered(wiring: Wiring, ids: Sequence[int], box_of: Mapping[int, Key]) -> l
     """With each input just before its first reader, and each output just after its value."""
     nodes, outputs = wiring.nodes, wiring.output_numbers
     params = nodes[wiring.main].inputs[:-1] if wiring.main else ()
-    waiting = {id for id in params if type(nodes[id].op) is Var and len(wiring.module.users[id]) > 1} - outputs.keys()
+    waiting = {
+        id for id in params if isinstance(nodes[id].op, Var) and len(wiring.module.users[id]) > 1
+    } - outputs.keys()
     order: list[Key] = []
     for id in ids:
         for source in wiring.sources(id) if waiting else ():

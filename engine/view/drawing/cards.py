@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from passlens.engine.ir import Call, Const, Fn, Global, Item, Module, Node, OperatorValue, TensorType, Var, dtypes
-from passlens.engine.ir.faults import FAULT, first_fault
+from passlens.engine.ir import Call, Const, Fn, Global, Item, Let, Module, Node, OperatorValue, TensorType, Var, dtypes
+from passlens.engine.ir.annotations import COMPILER, DEVICE, FAULT, MEMORY_SCOPE, PRIMITIVE
+from passlens.engine.ir.faults import first_fault
 from passlens.engine.ir.module import is_counted
 from passlens.engine.ir.types import UNIT
-from passlens.engine.ops import Unknown
+from passlens.engine.ops import Invoke, Unknown
 from passlens.engine.view import wording
 from passlens.engine.view.drawing.box_graph import BoxGraph
 from passlens.engine.view.drawing.layout.partition import Key
@@ -23,7 +24,7 @@ STUB_WIDTH, COUNT_WIDTH, STUB_HEIGHT = 132, 96, 20
 TITLE_SIZE, ROW_SIZE, CAPTION_SIZE = 13, 12, 11
 _WIDTHS = (204, 232, 260)
 _MOST_ROWS = 4
-_BADGES = ("device", "compiler", "memory_scope")
+_BADGES = (DEVICE.key, COMPILER.key, MEMORY_SCOPE.key)
 _NEUTRAL = {"strides": 1, "dilations": 1, "pads": 0}
 _ROW_RANK = ("bad", "changed", "text", "muted")
 _FAMILY_RANK = ("linear", "reduction", "conversion", "activation", "elementwise", "movement", "other")
@@ -109,13 +110,13 @@ def _with_faults(card: Card, graph: BoxGraph, key: Key) -> Card:
 
 
 def _fault_label(module: Module, node: Node) -> str:
-    if type(node.op) in (Const, Var):
+    if isinstance(node.op, (Const, Var)):
         return "weights are missing"
-    if type(node.op) is Unknown:
+    if isinstance(node.op, Unknown):
         return "not a valid node"
     tensors = [type_ for type_ in module.input_types(node) if isinstance(type_, TensorType)]
     elements = dict.fromkeys(dtypes.short_name(type_.dtype) for type_ in tensors)
-    if len(elements) > 1 and node.annotations[FAULT].endswith("element types differ"):
+    if len(elements) > 1 and node.annotations[FAULT.key].endswith("element types differ"):
         return f"mixes {' and '.join(elements)}"
     return "its operands do not fit"
 
@@ -127,15 +128,15 @@ def _card(graph: BoxGraph, key: Key, emphasis: Emphasis) -> Card:
     if isinstance(key, str):
         return _closed_group(graph, key)
     node = wiring.nodes[key]
-    caption = wording.type_text(node.type, brief=True) if type(node.op) is not Fn and node.type != UNIT else ""
+    caption = wording.type_text(node.type, brief=True) if not isinstance(node.op, Fn) and node.type != UNIT else ""
     if key in graph.folding.members:
         values = node.type.values if isinstance(node.type, TensorType) else None
         shown = (Row(f"= {wording.value_text(values)}"),) if values and any(v is not None for v in values) else ()
         return Card(f"shape · {len(graph.folding.members[key])} nodes", "", shown, caption, key, open=False)
     badge = next((str(node.annotations[name]) for name in _BADGES if name in node.annotations), "")
-    if type(node.op) is Var:
+    if isinstance(node.op, Var):
         return _variable(wiring, key, caption, badge)
-    if type(node.op) is Item:
+    if isinstance(node.op, Item):
         return Card(f"item {node.op.index}", "", (), caption, key, badge)
     title, family, inner = _heading(wiring, key)
     name = wording.short_name(node) if node.name or "/" in node.value_name else ""
@@ -156,7 +157,9 @@ def _card(graph: BoxGraph, key: Key, emphasis: Emphasis) -> Card:
 
 def _output(wiring: Wiring, name: str, id: int) -> Card:
     op = wiring.nodes[id].op
-    return Card(name, rows=(Row(f"= {wording.tensor_text(op.tensor)}"),) if type(op) is Const else (), badge="output")
+    return Card(
+        name, rows=(Row(f"= {wording.tensor_text(op.tensor)}"),) if isinstance(op, Const) else (), badge="output"
+    )
 
 
 def _closed_group(graph: BoxGraph, key: str) -> Card:
@@ -170,7 +173,7 @@ def _variable(wiring: Wiring, id: int, caption: str, badge: str) -> Card:
     node, value = wiring.nodes[id], wiring.bound.get(id)
     name = _variable_name(wiring, id)
     users = (wiring.nodes[user] for user in wiring.module.users[id])
-    is_let = value is not None and any(user.op.name == "Let" and user.inputs[1] == id for user in users)
+    is_let = value is not None and any(isinstance(user.op, Let) and user.inputs[1] == id for user in users)
     shown = value and _inline_value(wiring.nodes[value])
     rows = (*([Row(f"= {shown}")] if shown else []), *_quantisation(node))
     is_input = not is_let and not wiring.frames(id)
@@ -184,17 +187,17 @@ def _variable_name(wiring: Wiring, id: int) -> str:
 def _heading(wiring: Wiring, id: int) -> tuple[str, str, list[Row]]:
     node = wiring.nodes[id]
     op = node.op
-    if type(op) is Fn and (id in wiring.function_names or "primitive" not in node.annotations):
+    if isinstance(op, Fn) and (id in wiring.function_names or not PRIMITIVE.of(node)):
         params = ", ".join(_variable_name(wiring, each) for each in node.inputs[:-1])
         return f"@{name}" if (name := wiring.function_names.get(id)) else "fn", "other", [Row(f"({params})")]
-    callee = wiring.nodes[node.inputs[0]] if type(op) is Call or op.name == "Invoke" else node
-    if type(callee.op) is Fn and wiring.has_body(id):
+    callee = wiring.nodes[node.inputs[0]] if isinstance(op, (Call, Invoke)) else node
+    if isinstance(callee.op, Fn) and wiring.has_body(id):
         inner = [each for each in map(wiring.nodes.__getitem__, wiring.body(id)) if is_counted(each)]
         lead = _leading(inner)
-        is_fused = not op.computes and "primitive" in callee.annotations
+        is_fused = not op.computes and PRIMITIVE.of(callee)
         title = f"Fused {lead.op.label if lead else ''}".rstrip() if is_fused else op.label
         return title, _leading_family(inner), [Row(" › ".join(each.op.label for each in inner[:40]))]
-    if type(op) is Call and not op.op_type and (type(callee.op) is Global or callee.value_name):
+    if isinstance(op, Call) and not op.op_type and (isinstance(callee.op, Global) or callee.value_name):
         return f"Call {_inline_value(callee) or callee.value_name}", "other", []
     return f"{op.label} + {op.activation}" if op.activation else op.label, op.family.value, []
 
@@ -203,14 +206,14 @@ def constant_cells(module: Module, node: Node) -> Iterator[tuple[str, Node]]:
     """What a card says of each operand that is no box, with that operand."""
     for position, source in enumerate(node.inputs[:64]):
         operand = module.nodes.get(source)
-        names_the_call = type(node.op) is Call and position == 0
+        names_the_call = isinstance(node.op, Call) and position == 0
         if operand and not names_the_call and (text := _inline_value(operand)):
             yield _operand_name(module, node, position) + (" " if text[0] in "⟨[@" else " = ") + text, operand
 
 
 def _operand_name(module: Module, node: Node, position: int) -> str:
     """An argument of a function that is written in place is named as the operator that reads it names it."""
-    if type(node.op) is Call and type((callee := module.nodes[node.inputs[0]]).op) is Fn:
+    if isinstance(node.op, Call) and isinstance((callee := module.nodes[node.inputs[0]]).op, Fn):
         param = callee.inputs[min(position, len(callee.inputs)) - 1]
         readers = (module.nodes[id] for id in sorted(module.users[param]))
         if reader := next((each for each in readers if each.op.computes), None):
@@ -235,7 +238,7 @@ def setting_cells(node: Node) -> Iterator[Row]:
         if name not in ("activation", "quant", "kernel_shape" * (len(node.inputs) > 1)) and not is_default_in_effect:
             yield Row(f"{name}={wording.value_text(value).replace(', ', ',')}", "muted")
     for name, value in node.annotations.items():
-        if name not in (*_BADGES, FAULT) and not name.startswith("_"):
+        if name not in (*_BADGES, FAULT.key) and not name.startswith("_"):
             yield Row(name if value is True else f"{name}={wording.value_text(value)}", "muted")
     if node.span:
         yield Row(node.span, "muted")

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 
 from passlens.engine.debug.comparing.diff import Diff, differences
-from passlens.engine.ir import Const, Ref
+from passlens.engine.ir import Const, Ref, Var
 from passlens.engine.ir.module import is_counted
 from passlens.engine.view import wording
 from passlens.engine.view.drawing.cards import Emphasis, constant_cells, setting_cells
@@ -52,9 +52,10 @@ def _cells(ref: Ref) -> dict[str, Hashable]:
 
 def _notes(diff: Diff, old: Ref, new: Ref) -> Iterator[str]:
     was = [
-        each and (each.op if type(each.op) is Const else diff.survivors.get(each.id, each.id)) for each in old.inputs
+        each and (each.op if isinstance(each.op, Const) else diff.survivors.get(each.id, each.id))
+        for each in old.inputs
     ]
-    now = [each and (each.op if type(each.op) is Const else each.id) for each in new.inputs]
+    now = [each and (each.op if isinstance(each.op, Const) else each.id) for each in new.inputs]
     if was != now and Counter(was) == Counter(now):
         yield "operands swapped" if len(now) == 2 else "operands reordered"
     else:
@@ -69,7 +70,7 @@ def _notes(diff: Diff, old: Ref, new: Ref) -> Iterator[str]:
 def _lesser_notes(old: Ref, new: Ref) -> Iterator[str]:
     """What does not count as a change, but may be all that a step does."""
     for position, (was, now) in enumerate(zip(old.inputs, new.inputs, strict=False)):
-        if was and now and type(now.op) is Const:
+        if was and now and isinstance(now.op, Const):
             before, after = (len(each.module.users[each.id]) for each in (was, now))
             if was.id != now.id and before != after:
                 yield f"{wording.operand_name(new.op, position)} is now {'shared' if after > 1 else 'its own'}"
@@ -80,4 +81,4 @@ def _lesser_notes(old: Ref, new: Ref) -> Iterator[str]:
 
 
 def _source_name(ref: Ref | None) -> str:
-    return "nothing" if ref is None else ref.node.value_name if ref.op.name == "Var" else ref.op.label
+    return "nothing" if ref is None else ref.node.value_name if isinstance(ref.op, Var) else ref.op.label

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from passlens.engine.analysis.amounts import format_bytes
 from passlens.engine.debug.explaining.history import history as history_of
 from passlens.engine.ir import Const, TensorType, Type, Var
-from passlens.engine.ir.faults import FAULT
+from passlens.engine.ir.annotations import FAULT
 from passlens.engine.targets import target_of
 from passlens.engine.view import wording
 from passlens.engine.view.arguments import Visit
@@ -42,7 +42,7 @@ def node_page(focus: Focus) -> Page:
         facts.append(line("work", cost.flops.as_flops()))
     if live := memory.live(id):
         facts.append(line("live", Action(live.as_bytes(), "live_at", pick)))
-    notes = [(name, value) for name, value in node.annotations.items() if name[:1] != "_" and name != FAULT]
+    notes = [(name, value) for name, value in node.annotations.items() if name[:1] != "_" and name != FAULT.key]
     settings = [*wording.attributes(op), *notes, *([("span", node.span)] if node.span else [])]
     operands = [
         line(wording.operand_name(op, position), *_value(snapshot, Pick(pick.side, source)))
@@ -55,7 +55,9 @@ def node_page(focus: Focus) -> Page:
         wording.node_name(node) + " (before this step)" * (pick.side != AFTER),
         [
             Section("", [line("", Tinted(summary))] * bool(summary)),
-            Section("Fault", [line("", Tinted(part.annotations[FAULT], "bad")) for part in faulty_parts(module, node)]),
+            Section(
+                "Fault", [line("", Tinted(part.annotations[FAULT.key], "bad")) for part in faulty_parts(module, node)]
+            ),
             Section("", facts),
             Section("Attributes", [line(name, wording.value_text(value)) for name, value in settings]),
             Section("Inputs", operands),
@@ -68,7 +70,7 @@ def node_page(focus: Focus) -> Page:
 
 def _value(snapshot: Snapshot, pick: Pick) -> Iterator[Span]:
     node = snapshot.module.nodes[pick.id]
-    if type(node.op) is Const:
+    if isinstance(node.op, Const):
         tensor = node.op.tensor
         small = tensor.type.values is not None and tensor.size <= SPELLED_OUT
         yield from (wording.type_text(node.type), Tinted(f"  {format_bytes(tensor.nbytes)}"), BREAK)
@@ -93,7 +95,7 @@ def _output(snapshot: Snapshot, pick: Pick) -> Iterator[Line]:
         yield line("name", wording.elide_start(node.value_name, 190))
     yield line("type", wording.type_text(node.type))
     yield from (line("quantised", each) for each in _quantisation(node.type))
-    if isinstance(node.type, TensorType) and node.type.values and type(node.op) is not Var:
+    if isinstance(node.type, TensorType) and node.type.values and not isinstance(node.op, Var):
         yield line("value", wording.value_text(node.type.values))
     buffer = memory.buffer(pick.id)
     yield line("size", memory.output(pick.id).as_bytes(), Tinted(f"  {lifetime(snapshot, buffer)}" if buffer else ""))

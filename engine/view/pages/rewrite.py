@@ -138,12 +138,12 @@ def _changes(moment: Moment) -> Iterator[Line]:
     old, new = before.module.nodes, after.module.nodes
     yield from (entry("removed", BEFORE, id) for id in sorted(diff.removed) if is_counted(old[id]))
     for number, (was, now) in enumerate(sorted(diff.changed.items())):
-        if type(new[now].op) is not Const:
+        if not isinstance(new[now].op, Const):
             details = _details(moment, was, now) if number < _DETAILED else ()
             yield entry("changed", AFTER, now, *(span for each in details for span in (BREAK, Tinted(each))))
     yield from (entry("added", AFTER, id) for id in sorted(diff.added) if is_counted(new[id]))
     for mark, ids, nodes in (("removed", diff.removed, old), ("added", diff.added, new)):
-        if constants := sum(type(nodes[id].op) is Const for id in ids):
+        if constants := sum(isinstance(nodes[id].op, Const) for id in ids):
             yield line(Tinted(MARKS[mark][0], mark, True), Tinted(wording.count(constants, "constant")))
 
 

@@ -23,12 +23,12 @@ def effect(rewrite: Rewrite, most_named: int = 4) -> str:
     bystanders = {old: new for old, new in successors(rewrite).items() if old not in rewrite.matched}
     old, new = _operators(rewrite.before, bystanders), _operators(rewrite.after, set(bystanders.values()))
     if not old:
-        if not new and any(node and type(node.op) is Const for node in rewrite.before.values()):
+        if not new and any(node and isinstance(node.op, Const) for node in rewrite.before.values()):
             return CLEAN_UP
         return f"adds {listed(new)}" if new else f"edits {wording.count(len(rewrite.before), 'node')}"
     if not new:
         result = rewrite.after.get(rewrite.stands_for.get(rewrite.root, 0))
-        return f"{listed(old)} → constant" if result and type(result.op) is Const else f"removes {listed(old)}"
+        return f"{listed(old)} → constant" if result and isinstance(result.op, Const) else f"removes {listed(old)}"
     if new == old + Counter(["Call"]):
         return f"wraps {listed(old)}"
     if list(old.items()) == list(new.items()):

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from passlens.engine.ir import Const, Module, Node
-from passlens.engine.ir.faults import FAULT
+from passlens.engine.ir.annotations import FAULT
 
 
 def faulty_parts(module: Module, node: Node) -> list[Node]:
     """Those of a node and its constant operands that have a fault."""
     operands = (module.nodes[id] for id in dict.fromkeys(node.inputs) if id)
-    parts = (node, *(operand for operand in operands if type(operand.op) is Const))
-    return [part for part in parts if FAULT in part.annotations]
+    parts = (node, *(operand for operand in operands if isinstance(operand.op, Const)))
+    return [part for part in parts if FAULT.of(part)]
 
 
 def card_of(module: Module, id: int) -> int:
     """The first node whose card shows the fault of this one."""
-    return min(module.users[id]) if type(module.nodes[id].op) is Const else id
+    return min(module.users[id]) if isinstance(module.nodes[id].op, Const) else id

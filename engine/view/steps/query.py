@@ -100,7 +100,7 @@ def _test(moment: Moment, term: str) -> Test:
         return lambda id, _: str(snapshot.index.get(id)) == value
     if colon and field in ("rule", "is"):
         ids = _made_by(moment, value) if field == "rule" else _marked(moment, value)
-        return lambda id, node: id in ids and type(node.op) is not Const
+        return lambda id, node: id in ids and not isinstance(node.op, Const)
     if ">" in term:
         return _chain(snapshot.module.nodes, [label for label in lower.split(">") if label])
     return lambda _, node: (

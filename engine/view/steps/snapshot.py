@@ -12,7 +12,7 @@ from passlens.engine.analysis.amounts import Amount
 from passlens.engine.analysis.cost import Cost, costs, operator_cost
 from passlens.engine.analysis.memory import Memory
 from passlens.engine.analysis.order import PostDfs
-from passlens.engine.ir import Cursor, FunctionType, Module, Rewrite
+from passlens.engine.ir import Const, Cursor, FunctionType, Module, Rewrite, Var
 from passlens.engine.ir.module import is_counted
 from passlens.engine.view.steps.wiring import Wiring, binders_among
 
@@ -111,6 +111,6 @@ class Snapshot:
     def title(self, id: int) -> str:
         """A node in two words, such as `Add 57`."""
         node = self.module.nodes[id]
-        if node.op.name in ("Var", "Const") and node.value_name:
+        if isinstance(node.op, (Var, Const)) and node.value_name:
             return node.value_name
         return f"{node.op.label} {self.index.get(id, '')}".rstrip()

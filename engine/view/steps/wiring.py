@@ -27,6 +27,7 @@ from passlens.engine.ir import (
     Var,
     encloses,
 )
+from passlens.engine.ir.annotations import PRIMITIVE
 
 ROWS = (Const, Global, OperatorValue)
 _BINDERS = (Let, If, Fn)
@@ -44,7 +45,7 @@ class Frame(NamedTuple):
 def binders_among(module: Module, ids: Iterable[int]) -> list[int]:
     """The lets, ifs and functions, which are all that a `Wiring` must know of beforehand."""
     nodes = module.nodes
-    return [id for id in ids if id in nodes and type(nodes[id].op) in _BINDERS]
+    return [id for id in ids if id in nodes and isinstance(nodes[id].op, _BINDERS)]
 
 
 class Wiring:
@@ -91,26 +92,26 @@ class Wiring:
         elif id != self.main:
             users = self.module.users[id]
             user = self.nodes[min(users)] if len(users) == 1 else None
-            called = user is not None and type(user.op) is Call and user.inputs[0] == id
+            called = user is not None and isinstance(user.op, Call) and user.inputs[0] == id
             if user is not None and (called or user.op.computes):
                 self._attached[id] = min(users)
             if user is not None and called:
                 self.bound.update(zip(inputs[:-1], user.inputs[1:], strict=False))
             name = self.function_names.get(id)
-            kind = "fused" if "primitive" in self.nodes[id].annotations else "body"
+            kind = "fused" if PRIMITIVE.of(self.nodes[id]) else "body"
             self._own(self._attached.get(id, id), op.scope, f"@{name}" if name else kind)
 
     def _learn_let(self, id: int) -> None:
         nodes = self.nodes
         value, variable, body = nodes[id].inputs
         self.bound[variable] = value
-        is_box = type(nodes[value].op) not in (*ROWS, Var, Let) and nodes[value].scope is nodes[id].scope
+        is_box = not isinstance(nodes[value].op, (*ROWS, Var, Let)) and nodes[value].scope is nodes[id].scope
         if is_box and len(self.module.users[value]) == 1 and value != body:
             self.variables[value], self._named[variable] = variable, value
         if is_box and self._has_effect(value):
-            while type(nodes[body].op) is Let and not self._has_effect(nodes[body].inputs[0]):
+            while isinstance(nodes[body].op, Let) and not self._has_effect(nodes[body].inputs[0]):
                 body = nodes[body].inputs[2]
-            later = nodes[body].inputs[0] if type(nodes[body].op) is Let else body
+            later = nodes[body].inputs[0] if isinstance(nodes[body].op, Let) else body
             if later != value and self._has_effect(later):
                 self.earlier_effect[later], self._later_effect[value] = value, later
 
@@ -159,15 +160,15 @@ class Wiring:
     def host(self, id: int) -> int:
         """The box that shows a node, or 0 for a row and for the plumbing of `main`."""
         node = self.nodes[id]
-        if type(node.op) in ROWS or id == self.main or id == self._result_tuple:
+        if isinstance(node.op, ROWS) or id == self.main or id == self._result_tuple:
             return 0
-        box = node.inputs[1] if type(node.op) is Let else self._attached.get(id, id)
+        box = node.inputs[1] if isinstance(node.op, Let) else self._attached.get(id, id)
         return self.closed_around(id) or self._named.get(box, box)
 
     def value(self, id: int) -> int:
         """The node that yields the value of `id`, past any lets."""
         passed = []
-        while id not in self._let_results and type(self.nodes[id].op) is Let:
+        while id not in self._let_results and isinstance(self.nodes[id].op, Let):
             passed.append(id)
             id = self.nodes[id].inputs[2]
         id = self._let_results.get(id, id)
@@ -182,14 +183,18 @@ class Wiring:
 
     def _find_sources(self, id: int) -> list[int]:
         nodes, node = self.nodes, self.nodes[id]
-        if type(node.op) is Var:
+        if isinstance(node.op, Var):
             inputs: Collection[int] = [self.bound[id]] if id in self.bound else []
         elif id not in self._scopes:
             inputs = node.inputs
         elif self.is_open(id):
-            owned = [id] if type(node.op) is Fn else [each for each in node.inputs if each in self._attached]
+            owned = [id] if isinstance(node.op, Fn) else [each for each in node.inputs if each in self._attached]
             results = [nodes[function].inputs[-1] for function in owned]
-            operands = [] if type(node.op) is Fn or (type(node.op) is Call and node.inputs[0] in owned) else node.inputs
+            operands = (
+                []
+                if isinstance(node.op, Fn) or (isinstance(node.op, Call) and node.inputs[0] in owned)
+                else node.inputs
+            )
             inputs = [*(each for each in operands if each not in owned), *results]
         else:
             inner = self.body(id)
@@ -197,7 +202,7 @@ class Wiring:
             inside = set(inner)
             inputs = [each for each in read if each not in inside]
         values = (self.value(each) if self.bound else each for each in inputs if each)
-        found = [each for each in values if type(nodes[each].op) not in ROWS and each != id]
+        found = [each for each in values if not isinstance(nodes[each].op, ROWS) and each != id]
         return [*found, self.earlier_effect[id]] if id in self.earlier_effect else found
 
     def only_orders(self, source: int, reader: int) -> bool:
@@ -211,14 +216,14 @@ class Wiring:
         for value in values:
             for user in sorted(self.module.users[value]):
                 op, inputs = self.nodes[user][:2]
-                if type(op) is Let and inputs[2] == value:
+                if isinstance(op, Let) and inputs[2] == value:
                     values.append(user)
-                if type(op) is Let and inputs[0] != value:
+                if isinstance(op, Let) and inputs[0] != value:
                     continue
-                if type(op) is Call and inputs[0] in self._attached and self.is_open(user):
+                if isinstance(op, Call) and inputs[0] in self._attached and self.is_open(user):
                     params = self.nodes[inputs[0]].inputs[:-1]
                     found.update({self.host(param): None for param in params if self.bound.get(param) == value})
-                elif type(op) is not Fn or inputs[-1] == value:
+                elif not isinstance(op, Fn) or inputs[-1] == value:
                     found[self.host(user)] = None
         return [reader for reader in found | {self._later_effect.get(id, 0): None} if reader and reader != id]
 
@@ -228,14 +233,14 @@ class Wiring:
         for id in self.module.post_order():
             node = self.nodes[id]
             if (
-                type(node.op) not in ROWS
-                and type(node.op) is not Let
+                not isinstance(node.op, ROWS)
+                and not isinstance(node.op, Let)
                 and id not in self._attached
                 and id not in self._named
             ):
                 by_scope.setdefault(node.scope, []).append(id)
         functions = [id for id in by_scope.get(None, ()) if id != self.main]
-        top = by_scope.get(self.module[self.main].op.scope, []) if self.main else []
+        top = by_scope.get(self.module[self.main].as_a(Fn).scope, []) if self.main else []
         order: list[int] = []
         stack = [*top, *functions][::-1]
         while stack:
@@ -268,7 +273,7 @@ class Wiring:
     def _result_tuple(self) -> int:
         result = self.value(self.nodes[self.main].inputs[-1]) if self.main else 0
         several = result and len(self.module.info.outputs) > 1 and len(self.module.users[result]) == 1
-        return result if several and type(self.nodes[result].op) is Tuple else 0
+        return result if several and isinstance(self.nodes[result].op, Tuple) else 0
 
     def _through_functions(self, id: int) -> list[int]:
         inputs = self.nodes[id].inputs

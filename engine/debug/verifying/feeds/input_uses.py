@@ -10,7 +10,29 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from passlens.engine.ir import Call, Dim, Fn, Global, If, Let, Module, Ref, TensorType, Var, dtypes
-from passlens.engine.ops import Loop, Repeating
+from passlens.engine.ops import (
+    Abs,
+    Add,
+    Cast,
+    CumSum,
+    Div,
+    Equal,
+    LeakyRelu,
+    Loop,
+    Mod,
+    Mul,
+    Neg,
+    OneHot,
+    Pow,
+    Range,
+    Relu,
+    Repeating,
+    Shape,
+    Sign,
+    Size,
+    Sub,
+    ThresholdedRelu,
+)
 
 COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
 CLAMPS = frozenset({"Clip", "Min", "Max"})
@@ -159,7 +181,7 @@ def compared_constants(ref: Ref) -> list[float]:
     """The constants that a node compares with or clamps to."""
     if ref.op.name in COMPARISONS or ref.op.name in CLAMPS:
         return [number for operand in ref.operands for number in numbers_in(operand)]
-    return [getattr(ref.op, "alpha", 1)] if ref.op.name == "ThresholdedRelu" else []
+    return [getattr(ref.op, "alpha", 1)] if isinstance(ref.op, ThresholdedRelu) else []
 
 
 def _note_thresholds(use: Use, path: _Path, user: Ref, position: int) -> None:
@@ -168,7 +190,7 @@ def _note_thresholds(use: Use, path: _Path, user: Ref, position: int) -> None:
         use.tested += [number for number in constants if abs(number) <= MAX_THRESHOLD]
     elif path.is_unchanged and not _holds_integers(path.ref):
         use.tested += _STEPS.get(kind, ())
-    if kind in ("Relu", "LeakyRelu", "Abs", "Sign") and abs(path.source_of(0)) > 1:
+    if isinstance(user.op, (Relu, LeakyRelu, Abs, Sign)) and abs(path.source_of(0)) > 1:
         constants = [0]
     use.thresholds += [source for source in map(path.source_of, constants) if abs(source) <= MAX_THRESHOLD]
 
@@ -186,48 +208,50 @@ def _note_demands(use: Use, path: _Path, user: Ref, position: int) -> bool:
         return True
     if position in user.op.static_operands or position in _SIZE_OPERANDS.get(kind, ()):
         use.is_setting = True
-        use.counts_turns |= kind == "Loop"
+        use.counts_turns |= isinstance(user.op, Loop)
         return True
     if position == 0 and (domain := _domain(user)):
         low, high = sorted(map(path.source_of, domain))
         use.low, use.high = max(use.low, low), min(use.high, high)
     use.divides_integers |= position == 1 and _divides_integers(user)
-    use.is_setting |= kind == "Pow" and position == 1 and _holds_integers(user)
+    use.is_setting |= isinstance(user.op, Pow) and position == 1 and _holds_integers(user)
     use.is_mask |= _MASK_OPERANDS.get(label) == position and _holds_integers(path.ref)
     use.is_mask |= abs(path.scale) >= _MASK_PENALTY and path.source_of(0) == 1
-    if kind == "Cast" and getattr(user.type, "dtype", None) == dtypes.BOOL:
+    if isinstance(user.op, Cast) and getattr(user.type, "dtype", None) == dtypes.BOOL:
         use.is_mask |= path.source_of(0) in (0, 1) and (path.offset != 0 or _holds_integers(path.ref))
         use.tested += [path.source_of(0)]
         return True
     if kind in COMPARISONS:
         against = user.operands[1 - position]
-        use.is_length |= kind != "Equal" and _holds_integers(path.ref) and _counts_up(against)
+        use.is_length |= not isinstance(user.op, Equal) and _holds_integers(path.ref) and _counts_up(against)
         use.may_be_mask |= numbers_in(against) in ([0], [1])
-    use.may_be_mask |= kind == "CumSum" or (kind == "Mul" and not user.operands[1 - position].is_const)
+    use.may_be_mask |= isinstance(user.op, CumSum) or (
+        isinstance(user.op, Mul) and not user.operands[1 - position].is_const
+    )
     return False
 
 
 def _onward(path: _Path, user: Ref, position: int) -> Iterator[_Path]:
     """The nodes to which `user` hands the value on."""
     kind = user.op.name
-    if user.is_a(Let):
+    if isinstance(user.op, Let):
         yield path._replace(ref=user.operands[1] if position == 0 else user)
-    elif user.is_a(Call, Repeating):
-        is_call = user.is_a(Call)
+    elif isinstance(user.op, (Call, Repeating)):
+        is_call = isinstance(user.op, Call)
         callee = user.operands[0 if is_call else -1]
-        callee = user.graph.function(callee.op.function) if callee.is_a(Global) else callee
+        callee = user.graph.function(callee.as_a(Global).function) if isinstance(callee.op, Global) else callee
         index = position - 1 if is_call else position
-        if callee.is_a(Fn) and 0 <= index < len(callee.operands) - 1:
+        if isinstance(callee.op, Fn) and 0 <= index < len(callee.operands) - 1:
             yield path._replace(ref=callee.operands[index])
-    elif user.is_a(Fn):
+    elif isinstance(user.op, Fn):
         if position == len(user.node.inputs) - 1:
-            calls = (each for each in user.users if each.is_a(Call, Loop))
+            calls = (each for each in user.users if isinstance(each.op, (Call, Loop)))
             yield from (path._replace(ref=call, loose=True) for call in calls)
-    elif user.op.rearranges or kind in _MOVES or (user.is_a(If) and position):
+    elif user.op.rearranges or kind in _MOVES or (isinstance(user.op, If) and position):
         yield path._replace(ref=user)
-    elif kind == "Neg":
+    elif isinstance(user.op, Neg):
         yield _Path(user, -path.scale, -path.offset, path.loose)
-    elif kind in ("Add", "Sub", "Mul", "Div") and (numbers := numbers_in(user.operands[1 - position])):
+    elif isinstance(user.op, (Add, Sub, Mul, Div)) and (numbers := numbers_in(user.operands[1 - position])):
         scale, offset = _affine(kind, position, numbers[0])
         if (product := path.scale * scale) and math.isfinite(product) and math.isfinite(offset):
             yield _Path(user, product, path.offset * scale + offset, path.loose or len(numbers) > 1)
@@ -253,10 +277,10 @@ def _indexed(user: Ref, position: int) -> tuple[Dim, ...]:
     if kind in _INDEXERS and position == 1:
         shape = _table_sizes(user.operands[0])
         if not kind.endswith("ND"):
-            return shape if len(shape) == 1 else (shape[user.op.axis],)
+            return shape if len(shape) == 1 else (shape[getattr(user.op, "axis", 0)],)
         first, depth = getattr(user.op, "batch_dims", 0), _table_sizes(user.operands[1])[-1]
         return shape[first : first + depth] if isinstance(depth, int) else shape
-    if kind == "OneHot" and position == 0:
+    if isinstance(user.op, OneHot) and position == 0:
         return tuple(map(int, numbers_in(user.input(1))))
     if position in (row_tables := _ROW_TABLES.get(user.op.label, {})):
         return _table_sizes(user.input(row_tables[position]))[:1]
@@ -268,7 +292,7 @@ def _table_sizes(table: Ref | None) -> tuple[Dim, ...]:
 
 
 def _domain(user: Ref) -> tuple[float, float] | None:
-    if user.op.name == "Pow":
+    if isinstance(user.op, Pow):
         exponents = numbers_in(user.operands[1])
         return None if exponents and all(each % 1 == 0 for each in exponents) else _DOMAINS["Sqrt"]
     return _DOMAINS.get(user.op.name)
@@ -276,9 +300,9 @@ def _domain(user: Ref) -> tuple[float, float] | None:
 
 def _counts_up(ref: Ref) -> bool:
     """Whether it holds the positions 0, 1, 2 and so on."""
-    while (ref.op.rearranges or ref.op.name == "Cast") and ref.operands:
+    while (ref.op.rearranges or isinstance(ref.op, Cast)) and ref.operands:
         ref = ref.operands[0]
-    return ref.op.name == "Range" or numbers_in(ref)[:3] == [0, 1, 2]
+    return isinstance(ref.op, Range) or numbers_in(ref)[:3] == [0, 1, 2]
 
 
 def _holds_integers(ref: Ref) -> bool:
@@ -286,7 +310,7 @@ def _holds_integers(ref: Ref) -> bool:
 
 
 def _divides_integers(ref: Ref) -> bool:
-    return ref.op.name in ("Div", "Mod") and _holds_integers(ref)
+    return isinstance(ref.op, (Div, Mod)) and _holds_integers(ref)
 
 
 def _sources(roots: Iterable[Ref | None]) -> set[int]:
@@ -294,14 +318,14 @@ def _sources(roots: Iterable[Ref | None]) -> set[int]:
     pending, found = [root for root in roots if root], set[int]()
     while pending:
         ref = pending.pop()
-        if ref.id in found or ref.op.name in ("Shape", "Size"):
+        if ref.id in found or isinstance(ref.op, (Shape, Size)):
             continue
         found.add(ref.id)
-        pending += ref.operands[-1:] if ref.is_a(Fn, Let) else ref.operands
-        for binder in ref.users if ref.is_a(Var) else ():
-            if binder.is_a(Let) and binder.node.inputs[1] == ref.id:
+        pending += ref.operands[-1:] if isinstance(ref.op, (Fn, Let)) else ref.operands
+        for binder in ref.users if isinstance(ref.op, Var) else ():
+            if isinstance(binder.op, Let) and binder.node.inputs[1] == ref.id:
                 pending.append(binder.operands[0])
-            elif binder.is_a(Fn):
+            elif isinstance(binder.op, Fn):
                 pending += [argument for call in binder.users for argument in call.operands]
     return found
 

@@ -11,6 +11,7 @@ from passlens.engine.debug.verifying.feeds.drawing import Style
 from passlens.engine.debug.verifying.feeds.input_uses import COMPARISONS, compared_constants, numbers_in, use_of
 from passlens.engine.debug.verifying.feeds.pairing import paired_inputs
 from passlens.engine.ir import Dim, Module, Ref, TensorType, sizes, types
+from passlens.engine.ops import Range, Slice
 
 #: A number for each open size, by its name.
 Bound: TypeAlias = dict[str, int]
@@ -178,9 +179,9 @@ def _meetings(ref: Ref) -> Iterator[tuple[Dim, float, bool, bool]]:
         for operand in ref.operands:
             held = getattr(operand.type, "values", None) or ()
             yield from ((dim, constant, kind in COMPARISONS, False) for dim in held if isinstance(dim, sizes.Expr))
-    if kind == "Range" and (shape := getattr(ref.type, "shape", None)):  # positions, as in a sliding window
+    if isinstance(ref.op, Range) and (shape := getattr(ref.type, "shape", None)):  # positions, as in a sliding window
         yield from ((shape[0], abs(constant) + 1, False, False) for constant in use_of(ref).thresholds)
-    if kind == "Slice" and (shape := getattr(ref.operands[0].type, "shape", None)):
+    if isinstance(ref.op, Slice) and (shape := getattr(ref.operands[0].type, "shape", None)):
         starts, ends = (getattr(each.type, "values", None) or () for each in ref.operands[1:3])
         axes = map(int, numbers_in(ref.input(3))) if ref.input(3) else range(len(starts))
         for axis, start, end in zip(axes, starts, ends, strict=False):

@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 
 from passlens.engine.debug.verifying.feeds.inputs import Feed, Inputs, feeds_for
-from passlens.engine.ir import Module, size_names
+from passlens.engine.ir import Module, Var, size_names
 
 
 def overruled_names(module: Module, inputs: Inputs, shapes: size_names.Shapes | None = None) -> set[str]:
@@ -15,7 +15,7 @@ def overruled_names(module: Module, inputs: Inputs, shapes: size_names.Shapes | 
     signature = module.signature
     if inputs is None or not size_names.shared(signature):
         return set()
-    defaults = {ref.node.value_name: ref.op.default.type.shape for ref in module.inputs if ref.op.default is not None}
+    defaults = {ref.node.value_name: tensor.shape for ref in module.inputs if (tensor := ref.as_a(Var).default)}
     given = ({**defaults, **_shapes_of(feed), **(shapes or {})} for feed in feeds_for(module, inputs).feeds)
     return {name for each in given for name in size_names.contradicted(signature, each)}
 

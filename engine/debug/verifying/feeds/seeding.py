@@ -34,7 +34,7 @@ from passlens.engine.debug.verifying.feeds.pairing import paired_inputs
 from passlens.engine.errors import ExecutionError, NoKernel
 from passlens.engine.execute import Program, TooManyTurns, bounded_turns
 from passlens.engine.execute.machine import SEEDED_TURNS
-from passlens.engine.ir import Module, Ref, TensorType, dtypes, types
+from passlens.engine.ir import Call, Fn, If, Module, Ref, Tensor, TensorType, Var, dtypes, known, types
 from passlens.engine.ops import Loop
 
 Feed: TypeAlias = Mapping[str, Any]
@@ -78,7 +78,7 @@ class Seeder:
         uses, theirs = input_uses(module), input_uses(other) if other else {}
         uses |= {name: uses[name].joined(theirs[paired]) for name, paired in self._names.items()}
         inputs = [(ref, uses[ref.node.value_name]) for ref in module.inputs]
-        self._required = [(ref, use) for ref, use in inputs if ref.op.default is None]
+        self._required = [(ref, use) for ref, use in inputs if ref.as_a(Var).default is None]
         # A default that the other model has made a constant is no longer an input of both.
         self._variable = [(ref, use) for ref, use in inputs if ref.node.value_name in self._names and _varies(ref, use)]
         self._kept: list[_Tried] = []
@@ -277,10 +277,10 @@ class Seeder:
     def _add_varied_defaults(self) -> None:
         """One feed overrides them all. If the model cannot take that, it may take other floats and flags."""
         base = self._kept[0]
-        safest = [(ref, use) for ref, use in self._variable if not dtypes.is_integer(ref.op.default.array.dtype)]
+        safest = [(ref, use) for ref, use in self._variable if not dtypes.is_integer(_default(ref).dtype)]
         for inputs in filter(None, [self._variable, safest if len(safest) < len(self._variable) else []]):
             drawing = Drawing(base.style, len(self._kept), base.bound, self._seed)
-            varied = {ref.node.value_name: drawing.near(ref.op.default.array, use) for ref, use in inputs}
+            varied = {ref.node.value_name: drawing.near(_default(ref).array, use) for ref, use in inputs}
             if self._keep_if_good({**base.feed, **varied}, base.style, base.bound):
                 return
 
@@ -371,7 +371,7 @@ class Seeder:
 
     @cached_property
     def _may_branch(self) -> bool:
-        return any(node.op.name == "If" for node in self._module.nodes.values())
+        return any(isinstance(node.op, If) for node in self._module.nodes.values())
 
     @cached_property
     def _constants(self) -> list[float]:
@@ -394,11 +394,11 @@ class Seeder:
 def may_not_end(module: Module) -> bool:
     """Whether it has a loop that only its condition ends, or a function that may call itself."""
     for ref in map(module.__getitem__, module.nodes):
-        if ref.is_a(Loop):
+        if isinstance(ref.op, Loop):
             count = ref.input(0)
             if count is None or max(getattr(count.type, "ints", None) or (0,)) > _ENDLESS_COUNT:
                 return True
-        elif ref.op.name == "Call" and not ref.op.op_type and ref.operands[0].op.name != "Fn":
+        elif isinstance(ref.op, Call) and not ref.as_a(Call).op_type and not isinstance(ref.operands[0].op, Fn):
             return True
     return False
 
@@ -409,10 +409,13 @@ def _lacks_kernel(error: Exception | None) -> bool:
 
 def _varies(ref: Ref, use: Use) -> bool:
     """Whether an input has a default that another value can safely replace."""
-    if ref.op.default is None or use.is_setting or use.sets_sizes or use.is_length:
+    if ref.as_a(Var).default is None or use.is_setting or use.sets_sizes or use.is_length:
         return False
-    type_ = ref.op.default.type
-    return bool(type_.dtype != dtypes.STRING and type_.size <= _MAX_VARIED_DEFAULT)
+    return _default(ref).dtype != dtypes.STRING and _default(ref).size <= _MAX_VARIED_DEFAULT
+
+
+def _default(ref: Ref) -> Tensor:
+    return known(ref.as_a(Var).default, "{} has a default", ref)
 
 
 def _takes_large_values(ref: Ref, use: Use) -> bool:
