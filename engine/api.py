@@ -18,6 +18,7 @@ from passlens.engine.debug.sources import ModelLike, open_comparison, open_modul
 from passlens.engine.formats import signatures
 from passlens.engine.formats.files import AnyPath
 from passlens.engine.ir import Module
+from passlens.engine.targets import WillNotLoad
 
 if TYPE_CHECKING:
     import graphviz
@@ -96,6 +97,8 @@ def save(model: ModelLike, path: AnyPath, opset: int | None = None) -> None:
     formats.save(module := load(model), path, opset)
     if note := signatures.left_out_of(module, path):
         warnings.warn(note, signatures.SignaturesLeftOut, stacklevel=2)
+    for obstacle in formats.format_of(path).target.at(opset).obstacles(module):
+        warnings.warn(obstacle, WillNotLoad, stacklevel=2)
 
 
 def to_onnx(model: ModelLike, opset: int | None = None) -> ModelProto:

@@ -18,6 +18,7 @@ from passlens.engine.passes import all_passes
 from passlens.engine.rewrite import LOSSY, Pass, Rule
 from passlens.engine.rewrite.patterns import Miss
 from passlens.engine.rewrite.worklist import RuleIndex
+from passlens.engine.targets import aiming_at
 
 if TYPE_CHECKING:
     from passlens.engine.debug.recording.recording import Recording
@@ -99,7 +100,8 @@ class WhyNot:
         """
         ref, best = find_node(self._module, node), dict[str, Attempt]()
         refusals: list[Attempt] = []
-        attempts = [attempt for root in _roots(ref) for attempt in self._attempts_at(root).get(ref.id, ())]
+        with aiming_at(self._run.recipe.target):
+            attempts = [attempt for root in _roots(ref) for attempt in self._attempts_at(root).get(ref.id, ())]
         for attempt in sorted(attempts, key=lambda each: self._passes[each.rule][0]):
             known = best.get(attempt.rule.name)
             if known is None or _nearness(attempt) > _nearness(known):

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from passlens.engine.ir.node import Node, Scope
-from passlens.engine.ir.operator import Operator
 from passlens.engine.ir.ref import Ref
 from passlens.engine.ir.types import ANY, Type
 
@@ -34,10 +33,6 @@ class ModelInfo(NamedTuple):
     outputs: tuple[Output, ...] = ()
     #: The serialised ModelProto without its nodes and weights, which carries the metadata through unread.
     envelope: bytes = b""
-
-    def supports(self, op: Operator | type[Operator]) -> bool:
-        """Whether the target opset has this operator, so that export need not expand it."""
-        return op.since is not None and op.since <= self.opset
 
 
 class SourceFile(NamedTuple):

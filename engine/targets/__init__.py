@@ -1,5 +1,14 @@
 """Targets: whose operators and element types a model may use."""
 
-from passlens.engine.targets.target import TARGETS, UNRESTRICTED, Staged, Target, aiming_at, kinds_of_calls, target_of
+from passlens.engine.targets.target import (
+    TARGETS,
+    UNRESTRICTED,
+    Staged,
+    Target,
+    WillNotLoad,
+    aiming_at,
+    kinds_of_calls,
+    target_of,
+)
 
-__all__ = ["TARGETS", "UNRESTRICTED", "Staged", "Target", "aiming_at", "kinds_of_calls", "target_of"]
+__all__ = ["TARGETS", "UNRESTRICTED", "Staged", "Target", "WillNotLoad", "aiming_at", "kinds_of_calls", "target_of"]

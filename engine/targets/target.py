@@ -17,6 +17,10 @@ from passlens.engine.registry import Registry
 Staged: TypeAlias = Ref | Sequence[Ref]
 
 
+class WillNotLoad(UserWarning):
+    """A model was written that its runtime cannot load."""
+
+
 @dataclass(frozen=True)
 class Target:
     """The operators and element types that the readers of a file accept.

@@ -1,8 +1,11 @@
 """A run that knows its target ends with the rewrites that export would make."""
 
+import json
+
 import numpy as np
 import onnx
 import pytest
+from click.testing import CliRunner
 
 from passlens import engine
 from passlens.engine.debug.recording import editing
@@ -10,8 +13,9 @@ from passlens.engine.errors import PasslensError
 from passlens.engine.formats.text import parse
 from passlens.engine.ir import OPERATORS
 from passlens.engine.ir.validation import validate
-from passlens.engine.targets import TARGETS, Target
+from passlens.engine.targets import TARGETS, Target, WillNotLoad
 from passlens.engine.view.control.opening import Opening
+from passlens.workbench.cli import cli
 from support.models import floats, op_types
 from support.oracle import assert_same, runtime_outputs
 
@@ -107,3 +111,22 @@ def test_the_onnx_target_knows_opsets_and_kernels():
 def test_an_unknown_target_is_refused():
     with pytest.raises(PasslensError, match="no target called onx"):
         engine.run(parse(SPELLED), target="onx")
+
+
+def test_the_command_line_takes_its_target_from_the_output(tmp_path):
+    engine.save(parse(SPELLED), model := tmp_path / "m.ir")
+
+    def passes(*options):
+        result = CliRunner().invoke(cli, ["run", str(model), "-p", "FuseGelu", "--json", *options])
+        return [each["name"] for each in json.loads(result.stdout)["passes"]]
+
+    assert passes() == passes("-o", str(tmp_path / "out.ir")) == ["FuseGelu"]
+    assert passes("--target", "onnx") == passes("-o", str(tmp_path / "out.onnx")) == ["FuseGelu", "LowerForTarget"]
+
+
+def test_a_model_that_will_not_load_is_written_with_a_warning(tmp_path):
+    engine.save(noise := parse("fn main(%x: f32[2]) { RandomNormalLike(%x) }"), model := tmp_path / "m.ir")
+    with pytest.warns(WillNotLoad, match="RandomNormalLike at opset 23"):
+        engine.save(noise, tmp_path / "a.onnx", 23)
+    result = CliRunner().invoke(cli, ["run", str(model), "--opset", "23", "-o", str(tmp_path / "b.onnx")])
+    assert (result.exit_code, "RandomNormalLike at opset 23" in result.stderr) == (0, True)

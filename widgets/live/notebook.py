@@ -54,10 +54,11 @@ class RunWidget(Bridge):
         dims: Mapping[str, int] | None = None,
         shapes: Mapping[str, Sequence[int]] | None = None,
         inputs: Inputs = None,
+        target: str | None = None,
         height: int | None = None,
     ) -> None:
         self._telling = threading.local()
-        if isinstance(model, Run | RunWidget) and (pipeline, rules, dims, shapes) != (None,) * 4:
+        if isinstance(model, Run | RunWidget) and (pipeline, rules, dims, shapes, target) != (None,) * 5:
             raise PasslensError("a run has its pipeline, rules and sizes already; open its model to give it others")
         if isinstance(model, RunWidget):
             link = model._link
@@ -65,7 +66,7 @@ class RunWidget(Bridge):
                 with link.turn() as session:
                     session.findings.use_inputs(inputs)
         else:
-            link = _opened(Opening(model, pipeline, rules, dims, shapes, inputs=inputs), inputs)
+            link = _opened(Opening(model, pipeline, rules, dims, shapes, inputs=inputs, target=target), inputs)
         super().__init__(link)
         try:
             self.publish()

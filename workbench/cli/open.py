@@ -31,5 +31,6 @@ def command(request: Request, step: int | None, screenshot: Path | None) -> None
         request.after,
         request.inputs,
         signature=request.signature,
+        target=request.target,
     )
     raise SystemExit(launch(opening if request.model else None, step, request.inputs, screenshot))

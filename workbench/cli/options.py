@@ -58,6 +58,7 @@ class Request(NamedTuple):
     skip: tuple[str, ...]
     after: tuple[tuple[str, str], ...]
     signature: str | None
+    target: str | None
 
     def shown(self) -> Run:
         """The run for a command that only looks. A broken model opens too, with a warning."""
@@ -65,7 +66,9 @@ class Request(NamedTuple):
         warn_if_broken(self.model, run.start)
         return run
 
-    def run(self, otherwise: str, opset: int | None = None, keep_faults: bool = False) -> Run:
+    def run(
+        self, otherwise: str, opset: int | None = None, keep_faults: bool = False, output: Path | None = None
+    ) -> Run:
         """Load the model and run its pipeline, which is `otherwise` unless the user or the model names one."""
         from passlens.engine.debug.sources import open_run
         from passlens.engine.formats.signatures import left_out
@@ -73,7 +76,7 @@ class Request(NamedTuple):
         with progress_bar() as report:
             report("Reading", 0, None)
             options: dict[str, Any] = self._asdict() | {"rules": self.rules or None, "opset": opset}
-            run = open_run(otherwise=otherwise, keep_faults=keep_faults, **options)
+            run = open_run(otherwise=otherwise, output=output, keep_faults=keep_faults, **options)
             run.execute(lambda run: report(run.passes[-1].name, len(run), None))
         if self.signature is None and (note := left_out(run.start)):
             tell_warning(note)
@@ -156,6 +159,9 @@ def model_options(required: bool = True) -> Callable[[Callable[..., Any]], Calla
         @click.argument("model", required=required)
         @click.option("-p", "--pipeline", metavar="PIPELINE", help="Presets and passes, such as default,FuseOps.")
         @click.option("--signature", metavar="KEY", help="Which entry point of a TFLite or Circle model to take.")
+        @click.option(
+            "--target", metavar="NAME", help="Whose operators the result may use. The ending of -o gives one."
+        )
         @input_options
         @click.option(
             "--rules", type=FILE, multiple=True, metavar="FILE.py", help="Your own rules. The file is run as Python."

@@ -16,6 +16,7 @@ from passlens.engine.debug.run import Checking, Run
 from passlens.engine.debug.sources import SAVED_RUN
 from passlens.engine.formats.onnx_target import ONNX
 from passlens.engine.rewrite import LOSSY
+from passlens.engine.targets import TARGETS
 from passlens.workbench.cli.options import OUTPUT, Request, as_json, checking_options, model_options
 from passlens.workbench.cli.progress import progress_bar
 from passlens.workbench.cli.reports import echo_verdict, exit_by, verdict_json
@@ -55,7 +56,7 @@ def command(
         output, save = None, output
     if output:
         formats.format_to_write(output)  # a wrong ending is refused before the work
-    run = request.run("default", opset)
+    run = request.run("default", opset, output=output)
     if save:
         run.save(save)
     verdict = None
@@ -70,8 +71,9 @@ def command(
         _echo_summary(run, output or save if is_accepted else save)
         if verdict is not None:
             echo_verdict("Outputs", verdict)
-    if is_accepted and (output or opset):
-        for obstacle in (formats.format_of(output).target if output else ONNX).obstacles(run.result):
+    if is_accepted and (output or opset or request.target):
+        target = formats.format_of(output).target if output else ONNX
+        for obstacle in (TARGETS.named(request.target) if request.target else target).obstacles(run.result):
             tell_warning(obstacle)
     if verdict is not None and not is_accepted:
         tell_error(_refusal(run, verdict, output))

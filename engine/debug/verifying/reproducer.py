@@ -25,6 +25,7 @@ from passlens.engine.debug.verifying.region import Region
 from passlens.engine.errors import ExecutionError, ExportError, PasslensError
 from passlens.engine.execute.checking import CheckingProgram
 from passlens.engine.formats import files
+from passlens.engine.formats.onnx_target import ONNX
 from passlens.engine.ir import Module
 from passlens.engine.rewrite import Pass, Pipeline
 from passlens.engine.runners import EXECUTOR, RUNNERS, Runtime
@@ -185,9 +186,7 @@ def _write_files(candidate: Candidate, folder: Path) -> list[str]:
 
 def _save(module: Module, stem: Path) -> str:
     """As ONNX if that holds the very nodes, since export would expand an extension and hide it from the rule."""
-    is_onnx = all(
-        module.info.supports(node.op) and not node.op.activation for node in module.nodes.values() if node.op.computes
-    )
+    is_onnx = all(ONNX.for_model(module).has(node.op) for node in module.nodes.values() if node.op.computes)
     path = stem.with_suffix(".onnx" if is_onnx else ".ir")
     try:
         formats.save(module, path)

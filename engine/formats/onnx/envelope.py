@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, OperatorSetIdProto, TensorShapeProto, ValueInfoProto, helper
+from onnx import GraphProto, ModelProto, OperatorSetIdProto, TensorShapeProto, ValueInfoProto
 
 from passlens.engine.errors import ExportError, ModelError
 from passlens.engine.formats.limits import OLDEST_OPSET
@@ -15,9 +15,6 @@ from passlens.engine.ir import UNSIZED, ModelInfo, TensorType, Type, sizes, type
 from passlens.engine.ops.onnx import protos
 from passlens.engine.ops.onnx.reference import NEWEST_OPSET
 
-# From this IR version on, an initializer need not be an input.
-_SEPARATE_INITIALIZERS = 4
-_LOCAL_FUNCTIONS = 8
 #: The doc string of a node that is written only because ONNX wants each result made by a node of its own.
 #: Reading such a node gives the value that it copies, so a saved module comes back as it was.
 RESULT_COPY = "only names a result"
@@ -83,20 +80,6 @@ def with_transposed(info: ModelInfo, side: str, names: Container[str], perm: Seq
 
 def _without(message: Any, *left_out: str) -> Any:
     return type(message)(**{field.name: value for field, value in message.ListFields() if field.name not in left_out})
-
-
-def set_versions(model: ModelProto, opset: int, domains: dict[str, int]) -> None:
-    """Import `opset` and the `domains` that nodes use, and raise the IR version as far as they need."""
-    declared = read_opsets(model.opset_import)
-    opsets = {**declared, "": opset} | {
-        domain: version for domain, version in domains.items() if domain not in declared
-    }
-    if opsets != declared:
-        del model.opset_import[:]
-        model.opset_import.extend(helper.make_opsetid(domain, version) for domain, version in opsets.items())
-        needed = min(ir for _, ir, newest, *_ in helper.VERSION_TABLE if newest >= opset)
-        model.ir_version = max(model.ir_version, needed)
-    model.ir_version = max(model.ir_version, _LOCAL_FUNCTIONS if model.functions else _SEPARATE_INITIALIZERS)
 
 
 class Declarations:

@@ -28,7 +28,12 @@ def export_model(session: Session, path: str, step: int) -> None:
     command = run.command(path) if step == len(run) else None
     actions = (Action("Copy the command", "copy", command),) if command else ()
     part = f"the signature {signatures_of(run.start).get(MAIN)} alone" if left_out_of(run.start, path) else "the model"
-    _write(session, path, lambda: formats.save(run.module_at(step), path), f"{part} at step {step:,}", actions)
+
+    def write() -> list[str]:
+        formats.save(module := run.module_at(step), path)
+        return formats.format_of(path).target.obstacles(module)
+
+    _write(session, path, write, f"{part} at step {step:,}", actions)
     if command:
         session.messages.note(command)
 
@@ -104,14 +109,19 @@ def write_bytes(session: Session, path: str, data: bytes) -> None:
 
 
 def _write(
-    session: Session, path: str, write: Callable[[], object], what: str, actions: tuple[Action, ...] = ()
+    session: Session, path: str, write: Callable[[], list[str] | None], what: str, actions: tuple[Action, ...] = ()
 ) -> None:
-    notice = Notice(f"Wrote {what} to {checked(session, path)}", "good", actions)
+    """`write` may return warnings about what it wrote."""
+    done = f"Wrote {what} to {checked(session, path)}"
+
+    def report(warnings: list[str] | None) -> None:
+        session.messages.say(Notice(". ".join([done, *(warnings or ())]), "warning" if warnings else "good", actions))
+
     session.jobs.start(
         Task.WRITE,
         f"Writing {what}",
         lambda _: write(),
-        lambda _: session.messages.say(notice),
+        report,
         stops=Stopping.NEVER,
         of=path,
     )

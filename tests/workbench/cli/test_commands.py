@@ -32,7 +32,9 @@ def test_verify_catches_a_fault_of_the_export_and_writes_nothing(passlens, monke
     Path("root.ir").write_text("fn main(%x: f32[4]) { Rsqrt(Exp(%x)) }")
     assert passlens("run", "root.ir", "-o", "right.onnx", "--verify").exit_code == 0
     monkeypatch.setattr(Rsqrt, "lower", lambda self, b, x: b.Sqrt(x))
-    done = passlens("run", "root.ir", "-o", "wrong.onnx", "--verify")
+    assert passlens("run", "root.ir", "-o", "wrong.onnx", "--verify").exit_code == 1
+    assert "lower_for_target" in passlens("culprit", "root.ir", "--target", "onnx").stdout
+    done = passlens("run", "root.ir", "-p", "default,-LowerForTarget", "-o", "wrong.onnx", "--verify")
     assert done.exit_code == 1 and "reading the model and writing it" in done.stdout
     assert not Path("wrong.onnx").exists()
 
