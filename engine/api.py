@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from passlens.engine import formats
 from passlens.engine.debug.comparing.diff import Diff
+from passlens.engine.debug.progress import Progress, silent
 from passlens.engine.debug.recording.pipelines import PipelineLike, RuleSetsLike
 from passlens.engine.debug.recording.places import Place
 from passlens.engine.debug.recording.recipe import Recipe
@@ -25,7 +26,10 @@ if TYPE_CHECKING:
     import networkx
     from onnx import ModelProto
 
+    from passlens.engine.debug.verifying.crosschecking.dumps import Tensors
+    from passlens.engine.debug.verifying.crosschecking.result import Crosscheck
     from passlens.engine.debug.verifying.feeds.inputs import Inputs
+    from passlens.engine.runners import RunnerLike
 
 
 def load(
@@ -81,6 +85,25 @@ def run(
 def compare(first: ModelLike, second: ModelLike) -> Run:
     """Two unrelated models as a run of one step, to diff and verify like any other."""
     return open_comparison(first, second).execute()
+
+
+def crosscheck(
+    model: ModelLike,
+    runtime: RunnerLike | None = None,
+    inputs: Inputs = None,
+    *,
+    tensors: Tensors | None = None,
+    progress: Progress = silent,
+    **tolerance: float | None,
+) -> Crosscheck:
+    """The first node that a runtime, by default the model's own, computes differently from the executor.
+
+    `tensors` are values that a device dumped, by name, and take the runtime's place.
+    `rtol`, `atol`, `min_cosine` and `min_db` state a tolerance.
+    """
+    from passlens.engine.debug.verifying.crosschecking.crosscheck import crosscheck
+
+    return crosscheck(load(model), runtime, inputs, tensors, progress, **tolerance)
 
 
 def compute(model: ModelLike, inputs: Inputs = None) -> dict[str, Any]:

@@ -82,7 +82,7 @@ class _Model:
     """A model in the worker. It is loaded again if another has taken its place."""
 
     def __init__(self, runtime: Runtime, path: Path) -> None:
-        self._runtime, self._path, self._key = runtime, path, object()
+        self._runtime, self._path, self._key = runtime, path.absolute(), object()
         weakref.finalize(self, _WORKER.release, self._key).atexit = False
         with _WORKER.lock:
             self._load()
@@ -120,7 +120,8 @@ class _Worker:
 
     def ask(self, request: tuple[Any, ...], seconds: float | None = None) -> Any:
         """The answer. A string says what went wrong."""
-        if self._process is None:
+        if self._process is None or (request[0] == "load" and self._process.poll() is not None):
+            self.stop()
             pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
             self._process = subprocess.Popen([sys.executable, "-P", worker.__file__], **pipes)
         process, began, self._is_asked = self._process, time.monotonic(), True

@@ -14,7 +14,7 @@ import click
 from passlens.engine.errors import PasslensError, did_you_mean
 from passlens.workbench.cli.terminal import echo_json, plain, tell_error, tolerate_any_encoding
 
-COMMANDS = ("open", "run", "passes", "show", "memory", "exec", "diff", "culprit", "why")
+COMMANDS = ("open", "run", "passes", "show", "memory", "exec", "diff", "culprit", "crosscheck", "why")
 #: Exit statuses. 0 is success.
 DIFFERS, BAD_INPUT, NOT_CHECKED = 1, 2, 3
 # As a shell reports these signals. click's own status for both would be 1, which here says that results differ.

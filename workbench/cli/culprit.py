@@ -15,20 +15,29 @@ from passlens.engine.debug.verifying.verdict import Status
 from passlens.engine.debug.why import source_of
 from passlens.workbench.cli.options import Request, as_json, checking_options, model_options
 from passlens.workbench.cli.progress import progress_bar
-from passlens.workbench.cli.reports import culprit_json, echo_diff, echo_field, echo_verdict, exit_by, verdict_json
+from passlens.workbench.cli.reports import (
+    culprit_json,
+    echo_diff,
+    echo_field,
+    echo_verdict,
+    exit_by,
+    repro_json,
+    verdict_json,
+)
 from passlens.workbench.cli.terminal import echo_json
 
 _SHOWN = 8
-
-
-@click.command("culprit")
-@model_options()
-@click.option(
+repro_option = click.option(
     "--repro",
     type=click.Path(file_okay=False, path_type=Path),
     metavar="DIR",
     help="Write the few nodes that show the fault, their inputs and the command.",
 )
+
+
+@click.command("culprit")
+@model_options()
+@repro_option
 @checking_options
 @as_json
 def command(request: Request, repro: Path | None, checking: Checking, as_json: bool) -> None:
@@ -44,7 +53,7 @@ def command(request: Request, repro: Path | None, checking: Checking, as_json: b
                 "culprit": culprit_json(finding),
                 "verdict": verdict_json(finding.verdict),
                 "steps": {status.value: counts[status] for status in Status},
-                "repro": reproducer and {"folder": str(reproducer.folder), "command": reproducer.command},
+                "repro": repro_json(reproducer),
             },
             finding.verdict.warnings,
         )

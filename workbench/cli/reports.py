@@ -13,6 +13,7 @@ from passlens.workbench.cli.terminal import echo, styled
 if TYPE_CHECKING:
     from passlens.engine.debug.comparing.diff import Diff
     from passlens.engine.debug.verifying.finding import Finding
+    from passlens.engine.debug.verifying.reproducer import Reproducer
     from passlens.engine.debug.verifying.verdict import Verdict
     from passlens.engine.ir import Ref
 
@@ -82,6 +83,10 @@ def culprit_json(finding: Finding) -> dict[str, Any] | None:
         "drift": finding.is_drift,
         "verdict": verdict_json(finding.verdicts[step.number]),
     }
+
+
+def repro_json(reproducer: Reproducer | None) -> dict[str, str] | None:
+    return None if reproducer is None else {"folder": str(reproducer.folder), "command": reproducer.command}
 
 
 def _number(value: object) -> object:

@@ -86,9 +86,13 @@ class FileJudge(ExitStack):
 
     def __init__(self, modules: ModuleJudge, runners: tuple[Runner, Runner], written: str | None) -> None:
         super().__init__()
-        self._modules, self._run, self.runners, self._written = modules, modules.run, runners, written
+        self.modules, self._run, self.runners, self._written = modules, modules.run, runners, written
         self._step: int | None = None
         self._loaded: Loaded | LoadError | None = None
+
+    @property
+    def titles(self) -> list[str]:
+        return [_title(runner) for runner in self.runners]
 
     @property
     def runs_input_file(self) -> bool:
@@ -99,10 +103,10 @@ class FileJudge(ExitStack):
         runner, run = self.runners[step != INPUT], self._run
         module = run.start if step == INPUT else run.result if step == len(run) else run.module_at(step)
         if runner is EXECUTOR and (step == INPUT or not self._written):
-            return self._modules.outputs(step, feed)
+            return self.modules.outputs(step, feed)
         if step != self._step:
             self.release()
-            self._modules.release()
+            self.modules.release()
             try:
                 self._loaded = runner.load(self._file(module, runner, None if step == INPUT else self._written))
             except LoadError as error:

@@ -45,15 +45,15 @@ def panel_for(
         trials = None
         if judge:
             stack.enter_context(judge)
-            trials, remarks = _trials(modules, judge, inputs, tolerance)
+            trials, remarks = trials_for(modules, judge, inputs, tolerance)
             if not chosen and (obstacle := _obstacle(trials, written)):
                 warnings.append(f"only the executor ran the model, since {obstacle}")
                 judge.release()
                 trials = judge = None
         if trials is None:
-            trials, remarks = _trials(modules, own, inputs, tolerance)
+            trials, remarks = trials_for(modules, own, inputs, tolerance)
         by_judge, run_only = [trials], list[Trial]()
-        if judge and _is_random(run.start) and isinstance(judge.runners[1], Runtime):
+        if judge and is_random(run.start) and isinstance(judge.runners[1], Runtime):
             warnings.append(f"the model draws random numbers, so {title_of(judge)} shows only that the result runs")
             by_judge, run_only = [[trial.by(own) for trial in trials]], trials
         elif judge and written and not chosen and not judge.runs_input_file:
@@ -99,7 +99,7 @@ def _obstacle(trials: list[Trial], written: str | None) -> str:
     return str(refusal) if is_refused and unknown(last).keys() - unknown(0).keys() else ""
 
 
-def _trials(
+def trials_for(
     modules: ModuleJudge, judge: Judge, inputs: Inputs, tolerance: Tolerance
 ) -> tuple[list[Trial], tuple[str, ...]]:
     """A trial of each feed, and what was noticed while seeding. A feed that was run to be seeded keeps its outputs."""
@@ -118,5 +118,5 @@ def _trials(
     return trials, found.remarks
 
 
-def _is_random(module: Module) -> bool:
+def is_random(module: Module) -> bool:
     return any(node.op.computes and module[id].has_effect for id, node in module.nodes.items())

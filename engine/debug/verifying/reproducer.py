@@ -34,7 +34,7 @@ from passlens.engine.runners.executor import SEED
 #: A rule may look at nodes that it does not touch. Up to this many are taken along to make it fire again.
 _MAX_NODES = 10
 _COMMAND_FILE = "command.txt"
-_FILES = ("before.onnx", "before.ir", "after.onnx", "after.ir", "inputs.npz", "rules.py", _COMMAND_FILE)
+_STEMS = ("before", "after", "inputs", "tensors", "rules")
 #: The exit status with which a command says that results differ.
 _DIFFERS = 1
 
@@ -73,6 +73,10 @@ class Candidate(NamedTuple):
     #: The words after `passlens`, in which BEFORE and AFTER stand for the two files.
     words: tuple[str, ...]
     rules: Path | None = None
+    #: A device's dump, for which the word TENSORS stands.
+    tensors: Mapping[str, Any] | None = None
+    #: Whether `before` is copied from the file that it was read from, if it has one.
+    as_read: bool = False
 
 
 def reproduce_step(step: Step, witness: Witness, is_drift: bool, folder: str | os.PathLike[str]) -> Reproducer:
@@ -82,7 +86,8 @@ def reproduce_step(step: Step, witness: Witness, is_drift: bool, folder: str | o
 def write_reproducer(candidates: Iterable[Candidate], folder: str | os.PathLike[str]) -> Reproducer:
     """Write the first candidate whose command, run on its files, exits with status 1."""
     folder = Path(folder)
-    if not (folder / _COMMAND_FILE).exists() and (taken := [name for name in _FILES if (folder / name).exists()]):
+    taken = [file.name for stem in _STEMS for file in folder.glob(f"{stem}.*")]
+    if taken and not (folder / _COMMAND_FILE).exists():  # an earlier reproducer may be overwritten, but nothing else
         raise ExportError(f"{folder} already has a {taken[0]}; choose another folder")
     for candidate in candidates:
         with tempfile.TemporaryDirectory(prefix="passlens-") as scratch:
@@ -175,7 +180,13 @@ def _fires(pass_: Pass, module: Module) -> bool:
 def _write_files(candidate: Candidate, folder: Path) -> list[str]:
     """Returns the words of the command."""
     models = {"BEFORE": candidate.before, "AFTER": candidate.after}
-    names = {word: _save(module, folder / word.lower()) for word, module in models.items() if module}
+    if candidate.as_read and (source := files.current_file(candidate.before)):
+        names = {"BEFORE": f"before{source.suffix.lower()}"}
+        _write(folder / names["BEFORE"], source.read_bytes())
+    else:
+        names = {word: _save(module, folder / word.lower()) for word, module in models.items() if module}
+    if candidate.tensors:
+        write_arrays(folder / names.setdefault("TENSORS", "tensors.npz"), candidate.tensors)
     write_arrays(folder / "inputs.npz", candidate.feed)
     words = [*(names.get(word, word) for word in candidate.words), "--inputs", "inputs.npz"]
     if candidate.rules and candidate.rules != (folder / "rules.py").absolute():

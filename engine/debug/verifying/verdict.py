@@ -92,7 +92,7 @@ class Verdict(NamedTuple):
 
     @property
     def error(self) -> float:
-        return self.worst.error if self.worst else 0.0
+        return self.worst.error if self.worst else math.inf if self.differs else 0.0
 
     @property
     def differs(self) -> bool:

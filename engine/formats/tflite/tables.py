@@ -97,6 +97,10 @@ class Table:
         offset = self._offsets[self._slots[field]]
         return offset and self.file.follow(self.position + offset)
 
+    def position_of(self, field: str) -> int:
+        """Where a field that is present stands in the file."""
+        return self.position + self._offsets[self._slots[field]]
+
     def array(self, field: str, dtype: str) -> Array:
         """A vector, as a view of the file."""
         start = self.target(field)

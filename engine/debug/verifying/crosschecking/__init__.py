@@ -1,0 +1,1 @@
+"""Which node a runtime or a device computes differently from the executor."""

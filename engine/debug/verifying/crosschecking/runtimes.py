@@ -1,0 +1,155 @@
+"""Finding the first node that a runtime computes differently from the executor, by bisection over prefixes."""
+
+from __future__ import annotations
+
+import tempfile
+from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+
+from passlens.engine.debug.progress import Progress
+from passlens.engine.debug.recording.recording import Recording
+from passlens.engine.debug.verifying.comparison import Tolerance
+from passlens.engine.debug.verifying.crosschecking.prefixes import crossing, ending_at, results_of, running_order
+from passlens.engine.debug.verifying.crosschecking.result import Crosscheck
+from passlens.engine.debug.verifying.excerpt import Selection, cut_out, is_plain
+from passlens.engine.debug.verifying.feeds.inputs import Feed, Inputs
+from passlens.engine.debug.verifying.judges import INPUT, FileJudge, ModuleJudge
+from passlens.engine.debug.verifying.panel import is_random, trials_for
+from passlens.engine.debug.verifying.reproducer import Candidate, judging_options
+from passlens.engine.debug.verifying.silent_outputs import silent_outputs
+from passlens.engine.debug.verifying.trial import Trial
+from passlens.engine.debug.verifying.verdict import Verdict, not_checked, over_feeds
+from passlens.engine.errors import ExecutionError, PasslensError
+from passlens.engine.execute import Program
+from passlens.engine.formats.files import current_file, source_file
+from passlens.engine.ir import Module, Ref
+from passlens.engine.rewrite import Pipeline
+from passlens.engine.runners import EXECUTOR, Runner, Runtime
+
+_MAX_EXCERPT_NODES = 30
+
+
+def against_runtime(
+    module: Module, runner: Runner, inputs: Inputs, tolerance: Tolerance, progress: Progress
+) -> Crosscheck:
+    if runner is EXECUTOR:
+        raise PasslensError("a crosscheck compares a runtime with the executor; name another runtime than numpy")
+    at_defaults = runner._replace(optimises=True) if isinstance(runner, Runtime) else runner
+    with _judge(module, at_defaults) as judge:
+        subject = judge.titles[1]
+        if unknown := judge.modules.unknown_operators(0):
+            return Crosscheck(subject, not_checked(f"the executor has no kernel for {min(unknown.values())}"))
+        if is_random(module):
+            return Crosscheck(subject, not_checked("the model draws random numbers, and each side draws its own"))
+        trials, remarks = trials_for(judge.modules, judge, inputs, tolerance)
+        outcomes = list[Verdict]()
+        for trial in trials:
+            progress(len(outcomes), 2 * len(trials))
+            outcomes.append(_verdict(trial))
+        verdict = over_feeds(outcomes).warning(*remarks)
+        if not verdict.differs:
+            silent = (f"{output}, so it proves nothing" for output in silent_outputs(trials, 0))
+            return Crosscheck(subject, verdict.warning(*silent))
+    # The earliest feed is the plainest, and so the best to report.
+    feed = next(trial.feed for trial, outcome in zip(trials, outcomes, strict=True) if outcome.differs)
+    search = _Search(module, at_defaults, feed, tolerance)
+    if isinstance(runner, Runtime) and _Search(module, runner, feed, tolerance).verdict(module).holds:
+        verdict = verdict.noting(f"they agree once {subject}'s own graph rewrites and lower precision are off")
+    found = search.first_wrong(progress)
+    if found is None:
+        return Crosscheck(subject, verdict.noting("no node can be named, since no part of the model alone shows it"))
+    node, prefix, effect = found
+    return Crosscheck(subject, verdict, node, effect, partial(search.candidates, node, prefix))
+
+
+def _judge(module: Module, runner: Runner) -> FileJudge:
+    """The model as a run of no steps, whose input the executor runs and whose result the runtime does."""
+    return FileJudge(ModuleJudge(Recording(module, Pipeline([]))), (EXECUTOR, runner), None)
+
+
+def _verdict(trial: Trial) -> Verdict:
+    """That a runtime refuses a model or a feed is no wrong number."""
+    if not isinstance(trial.outputs(INPUT), ExecutionError) and isinstance(found := trial.outputs(0), ExecutionError):
+        return not_checked(found)
+    return trial.between(INPUT, 0)
+
+
+class _Search:
+    def __init__(self, module: Module, runner: Runner, feed: Feed, tolerance: Tolerance) -> None:
+        self._module, self._runner, self._feed, self._tolerance = module, runner, feed, tolerance
+        self._file = current_file(module)
+        #: passlens does not write TFLite, so such a file is given other outputs in place.
+        self._is_flatbuffer = self._file is not None and self._file.suffix.lower() == ".tflite"
+        self._is_flatbuffer &= ".tflite" in runner.endings
+
+    def verdict(self, module: Module, feed: Feed | None = None) -> Verdict:
+        with _judge(module, self._runner) as judge, suppress(PasslensError):
+            return _verdict(Trial(judge.modules, judge, feed or self._feed, True, self._tolerance))
+        return not_checked("this part cannot be written")
+
+    def first_wrong(self, progress: Progress) -> tuple[Ref, Module, Verdict] | None:
+        """The last node of the shortest prefix that differs, that prefix, and the verdict on it."""
+        order = running_order(self._module)
+        if self._is_flatbuffer:  # one operator of the file may be several nodes, of which the last has its name
+            from passlens.engine.formats.tflite.exposing import tensor_names
+
+            names = tensor_names(self._file)  # type: ignore[arg-type]
+            lengths = [n for n, ref in enumerate(order, 1) if {v.node.value_name for v in results_of(ref)} & names]
+        else:
+            lengths = list(range(1, len(order) + 1))
+
+        @cache
+        def probe(length: int) -> tuple[Module, Verdict]:
+            progress(min(probe.cache_info().currsize, len(order).bit_length()), len(order).bit_length() + 1)
+            return self._prefix(crossing(self._module, order[:length]))
+
+        at = bisect_left(lengths, True, key=lambda length: probe(length)[1].differs)
+        if at == len(lengths):
+            return None
+        prefix, verdict = probe(lengths[at])
+        node = order[lengths[at] - 1]
+        if worst := verdict.worst:
+            position = worst.position and worst.position[0 if self._is_flatbuffer else 1 :]
+            value = self._module[int(worst.value.removeprefix("probe ").partition(".")[0])]
+            verdict = verdict._replace(worst=worst._replace(value=value.node.value_name, position=position))
+        return node, prefix, verdict
+
+    def _prefix(self, values: list[Ref]) -> tuple[Module, Verdict]:
+        if not self._is_flatbuffer:
+            return (prefix := ending_at(self._module, values, shielded=True)), self.verdict(prefix)
+        from passlens.engine.formats.tflite.exposing import tensor_names, with_outputs
+
+        assert self._file is not None
+        names = tensor_names(self._file)
+        values = [value for value in values if value.node.value_name in names]
+        prefix = ending_at(self._module, values, shielded=False)
+        with tempfile.TemporaryDirectory(prefix="passlens-") as folder:
+            path = Path(folder, "prefix.tflite")
+            path.write_bytes(with_outputs(self._file, [value.node.value_name for value in values]))
+            prefix.file = source_file(path)
+            return prefix, self.verdict(prefix)
+
+    def candidates(self, node: Ref, prefix: Module) -> Iterator[Candidate]:
+        """The node alone, then with more and more of what it reads, then all before it, then the whole model."""
+        words = ("crosscheck", "BEFORE", *judging_options("--runtime", self._runner.name, self._tolerance))
+        if self._is_flatbuffer:
+            yield Candidate(self._module, None, self._feed, words, as_read=True)
+            return
+        module, inside = self._module, {node.id, *(value.id for value in results_of(node))}
+        cone = [id for id in module.post_order(inside) if not module[id].is_const]
+        values = Program(module).values(self._feed, cone)
+        while len(inside) <= _MAX_EXCERPT_NODES:
+            if cut := cut_out([Selection(module, inside, [value.id for value in results_of(node)])], values):
+                (excerpt,), feed = cut
+                ends = excerpt.result.operands if len(results_of(node)) > 1 else [excerpt.result]
+                for each in excerpt, ending_at(excerpt, ends, shielded=True):
+                    if self.verdict(each, feed).differs:
+                        yield Candidate(each, None, feed, words)
+            if not (more := {each.id for id in inside for each in module[id].operands if is_plain(each)} - inside):
+                break
+            inside |= more
+        yield Candidate(prefix, None, self._feed, words)
+        yield Candidate(module, None, self._feed, words, as_read=True)

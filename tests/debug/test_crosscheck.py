@@ -1,0 +1,125 @@
+"""Naming the node that a runtime or a device computes differently."""
+
+import json
+import shlex
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.parser
+import pytest
+from click.testing import CliRunner
+
+from passlens import engine
+from passlens.engine.debug.verifying.verdict import Status
+from passlens.engine.errors import ExecutionError
+from passlens.engine.ops import Sigmoid
+from passlens.workbench.cli import cli
+from support.flatbuffer_models import Model, x
+from support.oracle import runtime_outputs
+
+CHAIN = """(float[2, 4] x) => (float[2, 4] y) <float k = {3}> {
+  [sin] a = Sin(x)  [scale] b = Mul(a, k)  [tanh] c = Tanh(b)  [skip] d = Add(c, a)  [exp] e = Exp(d)  [neg] y = Neg(e)
+}"""
+X = {"x": np.linspace(-2, 2, 8, dtype="f").reshape(2, 4)}
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def saved(text):
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 18]> g {text}'), "model.onnx")
+    return "model.onnx"
+
+
+def passlens(*words):
+    return CliRunner().invoke(cli, list(map(str, words)))
+
+
+@pytest.mark.parametrize("sample", ["convnet", "transformer", "control_flow"])
+def test_a_right_runtime_is_not_accused(sample):
+    done = passlens("crosscheck", f"example:{sample}", "--runtime", "onnxruntime", "--json")
+    assert done.exit_code == 0 and json.loads(done.stdout)["culprit"] is None
+
+
+def fusing_wrongly(path, feed):
+    """A runtime that takes Tanh(Mul(x, k)) for Tanh(x), unless that would lose an output or give one."""
+    model = onnx.load(path)
+    outputs, makers = {each.name for each in model.graph.output}, {node.output[0]: node for node in model.graph.node}
+    for node in model.graph.node:
+        inner = makers.get(node.input[0]) if node.op_type == "Tanh" else None
+        readers = sum(node.input[0] in each.input for each in model.graph.node) if inner else 0
+        if readers == 1 and inner.op_type == "Mul" and outputs.isdisjoint([*inner.output, *node.output]):
+            node.input[0] = inner.input[0]
+    return runtime_outputs(model, feed)
+
+
+def test_a_wrong_fusion_is_named_although_exposing_values_would_switch_it_off():
+    found = engine.crosscheck(saved(CHAIN), fusing_wrongly)
+    assert str(found.node) == "Tanh tanh" and found.effect.worst.value == "c" and len(found.effect.worst.position) == 2
+    smallest = next(found.candidates())
+    assert [ref.op.name for ref in smallest.before if ref.op.computes] == ["Mul", "Tanh", "Unsqueeze"]
+
+
+def test_openvinos_32_bit_integers_are_named_and_reproduced(monkeypatch):
+    text = """(int64[8] x) => (int64[8] y) <int64 k = {1000000007}, int64 m = {97}> {
+      [abs] a = Abs(x)  [mul] b = Mul(a, k)  [mod] y = Mod(b, m) }"""
+    np.savez("feed.npz", x=np.arange(8) * 3)
+    done = passlens(
+        "crosscheck", saved(text), "--runtime", "openvino", "--inputs", "feed.npz", "--repro", "r", "--json"
+    )
+    report = json.loads(done.stdout)
+    assert done.exit_code == 1 and report["culprit"]["node"] == "mul"
+    assert engine.load("r/before.onnx").call_count == 1 and "--runtime openvino" in report["repro"]["command"]
+
+
+def test_a_node_of_a_tflite_file_is_named(monkeypatch):
+    model = Model()
+    value = model.main.tensor(x(2, 4))
+    for name in "SIN", "NEG", "LOGISTIC", "EXP", "ABS":
+        value = model.op(name, [value])
+    Path("model.tflite").write_bytes(model.to_bytes())
+    assert engine.crosscheck("model.tflite").verdict.is_green
+    monkeypatch.setattr(Sigmoid, "formula", lambda self, x: np.tanh(x))  # which side is wrong makes no difference
+    assert engine.crosscheck("model.tflite").node.op.name == "Sigmoid"
+
+
+def test_a_model_that_the_runtime_refuses_is_not_checked():
+    def refusing(path, feed):
+        raise RuntimeError("no such kernel")
+
+    found = engine.crosscheck(saved(CHAIN), refusing)
+    assert not found and found.verdict.status is Status.NOT_CHECKED and "no such kernel" in found.verdict.reason
+
+
+def device_dump(error=0.0):
+    a = np.sin(X["x"])
+    c = np.tanh(3 * a) * (1 + error)
+    return {**X, "a": a, "b": 3 * a, "c": c, "d": c + a, "e": np.exp(c + a), "y": -np.exp(c + a)}
+
+
+def test_a_devices_dump_names_the_node_and_is_reproduced(monkeypatch):
+    assert engine.crosscheck(saved(CHAIN), tensors=device_dump()).verdict.is_green
+    np.savez("dump.npz", **device_dump(0.01))
+    report = json.loads(passlens("crosscheck", "model.onnx", "--tensors", "dump.npz", "--repro", "r", "--json").stdout)
+    assert report["culprit"]["node"] == "tanh" and engine.load("r/before.onnx").call_count == 1
+    monkeypatch.chdir("r")
+    assert passlens(*shlex.split(report["repro"]["command"])[1:]).exit_code == 1
+
+
+def test_a_dump_may_be_flat_narrow_and_partial():
+    dump = {name: value.ravel().astype(np.float16) for name, value in device_dump().items() if name in "bd"}
+    verdict = engine.crosscheck(saved(CHAIN), inputs=X, tensors=dump).verdict
+    assert verdict.holds and verdict.warnings == ("the dump lacks the output y",)
+    wrong = engine.crosscheck("model.onnx", inputs=X, tensors={"d": device_dump(0.1)["d"]})
+    assert str(wrong.node) == "Add skip" and "lacks its operand Tanh tanh" in wrong.effect.reason
+
+
+@pytest.mark.parametrize(
+    ("dump", "message"), [({**X, "other": X["x"]}, "no dumped tensor"), ({"a": X["x"]}, "--inputs")]
+)
+def test_a_dump_that_proves_nothing_is_refused(dump, message):
+    with pytest.raises(ExecutionError, match=message):
+        engine.crosscheck(saved(CHAIN), tensors=dump)

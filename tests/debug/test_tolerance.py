@@ -1,0 +1,76 @@
+"""Each element is held to the rounding that it could have suffered, whatever stands beside it."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from passlens import engine
+from passlens.engine.debug.verifying.comparison import Tolerance, compare
+from passlens.engine.errors import PasslensError
+from passlens.engine.formats.text import parse
+
+
+def verdict(first, second, dtype="f32"):
+    return engine.compare(*(parse(f"fn main(%x: {dtype}[4, 64]) {{ {body} }}") for body in (first, second))).verify()
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(st.floats(0, 30), st.floats(-3, 0), st.integers(1, 63))
+def test_large_elements_hide_no_fault_in_small_ones(large, small, count):
+    expected = np.array([-(10**large)] * (64 - count) + [10**small * 1.5] * count, "f")
+    found = expected.copy()
+    found[-1] *= 1.02
+    assert compare({"y": expected}, {"y": found}).differs
+    assert compare({"y": expected}, {"y": np.nextafter(expected, 0)}).holds
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("Concat(Mul(%x, 640.0), Sigmoid(%x), axis=1)", "Concat(Mul(%x, 640.0), Mul(Sigmoid(%x), 0.99), axis=1)"),
+        ("Concat(Sin(Div(%x, 1e-5)), Tanh(%x), axis=1)", "Concat(Sin(Mul(%x, 1e5)), Mul(Tanh(%x), 0.99), axis=1)"),
+        ("Concat(%x, Mul(%x, 1e-5), axis=1)", "Concat(%x, Mul(%x, -1e-5), axis=1)"),
+        ("Mul(%x, 1e-20)", "Mul(%x, 1.01e-20)"),
+    ],
+)
+def test_a_fault_is_seen_beside_large_or_noisy_values(first, second):
+    assert verdict(first, second).differs
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f16"])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("ReduceMean(Sub(%x, ReduceMean(%x, [1])), [1])", "Sub(ReduceMean(%x, [1]), ReduceMean(%x, [1]))"),
+        ("MatMul(MatMul(%x, {w}), {w})", "MatMul(%x, MatMul({w}, {w}))"),
+        ("Sub(Mul(%x, %x), Mul(Tanh(%x), Tanh(%x)))", "Mul(Sub(%x, Tanh(%x)), Add(%x, Tanh(%x)))"),
+    ],
+)
+def test_cancellation_is_no_difference(first, second, dtype):
+    weights = f"random {dtype}[64, 64]"
+    assert verdict(first.format(w=weights), second.format(w=weights), dtype).holds
+
+
+def test_maps_are_compared_by_key():
+    expected = {"y": [{1: 0.25, 2: 0.75}]}
+    assert compare(expected, {"y": [{2: 0.75, 1: 0.25000001}]}).holds
+    assert str(compare(expected, {"y": [{1: 0.75, 2: 0.25}]}).worst) == "y.0[1] is 0.75 instead of 0.25"
+    assert compare(expected, {"y": [{1: 0.25, 3: 0.75}]}).differs
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(st.integers(0, 999), st.sampled_from([0, 1e-3, 0.1]), st.sampled_from([0, 1e-3, 0.1]))
+def test_a_stated_tolerance_means_what_it_does_in_numpy(seed, rtol, atol):
+    random = np.random.default_rng(seed)
+    expected = random.standard_normal(3)
+    found = expected + random.standard_normal(3) * 10.0 ** random.integers(-4, 0)
+    assert compare({"y": expected}, {"y": found}, Tolerance(rtol, atol)).holds == np.allclose(
+        found, expected, rtol, atol
+    )
+
+
+@pytest.mark.parametrize("stated", [{"rtol": -1}, {"atol": np.nan}, {"min_cosine": 99}, {"min_db": 30, "atol": 1}])
+def test_a_senseless_tolerance_is_refused(stated):
+    with pytest.raises(PasslensError):
+        Tolerance(**stated)

@@ -1,0 +1,60 @@
+"""`passlens crosscheck`."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from passlens import engine
+from passlens.workbench.cli.culprit import repro_option
+from passlens.workbench.cli.options import FEED, as_json, input_options, tolerance_options
+from passlens.workbench.cli.progress import progress_bar
+from passlens.workbench.cli.reports import echo_field, echo_verdict, exit_by, node_name, repro_json, verdict_json
+from passlens.workbench.cli.terminal import echo_json
+
+
+@click.command("crosscheck")
+@click.argument("model")
+@click.option("--runtime", metavar="NAME", help="onnxruntime, litert or openvino. By default, the model's own.")
+@click.option("--tensors", type=FEED, metavar="PATH", help="In place of a runtime: the values that a device dumped.")
+@input_options
+@tolerance_options
+@repro_option
+@as_json
+def command(
+    model: str,
+    runtime: str | None,
+    tensors: Path | None,
+    dims: dict[str, int],
+    shapes: dict[str, tuple[int, ...]],
+    inputs: Path | None,
+    checking: dict[str, Any],
+    repro: Path | None,
+    as_json: bool,
+) -> None:
+    """Name the first node that a runtime, at its default settings, computes differently from the executor."""
+    with progress_bar() as report:
+        module, progress = engine.load(model, dims, shapes), partial(report, "Comparing")
+        found = engine.crosscheck(module, runtime, inputs, tensors=tensors, progress=progress, **checking)
+        reproducer = found.reproducer(repro) if found and repro else None
+    node, effect = found.node, found.effect
+    if as_json:
+        culprit = node and {
+            "node": node_name(node),
+            "operator": node.op.label,
+            "verdict": effect and verdict_json(effect),
+        }
+        document = {"culprit": culprit, "verdict": verdict_json(found.verdict), "repro": repro_json(reproducer)}
+        echo_json(document, found.verdict.warnings)
+    else:
+        echo_field("Compared", f"{found.subject} against the executor")
+        echo_verdict("Values" if tensors else "Outputs", found.verdict)
+        if node and effect:
+            echo_field("Culprit", f"{node} is the first node that is computed differently", "red")
+            echo_verdict("Effect", effect)
+        if reproducer:
+            echo_field("Repro", reproducer)
+    exit_by(found.verdict)
