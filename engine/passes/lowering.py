@@ -11,7 +11,7 @@ from passlens.engine.targets import Staged, Target, kinds_of_calls, target_of
 _OPERATOR = any_node(lambda kind: kind.computes, lambda nodes, node: True, "{} is an operator")
 
 
-@rule(_OPERATOR, fidelity=ROUNDING, proves_shape=True, takes_integers=True)
+@rule(_OPERATOR, fidelity=ROUNDING, proves_shape=True)
 def lower_for_target(b: Rewriter, root: Ref) -> Ref | None:
     """A node that the target lacks becomes nodes that it has."""
     staged = known(_lowered(b, root, b.target), "the target {} lacks {}, and can replace it", b.target, root)
@@ -36,7 +36,7 @@ def _lowered(b: Builder, ref: Ref, target: Target) -> Staged | None:
 class LowerForTarget(RulePass):
     """Replaces the operators and element types that the target lacks, as export does."""
 
-    rules = (lower_for_target,)
+    rules = (lower_for_target.unavoidable(),)
     example = "opset 13 fn main(%x: f32[n, 4], %mask: bool[n, 4]) { (Gelu(%x), ArgMax(%mask, axis=1)) }"
 
     def transform(self, module: Module) -> None:

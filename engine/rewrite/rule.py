@@ -36,6 +36,7 @@ class Rule:
         self._takes_integers = takes_integers
         self._roots: tuple[type[Operator], ...] = (Operator,)
         self._guards: tuple[Callable[..., object], ...] = ()
+        self._is_unavoidable = False
         self._options: dict[str, Any] = {}
         self._fits: dict[tuple[type[Operator], InputKinds], bool] = {}
         self._names_activation = _names_activation(pattern)
@@ -47,6 +48,10 @@ class Rule:
     def only(self, guard: Callable[..., object]) -> Self:
         """This rule under one more guard, which takes its arguments and refuses as the rule does."""
         return self._with(_guards=(*self._guards, guard))
+
+    def unavoidable(self) -> Self:
+        """This rule without the guards on rounding, for a change that export would make in any case."""
+        return self._with(_is_unavoidable=True)
 
     def given(self, **options: Any) -> Self:
         """This rule, with values for parameters of its function that are not in the pattern."""
@@ -103,7 +108,7 @@ class Rule:
         for guard in self._guards:
             _call(guard, arguments)
         b.require_sole_readers()
-        regroups = self.fidelity is Fidelity.ROUNDING
+        regroups = self.fidelity is Fidelity.ROUNDING and not self._is_unavoidable
         if regroups and isinstance(node.type, TensorType) and not self._takes_integers:
             require(dtypes.is_float(node.type.dtype), "{} is a float tensor", root, found=node.type)
         entered = len(b.matched)

@@ -130,3 +130,9 @@ def test_a_model_that_will_not_load_is_written_with_a_warning(tmp_path):
         engine.save(noise, tmp_path / "a.onnx", 23)
     result = CliRunner().invoke(cli, ["run", str(model), "--opset", "23", "-o", str(tmp_path / "b.onnx")])
     assert (result.exit_code, "RandomNormalLike at opset 23" in result.stderr) == (0, True)
+
+
+def test_a_node_before_a_step_function_is_lowered_in_view_too():
+    run = engine.run(parse("opset 13 fn main(%x: f32[2, 4]) { ArgMax(Gelu(%x), axis=1) }"), "none", target="onnx")
+    assert "Erf" in labels(run.result)
+    assert_is_what_export_writes(run, {"x": FEED["x"]})
