@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Mapping
+from importlib import import_module
 from operator import attrgetter
 from typing import Generic, TypeVar
 
 from passlens.engine.errors import PasslensError, did_you_mean
 
 Entry = TypeVar("Entry")
+Base = TypeVar("Base")
 
 
 class Registry(Mapping[str, Entry], Generic[Entry]):
@@ -53,3 +56,40 @@ class Registry(Mapping[str, Entry], Generic[Entry]):
 
     def __repr__(self) -> str:
         return f"<{self.kind} registry: {', '.join(self._entries)}>"
+
+
+class ClassRegistry(Registry[type[Base]]):
+    """Classes that register themselves as they are defined. Ours are those in the package `built_in`.
+
+    A user's class may replace one only if it is the same definition run again, as in a notebook cell or a rule file.
+    """
+
+    def __init__(self, kind: str, built_in: str) -> None:
+        super().__init__(kind)
+        self._built_in = built_in
+        self._files: dict[type, str | None] = {}
+
+    def define(self, new: type[Base], *names: str) -> None:
+        """Enter a class under each of `names`, or under none if one is taken."""
+        is_ours = _is_ours(new)
+        # One file may run under several module names: imported, as a script, and as a rule file.
+        file = getattr(sys.modules.get(new.__module__), "__file__", None)
+        if not is_ours:
+            self.load_built_in()  # or the user's class would come first, and ours be refused
+        for old in (self._entries[name] for name in names if name in self._entries):
+            is_same_place = old.__module__ == new.__module__ or (file is not None and self._files.get(old) == file)
+            if is_ours or not is_same_place or old.__name__ != new.__name__:
+                owner = "passlens" if _is_ours(old) else old.__module__.removeprefix("passlens_rules_")
+                raise PasslensError(
+                    f"the name of the {self.kind} {new.__name__} is already taken by {old.__name__} of {owner}; "
+                    f"give the new {self.kind} another name"
+                )
+        self._entries.update(dict.fromkeys(names, new))
+        self._files[new] = file
+
+    def load_built_in(self) -> None:
+        import_module(self._built_in)
+
+
+def _is_ours(kind: type) -> bool:
+    return kind.__module__.startswith("passlens.")

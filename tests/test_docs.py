@@ -31,8 +31,8 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     assert blocks
     all_passes(), PAGES.all(), CHARTS.all()  # what a page registers is then all that is taken out again
     with (
-        patch.dict(OPERATORS),
-        patch.dict(PASSES),
+        patch.dict(OPERATORS._entries),
+        patch.dict(PASSES._entries),
         patch.dict(FORMATS._entries),
         patch.dict(TARGETS._entries),
         patch.dict(PAGES.declared._entries),

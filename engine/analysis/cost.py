@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from passlens.engine.analysis.amounts import UNKNOWN, Amount, Sizes
 from passlens.engine.analysis.calls import callees_first
 from passlens.engine.errors import IllTyped
-from passlens.engine.ir import Call, Dim, Family, Fn, FunctionType, Global, If, Let, Module, Ref, Scope, types
+from passlens.engine.ir import Call, Dim, Fn, FunctionType, Global, If, Let, Module, Ref, Scope, types
 from passlens.engine.ir.annotations import FAULT
 from passlens.engine.ops import Invoke, Kill, LaidOut
 
@@ -43,7 +43,7 @@ def flops(ref: Ref) -> Dim | None:
             return op.flops(ref.type, *ref.input_types)
         except (AttributeError, TypeError, IllTyped):  # an operand of unknown type or rank, or a dead branch
             return None
-    if op.rearranges or op.family is Family.MOVEMENT:
+    if op.rearranges or op.moves_data:
         return 0
     counts = [tensor.size for tensor in types.tensors_in(ref.type)]
     return sum(count for count in counts if count is not None) if counts and None not in counts else None

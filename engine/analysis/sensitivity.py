@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from enum import IntEnum
 from functools import cached_property
 
-from passlens.engine.ir import Family, Module, Ref, Tensor, TensorType, Type, dtypes, post_order
+from passlens.engine.ir import Module, Ref, Tensor, TensorType, Type, dtypes, post_order
 from passlens.engine.ir.structure import Fn, Global, Let, Var
 from passlens.engine.ir.types import fields_of
 from passlens.engine.ops import Shape, Size
@@ -151,7 +151,7 @@ class Sensitivity:
 
 
 def _may_blend(ref: Ref) -> bool:
-    return ref.op.family is Family.LINEAR or isinstance(ref.op, Normalisation)
+    return ref.op.sums_products or isinstance(ref.op, Normalisation)
 
 
 def _looks_trained(weights: Ref) -> bool:

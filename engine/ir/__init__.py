@@ -28,6 +28,7 @@ from passlens.engine.ir.structure import (
 )
 from passlens.engine.ir.tensor import Tensor
 from passlens.engine.ir.trace import Cursor, Rewrite
+from passlens.engine.ir.traits import Scaling
 from passlens.engine.ir.transaction import Transaction
 from passlens.engine.ir.types import (
     ANY,
@@ -46,6 +47,7 @@ __all__ = [
     "ABSENT", "ACTIVATIONS", "ANY", "MAIN", "OPERATORS", "UNSIZED", "Array", "Builder", "Call", "Const", "Container",
     "Cursor", "DType", "Deep", "Dim", "Family", "Fn", "FunctionType", "Fusion", "Global", "If", "Item", "Kernel", "Let",
     "ModelInfo", "Module", "NewRef", "Node", "Operand", "Operator", "OperatorValue", "Output", "Quantisation", "Read",
-    "Ref", "Refusal", "Rewrite", "Scope", "Shape", "Structure", "Tensor", "TensorType", "Transaction", "Tuple",
+    "Ref", "Refusal", "Rewrite", "Scaling",
+    "Scope", "Shape", "Structure", "Tensor", "TensorType", "Transaction", "Tuple",
     "TupleType", "Type", "Value", "Var", "Write", "encloses", "fields_of", "known", "post_order", "require", "unwind",
 ]  # fmt: skip

@@ -10,7 +10,9 @@ from passlens.engine.errors import IllTyped, NoKernel, did_you_mean
 from passlens.engine.ir import dtypes
 from passlens.engine.ir.attributes import Attributes
 from passlens.engine.ir.sizes import Dim
+from passlens.engine.ir.traits import Traits
 from passlens.engine.ir.types import ANY, MAX_VALUES, Quantisation, TensorType, TupleType, Type
+from passlens.engine.registry import ClassRegistry
 
 if TYPE_CHECKING:
     from passlens.engine.ir.tensor import Tensor
@@ -31,7 +33,7 @@ class Fusion(IntEnum):
 
 
 class Family(Enum):
-    """What an operator is for, which sets its colour."""
+    """What an operator is for, which sets its colour and nothing else."""
 
     LINEAR = "linear"
     ELEMENTWISE = "elementwise"
@@ -49,13 +51,14 @@ class Operand(NamedTuple):
     tensor: Tensor | None = None
 
 
-OPERATORS: dict[str, type[Operator]] = {}
+OPERATORS: ClassRegistry[Operator] = ClassRegistry("operator", built_in="passlens.engine.ops")
 
 
-class Operator(Attributes):
-    """All that is known of one operator: attributes, type rule, fusion kind, cost, kernel and lowering.
+class Operator(Attributes, Traits):
+    """All that is known of one operator: attributes, traits, type rule, fusion kind, cost, kernel and lowering.
 
-    A subclass declares its attributes as annotated variables, in ONNX's newest spelling, and defines:
+    A subclass declares its attributes as annotated variables, in ONNX's newest spelling, sets the `Traits` that
+    hold of it, and defines:
 
     - `infer(*types)`: the result's type, or a TupleType if `outputs` > 1. An omitted operand is None or missing.
     - `run(*arrays)`: the kernel. It never writes to its operands.
@@ -69,27 +72,6 @@ class Operator(Attributes):
     since: ClassVar[int | None] = None
     fusion: ClassVar[Fusion] = Fusion.OPAQUE
     family: ClassVar[Family] = Family.OTHER
-    commutative: ClassVar[bool] = False
-    #: Each element of the result depends only on the operands' elements at its own, broadcast, position.
-    pointwise: ClassVar[bool] = False
-    #: It only moves elements, and cannot fail once it is well typed.
-    rearranges: ClassVar[bool] = False
-    #: Positions of the operands that configure the operator, such as a shape, axes or pads.
-    static_operands: ClassVar[tuple[int, ...]] = ()
-    #: Its float result jumps at some values of its operands, as Floor's does. The types tell of any other step.
-    discontinuous: ClassVar[bool] = False
-    #: Positions of the operands in which it has no bounded slope near 0, such as a divisor.
-    amplified_operands: ClassVar[tuple[int, ...]] = ()
-    #: How far runtimes' kernels may be off where the result is near 0, in addition to their relative error.
-    absolute_error: ClassVar[float] = 0
-    #: False for the structure of a program: variables, constants, functions, lets and so on.
-    computes: ClassVar[bool] = True
-    #: Passes may fold and merge it. False for markers, and for operators that we do not know.
-    transparent: ClassVar[bool] = True
-    #: A following Relu or Clip may be fused into it, as `activation`.
-    takes_activation: ClassVar[bool] = False
-    #: It decodes a storage form, so a constant derived by it is a constant stored in that form.
-    decodes_storage: ClassVar[bool] = False
 
     infer: ClassVar[Callable[..., Type]]
     run: ClassVar[Kernel]
@@ -108,7 +90,7 @@ class Operator(Attributes):
         super().__init_subclass__()
         cls.name = cls.__name__
         if not abstract:
-            OPERATORS[cls.name] = cls
+            OPERATORS.define(cls, cls.name)
 
     @property
     def label(self) -> str:

@@ -92,7 +92,7 @@ class Ref:
             op.result_type(operands)
         except IllTyped:
             return True
-        return op.name in ("Div", "Mod") and 0 in (operands[1].ints or ())
+        return op.divides and 0 in (operands[1].ints or ())
 
     def input(self, position: int) -> Ref | None:
         inputs = self.node.inputs

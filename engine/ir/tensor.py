@@ -11,7 +11,7 @@ from passlens.engine.errors import ModelError
 from passlens.engine.ir import dtypes
 from passlens.engine.ir.dtypes import Array, DType
 from passlens.engine.ir.kernels import bind_kernel
-from passlens.engine.ir.operator import Family, Operand, Operator
+from passlens.engine.ir.operator import Operand, Operator
 from passlens.engine.ir.types import Quantisation, TensorType
 
 _HASHED_ELEMENTS = 64
@@ -28,7 +28,7 @@ class Recipe(NamedTuple):
         kernel = bind_kernel(self.op, [Operand(t.type, t) if t else None for t in self.operands])
         with np.errstate(all="ignore"):
             # numpy sums an unaligned array in another order than the executor does its aligned copy.
-            prepared = aligned if self.op.family in (Family.LINEAR, Family.REDUCTION) else np.asarray
+            prepared = np.asarray if self.op.pointwise or self.op.moves_data or self.op.decodes_storage else aligned
             return kernel(*(t and prepared(t.array) for t in self.operands))
 
 

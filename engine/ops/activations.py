@@ -8,7 +8,20 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.errors import IllTyped
-from passlens.engine.ir import UNSIZED, Array, Builder, Dim, DType, Family, Fusion, Ref, TensorType, dtypes, sizes
+from passlens.engine.ir import (
+    UNSIZED,
+    Array,
+    Builder,
+    Dim,
+    DType,
+    Family,
+    Fusion,
+    Ref,
+    Scaling,
+    TensorType,
+    dtypes,
+    sizes,
+)
 from passlens.engine.ops.common.broadcasting import broadcast_shapes
 from passlens.engine.ops.common.elementwise import Binary, Elementwise, Formula, Unary, common_dtype
 from passlens.engine.ops.transcendental import erf
@@ -38,12 +51,17 @@ class Activation(Formula, abstract=True):
     """An activation that takes several steps."""
 
     family = Family.ACTIVATION
+    is_activation = True
 
 
 class Relu(Unary):
     """max(x, 0)."""
 
     family = Family.ACTIVATION
+    is_activation = True
+    scaling = Scaling.POSITIVE
+    keeps_finite = True
+    keeps_magnitude = True
 
     def run(self, x: Array) -> Array:
         return np.asarray(rectified(x))
@@ -56,6 +74,9 @@ class Clip(Elementwise):
     """min(max(x, low), high). Each bound is one number, and if omitted, the most extreme finite one."""
 
     fusion, family = Fusion.ELEMENTWISE, Family.ACTIVATION
+    is_activation = True
+    clamps = True
+    keeps_finite = True
 
     @staticmethod
     def widest(dtype: DType) -> tuple[Any, Any]:
@@ -81,6 +102,7 @@ class PRelu(Binary):
     """x, times `slope` where x is negative."""
 
     family = Family.ACTIVATION
+    is_activation = True
 
     def infer(self, x: TensorType, slope: TensorType) -> TensorType:  # type: ignore[override]
         # Runtimes let the slope enlarge x, and onnx's inference does not. Nothing may be built on either.
@@ -100,12 +122,15 @@ class Tanh(Unary):
     """The hyperbolic tangent."""
 
     family, ufunc = Family.ACTIVATION, np.tanh
+    is_activation = True
+    keeps_finite = True
 
 
 class Sigmoid(Activation):
     """1 / (1 + exp(-x))."""
 
     absolute_error = 1e-7
+    keeps_finite = True
 
     def formula(self, x: Array) -> Array:
         return sigmoid(x)
@@ -114,6 +139,9 @@ class Sigmoid(Activation):
 class LeakyRelu(Activation):
     """x, times `alpha` where x is negative."""
 
+    scaling = Scaling.POSITIVE
+    keeps_finite = True
+    keeps_magnitude = True
     alpha: float = 0.01
 
     def formula(self, x: Array) -> Array:

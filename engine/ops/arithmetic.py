@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from functools import reduce
 
 import numpy as np
 
-from passlens.engine.ir import Array, Builder, Dim, Ref, TensorType, dtypes, sizes
+from passlens.engine.ir import Array, Builder, Dim, Ref, Scaling, TensorType, dtypes, sizes
 from passlens.engine.ops.common.broadcasting import broadcast_shapes
 from passlens.engine.ops.common.elementwise import Binary, Formula, Unary, Variadic
 from passlens.engine.ops.kernels.precision import narrowed, widened
@@ -16,6 +17,9 @@ class Add(Binary):
     """a + b."""
 
     ufunc, commutative, takes_activation = np.add, True, True
+    scaling = Scaling.ALL
+    keeps_finite = True
+    keeps_magnitude = True
 
     def element(self, a: Dim, b: Dim) -> Dim:
         return a + b
@@ -25,6 +29,8 @@ class Sub(Binary):
     """a - b."""
 
     ufunc, takes_activation = np.subtract, True
+    scaling = Scaling.ALL
+    keeps_magnitude = True
 
     def element(self, a: Dim, b: Dim) -> Dim:
         return a - b
@@ -34,6 +40,10 @@ class Mul(Binary):
     """a * b."""
 
     ufunc, commutative, takes_activation = np.multiply, True, True
+    scaling = Scaling.EITHER
+    exponents = (1, 1)
+    keeps_zero = True
+    keeps_finite = True
 
     def element(self, a: Dim, b: Dim) -> Dim:
         return a * b
@@ -44,6 +54,9 @@ class Div(Binary):
 
     takes_activation = True
     amplified_operands = (1,)
+    scaling = Scaling.FIRST
+    exponents = (1, -1)
+    divides = True
 
     def run(self, a: Array, b: Array) -> Array:
         if not dtypes.is_integer(a.dtype):
@@ -59,6 +72,7 @@ class Mod(Binary):
 
     since = 10
     discontinuous = True
+    divides = True
     fmod: int = 0
 
     def run(self, a: Array, b: Array) -> Array:
@@ -95,6 +109,7 @@ class Sum(Variadic):
     """The sum of the operands."""
 
     ufunc = np.add
+    scaling = Scaling.ALL
 
 
 class Mean(Variadic):
@@ -108,6 +123,7 @@ class Min(Variadic):
     """The least of the operands."""
 
     ufunc = np.minimum
+    clamps = True
 
     def element(self, *operands: Dim) -> Dim:
         return reduce(sizes.minimum, operands)
@@ -117,6 +133,7 @@ class Max(Variadic):
     """The greatest of the operands."""
 
     ufunc = np.maximum
+    clamps = True
 
     def element(self, *operands: Dim) -> Dim:
         return reduce(sizes.maximum, operands)
@@ -126,6 +143,8 @@ class Neg(Unary):
     """-x."""
 
     ufunc = np.negative
+    scaling = Scaling.FIRST
+    keeps_zero = True
 
     def element(self, x: Dim) -> Dim:
         return -x
@@ -135,6 +154,7 @@ class Abs(Unary):
     """The magnitude of x."""
 
     ufunc = np.absolute
+    keeps_magnitude = True
 
     def element(self, x: Dim) -> Dim:
         return sizes.maximum(x, -x)
@@ -155,6 +175,7 @@ class Floor(Unary):
 
     ufunc = np.floor
     discontinuous = True
+    keeps_magnitude = True
 
 
 class Ceil(Unary):
@@ -162,6 +183,7 @@ class Ceil(Unary):
 
     ufunc = np.ceil
     discontinuous = True
+    keeps_magnitude = True
 
 
 class Round(Unary):
@@ -169,6 +191,7 @@ class Round(Unary):
 
     since, ufunc = 11, np.rint
     discontinuous = True
+    keeps_magnitude = True
 
 
 class Reciprocal(Unary):
@@ -176,6 +199,7 @@ class Reciprocal(Unary):
 
     ufunc = np.reciprocal
     amplified_operands = (0,)
+    exponents = (-1,)
 
 
 class Sqrt(Unary):
@@ -183,6 +207,9 @@ class Sqrt(Unary):
 
     ufunc = np.sqrt
     amplified_operands = (0,)
+    exponents = (0.5,)
+    keeps_zero = True
+    defined_on = (0, math.inf)
 
 
 class Rsqrt(Formula):
@@ -190,6 +217,8 @@ class Rsqrt(Formula):
 
     since = None
     amplified_operands = (0,)
+    exponents = (-0.5,)
+    defined_on = (0, math.inf)
 
     def formula(self, x: Array) -> Array:
         return np.reciprocal(np.sqrt(x))

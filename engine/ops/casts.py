@@ -54,6 +54,8 @@ class Cast(Conversion, Unary):
     """x in another element type. A float becomes an integer by rounding towards zero, or if under 8 bits to nearest."""
 
     family = Family.CONVERSION
+    keeps_zero = True
+    keeps_finite = True
     to: DType
 
     def infer(self, x: TensorType) -> TensorType:  # type: ignore[override]

@@ -24,6 +24,7 @@ class Convolution(Windowed, Weighted, abstract=True):
     """A weighted sum over each window, for each group of channels."""
 
     family = Family.LINEAR
+    sums_products = True
     group: int = 1
 
     @property

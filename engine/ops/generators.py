@@ -33,6 +33,7 @@ class ConstantOfShape(Operator):
     """A tensor of the given shape, filled with `value`, or with a float 0."""
 
     since, fusion, static_operands = 9, Fusion.ELEMENTWISE, (0,)
+    size_operands = (0,)
     value: Tensor | None = None
 
     @property
@@ -59,6 +60,7 @@ class Range(Operator):
 
     since = 11
     discontinuous = True
+    size_operands = (0, 1, 2)
     stash_type: int = 1
 
     def infer(self, start: TensorType, limit: TensorType, delta: TensorType) -> TensorType:

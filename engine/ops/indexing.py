@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.errors import IllTyped
-from passlens.engine.ir import UNSIZED, Array, Family, Fusion, Operator, TensorType, TupleType, dtypes
+from passlens.engine.ir import UNSIZED, Array, Family, Fusion, Operator, Scaling, TensorType, TupleType, dtypes
 from passlens.engine.ops.common.axes import as_size, axis_in, quant_axis, rearranged, single, values_of, with_size
 from passlens.engine.ops.common.broadcasting import value_array
 from passlens.engine.ops.reshaping import Movement
@@ -18,6 +18,7 @@ _REDUCTIONS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.m
 class Gather(Movement):
     """Looks up slices along one axis. A negative index counts from the end."""
 
+    scaling = Scaling.FIRST
     axis: int = 0
 
     def infer(self, x: TensorType, indices: TensorType) -> TensorType:
@@ -81,6 +82,7 @@ class GatherND(Movement):
 class _Scatter(Operator, abstract=True):
     since, family = 11, Family.MOVEMENT
     reduction: str = "none"
+    moves_data = True
 
     def infer(self, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
         _check_indices(indices)
@@ -123,6 +125,7 @@ class NonZero(Operator):
     """The coordinates of the elements that are not zero, a row for each axis."""
 
     since, family = 9, Family.MOVEMENT
+    moves_data = True
 
     def infer(self, x: TensorType) -> TensorType:
         # The standard gives a scalar no rows, and ONNX Runtime one.
@@ -136,6 +139,7 @@ class Compress(Operator):
     """The slices along an axis, or with none the elements, for which a condition holds."""
 
     since, family = 9, Family.MOVEMENT
+    moves_data = True
     axis: int | None = None
 
     def infer(self, x: TensorType, condition: TensorType) -> TensorType:
@@ -190,6 +194,8 @@ class OneHot(Operator):
 
     since, fusion, family, static_operands = 9, Fusion.ANCHOR, Family.MOVEMENT, (1,)
     discontinuous = True
+    moves_data = True
+    size_operands = (1,)
     axis: int = -1
 
     def infer(self, indices: TensorType, depth: TensorType, values: TensorType) -> TensorType:

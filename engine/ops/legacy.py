@@ -69,6 +69,7 @@ class ResizeNearest(Legacy):
 
     opsets, family = range(10, 11), Family.MOVEMENT
     static_operands = (1,)
+    moves_data = True
 
     @property
     def label(self) -> str:

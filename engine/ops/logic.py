@@ -24,6 +24,8 @@ class Comparison(Binary, abstract=True):
     """A relation between two elements."""
 
     predicate = True
+    #: The name of the comparison that holds of two integers exactly when this one does not, if there is one.
+    opposite: ClassVar[str] = ""
 
 
 class Equal(Comparison):
@@ -41,6 +43,7 @@ class Less(Comparison):
     """a < b."""
 
     ufunc = np.less
+    opposite = "GreaterOrEqual"
 
     def element(self, a: Dim, b: Dim) -> bool | None:
         return _at_most(a, b, strictly=True)
@@ -50,6 +53,7 @@ class Greater(Comparison):
     """a > b."""
 
     ufunc = np.greater
+    opposite = "LessOrEqual"
 
     def element(self, a: Dim, b: Dim) -> bool | None:
         return _at_most(b, a, strictly=True)
@@ -59,6 +63,7 @@ class LessOrEqual(Comparison):
     """a <= b."""
 
     since, ufunc = 12, np.less_equal
+    opposite = "Greater"
 
     def element(self, a: Dim, b: Dim) -> bool | None:
         return _at_most(a, b)
@@ -71,6 +76,7 @@ class GreaterOrEqual(Comparison):
     """a >= b."""
 
     since, ufunc = 12, np.greater_equal
+    opposite = "Less"
 
     def element(self, a: Dim, b: Dim) -> bool | None:
         return _at_most(b, a)
@@ -180,6 +186,8 @@ class Where(Elementwise):
     """a where the condition holds, and b elsewhere."""
 
     since = 9
+    keeps_zero = True
+    keeps_magnitude = True
 
     def infer(self, condition: TensorType, a: TensorType, b: TensorType) -> TensorType:  # type: ignore[override]
         if condition.dtype != dtypes.BOOL:

@@ -69,6 +69,7 @@ class Loop(Repeating):
     """
 
     since = 1
+    size_operands = (0,)
     #: For each stacked value, the sizes that the body declares, with 0 for any other. If there is no round to look
     #: at, runtimes go by these.
     stated_shapes: tuple[tuple[int, ...], ...] = ()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from passlens.engine.errors import IllTyped
-from passlens.engine.ir import UNSIZED, Array, Dim, Fusion, Ref, TensorType, dtypes, require, sizes, types
+from passlens.engine.ir import UNSIZED, Array, Dim, Fusion, Ref, Scaling, TensorType, dtypes, require, sizes, types
 from passlens.engine.ops.common.axes import (
     as_size,
     axes_in,
@@ -56,6 +56,8 @@ class Concat(Movement):
     """Joins tensors along one axis."""
 
     rearranges = True
+    scaling = Scaling.ALL
+    keeps_zero = True
     axis: int
 
     def infer(self, *parts: TensorType) -> TensorType:
@@ -90,6 +92,7 @@ class Expand(Movement):
     """Broadcasts a tensor together with a shape."""
 
     since, fusion, static_operands, rearranges = 8, Fusion.BROADCAST, (1,), True
+    size_operands = (1,)
 
     def infer(self, x: TensorType, shape: TensorType) -> TensorType:
         target, scaled = listed(shape), quant_axis(x)
@@ -111,6 +114,7 @@ class Tile(Movement):
     """Repeats a tensor along each axis."""
 
     static_operands, rearranges = (1,), True
+    size_operands = (1,)
 
     def infer(self, x: TensorType, repeats: TensorType) -> TensorType:
         counts = listed(repeats)
@@ -130,6 +134,8 @@ class Pad(Movement):
     """Adds elements at both ends of each axis, or with negative pads takes them away."""
 
     since, static_operands = 2, (1, 2, 3)
+    keeps_finite = True
+    size_operands = (1,)
     mode: str = "constant"
 
     @staticmethod
@@ -246,6 +252,7 @@ class Trilu(Movement):
     """Keeps the upper or the lower triangle of each matrix, from diagonal k on, and zeroes the rest."""
 
     since, fusion, static_operands = 14, Fusion.ELEMENTWISE, (1,)
+    keeps_magnitude = True
     upper: int = 1
 
     def infer(self, x: TensorType, k: TensorType | None = None) -> TensorType:

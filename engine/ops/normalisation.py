@@ -48,6 +48,7 @@ class Normalisation(Operator, abstract=True):
 class ChannelNormalisation(LaidOut, Normalisation, abstract=True):
     """A normalisation that ends with a scale and a shift for each channel."""
 
+    ends_in_scale = True
     epsilon: float = EPSILON
 
     def affine(self, b: Builder, x: Ref, scale: Ref, shift: Ref) -> Ref:
@@ -146,6 +147,7 @@ class LayerNormalization(Normalisation):
     """Gives the axes from `axis` on mean 0 and variance 1, then scales and shifts them."""
 
     since = 17
+    ends_in_scale = True
     axis: int = -1
     epsilon: float = EPSILON
     stash_type: int = 1
@@ -188,6 +190,7 @@ class RMSNormalization(Normalisation):
     """Divides the axes from `axis` on by their root mean square, then scales them."""
 
     since, flops_per_element = 23, 4
+    ends_in_scale = True
     axis: int = -1
     epsilon: float = EPSILON
     stash_type: int = 1

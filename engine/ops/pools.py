@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from passlens.engine.ir import UNSIZED, Array, Dim, Family, TensorType, TupleType, Type, dtypes, fields_of
+from passlens.engine.ir import UNSIZED, Array, Dim, Family, Scaling, TensorType, TupleType, Type, dtypes, fields_of
 from passlens.engine.ops.common.windows import Spatial, Window, Windowed, padded, taps
 from passlens.engine.ops.kernels.precision import narrowed, widened
 from passlens.engine.ops.kernels.sums import total
@@ -18,6 +18,7 @@ class Pool(Windowed, abstract=True):
     """A reduction over each window of each channel."""
 
     since, family = 1, Family.REDUCTION
+    keeps_finite = True
     kernel_shape: tuple[int, ...] = ()
     ceil_mode: int = 0
 
@@ -54,6 +55,8 @@ class Pool(Windowed, abstract=True):
 class MaxPool(Pool):
     """The greatest element of each window and, as a second result, its place in the flattened data."""
 
+    scaling = Scaling.POSITIVE
+    keeps_magnitude = True
     storage_order: int = 0
 
     def infer(self, x: TensorType) -> Type:
@@ -78,6 +81,8 @@ class MaxPool(Pool):
 class AveragePool(Pool):
     """The mean of each window."""
 
+    scaling = Scaling.FIRST
+    keeps_magnitude = True
     count_include_pad: int = 0
 
     def run(self, x: Array) -> Array:
@@ -105,6 +110,7 @@ class GlobalPool(Spatial, abstract=True):
     """A reduction over all of each channel. The spatial axes stay, with size 1."""
 
     since, family = 1, Family.REDUCTION
+    keeps_finite = True
 
     def infer(self, x: TensorType) -> TensorType:
         return x.with_shape(x.shape and (*x.shape[:2], *(1 for _ in x.shape[2:])))
@@ -123,12 +129,18 @@ class GlobalPool(Spatial, abstract=True):
 class GlobalAveragePool(GlobalPool):
     """The mean of each channel."""
 
+    scaling = Scaling.FIRST
+    keeps_magnitude = True
+
     def reduce(self, rows: Array) -> Array:
         return total(rows, (-1,)) / rows.shape[-1]
 
 
 class GlobalMaxPool(GlobalPool):
     """The greatest element of each channel."""
+
+    scaling = Scaling.POSITIVE
+    keeps_magnitude = True
 
     def reduce(self, rows: Array) -> Array:
         return rows.max(-1, initial=-np.inf)

@@ -20,6 +20,7 @@ from passlens.engine.ir import (
     Kernel,
     Operand,
     Operator,
+    Scaling,
     Shape,
     TensorType,
     dtypes,
@@ -38,6 +39,7 @@ class Product(Operator, abstract=True):
     """A product of matrices, stacked and broadcast as numpy's `matmul` does."""
 
     fusion, family = Fusion.ANCHOR, Family.LINEAR
+    sums_products = True
     #: The position of the right-hand matrix among the operands.
     weight_position: ClassVar[int] = 1
 
@@ -52,6 +54,7 @@ class MatMul(Product):
     """The matrix product."""
 
     since, takes_activation = 1, True
+    scaling = Scaling.EITHER
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         return _product_type(a.shape, b.shape, common_dtype(a, b))
@@ -137,6 +140,7 @@ class Einsum(Operator):
     """Sums of products, written in Einstein's notation."""
 
     since, fusion, family = 12, Fusion.ANCHOR, Family.LINEAR
+    sums_products = True
     equation: str
 
     def labels(self, ranks: Sequence[int]) -> tuple[list[list[str]], list[str]]:

@@ -42,6 +42,7 @@ class Recurrent(Operator, abstract=True):
     """
 
     since, family = 1, Family.LINEAR
+    sums_products = True
     states: ClassVar[int] = 1
     default_activations: ClassVar[tuple[str, ...]]
     activation_alpha: tuple[float, ...] = ()

@@ -9,7 +9,20 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from passlens.engine.ir import UNSIZED, Array, Dim, Family, Fusion, Operator, Ref, Shape, TensorType, dtypes, sizes
+from passlens.engine.ir import (
+    UNSIZED,
+    Array,
+    Dim,
+    Family,
+    Fusion,
+    Operator,
+    Ref,
+    Scaling,
+    Shape,
+    TensorType,
+    dtypes,
+    sizes,
+)
 from passlens.engine.ops.common.axes import axes_in
 from passlens.engine.ops.common.broadcasting import representable, value_array
 from passlens.engine.ops.kernels.precision import narrowed, widened
@@ -101,6 +114,7 @@ class ReduceSum(Reduction):
     """The sum."""
 
     combine = staticmethod(sum)
+    scaling = Scaling.FIRST
 
     def reduce(self, x: Array, axes: Axes) -> Array:
         return total(x, axes)
@@ -108,6 +122,9 @@ class ReduceSum(Reduction):
 
 class ReduceMean(Reduction):
     """The mean. That of integers is rounded towards zero."""
+
+    scaling = Scaling.FIRST
+    keeps_magnitude = True
 
     def reduce(self, x: Array, axes: Axes) -> Array:
         count = math.prod(x.shape[axis] for axis in axes)
@@ -126,6 +143,8 @@ class ReduceProd(Reduction):
 class ReduceMax(Reduction):
     """The greatest element."""
 
+    keeps_magnitude = True
+
     def combine(self, row: list[Dim]) -> Dim:
         return functools.reduce(sizes.maximum, row)
 
@@ -135,6 +154,8 @@ class ReduceMax(Reduction):
 
 class ReduceMin(Reduction):
     """The least element."""
+
+    keeps_magnitude = True
 
     def combine(self, row: list[Dim]) -> Dim:
         return functools.reduce(sizes.minimum, row)

@@ -31,6 +31,7 @@ class Shape(Operator):
     """The sizes of a tensor's axes, from `start` up to `end`."""
 
     since, family = 1, Family.MOVEMENT
+    moves_data = True
     start: int = 0
     end: int | None = None
 
@@ -54,6 +55,7 @@ class Size(Operator):
     """The number of a tensor's elements."""
 
     since, family = 1, Family.MOVEMENT
+    moves_data = True
 
     def infer(self, x: Type) -> TensorType:
         return TensorType(dtypes.INT64, ())
@@ -70,6 +72,7 @@ class Identity(Operator):
 
     since, fusion, family = 1, Fusion.ELEMENTWISE, Family.MOVEMENT
     pointwise = rearranges = True
+    moves_data = True
 
     def infer(self, x: Type) -> Type:
         return x
@@ -88,6 +91,7 @@ class Movement(Operator, abstract=True):
     """An operator that copies elements and does no arithmetic."""
 
     since, fusion, family = 1, Fusion.INJECTIVE, Family.MOVEMENT
+    moves_data = True
 
     def flops(self, *_: Type | None) -> Dim:
         return 0

@@ -42,6 +42,10 @@ class Resize(LaidOut):
     """
 
     since, fusion, family, static_operands = 10, Fusion.INJECTIVE, Family.MOVEMENT, (1, 2, 3)
+    moves_data = True
+    keeps_finite = True
+    keeps_magnitude = True
+    size_operands = (2, 3)
     antialias: int = 0
     axes: tuple[int, ...] = ()
     coordinate_transformation_mode: str = "half_pixel"

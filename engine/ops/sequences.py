@@ -32,6 +32,8 @@ def _place(position: Array, length: int, last: int) -> int:
 class OnSequences(Operator, abstract=True):
     since, family = 11, Family.MOVEMENT
 
+    moves_data = True
+
 
 class SequenceEmpty(OnSequences):
     """A sequence with no tensors."""

@@ -34,6 +34,7 @@ class Log(Unary):
 
     ufunc = np.log
     amplified_operands = (0,)
+    defined_on = (0, math.inf)
 
 
 class Expm1(Unary):
@@ -73,12 +74,14 @@ class Asin(Unary):
     """The inverse sine."""
 
     since, ufunc = 7, np.arcsin
+    defined_on = (-1, 1)
 
 
 class Acos(Unary):
     """The inverse cosine."""
 
     since, ufunc = 7, np.arccos
+    defined_on = (-1, 1)
 
 
 class Atan(Unary):
@@ -115,12 +118,14 @@ class Acosh(Unary):
     """The inverse hyperbolic cosine."""
 
     since, ufunc = 9, np.arccosh
+    defined_on = (1, math.inf)
 
 
 class Atanh(Unary):
     """The inverse hyperbolic tangent."""
 
     since, ufunc = 9, np.arctanh
+    defined_on = (-1, 1)
 
 
 class Erf(Formula):

@@ -11,6 +11,7 @@ from passlens.engine.errors import PassError
 from passlens.engine.ir import Module
 from passlens.engine.ir.attributes import Attributes
 from passlens.engine.ir.faults import refuse_broken
+from passlens.engine.registry import ClassRegistry
 from passlens.engine.rewrite.context import Interruption, PassContext
 from passlens.engine.rewrite.parameters import check_parameters
 from passlens.engine.rewrite.rewriter import Fidelity
@@ -18,8 +19,14 @@ from passlens.engine.rewrite.rule import Rule
 from passlens.engine.rewrite.worklist import apply_rules
 
 #: Every listed pass whose module has been imported.
-PASSES: dict[str, type[Pass]] = {}
+#: The listed passes and the presets, under the `plain_spelling` of each of their names.
+PASSES: ClassRegistry[Pass] = ClassRegistry("pass", built_in="passlens.engine.passes.every")
 _MAX_ROUNDS = 50
+
+
+def plain_spelling(name: str) -> str:
+    """A name without what may vary in it: letter case, underscores, dashes and a final "Pass"."""
+    return name.lower().replace("_", "").replace("-", "").removesuffix("pass")
 
 
 class PassInfo(NamedTuple):
@@ -55,7 +62,11 @@ class Pass(Attributes):
         cls.name = vars(cls).get("name", cls.__name__)
         cls.summary = (cls.__doc__ or "").strip().partition("\n")[0]
         if vars(cls).get("example"):
-            PASSES[cls.name] = cls
+            cls._register()
+
+    @classmethod
+    def _register(cls) -> None:
+        PASSES.define(cls, *map(plain_spelling, (cls.name, *vars(cls).get("aliases", ()))))
 
     def __init__(self, **parameters: Any) -> None:
         check_parameters(type(self), parameters)
@@ -229,14 +240,12 @@ class Preset(Group):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        PRESETS[cls.name] = cls
+        if not vars(cls).get("example"):
+            cls._register()
 
     def apply(self, module: Module) -> bool:
         with PassContext.current().changed(opt_level=self.level):
             return super().apply(module)
-
-
-PRESETS: dict[str, type[Preset]] = {}
 
 
 def run_member(member: Pass, module: Module) -> bool:

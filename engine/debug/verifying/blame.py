@@ -20,7 +20,7 @@ from passlens.engine.debug.verifying.shelf import Shelf
 from passlens.engine.debug.verifying.silent_outputs import output_nodes
 from passlens.engine.debug.verifying.trial import Trial, output_pairs
 from passlens.engine.errors import ExecutionError
-from passlens.engine.ir import Array, Family, Fn, Global, Item, Let, Module, Ref, TensorType, Var
+from passlens.engine.ir import Array, Fn, Global, Item, Let, Module, Ref, TensorType, Var
 from passlens.engine.ir.module import is_counted
 
 if TYPE_CHECKING:
@@ -225,7 +225,7 @@ class _Search:
             if (found and not found.is_float) or op.name.endswith("Like"):  # it may take no more than a shape
                 continue
             # A difference that has passed through a product, and is still there, does not heal further on.
-            size = 0 if op.family is Family.LINEAR else witnesses.get(id, 0)
+            size = 0 if op.sums_products else witnesses.get(id, 0)
             if found and not found.is_uniform and self._is_computed(id) and self._is_right(id):
                 size = max(size, found.size)
             witnesses.update({source: max(size, witnesses.get(source, 0)) for source in self._sources[id]})

@@ -13,7 +13,7 @@ from passlens.engine.errors import ExecutionError
 from passlens.engine.execute import Program
 from passlens.engine.execute.checking import CheckingProgram
 from passlens.engine.execute.values import map_arrays
-from passlens.engine.ir import Array, Family, Kernel, Operator, Ref, dtypes
+from passlens.engine.ir import Array, Kernel, Operator, Ref, dtypes
 
 #: The relative noise on each result of arithmetic: some 30 roundings of a float32. A narrower float gets two.
 NOISE = 4e-6
@@ -76,7 +76,7 @@ class MeasuredRounding:
 
 
 def _rounds(op: Operator) -> bool:
-    return op.computes and not op.rearranges and op.family is not Family.MOVEMENT
+    return op.computes and not op.rearranges and not op.moves_data
 
 
 class _Noise:

@@ -189,6 +189,7 @@ class LayoutTransform(Operator):
     """The same tensor in another layout."""
 
     fusion, family, rearranges = Fusion.INJECTIVE, Family.MOVEMENT, True
+    moves_data = True
     src: str
     dst: str
 

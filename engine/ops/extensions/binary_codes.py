@@ -70,6 +70,7 @@ class BCQFullyConnected(BinaryCoded):
     """Binary-coded weights times data [hidden_size, batch], plus a bias for each row."""
 
     fusion, family, takes_activation = Fusion.ANCHOR, Family.LINEAR, True
+    sums_products = True
 
     def infer(
         self, x: TensorType, alpha: TensorType, bits: TensorType, bias: TensorType | None, clusters: TensorType
@@ -92,6 +93,7 @@ class BCQGather(BinaryCoded):
     """Rows or columns of a binary-coded matrix."""
 
     family = Family.MOVEMENT
+    moves_data = True
     axis: int = 0
 
     def infer(self, alpha: TensorType, bits: TensorType, indices: TensorType, clusters: TensorType) -> TensorType:

@@ -18,6 +18,7 @@ class IndexOf(Operator):
     """For each query, its first position in a vector of keys, or -1. Operands: the keys, the queries."""
 
     family = Family.MOVEMENT
+    moves_data = True
 
     def infer(self, keys: TensorType, queries: TensorType) -> TensorType:
         if keys.dtype != queries.dtype or keys.rank not in (1, None):

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from passlens.engine.ir import Builder, Node, Operator, Ref, Type, dtypes
+from passlens.engine.ops.reshaping import Shape, Size
 
 
 class Marker(Operator, abstract=True):
@@ -61,7 +62,7 @@ class CompilerEnd(Marker):
 
 def reads_only_shape(op: Operator) -> bool:
     """Whether it can take its operand on any device, because the host knows every shape."""
-    return op.name in ("Shape", "Size")
+    return isinstance(op, (Shape, Size))
 
 
 def host_operands(node: Node, nodes: Mapping[int, Node]) -> list[int]:

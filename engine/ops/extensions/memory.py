@@ -52,6 +52,7 @@ class View(MemoryOperator):
     """The same bytes under another shape, which is given in full."""
 
     family, static_operands = Family.MOVEMENT, (1,)
+    moves_data = True
 
     def infer(self, x: TensorType, shape: TensorType) -> TensorType:
         return x.with_shape(_sizes_in(shape))

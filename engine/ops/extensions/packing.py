@@ -19,6 +19,7 @@ class MatMulPacked(Operator):
     """The product of data and a [K, N] weight that is stored in tiles: as [N/n, K, n], or as [N/n, K/k, k, n]."""
 
     fusion, family, takes_activation = Fusion.ANCHOR, Family.LINEAR, True
+    sums_products = True
 
     @staticmethod
     def tiling(n: int, k: int | None = None) -> Relayout:

@@ -33,6 +33,7 @@ class SequenceLSTM(Operator):
     """
 
     family = Family.LINEAR
+    sums_products = True
     time_major: int = 0
     backward: int = 0
     #: Applied to the candidate and to the cell state.

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from passlens.engine.ir import Array, Module, Ref, require
-from passlens.engine.ops import Add, Conv, Gemm, LeakyRelu, MatMul, Relu, Sub
+from passlens.engine.ir import Array, Module, Ref, Scaling, require
+from passlens.engine.ops import Conv, Gemm, MatMul
 from passlens.engine.passes.fusion.affine import Affine, as_float64, checked_constant
 from passlens.engine.passes.fusion.linear import Linear
 from passlens.engine.passes.simplify.folding import FoldConstant
@@ -28,9 +28,11 @@ def _scale_of(root: Ref, x: Ref, scale: Ref) -> Array:
 
 def _require_crossing(b: Rewriter, node: Ref, scale: Array) -> None:
     """Refuse unless scaling the operands of `node` scales its result."""
-    require(isinstance(node.op, (Relu, LeakyRelu, Add, Sub, *_ANCHORS)), "{} absorbs a scale or lets it through", node)
+    positive_only = node.op.scaling is Scaling.POSITIVE and len(node.operands) == 1
+    passes = node.op.pointwise and (positive_only or node.op.scaling is Scaling.ALL)
+    require(passes or isinstance(node.op, _ANCHORS), "{} absorbs a scale or lets it through", node)
     require(node.op.activation in ("", "Relu") and not node.op.quant, "{} has no activation but Relu", node)
-    if isinstance(node.op, (Relu, LeakyRelu)) or node.op.activation:
+    if positive_only or node.op.activation:
         require((scale > 0).all(), "every scale that crosses {} is positive", node)
     b.memo["crossed"] = crossed = b.memo.get("crossed", 0) + 1
     limit = b.memo.setdefault("crossings allowed", _CROSSINGS_PER_NODE * len(b.module.nodes))
@@ -57,7 +59,7 @@ def fold_scale_forward(b: Rewriter, root: Ref, x: Ref, scale: Ref) -> None:
                 b.matched.append(reader.id)
                 continue
             _require_crossing(b, reader, values)
-            if isinstance(reader.op, (Add, Sub)):
+            if reader.op.scaling is Scaling.ALL:
                 require(any(each.is_const for each in reader.operands), "{} adds a constant", reader)
                 require(reader.shape == scaled.shape, "{} keeps the shape of {}", reader, scaled)
                 require(values.all(), "no scale that crosses {} is zero", reader)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from passlens.engine.ir import ABSENT, Array, Builder, DType, Family, dtypes
+from passlens.engine.ir import ABSENT, Array, Builder, DType, dtypes
 from passlens.engine.ops import Add, BatchNormalization, LaidOut, Layout, Mul, Neg, Sub
 from passlens.engine.rewrite import Pattern, PatternLike, Ref, Refusal, const, either, op, require
 from passlens.engine.rewrite.patterns import Match, Search
@@ -105,8 +105,8 @@ def on_axis(values: Array, axis: int) -> Array:
 
 
 def channel_axis(node: Ref, rank: int) -> int:
-    """Where the channels are in the data of an operator that has a `layout`, counted from the end."""
-    layout = node.as_a(LaidOut).layout
+    """Where the channels are in the data of an operator, counted from the end."""
+    layout = node.op.layout if isinstance(node.op, LaidOut) else ""
     if layout and Layout.parse(layout).blocks:
         raise Refusal("the layout of {} has no blocks", node, found=layout)
     return (layout.index("C") if layout else min(1, rank - 1)) - rank
@@ -137,7 +137,7 @@ def gain_after(value: Ref) -> float:
     gain, waiting = 1.0, [(value, 1.0)]
     for source, so_far in islice(waiting, _NEAR):
         for reader in source.users[:_NEAR]:
-            if reader.op.rearranges or reader.op.family is Family.ACTIVATION:
+            if reader.op.rearranges or reader.op.is_activation:
                 waiting.append((reader, so_far))
             elif step := step_on(source, reader):
                 factor = so_far * float(np.abs(step.scale).max(initial=0))

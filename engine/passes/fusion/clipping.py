@@ -5,8 +5,18 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from passlens.engine.ir import ACTIVATIONS, dtypes
-from passlens.engine.ops import Clip, Max, Min, Relu
+from passlens.engine.ir import ACTIVATIONS, Operator, dtypes
+from passlens.engine.ops import (
+    BCQFullyConnected,
+    Clip,
+    ConvTranspose,
+    GlobalLpPool,
+    MatMulPacked,
+    Max,
+    Min,
+    Normalisation,
+    Relu,
+)
 from passlens.engine.passes.fusion.affine import data_operand
 from passlens.engine.passes.simplify.patterns import fill_of
 from passlens.engine.rewrite import (
@@ -26,10 +36,8 @@ from passlens.engine.rewrite import (
     rule,
 )
 
-_TAKE_ACTIVATIONS = (
-    "Conv", "Gemm", "MatMul", "Add", "Sub", "Mul", "Div", "MaxPool", "AveragePool", "LpPool", "GlobalAveragePool",
-    "GlobalMaxPool",
-)  # fmt: skip
+# These can carry an activation too, but FuseActivationFunction leaves them alone.
+_NEVER_FUSED_INTO = (BCQFullyConnected, ConvTranspose, GlobalLpPool, MatMulPacked, Normalisation)
 _CLIPPED_TYPES = ("f16", "f64", "i8", "u8", "i32", "u32", "i64", "u64")
 _FIRST_OPSET_TO_CLIP_THEM = 12
 
@@ -84,7 +92,11 @@ def merge_clips(b: Rewriter, root: Ref, x: Ref) -> Ref:
     return b.Clip(x, *(None if edge == end else b.const(edge, x.dtype) for edge, end in edges))
 
 
-_PRODUCER = op[_TAKE_ACTIVATIONS](rest(), activation=..., layout=..., weight_layout=...).any_attrs().named("producer")
+_producer = op.where(
+    lambda kind: kind.takes_activation and not issubclass(kind, _NEVER_FUSED_INTO),
+    "a Conv or another layer that this pass fuses into",
+)
+_PRODUCER = _producer(rest(), activation=..., layout=..., weight_layout=...).any_attrs().named("producer")
 
 
 @rule(op.Relu(_PRODUCER), op.Clip(_PRODUCER, const(), const()))
@@ -100,10 +112,11 @@ def fuse_activation(b: Rewriter, root: Ref, producer: Ref) -> Ref:
     return b.like(producer, *producer.inputs, activation=name)
 
 
-def _into_relu6(*names: str) -> Rule:
+def _into_relu6(*kinds: type[Operator]) -> Rule:
     def guard(root: Ref) -> None:
         inner = data_operand(root)
-        require({inner.op.name, root.op.name} == set(names), "{} and {} are a {} and a {}", inner, root, *names)
+        both = all(isinstance(inner.op, kind) or isinstance(root.op, kind) for kind in kinds)
+        require(both, "{} and {} are a {} and a {}", inner, root, *(kind.name for kind in kinds))
         require(Bounds.of(inner).then(Bounds.of(root)) == (0, 6), "the bounds are 0 and 6")
 
     return merge_clips.only(guard)
@@ -112,14 +125,14 @@ def _into_relu6(*names: str) -> Rule:
 class TransformMinMaxToRelu6Pass(RulePass):
     """Replaces Max(Min(x, 6), 0) by Relu6, which is Clip(x, 0, 6)."""
 
-    rules = (_into_relu6("Min", "Max"),)
+    rules = (_into_relu6(Min, Max),)
     example = "fn main(%x: f32[n, 3]) { Max(Min(%x, 6.0), 0.0) }"
 
 
 class TransformMinReluToRelu6Pass(RulePass):
     """Replaces Relu(Min(x, 6)) by Relu6, which is Clip(x, 0, 6)."""
 
-    rules = (_into_relu6("Min", "Relu"),)
+    rules = (_into_relu6(Min, Relu),)
     example = "fn main(%x: f32[n, 3]) { Relu(Min(%x, 6.0)) }"
 
 

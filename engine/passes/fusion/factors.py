@@ -12,7 +12,6 @@ from passlens.engine.rewrite import CallPattern, Pattern, PatternLike, either, n
 from passlens.engine.rewrite.patterns import InputKinds, Match, Search, as_pattern
 
 #: The power to which each operator raises each of its operands. That of Pow is its second operand.
-_POWERS = {"Mul": (1, 1), "Div": (1, -1), "Reciprocal": (-1,), "Sqrt": (0.5,), "Rsqrt": (-0.5,), "Neg": (1,), "Pow": ()}
 _EXPONENTS = (2, 3, -1, 0.5, -0.5)
 _MOST_NODES = 8
 _TOLERANCE = 1e-5
@@ -44,7 +43,7 @@ def factorise(module: Module, root: int, keep_activation: bool = True) -> Factor
         elif value:
             coefficient *= math.prod([value if power > 0 else 1 / value] * abs(int(power)))
         elif (
-            node.op.name in _POWERS
+            _is_product(type(node.op))
             and (id == root or (len(module.users[id]) == 1 and len(inner) < _MOST_NODES))
             and (powers := _powers(nodes, node, id == root and not keep_activation))
         ):
@@ -84,7 +83,7 @@ class product(CallPattern):
         name: str = "",
         others: str = "",
     ) -> None:
-        super().__init__(lambda kind: kind.name in _POWERS, "a product", [], {})
+        super().__init__(_is_product, "a product", [], {})
         pairs = [factor if isinstance(factor, tuple) else (factor, 1) for factor in factors]
         self.patterns = [as_pattern(pattern) for pattern, _ in pairs]
         self.powers = [power for _, power in pairs]
@@ -92,14 +91,14 @@ class product(CallPattern):
 
     def fits(self, kind: type[Operator], inputs: InputKinds) -> bool:
         kinds = [each for each in inputs if each]
-        opens = any(each.name in _POWERS for each in kinds)
+        opens = any(map(_is_product, kinds))
         return self.admits(kind) and (opens or all(any(map(pattern.admits, kinds)) for pattern in self.patterns))
 
     def names(self) -> set[str]:
         return {self.others}.union(*(pattern.names() for pattern in (self.name, *self.patterns)))
 
     def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
-        if not id or search.nodes[id].op.name not in _POWERS:
+        if not id or not _is_product(type(search.nodes[id].op)):
             return search.miss(so_far, id, "{} is a product")
         factors = _remembered(search, id)
         spare = len(factors.powers) - len(self.patterns)
@@ -144,12 +143,16 @@ def _number(node: Node) -> float | None:
     return value if math.isfinite(value) else None
 
 
+def _is_product(kind: type[Operator]) -> bool:
+    return bool(kind.exponents) or issubclass(kind, (Neg, Pow))
+
+
 def _powers(nodes: dict[int, Node], node: Node, ignore_activation: bool) -> tuple[float, ...]:
     if node.op.quant or (node.op.activation and not ignore_activation):
         return ()
     if not isinstance(node.op, Pow):
-        return _POWERS[node.op.name]
+        return (1,) if isinstance(node.op, Neg) else node.op.exponents
     exponent = nodes[node.inputs[1]].op
-    if type(exponent) is Const and exponent.tensor.size == 1 and exponent.tensor.array.item() in _EXPONENTS:
+    if isinstance(exponent, Const) and exponent.tensor.size == 1 and exponent.tensor.array.item() in _EXPONENTS:
         return (float(exponent.tensor.array.item()),)
     return ()

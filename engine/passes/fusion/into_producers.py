@@ -4,7 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from passlens.engine.ops import Add, BatchNormalization, Div, Mul, Sub
+from passlens.engine.ir import Operator
+from passlens.engine.ops import (
+    Add,
+    BatchNormalization,
+    Conv,
+    ConvTranspose,
+    Div,
+    Gemm,
+    MatMul,
+    Mul,
+    RMSNormalization,
+    Sub,
+)
 from passlens.engine.passes.fusion.affine import Affine, affine_step, data_operand
 from passlens.engine.passes.fusion.linear import LINEAR, Linear, LinearConvolution
 from passlens.engine.rewrite import ROUNDING, Ref, Rewriter, Rule, RulePass, const, op, require, rule
@@ -25,12 +37,12 @@ def fold_scale_and_shift_into_producer(b: Rewriter, root: Ref, scaled: Ref) -> R
     return Linear.of(data_operand(scaled)).followed_by(b, Affine.of(scaled).then(Affine.of(root)))
 
 
-def producer_is(*names: str, depthwise: bool = False) -> Callable[..., None]:
+def producer_is(*kinds: type[Operator], depthwise: bool = False) -> Callable[..., None]:
     """The guard that the node which takes in the step is of one of these operators."""
 
     def guard(root: Ref, scaled: Ref | None) -> None:
         linear = Linear.of(data_operand(scaled or root))
-        require(linear.core.op.name in names, "{} is a {}", linear.core, " or ".join(names))
+        require(isinstance(linear.core.op, kinds), "{} is a {}", linear.core, " or ".join(kind.name for kind in kinds))
         if depthwise:
             require(isinstance(linear, LinearConvolution) and linear.is_depthwise, "{} is depthwise", linear.core)
 
@@ -60,61 +72,61 @@ def _normalised(body: str, channels: int) -> str:
 class FuseAddWithConv(RulePass):
     """Moves a constant that is added to each channel into the bias of the convolution before it."""
 
-    rules = (_fold_shift.only(producer_is("Conv")),)
+    rules = (_fold_shift.only(producer_is(Conv)),)
     example = _on_image(f"Add({_CONV}, random f32[4, 1, 1])")
 
 
 class FuseMulWithConv(RulePass):
     """Moves a scale for each channel into the weights of the convolution before it."""
 
-    rules = (_fold_scale.only(producer_is("Conv")),)
+    rules = (_fold_scale.only(producer_is(Conv)),)
     example = _on_image(f"Mul({_CONV}, random f32[4, 1, 1])")
 
 
 class FuseBatchNormWithConv(RulePass):
     """Moves a batch normalisation into the weights and the bias of the convolution before it."""
 
-    rules = _batch_norm(producer_is("Conv"))
+    rules = _batch_norm(producer_is(Conv))
     example = _normalised(_CONV, 4)
 
 
 class FuseBatchNormWithDwConv(RulePass):
     """Moves a batch normalisation into the weights and the bias of the depthwise convolution before it."""
 
-    rules = _batch_norm(producer_is("Conv", depthwise=True))
+    rules = _batch_norm(producer_is(Conv, depthwise=True))
     example = _normalised(_DEPTHWISE, 3)
 
 
 class FuseAddWithTConv(RulePass):
     """Moves a constant that is added to each channel into the bias of the transposed convolution before it."""
 
-    rules = (_fold_shift.only(producer_is("ConvTranspose")),)
+    rules = (_fold_shift.only(producer_is(ConvTranspose)),)
     example = _on_image(f"Add({_TRANSPOSED}, random f32[4, 1, 1])")
 
 
 class FuseBatchNormWithTConv(RulePass):
     """Moves a batch normalisation into the weights and the bias of the transposed convolution before it."""
 
-    rules = _batch_norm(producer_is("ConvTranspose"))
+    rules = _batch_norm(producer_is(ConvTranspose))
     example = _normalised(_TRANSPOSED, 4)
 
 
 class FuseAddWithFullyConnected(RulePass):
     """Moves an added constant into the bias of the fully connected layer before it."""
 
-    rules = (_fold_shift.only(producer_is("Gemm", "MatMul")),)
+    rules = (_fold_shift.only(producer_is(Gemm, MatMul)),)
     example = f"fn main(%x: f32[n, 3]) {{ Add({_GEMM}, random f32[4]) }}"
 
 
 class FuseMulWithFullyConnected(RulePass):
     """Moves a scale into the weights of the fully connected layer before it."""
 
-    rules = (_fold_scale.only(producer_is("Gemm", "MatMul")),)
+    rules = (_fold_scale.only(producer_is(Gemm, MatMul)),)
     example = f"fn main(%x: f32[n, 3]) {{ Mul({_GEMM}, random f32[4]) }}"
 
 
 class FuseMulWithRmsNorm(RulePass):
     """Moves a scale into that of the RMS normalisation before it."""
 
-    rules = (_fold_scale.only(producer_is("RMSNormalization")),)
+    rules = (_fold_scale.only(producer_is(RMSNormalization)),)
     example = "opset 23 fn main(%x: f32[n, 4]) { Mul(RMSNormalization(%x, ones f32[4]), random f32[4]) }"

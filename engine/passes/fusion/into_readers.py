@@ -4,8 +4,22 @@ from __future__ import annotations
 
 import numpy as np
 
-from passlens.engine.ir import Operator, sizes
-from passlens.engine.ops import Add, Div, Gemm, LeakyRelu, MatMul, Mul, Relu, Reshaping, Sub, Transpose
+from passlens.engine.ir import Operator, Scaling, sizes
+from passlens.engine.ops import (
+    Add,
+    BatchNormalization,
+    Div,
+    Gemm,
+    GlobalAveragePool,
+    GlobalPool,
+    MatMul,
+    Mul,
+    Pool,
+    ReduceMean,
+    Reshaping,
+    Sub,
+    Transpose,
+)
 from passlens.engine.passes.fusion.affine import (
     Affine,
     affine_step,
@@ -21,10 +35,8 @@ from passlens.engine.passes.fusion.means import mean_axes
 from passlens.engine.rewrite import ROUNDING, Pattern, Ref, Refusal, Rewriter, RulePass, const, op, require, rule
 from passlens.engine.rewrite.patterns import InputKinds, Match, Search
 
-#: f(s * x) = s * f(x) for every s > 0.
-KEEP_POSITIVE_SCALES = ("Relu", "LeakyRelu", "MaxPool", "GlobalMaxPool")
-_MEANS = ("ReduceMean", "GlobalAveragePool")
-_TAKERS = (*CONVOLUTIONS, "Gemm", "MatMul", "BatchNormalization")
+_MEANS = (ReduceMean, GlobalAveragePool)
+_TAKERS = (*CONVOLUTIONS, Gemm, MatMul, BatchNormalization)
 _FARTHEST = 32
 
 
@@ -45,13 +57,13 @@ class _before_linear_nodes(Pattern):
 
     def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
         readers = (search.nodes[user].op for user in search.module.users[id])
-        if search.misses is None and not all(reader.name in _TAKERS or _is_passed(reader) for reader in readers):
+        if search.misses is None and not all(isinstance(reader, _TAKERS) or _is_passed(reader) for reader in readers):
             return []  # someone who asks why gets the reason from `paths_to_linear_nodes`
         return self.pattern.match(search, id, so_far)
 
 
 def _is_passed(operator: Operator) -> bool:
-    return operator.name in (*KEEP_POSITIVE_SCALES, *_MEANS, "Transpose") or isinstance(operator, Reshaping)
+    return operator.scaling is Scaling.POSITIVE or isinstance(operator, (*_MEANS, Transpose, Reshaping))
 
 
 @rule(_before_linear_nodes(affine_step("_", activation="")), fidelity=ROUNDING)
@@ -86,9 +98,8 @@ def paths_to_linear_nodes(value: Ref) -> list[tuple[Ref, Ref]]:
         source = sources.pop()
         require(len(steps) + source.user_count <= _FARTHEST, "{} has few readers", value)
         for reader in source.users:
-            name = reader.op.name
             passes = _is_passed(reader.op)
-            if not passes and name not in _TAKERS:
+            if not passes and not isinstance(reader.op, _TAKERS):
                 found = f"it is read by {reader}" if reader.op.computes else "it is an output"
                 raise Refusal("only linear operators read {}", source, found=found)
             inputs = reader.node.inputs
@@ -112,7 +123,7 @@ def fold_along_paths(
     for source, reader in paths:
         x, step = rebuilt[source]
         b.matched.append(reader.id)
-        if reader.op.name not in _TAKERS:
+        if not isinstance(reader.op, _TAKERS):
             rebuilt[reader] = b.like(reader, x, *reader.inputs[1:]), _carried(step, source, reader)
             continue
         linear = Linear.of(_with_bias(reader) if step.shifts else reader)
@@ -134,26 +145,26 @@ def _with_bias(node: Ref) -> Ref:
 
 def _carried(step: Affine, source: Ref, reader: Ref) -> Affine:
     """The step that does after `reader` what `step` does before it."""
-    name = reader.op.name
-    if name in KEEP_POSITIVE_SCALES:
+    if reader.op.scaling is Scaling.POSITIVE:
         require(not step.shifts and (step.scale > 0).all(), "only a positive scale passes {}", reader)
     if step.is_uniform:
         return Affine(*(values.reshape(()) for values in step))
-    if isinstance(reader.op, (Relu, LeakyRelu)):
+    if reader.op.pointwise:
         return step
     (axis, *others), rank = step.varying_axes, source.rank
     require(not others, "the constant varies along one axis")
     vectors = step.along(axis, max(values.size for values in step))
     if isinstance(reader.op, Transpose):
         axis = reader.op.order(rank).index(rank + axis) - rank
-    elif name in _MEANS:
+    elif isinstance(reader.op, _MEANS):
         reduced = mean_axes(reader)
         require(rank + axis not in reduced, "{} keeps the channels apart", reader)
         axis += sum(other > rank + axis for other in reduced) * (reader.rank < rank)
     elif isinstance(reader.op, Reshaping):
         axis = _reshaped_axis(axis, source, reader)
     else:
-        require(axis == channel_axis(reader, rank), "{} keeps the channels apart", reader)
+        is_pool = isinstance(reader.op, (Pool, GlobalPool))
+        require(is_pool and axis == channel_axis(reader, rank), "{} keeps the channels apart", reader)
     return Affine(*(on_axis(values, axis) for values in vectors))
 
 

@@ -10,6 +10,7 @@ from passlens.engine.ir import Array, Builder, dtypes
 from passlens.engine.ops import (
     Add,
     BatchNormalization,
+    Conv,
     Convolution,
     ConvTranspose,
     Gemm,
@@ -32,8 +33,10 @@ from passlens.engine.passes.fusion.affine import (
 from passlens.engine.passes.simplify.guards import require_smooth_readers
 from passlens.engine.rewrite import Ref, Refusal, const, either, known, op, optional, require, rest
 
-CONVOLUTIONS = ("Conv", "ConvTranspose")
-NORMS = ("BatchNormalization", "InstanceNormalization", "GroupNormalization", "LayerNormalization", "RMSNormalization")
+CONVOLUTIONS = (Conv, ConvTranspose)
+_weighted = op.where(
+    lambda kind: issubclass(kind, CONVOLUTIONS) or kind.ends_in_scale, "a convolution or a normalisation"
+)
 
 #: A Gemm or a MatMul with constant weights. A MatMul has its bias, if any, in an Add.
 FULLY_CONNECTED = either(
@@ -41,7 +44,7 @@ FULLY_CONNECTED = either(
     op.Add(op.MatMul("_", const()), const()),
 )
 LINEAR = either(
-    op[CONVOLUTIONS + NORMS]("_", const(), optional(const()), rest(), layout=..., weight_layout=...).any_attrs(),
+    _weighted("_", const(), optional(const()), rest(), layout=..., weight_layout=...).any_attrs(),
     FULLY_CONNECTED,
 )
 
@@ -82,9 +85,8 @@ class Linear:
     @staticmethod
     def of(node: Ref) -> Linear:
         """What a node that matches `LINEAR` does. If its weight is computed, a Mul scales that."""
-        name = node.op.name
-        if name in CONVOLUTIONS + NORMS:
-            return (Norm if name in NORMS else LinearConvolution)(node, node, node.input(2))
+        if node.op.ends_in_scale or isinstance(node.op, CONVOLUTIONS):
+            return (Norm if node.op.ends_in_scale else LinearConvolution)(node, node, node.input(2))
         return FullyConnected.of(node)
 
     def followed_by(self, b: Builder, step: Affine) -> Ref:

@@ -9,7 +9,7 @@ from functools import reduce
 import numpy as np
 
 from passlens.engine.ir import dtypes, sizes
-from passlens.engine.ops import Add, Mul
+from passlens.engine.ops import Add, InstanceNormalization, Mul
 from passlens.engine.passes.fusion.affine import Affine, as_float64
 from passlens.engine.passes.fusion.factors import coefficient, product
 from passlens.engine.passes.fusion.into_producers import fold_affine_into_producer, producer_is
@@ -184,7 +184,7 @@ class FuseInstanceNorm(RulePass):
     """Replaces a normalisation by the mean and the variance over the spatial axes by InstanceNormalization."""
 
     aliases = ("fuse_instnorm",)
-    rules = (fuse_instance_norm, fold_affine_into_producer.at(Mul, Add).only(producer_is("InstanceNormalization")))
+    rules = (fuse_instance_norm, fold_affine_into_producer.at(Mul, Add).only(producer_is(InstanceNormalization)))
     example = """
         fn main(%x: f32[n, 3, 4, 4]) {
           %centred = Sub(%x, ReduceMean(%x, [2, 3]))

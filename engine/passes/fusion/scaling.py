@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from passlens.engine.ir import Array, dtypes, post_order
+from passlens.engine.ir import Array, Scaling, dtypes, post_order
 from passlens.engine.ops import Div, Mul
 from passlens.engine.passes.fusion.affine import (
     Affine,
@@ -16,7 +16,6 @@ from passlens.engine.passes.fusion.affine import (
     require_no_cancellation,
     rounding_error,
 )
-from passlens.engine.passes.fusion.into_readers import KEEP_POSITIVE_SCALES
 from passlens.engine.passes.fusion.linear import LINEAR, Linear
 from passlens.engine.passes.simplify.guards import require_smooth_readers
 from passlens.engine.rewrite import (
@@ -35,9 +34,6 @@ from passlens.engine.rewrite import (
     rule,
 )
 
-_LINEAR_IN_FIRST = ("Neg", "Div", "Gather", "ReduceMean", "ReduceSum", "AveragePool", "GlobalAveragePool")
-_LINEAR_IN_ALL = ("Add", "Sub", "Sum", "Concat")
-_LINEAR_IN_EITHER = ("Mul", "MatMul")
 _LOST_SHARE = 1e-5
 _FARTHEST = 24
 _SAFE_SCALES = 1e-6, 1e6
@@ -105,8 +101,7 @@ def merge_scales_of_factors(b: Rewriter, root: Ref, x: Ref, left: Ref, y: Ref, r
     return b.like(root, both.stage(b, x), y)
 
 
-_ON_THE_WAY = {*_LINEAR_IN_FIRST, *_LINEAR_IN_ALL, *_LINEAR_IN_EITHER, *KEEP_POSITIVE_SCALES}
-_PASSED = op.where(lambda kind: kind.rearranges or kind.name in _ON_THE_WAY, "linear in an operand")
+_PASSED = op.where(lambda kind: kind.rearranges or kind.scaling is not Scaling.NONE, "linear in an operand")
 
 
 @rule(_scaling(_PASSED(rest(), layout=...).any_attrs().named("x")), fidelity=ROUNDING)
@@ -167,16 +162,16 @@ def _region(b: Rewriter, root: Ref, step: Affine, side: int) -> list[tuple[Ref, 
 
 
 def _carriers(b: Rewriter, node: Ref, step: Affine, side: int) -> range:
-    operator, name = node.op, node.op.name
+    operator, scaling = node.op, node.op.scaling
     if operator.activation or operator.quant or operator.outputs > 1:
         raise Refusal("{} has one plain result", node)
     if b.matches(node, _TAKES_A_SCALE):
         return range(0)
-    if name in _LINEAR_IN_ALL:
+    if scaling is Scaling.ALL:
         return range(len(node.operands))
-    if name in _LINEAR_IN_EITHER:
+    if scaling is Scaling.EITHER:
         return range(side, side + 1)
-    passes = operator.rearranges or name in _LINEAR_IN_FIRST or (name in KEEP_POSITIVE_SCALES and step.scale > 0)
+    passes = operator.rearranges or scaling is Scaling.FIRST or (scaling is Scaling.POSITIVE and step.scale > 0)
     require(passes, "a scale passes through {}", node)
     return range(1)
 

@@ -9,14 +9,12 @@ import numpy as np
 from passlens.engine.errors import PassError
 from passlens.engine.ir import Builder, Module, Ref, Refusal, dtypes, require, sizes
 from passlens.engine.layout import Placed, Propagation, Site
-from passlens.engine.ops import BitUnpack, Convolution, GlobalPool, Pool, Relayout
+from passlens.engine.ops import BitUnpack, Conv, ConvInteger, Convolution, ConvTranspose, Relayout
 from passlens.engine.passes.layout.base import LayoutPass
 from passlens.engine.passes.layout.pack_functions import data_packing, weight_packing
 
 _LARGEST_TILE = 4096
-_CONVOLUTIONS = frozenset({"Conv", "ConvInteger", "ConvTranspose"})
-#: These keep padded channels finite, so that the zeros that pad the next weight cancel them.
-_RUN_PACKED = frozenset({"Add", "Mul", "Resize", "Pad", "Cast", "Clip", "Relu", "LeakyRelu", "Sigmoid", "Tanh"})
+_CONVOLUTIONS = (Conv, ConvInteger, ConvTranspose)
 
 
 class _Packing(Propagation):
@@ -52,11 +50,12 @@ class _Packing(Propagation):
         if self.obstacle:
             raise Refusal(self.obstacle.template, *self.obstacle.subjects, found=self.obstacle.found)
         require(site.call.id in self.region, "{} lies between the start and the stop", site.call)
-        return self._pack_convolution(site) if site.call.op.name in _CONVOLUTIONS else None
+        return self._pack_convolution(site) if isinstance(site.call.op, _CONVOLUTIONS) else None
 
     def lead(self, site: Site, pending: Relayout | None) -> Relayout | None:
         call = site.call
-        require(call.op.name in _RUN_PACKED or isinstance(call.op, (Pool, GlobalPool)), "{} can run packed", call)
+        # The zeros that pad the next weight cancel the padded channels only if those are finite.
+        require(call.op.keeps_finite, "{} can run packed", call)
         return self.way if pending or self.entry in call.node.inputs else None
 
     def _pack_convolution(self, site: Site) -> Placed:

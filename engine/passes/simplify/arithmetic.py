@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from passlens.engine.ir import dtypes
-from passlens.engine.ops import Add, Reduction, Unsqueeze
+from passlens.engine.ops import Add, Comparison, Reduction, Unsqueeze
 from passlens.engine.ops.common.axes import axes_in
 from passlens.engine.ops.reductions import axes_reduced_by
 from passlens.engine.passes.simplify.guards import require_same_shape, require_smooth_readers
 from passlens.engine.passes.simplify.reshapes import reshaped
 from passlens.engine.rewrite import ROUNDING, Ref, Rewriter, const, either, number, op, optional, require, rule
 
-_OPPOSITES = {"Less": "GreaterOrEqual", "Greater": "LessOrEqual", "GreaterOrEqual": "Less", "LessOrEqual": "Greater"}
+_inequality = op.where(lambda kind: issubclass(kind, Comparison) and bool(kind.opposite), "an inequality")
 _reduction = op.where(lambda kind: issubclass(kind, Reduction), "a reduction")
 
 
@@ -61,11 +61,11 @@ def swap_negated_choice(b: Rewriter, root: Ref, condition: Ref, x: Ref, y: Ref) 
     return b.like(root, condition, y, x)
 
 
-@rule(op.Not(op[tuple(_OPPOSITES)]("x", "y").named("comparison")))
+@rule(op.Not(_inequality("x", "y").named("comparison")))
 def negate_comparison(b: Rewriter, comparison: Ref, x: Ref, y: Ref) -> Ref:
     """Of integers, not x < y is x >= y. Of floats it is not, because of NaN."""
     require(x.dtype in (dtypes.INT32, dtypes.INT64), "{} is int32 or int64", x, found=x.type)
-    opposite = _OPPOSITES[comparison.op.name]
+    opposite = comparison.as_a(Comparison).opposite
     require(b.supports(opposite), "the target opset has {}", opposite)
     return getattr(b, opposite)(x, y)
 

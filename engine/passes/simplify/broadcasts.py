@@ -9,7 +9,7 @@ import numpy as np
 
 from passlens.engine.ir import Fusion, Node, Operator, Tensor, dtypes, sizes
 from passlens.engine.ir.folding import fold
-from passlens.engine.ops import ConstantOfShape, Expand
+from passlens.engine.ops import ConstantOfShape, Expand, Mean, PRelu, Sum
 from passlens.engine.ops.common.axes import listed
 from passlens.engine.ops.common.broadcasting import broadcast_shapes
 from passlens.engine.passes.simplify.patterns import elementwise, is_elementwise
@@ -23,7 +23,7 @@ def _reads_repeated_data(nodes: Mapping[int, Node], node: Node) -> bool:
 
 
 def _broadcasts_every_way(kind: type[Operator]) -> bool:
-    return is_elementwise(kind) and kind.fusion is Fusion.BROADCAST and kind.name not in ("PRelu", "Sum", "Mean")
+    return is_elementwise(kind) and kind.fusion is Fusion.BROADCAST and not issubclass(kind, (PRelu, Sum, Mean))
 
 
 @rule(any_node(_broadcasts_every_way, _reads_repeated_data, "{} reads an Expand or a ConstantOfShape"))

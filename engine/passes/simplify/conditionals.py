@@ -8,13 +8,13 @@ from passlens.engine.errors import IllTyped
 from passlens.engine.ir import If, Structure, TensorType, Type, types
 from passlens.engine.ir.inference import infer
 from passlens.engine.ir.regions import hoist, region
-from passlens.engine.ops import Concat, Div, Mod, Rare
+from passlens.engine.ops import Concat, Expand, Gemm, MatMul, Rare, Reshape, Squeeze, Transpose
 from passlens.engine.passes.simplify.guards import are_same, require_outside_primitives
 from passlens.engine.rewrite import Ref, Rewriter, known, op, require, rule
 
 # How many nodes after an `if` are searched for one that rules out a branch.
 _LOOKAHEAD = 200
-_STRICT = ("Expand", "Gemm", "MatMul", "Reshape", "Squeeze", "Transpose")
+_STRICT = (Expand, Gemm, MatMul, Reshape, Squeeze, Transpose)
 _IF = op.If("condition", "then", "otherwise").any_attrs()
 
 
@@ -51,8 +51,8 @@ def _cannot_run(ref: Ref) -> bool:
     full = isinstance(ref.op, Concat) and all(
         all(getattr(each, "static_shape", None) or [0]) for each in ref.input_types
     )
-    suspect = (ref.op.pointwise or ref.op.name in _STRICT or full) and getattr(ref.type, "rank", None) is None
-    return (suspect or isinstance(ref.op, (Div, Mod))) and ref.misfits
+    suspect = (ref.op.pointwise or isinstance(ref.op, _STRICT) or full) and getattr(ref.type, "rank", None) is None
+    return (suspect or ref.op.divides) and ref.misfits
 
 
 @rule(_IF, proves_shape=True)

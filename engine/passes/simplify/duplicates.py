@@ -10,8 +10,6 @@ from passlens.engine.passes.simplify.patterns import is_plain_call
 from passlens.engine.rewrite import Pattern, Ref, Rewriter, RulePass, const, require, rule
 from passlens.engine.rewrite.patterns import Match, Search
 
-# Min and Max are missing because runtimes let the order decide between a number and NaN.
-_SYMMETRIC = frozenset({"Add", "Mul", "And", "Or", "Xor", "Equal"})
 _COPIES_SINCE = {"sequence": 14, "optional": 16}
 
 
@@ -38,7 +36,8 @@ class _Table:
 
     def key(self, node: Node) -> Hashable:
         operands = [self.number(id) if id and isinstance(self.nodes[id].op, Const) else id for id in node.inputs]
-        if self.any_order and node.op.name in _SYMMETRIC:
+        # The order of a longer sum decides its rounding, and that of a Min or a Max between a number and NaN.
+        if self.any_order and node.op.commutative and len(operands) == 2 and not node.op.clamps:
             operands.sort()
         return node.op, *operands
 

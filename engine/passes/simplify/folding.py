@@ -7,15 +7,19 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from passlens.engine.ir import Const, Family, Item, Node, Refusal, Tensor, TensorType, Tuple, dtypes, post_order, types
+from passlens.engine.ir import Const, Item, Node, Refusal, Tensor, TensorType, Tuple, dtypes, post_order, types
 from passlens.engine.ir.folding import fold, is_finite
 from passlens.engine.ops import (
-    Clip,
     ConstantOfShape,
     Conversion,
-    Max,
-    Min,
+    Einsum,
+    Pow,
     Rare,
+    ReduceL1,
+    ReduceL2,
+    ReduceProd,
+    ReduceSum,
+    ReduceSumSquare,
     Resize,
     ResizeNearest,
     ScatterElements,
@@ -35,7 +39,7 @@ _FREE_BYTES, _FREE_SHARE = 32_768, 1 / 64
 _SELECTIONS = frozenset({"NonZero", "Compress", "Unique"})
 _DEFINES_DROPOUT_MASK = 12
 # On integers, a runtime may work these out in floats, and then saturates where numpy wraps.
-_THROUGH_FLOATS = frozenset({"Einsum", "Pow", "ReduceL1", "ReduceL2", "ReduceProd", "ReduceSum", "ReduceSumSquare"})
+_THROUGH_FLOATS = (Einsum, Pow, ReduceL1, ReduceL2, ReduceProd, ReduceSum, ReduceSumSquare)
 
 
 @rule(only_constants(), proves_shape=True)
@@ -79,7 +83,7 @@ def require_one_meaning(root: Ref) -> None:
             require(is_whole, "{} holds whole numbers, as runtimes round to so few bits differently", source)
     elif isinstance(root.op, (Resize, ResizeNearest)):
         _require_plain_resize(root)
-    elif root.op.label in _THROUGH_FLOATS and dtypes.is_integer(root.dtype):
+    elif isinstance(root.op, _THROUGH_FLOATS) and dtypes.is_integer(root.dtype):
         others = [source.tensor if source else None for source in root.inputs[1:]]
         (real,) = fold(root.op, [Tensor(root.operands[0].array.astype(np.float64)), *others], root.type)
         require(_fits(real.array, root), "{} does not overflow", root)
@@ -93,7 +97,7 @@ def require_one_meaning(root: Ref) -> None:
             np.zeros(data.static_shape, np.int32), indices.array, np.ones(updates.static_shape, np.int32)
         )
         require(hits.max(initial=0) <= 1, "no index in {} is repeated", indices)
-    if root.op.family is not Family.MOVEMENT and not isinstance(root.op, Conversion):
+    if not root.op.moves_data and not isinstance(root.op, Conversion):
         for operand in root.operands:
             _require_plain_numbers(root, operand)
 
@@ -116,7 +120,7 @@ def _require_plain_resize(root: Ref) -> None:
 
 def _require_plain_numbers(root: Ref, operand: Ref) -> None:
     """Runtimes agree on what arithmetic makes of NaN and infinity, but not on what a ranking or a window does."""
-    ranks = isinstance(root.op, (Clip, Max, Min))
+    ranks = root.op.clamps
     if dtypes.is_float(operand.dtype) and (ranks or not root.op.pointwise) and not is_finite(array := operand.array):
         require(ranks and not np.isnan(array).any(), "{} holds no NaN or infinity to be ranked or summed", operand)
 

@@ -8,7 +8,6 @@ from itertools import islice
 from passlens.engine.analysis.bindings import is_sealed
 from passlens.engine.analysis.sensitivity import holds_integers
 from passlens.engine.ir import Fn, Scope, post_order
-from passlens.engine.ops import Cast, Concat, Mul, Neg, Sqrt, Where
 from passlens.engine.rewrite import Ref, Rewriter, require
 
 #: The most nodes that a rule takes in by walking the graph, which keeps a refusal cheap.
@@ -59,11 +58,6 @@ def near_readers(root: Ref, passes: Callable[[Ref], bool]) -> Iterator[tuple[Ref
         for reader in source.users:
             yield source, reader
             waiting += [reader] * (reader.op.rearranges or passes(reader))
-
-
-def keeps_zero(ref: Ref) -> bool:
-    """Whether 0 stays 0, with a sign that depends on its own, and what is tiny stays tiny."""
-    return isinstance(ref.op, (Neg, Mul, Sqrt, Cast, Concat, Where))
 
 
 def require_smooth_readers(root: Ref) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from passlens.engine.ir import Item, dtypes
 from passlens.engine.ops import Add, Div, Gather, Mul, Pool, Reciprocal, Relu, Sub
 from passlens.engine.passes.common.slices import cuts_of
-from passlens.engine.passes.simplify.guards import are_same, keeps_zero, near_readers, require_pure, require_same_shape
+from passlens.engine.passes.simplify.guards import are_same, near_readers, require_pure, require_same_shape
 from passlens.engine.passes.simplify.patterns import fill_of, filled
 from passlens.engine.rewrite import LOSSY, Ref, Rewriter, RulePass, const, known, op, optional, require, rest, rule
 
@@ -134,7 +134,7 @@ def remove_index_wrapping(b: Rewriter, root: Ref, x: Ref, indices: Ref, offset: 
 def keeps_sign_of_divisor(root: Ref) -> None:
     """Adding 0 turns -0 into 0, which decides the sign of the infinity that a division by it gives."""
     if isinstance(root.op, (Add, Sub)) and dtypes.is_float(root.dtype):
-        steps = near_readers(root, keeps_zero)
+        steps = near_readers(root, lambda ref: ref.op.keeps_zero)
         divides = (
             isinstance(user.op, Reciprocal) or (isinstance(user.op, Div) and user.operands[1] == x) for x, user in steps
         )

@@ -7,7 +7,7 @@ from string import ascii_uppercase
 
 from passlens.engine.ir import TensorType, post_order
 from passlens.engine.layout import Site, follow
-from passlens.engine.ops import Concat, Exponentials, Layout, Pad, Reduction, Relayout, Slice, Transpose
+from passlens.engine.ops import Concat, Exponentials, Layout, Pad, PRelu, Reduction, Relayout, Slice, Transpose
 from passlens.engine.passes.simplify.guards import MAX_REGION, sole_sources
 from passlens.engine.passes.simplify.patterns import is_elementwise
 from passlens.engine.passes.simplify.transposes import inverse, perm_of, permuted, transposed
@@ -80,7 +80,7 @@ def _can_move(b: Rewriter, ref: Ref, rank: int) -> bool:
         return b.info.opset >= 13  # before, it would be exported between Transposes
     if isinstance(kind, Reduction):
         return bool(kind.keepdims)
-    return (is_elementwise(type(kind)) and kind.name != "PRelu") or isinstance(kind, _WITH_AXES)
+    return (is_elementwise(type(kind)) and not isinstance(kind, PRelu)) or isinstance(kind, _WITH_AXES)
 
 
 def _below_transposes(members: dict[int, Ref]) -> dict[int, Ref]:

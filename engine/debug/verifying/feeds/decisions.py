@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from passlens.engine.debug.verifying.feeds.input_uses import COMPARISONS
 from passlens.engine.execute import Program
 from passlens.engine.ir import If, Module
+from passlens.engine.ops import Comparison
 
 #: The id of a condition or a comparison, and an answer that it gave for some element.
 Outcome: TypeAlias = tuple[int, bool]
@@ -22,7 +22,7 @@ class Decisions:
         self._program, self._names = Program(module), names
         nodes = module.nodes
         self._conditions = {node.inputs[0] for node in nodes.values() if isinstance(node.op, If)}
-        watched = self._conditions | {id for id, node in nodes.items() if node.op.name in COMPARISONS}
+        watched = self._conditions | {id for id, node in nodes.items() if isinstance(node.op, Comparison)}
         self._watched = {id for id in watched if not getattr(nodes[id].type, "ints", None)}
         self.missing: set[Outcome] = {(id, answer) for id in self._watched for answer in (False, True)}
 

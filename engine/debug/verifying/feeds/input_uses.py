@@ -9,50 +9,63 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from passlens.engine.ir import Call, Dim, Fn, Global, If, Let, Module, Ref, TensorType, Var, dtypes
+from passlens.engine.ir import (
+    Call,
+    Dim,
+    Fn,
+    Global,
+    If,
+    Item,
+    Let,
+    Module,
+    Operator,
+    Ref,
+    TensorType,
+    Tuple,
+    Var,
+    dtypes,
+)
 from passlens.engine.ops import (
     Abs,
     Add,
     Cast,
+    Ceil,
+    Comparison,
     CumSum,
     Div,
+    Dropout,
     Equal,
+    Floor,
+    Gather,
+    GatherElements,
+    GatherND,
     LeakyRelu,
     Loop,
-    Mod,
     Mul,
     Neg,
     OneHot,
+    Pad,
     Pow,
     Range,
     Relu,
     Repeating,
+    Round,
+    ScatterElements,
+    ScatterND,
     Shape,
     Sign,
     Size,
+    Sqrt,
     Sub,
     ThresholdedRelu,
 )
 
-COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
-CLAMPS = frozenset({"Clip", "Min", "Max"})
 #: A larger constant stands for infinity, and inputs of that size would only overflow.
 MAX_THRESHOLD = 1e7
 
-_MOVES = frozenset({"Cast", "Identity", "Tile", "Gather", "Item", "Tuple", "Split", "Pad", "Dropout"})
-#: Their results are about as large as their operands.
-_KEEP_MAGNITUDE = CLAMPS | {
-    "Abs", "Add", "Sub", "Where", "Relu", "LeakyRelu", "Floor", "Ceil", "Round", "ReduceMax", "ReduceMin",
-    "ReduceMean", "MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool", "Resize", "Trilu",
-}  # fmt: skip
-_INDEXERS = frozenset({"Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND"})
-_DOMAINS = {
-    **dict.fromkeys(("Log", "Sqrt", "Rsqrt"), (0, math.inf)),
-    **dict.fromkeys(("Asin", "Acos", "Atanh"), (-1, 1)),
-    "Acosh": (1, math.inf),
-}
+_MOVES = (Cast, Gather, Item, Tuple, Pad, Dropout)
 #: Where an operator jumps, so that two ways to write it may disagree.
-_STEPS = {"Sign": (0,), "Round": (0.5, 1.5, 2.5, -0.5), "Floor": (1, -1), "Ceil": (1, -1)}
+_STEPS = {Sign: (0,), Round: (0.5, 1.5, 2.5, -0.5), Floor: (1, -1), Ceil: (1, -1)}
 _LENGTH_OPERANDS = {"LSTM": 4, "GRU": 4, "RNN": 4, "ReverseSequence": 1}
 _MASK_OPERANDS = {
     "Attention": 3,
@@ -69,11 +82,6 @@ _ROW_TABLES = {
     "GroupQueryAttention": {9: 7},
     "RotaryEmbedding": {1: 2, 3: 1},  # ONNX Runtime's, and ONNX's
 }
-#: The operands that say how large a result is, or how often a loop turns.
-_SIZE_OPERANDS = {
-    "Range": (0, 1, 2), "ConstantOfShape": (0,), "Expand": (1,), "Tile": (1,), "Resize": (2, 3), "Pad": (1,),
-    "OneHot": (1,), "Loop": (0,),
-}  # fmt: skip
 #: `(1 - mask) * -10000` is the mildest form in which a mask is added to scores.
 _MASK_PENALTY = 1e3
 _LENGTH_NAME = re.compile(r"(^|_|seq)len(gth)?s?($|_)")
@@ -138,7 +146,7 @@ class _Path(NamedTuple):
 def input_uses(module: Module) -> dict[str, Use]:
     """The use of each input, by name."""
     refs = [module[id] for id in module.nodes]
-    sizing = _sources(ref.input(at) for ref in refs for at in _SIZE_OPERANDS.get(ref.op.name, ()))
+    sizing = _sources(ref.input(at) for ref in refs for at in ref.op.size_operands)
     dividing = _sources(ref.input(1) for ref in refs if _divides_integers(ref))
     uses = {}
     for ref in module.inputs:
@@ -179,17 +187,17 @@ def numbers_in(ref: Ref | None) -> list[float]:
 
 def compared_constants(ref: Ref) -> list[float]:
     """The constants that a node compares with or clamps to."""
-    if ref.op.name in COMPARISONS or ref.op.name in CLAMPS:
+    if isinstance(ref.op, Comparison) or ref.op.clamps:
         return [number for operand in ref.operands for number in numbers_in(operand)]
     return [getattr(ref.op, "alpha", 1)] if isinstance(ref.op, ThresholdedRelu) else []
 
 
 def _note_thresholds(use: Use, path: _Path, user: Ref, position: int) -> None:
-    kind, constants = user.op.name, compared_constants(user)
-    if kind in COMPARISONS and path.is_unchanged:
+    constants = compared_constants(user)
+    if isinstance(user.op, Comparison) and path.is_unchanged:
         use.tested += [number for number in constants if abs(number) <= MAX_THRESHOLD]
     elif path.is_unchanged and not _holds_integers(path.ref):
-        use.tested += _STEPS.get(kind, ())
+        use.tested += [step for kind, steps in _STEPS.items() if isinstance(user.op, kind) for step in steps]
     if isinstance(user.op, (Relu, LeakyRelu, Abs, Sign)) and abs(path.source_of(0)) > 1:
         constants = [0]
     use.thresholds += [source for source in map(path.source_of, constants) if abs(source) <= MAX_THRESHOLD]
@@ -197,16 +205,16 @@ def _note_thresholds(use: Use, path: _Path, user: Ref, position: int) -> None:
 
 def _note_demands(use: Use, path: _Path, user: Ref, position: int) -> bool:
     """True if the value ends here, as an index or a setting does."""
-    kind, label = user.op.name, user.op.label
+    label = user.op.label
     if tables := _indexed(user, position):
         if path.scale == 1 and path.offset % 1 == 0:
             use.tables += [size - int(path.offset) for size in tables]
             use.low = max(use.low, -path.offset)
         return True
-    if _LENGTH_OPERANDS.get(kind) == position:
+    if _LENGTH_OPERANDS.get(label) == position:
         use.is_length = True
         return True
-    if position in user.op.static_operands or position in _SIZE_OPERANDS.get(kind, ()):
+    if position in user.op.static_operands or position in user.op.size_operands:
         use.is_setting = True
         use.counts_turns |= isinstance(user.op, Loop)
         return True
@@ -221,7 +229,7 @@ def _note_demands(use: Use, path: _Path, user: Ref, position: int) -> bool:
         use.is_mask |= path.source_of(0) in (0, 1) and (path.offset != 0 or _holds_integers(path.ref))
         use.tested += [path.source_of(0)]
         return True
-    if kind in COMPARISONS:
+    if isinstance(user.op, Comparison):
         against = user.operands[1 - position]
         use.is_length |= not isinstance(user.op, Equal) and _holds_integers(path.ref) and _counts_up(against)
         use.may_be_mask |= numbers_in(against) in ([0], [1])
@@ -233,7 +241,6 @@ def _note_demands(use: Use, path: _Path, user: Ref, position: int) -> bool:
 
 def _onward(path: _Path, user: Ref, position: int) -> Iterator[_Path]:
     """The nodes to which `user` hands the value on."""
-    kind = user.op.name
     if isinstance(user.op, Let):
         yield path._replace(ref=user.operands[1] if position == 0 else user)
     elif isinstance(user.op, (Call, Repeating)):
@@ -247,37 +254,36 @@ def _onward(path: _Path, user: Ref, position: int) -> Iterator[_Path]:
         if position == len(user.node.inputs) - 1:
             calls = (each for each in user.users if isinstance(each.op, (Call, Loop)))
             yield from (path._replace(ref=call, loose=True) for call in calls)
-    elif user.op.rearranges or kind in _MOVES or (isinstance(user.op, If) and position):
+    elif user.op.rearranges or isinstance(user.op, _MOVES) or (isinstance(user.op, If) and position):
         yield path._replace(ref=user)
     elif isinstance(user.op, Neg):
         yield _Path(user, -path.scale, -path.offset, path.loose)
     elif isinstance(user.op, (Add, Sub, Mul, Div)) and (numbers := numbers_in(user.operands[1 - position])):
-        scale, offset = _affine(kind, position, numbers[0])
+        scale, offset = _affine(user.op, position, numbers[0])
         if (product := path.scale * scale) and math.isfinite(product) and math.isfinite(offset):
             yield _Path(user, product, path.offset * scale + offset, path.loose or len(numbers) > 1)
-    elif kind in _KEEP_MAGNITUDE:
+    elif user.op.keeps_magnitude or user.op.clamps:
         yield path._replace(ref=user, loose=True)
 
 
-def _affine(kind: str, position: int, constant: float) -> tuple[float, float]:
+def _affine(op: Operator, position: int, constant: float) -> tuple[float, float]:
     """The scale and the offset that arithmetic with a constant applies. The scale is 0 if it is no such map."""
-    match kind:
-        case "Add":
-            return 1, constant
-        case "Sub":
-            return (1, -constant) if position == 0 else (-1, constant)
-        case "Mul":
-            return constant, 0
+    if isinstance(op, Add):
+        return 1, constant
+    if isinstance(op, Sub):
+        return (1, -constant) if position == 0 else (-1, constant)
+    if isinstance(op, Mul):
+        return constant, 0
     return (1 / constant if position == 0 and constant else 0), 0
 
 
 def _indexed(user: Ref, position: int) -> tuple[Dim, ...]:
     """The sizes of the axes that an operand indexes."""
-    kind = user.op.name
-    if kind in _INDEXERS and position == 1:
+    if isinstance(user.op, (Gather, GatherElements, ScatterElements)) and position == 1:
         shape = _table_sizes(user.operands[0])
-        if not kind.endswith("ND"):
-            return shape if len(shape) == 1 else (shape[getattr(user.op, "axis", 0)],)
+        return shape if len(shape) == 1 else (shape[user.op.axis],)
+    if isinstance(user.op, (GatherND, ScatterND)) and position == 1:
+        shape = _table_sizes(user.operands[0])
         first, depth = getattr(user.op, "batch_dims", 0), _table_sizes(user.operands[1])[-1]
         return shape[first : first + depth] if isinstance(depth, int) else shape
     if isinstance(user.op, OneHot) and position == 0:
@@ -294,8 +300,8 @@ def _table_sizes(table: Ref | None) -> tuple[Dim, ...]:
 def _domain(user: Ref) -> tuple[float, float] | None:
     if isinstance(user.op, Pow):
         exponents = numbers_in(user.operands[1])
-        return None if exponents and all(each % 1 == 0 for each in exponents) else _DOMAINS["Sqrt"]
-    return _DOMAINS.get(user.op.name)
+        return None if exponents and all(each % 1 == 0 for each in exponents) else Sqrt.defined_on
+    return user.op.defined_on
 
 
 def _counts_up(ref: Ref) -> bool:
@@ -310,7 +316,7 @@ def _holds_integers(ref: Ref) -> bool:
 
 
 def _divides_integers(ref: Ref) -> bool:
-    return isinstance(ref.op, (Div, Mod)) and _holds_integers(ref)
+    return ref.op.divides and _holds_integers(ref)
 
 
 def _sources(roots: Iterable[Ref | None]) -> set[int]:

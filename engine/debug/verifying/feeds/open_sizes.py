@@ -8,10 +8,10 @@ from typing import NamedTuple, TypeAlias
 
 from passlens.engine.analysis.amounts import input_symbols
 from passlens.engine.debug.verifying.feeds.drawing import Style
-from passlens.engine.debug.verifying.feeds.input_uses import COMPARISONS, compared_constants, numbers_in, use_of
+from passlens.engine.debug.verifying.feeds.input_uses import compared_constants, numbers_in, use_of
 from passlens.engine.debug.verifying.feeds.pairing import paired_inputs
 from passlens.engine.ir import Dim, Module, Ref, TensorType, sizes, types
-from passlens.engine.ops import Range, Slice
+from passlens.engine.ops import Comparison, Range, Slice
 
 #: A number for each open size, by its name.
 Bound: TypeAlias = dict[str, int]
@@ -174,11 +174,12 @@ def _limits(module: Module, renamed: Mapping[str, Dim], known: Bound) -> Iterato
 
 def _meetings(ref: Ref) -> Iterator[tuple[Dim, float, bool, bool]]:
     """Each size that a node holds against a constant, with the constant and the last two fields of a Limit."""
-    kind = ref.op.name
     for constant in compared_constants(ref):
         for operand in ref.operands:
             held = getattr(operand.type, "values", None) or ()
-            yield from ((dim, constant, kind in COMPARISONS, False) for dim in held if isinstance(dim, sizes.Expr))
+            yield from (
+                (dim, constant, isinstance(ref.op, Comparison), False) for dim in held if isinstance(dim, sizes.Expr)
+            )
     if isinstance(ref.op, Range) and (shape := getattr(ref.type, "shape", None)):  # positions, as in a sliding window
         yield from ((shape[0], abs(constant) + 1, False, False) for constant in use_of(ref).thresholds)
     if isinstance(ref.op, Slice) and (shape := getattr(ref.operands[0].type, "shape", None)):
