@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from passlens.engine.ir.annotations import CPS
 from passlens.engine.ir.node import Node, Scope
 from passlens.engine.ir.ref import Ref
+from passlens.engine.ir.structure import Call, If
 from passlens.engine.ir.types import ANY, Type
 
 if TYPE_CHECKING:
@@ -93,7 +95,7 @@ class Module:
     def inputs(self) -> list[Ref]:
         """The parameters of `main`, without the continuation that it has in continuation-passing style."""
         main = self.main
-        return main.operands[: -2 if main.node.annotations.get("cps") else -1]
+        return main.operands[: -2 if CPS.of(main.node) else -1]
 
     @property
     def signature(self) -> list[tuple[str, Type]]:
@@ -199,7 +201,7 @@ class Header(NamedTuple):
 
 def is_counted(node: Node | None) -> bool:
     """Operator calls, function calls and `if`s count as nodes; constants and plumbing do not."""
-    return node is not None and (node.op.computes or node.op.name in ("Call", "If"))
+    return node is not None and (node.op.computes or isinstance(node.op, (Call, If)))
 
 
 def post_order(

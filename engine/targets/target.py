@@ -104,7 +104,9 @@ def kinds_of_calls(b: Builder) -> Iterator[Ref]:
     """One call for each operator with its attributes and its kinds of operands. `b` stages in the call's scope."""
     nodes, seen = b.module.nodes, set()
     operands = {
-        id: (type_.dtype, type_.rank, type(node.op) is Const) if type(type_ := node.type) is TensorType else type(type_)
+        id: (type_.dtype, type_.rank, isinstance(node.op, Const))
+        if type(type_ := node.type) is TensorType
+        else type(type_)
         for id, node in nodes.items()
     }
     for id, node in nodes.items():

@@ -147,7 +147,5 @@ def test_a_rule_file_may_be_imported_and_reloaded_and_its_runs_still_open(tmp_pa
     engine.run(model, load_rules(file)).save(tmp_path / "saved.plrun")
     file.write_text(RULE_FILE.format(gain=2))
     load_rules(file)
-    assert engine.compute(engine.run(tmp_path / "saved.plrun").after, {"x": np.ones(2, "f")})["output"].tolist() == [
-        2,
-        2,
-    ]
+    reopened = engine.run(tmp_path / "saved.plrun")
+    assert engine.compute(reopened.module, {"x": np.ones(2, "f")})["output"].tolist() == [2, 2]

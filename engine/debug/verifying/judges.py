@@ -19,7 +19,7 @@ from passlens.engine.execute import Observer, Program, checked_feed
 from passlens.engine.execute.checking import CheckingProgram
 from passlens.engine.execute.stand_ins import unknown_operators
 from passlens.engine.formats.files import current_file
-from passlens.engine.ir import Module
+from passlens.engine.ir import Module, Var
 from passlens.engine.runners import EXECUTOR, Loaded, LoadError, Runner, Runtime
 from passlens.engine.runners.executor import SEED
 
@@ -119,7 +119,7 @@ class FileJudge(ExitStack):
         checked = zip(module.signature, checked_feed(module, feed), strict=True)
         given = [(name, value) for (name, _), value in checked if name in feed]
         if self.runners[0] is not self.runners[1]:  # state that ONNX takes as an input is hidden inside a TFLite file
-            required = {ref.node.value_name for ref in module.inputs if ref.op.default is None}
+            required = {ref.node.value_name for ref in module.inputs if ref.as_a(Var).default is None}
             given = [(name, value) for name, value in given if name in required]
         is_flat = step == INPUT or not self._written or formats.format_of(f"model{self._written}").runtime
         return self._loaded(dict(fields(given) if is_flat else given))

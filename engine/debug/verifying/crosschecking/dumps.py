@@ -100,7 +100,7 @@ def _feed(module: Module, dump: Mapping[str, Array], inputs: Inputs) -> Feed:
 def _dumped_nodes(module: Module, dump: Mapping[str, Array]) -> dict[int, str]:
     """The name in the dump of each computed value. In a file's name, `_` may stand for a slash or a colon."""
     scope = module.main.op.scope
-    known = {ref.node.value_name: ref.id for ref in module if ref.scope is scope and not ref.is_a(Var)}
+    known = {ref.node.value_name: ref.id for ref in module if ref.scope is scope and not isinstance(ref.op, Var)}
     known |= {name: ref.id for name, ref in output_nodes(module).items()}
     as_files = {name.replace("/", "_").replace(":", "_"): id for name, id in known.items()}
     return {id: name for name in dump if (id := known.get(name) or known.get(f"/{name}") or as_files.get(name))}
@@ -117,7 +117,7 @@ def _comparable(own: Array, dumped: Array) -> tuple[Array, Array]:
 
 
 def _producer(ref: Ref) -> Ref:
-    return ref.operands[0] if ref.is_a(Item) else ref
+    return ref.operands[0] if isinstance(ref.op, Item) else ref
 
 
 def _hedged(verdict: Verdict, ref: Ref, dumped: Mapping[int, str]) -> Verdict:

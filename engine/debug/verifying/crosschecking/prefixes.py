@@ -13,7 +13,7 @@ from passlens.engine.ir.module import is_counted
 def running_order(module: Module) -> list[Ref]:
     """The nodes of the main graph that lead to an output, in the order of their file. An If or a Loop is one node."""
     body = module.result
-    while body.is_a(Let):
+    while isinstance(body.op, Let):
         body = body.operands[2]
     order = module.post_order(sorted(module.post_order([body.id])))
     return [module[id] for id in order if is_counted(node := module.nodes[id]) and node.scope is body.scope]
@@ -21,7 +21,7 @@ def running_order(module: Module) -> list[Ref]:
 
 def results_of(ref: Ref) -> list[Ref]:
     """The values that a node gives: itself, or the items that are taken from it."""
-    return [user for user in ref.users if user.is_a(Item)] if isinstance(ref.type, TupleType) else [ref]
+    return [user for user in ref.users if isinstance(user.op, Item)] if isinstance(ref.type, TupleType) else [ref]
 
 
 def crossing(module: Module, prefix: list[Ref]) -> list[Ref]:
