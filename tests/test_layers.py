@@ -34,6 +34,23 @@ def test_a_layer_imports_only_those_before_it(layer):
     assert [(file, name) for file, name in imports_of(layer) if f"{name}.".startswith(later)] == []
 
 
+DEBUG = ["progress", "comparing", "recording", "verifying", "explaining", "storing"]
+VIEW = ["steps", "arguments", "events", "jobs", "models", "panels", "control", "commands", "session"]
+
+
+@pytest.mark.parametrize("part", DEBUG)
+def test_the_debuggers_folders_depend_one_way(part):
+    allowed = tuple(f"passlens.engine.debug.{name}." for name in DEBUG[: DEBUG.index(part) + 1])
+    inner = [pair for pair in imports_of(f"engine.debug.{part}") if pair[1].startswith("passlens.engine.debug.")]
+    assert [(file, name) for file, name in inner if not f"{name}.".startswith(allowed)] == []
+
+
+@pytest.mark.parametrize("part", VIEW[: VIEW.index("control")])
+def test_models_and_panels_know_neither_the_session_nor_its_commands(part):
+    later = tuple(f"passlens.engine.view.{name}." for name in VIEW[VIEW.index(part) + 1 :])
+    assert [(file, name) for file, name in imports_of(f"engine.view.{part}") if f"{name}.".startswith(later)] == []
+
+
 def test_every_part_of_the_engine_is_a_layer():
     parts = {f"engine.{path.stem}" for path in (ROOT / "engine").iterdir() if path.suffix in ("", ".py")}
     assert parts - set(LAYERS) <= {"engine.__init__", "engine.__pycache__"}

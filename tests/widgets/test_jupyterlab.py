@@ -39,6 +39,7 @@ def test_two_debuggers_in_one_notebook(lab, browser, marked_up):
         second.shows(1)
         keys_go_to_whoever_has_the_focus(page, first)
         find_the_culprit_and_skip_it(first)
+        undo_and_redo_by_key(first)
         export_a_png_and_the_reproducer(lab, first)
         markup_stays_text(second)
         edit_the_pipeline(second)
@@ -87,6 +88,12 @@ def find_the_culprit_and_skip_it(screen):
     screen.painted("Error of each rewrite", "charts")
     screen.notice.get_by_role("button", name="Skip").click()
     expect(screen.notice).to_contain_text(re.compile(r"Without #\d+, the verdict: (exact|within)"))
+
+
+def undo_and_redo_by_key(screen):
+    for keys, verdict in ("Control+z", "differs"), ("Control+Shift+z", "(exact|within)"), ("Control+z", "differs"):
+        screen.press(keys)
+        expect(screen.notice).to_contain_text(re.compile(f"Verdict: {verdict}"))
 
 
 def export_a_png_and_the_reproducer(lab, screen):

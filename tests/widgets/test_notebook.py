@@ -16,7 +16,8 @@ from passlens import engine
 from passlens.engine import PasslensError
 from passlens.engine.debug.sources import samples
 from passlens.engine.formats.text import parse
-from passlens.widgets import Debugger, GraphView, MemoryChart, parts
+from passlens.widgets import Debugger, GraphView, MemoryChart
+from support.stand_in import Browser
 
 THRESHOLDS = gc.get_threshold()
 CONVNET = samples()["convnet"].path
@@ -38,26 +39,6 @@ def no_thread_is_left(tmp_path, monkeypatch):
     yield
     ipywidgets.Widget.close_all()
     assert set(threading.enumerate()) <= before and gc.isenabled()
-
-
-class Browser:
-    def __init__(self, widget, width=600):
-        self.widget, self.parts, self.news, self.sizes = widget, {}, {}, {"canvas": [width, 340]}
-        widget.send = self._receive
-        self.send()
-
-    def _receive(self, message):
-        self.news = json.loads(json.dumps(message["parts"], allow_nan=False))
-        self.parts |= self.news
-
-    def send_only(self, *events):
-        message = {"view": "one", "wanted": [*parts.PARTS, "text"], "sizes": self.sizes, "events": events}
-        self.widget._handle_custom_msg(message, [])
-
-    def send(self, *events):
-        self.send_only(*events)
-        self.widget.wait()
-        return self.parts
 
 
 @pytest.mark.parametrize("source", [str, onnx.load, engine.load, engine.run])

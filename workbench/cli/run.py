@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from passlens.engine import formats
-from passlens.engine.debug.comparing.equal_sizes import assumed_equal
+from passlens.engine.debug.explaining.equal_sizes import assumed_equal
 from passlens.engine.debug.comparing.summary import gain_from_opset, operator_changes
 from passlens.engine.debug.recording.pipelines import has_user_rules
 from passlens.engine.debug.run import Checking, Run

@@ -19,7 +19,7 @@ from passlens.engine.debug.recording.places import Place, Places
 from passlens.engine.debug.recording.recipe import Recipe
 from passlens.engine.debug.recording.recorder import PassRecord, Recorder
 from passlens.engine.debug.recording.source import Source
-from passlens.engine.debug.recording.stages import StopAfter, foreign, plan_of
+from passlens.engine.debug.recording.stages import Insertion, StopAfter, foreign, plan_of
 from passlens.engine.errors import Cancelled, PassError, PasslensError
 from passlens.engine.ir import Cursor, Module, Rewrite
 from passlens.engine.ir.collector import PAUSE
@@ -241,14 +241,23 @@ class Recording:
         run = type(self)(self.start, recipe)
         run.trace, run._shared_stages = self.trace[:step], stages
         is_cut = any(isinstance(each, StopAfter) for each in recipe.stages[stages - 1 : stages])
+        numbers = _renumbered(self.recipe.insertions, recipe.insertions)
         for record in self.passes:
-            if record.start < step or (record.stage < stages and not is_cut):
+            if record.insertion in numbers and (record.start < step or (record.stage < stages and not is_cut)):
                 undone = sum(rewrite.node_delta for rewrite in self.trace[step : record.end])
-                kept = replace(record, end=min(record.end, step), nodes=record.nodes - undone)
-                if record.insertion is not None:
-                    kept.insertion = recipe.insertions.index(self.recipe.insertions[record.insertion])
-                run.passes.append(kept)
+                end, nodes = min(record.end, step), record.nodes - undone
+                run.passes.append(replace(record, end=end, nodes=nodes, insertion=numbers[record.insertion]))
         return run
+
+
+def _renumbered(old: Sequence[Insertion], new: Sequence[Insertion]) -> dict[int | None, int | None]:
+    """The position in `new` of each of the `old` insertions that it has. None, for no insertion, stays None."""
+    numbers: dict[int | None, int | None] = {None: None}
+    for number, insertion in enumerate(old):
+        equal = (at for at, each in enumerate(new) if each == insertion and at not in numbers.values())
+        if (position := next(equal, None)) is not None:
+            numbers[number] = position
+    return numbers
 
 
 class NoSuchStep(PasslensError, IndexError):

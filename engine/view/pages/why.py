@@ -85,7 +85,7 @@ def _offers(run: Run, step: int, attempt: Attempt) -> Iterator[Action]:
     touched = (number for ref in attempt.matched for number in run.steps_touching(ref.id) if number > step)
     gone_at = min((number for number in touched if attempt.is_overtaken_by(run.trace[number - 1])), default=None)
     turns = [record for record in run.passes if record.name == name]
-    if gone_at and run.trace[gone_at - 1].rule == attempt.rule.name:
+    if gone_at and (run.trace[gone_at - 1].rule == attempt.rule.name or run.pass_at(gone_at).name == name):
         yield Action(f"Go to #{gone_at}", "seek", gone_at)
         return
     if not turns and not gone_at:

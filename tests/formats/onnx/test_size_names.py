@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from passlens import engine
-from passlens.engine.debug.comparing.equal_sizes import assumed_equal
+from passlens.engine.debug.explaining.equal_sizes import assumed_equal
 from passlens.engine.debug.sources import open_run
 from passlens.engine.errors import ModelError
 from passlens.engine.formats.text import parse

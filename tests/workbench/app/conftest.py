@@ -82,9 +82,9 @@ class User:
     def click_tab(self, tabs, title):
         self.click(tabs, tabs.tabRect(next(n for n in range(tabs.count()) if tabs.tabText(n) == title)).center())
 
-    def click_link(self, text):
+    def click_link(self, text, after=None):
         page = self.window.inspector.page
-        cursor = page.document().find(text)
+        cursor = page.document().find(text, page.document().find(after).position() if after else 0)
         assert not cursor.isNull(), f"the inspector does not say {text}"
         cursor.setPosition(cursor.selectionStart() + 1)
         page.setTextCursor(cursor)

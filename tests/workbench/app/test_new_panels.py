@@ -26,6 +26,14 @@ def declared():
         yield
 
 
+def test_a_name_that_is_taken_is_refused():
+    def node_page(focus):
+        """It would replace the built-in page."""
+
+    with pytest.raises(engine.PasslensError, match="tab name node is already taken"):
+        PAGES.tab("Mine")(node_page)
+
+
 def test_in_the_app(user):
     user.press("A fusion")
     user.click_tab(user.window.inspector.tabs, "Sizes")
