@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import inspect
+import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
 
 from passlens.engine.ir import OPERATORS, Operator
 from passlens.engine.ir.attributes import REQUIRED
+from passlens.engine.ir.traits import Traits
 from passlens.engine.passes import all_passes, all_presets
 from passlens.engine.rewrite import Pass
 
@@ -28,6 +31,12 @@ OPERATORS_INTRO = """\
 
 Made from the registry by `docs/make_reference.py`. These have a type rule and a kernel of our own. Every other
 standard ONNX operator uses onnx's inference and reference kernel. An extension is exported as standard ONNX.
+"""
+TRAITS_INTRO = """\
+## Traits
+
+An operator [declares](extending.md#an-operator) the traits that hold of it, and passes and analyses read them. A trait
+is a promise: a false one makes rewrites wrong. `scaling` is one of `Scaling.POSITIVE`, `FIRST`, `EITHER` and `ALL`.
 """
 
 
@@ -80,6 +89,14 @@ def operators_page() -> Iterator[str]:
         if not kind.since
     ]
     yield from table(["Operator", "Is", "Attributes"], rows)
+    yield TRAITS_INTRO
+    yield from table(["Trait", "Means", "Set by"], trait_rows(kinds))
+
+
+def trait_rows(kinds: list[type[Operator]]) -> Iterator[tuple[str, str, str]]:
+    for meaning, name in re.findall(r"#: (.*)\n +(\w+):", inspect.getsource(Traits)):
+        names = [kind.name for kind in kinds if getattr(kind, name) != getattr(Traits, name)]
+        yield f"`{name}`", meaning, ", ".join(names) if len(names) <= 20 else f"{len(names)} operators"
 
 
 def pages() -> dict[str, str]:

@@ -148,4 +148,4 @@ def test_a_rule_file_may_be_imported_and_reloaded_and_its_runs_still_open(tmp_pa
     file.write_text(RULE_FILE.format(gain=2))
     load_rules(file)
     reopened = engine.run(tmp_path / "saved.plrun")
-    assert engine.compute(reopened, {"x": np.ones(2, "f")})["output"].tolist() == [2, 2]
+    assert engine.compute(reopened.result, {"x": np.ones(2, "f")})["output"].tolist() == [2, 2]
