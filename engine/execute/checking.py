@@ -13,7 +13,7 @@ from passlens.engine.ir import Array, Kernel, Module, Node, Ref, Tensor
 from passlens.engine.ops import Foreign
 
 #: The bytes of weights that a program keeps ready. It aligns or derives the others each time that a node reads them.
-ROOM = 256 << 20
+ROOM = 128 << 20
 _SMALL = 1 << 16
 
 

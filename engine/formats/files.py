@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import filecmp
+import mmap
 import os
 import shutil
 import stat
@@ -34,6 +35,7 @@ class Role(Enum):
 
 #: What this process has read: each file's real path, its role, and the ending of the name that it was read by.
 _inputs: set[tuple[str, Role, str]] = set()
+_maps: ContextVar[list[mmap.mmap] | None] = ContextVar("maps", default=None)
 _saving_model: ContextVar[AnyPath | None] = ContextVar("saving_model", default=None)
 
 
@@ -83,6 +85,16 @@ def current_file(module: Module) -> Path | None:
     return module.file.path if module.file and source_file(module.file.path) == module.file else None
 
 
+@contextmanager
+def mapping() -> Iterator[list[mmap.mmap]]:
+    """In this block files are mapped, not read. That is safe only for files that nobody changes. Yields the maps."""
+    token = _maps.set(maps := list[mmap.mmap]())
+    try:
+        yield maps
+    finally:
+        _maps.reset(token)
+
+
 def read_buffer(path: AnyPath, role: Role = Role.MODEL) -> memoryview:
     """A file's bytes, read-only. They are in memory, so replacing the file later changes nothing."""
     try:
@@ -90,6 +102,10 @@ def read_buffer(path: AnyPath, role: Role = Role.MODEL) -> memoryview:
         if not stat.S_ISREG(status.st_mode):
             raise ModelError(f"{path} is {'a folder' if stat.S_ISDIR(status.st_mode) else 'a device'}, not a file")
         protect(path, role)
+        if (maps := _maps.get()) is not None and status.st_size:
+            with open(path, "rb") as file:
+                maps.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            return memoryview(maps[-1])
         return np.fromfile(path, np.uint8).data.toreadonly()  # numpy asks for huge pages, which halves the time
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}") from error

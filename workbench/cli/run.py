@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 import click
 
 from passlens.engine import formats
-from passlens.engine.debug.explaining.equal_sizes import assumed_equal
 from passlens.engine.debug.comparing.summary import gain_from_opset, operator_changes
+from passlens.engine.debug.explaining.equal_sizes import assumed_equal
 from passlens.engine.debug.recording.pipelines import has_user_rules
 from passlens.engine.debug.run import Checking, Run
 from passlens.engine.debug.sources import SAVED_RUN
@@ -19,7 +19,7 @@ from passlens.engine.rewrite import LOSSY
 from passlens.engine.targets import TARGETS
 from passlens.workbench.cli.options import OUTPUT, Request, as_json, checking_options, model_options
 from passlens.workbench.cli.progress import progress_bar
-from passlens.workbench.cli.reports import echo_verdict, exit_by, verdict_json
+from passlens.workbench.cli.reports import culprit_json, echo_field, echo_verdict, exit_by, verdict_json
 from passlens.workbench.cli.table import echo_table
 from passlens.workbench.cli.terminal import echo, echo_json, styled, tell_error, tell_warning
 
@@ -59,11 +59,12 @@ def command(
     run = request.run("default", opset, output=output)
     if save:
         run.save(save)
-    verdict = None
+    finding = None
     is_wanted = request.inputs or checking or has_user_rules(run.pipeline) or (output and run.needs_verifying)
     if verify or (verify is None and is_wanted):
         with progress_bar() as report:
-            verdict = run.verify(request.inputs, partial(report, "Verifying"), **checking | {"exported": output})
+            finding = run.culprit(request.inputs, partial(report, "Verifying"), **checking | {"exported": output})
+    verdict = None if finding is None else finding.verdict
     is_accepted = verdict is None or verdict.holds
     if output and is_accepted:
         formats.save(run.result, output)
@@ -71,6 +72,8 @@ def command(
         _echo_summary(run, output or save if is_accepted else save)
         if verdict is not None:
             echo_verdict("Outputs", verdict)
+        if finding:
+            echo_field("Drift" if finding.is_drift else "Culprit", finding.step, "red")
     if is_accepted and (output or opset or request.target):
         target = formats.format_of(output).target if output else ONNX
         for obstacle in (TARGETS.named(request.target) if request.target else target).obstacles(run.result):
@@ -78,7 +81,9 @@ def command(
     if verdict is not None and not is_accepted:
         tell_error(_refusal(run, verdict, output))
     if as_json:
-        checked = {} if verdict is None else {"verdict": verdict_json(verdict)}
+        checked = (
+            {} if finding is None else {"verdict": verdict_json(finding.verdict), "culprit": culprit_json(finding)}
+        )
         echo_json(_as_json(run) | checked, verdict.warnings if verdict else ())
     exit_by(verdict)
 
@@ -89,7 +94,7 @@ def _refusal(run: Run, verdict: Verdict, output: Path | None) -> str:
         return f"the results could not be checked{unwritten}; give --inputs that run, or --no-verify to go without"
     if any(record.fidelity is LOSSY and record.steps for record in run.passes):
         return f"the results differ{unwritten}; accept the loss with --min-cosine, --min-db or --no-verify"
-    return f"the results differ{unwritten}; `passlens culprit` names the rewrite"
+    return f"the results differ{unwritten}; `passlens culprit --repro DIR` explains the fault and cuts it out"
 
 
 def _as_json(run: Run) -> dict[str, object]:

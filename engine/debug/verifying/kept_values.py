@@ -11,7 +11,6 @@ import numpy as np
 
 from passlens.engine.analysis.bindings import is_sealed
 from passlens.engine.analysis.effects import has_effect
-from passlens.engine.analysis.memory import weight_bytes
 from passlens.engine.debug.progress import Progress
 from passlens.engine.debug.verifying.region import Region
 from passlens.engine.debug.verifying.region_check import holds_function
@@ -21,7 +20,7 @@ from passlens.engine.ir import Fn, Module
 if TYPE_CHECKING:
     from passlens.engine.debug.recording.recording import Recording
 
-#: How many more bytes than the weights take may be held. A larger model is dearer to run again, so it gets more room.
+#: How many bytes of values may be held.
 ROOM = 512 << 20
 
 
@@ -59,7 +58,7 @@ class KeptValues(dict[int, Any]):
     def __init__(self, agenda: Agenda, step: int, module: Module) -> None:
         self._agenda, self._step = agenda, step
         self.horizon = agenda.next_whole_run(step)
-        self._room = ROOM + weight_bytes(module)
+        self._room = ROOM
         #: A heap whose top is the value that is needed last, with the bytes of each buffer that it lies in.
         self._latest: list[tuple[int, int, dict[int, int]]] = []
         #: How many of those values lie in each buffer. Views of one are common, and take no more room.

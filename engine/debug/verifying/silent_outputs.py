@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from passlens.engine.debug.verifying.comparison import tensors_in
+from passlens.engine.debug.verifying.judges import INPUT
 from passlens.engine.debug.verifying.trial import Trial, output_pairs
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute import output_names
@@ -29,7 +30,7 @@ def silent_outputs(trials: Sequence[Trial], step: int) -> list[SilentOutput]:
     """The outputs of a step whose counterparts in the original model say nothing."""
     ends, values = output_nodes(trials[0].run.module_at(step)), dict[str, list[Array]]()
     for trial in trials:
-        expected, found = trial.outputs(0), trial.outputs(step)
+        expected, found = trial.outputs(INPUT), trial.outputs(step)
         if not isinstance(expected, ExecutionError) and not isinstance(found, ExecutionError):
             for old, new in output_pairs(expected, found).items():
                 values.setdefault(new, []).extend(array for _, array in tensors_in({old: expected.get(old)}))
