@@ -101,6 +101,18 @@ def test_a_rerun_takes_over_the_stages_that_are_the_same():
     assert run.skip(1).trace == []
 
 
+def test_an_insertion_that_is_switched_off_stays_off_in_a_rerun():
+    pipeline = "FoldAndPrune,-FoldAffine,StopAfter('remove_identity@copy2'),Inline"
+    run = engine.run(blocks(), pipeline, after=[("remove_identity@copy0", "FoldAffine")])
+    assert len(run) == len(run.rerun(run.recipe).execute()) == 3
+
+
+def test_a_fork_drops_an_insertion_that_had_not_begun():
+    run = engine.run(blocks(), "FoldAndPrune", after=[("no@where", "Inline")])
+    fork = run.fork(len(run), "FoldAffine").execute()
+    assert [record.name for record in fork.passes] == ["FoldAndPrune", "FoldAffine"]
+
+
 def test_two_rule_files_have_names_of_their_own(passlens, tmp_path):
     files = [rule_file(tmp_path, "a.py", A), rule_file(tmp_path, "b.py", B)]
     run = engine.run(saved_blocks(tmp_path), "rules2.other,FoldAffine,rules", rules=files)

@@ -109,6 +109,7 @@ class Recorder(Instrument):
         if self._running:
             self._passes[-1].seconds = time.perf_counter() - self._began
         self._stop, self._running, self._insertion = None, [], None
+        self._insert_due(module)
         return finished
 
     def _insert_due(self, module: Module) -> None:

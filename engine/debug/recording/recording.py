@@ -219,7 +219,9 @@ class Recording:
         common = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
         if self.error or not self.ended:
             common = min(common, passes[-1].stage if passes else 0)
-        if not common or not old.skips <= recipe.skips:
+        # An insertion that is switched off leaves no record, so nothing says whether its turn has passed.
+        are_recorded = {record.insertion for record in passes} >= set(range(len(old.insertions)))
+        if not common or not old.skips <= recipe.skips or not are_recorded:
             return 0
         changed = {each.after for each in (*old.insertions, *recipe.insertions)}
         for place in (recipe.skips - old.skips) | (set() if old.insertions == recipe.insertions else changed):
