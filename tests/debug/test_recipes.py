@@ -113,6 +113,11 @@ def test_a_fork_drops_an_insertion_that_had_not_begun():
     assert [record.name for record in fork.passes] == ["FoldAndPrune", "FoldAffine"]
 
 
+def test_a_fork_that_drops_unticked_rules_still_has_a_command(tmp_path):
+    run = engine.run(saved_blocks(tmp_path), "FoldAndPrune,rules,-rules", rules=rule_file(tmp_path, "a.py", A))
+    assert_fresh_runs_agree(run.fork(2, "FoldAffine").execute(), tmp_path)
+
+
 def test_two_rule_files_have_names_of_their_own(passlens, tmp_path):
     files = [rule_file(tmp_path, "a.py", A), rule_file(tmp_path, "b.py", B)]
     run = engine.run(saved_blocks(tmp_path), "rules2.other,FoldAffine,rules", rules=files)

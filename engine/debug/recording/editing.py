@@ -28,7 +28,7 @@ def cut(run: Recording, step: int) -> Recipe:
     off = [each for stage in plan_of(recipe.stages)[position : position + 1] for each in stage.off]
     if off or not _ends_its_stage(run, step) or _is_cut_short(run, position):
         stages += [*(each for each in off if each not in stages), StopAfter(rewrite=str(run[step].place))]
-    return replace(recipe, stages=tuple(stages), insertions=insertions)
+    return recipe.with_stages(stages, insertions)
 
 
 def insertion_point(run: Recording, step: int) -> int:

@@ -82,8 +82,11 @@ class Recipe:
             passes.append(_named_apart(each, [*known, *passes]) if isinstance(each, UserRules) else each)
         return tuple(passes)
 
-    def with_stages(self, stages: Iterable[Pass]) -> Self:
-        return replace(self, stages=tuple(stages))
+    def with_stages(self, stages: Iterable[Pass], insertions: Iterable[Insertion] | None = None) -> Self:
+        """A user's pass that it thereby loses takes its `-Name` along, which would name nothing."""
+        new = replace(self, stages=tuple(stages), insertions=self.insertions if insertions is None else (*insertions,))
+        lost = {each.name for each in foreign(self.passes)} - {each.name for each in foreign(new.passes)}
+        return replace(new, stages=tuple(p for p in new.stages if not (isinstance(p, Off) and p.target in lost)))
 
     def extended(self, passes: Sequence[Pass]) -> Self:
         """With these passes last, though before the closing `-Name`s."""

@@ -65,7 +65,7 @@ def set_pipeline(session: Session, pipeline: PipelineLike) -> None:
     """Run other stages from the start. Passes that were inserted stay where they are, unless it places them itself."""
     recipe, stages = session.document.recipe, read(session, pipeline)
     kept = (Insertion(after, tuple(p for p in passes if p not in stages)) for after, passes in recipe.insertions)
-    follow_recipe(session, replace(recipe, stages=stages, insertions=tuple(each for each in kept if each.passes)))
+    follow_recipe(session, recipe.with_stages(stages, (each for each in kept if each.passes)))
 
 
 def restart(session: Session) -> None:
@@ -89,12 +89,14 @@ def insert(session: Session, at: PassesAt) -> None:
 
 
 def switch(session: Session, name: str) -> None:
-    """Switch a pass off wherever it occurs, or on again."""
+    """Switch a pass off wherever it occurs, or on again. The name of a skipped rule restores that."""
     recipe = session.document.recipe
     if name in recipe.off:
         follow_recipe(session, recipe.switched(name, on=True))
     elif any(record.name == name for record in session.run.passes) or name in _names(recipe.passes):
         follow_recipe(session, editing.switched_off(session.run, name))
+    elif any(skip.rule == name for skip in recipe.skips):
+        restore(session, name)
     else:
         raise PasslensError(f"this run has no pass called {name}")
 
