@@ -55,5 +55,7 @@ def test_a_fault_in_a_quantised_model_is_found_in_little_memory(monkeypatch):
 
     monkeypatch.setattr(shelf, "ROOM", 4 * TENSOR_BYTES)
     run = engine.compare(model("Div({}, 77.0)", None), model(f"Mul({{}}, {1 / 77})", 30))
-    finding, peak = with_peak_in_tensors(run.culprit)
+    check = partial(run.culprit, seeded_feeds(run.start))
+    check()  # what it imports and caches is not to be counted
+    finding, peak = with_peak_in_tensors(check)
     assert finding.node.node.name == "p30" and peak < LAYERS
