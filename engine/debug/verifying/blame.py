@@ -22,10 +22,13 @@ from passlens.engine.debug.verifying.trial import Trial, output_pairs
 from passlens.engine.errors import ExecutionError
 from passlens.engine.ir import Array, Fn, Global, Item, Let, Module, Ref, TensorType, Var
 from passlens.engine.ir.module import is_counted
+from passlens.engine.ops import CastLike, EyeLike, RandomNormalLike, RandomUniformLike
 
 if TYPE_CHECKING:
     from passlens.engine.debug.recording.recording import Step
 
+#: These may take no more than a shape or an element type from an operand.
+_READ_A_TYPE = (CastLike, EyeLike, RandomNormalLike, RandomUniformLike)
 #: Distances between fingerprints: one that rounding explains, and how near a right value is, unguided and guided.
 _ROUNDING, _TOLERANCE, _GUIDED_TOLERANCE = 2e-6, 3e-4, 0.01
 #: A model is chaotic if rounding alone moves an output by this much.
@@ -222,7 +225,7 @@ class _Search:
         witnesses: dict[int, int] = {}  # the size of the largest
         for id in reversed(self._sources):
             op, found = self._nodes[id].op, self._prints.get(id)
-            if (found and not found.is_float) or op.name.endswith("Like"):  # it may take no more than a shape
+            if (found and not found.is_float) or isinstance(op, _READ_A_TYPE):
                 continue
             # A difference that has passed through a product, and is still there, does not heal further on.
             size = 0 if op.sums_products else witnesses.get(id, 0)

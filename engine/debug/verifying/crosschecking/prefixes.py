@@ -6,7 +6,19 @@ fusion that lies wholly within it still takes place.
 
 from __future__ import annotations
 
-from passlens.engine.ir import MAIN, FunctionType, Item, Let, Module, Output, Ref, TensorType, Transaction, TupleType
+from passlens.engine.ir import (
+    MAIN,
+    Fn,
+    FunctionType,
+    Item,
+    Let,
+    Module,
+    Output,
+    Ref,
+    TensorType,
+    Transaction,
+    TupleType,
+)
 from passlens.engine.ir.module import is_counted
 
 
@@ -39,7 +51,7 @@ def ending_at(module: Module, values: list[Ref], shielded: bool) -> Module:
     cut, main = module.copy(), module.main
     b = Transaction(cut, "prefix", values[0])
     ends = [b.Unsqueeze(each, [0]) if shielded and isinstance(each.type, TensorType) else each for each in values]
-    b.define(MAIN, b.fn(main.op.scope, main.operands[:-1], b.one_or_tuple(ends)))
+    b.define(MAIN, b.fn(main.as_a(Fn).scope, main.operands[:-1], b.one_or_tuple(ends)))
     b.info = module.info._replace(outputs=tuple(Output(f"probe {each.id}") for each in values))
     b.commit()
     return cut
