@@ -37,28 +37,36 @@ export function graphView(ui) {
 }
 
 function forwardPointer(ui, name, canvas) {
-  let pressed = null;
+  /** Where each finger, or the mouse, was last heard of. */
+  const pressed = new Map();
+  const placeOf = (event) => [event.offsetX, event.offsetY];
   let dragging = false;
   canvas.onpointerdown = (event) => {
     if (event.button !== 0) return;
-    [pressed, dragging] = [event, false];
+    pressed.set(event.pointerId, placeOf(event));
+    dragging = pressed.size > 1;
     canvas.setPointerCapture(event.pointerId);
   };
   canvas.onpointermove = (event) => {
-    if (!pressed) return ui.send(["hover", name, event.offsetX, event.offsetY], `hover ${name}`);
-    const [dx, dy] = [event.clientX - pressed.clientX, event.clientY - pressed.clientY];
-    if (!dragging && Math.abs(dx) + Math.abs(dy) <= DRAG_AFTER) return;
-    [pressed, dragging] = [event, true];
+    const [was, now] = [pressed.get(event.pointerId), placeOf(event)];
+    if (!was) return ui.send(["hover", name, ...now], `hover ${name}`);
+    const moved = [now[0] - was[0], now[1] - was[1]];
+    if (!dragging && Math.abs(moved[0]) + Math.abs(moved[1]) <= DRAG_AFTER) return;
+    pressed.set(event.pointerId, now);
+    dragging = true;
     canvas.style.cursor = "grabbing";
-    ui.send(["drag", name, event.offsetX, event.offsetY, dx, dy]);
+    // A pinch zooms about the finger that holds still, so that both keep their places on the picture.
+    const other = [...pressed.values()].find((place) => place !== now);
+    const apart = (place) => Math.max(Math.hypot(place[0] - other[0], place[1] - other[1]), 1);
+    if (!other) ui.send(["drag", name, ...now, ...moved]);
+    else if (name === "canvas") ui.send(["zoom", name, ...other, apart(now) / apart(was)]);
   };
   canvas.onpointerup = (event) => {
     const extend = event.shiftKey || event.ctrlKey || event.metaKey;
-    if (pressed && !dragging) ui.send(["click", name, event.offsetX, event.offsetY, extend]);
-    pressed = null;
+    if (pressed.delete(event.pointerId) && !dragging) ui.send(["click", name, ...placeOf(event), extend]);
     canvas.style.cursor = "";
   };
-  canvas.onpointercancel = () => (pressed = null);
+  canvas.onpointercancel = (event) => pressed.delete(event.pointerId);
   canvas.onpointerleave = () => ui.send(["leave"]);
 }
 
