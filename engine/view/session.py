@@ -144,10 +144,11 @@ class Session(Evented):
         bound = {**recipe.dims, **recipe.shapes}
         sizes = " ".join(f"{name}={wording.value_text(size)}" for name, size in bound.items())
         passes = [str(each) for each in recipe.passes if each.name not in recipe.off]
-        within = [f"-{name}" for name in recipe.off if all(each.name != name for each in recipe.passes)]
-        pipeline = ",".join([*passes, *within]) or "none"
+        pipeline = ",".join(passes) or "none"
         if len(pipeline) > _LONGEST_PIPELINE and len(passes) > 1:
             pipeline = wording.count(len(passes), "pass", "passes")
+        if off_in_presets := set(recipe.off) - {each.name for each in recipe.passes}:
+            pipeline += f", {len(off_in_presets)} off"
         return {
             "open": self.run.title,
             "pipeline": f"Pipeline: {pipeline}",

@@ -56,6 +56,7 @@ def test_two_rule_files_are_applied_followed_and_exported(opened, tmp_path):
 def test_a_pass_that_is_ticked_again_after_a_drag_runs(opened):
     user = opened()
     user.click_row("FoldAffine", BOX)
+    assert user.window.tools.buttons["pipeline"].text() == "Pipeline: default, 1 off"
     rows, above = user.window.passes.viewport(), user.row_at("FoldAffine")
     user.qtbot.mousePress(rows, LEFT, PLAIN, user.row_at("FoldAndPrune"))
     user.qtbot.mouseMove(rows, above)
