@@ -12,10 +12,22 @@ from typing import TYPE_CHECKING
 from passlens.engine.errors import PasslensError
 
 if TYPE_CHECKING:
-    from passlens.engine.api import compare, compute, crosscheck, load, run, save, to_graphviz, to_networkx, to_onnx, to_text
+    from passlens.engine.api import (
+        compare,
+        compute,
+        crosscheck,
+        load,
+        run,
+        save,
+        to_graphviz,
+        to_networkx,
+        to_onnx,
+        to_text,
+    )
 
 __all__ = [
-    "PasslensError", "compare", "compute", "crosscheck", "load", "run", "save", "to_graphviz", "to_networkx", "to_onnx", "to_text",
+    "PasslensError", "compare", "compute", "crosscheck", "load", "run", "save",
+    "to_graphviz", "to_networkx", "to_onnx", "to_text",
 ]  # fmt: skip
 
 

@@ -14,6 +14,7 @@ from passlens.engine.execute import Program
 from passlens.engine.execute.checking import CheckingProgram
 from passlens.engine.execute.values import map_arrays
 from passlens.engine.ir import Array, Kernel, Operator, Ref, dtypes
+from passlens.engine.ops import Resize
 
 #: The relative noise on each result of arithmetic: some 30 roundings of a float32. A narrower float gets two.
 NOISE = 4e-6
@@ -76,7 +77,8 @@ class MeasuredRounding:
 
 
 def _rounds(op: Operator) -> bool:
-    return op.computes and not op.rearranges and not op.moves_data
+    """Resize counts as moving data, but it may interpolate."""
+    return isinstance(op, Resize) or (op.computes and not op.rearranges and not op.moves_data)
 
 
 class _Noise:
