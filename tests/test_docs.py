@@ -6,8 +6,8 @@ from unittest.mock import patch
 import pytest
 
 from passlens.engine.formats import FORMATS
+from passlens.engine.hooks import RELAY_TO_TIR, TIR_TO_RUNTIME
 from passlens.engine.ir import OPERATORS
-from passlens.engine.ir.hooks import RELAY_TO_TIR, TIR_TO_RUNTIME
 from passlens.engine.passes import all_passes
 from passlens.engine.rewrite.passes import PASSES
 from passlens.engine.targets import TARGETS

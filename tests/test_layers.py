@@ -8,7 +8,8 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    "engine.errors", "engine.registry", "engine.ir", "engine.ops", "engine.targets", "engine.layout", "engine.analysis",
+    "engine.errors", "engine.registry", "engine.hooks", "engine.ir", "engine.driver", "engine.ops",
+    "engine.targets", "engine.layout", "engine.analysis",
     "engine.formats", "engine.execute",
     "engine.backend", "engine.runners", "engine.rewrite", "engine.passes", "engine.debug", "engine.view", "engine.api",
     "sample_models", "widgets",

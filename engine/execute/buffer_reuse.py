@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.execute.plan import Block
+from passlens.engine.hooks import COMPUTE
 from passlens.engine.ir import Array, Kernel, Module, Node, dtypes
-from passlens.engine.ir.hooks import COMPUTE
 from passlens.engine.ops import Add, BatchNormalization, Clip, Convolution, Div, Formula, Mul, Product, Relu, Sub
 
 # A smaller array is as quickly made anew.

@@ -9,8 +9,8 @@ import numpy as np
 
 from passlens.engine.execute.kernel_cache import STRUCTURE_KERNELS
 from passlens.engine.execute.values import read_only
+from passlens.engine.hooks import COMPUTE, TIR_TO_RUNTIME
 from passlens.engine.ir import Fn, Item, Kernel, Operand, Ref, TensorType, Tuple, Var, dtypes
-from passlens.engine.ir.hooks import COMPUTE, TIR_TO_RUNTIME
 from passlens.engine.ir.kernels import bind_kernel
 from passlens.engine.ir.regions import region
 from passlens.engine.ops import Binary, Elementwise, Unary

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from passlens.engine.analysis.fusion_kinds import op_pattern
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute.numpy_source import Lowered, compiled, numpy_source, operand_of, straight_line
+from passlens.engine.hooks import SCHEDULE, TIR_TO_RUNTIME
 from passlens.engine.ir import UNSIZED, Array, Fusion, Kernel, Operand, Ref, TensorType
 from passlens.engine.ir.annotations import COMPILER, LOWERED
-from passlens.engine.ir.hooks import SCHEDULE, TIR_TO_RUNTIME, op_pattern
 
 #: The axis and the tile of a group of elementwise operators.
 _BUILT_IN_SCHEDULE = 0, 64

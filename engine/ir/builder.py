@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
@@ -31,7 +31,9 @@ class Builder:
         self.module = module
         self.users = module.users
         self.scope = scope
-        self.staged: dict[int, Node] = {}
+        self._staged: dict[int, Node] = {}
+        #: The nodes staged so far, in order. Only methods change it.
+        self.staged: Mapping[int, Node] = self._staged
         self.next_id = module.next_id
         #: For a staged node that is another version of an old one, the old one's id.
         self.derived_from: dict[int, int] = {}
@@ -60,8 +62,22 @@ class Builder:
         """Stage a finished node under a new id."""
         id = self.next_id
         self.next_id += 1
-        self.staged[id] = node
+        self._staged[id] = node
         return Ref(self, id, node)
+
+    def restage(self, id: int, node: Node) -> Ref:
+        """Stage a finished node in the place of the one with this id. Nothing is inferred."""
+        self._staged[id] = node
+        return Ref(self, id, node)
+
+    def relabel(self, ref: Ref, **labels: Any) -> Ref:
+        """Change the `name`, `value_name`, `span` or `annotations` of a node where it stands."""
+        return self.restage(ref.id, self[ref.id].node._replace(**labels))
+
+    def graft(self, nodes: Mapping[int, Node]) -> None:
+        """Stage finished nodes under the ids that they already use for each other."""
+        self._staged.update(nodes)
+        self.next_id = max(self.next_id, max(nodes, default=0) + 1)
 
     def like(self, model: Ref, *inputs: Value, **attrs: Any) -> Ref:
         """A node with the operator, attributes, name and annotations of `model`, on other inputs."""
@@ -93,6 +109,10 @@ class Builder:
             operands = [(folded.get(source.id) or source.tensor) if source else None for source in ref.inputs]
             (folded[id],) = folding.fold(ref.op, operands, ref.type)
         return expression if expression.is_const else self.const(folded.get(expression.id) or expression.tensor)
+
+    def fold_in_place(self, call: Ref) -> None:
+        """Turn a staged call on constants into its `fold`, under the same id."""
+        self._staged[call.id] = self._staged.pop(self.fold(call).id)
 
     def activated(self, x: Ref, activation: str) -> Ref:
         """`x` under a node that does what this fused activation does."""

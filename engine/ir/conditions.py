@@ -9,6 +9,18 @@ from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
 
+WELL_TYPED = "the replacement is well typed"
+
+
+class Fact:
+    """A sentence about nodes, for the `found` or a subject of a condition. It is formatted only when shown."""
+
+    def __init__(self, template: str, *subjects: object) -> None:
+        self.template, self.subjects = template, subjects
+
+    def __str__(self) -> str:
+        return self.template.format(*self.subjects)
+
 
 class Condition(NamedTuple):
     """Something that must be true, worded as a fact: "{} is a matrix". It is formatted only when shown."""

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.errors import ExecutionError
+from passlens.engine.hooks import COMPUTE, Function
 from passlens.engine.ir import dtypes
 from passlens.engine.ir.dtypes import Array
-from passlens.engine.ir.hooks import COMPUTE, Function
 from passlens.engine.ir.operator import Kernel, Operand, Operator
 from passlens.engine.ir.types import Quantisation, TensorType, TupleType, conflict, fields_of
 

@@ -11,7 +11,7 @@ from passlens.engine.ir import sizes
 from passlens.engine.ir.builder import Builder
 from passlens.engine.ir.inference import infer
 from passlens.engine.ir.module import Module
-from passlens.engine.ir.node import ABSENT, Node
+from passlens.engine.ir.node import ABSENT, Node, Scope
 from passlens.engine.ir.operator import Operator
 from passlens.engine.ir.ref import Ref
 from passlens.engine.ir.structure import Call, If, Tuple, Var
@@ -61,8 +61,12 @@ class Transaction(Builder):
         if node.inputs and "type" not in fields and ("op" in fields or "inputs" in fields):
             operands = [self[id].type if id else None for id in node.inputs]
             node = node._replace(type=refine(node.type, infer(ref.id, node.op, operands, node.name)))
-        self.staged[ref.id] = node
-        return Ref(self, ref.id, node)
+        return self.restage(ref.id, node)
+
+    def move(self, id: int, inputs: Iterable[int], scope: Scope | None, op: Operator | None = None) -> None:
+        """Put a node in `scope`, on inputs that hold the same values as its own. It keeps its id and its type."""
+        node = self.module.nodes[id]
+        self._staged[id] = Node(op or node.op, tuple(inputs), node.type, scope, *node[4:])
 
     def annotate(self, ref: Ref, **annotations: Any) -> Ref:
         """Set annotations on a node; None removes one."""

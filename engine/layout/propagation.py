@@ -9,9 +9,10 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
+from passlens.engine.driver import NotApplicable
+from passlens.engine.driver.forward import Pending, builder_of, forward_rewrite
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Builder, Module, Ref, Refusal, TupleType, encloses, require
-from passlens.engine.ir.forward import Pending, builder_of, forward_rewrite
 from passlens.engine.layout.following import Placed, Site, follow
 from passlens.engine.ops import LaidOut, LayoutTransform, Relayout, Transpose
 from passlens.engine.ops.common.staging import raised_to_rank
@@ -60,26 +61,22 @@ class Propagation:
         return pending
 
     def run(self) -> None:
-        forward_rewrite(self.module, self.rewrite)
+        forward_rewrite(self.module, (self.convert_layout, self.follow_layout))
 
-    def rewrite(self, call: Ref, operands: list[Any], _: object) -> Ref | Arranged | None:
-        b = builder_of(call)
-        b.rule = "convert_layout"
-        if converted := self.convert(call, operands):
-            return converted
-        b.rule = "follow_layout"
-        return self.follow(call, operands)
+    def convert_layout(self, call: Ref, operands: list[Any], _: object) -> Ref | Arranged:
+        """A call is given another layout, between transforms of its operands and of its result."""
+        if (placed := self.place(self._site(call, operands))) is None:
+            raise NotApplicable("the pass has a layout for {}", call)
+        return self._result(call, placed)
 
-    def convert(self, call: Ref, operands: list[Any]) -> Ref | Arranged | None:
-        """An anchor in its new layout; None for any other call."""
-        return self._result(call, self.place(self._site(call, operands)))
-
-    def follow(self, call: Ref, operands: list[Any]) -> Ref | Arranged | None:
-        """A call in the layout of its pending operand of highest rank; None if it has no layout to follow."""
+    def follow_layout(self, call: Ref, operands: list[Any], _: object) -> Ref | Arranged:
+        """A call works in the layout that its operand of highest rank has, and the transform back moves below it."""
         site = self._site(call, operands)
         leader = max((x.way for x in operands if isinstance(x, Arranged)), key=lambda way: way.src.rank, default=None)
-        way = self.lead(site, leader)
-        return self._result(call, way and follow(call.op, site, way))
+        if (way := self.lead(site, leader)) is None:
+            raise NotApplicable("{} reads a value in a new layout", call)
+        require(True, "{} reads a value that goes from {} to {}", call, way.src, way.dst)
+        return self._result(call, follow(call.op, site, way))
 
     def _site(self, call: Ref, operands: list[Any]) -> Site:
         b = builder_of(call)
@@ -88,9 +85,9 @@ class Propagation:
             b, call, lambda x, way, fill=None: self.arrange(b, x, way, pending.get(x.id), fill), self.transposes
         )
 
-    def _result(self, call: Ref, placed: Placed | None) -> Ref | Arranged | None:
-        value, gone = placed or (None, None)
-        return Arranged(value, gone, call, self) if value and gone and gone.src != gone.dst else value
+    def _result(self, call: Ref, placed: Placed) -> Ref | Arranged:
+        value, gone = placed
+        return Arranged(value, gone, call, self) if gone and gone.src != gone.dst else value
 
     def arrange(
         self, b: Builder, x: Ref, way: Relayout, pending: Arranged | None = None, fill: Ref | None = None

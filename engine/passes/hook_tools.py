@@ -8,8 +8,8 @@ from typing import Any
 from passlens.engine.errors import IllTyped, PassError
 from passlens.engine.formats.text import parse
 from passlens.engine.formats.text.spelling import Speller, name_text
+from passlens.engine.hooks import HOOKS, Function, Hook
 from passlens.engine.ir import OPERATORS, Builder, Dim, Operator, OperatorValue, Ref, dtypes, sizes
-from passlens.engine.ir.hooks import HOOKS, Function, Hook
 from passlens.engine.passes.layout.pack_functions import to_shape
 from passlens.engine.passes.registry import all_passes, find_pass
 

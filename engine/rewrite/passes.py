@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import cycle
 from typing import Any, ClassVar, NamedTuple
 
-from passlens.engine.errors import PassError
+from passlens.engine.driver import Budget, Decide, Strategy, drive
 from passlens.engine.ir import Module
 from passlens.engine.ir.attributes import Attributes
 from passlens.engine.ir.faults import refuse_broken
@@ -21,7 +20,6 @@ from passlens.engine.rewrite.worklist import apply_rules
 #: Every listed pass whose module has been imported.
 #: The listed passes and the presets, under the `plain_spelling` of each of their names.
 PASSES: ClassRegistry[Pass] = ClassRegistry("pass", built_in="passlens.engine.passes.every")
-_MAX_ROUNDS = 50
 
 
 def plain_spelling(name: str) -> str:
@@ -48,6 +46,8 @@ class Pass(Attributes):
     opt_level: ClassVar[int] = 0
     #: Passes that a `Sequential` runs first, every time.
     required: ClassVar[tuple[type[Pass], ...]] = ()
+    #: The functions that it calls through `attempt`, if it is not made of rules. To explain it, it is run again.
+    decisions: ClassVar[Sequence[Decide]] = ()
     traceable: ClassVar[bool] = False
     #: Whether its lineage is not recorded but guessed, as for another optimiser's work.
     inferred: ClassVar[bool] = False
@@ -260,18 +260,15 @@ def run_member(member: Pass, module: Module) -> bool:
     return member.apply(module)
 
 
-def saturate(members: Sequence[Pass], module: Module) -> None:
-    """Run the members round after round, until each has seen the final module and changed nothing."""
-    last_changed: list[str] = []
-    idle, fewest, turns_left = 0, len(module.nodes), _MAX_ROUNDS * len(members)
-    for member in cycle(members):
-        if run_member(member, module):
-            last_changed.append(member.name)
-            idle = 0
-        if len(module.nodes) < fewest:  # passes that keep shrinking the graph are not going round in circles
-            fewest, turns_left = len(module.nodes), _MAX_ROUNDS * len(members)
-        idle, turns_left = idle + 1, turns_left - 1
-        if idle == len(members):
-            return
-        if not turns_left:
-            raise PassError(f"stopped, because {' and '.join(sorted(set(last_changed[-10:])))} undo each other")
+def run_members(
+    members: Sequence[Pass], module: Module, strategy: Strategy, run: Callable[[Pass, Module], bool] = run_member
+) -> None:
+    """Run the members until none changes anything."""
+    budget = Budget(module, "pass")
+
+    def take(member: Pass) -> bool:
+        if changed := run(member, module):
+            budget.spend(member.name, member.name)
+        return changed
+
+    drive(members, take, strategy)

@@ -2,26 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
-from enum import Enum
 from typing import Any
 
-from passlens.engine.errors import PassError
+from passlens.engine.driver import Strategy
 from passlens.engine.ir import Module, Operator
-from passlens.engine.rewrite.passes import Group, Pass, RulePass, run_member
+from passlens.engine.rewrite.passes import Group, Pass, RulePass, run_member, run_members
 from passlens.engine.rewrite.worklist import RuleIndex
-
-_CHANGES_PER_PASS = 100
-
-
-class Strategy(Enum):
-    """What a phase does after a pass has changed the module."""
-
-    #: Go on down the list, and then through all of it again.
-    SATURATE = "saturate"
-    #: Go back to the first pass, so that earlier passes take priority.
-    RESTART = "restart"
 
 
 class ProgressReporter:
@@ -63,49 +50,32 @@ class Phase(Group):
 
     def transform(self, module: Module) -> None:
         self.reporter.phase_begin(self.strategy, module)
-        scout, changes = _Scout(module), Counter[str]()
-        fewest = len(module.nodes)
-        spent: set[str] = set()
-        again = True
-        while again:
-            again = False
-            for member in self.passes:
-                self.reporter.pass_begin(member.name)
-                changed = member.name not in spent and scout.finds_work(member) and run_member(member, module)
-                if member.name in self.once:
-                    spent.add(member.name)
-                self.reporter.pass_end(member.name, changed, module)
-                if changed:
-                    again = True
-                    if len(module.nodes) < fewest:  # progress, so what came before was no cycle
-                        fewest = len(module.nodes)
-                        changes.clear()
-                    _count(changes, member.name)
-                    if self.strategy is Strategy.RESTART:
-                        break
+        candidates, spent = _Candidates(module), set[str]()
+
+        def run(member: Pass, module: Module) -> bool:
+            self.reporter.pass_begin(member.name)
+            changed = member.name not in spent and candidates.has_work(member) and run_member(member, module)
+            if member.name in self.once:
+                spent.add(member.name)
+            self.reporter.pass_end(member.name, changed, module)
+            return changed
+
+        run_members(self.passes, module, self.strategy, run)
         self.reporter.phase_end()
 
     def __str__(self) -> str:
         return ",".join(map(str, self.passes))
 
 
-def _count(changes: Counter[str], name: str) -> None:
-    changes[name] += 1
-    if changes[name] > _CHANGES_PER_PASS:
-        busy = [each for each, count in changes.items() if count > _CHANGES_PER_PASS // 2]
-        blame = f"{name} never settles" if len(busy) == 1 else f"{' and '.join(busy)} undo each other"
-        raise PassError(f"stopped, because {blame}")
-
-
-class _Scout:
-    """Tells whether a pass would change the module, from the nodes that its rules can be rooted at."""
+class _Candidates:
+    """The nodes of a module by operator, from which to tell whether a pass's rules would fire anywhere."""
 
     def __init__(self, module: Module) -> None:
         self._module = module
         self._commits = -1
         self._by_kind: dict[type[Operator], list[int]] = {}
 
-    def finds_work(self, member: Pass) -> bool:
+    def has_work(self, member: Pass) -> bool:
         if not isinstance(member, RulePass) or type(member).transform is not RulePass.transform:
             return True
         module = self._module

@@ -181,7 +181,7 @@ class Rewriter(Transaction):
             if old := heirless.pop(type(node.op), None):
                 self.derived_from[id] = old
             if name := nodes[old].name if old else root.node.name * (id == result.id):
-                self.staged[id] = node._replace(name=node.name or name)
+                self.restage(id, node._replace(name=node.name or name))
 
     def _is_inexact(self, value: Ref) -> bool:
         """Whether its last place is chance already. A few numbers may be a size that a network chose from a range."""

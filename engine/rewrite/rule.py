@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from passlens.engine.errors import IllTyped, PassError
 from passlens.engine.ir import Module, Operator, Ref, Refusal, TensorType, dtypes, require
-from passlens.engine.ir.conditions import Condition, checklist
+from passlens.engine.ir.conditions import WELL_TYPED, Condition, checklist
 from passlens.engine.rewrite.patterns import CallPattern, InputKinds, Match, Miss, Pattern, Search, as_pattern, either
 from passlens.engine.rewrite.rewriter import Fidelity, Rewriter
 
@@ -19,8 +19,17 @@ _NOTHING_YET = Match({})
 _NO_CHECKLIST: AbstractContextManager[list[Condition]] = nullcontext([])
 
 
-class Rule:
-    """Its name, its docstring and its conditions are what the user reads.
+class Decision:
+    """Something that a pass decides, under the name and the docstring of the function that decides it."""
+
+    def __init__(self, build: Callable[..., Any], fidelity: Fidelity) -> None:
+        self.name = build.__name__
+        self.summary = (build.__doc__ or "").strip().partition("\n")[0]
+        self.build, self.fidelity = build, fidelity
+
+
+class Rule(Decision):
+    """A decision at the matches of a pattern. Its name, its docstring and its conditions are what the user reads.
 
     The function takes, by name, any of: `b`, the `Rewriter`; `root`, the node where the pattern matched; and
     the names in the pattern. It returns the value that replaces the root, or None if it edited through `b`.
@@ -30,9 +39,8 @@ class Rule:
     def __init__(
         self, pattern: Pattern, build: Build, fidelity: Fidelity, proves_shape: bool, takes_integers: bool = False
     ) -> None:
-        self.name = build.__name__
-        self.summary = (build.__doc__ or "").strip().partition("\n")[0]
-        self.pattern, self.build, self.fidelity, self.proves_shape = pattern, build, fidelity, proves_shape
+        super().__init__(build, fidelity)
+        self.pattern, self.proves_shape = pattern, proves_shape
         self._takes_integers = takes_integers
         self._roots: tuple[type[Operator], ...] = (Operator,)
         self._guards: tuple[Callable[..., object], ...] = ()
@@ -90,7 +98,7 @@ class Rule:
                 except Refusal as refusal:
                     failed = refusal.condition
                 except IllTyped as error:
-                    failed = Condition("the replacement is well typed", found=error)
+                    failed = Condition(WELL_TYPED, found=error)
                 except Exception as error:
                     raise PassError(f"the rule {self.name} failed at {module[root]}: {error!r}") from error
             if misses is not None:

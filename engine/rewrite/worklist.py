@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from collections import Counter, deque
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from passlens.engine.errors import IllTyped, PassError
+from passlens.engine.driver import Budget, Strategy, drive
+from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Module, Node, Operator, Rewrite, Transaction
 from passlens.engine.ir.transaction import WIDE
 from passlens.engine.rewrite.rewriter import THIS_SWEEP
 from passlens.engine.rewrite.rule import Rule
-
-_REWRITES_PER_NODE = 20
-_REWRITES_AT_ONE_ROOT = 100
 
 
 class RuleIndex(dict[type[Operator], list[Rule]]):
@@ -40,36 +37,13 @@ class RuleIndex(dict[type[Operator], list[Rule]]):
         return found
 
 
-class Budget:
-    """Stops rules that undo each other, and names them."""
-
-    def __init__(self, module: Module) -> None:
-        self._left = 1000 + _REWRITES_PER_NODE * len(module.nodes)
-        self._at_root: Counter[int] = Counter()
-        self._recent: deque[str] = deque(maxlen=40)
-
-    def spend(self, rewrite: Rewrite) -> None:
-        self._left -= 1
-        self._recent.append(rewrite.rule)
-        self._at_root[rewrite.root] += 1
-        if (self._at_root[rewrite.root] > _REWRITES_AT_ONE_ROOT and rewrite.node_delta >= 0) or self._left < 0:
-            names = sorted(set(self._recent))
-            blame = f"the rule {names[0]} keeps firing" if len(names) == 1 else f"{' and '.join(names)} undo each other"
-            raise PassError(f"stopped, because {blame}; a rule must refuse what it has already done")
-
-
 def apply_rules(module: Module, rules: Sequence[Rule], once: bool = False, backward: bool = False) -> None:
     """Sweep the module in post-order until a sweep changes nothing. What a rewrite makes is tried at once.
 
     With `once`, there is one sweep, and each node is rewritten at most once. A `backward` sweep starts at the
     results, so that a rule which makes a whole chain of nodes unread does so in one rewrite.
     """
-    worklist, commits = _Worklist(module, rules, once), -1
-    while commits != module.commits:
-        commits = module.commits
-        worklist.sweep(backward)
-        if once:
-            return
+    drive([backward], _Worklist(module, rules, once).sweep, Strategy.ONCE if once else Strategy.SATURATE)
 
 
 class _Worklist:
@@ -80,14 +54,15 @@ class _Worklist:
 
     def __init__(self, module: Module, rules: Sequence[Rule], once: bool) -> None:
         self.module, self.once = module, once
-        self.index, self.budget = RuleIndex(rules), Budget(module)
+        self.index, self.budget = RuleIndex(rules), Budget(module, "rule")
         self.memo: dict[Hashable, Any] = {}
         self.held: dict[Rule, list[int]] = {}
         self.untyped: set[int] = set()
 
-    def sweep(self, backward: bool) -> None:
+    def sweep(self, backward: bool) -> bool:
+        """Returns whether it changed anything."""
         module, nodes, index, memo = self.module, self.module.nodes, self.index, self.memo
-        pending = module.post_order()[:: 1 if backward else -1]
+        pending, commits = module.post_order()[:: 1 if backward else -1], module.commits
         memo[THIS_SWEEP] = {}
         while pending:
             id = pending.pop()
@@ -110,10 +85,11 @@ class _Worklist:
                         pending += reversed(rewrite.added)
                     break
         self.release()
+        return module.commits != commits
 
     def commit(self, staged: Transaction) -> Rewrite | None:
         if (rewrite := staged.commit()) is not None:
-            self.budget.spend(rewrite)
+            self.budget.spend(rewrite.rule, rewrite.root)
         return rewrite
 
     def release(self) -> None:

@@ -2,10 +2,11 @@
 
 import pytest
 
+from passlens.engine.driver import Strategy
 from passlens.engine.errors import PassError
 from passlens.engine.formats.text import parse
 from passlens.engine.rewrite import Pipeline, RulePass, op, rule
-from passlens.engine.rewrite.phases import Phase, ProgressReporter, Strategy
+from passlens.engine.rewrite.phases import Phase, ProgressReporter
 from support.rewriting import rewritten
 
 MODEL = "fn main(%x: f32[2]) { Sin(%x) }"
@@ -51,7 +52,7 @@ def test_a_run_lists_only_the_passes_that_had_work():
     assert [record.name for record in run.passes] == ["SinToCos"]
 
 
-@pytest.mark.parametrize("strategy", Strategy)
+@pytest.mark.parametrize("strategy", [Strategy.RESTART, Strategy.SATURATE, Strategy.CYCLE])
 def test_passes_that_undo_each_other_are_named(strategy):
-    with pytest.raises(PassError, match="SinToCos and CosToSin undo each other"):
+    with pytest.raises(PassError, match="CosToSin and SinToCos undo each other"):
         Phase([renaming("Exp", "Log"), renaming("Sin", "Cos"), renaming("Cos", "Sin")], strategy)(parse(MODEL))

@@ -85,12 +85,15 @@ def adopt(module: Module, other: Module, rule: str) -> None:
     shared = [(ref.type, module[matching.pairs[ref.id]].type) for ref in other.inputs if ref.id in matching.pairs]
     known = types.bind_sizes(*(TupleType(tuple(pair[side] for pair in shared)) for side in (0, 1)))
     renamed |= {name: size for name, size in known.items() if name in renamed and sizes.unknowns(size) - {"?"}}
-    for id, node in other.nodes.items():
-        b.staged[id + offset] = node._replace(
+    shifted = {
+        id + offset: node._replace(
             op=Const(tensor=matching.constants[id]) if id in matching.constants else node.op,
             inputs=tuple(source and source + offset for source in node.inputs),
             type=types.map_sizes(node.type, lambda dim: sizes.substitute(dim, renamed)),
         )
+        for id, node in other.nodes.items()
+    }
+    b.graft(shifted)
     b.next_id, b.info = other.next_id + offset, other.info
     b.derived_from = {new + offset: old for new, old in matching.pairs.items()}
     for name in {**module.functions, **other.functions}:

@@ -276,7 +276,7 @@ class Lowering:
         if len(b.staged) > limits.MAX_NODES:
             raise ExportError(f"with its calls inlined the model has more than {limits.MAX_NODES:,} nodes")
         if result.id >= start and ref.node.name and not result.node.name:
-            b.staged[result.id] = result.node._replace(name=ref.node.name, annotations=ref.node.annotations)
+            b.relabel(result, name=ref.node.name, annotations=ref.node.annotations)
         yield result.id
         self._stands_for(ref, self._values[result.id], made_after=start)
 

@@ -198,9 +198,8 @@ class Subgraph:
         return n.fields(made, op.outputs) or [made]
 
     def _named(self, value: Ref, name: str, n: Operation) -> Ref:
-        staged = self.b.staged
         if value.id >= n.first_id and not isinstance(value.op, (Const, Var)):
-            staged[value.id] = value.node._replace(value_name=name)
+            self.b.relabel(value, value_name=name)
         return self.b[value.id]
 
 

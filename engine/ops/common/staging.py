@@ -59,7 +59,7 @@ def fold_staged(b: Builder) -> None:
         is_new_call = node.op.computes and node.op.outputs == 1 and id not in b.module.nodes
         if is_new_call and all(operand.is_const for operand in b[id].operands):
             with suppress(Refusal):
-                b.staged[id] = b.staged.pop(b.fold(b[id]).id)
+                b.fold_in_place(b[id])
 
 
 def cast(b: Builder, x: Ref, dtype: DType) -> Ref:

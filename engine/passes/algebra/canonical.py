@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from passlens.engine.analysis.fusion_kinds import op_pattern
 from passlens.engine.ir import Fusion, Module, Ref, dtypes, require
-from passlens.engine.ir.hooks import op_pattern
 from passlens.engine.ops import Cast, Gemm, LaidOut
 from passlens.engine.ops.common.staging import with_constants_folded
 from passlens.engine.passes.common.gemm import add_gemm_bias

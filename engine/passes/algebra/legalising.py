@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from functools import reduce, wraps
 from typing import Any
 
+from passlens.engine.driver.forward import builder_of
+from passlens.engine.hooks import LEGALIZE, Function, find_hook
 from passlens.engine.ir import Operator, Ref, Type, known, require
-from passlens.engine.ir.forward import builder_of
-from passlens.engine.ir.hooks import LEGALIZE, Function, find_hook
 from passlens.engine.ops import Convolution, HardSwish, Windowed
 from passlens.engine.ops.common.windows import pads_of
 from passlens.engine.rewrite import ROUNDING, Rewriter, Rule, RulePass, apply_rules, op, rest, rule

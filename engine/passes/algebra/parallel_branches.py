@@ -6,9 +6,9 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from itertools import accumulate, pairwise
 
+from passlens.engine.analysis.fusion_kinds import op_pattern
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Fusion, Ref, Refusal, Var, require
-from passlens.engine.ir.hooks import op_pattern
 from passlens.engine.ops import Add, Mul
 from passlens.engine.ops.common.staging import fold_staged, raised_to_rank
 from passlens.engine.rewrite import Rewriter

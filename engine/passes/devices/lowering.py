@@ -7,9 +7,9 @@ from typing import Any
 
 from passlens.engine.analysis.bindings import program_order
 from passlens.engine.execute.numpy_source import Lowered, numpy_source
+from passlens.engine.hooks import RELAY_TO_TIR
 from passlens.engine.ir import Fn, Global, Module, Ref, Transaction
 from passlens.engine.ir.annotations import COMPILER, LOWERED
-from passlens.engine.ir.hooks import RELAY_TO_TIR
 from passlens.engine.passes.grouping.partitioning import PartitionGraph
 from passlens.engine.rewrite import Pass
 

@@ -44,10 +44,10 @@ def substitute_bound_vars(b: Builder, function: Ref, renamed: Mapping[Ref, Ref])
     nodes = region(function, None)
     free = {ref.id: renamed[ref] for ref in free_in(nodes) if ref in renamed}
     draft = Builder(b.module)
-    draft.staged = {ref.id: ref.node for ref in nodes}
+    draft.graft({ref.id: ref.node for ref in nodes})
     for old, new in renamed.items():
         if old.id not in free:
-            draft.staged[old.id] = new.node._replace(scope=old.scope)
+            draft.restage(old.id, new.node._replace(scope=old.scope))
     return clone(b, draft[function.id], free)
 
 

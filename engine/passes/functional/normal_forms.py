@@ -201,7 +201,7 @@ class _Chains:
             op = If(then_scope=renewed[op.then_scope], else_scope=renewed[op.else_scope])  # type: ignore[arg-type]
             inputs[1:] = map(self._close, op.scopes, node.inputs[1:])
         if inputs or (node.scope is not None and node.scope is not scope):
-            self.b.staged[id] = Node(op, tuple(inputs), node.type, scope, *node[4:])
+            self.b.move(id, inputs, scope, op)
 
     def _close(self, scope: Scope, result: int) -> int:
         """The result of a scope under its chain of lets."""
@@ -215,6 +215,6 @@ class _Chains:
         type_ = b[body].type
         for variable, value in reversed(self.chains.pop(scope, ())):
             if let := kept.get(variable):
-                b.staged[let] = Node(_LET, (value, variable, body), nodes[let].type, scope, *nodes[let][4:])
+                b.move(let, (value, variable, body), scope)
             body = let or b.stage(Node(_LET, (value, variable, body), type_, scope)).id
         return body

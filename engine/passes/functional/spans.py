@@ -21,5 +21,5 @@ class CapturePostDfsIndexInSpans(Pass):
         for function in list(module.functions.values()):
             b, order = Transaction(module, "number_nodes", module[function]), PostDfs(module, function)
             for id, index in order.index.items():
-                b.staged[id] = module.nodes[id]._replace(span=f"index:{index}:{order.dominator_index(id)}")
+                b.relabel(module[id], span=f"index:{index}:{order.dominator_index(id)}")
             b.commit()

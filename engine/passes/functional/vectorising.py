@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from passlens.engine.analysis.effects import Effects
 from passlens.engine.errors import PassError
 from passlens.engine.formats.first_order import first_order
+from passlens.engine.hooks import VECTORIZED_OP
 from passlens.engine.ir import (
     MAIN,
     Item,
@@ -21,7 +22,6 @@ from passlens.engine.ir import (
     sizes,
     types,
 )
-from passlens.engine.ir.hooks import VECTORIZED_OP
 from passlens.engine.ir.regions import clone
 from passlens.engine.ops import Concat, Reshape, Transpose
 from passlens.engine.passes.functional.expressions import module_of

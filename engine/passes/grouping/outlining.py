@@ -43,11 +43,10 @@ def outline(
                 inputs[position] = leaving.get(source, source)
             elif source in params and not _stays(nodes[source], node, position, stays_inside):
                 inputs[position] = params[source]
-        moved = Node(node.op, tuple(inputs), node.type, scope, *node[4:])
         if users[id] <= inside:
-            b.staged[id] = moved
+            b.move(id, inputs, scope)
         else:
-            leaving[id] = b.stage(moved).id
+            leaving[id] = b.stage(node._replace(inputs=tuple(inputs), scope=scope)).id
             b.derived_from[leaving[id]] = id
     b.matched += members
     with b.inside(scope):

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from passlens.engine.errors import IllTyped, PassError
+from passlens.engine.hooks import ALTER_OP_LAYOUT
 from passlens.engine.ir import OPERATORS, Dim, Module, Operator, Ref, TensorType, known, require
-from passlens.engine.ir.hooks import ALTER_OP_LAYOUT
 from passlens.engine.layout import Placed, Propagation, Site
 from passlens.engine.ops import Conv, LaidOut, Layout, Weighted
 from passlens.engine.passes.algebra.canonical import CanonicalizeOps

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from passlens.engine.driver import attempt
 from passlens.engine.errors import PassError
 from passlens.engine.ir import Builder, Module, Ref, Refusal, dtypes, require, sizes
 from passlens.engine.layout import Placed, Propagation, Site
@@ -71,7 +72,9 @@ class _Packing(Propagation):
         # A padded weight must count as zero, so it is filled with its zero point.
         zero = call.input(3) if any(way.padding(weight.shape)) else None
         require(not zero or zero.rank == 0, "the weight that is padded has one zero point", found=zero and zero.type)
-        packed = self._bit_packed(b, site.arrange(weight, way, zero), weight)
+        packed = site.arrange(weight, way, zero)
+        if self.settings.weight_bits < 8 and isinstance(bytes_ := attempt(self.pack_bits, call, b, packed), Ref):
+            packed = bytes_
         if bias is None:
             return site.like(new, site.arrange(x, self.way), packed, *others)
         product, gone = site.like(new.replace(activation=""), site.arrange(x, self.way), packed)
@@ -81,18 +84,16 @@ class _Packing(Propagation):
             product, site.arrange(b.Reshape(bias, [1, -1, 1, 1]), per_channel), activation=conv.activation
         ), gone
 
-    def _bit_packed(self, b: Builder, packed: Ref, weight: Ref) -> Ref:
-        bits = self.settings.weight_bits
-        if bits == 8 or not weight.is_const or not dtypes.is_integer(weight.dtype) or weight.tensor_type.quant:
-            return packed
+    def pack_bits(self, call: Ref, b: Builder, tiles: Ref) -> Ref:
+        """The integer weights of a convolution share bytes, if each fits in `weight_bits`."""
+        bits, cfactor, weight = self.settings.weight_bits, self.settings.cfactor, call.operands[1]
+        is_plain = weight.is_const and dtypes.is_integer(weight.dtype) and not weight.tensor_type.quant
+        require(is_plain, "{} is a constant of plain integers", weight, found=weight.type)
         unpack = BitUnpack(bits=bits, to=weight.dtype)
-        if self.settings.cfactor % unpack.lanes:
-            return packed
-        try:
-            values = b.fold(packed).array.astype(np.int64) - unpack.lowest
-        except Refusal:  # it is padded with a zero point that is no constant
-            return packed
-        return b.add(unpack, b.BitPack(packed, bits=bits)) if ((values >= 0) & (values < 1 << bits)).all() else packed
+        require(cfactor % unpack.lanes == 0, "{} divides cfactor", unpack.lanes, found=cfactor)
+        values = b.fold(tiles).array.astype(np.int64) - unpack.lowest
+        require(((values >= 0) & (values < 1 << bits)).all(), "each element of {} fits in {} bits", weight, bits)
+        return b.add(unpack, b.BitPack(tiles, bits=bits))
 
 
 def _divides(factor: int, size: sizes.Dim) -> bool:
@@ -111,6 +112,7 @@ class GraphPack(LayoutPass):
     """Runs the region between two operators on tiles of batch and channels, as the VTA accelerator does."""
 
     name = "graph_pack"
+    decisions = (*LayoutPass.decisions, _Packing.pack_bits)
     example = """
     fn main(%x: f32[1, 16, 8, 8]) {
       %entry = MaxPool(%x, kernel_shape=[2, 2], strides=[2, 2])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from passlens.engine.driver import Strategy
 from passlens.engine.ir import Module
 from passlens.engine.passes.functional.dead_code import DeadCodeElimination
 from passlens.engine.passes.functional.inlining import Inline
@@ -18,7 +19,7 @@ from passlens.engine.passes.simplify.default_passes import (
 )
 from passlens.engine.passes.simplify.duplicates import RemoveDuplicateConst
 from passlens.engine.rewrite import Pass, Preset
-from passlens.engine.rewrite.passes import run_member, saturate
+from passlens.engine.rewrite.passes import run_member, run_members
 
 
 class Default(Preset):
@@ -43,5 +44,5 @@ class Default(Preset):
 
     def transform(self, module: Module) -> None:
         *repeated, last = self.members()
-        saturate(repeated, module)
+        run_members(repeated, module, Strategy.CYCLE)
         run_member(last, module)

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal
 
+from passlens.engine.driver import Strategy
 from passlens.engine.errors import PassError
 from passlens.engine.passes.registry import find_pass
 from passlens.engine.rewrite import Pass, Preset, Sequential
-from passlens.engine.rewrite.phases import Phase, ProgressReporter, Strategy
+from passlens.engine.rewrite.phases import Phase, ProgressReporter
 
 #: Every pass that can be enabled, in the order of ONE's enumeration.
 ALGORITHMS = (

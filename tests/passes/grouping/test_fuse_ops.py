@@ -2,8 +2,8 @@
 
 import pytest
 
+from passlens.engine.hooks import OP_PATTERN
 from passlens.engine.ir import Fn
-from passlens.engine.ir.hooks import OP_PATTERN
 from passlens.engine.ir.regions import region
 from passlens.engine.rewrite import PassContext
 from support.rewriting import assert_results_hold, rewritten

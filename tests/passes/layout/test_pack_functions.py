@@ -5,11 +5,11 @@ import json
 import numpy as np
 import pytest
 
+from passlens.engine.driver.forward import Pending, builder_of, forward_rewrite
 from passlens.engine.errors import ExecutionError, IllTyped, PassError
 from passlens.engine.execute import execute
 from passlens.engine.formats.text import parse
 from passlens.engine.ir import OPERATORS, Builder, Fusion, Module, Tensor, hooks, sizes
-from passlens.engine.ir.forward import Pending, builder_of, forward_rewrite
 from passlens.engine.passes import hook_tools
 from passlens.engine.passes.algebra.legalising import Legalize, legalize
 from passlens.engine.passes.layout import graph_pack, pack_functions

@@ -6,7 +6,7 @@ import pytest
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute import execute, prepare
 from passlens.engine.formats.text import parse, to_text
-from passlens.engine.ir.hooks import COMPUTE, RELAY_TO_TIR, SCHEDULE, TIR_TO_RUNTIME
+from passlens.engine.hooks import COMPUTE, RELAY_TO_TIR, SCHEDULE, TIR_TO_RUNTIME
 from passlens.engine.passes.devices.lowering import lower_functions
 from passlens.engine.passes.memory.allocation import ManifestAlloc
 from support.oracle import assert_same

@@ -9,16 +9,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from passlens.engine.errors import PassError
-from passlens.engine.ir.operator import Fusion, Operator
 
 T = TypeVar("T")
 Function = Callable[..., Any]
 
 #: Every hook, by name.
 HOOKS: dict[str, Hook[Any]] = {}
+
+
+class _Labelled(Protocol):
+    """An operator, as far as a hook needs to know."""
+
+    @property
+    def label(self) -> str: ...
 
 
 class Hook(Generic[T]):
@@ -49,7 +55,7 @@ class Hook(Generic[T]):
         finally:
             self.entries = before
 
-    def get(self, key: str | Operator) -> T | None:
+    def get(self, key: str | _Labelled) -> T | None:
         return self.entries.get(key if isinstance(key, str) else key.label)
 
     def __repr__(self) -> str:
@@ -78,9 +84,3 @@ VECTORIZED_OP: Hook[Function] = Hook("FTVMVectorizedOp")
 RELAY_TO_TIR: Hook[Any] = Hook("FTVMRelayToTIR")
 #: By target: turns what the pass above wrote into callables.
 TIR_TO_RUNTIME: Hook[Function] = Hook("FTVMTIRToRuntime")
-
-
-def op_pattern(op: Operator) -> Fusion:
-    """The operator's fusion kind."""
-    kind = OP_PATTERN.get(op)
-    return op.fusion if kind is None else Fusion(kind)
