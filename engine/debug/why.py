@@ -1,4 +1,4 @@
-"""Why a rule did not fire, or why it did. Every reason comes from running the real matcher."""
+"""Why a pass changed a node, or why it did not. Every reason comes from running the real rule or the real pass."""
 
 from __future__ import annotations
 
@@ -7,16 +7,18 @@ from contextlib import suppress
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from passlens.engine.debug.explaining.decisions import PassDecisions
 from passlens.engine.debug.explaining.node_lookup import NodeLike, find_node
 from passlens.engine.debug.recording.pipelines import RulesLike, as_rules
 from passlens.engine.debug.recording.places import Place
 from passlens.engine.debug.recording.user_rules import StuckRule
 from passlens.engine.errors import PassError
 from passlens.engine.ir import OPERATORS, Module, Ref, Rewrite
-from passlens.engine.ir.conditions import Condition, distinct
+from passlens.engine.ir.conditions import Condition, Fact, distinct
 from passlens.engine.passes import all_passes
 from passlens.engine.rewrite import LOSSY, Pass, Rule
 from passlens.engine.rewrite.patterns import Miss
+from passlens.engine.rewrite.rule import Decision
 from passlens.engine.rewrite.worklist import RuleIndex
 from passlens.engine.targets import aiming_at
 
@@ -29,9 +31,9 @@ _FEW_KINDS = 12
 
 
 class Attempt(NamedTuple):
-    """How far a rule comes at one place: a checklist that ends at the condition that fails, if one does."""
+    """How far a rule or a decision comes at one place: a checklist that ends at the condition that fails, if one does."""
 
-    rule: Rule
+    rule: Decision
     #: The pass that has the rule; of several, one that is in the pipeline.
     pass_name: str
     root: Ref
@@ -45,27 +47,35 @@ class Attempt(NamedTuple):
     hindrance: str = ""
     #: The skip of the recipe that holds it back, if one does.
     skip: Place | None = None
+    #: The other rules that fail on the same condition.
+    alike: tuple[str, ...] = ()
+
+    @property
+    def has_pattern(self) -> bool:
+        """False for the decision of a pass that is not made of rules, such as FuseOps."""
+        return isinstance(self.rule, Rule)
 
     @property
     def is_near(self) -> bool:
         """False for a rule that would be tried at nearly any node, and gave up at once."""
+        if not isinstance(self.rule, Rule):
+            return self.fits
         return self.failed is None or len(self.matched) > 1 or _is_particular(self.rule)
 
     @property
     def prospect(self) -> str:
         """The hindrance, as the last line of the checklist."""
-        return self.hindrance if self.hindrance.startswith("it fires") else f"it would fire, but {self.hindrance}"
+        return (
+            self.hindrance
+            if self.hindrance.startswith("it ") and not self.skip
+            else f"it would fire, but {self.hindrance}"
+        )
 
     @property
     def obstacles(self) -> list[int]:
         """The ids of the nodes that the failed condition speaks of, and of the other readers of matched ones."""
-        named = (
-            [each for each in (*self.failed.subjects, self.failed.found) if isinstance(each, Ref)]
-            if self.failed
-            else []
-        )
-        named = [ref for ref in named if ref.id in self.root.graph.users]
-        inner = [ref for ref in named if ref in self.matched[1:]]
+        named = [ref for ref in _nodes_in(self.failed) if ref.id in self.root.graph.users]
+        inner = [ref for ref in named if self.has_pattern and ref in self.matched[1:]]
         readers = [reader for ref in inner for reader in ref.users if reader not in self.matched]
         return list(dict.fromkeys(ref.id for ref in named + readers))
 
@@ -74,7 +84,11 @@ class Attempt(NamedTuple):
         return any(ref.id in rewrite.matched or rewrite.after.get(ref.id, ref) is None for ref in self.matched)
 
     def __repr__(self) -> str:
-        outcome = str(self.failed) if self.failed else "; ".join(filter(None, ("it matches", self.hindrance)))
+        outcome = (
+            str(self.failed)
+            if self.failed
+            else "; ".join(filter(None, ("it matches" if self.has_pattern else "it holds", self.hindrance)))
+        )
         return f"{self.rule.name} ({self.pass_name}) at {self.root}: {outcome}"
 
 
@@ -84,18 +98,24 @@ class WhyNot:
     def __init__(self, run: Recording, step: int, module: Module | None = None) -> None:
         self._run, self._step, self._module = run, step, module or run.module_at(step)
         self._ran = {record.name: record.pass_ for record in run.passes}
-        self._passes: dict[Rule, tuple[int, str]] = {}
-        others = (each for each in _listed_passes() if each.name not in self._ran)
+        # A phase lists only the passes that had work, and its idle ones are in the pipeline all the same.
+        self._planned = {*self._ran, *(each.name for each in run.pipeline.leaves() if each.name not in run.recipe.off)}
+        deciding = (record for record in run.passes[::-1] if record.pass_.decisions)
+        self._decisions = [PassDecisions(run, record, step, self._module) for record in deciding]
+        self._passes: dict[Decision, tuple[int, str]] = {}
+        others = [each for each in _listed_passes() if each.name not in self._ran]
+        others.sort(key=lambda each: each.name not in self._planned)
         for turn, pass_ in enumerate([*self._ran.values(), *others]):
             for rule in pass_.select():
                 self._passes.setdefault(rule, (turn, pass_.name))
-        self._index = RuleIndex(list(self._passes))
+        self._index = RuleIndex([each for each in self._passes if isinstance(each, Rule)])
         self._memo: dict[Hashable, Any] = {}  # some rules survey the whole module, which one does for all
         self._tried: dict[int, dict[int, list[Attempt]]] = {}
 
     def at(self, node: NodeLike) -> list[Attempt]:
-        """The best attempt of each rule that could take in `node`, the nearest first.
+        """What the passes decided about `node`, and then the best attempt of each rule that could take it in.
 
+        The pipeline's rules come first, and rules that fail on the same condition appear once.
         Where the pipeline refuses what a bolder pass would do with the same rule, both are given.
         """
         ref, best = find_node(self._module, node), dict[str, Attempt]()
@@ -110,7 +130,22 @@ class WhyNot:
                 if is_bolder and known and known.fits and known.failed and known.pass_name in self._ran:
                     refusals.append(known)
         ranked = sorted([*refusals, *best.values()], key=self._rank, reverse=True)
-        return [each if each.failed else self._explained(each) for each in ranked]
+        tried = (each if each.failed else self._explained(each) for each in _merged(ranked))
+        return sorted([*self._decided(ref), *tried], key=lambda each: not each.is_near)
+
+    def _decided(self, ref: Ref) -> list[Attempt]:
+        """Those at the node before those at its neighbours, refusals first, and then the latest pass first."""
+        found: dict[str, tuple[tuple[bool, ...], Attempt]] = {}
+        for decisions in self._decisions:
+            record = decisions.record
+            for (decide, nodes, met, failed, fits), step in decisions.at(ref):
+                attempt = Attempt(Decision(decide, record.fidelity), record.name, nodes[0], nodes, met, failed, fits)
+                if not failed:
+                    said = f"it takes effect at #{step}" if step else "it changes nothing in this run"
+                    attempt = attempt._replace(hindrance=said)
+                rank = not fits, not decisions.is_about(ref, nodes[0]), not failed
+                found.setdefault(repr(attempt), (rank, attempt))
+        return [attempt for _, attempt in sorted(found.values(), key=lambda pair: pair[0])]
 
     def _explained(self, attempt: Attempt) -> Attempt:
         skips = (each for each in self._run.recipe.skips if each.rule == attempt.rule.name)
@@ -128,10 +163,11 @@ class WhyNot:
                         found.setdefault(ref.id, []).append(attempt)
         return self._tried[root.id]
 
-    def _rank(self, attempt: Attempt) -> tuple[bool, bool, float]:
-        has_run = attempt.pass_name in self._ran
-        nearness = _nearness(attempt)[1] - (attempt.rule.fidelity is LOSSY) + 2 * has_run
-        return attempt.failed is None and has_run, attempt.is_near, nearness
+    def _rank(self, attempt: Attempt) -> tuple[bool, int, bool, float]:
+        """Only a rule that would fire on several nodes comes before those of the pipeline that gave up at once."""
+        fires, is_wide = attempt.failed is None, len(attempt.matched) > 1
+        tier = (3 if attempt.fits or is_wide else 1) if attempt.pass_name in self._planned else 2 * (fires and is_wide)
+        return attempt.is_near, tier, fires and tier == 3, _nearness(attempt)[1] - (attempt.rule.fidelity is LOSSY)
 
 
 def preview(module: Module, rules: RulesLike) -> list[Attempt]:
@@ -155,7 +191,7 @@ def idle_rules(run: Recording) -> Iterator[tuple[Rule, Attempt | None]]:
             yield rule, max(attempts, key=_nearness, default=None)
 
 
-def source_of(rule: Rule) -> tuple[str, int]:
+def source_of(rule: Decision) -> tuple[str, int]:
     """The file and the line where a rule is written."""
     return rule.build.__code__.co_filename, rule.build.__code__.co_firstlineno
 
@@ -172,6 +208,23 @@ def _listed_passes() -> list[Pass]:
 @lru_cache(maxsize=1024)
 def _is_particular(rule: Rule) -> bool:
     return sum(map(rule.admits, OPERATORS.values())) <= _FEW_KINDS
+
+
+def _merged(attempts: Iterable[Attempt]) -> list[Attempt]:
+    """The first of the attempts that fail on one condition stands for them all."""
+    kept: dict[object, Attempt] = {}
+    for position, attempt in enumerate(attempts):
+        key = (attempt.root.id, attempt.is_near, str(attempt.failed)) if attempt.failed else position
+        first = kept.get(key)
+        kept[key] = first._replace(alike=(*first.alike, attempt.rule.name)) if first else attempt
+    return list(kept.values())
+
+
+def _nodes_in(subject: object) -> list[Ref]:
+    if isinstance(subject, Condition | Fact):
+        parts = (*subject.subjects, subject.found) if isinstance(subject, Condition) else subject.subjects
+        return [ref for part in parts for ref in _nodes_in(part)]
+    return [subject] if isinstance(subject, Ref) else []
 
 
 def _roots(ref: Ref) -> list[Ref]:

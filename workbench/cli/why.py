@@ -66,7 +66,7 @@ def _echo_attempt(attempt: Attempt, history: History) -> None:
     echo(styled(f"\n{attempt.rule.name}", bold=True), f" ({attempt.pass_name}){at}")
     if attempt.rule.summary:
         echo(styled(f"  {attempt.rule.summary}", dim=True))
-    if len(attempt.matched) > 1:
+    if attempt.has_pattern and len(attempt.matched) > 1:
         _echo_met(f"the pattern fits {', '.join(map(str, attempt.matched[::-1]))}")
     for condition in attempt.met:
         _echo_met(condition.expected)
@@ -76,6 +76,8 @@ def _echo_attempt(attempt: Attempt, history: History) -> None:
     echo(styled(f"  ✗ expected: {attempt.failed.expected}", fg="red"))
     if attempt.failed.found is not None:
         echo(styled(f"    found:    {attempt.failed.found}", fg="red"))
+    if attempt.alike:
+        echo(styled(f"  The same stops {', '.join(attempt.alike)}.", dim=True))
 
 
 def _echo_met(text: str) -> None:
@@ -91,5 +93,6 @@ def _as_json(attempt: Attempt) -> dict[str, object]:
         "met": [condition.expected for condition in attempt.met],
         "expected": failed and failed.expected,
         "found": None if failed is None or failed.found is None else str(failed.found),
+        "alike": list(attempt.alike),
         "hindrance": attempt.hindrance or None,
     }

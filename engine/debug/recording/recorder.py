@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from passlens.engine.debug.recording.places import Place, Places
 from passlens.engine.debug.recording.recipe import Recipe
@@ -30,6 +30,8 @@ class PassRecord:
     #: The position in the recipe of the stage during which it ran, and of its insertion if it is part of one.
     stage: int = 0
     insertion: int | None = None
+    #: The level and the config under which it ran. A saved run does not keep them.
+    context: PassContext | None = field(default=None, compare=False, repr=False)
 
     @property
     def name(self) -> str:
@@ -159,7 +161,10 @@ class Recorder(Instrument):
         if not is_inside_a_whole and (not isinstance(pass_, Group) or pass_.listed_whole):
             self._running.append(pass_)
             length = len(self._trace)
-            self._passes.append(PassRecord(pass_, length, length, self._nodes, 0.0, self._stage, self._insertion))
+            current = PassContext.current()
+            context = PassContext(current.opt_level, config=current.config)
+            record = PassRecord(pass_, length, length, self._nodes, 0.0, self._stage, self._insertion, context)
+            self._passes.append(record)
             self._watch()
             self._began = time.perf_counter()
 

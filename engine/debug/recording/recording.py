@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
@@ -14,17 +14,20 @@ from typing import Self
 
 from passlens.engine.debug.comparing.diff import Diff
 from passlens.engine.debug.recording import editing
+from passlens.engine.debug.recording.decisions import replayed_outcomes
 from passlens.engine.debug.recording.pipelines import PipelineLike
 from passlens.engine.debug.recording.places import Place, Places
 from passlens.engine.debug.recording.recipe import Recipe
 from passlens.engine.debug.recording.recorder import PassRecord, Recorder
 from passlens.engine.debug.recording.source import Source
 from passlens.engine.debug.recording.stages import Insertion, StopAfter, foreign, plan_of
+from passlens.engine.driver import Outcome
 from passlens.engine.errors import Cancelled, PassError, PasslensError
 from passlens.engine.ir import Cursor, Module, Rewrite
 from passlens.engine.ir.collector import PAUSE
 from passlens.engine.ir.conditions import Condition, checklist, distinct
-from passlens.engine.rewrite import Pipeline, Rule
+from passlens.engine.rewrite import Pipeline
+from passlens.engine.rewrite.rule import Decision
 from passlens.engine.targets import aiming_at
 
 __all__ = ["NoSuchStep", "PassRecord", "Recording", "Step"]
@@ -54,6 +57,7 @@ class Recording:
         #: How many stages it took over from another run, and so does not execute.
         self._shared_stages = 0
         self._places: Places | None = None
+        self._outcomes: dict[tuple[int, int], Mapping[int, Sequence[Outcome]]] = {}
         self._touching: tuple[int, dict[int, list[int]]] = 0, {}
         #: The step that `module_at` last gave, so that it reaches the next at the cost of one rewrite.
         self._visited = 0, start
@@ -164,6 +168,16 @@ class Recording:
                     steps.setdefault(each, []).append(number)
             self._touching = length, steps
         return steps.get(id, ())
+
+    def outcomes(self, record: PassRecord) -> Mapping[int, Sequence[Outcome]]:
+        """How the `decisions` of a pass went, by the id of each node that they are about. The pass runs again, once."""
+        if not record.pass_.decisions:
+            return {}
+        if (key := (id(record), record.end)) not in self._outcomes:
+            rewrites = self.trace[record.start : record.end]
+            with aiming_at(self.recipe.target):
+                self._outcomes[key] = replayed_outcomes(record, self.module_at(record.start), rewrites)
+        return self._outcomes[key]
 
     def diff(self, first: int = 0, last: int | None = None) -> Diff:
         """What changed between two steps; by default, in the whole run."""
@@ -294,9 +308,11 @@ class Step:
         return Diff.of(self.before, self.after, [self.rewrite], self.record.inferred)
 
     @property
-    def rule(self) -> Rule | None:
-        """The rule that fired, unless the pass is not made of rules or is a user's that a saved run lacks."""
-        return next((rule for rule in self.record.pass_.select() if rule.name == self.rewrite.rule), None)
+    def rule(self) -> Decision | None:
+        """The rule or the decision that made the rewrite, if the pass has one of its name."""
+        pass_ = self.record.pass_
+        decisions = (Decision(each, pass_.fidelity) for each in pass_.decisions)
+        return next((each for each in (*pass_.select(), *decisions) if each.name == self.rewrite.rule), None)
 
     @property
     def conditions(self) -> list[Condition]:
@@ -307,7 +323,8 @@ class Step:
                 with checklist() as met, aiming_at(self.run.recipe.target):
                     if rule.attempt(self.before, rewrite.root, {}):
                         return distinct(met)
-        return []
+        outcomes = self.run.outcomes(self.record).get(rewrite.root, ()) if self.rule else ()
+        return next((distinct(each.met) for each in outcomes if each.decide.__name__ == rewrite.rule), [])
 
     def __repr__(self) -> str:
         rewrite = self.rewrite

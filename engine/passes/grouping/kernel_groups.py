@@ -41,11 +41,8 @@ from passlens.engine.ops import Marker, MemoryOperator
 from passlens.engine.passes.grouping.outlining import arguments_of
 
 ELEMENTWISE, BROADCAST, INJECTIVE, REDUCTION, ANCHOR, TUPLE, OPAQUE = Fusion
-_WORDS = {kind: kind.name.lower() for kind in Fusion} | {
-    REDUCTION: "a reduction",
-    ANCHOR: "an anchor",
-    TUPLE: "a tuple",
-}
+_NOUNS = {REDUCTION: "a reduction", ANCHOR: "an anchor", TUPLE: "a tuple"}
+_WORDS = {kind: _NOUNS.get(kind, kind.name.lower()) for kind in Fusion}
 #: The sweeps in which a group of each kind is tried. What a tuple post-dominates waits for the last.
 _SWEEPS = {ELEMENTWISE: (0, 1), BROADCAST: (0, 1), INJECTIVE: (1,), TUPLE: (1,)}
 _INTO_TUPLES = 2
@@ -163,9 +160,7 @@ class Groups:
             self._require_kind(dominator.id, INJECTIVE, "since a tuple takes in its fields only once it has been fused")
         elif kind == ANCHOR:
             self._require_edges(node, dominator, ELEMENTWISE, "is elementwise, as an anchor needs")
-            self._require_kind(
-                dominator.id, BROADCAST, "since a kernel has one anchor and only pointwise work after it"
-            )
+            self._require_kind(dominator.id, BROADCAST, "since only such work may follow an anchor")
             return BROADCAST
         elif kind <= BROADCAST:
             self._require_edges(node, dominator, REDUCTION, "leads to a reduction or a simpler kind")
@@ -185,9 +180,8 @@ class Groups:
         holds, found = self._tree.weight[node.id] <= highest, None
         for id, user in islice(self._edges(node.id, dominator.id), self._max_depth) if is_recording() else ():
             if (kind := self._edge_kind(id, user)) > highest:
-                found = Fact(
-                    "on the edge {} → {}, the reader is {}", self._module[id], self._module[user], _WORDS[kind]
-                )
+                source, reader = self._module[id], self._module[user]
+                found = Fact("on the edge {} → {}, the reader is {}", source, reader, _WORDS[kind])
                 break
         require(holds, "each edge from {} to {} {}", node, dominator, fact, found=found)
 

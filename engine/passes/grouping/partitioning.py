@@ -99,9 +99,8 @@ class _Regions:
         require(source.scope is reader.scope, "{} is in the scope of {}", source, reader)
         if (first := self._find(source.id)) != (second := self._find(reader.id)):
             detour = self._detour(first, second)
-            require(
-                not detour, "no path leaves the region of {} and comes back to that of {}", source, reader, found=detour
-            )
+            fact = "no path leaves the region of {} and comes back to that of {}"
+            require(not detour, fact, source, reader, found=detour)
             self._join(first, second)
 
     def _add(self, id: int) -> None:

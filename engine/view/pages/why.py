@@ -32,7 +32,9 @@ def attempts_page(moment: Moment, pick: Pick, attempts: Sequence[Attempt], most:
     snapshot = moment.side(pick.side)
     snapshot.measured()
     near = [attempt for attempt in attempts[:_MOST_RULES] if attempt.is_near]
-    others = dict.fromkeys(attempt.rule.name for attempt in attempts if attempt not in near)
+    others = dict.fromkeys(
+        name for attempt in attempts for name in (attempt.rule.name, *attempt.alike)[attempt in near :]
+    )
     sections = [
         Section(attempt.rule.name, [*checklist(snapshot, pick.side, attempt), *_remedy(moment, snapshot, attempt)])
         for attempt in near
@@ -51,7 +53,10 @@ def attempts_page(moment: Moment, pick: Pick, attempts: Sequence[Attempt], most:
 def checklist(snapshot: Snapshot, side: int, attempt: Attempt) -> Iterator[Line]:
     tick, cross = Tinted("✓", "good"), Tinted("✗", "bad", True)
     nodes = [span for ref in reversed(attempt.matched) for span in (" › ", node_link(snapshot, side, ref.id))][1:]
-    yield line(tick, *nodes, Tinted(" fits the pattern" if attempt.fits else " fits so far"))
+    if attempt.has_pattern:
+        yield line(tick, *nodes, Tinted(" fits the pattern" if attempt.fits else " fits so far"))
+    else:
+        yield line(Tinted("·"), Tinted(f"{attempt.pass_name} decides at "), node_link(snapshot, side, attempt.root.id))
     # The failed condition is the answer, and a long list of met ones would push it out of view.
     earlier = len(attempt.met) - _MOST_MET if len(attempt.met) > _MOST_MET + 1 else 0
     if earlier:
@@ -76,6 +81,8 @@ def _remedy(moment: Moment, snapshot: Snapshot, attempt: Attempt) -> Iterator[Li
 def _offers(run: Run, step: int, attempt: Attempt) -> Iterator[Action]:
     """Only those edits of the recipe after which the rule meets the nodes as they are now."""
     name = attempt.pass_name
+    if not attempt.has_pattern:
+        return
     if attempt.skip:
         yield Action("Restore", "restore", attempt.rule.name)
         return
