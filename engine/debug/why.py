@@ -13,7 +13,7 @@ from passlens.engine.debug.recording.pipelines import RulesLike, as_rules
 from passlens.engine.debug.recording.places import Place
 from passlens.engine.debug.recording.user_rules import StuckRule
 from passlens.engine.errors import PassError
-from passlens.engine.ir import OPERATORS, Module, Ref, Rewrite
+from passlens.engine.ir import OPERATORS, Call, Module, Ref, Rewrite
 from passlens.engine.ir.conditions import Condition, Fact, distinct
 from passlens.engine.passes import all_passes
 from passlens.engine.rewrite import LOSSY, Pass, Rule
@@ -31,7 +31,7 @@ _FEW_KINDS = 12
 
 
 class Attempt(NamedTuple):
-    """How far a rule or a decision comes at one place: a checklist that ends at the condition that fails, if one does."""
+    """How far a rule or a decision comes at one place: a checklist that ends at any condition that fails."""
 
     rule: Decision
     #: The pass that has the rule; of several, one that is in the pipeline.
@@ -60,7 +60,8 @@ class Attempt(NamedTuple):
         """False for a rule that would be tried at nearly any node, and gave up at once."""
         if not isinstance(self.rule, Rule):
             return self.fits
-        return self.failed is None or len(self.matched) > 1 or _is_particular(self.rule)
+        is_any_call = isinstance(self.root.op, Call) and not self.met  # a Call says nothing of what is called
+        return self.failed is None or len(self.matched) > 1 or (_is_particular(self.rule) and not is_any_call)
 
     @property
     def prospect(self) -> str:
@@ -73,11 +74,12 @@ class Attempt(NamedTuple):
 
     @property
     def obstacles(self) -> list[int]:
-        """The ids of the nodes that the failed condition speaks of, and of the other readers of matched ones."""
+        """The ids of the nodes that a failed condition or decision is about, and of other readers of matched ones."""
         named = [ref for ref in _nodes_in(self.failed) if ref.id in self.root.graph.users]
         inner = [ref for ref in named if self.has_pattern and ref in self.matched[1:]]
         readers = [reader for ref in inner for reader in ref.users if reader not in self.matched]
-        return list(dict.fromkeys(ref.id for ref in named + readers))
+        ends = self.matched[1:] if self.failed and not self.has_pattern else ()
+        return list(dict.fromkeys(ref.id for ref in (*named, *readers, *ends)))
 
     def is_overtaken_by(self, rewrite: Rewrite) -> bool:
         """Whether a later rewrite takes in or removes one of the nodes."""

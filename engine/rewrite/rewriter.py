@@ -175,7 +175,7 @@ class Rewriter(Transaction):
         nodes = self.module.nodes
         taken = set(self.derived_from.values())
         heirless = {type(nodes[id].op): id for id in reversed(self.matched) if id not in taken and id in nodes}
-        for id, node in reversed(self.staged.items()):
+        for id, node in reversed(self._staged.items()):
             if id in nodes or id in self.derived_from or not node.op.computes:
                 continue
             if old := heirless.pop(type(node.op), None):

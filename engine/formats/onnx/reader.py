@@ -261,7 +261,7 @@ class Reader:
         if not _is_small_constant(value):
             return value
         if not self._constants:
-            staged = map(self._b.__getitem__, reversed(self._b.staged))
+            staged = map(self._b.__getitem__, [*self._b.staged][::-1])
             self._constants = {ref.tensor: ref for ref in staged if _is_small_constant(ref)}
         return self._constants.setdefault(value.tensor, value)
 

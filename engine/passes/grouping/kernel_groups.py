@@ -46,7 +46,7 @@ _WORDS = {kind: _NOUNS.get(kind, kind.name.lower()) for kind in Fusion}
 #: The sweeps in which a group of each kind is tried. What a tuple post-dominates waits for the last.
 _SWEEPS = {ELEMENTWISE: (0, 1), BROADCAST: (0, 1), INJECTIVE: (1,), TUPLE: (1,)}
 _INTO_TUPLES = 2
-_PATH_SHOWN = 6
+_PATH_SHOWN = 4
 
 
 def _takes_part(node: Node) -> bool:
@@ -109,7 +109,8 @@ class Groups:
 
     def join_post_dominator(self, node: Ref, dominator: Ref | None) -> None:
         """A node's group joins that of its post-dominator, with every node between the two."""
-        require(self._level, "fuse_opt_level is above 0")
+        if not self._level:
+            raise Refusal("fuse_opt_level is above 0", found=0)
         if self._kinds[node.id] == OPAQUE:
             raise Refusal("{} can be fused", node, found=self._why_opaque(node))
         if dominator is None:
@@ -121,8 +122,9 @@ class Groups:
             require(True, "{} has joined it already, along with a node above", node)
             return
         if is_recording():
-            require(True, "the path is {}", self._path(node.id, dominator.id))
-            require(True, "by kind, {}, and {}", self._kind_of(node.id), self._kind_of(dominator.id))
+            require(True, "the path to it is {}", self._path(node.id, dominator.id))
+            for end in (node, dominator):
+                require(True, "{}", self._kind_of(end.id))
         joining = self._between(node, dominator, self._highest_kind_between(node, dominator))
         if most := self._max_arguments:
             count = self._argument_count(target, joining)
@@ -183,7 +185,7 @@ class Groups:
                 source, reader = self._module[id], self._module[user]
                 found = Fact("on the edge {} → {}, the reader is {}", source, reader, _WORDS[kind])
                 break
-        require(holds, "each edge from {} to {} {}", node, dominator, fact, found=found)
+        require(holds, "each edge on the path {}", fact, found=found)
 
     def _edges(self, start: int, dominator: int) -> Iterator[tuple[int, int]]:
         """Those on the paths from a node to its post-dominator, the nearest first."""
@@ -222,7 +224,7 @@ class Groups:
         if (kind := self._group_kind[group]) == self._kinds[id]:
             return own
         member = next(each for each in self._members[group] if self._kinds[each] == kind)
-        return Fact("{} in a group with {}, which is {}", own, self._module[member], _WORDS[kind])
+        return Fact("{}, in a group with {}, which is {}", own, self._module[member], _WORDS[kind])
 
     def _why_opaque(self, node: Ref) -> Fact:
         if node.id in self._acting:

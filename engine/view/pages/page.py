@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 from urllib.parse import quote, unquote
 
 from passlens.engine.ir import Ref
-from passlens.engine.ir.conditions import Condition
+from passlens.engine.ir.conditions import Condition, Fact
 from passlens.engine.view import wording
 from passlens.engine.view.events import Action
 from passlens.engine.view.steps.picks import Pick
@@ -100,15 +100,17 @@ def followed(address: str) -> tuple[str, str]:
     return command, unquote(argument)
 
 
-def worded(snapshot: Snapshot, condition: Condition) -> str:
+def worded(snapshot: Snapshot, sentence: Condition | Fact) -> str:
     """In the short names of the cards."""
-    subjects = (named(snapshot, each) if isinstance(each, Ref) else each for each in condition.subjects)
-    return condition._replace(subjects=tuple(subjects)).expected
+    subjects = (named(snapshot, each) if isinstance(each, Ref | Fact) else each for each in sentence.subjects)
+    return sentence.template.format(*subjects)
 
 
 def named(snapshot: Snapshot, subject: object) -> str:
     if isinstance(subject, Ref) and subject.id in snapshot.module.nodes:
         return wording.elide_start(snapshot.title(subject.id), 170)
+    if isinstance(subject, Fact):
+        return worded(snapshot, subject)
     if isinstance(subject, list | tuple) and any(isinstance(each, Ref) for each in subject):
         return ", ".join(named(snapshot, each) for each in subject)
     return str(subject)
