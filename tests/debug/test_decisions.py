@@ -96,9 +96,9 @@ def test_partitioning_names_the_path_that_leaves_a_region():
 
 @pytest.mark.parametrize("name", ["PlanDevices", "RewriteAnnotatedOps"])
 def test_a_copy_is_explained_by_the_devices_of_both_ends(name):
-    text = "fn main(%x: f32[4]) { %a = Abs(%x) %t = Tanh(%a) %t }"
-    run = run_of(text, find_pass(name)(placement={"Abs": "gpu", "Tanh": "npu"}))
-    assert "Tanh t is on npu, because" in decided(run, "t", "choose_device").met[-1].expected
+    text = 'fn main(%x: f32[4]) { %t = Tanh(OnDevice(Abs(%x), device="gpu")) Neg(%t) }'
+    run = run_of(text, name)
+    assert "Tanh t is on cpu, because" in decided(run, "t", "choose_device").met[-1].expected
     refusal = next(each for each in run.why("t") if each.rule.name == "read_without_copy" and each.failed)
     assert str(refusal.failed.found).startswith("it is on gpu, because")
 

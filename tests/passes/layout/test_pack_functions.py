@@ -5,11 +5,13 @@ import json
 import numpy as np
 import pytest
 
+from passlens.engine import hooks
+from passlens.engine.analysis.fusion_kinds import op_pattern
 from passlens.engine.driver.forward import Pending, builder_of, forward_rewrite
 from passlens.engine.errors import ExecutionError, IllTyped, PassError
 from passlens.engine.execute import execute
 from passlens.engine.formats.text import parse
-from passlens.engine.ir import OPERATORS, Builder, Fusion, Module, Tensor, hooks, sizes
+from passlens.engine.ir import OPERATORS, Builder, Fusion, Module, Tensor, sizes
 from passlens.engine.passes import hook_tools
 from passlens.engine.passes.algebra.legalising import Legalize, legalize
 from passlens.engine.passes.layout import graph_pack, pack_functions
@@ -129,7 +131,7 @@ def test_a_compute_hook_is_the_kernel_and_is_held_to_the_type():
 
 def test_a_pattern_hook_sets_the_kind():
     with hooks.OP_PATTERN.overridden("Relu", 8):
-        assert hooks.op_pattern(OPERATORS["Relu"]()) is Fusion.OPAQUE
+        assert op_pattern(OPERATORS["Relu"]()) is Fusion.OPAQUE
 
 
 def test_an_alter_hook_may_give_a_layout_an_expression_or_nothing():
