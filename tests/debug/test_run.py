@@ -1,5 +1,6 @@
 import pytest
 
+from passlens import engine
 from passlens.engine.debug import breakpoints
 from passlens.engine.debug.explaining.node_lookup import NoSuchNode
 from passlens.engine.debug.recording.pipelines import as_pipeline
@@ -107,3 +108,14 @@ def test_breakpoints_stop_at_a_pass_a_rule_a_node_and_a_mismatch():
     history = run.history(wrong.rewrite.root, wrong.number - 1)
     assert run.next_stop(breakpoints.on_node(history), after=wrong.number - 1).number == wrong.number
     assert run.next_stop(breakpoints.on_pass("rules"), after=len(run)) is None
+
+
+def test_a_history_holds_no_rewrite_of_the_nodes_that_went_into_it_or_took_its_place():
+    run = engine.run("example:transformer")
+    assert [event.what for event in run.history("norm1/mean").events] == ["replaced"]
+    fused = run.history(run.history("norm1/mean").outcome, len(run))
+    assert "ReduceMean norm1/mean" in map(str, fused.origins)
+    for id in run.result.nodes:
+        events = run.history(id, len(run)).events
+        assert all(event.what == "changed" for event in events[1:])
+        assert len({event.step for event in events}) == len(events)

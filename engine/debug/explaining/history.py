@@ -38,6 +38,7 @@ class History(NamedTuple):
     step: int
     #: The nodes of step 0 that went into it.
     origins: list[Ref]
+    #: What happened to this very node. Those that went into it, and its replacement, have histories of their own.
     past: list[Event]
     future: list[Event]
     #: The id of what holds its place when the run ends, if anything does.
@@ -61,17 +62,9 @@ def history(run: Recording, node: NodeLike, step: int | None = None, module: Mod
     """`module` is the run's at `step`, for a caller who has it at hand."""
     step = last_seen(run, node) if step is None else step
     ref = find_node(module or run.module_at(step), node)
-    tracked, past = {ref.id}, list[Event]()
-    due = [-_touched_before(run, ref.id, step + 1)]  # a heap, with the latest step first
-    while due and (number := -heappop(due)):
-        rewrite = run.trace[number - 1]
-        if not due or due[0] != -number:
-            past += _step_back(rewrite, number, tracked)
-            for id in tracked & {*rewrite.before, *rewrite.matched, *rewrite.derived_from.values()}:
-                heappush(due, -_touched_before(run, id, number))
-    origins = [run.start[id] for id in sorted(tracked) if id in run.start.nodes]
     future, outcome = _follow(run, ref.id, step)
-    return History(ref, step, origins, past[::-1], future, outcome)
+    own = next((at for at, event in enumerate(future, 1) if event.what != "changed"), len(future))
+    return History(ref, step, _origins(run, ref.id, step), [*_past(run, ref.id, step)][::-1], future[:own], outcome)
 
 
 def last_seen(run: Recording, node: NodeLike) -> int:
@@ -109,25 +102,55 @@ def _touched_before(run: Recording, id: int, step: int) -> int:
     return steps[at - 1] if (at := bisect_left(steps, step)) else 0
 
 
-def _step_back(rewrite: Rewrite, number: int, tracked: set[int]) -> Iterator[Event]:
+def _past(run: Recording, id: int, step: int) -> Iterator[Event]:
+    """The rewrites that changed a node, the latest first, back to the one that made it."""
+    number = step + 1
+    while number := _touched_before(run, id, number):
+        rewrite = run.trace[number - 1]
+        old, named = _predecessors(rewrite).get(id), (_named(rewrite.after[id], id),)
+        if old is None:
+            yield Event(number, rewrite.rule, "made", id, named)
+            return
+        if _is_edit(rewrite, old, id):
+            yield Event(number, rewrite.rule, "changed", id, named)
+        id = old
+
+
+def _origins(run: Recording, id: int, step: int) -> list[Ref]:
+    tracked = {id}
+    due = [-_touched_before(run, id, step + 1)]  # a heap, with the latest step first
+    while due and (number := -heappop(due)):
+        rewrite = run.trace[number - 1]
+        if not due or due[0] != -number:
+            _step_back(rewrite, tracked)
+            for each in tracked & {*rewrite.before, *rewrite.matched, *rewrite.derived_from.values()}:
+                heappush(due, -_touched_before(run, each, number))
+    return [run.start[each] for each in sorted(tracked) if each in run.start.nodes]
+
+
+def _step_back(rewrite: Rewrite, tracked: set[int]) -> None:
     """Swap the tracked nodes that this rewrite touched for those that they came from."""
-    touched = sorted(id for id in tracked & rewrite.after.keys() if rewrite.after[id])
-    earlier = {new: old for old, new in successors(rewrite).items()} if touched else {}
+    touched = [id for id in tracked & rewrite.after.keys() if rewrite.after[id]]
+    earlier = _predecessors(rewrite) if touched else {}
+    absorbed = (rewrite.before.keys() - earlier.values()).intersection(rewrite.matched)
     tracked.difference_update(touched)
     for id in touched:
-        old, new = earlier.get(id), rewrite.after[id]
-        if old is not None:
-            tracked.add(old)
-            if not _is_edit(rewrite, old, id):
-                continue
-        if old is None or id == rewrite.root or old in rewrite.matched:
+        if (old := earlier.get(id)) is None:
             tracked.update(rewrite.matched)
-        if old is None and id in rewrite.derived_from:
-            tracked.add(rewrite.derived_from[id])
-        yield Event(number, rewrite.rule, "made" if old is None else "changed", id, (_named(new, id),))
+            if id in rewrite.derived_from:
+                tracked.add(rewrite.derived_from[id])
+        else:
+            tracked.add(old)
+            if (id == rewrite.root or old in rewrite.matched) and _is_edit(rewrite, old, id):
+                tracked.update(absorbed)
+
+
+def _predecessors(rewrite: Rewrite) -> dict[int, int]:
+    return {new: old for old, new in successors(rewrite).items()}
 
 
 def _follow(run: Recording, id: int, step: int) -> tuple[list[Event], int | None]:
+    """What happens to a node and to each that takes its place, and the id of the last of those."""
     events, number = list[Event](), step
     while (at := bisect_right(steps := run.steps_touching(id), number)) < len(steps):
         number = steps[at]
