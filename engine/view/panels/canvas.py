@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING
@@ -46,7 +47,8 @@ class Canvas(Surface):
         #: It tells this view's jobs from those of the others.
         self._serial = next(_serials)
         self.picture: Picture | None = None
-        self.camera = Camera()
+        #: The whole graph and the excerpts have a camera each, since a zoom that suits one does not suit the other.
+        self.camera, self._other_camera = Camera(), Camera()
         self.toggled: frozenset[Key] = frozenset()
         self._expanded: tuple[Pick, ...] = ()
         #: How the camera is still to be placed. That needs the size of the view, so it waits for the next scene.
@@ -61,7 +63,8 @@ class Canvas(Surface):
         self._rebuild()
 
     def reset(self) -> None:
-        self.picture, self.camera, self.toggled = None, Camera(), frozenset()
+        self.picture, self.toggled = None, frozenset()
+        self.camera, self._other_camera = Camera(), Camera()
         self._history.forget()
 
     def resize(self, width: float, height: float) -> None:
@@ -246,6 +249,8 @@ class Canvas(Surface):
         if len(new.sides) == 1:
             self._history.keep(run, new)
         stays = around is not None or self._display.pinned or not new.is_excerpt
+        if old and old.is_excerpt != new.is_excerpt and not self._swap_cameras():
+            stays = False
         twin = partial(_twin, self._playhead.moment, old, new) if old and stays and self._aim is None else None
         held = old and twin and framing.hold_still(self.camera, old, new, twin, around)
         self._is_framed = new.is_excerpt and not held
@@ -259,6 +264,12 @@ class Canvas(Surface):
         if self._to_reveal:
             self.reveal(self._to_reveal)
         self.changed.emit(Change.CANVAS)
+
+    def _swap_cameras(self) -> bool:
+        """Whether the new one goes on from where the old one was. It does unless the user has zoomed either."""
+        old, waiting = self.camera, self._other_camera
+        self.camera, self._other_camera = waiting if waiting.is_users else replace(old, is_users=False), old
+        return not old.is_users and not waiting.is_users
 
     def _go_to(self, box: Box, centre: bool) -> None:
         """Unless it is just to `centre` the box, come close enough to read it."""

@@ -46,6 +46,8 @@ def frame_whole(camera: Camera, pane: Box, picture: Picture) -> None:
         seen = [box for box in layout.block(0).boxes.values() if box.y < view.height] or [first]
         around = Box.around(seen)
         camera.x = around.centre[0] if around.width < view.width else median_low(box.centre[0] for box in seen)
+    if camera.is_users:
+        camera.take_in(layout.bounds, first, pane)
 
 
 def reach_change(camera: Camera, pane: Box, picture: Picture) -> None:
