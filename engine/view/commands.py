@@ -209,6 +209,8 @@ _ALL: tuple[Command[Any], ...] = (
     _stepping("finish_pass", "Finish the pass", "Shift+F11", "r", lambda s: end_of_pass(s.run, s.step)),
     _stepping("first", "Go to the model as loaded", "", "Home", lambda s: 0),
     _plain("last", lambda s: s.playhead.seek_when_made(sys.maxsize), "Go to the result", "Run", key="End"),
+    Command("go_to_step", str, navigation.go_to_step, "Go to step…", "Run", "Ctrl+G", "j",
+            ask=Ask("text", "Go to step", suggest=lambda s: str(s.step))),
     _plain("continue", inquiry.run_to_breakpoint, "Run to a breakpoint", "Run", "F5", "c", apart=True),
     _plain("breakpoint", inquiry.break_here, "Break on this node or rule", "Run", "F9", "b"),
     _stop_on("mismatch"),

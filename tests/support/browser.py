@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import shutil
 import subprocess
@@ -31,6 +32,7 @@ NOTE_TEXTS = """{
     fillText.call(this, text, x, y, width);
   };
 }"""
+KERNEL_IS_IDLE = "window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus === 'idle'"
 SETTINGS = {
     "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
 }
@@ -60,6 +62,11 @@ def watched_page(browser, width=1366, height=900, **options):
         ):
             faults.append(request.url)
 
+    def answer(dialog):
+        if dialog.type != "beforeunload":  # Jupyter's question about unsaved changes
+            faults.append(f"a dialog: {dialog.message}")
+        dialog.accept()
+
     with browser.new_context(viewport={"width": width, "height": height}, **options) as context:
         context.set_default_timeout(PATIENCE * 1000)
         context.add_init_script(NOTE_TEXTS)
@@ -68,7 +75,7 @@ def watched_page(browser, width=1366, height=900, **options):
             "console", lambda message: message.type == "error" and faults.append(f"{message.text} {message.location}")
         )
         page.on("pageerror", lambda error: faults.append(error.stack))
-        page.on("dialog", lambda dialog: faults.append(f"a dialog: {dialog.message}") or dialog.dismiss())
+        page.on("dialog", answer)
         page.on("request", note_request)
         yield page
         assert not faults, faults
@@ -115,6 +122,23 @@ class Screen:
         found = self.painted(text)
         self.root.locator("canvas.pl-canvas").click(position={"x": found["x"] + 4, "y": found["y"] - 3}, **options)
 
+    def tab_to(self, control):
+        """Reach a control as a user without a pointer does."""
+        self.root.focus()
+        for _ in range(40):
+            self.page.keyboard.press("Tab")
+            if control.evaluate("control => control === document.activeElement"):
+                return
+        raise AssertionError(f"Tab does not reach {control}")
+
+    def choose(self, command, answer):
+        """Find a command in the palette, and answer its question."""
+        self.button("Commands").click()
+        self.root.get_by_label("Filter").fill(command)
+        self.page.keyboard.press("Enter")
+        self.root.locator("[data-field]").fill(answer)
+        self.page.keyboard.press("Enter")
+
     def search(self, query):
         self.root.get_by_label("Search").fill(query)
 
@@ -126,13 +150,28 @@ class Lab:
     def address_of(self, name):
         return f"{self._address}doc/workspaces/{name.partition('.')[0]}/tree/{name}?token={self._token}"
 
-    def open(self, page, name, *cells):
-        """Write a notebook, and open it."""
+    def address_in_notebook_7(self, name):
+        return f"{self._address}notebooks/{name}?token={self._token}"
+
+    def write(self, name, *cells):
         kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
         notebook = nbformat.v4.new_notebook(cells=[*map(nbformat.v4.new_code_cell, cells)], metadata=kernel)
         nbformat.write(notebook, self.folder / name)
-        page.goto(self.address_of(name))
-        page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus === 'idle'")
+
+    def open(self, page, name, *cells):
+        """Write a notebook, and open it."""
+        self.write(name, *cells)
+        self.visit(page, self.address_of(name))
+
+    def saved(self, name):
+        """The HTML outputs of a notebook on disk."""
+        cells = nbformat.read(self.folder / name, 4).cells
+        return "".join(each.get("data", {}).get("text/html", "") for cell in cells for each in cell.outputs)
+
+    @staticmethod
+    def visit(page, address):
+        page.goto(address)
+        page.wait_for_function(KERNEL_IS_IDLE)
         page.evaluate("async () => { await jupyterapp.restored; jupyterapp.shell.collapseLeft() }")
         expect(page.locator("#jupyterlab-splash")).to_have_count(0)
 
@@ -178,6 +217,7 @@ def jupyterlab(folder):
         "ServerApp.terminals_enabled": False,
         "LanguageServerManager.autodetect": False,
         "LabApp.expose_app_in_browser": True,
+        "JupyterNotebookApp.expose_app_in_browser": True,
         "LabApp.extension_manager": "readonly",
         "LabApp.check_for_updates_class": "jupyterlab.NeverCheckForUpdate",
     }
@@ -198,8 +238,8 @@ def jupyterlab(folder):
 
         def address():
             assert server.poll() is None, log.read_text()
-            files = (folder / own["JUPYTER_RUNTIME_DIR"]).glob("jpserver-*.json")
-            return "is running at" in log.read_text() and json.loads(next(files).read_text())["url"]
+            found = re.search(r"is running at:.*?(http://127\.0\.0\.1:\d+/)", log.read_text(), re.DOTALL)
+            return found and found[1]
 
         try:
             yield Lab(folder, eventually(address), token)

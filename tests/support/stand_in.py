@@ -13,7 +13,9 @@ class Browser:
         self.send()
 
     def _receive(self, message):
-        if message["view"] != self.view:
+        if "rollCall" in message:
+            self.send_only()
+        if message.get("view") != self.view:
             self._others(message)
             return
         self.news = json.loads(json.dumps(message["parts"], allow_nan=False))

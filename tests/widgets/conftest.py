@@ -1,7 +1,7 @@
 import onnx
 import pytest
 
-from support.browser import MARKUP, chromium, watched_page
+from support.browser import MARKUP, chromium, jupyterlab, watched_page
 
 
 @pytest.fixture(scope="module")
@@ -14,6 +14,12 @@ def browser():
 def page(browser):
     with watched_page(browser) as page:
         yield page
+
+
+@pytest.fixture
+def lab(tmp_path):
+    with jupyterlab(tmp_path) as lab:
+        yield lab
 
 
 @pytest.fixture

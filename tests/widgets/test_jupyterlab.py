@@ -8,16 +8,10 @@ import nbformat
 import pytest
 from playwright.sync_api import expect
 
-from support.browser import MARKUP, PATIENCE, Screen, eventually, jupyter_environment, jupyterlab, watched_page
+from support.browser import MARKUP, PATIENCE, Screen, eventually, jupyter_environment, watched_page
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 AS_LOADED = 'img[alt^="The model as loaded"]'
-
-
-@pytest.fixture
-def lab(tmp_path):
-    with jupyterlab(tmp_path) as lab:
-        yield lab
 
 
 def test_two_debuggers_in_one_notebook(lab, browser, marked_up):
@@ -98,11 +92,7 @@ def undo_and_redo_by_key(screen):
 
 def export_a_png_and_the_reproducer(lab, screen):
     for command, name, written in ("picture", "step.png", "step.png"), ("repro", "repro", "repro/before.onnx"):
-        screen.button("Commands").click()
-        screen.root.get_by_label("Filter").fill(f"export {command}")
-        screen.page.keyboard.press("Enter")
-        screen.root.locator("[data-field]").fill(name)
-        screen.button("Write").click()
+        screen.choose(f"export {command}", name)
         expect(screen.notice).to_contain_text(re.compile(f"Wrote .*{name}"))
         assert (lab.folder / written).stat().st_size
     assert (lab.folder / "step.png").read_bytes().startswith(b"\x89PNG")

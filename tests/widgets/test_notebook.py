@@ -5,6 +5,7 @@ import gc
 import json
 import re
 import threading
+import time
 import weakref
 from pathlib import Path
 
@@ -240,3 +241,39 @@ def test_the_browser_paints_at_the_very_zoom_that_clicks_are_taken_at(factor):
     browser = Browser(debugger := Debugger(CONVNET))
     layers = browser.send(["zoom", "canvas", 100, 100, factor])["canvas"]["layers"]
     assert layers[0]["zoom"] == debugger._link.session.canvas.camera.zoom
+
+
+def test_a_link_holds_when_the_widgets_own_thread_wakes_during_a_slow_observer():
+    debugger, slider = Debugger(CONVNET).wait(), ipywidgets.IntSlider()
+    browser = Browser(debugger)
+    ipywidgets.link((debugger, "step"), (slider, "value"))
+
+    def slow(change):
+        if change.new == 2:
+            with debugger._link.lock:  # as when a job ends on another step
+                debugger._link.session.playhead.seek(5)
+            time.sleep(0.6)
+
+    slider.observe(slow, "value")
+    browser.do("next_rewrite")
+    assert debugger.step == slider.value == 5
+
+
+@pytest.mark.parametrize("typed", ["", "x", "-1", "8", "1.5", "9" * 5000], ids=len)
+def test_go_to_step_refuses_what_is_no_step(typed):
+    with pytest.raises(PasslensError, match="give a number from 0 to 7"):
+        Debugger(CONVNET).wait().do("go_to_step", typed)
+
+
+@pytest.mark.parametrize("pin", [False, True])
+@pytest.mark.parametrize("mode", ["split", "overlay"])
+def test_the_whole_graph_and_the_rewrites_each_keep_their_zoom(mode, pin):
+    browser = Browser(Debugger(CONVNET).wait())
+
+    def zoom_after(*commands):
+        return [browser.do(each) for each in commands][-1]["canvas"]["layers"][0]["zoom"]
+
+    fitted = zoom_after("view_graph", "fit", *["pin"] * pin)
+    assert fitted < 0.2 and zoom_after(f"view_{mode}", "next_rewrite") > 0.5
+    closer = zoom_after("zoom_in")
+    assert zoom_after("view_graph") == fitted and zoom_after(f"view_{mode}") == closer

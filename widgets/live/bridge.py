@@ -18,8 +18,9 @@ from passlens.widgets.live.link import Link
 from passlens.widgets.live.reruns import close_on_rerun
 from passlens.widgets.live.viewer import Viewer
 
-#: A page that is closed says nothing, so only the views heard from last are kept. Any other comes back when it speaks.
-_KEPT_VIEWS = 4
+#: A page that is closed or reloaded says nothing. So each new view has the others called, and those that have not
+#: answered after this long are let go. One that was only slow comes back when it speaks.
+_ROLL_CALL = 3.0  # seconds
 _STILL_AFTER = 1.0  # seconds without a change
 _STILL_STALE_ON = Change.MOMENT | Change.FINDINGS | Change.VIEW
 
@@ -37,6 +38,8 @@ class Bridge(anywidget.AnyWidget):
     def __init__(self, link: Link) -> None:
         self._link = link
         self._viewers: dict[str, Viewer] = {}
+        #: The views that have been called and have yet to answer, and when they were called.
+        self._called: dict[str, float] = {}
         self._answer_due = ""
         self._still = DisplayHandle()  # type: ignore[no-untyped-call]
         self._is_displayed, self._still_due = False, 0.0
@@ -50,6 +53,8 @@ class Bridge(anywidget.AnyWidget):
         close_on_rerun(self)
 
     def show(self, changes: Change) -> None:
+        for id in [id for id, since in self._called.items() if since + _ROLL_CALL < time.monotonic()]:
+            self._let_go(id)
         for id, viewer in self._viewers.items():
             answers = id == self._answer_due
             if (changes or answers) and ((news := viewer.news(changes)) or answers):
@@ -57,9 +62,18 @@ class Bridge(anywidget.AnyWidget):
         self._answer_due = ""
         if changes & _STILL_STALE_ON:
             self._still_due = time.monotonic() + _STILL_AFTER
-        elif self._is_displayed and 0 < self._still_due < time.monotonic() and not changes:
-            self._still_due = 0
-            self._still.update(self._picture(), raw=True)  # type: ignore[no-untyped-call]
+        elif self._still_due < time.monotonic() and not changes:
+            self.update_still()
+
+    def update_still(self) -> None:
+        """A page that was reloaded has forgotten the display's id, so its views write the picture themselves."""
+        if self._is_displayed and self._still_due:
+            self._still_due, picture = 0, self._picture()
+            self._still.update(picture, raw=True)  # type: ignore[no-untyped-call]
+            self.send({"still": picture})
+
+    def allow_saving(self) -> None:
+        self.send({"maySave": True})
 
     def publish(self) -> None:
         raise NotImplementedError
@@ -69,8 +83,8 @@ class Bridge(anywidget.AnyWidget):
         if self.comm:  # ipywidgets also closes those that failed to open
             self._link.listeners.remove(self)
             with self._link.lock:
-                while self._viewers:
-                    self._viewers.popitem()[1].close()
+                for id in list(self._viewers):
+                    self._let_go(id)
             if not self._link.listeners:
                 self._link.close()
         super().close()
@@ -93,15 +107,25 @@ class Bridge(anywidget.AnyWidget):
         return {"text/html": f'<div class="{self._still_class}">{pictures}</div>', "text/plain": session.summary}
 
     def _receive(self, _: object, message: dict[str, Any], buffers: object) -> None:
-        with self._link.turn() as session:
+        with self._link.turn(is_gesture=True):
             id = message["view"]
-            viewer = self._viewers.pop(id, None)
+            self._called.pop(id, None)
             if "gone" in message:
-                if viewer:
-                    viewer.close()
-                return
-            if len(self._viewers) == _KEPT_VIEWS:
-                self._viewers.pop(next(iter(self._viewers))).close()
-            self._viewers[id] = viewer = viewer or Viewer(session, message["wanted"], self._link.views_in_use)
-            self._answer_due = id
-            viewer.take(message["sizes"], message["events"])
+                self._let_go(id)
+            else:
+                if id not in self._viewers:
+                    self._admit(id, Viewer(self._link, message["wanted"]))
+                self._answer_due = id
+                self._viewers[id].take(message["sizes"], message["events"])
+
+    def _admit(self, id: str, viewer: Viewer) -> None:
+        self._called = dict.fromkeys(self._viewers, time.monotonic()) | self._called
+        self._viewers[id] = viewer
+        if self._called:
+            self.send({"rollCall": True})
+        self._still_due = time.monotonic() + _STILL_AFTER  # its notebook may have been saved at another step
+
+    def _let_go(self, id: str) -> None:
+        self._called.pop(id, None)
+        if viewer := self._viewers.pop(id, None):
+            viewer.close()

@@ -42,7 +42,7 @@ def before(session: Session, name: str, argument: str) -> Dialog | None:
     if not argument:
         named = ", ".join(endings)
         note = "" if kind == "text" else f"A path from {os.getcwd()}" + f", ending in {named}" * bool(named)
-        label = {"text": "Apply", "save": "Write"}.get(kind, "Open")
+        label = {"text": "OK", "save": "Write"}.get(kind, "Open")
         return {"title": prompt, "note": note, "field": suggest(session), "actions": to_json([Action(label, name)])}
     if kind == "save" and os.path.exists(argument):
         replace = Action("Replace", name + CONFIRMED, argument)

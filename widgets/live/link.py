@@ -18,14 +18,24 @@ from passlens.engine.view.session import Session
 from passlens.widgets.live.cell_rules import CellRules
 
 _TICK = 0.25  # seconds
+_GESTURE_WAITS = 0.02  # seconds
+#: Held while a trait changes and its observers run. A `link` breaks if another thread changes the trait meanwhile.
+#: All widgets share it, since links may join any two. It is taken before a session's lock.
+PUBLISHING = threading.RLock()
 
 
 class Listener(Protocol):
     def show(self, changes: Change) -> None:
         """Called with the session locked, after a burst of changes, and at each tick with none."""
 
+    def update_still(self) -> None:
+        """Bring the picture that it leaves in the notebook up to date."""
+
+    def allow_saving(self) -> None:
+        """Tell its views that the pictures of all listeners are."""
+
     def publish(self) -> None:
-        """Called next, without the lock, because it runs the user's observers."""
+        """Called last, with `PUBLISHING` and without the lock, because it runs the user's observers."""
 
 
 class Link:
@@ -37,6 +47,8 @@ class Link:
         #: The session's views of the graph that a browser shows. The first view exists before any browser does.
         self.views_in_use: list[View] = []
         self.listeners: list[Listener] = []
+        #: The user has asked to save the notebook, and the browser waits for the pictures of this step.
+        self.is_being_saved = False
         self.lock = threading.RLock()
         self._pending = Change(0)
         self._woken = threading.Event()
@@ -47,8 +59,28 @@ class Link:
         self._pump.start()
 
     @contextmanager
-    def turn(self) -> Iterator[Session]:
-        """The session, to read or to change. The listeners then hear what has changed."""
+    def turn(self, is_gesture: bool = False) -> Iterator[Session]:
+        """The session, to read or to change. The views and then the traits hear what has changed.
+
+        A gesture does not wait for observers that another thread is running. The traits catch up at the next tick.
+        """
+        with self._publishing(_GESTURE_WAITS if is_gesture else -1), self._changing() as session:
+            yield session
+
+    @contextmanager
+    def _publishing(self, patience: float) -> Iterator[None]:
+        if not PUBLISHING.acquire(timeout=patience):
+            yield
+            return
+        try:
+            yield
+            for listener in list(self.listeners):
+                listener.publish()
+        finally:
+            PUBLISHING.release()
+
+    @contextmanager
+    def _changing(self) -> Iterator[Session]:
         with self.lock, PAUSE.held():
             if self._closed:
                 raise PasslensError("this widget is closed, and has let go of its model")
@@ -56,11 +88,11 @@ class Link:
             changes, self._pending = self._pending, Change(0)
             for listener in list(self.listeners):
                 listener.show(changes)
+            if self.is_being_saved and self.session.has_arrived:
+                self._prepare_saving()
             if self._pending:
                 self._woken.set()
             PAUSE.hold(self, self.session.jobs.running(Task.MOMENT, Task.FIGURES))
-        for listener in list(self.listeners):
-            listener.publish()
 
     def wait(self, until: Callable[[Session], bool] = lambda _: False) -> None:
         """Block until this holds or all work has ended. The browser is answered meanwhile."""
@@ -87,6 +119,13 @@ class Link:
         PAUSE.hold(self, False)
         gc.collect()  # a session is full of cycles, and its weights are too large to wait
 
+    def _prepare_saving(self) -> None:
+        self.is_being_saved = False
+        for listener in self.listeners:
+            listener.update_still()
+        for listener in self.listeners:
+            listener.allow_saving()
+
     def _note(self, change: Change) -> None:
         self._pending |= change
 
@@ -99,10 +138,12 @@ class Link:
             woken = self._woken.wait(_TICK)
             self._woken.clear()
             try:
-                with self.turn() as session:
+                with self._changing() as session:
                     self._follow_rules()
                     if woken or session.jobs.status:
                         session.poll()
+                with self._publishing(0):
+                    pass
             except Exception as error:  # no cell is there to show it
                 with self.lock:
                     self.session.messages.fail(error)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, Self
 
 import traitlets
@@ -30,7 +31,7 @@ from passlens.engine.view.session import Session
 from passlens.engine.view.steps.picks import AFTER, BEFORE, Pick
 from passlens.widgets.live import stills
 from passlens.widgets.live.bridge import Bridge
-from passlens.widgets.live.link import Link
+from passlens.widgets.live.link import PUBLISHING, Link
 
 if TYPE_CHECKING:
     from passlens.engine.debug.verifying.feeds.inputs import Inputs
@@ -154,12 +155,18 @@ class RunWidget(Bridge):
 
     def publish(self) -> None:
         for name, read in _TRAITS.items():
-            if self.comm and getattr(self, name) != (value := read(self._link.session)):
+            with self._link.lock:
+                value = read(self._link.session)
+            if self.comm and getattr(self, name) != value:
                 self._telling.news = name, value
                 try:
                     self.set_trait(name, value)
                 finally:
                     self._telling.news = None
+
+    def __setattr__(self, name: str, value: object) -> None:
+        with PUBLISHING if name in _TRAITS else nullcontext():
+            super().__setattr__(name, value)
 
     def _is_told(self, name: str, value: object) -> bool:
         """Whether the session is the source of a trait's new value, and so need not be sent there."""

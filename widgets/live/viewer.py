@@ -12,9 +12,9 @@ from passlens.engine.view.events import Change, Request
 from passlens.engine.view.panels.surface import Surface
 from passlens.engine.view.panels.view import View
 from passlens.engine.view.scene import to_json
-from passlens.engine.view.session import Session
 from passlens.widgets import parts
 from passlens.widgets.live import dialogs
+from passlens.widgets.live.link import Link
 
 _EVERYTHING = ~Change(0)
 
@@ -22,10 +22,10 @@ _EVERYTHING = ~Change(0)
 class Viewer:
     """It has surfaces of its own, so that its size and its camera are not those of any other view."""
 
-    def __init__(self, session: Session, wanted: Sequence[str], views_in_use: list[View]) -> None:
-        self._session, self._wanted, self._views_in_use = session, wanted, views_in_use
+    def __init__(self, link: Link, wanted: Sequence[str]) -> None:
+        self._link, self._session, self._wanted = link, link.session, wanted
         self._view: View | None = None
-        self._charts = session.new_charts()
+        self._charts = link.session.new_charts()
         #: The sizes of the surfaces that can be seen, and the range of lines that the Text view has room for.
         self._sizes: Mapping[str, Sequence[float]] = {}
         self._lines = slice(0, 0)
@@ -86,6 +86,8 @@ class Viewer:
                 exports.export_png(session, path, b64decode(encoded))
             case "leave", _:
                 session.selection.hover(None)
+            case "saving", _:
+                self._link.is_being_saved = True
             case "deselect", _:
                 session.do("deselect")
             case "scroll", (first, count):
@@ -99,12 +101,14 @@ class Viewer:
                 }
             case "offer", (name, x, y):
                 self._replies["menu"] = to_json(graph_menu(session, self._surface(name).region_at(x, y)))
+            case "offer", ():
+                self._replies["menu"] = to_json(graph_menu(session, None))
             case (("click" | "drag" | "wheel" | "zoom"), (name, *numbers)):
                 getattr(self._surface(name), kind)(*numbers)
 
     def close(self) -> None:
         if self._view:
-            self._views_in_use.remove(self._view)
+            self._link.views_in_use.remove(self._view)
             self._session.remove_view(self._view)
 
     def _surface(self, name: str) -> Surface:
@@ -112,9 +116,9 @@ class Viewer:
         if name == "charts":
             return self._charts
         if self._view is None:
-            unused = (view for view in self._session.views if view not in self._views_in_use)
+            unused = (view for view in self._session.views if view not in self._link.views_in_use)
             self._view = next(unused, None) or self._session.add_view()
-            self._views_in_use.append(self._view)
+            self._link.views_in_use.append(self._view)
         return self._view.canvas if name == "canvas" else self._view.minimap
 
     def _do(self, name: str, argument: str) -> None:

@@ -1,6 +1,7 @@
 // The strips across the debugger: tools, the notice, and the status.
 
 import { actionButtons, button, fill, h, icon, patch } from "./dom.js";
+import { chordOf } from "./focus.js";
 
 const STEP_ICONS = {
   first: "M12 3.5 7.5 8l4.5 4.5M4 3v10",
@@ -10,6 +11,15 @@ const STEP_ICONS = {
   next_pass: "M3.5 3.5 8 8l-4.5 4.5M8.5 3.5 13 8l-4.5 4.5",
   last: "M4 3.5 8.5 8 4 12.5M12 3v10",
 };
+/** They are commands, since a slider's own value would be set back by each answer to an earlier key. */
+const SLIDER_KEYS = {
+  ArrowRight: "next_rewrite",
+  ArrowUp: "next_rewrite",
+  ArrowLeft: "previous_rewrite",
+  ArrowDown: "previous_rewrite",
+  PageUp: "next_pass",
+  PageDown: "previous_pass",
+};
 const DRAWER_ICONS = { passes: "M2 3h12v10H2zM6 3v10", inspector: "M2 3h12v10H2zM10 3v10" };
 
 export function toolBar(ui) {
@@ -18,13 +28,20 @@ export function toolBar(ui) {
     const { title, keys } = ui.commands[name];
     return button(icon(strokes), () => ui.do(name), "step", { "aria-label": title, title: `${title} (${keys})` });
   });
-  const slider = h("input.pl-slider", { type: "range", min: 0, tabIndex: -1, "aria-label": "Step" });
+  const slider = h("input.pl-slider", { type: "range", min: 0, "aria-label": "Step" });
   const shade = () => slider.style.setProperty("--done", `${(100 * slider.value) / (Number(slider.max) || 1)}%`);
   slider.oninput = () => {
     shade();
     ui.do("seek", slider.value, "seek");
   };
-  slider.onchange = () => ui.focus();
+  slider.onpointerup = () => ui.focus();
+  slider.onkeydown = (event) => {
+    const command = SLIDER_KEYS[chordOf(event)];
+    if (!command) return;
+    ui.claim(event);
+    ui.do(command, "", event.repeat ? command : undefined);
+  };
+  const number = stepNumber(ui);
   const search = searchBox(ui);
   ui.watch("tools", (tools) => {
     const named = Object.entries(tools.headings).filter(([, text]) => text);
@@ -40,11 +57,24 @@ export function toolBar(ui) {
   });
   const verify = ui.commands.verify && button("Verify", () => ui.do("verify"), "primary");
   const [left, right] = [drawerButton(ui, "passes", "Passes"), drawerButton(ui, "inspector", "Inspector")];
-  return h(".pl-bar.pl-tools", {}, left, headings, h(".pl-steps", {}, steps), slider, verify, search, right);
+  return h(".pl-bar.pl-tools", {}, left, headings, h(".pl-steps", {}, steps), slider, number, verify, search, right);
+}
+
+function stepNumber(ui) {
+  if (!ui.commands.go_to_step) return null;
+  const { title, keys } = ui.commands.go_to_step;
+  const number = button("", () => ui.do("go_to_step"), "step-number", { title: `${title} (${keys})` });
+  ui.watch("tools", ({ step }) => (number.textContent = `#${step}`));
+  return number;
 }
 
 function drawerButton(ui, name, title) {
-  const toggle = () => ui.setDrawer(name, !ui.root.querySelector(`.pl-${name}`).clientWidth);
+  const toggle = (event) => {
+    const panel = ui.root.querySelector(`.pl-${name}`);
+    ui.setDrawer(name, !panel.clientWidth);
+    const isByKey = event.detail === 0;
+    if (isByKey) panel.querySelector("[role=tree], [role=tab]")?.focus({ preventScroll: true });
+  };
   return button(icon(DRAWER_ICONS[name]), toggle, "step", { "aria-label": title, title: `Show or hide: ${title}` });
 }
 

@@ -1,16 +1,15 @@
 // The pass list. Its rows are those of engine/view/panels/pass_list.py.
 
 import { button, h, icon, patch, tinted } from "./dom.js";
+import { rowCursor } from "./row_keys.js";
 
 export function passList(ui) {
-  const list = h(".pl-rows", { role: "tree", "aria-label": "Passes" });
-  let current = null;
+  const list = h(".pl-rows", { role: "tree", "aria-label": "Passes", tabIndex: 0 });
+  const placeCursor = rowCursor(ui, list);
   const drag = { row: null };
   ui.watch("rows", (rows) => {
     patch(list, rows, (row) => rowElement(ui, row, drag));
-    const at = rows.findIndex((row) => row.current);
-    if (at >= 0 && rows[at].key !== current) bringIntoView(list, list.children[at]);
-    current = rows[at]?.key;
+    placeCursor(rows);
   });
   return h(".pl-passes", {}, h(".pl-bar.pl-heading", {}, "Passes"), list);
 }
@@ -47,7 +46,9 @@ function rowElement(ui, row, drag) {
       role: "treeitem",
       title: row.tip,
       "aria-selected": !!row.current,
+      "aria-level": depth + 1,
       "aria-expanded": open,
+      "aria-checked": on,
       "aria-disabled": row.undrawn,
     },
     h(
@@ -92,10 +93,4 @@ function allowReordering(ui, element, row, drag) {
     delete element.dataset.drop;
     if (drag.row) ui.do("move_pass", `${drag.row.turn}:${row.turn + isBelow(event)}`);
   };
-}
-
-/** `scrollIntoView` would scroll the notebook too. */
-function bringIntoView(list, element) {
-  const least = element.offsetTop + element.offsetHeight + 28 - list.clientHeight;
-  list.scrollTop = Math.min(Math.max(list.scrollTop, least), element.offsetTop - 28);
 }

@@ -1,20 +1,26 @@
 // Menus and dialogs. They lie inside the debugger, and only one is open at a time.
 
 import { button, fill, h, pageView } from "./dom.js";
+import { chordOf, cycleFocus } from "./focus.js";
 
 export function popups(ui) {
   const layer = h(".pl-popups", { hidden: true });
-  let pointer = { clientX: 0, clientY: 0 };
+  // The last press of the pointer, unless a key came after it; and what had the focus before the popup.
+  let [pointer, opener] = [null, ui.root];
   ui.root.addEventListener("pointerdown", (event) => (pointer = event), true);
+  ui.root.addEventListener("keydown", () => (pointer = null), true);
   const close = () => {
     layer.hidden = true;
     ui.focus();
+    opener.focus({ preventScroll: true }); // unless it has gone since
     fill(layer);
   };
   const open = (popup) => {
+    if (layer.hidden) opener = ui.root.contains(document.activeElement) ? document.activeElement : ui.root;
     layer.hidden = false;
     fill(layer, popup);
-    (popup.querySelector("input") ?? popup).focus({ preventScroll: true });
+    const first = popup.querySelector("input") ?? (!pointer && popup.querySelector("[role=menuitem]"));
+    (first || popup).focus({ preventScroll: true });
   };
   const run = (command, argument) => {
     close();
@@ -23,8 +29,16 @@ export function popups(ui) {
   layer.addEventListener("pointerdown", (event) => event.target === layer && close());
   layer.onkeydown = (event) => {
     event.stopPropagation();
-    if (event.key === "Escape") close();
+    const [pressed, isMenu] = [chordOf(event), layer.firstChild?.matches(".pl-menu")];
+    const by = { Tab: 1, "Shift+Tab": -1, ...(isMenu && { ArrowDown: 1, ArrowUp: -1 }) }[pressed];
+    if (pressed === "Escape") close();
+    else if (by) cycleFocus(layer, by);
+    else if (isMenu && pressed === "Home") layer.firstChild.firstChild.focus();
+    else if (isMenu && pressed === "End") layer.firstChild.lastChild.focus();
+    else return;
+    event.preventDefault();
   };
+  layer.oncontextmenu = (event) => event.target.closest(".pl-dialog") || event.preventDefault();
   ui.watch("menu", (actions) => {
     const items = actions.map(({ label, command, argument }) =>
       button(label, () => run(command, argument), "item", { role: "menuitem" }),
@@ -32,12 +46,19 @@ export function popups(ui) {
     const menu = h(".pl-menu", { role: "menu", tabIndex: -1 }, items);
     open(menu);
     const room = layer.getBoundingClientRect();
-    menu.style.left = `${Math.max(Math.min(pointer.clientX - room.left, room.width - menu.offsetWidth - 4), 0)}px`;
-    menu.style.top = `${Math.max(Math.min(pointer.clientY - room.top, room.height - menu.offsetHeight - 4), 0)}px`;
+    const { clientX, clientY } = pointer ?? pointAt(opener.querySelector(":scope > .pl-cursor") ?? opener);
+    menu.style.left = `${Math.max(Math.min(clientX - room.left, room.width - menu.offsetWidth - 4), 0)}px`;
+    menu.style.top = `${Math.max(Math.min(clientY - room.top, room.height - menu.offsetHeight - 4), 0)}px`;
   });
   ui.watch("dialog", (dialog) => open(dialogElement(ui, dialog, run, close)));
   ui.watch("copy", (text) => open(dialogElement(ui, { title: "The command", code: text }, run, close)));
   return layer;
+}
+
+/** Where a menu that was opened by a key goes. */
+function pointAt(element) {
+  const { left, top, width, height } = element.getBoundingClientRect();
+  return { clientX: left + width / 2, clientY: top + Math.min(height, 100) };
 }
 
 /** The fields of a dialog are listed in widgets/live/dialogs.py. */
@@ -45,7 +66,8 @@ function dialogElement(ui, { title, note, html, code, field, actions = [], choic
   const input = field !== undefined && h("input", { value: field, "aria-label": title, "data-field": "" });
   const act = ({ command, argument = "" }) => run(command, argument + (input ? input.value.trim() : ""));
   const buttons = actions.map((action, at) => button(action.label, () => act(action), at ? "framed" : "primary"));
-  if (input) input.addEventListener("keydown", (event) => event.key === "Enter" && act(actions[0]));
+  if (input) input.addEventListener("keydown", (event) => onEnter(event, () => act(actions[0])));
+  if (input && !choices) input.select();
   // Browsers offer the clipboard only to pages on this machine or behind HTTPS.
   if (code && navigator.clipboard)
     buttons.push(button("Copy", () => navigator.clipboard.writeText(code).then(close), "primary"));
@@ -64,6 +86,13 @@ function dialogElement(ui, { title, note, html, code, field, actions = [], choic
     choices && chooser(choices, choose),
     buttons.length > 0 && h(".pl-actions", {}, buttons),
   );
+}
+
+/** The key must not go on to press the button that gets the focus back. */
+function onEnter(event, act) {
+  if (event.key !== "Enter") return;
+  event.preventDefault();
+  act();
 }
 
 /** A list that is narrowed by typing, and walked with the arrows. */
@@ -96,7 +125,7 @@ function chooser(choices, choose) {
     draw();
   };
   query.onkeydown = (event) => {
-    if (event.key === "Enter" && listed.length) choose(listed[current]);
+    if (listed.length) onEnter(event, () => choose(listed[current]));
     const move = { ArrowDown: 1, ArrowUp: -1 }[event.key];
     if (!move || !listed.length) return;
     event.preventDefault();

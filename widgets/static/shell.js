@@ -2,6 +2,7 @@
 
 import { noticeBar, statusBar, toolBar } from "./bars.js";
 import { h } from "./dom.js";
+import { MENU_KEYS, chordOf, keepingFocus } from "./focus.js";
 import { chartPanel, graphPanel, inspectorPanel } from "./panels.js";
 import { passList } from "./pass_list.js";
 import { popups } from "./popups.js";
@@ -42,6 +43,7 @@ export class Shell {
     root.onmousedown = (event) => event.target.closest("button, [type=checkbox]") && event.preventDefault();
     this.watch("drawn", (step) => (root.dataset.drawn = step ?? ""));
     host.append(root);
+    this.observe(root, () => keepingFocus(root, () => {})); // a side panel may have become a closed drawer
     this.#cleanups.push(followTheme(host, (isDark) => this.#setTheme(isDark)));
   }
 
@@ -61,11 +63,11 @@ export class Shell {
   }
 
   show(parts) {
-    const focused = this.root.contains(document.activeElement) && document.activeElement;
-    for (const [part, value] of Object.entries(parts)) {
-      for (const refresh of this.#watchers.get(part) ?? []) refresh(value);
-    }
-    if (focused && !focused.isConnected && !this.root.matches(":focus-within")) this.focus();
+    keepingFocus(this.root, () => {
+      for (const [part, value] of Object.entries(parts)) {
+        for (const refresh of this.#watchers.get(part) ?? []) refresh(value);
+      }
+    });
   }
 
   do(command, argument = "", topic = undefined) {
@@ -77,8 +79,10 @@ export class Shell {
   /** Where the two side panels are drawers, they take turns. */
   setDrawer(name, isOpen) {
     const { dataset } = this.root;
-    for (const each of ["passes", "inspector"]) if (dataset[each] === "open") delete dataset[each];
-    dataset[name] = isOpen ? "open" : "closed";
+    keepingFocus(this.root, () => {
+      for (const each of ["passes", "inspector"]) if (dataset[each] === "open") delete dataset[each];
+      dataset[name] = isOpen ? "open" : "closed";
+    });
   }
 
   observe(element, resized) {
@@ -116,11 +120,10 @@ export class Shell {
 
   #key(event) {
     if (event.target.matches("input:not([type=range])")) return event.stopPropagation();
-    if (event.altKey) return;
-    const chord = `Ctrl+${event.shiftKey ? "Shift+" : ""}${event.key.toUpperCase()}`;
-    const pressed = event.ctrlKey || event.metaKey ? chord : event.key;
+    const pressed = chordOf(event);
     const [name] = Object.entries(this.commands).find(([, { key }]) => key === pressed) ?? [];
     if (name) this.do(name, "", event.repeat ? name : undefined);
+    else if (MENU_KEYS.includes(pressed) && this.commands.new_rule) this.send(["offer"]);
     else if (pressed === "Escape") this.#escape();
     else return;
     this.claim(event);

@@ -4,17 +4,28 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from passlens.engine.errors import PasslensError
 from passlens.engine.view.arguments import Visit
 from passlens.engine.view.steps.picks import AFTER, Pick, Spot
 
 if TYPE_CHECKING:
     from passlens.engine.view.session import Session
 
+_MOST_DIGITS = 12
+
 
 def visit(session: Session, visit: Visit) -> None:
     """Go to a step, with a node of any step selected and in view."""
     session.selection.select_on_arrival(visit.spot)
     session.playhead.seek(visit.step)
+
+
+def go_to_step(session: Session, typed: str) -> None:
+    """To a step as the window spells it, such as `17`, `#17` or `1,017`."""
+    digits = typed.strip().removeprefix("#").replace(",", "")
+    if not digits.isdecimal() or len(digits) > _MOST_DIGITS or (session.run.ended and int(digits) > len(session.run)):
+        raise PasslensError(f"there is no step {typed.strip()[:20]}; give a number from 0 to {session.length:,}")
+    session.playhead.seek_when_made(int(digits))
 
 
 def inspect_step(session: Session, step: int) -> None:

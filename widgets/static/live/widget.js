@@ -2,6 +2,7 @@
 
 import { h } from "../dom.js";
 import { Shell } from "../shell.js";
+import { notebookOf, passOnSaving, writeStill } from "./notebook.js";
 
 /** A request that has had no answer for this long is taken to be lost. */
 const PATIENCE = 5000; // milliseconds
@@ -62,7 +63,19 @@ function render({ model, el }) {
   el.append(frame);
   const shell = new Shell(frame, { panels, commands, send });
 
+  const notebook = notebookOf(model);
+  let allowSaving = () => {};
+  if (notebook) {
+    passOnSaving(shell.root, () => {
+      send(["saving"]);
+      return new Promise((resolve) => (allowSaving = resolve));
+    });
+  }
+
   function receive(message) {
+    if (message.still && notebook) return writeStill(notebook, still, message.still);
+    if (message.maySave) return allowSaving();
+    if (message.rollCall) return send();
     if (message.view !== view) return;
     frame.classList.remove("pl-waiting");
     if (!stillHider.isConnected) frame.append(stillHider);
@@ -72,7 +85,10 @@ function render({ model, el }) {
     if (message.answers) resume();
   }
 
-  const resize = () => (shell.root.style.height = `${model.get("height")}px`);
+  const resize = () => {
+    shell.root.style.height = ""; // as the user has dragged it
+    frame.style.setProperty("--pl-height", `${model.get("height")}px`);
+  };
   resize();
   model.on("change:height", resize);
   model.on("msg:custom", receive);
