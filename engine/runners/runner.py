@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
@@ -57,7 +58,8 @@ class _Function(NamedTuple):
     def load(self, path: Path) -> Loaded:
         def run(feed: Mapping[str, Any]) -> Mapping[str, Any]:
             try:
-                outputs = self.function(path, feed)
+                # It may write to its inputs, and use the buffers of its outputs again.
+                outputs = deepcopy(self.function(path, deepcopy(feed)))
             except Exception as error:
                 raise ExecutionError(f"{self.name} raised {type(error).__name__}: {error}") from error
             if isinstance(outputs, Mapping):

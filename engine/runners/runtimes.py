@@ -8,6 +8,7 @@ import pickle
 import re
 import subprocess
 import sys
+import textwrap
 import threading
 import time
 import weakref
@@ -29,6 +30,7 @@ _seconds = ContextVar[float | None]("seconds", default=None)
 _CLUTTER = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:|/\S+\.(?:cc|h):\d+ (?:.*?\)(?: const)? )?"
     r"|(?:Exception from|Check '.*?' failed at) \S+:\d+:"
+    r"|Non-zero status code returned while running |Name:'' |Status Message: |FrontEnd API failed with \w+: "
 )
 
 
@@ -105,7 +107,7 @@ class _Model:
 
 
 def _tidied(message: str) -> str:
-    return " ".join(_CLUTTER.sub("", " ".join(message.split())).split())[:_LONGEST_MESSAGE]
+    return textwrap.shorten(_CLUTTER.sub("", " ".join(message.split())), _LONGEST_MESSAGE, placeholder=" …")
 
 
 class _Worker:

@@ -123,3 +123,20 @@ def test_a_dump_may_be_flat_narrow_and_partial():
 def test_a_dump_that_proves_nothing_is_refused(dump, message):
     with pytest.raises(ExecutionError, match=message):
         engine.crosscheck(saved(CHAIN), tensors=dump)
+
+
+def test_a_fault_of_a_users_function_is_reproduced_with_what_it_gave():
+    reproducer = engine.crosscheck(saved(CHAIN), fusing_wrongly).reproducer("small")
+    assert reproducer.before.call_count == 3 and "--tensors tensors.npz" in reproducer.command
+
+
+def test_the_runtime_gets_the_value_that_overrides_a_default():
+    model = saved("(float[8] x, float k) => (float[8] y) <float k = {2}> { y = Mul(x, k) }")
+    assert engine.crosscheck(model).verdict.is_green
+
+
+def test_a_wrong_shape_is_told_as_the_model_has_it():
+    def cropping(path, feed):
+        return [value[..., :3] for value in runtime_outputs(str(path), feed).values()]
+
+    assert "a is f32[2, 3] instead of f32[2, 4]" in str(engine.crosscheck(saved(CHAIN), cropping).effect)

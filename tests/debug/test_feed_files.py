@@ -155,3 +155,9 @@ def test_the_option_repeats_and_no_output_replaces_a_file_of_its_folder(passlens
     assert passlens("diff", "a.ir", "b.ir", "--inputs", "negative.npy", "--inputs", "d").exit_code == 1
     assert passlens("exec", "b.ir", "--inputs", "d", "--outputs", "d/2.npz").exit_code == 2
     assert np.load("d/2.npz")["x"].tolist() == [2]
+
+
+def test_maps_are_written_as_a_table_and_its_keys():
+    write_arrays("out.npz", {"scores": [{"cat": 0.25, "dog": 0.75}, {"cat": 1.0, "dog": 0.0}], "one": {7: 0.5}})
+    found = {name: array.tolist() for name, array in read_tensors("out.npz").items()}
+    assert found == {"scores": [[0.25, 0.75], [1, 0]], "scores.keys": ["cat", "dog"], "one": [0.5], "one.keys": [7]}

@@ -331,3 +331,111 @@ def test_weights_that_find_no_room_give_the_same_results(monkeypatch):
     program = checking.CheckingProgram.of_whole_model(module)
     np.testing.assert_array_equal(program.run(feed)["output"], engine.compute(module, feed)["output"])
     assert not program._kernels._constants
+
+
+RELU, ABS = (f"(float[8] x) => (float[8] y) {{ y = {name}(x) }}" for name in ("Relu", "Abs"))
+
+
+@pytest.mark.parametrize("answer", [None, {}, "done", np.arange(3.0), [[0.5] * 8]])
+def test_a_judge_that_gives_no_outputs_of_the_model_vouches_for_nothing(answer):
+    verdict = engine.compare(saved(RELU, "a.onnx"), saved(ABS)).verify(judge=lambda path, feed: answer)
+    assert verdict.status is Status.NOT_CHECKED and " gave " in verdict.reason
+
+
+def test_a_judge_may_use_its_buffers_again_and_write_to_its_inputs():
+    buffer = np.zeros(8, "f")
+
+    def on_my_board(path, feed):
+        buffer[:] = runtime_outputs(str(path), feed)["y"]
+        feed["x"][:] = 0
+        return buffer
+
+    assert engine.compare(saved(RELU, "a.onnx"), saved(ABS)).verify(judge=on_my_board).worst.value == "y"
+    assert engine.compare("a.onnx", "a.onnx").verify(judge=on_my_board).is_green
+
+
+@pytest.mark.parametrize(
+    ("ends", "warning"),
+    [
+        ("(float[3] w, float[3] x) => (float[3] y, float[3] z)", "its inputs in another order"),
+        ("(float[3] x, float[3] w) => (float[3] z, float[3] y)", "its outputs in another order"),
+        ("(float[3] x, float[3] w) => (float[3] y, float[3] z, float[3] s)", "the output s is new"),
+    ],
+)
+def test_ends_that_moved_or_are_new_are_not_green(ends, warning):
+    body = "{ s = Sub(x, w)  y = Sin(s)  z = Cos(s) }"
+    first = saved(f"(float[3] x, float[3] w) => (float[3] y, float[3] z) {body}", "a.onnx")
+    verdict = engine.compare(first, saved(f"{ends} {body}")).verify()
+    assert verdict.holds and len(verdict.warnings) == 1 and warning in verdict.warnings[0]
+
+
+def test_a_loop_that_does_not_end_on_the_users_feed_does_not_hang_the_runtime(monkeypatch):
+    monkeypatch.setattr("passlens.engine.debug.verifying.trial._GIVEN_TURNS", 1000)
+    verdict = engine.run(counting(0, "endless.onnx")).verify({"x": np.array(5, "f")}, exported=True)
+    assert verdict.status is Status.NOT_CHECKED and "has not ended" in verdict.reason
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no such signals")
+def test_the_worker_ends_when_its_parent_is_killed():
+    script = f"""
+import os, pathlib, subprocess, threading, numpy
+from passlens.engine.runners import runtimes
+start = subprocess.Popen
+subprocess.Popen = lambda words, **pipes: start(words, **pipes | {{"stderr": None}})
+loaded = runtimes.Runtime("onnxruntime").load(pathlib.Path({counting(0, "endless.onnx")!r}))
+threading.Timer(0.3, os.kill, [os.getpid(), 9]).start()
+loaded({{"x": numpy.array(5, "f")}})
+"""
+    # The worker shares the pipe, so this returns only when both have ended.
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60).returncode == -9
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no such signals")
+def test_a_command_that_is_terminated_removes_its_temporary_files(tmp_path, monkeypatch):
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setenv("TMPDIR", str(scratch))
+    script = """
+import os, signal
+from passlens.engine.runners import runtimes
+from passlens.workbench.cli import main
+load = runtimes.Runtime.load
+runtimes.Runtime.load = lambda *ours: signal.raise_signal(15) if os.listdir(os.environ["TMPDIR"]) else load(*ours)
+main()
+"""
+    done = subprocess.run([sys.executable, "-c", script, "run", saved(FOLDED), "-o", "out.onnx", "--verify"])
+    assert done.returncode == 143 and not list(scratch.iterdir()) and not Path("out.onnx").exists()
+
+
+def test_branches_that_another_tool_swapped_are_paired_by_their_condition():
+    def swapped(inner):
+        return f"""(float[n, 4] x) => (float[n, 4] y) <float k = {{12345.678}}> {{
+          s = Sin(x)  m = ReduceMax<keepdims = 0>(s)  c = Greater(m, k)  d = Not(c)
+          y = If(d) <then_branch = e () => (float[n, 4] b) {{ b = Neg(x) }},
+                     else_branch = t () => (float[n, 4] a) {{ {inner} }}>
+        }}"""
+
+    first = saved(branching("a = Relu(x)"), "a.onnx")
+    assert engine.compare(first, saved(swapped("a = Relu(x)"))).verify().holds
+    assert engine.compare(first, saved(swapped("a = Abs(x)"))).verify().differs
+
+
+def test_a_fold_that_avoids_an_overflow_of_float16_is_not_accused():
+    @rule(op.Div(op.Mul("x", const("a")), const("c")), fidelity=ROUNDING)
+    def fold_factors(b, x, a, c):
+        return b.Mul(x, b.fold(b.Div(a, c)))
+
+    module = parse("fn main(%x: f16[3]) { Tanh(Div(Mul(%x, f16[1024]), f16[512])) }")
+    assert engine.run(module, fold_factors).verify({"x": np.array([0.25, -0.5, 100], np.float16)}).holds
+
+
+@pytest.mark.parametrize(("kind", "keys"), [("string", '"ant", "bee", "cat", "dog"'), ("int64", "100, 2000, 31, 407")])
+def test_the_categories_of_an_encoder_are_seeded(kind, keys):
+    def encoder(values, name):
+        node = f"y = ai.onnx.ml.LabelEncoder<keys_{kind}s = [{keys}], values_int64s = [{values}]>(x)"
+        text = f'<ir_version: 9, opset_import: ["" : 18, "ai.onnx.ml" : 3]> g ({kind}[2] x) => (int64[2] y) {{{node}}}'
+        onnx.save(onnx.parser.parse_model(text), name)
+        return name
+
+    assert engine.run(encoder("1, 2, 3, 4", "a.onnx")).verify(exported=True).is_green
+    for values in "0, 2, 3, 4", "1, 2, 3, 0":
+        assert engine.compare("a.onnx", encoder(values, "b.onnx")).verify().differs

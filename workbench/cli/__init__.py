@@ -6,6 +6,7 @@ import atexit
 import gc
 import importlib
 import os
+import signal
 import sys
 import traceback
 
@@ -17,8 +18,8 @@ from passlens.workbench.cli.terminal import echo_json, plain, tell_error, tolera
 COMMANDS = ("open", "run", "passes", "show", "memory", "exec", "diff", "culprit", "crosscheck", "why")
 #: Exit statuses. 0 is success.
 DIFFERS, BAD_INPUT, NOT_CHECKED = 1, 2, 3
-# As a shell reports these signals. click's own status for both would be 1, which here says that results differ.
-_INTERRUPTED, _PIPE_CLOSED = 130, 141
+# As a shell reports these signals. click's own status would be 1, which here says that results differ.
+_INTERRUPTED, _PIPE_CLOSED, _TERMINATED = 130, 141, 143
 _LONGEST_MESSAGE = 900
 
 
@@ -94,4 +95,7 @@ def main() -> None:
     # Idle BLAS threads spin for 2**n cycles. At the default they take a core from us all through start-up.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "22")
     tolerate_any_encoding()
+    if sys.argv[1:2] and sys.argv[1] in set(COMMANDS) - {"open"}:  # Qt's event loop would hold a handler back
+        # A CI job that is out of time is ended so. By unwinding, the command removes its temporary files.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(_TERMINATED))
     cli(sys.argv[1:], prog_name="passlens")

@@ -91,7 +91,7 @@ def command(
 def _refusal(run: Run, verdict: Verdict, output: Path | None) -> str:
     unwritten = f", so {output} was not written" if output else ""
     if not verdict.differs:
-        return f"the results could not be checked{unwritten}; give --inputs that run, or --no-verify to go without"
+        return f"the results could not be checked{unwritten}; try other --inputs or another --judge, or use --no-verify"
     if any(record.fidelity is LOSSY and record.steps for record in run.passes):
         return f"the results differ{unwritten}; accept the loss with --min-cosine, --min-db or --no-verify"
     return f"the results differ{unwritten}; `passlens culprit --repro DIR` explains the fault and cuts it out"

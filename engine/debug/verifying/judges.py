@@ -9,17 +9,19 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
+import numpy as np
+
 from passlens.engine import formats
 from passlens.engine.debug.recording.recording import Recording
 from passlens.engine.debug.verifying.feeds.inputs import Feed
 from passlens.engine.debug.verifying.feeds.pairing import paired_inputs
 from passlens.engine.debug.verifying.feeds.seeding import may_not_end
-from passlens.engine.errors import ExportError, ModelError
-from passlens.engine.execute import Observer, Program, checked_feed
+from passlens.engine.errors import ExecutionError, ExportError, ModelError
+from passlens.engine.execute import Observer, Program, checked_feed, output_names
 from passlens.engine.execute.checking import CheckingProgram
 from passlens.engine.execute.stand_ins import unknown_operators
 from passlens.engine.formats.files import current_file
-from passlens.engine.ir import Module, Var
+from passlens.engine.ir import Module, TensorType, TupleType, Type, Var, fields_of, types
 from passlens.engine.runners import EXECUTOR, Loaded, LoadError, Runner, Runtime
 from passlens.engine.runners.executor import SEED
 
@@ -99,6 +101,16 @@ class FileJudge(ExitStack):
         """Whether the input is run as the user gave it, and not as passlens writes it."""
         return _reads(self.runners[0], current_file(self._run.start))
 
+    @property
+    def hidden_state(self) -> set[str]:
+        """The inputs that cannot be fed. A TFLite file's variables are inputs here, but not in a runtime."""
+        start = self._run.start
+        source = current_file(start)
+        runs_tflite = any(runner is not EXECUTOR and ".tflite" in runner.endings for runner in self.runners)
+        if not runs_tflite or ".tflite" not in (source and source.suffix.lower(), self._written):
+            return set()
+        return {ref.node.value_name for ref in start.inputs if ref.as_a(Var).default is not None}
+
     def outputs(self, step: int, feed: Feed) -> Outputs:
         runner, run = self.runners[step != INPUT], self._run
         module = run.start if step == INPUT else run.result if step == len(run) else run.module_at(step)
@@ -118,11 +130,9 @@ class FileJudge(ExitStack):
         feed = renamed(feed, run.start, module)
         checked = zip(module.signature, checked_feed(module, feed), strict=True)
         given = [(name, value) for (name, _), value in checked if name in feed]
-        if self.runners[0] is not self.runners[1]:  # state that ONNX takes as an input is hidden inside a TFLite file
-            required = {ref.node.value_name for ref in module.inputs if ref.as_a(Var).default is None}
-            given = [(name, value) for name, value in given if name in required]
         is_flat = step == INPUT or not self._written or formats.format_of(f"model{self._written}").runtime
-        return self._loaded(dict(fields(given) if is_flat else given))
+        outputs = self._loaded(dict(fields(given) if is_flat else given))
+        return outputs if runner is EXECUTOR or isinstance(runner, Runtime) else _vetted(outputs, module, runner, step)
 
     def release(self) -> None:
         self._step = self._loaded = None
@@ -151,6 +161,30 @@ class FileJudge(ExitStack):
 
 def _reads(runner: Runner, path: Path | None) -> bool:
     return path is not None and path.suffix.lower() in runner.endings
+
+
+def _vetted(outputs: Outputs, module: Module, runner: Runner, step: int) -> Outputs:
+    """What a user's runner gave, under the model's names. Two runs that both give nonsense must not agree."""
+    ends = output_types(module)
+    if any(isinstance(type_, TupleType) for type_ in ends.values()):  # a file has a value for each field
+        return outputs
+    if not ends.keys() <= outputs.keys():
+        if len(outputs) != len(ends):
+            raise ExecutionError(f"{runner.name} gave {len(outputs)} outputs, and the model has {len(ends)}")
+        outputs = dict(zip(ends, outputs.values(), strict=True))
+    for name, type_ in ends.items():
+        if not isinstance(type_, TensorType):
+            continue
+        if not isinstance(value := outputs[name], np.ndarray | np.generic):
+            raise ExecutionError(f"{runner.name} gave a {type(value).__name__} for {name}, and not a numpy array")
+        if step == INPUT and types.conflict(type_, TensorType(type_.dtype, value.shape)):
+            raise ExecutionError(f"{runner.name} gave the shape {list(value.shape)} for {name}, which is {type_}")
+    return outputs
+
+
+def output_types(module: Module) -> dict[str, Type]:
+    names, result = output_names(module), module.result.type
+    return dict(zip(names, fields_of(result) if len(names) > 1 else (result,), strict=False))
 
 
 def renamed(feed: Feed, first: Module, second: Module) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from passlens.engine.execute import Program, checked_feed
 from passlens.engine.execute.checking import CheckingProgram
 from passlens.engine.ir import If, Module, Ref, Scope
 from passlens.engine.ir.module import is_counted
+from passlens.engine.ops import Cast, Not
 from passlens.engine.runners.executor import SEED
 
 #: How near two fingerprints are if their values are the same but for rounding.
@@ -42,7 +43,9 @@ def _untaken_branches(trials: Sequence[Trial], step: Step) -> Verdict:
             trial.observe(number, reach)
     verdicts, possible = [], set(new.possible())
     for branch in old.possible():
-        twin = diff.survivors.get(branch[0], 0), branch[1]
+        if (heir := diff.survivors.get(branch[0])) is None:
+            continue
+        twin = heir, branch[1] ^ _is_negated(diff.before[branch[0]]) ^ _is_negated(diff.after[heir])
         for trial in trials if branch not in old.taken and twin in possible - new.taken else ():
             with suppress(ExecutionError), trial.bounded():
                 verdicts.append(_as_if_taken(trial, old, branch, new, twin))
@@ -54,6 +57,14 @@ def _untaken_branches(trials: Sequence[Trial], step: Step) -> Verdict:
     return worst_of(verdicts)
 
 
+def _is_negated(if_: Ref) -> bool:
+    """Tools negate a condition and swap the branches."""
+    condition, is_negated = if_.operands[0], False
+    while isinstance(condition.op, (Not, Cast)) or condition.op.rearranges:
+        condition, is_negated = condition.operands[0], is_negated ^ isinstance(condition.op, Not)
+    return is_negated
+
+
 def _untaken_scopes(reach: Reach) -> set[Scope]:
     return {reach.scope_of(branch) for branch in reach.possible() if branch not in reach.taken}
 
@@ -62,15 +73,17 @@ def _as_if_taken(trial: Trial, old: Reach, branch: Branch, new: Reach, twin: Bra
     """Run a branch of each model on the feed, whatever its condition says."""
     name = f"the {'then' if branch[1] else 'else'} branch of {old.module[branch[0]]}"
 
-    def compute(program: Program, reach: Reach = old, which: Branch = branch) -> dict[str, Any]:
+    ours, theirs = Reach(old.module), Reach(new.module)  # the inner branches count only if both models run
+
+    def compute(program: Program, reach: Reach = ours, which: Branch = branch) -> dict[str, Any]:
         module, result = reach.module, reach.result_of(which)
         inputs = checked_feed(module, renamed(trial.feed, trial.run.start, module))
         known = dict(zip((ref.id for ref in module.inputs), inputs, strict=True))
         return {name: program.evaluate([result], known, reach, SEED)[result]}
 
-    expected, found = compute(CheckingProgram(old.module)), compute(CheckingProgram(new.module), new, twin)
-    old.taken.add(branch)
-    new.taken.add(twin)
+    expected, found = compute(CheckingProgram(old.module)), compute(CheckingProgram(new.module), theirs, twin)
+    old.taken |= {branch, *ours.taken}
+    new.taken |= {twin, *theirs.taken}
     rounding = MeasuredRounding(lambda: CheckingProgram(old.module), compute, expected)
     verdict = compare(expected, found, trial.tolerance, rounding)
     return verdict.noting("no feed takes that branch, so it was run as if taken") if verdict.differs else verdict

@@ -103,16 +103,22 @@ def trials_for(
     modules: ModuleJudge, judge: Judge, inputs: Inputs, tolerance: Tolerance
 ) -> tuple[list[Trial], tuple[str, ...]]:
     """A trial of each feed, and what was noticed while seeding. A feed that was run to be seeded keeps its outputs."""
-    run, tried = modules.run, dict[int, Trial]()
+    run, tried = modules.run, dict[int, tuple[Feed, Trial]]()
+    hidden = judge.hidden_state if isinstance(judge, FileJudge) else set()
+
+    def trial_of(feed: Feed, seeded: bool) -> Trial:
+        fed = {name: value for name, value in feed.items() if name not in hidden} if hidden & feed.keys() else feed
+        return Trial(modules, judge, fed, seeded, tolerance)
 
     def attempt(feed: Feed) -> Outputs:
-        trial = tried[id(feed)] = Trial(modules, judge, feed, True, tolerance)
+        trial = trial_of(feed, True)
+        tried[id(feed)] = feed, trial  # while a feed is held, no other gets its id
         if isinstance(outputs := trial.outputs(INPUT), ExecutionError):
             raise outputs
         return outputs
 
     found = feeds_for(run.start, inputs, attempt, run.result)
-    trials = [tried.get(id(feed)) or Trial(modules, judge, feed, found.seeded, tolerance) for feed in found.feeds]
+    trials = [tried[id(feed)][1] if id(feed) in tried else trial_of(feed, found.seeded) for feed in found.feeds]
     for trial in trials:
         checked_feed(run.start, trial.feed)
     return trials, found.remarks

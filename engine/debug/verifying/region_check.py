@@ -60,7 +60,7 @@ class RegionCheck:
             return {names[id]: value for id, value in values.items()}
 
         old = {names[id]: expected[id] for id in names}
-        new = {names[id]: found[self.region.results[id]] for id in names}
+        new = {names[id]: _overflowing_alike(expected[id], found[self.region.results[id]]) for id in names}
         verdict = compare(old, new, DEFAULT, MeasuredRounding(lambda: CheckingProgram(self.before), compute, old))
         if verdict.differs and self._tolerance != DEFAULT and (stated := compare(old, new, self._tolerance)).holds:
             return stated
@@ -95,6 +95,14 @@ class _Hiding(Mapping[int, Any]):
 
     def __bool__(self) -> bool:
         return True
+
+
+def _overflowing_alike(expected: Any, found: Any) -> Any:
+    """float16 overflows on the way to ordinary results, and a rewrite may avoid that. Those elements pass."""
+    are_alike = type(expected) is np.ndarray is type(found) and expected.shape == found.shape
+    if not (are_alike and expected.dtype == found.dtype == dtypes.FLOAT16):
+        return found
+    return np.where(np.isfinite(expected), found, expected)
 
 
 def says_nothing(values: Mapping[Any, Any]) -> bool:

@@ -93,7 +93,8 @@ def write_reproducer(candidates: Iterable[Candidate], folder: str | os.PathLike[
         with tempfile.TemporaryDirectory(prefix="passlens-") as scratch:
             words = _write_files(candidate, Path(scratch))
             command = [sys.executable, "-P", "-m", "passlens.workbench", *words]
-            if subprocess.run(command, cwd=scratch, capture_output=True).returncode != _DIFFERS:
+            done = subprocess.run(command, cwd=scratch, capture_output=True)
+            if done.returncode != _DIFFERS or not done.stdout:  # Python has that status too, if it cannot start us
                 continue
         try:
             folder.mkdir(parents=True, exist_ok=True)

@@ -13,13 +13,13 @@ from passlens.engine.debug.verifying.comparison import DEFAULT, Tolerance, compa
 from passlens.engine.debug.verifying.feeds.inputs import Feed
 from passlens.engine.debug.verifying.feeds.overruling import overruled_names
 from passlens.engine.debug.verifying.feeds.pairing import paired
-from passlens.engine.debug.verifying.judges import INPUT, Judge, ModuleJudge, Outputs, fields
+from passlens.engine.debug.verifying.judges import INPUT, Judge, ModuleJudge, Outputs, fields, output_types
 from passlens.engine.debug.verifying.rounding import MeasuredRounding
 from passlens.engine.debug.verifying.verdict import Status, Verdict, not_checked
 from passlens.engine.errors import ExecutionError, NoKernel
-from passlens.engine.execute import Observer, Program, TooManyTurns, bounded_turns, output_names
+from passlens.engine.execute import Observer, Program, TooManyTurns, bounded_turns
 from passlens.engine.execute.machine import SEEDED_TURNS
-from passlens.engine.ir import ANY, TensorType, Type, fields_of
+from passlens.engine.ir import ANY, TensorType, Type
 from passlens.engine.rewrite import LOSSY
 from passlens.engine.runners import EXECUTOR, LoadError, RuntimeTimeout, time_limit
 
@@ -83,9 +83,13 @@ class Trial:
         return self._results[step]
 
     def _refuse_endless_loop(self, step: int) -> None:
-        """The executor notices one by counting, long before a runtime's time is up."""
-        is_in_doubt = self.seeded and self.judge.runners[1] is not EXECUTOR and self.modules.may_not_end(step)
-        if is_in_doubt and isinstance(outcome := self.observe(step, None), TooManyTurns):
+        """The executor notices one by counting. On the user's feed, a runtime has no time limit for the input."""
+        is_in_doubt = (self.seeded or step == INPUT) and self.judge.runners[1] is not EXECUTOR
+        if (
+            is_in_doubt
+            and self.modules.may_not_end(step)
+            and isinstance(outcome := self.observe(step, None), TooManyTurns)
+        ):
             raise outcome
 
     def between(self, first: int, last: int) -> Verdict:
@@ -98,7 +102,7 @@ class Trial:
         if verdict.differs and self.judge.runners[1] is EXECUTOR:
             before, after = map(self.modules.unknown_operators, (start, last))
             if lone := [(before | after)[key] for key in before.keys() ^ after.keys()]:
-                return not_checked(f"{min(lone)} is an unknown operator, and only one side has it")
+                return not_checked(f"the unknown operator {min(lone)} was added, removed or given other attributes")
         if verdict.differs and (names := overruled_names(run.start, self.feed)):
             return verdict.noting(
                 f"the run took all sizes called {min(names)} to be equal, and in these inputs they are not; "
@@ -159,8 +163,7 @@ class Trial:
         return compare(expected, _aligned(expected, found), self.tolerance, self.rounding(step), steps)
 
     def _quantised_outputs(self, expected: Outputs) -> Iterator[str]:
-        module = self.run.start
-        result_types = fields_of(module.result.type) if len(output_names(module)) > 1 else (module.result.type,)
+        result_types = output_types(self.run.start).values()
         return (name for name, type_ in zip(expected, result_types, strict=False) if getattr(type_, "quant", None))
 
 

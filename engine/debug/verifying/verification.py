@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import product
@@ -32,6 +32,7 @@ from passlens.engine.debug.verifying.verdict import (
     worst_of,
 )
 from passlens.engine.errors import ExecutionError
+from passlens.engine.execute import output_names
 from passlens.engine.ir import If
 from passlens.engine.runners import EXECUTOR, RunnerLike
 
@@ -61,7 +62,7 @@ def verify(
         verdict = _less_what_is_unchecked(run, verdict, verdicts)
     if not verdict.differs:
         remarks = [f"{output}, so it proves nothing" for output in silent_ones[:3]]
-        verdict = verdict.warning(*panel.warnings, *_warnings(verdicts, coverage), *remarks)
+        verdict = verdict.warning(*panel.warnings, *_warnings(verdicts, coverage), *_changed_ends(run), *remarks)
     return replace(finding, verdict=verdict._replace(coverage=coverage))
 
 
@@ -135,6 +136,19 @@ def _warnings(verdicts: RewriteVerdicts, coverage: Coverage) -> list[str]:
     if coverage.branches.done < coverage.branches.total:
         warnings.append(f"the feeds take only {coverage.branches} branches")
     return warnings
+
+
+def _changed_ends(run: Recording) -> Iterator[str]:
+    """What values that are paired by name cannot show."""
+    inputs = [[name for name, _ in module.signature] for module in (run.start, run.result)]
+    outputs = [output_names(module) for module in (run.start, run.result)]
+    for kind, (old, new) in ("inputs", inputs), ("outputs", outputs):
+        shared = set(old) & set(new)
+        if [name for name in old if name in shared] != [name for name in new if name in shared]:
+            yield f"the result lists its {kind} in another order, which breaks a caller that goes by position"
+    old, new = outputs
+    if len(new) > len(old) and (added := [name for name in new if name not in old]):
+        yield f"the output {added[-1]} is new, so there was nothing to compare it with"
 
 
 def _coverage(panel: Panel, verdicts: RewriteVerdicts) -> Coverage:

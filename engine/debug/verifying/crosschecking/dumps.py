@@ -27,7 +27,7 @@ from passlens.engine.errors import ExecutionError
 from passlens.engine.execute import Program, checked_feed, output_names
 from passlens.engine.execute.checking import CheckingProgram
 from passlens.engine.execute.stand_ins import unknown_operators
-from passlens.engine.ir import Array, Item, Module, Ref, Var, dtypes, post_order
+from passlens.engine.ir import Array, Fn, Item, Module, Ref, Var, dtypes, post_order
 
 Tensors: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 _SUBJECT = "The device"
@@ -99,7 +99,7 @@ def _feed(module: Module, dump: Mapping[str, Array], inputs: Inputs) -> Feed:
 
 def _dumped_nodes(module: Module, dump: Mapping[str, Array]) -> dict[int, str]:
     """The name in the dump of each computed value. In a file's name, `_` may stand for a slash or a colon."""
-    scope = module.main.op.scope
+    scope = module.main.as_a(Fn).scope
     known = {ref.node.value_name: ref.id for ref in module if ref.scope is scope and not isinstance(ref.op, Var)}
     known |= {name: ref.id for name, ref in output_nodes(module).items()}
     as_files = {name.replace("/", "_").replace(":", "_"): id for name, id in known.items()}

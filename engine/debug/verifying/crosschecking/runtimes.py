@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import tempfile
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -114,7 +115,11 @@ class _Search:
         if worst := verdict.worst:
             position = worst.position and worst.position[0 if self._is_flatbuffer else 1 :]
             value = self._module[int(worst.value.removeprefix("probe ").partition(".")[0])]
-            verdict = verdict._replace(worst=worst._replace(value=value.node.value_name, position=position))
+            worst = worst._replace(value=value.node.value_name, position=position)
+            if position is None and not self._is_flatbuffer:  # the shapes have the shield's axis too
+                expected, found = (re.sub(r"\[1(, )?", "[", each, count=1) for each in (worst.expected, worst.found))
+                worst = worst._replace(expected=expected, found=found)
+            verdict = verdict._replace(worst=worst)
         return node, prefix, verdict
 
     def _prefix(self, values: list[Ref]) -> tuple[Module, Verdict]:
@@ -134,9 +139,8 @@ class _Search:
 
     def candidates(self, node: Ref, prefix: Module) -> Iterator[Candidate]:
         """The node alone, then with more and more of what it reads, then all before it, then the whole model."""
-        words = ("crosscheck", "BEFORE", *judging_options("--runtime", self._runner.name, self._tolerance))
         if self._is_flatbuffer:
-            yield Candidate(self._module, None, self._feed, words, as_read=True)
+            yield self._candidate(self._module, self._feed, as_read=True)
             return
         module, inside = self._module, {node.id, *(value.id for value in results_of(node))}
         cone = [id for id in module.post_order(inside) if not module[id].is_const]
@@ -147,9 +151,18 @@ class _Search:
                 ends = excerpt.result.operands if len(results_of(node)) > 1 else [excerpt.result]
                 for each in excerpt, ending_at(excerpt, ends, shielded=True):
                     if self.verdict(each, feed).differs:
-                        yield Candidate(each, None, feed, words)
+                        yield self._candidate(each, feed)
             if not (more := {each.id for id in inside for each in module[id].operands if is_plain(each)} - inside):
                 break
             inside |= more
-        yield Candidate(prefix, None, self._feed, words)
-        yield Candidate(module, None, self._feed, words, as_read=True)
+        yield self._candidate(prefix, self._feed)
+        yield self._candidate(module, self._feed, as_read=True)
+
+    def _candidate(self, module: Module, feed: Feed, as_read: bool = False) -> Candidate:
+        """The command line cannot call a user's own runner, so what that gave goes along as a dump."""
+        words = ("crosscheck", "BEFORE", *judging_options("--runtime", self._runner.name, self._tolerance))
+        if isinstance(self._runner, Runtime):
+            return Candidate(module, None, feed, words, as_read=as_read)
+        with _judge(module, self._runner) as judge:
+            dump = judge.outputs(0, feed)
+        return Candidate(module, None, feed, (*words, "--tensors", "TENSORS"), tensors=dump, as_read=as_read)

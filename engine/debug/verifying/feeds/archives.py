@@ -116,13 +116,24 @@ def write_arrays(path: str | os.PathLike[str], values: Mapping[str, Any]) -> Non
 
 
 def flattened(values: Mapping[str, Any]) -> Iterator[tuple[str, Array]]:
+    """Maps with the same keys, such as ZipMap's, become one table with a row for each, and NAME.keys."""
     for name, value in values.items():
-        if isinstance(value, list | tuple):
+        maps = value if isinstance(value, list) else [value]
+        if maps and all(isinstance(each, dict) and list(each) == list(maps[0]) for each in maps):
+            rows = np.array([list(each.values()) for each in maps])
+            yield name, _as_tensor(rows if maps is value else rows[0])
+            yield f"{name}.keys", _as_tensor(np.array(list(maps[0])))
+        elif isinstance(value, list | tuple):
             yield from flattened({f"{name}.{index}": item for index, item in enumerate(value)})
         elif isinstance(value, np.ndarray):
             yield name, value
         elif value is not None:
             raise ExportError(f"{name} is not made of tensors, so it cannot be written as arrays")
+
+
+def _as_tensor(array: Array) -> Array:
+    """Python's floats in a map stand for float32."""
+    return array.astype({"U": dtypes.STRING, "f": np.dtype(np.float32)}.get(array.dtype.kind, array.dtype))
 
 
 def _storable(array: Array) -> Array:

@@ -20,6 +20,7 @@ _MAX_ELEMENTS = 1 << 30
 _FLAG_BITS = (1, 3, 6, 5, 7, 2, 4)
 #: A float input of at most this many elements on which sizes depend is a setting, such as a speed.
 _MAX_SETTINGS = 8
+_WORDS = ("a", "Bee", "c d", "1.5")
 
 
 class Values(Enum):
@@ -109,7 +110,7 @@ class Drawing:
     def _tensor(self, type_: TensorType, use: Use) -> Any:
         shape, dtype = self._shape(type_), type_.dtype
         if dtype == dtypes.STRING:
-            return self._random.choice(["a", "Bee", "c d", "1.5"], shape)
+            return self._strings(shape, use)
         if dtype == dtypes.BOOL:
             return self._booleans(shape)
         if is_flag(type_, use):
@@ -117,6 +118,15 @@ class Drawing:
         if use.is_mask and not use.tables:
             return _padding_mask(shape, self._number)
         return self._integers(shape, dtype, use) if dtypes.is_integer(dtype) else self._floats(shape, dtype, use)
+
+    def _strings(self, shape: tuple[int, ...], use: Use) -> Array:
+        """Words that the model knows, and in the wider feeds one that it does not."""
+        if not use.words:
+            return self._random.choice(_WORDS, shape)
+        drawn = self._with_edges(np.array(self._random.choice(use.words, shape), object), use.words)
+        if self._style.spread > 1 and not self._is_tame:
+            drawn.flat[-1:] = _WORDS[0]
+        return drawn
 
     def _flag(self) -> bool:
         self._flags += 1
@@ -185,7 +195,7 @@ class Drawing:
         drawn = self._with_edges(random.integers(low, high + 1, shape), [*edges, 0] if count > 1 else edges)
         return np.where(drawn == 0, 1, drawn) if use.divides_integers else drawn
 
-    def _with_edges(self, drawn: Any, edges: Sequence[float]) -> Any:
+    def _with_edges(self, drawn: Any, edges: Sequence[float | str]) -> Any:
         """Puts the edge values in a quarter of the elements, or in all of a tensor that would not hold them so."""
         if self._style.edges is None or not edges:
             return drawn

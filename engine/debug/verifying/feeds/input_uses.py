@@ -7,7 +7,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from passlens.engine.ir import (
     Call,
@@ -36,6 +36,7 @@ from passlens.engine.ops import (
     Dropout,
     Equal,
     Floor,
+    Foreign,
     Gather,
     GatherElements,
     GatherND,
@@ -60,6 +61,8 @@ from passlens.engine.ops import (
     ThresholdedRelu,
 )
 
+T = TypeVar("T")
+
 #: A larger constant stands for infinity, and inputs of that size would only overflow.
 MAX_THRESHOLD = 1e7
 
@@ -82,6 +85,9 @@ _ROW_TABLES = {
     "GroupQueryAttention": {9: 7},
     "RotaryEmbedding": {1: 2, 3: 1},  # ONNX Runtime's, and ONNX's
 }
+#: The attributes in which LabelEncoder, OneHotEncoder, CategoryMapper and TfIdfVectorizer list what they look up.
+_KEY_LISTS = ("keys_strings", "keys_int64s", "keys_floats", "cats_strings", "cats_int64s", "pool_strings")
+_MAX_KEYS = 64
 #: `(1 - mask) * -10000` is the mildest form in which a mask is added to scores.
 _MASK_PENALTY = 1e3
 _LENGTH_NAME = re.compile(r"(^|_|seq)len(gth)?s?($|_)")
@@ -101,6 +107,8 @@ class Use:
     tested: list[float] = field(default_factory=list)
     #: The values near which a comparison or a clamp changes its answer.
     thresholds: list[float] = field(default_factory=list)
+    #: The strings that it is looked up among or compared with.
+    words: list[str] = field(default_factory=list)
     #: It configures an operator, as a shape, an axis or a count does.
     is_setting: bool = False
     counts_turns: bool = False
@@ -120,6 +128,7 @@ class Use:
             tables=self.tables or other.tables,
             tested=_disputed_first(self.tested, other.tested),
             thresholds=_disputed_first(self.thresholds, other.thresholds),
+            words=_disputed_first(self.words, other.words),
             is_mask=self.is_mask or (other.is_mask and self.may_be_mask),
             may_be_mask=self.may_be_mask or other.may_be_mask or other.is_mask,
             sets_sizes=self.sets_sizes or other.sets_sizes,
@@ -165,6 +174,7 @@ def use_of(value: Ref) -> Use:
         for user in path.ref.users:
             for position in (at for at, id in enumerate(user.node.inputs) if id == path.ref.id):
                 _note_thresholds(use, path, user, position)
+                _note_keys(use, path, user)
                 if not path.loose and _note_demands(use, path, user, position):
                     continue
                 for onward in _onward(path, user, position):
@@ -201,6 +211,21 @@ def _note_thresholds(use: Use, path: _Path, user: Ref, position: int) -> None:
     if isinstance(user.op, (Relu, LeakyRelu, Abs, Sign)) and abs(path.source_of(0)) > 1:
         constants = [0]
     use.thresholds += [source for source in map(path.source_of, constants) if abs(source) <= MAX_THRESHOLD]
+
+
+def _note_keys(use: Use, path: _Path, user: Ref) -> None:
+    """The categories that an encoder knows. It gives one default for all others, or refuses them."""
+    if isinstance(user.op, Foreign):
+        keys = [key for name, values in user.op.attributes if name in _KEY_LISTS for key in values]
+    elif isinstance(user.op, Equal) and getattr(path.ref.type, "dtype", None) == dtypes.STRING:
+        keys = [key for operand in user.operands if operand.is_const for key in operand.array.flat]
+    else:
+        return
+    for key in keys[:_MAX_KEYS]:
+        if isinstance(key, str | bytes):
+            use.words.append(key if isinstance(key, str) else key.decode(errors="replace"))
+        elif path.is_unchanged and abs(key) <= MAX_THRESHOLD:
+            use.tested.append(key)
 
 
 def _note_demands(use: Use, path: _Path, user: Ref, position: int) -> bool:
@@ -336,7 +361,7 @@ def _sources(roots: Iterable[Ref | None]) -> set[int]:
     return found
 
 
-def _disputed_first(first: list[float], second: list[float]) -> list[float]:
+def _disputed_first(first: list[T], second: list[T]) -> list[T]:
     """A constant that only one of two models has is the likeliest place for them to differ."""
     shared = set(first) & set(second)
     return sorted(dict.fromkeys(first + second), key=shared.__contains__)

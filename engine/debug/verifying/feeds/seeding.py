@@ -431,7 +431,7 @@ def _shares_of_edges(ref: Ref, use: Use, feed: Feed) -> int:
     value = feed[ref.node.value_name]
     if not isinstance(value, np.ndarray) or not value.size or use.is_mask or use.is_setting:
         return 1
-    return math.ceil((len(edge_values(value.dtype, use)) + 2 * bool(use.tables)) / value.size)
+    return math.ceil((len(use.words or edge_values(value.dtype, use)) + 2 * bool(use.tables)) / value.size)
 
 
 def _sizes_around(limit: Limit) -> Iterator[range]:
