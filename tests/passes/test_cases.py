@@ -51,13 +51,14 @@ def test_case(settings, sections):
 
 
 def refusals(run):
-    """Why each rule of the pipeline stops at each node of the result, from the real matcher."""
+    """Why each rule of the pipeline stops at each node of the result, and what its other passes refused."""
     misses, memo = [], {}
     for ref in run.result:
         for rule in run.pipeline.select():
             if rule.admits(type(ref.op)):
                 rule.attempt(run.result, ref.id, memo, misses)
-    return dict.fromkeys(str(miss.failed) for miss in misses)
+    outcomes = [each for record in run.passes for at in run.outcomes(record).values() for each in at]
+    return dict.fromkeys(str(each.failed) for each in (*misses, *outcomes) if each.failed)
 
 
 def assert_mentions(text, section):
