@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
-from passlens.engine.errors import is_cancelled as is_cancelled
-
 #: Called now and then with how much is done and how much there is. It may raise `Cancelled` to stop the work.
 Progress: TypeAlias = Callable[[int, int], None]
 

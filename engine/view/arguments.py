@@ -71,6 +71,22 @@ class PassesAt:
 
 
 @dataclass(frozen=True)
+class StepFile:
+    """A step, and the file that its model is to be written to."""
+
+    step: int
+    path: str
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        step, path = text.split(":", 1)
+        return cls(int(step), path)
+
+    def __str__(self) -> str:
+        return f"{self.step}:{self.path}"
+
+
+@dataclass(frozen=True)
 class SourceLine:
     file: str
     line: int
@@ -84,4 +100,4 @@ class SourceLine:
         return f"{self.line}:{self.file}"
 
 
-Argument: TypeAlias = str | int | Pick | Visit | Steps | Move | PassesAt | SourceLine
+Argument: TypeAlias = str | int | Pick | Visit | Steps | Move | PassesAt | StepFile | SourceLine

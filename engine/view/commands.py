@@ -13,24 +13,31 @@ from passlens.engine import formats
 from passlens.engine.debug.sources import SAVED_RUN
 from passlens.engine.errors import PasslensError
 from passlens.engine.registry import Registry
-from passlens.engine.view.arguments import Argument, Move, PassesAt, SourceLine, Steps, Visit
+from passlens.engine.view.arguments import Argument, Move, PassesAt, SourceLine, StepFile, Steps, Visit
 from passlens.engine.view.control import (
+    aiming,
+    contrasts,
+    crosschecks,
     editing,
     exports,
     inquiry,
+    judges,
+    model_export,
     navigation,
     open_sizes,
     opening,
     own_rules,
     signatures,
+    stopping,
 )
 from passlens.engine.view.control.opening import Opening
+from passlens.engine.view.control.resuming import Restoring
 from passlens.engine.view.events import Action, Notice, Request
-from passlens.engine.view.models.breakpoints import Stop
 from passlens.engine.view.models.display import MODES
 from passlens.engine.view.models.heat import HEATS
 from passlens.engine.view.scene import Region
 from passlens.engine.view.steps.picks import Pick
+from passlens.engine.view.steps.stops import Stop
 from passlens.engine.view.steps.timeline import end_of_pass, next_pass, previous_pass
 from passlens.engine.view.theme import THEMES
 
@@ -41,13 +48,15 @@ A = TypeVar("A")
 
 
 class Ask(NamedTuple):
-    """How a front end gets an argument that was not given. `kind` is open, save, folder or text."""
+    """How a front end gets an argument that was not given. `kind` is open, save, folder, text or choice."""
 
     kind: str
     prompt: str
     #: File dialogs: the endings that suit.
     endings: tuple[str, ...] = ()
     suggest: Callable[[Session], str] = lambda _: ""
+    #: A choice: its buttons, each of which runs a command.
+    choices: Callable[[Session], list[Action]] | None = None
 
 
 @dataclass(frozen=True)
@@ -114,6 +123,11 @@ def _repro_folder(session: Session) -> str:
     return _unused(_named("-repro")(session), "")
 
 
+def _crosscheck_folder(session: Session) -> str:
+    crosschecks.named_node(session)
+    return _unused(_named("-crosscheck")(session), "")
+
+
 def _rule_file(session: Session) -> str:
     own_rules.selected(session)
     return _unused("my_rules", ".py")
@@ -165,7 +179,7 @@ def _heat(kind: str) -> Command[str]:
     )
 
 
-def _stop_on(kind: Literal["mismatch", "peak"]) -> Command[str]:
+def _stop_on(kind: Literal["mismatch", "peak", "rewrite"]) -> Command[str]:
     stop = Stop(kind)
     name, labels = f"break_on_{kind}", (f"Break on {stop}", "Run")
     return _plain(name, lambda s: s.breakpoints.toggle(stop), *labels, checked=lambda s: stop in s.breakpoints.stops)
@@ -192,9 +206,15 @@ _ALL: tuple[Command[Any], ...] = (
             ask=Ask("open", "Run a file of rules", (".py",))),
     Command("bind_sizes", str, open_sizes.bind, "Bind sizes…", "File",
             ask=Ask("text", "Fix sizes and run again, as in batch=1 or x=1,3,224,224", suggest=open_sizes.to_bind)),
-    Command("export_model", str, lambda s, path: exports.export_model(s, path, s.step),
+    Command("set_opset", str, aiming.set_opset, "Set the opset…", "File",
+            ask=Ask("text", f"The opset to aim at, or {aiming.OWN_OPSET} for that of the model's file",
+                    suggest=lambda s: str(s.run.start.info.opset))),
+    Command("set_target", str, aiming.set_target, "Set the target…", "File",
+            ask=Ask("choice", "Whose operators may the result use?", choices=aiming.targets)),
+    _plain("start_afresh", lambda s: opening.open_again(s, Restoring.NOTHING), "Open this model afresh", "File"),
+    Command("export_model", str, lambda s, path: model_export.export_model(s, path, s.step),
             "Export the model at this step…", "File", "Ctrl+E", ask=_EXPORT, apart=True),
-    Command("export_result", str, exports.export_result, "Export the final model…", "File", "Ctrl+Shift+E",
+    Command("export_result", str, model_export.export_result, "Export the final model…", "File", "Ctrl+Shift+E",
             ask=_EXPORT._replace(suggest=_named(".out.onnx"))),
     Command("export_picture", str, exports.export_picture, "Export the picture…", "File",
             ask=Ask("save", "Export the picture", (".svg", ".png"), _named(".step{}.svg"))),
@@ -211,16 +231,20 @@ _ALL: tuple[Command[Any], ...] = (
     _plain("last", lambda s: s.playhead.seek_when_made(sys.maxsize), "Go to the result", "Run", key="End"),
     Command("go_to_step", str, navigation.go_to_step, "Go to step…", "Run", "Ctrl+G", "j",
             ask=Ask("text", "Go to step", suggest=lambda s: str(s.step))),
-    _plain("continue", inquiry.run_to_breakpoint, "Run to a breakpoint", "Run", "F5", "c", apart=True),
-    _plain("breakpoint", inquiry.break_here, "Break on this node or rule", "Run", "F9", "b"),
+    _plain("continue", stopping.run_to_breakpoint, "Run to a breakpoint", "Run", "F5", "c", apart=True),
+    _plain("breakpoint", stopping.break_here, "Break on this node or rule", "Run", "F9", "b"),
     _stop_on("mismatch"),
     _stop_on("peak"),
+    _stop_on("rewrite"),
+    _plain("list_breakpoints", lambda s: s.inspector.show("breakpoints"), "List the breakpoints", "Run", key="B"),
     _plain("clear_breakpoints", lambda s: s.breakpoints.clear(), "Clear all breakpoints", "Run"),
     _front_end(Request.PIPELINE, "Edit the pipeline…", "Run", "Ctrl+L", parse=_step_or_none, apart=True),
     _plain("stop", lambda s: s.jobs.cancel(), "Stop", "Run", "Shift+F5", needs_model=False),
     _plain("restart", editing.restart, "Restart", "Run", "Ctrl+Shift+F5"),
     _plain("previous_run", editing.undo, "Undo: back to the previous run", "Run", "Ctrl+Z", "Ctrl+Z"),
     _plain("next_run", editing.redo, "Redo", "Run", "Ctrl+Shift+Z", "Ctrl+Shift+Z"),
+    Command("compare_runs", int, contrasts.compare, "Compare with another run…", "Run",
+            ask=Ask("choice", "Compare this run with the one that was made", choices=contrasts.other_runs)),
 
     _plain("verify", inquiry.verify, "Verify", "Debug", "Ctrl+R"),
     _plain("find_culprit", inquiry.find_culprit, "Find culprit", "Debug", "Ctrl+Shift+R"),
@@ -228,6 +252,14 @@ _ALL: tuple[Command[Any], ...] = (
             "Skip this rewrite", "Debug"),
     Command("export_repro", str, exports.export_repro, "Export repro…", "Debug",
             ask=Ask("save", "Name a folder for the reproducer", suggest=_repro_folder)),
+    _plain("show_verdict", lambda s: s.inspector.show("verdict"), "Show the verdict and the remarks", "Debug"),
+    Command("set_judge", str, judges.set_judge, "Choose the judge…", "Debug",
+            ask=Ask("choice", "Who is to run the model and its result?", choices=judges.judges)),
+    Command("set_tolerance", str, judges.set_tolerance, "State a tolerance…", "Debug",
+            ask=Ask("text", "As in rtol=1e-3 atol=1e-5, min-cosine=0.999, min-db=40, or default",
+                    suggest=lambda s: s.findings.judging.tolerance_text)),
+    Command("crosscheck", str, crosschecks.against_runtime, "Crosscheck this step…", "Debug",
+            ask=Ask("choice", "Compare the executor, at this step, with", choices=crosschecks.subjects)),
     _plain("why", lambda s: s.inspector.show("why"), "Why not?", "Debug", key="w", apart=True),
     _plain("peak", navigation.to_peak, "Go to the memory peak", "Debug", key="m"),
     Command("count_at", str, open_sizes.count_at, "Count memory at other sizes…", "Debug",
@@ -293,6 +325,20 @@ _ALL: tuple[Command[Any], ...] = (
     Command("skip_rule", int, lambda s, step: editing.skip(s, step, everywhere=True)),
     Command("break_on_pass", str, lambda s, name: s.breakpoints.toggle(Stop("pass", name))),
     Command("break_on_rule", str, lambda s, name: s.breakpoints.toggle(Stop("rule", name))),
+    Command("choose_stop", int, lambda s, number: s.breakpoints.choose(s.breakpoints.listed(number))),
+    _plain("remove_stop", lambda s: s.breakpoints.toggle(stopping.chosen(s))),
+    Command("set_condition", str, stopping.set_condition,
+            ask=Ask("text", "Stop only if the rewrite touches such a node, as in op:Conv bytes>1M or /layer.3/",
+                    suggest=lambda s: s.breakpoints.stops[stopping.chosen(s)])),
+    Command("clear_condition", int, lambda s, number: s.breakpoints.set_condition(s.breakpoints.listed(number), "")),
+    Command("crosscheck_file", str, crosschecks.against_dump,
+            ask=Ask("open", "Open the tensors that a device dumped", (".npz",))),
+    Command("crosscheck_folder", str, crosschecks.against_dump,
+            ask=Ask("folder", "Choose the folder of tensors that a device dumped")),
+    Command("export_crosscheck", str, crosschecks.export_repro,
+            ask=Ask("save", "Name a folder for the reproducer", suggest=_crosscheck_folder)),
+    Command("export_unverified", StepFile.parse, model_export.export_unverified),
+    _plain("restore_all", lambda s: opening.open_again(s, Restoring.ALL)),
     Command("locate_weights", str, lambda s, folder: opening.reopen(s, weights_folder=folder),
             ask=Ask("folder", "Choose the folder that holds the weights"), needs_model=False),
     _plain("without_weights", lambda s: opening.reopen(s, without_weights=True), needs_model=False),

@@ -9,8 +9,7 @@ from collections.abc import Callable, Hashable
 from enum import Enum, auto
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from passlens.engine.debug.progress import is_cancelled
-from passlens.engine.errors import Cancelled, PasslensError
+from passlens.engine.errors import Cancelled, PasslensError, is_cancelled
 from passlens.engine.view.steps.snapshot import pause
 
 T = TypeVar("T")
@@ -32,6 +31,12 @@ class Task(Enum):
     RULES = auto()
     INPUTS = auto()
     VERIFY = auto()
+    #: Verifying a model that is to be written if it holds.
+    VERIFY_EXPORT = auto()
+    CROSSCHECK = auto()
+    REMARKS = auto()
+    #: Comparing the run on show with an earlier one.
+    CONTRAST = auto()
     #: Measuring what the user's rules did.
     OUTCOME = auto()
     PEAKS = auto()
@@ -182,7 +187,7 @@ class Jobs:
 
     @property
     def is_writing(self) -> bool:
-        return any(job.stops is Stopping.NEVER for job in self._current.values())
+        return self.running(Task.VERIFY_EXPORT) or any(job.stops is Stopping.NEVER for job in self._current.values())
 
     @property
     def status(self) -> Status | None:

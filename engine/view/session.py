@@ -13,8 +13,9 @@ from passlens.engine.debug.run import Run
 from passlens.engine.errors import PasslensError
 from passlens.engine.view import commands, wording
 from passlens.engine.view.arguments import Argument
-from passlens.engine.view.control import opening, own_rules
+from passlens.engine.view.control import opening, own_rules, resuming
 from passlens.engine.view.control.opening import Opening
+from passlens.engine.view.control.resuming import Resumed
 from passlens.engine.view.drawing.painting.card import Look
 from passlens.engine.view.events import Change, Evented, Notice, Request
 from passlens.engine.view.jobs import Jobs, Task
@@ -37,6 +38,7 @@ from passlens.engine.view.panels.pass_list import PassList
 from passlens.engine.view.panels.text_view import TextView
 from passlens.engine.view.panels.view import View
 from passlens.engine.view.steps.timeline import Moment
+from passlens.engine.view.workspaces import Workspaces
 
 E = TypeVar("E", bound=Evented)
 
@@ -70,13 +72,18 @@ class Session(Evented):
         #: The views of the graph, and the one that commands such as Fit act on.
         self.views: list[View] = []
         self.view: View = self.add_view()
-        self.subject: Subject = Subject(document, playhead, self.selection, self.findings, self.rules, self.search)
+        self.subject: Subject = Subject(
+            document, playhead, self.selection, self.findings, self.rules, self.search, self.breakpoints
+        )
         self.charts: Charts = self.new_charts()
         self.text: TextView = self._heard(TextView(jobs, playhead, self.display))
         self.passes: PassList = self._heard(PassList(jobs, document, playhead, self.findings, self.breakpoints))
         self.inspector: Inspector = self._heard(Inspector(jobs, messages, self.subject))
         #: The last attempt to open a model, which may have failed.
         self.attempt: Opening | None = None
+        #: Where it is kept how the user left each model, if anywhere; and what the open model was restored from.
+        self.workspaces: Workspaces | None = None
+        self.resumed: Resumed | None = None
 
     def add_view(self) -> View:
         """A further view of the graph, with a size and a camera of its own."""
@@ -208,6 +215,7 @@ class Session(Evented):
 
     def close(self, seconds: float = 2) -> bool:
         """Stop all work. False if some is stuck in a step that cannot be interrupted."""
+        resuming.remember(self)
         return self.jobs.close(seconds)
 
     def _heard(self, part: E) -> E:

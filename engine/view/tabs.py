@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import importlib
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from passlens.engine.registry import Registry
 from passlens.engine.view.events import Change
 from passlens.engine.view.steps.findings import Findings
+from passlens.engine.view.steps.judging import Judging
 
 if TYPE_CHECKING:
     from passlens.engine.debug.recording.user_rules import UserRules
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from passlens.engine.view.scene import Box
     from passlens.engine.view.steps.picks import Pick
     from passlens.engine.view.steps.query import Hits
+    from passlens.engine.view.steps.stops import Stop
     from passlens.engine.view.steps.timeline import Moment
 
 Make = TypeVar("Make", bound=Callable[..., Any])
@@ -34,6 +36,10 @@ class Focus(NamedTuple):
     rules: UserRules | None = None
     #: None while the search box is empty.
     hits: Hits | None = None
+    judging: Judging = Judging()
+    #: The breakpoints with their conditions, and the one that is chosen in their list.
+    stops: Mapping[Stop, str] = {}
+    chosen_stop: Stop | None = None
 
 
 def always(_: Focus) -> bool:

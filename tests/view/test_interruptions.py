@@ -162,7 +162,7 @@ def test_a_model_that_changes_on_disk_stays_as_it_was_opened(opened, model, tmp_
     change(model)
     assert "has changed or gone" in session.play("bind_sizes n=2").notice.text
     assert session.play("restart", "verify").notice.level == "good"
-    assert session.play(f"export_result {tmp_path / 'a.onnx'}").notice.actions == ()
+    assert [each.label for each in session.play(f"export_result {tmp_path / 'a.onnx'}").notice.actions] == ["Details"]
     assert formats.load(tmp_path / "a.onnx").call_count == 18
 
 

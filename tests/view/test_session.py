@@ -168,7 +168,7 @@ def test_missing_weights_can_be_located_or_done_without(opened, tmp_path):
     session.play("without_weights", "first")
     session.play(f"select {pick_of(session, 'block1/a/conv')}")
     assert "its data is missing" in page_text(session.inspector.page)
-    assert opened(path).play(f"locate_weights {elsewhere}", "verify").notice.level == "good"
+    assert opened(path).play(f"locate_weights {elsewhere}", "verify").findings.known.finding.verdict.holds
 
 
 def test_sizes_can_be_counted_at_other_values_or_fixed(opened):
@@ -185,7 +185,7 @@ def test_own_inputs_are_checked_and_used(opened, tmp_path):
     np.savez(tmp_path / "wrong.npz", y=np.zeros(2, np.float32))
     np.savez(tmp_path / "large.npz", x=np.float32([88.7, 1]))
     assert session.play(f"open {tmp_path / 'wrong.npz'}").notice.level == "bad"
-    assert (session.findings.inputs, session.play("verify").notice.level) == (None, "good")
+    assert (session.findings.inputs, session.play("verify").findings.known.finding.verdict.holds) == (None, True)
     assert "differs" in session.play(f"open {tmp_path / 'large.npz'}").notice.text
 
 

@@ -71,7 +71,7 @@ def test_two_rules_keep_all_their_rewrites_and_either_can_go_wrong(cell):
     debugger.apply(cell["a"])
     debugger.apply(cell["other"])
     assert (fired(debugger, "a"), fired(debugger, "other"), fired(debugger, FOLD)) == (5, 5, 5)
-    assert browser.parts["notice"]["level"] == "good"
+    assert "Verdict: within tolerance" in browser.notice
     exec(WRONG_A, cell)
     debugger.wait()
     assert "differs" in browser.notice and fired(debugger, "other") == 5

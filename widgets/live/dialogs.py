@@ -28,7 +28,7 @@ _SOURCE_LINES = 80
 def typed(name: str, argument: str) -> str:
     """The argument as its command takes it. A path may start with `~`."""
     ask = COMMANDS[name].ask if name in COMMANDS else None
-    return os.path.expanduser(argument) if ask and ask.kind != "text" else argument
+    return os.path.expanduser(argument) if ask and ask.kind not in ("text", "choice") else argument
 
 
 def before(session: Session, name: str, argument: str) -> Dialog | None:
@@ -38,7 +38,9 @@ def before(session: Session, name: str, argument: str) -> Dialog | None:
         return _new_rule(session)
     if command is None or command.ask is None:
         return None
-    kind, prompt, endings, suggest = command.ask
+    kind, prompt, endings, suggest, choices = command.ask
+    if choices and not argument:
+        return {"title": prompt, "actions": to_json(choices(session))}
     if not argument:
         named = ", ".join(endings)
         note = "" if kind == "text" else f"A path from {os.getcwd()}" + f", ending in {named}" * bool(named)

@@ -18,11 +18,16 @@ def launch(
     With `screenshot`, it is saved once the graph is drawn, and the app quits. A `PasslensError` says what is wrong
     with the model then, or at any time what Qt lacks.
     """
+    import click
+
     from passlens.engine.view.session import Session
+    from passlens.engine.view.workspaces import Workspaces
     from passlens.workbench.app.preflight import application
 
     session = Session()
     session.findings.inputs = inputs
+    if screenshot is None:
+        session.workspaces = Workspaces(Path(click.get_app_dir("passlens"), "workspaces"))
     if opening:
         session.open(opening, step, stay=screenshot is not None)  # it is read while Qt starts
     try:

@@ -113,7 +113,7 @@ class NoticeBar(QWidget):
         if notice:
             self.text.setText(notice.text)
             self.buttons.show_actions(notice.actions)
-            background = theme("alarm" if notice.level == "bad" else "tint")
+            background = theme({"bad": "alarm", "warning": "caution"}.get(notice.level, "tint"))
             self.setStyleSheet(f"#notice {{ background: {background}; border-left: 4px solid {theme(notice.level)} }}")
 
 

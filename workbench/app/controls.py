@@ -27,6 +27,9 @@ from passlens.workbench.app.link import Link
 
 W = TypeVar("W", bound=QWidget)
 
+_MOST_ROOMY_TABS = 5
+_CROWDED = "QTabBar { font-size: 11px } QTabBar::tab { padding: 8px 3px 7px }"
+
 
 def styled(widget: W, name: str) -> W:
     """Give a widget the look that the style sheet has under this name."""
@@ -109,10 +112,10 @@ class Elided(QLabel):
 
 
 class Tabs(QTabBar):
-    """Shows named tabs, and says which one is chosen."""
+    """Shows named tabs, and says which one is chosen. One that `scrolls` never widens its panel."""
 
-    def __init__(self, chosen: Callable[[str], None]) -> None:
-        super().__init__(drawBase=False, expanding=False, usesScrollButtons=False)
+    def __init__(self, chosen: Callable[[str], None], scrolls: bool = False) -> None:
+        super().__init__(drawBase=False, expanding=False, usesScrollButtons=scrolls)
         self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
         self.names: list[str] = []
         self.currentChanged.connect(lambda number: chosen(self.names[number]))
@@ -125,6 +128,7 @@ class Tabs(QTabBar):
                     self.removeTab(0)
                 for title in titles.values():
                     self.addTab(title)
+                self.setStyleSheet(_CROWDED if len(titles) > _MOST_ROOMY_TABS else "")
             self.setCurrentIndex(self.names.index(current))
 
 

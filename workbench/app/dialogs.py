@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import os
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from PySide6.QtCore import QProcess, Qt, QUrl
-from PySide6.QtGui import QDesktopServices, QKeyEvent, QTextCursor
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QKeyEvent, QTextCursor
 from PySide6.QtWidgets import QDialog, QFileDialog, QInputDialog, QLineEdit, QListWidget, QListWidgetItem, QWidget
 
 from passlens.engine.view import commands
+from passlens.engine.view.events import Action
 from passlens.engine.view.pages.help import help_page
-from passlens.workbench.app.controls import code_view, column, label, styled
+from passlens.workbench.app.controls import button, code_view, column, label, styled
 from passlens.workbench.app.link import Link
 from passlens.workbench.app.panels import PageView
-
-#: These desktops may answer a request to open a Python file by running it.
-_TEXT_EDITORS = {"win32": ["notepad"], "darwin": ["open", "-t"]}
 
 
 def present(dialog: QDialog) -> None:
@@ -51,6 +48,23 @@ def ask(parent: QWidget, question: commands.Ask, suggestion: str, answered: Call
     if patterns:
         dialog.setNameFilters([f"{', '.join(question.endings)} ({' '.join(patterns)})", "All files (*)"])
     dialog.fileSelected.connect(answered)
+    present(dialog)
+
+
+def choose(parent: QWidget, link: Link, prompt: str, choices: Sequence[Action]) -> None:
+    """A button for each choice. The first has the focus, and the arrows move it."""
+    dialog = QDialog(parent)
+    dialog.setWindowTitle("passlens")
+
+    def chosen(action: Action) -> None:
+        dialog.accept()
+        link.do(action.command, action.argument)
+
+    buttons = [button(action.label, partial(chosen, action)) for action in choices]
+    for each in buttons:
+        each.setAutoDefault(True)
+    dialog.setLayout(column(label(prompt, "strong"), *buttons, margins=(14, 14, 14, 14), spacing=8))
+    dialog.setMinimumWidth(320)
     present(dialog)
 
 
@@ -107,13 +121,6 @@ def show_source(parent: QWidget, file: Path, line: int) -> None:
     _show(parent, f"{file}:{line}", code, 940)
     code.setTextCursor(QTextCursor(code.document().findBlockByNumber(line - 1)))
     code.verticalScrollBar().setValue(line - 2)
-
-
-def edit_file(path: str) -> None:
-    if editor := _TEXT_EDITORS.get(sys.platform):
-        QProcess.startDetached(editor[0], [*editor[1:], os.path.abspath(path)])
-    else:
-        QDesktopServices.openUrl(QUrl.fromLocalFile(os.path.abspath(path)))
 
 
 def _show(parent: QWidget, title: str, content: QWidget, width: int) -> None:

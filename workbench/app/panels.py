@@ -125,7 +125,7 @@ class InspectorPanel(QWidget):
     def __init__(self, link: Link) -> None:
         super().__init__()
         self._session = link.session
-        self.tabs = Tabs(partial(link.do, "tab"))
+        self.tabs = Tabs(partial(link.do, "tab"), scrolls=True)
         self.page = PageView(link)
         self.buttons = Buttons(link, (10, 8, 4, 8))
         self.setLayout(column(panel(row(self.tabs, None, margins=(4, 0, 0, 0)), "bar"), self.page, self.buttons))

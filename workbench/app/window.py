@@ -6,18 +6,18 @@ import os
 from functools import partial
 from pathlib import Path
 
-from PySide6.QtCore import QByteArray, QEvent, QSettings, QSize, Qt
+from PySide6.QtCore import QByteArray, QEvent, QObject, QSettings, QSize, Qt
 from PySide6.QtGui import QAction, QCloseEvent, QDragEnterEvent, QDropEvent, QKeyEvent
 from PySide6.QtWidgets import QApplication, QMainWindow, QMenu, QSplitter, QStackedWidget, QWidget
 
 from passlens.engine.view import wording
 from passlens.engine.view.arguments import SourceLine
-from passlens.engine.view.commands import COMMANDS, KEYS
+from passlens.engine.view.commands import COMMANDS, KEYS, Ask
 from passlens.engine.view.control import exports
 from passlens.engine.view.events import Action, Change, Notice, Request
 from passlens.engine.view.session import Session
 from passlens.engine.view.theme import Theme
-from passlens.workbench.app import dialogs, style
+from passlens.workbench.app import dialogs, editor, style
 from passlens.workbench.app.bars import NoticeBar, StatusBar, ToolBar
 from passlens.workbench.app.controls import column, label, literal, panel, row
 from passlens.workbench.app.link import Link
@@ -59,6 +59,7 @@ class Window(QMainWindow):
         self.setAcceptDrops(True)
         self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
         self.setFocus()
+        self.inspector.page.installEventFilter(self)
         link.commanded.connect(self.command)
         session.requested.connect(self._serve)
         link.watch(Change.VIEW, self._restyle)
@@ -78,9 +79,21 @@ class Window(QMainWindow):
             return
         if command.ask and not argument:
             with self.session.reporting():
-                dialogs.ask(self, command.ask, command.ask.suggest(self.session), partial(self.session.do, name))
+                self._ask(name, command.ask)
         else:
             self.session.do(name, argument)
+
+    def _ask(self, name: str, question: Ask) -> None:
+        if question.choices:
+            dialogs.choose(self, self.link, question.prompt, question.choices(self.session))
+        else:
+            dialogs.ask(self, question, question.suggest(self.session), partial(self.session.do, name))
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        """A page that has been clicked would take keys to scroll itself, or swallow them."""
+        if isinstance(event, QKeyEvent) and event.type() == QEvent.Type.KeyPress and _command_key(event):
+            return self.event(event)
+        return False
 
     def event(self, event: QEvent) -> bool:
         """A key that is held repeats only as fast as the window keeps up, so nothing runs on once it is let go."""
@@ -90,8 +103,7 @@ class Window(QMainWindow):
         return super().event(event)
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
-        key = _NAMED_KEYS.get(Qt.Key(event.key())) or event.text()
-        if key in KEYS and not event.modifiers() & Qt.KeyboardModifier.ControlModifier:
+        if key := _command_key(event):
             self.command(KEYS[key].name)
         elif event.key() == Qt.Key.Key_Escape:
             self.session.do("deselect")
@@ -201,6 +213,10 @@ class Window(QMainWindow):
             if self._settings:
                 self._settings.setValue("recent", self.recent)
 
+    def _say_unopened(self, path: str, reason: str) -> None:
+        text = f"Could not open an editor: {reason}. Open {path} yourself; each save of it is followed."
+        self.session.messages.say(Notice(text, "warning", (Action("Copy the path", "copy", os.path.abspath(path)),)))
+
     def _serve(self, request: Request, argument: object) -> None:
         """Carry out what only a front end can."""
         match request, argument:
@@ -218,13 +234,18 @@ class Window(QMainWindow):
             case Request.SOURCE, SourceLine(file, line):
                 dialogs.show_source(self, Path(file), line)
             case Request.EDIT_FILE, str(path):
-                dialogs.edit_file(path)
+                editor.edit_file(self, path, partial(self._say_unopened, path))
             case Request.SAVE_PNG, str(path):
                 exports.export_png(self.session, path, as_png(self.graph.canvas.grab()))
             case Request.PIPELINE, step:
                 from passlens.workbench.app.pipeline_editor import PipelineEditor
 
                 dialogs.present(PipelineEditor(self, self.link, step if isinstance(step, int) else self.session.step))
+
+
+def _command_key(event: QKeyEvent) -> str | None:
+    key = _NAMED_KEYS.get(Qt.Key(event.key())) or event.text()
+    return key if key in KEYS and not event.modifiers() & Qt.KeyboardModifier.ControlModifier else None
 
 
 def _splitter(orientation: Qt.Orientation, sizes: dict[QWidget, int], grows: QWidget) -> QSplitter:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from passlens.engine.analysis.retyping import with_sizes_apart
+from passlens.engine.debug.progress import Progress, silent
 from passlens.engine.debug.recording.recording import Recording
 from passlens.engine.errors import Cancelled, PassError
 from passlens.engine.ir import Const, Node, Rewrite, size_names
@@ -29,19 +30,23 @@ class EqualSizes(NamedTuple):
     #: For each name that is shared, the inputs that have it.
     names: Mapping[str, list[str]]
 
-    def __str__(self) -> str:
+    @property
+    def assumption(self) -> str:
         groups: dict[tuple[str, ...], list[str]] = {}
         for name, inputs in self.names.items():
             groups.setdefault(tuple(inputs), []).append(name)
         equal = [f"{_some(names, ', ')} in {_some(list(inputs), ', ')}" for inputs, names in groups.items()]
         return (
             f"Rewrite #{self.step.number} is the first to assume that sizes with one name are equal "
-            f"({_some(equal, '; ')}). If they can differ, give --inputs or --shape in which they do."
+            f"({_some(equal, '; ')})."
         )
+
+    def __str__(self) -> str:
+        return f"{self.assumption} If they can differ, give --inputs or --shape in which they do."
 
 
 @PAUSE.held()
-def assumed_equal(run: Recording) -> EqualSizes | None:
+def assumed_equal(run: Recording, progress: Progress = silent) -> EqualSizes | None:
     """None if the run makes the same rewrites whether or not the sizes that share a name are equal."""
     names = size_names.shared(run.start.signature)
     made = ((step, edits) for step in run if not step.record.inferred and (edits := _edits(step.rewrite)))
@@ -49,6 +54,7 @@ def assumed_equal(run: Recording) -> EqualSizes | None:
 
     def compare(trial: Recording) -> None:
         nonlocal awaited, seen
+        progress(seen, len(run))
         is_new, seen = len(trial) > seen, len(trial)
         if awaited and is_new and (edits := _edits(trial.trace[-1])):
             if edits != awaited[1]:
@@ -60,6 +66,7 @@ def assumed_equal(run: Recording) -> EqualSizes | None:
     if awaited:
         with suppress(Cancelled, PassError):  # a pass that fails without the names relied on them
             Recording(with_sizes_apart(run.start, names), run.recipe).execute(compare)
+        progress(len(run), len(run))  # if it cancelled above, that was suppressed
     return awaited and EqualSizes(awaited[0], names)
 
 

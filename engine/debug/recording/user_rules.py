@@ -12,9 +12,8 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any, ClassVar
 
-from passlens.engine.debug.progress import is_cancelled
 from passlens.engine.debug.recording.source import Stamp, stamp_of
-from passlens.engine.errors import Cancelled, PassError
+from passlens.engine.errors import Cancelled, PassError, is_cancelled
 from passlens.engine.formats.files import Role, protect
 from passlens.engine.ir import Module
 from passlens.engine.ir.validation import validate

@@ -19,7 +19,6 @@ from passlens.engine.errors import PasslensError
 from passlens.engine.ir import Array, DType, dtypes
 
 RTOL = 1e-4
-STEP_TOLERANCE = RTOL
 MARGIN = 8
 #: The rtol of a float with fewer than 32 bits, in units of its epsilon.
 _EPSILONS_ALLOWED = 16

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import product
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from passlens.engine.debug.recording import editing
@@ -16,8 +17,8 @@ from passlens.engine.debug.sources import comparison
 from passlens.engine.errors import PasslensError
 from passlens.engine.rewrite import Group, Pass, Pipeline
 from passlens.engine.view.arguments import Move, PassesAt, Visit
-from passlens.engine.view.control import inquiry, navigation
-from passlens.engine.view.events import Notice
+from passlens.engine.view.control import contrasts, inquiry, navigation
+from passlens.engine.view.events import Action, Notice
 from passlens.engine.view.jobs import Task
 from passlens.engine.view.steps.lineage import follow
 from passlens.engine.view.steps.picks import Spot
@@ -53,7 +54,32 @@ def verify_own_rules(session: Session) -> None:
 
 
 def follow_recipe(session: Session, recipe: Recipe, step: int | None = None) -> None:
-    show(session, session.run.rerun(recipe), max(session.step, 1) if step is None else step)
+    _show_with_outcome(session, session.run.rerun(recipe), max(session.step, 1) if step is None else step)
+
+
+def reload(session: Session, recipe: Recipe) -> None:
+    """Follow a recipe that reads the model in another way: at other sizes, or for another opset or target."""
+    run, source = session.run, recipe.source
+    if isinstance(source.model, Path) and source.is_stale:
+        again = (Action("Open it again", "open", str(source.name)),) if source.model.exists() else ()
+        text = f"For that the file is read again, and {source.name} has changed or gone."
+        session.messages.say(Notice(text, "warning", again))
+        return
+
+    def loaded(again: Run) -> None:
+        _show_with_outcome(session, again, session.step)
+
+    session.jobs.start(Task.EDIT, f"Reading {run.title}", lambda _: run.rerun(recipe), loaded)
+
+
+def _show_with_outcome(session: Session, run: Run, step: int) -> None:
+    old = session.run
+
+    def report() -> None:
+        contrasts.say_what_changed(session, old)
+        verify_own_rules(session)
+
+    show(session, run, step, then=report)
 
 
 def read(session: Session, pipeline: PipelineLike) -> tuple[Pass, ...]:

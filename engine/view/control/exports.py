@@ -9,11 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from passlens.engine import formats
 from passlens.engine.errors import ExportError
 from passlens.engine.formats import files
-from passlens.engine.formats.signatures import left_out_of, signatures_of
-from passlens.engine.ir import MAIN
 from passlens.engine.view.control import inquiry
 from passlens.engine.view.events import Action, Notice, Request
 from passlens.engine.view.jobs import Stopping, Task
@@ -21,25 +18,6 @@ from passlens.engine.view.jobs import Stopping, Task
 if TYPE_CHECKING:
     from passlens.engine.debug.verifying.reproducer import Reproducer
     from passlens.engine.view.session import Session
-
-
-def export_model(session: Session, path: str, step: int) -> None:
-    run = session.run
-    command = run.command(path) if step == len(run) else None
-    actions = (Action("Copy the command", "copy", command),) if command else ()
-    part = f"the signature {signatures_of(run.start).get(MAIN)} alone" if left_out_of(run.start, path) else "the model"
-
-    def write() -> list[str]:
-        formats.save(module := run.module_at(step), path)
-        return formats.format_of(path).target.obstacles(module)
-
-    _write(session, path, write, f"{part} at step {step:,}", actions)
-    if command:
-        session.messages.note(command)
-
-
-def export_result(session: Session, path: str) -> None:
-    session.document.afterwards(lambda: export_model(session, path, session.length), checked(session, path))
 
 
 def export_run(session: Session, path: str) -> None:
@@ -73,7 +51,10 @@ def export_png(session: Session, path: str, encoded: bytes) -> None:
 
 
 def export_repro(session: Session, folder: str) -> None:
-    finding = inquiry.accused(session)
+    write_repro(session, folder, inquiry.accused(session).reproducer)
+
+
+def write_repro(session: Session, folder: str, write: Callable[[str], Reproducer]) -> None:
     for path in (*Path(folder).glob("before.*"), *Path(folder).glob("after.*")):
         checked(session, str(path))
 
@@ -84,7 +65,7 @@ def export_repro(session: Session, folder: str) -> None:
     session.jobs.start(
         Task.WRITE,
         "Writing the reproducer",
-        lambda _: finding.reproducer(folder),
+        lambda _: write(folder),
         written,
         stops=Stopping.NEVER,
         of=folder,
@@ -108,20 +89,13 @@ def write_bytes(session: Session, path: str, data: bytes) -> None:
         file.write(data)
 
 
-def _write(
-    session: Session, path: str, write: Callable[[], list[str] | None], what: str, actions: tuple[Action, ...] = ()
-) -> None:
-    """`write` may return warnings about what it wrote."""
-    done = f"Wrote {what} to {checked(session, path)}"
-
-    def report(warnings: list[str] | None) -> None:
-        session.messages.say(Notice(". ".join([done, *(warnings or ())]), "warning" if warnings else "good", actions))
-
+def _write(session: Session, path: str, write: Callable[[], object], what: str) -> None:
+    notice = Notice(f"Wrote {what} to {checked(session, path)}", "good")
     session.jobs.start(
         Task.WRITE,
         f"Writing {what}",
         lambda _: write(),
-        report,
+        lambda _: session.messages.say(notice),
         stops=Stopping.NEVER,
         of=path,
     )

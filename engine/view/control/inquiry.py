@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
-from passlens.engine.debug.run import Run
 from passlens.engine.errors import PasslensError
+from passlens.engine.view import wording
 from passlens.engine.view.arguments import Visit
 from passlens.engine.view.control import navigation
 from passlens.engine.view.events import Action, Notice
-from passlens.engine.view.jobs import Job, Task
-from passlens.engine.view.models.breakpoints import Stop
-from passlens.engine.view.steps.findings import VERDICT_ROLES, Findings
+from passlens.engine.view.jobs import Task
+from passlens.engine.view.steps.findings import role_of
 from passlens.engine.view.steps.picks import Spot
 
 if TYPE_CHECKING:
-    from passlens.engine.debug.breakpoints import Breakpoint
     from passlens.engine.debug.verifying.feeds.inputs import Inputs
     from passlens.engine.debug.verifying.finding import Finding
+    from passlens.engine.debug.verifying.verdict import Verdict
     from passlens.engine.view.session import Session
 
 
@@ -29,10 +27,23 @@ def verify(session: Session, lead: str = "Verdict", actions: tuple[Action, ...] 
 
 
 def announce(session: Session, finding: Finding, lead: str = "Verdict", actions: tuple[Action, ...] = ()) -> None:
-    role, inputs = VERDICT_ROLES[finding.verdict.status.value], session.findings.inputs
-    offer = (Action("Find culprit", "find_culprit"),) if finding else ()
+    inputs, judging = session.findings.inputs, session.findings.judging
     on = f" on {os.path.basename(os.path.normpath(inputs))}" if isinstance(inputs, str | os.PathLike) else ""
-    session.messages.say(Notice(f"{lead}{on}: {finding.verdict}", role, offer + actions))
+    at = f" at {judging.tolerance_text}" if judging.tolerance else ""
+    text = f"{lead}{on}{at}: {in_brief(finding.verdict)}"
+    session.messages.say(Notice(text, role_of(finding.verdict), (*offers(finding), *actions)))
+
+
+def in_brief(verdict: Verdict) -> str:
+    """For a notice. The Verdict page has the rest."""
+    judge = f", judged by {verdict.coverage.judged_by}" if verdict.coverage and verdict.holds else ""
+    warnings = f", with {wording.count(len(verdict.warnings), 'warning')}" if verdict.warnings else ""
+    return verdict.summary + judge + warnings
+
+
+def offers(finding: Finding) -> tuple[Action, ...]:
+    details = Action("Details", "tab", "verdict")
+    return (Action("Find culprit", "find_culprit"), details) if finding else (details,)
 
 
 def find_culprit(session: Session) -> None:
@@ -98,49 +109,3 @@ def show_heat(session: Session, kind: str) -> None:
     elif kind == "error" and session.findings.known.finding is None:
         verify(session)
     session.heat.choose(kind)
-
-
-def break_here(session: Session) -> None:
-    """Set or clear a breakpoint on the selected node, or else on the rule of this step."""
-    if pick := session.selection.first:
-        session.breakpoints.toggle_at(pick)
-    elif session.moment and session.moment.rewrite:
-        session.breakpoints.toggle(Stop("rule", session.moment.rewrite.rule))
-    else:
-        raise PasslensError("select a node, or go to a rewrite, to break on it")
-
-
-def run_to_breakpoint(session: Session) -> None:
-    run, stops, after = session.run, list(session.breakpoints.stops), session.step
-    known, dims = session.findings.known, session.document.dims
-    if known.finding is None and Stop("mismatch") in stops:
-        session.findings.verify(lambda _: run_to_breakpoint(session))
-        return
-
-    def search(job: Job) -> tuple[int, list[Stop]]:
-        tests = {stop: _test(stop, run, known, dims) for stop in stops}
-        step = run.next_stop(*tests.values(), after=after, progress=job.report) if tests else None
-        return (step.number, [stop for stop in stops if tests[stop](step)]) if step else (len(run), [])
-
-    def stopped(found: tuple[int, list[Stop]]) -> None:
-        session.playhead.seek(found[0])
-        session.messages.say(Notice(f"Stopped on {found[1][0]}." if found[1] else "The run has reached its end."))
-
-    session.document.afterwards(lambda: session.jobs.start(Task.CONTINUE, "Running to a breakpoint", search, stopped))
-
-
-def _test(stop: Stop, run: Run, known: Findings, dims: Mapping[str, int] | None) -> Breakpoint:
-    from passlens.engine.debug import breakpoints
-
-    match stop.kind:
-        case "node" if origin := run.places().origins.get(stop.name):
-            return breakpoints.on_node(run.history(origin[1], origin[0]))
-        case "node":  # one that this run never makes
-            return lambda _: False
-        case "mismatch":
-            return breakpoints.on_mismatch(known.verdicts)
-        case "peak":
-            return breakpoints.on_rising_peak(run.peaks(dims))
-        case "pass":
-            return breakpoints.on_pass(stop.name)
-    return breakpoints.on_rule(stop.name)

@@ -5,18 +5,14 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from passlens.engine.analysis.amounts import Sizes
 from passlens.engine.debug.recording.assignments import parse_assignments
-from passlens.engine.debug.run import Run
 from passlens.engine.errors import PasslensError
 from passlens.engine.ir import sizes
 from passlens.engine.view import wording
 from passlens.engine.view.control import editing
-from passlens.engine.view.events import Action, Notice
-from passlens.engine.view.jobs import Task
 
 if TYPE_CHECKING:
     from passlens.engine.view.session import Session
@@ -24,22 +20,11 @@ if TYPE_CHECKING:
 
 def bind(session: Session, text: str) -> None:
     """Read the model again with these named sizes and input shapes. The rest of the recipe stays."""
-    run, source = session.run, session.run.recipe.source
-    if isinstance(source.model, Path) and source.is_stale:
-        again = (Action("Open it again", "open", str(source.name)),) if source.model.exists() else ()
-        text = f"Sizes are fixed as the file is read, and {source.name} has changed or gone."
-        session.messages.say(Notice(text, "warning", again))
-        return
     inputs = {ref.node.value_name for ref in session.run.start.inputs}
     of_inputs = [word for word in _words(text) if word.rpartition("=")[0] in inputs]
     dims = _dims(word for word in _words(text) if word not in of_inputs)
     shapes = parse_assignments(of_inputs, "INPUT=1,3,224,224")
-    recipe = replace(run.recipe, dims=dims, shapes=shapes)
-
-    def loaded(again: Run) -> None:
-        editing.show(session, again, session.step)
-
-    session.jobs.start(Task.EDIT, f"Reading {run.title}", lambda _: run.rerun(recipe), loaded)
+    editing.reload(session, replace(session.run.recipe, dims=dims, shapes=shapes))
 
 
 def to_bind(session: Session) -> str:

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from passlens.engine.debug.recording.pipelines import PipelineLike, RuleSetsLike
 from passlens.engine.debug.run import Run
 from passlens.engine.debug.sources import EXAMPLE, SAVED_RUN, ModelLike, open_run
+from passlens.engine.errors import PasslensError
 from passlens.engine.ir.faults import first_fault
-from passlens.engine.view.control import broken, editing, signatures
-from passlens.engine.view.jobs import Task
+from passlens.engine.view.control import broken, editing, resuming, signatures
+from passlens.engine.view.control.resuming import Restoring, Resumed
+from passlens.engine.view.jobs import Job, Task
 from passlens.engine.view.models.messages import HINT
 
 if TYPE_CHECKING:
@@ -39,6 +41,11 @@ class Opening(NamedTuple):
     signature: str | None = None
     target: str | None = None
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it names a model and says no more."""
+        return isinstance(self.model, str | os.PathLike) and not any(self[1:])
+
     def run(self) -> Run:
         """No pass is run on a broken model."""
         if isinstance(self.model, Run):
@@ -51,14 +58,41 @@ class Opening(NamedTuple):
         return run.fork(0, "none") if first_fault(run.start) else run
 
 
-def open_model(session: Session, opening: Opening, step: int | None = None, stay: bool = False) -> None:
-    def loaded(run: Run) -> None:
-        show(session, run, 0 if stay and step is None and run.saved_step is None else step)
+def open_model(
+    session: Session,
+    opening: Opening,
+    step: int | None = None,
+    stay: bool = False,
+    restoring: Restoring = Restoring.OUR_PASSES,
+) -> None:
+    """A model that is opened with no options goes on where the user left it."""
+    workspaces = session.workspaces if opening.is_plain and step is None and not stay else None
+
+    def load(_: Job) -> Resumed:
+        run = opening.run()
+        return (workspaces and resuming.resumed(run, workspaces, restoring)) or Resumed(run, None, None)
+
+    def loaded(resumed: Resumed) -> None:
+        run, workspace, notice, _ = session.resumed = resumed
+        at = 0 if stay and step is None and run.saved_step is None else step
+        show(session, run, workspace.step if workspace else at)
+        if workspace or restoring is Restoring.NOTHING:
+            session.breakpoints.replace(workspace.stops if workspace else {})
+        if notice and (notice.level == "warning" or session.notice is None):
+            session.messages.say(notice)
         editing.verify_own_rules(session)
 
+    resuming.remember(session)
     session.attempt = opening
     name = os.path.basename(opening.model) if isinstance(opening.model, str | os.PathLike) else "the model"
-    session.jobs.start(Task.OPEN, f"Reading {name}", lambda _: opening.run(), loaded)
+    session.jobs.start(Task.OPEN, f"Reading {name}", load, loaded)
+
+
+def open_again(session: Session, restoring: Restoring) -> None:
+    """Read the open model's file anew, with more or less of what the user did with it."""
+    if (name := session.run.recipe.source.name) is None:
+        raise PasslensError("this model was not read from a file, so it cannot be opened again")
+    open_model(session, Opening(name), restoring=restoring)
 
 
 def show(session: Session, run: Run, step: int | None = None) -> None:
@@ -70,6 +104,7 @@ def show(session: Session, run: Run, step: int | None = None) -> None:
         session.inspector.show("rewrite")
         for view in session.views:
             view.canvas.reset()
+    session.jobs.drop(Task.CONTINUE, Task.EDIT)  # each was of the model before
     document.open(run)
     if run.recipe.rule_sets:
         session.rules.preview(run.recipe.rule_sets[0])

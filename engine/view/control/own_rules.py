@@ -45,8 +45,13 @@ def source(session: Session) -> str:
 def start_file(session: Session, path: str) -> None:
     """Write that rule, and have the front end open it in an editor."""
     write_bytes(session, path, source(session).encode())
-    load_file(session, path)
-    session.requested.emit(Request.EDIT_FILE, path)
+    session.rules.follow(file := Path(os.path.abspath(path)))
+
+    def loaded(rules: UserRules) -> None:
+        preview(session, rules)
+        session.requested.emit(Request.EDIT_FILE, path)  # last, so that a notice of its failure is not replaced
+
+    _read(session, file, loaded)
 
 
 def load_file(session: Session, path: str) -> None:

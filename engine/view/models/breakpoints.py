@@ -2,36 +2,48 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from collections.abc import Mapping
 
+from passlens.engine.errors import PasslensError
 from passlens.engine.view.events import Change, Evented
 from passlens.engine.view.models.document import Document
 from passlens.engine.view.models.playhead import Playhead
 from passlens.engine.view.steps.lineage import follow
 from passlens.engine.view.steps.picks import Pick, Spot
-
-
-class Stop(NamedTuple):
-    """A breakpoint. That on a node has the node's key as its `name`."""
-
-    kind: Literal["pass", "rule", "node", "mismatch", "peak"]
-    name: str = ""
-
-    def __str__(self) -> str:
-        return {"mismatch": "a mismatch", "peak": "a rising peak"}.get(self.kind) or f"{self.kind} {self.name}"
+from passlens.engine.view.steps.stops import Stop
 
 
 class Breakpoints(Evented):
     def __init__(self, document: Document, playhead: Playhead) -> None:
         self._playhead = playhead
-        self.stops: list[Stop] = []
+        #: Each with its condition, which is a search or empty. It is replaced and never edited.
+        self.stops: Mapping[Stop, str] = {}
+        #: The one that was set or clicked last, which Condition and Remove act on.
+        self.chosen: Stop | None = None
         #: The nodes on show that have one.
         self.nodes: set[int] = set()
         document.opened.connect(self._forget_nodes)
         playhead.arriving.connect(self._find_nodes)
 
     def toggle(self, stop: Stop) -> None:
-        self._set([each for each in self.stops if each != stop] if stop in self.stops else [*self.stops, stop])
+        if stop in self.stops:
+            self.replace({each: condition for each, condition in self.stops.items() if each != stop})
+        else:
+            self.set_condition(stop, "")
+
+    def set_condition(self, stop: Stop, condition: str) -> None:
+        self.chosen = stop
+        self.replace({**self.stops, stop: condition})
+
+    def listed(self, number: int) -> Stop:
+        """By its place in the list, from 0."""
+        if number not in range(len(self.stops)):
+            raise PasslensError(f"there is no breakpoint number {number}")
+        return list(self.stops)[number]
+
+    def choose(self, stop: Stop) -> None:
+        self.chosen = stop
+        self.changed.emit(Change.FINDINGS)
 
     def toggle_at(self, pick: Pick) -> None:
         """On a node on show. It may have one from a node that it has absorbed."""
@@ -41,10 +53,11 @@ class Breakpoints(Evented):
         self.toggle(next(same, None) or Stop("node", moment.run.places(moment.spot(pick).step).keys[pick.id]))
 
     def clear(self) -> None:
-        self._set([])
+        self.replace({})
 
-    def _set(self, stops: list[Stop]) -> None:
+    def replace(self, stops: Mapping[Stop, str]) -> None:
         self.stops = stops
+        self.chosen = self.chosen if self.chosen in stops else next(reversed(list(stops)), None)
         self._find_nodes()
         self.changed.emit(Change.FINDINGS)
 
@@ -59,4 +72,4 @@ class Breakpoints(Evented):
             self.nodes = {follow(moment.run, spot, moment.after.step) or 0 for spot in self._spots().values()} - {0}
 
     def _forget_nodes(self) -> None:
-        self.stops = [stop for stop in self.stops if stop.kind != "node"]
+        self.replace({stop: condition for stop, condition in self.stops.items() if stop.kind != "node"})

@@ -78,6 +78,11 @@ class Document(Evented):
         return (Action("Back to the previous run", "previous_run"),) if self._earlier else ()
 
     @property
+    def other_runs(self) -> list[Run]:
+        """Those that undo and then redo lead to, the nearest first. One that has not ended has only its recipe."""
+        return [version.run for stack in (self._earlier, self._undone) for version in reversed(stack)]
+
+    @property
     def unwritten(self) -> list[str]:
         """The files that wait for the end of the run."""
         return [path for _, path in self._waiting if path]

@@ -1,22 +1,32 @@
-"""What has been found out about the run on show: verdicts, the culprit, peaks and timings. It goes with that run."""
+"""What has been found out about the run on show: verdicts, remarks, peaks and timings. It goes with that run."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 
 from passlens.engine.debug.run import Run
-from passlens.engine.view.events import Change, Evented
+from passlens.engine.ir.faults import first_fault
+from passlens.engine.view.events import Action, Change, Evented, Notice
 from passlens.engine.view.jobs import Job, Jobs, Task
 from passlens.engine.view.models.document import Document
 from passlens.engine.view.models.messages import Messages
 from passlens.engine.view.steps.findings import Findings, peaks_are_cheap
+from passlens.engine.view.steps.judging import Judging
+from passlens.engine.view.steps.remarks import Remark, remarks_on
 from passlens.engine.view.steps.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from passlens.engine.analysis.amounts import Amount
+    from passlens.engine.debug.verifying.crosschecking.result import Crosscheck
     from passlens.engine.debug.verifying.feeds.inputs import Inputs
     from passlens.engine.debug.verifying.finding import Finding
+    from passlens.engine.view.steps.contrast import Contrast
+
+_OF_ONE_RUN = (
+    Task.INPUTS, Task.OUTCOME, Task.VERIFY, Task.CROSSCHECK, Task.REMARKS, Task.CONTRAST, Task.PEAKS, Task.TIMINGS,
+)  # fmt: skip
 
 
 class RunFindings(Evented):
@@ -25,8 +35,19 @@ class RunFindings(Evented):
         self.known = Findings()
         #: What the model is fed. None stands for seeded inputs.
         self.inputs: Inputs = None
+        self.judging = Judging()
+        #: The topics of the remarks that have been announced for this model.
+        self._announced: set[str] = set()
+        self._was_asked = False
         self._when_verified: Callable[[Finding], None] = lambda _: None
         document.changed.connect(self._on_change)
+        document.opened.connect(self._forget)
+
+    @property
+    def is_verdict_wanted(self) -> bool:
+        """Whether the user has asked for a verdict on this run, or has said how to verify."""
+        is_stated = self.inputs is not None or self.judging != Judging()
+        return is_stated or self._was_asked or self.known.finding is not None
 
     def of(self, run: Run) -> Findings:
         """Nothing is known of an earlier run, whose step is on show until the playhead has arrived in this one."""
@@ -35,24 +56,37 @@ class RunFindings(Evented):
     def use_inputs(self, inputs: Inputs) -> None:
         """Verdicts on other inputs no longer count."""
         self.inputs = inputs
-        self._jobs.drop(Task.VERIFY)
-        self.take(None)
+        self._jobs.drop(Task.VERIFY, Task.CROSSCHECK)
+        self._update(self.known._replace(finding=None, crosscheck=None))
 
-    def take(self, finding: Finding | None) -> None:
-        self._update(self.known._replace(finding=finding))
+    def use_judging(self, judging: Judging) -> None:
+        """Verdicts by another judge or tolerance no longer count."""
+        self.judging = judging
+        self.use_inputs(self.inputs)
+
+    def take(self, finding: Finding | None, is_of_export: bool = False) -> None:
+        self._update(self.known._replace(finding=finding, is_of_export=is_of_export))
+
+    def take_crosscheck(self, step: int, found: Crosscheck) -> None:
+        self._update(self.known._replace(crosscheck=(step, found)))
+
+    def take_contrast(self, found: Contrast) -> None:
+        self._update(self.known._replace(contrast=found))
 
     def verify(self, then: Callable[[Finding], None]) -> None:
         """Check the outputs and every rewrite, once the run has ended. Asking again does not begin again."""
-        run, self._when_verified = self._document.run, then
+        run, self._when_verified, self._was_asked = self._document.run, then, True
 
         def found(finding: Finding) -> None:
             self.take(finding)
             self._when_verified(finding)
+            if not peaks_are_cheap(run):
+                self._find_remarks()
 
         def start() -> None:
-            inputs = self.inputs
+            work = partial(run.culprit, self.inputs, **self.judging.checking)
             if not self._jobs.running(Task.VERIFY):
-                self._jobs.start(Task.VERIFY, "Verifying", lambda job: run.culprit(inputs, job.report), found)
+                self._jobs.start(Task.VERIFY, "Verifying", lambda job: work(job.report), found)
 
         self._document.afterwards(start)
 
@@ -95,10 +129,30 @@ class RunFindings(Evented):
     def _on_change(self, change: Change) -> None:
         is_cheap = peaks_are_cheap(self._document.run)
         if Change.RUN in change:
-            self._jobs.drop(Task.INPUTS, Task.OUTCOME, Task.VERIFY, Task.PEAKS, Task.TIMINGS)
-            self.known = Findings(awaits_peaks=is_cheap)
+            self._jobs.drop(*_OF_ONE_RUN)
+            self.known, self._was_asked = Findings(awaits_peaks=is_cheap), False
         if Change.ENDED in change and is_cheap:
             self.measure_peaks()
+            self._find_remarks()
+
+    def _find_remarks(self) -> None:
+        run = self._document.run
+        if not run.error and not first_fault(run.start):
+            self._jobs.start(Task.REMARKS, "", lambda job: tuple(remarks_on(run, job.report)), self._remarked)
+
+    def _remarked(self, remarks: tuple[Remark, ...]) -> None:
+        """A warning is announced once for each model, unless that would hide a verdict or a failure."""
+        self._update(self.known._replace(remarks=remarks))
+        notice = self._messages.notice
+        new = [remark for remark in remarks if remark.is_warning and remark.topic not in self._announced]
+        if new and (notice is None or notice.level == "accent"):
+            self._announced |= {remark.topic for remark in new}
+            more = f" (and {len(new) - 1:,} more)" if len(new) > 1 else ""
+            self._messages.say(Notice(new[0].text + more, "warning", (Action("Details", "tab", "verdict"),)))
+
+    def _forget(self) -> None:
+        """A tolerance that suited one model must not pass another."""
+        self.judging, self._announced = Judging(), set()
 
     def _update(self, known: Findings) -> None:
         self.known = known

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from passlens.engine.view.events import Change, Evented
+from passlens.engine.view.models.breakpoints import Breakpoints
 from passlens.engine.view.models.document import Document
 from passlens.engine.view.models.findings import RunFindings
 from passlens.engine.view.models.playhead import Playhead
@@ -23,10 +24,11 @@ class Subject(Evented):
         findings: RunFindings,
         rules: OwnRules,
         search: Search,
+        breakpoints: Breakpoints,
     ) -> None:
-        self._playhead, self._selection = playhead, selection
+        self._playhead, self._selection, self._breakpoints = playhead, selection, breakpoints
         self._findings, self._rules, self._search = findings, rules, search
-        for model in (document, playhead, selection, findings, rules, search):
+        for model in (document, playhead, selection, findings, rules, search, breakpoints):
             model.changed.connect(self._pass_on)
 
     @property
@@ -34,7 +36,16 @@ class Subject(Evented):
         if (moment := self._playhead.moment) is None:
             return None
         findings = self._findings.of(moment.run)
-        return Focus(moment, self._selection.first, findings, self._rules.previewed, self._search.hits)
+        return Focus(
+            moment,
+            self._selection.first,
+            findings,
+            self._rules.previewed,
+            self._search.hits,
+            self._findings.judging,
+            self._breakpoints.stops,
+            self._breakpoints.chosen,
+        )
 
     def _pass_on(self, change: Change) -> None:
         self.changed.emit(change)

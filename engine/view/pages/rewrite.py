@@ -21,7 +21,8 @@ from passlens.engine.view.events import Action, Change
 from passlens.engine.view.pages.model import model_page
 from passlens.engine.view.pages.page import BREAK, Line, Page, Section, Span, Tinted, line, node_link, worded
 from passlens.engine.view.pages.tensors import SPELLED_OUT, buffer_lines, tensor_summary
-from passlens.engine.view.steps.findings import VERDICT_ROLES, Findings
+from passlens.engine.view.pages.verdict import verdict_lines
+from passlens.engine.view.steps.findings import Findings
 from passlens.engine.view.steps.picks import AFTER, BEFORE
 from passlens.engine.view.steps.timeline import Moment
 from passlens.engine.view.tabs import PAGES, Focus
@@ -98,12 +99,8 @@ def _verdict(verdict: Verdict | None) -> Iterator[Line]:
     if verdict is None:
         yield line("numbers", Tinted("not checked  "), Action("Verify", "verify"))
         return
-    error = f"  error {verdict.error:.1e}" if verdict.error else ""
-    yield line("numbers", Tinted(verdict.status.value, VERDICT_ROLES[verdict.status.value], True), Tinted(error))
-    if verdict.differs and verdict.worst:
-        yield line("worst", str(verdict.worst))
-    if verdict.reason:
-        yield line("because", verdict.reason)
+    yield from verdict_lines(verdict)
+    yield from (line("warning", Tinted(text, "warning")) for text in verdict.warnings)
 
 
 def _cost(moment: Moment) -> Iterator[Line]:

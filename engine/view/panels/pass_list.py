@@ -15,13 +15,14 @@ from passlens.engine.view import wording
 from passlens.engine.view.arguments import Steps
 from passlens.engine.view.events import Action, Change, Evented
 from passlens.engine.view.jobs import Jobs, Task
-from passlens.engine.view.models.breakpoints import Breakpoints, Stop
+from passlens.engine.view.models.breakpoints import Breakpoints
 from passlens.engine.view.models.document import Document
 from passlens.engine.view.models.findings import RunFindings
 from passlens.engine.view.models.playhead import Playhead
 from passlens.engine.view.pages.page import Tinted
 from passlens.engine.view.steps.effects import CLEAN_UP, effect
-from passlens.engine.view.steps.findings import VERDICT_ROLES
+from passlens.engine.view.steps.findings import role_of
+from passlens.engine.view.steps.stops import Stop
 
 #: A group lists this many of its rewrites, around the one on show.
 _LISTED = 12
@@ -209,8 +210,8 @@ class PassList(Evented):
         verdicts = self._findings.known.verdicts
         if not verdicts or steps[-1] not in verdicts:
             return ()
-        status = worst_of(verdicts[step] for step in steps).status.value
-        return (Tinted(_SIGNS[status], VERDICT_ROLES[status], True),)
+        worst = worst_of(verdicts[step] for step in steps)
+        return (Tinted("!" if worst.holds and worst.warnings else _SIGNS[worst.status.value], role_of(worst), True),)
 
     def _peak(self, first: int, last: int) -> tuple[Tinted, ...]:
         peaks = self._findings.known.peaks

@@ -8,18 +8,27 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from passlens.engine.analysis.amounts import Amount
     from passlens.engine.debug.run import Run
+    from passlens.engine.debug.verifying.crosschecking.result import Crosscheck
     from passlens.engine.debug.verifying.finding import Finding
     from passlens.engine.debug.verifying.verdict import Verdict
+    from passlens.engine.view.steps.contrast import Contrast
+    from passlens.engine.view.steps.remarks import Remark
 
-#: The peak after each step is measured unasked for modules up to this many nodes.
+#: Peaks and remarks are found unasked for modules up to this many nodes.
 _PEAKS_UNASKED = 20_000
-VERDICT_ROLES = {"exact": "good", "within tolerance": "good", "not checked": "warning", "differs": "bad"}
 
 
 class Findings(NamedTuple):
     """What is known of a run so far."""
 
     finding: Finding | None = None
+    #: Whether the finding is of the result as an export writes it.
+    is_of_export: bool = False
+    remarks: tuple[Remark, ...] = ()
+    #: The last crosscheck, and the step that it was of.
+    crosscheck: tuple[int, Crosscheck] | None = None
+    #: The last comparison with another run of the model.
+    contrast: Contrast | None = None
     #: The peak of memory at each step where it was measured.
     peaks: Mapping[int, Amount] = {}
     #: The step that was profiled, and the seconds that each of its nodes took.
@@ -30,6 +39,11 @@ class Findings(NamedTuple):
     @property
     def verdicts(self) -> Mapping[int, Verdict]:
         return {} if self.finding is None else self.finding.verdicts
+
+
+def role_of(verdict: Verdict) -> str:
+    """Its colour in the theme. Only a verdict that left nothing out is green."""
+    return "good" if verdict.is_green else "bad" if verdict.differs else "warning"
 
 
 def peaks_are_cheap(run: Run) -> bool:

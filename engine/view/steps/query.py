@@ -51,6 +51,19 @@ def search(moment: Moment, query: str) -> Hits:
         return Hits(moment, error=str(error))
 
 
+def touches(moment: Moment, query: str) -> bool:
+    """Whether every term holds of some node that the step on show matched, or of some node that it left."""
+    terms, rewrite, before = _TERM.findall(query), moment.rewrite, moment.before
+    made, matched = (tuple(rewrite.after), rewrite.matched) if rewrite else ((), ())
+    for side, ids in (moment, made), (Moment(moment.run, before, before, None), matched):
+        if not all(map(_by_name, terms)):
+            side.after.measured()
+        tests, nodes = [_test(side, term) for term in terms], side.after.module.nodes
+        if any(all(test(id, nodes[id]) for test in tests) for id in ids if id in nodes):
+            return True
+    return False
+
+
 def _search(moment: Moment, terms: list[str]) -> Hits:
     snapshot, run = moment.after, moment.run
     snapshot.measured()

@@ -8,9 +8,10 @@ from PySide6.QtCore import QCoreApplication, QEvent, QMimeData, QPoint, QPointF,
 from PySide6.QtGui import QDesktopServices, QDropEvent
 from PySide6.QtWidgets import QApplication, QLineEdit, QMenu, QPushButton
 
+from passlens.engine.view.control.opening import Opening
 from passlens.engine.view.drawing.layout.graphviz_process import GRAPHVIZ
 from passlens.engine.view.session import Session
-from passlens.workbench.app import dialogs
+from passlens.workbench.app import editor
 from passlens.workbench.app.window import Window
 from support.viewing import on_screen, pick_of
 
@@ -94,6 +95,16 @@ class User:
         menu = next(menu for menu in self.window.findChildren(QMenu) if menu.isVisible())
         self.click(menu, menu.actionGeometry(next(each for each in menu.actions() if title in each.text())).center())
 
+    def do(self, command, argument=""):
+        """As if it were chosen from a menu."""
+        self.window.command(command, str(argument))
+        self.wait()
+
+    def open(self, model, pipeline=None, **options):
+        self.session.open(Opening(model, pipeline, **options))
+        self.wait()
+        return self
+
     def answer(self, text):
         """Type into the dialog that is asking, and press Return."""
         dialog = QApplication.activeModalWidget()
@@ -130,8 +141,10 @@ def settings(tmp_path):
 def edited(monkeypatch):
     """The files that the app asked the desktop to open."""
     files = []
-    monkeypatch.setattr(dialogs, "_TEXT_EDITORS", {})
-    monkeypatch.setattr(QDesktopServices, "openUrl", lambda url: files.append(url.toLocalFile()))
+    monkeypatch.delenv("VISUAL", raising=False)
+    monkeypatch.delenv("EDITOR", raising=False)
+    monkeypatch.setattr(editor, "_TEXT_EDITORS", {})
+    monkeypatch.setattr(QDesktopServices, "openUrl", lambda url: files.append(url.toLocalFile()) or True)
     return files
 
 

@@ -1,0 +1,91 @@
+"""Setting breakpoints and their conditions, and running to the next."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from passlens.engine.errors import PasslensError
+from passlens.engine.view.events import Action, Notice
+from passlens.engine.view.jobs import Job, Task
+from passlens.engine.view.steps import query
+from passlens.engine.view.steps.findings import Findings
+from passlens.engine.view.steps.stops import Stop
+from passlens.engine.view.steps.timeline import Timeline
+
+if TYPE_CHECKING:
+    from passlens.engine.debug.breakpoints import Breakpoint
+    from passlens.engine.view.session import Session
+
+
+def break_here(session: Session) -> None:
+    """Set or clear a breakpoint on the selected node, or else on the rule of this step."""
+    if pick := session.selection.first:
+        session.breakpoints.toggle_at(pick)
+    elif session.moment and session.moment.rewrite:
+        session.breakpoints.toggle(Stop("rule", session.moment.rewrite.rule))
+    else:
+        raise PasslensError("select a node, or go to a rewrite, to break on it")
+
+
+def chosen(session: Session) -> Stop:
+    if (stop := session.breakpoints.chosen) is None:
+        raise PasslensError("there is no breakpoint; press b to set one")
+    return stop
+
+
+def set_condition(session: Session, condition: str) -> None:
+    """Of the chosen breakpoint. It is a search, which must find one of the nodes that a rewrite touches."""
+    stop = chosen(session)
+    if session.moment:
+        query.touches(session.moment, condition)  # it refuses one that cannot be read
+    session.breakpoints.set_condition(stop, condition.strip())
+    session.inspector.show("breakpoints")
+
+
+def run_to_breakpoint(session: Session) -> None:
+    run, stops, after = session.run, dict(session.breakpoints.stops), session.step
+    known, dims = session.findings.known, session.document.dims
+    if known.finding is None and Stop("mismatch") in stops:
+        session.findings.verify(lambda _: run_to_breakpoint(session))
+        return
+
+    def search(job: Job) -> tuple[int, list[Stop]]:
+        timeline = Timeline(run, dims)  # of its own, so that the steps on show stay at hand
+        tests = {stop: _conditional(_test(stop, timeline, known), stops[stop], timeline) for stop in stops}
+        step = run.next_stop(*tests.values(), after=after, progress=job.report) if tests else None
+        return (step.number, [stop for stop in stops if tests[stop](step)]) if step else (len(run), [])
+
+    def stopped(found: tuple[int, list[Stop]]) -> None:
+        step, met = found
+        session.playhead.seek(step)
+        condition = f", if {stops[met[0]]}" if met and stops[met[0]] else ""
+        text = f"Stopped on {met[0]}{condition}." if met else "The run has reached its end."
+        session.messages.say(Notice(text, actions=(Action("Breakpoints", "list_breakpoints"),)))
+
+    session.document.afterwards(lambda: session.jobs.start(Task.CONTINUE, "Running to a breakpoint", search, stopped))
+
+
+def _conditional(holds: Breakpoint, condition: str, timeline: Timeline) -> Breakpoint:
+    if not condition:
+        return holds
+    return lambda step: holds(step) and query.touches(timeline.moment(step.number), condition)
+
+
+def _test(stop: Stop, timeline: Timeline, known: Findings) -> Breakpoint:
+    from passlens.engine.debug import breakpoints
+
+    run = timeline.run
+    match stop.kind:
+        case "node" if origin := run.places().origins.get(stop.name):
+            return breakpoints.on_node(run.history(origin[1], origin[0]))
+        case "node":  # one that this run never makes
+            return lambda _: False
+        case "mismatch":
+            return breakpoints.on_mismatch(known.verdicts)
+        case "peak":
+            return breakpoints.on_rising_peak(run.peaks(timeline.dims))
+        case "pass":
+            return breakpoints.on_pass(stop.name)
+        case "rewrite":
+            return lambda _: True
+    return breakpoints.on_rule(stop.name)

@@ -1,0 +1,63 @@
+"""The judge and the tolerance that the user chose, and how they are spelled."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple, cast
+
+from passlens.engine.debug.run import Checking
+from passlens.engine.errors import PasslensError
+
+#: What a user gives for a judge or a tolerance to state none.
+DEFAULT = "default"
+_LIMITS = "rtol", "atol", "min_cosine", "min_db"
+
+
+class Judging(NamedTuple):
+    #: The name of a runner. None stands for each file's own runtime.
+    judge: str | None = None
+    #: By the names of `Tolerance`'s fields.
+    tolerance: Mapping[str, float] = {}
+
+    @property
+    def checking(self) -> Checking:
+        """As `Run.verify` takes it."""
+        stated: dict[str, Any] = {"judge": self.judge} if self.judge else {}
+        return cast(Checking, stated | dict(self.tolerance))
+
+    @property
+    def options(self) -> list[str]:
+        """As the command line takes it."""
+        return [f"--{name.replace('_', '-')}={value}" for name, value in self.checking.items()]
+
+    @property
+    def tolerance_text(self) -> str:
+        return " ".join(f"{name.replace('_', '-')}={value}" for name, value in self.tolerance.items()) or DEFAULT
+
+
+def parse_tolerance(text: str) -> dict[str, float]:
+    """From words such as `rtol=1e-3 atol=1e-5`. The command line's `--rtol 1e-3` is read too."""
+    from passlens.engine.debug.verifying.comparison import Tolerance
+
+    words = [] if text.strip() == DEFAULT else re.findall(r"[^\s,=]+", text)
+    try:
+        pairs = zip(words[::2], words[1::2], strict=True)
+        stated = {name.lstrip("-").replace("-", "_"): float(value) for name, value in pairs}
+    except ValueError as error:
+        raise PasslensError(f"cannot read {text[:80]!r} as a tolerance; write rtol=1e-3, or {DEFAULT}") from error
+    if unknown := stated.keys() - _LIMITS:
+        raise PasslensError(f"a tolerance has no {min(unknown)[:40]}; state rtol, atol, min-cosine or min-db")
+    Tolerance(**stated)  # it refuses a number out of range
+    return stated
+
+
+def installed_runners() -> dict[str, str]:
+    """Their titles by their names, the executor among them."""
+    from passlens.engine.runners import EXECUTOR, RUNNERS, Runtime, installed_runtime
+
+    return {
+        name: runner.title if isinstance(runner, Runtime) else "The executor" if runner is EXECUTOR else name
+        for name, runner in RUNNERS.items()
+        if installed_runtime(name)
+    }

@@ -1,0 +1,50 @@
+"""What should be known of a run beside its verdict: what it assumed, what will not load, and what it left undone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from passlens.engine.debug.progress import Progress
+from passlens.engine.debug.recording.stages import Absent
+from passlens.engine.debug.run import Run
+from passlens.engine.targets import TARGETS
+
+
+class Remark(NamedTuple):
+    kind: Literal["obstacle", "unreached", "equal sizes", "idle rule", "opset"]
+    text: str
+    #: The step or the opset that it speaks of.
+    number: int = 0
+
+    @property
+    def is_warning(self) -> bool:
+        """The others are advice."""
+        return self.kind not in ("idle rule", "opset")
+
+    @property
+    def topic(self) -> str:
+        """What it is about, whatever step it names in this run."""
+        return self.kind if self.number else self.text
+
+
+def remarks_on(run: Run, progress: Progress) -> Iterator[Remark]:
+    """The gravest first. The run must have ended well."""
+    from passlens.engine.debug.comparing.summary import gain_from_opset
+    from passlens.engine.debug.explaining.equal_sizes import assumed_equal
+
+    recipe = run.recipe
+    if target := TARGETS.get(recipe.target or ("" if recipe.opset is None else "onnx")):
+        for obstacle in target.obstacles(run.result):
+            yield Remark("obstacle", obstacle)
+    for place in run.unreached:
+        yield Remark("unreached", f"The recipe names the rewrite {place}, and this run has none.")
+    can_rerun = not any(isinstance(each, Absent) for each in recipe.passes)
+    if can_rerun and (equal := assumed_equal(run, progress)):
+        yield Remark("equal sizes", equal.assumption, equal.step.number)
+    fired = {rewrite.rule for rewrite in run.trace}
+    for name in dict.fromkeys(rule.name for each in recipe.rule_sets for rule in each.rules if rule.name not in fired):
+        yield Remark("idle rule", f"Your rule {name} never fired.")
+    if any(each.name == "default" for each in recipe.passes) and (gain := gain_from_opset(run.result)):
+        text = f"Opset {gain.opset} would leave at most {gain.nodes:,} nodes, by fusing {', '.join(gain.operators)}."
+        yield Remark("opset", text, gain.opset)
