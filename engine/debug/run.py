@@ -8,10 +8,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 from passlens.engine import formats
 from passlens.engine.debug.progress import Progress, silent
+from passlens.engine.debug.recording import editing
+from passlens.engine.debug.recording.pipelines import PipelineLike
+from passlens.engine.debug.recording.places import Place
 from passlens.engine.debug.recording.recording import Recording, Step
 
 if TYPE_CHECKING:
@@ -41,6 +45,22 @@ class Checking(TypedDict, total=False):
 
 class Run(Recording):
     """A model, a pipeline and every rewrite that the pipeline made. `run[N]` is the Nth rewrite, from 1."""
+
+    def fork(self, step: int, pipeline: PipelineLike) -> Self:
+        """A run that shares the first `step` rewrites and goes on with another pipeline, once it is executed."""
+        self._check(step)
+        cut = editing.cut(self, step)
+        return self._continued(cut.with_stages([*cut.stages, *self.recipe.read(pipeline)]), len(cut.stages), step)
+
+    def apply(self, step: int, pipeline: PipelineLike) -> Self:
+        """This run with more passes after `step`, once it is executed. The rest of its pipeline follows them."""
+        self._check(step)
+        return self.rerun(editing.inserted(self, step, self.recipe.read(pipeline)))
+
+    def skip(self, step: int, everywhere: bool = False) -> Self:
+        """This run without one rewrite, or without its rule `everywhere`, once it is executed."""
+        place = Place(self[step].rewrite.rule) if everywhere else self[step].place
+        return self.rerun(replace(self.recipe, skips=self.recipe.skips | {place}))
 
     def verify(self, inputs: Inputs = None, progress: Progress = silent, **options: Unpack[Checking]) -> Verdict:
         """Whether the result computes what the model does, on `inputs` or on seeded ones."""

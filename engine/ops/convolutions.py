@@ -12,12 +12,13 @@ from passlens.engine.errors import IllTyped
 from passlens.engine.ir import UNSIZED, Array, Dim, DType, Family, Kernel, Operand, Shape, TensorType, dtypes, sizes
 from passlens.engine.ops.common.laid_out import Weighted
 from passlens.engine.ops.common.on_integers import OnIntegers
-from passlens.engine.ops.common.windows import Window, Windowed
+from passlens.engine.ops.common.windows import Windowed
 from passlens.engine.ops.kernels.broadcasts import along, per_channel
 from passlens.engine.ops.kernels.convolution import Convolver, convolve_transposed
 from passlens.engine.ops.kernels.integers import centred, requantised, sums_exactly
 from passlens.engine.ops.kernels.precision import narrowed, widened
 from passlens.engine.ops.kernels.weights import with_wide_weights
+from passlens.engine.ops.kernels.windows import Window
 
 
 class Convolution(Windowed, Weighted, abstract=True):

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.ir import UNSIZED, Array, Dim, Family, Scaling, TensorType, TupleType, Type, dtypes, fields_of
-from passlens.engine.ops.common.windows import Spatial, Window, Windowed, padded, taps
+from passlens.engine.ops.common.windows import Spatial, Windowed
 from passlens.engine.ops.kernels.precision import narrowed, widened
 from passlens.engine.ops.kernels.sums import total
+from passlens.engine.ops.kernels.windows import Window, padded, taps
 
 
 class Pool(Windowed, abstract=True):

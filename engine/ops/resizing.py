@@ -13,6 +13,7 @@ from passlens.engine.ir import UNSIZED, Array, Dim, Family, Fusion, TensorType, 
 from passlens.engine.ops.common.laid_out import LaidOut
 from passlens.engine.ops.kernels.broadcasts import along
 from passlens.engine.ops.kernels.integers import saturated
+from passlens.engine.ops.kernels.interpolation import neighbour_weights
 from passlens.engine.ops.kernels.precision import widened
 
 _ROUNDINGS: dict[str, Any] = {
@@ -155,7 +156,7 @@ class Resize(LaidOut):
         stretch = min(scale, 1.0) if self.antialias else 1.0
         reach = math.ceil((1 if self.mode == "linear" else 2) / stretch)
         places = np.floor(at) + np.arange(1 - reach, 1 + reach)[:, None]
-        weights = self.filter(np.abs(places - at) * stretch)
+        weights = neighbour_weights(np.abs(places - at) * stretch, self.mode, self.cubic_coeff_a)
         if self.exclude_outside:
             weights[(places < 0) | (places >= x.shape[axis])] = 0
         weights /= weights.sum(0)
@@ -165,15 +166,6 @@ class Resize(LaidOut):
             part *= along(weight, axis, x.ndim)
             result += part
         return result
-
-    def filter(self, distance: Array) -> Array:
-        """The weight of a neighbour at each distance."""
-        if self.mode == "linear":
-            return np.maximum(1 - distance, 0)
-        a = self.cubic_coeff_a
-        near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
-        far = (((distance - 5) * distance + 8) * distance - 4) * a
-        return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
 
 
 def _scaled(length: Any, scale: float | None) -> Any:

@@ -13,9 +13,7 @@ from itertools import takewhile
 from typing import Self
 
 from passlens.engine.debug.comparing.diff import Diff
-from passlens.engine.debug.recording import editing
 from passlens.engine.debug.recording.decisions import replayed_outcomes
-from passlens.engine.debug.recording.pipelines import PipelineLike
 from passlens.engine.debug.recording.places import Place, Places
 from passlens.engine.debug.recording.recipe import Recipe
 from passlens.engine.debug.recording.recorder import PassRecord, Recorder
@@ -204,22 +202,6 @@ class Recording:
         stages = self._stages_in_common(recipe)
         end = max((record.end for record in self.passes if record.stage < stages), default=0)
         return self._continued(recipe, stages, end)
-
-    def fork(self, step: int, pipeline: PipelineLike) -> Self:
-        """A run that shares the first `step` rewrites and goes on with another pipeline, once it is executed."""
-        self._check(step)
-        cut = editing.cut(self, step)
-        return self._continued(cut.with_stages([*cut.stages, *self.recipe.read(pipeline)]), len(cut.stages), step)
-
-    def apply(self, step: int, pipeline: PipelineLike) -> Self:
-        """This run with more passes after `step`, once it is executed. The rest of its pipeline follows them."""
-        self._check(step)
-        return self.rerun(editing.inserted(self, step, self.recipe.read(pipeline)))
-
-    def skip(self, step: int, everywhere: bool = False) -> Self:
-        """This run without one rewrite, or without its rule `everywhere`, once it is executed."""
-        place = Place(self[step].rewrite.rule) if everywhere else self[step].place
-        return self.rerun(replace(self.recipe, skips=self.recipe.skips | {place}))
 
     def remaining(self, step: int) -> Pipeline:
         """The passes that went on after `step`, with which a fork can resume."""

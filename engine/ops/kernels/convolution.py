@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.ir import Array
-from passlens.engine.ops.common.windows import Window, taps, within
+from passlens.engine.ops.kernels.windows import Window, taps, within
 
 # How many elements of columns are made at once: few enough to stay in cache, and enough to share among threads.
 _COLUMN_ELEMENTS = 1 << 20

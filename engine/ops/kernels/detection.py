@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.ir import Array, Kernel
-from passlens.engine.ops.common.windows import Window
+from passlens.engine.ops.kernels.interpolation import neighbour_weights
 from passlens.engine.ops.kernels.precision import widened
-from passlens.engine.ops.resizing import Resize
+from passlens.engine.ops.kernels.windows import Window
 
 #: Along one axis, the index and the weight of each neighbour of every sampled point.
 Neighbours = list[tuple[Array, Array]]
@@ -124,7 +124,7 @@ def _neighbours(at: Array, mode: str) -> Neighbours:
     if mode == "nearest":
         return [(np.rint(at), np.ones_like(at))]
     places = [np.floor(at) + step for step in (range(2) if mode == "linear" else range(-1, 3))]
-    return [(place, Resize(mode=mode).filter(np.abs(place - at))) for place in places]
+    return [(place, neighbour_weights(np.abs(place - at), mode)) for place in places]
 
 
 def _inside(neighbours: Neighbours, length: int, zero_outside: bool) -> Neighbours:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx
@@ -12,8 +12,10 @@ from onnx import NodeProto, TypeProto, defs, helper, shape_inference
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import ANY, UNSIZED, Container, Kernel, TensorType, TupleType, Type, sizes, types
-from passlens.engine.ops.foreign import Rare
 from passlens.engine.ops.onnx import protos, tensors
+
+if TYPE_CHECKING:
+    from passlens.engine.ops.foreign import Rare
 
 NEWEST_OPSET: int = defs.onnx_opset_version()
 

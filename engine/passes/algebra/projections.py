@@ -8,7 +8,7 @@ from functools import cache
 from passlens.engine.ops import Add
 from passlens.engine.passes.algebra.parallel import dense_key, side_by_side_product
 from passlens.engine.passes.algebra.parallel_branches import Branches, joined_along
-from passlens.engine.rewrite import ROUNDING, Ref, Rewriter, const, op, optional, require, rule
+from passlens.engine.rewrite import ROUNDING, Ref, Rewriter, RulePass, const, op, optional, require, rule
 
 
 def _projection_key(anchor: Ref) -> Hashable:
@@ -46,3 +46,15 @@ def _shift_after(product: Ref) -> tuple[Ref, Ref] | None:
     if product.user_count == 1 and reader.op == Add() and (reader.scope, reader.type) == (product.scope, product.type):
         return next(((reader, x) for x in reader.operands if x.is_const and x.rank <= 1), None)
     return None
+
+
+class CombineProjections(RulePass):
+    """Multiplies by the query, key and value matrices, and others that share an input, at once."""
+
+    once = True
+    rules = (combine_projections,)
+    example = """
+    fn main(%x: f32[n, 4]) {
+      (MatMul(%x, random f32[4, 3]), MatMul(%x, random f32[4, 3]), MatMul(%x, random f32[4, 2]))
+    }
+    """

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from passlens.engine.ir import sizes
-from passlens.engine.ops import AveragePool, Convolution, ConvTranspose, LaidOut, Window, Windowed
+from passlens.engine.ops import AveragePool, Convolution, ConvTranspose, LaidOut, Windowed
 from passlens.engine.ops.common.windows import pads_of
+from passlens.engine.ops.kernels.windows import Window
 from passlens.engine.ops.movement import pad_widths
 from passlens.engine.passes.common.slices import margins_of
 from passlens.engine.passes.fusion.affine import channel_axis

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from passlens.engine.driver import Strategy
 from passlens.engine.ir import Module
+from passlens.engine.passes.algebra.projections import CombineProjections
 from passlens.engine.passes.functional.dead_code import DeadCodeElimination
 from passlens.engine.passes.functional.inlining import Inline
 from passlens.engine.passes.fusion.default_passes import FoldAffine, FuseOperators
 from passlens.engine.passes.simplify.default_passes import (
-    CombineProjections,
     FoldAndPrune,
     MergeDuplicates,
     RegroupMovement,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from passlens.engine.passes.algebra.projections import combine_projections
 from passlens.engine.passes.simplify import (
     arithmetic,
     broadcasts,
@@ -142,18 +141,6 @@ class SimplifyAlgebra(RulePass):
     fn main(%x: f32[n, 4, 6]) {
       %turned = Relu(Transpose(%x, perm=[0, 2, 1]))
       Flatten(Unsqueeze(Transpose(%turned, perm=[0, 2, 1]), [1]))
-    }
-    """
-
-
-class CombineProjections(RulePass):
-    """Multiplies by the query, key and value matrices, and others that share an input, at once."""
-
-    once = True
-    rules = (combine_projections,)
-    example = """
-    fn main(%x: f32[n, 4]) {
-      (MatMul(%x, random f32[4, 3]), MatMul(%x, random f32[4, 3]), MatMul(%x, random f32[4, 2]))
     }
     """
 
