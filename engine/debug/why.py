@@ -126,7 +126,7 @@ class WhyNot:
             attempts = [attempt for root in _roots(ref) for attempt in self._attempts_at(root).get(ref.id, ())]
         for attempt in sorted(attempts, key=lambda each: self._passes[each.rule][0]):
             known = best.get(attempt.rule.name)
-            if known is None or _nearness(attempt) > _nearness(known):
+            if known is None or self._closeness(attempt) > self._closeness(known):
                 best[attempt.rule.name] = attempt
                 is_bolder = not attempt.failed and attempt.pass_name not in self._ran
                 if is_bolder and known and known.fits and known.failed and known.pass_name in self._ran:
@@ -164,6 +164,11 @@ class WhyNot:
                     for ref in attempt.matched:
                         found.setdefault(ref.id, []).append(attempt)
         return self._tried[root.id]
+
+    def _closeness(self, attempt: Attempt) -> tuple[bool, int, bool, bool, float]:
+        """Of two passes in which one rule comes equally far, the pipeline's has the reason that counts."""
+        fires, nearness = _nearness(attempt)
+        return fires, len(attempt.matched), attempt.fits, attempt.pass_name in self._planned, nearness
 
     def _rank(self, attempt: Attempt) -> tuple[bool, int, bool, float]:
         """Only a rule that would fire on several nodes comes before those of the pipeline that gave up at once."""

@@ -1,30 +1,29 @@
-"""Whether a run relied on sizes being equal because they share a name.
+"""Whether a run may have relied on sizes being equal because they share a name.
 
-The pipeline runs again on a model in which the names prove nothing, up to the first rewrite that comes out otherwise.
+What is known of a node's sizes comes from the inputs above it. So a rewrite can lean on a shared name only if two
+axes of that name lie above the nodes that it takes in. That is cheap to find, and errs on the side of reporting.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from functools import reduce
+from operator import or_
 from typing import TYPE_CHECKING, NamedTuple
 
-from passlens.engine.analysis.retyping import with_sizes_apart
-from passlens.engine.debug.progress import Progress, silent
-from passlens.engine.debug.recording.recording import Recording
-from passlens.engine.errors import Cancelled, PassError
-from passlens.engine.ir import Const, Node, Rewrite, size_names
-from passlens.engine.ir.collector import PAUSE
-from passlens.engine.ir.structure import Structure
+from passlens.engine.analysis.never_empty import sizes_not_empty
+from passlens.engine.ir import Const, Module, Rewrite, Var, size_names
+from passlens.engine.ops import Reshape
 
 if TYPE_CHECKING:
-    from passlens.engine.debug.recording.recording import Step
+    from passlens.engine.debug.recording.recording import Recording, Step
 
 _LISTED = 4
 
 
 class EqualSizes(NamedTuple):
-    """The first rewrite that depends on the inputs agreeing in their named sizes, or in some of them."""
+    """The first rewrite that may depend on the inputs agreeing in some named sizes. No earlier one does."""
 
     step: Step
     #: For each name that is shared, the inputs that have it.
@@ -37,7 +36,7 @@ class EqualSizes(NamedTuple):
             groups.setdefault(tuple(inputs), []).append(name)
         equal = [f"{_some(names, ', ')} in {_some(list(inputs), ', ')}" for inputs, names in groups.items()]
         return (
-            f"Rewrite #{self.step.number} is the first to assume that sizes with one name are equal "
+            f"Rewrites from #{self.step.number} on may assume that sizes with one name are equal "
             f"({_some(equal, '; ')})."
         )
 
@@ -45,44 +44,61 @@ class EqualSizes(NamedTuple):
         return f"{self.assumption} If they can differ, give --inputs or --shape in which they do."
 
 
-@PAUSE.held()
-def assumed_equal(run: Recording, progress: Progress = silent) -> EqualSizes | None:
-    """None if the run makes the same rewrites whether or not the sizes that share a name are equal."""
-    names = size_names.shared(run.start.signature)
-    made = ((step, edits) for step in run if not step.record.inferred and (edits := _edits(step.rewrite)))
-    awaited, seen = next(made, None) if names else None, 0
-
-    def compare(trial: Recording) -> None:
-        nonlocal awaited, seen
-        progress(seen, len(run))
-        is_new, seen = len(trial) > seen, len(trial)
-        if awaited and is_new and (edits := _edits(trial.trace[-1])):
-            if edits != awaited[1]:
-                raise Cancelled
-            awaited = next(made, None)
-        if not awaited:
-            raise Cancelled
-
-    if awaited:
-        with suppress(Cancelled, PassError):  # a pass that fails without the names relied on them
-            Recording(with_sizes_apart(run.start, names), run.recipe).execute(compare)
-        progress(len(run), len(run))  # if it cancelled above, that was suppressed
-    return awaited and EqualSizes(awaited[0], names)
-
-
-def _edits(rewrite: Rewrite) -> dict[int, object]:
-    """What a rewrite does to the nodes, apart from their types."""
-    after = {id: _outline(node) for id, node in rewrite.after.items()}
-    return {id: outline for id, outline in after.items() if outline != _outline(rewrite.before[id])}
-
-
-def _outline(node: Node | None) -> object:
-    """Each run makes scopes of its own, and a large constant follows from its operands."""
-    if node is None:
+def assumed_equal(run: Recording) -> EqualSizes | None:
+    """None if no rewrite of the run can have relied on a shared name."""
+    if not run.trace or not (names := size_names.shared(run.start.signature)):
         return None
-    if isinstance(node.op, Const):
-        return repr(node.type[:3])  # type: ignore[index]  # as text, in which NaN equals itself
-    return type(node.op) if isinstance(node.op, Structure) and node.op.scopes else node.op, node.inputs
+    axes = [(ref.id, name) for ref in run.start.inputs for name in size_names.names_in(ref.type) if name in names]
+    of_input, of_name = defaultdict[int, int](int), defaultdict[str, int](int)
+    for position, (id, name) in enumerate(axes):  # a set of axes is an integer with a bit for each
+        of_input[id] |= 1 << position
+        of_name[name] |= 1 << position
+    above = _axes_above(run.start, of_input)
+    for step in run:
+        rewrite = step.rewrite
+        seen = _union(above, _involved(rewrite))
+        if not step.record.inferred and any((seen & mask).bit_count() > 1 for mask in of_name.values()):
+            return EqualSizes(step, names)
+        above.update(dict.fromkeys(rewrite.added, seen))
+    return None
+
+
+def _axes_above(module: Module, of_input: Mapping[int, int]) -> dict[int, int]:
+    """For each node, the axes with shared names that its type may draw on."""
+    nodes, order, every = module.nodes, module.post_order(), _union(of_input, of_input)
+    inputs = {ref.id for ref in module.inputs}
+    # Any other variable is bound to a value that could come from anywhere.
+    own = {id: of_input.get(id, 0) if id in inputs else every for id in order if isinstance(nodes[id].op, Var)}
+
+    def spread() -> dict[int, int]:
+        above: dict[int, int] = {}
+        for id in order:
+            above[id] = own.get(id, 0) | _union(above, nodes[id].inputs)
+        return above
+
+    # One Reshape can prove a size not to be 0, which then types another whose target is computed.
+    above, reshapes = spread(), [module[id] for id in order if isinstance(nodes[id].op, Reshape)]
+    computed = [ref.id for ref in reshapes if not isinstance(ref.operands[-1].op, Const) and above[ref.id]]
+    proving = 0
+    for ref in reshapes if computed else ():
+        if above[ref.id] & ~proving and sizes_not_empty(ref):
+            proving |= above[ref.id]
+    own.update(dict.fromkeys(computed, proving))
+    return spread() if proving else above
+
+
+def _involved(rewrite: Rewrite) -> set[int]:
+    """The nodes that a rewrite takes in, replaces or reads. Readers that are only rewired or retyped do not count."""
+    ids = {*rewrite.matched, *rewrite.stands_for, *rewrite.stands_for.values()}
+    for id, new in rewrite.after.items():
+        old = rewrite.before[id]
+        if old is None or new is None or old.op is not new.op or not rewrite.stands_for:
+            ids.update((id, *(new.inputs if new else ())))
+    return ids
+
+
+def _union(sets: Mapping[int, int], ids: Iterable[int]) -> int:
+    return reduce(or_, [sets.get(id, 0) for id in ids], 0)
 
 
 def _some(words: list[str], between: str) -> str:

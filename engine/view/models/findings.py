@@ -138,7 +138,7 @@ class RunFindings(Evented):
     def _find_remarks(self) -> None:
         run = self._document.run
         if not run.error and not first_fault(run.start):
-            self._jobs.start(Task.REMARKS, "", lambda job: tuple(remarks_on(run, job.report)), self._remarked)
+            self._jobs.start(Task.REMARKS, "", lambda _: tuple(remarks_on(run)), self._remarked)
 
     def _remarked(self, remarks: tuple[Remark, ...]) -> None:
         """A warning is announced once for each model, unless that would hide a verdict or a failure."""

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from passlens.engine.debug.progress import Progress
-from passlens.engine.debug.recording.stages import Absent
 from passlens.engine.debug.run import Run
 from passlens.engine.targets import TARGETS
 
@@ -28,7 +26,7 @@ class Remark(NamedTuple):
         return self.kind if self.number else self.text
 
 
-def remarks_on(run: Run, progress: Progress) -> Iterator[Remark]:
+def remarks_on(run: Run) -> Iterator[Remark]:
     """The gravest first. The run must have ended well."""
     from passlens.engine.debug.comparing.summary import gain_from_opset
     from passlens.engine.debug.explaining.equal_sizes import assumed_equal
@@ -39,8 +37,7 @@ def remarks_on(run: Run, progress: Progress) -> Iterator[Remark]:
             yield Remark("obstacle", obstacle)
     for place in run.unreached:
         yield Remark("unreached", f"The recipe names the rewrite {place}, and this run has none.")
-    can_rerun = not any(isinstance(each, Absent) for each in recipe.passes)
-    if can_rerun and (equal := assumed_equal(run, progress)):
+    if equal := assumed_equal(run):
         yield Remark("equal sizes", equal.assumption, equal.step.number)
     fired = {rewrite.rule for rewrite in run.trace}
     for name in dict.fromkeys(rule.name for each in recipe.rule_sets for rule in each.rules if rule.name not in fired):

@@ -126,7 +126,7 @@ def test_a_model_that_contradicts_its_own_names_is_not_broken(keep_faults):
     assert_right(model, open_run(model, keep_faults=keep_faults).execute(), {"past": ramp(2), "mask": ramp(3)})
 
 
-def test_only_a_rewrite_that_needs_the_equality_is_reported():
+def test_only_a_rewrite_below_two_axes_of_one_name_is_reported():
     text = "fn main(%a: f32[n], %b: f32[n]) {{ Add(Neg(Neg(%a)), Slice(%b, [0], Shape({}))) }}"
     harmless, relying = (engine.run(parse(text.format(name))) for name in ("%b", "%a"))
     assert harmless.result.call_count == relying.result.call_count == 1
