@@ -51,7 +51,7 @@ def chromium():
 
 
 @contextmanager
-def watched_page(browser, width=1366, height=900, **options):
+def watched_page(browser, width=1366, height=900, excused=(), **options):
     """A page that must end with no error in its console, and no request for anything but this machine."""
     faults = []
 
@@ -78,7 +78,7 @@ def watched_page(browser, width=1366, height=900, **options):
         page.on("dialog", answer)
         page.on("request", note_request)
         yield page
-        assert not faults, faults
+        assert not [fault for fault in faults if not any(text in fault for text in excused)], faults
 
 
 def eventually(holds):
@@ -163,10 +163,9 @@ class Lab:
         self.write(name, *cells)
         self.visit(page, self.address_of(name))
 
-    def saved(self, name):
-        """The HTML outputs of a notebook on disk."""
-        cells = nbformat.read(self.folder / name, 4).cells
-        return "".join(each.get("data", {}).get("text/html", "") for cell in cells for each in cell.outputs)
+    def saved_pictures(self, name, step):
+        """How many pictures of this step a notebook has on disk. It is read as text, since it may be half written."""
+        return (self.folder / name).read_text("utf-8", "replace").count(rf"alt=\"#{step} ")
 
     @staticmethod
     def visit(page, address):

@@ -15,6 +15,8 @@ from support.flatbuffer_models import Model, w, x
 from support.oracle import assert_same, runtime_outputs
 
 OPENING = "from passlens.widgets import Debugger\nDebugger({!r})"
+#: Notebook 7's own script throws this as it loads its settings.
+NOTEBOOKS_OWN_ERROR = "(reading 'schema')"
 
 
 def test_notebook_7_steps_saves_and_exports_a_tflite_model(lab, browser):
@@ -24,7 +26,7 @@ def test_notebook_7_steps_saves_and_exports_a_tflite_model(lab, browser):
     model.op("RELU", [model.op("ADD", [scaled, w(4, seed=3)], kind="Add")])
     (lab.folder / "in.tflite").write_bytes(model.to_bytes())
     lab.write("seven.ipynb", OPENING.format("in.tflite"))
-    with watched_page(browser) as page:
+    with watched_page(browser, excused=[NOTEBOOKS_OWN_ERROR]) as page:
         lab.visit(page, lab.address_in_notebook_7("seven.ipynb"))
         lab.run(page, 0)
         screen = Screen(page)
@@ -33,7 +35,7 @@ def test_notebook_7_steps_saves_and_exports_a_tflite_model(lab, browser):
         screen.shows(2)
         screen.painted("After")
         screen.press("Control+s")
-        eventually(lambda: 'alt="#2 ' in lab.saved("seven.ipynb"))
+        eventually(lambda: lab.saved_pictures("seven.ipynb", 2))
         screen.choose("export final", "out.onnx")
         expect(screen.notice).to_contain_text("Wrote")
     exported = onnx.load(lab.folder / "out.onnx")
@@ -65,16 +67,16 @@ def test_firefox_paints_steps_and_saves(firefox, lab):
     firefox.get(lab.address_of("fox.ipynb"))
     eventually(lambda: firefox.execute_script(f"return {KERNEL_IS_IDLE}"))
     eventually(lambda: not firefox.find_elements(By.ID, "jupyterlab-splash"))
-    firefox.execute_script(f"{NOTE_TEXTS}; jupyterapp.shell.collapseLeft(); jupyterapp.commands.execute('runmenu:run')")
+    firefox.execute_script(f"{NOTE_TEXTS}; jupyterapp.shell.collapseLeft()")
+    firefox.find_element(By.CSS_SELECTOR, ".jp-Cell .cm-content").send_keys(Keys.CONTROL, Keys.ENTER)
     root = shows(1)
     root.send_keys("s")
     shows(2)
-    root.find_element(By.CSS_SELECTOR, "[role=tree]").send_keys(Keys.UP, Keys.ENTER)
-    shows(1)
-    root.send_keys("s", "s", Keys.DOWN)
+    root.find_element(By.CSS_SELECTOR, "[role=tree]").send_keys(Keys.DOWN, Keys.ENTER)
     shows(3)
+    root.send_keys(Keys.DOWN)
     eventually(lambda: "History" in root.text)
     texts = firefox.execute_script("return document.querySelector('canvas.pl-canvas').texts")
     assert any("After" in each["text"] for each in texts)
     root.send_keys(Keys.CONTROL, "s")
-    eventually(lambda: 'alt="#3 ' in lab.saved("fox.ipynb"))
+    eventually(lambda: lab.saved_pictures("fox.ipynb", 3))

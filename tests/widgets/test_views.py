@@ -128,7 +128,7 @@ def ctrl_s_saves_the_step_on_show(lab, screen, step):
     screen.press("Home", *"s" * step)
     screen.shows(step)
     screen.press("Control+s")
-    eventually(lambda: lab.saved(NAME).count(f'alt="#{step} ') == 2)
+    eventually(lambda: lab.saved_pictures(NAME, step) == 2)
 
 
 def the_picture_follows_and_the_old_page_is_let_go(lab, screen):
