@@ -3,6 +3,8 @@ import json
 import re
 import zlib
 from collections import Counter
+from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +16,34 @@ from passlens.engine.formats.text import parse
 from passlens.engine.view.scene import Box, Rect, Region, Text, to_json
 from passlens.engine.view.scene import Path as Outline
 from passlens.engine.view.steps import findings
+from passlens.engine.view.steps.query import search
+from passlens.engine.view.steps.timeline import Timeline
 from passlens.widgets import assets
-from passlens.widgets.report import choice, packing, pictures, write_report
+from passlens.widgets.report import choice, packing, pictures, subset, write_report
 from passlens.widgets.report.choice import PER_RULE, chosen_steps
 from support.browser import MARKUP, Screen, eventually, watched_page
+from support.viewing import layers
+
+RESHAPED = """
+fn main(%x: f32[n, 2, 3]) {
+  %bias = f32[1, 2, 3]
+  %y = Add(%x, %bias) <name="shifted">
+  %sizes = Shape(%y) <name="sizes">
+  %count = Gather(%sizes, i64[0]) <name="rows">
+  %target = Concat(%count, i64[6], axis=0) <name="target">
+  Relu(Reshape(%y, %target))
+}
+"""
+# Notes the height, the left end and the right end of each text on a canvas.
+NOTE_SPANS = """{
+  const {fillText} = CanvasRenderingContext2D.prototype;
+  CanvasRenderingContext2D.prototype.fillText = function (text, x, y, most) {
+    const width = Math.min(this.measureText(text).width, most);
+    const left = x - width * {left: 0, center: 0.5, right: 1}[this.textAlign];
+    (this.canvas.texts.spans ??= []).push([y, left, left + width]);
+    fillText.call(this, text, x, y, most);
+  };
+}"""
 
 
 def chain(length):
@@ -82,17 +108,199 @@ def test_a_click_inspects_a_node_and_its_links_lead_on(page, convnet):
     expect(screen.inspector).to_contain_text("stem/conv")
 
 
-def test_search_finds_nodes_beyond_the_picture_and_rewrites(page, convnet):
+def test_a_hit_beyond_the_picture_is_shown_in_a_whole_graph(page, convnet):
     screen = opened(page, convnet)
-    screen.search("rule:affine")
-    expect(screen.inspector).to_contain_text("Rewrites: 5")
     screen.search("op:softmax")
-    expect(screen.inspector).to_contain_text("In the model as loaded: 1")
+    expect(screen.inspector).to_contain_text("1 node")
     page.keyboard.press("Enter")
     screen.shows(0)
     screen.painted("Softmax")
     screen.search("/(/")
-    expect(screen.inspector).to_contain_text("No hits")
+    expect(screen.inspector).to_contain_text("not a regular expression")
+
+
+def test_the_page_has_just_the_commands_and_terms_that_are_declared(page):
+    page.add_script_tag(content=assets.script("report/player.js").replace("export ", ""))
+    acts = page.evaluate("Object.keys(Player.prototype.acts.call({ record: { leads: {}, modes: {} } }))")
+    assert {*acts, *subset.STEPPING} == set(subset.CARRIED_OUT)
+    assert set(page.evaluate("Object.keys(NODE_TESTS)")) == {form.name for form in subset.FORMS}
+
+
+@pytest.mark.parametrize("model", ["example:convnet", "example:memory_peak", RESHAPED])
+def test_search_finds_what_the_engine_finds_at_every_stop(page, tmp_path, model):
+    run = engine.run(parse(model) if model == RESHAPED else model, "default,FuseOps")
+    write_report(run, tmp_path / "report.html")
+    index, timeline = records(tmp_path / "report.html")["index"], Timeline(run)
+    opened(page, tmp_path / "report.html")
+    page.add_script_tag(content=assets.script("report/search.js").replace("export ", ""))
+    queries = ["e", "op:*", "op:Con", "op:conv 1", "/[a-m]\\d$/", "idx:9", "rule:f", "rule:o op:c", "IS:peak"]
+    queries += ["is:changed", "is:added", "is:faulty", "fuse ops"]
+    ask = """async ([query, language, address]) => {
+      const { nodes, removed, steps } = await searchReport(query, language, address);
+      return [nodes.map((node) => node.id), removed.map((node) => [node.removedAt, node.id]), steps];
+    }"""
+    ask_all = f"asked => Promise.all(asked.map({ask}))"
+    for stop, address in index["nodes"].items():
+        moment = timeline.moment(len(run), len(run)) if stop == "result" else timeline.moment(int(stop))
+        hits = [search(moment, query) for query in queries]
+        expected = [[[*each.nodes], [[step, id] for step, id, _ in each.vanished], [*each.steps]] for each in hits]
+        assert page.evaluate(ask_all, [[query, index["language"], address] for query in queries]) == expected
+
+
+def test_classes_of_letters_are_refused_where_a_browser_would_read_them_otherwise(page, tmp_path):
+    write_report(engine.run(parse('fn main(%x: f32[2]) { Relu(Identity(%x)) <name="größe"> }')), tmp_path / "r.html")
+    screen = opened(page, tmp_path / "r.html")
+    screen.search("/^gr\\w+e$/")
+    expect(screen.inspector).to_contain_text("cannot search with \\w")
+    screen.search("/^GRÖ.e$/")
+    expect(screen.inspector).to_contain_text("1 node")
+
+
+def test_a_hit_in_a_closed_shape_box_has_its_own_page_and_says_what_removes_it(page, tmp_path):
+    run = engine.run(parse(RESHAPED))
+    removal = run.history("rows").future[-1]
+    write_report(run, tmp_path / "report.html", step=0)
+    screen = opened(page, tmp_path / "report.html", 0)
+    screen.painted("shape ·")
+    screen.search("rows")
+    expect(screen.inspector).to_contain_text(re.compile(f"to be removed by.?#{removal.step}.?{removal.rule}"))
+    page.keyboard.press("Enter")
+    screen.inspector.get_by_role("tab", name="Node").click()
+    expect(screen.inspector.locator(".pl-page")).to_contain_text(re.compile(f"^Gatherrows.*#{removal.step}will be"))
+    screen.press("End")
+    screen.search("rows ")
+    expect(screen.inspector).to_contain_text(re.compile(f"1 removed node.*removed by.?#{removal.step}"))
+    screen.inspector.get_by_role("link", name=f"#{removal.step}").click()
+    screen.shows(removal.step)
+    screen.inspector.get_by_role("tab", name="Node").click()
+    expect(screen.inspector).to_contain_text("rows (before this step)")
+
+
+def test_a_hit_on_a_constant_leads_to_its_reader_and_says_so(page, tmp_path):
+    write_report(engine.run(parse(RESHAPED), "none"), tmp_path / "report.html")
+    screen = opened(page, tmp_path / "report.html", 0)
+    screen.search("bias")
+    expect(screen.inspector).to_contain_text("shown on")
+    screen.inspector.get_by_role("link", name="Add").click()
+    screen.inspector.get_by_role("tab", name="Node").click()
+    expect(screen.inspector).to_contain_text("shifted")
+
+
+def test_a_link_a_reload_and_back_keep_the_step_the_view_and_the_selection(page, convnet):
+    def shows_the_selection():
+        screen.shows(2)
+        expect(screen.inspector).to_contain_text("(before this step)")
+        expect(screen.root.get_by_role("tab", name="Overlay")).to_have_attribute("aria-selected", "true")
+
+    screen = opened(page, convnet)
+    screen.press("s", "v")
+    eventually(lambda: "view=overlay" in page.url)
+    screen.click_on("BatchNormalization")
+    link = eventually(lambda: page.evaluate("location.hash.includes('node=') && location.href"))
+    page.reload()
+    shows_the_selection()
+    screen.press("End", "w")
+    expect(page).to_have_url(re.compile("#step=result&view=overlay&tab=why$"))
+    page.go_back()
+    page.go_back()
+    shows_the_selection()
+    for _ in range(3):
+        page.go_back()
+    screen.shows(1)
+    expect(screen.root.get_by_role("tab", name="Split")).to_have_attribute("aria-selected", "true")
+    page.go_forward()
+    screen.shows(2)
+    page.goto("about:blank")
+    page.goto(link)
+    shows_the_selection()
+
+
+@pytest.mark.parametrize("address", ["step=constructor&tab=constructor&node=constructor", "step=1&view=x&node=9:9"])
+def test_an_address_that_names_nothing_opens_the_first_step(page, convnet, address):
+    page.goto(f"{convnet.as_uri()}#{address}")
+    screen = Screen(page)
+    screen.shows(1)
+    expect(screen.inspector).to_contain_text("fold_affine")
+
+
+def test_the_slider_and_the_address_rest_only_on_steps_that_are_drawn(page, tmp_path):
+    write_report(engine.run(chain(53)), tmp_path / "report.html")
+    page.goto(f"{(tmp_path / 'report.html').as_uri()}#step=40")
+    screen = Screen(page)
+    screen.shows(20)
+    expect(screen.notice).to_contain_text("no picture of step 40")
+    slider, entries = screen.root.get_by_label("Step", exact=True), page.evaluate("history.length")
+    box = slider.bounding_box()
+    page.mouse.move(box["x"] + 2, box["y"] + 8)
+    page.mouse.down()
+    page.mouse.move(box["x"] + box["width"], box["y"] + 8, steps=20)
+    page.mouse.up()
+    screen.shows("result")
+    expect(screen.root.locator(".pl-summary")).to_contain_text("53 of 53")
+    expect(page).to_have_url(re.compile("#step=result$"))
+    assert page.evaluate("history.length") - entries < 10
+    screen.press("S")
+    screen.shows(20)
+    assert int(slider.input_value()) == int(slider.get_attribute("max")) - 1
+
+
+def test_fit_shows_all_of_a_long_graph_and_a_click_goes_close(page, tmp_path):
+    write_report(engine.run(layers(40)), tmp_path / "report.html", step=0)
+    screen = opened(page, tmp_path / "report.html", 0)
+    screen.press("f")
+    screen.painted("layers.0")
+    last = screen.painted("39")
+    assert 0.7 < last["zoom"] < 1.5
+    screen.press("+", "s")
+    screen.shows(1)
+    assert screen.painted("Identity")["zoom"] > 0.5
+    screen.press("Home", "f")
+    screen.click_on("39")
+    assert screen.painted("layers.3")["zoom"] < 1.5 and screen.painted("Tanh")["zoom"] > 0.7
+
+
+def test_on_a_phone_no_text_of_a_chart_is_over_another(browser, passlens):
+    passlens("show", "example:memory_peak", "--verify", "-o", "report.html")
+    with watched_page(browser, 360, 700, has_touch=True, is_mobile=True) as page:
+        page.add_init_script(NOTE_SPANS)
+        screen = opened(page, "report.html")
+        for tab, title in {"Memory": "Peak at", "Peak per step": "Peak per step", "Numbers": "Error of"}.items():
+            screen.root.get_by_role("tab", name=tab).tap()
+            screen.painted(title, "charts")
+            spans = screen.root.locator("canvas.pl-charts").evaluate("canvas => canvas.texts.spans")
+            assert len(spans) > 5 and all(0 <= left < right <= 360 for _, left, right in spans)
+            assert [
+                (a, b) for a, b in combinations(spans, 2) if abs(a[0] - b[0]) < 9 and a[1] < b[2] > b[1] < a[2]
+            ] == []
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_a_pinch_zooms_between_the_fingers_and_selects_nothing(browser, convnet):
+    with watched_page(browser, 390, 760, has_touch=True, is_mobile=True) as page:
+        screen, device = opened(page, convnet), page.context.new_cdp_session(page)
+        was, box = screen.painted("BatchNormalization"), screen.root.locator("canvas.pl-canvas").bounding_box()
+        x, y = box["x"] + was["x"], box["y"] + was["y"]
+        for kind, apart in [("Start", 30), ("Move", 45), ("Move", 60), ("End", 0)]:
+            fingers = [{"x": x, "y": y + side * apart, "id": side + 1} for side in (-1, 1) if apart]
+            device.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": fingers})
+        eventually(lambda: screen.painted("BatchNormalization")["zoom"] == pytest.approx(2 * was["zoom"], rel=0.02))
+        now = screen.painted("BatchNormalization")
+        assert (now["x"], now["y"]) == pytest.approx((was["x"], was["y"]), abs=3)
+        assert "node=" not in page.url
+
+
+def test_a_tapped_node_stays_in_view_when_the_inspector_opens_under_it(browser, convnet):
+    with watched_page(browser, 390, 700, has_touch=True, is_mobile=True) as page:
+        screen = opened(page, convnet)
+        screen.press("Home")
+        screen.shows(0)
+        canvas = screen.root.locator("canvas.pl-canvas")
+        first = min(screen.texts(), key=lambda each: each["y"])
+        height = canvas.bounding_box()["height"]
+        canvas.tap(position={"x": first["x"] + 4, "y": first["y"] - 3})
+        expect(screen.inspector).to_be_visible()
+        eventually(lambda: canvas.evaluate("canvas => canvas.height") < height)
+        screen.painted(first["text"])
 
 
 def test_the_wheel_zooms_about_the_pointer_and_a_drag_pans(page, convnet):
@@ -134,7 +342,7 @@ def test_markup_in_names_stays_text(page, marked_up, tmp_path):
 
 
 def test_a_narrow_dark_window_has_drawers_and_dark_colours(browser, convnet):
-    with watched_page(browser, 700, 600, color_scheme="dark") as page:
+    with watched_page(browser, 800, 600, color_scheme="dark") as page:
         screen = opened(page, convnet)
         expect(screen.root).to_have_css("background-color", "rgb(26, 30, 35)")
         expect(screen.row("As loaded")).to_be_hidden()
@@ -172,7 +380,7 @@ def test_a_graph_too_large_to_draw_is_an_overview(page, tmp_path, monkeypatch):
     screen.painted("Not measured", "charts")
     assert "Tanh" not in [each["text"] for each in screen.texts()]
     screen.search("op:tanh")
-    expect(screen.inspector).to_contain_text("In the model as loaded: 80")
+    expect(screen.inspector).to_contain_text("80 nodes")
 
 
 def test_a_large_model_has_fewer_rewrites_drawn_but_one_of_each_rule(monkeypatch):
@@ -216,6 +424,7 @@ def test_a_change_wider_than_the_pane_is_shrunk_into_it_unless_the_user_has_zoom
         "changed": box,
         "camera": {"x": 0, "y": 0, "zoom": 1},
         "top": 0,
+        "enclosed": {},
         "panes": [{"regions": []}],
     }
     page.add_script_tag(content=assets.script("report/viewport.js").replace("export ", ""))
@@ -233,7 +442,7 @@ def test_the_browser_unpacks_what_was_packed(page):
         Region(Box(0, 0, 5, 5), "select", "1:7", "a tip"),
     ]
     shelf, html = packing.Shelf("items"), "<b>a</b><table><tr>b<tr>c<tr>b</table>"
-    addresses = [shelf.put([shelf.shapes(shapes * times), shelf.html(html)]) for times in (1, 2000, 1)]
+    addresses = [shelf.put([shelf.shapes(shapes * times), shelf.html(html)]) for times in (1, 4000, 1)]
     page.set_content("".join(shelf.records()))
     page.add_script_tag(content=assets.script("report/records.js").replace("export ", ""))
     read = "async address => JSON.stringify(await readItem(address), (name, it) => name === 'moves' ? undefined : it)"
@@ -272,3 +481,17 @@ def test_verdicts_and_the_culprit_are_in_it(page, passlens):
     screen.button("Find culprit").click()
     expect(screen.inspector).to_contain_text("worst")
     expect(screen.root.get_by_role("treeitem", selected=True)).to_contain_text("✗")
+
+
+@pytest.mark.parametrize(("warnings", "level"), [((), "good"), (("no feed took the else branch",), "warning")])
+def test_a_verdict_is_green_only_with_no_warning_and_says_what_it_covered(page, tmp_path, warnings, level):
+    run = engine.run(chain(2))
+    finding = run.culprit()
+    write_report(
+        run, tmp_path / "report.html", finding=replace(finding, verdict=finding.verdict._replace(warnings=warnings))
+    )
+    screen = opened(page, tmp_path / "report.html")
+    expect(screen.notice).to_have_attribute("data-level", level)
+    screen.button("Details").click()
+    for said in (*warnings, "2 of 2 checked", finding.verdict.coverage.judged_by):
+        expect(screen.inspector).to_contain_text(said)

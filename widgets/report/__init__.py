@@ -24,7 +24,7 @@ def write_report(
     with files.writing(path) as file:
         page = Template((assets.STATIC / "report/report.html").read_text("utf-8")).substitute(
             title=escape(wording.printable(run.title)),
-            style=assets.style(),
+            style=assets.style() + (assets.STATIC / "report/report.css").read_text("utf-8"),
             records="\n".join(record(run, step, finding, progress)),
             script=assets.script("report/report.js"),
         )

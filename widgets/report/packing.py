@@ -9,13 +9,15 @@ from __future__ import annotations
 import json
 import zlib
 from base64 import b64encode
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
+from itertools import pairwise
 from typing import Any
 
 from passlens.engine.view.scene import Box, Path, Rect, Region, Shape, Text, to_json
 
 #: A record is closed once it holds this many shapes and rows.
-_RECORD_SIZE = 8000
+_RECORD_SIZE = 16_000
+_NUMBERS_PER_ROW = 32
 _ROW = "<tr>"
 
 
@@ -25,8 +27,13 @@ def record(name: str, data: object) -> str:
     return f'<script type="text/plain" id="{name}">{packed.decode()}</script>'
 
 
+def rising(numbers: Iterable[int]) -> dict[str, list[int]]:
+    """As differences, which repeat where the numbers do not."""
+    return {"packedNumbers": [now - was for was, now in pairwise([0, *numbers])]}
+
+
 class Shelf:
-    """Records of like items. What `shapes` and `html` give belongs in the item that is `put` next."""
+    """Records of like items. What `shapes`, `numbers` and `html` give belongs in the item that is `put` next."""
 
     def __init__(self, name: str) -> None:
         self._name, self._records = name, list[str]()
@@ -49,6 +56,10 @@ class Shelf:
         first, *rows = html.split(_ROW)
         self._size += len(rows)
         return {"packedHtml": [self._number(piece, str) for piece in (first, *(_ROW + row for row in rows))]}
+
+    def numbers(self, numbers: Collection[int]) -> dict[str, list[int]]:
+        self._size += len(numbers) // _NUMBERS_PER_ROW
+        return rising(numbers)
 
     def shapes(self, shapes: Iterable[Shape | Region]) -> dict[str, Any]:
         """Each is a piece, a move from the one before in tenths of a pixel, and its own words."""

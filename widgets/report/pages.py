@@ -15,6 +15,7 @@ from passlens.engine.view.pages.why import attempts_page
 from passlens.engine.view.steps.picks import AFTER, Pick
 from passlens.engine.view.steps.timeline import Moment
 from passlens.widgets import parts
+from passlens.widgets.report import subset
 from passlens.widgets.report.choice import explained_together
 from passlens.widgets.report.packing import Shelf
 
@@ -36,7 +37,7 @@ class Pages:
             return COMMANDS[action.command].read(action.argument) in self._steps
         if action.command in ("reveal", "live_at"):
             return str(action.argument) in self._picks
-        return action.command in ("peak", "search", "last")
+        return action.command in subset.CARRIED_OUT
 
     def put(self, page: Page) -> str:
         """Its address."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import groupby
 from typing import Any
 
@@ -10,9 +10,11 @@ from passlens.engine.view.drawing.painting.scenes import full_scene, headings, p
 from passlens.engine.view.drawing.picture import Picture
 from passlens.engine.view.events import Action
 from passlens.engine.view.panels import minimap
+from passlens.engine.view.plots.plot import Plot
 from passlens.engine.view.scene import Box, Layer, Rect, Region, Scene, Shape, Text, to_json
 from passlens.engine.view.session import Session
 from passlens.engine.view.steps.picks import AFTER
+from passlens.engine.view.tabs import Focus
 from passlens.widgets.report.packing import Shelf
 
 #: Whole graphs are drawn in full while they have no more boxes than this between them, and after that as overviews.
@@ -31,7 +33,6 @@ class Pictures:
         self._boxes_left = _MOST_BOXES
         session.canvas.resize(*_GRAPH)
         session.minimap.resize(minimap.WIDTH, _GRAPH[1])
-        session.charts.resize(*_CHART)
 
     def graph(self) -> tuple[dict[str, Any], list[str]]:
         """The picture on show, and the nodes that can be selected in it."""
@@ -43,8 +44,7 @@ class Pictures:
         zooms = _ZOOMS[: 1 + (in_full and not picture.is_excerpt)]
         scenes = [full_scene(picture, overlay, zoom, max_boxes=None if in_full else 0) for zoom in zooms]
         panes, first, twins = panes_of(picture, overlay), scenes[0].layers[0], _twins(picture)
-        zoom, (x, y) = first.zoom, first.offset
-        bounds = Box(-x / zoom, (first.clip.y - y) / zoom, first.clip.width / zoom, first.clip.height / zoom)
+        zoom, bounds = first.zoom, _bounds(first)
         regions = [
             [
                 region._replace(argument=twins.get(region.argument, region.argument))
@@ -53,6 +53,8 @@ class Pictures:
             ]
             for layer in scenes[0].layers[: len(panes)]
         ]
+        picks = dict.fromkeys(region.argument for each in regions for region in each)
+        enclosed = {pick: box for pick, box in _enclosed(picture) if box in picks}
         canvas.place_camera()
         boxes_changed = map(picture.layout.box, picture.changes() if picture.is_excerpt else ())
         changed = [box for box in boxes_changed if box.meets(canvas.view)]
@@ -69,26 +71,31 @@ class Pictures:
                 }
                 for number, each in enumerate(regions)
             ],
+            "enclosed": enclosed,
+            "overview": self._overview(picture) if in_full and picture.layout.is_long and len(panes) == 1 else None,
             "minimap": self._minimap(picture),
         }
-        return recorded, list(dict.fromkeys(region.argument for each in regions for region in each))
+        return recorded, [*picks, *enclosed]
 
-    def chart(self, tab: str, leads_on: Callable[[Action], bool]) -> dict[str, Any]:
-        charts = self._session.charts
-        self._session.display.show_chart(tab)
-        scene, (width, height) = charts.scene(), _CHART
-        regions = []
-        for region, columns in groupby(
-            range(0, width, _COLUMN), key=lambda x: charts.region_at(x + _COLUMN / 2, height / 2)
-        ):
-            if region and region.tip:
-                first, *rest = columns
-                action = Action("", region.command, region.argument)
-                command, argument = (region.command, region.argument) if leads_on(action) else ("", "")
-                box = Box(first, 0, _COLUMN * (1 + len(rest)), height)
-                regions.append(Region(box, command, argument, region.tip.partition("\n")[0]))
-        scene = scene._replace(layers=[*map(_without_offer, scene.layers)])
-        return {"scene": self._scene(scene), "regions": self._shelf.shapes(regions)}
+    def chart(
+        self, make: Callable[[Focus, Box], list[Plot]], focus: Focus, leads_on: Callable[[Action], bool]
+    ) -> list[dict[str, Any]]:
+        """Each plot apart, with the `span` of its box and of its `area`, so that the page can give it another width."""
+        return [
+            {
+                "span": to_json((plot.box.x, plot.box.right)),
+                "area": to_json((plot.area.x, plot.area.right)),
+                "shapes": self._shelf.shapes(_without_offer(plot)),
+                "regions": self._shelf.shapes(_columns(plot, leads_on)),
+            }
+            for plot in make(focus, Box(0, 0, *_CHART))
+        ]
+
+    def _overview(self, picture: Picture) -> dict[str, Any]:
+        """What Fit shows of a long graph, whose boxes would be specks."""
+        layer = full_scene(picture, max_boxes=0).layers[0]
+        shapes, regions = self._shelf.shapes(layer.shapes), self._shelf.shapes(layer.regions)
+        return {"bounds": to_json(_bounds(layer)), "shapes": shapes, "regions": regions}
 
     def _minimap(self, picture: Picture) -> dict[str, Any]:
         """Over a whole graph its window moves. `landmarks` pairs heights in the picture with those on the strip."""
@@ -105,16 +112,46 @@ class Pictures:
         return {"width": scene.width, "height": scene.height, "shapes": shapes}
 
 
-def _without_offer(plot: Layer) -> Layer:
+def _columns(plot: Plot, leads_on: Callable[[Action], bool]) -> Iterator[Region]:
+    """What answers the pointer across the plot."""
+    area = plot.area
+
+    def region_at(x: int) -> Region | None:
+        middle = x + _COLUMN / 2
+        if plot.probe:
+            return plot.probe(plot, middle)
+        return next((each for each in reversed(plot.regions) if each.box.holds(middle, area.centre[1])), None)
+
+    for region, (first, *rest) in groupby(range(int(area.x) - _COLUMN // 2, int(area.right), _COLUMN), key=region_at):
+        if region and region.tip:
+            action = Action("", region.command, region.argument)
+            command, argument = (region.command, region.argument) if leads_on(action) else ("", "")
+            box = Box(first, 0, _COLUMN * (1 + len(rest)), plot.box.height)
+            yield Region(box, command, argument, region.tip.partition("\n")[0])
+
+
+def _without_offer(plot: Plot) -> list[Shape]:
     """The peaks of a large run are measured only when asked for, which a report cannot be."""
     offers = [region.box for region in plot.regions if region.command == "measure_peaks"]
-    shapes = [
+    return [
         shape._replace(text="Not measured, in so large a model")
         if isinstance(shape, Text) and any(box.holds(shape.x, shape.y) for box in offers)
         else shape
         for shape in plot.shapes
     ]
-    return plot._replace(shapes=shapes)
+
+
+def _bounds(layer: Layer) -> Box:
+    """What a layer shows of its picture."""
+    (x, y), zoom = layer.offset, layer.zoom
+    return Box(-x / zoom, (layer.clip.y - y) / zoom, layer.clip.width / zoom, layer.clip.height / zoom)
+
+
+def _enclosed(picture: Picture) -> Iterator[tuple[str, str]]:
+    """Each node in a closed box of shape arithmetic, with that box."""
+    for side in picture.sides:
+        for key, ids in side.graph.folding.members.items():
+            yield from ((f"{side.number}:{id}", f"{side.number}:{key}") for id in ids if id != key)
 
 
 def _widened(shape: Shape) -> Shape:

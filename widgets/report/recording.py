@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from passlens.engine.debug.progress import Progress
 from passlens.engine.debug.run import Run
 from passlens.engine.errors import PasslensError
-from passlens.engine.ir.module import is_counted
 from passlens.engine.view import wording
-from passlens.engine.view.commands import COMMANDS
 from passlens.engine.view.control import inquiry, opening
-from passlens.engine.view.drawing.picture import Picture
 from passlens.engine.view.events import Action
 from passlens.engine.view.models.display import MODES
 from passlens.engine.view.pages.node import node_page
@@ -26,8 +23,8 @@ from passlens.engine.view.session import Session
 from passlens.engine.view.steps.picks import AFTER, Pick
 from passlens.engine.view.steps.timeline import next_pass, previous_pass
 from passlens.engine.view.tabs import CHARTS, PAGES, Focus
-from passlens.widgets import parts
-from passlens.widgets.report import outline, packing
+from passlens.widgets.report import outline, packing, subset
+from passlens.widgets.report.catalogue import Catalogue
 from passlens.widgets.report.choice import chosen_steps
 from passlens.widgets.report.pages import Pages
 from passlens.widgets.report.pictures import Pictures
@@ -36,13 +33,6 @@ if TYPE_CHECKING:
     from passlens.engine.debug.verifying.finding import Finding
 
 RESULT = "result"
-_COMMANDS = [
-    COMMANDS[name]
-    for name in (
-        *("next_rewrite", "previous_rewrite", "next_pass", "previous_pass", "first", "last"),
-        *("next_view", "fit", "zoom_in", "zoom_out", "why", "peak", "find", "help"),
-    )
-]
 #: A report of more steps than this has the Split view alone.
 _MOST_OVERLAID = 100
 _ASKS_FOR_THE_RESULT = Page(
@@ -75,7 +65,8 @@ class _Recorder:
         self._steps = dict.fromkeys([0, *chosen_steps(self._run, [opens_at, *_telling_steps(session)])])
         self._stops = [*map(str, self._steps), *[RESULT] * bool(len(self._run))]
         self._result_nodes = wording.count(self._run.result.call_count, "node")
-        self._stop_shelf, self._page_shelf, self._node_shelf = map(packing.Shelf, ("stops", "pages", "nodes"))
+        self._stop_shelf, self._page_shelf = packing.Shelf("stops"), packing.Shelf("pages")
+        self._catalogue = Catalogue(self._run)
         self._pictures = Pictures(session, self._stop_shelf)
         self._pass_pages: dict[int, str] = {}
 
@@ -83,7 +74,10 @@ class _Recorder:
         session, run = self._session, self._run
         finding = session.findings.known.finding
         culprit = (Action("Find culprit", "inspect_step", finding.step.number),) if finding and finding.step else ()
-        notice = session.notice and session.notice._replace(actions=culprit)
+        offered = filter(
+            Pages(self._page_shelf, self._steps).leads_on, session.notice.actions if session.notice else ()
+        )
+        notice = session.notice and session.notice._replace(actions=(*culprit, *offered))
         addresses: dict[str, str] = {}
         nodes: dict[str, str] = {}
         # The result comes first, so that it is the last to be left an overview.
@@ -92,18 +86,17 @@ class _Recorder:
             addresses[stop], nodes[stop] = self._stop(stop)
         result = Row(RESULT, "start", "Result", badges=(Tinted(self._result_nodes),))
         index = {
-            "commands": parts.command_table(_COMMANDS),
-            "help": parts.help_dialog(_COMMANDS, "Clear the selection", without=("Search", "Pointer")),
+            **subset.declared(self._catalogue.names_are_ascii),
             "headings": {"open": run.title, "pipeline": f"Pipeline: {run.recipe}"},
-            "length": len(run),
             "notice": to_json(notice),
             "opensAt": str(self._opens_at),
+            "order": self._stops,
             "stops": addresses,
             "nodes": nodes,
             "rows": outline.outline(session.passes.rows(whole=True), self._steps)
             + [outline.leaf(result, RESULT)] * (RESULT in addresses),
         }
-        shelves = self._stop_shelf, self._page_shelf, self._node_shelf
+        shelves = self._stop_shelf, self._page_shelf, self._catalogue
         return [packing.record("index", index), *(each for shelf in shelves for each in shelf.records())]
 
     def _stop(self, stop: str) -> tuple[str, str]:
@@ -117,11 +110,13 @@ class _Recorder:
         moment, picture = session.moment, canvas.picture
         assert moment and picture
         drawn, picks = self._pictures.graph()
+        nodes = self._catalogue.put(stop, moment, picture.after, set(picks))
         pictures = {"split" if moment.diff else "graph": drawn}
         if picture.is_excerpt and len(self._steps) <= _MOST_OVERLAID:
             session.display.set_mode("overlay")
             session.wait()
-            pictures["overlay"], _ = self._pictures.graph()
+            pictures["overlay"], overlaid = self._pictures.graph()
+            picks = list(dict.fromkeys([*picks, *overlaid]))
         pages = Pages(self._page_shelf, self._steps, picks)
         focus = Focus(moment, findings=session.findings.known)
         charts, is_last = CHARTS.recorded(focus), stop == self._stops[-1]
@@ -134,7 +129,7 @@ class _Recorder:
             "modes": {mode: MODES[mode] for mode in pictures},
             "pictures": pictures,
             "chartTabs": {name: tab.title for name, tab in charts.items()},
-            "charts": {name: self._pictures.chart(name, pages.leads_on) for name in charts},
+            "charts": {name: self._pictures.chart(tab.make, focus, pages.leads_on) for name, tab in charts.items()},
             "tabs": self._tabs(focus, pages, is_last),
             "nodeTabs": {
                 "node": {pick: pages.put(node_page(Focus(moment, Pick.parse(pick)[0]))) for pick in picks},
@@ -142,12 +137,12 @@ class _Recorder:
             },
             "peak": str(Pick(AFTER, moment.after.measured().peak_node)),
         }
-        return self._stop_shelf.put(shown), self._node_shelf.put(list(_searchable(picture, set(picks))))
+        return self._stop_shelf.put(shown), nodes
 
     def _leads(self, stop: str, step: int) -> dict[str, str]:
         """The stop to which each command of stepping leads."""
         stops, at, onward = self._stops, self._stops.index(stop), next_pass(self._run, step)
-        return {
+        leads = {
             "first": stops[0],
             "previous_pass": str(previous_pass(self._run, step + (stop == RESULT))),
             "previous_rewrite": stops[max(at - 1, 0)],
@@ -155,6 +150,7 @@ class _Recorder:
             "next_pass": str(onward) if onward > step and self._run.pass_at(onward).start >= step else stops[-1],
             "last": stops[-1],
         }
+        return {command: leads[command] for command in subset.STEPPING}
 
     def _tabs(self, focus: Focus, pages: Pages, is_last: bool) -> dict[str, tuple[str, str | None]]:
         """The title of each, and the address of its page while no node is selected."""
@@ -185,15 +181,3 @@ def _telling_steps(session: Session) -> Iterator[int]:
         yield max(moves, key=moves.__getitem__)
     if finding and finding.step:
         yield finding.step.number
-
-
-def _searchable(picture: Picture, picks: Container[str]) -> Iterator[list[Any]]:
-    """For each node in the picture: the box that shows it, if one does, its operator, its index and its name."""
-    for side in picture.sides:
-        snapshot, graph = side.snapshot, side.graph
-        ids = [key for key in graph.order if isinstance(key, int)] if picture.is_excerpt else snapshot.index
-        for id in ids:
-            node, key = snapshot.module.nodes[id], graph.key_of(id)
-            if (side.number == AFTER or side.marks.get(id) == "removed") and (is_counted(node) or key == id):
-                box = f"{side.number}:{key}"
-                yield [box * (box in picks), node.op.label, snapshot.index.get(id), wording.node_name(node)[-300:]]

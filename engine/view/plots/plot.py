@@ -17,6 +17,7 @@ class Plot:
     """One titled pair of axes inside `box`. x runs from 0 to `length`, and y from `low` to `high`."""
 
     def __init__(self, box: Box, title: str, note: str, length: float, high: float, low: float = 0) -> None:
+        self.box = box
         self.area = Box(
             box.x + _LEFT, box.y + _TOP, max(box.width - _LEFT - _RIGHT, 1), max(box.height - _TOP - _BOTTOM, 1)
         )

@@ -25,15 +25,30 @@ def follow(run: Run, spot: Spot, step: int) -> int | None:
 
 def results_of(run: Run, steps: Container[int], step: int) -> dict[int, list[int]]:
     """For each node at `step` that holds the result of any of these earlier rewrites, their numbers."""
-    held: dict[int, list[int]] = {}
-    for number, rewrite in enumerate(run.trace[:step], 1):
-        moving = {id: held.pop(id) for id in rewrite.before if id in held}
-        heirs = _heirs(rewrite) if moving else {}
-        for id in moving.keys() & heirs.keys():
-            held.setdefault(heirs[id], []).extend(moving[id])
-        if number in steps:
-            held.setdefault(rewrite.stands_for.get(rewrite.root, rewrite.root), []).append(number)
-    return held
+    return Results(run, steps).at(step)
+
+
+class Results:
+    """`results_of` at one step after another. Going forward costs only the rewrites between them."""
+
+    def __init__(self, run: Run, steps: Container[int]) -> None:
+        self._run, self._steps, self._step = run, steps, 0
+        self._held: dict[int, list[int]] = {}
+
+    def at(self, step: int) -> dict[int, list[int]]:
+        """It holds until the next call."""
+        if step < self._step:
+            self._step, self._held = 0, {}
+        held = self._held
+        for number, rewrite in enumerate(self._run.trace[self._step : step], self._step + 1):
+            moving = {id: held.pop(id) for id in rewrite.before if id in held}
+            heirs = _heirs(rewrite) if moving else {}
+            for id in moving.keys() & heirs.keys():
+                held.setdefault(heirs[id], []).extend(moving[id])
+            if number in self._steps:
+                held.setdefault(rewrite.stands_for.get(rewrite.root, rewrite.root), []).append(number)
+        self._step = step
+        return held
 
 
 def _heirs(rewrite: Rewrite) -> dict[int, int]:

@@ -1,4 +1,8 @@
-"""The search language: one query finds nodes, tensors and rules, over the whole run."""
+"""The search language: one query finds nodes, tensors and rules, over the whole run.
+
+`FORMS` declares its terms. A report searches by the same table, so the patterns are written in what Python's and
+JavaScript's regular expressions share.
+"""
 
 from __future__ import annotations
 
@@ -6,11 +10,12 @@ import math
 import operator
 import re
 import time
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cache
 from typing import NamedTuple, TypeAlias
 
 from passlens.engine.debug.comparing.diff import successors
+from passlens.engine.debug.run import Run
 from passlens.engine.errors import PasslensError
 from passlens.engine.ir import OPERATORS, Const, Node
 from passlens.engine.ir.faults import first_fault
@@ -19,16 +24,30 @@ from passlens.engine.view.steps.faulty import faulty_parts
 from passlens.engine.view.steps.lineage import results_of
 from passlens.engine.view.steps.timeline import Moment
 
-HELP = "text, /regex/, op:Conv, idx:41, bytes>1M, rule:fuse, is:changed, Conv>Relu"
-_BYTES = re.compile(r"bytes(>=|<=|>|<|=)(\d+(?:\.\d*)?)([kmg]?)i?b?", re.IGNORECASE)
+#: What a query is cut into: words, and regular expressions, which may hold spaces.
+TERM = r"/(?:\\.|[^/\\])+/(?=\s|$)|\S+"
+STATES = ("faulty", "changed", "added", "peak")
+_BYTES = r"(>=|<=|>|<|=)([0-9]+(?:\.[0-9]*)?)([kmg]?)i?b?"
 _COMPARISONS = {">": operator.gt, "<": operator.lt, ">=": operator.ge, "<=": operator.le, "=": operator.eq}
 #: How long a regular expression may take over all the names of one search.
 _REGEX_SECONDS = 2
 #: The time bound does not cover compiling, which unrolls each counted repeat such as `a{9}` in memory.
 _MOST_REPEATS = 100_000
-_TERM = re.compile(r"/(?:\\.|[^/\\])+/(?=\s|$)|\S+")
 
 Test: TypeAlias = Callable[[int, Node], bool]
+
+
+class Form(NamedTuple):
+    """A kind of term. `pattern` fits the whole of one, in any case, and its first group is the value for `test`."""
+
+    name: str
+    example: str
+    pattern: str
+    test: Callable[[Moment, str], Test]
+    #: It asks only about the node itself, and so can be put to one that is gone.
+    finds_removed: bool = False
+    #: It also finds the rewrites whose `rewrite_words` hold the value.
+    finds_rewrites: bool = False
 
 
 class Hits(NamedTuple):
@@ -46,88 +65,101 @@ class Hits(NamedTuple):
 def search(moment: Moment, query: str) -> Hits:
     """Every term must hold."""
     try:
-        return _search(moment, _TERM.findall(query))
+        return _search(moment, _terms(query))
     except PasslensError as error:
         return Hits(moment, error=str(error))
 
 
 def touches(moment: Moment, query: str) -> bool:
     """Whether every term holds of some node that the step on show matched, or of some node that it left."""
-    terms, rewrite, before = _TERM.findall(query), moment.rewrite, moment.before
+    terms, rewrite, before = _terms(query), moment.rewrite, moment.before
     made, matched = (tuple(rewrite.after), rewrite.matched) if rewrite else ((), ())
     for side, ids in (moment, made), (Moment(moment.run, before, before, None), matched):
-        if not all(map(_by_name, terms)):
+        if not all(form.finds_removed for form, _ in terms):
             side.after.measured()
-        tests, nodes = [_test(side, term) for term in terms], side.after.module.nodes
+        tests, nodes = [form.test(side, value) for form, value in terms], side.after.module.nodes
         if any(all(test(id, nodes[id]) for test in tests) for id in ids if id in nodes):
             return True
     return False
 
 
-def _search(moment: Moment, terms: list[str]) -> Hits:
+def node_words(node: Node) -> tuple[str, str, str]:
+    """What text and regular expressions are looked for in."""
+    return node.op.label if is_counted(node) else "", node.name, node.value_name
+
+
+def rewrite_words(run: Run) -> Iterator[tuple[int, str]]:
+    """Each step, with the names of its rule and its pass."""
+    for record in list(run.passes):
+        yield from ((step, f"{run.trace[step - 1].rule} {record.name}") for step in record.steps if step <= len(run))
+
+
+def operator_names() -> set[str]:
+    """In lower case. After `op:`, one of these means that operator alone."""
+    return {kind.name.lower() for kind in OPERATORS.values()}
+
+
+def in_state(moment: Moment, state: str) -> set[int]:
+    """The nodes in one of the `STATES`."""
+    module, diff = moment.after.module, moment.diff
+    ids: Iterable[int]
+    match state:
+        case "faulty":
+            ids = [id for id, node in module.nodes.items() if faulty_parts(module, node)] if first_fault(module) else ()
+        case "changed":
+            ids = [*diff.added, *diff.changed.values()] if diff else ()
+        case "added":
+            ids = diff.added if diff else ()
+        case "peak":
+            ids = [moment.after.measured().peak_node]
+        case _:
+            raise PasslensError(f"is:{state} means nothing; try {', '.join(f'is:{each}' for each in STATES)}")
+    return without_constants(moment, ids)
+
+
+def without_constants(moment: Moment, ids: Iterable[int]) -> set[int]:
+    nodes = moment.after.module.nodes
+    return {id for id in ids if id in nodes and not isinstance(nodes[id].op, Const)}
+
+
+def _terms(query: str) -> list[tuple[Form, str]]:
+    return [_parsed(term) for term in re.findall(TERM, query)]
+
+
+def _parsed(term: str) -> tuple[Form, str]:
+    return next((form, found[1]) for form in FORMS if (found := re.fullmatch(form.pattern, term, re.I | re.DOTALL)))
+
+
+def _search(moment: Moment, terms: list[tuple[Form, str]]) -> Hits:
     snapshot, run = moment.after, moment.run
     snapshot.measured()
-    tests = [_test(moment, term) for term in terms]
+    tests = [form.test(moment, value) for form, value in terms]
     nodes = snapshot.module.nodes
     found = [id for id in snapshot.index if all(test(id, nodes[id]) for test in tests)]
     vanished = []
-    for step, rewrite in enumerate(run.trace[: snapshot.step] if all(map(_by_name, terms)) else (), 1):
+    for step, rewrite in enumerate(run.trace[: snapshot.step] if all(f.finds_removed for f, _ in terms) else (), 1):
         old = {id: node for id, node in rewrite.before.items() if node and is_counted(node)}
         if fitting := [id for id, node in old.items() if all(test(id, node) for test in tests)]:
             kept = successors(rewrite)
             vanished += [(step, id, old[id]) for id in fitting if id not in kept]
-    return Hits(moment, tuple(found), tuple(vanished), _steps(moment, terms))
+    rewrites = rewrite_words(run) if all(form.finds_rewrites for form, _ in terms) else ()
+    steps = [step for step, words in rewrites if all(value.lower() in words.lower() for _, value in terms)]
+    return Hits(moment, tuple(found), tuple(vanished), tuple(steps))
 
 
-def _steps(moment: Moment, terms: list[str]) -> tuple[int, ...]:
-    words = [term.lower().removeprefix("rule:") for term in terms]
-    return tuple(
-        step
-        for record in list(moment.run.passes)
-        for step in record.steps
-        if step <= len(moment.run)
-        and all(word in f"{moment.run.trace[step - 1].rule} {record.name}".lower() for word in words)
-    )
+def _text(_: Moment, text: str) -> Test:
+    lower = text.lower()
+    return lambda _, node: lower in "\n".join(node_words(node)).lower()
 
 
-def _by_name(term: str) -> bool:
-    """Whether a term asks only about the node itself, and so can be put to one that is gone."""
-    return (
-        ">" not in term and not _BYTES.fullmatch(term) and term.lower().partition(":")[0] not in ("idx", "rule", "is")
-    )
-
-
-def _test(moment: Moment, term: str) -> Test:
-    snapshot, lower = moment.after, term.lower()
-    field, colon, value = lower.partition(":")
-    if len(term) > 2 and term[0] == term[-1] == "/":
-        return _regex(term)
-    if size := _BYTES.fullmatch(term):
-        compare, limit = _COMPARISONS[size[1]], float(size[2]) * 1024 ** " kmg".index(size[3].lower() or " ")
-        output = snapshot.measured().output
-        return lambda id, node: is_counted(node) and not output(id).unknown and compare(output(id).known, limit)
-    if colon and field == "op":
-        fits = _operator(value)
-        return lambda _, node: fits(node)
-    if colon and field == "idx":
-        return lambda id, _: str(snapshot.index.get(id)) == value
-    if colon and field in ("rule", "is"):
-        ids = _made_by(moment, value) if field == "rule" else _marked(moment, value)
-        return lambda id, node: id in ids and not isinstance(node.op, Const)
-    if ">" in term:
-        return _chain(snapshot.module.nodes, [label for label in lower.split(">") if label])
-    return lambda _, node: (
-        lower in f"{node.op.label if is_counted(node) else ''}\n{node.name}\n{node.value_name}".lower()
-    )
-
-
-def _regex(term: str) -> Test:
+def _regex(_: Moment, source: str) -> Test:
     import regex
 
+    term = f"/{source}/"
     if math.prod(max(int(count[:12]), 1) for count in re.findall(r"\{0*(\d+)", term)) > _MOST_REPEATS:
         raise PasslensError(f"the counts in {term} multiply to more than {_MOST_REPEATS:,}; make them smaller")
     try:
-        pattern = regex.compile(term[1:-1], regex.IGNORECASE, cache_pattern=False)
+        pattern = regex.compile(source, regex.IGNORECASE, cache_pattern=False)
     except (regex.error, RecursionError, OverflowError, ValueError, MemoryError) as error:
         raise PasslensError(f"{term} is not a regular expression: {error}") from error
     spent = 0.0
@@ -143,43 +175,73 @@ def _regex(term: str) -> Test:
         finally:
             spent += time.thread_time() - began
 
-    return lambda _, node: any(map(matches, (node.op.label, node.name, node.value_name)))
+    return lambda _, node: any(map(matches, node_words(node)))
 
 
-def _operator(name: str) -> Callable[[Node], bool]:
-    """A whole name means that operator alone. Any other is the start of one, as while it is being typed."""
-    if any(name == kind.name.lower() for kind in OPERATORS.values()):
-        return lambda node: node.op.label.lower() == name
-    return lambda node: name == "*" or (bool(name) and node.op.label.lower().startswith(name))
+def _operator(_: Moment, name: str) -> Test:
+    """A whole name means that operator alone. Any other is the start of one that counts as a node, so not of Const."""
+    lower = name.lower()
+    if lower in operator_names():
+        return lambda _, node: node.op.label.lower() == lower
+    return lambda _, node: lower == "*" or (bool(lower) and node_words(node)[0].lower().startswith(lower))
 
 
-def _made_by(moment: Moment, rule: str) -> Container[int]:
-    steps = {
-        step for step, rewrite in enumerate(moment.run.trace[: moment.after.step], 1) if rule in rewrite.rule.lower()
-    }
-    return results_of(moment.run, steps, moment.after.step)
+def _index(moment: Moment, number: str) -> Test:
+    return lambda id, _: str(moment.after.index.get(id)) == number
 
 
-def _marked(moment: Moment, state: str) -> set[int]:
-    diff = moment.diff
-    added, changed = (set(diff.added), set(diff.changed.values())) if diff else (set(), set())
-    module = moment.after.module
-    faulty = {id for id, node in module.nodes.items() if faulty_parts(module, node)} if first_fault(module) else set()
-    states = {"faulty": faulty, "changed": added | changed, "added": added, "peak": {moment.after.measured().peak_node}}
-    if state not in states:
-        raise PasslensError(f"is:{state} means nothing; try {', '.join(f'is:{each}' for each in states)}")
-    return states[state]
+def _bytes(moment: Moment, bound: str) -> Test:
+    sign, number, unit = re.findall(_BYTES, bound.lower())[0]
+    compare, limit = _COMPARISONS[sign], float(number) * 1024 ** " kmg".index(unit or " ")
+    output = moment.after.measured().output
+    return lambda id, node: is_counted(node) and not output(id).unknown and compare(output(id).known, limit)
 
 
-def _chain(nodes: Mapping[int, Node], labels: list[str]) -> Test:
+def _rule(moment: Moment, rule: str) -> Test:
+    run, step, lower = moment.run, moment.after.step, rule.lower()
+    steps = {number for number, rewrite in enumerate(run.trace[:step], 1) if lower in rewrite.rule.lower()}
+    return _among(without_constants(moment, results_of(run, steps, step)))
+
+
+def _state(moment: Moment, state: str) -> Test:
+    return _among(in_state(moment, state.lower()))
+
+
+def _among(ids: Collection[int]) -> Test:
+    return lambda id, _: id in ids
+
+
+def _chain(moment: Moment, chain: str) -> Test:
     """The last node of each chain of these operators. `*` stands for any."""
-    tests = list(map(_operator, reversed(labels)))
+    nodes: Mapping[int, Node] = moment.after.module.nodes
+    tests = [_operator(moment, label) for label in reversed(chain.split(">")) if label]
 
     def ends_chain(id: int, _: Node) -> bool:
         reached = fitting = {id}
         for fits in tests:
-            fitting = {each for each in reached if each and fits(nodes[each])}
+            fitting = {each for each in reached if each and fits(each, nodes[each])}
             reached = {source for each in fitting for source in nodes[each].inputs}
-        return bool(fitting and labels)
+        return bool(fitting and tests)
 
     return ends_chain
+
+
+#: A term is of the first form that it fits.
+FORMS = (
+    Form("regex", "/regex/", "/(.+)/", _regex, finds_removed=True),
+    Form("op", "op:Conv", "op:(.*)", _operator, finds_removed=True),
+    Form("idx", "idx:41", "idx:(.*)", _index),
+    Form("bytes", "bytes>1M", f"bytes({_BYTES})", _bytes),
+    Form("rule", "rule:fuse", "rule:(.*)", _rule, finds_rewrites=True),
+    Form("is", "is:changed", "is:(.*)", _state),
+    Form("chain", "Conv>Relu", "(.*>.*)", _chain),
+    Form("text", "text", "(.+)", _text, finds_removed=True, finds_rewrites=True),
+)
+
+
+def examples(forms: Iterable[Form]) -> str:
+    """Plain text comes first."""
+    return ", ".join(form.example for form in sorted(forms, key=lambda form: form.name != "text"))
+
+
+HELP = examples(FORMS)

@@ -1,19 +1,25 @@
 // Stands in for the kernel: it answers the shell's events from the records.
 
+import { Charts } from "./charts.js";
+import { Hits } from "./hits.js";
 import { Outline } from "./outline.js";
 import { readItem } from "./records.js";
-import { hitsPage, searchReport } from "./search.js";
-import { heightAt, minimapLayer, stretched } from "./strips.js";
-import { Viewport, regionHolding } from "./viewport.js";
+import { NO_HITS, searchReport } from "./search.js";
+import { heightAt, minimapLayer } from "./strips.js";
+import { Viewport } from "./viewport.js";
+
+/** Under this many pixels, two panes are too narrow to read. */
+const ROOM_FOR_TWO_PANES = 520;
 
 export class Player {
-  #mode = "split";
+  /** The view that the user chose, if any. */
+  #mode = undefined;
   #tab = "rewrite";
   #chart = "memory";
   #selected = null;
   #lit = [];
   #query = "";
-  #found = [];
+  #found = NO_HITS;
   #zoom = undefined;
   #shown = {};
 
@@ -21,35 +27,56 @@ export class Player {
     Object.assign(this, { index, shell, outline: new Outline(index.rows) });
   }
 
-  async open() {
-    await this.#go(this.index.opensAt);
+  /** What the address holds. A tab is left out where it is the one that would open anyway. */
+  get place() {
+    const tab = this.#shownTab;
+    return {
+      step: this.stop,
+      view: this.#mode,
+      node: this.#selected,
+      tab: ![this.#selected ? "node" : "rewrite", "hits"].includes(tab) && tab,
+    };
+  }
+
+  /** Show a `place`, which anyone may have typed. */
+  async open({ step = this.index.opensAt, view, node, tab }) {
+    const { order, opensAt, notice } = this.index;
+    const stop = order.includes(step) ? step : /^\d+$/.test(step) ? nearest(order, Number(step)) : opensAt;
+    const lack = `This report has no picture of step ${step.slice(0, 20)}. It shows ${stop} instead.`;
+    const text = notice ? `${notice.text} · ${lack}` : lack; // a verdict or a failure stays in view
+    this.#showNews({ notice: stop === step ? notice : { ...notice, text } });
+    this.#mode = ["split", "overlay"].includes(view) ? view : undefined;
+    this.stop = undefined;
+    await this.#go(stop, node, "node");
+    this.#tab = tab ?? this.#tab;
     await this.#showPanels();
     this.#showScenes();
   }
 
   async take([kind, ...rest] = []) {
     const [surface, x, y, ...amounts] = rest;
-    this.viewport.resize(...this.#size("canvas"));
+    this.viewport.resize(...this.#size("canvas"), this.#selected);
     if (kind === "hover") return this.#hover(surface, x, y);
     if (kind === "leave") return;
     if (kind === "do") await this.#do(...rest);
-    if (kind === "deselect") this.#select(null, "node");
+    if (kind === "deselect") this.#select(null, this.#tab === "hits" ? "hits" : "node");
     if (surface === "minimap") this.#scrollTo(y);
     else if (kind === "click") await this.#click(surface, x, y);
     if ((kind === "drag" || kind === "wheel") && surface === "canvas") this.viewport.pan(...amounts);
     if (kind === "zoom") this.#zoomBy(...amounts, x, y);
-    if (["do", "click", "deselect"].includes(kind)) await this.#showPanels();
+    if (["do", "click", "deselect", undefined].includes(kind)) await this.#showPanels();
     this.#showScenes();
   }
 
-  #do(command, argument) {
+  /** One for each command that widgets/report/subset.py declares. */
+  acts(argument) {
     const { leads, peak } = this.record;
     const modes = Object.keys(this.record.modes);
-    const acts = {
-      seek: () => this.#go(nearest(Object.keys(this.index.stops), Number(argument))),
+    return {
+      ...Object.fromEntries(Object.entries(leads).map(([command, stop]) => [command, () => this.#go(stop)])),
+      seek: () => this.#go(argument),
       inspect_step: () => this.#go(argument, null, "rewrite"),
       visit: () => this.#visit(...argument.split(":")),
-      hit: () => this.#go(...argument.split(" ")),
       activate_row: () => this.#activate(argument),
       extend_to_row: () => this.#activate(argument),
       toggle_row: () => this.outline.toggle(argument),
@@ -60,6 +87,7 @@ export class Player {
       tab: () => (this.#tab = argument),
       chart: () => (this.#chart = argument),
       next_view: () => this.#setMode(modes[(modes.indexOf(this.#modeHere) + 1) % modes.length]),
+      view_graph: () => this.#setMode("graph"),
       view_split: () => this.#setMode("split"),
       view_overlay: () => this.#setMode("overlay"),
       fit: () => this.#fit(),
@@ -72,11 +100,26 @@ export class Player {
       find: () => this.shell.show({ find: "" }),
       help: () => this.shell.show({ dialog: this.index.help }),
     };
-    return command in leads ? this.#go(leads[command]) : acts[command]?.();
+  }
+
+  #do(command, argument) {
+    if (!this.index.carriedOut.includes(command)) throw new Error(`a report has no command ${command}`);
+    return this.acts(argument)[command]();
   }
 
   get #modeHere() {
-    return this.#mode in this.record.modes ? this.#mode : Object.keys(this.record.modes)[0];
+    const mode = this.#mode ?? (this.shell.root.clientWidth < ROOM_FOR_TWO_PANES ? "overlay" : "split");
+    return mode in this.record.modes ? mode : Object.keys(this.record.modes)[0];
+  }
+
+  get #hits() {
+    return new Hits(this.#found, this.stop, this.viewport, this.index);
+  }
+
+  get #charts() {
+    const { root } = this.shell;
+    const [isNarrow, font] = [Charts.isNarrow(root.clientWidth), getComputedStyle(root).fontFamily];
+    return new Charts(this.record, this.#chart, this.#size("charts")[0], isNarrow, font);
   }
 
   get #minimap() {
@@ -112,11 +155,12 @@ export class Player {
   #setMode(mode) {
     this.#mode = mode === "graph" ? this.#mode : mode;
     this.viewport = new Viewport(this.record.pictures[this.#modeHere], this.#size("canvas"), this.#zoom);
+    this.#selected = this.viewport.boxOf(this.#selected) ? this.#selected : null;
   }
 
   #zoomBy(...how) {
     this.viewport.zoomBy(...how);
-    this.#zoom = this.viewport.zoom;
+    this.#zoom = this.viewport.lastingZoom;
   }
 
   #fit() {
@@ -140,8 +184,7 @@ export class Player {
       const command = this.#minimap.landmarks.length > 0;
       return { command, tip: `The whole graph in post-dfs order.${command ? " Click to go there." : ""}` };
     }
-    const { scene, regions } = this.record.charts[this.#chart];
-    return regionHolding(regions, (x * scene.width) / this.#size("charts")[0], y);
+    return this.#charts.regionAt(x, y);
   }
 
   #hover(surface, x, y) {
@@ -151,8 +194,9 @@ export class Player {
 
   #click(surface, x, y) {
     const region = this.#regionAt(surface, x, y);
-    if (surface !== "canvas") return region && this.#do(region.command, region.argument);
-    this.#selected = region?.argument;
+    if (surface !== "canvas") return region?.command && this.#do(region.command, region.argument);
+    if (region?.command === "zoom_to") return this.viewport.zoomTo(region.box);
+    this.#selected = region?.argument ?? null;
     if (this.#tab !== "why") this.#tab = region ? "node" : "rewrite";
   }
 
@@ -163,55 +207,66 @@ export class Player {
   }
 
   async #look() {
-    this.#found = this.#query ? await searchReport(this.#query, this.index.nodes, this.stop, this.outline) : [];
+    const { language, nodes } = this.index;
+    this.#found = this.#query ? await searchReport(this.#query, language, nodes[this.stop]) : NO_HITS;
   }
 
   #toHit(direction) {
-    const hits = this.#found.map((section) => section.hits.filter((hit) => hit.stop)).find((some) => some.length) ?? [];
-    const places = [...new Map(hits.map((hit) => [`${hit.stop} ${hit.pick}`, hit])).values()];
-    const here = places.findIndex(({ stop, pick }) => stop === this.stop && (!pick || pick === this.#selected));
-    const next = places.at(here < 0 ? Math.min(direction, 0) : (here + direction) % places.length);
+    const next = this.#hits.next(this.#selected, direction);
     return next && this.#go(next.stop, next.pick, "hits");
   }
 
-  async #inspector() {
+  /** The address of each tab's page. */
+  get #pages() {
     const { tabs, nodeTabs } = this.record;
-    const addressOf = (name) => nodeTabs[name]?.[this.#selected] ?? tabs[name][1];
-    const names = Object.keys(tabs).filter(addressOf);
-    const titles = Object.fromEntries(names.map((name) => [name, tabs[name][0]]));
+    const pages = Object.entries(tabs).map(([name, [, page]]) => [name, nodeTabs[name]?.[this.#selected] ?? page]);
+    return new Map(pages.filter(([, page]) => page));
+  }
+
+  get #shownTab() {
+    return this.#pages.has(this.#tab) || (this.#tab === "hits" && this.#query) ? this.#tab : "rewrite";
+  }
+
+  async #inspector() {
+    const [pages, tab] = [this.#pages, this.#shownTab];
+    const titles = Object.fromEntries([...pages.keys()].map((name) => [name, this.record.tabs[name][0]]));
     if (this.#query) titles.hits = "Hits";
-    const tab = this.#tab in titles ? this.#tab : "rewrite";
-    const [html, ...lit] = tab === "hits" ? [hitsPage(this.#found)] : await readItem(addressOf(tab));
+    const [html, ...lit] = tab === "hits" ? [this.#hits.html(this.outline)] : await readItem(pages.get(tab));
     this.#lit = lit;
     return { tabs: titles, tab, html };
   }
 
   async #showPanels() {
     const { record, stop } = this;
-    const panels = {
-      tools: { headings: this.index.headings, length: this.index.length, step: record.step, query: this.#query },
+    const { headings, order } = this.index;
+    const { tabs, tab } = this.#charts;
+    if (this.viewport.picture !== record.pictures[this.#modeHere]) this.#setMode(this.#mode);
+    this.#showNews({
+      tools: { headings, length: order.length - 1, step: order.indexOf(stop), query: this.#query },
       rows: this.outline.rows(stop),
       view: { modes: record.modes, mode: this.#modeHere, caption: record.caption },
       inspector: await this.#inspector(),
-      chartTabs: { tabs: record.chartTabs, tab: this.#chart },
+      chartTabs: { tabs, tab },
       status: { summary: record.summary },
-    };
-    const news = Object.entries(panels).filter(([name, part]) => JSON.stringify(part) !== this.#shown[name]);
+    });
+  }
+
+  #showNews(parts) {
+    const news = Object.entries(parts).filter(([name, part]) => JSON.stringify(part) !== this.#shown[name]);
     for (const [name, part] of news) this.#shown[name] = JSON.stringify(part);
     this.shell.show(Object.fromEntries(news));
   }
 
   #showScenes() {
-    const { record, stop, viewport } = this;
-    const hits = this.#found.flatMap((section) => section.hits).filter((hit) => hit.stop === stop);
-    const picks = new Set(hits.map((hit) => hit.pick).filter(Boolean));
+    const { stop, viewport } = this;
+    const { picks } = this.#hits;
     const heights = [...picks].flatMap((pick) => viewport.boxOf(pick)?.[1] ?? []);
     const strip = (layer) => ({ background: "panel", layers: [layer] });
-    viewport.resize(...this.#size("canvas"));
+    viewport.resize(...this.#size("canvas"), this.#selected);
     this.shell.show({
       canvas: viewport.scene({ selected: this.#selected, lit: this.#lit, hits: picks }),
       minimap: strip(minimapLayer(this.#minimap, this.#size("minimap"), viewport.seen, heights)),
-      charts: strip(stretched(record.charts[this.#chart].scene, [this.#size("charts")[0]])),
+      charts: strip(this.#charts.layer),
       drawn: stop,
     });
   }

@@ -27,8 +27,14 @@ function assembled(value, pieces) {
   if (!value || typeof value !== "object") return value;
   if (value.packedHtml) return value.packedHtml.map((number) => pieces[number]).join("");
   if (value.packedShapes) return assembledShapes(value, pieces);
+  if (value.packedNumbers) return summed(value);
   if (Array.isArray(value)) return value.map((each) => assembled(each, pieces));
   return Object.fromEntries(Object.entries(value).map(([name, each]) => [name, assembled(each, pieces)]));
+}
+
+export function summed({ packedNumbers }) {
+  let sum = 0;
+  return packedNumbers.map((difference) => (sum += difference));
 }
 
 function assembledShapes({ packedShapes: numbers, words }, pieces) {

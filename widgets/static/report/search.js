@@ -1,65 +1,102 @@
-// Search in a report: the nodes of this picture, of the model and of the result, and every rewrite.
+// Search in a report. Its terms are those of engine/view/steps/query.py, and widgets/report/catalogue.py has its nodes.
 
-import { h } from "../dom.js";
-import { readItem } from "./records.js";
+import { readItem, readRecord, summed } from "./records.js";
 
-const MOST_LISTED = 100;
-const SEARCH_HELP = "text, /regex/, op:Conv, idx:41 or rule:fuse";
+class Unanswerable extends Error {}
 
-/** Sections of hits. Each hit has a `label` and a `note`, and if it can be shown a `stop` and perhaps a `pick`. */
-export async function searchReport(query, addresses, stop, outline) {
-  const tests = (query.toLowerCase().match(/\/(?:\\.|[^/\\])+\/(?=\s|$)|\S+/g) ?? []).map((term) =>
-    testFor(term, query),
-  );
-  const fits = (subject) => tests.length > 0 && tests.every((test) => test(subject));
-  const places = new Map([
-    ["0", "In the model as loaded"],
-    ["result", "In the result"],
-  ]);
-  const section = async (place) => ({
-    title: places.get(place) ?? "In this picture",
-    hits: (await readItem(addresses[place]))
-      .filter(([, op, index, name]) => fits({ op, index, texts: [op, name] }))
-      .map(([pick, op, index, name]) => ({ label: `${op} ${index ?? ""}`, note: name, stop: pick && place, pick })),
-  });
-  const searched = [...new Set([stop, ...places.keys()])].filter((place) => place in addresses);
-  const sections = await Promise.all(searched.map(section));
-  const rewrites = outline.rewrites
-    .filter(([row, group, pass]) =>
-      fits({ rule: `${group.tip} ${pass.title}`, texts: [row.tip ?? "", group.tip, pass.title] }),
-    )
-    .map(([{ first, stops }, group]) => ({ label: `#${first}`, note: group.title, stop: stops[0] }));
-  return [...sections, { title: "Rewrites", hits: rewrites }].filter(({ hits }) => hits.length);
-}
+/** For each form of term that widgets/report/subset.py offers: given its value, a test of a node. */
+export const NODE_TESTS = {
+  text: (text) => (node) => node.text.includes(text.toLowerCase()),
+  regex(source, { language }) {
+    const pattern = portableRegex(source, language);
+    return (node) => node.words.some((word) => pattern.test(word));
+  },
+  op(typed, { operators }) {
+    const name = typed.toLowerCase();
+    if (operators.includes(name)) return (node) => node.label.toLowerCase() === name;
+    return (node) => name === "*" || (name !== "" && node.words[0].toLowerCase().startsWith(name));
+  },
+  idx: (number) => (_, index) => String(index) === number,
+  rule(name, { made }) {
+    const ofRules = Object.entries(made).filter(([rule]) => rule.toLowerCase().includes(name.toLowerCase()));
+    return among(ofRules.flatMap(([, ids]) => ids));
+  },
+  is(typed, { states, language }) {
+    const state = typed.toLowerCase();
+    if (language.states.includes(state)) return among(states[state]);
+    throw new Unanswerable(`is:${state} means nothing; try ${language.states.map((each) => `is:${each}`).join(", ")}`);
+  },
+};
 
-function testFor(term, query) {
-  const [, field, value] = term.match(/^(op|idx|rule):(.*)$/) ?? [];
-  if (field === "op") return ({ op }) => op?.toLowerCase() === value;
-  if (field === "idx") return ({ index }) => String(index) === value;
-  if (field === "rule") return ({ rule }) => rule?.toLowerCase().includes(value);
-  if (!/^\/.+\/$/.test(term)) return ({ texts }) => texts.some((text) => text.toLowerCase().includes(term));
+/**
+ * What the app finds at this stop: `nodes` with their `index`, the `removed` nodes, and the `steps` of rewrites.
+ * A query that a report cannot answer has a `refusal` and no hits.
+ */
+export async function searchReport(query, language, address) {
+  const [catalogue, here] = await Promise.all([readCatalogue(), readItem(address)]);
   try {
-    const pattern = new RegExp(query.substr(query.toLowerCase().indexOf(term) + 1, term.length - 2), "i");
-    return ({ texts }) => texts.some((text) => pattern.test(text));
-  } catch {
-    return () => false; // it is still being typed
+    const terms = query.match(new RegExp(language.term, "gu")).map((term) => parsedTerm(term, language));
+    const tests = terms.map(({ name, value }) => NODE_TESTS[name](value, { ...catalogue, ...here, language }));
+    const fits = (node, index) => tests.every((test) => test(node, index));
+    const nodes = here.entries.flatMap((number, at) => {
+      const [node, index] = [catalogue.nodes[number], here.indices[at]];
+      return fits(node, index) ? [{ ...node, index }] : [];
+    });
+    const gone = terms.every((term) => term.findsRemoved) ? catalogue.removed : [];
+    const rewrites = terms.every((term) => term.findsRewrites) ? catalogue.rewrites : [];
+    const holdsAll = (words) => words && terms.every(({ value }) => words.toLowerCase().includes(value.toLowerCase()));
+    return {
+      nodes,
+      removed: gone.filter((node) => node.removedAt <= here.step && fits(node)),
+      steps: rewrites.flatMap((words, step) => (holdsAll(words) ? [step] : [])),
+    };
+  } catch (error) {
+    if (error instanceof Unanswerable) return { ...NO_HITS, refusal: error.message };
+    throw error;
   }
 }
 
-export function hitsPage(sections) {
-  const counted = (hits) => hits.length.toLocaleString("en");
-  const line = ({ label, note, stop, pick = "" }) => {
-    const link = stop ? h("a", { href: `#hit/${encodeURIComponent(`${stop} ${pick}`)}` }, label) : label;
-    return h(".pl-hit", { title: note }, link, h("span.pl-name", {}, h("bdi", {}, note)));
-  };
-  const section = ({ title, hits }) =>
-    h(
-      "div",
-      {},
-      h(".pl-section", {}, `${title}: ${counted(hits)}`),
-      hits.slice(0, MOST_LISTED).map(line),
-      hits.length > MOST_LISTED && h(".pl-note", {}, `The first ${MOST_LISTED} are listed.`),
-    );
-  const [title, note] = sections.length ? ["Hits", "Enter goes to the next."] : ["No hits", `Try ${SEARCH_HELP}.`];
-  return h("div", {}, h(".pl-page-title", {}, title), h(".pl-note", {}, note), sections.map(section)).innerHTML;
+export const NO_HITS = { nodes: [], removed: [], steps: [] };
+
+function parsedTerm(term, { forms, examples }) {
+  for (const form of forms) {
+    const found = term.match(new RegExp(`^(?:${form.pattern})$`, "is"));
+    if (!found) continue;
+    if (form.isOffered) return { ...form, value: found[1] };
+    throw new Unanswerable(`A report cannot search for ${term}; the app and the widget can. Try ${examples}.`);
+  }
+}
+
+function portableRegex(source, { foreignRegex }) {
+  const [foreign] = source.match(new RegExp(foreignRegex, "i")) ?? [];
+  if (foreign) throw new Unanswerable(`A report cannot search with ${foreign} in a regex; the app and the widget can.`);
+  try {
+    return new RegExp(source, "iu");
+  } catch {
+    throw new Unanswerable(`/${source}/ is not a regular expression that a report can read.`);
+  }
+}
+
+function among(ids) {
+  const members = new Set(ids);
+  return (node) => members.has(node.id);
+}
+
+let keptCatalogue;
+
+function readCatalogue() {
+  return (keptCatalogue ??= readRecord("catalogue").then((table) => {
+    const nodes = summed(table.ids).map((id, at) => ({
+      id,
+      label: table.labels[at],
+      words: table.words[at],
+      text: table.words[at].join("\n").toLowerCase(),
+      removedAt: table.removedAt[at],
+      rule: table.rules[table.removedAt[at]],
+      homes: table.homes[at],
+    }));
+    const hosts = summed(table.hosts);
+    summed(table.guests).forEach((number, at) => (nodes[number].host = nodes[hosts[at]]));
+    return { ...table, nodes, removed: summed(table.removed).map((number) => nodes[number]) };
+  }));
 }

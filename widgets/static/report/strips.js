@@ -1,4 +1,4 @@
-// The minimap and the charts, which are recorded at one size and stretched to the page's.
+// The minimap and the headings of the panes, which are recorded at one size and stretched to the page's.
 
 /** Text and dots keep their size. */
 export function stretched({ width, height, shapes }, [toWidth, toHeight = height]) {

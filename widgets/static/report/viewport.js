@@ -3,6 +3,10 @@
 import { stretched } from "./strips.js";
 
 const [LEAST_ZOOM, MOST_ZOOM, BRIEF_UNDER, READABLE] = [0.02, 3, 0.55, 0.8];
+/** Under this zoom boxes are specks. A fitted graph is then an overview, and no later picture takes the zoom over. */
+const SPECKS_UNDER = 0.15;
+/** An overview gives way to the boxes once it is this much larger than the pane. */
+const OVERVIEW_GROWS = 1.5;
 const SMALLEST_TEXT = 4; // pixels
 const MARGIN = 12;
 
@@ -26,10 +30,19 @@ export class Viewport {
     return [this.width / this.picture.panes.length, this.height - this.picture.top];
   }
 
-  resize(width, height) {
+  /** The user's zoom, if it suits other pictures too. */
+  get lastingZoom() {
+    return this.zoom < SPECKS_UNDER ? undefined : this.zoom;
+  }
+
+  /** A tap on a node opens the inspector, which takes room. So the `selected` node stays in view if it was. */
+  resize(width, height, selected) {
     if (width === this.width && height === this.height) return;
+    const kept = this.boxOf(selected);
+    const wasSeen = kept && this.#holds([kept[0] + kept[2] / 2, kept[1] + kept[3] / 2, 0, 0]);
     Object.assign(this, { width, height });
     this.#takeInChanges();
+    if (wasSeen) this.#slideTo(kept);
   }
 
   pan(dx, dy) {
@@ -41,16 +54,20 @@ export class Viewport {
   zoomBy(factor, x = this.pane[0] / 2, y = this.picture.top + this.pane[1] / 2) {
     const before = this.#pointAt(x, y);
     this.isUsers = true;
-    this.zoom = clamp(this.zoom * factor, Math.min(LEAST_ZOOM, this.picture.camera.zoom), MOST_ZOOM);
+    this.zoom = clamp(this.zoom * factor, Math.min(LEAST_ZOOM, this.#fitting, this.zoom), MOST_ZOOM);
     const after = this.#pointAt(x, y);
     this.pan((after[0] - before[0]) * this.zoom, (after[1] - before[1]) * this.zoom);
   }
 
   fit() {
-    const [x, y, width, height] = this.picture.bounds;
-    this.zoom = 1;
-    this.zoomBy(Math.min(this.pane[0] / width, this.pane[1] / height, 1));
-    [this.x, this.y] = [x + width / 2, y + height / 2];
+    const [x, y, width, height] = this.#fitted;
+    [this.x, this.y, this.zoom, this.isUsers] = [x + width / 2, y + height / 2, this.#fitting, true];
+  }
+
+  /** Go close to the start of a group of the overview. */
+  zoomTo([, y]) {
+    this.zoom = READABLE;
+    this.scrollTo(y + this.pane[1] / 3 / READABLE);
   }
 
   /** To the box that lies nearest to a height, if there are boxes. */
@@ -64,26 +81,25 @@ export class Viewport {
   /** Move only if the node is not in view already. */
   reveal(pick) {
     const box = this.boxOf(pick);
-    if (!box) return;
-    const [left, top, width, height] = this.#view();
-    const isInside =
-      box[0] >= left && box[1] >= top && box[0] + box[2] <= left + width && box[1] + box[3] <= top + height;
-    if (isInside && this.zoom >= BRIEF_UNDER) return;
+    if (!box || (this.#holds(box) && this.zoom >= BRIEF_UNDER)) return;
     [this.x, this.y, this.zoom] = [box[0] + box[2] / 2, box[1] + box[3] / 2, Math.max(this.zoom, READABLE)];
     this.#keepNear();
   }
 
   boxOf(pick) {
-    return this.boxes.get(pick);
+    return this.boxes.get(this.#drawnAs(pick));
   }
 
   regionAt(x, y) {
-    const pane = this.picture.panes[Math.floor(x / this.pane[0])];
+    const pane = this.#overview ?? this.picture.panes[Math.floor(x / this.pane[0])];
     return y < this.picture.top ? undefined : regionHolding(pane?.regions ?? [], ...this.#pointAt(x, y));
   }
 
-  scene(look) {
+  scene({ selected, lit, hits }) {
     const { picture, zoom } = this;
+    const drawn = (picks) => new Set([...picks].map((pick) => this.#drawnAs(pick)));
+    const look = { selected: this.#drawnAs(selected), lit: drawn(lit), hits: drawn(hits) };
+    const overview = this.#overview?.shapes;
     const [left, top, , height] = this.#view();
     const isSeen = (shape) => {
       const [from, to] = (shape.reach ??= reachOf(shape));
@@ -91,11 +107,35 @@ export class Viewport {
     };
     const layers = picture.panes.map(({ levels, regions }, number) => ({
       clip: [number * this.pane[0], picture.top, ...this.pane],
-      shapes: [...levels.at(zoom < BRIEF_UNDER ? -1 : 0), ...marks(regions, look, zoom)].filter(isSeen),
+      shapes: (overview ?? levels.at(zoom < BRIEF_UNDER ? -1 : 0)).concat(marks(regions, look, zoom)).filter(isSeen),
       offset: [number * this.pane[0] - left * zoom, picture.top - top * zoom],
       zoom,
     }));
     return { layers: picture.headings ? [...layers, stretched(picture.headings, [this.width])] : layers };
+  }
+
+  /** A node in a closed box is drawn as that box. */
+  #drawnAs(pick) {
+    return Object.hasOwn(this.picture.enclosed, pick) ? this.picture.enclosed[pick] : pick;
+  }
+
+  /** What Fit fills the pane with. */
+  get #fitted() {
+    const { bounds, overview } = this.picture;
+    return overview && this.#zoomFor(bounds) < SPECKS_UNDER ? overview.bounds : bounds;
+  }
+
+  get #fitting() {
+    return this.#zoomFor(this.#fitted);
+  }
+
+  #zoomFor([, , width, height]) {
+    return Math.min(this.pane[0] / width, this.pane[1] / height, 1);
+  }
+
+  get #overview() {
+    const { overview } = this.picture;
+    return this.#fitted === overview?.bounds && this.zoom < this.#fitting * OVERVIEW_GROWS ? overview : undefined;
   }
 
   #view() {
@@ -111,17 +151,27 @@ export class Viewport {
   /** The camera was placed for a pane of one size, and in a smaller one the changes must still be seen. */
   #takeInChanges() {
     if (this.picture.changed) {
-      const [x, y, width, height] = this.picture.changed;
+      const [, , width, height] = this.picture.changed;
       const fitting = Math.min(this.pane[0] / (width + 2 * MARGIN), this.pane[1] / (height + 2 * MARGIN));
       if (!this.isUsers && fitting >= BRIEF_UNDER) this.zoom = Math.min(fitting, this.picture.camera.zoom);
-      const slid = (middle, start, length, seen) => {
-        const slack = Math.max((seen - length) / 2 - MARGIN, 0);
-        return clamp(middle, start + length / 2 - slack, start + length / 2 + slack);
-      };
-      const [, , across, down] = this.#view();
-      [this.x, this.y] = [slid(this.x, x, width, across), slid(this.y, y, height, down)];
+      this.#slideTo(this.picture.changed);
     }
     this.#keepNear();
+  }
+
+  /** No further than it takes to see a box. */
+  #slideTo([x, y, width, height]) {
+    const slid = (middle, start, length, seen) => {
+      const slack = Math.max((seen - length) / 2 - MARGIN, 0);
+      return clamp(middle, start + length / 2 - slack, start + length / 2 + slack);
+    };
+    const [, , across, down] = this.#view();
+    [this.x, this.y] = [slid(this.x, x, width, across), slid(this.y, y, height, down)];
+  }
+
+  #holds(box) {
+    const [left, top, width, height] = this.#view();
+    return box[0] >= left && box[1] >= top && box[0] + box[2] <= left + width && box[1] + box[3] <= top + height;
   }
 
   /** No room is wasted above or below a picture that is taller than the view. */
@@ -144,7 +194,7 @@ function marks(regions, { selected, lit, hits }, zoom) {
       return { box: [x - gap, y - gap, width + 2 * gap, height + 2 * gap], stroke, line, radius: 6 + gap };
     };
     return [
-      ...(lit.includes(argument) ? [{ ...ring(5, "hit", 9), opacity: 0.3 }] : []),
+      ...(lit.has(argument) ? [{ ...ring(5, "hit", 9), opacity: 0.3 }] : []),
       ...(argument === selected ? [ring(6.5), ring(9)] : []),
       ...(hits.has(argument) ? [{ box: [x + width + 12, y + 12 - size / 2, size, size], fill: "hit" }] : []),
     ];

@@ -1,0 +1,211 @@
+"""One suite of gestures and queries, which the app, the widget and the report must all answer alike."""
+
+import json
+from collections import deque
+
+import pytest
+from PySide6.QtCore import Qt
+
+from passlens import engine
+from passlens.engine.formats.text import parse
+from passlens.engine.view.control.opening import Opening
+from passlens.widgets import Debugger, assets
+from passlens.widgets.report import write_report
+from support.browser import Screen, chromium, eventually, watched_page
+
+# Step 1 folds the normalisation into the convolution, and steps 2 and 3 each remove an Identity.
+MODEL = """
+fn main(%image: f32[1, 2, 4, 4]) {
+  %kernel = f32[[[[1]], [[2]]], [[[3]], [[4]]]]
+  %features = Conv(%image, %kernel) <name="down/conv">
+  %scaled = BatchNormalization(%features, f32[1, 2], f32[0, 1], f32[1, 0], f32[2, 3]) <name="down/norm">
+  %kept = Identity(%scaled) <name="down/keep">
+  %weights = f32[[[[5]], [[6]]], [[[7]], [[8]]]]
+  %grown = ConvTranspose(%kept, %weights) <name="up/deconv">
+  %copied = Identity(%grown) <name="up/copy">
+  %joined = Concat(%copied, %image, axis=1) <name="join">
+  Softmax(%joined) <name="head">
+}
+"""
+PIPELINE = "FuseBatchNormWithConv,default"
+
+# Each gesture, and the start of the caption after it.
+GESTURES = [
+    ("s", "#2 "),
+    ("s", "#3 "),
+    ("S", "#2 "),
+    ("N", "#1 "),
+    ("n", "#2 "),
+    ("Home", "The model as loaded"),
+    ("S", "The model as loaded"),
+    ("n", "#1 "),
+    ("s", "#2 "),
+]
+# At step 2: a query, the title of its hits, and what else their page says.
+QUERIES = [
+    ("op:Con", "3 nodes", "Conv ", "ConvTranspose ", "Concat "),
+    ("op:conv", "1 node", "Conv "),
+    ("op:Batch", "1 removed node", "removed by #1"),
+    ("op:Identity", "1 node, 1 removed node", "removed by #2"),
+    ("GROWN", "1 node", "ConvTranspose "),
+    ("weights", "1 node"),
+    ("op:", "No hits"),
+    ("up/ op:conv", "No hits"),
+    ("/^(head|join)$/", "2 nodes", "Softmax ", "Concat "),
+    ("nothing", "No hits"),
+    ("/^up\\/d\\w+/", "1 node", "ConvTranspose "),
+    ("rule:affine", "1 node, 1 rewrite", "#1"),
+    ("idx:0", "1 node"),
+    ("affine", "1 rewrite", "#1"),
+    ("is:peak", "1 node"),
+    ("is:added", "No hits"),
+    ("is:odd", "", "is:odd means nothing"),
+]
+# The report says that it cannot answer these.
+BEYOND_A_REPORT = [
+    ("bytes>200", "2 nodes"),
+    ("Concat>Softmax", "1 node"),
+    ("down bytes>1M", "No hits"),
+    ("/\\Ahead/", "1 node"),
+    ("/[[:upper:]]oft|(jo)+in/", "2 nodes"),
+]
+
+
+class App:
+    def __init__(self, user):
+        self._user = user
+        user.session.open(Opening(parse(MODEL), PIPELINE))
+        user.wait()
+
+    def press(self, key):
+        self._user.window.graph.canvas.setFocus()
+        self._user.key(Qt.Key.Key_Home if key == "Home" else key)
+
+    def search(self, query):
+        box = self._user.window.tools.search
+        box.setFocus()
+        box.selectAll()
+        self._user.qtbot.keyClicks(box, query)
+        self._user.wait()
+
+    def enter(self):
+        self._user.key(Qt.Key.Key_Return)
+
+    def open_tab(self, title):
+        self._user.click_tab(self._user.window.inspector.tabs, title)
+
+    def read(self):
+        return self._user.caption, self._user.window.inspector.page.toPlainText()
+
+
+class InBrowser:
+    def __init__(self, page):
+        self._screen = Screen(page)
+        self._screen.shows(1)
+        self.press, self.search = self._screen.press, self._screen.search
+
+    def enter(self):
+        self._screen.page.keyboard.press("Enter")
+
+    def open_tab(self, title):
+        self._screen.inspector.get_by_role("tab", name=title, exact=True).click()
+
+    def read(self):
+        return [self._screen.root.locator(each).inner_text() for each in (".pl-caption", ".pl-inspector .pl-page")]
+
+
+# What Jupyter does for a widget, which `test_jupyterlab.py` tries for real: it carries messages both ways.
+HOST = """async ([source, traits]) => {
+  const heard = [];
+  const model = {
+    get: (name) => traits[name],
+    on: (event, listener) => event === "msg:custom" && heard.push(listener),
+    send: toKernel,
+  };
+  const widget = await import(URL.createObjectURL(new Blob([source], { type: "text/javascript" })));
+  widget.default.render({ model, el: document.body });
+  for (;;) {
+    for (const message of JSON.parse(await fromKernel())) heard.forEach((listener) => listener(message));
+    await new Promise((resume) => setTimeout(resume, 15));
+  }
+}"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def app(user):
+    return App(user)
+
+
+@pytest.fixture
+def widget(browser):
+    debugger, sent = Debugger(parse(MODEL), PIPELINE).wait(), deque()
+    debugger.send = sent.append
+    with watched_page(browser) as page:
+        page.expose_function("toKernel", lambda message: debugger._receive(debugger, message, []))
+        page.expose_function("fromKernel", lambda: json.dumps([sent.popleft() for _ in range(len(sent))]))
+        page.add_style_tag(content=assets.style())
+        page.evaluate(f"given => void ({HOST})(given)", [assets.script("live/widget.js"), debugger.get_state()])
+        yield InBrowser(page)
+    debugger.close()
+
+
+@pytest.fixture
+def report(browser, tmp_path):
+    write_report(engine.run(parse(MODEL), PIPELINE), tmp_path / "report.html")
+    with watched_page(browser) as page:
+        page.goto((tmp_path / "report.html").as_uri())
+        yield InBrowser(page)
+
+
+def comes_to_show(front_end, caption="", title="", *words):
+    seen = []
+
+    def is_shown():
+        said, page = seen[:] = front_end.read()
+        first, text = page.partition("\n")[0], " ".join(page.split())
+        return said.startswith(caption) and title in ("", first) and all(word in text for word in words)
+
+    try:
+        eventually(is_shown)
+    except AssertionError:
+        pytest.fail(f"expected {(caption, title, *words)}, found {seen}")
+
+
+def answers(front_end, query, *page):
+    """A page that is still up from the query before must not pass for this one's."""
+    front_end.search("is:stale")
+    comes_to_show(front_end, "", "", "is:stale")
+    front_end.search(query)
+    eventually(lambda: "is:stale" not in front_end.read()[1])
+    comes_to_show(front_end, "", *page)
+
+
+@pytest.mark.parametrize("name", ["app", "widget", "report"])
+def test_gestures_and_queries(request, name):
+    front_end = request.getfixturevalue(name)
+    for key, caption in GESTURES:
+        front_end.press(key)
+        comes_to_show(front_end, caption)
+    for query, *page in QUERIES:
+        answers(front_end, query, *page)
+    for query, title in BEYOND_A_REPORT:
+        answers(front_end, query, *(("Not searched", "report") if name == "report" else (title,)))
+
+    answers(front_end, "op:Batch", "1 removed node")
+    front_end.enter()
+    comes_to_show(front_end, "#1 ")
+    front_end.open_tab("Node")
+    comes_to_show(front_end, "#1 ", "BatchNormalization", "down/norm (before this step)")
+    answers(front_end, "is:changed", "1 node", "Conv ")
+    answers(front_end, "op:ConvT", "1 node")
+    front_end.enter()
+    front_end.open_tab("Node")
+    comes_to_show(front_end, "", "ConvTranspose", "up/deconv")
+    front_end.press("m")
+    comes_to_show(front_end, "", "", "live")
