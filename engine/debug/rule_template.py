@@ -19,8 +19,8 @@ from passlens.engine.rewrite import EXACT, ROUNDING, Ref, Rewriter, const, op, o
 @rule({pattern}, fidelity=EXACT)
 def {name}(b: Rewriter, root: Ref{parameters}) -> Ref:
     """Say in one line what becomes what."""
-    # Guards come first, worded as the fact that must hold:
-    #     require(root.rank == 2, "{{}} is a matrix", root, found=root.type)
+    # Guards come first. [met|failed] gives the words that "why not?" shows for each outcome:
+    #     require(root.rank == 2, "{{}} [is|is not] a matrix", root, found=root.type)
     # Then build the replacement, as in b.Relu(x); b.fold(...) turns an expression over constants into a constant.
     # The lines below build the same nodes again. Change them, or the rule will never stop firing.
 {body}

@@ -251,7 +251,15 @@ def _attempts(rule: Rule, pass_name: str, module: Module, root: Ref, memo: dict[
     except StuckRule:
         raise
     except PassError as error:
-        yield Attempt(rule, pass_name, root, (root,), (), Condition("the rule does not raise", found=error), True)
+        yield Attempt(
+            rule,
+            pass_name,
+            root,
+            (root,),
+            (),
+            Condition("the rule [does not raise|raised an exception]", found=error),
+            True,
+        )
         return
     if staged is not None:
         yield Attempt(rule, pass_name, root, _refs(module, root, staged.matched), (), None, True)

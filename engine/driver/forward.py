@@ -107,9 +107,9 @@ def _as_decision(rule: ForwardRule) -> Callable[..., tuple[Ref | Pending, Ref]]:
     @wraps(rule)
     def decide(call: Ref, operands: list[Any], context: Callable[[Ref], Any] | None) -> tuple[Ref | Pending, Ref]:
         if (result := rule(call, operands, context(call) if context else None)) is None:
-            raise NotApplicable("the rule has a replacement for {}", call)
+            raise NotApplicable("the rule has [a|no] replacement for {}", call)
         if (new := realised(builder_of(call), result)) == call:
-            raise Refusal("the replacement differs from {}", call)
+            raise Refusal("the replacement [differs from|is the same as] {}", call)
         return result, new
 
     return decide

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -9,7 +10,8 @@ from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
 
-WELL_TYPED = "the replacement is well typed"
+WELL_TYPED = "the replacement [is|is not] well typed"
+_WORDINGS = re.compile(r"\[([^][|]*)\|([^][|]*)\]")
 
 
 class Fact:
@@ -23,7 +25,11 @@ class Fact:
 
 
 class Condition(NamedTuple):
-    """Something that must be true, worded as a fact: "{} is a matrix". It is formatted only when shown."""
+    """Something that must be true for a rewrite to apply. It is formatted only when shown.
+
+    In the template, `[met|failed]` gives the words for either outcome: "{} [is|is not] a matrix".
+    A template without that states the fact alone, and fails as "possible only if {} is a matrix".
+    """
 
     template: str
     subjects: tuple[object, ...] = ()
@@ -31,10 +37,17 @@ class Condition(NamedTuple):
 
     @property
     def expected(self) -> str:
-        return self.template.format(*self.subjects)
+        """The sentence for when it holds."""
+        return _WORDINGS.sub(r"\1", self.template).format(*self.subjects)
+
+    @property
+    def failure(self) -> str:
+        """The sentence for when it does not hold."""
+        template, count = _WORDINGS.subn(r"\2", self.template)
+        return (template if count else f"possible only if {template}").format(*self.subjects)
 
     def __str__(self) -> str:
-        return f"expected: {self.expected}" + ("" if self.found is None else f"; found: {self.found}")
+        return self.failure if self.found is None else f"{self.failure}; found: {self.found}"
 
 
 class Refusal(Exception):
@@ -51,7 +64,7 @@ _checklist: ContextVar[list[Condition] | None] = ContextVar("checklist", default
 
 
 def require(holds: object, template: str, *subjects: object, found: object = None) -> None:
-    """Refuse unless `holds`: `require(w.rank == 2, "{} is a matrix", w, found=w.type)`."""
+    """Refuse unless `holds`: `require(w.rank == 2, "{} [is|is not] a matrix", w, found=w.type)`."""
     if not holds:
         raise Refusal(template, *subjects, found=found)
     if (met := _checklist.get()) is not None:
@@ -59,7 +72,7 @@ def require(holds: object, template: str, *subjects: object, found: object = Non
 
 
 def known(value: T | None, template: str, *subjects: object, found: object = None) -> T:
-    """`value`, refusing if it is None."""
+    """Return `value`, or refuse if it is None."""
     require(value is not None, template, *subjects, found=found)
     return value  # type: ignore[return-value]
 

@@ -27,13 +27,13 @@ def fold(op: Operator, operands: Sequence[Tensor | None], result: Type) -> list[
     try:
         computed = recipe.evaluate()
     except Exception as error:
-        raise Refusal("{} can be evaluated", op.label, found=error) from error
+        raise Refusal("{} [can|cannot] be evaluated", op.label, found=error) from error
     types = fields_of(result)
     arrays = computed if isinstance(result, TupleType) else (computed,)
-    require(all(isinstance(a, np.ndarray | np.generic) for a in arrays), "{} gives tensors", op.label)
+    require(all(isinstance(a, np.ndarray | np.generic) for a in arrays), "{} [gives|does not give] tensors", op.label)
     if not all(map(is_finite, arrays)):
         inherited = any(operand and not is_finite(operand.array) for operand in operands)
-        require(inherited, "folding {} makes no new infinity or NaN", op.label)
+        require(inherited, "folding {} makes [no|a] new infinity or NaN", op.label)
     if lazy:
         return [lazy]
     return [Tensor(np.asarray(a, order="C"), getattr(t, "quant", None)) for a, t in zip(arrays, types, strict=True)]

@@ -43,7 +43,7 @@ class Ref:
 
     def as_a(self, kind: type[OperatorT]) -> OperatorT:
         if not isinstance(self.op, kind):
-            raise Refusal("{} is a {}", self, kind.name)
+            raise Refusal("{} [is|is not] a {}", self, kind.name)
         return self.op
 
     def is_a(self, *kinds: type[Operator]) -> bool:
@@ -111,7 +111,7 @@ class Ref:
     def tensor_type(self) -> TensorType:
         type_ = self.node.type
         if type(type_) is not TensorType:
-            raise Refusal("{} is a tensor", self, found=type_)
+            raise Refusal("{} [is|is not] a tensor", self, found=type_)
         return type_
 
     @property
@@ -122,7 +122,7 @@ class Ref:
     def shape(self) -> Shape:
         shape = self.tensor_type.shape
         if shape is None:
-            raise Refusal("the rank of {} is known", self)
+            raise Refusal("the rank of {} is [known|unknown]", self)
         return shape
 
     @property
@@ -133,7 +133,9 @@ class Ref:
     def static_shape(self) -> tuple[int, ...]:
         shape = self.tensor_type.static_shape
         if shape is None:
-            raise Refusal("the shape of {} is static", self, found=self.type)
+            raise Refusal(
+                "the shape of {} [is static|is not static. Fix the sizes of the inputs]", self, found=self.type
+            )
         return shape
 
     @property
@@ -144,7 +146,7 @@ class Ref:
     def tensor(self) -> Tensor:
         op = self.op
         if not isinstance(op, Const):
-            raise Refusal("{} is a constant", self)
+            raise Refusal("{} [is|is not] a constant", self)
         return op.tensor
 
     @property
@@ -156,14 +158,14 @@ class Ref:
         """The elements of a small integer tensor, whether it is a constant or inference knows them."""
         ints = self.tensor_type.ints
         if ints is None:
-            raise Refusal("the integers in {} are known", self)
+            raise Refusal("the integers in {} [are known|are not known before the model runs]", self)
         return ints
 
     @property
     def scalar(self) -> Any:
         """The one element of a constant, of any rank, as a Python number."""
         if self.tensor.size != 1:
-            raise Refusal("{} is one number", self, found=self.type)
+            raise Refusal("{} [is|is not] one number", self, found=self.type)
         return self.array.item()
 
     def __eq__(self, other: object) -> bool:

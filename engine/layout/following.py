@@ -62,15 +62,17 @@ class Site(NamedTuple):
         old_ways, new_ways = self.call.as_a(LaidOut).operand_ways(), new.operand_ways()
         ways = {i: _between(old_ways.get(i), new_ways.get(i)) for i in old_ways | new_ways}
         for position, way in ways.items():
-            operand = known(self.call.input(position), "{} has operand {}", self.call, position)
+            operand = known(self.call.input(position), "{} [has|does not have] operand {}", self.call, position)
             rank = operand.tensor_type.rank
-            require(rank in (None, way.src.rank), "{} has the axes {}", operand, way.src, found=operand.type)
+            require(
+                rank in (None, way.src.rank), "{} [has|does not have] the axes {}", operand, way.src, found=operand.type
+            )
         return ways
 
     def like(self, new: LaidOut, *operands: Ref | None) -> Placed:
         call = self.call
-        require(new.outputs == 1, "{} has one result", call)
-        require(new != call.op, "{} is not in that layout yet", call)
+        require(new.outputs == 1, "{} has [one result|several results]", call)
+        require(new != call.op, "{} is [not in that layout yet|already in that layout]", call)
         made = self.b.like(call, *operands, **{name: getattr(new, name) for name in new.defaults})
         ways = [way and way.inverse for way in (call.as_a(LaidOut).result_way(), new.result_way())]
         return made, _between(*ways) if any(ways) else None
@@ -78,7 +80,7 @@ class Site(NamedTuple):
 
 def _between(old: Relayout | None, new: Relayout | None) -> Relayout:
     """From one layout to another, given the way from each to ONNX's order; None for that order itself."""
-    plain = known(old or new, "a layout is given").dst
+    plain = known(old or new, "a layout [is|is not] given").dst
     return Relayout(old.src if old else plain, new.src if new else plain)
 
 
@@ -86,8 +88,8 @@ def _between(old: Relayout | None, new: Relayout | None) -> Relayout:
 def follow(op: Operator, site: Site, way: Relayout) -> Placed:
     """The call on operands that have gone `way`. Refuses if the operator cannot work on them."""
     call = site.call
-    require(op.pointwise, "{} can follow a layout", call)
-    require(call.rank == way.src.rank, "{} has the axes {}", call, way.src, found=call.type)
+    require(op.pointwise, "{} [can|cannot] follow a layout", call)
+    require(call.rank == way.src.rank, "{} [has|does not have] the axes {}", call, way.src, found=call.type)
     return site.b.like(call, *(x and _broadcast_operand(site, x, way) for x in call.inputs)), way
 
 
@@ -118,19 +120,19 @@ def _moved(site: Site, way: Relayout, axes: Iterable[int]) -> list[int]:
     letters = [way.src.letters[axis_in(axis, way.src.rank)] for axis in axes]
     for letter in map(str.upper, letters):
         blocked = letter in way.src.blocks or letter in way.dst.blocks
-        require(not blocked, "{} leaves the blocked axis {} whole", site.call, letter)
+        require(not blocked, "{} [leaves|does not leave] the blocked axis {} whole", site.call, letter)
     return [way.dst.letters.index(letter) for letter in letters]
 
 
 @follow.register
 def _follow_laid_out(op: LaidOut, site: Site, way: Relayout) -> Placed:
     call = site.call
-    require(not isinstance(op, Weighted), "{} can follow a layout", call)
+    require(not isinstance(op, Weighted), "{} [can|cannot] follow a layout", call)
     new = op.in_layout(way.dst)
-    require(site.ways_to(new).get(0) == way, "{} reads its data as {}", call, way.src)
+    require(site.ways_to(new).get(0) == way, "{} [reads|does not read] its data as {}", call, way.src)
     for axis in way.dst.blocks:
         before, after = (_sizes_of(axis, way.src, each.shape) for each in (call.operands[0], call))
-        require(before == after, "{} leaves the blocked axis {} whole", call, axis)
+        require(before == after, "{} [leaves|does not leave] the blocked axis {} whole", call, axis)
     return site.relaid(new)
 
 
@@ -141,7 +143,7 @@ def _follow_item(op: Item, site: Site, way: Relayout) -> Placed:
 
 @follow.register
 def _follow_dropout(op: Dropout, site: Site, way: Relayout) -> Placed:
-    require(not site.call.has_effect, "{} is not training", site.call)
+    require(not site.call.has_effect, "{} [is not|is] training", site.call)
     return site.again(way), way
 
 
@@ -154,7 +156,11 @@ def _follow_one_axis(op: Exponentials | Split, site: Site, way: Relayout) -> Pla
 @follow.register
 def _follow_quantisation(op: QuantizeLinear | DequantizeLinear, site: Site, way: Relayout) -> Placed:
     scale = site.call.operands[1]
-    require(scale.rank <= 1 and site.call.rank == way.src.rank, "{} is one number or a vector", scale)
+    require(
+        scale.rank <= 1 and site.call.rank == way.src.rank,
+        "{} is [one number or|neither one number nor] a vector",
+        scale,
+    )
     if scale.tensor_type.size == 1:
         return site.again(way), way
     return site.again(way, axis=_moved(site, way, [op.axis])[0]), way
@@ -163,7 +169,7 @@ def _follow_quantisation(op: QuantizeLinear | DequantizeLinear, site: Site, way:
 @follow.register
 def _follow_concat(op: Concat, site: Site, way: Relayout) -> Placed:
     letter = way.src.letters[axis_in(op.axis, way.src.rank)]
-    require(letter.isupper(), "{} does not join along a block", site.call)
+    require(letter.isupper(), "{} [does not join|joins] along a block", site.call)
     parts = [site.arrange(part, way) for part in site.call.operands]
     return site.b.like(site.call, *parts, axis=way.dst.letters.index(letter)), way
 
@@ -172,7 +178,7 @@ def _follow_concat(op: Concat, site: Site, way: Relayout) -> Placed:
 def _follow_pad(op: Pad, site: Site, way: Relayout) -> Placed:
     call = site.call
     pads, axes = call.operands[1], call.input(3)
-    require(pads.tensor_type.ints is not None and (not axes or axes.ints), "the pads of {} are known", call)
+    require(pads.tensor_type.ints is not None and (not axes or axes.ints), "the pads of {} [are|are not] known", call)
     widths = pad_widths(call)
     padded = [axis for axis, width in enumerate(widths) if any(width)]
     moved = dict(zip(_moved(site, way, padded), padded, strict=True))
@@ -184,7 +190,7 @@ def _follow_pad(op: Pad, site: Site, way: Relayout) -> Placed:
 def _follow_slice(op: Slice, site: Site, way: Relayout) -> Placed:
     call = site.call
     _, starts, ends, *_ = call.operands
-    axes = known(op.cuts(call.rank, *call.input_types[1:]), "the axes of {} are known", call)
+    axes = known(op.cuts(call.rank, *call.input_types[1:]), "the axes of {} [are|are not] known", call)
     return site.again(way, starts, ends, site.b.const(_moved(site, way, axes), starts.dtype), call.input(4)), way
 
 
@@ -206,7 +212,9 @@ def _follow_arg_extreme(op: ArgExtreme, site: Site, way: Relayout) -> Placed:
 def _without(site: Site, way: Relayout, axes: Iterable[int], moved: Iterable[int]) -> Relayout:
     pairs = zip(way, (set(axes), set(moved)), strict=True)
     left = Relayout(*(layout.take(a for a in range(layout.rank) if a not in gone) for layout, gone in pairs))
-    require(site.reorders or left.src == left.dst, "the axes that {} leaves are in their old order", site.call)
+    require(
+        site.reorders or left.src == left.dst, "the axes that {} leaves [are|are not] in their old order", site.call
+    )
     return left
 
 
@@ -225,5 +233,5 @@ def _follow_transform(op: Transpose | LayoutTransform, site: Site, way: Relayout
         axes = Layout.parse(ascii_uppercase[: way.src.rank])
         own = Relayout(axes, axes.take(op.order(axes.rank)))
     else:
-        raise Refusal("{} reads no blocked axis", site.call)
+        raise Refusal("{} reads [no|a] blocked axis", site.call)
     return site.data(own), None

@@ -66,7 +66,7 @@ class Propagation:
     def convert_layout(self, call: Ref, operands: list[Any], _: object) -> Ref | Arranged:
         """A call is given another layout, between transforms of its operands and of its result."""
         if (placed := self.place(self._site(call, operands))) is None:
-            raise NotApplicable("the pass has a layout for {}", call)
+            raise NotApplicable("the pass has [a|no] layout for {}", call)
         return self._result(call, placed)
 
     def follow_layout(self, call: Ref, operands: list[Any], _: object) -> Ref | Arranged:
@@ -74,7 +74,7 @@ class Propagation:
         site = self._site(call, operands)
         leader = max((x.way for x in operands if isinstance(x, Arranged)), key=lambda way: way.src.rank, default=None)
         if (way := self.lead(site, leader)) is None:
-            raise NotApplicable("{} reads a value in a new layout", call)
+            raise NotApplicable("{} [reads|does not read] a value in a new layout", call)
         require(True, "{} reads a value that goes from {} to {}", call, way.src, way.dst)
         return self._result(call, follow(call.op, site, way))
 
@@ -104,7 +104,11 @@ class Propagation:
             raised = raised_to_rank(b, x, way.src.rank)
             x = b.fold(raised) if x.is_const else raised
         if self.pads and any(padding := way.padding(x.shape)):
-            require(x.tensor_type.quant is None, "{} is not quantised, so that zeros can pad it", x)
+            require(
+                x.tensor_type.quant is None,
+                "{} is [not quantised, so that zeros can|quantised, so zeros cannot] pad it",
+                x,
+            )
             x = b.Pad(x, [0] * x.rank + padding, fill)
         self._staging[1][key] = made = self._transform(b, x, way)
         return made
@@ -128,7 +132,7 @@ class Propagation:
             return b.fold(way.stage(b, x))
         # A weight that is stored in another type: what is stored is transformed.
         value, gone = follow(x.op, self._site(b[x.id], x.inputs), way)
-        require(gone == way and not isinstance(x.op, LaidOut), "{} keeps the layout of its operand", x)
+        require(gone == way and not isinstance(x.op, LaidOut), "{} [keeps|does not keep] the layout of its operand", x)
         return value
 
     def _recall(self, b: Builder, key: tuple[int, Relayout, Ref | None]) -> Ref | None:

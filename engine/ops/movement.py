@@ -106,7 +106,7 @@ class Expand(Movement):
         return np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(shape.ravel().tolist())))
 
     def lower(self, b: Builder, x: Ref, shape: Ref) -> Ref:
-        require(dtypes.is_float(x.dtype), "{} is a float tensor", x, found=x.type)
+        require(dtypes.is_float(x.dtype), "{} [is|is not] a float tensor", x, found=x.type)
         return b.Mul(x, np.ones(shape.ints, x.dtype))
 
 

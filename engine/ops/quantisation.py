@@ -123,7 +123,7 @@ def quantised(b: Builder, real: Ref, quant: Quantisation, in_type: bool = True) 
 
 def dequantised(b: Builder, stored: Ref, quant: Quantisation | None = None) -> Ref:
     """Stage the real numbers that `stored` stands for, on the grid of its type unless another is given."""
-    scale, zero_point, attrs = _grid(quant or known(stored.tensor_type.quant, "{} is quantised", stored))
+    scale, zero_point, attrs = _grid(quant or known(stored.tensor_type.quant, "{} [is|is not] quantised", stored))
     if stored.dtype != dtypes.INT64:
         return b.DequantizeLinear(stored, scale, zero_point, **attrs)
     # The bias of a 16-bit layer, which has no zero point and which DequantizeLinear does not take.

@@ -4,31 +4,38 @@ from __future__ import annotations
 
 from passlens.engine.errors import ExportError
 from passlens.engine.ir import Builder, Module, Tuple
+from passlens.engine.ir.conditions import checklist
 from passlens.engine.ir.faults import first_fault
 from passlens.engine.rewrite import ROUNDING, Ref, Refusal, Rewriter, RulePass, any_node, known, rule
 from passlens.engine.targets import Staged, Target, kinds_of_calls, target_of
 
-_OPERATOR = any_node(lambda kind: kind.computes, lambda nodes, node: True, "{} is an operator")
+_OPERATOR = any_node(lambda kind: kind.computes, lambda nodes, node: True, "{} [is|is not] an operator")
 
 
 @rule(_OPERATOR, fidelity=ROUNDING, proves_shape=True)
 def lower_for_target(b: Rewriter, root: Ref) -> Ref | None:
     """A node that the target lacks becomes nodes that it has."""
-    staged = known(_lowered(b, root, b.target), "the target {} lacks {}, and can replace it", b.target, root)
+    staged = known(
+        _lowered(b, root, b.target),
+        "the target {} [lacks {}, and can replace it|has {} already, or cannot replace it]",
+        b.target,
+        root,
+    )
     if not isinstance(staged, Ref):
         return b.unpacked(root, staged)
     if isinstance(staged.op, Tuple):
         return b.unpacked(root, staged.operands)
     # Its readers take the scale from its type.
     if getattr(staged.type, "quant", None) != getattr(root.type, "quant", None):
-        raise Refusal("the result stays {}", root.type, found=staged.type)
+        raise Refusal("the result [stays|would no longer be] {}", root.type, found=staged.type)
     return staged
 
 
 def _lowered(b: Builder, ref: Ref, target: Target) -> Staged | None:
     """What cannot be lowered stays. The writer will say why, and the run is still worth looking at."""
     try:
-        return None if ref.misfits else target.lower(b, ref)
+        with checklist():  # keeps the writer's own checks out of the conditions of the rule
+            return None if ref.misfits else target.lower(b, ref)
     except ExportError:
         return None
 

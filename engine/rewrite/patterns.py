@@ -86,7 +86,11 @@ def _bind(search: Search, name: str, id: int, match: Match) -> list[Match]:
     if name in ("", "_") or match.names.get(name) == id:
         return [match]
     if name in match.names:
-        return search.miss(match, id, "{} is {}", search.module[match.names[name]]) if search.misses is not None else []
+        return (
+            search.miss(match, id, "{} [is|is not] {}", search.module[match.names[name]])
+            if search.misses is not None
+            else []
+        )
     return [Match({**match.names, name: id}, match.entered, match.shared)]
 
 
@@ -95,7 +99,11 @@ class _Any(Pattern):
         self.name = name
 
     def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
-        return _bind(search, self.name, id, so_far) if id else search.miss(so_far, id, "{} is given")
+        return (
+            _bind(search, self.name, id, so_far)
+            if id
+            else search.miss(so_far, id, "[{} is given|a required input is omitted]")
+        )
 
     def names(self) -> set[str]:
         return {self.name}
@@ -110,7 +118,7 @@ class const(Pattern):
     def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
         if id and isinstance(search.nodes[id].op, Const):
             return _bind(search, self.name, id, so_far)
-        return search.miss(so_far, id, "{} is a constant")
+        return search.miss(so_far, id, "{} [is|is not] a constant")
 
     def admits(self, kind: type[Operator]) -> bool:
         return kind is Const
@@ -131,15 +139,15 @@ class number(const):
     def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
         constant = search.nodes[id].op if id else None
         if not isinstance(constant, Const) or constant.tensor.type.quant or not constant.tensor.size:
-            return search.miss(so_far, id, "{} is the constant {:g}", self.value)
+            return search.miss(so_far, id, "{} [is|is not] the constant {:g}", self.value)
         tensor = constant.tensor
         values = tensor.type.values
         first = values[0] if values else tensor.array.item(0)
         if not isinstance(first, int | float) or not self._is_near(first, tensor.dtype):
             shown = f"{first:g}" if isinstance(first, float) else first
-            return search.miss(so_far, id, "{} is {:g}", self.value, found=shown)
+            return search.miss(so_far, id, "{} [is|is not] {:g}", self.value, found=shown)
         if not (values.count(first) == len(values) if values else (tensor.array == first).all()):
-            return search.miss(so_far, id, "{} is {:g} throughout", self.value)
+            return search.miss(so_far, id, "{} [is|is not] {:g} throughout", self.value)
         return _bind(search, self.name, id, so_far)
 
     def _is_near(self, found: float, dtype: Any) -> bool:
@@ -238,7 +246,7 @@ class CallPattern(Pattern):
     def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
         node = search.nodes[id] if id else None
         if node is None or not self._admits(type(node.op)):
-            return search.miss(so_far, id, "{} is {}", self.description)
+            return search.miss(so_far, id, "{} [is|is not] {}", self.description)
         match = Match(so_far.names, (*so_far.entered, id), (*so_far.shared, id) if self._shared else so_far.shared)
         if not self._attributes_hold(search, id, node.op, match):
             return []
@@ -246,7 +254,9 @@ class CallPattern(Pattern):
         if self.rest and self.rest.name != "_":
             match = Match({**match.names, self.rest.name: ids[wanted:]}, match.entered, match.shared)
         elif not self.rest and len(ids) > wanted:
-            return search.miss(match, id, "{} has at most {} inputs", wanted, found=len(ids))
+            return search.miss(
+                match, id, "{} has [at most {} inputs|too many inputs: the pattern has {}]", wanted, found=len(ids)
+            )
         start = _bind(search, self._name, id, match)
         ids += (ABSENT,) * (wanted - len(ids))
         found = self._match_inputs(search, ids, start)
@@ -270,10 +280,14 @@ class CallPattern(Pattern):
             if name in self.attrs or (name == "activation" and id == search.root):
                 continue
             if not self._any_attrs or name in _ALWAYS_NAMED:
-                return bool(search.miss(match, id, "{} does not set {}", name, found=value))
+                return bool(
+                    search.miss(
+                        match, id, "{} [does not set {}|sets {}, which the pattern does not name]", name, found=value
+                    )
+                )
         for name, value in self._fixed.items():
             if (found := getattr(operator, name, None)) != value:
-                return bool(search.miss(match, id, "{} has {} = {}", name, value, found=found))
+                return bool(search.miss(match, id, "{} [has|does not have] {} = {}", name, value, found=found))
         return True
 
     def _with(self, **changes: object) -> Self:

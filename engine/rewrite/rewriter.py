@@ -79,6 +79,15 @@ class Rewriter(Transaction):
         """Whether the target has this operator: at all, or for data of this element type."""
         return self.target.has(OPERATORS[operator], dtype)
 
+    def require_operator(self, operator: str) -> None:
+        """Refuse unless the target has this operator. The refusal names the opset that would have it."""
+        target, since = self.target, OPERATORS[operator].since
+        if since and target.opset and target.opset < since:
+            template = "[opset {0} has {1}|{1} needs opset {2}, and this model has {0}. Raise the opset]"
+            require(self.supports(operator), template, target.opset, operator, since)
+        else:
+            require(self.supports(operator), "the target {} [has|lacks] {}", target, operator)
+
     def absorb(self, *refs: Ref) -> None:
         """Take in nodes that the rule found by walking. Like those of the pattern, they must have no other reader."""
         self.matched += [ref.id for ref in refs]
@@ -122,32 +131,42 @@ class Rewriter(Transaction):
             if not readers <= inside:
                 other = self.module[next(reader for reader in readers if reader not in inside)]
                 found = "it is an output" if isinstance(other.op, (Fn, Tuple)) else f"it is also read by {other}"
-                raise Refusal("nothing else reads {}", self.module[id], found=found)
+                raise Refusal(
+                    "[nothing else reads {}|{} has another reader, which still needs its value]",
+                    self.module[id],
+                    found=found,
+                )
             if self.module.nodes[id].scope is not self.module.nodes[self.root].scope:
-                raise Refusal("{} is in the scope of {}", self.module[id], self.module[self.root])
+                raise Refusal("{} [is|is not] in the scope of {}", self.module[id], self.module[self.root])
         require(True, "nothing else reads the inner nodes")
 
     def require_finite_constants(self) -> None:
         for node in self.staged.values():
             if isinstance(node.op, Const) and node.op.tensor.recipe is None and not is_finite(node.op.tensor.array):
-                raise Refusal("the new constants are finite in {}", dtypes.short_name(node.op.tensor.dtype))
+                raise Refusal(
+                    "the new constants [are|would not be] finite in {}", dtypes.short_name(node.op.tensor.dtype)
+                )
 
     def require_no_step_function(self) -> None:
         """No value that is replaced could sit on the edge of a step, as a size, an index or a comparison makes one."""
         module, sensitivity = self.module, self.sensitivity
         for old in (module[id] for id in (*self._replacements, *self.staged) if id in module.nodes):
             if not holds_integers(old.type) and (step := sensitivity.step_after(old)) and not self._is_inexact(old):
-                raise Refusal("no step function magnifies the rounding of {}", old, found=step)
+                raise Refusal(
+                    "[no step function magnifies|a step function would magnify] the rounding of {}", old, found=step
+                )
 
     def require_no_amplifier(self, value: Ref) -> None:
         """For a rule whose result is accurate beside 1, but not beside a tiny `value` itself."""
         amplifier = self.sensitivity.amplifier_after(value)
-        require(amplifier is None, "no reader magnifies tiny values of {}", value, found=amplifier)
+        require(
+            amplifier is None, "[no reader magnifies|a reader would magnify] tiny values of {}", value, found=amplifier
+        )
 
     def require_same_types(self) -> None:
         for old, new in self.replacements:
             if old.type != new.type and not self._keeps_type(old, new):
-                raise Refusal("the result stays {}", old.type, found=new.type)
+                raise Refusal("the result [stays|would no longer be] {}", old.type, found=new.type)
             if getattr(old.type, "shape", ()) is None and self._could_add_axes():
                 raise Refusal("the rank of {} is known, or its single numbers are scalars", old)
 

@@ -118,17 +118,17 @@ class Rule(Decision):
         b.require_sole_readers()
         regroups = self.fidelity is Fidelity.ROUNDING and not self._is_unavoidable
         if regroups and isinstance(node.type, TensorType) and not self._takes_integers:
-            require(dtypes.is_float(node.type.dtype), "{} is a float tensor", root, found=node.type)
+            require(dtypes.is_float(node.type.dtype), "{} [is|is not] a float tensor", root, found=node.type)
         entered = len(b.matched)
         result = _call(self.build, arguments)
         if result is not None:
             if not isinstance(result, Ref):
                 raise TypeError(f"it returned {result!r}, which is not a node")
             if result == root:
-                raise Refusal("the replacement differs from {}", root)
+                raise Refusal("the replacement [differs from|is the same as] {}", root)
             b.conclude(root, result, activation)
         elif not b.has_edits:
-            raise Refusal("the rule returns a replacement")
+            raise Refusal("the rule [returns a|returned no] replacement")
         if len(b.matched) > entered:
             b.require_sole_readers()
         if regroups:

@@ -66,7 +66,9 @@ def test_why_not_names_the_other_reader():
     for node in ("norm", "conv"):
         nearest = run.why(node)[0]
         assert nearest.pass_name == "FuseBatchNormWithConv"
-        assert str(nearest.failed) == "expected: nothing else reads Conv conv; found: it is also read by Add skip"
+        assert nearest.failed.expected == "nothing else reads Conv conv"
+        assert str(nearest.failed).startswith("Conv conv has another reader")
+        assert nearest.failed.found == "it is also read by Add skip"
         assert [str(run.result[id]) for id in nearest.obstacles] == ["Conv conv", "Add skip"]
 
 

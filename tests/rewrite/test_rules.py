@@ -97,7 +97,7 @@ def test_a_near_miss_lists_what_held_and_shows_what_was_found():
     assert str(nearest_miss(program("Div(%x, 1.41)"), needs_rank_three).failed).endswith("is 1.41421; found: 1.41")
     miss = nearest_miss(program("Div(%x, 1.4142135)"), needs_rank_three)
     assert [condition.expected for condition in miss.met] == ["input x has two columns"]
-    assert str(miss.failed) == "expected: input x has rank 3; found: 2"
+    assert str(miss.failed) == "possible only if input x has rank 3; found: 2"
 
 
 def test_omitted_and_remaining_inputs_reach_the_rule():

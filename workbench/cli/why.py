@@ -73,9 +73,9 @@ def _echo_attempt(attempt: Attempt, history: History) -> None:
     if attempt.failed is None:
         echo(styled(f"  → {attempt.prospect}", fg="yellow"))
         return
-    echo(styled(f"  ✗ expected: {attempt.failed.expected}", fg="red"))
+    echo(styled(f"  ✗ {attempt.failed.failure}", fg="red"))
     if attempt.failed.found is not None:
-        echo(styled(f"    found:    {attempt.failed.found}", fg="red"))
+        echo(styled(f"    found: {attempt.failed.found}", fg="red"))
     if attempt.alike:
         echo(styled(f"  The same stops {', '.join(attempt.alike)}.", dim=True))
 
@@ -92,6 +92,7 @@ def _as_json(attempt: Attempt) -> dict[str, object]:
         "matched": [node_name(ref) for ref in attempt.matched],
         "met": [condition.expected for condition in attempt.met],
         "expected": failed and failed.expected,
+        "failure": failed and failed.failure,
         "found": None if failed is None or failed.found is None else str(failed.found),
         "alike": list(attempt.alike),
         "hindrance": attempt.hindrance or None,

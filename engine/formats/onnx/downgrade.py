@@ -35,19 +35,19 @@ def downgrade(b: Builder, ref: Ref, inputs: list[Ref | None], opset: int) -> Spe
     """How `opset` spells a node, or other nodes that give its value. Refuses if there is no way."""
     op = ref.node.op
     if isinstance(op, Legacy):
-        require(opset in op.opsets, "the opset is below {}", op.opsets.stop)
+        require(opset in op.opsets, "the opset [is|is not] below {}", op.opsets.stop)
         attrs = {name: value for name, value in op.attrs.items() if name not in ("op_type", "outputs")}
         return Spelling(op.label, attrs, inputs, op.outputs)
     if isinstance(op, Rare):
         node = Spelling(op.op_type, dict(op.attributes), inputs, op.outputs)
         if op.version:
             same = op.domain or schema_of(op.op_type, opset) is schema_of(op.op_type, op.version)
-            require(same, "the opset defines it as opset {} does", op.version)
+            require(same, "the opset [defines|does not define] it as opset {} does", op.version)
             return node
     else:
-        require(op.since is not None, "it is an operator of ONNX")
+        require(op.since is not None, "it [is|is not] an operator of ONNX")
         node = Spelling(op.name, {}, inputs, op.outputs)
-    newest = known(schema_of(node.op_type), "it is an operator of ONNX")
+    newest = known(schema_of(node.op_type), "it [is|is not] an operator of ONNX")
     if not isinstance(op, Rare):
         node.attrs = _attributes(op, newest)
     since, convert = _SPECIAL_CASES.get(node.op_type, (0, None))
@@ -57,7 +57,7 @@ def downgrade(b: Builder, ref: Ref, inputs: list[Ref | None], opset: int) -> Spe
         _reduce_nothing(node, opset)
     schema = schema_of(node.op_type, opset)
     if schema is None or schema.deprecated:
-        raise Refusal("the opset has this operator")
+        raise Refusal("the opset [has|lacks] this operator")
     if schema is not newest:
         _to_schema(node, schema, schema_of(node.op_type) or newest)
         if opset < _NEGATIVE_AXES_SINCE:
@@ -70,7 +70,7 @@ def _attributes(op: Operator, schema: Schema) -> dict[str, Any]:
     attrs = dict(_always_written(kind, schema))
     for name, value in op.attrs.items():
         if name not in ("outputs", "stated_shapes"):
-            require(name in schema.kinds, "ONNX has the attribute {}", name)
+            require(name in schema.kinds, "ONNX [has|lacks] the attribute {}", name)
             attrs[name] = dtypes.onnx_code(value) if isinstance(value, np.dtype) else value
     return {name: value for name, value in attrs.items() if value is not None} if attrs else attrs
 
@@ -87,10 +87,15 @@ def _to_schema(node: Spelling, schema: Schema, newest: Schema) -> None:
     for name, value in list(node.attrs.items()):
         if name not in schema.kinds:
             neutral = value == newest.defaults.get(name, ()) or (name == "dilations" and set(value) == {1})
-            require(neutral, "the opset has the attribute {}", name, found=value)
+            require(neutral, "the opset [has|lacks] the attribute {}", name, found=value)
             del node.attrs[name]
         elif type(value) is str:
-            require(_VALUES_SINCE.get((node.op_type, value), 0) <= schema.version, "the opset has {}={}", name, value)
+            require(
+                _VALUES_SINCE.get((node.op_type, value), 0) <= schema.version,
+                "the opset [has|lacks] {}={}",
+                name,
+                value,
+            )
     for name, position in moved_attributes(schema, newest).items():
         if source := node.input(position):
             node.attrs[name] = _as_attribute(source, name, schema.kinds[name])
@@ -98,25 +103,27 @@ def _to_schema(node: Spelling, schema: Schema, newest: Schema) -> None:
             if node.attrs[name] == () and name not in schema.required:
                 del node.attrs[name]
     for position in range(schema.max_inputs, len(node.inputs)):
-        require(node.inputs[position] is None, "the opset has the input {}", newest.input_names[position])
-    require(node.outputs <= schema.max_outputs, "the opset has {} outputs for it", node.outputs)
+        require(node.inputs[position] is None, "the opset [has|lacks] the input {}", newest.input_names[position])
+    require(node.outputs <= schema.max_outputs, "the opset [has|does not have] {} outputs for it", node.outputs)
 
 
 def _as_attribute(source: Ref, name: str, kind: int) -> Any:
     values = _known_values(source, name)
     if is_list(kind):
         return values
-    require(len(values) == 1, "{} is one number", name)
+    require(len(values) == 1, "{} [is|is not] one number", name)
     if kind == AttributeProto.FLOAT and name != "ratio":
         with np.errstate(over="ignore"):
-            require(float(np.float32(values[0])) == values[0] or values[0] != values[0], "{} is a float32", name)
+            require(
+                float(np.float32(values[0])) == values[0] or values[0] != values[0], "{} [is|is not] a float32", name
+            )
     return values[0]
 
 
 def _known_values(source: Ref, name: str) -> tuple[Any, ...]:
     if source.is_const:
         return tuple(source.array.ravel().tolist())
-    return known(getattr(source.type, "ints", None), "{} is a constant", name, found=source)
+    return known(getattr(source.type, "ints", None), "{} [is|is not] a constant", name, found=source)
 
 
 def _count_axes_from_the_front(node: Spelling) -> None:
@@ -136,12 +143,12 @@ def _reduce_nothing(node: Spelling, opset: int) -> None:
     if schema and "noop_with_empty_axes" not in schema.kinds:
         del node.attrs["noop_with_empty_axes"]
         if not (axes and _known_values(axes, "axes")):
-            require(node.op_type in _NOOP_REDUCTIONS, "it reduces some axis")
+            require(node.op_type in _NOOP_REDUCTIONS, "it reduces [some|no] axis")
             node.op_type, node.attrs, node.inputs = "Identity", {}, node.inputs[:1]
 
 
 def _data(node: Spelling) -> Ref:
-    return known(node.input(0), "it has an input")
+    return known(node.input(0), "it has [an|no] input")
 
 
 def _softmax(b: Builder, node: Spelling, opset: int) -> Ref | None:
@@ -155,7 +162,7 @@ def _softmax(b: Builder, node: Spelling, opset: int) -> Ref | None:
 
 def _resize_all_axes(b: Builder, node: Spelling) -> Ref:
     """The same Resize with a scale or a size for every axis, in place of `axes`."""
-    require(node.attrs.get("coordinate_transformation_mode") != "tf_crop_and_resize", "it crops no region")
+    require(node.attrs.get("coordinate_transformation_mode") != "tf_crop_and_resize", "it crops [no|a] region")
     x, sizes = _data(node), node.input(3)
     axes = [axis % x.rank for axis in node.attrs.pop("axes")]
     if sizes and sizes.tensor_type.size != 0:
@@ -181,19 +188,22 @@ def _resize_before_13(b: Builder, node: Spelling, opset: int) -> None:
         for position in (1, 2):
             node.set_input(position, node.input(position) or b.const([], dtypes.FLOAT32))
         return
-    attrs, scales = node.attrs, known(node.input(2), "it is given scales, not sizes")
+    attrs, scales = (
+        node.attrs,
+        known(node.input(2), "it is given [scales, not sizes|sizes, and this opset takes only scales]"),
+    )
     mode = attrs.get("mode", "nearest")
-    require(attrs.pop("coordinate_transformation_mode", "") == "asymmetric", "its coordinates are asymmetric")
+    require(attrs.pop("coordinate_transformation_mode", "") == "asymmetric", "its coordinates [are|are not] asymmetric")
     require(mode in ("nearest", "linear"), "its mode is nearest or linear")
     rounding = attrs.pop("nearest_mode", "")
     if scales.is_const:
         grows, shrinks = (scales.array > 1).any(), (scales.array < 1).any()
-        require(opset == 10 or not shrinks, "no axis shrinks")
+        require(opset == 10 or not shrinks, "[no|an] axis shrinks")
         fits = (not grows or rounding == "floor") and (not shrinks or rounding == "ceil")
     else:
         fits = opset < 10 and rounding == "floor"
     require(mode == "linear" or fits, "it rounds down where it grows, and up where it shrinks")
-    require(attrs.keys() <= {"mode"}, "the opset has its attributes", found=", ".join(attrs))
+    require(attrs.keys() <= {"mode"}, "the opset [has|lacks] its attributes", found=", ".join(attrs))
     node.op_type, node.inputs[1:] = "Resize" if opset == 10 else "Upsample", [scales]
 
 
@@ -214,14 +224,14 @@ def _split(b: Builder, node: Spelling, opset: int) -> None:
 
 def _slice(b: Builder, node: Spelling, opset: int) -> None:
     if steps := node.input(4):
-        require(set(_known_values(steps, "steps")) <= {1}, "every step is 1")
+        require(set(_known_values(steps, "steps")) <= {1}, "[every|not every] step is 1")
         node.inputs[4] = None
 
 
 def _pad(b: Builder, node: Spelling, opset: int) -> None:
     if axes := node.input(3):
         pads = np.zeros((2, _data(node).rank), np.int64)
-        given = _known_values(known(node.input(1), "it has pads"), "pads")
+        given = _known_values(known(node.input(1), "it has [pads|no pads]"), "pads")
         pads[:, list(_known_values(axes, "axes"))] = np.reshape(given, (2, -1))
         node.inputs[1], node.inputs[3] = b.const(pads.ravel()), None
 
@@ -233,26 +243,26 @@ def _gemm(b: Builder, node: Spelling, opset: int) -> None:
 
 def _dropout(b: Builder, node: Spelling, opset: int) -> None:
     if training := node.input(2):
-        require(not any(_known_values(training, "training_mode")), "it is not training")
+        require(not any(_known_values(training, "training_mode")), "it [is not|is] training")
         node.inputs[2] = None
-    require(opset >= 10 or node.outputs == 1, "its mask is not used")
+    require(opset >= 10 or node.outputs == 1, "its mask [is not|is] used")
     node.attrs.pop("seed", None)
 
 
 def _scatter(b: Builder, node: Spelling, opset: int) -> None:
-    require(node.attrs.pop("reduction", "none") == "none", "it has no reduction")
+    require(node.attrs.pop("reduction", "none") == "none", "it has [no|a] reduction")
     node.op_type = "Scatter"
 
 
 def _grid_sample(b: Builder, node: Spelling, opset: int) -> None:
-    require(getattr(_data(node).type, "rank", None) in (4, None), "it samples an image")
+    require(getattr(_data(node).type, "rank", None) in (4, None), "it [samples|does not sample] an image")
     if mode := node.attrs.get("mode"):
         node.attrs["mode"] = {new: old for old, new in GRID_SAMPLE_MODES.items()}.get(mode, mode)
 
 
 def _roi_align(b: Builder, node: Spelling, opset: int) -> None:
     mode = node.attrs.pop("coordinate_transformation_mode", "half_pixel")
-    require(mode == "output_half_pixel", "its coordinates are output_half_pixel", found=mode)
+    require(mode == "output_half_pixel", "its coordinates [are|are not] output_half_pixel", found=mode)
 
 
 def _dft(b: Builder, node: Spelling, opset: int) -> None:
@@ -261,19 +271,19 @@ def _dft(b: Builder, node: Spelling, opset: int) -> None:
 
 
 def _quantise(b: Builder, node: Spelling, opset: int) -> None:
-    scale = known(node.input(1), "it has a scale")
+    scale = known(node.input(1), "it has [a|no] scale")
     if opset_of_file(b.module.info) >= 13:
-        require(scale.tensor_type.size == 1, "it has one scale", found=scale.type)
+        require(scale.tensor_type.size == 1, "it has [one scale|several scales]", found=scale.type)
     node.attrs.pop("axis", None)
 
 
 def _mod(b: Builder, node: Spelling, opset: int) -> None:
     is_float = dtypes.is_float(getattr(_data(node).type, "dtype", dtypes.INT64))
-    require(node.attrs.get("fmod") or not is_float, "the opset has the modulo of floats")
+    require(node.attrs.get("fmod") or not is_float, "the opset [has|lacks] the modulo of floats")
 
 
 def _refuse(b: Builder, node: Spelling, opset: int) -> None:
-    raise Refusal("the opset defines it in the same way")
+    raise Refusal("the opset defines it [in the same way|differently]")
 
 
 #: What the schemas do not tell: for each operator, the first opset that needs no help, and the help.

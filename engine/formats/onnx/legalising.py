@@ -26,7 +26,7 @@ def legalised(b: Builder, ref: Ref, inputs: Operands, opset: int) -> Spelling | 
     try:
         return _legalised(b, ref, inputs, opset)
     except (Refusal, IllTyped) as error:
-        raise ExportError(f"{ref} cannot be written at opset {opset} ({error})") from error
+        raise ExportError(f"{ref} cannot be written at opset {opset}: {error}") from error
     except (AttributeError, TypeError, LookupError, ValueError, ArithmeticError):
         # Expansions are written for well-typed nodes, but a branch may hold one that could never run.
         infer(ref.id, ref.op, ref.input_types, ref.node.name)

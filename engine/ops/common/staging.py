@@ -75,7 +75,7 @@ def as_int64(b: Builder, x: Ref) -> Ref:
     """Sizes or axes in the type that ONNX wants them in. A constant stays one."""
     if x.dtype == dtypes.INT64:
         return x
-    require(dtypes.is_integer(x.dtype), "{} holds integers", x, found=x.type)
+    require(dtypes.is_integer(x.dtype), "{} [holds|does not hold] integers", x, found=x.type)
     if x.is_const:
         return b.const(x.array.astype(np.int64), value_name=x.node.value_name)
     return b.Cast(x, to=dtypes.INT64)

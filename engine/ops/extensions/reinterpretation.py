@@ -35,7 +35,7 @@ class Reinterpret(Operator):
 
     def lower(self, b: Builder, x: Ref) -> Ref:
         """By arithmetic on int64, in which every NaN has the same bits."""
-        require(_DOUBLE not in (x.dtype, self.to), "its floats have at most 32 bits")
+        require(_DOUBLE not in (x.dtype, self.to), "its floats have [at most|more than] 32 bits")
         old, new = dtypes.bits(x.dtype), dtypes.bits(self.to)
         bits = _bits_of(b, x) if x.dtype.kind == "f" else cast(b, x, dtypes.INT64)
         if old > new:

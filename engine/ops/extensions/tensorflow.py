@@ -66,7 +66,12 @@ class BroadcastTo(Custom):
         return np.broadcast_to(x, shape.tolist())
 
     def lower(self, b: Builder, x: Ref, shape: Ref) -> Ref:
-        require(shape.dtype in (dtypes.INT32, dtypes.INT64), "{} holds int32 or int64", shape, found=shape.type)
+        require(
+            shape.dtype in (dtypes.INT32, dtypes.INT64),
+            "{} [holds|does not hold] int32 or int64",
+            shape,
+            found=shape.type,
+        )
         return b.Expand(x, as_int64(b, shape))
 
 
@@ -94,8 +99,8 @@ class CustomMatMul(Custom):
 
     def lower(self, b: Builder, x: Ref, y: Ref) -> Ref:
         for factor in (x, y):
-            require(factor.tensor_type.rank in (2, None), "{} is a matrix", factor, found=factor.type)
-            require(dtypes.is_float(factor.dtype), "{} holds floats", factor, found=factor.type)
+            require(factor.tensor_type.rank in (2, None), "{} [is|is not] a matrix", factor, found=factor.type)
+            require(dtypes.is_float(factor.dtype), "{} [holds|does not hold] floats", factor, found=factor.type)
         return b.Gemm(x, y, transA=int(bool(self.transpose_a)), transB=int(bool(self.transpose_b)))
 
 
@@ -109,7 +114,9 @@ class SplitV(Custom):
 
     def lower(self, b: Builder, x: Ref, sizes: Ref, axis: Ref) -> Ref:
         lengths, (along,) = sizes.ints, axis.ints
-        require(len(lengths) == self.outputs, "{} has a size for each result", sizes, found=len(lengths))
+        require(
+            len(lengths) == self.outputs, "{} [has|does not have] a size for each result", sizes, found=len(lengths)
+        )
         require(min(lengths) >= -1 and lengths.count(-1) <= 1, "at most one size is -1, and none is less")
         split: Any = list(lengths)
         if -1 in lengths:
@@ -140,8 +147,8 @@ class MaxPoolWithArgmax(Custom):
     def pool(self) -> MaxPool:
         for name, four in (("ksize", self.ksize), ("strides", self.strides)):
             spatial = isinstance(four, tuple) and len(four) == 4 and four[0] == four[3] == 1
-            require(spatial, "{} is [1, height, width, 1]", name, found=four)
-        require(self.padding in ("SAME", "VALID"), "the padding is SAME or VALID", found=self.padding)
+            require(spatial, "{} [is|is not] [1, height, width, 1]", name, found=four)
+        require(self.padding in ("SAME", "VALID"), "the padding [is|is not] SAME or VALID", found=self.padding)
         auto_pad = "SAME_UPPER" if self.padding == "SAME" else "NOTSET"
         return MaxPool(kernel_shape=self.ksize[1:3], strides=self.strides[1:3], auto_pad=auto_pad, outputs=2)
 
@@ -155,7 +162,7 @@ class MaxPoolWithArgmax(Custom):
     def lower(self, b: Builder, x: Ref) -> Ref:
         image: Any = x.shape[1:]
         static = len(image) == 3 and all(isinstance(size, int) for size in image)
-        require(static, "{} has a static height, width and depth", x, found=x.type)
+        require(static, "{} [has|does not have] a static height, width and depth", x, found=x.type)
         pooled = b.add(self.pool(), b.Transpose(x, perm=(0, 3, 1, 2)))
         greatest, planar = (b.Transpose(b.item(pooled, index), perm=(0, 2, 3, 1)) for index in (0, 1))
         area, depth = math.prod(image[:2]), image[2]

@@ -20,10 +20,10 @@ def _convolution_of(data: Pattern) -> Pattern:
 
 def _dilated(b: Rewriter, conv: Ref, x: Ref, block: tuple[int, ...], padding: Margins, crops: Margins) -> Ref:
     attrs = conv.as_a(Conv)
-    require({*attrs.strides, *attrs.dilations} <= {1}, "{} has stride 1 and dilation 1", conv)
-    require(not any(attrs.pads) and not attrs.pads_to_same, "{} has no pads", conv)
+    require({*attrs.strides, *attrs.dilations} <= {1}, "{} [has|does not have] stride 1 and dilation 1", conv)
+    require(not any(attrs.pads) and not attrs.pads_to_same, "{} has [no pads|pads]", conv)
     pads = tuple(added[end] - cut[end] for end in (0, 1) for added, cut in zip(padding, crops, strict=True))
-    require(min(pads) >= 0, "no crop exceeds its padding")
+    require(min(pads) >= 0, "[no|a] crop exceeds its padding")
     return b.like(conv, x, *conv.inputs[1:], dilations=block, pads=pads, auto_pad="NOTSET")
 
 
@@ -37,8 +37,12 @@ def _dilated(b: Rewriter, conv: Ref, x: Ref, block: tuple[int, ...], padding: Ma
 def flatten_atrous_conv(b: Rewriter, root: Ref, conv: Ref, spread: Ref, x: Ref) -> Ref:
     """SpaceToBatchND, Conv, BatchToSpaceND become one dilated Conv."""
     first, last = spread.as_a(SpaceToBatchND), root.as_a(BatchToSpaceND)
-    require(first.block == last.block, "both ends have one block", found=f"{first.block} and {last.block}")
-    require(first.layout == conv.as_a(LaidOut).layout == last.layout, "all three have one layout")
+    require(
+        first.block == last.block,
+        "both ends have [one block|different blocks]",
+        found=f"{first.block} and {last.block}",
+    )
+    require(first.layout == conv.as_a(LaidOut).layout == last.layout, "all three [have|do not have] one layout")
     rank = len(first.block) + 2
     return _dilated(b, conv, x, first.block, first.margins(first.pads, rank), last.margins(last.crops, rank))
 
@@ -55,16 +59,16 @@ def flatten_spelled_atrous_conv(
 ) -> Ref | None:
     """The same, where Pad, Reshape, Transpose and Slice spell the two ends."""
     n, c, rows, p, columns, q = split.static_shape
-    require(not conv.as_a(LaidOut).layout, "{} is in NCHW", conv)
+    require(not conv.as_a(LaidOut).layout, "{} [is|is not] in NCHW", conv)
     for ref, shape in [(split.operands[0], (n, c, rows * p, columns * q)), (batched, (p * q * n, c, rows, columns))]:
-        require(ref.shape == shape, "{} has the shape {}", ref, list(shape), found=ref.type)
+        require(ref.shape == shape, "{} [has|does not have] the shape {}", ref, list(shape), found=ref.type)
     _, o, h, w = conv.static_shape
     for ref, whole in [(unbatched, (p, q, n, o, h, w)), (root, (n, o, h * p, w * q))]:
-        require(ref.shape == whole, "{} has the shape {}", ref, list(whole), found=ref.type)
+        require(ref.shape == whole, "{} [has|does not have] the shape {}", ref, list(whole), found=ref.type)
     none = [(0, 0)] * 4
     padding = pad_widths(pad) if pad else none
-    require(padding[:2] == none[:2], "only the spatial axes are padded")
-    require(all(isinstance(amount, int) for width in padding for amount in width), "the padding is known")
+    require(padding[:2] == none[:2], "[only the spatial axes are|the batch or the channels are] padded")
+    require(all(isinstance(amount, int) for width in padding for amount in width), "the padding [is|is not] known")
     if root.user_count == 1 and isinstance((crop := root.users[0]).op, Slice) and crop.scope is root.scope:
         with suppress(Refusal):  # any other Slice stays where it is
             b.replace(crop, _dilated(b, conv, x, (p, q), padding[2:], _crops(crop)))
@@ -76,7 +80,7 @@ def flatten_spelled_atrous_conv(
 def _crops(crop: Ref) -> Margins:
     margins = margins_of(crop)
     batch, channels, *spatial = (margins.get(axis, (0, 0)) for axis in range(4))
-    require(batch == channels == (0, 0), "{} crops only spatial axes", crop)
+    require(batch == channels == (0, 0), "{} crops [only spatial axes|the batch or the channels]", crop)
     return spatial
 
 

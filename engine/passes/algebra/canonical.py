@@ -38,11 +38,11 @@ class CanonicalizeOps(RulePass):
 @rule(any_call())
 def copy_widening_cast(b: Rewriter, root: Ref) -> None:
     """An elementwise reader gets its own copy of a shared Cast to more bits, which it can then fuse with."""
-    require(op_pattern(root.op) <= Fusion.BROADCAST, "{} is elementwise or a broadcast", root)
+    require(op_pattern(root.op) <= Fusion.BROADCAST, "{} is [elementwise or|neither elementwise nor] a broadcast", root)
     casts = [x for x in dict.fromkeys(root.operands) if isinstance(x.op, Cast) and x.user_count > 1]
-    require(casts, "{} reads a Cast that has other readers", root)
+    require(casts, "{} reads [a|no] Cast that has other readers", root)
     copies = {x: b.copy(x) for x in casts if dtypes.bits(x.dtype) > dtypes.bits(x.operands[0].dtype)}
-    require(copies, "{} is a Cast to more bits", casts[0])
+    require(copies, "{} [is|is not] a Cast to more bits", casts[0])
     b.derived_from |= {copy.id: cast.id for cast, copy in copies.items()}
     b.update(root, inputs=[x and copies.get(x, x) for x in root.inputs])
 

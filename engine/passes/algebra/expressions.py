@@ -58,21 +58,23 @@ def merge_layout_transforms(b: Rewriter, root: Ref, inner: Ref) -> Ref:
         layout = inner.as_a(LayoutTransform).way.dst
         way = Relayout(layout, layout.take(root.as_a(Transpose).order(layout.rank)))
     x, whole = from_source(inner, way)
-    require(x != inner, "{} reads the axes as {} gives them", root, inner)
+    require(x != inner, "{} [reads|does not read] the axes as {} gives them", root, inner)
     return whole.stage(b, x)
 
 
 @rule(op.LayoutTransform("x").any_attrs())
 def remove_idle_layout_transform(root: Ref, x: Ref) -> Ref:
     """A LayoutTransform from a layout to itself is its input."""
-    require(root.as_a(LayoutTransform).src == root.as_a(LayoutTransform).dst, "{} keeps the layout", root)
+    require(
+        root.as_a(LayoutTransform).src == root.as_a(LayoutTransform).dst, "{} [keeps|does not keep] the layout", root
+    )
     return x
 
 
 @rule(op.Mul(op.Add("x", const("shift")), const("scale")), fidelity=ROUNDING, takes_integers=True)
 def distribute_scale(b: Rewriter, root: Ref, x: Ref, shift: Ref, scale: Ref) -> Ref:
     """(x + a) * b becomes x * b + a * b."""
-    require(not x.is_const, "{} is not a constant", x)
+    require(not x.is_const, "{} [is not|is] a constant", x)
     product = b.fold(b.Mul(shift, scale))
     if dtypes.is_float(x.dtype):
         require_accurate_near_zero(b, as_float64(product), root)
@@ -87,11 +89,13 @@ def distribute_scale(b: Rewriter, root: Ref, x: Ref, shift: Ref, scale: Ref) -> 
 )
 def join_constants(b: Rewriter, root: Ref, x: Ref, first: Ref, second: Ref) -> Ref:
     """(x * a) * b becomes x * (a * b), and the same for sums."""
-    require(not x.is_const, "{} is not a constant", x)
+    require(not x.is_const, "{} [is not|is] a constant", x)
     joined = b.fold(b.add(root.op, first, second))
     if isinstance(root.op, Mul) and dtypes.is_float(x.dtype):
         vanishes = np.abs(joined.array) < np.finfo(np.float16 if dtypes.bits(x.dtype) < 32 else x.dtype).tiny
-        require(not (vanishes & (first.array != 0) & (second.array != 0)).any(), "the product does not underflow")
+        require(
+            not (vanishes & (first.array != 0) & (second.array != 0)).any(), "the product [does not|would] underflow"
+        )
     elif dtypes.is_float(x.dtype):
         merged_steps(b, Affine(shift=as_float64(first)), Affine(shift=as_float64(second)), root)
     return b.like(root, x, joined)
@@ -104,7 +108,7 @@ def join_constants(b: Rewriter, root: Ref, x: Ref, first: Ref, second: Ref) -> R
 )
 def compare_quantised(b: Rewriter, root: Ref, real: Ref, q: Ref, scale: Ref) -> Ref:
     """ArgMax or ArgMin of dequantised numbers is that of the stored ones."""
-    require(scale.scalar > 0, "{} is positive", scale, found=scale.scalar)
+    require(scale.scalar > 0, "{} [is|is not] positive", scale, found=scale.scalar)
     steps = np.asarray(np.arange(256) * np.float64(scale.scalar)).clip(max=1e39)
     with np.errstate(over="ignore"):
         steps = steps.astype(real.dtype).astype(np.float64)
@@ -119,7 +123,7 @@ _CLIPPED = op.Clip("_", optional(const("low")), optional(const("high"))).shared(
 @rule(op.Cast(op.Cast(_CLIPPED).any_attrs().shared().named("first")).any_attrs())
 def drop_cast_after_clip(b: Rewriter, root: Ref, first: Ref, clip: Ref, low: Ref | None, high: Ref | None) -> Ref:
     """Of two Casts after a Clip of integers, the first goes if its type holds the range of the Clip."""
-    require(dtypes.is_integer(clip.dtype), "{} clips integers", clip, found=clip.type)
+    require(dtypes.is_integer(clip.dtype), "{} [clips|does not clip] integers", clip, found=clip.type)
     limits = dtypes.integer_range(clip.dtype)
     span = sorted(bound.scalar if bound else limit for bound, limit in zip((low, high), limits, strict=True))
     require(holds_integers(first.dtype, *span), "the type of {} holds {}", first, span, found=first.type)
@@ -136,12 +140,12 @@ def _term(name: str) -> Pattern:
 def factor_quadratic(b: Rewriter, first: Ref, second: Ref, third: Ref) -> Ref:
     """a x² + b x y + c y² becomes a (x + p y) (x + q y)."""
     terms = dict(_monomial(b, term) for term in (first, second, third))
-    mixed = known(next((pair for pair in terms if pair[0] != pair[1]), None), "one term is a product x * y")
+    mixed = known(next((pair for pair in terms if pair[0] != pair[1]), None), "one term [is|is not] a product x * y")
     x, y = mixed
     require(terms.keys() == {(x, x), mixed, (y, y)}, "the other terms are x * x and y * y")
     a, middle, c = terms[x, x], terms[mixed], terms[y, y]
     discriminant = middle * middle - 4 * a * c
-    require(a != 0 and discriminant >= 0, "the quadratic has real factors")
+    require(a != 0 and discriminant >= 0, "the quadratic has [real|no real] factors")
     # The root of greater size has no cancellation, and the other follows from their product.
     p = (middle + math.copysign(math.sqrt(discriminant), middle)) / (2 * a)
     q = c / (a * p) if p else 0.0
@@ -154,18 +158,22 @@ def _monomial(b: Rewriter, term: Ref) -> tuple[tuple[Ref, Ref], float]:
     """The two variables of a product, and the product of its scalar constants."""
     factors = factorise(b.module, term.id)
     quadratic = sorted(power for _, power in factors.powers) in ([2], [1, 1])
-    require(quadratic, "{} is a number times two variables", term)
+    require(quadratic, "{} [is|is not] a number times two variables", term)
     b.absorb(*(b.module[id] for id in factors.inner[1:]))
     variables = sorted(id for id, _ in factors.powers)
     return (b.module[variables[0]], b.module[variables[-1]]), factors.coefficient
 
 
 def _reads_a_shape(root: Ref) -> None:
-    require(isinstance(root.operands[-1].op, Shape), "{} takes the shape of another tensor", root)
+    require(isinstance(root.operands[-1].op, Shape), "{} [takes|does not take] the shape of another tensor", root)
 
 
 def _reads_a_fill(root: Ref) -> None:
-    require(any(isinstance(x.op, ConstantOfShape) for x in root.operands), "{} reads a ConstantOfShape", root)
+    require(
+        any(isinstance(x.op, ConstantOfShape) for x in root.operands),
+        "{} [reads|does not read] a ConstantOfShape",
+        root,
+    )
 
 
 def _precedes_no_quantiser(b: Rewriter, root: Ref) -> None:
@@ -173,7 +181,7 @@ def _precedes_no_quantiser(b: Rewriter, root: Ref) -> None:
     if "before quantisers" not in b.memo:
         quantisers = [id for id, node in b.module.nodes.items() if isinstance(node.op, DynamicQuantizeLinear)]
         b.memo["before quantisers"] = set(b.module.post_order(quantisers))
-    require(root.id not in b.memo["before quantisers"], "no DynamicQuantizeLinear depends on {}", root)
+    require(root.id not in b.memo["before quantisers"], "[no|a] DynamicQuantizeLinear depends on {}", root)
 
 
 _NEUTRAL = remove_neutral_operand.at(Add, Sub, Mul, Div)

@@ -15,7 +15,7 @@ from passlens.engine.rewrite import LOSSY, Rewriter, RulePass, op, rule
 )
 def approximate(b: Rewriter, root: Ref, x: Ref) -> Ref:
     """Exp, Tanh, Erf and Softmax become their Fast forms."""
-    require(x.dtype == dtypes.FLOAT32, "{} is float32", x, found=x.type)
+    require(x.dtype == dtypes.FLOAT32, "{} [is|is not] float32", x, found=x.type)
     if isinstance(root.op, OverTrailingAxes):
         return stage_softmax(b, x, root.op.axes(x.rank), b.FastExp)
     return b.add(OPERATORS[f"Fast{root.op.name}"](**root.op.attrs), x)

@@ -15,7 +15,7 @@ _NORM = op["BatchNormalization", "LayerNormalization", "InstanceNormalization", 
 @rule(op.BatchNormalization("x", *[const()] * 4, training_mode=0, layout=...).any_attrs(), fidelity=ROUNDING)
 def expand_fixed_batch_norm(b: Rewriter, root: Ref, x: Ref) -> Ref:
     """A batch normalisation with constant parameters becomes a Mul and an Add."""
-    require(dtypes.bits(x.dtype) >= 32, "{} has at least 32 bits", x, found=x.type)
+    require(dtypes.bits(x.dtype) >= 32, "{} has [at least|fewer than] 32 bits", x, found=x.type)
     return Affine.of(root).stage(b, x)
 
 
@@ -26,17 +26,18 @@ def expand_fixed_batch_norm(b: Rewriter, root: Ref, x: Ref) -> Ref:
 )
 def expand_normalisation(b: Rewriter, norm: Ref) -> Ref:
     """A normalisation becomes its formula, in which what is constant is worked out."""
-    require(not getattr(norm.op, "training_mode", 0), "{} is not in training mode", norm)
-    require(not isinstance(norm.op, LpNormalization) or b.supports("Where"), "opset {} has Where", b.info.opset)
+    require(not getattr(norm.op, "training_mode", 0), "{} [is not|is] in training mode", norm)
+    if isinstance(norm.op, LpNormalization):
+        b.require_operator("Where")
     alone = norm.op.replace(outputs=1)
     if isinstance(alone, GroupNormalization) and alone.layout:  # a group's elements are together only in ONNX's order
         return alone.in_plain_layout(b, *norm.inputs)
-    lower = known(alone.lower, "{} has a formula", norm)
+    lower = known(alone.lower, "{} [has|does not have] a formula", norm)
     return with_constants_folded(b, lower(b, *norm.inputs))
 
 
 def _mask_is_unread(dropout: Ref | None) -> None:
-    require(not dropout or dropout.user_count == 1, "nothing reads the mask of {}", dropout)
+    require(not dropout or dropout.user_count == 1, "[nothing|another node] reads the mask of {}", dropout)
 
 
 class SimplifyInference(RulePass):

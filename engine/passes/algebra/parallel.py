@@ -19,7 +19,7 @@ _PRODUCT = op["Gemm", "MatMul"]("x", rest(), activation=...).any_attrs()
 
 def _width(anchor: Ref, axis: int) -> int:
     width = anchor.operands[1].shape[axis]
-    require(isinstance(width, int) and width, "{} has a static number of outputs", anchor, found=width)
+    require(isinstance(width, int) and width, "{} [has|does not have] a static number of outputs", anchor, found=width)
     return width  # type: ignore[return-value]
 
 
@@ -32,9 +32,10 @@ def _biases(b: Rewriter, anchors: Sequence[Ref], widths: Sequence[int]) -> list[
 
 def _convolution_key(anchor: Ref) -> Hashable:
     conv = anchor.as_a(Conv)
-    require(conv.group == 1, "{} has one group", anchor, found=conv.group)
+    require(conv.group == 1, "{} has [one group|several groups]", anchor, found=conv.group)
     require(
-        not any(Layout.parse(each).blocks for each in (conv.layout, conv.weight_layout) if each), "no axis is blocked"
+        not any(Layout.parse(each).blocks for each in (conv.layout, conv.weight_layout) if each),
+        "[no|an] axis is blocked",
     )
     _width(anchor, conv.weight_output_axis)
     _, channels, *extents = conv.plain_shape(1, anchor.operands[1].shape)
@@ -54,8 +55,8 @@ def combine_parallel_convolutions(b: Rewriter, root: Ref, x: Ref, min_num_branch
 
 
 def _product_key(anchor: Ref) -> Hashable:
-    require(isinstance(anchor.op, (Gemm, MatMul)), "{} is a Gemm or a MatMul", anchor)
-    require(anchor.operands[1].rank > 1, "the right operand of {} is no vector", anchor)
+    require(isinstance(anchor.op, (Gemm, MatMul)), "{} is [a Gemm or|neither a Gemm nor] a MatMul", anchor)
+    require(anchor.operands[1].rank > 1, "the right operand of {} is [no|a] vector", anchor)
     _width(anchor, output_axis(anchor))
     shape, bias = list(anchor.operands[1].shape), anchor.input(2)
     del shape[output_axis(anchor)]
@@ -64,7 +65,7 @@ def _product_key(anchor: Ref) -> Hashable:
 
 def dense_key(anchor: Ref) -> Hashable:
     key, weight = _product_key(anchor), anchor.operands[1]
-    require(weight.rank == 2, "{} is a matrix", weight, found=weight.type)
+    require(weight.rank == 2, "{} [is|is not] a matrix", weight, found=weight.type)
     return key
 
 
@@ -74,7 +75,9 @@ def _stackable_key(anchor: Ref) -> Hashable:
 
 def _batch_key(anchor: Ref) -> Hashable:
     key = _product_key(anchor)
-    require(anchor.operands[0].rank == anchor.operands[1].rank == 3, "both operands of {} have rank 3", anchor)
+    require(
+        anchor.operands[0].rank == anchor.operands[1].rank == 3, "[both|not both] operands of {} have rank 3", anchor
+    )
     return key
 
 
@@ -119,7 +122,7 @@ def stack_parallel_products(b: Rewriter, root: Ref, x: Ref, min_num_branches: in
     weights = joined_along(b, [anchor.operands[1] for anchor in anchors], -3, ones)
     weights = b.Transpose(weights, perm=(0, 2, 1)) if gemm.transB else weights
     _, depth, width = weights.static_shape
-    require(depth, "the weights are not empty")
+    require(depth, "the weights [are not|are] empty")
     rows = b.Transpose(x, perm=(1, 0)) if gemm.transA else x if x.rank == 2 else b.Reshape(x, [-1, depth])
     y = b.MatMul(rows, weights)
     y = times(b, y, gemm.alpha)

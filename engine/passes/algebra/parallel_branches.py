@@ -25,11 +25,20 @@ class Branches:
     def __init__(self, b: Rewriter, root: Ref, key_of: GroupKey, fewest: int) -> None:
         self.b, self._first = b, root.id
         group = _group_of(b, root, key_of)
-        require(len(group) >= fewest, "at least {} like {} read {}", fewest, root, root.operands[0], found=len(group))
-        require(b.memo.setdefault((key_of, group[0]), root.id) == root.id, "{} is the first of its branches", root)
+        require(
+            len(group) >= fewest,
+            "[at least|fewer than] {} nodes like {} read {}",
+            fewest,
+            root,
+            root.operands[0],
+            found=len(group),
+        )
+        require(
+            b.memo.setdefault((key_of, group[0]), root.id) == root.id, "{} [is|is not] the first of its branches", root
+        )
         self._late = dict.fromkeys(group, True)
         self.anchors = [anchor for id in group if self._are_ready((anchor := b[id]).operands[1:])]
-        require(len(self.anchors) >= fewest, "at least {} weights do not depend on a branch", fewest)
+        require(len(self.anchors) >= fewest, "[at least|fewer than] {} weights are independent of the branches", fewest)
         #: The last node of each branch that has been taken in.
         self.ends = self.anchors
         b.matched += [anchor.id for anchor in self.anchors if anchor != root]
@@ -44,27 +53,29 @@ class Branches:
         fold_staged(self.b)
 
     def _take_level(self, combined: Ref, join: Join) -> Ref:
-        require(all(end.user_count == 1 for end in self.ends), "each branch has one reader")
+        require(all(end.user_count == 1 for end in self.ends), "[each|not every] branch has one reader")
         readers = [end.users[0] for end in self.ends]
         first = readers[0]
         kind = op_pattern(first.op)
-        require(first.op.pointwise and kind <= Fusion.BROADCAST and not first.op.quant, "{} is elementwise", first)
+        require(
+            first.op.pointwise and kind <= Fusion.BROADCAST and not first.op.quant, "{} [is|is not] elementwise", first
+        )
         inputs = [_branch_first(reader, end) for reader, end in zip(readers, self.ends, strict=True)]
         places = [[x and x == end for x in each] for each, end in zip(inputs, self.ends, strict=True)]
         for reader, end, place in zip(readers, self.ends, places, strict=True):
             alike = (reader.op, reader.scope, reader.shape, place) == (first.op, end.scope, end.shape, places[0])
-            require(alike, "{} is like {}", reader, first)
+            require(alike, "{} [is|is not] like {}", reader, first)
         operands: list[Ref | None] = []
         for position, is_branch in enumerate(places[0]):
             if is_branch is not False:
                 operands.append(is_branch and combined)
                 continue
             others = [x for each in inputs if (x := each[position])]
-            require(self._are_ready(others), "{} does not depend on a branch", others[0])
+            require(self._are_ready(others), "{} [does not depend|depends] on a branch", others[0])
             if others[0].tensor_type.size == 1 and others[0].rank <= 1 and all(_same(x, others[0]) for x in others):
                 operands.append(others[0])
             else:
-                require(kind is Fusion.BROADCAST, "{} broadcasts its operands", first)
+                require(kind is Fusion.BROADCAST, "{} [broadcasts|does not broadcast] its operands", first)
                 operands.append(join(others))
         result = self.b.like(first, *operands)
         self.ends = readers

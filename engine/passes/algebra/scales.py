@@ -19,10 +19,10 @@ _CROSSINGS_PER_NODE = 16
 
 
 def _scale_of(root: Ref, x: Ref, scale: Ref) -> Array:
-    require(not x.is_const, "{} is not a constant", x)
-    require(not scale.rank or root.shape == x.shape, "{} does not enlarge {}", scale, x, found=root.type)
+    require(not x.is_const, "{} [is not|is] a constant", x)
+    require(not scale.rank or root.shape == x.shape, "{} [does not enlarge|enlarges] {}", scale, x, found=root.type)
     values = as_float64(scale)
-    require(np.isfinite(values).all(), "{} is finite", scale)
+    require(np.isfinite(values).all(), "{} [is|is not] finite", scale)
     return values
 
 
@@ -30,10 +30,18 @@ def _require_crossing(b: Rewriter, node: Ref, scale: Array) -> None:
     """Refuse unless scaling the operands of `node` scales its result."""
     positive_only = node.op.scaling is Scaling.POSITIVE and len(node.operands) == 1
     passes = node.op.pointwise and (positive_only or node.op.scaling is Scaling.ALL)
-    require(passes or isinstance(node.op, _ANCHORS), "{} absorbs a scale or lets it through", node)
-    require(node.op.activation in ("", "Relu") and not node.op.quant, "{} has no activation but Relu", node)
+    require(
+        passes or isinstance(node.op, _ANCHORS),
+        "{} [absorbs a scale or|neither absorbs a scale nor] lets it through",
+        node,
+    )
+    require(
+        node.op.activation in ("", "Relu") and not node.op.quant,
+        "{} has [no activation but|an activation other than] Relu",
+        node,
+    )
     if positive_only or node.op.activation:
-        require((scale > 0).all(), "every scale that crosses {} is positive", node)
+        require((scale > 0).all(), "[every|not every] scale that crosses {} is positive", node)
     b.memo["crossed"] = crossed = b.memo.get("crossed", 0) + 1
     limit = b.memo.setdefault("crossings allowed", _CROSSINGS_PER_NODE * len(b.module.nodes))
     require(crossed <= limit, "scales cross each node at most {} times on average", _CROSSINGS_PER_NODE)
@@ -41,7 +49,9 @@ def _require_crossing(b: Rewriter, node: Ref, scale: Array) -> None:
 
 def _rescaled(b: Rewriter, offset: Ref, factor: Array) -> Ref:
     shape = np.broadcast_shapes(offset.static_shape, factor.shape)
-    require(sum(size != 1 for size in shape) <= 1, "{} is one number for each channel", offset, found=offset.type)
+    require(
+        sum(size != 1 for size in shape) <= 1, "{} [is|is not] one number for each channel", offset, found=offset.type
+    )
     return checked_constant(b, as_float64(offset) * factor, offset.dtype)
 
 
@@ -60,9 +70,9 @@ def fold_scale_forward(b: Rewriter, root: Ref, x: Ref, scale: Ref) -> None:
                 continue
             _require_crossing(b, reader, values)
             if reader.op.scaling is Scaling.ALL:
-                require(any(each.is_const for each in reader.operands), "{} adds a constant", reader)
-                require(reader.shape == scaled.shape, "{} keeps the shape of {}", reader, scaled)
-                require(values.all(), "no scale that crosses {} is zero", reader)
+                require(any(each.is_const for each in reader.operands), "{} [adds|does not add] a constant", reader)
+                require(reader.shape == scaled.shape, "{} [keeps|does not keep] the shape of {}", reader, scaled)
+                require(values.all(), "[no|a] scale that crosses {} is zero", reader)
             operands = [bare if each == scaled else _rescaled(b, each, 1 / values) for each in reader.operands]
             b.absorb(reader)
             waiting.append((reader, b.like(reader, *operands)))
@@ -75,10 +85,15 @@ def fold_scale_backward(b: Rewriter, root: Ref, x: Ref, scale: Ref) -> Ref:
     crossed = [x]
     for node in crossed:
         _require_crossing(b, node, values)
-        require(node.user_count == 1, "nothing else reads {}", node)
+        require(
+            node.user_count == 1, "[nothing else reads {}|{} has another reader, which still needs its value]", node
+        )
         if not isinstance(node.op, _ANCHORS):
             crossed += [operand for operand in dict.fromkeys(node.operands) if not operand.is_const]
-    require(any(isinstance(node.op, _ANCHORS) for node in crossed), "the scale reaches a convolution or a product")
+    require(
+        any(isinstance(node.op, _ANCHORS) for node in crossed),
+        "the scale [reaches|does not reach] a convolution or a product",
+    )
     b.absorb(*crossed)
     scaled: dict[Ref, Ref] = {}
     for node in reversed(crossed):

@@ -151,11 +151,11 @@ class _Plan:
         if not isinstance(wanted, str):
             require(True, "{} wants {} on {}, because {}", reader, source, there, self._reason(wanted))
         found = Fact("it is on {}, because {}", self.device(source.id), self._reason(source.id))
-        require(self.device(source.id) == there, "{} is on {}", source, there, found=found)
+        require(self.device(source.id) == there, "{} [is|is not] on {}", source, there, found=found)
 
     def choose_device(self, node: Ref) -> str:
         """A node gets the device of the values that it must be together with."""
-        device = known(self.device(node.id), "a device reaches {}", node)
+        device = known(self.device(node.id), "[a|no] device reaches {}", node)
         require(True, "{} is on {}, because {}", node, device, self._reason(node.id))
         return device
 

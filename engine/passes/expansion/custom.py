@@ -27,7 +27,9 @@ def _is(kind: type[Custom], node: Node) -> bool:
 
 def _custom(kind: type[Custom]) -> Pattern:
     kinds = (kind, Unknown, Call)
-    return any_node(kinds.__contains__, lambda _, node: _is(kind, node), f"{{}} is the custom operator {kind.code}")
+    return any_node(
+        kinds.__contains__, lambda _, node: _is(kind, node), f"{{}} [is|is not] the custom operator {kind.code}"
+    )
 
 
 def _operands(node: Ref) -> list[Ref]:
@@ -40,7 +42,7 @@ def _resolved(b: Rewriter, kind: type[Custom], node: Ref) -> Ref:
     try:
         return custom.lower(b, *_operands(node))
     except (TypeError, ValueError, IndexError) as error:
-        raise Refusal("{} has the inputs and options of {}", node, kind.code) from error
+        raise Refusal("{} [has|does not have] the inputs and options of {}", node, kind.code) from error
 
 
 def _resolving(kind: type[Custom]) -> Rule:
@@ -70,7 +72,11 @@ def resolve_custom_add(b: Rewriter, root: Ref) -> Ref:
 @rule(_custom(AddV2))
 def fold_custom_add(b: Rewriter, root: Ref) -> Ref:
     """AddV2 of constants becomes a constant."""
-    require(all(operand.is_const for operand in _operands(root)), "{} reads only constants", root)
+    require(
+        all(operand.is_const for operand in _operands(root)),
+        "{} reads [only constants|a value that is not constant]",
+        root,
+    )
     return b.fold(_resolved(b, AddV2, root))
 
 

@@ -36,29 +36,29 @@ def expand_old_softmax(b: Rewriter, root: Ref, x: Ref) -> Ref:
 def separate_activation(b: Rewriter, root: Ref, operands: list[Ref | None]) -> Ref:
     """The fused activation of a transposed convolution becomes a node of its own."""
     name = root.op.activation
-    require(name in ("Relu", "Relu6"), "{} has a fused Relu or Relu6", root, found=name or "none")
+    require(name in ("Relu", "Relu6"), "{} has [a|no] fused Relu or Relu6", root, found=name or "none")
     return b.activated(b.like(root, *operands, activation=""), name)
 
 
 @rule(op.Sub("x", const("c")))
 def add_negated_constant(b: Rewriter, x: Ref, c: Ref) -> Ref:
     """x - c becomes x + (-c)."""
-    require(not x.is_const, "{} is not a constant", x)
-    require(dtypes.is_float(c.dtype), "{} holds floats", c, found=c.type)
+    require(not x.is_const, "{} [is not|is] a constant", x)
+    require(dtypes.is_float(c.dtype), "{} [holds|does not hold] floats", c, found=c.type)
     return b.Add(x, b.fold(b.Neg(c)))
 
 
 @rule(op.Add(op.Mul("x", const()).named("scaled"), const()), fidelity=ROUNDING)
 def affine_as_depthwise_conv(b: Rewriter, root: Ref, x: Ref, scaled: Ref) -> Ref:
     """x * s + t, with one s and one t for each channel, becomes a depthwise convolution of size 1."""
-    require(x.rank == 4, "{} has four axes", x, found=x.type)
+    require(x.rank == 4, "{} [has|does not have] four axes", x, found=x.type)
     require_runnable(b, "Conv", x, conservative=False)
     step = Affine.of(scaled).then(Affine.of(root))
     channels_last = -1 in step.varying_axes
     axis = -1 if channels_last else -3
     channels = x.shape[axis]
     if not isinstance(channels, int) or not channels:
-        raise Refusal("the number of channels is static", found=x.type)
+        raise Refusal("the number of channels [is|is not] static", found=x.type)
     scale, shift = (checked_constant(b, values, x.dtype) for values in step.along(axis, channels))
     weight = np.reshape(scale.array, (channels, 1, 1, 1))
     return b.Conv(x, weight, shift, group=channels, layout="NHWC" if channels_last else "")
@@ -70,7 +70,7 @@ def gemm_as_matmul(b: Rewriter, root: Ref, x: Ref, w: Ref, bias: Ref | None) -> 
     stored = w
     while isinstance(stored.op, (Transpose, DequantizeLinear)):
         stored = stored.operands[0]
-    require(not stored.is_const, "the weights of {} are not constant", root)
+    require(not stored.is_const, "the weights of {} [are not|are] constant", root)
     gemm = root.as_a(Gemm)
     result = b.MatMul(_swapped(b, x) if gemm.transA else x, _swapped(b, w) if gemm.transB else w)
     return add_gemm_bias(b, times(b, result, gemm.alpha), bias, gemm)
@@ -83,7 +83,7 @@ def _swapped(b: Rewriter, matrix: Ref) -> Ref:
 
 
 def _computed_numerator(a: Ref) -> None:
-    require(not a.is_const, "{} is not a constant", a)
+    require(not a.is_const, "{} [is not|is] a constant", a)
 
 
 class DecomposeHardSwishPass(RulePass):

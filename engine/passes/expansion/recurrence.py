@@ -56,11 +56,11 @@ def unroll_lstm(b: Rewriter, root: Ref, x: Ref, w: Ref, r: Ref, others: list[Ref
     """An LSTM over a fixed number of steps becomes the products and gates of each step."""
     lstm = root.as_a(LSTM)
     bias, lengths, first_h, first_c, peepholes = (*others, *[None] * 5)[:5]
-    require(lstm.direction == "forward", "{} runs forward", root, found=lstm.direction)
+    require(lstm.direction == "forward", "{} [runs|does not run] forward", root, found=lstm.direction)
     time = lstm.layout  # the states have their axis of directions in the same place
     steps = _step_count(x, time)
     full = lengths is None or (lengths.is_const and (lengths.array == steps).all())
-    require(full, "every sequence has the full length")
+    require(full, "[every|not every] sequence has the full length")
     cell = _Cell(b, lstm, w, r, bias, peepholes)
     h, c = (state and b.Squeeze(state, [time]) for state in (first_h, first_c))
     outputs = []
@@ -76,7 +76,7 @@ def unroll_lstm(b: Rewriter, root: Ref, x: Ref, w: Ref, r: Ref, others: list[Ref
 def unroll_sequence_lstm(b: Rewriter, root: Ref, x: Ref, weights: list[Ref | None]) -> Ref:
     """TFLite's LSTM over a fixed number of steps becomes the products and gates of each step."""
     lstm = root.as_a(SequenceLSTM)
-    require(not lstm.backward, "{} runs forward", root)
+    require(not lstm.backward, "{} [runs|does not run] forward", root)
     (h, c), outputs = lstm.first_states(b, x, weights), []
     for step in range(_step_count(x, lstm.time_axis)):
         h, c = lstm.step(b, b.Gather(x, np.int64(step), axis=lstm.time_axis), h, c, weights)
@@ -87,7 +87,7 @@ def unroll_sequence_lstm(b: Rewriter, root: Ref, x: Ref, weights: list[Ref | Non
 def _step_count(x: Ref, time: int) -> int:
     steps = x.shape[time]
     if not isinstance(steps, int):
-        raise Refusal("the number of steps is static", found=x.type)
+        raise Refusal("the number of steps [is|is not] static", found=x.type)
     require(0 < steps <= _MOST_STEPS, "there are 1 to {:,} steps", _MOST_STEPS, found=steps)
     return steps
 

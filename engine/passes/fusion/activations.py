@@ -71,7 +71,9 @@ def _require_absolute_error_is_harmless(b: Rewriter, root: Ref) -> None:
     b.require_no_amplifier(root)
     step = b.sensitivity.step_after(root)
     tests_tail = step and any(each.is_const and _is_near_a_limit(each) for each in step.operands)
-    require(not tests_tail, "no reader tells the tail of {} from its limit", root, found=step)
+    require(
+        not tests_tail, "[no reader magnifies|a reader would magnify] the error in the tails of {}", root, found=step
+    )
 
 
 def _is_near_a_limit(threshold: Ref) -> bool:
@@ -130,7 +132,7 @@ def fuse_hard_sigmoid(b: Rewriter, root: Ref, ramp: Ref, top: Ref, gated: Ref | 
     """Clip(s * x + t, 0, h) / h becomes HardSigmoid."""
     require_runnable(b, "HardSigmoid", root)
     factor, height = coefficient(root, b.module), float(top.scalar)
-    require(height > 0 and is_near(factor * height, 1, root.type), "{} is divided by its upper bound", ramp)
+    require(height > 0 and is_near(factor * height, 1, root.type), "{} [is|is not] divided by its upper bound", ramp)
     x, step = ramp.operands[0], Affine(np.asarray(factor))
     if x.id in b.matched:
         x, step = data_operand(x), Affine.of(x).then(step)
@@ -150,8 +152,8 @@ def fold_affine_into_hard_sigmoid(b: Rewriter, root: Ref) -> Ref:
 
 
 def _hard_sigmoid(b: Rewriter, root: Ref, x: Ref, step: Affine) -> Ref:
-    require(step.is_uniform, "the scale and the shift are one number each")
-    require(is_small_shift(step.shift, x.dtype), "the shift is too small to cancel the data")
+    require(step.is_uniform, "the scale and the shift [are|are not] one number each")
+    require(is_small_shift(step.shift, x.dtype), "the shift is [too small|large enough] to cancel the data")
     if step.shifts and step.scales:
         b.require_no_amplifier(root)
     alpha = checked_constant(b, step.scale, dtypes.FLOAT32, is_factor=True).scalar
@@ -164,13 +166,13 @@ def fuse_hard_swish(b: Rewriter, x: Ref, gate: Ref) -> Ref:
     require_runnable(b, "HardSwish", x)
     require(
         is_near(gate.as_a(HardSigmoid).alpha, 1 / 6, x.type),
-        "the alpha of {} is 1/6",
+        "the alpha of {} [is|is not] 1/6",
         gate,
         found=gate.as_a(HardSigmoid).alpha,
     )
     require(
         is_near(gate.as_a(HardSigmoid).beta, 0.5, x.type),
-        "the beta of {} is 1/2",
+        "the beta of {} [is|is not] 1/2",
         gate,
         found=gate.as_a(HardSigmoid).beta,
     )
@@ -190,7 +192,7 @@ def fuse_leaky_relu(b: Rewriter, root: Ref, x: Ref, slope: Ref) -> Ref:
     """Choosing between x and a multiple of it by its sign becomes LeakyRelu."""
     require_runnable(b, "LeakyRelu", x)
     alpha = float(slope.scalar)
-    require(isinstance(root.op, Where) or 0 < alpha <= 1, "the slope is above 0 and at most 1", found=alpha)
+    require(isinstance(root.op, Where) or 0 < alpha <= 1, "the slope [is|is not] above 0 and at most 1", found=alpha)
     return b.LeakyRelu(x, alpha=alpha)
 
 
@@ -220,7 +222,12 @@ def fuse_prelu(
     for slope in slopes:
         alpha = alpha * as_float64(slope)
     result = b.PRelu(x, checked_constant(b, alpha, x.dtype, is_factor=abs(factor) < 1 or len(slopes) > 1))
-    require(not alpha.ndim or result.shape == x.shape, "the slope broadcasts into {}", x, found=list(alpha.shape))
+    require(
+        not alpha.ndim or result.shape == x.shape,
+        "the slope [broadcasts|does not broadcast] into {}",
+        x,
+        found=list(alpha.shape),
+    )
     return result
 
 
@@ -235,7 +242,7 @@ def fuse_rsqrt(b: Rewriter, root: Ref, x: Ref) -> Ref:
     """1 / √x becomes Rsqrt."""
     fused = _rsqrt(b, root, x)
     if quant := root.operands[1].op.quant:
-        _require_within_one_step(x, quant, known(root.op.quant, "{} is quantised", root))
+        _require_within_one_step(x, quant, known(root.op.quant, "{} [is|is not] quantised", root))
     return fused
 
 
@@ -256,17 +263,21 @@ def _require_within_one_step(x: Ref, of_root: Quantisation, of_result: Quantisat
     with np.errstate(divide="ignore"):
         stored = dequantise(quantise(roots, of_root), of_root)
         steps = np.abs(quantise(1 / roots, of_result).astype(np.int64) - quantise(1 / stored, of_result)).max(initial=0)
-    require(steps <= 1, "no result moves by more than one step, unless lossy=true", found=f"{steps} steps")
+    require(
+        steps <= 1,
+        "[no result moves by more than one step|a result would move by more than one step. Set lossy=true to allow it]",
+        found=f"{steps} steps",
+    )
 
 
 def _rsqrt(b: Rewriter, root: Ref, x: Ref) -> Ref:
     numerator, divisor = root.operands
-    require(root.op.quant or dtypes.is_float(root.dtype), "{} is a float tensor", root, found=root.type)
+    require(root.op.quant or dtypes.is_float(root.dtype), "{} [is|is not] a float tensor", root, found=root.type)
     require(root.op.quant or not divisor.op.quant, "{} is quantised if {} is", root, divisor)
     one = numerator if numerator.is_const else b.fold(b.like(numerator, *numerator.inputs))
     quant = one.tensor_type.quant
     values = dequantise(one.array, quant) if quant else as_float64(one)
-    require(np.allclose(values, 1, rtol=0, atol=1e-6), "{} is 1", numerator)
+    require(np.allclose(values, 1, rtol=0, atol=1e-6), "{} [is|is not] 1", numerator)
     return b.Rsqrt(x, quant=root.op.quant)
 
 

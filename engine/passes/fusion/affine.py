@@ -47,10 +47,14 @@ class Affine(NamedTuple):
         """What a node that matches `affine_step` does."""
         with np.errstate(all="ignore"):
             found = _read(step)
-        require(np.isfinite(found.scale).all() and np.isfinite(found.shift).all(), "{} has finite constants", step)
+        require(
+            np.isfinite(found.scale).all() and np.isfinite(found.shift).all(),
+            "{} [has|does not have] finite constants",
+            step,
+        )
         x = data_operand(step)
         if max(found.scale.ndim, found.shift.ndim):
-            require(step.shape == x.shape, "{} keeps the shape of {}", step, x, found=step.type)
+            require(step.shape == x.shape, "{} [keeps|does not keep] the shape of {}", step, x, found=step.type)
         return found
 
     @property
@@ -77,7 +81,7 @@ class Affine(NamedTuple):
         """One scale and one shift for each of the `count` indices of `axis`, which is counted from the end."""
         fits = self.varying_axes in ([], [axis]) and all(values.size in (1, count) for values in self)
         shape = max((values.shape for values in self), key=math.prod)
-        require(fits, "the constant is one number, or one for each channel", found=list(shape))
+        require(fits, "the constant is [one number, or|neither one number nor] one for each channel", found=list(shape))
         return Affine(*(np.broadcast_to(values.ravel(), count) for values in self))
 
     def stage(self, b: Builder, x: Ref) -> Ref:
@@ -95,7 +99,7 @@ def data_operand(step: Ref) -> Ref:
 
 def as_float64(ref: Ref) -> Array:
     """The elements of a constant of plain floats, in float64."""
-    require(dtypes.is_float(ref.dtype), "{} holds floats", ref, found=ref.type)
+    require(dtypes.is_float(ref.dtype), "{} [holds|does not hold] floats", ref, found=ref.type)
     return ref.array.astype(np.float64)
 
 
@@ -108,7 +112,7 @@ def channel_axis(node: Ref, rank: int) -> int:
     """Where the channels are in the data of an operator, counted from the end."""
     layout = node.op.layout if isinstance(node.op, LaidOut) else ""
     if layout and Layout.parse(layout).blocks:
-        raise Refusal("the layout of {} has no blocks", node, found=layout)
+        raise Refusal("the layout of {} has [no blocks|blocks]", node, found=layout)
     return (layout.index("C") if layout else min(1, rank - 1)) - rank
 
 
@@ -116,9 +120,13 @@ def checked_constant(b: Builder, values: Array, dtype: DType, is_factor: bool = 
     """`values` as a constant. Refuses if one overflows, or if one that `is_factor` loses its precision."""
     made = b.const(values, dtype)
     name = dtypes.short_name(dtype)
-    require(np.isfinite(made.array).all(), "the new constants are finite in {}", name)
+    require(np.isfinite(made.array).all(), "the new constants [are|would not be] finite in {}", name)
     if is_factor:
-        require(((np.abs(values) >= least_normal(dtype)) | (values == 0)).all(), "no new factor underflows {}", name)
+        require(
+            ((np.abs(values) >= least_normal(dtype)) | (values == 0)).all(),
+            "[no new factor underflows|a new factor would underflow] {}",
+            name,
+        )
     return made
 
 
@@ -163,7 +171,12 @@ def require_no_cancellation(terms: Array, result: Ref, gain: float | None = None
     if largest := np.abs(terms).max(initial=0):
         largest *= gain or gain_after(result)
         fits = is_small_shift(largest / _TERM_OVER_SHIFT, result.dtype)
-        require(fits, "no large terms cancel in {}", result, found=f"{largest:.3g}")
+        require(
+            fits,
+            "[no large terms cancel in {}|large terms would cancel in {}, which loses precision]",
+            result,
+            found=f"{largest:.3g}",
+        )
 
 
 def rounding_error(values: Array, dtype: DType) -> Array:

@@ -60,7 +60,7 @@ class Bounds(NamedTuple):
             Bounds(*Clip.widest(node.dtype)) if isinstance(node.op, Clip) or dtypes.is_integer(node.dtype) else Bounds()
         )
         found = absent._replace(**{side: _level(bound) for side, bound in given if bound})
-        require(not any(map(math.isnan, found)), "the bounds of {} are numbers", node)
+        require(not any(map(math.isnan, found)), "the bounds of {} [are|are not] numbers", node)
         return Bounds(min(found), found.high)
 
     def then(self, outer: Bounds) -> Bounds:
@@ -68,7 +68,7 @@ class Bounds(NamedTuple):
 
 
 def _level(bound: Ref) -> float:
-    level: float = bound.scalar if bound.tensor.size == 1 else known(fill_of(bound), "{} is one number", bound)
+    level: float = bound.scalar if bound.tensor.size == 1 else known(fill_of(bound), "{} [is|is not] one number", bound)
     return level
 
 
@@ -82,12 +82,12 @@ def merge_clips(b: Rewriter, root: Ref, x: Ref) -> Ref:
     inner = data_operand(root)
     low, high = Bounds.of(inner).then(Bounds.of(root))
     if isinstance(root.op, (Min, Max)) or isinstance(inner.op, (Min, Max)):
-        require(root.shape == x.shape, "the bounds keep the shape of {}", x, found=root.type)
+        require(root.shape == x.shape, "the bounds [keep|change] the shape of {}", x, found=root.type)
     for node in (inner, root):
         if Bounds.of(node) == (low, high):
             return b.like(node, *(x if each == data_operand(node) else each for each in node.inputs))
     newer = b.info.opset >= _FIRST_OPSET_TO_CLIP_THEM and dtypes.short_name(x.dtype) in _CLIPPED_TYPES
-    require(newer or x.dtype in (dtypes.FLOAT32, dtypes.FLOAT16), "opset {} can clip {}", b.info.opset, x.type)
+    require(newer or x.dtype in (dtypes.FLOAT32, dtypes.FLOAT16), "opset {} [can|cannot] clip {}", b.info.opset, x.type)
     edges = zip((low, high), Clip.widest(x.dtype), strict=True)
     return b.Clip(x, *(None if edge == end else b.const(edge, x.dtype) for edge, end in edges))
 
@@ -102,13 +102,15 @@ _PRODUCER = _producer(rest(), activation=..., layout=..., weight_layout=...).any
 @rule(op.Relu(_PRODUCER), op.Clip(_PRODUCER, const(), const()))
 def fuse_activation(b: Rewriter, root: Ref, producer: Ref) -> Ref:
     """A Relu, a Relu6 or a Clip to between -1 and 1 becomes the `activation` of the node before it."""
-    require(dtypes.is_float(root.dtype), "{} is a float tensor", root, found=root.type)
+    require(dtypes.is_float(root.dtype), "{} [is|is not] a float tensor", root, found=root.type)
     names = {Bounds(*bounds): name for name, bounds in ACTIVATIONS.items()}
     bounds = Bounds.of(root)
-    name = known(names.get(bounds), "{} is Relu, Relu6 or a Clip to between -1 and 1", root, found=tuple(bounds))
+    name = known(
+        names.get(bounds), "{} [is|is not] Relu, Relu6 or a Clip to between -1 and 1", root, found=tuple(bounds)
+    )
     if present := producer.op.activation:
         merged = names.get(Bounds(*ACTIVATIONS[present]).then(bounds))
-        name = known(merged, "{} and the fused {} make one activation", name, present)
+        name = known(merged, "{} and the fused {} [make|do not make] one activation", name, present)
     return b.like(producer, *producer.inputs, activation=name)
 
 
@@ -116,8 +118,8 @@ def _into_relu6(*kinds: type[Operator]) -> Rule:
     def guard(root: Ref) -> None:
         inner = data_operand(root)
         both = all(isinstance(inner.op, kind) or isinstance(root.op, kind) for kind in kinds)
-        require(both, "{} and {} are a {} and a {}", inner, root, *(kind.name for kind in kinds))
-        require(Bounds.of(inner).then(Bounds.of(root)) == (0, 6), "the bounds are 0 and 6")
+        require(both, "{} and {} [are|are not] a {} and a {}", inner, root, *(kind.name for kind in kinds))
+        require(Bounds.of(inner).then(Bounds.of(root)) == (0, 6), "the bounds [are|are not] 0 and 6")
 
     return merge_clips.only(guard)
 

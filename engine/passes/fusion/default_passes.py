@@ -22,7 +22,7 @@ _SPELLED_OUT = either(activations.GELU, activations.TANH_GELU, norms.NORMALISED)
 def _leaves_idioms_whole(b: Rewriter, root: Ref) -> None:
     """Runtimes fuse a spelled-out Gelu or normalisation themselves, but only if its constants are in their places."""
     scaled = data_operand(root) if isinstance(root.op, Add) else root
-    require(not b.matches(scaled, _SPELLED_OUT), "{} is no part of a Gelu or a normalisation", root)
+    require(not b.matches(scaled, _SPELLED_OUT), "{} is [no part|part] of a Gelu or a normalisation", root)
 
 
 #: Matching these costs time at every product, which is saved where they would only refuse.

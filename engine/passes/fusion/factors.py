@@ -99,11 +99,11 @@ class product(CallPattern):
 
     def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
         if not id or not _is_product(type(search.nodes[id].op)):
-            return search.miss(so_far, id, "{} is a product")
+            return search.miss(so_far, id, "{} [is|is not] a product")
         factors = _remembered(search, id)
         spare = len(factors.powers) - len(self.patterns)
         if spare < 0 or (spare and not self.others):
-            return search.miss(so_far, id, "{} is a product of {} factors", len(self.patterns))
+            return search.miss(so_far, id, "{} [is|is not] a product of {} factors", len(self.patterns))
         kinds = [type(search.nodes[factor].op) for factor, _ in factors.powers]
         if search.misses is None and not any(map(self.patterns[0].admits, kinds)):
             return []
@@ -121,7 +121,7 @@ class product(CallPattern):
                 found += [match._replace(names={**match.names, **extra}) for match in matches]
         if found and self.times is not None and not is_near(factors.coefficient, self.times, search.nodes[id].type):
             return search.miss(
-                found[0], id, "the constant factor of {} is {:g}", self.times, found=f"{factors.coefficient:g}"
+                found[0], id, "the constant factor of {} [is|is not] {:g}", self.times, found=f"{factors.coefficient:g}"
             )
         return found
 

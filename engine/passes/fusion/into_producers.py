@@ -42,9 +42,16 @@ def producer_is(*kinds: type[Operator], depthwise: bool = False) -> Callable[...
 
     def guard(root: Ref, scaled: Ref | None) -> None:
         linear = Linear.of(data_operand(scaled or root))
-        require(isinstance(linear.core.op, kinds), "{} is a {}", linear.core, " or ".join(kind.name for kind in kinds))
+        require(
+            isinstance(linear.core.op, kinds),
+            "{} [is|is not] a {}",
+            linear.core,
+            " or ".join(kind.name for kind in kinds),
+        )
         if depthwise:
-            require(isinstance(linear, LinearConvolution) and linear.is_depthwise, "{} is depthwise", linear.core)
+            require(
+                isinstance(linear, LinearConvolution) and linear.is_depthwise, "{} [is|is not] depthwise", linear.core
+            )
 
     return guard
 

@@ -74,7 +74,7 @@ def fold_affine_into_readers(b: Rewriter, root: Ref, conservative: bool = False)
     for source in x.operands[:2]:
         if earlier := step_on(source, x):
             small = is_small_shift(earlier.shift * step.scale, x.dtype) or (np.abs(step.scale) <= 1).all()
-            require(small, "the shift of {} stays small once it is scaled", x)
+            require(small, "the shift of {} [stays small|becomes large] once it is scaled", x)
     fold_along_paths(b, paths, x, step, conservative)
 
 
@@ -83,8 +83,8 @@ def fold_scale_past_shift(b: Rewriter, root: Ref, x: Ref, scaled: Ref, conservat
     """op(s * x + t, W) becomes op(x + t / s, W * s), for readers whose padding keeps them from taking the shift."""
     paths = paths_to_linear_nodes(root)
     scale, shift = Affine.of(scaled).then(Affine.of(root))
-    require(scale.all(), "no scale is 0")
-    require(is_small_shift(shift / scale, x.dtype), "the shift stays small beside the data")
+    require(scale.all(), "[no|a] scale is 0")
+    require(is_small_shift(shift / scale, x.dtype), "the shift [stays small|becomes large] beside the data")
     fold_along_paths(
         b, paths, b.like(root, x, checked_constant(b, shift / scale, x.dtype)), Affine(scale), conservative
     )
@@ -96,21 +96,25 @@ def paths_to_linear_nodes(value: Ref) -> list[tuple[Ref, Ref]]:
     sources = [value]
     while sources:
         source = sources.pop()
-        require(len(steps) + source.user_count <= _FARTHEST, "{} has few readers", value)
+        require(len(steps) + source.user_count <= _FARTHEST, "{} has [few|too many] readers", value)
         for reader in source.users:
             passes = _is_passed(reader.op)
             if not passes and not isinstance(reader.op, _TAKERS):
                 found = f"it is read by {reader}" if reader.op.computes else "it is an output"
-                raise Refusal("only linear operators read {}", source, found=found)
+                raise Refusal(
+                    "[only linear operators read {}|{} has a reader that is not a linear operator]", source, found=found
+                )
             inputs = reader.node.inputs
-            require(inputs[0] == source.id and source.id not in inputs[1:], "{} is the data of {}", source, reader)
-            require(reader.scope is value.scope, "{} is in the scope of {}", reader, value)
+            require(
+                inputs[0] == source.id and source.id not in inputs[1:], "{} [is|is not] the data of {}", source, reader
+            )
+            require(reader.scope is value.scope, "{} [is|is not] in the scope of {}", reader, value)
             if passes:
                 plain = reader.op.outputs == 1 and not reader.op.activation and not reader.op.quant
-                require(plain, "{} has one plain result", reader)
+                require(plain, "{} [has|does not have] one plain result", reader)
                 sources.append(reader)
             else:
-                require(reader.operands[1].is_const, "{} is a constant", reader.operands[1])
+                require(reader.operands[1].is_const, "{} [is|is not] a constant", reader.operands[1])
             steps.append((source, reader))
     return steps
 
@@ -130,7 +134,7 @@ def fold_along_paths(
         if conservative and step.scales:
             linear.require_own_weight()
         if conservative and step.shifts and isinstance(linear, FullyConnected):
-            require(linear.takes_bias, "{} has a bias to take the shift", reader)
+            require(linear.takes_bias, "{} has [a|no] bias to take the shift", reader)
         b.replace(linear.node, linear.preceded_by(b, x, step))
 
 
@@ -146,25 +150,29 @@ def _with_bias(node: Ref) -> Ref:
 def _carried(step: Affine, source: Ref, reader: Ref) -> Affine:
     """The step that does after `reader` what `step` does before it."""
     if reader.op.scaling is Scaling.POSITIVE:
-        require(not step.shifts and (step.scale > 0).all(), "only a positive scale passes {}", reader)
+        require(
+            not step.shifts and (step.scale > 0).all(),
+            "[the scale is positive, so it passes|the scale is not positive, so it cannot pass] {}",
+            reader,
+        )
     if step.is_uniform:
         return Affine(*(values.reshape(()) for values in step))
     if reader.op.pointwise:
         return step
     (axis, *others), rank = step.varying_axes, source.rank
-    require(not others, "the constant varies along one axis")
+    require(not others, "the constant varies along [one axis|several axes]")
     vectors = step.along(axis, max(values.size for values in step))
     if isinstance(reader.op, Transpose):
         axis = reader.op.order(rank).index(rank + axis) - rank
     elif isinstance(reader.op, _MEANS):
         reduced = mean_axes(reader)
-        require(rank + axis not in reduced, "{} keeps the channels apart", reader)
+        require(rank + axis not in reduced, "{} [keeps|does not keep] the channels apart", reader)
         axis += sum(other > rank + axis for other in reduced) * (reader.rank < rank)
     elif isinstance(reader.op, Reshaping):
         axis = _reshaped_axis(axis, source, reader)
     else:
         is_pool = isinstance(reader.op, (Pool, GlobalPool))
-        require(is_pool and axis == channel_axis(reader, rank), "{} keeps the channels apart", reader)
+        require(is_pool and axis == channel_axis(reader, rank), "{} [keeps|does not keep] the channels apart", reader)
     return Affine(*(on_axis(values, axis) for values in vectors))
 
 
@@ -173,12 +181,12 @@ def _reshaped_axis(axis: int, source: Ref, reshaped: Ref) -> int:
     for candidate in range(-len(new), 0):
         if new[candidate] == old[axis] and sizes.product(new[candidate:]) == sizes.product(old[axis:]):
             return candidate
-    raise Refusal("{} keeps the channels on one axis", reshaped)
+    raise Refusal("{} [keeps|does not keep] the channels on one axis", reshaped)
 
 
 def _into_fully_connected(root: Ref) -> None:
     for _, reader in paths_to_linear_nodes(root):
-        require(isinstance(reader.op, (Gemm, MatMul)), "{} is a Gemm or MatMul", reader)
+        require(isinstance(reader.op, (Gemm, MatMul)), "{} [is|is not] a Gemm or MatMul", reader)
 
 
 class FuseAddToFullyConnectedBias(RulePass):

@@ -76,11 +76,15 @@ class Linear:
         #: `core` reads the weight. It is `node` itself, unless that is the Add after a MatMul.
         self.node, self.core, self.bias = node, core, bias
         self.x, self.weight = core.operands[:2]
-        require(bias is None or bias.is_const, "{} is a constant", bias)
-        require(not (self.weight.is_const and self.weight.tensor.storage), "{} is stored plainly", self.weight)
-        require(not core.op.quant and dtypes.is_float(self.weight.dtype), "{} works on floats", core)
-        require(self.weight.tensor_type.size != 0, "{} is not empty", self.weight)
-        require(core.op.outputs == 1, "{} has one output", core)
+        require(bias is None or bias.is_const, "{} [is|is not] a constant", bias)
+        require(
+            not (self.weight.is_const and self.weight.tensor.storage),
+            "{} is stored [plainly|sparse, shuffled or packed]",
+            self.weight,
+        )
+        require(not core.op.quant and dtypes.is_float(self.weight.dtype), "{} [works|does not work] on floats", core)
+        require(self.weight.tensor_type.size != 0, "{} [is not|is] empty", self.weight)
+        require(core.op.outputs == 1, "{} has [one output|several outputs]", core)
 
     @staticmethod
     def of(node: Ref) -> Linear:
@@ -100,7 +104,11 @@ class Linear:
     def require_own_weight(self) -> None:
         """Refuse if a changed weight would be a large second copy."""
         alone = self.weight.user_count == 1 or self.weight.tensor.size <= _FREELY_COPIED
-        require(alone, "nothing else reads the large weight {}", self.weight)
+        require(
+            alone,
+            "[nothing else reads the large weight {}|the large weight {} is shared, and would be stored twice]",
+            self.weight,
+        )
 
     def offset(self) -> Array:
         """What the bias adds."""
@@ -120,12 +128,12 @@ class Linear:
         )
         peaks = np.abs(scaled).max(alike, initial=0)
         precise = (peaks >= least_normal(dtype)) | (peaks == 0)
-        require(precise.all(), "the scaled weights do not underflow {}", dtypes.short_name(dtype))
+        require(precise.all(), "the scaled weights [do not|would] underflow {}", dtypes.short_name(dtype))
         # One small weight can matter as much as all the others, if its data is large. A small scale says that it is.
         spoilt = rounding_error(scaled, dtype) > _SPOILT_WEIGHT * np.abs(scaled)
         spoilt &= np.abs(scale) < 1
         harmless = spoilt.mean() <= _SPOILT_SHARE and not (spoilt & (np.abs(scale) < _SMALL_SCALE)).any()
-        require(harmless, "the scaled weights keep their digits in {}", dtypes.short_name(dtype))
+        require(harmless, "the scaled weights [keep|would lose] their digits in {}", dtypes.short_name(dtype))
         return checked_constant(b, scaled, dtype)
 
     def new_bias(self, b: Builder, step: Affine) -> Ref | None:
@@ -141,7 +149,9 @@ class Linear:
             cancelled = self.offset() * (np.abs(total) < np.abs(step.shift) / 2)
             require(is_small_shift(cancelled / _BIAS_OVER_SHIFT, dtype), "no bias that rounds the result is taken off")
             lost = rounding_error(total, dtype).max(initial=0)
-            require(lost <= _LOST_SHARE * np.abs(step.shift).max(), "the shift is not rounded away in the bias")
+            require(
+                lost <= _LOST_SHARE * np.abs(step.shift).max(), "the shift [is not|would be] rounded away in the bias"
+            )
         return made
 
     def _require_no_exact_result_is_rounded(self) -> None:
@@ -154,7 +164,7 @@ class Linear:
 
     def inputs_step(self, step: Affine, count: int) -> Affine:
         step = step.along(self.input_axis, count)
-        require(is_small_shift(step.shift, self.x.dtype), "the shift is too small to cancel the data")
+        require(is_small_shift(step.shift, self.x.dtype), "the shift is [too small|large enough] to cancel the data")
         return step
 
 
@@ -168,7 +178,7 @@ class LinearConvolution(Linear):
         layout = node.as_a(Convolution).weight_layout
         perm = to_plain(layout, "IO" if self.transposed else "OI").perm if layout else tuple(range(rank))
         #: The weight's axes in ONNX's order, and its shape in that order.
-        self.order = known(perm, "the weight layout of {} has no blocks", node, found=layout)
+        self.order = known(perm, "the weight layout of {} has [no blocks|blocks]", node, found=layout)
         self.shape = [self.weight.static_shape[axis] for axis in self.order]
         counts = self.shape[1] * node.as_a(Convolution).group, self.shape[0]
         self.inputs, self.outputs = counts[::-1] if self.transposed else counts
@@ -185,7 +195,7 @@ class LinearConvolution(Linear):
     def preceded_by(self, b: Builder, x: Ref, step: Affine) -> Ref:
         step, bias = self.inputs_step(step, self.inputs), self.bias
         if step.shifts:
-            require(self.takes_input_shift, "{} reads no padding, which the shift would change", self.node)
+            require(self.takes_input_shift, "{} reads [no padding|padding], which the shift would change", self.node)
             shifted = self.weight.array * self._spread(step.shift, by_group=True)
             require_no_cancellation(shifted, self.node)
             sums = np.moveaxis(shifted, self.order[0], 0).reshape(self.outputs, -1).sum(1)
@@ -213,7 +223,7 @@ class FullyConnected(Linear):
 
     def __init__(self, node: Ref, core: Ref, bias: Ref | None) -> None:
         super().__init__(node, core, bias)
-        require(self.weight.rank == 2, "{} is a matrix", self.weight, found=self.weight.type)
+        require(self.weight.rank == 2, "{} [is|is not] a matrix", self.weight, found=self.weight.type)
         self.is_gemm = isinstance(core.op, Gemm)
         gemm = as_gemm(core)
         self.alpha, self.beta = gemm.alpha, gemm.beta
@@ -222,7 +232,7 @@ class FullyConnected(Linear):
         self.transposed = bool(gemm.transB)
         self.inputs, self.outputs = self.weight.static_shape[:: -1 if self.transposed else 1]
         if node != core:
-            require(node.shape == core.shape, "{} keeps the shape of {}", node, core, found=node.type)
+            require(node.shape == core.shape, "{} [keeps|does not keep] the shape of {}", node, core, found=node.type)
 
     @staticmethod
     def of(node: Ref) -> FullyConnected:
@@ -249,7 +259,10 @@ class FullyConnected(Linear):
         step = step.along(self.channel_axis, self.outputs)
         if step.shifts and not step.scales:
             require(
-                self.takes_bias, "{} is a product of matrices, as only Gemm has a bias", self.core, found=self.x.type
+                self.takes_bias,
+                "{} is [a product of matrices, as|not a product of matrices, and] only Gemm has a bias",
+                self.core,
+                found=self.x.type,
             )
         weight = self.scaled_weight(b, on_axis(step.scale, -2 if self.transposed else -1))
         return self.rebuilt(b, self.x, weight, self.new_bias(b, step))
@@ -285,17 +298,20 @@ class Norm(Linear):
             step = self._within_normalised_axes(step, node.op.axis)
         else:
             step = step.along(channel_axis(node, node.rank), self.weight.tensor.size)
-        require(not step.shifts or not isinstance(node.op, RMSNormalization), "{} has a bias", node)
+        require(not step.shifts or not isinstance(node.op, RMSNormalization), "{} has [a|no] bias", node)
         weight = checked_constant(b, as_float64(self.weight) * step.scale, self.weight.dtype, is_factor=True)
         return b.like(node, self.x, weight, self.new_bias(b, step), *node.inputs[3:])
 
     def preceded_by(self, b: Builder, x: Ref, step: Affine) -> Ref:
         node = self.node
         if not isinstance(node.op, BatchNormalization) or node.op.training_mode:
-            raise Refusal("{} has fixed statistics", node)
+            raise Refusal("{} [has|does not have] fixed statistics", node)
         step = step.along(channel_axis(node, node.rank), self.weight.tensor.size)
-        require(step.scale.all(), "no scale is 0")
-        require(is_small_shift(step.shift / _BIAS_OVER_SHIFT, x.dtype), "the shift is too small to round the data")
+        require(step.scale.all(), "[no|a] scale is 0")
+        require(
+            is_small_shift(step.shift / _BIAS_OVER_SHIFT, x.dtype),
+            "the shift is [too small|large enough] to round the data",
+        )
         _, gamma, beta, mean, variance = node.operands
         require_no_cancellation(step.shift * as_float64(gamma) / np.sqrt(as_float64(variance) + node.op.epsilon), node)
         moved = checked_constant(b, (as_float64(mean) - step.shift) / step.scale, mean.dtype)
@@ -312,7 +328,7 @@ class Norm(Linear):
         count = len(self.node.shape[axis:])
         for values in step:
             inside = math.prod(values.shape[:-count]) == 1
-            require(inside, "the constant varies only along the normalised axes", found=list(values.shape))
+            require(inside, "the constant varies [only along|outside] the normalised axes", found=list(values.shape))
         scale, shift = (values.reshape(values.shape[-count:]) for values in step)
         # Runtimes want a scale and a bias of one shape.
         return Affine(*np.broadcast_arrays(scale, shift, self.weight.array)[:2])

@@ -29,13 +29,13 @@ _GEMM_WITHOUT_BIAS = 11
 
 def _require_gemm(node: Ref, x: Ref, w: Ref) -> None:
     """Refuse unless the product `node` of `x` and `w` can be a Gemm."""
-    require(x.rank == w.rank == 2, "{} and {} are matrices", x, w)
+    require(x.rank == w.rank == 2, "{} and {} [are|are not both] matrices", x, w)
     common = x.dtype in (dtypes.FLOAT16, dtypes.FLOAT32, dtypes.FLOAT64)
-    require(common, "runtimes have Gemm for {}", dtypes.short_name(x.dtype))
+    require(common, "runtimes have [Gemm|no Gemm] for {}", dtypes.short_name(x.dtype))
     # Runtimes turn a MatMul of dequantised operands into an integer one.
     require(
         isinstance(node.op, Gemm) or not any(isinstance(each.op, DequantizeLinear) for each in (x, w)),
-        "{} is not quantised",
+        "{} [is not|is] quantised",
         node,
     )
 
@@ -44,8 +44,8 @@ def _require_gemm(node: Ref, x: Ref, w: Ref) -> None:
 def fuse_add_into_gemm(b: Rewriter, root: Ref, product: Ref, x: Ref, w: Ref, bias: Ref) -> Ref:
     """x @ w + c becomes Gemm, for matrices."""
     _require_gemm(product, x, w)
-    require(bias != product, "{} is added to another value", product)
-    require(root.shape == product.shape, "{} keeps the shape of {}", root, product, found=root.type)
+    require(bias != product, "{} [is|is not] added to another value", product)
+    require(root.shape == product.shape, "{} [keeps|does not keep] the shape of {}", root, product, found=root.type)
     return b.add(Gemm(**{**product.op.attrs, "beta": 1.0}), x, w, bias, name=product.node.name)
 
 
@@ -62,9 +62,11 @@ def fuse_transpose_into_gemm(
 ) -> Ref:
     """A Transpose of a factor becomes Gemm's transA or transB."""
     _require_gemm(root, x or source, w or source)
-    require(swapped.as_a(Transpose).order(2) == (1, 0), "{} swaps the axes", swapped)
+    require(swapped.as_a(Transpose).order(2) == (1, 0), "{} [swaps|does not swap] the axes", swapped)
     require(
-        isinstance(root.op, Gemm) or b.info.opset >= _GEMM_WITHOUT_BIAS, "Gemm needs no bias in opset {}", b.info.opset
+        isinstance(root.op, Gemm) or b.info.opset >= _GEMM_WITHOUT_BIAS,
+        "Gemm needs [no bias in opset {}|a bias in opset {}. Raise the opset to 11]",
+        b.info.opset,
     )
     gemm, flag = Gemm(**root.op.attrs), "transB" if x else "transA"
     flipped = gemm.replace(**{flag: int(not getattr(gemm, flag))})
@@ -74,8 +76,13 @@ def fuse_transpose_into_gemm(
 def _twins(first: Ref, second: Ref) -> tuple[FullyConnected, FullyConnected]:
     """Two layers that read one input alike and give one shape."""
     one, other = FullyConnected.of(first), FullyConnected.of(second)
-    require(one.x == other.x and one.input_axis == other.input_axis, "{} and {} read the same input", first, second)
-    require(one.outputs == other.outputs, "{} and {} have the same shape", first, second)
+    require(
+        one.x == other.x and one.input_axis == other.input_axis,
+        "{} and {} read [the same input|different inputs]",
+        first,
+        second,
+    )
+    require(one.outputs == other.outputs, "{} and {} have [the same shape|different shapes]", first, second)
     return one, other
 
 
@@ -101,8 +108,10 @@ def fuse_gelu_between_layers(b: Rewriter, root: Ref, gated: Ref, gate: Ref, erf:
     (value,) = (operand for operand in gated.operands if operand != gate)
     one, other = _twins(value, erf.operands[0])
     for part, ours, theirs in (("weights", one.matrix(), other.matrix()), ("bias", one.offset(), other.offset())):
-        require(_is_scaled_copy(ours, theirs), "{} has the {} of {} times √½", other.node, part, one.node)
-    require(gated.shape == value.shape, "{} keeps the shape of {}", gated, value)
+        require(
+            _is_scaled_copy(ours, theirs), "{} [has|does not have] the {} of {} times √½", other.node, part, one.node
+        )
+    require(gated.shape == value.shape, "{} [keeps|does not keep] the shape of {}", gated, value)
     return FullyConnected.of(root).preceded_by(b, b.Gelu(value), Affine(np.asarray(2.0)))
 
 

@@ -32,7 +32,7 @@ def _mean(x: PatternLike) -> CallPattern:
 
 
 def _mean_over(b: Rewriter, model: Ref, x: Ref, axes: set[int]) -> Ref:
-    require(axes, "{} reduces some axis", model)
+    require(axes, "{} reduces [some|no] axis", model)
     return b.like(model, x, sorted(axes), noop_with_empty_axes=0)
 
 
@@ -41,7 +41,7 @@ def merge_means(b: Rewriter, root: Ref, inner: Ref, x: Ref) -> Ref:
     """A mean of means is one mean over both sets of axes."""
     require(
         bool(root.as_a(Reduction).keepdims) == bool(inner.as_a(Reduction).keepdims),
-        "{} and {} have equal keepdims",
+        "{} and {} have [equal|different] keepdims",
         inner,
         root,
     )
@@ -53,10 +53,10 @@ def merge_means(b: Rewriter, root: Ref, inner: Ref, x: Ref) -> Ref:
 @rule(_mean(op.Transpose("x", perm=...).named("transpose")), fidelity=ROUNDING)
 def drop_transpose_before_mean(b: Rewriter, root: Ref, transpose: Ref, x: Ref) -> Ref:
     """A mean reads past a Transpose if the axes that survive keep their order."""
-    require(not root.as_a(Reduction).keepdims, "{} drops its axes", root)
+    require(not root.as_a(Reduction).keepdims, "{} [drops|does not drop] its axes", root)
     perm, reduced = transpose.as_a(Transpose).order(x.rank), mean_axes(root)
     survivors = [source for axis, source in enumerate(perm) if axis not in reduced]
-    require(survivors == sorted(survivors), "the surviving axes keep their order", found=survivors)
+    require(survivors == sorted(survivors), "the surviving axes [keep|change] their order", found=survivors)
     return _mean_over(b, root, x, {perm[axis] for axis in reduced})
 
 

@@ -69,20 +69,26 @@ NORMALISED = either(_OVER_RMS, _AS_SCALE_AND_SHIFT)
 def _common_axes(x: Ref, *means: Ref) -> tuple[int, ...]:
     axes = mean_axes(means[0])
     for mean in means:
-        require(mean.rank == x.rank and mean_axes(mean) == axes, "{} and {} cover the same axes", means[0], mean)
+        require(
+            mean.rank == x.rank and mean_axes(mean) == axes, "{} and {} cover [the same|different] axes", means[0], mean
+        )
     return axes
 
 
 def _first_of_last(x: Ref, axes: tuple[int, ...]) -> int:
     """The first of `axes`, counted from the end, given that they run to the end."""
-    require(axes and axes == tuple(range(axes[0], x.rank)), "the mean covers the last axes", found=list(axes))
+    require(
+        axes and axes == tuple(range(axes[0], x.rank)),
+        "the mean [covers|does not cover] the last axes",
+        found=list(axes),
+    )
     return -len(axes)
 
 
 def _ones(b: Rewriter, x: Ref, axis: int, conservative: bool) -> Ref:
-    require(0 not in x.shape[axis:], "the normalised axes of {} are not empty", x)
+    require(0 not in x.shape[axis:], "the normalised axes of {} [are not|are] empty", x)
     static = all(isinstance(size, int) for size in x.shape[axis:])
-    require(static or not conservative, "the normalised sizes of {} are static", x, found=x.type)
+    require(static or not conservative, "the normalised sizes of {} [are|are not] static", x, found=x.type)
     return b.const(np.ones([size if isinstance(size, int) else 1 for size in x.shape[axis:]], x.dtype))
 
 
@@ -107,14 +113,18 @@ def fuse_instance_norm(
     require_runnable(b, "InstanceNormalization", x, conservative)
     axes, rank = _common_axes(x, mean, mean_again, spread), x.rank
     # In a sequence model, the last of three axes is no spatial one.
-    require(rank >= 3 + conservative, "{} has spatial axes", x, found=x.type)
+    require(rank >= 3 + conservative, "{} has [spatial|no spatial] axes", x, found=x.type)
     last = axes == tuple(range(1, rank - 1)) and rank in _CHANNELS_LAST and not conservative
-    require(last or axes == tuple(range(2, rank)), "the means cover exactly the spatial axes", found=list(axes))
+    require(
+        last or axes == tuple(range(2, rank)),
+        "the means [cover|do not cover] exactly the spatial axes",
+        found=list(axes),
+    )
     channels = x.shape[-1 if last else 1]
     if not isinstance(channels, int) or 0 in x.shape[1:]:
         raise Refusal("the number of channels is static, and no image is empty", found=x.type)
     filled = all(sizes.differ(x.shape[axis], 0) for axis in axes)  # ONNX Runtime crashes on an empty image
-    require(filled or not conservative, "no image in {} can be empty", x, found=x.type)
+    require(filled or not conservative, "[no|an] image in {} can be empty", x, found=x.type)
     ones, layout = np.ones(channels, x.dtype), _CHANNELS_LAST[rank] if last else ""
     norm = b.InstanceNormalization(x, ones, np.zeros_like(ones), epsilon=float(epsilon.scalar), layout=layout)
     return _finished(b, norm, gain, gains, beta)
@@ -152,15 +162,21 @@ _WIDE_NORM = op["LayerNormalization", "RMSNormalization"](_WIDENED, number(1, "o
 @rule(op.Cast(_WIDE_NORM.named("norm"), to=dtypes.FLOAT16), fidelity=ROUNDING)
 def absorb_casts_into_norm(b: Rewriter, norm: Ref, x: Ref, ones: Ref) -> Ref:
     """A normalisation of float16 works in float32 by itself, so Casts around it go."""
-    require(x.dtype == dtypes.FLOAT16, "{} is float16", x, found=x.type)
+    require(x.dtype == dtypes.FLOAT16, "{} [is|is not] float16", x, found=x.type)
     return b.like(norm, x, np.ones(ones.static_shape, x.dtype))
 
 
 def _along_one_axis(b: Rewriter, name: str, x: Ref, peak: Ref, total: Ref) -> Ref:
     axes = _common_axes(x, peak, total)
-    require(len(axes) == 1, "{} covers one axis", total, found=list(axes))
+    require(len(axes) == 1, "{} [covers|does not cover] one axis", total, found=list(axes))
     anywhere = b.info.opset >= _SOFTMAX_ON_ANY_AXIS
-    require(anywhere or axes[0] == x.rank - 1, "opset {} has {} along axis {}", b.info.opset, name, axes[0])
+    require(
+        anywhere or axes[0] == x.rank - 1,
+        "[opset {} has {} along axis {}|{1} along axis {2} needs opset 13, and this model has {0}. Raise the opset]",
+        b.info.opset,
+        name,
+        axes[0],
+    )
     require_runnable(b, name, x)
     return getattr(b, name)(x, axis=axes[0] - x.rank)
 

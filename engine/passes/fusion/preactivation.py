@@ -42,7 +42,7 @@ _POOL = op.MaxPool("_", layout=...).any_attrs()
 def dissolve_batch_norm_before_relu(b: Rewriter, root: Ref, x: Ref, norm: Ref, scaled: Ref | None) -> None:
     """Relu(s * x + t) is s * Relu(x + t / s): s moves into the weights after it, and t / s into the bias before."""
     scale, shift = Affine.of(scaled).then(Affine.of(norm)) if scaled else Affine.of(norm)
-    require((scale > 0).all(), "every scale is positive", found=f"{scale.min():g}")
+    require((scale > 0).all(), "[every|not every] scale is positive", found=f"{scale.min():g}")
     paths = paths_to_linear_nodes(root)
     fold_along_paths(b, paths, b.Relu(_shifted(b, x, Affine(shift=shift / scale))), Affine(scale))
 
@@ -81,7 +81,7 @@ def _from_bias(b: Rewriter, value: Ref, step: Affine) -> Ref | None:
 def fold_shift_across_residual(b: Rewriter, root: Ref, x: Ref, step: Ref, conv: Ref) -> Ref:
     """(x - t) + Conv(y) becomes x + Conv(y), with t taken off the bias."""
     shift = Affine.of(step)
-    require(is_small_shift(shift.shift, x.dtype), "the shift is too small to cancel the data")
+    require(is_small_shift(shift.shift, x.dtype), "the shift is [too small|large enough] to cancel the data")
     moved = Linear.of(conv).followed_by(b, shift)
     return b.like(root, *(x if each == step else moved for each in root.operands))
 
@@ -89,9 +89,9 @@ def fold_shift_across_residual(b: Rewriter, root: Ref, x: Ref, step: Ref, conv: 
 @rule(*_BEFORE_RELU, fidelity=LOSSY)
 def make_scales_positive(b: Rewriter, root: Ref, gamma: Ref, norm: Ref, scaled: Ref | None) -> Ref:
     """Each negative scale of a batch normalisation before a Relu becomes a tiny positive one."""
-    require(not data_operand(scaled or norm).is_const, "{} normalises data that is computed", norm)
+    require(not data_operand(scaled or norm).is_const, "{} normalises [data that is computed|a constant]", norm)
     old = as_float64(gamma)
-    require((old < 0).any(), "{} has a negative element", gamma)
+    require((old < 0).any(), "{} has [a|no] negative element", gamma)
     positive = checked_constant(b, np.where(old < 0, _LEAST_SCALE, old), gamma.dtype, is_factor=True)
     if scaled:
         product = b.like(scaled, data_operand(scaled), positive)

@@ -50,14 +50,14 @@ def fuse_rotary_embedding(
 ) -> Ref:
     """x * cos + Concat(-x₂, x₁) * sin, for the halves of the last axis, becomes RotaryEmbedding."""
     require_runnable(b, "RotaryEmbedding", x, conservative)
-    require(x.rank == 4, "{} has four axes", x, found=x.type)
+    require(x.rank == 4, "{} [has|does not have] four axes", x, found=x.type)
     width = x.shape[3]
     if not isinstance(width, int) or width % 2:
-        raise Refusal("the last size of {} is static and even", x, found=x.type)
-    require(rotated.as_a(Concat).axis in (3, -1), "{} joins along the last axis", rotated)
-    require(_is_half(first, x, 0), "{} is the first half of the last axis of {}", first, x)
-    require(_is_half(second, x, 1), "{} is the second half of the last axis of {}", second, x)
-    require(root.shape == x.shape, "the tables broadcast into {}", x, found=root.type)
+        raise Refusal("the last size of {} [is|is not] static and even", x, found=x.type)
+    require(rotated.as_a(Concat).axis in (3, -1), "{} [joins|does not join] along the last axis", rotated)
+    require(_is_half(first, x, 0), "{} [is|is not] the first half of the last axis of {}", first, x)
+    require(_is_half(second, x, 1), "{} [is|is not] the second half of the last axis of {}", second, x)
+    require(root.shape == x.shape, "the tables [broadcast|do not broadcast] into {}", x, found=root.type)
     return b.RotaryEmbedding(x, *(_half_table(b, table, x, width // 2) for table in (cos, sin)))
 
 
@@ -75,8 +75,8 @@ def _is_half(part: Ref, x: Ref, index: int) -> bool:
 def _half_table(b: Rewriter, table: Ref, x: Ref, half: int) -> Ref:
     """The first half of `table` as [batch, positions, half], which is how RotaryEmbedding takes it."""
     batch, heads, positions, width = (1,) * (4 - table.rank) + table.shape
-    require(heads == 1, "{} is the same for every head", table, found=table.type)
-    require(width == 2 * half and _has_equal_halves(table), "the halves of {} are provably equal", table)
+    require(heads == 1, "{} [is|is not] the same for every head", table, found=table.type)
+    require(width == 2 * half and _has_equal_halves(table), "the halves of {} [are|are not] provably equal", table)
     result = b.Slice(table, [0], [half], [-1])
     if table.rank != 3:
         result = b.Squeeze(result, [1]) if table.rank == 4 else raised_to_rank(b, result, 3)

@@ -12,7 +12,7 @@ def require_runnable(b: Rewriter, operator: str, x: Ref, conservative: bool = Tr
     A rule that is not `conservative` relies on export to build it from other operators.
     """
     if conservative:
-        require(b.supports(operator), "opset {} has {}", b.info.opset, operator)
+        b.require_operator(operator)
     # Attributes such as an epsilon are float32, which would round the constants of a model in doubles.
     is_common = x.dtype in (dtypes.FLOAT32, dtypes.FLOAT16)
     if conservative:
@@ -21,4 +21,6 @@ def require_runnable(b: Rewriter, operator: str, x: Ref, conservative: bool = Tr
         from passlens.engine.targets.lowering import can_be_decomposed
 
         runs = b.supports(operator, x.dtype) or can_be_decomposed(OPERATORS[operator])
-    require(runs, "runtimes have {} for {} in opset {}", operator, dtypes.short_name(x.dtype), b.info.opset)
+    require(
+        runs, "runtimes [have|do not have] {} for {} in opset {}", operator, dtypes.short_name(x.dtype), b.info.opset
+    )

@@ -55,10 +55,10 @@ def require_accurate_near_zero(b: Rewriter, shift: Array, root: Ref) -> None:
 def merged_steps(b: Rewriter, inner: Affine, outer: Affine, root: Ref) -> Affine:
     """One step for two. Refuses if it would be much less accurate."""
     both = inner.then(outer)
-    require(is_small_shift(inner.shift, root.dtype), "the first shift is too small to round the data")
+    require(is_small_shift(inner.shift, root.dtype), "the first shift is [too small|large enough] to round the data")
     if inner.shifts and outer.shifts:  # where the data cancels the first shift, the second is all that is left
         lost = rounding_error(np.asarray(both.shift), root.dtype) * (outer.shift != 0)
-        require((lost <= _LOST_SHARE * np.abs(outer.shift)).all(), "the second shift is not rounded away")
+        require((lost <= _LOST_SHARE * np.abs(outer.shift)).all(), "the second shift [is not|would be] rounded away")
     if inner.shifts:
         require_accurate_near_zero(b, inner.shift * outer.scale, root)
     return both
@@ -69,12 +69,12 @@ def merge_affine_steps(b: Rewriter, root: Ref) -> Ref:
     """Consecutive steps x * s + t become one Mul and one Add at most."""
     steps = [root, *(b[id] for id in b.matched[1:])]
     x, merged = data_operand(steps[-1]), Affine.of(steps[-1])
-    require(not x.is_const, "{} is computed, since constants are for folding", x)
+    require(not x.is_const, "{} is [computed|a constant, which is left to constant folding]", x)
     for step in steps[-2::-1]:
         merged = merged_steps(b, merged, Affine.of(step), root)
-    require(merged.scales + merged.shifts < len(steps), "the merged steps are fewer")
+    require(merged.scales + merged.shifts < len(steps), "the merged steps [are|would not be] fewer")
     largest = max((operand.tensor.size for step in steps for operand in step.operands if operand.is_const), default=1)
-    require(max(merged.scale.size, merged.shift.size) <= largest, "the merged constants are no larger")
+    require(max(merged.scale.size, merged.shift.size) <= largest, "the merged constants [are no|would be] larger")
     require_smooth_readers(root)
     return merged.stage(b, x)
 
@@ -131,10 +131,21 @@ def fold_scale_upstream(b: Rewriter, root: Ref, x: Ref) -> Ref:
 
 def _movable_scale(step: Ref) -> float:
     """The one number by which `step` scales, if it is safe to apply it earlier or later."""
-    require(dtypes.bits(step.dtype) >= 32, "{} has the range for its scale to move", step, found=step.type)
-    require(any(each.is_const and each.tensor.size == 1 for each in step.operands), "{} scales by one number", step)
+    require(
+        dtypes.bits(step.dtype) >= 32, "{} has [enough|too little] range for its scale to move", step, found=step.type
+    )
+    require(
+        any(each.is_const and each.tensor.size == 1 for each in step.operands),
+        "{} [scales|does not scale] by one number",
+        step,
+    )
     scale: float = Affine.of(step).scale.item()
-    require(_SAFE_SCALES[0] <= abs(scale) <= _SAFE_SCALES[1], "the scale of {} is moderate", step, found=scale)
+    require(
+        _SAFE_SCALES[0] <= abs(scale) <= _SAFE_SCALES[1],
+        "the scale of {} is [moderate|too large or too small to move safely]",
+        step,
+        found=scale,
+    )
     return scale
 
 
@@ -148,15 +159,15 @@ def _region(b: Rewriter, root: Ref, step: Affine, side: int) -> list[tuple[Ref, 
     while pending:
         node = pending.pop()
         if node.id not in carriers:
-            require(len(carriers) < _FARTHEST, "a weight or a scale is near {}", root)
+            require(len(carriers) < _FARTHEST, "[a|no] weight or scale is near {}", root)
             carriers[node.id] = positions = _carriers(b, node, step, side)
             pending += [node.operands[at] for at in positions]
     for id in carriers:
-        require(b[id].user_count <= len(carriers), "every reader of {} scales with it", b[id])
+        require(b[id].user_count <= len(carriers), "[every|not every] reader of {} scales with it", b[id])
         for reader in b[id].users:
             uses = [at for at, source in enumerate(reader.node.inputs) if source == id]
             scales_too = reader == root or set(uses) <= set(carriers.get(reader.id, ()))
-            require(scales_too, "every reader of {} scales with it", b[id], found=reader)
+            require(scales_too, "[every|not every] reader of {} scales with it", b[id], found=reader)
     inside = {id: b.module.nodes[id] for id in carriers}
     return [(b[id], carriers[id]) for id in post_order(inside, [data_operand(root).id])]
 
@@ -164,7 +175,7 @@ def _region(b: Rewriter, root: Ref, step: Affine, side: int) -> list[tuple[Ref, 
 def _carriers(b: Rewriter, node: Ref, step: Affine, side: int) -> range:
     operator, scaling = node.op, node.op.scaling
     if operator.activation or operator.quant or operator.outputs > 1:
-        raise Refusal("{} has one plain result", node)
+        raise Refusal("{} [has|does not have] one plain result", node)
     if b.matches(node, _TAKES_A_SCALE):
         return range(0)
     if scaling is Scaling.ALL:
@@ -172,7 +183,7 @@ def _carriers(b: Rewriter, node: Ref, step: Affine, side: int) -> range:
     if scaling is Scaling.EITHER:
         return range(side, side + 1)
     passes = operator.rearranges or scaling is Scaling.FIRST or (scaling is Scaling.POSITIVE and step.scale > 0)
-    require(passes, "a scale passes through {}", node)
+    require(passes, "a scale [passes|cannot pass] through {}", node)
     return range(1)
 
 

@@ -9,9 +9,9 @@ from passlens.engine.rewrite import Ref, Rewriter, RulePass, op, require, rest, 
 @rule(op.Concat(rest("parts"), axis=...), proves_shape=True)
 def split_wide_concat(b: Rewriter, root: Ref, parts: list[Ref], max_function_args: int) -> Ref:
     """A Concat of too many operands becomes a chain of Concats that cannot be fused again."""
-    require(max_function_args, "there is a limit on arguments")
+    require(max_function_args, "[there is a limit on arguments|max_function_args sets no limit]")
     most = max_function_args - 1  # the result is an argument too
-    require(len(parts) > most, "{} has more than {} operands", root, most, found=len(parts))
+    require(len(parts) > most, "{} has [more than|no more than] {} operands", root, most, found=len(parts))
     joined = b.like(root, *parts[:most])
     for start in range(most, len(parts), most - 1):
         joined = b.like(root, b.StopFusion(joined), *parts[start : start + most - 1])

@@ -110,12 +110,12 @@ class Groups:
     def join_post_dominator(self, node: Ref, dominator: Ref | None) -> None:
         """A node's group joins that of its post-dominator, with every node between the two."""
         if not self._level:
-            raise Refusal("fuse_opt_level is above 0", found=0)
+            raise Refusal("fuse_opt_level is [above 0|0, which switches fusion off]", found=0)
         if self._kinds[node.id] == OPAQUE:
-            raise Refusal("{} can be fused", node, found=self._why_opaque(node))
+            raise Refusal("{} [can|cannot] be fused", node, found=self._why_opaque(node))
         if dominator is None:
             found = is_recording() and self._why_it_escapes(node)
-            raise Refusal("{} has a post-dominator that it could share a kernel with", node, found=found)
+            raise Refusal("{} has [a|no] post-dominator that it could share a kernel with", node, found=found)
         require(True, "the post-dominator of {} is {}", node, dominator)
         own, target = self._find(node.id), self._find(dominator.id)
         if own == target:
@@ -128,7 +128,12 @@ class Groups:
         joining = self._between(node, dominator, self._highest_kind_between(node, dominator))
         if most := self._max_arguments:
             count = self._argument_count(target, joining)
-            require(count <= most, "the kernel has at most {} arguments (max_function_args)", most, found=count)
+            require(
+                count <= most,
+                "the kernel [has at most|would have more than] {} arguments (max_function_args)",
+                most,
+                found=count,
+            )
         self._merge(joining, target)
 
     def _is_due(self, id: int, sweep: int) -> bool:
@@ -168,14 +173,16 @@ class Groups:
             self._require_edges(node, dominator, REDUCTION, "leads to a reduction or a simpler kind")
             self._require_kind(dominator.id, ANCHOR, "to take in elementwise work")
         elif kind == REDUCTION:
-            raise Refusal("the group of {} has no reduction, which ends a kernel", node, found=self._kind_of(node.id))
+            raise Refusal(
+                "the group of {} has [no|a] reduction, which ends a kernel", node, found=self._kind_of(node.id)
+            )
         else:
             self._require_kind(dominator.id, INJECTIVE, "to take in injective work")
         return INJECTIVE
 
     def _require_kind(self, id: int, highest: Fusion, why: str) -> None:
         if self._group_kind[self._find(id)] > highest:
-            fact = "the group of {} is {} or simpler, {}"
+            fact = "the group of {} [is|must be] {} or simpler, {}"
             raise Refusal(fact, self._module[id], _WORDS[highest], why, found=is_recording() and self._kind_of(id))
 
     def _require_edges(self, node: Ref, dominator: Ref, highest: Fusion, fact: str) -> None:
@@ -185,7 +192,7 @@ class Groups:
                 source, reader = self._module[id], self._module[user]
                 found = Fact("on the edge {} → {}, the reader is {}", source, reader, _WORDS[kind])
                 break
-        require(holds, "each edge on the path {}", fact, found=found)
+        require(holds, "[each|not every] edge on the path {}", fact, found=found)
 
     def _edges(self, start: int, dominator: int) -> Iterator[tuple[int, int]]:
         """Those on the paths from a node to its post-dominator, the nearest first."""
@@ -209,7 +216,12 @@ class Groups:
                 if (group := self._find(user)) != target and group not in joining:
                     joining.add(group)
                     size += len(self._members[group])
-        require(size <= self._max_depth, "the group has at most {} nodes (max_depth)", self._max_depth, found="more")
+        require(
+            size <= self._max_depth,
+            "the group [has at most|would have more than] {} nodes (max_depth)",
+            self._max_depth,
+            found="more",
+        )
         return joining
 
     def _path(self, start: int, dominator: int) -> Fact:

@@ -51,11 +51,14 @@ def _marked_targets(module: Module, order: list[int]) -> dict[int, str]:
 
 def choose_target(call: Ref, wishes: Mapping[int, str], is_marked: bool, acting: set[int]) -> str:
     """A call leaves the host for the target that it is marked for, or else the first that lists its operator."""
-    fact = "{} lies between a CompilerBegin and a CompilerEnd" if is_marked else "a target lists the operator of {}"
+    if is_marked:
+        fact = "{} [lies|does not lie] between a CompilerBegin and a CompilerEnd"
+    else:
+        fact = "[a|no] target lists the operator of {}"
     target = known(wishes.get(call.id), fact, call)
-    require(call.id not in acting, "{} has no side effects", call)
-    require(not isinstance(call.op, Marker | MemoryOperator), "{} is no marker or memory operator", call)
-    require(not any(type(x.type) is FunctionType for x in call.operands), "{} takes no function", call)
+    require(call.id not in acting, "{} has [no side effects|side effects]", call)
+    require(not isinstance(call.op, Marker | MemoryOperator), "{} is [no|a] marker or memory operator", call)
+    require(not any(type(x.type) is FunctionType for x in call.operands), "{} takes [no|a] function", call)
     require(True, "{} can run on {}", call, target)
     return target
 
@@ -95,11 +98,18 @@ class _Regions:
         """A node's region joins that of its operand, if the edge between them is their only path."""
         target = targets[reader.id]
         found = f"it runs on {targets.get(source.id, 'the host')}"
-        require(targets.get(source.id) == target, "{} runs on {}, as {} does", source, target, reader, found=found)
-        require(source.scope is reader.scope, "{} is in the scope of {}", source, reader)
+        require(
+            targets.get(source.id) == target,
+            "{} [runs|does not run] on {}, as {} does",
+            source,
+            target,
+            reader,
+            found=found,
+        )
+        require(source.scope is reader.scope, "{} [is|is not] in the scope of {}", source, reader)
         if (first := self._find(source.id)) != (second := self._find(reader.id)):
             detour = self._detour(first, second)
-            fact = "no path leaves the region of {} and comes back to that of {}"
+            fact = "[no|a] path leaves the region of {} and comes back to that of {}"
             require(not detour, fact, source, reader, found=detour)
             self._join(first, second)
 

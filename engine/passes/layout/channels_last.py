@@ -22,7 +22,7 @@ class _ChannelsLast(Propagation):
         call = site.call
         if not isinstance(call.op, LaidOut):
             return None
-        require(not call.op.layout, "{} is not converted yet", call)
+        require(not call.op.layout, "{} is [not converted yet|already converted]", call)
         return site.relaid(call.op.in_layout(TO_NHWC.dst))
 
     def lead(self, site: Site, pending: Relayout | None) -> Relayout | None:

@@ -88,10 +88,13 @@ class _Hooked(Propagation):
 def block_channels(attrs: Conv, inputs: Sequence[Ref], tinfos: Sequence[TensorType]) -> Conv:
     """Blocks the input and the output channels, each by the largest of 16, 8 and 4 that divides them."""
     weight = inputs[1]
-    require(attrs.group == 1, "the convolution has one group", found=attrs.group)
+    require(attrs.group == 1, "the convolution has [one group|several groups]", found=attrs.group)
     outputs, channels, *window = attrs.plain_shape(1, weight.shape)
-    require(len(window) == 2, "the convolution has two spatial axes", found=len(window))
-    i, o = (known(largest_divisor(n, _BLOCKS), "4 divides the channels", found=n) for n in (channels, outputs))
+    require(len(window) == 2, "the convolution [has|does not have] two spatial axes", found=len(window))
+    i, o = (
+        known(largest_divisor(n, _BLOCKS), "4 [divides|does not divide] the channels", found=n)
+        for n in (channels, outputs)
+    )
     return attrs.replace(layout=f"NCHW{i}c", weight_layout=f"OIHW{i}i{o}o")
 
 

@@ -37,8 +37,8 @@ class _Packing(Propagation):
         stop = _position(calls, wanted.stop_name, wanted.stop_name_idx, start + 1)
         entry = calls[start]
         tiles = entry.rank == 4 and all(map(_divides, (wanted.bfactor, wanted.cfactor), entry.shape))
-        require(tiles, "{} is [N, C, H, W] in whole tiles of {}", entry, self.way.dst, found=entry.type)
-        require(not getattr(entry.op, "layout", ""), "{} is in NCHW", entry)
+        require(tiles, "{} [is|is not] [N, C, H, W] in whole tiles of {}", entry, self.way.dst, found=entry.type)
+        require(not getattr(entry.op, "layout", ""), "{} [is|is not] in NCHW", entry)
         reached = {entry.id}
         for ref in self.module:
             if ref == calls[stop]:
@@ -50,19 +50,19 @@ class _Packing(Propagation):
     def place(self, site: Site) -> Placed | None:
         if self.obstacle:
             raise Refusal(self.obstacle.template, *self.obstacle.subjects, found=self.obstacle.found)
-        require(site.call.id in self.region, "{} lies between the start and the stop", site.call)
+        require(site.call.id in self.region, "{} [lies|does not lie] between the start and the stop", site.call)
         return self._pack_convolution(site) if isinstance(site.call.op, _CONVOLUTIONS) else None
 
     def lead(self, site: Site, pending: Relayout | None) -> Relayout | None:
         call = site.call
         # The zeros that pad the next weight cancel the padded channels only if those are finite.
-        require(call.op.keeps_finite, "{} can run packed", call)
+        require(call.op.keeps_finite, "{} [can|cannot] run packed", call)
         return self.way if pending or self.entry in call.node.inputs else None
 
     def _pack_convolution(self, site: Site) -> Placed:
         b, call, conv = site.b, site.call, site.call.as_a(Convolution)
-        require(conv.group == 1, "{} has one group", call, found=conv.group)
-        require(not conv.operand_ways(), "{} is in NCHW", call)
+        require(conv.group == 1, "{} has [one group|several groups]", call, found=conv.group)
+        require(not conv.operand_ways(), "{} [is|is not] in NCHW", call)
         x, weight, *others = call.inputs
         assert x and weight
         way = weight_packing(conv.weight_leading + "HW", self.settings.cfactor)
@@ -71,14 +71,22 @@ class _Packing(Propagation):
         bias = others.pop() if others and conv.name != "ConvInteger" else None
         # A padded weight must count as zero, so it is filled with its zero point.
         zero = call.input(3) if any(way.padding(weight.shape)) else None
-        require(not zero or zero.rank == 0, "the weight that is padded has one zero point", found=zero and zero.type)
+        require(
+            not zero or zero.rank == 0,
+            "the weight that is padded has [one zero point|several zero points]",
+            found=zero and zero.type,
+        )
         packed = site.arrange(weight, way, zero)
         if self.settings.weight_bits < 8 and isinstance(bytes_ := attempt(self.pack_bits, call, b, packed), Ref):
             packed = bytes_
         if bias is None:
             return site.like(new, site.arrange(x, self.way), packed, *others)
         product, gone = site.like(new.replace(activation=""), site.arrange(x, self.way), packed)
-        require(conv.quant is None, "{} is not quantised, so that its bias can be added apart", call)
+        require(
+            conv.quant is None,
+            "{} is [not quantised, so that its bias can|quantised, so its bias cannot] be added apart",
+            call,
+        )
         per_channel = self.way._replace(dst=self.way.dst.with_blocks(N=1))
         return b.Add(
             product, site.arrange(b.Reshape(bias, [1, -1, 1, 1]), per_channel), activation=conv.activation
@@ -88,11 +96,13 @@ class _Packing(Propagation):
         """The integer weights of a convolution share bytes, if each fits in `weight_bits`."""
         bits, cfactor, weight = self.settings.weight_bits, self.settings.cfactor, call.operands[1]
         is_plain = weight.is_const and dtypes.is_integer(weight.dtype) and not weight.tensor_type.quant
-        require(is_plain, "{} is a constant of plain integers", weight, found=weight.type)
+        require(is_plain, "{} [is|is not] a constant of plain integers", weight, found=weight.type)
         unpack = BitUnpack(bits=bits, to=weight.dtype)
-        require(cfactor % unpack.lanes == 0, "{} divides cfactor", unpack.lanes, found=cfactor)
+        require(cfactor % unpack.lanes == 0, "{} [divides|does not divide] cfactor", unpack.lanes, found=cfactor)
         values = b.fold(tiles).array.astype(np.int64) - unpack.lowest
-        require(((values >= 0) & (values < 1 << bits)).all(), "each element of {} fits in {} bits", weight, bits)
+        require(
+            ((values >= 0) & (values < 1 << bits)).all(), "[each|not every] element of {} fits in {} bits", weight, bits
+        )
         return b.add(unpack, b.BitPack(tiles, bits=bits))
 
 
@@ -105,7 +115,7 @@ def _position(calls: list[Ref], name: str, index: int | None, earliest: int) -> 
         if calls[position].op.label == name and index in (None, position):
             return position
     where = "" if index is None else f" at position {index}"
-    raise Refusal("the model has a {}{}{}", name, where, " after the start" * bool(earliest))
+    raise Refusal("the model has [a|no] {}{}{}", name, where, " after the start" if earliest else "")
 
 
 class GraphPack(LayoutPass):

@@ -35,7 +35,7 @@ fn main(%x: f32[n, 24]) {
 @rule(op.MatMul("x", const("w")), op.Gemm("x", const("w"), optional("bias")).any_attrs(), fidelity=ROUNDING)
 def tile_weight(b: Rewriter, root: Ref, x: Ref, w: Ref, bias: Ref | None, choose: Choice) -> Ref:
     """A product with a constant matrix multiplies by that matrix's tiles."""
-    require(w.rank == 2, "{} is a matrix", w, found=w.type)
+    require(w.rank == 2, "{} [is|is not] a matrix", w, found=w.type)
     gemm = as_gemm(root)
     plain = b.Transpose(w, perm=(1, 0)) if gemm.transB else w
     tiles = b.fold(MatMulPacked.tiling(*choose(root, *plain.static_shape)).stage(b, plain))
@@ -44,7 +44,9 @@ def tile_weight(b: Rewriter, root: Ref, x: Ref, w: Ref, bias: Ref | None, choose
 
 
 def _widest_columns(root: Ref, depth: int, width: int) -> tuple[int, None]:
-    return known(largest_divisor(width, _COLUMNS), "4 divides the columns of the weight", found=width), None
+    return known(
+        largest_divisor(width, _COLUMNS), "4 [divides|does not divide] the columns of the weight", found=width
+    ), None
 
 
 class AutoSchedulerLayoutRewrite(RulePass):
@@ -74,7 +76,7 @@ class TileDatabase:
         key = f"{root.op.name} {weight.type}"
         if key not in self.records:
             pairs = [(k, n) for k, n in product(_SIDES, _SIDES) if depth * width and depth % k == width % n == 0]
-            require(pairs, "4 divides the rows and the columns of {}", weight, found=weight.type)
+            require(pairs, "4 [divides|does not divide] the rows and the columns of {}", weight, found=weight.type)
             if not self.tune:
                 return pairs[0][::-1]
             self.records[key] = list(min(pairs, key=lambda pair: _seconds(root, depth, width, *pair)))

@@ -47,7 +47,7 @@ class ManifestAlloc(Pass):
         several = isinstance(call.type, TupleType)
         tensors = []
         for result in [b.item(call, at) for at in range(len(call.type.fields))] if several else [call]:  # type: ignore[union-attr]
-            require(result.dtype != dtypes.STRING, "{} holds numbers", result)
+            require(result.dtype != dtypes.STRING, "{} [holds|does not hold] numbers", result)
             size, shape = lets.size(sizes.product(result.shape) * result.dtype.itemsize), lets.shape(result.shape)
             storage = b.AllocStorage(size, alignment=_ALIGNMENT, device=device)
             storage = lets.let(b.annotate(storage, **MEMORY_SCOPE.set_to(MEMORY_SCOPE.of(call.node))), "storage")
@@ -75,9 +75,11 @@ class RemoveStandaloneReshapes(Pass):
         bindings = Bindings(module)
 
         def view(b: Transaction, lets: ShapeLets, variable: Ref, call: Ref, primitive: Ref) -> None:
-            viewed = known(_reshaped_argument(call, primitive), "{} only reshapes", call)
+            viewed = known(_reshaped_argument(call, primitive), "{} [only reshapes|does more than reshape]", call)
             made = bindings.source(viewed.id)
-            require(made not in module.nodes or module.nodes[made].inputs, "{} is the result of a call", viewed)
+            require(
+                made not in module.nodes or module.nodes[made].inputs, "{} [is|is not] the result of a call", viewed
+            )
             _view(b, lets, variable, call, viewed)
 
         _change_primitive_calls(module, "view_instead_of_reshape", view)
@@ -95,7 +97,7 @@ def _change_primitive_calls(module: Module, rule: str, change: _Change) -> None:
             b.matched.append(call.id)
             lets.begin(b, call.operands[1:])
             with suppress(Refusal):
-                require(call.user_count == 1, "only its let reads {}", call)
+                require(call.user_count == 1, "[only its let reads {}|{} has a reader besides its let]", call)
                 change(b, lets, variable, call, primitive)
                 b.replace(let, b.lets(lets.lets, body))
                 if b.commit():

@@ -64,7 +64,7 @@ class ShapeLets:
     def _computed(self, dim: sizes.Expr) -> Ref:
         if atom := dim.atom:
             if not atom.args:
-                raise Refusal("the size {} is known before the call", dim)
+                raise Refusal("the size {} [is|is not] known before the call", dim)
             return self._fold(atom.kind, atom.args)
         if len(dim.terms) > 1:
             return self._fold("+", [sizes.Expr({monomial: k}) if monomial else k for monomial, k in dim.terms.items()])

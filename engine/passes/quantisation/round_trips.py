@@ -15,14 +15,14 @@ _ROUND_TRIP = op.DequantizeLinear(_QUANTISED, rest()).any_attrs()
 @rule(_ROUND_TRIP, fidelity=LOSSY)
 def drop_round_trip(root: Ref, x: Ref) -> Ref:
     """Dequantize(Quantize(x)) becomes x."""
-    require(x.dtype == root.dtype, "{} has the element type of {}", x, root, found=x.type)
+    require(x.dtype == root.dtype, "{} [has|does not have] the element type of {}", x, root, found=x.type)
     return x
 
 
 @rule(op.QuantizeLinear(_ROUND_TRIP.shared().named("real"), rest("grid")).any_attrs(), fidelity=LOSSY)
 def quantise_once(b: Rewriter, root: Ref, x: Ref, real: Ref, grid: list[Ref | None]) -> Ref:
     """Quantize₂(Dequantize₁(Quantize₁(x))) becomes Quantize₂(x)."""
-    require(x.dtype == real.dtype, "{} has the element type of {}", x, real, found=x.type)
+    require(x.dtype == real.dtype, "{} [has|does not have] the element type of {}", x, real, found=x.type)
     return b.like(root, x, *grid)
 
 
@@ -32,12 +32,17 @@ _DEQUANTISED = op.DequantizeLinear("q", const(), optional(const())).any_attrs().
 @rule(op.QuantizeLinear(_DEQUANTISED, const(), optional(const())).any_attrs())
 def drop_requantisation(root: Ref, real: Ref, q: Ref) -> Ref:
     """Quantize(Dequantize(q)) on one grid becomes q."""
-    require(root.dtype == q.dtype and _grid(root) == _grid(real), "{} and {} have one grid", real, root)
+    require(
+        root.dtype == q.dtype and _grid(root) == _grid(real),
+        "{} and {} have [one grid|different scales or zero points]",
+        real,
+        root,
+    )
     floats = real.dtype, root.operands[1].dtype, root.as_a(QuantizeLinear).precision or real.dtype
     exact = dtypes.is_integer(q.dtype) and all(2 * dtypes.bits(q.dtype) <= dtypes.bits(each) for each in floats)
     scale = abs(_grid(root)[0])
     exact &= "bfloat16" not in (each.name for each in floats) and math.isfinite(scale) and scale > 0
-    require(exact, "every value of {} survives the round trip", q.type)
+    require(exact, "[every|not every] value of {} survives the round trip", q.type)
     return q
 
 
@@ -48,12 +53,12 @@ def _grid(node: Ref) -> tuple[float, float]:
 
 def _per_tensor(root: Ref, real: Ref, first: Ref) -> None:
     for node in (first, real, root):
-        require(node.operands[1].tensor_type.size == 1, "{} has one scale", node)
+        require(node.operands[1].tensor_type.size == 1, "{} has [one scale|several scales]", node)
 
 
 def _after_product(root: Ref, x: Ref) -> None:
-    require(isinstance(x.op, (Gemm, MatMul)), "{} is a Gemm or MatMul", x)
-    require(any(isinstance(user.op, DequantizeLinear) for user in root.users), "{} is dequantised", root)
+    require(isinstance(x.op, (Gemm, MatMul)), "{} [is|is not] a Gemm or MatMul", x)
+    require(any(isinstance(user.op, DequantizeLinear) for user in root.users), "{} [is|is not] dequantised", root)
 
 
 def _round_trip(x: str, scale: float, zero_point: str) -> str:

@@ -41,7 +41,7 @@ def absorb_negation(b: Rewriter, root: Ref, x: Ref, y: Ref) -> Ref:
 @rule(op["Mul", "Div"](op.Neg("x"), const("factor")))
 def negate_factor(b: Rewriter, root: Ref, x: Ref, factor: Ref) -> Ref:
     """-x * c is x * -c."""
-    require(dtypes.is_float(x.dtype), "{} is a float tensor", x)
+    require(dtypes.is_float(x.dtype), "{} [is|is not] a float tensor", x)
     return b.like(root, x, b.fold(b.Neg(factor)))
 
 
@@ -64,16 +64,20 @@ def swap_negated_choice(b: Rewriter, root: Ref, condition: Ref, x: Ref, y: Ref) 
 @rule(op.Not(_inequality("x", "y").named("comparison")))
 def negate_comparison(b: Rewriter, comparison: Ref, x: Ref, y: Ref) -> Ref:
     """Of integers, not x < y is x >= y. Of floats it is not, because of NaN."""
-    require(x.dtype in (dtypes.INT32, dtypes.INT64), "{} is int32 or int64", x, found=x.type)
+    require(x.dtype in (dtypes.INT32, dtypes.INT64), "{} [is|is not] int32 or int64", x, found=x.type)
     opposite = comparison.as_a(Comparison).opposite
-    require(b.supports(opposite), "the target opset has {}", opposite)
+    b.require_operator(opposite)
     return getattr(b, opposite)(x, y)
 
 
 @rule(op["ReduceSum", "ReduceMean", "ReduceProd", "ReduceMin", "ReduceMax"]("x", optional("_")).any_attrs())
 def remove_idle_reduction(b: Rewriter, root: Ref, x: Ref) -> Ref:
     """A reduction along axes of size 1 only reshapes."""
-    require(all(x.shape[axis] == 1 for axis in axes_reduced_by(root)), "every axis that {} reduces has size 1", root)
+    require(
+        all(x.shape[axis] == 1 for axis in axes_reduced_by(root)),
+        "[every|not every] axis that {} reduces has size 1",
+        root,
+    )
     return reshaped(b, x, root.shape)
 
 
@@ -83,6 +87,8 @@ def choose_keepdims(b: Rewriter, root: Ref, reduction: Ref, x: Ref, axes: Ref) -
     keeps = isinstance(root.op, Unsqueeze)
     same = keeps != bool(reduction.as_a(Reduction).keepdims) and (root if keeps else reduction).rank == x.rank
     require(
-        same and sorted(axes_in(axes.ints, x.rank)) == list(axes_reduced_by(reduction)), "{} are the reduced axes", axes
+        same and sorted(axes_in(axes.ints, x.rank)) == list(axes_reduced_by(reduction)),
+        "{} [are|are not] the reduced axes",
+        axes,
     )
     return b.like(reduction, *reduction.inputs, keepdims=int(keeps))

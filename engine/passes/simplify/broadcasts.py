@@ -26,10 +26,10 @@ def _broadcasts_every_way(kind: type[Operator]) -> bool:
     return is_elementwise(kind) and kind.fusion is Fusion.BROADCAST and not issubclass(kind, (PRelu, Sum, Mean))
 
 
-@rule(any_node(_broadcasts_every_way, _reads_repeated_data, "{} reads an Expand or a ConstantOfShape"))
+@rule(any_node(_broadcasts_every_way, _reads_repeated_data, "{} reads [an Expand or a|no Expand or] ConstantOfShape"))
 def drop_needless_expand(b: Rewriter, root: Ref) -> Ref:
     """An operand need not be expanded or filled to a shape that the other operands give the result anyway."""
-    require(len(root.node.inputs) <= 3, "{} has at most three operands", root)
+    require(len(root.node.inputs) <= 3, "{} has [at most|more than] three operands", root)
     operands = root.operands
     for position, x in enumerate(operands):
         if isinstance(x.op, (Expand, ConstantOfShape)):
@@ -37,25 +37,31 @@ def drop_needless_expand(b: Rewriter, root: Ref) -> Ref:
             tried = [*operands[:position], small, *operands[position + 1 :]]
             if broadcast_shapes(*[each.shape for each in tried]) == root.shape:
                 operands = tried
-    require(operands != root.operands, "the other operands give {} its shape", root)
+    require(operands != root.operands, "the other operands [give|do not give] {} its shape", root)
     return b.like(root, *operands)
 
 
 @rule(op.Expand("x", "target"), proves_shape=True)
 def make_expansion_constant(b: Rewriter, root: Ref, x: Ref, target: Ref) -> Ref:
     """A computed shape for Expand becomes a constant, with 1 for each size that x has already."""
-    require(not target.is_const, "{} is computed", target)
+    require(not target.is_const, "{} is [computed|already a constant]", target)
     had = (1,) * (root.rank - x.rank) + x.shape
     constant: list[Any] = [1 if size == old else size for size, old in zip(root.shape, had, strict=True)]
-    require(all(isinstance(size, int) for size in constant), "every size that {} repeats to is static", root)
+    require(
+        all(isinstance(size, int) for size in constant), "[every|not every] size that {} repeats to is static", root
+    )
     return b.like(root, x, constant)
 
 
 @rule(op.Expand(op.Expand("x", "_").shared(), "target"), proves_shape=True)
 def merge_expands(b: Rewriter, root: Ref, x: Ref, target: Ref) -> Ref:
     """An Expand whose shape covers that of the Expand before it needs no other."""
-    values = known(listed(target.tensor_type), "the length of {} is known", target)
-    require(None not in values and broadcast_shapes(x.shape, values) == root.shape, "{} covers both shapes", target)
+    values = known(listed(target.tensor_type), "the length of {} [is|is not] known", target)
+    require(
+        None not in values and broadcast_shapes(x.shape, values) == root.shape,
+        "{} [covers|does not cover] both shapes",
+        target,
+    )
     return b.like(root, x, target)
 
 
@@ -67,10 +73,10 @@ def fold_into_fill(b: Rewriter, root: Ref, fill: Ref, shape: Ref) -> Ref:
     """Elementwise work on a filled tensor and single numbers is done once, on the fill."""
     for other in root.operands:
         single = other == fill or (other.is_const and other.tensor.size == 1 and other.rank <= fill.rank)
-        require(single, "{} is one number", other)
+        require(single, "{} [is|is not] one number", other)
     require(
         root.dtype.kind in "fiub" and not (dtypes.is_float(fill.dtype) and root.dtype.kind in "iu"),
-        "{} is a plain number in every runtime",
+        "{} [is|is not] a plain number in every runtime",
         root,
     )
     operands = [
@@ -84,11 +90,11 @@ def fold_into_fill(b: Rewriter, root: Ref, fill: Ref, shape: Ref) -> Ref:
 @rule(op["Add", "Mul", "Div"]("x", const("small"), activation=...), op.Div(const("small"), "x", activation=...))
 def expand_constant_operand(b: Rewriter, root: Ref, x: Ref, small: Ref) -> Ref:
     """A constant that is broadcast is stored in the shape of the other operand."""
-    require(dtypes.is_float(small.dtype), "{} is a float tensor", small, found=small.type)
+    require(dtypes.is_float(small.dtype), "{} [is|is not] a float tensor", small, found=small.type)
     shape = x.static_shape
-    require(root.shape == shape, "{} has the shape of the result", x, found=x.type)
-    require(small.shape != shape, "{} is broadcast", small)
-    require(sizes.at_most(sizes.product(shape), _MAX_EXPANDED_ELEMENTS), "{} has at most 2**28 elements", x)
+    require(root.shape == shape, "{} [has|does not have] the shape of the result", x, found=x.type)
+    require(small.shape != shape, "{} [is|is not] broadcast", small)
+    require(sizes.at_most(sizes.product(shape), _MAX_EXPANDED_ELEMENTS), "{} has [at most|more than] 2**28 elements", x)
     whole = b.fold(b.Expand(small, np.array(shape, np.int64)))
     return b.like(root, *[whole if operand == small else operand for operand in root.operands])
 

@@ -30,7 +30,7 @@ def holds_every_value(wide: DType, narrow: DType) -> bool:
 @rule(op.Cast("x").any_attrs())
 def remove_idle_cast(root: Ref, x: Ref) -> Ref:
     """A Cast to the type that x has is x."""
-    require(x.dtype == root.dtype, "{} is {} already", x, dtypes.short_name(root.dtype), found=x.type)
+    require(x.dtype == root.dtype, "{} is [{} already|not of type {}]", x, dtypes.short_name(root.dtype), found=x.type)
     return x
 
 
@@ -38,13 +38,17 @@ def remove_idle_cast(root: Ref, x: Ref) -> Ref:
 def merge_casts(b: Rewriter, root: Ref, first: Ref, x: Ref) -> Ref:
     """A Cast of an exact Cast is one Cast."""
     wide, narrow = (dtypes.short_name(each.dtype) for each in (first, x))
-    require(holds_every_value(first.dtype, x.dtype), "{} holds every value of {}", wide, narrow)
+    require(holds_every_value(first.dtype, x.dtype), "{} [holds|cannot hold] every value of {}", wide, narrow)
     if x.dtype == root.dtype:
         return x
-    require(root.dtype.kind in "fiub", "{} gives a plain number", root)  # how others round or print varies by source
+    require(
+        root.dtype.kind in "fiub", "{} [gives|does not give] a plain number", root
+    )  # how others round or print varies by source
     # Out of its range, an integer type takes the low bits of an integer, but what it takes of a float is undefined.
     crosses = dtypes.is_float(first.dtype) and not dtypes.is_float(x.dtype) and dtypes.is_integer(root.dtype)
-    require(not crosses or holds_every_value(root.dtype, x.dtype), "{} holds every value of {}", root, narrow)
+    require(
+        not crosses or holds_every_value(root.dtype, x.dtype), "{} [holds|cannot hold] every value of {}", root, narrow
+    )
     return b.like(root, x)
 
 

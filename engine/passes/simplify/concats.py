@@ -28,14 +28,16 @@ def _joins_like(ref: Ref, other: Ref) -> bool:
 
 
 @rule(
-    any_node(lambda kind: kind is Concat, _has_part_to_flatten, "{} reads a Concat or an empty tensor"),
+    any_node(
+        lambda kind: kind is Concat, _has_part_to_flatten, "{} reads [a Concat or an|no Concat and no] empty tensor"
+    ),
     proves_shape=True,
 )
 def flatten_concat(b: Rewriter, root: Ref) -> Ref:
     """A Concat takes in the Concats along its axis that only it reads, and drops empty parts."""
-    require(_joins_like(root, root), "{} only joins", root)
+    require(_joins_like(root, root), "{} [only joins|does more than join]", root)
     # Doing a whole tree at its top copies each list of parts once.
-    require(root.user_count > 1 or not _joins_like(root.users[0], root), "{} is the outermost Concat", root)
+    require(root.user_count > 1 or not _joins_like(root.users[0], root), "{} [is|is not] the outermost Concat", root)
     axis, parts, waiting, reads = axis_in(root.as_a(Concat).axis, root.rank), [], [root], Counter[int]()
     while waiting:
         part = waiting.pop()
@@ -47,19 +49,21 @@ def flatten_concat(b: Rewriter, root: Ref) -> Ref:
             waiting += part.operands[::-1]
         elif (part.tensor_type.shape or (None,) * root.rank)[axis] != 0:
             parts.append(part)
-    require(parts and parts != root.operands, "{} has a part that can be spliced in or dropped", root)
+    require(parts and parts != root.operands, "{} has [a|no] part that can be spliced in or dropped", root)
     return parts[0] if len(parts) == 1 else b.like(root, *parts)
 
 
 def _part_at(b: Rewriter, concat: Ref, axis: int, start: Dim, end: Dim) -> Ref:
     """The operand of a Concat that lies from `start` to `end` along `axis`."""
-    require(axis == axis_in(concat.as_a(Concat).axis, concat.rank), "{} joins along axis {}", concat, axis)
+    require(
+        axis == axis_in(concat.as_a(Concat).axis, concat.rank), "{} [joins|does not join] along axis {}", concat, axis
+    )
     node, places = b.memo.get((_part_at, concat.id), (None, {}))
     if node is not concat.node:
         spans = pairwise(accumulate((part.shape[axis] for part in concat.operands), initial=0))
         places = dict(zip(spans, concat.node.inputs, strict=True))
         b.memo[_part_at, concat.id] = concat.node, places
-    return b[known(places.get((start, end)), "one part of {} lies from {} to {}", concat, start, end)]
+    return b[known(places.get((start, end)), "[one|no] part of {} lies from {} to {}", concat, start, end)]
 
 
 @rule(op.Slice(_CONCAT, rest()), proves_shape=True)
@@ -82,7 +86,7 @@ def cancel_split_of_concat(b: Rewriter, root: Ref, concat: Ref) -> Ref:
     axis, parts = axis_in(concat.as_a(Concat).axis, concat.rank), concat.operands
     lengths = [field.shape and field.shape[axis] for field in getattr(root.type, "fields", ())]
     same = axis == root.as_a(Split).axis % concat.rank and lengths == [part.shape[axis] for part in parts]
-    require(same, "{} gives the parts of {}", root, concat)
+    require(same, "{} [gives|does not give] the parts of {}", root, concat)
     return b.tuple_(parts)
 
 
@@ -93,5 +97,5 @@ def cancel_concat_of_split(root: Ref, split: Ref, x: Ref) -> Ref:
         part.op.index if isinstance(part.op, Item) and part.operands == [split] else None for part in root.operands
     ]
     same = (root.as_a(Concat).axis - split.as_a(Split).axis) % x.rank == 0 and found == list(range(split.op.outputs))
-    require(same, "{} joins the parts of {} in order", root, split)
+    require(same, "{} [joins|does not join] the parts of {} in order", root, split)
     return x

@@ -21,7 +21,9 @@ _IF = op.If("condition", "then", "otherwise").any_attrs()
 @rule(_IF, proves_shape=True)
 def take_known_branch(b: Rewriter, root: Ref, condition: Ref) -> None:
     """An `if` whose condition is known becomes the branch that it takes."""
-    (holds, *_) = known(getattr(condition.type, "ints", None) or None, "{} is known before the model runs", condition)
+    (holds, *_) = known(
+        getattr(condition.type, "ints", None) or None, "{} [is|is not] known before the model runs", condition
+    )
     require_outside_primitives(b, root)
     _take(b, root, 0 if holds else 1)
 
@@ -30,7 +32,7 @@ def take_known_branch(b: Rewriter, root: Ref, condition: Ref) -> None:
 def take_only_possible_branch(b: Rewriter, root: Ref, then: Ref, otherwise: Ref) -> None:
     """If the rank of one branch's result makes a later node fail, the other branch is the one taken."""
     ranks = [[tensor.rank for tensor in types.tensors_in(branch.type)] for branch in (then, otherwise)]
-    require(ranks[0] != ranks[1], "the branches of {} differ in rank", root)
+    require(ranks[0] != ranks[1], "the branches of {} [differ|do not differ] in rank", root)
     fails = [_leads_to_failure(b, root, branch.type) for branch in (then, otherwise)]
     require(fails[0] != fails[1], "later nodes can take the result of only one branch of {}", root)
     _take(b, root, fails.index(False))
@@ -58,7 +60,7 @@ def _cannot_run(ref: Ref) -> bool:
 @rule(_IF, proves_shape=True)
 def merge_equal_branches(root: Ref, then: Ref, otherwise: Ref) -> Ref:
     """An `if` whose branches give the same outer value is that value."""
-    require(are_same(then, otherwise), "both branches of {} give the same value", root)
+    require(are_same(then, otherwise), "both branches of {} give [the same value|different values]", root)
     return then
 
 

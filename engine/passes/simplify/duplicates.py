@@ -71,7 +71,7 @@ class _repeated_call(Pattern):
         return (
             [Match({"first": first})]
             if first
-            else search.miss(so_far, id, "{} repeats an earlier call that is in scope")
+            else search.miss(so_far, id, "{} repeats [an|no] earlier call that is in scope")
         )
 
 
@@ -89,11 +89,16 @@ def _overwritten(b: Rewriter) -> set[int]:
 def merge_duplicates(b: Rewriter, root: Ref, first: Ref, fskip: Callable[[Ref], bool] | None = None) -> Ref:
     """A call that repeats an earlier one, operator, attributes and operands, gives way to it."""
     require_pure(root)
-    require(_overwritten(b).isdisjoint((root.id, first.id)), "no runtime overwrites {} or {}", root, first)
+    require(
+        _overwritten(b).isdisjoint((root.id, first.id)),
+        "[no runtime overwrites|a runtime may overwrite] {} or {}",
+        root,
+        first,
+    )
     # Two outputs that are one value need an Identity.
     copied = not isinstance(root.type, Container) or b.info.opset >= _COPIES_SINCE.get(root.type.kind, 0)
-    require(copied, "the target opset can copy {}", root.type)
-    require(not (fskip and (fskip(root) or fskip(first))), "fskip lets {} be merged", root)
+    require(copied, "[the target opset can copy {}|the target opset cannot copy {}. Raise the opset]", root.type)
+    require(not (fskip and (fskip(root) or fskip(first))), "fskip [lets|does not let] {} be merged", root)
     b.matched.append(first.id)
     return first
 
@@ -113,7 +118,7 @@ def merge_equal_constants(b: Rewriter, root: Ref) -> None:
                 groups.setdefault(node.op.tensor, []).append(id)
     group = b.memo["equal constants"].get(root.tensor, ())
     others = [b[id] for id in group if id != root.id and id in b.module.nodes]
-    require(others and root.id in group, "another constant equals {}", root)
+    require(others and root.id in group, "[another|no other] constant equals {}", root)
     for other in others:
         b.replace(other, root)
 

@@ -48,7 +48,12 @@ def fold_constants(b: Rewriter, root: Ref) -> Ref | None:
     require_pure(root)
     require_outside_primitives(b, root)
     growth = _result_bytes(root) - sum(operand.tensor.nbytes for operand in root.operands)
-    require(growth <= _MAX_GROWTH, "the result of {} is at most 2 GB larger than its operands", root, found=root.type)
+    require(
+        growth <= _MAX_GROWTH,
+        "the result of {} is [at most|more than] 2 GB larger than its operands",
+        root,
+        found=root.type,
+    )
     require_one_meaning(root)
     results = fold(root.op, [source.tensor if source else None for source in root.inputs], root.type)
     if isinstance(root.type, TensorType):
@@ -65,7 +70,7 @@ def _result_bytes(root: Ref) -> int:
         return sum(operand.tensor.nbytes for operand in root.operands)
     total = 0
     for part in getattr(root.type, "fields", None) or [root.tensor_type]:
-        shape = known(getattr(part, "static_shape", None), "the size of {} is known", root, found=root.type)
+        shape = known(getattr(part, "static_shape", None), "the size of {} [is|is not] known", root, found=root.type)
         total += math.prod(shape) * dtypes.bits(part.dtype) // 8
     return total
 
@@ -73,30 +78,38 @@ def _result_bytes(root: Ref) -> int:
 def require_one_meaning(root: Ref) -> None:
     """Refuse where the standard leaves the result to the runtime, or a runtime may give another than our kernel."""
     if isinstance(root.op, Rare):
-        require(root.op.is_held_against_runtime, "the kernel of {} is known to agree with ONNX Runtime", root)
+        require(root.op.is_held_against_runtime, "the kernel of {} [is|is not] known to agree with ONNX Runtime", root)
     if isinstance(root.op, Conversion) and (source := root.operands[0]).dtype != root.dtype:
-        require(dtypes.STRING not in (source.dtype, root.dtype), "{} neither reads nor writes text", root)
+        require(dtypes.STRING not in (source.dtype, root.dtype), "{} [neither reads nor|reads or] writes text", root)
         if dtypes.is_float(source.dtype) and dtypes.is_integer(root.dtype):
-            require(_fits(source.array, root), "every element of {} is in the range of the integer type", source)
+            require(
+                _fits(source.array, root), "[every|not every] element of {} is in the range of the integer type", source
+            )
         if rounds_to_nearest(source.dtype, root.dtype):
             is_whole = (source.array.astype(np.float64) % 1 == 0).all()
-            require(is_whole, "{} holds whole numbers, as runtimes round to so few bits differently", source)
+            require(
+                is_whole,
+                "{} holds [whole numbers, as|fractions, and] runtimes round to so few bits differently",
+                source,
+            )
     elif isinstance(root.op, (Resize, ResizeNearest)):
         _require_plain_resize(root)
     elif isinstance(root.op, _THROUGH_FLOATS) and dtypes.is_integer(root.dtype):
         others = [source.tensor if source else None for source in root.inputs[1:]]
         (real,) = fold(root.op, [Tensor(root.operands[0].array.astype(np.float64)), *others], root.type)
-        require(_fits(real.array, root), "{} does not overflow", root)
+        require(_fits(real.array, root), "{} [does not overflow|overflows]", root)
     elif root.op.label == "Dropout" and root.op.outputs > 1:
-        require(root.module.info.opset >= _DEFINES_DROPOUT_MASK, "the opset defines the mask of {}", root)
+        require(
+            root.module.info.opset >= _DEFINES_DROPOUT_MASK, "the opset [defines|does not define] the mask of {}", root
+        )
     elif root.op.label == "TopK":
-        require(getattr(root.op, "sorted", 1), "{} sorts its results", root)
+        require(getattr(root.op, "sorted", 1), "{} [sorts|does not sort] its results", root)
     elif isinstance(root.op, (ScatterND, ScatterElements)) and root.op.reduction == "none":
         data, indices, updates = root.operands
         hits = root.op.replace(reduction="add").run(
             np.zeros(data.static_shape, np.int32), indices.array, np.ones(updates.static_shape, np.int32)
         )
-        require(hits.max(initial=0) <= 1, "no index in {} is repeated", indices)
+        require(hits.max(initial=0) <= 1, "[no|an] index in {} is repeated", indices)
     if not root.op.moves_data and not isinstance(root.op, Conversion):
         for operand in root.operands:
             _require_plain_numbers(root, operand)
@@ -107,12 +120,16 @@ def _require_plain_resize(root: Ref) -> None:
     arrays = [each.array if each else None for each in root.inputs[1:]]
     op, arrays = (root.op, arrays) if isinstance(root.op, Resize) else (Resize(), [None, *arrays])
     if op.mode != "nearest":
-        require(dtypes.is_float(root.dtype), "{} interpolates floats, as runtimes round integers differently", root)
+        require(
+            dtypes.is_float(root.dtype),
+            "{} interpolates [floats, as|integers, and] runtimes round integers differently",
+            root,
+        )
     shape = op.plain_shape(0, root.operands[0].tensor.shape)
     try:
         stretches = op.stretches(shape, *arrays)
     except (ValueError, LookupError) as error:
-        raise Refusal("{} can be evaluated", root, found=error) from error
+        raise Refusal("{} [can|cannot] be evaluated", root, found=error) from error
     for axis, length, scale, region in stretches:
         is_copied = scale == 1 and region == [0, 1]
         require(length != shape[axis] or is_copied, "{} only resamples axes whose length it changes", root)
@@ -122,7 +139,7 @@ def _require_plain_numbers(root: Ref, operand: Ref) -> None:
     """Runtimes agree on what arithmetic makes of NaN and infinity, but not on what a ranking or a window does."""
     ranks = root.op.clamps
     if dtypes.is_float(operand.dtype) and (ranks or not root.op.pointwise) and not is_finite(array := operand.array):
-        require(ranks and not np.isnan(array).any(), "{} holds no NaN or infinity to be ranked or summed", operand)
+        require(ranks and not np.isnan(array).any(), "{} holds [no|a] NaN or infinity to be ranked or summed", operand)
 
 
 def _fits(array: dtypes.Array, result: Ref) -> bool:
@@ -136,7 +153,13 @@ def _is_known(nodes: Mapping[int, Node], node: Node) -> bool:
     return type(type_) is TensorType and type_.values is not None and type_.ints is not None
 
 
-@rule(any_node(lambda kind: is_plain_call(kind) or kind is Item, _is_known, "every element of {} is a known integer"))
+@rule(
+    any_node(
+        lambda kind: is_plain_call(kind) or kind is Item,
+        _is_known,
+        "[every|not every] element of {} is a known integer",
+    )
+)
 def fold_known_values(b: Rewriter, root: Ref) -> Ref:
     """Integers that inference knows, such as the sizes of a static shape, become a constant."""
     require_pure(root)
@@ -151,13 +174,19 @@ def _has_computed_settings(nodes: Mapping[int, Node], node: Node) -> bool:
     )
 
 
-@rule(any_node(lambda kind: bool(kind.static_operands), _has_computed_settings, "{} computes a shape, axes or bounds"))
+@rule(
+    any_node(
+        lambda kind: bool(kind.static_operands),
+        _has_computed_settings,
+        "{} [computes a|computes no] shape, axes or bounds",
+    )
+)
 def make_operands_static(b: Rewriter, root: Ref) -> None:
     """A shape, axes or bounds that follow from constants and static sizes become constants."""
     require_outside_primitives(b, root)
     computed = [operand for i in root.op.static_operands if (operand := root.input(i)) and not operand.is_const]
     found = {operand: constant for operand in computed if (constant := _derived_constant(b, operand))}
-    require(found, "{} follows from constants and static sizes", computed[0])
+    require(found, "{} [follows|does not follow] from constants and static sizes", computed[0])
     for operand, constant in found.items():
         b.replace(operand, constant)
 
@@ -198,7 +227,7 @@ def select_field(root: Ref, source: Ref) -> Ref | None:
 def substitute_constant(b: Rewriter, root: Ref, value: Ref, variable: Ref, body: Ref) -> None:
     """A let of a constant goes, and its readers read the constant."""
     parts = value.operands if isinstance(value.op, Tuple) else [value]
-    require(all(part.is_const for part in parts), "{} is a constant", value)
+    require(all(part.is_const for part in parts), "{} [is|is not] a constant", value)
     require_outside_primitives(b, root)
     b.replace(variable, value)
     b.replace(root, body)
@@ -207,11 +236,13 @@ def substitute_constant(b: Rewriter, root: Ref, value: Ref, variable: Ref, body:
 def not_quantised(root: Ref) -> None:
     name = root.op.label.lower()
     quantised = root.op.quant or "quant" in name or name.startswith("qlinear") or name.endswith("integer")
-    require(not quantised, "{} is not a quantised operator", root)
+    require(not quantised, "{} [is not|is] a quantised operator", root)
 
 
 def not_a_fill(root: Ref) -> None:
-    require(not isinstance(root.op, ConstantOfShape), "{} is not a ConstantOfShape, which is smaller as it is", root)
+    require(
+        not isinstance(root.op, ConstantOfShape), "{} [is not|is] a ConstantOfShape, which is smaller as it is", root
+    )
 
 
 def keeps_file_small(b: Rewriter, root: Ref) -> None:
@@ -230,7 +261,12 @@ def keeps_file_small(b: Rewriter, root: Ref) -> None:
         if all(nodes[id].op.computes and reads_only_constants(nodes, nodes[id]) for id in b.users[x.id])
     ]
     growth = size - sum(operand.tensor.nbytes for operand in freed)
-    require(growth <= b.memo["free bytes"], "folding {} keeps the file small", root, found=f"{growth:,} more bytes")
+    require(
+        growth <= b.memo["free bytes"],
+        "folding {} [keeps the file small|would make the file much larger]",
+        root,
+        found=f"{growth:,} more bytes",
+    )
 
 
 class FoldConstant(RulePass):

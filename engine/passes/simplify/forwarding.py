@@ -43,7 +43,9 @@ def _beside(b: Rewriter, root: Ref, moved: Ref, x: Ref) -> Ref:
 def forward_reshape(b: Rewriter, root: Ref, moved: Ref, x: Ref, number: Ref | None) -> Ref:
     """f(Reshape(x)) becomes Reshape(f(x))."""
     if number:
-        require(number.tensor.size == 1 and number.rank <= moved.rank, "{} is one number that adds no axis", number)
+        require(
+            number.tensor.size == 1 and number.rank <= moved.rank, "{} [is|is not] one number that adds no axis", number
+        )
     if isinstance(x.op, Reshape) and x.user_count == 1:  # else each would pass every later operator on its own
         return reshaped_like(b, _beside(b, root, moved, x.operands[0]), moved, sizes_not_empty(x))
     return b.like(moved, _beside(b, root, moved, x), moved.operands[1])
@@ -52,12 +54,12 @@ def forward_reshape(b: Rewriter, root: Ref, moved: Ref, x: Ref, number: Ref | No
 @rule(op.ReduceMean(_RESHAPE, "axes"), fidelity=ROUNDING)
 def forward_reshape_past_mean(b: Rewriter, root: Ref, moved: Ref, x: Ref, axes: Ref) -> Ref:
     """A mean along an axis that a Reshape leaves alone is taken before the Reshape."""
-    require(len(axes.ints) == 1, "{} reduces one axis", root)
+    require(len(axes.ints) == 1, "{} [reduces|does not reduce] one axis", root)
     axis = axes.ints[0] % moved.rank
     kept = x.rank == moved.rank and x.shape[: axis + 1] == moved.shape[: axis + 1]
-    require(kept, "{} keeps the rank, and the sizes up to axis {}", moved, axis)
+    require(kept, "{} [keeps|does not keep] the rank, and the sizes up to axis {}", moved, axis)
     target = constant_target(with_size(x.shape, axis, 1), root.shape, sizes_not_empty(moved))
-    return b.Reshape(b.like(root, x, axes), known(target, "a constant reshapes the mean to {}", root.type))
+    return b.Reshape(b.like(root, x, axes), known(target, "[a|no] constant reshapes the mean to {}", root.type))
 
 
 @rule(
@@ -68,11 +70,13 @@ def forward_reshape_past_mean(b: Rewriter, root: Ref, moved: Ref, x: Ref, axes: 
 def forward_transpose(b: Rewriter, root: Ref, moved: Ref, x: Ref, other: Ref | None) -> Ref:
     """f(Transpose(x)) becomes Transpose(f(x)). A constant operand is transposed back."""
     perm = perm_of(moved)
-    require(root.op.quant is None or root.op.quant.axis is None, "{} has one scale", root)
+    require(root.op.quant is None or root.op.quant.axis is None, "{} has [one scale|several scales]", root)
     if other and isinstance(other.op, Transpose):
-        require(perm_of(other) == perm, "both Transposes have the same perm", found=list(perm_of(other)))
+        require(
+            perm_of(other) == perm, "both Transposes have [the same perm|different perms]", found=list(perm_of(other))
+        )
     elif other:
-        require(other.rank <= len(perm), "{} adds no axis", other, found=other.type)
+        require(other.rank <= len(perm), "{} adds [no|an] axis", other, found=other.type)
     elif isinstance(x.op, Transpose) and x.user_count == 1:  # else each would pass every later operator on its own
         perm, x = tuple(perm_of(x)[axis] for axis in perm), x.operands[0]
     sources = {moved: x} | ({other: permuted(b, other, inverse(perm))} if other else {})
@@ -85,12 +89,17 @@ def cancel_reshapes_around(b: Rewriter, root: Ref, top: Ref) -> Ref:
     tree = sole_sources(root, top, lambda ref: is_elementwise(type(ref.op)) and ref.op.quant is None)
     leaves = {x: None for ref in tree.values() for x in ref.operands if x.id not in tree}
     reshapes = [x for x in leaves if isinstance(x.op, Reshaping) and x.shape == top.shape]
-    require(reshapes, "{} works on reshaped operands", top)
+    require(reshapes, "{} [works|does not work] on reshaped operands", top)
     shape, copies = reshapes[0].operands[0].shape, {}
     for x in leaves:
         if x in reshapes:
             copies[x.id] = x.operands[0]
-            require(copies[x.id].shape == shape, "every operand had the shape {}", list(shape), found=copies[x.id].type)
+            require(
+                copies[x.id].shape == shape,
+                "[every|not every] operand had the shape {}",
+                list(shape),
+                found=copies[x.id].type,
+            )
         else:
             # A vector along a last axis that stays as it is broadcasts the same in both shapes.
             along_last = x.rank == 1 and shape[-1:] == top.shape[-1:] != ()

@@ -16,7 +16,7 @@ _NEAR = 6
 
 
 def require_pure(ref: Ref) -> None:
-    require(not ref.has_effect, "{} has no effect", ref)
+    require(not ref.has_effect, "{} has [no side effects|side effects]", ref)
 
 
 def require_outside_primitives(b: Rewriter, root: Ref) -> None:
@@ -26,14 +26,14 @@ def require_outside_primitives(b: Rewriter, root: Ref) -> None:
         b.memo["primitives"] = {b.module[id].as_a(Fn).scope for id, node in b.module.nodes.items() if is_sealed(node)}
     scope: Scope | None = root.scope
     while scope is not None:
-        require(scope not in b.memo["primitives"], "{} is outside every fused function", root)
+        require(scope not in b.memo["primitives"], "{} is [outside every|inside a] fused function", root)
         scope = scope.parent
 
 
 def require_same_shape(root: Ref, x: Ref) -> None:
     """The other operands of the broadcasting `root` do not enlarge `x`."""
     same = all(other == x or other.tensor_type.shape == () for other in root.operands) or root.shape == x.shape
-    require(same, "the result has the shape of {}", x, found=root.type)
+    require(same, "the result [has|does not have] the shape of {}", x, found=root.type)
 
 
 def require_fewer_nodes(b: Rewriter, root: Ref, result: Ref) -> None:
@@ -48,7 +48,7 @@ def require_fewer_nodes(b: Rewriter, root: Ref, result: Ref) -> None:
             gone.add(id)
             saved += b.module.nodes[id].op.computes
             waiting += b.module.nodes[id].inputs
-    require(saved > cost, "the graph gets smaller", found=f"{cost} nodes in the place of {saved}")
+    require(saved > cost, "the graph [gets|would not get] smaller", found=f"{cost} nodes in the place of {saved}")
 
 
 def near_readers(root: Ref, passes: Callable[[Ref], bool]) -> Iterator[tuple[Ref, Ref]]:
@@ -64,7 +64,7 @@ def require_smooth_readers(root: Ref) -> None:
     """No step function is near after `root`. The engine lets blended values pass, but a Clip puts those on edges."""
     for _, reader in near_readers(root, lambda ref: ref.op.pointwise):
         steps = reader.op.pointwise and (reader.op.discontinuous or holds_integers(reader.type))
-        require(not steps, "no reader of {} magnifies rounding", root, found=reader)
+        require(not steps, "[no reader of {} magnifies|a reader of {} would magnify] rounding", root, found=reader)
 
 
 def are_same(a: Ref, b: Ref) -> bool:

@@ -36,7 +36,7 @@ def rounds_harmlessly(root: Ref) -> None:
         except Exception:  # it will not be folded either
             continue
         agree = ref == root or np.allclose(rounded, wide, _TOLERANCE, np.finfo(np.float16).smallest_subnormal, True)
-        require(agree, "{} is the same whether or not {} is rounded to float16", ref, root)
+        require(agree, "{} [is the same whether or not|depends on whether] {} is rounded to float16", ref, root)
         values[ref] = rounded, wide
         waiting += filter(_computes_halves, ref.users[:_FARTHEST])
 

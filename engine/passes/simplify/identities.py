@@ -43,21 +43,23 @@ def remove_neutral_operand(root: Ref, x: Ref) -> Ref:
 def remove_whole_slice(root: Ref, x: Ref) -> Ref:
     """A Slice that keeps every element, in order, is its input."""
     cuts = cuts_of(root)
-    require(not cuts, "{} keeps every element in order", root, found=f"it cuts axis {next(iter(cuts), 0)}")
+    require(
+        not cuts, "{} [keeps|does not keep] every element in order", root, found=f"it cuts axis {next(iter(cuts), 0)}"
+    )
     return x
 
 
 @rule(op.Pad("x", "pads", rest(), mode=...), proves_shape=True)
 def remove_empty_pad(x: Ref, pads: Ref) -> Ref:
     """A Pad by nothing is its input."""
-    require(not any(pads.ints), "every amount in {} is 0", pads)
+    require(not any(pads.ints), "[every|not every] amount in {} is 0", pads)
     return x
 
 
 @rule(op["Expand", "Tile"]("x", "_"))
 def remove_idle_repeat(root: Ref, x: Ref) -> Ref:
     """An Expand or Tile that keeps the shape is its input."""
-    require(root.shape == x.shape, "{} has the shape of {}", root, x, found=root.type)
+    require(root.shape == x.shape, "{} [has|does not have] the shape of {}", root, x, found=root.type)
     return x
 
 
@@ -68,14 +70,14 @@ def remove_idle_repeat(root: Ref, x: Ref) -> Ref:
 def remove_dropout(b: Rewriter, root: Ref, x: Ref, dropout: Ref | None) -> Ref:
     """Outside training, Dropout is its input."""
     require_pure(dropout or root)
-    require(not isinstance(root.op, Item) or root.op.index == 0, "{} is the data and not the mask", root)
+    require(not isinstance(root.op, Item) or root.op.index == 0, "{} is [the data and not the mask|the mask]", root)
     return x
 
 
 @rule(op.Where("condition", "x", "y"))
 def remove_decided_where(b: Rewriter, root: Ref, condition: Ref, x: Ref, y: Ref) -> Ref:
     """A Where that always picks one operand is that operand."""
-    holds = True if are_same(x, y) else known(fill_of(condition), "{} is the same throughout", condition)
+    holds = True if are_same(x, y) else known(fill_of(condition), "{} [is|is not] the same throughout", condition)
     require_same_shape(root, x if holds else y)
     return x if holds else y
 
@@ -85,9 +87,9 @@ def remove_wide_clip(x: Ref, low: Ref | None, high: Ref | None) -> Ref:
     """A Clip to the whole range of its type is its input."""
     least, greatest = dtypes.integer_range(x.dtype) if dtypes.is_integer(x.dtype) else (-math.inf, math.inf)
     # An omitted bound is the greatest finite number, to which ONNX Runtime clips an infinity.
-    require(dtypes.is_integer(x.dtype) or (low and high), "both bounds are given")
+    require(dtypes.is_integer(x.dtype) or (low and high), "[both|not both] bounds are given")
     spans = (low is None or low.scalar <= least) and (high is None or high.scalar >= greatest)
-    require(spans, "the bounds span the range of {}", dtypes.short_name(x.dtype))
+    require(spans, "the bounds [span|do not span] the range of {}", dtypes.short_name(x.dtype))
     return x
 
 
@@ -96,7 +98,11 @@ def remove_wide_clip(x: Ref, low: Ref | None, high: Ref | None) -> Ref:
 def remove_idle_pool(root: Ref, x: Ref) -> Ref:
     """An average over single elements, with no stride and no padding, is its input."""
     pool = root.as_a(Pool)
-    require({*pool.kernel_shape, *pool.strides} == {1} and not any(pool.pads), "{} visits each element alone", root)
+    require(
+        {*pool.kernel_shape, *pool.strides} == {1} and not any(pool.pads),
+        "{} [visits|does not visit] each element alone",
+        root,
+    )
     return x
 
 
@@ -114,7 +120,7 @@ def remove_clip_before_quantising(
             if limit is None
             else root.op.run(np.array(limit, x.dtype), scale.array.reshape(()), zero.array.reshape(()))
         )
-        require(stored == end, "quantising saturates at {}", limit, found=f"it gives {stored}")
+        require(stored == end, "quantising [saturates|does not saturate] at {}", limit, found=f"it gives {stored}")
     return b.like(root, x, scale, zero)
 
 
@@ -126,8 +132,8 @@ def remove_index_wrapping(b: Rewriter, root: Ref, x: Ref, indices: Ref, offset: 
     """Gather(x, (i + n) mod n) becomes Gather(x, i), which is the same for i from -n up to n."""
     size = x.shape[root.as_a(Gather).axis]
     for constant in (offset, modulus):
-        require(fill_of(constant) == size, "{} is {}, the size of the gathered axis", constant, size)
-    require(wrapped.shape == indices.shape, "{} has the shape of {}", wrapped, indices)
+        require(fill_of(constant) == size, "{} [is|is not] {}, the size of the gathered axis", constant, size)
+    require(wrapped.shape == indices.shape, "{} [has|does not have] the shape of {}", wrapped, indices)
     return b.like(root, x, indices)
 
 
@@ -138,11 +144,11 @@ def keeps_sign_of_divisor(root: Ref) -> None:
         divides = (
             isinstance(user.op, Reciprocal) or (isinstance(user.op, Div) and user.operands[1] == x) for x, user in steps
         )
-        require(not any(divides), "nothing divides by {}", root)
+        require(not any(divides), "[nothing|a later node] divides by {}", root)
 
 
 def _has_no_steps(root: Ref) -> None:
-    require(root.input(4) is None or set(root.operands[-1].ints) <= {1}, "every step of {} is 1", root)
+    require(root.input(4) is None or set(root.operands[-1].ints) <= {1}, "[every|not every] step of {} is 1", root)
 
 
 class RemoveUnnecessaryAdd(RulePass):

@@ -7,11 +7,11 @@ from passlens.engine.ops import Repeating
 from passlens.engine.rewrite import Ref, Rewriter, any_node, require, rule
 
 
-@rule(any_node(lambda kind: issubclass(kind, Repeating), lambda *_: True, "{} calls a body many times"))
+@rule(any_node(lambda kind: issubclass(kind, Repeating), lambda *_: True, "{} [calls|does not call] a body many times"))
 def narrow_parameters(b: Rewriter, root: Ref) -> None:
     """A body learns the sizes that have become known of its operands, if no round changes them."""
     body = root.operands[-1]
-    require(isinstance(body.op, Fn) and body.user_count == 1, "{} is the body of {} alone", body, root)
+    require(isinstance(body.op, Fn) and body.user_count == 1, "{} [is|is not] the body of {} alone", body, root)
     *params, result = body.operands
     results, carried = fields_of(result.type), root.as_a(Repeating).carried(len(params))
     for at, (param, first) in enumerate(
@@ -20,7 +20,7 @@ def narrow_parameters(b: Rewriter, root: Ref) -> None:
         later = results[carried[at] % len(results)] if at in carried else param.type
         if (narrower := _narrowed(param.type, first, later)) != param.type:
             b.update(param, type=narrower)
-    require(b.staged, "more is known of an operand of {} than its body knows", root)
+    require(b.staged, "[more|no more] is known of an operand of {} than its body knows", root)
 
 
 def _narrowed(own: Type, first: Type, later: Type) -> Type:

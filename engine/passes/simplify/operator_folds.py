@@ -33,7 +33,7 @@ def dequantise_table(
     b: Rewriter, root: Ref, lookup: Ref, table: Ref, indices: Ref, scale: Ref, zero: Ref | None
 ) -> Ref:
     """Dequantising what is looked up in a constant table becomes a lookup in the dequantised table."""
-    require(scale.tensor.size == 1, "{} is one number", scale, found=scale.type)
+    require(scale.tensor.size == 1, "{} [is|is not] one number", scale, found=scale.type)
     return b.like(lookup, b.fold(b.like(root, table, scale, zero)), indices)
 
 
@@ -41,7 +41,7 @@ def _is_depthwise(root: Ref) -> None:
     channels = root.as_a(LaidOut).plain_shape(0, root.operands[0].shape)[1]
     require(
         root.as_a(Convolution).group == channels,
-        "{} has a group for each input channel",
+        "{} [has|does not have] a group for each input channel",
         root,
         found=root.as_a(Convolution).group,
     )
@@ -49,12 +49,12 @@ def _is_depthwise(root: Ref) -> None:
 
 def _is_fully_connected(root: Ref) -> None:
     weight = root.operands[1]
-    require(weight.rank == 2, "{} is a matrix", weight, found=weight.type)
+    require(weight.rank == 2, "{} [is|is not] a matrix", weight, found=weight.type)
 
 
 def _widens_float16(root: Ref) -> None:
     found = root.operands[0].dtype, root.dtype
-    require(found == (dtypes.FLOAT16, dtypes.FLOAT32), "{} widens float16 to float32", root)
+    require(found == (dtypes.FLOAT16, dtypes.FLOAT32), "{} [widens|does not widen] float16 to float32", root)
 
 
 def _is_scattered_into(root: Ref) -> None:

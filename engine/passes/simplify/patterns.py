@@ -15,7 +15,7 @@ class only_constants(any_node):
     """A known operator whose operands are all constants."""
 
     def __init__(self) -> None:
-        super().__init__(is_plain_call, reads_only_constants, "{} reads only constants")
+        super().__init__(is_plain_call, reads_only_constants, "{} reads [only constants|a value that is not constant]")
 
     def fits(self, kind: type[Operator], inputs: InputKinds) -> bool:
         return self.admits(kind) and {*inputs} <= {Const, None}
@@ -33,7 +33,7 @@ class filled(Pattern):
     def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
         if id and fill_of(search.module[id]) == self.value:
             return [so_far]
-        return search.miss(so_far, id, "{} is {} throughout", self.value)
+        return search.miss(so_far, id, "{} [is|is not] {} throughout", self.value)
 
 
 def is_plain_call(kind: type[Operator]) -> bool:

@@ -55,7 +55,7 @@ def reshaped(b: Rewriter, x: Ref, shape: Shape, not_empty: frozenset[sizes.Dim] 
         for axis in range(1, x.rank):
             if shape == (sizes.product(x.shape[:axis]), sizes.product(x.shape[axis:])):
                 return b.Flatten(x, axis=axis)
-    return b.Reshape(x, known(target, "a constant reshapes {} to {}, whatever is empty", x, list(shape)))
+    return b.Reshape(x, known(target, "[a|no] constant reshapes {} to {}, whatever is empty", x, list(shape)))
 
 
 def reshaped_like(b: Rewriter, x: Ref, model: Ref, not_empty: frozenset[sizes.Dim] = frozenset()) -> Ref:
@@ -105,7 +105,7 @@ def remove_idle_reshape(root: Ref, x: Ref) -> Ref:
     """A reshaping to the shape that x has is x."""
     same = root.shape == x.shape or (root.rank == x.rank and _differ_only_in_spelling(root.shape, x.shape))
     is_told_so = isinstance(root.op, Reshape) and root.operands[1].tensor_type.values == x.shape
-    require(same or is_told_so, "{} has the shape of {}", root, x, found=f"{root.type} and {x.type}")
+    require(same or is_told_so, "{} [has|does not have] the shape of {}", root, x, found=f"{root.type} and {x.type}")
     return x
 
 
@@ -119,14 +119,14 @@ def _differ_only_in_spelling(a: Shape, b: Shape) -> bool:
 def merge_reshapes(b: Rewriter, root: Ref, inner: Ref, x: Ref) -> Ref:
     """Two reshapings are one. A Transpose that moves only axes of size 1 counts as one."""
     for each in (inner, root):
-        require(keeps_order(each), "{} keeps the order of the elements", each)
+        require(keeps_order(each), "{} [keeps|does not keep] the order of the elements", each)
     return reshaped_like(b, x, root, sizes_not_empty(inner))
 
 
 @rule(op.Reshape("x", "target", allowzero=...), proves_shape=True)
 def make_target_constant(b: Rewriter, root: Ref, x: Ref, target: Ref) -> Ref:
     """A computed target becomes a constant, in which 0 copies a size and -1 stands for the rest."""
-    require(not target.is_const, "{} is computed", target)
+    require(not target.is_const, "{} is [computed|already a constant]", target)
     constant = constant_target(x.tensor_type.shape or (), root.shape, sizes_not_empty(root))
     if constant is None:
         return reshaped(b, x, root.shape)
@@ -136,21 +136,21 @@ def make_target_constant(b: Rewriter, root: Ref, x: Ref, target: Ref) -> Ref:
 @rule(op.Reshape("_", "_"))
 def settle_shape(b: Rewriter, root: Ref) -> None:
     """A computed size in a target means itself, and copies nothing, if another Reshape would fail were it 0."""
-    require(is_unsettled(root), "the shape of {} depends on whether a size is 0", root)
+    require(is_unsettled(root), "the shape of {} [depends|does not depend] on whether a size is 0", root)
     if (never_empty := b.sweep_memo.get(NeverEmpty)) is None:
         never_empty = b.sweep_memo[NeverEmpty] = NeverEmpty()
         for id, node in b.module.nodes.items():
             if isinstance(node.op, Reshape):
                 never_empty.note(b.module[id])
     settled = never_empty.settled_type(root)
-    require(settled != root.type, "the model fails if a size in the target of {} is 0", root)
+    require(settled != root.type, "the model [fails|may still run] if a size in the target of {} is 0", root)
     b.update(root, type=settled)
 
 
 @rule(op.Reshape("x", op.Concat(rest("parts"), axis=...).shared()), proves_shape=True)
 def copy_own_sizes(b: Rewriter, root: Ref, x: Ref, parts: list[Ref]) -> Ref:
     """Where even the rank of x is unknown, a target that reads the sizes of x for their own axes can say 0."""
-    require(getattr(x.type, "shape", None) is None, "the rank of {} is unknown", x)
+    require(getattr(x.type, "shape", None) is None, "the rank of {} is [unknown|already known]", x)
     target: list[int] = []
     for part in parts:
         own = part.tensor_type.ints is None and _axis_read_by(part, x) == len(target)
@@ -168,7 +168,12 @@ def _axis_read_by(part: Ref, x: Ref) -> int | None:
 
 
 def _reshapes_only(root: Ref, inner: Ref) -> None:
-    require(isinstance(root.op, Reshape) and isinstance(inner.op, Reshape), "{} and {} are both a Reshape", inner, root)
+    require(
+        isinstance(root.op, Reshape) and isinstance(inner.op, Reshape),
+        "{} and {} [are|are not] both a Reshape",
+        inner,
+        root,
+    )
 
 
 merge_two_reshapes = merge_reshapes.at(Reshape).only(_reshapes_only)

@@ -22,7 +22,9 @@ def _tensors_of(sequence: Ref) -> list[Ref]:
     while isinstance(sequence.op, SequenceInsert) and len(insertions) < _MAX_INSERTIONS:
         insertions.append(sequence)
         sequence = sequence.operands[0]
-    require(isinstance(sequence.op, (SequenceConstruct, SequenceEmpty)), "{} lists its tensors", sequence)
+    require(
+        isinstance(sequence.op, (SequenceConstruct, SequenceEmpty)), "{} [lists|does not list] its tensors", sequence
+    )
     tensors = sequence.operands
     for insertion in reversed(insertions):
         _, tensor, *position = insertion.operands
@@ -31,7 +33,7 @@ def _tensors_of(sequence: Ref) -> list[Ref]:
 
 
 def _index(position: Ref, length: int) -> int:
-    require(-length <= position.scalar < length, "{} is within the sequence", position, found=position.scalar)
+    require(-length <= position.scalar < length, "{} [is|is not] within the sequence", position, found=position.scalar)
     return position.scalar % length
 
 
@@ -52,7 +54,7 @@ def count_sequence(b: Rewriter, sequence: Ref) -> Ref:
 def concat_directly(b: Rewriter, root: Ref, sequence: Ref) -> Ref:
     """Tensors that are put into a sequence only to be joined are joined by a Concat."""
     tensors = _tensors_of(sequence)
-    require(tensors, "{} is not empty", sequence)
+    require(tensors, "{} [is not|is] empty", sequence)
     return b.Concat(*tensors, axis=root.as_a(ConcatFromSequence).axis)
 
 
@@ -72,15 +74,22 @@ def split_directly(b: Rewriter, root: Ref, x: Ref, split: Ref | None) -> None:
             with b.inside(pick.scope):
                 b.replace(pick, b.Gather(x, [at] if root.as_a(SplitToSequence).keepdims else at, axis=axis))
         return
-    require(root.as_a(SplitToSequence).keepdims, "{} keeps its axis, since runtimes differ on whether it must", root)
+    require(
+        root.as_a(SplitToSequence).keepdims,
+        "{} [keeps its axis, since|drops its axis, and] runtimes differ on whether it must",
+        root,
+    )
     count = split.static_shape[0] if split.rank else 0
     if not split.rank:
         size, step = x.shape[axis], split.scalar
-        require(isinstance(size, int) and 0 < size <= step * _MAX_INSERTIONS, "the number of parts is known")
+        require(isinstance(size, int) and 0 < size <= step * _MAX_INSERTIONS, "the number of parts [is|is not] known")
         lengths = [min(step, size - start) for start in range(0, size, step)]  # type: ignore[arg-type,type-var]
         split, count = b.const(lengths), len(lengths)
-    require(count > 1, "there are several parts")
+    require(count > 1, "there [are several parts|is only one part]")
     parts = b.Split(x, split if split.dtype.itemsize == 8 else list(split.ints), axis=axis, outputs=count)
-    require(split.is_const or b.info.opset >= 13, "the target opset takes computed sizes")
+    require(
+        split.is_const or b.info.opset >= 13,
+        "[the target opset takes computed sizes|computed sizes need opset 13. Raise the opset]",
+    )
     for pick in picks:
         b.replace(pick, b.item(parts, _index(pick.operands[1], count)))

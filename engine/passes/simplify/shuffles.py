@@ -34,17 +34,17 @@ class _Shuffle:
 
     def follow(self, step: Ref) -> None:
         if isinstance(step.op, Transpose):
-            require(len(perm_of(step)) == len(self.axes), "{} can run", step)
+            require(len(perm_of(step)) == len(self.axes), "{} [can|cannot] run", step)
             self.axes = [self.axes[axis] for axis in perm_of(step)]
             return
         waiting = self.order[::-1]
         self.axes = [self._take(waiting, size, step) for size in step.shape]
-        require(not waiting, "{} only cuts and joins axes", step)
+        require(not waiting, "{} [only cuts and joins|does more than cut and join] axes", step)
 
     def _take(self, waiting: list[Factor], wanted: Dim, step: Ref) -> list[Factor]:
         taken = []
         while wanted != 1:
-            require(waiting and wanted != 0, "{} only cuts and joins axes", step)
+            require(waiting and wanted != 0, "{} [only cuts and joins|does more than cut and join] axes", step)
             factor = waiting.pop()
             if (left := sizes.divide_exactly(wanted, self.sizes[factor])) is not None:
                 wanted = left
@@ -54,7 +54,7 @@ class _Shuffle:
                 self.sizes[*factor, 1], factor = inner, (*factor, 0)
                 self.sizes[factor], wanted = wanted, 1
             else:
-                raise Refusal("{} only cuts and joins axes", step)
+                raise Refusal("{} [only cuts and joins|does more than cut and join] axes", step)
             taken.append(factor)
         return taken
 
@@ -121,7 +121,7 @@ def remove_transposes_around_reshape(b: Rewriter, root: Ref, middle: Ref, first:
     shuffle = _Shuffle(x.static_shape)
     for step in (first, middle, root):
         shuffle.follow(step)
-    require(shuffle.order == sorted(shuffle.sizes), "the axes of {} end in their first order", x)
+    require(shuffle.order == sorted(shuffle.sizes), "the axes of {} [end|do not end] in their first order", x)
     return b.Reshape(x, list(root.static_shape))
 
 

@@ -61,14 +61,16 @@ class _Holders:
         return root.graph[ids[-1]] if ids and self.position[ids[-1]] < self.position.get(root.id, 0) else None
 
 
-_SIZES = any_node(lambda kind: is_plain_call(kind) or kind is Item, _holds_sizes, "{} holds known, symbolic sizes")
+_SIZES = any_node(
+    lambda kind: is_plain_call(kind) or kind is Item, _holds_sizes, "{} [holds|does not hold] known, symbolic sizes"
+)
 
 
 @rule(_SIZES)
 def reuse_sizes(b: Rewriter, root: Ref) -> Ref:
     """A computed size or shape that an earlier node holds too is read from there."""
     first = known(
-        _Holders.of(b).first(root, root.type), "an earlier node holds {}", list(root.tensor_type.values or ())
+        _Holders.of(b).first(root, root.type), "[an|no] earlier node holds {}", list(root.tensor_type.values or ())
     )
     b.matched.append(first.id)
     return first
@@ -77,12 +79,12 @@ def reuse_sizes(b: Rewriter, root: Ref) -> Ref:
 @rule(_SIZES)
 def rebuild_sizes(b: Rewriter, root: Ref) -> Ref:
     """A computed size or shape is put together from earlier ones, if that takes fewer nodes."""
-    require(root.dtype == dtypes.INT64 and root.rank <= 1, "{} is an int64 scalar or vector", root)
+    require(root.dtype == dtypes.INT64 and root.rank <= 1, "{} [is|is not] an int64 scalar or vector", root)
     for candidate in _Assembly(b, root).candidates():
         with suppress(Refusal):
             require_fewer_nodes(b, root, candidate)
             return candidate
-    raise Refusal("{} can be put together from fewer nodes", root)
+    raise Refusal("{} [can|cannot] be put together from fewer nodes", root)
 
 
 class _Assembly:

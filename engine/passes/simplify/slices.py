@@ -23,7 +23,11 @@ _SLICE = op.Slice("x", rest())
 
 def _constant_cuts(slice_: Ref) -> dict[int, Cut]:
     cuts = cuts_of(slice_)
-    require(all(isinstance(v, int) for cut in cuts.values() for v in cut), "the bounds of {} are constants", slice_)
+    require(
+        all(isinstance(v, int) for cut in cuts.values() for v in cut),
+        "the bounds of {} [are|are not] constants",
+        slice_,
+    )
     return cuts
 
 
@@ -64,10 +68,10 @@ def _composed(first: Cut, second: Cut, size: Dim) -> Cut:
 @rule(_SLICE, proves_shape=True)
 def make_bounds_constant(b: Rewriter, root: Ref, x: Ref) -> Ref:
     """A computed bound that lies at a fixed distance from the end of its axis becomes a constant."""
-    require(not all(bound.is_const for bound in root.operands[1:]), "a bound of {} is computed", root)
+    require(not all(bound.is_const for bound in root.operands[1:]), "[a|no] bound of {} is computed", root)
     cuts = {}
     for axis, cut in cuts_of(root).items():
-        require(isinstance(cut.step, int) and cut.step > 0, "the steps of {} are positive", root)
+        require(isinstance(cut.step, int) and cut.step > 0, "the steps of {} [are|are not] positive", root)
         cuts[axis] = Cut(_constant_bound(cut.start, x.shape[axis]), _constant_bound(cut.end, x.shape[axis]), cut.step)
     return _sliced(b, x, cuts)
 
@@ -76,10 +80,10 @@ def _constant_bound(bound: Any, size: Dim) -> int:
     if isinstance(bound, int):
         return bound
     # Counted from the end, size - 1 is -1 at size 0 too; a lower one would wrap around once more.
-    distance = known(bound, "the bound is known") - size
+    distance = known(bound, "the bound [is|is not] known") - size
     require(
         isinstance(distance, int) and (distance >= -1 or sizes.at_most(0, bound)),
-        "{} is near the end of {}",
+        "{} [is|is not] near the end of {}",
         bound,
         size,
     )
@@ -91,7 +95,9 @@ def join_slices_into_split(b: Rewriter, root: Ref, x: Ref) -> None:
     """Slices that share out an axis between them become one Split."""
     axis, start, end = only_cut(root)
     size = x.shape[axis]
-    require(isinstance(size, int) and start == 0 and x.user_count > 1, "{} is the first of several parts", root)
+    require(
+        isinstance(size, int) and start == 0 and x.user_count > 1, "{} [is|is not] the first of several parts", root
+    )
     parts, runs = [root], _runs_of(b, x)
     while following := runs.get((root.scope, axis, end)):
         if following[0][1] in b.module.nodes:
@@ -99,7 +105,7 @@ def join_slices_into_split(b: Rewriter, root: Ref, x: Ref) -> None:
             parts.append(b[id])
         else:
             following.popleft()
-    require(end == size and len(parts) > 1, "other Slices take the rest of axis {} of {}", axis, x)
+    require(end == size and len(parts) > 1, "[other|no other] Slices take the rest of axis {} of {}", axis, x)
     split = b.Split(x, [part.shape[axis] for part in parts], axis=axis, outputs=len(parts))
     for index, part in enumerate(parts):
         b.replace(part, b.item(split, index))
@@ -112,7 +118,7 @@ def _runs_of(b: Rewriter, x: Ref) -> dict[Hashable, deque[tuple[int, int]]]:
         runs = b.sweep_memo[_runs_of, x.id] = {}
         for user in x.users:
             with suppress(Refusal):
-                require(user.op == Slice() and user.operands[0] == x, "{} is a Slice of {}", user, x)
+                require(user.op == Slice() and user.operands[0] == x, "{} [is|is not] a Slice of {}", user, x)
                 axis, start, end = only_cut(user)
                 if isinstance(start, int) and isinstance(end, int) and start < end:
                     runs.setdefault((user.scope, axis, start), deque()).append((end, user.id))
@@ -124,7 +130,7 @@ def remove_whole_gather(b: Rewriter, root: Ref, x: Ref, indices: Ref) -> Ref:
     """A Gather of every index in order only reshapes."""
     size = x.shape[axis_in(root.as_a(Gather).axis, x.rank)]
     whole = indices.tensor.size == size != 0 and np.array_equal(indices.array.ravel(), np.arange(indices.tensor.size))
-    require(whole or (size == 1 and indices.ints == (-1,)), "{} lists the whole axis in order", indices)
+    require(whole or (size == 1 and indices.ints == (-1,)), "{} [lists|does not list] the whole axis in order", indices)
     return reshaped(b, x, root.shape)
 
 
@@ -135,7 +141,11 @@ def reshape_indices(b: Rewriter, root: Ref, gather: Ref, x: Ref, indices: Ref) -
     after = root.rank - (x.rank - axis - 1)
     shape = root.shape[axis:after]
     kept = after >= axis and root.shape[:axis] + root.shape[after:] == x.shape[:axis] + x.shape[axis + 1 :]
-    require(kept and sizes.product(shape) == indices.tensor.size, "{} changes only the axes of the indices", root)
+    require(
+        kept and sizes.product(shape) == indices.tensor.size,
+        "{} changes [only|more than] the axes of the indices",
+        root,
+    )
     return b.like(gather, x, indices.array.reshape(shape))
 
 
@@ -147,7 +157,7 @@ def gather_single_index(b: Rewriter, part: Ref, x: Ref, axes: Ref) -> Ref:
     ((axis, cut),) = cuts.items()
     # Squeeze fails unless the Slice finds an element, so its start is a valid index.
     single = cut.step == 1 and (cut.end == cut.start + 1 != 0 or (cut.start == -1 and cut.end >= sizes.MAX_SIZE))
-    require(single, "{} takes one index", part)
+    require(single, "{} [takes|does not take] one index", part)
     return b.Gather(x, cut.start, axis=axis)
 
 
@@ -160,7 +170,7 @@ def remove_whole_scatter(x: Ref, indices: Ref, updates: Ref) -> Ref:
         and x.shape[:1] == (rows,)
         and indices.array.tolist() == [[i] for i in range(rows or 0)]
     )
-    require(whole, "{} lists every row of {} in order", indices, x)
+    require(whole, "{} [lists|does not list] every row of {} in order", indices, x)
     return updates
 
 
@@ -175,7 +185,7 @@ def remove_whole_scatter(x: Ref, indices: Ref, updates: Ref) -> Ref:
 def merge_pads(b: Rewriter, root: Ref, inner: Ref, x: Ref, first: Ref | None, second: Ref | None) -> Ref:
     """Two Pads with one fill are one."""
     fills = [np.zeros((), x.dtype) if fill is None else fill.array for fill in (first, second)]
-    require(fills[0].tobytes() == fills[1].tobytes(), "both Pads have the same fill")
+    require(fills[0].tobytes() == fills[1].tobytes(), "both Pads have [the same fill|different fills]")
     widths = np.array([pad_widths(inner), pad_widths(root)])
-    require(widths.dtype.kind == "i" and widths.min(initial=0) >= 0, "neither Pad crops")
+    require(widths.dtype.kind == "i" and widths.min(initial=0) >= 0, "[neither Pad|one of the Pads] crops")
     return b.like(root, x, widths.sum(axis=0).T.ravel().tolist(), second)

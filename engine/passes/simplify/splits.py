@@ -23,7 +23,7 @@ def _readers_of_parts(split: Ref, kind: Any) -> list[Ref]:
     )
     require(
         whole and len({item.as_a(Item).index for item in items}) == len(items) > 1,
-        "each part of {} has one reader",
+        "[each|not every] part of {} has one reader",
         split,
     )
     pairs = [(item, item.users[0]) for item in sorted(items, key=lambda item: item.as_a(Item).index)]
@@ -34,7 +34,7 @@ def _readers_of_parts(split: Ref, kind: Any) -> list[Ref]:
             and reader.operands[0] == item
             and not reader.op.quant
         )
-        require(alike, "{} is a {}", reader, kind.name)
+        require(alike, "{} [is|is not] a {}", reader, kind.name)
     return [reader for _, reader in pairs]
 
 
@@ -45,15 +45,17 @@ _SPLIT = op.Split("x", optional("_"), axis=..., outputs=...)
 def reshape_before_split(b: Rewriter, root: Ref, x: Ref) -> None:
     """If every part has its split axis cut alike, as into heads, one Reshape does that before the Split."""
     readers, axis = _readers_of_parts(root, Reshape), axis_in(root.as_a(Split).axis, x.rank)
-    require(all(reader.rank > axis for reader in readers), "every part keeps the axes up to the split one")
+    require(all(reader.rank > axis for reader in readers), "[every|not every] part keeps the axes up to the split one")
     lengths: list[Any] = [reader.shape[axis] for reader in readers]
     shape = with_size(readers[0].shape, axis, sum(lengths))
     alike = all(with_size(reader.shape, axis, shape[axis]) == shape for reader in readers)
     require(
         alike and shape[:axis] == x.shape[:axis], "the parts differ only along the split axis, and keep those before"
     )
-    require(all(isinstance(length, int) and length for length in lengths), "the parts have static lengths")
-    target = known(constant_target(x.shape, shape, sizes_not_empty(*readers)), "a constant reshapes {}", x)
+    require(
+        all(isinstance(length, int) and length for length in lengths), "the parts [have|do not have] static lengths"
+    )
+    target = known(constant_target(x.shape, shape, sizes_not_empty(*readers)), "[a|no] constant reshapes {}", x)
     split = b.like(root, b.Reshape(x, target), lengths, axis=axis)
     for index, reader in enumerate(readers):
         b.replace(reader, b.item(split, index))
@@ -65,7 +67,7 @@ def transpose_before_split(b: Rewriter, root: Ref, x: Ref) -> None:
     """If every part is transposed, and several alike, one Transpose does that before the Split."""
     readers = _readers_of_parts(root, Transpose)
     ((perm, count),) = Counter(map(perm_of, readers)).most_common(1)
-    require(count > 1, "two parts have the same perm")
+    require(count > 1, "[two|no two] parts have the same perm")
     back = inverse(perm)
     split = b.like(root, b.Transpose(x, perm=perm), root.input(1), axis=back[root.as_a(Split).axis])
     for index, reader in enumerate(readers):

@@ -32,7 +32,7 @@ def _reshape(b: Rewriter, x: Ref, model: Ref) -> Ref:
 @rule(rearranging("x", rest()).any_attrs())
 def substitute_reshape(b: Rewriter, root: Ref, x: Ref) -> Ref:
     """An operator that keeps the elements in their order becomes a Reshape."""
-    require(keeps_order(root), "{} moves only axes of size 1", root)
+    require(keeps_order(root), "{} moves [only axes of size 1|an axis whose size is not 1]", root)
     return _reshape(b, x, root)
 
 
@@ -45,14 +45,14 @@ def substitute_reshape_for_stack(b: Rewriter, root: Ref, x: Ref) -> Ref:
 @rule(op.Squeeze(op.Slice("x", rest()).named("whole"), optional("_")))
 def substitute_reshape_for_slice(b: Rewriter, root: Ref, whole: Ref, x: Ref) -> Ref:
     """A strided slice that only drops axes of size 1 becomes a Reshape."""
-    require(not cuts_of(whole), "{} keeps every element in order", whole)
+    require(not cuts_of(whole), "{} [keeps|does not keep] every element in order", whole)
     return _reshape(b, x, root)
 
 
 @rule(op.Split("x", "lengths", axis=..., outputs=...))
 def drop_equal_split_sizes(b: Rewriter, root: Ref, x: Ref, lengths: Ref) -> Ref:
     """A Split into equal parts needs no sizes."""
-    require(len(set(lengths.ints)) == 1, "the sizes in {} are equal", lengths, found=list(lengths.ints))
+    require(len(set(lengths.ints)) == 1, "the sizes in {} [are|are not] equal", lengths, found=list(lengths.ints))
     return b.like(root, x)
 
 
@@ -68,21 +68,26 @@ def pad_with_zeros(
     b: Rewriter, root: Ref, pad: Ref, x: Ref, pads: Ref, fill: Ref, axes: Ref | None, turn: Ref | None
 ) -> Ref:
     """Between a Relu and a MaxPool, a Pad with a negative fill may as well pad with zeros."""
-    require(fill.scalar <= 0, "the fill {} is not positive", fill, found=fill.scalar)
+    require(fill.scalar <= 0, "the fill {} [is not|is] positive", fill, found=fill.scalar)
     _require_not_negative(x)
-    require(pads.ints and (axes is None or axes.ints), "the pads are known")
+    require(pads.ints and (axes is None or axes.ints), "the pads [are|are not] known")
     widths = pad_widths(pad)
     order = perm_of(turn) if turn else range(x.rank)
     pool = root.as_a(Pool)
     batch, channels, *spatial = (widths[axis] for axis in pool.plain_shape(0, tuple(order)))
-    require(batch == channels == (0, 0), "{} pads neither the batch nor the channels", pad)
-    require(not pool.ceil_mode, "{} does not round its size up", root)
+    require(batch == channels == (0, 0), "{} pads [neither the batch nor|the batch or] the channels", pad)
+    require(not pool.ceil_mode, "{} [does not round|rounds] its size up", root)
     lengths = [n for n in pool.plain_shape(0, root.operands[0].shape)[2:] if isinstance(n, int)]
-    require(not pool.pads_to_same or len(lengths) == len(spatial), "the padding of {} is known", root)
+    require(not pool.pads_to_same or len(lengths) == len(spatial), "the padding of {} [is|is not] known", root)
     for window, (before, after) in zip(pool.windows(lengths, pool.kernel_shape), spatial, strict=True):
-        require(window.dilation == 1, "{} is not dilated", root)
+        require(window.dilation == 1, "{} [is not|is] dilated", root)
         reach = max(before + window.before, after + window.after)
-        require(reach < window.size, "every window of {} holds a real element", root, found=f"a border of {reach}")
+        require(
+            reach < window.size,
+            "[every|not every] window of {} holds a real element",
+            root,
+            found=f"a border of {reach}",
+        )
     padded = b.like(pad, x, pads, None, axes) if axes else b.like(pad, x, pads)
     return b.like(root, b.like(turn, padded) if turn else padded)
 
@@ -92,7 +97,7 @@ def _require_not_negative(x: Ref) -> None:
         x = x.operands[0]
     bounds = [bound.scalar for bound in x.operands[1:]] if isinstance(x.op, Clip) and x.input(1) else [-1]
     if not (isinstance(x.op, Relu) or x.op.activation in ("Relu", "Relu6") or min(bounds) >= 0):
-        raise Refusal("{} is never negative", x)
+        raise Refusal("{} [is never|may be] negative", x)
 
 
 class SubstituteExpandDimsToReshape(RulePass):

@@ -115,10 +115,14 @@ def _component(b: Rewriter, top: Ref, rank: int) -> dict[int, Ref]:
 def cancel_transposes_around(b: Rewriter, root: Ref, top: Ref) -> None:
     """The operators before a Transpose work in its layout, if that leaves fewer Transposes."""
     perm = perm_of(root)
-    require(top.scope is root.scope and _can_move(b, top, len(perm)), "{} can work in another layout", top)
-    require(top.user_count <= MAX_REGION and len(perm) <= len(ascii_uppercase), "{} has few readers and axes", top)
+    require(top.scope is root.scope and _can_move(b, top, len(perm)), "{} [can|cannot] work in another layout", top)
+    require(
+        top.user_count <= MAX_REGION and len(perm) <= len(ascii_uppercase),
+        "{} has [few readers and|too many readers or] axes",
+        top,
+    )
     near = sole_sources(root, top, lambda ref: _can_move(b, ref, len(perm)))
     regions = [_Region(_below_transposes(each) | {top.id: top}, perm) for each in (near, _component(b, top, len(perm)))]
     best = max(regions, key=_Region.saving)
-    require(best.saving() > 0, "fewer Transposes are left")
+    require(best.saving() > 0, "[fewer Transposes are left|it would not leave fewer Transposes]")
     best.transpose(b)

@@ -35,7 +35,7 @@ def permuted(b: Rewriter, x: Ref, perm: Sequence[int]) -> Ref:
 def remove_idle_transpose(root: Ref, x: Ref) -> Ref:
     """A Transpose that leaves every axis in place is its input."""
     perm = list(perm_of(root))
-    require(perm == sorted(perm), "{} leaves every axis in place", root, found=perm)
+    require(perm == sorted(perm), "{} [leaves|does not leave] every axis in place", root, found=perm)
     return x
 
 

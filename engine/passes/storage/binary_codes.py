@@ -57,20 +57,25 @@ def _constant(output: Ref) -> Ref:
     """The constant behind an output."""
     if isinstance(output.op, Reshape):
         output = output.operands[0]
-    require(output.is_const, "{}, in a bundle of binary codes, is a constant", output)
+    require(output.is_const, "{}, in a bundle of binary codes, [is|is not] a constant", output)
     return output
 
 
 def _header(outputs: Ref) -> tuple[int, int]:
     """The number of real outputs, and of constants in a bundle."""
-    require(isinstance(outputs.op, Tuple) and outputs.node.inputs, "the model has binary codes among its outputs")
+    require(
+        isinstance(outputs.op, Tuple) and outputs.node.inputs,
+        "the model has [binary|no binary] codes among its outputs",
+    )
     first = _constant(outputs.graph[outputs.node.inputs[0]])
     words = first.array.ravel().tolist() if first.dtype == dtypes.INT32 else []
-    require(len(words) > 4 and (words[0], words[-1]) == (_MAGIC, -_MAGIC), "output 0 is the header of binary codes")
+    require(
+        len(words) > 4 and (words[0], words[-1]) == (_MAGIC, -_MAGIC), "output 0 [is|is not] the header of binary codes"
+    )
     version, real, size = words[1:4]
-    require(version == 1, "the binary codes are of version 1", found=version)
+    require(version == 1, "the binary codes [are|are not] of version 1", found=version)
     rest = len(outputs.node.inputs) - 1 - real
-    require(real > 0 and rest >= 0 and size in (7, 8) and rest % size == 0, "every bundle is complete")
+    require(real > 0 and rest >= 0 and size in (7, 8) and rest % size == 0, "[every|not every] bundle is complete")
     return real, size
 
 
@@ -84,7 +89,7 @@ def _bundles_for(b: Rewriter, *spellings: Array) -> Iterator[_Bundle]:
             by_weight.setdefault(Tensor(bundle.weight), []).append(bundle)
         b.memo["bundles"] = by_weight
     found = [b.memo["bundles"].get(Tensor(weight), ()) for weight in spellings]
-    require(any(found), "a well-typed bundle of binary codes has these weights")
+    require(any(found), "[a|no] well-typed bundle of binary codes has these weights")
     return chain.from_iterable(found)
 
 
@@ -106,12 +111,12 @@ def _bundle(b: Rewriter, outputs: list[Ref]) -> _Bundle | None:
 @rule(op["Gemm", "MatMul"]("x", const("w"), optional("bias"), transB=..., activation=...), fidelity=LOSSY)
 def multiply_by_codes(b: Rewriter, root: Ref, x: Ref, w: Ref, bias: Ref | None) -> Ref:
     """A fully connected layer becomes BCQFullyConnected between two Transposes."""
-    require(w.rank == 2, "{} is a matrix", w, found=w.type)
+    require(w.rank == 2, "{} [is|is not] a matrix", w, found=w.type)
     matrix = w.array if getattr(root.op, "transB", 0) else w.array.T
     rows, hidden = matrix.shape
-    require(bias is None or bias.shape == (rows,), "the bias has one number for each output")
+    require(bias is None or bias.shape == (rows,), "the bias [has|does not have] one number for each output")
     fitting = (each for each in _bundles_for(b, w.array, matrix) if each.reproduces(matrix))
-    bundle = known(next(fitting, None), "the codes reproduce {}", w)
+    bundle = known(next(fitting, None), "the codes [reproduce|do not reproduce] {}", w)
     columns = b.Transpose(x if x.rank == 2 else b.Reshape(x, [-1, hidden]), perm=(1, 0))
     product = b.BCQFullyConnected(
         columns, bundle.alpha, bundle.bits, bias, bundle.clusters, hidden_size=hidden, activation=root.op.activation
@@ -123,10 +128,10 @@ def multiply_by_codes(b: Rewriter, root: Ref, x: Ref, w: Ref, bias: Ref | None) 
 @rule(op.Gather(const("table"), "indices", axis=...), fidelity=LOSSY)
 def gather_from_codes(b: Rewriter, root: Ref, table: Ref, indices: Ref) -> Ref:
     """A lookup becomes BCQGather, on the other axis and before a Transpose if the codes are those of the columns."""
-    require(table.rank == 2, "{} is a matrix", table, found=table.type)
+    require(table.rank == 2, "{} [is|is not] a matrix", table, found=table.type)
     matrices, axis = (table.array, table.array.T), axis_in(root.as_a(Gather).axis, 2)
     fitting = ((each, i) for each in _bundles_for(b, table.array) for i in (0, 1) if each.reproduces(matrices[i]))
-    bundle, turned = known(next(fitting, None), "the codes reproduce {}", table)
+    bundle, turned = known(next(fitting, None), "the codes [reproduce|do not reproduce] {}", table)
     hidden = matrices[turned].shape[1]
     found = b.BCQGather(bundle.alpha, bundle.bits, indices, bundle.clusters, hidden_size=hidden, axis=axis ^ turned)
     if not turned:
@@ -138,7 +143,7 @@ def gather_from_codes(b: Rewriter, root: Ref, table: Ref, indices: Ref) -> Ref:
 @rule(op.Tuple(rest("fields")), fidelity=LOSSY, proves_shape=True)
 def drop_code_outputs(b: Rewriter, root: Ref, fields: list[Ref]) -> Ref:
     """The header and the bundles are no longer outputs."""
-    require(root == under_lets(b.module.result), "{} holds the outputs of the model", root)
+    require(root == under_lets(b.module.result), "{} [holds|does not hold] the outputs of the model", root)
     real, _ = _header(root)
     b.info = b.info._replace(outputs=b.info.outputs[1 : 1 + real])
     return b.one_or_tuple(fields[1 : 1 + real])

@@ -25,19 +25,23 @@ def fold_densify(b: Rewriter, sparse: Ref) -> Ref:
     return _dense(b, sparse)
 
 
-@rule(any_node(lambda kind: kind is Const, lambda _, node: _is_sparse(node), "{} is stored sparse"))
+@rule(any_node(lambda kind: kind is Const, lambda _, node: _is_sparse(node), "{} [is|is not] stored sparse"))
 def store_dense(b: Rewriter, root: Ref) -> Ref:
     """A sparse constant that operators read directly becomes a dense one."""
-    require(not all(isinstance(user.op, Densify) for user in root.users), "{} is read by more than Densify", root)
+    require(
+        not all(isinstance(user.op, Densify) for user in root.users), "{} [is|is not] read by more than Densify", root
+    )
     return _dense(b, root)
 
 
 @rule(const())
 def store_sparse(b: Rewriter, root: Ref, settings: SparsifyTensorPass) -> Ref:
     """The named constant keeps only the blocks that hold something other than zero."""
-    require(root.node.value_name == settings.sparsify_tensor, "{} is called {}", root, settings.sparsify_tensor)
+    require(
+        root.node.value_name == settings.sparsify_tensor, "{} [is|is not] called {}", root, settings.sparsify_tensor
+    )
     form, storage = settings.form_of(root.tensor), root.tensor.storage
-    require(not storage or storage.op != form, "{} is not stored in that form yet", root)
+    require(not storage or storage.op != form, "{} is [not stored in that form yet|already stored in that form]", root)
     return b.const(form.encode(root.tensor))
 
 

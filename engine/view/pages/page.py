@@ -100,10 +100,11 @@ def followed(address: str) -> tuple[str, str]:
     return command, unquote(argument)
 
 
-def worded(snapshot: Snapshot, sentence: Condition | Fact) -> str:
-    """In the short names of the cards."""
+def worded(snapshot: Snapshot, sentence: Condition | Fact, holds: bool = True) -> str:
+    """The sentence, with each node under the short name that its card has."""
     subjects = (named(snapshot, each) if isinstance(each, Ref | Fact) else each for each in sentence.subjects)
-    return sentence.template.format(*subjects)
+    condition = Condition(sentence.template, tuple(subjects))
+    return condition.expected if holds else condition.failure
 
 
 def named(snapshot: Snapshot, subject: object) -> str:

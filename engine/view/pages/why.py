@@ -66,7 +66,7 @@ def checklist(snapshot: Snapshot, side: int, attempt: Attempt) -> Iterator[Line]
         found: Sequence[str | Tinted] = ()
         if failed.found is not None:
             found = BREAK, Tinted("found: "), Tinted(named(snapshot, failed.found), "bad")
-        yield line(cross, Tinted("expected: "), worded(snapshot, failed), *found)
+        yield line(cross, worded(snapshot, failed, holds=False), *found)
 
 
 def _remedy(moment: Moment, snapshot: Snapshot, attempt: Attempt) -> Iterator[Line]:

@@ -47,7 +47,7 @@ def test_culprit_shows_the_rule_the_worst_element_and_the_reproducer(passlens, t
 def test_why_gives_expected_beside_found(passlens, tmp_path):
     (tmp_path / "m.ir").write_text("""fn main(%x: f32[1, 1, 2, 2]) { %c = Conv(%x, random f32[1, 1, 1, 1])
       %n = BatchNormalization(%c, f32[2], f32[0], f32[1], f32[2])  %y = Add(%n, Identity(%c) <name="copy">)  %y }""")
-    assert "found:    it is also read by Add y" in passlens("why m.ir n")
+    assert "found: it is also read by Add y" in passlens("why m.ir n")
     assert "replaced Identity copy by Conv c" in passlens("why m.ir copy")
     assert "no node called" in passlens("why m.ir nothing", 2)
 
