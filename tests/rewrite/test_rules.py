@@ -52,13 +52,13 @@ def test_rules_run_to_a_fixed_point_in_either_operand_order():
     [
         (merge_scales, "%m = Mul(%x, 2.0)  %e = Exp(%m)  Add(Mul(%m, 3.0), %e)", "%x: f32[2]", "also read by Exp e"),
         (merge_scales, "%m = Mul(%x, 2.0)  (Mul(%m, 3.0), %m)", "%x: f32[2]", "it is an output"),
-        (merge_scales, "Mul(Mul(%x, 2), 3)", "%x: i32[2]", "is a float tensor"),
-        (merge_scales, "Mul(Mul(%x, 512.0), 256.0)", "%x: f16[2]", "no new infinity"),
-        (merge_scales, 'Mul(Mul(%x, 2.0, activation="Relu"), 3.0)', "%x: f32[2]", "does not set activation"),
+        (merge_scales, "Mul(Mul(%x, 2), 3)", "%x: i32[2]", "is not a float tensor"),
+        (merge_scales, "Mul(Mul(%x, 512.0), 256.0)", "%x: f16[2]", "makes a new infinity"),
+        (merge_scales, 'Mul(Mul(%x, 2.0, activation="Relu"), 3.0)', "%x: f32[2]", "sets activation"),
         (merge_scales, "%m = Mul(%x, 2.0)  if %c { Mul(%m, 3.0) } else { %x }", "%x: f32[2], %c: bool[]", "scope"),
-        (drop_one, "Mul(%x, ones f32[3, 2])", "%x: f32[n, 2]", "the result stays f32[3, 2]; found: f32[n, 2]"),
-        (drop_one, "Mul(%x, ones f32[3])", "%x: f32[?]", "the result stays f32[3]"),
-        (drop_one, "Mul(%x, [1.0, 2.0])", "%x: f32[2]", "is 1 throughout"),
+        (drop_one, "Mul(%x, ones f32[3, 2])", "%x: f32[n, 2]", "no longer be f32[3, 2]; found: f32[n, 2]"),
+        (drop_one, "Mul(%x, ones f32[3])", "%x: f32[?]", "no longer be f32[3]"),
+        (drop_one, "Mul(%x, [1.0, 2.0])", "%x: f32[2]", "is not 1 throughout"),
     ],
 )
 def test_the_engine_refuses_and_says_why(tried, body, params, reason):
@@ -80,10 +80,10 @@ def test_what_a_pattern_does_not_name_blocks_it():
     def never(*_):
         pytest.fail("it matched")
 
-    assert "does not set alpha; found: 0.5" in str(
+    assert "sets alpha, which the pattern does not name; found: 0.5" in str(
         nearest_miss(program("Elu(%x, alpha=0.5)"), rule(op.Elu("x"))(never)).failed
     )
-    assert "at most 2 inputs" in str(
+    assert "too many inputs" in str(
         nearest_miss(program("Clip(%x, 0.0, 1.0)"), rule(op.Clip("x", "low"))(never)).failed
     )
 
@@ -94,7 +94,7 @@ def test_a_near_miss_lists_what_held_and_shows_what_was_found():
         require(x.shape[-1] == 2, "{} has two columns", x)
         require(x.rank == 3, "{} has rank 3", x, found=x.rank)
 
-    assert str(nearest_miss(program("Div(%x, 1.41)"), needs_rank_three).failed).endswith("is 1.41421; found: 1.41")
+    assert str(nearest_miss(program("Div(%x, 1.41)"), needs_rank_three).failed).endswith("is not 1.41421; found: 1.41")
     miss = nearest_miss(program("Div(%x, 1.4142135)"), needs_rank_three)
     assert [condition.expected for condition in miss.met] == ["input x has two columns"]
     assert str(miss.failed) == "possible only if input x has rank 3; found: 2"

@@ -85,5 +85,6 @@ def test_python_says_what_to_pass_in_place_of_a_run_or_a_bare_array():
 def test_why_gives_the_pipelines_own_reason_before_another_pass():
     text = "opset 17 fn main(%x: f32[4]) { %erf = Erf(Div(%x, 1.4142135))  Mul(Mul(%x, Add(%erf, 1.0)), 0.5) }"
     refused, bolder = engine.run(parse(text)).why("erf")[:2]
-    assert refused.pass_name == "FuseOperators" and "opset" in refused.failed.expected
+    assert refused.pass_name == "FuseOperators"
+    assert str(refused.failed) == "Gelu needs opset 20, and this model has 17. Raise the opset"
     assert bolder.hindrance == "FuseGelu is not in the pipeline"
