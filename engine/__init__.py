@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         compare,
         compute,
         crosscheck,
+        find_nan,
         load,
         run,
         save,
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
-    "PasslensError", "compare", "compute", "crosscheck", "load", "run", "save",
+    "PasslensError", "compare", "compute", "crosscheck", "find_nan", "load", "run", "save",
     "to_graphviz", "to_networkx", "to_onnx", "to_text",
 ]  # fmt: skip
 

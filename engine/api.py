@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     import networkx
     from onnx import ModelProto
 
+    from passlens.engine.debug.values.non_finite import Origin
     from passlens.engine.debug.verifying.crosschecking.dumps import Tensors
     from passlens.engine.debug.verifying.crosschecking.result import Crosscheck
     from passlens.engine.debug.verifying.feeds.inputs import Inputs
@@ -106,13 +107,29 @@ def crosscheck(
     return crosscheck(load(model), runtime, inputs, tensors, progress, **tolerance)
 
 
-def compute(model: ModelLike, inputs: Inputs = None) -> dict[str, Any]:
-    """The outputs by name, from the numpy executor. `inputs` is a dict or a path; by default they are seeded."""
+def compute(model: ModelLike, inputs: Inputs = None, *, values: str | Sequence[str] = ()) -> dict[str, Any]:
+    """The outputs by name, from the numpy executor. `inputs` is a dict or a path; by default they are seeded.
+
+    `values` names weights and activations to give in place of the outputs. A node's name stands for its result.
+    """
+    from passlens.engine.debug.values.reading import values_by_name
     from passlens.engine.debug.verifying.feeds.inputs import first_feed
     from passlens.engine.execute import execute
 
     module = load(model)
+    if values:
+        return values_by_name(
+            module, [values] if isinstance(values, str) else values, lambda: first_feed(module, inputs)
+        )
     return execute(module, first_feed(module, inputs))
+
+
+def find_nan(model: ModelLike, inputs: Inputs = None) -> list[Origin]:
+    """The nodes at which infinities appear, in the order of the run, and last the one that gives the first NaN."""
+    from passlens.engine.debug.values.non_finite import origins_of_non_finite
+    from passlens.engine.debug.verifying.feeds.inputs import first_feed
+
+    return origins_of_non_finite(module := load(model), first_feed(module, inputs))
 
 
 def save(model: ModelLike, path: AnyPath, opset: int | None = None) -> None:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import click
@@ -12,6 +14,7 @@ from passlens.engine.debug.comparing.diff import Diff
 from passlens.engine.debug.comparing.summary import operator_changes
 from passlens.engine.debug.run import Checking
 from passlens.engine.debug.sources import open_comparison
+from passlens.engine.debug.values.weight_changes import ChangedElements, changed_elements, changed_weights
 from passlens.workbench.cli.options import as_json, checking_options, input_options, warn_if_broken
 from passlens.workbench.cli.progress import progress_bar
 from passlens.workbench.cli.reports import (
@@ -24,7 +27,7 @@ from passlens.workbench.cli.reports import (
     verdict_json,
 )
 from passlens.workbench.cli.table import echo_table
-from passlens.workbench.cli.terminal import echo_json
+from passlens.workbench.cli.terminal import echo, echo_json
 
 _KINDS = {"-": "removed", "~": "changed", "+": "added"}
 _SHOWN = 10
@@ -86,7 +89,37 @@ def _as_json(diff: Diff) -> dict[str, object]:
         ]
         for mark, kind in _KINDS.items()
     }
-    return {"nodes": {"before": diff.before.call_count, "after": diff.after.call_count}, **listed}
+    weights = [
+        {
+            "weight": name,
+            "elements": change.size,
+            "differing": change.differing,
+            "worst": change.worst._asdict(),
+            "first": [element._asdict() for element in change.first],
+        }
+        for name, change in _weights(diff)
+    ]
+    return {"nodes": {"before": diff.before.call_count, "after": diff.after.call_count}, **listed, "weights": weights}
+
+
+def _weights(diff: Diff) -> Iterator[tuple[str, ChangedElements]]:
+    """Each weight that kept its shape and changed its elements, once however many nodes read it."""
+    distinct = {(each.before.id, each.after.id): each for each in changed_weights(diff)}
+    for reader, position, before, after in distinct.values():
+        if change := changed_elements(before.tensor, after.tensor):
+            yield after.node.value_name or f"input {position} of {node_name(reader)}", change
+
+
+def _echo_weights(diff: Diff, limit: int | None) -> None:
+    weights = _weights(diff)
+    for name, change in islice(weights, limit):
+        echo(f"{name}: {change}")
+        listed = change.first if change.differing == len(change.first) else ()
+        for line in listed or [f"first {change.first[0]}", f"worst {change.worst}"]:
+            echo(f"  {line}")
+        click.echo()
+    if next(weights, None):
+        click.echo("More weights differ; --all lists them.\n")
 
 
 def _echo_changes(diff: Diff, limit: int | None) -> None:
@@ -97,6 +130,7 @@ def _echo_changes(diff: Diff, limit: int | None) -> None:
     if counts:
         echo_diff(diff, limit)
         click.echo()
+        _echo_weights(diff, limit)
     changes = ", ".join(f"{counts[mark]:,} {kind}" for mark, kind in _KINDS.items() if counts[mark])
     summary = f"{changes} (matches are inferred)" if changes else "no node differs"
     click.echo(f"{diff.before.call_count:,} → {diff.after.call_count:,} nodes: {summary}")

@@ -6,27 +6,46 @@ from pathlib import Path
 
 import click
 
-from passlens.engine import compute
+from passlens.engine import compute, find_nan
 from passlens.engine.debug.sources import SAVED_RUN
+from passlens.engine.debug.values.elements import stored
+from passlens.engine.debug.values.statistics import statistics_of
 from passlens.engine.debug.verifying.feeds.archives import flattened, write_arrays
 from passlens.engine.errors import ExportError
 from passlens.engine.formats import files, readable_endings
 from passlens.engine.ir import Tensor
-from passlens.workbench.cli.options import OUTPUT, Request, model_options
+from passlens.workbench.cli.options import OUTPUT, Request, at_step, model_options
 from passlens.workbench.cli.table import echo_table
+from passlens.workbench.cli.terminal import echo
 
 
 @click.command("exec")
 @model_options()
 @click.option("--outputs", type=OUTPUT, metavar="OUT.npz", help="Where to write the results, by output name.")
-def command(request: Request, outputs: Path | None) -> None:
+@click.option(
+    "--value",
+    "values",
+    multiple=True,
+    metavar="NAME",
+    help="A weight or an activation to give in place of the outputs. It may repeat.",
+)
+@click.option("--find-nan", "finds_nan", is_flag=True, help="Name the nodes at which NaNs and infinities first appear.")
+@at_step
+def command(request: Request, outputs: Path | None, values: tuple[str, ...], finds_nan: bool, step: int | None) -> None:
     """Run a model in the numpy executor. It is fed --inputs, or else seeded ones."""
     if outputs and outputs.suffix.lower() in (*readable_endings(), SAVED_RUN):
         raise ExportError(f"{outputs} is named like a model; end the name of the outputs with .npz")
-    module = request.run("none").result
+    run = request.run("none")
+    module = run.result if step is None else run.module_at(step)
     if outputs:
         files.check_output(outputs)
-    results = compute(module, request.inputs)
+    if finds_nan:
+        for line in find_nan(module, request.inputs) or ["No value is NaN or infinite on these inputs."]:
+            echo(str(line))
+        if not (values or outputs):
+            return
+    results = compute(module, request.inputs, values=values)
     if outputs:
         write_arrays(outputs, results)
-    echo_table("<<", ("Output", "Type"), [(name, Tensor(array).type) for name, array in flattened(results)])
+    rows = [(name, Tensor(array).type, statistics_of(stored(array))) for name, array in flattened(results)]
+    echo_table("<<<", ("Value" if values else "Output", "Type", "Range"), rows)
