@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import sys
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from importlib import import_module
 from operator import attrgetter
-from typing import Generic, TypeVar
+from types import CodeType
+from typing import Generic, NamedTuple, TypeVar
 
 from passlens.engine.errors import PasslensError, did_you_mean
 
@@ -14,22 +16,44 @@ Entry = TypeVar("Entry")
 Base = TypeVar("Base")
 
 
-class Registry(Mapping[str, Entry], Generic[Entry]):
-    """Entries by name, in the order in which they were added. A name is given once, so nothing replaces an entry.
+class _Origin(NamedTuple):
+    """One execution of a user's file or notebook cell."""
 
+    #: The file, or the module of the cell.
+    place: str
+    code: CodeType
+
+
+def _origin() -> _Origin | None:
+    """The top-level code that is running now. None if that is a module of passlens."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code.co_name == "<module>":
+            module = frame.f_globals.get("__name__", "")
+            is_ours = module.startswith("passlens.")
+            return None if is_ours else _Origin(frame.f_globals.get("__file__") or module, frame.f_code)
+    return None
+
+
+class Registry(Mapping[str, Entry], Generic[Entry]):
+    """Entries by name, in the order in which they were added. A name that is taken is refused.
+
+    Only a user's own entry is replaced, when the file or the notebook that added it runs again.
     `kind` is what messages call an entry, and `key` gives an entry's name.
     """
 
     def __init__(self, kind: str, key: Callable[[Entry], str] = attrgetter("name")) -> None:
         self.kind, self._key = kind, key
         self._entries: dict[str, Entry] = {}
+        self._origins: dict[str, _Origin | None] = {}
 
     def add(self, entry: Entry) -> Entry:
         """Add an entry and return it, so that this can serve as a decorator."""
-        name = self._key(entry)
-        if name in self._entries:
+        name, origin = self._key(entry), _origin()
+        old = self._origins.get(name)
+        is_run_again = old and origin and old.place == origin.place and old.code is not origin.code
+        if name in self._entries and not is_run_again:
             raise PasslensError(f"the {self.kind} name {name} is already taken; give the new {self.kind} another name")
-        self._entries[name] = entry
+        self._entries[name], self._origins[name] = entry, origin
         return entry
 
     def remove(self, name: str) -> None:

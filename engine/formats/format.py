@@ -35,12 +35,13 @@ class Format:
 
 class _Formats(Registry[Format]):
     def add(self, entry: Format) -> Format:
-        for other in self.values():
+        for other in (each for each in self.values() if each.name != entry.name):
             for ending in set(entry.endings) & set(other.endings):
                 raise PasslensError(f"the ending {ending} belongs to {other.name}; give {entry.name} another ending")
         return super().add(entry)
 
 
+#: The file formats, by name. `FORMATS.add(format)` registers one.
 FORMATS: Registry[Format] = _Formats("format")
 
 

@@ -13,6 +13,7 @@ import traceback
 import click
 
 from passlens.engine.errors import PasslensError, did_you_mean
+from passlens.workbench.cli.plugins import PLUGIN, load_standing_plugins
 from passlens.workbench.cli.terminal import echo_json, plain, tell_error, tolerate_any_encoding
 
 COMMANDS = ("open", "run", "passes", "show", "memory", "exec", "diff", "culprit", "crosscheck", "why")
@@ -30,12 +31,21 @@ class _Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
-        return importlib.import_module(f"{__name__}.{name}").command if name in COMMANDS else None
+        if name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.{name}").command
+        if PLUGIN not in command.params:
+            command.params.append(PLUGIN)
+        return command
 
     def format_help_text(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         from passlens.engine import formats
 
-        self.help = (self.help or "").format(endings=formats.listed(formats.readable_endings()))
+        try:
+            load_standing_plugins()
+        except PasslensError as error:
+            raise click.UsageError(str(error)) from error
+        self.help = (self.callback.__doc__ or "").format(endings=formats.listed(formats.readable_endings()))
         super().format_help_text(ctx, formatter)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -50,6 +60,7 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> object:
         as_json = "--json" in ctx.args
         try:
+            load_standing_plugins()
             return super().invoke(ctx)
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it once more at exit

@@ -11,6 +11,7 @@ import click
 from passlens import engine
 from passlens.workbench.cli.culprit import repro_option
 from passlens.workbench.cli.options import FEED, as_json, input_options, tolerance_options
+from passlens.workbench.cli.plugins import ListingOption, runner_names
 from passlens.workbench.cli.progress import progress_bar
 from passlens.workbench.cli.reports import echo_field, echo_verdict, exit_by, node_name, repro_json, verdict_json
 from passlens.workbench.cli.terminal import echo_json
@@ -18,7 +19,9 @@ from passlens.workbench.cli.terminal import echo_json
 
 @click.command("crosscheck")
 @click.argument("model")
-@click.option("--runtime", metavar="NAME", help="onnxruntime, litert or openvino. By default, the model's own.")
+@click.option(
+    "--runtime", cls=ListingOption, names=runner_names, metavar="NAME", help="One of {}. By default, the model's own."
+)
 @click.option("--tensors", type=FEED, metavar="PATH", help="In place of a runtime: the values that a device dumped.")
 @input_options
 @tolerance_options
@@ -35,7 +38,10 @@ def command(
     repro: Path | None,
     as_json: bool,
 ) -> None:
-    """Name the first node that a runtime, at its default settings, computes differently from the executor."""
+    """Name the first node that a runtime computes differently.
+
+    The runtime runs at its default settings, and is compared with the executor.
+    """
     with progress_bar() as report:
         module, progress = engine.load(model, dims, shapes), partial(report, "Comparing")
         found = engine.crosscheck(module, runtime, inputs, tensors=tensors, progress=progress, **checking)

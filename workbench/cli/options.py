@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 from passlens.engine.errors import PasslensError
+from passlens.workbench.cli.plugins import ListingOption, runner_names, target_names
 from passlens.workbench.cli.progress import progress_bar
 from passlens.workbench.cli.terminal import tell_warning
 
@@ -71,12 +72,15 @@ class Request(NamedTuple):
     ) -> Run:
         """Load the model and run its pipeline, which is `otherwise` unless the user or the model names one."""
         from passlens.engine.debug.sources import open_run
+        from passlens.engine.formats import format_to_write
         from passlens.engine.formats.signatures import left_out
 
         with progress_bar() as report:
             report("Reading", 0, None)
             options: dict[str, Any] = self._asdict() | {"rules": self.rules or None, "opset": opset}
             run = open_run(otherwise=otherwise, output=output, keep_faults=keep_faults, **options)
+            if output:  # before the work, but after the rule files, which may add a format
+                format_to_write(output)
             run.execute(lambda run: report(run.passes[-1].name, len(run), None))
         if self.signature is None and (note := left_out(run.start)):
             tell_warning(note)
@@ -148,8 +152,9 @@ def tolerance_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 def checking_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add the options of a verification. The command gets those that were given as `checking`."""
-    judges = "Who runs both models: numpy, onnxruntime, litert or openvino. By default, each file's own runtime."
-    return click.option("--judge", metavar="NAME", help=judges)(tolerance_options(command))
+    judges = "Who runs both models: {}. By default, each file's own runtime."
+    option = click.option("--judge", cls=ListingOption, names=runner_names, metavar="NAME", help=judges)
+    return option(tolerance_options(command))
 
 
 def model_options(required: bool = True) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -160,7 +165,11 @@ def model_options(required: bool = True) -> Callable[[Callable[..., Any]], Calla
         @click.option("-p", "--pipeline", metavar="PIPELINE", help="Presets and passes, such as default,FuseOps.")
         @click.option("--signature", metavar="KEY", help="Which entry point of a TFLite or Circle model to take.")
         @click.option(
-            "--target", metavar="NAME", help="Whose operators the result may use. The ending of -o gives one."
+            "--target",
+            cls=ListingOption,
+            names=target_names,
+            metavar="NAME",
+            help="Whose operators the result may use: {}. The ending of -o gives one.",
         )
         @input_options
         @click.option(

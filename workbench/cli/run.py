@@ -18,6 +18,7 @@ from passlens.engine.formats.onnx_target import ONNX
 from passlens.engine.rewrite import LOSSY
 from passlens.engine.targets import TARGETS
 from passlens.workbench.cli.options import OUTPUT, Request, as_json, checking_options, model_options
+from passlens.workbench.cli.plugins import ListingOption
 from passlens.workbench.cli.progress import progress_bar
 from passlens.workbench.cli.reports import culprit_json, echo_field, echo_verdict, exit_by, verdict_json
 from passlens.workbench.cli.table import echo_table
@@ -29,7 +30,15 @@ if TYPE_CHECKING:
 
 @click.command("run")
 @model_options()
-@click.option("-o", "--output", type=OUTPUT, metavar="OUT.onnx", help="Where to write the result.")
+@click.option(
+    "-o",
+    "--output",
+    cls=ListingOption,
+    names=formats.writable_endings,
+    type=OUTPUT,
+    metavar="OUT.onnx",
+    help="Where to write the result. Its ending is one of {}.",
+)
 @click.option("--opset", type=int, help="The opset to target. A higher one allows more fusion.")
 @click.option(
     "--verify/--no-verify",
@@ -54,8 +63,6 @@ def command(
     """Run a pipeline and say what it changed. Without -p, it is `default`."""
     if output and output.suffix.lower() == SAVED_RUN and not save:
         output, save = None, output
-    if output:
-        formats.format_to_write(output)  # a wrong ending is refused before the work
     run = request.run("default", opset, output=output)
     if save:
         run.save(save)

@@ -100,12 +100,18 @@ class UserRules(RulePass):
 def load_rules(path: str | os.PathLike[str]) -> UserRules:
     """Run a Python file and take its rules: those in its list `rules` if it has one, or else all that it defines."""
     file = Path(os.path.abspath(path))
-    protect(file, Role.RULES)
     stamp = stamp_of(file)
+    return UserRules(_rules_in(run_python_file(path), file), path=file, stamp=stamp)
+
+
+def run_python_file(path: str | os.PathLike[str], holding: str = "rules") -> dict[str, Any]:
+    """Run a user's file, and give the names that it defines. An error names its line."""
+    file = Path(os.path.abspath(path))
+    protect(file, Role.RULES)
     try:
         source = file.read_bytes()
     except OSError as error:
-        raise PassError(f"cannot read the rules in {path}: {error.strerror}") from error
+        raise PassError(f"cannot read the {holding} in {path}: {error.strerror}") from error
     scope = ModuleType(f"passlens_rules_{file.stem}")
     scope.__file__ = str(file)
     sys.modules[scope.__name__] = scope  # dataclasses look their module up there
@@ -116,7 +122,7 @@ def load_rules(path: str | os.PathLike[str]) -> UserRules:
         raise PassError(f"{file.name}, line {error.lineno or 1}: {error.msg}") from error
     except (Exception, SystemExit, _OutOfTime) as error:
         raise PassError(f"{_place(error, str(file))}: {_described(error)}") from error
-    return UserRules(_rules_in(vars(scope), file), path=file, stamp=stamp)
+    return vars(scope)
 
 
 def _rules_in(names: dict[str, Any], file: Path) -> Sequence[Rule]:
@@ -125,7 +131,7 @@ def _rules_in(names: dict[str, Any], file: Path) -> Sequence[Rule]:
         return listed
     found = [each for each in names.values() if isinstance(each, Rule) and each.build.__globals__ is names]
     if not found:
-        raise PassError(f"{file.name} defines no rule; write a function under @rule(PATTERN)")
+        raise PassError(f"{file.name} defines no rule; write a function under @rule(PATTERN), or load it with --plugin")
     return found
 
 
