@@ -1,11 +1,13 @@
-"""Writes passes.md and operators.md from the registries: `python docs/make_reference.py`."""
+"""Writes api.md, passes.md and operators.md from the code: `python docs/make_reference.py`."""
 
 from __future__ import annotations
 
+import ast
 import inspect
 import re
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from importlib import import_module
+from itertools import groupby, takewhile
 from pathlib import Path
 
 from passlens.engine.ir import OPERATORS, Operator
@@ -14,6 +16,26 @@ from passlens.engine.ir.traits import Traits
 from passlens.engine.passes import all_passes, all_presets
 from passlens.engine.rewrite import Pass
 
+#: The public modules, with the pages that explain them.
+HOMES = {
+    "passlens.engine": "[Python](python.md) is the guide.",
+    "passlens.engine.rewrite": "[Writing a rule](rules.md) is the guide.",
+    "passlens.engine.ir": "See [IR text](ir.md) and [adding an operator](extending.md#an-operator).",
+    "passlens.engine.ops": "It has a class for each of the [operators](operators.md), and their base classes.",
+    "passlens.engine.extend": "See [Extending](extending.md#a-format).",
+    "passlens.engine.panels": "See [Extending](extending.md#a-panel).",
+    "passlens.engine.compilers": "See [Relay](relay.md), [Layouts](layouts.md) and [luci](luci.md).",
+    "passlens.widgets": "[Notebook](notebook.md) is the guide.",
+}
+API_INTRO = """\
+# API reference
+
+Made from the code by `docs/make_reference.py`. Most programs need only `passlens.engine`, and rules need
+`passlens.engine.rewrite`.
+
+The names on this page are public, and so are the members that the guides describe. If a release changes one, the
+[changelog](../CHANGELOG.md) has the upgrade step. Every other module is private. `help(name)` gives the full text.
+"""
 PASSES_INTRO = """\
 # Passes
 
@@ -99,8 +121,48 @@ def trait_rows(kinds: list[type[Operator]]) -> Iterator[tuple[str, str, str]]:
         yield f"`{name}`", meaning, ", ".join(names) if len(names) <= 20 else f"{len(names)} operators"
 
 
+def api_page() -> Iterator[str]:
+    yield API_INTRO
+    yield from table(
+        ["Import from", "For"],
+        [(f"[`{home}`](#{home.replace('.', '')})", summary(import_module(home).__doc__)) for home in HOMES],
+    )
+    for home, guide in HOMES.items():
+        yield f"## {home}\n\n{guide}\n"
+        if names := getattr(import_module(home), "__all__", ()):
+            yield from table(["Name", "Is"], [api_row(home, name) for name in sorted(names, key=str.lower)])
+
+
+def api_row(home: str, name: str) -> tuple[str, str]:
+    value = getattr(import_module(home), name)
+    if inspect.isfunction(value):
+        plain = [each.replace(annotation=each.empty) for each in inspect.signature(value).parameters.values()]
+        parameters = re.sub(r"=<.*?>", "=...", str(inspect.Signature(plain)))
+        return f"`{name}{parameters}`", summary(value.__doc__)
+    if inspect.isclass(value) and value.__module__.startswith("passlens."):
+        return f"`{name}`", summary(value.__doc__)
+    return f"`{name}`", comment_on(home, name)
+
+
+def summary(docstring: str | None) -> str:
+    return " ".join(inspect.cleandoc(docstring or "").partition("\n\n")[0].split())
+
+
+def comment_on(module: str, name: str) -> str:
+    """The `#:` comment above the definition of a constant or a type alias, or else the definition itself."""
+    source = inspect.getsource(import_module(module))
+    for node in ast.parse(source).body:
+        if isinstance(node, ast.ImportFrom) and node.module and name in (alias.name for alias in node.names):
+            return comment_on(node.module, name)
+        if isinstance(node, ast.Assign | ast.AnnAssign) and name in re.findall(r"\w+", ast.unparse(node).split("=")[0]):
+            above = takewhile(lambda line: line.startswith("#:"), reversed(source.splitlines()[: node.lineno - 1]))
+            return " ".join(reversed([line[3:] for line in above])) or f"`{ast.unparse(node)}`"
+    raise LookupError(f"{module} does not define {name}")
+
+
 def pages() -> dict[str, str]:
-    return {"passes.md": "\n".join(passes_page()), "operators.md": "\n".join(operators_page())}
+    made = {"api.md": api_page(), "passes.md": passes_page(), "operators.md": operators_page()}
+    return {name: "\n".join(lines) for name, lines in made.items()}
 
 
 if __name__ == "__main__":

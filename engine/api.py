@@ -39,12 +39,18 @@ def load(
     shapes: Mapping[str, Sequence[int]] | None = None,
     *,
     signature: str | None = None,
+    keep_faults: bool = True,
+    weights_folder: AnyPath | None = None,
+    without_weights: bool = False,
 ) -> Module:
     """Read a model. `dims` fixes sizes by their names, and `shapes` the whole shapes of inputs.
 
     `signature` chooses an entry point of a TFLite or Circle model.
+    A broken model is read with its faults marked. With `keep_faults=False` it raises a `ModelError`.
+    External weights are looked for in `weights_folder`, if given. `without_weights` leaves missing ones out.
     """
-    return open_module(model, dims, shapes, signature)
+    loading = {"keep_faults": keep_faults, "weights_folder": weights_folder, "without_weights": without_weights}
+    return open_module(model, dims, shapes, signature, **loading)
 
 
 def run(
@@ -142,6 +148,7 @@ def save(model: ModelLike, path: AnyPath, opset: int | None = None) -> None:
 
 
 def to_onnx(model: ModelLike, opset: int | None = None) -> ModelProto:
+    """The model as an `onnx.ModelProto`, at its own opset unless another is given."""
     from passlens.engine.formats.onnx import to_proto
 
     if note := signatures.left_out(module := load(model)):
@@ -149,15 +156,18 @@ def to_onnx(model: ModelLike, opset: int | None = None) -> ModelProto:
     return to_proto(module, opset)
 
 
-def to_text(model: ModelLike) -> str:
-    """The IR text, with large constants left out."""
+def to_text(model: ModelLike, whole: bool = False) -> str:
+    """The IR text. Large constants are left out unless it is `whole`, which parses back to the same module."""
     from passlens.engine.formats import text
 
-    return text.to_text(load(model))
+    return text.to_text(load(model), whole)
 
 
 def to_networkx(model: ModelLike) -> networkx.MultiDiGraph:
-    """Nodes by id, with `op`, `name`, `type` and `attrs`. An edge runs to a reader, and its key is the position."""
+    """The model as a `networkx.MultiDiGraph`.
+
+    Nodes are ids, with `op`, `name`, `type` and `attrs`. An edge runs to a reader, and its key is the position.
+    """
     import networkx
 
     graph = networkx.MultiDiGraph()
@@ -171,6 +181,7 @@ def to_networkx(model: ModelLike) -> networkx.MultiDiGraph:
 
 
 def to_graphviz(model: ModelLike) -> graphviz.Source:
+    """The model as a `graphviz.Source`, which a notebook draws."""
     import graphviz
 
     from passlens.engine.view.writers.dot import to_dot

@@ -1,4 +1,5 @@
 import os
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -22,3 +23,20 @@ def passlens(tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     return lambda *arguments: CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.fixture
+def restored_registries():
+    """Takes out again whatever the test registers."""
+    from unittest.mock import patch
+
+    from passlens.engine import all_passes, compilers, extend, ir, panels
+    from passlens.engine.rewrite.passes import PASSES
+
+    all_passes(), panels.PAGES.all(), panels.CHARTS.all()  # the built-in entries must stay
+    registries = [ir.OPERATORS, PASSES, extend.FORMATS, extend.TARGETS, extend.RUNNERS]
+    tables = [each._entries for each in (*registries, panels.PAGES.declared, panels.CHARTS.declared)]
+    with ExitStack() as stack:
+        for table in (*tables, compilers.RELAY_TO_TIR.entries, compilers.TIR_TO_RUNTIME.entries):
+            stack.enter_context(patch.dict(table))
+        yield

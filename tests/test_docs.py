@@ -1,50 +1,45 @@
 import re
 import runpy
+import subprocess
+import sys
+from importlib import import_module
 from pathlib import Path
-from unittest.mock import patch
 
 import pytest
 
-from passlens.engine.formats import FORMATS
-from passlens.engine.hooks import RELAY_TO_TIR, TIR_TO_RUNTIME
-from passlens.engine.ir import OPERATORS
-from passlens.engine.passes import all_passes
-from passlens.engine.rewrite.passes import PASSES
-from passlens.engine.targets import TARGETS
-from passlens.engine.view.tabs import CHARTS, PAGES
-
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
+REFERENCE = runpy.run_path(str(DOCS / "make_reference.py"))
 WITH_EXAMPLES = [
     *sorted(DOCS.glob("tasks/*.md")),
     *(
         DOCS / f"{name}.md"
-        for name in ("getting-started", "rules", "python", "extending", "ir", "relay", "luci", "layouts")
+        for name in (
+            "getting-started",
+            "rules",
+            "python",
+            "extending",
+            "ir",
+            "relay",
+            "luci",
+            "layouts",
+            "executor",
+            "verifying",
+        )
     ),
 ]
 
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.stem)
-def test_the_examples_run(page, tmp_path, monkeypatch):
+def test_the_examples_run(page, tmp_path, monkeypatch, restored_registries):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
     assert blocks
-    all_passes(), PAGES.all(), CHARTS.all()  # what a page registers is then all that is taken out again
-    with (
-        patch.dict(OPERATORS._entries),
-        patch.dict(PASSES._entries),
-        patch.dict(FORMATS._entries),
-        patch.dict(TARGETS._entries),
-        patch.dict(PAGES.declared._entries),
-        patch.dict(CHARTS.declared._entries),
-        patch.dict(RELAY_TO_TIR.entries),
-        patch.dict(TIR_TO_RUNTIME.entries),
-    ):
-        exec(compile("\n".join(blocks), page.name, "exec"), {})
+    exec(compile("\n".join(blocks), page.name, "exec"), {})
 
 
 def test_the_reference_pages_are_up_to_date():
-    for name, text in runpy.run_path(str(DOCS / "make_reference.py"))["pages"]().items():
+    for name, text in REFERENCE["pages"]().items():
         assert (DOCS / name).read_text("utf-8") == text, "run python docs/make_reference.py"
 
 
@@ -57,3 +52,29 @@ def test_every_link_leads_somewhere_and_every_page_is_linked():
     }
     assert [link for link in links if not link.exists()] == []
     assert [page for page in pages[1:] if page.resolve() not in links] == []
+
+
+def test_each_lazy_name_is_the_one_that_type_checkers_see():
+    for home in ("passlens.engine", "passlens.widgets"):
+        module = import_module(home)
+        declared = {}
+        exec(Path(module.__file__).read_text("utf-8").replace("if TYPE_CHECKING:", "if True:"), declared)
+        assert [name for name in module.__all__ if module.__getattr__(name) is not declared[name]] == []
+
+
+def test_importing_the_main_modules_loads_nothing_else():
+    code = "import sys; from passlens import engine, widgets; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert sorted(re.findall(r"passlens\.\S+|numpy", loaded)) == ["passlens.engine", "passlens.widgets"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "analysis.cost.costs", "analysis.memory.Memory", "debug.breakpoints.on_node", "debug.rule_template.rule_source",
+        "debug.why.preview", "formats.text.parse", "passes.find_pass",
+    ],
+)  # fmt: skip
+def test_the_imports_of_the_0_2_guides_still_work(name):
+    module, _, last = name.rpartition(".")
+    assert getattr(import_module(f"passlens.engine.{module}"), last) is getattr(import_module("passlens.engine"), last)

@@ -17,6 +17,8 @@ LAYERS = [
     "sample_models", "widgets",
     "workbench",
 ]  # fmt: skip
+#: These only gather public names. Importing one would load them all.
+FACADES = {"engine.extend", "engine.panels", "engine.compilers"}
 FRONT_END_LIBRARIES = {"PySide6", "pyqtgraph", "ipywidgets", "anywidget", "IPython", "traitlets", "click"}
 
 
@@ -44,7 +46,7 @@ def imports_of(layer):
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_a_layer_imports_only_those_before_it(layer):
-    later = tuple(f"passlens.{name}." for name in LAYERS[LAYERS.index(layer) + 1 :])
+    later = tuple(f"passlens.{name}." for name in (*LAYERS[LAYERS.index(layer) + 1 :], *FACADES))
     assert [(file, name) for file, name in imports_of(layer) if f"{name}.".startswith(later)] == []
 
 
@@ -100,7 +102,7 @@ def test_a_cycle_between_a_file_and_a_subfolder_is_found(tmp_path, guard, is_for
 
 def test_every_part_of_the_engine_is_a_layer():
     parts = {f"engine.{path.stem}" for path in (ROOT / "engine").iterdir() if path.suffix in ("", ".py")}
-    assert parts - set(LAYERS) <= {"engine.__init__", "engine.__pycache__"}
+    assert parts - set(LAYERS) - FACADES <= {"engine.__init__", "engine.__pycache__"}
 
 
 def test_the_engine_imports_no_front_end_library():

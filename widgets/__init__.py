@@ -5,21 +5,21 @@ from passlens.widgets import Debugger
 Debugger("model.onnx")
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from passlens.widgets.live.notebook import Debugger, GraphView, Inspector, MemoryChart, PassList
+    from passlens.widgets.report import write_report
 
-__all__ = ["Debugger", "GraphView", "Inspector", "MemoryChart", "PassList"]
+__all__ = ["Debugger", "GraphView", "Inspector", "MemoryChart", "PassList", "write_report"]
 
 
 def __getattr__(name: str) -> object:
     """The widgets are loaded when first used, since a report needs no Jupyter."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from passlens.widgets.live import notebook
-
-    return getattr(notebook, name)
+    return getattr(import_module(f"{__name__}.{'report' if name == 'write_report' else 'live.notebook'}"), name)
 
 
 def __dir__() -> list[str]:

@@ -19,6 +19,7 @@ def on_pass(name: str) -> Breakpoint:
 
 
 def on_rule(name: str) -> Breakpoint:
+    """Each rewrite by the rule of this name."""
     return lambda step: step.rewrite.rule == name
 
 

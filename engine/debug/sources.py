@@ -142,12 +142,13 @@ def open_module(
     dims: Mapping[str, int] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     signature: str | None = None,
+    **loading: Any,
 ) -> Module:
     """Load `model`, with the named sizes in `dims` and the inputs in `shapes` fixed. A saved run gives its step 0.
 
     A broken model is read too, so that it can be shown.
     """
-    recipe, _ = _brought(model, loading={"keep_faults": True})
+    recipe, _ = _brought(model, loading={"keep_faults": True, **loading})
     return _sized(_of_signature(recipe, signature), dims, shapes).load()
 
 

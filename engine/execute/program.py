@@ -146,7 +146,7 @@ def evaluate(
     observe: Observer | None = None,
     seed: int | None = None,
 ) -> dict[int, Any]:
-    """`Program.evaluate`, at the cost of the region and not of the module."""
+    """The values of the nodes `targets`, from the `known` values by id. Only the nodes between them run."""
     return Program(module).evaluate(targets, known, observe, seed)
 
 

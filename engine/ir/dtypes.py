@@ -7,7 +7,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+#: A numpy element type.
 DType: TypeAlias = np.dtype[Any]
+#: A numpy array.
 Array: TypeAlias = np.ndarray[Any, Any]
 
 BOOL: DType = np.dtype(np.bool_)

@@ -15,6 +15,7 @@ from passlens.engine.ir.types import ANY, Type
 if TYPE_CHECKING:
     from passlens.engine.ir.trace import Rewrite
 
+#: The name of the entry function.
 MAIN = "main"
 DEFAULT_OPSET = 21
 

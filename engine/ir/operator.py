@@ -17,6 +17,7 @@ from passlens.engine.registry import ClassRegistry
 if TYPE_CHECKING:
     from passlens.engine.ir.tensor import Tensor
 
+#: A function that computes an operator on arrays.
 Kernel: TypeAlias = Callable[..., Any]
 
 
@@ -51,6 +52,7 @@ class Operand(NamedTuple):
     tensor: Tensor | None = None
 
 
+#: The class of every operator, by name. Defining a subclass of `Operator` adds it.
 OPERATORS: ClassRegistry[Operator] = ClassRegistry("operator", built_in="passlens.engine.ops")
 
 

@@ -16,6 +16,7 @@ MAX_SIZE = 2**31 - 1
 # A product of sums that would have more terms stays one factor, since each sum could double them.
 _MAX_TERMS = 64
 
+#: The size of an axis: a number, or an expression over named sizes.
 Dim: TypeAlias = "int | Expr"
 Bounds: TypeAlias = tuple[float, float]
 

@@ -11,9 +11,11 @@ from passlens.engine.ir import dtypes, sizes
 from passlens.engine.ir.dtypes import Array, DType
 from passlens.engine.ir.sizes import Dim
 
+#: The size of each axis.
 Shape: TypeAlias = tuple[Dim, ...]
 
 # A size that a type rule does not know. The engine turns each into a fresh unknown when the node is made.
+#: A size that is not known and has no name.
 UNSIZED: Dim = sizes.unknown("")
 # Tensors up to this many elements carry their values in their type.
 MAX_VALUES = 64
@@ -80,6 +82,8 @@ class TensorType(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class TupleType:
+    """The type of a tuple, field by field."""
+
     fields: tuple[Type, ...]
 
     def __str__(self) -> str:
@@ -88,6 +92,8 @@ class TupleType:
 
 @dataclass(frozen=True, slots=True)
 class FunctionType:
+    """The type of a function: its parameters and its result."""
+
     params: tuple[Type, ...]
     result: Type
 
@@ -117,8 +123,10 @@ class AnyType:
         return "any"
 
 
+#: The type of a value of which nothing is known.
 ANY = AnyType()
 UNIT = TupleType(())
+#: The type of any node.
 Type: TypeAlias = TensorType | TupleType | FunctionType | Container | AnyType
 
 

@@ -10,10 +10,12 @@ from passlens.engine.rewrite.passes import PASSES, plain_spelling
 
 
 def all_passes() -> list[type[Pass]]:
+    """The class of every listed pass."""
     return [kind for kind in _listed() if not issubclass(kind, Preset)]
 
 
 def all_presets() -> list[type[Preset]]:
+    """The class of every preset."""
     return [kind for kind in _listed() if issubclass(kind, Preset)]
 
 

@@ -18,7 +18,9 @@ _WORDS = {"true": True, "false": False, "none": None}
 
 
 def parse_pipeline(text: str, find: Callable[[str], type[Pass] | Pass] = find_pass) -> Pipeline:
-    """Arguments are Python literals; `true`, `false` and bare words work too. Nothing is ever evaluated.
+    """The pipeline that a string such as `default,FuseOps` spells.
+
+    Arguments are Python literals; `true`, `false` and bare words work too. Nothing is ever evaluated.
 
     `-Name` switches a pass off wherever it occurs.
     `find` gives the class that a name stands for, or a finished pass.

@@ -28,6 +28,8 @@ def plain_spelling(name: str) -> str:
 
 
 class PassInfo(NamedTuple):
+    """What an instrument is told about a pass."""
+
     name: str
     opt_level: int
     required: tuple[str, ...]

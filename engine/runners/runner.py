@@ -37,6 +37,7 @@ class Runner(Protocol):
 #: A function takes the path of an ONNX file and the inputs. It returns the outputs, by name or in order.
 RunnerLike: TypeAlias = str | Runner | Callable[[Path, Mapping[str, Any]], Any]
 
+#: The runners, by name. `RUNNERS.add(runner)` registers one.
 RUNNERS: Registry[Runner] = Registry("runner")
 
 

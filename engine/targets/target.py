@@ -72,6 +72,7 @@ class Target:
         return self.name if self.opset is None else f"{self.name} at opset {self.opset}"
 
 
+#: The targets, by name. `TARGETS.add(target)` registers one.
 TARGETS: Registry[Target] = Registry("target")
 #: The target of a format that can hold any module.
 UNRESTRICTED = Target("unrestricted")

@@ -10,6 +10,8 @@ _PLAIN = (str, int, bool)
 
 
 class Box(NamedTuple):
+    """A rectangle, by its top left corner and its size."""
+
     x: float
     y: float
     width: float

@@ -116,5 +116,7 @@ class Tabs(Generic[Make]):
         return {name: tab for name, tab in self.all().items() if tab.shown(focus) and tab.in_report(focus)}
 
 
+#: The pages of the inspector. `@PAGES.tab(title)` adds a function from a `Focus` to a `Page`.
 PAGES: Tabs[Callable[[Focus], Page]] = Tabs("pages")
+#: The charts. `@CHARTS.tab(title)` adds a function from a `Focus` and a `Box` to a list of `Plot`.
 CHARTS: Tabs[Callable[[Focus, Box], list[Plot]]] = Tabs("plots")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+#: The two sides of a step: the module before it, and the module after it.
 BEFORE, AFTER = 0, 1
 
 
