@@ -331,6 +331,7 @@ _ALL: tuple[Command[Any], ...] = (
             ask=Ask("text", "Stop only if the rewrite touches such a node, as in op:Conv bytes>1M or /layer.3/",
                     suggest=lambda s: s.breakpoints.stops[stopping.chosen(s)])),
     Command("clear_condition", int, lambda s, number: s.breakpoints.set_condition(s.breakpoints.listed(number), "")),
+    Command("crosscheck_as_loaded", str, crosschecks.as_loaded),
     Command("crosscheck_file", str, crosschecks.against_dump,
             ask=Ask("open", "Open the tensors that a device dumped", (".npz",))),
     Command("crosscheck_folder", str, crosschecks.against_dump,

@@ -51,6 +51,7 @@ QLineEdit:focus { border-color: $accent }
 QTabBar::tab { color: $muted; padding: 7px 7px 6px; border-bottom: 2px solid transparent }
 QTabBar::tab:hover { color: $text }
 QTabBar::tab:selected { color: $text; border-bottom-color: $accent }
+QTabBar::tear { width: 0; border: none }
 QSlider { margin: 0 8px }
 QSlider::groove { height: 4px; border-radius: 2px; background: $rule }
 QSlider::sub-page { border-radius: 2px; background: $accent }

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from passlens.engine.errors import PasslensError
+from passlens.engine.errors import ExportError, PasslensError
 from passlens.engine.formats import files
 from passlens.engine.view.arguments import Visit
 from passlens.engine.view.control import exports, inquiry, navigation
 from passlens.engine.view.events import Action, Notice
 from passlens.engine.view.jobs import Job, Task
 from passlens.engine.view.steps.findings import role_of
-from passlens.engine.view.steps.judging import installed_runners
+from passlens.engine.view.steps.judging import usable_runners
 from passlens.engine.view.steps.picks import Spot
 
 if TYPE_CHECKING:
@@ -19,11 +19,12 @@ if TYPE_CHECKING:
     from passlens.engine.view.session import Session
 
 
-def subjects(_: Session) -> list[Action]:
+def subjects(session: Session) -> list[Action]:
     from passlens.engine.runners import EXECUTOR
 
+    file = files.current_file(session.run.start)
     runtimes = [
-        Action(title, "crosscheck", name) for name, title in installed_runners().items() if name != EXECUTOR.name
+        Action(title, "crosscheck", name) for name, title in usable_runners(file).items() if name != EXECUTOR.name
     ]
     return [
         *runtimes,
@@ -33,12 +34,16 @@ def subjects(_: Session) -> list[Action]:
 
 
 def against_runtime(session: Session, name: str) -> None:
-    _start(session, name, None)
+    _start(session, session.step, name, None)
+
+
+def as_loaded(session: Session, name: str) -> None:
+    _start(session, 0, name, None)
 
 
 def against_dump(session: Session, path: str) -> None:
     files.protect(path, files.Role.FEED)
-    _start(session, None, path)
+    _start(session, session.step, None, path)
 
 
 def named_node(session: Session) -> Crosscheck:
@@ -53,17 +58,22 @@ def export_repro(session: Session, folder: str) -> None:
     exports.write_repro(session, folder, named_node(session).reproducer)
 
 
-def _start(session: Session, runtime: str | None, dump: str | None) -> None:
+def _start(session: Session, step: int, runtime: str | None, dump: str | None) -> None:
     from passlens.engine.debug.verifying.crosschecking.crosscheck import crosscheck
 
-    run, step = session.run, session.step
+    run = session.run
     inputs, tolerance = session.findings.inputs, session.findings.judging.tolerance
 
     def compare(job: Job) -> Crosscheck:
         module = run.module_at(step) if step else run.start  # which is run as the file that it was read from
         return crosscheck(module, runtime, inputs, dump, job.report, **tolerance)
 
-    session.jobs.start(Task.CROSSCHECK, "Crosschecking", compare, lambda found: _announce(session, step, found))
+    def failed(error: Exception) -> None:
+        """A step that cannot be written for a runtime leaves the model's own file, which that may read."""
+        offer = Action("Crosscheck the model as loaded", "crosscheck_as_loaded", runtime or "")
+        session.messages.fail(error, (offer,) if step and runtime and isinstance(error, ExportError) else ())
+
+    session.jobs.start(Task.CROSSCHECK, "Crosschecking", compare, lambda found: _announce(session, step, found), failed)
 
 
 def _announce(session: Session, step: int, found: Crosscheck) -> None:

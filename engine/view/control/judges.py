@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 from passlens.engine.view.control import inquiry
 from passlens.engine.view.events import Action
-from passlens.engine.view.steps.judging import DEFAULT, installed_runners, parse_tolerance
+from passlens.engine.view.steps.judging import DEFAULT, usable_runners, parse_tolerance
 
 if TYPE_CHECKING:
     from passlens.engine.view.session import Session
 
 
 def judges(_: Session) -> list[Action]:
-    titles = {DEFAULT: "The model's own runtime", **installed_runners()}
+    titles = {DEFAULT: "The model's own runtime", **usable_runners()}
     return [Action(title, "set_judge", name) for name, title in titles.items()]
 
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple, cast
 
+from passlens.engine import formats
 from passlens.engine.debug.run import Checking
 from passlens.engine.errors import PasslensError
 
@@ -52,12 +54,13 @@ def parse_tolerance(text: str) -> dict[str, float]:
     return stated
 
 
-def installed_runners() -> dict[str, str]:
-    """Their titles by their names, the executor among them."""
+def usable_runners(file: Path | None = None) -> dict[str, str]:
+    """The titles, by name, of those that are installed, and read either this file or one that passlens writes."""
     from passlens.engine.runners import EXECUTOR, RUNNERS, Runtime, installed_runtime
 
+    endings = {*formats.writable_endings(), *([file.suffix.lower()] if file else [])}
     return {
         name: runner.title if isinstance(runner, Runtime) else "The executor" if runner is EXECUTOR else name
         for name, runner in RUNNERS.items()
-        if installed_runtime(name)
+        if installed_runtime(name) and endings.intersection(runner.endings)
     }
