@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from passlens.engine.view.control import inquiry
 from passlens.engine.view.events import Action
-from passlens.engine.view.steps.judging import DEFAULT, usable_runners, parse_tolerance
+from passlens.engine.view.steps.judging import DEFAULT, parse_tolerance, usable_runners
 
 if TYPE_CHECKING:
     from passlens.engine.view.session import Session

@@ -4,6 +4,7 @@ import pytest
 from PySide6.QtWidgets import QApplication
 
 from passlens.engine.view.scene import Rect
+from support.flatbuffer_models import Model, x
 from support.recipes import WRONG_A, A, rule_file, saved_blocks
 from support.verdicts import EQUAL_SIZES, MISLABELLED, SLIGHTLY_WRONG, dump_with_a_wrong_abs, saved, status_of
 
@@ -147,3 +148,13 @@ def test_crosscheck_is_of_the_step_on_show_and_goes_with_its_run(user, tmp_path)
     assert "step 3" not in user.inspector
     user.do("export_crosscheck")
     assert "nothing to reproduce" in user.notice
+
+
+def test_a_runtime_that_reads_only_the_file_is_offered_the_model_as_loaded(user, tmp_path):
+    model = Model()
+    model.op("SIN", [model.op("NEG", [model.op("NEG", [x(2, 4)])])])
+    (path := tmp_path / "model.tflite").write_bytes(model.to_bytes())
+    user.open(path).do("crosscheck")
+    user.press("LiteRT")
+    user.press("Crosscheck the model as loaded")
+    assert user.notice.startswith("At step 0, LiteRT against the executor: ")
