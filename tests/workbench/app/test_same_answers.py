@@ -41,7 +41,7 @@ GESTURES = [
     ("n", "#1 "),
     ("s", "#2 "),
 ]
-# At step 2: a query, the title of its hits, and what else their page says.
+# At step 2: a query, the title of its hits, and what else their page says. No two in a row have the same page.
 QUERIES = [
     ("op:Con", "3 nodes", "Conv ", "ConvTranspose ", "Concat "),
     ("op:conv", "1 node", "Conv "),
@@ -50,9 +50,8 @@ QUERIES = [
     ("GROWN", "1 node", "ConvTranspose "),
     ("weights", "1 node"),
     ("op:", "No hits"),
-    ("up/ op:conv", "No hits"),
     ("/^(head|join)$/", "2 nodes", "Softmax ", "Concat "),
-    ("nothing", "No hits"),
+    ("up/ op:conv", "No hits"),
     ("/^up\\/d\\w+/", "1 node", "ConvTranspose "),
     ("rule:affine", "1 node, 1 rewrite", "#1"),
     ("idx:0", "1 node"),
@@ -102,7 +101,13 @@ class InBrowser:
     def __init__(self, page):
         self._screen = Screen(page)
         self._screen.shows(1)
-        self.press, self.search = self._screen.press, self._screen.search
+        self.press = self._screen.press
+
+    def search(self, query):
+        self._screen.page.evaluate(
+            "() => { const box = document.querySelector('.pl-search'); box.focus(); box.select() }"
+        )
+        self._screen.page.keyboard.insert_text(query)
 
     def enter(self):
         self._screen.page.keyboard.press("Enter")
@@ -111,7 +116,8 @@ class InBrowser:
         self._screen.inspector.get_by_role("tab", name=title, exact=True).click()
 
     def read(self):
-        return [self._screen.root.locator(each).inner_text() for each in (".pl-caption", ".pl-inspector .pl-page")]
+        texts = "parts => parts.map(part => document.querySelector(part).innerText)"
+        return self._screen.page.evaluate(texts, [".pl-caption", ".pl-inspector .pl-page"])
 
 
 # What Jupyter does for a widget, which `test_jupyterlab.py` tries for real: it carries messages both ways.
@@ -178,11 +184,10 @@ def comes_to_show(front_end, caption="", title="", *words):
 
 
 def answers(front_end, query, *page):
-    """A page that is still up from the query before must not pass for this one's."""
-    front_end.search("is:stale")
-    comes_to_show(front_end, "", "", "is:stale")
+    """The page must change, so that the answer to the query before cannot pass for this one's."""
+    _, before = front_end.read()
     front_end.search(query)
-    eventually(lambda: "is:stale" not in front_end.read()[1])
+    eventually(lambda: front_end.read()[1] != before)
     comes_to_show(front_end, "", *page)
 
 
