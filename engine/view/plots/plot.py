@@ -23,7 +23,7 @@ class Plot:
         )
         self._length, self._low, self._span = max(length, 1), low, (high - low) or 1
         room = box.width - 12 - _RIGHT
-        used = min(wording.text_width(title, 12) * 1.08 + 12, room)
+        used = min(wording.text_width(title, 12) * 1.16 + 12, room)
         self.shapes: list[Shape] = [Text(box.x + 12, box.y + 13, wording.elide(title, room), room, bold=True)]
         parts = note.split(" · ")
         while len(parts) > 1 and wording.text_width(" · ".join(parts), 11) > room - used:
