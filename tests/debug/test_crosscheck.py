@@ -140,3 +140,25 @@ def test_a_wrong_shape_is_told_as_the_model_has_it():
         return [value[..., :3] for value in runtime_outputs(str(path), feed).values()]
 
     assert "a is f32[2, 3] instead of f32[2, 4]" in str(engine.crosscheck(saved(CHAIN), cropping).effect)
+
+
+def test_a_fault_that_the_outputs_hide_is_found_among_the_inner_values():
+    def with_cos_for_sin(path, feed):
+        model = onnx.load(path)
+        for node in model.graph.node:
+            node.op_type = node.op_type.replace("Sin", "Cos")
+        return runtime_outputs(model, feed)
+
+    model = saved("(float[8] x) => (float[8] y) <float k = {9}> { [sin] a = Sin(x)  b = Sub(a, k)  y = Relu(b) }")
+    assert str(engine.crosscheck(model, with_cos_for_sin).node) == "Sin sin"
+    assert engine.crosscheck(model).verdict.holds
+
+
+def test_a_device_may_keep_float16_wider_than_it_dumps_it():
+    model = saved("(float16[8] x) => (float16[8] y) { a = Cosh(x)  b = Cos(x)  y = Sub(a, b) }")
+    fed = np.linspace(0.03, 0.1, 8).astype(np.float16)
+    a, b = np.cosh(fed.astype("f")), np.cos(fed.astype("f"))
+    wide = {"x": fed, "a": a, "b": b, "y": a - b}
+    assert engine.crosscheck(
+        model, tensors={name: each.astype(np.float16) for name, each in wide.items()}
+    ).verdict.holds

@@ -103,7 +103,7 @@ class FileJudge(ExitStack):
 
     @property
     def hidden_state(self) -> set[str]:
-        """The inputs that cannot be fed. A TFLite file's variables are inputs here, but not in a runtime."""
+        """The variables of a TFLite file. Here each is an input and an output, but a runtime shows neither."""
         start = self._run.start
         source = current_file(start)
         runs_tflite = any(runner is not EXECUTOR and ".tflite" in runner.endings for runner in self.runners)
@@ -115,7 +115,8 @@ class FileJudge(ExitStack):
         runner, run = self.runners[step != INPUT], self._run
         module = run.start if step == INPUT else run.result if step == len(run) else run.module_at(step)
         if runner is EXECUTOR and (step == INPUT or not self._written):
-            return self.modules.outputs(step, feed)
+            hidden = {f"{name}_next" for name in self.hidden_state}
+            return {name: value for name, value in self.modules.outputs(step, feed).items() if name not in hidden}
         if step != self._step:
             self.release()
             self.modules.release()

@@ -95,7 +95,9 @@ class _Noise:
         if not _rounds(op):
             return kernel
         # A sum inside an operator rounds relative to its terms. Noise on the operands stands for that.
-        summed = set() if op.pointwise else _data_operands(ref)
+        # Another runtime may also have kept a float16 wider than it shows it.
+        is_widened = self._across_runtimes and getattr(ref.type, "dtype", None) == dtypes.FLOAT16
+        summed = set() if op.pointwise and not is_widened else _data_operands(ref)
 
         def noisy(*arrays: Any) -> Any:
             operands = (self._disturbed(each) if at in summed else each for at, each in enumerate(arrays))

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from passlens import engine
 from passlens.engine.errors import ExecutionError, ExportError
 from passlens.engine.execute import execute
 from passlens.engine.formats.onnx import to_proto
@@ -161,3 +162,12 @@ def test_skip_grams(size, skip, shorter):
 def test_lsh_projection(kind, rows):
     model = single("LSH_PROJECTION", [w(3, 8), *rows], out("int32"), "LSHProjection", type=kind)
     assert_same(execute(model.load(), model.feed), model.litert())
+
+
+def test_a_crosscheck_leaves_out_the_state_that_litert_hides(tmp_path):
+    model = initialised(memory=w(3))
+    handle = variable(model.main)
+    total = model.op("ADD", [model.op("READ_VARIABLE", [handle]), x(3)])
+    assign(model.main, handle, total)
+    (path := tmp_path / "model.tflite").write_bytes(model.to_bytes())
+    assert engine.crosscheck(path).verdict.is_green

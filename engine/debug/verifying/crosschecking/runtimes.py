@@ -7,12 +7,14 @@ import tempfile
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
 from passlens.engine.debug.progress import Progress
 from passlens.engine.debug.recording.recording import Recording
-from passlens.engine.debug.verifying.comparison import Tolerance
+from passlens.engine.debug.verifying.comparison import AMPLIFIES, Tolerance
+from passlens.engine.debug.verifying.crosschecking.dumps import against_dump
 from passlens.engine.debug.verifying.crosschecking.prefixes import crossing, ending_at, results_of, running_order
 from passlens.engine.debug.verifying.crosschecking.result import Crosscheck
 from passlens.engine.debug.verifying.excerpt import Selection, cut_out, is_plain
@@ -26,7 +28,7 @@ from passlens.engine.debug.verifying.verdict import Verdict, not_checked, over_f
 from passlens.engine.errors import ExecutionError, PasslensError
 from passlens.engine.execute import Program
 from passlens.engine.formats.files import current_file, source_file
-from passlens.engine.ir import Module, Ref
+from passlens.engine.ir import Module, Ref, TensorType, dtypes
 from passlens.engine.rewrite import Pipeline
 from passlens.engine.runners import EXECUTOR, Runner, Runtime
 
@@ -51,9 +53,14 @@ def against_runtime(
             progress(len(outcomes), 2 * len(trials))
             outcomes.append(_verdict(trial))
         verdict = over_feeds(outcomes).warning(*remarks)
-        if not verdict.differs:
-            silent = (f"{output}, so it proves nothing" for output in silent_outputs(trials, 0))
-            return Crosscheck(subject, verdict.warning(*silent))
+        silent = [f"{output}, so it proves nothing" for output in silent_outputs(trials, 0)]
+    if not verdict.differs:
+        is_doubted = verdict.holds and (silent or AMPLIFIES in verdict.warnings)
+        inner = is_doubted and _Search(module, at_defaults, trials[0].feed, tolerance).by_inner_values()
+        if inner:
+            hidden = inner.verdict.noting("the outputs hide it, so each node was judged on the runtime's own operands")
+            return replace(inner, subject=subject, verdict=hidden)
+        return Crosscheck(subject, verdict.warning(*silent))
     # The earliest feed is the plainest, and so the best to report.
     feed = next(trial.feed for trial, outcome in zip(trials, outcomes, strict=True) if outcome.differs)
     search = _Search(module, at_defaults, feed, tolerance)
@@ -90,6 +97,23 @@ class _Search:
         with _judge(module, self._runner) as judge, suppress(PasslensError):
             return _verdict(Trial(judge.modules, judge, feed or self._feed, True, self._tolerance))
         return not_checked("this part cannot be written")
+
+    def by_inner_values(self) -> Crosscheck | None:
+        """With every value exposed, no node inherits an error. That switches fusions off, and so comes second."""
+        module = self._module
+        results = (value for ref in running_order(module) for value in results_of(ref))
+        values = [value for value in results if isinstance(value.type, TensorType) and value.node.value_name]
+        # A runtime computes float16 as float32 where it can, and then shows values that its nodes did not read.
+        is_half = any(getattr(value.type, "dtype", None) == dtypes.FLOAT16 for value in values)
+        if self._is_flatbuffer or is_half or not values:
+            return None
+        with _judge(ending_at(module, values, shielded=False), self._runner) as judge, suppress(PasslensError):
+            outputs = judge.outputs(0, self._feed)
+            dump = {
+                value.node.value_name: outputs[name] for value in values if (name := f"probe {value.id}") in outputs
+            }
+            return against_dump(module, dump, self._feed, self._tolerance)
+        return None
 
     def first_wrong(self, progress: Progress) -> tuple[Ref, Module, Verdict] | None:
         """The last node of the shortest prefix that differs, that prefix, and the verdict on it."""
