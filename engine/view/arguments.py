@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Self, TypeAlias
 
-from passlens.engine.view.steps.picks import Pick, Spot
+from passlens.engine.view.steps.picks import Pick, Probe, Spot
 
 
 @dataclass(frozen=True)
@@ -100,4 +100,4 @@ class SourceLine:
         return f"{self.line}:{self.file}"
 
 
-Argument: TypeAlias = str | int | Pick | Visit | Steps | Move | PassesAt | StepFile | SourceLine
+Argument: TypeAlias = str | int | Pick | Probe | Visit | Steps | Move | PassesAt | StepFile | SourceLine

@@ -38,6 +38,8 @@ class Change(Flag):
     #: The pass list's open rows.
     ROWS = auto()
     TEXT = auto()
+    #: The value on show, or the watch list.
+    VALUES = auto()
 
 
 class Evented:

@@ -51,6 +51,10 @@ class Task(Enum):
     ROWS = auto()
     SEARCH = auto()
     TEXT = auto()
+    VALUES = auto()
+    STATISTICS = auto()
+    WATCHES = auto()
+    NON_FINITE = auto()
 
 
 #: A task, and what it is of: a file, a view, or None where there is only one.

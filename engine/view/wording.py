@@ -171,13 +171,6 @@ def attributes(op: Operator) -> Iterator[tuple[str, Any]]:
             yield name, value
 
 
-def operand_name(op: Operator, position: int) -> str:
-    """What the operator's own definition calls an operand."""
-    code = getattr(getattr(op, "run", None), "__code__", None)
-    names = code.co_varnames[1 : code.co_argcount] if code else ()
-    return names[position] if position < len(names) else f"in{position}"
-
-
 def text_width(text: str, size: float) -> float:
     return size * sum(map(_em, text))
 

@@ -67,8 +67,10 @@ export function inspectorPanel(ui) {
     );
     fill(buttons, actionButtons(ui, inspector.actions));
     if (inspector.html === shown) return;
+    // A page that keeps its title keeps its place.
+    const [title, scrolled] = [page.firstChild?.textContent, page.scrollTop];
     page.innerHTML = shown = inspector.html;
-    page.scrollTop = 0;
+    page.scrollTop = page.firstChild?.textContent === title ? scrolled : 0;
   });
   return h(".pl-inspector", {}, strip, page, buttons);
 }

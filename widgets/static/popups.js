@@ -51,7 +51,7 @@ export function popups(ui) {
     menu.style.top = `${Math.max(Math.min(clientY - room.top, room.height - menu.offsetHeight - 4), 0)}px`;
   });
   ui.watch("dialog", (dialog) => open(dialogElement(ui, dialog, run, close)));
-  ui.watch("copy", (text) => open(dialogElement(ui, { title: "The command", code: text }, run, close)));
+  ui.watch("copy", (text) => open(dialogElement(ui, { title: "Text to copy", code: text }, run, close)));
   return layer;
 }
 

@@ -105,7 +105,7 @@ class CodeView(QPlainTextEdit):
 class PageView(QTextBrowser):
     def __init__(self, link: Link) -> None:
         super().__init__(openLinks=False)
-        self._link, self._html = link, ""
+        self._link, self._html, self._title = link, "", ""
         self.setWordWrapMode(QTextOption.WrapMode.WrapAtWordBoundaryOrAnywhere)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
@@ -113,9 +113,12 @@ class PageView(QTextBrowser):
         self.anchorClicked.connect(self._follow)
 
     def show_page(self, page: Page) -> None:
+        """A page that keeps its title keeps its place."""
         if (html := to_html(page, self._link.session.display.theme)) != self._html:
-            self._html = html
+            scrolled = self.verticalScrollBar().value() if page.title == self._title else 0
+            self._html, self._title = html, page.title
             self.setHtml(html)
+            self.verticalScrollBar().setValue(scrolled)
 
     def _follow(self, address: QUrl) -> None:
         self._link.do(*followed(bytes(address.toEncoded().data()).decode()))

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 def export_run(session: Session, path: str) -> None:
     run, step = session.run, session.step
-    write = partial(_write, session, path, lambda: run.save(path, step), "the run")
+    write = partial(write_in_background, session, path, lambda: run.save(path, step), "the run")
     session.document.afterwards(write, checked(session, path))
 
 
@@ -43,11 +43,11 @@ def export_picture(session: Session, path: str) -> None:
     def write() -> None:
         write_bytes(session, path, scene_to_svg(full_scene(build(), overlay), theme).encode())
 
-    _write(session, path, write, "the picture")
+    write_in_background(session, path, write, "the picture")
 
 
 def export_png(session: Session, path: str, encoded: bytes) -> None:
-    _write(session, path, lambda: write_bytes(session, path, encoded), "the picture")
+    write_in_background(session, path, lambda: write_bytes(session, path, encoded), "the picture")
 
 
 def export_repro(session: Session, folder: str) -> None:
@@ -89,7 +89,7 @@ def write_bytes(session: Session, path: str, data: bytes) -> None:
         file.write(data)
 
 
-def _write(session: Session, path: str, write: Callable[[], object], what: str) -> None:
+def write_in_background(session: Session, path: str, write: Callable[[], object], what: str) -> None:
     notice = Notice(f"Wrote {what} to {checked(session, path)}", "good")
     session.jobs.start(
         Task.WRITE,

@@ -15,6 +15,7 @@ from passlens.engine.ops import Invoke, Unknown
 from passlens.engine.view import wording
 from passlens.engine.view.drawing.box_graph import BoxGraph
 from passlens.engine.view.drawing.layout.partition import Key
+from passlens.engine.view.operators import item_name, short_operand_name
 from passlens.engine.view.steps.faulty import faulty_parts
 from passlens.engine.view.steps.wiring import Wiring
 
@@ -137,7 +138,7 @@ def _card(graph: BoxGraph, key: Key, emphasis: Emphasis) -> Card:
     if isinstance(node.op, Var):
         return _variable(wiring, key, caption, badge)
     if isinstance(node.op, Item):
-        return Card(f"item {node.op.index}", "", (), caption, key, badge)
+        return Card(item_name(wiring.module.nodes[node.inputs[0]].op, node.op.index), "", (), caption, key, badge)
     title, family, inner = _heading(wiring, key)
     name = wording.short_name(node) if node.name or "/" in node.value_name else ""
     if variable := wiring.variables.get(key):
@@ -217,8 +218,8 @@ def _operand_name(module: Module, node: Node, position: int) -> str:
         param = callee.inputs[min(position, len(callee.inputs)) - 1]
         readers = (module.nodes[id] for id in sorted(module.users[param]))
         if reader := next((each for each in readers if each.op.computes), None):
-            return wording.operand_name(reader.op, reader.inputs.index(param))
-    return wording.operand_name(node.op, position)
+            return short_operand_name(reader.op, reader.inputs.index(param))
+    return short_operand_name(node.op, position)
 
 
 def _inline_value(node: Node) -> str:

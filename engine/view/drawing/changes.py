@@ -10,6 +10,7 @@ from passlens.engine.ir import Const, Ref, Var
 from passlens.engine.ir.module import is_counted
 from passlens.engine.view import wording
 from passlens.engine.view.drawing.cards import Emphasis, constant_cells, setting_cells
+from passlens.engine.view.operators import short_operand_name
 from passlens.engine.view.steps.picks import AFTER
 
 _MOST_NOTES = 2
@@ -62,7 +63,7 @@ def _notes(diff: Diff, old: Ref, new: Ref) -> Iterator[str]:
         for position in diff.rewired(old.id):
             first, second = (_source_name(ref.inputs[position]) for ref in (old, new))
             source = f"another {second}" if first == second else f"{second}, not {first}"
-            yield f"{wording.operand_name(new.op, position)} from {source}"
+            yield f"{short_operand_name(new.op, position)} from {source}"
     if getattr(old.type, "dtype", None) != getattr(new.type, "dtype", None):
         yield f"was {wording.type_text(old.type, brief=True)}"
 
@@ -73,7 +74,7 @@ def _lesser_notes(old: Ref, new: Ref) -> Iterator[str]:
         if was and now and isinstance(now.op, Const):
             before, after = (len(each.module.users[each.id]) for each in (was, now))
             if was.id != now.id and before != after:
-                yield f"{wording.operand_name(new.op, position)} is now {'shared' if after > 1 else 'its own'}"
+                yield f"{short_operand_name(new.op, position)} is now {'shared' if after > 1 else 'its own'}"
     if (was_type := wording.type_text(old.type, brief=True)) != wording.type_text(new.type, brief=True):
         yield f"was {was_type}"
     if wording.node_name(old.node) != wording.node_name(new.node):

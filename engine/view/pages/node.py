@@ -12,6 +12,7 @@ from passlens.engine.targets import target_of
 from passlens.engine.view import wording
 from passlens.engine.view.arguments import Visit
 from passlens.engine.view.events import Action, Change
+from passlens.engine.view.operators import operand_name
 from passlens.engine.view.pages.model import model_page
 from passlens.engine.view.pages.page import BREAK, Line, Page, Section, Span, Tinted, line, node_link, step_link
 from passlens.engine.view.pages.tensors import SPELLED_OUT, lifetime, tensor_summary
@@ -45,7 +46,7 @@ def node_page(focus: Focus) -> Page:
     notes = [(name, value) for name, value in node.annotations.items() if name[:1] != "_" and name != FAULT.key]
     settings = [*wording.attributes(op), *notes, *([("span", node.span)] if node.span else [])]
     operands = [
-        line(wording.operand_name(op, position), *_value(snapshot, Pick(pick.side, source)))
+        line(operand_name(op, position), *_value(snapshot, Pick(pick.side, source)))
         for position, source in enumerate(node.inputs[:_MOST_OPERANDS])
         if source
     ]

@@ -11,6 +11,7 @@ from passlens.engine.ir import Ref
 from passlens.engine.ir.conditions import Condition, Fact
 from passlens.engine.view import wording
 from passlens.engine.view.events import Action
+from passlens.engine.view.pages.exhibits import Figure, Grid
 from passlens.engine.view.steps.picks import Pick
 from passlens.engine.view.steps.snapshot import Snapshot
 from passlens.engine.view.theme import Theme
@@ -24,7 +25,7 @@ class Tinted(NamedTuple):
     bold: bool = False
 
 
-Span: TypeAlias = str | Tinted | Action
+Span: TypeAlias = str | Tinted | Action | Grid | Figure
 BREAK = "\n"
 
 
@@ -65,10 +66,12 @@ def to_html(page: Page, theme: Theme) -> str:
     """The page without its actions. A link's address is for `followed`."""
 
     def span(each: Span) -> str:
+        if isinstance(each, Grid | Figure):
+            return each.html(theme, _address)
         text = each if isinstance(each, str) else each[0]
         text = "<br>" if text == BREAK else escape(wording.printable(text[:_LONGEST_TEXT])).replace("  ", " &nbsp;")
         if isinstance(each, Action):
-            address = f"#{each.command}/{quote(str(each.argument), safe='')}"
+            address = _address(each)
             unbroken = ";white-space:nowrap" * (len(each.label) < 24)
             return f'<a href="{address}" style="color:{theme("accent")};text-decoration:none{unbroken}">{text}</a>'
         if isinstance(each, Tinted):
@@ -92,6 +95,10 @@ def to_html(page: Page, theme: Theme) -> str:
             parts.append(f'<tr>{cell}<td valign="top" style="padding:2px 0">{"".join(map(span, spans))}</td></tr>')
         parts.append("</table>")
     return "".join(parts)
+
+
+def _address(action: Action) -> str:
+    return f"#{action.command}/{quote(str(action.argument), safe='')}"
 
 
 def followed(address: str) -> tuple[str, str]:

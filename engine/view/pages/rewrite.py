@@ -18,6 +18,7 @@ from passlens.engine.rewrite import LOSSY
 from passlens.engine.view import wording
 from passlens.engine.view.arguments import SourceLine
 from passlens.engine.view.events import Action, Change
+from passlens.engine.view.operators import operand_name
 from passlens.engine.view.pages.model import model_page
 from passlens.engine.view.pages.page import BREAK, Line, Page, Section, Span, Tinted, line, node_link, worded
 from passlens.engine.view.pages.tensors import SPELLED_OUT, buffer_lines, tensor_summary
@@ -146,7 +147,7 @@ def _changes(moment: Moment) -> Iterator[Line]:
 
 def _details(moment: Moment, was: int, now: int) -> Iterator[str]:
     old, new = moment.before.module[was], moment.after.module[now]
-    yield from differences(old, new, name := partial(wording.operand_name, new.op))
+    yield from differences(old, new, name := partial(operand_name, new.op))
     for position, (first, second) in enumerate(zip(old.inputs[:_DETAILED], new.inputs, strict=False)):
         if first and second and first.is_const and second.is_const:
             tensors = first.tensor, second.tensor

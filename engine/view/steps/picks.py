@@ -33,3 +33,25 @@ class Spot(NamedTuple):
 
     step: int
     id: int
+
+
+class Port(NamedTuple):
+    """One result or one operand of a node. A weight is named by its reader, whose lineage outlives it."""
+
+    is_operand: bool = False
+    position: int = 0
+
+
+class Probe(NamedTuple):
+    """A value of a node of one side."""
+
+    pick: Pick
+    port: Port = Port()
+
+    def __str__(self) -> str:
+        return f"{self.pick}:{self.port.is_operand:d}:{self.port.position}"
+
+    @classmethod
+    def parse(cls, text: str) -> Probe:
+        side, id, is_operand, position = map(int, text.split(":"))
+        return cls(Pick(side, id), Port(bool(is_operand), position))
