@@ -1,4 +1,4 @@
-"""Running a program before its inputs are known.
+"""Abstract evaluation: running a program before its inputs are known.
 
 The evaluator is an interpreter whose values may be nodes. It knows the structure of the program: which tuple holds
 what, which closure is called, which cell was written. Whatever it cannot do now it stages, and those nodes are the
@@ -74,14 +74,17 @@ class Closure:
     """A `fn` with the values that it captured. A global one has a `name`."""
 
     def __init__(self, function: Ref, frame: Frame | None, home: Place, name: str = "") -> None:
-        self.function, self.frame, self.home, self.name = function, frame, home, name
+        self.function = function
+        self.frame = frame
+        self.home = home
+        self.name = name
         self.type = function.type
         #: Its node in the residual program, once it has one.
         self.residual: Ref | None = None
 
 
 class Cell(NamedTuple):
-    """A mutable cell, which is known by its node."""
+    """A mutable cell during abstract evaluation. It is identified by its node."""
 
     ref: Ref
 
@@ -99,11 +102,14 @@ def type_of(value: Value) -> Type:
 
 
 class Evaluator:
-    """Reads the functions of `source`, which must not change, and stages what is left of them."""
+    """Evaluates the functions of `source` as far as possible, and stages the residual program.
+
+    `source` must not change.
+    """
 
     def __init__(self, source: Module) -> None:
         self.flow, self.source, self.nodes = Dataflow(source), source, source.nodes
-        #: Inlining can grow a program without bound, so it ends when these are spent.
+        #: Inlining can grow a program without bound, so it stops when these budgets run out.
         self.steps_left = _SPARE_STEPS + _STEPS_PER_NODE * len(source.nodes)
         self._copied: set[int] = set()
 

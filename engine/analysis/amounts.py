@@ -9,8 +9,9 @@ from passlens.engine.ir import Dim, Module, TensorType, Type, size_names, sizes,
 from passlens.engine.ops import Windowed
 
 _TYPICAL_LENGTH = 128
-#: For a network whose windows would leave nothing of that: a second of sound, and the side of a larger image.
-_SOUND_LENGTH, _IMAGE_LENGTH = 16_000, 512
+#: Larger sizes, for a network whose windows do not fit in the usual one: a second of sound, and the side of an image.
+_SOUND_LENGTH = 16_000
+_IMAGE_LENGTH = 512
 
 
 class Amount(NamedTuple):
@@ -23,7 +24,10 @@ class Amount(NamedTuple):
         return Amount(self.known + other.known, self.unknown + other.unknown)
 
     def change_from(self, before: Amount) -> int | None:
-        """None if either is only a lower bound, since the difference of those may even have the wrong sign."""
+        """The difference from another amount.
+
+        None if either is only a lower bound, since even its sign may then be wrong.
+        """
         return None if self.unknown or before.unknown else self.known - before.known
 
     def as_bytes(self) -> str:
@@ -64,7 +68,7 @@ def input_symbols(module: Module) -> dict[str, bool]:
 
 
 class Sizes:
-    """Numbers for a module's symbolic sizes: those that are given, and typical ones for the inputs' others."""
+    """Concrete values for a module's symbolic sizes: those that are given, and typical ones for the rest."""
 
     def __init__(self, module: Module, dims: Mapping[str, int] | None = None) -> None:
         symbols = input_symbols(module)
@@ -103,7 +107,7 @@ class Sizes:
         return symbol in self._values
 
     def number(self, dim: Dim | None) -> int | None:
-        """None for a size that depends on data, or that these values make negative."""
+        """The value of a size. None if it depends on data, or would be negative."""
         value = None if dim is None else sizes.substitute(dim, self._values)
         return value if isinstance(value, int) and value >= 0 else None
 

@@ -23,7 +23,7 @@ def open_nodes(module: Module, function: Ref) -> list[int]:
 
 
 def program_order(module: Module, function: int, enter_sealed: bool = True) -> list[int]:
-    """Post-order, but for a primitive, which comes just before its call and not before the call's arguments."""
+    """Post-order, except that a primitive function comes just before its call, after the call's arguments."""
     nodes = module.nodes
 
     def inputs(node: Node) -> tuple[int, ...]:
@@ -35,7 +35,7 @@ def program_order(module: Module, function: int, enter_sealed: bool = True) -> l
 
 
 class Bindings:
-    """The lets of a module as it stands now."""
+    """The let bindings of a module as it is now."""
 
     def __init__(self, module: Module) -> None:
         self.module = module

@@ -15,6 +15,8 @@ from passlens.engine.ops import Invoke, Kill, LaidOut
 
 
 class Cost(NamedTuple):
+    """What a node costs: floating-point operations and bytes moved."""
+
     flops: Amount = Amount(0)
     #: The bytes of the operands and of the result.
     moved: Amount = Amount(0)

@@ -1,4 +1,4 @@
-"""A program as its evaluators see it: steps that read other steps, with the lets seen through."""
+"""The data flow of a program: which nodes read which, with let variables replaced by their values."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from passlens.engine.ops import Kill
 
 
 class Dataflow(Bindings):
-    """The variables are gone, and so are the Kills that end them."""
+    """The data flow of a module, without its variables and without the Kills that end them."""
 
     def __init__(self, module: Module) -> None:
         super().__init__(module)

@@ -8,7 +8,7 @@ from passlens.engine.ir import ABSENT
 
 
 class PostDominatorTree:
-    """Grown backwards: add each node after all of its users.
+    """A post-dominator tree, which is built backwards: add each node after all of its users.
 
     Edges carry a weight, such as a fusion kind. Besides its parent, each node keeps one long jump up the tree,
     in Myers' skew-binary pattern, so that a common ancestor is found in a logarithmic number of moves.

@@ -10,7 +10,10 @@ from passlens.engine.ops import Kill
 
 
 class Effects:
-    """Effects spread from the impure operators to their readers, so a pure module costs one glance at each node."""
+    """The side effects in a module.
+
+    Effects spread from the impure operators to their readers, so a pure module costs one glance at each node.
+    """
 
     def __init__(self, module: Module) -> None:
         self._module = module

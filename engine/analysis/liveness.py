@@ -1,4 +1,4 @@
-"""Liveness over lets: which variables are still awaited at each, and what they weigh."""
+"""Liveness analysis over lets: which variables are live at each let, and how large they are."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from passlens.engine.ir.regions import bound_by
 
 
 class Liveness(NamedTuple):
-    """At one let, where in = uses ∪ (out − defined). The sets are not kept, as that would be quadratic."""
+    """The liveness at one let, where in = uses ∪ (out − defined). The sets are not kept, as that would be quadratic."""
 
     #: in − out: the variables whose last use this is, in order of definition. For an `if`, only those of its condition.
     dying: tuple[int, ...]
@@ -39,7 +39,11 @@ def free_variables(module: Module, expression: int, captures: Mapping[int, list[
 
     `captures` has the answer for some of the functions in it, which are then not entered.
     """
-    nodes, used, bound, seen, stack = module.nodes, list[int](), set[int](), {ABSENT}, [expression]
+    nodes = module.nodes
+    used = list[int]()
+    bound = set[int]()
+    seen = {ABSENT}
+    stack = [expression]
     while stack:
         if (id := stack.pop()) in seen:
             continue
@@ -56,6 +60,8 @@ def free_variables(module: Module, expression: int, captures: Mapping[int, list[
 
 
 class _Backwards:
+    """The backward walk that computes liveness."""
+
     def __init__(self, module: Module, function: int, weigh: Callable[[int], int]) -> None:
         self._module, self._weigh = module, weigh
         self._position = {id: index for index, id in enumerate(module.post_order([function]))}
@@ -92,7 +98,7 @@ class _Backwards:
         return [variable for variable in woken if variable in self._live]
 
     def _value(self, expression: int) -> Deep[tuple[list[int], list[int]]]:
-        """The variables that an expression wakes, and those of them that no let inside it sees die."""
+        """The variables that an expression makes live, and those of them that no let inside it ends."""
         op, inputs = self._module.nodes[expression][:2]
         if isinstance(op, Let):
             return (yield self.through(expression)), []

@@ -52,7 +52,11 @@ class Buffer:
     def __init__(self, curve: Curve, node: int, type_: Type, nbytes: int | None, first: int, last: int) -> None:
         # Not the curve itself: such a cycle leaves every buffer to the collector, whose pauses show while stepping.
         self.order = curve.nodes
-        self.node, self.type, self.nbytes, self.first, self.last = node, type_, nbytes, first, last
+        self.node = node
+        self.type = type_
+        self.nbytes = nbytes
+        self.first = first
+        self.last = last
         #: It is no tensor, but the extra memory that the node's branch, body or callee needs while it runs.
         self.working = False
 
@@ -121,7 +125,10 @@ class Memory:
 
     @property
     def peak(self) -> Amount:
-        """Its count of unknowns is that of the whole curve, since any of them might make a higher peak."""
+        """The highest point of the curve.
+
+        Its count of unknowns is that of the whole curve, since any of them might make a higher peak.
+        """
         unknown = sum(buffer.nbytes is None for buffer in self.lifetimes)
         return Amount(self.curve.known[self.curve.peak_position], unknown)
 
@@ -193,7 +200,10 @@ class Memory:
         return f"peak {self.peak.as_bytes()} at {at}; weights {self.weights.as_bytes()}"
 
     def _walk(self, function: int, paced: Callable[[list[int]], Iterable[int]]) -> None:
-        nodes, holds, curves, places = self.module.nodes, self._holds, self._curves, self._places
+        nodes = self.module.nodes
+        holds = self._holds
+        curves = self._curves
+        places = self._places
         order = self.module.post_order([function])
         bound = {node.inputs[1]: node.inputs[0] for id in order if isinstance((node := nodes[id]).op, Let)}
         for id in paced(order):
@@ -293,7 +303,7 @@ class Memory:
                     body.close(id)
             unknown = unknown or body.has_unknowns
             extra = max(extra, body.known[body.peak_position] - counted_twice)
-        for size in [extra] * (extra > 0) + [None] * unknown:
+        for size in ([extra] if extra > 0 else []) + [None] * unknown:
             buffer = Buffer(curve, id, ANY, size, position, position)
             buffer.working = True
             curve.buffers.append(buffer)

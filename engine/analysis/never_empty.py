@@ -26,13 +26,13 @@ def sizes_not_empty(*refs: Ref) -> frozenset[Dim]:
 
 
 def is_unsettled(ref: Ref) -> bool:
-    """Whether it is a Reshape with a computed size that is not known to mean itself."""
+    """Whether it is a Reshape with a computed size that could be 0 or -1, which Reshape gives special meanings."""
     pairs = zip(ref.input_types[1].values or (), ref.tensor_type.shape or (), strict=False) if _is_reshape(ref) else ()
     return any(isinstance(value, sizes.Expr) and value != size for value, size in pairs)
 
 
 class NeverEmpty:
-    """What the nodes noted so far prove. It holds in their scopes, and in those inside them."""
+    """The sizes that the nodes seen so far prove not to be 0. A proof holds in its node's scope and those inside it."""
 
     def __init__(self) -> None:
         self._proved: set[tuple[Scope | None, Dim]] = set()
@@ -51,7 +51,8 @@ class NeverEmpty:
         if is_unsettled(ref):
             with suppress(IllTyped):  # a branch that cannot run
                 ref = b.update(ref, type=self.settled_type(ref))
-                self._unsettled += [ref.id] * is_unsettled(ref)
+                if is_unsettled(ref):
+                    self._unsettled.append(ref.id)
         self.note(ref)
         return ref
 

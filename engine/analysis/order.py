@@ -47,7 +47,10 @@ class PostDfs:
 
     def dominator_of(self, id: int) -> int:
         """One entry of `dominator`. The paths from most nodes soon meet, so it follows them while that is cheaper."""
-        index, module, ahead, seen = self.index, self.module, [(0, id)], {id}
+        index = self.index
+        module = self.module
+        ahead = [(0, id)]
+        seen = {id}
         while self._walks_left > 0 and not self._bound_values:
             _, at = heappop(ahead)
             if at != id and not ahead:

@@ -1,4 +1,4 @@
-"""A module as it is typed if some names of its inputs' sizes prove nothing."""
+"""Typing a module again, without assuming that some sizes of its inputs are equal."""
 
 from __future__ import annotations
 

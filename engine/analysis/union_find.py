@@ -4,7 +4,10 @@ from __future__ import annotations
 
 
 class UnionFind(dict[int, int]):
-    """Each id that has joined a class maps to one nearer its leader. Any other id is a class of its own."""
+    """Disjoint sets of ids.
+
+    An id that has joined a set maps to one nearer its leader; any other is a set of its own.
+    """
 
     def find(self, id: int) -> int:
         while id in self:

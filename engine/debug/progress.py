@@ -1,4 +1,4 @@
-"""How long work reports, and is stopped."""
+"""Progress callbacks, through which long work reports and is cancelled."""
 
 from collections.abc import Callable
 from typing import TypeAlias

@@ -49,7 +49,8 @@ def rule_source(module: Module, ids: Iterable[int]) -> str:
                 parameters.append(name)
         name = names[ref.id] = "root" if ref.id in roots else f"{ref.op.name.lower()}{len(lines) + 1}"
         patterns[ref.id] = _pattern(ref, name, patterns, shared=not module.users[ref.id] <= chosen)
-        parameters += [name] * (name != "root")
+        if name != "root":
+            parameters.append(name)
         operands = ", ".join(_built(names, source, chosen) for source in ref.inputs)
         lines.append(f"    {'return' if name == 'root' else f'new_{name} ='} b.like({name}, {operands})")
         # A second mention of a node is its name, so that the text does not double at every diamond.
@@ -68,12 +69,12 @@ def rule_source(module: Module, ids: Iterable[int]) -> str:
 def _pattern(ref: Ref, name: str, patterns: dict[int, str], shared: bool) -> str:
     operands = [patterns[source.id] if source else 'optional("_")' for source in ref.inputs]
     attributes = [f"{key}={value!r}" if _is_plain(value) else f"{key}=..." for key, value in ref.op.attrs.items()]
-    suffix = "" if name == "root" else f'.named("{name}")' + ".shared()" * shared
+    suffix = "" if name == "root" else f'.named("{name}")' + (".shared()" if shared else "")
     return f"op.{ref.op.name}({', '.join(operands + attributes)}){suffix}"
 
 
 def _built(names: dict[int, str], source: Ref | None, chosen: set[int]) -> str:
-    return "None" if source is None else "new_" * (source.id in chosen) + names[source.id]
+    return "None" if source is None else ("new_" if source.id in chosen else "") + names[source.id]
 
 
 def _is_plain(value: object) -> bool:

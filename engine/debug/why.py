@@ -95,7 +95,10 @@ class Attempt(NamedTuple):
 
 
 class WhyNot:
-    """Answers for the nodes of one step, whose `module` may be given. Each rule is tried at each root only once."""
+    """Answers "why not?" for the nodes of one step, whose `module` may be given.
+
+    Each rule is tried once at each root.
+    """
 
     def __init__(self, run: Recording, step: int, module: Module | None = None) -> None:
         self._run, self._step, self._module = run, step, module or run.module_at(step)

@@ -33,7 +33,7 @@ _ALLOCATING = (*_OVERWRITING, BatchNormalization, Convolution, Formula, Product)
 
 
 def reuse_buffers(block: Block, module: Module, shapes: Mapping[int, tuple[int, ...] | None]) -> None:
-    """`shapes` are those of earlier runs. They only tell where it is likely to pay."""
+    """Let steps write their results over dead operands. `shapes`, from earlier runs, only tell where that pays."""
     for step in block.steps:
         op, shape = step.node.op, shapes.get(step.id)
         if type(op) not in _OVERWRITING or op.activation or not _allocates(step.node) or step.kernel is None:

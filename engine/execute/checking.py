@@ -35,6 +35,8 @@ class CheckingProgram(Program):
 
 
 class _WithStandIns(KernelCache):
+    """A kernel cache that gives a stand-in to each operator that has no kernel."""
+
     def __init__(self, module: Module) -> None:
         super().__init__(module)
         self._module = module
@@ -45,7 +47,10 @@ class _WithStandIns(KernelCache):
 
 
 class _WithinRoom(_WithStandIns):
-    """A weight that finds no room is None in the plan, and each kernel that reads it fetches it for itself."""
+    """A kernel cache that keeps only a bounded number of bytes of weights.
+
+    A weight that finds no room is None in the plan, and each kernel that reads it fetches it for itself.
+    """
 
     def __init__(self, module: Module) -> None:
         super().__init__(module)
@@ -74,6 +79,8 @@ class _WithinRoom(_WithStandIns):
 
 
 class _Wrapped(KernelCache):
+    """A kernel cache that passes each kernel of another cache through a function."""
+
     def __init__(self, module: Module, inner: KernelCache, wrap: Callable[[Ref, Kernel], Kernel]) -> None:
         super().__init__(module)
         self._module, self._inner, self._wrap = module, inner, wrap

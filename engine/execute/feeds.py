@@ -1,4 +1,4 @@
-"""The edge of a run: checking the values that come in, and naming those that go out."""
+"""Checking the inputs of an execution, and naming its outputs."""
 
 from __future__ import annotations
 
@@ -68,7 +68,10 @@ def _accepted(value: Any, wanted: Type, name: str) -> Any:
 
 
 def _as_array(value: Any, wanted: TensorType) -> np.ndarray[Any, Any] | None:
-    """An array keeps its type, but Python's own numbers take the one that is wanted if they are of its kind."""
+    """A fed value as an array.
+
+    An array keeps its type, but Python's own numbers take the one that is wanted if they are of its kind.
+    """
     if type(value) is np.ndarray and value.dtype == wanted.dtype:
         return value
     try:
@@ -89,4 +92,4 @@ def _fits(array: np.ndarray[Any, Any], wanted: TensorType) -> bool:
 
 
 def _listed(names: list[str]) -> str:
-    return ", ".join(map(repr, names[:20])) + ", ..." * (len(names) > 20) or "none"
+    return ", ".join(map(repr, names[:20])) + (", ..." if len(names) > 20 else "") or "none"

@@ -18,7 +18,7 @@ from passlens.engine.ops.extensions.markers import host_operands, reads_only_sha
 
 
 class Usage(NamedTuple):
-    """What one run took of the hardware."""
+    """What one execution used of the simulated hardware."""
 
     #: The bytes that DeviceCopy moved.
     copied_bytes: int
@@ -29,14 +29,14 @@ class Usage(NamedTuple):
 
 
 def is_placed(module: Module) -> bool:
-    """Whether the program says where things are, so that a run has something to check."""
+    """Whether the program assigns devices or memories, so that an execution has something to check."""
     return any(
         isinstance(node.op, DeviceCopy) or DEVICE.of(node) or MEMORY_SCOPE.of(node) for node in module.nodes.values()
     )
 
 
 class Hardware:
-    """An observer. It tags arrays with their devices, and counts bytes for as long as their arrays live.
+    """An observer that simulates devices. It tags each array with its device, and counts its bytes while it lives.
 
     Constants, and inputs without a device, are supplied wherever they are read. A variable that holds a storage, or a
     tensor in one, keeps it until a Kill or the end of its let.
@@ -67,7 +67,7 @@ class Hardware:
         scope = MEMORY_SCOPE.of(node)
         if isinstance(node.op, AllocStorage):
             self._storages[id(value)] = value
-            self._count(value, None, *[scope] * bool(scope))
+            self._count(value, None, *([scope] if scope else []))
         elif scope:
             value = map_arrays(value, lambda array: self._count(array.view(), scope))
         if device := self._device(node_id, node, value):
@@ -107,7 +107,8 @@ class Hardware:
             where = " and ".join(sorted(found))
             raise ExecutionError(f"{self._module[node_id]} {runs} operands on {where}; PlanDevices inserts the copies")
         if isinstance(op, DeviceCopy):
-            self._copied += sum(array.nbytes for array in arrays_in(value)) * (op.source != op.destination)
+            if op.source != op.destination:
+                self._copied += sum(array.nbytes for array in arrays_in(value))
             return op.destination
         return own or next(iter(found), None)
 
@@ -121,7 +122,7 @@ class Hardware:
         return view
 
     def _count(self, array: Array, *pools: str | None) -> Array:
-        """Count an array's bytes until it is dropped. The pool None holds all storages."""
+        """Count an array's bytes until it is dropped. The pool None counts all storages together."""
         sizes = dict.fromkeys(pools, array.nbytes)
         self._live.update(sizes)
         self._peaks |= self._live

@@ -42,12 +42,15 @@ def bounded_turns(max_turns: int | None = SEEDED_TURNS) -> Iterator[None]:
 
 
 class Closure:
-    """The value of a function. A kernel may call it like any Python function."""
+    """A function value at run time. A kernel may call it like any Python function."""
 
     __slots__ = ("body", "captured", "id", "machine", "node")
 
     def __init__(self, machine: Machine, function: Step, captured: Frame) -> None:
-        self.machine, self.node, self.body, self.captured = machine, function.node, function.blocks[0], captured
+        self.machine = machine
+        self.node = function.node
+        self.body = function.blocks[0]
+        self.captured = captured
         self.id = function.id
 
     def __call__(self, *arguments: Any) -> Any:
@@ -62,7 +65,7 @@ class Closure:
 
 
 class Visit(NamedTuple):
-    """A block that is under way."""
+    """A block that is being executed: one entry of the machine's stack."""
 
     block: Block
     frame: Frame
@@ -70,7 +73,7 @@ class Visit(NamedTuple):
 
 
 class Interruption(Exception):
-    """Ends a run from inside a kernel, and passes through the kernels that called it."""
+    """An exception that ends an execution from inside a kernel, and passes through the kernels that called it."""
 
 
 class NodeFailed(Interruption, ExecutionError):
@@ -82,7 +85,7 @@ class TooManyTurns(NodeFailed):
 
 
 class Machine:
-    """One run. `functions` gives the step that makes a global function, by name."""
+    """The interpreter's state during one execution. `functions` gives the instruction that makes a global function."""
 
     def __init__(
         self, functions: Callable[[str], Step], observe: Observer | None = None, sees_all: bool = True
@@ -102,7 +105,7 @@ class Machine:
                 raise TooManyTurns(f"a loop or a recursion has not ended after {self._max_turns:,} turns")
 
     def run(self, current: Visit) -> list[Any]:
-        """The results of a block."""
+        """Run a block and return its results."""
         try:
             return self._run(current)
         except KeyError as error:
@@ -237,5 +240,5 @@ def _missing(error: Exception, killed: dict[int, Step]) -> NodeFailed | None:
 
 
 def _failure(step: Step, frame: Frame, error: Exception) -> NodeFailed:
-    operands = ", ".join(describe(frame.get(id)) for id in step.reads[:8]) + ", ..." * (len(step.reads) > 8)
+    operands = ", ".join(describe(frame.get(id)) for id in step.reads[:8]) + (", ..." if len(step.reads) > 8 else "")
     return NodeFailed(f"{_title(step)} cannot run on ({operands}): {str(error) or type(error).__name__}")

@@ -21,7 +21,7 @@ class Lowered(str):
 
 
 class Source(NamedTuple):
-    """Python text in which every name is made up or is one of our classes', so that no model can put a word in it."""
+    """Generated Python source. It holds only made-up names and our own class names, so a model cannot inject code."""
 
     text: str
     #: The node behind each constant `cN` and each kernel `kN`.
@@ -39,7 +39,7 @@ def straight_line(function: Ref) -> list[Ref] | None:
 
 
 def numpy_source(function: Ref) -> Source | None:
-    """A statement for each node. A variable is used again once its value is dead, which frees that value."""
+    """Generate a statement for each node. A variable is reused once its value is dead, which frees that value."""
     if (steps := straight_line(function)) is None:
         return None
     *params, body = function.operands
@@ -71,7 +71,7 @@ def operand_of(ref: Ref) -> Operand:
 
 
 def compiled(source: Source, operand: Callable[[Ref], Operand]) -> Kernel:
-    """`operand` says what each kernel may assume of an operand."""
+    """Compile generated source into a kernel. `operand` says what each kernel may assume of an operand."""
     namespace: dict[str, Any] = {"np": np}
     for name, ref in source.names.items():
         namespace[name] = read_only(ref.array) if ref.is_const else _kernel(ref, operand)
@@ -81,7 +81,10 @@ def compiled(source: Source, operand: Callable[[Ref], Operand]) -> Kernel:
 
 @TIR_TO_RUNTIME.register("accel")
 def compile_numpy_source(function: Ref, lowered: str) -> Kernel | None:
-    """None if the function has changed since it was lowered, so that the executor interprets it."""
+    """The kernel of a function that was lowered for `accel`.
+
+    None if the function has changed since it was lowered, so that the executor interprets it.
+    """
     source = numpy_source(function)
     if source is None or source.text != lowered:
         return None

@@ -14,12 +14,15 @@ from passlens.engine.ops import Kill
 
 
 class Step:
-    """One node, ready to run. Without a `kernel` it is control flow, which the machine carries out itself."""
+    """One instruction of a plan: a node that is ready to run. Without a `kernel` it is control flow for the machine."""
 
     __slots__ = ("blocks", "frees", "id", "kernel", "node", "reads", "tail")
 
     def __init__(self, id: int, node: Node, reads: tuple[int, ...], kernel: Kernel | None = None) -> None:
-        self.id, self.node, self.reads, self.kernel = id, node, reads, kernel
+        self.id = id
+        self.node = node
+        self.reads = reads
+        self.kernel = kernel
         #: The body of a function, or the branches of an `if`.
         self.blocks: tuple[Block, ...] = ()
         #: The values that no later step reads.
@@ -131,7 +134,10 @@ class Planner:
 
     def _order(self, targets: Iterable[int]) -> list[int]:
         """Post-order, in which a let variable reads its value. Notes the constants and globals, and leaves them out."""
-        nodes, order, seen, stack = self.module.nodes, [], {ABSENT}, list(targets)[::-1]
+        nodes = self.module.nodes
+        order = []
+        seen = {ABSENT}
+        stack = list(targets)[::-1]
         while stack:
             id = stack.pop()
             if id < 0:

@@ -19,7 +19,7 @@ _BUILT_IN_SCHEDULE = 0, 64
 
 
 def primitive_kernel(function: Ref) -> Kernel | None:
-    """None if the function is to be interpreted like any other."""
+    """One kernel for a whole primitive function. None if the function is to be interpreted like any other."""
     target, lowered = COMPILER.of(function.node), LOWERED.of(function.node)
     runtime = TIR_TO_RUNTIME.get(str(target)) if isinstance(lowered, Lowered) else None
     return (runtime and runtime(function, lowered)) or _tiled(function, str(target or "cpu"))
@@ -48,7 +48,7 @@ def _tiled(function: Ref, target: str) -> Kernel | None:
 
 
 def _schedule(steps: list[Ref], body: Ref, target: str) -> tuple[int, int] | None:
-    """That of the operator of the highest kind."""
+    """The schedule of the group's operator that has the highest fusion kind."""
     leading = max((ref.op for ref in steps), key=op_pattern)
     if hook := SCHEDULE.get(leading):
         return hook(leading, [body.type], target)

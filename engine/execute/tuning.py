@@ -32,7 +32,7 @@ class ShapeChanged(Interruption):
 
 
 class Survey:
-    """An observer that notes which nodes ran, and the shape of each value if that was always the same."""
+    """An observer that records which nodes ran, and the shape of each value if that was always the same."""
 
     def __init__(self) -> None:
         self.shapes: dict[int, tuple[int, ...] | None] = {}
@@ -44,7 +44,7 @@ class Survey:
 
 
 class Tuner(Planner):
-    """A planner that leaves out what a survey has settled."""
+    """A planner that leaves out the work which the recorded shapes make unnecessary."""
 
     def __init__(self, module: Module, kernels: KernelCache, survey: Survey) -> None:
         super().__init__(module, kernels)

@@ -14,7 +14,7 @@ _SCALARS = np.generic, str
 
 
 class Cell:
-    """The value of a reference."""
+    """A mutable cell at run time: the value of a reference."""
 
     __slots__ = ("content",)
 
@@ -62,7 +62,7 @@ def describe(value: Any) -> str:
 
 
 def scalars_as_arrays(value: Any) -> Any:
-    """numpy gives scalars for arrays without axes; kernels are owed arrays."""
+    """Turn numpy scalars into arrays without axes, which kernels expect."""
     if type(value) is tuple:
         for field in value:
             if isinstance(field, np.generic):

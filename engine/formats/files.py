@@ -25,7 +25,7 @@ _OPEN_FILES = "/proc/self/fd"
 
 
 class Role(Enum):
-    """What a file is read as."""
+    """What a file is read as, such as a model or weights."""
 
     MODEL = "a model"
     WEIGHTS = "the weights of a model"
@@ -55,7 +55,7 @@ def saving_model(path: AnyPath) -> Iterator[None]:
 
 
 def check_output(path: AnyPath) -> None:
-    """Raise an ExportError if `path` is a protected file. `writing` does so too; this is for refusing early."""
+    """Raise an ExportError if `path` is a protected file. `writing` checks too; this lets a caller fail early."""
     if not os.path.exists(path):
         return
     written, model = os.stat(path), _saving_model.get()
@@ -154,7 +154,7 @@ def _take_place(draft: Path, place: Path) -> bool:
 
 @contextmanager
 def _draft_beside(target: Path, shown: AnyPath) -> Iterator[Path]:
-    """A free name, under which nothing is left afterwards."""
+    """A free temporary name beside a file. Nothing is left under it afterwards."""
     draft = target.parent / f"{target.name[:40]}.{os.urandom(4).hex()}.part"
     try:
         yield draft
@@ -166,13 +166,16 @@ def _draft_beside(target: Path, shown: AnyPath) -> Iterator[Path]:
 
 
 def _is_writable(path: Path) -> bool:
-    """The superuser may write any file, but should heed its mode too."""
+    """Whether a file's mode allows writing. The superuser may write any file, but should heed its mode too."""
     return os.access(path, os.W_OK) and bool(path.stat().st_mode & 0o222)
 
 
 @contextmanager
 def _created(path: Path, like: Path) -> Iterator[BinaryIO]:
-    """Where the system allows, the file has no name until it is whole, so that not even a kill leaves a part of it."""
+    """Create a file.
+
+    Where the system allows, the file has no name until it is whole, so that not even a kill leaves a part of it.
+    """
     nameless = None
     if hasattr(os, "O_TMPFILE") and os.path.isdir(_OPEN_FILES):  # even on Linux, a Python may be built without it
         with suppress(OSError):  # some file systems cannot

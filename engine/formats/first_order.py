@@ -76,13 +76,15 @@ def _holds_code(type_: Type) -> bool:
 
 
 class _Jump(NamedTuple):
-    """A branch ends by calling a continuation from outside it. Both branches of an `if` can share one copy of that."""
+    """A branch's final call of a continuation from outside it. Both branches of an `if` can share one copy of it."""
 
     continuation: Closure
     value: Value
 
 
 class _Flattener(Evaluator):
+    """Evaluates closures, references and explicit memory away, and leaves a plain graph."""
+
     def __init__(self, source: Module) -> None:
         super().__init__(source)
         #: The global functions that stay. The list grows as calls of them are met.
@@ -158,7 +160,7 @@ class _Flattener(Evaluator):
         return (yield self.emit(id, op, operands, frame))
 
     def copy(self, id: int, op: Operator, inputs: Sequence[Ref | None], frame: Frame) -> Ref:
-        """The copies between devices are gone, so the devices must go too."""
+        """Copy a node without its device. The copies between devices are gone, so the devices must go too."""
         made = super().copy(id, op, inputs, frame)
         return (
             self.b.annotate(made, **DEVICE.set_to(None), **MEMORY_SCOPE.set_to(None)) if made.node.annotations else made

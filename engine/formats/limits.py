@@ -1,4 +1,4 @@
-"""The most that a model may ask for. Each is far above what real models need."""
+"""Upper limits on what a model file may ask for. Each is far above what real models need."""
 
 OLDEST_OPSET = 7
 #: Graphs inside graphs. Protobuf's own limit on nested messages allows no more.

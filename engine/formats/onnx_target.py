@@ -11,7 +11,7 @@ from passlens.engine.targets.expansions import carries_more
 
 
 class OnnxTarget(Target):
-    """`has` needs no import of onnx, so that rules can ask it about a model of any format."""
+    """The target of ONNX files. `has` needs no import of onnx, so that rules can ask it about a model of any format."""
 
     @property
     def version(self) -> int:

@@ -1,4 +1,4 @@
-"""Telling users what a file is, when it is not the model that they took it for."""
+"""Recognising a file that is not in the format that was expected, so that the error can say what it is."""
 
 from __future__ import annotations
 

@@ -22,7 +22,7 @@ class SignaturesLeftOut(UserWarning):
 
 
 def marks(key: str, outputs: Sequence[Output]) -> dict[str, Any]:
-    """What marks a function as the signature `key`."""
+    """The annotations that mark a function as the signature `key`."""
     return SIGNATURE.set_to(key) | SIGNATURE_RESULTS.set_to(tuple(output.name for output in outputs))
 
 

@@ -1,4 +1,4 @@
-"""Checks of the values that a file may spell freely: operators, annotations, types and recipes.
+"""Validating the values that a file may spell freely: operators, annotations, types and derived constants.
 
 Each returns its value, or raises a ValueError or an IllTyped, which the reader reports at its place.
 """
@@ -71,7 +71,7 @@ def quantisation(quant: Quantisation) -> Quantisation:
 
 
 def tensor_type(type_: TensorType) -> TensorType:
-    """Of any value, even one in a branch that cannot run."""
+    """Check the type of any value, even one in a branch that cannot run."""
     dtype, shape, values, quant = type_
     if shape and (len(shape) > types.MAX_RANK or any(type(dim) is int and dim >= 2**63 for dim in shape)):
         raise ValueError(f"a tensor has at most {types.MAX_RANK} axes, each shorter than 2**63")
@@ -85,7 +85,7 @@ def tensor_type(type_: TensorType) -> TensorType:
 
 
 def given_type(type_: TensorType) -> TensorType:
-    """Of a constant or an input."""
+    """Check the type of a constant or an input."""
     _, shape, _, quant = tensor_type(type_)
     if any(type(dim) is int and dim < 0 for dim in shape or ()):
         raise ValueError("a size cannot be negative")
@@ -104,7 +104,9 @@ def element_type(type_: Type) -> Type:
 
 
 def type_despite_conflict(op: Operator, operands: Sequence[Type | None], outputs: int = 1) -> Type:
-    """For a node in a branch. Any type is true of one that cannot run, but its readers need at least an element type.
+    """The type to give an ill-typed node in a branch.
+
+    For a node in a branch. Any type is true of one that cannot run, but its readers need at least an element type.
 
     Even there it must have the right number and kinds of operands. Without them its type rule breaks down.
     """

@@ -26,7 +26,7 @@ class Annotation(Generic[Value]):
         ANNOTATIONS.add(self)
 
     def of(self, node: Node) -> Value | None:
-        """Its value on a node, if it has one."""
+        """The annotation's value on a node, or None."""
         return node.annotations.get(self.key)
 
     def set_to(self, value: Value | None) -> dict[str, Any]:

@@ -13,7 +13,7 @@ REQUIRED = object()
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
 class Attributes:
-    """Annotated class variables become immutable keyword attributes.
+    """A base class whose annotated class variables become immutable keyword attributes.
 
     This is a frozen dataclass without the generated code, which for hundreds of classes would double start-up time.
     """

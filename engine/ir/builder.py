@@ -25,7 +25,7 @@ Value: TypeAlias = Ref | Tensor | Array | np.generic | float | Sequence[int] | N
 
 
 class Builder:
-    """Makes typed nodes in `scope`. Every operator is a method: `b.Transpose(x, perm=(1, 0))`."""
+    """Stages typed nodes in `scope`. Every operator is a method: `b.Transpose(x, perm=(1, 0))`."""
 
     def __init__(self, module: Module, scope: Scope | None = None) -> None:
         self.module = module

@@ -1,4 +1,4 @@
-"""Holding off the garbage collector. A model or a step makes so many objects that it would take half of the time.
+"""Pausing the garbage collector, which would take half of the time while a model is read or a step is made.
 
 It is made rare and never switched off, since the holds of several threads may overlap for good. A script or a kernel is
 the user's, so it is left as it was found.
@@ -15,12 +15,12 @@ _OBJECTS_PER_COLLECTION = 200_000
 
 
 class _Pause:
-    """It lasts while any thread has a hold on it."""
+    """A pause of the collector, which lasts while any thread holds it."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._holders: set[object] = set()
-        #: The user's threshold, while ours stands in its place. 0 is theirs for never collecting.
+        #: The user's own threshold, saved while ours is set. 0 means that they had switched collection off.
         self._found: int | None = None
 
     def hold(self, holder: object, is_held: bool) -> None:

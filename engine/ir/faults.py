@@ -1,4 +1,4 @@
-"""The marks of a broken model, which can be shown but not optimised, executed or written."""
+"""The faults of a broken model. Such a model can be shown, but not optimised, executed or written."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from passlens.engine.ir.structure import Const, Var
 
 
 class Fault(NamedTuple):
+    """One reason why a model is broken: an invalid node, or a missing weight."""
+
     id: int
     reason: str
     #: Whether it is a weight without data, and not a node that is invalid.
@@ -18,7 +20,7 @@ class Fault(NamedTuple):
 
 
 def first_fault(module: Module) -> str:
-    """Why the model is broken, or nothing."""
+    """The first reason why the model is broken. It is empty if the model is sound."""
     main = module.functions.get(MAIN)
     return (BROKEN.of(module.nodes[main]) or "") if main else ""
 

@@ -51,7 +51,7 @@ def fits(value: Any, hint: Any) -> bool:
 
 @cache
 def predicate(hint: Any) -> Callable[[Any], object]:
-    """Tells the values that a type allows."""
+    """A function that tells whether a value fits a type annotation."""
     origin, args = get_origin(hint), get_args(hint)
     if origin is Literal:
         return lambda value: value in args

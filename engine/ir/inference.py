@@ -10,11 +10,13 @@ from passlens.engine.ir import sizes
 from passlens.engine.ir.operator import Operator
 from passlens.engine.ir.types import MAX_RANK, UNIT, UNSIZED, Container, FunctionType, TensorType, TupleType, Type
 
-# A longer expression proves little and makes each later one longer still.
-_LONGEST_SIZE, _LONGEST_VALUE = 160, 600
+# Limits on the text of a size. A longer expression proves little, and makes each later one longer still.
+_LONGEST_SIZE = 160
+_LONGEST_VALUE = 600
 _LARGEST_SIZE = 2**63 - 1
-# Each node can double a type, so without these a short file could spell a vast one.
-MAX_TYPE_DEPTH, MAX_TYPE_PARTS = 100, 1 << 18
+# Limits on types. Each node can double the size of a type, so a short file could otherwise make a huge one.
+MAX_TYPE_DEPTH = 100
+MAX_TYPE_PARTS = 1 << 18
 _UNSIZED_SYMBOL = next(iter(sizes.symbols(UNSIZED)))
 
 
@@ -29,7 +31,8 @@ def infer(id: int, op: Operator, operands: list[Any], name: str = "") -> Type:
 
 
 def cannot_take(op: Operator, operands: list[Any], name: str, reason: str) -> IllTyped:
-    shown = ", ".join(str(operand or "_")[:200] for operand in operands[:8]) + ", ..." * (len(operands) > 8)
+    more = ", ..." if len(operands) > 8 else ""
+    shown = ", ".join(str(operand or "_")[:200] for operand in operands[:8]) + more
     return IllTyped(f"{f'{op.label} {name}'.strip()} cannot take ({shown}): {reason}")
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 
 class Namespace:
-    """Hands out names that are not taken. The empty name always is."""
+    """Hands out unique names. The empty name counts as taken."""
 
     def __init__(self, taken: Iterable[str] = ()) -> None:
         self.taken = {"", *taken}

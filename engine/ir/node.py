@@ -15,14 +15,17 @@ NO_ANNOTATIONS: Mapping[str, Any] = MappingProxyType({})
 
 
 class Scope:
-    """A function body or a branch. Constants, globals and global functions are in none, and visible in all."""
+    """A function body or a branch.
+
+    Constants, globals and global functions belong to no scope, and are visible in all.
+    """
 
     __slots__ = ("depth", "jump", "parent")
 
     def __init__(self, parent: Scope | None) -> None:
         self.parent = parent
         self.depth: int = parent.depth + 1 if parent else 0
-        #: An ancestor in the skew-binary pattern, since continuations nest scopes as deep as a program is long.
+        #: A skew-binary jump pointer to an ancestor. Continuations nest scopes as deep as a program is long.
         self.jump: Scope = parent or self
         if parent and parent.depth - parent.jump.depth == parent.jump.depth - parent.jump.jump.depth:
             self.jump = parent.jump.jump
@@ -41,7 +44,7 @@ def encloses(outer: Scope | None, inner: Scope | None) -> bool:
 
 
 class Node(NamedTuple):
-    """One immutable step of a program. Its id in the module always stands for the same value."""
+    """One immutable node of a program. Its id in the module always stands for the same value."""
 
     op: Operator
     inputs: tuple[int, ...]

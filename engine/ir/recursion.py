@@ -12,7 +12,7 @@ Deep: TypeAlias = Generator[Any, Any, T]
 
 
 def unwind(call: Deep[T]) -> T:
-    """The result of `call`. An exception in a nested call ends the whole: its callers cannot catch it."""
+    """Run a `Deep` recursion and return its result. An exception ends all of it: the nested callers cannot catch it."""
     stack: list[Deep[Any]] = [call]
     result: Any = None
     while stack:

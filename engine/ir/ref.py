@@ -21,7 +21,7 @@ OperatorT = TypeVar("OperatorT", bound=Operator)
 
 
 class Ref:
-    """A node as it stood when the handle was made. Handles on one id are equal.
+    """A handle on a node, which shows the node as it was when the handle was made. Handles on one id are equal.
 
     `dtype`, `shape`, `rank`, `tensor`, `ints` and their kin raise a `Refusal` when the answer is not known,
     so a rule may just ask. Code that must not refuse reads `type` and `node`.

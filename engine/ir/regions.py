@@ -1,4 +1,4 @@
-"""Copying and moving the nodes of a scope: what inlining, and taking a branch, come down to."""
+"""Copying and moving the nodes of a scope, as inlining and taking a branch do."""
 
 from __future__ import annotations
 
@@ -40,7 +40,10 @@ def under_lets(ref: Ref) -> Ref:
 
 def region(result: Ref, scope: Scope | None) -> list[Ref]:
     """The nodes in and under `scope` that `result` needs, in post-order. They may be staged or committed."""
-    graph, found, seen, stack = result.graph, [], set(), [(result, False)]
+    graph = result.graph
+    found = []
+    seen = set()
+    stack = [(result, False)]
     while stack:
         ref, finished = stack.pop()
         if finished:

@@ -1,4 +1,4 @@
-"""What the names of the inputs' sizes prove.
+"""When sizes of the inputs that share a name may be taken to be equal.
 
 Axes with one name are taken to be equal. Where a name proves nothing, each of its axes gets a name of its own: the
 axes called `None` become `None#1`, `None#2` and so on. The name before the `#` is the `spelling`, which users know.
@@ -57,7 +57,7 @@ def shared(inputs: Signature) -> dict[str, list[str]]:
 
 
 def meaningless(inputs: Signature) -> set[str]:
-    """The names that prove nothing in a file: placeholders, and those that are repeated within one input."""
+    """The size names that prove no equality: placeholders, and names that are repeated within one input."""
     counted = (pair for _, type_ in inputs for pair in Counter(names_in(type_)).items())
     return {name for name, times in counted if times > 1 or is_placeholder(name)}
 

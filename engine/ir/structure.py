@@ -13,7 +13,7 @@ from passlens.engine.ir.types import ANY, UNIT, Container, FunctionType, TensorT
 
 
 class Structure(Operator, abstract=True):
-    """A node that is no operator call. Values pass through it, so its type keeps what is known of them."""
+    """The base class of nodes that are not operator calls. Values pass through them with all that is known of them."""
 
     computes = False
 

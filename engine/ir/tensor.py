@@ -19,7 +19,7 @@ _COMPARED_AT_ONCE = 1 << 20
 
 
 class Recipe(NamedTuple):
-    """An operator over constants. An omitted operand is None."""
+    """An operator over constants, from which a tensor is computed on demand. An omitted operand is None."""
 
     op: Operator
     operands: tuple[Tensor | None, ...]

@@ -1,4 +1,4 @@
-"""The record of a change, and a reader that moves along a list of them."""
+"""The record of a rewrite, and a cursor that moves along a list of them."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class Rewrite(NamedTuple):
 
 
 class Cursor:
-    """A module of one's own, at any step of a trace that may still be growing. It begins as `module`, at `step`."""
+    """A private copy of a module that can move to any step of a trace. The trace may still be growing."""
 
     def __init__(self, module: Module, trace: Sequence[Rewrite], step: int = 0) -> None:
         self.module = module.copy()
@@ -48,7 +48,7 @@ class Cursor:
         self._trace = trace
 
     def seek(self, step: int) -> Module:
-        """Move to `step`, at the cost of the rewrites in between. The module is the same object every time."""
+        """Move to `step`, at the cost of the rewrites in between. The module is changed in place and returned."""
         if not 0 <= step <= len(self._trace):
             raise IndexError(f"there is no step {step}; the last is {len(self._trace)}")
         while self.step < step:

@@ -1,4 +1,4 @@
-"""The one way to change a module."""
+"""Transactions, which are the only way to change a module."""
 
 from __future__ import annotations
 
@@ -92,7 +92,7 @@ class Transaction(Builder):
 
     @property
     def rewires_wide_node(self) -> bool:
-        """Whether all that it does is forward old values, one of them into a wide node."""
+        """Whether it only forwards existing values, one of them into a node with very many inputs."""
         nodes, users = self.module.nodes, self.users
         if self.staged or self._definitions:
             return False
@@ -138,7 +138,7 @@ class Transaction(Builder):
         return rewrite
 
     def _apply(self, edit: _Edit) -> dict[int, int]:
-        """Make the change; returns the final id of each id that gave way to another."""
+        """Make the change. Returns the final id of each node that was replaced."""
         module, staged = self.module, dict(self.staged)
         moved = self._settle_ids(staged)
         for id, node in staged.items():
@@ -192,12 +192,12 @@ def _is_variable(op: Operator) -> bool:
 
 
 def _without_own_unknowns(type_: Type, id: int) -> Type:
-    """The type of a call or an `if` that gives way to its body, whose nodes have their own names for those sizes."""
+    """The type of an inlined call or `if`, without the unknown sizes that it introduced. Its body has its own."""
     return map_sizes(type_, lambda size: UNSIZED if id in map(sizes.maker, sizes.unknowns(size)) else size)
 
 
 def _makes(node: Node | None, unknown: sizes.Atom) -> bool:
-    """Whether the node at which an unknown arose still speaks of it."""
+    """Whether the node that introduced an unknown size still has it in its type."""
     if node is None or isinstance(node.op, Tuple):
         return False
     return type(node.type) is not TensorType or unknown in symbols_in(node.type)
@@ -263,7 +263,7 @@ class _Edit:
                     heapq.heappush(queue, user)
 
     def _refined(self, old: Type, new: Type) -> Type:
-        """`refine`, but an unknown that its node no longer makes gives way: fresh types no longer speak of it."""
+        """Like `refine`, but it drops an unknown size that the node which introduced it no longer has."""
         nodes = self.module.nodes
 
         def unless_orphaned(size: sizes.Expr) -> sizes.Dim:

@@ -37,7 +37,7 @@ class Validator:
         self.check(dict.fromkeys(module.nodes))
 
     def check(self, before: Mapping[int, Node | None]) -> None:
-        """`before` has what each node that changed used to be."""
+        """Check the nodes that changed. `before` has what each node that changed used to be."""
         nodes, users = self._module.nodes, self._module.users
         touched = set(before)
         for id, old in before.items():
@@ -113,7 +113,10 @@ class Validator:
         self._functions, self._roots = functions, set(functions.values())
 
     def _check_order(self, changed: Iterable[int]) -> None:
-        """A cycle lies among the nodes that a changed one needs and that rank no lower. They take its rank."""
+        """Check that the change made no cycle.
+
+        A cycle lies among the nodes that a changed one needs and that rank no lower. They take its rank.
+        """
         nodes, ranks, top = self._module.nodes, self._ranks, self._module.next_id
         done: set[int] = set()
         highest = ((id, max([ranks.get(source, top) for source in nodes[id].inputs], default=-1)) for id in changed)

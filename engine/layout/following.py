@@ -1,4 +1,4 @@
-"""How each operator works on operands that have gone to another layout."""
+"""How each operator follows its operands into another layout."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ class Site(NamedTuple):
         return self.like(new, *operands)
 
     def ways_to(self, new: LaidOut) -> dict[int, Relayout]:
-        """By position, the way that each operand must go for `new` to take it."""
+        """By position, the layout change that each operand needs for `new` to take it."""
         old_ways, new_ways = self.call.as_a(LaidOut).operand_ways(), new.operand_ways()
         ways = {i: _between(old_ways.get(i), new_ways.get(i)) for i in old_ways | new_ways}
         for position, way in ways.items():
@@ -79,14 +79,14 @@ class Site(NamedTuple):
 
 
 def _between(old: Relayout | None, new: Relayout | None) -> Relayout:
-    """From one layout to another, given the way from each to ONNX's order; None for that order itself."""
+    """The change from one layout to another, given the change from each to ONNX's order. None is that order itself."""
     plain = known(old or new, "a layout [is|is not] given").dst
     return Relayout(old.src if old else plain, new.src if new else plain)
 
 
 @singledispatch
 def follow(op: Operator, site: Site, way: Relayout) -> Placed:
-    """The call on operands that have gone `way`. Refuses if the operator cannot work on them."""
+    """The call on operands that have had the layout change `way`. Refuses if the operator cannot work on them."""
     call = site.call
     require(op.pointwise, "{} [can|cannot] follow a layout", call)
     require(call.rank == way.src.rank, "{} [has|does not have] the axes {}", call, way.src, found=call.type)

@@ -19,7 +19,7 @@ from passlens.engine.ops.common.staging import raised_to_rank
 
 
 class Arranged(Pending):
-    """A tensor, or a tuple of them, that has gone `way` and may have been padded to fill its blocks."""
+    """A tensor or a tuple after the layout change `way`. It may have been padded to fill its blocks."""
 
     def __init__(self, value: Ref, way: Relayout, original: Ref, policy: Propagation) -> None:
         super().__init__(value)

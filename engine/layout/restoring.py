@@ -9,6 +9,8 @@ from passlens.engine.ops import LaidOut
 
 
 class _Restoring(Propagation):
+    """The policy that gives every operator ONNX's order."""
+
     folds = True
 
     def place(self, site: Site) -> Placed | None:

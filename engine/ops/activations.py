@@ -27,7 +27,8 @@ from passlens.engine.ops.common.elementwise import Binary, Elementwise, Formula,
 from passlens.engine.ops.transcendental import erf
 
 #: Gelu's approximation is x / 2 * (1 + tanh(GELU_SCALE * (x + GELU_CUBIC * x³))).
-GELU_SCALE, GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
+GELU_SCALE = math.sqrt(2 / math.pi)
+GELU_CUBIC = 0.044715
 _WORTH_CLIPPING = 4096
 
 
@@ -48,7 +49,7 @@ def softplus(x: Array) -> Array:
 
 
 class Activation(Formula, abstract=True):
-    """An activation that takes several steps."""
+    """The base class of activations whose kernel takes several steps."""
 
     family = Family.ACTIVATION
     is_activation = True
@@ -73,7 +74,8 @@ class Relu(Unary):
 class Clip(Elementwise):
     """min(max(x, low), high). Each bound is one number, and if omitted, the most extreme finite one."""
 
-    fusion, family = Fusion.ELEMENTWISE, Family.ACTIVATION
+    fusion = Fusion.ELEMENTWISE
+    family = Family.ACTIVATION
     is_activation = True
     clamps = True
     keeps_finite = True
@@ -121,7 +123,8 @@ class PRelu(Binary):
 class Tanh(Unary):
     """The hyperbolic tangent."""
 
-    family, ufunc = Family.ACTIVATION, np.tanh
+    family = Family.ACTIVATION
+    ufunc = np.tanh
     is_activation = True
     keeps_finite = True
 

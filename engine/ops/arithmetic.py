@@ -16,7 +16,9 @@ from passlens.engine.ops.kernels.precision import narrowed, widened
 class Add(Binary):
     """a + b."""
 
-    ufunc, commutative, takes_activation = np.add, True, True
+    ufunc = np.add
+    commutative = True
+    takes_activation = True
     scaling = Scaling.ALL
     keeps_finite = True
     keeps_magnitude = True
@@ -28,7 +30,8 @@ class Add(Binary):
 class Sub(Binary):
     """a - b."""
 
-    ufunc, takes_activation = np.subtract, True
+    ufunc = np.subtract
+    takes_activation = True
     scaling = Scaling.ALL
     keeps_magnitude = True
 
@@ -39,7 +42,9 @@ class Sub(Binary):
 class Mul(Binary):
     """a * b."""
 
-    ufunc, commutative, takes_activation = np.multiply, True, True
+    ufunc = np.multiply
+    commutative = True
+    takes_activation = True
     scaling = Scaling.EITHER
     exponents = (1, 1)
     keeps_zero = True
@@ -163,7 +168,8 @@ class Abs(Unary):
 class Sign(Unary):
     """-1, 0 or 1."""
 
-    since, ufunc = 9, np.sign
+    since = 9
+    ufunc = np.sign
     discontinuous = True
 
     def lower(self, b: Builder, x: Ref) -> Ref:
@@ -189,7 +195,8 @@ class Ceil(Unary):
 class Round(Unary):
     """x rounded to the nearest whole number, and halves to the even one."""
 
-    since, ufunc = 11, np.rint
+    since = 11
+    ufunc = np.rint
     discontinuous = True
     keeps_magnitude = True
 

@@ -12,11 +12,13 @@ from passlens.engine.ir import ANY, Array, Builder, Dim, DType, Family, Fusion, 
 from passlens.engine.ops.common.elementwise import Unary
 from passlens.engine.ops.kernels.precision import narrowed, widened
 
-_POWER_OF_TWO, _LEAST_EXPONENT, _POWER_OF_TWO_NAN = "f8e8m0", -127, 255
+_POWER_OF_TWO = "f8e8m0"
+_LEAST_EXPONENT = -127
+_POWER_OF_TWO_NAN = 255
 
 
 class Conversion(Operator, abstract=True):
-    """What Cast and CastLike share."""
+    """The base class of Cast and CastLike."""
 
     #: Beyond the range of an 8-bit float, give its greatest value.
     saturate: int = 1
@@ -80,7 +82,9 @@ class Cast(Conversion, Unary):
 class CastLike(Conversion):
     """x in the element type of another tensor."""
 
-    since, fusion, family = 15, Fusion.ELEMENTWISE, Family.CONVERSION
+    since = 15
+    fusion = Fusion.ELEMENTWISE
+    family = Family.CONVERSION
 
     def infer(self, x: TensorType, like: TensorType) -> TensorType:
         return x.with_dtype(like.dtype)

@@ -95,7 +95,8 @@ class ConvInteger(IntegerConvolution):
 class QLinearConv(IntegerConvolution):
     """Convolution from quantised data and weights to a quantised result."""
 
-    weight_position, weight_zero_position = 3, 5
+    weight_position = 3
+    weight_zero_position = 5
 
     def infer(self, *operands: TensorType) -> TensorType:
         return self.convolved(operands[0], operands[3], operands[7].dtype)
@@ -109,7 +110,8 @@ class QLinearConv(IntegerConvolution):
 class ConvTranspose(Convolution):
     """The transpose of a convolution: each input element adds a weighted window to the result."""
 
-    since, weight_leading = 1, "IO"
+    since = 1
+    weight_leading = "IO"
     output_padding: tuple[int, ...] = ()
     output_shape: tuple[int, ...] = ()
 

@@ -1,4 +1,4 @@
-"""What defines an operator that has no class: a kernel, and a type rule without which no size is known after it.
+"""Kernels and type rules for operators that have no class. Without a type rule, no size is known after such a node.
 
 Both take the operands, and then the attributes by the file's names. If there are several results they give a tuple.
 """
@@ -26,6 +26,8 @@ _MISFITS = (AttributeError, TypeError, LookupError, ValueError, ZeroDivisionErro
 
 
 class Definition(NamedTuple):
+    """The kernel and the type rule of an operator that has no class."""
+
     run: Kernel
     rule: TypeRule
     #: `run` takes only the attributes, and gives the kernel. That is for attributes that hold a whole model.
@@ -94,7 +96,7 @@ def stated_attributes(op: Foreign) -> dict[str, Any]:
 
 
 def refuse(**options: Any) -> None:
-    """Names the first of these attributes and operands that is in use."""
+    """Raise for an unsupported attribute or operand, naming the first of these that is in use."""
     for name, value in options.items():
         if value is not None and (not isinstance(value, int) or value):
             raise NoKernel(f"the option {name} is not supported")

@@ -15,7 +15,8 @@ from passlens.engine.ops.kernels.seeds import next_seed
 class Dropout(Operator):
     """Its input; or in training, its input with a random share zeroed and the rest scaled up."""
 
-    since, family = 1, Family.ELEMENTWISE
+    since = 1
+    family = Family.ELEMENTWISE
     seed: int | None = None
 
     def infer(self, x: TensorType, ratio: Type | None = None, training: Type | None = None) -> Type:

@@ -1,4 +1,4 @@
-"""Operators without a class of their own: rare ones that onnx defines, and unknown ones that nobody does."""
+"""Operators without a class of their own: rare ones that onnx defines, and unknown ones."""
 
 from __future__ import annotations
 
@@ -82,7 +82,10 @@ def standard(op_type: str) -> Operator:
 
 
 class Unknown(Foreign):
-    """An operator of someone else's. No pass assumes anything of it, and it is written back as it was read."""
+    """An operator that passlens does not know.
+
+    No pass assumes anything of it, and it is written back as it was read.
+    """
 
     transparent = False
     overload: str = ""
@@ -117,7 +120,7 @@ class Unsupported(Unknown):
     @property
     def complaint(self) -> str:
         kind = "the custom operator " if self.domain == "custom" else ""
-        return f"{kind}{self.op_type} is not supported{': ' * bool(self.reason)}{self.reason}"
+        return f"{kind}{self.op_type} is not supported" + (f": {self.reason}" if self.reason else "")
 
     def lower(self, b: Builder, *operands: Ref | None) -> Ref:
         raise ExportError(f"the model cannot be exported, since {self.complaint}")

@@ -32,7 +32,9 @@ if TYPE_CHECKING:
 class ConstantOfShape(Operator):
     """A tensor of the given shape, filled with `value`, or with a float 0."""
 
-    since, fusion, static_operands = 9, Fusion.ELEMENTWISE, (0,)
+    since = 9
+    fusion = Fusion.ELEMENTWISE
+    static_operands = (0,)
     size_operands = (0,)
     value: Tensor | None = None
 
@@ -126,6 +128,8 @@ class Random(Operator, abstract=True):
 
 
 class _OfShape(Random, abstract=True):
+    """The base class of random operators whose shape is an attribute."""
+
     shape: tuple[int, ...] = ()
     dtype: DType = dtypes.FLOAT32
 

@@ -80,7 +80,10 @@ class GatherND(Movement):
 
 
 class _Scatter(Operator, abstract=True):
-    since, family = 11, Family.MOVEMENT
+    """The base class of the scatter operators."""
+
+    since = 11
+    family = Family.MOVEMENT
     reduction: str = "none"
     moves_data = True
 
@@ -124,7 +127,8 @@ class ScatterND(_Scatter):
 class NonZero(Operator):
     """The coordinates of the elements that are not zero, a row for each axis."""
 
-    since, family = 9, Family.MOVEMENT
+    since = 9
+    family = Family.MOVEMENT
     moves_data = True
 
     def infer(self, x: TensorType) -> TensorType:
@@ -138,7 +142,8 @@ class NonZero(Operator):
 class Compress(Operator):
     """The slices along an axis, or with none the elements, for which a condition holds."""
 
-    since, family = 9, Family.MOVEMENT
+    since = 9
+    family = Family.MOVEMENT
     moves_data = True
     axis: int | None = None
 
@@ -154,7 +159,9 @@ class Compress(Operator):
 class TopK(Operator):
     """The k largest or smallest elements along an axis, and their indices. Of equals, the first comes first."""
 
-    since, family, static_operands = 1, Family.REDUCTION, (1,)
+    since = 1
+    family = Family.REDUCTION
+    static_operands = (1,)
     outputs: int = 2
     axis: int = -1
     largest: int = 1
@@ -192,7 +199,10 @@ class TopK(Operator):
 class OneHot(Operator):
     """A new axis of `depth` elements: the second of `values` at each index, and the first elsewhere."""
 
-    since, fusion, family, static_operands = 9, Fusion.ANCHOR, Family.MOVEMENT, (1,)
+    since = 9
+    fusion = Fusion.ANCHOR
+    family = Family.MOVEMENT
+    static_operands = (1,)
     discontinuous = True
     moves_data = True
     size_operands = (1,)

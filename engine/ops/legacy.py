@@ -41,7 +41,9 @@ class Legacy(Operator, abstract=True):
 class OverTrailingAxes(Legacy):
     """Softmax, LogSoftmax or Hardmax before opset 13: over all the axes from `axis` on, as if they were one."""
 
-    opsets, family, fusion = range(1, 13), Family.REDUCTION, Fusion.ANCHOR
+    opsets = range(1, 13)
+    family = Family.REDUCTION
+    fusion = Fusion.ANCHOR
     op_type: str
     axis: int
 
@@ -67,7 +69,8 @@ class OverTrailingAxes(Legacy):
 class ResizeNearest(Legacy):
     """Resize of opset 10 in the mode nearest, which rounds down where an axis grows and up where it shrinks."""
 
-    opsets, family = range(10, 11), Family.MOVEMENT
+    opsets = range(10, 11)
+    family = Family.MOVEMENT
     static_operands = (1,)
     moves_data = True
 
@@ -94,7 +97,8 @@ class ResizeNearest(Legacy):
 class ElementNormalization(Legacy):
     """BatchNormalization with `spatial=0`, before opset 9: each element of a sample has its own statistics."""
 
-    opsets, family = range(7, 9), Family.REDUCTION
+    opsets = range(7, 9)
+    family = Family.REDUCTION
     epsilon: float = EPSILON
     momentum: float = BatchNormalization.defaults["momentum"]
     spatial: int

@@ -31,7 +31,8 @@ class Comparison(Binary, abstract=True):
 class Equal(Comparison):
     """a == b."""
 
-    ufunc, commutative = np.equal, True
+    ufunc = np.equal
+    commutative = True
 
     def element(self, a: Dim, b: Dim) -> bool | None:
         if a == b or not (sizes.symbols(a) or sizes.symbols(b)):
@@ -62,7 +63,8 @@ class Greater(Comparison):
 class LessOrEqual(Comparison):
     """a <= b."""
 
-    since, ufunc = 12, np.less_equal
+    since = 12
+    ufunc = np.less_equal
     opposite = "Greater"
 
     def element(self, a: Dim, b: Dim) -> bool | None:
@@ -75,7 +77,8 @@ class LessOrEqual(Comparison):
 class GreaterOrEqual(Comparison):
     """a >= b."""
 
-    since, ufunc = 12, np.greater_equal
+    since = 12
+    ufunc = np.greater_equal
     opposite = "Less"
 
     def element(self, a: Dim, b: Dim) -> bool | None:
@@ -88,7 +91,9 @@ class GreaterOrEqual(Comparison):
 class IsNaN(Unary):
     """Whether x is not a number."""
 
-    since, ufunc, predicate = 9, np.isnan, True
+    since = 9
+    ufunc = np.isnan
+    predicate = True
 
     def lower(self, b: Builder, x: Ref) -> Ref:
         return b.Not(b.Or(b.Less(x, 1.0), b.Greater(x, 0.0)))
@@ -97,7 +102,8 @@ class IsNaN(Unary):
 class IsInf(Unary):
     """Whether x is an infinity of a sign that is to be detected."""
 
-    since, predicate = 10, True
+    since = 10
+    predicate = True
     detect_negative: int = 1
     detect_positive: int = 1
 
@@ -130,19 +136,22 @@ class Connective(Binary, abstract=True):
 class And(Connective):
     """Whether both hold."""
 
-    ufunc, decisive = np.logical_and, False
+    ufunc = np.logical_and
+    decisive = False
 
 
 class Or(Connective):
     """Whether either holds."""
 
-    ufunc, decisive = np.logical_or, True
+    ufunc = np.logical_or
+    decisive = True
 
 
 class Xor(Binary):
     """Whether exactly one holds."""
 
-    ufunc, commutative = np.logical_xor, True
+    ufunc = np.logical_xor
+    commutative = True
 
     def element(self, a: bool, b: bool) -> bool:
         return a != b
@@ -151,25 +160,32 @@ class Xor(Binary):
 class BitwiseNot(Unary):
     """Each bit flipped."""
 
-    since, ufunc = 18, np.invert
+    since = 18
+    ufunc = np.invert
 
 
 class BitwiseAnd(Binary):
     """The bits that both have."""
 
-    since, ufunc, commutative = 18, np.bitwise_and, True
+    since = 18
+    ufunc = np.bitwise_and
+    commutative = True
 
 
 class BitwiseOr(Binary):
     """The bits that either has."""
 
-    since, ufunc, commutative = 18, np.bitwise_or, True
+    since = 18
+    ufunc = np.bitwise_or
+    commutative = True
 
 
 class BitwiseXor(Binary):
     """The bits that exactly one has."""
 
-    since, ufunc, commutative = 18, np.bitwise_xor, True
+    since = 18
+    ufunc = np.bitwise_xor
+    commutative = True
 
 
 class BitShift(Binary):

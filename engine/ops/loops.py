@@ -31,7 +31,7 @@ from passlens.engine.ops.common.axes import with_axis, without_axis
 
 
 class Repeating(Operator, abstract=True):
-    """An operator whose body returns one value or a tuple of them, as the operator itself does."""
+    """The base class of loops. The body returns one value or a tuple, as the operator itself does."""
 
     def arguments(self, *operands: Any) -> list[Type]:
         """The types of the body's parameters on the first round, given the other operands."""

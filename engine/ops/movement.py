@@ -91,7 +91,10 @@ class Concat(Movement):
 class Expand(Movement):
     """Broadcasts a tensor together with a shape."""
 
-    since, fusion, static_operands, rearranges = 8, Fusion.BROADCAST, (1,), True
+    since = 8
+    fusion = Fusion.BROADCAST
+    static_operands = (1,)
+    rearranges = True
     size_operands = (1,)
 
     def infer(self, x: TensorType, shape: TensorType) -> TensorType:
@@ -113,7 +116,8 @@ class Expand(Movement):
 class Tile(Movement):
     """Repeats a tensor along each axis."""
 
-    static_operands, rearranges = (1,), True
+    static_operands = (1,)
+    rearranges = True
     size_operands = (1,)
 
     def infer(self, x: TensorType, repeats: TensorType) -> TensorType:
@@ -133,7 +137,8 @@ class Tile(Movement):
 class Pad(Movement):
     """Adds elements at both ends of each axis, or with negative pads takes them away."""
 
-    since, static_operands = 2, (1, 2, 3)
+    since = 2
+    static_operands = (1, 2, 3)
     keeps_finite = True
     size_operands = (1,)
     mode: str = "constant"
@@ -251,7 +256,9 @@ class SpaceToDepth(_Blocks):
 class Trilu(Movement):
     """Keeps the upper or the lower triangle of each matrix, from diagonal k on, and zeroes the rest."""
 
-    since, fusion, static_operands = 14, Fusion.ELEMENTWISE, (1,)
+    since = 14
+    fusion = Fusion.ELEMENTWISE
+    static_operands = (1,)
     keeps_magnitude = True
     upper: int = 1
 

@@ -63,7 +63,10 @@ class ChannelNormalisation(LaidOut, Normalisation, abstract=True):
 class BatchNormalization(ChannelNormalisation):
     """Scales and shifts each channel by a given mean and variance, or in training by those of the batch."""
 
-    since, fusion, takes_activation, flops_per_element = 1, Fusion.ANCHOR, True, 2
+    since = 1
+    fusion = Fusion.ANCHOR
+    takes_activation = True
+    flops_per_element = 2
     momentum: float = float(np.float32(0.9))
     training_mode: int = 0
 
@@ -105,7 +108,8 @@ class BatchNormalization(ChannelNormalisation):
 class InstanceNormalization(ChannelNormalisation):
     """Gives each channel of each sample mean 0 and variance 1, then scales and shifts it."""
 
-    since, takes_activation = 1, True
+    since = 1
+    takes_activation = True
 
     def infer(self, x: TensorType, scale: TensorType, bias: TensorType) -> TensorType:
         _check_channels(x, scale, bias)
@@ -189,7 +193,8 @@ class LayerNormalization(Normalisation):
 class RMSNormalization(Normalisation):
     """Divides the axes from `axis` on by their root mean square, then scales them."""
 
-    since, flops_per_element = 23, 4
+    since = 23
+    flops_per_element = 4
     ends_in_scale = True
     axis: int = -1
     epsilon: float = EPSILON
@@ -214,7 +219,8 @@ class RMSNormalization(Normalisation):
 class LpNormalization(Normalisation):
     """Divides by the L1 or L2 norm along one axis. Where that is 0, so is the result."""
 
-    since, flops_per_element = 1, 3
+    since = 1
+    flops_per_element = 3
     amplified_operands = (0,)
     axis: int = -1
     p: int = 2

@@ -18,7 +18,8 @@ from passlens.engine.ops.kernels.windows import Window, padded, taps
 class Pool(Windowed, abstract=True):
     """A reduction over each window of each channel."""
 
-    since, family = 1, Family.REDUCTION
+    since = 1
+    family = Family.REDUCTION
     keeps_finite = True
     kernel_shape: tuple[int, ...] = ()
     ceil_mode: int = 0
@@ -110,7 +111,8 @@ class LpPool(Pool):
 class GlobalPool(Spatial, abstract=True):
     """A reduction over all of each channel. The spatial axes stay, with size 1."""
 
-    since, family = 1, Family.REDUCTION
+    since = 1
+    family = Family.REDUCTION
     keeps_finite = True
 
     def infer(self, x: TensorType) -> TensorType:

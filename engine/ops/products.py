@@ -38,7 +38,8 @@ from passlens.engine.ops.kernels.weights import with_wide_weights
 class Product(Operator, abstract=True):
     """A product of matrices, stacked and broadcast as numpy's `matmul` does."""
 
-    fusion, family = Fusion.ANCHOR, Family.LINEAR
+    fusion = Fusion.ANCHOR
+    family = Family.LINEAR
     sums_products = True
     #: The position of the right-hand matrix among the operands.
     weight_position: ClassVar[int] = 1
@@ -53,7 +54,8 @@ class Product(Operator, abstract=True):
 class MatMul(Product):
     """The matrix product."""
 
-    since, takes_activation = 1, True
+    since = 1
+    takes_activation = True
     scaling = Scaling.EITHER
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
@@ -66,7 +68,8 @@ class MatMul(Product):
 class Gemm(Product):
     """alpha * A @ B + beta * C, where A and B may be transposed first."""
 
-    since, takes_activation = 1, True
+    since = 1
+    takes_activation = True
     alpha: float = 1.0
     beta: float = 1.0
     transA: int = 0
@@ -111,7 +114,8 @@ class MatMulInteger(IntegerProduct):
 class QLinearMatMul(IntegerProduct):
     """The product of quantised matrices, with a quantised result."""
 
-    weight_position, weight_zero_position = 3, 5
+    weight_position = 3
+    weight_zero_position = 5
 
     def infer(self, *operands: TensorType) -> TensorType:
         return _product_type(operands[0].shape, operands[3].shape, operands[7].dtype)
@@ -139,7 +143,9 @@ class _IntegerWeights:
 class Einsum(Operator):
     """Sums of products, written in Einstein's notation."""
 
-    since, fusion, family = 12, Fusion.ANCHOR, Family.LINEAR
+    since = 12
+    fusion = Fusion.ANCHOR
+    family = Family.LINEAR
     sums_products = True
     equation: str
 

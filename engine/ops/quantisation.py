@@ -29,7 +29,9 @@ _UINT8: DType = np.dtype(np.uint8)
 class LinearQuantisation(Operator, abstract=True):
     """An operator with a scale and a zero point: for the tensor, for each index of `axis`, or for each block on it."""
 
-    since, fusion, family = 10, Fusion.BROADCAST, Family.CONVERSION
+    since = 10
+    fusion = Fusion.BROADCAST
+    family = Family.CONVERSION
     axis: int = 1
     block_size: int = 0
     output_dtype: DType | None = None
@@ -102,7 +104,8 @@ class DequantizeLinear(LinearQuantisation):
 class DynamicQuantizeLinear(Operator):
     """Quantises to uint8 over the data's own range. Returns the data, the scale and the zero point."""
 
-    since, family = 11, Family.CONVERSION
+    since = 11
+    family = Family.CONVERSION
     outputs: int = 3
 
     def infer(self, x: TensorType) -> TupleType:

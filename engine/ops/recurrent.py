@@ -41,7 +41,8 @@ class Recurrent(Operator, abstract=True):
     Results: the output of every step, then the last states.
     """
 
-    since, family = 1, Family.LINEAR
+    since = 1
+    family = Family.LINEAR
     sums_products = True
     states: ClassVar[int] = 1
     default_activations: ClassVar[tuple[str, ...]]
@@ -149,7 +150,8 @@ class GRU(Recurrent):
 class LSTM(Recurrent):
     """A long short-term memory. Its gates are in the order input, output, forget, cell; peepholes come last."""
 
-    states, default_activations = 2, ("Sigmoid", "Tanh", "Tanh")
+    states = 2
+    default_activations = ("Sigmoid", "Tanh", "Tanh")
     input_forget: int = 0
 
     def cell(self, r: Array, bias: Array, functions: Sequence[Function], *extra: Array | None) -> Cell:

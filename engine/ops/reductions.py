@@ -43,14 +43,15 @@ class Aggregate(Operator, abstract=True):
     """An operator that reads each element of its first operand once."""
 
     since: ClassVar[int | None] = 1
-    fusion, family = Fusion.REDUCTION, Family.REDUCTION
+    fusion = Fusion.REDUCTION
+    family = Family.REDUCTION
 
     def flops(self, result: TensorType, x: TensorType, *others: TensorType) -> Dim | None:
         return x.size
 
 
 class Reduction(Aggregate, abstract=True):
-    """Inputs: x, and the axes. No axes means all of them, or none if `noop_with_empty_axes` is set."""
+    """The base class of reductions. Inputs: x, and the axes. No axes means all, or none with `noop_with_empty_axes`."""
 
     static_operands = (1,)
     #: Combines a list of numbers or symbolic sizes.
@@ -238,7 +239,8 @@ class ArgMin(ArgExtreme):
 class Cumulative(Aggregate, abstract=True):
     """A running result. Inputs: x, and the axis. If `exclusive`, each element is left out of its own result."""
 
-    fusion, static_operands = Fusion.OPAQUE, (1,)
+    fusion = Fusion.OPAQUE
+    static_operands = (1,)
     ufunc: ClassVar[np.ufunc]
     exclusive: int = 0
     reverse: int = 0
@@ -257,10 +259,12 @@ class Cumulative(Aggregate, abstract=True):
 class CumSum(Cumulative):
     """The running sum along one axis."""
 
-    since, ufunc = 11, np.add
+    since = 11
+    ufunc = np.add
 
 
 class CumProd(Cumulative):
     """The running product along one axis."""
 
-    since, ufunc = 26, np.multiply
+    since = 26
+    ufunc = np.multiply

@@ -30,7 +30,8 @@ from passlens.engine.ops.common.axes import as_size, axes_in, listed, quant_axis
 class Shape(Operator):
     """The sizes of a tensor's axes, from `start` up to `end`."""
 
-    since, family = 1, Family.MOVEMENT
+    since = 1
+    family = Family.MOVEMENT
     moves_data = True
     start: int = 0
     end: int | None = None
@@ -54,7 +55,8 @@ class Shape(Operator):
 class Size(Operator):
     """The number of a tensor's elements."""
 
-    since, family = 1, Family.MOVEMENT
+    since = 1
+    family = Family.MOVEMENT
     moves_data = True
 
     def infer(self, x: Type) -> TensorType:
@@ -70,7 +72,9 @@ class Size(Operator):
 class Identity(Operator):
     """Its operand, of any type."""
 
-    since, fusion, family = 1, Fusion.ELEMENTWISE, Family.MOVEMENT
+    since = 1
+    fusion = Fusion.ELEMENTWISE
+    family = Family.MOVEMENT
     pointwise = rearranges = True
     moves_data = True
 
@@ -88,9 +92,11 @@ class Identity(Operator):
 
 
 class Movement(Operator, abstract=True):
-    """An operator that copies elements and does no arithmetic."""
+    """The base class of operators that copy elements and do no arithmetic."""
 
-    since, fusion, family = 1, Fusion.INJECTIVE, Family.MOVEMENT
+    since = 1
+    fusion = Fusion.INJECTIVE
+    family = Family.MOVEMENT
     moves_data = True
 
     def flops(self, *_: Type | None) -> Dim:
@@ -98,7 +104,7 @@ class Movement(Operator, abstract=True):
 
 
 class Reshaping(Movement, abstract=True):
-    """An operator that keeps the elements, and their row-major order."""
+    """The base class of operators that keep the elements and their row-major order."""
 
     rearranges = True
 
@@ -224,7 +230,8 @@ class Squeeze(Reshaping):
 class Unsqueeze(Reshaping):
     """Inserts axes of size 1, at positions counted in the result."""
 
-    fusion, static_operands = Fusion.BROADCAST, (1,)
+    fusion = Fusion.BROADCAST
+    static_operands = (1,)
 
     def infer(self, x: TensorType, axes: TensorType) -> TensorType:
         given = listed(axes)

@@ -42,7 +42,10 @@ class Resize(LaidOut):
     its shape.
     """
 
-    since, fusion, family, static_operands = 10, Fusion.INJECTIVE, Family.MOVEMENT, (1, 2, 3)
+    since = 10
+    fusion = Fusion.INJECTIVE
+    family = Family.MOVEMENT
+    static_operands = (1, 2, 3)
     moves_data = True
     keeps_finite = True
     keeps_magnitude = True

@@ -16,7 +16,8 @@ class RotaryEmbedding(Operator):
     The data is [batch, heads, positions, features], or [batch, positions, heads * features] with `num_heads`.
     """
 
-    since, family = 23, Family.ELEMENTWISE
+    since = 23
+    family = Family.ELEMENTWISE
     interleaved: int = 0
     num_heads: int = 0
     rotary_embedding_dim: int = 0

@@ -26,11 +26,14 @@ def _element(sequence: Any) -> Any:
 def _place(position: Array, length: int, last: int) -> int:
     if not -length <= position.item() <= last:
         raise ExecutionError(f"there is no position {position.item()} in a sequence of {length}")
-    return position.item() + length * (position.item() < 0)
+    return position.item() + (length if position.item() < 0 else 0)
 
 
 class OnSequences(Operator, abstract=True):
-    since, family = 11, Family.MOVEMENT
+    """The base class of the operators on sequences."""
+
+    since = 11
+    family = Family.MOVEMENT
 
     moves_data = True
 

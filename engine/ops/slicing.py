@@ -80,7 +80,8 @@ def _position(index: Dim, size: Dim, lowest: int, highest: Dim) -> Dim | None:
 class Slice(Movement):
     """Takes every `step`th element from `start` up to `end`, along some axes."""
 
-    static_operands, rearranges = (1, 2, 3, 4), True
+    static_operands = (1, 2, 3, 4)
+    rearranges = True
 
     @staticmethod
     def cuts(
@@ -138,7 +139,9 @@ def _index(shape: tuple[int, ...], starts: Any, ends: Any, axes: Any = None, ste
 class Split(Movement):
     """Cuts an axis into `outputs` parts: of the given sizes, or equal but for a shorter last one."""
 
-    since, static_operands, rearranges = 2, (1,), True
+    since = 2
+    static_operands = (1,)
+    rearranges = True
     axis: int = 0
 
     def infer(self, x: TensorType, split: TensorType | None = None) -> Type:

@@ -38,9 +38,13 @@ def _softmax(x: Array, axis: int = -1) -> Array:
 
 
 class Exponentials(Normalisation, abstract=True):
-    """An operator on the exponentials along one axis. The peak is subtracted first, which keeps them finite."""
+    """The base class of Softmax and LogSoftmax.
 
-    fusion, flops_per_element = Fusion.ANCHOR, 5
+    The maximum is subtracted first, which keeps the exponentials finite.
+    """
+
+    fusion = Fusion.ANCHOR
+    flops_per_element = 5
     axis: int = -1
 
     def infer(self, x: TensorType) -> TensorType:

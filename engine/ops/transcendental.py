@@ -40,7 +40,8 @@ class Log(Unary):
 class Expm1(Unary):
     """exp(x) - 1, accurate near 0."""
 
-    since, ufunc = 29, np.expm1
+    since = 29
+    ufunc = np.expm1
 
     def lower(self, b: Builder, x: Ref) -> Ref:
         return b.Mul(b.Tanh(b.Mul(x, 0.5)), b.Add(b.Exp(x), 1.0))
@@ -49,51 +50,59 @@ class Expm1(Unary):
 class Log1p(Unary):
     """log(1 + x), accurate near 0."""
 
-    since, ufunc = 29, np.log1p
+    since = 29
+    ufunc = np.log1p
 
 
 class Sin(Unary):
     """The sine."""
 
-    since, ufunc = 7, np.sin
+    since = 7
+    ufunc = np.sin
 
 
 class Cos(Unary):
     """The cosine."""
 
-    since, ufunc = 7, np.cos
+    since = 7
+    ufunc = np.cos
 
 
 class Tan(Unary):
     """The tangent."""
 
-    since, ufunc = 7, np.tan
+    since = 7
+    ufunc = np.tan
 
 
 class Asin(Unary):
     """The inverse sine."""
 
-    since, ufunc = 7, np.arcsin
+    since = 7
+    ufunc = np.arcsin
     defined_on = (-1, 1)
 
 
 class Acos(Unary):
     """The inverse cosine."""
 
-    since, ufunc = 7, np.arccos
+    since = 7
+    ufunc = np.arccos
     defined_on = (-1, 1)
 
 
 class Atan(Unary):
     """The inverse tangent."""
 
-    since, ufunc = 7, np.arctan
+    since = 7
+    ufunc = np.arctan
 
 
 class Sinh(Unary):
     """The hyperbolic sine."""
 
-    since, ufunc = 9, np.sinh
+    since = 9
+    ufunc = np.sinh
 
     def lower(self, b: Builder, x: Ref) -> Ref:
         return b.Mul(b.Tanh(x), b.Cosh(x))
@@ -102,7 +111,8 @@ class Sinh(Unary):
 class Cosh(Unary):
     """The hyperbolic cosine."""
 
-    since, ufunc = 9, np.cosh
+    since = 9
+    ufunc = np.cosh
 
     def lower(self, b: Builder, x: Ref) -> Ref:
         return b.Mul(b.Add(b.Exp(x), b.Exp(b.Neg(x))), 0.5)
@@ -111,20 +121,23 @@ class Cosh(Unary):
 class Asinh(Unary):
     """The inverse hyperbolic sine."""
 
-    since, ufunc = 9, np.arcsinh
+    since = 9
+    ufunc = np.arcsinh
 
 
 class Acosh(Unary):
     """The inverse hyperbolic cosine."""
 
-    since, ufunc = 9, np.arccosh
+    since = 9
+    ufunc = np.arccosh
     defined_on = (1, math.inf)
 
 
 class Atanh(Unary):
     """The inverse hyperbolic tangent."""
 
-    since, ufunc = 9, np.arctanh
+    since = 9
+    ufunc = np.arctanh
     defined_on = (-1, 1)
 
 

@@ -1,4 +1,4 @@
-"""What the writer of a hook needs: finding things by name, attributes as text, and shapes as lists."""
+"""Helpers for hooks: finding things by name, attributes as text, and shapes as lists."""
 
 from __future__ import annotations
 

@@ -14,7 +14,7 @@ _OPERATOR = any_node(lambda kind: kind.computes, lambda nodes, node: True, "{} [
 
 @rule(_OPERATOR, fidelity=ROUNDING, proves_shape=True)
 def lower_for_target(b: Rewriter, root: Ref) -> Ref | None:
-    """A node that the target lacks becomes nodes that it has."""
+    """A node that the target lacks is replaced by nodes that it has."""
     staged = known(
         _lowered(b, root, b.target),
         "the target {} [lacks {}, and can replace it|has {} already, or cannot replace it]",
@@ -32,7 +32,10 @@ def lower_for_target(b: Rewriter, root: Ref) -> Ref | None:
 
 
 def _lowered(b: Builder, ref: Ref, target: Target) -> Staged | None:
-    """What cannot be lowered stays. The writer will say why, and the run is still worth looking at."""
+    """What replaces a node for the target, or None.
+
+    What cannot be lowered stays. The writer will say why, and the run is still worth looking at.
+    """
     try:
         with checklist():  # keeps the writer's own checks out of the conditions of the rule
             return None if ref.misfits else target.lower(b, ref)

@@ -34,7 +34,7 @@ class Match(NamedTuple):
 
 
 class Miss(NamedTuple):
-    """How far an attempt came, and what stopped it."""
+    """A failed match: how far it came, and the condition that stopped it."""
 
     match: Match
     failed: Condition
@@ -43,12 +43,16 @@ class Miss(NamedTuple):
 
 
 class Search:
-    """One attempt at one root. It words its misses only if someone asked for them."""
+    """The state of matching at one root. It records its misses only if someone asked for them."""
 
     __slots__ = ("memo", "misses", "module", "nodes", "root")
 
     def __init__(self, module: Module, root: int, memo: dict[Hashable, Any], misses: list[Miss] | None = None) -> None:
-        self.module, self.nodes, self.root, self.memo, self.misses = module, module.nodes, root, memo, misses
+        self.module = module
+        self.nodes = module.nodes
+        self.root = root
+        self.memo = memo
+        self.misses = misses
 
     def miss(self, match: Match, id: int, template: str, *subjects: object, found: object = None) -> list[Match]:
         if self.misses is not None:
@@ -58,7 +62,7 @@ class Search:
 
 
 class Pattern:
-    """Something that a value may match, in several ways."""
+    """The base class of patterns. A value may match one in several ways."""
 
     #: A quick test that a node must pass to match, given the module's nodes.
     screen: Callable[[Mapping[int, Node], Node], object] | None = None
@@ -95,6 +99,8 @@ def _bind(search: Search, name: str, id: int, match: Match) -> list[Match]:
 
 
 class _Any(Pattern):
+    """A pattern that matches any value, and names it."""
+
     def __init__(self, name: str) -> None:
         self.name = name
 
@@ -227,7 +233,10 @@ class CallPattern(Pattern):
         return self._with(_shared=True)
 
     def any_attrs(self) -> Self:
-        """The rule answers for every attribute but `activation`, `quant`, `outputs` and the layouts."""
+        """Match whatever the attributes are, except `activation`, `quant`, `outputs` and the layouts.
+
+        The rule checks them.
+        """
         return self._with(_any_attrs=True)
 
     def admits(self, kind: type[Operator]) -> bool:
@@ -300,7 +309,7 @@ PatternMaker: TypeAlias = Callable[..., CallPattern]
 
 
 class _Operators:
-    """`op.Relu("x")`, `op["Min", "Max"]("x", "y")`, or `op.where(test, description)("x")`."""
+    """Makes patterns: `op.Relu("x")`, `op["Min", "Max"]("x", "y")`, or `op.where(test, description)("x")`."""
 
     def __getattr__(self, name: str) -> PatternMaker:
         return self[name]
@@ -327,7 +336,7 @@ op = _Operators()
 
 
 def any_call() -> CallPattern:
-    """A call of any operator, whatever its inputs and attributes. The rule answers for all of them."""
+    """A pattern for a call of any operator, whatever its inputs and attributes. The rule must check them itself."""
     calls = op.where(lambda kind: kind.computes, "an operator call")
     return calls(rest(), **dict.fromkeys(_ALWAYS_NAMED, ...)).any_attrs()
 
@@ -343,7 +352,7 @@ def as_pattern(pattern: PatternLike) -> Pattern:
 
 
 class any_node(Pattern):
-    """A root of many kinds that passes a quick test. A rule that is tried nearly everywhere needs one to be cheap."""
+    """A pattern for any node that passes a quick test, which keeps a rule cheap that is tried nearly everywhere."""
 
     def __init__(
         self, admits: Callable[[type[Operator]], bool], test: Callable[[Mapping[int, Node], Node], object], fact: str

@@ -12,7 +12,7 @@ from passlens.engine.rewrite.worklist import RuleIndex
 
 
 class ProgressReporter:
-    """Hears how a phase goes, idle passes included. Override the events that you need."""
+    """An observer of a phase, which hears of idle passes too. Override the events that you need."""
 
     def phase_begin(self, strategy: Strategy, module: Module) -> None:
         """The phase is about to run on `module`."""

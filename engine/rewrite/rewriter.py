@@ -51,7 +51,7 @@ class Fidelity(Enum):
 
 
 class Rewriter(Transaction):
-    """A transaction at one match."""
+    """The builder that a rule is given: a transaction at one match."""
 
     def __init__(self, module: Module, rule: str, root: Ref, memo: dict[Hashable, Any]) -> None:
         super().__init__(module, rule, root)
@@ -148,7 +148,7 @@ class Rewriter(Transaction):
                 )
 
     def require_no_step_function(self) -> None:
-        """No value that is replaced could sit on the edge of a step, as a size, an index or a comparison makes one."""
+        """Refuse if a replaced value could be on the edge of a step function: a size, an index or a comparison."""
         module, sensitivity = self.module, self.sensitivity
         for old in (module[id] for id in (*self._replacements, *self.staged) if id in module.nodes):
             if not holds_integers(old.type) and (step := sensitivity.step_after(old)) and not self._is_inexact(old):
@@ -157,7 +157,10 @@ class Rewriter(Transaction):
                 )
 
     def require_no_amplifier(self, value: Ref) -> None:
-        """For a rule whose result is accurate beside 1, but not beside a tiny `value` itself."""
+        """Refuse if a reader magnifies tiny values of `value`.
+
+        It is for rules that are accurate only in absolute terms.
+        """
         amplifier = self.sensitivity.amplifier_after(value)
         require(
             amplifier is None, "[no reader magnifies|a reader would magnify] tiny values of {}", value, found=amplifier
@@ -190,20 +193,26 @@ class Rewriter(Transaction):
         return self.activated(result, activation)
 
     def _pass_names_on(self, root: Ref, result: Ref) -> None:
-        """A new node takes after a matched one of its kind, and the result is named for the root at least."""
+        """Name the new nodes.
+
+        Each takes the name of a matched node of its operator, and the result else takes the root's.
+        """
         nodes = self.module.nodes
         taken = set(self.derived_from.values())
-        heirless = {type(nodes[id].op): id for id in reversed(self.matched) if id not in taken and id in nodes}
+        without_successor = {type(nodes[id].op): id for id in reversed(self.matched) if id not in taken and id in nodes}
         for id, node in reversed(self._staged.items()):
             if id in nodes or id in self.derived_from or not node.op.computes:
                 continue
-            if old := heirless.pop(type(node.op), None):
+            if old := without_successor.pop(type(node.op), None):
                 self.derived_from[id] = old
-            if name := nodes[old].name if old else root.node.name * (id == result.id):
+            if name := nodes[old].name if old else root.node.name if id == result.id else "":
                 self.restage(id, node._replace(name=node.name or name))
 
     def _is_inexact(self, value: Ref) -> bool:
-        """Whether its last place is chance already. A few numbers may be a size that a network chose from a range."""
+        """Whether its last digit depends on rounding already.
+
+        A few numbers may be sizes that a network chose from a range.
+        """
         module, sensitivity = self.module, self.sensitivity
         size = value.type.size if isinstance(value.type, TensorType) else None
         if isinstance(size, int) and size <= _FEW_NUMBERS:

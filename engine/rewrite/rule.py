@@ -66,7 +66,7 @@ class Rule(Decision):
         return self._with(_options={**self._options, **options})
 
     def unfilled_parameters(self) -> list[str]:
-        """Those of the function that nothing gives a value, as when one is misspelt."""
+        """The parameters of the rule's function that nothing gives a value, as when one is misspelt."""
         known = {"b", "root", *self.pattern.names(), *self._options}
         parameters = inspect.signature(self.build, follow_wrapped=False).parameters.values()
         named = (each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD))

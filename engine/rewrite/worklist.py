@@ -47,7 +47,9 @@ def apply_rules(module: Module, rules: Sequence[Rule], once: bool = False, backw
 
 
 class _Worklist:
-    """A wide node, such as a Concat of thousands, would cost its width at each change to one of its inputs.
+    """The nodes at which rules are still to be tried.
+
+    A wide node, such as a Concat of thousands, would cost its width at each change to one of its inputs.
 
     So what is forwarded into one is held back, and goes in as one rewrite for each rule when the sweep gets there.
     """
@@ -61,7 +63,10 @@ class _Worklist:
 
     def sweep(self, backward: bool) -> bool:
         """Returns whether it changed anything."""
-        module, nodes, index, memo = self.module, self.module.nodes, self.index, self.memo
+        module = self.module
+        nodes = self.module.nodes
+        index = self.index
+        memo = self.memo
         pending, commits = module.post_order()[:: 1 if backward else -1], module.commits
         memo[THIS_SWEEP] = {}
         while pending:

@@ -1,4 +1,4 @@
-"""Whatever can run a model file: the executor, other people's runtimes, and a user's own function."""
+"""Runners, which run model files: the executor, other people's runtimes, and a user's own function."""
 
 from passlens.engine.runners.executor import EXECUTOR
 from passlens.engine.runners.runner import RUNNERS, Loaded, LoadError, Runner, RunnerLike, as_runner

@@ -17,6 +17,8 @@ SEED = 0
 
 
 class _Executor:
+    """The numpy executor, reading a model file."""
+
     name = "numpy"
 
     @property

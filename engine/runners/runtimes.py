@@ -111,7 +111,7 @@ def _tidied(message: str) -> str:
 
 
 class _Worker:
-    """The process. It is started on demand, and again after a crash."""
+    """The worker process. It is started on demand, and again after a crash."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()

@@ -1,4 +1,4 @@
-"""What export does about the things that any operator may carry, but a target may lack.
+"""Expanding what any operator may carry but a target may lack: a quantised result, a fused activation or a layout.
 
 These are a quantised result, a fused activation and a layout.
 """

@@ -1,4 +1,4 @@
-"""Replacing a node that a target lacks, from nothing but the target's `has`."""
+"""Replacing a node that a target lacks. It needs only the target's `has`."""
 
 from __future__ import annotations
 

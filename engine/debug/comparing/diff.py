@@ -15,7 +15,7 @@ _SHOWN_VALUES = 6
 
 @dataclass(frozen=True, repr=False)
 class Diff:
-    """An id that is not mentioned is the same node on both sides.
+    """What changed between two modules. An id that is not mentioned is the same node on both sides.
 
     An id stands for a value, and a value may pass from one node to another: the Conv that absorbs a
     BatchNormalization takes its id. So one id can be `removed` before, and `added` or `changed` after.
@@ -36,7 +36,10 @@ class Diff:
 
     @classmethod
     def of(cls, before: Module, after: Module, rewrites: Iterable[Rewrite], inferred: bool = False) -> Diff:
-        """It costs as much as `rewrites`, the steps from one module to the other, and not as the modules."""
+        """The diff of `rewrites`, the steps from one module to the other.
+
+        Its cost depends on them, not on the modules.
+        """
         origins: dict[int, int | None] = {}  # for each touched id, the node of `before` that it is now
         touched: set[int] = set()
         for rewrite in rewrites:
@@ -87,7 +90,7 @@ class Diff:
 
 
 def _operands_first(module: Module, ids: frozenset[int]) -> list[Ref]:
-    """The nodes that count among these, in the order of their file but for that."""
+    """The counted nodes among these, with operands before their readers and otherwise in the order of their file."""
     nodes = {id: module.nodes[id] for id in sorted(ids)}
     return [module[id] for id in post_order(nodes, nodes) if is_counted(nodes[id])]
 

@@ -14,10 +14,14 @@ from itertools import islice
 from passlens.engine.ir import ABSENT, Const, Fn, If, Module, Node, Refusal, Tensor, Var, types
 
 _ANCHOR_ELEMENTS = 16
-_HOPS, _CANDIDATES, _HOMES = 6, 64, 4
+_HOPS = 6
+_CANDIDATES = 64
+_HOMES = 4
 
 
 class Matching:
+    """An inferred correspondence between the nodes of two modules."""
+
     def __init__(self, before: Module, after: Module) -> None:
         self.before, self.after = before, after
         #: The id in `before` of each matched node of `after`.

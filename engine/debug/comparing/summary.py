@@ -1,4 +1,4 @@
-"""What a whole run came to."""
+"""Summaries of a whole run."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Where a node came from, and what each step costs in memory."""
+"""Explaining a run: where a node came from, what a pass decided, and what each step costs in memory."""

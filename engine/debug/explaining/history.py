@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Event(NamedTuple):
-    """`what` happened at `step`: the node was made, changed, replaced or removed."""
+    """One event in a node's history: at `step` it was made, changed, replaced or removed, as `what` says."""
 
     step: int
     rule: str
@@ -33,6 +33,8 @@ class Event(NamedTuple):
 
 
 class History(NamedTuple):
+    """Where a node came from, and what became of it."""
+
     node: Ref
     #: The step at which `node` was looked at.
     step: int
@@ -59,7 +61,7 @@ class History(NamedTuple):
 
 
 def history(run: Recording, node: NodeLike, step: int | None = None, module: Module | None = None) -> History:
-    """`module` is the run's at `step`, for a caller who has it at hand."""
+    """The history of a node. `module` is the run's at `step`, for a caller who has it at hand."""
     step = last_seen(run, node) if step is None else step
     ref = find_node(module or run.module_at(step), node)
     future, outcome = _follow(run, ref.id, step)

@@ -13,7 +13,7 @@ NodeLike: TypeAlias = Ref | int | str
 
 
 class NoSuchNode(PasslensError):
-    """A name that means no node."""
+    """Raised for a name that no node has."""
 
 
 def find_node(module: Module, node: NodeLike) -> Ref:

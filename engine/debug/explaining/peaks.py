@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class Move(NamedTuple):
+    """A step that changed the peak of memory."""
+
     step: int
     before: Amount
     after: Amount
@@ -26,7 +28,7 @@ class Move(NamedTuple):
 
 
 class Peaks:
-    """`peaks[step]` costs a walk over the module, and is kept. Use one object in one thread."""
+    """The peak of memory after each step. `peaks[step]` walks the module once, and is cached. It is not thread-safe."""
 
     def __init__(self, run: Recording, dims: Mapping[str, int] | None = None) -> None:
         self.run, self.sizes = run, Sizes(run.start, dims)

@@ -1,4 +1,4 @@
-"""Recipes made from a run, by gestures that point at its steps and passes."""
+"""Editing a run: each function gives the recipe of the edited run."""
 
 from __future__ import annotations
 

@@ -25,7 +25,7 @@ _ORT_LEVELS = {"ort-basic": "ORT_ENABLE_BASIC", "ort-extended": "ORT_ENABLE_EXTE
 
 
 class Replacement(Pass):
-    """Puts another module in this one's place, in one step whose lineage is inferred."""
+    """A pass that replaces the module with another, in one step whose lineage is inferred."""
 
     fidelity = ROUNDING
     inferred = True
@@ -42,14 +42,17 @@ class Replacement(Pass):
 
 
 class OtherTool(Replacement):
-    """Any function from ModelProto to ModelProto. One that returns None is taken to have changed its argument."""
+    """Another optimiser as a pass: a function from ModelProto to ModelProto.
+
+    If it returns None, it changed its argument.
+    """
 
     def __init__(self, optimise: Optimiser, name: str = "") -> None:
         super().__init__(partial(_through_onnx, optimise), name or getattr(optimise, "__name__", "function"))
 
 
 class _NamedTool(OtherTool):
-    """A tool that a pipeline can spell. Its name says all about it."""
+    """Another optimiser that a pipeline can name, such as onnxsim."""
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _NamedTool) and self.name == other.name

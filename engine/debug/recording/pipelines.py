@@ -23,14 +23,20 @@ _OTHER_TOOLS = ("onnxsim", "onnxslim", "onnxoptimizer", "onnxscript", "ort-", "o
 
 
 def as_pipeline(pipeline: PipelineLike, rules: RuleSetsLike | None = None) -> Pipeline:
-    """The pipeline may place your `rules`, as `rules` or each by its name. Otherwise they run before it and after."""
+    """Build a pipeline from what a user gave.
+
+    The pipeline may place your `rules`, as `rules` or each by its name. Otherwise they run before it and after.
+    """
     own = as_rule_sets(rules)
     passes = as_passes(pipeline, own)
     return Pipeline(passes if has_user_rules(Pipeline(passes)) else surrounded(passes, own))
 
 
 def as_passes(pipeline: PipelineLike, known: Sequence[Pass] = ()) -> list[Pass]:
-    """A spelling may name the `known` passes, and their rules one by one."""
+    """Build a list of passes from what a user gave.
+
+    A spelling may name the `known` passes, and their rules one by one.
+    """
     members = pipeline if isinstance(pipeline, list | tuple) else [pipeline]
     return [each for member in members for each in _passes(member, known)]
 
@@ -46,7 +52,7 @@ def as_rules(rules: RulesLike) -> UserRules:
 
 
 def as_rule_sets(rules: RuleSetsLike | None) -> list[UserRules]:
-    """Several files are called `rules`, `rules2` and so on."""
+    """Build a pass from each of a user's sets of rules. Several files are called `rules`, `rules2` and so on."""
     if rules is None:
         return []
     if isinstance(rules, list | tuple) and all(isinstance(each, str | os.PathLike) for each in rules):

@@ -1,4 +1,4 @@
-"""Names for nodes and rewrites that hold from one run of a model to the next, as ids and step numbers do not."""
+"""Stable names for nodes and rewrites. Unlike ids and step numbers, they hold from one run of a model to the next."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _SPELLING = re.compile(r"([^@#]+)(?:#([1-9]\d{0,8}))?(?:@(.*))?", re.DOTALL)
 
 
 class Place(NamedTuple):
-    """A rewrite, by its rule and the key of its root. It is spelled `rule@node`, or `rule#2@node` for a repeat."""
+    """The stable name of a rewrite: its rule and the key of its root. It is spelled `rule@node`, or `rule#2@node`."""
 
     rule: str
     #: None stands for any node. A rewrite of the whole module has no root, and so the empty key.

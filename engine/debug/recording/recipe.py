@@ -22,7 +22,10 @@ from passlens.engine.targets import TARGETS
 
 @dataclass(frozen=True)
 class Recipe:
-    """Equal recipes make equal runs. The command line, the saved run and the Python call each spell one."""
+    """All that makes a run: the source, the sizes, the opset, the target, the stages, the skips and the insertions.
+
+    Equal recipes make equal runs. The command line, the saved run and the Python call each spell one.
+    """
 
     source: Source
     #: The pipeline, in order, with its `Off` and `StopAfter` members.
@@ -83,7 +86,10 @@ class Recipe:
         return tuple(passes)
 
     def with_stages(self, stages: Iterable[Pass], insertions: Iterable[Insertion] | None = None) -> Self:
-        """A user's pass that it thereby loses takes its `-Name` along, which would name nothing."""
+        """This recipe with other stages.
+
+        A user's pass that it thereby loses takes its `-Name` along, which would name nothing.
+        """
         new = replace(self, stages=tuple(stages), insertions=self.insertions if insertions is None else (*insertions,))
         lost = {each.name for each in foreign(self.passes)} - {each.name for each in foreign(new.passes)}
         return replace(new, stages=tuple(p for p in new.stages if not (isinstance(p, Off) and p.target in lost)))
@@ -166,7 +172,10 @@ def _can_be_spelled(pass_: Pass) -> bool:
 
 
 def _spelled(pass_: Pass, files: Sequence[Path]) -> str:
-    """A command line names rule files by their order, whatever they are called here."""
+    """The pipeline as a command line spells it.
+
+    A command line names rule files by their order, whatever they are called here.
+    """
     if not isinstance(pass_, UserRules) or pass_.path is None:
         return str(pass_)
     number = files.index(pass_.path)

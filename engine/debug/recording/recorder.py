@@ -51,7 +51,10 @@ class PassRecord:
 
 
 class _Stopped(BaseException):
-    """The rewrite that a `StopAfter` names has been made. No `except Exception` in a pass can swallow it."""
+    """Raised once the rewrite that a `StopAfter` names has been made.
+
+    No `except Exception` in a pass can swallow it.
+    """
 
 
 class Recorder(Instrument):
@@ -60,7 +63,10 @@ class Recorder(Instrument):
     def __init__(
         self, recipe: Recipe, start: Module, trace: list[Rewrite], passes: list[PassRecord], watch: Callable[[], None]
     ) -> None:
-        self._recipe, self._trace, self._passes, self._watch = recipe, trace, passes, watch
+        self._recipe = recipe
+        self._trace = trace
+        self._passes = passes
+        self._watch = watch
         self._plan = plan_of(recipe.stages)
         self._skips = {(place.rule, place.node): place for place in sorted(recipe.skips, key=lambda each: -each[2])}
         made = {record.insertion for record in passes}

@@ -32,7 +32,9 @@ __all__ = ["NoSuchStep", "PassRecord", "Recording", "Step"]
 
 
 class Recording:
-    """Step 0 is the model as loaded, and step N the state after the Nth rewrite; `run[N]` is that rewrite.
+    """A model, and every rewrite that a pipeline made of it.
+
+    Step 0 is the model as loaded, and step N the state after the Nth rewrite; `run[N]` is that rewrite.
 
     `trace` and `passes` only grow, so other threads may read them, through cursors of their own, while it runs.
     """
@@ -259,7 +261,7 @@ def _renumbered(old: Sequence[Insertion], new: Sequence[Insertion]) -> dict[int 
 
 
 class NoSuchStep(PasslensError, IndexError):
-    """A step past the end of a run."""
+    """Raised for a step past the end of a run."""
 
 
 class Step:

@@ -22,7 +22,7 @@ Stamp: TypeAlias = tuple[int, int]
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """A model that can be read again, with other sizes or for another opset."""
+    """The source of a run's model, which can be read again with other sizes or for another opset."""
 
     #: What `formats.load` is given: a file, or a model in memory.
     model: Path | ModelProto | Module

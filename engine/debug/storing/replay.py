@@ -1,4 +1,4 @@
-"""Replaying the steps of a file, which may claim anything, so that only sound modules come of them."""
+"""Replaying the steps of a saved run. A file may claim anything, so each step is validated."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from passlens.engine.ir.validation import Validator
 
 
 class Replay:
-    """Checks `module`, and moves it on. Each step costs as much as it changes."""
+    """Validates `module`, and applies saved steps to it. Each step costs as much as it changes."""
 
     def __init__(self, module: Module) -> None:
         self.module = module
@@ -64,7 +64,10 @@ class Replay:
 
 
 def _is_true(node: Node, operands: list[Any], module: Module) -> bool:
-    """Another version of passlens may have known more or less of a type, so only a contradiction counts."""
+    """Whether a saved type agrees with inference.
+
+    Another version of passlens may have known more or less of a type, so only a contradiction counts.
+    """
     op = node.op
     if isinstance(op, Var | OperatorValue):
         return True

@@ -51,7 +51,10 @@ _MALFORMED = (*ZIP_ERRORS, PasslensError, LookupError, TypeError, AttributeError
 
 @PAUSE.held()
 def save_run(run: Recording, path: str | os.PathLike[str], step: int | None = None) -> None:
-    """`step` is where it reopens. A run that is still going is saved as far as it has come."""
+    """Write a run to a .plrun file.
+
+    `step` is where it reopens. A run that is still going is saved as far as it has come.
+    """
     if not os.fspath(path).lower().endswith(SAVED_RUN):  # which also keeps it from taking a model's place
         raise ExportError(f"end the name of a saved run with {SAVED_RUN}, so that it can be opened again")
     refuse_broken(run.start, run.result)

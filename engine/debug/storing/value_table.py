@@ -38,8 +38,9 @@ from passlens.engine.ir.hints import fits, predicate
 from passlens.engine.ir.inference import MAX_TYPE_DEPTH, MAX_TYPE_PARTS
 
 ALIGNMENT = 64
-#: Rows may share rows, so a short table could spell a vast or a very deep value. These bound one, written out in full.
-_MAX_PARTS, _MAX_DEPTH = 20_000_000, 2 * MAX_TYPE_DEPTH + 50
+#: Limits on a value written out in full. Rows may share rows, so a short table could describe a huge or very deep one.
+_MAX_PARTS = 20_000_000
+_MAX_DEPTH = 2 * MAX_TYPE_DEPTH + 50
 _MAX_PARTS_OF = {"size": 2000, "atom": 2000, "recipe": 1_000_000, "map": math.inf}  # a map may be a whole module
 _MAX_PARTS_OF |= dict.fromkeys(("TupleType", "FunctionType"), 16 * MAX_TYPE_PARTS)
 _RECORDS: dict[str, Any] = {
@@ -54,6 +55,8 @@ _CHECKS: dict[type, Callable[[Any], object]] = {
 
 
 class TableWriter:
+    """Writes values into the table, each once."""
+
     def __init__(self) -> None:
         self.rows: list[list[Any]] = []
         #: The arrays of the tensors, each once, to be stored one after another at multiples of ALIGNMENT.
@@ -136,7 +139,7 @@ class TableWriter:
 
 
 class TableReader:
-    """A malformed table raises one of Python's own errors, such as ValueError."""
+    """Reads values from the table. A malformed table raises one of Python's own errors, such as ValueError."""
 
     def __init__(self, rows: list[list[Any]], weights: bytes) -> None:
         self._weights = weights
@@ -164,7 +167,7 @@ class TableReader:
                 inner_parts, inner_depth = self._extents[row]
                 parts, depth = parts + inner_parts, depth if depth > inner_depth else inner_depth
             elif type(argument) is str:
-                argument.encode()  # JSON can spell half of a character
+                argument.encode()  # raises for a lone surrogate, which JSON allows
             elif type(argument) is dict or (type(argument) is int and not -(2**127) < argument < 2**127):
                 raise ValueError("a value is malformed")
         if parts > _MAX_PARTS_OF.get(tag, _MAX_PARTS) or depth > _MAX_DEPTH:

@@ -1,1 +1,1 @@
-"""Whether the numbers held, and which rewrite or node broke them."""
+"""Verification: whether a run kept the results, and which rewrite or node changed them."""

@@ -1,4 +1,4 @@
-"""The first node that goes wrong in a model whose relation to the original nobody recorded.
+"""Finding the first wrong node in a model that another tool made, for which no lineage was recorded.
 
 A node is right if the original computes its value anywhere. Others need not be wrong: an optimiser makes new values on
 the way to old ones. So the search keeps to the nodes that lead to a wrong output through no right node, and among the
@@ -30,7 +30,9 @@ if TYPE_CHECKING:
 #: These may take no more than a shape or an element type from an operand.
 _READ_A_TYPE = (CastLike, EyeLike, RandomNormalLike, RandomUniformLike)
 #: Distances between fingerprints: one that rounding explains, and how near a right value is, unguided and guided.
-_ROUNDING, _TOLERANCE, _GUIDED_TOLERANCE = 2e-6, 3e-4, 0.01
+_ROUNDING = 2e-6
+_TOLERANCE = 3e-4
+_GUIDED_TOLERANCE = 0.01
 #: A model is chaotic if rounding alone moves an output by this much.
 _CHAOTIC = 0.05
 #: A value this much smaller than its operands is what is left of them after they cancel.
@@ -43,7 +45,9 @@ _SEARCHES_FOR_KIN = 200
 
 
 class Observation:
-    """A run of one model. A node that runs often is taken on its first turn, before a fault has come round again.
+    """The values of one model on one feed.
+
+    A run of one model. A node that runs often is taken on its first turn, before a fault has come round again.
 
     Its values are put on the `shelf`, if there is one. With a `guide`, whose values lie there already, each value that
     is near one of those is replaced by it, so that no rounding adds up.
@@ -76,7 +80,9 @@ class Observation:
 
 
 def first_wrong_node(trial: Trial, step: Step) -> Ref | None:
-    """A node of `step.after`. None if no node is to blame, as when an output is missing.
+    """Find the first node that goes wrong.
+
+    A node of `step.after`. None if no node is to blame, as when an output is missing.
 
     If rounding could explain the outputs, as in a quantised model, a node is named only if it is plainly wrong while
     its operands are right.
@@ -109,6 +115,8 @@ def first_wrong_node(trial: Trial, step: Step) -> Ref | None:
 
 
 class _Search:
+    """The search for the first wrong node."""
+
     def __init__(self, diff: Diff, theirs: Observation, ours: Observation, is_guided: bool) -> None:
         self._diff, self._nodes, self._is_guided = diff, diff.after.nodes, is_guided
         self._tolerance = _GUIDED_TOLERANCE if is_guided else _TOLERANCE

@@ -34,7 +34,7 @@ UNMEASURED = "the executor cannot measure this model's rounding, so small elemen
 
 @dataclass(frozen=True)
 class Tolerance:
-    """What a user states in place of the defaults."""
+    """The tolerances that a user gives in place of the defaults."""
 
     rtol: float | None = None
     #: It takes the place of both the tensor's scale and the measured rounding.
@@ -60,7 +60,7 @@ DEFAULT = Tolerance()
 
 
 class Rounding(Protocol):
-    """Measures how far rounding alone moves the expected values."""
+    """The protocol for measuring how far rounding alone moves the expected values."""
 
     #: Whether enough was measured that an element far past it need not wait for more.
     is_telling: bool
@@ -69,7 +69,7 @@ class Rounding(Protocol):
         """The furthest that each element of a tensor has moved so far."""
 
     def measure_again(self) -> bool:
-        """False if there is no more to be had."""
+        """Take another sample. False if there are no more."""
 
 
 def compare(
@@ -79,7 +79,9 @@ def compare(
     rounding: Rounding | None = None,
     steps: Mapping[str, int] = {},
 ) -> Verdict:
-    """Values by name. Each is an array, or a tuple, list or dict of values. NaN equals NaN, and -0 equals 0.
+    """Compare two sets of values.
+
+    Values by name. Each is an array, or a tuple, list or dict of values. NaN equals NaN, and -0 equals 0.
 
     `steps` says by how much the integers of a quantised value may be off.
     """
@@ -128,7 +130,10 @@ def distances(expected: Array, found: Array) -> Array:
 
 
 def rtol_for(dtype: DType, rtol: float = RTOL) -> float:
-    """A narrow float cannot keep a tolerance that is finer than its own rounding."""
+    """The relative tolerance for an element type.
+
+    A narrow float cannot keep a tolerance that is finer than its own rounding.
+    """
     is_narrow = dtypes.is_float(dtype) and dtypes.bits(dtype) < 32
     return max(rtol, min(_EPSILONS_ALLOWED * epsilon(dtype), 0.25)) if is_narrow else rtol
 

@@ -1,4 +1,4 @@
-"""The first step that changes a run's results."""
+"""Finding the culprit: the first step that changes a run's results."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ from passlens.engine.runners import EXECUTOR
 def find_culprit(
     verdict: Verdict, differing: Sequence[Trial], trials: Sequence[Trial], verdicts: RewriteVerdicts, progress: Progress
 ) -> Finding:
-    """`verdict` is that on the outputs, which differ in the `differing` trials. `trials` are the executor's."""
+    """Find the first step that changes the results.
+
+    `verdict` is that on the outputs, which differ in the `differing` trials. `trials` are the executor's.
+    """
     run = trials[0].run
     wrong = (step for step, own in verdicts.items() if own.differs and run.pass_at(step).fidelity is not LOSSY)
     if (step := next(wrong, None)) is not None:

@@ -1,4 +1,4 @@
-"""All that the verification of a run found."""
+"""The result of verifying a run."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from passlens.engine.ir import Ref
 
 @dataclass(frozen=True, repr=False)
 class Finding:
-    """The verdicts, and the step at fault. It is true if there is such a step."""
+    """The result of verifying a run: the verdicts, and the step at fault. It is true if there is such a step."""
 
     #: The verdict on the run as a whole.
     verdict: Verdict

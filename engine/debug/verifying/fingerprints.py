@@ -20,7 +20,7 @@ _NEIGHBOURS = 64
 
 
 class Fingerprint(NamedTuple):
-    """It ignores the shape, so that a reshaped tensor is the same value."""
+    """A small summary of a tensor. It ignores the shape, so that a reshaped tensor is the same value."""
 
     size: int
     #: A random projection, which keeps distances: every element has a part in it.
@@ -72,6 +72,8 @@ def _signs(count: int) -> Array:
 
 
 class FingerprintIndex:
+    """Fingerprints by node id, searchable for the nearest."""
+
     def __init__(self, prints: Mapping[int, Fingerprint]) -> None:
         self._prints = prints
         self._by_size: dict[int, list[int]] = {}

@@ -25,7 +25,10 @@ ROOM = 512 << 20
 
 
 class Agenda:
-    """The region of each step, and the steps that read each value. A step with no region needs a whole run."""
+    """Which values each step's check needs.
+
+    The region of each step, and the steps that read each value. A step with no region needs a whole run.
+    """
 
     def __init__(self, run: Recording, progress: Progress) -> None:
         self.regions: dict[int, Region | None] = {}

@@ -11,6 +11,8 @@ from passlens.engine.ir.transaction import WIDE
 
 
 class Region(NamedTuple):
+    """The nodes that one rewrite changed, and the values of it that the rest of the module reads."""
+
     #: The nodes after the rewrite that are new or do something else. A node that was only rewired or retyped is not.
     changed: set[int]
     #: The values that the rest of the module reads: for each id before the rewrite, the id after it.
@@ -18,7 +20,10 @@ class Region(NamedTuple):
 
     @classmethod
     def of(cls, rewrite: Rewrite, before: Module, after: Module) -> Region | None:
-        """None if it reaches beyond values, to functions, lets or effects, so that only a whole run can tell."""
+        """The region of a rewrite.
+
+        None if it reaches beyond values, to functions, lets or effects, so that only a whole run can tell.
+        """
         functions = rewrite.header_after.functions
         if any(functions.get(name, id) != id for name, id in rewrite.header_before.functions.items()):
             return None

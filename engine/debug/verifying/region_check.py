@@ -25,7 +25,10 @@ class RegionCheck:
     """Runs the region of a rewrite before and after it, from the same operands."""
 
     def __init__(self, rewrite: Rewrite, region: Region, before: Module, after: Module, tolerance: Tolerance) -> None:
-        self.region, self.before, self.after, self._tolerance = region, before, after, tolerance
+        self.region = region
+        self.before = before
+        self.after = after
+        self._tolerance = tolerance
         #: The nodes before the rewrite that are computed again, although their values may be known.
         self.inside = region.upstream(rewrite) & before.nodes.keys()
         self._sources = {id for id in self.inside if _is_source(before, id)}
@@ -50,7 +53,10 @@ class RegionCheck:
         return self.compare(expected, found, operands), expected
 
     def compare(self, expected: Mapping[int, Any], found: Mapping[int, Any], operands: Mapping[int, Any]) -> Verdict:
-        """A tolerance that the user states is for the outputs. It can only excuse a rewrite, never accuse one."""
+        """Compare the values before and after the rewrite.
+
+        A tolerance that the user states is for the outputs. It can only excuse a rewrite, never accuse one.
+        """
         names = {old: f"{self.before[old]}" for old in self.region.results}
         if len(set(names.values())) < len(names):
             names = {old: f"{name} (%{old})" for old, name in names.items()}
@@ -77,7 +83,7 @@ class RegionCheck:
 
 
 class _Hiding(Mapping[int, Any]):
-    """The values without those of some ids."""
+    """A view of some values that hides those of some ids."""
 
     def __init__(self, values: Mapping[int, Any], hidden: set[int]) -> None:
         self._values, self._hidden = values, hidden

@@ -40,7 +40,7 @@ _DIFFERS = 1
 
 
 class Witness(NamedTuple):
-    """What it takes to see a fault again."""
+    """What is needed to reproduce a fault."""
 
     feed: Feed
     #: The name of the runner that saw it.
@@ -51,6 +51,8 @@ class Witness(NamedTuple):
 
 
 class Reproducer(NamedTuple):
+    """A reproducer that has been written: its files, and the command that shows the fault."""
+
     folder: Path
     #: The model that the command takes, and what the rewrite makes of it. A fault of a runtime has no `after`.
     before: Module

@@ -91,7 +91,7 @@ def _against_label(run: Recording, step: int, verdict: Verdict) -> Verdict:
 
 
 class _Checker:
-    """Steps must be checked in order."""
+    """Checks the rewrites of a run on one feed. Steps must be checked in order."""
 
     def __init__(self, trial: Trial, agenda: Agenda) -> None:
         self._trial, self._run, self._agenda = trial, trial.run, agenda

@@ -1,4 +1,4 @@
-"""More arrays than may fit in memory."""
+"""A store of arrays that spills to disk."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ ROOM = 256 << 20
 
 
 class Shelf(ExitStack):
-    """Arrays by id, for the length of a `with` block. Those that find no room go to a temporary file with no name."""
+    """Arrays by id, for the length of a `with` block.
+
+    Those that do not fit in memory go to a nameless temporary file.
+    """
 
     def __init__(self) -> None:
         super().__init__()

@@ -16,6 +16,8 @@ from passlens.engine.ir import Array, Module, Ref, TensorType, Tuple, dtypes
 
 
 class SilentOutput(NamedTuple):
+    """An output that proves nothing, and why."""
+
     name: str
     #: The id of the node that gives it.
     node: int

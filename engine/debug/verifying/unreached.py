@@ -22,7 +22,9 @@ _MAX_ELEMENTS = 1 << 27
 
 
 class UnreachedRewrites:
-    """The region of each is run as if its branch were taken, on each feed. Failing that, its operands are seeded.
+    """Checks the rewrites that no feed reaches.
+
+    The region of each is run as if its branch were taken, on each feed. Failing that, its operands are seeded.
 
     Steps must be checked in order.
     """

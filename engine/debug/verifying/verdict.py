@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 
 class Status(Enum):
-    """From best to worst."""
+    """The outcome of a check, ordered from best to worst."""
 
     EXACT = "exact"
     WITHIN_TOLERANCE = "within tolerance"
@@ -39,6 +39,8 @@ class Mismatch(NamedTuple):
 
 
 class Count(NamedTuple):
+    """How many things were checked, out of how many."""
+
     done: int
     total: int
 
@@ -79,7 +81,7 @@ class Coverage(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    """Whether two things compute the same."""
+    """The result of comparing two things: whether they compute the same, and by how much they differ."""
 
     status: Status
     worst: Mismatch | None = None

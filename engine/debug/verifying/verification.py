@@ -37,7 +37,8 @@ from passlens.engine.ir import If
 from passlens.engine.runners import EXECUTOR, RunnerLike
 
 #: In a model with more weights or more rewrites, each built-in rewrite is checked on the first feed that reaches it.
-_FEW_BYTES, _FEW_REWRITES = 4 << 20, 500
+_FEW_BYTES = 4 << 20
+_FEW_REWRITES = 500
 #: No rewrite is checked on more feeds than this, unless none of them reaches it. The outputs are compared on all.
 _MOST_FEEDS_PER_REWRITE = 12
 

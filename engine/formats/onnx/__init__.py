@@ -1,4 +1,4 @@
-"""ONNX in and out.
+"""Reading and writing ONNX.
 
 In: `wire` cuts the weights out, `source` checks and orders the graphs, `reader` builds the module, and `upgrade`
 brings each node to the newest spelling. Out: `lowering` flattens the module, `downgrade` spells each node for the
@@ -96,7 +96,10 @@ def _read(proto: ModelProto, options: LoadOptions, weights: Weights) -> Module:
 
 
 def _read_despite_names(proto: ModelProto, options: LoadOptions, weights: Weights) -> Module:
-    """A model that is well typed only if sizes with one name differ, as n + 1 that meets n, overrules its names."""
+    """Read a model, and distrust its size names if they make it ill typed.
+
+    A model that is well typed only if sizes with one name differ, as n + 1 that meets n, overrules its names.
+    """
 
     def with_names_apart() -> Module | None:
         if names := size_names.shared([(value.name, protos.read_type(value.type)) for value in proto.graph.input]):
@@ -120,7 +123,10 @@ def _conflicts(module: Module) -> int:
 
 
 def _check_nesting(text: str) -> None:
-    """onnx's parser recurses in C++, where too deep a text would end the process."""
+    """Refuse a text that is nested too deeply.
+
+    onnx's parser recurses in C++, where too deep a text would end the process.
+    """
     depth = 0
     for token in re.findall(r'(?s)"(?:[^"\\]|\\.)*+"?|#[^\n]*|[{}()]', text):
         depth += (token in "{(") - (token in "})")

@@ -1,20 +1,21 @@
-"""Nodes that cannot run, in a branch or a loop body that need not.
+"""Writing nodes that cannot run, which a branch or a loop body may hold if it is never entered.
 
-A runtime refuses a whole model if it can infer that one node does not fit. The file that held such a node kept that
-from it, and folding, or stating shapes, must not give it away.
+A runtime refuses a whole model if it can infer that one node is ill typed. In the original file it could not infer
+that. Folded constants and stated shapes would let it, so the writer hides the shapes of such a node's operands.
 """
 
 from __future__ import annotations
 
 from passlens.engine.ir import Builder, Ref, TensorType, dtypes
 
-_TURN, _GOING = TensorType(dtypes.INT64, ()), TensorType(dtypes.BOOL, ())
+_TURN = TensorType(dtypes.INT64, ())
+_GOING = TensorType(dtypes.BOOL, ())
 
 
 def concealed(b: Builder, x: Ref) -> Ref:
-    """The tensor `x`, of which no inference knows more than its element type.
+    """The tensor `x`, wrapped so that shape inference knows only its element type.
 
-    It is the state of a Loop that never turns, and whose body would change its rank.
+    It is the state of a Loop of no iterations, and whose body would change its rank.
     """
     vague = x.tensor_type.with_shape(None)
     with b.nested() as scope:

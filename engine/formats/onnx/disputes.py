@@ -1,4 +1,7 @@
-"""Where onnx infers other shapes than runtimes give. Its checker refuses a file that states the true ones."""
+"""Nodes for which onnx infers other shapes than runtimes compute.
+
+Its checker refuses a file that states the true ones.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""From our operators to the spelling of the opset that is written."""
+"""Converting our operators to their form in the opset that is written."""
 
 from __future__ import annotations
 
@@ -134,7 +134,7 @@ def _count_axes_from_the_front(node: Spelling) -> None:
         node.attrs["axis"] = axis + rank
     if axes := node.attrs.get("axes"):
         rank += len(axes) if node.op_type == "Unsqueeze" else 0
-        axes = [axis + rank * (axis < 0) for axis in axes]
+        axes = [axis + rank if axis < 0 else axis for axis in axes]
         node.attrs["axes"] = tuple(sorted(axes) if node.op_type == "Squeeze" else axes)  # onnx took them to ascend
 
 

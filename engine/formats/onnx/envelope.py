@@ -1,4 +1,4 @@
-"""All of a model but its nodes and weights: opsets, metadata and the signature as it was declared."""
+"""A model's metadata: opsets, properties and the declared signature. IR text calls this the envelope."""
 
 from __future__ import annotations
 
@@ -56,7 +56,10 @@ def checked_opset(opset: int) -> int:
 
 
 def seal(model: ModelProto, inputs: Sequence[str], hints: Iterable[ValueInfoProto]) -> bytes:
-    """The envelope. `hints` are the declared types of what unknown operators give, which nobody could infer again."""
+    """Serialise a model's metadata.
+
+    `hints` are the declared result types of unknown operators, which cannot be inferred.
+    """
     graph, kept = model.graph, set(inputs)
     sealed = _without(model, "graph", "functions")
     sealed.graph.CopyFrom(_without(graph, "node", "initializer", "sparse_initializer", "input", "value_info"))
@@ -83,7 +86,7 @@ def _without(message: Any, *left_out: str) -> Any:
 
 
 class Declarations:
-    """What the file said of its values, to be merged with what is known of them now."""
+    """The types that a file declares for its values, to be merged with what is known of them now."""
 
     def __init__(self, graph: GraphProto, inputs: Iterable[Type] = ()) -> None:
         copy = GraphProto(input=graph.input, output=graph.output, value_info=graph.value_info)
@@ -131,7 +134,10 @@ class Declarations:
                 _merge_size(dim, size, resized)
 
     def _unless_taken(self, size: sizes.Expr) -> sizes.Dim:
-        """An expression is not written if the file calls some size by its very text, which would make them equal."""
+        """The text of a size expression, unless it is taken.
+
+        An expression is not written if the file calls some size by its very text, which would make them equal.
+        """
         return UNSIZED if size.text in self._size_names and not (size.atom and size.atom.name) else size
 
 

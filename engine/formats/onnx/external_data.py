@@ -17,7 +17,7 @@ _DIGEST_LETTERS = 12
 
 
 def find(location: str, options: LoadOptions) -> Path:
-    """The real path of an external file, which a model from a stranger must not be able to choose freely."""
+    """The real path of an external data file. A model from a stranger must not be able to name just any file."""
     model, chosen = options.path, options.weights_folder
     folder = chosen or (model and model.parent)
     if folder is None:

@@ -1,4 +1,4 @@
-"""What can be said of the values in branches and loop bodies, as they are read."""
+"""The types of the values in branches and loop bodies, while a model is read."""
 
 from __future__ import annotations
 

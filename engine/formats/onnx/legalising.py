@@ -1,4 +1,4 @@
-"""Deciding for one node whether an opset can hold it as it is, and what takes its place if not."""
+"""Legalising one node: whether an opset can hold it as it is, and what replaces it if not."""
 
 from __future__ import annotations
 

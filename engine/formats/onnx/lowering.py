@@ -54,7 +54,7 @@ _COPIES_SEQUENCES = 14
 
 
 class Step(NamedTuple):
-    """One ONNX node. A graph attribute is a `Graph`."""
+    """One node of a lowered graph, ready to be written. A graph attribute is a `Graph`."""
 
     origin: Ref
     node: Spelling
@@ -158,7 +158,10 @@ class Lowering:
         return order != sorted(order)
 
     def _copy_sequences(self, scope: Scope, graph: Graph) -> Task:
-        """A result that no node of its own makes needs a copy, and the writer knows only Identity for that."""
+        """Copy the sequences among a graph's results.
+
+        A result that no node of its own makes needs a copy, and the writer knows only Identity for that.
+        """
         made = {value.id for step in graph.steps for value in step.outputs}
         if graph is self.main:
             names = {output.name for output in self.b.module.info.outputs}
@@ -236,7 +239,7 @@ class Lowering:
             self._expansion_depth |= dict.fromkeys(range(start, b.next_id), depth)
             yield from self._becomes(ref, result, start)
             return
-        for key in reversed(op.graphs if isinstance(op, Foreign) else ("body",) * isinstance(op, Repeating)):
+        for key in reversed(op.graphs if isinstance(op, Foreign) else ("body",) if isinstance(op, Repeating) else ()):
             yield from self._graph_attribute(ref, lowered, key)
         if self._graphs[ref.scope] is not self.main and ref.misfits:
             lowered.inputs[:] = hidden = [source and concealed(b, source) for source in lowered.inputs]
@@ -290,7 +293,7 @@ class Lowering:
 
     @property
     def steps(self) -> Iterator[Step]:
-        """Those of every graph and function."""
+        """The nodes of every lowered graph and function."""
         return (step for graph in self._graphs.values() for step in graph.steps)
 
     def name_of(self, value: Ref) -> str:

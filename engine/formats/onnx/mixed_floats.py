@@ -1,4 +1,4 @@
-"""Operands of several float types, as a failed float16 conversion leaves them."""
+"""Nodes whose operands have different float types, as a failed conversion to float16 leaves them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,10 @@ from passlens.engine.ops.onnx.reference import find_schema
 
 
 def float_conflict(op_type: str, opset: int, domain: str, inputs: Sequence[Ref | None]) -> str:
-    """What an operator's schema has against these operands. Type rules allow more, since other formats do."""
+    """Why ONNX's schema refuses the float types of these operands.
+
+    Our type rules allow more, since other formats do.
+    """
     floats = _float_types(inputs)
     if len(set(floats.values())) > 1:
         variables, seen = _type_variables(op_type, opset, domain), dict[str, DType]()

@@ -52,7 +52,7 @@ _CONSTANT_TYPES = {"value_float": dtypes.FLOAT32, "value_int": dtypes.INT64, "va
 
 
 class _Context(NamedTuple):
-    """What holds throughout the main graph, or throughout one call of a local function."""
+    """The reader's state throughout the main graph, or throughout one call of a local function."""
 
     opsets: Mapping[str, int]
     attributes: Mapping[str, Any]
@@ -61,7 +61,7 @@ class _Context(NamedTuple):
 
 
 class _Names(dict[str, Ref | None]):
-    """The values of a graph, and through them those of the graphs around it. None is an omitted one."""
+    """The values of a graph by name, with those of the graphs around it. None stands for an omitted value."""
 
     def __init__(self, outer: _Names | None = None) -> None:
         super().__init__({"": None})
@@ -78,6 +78,8 @@ class _Invalid(ModelError):
 
 
 class _Specialised(NamedTuple):
+    """A local function, specialised to the attributes and the operand types of one call."""
+
     name: str
     type: Type
     nodes: int
@@ -242,7 +244,7 @@ class Reader:
         return self._never_empty.settle(self._b, value) if isinstance(op, Reshape) else value
 
     def _as_meant(self, faulty: Ref, declared: Type) -> Ref:
-        """A faulty node with the type that it was meant to have, so that the nodes after it are typed and checked."""
+        """An invalid node with the type that it was meant to have, so that the nodes after it are typed and checked."""
         has_rule = faulty.op.computes and not isinstance(faulty.op, Unknown)
         meant = type_once_converted(faulty.op, faulty.inputs, declared) if has_rule else None
         type_ = meant or (element_type(declared) if faulty.type is ANY else faulty.type)
@@ -257,7 +259,7 @@ class Reader:
         return self._unknown(node, [names[name] for name in node.inputs], graph, names, context)
 
     def _shared(self, value: Ref) -> Ref:
-        """A constant that the file has to spell out in place, as an attribute or a result, is any equal one."""
+        """A shared constant for a value that the file spells out in place, as an attribute or a result."""
         if not _is_small_constant(value):
             return value
         if not self._constants:

@@ -21,7 +21,7 @@ _INPUT_NAMES = {"value": "constant_value", "k": "K"}
 
 
 class Spelling:
-    """A node on its way from one opset to another."""
+    """A node as one opset spells it, during conversion between opsets."""
 
     __slots__ = ("attrs", "inputs", "op_type", "outputs")
 
@@ -51,7 +51,7 @@ class Parameter(NamedTuple):
 
 
 class Schema:
-    """One version of an operator. Reading onnx's own schema objects is slow, so this reads each once."""
+    """One version of an operator's schema. It is cached, because onnx's own schema objects are slow to read."""
 
     def __init__(self, schema: defs.OpSchema) -> None:
         attributes = schema.attributes

@@ -1,4 +1,4 @@
-"""Bringing an envelope into line with the signature that IR text shows, which may have been edited."""
+"""Updating a model's metadata to the signature that its IR text shows, which a user may have edited."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from passlens.engine.ops.onnx import protos
 
 
 def as_shown(info: ModelInfo, inputs: size_names.Signature, results: Sequence[Type]) -> ModelInfo:
-    """`info`, whose envelope contradicts neither the `inputs`, nor its outputs, nor the types of their `results`."""
+    """`info`, with metadata that agrees with the `inputs`, with its outputs and with the types of their `results`."""
     model = envelope.opened(info)
     graph, sealed = model.graph, model.SerializeToString()
     old_names = {s.name for value in graph.input for s in types.symbols_in(protos.read_type(value.type))}
@@ -44,7 +44,10 @@ def _keep_only(values: Any, names: dict[str, Type]) -> None:
 
 
 def _restate(value: ValueInfoProto, type_: Type) -> None:
-    """A declaration that says the same stays as it is, since it may say it in its own way, such as -1 for unknown."""
+    """Update one declaration.
+
+    A declaration that says the same stays as it is, since it may say it in its own way, such as -1 for unknown.
+    """
     if _spelled(protos.read_type(value.type)) != (spelled := _spelled(type_)):
         value.type.CopyFrom(spelled)
         if not spelled.ByteSize():

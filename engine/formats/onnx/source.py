@@ -1,4 +1,4 @@
-"""A file's graphs as plain Python, checked and in an order in which they can run."""
+"""A file's graphs as plain Python objects, checked and sorted topologically."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ class Borrowed(NamedTuple):
 
 
 class SourceNode(NamedTuple):
+    """One node of a file."""
+
     op_type: str
     domain: str
     overload: str
@@ -43,7 +45,7 @@ class SourceNode(NamedTuple):
 
 
 class SourceGraph:
-    """A graph, or the body of a local function."""
+    """One graph of a file, or the body of a local function."""
 
     def __init__(self, proto: GraphProto | FunctionProto, weights: Weights, depth: int = 0) -> None:
         if depth > MAX_NESTING:
@@ -117,7 +119,10 @@ def _annotations(proto: NodeProto | TensorProto) -> Any:
 
 
 def _text(field: str | bytes) -> str:
-    """Protobuf gives bytes for a string that is not UTF-8. A mere remark is no reason to refuse a model."""
+    """Decode a string leniently.
+
+    Protobuf gives bytes for a string that is not UTF-8. A mere remark is no reason to refuse a model.
+    """
     return field if isinstance(field, str) else field.decode(errors="replace")
 
 

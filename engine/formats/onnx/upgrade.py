@@ -1,4 +1,4 @@
-"""From the spelling of a file's opset to the newest, and from that to our operators."""
+"""Converting a node from its file's opset to the newest, and from that to our operators."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _PYTHON_TYPES: dict[int, type] = {
 
 
 class KeepAsWritten(Exception):
-    """The newest opset has no operator that means the same."""
+    """Raised for a node that must stay as written, because the newest opset has no operator that means the same."""
 
 
 def upgrade(b: Builder, node: Spelling, schema: Schema) -> Operator:
@@ -69,7 +69,10 @@ def _check(node: Spelling, schema: Schema) -> None:
 
 
 def _instance(kind: Any, schema: Schema, outputs: int, *given: tuple[str, Any]) -> Operator | None:
-    """None if the class lacks an attribute that the node uses."""
+    """An instance of the operator's class with the node's attributes.
+
+    None if the class lacks an attribute that the node uses.
+    """
     if not given and outputs == 1:
         return _plain(kind, schema)
     attrs = dict(_unshared_defaults(kind, schema))
@@ -122,7 +125,7 @@ def _data(node: Spelling) -> Ref:
 
 
 def _softmax(b: Builder, node: Spelling, schema: Schema) -> Operator | None:
-    """It used to work on all the axes from `axis` on, as if they were one."""
+    """Before opset 13, Softmax worked on all the axes from `axis` on, as if they were one."""
     axis, shape = node.attrs.setdefault("axis", 1), getattr(_data(node).type, "shape", None)
     if axis == -1 or (shape and -len(shape) <= axis < len(shape) and all(dim == 1 for dim in shape[axis:][1:])):
         if shape and axis == len(shape) - 1:

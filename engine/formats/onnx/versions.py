@@ -44,7 +44,7 @@ def _needed_by_opset(domain: str, version: int) -> int:
 
 
 def _needed_by_contents(lowering: Lowering) -> Iterator[int]:
-    """What the opset does not rule out: the types of the model's ends and of other domains' values, and overloads."""
+    """The IR version that the contents need: the types of inputs, outputs and other domains' values, and overloads."""
     values = [*lowering.main.inputs, *lowering.main.results]
     for step in lowering.steps:
         if step.domain:

@@ -31,7 +31,7 @@ def parse_skeleton(data: memoryview) -> ModelProto:
 
 
 class Weights:
-    """Makes the Tensors of one model."""
+    """Reads the tensors of one model."""
 
     def __init__(self, options: LoadOptions, buffer: memoryview | bytes = b"") -> None:
         self._options = options

@@ -20,7 +20,10 @@ LARGE = 1024
 #: Given where a tensor's data starts and ends, the encoded fields to put in the place of its field.
 Swap: TypeAlias = Callable[[int, int], list[Sized]]
 
-_VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
+_VARINT = 0
+_FIXED64 = 1
+_DELIMITED = 2
+_FIXED32 = 5
 # For each message, the fields that may lead to a tensor.
 _PATHS: dict[str, dict[int, str]] = {
     "model": {7: "graph", 25: "function"},
@@ -29,7 +32,8 @@ _PATHS: dict[str, dict[int, str]] = {
     "node": {5: "attribute"},
     "attribute": {5: "tensor", 6: "graph", 10: "tensor"},
 }
-_DATA_TYPE, RAW_DATA = TensorProto.DATA_TYPE_FIELD_NUMBER, TensorProto.RAW_DATA_FIELD_NUMBER
+_DATA_TYPE = TensorProto.DATA_TYPE_FIELD_NUMBER
+RAW_DATA = TensorProto.RAW_DATA_FIELD_NUMBER
 # Packed floats are laid out just as raw data is.
 _PACKED = {
     TensorProto.FLOAT: TensorProto.FLOAT_DATA_FIELD_NUMBER,

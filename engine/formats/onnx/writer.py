@@ -87,7 +87,7 @@ class Writer:
 
 
 class _Root:
-    """The main graph or a function, with the graphs inside it. These share their constants and their names."""
+    """The main graph or a function, with the graphs inside it. They share their constants and their names."""
 
     def __init__(self, writer: Writer, declarations: envelope.Declarations) -> None:
         self._writer, self._declarations = writer, declarations
@@ -162,12 +162,15 @@ class _Root:
         self._space.taken -= {self._names[value.id] for value in own}.union(results)
 
     def _stated(self, value: Ref) -> Type:
-        """What is said of an inner value."""
+        """The type that is written for an inner value."""
         type_ = value.node.type
         return type_ if self._writer.states_shapes or type(type_) is not TensorType else type_.with_shape(None)
 
     def _result_names(self, graph: Graph, also_made: Iterable[Ref] = ()) -> list[str]:
-        """Each result must come from a node of its own in that very graph, so some need a new name and a copy."""
+        """The names of a graph's results.
+
+        Each result must come from a node of its own in that very graph, so some need a new name and a copy.
+        """
         unused = {value.id for value in also_made} | {value.id for step in graph.steps for value in step.outputs}
         names = []
         for value in graph.results:

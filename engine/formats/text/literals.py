@@ -1,4 +1,4 @@
-"""Reading what needs no context: sizes, types, attribute values and tensors."""
+"""Parsing the parts of IR text that need no context: sizes, types, attribute values and tensors."""
 
 from __future__ import annotations
 
@@ -46,12 +46,14 @@ _Value = TypeVar("_Value")
 
 
 class Attribute(NamedTuple):
+    """One `key=value` argument in IR text."""
+
     key: Token
     value: Any
 
 
 class Notes(NamedTuple):
-    """What stands between < and >, as fields of a `Node`."""
+    """The notes between < and > in IR text, as fields of a `Node`."""
 
     start: Token
     fields: dict[str, Any]
@@ -103,7 +105,7 @@ def make_operator(name: Token, attrs: dict[str, Any]) -> Operator:
 
 @v_args(inline=True)
 class Literals(Transformer[Token, Any]):
-    """Runs inside the parser. A rule that has no method here stays a tree."""
+    """The parser's callbacks for literals. A grammar rule that has no method here stays a tree."""
 
     def __init__(self) -> None:
         super().__init__(visit_tokens=False)
@@ -277,7 +279,10 @@ class Literals(Transformer[Token, Any]):
             return wellformed.derived(op, operands, type_)
 
     def _holding(self, value: _Value, parts: Iterable[Any]) -> _Value:
-        """Types and attributes are compared and printed by recursion, so their depth has a limit."""
+        """Check the depth of a nested value.
+
+        Types and attributes are compared and printed by recursion, so their depth has a limit.
+        """
         depth = 1 + max((self._depths[id(part)][1] for part in parts if id(part) in self._depths), default=0)
         if depth > MAX_TYPE_DEPTH:
             raise ModelError(f"a type or an attribute is nested more than {MAX_TYPE_DEPTH} deep")

@@ -61,7 +61,10 @@ def _value_name(token: Token) -> str:
 
 
 class _Reader:
-    """A method for each kind of expression stages its node. Those that have parts are `Deep`."""
+    """Builds a module from a syntax tree, with a method for each kind of expression.
+
+    Those that have parts are `Deep`.
+    """
 
     def __init__(self) -> None:
         self.b = Transaction(Module(), "parse")

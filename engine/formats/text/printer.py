@@ -39,6 +39,8 @@ _LEAVES = (Const, Global, OperatorValue)
 
 
 class Line(NamedTuple):
+    """One printed line, and the node that it shows."""
+
     text: str
     #: The id of the node that the line defines, or 0.
     node: int
@@ -55,6 +57,8 @@ def text_lines(module: Module) -> list[Line]:
 
 
 class _Printer:
+    """Prints one module."""
+
     def __init__(self, module: Module, whole: bool, renumber: bool) -> None:
         self.module, self.nodes, self.renumber = module, module.nodes, renumber
         self.spell = Speller(whole, renumber)

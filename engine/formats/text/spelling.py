@@ -1,4 +1,4 @@
-"""Spelling what needs no context: names, types, attribute values and tensors."""
+"""Printing the parts of IR text that need no context: names, types, attribute values and tensors."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def name_text(name: str) -> str:
 
 
 class Speller:
-    """Spells one text. Unless it is `whole`, large constants and private annotations are left out."""
+    """Prints the literals of one text. Unless it is `whole`, large constants and private annotations are left out."""
 
     def __init__(self, whole: bool, renumber: bool) -> None:
         self.whole = whole
@@ -155,4 +155,4 @@ class Speller:
 
 
 def tuple_text(fields: list[str]) -> str:
-    return f"({', '.join(fields)}{',' * (len(fields) == 1)})"
+    return f"({', '.join(fields)}{',' if len(fields) == 1 else ''})"

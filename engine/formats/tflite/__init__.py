@@ -1,4 +1,4 @@
-"""TFLite and Circle in. Circle is TFLite's schema with a few more operators and types, so one reader serves both.
+"""Reading TFLite and Circle. Circle is TFLite's schema with a few more operators and types, so one reader serves both.
 
 `tables` reads the flatbuffer within its bounds, `tensors` gives types and constants, and `reader` builds the module.
 Each builtin is a function of an `Operation`, in the file of its family.

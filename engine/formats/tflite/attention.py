@@ -34,7 +34,10 @@ def _attention(n: Operation) -> Ref:
 
 def _cached(n: Operation, position: int, entry: Ref) -> Ref:
     """A cache with this token's entry. The runtime writes it in place, so the cache is a variable."""
-    b, variables, declared, index = n.b, n.graph.variables, n.declared(position), n.inputs[position]
+    b = n.b
+    variables = n.graph.variables
+    declared = n.declared(position)
+    index = n.inputs[position]
     key = f"cache {index}", declared.name
     cache = None if declared.is_variable and index not in n.graph.values else n[position]
     if cache is None or cache.is_const:

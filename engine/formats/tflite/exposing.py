@@ -1,4 +1,4 @@
-"""A TFLite file with other outputs, and otherwise byte for byte as it was."""
+"""Changing the outputs of a TFLite file, and leaving every other byte as it was."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ def tensor_names(path: Path) -> set[str]:
 
 
 def with_outputs(path: Path, names: Sequence[str]) -> bytes:
-    """A new list of outputs is appended, and the main graph is pointed at it."""
+    """The file with other outputs. A new list of outputs is appended, and the main graph is pointed at it."""
     file = File(read_buffer(path))
     graph, content = _main_graph(file), bytearray(file.data)
     indices, field = _indices(graph), graph.position_of("outputs")

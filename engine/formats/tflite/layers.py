@@ -21,7 +21,7 @@ _EXACT_FACTORS = (1, 2, 4, 8, 16, 32)
 
 
 def bias_of(n: Operation, position: int, data: int = 0) -> Ref | None:
-    """An integer bias is on the grid of the products, even if the file does not say so."""
+    """The bias of a layer. An integer bias is on the grid of the products, even if the file does not say so."""
     if not n.has(position) or n[position].tensor_type.quant or n[position].dtype.kind != "i":
         return n.optional(position)
     x, w = (known(n[each].tensor_type.quant, "an integer bias has quantised factors") for each in (data, 1))
@@ -41,7 +41,11 @@ def _rounds_asymmetrically(n: Operation) -> bool:
 
 @builtin("FULLY_CONNECTED")
 def _fully_connected(n: Operation) -> Ref:
-    b, x, w, bias, form = n.b, n[0], n[1], bias_of(n, 2), n.option("WeightsFormat")
+    b = n.b
+    x = n[0]
+    w = n[1]
+    bias = bias_of(n, 2)
+    form = n.option("WeightsFormat")
     require(form in (0, _SHUFFLED_16X1), "its weights are plain or SHUFFLED16x1FLOAT32")
     _, depth = w.shape
     if form:
@@ -91,7 +95,10 @@ def _coded_gather(n: Operation) -> Ref:
 
 @builtin("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
 def _resize(n: Operation) -> Ref:
-    b, corners, centres, wanted = n.b, n.option("AlignCorners"), n.option("HalfPixelCenters"), n.sizes(1)
+    b = n.b
+    corners = n.option("AlignCorners")
+    centres = n.option("HalfPixelCenters")
+    wanted = n.sizes(1)
     grid = "align_corners" if corners else "half_pixel" if centres else "asymmetric"
     resize = Resize(axes=(2, 3), coordinate_transformation_mode=grid, layout="NHWC")
     if n.name == "RESIZE_BILINEAR":

@@ -14,8 +14,10 @@ _SEGMENT_REDUCTIONS = {
     "SEGMENT_SUM": "add", "UNSORTED_SEGMENT_SUM": "add", "UNSORTED_SEGMENT_PROD": "mul", "UNSORTED_SEGMENT_MAX": "max",
     "UNSORTED_SEGMENT_MIN": "min",
 }  # fmt: skip
-_SUM, _MEAN = 0, 1
-_SPARSE_PROJECTION, _DENSE_PROJECTION = 1, 2
+_SUM = 0
+_MEAN = 1
+_SPARSE_PROJECTION = 1
+_DENSE_PROJECTION = 2
 
 
 @builtin("HASHTABLE")
@@ -76,7 +78,10 @@ def _unique(n: Operation) -> list[Ref]:
 
 @builtin(*_SEGMENT_REDUCTIONS)
 def _segments(n: Operation) -> Ref:
-    b, x, ids, reduction = n.b, n[0], as_int64(n.b, n[1]), _SEGMENT_REDUCTIONS[n.name]
+    b = n.b
+    x = n[0]
+    ids = as_int64(n.b, n[1])
+    reduction = _SEGMENT_REDUCTIONS[n.name]
     if n.has(2):
         count = n.sizes(2)
     else:

@@ -211,7 +211,11 @@ def _indices(n: Operation, position: int) -> Ref:
 
 @builtin("GATHER")
 def _gather(n: Operation) -> Ref:
-    b, x, indices, axis, batch = n.b, n[0], _indices(n, 1), n.option("Axis"), n.option("BatchDims")
+    b = n.b
+    x = n[0]
+    indices = _indices(n, 1)
+    axis = n.option("Axis")
+    batch = n.option("BatchDims")
     batch += indices.rank if batch < 0 else 0
     if not batch:
         return b.Gather(x, indices, axis=axis)

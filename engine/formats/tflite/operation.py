@@ -39,7 +39,8 @@ _HYBRID = {
 _SIZE_ARITHMETIC = (Add, Concat, Div, Max, Min, Mod, Mul, Slice, Squeeze, Sub, Unsqueeze)
 #: XNNPACK takes blocks whose size is a multiple of this.
 _XNNPACK_BLOCK = 32
-_WORK_PER_OPERATOR, _WORK_PER_TENSOR = 192, 48
+_WORK_PER_OPERATOR = 192
+_WORK_PER_TENSOR = 48
 
 
 def builtin(*names: str, table: dict[str, Translation] = BUILTINS) -> Callable[[Translation], Translation]:
@@ -51,10 +52,16 @@ def builtin(*names: str, table: dict[str, Translation] = BUILTINS) -> Callable[[
 
 
 class Operation:
-    """A translation refuses if it cannot express this use of the builtin, which then stays opaque."""
+    """One operator of a file, with its operands and options.
+
+    A translation refuses if it cannot express this use of the builtin, which then stays opaque.
+    """
 
     def __init__(self, graph: Subgraph, name: str, table: Table) -> None:
-        self.graph, self.name, self.table, self.b = graph, name, table, graph.b
+        self.graph = graph
+        self.name = name
+        self.table = table
+        self.b = graph.b
         self.inputs: list[int] = table.numbers("inputs")
         self.outputs: list[int] = table.numbers("outputs")
         table.file.spend(_WORK_PER_OPERATOR + _WORK_PER_TENSOR * (len(self.inputs) + len(self.outputs)))

@@ -33,11 +33,15 @@ from passlens.engine.ir import (
 from passlens.engine.ir.names import Namespace
 from passlens.engine.ops import Unsupported
 
-_CUSTOM_CODE, _LONG_CODE = 32, 127
+_CUSTOM_CODE = 32
+_LONG_CODE = 127
 
 
 class Reader:
-    """Each signature is a function, and subgraph 0 is `main`. Other subgraphs are staged where they run."""
+    """Reads one TFLite or Circle model.
+
+    Each signature is a function, and subgraph 0 is `main`. Other subgraphs are staged where they run.
+    """
 
     def __init__(self, file: File, options: LoadOptions) -> None:
         self.b, self._options = Transaction(Module(), "import"), options
@@ -92,12 +96,15 @@ class Reader:
 
 
 class Subgraph:
-    """One staging of a subgraph."""
+    """One subgraph while it is staged. A subgraph that runs in several places is staged once for each."""
 
     def __init__(self, reader: Reader, index: int, callers: tuple[int, ...], variables: Variables) -> None:
         if index in callers or len(callers) > limits.MAX_NESTING:
             raise ModelError(f"its subgraphs run themselves, or are nested more than {limits.MAX_NESTING} deep")
-        self.b, self.reader, self._index, self._callers = reader.b, reader, index, callers
+        self.b = reader.b
+        self.reader = reader
+        self._index = index
+        self._callers = callers
         self._table = table = reader.subgraphs[index]
         self._tensors = table.tables("tensors", "Tensor")
         self.inputs, self.outputs = table.numbers("inputs"), table.numbers("outputs")
@@ -204,14 +211,20 @@ class Subgraph:
 
 
 def _builtin_name(code: Table) -> str:
-    """Empty for a custom operator. Old files have only the short code, and Circle's own are negative."""
+    """The name of an operator's builtin.
+
+    Empty for a custom operator. Old files have only the short code, and Circle's own are negative.
+    """
     short, long = code.number("deprecated_builtin_code", "b"), code.number("builtin_code", "i")
     number = long if short == _LONG_CODE or (long and not short) else short
     return "" if number == _CUSTOM_CODE else enumeration("BuiltinOperator").get(number, f"BUILTIN_{number}")
 
 
 def _hint(declared: Declared, is_static: bool) -> Type:
-    """Converters give no shape, or that for an input of size 1, to what they cannot infer."""
+    """The declared type of a result, as far as it can be trusted.
+
+    Converters give no shape, or that for an input of size 1, to what they cannot infer.
+    """
     type_ = declared.type
     if isinstance(type_, TensorType) and not (type_.shape and (is_static or type_.static_shape is None)):
         return type_.with_shape(None)

@@ -20,7 +20,10 @@ def _suppression(n: Operation) -> list[Ref]:
 
 
 def _by_operator(n: Operation) -> list[Ref]:
-    b, boxes, scores, most = n.b, n.real(0), n.real(1), n.sizes(2)
+    b = n.b
+    boxes = n.real(0)
+    scores = n.real(1)
+    most = n.sizes(2)
     # An overlap at the threshold suppresses here, and not in ONNX.
     overlap = np.nextafter(np.float32(n.real(3).scalar), np.float32(0))
     batch = b.Unsqueeze(boxes, [0]), b.Unsqueeze(scores, [0, 1])

@@ -40,10 +40,14 @@ _FIELDS = {
 }
 _SLOTS = {kind: {name: slot for slot, name in enumerate(names.split())} for kind, names in _FIELDS.items()}
 # Parts of a flatbuffer may be shared, so a small file can claim any amount of work. Real ones need a tenth of this.
-_WORK_PER_BYTE, _FREE_WORK, _WORK_PER_TABLE = 16, 1 << 22, 32
+_WORK_PER_BYTE = 16
+_FREE_WORK = 1 << 22
+_WORK_PER_TABLE = 32
 
 
 class Damaged(ModelError):
+    """Raised for a flatbuffer that is damaged."""
+
     def __init__(self, fault: str) -> None:
         super().__init__(f"it is cut short or damaged ({fault}); copy or convert it again")
 

@@ -27,7 +27,10 @@ _BLOCKWISE = {False: 2, True: 3}
 
 
 class Blocks(NamedTuple):
-    """A quantisation with a grid for each `size` elements along the last axis. The rest are indices of tensors."""
+    """Blockwise quantisation, with a scale for each `size` elements of the last axis.
+
+    The other fields are tensor indices.
+    """
 
     size: int
     scales: int
@@ -48,7 +51,7 @@ class Declared:
 
     @cached_property
     def dtype(self) -> DType | None:
-        """None for a resource, a variant, or a block format that we do not know."""
+        """The element type. None for a resource, a variant, or a block format that we do not know."""
         name = ELEMENT_TYPES.get(self._table.number("type", "b"))
         return None if name is None else dtypes.dtype_of(name)
 
@@ -105,7 +108,7 @@ class Declared:
             return "it is compressed" if self._table.file.is_circle else "it is in another file"
         if self._quantisation and self._quantisation.number("details_type", "B") and not self.blocks:
             return "it is quantised in a custom way, or along several axes"
-        return "its element type is unknown" if self.dtype is None else "it is a state" * self.is_variable
+        return "its element type is unknown" if self.dtype is None else "it is a state" if self.is_variable else ""
 
     def constant(self) -> Tensor:
         sparsity = self._table.table("sparsity", "SparsityParameters")

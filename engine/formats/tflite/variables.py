@@ -40,7 +40,10 @@ class Variables:
     """The variables of one staging of a function."""
 
     def __init__(self, b: Builder, scope: Scope, names: Namespace, wider: dict[Key, Type]) -> None:
-        self._b, self._scope, self._names, self._wider = b, scope, names, wider
+        self._b = b
+        self._scope = scope
+        self._names = names
+        self._wider = wider
         self.inputs: dict[Key, Ref] = {}
         #: What was last assigned, on the path that is being staged.
         self.assigned: dict[Key, Ref] = {}

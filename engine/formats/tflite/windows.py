@@ -159,7 +159,7 @@ def _mediapipe_transposed_convolution(n: Operation) -> Ref:
     require(len(options) >= 12, "its options hold the padding and two strides")
     padding, *strides = struct.unpack_from("<3i", options)
     axes = zip(n[0].static_shape[1:3], n[1].static_shape[1:3], strides[::-1], strict=True)
-    totals = [max(extent - (length - 1) % stride - 1, 0) * (padding == 1) for length, extent, stride in axes]
+    totals = [max(extent - (length - 1) % stride - 1, 0) if padding == 1 else 0 for length, extent, stride in axes]
     crops = [(total // 2, total - total // 2) for total in totals]
     attrs: dict[str, Any] = {"strides": tuple(strides[::-1]), "layout": "NHWC", "weight_layout": "OHWI"}
     return _transposed(n, n.real(0), n.optional(2), crops, **attrs)

@@ -26,7 +26,9 @@ class Elementwise(Operator, abstract=True):
     """Operands of one element type, broadcast together. A subclass gives a `ufunc`, or a `run` of its own."""
 
     since: ClassVar[int | None] = 1
-    fusion, family, pointwise = Fusion.BROADCAST, Family.ELEMENTWISE, True
+    fusion = Fusion.BROADCAST
+    family = Family.ELEMENTWISE
+    pointwise = True
     #: The whole kernel, if numpy has it.
     ufunc: ClassVar[np.ufunc]
     #: The result is boolean, whatever the operands are.
@@ -61,7 +63,7 @@ class Unary(Elementwise, abstract=True):
 
 
 class Formula(Unary, abstract=True):
-    """A function of one element that takes several steps. Narrow floats are rounded only at the end."""
+    """An elementwise function whose kernel takes several steps. Narrow floats are rounded only at the end."""
 
     def formula(self, x: Array) -> Array:
         raise NotImplementedError

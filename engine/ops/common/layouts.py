@@ -1,4 +1,4 @@
-"""Layouts: which axis of a tensor is which, and the way from one layout to another."""
+"""Layouts, which say which axis of a tensor is which, and the changes from one layout to another."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _AXIS = re.compile(r"([0-9]*)([A-Za-z])")
 
 
 class Layout(NamedTuple):
-    """A capital names an axis; a number and a small letter add an inner block of it.
+    """A layout such as NCHW or NCHW8c. A capital names an axis; a number and a small letter add an inner block of it.
 
     NCHW16c is [N, C/16, H, W, 16], with channel k at (k // 16, k % 16).
     """
@@ -78,7 +78,7 @@ class Layout(NamedTuple):
 
 
 class Relayout(NamedTuple):
-    """The way from one layout to another: split the axes, permute them, and merge them."""
+    """A change from one layout to another: split the axes, permute them, and merge them."""
 
     src: Layout
     dst: Layout
@@ -153,7 +153,7 @@ def _shape_after(way: Relayout, shape: Shape) -> Shape:
 
 
 class _Step(NamedTuple):
-    """One Reshape, Transpose and Reshape, which may open new blocks and close old ones but not resize any."""
+    """One stage of a layout change: Reshape, Transpose, Reshape. It may open and close blocks, but not resize any."""
 
     src: Layout
     dst: Layout
@@ -180,15 +180,17 @@ def _steps(way: Relayout) -> tuple[_Step, ...]:
         return _steps(Relayout(src, between)) + _steps(Relayout(between, dst))
     splits = {axis: block for axis, block in dst.blocks.items() if axis not in src.blocks}
     merges = {axis: block for axis, block in src.blocks.items() if axis not in dst.blocks}
-    before = "".join(letter + letter.lower() * (letter in splits) for letter in src.letters)
-    after = "".join(letter + letter.lower() * (letter in merges) for letter in dst.letters)
+    before = "".join(letter + letter.lower() if letter in splits else letter for letter in src.letters)
+    after = "".join(letter + letter.lower() if letter in merges else letter for letter in dst.letters)
     return (_Step(src, dst, splits, tuple(map(before.index, after)), merges),)
 
 
 class LayoutTransform(Operator):
     """The same tensor in another layout."""
 
-    fusion, family, rearranges = Fusion.INJECTIVE, Family.MOVEMENT, True
+    fusion = Fusion.INJECTIVE
+    family = Family.MOVEMENT
+    rearranges = True
     moves_data = True
     src: str
     dst: str

@@ -12,7 +12,8 @@ from passlens.engine.ops.kernels.weights import kept_if_constant
 class OnIntegers(Operator, abstract=True):
     """An operator that sums, in 32 bits, products of 8-bit data and weights less their zero points."""
 
-    since, takes_activation = 10, False
+    since = 10
+    takes_activation = False
     #: The positions of the weights and of their zero point among the operands.
     weight_position: ClassVar[int]
     weight_zero_position: ClassVar[int] = 3

@@ -14,7 +14,8 @@ from passlens.engine.ops.kernels.windows import Window
 class Spatial(LaidOut, abstract=True):
     """An operator on a batch of images, of any number of spatial axes."""
 
-    fusion, takes_activation = Fusion.ANCHOR, True
+    fusion = Fusion.ANCHOR
+    takes_activation = True
 
 
 class Windowed(Spatial, abstract=True):

@@ -11,7 +11,8 @@ from passlens.engine.ir import UNSIZED, Array, Kernel
 from passlens.engine.ops.definitions import defines, refuse, with_columns
 from passlens.engine.ops.kernels.distances import squared_distances
 
-_START_OF_TEXT, _END_OF_TEXT = "\x02", "\x03"
+_START_OF_TEXT = "\x02"
+_END_OF_TEXT = "\x03"
 # The patterns are RE2's, which cannot take long. A matcher that backtracks needs a bound.
 _SECONDS_PER_TEXT = 5
 

@@ -184,7 +184,10 @@ def _quantised_embedded_types(ids: Type, segments: Type | None, words: Any, *_: 
 def quantised_embedded_norm(ids: Array, segments: Array | None, *rest: Any, **attributes: Any) -> Any:
     """After five tables and the mask come the scale of each table, and then the zero point of each."""
     used, ids = np.unique(ids, return_inverse=True)  # only these words are worth dequantising
-    tables, mask, scales, zero_points = (rest[0][used], *rest[1:5]), rest[5], rest[6:11], rest[11:]
+    tables = (rest[0][used], *rest[1:5])
+    mask = rest[5]
+    scales = rest[6:11]
+    zero_points = rest[11:]
     parts = zip(tables, scales, zero_points, strict=True)
     operands: list[Any] = [*(None if table is None else dequantise(table, *grid) for table, *grid in parts), mask]
     return embedded_norm(ids, segments, *operands, **attributes)[:2]
@@ -195,6 +198,8 @@ def _coarsened(x: Array) -> Array:
 
 
 class _QuantisingLSTM(LSTM, abstract=True):
+    """An LSTM that quantises its hidden state at every step."""
+
     def cell(self, r: Array, bias: Array, functions: Sequence[Function], *extra: Array | None) -> Cell:
         step = super().cell(r, bias, functions, *extra)
         return lambda x, h, c: step(x, _coarsened(h), c)

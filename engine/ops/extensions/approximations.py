@@ -38,7 +38,7 @@ def _exp(on: Any, x: Any) -> Any:
 
 
 class Approximation(Unary, abstract=True):
-    """A formula on float32, in operators that `on` either stages or runs."""
+    """The base class of approximations on float32. `on` gives the formula, and either stages it or runs it."""
 
     since = None
 

@@ -12,7 +12,9 @@ from passlens.engine.ops.common.axes import axis_in
 
 
 class Codes(NamedTuple):
-    """A row of `bits` and a number in `alpha` for each vector, those of one weight row together.
+    """A binary-coded matrix.
+
+    A row of `bits` and a number in `alpha` for each vector, those of one weight row together.
 
     `clusters` has (vectors for each row, rows) for each run of rows. The lowest bit of a word is first, and 1 is +1.
     """
@@ -69,7 +71,9 @@ class BinaryCoded(Operator, abstract=True):
 class BCQFullyConnected(BinaryCoded):
     """Binary-coded weights times data [hidden_size, batch], plus a bias for each row."""
 
-    fusion, family, takes_activation = Fusion.ANCHOR, Family.LINEAR, True
+    fusion = Fusion.ANCHOR
+    family = Family.LINEAR
+    takes_activation = True
     sums_products = True
 
     def infer(

@@ -18,7 +18,9 @@ _LEAST_STEP = float(np.finfo(np.float32).tiny)
 class FakeQuant(Operator):
     """Clips to a range and rounds to one of 2^num_bits levels. The range is nudged so that zero is a level."""
 
-    fusion, family, pointwise = Fusion.ELEMENTWISE, Family.CONVERSION, True
+    fusion = Fusion.ELEMENTWISE
+    family = Family.CONVERSION
+    pointwise = True
     min: float
     max: float
     num_bits: int = 8

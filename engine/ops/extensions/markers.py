@@ -1,4 +1,4 @@
-"""Operators that give their operand back, and only tell passes and the executor something about it."""
+"""Markers: operators that return their operand, and only tell passes and the executor something about it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from passlens.engine.ops.reshaping import Shape, Size
 
 
 class Marker(Operator, abstract=True):
-    """Its value is its operand's. Export leaves it out."""
+    """The base class of markers, whose value is that of their operand. Export leaves them out."""
 
     transparent = False
 

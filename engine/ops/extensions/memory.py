@@ -40,7 +40,7 @@ def _sizes_in(shape: TensorType) -> Shape | None:
 
 
 class MemoryOperator(Operator, abstract=True):
-    """It arranges memory, and computes nothing."""
+    """The base class of operators that manage memory and compute nothing."""
 
     transparent = False
 
@@ -51,7 +51,8 @@ class MemoryOperator(Operator, abstract=True):
 class View(MemoryOperator):
     """The same bytes under another shape, which is given in full."""
 
-    family, static_operands = Family.MOVEMENT, (1,)
+    family = Family.MOVEMENT
+    static_operands = (1,)
     moves_data = True
 
     def infer(self, x: TensorType, shape: TensorType) -> TensorType:

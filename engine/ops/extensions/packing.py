@@ -18,7 +18,9 @@ _BYTE = np.dtype(np.uint8)
 class MatMulPacked(Operator):
     """The product of data and a [K, N] weight that is stored in tiles: as [N/n, K, n], or as [N/n, K/k, k, n]."""
 
-    fusion, family, takes_activation = Fusion.ANCHOR, Family.LINEAR, True
+    fusion = Fusion.ANCHOR
+    family = Family.LINEAR
+    takes_activation = True
     sums_products = True
 
     @staticmethod
@@ -54,9 +56,10 @@ class MatMulPacked(Operator):
 
 
 class Lanes(Operator, abstract=True):
-    """Integers of `bits` bits that share bytes along the last axis, the first in the lowest bits."""
+    """The base class of operators on integers of `bits` bits, packed along the last axis from the lowest bits up."""
 
-    fusion, family = Fusion.INJECTIVE, Family.CONVERSION
+    fusion = Fusion.INJECTIVE
+    family = Family.CONVERSION
     bits: int
 
     @property

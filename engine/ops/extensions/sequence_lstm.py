@@ -14,7 +14,12 @@ from passlens.engine.ops.common.eager import EAGER
 _NORM_EPSILON = 1e-8
 _INPUT, _FORGET, _CELL, _OUTPUT = range(4)
 # Where each group of weights starts among the operands that follow the data.
-_RECURRENT, _PEEPHOLES, _BIASES, _PROJECTION, _NORMS, _COUNT = 4, 8, 11, 15, 17, 21
+_RECURRENT = 4
+_PEEPHOLES = 8
+_BIASES = 11
+_PROJECTION = 15
+_NORMS = 17
+_COUNT = 21
 
 
 def activated(b: Builder, x: Any, function: str) -> Any:

@@ -16,7 +16,10 @@ from passlens.engine.ops.reshaping import Movement
 
 
 class BatchBlocks(LaidOut, Movement, abstract=True):
-    """Pixel (i, j) of each block of sample n belongs to entry (i * block[1] + j) * N + n of the long batch."""
+    """The base class of SpaceToBatchND and BatchToSpaceND.
+
+    Pixel (i, j) of each block of sample n belongs to entry (i * block[1] + j) * N + n of the long batch.
+    """
 
     since = None  # type: ignore[assignment]
     rearranges = True

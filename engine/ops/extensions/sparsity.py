@@ -95,7 +95,9 @@ class SparseLevels(Operator):
 class Densify(Operator):
     """A sparse constant, with all its elements in memory."""
 
-    fusion, family, pointwise = Fusion.ELEMENTWISE, Family.CONVERSION, True
+    fusion = Fusion.ELEMENTWISE
+    family = Family.CONVERSION
+    pointwise = True
 
     def infer(self, x: TensorType) -> TensorType:
         return x

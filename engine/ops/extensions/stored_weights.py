@@ -1,4 +1,4 @@
-"""Operators that occur only in the recipes of constants, and say how a file stores them."""
+"""Operators that say how a file stores a constant. They occur only in derived constants."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class Shuffled16x1(Operator):
 
 
 class Unreadable(Refusal, ModelError):
-    """A rule that needs a missing weight refuses, and for anyone else it is an error."""
+    """Raised on reading a missing weight. It is a refusal inside a rule, and an error anywhere else."""
 
     def __str__(self) -> str:
         return "the weight {} is in {}, which is missing".format(*self.condition.subjects)

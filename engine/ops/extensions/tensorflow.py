@@ -156,7 +156,7 @@ class MaxPoolWithArgmax(Custom):
         planes = x.transpose(0, 3, 1, 2)
         greatest, places = (part.transpose(0, 2, 3, 1) for part in self.pool().run(planes))
         sample, channel, row, column = np.unravel_index(places, planes.shape)
-        places = np.ravel_multi_index((sample * bool(self.include_batch_in_index), row, column, channel), x.shape)
+        places = np.ravel_multi_index((sample if self.include_batch_in_index else 0, row, column, channel), x.shape)
         return greatest, np.asarray(places, self.index_type or dtypes.INT64)
 
     def lower(self, b: Builder, x: Ref) -> Ref:

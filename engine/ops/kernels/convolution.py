@@ -88,7 +88,10 @@ class Convolver:
 
 
 def convolve_transposed(x: Array, w: Array, windows: Sequence[Window], group: int, lengths: Sequence[int]) -> Array:
-    batch, positions, channels, depth = len(x), x.shape[2:], w.shape[1] * group, len(w) // group
+    batch = len(x)
+    positions = x.shape[2:]
+    channels = w.shape[1] * group
+    depth = len(w) // group
     weights, rows = w.reshape(group, depth, -1).mT, x.reshape(batch, group, depth, math.prod(positions))
     shares = weights * rows if depth == 1 else weights @ rows  # numpy keeps outer products from BLAS
     shares = shares.reshape(batch, channels, math.prod(w.shape[2:]), *positions)

@@ -68,7 +68,10 @@ def roi_align(
 def deform_conv(
     x: Array, w: Array, offset: Array, bias: Array | None = None, mask: Array | None = None, **attrs: Any
 ) -> Array:
-    group, parts, rank, positions = attrs.get("group", 1), attrs.get("offset_group", 1), x.ndim - 2, offset.shape[2:]
+    group = attrs.get("group", 1)
+    parts = attrs.get("offset_group", 1)
+    rank = x.ndim - 2
+    positions = offset.shape[2:]
     strides, dilations, pads = (attrs.get(name) for name in ("strides", "dilations", "pads"))
     ones, pads = (1,) * rank, pads or (0,) * 2 * rank
     windows = map(Window, w.shape[2:], strides or ones, dilations or ones, pads, pads[rank:])

@@ -16,7 +16,8 @@ from passlens.engine.ops.kernels.blocks import by_elements
 
 # numpy converts a smaller tensor as quickly.
 _LEAST_ELEMENTS = 8192
-_LEAST_NORMAL_HALF, _HALF_OVERFLOW = 2.0**-14, 65520
+_LEAST_NORMAL_HALF = 2.0**-14
+_HALF_OVERFLOW = 65520
 
 
 def widened(x: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Where random operators draw from."""
+"""The seeds of random operators."""
 
 from __future__ import annotations
 

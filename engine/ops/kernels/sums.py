@@ -8,7 +8,8 @@ from passlens.engine.ir import Array, dtypes
 
 # A product with ones reaches BLAS, which is several times faster on short rows than numpy's own sum.
 # On long rows numpy is as fast, and its pairwise order rounds less.
-_LONGEST_ROW, _LEAST_SIZE = 4096, 2048
+_LONGEST_ROW = 4096
+_LEAST_SIZE = 2048
 
 
 def total(x: Array, axes: tuple[int, ...]) -> Array:

@@ -48,7 +48,7 @@ def copy_widening_cast(b: Rewriter, root: Ref) -> None:
 
 
 class CanonicalizeCast(RulePass):
-    """Gives each elementwise reader of a widening Cast its own, so that the wide tensor need never be stored."""
+    """Copies a widening Cast for each elementwise reader, so that the wide tensor need never be stored."""
 
     opt_level = 3
     rules = (copy_widening_cast,)

@@ -51,7 +51,7 @@ _TRANSFORM = op["Transpose", "LayoutTransform"]
 
 @rule(_TRANSFORM(_TRANSFORM("_").any_attrs().shared().named("inner")).any_attrs(), proves_shape=True)
 def merge_layout_transforms(b: Rewriter, root: Ref, inner: Ref) -> Ref:
-    """A LayoutTransform and another, or a Transpose, are one or none."""
+    """A LayoutTransform followed by another, or by a Transpose, becomes one transform or none."""
     if isinstance(root.op, LayoutTransform):
         way = root.op.way
     else:
@@ -107,7 +107,7 @@ def join_constants(b: Rewriter, root: Ref, x: Ref, first: Ref, second: Ref) -> R
     ).any_attrs()
 )
 def compare_quantised(b: Rewriter, root: Ref, real: Ref, q: Ref, scale: Ref) -> Ref:
-    """ArgMax or ArgMin of dequantised numbers is that of the stored ones."""
+    """ArgMax or ArgMin of dequantised numbers is taken on the quantised ones."""
     require(scale.scalar > 0, "{} [is|is not] positive", scale, found=scale.scalar)
     steps = np.asarray(np.arange(256) * np.float64(scale.scalar)).clip(max=1e39)
     with np.errstate(over="ignore"):
@@ -177,7 +177,10 @@ def _reads_a_fill(root: Ref) -> None:
 
 
 def _precedes_no_quantiser(b: Rewriter, root: Ref) -> None:
-    """Such a quantiser turns a difference in the last place into a whole step, which each later one magnifies."""
+    """Refuse if a DynamicQuantizeLinear depends on the value.
+
+    Such a quantiser turns a difference in the last place into a whole step, which each later one magnifies.
+    """
     if "before quantisers" not in b.memo:
         quantisers = [id for id, node in b.module.nodes.items() if isinstance(node.op, DynamicQuantizeLinear)]
         b.memo["before quantisers"] = set(b.module.post_order(quantisers))

@@ -63,7 +63,9 @@ def _as_rule(name: str, entry: Function) -> Rule:
 class Legalize(RulePass):
     """Rewrites operators by a table: by default Sum, Mean and HardSwish into simpler ones, and auto_pad into pads."""
 
-    fidelity, opt_level, once = ROUNDING, 1, True
+    fidelity = ROUNDING
+    opt_level = 1
+    once = True
     example = """
     fn main(%x: f32[1, 2, 5, 5]) {
       %same = Conv(%x, random f32[2, 2, 3, 3], auto_pad="SAME_UPPER")

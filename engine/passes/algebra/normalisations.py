@@ -25,7 +25,7 @@ def expand_fixed_batch_norm(b: Rewriter, root: Ref, x: Ref) -> Ref:
     fidelity=ROUNDING,
 )
 def expand_normalisation(b: Rewriter, norm: Ref) -> Ref:
-    """A normalisation becomes its formula, in which what is constant is worked out."""
+    """A normalisation becomes its formula, with the constant parts folded."""
     require(not getattr(norm.op, "training_mode", 0), "{} [is not|is] in training mode", norm)
     if isinstance(norm.op, LpNormalization):
         b.require_operator("Where")

@@ -140,9 +140,10 @@ def stack_parallel_products(b: Rewriter, root: Ref, x: Ref, min_num_branches: in
 
 
 class Combining(RulePass):
-    """A pass that combines each large enough group of branches."""
+    """The base class of the passes that combine parallel branches."""
 
-    opt_level, once = 4, True
+    opt_level = 4
+    once = True
     #: The fewest branches that are worth combining.
     min_num_branches: int = 3
 

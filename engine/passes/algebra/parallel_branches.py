@@ -1,4 +1,4 @@
-"""Parallel branches: anchors that read one value, and the elementwise work that follows each of them alike."""
+"""Parallel branches: convolutions or products (anchors) that read one value, and the elementwise work after each."""
 
 from __future__ import annotations
 
@@ -105,7 +105,7 @@ class Branches:
 
 
 class _Order:
-    """The post-order at the start of the pass, which spares the search for a branch everything above it.
+    """The post-order at the start of the pass, which bounds the search for nodes that depend on a branch.
 
     Combining makes early nodes read late weights, so the order is not to be trusted from `low` to `high`.
     """

@@ -107,7 +107,8 @@ def fold_scale_backward(b: Rewriter, root: Ref, x: Ref, scale: Ref) -> Ref:
 class ForwardFoldScaleAxis(RulePass):
     """Moves a scale for each channel into the weights of the convolutions or products after it."""
 
-    opt_level, once = 3, True
+    opt_level = 3
+    once = True
     rules = (fold_scale_forward,)
     example = """
     fn main(%x: f32[1, 2, 4, 4]) {
@@ -120,7 +121,8 @@ class ForwardFoldScaleAxis(RulePass):
 class BackwardFoldScaleAxis(RulePass):
     """Moves a scale for each channel into the weights of the convolutions or products before it."""
 
-    opt_level, once = 3, True
+    opt_level = 3
+    once = True
     rules = (fold_scale_backward,)
     example = """
     fn main(%x: f32[1, 2, 4, 4]) {
@@ -133,7 +135,9 @@ class BackwardFoldScaleAxis(RulePass):
 class FoldScaleAxis(Group):
     """Moves scales into the weights before them, or else into those after them, and folds constants."""
 
-    fidelity, opt_level, listed_whole = ROUNDING, 3, True
+    fidelity = ROUNDING
+    opt_level = 3
+    listed_whole = True
     example = """
     fn main(%x: f32[1, 2, 4, 4]) {
       Mul(Conv(Mul(%x, f32[[[2]], [[-0.5]]]), random f32[3, 2, 3, 3], random f32[3]), random f32[3, 1, 1])

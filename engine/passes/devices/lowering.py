@@ -15,7 +15,7 @@ from passlens.engine.rewrite import Pass
 
 
 class RelayToTIRTargetHook(Pass):
-    """Has each target lower its functions, which the executor then runs instead of interpreting them."""
+    """Calls each target's hook to compile its functions, which the executor then runs instead of interpreting them."""
 
     #: Handed to each target's hook.
     config: Mapping[str, Any] | None = None

@@ -45,7 +45,9 @@ from passlens.engine.rewrite import Pass, PassContext
 #: The class of the arguments and results of all functions that are called through a value. No node has this id.
 _INDIRECT = -1
 #: Why a node gives its class a device.
-_MARKED, _NAMED, _DEFAULT = "{} is marked for it", "{} names it", "no mark reaches {}, which gets default_device"
+_MARKED = "{} is marked for it"
+_NAMED = "{} names it"
+_DEFAULT = "no mark reaches {}, which gets default_device"
 
 
 def _is_call(node: Node) -> bool:
@@ -64,7 +66,10 @@ class _Plan:
     """The classes of a module's values. A function's id stands for its result. Without a `host`, nothing spreads."""
 
     def __init__(self, module: Module, host: str | None) -> None:
-        self.module, self.nodes, self.bindings, self.host = module, module.nodes, Bindings(module), host
+        self.module = module
+        self.nodes = module.nodes
+        self.bindings = Bindings(module)
+        self.host = host
         self.order = [id for function in open_functions(module) for id in open_nodes(module, function)]
         self.functions = [
             id for id in self.order if isinstance(self.nodes[id].op, Fn) and not is_sealed(self.nodes[id])
@@ -275,7 +280,7 @@ class RewriteAnnotatedOps(_Placing):
 
 
 class PlanDevices(_Placing):
-    """Spreads the marked devices through the program, and copies values only where two devices meet."""
+    """Propagates the marked devices through the program, and copies values only where two devices meet."""
 
     #: Both are the context's, `cpu`, unless they are given.
     default_device: str | None = None

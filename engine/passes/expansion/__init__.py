@@ -1,1 +1,1 @@
-"""Spelling one operator with others."""
+"""Passes that replace one operator with several others."""

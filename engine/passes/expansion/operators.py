@@ -87,14 +87,14 @@ def _computed_numerator(a: Ref) -> None:
 
 
 class DecomposeHardSwishPass(RulePass):
-    """Spells HardSwish with Add, Clip and Mul."""
+    """Replaces HardSwish by Add, Clip and Mul."""
 
     rules = (expand_hard_swish,)
     example = "fn main(%x: f32[n, 3]) { HardSwish(%x) }"
 
 
 class DecomposeSoftmaxPass(RulePass):
-    """Spells Softmax with ReduceMax, Sub, Exp, ReduceSum and Div."""
+    """Replaces Softmax by ReduceMax, Sub, Exp, ReduceSum and Div."""
 
     rules = (expand_softmax, expand_old_softmax)
     example = "fn main(%x: f32[n, 3]) { Softmax(%x) }"
@@ -108,7 +108,7 @@ class XpSepActFromTransposeConv(RulePass):
 
 
 class ReplaceSubWithAdd(RulePass):
-    """Adds the negated constant in place of subtracting a constant."""
+    """Replaces x - c by x + (-c), for a constant c."""
 
     rules = (add_negated_constant,)
     example = "fn main(%x: f32[n, 3]) { Sub(%x, f32[1, 2, 3]) }"

@@ -53,7 +53,7 @@ _Lets = list[tuple[Ref, Ref]]
 
 
 class ToCPS(Pass):
-    """Has every function pass its result to a continuation instead of returning it."""
+    """Converts to continuation-passing style: each function passes its result on instead of returning it."""
 
     opt_level = 1
     example = """
@@ -77,7 +77,7 @@ class ToCPS(Pass):
 
 
 class UnCPS(Pass):
-    """Gives main the identity for its continuation, so that it returns its result again."""
+    """Leaves continuation-passing style: main gets the identity as its continuation, and returns its result."""
 
     opt_level = 1
     example = ToCPS.example
@@ -127,6 +127,8 @@ def _continuation_type(result: Type) -> FunctionType:
 
 
 class _Converter:
+    """Converts the functions of a module to continuation-passing style."""
+
     def __init__(self, b: Transaction) -> None:
         self.b, self.module, self.flow = b, b.module, Dataflow(b.module)
         #: The variable that holds each old node's value.

@@ -1,4 +1,4 @@
-"""Removing lets. A node that no let holds goes by itself as soon as nothing reads it."""
+"""Removing unused lets. A node without a let is removed anyway as soon as nothing reads it."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from passlens.engine.rewrite import LossyWith, Pass
 class DeadCodeElimination(Pass):
     """Drops the lets whose variables nobody uses."""
 
-    fidelity, opt_level = LossyWith("ignore_purity"), 1
+    fidelity = LossyWith("ignore_purity")
+    opt_level = 1
     #: Also put the value of each variable that is used once in its place.
     inline_once: bool = False
     #: Drop values that have an effect, too. That may change the results.

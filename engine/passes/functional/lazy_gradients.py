@@ -24,7 +24,8 @@ RAW, ZERO, ONE = range(3)
 class LazyGradientInit(Pass):
     """Makes tensors of zeros and ones lazy, so that adding and multiplying by them is free. 0 × NaN becomes 0."""
 
-    opt_level, fidelity = 2, LOSSY
+    opt_level = 2
+    fidelity = LOSSY
     example_pipeline = "LazyGradientInit,PartialEval,DeadCodeElimination"
     example = """
     fn main(%x: f32[2, 3]) {
@@ -54,6 +55,8 @@ def _is_like(operand: Type, result: TensorType) -> bool:
 
 
 class _Cells:
+    """Rewrites the nodes of a module so that they work on lazy cells."""
+
     def __init__(self, module: Module) -> None:
         self._module, self._bindings, self._ordered = module, Bindings(module), Effects(module).ordered
         #: The cell that each lazy node forces.

@@ -1,4 +1,4 @@
-"""Giving nodes lets.
+"""Normal forms, which bind nodes to let variables.
 
 In A-normal form every node has a let, and every operand is a variable; in basic-block normal form only the nodes
 that are read from another scope have one. Both are made in two sweeps over a function's post-order.
@@ -23,10 +23,13 @@ from passlens.engine.ir import Call, Fn, Global, If, Let, Module, Node, Scope, T
 from passlens.engine.ir.regions import common_scope, move_function, reading_scopes
 from passlens.engine.rewrite import Pass
 
-_LET, _VARIABLE = Let(), Var()
+_LET = Let()
+_VARIABLE = Var()
 
 
 class _NormalForm(Pass):
+    """The base class of the passes that bind nodes to let variables."""
+
     opt_level = 1
     binds_all: ClassVar[bool]
 
@@ -49,7 +52,7 @@ class _NormalForm(Pass):
 
 
 class ToANormalForm(_NormalForm):
-    """Gives every node a let, in the innermost scope that holds all its uses."""
+    """Converts to A-normal form: each node gets a let, in the innermost scope that holds all its uses."""
 
     binds_all = True
     example = """
@@ -153,13 +156,19 @@ class _Chains:
     """The lets of each scope."""
 
     def __init__(self, b: Transaction, places: _Places, bindings: Bindings, bound: set[int]) -> None:
-        self.b, self.places, self.bound, self.lets = b, places, bound, bindings.lets
+        self.b = b
+        self.places = places
+        self.bound = bound
+        self.lets = bindings.lets
         #: What its readers will read in the place of a node.
         self.atoms: dict[int, int] = {}
         self.chains: dict[Scope | None, list[tuple[int, int]]] = defaultdict(list)
 
     def build(self, order: list[int]) -> None:
-        b, nodes, atoms, scope_of = self.b, self.b.module.nodes, self.atoms, self.places.scope_of
+        b = self.b
+        nodes = self.b.module.nodes
+        atoms = self.atoms
+        scope_of = self.places.scope_of
         owners = self._owners(order)
         owning = set(owners.values())
         for id in order:

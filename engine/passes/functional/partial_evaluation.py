@@ -52,7 +52,7 @@ _STEPS_FOR_THE_UNREACHED = 2000
 
 
 class PartialEval(Pass):
-    """Runs all that does not depend on the inputs: calls, branches, tuples and references."""
+    """Evaluates all that does not depend on the inputs: calls, branches, tuples and references."""
 
     opt_level = 1
     aliases = ("PartialEvaluate",)
@@ -85,6 +85,8 @@ class PartialEval(Pass):
 
 
 class _PartialEvaluator(Evaluator):
+    """The evaluator of PartialEval."""
+
     def __init__(self, source: Module) -> None:
         super().__init__(source)
         #: The known arguments of each recursive call that is being unrolled.

@@ -59,6 +59,8 @@ def vectorize(function: Module | Ref, size_name: str = "feeds") -> Module:
 
 
 class _Stacking:
+    """Gives each value that depends on the inputs one more leading axis."""
+
     def __init__(self, b: Transaction, values: dict[int, Ref], stacked: list[Ref]) -> None:
         self.b, self.values, self.inputs = b, values, stacked
         #: The old nodes whose values have the new axis.

@@ -67,7 +67,10 @@ TANH_GELU = either(*_gelu(op.Tanh(_CUBIC)))
 
 
 def _require_absolute_error_is_harmless(b: Rewriter, root: Ref) -> None:
-    """Runtimes approximate Sigmoid to within an absolute error, so its tails are 0 or noise."""
+    """Refuse if a reader would magnify an absolute error.
+
+    Runtimes approximate Sigmoid to within an absolute error, so its tails are 0 or noise.
+    """
     b.require_no_amplifier(root)
     step = b.sensitivity.step_after(root)
     tests_tail = step and any(each.is_const and _is_near_a_limit(each) for each in step.operands)
@@ -253,7 +256,10 @@ def fuse_quantised_rsqrt(b: Rewriter, root: Ref, x: Ref) -> Ref:
 
 
 def _require_within_one_step(x: Ref, of_root: Quantisation, of_result: Quantisation) -> None:
-    """The quotient magnifies the quantisation error of a small root. There are few enough inputs to try them all."""
+    """Refuse if a result would move by more than one quantisation step.
+
+    The quotient magnifies the quantisation error of a small root. There are few enough inputs to try them all.
+    """
     quant = x.tensor_type.quant
     if quant is None or x.dtype.itemsize > 2 or any(each.axis is not None for each in (quant, of_root, of_result)):
         raise Refusal("{} has at most 16 bits, and every tensor has one scale", x, found=x.type)

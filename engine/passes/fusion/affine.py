@@ -15,7 +15,8 @@ from passlens.engine.ops import Add, BatchNormalization, LaidOut, Layout, Mul, N
 from passlens.engine.rewrite import Pattern, PatternLike, Ref, Refusal, const, either, op, require
 from passlens.engine.rewrite.patterns import Match, Search
 
-_ONE, _ZERO = np.ones(()), np.zeros(())
+_ONE = np.ones(())
+_ZERO = np.zeros(())
 # Data that is shifted by much more than its spread has to be cancelled later, which costs it its low bits.
 _GREATEST_SHIFT = {16: 4.0, 32: 256.0, 64: 2.0**30}
 # A term that cancels may be this many times such a shift, since weights and gains above 1 are common.

@@ -20,7 +20,10 @@ _SPELLED_OUT = either(activations.GELU, activations.TANH_GELU, norms.NORMALISED)
 
 
 def _leaves_idioms_whole(b: Rewriter, root: Ref) -> None:
-    """Runtimes fuse a spelled-out Gelu or normalisation themselves, but only if its constants are in their places."""
+    """Refuse inside a spelled-out Gelu or normalisation.
+
+    Runtimes fuse a spelled-out Gelu or normalisation themselves, but only if its constants are in their places.
+    """
     scaled = data_operand(root) if isinstance(root.op, Add) else root
     require(not b.matches(scaled, _SPELLED_OUT), "{} is [no part|part] of a Gelu or a normalisation", root)
 
@@ -35,7 +38,7 @@ _MAKES = {
 
 
 class FuseOperators(RulePass):
-    """Replaces subgraphs by the operator that they spell out, where the target opset has it."""
+    """Replaces subgraphs by the single operator that they compute, where the target opset has it."""
 
     rules = _conservative(
         norms.fuse_instance_norm,

@@ -18,7 +18,7 @@ _TOLERANCE = 1e-5
 
 
 class Factors(NamedTuple):
-    """coefficient * the product of each node to its power. `inner` are the nodes that were opened to find them."""
+    """A product: a coefficient, and nodes with their powers. `inner` are the nodes that it was taken from."""
 
     coefficient: float
     powers: list[tuple[int, float]]

@@ -60,7 +60,8 @@ def _batch_norm(guard: Callable[..., None]) -> tuple[Rule, ...]:
     return fold_affine_into_producer.at(BatchNormalization).only(guard), fold_scale_and_shift_into_producer.only(guard)
 
 
-_fold_shift, _fold_scale = fold_affine_into_producer.at(Add, Sub), fold_affine_into_producer.at(Mul, Div)
+_fold_shift = fold_affine_into_producer.at(Add, Sub)
+_fold_scale = fold_affine_into_producer.at(Mul, Div)
 _CONV = "Conv(%x, random f32[4, 3, 3, 3], random f32[4])"
 _DEPTHWISE = "Conv(%x, random f32[3, 1, 3, 3], group=3)"
 _TRANSPOSED = "ConvTranspose(%x, random f32[3, 4, 2, 2], strides=[2, 2])"

@@ -41,7 +41,7 @@ _FARTHEST = 32
 
 
 class _before_linear_nodes(Pattern):
-    """A root that is read by nothing but linear nodes and what an affine step passes, which rules most roots out."""
+    """A pattern for a root whose readers are linear nodes, or nodes that an affine step can pass."""
 
     def __init__(self, pattern: Pattern) -> None:
         self.pattern = pattern
@@ -167,7 +167,8 @@ def _carried(step: Affine, source: Ref, reader: Ref) -> Affine:
     elif isinstance(reader.op, _MEANS):
         reduced = mean_axes(reader)
         require(rank + axis not in reduced, "{} [keeps|does not keep] the channels apart", reader)
-        axis += sum(other > rank + axis for other in reduced) * (reader.rank < rank)
+        if reader.rank < rank:
+            axis += sum(other > rank + axis for other in reduced)
     elif isinstance(reader.op, Reshaping):
         axis = _reshaped_axis(axis, source, reader)
     else:

@@ -63,7 +63,7 @@ _SMALL_SCALE = 2.0**-7
 
 
 class Linear:
-    """A node with a constant weight and perhaps a constant bias. Its axes are counted from the end."""
+    """A node that is linear in a constant weight, with perhaps a constant bias. Its axes are counted from the end."""
 
     #: The channel axis of the result, and of the data.
     channel_axis: int
@@ -155,7 +155,10 @@ class Linear:
         return made
 
     def _require_no_exact_result_is_rounded(self) -> None:
-        """Whole weights make exact sums of whole data. Once scaled they do not, which a step function would show."""
+        """Refuse to scale whole-number weights before a step function.
+
+        Whole weights make exact sums of whole data. Once scaled they do not, which a step function would show.
+        """
         try:
             require_smooth_readers(self.node)
         except Refusal:

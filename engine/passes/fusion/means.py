@@ -52,7 +52,7 @@ def merge_means(b: Rewriter, root: Ref, inner: Ref, x: Ref) -> Ref:
 
 @rule(_mean(op.Transpose("x", perm=...).named("transpose")), fidelity=ROUNDING)
 def drop_transpose_before_mean(b: Rewriter, root: Ref, transpose: Ref, x: Ref) -> Ref:
-    """A mean reads past a Transpose if the axes that survive keep their order."""
+    """A Transpose before a mean is removed if the axes that remain keep their order."""
     require(not root.as_a(Reduction).keepdims, "{} [drops|does not drop] its axes", root)
     perm, reduced = transpose.as_a(Transpose).order(x.rank), mean_axes(root)
     survivors = [source for axis, source in enumerate(perm) if axis not in reduced]

@@ -161,7 +161,7 @@ _WIDE_NORM = op["LayerNormalization", "RMSNormalization"](_WIDENED, number(1, "o
 
 @rule(op.Cast(_WIDE_NORM.named("norm"), to=dtypes.FLOAT16), fidelity=ROUNDING)
 def absorb_casts_into_norm(b: Rewriter, norm: Ref, x: Ref, ones: Ref) -> Ref:
-    """A normalisation of float16 works in float32 by itself, so Casts around it go."""
+    """The Casts around a normalisation of float16 are removed, since it works in float32 anyway."""
     require(x.dtype == dtypes.FLOAT16, "{} [is|is not] float16", x, found=x.type)
     return b.like(norm, x, np.ones(ones.static_shape, x.dtype))
 

@@ -1,4 +1,4 @@
-"""What a rule asks before it makes an operator: the model must load wherever it loaded before."""
+"""The guard of rules that introduce an operator: the model must still load wherever it loaded before."""
 
 from __future__ import annotations
 

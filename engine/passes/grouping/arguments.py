@@ -21,7 +21,8 @@ def split_wide_concat(b: Rewriter, root: Ref, parts: list[Ref], max_function_arg
 class SplitArgs(RulePass):
     """Splits each Concat that has more operands than a kernel may take."""
 
-    opt_level, rules = 1, (split_wide_concat,)
+    opt_level = 1
+    rules = (split_wide_concat,)
     #: The most inputs and outputs of one kernel; 0 for no limit.
     max_function_args: int = 8
     example_pipeline = "SplitArgs(max_function_args=4)"

@@ -61,7 +61,7 @@ class FuseOps(Pass):
 
 
 class DefuseOps(Pass):
-    """Opens every primitive function again, which undoes FuseOps."""
+    """Inlines every primitive function, which undoes FuseOps."""
 
     opt_level = 3
     example = """

@@ -76,7 +76,10 @@ class Groups:
 
     def __init__(self, module: Module, order: Sequence[int], acting: Collection[int]) -> None:
         nodes = module.nodes
-        self._module, self._nodes, self._users, self._acting = module, nodes, module.users, acting
+        self._module = module
+        self._nodes = nodes
+        self._users = module.users
+        self._acting = acting
         kinds = {id: OPAQUE if id in acting else _kind(module, nodes[id]) for id in order if _takes_part(nodes[id])}
         #: The kind of each node, in post-order.
         self._kinds = kinds
@@ -95,7 +98,10 @@ class Groups:
     def fuse(self, level: int, max_depth: int, max_arguments: int) -> None:
         self._level, self._max_depth, self._max_arguments = level, max_depth, max_arguments
         self._tree = self._post_dominators()
-        module, parent, find, waiting = self._module, self._tree.parent, self._find, list(self._kinds)
+        module = self._module
+        parent = self._tree.parent
+        find = self._find
+        waiting = list(self._kinds)
         for sweep in range(_INTO_TUPLES + 2):  # one more finds the nodes that the last took along
             left = []
             for id in waiting:

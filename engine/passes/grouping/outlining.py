@@ -11,7 +11,8 @@ from passlens.engine.ops import Marker
 T = TypeVar("T")
 #: Given a reader, a position and the constant there: whether that constant is no argument.
 StaysInside = Callable[[Node, int, Node], bool]
-_CALL, _VARIABLE = Call(), Var()
+_CALL = Call()
+_VARIABLE = Var()
 _MAX_STEPS = 200
 
 

@@ -67,7 +67,10 @@ class _Regions:
     """A function's graph with each region shrunk to one node, its leader."""
 
     def __init__(self, module: Module, bindings: Bindings, acting: set[int]) -> None:
-        self._module, self._nodes, self._lets, self._acting = module, module.nodes, bindings.lets, acting
+        self._module = module
+        self._nodes = module.nodes
+        self._lets = bindings.lets
+        self._acting = acting
         self._leader = UnionFind()
         self._find = self._leader.find
         self._before: dict[int, set[int]] = {}

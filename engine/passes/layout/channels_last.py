@@ -8,10 +8,13 @@ from passlens.engine.ops import LaidOut, Relayout, Shape, Transpose
 from passlens.engine.passes.layout.base import TO_NHWC, LayoutPass
 from passlens.engine.rewrite import ROUNDING, LossyWith
 
-_THERE, _BACK = (0, 2, 3, 1), (0, 3, 1, 2)
+_THERE = (0, 2, 3, 1)
+_BACK = (0, 3, 1, 2)
 
 
 class _ChannelsLast(Propagation):
+    """The policy of ConvertNCHWToNHWC."""
+
     folds = transposes = True
 
     def __init__(self, module: Module) -> None:
@@ -47,9 +50,13 @@ def _channels_first_nodes(module: Module) -> set[int]:
         if ref.is_const or (op.computes and operands and constant.issuperset(x.id for x in operands)):
             constant.add(ref.id)
         elif isinstance(op, Transpose):
-            converted += [ref.id] * (op.perm == _THERE) + [operands[0].id] * (op.perm == _BACK)
+            if op.perm == _THERE:
+                converted.append(ref.id)
+            if op.perm == _BACK:
+                converted.append(operands[0].id)
         elif isinstance(op, LaidOut):
-            converted += [ref.id, operands[0].id] * bool(op.layout)
+            if op.layout:
+                converted += [ref.id, operands[0].id]
         elif can_follow(op) and not isinstance(op, Shape):
             linked = [
                 x.id for x in operands if x.id not in constant and (_is_image(x.type) or isinstance(ref.op, Item))

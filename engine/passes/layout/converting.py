@@ -24,6 +24,8 @@ fn main(%x: f32[1, 32, 14, 14]) {
 
 
 class _Desired(Propagation):
+    """The policy of ConvertLayout: the layouts that the user lists."""
+
     def __init__(self, module: Module, layouts: Mapping[str, Sequence[str]]) -> None:
         super().__init__(module)
         self.layouts = layouts
@@ -73,6 +75,8 @@ class ConvertLayout(LayoutPass):
 
 
 class _Hooked(Propagation):
+    """The policy of AlterOpLayout: the layouts that hooks ask for."""
+
     def place(self, site: Site) -> Placed | None:
         call = site.call
         hook = ALTER_OP_LAYOUT.get(call.op)

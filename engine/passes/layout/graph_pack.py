@@ -19,6 +19,8 @@ _CONVOLUTIONS = (Conv, ConvInteger, ConvTranspose)
 
 
 class _Packing(Propagation):
+    """The policy of GraphPack."""
+
     pads = True
 
     def __init__(self, module: Module, settings: GraphPack) -> None:

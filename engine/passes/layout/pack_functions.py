@@ -80,7 +80,7 @@ def _padded(b: Builder, x: Ref, rank: int, axis: int, cfactor: int) -> tuple[Ref
     if len(shape) != rank:
         raise IllTyped(f"{x} is {x.type}, which does not have rank {rank}")
     padding, channels = channel_const_match(shape[axis], cfactor)
-    padded = b.Pad(x, [padding * (index == rank + axis) for index in range(2 * rank)]) if padding else x
+    padded = b.Pad(x, [padding if index == rank + axis else 0 for index in range(2 * rank)]) if padding else x
     return padded, padded.static_shape, channels
 
 

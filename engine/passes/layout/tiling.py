@@ -22,8 +22,10 @@ from passlens.engine.rewrite import ROUNDING, Rewriter, Rule, RulePass, apply_ru
 #: From a product and the shape [K, N] of its weight: the columns of a tile, and its rows or None for all.
 Choice = Callable[[Ref, int, int], tuple[int, int | None]]
 
-_COLUMNS, _SIDES = (32, 16, 8, 4), (16, 8, 4)
-_TUNING_ROWS, _TUNING_RUNS = 64, 3
+_COLUMNS = (32, 16, 8, 4)
+_SIDES = (16, 8, 4)
+_TUNING_ROWS = 64
+_TUNING_RUNS = 3
 _EXAMPLE = """
 fn main(%x: f32[n, 24]) {
   %hidden = Relu(Gemm(%x, random f32[64, 24], random f32[64], transB=1))
@@ -52,7 +54,8 @@ def _widest_columns(root: Ref, depth: int, width: int) -> tuple[int, None]:
 class AutoSchedulerLayoutRewrite(RulePass):
     """Stores the weight of a matrix product in tiles of up to 32 columns."""
 
-    opt_level, example = 3, _EXAMPLE
+    opt_level = 3
+    example = _EXAMPLE
     rules = (tile_weight.given(choose=_widest_columns),)
 
 
@@ -111,7 +114,9 @@ def _seconds(root: Ref, depth: int, width: int, k: int, n: int) -> float:
 class MetaScheduleLayoutRewrite(RulePass):
     """Stores the weight of a matrix product in tiles whose size comes from a database, or from timing them."""
 
-    fidelity, opt_level, example = ROUNDING, 3, _EXAMPLE
+    fidelity = ROUNDING
+    opt_level = 3
+    example = _EXAMPLE
     #: The path of a JSON file of tile sizes.
     database: str | None = None
     #: Time every tile size for a weight that the database lacks, and record the fastest.

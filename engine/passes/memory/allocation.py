@@ -22,7 +22,7 @@ _Change = Callable[[Transaction, ShapeLets, Ref, Ref, Ref], None]
 
 
 class ManifestAlloc(Pass):
-    """Allocates the results of each primitive before it runs, and has it write them in place."""
+    """Allocates the results of each fused function before it runs, and has it write them in place."""
 
     fidelity = ROUNDING  # a view becomes a buffer of its own, which a later kernel may sum in another order
     required = (FuseOps, ToANormalForm)
@@ -65,7 +65,7 @@ class ManifestAlloc(Pass):
 
 
 class RemoveStandaloneReshapes(Pass):
-    """Turns a primitive that only reshapes another call's result into a view, which needs no kernel and no bytes."""
+    """Turns a fused function that only reshapes another call's result into a view, which needs no memory."""
 
     fidelity = ROUNDING  # a view becomes a buffer of its own, which a later kernel may sum in another order
     required = (FuseOps, ToANormalForm)

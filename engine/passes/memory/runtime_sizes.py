@@ -69,7 +69,7 @@ class ShapeLets:
         if len(dim.terms) > 1:
             return self._fold("+", [sizes.Expr({monomial: k}) if monomial else k for monomial, k in dim.terms.items()])
         ((monomial, k),) = dim.terms.items()
-        return self._fold("*", [sizes.Expr({(atom,): 1}) for atom in monomial] + [k] * (k != 1))
+        return self._fold("*", [sizes.Expr({(atom,): 1}) for atom in monomial] + ([] if k == 1 else [k]))
 
     def _fold(self, kind: str, parts: Sequence[Dim]) -> Ref:
         first, *middle, last = map(self.size, parts)

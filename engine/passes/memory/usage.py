@@ -17,7 +17,7 @@ from passlens.engine.rewrite import Pass
 
 
 class AnnotateUsedMemory(Pass):
-    """Notes on each primitive the bytes that are alive while it runs, and on main those of its inputs and outputs."""
+    """Annotates each fused function with the bytes alive while it runs, and main with its inputs' and outputs'."""
 
     required = (FuseOps, ToANormalForm)
     example = """
@@ -53,7 +53,7 @@ def _bytes(ref: Ref) -> int:
 
 
 class AnnotateMemoryScope(Pass):
-    """Puts the results that only primitives read into a small scratch memory, as far as they fit."""
+    """Puts the results that only fused functions read into a small scratch memory, as far as they fit."""
 
     opt_level = 2
     required = (FuseOps, ToANormalForm)

@@ -61,7 +61,9 @@ _FIRST = (
     "RemoveRedundantTranspose",
 )  # fmt: skip
 _LAST = ("RemoveUnnecessaryReshape",)
-_BCQ, _CONVERSION, _SPARSIFY = "FuseBCQ", "ConvertNCHWToNHWC", "SparsifyTensorPass"
+_BCQ = "FuseBCQ"
+_CONVERSION = "ConvertNCHWToNHWC"
+_SPARSIFY = "SparsifyTensorPass"
 _MIDDLE = tuple(name for name in ALGORITHMS if name not in (*_FIRST, *_LAST, _BCQ, _CONVERSION, _SPARSIFY))
 
 #: For each of ONE's parameters, the pass that reads it and the keyword that it has there.

@@ -28,7 +28,8 @@ from passlens.engine.rewrite import Pass, Preset
 class RelayO2(Preset):
     """Relay's pipeline at level 2: expands normalisations, folds, simplifies and fuses."""
 
-    name, level = "relay-O2", 2
+    name = "relay-O2"
+    level = 2
 
     def members(self) -> Sequence[Pass]:
         return [
@@ -57,4 +58,5 @@ class RelayO2(Preset):
 class RelayO3(RelayO2):
     """Relay's pipeline at level 3, which also merges duplicates, folds scales into weights and blocks channels."""
 
-    name, level = "relay-O3", 3
+    name = "relay-O3"
+    level = 3

@@ -31,7 +31,7 @@ _DEQUANTISED = op.DequantizeLinear("q", const(), optional(const())).any_attrs().
 
 @rule(op.QuantizeLinear(_DEQUANTISED, const(), optional(const())).any_attrs())
 def drop_requantisation(root: Ref, real: Ref, q: Ref) -> Ref:
-    """Quantize(Dequantize(q)) on one grid becomes q."""
+    """Quantize(Dequantize(q)) becomes q, if both have the same scale and zero point."""
     require(
         root.dtype == q.dtype and _grid(root) == _grid(real),
         "{} and {} have [one grid|different scales or zero points]",

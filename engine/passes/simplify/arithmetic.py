@@ -16,31 +16,31 @@ _reduction = op.where(lambda kind: issubclass(kind, Reduction), "a reduction")
 
 @rule(op.Neg(op.Neg("x").shared()), op.Not(op.Not("x").shared()))
 def cancel_negations(x: Ref) -> Ref:
-    """Two negations are none."""
+    """A double negation is removed."""
     return x
 
 
 @rule(*(op[name,](op[name,]("_").shared().named("once")) for name in ("Abs", "Ceil", "Floor", "Round", "Sign")))
 def remove_repeat(once: Ref) -> Ref:
-    """Rounding, or taking the magnitude or the sign, changes nothing the second time."""
+    """A repeated rounding, Abs or Sign is removed."""
     return once
 
 
 @rule(op["And", "Or", "Min", "Max"]("x", "x"))
 def remove_self_choice(x: Ref) -> Ref:
-    """x and x, x or x, and the least or the greatest of x and x are x."""
+    """And(x, x), Or(x, x), Min(x, x) and Max(x, x) become x."""
     return x
 
 
 @rule(op["Add", "Sub"]("x", op.Neg("y")))
 def absorb_negation(b: Rewriter, root: Ref, x: Ref, y: Ref) -> Ref:
-    """x + -y is x - y, and x - -y is x + y."""
+    """x + -y becomes x - y, and x - -y becomes x + y."""
     return b.Sub(x, y) if isinstance(root.op, Add) else b.Add(x, y)
 
 
 @rule(op["Mul", "Div"](op.Neg("x"), const("factor")))
 def negate_factor(b: Rewriter, root: Ref, x: Ref, factor: Ref) -> Ref:
-    """-x * c is x * -c."""
+    """-x * c becomes x * -c."""
     require(dtypes.is_float(x.dtype), "{} [is|is not] a float tensor", x)
     return b.like(root, x, b.fold(b.Neg(factor)))
 
@@ -49,7 +49,7 @@ def negate_factor(b: Rewriter, root: Ref, x: Ref, factor: Ref) -> Ref:
     op.Mul("x", either(op.Reciprocal("y").named("inverse"), op.Div(number(1), "y").named("inverse"))), fidelity=ROUNDING
 )
 def divide_directly(b: Rewriter, root: Ref, x: Ref, y: Ref, inverse: Ref) -> Ref:
-    """x * (1 / y) is x / y."""
+    """x * (1 / y) becomes x / y."""
     require_same_shape(inverse, y)
     require_smooth_readers(root)
     return b.Div(x, y)
@@ -57,13 +57,13 @@ def divide_directly(b: Rewriter, root: Ref, x: Ref, y: Ref, inverse: Ref) -> Ref
 
 @rule(op.Where(op.Not("condition").shared(), "x", "y"))
 def swap_negated_choice(b: Rewriter, root: Ref, condition: Ref, x: Ref, y: Ref) -> Ref:
-    """Where(not c, x, y) is Where(c, y, x)."""
+    """Where(not c, x, y) becomes Where(c, y, x)."""
     return b.like(root, condition, y, x)
 
 
 @rule(op.Not(_inequality("x", "y").named("comparison")))
 def negate_comparison(b: Rewriter, comparison: Ref, x: Ref, y: Ref) -> Ref:
-    """Of integers, not x < y is x >= y. Of floats it is not, because of NaN."""
+    """not x < y becomes x >= y, for integers. For floats that would be wrong at NaN."""
     require(x.dtype in (dtypes.INT32, dtypes.INT64), "{} [is|is not] int32 or int64", x, found=x.type)
     opposite = comparison.as_a(Comparison).opposite
     b.require_operator(opposite)
@@ -72,7 +72,7 @@ def negate_comparison(b: Rewriter, comparison: Ref, x: Ref, y: Ref) -> Ref:
 
 @rule(op["ReduceSum", "ReduceMean", "ReduceProd", "ReduceMin", "ReduceMax"]("x", optional("_")).any_attrs())
 def remove_idle_reduction(b: Rewriter, root: Ref, x: Ref) -> Ref:
-    """A reduction along axes of size 1 only reshapes."""
+    """A reduction along axes of size 1 becomes a reshape."""
     require(
         all(x.shape[axis] == 1 for axis in axes_reduced_by(root)),
         "[every|not every] axis that {} reduces has size 1",
@@ -83,7 +83,7 @@ def remove_idle_reduction(b: Rewriter, root: Ref, x: Ref) -> Ref:
 
 @rule(op["Unsqueeze", "Squeeze"](_reduction("x", optional("_")).any_attrs().named("reduction"), const("axes")))
 def choose_keepdims(b: Rewriter, root: Ref, reduction: Ref, x: Ref, axes: Ref) -> Ref:
-    """Putting back or dropping just the reduced axes is a matter of `keepdims`."""
+    """A node that only restores or drops the reduced axes becomes the reduction's `keepdims`."""
     keeps = isinstance(root.op, Unsqueeze)
     same = keeps != bool(reduction.as_a(Reduction).keepdims) and (root if keeps else reduction).rank == x.rank
     require(

@@ -28,7 +28,7 @@ def _broadcasts_every_way(kind: type[Operator]) -> bool:
 
 @rule(any_node(_broadcasts_every_way, _reads_repeated_data, "{} reads [an Expand or a|no Expand or] ConstantOfShape"))
 def drop_needless_expand(b: Rewriter, root: Ref) -> Ref:
-    """An operand need not be expanded or filled to a shape that the other operands give the result anyway."""
+    """An Expand or a fill is removed if broadcasting gives the result that shape anyway."""
     require(len(root.node.inputs) <= 3, "{} has [at most|more than] three operands", root)
     operands = root.operands
     for position, x in enumerate(operands):
@@ -55,7 +55,7 @@ def make_expansion_constant(b: Rewriter, root: Ref, x: Ref, target: Ref) -> Ref:
 
 @rule(op.Expand(op.Expand("x", "_").shared(), "target"), proves_shape=True)
 def merge_expands(b: Rewriter, root: Ref, x: Ref, target: Ref) -> Ref:
-    """An Expand whose shape covers that of the Expand before it needs no other."""
+    """Of two Expands in a row, the first is removed if the second covers its shape."""
     values = known(listed(target.tensor_type), "the length of {} [is|is not] known", target)
     require(
         None not in values and broadcast_shapes(x.shape, values) == root.shape,
@@ -70,7 +70,7 @@ _FILL = op.ConstantOfShape("shape", value=...).shared().named("fill")
 
 @rule(elementwise(_FILL, rest()).any_attrs(), elementwise(const(), _FILL).any_attrs(), proves_shape=True)
 def fold_into_fill(b: Rewriter, root: Ref, fill: Ref, shape: Ref) -> Ref:
-    """Elementwise work on a filled tensor and single numbers is done once, on the fill."""
+    """Elementwise work on a filled tensor and scalars is done once, on the fill value."""
     for other in root.operands:
         single = other == fill or (other.is_const and other.tensor.size == 1 and other.rank <= fill.rank)
         require(single, "{} [is|is not] one number", other)

@@ -29,14 +29,14 @@ def holds_every_value(wide: DType, narrow: DType) -> bool:
 
 @rule(op.Cast("x").any_attrs())
 def remove_idle_cast(root: Ref, x: Ref) -> Ref:
-    """A Cast to the type that x has is x."""
+    """A Cast to the type that its input has is removed."""
     require(x.dtype == root.dtype, "{} is [{} already|not of type {}]", x, dtypes.short_name(root.dtype), found=x.type)
     return x
 
 
 @rule(op.Cast(op.Cast("x").any_attrs().shared().named("first")).any_attrs())
 def merge_casts(b: Rewriter, root: Ref, first: Ref, x: Ref) -> Ref:
-    """A Cast of an exact Cast is one Cast."""
+    """A Cast after an exact Cast becomes one Cast."""
     wide, narrow = (dtypes.short_name(each.dtype) for each in (first, x))
     require(holds_every_value(first.dtype, x.dtype), "{} [holds|cannot hold] every value of {}", wide, narrow)
     if x.dtype == root.dtype:

@@ -34,17 +34,21 @@ def _joins_like(ref: Ref, other: Ref) -> bool:
     proves_shape=True,
 )
 def flatten_concat(b: Rewriter, root: Ref) -> Ref:
-    """A Concat takes in the Concats along its axis that only it reads, and drops empty parts."""
+    """A Concat absorbs the Concats along its axis that only it reads, and drops empty parts."""
     require(_joins_like(root, root), "{} [only joins|does more than join]", root)
     # Doing a whole tree at its top copies each list of parts once.
     require(root.user_count > 1 or not _joins_like(root.users[0], root), "{} [is|is not] the outermost Concat", root)
-    axis, parts, waiting, reads = axis_in(root.as_a(Concat).axis, root.rank), [], [root], Counter[int]()
+    axis = axis_in(root.as_a(Concat).axis, root.rank)
+    parts = []
+    waiting = [root]
+    reads = Counter[int]()
     while waiting:
         part = waiting.pop()
         # Splicing a repeated part at every level would double the list each time.
         nested = reads[part.id] > 1 and any(isinstance(each.op, Concat) for each in part.operands)
         if part == root or (_joins_like(part, root) and part.user_count == 1 and not nested):
-            b.matched += [part.id] * (part != root)
+            if part != root:
+                b.matched.append(part.id)
             reads.update(part.node.inputs)
             waiting += part.operands[::-1]
         elif (part.tensor_type.shape or (None,) * root.rank)[axis] != 0:
@@ -68,13 +72,13 @@ def _part_at(b: Rewriter, concat: Ref, axis: int, start: Dim, end: Dim) -> Ref:
 
 @rule(op.Slice(_CONCAT, rest()), proves_shape=True)
 def slice_part_of_concat(b: Rewriter, root: Ref, concat: Ref) -> Ref:
-    """A Slice that takes just one part of a Concat is that part."""
+    """A Slice that takes exactly one part of a Concat becomes that part."""
     return _part_at(b, concat, *only_cut(root))
 
 
 @rule(op.Gather(_CONCAT, const("index"), axis=...), proves_shape=True)
 def gather_part_of_concat(b: Rewriter, root: Ref, concat: Ref, index: Ref) -> Ref:
-    """A Gather of one index that is a whole part of a Concat is that part."""
+    """A Gather that takes exactly one part of a Concat becomes that part."""
     axis, at = axis_in(root.as_a(Gather).axis, concat.rank), index.scalar
     start = at if at >= 0 else at + concat.shape[axis]
     return reshaped(b, _part_at(b, concat, axis, start, start + 1), root.shape)
@@ -82,7 +86,7 @@ def gather_part_of_concat(b: Rewriter, root: Ref, concat: Ref, index: Ref) -> Re
 
 @rule(op.Split(_CONCAT, optional("_"), axis=..., outputs=...), proves_shape=True)
 def cancel_split_of_concat(b: Rewriter, root: Ref, concat: Ref) -> Ref:
-    """A Split that undoes a Concat gives its parts."""
+    """A Split that undoes a Concat becomes the parts of the Concat."""
     axis, parts = axis_in(concat.as_a(Concat).axis, concat.rank), concat.operands
     lengths = [field.shape and field.shape[axis] for field in getattr(root.type, "fields", ())]
     same = axis == root.as_a(Split).axis % concat.rank and lengths == [part.shape[axis] for part in parts]
@@ -92,7 +96,7 @@ def cancel_split_of_concat(b: Rewriter, root: Ref, concat: Ref) -> Ref:
 
 @rule(op.Concat(op.Item(_SPLIT, index=0).shared(), rest(), axis=...), proves_shape=True)
 def cancel_concat_of_split(root: Ref, split: Ref, x: Ref) -> Ref:
-    """A Concat of all the parts of a Split, in order, is what was split."""
+    """A Concat of all the parts of a Split, in order, becomes the input of the Split."""
     found = [
         part.op.index if isinstance(part.op, Item) and part.operands == [split] else None for part in root.operands
     ]

@@ -1,4 +1,4 @@
-"""Branches that need no decision."""
+"""Removing an `if` whose outcome is known."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def take_known_branch(b: Rewriter, root: Ref, condition: Ref) -> None:
 
 @rule(_IF, proves_shape=True)
 def take_only_possible_branch(b: Rewriter, root: Ref, then: Ref, otherwise: Ref) -> None:
-    """If the rank of one branch's result makes a later node fail, the other branch is the one taken."""
+    """An `if` becomes one branch if the rank of the other's result would make a later node fail."""
     ranks = [[tensor.rank for tensor in types.tensors_in(branch.type)] for branch in (then, otherwise)]
     require(ranks[0] != ranks[1], "the branches of {} [differ|do not differ] in rank", root)
     fails = [_leads_to_failure(b, root, branch.type) for branch in (then, otherwise)]
@@ -40,7 +40,7 @@ def take_only_possible_branch(b: Rewriter, root: Ref, then: Ref, otherwise: Ref)
 
 @rule(_IF, proves_shape=True)
 def drop_failing_branch(b: Rewriter, root: Ref, then: Ref, otherwise: Ref) -> None:
-    """If shapes cannot fit in one branch, or it divides an integer by 0, the other is the one taken."""
+    """An `if` becomes one branch if the other must fail, on its shapes or on an integer division by 0."""
     pairs = zip((then, otherwise), root.as_a(Structure).scopes, strict=True)
     fails = [any(ref.scope is scope and _cannot_run(ref) for ref in region(result, scope)) for result, scope in pairs]
     require(fails[0] != fails[1], "just one branch of {} holds a node that cannot run", root)
@@ -59,7 +59,7 @@ def _cannot_run(ref: Ref) -> bool:
 
 @rule(_IF, proves_shape=True)
 def merge_equal_branches(root: Ref, then: Ref, otherwise: Ref) -> Ref:
-    """An `if` whose branches give the same outer value is that value."""
+    """An `if` whose branches give the same outer value becomes that value."""
     require(are_same(then, otherwise), "both branches of {} give [the same value|different values]", root)
     return then
 

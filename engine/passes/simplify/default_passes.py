@@ -28,7 +28,7 @@ from passlens.engine.rewrite import RulePass
 
 
 class ResolveShapes(RulePass):
-    """Dissolves shape arithmetic, while symbolic sizes stay symbolic."""
+    """Simplifies shape arithmetic. Symbolic sizes stay symbolic."""
 
     backward = True
     rules = (
@@ -96,7 +96,7 @@ class FoldAndPrune(RulePass):
 
 
 class MergeDuplicates(RulePass):
-    """Computes each value once."""
+    """Merges duplicate nodes, so that each value is computed once."""
 
     rules = (duplicates.merge_commuted_calls,)
     example = "fn main(%x: f32[n], %y: f32[n]) { Mul(Tanh(Add(%x, %y)), Tanh(Add(%y, %x))) }"
@@ -146,7 +146,7 @@ class SimplifyAlgebra(RulePass):
 
 
 class RegroupMovement(RulePass):
-    """Joins Slices into a Split, does before it what is done to every part, and shortens chains of movement."""
+    """Joins Slices into a Split, moves work common to its parts before it, and shortens reshape chains."""
 
     rules = (
         slices.join_slices_into_split,

@@ -1,4 +1,4 @@
-"""Keeping one of each value."""
+"""Common subexpression elimination."""
 
 from __future__ import annotations
 
@@ -87,7 +87,7 @@ def _overwritten(b: Rewriter) -> set[int]:
 
 
 def merge_duplicates(b: Rewriter, root: Ref, first: Ref, fskip: Callable[[Ref], bool] | None = None) -> Ref:
-    """A call that repeats an earlier one, operator, attributes and operands, gives way to it."""
+    """A call with the same operator, attributes and operands as an earlier one is replaced by it."""
     require_pure(root)
     require(
         _overwritten(b).isdisjoint((root.id, first.id)),

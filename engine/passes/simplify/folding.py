@@ -1,4 +1,4 @@
-"""Computing now what does not depend on the inputs."""
+"""Constant folding."""
 
 from __future__ import annotations
 
@@ -34,7 +34,8 @@ from passlens.engine.rewrite import Ref, Rewriter, Rule, RulePass, any_node, kno
 # No protobuf holds a larger constant, unless its operands were as large already.
 _MAX_GROWTH = 2**31
 # A fold may add this many bytes to a file, or this share of the weights if that is more.
-_FREE_BYTES, _FREE_SHARE = 32_768, 1 / 64
+_FREE_BYTES = 32_768
+_FREE_SHARE = 1 / 64
 # The size of their result depends on the data, but is at most a multiple of it.
 _SELECTIONS = frozenset({"NonZero", "Compress", "Unique"})
 _DEFINES_DROPOUT_MASK = 12
@@ -219,13 +220,13 @@ def _derived_constant(b: Rewriter, ref: Ref) -> Ref | None:
 
 @rule(op.Item(op.Tuple(rest()).shared().named("source"), index=...), proves_shape=True)
 def select_field(root: Ref, source: Ref) -> Ref | None:
-    """An item of a literal tuple is that field."""
+    """An item of a literal tuple becomes that field."""
     return source.input(root.as_a(Item).index)
 
 
 @rule(op.Let("value", "variable", "body"), proves_shape=True)
 def substitute_constant(b: Rewriter, root: Ref, value: Ref, variable: Ref, body: Ref) -> None:
-    """A let of a constant goes, and its readers read the constant."""
+    """A let of a constant is removed, and its readers read the constant."""
     parts = value.operands if isinstance(value.op, Tuple) else [value]
     require(all(part.is_const for part in parts), "{} [is|is not] a constant", value)
     require_outside_primitives(b, root)
@@ -246,7 +247,10 @@ def not_a_fill(root: Ref) -> None:
 
 
 def keeps_file_small(b: Rewriter, root: Ref) -> None:
-    """An operand counts as freed only if all its readers can be folded, so a tied weight is not stored twice."""
+    """Refuse a fold that would make the file much larger.
+
+    An operand counts as freed only if all its readers can be folded, so a tied weight is not stored twice.
+    """
     size = _result_bytes(root)
     if size <= _FREE_BYTES:
         return

@@ -46,7 +46,9 @@ def forward_reshape(b: Rewriter, root: Ref, moved: Ref, x: Ref, number: Ref | No
         require(
             number.tensor.size == 1 and number.rank <= moved.rank, "{} [is|is not] one number that adds no axis", number
         )
-    if isinstance(x.op, Reshape) and x.user_count == 1:  # else each would pass every later operator on its own
+    if (
+        isinstance(x.op, Reshape) and x.user_count == 1
+    ):  # or else each would be moved past every later operator separately
         return reshaped_like(b, _beside(b, root, moved, x.operands[0]), moved, sizes_not_empty(x))
     return b.like(moved, _beside(b, root, moved, x), moved.operands[1])
 
@@ -77,7 +79,9 @@ def forward_transpose(b: Rewriter, root: Ref, moved: Ref, x: Ref, other: Ref | N
         )
     elif other:
         require(other.rank <= len(perm), "{} adds [no|an] axis", other, found=other.type)
-    elif isinstance(x.op, Transpose) and x.user_count == 1:  # else each would pass every later operator on its own
+    elif (
+        isinstance(x.op, Transpose) and x.user_count == 1
+    ):  # or else each would be moved past every later operator separately
         perm, x = tuple(perm_of(x)[axis] for axis in perm), x.operands[0]
     sources = {moved: x} | ({other: permuted(b, other, inverse(perm))} if other else {})
     return transposed(b, b.like(root, *[source and sources.get(source, source) for source in root.inputs]), perm)

@@ -31,13 +31,13 @@ def require_outside_primitives(b: Rewriter, root: Ref) -> None:
 
 
 def require_same_shape(root: Ref, x: Ref) -> None:
-    """The other operands of the broadcasting `root` do not enlarge `x`."""
+    """Refuse if the other operands of the broadcasting `root` enlarge `x`."""
     same = all(other == x or other.tensor_type.shape == () for other in root.operands) or root.shape == x.shape
     require(same, "the result [has|does not have] the shape of {}", x, found=root.type)
 
 
 def require_fewer_nodes(b: Rewriter, root: Ref, result: Ref) -> None:
-    """Putting the staged `result` in the place of `root` removes more nodes than it adds."""
+    """Refuse unless putting the staged `result` in the place of `root` removes more nodes than it adds."""
     added = [b.staged[id] for id in post_order(b.staged, [result.id])]
     cost = sum(node.op.computes for node in added)
     kept = {result.id, *(id for node in added for id in node.inputs)}
@@ -57,11 +57,15 @@ def near_readers(root: Ref, passes: Callable[[Ref], bool]) -> Iterator[tuple[Ref
     for source in islice(waiting, _NEAR):
         for reader in source.users:
             yield source, reader
-            waiting += [reader] * (reader.op.rearranges or passes(reader))
+            if reader.op.rearranges or passes(reader):
+                waiting.append(reader)
 
 
 def require_smooth_readers(root: Ref) -> None:
-    """No step function is near after `root`. The engine lets blended values pass, but a Clip puts those on edges."""
+    """Refuse if a step function follows soon after `root`.
+
+    No step function is near after `root`. The engine lets blended values pass, but a Clip puts those on edges.
+    """
     for _, reader in near_readers(root, lambda ref: ref.op.pointwise):
         steps = reader.op.pointwise and (reader.op.discontinuous or holds_integers(reader.type))
         require(not steps, "[no reader of {} magnifies|a reader of {} would magnify] rounding", root, found=reader)

@@ -21,7 +21,7 @@ _TOLERANCE = 2.0**-7
 
 
 def rounds_harmlessly(root: Ref) -> None:
-    """No constant that follows from `root` depends on whether `root` is rounded to float16."""
+    """Refuse if a constant that follows from `root` depends on whether `root` is rounded to float16."""
     if not _computes_halves(root) or root.op.rearranges:
         return
     #: For each node so far, its value with every rounding, and with none.

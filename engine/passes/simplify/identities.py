@@ -16,32 +16,32 @@ from passlens.engine.rewrite import LOSSY, Ref, Rewriter, RulePass, const, known
 
 @rule(op.Identity("x"), proves_shape=True)
 def remove_identity(x: Ref) -> Ref:
-    """Identity(x) is x."""
+    """An Identity is removed."""
     return x
 
 
 @rule(op["Concat", "Sum", "Mean", "Min", "Max"]("x").any_attrs(), proves_shape=True)
 def remove_lone_operand(x: Ref) -> Ref:
-    """A Concat, Sum, Mean, Min or Max of one tensor is that tensor."""
+    """A Concat, Sum, Mean, Min or Max of one tensor is removed."""
     return x
 
 
 @rule(op.Split("x", optional("_"), axis=...), proves_shape=True)
 def remove_lone_split(x: Ref) -> Ref:
-    """A Split into one part is its input."""
+    """A Split into one part is removed."""
     return x
 
 
 @rule(op["Add", "Sub", "Or", "Xor"]("x", filled(0)), op["Mul", "Div", "Pow", "And"]("x", filled(1)))
 def remove_neutral_operand(root: Ref, x: Ref) -> Ref:
-    """x + 0, x - 0, x * 1, x / 1, x ** 1, x and true, and x or false are x."""
+    """x + 0, x - 0, x * 1, x / 1, x ** 1, And(x, true) and Or(x, false) become x."""
     require_same_shape(root, x)
     return x
 
 
 @rule(op.Slice("x", rest()), proves_shape=True)
 def remove_whole_slice(root: Ref, x: Ref) -> Ref:
-    """A Slice that keeps every element, in order, is its input."""
+    """A Slice that keeps every element, in order, is removed."""
     cuts = cuts_of(root)
     require(
         not cuts, "{} [keeps|does not keep] every element in order", root, found=f"it cuts axis {next(iter(cuts), 0)}"
@@ -51,14 +51,14 @@ def remove_whole_slice(root: Ref, x: Ref) -> Ref:
 
 @rule(op.Pad("x", "pads", rest(), mode=...), proves_shape=True)
 def remove_empty_pad(x: Ref, pads: Ref) -> Ref:
-    """A Pad by nothing is its input."""
+    """A Pad that adds nothing is removed."""
     require(not any(pads.ints), "[every|not every] amount in {} is 0", pads)
     return x
 
 
 @rule(op["Expand", "Tile"]("x", "_"))
 def remove_idle_repeat(root: Ref, x: Ref) -> Ref:
-    """An Expand or Tile that keeps the shape is its input."""
+    """An Expand or a Tile that keeps the shape is removed."""
     require(root.shape == x.shape, "{} [has|does not have] the shape of {}", root, x, found=root.type)
     return x
 
@@ -68,7 +68,7 @@ def remove_idle_repeat(root: Ref, x: Ref) -> Ref:
     op.Item(op.Dropout("x", rest(), seed=..., outputs=2).shared().named("dropout"), index=...),
 )
 def remove_dropout(b: Rewriter, root: Ref, x: Ref, dropout: Ref | None) -> Ref:
-    """Outside training, Dropout is its input."""
+    """A Dropout outside training is removed."""
     require_pure(dropout or root)
     require(not isinstance(root.op, Item) or root.op.index == 0, "{} is [the data and not the mask|the mask]", root)
     return x
@@ -76,7 +76,7 @@ def remove_dropout(b: Rewriter, root: Ref, x: Ref, dropout: Ref | None) -> Ref:
 
 @rule(op.Where("condition", "x", "y"))
 def remove_decided_where(b: Rewriter, root: Ref, condition: Ref, x: Ref, y: Ref) -> Ref:
-    """A Where that always picks one operand is that operand."""
+    """A Where that always picks one operand becomes that operand."""
     holds = True if are_same(x, y) else known(fill_of(condition), "{} [is|is not] the same throughout", condition)
     require_same_shape(root, x if holds else y)
     return x if holds else y
@@ -84,7 +84,7 @@ def remove_decided_where(b: Rewriter, root: Ref, condition: Ref, x: Ref, y: Ref)
 
 @rule(op.Clip("x", optional("low"), optional("high")))
 def remove_wide_clip(x: Ref, low: Ref | None, high: Ref | None) -> Ref:
-    """A Clip to the whole range of its type is its input."""
+    """A Clip to the whole range of its type is removed."""
     least, greatest = dtypes.integer_range(x.dtype) if dtypes.is_integer(x.dtype) else (-math.inf, math.inf)
     # An omitted bound is the greatest finite number, to which ONNX Runtime clips an infinity.
     require(dtypes.is_integer(x.dtype) or (low and high), "[both|not both] bounds are given")
@@ -96,7 +96,7 @@ def remove_wide_clip(x: Ref, low: Ref | None, high: Ref | None) -> Ref:
 # Not MaxPool, in which a runtime may turn NaN and -inf into the least finite number.
 @rule(op.AveragePool("x").any_attrs())
 def remove_idle_pool(root: Ref, x: Ref) -> Ref:
-    """An average over single elements, with no stride and no padding, is its input."""
+    """An average pool over single elements, with no stride and no padding, is removed."""
     pool = root.as_a(Pool)
     require(
         {*pool.kernel_shape, *pool.strides} == {1} and not any(pool.pads),
@@ -110,7 +110,7 @@ def remove_idle_pool(root: Ref, x: Ref) -> Ref:
 def remove_clip_before_quantising(
     b: Rewriter, root: Ref, clip: Ref, x: Ref, bounds: list[Ref | None], scale: Ref, zero: Ref
 ) -> Ref:
-    """A Relu or a Clip goes if quantising saturates at its bounds anyway."""
+    """A Relu or a Clip is removed if the quantisation after it saturates at its bounds anyway."""
     require(root.dtype.kind in "iu" and scale.scalar > 0, "{} gives integers, by a positive scale", root)
     low, high = [*(bound and bound.scalar for bound in bounds), None, None][:2]
     limits = 0 if isinstance(clip.op, Relu) else low, high
@@ -138,7 +138,10 @@ def remove_index_wrapping(b: Rewriter, root: Ref, x: Ref, indices: Ref, offset: 
 
 
 def keeps_sign_of_divisor(root: Ref) -> None:
-    """Adding 0 turns -0 into 0, which decides the sign of the infinity that a division by it gives."""
+    """Refuse if a later node divides by the value.
+
+    Adding 0 turns -0 into 0, which decides the sign of the infinity that a division by it gives.
+    """
     if isinstance(root.op, (Add, Sub)) and dtypes.is_float(root.dtype):
         steps = near_readers(root, lambda ref: ref.op.keeps_zero)
         divides = (
@@ -194,7 +197,7 @@ class RemoveUnnecessarySplit(RulePass):
 
 
 class RemoveGatherGuard(RulePass):
-    """Drops the wrapping of a Gather's indices into range, on the promise that they are in range."""
+    """Removes the wrapping of a Gather's indices into range. It assumes that they are in range."""
 
     rules = (remove_index_wrapping,)
     example = "fn main(%i: i64[4]) { Gather(random f32[5, 3], Mod(Add(%i, 5), 5)) }"

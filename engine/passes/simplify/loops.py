@@ -1,4 +1,4 @@
-"""What a loop's body may take for granted."""
+"""Passing what is known of a loop's operands into its body."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from passlens.engine.rewrite import Ref, Rewriter, any_node, require, rule
 
 @rule(any_node(lambda kind: issubclass(kind, Repeating), lambda *_: True, "{} [calls|does not call] a body many times"))
 def narrow_parameters(b: Rewriter, root: Ref) -> None:
-    """A body learns the sizes that have become known of its operands, if no round changes them."""
+    """A loop body's parameters take the sizes that are known of its operands, if no iteration changes them."""
     body = root.operands[-1]
     require(isinstance(body.op, Fn) and body.user_count == 1, "{} [is|is not] the body of {} alone", body, root)
     *params, result = body.operands

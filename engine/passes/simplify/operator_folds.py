@@ -75,7 +75,8 @@ class FoldCast(RulePass):
 class FoldDepthwiseConv2D(RulePass):
     """Evaluates each depthwise convolution of constants."""
 
-    fidelity, aliases = ROUNDING, ("fold_dwconv",)
+    fidelity = ROUNDING
+    aliases = ("fold_dwconv",)
     rules = (fold_constants.at(Conv).only(_is_depthwise),)
     example = "fn main(%x: f32[1, 2, 2, 2]) { Add(%x, Conv(random f32[1, 2, 3, 3], random f32[2, 1, 2, 2], group=2)) }"
 

@@ -17,7 +17,7 @@ _FLATTENED = reshaping("x", rest()).any_attrs().shared().named("flat")
     proves_shape=True,
 )
 def multiply_in_place(b: Rewriter, root: Ref, product: Ref, flat: Ref, x: Ref, w: Ref, bias: Ref | None) -> Ref:
-    """Leading axes that are flattened for a product and then restored need not be: MatMul broadcasts over them."""
+    """Reshapes that flatten and then restore a MatMul's leading axes are removed, since it broadcasts."""
     restored = x.rank > 1 and flat.rank > 1 and root.shape == (*x.shape[:-1], product.shape[-1])
     require(
         restored and x.shape[-1] == flat.shape[-1], "{} [restores|does not restore] the leading axes of {}", root, x

@@ -102,7 +102,7 @@ def _inserted_ones(short: Shape, long: Shape) -> list[int] | None:
 
 @rule(reshaping("x", rest()).any_attrs(), proves_shape=True)
 def remove_idle_reshape(root: Ref, x: Ref) -> Ref:
-    """A reshaping to the shape that x has is x."""
+    """A reshape to the shape that its input has is removed."""
     same = root.shape == x.shape or (root.rank == x.rank and _differ_only_in_spelling(root.shape, x.shape))
     is_told_so = isinstance(root.op, Reshape) and root.operands[1].tensor_type.values == x.shape
     require(same or is_told_so, "{} [has|does not have] the shape of {}", root, x, found=f"{root.type} and {x.type}")
@@ -117,7 +117,7 @@ def _differ_only_in_spelling(a: Shape, b: Shape) -> bool:
 
 @rule(rearranging(rearranging("x", rest()).any_attrs().shared().named("inner"), rest()).any_attrs(), proves_shape=True)
 def merge_reshapes(b: Rewriter, root: Ref, inner: Ref, x: Ref) -> Ref:
-    """Two reshapings are one. A Transpose that moves only axes of size 1 counts as one."""
+    """Two reshapes in a row become one. A Transpose that moves only axes of size 1 counts as a reshape."""
     for each in (inner, root):
         require(keeps_order(each), "{} [keeps|does not keep] the order of the elements", each)
     return reshaped_like(b, x, root, sizes_not_empty(inner))
@@ -125,7 +125,7 @@ def merge_reshapes(b: Rewriter, root: Ref, inner: Ref, x: Ref) -> Ref:
 
 @rule(op.Reshape("x", "target", allowzero=...), proves_shape=True)
 def make_target_constant(b: Rewriter, root: Ref, x: Ref, target: Ref) -> Ref:
-    """A computed target becomes a constant, in which 0 copies a size and -1 stands for the rest."""
+    """A computed target shape becomes a constant, in which 0 copies a size and -1 stands for the rest."""
     require(not target.is_const, "{} is [computed|already a constant]", target)
     constant = constant_target(x.tensor_type.shape or (), root.shape, sizes_not_empty(root))
     if constant is None:
@@ -135,7 +135,7 @@ def make_target_constant(b: Rewriter, root: Ref, x: Ref, target: Ref) -> Ref:
 
 @rule(op.Reshape("_", "_"))
 def settle_shape(b: Rewriter, root: Ref) -> None:
-    """A computed size in a target means itself, and copies nothing, if another Reshape would fail were it 0."""
+    """A computed size in a target shape is taken literally if another Reshape proves that it is not 0."""
     require(is_unsettled(root), "the shape of {} [depends|does not depend] on whether a size is 0", root)
     if (never_empty := b.sweep_memo.get(NeverEmpty)) is None:
         never_empty = b.sweep_memo[NeverEmpty] = NeverEmpty()
@@ -149,7 +149,7 @@ def settle_shape(b: Rewriter, root: Ref) -> None:
 
 @rule(op.Reshape("x", op.Concat(rest("parts"), axis=...).shared()), proves_shape=True)
 def copy_own_sizes(b: Rewriter, root: Ref, x: Ref, parts: list[Ref]) -> Ref:
-    """Where even the rank of x is unknown, a target that reads the sizes of x for their own axes can say 0."""
+    """A target shape that reads the sizes of x for their own axes gets 0 there, even if the rank is unknown."""
     require(getattr(x.type, "shape", None) is None, "the rank of {} is [unknown|already known]", x)
     target: list[int] = []
     for part in parts:

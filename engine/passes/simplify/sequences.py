@@ -1,4 +1,4 @@
-"""Sequences whose tensors are all in plain sight."""
+"""Removing sequences whose tensors are all known."""
 
 from __future__ import annotations
 
@@ -39,14 +39,14 @@ def _index(position: Ref, length: int) -> int:
 
 @rule(op.SequenceAt("sequence", "position"), proves_shape=True)
 def pick_from_sequence(sequence: Ref, position: Ref) -> Ref:
-    """A tensor that is put into a sequence and taken out again is that tensor."""
+    """Putting a tensor into a sequence and taking it out again becomes that tensor."""
     tensors = _tensors_of(sequence)
     return tensors[_index(position, len(tensors))]
 
 
 @rule(op.SequenceLength("sequence"))
 def count_sequence(b: Rewriter, sequence: Ref) -> Ref:
-    """The length of a sequence whose tensors are listed is a constant."""
+    """The length of a sequence whose tensors are known becomes a constant."""
     return b.const(len(_tensors_of(sequence)))
 
 

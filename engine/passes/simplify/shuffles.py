@@ -26,7 +26,7 @@ class _Shuffle:
 
     def __init__(self, shape: Shape) -> None:
         self.sizes: dict[Factor, Dim] = {(axis,): size for axis, size in enumerate(shape) if size != 1}
-        self.axes: list[list[Factor]] = [[(axis,)] * (size != 1) for axis, size in enumerate(shape)]
+        self.axes: list[list[Factor]] = [[] if size == 1 else [(axis,)] for axis, size in enumerate(shape)]
 
     @property
     def order(self) -> list[Factor]:

@@ -68,7 +68,7 @@ _SIZES = any_node(
 
 @rule(_SIZES)
 def reuse_sizes(b: Rewriter, root: Ref) -> Ref:
-    """A computed size or shape that an earlier node holds too is read from there."""
+    """A computed size or shape is replaced by an earlier node that holds the same."""
     first = known(
         _Holders.of(b).first(root, root.type), "[an|no] earlier node holds {}", list(root.tensor_type.values or ())
     )

@@ -40,7 +40,7 @@ def _sliced(b: Rewriter, x: Ref, cuts: dict[int, Cut]) -> Ref:
 
 @rule(op.Slice(_SLICE.shared().named("inner"), rest()), proves_shape=True)
 def merge_slices(b: Rewriter, root: Ref, inner: Ref, x: Ref) -> Ref:
-    """A Slice of a Slice is one."""
+    """A Slice of a Slice becomes one Slice."""
     cuts = _constant_cuts(inner)
     for axis, cut in _constant_cuts(root).items():
         cuts[axis] = _composed(cuts[axis], cut, x.shape[axis]) if axis in cuts else cut
@@ -127,7 +127,7 @@ def _runs_of(b: Rewriter, x: Ref) -> dict[Hashable, deque[tuple[int, int]]]:
 
 @rule(op.Gather("x", const("indices"), axis=...), proves_shape=True)
 def remove_whole_gather(b: Rewriter, root: Ref, x: Ref, indices: Ref) -> Ref:
-    """A Gather of every index in order only reshapes."""
+    """A Gather of every index in order becomes a reshape."""
     size = x.shape[axis_in(root.as_a(Gather).axis, x.rank)]
     whole = indices.tensor.size == size != 0 and np.array_equal(indices.array.ravel(), np.arange(indices.tensor.size))
     require(whole or (size == 1 and indices.ints == (-1,)), "{} [lists|does not list] the whole axis in order", indices)
@@ -151,7 +151,7 @@ def reshape_indices(b: Rewriter, root: Ref, gather: Ref, x: Ref, indices: Ref) -
 
 @rule(op.Squeeze(_SLICE.named("part"), const("axes")), proves_shape=True)
 def gather_single_index(b: Rewriter, part: Ref, x: Ref, axes: Ref) -> Ref:
-    """A Slice of one index and a Squeeze of its axis are a Gather."""
+    """A Slice of one index and a Squeeze of its axis become a Gather."""
     cuts = _constant_cuts(part)
     require(len(cuts) == 1 and tuple(cuts) == axes_in(axes.ints, x.rank), "just the axis that {} cuts is dropped", part)
     ((axis, cut),) = cuts.items()
@@ -163,7 +163,7 @@ def gather_single_index(b: Rewriter, part: Ref, x: Ref, axes: Ref) -> Ref:
 
 @rule(op.ScatterND("x", const("indices"), "updates"))
 def remove_whole_scatter(x: Ref, indices: Ref, updates: Ref) -> Ref:
-    """A ScatterND that overwrites every row in order is its updates."""
+    """A ScatterND that overwrites every row in order becomes its updates."""
     rows = indices.static_shape[0] if indices.rank == 2 else None
     whole = (
         x.shape == updates.shape
@@ -183,7 +183,7 @@ def remove_whole_scatter(x: Ref, indices: Ref, updates: Ref) -> Ref:
     )
 )
 def merge_pads(b: Rewriter, root: Ref, inner: Ref, x: Ref, first: Ref | None, second: Ref | None) -> Ref:
-    """Two Pads with one fill are one."""
+    """Two Pads with the same fill value become one."""
     fills = [np.zeros((), x.dtype) if fill is None else fill.array for fill in (first, second)]
     require(fills[0].tobytes() == fills[1].tobytes(), "both Pads have [the same fill|different fills]")
     widths = np.array([pad_widths(inner), pad_widths(root)])

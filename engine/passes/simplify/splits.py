@@ -43,7 +43,7 @@ _SPLIT = op.Split("x", optional("_"), axis=..., outputs=...)
 
 @rule(_SPLIT, proves_shape=True)
 def reshape_before_split(b: Rewriter, root: Ref, x: Ref) -> None:
-    """If every part has its split axis cut alike, as into heads, one Reshape does that before the Split."""
+    """If all parts of a Split are reshaped alike, as into heads, one Reshape does that before the Split."""
     readers, axis = _readers_of_parts(root, Reshape), axis_in(root.as_a(Split).axis, x.rank)
     require(all(reader.rank > axis for reader in readers), "[every|not every] part keeps the axes up to the split one")
     lengths: list[Any] = [reader.shape[axis] for reader in readers]

@@ -51,7 +51,7 @@ def substitute_reshape_for_slice(b: Rewriter, root: Ref, whole: Ref, x: Ref) -> 
 
 @rule(op.Split("x", "lengths", axis=..., outputs=...))
 def drop_equal_split_sizes(b: Rewriter, root: Ref, x: Ref, lengths: Ref) -> Ref:
-    """A Split into equal parts needs no sizes."""
+    """A Split into equal parts loses its list of sizes."""
     require(len(set(lengths.ints)) == 1, "the sizes in {} [are|are not] equal", lengths, found=list(lengths.ints))
     return b.like(root, x)
 
@@ -67,7 +67,7 @@ _PAD = op.Pad("x", "pads", const("fill"), optional("axes")).named("pad")
 def pad_with_zeros(
     b: Rewriter, root: Ref, pad: Ref, x: Ref, pads: Ref, fill: Ref, axes: Ref | None, turn: Ref | None
 ) -> Ref:
-    """Between a Relu and a MaxPool, a Pad with a negative fill may as well pad with zeros."""
+    """Between a Relu and a MaxPool, a Pad with a negative fill becomes a Pad with zeros."""
     require(fill.scalar <= 0, "the fill {} [is not|is] positive", fill, found=fill.scalar)
     _require_not_negative(x)
     require(pads.ints and (axes is None or axes.ints), "the pads [are|are not] known")

@@ -33,7 +33,7 @@ def permuted(b: Rewriter, x: Ref, perm: Sequence[int]) -> Ref:
 
 @rule(op.Transpose("x", perm=...), proves_shape=True)
 def remove_idle_transpose(root: Ref, x: Ref) -> Ref:
-    """A Transpose that leaves every axis in place is its input."""
+    """A Transpose that leaves every axis in place is removed."""
     perm = list(perm_of(root))
     require(perm == sorted(perm), "{} [leaves|does not leave] every axis in place", root, found=perm)
     return x
@@ -41,7 +41,7 @@ def remove_idle_transpose(root: Ref, x: Ref) -> Ref:
 
 @rule(op.Transpose(op.Transpose("x", perm=...).shared().named("inner"), perm=...), proves_shape=True)
 def merge_transposes(b: Rewriter, root: Ref, inner: Ref, x: Ref) -> Ref:
-    """Two Transposes are one, or none if the second undoes the first."""
+    """Two Transposes become one, or none if the second undoes the first."""
     first = perm_of(inner)
     return transposed(b, x, [first[axis] for axis in perm_of(root)])
 

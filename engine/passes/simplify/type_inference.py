@@ -7,7 +7,7 @@ from passlens.engine.rewrite import Pass
 
 
 class InferType(Pass):
-    """Types every node anew. Nodes are typed as they are made, so this finds only conflicts and stale types."""
+    """Infers every type again. Nodes are typed when they are made, so it finds only conflicts and stale types."""
 
     example = """
     fn main(%x: f32[n, 4]) {

@@ -40,6 +40,8 @@ _TOLERANCE = 1e-4
 
 
 class _Bundle(NamedTuple):
+    """The constants that hold the binary codes of one weight."""
+
     alpha: Ref
     bits: Ref
     clusters: Array

@@ -62,7 +62,8 @@ class FoldDensify(RulePass):
 class SparsifyTensorPass(RulePass):
     """Stores one constant sparse, in TFLite's form."""
 
-    rules, once = (store_sparse,), True
+    rules = (store_sparse,)
+    once = True
     example = """
     fn main(%x: f32[n, 4]) {
       %w = f32[[0, 0, 7, 1], [0, 0, 0, 2], [3, 0, 0, 0], [4, 5, 0, 6]]

@@ -1,4 +1,4 @@
-"""The entry to both kinds of crosscheck."""
+"""The entry point of a crosscheck, against a runtime or against a device's dump."""
 
 from __future__ import annotations
 

@@ -14,7 +14,10 @@ from passlens.engine.ir import Ref
 
 @dataclass(frozen=True, repr=False)
 class Crosscheck:
-    """The executor's values are the expected ones. It is true if a node is named."""
+    """The result of a crosscheck, in which the executor's values are the expected ones.
+
+    It is true if a node is named.
+    """
 
     #: Who was compared with the executor.
     subject: str

@@ -16,7 +16,10 @@ Outcome: TypeAlias = tuple[int, bool]
 
 
 class Decisions:
-    """The decisions of one model, and the outcomes that no feed has had yet. `names` maps a feed's to the model's."""
+    """The branches and comparisons of one model, and the outcomes that no feed has had yet.
+
+    `names` maps input names.
+    """
 
     def __init__(self, module: Module, names: Mapping[str, str]) -> None:
         self._program, self._names = Program(module), names

@@ -1,4 +1,4 @@
-"""Making up the elements of a value, given its type, its use and the style of the feed."""
+"""Generating the elements of a seeded input, given its type, its use and the style of the feed."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ STYLES = (PLAIN, EDGES, SHORT, LARGE)
 
 
 class Drawing:
-    """The values of one feed. `number` is its place among the feeds, and `bound` gives the open sizes."""
+    """Generates the values of one feed. `number` is its place among the feeds, and `bound` gives the open sizes."""
 
     def __init__(self, style: Style, number: int, bound: Mapping[str, int], seed: int = 0) -> None:
         self._style, self._number, self._bound = style, number, bound

@@ -91,7 +91,8 @@ _MAX_KEYS = 64
 #: `(1 - mask) * -10000` is the mildest form in which a mask is added to scores.
 _MASK_PENALTY = 1e3
 _LENGTH_NAME = re.compile(r"(^|_|seq)len(gth)?s?($|_)")
-_VISITS, _LOOSE_VISITS = 2000, 200
+_VISITS = 2000
+_LOOSE_VISITS = 200
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Inputs to run a model on: the user's own, or seeded ones that suit it."""
+"""The feeds that a model is run on: the user's own, or seeded ones that suit it."""
 
 from __future__ import annotations
 

@@ -133,7 +133,7 @@ class OpenSizes:
 
         if has_image and not past and style.length > 1:
             yield from with_length(32 * (1 + style.length % 3), 32)
-        yield from with_length(style.length, 2 * (style.length > 1))
+        yield from with_length(style.length, 2 if style.length > 1 else 0)
         yield from with_length(style.length, 0)
         if known:
             rebatched = [known | dict.fromkeys(leading, style.batch) for leading in (batches, stateful)]

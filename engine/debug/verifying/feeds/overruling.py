@@ -1,4 +1,4 @@
-"""The names of sizes that a user's feeds show to be wrong."""
+"""The size names to which a user's feeds give several values, so that they prove no equality."""
 
 from __future__ import annotations
 

@@ -42,13 +42,18 @@ Feed: TypeAlias = Mapping[str, Any]
 Attempt: TypeAlias = Callable[[Feed], Mapping[str, Any]]
 
 # Costs are in the seconds that the executor would take on one core of an ordinary machine.
-_FLOPS, _BYTES, _NODES = 50e9, 5e9, 50e3
+_FLOPS = 50e9
+_BYTES = 5e9
+_NODES = 50e3
 #: For one run of all feeds; for one feed beyond a limit that only one model has; for the search for branches.
-_BUDGET, _DISPUTE_BUDGET, _SEARCH_BUDGET = 2.0, 10.0, 0.5
+_BUDGET = 2.0
+_DISPUTE_BUDGET = 10.0
+_SEARCH_BUDGET = 0.5
 _MAX_FEEDS = 8
 #: Disputed limits and untaken branches may each add this many feeds beyond `_MAX_FEEDS`.
 _MAX_EXTRA_FEEDS = 4
-_MAX_SEARCHED, _MIN_SEARCHED = 64, 12
+_MAX_SEARCHED = 64
+_MIN_SEARCHED = 12
 _MIN_TURNS = 300
 #: Exporters write a while loop as one with a huge count.
 _ENDLESS_COUNT = 1 << 17
@@ -72,7 +77,10 @@ class Seeder:
     """Collects feeds for `module`, by its input names, that also fit the `other` model."""
 
     def __init__(self, module: Module, attempt: Attempt | None, other: Module | None = None, seed: int = 0) -> None:
-        self._module, self._other, self._seed, self._attempt = module, other, seed, attempt
+        self._module = module
+        self._other = other
+        self._seed = seed
+        self._attempt = attempt
         self._names = paired_inputs(module, other) if other else {}
         self._sizes = OpenSizes(module, other)
         uses, theirs = input_uses(module), input_uses(other) if other else {}
@@ -431,7 +439,7 @@ def _shares_of_edges(ref: Ref, use: Use, feed: Feed) -> int:
     value = feed[ref.node.value_name]
     if not isinstance(value, np.ndarray) or not value.size or use.is_mask or use.is_setting:
         return 1
-    return math.ceil((len(use.words or edge_values(value.dtype, use)) + 2 * bool(use.tables)) / value.size)
+    return math.ceil((len(use.words or edge_values(value.dtype, use)) + (2 if use.tables else 0)) / value.size)
 
 
 def _sizes_around(limit: Limit) -> Iterator[range]:

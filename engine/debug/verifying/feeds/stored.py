@@ -15,10 +15,13 @@ from passlens.engine.execute import checked_feed
 from passlens.engine.ir import Array, Container, Module, Ref, TensorType, TupleType, Type, Var, dtypes
 
 #: How ONNX's test data names the inputs and the expected outputs.
-_TEST_INPUT, _TEST_OUTPUT = re.compile(r"input_(\d+)"), re.compile(r"output_\d+")
+_TEST_INPUT = re.compile(r"input_(\d+)")
+_TEST_OUTPUT = re.compile(r"output_\d+")
 
 
 class _Part(NamedTuple):
+    """One file of a feed."""
+
     path: Path
     #: The input that the file holds. None for an archive, which names its arrays itself.
     input: Ref | None = None
