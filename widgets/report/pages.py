@@ -20,7 +20,7 @@ from passlens.widgets.report.choice import explained_together
 from passlens.widgets.report.packing import Shelf
 
 #: Links that only do something, and so say nothing where they cannot. They end their lines.
-_VERBS = ("verify", "count_at", "enable", "insert_at", "restore")
+_VERBS = ("verify", "count_at", "enable", "insert_at", "restore", "bind_sizes", "set_opset", "set_target", "tab")
 _NEAREST_RULES = 4
 
 

@@ -21,8 +21,8 @@ def model_page(moment: Moment) -> Page:
     operators = Counter(node.op.label for node in module.nodes.values() if is_counted(node))
     facts = [
         line("nodes", f"{snapshot.node_count:,}"),
-        line("opset", Action(str(module.info.opset), "set_opset")),
-        line("target", Action(moment.run.recipe.target or "none", "set_target")),
+        line("opset", f"{module.info.opset}  ", Action("Change…", "set_opset")),
+        line("target", moment.run.recipe.target or "none", "  ", Action("Change…", "set_target")),
         line("weights", memory.weights.as_bytes()),
         line("peak", Action(memory.peak.as_bytes(), "peak")),
         line("work", snapshot.costs()[module.main.id].flops.as_flops()),
