@@ -131,7 +131,8 @@ def to_json(value: Any) -> Any:
         return value
     kind: Any = type(value)
     if kind in (list, tuple, Box):
-        return [item if type(item) in _PLAIN else to_json(item) for item in value]
+        # Most of a scene is coordinates, so they are rounded here, without a call for each.
+        return [round(item * 10) / 10 if type(item) is float and not -2 < item < 2 else to_json(item) for item in value]
     record, defaults = {"type": kind.__name__}, kind._field_defaults
     for name, field in zip(kind._fields, value, strict=True):
         if name not in defaults or field != defaults[name]:
