@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from enum import IntEnum
 from functools import cached_property
 
-from passlens.engine.ir import Module, Ref, Tensor, TensorType, Type, dtypes, post_order
+from passlens.engine.ir import Const, Module, Node, Ref, Tensor, TensorType, Type, dtypes, post_order
 from passlens.engine.ir.structure import Fn, Global, Let, Var
 from passlens.engine.ir.types import fields_of
 from passlens.engine.ops import Shape, Size
@@ -126,28 +126,34 @@ class Sensitivity:
     def _origin(self, start: int) -> _Origin:
         module, origins = self._module, self._origins
         if start not in origins:
-            unknown = post_order(
-                module.nodes, [start], inputs=lambda node: tuple(id for id in node.inputs if id not in origins)
-            )
-            for id in unknown:
-                origins[id] = self._origin_from_operands(module[id])
+
+            def unknown_operands(node: Node) -> tuple[int, ...]:
+                return () if _is_of_sizes(node) else tuple([id for id in node.inputs if id not in origins])
+
+            for id in post_order(module.nodes, [start], inputs=unknown_operands):
+                origins[id] = (
+                    _Origin.SIZES if _is_of_sizes(module.nodes[id]) else self._origin_from_operands(module[id])
+                )
         return origins[start]
 
     def _origin_from_operands(self, ref: Ref) -> _Origin:
         origins, op = self._origins, ref.op
         if isinstance(op, Var):
             return _Origin.SIZES if op.default is not None else _Origin.DATA
-        if isinstance(op, Shape | Size):
-            return _Origin.SIZES
         origin = max((origins[id] for id in ref.node.inputs if id), default=_Origin.SIZES)
         if origin is not _Origin.SIZES and _may_blend(ref):
             weights = (each for each in ref.operands[:2] if origins[each.id] is _Origin.SIZES)
             if origin is _Origin.BLENDED or isinstance(op, Normalisation) or any(map(_looks_trained, weights)):
                 self._blending.add(ref.id)
                 return _Origin.BLENDED
-        if origin is _Origin.BLENDED and op.computes and op.outputs == 1 and _is_whole(ref):
+        if origin is _Origin.BLENDED and op.computes and holds_integers(ref.type) and _is_whole(ref):
             return _Origin.DATA
         return origin
+
+
+def _is_of_sizes(node: Node) -> bool:
+    """Whether it plainly comes from constants and sizes alone, so that its operands need not be looked at."""
+    return isinstance(node.op, (Const, Shape, Size)) or getattr(node.type, "values", None) is not None
 
 
 def _may_blend(ref: Ref) -> bool:

@@ -188,6 +188,15 @@ def test_a_wrong_rewrite_in_a_branch_that_no_feed_takes_is_accused_and_reproduce
     assert finding.reproducer("small").before.call_count == 1
 
 
+def test_a_lossy_rewrite_in_such_a_branch_is_held_to_the_stated_tolerance():
+    @rule(op.Sigmoid("x"), fidelity=LOSSY)
+    def hard_sigmoid(b, x):
+        return b.HardSigmoid(x)
+
+    run = engine.run(saved(branching("a = Sigmoid(x)")), hard_sigmoid)
+    assert run.verify().differs and run.verify(min_db=60).differs and run.verify(min_db=15).holds
+
+
 def test_a_right_rewrite_in_such_a_branch_holds_but_is_amber():
     verdict = engine.run(saved(branching("a = Relu(x)")), relu_is_max).verify()
     assert verdict.holds and not verdict.is_green and str(verdict.coverage.branches) == "1 of 2"

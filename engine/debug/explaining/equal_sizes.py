@@ -13,7 +13,7 @@ from operator import or_
 from typing import TYPE_CHECKING, NamedTuple
 
 from passlens.engine.analysis.never_empty import sizes_not_empty
-from passlens.engine.ir import Const, Module, Rewrite, Var, size_names
+from passlens.engine.ir import ABSENT, Const, Module, Rewrite, Var, size_names
 from passlens.engine.ops import Reshape
 
 if TYPE_CHECKING:
@@ -71,9 +71,10 @@ def _axes_above(module: Module, of_input: Mapping[int, int]) -> dict[int, int]:
     own = {id: of_input.get(id, 0) if id in inputs else every for id in order if isinstance(nodes[id].op, Var)}
 
     def spread() -> dict[int, int]:
-        above: dict[int, int] = {}
+        above = dict.fromkeys((ABSENT, *order), 0) | own
         for id in order:
-            above[id] = own.get(id, 0) | _union(above, nodes[id].inputs)
+            for source in nodes[id].inputs:
+                above[id] |= above[source]
         return above
 
     # One Reshape can prove a size not to be 0, which then types another whose target is computed.

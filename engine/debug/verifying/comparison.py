@@ -86,7 +86,7 @@ def compare(
     `steps` says by how much the integers of a quantised value may be off.
     """
     if missing := [name for name in expected if name not in found]:
-        return _unlike(missing[0], "an output", "missing")
+        return Verdict(Status.DIFFERS, reason=f"the output {missing[0]} is missing")
     with np.errstate(all="ignore"):
         return worst_of(
             verdict

@@ -28,7 +28,9 @@ def find_culprit(
     `verdict` is that on the outputs, which differ in the `differing` trials. `trials` are the executor's.
     """
     run = trials[0].run
-    wrong = (step for step, own in verdicts.items() if own.differs and run.pass_at(step).fidelity is not LOSSY)
+    differs = (step for step, own in verdicts.items() if own.differs)
+    # A lossy rewrite is judged by the outputs, unless no feed carries its effect there.
+    wrong = (step for step in differs if run.pass_at(step).fidelity is not LOSSY or step in verdicts.unreached)
     if (step := next(wrong, None)) is not None:
         if not verdict.differs:
             verdict = verdicts[step].noting(f"{run[step]} causes it, and on these inputs the outputs do not show it")

@@ -117,7 +117,8 @@ class Verdict(NamedTuple):
     @property
     def summary(self) -> str:
         """The status, the error and the reason, on one line."""
-        error = f" (error {self.error:.1e})" if 0 < self.error < math.inf else ""
+        # An error of 1 or more that holds is that of values which are themselves rounding, and tells nothing.
+        error = f" (error {self.error:.1e})" if 0 < self.error < (1 if self.holds else math.inf) else ""
         details = "; ".join(str(part) for part in (self.differs and self.worst, self.reason) if part)
         return f"{self.status.value}{error}{': ' if details else ''}{details}"
 

@@ -15,8 +15,8 @@ def float_conflict(op_type: str, opset: int, domain: str, inputs: Sequence[Ref |
 
     Our type rules allow more, since other formats do.
     """
-    floats = _float_types(inputs)
-    if len(set(floats.values())) > 1:
+    floats = _float_types(inputs) if len(inputs) > 1 else {}
+    if len(floats) > 1 and len(set(floats.values())) > 1:
         variables, seen = _type_variables(op_type, opset, domain), dict[str, DType]()
         for position, dtype in floats.items() if variables else ():
             variable = variables[min(position, len(variables) - 1)]
@@ -45,8 +45,11 @@ def type_once_converted(op: Operator, inputs: Sequence[Ref | None], declared: Ty
 
 
 def _float_types(inputs: Sequence[Ref | None]) -> dict[int, DType]:
-    types = enumerate(value and value.node.type for value in inputs)
-    return {position: t.dtype for position, t in types if type(t) is TensorType and dtypes.is_float(t.dtype)}
+    return {
+        position: type_.dtype
+        for position, value in enumerate(inputs)
+        if value and type(type_ := value.node.type) is TensorType and dtypes.is_float(type_.dtype)
+    }
 
 
 @cache
