@@ -136,3 +136,30 @@ def test_a_node_before_a_step_function_is_lowered_in_view_too():
     run = engine.run(parse("opset 13 fn main(%x: f32[2, 4]) { ArgMax(Gelu(%x), axis=1) }"), "none", target="onnx")
     assert "Erf" in labels(run.result)
     assert_is_what_export_writes(run, {"x": FEED["x"]})
+
+
+@pytest.mark.parametrize(
+    ("made", "text"),
+    [
+        ("Clip", "fn main(%x: f32[4]) { Max(Min(%x, 6.0), 1.0) }"),
+        ("Gemm", "fn main(%x: f32[2, 4]) { Add(MatMul(%x, random f32[4, 3]), random f32[3]) }"),
+        ("Split", engine.find_pass("CombineProjections").example),
+        ("Split", "fn main(%x: f32[8]) { Mul(Slice(%x, [0], [4], [0]), Slice(%x, [4], [8], [0])) }"),
+    ],
+)
+def test_default_makes_no_operator_that_the_target_lacks(made, text, restored_registries):
+    class Lacking(Target):
+        def has(self, op, dtype=None):
+            return op.name != made
+
+    TARGETS.add(Lacking("lacking"))
+    for target in ("onnx", "lacking"):
+        result = engine.run(parse(text), "default,-LowerForTarget", target=target).result
+        assert (made in {ref.op.name for ref in result}) == (target == "onnx")
+
+
+@pytest.mark.parametrize("element", ["i8", "i16", "u16"])
+def test_clips_merge_only_in_types_that_load(element):
+    run = engine.run(parse(f"opset 13 fn main(%x: {element}[4]) {{ Max(Min(%x, {element}(6)), {element}(1)) }}"))
+    assert len(run) == (element == "i8")
+    run.assert_verified(exported=True, judge="onnxruntime")

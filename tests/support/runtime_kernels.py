@@ -22,7 +22,9 @@ OPEN_ENDED = 2**31 - 1
 
 def loads(schema, opset, element):
     """Whether a node on this element type loads. None if the probe fails for another reason than a missing kernel."""
-    required = [each for each in schema.inputs if each.option != each.option.Optional]
+    # A function's body may depend on the optional operands: Clip without bounds is an Identity, which takes any type.
+    is_alike = all(each.type_str == schema.inputs[0].type_str for each in schema.inputs)
+    required = [each for each in schema.inputs if is_alike or each.option != each.option.Optional]
     inputs = []
     for each in required:
         chosen = next((name for name in (element, "tensor(float)", "tensor(int64)") if name in each.types), None)

@@ -23,6 +23,7 @@ def combine_projections(b: Rewriter, root: Ref, x: Ref) -> None:
     """Products of one input with constant matrices, such as query, key and value, become one and a Split."""
     require(x.user_count > 1, "{} has other readers", x)
     branches = Branches(b, root, _projection_key, 2)
+    b.require_operator("Split")
     combined, widths = side_by_side_product(b, root, x, branches)
 
     def join(operands: Sequence[Ref]) -> Ref:

@@ -38,8 +38,6 @@ from passlens.engine.rewrite import (
 
 # These can carry an activation too, but FuseActivationFunction leaves them alone.
 _NEVER_FUSED_INTO = (BCQFullyConnected, ConvTranspose, GlobalLpPool, MatMulPacked, Normalisation)
-_CLIPPED_TYPES = ("f16", "f64", "i8", "u8", "i32", "u32", "i64", "u64")
-_FIRST_OPSET_TO_CLIP_THEM = 12
 
 
 class Bounds(NamedTuple):
@@ -86,8 +84,7 @@ def merge_clips(b: Rewriter, root: Ref, x: Ref) -> Ref:
     for node in (inner, root):
         if Bounds.of(node) == (low, high):
             return b.like(node, *(x if each == data_operand(node) else each for each in node.inputs))
-    newer = b.info.opset >= _FIRST_OPSET_TO_CLIP_THEM and dtypes.short_name(x.dtype) in _CLIPPED_TYPES
-    require(newer or x.dtype in (dtypes.FLOAT32, dtypes.FLOAT16), "opset {} [can|cannot] clip {}", b.info.opset, x.type)
+    require(b.supports("Clip", x.dtype), "the target {} [can|cannot] clip {}", b.target, x.type)
     edges = zip((low, high), Clip.widest(x.dtype), strict=True)
     return b.Clip(x, *(None if edge == end else b.const(edge, x.dtype) for edge, end in edges))
 

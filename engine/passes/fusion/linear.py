@@ -32,6 +32,7 @@ from passlens.engine.passes.fusion.affine import (
 )
 from passlens.engine.passes.simplify.guards import require_smooth_readers
 from passlens.engine.rewrite import Ref, Refusal, const, either, known, op, optional, require, rest
+from passlens.engine.targets import target_of
 
 CONVOLUTIONS = (Conv, ConvTranspose)
 _weighted = op.where(
@@ -287,7 +288,7 @@ class FullyConnected(Linear):
             return b.like(self.core, x, weight, bias, beta=1.0, **gemm_attrs)
         if bias is None:
             return b.like(self.core, x, weight)
-        if x.tensor_type.rank == 2:
+        if x.tensor_type.rank == 2 and target_of(b.module).has(Gemm):
             return b.add(Gemm(activation=activation), x, weight, bias, name=self.core.node.name)
         return b.Add(b.like(self.core, x, weight, activation=""), bias, activation=activation)
 

@@ -27,9 +27,10 @@ _TOLERANCE = 1e-5
 _GEMM_WITHOUT_BIAS = 11
 
 
-def _require_gemm(node: Ref, x: Ref, w: Ref) -> None:
+def _require_gemm(b: Rewriter, node: Ref, x: Ref, w: Ref) -> None:
     """Refuse unless the product `node` of `x` and `w` can be a Gemm."""
     require(x.rank == w.rank == 2, "{} and {} [are|are not both] matrices", x, w)
+    b.require_operator("Gemm")
     common = x.dtype in (dtypes.FLOAT16, dtypes.FLOAT32, dtypes.FLOAT64)
     require(common, "runtimes have [Gemm|no Gemm] for {}", dtypes.short_name(x.dtype))
     # Runtimes turn a MatMul of dequantised operands into an integer one.
@@ -43,7 +44,7 @@ def _require_gemm(node: Ref, x: Ref, w: Ref) -> None:
 @rule(op.Add(op["MatMul", "Gemm"]("x", "w").any_attrs().named("product"), "bias"), fidelity=ROUNDING)
 def fuse_add_into_gemm(b: Rewriter, root: Ref, product: Ref, x: Ref, w: Ref, bias: Ref) -> Ref:
     """x @ w + c becomes Gemm, for matrices."""
-    _require_gemm(product, x, w)
+    _require_gemm(b, product, x, w)
     require(bias != product, "{} [is|is not] added to another value", product)
     require(root.shape == product.shape, "{} [keeps|does not keep] the shape of {}", root, product, found=root.type)
     return b.add(Gemm(**{**product.op.attrs, "beta": 1.0}), x, w, bias, name=product.node.name)
@@ -61,7 +62,7 @@ def fuse_transpose_into_gemm(
     b: Rewriter, root: Ref, swapped: Ref, source: Ref, x: Ref | None, w: Ref | None, bias: Ref | None
 ) -> Ref:
     """A Transpose of a factor becomes Gemm's transA or transB."""
-    _require_gemm(root, x or source, w or source)
+    _require_gemm(b, root, x or source, w or source)
     require(swapped.as_a(Transpose).order(2) == (1, 0), "{} [swaps|does not swap] the axes", swapped)
     require(
         isinstance(root.op, Gemm) or b.info.opset >= _GEMM_WITHOUT_BIAS,

@@ -106,6 +106,7 @@ def join_slices_into_split(b: Rewriter, root: Ref, x: Ref) -> None:
         else:
             following.popleft()
     require(end == size and len(parts) > 1, "[other|no other] Slices take the rest of axis {} of {}", axis, x)
+    b.require_operator("Split")
     split = b.Split(x, [part.shape[axis] for part in parts], axis=axis, outputs=len(parts))
     for index, part in enumerate(parts):
         b.replace(part, b.item(split, index))
