@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from passlens.engine.ir import OPERATORS
+
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
 REFERENCE = runpy.run_path(str(DOCS / "make_reference.py"))
@@ -52,6 +54,30 @@ def test_every_link_leads_somewhere_and_every_page_is_linked():
     }
     assert [link for link in links if not link.exists()] == []
     assert [page for page in pages[1:] if page.resolve() not in links] == []
+
+
+def test_docs_and_examples_name_only_the_public_modules():
+    def is_public(dotted):
+        home, _, name = dotted.rpartition(".")
+        return dotted in REFERENCE["HOMES"] or (home in REFERENCE["HOMES"] and name in public_names(home))
+
+    private = []
+    for page in [
+        ROOT / "README.md",
+        *DOCS.rglob("*.md"),
+        *ROOT.glob("examples/*.ipynb"),
+        *ROOT.glob("sample_models/*rules.py"),
+    ]:
+        text = page.read_text("utf-8")
+        named = re.findall(r"\bpasslens\.(?:engine|widgets|workbench)(?:\.\w+)*", text)
+        for module, names in re.findall(r"from (passlens[\w.]*) import (\([^)]*|[\w, ]+)", text):
+            named += [f"{module}.{name}" for name in re.findall(r"\w+", names)]
+        private += [(page.name, dotted) for dotted in named if not is_public(dotted)]
+    assert private == []
+
+
+def public_names(home):
+    return getattr(import_module(home), "__all__", OPERATORS)
 
 
 def test_each_lazy_name_is_the_one_that_type_checkers_see():

@@ -83,6 +83,7 @@ class Pattern:
         return set()
 
 
+#: A pattern, a name that matches any value, or a number that matches that constant.
 PatternLike: TypeAlias = "Pattern | str | float"
 
 
@@ -332,6 +333,7 @@ class _Operators:
         return lambda *inputs, **attrs: CallPattern(admits, description, inputs, attrs)
 
 
+#: Makes the pattern of an operator call: `op.Mul("x", const("scale"))`.
 op = _Operators()
 
 

@@ -52,11 +52,14 @@ class Ask(NamedTuple):
 
     kind: str
     prompt: str
-    #: File dialogs: the endings that suit.
-    endings: tuple[str, ...] = ()
+    #: File dialogs: the endings that suit, or a function that gives them, since a user may add a format at any time.
+    endings: tuple[str, ...] | Callable[[], tuple[str, ...]] = ()
     suggest: Callable[[Session], str] = lambda _: ""
     #: A choice: its buttons, each of which runs a command.
     choices: Callable[[Session], list[Action]] | None = None
+
+    def current_endings(self) -> tuple[str, ...]:
+        return self.endings() if callable(self.endings) else self.endings
 
 
 @dataclass(frozen=True)
@@ -189,15 +192,14 @@ def _walking(direction: str, title: str) -> Command[str]:
     return _plain(f"walk_{direction}", lambda s: navigation.walk(s, direction), title, key=f"Arrow{direction.title()}")
 
 
-_MODELS = (*formats.readable_endings(), SAVED_RUN)
-_EXPORT = Ask("save", "Export the model", formats.writable_endings(), _named(".step{}.onnx"))
+_OPEN = Ask("open", "Open a model", lambda: (*formats.readable_endings(), SAVED_RUN))
+_EXPORT = Ask("save", "Export the model", formats.writable_endings, _named(".step{}.onnx"))
 
 # fmt: off
 _ALL: tuple[Command[Any], ...] = (
-    Command("open", str, open_file, "Open…", "File", "Ctrl+O", ask=Ask("open", "Open a model", _MODELS),
-            needs_model=False),
+    Command("open", str, open_file, "Open…", "File", "Ctrl+O", ask=_OPEN, needs_model=False),
     Command("compare", str, editing.compare_with, "Compare with another file…", "File",
-            ask=Ask("open", "Compare with", _MODELS[:-1])),
+            ask=Ask("open", "Compare with", formats.readable_endings)),
     Command("load_inputs", str, inquiry.load_inputs, "Load inputs…", "File",
             ask=Ask("open", "Load inputs", (".npz", ".npy", ".pb"))),
     _plain("seeded_inputs", lambda s: inquiry.use_inputs(s, None), "Use seeded inputs", "File",

@@ -38,11 +38,11 @@ def before(session: Session, name: str, argument: str) -> Dialog | None:
         return _new_rule(session)
     if command is None or command.ask is None:
         return None
-    kind, prompt, endings, suggest, choices = command.ask
+    kind, prompt, _, suggest, choices = command.ask
     if choices and not argument:
         return {"title": prompt, "actions": to_json(choices(session))}
     if not argument:
-        named = ", ".join(endings)
+        named = ", ".join(command.ask.current_endings())
         note = "" if kind == "text" else f"A path from {os.getcwd()}" + f", ending in {named}" * bool(named)
         label = {"text": "OK", "save": "Write"}.get(kind, "Open")
         return {"title": prompt, "note": note, "field": suggest(session), "actions": to_json([Action(label, name)])}

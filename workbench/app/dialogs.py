@@ -36,17 +36,18 @@ def ask(parent: QWidget, question: commands.Ask, suggestion: str, answered: Call
         present(prompt)
         return
     dialog = QFileDialog(parent, question.prompt)
-    patterns = [f"*{ending}" for ending in question.endings]
+    endings = question.current_endings()
+    patterns = [f"*{ending}" for ending in endings]
     if question.kind == "save":
         dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
-        dialog.setDefaultSuffix("".join(question.endings[:1]))
+        dialog.setDefaultSuffix("".join(endings[:1]))
         dialog.selectFile(suggestion)
     else:
         dialog.setFileMode(
             QFileDialog.FileMode.Directory if question.kind == "folder" else QFileDialog.FileMode.ExistingFile
         )
     if patterns:
-        dialog.setNameFilters([f"{', '.join(question.endings)} ({' '.join(patterns)})", "All files (*)"])
+        dialog.setNameFilters([f"{', '.join(endings)} ({' '.join(patterns)})", "All files (*)"])
     dialog.fileSelected.connect(answered)
     present(dialog)
 

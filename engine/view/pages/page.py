@@ -37,11 +37,15 @@ class Line(NamedTuple):
 
 
 class Section(NamedTuple):
+    """A heading of a page, and the lines under it."""
+
     title: str
     lines: Sequence[Line]
 
 
 class Page(NamedTuple):
+    """What one tab of the inspector shows."""
+
     title: str = ""
     subtitle: str = ""
     sections: Sequence[Section] = ()
@@ -51,14 +55,17 @@ class Page(NamedTuple):
 
 
 def line(label: Span, *spans: Span) -> Line:
+    """A line of a section: a label, then texts and links."""
     return Line(label, spans)
 
 
 def node_link(snapshot: Snapshot, side: int, id: int) -> Action:
+    """A link that selects a node on one side of the step."""
     return Action(wording.elide(snapshot.title(id), 170), "reveal", Pick(side, id))
 
 
 def step_link(step: int) -> Action:
+    """A link that goes to a step."""
     return Action(f"#{step}", "seek", step)
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from passlens import engine
 from passlens.engine.extend import TARGETS, Target
+from passlens.engine.view.commands import COMMANDS
 
 PAGE = Path(__file__).parents[3] / "docs/extending.md"
 USE = ("--target", "micro", "--judge", "reference", "-o", "out.mir")
@@ -37,6 +38,13 @@ def test_the_help_lists_what_a_plug_in_adds(passlens, monkeypatch):
     assert ".mir" in passlens("--help").stdout
     assert {"micro", "reference", "mir"} <= set(re.findall(r"\w+", passlens("run", "--help").stdout))
     assert "reference" in passlens("crosscheck", "--help").stdout
+
+
+def test_the_file_dialogs_list_a_format_that_is_added_late(passlens):
+    questions = [COMMANDS[name].ask for name in ("open", "compare", "export_model", "export_result")]
+    assert not any(".mir" in question.current_endings() for question in questions)
+    passlens("passes", "--plugin", "mine.py")
+    assert all(".mir" in question.current_endings() for question in questions)
 
 
 @pytest.mark.parametrize(
