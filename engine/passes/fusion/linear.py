@@ -288,7 +288,9 @@ class FullyConnected(Linear):
             return b.like(self.core, x, weight, bias, beta=1.0, **gemm_attrs)
         if bias is None:
             return b.like(self.core, x, weight)
-        if x.tensor_type.rank == 2 and target_of(b.module).has(Gemm):
+        if x.tensor_type.rank == 2:
+            target = target_of(b.module)
+            require(target.has(Gemm), "the target {} [has|lacks] Gemm", target)
             return b.add(Gemm(activation=activation), x, weight, bias, name=self.core.node.name)
         return b.Add(b.like(self.core, x, weight, activation=""), bias, activation=activation)
 
