@@ -29,6 +29,7 @@ from passlens.engine.view.control import (
     own_rules,
     signatures,
     stopping,
+    values,
 )
 from passlens.engine.view.control.opening import Opening
 from passlens.engine.view.control.resuming import Restoring
@@ -36,7 +37,7 @@ from passlens.engine.view.events import Action, Notice, Request
 from passlens.engine.view.models.display import MODES
 from passlens.engine.view.models.heat import HEATS
 from passlens.engine.view.scene import Region
-from passlens.engine.view.steps.picks import Pick
+from passlens.engine.view.steps.picks import Pick, Probe
 from passlens.engine.view.steps.stops import Stop
 from passlens.engine.view.steps.timeline import end_of_pass, next_pass, previous_pass
 from passlens.engine.view.theme import THEMES
@@ -266,6 +267,9 @@ _ALL: tuple[Command[Any], ...] = (
     _plain("peak", navigation.to_peak, "Go to the memory peak", "Debug", key="m"),
     Command("count_at", str, open_sizes.count_at, "Count memory at other sizes…", "Debug",
             ask=Ask("text", "Sizes, as in batch=1 seq=128", suggest=open_sizes.to_count)),
+    _plain("values", lambda s: s.inspector.show("values"), "Show the values", "Debug", key="d", apart=True),
+    _plain("watch_value", values.watch, "Watch this value", "Debug"),
+    _plain("find_nan", values.find_nan, "Go to the first NaN or infinity", "Debug", key="!"),
     Command("new_rule", str, own_rules.start_file, "New rule from the selection…", "Debug",
             ask=Ask("save", "Name the rule file", (".py",), _rule_file), apart=True),
     _plain("apply_rules", own_rules.apply, "Apply my rules here", "Debug"),
@@ -342,6 +346,20 @@ _ALL: tuple[Command[Any], ...] = (
             ask=Ask("save", "Name a folder for the reproducer", suggest=_crosscheck_folder)),
     Command("export_unverified", StepFile.parse, model_export.export_unverified),
     _plain("restore_all", lambda s: opening.open_again(s, Restoring.ALL)),
+    Command("show_value", Probe.parse, values.show),
+    Command("go_to_element", values.parse_index, values.go_to_element,
+            ask=Ask("text", "Go to an element, as in 0, 3, 17", suggest=values.cursor_text)),
+    _plain("worst_element", values.go_to_worst),
+    Command("choose_side", str, values.choose_side),
+    Command("choose_plane", values.parse_index, values.choose_plane),
+    Command("choose_turn", int, lambda s, turn: s.values.look(turn=turn if turn > 0 else None)),
+    Command("show_real", int, lambda s, is_real: s.values.look(is_real=bool(is_real))),
+    Command("show_picture", int, lambda s, is_picture: s.values.look(is_picture=bool(is_picture))),
+    Command("show_origin", int, values.show_origin),
+    Command("remove_watch", int, values.remove_watch),
+    _plain("retry_values", lambda s: s.values.retry()),
+    _plain("copy_value", values.copy),
+    Command("save_value", str, values.save, ask=Ask("save", "Save the value", (".npy",), values.file_name)),
     Command("locate_weights", str, lambda s, folder: opening.reopen(s, weights_folder=folder),
             ask=Ask("folder", "Choose the folder that holds the weights"), needs_model=False),
     _plain("without_weights", lambda s: opening.reopen(s, without_weights=True), needs_model=False),
@@ -357,7 +375,7 @@ for _command in _ALL:
     COMMANDS.add(_command)
 #: The commands by the keys that work in every front end.
 KEYS = {command.key: command for command in _ALL if command.key}
-_NODE_MENU = ("why", "breakpoint", "new_rule", "fit", "tidy", "groups", "export_picture")
+_NODE_MENU = ("values", "why", "breakpoint", "new_rule", "fit", "tidy", "groups", "export_picture")
 
 
 def graph_menu(session: Session, region: Region | None) -> list[Action]:

@@ -30,6 +30,7 @@ from passlens.engine.view.models.rules import OwnRules
 from passlens.engine.view.models.search import Search
 from passlens.engine.view.models.selection import Selection
 from passlens.engine.view.models.subject import Subject
+from passlens.engine.view.models.values import Values
 from passlens.engine.view.panels.canvas import Canvas
 from passlens.engine.view.panels.charts import Charts
 from passlens.engine.view.panels.inspector import Inspector
@@ -69,16 +70,18 @@ class Session(Evented):
         self.search: Search = self._heard(Search(jobs, playhead))
         self.display: Display = self._heard(Display(playhead))
         self.heat: HeatMap = self._heard(HeatMap(jobs, playhead, self.findings))
+        self.values: Values = self._heard(Values(jobs, messages, document, playhead, self.selection, self.findings))
         #: The views of the graph, and the one that commands such as Fit act on.
         self.views: list[View] = []
         self.view: View = self.add_view()
         self.subject: Subject = Subject(
-            document, playhead, self.selection, self.findings, self.rules, self.search, self.breakpoints
+            document, playhead, self.selection, self.findings, self.rules, self.search, self.breakpoints, self.values
         )
         self.charts: Charts = self.new_charts()
         self.text: TextView = self._heard(TextView(jobs, playhead, self.display))
         self.passes: PassList = self._heard(PassList(jobs, document, playhead, self.findings, self.breakpoints))
         self.inspector: Inspector = self._heard(Inspector(jobs, messages, self.subject))
+        self.inspector.changed.connect(self._tell_values)
         #: The last attempt to open a model, which may have failed.
         self.attempt: Opening | None = None
         #: Where it is kept how the user left each model, if anywhere; and what the open model was restored from.
@@ -224,6 +227,9 @@ class Session(Evented):
 
     def _pass_on(self, change: Change) -> None:
         self.changed.emit(change)
+
+    def _tell_values(self, _: Change) -> None:
+        self.values.set_on_show(self.inspector.tab == "values")
 
     def _look(self) -> Look:
         """What every view marks on its picture."""

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from passlens.engine.view.scene import Box
     from passlens.engine.view.steps.picks import Pick
     from passlens.engine.view.steps.query import Hits
+    from passlens.engine.view.steps.readings import ValuesState
     from passlens.engine.view.steps.stops import Stop
     from passlens.engine.view.steps.timeline import Moment
 
@@ -40,6 +41,8 @@ class Focus(NamedTuple):
     #: The breakpoints with their conditions, and the one that is chosen in their list.
     stops: Mapping[Stop, str] = {}
     chosen_stop: Stop | None = None
+    #: None in a report, which computes no values.
+    values: ValuesState | None = None
 
 
 def always(_: Focus) -> bool:

@@ -94,7 +94,7 @@ def test_a_value_in_a_branch_that_is_not_taken_is_refused():
 def test_the_origins_of_an_infinity_and_of_a_nan_are_told_from_what_only_passes_them_on():
     module = parse("fn main(%x: f32[3]) { %e = Abs(Exp(%x)) Neg(Div(%e, %e)) }")
     origins = engine.find_nan(module, {"x": [0.0, 100.0, 1.0]})
-    assert [(each.node.op.name, each.kind, each.index) for each in origins] == [
+    assert [(each.node.op.name, each.kind, each.element) for each in origins] == [
         ("Exp", "infinity", (1,)),
         ("Div", "NaN", (1,)),
     ]

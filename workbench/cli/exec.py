@@ -40,8 +40,10 @@ def command(request: Request, outputs: Path | None, values: tuple[str, ...], fin
     if outputs:
         files.check_output(outputs)
     if finds_nan:
-        for line in find_nan(module, request.inputs) or ["No value is NaN or infinite on these inputs."]:
-            echo(str(line))
+        for line in [*map(str, find_nan(module, request.inputs))] or [
+            "No activation is NaN or infinite on these inputs."
+        ]:
+            echo(line)
         if not (values or outputs):
             return
     results = compute(module, request.inputs, values=values)

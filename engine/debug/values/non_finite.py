@@ -28,7 +28,7 @@ class Origin(NamedTuple):
     is_nan: bool
     #: Which of its results, and the first such element there.
     result: int
-    index: Index
+    element: Index
     #: Which time that the node ran, from 1. In a loop's body it runs many times.
     turn: int = 1
 
@@ -38,7 +38,7 @@ class Origin(NamedTuple):
 
     def __str__(self) -> str:
         turn = f", in turn {self.turn:,}" if self.turn > 1 else ""
-        return f"{self.node} gives {'a NaN' if self.is_nan else 'an infinity'} at {index_text(self.index)}{turn}"
+        return f"{self.node} gives {'a NaN' if self.is_nan else 'an infinity'} at {index_text(self.element)}{turn}"
 
 
 class _FoundNan(Interruption):

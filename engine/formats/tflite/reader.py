@@ -150,7 +150,7 @@ class Subgraph:
             if self.b.next_id > limits.MAX_NODES:
                 raise ModelError(f"it has more than {limits.MAX_NODES:,} nodes, counting a subgraph's for each use")
             code = self.reader.codes[table.number("opcode_index", "I")]
-            name = _builtin_name(code)
+            name = builtin_name(code)
             operation = Operation(self, name or code.text("custom_code"), table)
             values = self._translated(operation, is_custom=not name)
             for index, value, declared in zip(operation.outputs, values, operation.results, strict=False):
@@ -210,7 +210,7 @@ class Subgraph:
         return self.b[value.id]
 
 
-def _builtin_name(code: Table) -> str:
+def builtin_name(code: Table) -> str:
     """The name of an operator's builtin.
 
     Empty for a custom operator. Old files have only the short code, and Circle's own are negative.

@@ -23,6 +23,8 @@ from passlens.engine.ir import Array
 _FIELDS = {
     "Model": "version operator_codes subgraphs description buffers metadata_buffer metadata signature_defs",
     "SignatureDef": "inputs outputs signature_key _ subgraph_index",
+    "TensorMap": "name tensor_index",
+    "Metadata": "name buffer",
     "SubGraph": "tensors inputs outputs operators name",
     "OperatorCode": "deprecated_builtin_code custom_code version builtin_code",
     "Operator": "opcode_index inputs outputs builtin_options_type builtin_options custom_options custom_options_format "

@@ -10,6 +10,7 @@ from passlens.engine.view.models.playhead import Playhead
 from passlens.engine.view.models.rules import OwnRules
 from passlens.engine.view.models.search import Search
 from passlens.engine.view.models.selection import Selection
+from passlens.engine.view.models.values import Values
 from passlens.engine.view.tabs import Focus
 
 
@@ -25,10 +26,11 @@ class Subject(Evented):
         rules: OwnRules,
         search: Search,
         breakpoints: Breakpoints,
+        values: Values,
     ) -> None:
         self._playhead, self._selection, self._breakpoints = playhead, selection, breakpoints
-        self._findings, self._rules, self._search = findings, rules, search
-        for model in (document, playhead, selection, findings, rules, search, breakpoints):
+        self._findings, self._rules, self._search, self._values = findings, rules, search, values
+        for model in (document, playhead, selection, findings, rules, search, breakpoints, values):
             model.changed.connect(self._pass_on)
 
     @property
@@ -45,6 +47,7 @@ class Subject(Evented):
             self._findings.judging,
             self._breakpoints.stops,
             self._breakpoints.chosen,
+            self._values.state,
         )
 
     def _pass_on(self, change: Change) -> None:

@@ -11,7 +11,9 @@ from passlens.engine.view.events import Action
 from passlens.engine.view.pages.page import BREAK, Line, Page, Section, Tinted, line, node_link
 from passlens.engine.view.pages.tensors import counted_at
 from passlens.engine.view.steps.faulty import card_of
+from passlens.engine.view.steps.origin_file import flatbuffer_format
 from passlens.engine.view.steps.picks import AFTER, Pick
+from passlens.engine.view.steps.snapshot import Snapshot
 from passlens.engine.view.steps.timeline import Moment
 
 
@@ -19,19 +21,17 @@ def model_page(moment: Moment) -> Page:
     snapshot = moment.after
     module, memory = snapshot.module, snapshot.measured()
     operators = Counter(node.op.label for node in module.nodes.values() if is_counted(node))
+    format = flatbuffer_format(moment.run)
     facts = [
         line("nodes", f"{snapshot.node_count:,}"),
-        line("opset", f"{module.info.opset}  ", Action("Change…", "set_opset")),
+        *([line("format", format)] if format else []),
+        line("ONNX opset" if format else "opset", f"{module.info.opset}  ", Action("Change…", "set_opset")),
         line("target", moment.run.recipe.target or "none", "  ", Action("Change…", "set_target")),
         line("weights", memory.weights.as_bytes()),
         line("peak", Action(memory.peak.as_bytes(), "peak")),
         line("work", snapshot.costs()[module.main.id].flops.as_flops()),
         *counted_at(snapshot),
     ]
-
-    def port(name: str, id: int) -> Line:
-        link = Action(wording.elide(name, 250), "reveal", Pick(AFTER, id))
-        return line("", link, BREAK, Tinted(wording.type_text(module.nodes[id].type)))
 
     def fault(each: Fault) -> Line:
         return line("", node_link(snapshot, AFTER, card_of(module, each.id)), BREAK, Tinted(each.reason, "bad"))
@@ -42,10 +42,23 @@ def model_page(moment: Moment) -> Page:
         [
             Section("Faults", list(map(fault, faults(module)))),
             Section("", facts),
-            Section("Inputs", [port(snapshot.title(ref.id), ref.id) for ref in module.inputs]),
-            Section("Outputs", [port(name, id) for name, id in snapshot.wiring.outputs]),
+            *ports(snapshot),
             Section(
                 "Operators", [line(f"{n:,}", Action(op, "search", f"op:{op}")) for op, n in operators.most_common()]
             ),
         ],
     )
+
+
+def ports(snapshot: Snapshot) -> list[Section]:
+    """The model's inputs and outputs."""
+    module = snapshot.module
+
+    def port(name: str, id: int) -> Line:
+        link = Action(wording.elide(name, 250), "reveal", Pick(AFTER, id))
+        return line("", link, BREAK, Tinted(wording.type_text(module.nodes[id].type)))
+
+    return [
+        Section("Inputs", [port(snapshot.title(ref.id), ref.id) for ref in module.inputs]),
+        Section("Outputs", [port(name, id) for name, id in snapshot.wiring.outputs]),
+    ]

@@ -6,18 +6,19 @@ from collections.abc import Iterator
 
 from passlens.engine.analysis.amounts import format_bytes
 from passlens.engine.debug.explaining.history import history as history_of
-from passlens.engine.ir import Const, TensorType, Type, Var
+from passlens.engine.ir import Const, TensorType, Type, Var, fields_of
 from passlens.engine.ir.annotations import FAULT
 from passlens.engine.targets import target_of
 from passlens.engine.view import wording
 from passlens.engine.view.arguments import Visit
 from passlens.engine.view.events import Action, Change
-from passlens.engine.view.operators import operand_name
+from passlens.engine.view.operators import operand_name, result_name
 from passlens.engine.view.pages.model import model_page
 from passlens.engine.view.pages.page import BREAK, Line, Page, Section, Span, Tinted, line, node_link, step_link
 from passlens.engine.view.pages.tensors import SPELLED_OUT, lifetime, tensor_summary
 from passlens.engine.view.steps.faulty import faulty_parts
-from passlens.engine.view.steps.picks import AFTER, Pick, Spot
+from passlens.engine.view.steps.origin_file import flatbuffer_format, provenance_of
+from passlens.engine.view.steps.picks import AFTER, Pick, Port, Probe, Spot
 from passlens.engine.view.steps.snapshot import Snapshot
 from passlens.engine.view.steps.timeline import Moment
 from passlens.engine.view.tabs import PAGES, Focus, never
@@ -37,7 +38,7 @@ def node_page(focus: Focus) -> Page:
     facts = [line("index", str(snapshot.index.get(id, "?")))]
     if dominator := snapshot.dominator(id):
         facts.append(line("dominator", node_link(snapshot, pick.side, dominator)))
-    if op.computes:
+    if op.computes and not flatbuffer_format(moment.run):
         facts.append(line("opset", f"{module.info.opset}" + ", once expanded" * (not target_of(module).has(op))))
     if cost := snapshot.cost(id):
         facts.append(line("work", cost.flops.as_flops()))
@@ -46,7 +47,10 @@ def node_page(focus: Focus) -> Page:
     notes = [(name, value) for name, value in node.annotations.items() if name[:1] != "_" and name != FAULT.key]
     settings = [*wording.attributes(op), *notes, *([("span", node.span)] if node.span else [])]
     operands = [
-        line(operand_name(op, position), *_value(snapshot, Pick(pick.side, source)))
+        line(
+            _port_link(operand_name(op, position), pick, Port(True, position)),
+            *_value(snapshot, Pick(pick.side, source)),
+        )
         for position, source in enumerate(node.inputs[:_MOST_OPERANDS])
         if source
     ]
@@ -55,11 +59,12 @@ def node_page(focus: Focus) -> Page:
         "Input" if id in module.main.node.inputs[:-1] else op.label,
         wording.node_name(node) + " (before this step)" * (pick.side != AFTER),
         [
-            Section("", [line("", Tinted(summary))] * bool(summary)),
+            Section("", [line("", Tinted(f"{summary} "), Action("Help", "tab", "operator"))] if op.computes else []),
             Section(
                 "Fault", [line("", Tinted(part.annotations[FAULT.key], "bad")) for part in faulty_parts(module, node)]
             ),
             Section("", facts),
+            *_builtin(moment, pick),
             Section("Attributes", [line(name, wording.value_text(value)) for name, value in settings]),
             Section("Inputs", operands),
             Section("Output", list(_output(snapshot, pick))),
@@ -67,6 +72,21 @@ def node_page(focus: Focus) -> Page:
         ],
         [Action("Why not?", "why"), Action("Break here", "breakpoint"), Action("New rule…", "new_rule")],
     )
+
+
+def _port_link(name: str, pick: Pick, port: Port) -> Action:
+    return Action(wording.elide(name, 110), "show_value", Probe(pick, port))
+
+
+def _builtin(moment: Moment, pick: Pick) -> Iterator[Section]:
+    """The operator of a TFLite or Circle file that the node was read from."""
+    if provenance := provenance_of(moment.run, moment.spot(pick)):
+        name, version, options = provenance.builtin
+        heading = line(
+            "", "part of " if provenance.is_part else "", Tinted(name, "text", True), Tinted(f"  version {version}")
+        )
+        yield Section(f"In the {flatbuffer_format(moment.run)} file", [heading])
+        yield Section("", [line("", Tinted(f"{option}  "), wording.value_text(value)) for option, value in options])
 
 
 def _value(snapshot: Snapshot, pick: Pick) -> Iterator[Span]:
@@ -94,7 +114,8 @@ def _output(snapshot: Snapshot, pick: Pick) -> Iterator[Line]:
     node, memory = snapshot.module.nodes[pick.id], snapshot.measured()
     if node.value_name and node.value_name != wording.node_name(node):
         yield line("name", wording.elide_start(node.value_name, 190))
-    yield line("type", wording.type_text(node.type))
+    for position, field in enumerate(fields_of(node.type)[:_MOST_OPERANDS]):
+        yield line(_port_link(result_name(node.op, position), pick, Port(False, position)), wording.type_text(field))
     yield from (line("quantised", each) for each in _quantisation(node.type))
     if isinstance(node.type, TensorType) and node.type.values and not isinstance(node.op, Var):
         yield line("value", wording.value_text(node.type.values))

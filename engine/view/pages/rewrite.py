@@ -10,6 +10,7 @@ from passlens.engine.debug.comparing.diff import differences
 from passlens.engine.debug.comparing.summary import operator_changes
 from passlens.engine.debug.explaining.peaks import peak_difference
 from passlens.engine.debug.recording.recording import Step
+from passlens.engine.debug.values.weight_changes import changed_elements
 from passlens.engine.debug.verifying.verdict import Verdict
 from passlens.engine.debug.why import source_of
 from passlens.engine.ir import Const
@@ -24,7 +25,7 @@ from passlens.engine.view.pages.page import BREAK, Line, Page, Section, Span, Ti
 from passlens.engine.view.pages.tensors import SPELLED_OUT, buffer_lines, tensor_summary
 from passlens.engine.view.pages.verdict import verdict_lines
 from passlens.engine.view.steps.findings import Findings
-from passlens.engine.view.steps.picks import AFTER, BEFORE
+from passlens.engine.view.steps.picks import AFTER, BEFORE, Pick, Port, Probe
 from passlens.engine.view.steps.timeline import Moment
 from passlens.engine.view.tabs import PAGES, Focus
 from passlens.engine.view.theme import MARKS
@@ -138,19 +139,26 @@ def _changes(moment: Moment) -> Iterator[Line]:
     for number, (was, now) in enumerate(sorted(diff.changed.items())):
         if not isinstance(new[now].op, Const):
             details = _details(moment, was, now) if number < _DETAILED else ()
-            yield entry("changed", AFTER, now, *(span for each in details for span in (BREAK, Tinted(each))))
+            yield entry("changed", AFTER, now, *(span for each in details for span in (BREAK, each)))
     yield from (entry("added", AFTER, id) for id in sorted(diff.added) if is_counted(new[id]))
     for mark, ids, nodes in (("removed", diff.removed, old), ("added", diff.added, new)):
         if constants := sum(isinstance(nodes[id].op, Const) for id in ids):
             yield line(Tinted(MARKS[mark][0], mark, True), Tinted(wording.count(constants, "constant")))
 
 
-def _details(moment: Moment, was: int, now: int) -> Iterator[str]:
+def _details(moment: Moment, was: int, now: int) -> Iterator[Span]:
     old, new = moment.before.module[was], moment.after.module[now]
-    yield from differences(old, new, name := partial(operand_name, new.op))
+    yield from map(Tinted, differences(old, new, name := partial(operand_name, new.op)))
     for position, (first, second) in enumerate(zip(old.inputs[:_DETAILED], new.inputs, strict=False)):
         if first and second and first.is_const and second.is_const:
             tensors = first.tensor, second.tensor
-            if tensors[0].size > SPELLED_OUT and tensors[0] != tensors[1]:
+            if tensors[0] == tensors[1]:
+                continue
+            probe = Probe(Pick(AFTER, now), Port(True, position))
+            if moment.diff and moment.diff.inferred and (change := changed_elements(*tensors)):
+                yield Action(f"{name(position)}: {change}", "show_value", probe)
+                yield Tinted(f"{'worst ' if change.differing > 1 else ''}{change.worst}")
+            elif tensors[0].size > SPELLED_OUT:
                 was_in, is_in = (tensor_summary(tensor).removesuffix(", no NaN") for tensor in tensors)
-                yield from (f"{name(position)} was {was_in}", f"{name(position)} is {is_in}")
+                yield Tinted(f"{name(position)} was {was_in}")
+                yield Action(f"{name(position)} is {is_in}", "show_value", probe)

@@ -1,0 +1,123 @@
+"""The pixels of a tensor's histogram, heat map and picture. Their colours suit both themes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from passlens.engine.debug.values.elements import BLOCK_ELEMENTS
+from passlens.engine.ir import Array
+from passlens.engine.view.steps.planes import Plane
+from passlens.engine.view.steps.readings import Facet
+from passlens.engine.view.theme import DARK, LIGHT, heat
+
+WIDTH = 224
+_HIGHEST, _THINNEST, _HISTOGRAM_HEIGHT = 168, 20, 40
+_SMALLEST_PICTURE = 8
+_OUTLIERS = 0.005
+
+
+def _rgba(colour: str) -> list[int]:
+    return [*bytes.fromhex(colour[1:]), 255]
+
+
+_BAR, _ALARM = _rgba(DARK("added")), _rgba(LIGHT("removed"))
+_SCALE = np.array([_rgba(LIGHT(heat(share))) for share in np.linspace(0, 1, 9).tolist()])
+
+
+def histogram_pixels(counts: Array) -> Array:
+    """A bin that holds anything is at least three pixels high, so that an outlier shows."""
+    heights = np.where(counts > 0, np.maximum(counts / counts.max() * _HISTOGRAM_HEIGHT, 3), 1)
+    bins = _stretched(len(counts), WIDTH)
+    columns = np.where(np.diff(bins, append=bins[-1]), 1, heights[bins])  # with a gap after each bar
+    is_inked = np.arange(_HISTOGRAM_HEIGHT, 0, -1)[:, None] <= columns
+    return (is_inked[..., None] * np.array(_BAR)).astype(np.uint8)
+
+
+def scale_pixels() -> Array:
+    return _coloured(np.tile(np.linspace(0, 1, 64), (12, 1)))
+
+
+def heat_cells(facet: Facet, plane: Plane) -> Array:
+    """The plane with at most one cell for each pixel. A cell has its most extreme element, so that none hides."""
+    key = plane.axes, plane.index_at(0, 0)
+    if facet.heat is None or facet.heat[0] != key:
+        (rows, columns), (height, width) = plane.size, _pixel_size(plane)
+        tops, lefts = (np.unique(_stretched(size, room)) for size, room in ((rows, height), (columns, width)))
+        high, low = (np.full((len(tops), len(lefts)), start) for start in (-np.inf, np.inf))
+        at_once = max(BLOCK_ELEMENTS // columns, 1)
+        for cell, (top, bottom) in enumerate(zip(tops.tolist(), [*tops[1:].tolist(), rows], strict=True)):
+            for start in range(top, bottom, at_once):
+                band = plane.read(slice(start, min(start + at_once, bottom)), slice(None))
+                for cells, extreme in ((high, np.maximum), (low, np.minimum)):
+                    cells[cell] = extreme(cells[cell], extreme.reduceat(extreme.reduce(band), lefts))
+        facet.heat = key, np.where(np.abs(low) > np.abs(high), low, high)
+    return facet.heat[1]
+
+
+def heat_range(finite: Array) -> tuple[float, float]:
+    """The ends of the scale. A few outliers lie beyond them, or all the rest would have one colour."""
+    if not finite.size:
+        return 0.0, 0.0
+    least, greatest = np.quantile(finite, (_OUTLIERS, 1 - _OUTLIERS), method="nearest").tolist()
+    return (least, greatest) if least < greatest else (float(finite.min()), float(finite.max()))
+
+
+def heat_pixels(cells: Array, plane: Plane, least: float, greatest: float) -> Array:
+    """NaNs and infinities are red, and drawn large enough to be seen."""
+    shown = _fitted(cells, plane)
+    is_bad = ~np.isfinite(shown)
+    with np.errstate(all="ignore"):
+        pixels = _coloured(np.nan_to_num((shown - least) / (greatest - least)))
+    padded, (height, width) = np.pad(is_bad, 1), is_bad.shape
+    pixels[np.any([padded[y : y + height, x : x + width] for y in range(3) for x in range(3)], axis=0)] = _ALARM
+    return _with_cursor(pixels, plane)
+
+
+def colour_axis(plane: Plane) -> int | None:
+    """The axis of red, green and blue, if the plane looks like an image."""
+    shape = plane.elements.shape
+    near = (plane.axes[0] - 1, plane.axes[-1] + 1) if min(plane.size) >= _SMALLEST_PICTURE else ()
+    return next((axis for axis in near if 0 <= axis < len(shape) and shape[axis] == 3), None)
+
+
+def picture_pixels(plane: Plane, axis: int, least: float, greatest: float) -> Array:
+    rows, columns = (
+        slice(None, None, -(-size // (2 * room))) for size, room in zip(plane.size, _pixel_size(plane), strict=True)
+    )
+    colours = [_fitted(plane.moved({axis: colour}).read(rows, columns), plane) for colour in range(3)]
+    with np.errstate(all="ignore"):
+        shares = np.nan_to_num((np.stack(colours, axis=-1).astype(np.float64) - least) / (greatest - least))
+    pixels = np.pad(shares.clip(0, 1) * 255, ((0, 0), (0, 0), (0, 1)), constant_values=255)
+    return _with_cursor(pixels.astype(np.uint8), plane)
+
+
+def _pixel_size(plane: Plane) -> tuple[int, int]:
+    """In proportion, unless that would leave a sliver."""
+    rows, columns = plane.size
+    scale = min(_HIGHEST / rows, WIDTH / columns, _THINNEST)
+    is_sliver = columns * scale < 2 * _THINNEST and rows * scale >= _HIGHEST - 1
+    return max(round(rows * scale), _THINNEST), min(columns * _THINNEST, WIDTH) if is_sliver else round(columns * scale)
+
+
+def _stretched(count: int, pixels: int) -> Array:
+    """For each pixel, which of `count` things it shows."""
+    return np.arange(pixels) * count // pixels
+
+
+def _fitted(cells: Array, plane: Plane) -> Array:
+    return cells[np.ix_(*map(_stretched, cells.shape, _pixel_size(plane)))]
+
+
+def _coloured(shares: Array) -> Array:
+    stops = np.linspace(0, 1, len(_SCALE))
+    return np.stack([np.interp(shares, stops, channel) for channel in _SCALE.T], axis=-1).round().astype(np.uint8)
+
+
+def _with_cursor(pixels: Array, plane: Plane) -> Array:
+    """A white frame around the element under the cursor."""
+    (top, bottom), (left, right) = (
+        (max(at * room // size - 3, 0), min(-(-(at + 1) * room // size) + 2, room - 1))
+        for at, size, room in zip(plane.place, plane.size, pixels.shape, strict=False)
+    )
+    pixels[[top, bottom], left : right + 1] = pixels[top : bottom + 1, [left, right]] = 255
+    return pixels
