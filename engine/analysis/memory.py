@@ -37,7 +37,7 @@ from passlens.engine.ir import (
     types,
 )
 from passlens.engine.ir.annotations import PRIMITIVE
-from passlens.engine.ir.collector import PAUSE
+from passlens.engine.ir.garbage_collection import PAUSE
 from passlens.engine.ops import AllocTensor, Kill, View
 
 #: Operators whose result lies in the memory of their first operand.

@@ -31,7 +31,7 @@ def is_unsettled(ref: Ref) -> bool:
     return any(isinstance(value, sizes.Expr) and value != size for value, size in pairs)
 
 
-class NeverEmpty:
+class NonzeroSizes:
     """The sizes that the nodes seen so far prove not to be 0. A proof holds in its node's scope and those inside it."""
 
     def __init__(self) -> None:

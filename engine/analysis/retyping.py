@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from contextlib import suppress
 
-from passlens.engine.analysis.never_empty import NeverEmpty
+from passlens.engine.analysis.never_empty import NonzeroSizes
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import UNSIZED, Let, Module, Transaction, Type, size_names, sizes, types
 from passlens.engine.ir.inference import infer, name_unknowns
@@ -15,7 +15,7 @@ from passlens.engine.ops import Unknown
 def with_sizes_apart(module: Module, names: Collection[str]) -> Module:
     """A copy with the same ids, in which the axes of the inputs that share one of `names` may differ."""
     module = module.copy()
-    b, never_empty = Transaction(module, "tell_sizes_apart"), NeverEmpty()
+    b, never_empty = Transaction(module, "tell_sizes_apart"), NonzeroSizes()
     given = zip(module.inputs, size_names.told_apart(module.signature, names), strict=True)
     inputs = {ref.id: type_ for ref, type_ in given}
     let_values = {node.inputs[1]: node.inputs[0] for node in module.nodes.values() if isinstance(node.op, Let)}

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from passlens.engine.runners import RunnerLike
 
 
-class Checking(TypedDict, total=False):
+class VerifyOptions(TypedDict, total=False):
     """The options of a verification. docs/verifying.md describes them."""
 
     #: Who runs both models. By default, each file's own runtime if it is installed, or else the executor.
@@ -62,11 +62,11 @@ class Run(Recording):
         place = Place(self[step].rewrite.rule) if everywhere else self[step].place
         return self.rerun(replace(self.recipe, skips=self.recipe.skips | {place}))
 
-    def verify(self, inputs: Inputs = None, progress: Progress = silent, **options: Unpack[Checking]) -> Verdict:
+    def verify(self, inputs: Inputs = None, progress: Progress = silent, **options: Unpack[VerifyOptions]) -> Verdict:
         """Whether the result computes what the model does, on `inputs` or on seeded ones."""
         return self.culprit(inputs, progress, **options).verdict
 
-    def culprit(self, inputs: Inputs = None, progress: Progress = silent, **options: Unpack[Checking]) -> Finding:
+    def culprit(self, inputs: Inputs = None, progress: Progress = silent, **options: Unpack[VerifyOptions]) -> Finding:
         """The verdict, with the first rewrite that changes the results if one does."""
         from passlens.engine.debug.verifying.comparison import Tolerance
         from passlens.engine.debug.verifying.verification import verify
@@ -76,7 +76,7 @@ class Run(Recording):
         written = ".onnx" if exported is True else formats.format_to_write(exported).endings[0] if exported else None
         return verify(self, inputs, progress, judge, written, Tolerance(**stated))
 
-    def assert_verified(self, inputs: Inputs = None, **options: Unpack[Checking]) -> Verdict:
+    def assert_verified(self, inputs: Inputs = None, **options: Unpack[VerifyOptions]) -> Verdict:
         """For tests: raise an AssertionError that names the culprit, unless the results were checked and agree."""
         __tracebackhide__ = True  # pytest then shows the caller's line
         finding = self.culprit(inputs, **options)

@@ -126,7 +126,7 @@ def _target_of_file(path: AnyPath) -> str | None:
 
 def _run_that_holds_on(inputs: Inputs, recipe: Recipe) -> Run:
     """A name to which the feeds give several sizes proves nothing, so that every rewrite holds on them."""
-    from passlens.engine.debug.verifying.feeds.overruling import overruled_names
+    from passlens.engine.debug.verifying.feeds.contradicted_sizes import overruled_names
 
     start = replace(recipe, shapes={}).load()  # a shape would fix the names in it
     if unequal := overruled_names(start, inputs, recipe.shapes):

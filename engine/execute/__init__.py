@@ -2,7 +2,7 @@
 
 from passlens.engine.execute.feeds import checked_feed, output_names
 from passlens.engine.execute.hardware import Usage
-from passlens.engine.execute.machine import Observer, TooManyTurns, bounded_turns
+from passlens.engine.execute.machine import Observer, TooManyIterations, bounded_turns
 from passlens.engine.execute.profiling import Profile
 from passlens.engine.execute.program import Program, evaluate, execute, prepare
 

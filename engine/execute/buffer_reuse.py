@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from passlens.engine.execute.plan import Block
+from passlens.engine.execute.plan import ScopePlan
 from passlens.engine.hooks import COMPUTE
 from passlens.engine.ir import Array, Kernel, Module, Node, dtypes
 from passlens.engine.ops import Add, BatchNormalization, Clip, Convolution, Div, Formula, Mul, Product, Relu, Sub
@@ -32,7 +32,7 @@ _OVERWRITING: dict[type, Kernel] = {
 _ALLOCATING = (*_OVERWRITING, BatchNormalization, Convolution, Formula, Product)
 
 
-def reuse_buffers(block: Block, module: Module, shapes: Mapping[int, tuple[int, ...] | None]) -> None:
+def reuse_buffers(block: ScopePlan, module: Module, shapes: Mapping[int, tuple[int, ...] | None]) -> None:
     """Let steps write their results over dead operands. `shapes`, from earlier runs, only tell where that pays."""
     for step in block.steps:
         op, shape = step.node.op, shapes.get(step.id)

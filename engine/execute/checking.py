@@ -22,19 +22,19 @@ class CheckingProgram(Program):
 
     def __init__(self, module: Module, kernels: KernelCache | None = None) -> None:
         super().__init__(module)
-        self._kernels = kernels or _WithStandIns(module)
+        self._kernels = kernels or _StandInCache(module)
 
     @classmethod
     def of_whole_model(cls, module: Module) -> CheckingProgram:
         """A program that is only `run`, and so need not hold all its weights at once."""
-        return cls(module, _WithinRoom(module))
+        return cls(module, _BoundedWeightCache(module))
 
     def wrapping(self, wrap: Callable[[Ref, Kernel], Kernel]) -> CheckingProgram:
         """A program that shares these weights, and passes each kernel through `wrap`."""
-        return CheckingProgram(self.module, _Wrapped(self.module, self._kernels, wrap))
+        return CheckingProgram(self.module, _WrappingCache(self.module, self._kernels, wrap))
 
 
-class _WithStandIns(KernelCache):
+class _StandInCache(KernelCache):
     """A kernel cache that gives a stand-in to each operator that has no kernel."""
 
     def __init__(self, module: Module) -> None:
@@ -46,7 +46,7 @@ class _WithStandIns(KernelCache):
         return (stand_in(self._module[id]) if is_unknown else None) or super().kernel(id, node)
 
 
-class _WithinRoom(_WithStandIns):
+class _BoundedWeightCache(_StandInCache):
     """A kernel cache that keeps only a bounded number of bytes of weights.
 
     A weight that finds no room is None in the plan, and each kernel that reads it fetches it for itself.
@@ -71,14 +71,14 @@ class _WithinRoom(_WithStandIns):
 
         def fetching(*arrays: Any) -> Any:
             fetched = (read_only(waiting[at].array) if at in waiting else array for at, array in enumerate(arrays))
-            kernel = _WithStandIns(self._module).kernel(id, node)  # bound anew, since a kernel may keep its weights
+            kernel = _StandInCache(self._module).kernel(id, node)  # bound anew, since a kernel may keep its weights
             assert kernel is not None
             return kernel(*fetched)
 
         return fetching
 
 
-class _Wrapped(KernelCache):
+class _WrappingCache(KernelCache):
     """A kernel cache that passes each kernel of another cache through a function."""
 
     def __init__(self, module: Module, inner: KernelCache, wrap: Callable[[Ref, Kernel], Kernel]) -> None:

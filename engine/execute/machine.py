@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from passlens.engine.errors import Cancelled, ExecutionError
-from passlens.engine.execute.plan import Block, Step
+from passlens.engine.execute.plan import Instruction, ScopePlan
 from passlens.engine.execute.values import describe, scalars_as_arrays
 from passlens.engine.ir import Call, Fn, If
 from passlens.engine.ops import Kill
@@ -30,7 +30,7 @@ _max_turns = ContextVar[int | None]("max_turns", default=None)
 
 @contextmanager
 def bounded_turns(max_turns: int | None = SEEDED_TURNS) -> Iterator[None]:
-    """In this block, a run raises TooManyTurns when one loop body or function is called more than `max_turns` times.
+    """In this block, a run raises TooManyIterations when one loop body or function is called more than `max_turns` times.
 
     Each run counts for itself, so the outcome does not depend on time or on other runs. None lifts the bound.
     """
@@ -46,7 +46,7 @@ class Closure:
 
     __slots__ = ("body", "captured", "id", "machine", "node")
 
-    def __init__(self, machine: Machine, function: Step, captured: Frame) -> None:
+    def __init__(self, machine: Machine, function: Instruction, captured: Frame) -> None:
         self.machine = machine
         self.node = function.node
         self.body = function.blocks[0]
@@ -64,23 +64,23 @@ class Closure:
         return self.body.kernel is not None and not self.machine.watched
 
 
-class Visit(NamedTuple):
+class RunningScope(NamedTuple):
     """A block that is being executed: one entry of the machine's stack."""
 
-    block: Block
+    block: ScopePlan
     frame: Frame
-    remaining: Iterator[Step]
+    remaining: Iterator[Instruction]
 
 
-class Interruption(Exception):
+class ExecutionStopped(Exception):
     """An exception that ends an execution from inside a kernel, and passes through the kernels that called it."""
 
 
-class NodeFailed(Interruption, ExecutionError):
+class NodeFailed(ExecutionStopped, ExecutionError):
     """An error that already names its node."""
 
 
-class TooManyTurns(NodeFailed):
+class TooManyIterations(NodeFailed):
     """A loop or a recursion passed the bound that `bounded_turns` set. It may only be long, and not endless."""
 
 
@@ -88,11 +88,11 @@ class Machine:
     """The interpreter's state during one execution. `functions` gives the instruction that makes a global function."""
 
     def __init__(
-        self, functions: Callable[[str], Step], observe: Observer | None = None, sees_all: bool = True
+        self, functions: Callable[[str], Instruction], observe: Observer | None = None, sees_all: bool = True
     ) -> None:
         self.functions, self.observe = functions, observe
         #: The Kill of each variable that one has dropped.
-        self.killed: dict[int, Step] = {}
+        self.killed: dict[int, Instruction] = {}
         #: Every node must be seen to run, so no call takes a short cut.
         self.watched = observe is not None and sees_all
         self._max_turns = _max_turns.get()
@@ -102,21 +102,21 @@ class Machine:
         if self._max_turns is not None:
             self._turns[function.id] += 1
             if self._turns[function.id] > self._max_turns:
-                raise TooManyTurns(f"a loop or a recursion has not ended after {self._max_turns:,} turns")
+                raise TooManyIterations(f"a loop or a recursion has not ended after {self._max_turns:,} turns")
 
-    def run(self, current: Visit) -> list[Any]:
+    def run(self, current: RunningScope) -> list[Any]:
         """Run a block and return its results."""
         try:
             return self._run(current)
         except KeyError as error:
             raise _missing(error, self.killed) or error from None
 
-    def _run(self, current: Visit) -> list[Any]:
-        waiting: list[tuple[Visit, Step]] = []
+    def _run(self, current: RunningScope) -> list[Any]:
+        waiting: list[tuple[RunningScope, Instruction]] = []
         while True:
             if (step := self._advance(current)) is not None:
                 started = CONTROL[type(step.node.op)](self, step, current.frame)
-                if type(started) is not Visit:
+                if type(started) is not RunningScope:
                     self._finish(step, current.frame, started)
                     del started
                     continue
@@ -132,7 +132,7 @@ class Machine:
             else:
                 return _results(current)
 
-    def enter(self, function: Closure, arguments: Sequence[Any]) -> Visit:
+    def enter(self, function: Closure, arguments: Sequence[Any]) -> RunningScope:
         self.count_turn(function)
         body = function.body
         if len(arguments) != len(body.params):
@@ -144,16 +144,16 @@ class Machine:
             del frame[id]
         return self.visit(body, frame)
 
-    def visit(self, block: Block, frame: Frame) -> Visit:
+    def visit(self, block: ScopePlan, frame: Frame) -> RunningScope:
         frame.update(block.constants)
         for id, name in block.globals.items():
             frame[id] = self.function(name)
-        return Visit(block, frame, iter(block.steps))
+        return RunningScope(block, frame, iter(block.steps))
 
     def function(self, name: str) -> Closure:
         return Closure(self, self.functions(name), {})
 
-    def _advance(self, current: Visit) -> Step | None:
+    def _advance(self, current: RunningScope) -> Instruction | None:
         """Runs kernels up to the next step of control flow, or to the end of the block."""
         frame, observe, ndarray = current.frame, self.observe, np.ndarray
         read = frame.__getitem__
@@ -162,7 +162,7 @@ class Machine:
                 return step
             try:
                 value = kernel(*map(read, step.reads))
-            except (Interruption, Cancelled):
+            except (ExecutionStopped, Cancelled):
                 raise
             except Exception as error:
                 raise _missing(error, self.killed) or _failure(step, frame, error) from error
@@ -174,7 +174,7 @@ class Machine:
                 del frame[id]
         return None
 
-    def _finish(self, step: Step, frame: Frame, value: Any) -> None:
+    def _finish(self, step: Instruction, frame: Frame, value: Any) -> None:
         frame[step.id] = self._observed(step.id, value)
         for id in step.frees:
             frame.pop(id, None)
@@ -183,21 +183,21 @@ class Machine:
         replacement = None if self.observe is None else self.observe(id, value)
         return value if replacement is None else replacement
 
-    def _closure(self, step: Step, frame: Frame) -> Closure:
+    def _closure(self, step: Instruction, frame: Frame) -> Closure:
         return Closure(self, step, {id: frame[id] for id in step.reads})
 
-    def _branch(self, step: Step, frame: Frame) -> Visit:
+    def _branch(self, step: Instruction, frame: Frame) -> RunningScope:
         condition = frame[step.reads[0]]
         if np.size(condition) != 1:
             raise NodeFailed(f"the condition of {_title(step)} is {describe(condition)}; it must be one boolean")
         return self.visit(step.blocks[0 if condition else 1], frame)
 
-    def _call(self, step: Step, frame: Frame) -> Any:
+    def _call(self, step: Instruction, frame: Frame) -> Any:
         callee, *arguments = map(frame.__getitem__, step.reads)
         if type(callee) is not Closure or callee.is_kernel:
             try:
                 return scalars_as_arrays(callee(*arguments))
-            except (Interruption, Cancelled):
+            except (ExecutionStopped, Cancelled):
                 raise
             except Exception as error:
                 raise _failure(step, frame, error) from error
@@ -205,7 +205,7 @@ class Machine:
             frame.pop(id, None)
         return self.enter(callee, arguments)
 
-    def _kill(self, step: Step, frame: Frame) -> tuple[()]:
+    def _kill(self, step: Instruction, frame: Frame) -> tuple[()]:
         for variable in step.reads:
             del frame[variable]
             self.killed[variable] = step
@@ -213,7 +213,7 @@ class Machine:
 
 
 #: For each kind of control flow: its value, or the visit that will give it.
-CONTROL: dict[type, Callable[[Machine, Step, Frame], Any]] = {
+CONTROL: dict[type, Callable[[Machine, Instruction, Frame], Any]] = {
     Fn: Machine._closure,
     If: Machine._branch,
     Call: Machine._call,
@@ -221,7 +221,7 @@ CONTROL: dict[type, Callable[[Machine, Step, Frame], Any]] = {
 }
 
 
-def _results(ended: Visit) -> list[Any]:
+def _results(ended: RunningScope) -> list[Any]:
     block, frame, _ = ended
     results = [frame[id] for id in block.results]
     for id in block.frees:
@@ -229,16 +229,16 @@ def _results(ended: Visit) -> list[Any]:
     return results
 
 
-def _title(step: Step) -> str:
+def _title(step: Instruction) -> str:
     node = step.node
     return f"{node.op.label} {node.name or node.value_name or f'#{step.id}'}"
 
 
-def _missing(error: Exception, killed: dict[int, Step]) -> NodeFailed | None:
+def _missing(error: Exception, killed: dict[int, Instruction]) -> NodeFailed | None:
     kill = killed.get(error.args[0]) if type(error) is KeyError and error.args else None
     return NodeFailed(f"the variable #{kill.reads[0]} is read after {_title(kill)} has dropped it") if kill else None
 
 
-def _failure(step: Step, frame: Frame, error: Exception) -> NodeFailed:
+def _failure(step: Instruction, frame: Frame, error: Exception) -> NodeFailed:
     operands = ", ".join(describe(frame.get(id)) for id in step.reads[:8]) + (", ..." if len(step.reads) > 8 else "")
     return NodeFailed(f"{_title(step)} cannot run on ({operands}): {str(error) or type(error).__name__}")

@@ -20,7 +20,7 @@ class Lowered(str):
     """What a target's hook made of a function in this process. Text from a file is a plain `str`, and is never run."""
 
 
-class Source(NamedTuple):
+class NumpySource(NamedTuple):
     """Generated Python source. It holds only made-up names and our own class names, so a model cannot inject code."""
 
     text: str
@@ -38,7 +38,7 @@ def straight_line(function: Ref) -> list[Ref] | None:
     return steps if plain and all(source in known or source.is_const for source in reads) else None
 
 
-def numpy_source(function: Ref) -> Source | None:
+def numpy_source(function: Ref) -> NumpySource | None:
     """Generate a statement for each node. A variable is reused once its value is dead, which frees that value."""
     if (steps := straight_line(function)) is None:
         return None
@@ -63,14 +63,14 @@ def numpy_source(function: Ref) -> Source | None:
         spare += [name for name in dead if name[0] == "v"]
         variables[ref] = spare.pop() if spare else f"v{index}"
         lines.append(f"    {variables[ref]} = {call}({operands})  # {ref.op.name}")
-    return Source("\n".join([*lines, f"    return {spelled(body)}"]), names)
+    return NumpySource("\n".join([*lines, f"    return {spelled(body)}"]), names)
 
 
 def operand_of(ref: Ref) -> Operand:
     return Operand(ref.type, ref.tensor if ref.is_const else None)
 
 
-def compiled(source: Source, operand: Callable[[Ref], Operand]) -> Kernel:
+def compiled(source: NumpySource, operand: Callable[[Ref], Operand]) -> Kernel:
     """Compile generated source into a kernel. `operand` says what each kernel may assume of an operand."""
     namespace: dict[str, Any] = {"np": np}
     for name, ref in source.names.items():

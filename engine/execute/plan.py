@@ -13,7 +13,7 @@ from passlens.engine.ir import ABSENT, Call, Const, Fn, Global, If, Kernel, Let,
 from passlens.engine.ops import Kill
 
 
-class Step:
+class Instruction:
     """One instruction of a plan: a node that is ready to run. Without a `kernel` it is control flow for the machine."""
 
     __slots__ = ("blocks", "frees", "id", "kernel", "node", "reads", "tail")
@@ -24,14 +24,14 @@ class Step:
         self.reads = reads
         self.kernel = kernel
         #: The body of a function, or the branches of an `if`.
-        self.blocks: tuple[Block, ...] = ()
+        self.blocks: tuple[ScopePlan, ...] = ()
         #: The values that no later step reads.
         self.frees: tuple[int, ...] = ()
         #: Its value is that of its block, and nothing is left to do after it.
         self.tail = False
 
 
-class Block:
+class ScopePlan:
     """The steps of one scope."""
 
     __slots__ = (
@@ -47,7 +47,7 @@ class Block:
         "unread",
     )
 
-    def __init__(self, steps: list[Step], params: tuple[int, ...], results: tuple[int, ...]) -> None:
+    def __init__(self, steps: list[Instruction], params: tuple[int, ...], results: tuple[int, ...]) -> None:
         self.steps, self.params, self.results = steps, params, results
         #: The values that it reads but does not compute: known ones, global functions, and those of enclosing scopes.
         self.constants: dict[int, Any] = {}
@@ -72,11 +72,11 @@ class Planner:
         self._globals: dict[int, str] = {}
         self._opened: set[Scope | None] = set()
         #: The steps so far of each scope that is not finished.
-        self.steps: dict[Scope | None, list[Step]] = {}
+        self.steps: dict[Scope | None, list[Instruction]] = {}
         self._let_values: dict[int, int] = {}
         self._own_names: dict[int, int] = {}
 
-    def plan(self, targets: Sequence[int]) -> Block:
+    def plan(self, targets: Sequence[int]) -> ScopePlan:
         """A block whose results are the targets."""
         nodes, order = self.module.nodes, self._order(targets)
         pending = set(order)
@@ -96,41 +96,41 @@ class Planner:
             raise ExecutionError(f"{self.module[block.captures[0]]} has no value outside its scope")
         return block
 
-    def function(self, name: str) -> Step:
+    def function(self, name: str) -> Instruction:
         """The step that makes a global function."""
         return self.plan([self.module.functions[name]]).steps[-1]
 
     def add(self, id: int, node: Node) -> None:
         """Plans a node whose inputs are planned."""
         op, inputs = node.op, node.inputs
-        step: Step | None
+        step: Instruction | None
         if isinstance(op, Var):
-            step = Step(id, node, (self._let_values[id],), identity) if id in self._let_values else None
+            step = Instruction(id, node, (self._let_values[id],), identity) if id in self._let_values else None
         elif isinstance(op, Let):
-            step = Step(id, node, inputs[2:], identity)
+            step = Instruction(id, node, inputs[2:], identity)
         elif isinstance(op, Fn):
             body = self.block(op.scope, inputs[:-1], inputs[-1:], self._own_names.get(id, ABSENT))
             body.kernel = primitive_kernel(self.module[id]) if is_sealed(node) else None
-            step = Step(id, node, body.captures)
+            step = Instruction(id, node, body.captures)
             step.blocks = (body,)
         elif isinstance(op, If):
             then, otherwise = self.block(op.then_scope, (), inputs[1:2]), self.block(op.else_scope, (), inputs[2:])
-            step = Step(id, node, (inputs[0], *then.captures, *otherwise.captures))
+            step = Instruction(id, node, (inputs[0], *then.captures, *otherwise.captures))
             step.blocks = then, otherwise
         elif isinstance(op, Kill):
-            step = Step(id, node, tuple(each for each in inputs if isinstance(self.module.nodes[each].op, Var)))
+            step = Instruction(id, node, tuple(each for each in inputs if isinstance(self.module.nodes[each].op, Var)))
         else:
             step = self.kernel_step(id, node)
         if step:
             self.append(step)
 
-    def append(self, step: Step) -> None:
+    def append(self, step: Instruction) -> None:
         scope = step.node.scope
         self.steps.setdefault(scope if scope in self._opened else None, []).append(step)
 
-    def kernel_step(self, id: int, node: Node) -> Step | None:
+    def kernel_step(self, id: int, node: Node) -> Instruction | None:
         """The step of a node that is no control flow, or None if it needs none."""
-        return Step(id, node, node.inputs, self.kernels.kernel(id, node))
+        return Instruction(id, node, node.inputs, self.kernels.kernel(id, node))
 
     def _order(self, targets: Iterable[int]) -> list[int]:
         """Post-order, in which a let variable reads its value. Notes the constants and globals, and leaves them out."""
@@ -178,9 +178,9 @@ class Planner:
 
     def block(
         self, scope: Scope | None, params: tuple[int, ...], results: tuple[int, ...], own_name: int = ABSENT
-    ) -> Block:
+    ) -> ScopePlan:
         """Closes a scope whose steps are all planned."""
-        block = Block(self.steps.pop(scope, []), params, results)
+        block = ScopePlan(self.steps.pop(scope, []), params, results)
         own = {*params, *(step.id for step in block.steps)}
         needed = dict.fromkeys(results)
         for step in reversed(block.steps):
@@ -197,7 +197,7 @@ class Planner:
         return block
 
 
-def _mark_tail(block: Block) -> None:
+def _mark_tail(block: ScopePlan) -> None:
     (result,) = block.results
     for step in reversed(block.steps):
         if step.id != result or step.kernel is not identity:

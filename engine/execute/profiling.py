@@ -31,7 +31,7 @@ class Profile(NamedTuple):
         return list(totals.most_common())
 
 
-class Meter:
+class MemoryMeter:
     """An observer that gives each new array a view of its own, and counts its bytes until that view is dropped."""
 
     def __init__(self, nodes: Mapping[int, Node], inputs: set[int]) -> None:

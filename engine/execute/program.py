@@ -14,9 +14,9 @@ from passlens.engine.execute.feeds import checked_feed, handed_out, output_names
 from passlens.engine.execute.hardware import Hardware, Usage, is_placed
 from passlens.engine.execute.kernel_cache import KernelCache
 from passlens.engine.execute.machine import Machine, Observer
-from passlens.engine.execute.plan import Planner, Step
-from passlens.engine.execute.profiling import Meter, Profile
-from passlens.engine.execute.tuning import ShapeChanged, Survey, Tuner
+from passlens.engine.execute.plan import Instruction, Planner
+from passlens.engine.execute.profiling import MemoryMeter, Profile
+from passlens.engine.execute.tuning import ShapeChanged, ShapeRecorder, Tuner
 from passlens.engine.execute.values import describe
 from passlens.engine.ir import MAIN, Const, Module
 from passlens.engine.ir.annotations import CPS
@@ -38,7 +38,7 @@ class Program:
         refuse_broken(module)
         self.module = module
         self._kernels = KernelCache(module)
-        self._functions: dict[str, Step] = {}
+        self._functions: dict[str, Instruction] = {}
 
     def run(self, feed: Mapping[str, Any], observe: Observer | None = None, seed: int | None = None) -> dict[str, Any]:
         """The results by name. `observe` sees every node that runs, in every scope, and may keep the values."""
@@ -83,7 +83,7 @@ class Program:
     def profile(self, feed: Mapping[str, Any], seed: int | None = None) -> Profile:
         """Runs the module node by node, as it stands, and measures it."""
         self.function(MAIN)
-        meter = Meter(self.module.nodes, {ref.id for ref in self.module.inputs})
+        meter = MemoryMeter(self.module.nodes, {ref.id for ref in self.module.inputs})
         self.run(feed, meter, seed)
         return meter.profile
 
@@ -97,7 +97,7 @@ class Program:
     def _is_placed(self) -> bool:
         return is_placed(self.module)
 
-    def function(self, name: str) -> Step:
+    def function(self, name: str) -> Instruction:
         """The plan of a global function."""
         if name not in self._functions:
             self._functions[name] = Planner(self.module, self._kernels).function(name)
@@ -109,8 +109,8 @@ class TunedProgram(Program):
 
     def __init__(self, module: Module) -> None:
         super().__init__(module)
-        self._survey = Survey()
-        self._tuned: Callable[[str], Step] | None = None
+        self._survey = ShapeRecorder()
+        self._tuned: Callable[[str], Instruction] | None = None
 
     def run(self, feed: Mapping[str, Any], observe: Observer | None = None, seed: int | None = None) -> dict[str, Any]:
         if observe is not None or self._is_placed:
@@ -123,7 +123,7 @@ class TunedProgram(Program):
         return results
 
 
-def _tuned_function(module: Module, kernels: KernelCache, survey: Survey, name: str) -> Step:
+def _tuned_function(module: Module, kernels: KernelCache, survey: ShapeRecorder, name: str) -> Instruction:
     return Tuner(module, kernels, survey).function(name)
 
 

@@ -16,8 +16,8 @@ import numpy as np
 from passlens.engine.analysis.effects import has_effect
 from passlens.engine.execute.buffer_reuse import reuse_buffers
 from passlens.engine.execute.kernel_cache import KernelCache
-from passlens.engine.execute.machine import Interruption
-from passlens.engine.execute.plan import Block, Planner, Step, identity
+from passlens.engine.execute.machine import ExecutionStopped
+from passlens.engine.execute.plan import Instruction, Planner, ScopePlan, identity
 from passlens.engine.execute.values import arrays_in, map_arrays, read_only, scalars_as_arrays
 from passlens.engine.ir import ABSENT, Const, If, Item, Kernel, Module, Node, Operand, Scope, Tensor, Tuple
 from passlens.engine.ops import Shape, Size
@@ -27,11 +27,11 @@ _SMALL_BYTES = 4 << 20
 _GROWTH = 8
 
 
-class ShapeChanged(Interruption):
+class ShapeChanged(ExecutionStopped):
     """A tuned plan has met a shape that it was not made for."""
 
 
-class Survey:
+class ShapeRecorder:
     """An observer that records which nodes ran, and the shape of each value if that was always the same."""
 
     def __init__(self) -> None:
@@ -46,7 +46,7 @@ class Survey:
 class Tuner(Planner):
     """A planner that leaves out the work which the recorded shapes make unnecessary."""
 
-    def __init__(self, module: Module, kernels: KernelCache, survey: Survey) -> None:
+    def __init__(self, module: Module, kernels: KernelCache, survey: ShapeRecorder) -> None:
         super().__init__(module, kernels)
         self._shapes = survey.shapes
 
@@ -58,18 +58,18 @@ class Tuner(Planner):
             return
         elif isinstance(op, (Shape, Size)) and (shape := self._shapes.get(source)) is not None:
             self.constants[id] = read_only(op.run(np.broadcast_to(0, shape)))
-            self.append(Step(-id, node, node.inputs, _guard(shape)))
+            self.append(Instruction(-id, node, node.inputs, _guard(shape)))
         else:
             super().add(id, node)
 
     def block(
         self, scope: Scope | None, params: tuple[int, ...], results: tuple[int, ...], own_name: int = ABSENT
-    ) -> Block:
+    ) -> ScopePlan:
         block = super().block(scope, params, results, own_name)
         reuse_buffers(block, self.module, self._shapes)
         return block
 
-    def kernel_step(self, id: int, node: Node) -> Step | None:
+    def kernel_step(self, id: int, node: Node) -> Instruction | None:
         nodes = self.module.nodes
         found = [
             s
@@ -82,7 +82,7 @@ class Tuner(Planner):
             Operand(nodes[source].type, Tensor(self.constants[source])) if source in found else operand
             for source, operand in zip(node.inputs, self.kernels.operands(node), strict=True)
         ]
-        return Step(id, node, node.inputs, self.kernels.bind(node, operands))
+        return Instruction(id, node, node.inputs, self.kernels.bind(node, operands))
 
     def _take_branch(self, id: int, node: Node, op: If) -> None:
         taken = 0 if self.constants[node.inputs[0]] else 1
@@ -90,7 +90,7 @@ class Tuner(Planner):
         if (result := node.inputs[1 + taken]) in self.constants:
             self.constants[id] = self.constants[result]
         else:
-            self.append(Step(id, node, (result,), identity))
+            self.append(Instruction(id, node, (result,), identity))
 
     def _fold(self, id: int, node: Node) -> bool:
         op, constants = node.op, self.constants

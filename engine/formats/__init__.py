@@ -22,8 +22,8 @@ from passlens.engine.formats.format import (
 from passlens.engine.formats.options import Dims, LoadOptions, MissingWeights, Shapes
 from passlens.engine.formats.signatures import with_signature
 from passlens.engine.ir import Module
-from passlens.engine.ir.collector import PAUSE
 from passlens.engine.ir.faults import refuse_broken
+from passlens.engine.ir.garbage_collection import PAUSE
 from passlens.engine.targets import Target
 
 if TYPE_CHECKING:

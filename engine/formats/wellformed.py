@@ -26,8 +26,8 @@ from passlens.engine.ir import (
     types,
 )
 from passlens.engine.ir.annotations import ANNOTATIONS
-from passlens.engine.ir.hints import attribute_types, describe, fits
 from passlens.engine.ir.inference import MAX_TYPE_PARTS
+from passlens.engine.ir.type_hints import attribute_types, describe, fits
 
 _ANNOTATION_TYPES = {key: each.required_type for key, each in ANNOTATIONS.items() if each.required_type}
 # Decoding one bit into a float64 makes weights this much larger.

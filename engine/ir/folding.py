@@ -10,7 +10,7 @@ from passlens.engine.ir import dtypes
 from passlens.engine.ir.conditions import Refusal, require
 from passlens.engine.ir.dtypes import Array
 from passlens.engine.ir.operator import Operator
-from passlens.engine.ir.tensor import Recipe, Tensor
+from passlens.engine.ir.tensor import Derivation, Tensor
 from passlens.engine.ir.types import TensorType, TupleType, Type, fields_of
 
 # A result with more elements stays a recipe, unless that would nest recipes too deep to evaluate cheaply.
@@ -20,7 +20,7 @@ _MAX_DEPTH = 8
 
 def fold(op: Operator, operands: Sequence[Tensor | None], result: Type) -> list[Tensor]:
     """Each output of `op` as a constant. Refuses if it cannot be evaluated, or makes a new infinity or NaN."""
-    recipe = Recipe(op, tuple(operands))
+    recipe = Derivation(op, tuple(operands))
     lazy = _as_recipe(recipe, result)
     if lazy and op.rearranges:
         return [lazy]
@@ -43,7 +43,7 @@ def is_finite(array: Array) -> bool:
     return not dtypes.is_float(array.dtype) or bool(np.isfinite(array).all())
 
 
-def _as_recipe(recipe: Recipe, result: Type) -> Tensor | None:
+def _as_recipe(recipe: Derivation, result: Type) -> Tensor | None:
     if not isinstance(result, TensorType) or result.static_shape is None:
         return None
     tensor = Tensor.derived(recipe.op, recipe.operands, result)

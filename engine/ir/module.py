@@ -45,7 +45,7 @@ class SourceFile(NamedTuple):
     stamp: tuple[int, ...]
 
 
-class Recorder(Protocol):
+class CommitObserver(Protocol):
     """Whoever watches a module change."""
 
     def allows(self, rule: str, root: int) -> bool:
@@ -70,7 +70,7 @@ class Module:
         self.next_id = 1
         #: How many transactions were committed on this object, which tells whether a pass did anything.
         self.commits = 0
-        self.recorder: Recorder | None = None
+        self.recorder: CommitObserver | None = None
         #: The file that holds this very program, until a node changes.
         self.file: SourceFile | None = None
         #: The last whole post-order, and the functions that it was of, until a node changes.

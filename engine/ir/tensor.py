@@ -18,7 +18,7 @@ _HASHED_ELEMENTS = 64
 _COMPARED_AT_ONCE = 1 << 20
 
 
-class Recipe(NamedTuple):
+class Derivation(NamedTuple):
     """An operator over constants, from which a tensor is computed on demand. An omitted operand is None."""
 
     op: Operator
@@ -49,7 +49,7 @@ class Tensor:
             array = array.view()
         array.flags.writeable = False
         self.type = TensorType.of(array, quant)
-        self.recipe: Recipe | None = None
+        self.recipe: Derivation | None = None
         #: How many recipes deep it is.
         self.depth = 0
         self._array: Array | None = array
@@ -58,7 +58,7 @@ class Tensor:
     @classmethod
     def derived(cls, op: Operator, operands: Sequence[Tensor | None], type_: TensorType) -> Tensor:
         tensor = cls.__new__(cls)
-        tensor.type, tensor.recipe = type_, Recipe(op, tuple(operands))
+        tensor.type, tensor.recipe = type_, Derivation(op, tuple(operands))
         tensor.depth = 1 + max((operand.depth for operand in operands if operand), default=0)
         tensor._array = tensor._hash = None
         return tensor
@@ -92,7 +92,7 @@ class Tensor:
         return self.type.size  # type: ignore[return-value]
 
     @property
-    def storage(self) -> Recipe | None:
+    def storage(self) -> Derivation | None:
         """The decoder and the parts of a tensor that is stored sparse, shuffled or packed."""
         return self.recipe if self.recipe and self.recipe.op.decodes_storage else None
 

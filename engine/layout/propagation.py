@@ -18,7 +18,7 @@ from passlens.engine.ops import LaidOut, LayoutTransform, Relayout, Transpose
 from passlens.engine.ops.common.staging import raised_to_rank
 
 
-class Arranged(Pending):
+class InLayout(Pending):
     """A tensor or a tuple after the layout change `way`. It may have been padded to fill its blocks."""
 
     def __init__(self, value: Ref, way: Relayout, original: Ref, policy: Propagation) -> None:
@@ -63,16 +63,16 @@ class Propagation:
     def run(self) -> None:
         forward_rewrite(self.module, (self.convert_layout, self.follow_layout))
 
-    def convert_layout(self, call: Ref, operands: list[Any], _: object) -> Ref | Arranged:
+    def convert_layout(self, call: Ref, operands: list[Any], _: object) -> Ref | InLayout:
         """A call is given another layout, between transforms of its operands and of its result."""
         if (placed := self.place(self._site(call, operands))) is None:
             raise NotApplicable("the pass has [a|no] layout for {}", call)
         return self._result(call, placed)
 
-    def follow_layout(self, call: Ref, operands: list[Any], _: object) -> Ref | Arranged:
+    def follow_layout(self, call: Ref, operands: list[Any], _: object) -> Ref | InLayout:
         """A call works in the layout that its operand of highest rank has, and the transform back moves below it."""
         site = self._site(call, operands)
-        leader = max((x.way for x in operands if isinstance(x, Arranged)), key=lambda way: way.src.rank, default=None)
+        leader = max((x.way for x in operands if isinstance(x, InLayout)), key=lambda way: way.src.rank, default=None)
         if (way := self.lead(site, leader)) is None:
             raise NotApplicable("{} [reads|does not read] a value in a new layout", call)
         require(True, "{} reads a value that goes from {} to {}", call, way.src, way.dst)
@@ -80,17 +80,17 @@ class Propagation:
 
     def _site(self, call: Ref, operands: list[Any]) -> Site:
         b = builder_of(call)
-        pending = {id: x for id, x in zip(call.node.inputs, operands, strict=True) if isinstance(x, Arranged)}
+        pending = {id: x for id, x in zip(call.node.inputs, operands, strict=True) if isinstance(x, InLayout)}
         return Site(
             b, call, lambda x, way, fill=None: self.arrange(b, x, way, pending.get(x.id), fill), self.transposes
         )
 
-    def _result(self, call: Ref, placed: Placed) -> Ref | Arranged:
+    def _result(self, call: Ref, placed: Placed) -> Ref | InLayout:
         value, gone = placed
-        return Arranged(value, gone, call, self) if gone and gone.src != gone.dst else value
+        return InLayout(value, gone, call, self) if gone and gone.src != gone.dst else value
 
     def arrange(
-        self, b: Builder, x: Ref, way: Relayout, pending: Arranged | None = None, fill: Ref | None = None
+        self, b: Builder, x: Ref, way: Relayout, pending: InLayout | None = None, fill: Ref | None = None
     ) -> Ref:
         """`x` after going `way`. Each transform of a tensor is made once."""
         if pending is not None and pending.way == way:

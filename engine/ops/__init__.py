@@ -18,9 +18,9 @@ if TYPE_CHECKING:  # a type checker cannot follow the loop below
     from passlens.engine.ops.casts import *
     from passlens.engine.ops.common.eager import *
     from passlens.engine.ops.common.elementwise import *
-    from passlens.engine.ops.common.laid_out import *
+    from passlens.engine.ops.common.integer_operators import *
+    from passlens.engine.ops.common.layout_operators import *
     from passlens.engine.ops.common.layouts import *
-    from passlens.engine.ops.common.on_integers import *
     from passlens.engine.ops.common.staging import *
     from passlens.engine.ops.common.windows import *
     from passlens.engine.ops.convolutions import *

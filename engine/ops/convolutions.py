@@ -10,15 +10,15 @@ import numpy as np
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import UNSIZED, Array, Dim, DType, Family, Kernel, Operand, Shape, TensorType, dtypes, sizes
-from passlens.engine.ops.common.laid_out import Weighted
-from passlens.engine.ops.common.on_integers import OnIntegers
+from passlens.engine.ops.common.integer_operators import OnIntegers
+from passlens.engine.ops.common.layout_operators import Weighted
 from passlens.engine.ops.common.windows import Windowed
 from passlens.engine.ops.kernels.broadcasts import along, per_channel
 from passlens.engine.ops.kernels.convolution import Convolver, convolve_transposed
 from passlens.engine.ops.kernels.integers import centred, requantised, sums_exactly
 from passlens.engine.ops.kernels.precision import narrowed, widened
 from passlens.engine.ops.kernels.weights import with_wide_weights
-from passlens.engine.ops.kernels.windows import Window
+from passlens.engine.ops.kernels.windows import SlidingWindow
 
 
 class Convolution(Windowed, Weighted, abstract=True):
@@ -130,14 +130,14 @@ class ConvTranspose(Convolution):
             return tuple(map(sizes.minimum, strided, self._uncropped(lengths, windows)))
         return tuple(n - w.before - w.after for n, w in zip(self._uncropped(lengths, windows), windows, strict=True))
 
-    def windows(self, lengths: Sequence[Dim], extents: Sequence[int]) -> list[Window]:
+    def windows(self, lengths: Sequence[Dim], extents: Sequence[int]) -> list[SlidingWindow]:
         windows = self.declared_windows(extents)
         if not self.output_shape and not self.pads_to_same:
             return windows
         axes: Any = zip(windows, self._uncropped(lengths, windows), self.output_lengths(lengths, extents), strict=True)
         return [self.padded_by(window, max(0, whole - kept)) for window, whole, kept in axes]
 
-    def _uncropped(self, lengths: Sequence[Dim], windows: Sequence[Window]) -> list[Dim]:
+    def _uncropped(self, lengths: Sequence[Dim], windows: Sequence[SlidingWindow]) -> list[Dim]:
         extras = self.output_padding or (0,) * len(windows)
         return [(n - 1) * w.stride + w.span + extra for n, w, extra in zip(lengths, windows, extras, strict=True)]
 

@@ -20,7 +20,7 @@ from passlens.engine.ops.common.axes import (
     values_of,
 )
 from passlens.engine.ops.common.broadcasting import broadcast_shapes, value_array
-from passlens.engine.ops.common.laid_out import LaidOut
+from passlens.engine.ops.common.layout_operators import LaidOut
 from passlens.engine.ops.reshaping import Movement
 
 if TYPE_CHECKING:

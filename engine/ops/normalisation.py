@@ -24,7 +24,7 @@ from passlens.engine.ir import (
     sizes,
 )
 from passlens.engine.ops.common.axes import check_axis
-from passlens.engine.ops.common.laid_out import LaidOut
+from passlens.engine.ops.common.layout_operators import LaidOut
 from passlens.engine.ops.common.layouts import Layout
 from passlens.engine.ops.common.staging import cast, reshape_to, sizes_of
 from passlens.engine.ops.kernels.broadcasts import per_channel

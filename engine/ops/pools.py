@@ -12,7 +12,7 @@ from passlens.engine.ir import UNSIZED, Array, Dim, Family, Scaling, TensorType,
 from passlens.engine.ops.common.windows import Spatial, Windowed
 from passlens.engine.ops.kernels.precision import narrowed, widened
 from passlens.engine.ops.kernels.sums import total
-from passlens.engine.ops.kernels.windows import Window, padded, taps
+from passlens.engine.ops.kernels.windows import SlidingWindow, padded, taps
 
 
 class Pool(Windowed, abstract=True):
@@ -31,10 +31,10 @@ class Pool(Windowed, abstract=True):
             lengths = (UNSIZED,) * len(lengths)
         return x.with_shape((*shape[:2], *lengths))
 
-    def output_length(self, length: Dim, window: Window) -> Dim:
+    def output_length(self, length: Dim, window: SlidingWindow) -> Dim:
         return super().output_length(length, self.overhanging(window, length))
 
-    def overhanging(self, window: Window, length: Dim) -> Window:
+    def overhanging(self, window: SlidingWindow, length: Dim) -> SlidingWindow:
         """With `ceil_mode` the last window may overhang the padding, as long as it starts before it.
 
         Without it, so may the only window, by less than a stride: onnx and ONNX Runtime round towards zero.
@@ -50,7 +50,7 @@ class Pool(Windowed, abstract=True):
         pooled: Any = fields_of(result)[0]
         return pooled.size and pooled.size * math.prod(self.kernel_shape)
 
-    def sliding(self, x: Array) -> list[Window]:
+    def sliding(self, x: Array) -> list[SlidingWindow]:
         return list(map(self.overhanging, self.windows(x.shape[2:], self.kernel_shape), x.shape[2:]))
 
 
@@ -70,7 +70,7 @@ class MaxPool(Pool):
         greatest = narrowed(_reduced(np.maximum, widened(x), windows, lowest), x.dtype)
         return greatest if self.outputs == 1 else (greatest, self._places(x, greatest, windows))
 
-    def _places(self, x: Array, greatest: Array, windows: Sequence[Window]) -> Array:
+    def _places(self, x: Array, greatest: Array, windows: Sequence[SlidingWindow]) -> Array:
         places = np.arange(x.size).reshape(x.shape)
         if self.storage_order:
             places = places.reshape(*x.shape[:2], *x.shape[:1:-1]).transpose(0, 1, *range(x.ndim - 1, 1, -1))
@@ -158,7 +158,7 @@ class GlobalLpPool(GlobalPool):
         return (np.abs(rows) ** self.p).sum(-1) ** (1 / self.p)
 
 
-def _reduced(combine: np.ufunc, x: Array, windows: Sequence[Window], neutral: float) -> Array:
+def _reduced(combine: np.ufunc, x: Array, windows: Sequence[SlidingWindow], neutral: float) -> Array:
     """Reduces one axis at a time, so that a window costs the sum of its sides and not their product."""
     for axis, window in enumerate(windows, 2):
         length, lead = x.shape[axis], (slice(None),) * axis

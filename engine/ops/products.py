@@ -28,7 +28,7 @@ from passlens.engine.ir import (
 )
 from passlens.engine.ops.common.broadcasting import broadcast_shapes
 from passlens.engine.ops.common.elementwise import common_dtype
-from passlens.engine.ops.common.on_integers import OnIntegers
+from passlens.engine.ops.common.integer_operators import OnIntegers
 from passlens.engine.ops.kernels.broadcasts import along
 from passlens.engine.ops.kernels.integers import centred, requantised, sums_exactly
 from passlens.engine.ops.kernels.precision import narrowed, widened

@@ -7,7 +7,7 @@ from typing import Any
 
 from passlens.engine.errors import IllTyped, PassError
 from passlens.engine.formats.text import parse
-from passlens.engine.formats.text.spelling import Speller, name_text
+from passlens.engine.formats.text.literal_printer import LiteralPrinter, name_text
 from passlens.engine.hooks import HOOKS, Function, Hook
 from passlens.engine.ir import OPERATORS, Builder, Dim, Operator, OperatorValue, Ref, dtypes, sizes
 from passlens.engine.passes.layout.pack_functions import to_shape
@@ -30,7 +30,7 @@ def get_packed_func(name: str) -> Any:
 
 def attr_dict(op: Operator) -> dict[str, str]:
     """The attributes that differ from their defaults, spelled as in IR text: `{"strides": "[2, 2]"}`."""
-    speller = Speller(whole=True, renumber=False)
+    speller = LiteralPrinter(whole=True, renumber=False)
     return {name: speller.value(value) for name, value in op.attrs.items()}
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from passlens.engine.errors import PassError
 from passlens.engine.ir.attributes import REQUIRED
-from passlens.engine.ir.hints import attribute_types, describe, fits
+from passlens.engine.ir.type_hints import attribute_types, describe, fits
 
 if TYPE_CHECKING:
     from passlens.engine.rewrite.passes import Pass

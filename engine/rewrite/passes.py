@@ -19,7 +19,7 @@ from passlens.engine.rewrite.worklist import apply_rules
 
 #: Every listed pass whose module has been imported.
 #: The listed passes and the presets, under the `plain_spelling` of each of their names.
-PASSES: ClassRegistry[Pass] = ClassRegistry("pass", built_in="passlens.engine.passes.every")
+PASSES: ClassRegistry[Pass] = ClassRegistry("pass", built_in="passlens.engine.passes.load_all")
 
 
 def plain_spelling(name: str) -> str:

@@ -2,7 +2,7 @@ import tracemalloc
 from functools import partial
 
 from passlens import engine
-from passlens.engine.debug.verifying import kept_values, shelf
+from passlens.engine.debug.verifying import kept_values, spill_store
 from passlens.engine.debug.verifying.feeds.inputs import seeded_feeds
 from passlens.engine.formats.text import parse
 from passlens.engine.rewrite import const, op, require, rule
@@ -53,7 +53,7 @@ def test_a_fault_in_a_quantised_model_is_found_in_little_memory(monkeypatch):
 
         return chain(layer)
 
-    monkeypatch.setattr(shelf, "ROOM", 4 * TENSOR_BYTES)
+    monkeypatch.setattr(spill_store, "ROOM", 4 * TENSOR_BYTES)
     run = engine.compare(model("Div({}, 77.0)", None), model(f"Mul({{}}, {1 / 77})", 30))
     check = partial(run.culprit, seeded_feeds(run.start))
     check()  # what it imports and caches is not to be counted

@@ -4,7 +4,7 @@ import pytest
 
 from passlens.engine.debug.verifying.feeds.inputs import feeds_for, seeded_feeds, seeded_values
 from passlens.engine.errors import ExecutionError
-from passlens.engine.execute import TooManyTurns, bounded_turns, evaluate, execute
+from passlens.engine.execute import TooManyIterations, bounded_turns, evaluate, execute
 from passlens.engine.formats import load
 from passlens.engine.formats.text import parse
 
@@ -199,7 +199,7 @@ def test_turns_are_bounded_in_each_run_and_only_in_the_block():
     with bounded_turns(5):
         for _ in range(2):
             assert execute(module, {"x": 5.0})["y"] == 0
-        with pytest.raises(TooManyTurns, match="after 5 turns"):
+        with pytest.raises(TooManyIterations, match="after 5 turns"):
             execute(module, {"x": 6.0})
     assert execute(module, {"x": 6.0})["y"] == 0
 

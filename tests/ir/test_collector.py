@@ -6,7 +6,7 @@ import weakref
 import pytest
 
 from passlens import engine
-from passlens.engine.ir.collector import _Pause
+from passlens.engine.ir.garbage_collection import _Pause
 
 
 class Cycle:

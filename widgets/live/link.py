@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Protocol
 
 from passlens.engine.errors import PasslensError
-from passlens.engine.ir.collector import PAUSE
+from passlens.engine.ir.garbage_collection import PAUSE
 from passlens.engine.view.events import Change
 from passlens.engine.view.jobs import Task
 from passlens.engine.view.panels.view import View

@@ -18,7 +18,7 @@ from passlens.engine.debug.sources import ModelLike
 from passlens.engine.errors import PasslensError
 from passlens.engine.formats.files import AnyPath
 from passlens.engine.ir import Ref
-from passlens.engine.ir.collector import PAUSE
+from passlens.engine.ir.garbage_collection import PAUSE
 from passlens.engine.view import wording
 from passlens.engine.view.commands import COMMANDS
 from passlens.engine.view.control import exports, own_rules

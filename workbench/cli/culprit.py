@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from passlens.engine.debug.recording.recording import Step
-from passlens.engine.debug.run import Checking
+from passlens.engine.debug.run import VerifyOptions
 from passlens.engine.debug.verifying.finding import Finding
 from passlens.engine.debug.verifying.verdict import Status
 from passlens.engine.debug.why import source_of
@@ -40,7 +40,7 @@ repro_option = click.option(
 @repro_option
 @checking_options
 @as_json
-def command(request: Request, repro: Path | None, checking: Checking, as_json: bool) -> None:
+def command(request: Request, repro: Path | None, checking: VerifyOptions, as_json: bool) -> None:
     """Find the first rewrite that changes the results. The model is fed --inputs, or else seeded ones."""
     run = request.run("default")
     with progress_bar() as report:

@@ -12,7 +12,7 @@ import click
 
 from passlens.engine.debug.comparing.diff import Diff
 from passlens.engine.debug.comparing.summary import operator_changes
-from passlens.engine.debug.run import Checking
+from passlens.engine.debug.run import VerifyOptions
 from passlens.engine.debug.sources import open_comparison
 from passlens.engine.debug.values.weight_changes import ChangedElements, changed_elements, changed_weights
 from passlens.workbench.cli.options import as_json, checking_options, input_options, warn_if_broken
@@ -49,7 +49,7 @@ def command(
     inputs: Path | tuple[Path, ...] | None,
     verify: bool,
     show_all: bool,
-    checking: Checking,
+    checking: VerifyOptions,
     as_json: bool,
 ) -> None:
     """Compare two models. B may be what another optimiser made of A."""

@@ -10,7 +10,7 @@ from passlens.engine.analysis.amounts import Amount, format_bytes
 from passlens.engine.analysis.cost import Cost, costs
 from passlens.engine.analysis.memory import Buffer, Memory
 from passlens.engine.analysis.order import PostDfs
-from passlens.engine.debug.explaining.peaks import Move
+from passlens.engine.debug.explaining.peaks import PeakChange
 from passlens.engine.debug.run import Run
 from passlens.engine.ir.module import is_counted
 from passlens.workbench.cli.options import Request, as_json, at_step, model_options
@@ -51,7 +51,9 @@ def command(request: Request, step: int | None, as_json: bool) -> None:
         _echo_totals(memory, index, cost[module.main.id])
 
 
-def _as_json(memory: Memory, index: dict[int, int], cost: dict[int, Cost], moves: list[Move]) -> dict[str, object]:
+def _as_json(
+    memory: Memory, index: dict[int, int], cost: dict[int, Cost], moves: list[PeakChange]
+) -> dict[str, object]:
     """A count is null unless it is certain. `peak_estimate` holds at the assumed sizes, and leaves out unknown ones."""
     module, is_assumed = memory.module, bool(memory.sizes.assumed)
 
@@ -120,7 +122,7 @@ def _row(memory: Memory, index: dict[int, int], buffer: Buffer) -> tuple[object,
     return _elided(str(memory.module[buffer.node])), kind, buffer.amount.as_bytes(), span
 
 
-def _echo_moves(run: Run, moves: list[Move]) -> None:
+def _echo_moves(run: Run, moves: list[PeakChange]) -> None:
     rows = [
         (
             run[move.step],

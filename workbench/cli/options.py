@@ -98,7 +98,7 @@ def warn_if_broken(name: str, module: Module) -> None:
 
 
 def _assignments(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, tuple[int, ...]]:
-    from passlens.engine.debug.recording.assignments import parse_assignments
+    from passlens.engine.debug.recording.size_assignments import parse_assignments
 
     try:
         return parse_assignments(texts, str(option.metavar), single=option.name == "dims")

@@ -12,7 +12,7 @@ from passlens.engine import formats
 from passlens.engine.debug.comparing.summary import gain_from_opset, operator_changes
 from passlens.engine.debug.explaining.equal_sizes import assumed_equal
 from passlens.engine.debug.recording.pipelines import has_user_rules
-from passlens.engine.debug.run import Checking, Run
+from passlens.engine.debug.run import Run, VerifyOptions
 from passlens.engine.debug.sources import SAVED_RUN
 from passlens.engine.formats.onnx_target import ONNX
 from passlens.engine.rewrite import LOSSY
@@ -56,7 +56,7 @@ def command(
     output: Path | None,
     opset: int | None,
     verify: bool | None,
-    checking: Checking,
+    checking: VerifyOptions,
     save: Path | None,
     as_json: bool,
 ) -> None:

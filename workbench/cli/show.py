@@ -9,7 +9,7 @@ import click
 
 from passlens.engine import formats
 from passlens.engine.debug.recording.pipelines import has_user_rules
-from passlens.engine.debug.run import Checking, Run
+from passlens.engine.debug.run import Run, VerifyOptions
 from passlens.engine.errors import ExportError
 from passlens.engine.formats import files
 from passlens.engine.formats.text import to_text
@@ -28,7 +28,7 @@ _ENDINGS = (".svg", ".dot", ".ir", ".html")
 @click.option("-o", "--output", type=OUTPUT, metavar="FILE", help=f"Write a file: {', '.join(_ENDINGS)}.")
 @click.option("--verify", is_flag=True, help="Give each rewrite of an .html report its verdict.")
 @checking_options
-def command(request: Request, step: int | None, output: Path | None, verify: bool, checking: Checking) -> None:
+def command(request: Request, step: int | None, output: Path | None, verify: bool, checking: VerifyOptions) -> None:
     """Print a model as IR text, or draw it. Without --step, it is shown as the pipeline leaves it.
 
     An .html file is a report that steps through the whole run. It opens at --step, or at the first rewrite.
@@ -55,7 +55,7 @@ def command(request: Request, step: int | None, output: Path | None, verify: boo
             file.write((_svg if ending == ".svg" else _dot)(module).encode())
 
 
-def _report(request: Request, run: Run, output: Path, step: int | None, verify: bool, checking: Checking) -> None:
+def _report(request: Request, run: Run, output: Path, step: int | None, verify: bool, checking: VerifyOptions) -> None:
     from passlens.widgets.report import write_report
 
     with progress_bar() as report:

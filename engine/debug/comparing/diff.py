@@ -70,19 +70,19 @@ class Diff:
             if self.survivors.get(first, first) != second and not _constant(self.before.nodes[first])
         ]
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[DiffEntry]:
         """The removed, changed and added nodes, operands first. Constants show as changes of their readers."""
         old = _operands_first(self.before, self.removed.union(self.changed))
         return [
-            *(Entry("-", ref) for ref in old if ref.id in self.removed),
+            *(DiffEntry("-", ref) for ref in old if ref.id in self.removed),
             *(self._changed(ref) for ref in old if ref.id in self.changed),
-            *(Entry("+", ref) for ref in _operands_first(self.after, self.added)),
+            *(DiffEntry("+", ref) for ref in _operands_first(self.after, self.added)),
         ]
 
-    def _changed(self, old: Ref) -> Entry:
+    def _changed(self, old: Ref) -> DiffEntry:
         new = self.after[self.changed[old.id]]
         rewired = (f"input {at} {old.inputs[at]} → {new.inputs[at]}" for at in self.rewired(old.id))
-        return Entry("~", new, (*differences(old, new), *rewired))
+        return DiffEntry("~", new, (*differences(old, new), *rewired))
 
     def __repr__(self) -> str:
         lines = [str(entry) for entry in self.entries()] or ["no node changed"]
@@ -95,7 +95,7 @@ def _operands_first(module: Module, ids: frozenset[int]) -> list[Ref]:
     return [module[id] for id in post_order(nodes, nodes) if is_counted(nodes[id])]
 
 
-class Entry(NamedTuple):
+class DiffEntry(NamedTuple):
     """One line of a diff. `mark` is `-`, `~` or `+`."""
 
     mark: str

@@ -12,7 +12,7 @@ from passlens.engine.passes.fusion.default_passes import FuseOperators
 from passlens.engine.targets import runtime_kernels
 
 
-class Gain(NamedTuple):
+class OpsetGain(NamedTuple):
     """What raising the opset would bring: the node count after it, and the operators that it would make."""
 
     opset: int
@@ -27,7 +27,7 @@ def operator_changes(before: Module, after: Module) -> list[tuple[str, int, int]
     return sorted(rows, key=lambda row: (row[2] - row[1], row[0]))
 
 
-def gain_from_opset(module: Module) -> Gain | None:
+def gain_from_opset(module: Module) -> OpsetGain | None:
     """The lowest opset that allows the most fusion and still loads, found by trying the fusions on a copy."""
     opset = runtime_kernels.newest_opset()
     while opset > module.info.opset:
@@ -41,6 +41,6 @@ def gain_from_opset(module: Module) -> Gain | None:
             return None
         opset = max(made.values())
         if not ONNX.at(opset).obstacles(trial):
-            return Gain(opset, trial.call_count, sorted(made))
+            return OpsetGain(opset, trial.call_count, sorted(made))
         opset -= 1
     return None

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from passlens.engine.debug.recording.recording import Recording
 
 
-class Move(NamedTuple):
+class PeakChange(NamedTuple):
     """A step that changed the peak of memory."""
 
     step: int
@@ -41,7 +41,7 @@ class Peaks:
             self.known[step] = Memory(self._cursor.seek(step), self.sizes).peak
         return self.known[step]
 
-    def moves(self, progress: Progress = silent, thorough: bool = False) -> list[Move]:
+    def moves(self, progress: Progress = silent, thorough: bool = False) -> list[PeakChange]:
         """The steps that moved the peak, the greatest move first.
 
         It measures the end of each pass, and then halves every stretch whose ends differ. That misses a move which
@@ -61,7 +61,7 @@ class Peaks:
                 continue
             done += last - first
             if before.known != after.known:
-                moves.append(Move(last, before, after))
+                moves.append(PeakChange(last, before, after))
         return sorted(moves, key=lambda move: (-abs(move.delta), move.step))
 
     def changed_lifetimes(self, step: int) -> tuple[list[Buffer], list[Buffer]]:

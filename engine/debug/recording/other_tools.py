@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from passlens.engine.debug.comparing.matching import Matching
 from passlens.engine.errors import PassError
 from passlens.engine.ir import Const, Module, Transaction, TupleType, sizes, types
-from passlens.engine.ir.collector import PAUSE
+from passlens.engine.ir.garbage_collection import PAUSE
 from passlens.engine.rewrite import ROUNDING, Pass
 
 if TYPE_CHECKING:

@@ -22,8 +22,8 @@ from passlens.engine.debug.recording.stages import Insertion, StopAfter, foreign
 from passlens.engine.driver import Outcome
 from passlens.engine.errors import Cancelled, PassError, PasslensError
 from passlens.engine.ir import Cursor, Module, Rewrite
-from passlens.engine.ir.collector import PAUSE
 from passlens.engine.ir.conditions import Condition, checklist, distinct
+from passlens.engine.ir.garbage_collection import PAUSE
 from passlens.engine.rewrite import Pipeline
 from passlens.engine.rewrite.rule import Decision
 from passlens.engine.targets import aiming_at

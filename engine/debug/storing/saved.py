@@ -27,8 +27,8 @@ from passlens.engine.errors import ExportError, ModelError, PassError, PasslensE
 from passlens.engine.formats.files import Role, protect, saving_model, writing
 from passlens.engine.ir import ModelInfo, Module, Node, Rewrite
 from passlens.engine.ir.annotations import LOWERED
-from passlens.engine.ir.collector import PAUSE
 from passlens.engine.ir.faults import refuse_broken
+from passlens.engine.ir.garbage_collection import PAUSE
 from passlens.engine.ir.module import Header
 
 R = TypeVar("R", bound=Recording)

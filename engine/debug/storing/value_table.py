@@ -34,8 +34,8 @@ from passlens.engine.ir import (
     dtypes,
     sizes,
 )
-from passlens.engine.ir.hints import fits, predicate
 from passlens.engine.ir.inference import MAX_TYPE_DEPTH, MAX_TYPE_PARTS
+from passlens.engine.ir.type_hints import fits, predicate
 
 ALIGNMENT = 64
 #: Limits on a value written out in full. Rows may share rows, so a short table could describe a huge or very deep one.

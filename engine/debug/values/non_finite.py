@@ -14,7 +14,7 @@ from passlens.engine.debug.values.elements import Index, index_text, stored
 from passlens.engine.debug.values.reading import SEED
 from passlens.engine.debug.values.statistics import statistics_of
 from passlens.engine.execute import Program
-from passlens.engine.execute.machine import Interruption
+from passlens.engine.execute.machine import ExecutionStopped
 from passlens.engine.execute.values import arrays_in
 from passlens.engine.ir import Module, Ref, dtypes
 
@@ -41,7 +41,7 @@ class Origin(NamedTuple):
         return f"{self.node} gives {'a NaN' if self.is_nan else 'an infinity'} at {index_text(self.element)}{turn}"
 
 
-class _FoundNan(Interruption):
+class _FoundNan(ExecutionStopped):
     """Ends the run, since all that follows a NaN may be one."""
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from passlens.engine.debug.progress import Progress, silent
 from passlens.engine.errors import ExecutionError, PasslensError, did_you_mean
 from passlens.engine.execute import Program, checked_feed, output_names
-from passlens.engine.execute.machine import Interruption
+from passlens.engine.execute.machine import ExecutionStopped
 from passlens.engine.ir import Const, Fn, Module, Quantisation, Ref, Tuple, Var
 from passlens.engine.ops import DequantizeLinear, QuantizeLinear
 
@@ -21,7 +21,7 @@ class NoSuchValue(PasslensError):
     """A name that means no value."""
 
 
-class _Enough(Interruption):
+class _Enough(ExecutionStopped):
     """Ends a run that has given all that was asked for."""
 
 

@@ -16,8 +16,8 @@ from passlens.engine.analysis.calls import callees_first
 from passlens.engine.debug.comparing.diff import Diff
 from passlens.engine.debug.verifying.comparison import compare, rtol_for
 from passlens.engine.debug.verifying.fingerprints import Fingerprint, FingerprintIndex, fingerprint
-from passlens.engine.debug.verifying.shelf import Shelf
 from passlens.engine.debug.verifying.silent_outputs import output_nodes
+from passlens.engine.debug.verifying.spill_store import SpillStore
 from passlens.engine.debug.verifying.trial import Trial, output_pairs
 from passlens.engine.errors import ExecutionError
 from passlens.engine.ir import Array, Fn, Global, Item, Let, Module, Ref, TensorType, Var
@@ -53,7 +53,9 @@ class Observation:
     is near one of those is replaced by it, so that no rounding adds up.
     """
 
-    def __init__(self, trial: Trial, step: int, shelf: Shelf | None = None, guide: Observation | None = None) -> None:
+    def __init__(
+        self, trial: Trial, step: int, shelf: SpillStore | None = None, guide: Observation | None = None
+    ) -> None:
         self.prints: dict[int, Fingerprint] = {}
         self.ran: set[int] = set()
         self._shelf, self._guide = shelf, guide
@@ -88,7 +90,7 @@ def first_wrong_node(trial: Trial, step: Step) -> Ref | None:
     its operands are right.
     """
     after, is_chaotic = step.after, trial.sensitivity(step.number - 1) > _CHAOTIC
-    with Shelf() if is_chaotic else nullcontext() as shelf:
+    with SpillStore() if is_chaotic else nullcontext() as shelf:
         theirs = Observation(trial, step.number - 1, shelf)
         ours = Observation(trial, step.number, shelf, guide=theirs)
     expected, found = theirs.outputs, ours.outputs
@@ -101,7 +103,7 @@ def first_wrong_node(trial: Trial, step: Step) -> Ref | None:
         for old, new in output_pairs(expected, found).items()
         if compare({old: expected[old]}, {old: found[new]}, trial.tolerance, rounding).differs
     ]
-    search = _Search(step.diff, theirs, ours, is_chaotic)
+    search = _WrongNodeSearch(step.diff, theirs, ours, is_chaotic)
     if not ends and is_chaotic and trial.between(step.number - 1, step.number).differs:
         ends = search.plain_faults()[:1]  # the guide has healed the fault on its way to the outputs
     if not ends:
@@ -114,7 +116,7 @@ def first_wrong_node(trial: Trial, step: Step) -> Ref | None:
     return culprit
 
 
-class _Search:
+class _WrongNodeSearch:
     """The search for the first wrong node."""
 
     def __init__(self, diff: Diff, theirs: Observation, ours: Observation, is_guided: bool) -> None:

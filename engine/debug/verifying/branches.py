@@ -14,7 +14,7 @@ from passlens.engine.ir import If, Module, Scope
 Branch: TypeAlias = tuple[int, bool]
 
 
-class Reach:
+class ReachObserver:
     """An observer that notes what runs, over any number of feeds."""
 
     def __init__(self, module: Module) -> None:

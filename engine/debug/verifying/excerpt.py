@@ -23,7 +23,7 @@ from passlens.engine.ir import (
 )
 
 
-class Selection(NamedTuple):
+class ExcerptNodes(NamedTuple):
     """Some nodes of a module, and those among them whose values are wanted."""
 
     module: Module
@@ -31,7 +31,7 @@ class Selection(NamedTuple):
     ends: list[int]
 
 
-def cut_out(selections: Sequence[Selection], values: Mapping[int, Any]) -> tuple[list[Module], Feed] | None:
+def cut_out(selections: Sequence[ExcerptNodes], values: Mapping[int, Any]) -> tuple[list[Module], Feed] | None:
     """A model for each selection, all on one feed. None if one has more in it than operators over tensors."""
     orders = [_order(*each) for each in selections]
     edge = {

@@ -12,7 +12,7 @@ import numpy as np
 from passlens.engine.analysis.bindings import is_sealed
 from passlens.engine.analysis.effects import has_effect
 from passlens.engine.debug.progress import Progress
-from passlens.engine.debug.verifying.region import Region
+from passlens.engine.debug.verifying.region import RewriteRegion
 from passlens.engine.debug.verifying.region_check import holds_function
 from passlens.engine.execute.values import arrays_in
 from passlens.engine.ir import Fn, Module
@@ -24,14 +24,14 @@ if TYPE_CHECKING:
 ROOM = 512 << 20
 
 
-class Agenda:
+class CheckSchedule:
     """Which values each step's check needs.
 
     The region of each step, and the steps that read each value. A step with no region needs a whole run.
     """
 
     def __init__(self, run: Recording, progress: Progress) -> None:
-        self.regions: dict[int, Region | None] = {}
+        self.regions: dict[int, RewriteRegion | None] = {}
         self.needs: dict[int, set[int]] = {}
         self._readers: dict[int, list[int]] = {}
         self.end = len(run) + 1
@@ -39,7 +39,7 @@ class Agenda:
         for step in range(1, self.end):
             progress(step - 1, len(run))
             change = run.trace[step - 1], earlier.seek(step - 1), later.seek(step)
-            region = self.regions[step] = None if run.pass_at(step).inferred else Region.of(*change)
+            region = self.regions[step] = None if run.pass_at(step).inferred else RewriteRegion.of(*change)
             if region and region.results:
                 self.needs[step] = region.needs(*change)
                 for id in self.needs[step]:
@@ -58,7 +58,7 @@ class Agenda:
 class KeptValues(dict[int, Any]):
     """By id, the values that the steps from `step` up to `horizon` read. `module` is the one before `step`."""
 
-    def __init__(self, agenda: Agenda, step: int, module: Module) -> None:
+    def __init__(self, agenda: CheckSchedule, step: int, module: Module) -> None:
         self._agenda, self._step = agenda, step
         self.horizon = agenda.next_whole_run(step)
         self._room = ROOM

@@ -9,7 +9,7 @@ from typing import Any
 from passlens.engine.debug.comparing.diff import Diff
 from passlens.engine.debug.recording.recording import Step
 from passlens.engine.debug.verifying.blame import Observation
-from passlens.engine.debug.verifying.branches import Branch, Reach
+from passlens.engine.debug.verifying.branches import Branch, ReachObserver
 from passlens.engine.debug.verifying.comparison import compare
 from passlens.engine.debug.verifying.judges import renamed
 from passlens.engine.debug.verifying.rounding import MeasuredRounding
@@ -37,7 +37,7 @@ def _untaken_branches(trials: Sequence[Trial], step: Step) -> Verdict:
     diff = step.diff
     if not any(isinstance(node.op, If) for module in (diff.before, diff.after) for node in module.nodes.values()):
         return EXACT
-    old, new = Reach(diff.before), Reach(diff.after)
+    old, new = ReachObserver(diff.before), ReachObserver(diff.after)
     for number, reach in (step.number - 1, old), (step.number, new):
         for trial in trials:
             trial.observe(number, reach)
@@ -65,17 +65,20 @@ def _is_negated(if_: Ref) -> bool:
     return is_negated
 
 
-def _untaken_scopes(reach: Reach) -> set[Scope]:
+def _untaken_scopes(reach: ReachObserver) -> set[Scope]:
     return {reach.scope_of(branch) for branch in reach.possible() if branch not in reach.taken}
 
 
-def _as_if_taken(trial: Trial, old: Reach, branch: Branch, new: Reach, twin: Branch) -> Verdict:
+def _as_if_taken(trial: Trial, old: ReachObserver, branch: Branch, new: ReachObserver, twin: Branch) -> Verdict:
     """Run a branch of each model on the feed, whatever its condition says."""
     name = f"the {'then' if branch[1] else 'else'} branch of {old.module[branch[0]]}"
 
-    ours, theirs = Reach(old.module), Reach(new.module)  # the inner branches count only if both models run
+    ours, theirs = (
+        ReachObserver(old.module),
+        ReachObserver(new.module),
+    )  # the inner branches count only if both models run
 
-    def compute(program: Program, reach: Reach = ours, which: Branch = branch) -> dict[str, Any]:
+    def compute(program: Program, reach: ReachObserver = ours, which: Branch = branch) -> dict[str, Any]:
         module, result = reach.module, reach.result_of(which)
         inputs = checked_feed(module, renamed(trial.feed, trial.run.start, module))
         known = dict(zip((ref.id for ref in module.inputs), inputs, strict=True))

@@ -10,7 +10,7 @@ from passlens.engine.ir import Fn, FunctionType, Let, Module, Node, Rewrite, Sco
 from passlens.engine.ir.transaction import WIDE
 
 
-class Region(NamedTuple):
+class RewriteRegion(NamedTuple):
     """The nodes that one rewrite changed, and the values of it that the rest of the module reads."""
 
     #: The nodes after the rewrite that are new or do something else. A node that was only rewired or retyped is not.
@@ -19,7 +19,7 @@ class Region(NamedTuple):
     results: dict[int, int]
 
     @classmethod
-    def of(cls, rewrite: Rewrite, before: Module, after: Module) -> Region | None:
+    def of(cls, rewrite: Rewrite, before: Module, after: Module) -> RewriteRegion | None:
         """The region of a rewrite.
 
         None if it reaches beyond values, to functions, lets or effects, so that only a whole run can tell.
@@ -57,7 +57,7 @@ class Region(NamedTuple):
         )
 
     @classmethod
-    def of_values(cls, rewrite: Rewrite, before: Module, after: Module) -> Region:
+    def of_values(cls, rewrite: Rewrite, before: Module, after: Module) -> RewriteRegion:
         """For a rewrite that `of` gives up on: the values that it replaced, with the lets and branches in them."""
         pairs = dict(rewrite.stands_for) or {rewrite.root: rewrite.root}
         results = {

@@ -9,7 +9,7 @@ import numpy as np
 
 from passlens.engine.analysis.effects import has_effect
 from passlens.engine.debug.verifying.comparison import DEFAULT, Tolerance, compare, tensors_in
-from passlens.engine.debug.verifying.region import Region
+from passlens.engine.debug.verifying.region import RewriteRegion
 from passlens.engine.debug.verifying.rounding import MeasuredRounding
 from passlens.engine.debug.verifying.trial import failure
 from passlens.engine.debug.verifying.verdict import Verdict, not_checked
@@ -24,7 +24,9 @@ from passlens.engine.runners.executor import SEED
 class RegionCheck:
     """Runs the region of a rewrite before and after it, from the same operands."""
 
-    def __init__(self, rewrite: Rewrite, region: Region, before: Module, after: Module, tolerance: Tolerance) -> None:
+    def __init__(
+        self, rewrite: Rewrite, region: RewriteRegion, before: Module, after: Module, tolerance: Tolerance
+    ) -> None:
         self.region = region
         self.before = before
         self.after = after
@@ -36,7 +38,7 @@ class RegionCheck:
 
     def afresh(self, known: dict[int, Any]) -> tuple[Verdict, dict[int, Any]]:
         """The verdict, and the values before the rewrite. `known` gains the operands that had to be computed."""
-        results, operands = self.region.results, _Hiding(known, self.inside | self.region.changed - self._sources)
+        results, operands = self.region.results, _MaskedValues(known, self.inside | self.region.changed - self._sources)
 
         def keep(id: int, value: Any) -> None:
             if id not in self.inside and not holds_function(value):
@@ -82,7 +84,7 @@ class RegionCheck:
         return not_checked(f"it rewrites {min(op.label for op in lone)}, an unknown operator") if lone else verdict
 
 
-class _Hiding(Mapping[int, Any]):
+class _MaskedValues(Mapping[int, Any]):
     """A view of some values that hides those of some ids."""
 
     def __init__(self, values: Mapping[int, Any], hidden: set[int]) -> None:

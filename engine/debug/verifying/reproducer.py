@@ -17,11 +17,11 @@ from passlens.engine import formats
 from passlens.engine.debug.recording.recording import Recording, Step
 from passlens.engine.debug.recording.user_rules import UserRules
 from passlens.engine.debug.verifying.comparison import DEFAULT, Tolerance
-from passlens.engine.debug.verifying.excerpt import Selection, cut_out, is_plain
+from passlens.engine.debug.verifying.excerpt import ExcerptNodes, cut_out, is_plain
 from passlens.engine.debug.verifying.feeds.archives import write_arrays
 from passlens.engine.debug.verifying.feeds.inputs import Feed
 from passlens.engine.debug.verifying.judges import renamed
-from passlens.engine.debug.verifying.region import Region
+from passlens.engine.debug.verifying.region import RewriteRegion
 from passlens.engine.errors import ExecutionError, ExportError, PasslensError
 from passlens.engine.execute.checking import CheckingProgram
 from passlens.engine.formats import files
@@ -139,7 +139,7 @@ def _candidates(step: Step, witness: Witness, is_drift: bool) -> Iterator[Candid
 def _excerpts(step: Step, witness: Witness) -> Iterator[tuple[Module, Module, Feed]]:
     """The rewrite's region, and then larger ones, each with the operands of the last."""
     before, after = step.before, step.after
-    region = None if step.record.inferred else Region.of(step.rewrite, before, after)
+    region = None if step.record.inferred else RewriteRegion.of(step.rewrite, before, after)
     if region is None:
         return
     heirs = set(region.results.values())
@@ -148,8 +148,8 @@ def _excerpts(step: Step, witness: Witness) -> Iterator[tuple[Module, Module, Fe
     is_first = True
     while cut := cut_out(
         [
-            Selection(before, inside, list(region.results)),
-            Selection(after, {*inside, *region.changed}, list(region.results.values())),
+            ExcerptNodes(before, inside, list(region.results)),
+            ExcerptNodes(after, {*inside, *region.changed}, list(region.results.values())),
         ],
         values,
     ):
@@ -163,7 +163,7 @@ def _excerpts(step: Step, witness: Witness) -> Iterator[tuple[Module, Module, Fe
         inside, is_first = inside | more, False
 
 
-def _values(step: Step, witness: Witness, region: Region) -> Mapping[int, Any]:
+def _values(step: Step, witness: Witness, region: RewriteRegion) -> Mapping[int, Any]:
     if witness.values is not None:
         return witness.values
     before = step.before

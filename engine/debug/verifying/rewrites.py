@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 from passlens.engine.debug.progress import Progress, part_of
 from passlens.engine.debug.recording.recording import Recording
 from passlens.engine.debug.verifying.comparison import is_identical
-from passlens.engine.debug.verifying.kept_values import Agenda, KeptValues
-from passlens.engine.debug.verifying.region import Region
+from passlens.engine.debug.verifying.kept_values import CheckSchedule, KeptValues
+from passlens.engine.debug.verifying.region import RewriteRegion
 from passlens.engine.debug.verifying.region_check import RegionCheck, says_nothing
 from passlens.engine.debug.verifying.trial import Trial
 from passlens.engine.debug.verifying.unreached import UnreachedRewrites
@@ -51,7 +51,7 @@ class RewriteVerdicts(dict[int, Verdict]):
 def check_rewrites(trials: Sequence[Trial], progress: Progress, feeds_for_all: int) -> RewriteVerdicts:
     """Each rewrite is checked on the first `feeds_for_all` trials, and on the others if it is still not checked."""
     run, found = trials[0].run, RewriteVerdicts()
-    agenda = Agenda(run, part_of(progress, 0, len(trials) + 1))
+    agenda = CheckSchedule(run, part_of(progress, 0, len(trials) + 1))
     for number, trial in enumerate(trials, 1):
         open_steps = {step for step, verdict in found.items() if verdict.status is Status.NOT_CHECKED}
         if number > feeds_for_all and not open_steps:
@@ -93,7 +93,7 @@ def _against_label(run: Recording, step: int, verdict: Verdict) -> Verdict:
 class _Checker:
     """Checks the rewrites of a run on one feed. Steps must be checked in order."""
 
-    def __init__(self, trial: Trial, agenda: Agenda) -> None:
+    def __init__(self, trial: Trial, agenda: CheckSchedule) -> None:
         self._trial, self._run, self._agenda = trial, trial.run, agenda
         self._before, self._after = trial.run.cursor(), trial.run.cursor()
         self._values: KeptValues | None = None
@@ -134,7 +134,7 @@ class _Checker:
         self._missing = not_checked(f"the model does not run this far: {outcome}") if failed else _UNREACHED
         return values
 
-    def _check_region(self, rewrite: Rewrite, region: Region, values: KeptValues) -> Verdict:
+    def _check_region(self, rewrite: Rewrite, region: RewriteRegion, values: KeptValues) -> Verdict:
         before, after = self._before.module, self._after.module
         results = {
             old: new for old, new in region.results.items() if old in values or isinstance(before.nodes[old].op, Const)

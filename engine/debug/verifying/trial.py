@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.debug.verifying.comparison import DEFAULT, Tolerance, compare, tensors_in
+from passlens.engine.debug.verifying.feeds.contradicted_sizes import overruled_names
 from passlens.engine.debug.verifying.feeds.inputs import Feed
-from passlens.engine.debug.verifying.feeds.overruling import overruled_names
 from passlens.engine.debug.verifying.feeds.pairing import paired
 from passlens.engine.debug.verifying.judges import INPUT, Judge, ModuleJudge, Outputs, fields, output_types
 from passlens.engine.debug.verifying.rounding import MeasuredRounding
 from passlens.engine.debug.verifying.verdict import Status, Verdict, not_checked
 from passlens.engine.errors import ExecutionError, NoKernel
-from passlens.engine.execute import Observer, Program, TooManyTurns, bounded_turns
+from passlens.engine.execute import Observer, Program, TooManyIterations, bounded_turns
 from passlens.engine.execute.machine import SEEDED_TURNS
 from passlens.engine.ir import ANY, TensorType, Type
 from passlens.engine.rewrite import LOSSY
@@ -88,7 +88,7 @@ class Trial:
         if (
             is_in_doubt
             and self.modules.may_not_end(step)
-            and isinstance(outcome := self.observe(step, None), TooManyTurns)
+            and isinstance(outcome := self.observe(step, None), TooManyIterations)
         ):
             raise outcome
 
@@ -152,7 +152,9 @@ class Trial:
 
     def _compared(self, step: int, other: int) -> Verdict:
         if isinstance(expected := self.outputs(step), ExecutionError):
-            advice = "; give inputs on which it ends" if isinstance(expected, TooManyTurns | RuntimeTimeout) else ""
+            advice = (
+                "; give inputs on which it ends" if isinstance(expected, TooManyIterations | RuntimeTimeout) else ""
+            )
             return not_checked(f"the model does not run: {expected}{advice}")
         if isinstance(found := self.outputs(other), ExecutionError):
             return failure(found)

@@ -8,7 +8,7 @@ from typing import Any
 
 from passlens.engine.debug.verifying.feeds.inputs import seeded_values, sizes_of
 from passlens.engine.debug.verifying.judges import renamed
-from passlens.engine.debug.verifying.region import Region
+from passlens.engine.debug.verifying.region import RewriteRegion
 from passlens.engine.debug.verifying.region_check import RegionCheck, says_nothing
 from passlens.engine.debug.verifying.trial import Trial
 from passlens.engine.debug.verifying.verdict import EXACT, Verdict, not_checked, over_feeds
@@ -42,7 +42,7 @@ class UnreachedRewrites:
                 for id in known.keys() & passed.after.keys():
                     del known[id]
         rewrite, before, after = self._run.trace[step - 1], self._before.seek(step - 1), self._after.seek(step)
-        region = Region.of(rewrite, before, after) or Region.of_values(rewrite, before, after)
+        region = RewriteRegion.of(rewrite, before, after) or RewriteRegion.of_values(rewrite, before, after)
         if not region.results:
             return not_checked("no feed reaches it, and it has no value of its own to compare"), {}
         check = RegionCheck(rewrite, region, before, after, self._trials[0].tolerance)
@@ -127,6 +127,6 @@ def _is_moderate(ref: Ref) -> bool:
     return not isinstance(size, int) or size <= _MAX_ELEMENTS or (ref.is_const and ref.tensor.recipe is None)
 
 
-def _can_never_run(module: Module, region: Region) -> bool:
+def _can_never_run(module: Module, region: RewriteRegion) -> bool:
     """Whether the types prove that the region, or something that it waits for, fails."""
     return any(module[id].misfits for id in module.post_order(region.results))

@@ -10,7 +10,7 @@ from itertools import product
 from passlens.engine.analysis.memory import weight_bytes
 from passlens.engine.debug.progress import Progress, part_of, silent
 from passlens.engine.debug.recording.recording import Recording
-from passlens.engine.debug.verifying.branches import Reach
+from passlens.engine.debug.verifying.branches import ReachObserver
 from passlens.engine.debug.verifying.comparison import DEFAULT, Tolerance
 from passlens.engine.debug.verifying.culprit import find_culprit
 from passlens.engine.debug.verifying.feeds.inputs import Inputs, sizes_of
@@ -18,10 +18,10 @@ from passlens.engine.debug.verifying.feeds.open_sizes import OpenSizes
 from passlens.engine.debug.verifying.finding import Finding
 from passlens.engine.debug.verifying.judges import INPUT, title_of
 from passlens.engine.debug.verifying.other_tools import beyond_outputs
-from passlens.engine.debug.verifying.panel import Panel, panel_for
 from passlens.engine.debug.verifying.rewrites import Evidence, RewriteVerdicts, check_rewrites
 from passlens.engine.debug.verifying.silent_outputs import silent_outputs
 from passlens.engine.debug.verifying.trial import Trial, failure
+from passlens.engine.debug.verifying.trial_set import TrialSet, choose_trials
 from passlens.engine.debug.verifying.verdict import (
     Count,
     Coverage,
@@ -51,7 +51,7 @@ def verify(
     written: str | None = None,
     tolerance: Tolerance = DEFAULT,
 ) -> Finding:
-    with panel_for(run, inputs, judge, written, tolerance) as panel:
+    with choose_trials(run, inputs, judge, written, tolerance) as panel:
         verdict, differing = _outputs(panel, part_of(progress, 0, 2))
         silent_ones = silent_outputs(panel.by_judge[0], len(run))
         is_doubted = bool(differing or silent_ones or verdict.warnings)
@@ -68,11 +68,11 @@ def verify(
 
 
 def verdicts_on_rewrites(run: Recording, inputs: Inputs = None, progress: Progress = silent) -> dict[int, Verdict]:
-    with panel_for(run, inputs, EXECUTOR, None, DEFAULT) as panel:
+    with choose_trials(run, inputs, EXECUTOR, None, DEFAULT) as panel:
         return check_rewrites(panel.on_modules, progress, _MOST_FEEDS_PER_REWRITE)
 
 
-def _outputs(panel: Panel, progress: Progress) -> tuple[Verdict, list[Trial]]:
+def _outputs(panel: TrialSet, progress: Progress) -> tuple[Verdict, list[Trial]]:
     """The verdict of all judges on the outputs, and the trials in which they differ."""
     last = len(panel.on_modules[0].run)
     verdicts, differing = list[Verdict](), list[Trial]()
@@ -98,7 +98,7 @@ def _outputs(panel: Panel, progress: Progress) -> tuple[Verdict, list[Trial]]:
 
 
 def _rewrites(
-    panel: Panel, outputs: Verdict, differing: Sequence[Trial], is_doubted: bool, progress: Progress
+    panel: TrialSet, outputs: Verdict, differing: Sequence[Trial], is_doubted: bool, progress: Progress
 ) -> RewriteVerdicts:
     trials = panel.on_modules
     run = trials[0].run
@@ -152,10 +152,10 @@ def _changed_ends(run: Recording) -> Iterator[str]:
         yield f"the output {added[-1]} is new, so there was nothing to compare it with"
 
 
-def _coverage(panel: Panel, verdicts: RewriteVerdicts) -> Coverage:
+def _coverage(panel: TrialSet, verdicts: RewriteVerdicts) -> Coverage:
     trials = panel.on_modules
     run, judges = trials[0].run, [each[0].judge for each in panel.by_judge]
-    reach, sizes = Reach(run.result), dict[str, set[int]]()
+    reach, sizes = ReachObserver(run.result), dict[str, set[int]]()
     titles = cache(OpenSizes(run.start, None).title)
     has_branches = any(isinstance(node.op, If) for node in run.result.nodes.values())
     for trial, judged in zip(trials, panel.by_judge[0], strict=True):

@@ -19,10 +19,10 @@ import passlens.engine.ops  # noqa: F401 (registers the operators)
 from passlens.engine.errors import ExportError, IllTyped, ModelError
 from passlens.engine.formats import limits
 from passlens.engine.formats.onnx import wire
-from passlens.engine.formats.onnx.reader import Reader
+from passlens.engine.formats.onnx.reader import OnnxReader
 from passlens.engine.formats.onnx.source import NOT_TEXT, TOO_DEEP
 from passlens.engine.formats.onnx.weights_in import Weights, parse_skeleton
-from passlens.engine.formats.onnx.writer import Writer
+from passlens.engine.formats.onnx.writer import OnnxWriter
 from passlens.engine.formats.options import LoadOptions
 from passlens.engine.ir import Module, size_names
 from passlens.engine.ir.faults import faults
@@ -65,7 +65,7 @@ def from_text(text: str, options: LoadOptions = _DEFAULTS) -> Module:
 
 
 def to_proto(module: Module, opset: int | None = None) -> ModelProto:
-    writer = Writer(module, opset)
+    writer = OnnxWriter(module, opset)
     return writer.weights.to_proto(writer.model)
 
 
@@ -80,7 +80,7 @@ def to_text(module: Module, opset: int | None = None) -> str:
 
 def save(module: Module, path: Path, opset: int | None = None) -> None:
     """Write a model. The weights of one over 2 GB go to a second file, named like the first with `.data` added."""
-    writer = Writer(module, opset)
+    writer = OnnxWriter(module, opset)
     writer.weights.save(writer.model, path)
 
 
@@ -104,11 +104,11 @@ def _read_despite_names(proto: ModelProto, options: LoadOptions, weights: Weight
     def with_names_apart() -> Module | None:
         if names := size_names.shared([(value.name, protos.read_type(value.type)) for value in proto.graph.input]):
             with suppress(IllTyped):
-                return Reader(proto, options._replace(unequal=names.keys()), weights).read()
+                return OnnxReader(proto, options._replace(unequal=names.keys()), weights).read()
         return None
 
     try:
-        module = Reader(proto, options, weights).read()
+        module = OnnxReader(proto, options, weights).read()
     except IllTyped:
         if apart := with_names_apart():
             return apart

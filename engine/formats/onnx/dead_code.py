@@ -12,7 +12,7 @@ _TURN = TensorType(dtypes.INT64, ())
 _GOING = TensorType(dtypes.BOOL, ())
 
 
-def concealed(b: Builder, x: Ref) -> Ref:
+def with_hidden_shape(b: Builder, x: Ref) -> Ref:
     """The tensor `x`, wrapped so that shape inference knows only its element type.
 
     It is the state of a Loop of no iterations, and whose body would change its rank.

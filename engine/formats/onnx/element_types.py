@@ -13,7 +13,7 @@ from passlens.engine.targets import runtime_kernels
 Kind = tuple[str | DType, ...] | None
 
 
-class Misfit(NamedTuple):
+class TypeMismatch(NamedTuple):
     """Why a node cannot be written as it is."""
 
     #: What would have to hold, as a condition of `require`.
@@ -22,7 +22,7 @@ class Misfit(NamedTuple):
     is_invalid: bool
 
 
-def misfit(node: Spelling, ref: Ref, opset: int) -> Misfit | None:
+def misfit(node: Spelling, ref: Ref, opset: int) -> TypeMismatch | None:
     operands = tuple([source and _kind(source.node.type) for source in node.inputs])
     return _misfit(node.op_type, opset, operands, tuple(map(_kind, fields_of(ref.node.type))))
 
@@ -43,7 +43,7 @@ def _kind(type_: Type) -> Kind:
 
 
 @cache
-def _misfit(op_type: str, opset: int, operands: tuple[Kind, ...], results: tuple[Kind, ...]) -> Misfit | None:
+def _misfit(op_type: str, opset: int, operands: tuple[Kind, ...], results: tuple[Kind, ...]) -> TypeMismatch | None:
     schema: Schema | None = schema_of(op_type, opset)
     if schema is None:
         return None
@@ -55,14 +55,14 @@ def _misfit(op_type: str, opset: int, operands: tuple[Kind, ...], results: tuple
             parameter, short = _at(parameters, position), dtypes.short_name(kind[-1])
             spelled = " of ".join([*kind[:-1], short])  # type: ignore[list-item]
             if type_name(kind) not in parameter.types:
-                return Misfit(f"the opset allows {spelled} as its {parameter.name}", True)
+                return TypeMismatch(f"the opset allows {spelled} as its {parameter.name}", True)
             if len(kind) == 1 and parameter.is_homogeneous and bound.setdefault(parameter.constraint, short) != short:
-                return Misfit(f"its {parameter.name} is {bound[parameter.constraint]} too, and not {short}", True)
+                return TypeMismatch(f"its {parameter.name} is {bound[parameter.constraint]} too, and not {short}", True)
     opset = min(opset, runtime_kernels.newest_opset())
     if schema is not schema_of(op_type, opset) or runtime_kernels.has_kernel(op_type, opset, bound):
         return None  # no release reads the newest opset yet, so there is nothing to go by
     elements = ", ".join(dict.fromkeys(bound.values())) if runtime_kernels.has_kernel(op_type, opset, {}) else ""
-    return Misfit(f"{op_type} on {elements}" if elements else op_type, False)
+    return TypeMismatch(f"{op_type} on {elements}" if elements else op_type, False)
 
 
 def _at(parameters: list[Parameter], position: int) -> Parameter:

@@ -55,7 +55,7 @@ def checked_opset(opset: int) -> int:
     return opset
 
 
-def seal(model: ModelProto, inputs: Sequence[str], hints: Iterable[ValueInfoProto]) -> bytes:
+def serialised(model: ModelProto, inputs: Sequence[str], hints: Iterable[ValueInfoProto]) -> bytes:
     """Serialise a model's metadata.
 
     `hints` are the declared result types of unknown operators, which cannot be inferred.

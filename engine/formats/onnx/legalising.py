@@ -86,7 +86,7 @@ def _legalised(b: Builder, ref: Ref, inputs: Operands, opset: int) -> Spelling |
     )
 
 
-def _misfit(node: Spelling, ref: Ref, opset: int) -> element_types.Misfit | None:
+def _misfit(node: Spelling, ref: Ref, opset: int) -> element_types.TypeMismatch | None:
     op = ref.node.op
     is_standard = not isinstance(op, Foreign) or not (op.domain or isinstance(op, Unknown))
     return element_types.misfit(node, ref, opset) if is_standard else None

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 from passlens.engine.errors import ExportError
 from passlens.engine.formats import limits
 from passlens.engine.formats.first_order import first_order
-from passlens.engine.formats.onnx.dead_code import concealed
+from passlens.engine.formats.onnx.dead_code import with_hidden_shape
 from passlens.engine.formats.onnx.legalising import legalised
 from passlens.engine.formats.onnx.schemas import Spelling
 from passlens.engine.ir import (
@@ -53,18 +53,18 @@ _MAX_EXPANSION_DEPTH = 50
 _COPIES_SEQUENCES = 14
 
 
-class Step(NamedTuple):
-    """One node of a lowered graph, ready to be written. A graph attribute is a `Graph`."""
+class LoweredNode(NamedTuple):
+    """One node of a lowered graph, ready to be written. A graph attribute is a `LoweredGraph`."""
 
     origin: Ref
     node: Spelling
     outputs: list[Ref]
     domain: str = ""
     #: The local function that it calls.
-    callee: Graph | None = None
+    callee: LoweredGraph | None = None
 
 
-class Graph:
+class LoweredGraph:
     """One ONNX graph, or the body of a local function."""
 
     def __init__(self, name: str, depth: int = 0) -> None:
@@ -72,7 +72,7 @@ class Graph:
             raise ExportError(f"ONNX cannot nest branches and loops more than {limits.MAX_NESTING} deep")
         self.name, self.depth = name, depth
         self.inputs: list[Ref] = []
-        self.steps: list[Step] = []
+        self.steps: list[LoweredNode] = []
         self.results: list[Ref] = []
         #: The operator whose body it is, if that is a Loop.
         self.loop: Loop | None = None
@@ -86,8 +86,8 @@ class Lowering:
         self.b, self.opset = Builder(module), opset
         self.names: dict[int, str] = {}
         self._values: dict[int, Resolved] = {}
-        self._graphs: dict[Scope | None, Graph] = {}
-        self._functions: dict[int, Graph] = {}
+        self._graphs: dict[Scope | None, LoweredGraph] = {}
+        self._functions: dict[int, LoweredGraph] = {}
         self._expansion_depth: dict[int, int] = {}
         self._handlers: dict[type, Callable[[Ref], Task]] = {
             Call: self._call,
@@ -101,7 +101,7 @@ class Lowering:
         self._waiting: dict[Scope | None, list[int]] = {}
         self._bound: dict[int, int] = {}
         self._note(sorted(module.nodes))
-        self.main = Graph("main")
+        self.main = LoweredGraph("main")
         self._run(self._body(self.b[module.main.id], self.main))
 
     def _run(self, root: Task) -> None:
@@ -120,7 +120,7 @@ class Lowering:
                 else:
                     tasks.append(self._handlers.get(type(op), self._operator)(ref))
 
-    def _body(self, function: Ref, graph: Graph) -> Task:
+    def _body(self, function: Ref, graph: LoweredGraph) -> Task:
         *params, body = function.operands
         self._graphs[function.as_a(Fn).scope] = graph
         for param in params:
@@ -137,7 +137,7 @@ class Lowering:
             elif is_counted(node):
                 self._waiting.setdefault(node.scope, []).append(id)
 
-    def _scope(self, scope: Scope, result: int, graph: Graph, owner: Ref) -> Task:
+    def _scope(self, scope: Scope, result: int, graph: LoweredGraph, owner: Ref) -> Task:
         """Lower the nodes of a function or a branch into `graph`."""
         ids = self._waiting.pop(scope, [])
         if not self._is_rescheduled(ids, self.b[result]):
@@ -157,7 +157,7 @@ class Lowering:
         order = [places[id] for id in bound if id in places]
         return order != sorted(order)
 
-    def _copy_sequences(self, scope: Scope, graph: Graph) -> Task:
+    def _copy_sequences(self, scope: Scope, graph: LoweredGraph) -> Task:
         """Copy the sequences among a graph's results.
 
         A result that no node of its own makes needs a copy, and the writer knows only Identity for that.
@@ -204,7 +204,7 @@ class Lowering:
         for key, title, scope, id in zip(
             ("then_branch", "else_branch"), titles, ref.as_a(Structure).scopes, results, strict=True
         ):
-            branches[key] = self._graphs[scope] = graph = Graph(title, self._graphs[ref.scope].depth + 1)
+            branches[key] = self._graphs[scope] = graph = LoweredGraph(title, self._graphs[ref.scope].depth + 1)
             yield from self._scope(scope, id, graph, ref)
             shape = self._values[id]
         node = Spelling("If", branches, [*_flat(self._values[condition], ref)], len(graph.results))
@@ -217,7 +217,7 @@ class Lowering:
         yield from ref.node.inputs
         callee = self.b[self.b.module.functions[ref.operands[0].as_a(Global).function]]
         if callee.id not in self._functions:
-            self._functions[callee.id] = Graph(ref.as_a(Call).op_type)
+            self._functions[callee.id] = LoweredGraph(ref.as_a(Call).op_type)
             yield from self._body(callee, self._functions[callee.id])
         graph = self._functions[callee.id]
         inputs = [part for id in ref.node.inputs[1:] for part in _flat(self._values[id], ref)]
@@ -242,7 +242,7 @@ class Lowering:
         for key in reversed(op.graphs if isinstance(op, Foreign) else ("body",) if isinstance(op, Repeating) else ()):
             yield from self._graph_attribute(ref, lowered, key)
         if self._graphs[ref.scope] is not self.main and ref.misfits:
-            lowered.inputs[:] = hidden = [source and concealed(b, source) for source in lowered.inputs]
+            lowered.inputs[:] = hidden = [source and with_hidden_shape(b, source) for source in lowered.inputs]
             yield from (source.id for source in hidden if source)
         for source in lowered.inputs:
             if source and (type(source.node.type) in (TupleType, FunctionType)):
@@ -259,7 +259,7 @@ class Lowering:
             copy = regions.copy_function(b, function)
         self._note(sorted(range(start, b.next_id), key=self._original))
         (title,) = _titles(function, key)
-        node.attrs[key] = graph = Graph(title, self._graphs[ref.scope].depth + 1)
+        node.attrs[key] = graph = LoweredGraph(title, self._graphs[ref.scope].depth + 1)
         graph.loop = ref.op if isinstance(ref.op, Loop) else None
         yield from self._body(copy, graph)
 
@@ -292,19 +292,21 @@ class Lowering:
                 self.names[value.id] = ref.node.value_name
 
     @property
-    def steps(self) -> Iterator[Step]:
+    def steps(self) -> Iterator[LoweredNode]:
         """The nodes of every lowered graph and function."""
         return (step for graph in self._graphs.values() for step in graph.steps)
 
     def name_of(self, value: Ref) -> str:
         return self.names.get(value.id) or value.node.value_name
 
-    def _emit(self, ref: Ref, node: Spelling, type_: Type, domain: str = "", callee: Graph | None = None) -> None:
+    def _emit(
+        self, ref: Ref, node: Spelling, type_: Type, domain: str = "", callee: LoweredGraph | None = None
+    ) -> None:
         self._values[ref.id] = value = self._parts(ref, type_)
         outputs = [ref] if value is ref else _flat(value, ref)
         if value is not ref:
             self.names.update(zip((part.id for part in outputs), OUTPUT_NAMES.of(ref.node) or (), strict=False))
-        self._graphs[ref.node.scope].steps.append(Step(ref, node, outputs, domain, callee))
+        self._graphs[ref.node.scope].steps.append(LoweredNode(ref, node, outputs, domain, callee))
 
     def _parts(self, ref: Ref, type_: Type) -> Resolved:
         """`ref`, or a value of its own for each field of its tuple."""

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 from onnx import AttributeProto, FunctionProto, ModelProto
 
-from passlens.engine.analysis.never_empty import NeverEmpty
+from passlens.engine.analysis.never_empty import NonzeroSizes
 from passlens.engine.errors import IllTyped, ModelError
 from passlens.engine.formats import limits
 from passlens.engine.formats.onnx import envelope, wire
 from passlens.engine.formats.onnx.inner_types import as_vague_as, widen, with_stated_shapes
 from passlens.engine.formats.onnx.mixed_floats import float_conflict, type_once_converted
 from passlens.engine.formats.onnx.schemas import Schema, Spelling, schema_of
-from passlens.engine.formats.onnx.source import TOO_MANY, Borrowed, SourceGraph, SourceNode
+from passlens.engine.formats.onnx.source import TOO_MANY, AttributeReference, SourceGraph, SourceNode
 from passlens.engine.formats.onnx.upgrade import as_rare, upgrade
 from passlens.engine.formats.onnx.weights_in import Weights
 from passlens.engine.formats.options import LoadOptions
@@ -86,7 +86,7 @@ class _Specialised(NamedTuple):
     effects: int
 
 
-class Reader:
+class OnnxReader:
     """Reads one model."""
 
     def __init__(self, model: ModelProto, options: LoadOptions, weights: Weights) -> None:
@@ -102,7 +102,7 @@ class Reader:
         self._unknown_values: list[str] = []
         self._constants: dict[Tensor, Ref] = {}
         self._conflicts: list[str] = []
-        self._never_empty = NeverEmpty()
+        self._never_empty = NonzeroSizes()
         self._depth = self._nodes = self._effects = 0
 
     def read(self) -> Module:
@@ -118,7 +118,7 @@ class Reader:
         b.define(MAIN, main := b.fn(scope, params, body))
         outputs = tuple(Output(name, graph.declared_type(name)) for name in graph.outputs)
         hints = filter(None, map(graph.declaration, self._unknown_values))
-        sealed = envelope.seal(model, inputs, hints)
+        sealed = envelope.serialised(model, inputs, hints)
         b.info = ModelInfo(max(opsets.get("", b.info.opset), limits.OLDEST_OPSET), outputs, sealed)
         self._never_empty.settle_again(b)
         self._mark_broken(main)
@@ -435,7 +435,9 @@ def _apart(attrs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, SourceGraph
 
 
 def _with_borrowed(attrs: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    filled = {name: given.get(value.name) if type(value) is Borrowed else value for name, value in attrs.items()}
+    filled = {
+        name: given.get(value.name) if type(value) is AttributeReference else value for name, value in attrs.items()
+    }
     return {name: value for name, value in filled.items() if value is not None}
 
 

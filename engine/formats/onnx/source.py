@@ -20,7 +20,7 @@ TOO_DEEP = f"its graphs are nested more than {MAX_NESTING} deep"
 TOO_MANY = f"it has more than {MAX_NODES:,} nodes, counting a function's for each call"
 
 
-class Borrowed(NamedTuple):
+class AttributeReference(NamedTuple):
     """An attribute in a local function that takes its value from the call."""
 
     name: str
@@ -87,7 +87,7 @@ class SourceGraph:
 
     def attribute(self, proto: AttributeProto, owner: str = "") -> Any:
         if proto.ref_attr_name:
-            return Borrowed(proto.ref_attr_name)
+            return AttributeReference(proto.ref_attr_name)
         if proto.type == AttributeProto.GRAPH:
             return SourceGraph(proto.g, self._weights, self._depth + 1)
         if proto.type == AttributeProto.SPARSE_TENSOR and proto.name == "sparse_value":

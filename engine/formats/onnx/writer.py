@@ -11,11 +11,11 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 
 from passlens.engine.errors import ExportError
 from passlens.engine.formats.onnx import envelope, wire
-from passlens.engine.formats.onnx.disputes import is_disputed
-from passlens.engine.formats.onnx.lowering import Graph, Lowering, Step
+from passlens.engine.formats.onnx.lowering import LoweredGraph, LoweredNode, Lowering
 from passlens.engine.formats.onnx.schemas import schema_of
 from passlens.engine.formats.onnx.versions import set_versions
 from passlens.engine.formats.onnx.weights_out import WeightStream
+from passlens.engine.formats.onnx.wrong_inference import is_inferred_wrongly
 from passlens.engine.ir import ANY, Const, Module, Ref, TensorType, Type
 from passlens.engine.ir.annotations import DOC_STRING, METADATA, OUTPUT_NAMES
 from passlens.engine.ir.faults import refuse_broken
@@ -28,7 +28,7 @@ from passlens.engine.ops.onnx import protos
 _ANY_CONSTANT = 9
 
 
-class Writer:
+class OnnxWriter:
     """Writes one module. `model` is the result, and `weights` holds the data of its large tensors."""
 
     def __init__(self, module: Module, opset: int | None) -> None:
@@ -40,10 +40,10 @@ class Writer:
         self.domains: dict[str, int] = {}
         self._headers = {(f.domain, f.name): f for f in ModelProto(functions=model.functions).functions}
         self._function_names = Namespace()
-        self._written: dict[Graph, FunctionProto] = {}
+        self._written: dict[LoweredGraph, FunctionProto] = {}
         self._variants: dict[tuple[str, str], dict[bytes, FunctionProto]] = {}
         declarations = envelope.Declarations(model.graph, [value.type for value in self.lowering.main.inputs])
-        self.states_shapes = not any(is_disputed(step, self.opset) for step in self.lowering.steps)
+        self.states_shapes = not any(is_inferred_wrongly(step, self.opset) for step in self.lowering.steps)
         del model.functions[:], model.graph.input[:], model.graph.output[:], model.graph.value_info[:]
         if not module.info.envelope:
             model.producer_name = "passlens"
@@ -68,7 +68,7 @@ class Writer:
                 pending += sources.get(value.id, ())
         return found
 
-    def function(self, step: Step, graph: Graph) -> FunctionProto:
+    def function(self, step: LoweredNode, graph: LoweredGraph) -> FunctionProto:
         """The local function that a step calls. Specialisations that came out the same are one function again."""
         if graph not in self._written:
             key = step.domain, step.node.op_type
@@ -89,14 +89,14 @@ class Writer:
 class _Root:
     """The main graph or a function, with the graphs inside it. They share their constants and their names."""
 
-    def __init__(self, writer: Writer, declarations: envelope.Declarations) -> None:
+    def __init__(self, writer: OnnxWriter, declarations: envelope.Declarations) -> None:
         self._writer, self._declarations = writer, declarations
         self._name_of = writer.lowering.name_of
         self._space = Namespace()
         self._names: dict[int, str] = {}
         self._read: set[int] = set()
 
-    def write_main(self, graph: Graph, target: GraphProto, outputs: Sequence[str]) -> None:
+    def write_main(self, graph: LoweredGraph, target: GraphProto, outputs: Sequence[str]) -> None:
         names, declarations = self._names, self._declarations
         for value in graph.inputs:
             names[value.id] = self._space.claim(self._name_of(value) or "input")
@@ -134,7 +134,7 @@ class _Root:
             return False
         return result.id in self._writer.read_by_branches
 
-    def write_function(self, graph: Graph, target: FunctionProto) -> None:
+    def write_function(self, graph: LoweredGraph, target: FunctionProto) -> None:
         constants = self._constants(graph, graph.results)
         self._name_all([*graph.inputs, *self._outputs(graph), *constants])
         target.input.extend(self._names[value.id] for value in graph.inputs)
@@ -144,7 +144,7 @@ class _Root:
         self._steps(graph, target, None)
         self._copy_results(graph, target.output, target)
 
-    def _write_inner(self, graph: Graph, target: GraphProto) -> None:
+    def _write_inner(self, graph: LoweredGraph, target: GraphProto) -> None:
         own = [value for value in (*graph.inputs, *self._outputs(graph)) if value.id not in self._names]
         self._name_all(own)
         target.name = graph.name or "graph"
@@ -166,7 +166,7 @@ class _Root:
         type_ = value.node.type
         return type_ if self._writer.states_shapes or type(type_) is not TensorType else type_.with_shape(None)
 
-    def _result_names(self, graph: Graph, also_made: Iterable[Ref] = ()) -> list[str]:
+    def _result_names(self, graph: LoweredGraph, also_made: Iterable[Ref] = ()) -> list[str]:
         """The names of a graph's results.
 
         Each result must come from a node of its own in that very graph, so some need a new name and a copy.
@@ -179,7 +179,7 @@ class _Root:
             unused.discard(value.id)
         return names
 
-    def _copy_results(self, graph: Graph, names: Sequence[str], target: GraphProto | FunctionProto) -> None:
+    def _copy_results(self, graph: LoweredGraph, names: Sequence[str], target: GraphProto | FunctionProto) -> None:
         for value, name in zip(graph.results, names, strict=True):
             if name == self._names.get(value.id):
                 continue
@@ -192,20 +192,20 @@ class _Root:
     def _is_written_in_place(self, result: Ref) -> bool:
         return result.is_const and result.tensor.nbytes < wire.LARGE and self._writer.opset >= _ANY_CONSTANT
 
-    def _constants(self, graph: Graph, results: Iterable[Ref]) -> list[Ref]:
+    def _constants(self, graph: LoweredGraph, results: Iterable[Ref]) -> list[Ref]:
         """The constants that are read in and under a graph. This also notes every value that is read."""
         read: list[Ref | None] = []
         graphs = [graph]
         for current in graphs:
             for step in current.steps:
                 read += step.node.inputs
-                graphs += [value for value in step.node.attrs.values() if type(value) is Graph]
+                graphs += [value for value in step.node.attrs.values() if type(value) is LoweredGraph]
             read += [value for value in current.results if not self._is_written_in_place(value)]
         found = {value.id: value for value in (*read, *results) if value}
         self._read = set(found)
         return [value for value in found.values() if isinstance(value.node.op, Const)]
 
-    def _outputs(self, graph: Graph) -> Iterator[Ref]:
+    def _outputs(self, graph: LoweredGraph) -> Iterator[Ref]:
         """The values that steps make, but for optional ones that the file left out and that nothing reads."""
         for step in graph.steps:
             written = OUTPUT_NAMES.of(step.origin.node) or ()
@@ -224,7 +224,7 @@ class _Root:
                     names[value.id] = space.claim(wanted)
         names.update((id, space.claim(wanted)) for id, wanted in later)
 
-    def _steps(self, graph: Graph, target: Any, described: set[str] | None) -> None:
+    def _steps(self, graph: LoweredGraph, target: Any, described: set[str] | None) -> None:
         """Write the nodes and, unless `described` is None, the types of the values that are not in it."""
         names, node_names, declarations = self._names, Namespace(), self._declarations
         for step in graph.steps:
@@ -247,7 +247,7 @@ class _Root:
                 if name and name not in described and (value.node.type is not ANY or name in declarations):  # type: ignore[operator]
                     declarations.write(target.value_info, name, self._stated(value))
 
-    def _set_domain(self, node: NodeProto, step: Step) -> None:
+    def _set_domain(self, node: NodeProto, step: LoweredNode) -> None:
         op = step.origin.op
         node.domain = step.domain
         if step.callee:
@@ -258,13 +258,13 @@ class _Root:
             domains = self._writer.domains
             domains[step.domain] = max(domains.get(step.domain, 1), getattr(op, "version", 1))
 
-    def _attributes(self, node: NodeProto, step: Step) -> None:
+    def _attributes(self, node: NodeProto, step: LoweredNode) -> None:
         foreign = step.callee or isinstance(step.origin.op, Unknown)
         schema = (
             None if foreign else schema_of(step.node.op_type, 0 if step.domain else self._writer.opset, step.domain)
         )
         for name, value in sorted(step.node.attrs.items()):
-            if type(value) is Graph:
+            if type(value) is LoweredGraph:
                 self._write_inner(value, node.attribute.add(name=name, type=AttributeProto.GRAPH).g)
                 continue
             kind = schema.kinds.get(name, 0) if schema else 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from passlens.engine.formats.text.printer import Line, text_lines, to_text
+from passlens.engine.formats.text.printer import PrintedLine, text_lines, to_text
 from passlens.engine.ir import Module, Tensor, TensorType
 
 __all__ = ["Line", "parse", "text_lines", "to_text"]

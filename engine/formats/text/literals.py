@@ -19,7 +19,7 @@ from lark import Token, Transformer, v_args
 
 from passlens.engine.errors import IllTyped, ModelError
 from passlens.engine.formats import limits, wellformed
-from passlens.engine.formats.text.spelling import KEYWORDS
+from passlens.engine.formats.text.literal_printer import KEYWORDS
 from passlens.engine.ir import (
     ANY,
     OPERATORS,

@@ -114,7 +114,7 @@ class _Reader:
                 raise error_at(token, f"nothing reads this {token}, so it would never run; write let _ = {token}(...)")
         validate(module := b.module)
         if module.info.envelope:
-            from passlens.engine.formats.onnx.shown_signature import as_shown
+            from passlens.engine.formats.onnx.edited_signature import as_shown
 
             module.info = as_shown(module.info, module.signature, types.fields_of(module.result.type))
         return module

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from passlens.engine.analysis.bindings import program_order
 from passlens.engine.errors import IllTyped
+from passlens.engine.formats.text.literal_printer import MAX_SHOWN, LiteralPrinter, name_text, tuple_text
 from passlens.engine.formats.text.outputs import default_outputs
-from passlens.engine.formats.text.spelling import MAX_SHOWN, Speller, name_text, tuple_text
 from passlens.engine.ir import (
     ANY,
     MAIN,
@@ -38,7 +38,7 @@ _MAX_INDENT = 24
 _LEAVES = (Const, Global, OperatorValue)
 
 
-class Line(NamedTuple):
+class PrintedLine(NamedTuple):
     """One printed line, and the node that it shows."""
 
     text: str
@@ -51,7 +51,7 @@ def to_text(module: Module, whole: bool = False) -> str:
     return "".join(f"{line.text}\n" for line in _Printer(module, whole, renumber=True).print())
 
 
-def text_lines(module: Module) -> list[Line]:
+def text_lines(module: Module) -> list[PrintedLine]:
     """The text for display, with nameless values under their ids, so that a rewrite changes only its own lines."""
     return _Printer(module, whole=False, renumber=False).print()
 
@@ -61,8 +61,8 @@ class _Printer:
 
     def __init__(self, module: Module, whole: bool, renumber: bool) -> None:
         self.module, self.nodes, self.renumber = module, module.nodes, renumber
-        self.spell = Speller(whole, renumber)
-        self.lines: list[Line] = []
+        self.spell = LiteralPrinter(whole, renumber)
+        self.lines: list[PrintedLine] = []
         self.depth = 0
         self.names: dict[int, str] = {}
         self.name_counts: Counter[str] = Counter()
@@ -74,7 +74,7 @@ class _Printer:
         self.let_at: dict[int, int] = {}
         self.statements: dict[Scope | None, list[int]] = defaultdict(list)
 
-    def print(self) -> list[Line]:
+    def print(self) -> list[PrintedLine]:
         self._plan()
         self._header()
         for id in self.statements[None]:
@@ -262,4 +262,4 @@ class _Printer:
         return self.names[id]
 
     def _line(self, text: str, node: int = 0) -> None:
-        self.lines.append(Line("  " * min(self.depth, _MAX_INDENT) + text, node))
+        self.lines.append(PrintedLine("  " * min(self.depth, _MAX_INDENT) + text, node))

@@ -19,8 +19,8 @@ from passlens.engine.formats.tflite import (  # noqa: F401
     lookups,
     maths,
     movement,
+    non_max_suppression,
     recurrence,
-    suppression,
     variables,
     windows,
 )

@@ -15,7 +15,7 @@ import numpy as np
 from passlens.engine.errors import IllTyped
 from passlens.engine.formats.tflite.operator_options import builtin_options
 from passlens.engine.formats.tflite.tables import Table
-from passlens.engine.formats.tflite.tensors import Blocks, Declared
+from passlens.engine.formats.tflite.tensors import BlockQuantisation, Declared
 from passlens.engine.ir import Dim, Ref, Tensor, TensorType, Type, dtypes, known, post_order, require
 from passlens.engine.ops import Add, Concat, Div, Max, Min, Mod, Mul, Slice, Squeeze, Sub, Unsqueeze
 from passlens.engine.ops.common.staging import as_int64, cast
@@ -115,7 +115,7 @@ class Operation:
         blocks = self.declared(position).blocks
         return self._from_blocks(stored, blocks) if blocks else self.as_real(stored)
 
-    def _from_blocks(self, stored: Ref, blocks: Blocks) -> Ref:
+    def _from_blocks(self, stored: Ref, blocks: BlockQuantisation) -> Ref:
         b, (*rows, depth) = self.b, stored.static_shape
 
         def for_each_block(index: int, dtype: Any) -> Ref:

@@ -26,7 +26,7 @@ _INDEX_TYPES = {1: "<i4", 2: "<u2", 3: "u1"}
 _BLOCKWISE = {False: 2, True: 3}
 
 
-class Blocks(NamedTuple):
+class BlockQuantisation(NamedTuple):
     """Blockwise quantisation, with a scale for each `size` elements of the last axis.
 
     The other fields are tensor indices.
@@ -89,7 +89,7 @@ class Declared:
             raise self._damaged(f"is quantised wrongly: {error}") from error
 
     @cached_property
-    def blocks(self) -> Blocks | None:
+    def blocks(self) -> BlockQuantisation | None:
         table = self._quantisation
         if table is None or table.number("details_type", "B") != _BLOCKWISE[table.file.is_circle]:
             return None
@@ -99,7 +99,7 @@ class Declared:
         *across, size = details.numbers("block_shape") or [details.number("block_size", "i")]
         if size < 1 or not set(across) <= {1}:
             return None
-        return Blocks(size, details.number("scales", "i"), details.number("zero_points", "i"))
+        return BlockQuantisation(size, details.number("scales", "i"), details.number("zero_points", "i"))
 
     @property
     def obstacle(self) -> str:

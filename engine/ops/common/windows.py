@@ -7,8 +7,8 @@ from typing import Any
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Dim, Fusion
-from passlens.engine.ops.common.laid_out import LaidOut
-from passlens.engine.ops.kernels.windows import Window
+from passlens.engine.ops.common.layout_operators import LaidOut
+from passlens.engine.ops.kernels.windows import SlidingWindow
 
 
 class Spatial(LaidOut, abstract=True):
@@ -31,7 +31,7 @@ class Windowed(Spatial, abstract=True):
     def pads_to_same(self) -> bool:
         return self.auto_pad.startswith("SAME")
 
-    def declared_windows(self, extents: Sequence[Any]) -> list[Window]:
+    def declared_windows(self, extents: Sequence[Any]) -> list[SlidingWindow]:
         """A window of each extent, with the attributes' defaults filled in and no automatic padding."""
         rank = len(extents)
         strides, dilations = self.strides or (1,) * rank, self.dilations or (1,) * rank
@@ -40,9 +40,9 @@ class Windowed(Spatial, abstract=True):
             raise IllTyped(f"the strides, dilations and pads are not those of {rank} spatial axes")
         if min(*strides, *dilations) < 1:
             raise IllTyped("strides and dilations must be positive")
-        return list(map(Window, extents, strides, dilations, pads[:rank], pads[rank:]))
+        return list(map(SlidingWindow, extents, strides, dilations, pads[:rank], pads[rank:]))
 
-    def windows(self, lengths: Sequence[int], extents: Sequence[int]) -> list[Window]:
+    def windows(self, lengths: Sequence[int], extents: Sequence[int]) -> list[SlidingWindow]:
         """The windows on spatial axes of these lengths, with `auto_pad` resolved."""
         windows = self.declared_windows(extents)
         if not self.pads_to_same:
@@ -52,7 +52,7 @@ class Windowed(Spatial, abstract=True):
             for window, length in zip(windows, lengths, strict=True)
         ]
 
-    def padded_by(self, window: Window, total: int) -> Window:
+    def padded_by(self, window: SlidingWindow, total: int) -> SlidingWindow:
         """`window` with `total` padding, shared out as `auto_pad` says."""
         before = total // 2 if self.auto_pad == "SAME_UPPER" else total - total // 2
         return window._replace(before=before, after=total - before)
@@ -65,10 +65,10 @@ class Windowed(Spatial, abstract=True):
             raise IllTyped("the window is larger than the padded data")
         return found
 
-    def output_length(self, length: Dim, window: Window) -> Dim:
+    def output_length(self, length: Dim, window: SlidingWindow) -> Dim:
         return (length + window.stride - 1) // window.stride if self.pads_to_same else window.positions(length)
 
 
-def pads_of(windows: Sequence[Window]) -> tuple[int, ...]:
+def pads_of(windows: Sequence[SlidingWindow]) -> tuple[int, ...]:
     """The `pads` attribute that gives these windows."""
     return (*(window.before for window in windows), *(window.after for window in windows))

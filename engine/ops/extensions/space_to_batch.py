@@ -10,7 +10,7 @@ import numpy as np
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Array, Builder, Ref, TensorType, sizes
-from passlens.engine.ops.common.laid_out import LaidOut
+from passlens.engine.ops.common.layout_operators import LaidOut
 from passlens.engine.ops.common.staging import reshape_to, size_of
 from passlens.engine.ops.reshaping import Movement
 

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.ir import Array
-from passlens.engine.ops.kernels.windows import Window, taps, within
+from passlens.engine.ops.kernels.windows import SlidingWindow, taps, within
 
 # How many elements of columns are made at once: few enough to stay in cache, and enough to share among threads.
 _COLUMN_ELEMENTS = 1 << 20
@@ -28,7 +28,9 @@ class Convolver:
     and what it met there is zeroed afterwards, so that whole images are copied as single runs.
     """
 
-    def __init__(self, data: Sequence[int], weight: Sequence[int], windows: Sequence[Window], group: int) -> None:
+    def __init__(
+        self, data: Sequence[int], weight: Sequence[int], windows: Sequence[SlidingWindow], group: int
+    ) -> None:
         (batch, channels, *lengths), (first, *others) = data, windows
         positions = [window.positions(n) for window, n in zip(windows, lengths, strict=True)]
         if channels != weight[1] * group or min(positions) < 0:
@@ -87,7 +89,9 @@ class Convolver:
         return columns
 
 
-def convolve_transposed(x: Array, w: Array, windows: Sequence[Window], group: int, lengths: Sequence[int]) -> Array:
+def convolve_transposed(
+    x: Array, w: Array, windows: Sequence[SlidingWindow], group: int, lengths: Sequence[int]
+) -> Array:
     batch = len(x)
     positions = x.shape[2:]
     channels = w.shape[1] * group
@@ -107,7 +111,9 @@ def convolve_transposed(x: Array, w: Array, windows: Sequence[Window], group: in
     return whole[within(windows, lengths)]
 
 
-def _overruns(windows: Sequence[Window], lengths: Sequence[int], positions: Sequence[int]) -> Iterator[tuple[Any, ...]]:
+def _overruns(
+    windows: Sequence[SlidingWindow], lengths: Sequence[int], positions: Sequence[int]
+) -> Iterator[tuple[Any, ...]]:
     """Indices of the columns' elements that lie in the padding of a later axis."""
     rank = len(windows)
     for axis in range(1, rank):

@@ -16,7 +16,7 @@ import numpy as np
 from passlens.engine.ir import Array, Kernel
 from passlens.engine.ops.kernels.interpolation import neighbour_weights
 from passlens.engine.ops.kernels.precision import widened
-from passlens.engine.ops.kernels.windows import Window
+from passlens.engine.ops.kernels.windows import SlidingWindow
 
 #: Along one axis, the index and the weight of each neighbour of every sampled point.
 Neighbours = list[tuple[Array, Array]]
@@ -74,7 +74,7 @@ def deform_conv(
     positions = offset.shape[2:]
     strides, dilations, pads = (attrs.get(name) for name in ("strides", "dilations", "pads"))
     ones, pads = (1,) * rank, pads or (0,) * 2 * rank
-    windows = map(Window, w.shape[2:], strides or ones, dilations or ones, pads, pads[rank:])
+    windows = map(SlidingWindow, w.shape[2:], strides or ones, dilations or ones, pads, pads[rank:])
     taps, places = np.indices(w.shape[2:]).reshape(rank, -1, 1), np.indices(positions).reshape(rank, 1, -1)
     regular = [v.offset(tap) + v.stride * place for v, tap, place in zip(windows, taps, places, strict=True)]
     count, area, width = taps.shape[1], places.shape[2], x.shape[1] // parts

@@ -11,7 +11,7 @@ import numpy as np
 from passlens.engine.ir import Array
 
 
-class Window(NamedTuple):
+class SlidingWindow(NamedTuple):
     """How a window moves along one axis."""
 
     size: int
@@ -45,7 +45,7 @@ class Window(NamedTuple):
         return slice(first * stride + offset, stop * stride + offset, stride), slice(first, stop)
 
 
-def padded(x: Array, windows: Sequence[Window], fill: Any = 0) -> Array:
+def padded(x: Array, windows: Sequence[SlidingWindow], fill: Any = 0) -> Array:
     """`x` with each window's padding around its spatial axes, which are the last ones."""
     if not any(window.before or window.after for window in windows):
         return x
@@ -56,12 +56,12 @@ def padded(x: Array, windows: Sequence[Window], fill: Any = 0) -> Array:
     return result
 
 
-def within(windows: Sequence[Window], lengths: Sequence[int]) -> tuple[Any, ...]:
+def within(windows: Sequence[SlidingWindow], lengths: Sequence[int]) -> tuple[Any, ...]:
     """The index, in a padded array, of data with these spatial lengths."""
     return (..., *(slice(window.before, window.before + n) for window, n in zip(windows, lengths, strict=True)))
 
 
-def taps(windows: Sequence[Window], positions: Sequence[int]) -> Iterator[tuple[Any, ...]]:
+def taps(windows: Sequence[SlidingWindow], positions: Sequence[int]) -> Iterator[tuple[Any, ...]]:
     """For each element of the window, the index of the padded data that it meets at all its positions."""
     per_axis = [
         [slice(start, start + count * w.stride, w.stride) for start in range(0, w.span, w.dilation)]

@@ -176,7 +176,7 @@ def _reads_a_fill(root: Ref) -> None:
     )
 
 
-def _precedes_no_quantiser(b: Rewriter, root: Ref) -> None:
+def _require_no_later_quantiser(b: Rewriter, root: Ref) -> None:
     """Refuse if a DynamicQuantizeLinear depends on the value.
 
     Such a quantiser turns a difference in the last place into a whole step, which each later one magnifies.
@@ -197,7 +197,7 @@ class SimplifyExpr(RulePass):
         make_operands_static.at(ConstantOfShape, Reshape, Expand).only(_reads_a_shape),
         cast_like_to_cast,
         double_by_multiplying,
-        multiply_by_rsqrt.only(_precedes_no_quantiser),
+        multiply_by_rsqrt.only(_require_no_later_quantiser),
         _NEUTRAL,
         merge_two_reshapes,
         merge_transposes,
@@ -207,12 +207,12 @@ class SimplifyExpr(RulePass):
         remove_idle_cast,
         merge_casts,
         drop_needless_expand.only(_reads_a_fill),
-        distribute_scale.only(_precedes_no_quantiser),
-        join_constants.only(_precedes_no_quantiser),
+        distribute_scale.only(_require_no_later_quantiser),
+        join_constants.only(_require_no_later_quantiser),
         compare_quantised,
         drop_cast_after_clip,
         remove_wide_clip,
-        factor_quadratic.only(_precedes_no_quantiser),
+        factor_quadratic.only(_require_no_later_quantiser),
     )
     example = """
     fn main(%x: f32[2, 3], %y: f32[2, 3]) {

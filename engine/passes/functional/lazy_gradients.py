@@ -39,7 +39,7 @@ class LazyGradientInit(Pass):
         for ref in [*module.inputs, module.result]:
             if not _is_data(ref.type):
                 raise PassError(f"main must take and give only tensors and tuples, but {ref} is {ref.type}")
-        cells = _Cells(module)
+        cells = _LazyCells(module)
         for function in open_functions(module):
             for id in open_nodes(module, function):
                 if id in module.nodes:
@@ -54,7 +54,7 @@ def _is_like(operand: Type, result: TensorType) -> bool:
     return isinstance(operand, TensorType) and operand.shape is not None and operand.shape == result.shape
 
 
-class _Cells:
+class _LazyCells:
     """Rewrites the nodes of a module so that they work on lazy cells."""
 
     def __init__(self, module: Module) -> None:

@@ -19,7 +19,7 @@ def _conservative(*rules: Rule) -> tuple[Rule, ...]:
 _SPELLED_OUT = either(activations.GELU, activations.TANH_GELU, norms.NORMALISED)
 
 
-def _leaves_idioms_whole(b: Rewriter, root: Ref) -> None:
+def _require_no_idiom(b: Rewriter, root: Ref) -> None:
     """Refuse inside a spelled-out Gelu or normalisation.
 
     Runtimes fuse a spelled-out Gelu or normalisation themselves, but only if its constants are in their places.
@@ -88,9 +88,9 @@ class FoldAffine(RulePass):
         fold_affine_into_producer,
         scaling.merge_affine_steps,
         scaling.merge_mul_with_div,
-        fold_affine_into_readers.only(_leaves_idioms_whole),
-        fold_scale_past_shift.only(_leaves_idioms_whole),
-        scaling.fold_scale_upstream.only(_leaves_idioms_whole),
+        fold_affine_into_readers.only(_require_no_idiom),
+        fold_scale_past_shift.only(_require_no_idiom),
+        scaling.fold_scale_upstream.only(_require_no_idiom),
         scaling.merge_scales_of_factors,
     )
     example = """

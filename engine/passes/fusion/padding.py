@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from passlens.engine.ir import sizes
 from passlens.engine.ops import AveragePool, Convolution, ConvTranspose, LaidOut, Windowed
 from passlens.engine.ops.common.windows import pads_of
-from passlens.engine.ops.kernels.windows import Window
+from passlens.engine.ops.kernels.windows import SlidingWindow
 from passlens.engine.ops.movement import pad_widths
 from passlens.engine.passes.common.slices import margins_of
 from passlens.engine.passes.fusion.affine import channel_axis
@@ -26,7 +26,7 @@ def _spatial_axes(node: Ref) -> list[int]:
     return list(range(channels + 1, rank))
 
 
-def _padded_windows(root: Ref, x: Ref, pad: Ref, extents: Sequence[int]) -> list[Window]:
+def _padded_windows(root: Ref, x: Ref, pad: Ref, extents: Sequence[int]) -> list[SlidingWindow]:
     """The windows of `root`, with the amounts of a Pad before it added to their own."""
     require(0 not in x.shape[1:], "{} is not empty", x)
     windowed = root.as_a(Windowed)
@@ -93,14 +93,14 @@ def fuse_crop_into_conv_transpose(b: Rewriter, root: Ref, node: Ref) -> Ref:
     return b.like(node, conv.x, weight, bias, auto_pad="NOTSET", output_shape=(), pads=pads_of(windows))
 
 
-def _resolved_windows(conv: LinearConvolution, spatial: list[int]) -> list[Window]:
+def _resolved_windows(conv: LinearConvolution, spatial: list[int]) -> list[SlidingWindow]:
     operator, extents = conv.node.as_a(ConvTranspose), conv.shape[2:]
     if not operator.pads_to_same and not operator.output_shape:
         return operator.declared_windows(extents)
     lengths = [conv.x.shape[axis] for axis in spatial]
     if operator.output_shape and not all(isinstance(length, int) for length in lengths):
         raise Refusal("the spatial sizes of {} are static", conv.x, found=conv.x.type)
-    windows: list[Window] = operator.windows(lengths, extents)
+    windows: list[SlidingWindow] = operator.windows(lengths, extents)
     explicit = operator.replace(auto_pad="NOTSET", output_shape=(), pads=pads_of(windows))
     same = explicit.output_lengths(lengths, extents) == operator.output_lengths(lengths, extents)
     require(same, "pads alone can give the shape of {}", conv.node)

@@ -9,9 +9,9 @@ from passlens.engine.passes.simplify import (
     concats,
     conditionals,
     duplicates,
+    float16_folds,
     folding,
     forwarding,
-    half_folds,
     identities,
     loops,
     products,
@@ -58,8 +58,8 @@ class FoldAndPrune(RulePass):
         identities.remove_identity,
         casts.remove_idle_cast,
         folding.fold_constants.only(folding.not_quantised)
-        .only(folding.keeps_file_small)
-        .only(half_folds.rounds_harmlessly),
+        .only(folding.require_small_file)
+        .only(float16_folds.require_harmless_rounding),
         folding.fold_known_values.only(folding.not_quantised),
         folding.select_field,
         folding.substitute_constant,
@@ -70,7 +70,7 @@ class FoldAndPrune(RulePass):
         conditionals.swap_negated_branches,
         identities.remove_lone_operand,
         identities.remove_lone_split,
-        identities.remove_neutral_operand.only(identities.keeps_sign_of_divisor),
+        identities.remove_neutral_operand.only(identities.require_no_later_division),
         identities.remove_whole_slice,
         identities.remove_empty_pad,
         identities.remove_idle_repeat,

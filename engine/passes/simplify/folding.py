@@ -246,7 +246,7 @@ def not_a_fill(root: Ref) -> None:
     )
 
 
-def keeps_file_small(b: Rewriter, root: Ref) -> None:
+def require_small_file(b: Rewriter, root: Ref) -> None:
     """Refuse a fold that would make the file much larger.
 
     An operand counts as freed only if all its readers can be folded, so a tied weight is not stored twice.

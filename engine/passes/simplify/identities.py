@@ -137,7 +137,7 @@ def remove_index_wrapping(b: Rewriter, root: Ref, x: Ref, indices: Ref, offset: 
     return b.like(root, x, indices)
 
 
-def keeps_sign_of_divisor(root: Ref) -> None:
+def require_no_later_division(root: Ref) -> None:
     """Refuse if a later node divides by the value.
 
     Adding 0 turns -0 into 0, which decides the sign of the infinity that a division by it gives.

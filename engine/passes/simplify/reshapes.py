@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from passlens.engine.analysis.never_empty import NeverEmpty, is_unsettled, sizes_not_empty
+from passlens.engine.analysis.never_empty import NonzeroSizes, is_unsettled, sizes_not_empty
 from passlens.engine.ir import Shape, sizes
 from passlens.engine.ops import Gather, Reshape, Reshaping, Transpose
 from passlens.engine.ops import Shape as ShapeOf
@@ -137,8 +137,8 @@ def make_target_constant(b: Rewriter, root: Ref, x: Ref, target: Ref) -> Ref:
 def settle_shape(b: Rewriter, root: Ref) -> None:
     """A computed size in a target shape is taken literally if another Reshape proves that it is not 0."""
     require(is_unsettled(root), "the shape of {} [depends|does not depend] on whether a size is 0", root)
-    if (never_empty := b.sweep_memo.get(NeverEmpty)) is None:
-        never_empty = b.sweep_memo[NeverEmpty] = NeverEmpty()
+    if (never_empty := b.sweep_memo.get(NonzeroSizes)) is None:
+        never_empty = b.sweep_memo[NonzeroSizes] = NonzeroSizes()
         for id, node in b.module.nodes.items():
             if isinstance(node.op, Reshape):
                 never_empty.note(b.module[id])

@@ -26,7 +26,7 @@ def _holds_sizes(nodes: Mapping[int, Node], node: Node) -> bool:
     return None not in type_.values and type_.ints is None
 
 
-class _Holders:
+class _SizeIndex:
     """Where each symbolic value was to be had when the sweep began. Only an earlier node may be read."""
 
     def __init__(self, module: Module) -> None:
@@ -48,7 +48,7 @@ class _Holders:
             ids.reverse()
 
     @classmethod
-    def of(cls, b: Rewriter) -> _Holders:
+    def of(cls, b: Rewriter) -> _SizeIndex:
         if "holders" not in b.sweep_memo:
             b.sweep_memo["holders"] = cls(b.module)
         return b.sweep_memo["holders"]
@@ -70,7 +70,7 @@ _SIZES = any_node(
 def reuse_sizes(b: Rewriter, root: Ref) -> Ref:
     """A computed size or shape is replaced by an earlier node that holds the same."""
     first = known(
-        _Holders.of(b).first(root, root.type), "[an|no] earlier node holds {}", list(root.tensor_type.values or ())
+        _SizeIndex.of(b).first(root, root.type), "[an|no] earlier node holds {}", list(root.tensor_type.values or ())
     )
     b.matched.append(first.id)
     return first
@@ -80,18 +80,18 @@ def reuse_sizes(b: Rewriter, root: Ref) -> Ref:
 def rebuild_sizes(b: Rewriter, root: Ref) -> Ref:
     """A computed size or shape is put together from earlier ones, if that takes fewer nodes."""
     require(root.dtype == dtypes.INT64 and root.rank <= 1, "{} [is|is not] an int64 scalar or vector", root)
-    for candidate in _Assembly(b, root).candidates():
+    for candidate in _SizeBuilder(b, root).candidates():
         with suppress(Refusal):
             require_fewer_nodes(b, root, candidate)
             return candidate
     raise Refusal("{} [can|cannot] be put together from fewer nodes", root)
 
 
-class _Assembly:
+class _SizeBuilder:
     """Stages sizes from the nodes before `root`."""
 
     def __init__(self, b: Rewriter, root: Ref) -> None:
-        self.b, self.root, self.holders = b, root, _Holders.of(b)
+        self.b, self.root, self.holders = b, root, _SizeIndex.of(b)
 
     def candidates(self) -> Iterator[Ref]:
         values, shape = self.root.tensor_type.values or (), self.root.static_shape

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from passlens.engine.analysis.amounts import Sizes
-from passlens.engine.debug.recording.assignments import parse_assignments
+from passlens.engine.debug.recording.size_assignments import parse_assignments
 from passlens.engine.errors import PasslensError
 from passlens.engine.ir import sizes
 from passlens.engine.view import wording

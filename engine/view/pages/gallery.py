@@ -8,7 +8,7 @@ from typing import NamedTuple
 from passlens.engine.debug.recording.recipe import Recipe
 from passlens.engine.errors import PassError
 from passlens.engine.ir.attributes import REQUIRED
-from passlens.engine.ir.hints import attribute_types, describe
+from passlens.engine.ir.type_hints import attribute_types, describe
 from passlens.engine.passes import all_passes, all_presets, parse_pipeline
 from passlens.engine.rewrite import LOSSY, Group, Pass, Pipeline, Preset
 from passlens.engine.view import wording

@@ -18,7 +18,7 @@ from passlens.engine.view.steps.snapshot import Snapshot
 from passlens.engine.view.steps.timeline import Moment
 
 if TYPE_CHECKING:
-    from passlens.engine.formats.text.printer import Line
+    from passlens.engine.formats.text.printer import PrintedLine
 
 _CONTEXT, _MOST_LINES, _LONGEST_LINE = 4, 10_000, 1000
 _PATIENCE = 0.08  # seconds
@@ -26,7 +26,7 @@ _PREFIXES = {"added": "+ ", "removed": "- ", "": "  "}
 _PATH = re.compile(r'%"([^"\\]*/[^"\\]*)"')
 #: A node's name, where the name of its value begins with it.
 _REPEATED_NAME = re.compile(r'^([-+ ]*%"([^"]{1,300})_output_\d+".*) <name="\2">$')
-_printed: WeakKeyDictionary[Snapshot, list[Line]] = WeakKeyDictionary()
+_printed: WeakKeyDictionary[Snapshot, list[PrintedLine]] = WeakKeyDictionary()
 
 
 class TextLine(NamedTuple):
@@ -59,7 +59,7 @@ def _shortened(lines: Sequence[TextLine]) -> list[TextLine]:
     return [each._replace(text=text) for each, text in zip(lines, texts, strict=True)]
 
 
-def _lines(snapshot: Snapshot) -> list[Line]:
+def _lines(snapshot: Snapshot) -> list[PrintedLine]:
     from passlens.engine.formats.text import text_lines
 
     if snapshot not in _printed:
@@ -67,10 +67,10 @@ def _lines(snapshot: Snapshot) -> list[Line]:
     return _printed[snapshot]
 
 
-def _merged(old: Sequence[Line], new: Sequence[Line]) -> Iterator[TextLine]:
+def _merged(old: Sequence[PrintedLine], new: Sequence[PrintedLine]) -> Iterator[TextLine]:
     """A linear merge. Lines name their values, so few are alike, and difflib's quadratic search is not needed."""
 
-    def shown(role: str, side: int, each: Line) -> TextLine:
+    def shown(role: str, side: int, each: PrintedLine) -> TextLine:
         return TextLine(_PREFIXES[role] + each[0], role, Pick(side, each[1]) if each[1] else None)
 
     to_come, next_new = Counter(each[0] for each in new), 0

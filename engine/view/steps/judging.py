@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from passlens.engine import formats
-from passlens.engine.debug.run import Checking
+from passlens.engine.debug.run import VerifyOptions
 from passlens.engine.errors import PasslensError
 
 #: What a user gives for a judge or a tolerance to state none.
@@ -23,10 +23,10 @@ class Judging(NamedTuple):
     tolerance: Mapping[str, float] = {}
 
     @property
-    def checking(self) -> Checking:
+    def checking(self) -> VerifyOptions:
         """As `Run.verify` takes it."""
         stated: dict[str, Any] = {"judge": self.judge} if self.judge else {}
-        return cast(Checking, stated | dict(self.tolerance))
+        return cast(VerifyOptions, stated | dict(self.tolerance))
 
     @property
     def options(self) -> list[str]:

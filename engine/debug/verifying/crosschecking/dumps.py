@@ -15,7 +15,7 @@ import numpy as np
 
 from passlens.engine.debug.verifying.comparison import Tolerance, compare
 from passlens.engine.debug.verifying.crosschecking.result import Crosscheck
-from passlens.engine.debug.verifying.excerpt import Selection, cut_out, is_plain
+from passlens.engine.debug.verifying.excerpt import ExcerptNodes, cut_out, is_plain
 from passlens.engine.debug.verifying.feeds.archives import read_tensors
 from passlens.engine.debug.verifying.feeds.inputs import Feed, Inputs, feeds_for
 from passlens.engine.debug.verifying.reproducer import Candidate, judging_options
@@ -132,7 +132,7 @@ def _candidates(
     module = ref.module
     undumped = {id: node for id, node in module.nodes.items() if id == ref.id or id not in dumped}
     inside = post_order(undumped, [ref.id])
-    if cut := cut_out([Selection(module, inside, [ref.id])], values):
+    if cut := cut_out([ExcerptNodes(module, inside, [ref.id])], values):
         (excerpt,), feed = cut
         words = ("crosscheck", "BEFORE", "--tensors", "TENSORS", *judging_options("--runtime", "", tolerance))
         yield Candidate(excerpt, None, feed, words, tensors={output_names(excerpt)[0]: wrong})

@@ -17,13 +17,13 @@ from passlens.engine.debug.verifying.comparison import AMPLIFIES, Tolerance
 from passlens.engine.debug.verifying.crosschecking.dumps import against_dump
 from passlens.engine.debug.verifying.crosschecking.prefixes import crossing, ending_at, results_of, running_order
 from passlens.engine.debug.verifying.crosschecking.result import Crosscheck
-from passlens.engine.debug.verifying.excerpt import Selection, cut_out, is_plain
+from passlens.engine.debug.verifying.excerpt import ExcerptNodes, cut_out, is_plain
 from passlens.engine.debug.verifying.feeds.inputs import Feed, Inputs
 from passlens.engine.debug.verifying.judges import INPUT, FileJudge, ModuleJudge
-from passlens.engine.debug.verifying.panel import is_random, trials_for
 from passlens.engine.debug.verifying.reproducer import Candidate, judging_options
 from passlens.engine.debug.verifying.silent_outputs import silent_outputs
 from passlens.engine.debug.verifying.trial import Trial
+from passlens.engine.debug.verifying.trial_set import is_random, trials_for
 from passlens.engine.debug.verifying.verdict import Verdict, not_checked, over_feeds
 from passlens.engine.errors import ExecutionError, PasslensError
 from passlens.engine.execute import Program
@@ -56,15 +56,15 @@ def against_runtime(
         silent = [f"{output}, so it proves nothing" for output in silent_outputs(trials, 0)]
     if not verdict.differs:
         is_doubted = verdict.holds and (silent or AMPLIFIES in verdict.warnings)
-        inner = is_doubted and _Search(module, at_defaults, trials[0].feed, tolerance).by_inner_values()
+        inner = is_doubted and _PrefixBisection(module, at_defaults, trials[0].feed, tolerance).by_inner_values()
         if inner:
             hidden = inner.verdict.noting("the outputs hide it, so each node was judged on the runtime's own operands")
             return replace(inner, subject=subject, verdict=hidden)
         return Crosscheck(subject, verdict.warning(*silent))
     # The earliest feed is the plainest, and so the best to report.
     feed = next(trial.feed for trial, outcome in zip(trials, outcomes, strict=True) if outcome.differs)
-    search = _Search(module, at_defaults, feed, tolerance)
-    if isinstance(runner, Runtime) and _Search(module, runner, feed, tolerance).verdict(module).holds:
+    search = _PrefixBisection(module, at_defaults, feed, tolerance)
+    if isinstance(runner, Runtime) and _PrefixBisection(module, runner, feed, tolerance).verdict(module).holds:
         verdict = verdict.noting(f"they agree once {subject}'s own graph rewrites and lower precision are off")
     found = search.first_wrong(progress)
     if found is None:
@@ -85,7 +85,7 @@ def _verdict(trial: Trial) -> Verdict:
     return trial.between(INPUT, 0)
 
 
-class _Search:
+class _PrefixBisection:
     def __init__(self, module: Module, runner: Runner, feed: Feed, tolerance: Tolerance) -> None:
         self._module, self._runner, self._feed, self._tolerance = module, runner, feed, tolerance
         self._file = current_file(module)
@@ -119,7 +119,7 @@ class _Search:
         """The last node of the shortest prefix that differs, that prefix, and the verdict on it."""
         order = running_order(self._module)
         if self._is_flatbuffer:  # one operator of the file may be several nodes, of which the last has its name
-            from passlens.engine.formats.tflite.exposing import tensor_names
+            from passlens.engine.formats.tflite.output_patching import tensor_names
 
             names = tensor_names(self._file)  # type: ignore[arg-type]
             lengths = [n for n, ref in enumerate(order, 1) if {v.node.value_name for v in results_of(ref)} & names]
@@ -149,7 +149,7 @@ class _Search:
     def _prefix(self, values: list[Ref]) -> tuple[Module, Verdict]:
         if not self._is_flatbuffer:
             return (prefix := ending_at(self._module, values, shielded=True)), self.verdict(prefix)
-        from passlens.engine.formats.tflite.exposing import tensor_names, with_outputs
+        from passlens.engine.formats.tflite.output_patching import tensor_names, with_outputs
 
         assert self._file is not None
         names = tensor_names(self._file)
@@ -170,7 +170,7 @@ class _Search:
         cone = [id for id in module.post_order(inside) if not module[id].is_const]
         values = Program(module).values(self._feed, cone)
         while len(inside) <= _MAX_EXCERPT_NODES:
-            if cut := cut_out([Selection(module, inside, [value.id for value in results_of(node)])], values):
+            if cut := cut_out([ExcerptNodes(module, inside, [value.id for value in results_of(node)])], values):
                 (excerpt,), feed = cut
                 ends = excerpt.result.operands if len(results_of(node)) > 1 else [excerpt.result]
                 for each in excerpt, ending_at(excerpt, ends, shielded=True):

@@ -96,7 +96,7 @@ _LOOSE_VISITS = 200
 
 
 @dataclass
-class Use:
+class InputUse:
     """The demands that a model makes of one value, and the numbers at which it treats the value differently."""
 
     #: For each axis that it indexes, the count of the valid indices.
@@ -122,7 +122,7 @@ class Use:
     #: It is used as masks are, but other numbers make sense too.
     may_be_mask: bool = False
 
-    def joined(self, other: Use) -> Use:
+    def joined(self, other: InputUse) -> InputUse:
         """The use by two models. This one says what is valid: the `other` is at fault if it accepts less."""
         return replace(
             self,
@@ -153,7 +153,7 @@ class _Path(NamedTuple):
         return (self.scale, self.offset, self.loose) == (1, 0, False)
 
 
-def input_uses(module: Module) -> dict[str, Use]:
+def input_uses(module: Module) -> dict[str, InputUse]:
     """The use of each input, by name."""
     refs = [module[id] for id in module.nodes]
     sizing = _sources(ref.input(at) for ref in refs for at in ref.op.size_operands)
@@ -166,9 +166,9 @@ def input_uses(module: Module) -> dict[str, Use]:
     return uses
 
 
-def use_of(value: Ref) -> Use:
+def use_of(value: Ref) -> InputUse:
     """Follows a value through whatever moves, converts, shifts or scales it, and into functions and loops."""
-    use = Use()
+    use = InputUse()
     pending, seen = deque([_Path(value)]), {(value, False)}
     while pending and len(seen) < _VISITS:
         path = pending.popleft()
@@ -203,7 +203,7 @@ def compared_constants(ref: Ref) -> list[float]:
     return [getattr(ref.op, "alpha", 1)] if isinstance(ref.op, ThresholdedRelu) else []
 
 
-def _note_thresholds(use: Use, path: _Path, user: Ref, position: int) -> None:
+def _note_thresholds(use: InputUse, path: _Path, user: Ref, position: int) -> None:
     constants = compared_constants(user)
     if isinstance(user.op, Comparison) and path.is_unchanged:
         use.tested += [number for number in constants if abs(number) <= MAX_THRESHOLD]
@@ -214,7 +214,7 @@ def _note_thresholds(use: Use, path: _Path, user: Ref, position: int) -> None:
     use.thresholds += [source for source in map(path.source_of, constants) if abs(source) <= MAX_THRESHOLD]
 
 
-def _note_keys(use: Use, path: _Path, user: Ref) -> None:
+def _note_keys(use: InputUse, path: _Path, user: Ref) -> None:
     """The categories that an encoder knows. It gives one default for all others, or refuses them."""
     if isinstance(user.op, Foreign):
         keys = [key for name, values in user.op.attributes if name in _KEY_LISTS for key in values]
@@ -229,7 +229,7 @@ def _note_keys(use: Use, path: _Path, user: Ref) -> None:
             use.tested.append(key)
 
 
-def _note_demands(use: Use, path: _Path, user: Ref, position: int) -> bool:
+def _note_demands(use: InputUse, path: _Path, user: Ref, position: int) -> bool:
     """True if the value ends here, as an index or a setting does."""
     label = user.op.label
     if tables := _indexed(user, position):

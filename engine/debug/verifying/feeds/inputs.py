@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from passlens.engine.debug.verifying.feeds.drawing import PLAIN, STYLES, Drawing
+from passlens.engine.debug.verifying.feeds.generation import PLAIN, STYLES, ValueGenerator
 from passlens.engine.debug.verifying.feeds.input_uses import use_of
 from passlens.engine.debug.verifying.feeds.open_sizes import USUAL_LENGTHS
 from passlens.engine.debug.verifying.feeds.seeding import Attempt, Feed, Seeder
@@ -88,7 +88,7 @@ def seeded_values(refs: Sequence[Ref], number: int, bound: Mapping[str, int] = {
     choices = [{**dict.fromkeys(names, length), **bound} for length in (style.length, *USUAL_LENGTHS)]
     open_dims = [dim for dim in dims if isinstance(dim, sizes.Expr)]
     fitting = (each for each in choices if all(sizes.at_most(1, sizes.substitute(dim, each)) for dim in open_dims))
-    values = Drawing(style, number, next(fitting, choices[0])).values([(ref, use_of(ref)) for ref in refs])
+    values = ValueGenerator(style, number, next(fitting, choices[0])).values([(ref, use_of(ref)) for ref in refs])
     return {ref.id: ref.array if ref.is_const else value for ref, value in zip(refs, values, strict=True)}
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
 from passlens.engine.analysis.amounts import input_symbols
-from passlens.engine.debug.verifying.feeds.drawing import Style
+from passlens.engine.debug.verifying.feeds.generation import FeedStyle
 from passlens.engine.debug.verifying.feeds.input_uses import compared_constants, numbers_in, use_of
 from passlens.engine.debug.verifying.feeds.pairing import paired_inputs
 from passlens.engine.ir import Dim, Module, Ref, TensorType, sizes, types
@@ -23,7 +23,7 @@ _MAX_TRIED_ELEMENTS = 1 << 24
 _MAX_LIMIT = 1 << 19
 
 
-class Limit(NamedTuple):
+class SizeThreshold(NamedTuple):
     """A value of an open size at which a model starts to do something else."""
 
     symbol: str
@@ -76,7 +76,7 @@ class OpenSizes:
     def is_batch(self, symbol: str) -> bool:
         return self._symbols[symbol]
 
-    def candidates(self, style: Style, known: Bound | None = None) -> Iterator[Bound]:
+    def candidates(self, style: FeedStyle, known: Bound | None = None) -> Iterator[Bound]:
         """The sizes to try for a feed, best first. `known` ones, on which the model has run, shorten the search."""
         tried: list[Bound] = []
         for bound in map(self.fitted, self._wishes(style, known)):
@@ -95,7 +95,7 @@ class OpenSizes:
         counts = (sizes.substitute(tensor.size or 0, bound) for tensor in self._tensors.values())
         return all(isinstance(count, int) and count <= _MAX_TRIED_ELEMENTS for count in counts)
 
-    def limits(self, known: Bound) -> dict[Limit, bool]:
+    def limits(self, known: Bound) -> dict[SizeThreshold, bool]:
         """The limits of both models, each with whether only one of them has it. Other sizes are held at `known`."""
         if not known:
             return {}
@@ -108,7 +108,7 @@ class OpenSizes:
         )
         return {limit: limit in disputed for limit in telling if not isinstance(self._tied.get(limit.symbol), int)}
 
-    def _wishes(self, style: Style, known: Bound | None) -> Iterator[Bound]:
+    def _wishes(self, style: FeedStyle, known: Bound | None) -> Iterator[Bound]:
         """Sizes that all differ come first, because they show up a rule that mixes up two axes."""
         symbols, tensors = self._symbols, self._tensors
         names = {key: {symbol.name for symbol in types.symbols_in(tensor)} for key, tensor in tensors.items()}
@@ -162,14 +162,14 @@ def _paired_sizes(first: Module, second: Module) -> Iterator[tuple[Dim, Dim]]:
                 yield from zip(a.shape or (), b.shape or (), strict=True)
 
 
-def _limits(module: Module, renamed: Mapping[str, Dim], known: Bound) -> Iterator[Limit]:
+def _limits(module: Module, renamed: Mapping[str, Dim], known: Bound) -> Iterator[SizeThreshold]:
     meetings = {meeting for id in module.nodes for meeting in _meetings(module[id])}
     for dim, constant, is_tested, ends_table in meetings:
         dim = sizes.substitute(dim, renamed)
         if (names := {symbol.name for symbol in sizes.symbols(dim)}) <= known.keys() and abs(constant) < _MAX_LIMIT:
             for name in names:
                 if (size := _reaching(dim, constant, name, known)) is not None:
-                    yield Limit(name, size, is_tested, ends_table)
+                    yield SizeThreshold(name, size, is_tested, ends_table)
 
 
 def _meetings(ref: Ref) -> Iterator[tuple[Dim, float, bool, bool]]:

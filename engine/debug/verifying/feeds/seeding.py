@@ -17,22 +17,22 @@ import numpy as np
 
 from passlens.engine.analysis.cost import costs
 from passlens.engine.debug.verifying.feeds.decisions import Decisions, Outcome
-from passlens.engine.debug.verifying.feeds.drawing import (
+from passlens.engine.debug.verifying.feeds.generation import (
     EDGES,
     LARGE,
     PLAIN,
     SHORT,
-    Drawing,
-    Style,
-    Values,
+    FeedStyle,
+    ValueGenerator,
+    ValueRange,
     edge_values,
     is_flag,
 )
-from passlens.engine.debug.verifying.feeds.input_uses import MAX_THRESHOLD, Use, compared_constants, input_uses
-from passlens.engine.debug.verifying.feeds.open_sizes import Bound, Limit, OpenSizes
+from passlens.engine.debug.verifying.feeds.input_uses import MAX_THRESHOLD, InputUse, compared_constants, input_uses
+from passlens.engine.debug.verifying.feeds.open_sizes import Bound, OpenSizes, SizeThreshold
 from passlens.engine.debug.verifying.feeds.pairing import paired_inputs
 from passlens.engine.errors import ExecutionError, NoKernel
-from passlens.engine.execute import Program, TooManyTurns, bounded_turns
+from passlens.engine.execute import Program, TooManyIterations, bounded_turns
 from passlens.engine.execute.machine import SEEDED_TURNS
 from passlens.engine.ir import Call, Fn, If, Module, Ref, Tensor, TensorType, Var, dtypes, known, types
 from passlens.engine.ops import Loop
@@ -60,11 +60,11 @@ _ENDLESS_COUNT = 1 << 17
 _MAX_VARIED_DEFAULT = 1 << 16
 
 
-class _Tried(NamedTuple):
+class _TriedFeed(NamedTuple):
     """A feed, and what the first model made of it."""
 
     feed: Feed
-    style: Style
+    style: FeedStyle
     bound: Bound
     error: ExecutionError | MemoryError | None = None
     #: The names of the outputs with no element, with some NaN or infinity, and with nothing else.
@@ -89,7 +89,7 @@ class Seeder:
         self._required = [(ref, use) for ref, use in inputs if ref.as_a(Var).default is None]
         # A default that the other model has made a constant is no longer an input of both.
         self._variable = [(ref, use) for ref, use in inputs if ref.node.value_name in self._names and _varies(ref, use)]
-        self._kept: list[_Tried] = []
+        self._kept: list[_TriedFeed] = []
         self._estimates: dict[frozenset[tuple[str, int]], float] = {}
         self._remarks: dict[object, str] = dict(enumerate(self._sizes.remarks))
         self._loops_need_whole_numbers = False
@@ -108,7 +108,7 @@ class Seeder:
         """The feeds of a verification."""
         self.add(PLAIN)
         first = self._kept[0]
-        if not (self._required or self._variable) or isinstance(first.error, TooManyTurns):
+        if not (self._required or self._variable) or isinstance(first.error, TooManyIterations):
             return
         self.add(EDGES)
         self._add_limits()
@@ -123,23 +123,23 @@ class Seeder:
         if any(each.error is None for each in self._kept):
             self._add_untaken_branches()
 
-    def add(self, style: Style) -> None:
+    def add(self, style: FeedStyle) -> None:
         """Adds a feed of this style, or as near to it as the model runs on. If it runs on none, the first tried."""
         attempts = self._search(style)
         tried = [next(attempts)]
         while not self._is_good(tried[-1]) and (another := next(attempts, None)):
             tried.append(another)
         best = min(tried, key=lambda each: (each.error is not None, not self._is_good(each), len(each.ruined)))
-        if isinstance(best.error, TooManyTurns):
+        if isinstance(best.error, TooManyIterations):
             self._remarks["turns"] = "a loop does not end on seeded inputs; give inputs on which it does"
         self._note_refused_sizes(next(each for each in tried if each.style == best.style), best)
         if not self._kept or self._is_good(best) or (_lacks_kernel(best.error) and self._kept[0].error):
             self._kept.append(best)
 
-    def draw(self, style: Style, bound: Bound | None = None, seed: int | None = None) -> dict[str, Any]:
+    def draw(self, style: FeedStyle, bound: Bound | None = None, seed: int | None = None) -> dict[str, Any]:
         """The next feed, untried."""
         bound = next(self._sizes.candidates(style)) if bound is None else bound
-        drawing = Drawing(style, len(self._kept), bound, self._seed if seed is None else seed)
+        drawing = ValueGenerator(style, len(self._kept), bound, self._seed if seed is None else seed)
         names = (ref.node.value_name for ref, _ in self._required)
         return dict(zip(names, drawing.values(self._required), strict=True))
 
@@ -150,7 +150,7 @@ class Seeder:
         plain = all(isinstance(t, TensorType) and not types.symbols_in(t) and dtypes.is_float(t.dtype) for t in kinds)
         return plain and not self._may_not_end
 
-    def _search(self, style: Style) -> Iterator[_Tried]:
+    def _search(self, style: FeedStyle) -> Iterator[_TriedFeed]:
         """Tries other sizes while the model fails or gives nothing, and tamer values while it overflows or hangs."""
         runs = [each for each in self._kept if each.error is None]
         known, spent = runs[-1].bound if runs else None, 0.0
@@ -165,7 +165,7 @@ class Seeder:
                 yield (tried := self._try(self.draw(tamed, bound), tamed, bound))
                 if _lacks_kernel(tried.error):  # other feeds would only take longer to get there
                     return
-                if isinstance(tried.error, TooManyTurns):
+                if isinstance(tried.error, TooManyIterations):
                     self._loops_need_whole_numbers = True
                     break
                 if tried.error is None:
@@ -176,31 +176,33 @@ class Seeder:
                         working = bound
                         break
 
-    def _tamer_styles(self, style: Style) -> Iterator[Style]:
-        if not (self._loops_need_whole_numbers and self._kept and self._kept[0].style.values is Values.WHOLE):
+    def _tamer_styles(self, style: FeedStyle) -> Iterator[FeedStyle]:
+        if not (self._loops_need_whole_numbers and self._kept and self._kept[0].style.values is ValueRange.WHOLE):
             yield style
-            if style.values is Values.ANY and any(math.isfinite(min(-use.low, use.high)) for _, use in self._required):
-                yield (style := style._replace(values=Values.VALID))
+            if style.values is ValueRange.ANY and any(
+                math.isfinite(min(-use.low, use.high)) for _, use in self._required
+            ):
+                yield (style := style._replace(values=ValueRange.VALID))
             if style.spread > 8:
                 yield style._replace(spread=math.sqrt(style.spread) * 2)
                 return
             if style.edges is not None or style.spread > 1:
-                yield style._replace(edges=None, spread=1, values=Values.VALID)
-            yield style._replace(values=Values.SMALL_POSITIVE)
+                yield style._replace(edges=None, spread=1, values=ValueRange.VALID)
+            yield style._replace(values=ValueRange.SMALL_POSITIVE)
         if self._loops_need_whole_numbers:
-            yield style._replace(values=Values.WHOLE)
+            yield style._replace(values=ValueRange.WHOLE)
 
-    def _try(self, feed: Feed, style: Style, bound: Bound) -> _Tried:
+    def _try(self, feed: Feed, style: FeedStyle, bound: Bound) -> _TriedFeed:
         try:
             with bounded_turns(self._max_turns):
                 if self._attempt and self._may_not_end:  # the attempt may be made in a runtime that cannot be stopped
                     self._refuse_endless(feed)
                 outputs = (self._attempt or self._program.run)(feed)
         except (ExecutionError, MemoryError) as error:
-            return _Tried(feed, style, bound, error.with_traceback(None))
+            return _TriedFeed(feed, style, bound, error.with_traceback(None))
         arrays = {name: value for name, value in outputs.items() if isinstance(value, np.ndarray)}
         finite = {name: np.isfinite(x) for name, x in arrays.items() if x.size and dtypes.is_float(x.dtype)}
-        return _Tried(
+        return _TriedFeed(
             feed,
             style,
             bound,
@@ -212,12 +214,12 @@ class Seeder:
     def _refuse_endless(self, feed: Feed) -> None:
         try:
             self._program.run(feed, seed=0)
-        except TooManyTurns:
+        except TooManyIterations:
             raise
         except ExecutionError:
             pass  # the attempt says whether the model runs
 
-    def _is_good(self, tried: _Tried) -> bool:
+    def _is_good(self, tried: _TriedFeed) -> bool:
         """A later feed may be as empty as the first, and overflow where the first does."""
         if tried.error is not None:
             return False
@@ -226,8 +228,8 @@ class Seeder:
         is_blank = bool(tried.empty - first.empty) and not tried.style.shuffled and not self._may_branch
         return tried.overflowed <= first.overflowed and tried.ruined <= first.ruined and not is_blank
 
-    def _note_refused_sizes(self, wished: _Tried, found: _Tried) -> None:
-        if wished.error is None or found.error is not None or isinstance(wished.error, TooManyTurns):
+    def _note_refused_sizes(self, wished: _TriedFeed, found: _TriedFeed) -> None:
+        if wished.error is None or found.error is not None or isinstance(wished.error, TooManyIterations):
             return
         refused = {name: size for name, size in wished.bound.items() if found.bound[name] != size}
         if not all(map(self._sizes.is_batch, refused)):
@@ -243,7 +245,7 @@ class Seeder:
                 f"the model does not run at {self._sizes.worded(refused)}, although its signature leaves {which} open"
             )
 
-    def _further_styles(self, flags: int) -> Iterator[Style]:
+    def _further_styles(self, flags: int) -> Iterator[FeedStyle]:
         """Those after the first two, as far as this model has a use for them."""
         if any(_takes_large_values(ref, use) for ref, use in self._required):
             yield LARGE._replace(spread=self._large_spread)
@@ -265,7 +267,7 @@ class Seeder:
                 if len(self._kept) < most and not any(each.bound[limit.symbol] in wanted for each in self._kept):
                     self._add_at(limit, wanted, base, is_disputed=limits[limit])
 
-    def _add_at(self, limit: Limit, wanted: range, base: _Tried, is_disputed: bool) -> None:
+    def _add_at(self, limit: SizeThreshold, wanted: range, base: _TriedFeed, is_disputed: bool) -> None:
         name, style = limit.symbol, base.style._replace(edges=None, values=self._kept[0].style.values)
         step = base.bound[name]  # if the model is particular about a size, a multiple of one that runs is the best bet
         preferred = [wanted[min(2, len(wanted) - 1)], wanted[0] + -wanted[0] % 32, wanted[0] + -wanted[0] % step]
@@ -287,7 +289,7 @@ class Seeder:
         base = self._kept[0]
         safest = [(ref, use) for ref, use in self._variable if not dtypes.is_integer(_default(ref).dtype)]
         for inputs in filter(None, [self._variable, safest if len(safest) < len(self._variable) else []]):
-            drawing = Drawing(base.style, len(self._kept), base.bound, self._seed)
+            drawing = ValueGenerator(base.style, len(self._kept), base.bound, self._seed)
             varied = {ref.node.value_name: drawing.near(_default(ref).array, use) for ref, use in inputs}
             if self._keep_if_good({**base.feed, **varied}, base.style, base.bound):
                 return
@@ -323,7 +325,7 @@ class Seeder:
             return decisions.new_outcomes(feed) if decisions.missing else set()
         return set()
 
-    def _random_styles(self) -> Iterator[tuple[Style, Bound]]:
+    def _random_styles(self) -> Iterator[tuple[FeedStyle, Bound]]:
         """They move whole tensors, for a branch often asks about a sum, a mean or a maximum."""
         random, base = np.random.default_rng(self._seed), self._kept[0]
         means = [0, 0, 3, -3, *(each * factor for each in self._constants[-4:] for factor in (1.13, -1.13, 0.87))]
@@ -332,7 +334,7 @@ class Seeder:
             mean = float(random.choice(means))
             spread = float(random.choice([1, 1, 1e-3, 1e-3 if mean else 0]))
             edges = int(random.integers(8)) if random.random() < 0.25 else None
-            style = Style(spread=spread, mean=mean, edges=edges, values=base.style.values, shuffled=True)
+            style = FeedStyle(spread=spread, mean=mean, edges=edges, values=base.style.values, shuffled=True)
             bound = ran[random.integers(len(ran))]
             if random.random() < 0.3:
                 bound = self._sizes.fitted(
@@ -340,12 +342,12 @@ class Seeder:
                 )
             yield style, bound
 
-    def _keep_if_good(self, feed: Feed, style: Style, bound: Bound) -> bool:
+    def _keep_if_good(self, feed: Feed, style: FeedStyle, bound: Bound) -> bool:
         if is_good := self._is_good(tried := self._try(feed, style, bound)):
             self._kept.append(tried)
         return is_good
 
-    def _likely_sizes(self, style: Style) -> Bound:
+    def _likely_sizes(self, style: FeedStyle) -> Bound:
         """If the first feed did not get the sizes that it wished for, a later one will hardly get smaller ones."""
         wished, first = next(self._sizes.candidates(style)), self._kept[0]
         if first.bound == next(self._sizes.candidates(first.style)):
@@ -415,7 +417,7 @@ def _lacks_kernel(error: Exception | None) -> bool:
     return error is not None and (isinstance(error, NoKernel) or isinstance(error.__cause__, NoKernel))
 
 
-def _varies(ref: Ref, use: Use) -> bool:
+def _varies(ref: Ref, use: InputUse) -> bool:
     """Whether an input has a default that another value can safely replace."""
     if ref.as_a(Var).default is None or use.is_setting or use.sets_sizes or use.is_length:
         return False
@@ -426,7 +428,7 @@ def _default(ref: Ref) -> Tensor:
     return known(ref.as_a(Var).default, "{} has a default", ref)
 
 
-def _takes_large_values(ref: Ref, use: Use) -> bool:
+def _takes_large_values(ref: Ref, use: InputUse) -> bool:
     is_confined = use.tables or use.is_mask or use.is_setting or use.is_length or use.sets_sizes
     kinds = (tensor.dtype for tensor in types.tensors_in(ref.type))
     return not is_confined and any(
@@ -434,7 +436,7 @@ def _takes_large_values(ref: Ref, use: Use) -> bool:
     )
 
 
-def _shares_of_edges(ref: Ref, use: Use, feed: Feed) -> int:
+def _shares_of_edges(ref: Ref, use: InputUse, feed: Feed) -> int:
     """How many feeds it takes for an input to hold all of its edge values."""
     value = feed[ref.node.value_name]
     if not isinstance(value, np.ndarray) or not value.size or use.is_mask or use.is_setting:
@@ -442,7 +444,7 @@ def _shares_of_edges(ref: Ref, use: Use, feed: Feed) -> int:
     return math.ceil((len(use.words or edge_values(value.dtype, use)) + (2 if use.tables else 0)) / value.size)
 
 
-def _sizes_around(limit: Limit) -> Iterator[range]:
+def _sizes_around(limit: SizeThreshold) -> Iterator[range]:
     """Some feed should have a size in each of these ranges."""
     yield range(limit.size + 1, 1 << 31)
     if limit.is_tested:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from passlens.engine.debug.verifying.feeds.input_uses import Use
+from passlens.engine.debug.verifying.feeds.input_uses import InputUse
 from passlens.engine.errors import ExecutionError
 from passlens.engine.ir import Array, Container, Ref, TensorType, TupleType, Type, dtypes, sizes, types
 
@@ -23,7 +23,7 @@ _MAX_SETTINGS = 8
 _WORDS = ("a", "Bee", "c d", "1.5")
 
 
-class Values(Enum):
+class ValueRange(Enum):
     """Which numbers a feed may hold. The last two are for models that do not run on the others."""
 
     #: Also those outside the domain of an operator, which the model may guard with a Where.
@@ -33,7 +33,7 @@ class Values(Enum):
     WHOLE = auto()
 
 
-class Style(NamedTuple):
+class FeedStyle(NamedTuple):
     """How one feed differs from the others."""
 
     batch: int = 1
@@ -43,34 +43,34 @@ class Style(NamedTuple):
     mean: float = 0
     #: If set, some elements lie at and around thresholds. A tensor too small for all takes this share of them.
     edges: int | None = None
-    values: Values = Values.VALID
+    values: ValueRange = ValueRange.VALID
     #: Flags and tested scalars are drawn at random, and do not take their values in turn.
     shuffled: bool = False
 
 
-PLAIN = Style(batch=2)
-EDGES = Style(length=18, edges=0, values=Values.ANY)
-SHORT = Style(batch=3, length=1, spread=4)
-LARGE = Style(length=6, spread=64)
+PLAIN = FeedStyle(batch=2)
+EDGES = FeedStyle(length=18, edges=0, values=ValueRange.ANY)
+SHORT = FeedStyle(batch=3, length=1, spread=4)
+LARGE = FeedStyle(length=6, spread=64)
 STYLES = (PLAIN, EDGES, SHORT, LARGE)
 
 
-class Drawing:
+class ValueGenerator:
     """Generates the values of one feed. `number` is its place among the feeds, and `bound` gives the open sizes."""
 
-    def __init__(self, style: Style, number: int, bound: Mapping[str, int], seed: int = 0) -> None:
+    def __init__(self, style: FeedStyle, number: int, bound: Mapping[str, int], seed: int = 0) -> None:
         self._style, self._number, self._bound = style, number, bound
         self._random = np.random.default_rng([seed, number])
-        self._is_tame = style.values in (Values.SMALL_POSITIVE, Values.WHOLE)
+        self._is_tame = style.values in (ValueRange.SMALL_POSITIVE, ValueRange.WHOLE)
         self._flags = 0
         self._longest = 1
 
-    def values(self, used: Sequence[tuple[Ref, Use]]) -> list[Any]:
+    def values(self, used: Sequence[tuple[Ref, InputUse]]) -> list[Any]:
         shapes = (self._shape(tensor) for ref, _ in used for tensor in types.tensors_in(ref.type))
         self._longest = next((shape[1] if len(shape) < 4 else shape[-1] for shape in shapes if len(shape) > 1), 4)
         return [self._value(ref, ref.type, use) for ref, use in used]
 
-    def near(self, default: Array, use: Use) -> Array:
+    def near(self, default: Array, use: InputUse) -> Array:
         """Another value for an input that has a default. A float keeps its sign, since it may be a variance."""
         if default.dtype == dtypes.BOOL:
             return np.asarray(~default)
@@ -81,7 +81,7 @@ class Drawing:
         is_valid = use.tables or use.is_mask
         return np.asarray(drawn if is_valid else np.where(default > 1, default - 1, default + 1)).astype(default.dtype)
 
-    def _value(self, ref: Ref, type_: Type, use: Use) -> Any:
+    def _value(self, ref: Ref, type_: Type, use: InputUse) -> Any:
         match type_:
             case TensorType() if math.prod(max(size, 1) for size in self._shape(type_)) <= _MAX_ELEMENTS:
                 return self._with_known_elements(np.asarray(self._tensor(type_, use)).astype(type_.dtype), type_)
@@ -107,7 +107,7 @@ class Drawing:
         size = sizes.substitute(dim, self._bound)
         return max(size, 0) if isinstance(size, int) else 2
 
-    def _tensor(self, type_: TensorType, use: Use) -> Any:
+    def _tensor(self, type_: TensorType, use: InputUse) -> Any:
         shape, dtype = self._shape(type_), type_.dtype
         if dtype == dtypes.STRING:
             return self._strings(shape, use)
@@ -119,7 +119,7 @@ class Drawing:
             return _padding_mask(shape, self._number)
         return self._integers(shape, dtype, use) if dtypes.is_integer(dtype) else self._floats(shape, dtype, use)
 
-    def _strings(self, shape: tuple[int, ...], use: Use) -> Array:
+    def _strings(self, shape: tuple[int, ...], use: InputUse) -> Array:
         """Words that the model knows, and in the wider feeds one that it does not."""
         if not use.words:
             return self._random.choice(_WORDS, shape)
@@ -145,9 +145,9 @@ class Drawing:
             drawn.flat[0], drawn.flat[-1] = True, False
         return drawn
 
-    def _floats(self, shape: tuple[int, ...], dtype: dtypes.DType, use: Use) -> Any:
+    def _floats(self, shape: tuple[int, ...], dtype: dtypes.DType, use: InputUse) -> Any:
         style, random = self._style, self._random
-        if style.values is Values.WHOLE:
+        if style.values is ValueRange.WHOLE:
             return random.integers(1, 6, shape)
         if self._is_tame or use.is_setting or (use.sets_sizes and math.prod(shape) <= _MAX_SETTINGS):
             return random.uniform(0.5, 1, shape)
@@ -159,9 +159,9 @@ class Drawing:
         greatest = min(dtypes.greatest_float(dtype), 1e30)
         drawn = drawn * min(style.spread, math.sqrt(greatest) / 32) + style.mean  # so that squares can be summed
         drawn = self._with_edges(np.asarray(drawn, np.float64 if use.thresholds else None), edge_values(dtype, use))
-        return np.clip(drawn if style.values is Values.ANY else _within(drawn, use), -greatest, greatest)
+        return np.clip(drawn if style.values is ValueRange.ANY else _within(drawn, use), -greatest, greatest)
 
-    def _integers(self, shape: tuple[int, ...], dtype: dtypes.DType, use: Use) -> Any:
+    def _integers(self, shape: tuple[int, ...], dtype: dtypes.DType, use: InputUse) -> Any:
         style, random, count = self._style, self._random, math.prod(shape)
         low, high = dtypes.integer_range(dtype)
         edges = edge_values(dtype, use)
@@ -190,7 +190,7 @@ class Drawing:
         if dtypes.bits(dtype) > 8:
             reach, mean = math.ceil(9 * style.spread), round(style.mean)
             low, high = (min(max(end, low), high) for end in (mean - reach, mean + reach))
-        if style.values is Values.VALID and low <= use.low < math.inf:
+        if style.values is ValueRange.VALID and low <= use.low < math.inf:
             low, high = math.floor(use.low) + 1, math.floor(use.low) + 1 + (high - low) // 2
         drawn = self._with_edges(random.integers(low, high + 1, shape), [*edges, 0] if count > 1 else edges)
         return np.where(drawn == 0, 1, drawn) if use.divides_integers else drawn
@@ -207,14 +207,14 @@ class Drawing:
         return drawn
 
 
-def is_flag(type_: Type, use: Use) -> bool:
+def is_flag(type_: Type, use: InputUse) -> bool:
     """Whether it is one yes or no."""
     if not isinstance(type_, TensorType):
         return isinstance(type_, Container) and type_.kind == "optional"
     return type_.size == 1 and (type_.dtype == dtypes.BOOL or (use.is_mask and not use.tables))
 
 
-def edge_values(dtype: dtypes.DType, use: Use) -> list[float]:
+def edge_values(dtype: dtypes.DType, use: InputUse) -> list[float]:
     """The numbers at and around the constants that a value meets, the most telling first.
 
     A float gets a threshold itself only if nothing is rounded on its way there, for else either answer is right.
@@ -232,7 +232,7 @@ def edge_values(dtype: dtypes.DType, use: Use) -> list[float]:
     return list(dict.fromkeys(edges))
 
 
-def _within(drawn: Any, use: Use) -> Any:
+def _within(drawn: Any, use: InputUse) -> Any:
     """The numbers, with those outside the domain moved well inside it."""
     if use.low >= use.high or (use.low, use.high) == (-math.inf, math.inf):
         return drawn

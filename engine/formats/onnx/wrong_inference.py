@@ -5,7 +5,7 @@ Its checker refuses a file that states the true ones.
 
 from __future__ import annotations
 
-from passlens.engine.formats.onnx.lowering import Step
+from passlens.engine.formats.onnx.lowering import LoweredNode
 from passlens.engine.ir import sizes
 from passlens.engine.ops import Max, Mean, Min, Pool, Slice, Sum, Windowed
 from passlens.engine.ops.slicing import OPEN_END
@@ -14,7 +14,7 @@ _DROPS_WINDOWS_IN_PADDING = 22
 _BROADCASTS_VARIADICS = 8
 
 
-def is_disputed(step: Step, opset: int) -> bool:
+def is_inferred_wrongly(step: LoweredNode, opset: int) -> bool:
     op, inputs = step.origin.node.op, step.node.inputs
     if isinstance(op, Windowed):
         rounds_up = isinstance(op, Pool) and op.ceil_mode and (opset < _DROPS_WINDOWS_IN_PADDING or op.pads_to_same)

@@ -20,7 +20,7 @@ from passlens.engine.ir.faults import refuse_broken
 from passlens.engine.runners import EXECUTOR, RUNNERS, LoadError, RunnerLike, Runtime, as_runner, installed_runtime
 
 
-class Panel(NamedTuple):
+class TrialSet(NamedTuple):
     """The trials of one verification."""
 
     #: For each judge, a trial of each feed. The first judge's outputs are the best evidence.
@@ -33,9 +33,9 @@ class Panel(NamedTuple):
 
 
 @contextmanager
-def panel_for(
+def choose_trials(
     run: Recording, inputs: Inputs, chosen: RunnerLike | None, written: str | None, tolerance: Tolerance
-) -> Iterator[Panel]:
+) -> Iterator[TrialSet]:
     """The `chosen` judge, or else the runtimes of the files' formats where they can run the model, or the executor."""
     refuse_broken(run.start, run.result)
     modules, warnings = ModuleJudge(run), list[str]()
@@ -58,7 +58,7 @@ def panel_for(
             by_judge, run_only = [[trial.by(own) for trial in trials]], trials
         elif judge and written and not chosen and not judge.runs_input_file:
             by_judge.append([trial.by(own) for trial in trials])  # both sides went through the writer
-        yield Panel(by_judge, [trial.by(modules) for trial in by_judge[-1]], run_only, [*warnings, *remarks])
+        yield TrialSet(by_judge, [trial.by(modules) for trial in by_judge[-1]], run_only, [*warnings, *remarks])
 
 
 def _chosen_judge(modules: ModuleJudge, chosen: RunnerLike, written: str | None) -> FileJudge | None:

@@ -18,7 +18,7 @@ from passlens.engine.ir import Array, DType
 ROOM = 256 << 20
 
 
-class Shelf(ExitStack):
+class SpillStore(ExitStack):
     """Arrays by id, for the length of a `with` block.
 
     Those that do not fit in memory go to a nameless temporary file.

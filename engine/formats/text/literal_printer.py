@@ -42,7 +42,7 @@ def name_text(name: str) -> str:
     return name if name.isascii() and name.isidentifier() else quoted(name)
 
 
-class Speller:
+class LiteralPrinter:
     """Prints the literals of one text. Unless it is `whole`, large constants and private annotations are left out."""
 
     def __init__(self, whole: bool, renumber: bool) -> None:

@@ -11,7 +11,7 @@ from itertools import islice
 import numpy as np
 
 from passlens.engine.ir import Array, Ref, Tensor, TensorType, dtypes, require
-from passlens.engine.ir.tensor import Recipe
+from passlens.engine.ir.tensor import Derivation
 from passlens.engine.ops import Conversion
 
 _FARTHEST = 16
@@ -20,7 +20,7 @@ _MOST_ELEMENTS = 16_384
 _TOLERANCE = 2.0**-7
 
 
-def rounds_harmlessly(root: Ref) -> None:
+def require_harmless_rounding(root: Ref) -> None:
     """Refuse if a constant that follows from `root` depends on whether `root` is rounded to float16."""
     if not _computes_halves(root) or root.op.rearranges:
         return
@@ -53,4 +53,4 @@ def _both(array: Array) -> tuple[Array, Array]:
 
 
 def _evaluated(ref: Ref, arrays: list[Array | None]) -> Array:
-    return np.asarray(Recipe(ref.op, tuple(None if each is None else Tensor(each) for each in arrays)).evaluate())
+    return np.asarray(Derivation(ref.op, tuple(None if each is None else Tensor(each) for each in arrays)).evaluate())
