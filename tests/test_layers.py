@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 from functools import cache
 from pathlib import Path
 
@@ -19,6 +20,11 @@ LAYERS = [
 ]  # fmt: skip
 #: These only gather public names. Importing one would load them all.
 FACADES = {"engine.extend", "engine.panels", "engine.compilers"}
+#: A class of `engine/view` or of a front end still shares each of these names with another class.
+SHARED_CLASS_NAMES = {
+    "Group", "History", "Inspector", "Layout", "Link", "PassList", "Request", "Row", "Status", "Subject", "Tabs",
+    "View",
+}  # fmt: skip
 FRONT_END_LIBRARIES = {"PySide6", "pyqtgraph", "ipywidgets", "anywidget", "IPython", "traitlets", "click"}
 
 
@@ -103,6 +109,12 @@ def test_a_cycle_between_a_file_and_a_subfolder_is_found(tmp_path, guard, is_for
 def test_every_part_of_the_engine_is_a_layer():
     parts = {f"engine.{path.stem}" for path in (ROOT / "engine").iterdir() if path.suffix in ("", ".py")}
     assert parts - set(LAYERS) - FACADES <= {"engine.__init__", "engine.__pycache__"}
+
+
+def test_no_two_classes_have_one_name():
+    files = [path for package in ("engine", "widgets", "workbench") for path in (ROOT / package).rglob("*.py")]
+    counts = Counter(name for path in files for name in re.findall(r"(?m)^class (\w+)", path.read_text("utf-8")))
+    assert {name for name, count in counts.items() if count > 1} <= SHARED_CLASS_NAMES
 
 
 def test_the_engine_imports_no_front_end_library():

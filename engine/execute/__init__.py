@@ -10,7 +10,7 @@ __all__ = [
     "Observer",
     "Profile",
     "Program",
-    "TooManyTurns",
+    "TooManyIterations",
     "Usage",
     "bounded_turns",
     "checked_feed",

@@ -1,4 +1,4 @@
-"""Letting an elementwise step write its result over an operand that dies there.
+"""Letting an elementwise instruction write its result over an operand that dies there.
 
 Only an array that nothing else can see is overwritten: one that a kernel has just allocated, and that is read by
 nothing but such kernels in its own scope. So it has no views, and is no input, weight or result.
@@ -33,15 +33,20 @@ _ALLOCATING = (*_OVERWRITING, BatchNormalization, Convolution, Formula, Product)
 
 
 def reuse_buffers(block: ScopePlan, module: Module, shapes: Mapping[int, tuple[int, ...] | None]) -> None:
-    """Let steps write their results over dead operands. `shapes`, from earlier runs, only tell where that pays."""
-    for step in block.steps:
-        op, shape = step.node.op, shapes.get(step.id)
-        if type(op) not in _OVERWRITING or op.activation or not _allocates(step.node) or step.kernel is None:
+    """Have results written over dead operands. `shapes`, from earlier runs, only tell where that pays."""
+    for instruction in block.instructions:
+        op, shape = instruction.node.op, shapes.get(instruction.id)
+        if (
+            type(op) not in _OVERWRITING
+            or op.activation
+            or not _allocates(instruction.node)
+            or instruction.kernel is None
+        ):
             continue
         if shape and math.prod(shape) >= _LEAST_ELEMENTS:
-            for position, source in enumerate(step.reads):
-                if source in step.frees and shapes.get(source) == shape and _is_private(source, module):
-                    step.kernel = _overwriting(_OVERWRITING[type(op)], position, step.kernel)
+            for position, source in enumerate(instruction.reads):
+                if source in instruction.frees and shapes.get(source) == shape and _is_private(source, module):
+                    instruction.kernel = _overwriting(_OVERWRITING[type(op)], position, instruction.kernel)
                     break
 
 

@@ -30,7 +30,7 @@ _max_turns = ContextVar[int | None]("max_turns", default=None)
 
 @contextmanager
 def bounded_turns(max_turns: int | None = SEEDED_TURNS) -> Iterator[None]:
-    """In this block, a run raises TooManyIterations when one loop body or function is called more than `max_turns` times.
+    """In this block, calling one loop body or function more than `max_turns` times raises TooManyIterations.
 
     Each run counts for itself, so the outcome does not depend on time or on other runs. None lifts the bound.
     """
@@ -114,20 +114,20 @@ class Machine:
     def _run(self, current: RunningScope) -> list[Any]:
         waiting: list[tuple[RunningScope, Instruction]] = []
         while True:
-            if (step := self._advance(current)) is not None:
-                started = CONTROL[type(step.node.op)](self, step, current.frame)
+            if (instruction := self._advance(current)) is not None:
+                started = CONTROL[type(instruction.node.op)](self, instruction, current.frame)
                 if type(started) is not RunningScope:
-                    self._finish(step, current.frame, started)
+                    self._finish(instruction, current.frame, started)
                     del started
                     continue
-                if not step.tail or self.watched:
-                    waiting.append((current, step))
+                if not instruction.tail or self.watched:
+                    waiting.append((current, instruction))
                     if len(waiting) > MAX_DEPTH:
                         raise ExecutionError(f"calls nest more than {MAX_DEPTH:,} deep; does the recursion end?")
                 current = started
             elif waiting:
-                ended, (current, step) = current, waiting.pop()
-                self._finish(step, current.frame, _results(ended)[0])
+                ended, (current, instruction) = current, waiting.pop()
+                self._finish(instruction, current.frame, _results(ended)[0])
                 del ended
             else:
                 return _results(current)
@@ -148,67 +148,67 @@ class Machine:
         frame.update(block.constants)
         for id, name in block.globals.items():
             frame[id] = self.function(name)
-        return RunningScope(block, frame, iter(block.steps))
+        return RunningScope(block, frame, iter(block.instructions))
 
     def function(self, name: str) -> Closure:
         return Closure(self, self.functions(name), {})
 
     def _advance(self, current: RunningScope) -> Instruction | None:
-        """Runs kernels up to the next step of control flow, or to the end of the block."""
+        """Runs kernels up to the next instruction of control flow, or to the end of the block."""
         frame, observe, ndarray = current.frame, self.observe, np.ndarray
         read = frame.__getitem__
-        for step in current.remaining:
-            if (kernel := step.kernel) is None:
-                return step
+        for instruction in current.remaining:
+            if (kernel := instruction.kernel) is None:
+                return instruction
             try:
-                value = kernel(*map(read, step.reads))
+                value = kernel(*map(read, instruction.reads))
             except (ExecutionStopped, Cancelled):
                 raise
             except Exception as error:
-                raise _missing(error, self.killed) or _failure(step, frame, error) from error
+                raise _missing(error, self.killed) or _failure(instruction, frame, error) from error
             if type(value) is not ndarray:
                 value = scalars_as_arrays(value)
-            frame[step.id] = value if observe is None else self._observed(step.id, value)
+            frame[instruction.id] = value if observe is None else self._observed(instruction.id, value)
             del value
-            for id in step.frees:
+            for id in instruction.frees:
                 del frame[id]
         return None
 
-    def _finish(self, step: Instruction, frame: Frame, value: Any) -> None:
-        frame[step.id] = self._observed(step.id, value)
-        for id in step.frees:
+    def _finish(self, instruction: Instruction, frame: Frame, value: Any) -> None:
+        frame[instruction.id] = self._observed(instruction.id, value)
+        for id in instruction.frees:
             frame.pop(id, None)
 
     def _observed(self, id: int, value: Any) -> Any:
         replacement = None if self.observe is None else self.observe(id, value)
         return value if replacement is None else replacement
 
-    def _closure(self, step: Instruction, frame: Frame) -> Closure:
-        return Closure(self, step, {id: frame[id] for id in step.reads})
+    def _closure(self, instruction: Instruction, frame: Frame) -> Closure:
+        return Closure(self, instruction, {id: frame[id] for id in instruction.reads})
 
-    def _branch(self, step: Instruction, frame: Frame) -> RunningScope:
-        condition = frame[step.reads[0]]
+    def _branch(self, instruction: Instruction, frame: Frame) -> RunningScope:
+        condition = frame[instruction.reads[0]]
         if np.size(condition) != 1:
-            raise NodeFailed(f"the condition of {_title(step)} is {describe(condition)}; it must be one boolean")
-        return self.visit(step.blocks[0 if condition else 1], frame)
+            raise NodeFailed(f"the condition of {_title(instruction)} is {describe(condition)}; it must be one boolean")
+        return self.visit(instruction.blocks[0 if condition else 1], frame)
 
-    def _call(self, step: Instruction, frame: Frame) -> Any:
-        callee, *arguments = map(frame.__getitem__, step.reads)
+    def _call(self, instruction: Instruction, frame: Frame) -> Any:
+        callee, *arguments = map(frame.__getitem__, instruction.reads)
         if type(callee) is not Closure or callee.is_kernel:
             try:
                 return scalars_as_arrays(callee(*arguments))
             except (ExecutionStopped, Cancelled):
                 raise
             except Exception as error:
-                raise _failure(step, frame, error) from error
-        for id in step.frees:  # the callee can then free an argument as soon as it is done with it
+                raise _failure(instruction, frame, error) from error
+        for id in instruction.frees:  # the callee can then free an argument as soon as it is done with it
             frame.pop(id, None)
         return self.enter(callee, arguments)
 
-    def _kill(self, step: Instruction, frame: Frame) -> tuple[()]:
-        for variable in step.reads:
+    def _kill(self, instruction: Instruction, frame: Frame) -> tuple[()]:
+        for variable in instruction.reads:
             del frame[variable]
-            self.killed[variable] = step
+            self.killed[variable] = instruction
         return ()
 
 
@@ -229,9 +229,9 @@ def _results(ended: RunningScope) -> list[Any]:
     return results
 
 
-def _title(step: Instruction) -> str:
-    node = step.node
-    return f"{node.op.label} {node.name or node.value_name or f'#{step.id}'}"
+def _title(instruction: Instruction) -> str:
+    node = instruction.node
+    return f"{node.op.label} {node.name or node.value_name or f'#{instruction.id}'}"
 
 
 def _missing(error: Exception, killed: dict[int, Instruction]) -> NodeFailed | None:
@@ -239,6 +239,8 @@ def _missing(error: Exception, killed: dict[int, Instruction]) -> NodeFailed | N
     return NodeFailed(f"the variable #{kill.reads[0]} is read after {_title(kill)} has dropped it") if kill else None
 
 
-def _failure(step: Instruction, frame: Frame, error: Exception) -> NodeFailed:
-    operands = ", ".join(describe(frame.get(id)) for id in step.reads[:8]) + (", ..." if len(step.reads) > 8 else "")
-    return NodeFailed(f"{_title(step)} cannot run on ({operands}): {str(error) or type(error).__name__}")
+def _failure(instruction: Instruction, frame: Frame, error: Exception) -> NodeFailed:
+    operands = ", ".join(describe(frame.get(id)) for id in instruction.reads[:8]) + (
+        ", ..." if len(instruction.reads) > 8 else ""
+    )
+    return NodeFailed(f"{_title(instruction)} cannot run on ({operands}): {str(error) or type(error).__name__}")

@@ -1,4 +1,4 @@
-"""Plans: the nodes of each scope as a list of steps, each of which says what it reads and what it frees."""
+"""Plans: the nodes of each scope as a list of instructions, each of which says what it reads and what it frees."""
 
 from __future__ import annotations
 
@@ -25,30 +25,30 @@ class Instruction:
         self.kernel = kernel
         #: The body of a function, or the branches of an `if`.
         self.blocks: tuple[ScopePlan, ...] = ()
-        #: The values that no later step reads.
+        #: The values that no later instruction reads.
         self.frees: tuple[int, ...] = ()
         #: Its value is that of its block, and nothing is left to do after it.
         self.tail = False
 
 
 class ScopePlan:
-    """The steps of one scope."""
+    """The instructions of one scope."""
 
     __slots__ = (
         "captures",
         "constants",
         "frees",
         "globals",
+        "instructions",
         "kernel",
         "own_name",
         "params",
         "results",
-        "steps",
         "unread",
     )
 
-    def __init__(self, steps: list[Instruction], params: tuple[int, ...], results: tuple[int, ...]) -> None:
-        self.steps, self.params, self.results = steps, params, results
+    def __init__(self, instructions: list[Instruction], params: tuple[int, ...], results: tuple[int, ...]) -> None:
+        self.instructions, self.params, self.results = instructions, params, results
         #: The values that it reads but does not compute: known ones, global functions, and those of enclosing scopes.
         self.constants: dict[int, Any] = {}
         self.globals: dict[int, str] = {}
@@ -59,7 +59,7 @@ class ScopePlan:
         self.frees: tuple[int, ...] = ()
         #: The let variable by which a recursive function calls itself.
         self.own_name = ABSENT
-        #: For a primitive function, what computes it in one go when nobody watches its steps.
+        #: For a primitive function, what computes it in one go when nobody watches its instructions.
         self.kernel: Kernel | None = None
 
 
@@ -71,8 +71,8 @@ class Planner:
         self.constants: dict[int, Any] = {ABSENT: None}
         self._globals: dict[int, str] = {}
         self._opened: set[Scope | None] = set()
-        #: The steps so far of each scope that is not finished.
-        self.steps: dict[Scope | None, list[Instruction]] = {}
+        #: The instructions so far of each scope that is not finished.
+        self.instructions: dict[Scope | None, list[Instruction]] = {}
         self._let_values: dict[int, int] = {}
         self._own_names: dict[int, int] = {}
 
@@ -97,39 +97,41 @@ class Planner:
         return block
 
     def function(self, name: str) -> Instruction:
-        """The step that makes a global function."""
-        return self.plan([self.module.functions[name]]).steps[-1]
+        """The instruction that makes a global function."""
+        return self.plan([self.module.functions[name]]).instructions[-1]
 
     def add(self, id: int, node: Node) -> None:
         """Plans a node whose inputs are planned."""
         op, inputs = node.op, node.inputs
-        step: Instruction | None
+        instruction: Instruction | None
         if isinstance(op, Var):
-            step = Instruction(id, node, (self._let_values[id],), identity) if id in self._let_values else None
+            instruction = Instruction(id, node, (self._let_values[id],), identity) if id in self._let_values else None
         elif isinstance(op, Let):
-            step = Instruction(id, node, inputs[2:], identity)
+            instruction = Instruction(id, node, inputs[2:], identity)
         elif isinstance(op, Fn):
             body = self.block(op.scope, inputs[:-1], inputs[-1:], self._own_names.get(id, ABSENT))
             body.kernel = primitive_kernel(self.module[id]) if is_sealed(node) else None
-            step = Instruction(id, node, body.captures)
-            step.blocks = (body,)
+            instruction = Instruction(id, node, body.captures)
+            instruction.blocks = (body,)
         elif isinstance(op, If):
             then, otherwise = self.block(op.then_scope, (), inputs[1:2]), self.block(op.else_scope, (), inputs[2:])
-            step = Instruction(id, node, (inputs[0], *then.captures, *otherwise.captures))
-            step.blocks = then, otherwise
+            instruction = Instruction(id, node, (inputs[0], *then.captures, *otherwise.captures))
+            instruction.blocks = then, otherwise
         elif isinstance(op, Kill):
-            step = Instruction(id, node, tuple(each for each in inputs if isinstance(self.module.nodes[each].op, Var)))
+            instruction = Instruction(
+                id, node, tuple(each for each in inputs if isinstance(self.module.nodes[each].op, Var))
+            )
         else:
-            step = self.kernel_step(id, node)
-        if step:
-            self.append(step)
+            instruction = self.kernel_instruction(id, node)
+        if instruction:
+            self.append(instruction)
 
-    def append(self, step: Instruction) -> None:
-        scope = step.node.scope
-        self.steps.setdefault(scope if scope in self._opened else None, []).append(step)
+    def append(self, instruction: Instruction) -> None:
+        scope = instruction.node.scope
+        self.instructions.setdefault(scope if scope in self._opened else None, []).append(instruction)
 
-    def kernel_step(self, id: int, node: Node) -> Instruction | None:
-        """The step of a node that is no control flow, or None if it needs none."""
+    def kernel_instruction(self, id: int, node: Node) -> Instruction | None:
+        """The instruction of a node that is no control flow, or None if it needs none."""
         return Instruction(id, node, node.inputs, self.kernels.kernel(id, node))
 
     def _order(self, targets: Iterable[int]) -> list[int]:
@@ -179,13 +181,15 @@ class Planner:
     def block(
         self, scope: Scope | None, params: tuple[int, ...], results: tuple[int, ...], own_name: int = ABSENT
     ) -> ScopePlan:
-        """Closes a scope whose steps are all planned."""
-        block = ScopePlan(self.steps.pop(scope, []), params, results)
-        own = {*params, *(step.id for step in block.steps)}
+        """Closes a scope whose instructions are all planned."""
+        block = ScopePlan(self.instructions.pop(scope, []), params, results)
+        own = {*params, *(instruction.id for instruction in block.instructions)}
         needed = dict.fromkeys(results)
-        for step in reversed(block.steps):
-            step.frees = tuple({id for id in (*step.reads, step.id) if id in own and id not in needed})
-            needed.update(dict.fromkeys(step.reads))
+        for instruction in reversed(block.instructions):
+            instruction.frees = tuple(
+                {id for id in (*instruction.reads, instruction.id) if id in own and id not in needed}
+            )
+            needed.update(dict.fromkeys(instruction.reads))
         block.constants = {id: self.constants[id] for id in needed if id in self.constants}
         block.globals = {id: self._globals[id] for id in needed if id in self._globals}
         block.captures = tuple(needed.keys() - own - block.constants.keys() - block.globals.keys() - {own_name})
@@ -199,11 +203,11 @@ class Planner:
 
 def _mark_tail(block: ScopePlan) -> None:
     (result,) = block.results
-    for step in reversed(block.steps):
-        if step.id != result or step.kernel is not identity:
-            step.tail = step.id == result and isinstance(step.node.op, (Call, If))
+    for instruction in reversed(block.instructions):
+        if instruction.id != result or instruction.kernel is not identity:
+            instruction.tail = instruction.id == result and isinstance(instruction.node.op, (Call, If))
             return
-        (result,) = step.reads
+        (result,) = instruction.reads
 
 
 def identity(value: Any) -> Any:

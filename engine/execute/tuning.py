@@ -69,7 +69,7 @@ class Tuner(Planner):
         reuse_buffers(block, self.module, self._shapes)
         return block
 
-    def kernel_step(self, id: int, node: Node) -> Instruction | None:
+    def kernel_instruction(self, id: int, node: Node) -> Instruction | None:
         nodes = self.module.nodes
         found = [
             s
@@ -77,7 +77,7 @@ class Tuner(Planner):
             if isinstance(self.constants.get(s), np.ndarray) and not isinstance(nodes[s].op, Const)
         ]
         if not (found and node.op.computes):
-            return super().kernel_step(id, node)
+            return super().kernel_instruction(id, node)
         operands = [
             Operand(nodes[source].type, Tensor(self.constants[source])) if source in found else operand
             for source, operand in zip(node.inputs, self.kernels.operands(node), strict=True)
@@ -86,7 +86,7 @@ class Tuner(Planner):
 
     def _take_branch(self, id: int, node: Node, op: If) -> None:
         taken = 0 if self.constants[node.inputs[0]] else 1
-        self.steps.setdefault(node.scope, []).extend(self.steps.pop(op.scopes[taken], []))
+        self.instructions.setdefault(node.scope, []).extend(self.instructions.pop(op.scopes[taken], []))
         if (result := node.inputs[1 + taken]) in self.constants:
             self.constants[id] = self.constants[result]
         else:

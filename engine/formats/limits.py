@@ -12,7 +12,7 @@ MAX_MESSAGE = 2**31 - 1
 #: Bytes of a sparse or derived constant, once it is computed.
 MAX_DENSE = 2**32
 #: Constants that are derived from each other.
-MAX_RECIPE_DEPTH = 32
+MAX_DERIVATION_DEPTH = 32
 #: Expressions and blocks of IR text inside each other. A chain of lets is no nesting, and nor is one of continuations.
 MAX_TEXT_NESTING = 1000
 #: Elements that `random`, `zeros` and `ones` make in one IR text.

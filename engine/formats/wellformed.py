@@ -126,8 +126,8 @@ def derived(op: Operator, operands: Sequence[Tensor | None], type_: TensorType) 
     given = op.result_type([operand and operand.type for operand in operands]) if operands else type_
     if given_type(type_).static_shape is None or types.conflict(given, type_):
         raise ValueError(f"{op.label} gives {given}, not {type_}")
-    if tensor.depth > limits.MAX_RECIPE_DEPTH:
-        raise ValueError(f"constants are derived from each other more than {limits.MAX_RECIPE_DEPTH} deep")
+    if tensor.depth > limits.MAX_DERIVATION_DEPTH:
+        raise ValueError(f"constants are derived from each other more than {limits.MAX_DERIVATION_DEPTH} deep")
     size = tensor.size * tensor.dtype.itemsize
     if operands and size > limits.MAX_DENSE and size > _MOST_GROWTH * _stored_bytes(tensor):
         raise ValueError(f"a derived constant of {type_} takes more than {limits.MAX_DENSE >> 30} GB")
@@ -135,5 +135,5 @@ def derived(op: Operator, operands: Sequence[Tensor | None], type_: TensorType) 
 
 
 def _stored_bytes(tensor: Tensor) -> int:
-    operands = tensor.recipe.operands if tensor.recipe else ()
+    operands = tensor.derivation.operands if tensor.derivation else ()
     return sum(_stored_bytes(operand) for operand in operands if operand) if operands else tensor.nbytes

@@ -13,19 +13,19 @@ from passlens.engine.ir.operator import Operator
 from passlens.engine.ir.tensor import Derivation, Tensor
 from passlens.engine.ir.types import TensorType, TupleType, Type, fields_of
 
-# A result with more elements stays a recipe, unless that would nest recipes too deep to evaluate cheaply.
+# A result with more elements stays a derivation, unless that would nest derivations too deep to evaluate cheaply.
 _KEPT_ELEMENTS = 16_384
 _MAX_DEPTH = 8
 
 
 def fold(op: Operator, operands: Sequence[Tensor | None], result: Type) -> list[Tensor]:
     """Each output of `op` as a constant. Refuses if it cannot be evaluated, or makes a new infinity or NaN."""
-    recipe = Derivation(op, tuple(operands))
-    lazy = _as_recipe(recipe, result)
+    derivation = Derivation(op, tuple(operands))
+    lazy = _as_derivation(derivation, result)
     if lazy and op.rearranges:
         return [lazy]
     try:
-        computed = recipe.evaluate()
+        computed = derivation.evaluate()
     except Exception as error:
         raise Refusal("{} [can|cannot] be evaluated", op.label, found=error) from error
     types = fields_of(result)
@@ -43,8 +43,8 @@ def is_finite(array: Array) -> bool:
     return not dtypes.is_float(array.dtype) or bool(np.isfinite(array).all())
 
 
-def _as_recipe(recipe: Derivation, result: Type) -> Tensor | None:
+def _as_derivation(derivation: Derivation, result: Type) -> Tensor | None:
     if not isinstance(result, TensorType) or result.static_shape is None:
         return None
-    tensor = Tensor.derived(recipe.op, recipe.operands, result)
+    tensor = Tensor.derived(derivation.op, derivation.operands, result)
     return tensor if tensor.size > _KEPT_ELEMENTS and tensor.depth <= _MAX_DEPTH else None

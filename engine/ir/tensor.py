@@ -33,13 +33,13 @@ class Derivation(NamedTuple):
 
 
 class Tensor:
-    """Immutable data: an array, or a recipe that gives one on demand.
+    """Immutable data: an array, or a derivation that gives one on demand.
 
-    Recipes keep the history of a run from holding every version of every weight. Tensors are equal
-    if their types and their bytes or recipes are, so 0 and -0 differ and NaN equals itself.
+    Derivations keep the history of a run from holding every version of every weight. Tensors are equal
+    if their types and their bytes or derivations are, so 0 and -0 differ and NaN equals itself.
     """
 
-    __slots__ = ("_array", "_hash", "depth", "recipe", "type")
+    __slots__ = ("_array", "_hash", "depth", "derivation", "type")
 
     def __init__(self, array: Array, quant: Quantisation | None = None) -> None:
         """Wraps `array` without copying it. The caller must not write to it afterwards."""
@@ -49,8 +49,8 @@ class Tensor:
             array = array.view()
         array.flags.writeable = False
         self.type = TensorType.of(array, quant)
-        self.recipe: Derivation | None = None
-        #: How many recipes deep it is.
+        self.derivation: Derivation | None = None
+        #: How many derivations deep it is.
         self.depth = 0
         self._array: Array | None = array
         self._hash: int | None = None
@@ -58,21 +58,21 @@ class Tensor:
     @classmethod
     def derived(cls, op: Operator, operands: Sequence[Tensor | None], type_: TensorType) -> Tensor:
         tensor = cls.__new__(cls)
-        tensor.type, tensor.recipe = type_, Derivation(op, tuple(operands))
+        tensor.type, tensor.derivation = type_, Derivation(op, tuple(operands))
         tensor.depth = 1 + max((operand.depth for operand in operands if operand), default=0)
         tensor._array = tensor._hash = None
         return tensor
 
     @property
     def array(self) -> Array:
-        """The elements, read-only and perhaps unaligned. A recipe is evaluated anew each time."""
-        if self.recipe is None:
+        """The elements, read-only and perhaps unaligned. A derivation is evaluated anew each time."""
+        if self.derivation is None:
             return self._array  # type: ignore[return-value]
         try:
-            array: Array = np.asarray(self.recipe.evaluate()).view()
+            array: Array = np.asarray(self.derivation.evaluate()).view()
         except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
             raise ModelError(
-                f"a constant of {self.type} cannot be derived by {self.recipe.op.label}: {error}"
+                f"a constant of {self.type} cannot be derived by {self.derivation.op.label}: {error}"
             ) from error
         if (array.dtype, array.shape) != (self.dtype, self.shape):
             raise ModelError(f"a constant of {self.type} came out as {array.dtype}{list(array.shape)}")
@@ -94,7 +94,7 @@ class Tensor:
     @property
     def storage(self) -> Derivation | None:
         """The decoder and the parts of a tensor that is stored sparse, shuffled or packed."""
-        return self.recipe if self.recipe and self.recipe.op.decodes_storage else None
+        return self.derivation if self.derivation and self.derivation.op.decodes_storage else None
 
     @property
     def nbytes(self) -> int:
@@ -106,7 +106,7 @@ class Tensor:
     def __hash__(self) -> int:
         if self._hash is None:
             if self._array is None:
-                self._hash = hash(self.recipe)
+                self._hash = hash(self.derivation)
             else:
                 flat = self._array.flat if self.size > _HASHED_ELEMENTS else self._array.ravel()
                 self._hash = hash((self.dtype, self.shape, _content(flat[:: self.size // _HASHED_ELEMENTS + 1])))
@@ -119,8 +119,8 @@ class Tensor:
             return False
         if (self.dtype, self.shape, self.type.quant) != (other.dtype, other.shape, other.type.quant):
             return False
-        if self.recipe or other.recipe:
-            return self.recipe == other.recipe
+        if self.derivation or other.derivation:
+            return self.derivation == other.derivation
         ours, theirs = self.array.ravel(), other.array.ravel()
         chunks = (slice(start, start + _COMPARED_AT_ONCE) for start in range(0, ours.size, _COMPARED_AT_ONCE))
         return all(_content(ours[chunk]) == _content(theirs[chunk]) for chunk in chunks)

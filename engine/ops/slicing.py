@@ -27,14 +27,14 @@ from passlens.engine.ops.reshaping import Movement
 OPEN_END = 2**63 - 1
 
 
-class AxisSlice(NamedTuple):
+class Cut(NamedTuple):
     """What a Slice asks of one axis. Each field is a number, a symbolic size, or None if it is not known."""
 
     start: Any
     end: Any
     step: Any = 1
 
-    def within(self, size: Dim) -> AxisSlice | None:
+    def within(self, size: Dim) -> Cut | None:
         """The cut with `start` and `end` counted from the front and clamped; -1 then means before the front."""
         if None in self or not isinstance(self.step, int):
             return None
@@ -46,7 +46,7 @@ class AxisSlice(NamedTuple):
             start = _position(self.start, size, 0, size - 1)
             # ONNX Runtime reads the greatest int32 or int64 as "to the end", whichever way the slice runs.
             end = -1 if self.end in (sizes.MAX_SIZE, OPEN_END) else _position(self.end, size, -1, size - 1)
-        return None if start is None or end is None else AxisSlice(start, end, self.step)
+        return None if start is None or end is None else Cut(start, end, self.step)
 
     def length(self, size: Dim) -> Dim:
         cut = self.within(size)
@@ -90,7 +90,7 @@ class Slice(Movement):
         ends: TensorType,
         axes: TensorType | None = None,
         steps: TensorType | None = None,
-    ) -> dict[int, AxisSlice] | None:
+    ) -> dict[int, Cut] | None:
         """The cut along each sliced axis, or None if the axes are not known."""
         lengths = {each.size for each in (starts, ends, axes, steps) if each and isinstance(each.size, int)}
         if len(lengths) > 1:
@@ -101,7 +101,7 @@ class Slice(Movement):
             return None
         blank = (None,) * len(named)
         fields = first or blank, listed(ends) or blank, (listed(steps) or blank) if steps else (1,) * len(named)
-        return {axis: AxisSlice(*cut) for axis, *cut in zip(axes_in(named, rank), *fields, strict=True)}
+        return {axis: Cut(*cut) for axis, *cut in zip(axes_in(named, rank), *fields, strict=True)}
 
     def infer(self, x: TensorType, *bounds: Any) -> TensorType:
         if x.shape is None:
@@ -132,7 +132,7 @@ def _index(shape: tuple[int, ...], starts: Any, ends: Any, axes: Any = None, ste
     named = range(starts.size) if axes is None else axes.tolist()
     strides = [1] * starts.size if steps is None else steps.tolist()
     for axis, *cut in zip(named, starts.tolist(), ends.tolist(), strides, strict=True):
-        index[axis] = AxisSlice(*cut).as_slice(shape[axis])
+        index[axis] = Cut(*cut).as_slice(shape[axis])
     return (*index, ...)
 
 

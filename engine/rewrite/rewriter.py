@@ -142,7 +142,7 @@ class Rewriter(Transaction):
 
     def require_finite_constants(self) -> None:
         for node in self.staged.values():
-            if isinstance(node.op, Const) and node.op.tensor.recipe is None and not is_finite(node.op.tensor.array):
+            if isinstance(node.op, Const) and node.op.tensor.derivation is None and not is_finite(node.op.tensor.array):
                 raise Refusal(
                     "the new constants [are|would not be] finite in {}", dtypes.short_name(node.op.tensor.dtype)
                 )

@@ -109,7 +109,7 @@ class Judge:
 
     def _check_result(self, run, exact):
         # A large folded Transpose stays a view, and BLAS sums in the order of its strides. `observed` copies it.
-        exact &= not any(node and node.op.name == "Const" and node.op.tensor.recipe for node in _made_in(run))
+        exact &= not any(node and node.op.name == "Const" and node.op.tensor.derivation for node in _made_in(run))
         for feed, _, before, finite in self.trials:
             after = before
             with checking("executing the result"), suppress(Unspecified):
@@ -222,7 +222,7 @@ def _made_in(run):
 
 
 def _has_recipes(module):
-    return any(ref.is_const and ref.tensor.recipe for ref in module)
+    return any(ref.is_const and ref.tensor.derivation for ref in module)
 
 
 def _types(module):

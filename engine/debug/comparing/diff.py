@@ -86,7 +86,7 @@ class Diff:
 
     def __repr__(self) -> str:
         lines = [str(entry) for entry in self.entries()] or ["no node changed"]
-        return "\n".join(lines + ["(matches are inferred)"] * self.inferred)
+        return "\n".join([*lines, "(matches are inferred)"] if self.inferred else lines)
 
 
 def _operands_first(module: Module, ids: frozenset[int]) -> list[Ref]:
@@ -115,10 +115,7 @@ def differences(old: Ref, new: Ref, operand_name: Callable[[int], str] = "input 
     for position, operands in enumerate(zip_longest(old.inputs, new.inputs)):
         was, now = (_constant(operand.node if operand else None) for operand in operands)
         if was != now:
-            first, second = (
-                _brief(tensor or (ref and "computed")) for tensor, ref in zip((was, now), operands, strict=True)
-            )
-            yield f"{operand_name(position)} {first} " + ("has other values" if first == second else f"→ {second}")
+            yield f"{operand_name(position)} {_operand_change(*operands)}"
     if _dtype(old.node) != _dtype(new.node):
         yield f"type {old.type} → {new.type}"
     for name in {**old.node.annotations, **new.node.annotations}:
@@ -126,6 +123,16 @@ def differences(old: Ref, new: Ref, operand_name: Callable[[int], str] = "input 
             yield f"{name} {_brief(was)} → {_brief(now)}"
     if old.node.span != new.node.span:
         yield f"span {_brief(old.node.span)} → {_brief(new.node.span)}"
+
+
+def _operand_change(old: Ref | None, new: Ref | None) -> str:
+    """How an operand changed that is a constant on one side at least."""
+    if new and not new.is_const:
+        return f"was a constant, and now comes from {new.op.label if new.op.computes else new}"
+    if new and old and not old.is_const:
+        return f"is now the constant {_brief(new.tensor)}"
+    first, second = (_brief(ref and ref.tensor) for ref in (old, new))
+    return f"{first} has other values" if first == second else f"{first} → {second}"
 
 
 def _brief(value: object) -> str:

@@ -166,7 +166,7 @@ def _constants(module: Module, first_of: dict[Tensor, Tensor]) -> dict[int, Tens
 
 def _evaluated(tensor: Tensor) -> Tensor:
     try:
-        return Tensor(tensor.array, tensor.type.quant) if tensor.recipe else tensor
+        return Tensor(tensor.array, tensor.type.quant) if tensor.derivation else tensor
     except Refusal:  # its file is missing
         return tensor
 

@@ -80,7 +80,7 @@ def _passes(member: Any, known: Sequence[Pass]) -> Sequence[Pass]:
     if isinstance(member, type) and issubclass(member, Pass):
         return [member()]
     if not callable(member):
-        raise PassError(f"{member!r} is no pass, rule or function, so it cannot be in a pipeline")
+        raise PassError(f"{member!r} is not a pass, a rule or a function, so it cannot be in a pipeline")
     from passlens.engine.debug.recording.other_tools import OtherTool
 
     return [OtherTool(member)]

@@ -128,8 +128,8 @@ class TableWriter:
         raise TypeError(f"a saved run cannot hold a {kind}")
 
     def _tensor_parts(self, tensor: Tensor) -> tuple[Any, ...]:
-        if tensor.recipe:
-            return "recipe", tensor.recipe.op, tensor.recipe.operands, tensor.type
+        if tensor.derivation:
+            return "recipe", tensor.derivation.op, tensor.derivation.operands, tensor.type
         if tensor.dtype == dtypes.STRING:
             return "strings", tensor.shape, *tensor.array.flat
         offset = self._offset

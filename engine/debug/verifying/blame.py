@@ -49,16 +49,16 @@ class Observation:
 
     A run of one model. A node that runs often is taken on its first turn, before a fault has come round again.
 
-    Its values are put on the `shelf`, if there is one. With a `guide`, whose values lie there already, each value that
+    Its values are put in the `store`, if there is one. With a `guide`, whose values lie there already, each value that
     is near one of those is replaced by it, so that no rounding adds up.
     """
 
     def __init__(
-        self, trial: Trial, step: int, shelf: SpillStore | None = None, guide: Observation | None = None
+        self, trial: Trial, step: int, store: SpillStore | None = None, guide: Observation | None = None
     ) -> None:
         self.prints: dict[int, Fingerprint] = {}
         self.ran: set[int] = set()
-        self._shelf, self._guide = shelf, guide
+        self._store, self._guide = store, guide
         self.outputs = trial.observe(step, self._note)
 
     @cached_property
@@ -71,13 +71,13 @@ class Observation:
         if found is None:
             return None
         self.prints[id] = found
-        if self._shelf is None:
+        if self._store is None:
             return None
         if self._guide is None:
-            self._shelf[id] = value
+            self._store[id] = value
             return None
         distance, nearest = self._guide.index.nearest(found)
-        twin = self._shelf[nearest] if distance <= _GUIDED_TOLERANCE else None
+        twin = self._store[nearest] if distance <= _GUIDED_TOLERANCE else None
         return twin.reshape(value.shape) if twin is not None and twin.dtype == value.dtype else None
 
 
@@ -90,9 +90,9 @@ def first_wrong_node(trial: Trial, step: Step) -> Ref | None:
     its operands are right.
     """
     after, is_chaotic = step.after, trial.sensitivity(step.number - 1) > _CHAOTIC
-    with SpillStore() if is_chaotic else nullcontext() as shelf:
-        theirs = Observation(trial, step.number - 1, shelf)
-        ours = Observation(trial, step.number, shelf, guide=theirs)
+    with SpillStore() if is_chaotic else nullcontext() as store:
+        theirs = Observation(trial, step.number - 1, store)
+        ours = Observation(trial, step.number, store, guide=theirs)
     expected, found = theirs.outputs, ours.outputs
     if isinstance(expected, ExecutionError) or isinstance(found, ExecutionError):
         unreached = (ref for ref in after if is_counted(ref.node) and ref.id not in ours.ran)

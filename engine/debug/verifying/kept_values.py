@@ -58,9 +58,9 @@ class CheckSchedule:
 class KeptValues(dict[int, Any]):
     """By id, the values that the steps from `step` up to `horizon` read. `module` is the one before `step`."""
 
-    def __init__(self, agenda: CheckSchedule, step: int, module: Module) -> None:
-        self._agenda, self._step = agenda, step
-        self.horizon = agenda.next_whole_run(step)
+    def __init__(self, schedule: CheckSchedule, step: int, module: Module) -> None:
+        self._schedule, self._step = schedule, step
+        self.horizon = schedule.next_whole_run(step)
         self._room = ROOM
         #: A heap whose top is the value that is needed last, with the bytes of each buffer that it lies in.
         self._latest: list[tuple[int, int, dict[int, int]]] = []
@@ -82,7 +82,7 @@ class KeptValues(dict[int, Any]):
         """Observes a whole run. When room runs out, the horizon comes nearer."""
         if id in self._sources or id in self:
             self.keep(id, value)
-        elif (need := self._agenda.next_need(id, self._step)) < self.horizon:
+        elif (need := self._schedule.next_need(id, self._step)) < self.horizon:
             self.keep(id, value)
             heapq.heappush(self._latest, (-need, id, buffers := _buffers(value)))
             self._count(buffers, 1)
@@ -100,8 +100,8 @@ class KeptValues(dict[int, Any]):
 
     def move_past(self, step: int) -> None:
         """Drop what `step` was the last before the horizon to read."""
-        for id in self._agenda.needs[step] - self._sources:
-            if self._agenda.next_need(id, step + 1) >= self.horizon:
+        for id in self._schedule.needs[step] - self._sources:
+            if self._schedule.next_need(id, step + 1) >= self.horizon:
                 self.pop(id, None)
 
 

@@ -51,12 +51,12 @@ class RewriteVerdicts(dict[int, Verdict]):
 def check_rewrites(trials: Sequence[Trial], progress: Progress, feeds_for_all: int) -> RewriteVerdicts:
     """Each rewrite is checked on the first `feeds_for_all` trials, and on the others if it is still not checked."""
     run, found = trials[0].run, RewriteVerdicts()
-    agenda = CheckSchedule(run, part_of(progress, 0, len(trials) + 1))
+    schedule = CheckSchedule(run, part_of(progress, 0, len(trials) + 1))
     for number, trial in enumerate(trials, 1):
         open_steps = {step for step, verdict in found.items() if verdict.status is Status.NOT_CHECKED}
         if number > feeds_for_all and not open_steps:
             break
-        checker, report = _Checker(trial, agenda), part_of(progress, number, len(trials) + 1)
+        checker, report = _Checker(trial, schedule), part_of(progress, number, len(trials) + 1)
         for step in range(1, (len(run) if number <= feeds_for_all else max(open_steps)) + 1):
             report(step - 1, len(run))
             verdict = checker.check(step)
@@ -93,14 +93,14 @@ def _against_label(run: Recording, step: int, verdict: Verdict) -> Verdict:
 class _Checker:
     """Checks the rewrites of a run on one feed. Steps must be checked in order."""
 
-    def __init__(self, trial: Trial, agenda: CheckSchedule) -> None:
-        self._trial, self._run, self._agenda = trial, trial.run, agenda
+    def __init__(self, trial: Trial, schedule: CheckSchedule) -> None:
+        self._trial, self._run, self._schedule = trial, trial.run, schedule
         self._before, self._after = trial.run.cursor(), trial.run.cursor()
         self._values: KeptValues | None = None
         self._missing = _UNREACHED
 
     def check(self, step: int) -> Verdict:
-        region = self._agenda.regions[step]
+        region = self._schedule.regions[step]
         if self._values is not None and step >= self._values.horizon:
             self._values = None
         if region is not None and not region.results:
@@ -128,7 +128,7 @@ class _Checker:
         return isinstance(self._trial.observe(step - 1, lambda id, _: ran.add(id)), ExecutionError) or root in ran
 
     def _run_whole(self, step: int) -> KeptValues:
-        values = self._values = KeptValues(self._agenda, step, self._before.module)
+        values = self._values = KeptValues(self._schedule, step, self._before.module)
         outcome = self._trial.observe(step - 1, values.collect)
         failed = isinstance(outcome, ExecutionError)
         self._missing = not_checked(f"the model does not run this far: {outcome}") if failed else _UNREACHED

@@ -124,7 +124,7 @@ def _is_parameter(ref: Ref) -> bool:
 
 def _is_moderate(ref: Ref) -> bool:
     size = ref.type.size if isinstance(ref.type, TensorType) else None
-    return not isinstance(size, int) or size <= _MAX_ELEMENTS or (ref.is_const and ref.tensor.recipe is None)
+    return not isinstance(size, int) or size <= _MAX_ELEMENTS or (ref.is_const and ref.tensor.derivation is None)
 
 
 def _can_never_run(module: Module, region: RewriteRegion) -> bool:

@@ -51,38 +51,38 @@ def verify(
     written: str | None = None,
     tolerance: Tolerance = DEFAULT,
 ) -> Finding:
-    with choose_trials(run, inputs, judge, written, tolerance) as panel:
-        verdict, differing = _outputs(panel, part_of(progress, 0, 2))
-        silent_ones = silent_outputs(panel.by_judge[0], len(run))
+    with choose_trials(run, inputs, judge, written, tolerance) as trial_set:
+        verdict, differing = _outputs(trial_set, part_of(progress, 0, 2))
+        silent_ones = silent_outputs(trial_set.by_judge[0], len(run))
         is_doubted = bool(differing or silent_ones or verdict.warnings)
-        verdicts = _rewrites(panel, verdict, differing, is_doubted, part_of(progress, 1, 2))
-        finding = find_culprit(verdict, differing, panel.on_modules, verdicts, progress)
-        coverage = _coverage(panel, verdicts)
+        verdicts = _rewrites(trial_set, verdict, differing, is_doubted, part_of(progress, 1, 2))
+        finding = find_culprit(verdict, differing, trial_set.on_modules, verdicts, progress)
+        coverage = _coverage(trial_set, verdicts)
     verdict = finding.verdict
     if verdict.holds:
         verdict = _less_what_is_unchecked(run, verdict, verdicts)
     if not verdict.differs:
         remarks = [f"{output}, so it proves nothing" for output in silent_ones[:3]]
-        verdict = verdict.warning(*panel.warnings, *_warnings(verdicts, coverage), *_changed_ends(run), *remarks)
+        verdict = verdict.warning(*trial_set.warnings, *_warnings(verdicts, coverage), *_changed_ends(run), *remarks)
     return replace(finding, verdict=verdict._replace(coverage=coverage))
 
 
 def verdicts_on_rewrites(run: Recording, inputs: Inputs = None, progress: Progress = silent) -> dict[int, Verdict]:
-    with choose_trials(run, inputs, EXECUTOR, None, DEFAULT) as panel:
-        return check_rewrites(panel.on_modules, progress, _MOST_FEEDS_PER_REWRITE)
+    with choose_trials(run, inputs, EXECUTOR, None, DEFAULT) as trial_set:
+        return check_rewrites(trial_set.on_modules, progress, _MOST_FEEDS_PER_REWRITE)
 
 
-def _outputs(panel: TrialSet, progress: Progress) -> tuple[Verdict, list[Trial]]:
+def _outputs(trial_set: TrialSet, progress: Progress) -> tuple[Verdict, list[Trial]]:
     """The verdict of all judges on the outputs, and the trials in which they differ."""
-    last = len(panel.on_modules[0].run)
+    last = len(trial_set.on_modules[0].run)
     verdicts, differing = list[Verdict](), list[Trial]()
-    for trials in filter(None, (panel.run_only, *panel.by_judge)):
+    for trials in filter(None, (trial_set.run_only, *trial_set.by_judge)):
         for done, (step, trial) in enumerate(product((INPUT, last), trials)):  # a step is loaded once for all feeds
             progress(done, 2 * len(trials))
             if step == INPUT or not isinstance(trial.outputs(INPUT), ExecutionError):
                 trial.outputs(step)
         trials[0].judge.release()
-        if trials is panel.run_only:
+        if trials is trial_set.run_only:
             ran = (trial.outputs(last) for trial in trials if not isinstance(trial.outputs(INPUT), ExecutionError))
             verdicts += [failure(outputs) for outputs in ran if isinstance(outputs, ExecutionError)]
             continue
@@ -98,14 +98,14 @@ def _outputs(panel: TrialSet, progress: Progress) -> tuple[Verdict, list[Trial]]
 
 
 def _rewrites(
-    panel: TrialSet, outputs: Verdict, differing: Sequence[Trial], is_doubted: bool, progress: Progress
+    trial_set: TrialSet, outputs: Verdict, differing: Sequence[Trial], is_doubted: bool, progress: Progress
 ) -> RewriteVerdicts:
-    trials = panel.on_modules
+    trials = trial_set.on_modules
     run = trials[0].run
     if len(run) == 1 and run.pass_at(1).inferred:  # the verdict on the outputs is the step's own
         verdicts = RewriteVerdicts()
         verdicts[1], verdicts.evidence[1] = outputs, Evidence((differing or trials)[0])
-        trials = panel.by_judge[0]
+        trials = trial_set.by_judge[0]
     else:
         is_ours = all(record.pass_.is_built_in for record in run.passes if record.steps)
         is_large = weight_bytes(run.start) > _FEW_BYTES or len(run) > _FEW_REWRITES
@@ -152,13 +152,13 @@ def _changed_ends(run: Recording) -> Iterator[str]:
         yield f"the output {added[-1]} is new, so there was nothing to compare it with"
 
 
-def _coverage(panel: TrialSet, verdicts: RewriteVerdicts) -> Coverage:
-    trials = panel.on_modules
-    run, judges = trials[0].run, [each[0].judge for each in panel.by_judge]
+def _coverage(trial_set: TrialSet, verdicts: RewriteVerdicts) -> Coverage:
+    trials = trial_set.on_modules
+    run, judges = trials[0].run, [each[0].judge for each in trial_set.by_judge]
     reach, sizes = ReachObserver(run.result), dict[str, set[int]]()
     titles = cache(OpenSizes(run.start, None).title)
     has_branches = any(isinstance(node.op, If) for node in run.result.nodes.values())
-    for trial, judged in zip(trials, panel.by_judge[0], strict=True):
+    for trial, judged in zip(trials, trial_set.by_judge[0], strict=True):
         if has_branches:
             trial.observe(len(run), reach)
         if not isinstance(judged.outputs(INPUT), ExecutionError):
@@ -166,7 +166,7 @@ def _coverage(panel: TrialSet, verdicts: RewriteVerdicts) -> Coverage:
                 sizes.setdefault(titles(name), set()).add(size)
     if judges[0].runners[1] is EXECUTOR and (unknown := trials[0].modules.unknown_operators(0)):
         names = ", ".join(sorted(set(unknown.values()))[:5])
-        panel.warnings.append(f"the executor has no kernel for {names}; an arbitrary fixed function stood in")
+        trial_set.warnings.append(f"the executor has no kernel for {names}; an arbitrary fixed function stood in")
     return Coverage(
         tuple(dict.fromkeys(runner.name for judge in judges for runner in judge.runners)),
         " and ".join(map(title_of, judges)),

@@ -131,7 +131,7 @@ class OnnxReader:
             tensor = (
                 node.op.tensor if isinstance(node.op, Const) else node.op.default if isinstance(node.op, Var) else None
             )
-            if tensor and tensor.recipe and tensor in missing:
+            if tensor and tensor.derivation and tensor in missing:
                 b.annotate(b[id], **FAULT.set_to(missing[tensor]))
         if first := next(iter([*self._conflicts, *missing.values()]), None):
             b.annotate(main, **BROKEN.set_to(first))

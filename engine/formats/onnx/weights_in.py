@@ -59,8 +59,8 @@ class Weights:
         values, coordinates = self.read(proto.values, name), self.read(proto.indices, name)
         try:
             shape = _shape(proto)
-            if (part := values if values.recipe else coordinates).recipe:  # its file is missing
-                whole = Tensor.derived(part.recipe.op, (), values.type.with_shape(shape))
+            if (part := values if values.derivation else coordinates).derivation:  # its file is missing
+                whole = Tensor.derived(part.derivation.op, (), values.type.with_shape(shape))
                 self.faults |= {whole: self.faults[part]} if part in self.faults else {}
                 return whole
             indices = coordinates.array

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from passlens.engine.formats.text.printer import PrintedLine, text_lines, to_text
 from passlens.engine.ir import Module, Tensor, TensorType
 
-__all__ = ["Line", "parse", "text_lines", "to_text"]
+__all__ = ["PrintedLine", "parse", "text_lines", "to_text"]
 
 
 def parse(text: str, elided: Callable[[TensorType], Tensor] | None = None) -> Module:

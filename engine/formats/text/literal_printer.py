@@ -116,9 +116,9 @@ class LiteralPrinter:
 
     def tensor(self, tensor: Tensor) -> str:
         large = tensor.size > MAX_SHOWN
-        if tensor.recipe and (self.whole or tensor.storage or not large):
-            operands = [self.tensor(operand) if operand else "_" for operand in tensor.recipe.operands]
-            return f"derived {self.type(tensor.type)} {self.call(tensor.recipe.op, operands)}"
+        if tensor.derivation and (self.whole or tensor.storage or not large):
+            operands = [self.tensor(operand) if operand else "_" for operand in tensor.derivation.operands]
+            return f"derived {self.type(tensor.type)} {self.call(tensor.derivation.op, operands)}"
         if large and not self.whole:
             return f"elided {self.type(tensor.type)}"
         if not tensor.size and len(tensor.shape) > 1 and tensor.dtype != dtypes.STRING:

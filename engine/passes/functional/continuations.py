@@ -88,7 +88,7 @@ class UnCPS(Pass):
         *params, body = main.operands
         last = params.pop() if params else None
         if last is None or not isinstance(last.type, FunctionType) or len(last.type.params) != 1:
-            raise PassError("main is not in continuation-passing style: its last parameter is no continuation")
+            raise PassError("main is not in continuation-passing style: its last parameter is not a continuation")
         if higher := [param for param in params if isinstance(param.type, FunctionType)]:
             raise PassError(
                 f"main takes the function {higher[0].node.value_name}, which would still expect a continuation"

@@ -29,7 +29,9 @@ class RemoveUnusedFunctions(Pass):
     def transform(self, module: Module) -> None:
         for name in self.entry_functions:
             if name not in module.functions:
-                raise PassError(f"the entry {name[:80]} is no function; they are {', '.join(module.functions)[:400]}")
+                raise PassError(
+                    f"the entry {name[:80]} is not a function; the functions are {', '.join(module.functions)[:400]}"
+                )
         if len(module.functions) == 1:
             return
         reached, pending = set[str](), [MAIN, *self.entry_functions, *signatures_of(module)]

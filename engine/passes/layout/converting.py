@@ -59,7 +59,7 @@ class ConvertLayout(LayoutPass):
             kind = OPERATORS.get(name, Operator)
             if not issubclass(kind, LaidOut):
                 takers = ", ".join(sorted(n for n, each in OPERATORS.items() if issubclass(each, LaidOut)))
-                raise PassError(f"{name[:40]} is no operator that has a layout; these do: {takers}")
+                raise PassError(f"{name[:40]} is not an operator with a layout; choose from {takers}")
             if len(layouts) not in (1, 2):
                 raise PassError(f"{name} needs the layout of its data, and perhaps of its weight, as in [NHWC, HWIO]")
             try:

@@ -64,7 +64,7 @@ def fill_of(ref: Ref) -> Any:
     if type_.values is not None:
         first = type_.values[0]
         return first if isinstance(first, int | float) and type_.values.count(first) == len(type_.values) else None
-    if not ref.is_const or (ref.tensor.recipe and ref.tensor.size > 1 << 16):
+    if not ref.is_const or (ref.tensor.derivation and ref.tensor.size > 1 << 16):
         return None
     array = ref.array
     first = array.item(0)

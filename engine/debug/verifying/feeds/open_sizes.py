@@ -173,7 +173,7 @@ def _limits(module: Module, renamed: Mapping[str, Dim], known: Bound) -> Iterato
 
 
 def _meetings(ref: Ref) -> Iterator[tuple[Dim, float, bool, bool]]:
-    """Each size that a node holds against a constant, with the constant and the last two fields of a Limit."""
+    """Each size that a node holds against a constant, with the constant and the last two fields of a threshold."""
     for constant in compared_constants(ref):
         for operand in ref.operands:
             held = getattr(operand.type, "values", None) or ()
