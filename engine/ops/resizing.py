@@ -26,7 +26,7 @@ _ROUNDINGS: dict[str, Any] = {
 _EXACT_DENOMINATOR = 64
 
 
-class AxisResize(NamedTuple):
+class Stretch(NamedTuple):
     """What a Resize does to one axis."""
 
     axis: int
@@ -109,7 +109,7 @@ class Resize(LaidOut):
 
     def stretches(
         self, shape: Sequence[int], roi: Array | None = None, scales: Array | None = None, sizes: Array | None = None
-    ) -> list[AxisResize]:
+    ) -> list[Stretch]:
         axes = [axis % len(shape) for axis in self.axes or range(len(shape))]
         old = [shape[axis] for axis in axes]
         if sizes is not None and sizes.size:
@@ -121,7 +121,7 @@ class Resize(LaidOut):
         regions = [[0.0, 1.0]] * len(axes)
         if self._crops and roi is not None and roi.size:
             regions = roi.reshape(2, -1).T.tolist()
-        return [AxisResize(*each) for each in zip(axes, new, factors, regions, strict=True)]
+        return [Stretch(*each) for each in zip(axes, new, factors, regions, strict=True)]
 
     def _fitted(self, old: Sequence[Any], wanted: Sequence[int]) -> tuple[list[Any], list[float]]:
         """The lengths and scales that `keep_aspect_ratio_policy` makes of the wanted sizes."""

@@ -11,7 +11,7 @@ from passlens.engine.ir import UNSIZED, Array, Builder, Dim, Family, Fusion, Ope
 from passlens.engine.ops.common.axes import axis_in
 
 
-class BinaryCodes(NamedTuple):
+class Codes(NamedTuple):
     """A binary-coded matrix.
 
     A row of `bits` and a number in `alpha` for each vector, those of one weight row together.
@@ -65,7 +65,7 @@ class BinaryCoded(Operator, abstract=True):
         return sum(clusters.ints[1::2]) if clusters.ints else UNSIZED
 
     def decoded(self, b: Builder, alpha: Ref, bits: Ref, clusters: Ref) -> Ref:
-        return b.const(BinaryCodes(alpha.array, bits.array, clusters.array, self.hidden_size).rows())
+        return b.const(Codes(alpha.array, bits.array, clusters.array, self.hidden_size).rows())
 
 
 class BCQFullyConnected(BinaryCoded):
@@ -86,7 +86,7 @@ class BCQFullyConnected(BinaryCoded):
         return None if x.size is None or alpha.size is None else x.size * alpha.size
 
     def run(self, x: Array, alpha: Array, bits: Array, bias: Array | None, clusters: Array) -> Array:
-        product = BinaryCodes(alpha, bits, clusters, self.hidden_size).times(x)
+        product = Codes(alpha, bits, clusters, self.hidden_size).times(x)
         return product if bias is None else product + bias.reshape(-1, 1)
 
     def lower(self, b: Builder, x: Ref, alpha: Ref, bits: Ref, bias: Ref | None, clusters: Ref) -> Ref:
@@ -107,7 +107,7 @@ class BCQGather(BinaryCoded):
         return TensorType(dtypes.FLOAT32, of_columns if axis_in(self.axis, 2) else (*indices.shape, self.hidden_size))
 
     def run(self, alpha: Array, bits: Array, indices: Array, clusters: Array) -> Array:
-        codes = BinaryCodes(alpha, bits, clusters, self.hidden_size)
+        codes = Codes(alpha, bits, clusters, self.hidden_size)
         if axis_in(self.axis, 2):
             return codes.rows().take(indices, 1)
         return codes.rows(indices.ravel()).reshape(*indices.shape, self.hidden_size)
