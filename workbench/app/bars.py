@@ -19,7 +19,7 @@ from passlens.workbench.app.link import Link
 from passlens.workbench.app.painting import paint_scene
 from passlens.workbench.app.surface_view import plain_tip
 
-# Strokes on a 16 by 16 grid. Those that go back are the mirror images.
+# The step icons, as strokes on a 16 by 16 grid. The backward icons mirror the forward ones.
 _FORWARD: dict[str, list[list[Point]]] = {
     "next_rewrite": [[(6, 3.5), (10.5, 8), (6, 12.5)]],
     "next_pass": [[(3.5, 3.5), (8, 8), (3.5, 12.5)], [(8.5, 3.5), (13, 8), (8.5, 12.5)]],
@@ -29,13 +29,15 @@ _BACKWARD = {"first": "last", "previous_pass": "next_pass", "previous_rewrite": 
 
 
 class ToolBar(QWidget):
+    """The toolbar: the model, the pipeline, the step controls, Verify and the search box."""
+
     def __init__(self, link: Link) -> None:
         super().__init__()
         styled(self, "bar")
         self._session = link.session
         names = ("open", "pipeline", "bind_sizes", *_BACKWARD, *_FORWARD, "verify")
         self.buttons = {
-            name: button("", partial(link.do, name), "step" * (name in _BACKWARD | _FORWARD)) for name in names
+            name: button("", partial(link.do, name), "step" if name in _BACKWARD | _FORWARD else "") for name in names
         }
         for name, each in self.buttons.items():
             each.setAccessibleName(COMMANDS[name].title)
@@ -53,10 +55,10 @@ class ToolBar(QWidget):
             row(*first[:3], steps, self.slider, verify, self.search, grows=self.slider, margins=(8, 6, 8, 6), spacing=6)
         )
         self._theme: Theme | None = None
-        link.watch(Change.RUN | Change.MOMENT | Change.VIEW, self._name_things)
+        link.watch(Change.RUN | Change.MOMENT | Change.VIEW, self._update_labels)
         link.watch(Change.RUN | Change.PROGRESS | Change.STEP, self._move_slider)
 
-    def _name_things(self) -> None:
+    def _update_labels(self) -> None:
         session = self._session
         if session.display.theme is not self._theme:
             self._theme = session.display.theme
@@ -95,6 +97,8 @@ class _SearchBox(QLineEdit):
 
 
 class NoticeBar(QWidget):
+    """The strip that shows the current notice and its buttons."""
+
     def __init__(self, link: Link) -> None:
         super().__init__()
         styled(self, "notice")
@@ -118,12 +122,15 @@ class NoticeBar(QWidget):
 
 
 class StatusBar(QWidget):
+    """The status bar: the step's summary, and the progress of the running job."""
+
     def __init__(self, link: Link) -> None:
         super().__init__()
         styled(self, "status")
         self.setFixedHeight(26)
         self._session = link.session
-        self.summary, self.phase = Elided("muted"), label(name="muted")
+        self.summary = Elided("muted")
+        self.phase = label(name="muted")
         self.bar = QProgressBar(textVisible=False)
         self.bar.setFixedSize(140, 6)
         self.cancel = button("Cancel", partial(link.do, "stop"), "flat")

@@ -47,7 +47,7 @@ def code_view() -> QPlainTextEdit:
 
 
 def literal(text: str) -> str:
-    """For buttons and menus, where an ampersand marks a mnemonic."""
+    """Escape text for a button or a menu, where an ampersand would mark a mnemonic."""
     return text.replace("&", "&&")
 
 
@@ -98,7 +98,7 @@ def popup_menu(parent: QWidget, link: Link, actions: Iterable[Action], at: QPoin
 
 
 class Elided(QLabel):
-    """A label that gives way, and never widens its window."""
+    """A label that shortens its text to fit, and so never widens its window."""
 
     def __init__(self, name: str = "") -> None:
         super().__init__(textFormat=Qt.TextFormat.PlainText)
@@ -112,7 +112,7 @@ class Elided(QLabel):
 
 
 class Tabs(QTabBar):
-    """Shows named tabs, and says which one is chosen. One that `scrolls` never widens its panel."""
+    """A bar of named tabs, which calls `chosen` with a name. If it `scrolls`, it never widens its panel."""
 
     def __init__(self, chosen: Callable[[str], None], scrolls: bool = False) -> None:
         super().__init__(drawBase=False, expanding=False, usesScrollButtons=scrolls)
@@ -137,7 +137,8 @@ class Buttons(QWidget):
 
     def __init__(self, link: Link, margins: tuple[int, int, int, int] = (0, 0, 0, 0)) -> None:
         super().__init__()
-        self._link, self._row = link, row(margins=margins, spacing=6)
+        self._link = link
+        self._row = row(margins=margins, spacing=6)
         self._row.setAlignment(Qt.AlignmentFlag.AlignLeft)
         self.setLayout(self._row)
         self._actions: Sequence[Action] = ()

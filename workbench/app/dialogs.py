@@ -20,7 +20,7 @@ from passlens.workbench.app.panels import PageView
 
 
 def present(dialog: QDialog) -> None:
-    """Show it without a nested event loop, so that work goes on behind it."""
+    """Show a dialog without a nested event loop, so that work goes on behind it."""
     dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
     dialog.open()
 
@@ -53,7 +53,7 @@ def ask(parent: QWidget, question: commands.Ask, suggestion: str, answered: Call
 
 
 def choose(parent: QWidget, link: Link, prompt: str, choices: Sequence[Action]) -> None:
-    """A button for each choice. The first has the focus, and the arrows move it."""
+    """Show a dialog with a button for each choice. The first has the focus, and the arrow keys move it."""
     dialog = QDialog(parent)
     dialog.setWindowTitle("passlens")
 
@@ -70,7 +70,7 @@ def choose(parent: QWidget, link: Link, prompt: str, choices: Sequence[Action]) 
 
 
 class Palette(QDialog):
-    """Every command, found by typing."""
+    """The command palette: a list of every command, filtered by typing."""
 
     def __init__(self, parent: QWidget, link: Link) -> None:
         super().__init__(parent)

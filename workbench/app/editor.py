@@ -17,7 +17,7 @@ _POLL = 200  # milliseconds
 
 
 def edit_file(owner: QObject, path: str, failed: Callable[[str], None]) -> None:
-    """With $VISUAL, $EDITOR or the desktop's own. `failed` is told why it could not, now or when the editor ends.
+    """Open a file in $VISUAL, $EDITOR or the desktop's editor. `failed` gets the reason, now or when the editor ends.
 
     The editor shares the terminal that passlens was started from, as it would with git, and outlives the app.
     """

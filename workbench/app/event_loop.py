@@ -37,16 +37,17 @@ def run_window(app: QApplication, session: Session, screenshot: Path | None, ste
 
 
 def keep_responsive(window: Window) -> None:
-    """Settings of the whole interpreter, which is the app's own."""
+    """Tune the interpreter's thread switching and garbage collection for a window. It affects the whole process."""
     # Each of Qt's calls into Python waits this long for a busy worker to give up the GIL.
     sys.setswitchinterval(0.0005)
     window.link.watch(Change.RUN | Change.PROGRESS, _Collector(window.session).follow)
 
 
 class _Collector:
-    """A collection holds up every thread, and one that walks a large model does so for most of a second.
+    """Schedules garbage collection.
 
-    So the open run is kept out of them, and there is a full one only when it frees a model or several runs.
+    A collection holds up every thread, for most of a second on a large model. So the open run is frozen out of
+    collections, and a full one happens only when it frees a model or several runs.
     """
 
     def __init__(self, session: Session) -> None:
@@ -58,9 +59,11 @@ class _Collector:
         session, old = self._session, self._run
         if not session.has_arrived or session.jobs.running(Task.RUN) or session.run is old:
             return
-        self._run, self._replaced = session.run, self._replaced + 1
+        self._run = session.run
+        self._replaced += 1
         if old and (old.start is not session.run.start or self._replaced > _RUNS_PER_COLLECTION):
-            old, self._replaced = None, 0
+            old = None
+            self._replaced = 0
             gc.unfreeze()
             gc.collect()
         gc.freeze()

@@ -14,7 +14,7 @@ _TICK = 250  # milliseconds
 
 
 class Link(QObject):
-    """Wakes the session on the UI thread, and tells each widget of a burst of changes once."""
+    """Connects a session to Qt. It polls on the UI thread, and refreshes each widget once per burst of changes."""
 
     #: A command with its argument. The window asks for an argument that is needed and missing.
     commanded = Signal(str, str)
@@ -48,7 +48,8 @@ class Link(QObject):
         self.commanded.emit(command, str(argument))
 
     def flush(self) -> None:
-        changes, self._pending = self._pending, Change(0)
+        changes = self._pending
+        self._pending = Change(0)
         for watched, refresh in self._watchers:
             if watched & changes:
                 refresh()

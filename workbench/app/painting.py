@@ -95,7 +95,8 @@ def _advance(text: str, bold: bool) -> float:
 
 
 def _text(painter: QPainter, text: Text, fill: QColor) -> None:
-    advance, scale = _advance(text.text, text.bold), text.size / _SET_AT
+    advance = _advance(text.text, text.bold)
+    scale = text.size / _SET_AT
     squeezed = min(scale, max(text.width, 1) / advance)
     before = painter.transform()
     painter.setOpacity(1)

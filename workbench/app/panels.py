@@ -32,9 +32,12 @@ from passlens.workbench.app.surface_view import SurfaceView, plain_tip
 
 
 class GraphPanel(QWidget):
+    """The graph with its minimap or the Text view, under a bar of view modes."""
+
     def __init__(self, link: Link) -> None:
         super().__init__()
-        self._link, session = link, link.session
+        self._link = link
+        session = link.session
         self.modes = Tabs(lambda mode: link.do(f"view_{mode}"))
         self.caption = Elided("caption")
         self.canvas = SurfaceView(link, session.canvas, "Graph", fades=True)
@@ -97,15 +100,20 @@ class CodeView(QPlainTextEdit):
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
         super().mouseReleaseEvent(event)
-        lines, cursor = self._link.session.text.lines, self.textCursor()
+        lines = self._link.session.text.lines
+        cursor = self.textCursor()
         if lines and not cursor.hasSelection() and (pick := lines[cursor.blockNumber()].pick):
             self._link.do("select", pick)
 
 
 class PageView(QTextBrowser):
+    """A text browser that shows a `Page`, and turns its links into commands."""
+
     def __init__(self, link: Link) -> None:
         super().__init__(openLinks=False)
-        self._link, self._html, self._title = link, "", ""
+        self._link = link
+        self._html = ""
+        self._title = ""
         self.setWordWrapMode(QTextOption.WrapMode.WrapAtWordBoundaryOrAnywhere)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
@@ -113,10 +121,11 @@ class PageView(QTextBrowser):
         self.anchorClicked.connect(self._follow)
 
     def show_page(self, page: Page) -> None:
-        """A page that keeps its title keeps its place."""
+        """Show a page. If its title is unchanged, so is the scroll position."""
         if (html := to_html(page, self._link.session.display.theme)) != self._html:
             scrolled = self.verticalScrollBar().value() if page.title == self._title else 0
-            self._html, self._title = html, page.title
+            self._html = html
+            self._title = page.title
             self.setHtml(html)
             self.verticalScrollBar().setValue(scrolled)
 
@@ -125,6 +134,8 @@ class PageView(QTextBrowser):
 
 
 class InspectorPanel(QWidget):
+    """The inspector: its tabs, the open page and that page's buttons."""
+
     def __init__(self, link: Link) -> None:
         super().__init__()
         self._session = link.session
@@ -142,9 +153,12 @@ class InspectorPanel(QWidget):
 
 
 class ChartPanel(QWidget):
+    """The panel under the graph: the charts and the log."""
+
     def __init__(self, link: Link) -> None:
         super().__init__()
-        self._session, self._logged = link.session, ""
+        self._session = link.session
+        self._logged = ""
         self.tabs = Tabs(partial(link.do, "chart"))
         self.chart = SurfaceView(link, link.session.charts, "Charts")
         self.log = code_view()

@@ -16,11 +16,17 @@ from passlens.workbench.app.link import Link
 from passlens.workbench.app.painting import colour, font
 from passlens.workbench.app.surface_view import plain_tip
 
-_LINE, _DETAILS, _INDENT, _ARROW, _BOX = 25, 15, 11, 20, 21
+_LINE = 25
+_DETAILS = 15
+_INDENT = 11
+_ARROW = 20
+_BOX = 21
 _CENTRED = Qt.AlignmentFlag.AlignVCenter
 
 
 class PassListView(QListWidget):
+    """The list of passes and their rewrites. Passes can be ticked, opened and dragged."""
+
     def __init__(self, link: Link) -> None:
         super().__init__()
         self.setAccessibleName("Passes")
@@ -38,7 +44,8 @@ class PassListView(QListWidget):
         link.watch(link.session.passes.redrawn_on, self._refresh)
 
     def _refresh(self) -> None:
-        rows, was = self.link.session.passes.rows(), self.rows
+        rows = self.link.session.passes.rows()
+        was = self.rows
         self.rows = rows
         while self.count() > len(rows):
             self.takeItem(self.count() - 1)
@@ -49,7 +56,7 @@ class PassListView(QListWidget):
                 item = self.item(number)
                 item.setText(row.title)
                 item.setToolTip(plain_tip(row.tip))
-                item.setSizeHint(QSize(0, _LINE + _DETAILS * bool(row.details)))
+                item.setSizeHint(QSize(0, _LINE + (_DETAILS if row.details else 0)))
         self.viewport().update()
         current = next((number for number, row in enumerate(rows) if row.current), None)
         if current is not None and rows[current].key not in [row.key for row in was if row.current]:
@@ -79,7 +86,10 @@ class PassListView(QListWidget):
         self.viewport().update()
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
-        row, drop, self._pressed, self._drop = self._pressed, self._drop, None, None
+        row = self._pressed
+        drop = self._drop
+        self._pressed = None
+        self._drop = None
         if row is None:
             return
         x = event.position().x() - row.depth * _INDENT
@@ -113,6 +123,8 @@ class PassListView(QListWidget):
 
 
 class _Delegate(QStyledItemDelegate):
+    """Paints one row of the pass list."""
+
     def __init__(self, view: PassListView) -> None:
         super().__init__(view)
         self._view = view
@@ -120,7 +132,9 @@ class _Delegate(QStyledItemDelegate):
     def paint(
         self, painter: QPainter, option: QStyleOptionViewItem, index: QModelIndex | QPersistentModelIndex
     ) -> None:
-        row, theme, box = self._view.rows[index.row()], self._view.link.session.display.theme, option.rect
+        row = self._view.rows[index.row()]
+        theme = self._view.link.session.display.theme
+        box = option.rect
         painter.save()
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
         painter.setPen(Qt.PenStyle.NoPen)
@@ -159,19 +173,21 @@ class _Delegate(QStyledItemDelegate):
         painter.drawText(line, _CENTRED, number + gap + name)
 
     def _spans(self, painter: QPainter, line: QRect, spans: Sequence[Tinted], from_right: bool = False) -> int:
-        """Returns where they end. One that does not fit is left out."""
+        """Paint spans of text, leave out any that does not fit, and return the x at which they end."""
         x = line.right() if from_right else line.left()
         for text, role, bold in reversed(spans) if from_right else spans:
             painter.setFont(font(12 if from_right else 11, bold))
             painter.setPen(colour(self._view.link.session.display.theme(role)))
             width = painter.fontMetrics().horizontalAdvance(text)
             if text and (from_right or x + width <= line.right()):
-                painter.drawText(QRect(x - width * from_right, line.y(), width + 2, line.height()), _CENTRED, text)
+                left = x - width if from_right else x
+                painter.drawText(QRect(left, line.y(), width + 2, line.height()), _CENTRED, text)
                 x += (width + 7) * (-1 if from_right else 1)
         return x
 
     def _check_box(self, painter: QPainter, x: float, y: float, row: Row) -> None:
-        theme, is_lit = self._view.link.session.display.theme, row.kind == "pass"
+        theme = self._view.link.session.display.theme
+        is_lit = row.kind == "pass"
         painter.setPen(colour(theme("accent" if is_lit else "edge")))
         painter.setBrush(colour(theme("accent" if is_lit else "panel")))
         painter.drawRoundedRect(QRectF(x - 6, y - 6, 12, 12), 3, 3)

@@ -19,10 +19,13 @@ from passlens.workbench.app.surface_view import plain_tip
 
 
 class PipelineEditor(QDialog):
+    """The dialog in which passes are chosen and ordered."""
+
     def __init__(self, parent: QWidget, link: Link, step: int) -> None:
         super().__init__(parent)
         self.setWindowTitle("Pipeline")
-        self._link, self._step = link, step
+        self._link = link
+        self._step = step
         self._exhibits: list[Exhibit] = []
         self.query = QLineEdit(placeholderText="Search the passes", clearButtonEnabled=True)
         self.passes = styled(QListWidget(), "framed")
@@ -44,7 +47,10 @@ class PipelineEditor(QDialog):
 
     @property
     def spelling(self) -> str:
-        """An unticked member is left out, unless it was switched off in the run, where it then keeps its place."""
+        """The pipeline as `-p` takes it.
+
+        An unticked member is left out. If the run had it switched off, it keeps its place and stays off.
+        """
         words = []
         for item in map(self.members.item, range(self.members.count())):
             if item.checkState() == Qt.CheckState.Checked:
@@ -54,7 +60,7 @@ class PipelineEditor(QDialog):
         return ",".join(words) or "none"
 
     def _list(self, recipe: Recipe) -> None:
-        """A stage that is switched off is one unticked row."""
+        """List the recipe's stages. One that is switched off is an unticked row."""
         names = {stage.name for stage in recipe.stages}
         for stage in recipe.stages:
             if not (isinstance(stage, Off) and stage.target in names):
@@ -89,7 +95,7 @@ class PipelineEditor(QDialog):
         self.passes.clear()
         self._exhibits = gallery(query)
         for exhibit in self._exhibits:
-            item = QListWidgetItem(exhibit.name + f"  ·  {exhibit.label}" * bool(exhibit.label), self.passes)
+            item = QListWidgetItem(exhibit.name + (f"  ·  {exhibit.label}" if exhibit.label else ""), self.passes)
             item.setToolTip(plain_tip(exhibit.summary))
             if exhibit.label == "lossy":
                 item.setForeground(colour(self._link.session.display.theme("warning")))

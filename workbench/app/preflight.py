@@ -1,4 +1,4 @@
-"""Starting Qt. Where it cannot start, the user gets the line that mends it, and never Qt's abort."""
+"""Starting Qt. If it cannot start, the user gets the command that mends that, and never Qt's abort."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _BAD_INPUT = 2
 _MISSING_LIBRARY = re.compile(r"(lib[\w.+-]+?)\.so\.(\d+) => not found")
-#: Debian names a package after its library, but for these.
+#: The libraries whose Debian package is not named after them.
 _PACKAGES = {"libglib-2.0": "libglib2.0-0", "libgthread-2.0": "libglib2.0-0"}
 _NO_DISPLAY = (
     "there is no display to open the window on. Connect with `ssh -X`, use the notebook widget, or write a report:\n"
@@ -25,7 +25,7 @@ _NO_DISPLAY = (
 
 
 def application(needs_screen: bool = True) -> QApplication:
-    """Without a display, one that does not need a screen runs off screen."""
+    """The QApplication. Without a display it runs off screen, unless it `needs_screen`."""
     has_display = any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"))) or sys.platform != "linux"
     if needs_screen and not has_display:
         raise PasslensError(_NO_DISPLAY)
@@ -57,10 +57,13 @@ def remedy(linkage: str) -> str:
     """What to install, if `ldd` says that libraries are missing."""
     missing = dict(_MISSING_LIBRARY.findall(linkage))
     debian = {
-        _PACKAGES.get(name) or name.lower() + "-" * name[-1].isdigit() + number for name, number in missing.items()
+        _PACKAGES.get(name) or name.lower() + ("-" if name[-1].isdigit() else "") + number
+        for name, number in missing.items()
     }
     fedora = (f"'{name}.so.{number}()(64bit)'" for name, number in missing.items())
-    return bool(missing) * (
+    if not missing:
+        return ""
+    return (
         "Qt needs system libraries that are missing. On Debian and Ubuntu, install them with:\n"
         f"    sudo apt-get install {' '.join(sorted(debian))}\n"
         f"On Fedora:\n    sudo dnf install {' '.join(fedora)}"
@@ -68,7 +71,7 @@ def remedy(linkage: str) -> str:
 
 
 def _linkage() -> str:
-    """The X11 plugin links to all that the app needs, so one look finds every library that is missing."""
+    """The output of `ldd` for Qt's X11 plugin, which links to every library that the app needs."""
     package = sys.modules.get("PySide6")
     if package is None or not shutil.which("ldd"):
         return ""
@@ -77,8 +80,9 @@ def _linkage() -> str:
 
 
 def _diagnosis(said: list[str]) -> str:
-    platform, display = os.environ.get("QT_QPA_PLATFORM", ""), os.environ.get("DISPLAY")
+    platform = os.environ.get("QT_QPA_PLATFORM", "")
+    display = os.environ.get("DISPLAY")
     if sys.platform == "linux" and platform in ("", "xcb"):
-        return remedy(_linkage()) or f"{display} does not answer, so " * bool(display) + _NO_DISPLAY
-    advice = "\nTo let Qt choose a platform:\n    unset QT_QPA_PLATFORM" * bool(platform)
+        return remedy(_linkage()) or (f"{display} does not answer, so " if display else "") + _NO_DISPLAY
+    advice = "\nTo let Qt choose a platform:\n    unset QT_QPA_PLATFORM" if platform else ""
     return f"Qt cannot start: {said[0].splitlines()[0]}{advice}"

@@ -16,22 +16,26 @@ from passlens.workbench.app.painting import paint_scene
 
 _EXTEND = Qt.KeyboardModifier.ShiftModifier | Qt.KeyboardModifier.ControlModifier
 _FADE = 150  # milliseconds
-_ZOOM_PER_NOTCH, _NOTCH = 1.2, 120
+_ZOOM_PER_NOTCH = 1.2
+_NOTCH = 120
 
 
 def plain_tip(text: str) -> str:
-    """Qt takes a tooltip for HTML if it looks like it, so all of them are escaped."""
+    """A tooltip that stays plain text. Qt would take any that looks like HTML for HTML."""
     return f'<div style="white-space:pre">{escape(text)}</div>' if text else ""
 
 
 class SurfaceView(QWidget):
+    """Paints a surface's scene, and forwards the mouse to the surface."""
+
     def __init__(self, link: Link, surface: Surface, name: str, fades: bool = False) -> None:
         super().__init__()
         self.setAccessibleName(name)
         self.setMouseTracking(True)
         self.setAttribute(Qt.WidgetAttribute.WA_OpaquePaintEvent)
         self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
-        self.surface, self._session = surface, link.session
+        self.surface = surface
+        self._session = link.session
         self.scene = Scene(0, 0)
         self.is_stale = True
         self._pressed: QPointF | None = None
@@ -47,7 +51,8 @@ class SurfaceView(QWidget):
         ratio = self.devicePixelRatio()
         if self.is_stale or self._frame.size() != self.size() * ratio:
             self.surface.resize(self.width(), self.height())
-            self.scene, self.is_stale = self.surface.scene(), False
+            self.scene = self.surface.scene()
+            self.is_stale = False
             self._frame = QPixmap(self.size() * ratio)
             self._frame.setDevicePixelRatio(ratio)
             with QPainter(self._frame) as painter:
@@ -68,7 +73,8 @@ class SurfaceView(QWidget):
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         self._fade.stop()
-        self._pressed, self._dragging = event.position(), False
+        self._pressed = event.position()
+        self._dragging = False
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
         at = event.position()
@@ -78,7 +84,9 @@ class SurfaceView(QWidget):
                 Qt.CursorShape.PointingHandCursor if region and region.command else Qt.CursorShape.ArrowCursor
             )
         elif self._dragging or (at - self._pressed).manhattanLength() > 4:
-            moved, self._pressed, self._dragging = at - self._pressed, at, True
+            moved = at - self._pressed
+            self._pressed = at
+            self._dragging = True
             self.setCursor(Qt.CursorShape.ClosedHandCursor)
             self.surface.drag(at.x(), at.y(), moved.x(), moved.y())
 
@@ -93,7 +101,8 @@ class SurfaceView(QWidget):
 
     def wheelEvent(self, event: QWheelEvent) -> None:
         self._fade.stop()
-        at, turned = event.position(), event.angleDelta()
+        at = event.position()
+        turned = event.angleDelta()
         if event.modifiers() & Qt.KeyboardModifier.ControlModifier:
             self.surface.zoom(at.x(), at.y(), _ZOOM_PER_NOTCH ** (turned.y() / _NOTCH))
         else:
@@ -119,8 +128,9 @@ class SurfaceView(QWidget):
         self.update()
 
     def _start_fade(self) -> None:
-        """Steps that follow each other quickly are not faded, nor any where the desktop has switched effects off."""
-        was_fading, self._faded = self.is_fading, self._frame
+        """Fade out the last frame, unless steps follow each other quickly or the desktop has effects off."""
+        was_fading = self.is_fading
+        self._faded = self._frame
         self._fade.stop()
         if self.scene.layers and not was_fading and QApplication.isEffectEnabled(Qt.UIEffect.UI_General):
             self._fade.start()

@@ -14,7 +14,8 @@ from passlens.workbench.app.controls import button, column, label, panel, row, s
 from passlens.workbench.app.link import Link
 
 _SAMPLES = {"convnet": "A fusion", "wrong_rewrite": "A wrong rewrite", "memory_peak": "A memory peak"}
-_WIDTH, _SHOWN_RECENT = 720, 5
+_WIDTH = 720
+_SHOWN_RECENT = 5
 
 
 class Welcome(QWidget):
@@ -26,7 +27,8 @@ class Welcome(QWidget):
         target = panel(
             column(row(None, hint, None), row(None, opener, None), margins=(0, 34, 0, 34), spacing=12), "drop"
         )
-        tiles, listed = [], samples()
+        tiles = []
+        listed = samples()
         for name, title in _SAMPLES.items():
             tile = button("", partial(link.do, "open", EXAMPLE + name), "sample")
             tile.setAccessibleName(title)

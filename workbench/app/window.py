@@ -38,20 +38,25 @@ _STILL_WRITING = Notice("The window will close once your file is written.", "war
 
 
 class Window(QMainWindow):
-    """`settings` remembers the layout, the theme and recent files. Without it nothing is read or written."""
+    """The main window. `settings` keeps the layout, the theme and recent files; without it nothing is stored."""
 
     def __init__(self, session: Session, settings: QSettings | None = None) -> None:
         super().__init__()
-        self.session, self._settings = session, settings
+        self.session = session
+        self._settings = settings
         self.link = link = Link(session, self)
         self._theme: Theme | None = None
         self._was_asked_to_close = False
         self.recent: list[str] = settings.value("recent", [], list) if settings else []  # type: ignore[assignment]
         is_dark = QApplication.styleHints().colorScheme() == Qt.ColorScheme.Dark
         session.do("theme", "dark" if (settings.value("dark", is_dark, bool) if settings else is_dark) else "light")
-        self.tools, self.notice, self.status = ToolBar(link), NoticeBar(link), StatusBar(link)
-        self.passes, self.graph = PassListView(link), GraphPanel(link)
-        self.inspector, self.charts = InspectorPanel(link), ChartPanel(link)
+        self.tools = ToolBar(link)
+        self.notice = NoticeBar(link)
+        self.status = StatusBar(link)
+        self.passes = PassListView(link)
+        self.graph = GraphPanel(link)
+        self.inspector = InspectorPanel(link)
+        self.charts = ChartPanel(link)
         self.welcome: QWidget | None = None
         self._actions: dict[str, QAction] = {}
         self._lay_out()
@@ -90,13 +95,13 @@ class Window(QMainWindow):
             dialogs.ask(self, question, question.suggest(self.session), partial(self.session.do, name))
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
-        """A page that has been clicked would take keys to scroll itself, or swallow them."""
+        """Take command keys from the inspector's page, which would swallow them once it has the focus."""
         if isinstance(event, QKeyEvent) and event.type() == QEvent.Type.KeyPress and _command_key(event):
             return self.event(event)
         return False
 
     def event(self, event: QEvent) -> bool:
-        """A key that is held repeats only as fast as the window keeps up, so nothing runs on once it is let go."""
+        """Drop key repeats while the window lags, so that stepping stops as soon as the key is let go."""
         if isinstance(event, QKeyEvent) and event.isAutoRepeat() and not self.link.is_flushed:
             event.accept()  # which also keeps it from being taken for a shortcut
             return True
@@ -132,7 +137,7 @@ class Window(QMainWindow):
         self.link.close()
 
     def _close_once_written(self) -> None:
-        """If the writing fails, the window stays, to say so."""
+        """Close the window once the pending file is written. If that fails, it stays open to show the error."""
         notice = self.session.notice
         if self._was_asked_to_close and not self.session.is_writing:
             self._was_asked_to_close = False
@@ -140,7 +145,8 @@ class Window(QMainWindow):
                 self.close()
 
     def _lay_out(self) -> None:
-        settings, size = self._settings, QSize(1366, 768)
+        settings = self._settings
+        size = QSize(1366, 768)
         if settings:
             screen = self.screen().availableSize()
             size = size.expandedTo(screen * 0.8).boundedTo(screen)
@@ -193,8 +199,9 @@ class Window(QMainWindow):
             self.setStyleSheet(style.style_sheet(self._theme))
 
     def _show_screen(self) -> None:
-        """The first screen is made only if it is needed."""
-        session, is_open = self.session, self.session.document.timeline is not None
+        """Show the model or the welcome screen, which is made only when it is first needed."""
+        session = self.session
+        is_open = self.session.document.timeline is not None
         waits = not is_open and (session.attempt is None or session.notice is not None)
         if waits and self.welcome is None:
             from passlens.workbench.app.welcome import Welcome
@@ -214,7 +221,7 @@ class Window(QMainWindow):
                 self._settings.setValue("recent", self.recent)
 
     def _say_unopened(self, path: str, reason: str) -> None:
-        text = f"Could not open an editor: {reason}. Open {path} yourself; each save of it is followed."
+        text = f"Could not open an editor: {reason}. Open {path} yourself. It is reloaded each time you save it."
         self.session.messages.say(Notice(text, "warning", (Action("Copy the path", "copy", os.path.abspath(path)),)))
 
     def _serve(self, request: Request, argument: object) -> None:

@@ -18,14 +18,16 @@ from passlens.workbench.cli.terminal import echo_json, plain, tell_error, tolera
 
 COMMANDS = ("open", "run", "passes", "show", "memory", "exec", "diff", "culprit", "crosscheck", "why")
 #: Exit statuses. 0 is success.
-DIFFERS, BAD_INPUT, NOT_CHECKED = 1, 2, 3
+DIFFERS = 1
+BAD_INPUT = 2
+NOT_CHECKED = 3
 # As a shell reports these signals. click's own status would be 1, which here says that results differ.
 _INTERRUPTED, _PIPE_CLOSED, _TERMINATED = 130, 141, 143
 _LONGEST_MESSAGE = 900
 
 
 class _Commands(click.Group):
-    """Imports only the subcommand that is asked for, and takes anything else as arguments of `open`."""
+    """The group of subcommands. It imports only the one asked for, and passes any other word to `open`."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -80,13 +82,13 @@ class _Commands(click.Group):
 
 def _message(error: Exception) -> str:
     if isinstance(error, MemoryError):
-        return "there is not enough memory for this"
+        return "out of memory; try smaller input sizes with --dim or --shape"
     if isinstance(error, click.ClickException):
         return error.format_message()
     if isinstance(error, PasslensError | OSError):
         return str(error)
     place = traceback.extract_tb(error.__traceback__)[-1]
-    return f"internal error at {os.path.basename(place.filename)}, line {place.lineno}: {error!r}"
+    return f"internal error at {os.path.basename(place.filename)}, line {place.lineno}: {type(error).__name__}: {error}"
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -95,18 +97,18 @@ def cli() -> None:
     """The debugger for ML graph rewrites. `passlens MODEL` opens the app.
 
     MODEL is a file ({endings}), a saved run, or example:NAME.
-    The exit status is 0 when done, 1 if results differ, 2 for bad input or usage, and 3 if they were not checked.
+    Exit status: 0 for success, 1 if results differ, 2 for bad input or usage, 3 if results could not be checked.
     """
 
 
 def main() -> None:
     # Nodes are many and form no cycles, so frequent collections would find nothing.
     gc.set_threshold(200_000, 20, 50)
-    atexit.register(gc.freeze)  # and the last one, at exit, would take a tenth of a small model's run
+    atexit.register(gc.freeze)  # the collection at exit would take a tenth of a small model's run
     # Idle BLAS threads spin for 2**n cycles. At the default they take a core from us all through start-up.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "22")
     tolerate_any_encoding()
     if sys.argv[1:2] and sys.argv[1] in set(COMMANDS) - {"open"}:  # Qt's event loop would hold a handler back
-        # A CI job that is out of time is ended so. By unwinding, the command removes its temporary files.
+        # CI sends SIGTERM on a timeout. Exiting by an exception lets the command remove its temporary files.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(_TERMINATED))
     cli(sys.argv[1:], prog_name="passlens")

@@ -20,9 +20,13 @@ from passlens.workbench.cli.terminal import echo_json
 @click.command("crosscheck")
 @click.argument("model")
 @click.option(
-    "--runtime", cls=ListingOption, names=runner_names, metavar="NAME", help="One of {}. By default, the model's own."
+    "--runtime",
+    cls=ListingOption,
+    names=runner_names,
+    metavar="NAME",
+    help="The runtime to check: {}. By default, the one for the model's format.",
 )
-@click.option("--tensors", type=FEED, metavar="PATH", help="In place of a runtime: the values that a device dumped.")
+@click.option("--tensors", type=FEED, metavar="PATH", help="Check tensors that a device dumped, instead of a runtime.")
 @input_options
 @tolerance_options
 @repro_option
@@ -40,10 +44,11 @@ def command(
 ) -> None:
     """Name the first node that a runtime computes differently.
 
-    The runtime runs at its default settings, and is compared with the executor.
+    The runtime runs at its default settings, and is compared with passlens's numpy executor.
     """
     with progress_bar() as report:
-        module, progress = engine.load(model, dims, shapes), partial(report, "Comparing")
+        module = engine.load(model, dims, shapes)
+        progress = partial(report, "Comparing")
         found = engine.crosscheck(module, runtime, inputs, tensors=tensors, progress=progress, **checking)
         reproducer = found.reproducer(repro) if found and repro else None
     node, effect = found.node, found.effect

@@ -16,7 +16,11 @@ from passlens.workbench.cli.terminal import echo
 @click.argument("words", nargs=-1)
 @as_json
 def command(words: tuple[str, ...], as_json: bool) -> None:
-    """List the passes. With WORDS, only those whose name or summary has them all."""
+    """List the passes. With WORDS, only those whose name or summary has them all.
+
+    Fidelity says what a pass does to the results: exact keeps every bit, rounding may change the rounding, and lossy
+    approximates. A preset is a ready-made list of passes.
+    """
     passes, presets = (
         [kind for kind in kinds if all(word.lower() in f"{kind.name} {kind.summary}".lower() for word in words)]
         for kinds in (all_passes(), all_presets())

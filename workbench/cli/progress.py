@@ -10,13 +10,13 @@ from typing import Any
 
 from passlens.workbench.cli.terminal import plain
 
-_PATIENCE = 0.3  # seconds
+_SHOWN_AFTER = 0.3  # seconds
 
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[str, int, int | None], None]]:
-    """Yields `report(phase, done, total)`. A total of None is not known."""
-    due = time.monotonic() + _PATIENCE if sys.stderr.isatty() else float("inf")
+    """Yields `report(phase, done, total)`. `total` is None while it is unknown."""
+    due = time.monotonic() + _SHOWN_AFTER if sys.stderr.isatty() else float("inf")
     bar: Any = None
 
     def report(phase: str, done: int, total: int | None) -> None:

@@ -34,13 +34,13 @@ def echo_verdict(label: str, verdict: Verdict) -> None:
 
 
 def exit_by(verdict: Verdict | None) -> None:
-    """End the command with the status of a verdict that does not hold."""
+    """Exit with 1 if the verdict differs, and with 3 if it was not checked. Otherwise do nothing."""
     if verdict is not None and not verdict.holds:
         raise click.exceptions.Exit(DIFFERS if verdict.differs else NOT_CHECKED)
 
 
 def echo_diff(diff: Diff, limit: int | None, indent: str = "") -> None:
-    """At most `limit` lines of each mark."""
+    """Print a diff, with at most `limit` lines each of removed, changed and added nodes."""
     entries = diff.entries()
     for mark, colour in _DIFF_COLOURS.items():
         marked = [entry for entry in entries if entry.mark == mark]
@@ -90,7 +90,7 @@ def repro_json(reproducer: Reproducer | None) -> dict[str, str] | None:
 
 
 def _number(value: object) -> object:
-    """JSON has no NaN, infinity or complex numbers."""
+    """A value for JSON, which has no NaN, infinity, bytes or complex numbers: those become strings."""
     return (
         str(value)
         if isinstance(value, complex | bytes) or (isinstance(value, float) and not math.isfinite(value))

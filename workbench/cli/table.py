@@ -1,4 +1,4 @@
-"""Plain columns. Loading a table library would take longer than optimising a small model."""
+"""Tables as plain columns. Loading a table library would take longer than optimising a small model."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from passlens.workbench.cli.terminal import echo, plain, styled
 
 
 def echo_table(align: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    """`align` has a `<` or a `>` for each column."""
+    """Print a table. `align` has a `<` or a `>` for each column."""
     cells = [[plain(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = ["  ".join(f"{c:{a}{w}}" for c, a, w in zip(row, align, widths, strict=True)).rstrip() for row in cells]

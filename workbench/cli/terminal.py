@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 # Control codes but the newline, and the marks that reverse the direction of writing.
-_ACTIVE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_CONTROL_CODES = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _STAND_INS = {"→": "->", "✓": "+", "✗": "x", "█": "#", "…": "~", "·": "-", "×": "x"}
 
 
@@ -22,8 +22,8 @@ class Styled(str):
 
 
 def plain(text: object) -> str:
-    """`text`, with whatever a terminal would obey spelled out."""
-    return _ACTIVE.sub(lambda match: _spelled(match[0]), str(text))
+    """`text`, with its control codes escaped, so that a terminal shows them and does not obey them."""
+    return _CONTROL_CODES.sub(lambda match: _escaped(match[0]), str(text))
 
 
 def styled(text: object, **style: Any) -> Styled:
@@ -50,7 +50,7 @@ def _tell(kind: str, text: object) -> None:
 
 
 def echo_json(document: object, warnings: Iterable[str] = ()) -> None:
-    """An object also gets the errors and warnings that were told so far, and these further `warnings`."""
+    """Print JSON. An object also gets the errors and warnings printed so far, and these further `warnings`."""
     if isinstance(document, dict):
         told = click.get_current_context().meta
         document = document | {"errors": told.get("errors", []), "warnings": [*told.get("warnings", []), *warnings]}
@@ -58,7 +58,7 @@ def echo_json(document: object, warnings: Iterable[str] = ()) -> None:
 
 
 def tolerate_any_encoding() -> None:
-    """Have characters that the encoding of a stream lacks written in ASCII."""
+    """Write an ASCII stand-in for each character that the encoding of a stream lacks."""
     codecs.register_error("passlens", _in_ascii)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -67,9 +67,9 @@ def tolerate_any_encoding() -> None:
 
 def _in_ascii(error: Any) -> tuple[str, int]:
     missing = error.object[error.start : error.end]
-    return "".join(_STAND_INS.get(letter) or _spelled(letter) for letter in missing), error.end
+    return "".join(_STAND_INS.get(letter) or _escaped(letter) for letter in missing), error.end
 
 
-def _spelled(letter: str) -> str:
-    """As in a string of IR text."""
+def _escaped(letter: str) -> str:
+    """A character escaped as in a string of IR text."""
     return json.dumps(letter)[1:-1]

@@ -18,10 +18,10 @@ _SHOWN = 5
 @model_options()
 @click.argument("node")
 @at_step
-@click.option("--all", "show_all", is_flag=True, help=f"List every rule that could apply, not the nearest {_SHOWN}.")
+@click.option("--all", "show_all", is_flag=True, help=f"List every rule that was tried, not only the nearest {_SHOWN}.")
 @as_json
 def command(request: Request, node: str, step: int | None, show_all: bool, as_json: bool) -> None:
-    """Say what happened to NODE, and what stops the nearest rules.
+    """Say what happened to NODE, and why the rules that nearly match it do not fire.
 
     NODE is a node's name, the name of its result, or its post-dfs index. It is looked at as the pipeline leaves it,
     or at --step, or just before the rewrite that removed it.
@@ -42,15 +42,15 @@ def command(request: Request, node: str, step: int | None, show_all: bool, as_js
         for attempt in shown:
             _echo_attempt(attempt, history)
         if not shown:
-            echo("\nNo rule comes near.")
+            echo("\nNo rule comes near to matching this node.")
         if len(shown) < len(attempts):
-            echo(styled(f"\n--all lists {len(attempts) - len(shown)} more that were tried.", dim=True))
+            echo(styled(f"\n--all lists {len(attempts) - len(shown)} more rules that were tried.", dim=True))
 
 
 def _echo_history(run: Run, history: History) -> None:
     echo(styled(history.node, bold=True), f": {history.node.type}, at step {history.step}")
     if history.past and history.origins:
-        echo(f"  from {', '.join(map(str, history.origins))}")
+        echo(f"  made from {', '.join(map(str, history.origins))}")
     for event in history.events:
         echo(f"  {event}")
     if not history.events:
@@ -77,7 +77,7 @@ def _echo_attempt(attempt: Attempt, history: History) -> None:
     if attempt.failed.found is not None:
         echo(styled(f"    found: {attempt.failed.found}", fg="red"))
     if attempt.alike:
-        echo(styled(f"  The same stops {', '.join(attempt.alike)}.", dim=True))
+        echo(styled(f"  The same condition stops {', '.join(attempt.alike)}.", dim=True))
 
 
 def _echo_met(text: str) -> None:
