@@ -39,6 +39,7 @@ SCREENS = {
     "culprit": ("wrong_rewrite", None, ["find_culprit"]),
     "why-not": ("transformer", "none", ["search op:Erf", "next_hit", "search", "why"]),
     "memory": ("memory_peak", None, ["theme dark", "last", "view_overlay"]),
+    "values": ("convnet", None, ["seek 3", "values", "worst_element"]),
     "own-rule": ("convnet", "none", ["load_rules {rules}", "apply_rules", "tab rewrite"]),
     "pipeline": ("convnet", None, ["pipeline"]),
 }

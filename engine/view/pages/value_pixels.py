@@ -13,6 +13,8 @@ from passlens.engine.view.theme import DARK, LIGHT, heat
 WIDTH = 224
 _HIGHEST, _THINNEST, _HISTOGRAM_HEIGHT = 168, 20, 40
 _SMALLEST_PICTURE = 8
+#: A wide plane of few rows gives each this many pixels.
+_ROW = 10
 _OUTLIERS = 0.005
 
 
@@ -96,7 +98,8 @@ def _pixel_size(plane: Plane) -> tuple[int, int]:
     rows, columns = plane.size
     scale = min(_HIGHEST / rows, WIDTH / columns, _THINNEST)
     is_sliver = columns * scale < 2 * _THINNEST and rows * scale >= _HIGHEST - 1
-    return max(round(rows * scale), _THINNEST), min(columns * _THINNEST, WIDTH) if is_sliver else round(columns * scale)
+    height = max(round(rows * scale), min(rows * _ROW, 3 * _THINNEST))
+    return height, min(columns * _THINNEST, WIDTH) if is_sliver else round(columns * scale)
 
 
 def _stretched(count: int, pixels: int) -> Array:
