@@ -1,4 +1,4 @@
-"""Setting the opset and the target that the run aims at."""
+"""Setting the run's opset and target."""
 
 from __future__ import annotations
 
@@ -18,13 +18,13 @@ OWN_OPSET, NO_TARGET = "own", "none"
 
 def set_opset(session: Session, text: str) -> None:
     if not (text := text.strip()).isdecimal() and text != OWN_OPSET:
-        raise PasslensError(f"{text[:40]!r} is no opset; give a number, or {OWN_OPSET} for that of the model's file")
+        raise PasslensError(f"{text[:40]!r} is not an opset; give a number, or {OWN_OPSET} to keep the model's own")
     editing.reload(session, replace(session.document.recipe, opset=None if text == OWN_OPSET else int(text)))
 
 
 def targets(_: Session) -> list[Action]:
     named = [Action(name, "set_target", name) for name in TARGETS]
-    return [*named, Action("None: lower nothing before export", "set_target", NO_TARGET)]
+    return [*named, Action("No target: lower nothing until export", "set_target", NO_TARGET)]
 
 
 def set_target(session: Session, name: str) -> None:

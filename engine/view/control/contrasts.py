@@ -19,18 +19,18 @@ _MOST_CHOICES = 8
 
 
 def other_runs(session: Session) -> list[Action]:
-    """Each under what it does otherwise than the run on show."""
+    """A button for each other run, labelled with how its recipe differs from the current one."""
     choices: dict[str, int] = {}
     for number, other in enumerate(session.document.other_runs, 1):
         if said := "; ".join(edits(session.document.recipe, other.recipe)):
             choices.setdefault(f"With {said}", number)
     if not choices:
-        raise PasslensError("there is no other run; change the recipe first, as by unticking a pass")
+        raise PasslensError("there is no other run to compare with; make one first, for example by unticking a pass")
     return [Action(wording.elide(text, 480), "compare_runs", n) for text, n in choices.items()][:_MOST_CHOICES]
 
 
 def compare(session: Session, number: int) -> None:
-    """With one of the document's `other_runs`, counted from 1."""
+    """Compare the run with one of the document's `other_runs`, counted from 1."""
     others = session.document.other_runs
     if not 1 <= number <= len(others):
         raise PasslensError(f"there is no other run number {number}; there are {len(others):,}")
@@ -41,7 +41,7 @@ def compare(session: Session, number: int) -> None:
 
 
 def say_what_changed(session: Session, other: Run) -> None:
-    """After an edit of the recipe, unless something else has been said."""
+    """Say what an edit of the recipe changed, unless another notice is showing."""
 
     def say(found: Contrast) -> None:
         if session.notice is None:

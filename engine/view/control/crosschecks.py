@@ -29,7 +29,7 @@ def subjects(session: Session) -> list[Action]:
     return [
         *runtimes,
         Action("A file of dumped tensors…", "crosscheck_file"),
-        Action("A folder of them…", "crosscheck_folder"),
+        Action("A folder of dumped tensors…", "crosscheck_folder"),
     ]
 
 
@@ -65,11 +65,11 @@ def _start(session: Session, step: int, runtime: str | None, dump: str | None) -
     inputs, tolerance = session.findings.inputs, session.findings.judging.tolerance
 
     def compare(job: Job) -> Crosscheck:
-        module = run.module_at(step) if step else run.start  # which is run as the file that it was read from
+        module = run.module_at(step) if step else run.start  # step 0 runs from the model's own file
         return crosscheck(module, runtime, inputs, dump, job.report, **tolerance)
 
     def failed(error: Exception) -> None:
-        """A step that cannot be written for a runtime leaves the model's own file, which that may read."""
+        """Report the error. If this step cannot be exported for the runtime, offer the model's own file instead."""
         offer = Action("Crosscheck the model as loaded", "crosscheck_as_loaded", runtime or "")
         session.messages.fail(error, (offer,) if step and runtime and isinstance(error, ExportError) else ())
 

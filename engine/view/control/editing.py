@@ -42,7 +42,7 @@ def redo(session: Session) -> None:
 
 
 def _play(session: Session, step: int, then: Callable[[], None] | None = None) -> None:
-    session.jobs.drop(Task.CONTINUE, Task.EDIT)  # each was of the run before
+    session.jobs.drop(Task.CONTINUE, Task.EDIT)  # they belong to the previous run
     session.playhead.seek_when_made(step)
     session.document.execute()
     session.document.afterwards(then or (lambda: verify_own_rules(session)))
@@ -62,7 +62,7 @@ def reload(session: Session, recipe: Recipe) -> None:
     run, source = session.run, recipe.source
     if isinstance(source.model, Path) and source.is_stale:
         again = (Action("Open it again", "open", str(source.name)),) if source.model.exists() else ()
-        text = f"For that the file is read again, and {source.name} has changed or gone."
+        text = f"This needs {source.name} to be read again, but it has changed or been removed since it was opened."
         session.messages.say(Notice(text, "warning", again))
         return
 
@@ -109,7 +109,8 @@ def fork(session: Session, at: PassesAt) -> None:
 def insert(session: Session, at: PassesAt) -> None:
     """Run these passes at a step, and then the rest of the pipeline."""
     passes = read(session, at.pipeline)
-    run, point = session.run.apply(at.step, passes), editing.insertion_point(session.run, at.step)
+    run = session.run.apply(at.step, passes)
+    point = editing.insertion_point(session.run, at.step)
     show(session, run, point + 1, point)
     _land_on_the_selection(session, passes, point)
 
@@ -157,7 +158,7 @@ def skip(session: Session, step: int, everywhere: bool = False) -> None:
     old = session.run
     rule = old[step].rewrite.rule
     first = next(number for number, each in enumerate(old.trace, 1) if each.rule == rule) if everywhere else step
-    lead = f"Without {rule if everywhere else f'#{step}'}, the verdict"
+    lead = f"Verdict without {rule if everywhere else f'#{step}'}"
 
     def verify() -> None:
         inquiry.verify(session, lead, session.document.ways_back)
@@ -178,13 +179,15 @@ def compare_with(session: Session, path: str) -> None:
 
 
 def _names(passes: Sequence[Pass]) -> set[str]:
-    """Those of the passes, and of the members of presets."""
+    """The names of the passes, and of the members of presets."""
     return {each.name for pass_ in passes for each in (pass_, *(pass_.leaves() if isinstance(pass_, Group) else ()))}
 
 
 def _land_on_the_selection(session: Session, passes: Sequence[Pass], after: int = 0) -> None:
     """Once the run has ended, go to where these passes rewrote the selected node. If they did nothing, say so."""
-    run, spots, names = session.run, session.selection.spots[:1], _names(passes)
+    run = session.run
+    spots = session.selection.spots[:1]
+    names = _names(passes)
 
     def land() -> None:
         records = [each for each in run.passes if each.name in names and each.start >= after and each.steps]

@@ -27,18 +27,20 @@ def export_run(session: Session, path: str) -> None:
 
 
 def export_picture(session: Session, path: str) -> None:
-    """SVG holds the whole picture. Only a front end can make pixels, so PNG is left to it."""
+    """Write the whole picture as SVG, or ask the front end for a PNG of what is visible."""
     from passlens.engine.view.drawing.painting.scenes import full_scene
     from passlens.engine.view.writers.svg import scene_to_svg
 
     if Path(path).suffix.lower() == ".png":
         if session.display.mode == "text":
-            raise ExportError("a .png is of the picture on show; leave the Text view, or end the name with .svg")
+            raise ExportError("the Text view cannot be saved as .png; choose another view, or end the name with .svg")
         session.requested.emit(Request.SAVE_PNG, checked(session, path))
         return
     if Path(path).suffix.lower() != ".svg":
         raise ExportError(f"cannot tell which format to give {path}; end its name with .svg or .png")
-    build, overlay, theme = session.canvas.builder(), session.display.mode == "overlay", session.display.theme
+    build = session.canvas.builder()
+    overlay = session.display.mode == "overlay"
+    theme = session.display.theme
 
     def write() -> None:
         write_bytes(session, path, scene_to_svg(full_scene(build(), overlay), theme).encode())
@@ -73,7 +75,7 @@ def write_repro(session: Session, folder: str, write: Callable[[str], Reproducer
 
 
 def checked(session: Session, path: str) -> str:
-    """`path`, unless it is a file that the session reads."""
+    """Return `path`, or raise if writing it would overwrite a file that the session reads."""
     if isinstance(session.findings.inputs, str | os.PathLike):  # which is not read until it is needed
         files.protect(session.findings.inputs, files.Role.FEED)
     for source in filter(None, (session.run.recipe.source.name, *session.document.compared)):

@@ -35,7 +35,7 @@ def announce(session: Session, finding: Finding, lead: str = "Verdict", actions:
 
 
 def in_brief(verdict: Verdict) -> str:
-    """For a notice. The Verdict page has the rest."""
+    """A verdict in one line, for a notice. The Verdict page has the rest."""
     judge = f", judged by {verdict.coverage.judged_by}" if verdict.coverage and verdict.holds else ""
     warnings = f", with {wording.count(len(verdict.warnings), 'warning')}" if verdict.warnings else ""
     return verdict.summary + judge + warnings
@@ -49,22 +49,22 @@ def offers(finding: Finding) -> tuple[Action, ...]:
 def find_culprit(session: Session) -> None:
     finding = session.findings.known.finding
     if finding is None or session.jobs.running(Task.VERIFY):
-        session.findings.verify(partial(_accuse, session))
+        session.findings.verify(partial(_show_culprit, session))
     else:
-        _accuse(session, finding)
+        _show_culprit(session, finding)
 
 
 def accused(session: Session) -> Finding:
     """The finding that names the culprit of the run on show."""
     finding = session.findings.known.finding
     if finding is None:
-        raise PasslensError("find a culprit first; the reproducer shows its fault")
+        raise PasslensError("there is no culprit to reproduce yet; choose Find culprit first")
     if not finding:
         raise PasslensError("this run has no culprit; go back to a run that has one to export its fault")
     return finding
 
 
-def _accuse(session: Session, finding: Finding) -> None:
+def _show_culprit(session: Session, finding: Finding) -> None:
     if finding.step is None:
         announce(session, finding, "No culprit. Verdict")
         return
@@ -75,7 +75,7 @@ def _accuse(session: Session, finding: Finding) -> None:
         session.playhead.seek(number)
     session.inspector.show("rewrite")
     session.display.show_chart("numbers")
-    verb = "Rounding adds up, and passes the tolerance at" if finding.is_drift else "The results first go wrong at"
+    verb = "Rounding adds up, and exceeds the tolerance at" if finding.is_drift else "The results first go wrong at"
     trace, rule = session.run.trace, finding.step.rewrite.rule
     alike = sum(verdict.differs and trace[step - 1].rule == rule for step, verdict in finding.verdicts.items())
     everywhere = [Action(f"Skip the rule ({alike:,} differ)", "skip_rule", number)] if alike > 1 else []

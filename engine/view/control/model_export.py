@@ -1,4 +1,4 @@
-"""Exporting a model, by the command line's rule: where it is verified, only one that holds is written."""
+"""Exporting a model. As on the command line, a model that is verified is written only if its verdict holds."""
 
 from __future__ import annotations
 
@@ -92,7 +92,7 @@ def _write(
     actions: tuple[Action, ...] = (),
     is_forced: bool = False,
 ) -> None:
-    """`options` make the command that is offered check what was checked here."""
+    """Write the model at a step. `options` are added to the offered command, so that it makes the same check."""
     if command := run.command(path) if step == len(run) else None:
         command = " ".join([command, *map(shlex.quote, options)])
         actions = Action("Copy the command", "copy", command), *actions

@@ -21,7 +21,7 @@ def visit(session: Session, visit: Visit) -> None:
 
 
 def go_to_step(session: Session, typed: str) -> None:
-    """To a step as the window spells it, such as `17`, `#17` or `1,017`."""
+    """Go to a step that the user typed, such as `17`, `#17` or `1,017`."""
     digits = typed.strip().removeprefix("#").replace(",", "")
     if not digits.isdecimal() or len(digits) > _MOST_DIGITS or (session.run.ended and int(digits) > len(session.run)):
         raise PasslensError(f"there is no step {typed.strip()[:20]}; give a number from 0 to {session.length:,}")
@@ -36,7 +36,8 @@ def inspect_step(session: Session, step: int) -> None:
 
 def activate_row(session: Session, key: str, extend: bool = False) -> None:
     """Go to a row's first step; or, to `extend`, show all that lies between it and the step on show."""
-    row, step = next((row for row in session.passes.rows() if row.key == key), None), session.step
+    row = next((row for row in session.passes.rows() if row.key == key), None)
+    step = session.step
     if row is None:
         return
     if row.first is None or row.last is None:
@@ -58,7 +59,7 @@ def search(session: Session, query: str) -> None:
 
 
 def to_hit(session: Session, direction: int) -> None:
-    """To the next hit after the selection, or the one before."""
+    """Select the next search hit after the selection, or the previous one."""
     if session.search.hits is None:
         return
     _, nodes, vanished, steps, _ = session.search.hits
@@ -75,7 +76,7 @@ def to_hit(session: Session, direction: int) -> None:
 
 
 def choose(session: Session, pick: Pick, extend: bool = False, reveal: bool = False) -> None:
-    """Select a node, and have the inspector speak of it."""
+    """Select a node, and show it in the inspector."""
     picks, chosen = [pick], session.selection.picks
     if extend:
         picks = [each for each in chosen if each != pick] if pick in chosen else [pick, *chosen]
@@ -85,8 +86,10 @@ def choose(session: Session, pick: Pick, extend: bool = False, reveal: bool = Fa
 
 
 def walk(session: Session, direction: str) -> None:
-    """To the producer (up), the consumer (down), or a sibling (left, right) of the selected node."""
-    moment, picture, pick = session.moment, session.canvas.picture, session.selection.first
+    """Select the producer (up), the consumer (down), or a sibling (left, right) of the selected node."""
+    moment = session.moment
+    picture = session.canvas.picture
+    pick = session.selection.first
     if moment is None or pick is None:
         found = session.canvas.nodes_in_view()
     else:
@@ -104,11 +107,12 @@ def walk(session: Session, direction: str) -> None:
 
 
 def to_change(session: Session, direction: int) -> None:
-    """The next marked node; past the last, the next rewrite."""
+    """Select the next changed node. After the last one, go to the next rewrite."""
     picture = session.canvas.picture
     if picture is None:
         return
-    changes, chosen = picture.changes(), picture.slots_of(session.selection.picks[:1])
+    changes = picture.changes()
+    chosen = picture.slots_of(session.selection.picks[:1])
     here = next(
         (number for number, slot in enumerate(changes) if slot in chosen), -1 if direction > 0 else len(changes)
     )

@@ -28,7 +28,10 @@ def bind(session: Session, text: str) -> None:
 
 
 def to_bind(session: Session) -> str:
-    """What is fixed already, and typical values for the rest. An input with nameless sizes gets its whole shape."""
+    """The text to suggest for Bind sizes: the sizes that are fixed, and typical values for the rest.
+
+    An input with unnamed sizes is given as a whole shape.
+    """
     start = session.run.start
     counted, nameless = Sizes(start), wording.size_names(start)
     shapes: dict[str, Sequence[int]] = dict(session.run.recipe.shapes)
@@ -44,7 +47,7 @@ def count_at(session: Session, text: str) -> None:
     symbols = {label: name for name, label in wording.size_names(session.run.start).items()}
     dims = {symbols.get(name, name): size for name, size in _dims(_words(text)).items()}
     if unknown := dims.keys() - Sizes(session.run.start).assumed.keys():
-        raise PasslensError(f"the model leaves no size called {min(unknown)} open")
+        raise PasslensError(f"the model has no dynamic size called {min(unknown)}")
     session.document.count_at(dims)
     session.playhead.seek(session.step, session.playhead.base)
     session.findings.measure_peaks(again=True)

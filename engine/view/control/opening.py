@@ -34,7 +34,7 @@ class Opening(NamedTuple):
     shapes: Mapping[str, Sequence[int]] | None = None
     skip: Sequence[str] = ()
     after: Sequence[tuple[str, PipelineLike]] = ()
-    #: The feeds on which the run must hold, even where they overrule the name of a size.
+    #: The feeds on which the run must hold, even if they give two values to one named size.
     inputs: Inputs = None
     weights_folder: str | None = None
     without_weights: bool | None = None
@@ -43,11 +43,11 @@ class Opening(NamedTuple):
 
     @property
     def is_plain(self) -> bool:
-        """Whether it names a model and says no more."""
+        """Whether it names a model and gives no options."""
         return isinstance(self.model, str | os.PathLike) and not any(self[1:])
 
     def run(self) -> Run:
-        """No pass is run on a broken model."""
+        """Load the model and make its run. A broken model gets a run with no passes."""
         if isinstance(self.model, Run):
             return self.model
         arguments: dict[str, Any] = {name: value for name, value in self._asdict().items() if value is not None}
@@ -65,7 +65,7 @@ def open_model(
     stay: bool = False,
     restoring: Restoring = Restoring.OUR_PASSES,
 ) -> None:
-    """A model that is opened with no options goes on where the user left it."""
+    """Load a model in the background. One that is opened with no options resumes where the user left it."""
     workspaces = session.workspaces if opening.is_plain and step is None and not stay else None
 
     def load(_: Job) -> Resumed:
@@ -104,7 +104,7 @@ def show(session: Session, run: Run, step: int | None = None) -> None:
         session.inspector.show("rewrite")
         for view in session.views:
             view.canvas.reset()
-    session.jobs.drop(Task.CONTINUE, Task.EDIT)  # each was of the model before
+    session.jobs.drop(Task.CONTINUE, Task.EDIT)  # they belong to the previous model
     document.open(run)
     if run.recipe.rule_sets:
         session.rules.preview(run.recipe.rule_sets[0])
@@ -120,6 +120,6 @@ def show(session: Session, run: Run, step: int | None = None) -> None:
 
 
 def reopen(session: Session, weights_folder: str | None = None, without_weights: bool | None = None) -> None:
-    """Try the last model again, with another way to its weights."""
+    """Open the last model again, with another folder for its weights or without them."""
     if session.attempt:
         session.open(session.attempt._replace(weights_folder=weights_folder, without_weights=without_weights))

@@ -33,7 +33,7 @@ def selected(session: Session) -> tuple[Snapshot, list[int]]:
 
 
 def source(session: Session) -> str:
-    """A rule whose pattern is the selection. The session goes to the step that has those nodes."""
+    """The source of a new rule whose pattern is the selection. The session goes to the step that has those nodes."""
     from passlens.engine.debug.rule_template import rule_source
 
     snapshot, ids = selected(session)
@@ -43,7 +43,7 @@ def source(session: Session) -> str:
 
 
 def start_file(session: Session, path: str) -> None:
-    """Write that rule, and have the front end open it in an editor."""
+    """Write a new rule for the selection, and have the front end open it in an editor."""
     write_bytes(session, path, source(session).encode())
     session.rules.follow(file := Path(os.path.abspath(path)))
 
@@ -71,7 +71,7 @@ def _read(session: Session, path: Path, then: Callable[[UserRules], None]) -> No
 
 
 def preview(session: Session, rules: UserRules) -> None:
-    """Show where they match. Only an earlier version of them gives way in the recipe."""
+    """Show where the rules match. If the recipe has an earlier version of them, run it again with this one."""
     session.rules.preview(rules)
     if not _update_recipe(session, rules):
         _offer(session, rules)
@@ -92,9 +92,9 @@ def apply(session: Session, rules: UserRules | None = None, step: int | None = N
     if (rules := rules or session.rules.previewed) is None:
         raise PasslensError("load a rule file first, or select nodes and choose New rule")
     old, step = session.run, session.step if step is None else step
-    old.module_at(step)  # it refuses a step that the run lacks
+    old.module_at(step)  # raises if the run has no such step
     session.rules.preview(rules)
-    if old.recipe.applies(rules) and any(record.start == step for record in _turns(old, rules)):
+    if old.recipe.applies(rules) and any(record.start == step for record in _passes_of(old, rules)):
         reapply(session, rules)
         return
     own = rules.named(rules.rules[0].name) if rules.path is None and len(rules.rules) == 1 else rules
@@ -114,7 +114,7 @@ def _offer(session: Session, rules: UserRules) -> None:
     session.inspector.show("rules")
     is_applied = session.document.timeline and session.document.recipe.applies(rules)
     text = f"Loaded {wording.count(len(rules.rules), 'rule')}{'.' if is_applied else '; nothing is applied yet.'}"
-    text += f" Each save of {rules.path} shows its matches anew." if rules.path else ""
+    text += f" The matches are updated each time you save {rules.path}." if rules.path else ""
     session.messages.say(Notice(text, actions=(Action("Apply here", "apply_rules"),)))
 
 
@@ -132,7 +132,7 @@ def _update_recipe(session: Session, rules: UserRules) -> bool:
     return True
 
 
-def _turns(run: Run, rules: UserRules) -> list[PassRecord]:
+def _passes_of(run: Run, rules: UserRules) -> list[PassRecord]:
     return [each for each in run.passes if isinstance(each.pass_, UserRules) and each.pass_.overlaps(rules)]
 
 
@@ -143,7 +143,7 @@ def _show(session: Session, run: Run, rules: UserRules, step: int, shared: int, 
 def _report(session: Session, rules: UserRules, lead: str) -> None:
     """Say what the rules did, and what that cost, and verify the run."""
     run, dims = session.run, session.document.dims
-    turns = [record for record in _turns(run, rules) if record.steps]
+    turns = [record for record in _passes_of(run, rules) if record.steps]
 
     def measure(_: Job) -> str:
         text = lead + wording.count(sum(len(record.steps) for record in turns), "rewrite")

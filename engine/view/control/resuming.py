@@ -1,4 +1,4 @@
-"""Going on with a model where the user left it. Rule files are never run for that unless the user asks."""
+"""Resuming a model where the user left it. Rule files are not run for that unless the user asks."""
 
 from __future__ import annotations
 
@@ -30,6 +30,8 @@ class Restoring(Enum):
 
 
 class Resumed(NamedTuple):
+    """The run that a model opens with, and the workspace that it was restored from."""
+
     run: Run
     #: None if it could not be restored, so that `run` is the one that a model has at first.
     workspace: Workspace | None
@@ -38,7 +40,7 @@ class Resumed(NamedTuple):
 
 
 def resumed(fresh: Run, workspaces: Workspaces, restoring: Restoring) -> Resumed | None:
-    """What takes the place of the run that a model's file has at first, if the user has left that file before."""
+    """The restored run that replaces `fresh`, or None if the model has no workspace."""
     path = _file_of(fresh)
     if restoring is Restoring.NOTHING or path is None or (workspace := workspaces.read(path)) is None:
         return None
@@ -68,7 +70,7 @@ def remember(session: Session) -> None:
         row = withheld.recipe if withheld else recipe_row(recipe)
         session.workspaces.write(path, Workspace(row, step, session.breakpoints.stops))
     except (OSError, PasslensError) as error:
-        session.messages.note(f"Where you were in {path} could not be kept: {error}")
+        session.messages.note(f"Could not save your place in {path}: {error}")
 
 
 def _file_of(run: Run) -> str | None:
@@ -90,5 +92,5 @@ def _notice(fresh: Recipe, recipe: Recipe, workspace: Workspace, withheld: list[
     afresh = Action("Start afresh", "start_afresh")
     if not withheld:
         return Notice(text, "warning" if changes else "accent", (afresh,))
-    text = f"Left out until you ask: {', '.join(withheld)}. {text}"
+    text = f"Not run again until you ask: {', '.join(withheld)}. {text}"
     return Notice(text, "warning", (Action("Run them again", "restore_all"), afresh))

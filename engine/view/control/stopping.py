@@ -24,7 +24,7 @@ def break_here(session: Session) -> None:
     elif session.moment and session.moment.rewrite:
         session.breakpoints.toggle(Stop("rule", session.moment.rewrite.rule))
     else:
-        raise PasslensError("select a node, or go to a rewrite, to break on it")
+        raise PasslensError("there is nothing to break on; select a node, or go to a rewrite")
 
 
 def chosen(session: Session) -> Stop:
@@ -34,23 +34,25 @@ def chosen(session: Session) -> Stop:
 
 
 def set_condition(session: Session, condition: str) -> None:
-    """Of the chosen breakpoint. It is a search, which must find one of the nodes that a rewrite touches."""
+    """Set the chosen breakpoint's condition: a search that must find a node which the rewrite touches."""
     stop = chosen(session)
     if session.moment:
-        query.touches(session.moment, condition)  # it refuses one that cannot be read
+        query.touches(session.moment, condition)  # raises if the condition is not a valid search
     session.breakpoints.set_condition(stop, condition.strip())
     session.inspector.show("breakpoints")
 
 
 def run_to_breakpoint(session: Session) -> None:
-    run, stops, after = session.run, dict(session.breakpoints.stops), session.step
+    run = session.run
+    stops = dict(session.breakpoints.stops)
+    after = session.step
     known, dims = session.findings.known, session.document.dims
     if known.finding is None and Stop("mismatch") in stops:
         session.findings.verify(lambda _: run_to_breakpoint(session))
         return
 
     def search(job: Job) -> tuple[int, list[Stop]]:
-        timeline = Timeline(run, dims)  # of its own, so that the steps on show stay at hand
+        timeline = Timeline(run, dims)  # a separate one, so that the shown steps stay cached
         tests = {stop: _conditional(_test(stop, timeline, known), stops[stop], timeline) for stop in stops}
         step = run.next_stop(*tests.values(), after=after, progress=job.report) if tests else None
         return (step.number, [stop for stop in stops if tests[stop](step)]) if step else (len(run), [])

@@ -14,6 +14,8 @@ from passlens.engine.view.steps.stops import Stop
 
 
 class Breakpoints(Evented):
+    """The user's breakpoints, each with its condition."""
+
     def __init__(self, document: Document, playhead: Playhead) -> None:
         self._playhead = playhead
         #: Each with its condition, which is a search or empty. It is replaced and never edited.
@@ -36,7 +38,7 @@ class Breakpoints(Evented):
         self.replace({**self.stops, stop: condition})
 
     def listed(self, number: int) -> Stop:
-        """By its place in the list, from 0."""
+        """The breakpoint at this place in the list, counted from 0."""
         if number not in range(len(self.stops)):
             raise PasslensError(f"there is no breakpoint number {number}")
         return list(self.stops)[number]
@@ -46,7 +48,7 @@ class Breakpoints(Evented):
         self.changed.emit(Change.FINDINGS)
 
     def toggle_at(self, pick: Pick) -> None:
-        """On a node on show. It may have one from a node that it has absorbed."""
+        """Set or clear the breakpoint on a shown node. It may have inherited one from a node that it absorbed."""
         moment = self._playhead.moment
         assert moment
         same = (stop for stop, spot in self._spots().items() if moment.pick(spot) == pick)
@@ -63,7 +65,8 @@ class Breakpoints(Evented):
 
     def _spots(self) -> dict[Stop, Spot]:
         """Where each node with a breakpoint first appears, of those that the run has had so far."""
-        moment, stops = self._playhead.moment, [stop for stop in self.stops if stop.kind == "node"]
+        moment = self._playhead.moment
+        stops = [stop for stop in self.stops if stop.kind == "node"]
         origins = moment.run.places().origins if moment and stops else {}
         return {stop: Spot(*origins[stop.name]) for stop in stops if stop.name in origins}
 

@@ -30,22 +30,23 @@ class Version(NamedTuple):
     step: int
 
     def emptied(self) -> Version:
-        """Without its steps, unless they come from a saved run, which may lack the code to make them again."""
+        """This version without its steps, to save memory. A saved run keeps them, since it may lack their code."""
         run = self.run
         is_kept = run.recipe.source.is_saved_run and run.ended
         return self if is_kept else Version(Run(run.start, run.recipe), self.step)
 
 
 class Document(Evented):
-    """A recipe is never edited: each gesture makes another, whose run takes the place of the one on show."""
+    """The run on show, with undo and redo. Each edit makes a new recipe, whose run replaces the current one."""
 
     #: Another model is about to be shown.
     opened = Signal()
-    #: The run on show is about to give way to this one, which begins with so many of its steps.
+    #: The run on show is about to be replaced. The arguments are the new run, and how many first steps they share.
     replacing = Signal(Run, int)
 
     def __init__(self, jobs: Jobs, messages: Messages) -> None:
-        self._jobs, self._messages = jobs, messages
+        self._jobs = jobs
+        self._messages = messages
         self.timeline: Timeline | None = None
         #: The files that the model was compared with. They are inputs too, and never overwritten.
         self.compared: set[str] = set()
@@ -79,7 +80,7 @@ class Document(Evented):
 
     @property
     def other_runs(self) -> list[Run]:
-        """Those that undo and then redo lead to, the nearest first. One that has not ended has only its recipe."""
+        """The runs that undo and then redo lead to, the nearest first. An unfinished one has only its recipe."""
         return [version.run for stack in (self._earlier, self._undone) for version in reversed(stack)]
 
     @property
@@ -89,7 +90,10 @@ class Document(Evented):
 
     def open(self, run: Run) -> None:
         """Begin anew, with the run of another model."""
-        self._earlier, self._undone, self.compared, self._messages.offers_log = [], [], set(), True
+        self._earlier = []
+        self._undone = []
+        self.compared = set()
+        self._messages.offers_log = True
         self.opened.emit()
         self._show(Timeline(run))
 
@@ -99,7 +103,7 @@ class Document(Evented):
         self._take(run, self._earlier, step, shared)
 
     def undo(self, step: int) -> int:
-        """Returns the step to go to. Redo returns to `step`."""
+        """Show the previous run, and return the step to go to. Redo returns to `step`."""
         if not self._earlier:
             raise PasslensError("there is no previous run")
         version = self._earlier.pop()
@@ -108,7 +112,7 @@ class Document(Evented):
 
     def redo(self, step: int) -> int:
         if not self._undone:
-            raise PasslensError("there is no undone change to make again")
+            raise PasslensError("there is nothing to redo")
         version = self._undone.pop()
         self._take(version.run, self._earlier, step)
         return version.step
@@ -162,7 +166,8 @@ class Document(Evented):
 
     def _give_up(self) -> None:
         """Drop what waited for the run, and name the files that will therefore not be written."""
-        paths, self._waiting = self.unwritten, []
+        paths = self.unwritten
+        self._waiting = []
         if paths:
             notice = self._messages.notice or Notice("Another run took over", "warning")
             self._messages.say(notice._replace(text=f"{notice.text.rstrip('.')}. Not written: {', '.join(paths)}"))
@@ -173,12 +178,13 @@ def _execute(run: Run, job: Job) -> Run:
 
     def watch(run: Run) -> None:
         turn, began = len(run.passes) - 1, time.perf_counter()
-        job.phase, job.unit = run.passes[turn].name, "rewrite"
+        job.phase = run.passes[turn].name
+        job.unit = "rewrite"
         job.report(len(run))
         if run.passes[turn].steps:
             paused[turn] += time.perf_counter() - began
 
     run.execute(watch)
-    for turn, seconds in paused.items():  # giving way to the window is no work of the pass
+    for turn, seconds in paused.items():  # a pause for the window does not count as the pass's time
         run.passes[turn].seconds -= seconds
     return run

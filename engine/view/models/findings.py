@@ -30,8 +30,12 @@ _OF_ONE_RUN = (
 
 
 class RunFindings(Evented):
+    """Holds the `Findings` of the run on show, and starts the jobs that add to them."""
+
     def __init__(self, jobs: Jobs, messages: Messages, document: Document) -> None:
-        self._jobs, self._messages, self._document = jobs, messages, document
+        self._jobs = jobs
+        self._messages = messages
+        self._document = document
         self.known = Findings()
         #: What the model is fed. None stands for seeded inputs.
         self.inputs: Inputs = None
@@ -50,17 +54,17 @@ class RunFindings(Evented):
         return is_stated or self._was_asked or self.known.finding is not None
 
     def of(self, run: Run) -> Findings:
-        """Nothing is known of an earlier run, whose step is on show until the playhead has arrived in this one."""
+        """The findings of `run`. They are empty for a replaced run, which stays on show for a moment."""
         return self.known if run is self._document.run else Findings()
 
     def use_inputs(self, inputs: Inputs) -> None:
-        """Verdicts on other inputs no longer count."""
+        """Set the inputs, and drop the verdicts that were reached on others."""
         self.inputs = inputs
         self._jobs.drop(Task.VERIFY, Task.CROSSCHECK)
         self._update(self.known._replace(finding=None, crosscheck=None))
 
     def use_judging(self, judging: Judging) -> None:
-        """Verdicts by another judge or tolerance no longer count."""
+        """Set the judge and the tolerance, and drop the verdicts that were reached with others."""
         self.judging = judging
         self.use_inputs(self.inputs)
 
@@ -75,7 +79,9 @@ class RunFindings(Evented):
 
     def verify(self, then: Callable[[Finding], None]) -> None:
         """Check the outputs and every rewrite, once the run has ended. Asking again does not begin again."""
-        run, self._when_verified, self._was_asked = self._document.run, then, True
+        run = self._document.run
+        self._when_verified = then
+        self._was_asked = True
 
         def found(finding: Finding) -> None:
             self.take(finding)
@@ -96,7 +102,8 @@ class RunFindings(Evented):
             return
 
         def measure(job: Job) -> Mapping[int, Amount]:
-            job.unit, peaks = "step", run.peaks(dims)
+            job.unit = "step"
+            peaks = run.peaks(dims)
             peaks.moves(job.report)
             return {0: peaks[0]} | peaks.known
 
@@ -117,7 +124,8 @@ class RunFindings(Evented):
         start, inputs = self._document.run.start, self.inputs
 
         def measure(job: Job) -> Mapping[int, float]:
-            program, feed = prepare(snapshot.module), first_feed(start, inputs)
+            program = prepare(snapshot.module)
+            feed = first_feed(start, inputs)
             job.check()
             return program.profile(feed).seconds
 
@@ -130,7 +138,8 @@ class RunFindings(Evented):
         is_cheap = peaks_are_cheap(self._document.run)
         if Change.RUN in change:
             self._jobs.drop(*_OF_ONE_RUN)
-            self.known, self._was_asked = Findings(awaits_peaks=is_cheap), False
+            self.known = Findings(awaits_peaks=is_cheap)
+            self._was_asked = False
         if Change.ENDED in change and is_cheap:
             self.measure_peaks()
             self._find_remarks()
@@ -141,7 +150,7 @@ class RunFindings(Evented):
             self._jobs.start(Task.REMARKS, "", lambda _: tuple(remarks_on(run)), self._remarked)
 
     def _remarked(self, remarks: tuple[Remark, ...]) -> None:
-        """A warning is announced once for each model, unless that would hide a verdict or a failure."""
+        """Keep the remarks. Announce each warning once per model, unless that would hide a verdict or a failure."""
         self._update(self.known._replace(remarks=remarks))
         notice = self._messages.notice
         new = [remark for remark in remarks if remark.is_warning and remark.topic not in self._announced]
@@ -151,8 +160,9 @@ class RunFindings(Evented):
             self._messages.say(Notice(new[0].text + more, "warning", (Action("Details", "tab", "verdict"),)))
 
     def _forget(self) -> None:
-        """A tolerance that suited one model must not pass another."""
-        self.judging, self._announced = Judging(), set()
+        """Reset the judge and the tolerance, since what suited one model must not pass another."""
+        self.judging = Judging()
+        self._announced = set()
 
     def _update(self, known: Findings) -> None:
         self.known = known

@@ -17,6 +17,8 @@ _LOG_ENTRIES = 200
 
 
 class Messages(Evented):
+    """The current notice, and the log of all of them."""
+
     failed = Signal(BaseException)
 
     def __init__(self) -> None:
@@ -41,6 +43,7 @@ class Messages(Evented):
         if cause is not None and not isinstance(cause, OSError) and not isinstance(error, ModelError):
             self.note("".join(traceback.format_exception(cause)))
             actions += (Action("Traceback", "chart", "log"),) if self.offers_log else ()
-        text = str(error) if isinstance(error, PasslensError | OSError) else f"passlens itself failed: {error!r}"
+        is_expected = isinstance(error, PasslensError | OSError)
+        text = str(error) if is_expected else f"passlens itself failed: {type(error).__name__}: {error}"
         self.say(Notice(text, "warning" if isinstance(error, Cancelled) else "bad", actions))
         self.failed.emit(error)

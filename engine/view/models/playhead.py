@@ -13,12 +13,15 @@ _PATIENCE = 0.1  # seconds
 
 
 class Playhead(Evented):
+    """The current step, and the one that it is compared with."""
+
     #: Before and after `Change.MOMENT`. Models catch up at the first, so that panels are made once for each step.
     arriving = Signal()
     arrived = Signal()
 
     def __init__(self, jobs: Jobs, document: Document) -> None:
-        self._jobs, self._document = jobs, document
+        self._jobs = jobs
+        self._document = document
         #: The step that was asked for, and the one that it is compared with. `moment` follows them.
         self.step = self.base = 0
         self.moment: Moment | None = None
@@ -28,7 +31,9 @@ class Playhead(Evented):
 
     def seek(self, step: int, base: int | None = None) -> None:
         """Show `step` against `base`, by default the step before. Both are kept within the run."""
-        timeline, length, self.awaited = self._document.timeline, self._document.length, None
+        timeline = self._document.timeline
+        length = self._document.length
+        self.awaited = None
         if timeline is None:
             return
         step = min(max(step, 0), length)
@@ -55,7 +60,8 @@ class Playhead(Evented):
             self.seek(self.awaited)
 
     def _arrive(self, moment: Moment) -> None:
-        self.moment, is_announced = moment, False
+        self.moment = moment
+        is_announced = False
         self.arriving.emit()
 
         def measured(_: None) -> None:

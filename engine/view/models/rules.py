@@ -11,7 +11,10 @@ from passlens.engine.view.models.document import Document
 
 
 class OwnRules(Evented):
-    """Applied rules belong to the recipe. A file runs only once the user has named it, and then at each save."""
+    """The previewed rules, and the rule files that are watched for changes.
+
+    Applied rules belong to the recipe. A file runs only once the user has named it, and then at each save.
+    """
 
     def __init__(self, document: Document) -> None:
         self._document = document
@@ -33,8 +36,9 @@ class OwnRules(Evented):
         self.changed.emit(Change.FINDINGS | Change.VIEW)
 
     def follow(self, path: Path) -> None:
-        """This file is about to be read."""
-        self._named, self._stamps[path] = path, stamp_of(path)
+        """Start watching a file that is about to be read."""
+        self._named = path
+        self._stamps[path] = stamp_of(path)
 
     def newly_saved(self) -> list[Path]:
         """The followed files that have been saved since this was last asked."""
@@ -46,4 +50,6 @@ class OwnRules(Evented):
         return list(saved)
 
     def _forget(self) -> None:
-        self.previewed, self._stamps, self._named = None, {}, None
+        self.previewed = None
+        self._stamps = {}
+        self._named = None

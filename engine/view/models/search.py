@@ -11,8 +11,11 @@ _PATIENCE = 0.08  # seconds
 
 
 class Search(Evented):
+    """The search query, and its hits at the current step."""
+
     def __init__(self, jobs: Jobs, playhead: Playhead) -> None:
-        self._jobs, self._playhead = jobs, playhead
+        self._jobs = jobs
+        self._playhead = playhead
         self.query = ""
         self.hits: Hits | None = None
         self.ids: frozenset[int] = frozenset()
@@ -20,14 +23,14 @@ class Search(Evented):
 
     def set_query(self, query: str) -> None:
         self.query = query.strip()
-        self._look()
+        self._refresh()
         self.changed.emit(Change.VIEW)
 
     def _on_change(self, change: Change) -> None:
         if Change.MOMENT in change and self.query:
-            self._look()
+            self._refresh()
 
-    def _look(self) -> None:
+    def _refresh(self) -> None:
         moment, query = self._playhead.moment, self.query
         if moment and query:
             self._jobs.start(Task.SEARCH, "", lambda _: search(moment, query), self._found, patience=_PATIENCE)
@@ -36,5 +39,6 @@ class Search(Evented):
             self._found(None)
 
     def _found(self, hits: Hits | None) -> None:
-        self.hits, self.ids = hits, frozenset(hits.nodes if hits else ())
+        self.hits = hits
+        self.ids = frozenset(hits.nodes if hits else ())
         self.changed.emit(Change.SEARCH)

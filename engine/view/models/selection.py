@@ -15,11 +15,14 @@ from passlens.engine.view.steps.picks import Pick, Spot
 
 
 class Selection(Evented):
+    """The selected nodes, which are followed from step to step, and the hovered one."""
+
     #: Views are to bring this node into sight.
     revealed = Signal(Pick)
 
     def __init__(self, document: Document, playhead: Playhead) -> None:
-        self._document, self._playhead = document, playhead
+        self._document = document
+        self._playhead = playhead
         #: The selected nodes, the last chosen first. They follow their lineage from the `spots` where they were chosen.
         self.picks: list[Pick] = []
         self.spots: list[Spot] = []
@@ -35,7 +38,7 @@ class Selection(Evented):
         return next(iter(self.picks), None)
 
     def select(self, picks: Iterable[Pick], reveal: bool = False) -> None:
-        """A pick from a picture or a page that is a step behind may name no node, and is then passed over."""
+        """Select these nodes. A pick from a stale picture or page may name no node, and is then ignored."""
         if (moment := self._playhead.moment) is None:
             return
         self.picks = [pick for pick in dict.fromkeys(picks) if pick.id in moment.side(pick.side).module.nodes]
@@ -46,7 +49,8 @@ class Selection(Evented):
 
     def select_on_arrival(self, spot: Spot) -> None:
         """Select and reveal a node of any step, once the playhead has moved."""
-        self.spots, self._is_to_reveal = [spot], True
+        self.spots = [spot]
+        self._is_to_reveal = True
 
     def hover(self, pick: Pick | None) -> None:
         if pick != self.hovered:
@@ -54,12 +58,14 @@ class Selection(Evented):
             self.changed.emit(Change.HOVER)
 
     def _forget(self) -> None:
-        self.spots, self.hovered = [], None
+        self.spots = []
+        self.hovered = None
 
     def _carry_over(self, run: Run, shared: int) -> None:
         old = self._document.run
         spots = (spot if spot.step <= shared else Spot(shared, follow(old, spot, shared) or 0) for spot in self.spots)
-        self.spots, self.hovered = [spot for spot in spots if spot.id and run.start is old.start], None
+        self.spots = [spot for spot in spots if spot.id and run.start is old.start]
+        self.hovered = None
 
     def _follow(self) -> None:
         moment = self._playhead.moment
@@ -69,6 +75,7 @@ class Selection(Evented):
         self.hovered = None
 
     def _reveal_if_due(self) -> None:
-        is_due, self._is_to_reveal = self._is_to_reveal, False
+        is_due = self._is_to_reveal
+        self._is_to_reveal = False
         if is_due and self.first:
             self.revealed.emit(self.first)

@@ -15,7 +15,7 @@ from passlens.engine.view.tabs import Focus
 
 
 class Subject(Evented):
-    """It passes on the changes of all that it reads."""
+    """Builds the `Focus` that pages and charts are made from, and passes on the changes of the models behind it."""
 
     def __init__(
         self,
@@ -28,8 +28,13 @@ class Subject(Evented):
         breakpoints: Breakpoints,
         values: Values,
     ) -> None:
-        self._playhead, self._selection, self._breakpoints = playhead, selection, breakpoints
-        self._findings, self._rules, self._search, self._values = findings, rules, search, values
+        self._playhead = playhead
+        self._selection = selection
+        self._breakpoints = breakpoints
+        self._findings = findings
+        self._rules = rules
+        self._search = search
+        self._values = values
         for model in (document, playhead, selection, findings, rules, search, breakpoints, values):
             model.changed.connect(self._pass_on)
 

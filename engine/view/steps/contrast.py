@@ -17,9 +17,9 @@ from passlens.engine.view import wording
 
 
 class Contrast(NamedTuple):
-    """Each pair is of the other run, and then of the one on show. It holds neither run."""
+    """The differences between two runs. Each pair has the other run's figure first. It keeps neither run alive."""
 
-    #: What the recipe on show does otherwise.
+    #: How the current recipe differs from the other.
     edits: list[str]
     nodes: tuple[int, int]
     peaks: tuple[Amount, Amount]
@@ -36,7 +36,8 @@ class Contrast(NamedTuple):
         edits = "; ".join(self.edits) or "the same recipe"
         if not (self.lost or self.gained or self.operators) and self.peaks[0] == self.peaks[1]:
             return f"With {edits}, the run makes the same rewrites."
-        nodes, rewrites = pair_text(*self.nodes), pair_text(*self.rewrites)
+        nodes = pair_text(*self.nodes)
+        rewrites = pair_text(*self.rewrites)
         return f"With {edits}: nodes {nodes}; rewrites {rewrites}; peak {wording.peak_change(*self.peaks)}."
 
 
@@ -45,7 +46,7 @@ def pair_text(old: int, new: int) -> str:
 
 
 def contrast(other: Run, run: Run, dims: Mapping[str, int] | None) -> Contrast:
-    """Both must have ended."""
+    """Compare two runs, which must both have ended."""
     old, new = other.places().rewrites, run.places().rewrites
     old_places, new_places = set(old), set(new)
     was, now = (Counter(place.rule for place in places) for places in (old, new))
@@ -63,7 +64,7 @@ def contrast(other: Run, run: Run, dims: Mapping[str, int] | None) -> Contrast:
 
 
 def edits(old: Recipe, new: Recipe) -> Iterator[str]:
-    """What `new` does otherwise, each as words that can follow "with"."""
+    """How recipe `new` differs from `old`, as phrases that can follow "with"."""
     yield from (f"{name} off" for name in new.off if name not in old.off)
     yield from (f"{name} on" for name in old.off if name not in new.off)
     before, after = (Pipeline([each for each in recipe.stages if not isinstance(each, Off)]) for recipe in (old, new))

@@ -20,8 +20,8 @@ def effect(rewrite: Rewrite, most_named: int = 4) -> str:
     A list of more than `most_named` kinds of operator is cut to its ends.
     """
     listed = partial(_listed, most_named)
-    bystanders = {old: new for old, new in successors(rewrite).items() if old not in rewrite.matched}
-    old, new = _operators(rewrite.before, bystanders), _operators(rewrite.after, set(bystanders.values()))
+    only_rewired = {old: new for old, new in successors(rewrite).items() if old not in rewrite.matched}
+    old, new = _operators(rewrite.before, only_rewired), _operators(rewrite.after, set(only_rewired.values()))
     if not old:
         if not new and any(node and isinstance(node.op, Const) for node in rewrite.before.values()):
             return CLEAN_UP
@@ -40,7 +40,7 @@ def effect(rewrite: Rewrite, most_named: int = 4) -> str:
 
 
 def _operators(side: Mapping[int, Node | None], without: Container[int]) -> Counter[str]:
-    """In the order in which values flow through them."""
+    """The count of each operator, in the order in which values flow through them."""
     nodes = {id: node for id, node in side.items() if node}
     order = post_order(nodes, sorted(nodes))
     return Counter(nodes[id].op.label for id in order if is_counted(nodes[id]) and id not in without)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from passlens.engine.view.steps.contrast import Contrast
     from passlens.engine.view.steps.remarks import Remark
 
-#: Peaks and remarks are found unasked for modules up to this many nodes.
+#: Peaks and remarks are computed automatically for modules of up to this many nodes.
 _PEAKS_UNASKED = 20_000
 
 
@@ -42,7 +42,7 @@ class Findings(NamedTuple):
 
 
 def role_of(verdict: Verdict) -> str:
-    """Its colour in the theme. Only a verdict that left nothing out is green."""
+    """A verdict's colour in the theme. Only one that left nothing unchecked is green."""
     return "good" if verdict.is_green else "bad" if verdict.differs else "warning"
 
 

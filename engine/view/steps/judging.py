@@ -17,6 +17,8 @@ _LIMITS = "rtol", "atol", "min_cosine", "min_db"
 
 
 class Judging(NamedTuple):
+    """The user's choice of judge and tolerance."""
+
     #: The name of a runner. None stands for each file's own runtime.
     judge: str | None = None
     #: By the names of `Tolerance`'s fields.
@@ -24,13 +26,13 @@ class Judging(NamedTuple):
 
     @property
     def checking(self) -> VerifyOptions:
-        """As `Run.verify` takes it."""
+        """The choice as keyword arguments of `Run.verify`."""
         stated: dict[str, Any] = {"judge": self.judge} if self.judge else {}
         return cast(VerifyOptions, stated | dict(self.tolerance))
 
     @property
     def options(self) -> list[str]:
-        """As the command line takes it."""
+        """The choice as options of the command line."""
         return [f"--{name.replace('_', '-')}={value}" for name, value in self.checking.items()]
 
     @property
@@ -39,7 +41,7 @@ class Judging(NamedTuple):
 
 
 def parse_tolerance(text: str) -> dict[str, float]:
-    """From words such as `rtol=1e-3 atol=1e-5`. The command line's `--rtol 1e-3` is read too."""
+    """Read a tolerance such as `rtol=1e-3 atol=1e-5`. The command line's `--rtol 1e-3` is read too."""
     from passlens.engine.debug.verifying.comparison import Tolerance
 
     words = [] if text.strip() == DEFAULT else re.findall(r"[^\s,=]+", text)
@@ -50,12 +52,12 @@ def parse_tolerance(text: str) -> dict[str, float]:
         raise PasslensError(f"cannot read {text[:80]!r} as a tolerance; write rtol=1e-3, or {DEFAULT}") from error
     if unknown := stated.keys() - _LIMITS:
         raise PasslensError(f"a tolerance has no {min(unknown)[:40]}; state rtol, atol, min-cosine or min-db")
-    Tolerance(**stated)  # it refuses a number out of range
+    Tolerance(**stated)  # raises for a number out of range
     return stated
 
 
 def usable_runners(file: Path | None = None) -> dict[str, str]:
-    """The titles, by name, of those that are installed, and read either this file or one that passlens writes."""
+    """The title of each installed runner that reads this file or a format that passlens writes, by name."""
     from passlens.engine.runners import EXECUTOR, RUNNERS, Runtime, installed_runtime
 
     endings = {*formats.writable_endings(), *([file.suffix.lower()] if file else [])}

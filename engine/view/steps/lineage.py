@@ -15,7 +15,7 @@ def follow(run: Run, spot: Spot, step: int) -> int | None:
     id: int | None = spot.id
     for rewrite in run.trace[spot.step : step]:
         if id is not None and id in rewrite.before:
-            id = _heirs(rewrite).get(id)
+            id = _replacements(rewrite).get(id)
     for rewrite in reversed(run.trace[step : spot.step]):
         if id is not None and id in rewrite.after:
             earlier = {new: old for old, new in (*rewrite.stands_for.items(), *successors(rewrite).items())}
@@ -32,26 +32,29 @@ class Results:
     """`results_of` at one step after another. Going forward costs only the rewrites between them."""
 
     def __init__(self, run: Run, steps: Container[int]) -> None:
-        self._run, self._steps, self._step = run, steps, 0
+        self._run = run
+        self._steps = steps
+        self._step = 0
         self._held: dict[int, list[int]] = {}
 
     def at(self, step: int) -> dict[int, list[int]]:
-        """It holds until the next call."""
+        """`results_of` at this step. The table is valid until the next call."""
         if step < self._step:
-            self._step, self._held = 0, {}
+            self._step = 0
+            self._held = {}
         held = self._held
         for number, rewrite in enumerate(self._run.trace[self._step : step], self._step + 1):
             moving = {id: held.pop(id) for id in rewrite.before if id in held}
-            heirs = _heirs(rewrite) if moving else {}
-            for id in moving.keys() & heirs.keys():
-                held.setdefault(heirs[id], []).extend(moving[id])
+            replacements = _replacements(rewrite) if moving else {}
+            for id in moving.keys() & replacements.keys():
+                held.setdefault(replacements[id], []).extend(moving[id])
             if number in self._steps:
                 held.setdefault(rewrite.stands_for.get(rewrite.root, rewrite.root), []).append(number)
         self._step = step
         return held
 
 
-def _heirs(rewrite: Rewrite) -> dict[int, int]:
-    """An inner node of the pattern lives on in the rewrite's result."""
+def _replacements(rewrite: Rewrite) -> dict[int, int]:
+    """For each node that a rewrite touched, the node that takes its place. The result takes that of inner nodes."""
     result = rewrite.stands_for.get(rewrite.root)
     return {**(dict.fromkeys(rewrite.matched, result) if result else {}), **rewrite.stands_for, **successors(rewrite)}

@@ -44,13 +44,15 @@ class Form(NamedTuple):
     example: str
     pattern: str
     test: Callable[[Moment, str], Test]
-    #: It asks only about the node itself, and so can be put to one that is gone.
+    #: The test needs only the node itself, and so works on removed nodes too.
     finds_removed: bool = False
     #: It also finds the rewrites whose `rewrite_words` hold the value.
     finds_rewrites: bool = False
 
 
 class Hits(NamedTuple):
+    """What a search found."""
+
     #: Where they were looked for.
     moment: Moment
     #: The matching nodes at this step, in post-dfs order.
@@ -63,7 +65,7 @@ class Hits(NamedTuple):
 
 
 def search(moment: Moment, query: str) -> Hits:
-    """Every term must hold."""
+    """Find the nodes and the rewrites that match every term of a query."""
     try:
         return _search(moment, _terms(query))
     except PasslensError as error:
@@ -72,19 +74,22 @@ def search(moment: Moment, query: str) -> Hits:
 
 def touches(moment: Moment, query: str) -> bool:
     """Whether every term holds of some node that the step on show matched, or of some node that it left."""
-    terms, rewrite, before = _terms(query), moment.rewrite, moment.before
+    terms = _terms(query)
+    rewrite = moment.rewrite
+    before = moment.before
     made, matched = (tuple(rewrite.after), rewrite.matched) if rewrite else ((), ())
     for side, ids in (moment, made), (Moment(moment.run, before, before, None), matched):
         if not all(form.finds_removed for form, _ in terms):
             side.after.measured()
-        tests, nodes = [form.test(side, value) for form, value in terms], side.after.module.nodes
+        tests = [form.test(side, value) for form, value in terms]
+        nodes = side.after.module.nodes
         if any(all(test(id, nodes[id]) for test in tests) for id in ids if id in nodes):
             return True
     return False
 
 
 def node_words(node: Node) -> tuple[str, str, str]:
-    """What text and regular expressions are looked for in."""
+    """The strings of a node that text and regular expressions are searched in."""
     return node.op.label if is_counted(node) else "", node.name, node.value_name
 
 
@@ -95,7 +100,7 @@ def rewrite_words(run: Run) -> Iterator[tuple[int, str]]:
 
 
 def operator_names() -> set[str]:
-    """In lower case. After `op:`, one of these means that operator alone."""
+    """The names of all operators, in lower case."""
     return {kind.name.lower() for kind in OPERATORS.values()}
 
 
@@ -113,7 +118,7 @@ def in_state(moment: Moment, state: str) -> set[int]:
         case "peak":
             ids = [moment.after.measured().peak_node]
         case _:
-            raise PasslensError(f"is:{state} means nothing; try {', '.join(f'is:{each}' for each in STATES)}")
+            raise PasslensError(f"is:{state} is not a search term; try {', '.join(f'is:{each}' for each in STATES)}")
     return without_constants(moment, ids)
 
 
@@ -179,7 +184,7 @@ def _regex(_: Moment, source: str) -> Test:
 
 
 def _operator(_: Moment, name: str) -> Test:
-    """A whole name means that operator alone. Any other is the start of one that counts as a node, so not of Const."""
+    """A test for `op:NAME`. A full name matches that operator alone; any other is a prefix, and never finds Const."""
     lower = name.lower()
     if lower in operator_names():
         return lambda _, node: node.op.label.lower() == lower
@@ -192,13 +197,16 @@ def _index(moment: Moment, number: str) -> Test:
 
 def _bytes(moment: Moment, bound: str) -> Test:
     sign, number, unit = re.findall(_BYTES, bound.lower())[0]
-    compare, limit = _COMPARISONS[sign], float(number) * 1024 ** " kmg".index(unit or " ")
+    compare = _COMPARISONS[sign]
+    limit = float(number) * 1024 ** " kmg".index(unit or " ")
     output = moment.after.measured().output
     return lambda id, node: is_counted(node) and not output(id).unknown and compare(output(id).known, limit)
 
 
 def _rule(moment: Moment, rule: str) -> Test:
-    run, step, lower = moment.run, moment.after.step, rule.lower()
+    run = moment.run
+    step = moment.after.step
+    lower = rule.lower()
     steps = {number for number, rewrite in enumerate(run.trace[:step], 1) if lower in rewrite.rule.lower()}
     return _among(without_constants(moment, results_of(run, steps, step)))
 
@@ -240,7 +248,7 @@ FORMS = (
 
 
 def examples(forms: Iterable[Form]) -> str:
-    """Plain text comes first."""
+    """An example of each form, with plain text first."""
     return ", ".join(form.example for form in sorted(forms, key=lambda form: form.name != "text"))
 
 

@@ -10,6 +10,8 @@ from passlens.engine.targets import TARGETS
 
 
 class Remark(NamedTuple):
+    """A warning or a piece of advice about a whole run."""
+
     kind: Literal["obstacle", "unreached", "equal sizes", "idle rule", "opset"]
     text: str
     #: The step or the opset that it speaks of.
@@ -17,7 +19,7 @@ class Remark(NamedTuple):
 
     @property
     def is_warning(self) -> bool:
-        """The others are advice."""
+        """Whether it is a warning, and not just advice."""
         return self.kind not in ("idle rule", "opset")
 
     @property
@@ -27,7 +29,7 @@ class Remark(NamedTuple):
 
 
 def remarks_on(run: Run) -> Iterator[Remark]:
-    """The gravest first. The run must have ended well."""
+    """The remarks on a run that has ended without an error, the most serious first."""
     from passlens.engine.debug.comparing.summary import gain_from_opset
     from passlens.engine.debug.explaining.equal_sizes import assumed_equal
 
@@ -36,7 +38,7 @@ def remarks_on(run: Run) -> Iterator[Remark]:
         for obstacle in target.obstacles(run.result):
             yield Remark("obstacle", obstacle)
     for place in run.unreached:
-        yield Remark("unreached", f"The recipe names the rewrite {place}, and this run has none.")
+        yield Remark("unreached", f"The recipe names the rewrite {place}, but this run never makes it.")
     if equal := assumed_equal(run):
         yield Remark("equal sizes", equal.assumption, equal.step.number)
     fired = {rewrite.rule for rewrite in run.trace}

@@ -8,7 +8,7 @@ _UNNAMED = {"mismatch": "a mismatch", "peak": "a rising peak", "rewrite": "any r
 
 
 class Stop(NamedTuple):
-    """A breakpoint. That on a node has the node's key as its `name`."""
+    """A breakpoint. For one on a node, `name` is the node's key."""
 
     kind: Literal["pass", "rule", "node", "mismatch", "peak", "rewrite"]
     name: str = ""

@@ -49,10 +49,11 @@ def binders_among(module: Module, ids: Iterable[int]) -> list[int]:
 
 
 class Wiring:
-    """Fused functions are closed and all other bodies open."""
+    """The boxes and edges of a module. By default, fused functions are closed and all other bodies are open."""
 
     def __init__(self, module: Module, binders: Iterable[int]) -> None:
-        self.module, self.nodes = module, module.nodes
+        self.module = module
+        self.nodes = module.nodes
         self._toggled: Container[object] = ()
         self._sources: dict[int, list[int]] = {}
         self.main = module.functions.get(MAIN, 0)
@@ -75,11 +76,13 @@ class Wiring:
             self._learn(id)
 
     def toggling(self, toggled: Collection[object]) -> Wiring:
-        """With the bodies of these boxes the other way."""
+        """This wiring with the bodies of these boxes toggled between open and closed."""
         if not any(key in self._scopes for key in toggled):
             return self
         other = copy(self)
-        other._toggled, other._sources, other._closed_by = toggled, {}, {None: 0}
+        other._toggled = toggled
+        other._sources = {}
+        other._closed_by = {None: 0}
         return other
 
     def _learn(self, id: int) -> None:
@@ -107,13 +110,15 @@ class Wiring:
         self.bound[variable] = value
         is_box = not isinstance(nodes[value].op, (*ROWS, Var, Let)) and nodes[value].scope is nodes[id].scope
         if is_box and len(self.module.users[value]) == 1 and value != body:
-            self.variables[value], self._named[variable] = variable, value
+            self.variables[value] = variable
+            self._named[variable] = value
         if is_box and self._has_effect(value):
             while isinstance(nodes[body].op, Let) and not self._has_effect(nodes[body].inputs[0]):
                 body = nodes[body].inputs[2]
             later = nodes[body].inputs[0] if isinstance(nodes[body].op, Let) else body
             if later != value and self._has_effect(later):
-                self.earlier_effect[later], self._later_effect[value] = value, later
+                self.earlier_effect[later] = value
+                self._later_effect[value] = later
 
     def _has_effect(self, id: int) -> bool:
         op, inputs = self.nodes[id][:2]
