@@ -160,7 +160,7 @@ def test_a_write_is_finished_whatever_happens(opened, gate, tmp_path):
 def test_a_model_that_changes_on_disk_stays_as_it_was_opened(opened, model, tmp_path, change):
     session = opened(model)
     change(model)
-    assert "has changed or gone" in session.play("bind_sizes n=2").notice.text
+    assert "has changed or been removed" in session.play("bind_sizes n=2").notice.text
     assert session.play("restart", "verify").notice.level == "good"
     assert [each.label for each in session.play(f"export_result {tmp_path / 'a.onnx'}").notice.actions] == ["Details"]
     assert formats.load(tmp_path / "a.onnx").call_count == 18
@@ -184,7 +184,7 @@ def test_a_place_that_cannot_be_written_is_named(opened, model, command):
 
 def test_the_culprit_of_one_model_is_not_exported_for_the_next(opened, tmp_path):
     session = opened("example:wrong_rewrite").play("find_culprit", "open example:convnet", f"export_repro {tmp_path}")
-    assert ("find a culprit first" in session.notice.text, list(tmp_path.iterdir())) == (True, [])
+    assert ("choose Find culprit first" in session.notice.text, list(tmp_path.iterdir())) == (True, [])
 
 
 @pytest.mark.parametrize("cause", ["KeyboardInterrupt", "ZeroDivisionError", "SystemExit"])

@@ -81,7 +81,7 @@ def find_the_culprit_and_skip_it(screen):
     expect(screen.inspector).to_contain_text("worst")
     screen.painted("Error of each rewrite", "charts")
     screen.notice.get_by_role("button", name="Skip").click()
-    expect(screen.notice).to_contain_text(re.compile(r"Without #\d+, the verdict: (exact|within)"))
+    expect(screen.notice).to_contain_text(re.compile(r"Verdict without #\d+: (exact|within)"))
 
 
 def undo_and_redo_by_key(screen):

@@ -141,7 +141,7 @@ def test_undo_and_redo_walk_a_stack_of_any_depth():
             assert debugger.run.recipe == recipe and len(debugger.run) == 10 - len(recipe.skips)
     browser.do("previous_run")
     browser.do("switch", "FoldAffine")
-    assert "no undone change" in browser.do("next_run")["notice"]["text"]
+    assert "nothing to redo" in browser.do("next_run")["notice"]["text"]
 
 
 def test_a_verdict_goes_with_its_run():

@@ -24,7 +24,7 @@ _CELL_STYLE = "padding:1px 3px;font-size:11px;white-space:nowrap"
 
 
 class Cell(NamedTuple):
-    """`role` and `fill` are colours of the theme."""
+    """One cell of a `Grid`. `role` and `fill` are colours of the theme."""
 
     text: str
     role: str = "muted"
@@ -34,11 +34,14 @@ class Cell(NamedTuple):
 
 @dataclass(frozen=True)
 class Grid:
+    """A table of short texts, some of which are links."""
+
     rows: Sequence[Sequence[Cell]]
 
     def html(self, theme: Theme, address: Address) -> str:
         def cell(each: Cell) -> str:
-            text, colour = escape(wording.printable(each.text)), f"color:{theme(each.role)}"
+            text = escape(wording.printable(each.text))
+            colour = f"color:{theme(each.role)}"
             if each.action:
                 text = f'<a href="{address(each.action)}" style="{colour};text-decoration:none">{text}</a>'
             fill = f";background-color:{theme(each.fill)}" if each.fill else ""

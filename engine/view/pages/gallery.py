@@ -16,6 +16,8 @@ from passlens.engine.view.pages.page import BREAK, Page, Section, Tinted, line
 
 
 class Exhibit(NamedTuple):
+    """One pass or preset in the gallery."""
+
     name: str
     summary: str
     #: preset, lossy, or empty.
@@ -57,7 +59,7 @@ def kept_note(recipe: Recipe) -> str:
 
 def _exhibit(kind: type[Pass]) -> Exhibit:
     is_preset = issubclass(kind, Preset)
-    label = "preset" if is_preset else "lossy" * (kind.fidelity is LOSSY)
+    label = "preset" if is_preset else ("lossy" if kind.fidelity is LOSSY else "")
     parameters = [
         line(
             name,
@@ -71,7 +73,7 @@ def _exhibit(kind: type[Pass]) -> Exhibit:
         line("", rule.name, BREAK, Tinted(rule.summary))
         for rule in {r.name: r for r in getattr(kind, "rules", ())}.values()
     ]
-    fidelity = [line("fidelity", Tinted(kind.fidelity.value, "warning" if label else "text"))] * (not is_preset)
+    fidelity = [line("fidelity", Tinted(kind.fidelity.value, "warning" if label else "text"))] if not is_preset else []
     members = [line("", name) for name in dict.fromkeys(members_of(kind.name))] if is_preset else []
     sections = [
         Section("", fidelity),

@@ -21,19 +21,20 @@ def live_page(focus: Focus) -> Page:
     if pick is None or memory.live(pick.id) is None:
         snapshot, memory = moment.after, moment.after.measured()
         pick = Pick(AFTER, memory.peak_node)
-    alive, live = memory.alive(pick.id), memory.live(pick.id) or memory.peak
+    alive = memory.alive(pick.id)
+    live = memory.live(pick.id) or memory.peak
     facts = [
         line("at", node_link(snapshot, pick.side, pick.id)),
         line("peak", node_link(snapshot, pick.side, memory.peak_node), f": {memory.peak.as_bytes()}"),
-        line("weights", memory.weights.as_bytes(), Tinted(", counted apart")),
+        line("weights", memory.weights.as_bytes(), Tinted(", not counted here")),
         *counted_at(snapshot),
     ]
     if memory.sizes.assumed and (formula := memory.formula(pick.id)) is not None:
-        facts.append(line("in bytes", wording.value_text(formula).replace('"', "").replace("*", " × ")))
+        facts.append(line("formula", wording.value_text(formula).replace('"', "").replace("*", " × "), " bytes"))
     return Page(
-        f"{'Peak: ' * (pick.id == memory.peak_node)}{live.as_bytes()} live",
+        f"{'Peak: ' if pick.id == memory.peak_node else ''}{live.as_bytes()} live",
         "Nodes run in post-dfs order, and no buffer is reused.",
         [Section("", facts), Section("Live tensors, largest first", buffer_lines(snapshot, pick.side, alive))],
-        [Action("Bind sizes…", "bind_sizes")] * bool(memory.curve.has_unknowns and memory.sizes.assumed),
+        [Action("Bind sizes…", "bind_sizes")] if memory.curve.has_unknowns and memory.sizes.assumed else [],
         lit=[Pick(pick.side, buffer.node) for buffer in alive[:_MOST_LIT]],
     )

@@ -38,8 +38,8 @@ def rules_page(focus: Focus) -> Page:
     ]
     counts = f"{wording.count(len(matches), 'match', 'matches')} and "
     counts += wording.count(len(misses), "near miss", "near misses")
-    actions = [Action("Apply here", "apply_rules")] * bool(matches)
-    actions += [Action("Edit", "edit_file", str(rules.path))] * bool(rules.path)
+    actions = [Action("Apply here", "apply_rules")] if matches else []
+    actions += [Action("Edit", "edit_file", str(rules.path))] if rules.path else []
     lit = [Pick(AFTER, ref.id) for attempt in matches[:_MOST_LIT] for ref in attempt.matched]
     return Page(
         rules.path.name if rules.path else "Your rules", f"{counts} at step {snapshot.step:,}.", sections, actions, lit

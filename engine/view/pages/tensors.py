@@ -43,14 +43,15 @@ def tensor_summary(tensor: Tensor) -> str:
     nans = int(np.count_nonzero(np.isnan(array)))
     least, most = (f"{extreme.reduce(array, axis=None).item():.4g}" for extreme in (np.fmin, np.fmax))
     extent = f"all {least}" if least == most and not nans else f"{least} to {most}"
-    return extent + f", {nans or 'no'} NaN" * (array.dtype.kind == "f")
+    return extent + (f", {nans or 'no'} NaN" if array.dtype.kind == "f" else "")
 
 
 def counted_at(snapshot: Snapshot) -> list[Line]:
     counted = wording.sizes_text(snapshot.measured())
-    return [line("counted at", counted, " ", Action("Change…", "count_at"))] if counted else []
+    return [line("assuming", counted, " ", Action("Change…", "count_at"))] if counted else []
 
 
 def lifetime(snapshot: Snapshot, buffer: Buffer) -> str:
+    """The post-dfs indices between which a buffer is live."""
     nodes = buffer.order
     return f"lives {snapshot.index.get(buffer.node, '?')}–{snapshot.index.get(nodes[max(buffer.last, 0)], '?')}"

@@ -45,7 +45,7 @@ def verdict_page(focus: Focus) -> Page:
 
 
 def verdict_lines(verdict: Verdict) -> Iterator[Line]:
-    """All but its warnings and its coverage."""
+    """The lines that state a verdict, without its warnings and its coverage."""
     yield line("numbers", Tinted(verdict.status.value, role_of(verdict), True))
     if verdict.error:
         yield line("error", f"{verdict.error:.1e}")
@@ -60,7 +60,7 @@ def warning_line(text: str, *links: Action) -> Line:
 
 
 def _warnings(finding: Finding) -> Iterator[Line]:
-    """Each with the first step that has it, if one does."""
+    """A line for each warning, with a link to the first step that has it."""
     first = {text: step for step, own in sorted(finding.verdicts.items(), reverse=True) for text in own.warnings}
     for text in finding.verdict.warnings:
         yield warning_line(text, *([Action(f"#{first[text]}", "inspect_step", first[text])] if text in first else []))

@@ -12,7 +12,7 @@ _MOST_ZOOM = 3.0
 
 @dataclass
 class Camera:
-    """(x, y) is the point of the picture that lies in the middle of the pane."""
+    """The position and the zoom of a view. (x, y) is the point of the picture in the middle of the pane."""
 
     x: float = 0
     y: float = 0
@@ -57,7 +57,7 @@ class Camera:
         self.y = _slid(self.y, view.height, (wanted.y, wanted.bottom), (kept.y, kept.bottom))
 
     def bring(self, box: Box, pane: Box) -> None:
-        """Move only if `box` is not in view already."""
+        """Centre `box`, unless it is in view already."""
         if not self.view(pane).holds(box.x, box.y) or not self.view(pane).holds(box.right, box.bottom):
             self.x, self.y = box.centre
 

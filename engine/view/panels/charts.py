@@ -16,11 +16,15 @@ from passlens.engine.view.tabs import CHARTS
 
 
 class Charts(Surface):
+    """The surface that shows the open chart."""
+
     redrawn_on = Change.MOMENT | Change.SELECTION | Change.HOVER | Change.FINDINGS | Change.VIEW
 
     def __init__(self, subject: Subject, selection: Selection, display: Display, do: Do) -> None:
         super().__init__(selection)
-        self._subject, self._display, self._do = subject, display, do
+        self._subject = subject
+        self._display = display
+        self._do = do
         self._plots: list[Plot] = []
         self._made_from: Sequence[object] = ()
         subject.changed.connect(self._on_change)
@@ -30,13 +34,14 @@ class Charts(Surface):
         return CHARTS.titles(self._subject.focus, self._display.chart_tab) | {LOG: "Log"}
 
     def plots(self, box: Box) -> list[Plot]:
-        """Of the chart that is open, or that was before the log."""
+        """The plots of the open chart. While the log is open, those of the last chart."""
         focus = self._subject.focus
         assert focus
         return CHARTS[self._display.chart].make(focus, box)
 
     def draw(self) -> Scene:
-        focus, whole = self._subject.focus, Box(0, 0, self.width, self.height)
+        focus = self._subject.focus
+        whole = Box(0, 0, self.width, self.height)
         if focus is None or focus.moment.after.memory is None or focus.moment.before.memory is None:
             return self._scene._replace(background="panel")
         if self._made_from != (made_from := (self._display.chart, whole, len(focus.moment.run))):

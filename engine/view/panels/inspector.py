@@ -13,8 +13,12 @@ _PATIENCE = 0.015  # seconds
 
 
 class Inspector(Evented):
+    """The inspector's open tab and its page."""
+
     def __init__(self, jobs: Jobs, messages: Messages, subject: Subject) -> None:
-        self._jobs, self._messages, self._subject = jobs, messages, subject
+        self._jobs = jobs
+        self._messages = messages
+        self._subject = subject
         self.tab = "rewrite"
         self.page = Page()
         subject.changed.connect(self._on_change)
@@ -25,7 +29,8 @@ class Inspector(Evented):
 
     def show(self, tab: str) -> None:
         if PAGES[tab] is not PAGES[self.tab]:
-            self.tab, self.page = tab, Page()
+            self.tab = tab
+            self.page = Page()
         self._refresh()
         self.changed.emit(Change.VIEW | Change.PAGE)
 
@@ -45,4 +50,4 @@ class Inspector(Evented):
 
     def _failed(self, error: Exception) -> None:
         self._messages.fail(error)
-        self._arrived(Page("This page cannot be made", str(error)))
+        self._arrived(Page("This page could not be shown", str(error)))

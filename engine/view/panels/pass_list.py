@@ -36,7 +36,10 @@ Groups: TypeAlias = dict[Kind, list[int]]
 
 
 class Row(NamedTuple):
-    """`kind` is start, pass, group, step, idle, off or more. A click runs `activate_row` with its `key`."""
+    """One row of the pass list.
+
+    `kind` is start, pass, group, step, idle, off or more. A click runs `activate_row` with its `key`.
+    """
 
     key: str
     kind: str
@@ -63,15 +66,18 @@ class Row(NamedTuple):
 
 
 class PassList(Evented):
-    """The pass and the group that hold the step on show are open. Others open on request."""
+    """The rows of the pass list. The pass and the group that hold the current step are open; others open on request."""
 
     redrawn_on = Change.RUN | Change.PROGRESS | Change.STEP | Change.FINDINGS | Change.ROWS
 
     def __init__(
         self, jobs: Jobs, document: Document, playhead: Playhead, findings: RunFindings, breakpoints: Breakpoints
     ) -> None:
-        self._jobs, self._document, self._playhead = jobs, document, playhead
-        self._findings, self._breakpoints = findings, breakpoints
+        self._jobs = jobs
+        self._document = document
+        self._playhead = playhead
+        self._findings = findings
+        self._breakpoints = breakpoints
         self._toggled: set[str] = set()
         self._groups: dict[int, Groups] = {}
         document.changed.connect(self._on_change)
@@ -89,7 +95,7 @@ class PassList(Evented):
         self.changed.emit(Change.ROWS)
 
     def rows(self, whole: bool = False) -> list[Row]:
-        """With `whole`, every row is open and every rewrite is listed."""
+        """The visible rows. With `whole`, every row is open and every rewrite is listed."""
         if (timeline := self._document.timeline) is None:
             return []
         run = timeline.run
@@ -119,8 +125,8 @@ class PassList(Evented):
         run, key = self._document.run, f"pass:{turn}"
         steps = range(record.start + 1, min(record.end, len(run)) + 1)
         row = Row(key, "pass", record.name, tip=record.pass_.summary, on=True, name=record.name, turn=turn)
-        lossy = (Tinted("lossy", "warning", True),) * (record.fidelity is LOSSY)
-        if record.name in run.recipe.off:  # and has its box in the row that says so
+        lossy = (Tinted("lossy", "warning", True),) if record.fidelity is LOSSY else ()
+        if record.name in run.recipe.off:  # its check box is in its "off" row
             row = row._replace(on=None, tip="It is switched off, but another pass needs it, or a fork asked for it.")
         if not steps:
             yield row._replace(kind="idle", badges=(*lossy, Tinted("idle")))
@@ -130,7 +136,7 @@ class PassList(Evented):
             key in self._toggled
         )
         details = [Tinted(wording.count(len(steps), "rewrite"))]
-        details += [Tinted(f"·  {wording.duration(record.seconds)}")] * bool(record.seconds)
+        details += [Tinted(f"·  {wording.duration(record.seconds)}")] if record.seconds else []
         yield row._replace(
             badges=(*lossy, Tinted(wording.signed(record.nodes - before), "text"), *self._verdict(steps)),
             details=(*details, *self._peak(record.start, steps[-1])),
@@ -150,7 +156,12 @@ class PassList(Evented):
 
     def _group(self, key: str, rule: str, title: str, steps: Sequence[int], whole: bool) -> Iterator[Row]:
         run = self._document.run
-        is_open, holds = whole or (self._playhead.step in steps) != (key in self._toggled), self._playhead.step in steps
+        is_open = whole or (self._playhead.step in steps) != (key in self._toggled)
+        holds = self._playhead.step in steps
+        menu: tuple[Action, ...] = (
+            Action("Break on this rule", "break_on_rule", rule),
+            Action("Skip this rule everywhere", "skip_rule", steps[0]),
+        )
         yield Row(
             key,
             "group",
@@ -163,11 +174,7 @@ class PassList(Evented):
             current=holds and not is_open,
             breakpoint=Stop("rule", rule) in self._breakpoints.stops,
             tip=f"{title}\n{rule}".strip(),
-            menu=(
-                Action("Break on this rule", "break_on_rule", rule),
-                Action("Skip this rule everywhere", "skip_rule", steps[0]),
-            )
-            * bool(rule),
+            menu=menu if rule else (),
         )
         if not is_open:
             return
@@ -187,9 +194,13 @@ class PassList(Evented):
             yield Row(f"{key}:later", "more", f"{len(later):,} more", 2, first=later[0], last=later[0])
 
     def _grouped(self, turn: int, steps: range, whole: bool) -> Groups:
-        """Extended as the pass goes on, so that each rewrite is read once. Many are read in the background."""
+        """A pass's steps, grouped by rule and effect.
+
+        Each rewrite is read once, as the pass goes on. Large batches are read in the background.
+        """
         groups = self._groups.setdefault(turn, {})
-        unread, run = steps[sum(map(len, groups.values())) :], self._document.run
+        unread = steps[sum(map(len, groups.values())) :]
+        run = self._document.run
 
         def extend(kinds: Sequence[Kind]) -> None:
             known = sum(map(len, groups.values())) - (unread.start - steps.start)
@@ -220,7 +231,7 @@ class PassList(Evented):
 
 
 def _kinds(run: Run, steps: range) -> list[Kind]:
-    """Clean-up is one group, whichever rule did it."""
+    """The rule and the effect of each step. All constant clean-up is one kind, whichever rule did it."""
     effects = (
         (rewrite.rule, effect(rewrite, _NAMED_OPERATORS)) for rewrite in run.trace[steps.start - 1 : steps.stop - 1]
     )

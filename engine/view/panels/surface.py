@@ -16,7 +16,7 @@ Do: TypeAlias = Callable[[str, Argument], None]
 
 
 class Surface(Evented):
-    """Coordinates are pixels from its top left corner."""
+    """The base of the graph, the minimap and the charts. Coordinates are pixels from its top left corner."""
 
     #: The changes after which a front end asks for the scene again.
     redrawn_on: ClassVar[Change]
@@ -48,7 +48,7 @@ class Surface(Evented):
         return region
 
     def click(self, x: float, y: float, extend: bool = False) -> None:
-        """`extend` is true with Shift or Ctrl."""
+        """A click. `extend` is true with Shift or Ctrl."""
 
     def drag(self, x: float, y: float, dx: float, dy: float) -> None:
         """The pointer has moved by (dx, dy) to (x, y) with its button down."""

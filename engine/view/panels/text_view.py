@@ -20,7 +20,9 @@ from passlens.engine.view.steps.timeline import Moment
 if TYPE_CHECKING:
     from passlens.engine.formats.text.printer import PrintedLine
 
-_CONTEXT, _MOST_LINES, _LONGEST_LINE = 4, 10_000, 1000
+_CONTEXT = 4
+_MOST_LINES = 10_000
+_LONGEST_LINE = 1000
 _PATIENCE = 0.08  # seconds
 _PREFIXES = {"added": "+ ", "removed": "- ", "": "  "}
 _PATH = re.compile(r'%"([^"\\]*/[^"\\]*)"')
@@ -30,6 +32,8 @@ _printed: WeakKeyDictionary[Snapshot, list[PrintedLine]] = WeakKeyDictionary()
 
 
 class TextLine(NamedTuple):
+    """One line of the Text view."""
+
     text: str
     #: added, removed, muted for a gap, or empty.
     role: str = ""
@@ -48,11 +52,13 @@ def text_diff(moment: Moment) -> list[TextLine]:
         lines = list(
             _with_gaps(lines, {number + offset for number in changed for offset in range(-_CONTEXT, _CONTEXT + 1)})
         )
-    return _shortened(lines[:_MOST_LINES]) + [_gap(len(lines) - _MOST_LINES, "more line")] * (len(lines) > _MOST_LINES)
+    return _shortened(lines[:_MOST_LINES]) + (
+        [_gap(len(lines) - _MOST_LINES, "more line")] if len(lines) > _MOST_LINES else []
+    )
 
 
 def _shortened(lines: Sequence[TextLine]) -> list[TextLine]:
-    """Exporters name values by long paths. Each is cut to the end that tells it from the others on show."""
+    """Shorten the long paths by which exporters name values, each to the end that tells it from the others."""
     texts = [_REPEATED_NAME.sub(r"\1", each.text[: 4 * _LONGEST_LINE]) for each in lines]
     ends = wording.distinct_ends({path for text in texts for path in _PATH.findall(text)})
     texts = [_PATH.sub(lambda found: f'%"{ends[found[1]]}"', text)[:_LONGEST_LINE] for text in texts]
@@ -108,8 +114,12 @@ def _gap(number: int, noun: str) -> TextLine:
 
 
 class TextView(Evented):
+    """The lines of the Text view at the current step. They are made only while that view is open."""
+
     def __init__(self, jobs: Jobs, playhead: Playhead, display: Display) -> None:
-        self._jobs, self._playhead, self._display = jobs, playhead, display
+        self._jobs = jobs
+        self._playhead = playhead
+        self._display = display
         self.lines: list[TextLine] = []
         self._of: Moment | None = None
         playhead.arrived.connect(self._refresh)

@@ -9,7 +9,7 @@ from passlens.engine.view.panels.minimap import Minimap
 
 
 class View(NamedTuple):
-    """The step, the selection and the mode are the session's. The picture is the view's, since it is fitted to it."""
+    """One canvas and its minimap. The step, the selection and the mode are shared with the session's other views."""
 
     canvas: Canvas
     minimap: Minimap

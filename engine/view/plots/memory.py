@@ -44,8 +44,9 @@ def _node_region(moment: Moment, plot: Plot, x: float) -> Region:
 
 
 def _node_axes(moment: Moment, box: Box, title: str, high: float) -> Plot:
-    memory, counted = moment.after.measured(), wording.sizes_text(moment.after.measured())
-    note = " · ".join(filter(None, (counted, "no reuse", f"weights {memory.weights.as_bytes()} apart")))
+    memory = moment.after.measured()
+    counted = wording.sizes_text(moment.after.measured())
+    note = " · ".join(filter(None, (counted, "no buffer reuse", f"weights not counted: {memory.weights.as_bytes()}")))
     plot = Plot(box, title, note, len(memory.curve.nodes), high)
     plot.nodes = memory.curve.nodes
     plot.ticks("post-dfs index", lambda place: moment.after.index.get(memory.curve.nodes[place], 0))
@@ -54,8 +55,11 @@ def _node_axes(moment: Moment, box: Box, title: str, high: float) -> Plot:
 
 def _live_bytes(moment: Moment, box: Box) -> Plot:
     before, after = moment.before, moment.after
-    memory, high = after.measured(), max(before.peak, after.peak) * 1.06
-    was = f"{wording.brief_bytes(before.peak_amount)} → " * (format_bytes(before.peak) != format_bytes(after.peak))
+    memory = after.measured()
+    high = max(before.peak, after.peak) * 1.06
+    was = (
+        f"{wording.brief_bytes(before.peak_amount)} → " if format_bytes(before.peak) != format_bytes(after.peak) else ""
+    )
     plot = _node_axes(
         moment, box, f"Peak at {after.title(memory.peak_node)}: {was}{after.peak_amount.as_bytes()}", high
     )
@@ -65,7 +69,7 @@ def _live_bytes(moment: Moment, box: Box) -> Plot:
     plot.shapes += [Path([*outline, *floor], "accent", opacity=0.22), Path(outline, stroke="accent")]
     if moment.diff:
         old = plot.staircase(before.measured().curve.known, _aligned(moment))
-        plot.shapes[-1:-1] = [Path(old, stroke="muted", dash=(4, 3))] * (old != outline)
+        plot.shapes[-1:-1] = [Path(old, stroke="muted", dash=(4, 3))] if old != outline else []
     if memory.curve.has_unknowns:
         plot.flag([count > 0 for count in memory.curve.unknown], "plus tensors of unknown size")
     plot.probe = partial(_node_region, moment)  # not bound to the plot: such a cycle would keep the moment alive
@@ -74,10 +78,12 @@ def _live_bytes(moment: Moment, box: Box) -> Plot:
 
 
 def _aligned(moment: Moment) -> list[float]:
-    """For each node of the curve before, its place on the curve after. One that is gone takes its forerunner's."""
+    """For each node of the curve before, its place on the curve after. A removed node takes the previous one's."""
     assert moment.diff
     places = {id: place for place, id in enumerate(moment.after.measured().curve.nodes)}
-    survivors, aligned, last = moment.diff.survivors, [], 0.0
+    survivors = moment.diff.survivors
+    aligned = []
+    last = 0.0
     for id in moment.before.measured().curve.nodes:
         last = places.get(survivors.get(id, id), last)
         aligned.append(last)
@@ -101,7 +107,9 @@ def _lifetimes(moment: Moment, box: Box) -> Plot:
     plot.grid(byte_ticks(high, plot.area.height), lambda value: format_bytes(int(value)))
     for first, last, low, top, id in placed:
         bar = Box(plot.x(first), plot.y(top), max(plot.x(last + 1) - plot.x(first), 1), plot.y(low) - plot.y(top))
-        plot.shapes.append(Rect(bar, moment.after.module.nodes[id].op.family.value, "edge" * (bar.width > 3), 0.5))
+        plot.shapes.append(
+            Rect(bar, moment.after.module.nodes[id].op.family.value, "edge" if bar.width > 3 else "", 0.5)
+        )
         plot.regions.append(
             Region(bar, "live_at", str(Pick(AFTER, id)), f"{moment.after.title(id)}: {format_bytes(top - low)}")
         )

@@ -23,7 +23,9 @@ def numbers_chart(focus: Focus, box: Box) -> list[Plot]:
 def _errors(focus: Focus, box: Box) -> Plot:
     from passlens.engine.debug.verifying.comparison import RTOL
 
-    moment, finding, tolerance = focus.moment, focus.findings.finding, focus.judging.tolerance
+    moment = focus.moment
+    finding = focus.findings.finding
+    tolerance = focus.judging.tolerance
     plot = Plot(box, "Error of each rewrite", "", len(moment.run) + 1, _HIGHEST_ERROR, _LOWEST_ERROR)
     if finding is None:
         plot.invite("Click to verify: every rewrite is run on seeded inputs, or on yours", "verify")
@@ -39,19 +41,19 @@ def _errors(focus: Focus, box: Box) -> Plot:
     )
     plot.ticks("step")
     plot.shapes.append(plot.upright(moment.after.step, "accent"))
-    if tolerance.keys() <= {"rtol"}:  # any other limit is not one on this error
+    if tolerance.keys() <= {"rtol"}:  # the other limits do not apply to the error that is plotted
         limit = plot.y(height(tolerance.get("rtol", RTOL)))
         plot.shapes.append(Path([(plot.area.x, limit), (plot.area.right, limit)], stroke="warning", dash=(5, 4)))
         plot.remark(limit - 9, "tolerance")
 
-    def gravity(step: int) -> tuple[bool, bool, float]:
+    def severity(step: int) -> tuple[bool, bool, float]:
         verdict = finding.verdicts[step]
         return verdict.differs, not verdict.is_green, verdict.error
 
     worst: dict[int, int] = {}
-    for step in sorted(finding.verdicts, key=gravity):
+    for step in sorted(finding.verdicts, key=severity):
         worst[int(plot.x(step) / 3)] = step
-    for step in sorted(worst.values(), key=gravity):
+    for step in sorted(worst.values(), key=severity):
         verdict = finding.verdicts[step]
         plot.dot(step, height(verdict.error), role_of(verdict), 5 if verdict.is_green else 9)
         tip = f"#{step} {moment.run.trace[step - 1].rule}: {verdict}"
@@ -60,9 +62,10 @@ def _errors(focus: Focus, box: Box) -> Plot:
 
 
 def _name_the_verdict(plot: Plot, verdict: Verdict, box: Box) -> None:
-    """That of the whole run, which may be amber or red although every dot is green."""
+    """Write the whole run's verdict on the plot. It may be amber or red although every dot is green."""
     warnings = f", with {wording.count(len(verdict.warnings), 'warning')}" if verdict.warnings else ""
-    text, room = f"whole run: {verdict.status.value}{warnings}", box.width / 2
+    text = f"whole run: {verdict.status.value}{warnings}"
+    room = box.width / 2
     plot.shapes.append(
         Text(plot.area.right, box.y + 13, wording.elide(text, room, 11), room, 11, role_of(verdict), "end")
     )

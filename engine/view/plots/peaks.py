@@ -19,7 +19,9 @@ def peak_per_step(moment: Moment, findings: Findings, box: Box) -> Plot:
     changes = ((peaks[step].change_from(peaks[last]), step) for last, step in pairwise(steps))
     moves = [(change, step, peaks[step].known) for change, step in changes if change]
     moves.sort(key=lambda move: (abs(move[0]), -move[1]))
-    note = f"biggest move {wording.signed_bytes(moves[-1][0])} at #{moves[-1][1]}" if moves else "no step moves it"
+    note = (
+        f"biggest move {wording.signed_bytes(moves[-1][0])} at #{moves[-1][1]}" if moves else "no step changes the peak"
+    )
     if any(peak.unknown for peak in peaks.values()):
         note = "a lower bound, since some sizes are unknown"
     high = max(values, default=moment.after.peak) * 1.06

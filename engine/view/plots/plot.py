@@ -21,7 +21,9 @@ class Plot:
         self.area = Box(
             box.x + _LEFT, box.y + _TOP, max(box.width - _LEFT - _RIGHT, 1), max(box.height - _TOP - _BOTTOM, 1)
         )
-        self._length, self._low, self._span = max(length, 1), low, (high - low) or 1
+        self._length = max(length, 1)
+        self._low = low
+        self._span = (high - low) or 1
         room = box.width - 12 - _RIGHT
         used = min(wording.text_width(title, 12) * 1.16 + 12, room)
         self.shapes: list[Shape] = [Text(box.x + 12, box.y + 13, wording.elide(title, room), room, bold=True)]
@@ -53,7 +55,8 @@ class Plot:
             self.shapes.append(Text(self.area.x - 7, y, label(value), _LEFT - 10, 11, "muted", "end"))
 
     def ticks(self, name: str, label: Callable[[int], object] = lambda value: value) -> None:
-        y, end = self.area.bottom + 11, self.area.right - wording.text_width(name, 11) - 26
+        y = self.area.bottom + 11
+        end = self.area.right - wording.text_width(name, 11) - 26
         for value in range(0, int(self._length), max(int(round_step(self._length, self.area.width / 50)), 1)):
             if self.x(value) < end:
                 self.shapes.append(Text(self.x(value), y, f"{label(value):,}", 70, 11, "muted", "middle"))
@@ -80,7 +83,7 @@ class Plot:
         self.remark(self.area.y + 7, meaning)
 
     def remark(self, y: float, text: str) -> None:
-        """Words at the right, on a ground of their own, since a curve may pass behind them."""
+        """Write a note at the right, on a background of its own, since a curve may pass behind it."""
         width = min(wording.text_width(text, 11) + 8, self.area.width)
         ground = Box(self.area.right - width - 2, y - 7, width, 14)
         self.shapes += [
@@ -89,7 +92,7 @@ class Plot:
         ]
 
     def invite(self, text: str, command: str) -> None:
-        """Words in place of data that a click would bring."""
+        """Show a prompt in place of the data. A click on it runs `command`."""
         self.shapes.append(Text(*self.area.centre, text, self.area.width, fill="muted", anchor="middle"))
         self.regions.append(Region(self.area, command))
 

@@ -58,7 +58,7 @@ QUERIES = [
     ("affine", "1 rewrite", "#1"),
     ("is:peak", "1 node"),
     ("is:added", "No hits"),
-    ("is:odd", "", "is:odd means nothing"),
+    ("is:odd", "", "is:odd is not a search term"),
 ]
 # The report says that it cannot answer these.
 BEYOND_A_REPORT = [

@@ -62,7 +62,7 @@ def test_which_rewrite_broke_the_numbers(user, tmp_path):
     user.answer(tmp_path / "repro")
     assert formats.load(next((tmp_path / "repro").glob("*.onnx"))).call_count <= 10
     user.press("Skip", user.window.inspector)
-    assert user.notice.startswith("Without #")
+    assert user.notice.startswith("Verdict without #")
     assert user.session.notice.level == "good"
 
 

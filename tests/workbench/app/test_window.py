@@ -168,7 +168,7 @@ def test_repeats_of_a_held_key_do_not_pile_up(user, key, text):
 
 def test_a_name_is_not_asked_for_a_file_that_cannot_be_made(user):
     open_in(user, "example:convnet")
-    for command, cause in [("export_repro", "find a culprit first"), ("new_rule", "select the nodes")]:
+    for command, cause in [("export_repro", "choose Find culprit first"), ("new_rule", "select the nodes")]:
         user.window.command(command)
         user.wait()
         assert (QApplication.activeModalWidget(), cause in user.notice) == (None, True)

@@ -74,7 +74,7 @@ def test_reopening_runs_no_rule_file_until_asked(returning, tmp_path):
         user.session.follow_rule_files()
         user.wait()
         assert rewrites(user) == fresh != made
-        assert "Left out until you ask" in user.notice and "a.py" in user.notice and not ran.exists()
+        assert "Not run again until you ask" in user.notice and "a.py" in user.notice and not ran.exists()
     user.press("Run them again")
     assert rewrites(user) == made and ran.exists()
     assert user.notice.startswith("Verdict")
@@ -115,7 +115,7 @@ def test_breakpoints_are_listed_and_have_conditions(user, model):
     assert user.notice == f"Stopped on rule {FOLD}, if norm3."
     user.click_link("any rewrite")
     user.do("set_condition", "is:nothing")
-    assert "means nothing" in user.notice
+    assert "is not a search term" in user.notice
     user.do("set_condition", "op:Conv /[14]$/")
     user.key(Qt.Key.Key_Home)
     stopped = []
@@ -134,7 +134,7 @@ def test_the_opset_and_the_target_are_set_and_undone(user, tmp_path):
     user.click_link("Use it")
     assert user.session.run.result.call_count < before
     assert user.notice.startswith(f"With opset {user.session.run.recipe.opset}: nodes {before} → ")
-    for label, target in ("None: lower nothing before export", None), ("onnx", "onnx"):
+    for label, target in ("No target: lower nothing until export", None), ("onnx", "onnx"):
         user.do("set_target")
         user.press(label)
         assert user.session.run.recipe.target == target

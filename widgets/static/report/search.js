@@ -24,7 +24,8 @@ export const NODE_TESTS = {
   is(typed, { states, language }) {
     const state = typed.toLowerCase();
     if (language.states.includes(state)) return among(states[state]);
-    throw new Unanswerable(`is:${state} means nothing; try ${language.states.map((each) => `is:${each}`).join(", ")}`);
+    const states = language.states.map((each) => `is:${each}`).join(", ");
+    throw new Unanswerable(`is:${state} is not a search term; try ${states}`);
   },
 };
 
