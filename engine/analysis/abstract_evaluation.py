@@ -45,10 +45,10 @@ _SPARE_STEPS = 200_000
 _STEPS_PER_NODE = 20
 
 
-class Frame(dict[int, Any]):
+class AbstractFrame(dict[int, Any]):
     """The values of one run of a function's body, by node id."""
 
-    def __init__(self, parent: Frame | None, bound: dict[str, Dim] | None = None) -> None:
+    def __init__(self, parent: AbstractFrame | None, bound: dict[str, Dim] | None = None) -> None:
         self.parent = parent
         #: What the sizes in the parameters' types are at this call.
         self.sizes: dict[str, Dim] = {**(parent.sizes if parent is not None else {}), **(bound or {})}
@@ -63,17 +63,17 @@ class Frame(dict[int, Any]):
         return value
 
 
-class Place(NamedTuple):
+class ResidualScope(NamedTuple):
     """A scope of the residual program, and the lets that it has so far."""
 
     scope: Scope | None
     lets: list[tuple[Ref, Ref]]
 
 
-class Closure:
+class AbstractClosure:
     """A `fn` with the values that it captured. A global one has a `name`."""
 
-    def __init__(self, function: Ref, frame: Frame | None, home: Place, name: str = "") -> None:
+    def __init__(self, function: Ref, frame: AbstractFrame | None, home: ResidualScope, name: str = "") -> None:
         self.function = function
         self.frame = frame
         self.home = home
@@ -83,7 +83,7 @@ class Closure:
         self.residual: Ref | None = None
 
 
-class Cell(NamedTuple):
+class AbstractCell(NamedTuple):
     """A mutable cell during abstract evaluation. It is identified by its node."""
 
     ref: Ref
@@ -93,7 +93,7 @@ class Cell(NamedTuple):
         return self.ref.type
 
 
-#: A node, a Python tuple of values, a `Closure` or a `Cell`.
+#: A node, a Python tuple of values, a `AbstractClosure` or a `AbstractCell`.
 Value: TypeAlias = Any
 
 
@@ -113,16 +113,16 @@ class Evaluator:
         self.steps_left = _SPARE_STEPS + _STEPS_PER_NODE * len(source.nodes)
         self._copied: set[int] = set()
 
-    def call(self, id: int, callee: Value, arguments: list[Value], frame: Frame) -> Deep[Value]:
+    def call(self, id: int, callee: Value, arguments: list[Value], frame: AbstractFrame) -> Deep[Value]:
         raise NotImplementedError
 
-    def branch(self, id: int, condition: Value, frame: Frame) -> Deep[Value]:
+    def branch(self, id: int, condition: Value, frame: AbstractFrame) -> Deep[Value]:
         raise NotImplementedError
 
-    def operate(self, id: int, op: Operator, operands: list[Value], frame: Frame) -> Deep[Value]:
+    def operate(self, id: int, op: Operator, operands: list[Value], frame: AbstractFrame) -> Deep[Value]:
         raise NotImplementedError
 
-    def residual_function(self, closure: Closure) -> Deep[Ref]:
+    def residual_function(self, closure: AbstractClosure) -> Deep[Ref]:
         raise NotImplementedError
 
     def needs_let(self, ref: Ref) -> bool:
@@ -130,16 +130,16 @@ class Evaluator:
 
     def rebuild(self, b: Transaction, function: Ref) -> Deep[Ref]:
         """Stage the residual form of a global function."""
-        self.b, self.place = b, Place(None, [])
-        self.store: dict[Cell, Value] = {}
+        self.b, self.place = b, ResidualScope(None, [])
+        self.store: dict[AbstractCell, Value] = {}
         self._leaves: dict[int, Value] = {}
-        self._outermost = frame = Frame(None)
+        self._outermost = frame = AbstractFrame(None)
         return (yield self.function(function, frame))
 
-    def function(self, function: Ref, frame: Frame) -> Deep[Ref]:
+    def function(self, function: Ref, frame: AbstractFrame) -> Deep[Ref]:
         """Stage a `fn` whose arguments are unknown. It may be called at any time, so it starts with no known cell."""
         b, outer, store = self.b, self.place, self.store
-        self.enter(Place(scope := Scope(outer.scope), []))
+        self.enter(ResidualScope(scope := Scope(outer.scope), []))
         self.store, params = {}, []
         for param in function.operands[:-1]:
             type_ = types.map_sizes(param.type, lambda dim: sizes.substitute(dim, frame.sizes))
@@ -151,22 +151,22 @@ class Evaluator:
         self.store = store
         return b.add(Fn(scope=scope), *params, body, **function.node.labels)
 
-    def inline(self, closure: Closure, arguments: Sequence[Value]) -> Deep[Value]:
+    def inline(self, closure: AbstractClosure, arguments: Sequence[Value]) -> Deep[Value]:
         *params, body = closure.function.node.inputs
         if len(params) != len(arguments):
             raise IllTyped(f"a function of {len(params)} parameters is called with {len(arguments)} arguments")
         wanted, given = TupleType(tuple(self.nodes[id].type for id in params)), type_of(tuple(arguments))
-        frame = Frame(closure.frame, None if wanted == given else types.bind_sizes(wanted, given))
+        frame = AbstractFrame(closure.frame, None if wanted == given else types.bind_sizes(wanted, given))
         frame.update(zip(params, arguments, strict=True))
         return (yield self.block(closure.function.as_a(Fn).scope, body, frame))
 
-    def block(self, scope: Scope, result: int, frame: Frame) -> Deep[Value]:
+    def block(self, scope: Scope, result: int, frame: AbstractFrame) -> Deep[Value]:
         steps = self.flow.steps[scope]
         self.steps_left -= len(steps) + 1
         for id in steps:
             op, inputs = self.nodes[id][:2]
             if isinstance(op, Fn):
-                value: Value = Closure(self.source[id], frame, self.place)
+                value: Value = AbstractClosure(self.source[id], frame, self.place)
             elif isinstance(op, If):
                 value = yield self.branch(id, self.read(inputs[0], frame), frame)
             elif isinstance(op, OperatorValue):
@@ -186,23 +186,25 @@ class Evaluator:
             self._assign(frame, id, value)
         return self.read(result, frame)
 
-    def arm(self, id: int, taken: bool, frame: Frame) -> Deep[Value]:
+    def arm(self, id: int, taken: bool, frame: AbstractFrame) -> Deep[Value]:
         """Evaluate one branch of an `if` in the present place."""
         op, inputs = self.source[id].as_a(If), self.nodes[id].inputs
         return self.block(op.then_scope, inputs[1], frame) if taken else self.block(op.else_scope, inputs[2], frame)
 
-    def arms(self, id: int, frame: Frame) -> Deep[list[tuple[Place, Value]]]:
+    def arms(self, id: int, frame: AbstractFrame) -> Deep[list[tuple[ResidualScope, Value]]]:
         """Evaluate each branch in a new place, on a copy of the store."""
         outer, store, found = self.place, self.store, []
         for taken in (True, False):
-            self.enter(place := Place(Scope(outer.scope), []))
+            self.enter(place := ResidualScope(Scope(outer.scope), []))
             self.store = dict(store)
             found.append((place, (yield self.arm(id, taken, frame))))
         self.enter(outer)
         self.store = store
         return found
 
-    def joined(self, id: int, condition: Value, arms: Sequence[tuple[Place, Value]], frame: Frame) -> Deep[Ref]:
+    def joined(
+        self, id: int, condition: Value, arms: Sequence[tuple[ResidualScope, Value]], frame: AbstractFrame
+    ) -> Deep[Ref]:
         """Stage the `if` of two evaluated branches."""
         outer, results = self.place, []
         for place, value in arms:
@@ -212,14 +214,14 @@ class Evaluator:
         op = If(then_scope=arms[0][0].scope, else_scope=arms[1][0].scope)  # type: ignore[arg-type]
         return (yield self.emit(id, op, [condition, *results], frame))
 
-    def emit(self, id: int, op: Operator, operands: Sequence[Value], frame: Frame) -> Deep[Ref]:
+    def emit(self, id: int, op: Operator, operands: Sequence[Value], frame: AbstractFrame) -> Deep[Ref]:
         """Stage what is left of node `id`."""
         inputs = []
         for value in operands:
             inputs.append(value if value is None or type(value) is Ref else (yield self.residual(value)))
         return self.bound(self.copy(id, op, inputs, frame))
 
-    def copy(self, id: int, op: Operator, inputs: Sequence[Ref | None], frame: Frame) -> Ref:
+    def copy(self, id: int, op: Operator, inputs: Sequence[Ref | None], frame: AbstractFrame) -> Ref:
         b, node = self.b, self.nodes[id]
         before = self.source.input_types(node)
         # An unknown size in the old type can stand for one copy only.
@@ -248,19 +250,19 @@ class Evaluator:
             for field in value:
                 fields.append((yield self.residual(field)))
             return self.bound(self.b.tuple_(fields))
-        if type(value) is Closure:
+        if type(value) is AbstractClosure:
             return (yield self.residual_function(value))
-        return value.ref if type(value) is Cell else value
+        return value.ref if type(value) is AbstractCell else value
 
     def close(self, result: Value) -> Deep[Ref]:
         """The result of the present place, under its lets."""
         body = yield self.residual(result)
         return self.b.lets(self.place.lets, body)
 
-    def enter(self, place: Place) -> None:
+    def enter(self, place: ResidualScope) -> None:
         self.place, self.b.scope = place, place.scope
 
-    def read(self, id: int, frame: Frame) -> Value:
+    def read(self, id: int, frame: AbstractFrame) -> Value:
         id = self.flow.source(id)
         node = self.nodes[id]
         if node.scope is not None:
@@ -268,12 +270,12 @@ class Evaluator:
         if id not in self._leaves:
             if isinstance(node.op, Global):
                 name = node.op.function
-                self._leaves[id] = Closure(self.source.function(name), None, Place(None, []), name)
+                self._leaves[id] = AbstractClosure(self.source.function(name), None, ResidualScope(None, []), name)
             else:
                 self._leaves[id] = self.b[id] if self.b.module.nodes.get(id) is node else self.b.stage(node)
         return self._leaves[id]
 
-    def _assign(self, frame: Frame, id: int, value: Value) -> None:
+    def _assign(self, frame: AbstractFrame, id: int, value: Value) -> None:
         frame[id] = value
         if frame is self._outermost and type(value) is Ref and id in self.b.module.nodes:
             lets = self.place.lets

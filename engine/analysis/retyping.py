@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from contextlib import suppress
 
-from passlens.engine.analysis.never_empty import NonzeroSizes
+from passlens.engine.analysis.nonzero_sizes import NonzeroSizes
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import UNSIZED, Let, Module, Transaction, Type, size_names, sizes, types
 from passlens.engine.ir.inference import infer, name_unknowns

@@ -1,4 +1,4 @@
-"""Where a difference in the last place of a float would become a large one.
+"""Finding where a float's rounding error would be magnified.
 
 A step function turns it into a whole step: 800 becomes 799. That is likely only for a value that can sit exactly on
 an edge, as sizes, whole numbers and their ratios do. After a product with trained weights no value does but by chance,
@@ -25,7 +25,9 @@ _Wanted = Callable[[Ref, Ref], bool]
 _SAMPLED_WEIGHTS = 1024
 
 
-class _Origin(IntEnum):
+class _DataKind(IntEnum):
+    """What kind of data a value is computed from."""
+
     #: Constants and the sizes of inputs.
     SIZES = 0
     #: The elements of inputs.
@@ -34,16 +36,16 @@ class _Origin(IntEnum):
 
 
 class Sensitivity:
-    """Answers on demand and remembers, so that all the questions about a module cost one walk of it for each kind."""
+    """The sensitivity of a module's values to rounding. Results are cached, so each kind of question costs one walk."""
 
     def __init__(self, module: Module) -> None:
         self._module = module
-        self._origins: dict[int, _Origin] = {}
+        self._origins: dict[int, _DataKind] = {}
         self._blending: set[int] = set()
         self._ahead: dict[_Wanted, dict[int, int]] = {_steps: {}, _amplifies: {}}
 
     def is_blended(self, value: Ref) -> bool:
-        return self._origin(value.id) is _Origin.BLENDED
+        return self._origin(value.id) is _DataKind.BLENDED
 
     def blends(self, ref: Ref) -> bool:
         """Whether it is itself a product with trained weights, or a normalisation, of data."""
@@ -123,7 +125,7 @@ class Sensitivity:
                 found.setdefault(module.functions[node.op.function], []).append(id)
         return found
 
-    def _origin(self, start: int) -> _Origin:
+    def _origin(self, start: int) -> _DataKind:
         module, origins = self._module, self._origins
         if start not in origins:
 
@@ -132,22 +134,22 @@ class Sensitivity:
 
             for id in post_order(module.nodes, [start], inputs=unknown_operands):
                 origins[id] = (
-                    _Origin.SIZES if _is_of_sizes(module.nodes[id]) else self._origin_from_operands(module[id])
+                    _DataKind.SIZES if _is_of_sizes(module.nodes[id]) else self._origin_from_operands(module[id])
                 )
         return origins[start]
 
-    def _origin_from_operands(self, ref: Ref) -> _Origin:
+    def _origin_from_operands(self, ref: Ref) -> _DataKind:
         origins, op = self._origins, ref.op
         if isinstance(op, Var):
-            return _Origin.SIZES if op.default is not None else _Origin.DATA
-        origin = max((origins[id] for id in ref.node.inputs if id), default=_Origin.SIZES)
-        if origin is not _Origin.SIZES and _may_blend(ref):
-            weights = (each for each in ref.operands[:2] if origins[each.id] is _Origin.SIZES)
-            if origin is _Origin.BLENDED or isinstance(op, Normalisation) or any(map(_looks_trained, weights)):
+            return _DataKind.SIZES if op.default is not None else _DataKind.DATA
+        origin = max((origins[id] for id in ref.node.inputs if id), default=_DataKind.SIZES)
+        if origin is not _DataKind.SIZES and _may_blend(ref):
+            weights = (each for each in ref.operands[:2] if origins[each.id] is _DataKind.SIZES)
+            if origin is _DataKind.BLENDED or isinstance(op, Normalisation) or any(map(_looks_trained, weights)):
                 self._blending.add(ref.id)
-                return _Origin.BLENDED
-        if origin is _Origin.BLENDED and op.computes and holds_integers(ref.type) and _is_whole(ref):
-            return _Origin.DATA
+                return _DataKind.BLENDED
+        if origin is _DataKind.BLENDED and op.computes and holds_integers(ref.type) and _is_whole(ref):
+            return _DataKind.DATA
         return origin
 
 
@@ -161,7 +163,10 @@ def _may_blend(ref: Ref) -> bool:
 
 
 def _looks_trained(weights: Ref) -> bool:
-    """Whole weights make exact sums of whole data. Those that are quantised, or are computed, count as trained."""
+    """Whether a weight looks trained, so that a product with it rounds anyway.
+
+    Whole weights make exact sums of whole data. Those that are quantised, or are computed, count as trained.
+    """
     tensor = weights.tensor if weights.is_const else getattr(weights.op, "default", None)
     if not isinstance(tensor, Tensor) or tensor.storage:
         return True
@@ -184,7 +189,10 @@ def _is_whole(ref: Ref) -> bool:
 
 
 def _steps(value: Ref, reader: Ref) -> bool:
-    """Quantising is no step function here: a model that quantises is made to bear an error of one step."""
+    """Whether a reader is a step function of the value.
+
+    Quantising is no step function here: a model that quantises is made to bear an error of one step.
+    """
     if holds_integers(value.type):
         return False
     op = reader.op

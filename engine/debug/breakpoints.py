@@ -1,4 +1,4 @@
-"""Places to stop at, for `Run.next_stop`. Any function from a `Step` to a bool is a breakpoint."""
+"""Breakpoints for `Run.next_stop`. Any function from a `Step` to a bool is a breakpoint."""
 
 from __future__ import annotations
 

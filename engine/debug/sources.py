@@ -125,7 +125,10 @@ def _target_of_file(path: AnyPath) -> str | None:
 
 
 def _run_that_holds_on(inputs: Inputs, recipe: Recipe) -> Run:
-    """A name to which the feeds give several sizes proves nothing, so that every rewrite holds on them."""
+    """A run whose rewrites hold on the user's feeds.
+
+    A name to which the feeds give several sizes proves nothing, so that every rewrite holds on them.
+    """
     from passlens.engine.debug.verifying.feeds.contradicted_sizes import overruled_names
 
     start = replace(recipe, shapes={}).load()  # a shape would fix the names in it

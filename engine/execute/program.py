@@ -105,7 +105,7 @@ class Program:
 
 
 class TunedProgram(Program):
-    """A program that learns from each run on the plain plan, and does later ones on a tuned plan while that fits."""
+    """A program that records shapes on its first executions, and then uses a plan tuned to them while they hold."""
 
     def __init__(self, module: Module) -> None:
         super().__init__(module)
@@ -161,5 +161,8 @@ def _computing(seed: int | None) -> Iterator[None]:
 
 @cache
 def _keep_freed_memory() -> None:
-    """glibc hands each large block back, so that its pages fault anew, until it has seen a larger one freed."""
+    """Keep glibc from returning freed memory to the system.
+
+    glibc hands each large block back, so that its pages fault anew, until it has seen a larger one freed.
+    """
     np.empty(_LARGEST_KEPT_BLOCK, np.uint8)

@@ -50,7 +50,7 @@ def _identity(op: Foreign) -> str:
 
 def _result_types(ref: Ref) -> list[Type]:
     """The inferred types, or else those that the file declares."""
-    from passlens.engine.formats.onnx.envelope import declared_types
+    from passlens.engine.formats.onnx.metadata import declared_types
 
     declared = declared_types(ref.module.info)
     items = {user.op.index: user for user in ref.users if isinstance(user.op, Item)} if ref.op.outputs > 1 else {0: ref}

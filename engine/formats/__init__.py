@@ -78,7 +78,7 @@ def load(
         whole = _read(source, options._replace(dims={}, shapes={}))
         module = options.fix_sizes_in(with_signature(whole, signature))
     if opset is not None:
-        from passlens.engine.formats.onnx.envelope import checked_opset
+        from passlens.engine.formats.onnx.metadata import checked_opset
 
         module = module.copy() if module is source else module
         module.info = module.info._replace(opset=checked_opset(opset))

@@ -35,7 +35,7 @@ class Description(NamedTuple):
 
 
 def describe_onnx(info: ModelInfo) -> Description:
-    from passlens.engine.formats.onnx.envelope import opened
+    from passlens.engine.formats.onnx.metadata import opened
 
     model = opened(info)
     facts = [

@@ -5,7 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from passlens.engine.analysis.abstract_evaluation import Cell, Closure, Evaluator, Frame, Place, Value, type_of
+from passlens.engine.analysis.abstract_evaluation import (
+    AbstractCell,
+    AbstractClosure,
+    AbstractFrame,
+    Evaluator,
+    ResidualScope,
+    Value,
+    type_of,
+)
 from passlens.engine.analysis.calls import recursive_functions
 from passlens.engine.errors import ExportError
 from passlens.engine.ir import (
@@ -78,7 +86,7 @@ def _holds_code(type_: Type) -> bool:
 class _Jump(NamedTuple):
     """A branch's final call of a continuation from outside it. Both branches of an `if` can share one copy of it."""
 
-    continuation: Closure
+    continuation: AbstractClosure
     value: Value
 
 
@@ -91,19 +99,19 @@ class _Flattener(Evaluator):
         self.wanted = [MAIN]
         self._named = {MAIN}
         #: What Invoke has written into each allocated tensor.
-        self._filled: dict[Cell, Value] = {}
+        self._filled: dict[AbstractCell, Value] = {}
 
-    def function(self, function: Ref, frame: Frame) -> Deep[Ref]:
+    def function(self, function: Ref, frame: AbstractFrame) -> Deep[Ref]:
         if function.id == self.source.main.id and CPS.of(function.node):
             *params, continuation, body = function.node.inputs
             frame[continuation] = _Identity()
             function = Ref(self.source, function.id, function.node._replace(inputs=(*params, body), annotations={}))
         return super().function(function, frame)
 
-    def call(self, id: int, callee: Value, arguments: list[Value], frame: Frame) -> Deep[Value]:
+    def call(self, id: int, callee: Value, arguments: list[Value], frame: AbstractFrame) -> Deep[Value]:
         if type(callee) is _Identity:
             return arguments[0]
-        if type(callee) is not Closure:
+        if type(callee) is not AbstractClosure:
             raise ExportError(f"the function that {self.source[id]} calls is known only at run time; {_ADVICE}")
         if callee.function.id in self.flow.recursive or self.steps_left < 0:
             name = callee.name or callee.function.node.value_name or "fn"
@@ -120,13 +128,13 @@ class _Flattener(Evaluator):
             return _Jump(callee, *arguments)
         return (yield self.inline(callee, arguments))
 
-    def branch(self, id: int, condition: Value, frame: Frame) -> Deep[Value]:
+    def branch(self, id: int, condition: Value, frame: AbstractFrame) -> Deep[Value]:
         condition = yield self.residual(condition)
         known = condition.type.ints if isinstance(condition.type, TensorType) else None
         # In continuation-passing style the type is `any`, and does not tell what the branches hand on.
         if known and (_holds_code(type_ := self.nodes[id].type) or isinstance(type_, AnyType)):
             return (yield self.arm(id, bool(known[0]), frame))
-        arms: list[tuple[Place, Value]] = yield self.arms(id, frame)
+        arms: list[tuple[ResidualScope, Value]] = yield self.arms(id, frame)
         targets = {value.continuation if type(value) is _Jump else None for _, value in arms}
         if len(targets) > 1:
             raise ExportError(f"the branches of {self.source[id]} go on in different ways; {_ADVICE}")
@@ -137,13 +145,13 @@ class _Flattener(Evaluator):
         result = yield self.joined(id, condition, arms, frame)
         return (yield self.call(id, target, [result], frame)) if target else result
 
-    def operate(self, id: int, op: Operator, operands: list[Value], frame: Frame) -> Deep[Value]:
+    def operate(self, id: int, op: Operator, operands: list[Value], frame: AbstractFrame) -> Deep[Value]:
         if isinstance(op, Marker):
             return operands[0]
         if isinstance(op, AllocStorage):
             return ()
         if isinstance(op, NewRef | AllocTensor):
-            cell = Cell(self.b.var(self.nodes[id].type))
+            cell = AbstractCell(self.b.var(self.nodes[id].type))
             if isinstance(op, NewRef):
                 self.store[cell] = operands[0]
             return cell
@@ -159,7 +167,7 @@ class _Flattener(Evaluator):
             return self._write(outputs, results if type(results) is tuple else (results,), self._filled)
         return (yield self.emit(id, op, operands, frame))
 
-    def copy(self, id: int, op: Operator, inputs: Sequence[Ref | None], frame: Frame) -> Ref:
+    def copy(self, id: int, op: Operator, inputs: Sequence[Ref | None], frame: AbstractFrame) -> Ref:
         """Copy a node without its device. The copies between devices are gone, so the devices must go too."""
         made = super().copy(id, op, inputs, frame)
         return (
@@ -167,9 +175,9 @@ class _Flattener(Evaluator):
         )
 
     def residual(self, value: Value) -> Deep[Ref]:
-        if type(value) is Cell and not _holds_code(value.type):  # an allocated tensor
+        if type(value) is AbstractCell and not _holds_code(value.type):  # an allocated tensor
             value = self._content(value, self._filled)
-        if type(value) in (Cell, _Jump, _Identity):
+        if type(value) in (AbstractCell, _Jump, _Identity):
             raise ExportError(f"a reference or a continuation leaves its function; {_ADVICE}")
         return super().residual(value)
 
@@ -178,21 +186,21 @@ class _Flattener(Evaluator):
             raise ExportError(f"a result is a function or a reference, which ONNX cannot express; {_ADVICE}")
         return super().close(result)
 
-    def residual_function(self, closure: Closure) -> Deep[Ref]:
-        return self.function(closure.function, Frame(closure.frame))
+    def residual_function(self, closure: AbstractClosure) -> Deep[Ref]:
+        return self.function(closure.function, AbstractFrame(closure.frame))
 
-    def read(self, id: int, frame: Frame) -> Value:
+    def read(self, id: int, frame: AbstractFrame) -> Value:
         value = super().read(id, frame)
-        return self._filled.get(value, value) if type(value) is Cell else value
+        return self._filled.get(value, value) if type(value) is AbstractCell else value
 
-    def _content(self, cell: Value, store: dict[Cell, Value]) -> Value:
-        if type(cell) is not Cell or cell not in store:
+    def _content(self, cell: Value, store: dict[AbstractCell, Value]) -> Value:
+        if type(cell) is not AbstractCell or cell not in store:
             raise ExportError(f"a reference or an allocated tensor is read where its content is unknown; {_ADVICE}")
         return store[cell]
 
-    def _write(self, cells: Sequence[Value], values: Sequence[Value], store: dict[Cell, Value]) -> tuple[()]:
+    def _write(self, cells: Sequence[Value], values: Sequence[Value], store: dict[AbstractCell, Value]) -> tuple[()]:
         for cell, value in zip(cells, values, strict=True):
-            if type(cell) is not Cell or cell.ref.scope is not self.place.scope:
+            if type(cell) is not AbstractCell or cell.ref.scope is not self.place.scope:
                 raise ExportError(f"a branch or a loop writes to a reference from outside it; {_ADVICE}")
             store[cell] = value
         return ()

@@ -34,6 +34,8 @@ class Format:
 
 
 class _Formats(Registry[Format]):
+    """The registry of formats."""
+
     def add(self, entry: Format) -> Format:
         for other in (each for each in self.values() if each.name != entry.name):
             for ending in set(entry.endings) & set(other.endings):

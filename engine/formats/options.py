@@ -1,4 +1,4 @@
-"""What a user may ask of any reader."""
+"""The options that every reader takes."""
 
 from __future__ import annotations
 
@@ -128,5 +128,5 @@ def _checked(size: int, name: str) -> int:
 
 def _choices(what: str, names: Iterable[str]) -> str:
     listed = list(names)
-    shown = ", ".join(listed[:_LISTED_NAMES]) + ", ..." * (len(listed) > _LISTED_NAMES)
+    shown = ", ".join(listed[:_LISTED_NAMES]) + (", ..." if len(listed) > _LISTED_NAMES else "")
     return f"the {what} are {shown}" if listed else f"the model has no {what}"

@@ -39,14 +39,14 @@ class ModelInfo(NamedTuple):
 
 
 class SourceFile(NamedTuple):
-    """The file that a module was read from, and what tells whether it has been replaced since."""
+    """The file that a module was read from, with a stamp that shows whether it has been replaced since."""
 
     path: Path
     stamp: tuple[int, ...]
 
 
 class CommitObserver(Protocol):
-    """Whoever watches a module change."""
+    """The protocol of an observer that is told of each commit to a module."""
 
     def allows(self, rule: str, root: int) -> bool:
         """False to skip the rewrite that is about to be committed."""
@@ -153,7 +153,7 @@ class Module:
         return Header(self.functions, self.info, self.next_id)
 
     def put(self, id: int, node: Node | None) -> None:
-        """Set or remove one node and keep the index true. This is for transactions alone."""
+        """Set or remove one node, and update the index of users. Only transactions may call this."""
         users, old, self._order = self.users, self.nodes.get(id), None
         self.file = None
         if node is None:
@@ -193,7 +193,7 @@ class Module:
 
 
 class Header(NamedTuple):
-    """All of a module but its nodes."""
+    """Everything in a module except its nodes."""
 
     functions: Mapping[str, int]
     info: ModelInfo
@@ -201,7 +201,10 @@ class Header(NamedTuple):
 
 
 def is_counted(node: Node | None) -> bool:
-    """Operator calls, function calls and `if`s count as nodes; constants and plumbing do not."""
+    """Whether a node is included in node counts.
+
+    Operator calls, function calls and `if`s count as nodes; constants and plumbing do not.
+    """
     return node is not None and (node.op.computes or isinstance(node.op, (Call, If)))
 
 

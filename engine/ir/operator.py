@@ -57,7 +57,9 @@ OPERATORS: ClassRegistry[Operator] = ClassRegistry("operator", built_in="passlen
 
 
 class Operator(Attributes, Traits):
-    """All that is known of one operator: attributes, traits, type rule, fusion kind, cost, kernel and lowering.
+    """The base class of operators.
+
+    One subclass holds attributes, traits, type rule, fusion kind, cost, kernel and lowering.
 
     A subclass declares its attributes as annotated variables, in ONNX's newest spelling, sets the `Traits` that
     hold of it, and defines:
@@ -100,7 +102,7 @@ class Operator(Attributes, Traits):
         return self.name
 
     def has_effect(self, *operands: Type | None) -> bool:
-        """Whether running it twice, or not at all, could be told apart."""
+        """Whether it has side effects, so that it may not be run twice or left out."""
         return False
 
     def kernel(self, *operands: Operand | None) -> Kernel:

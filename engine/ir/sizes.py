@@ -22,7 +22,7 @@ Bounds: TypeAlias = tuple[float, float]
 
 
 class Atom(str):
-    """A factor that no arithmetic can open. It is its own canonical text."""
+    """An indivisible factor of a symbolic size, such as a name or a quotient. It is its own canonical text."""
 
     kind: str
     name: str
@@ -35,7 +35,7 @@ Terms: TypeAlias = dict[Monomial, int]
 
 
 class Expr:
-    """A size that is not a plain number. Arithmetic gives an `int` whenever the symbols cancel."""
+    """A symbolic size, as a polynomial over atoms. Arithmetic gives an `int` whenever the symbols cancel."""
 
     __slots__ = ("is_length", "symbols", "terms", "text")
 
@@ -48,7 +48,7 @@ class Expr:
 
     @property
     def atom(self) -> Atom | None:
-        """The one factor that this is, if it is nothing more."""
+        """The atom, if the expression is a single one."""
         (monomial, factor), *rest = self.terms.items()
         return monomial[0] if not rest and factor == 1 and len(monomial) == 1 else None
 
@@ -123,7 +123,7 @@ def symbols(dim: Dim) -> frozenset[Atom]:
 
 
 def total(dims: Iterable[Dim]) -> Dim:
-    """The sum. Adding one by one would sort and spell every partial sum."""
+    """The sum of some sizes. It is faster than adding them one by one, which would normalise every partial sum."""
     terms: Terms = {}
     for dim in dims:
         for monomial, k in _terms(dim).items():
@@ -184,7 +184,9 @@ def minimum(a: Dim, b: Dim) -> Dim:
 
 def maximum(a: Dim, b: Dim) -> Dim:
     offset = _terms(a).get((), 0)
-    if offset and isinstance(b, int) and (parts := _parts(a - offset, "max")):  # slice after slice is one maximum
+    if (
+        offset and isinstance(b, int) and (parts := _parts(a - offset, "max"))
+    ):  # nested maxima, as from repeated slicing, become one
         numbers_first: list[Dim] = sorted([b, *(part + offset for part in parts)], key=lambda d: isinstance(d, Expr))
         return reduce(maximum, numbers_first)
     if at_most(b, a):
@@ -287,7 +289,7 @@ def _floordiv(a: Dim, b: Dim) -> Dim:
         return whole + _from_terms({monomial: k // common for monomial, k in rest.terms.items()}) // (b // common)
     offset = rest.terms.get((), 0)
     inner = _parts(rest - offset, "//")
-    if inner and isinstance(inner[1], int):  # stride after stride is one division
+    if inner and isinstance(inner[1], int):  # nested quotients, as from repeated strides, become one
         return whole + (inner[0] + offset * inner[1]) // (inner[1] * b)
     low, high = (edge if math.isinf(edge) else edge // b for edge in bounds(rest))
     return whole + _quotient(rest, b, (low, high))
@@ -306,7 +308,10 @@ def _choice(kind: str, parts: set[Dim], low: Callable[..., float], high: Callabl
 
 def _atom(text: str, kind: str, span: Bounds, name: str = "", args: tuple[Dim, ...] = ()) -> Expr:
     atom = Atom(text)
-    atom.kind, atom.name, atom.args, atom.bounds = kind, name, args, span
+    atom.kind = kind
+    atom.name = name
+    atom.args = args
+    atom.bounds = span
     return Expr({(atom,): 1})
 
 

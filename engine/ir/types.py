@@ -33,7 +33,7 @@ class Quantisation(NamedTuple):
 
 
 class TensorType(NamedTuple):
-    """A tensor. `shape` is None when even the rank is unknown.
+    """The type of a tensor. `shape` is None when even the rank is unknown.
 
     `values` lists the elements of a small tensor in row-major order, as far as they are known: a number,
     a symbolic size, or None for each.
@@ -87,7 +87,7 @@ class TupleType:
     fields: tuple[Type, ...]
 
     def __str__(self) -> str:
-        return f"({', '.join(map(str, self.fields))}{',' * (len(self.fields) == 1)})"
+        return f"({', '.join(map(str, self.fields))}{',' if len(self.fields) == 1 else ''})"
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,7 +117,7 @@ class Container:
 
 @dataclass(frozen=True, slots=True)
 class AnyType:
-    """Nothing is known, as for the result of an unknown operator."""
+    """The type of a value of which nothing is known, such as the result of an unknown operator."""
 
     def __str__(self) -> str:
         return "any"
@@ -186,14 +186,14 @@ def map_sizes(type_: Type, change: Callable[[sizes.Expr], Dim]) -> Type:
 
 
 def without_values(type_: Type) -> Type:
-    """What is true of every value of the same shape."""
+    """The type without the elements that are known, so that it fits every value of the same shape."""
     if isinstance(type_, TupleType):
         return TupleType(tuple(map(without_values, type_.fields)))
     return type_._replace(values=None) if isinstance(type_, TensorType) else type_
 
 
 def join(a: Type, b: Type) -> Type:
-    """What is true of a value that has one type or the other."""
+    """The most precise type that covers the values of both types."""
     if a == b:
         return a
     match a, b:
@@ -217,7 +217,7 @@ def join(a: Type, b: Type) -> Type:
 
 
 def refine(old: Type, new: Type) -> Type:
-    """The best of two true descriptions of one value. On a tie the old one stays, so that nothing propagates."""
+    """The more precise of two types of one value. On a tie the old one stays, so that nothing propagates."""
     if old == new or new is ANY:
         return old
     if isinstance(old, TupleType) and isinstance(new, TupleType) and len(old.fields) == len(new.fields):
@@ -265,14 +265,17 @@ def _refine_all(old: tuple[Any, ...] | None, new: tuple[Any, ...] | None) -> tup
 
 
 def vagueness(dim: Any) -> tuple[int, int, int]:
-    """Orders the descriptions of one size, the best first."""
+    """A sort key for the expressions of one size, with the most precise first."""
     if isinstance(dim, sizes.Expr):
-        # Among unknowns the first made wins: it is the one that other types already speak of.
+        # The oldest unknown is preferred, because other types already refer to it.
         born = max(map(sizes.maker, sizes.unknowns(dim)), default=0)
         return 1, born, len(dim.text)
     return (2, 0, 0) if dim is None else (0, 0, 0)
 
 
 def carried_over(type_: Type, bound: Mapping[str, Dim], passed: set[sizes.Atom]) -> Type:
-    """A type from inside a function, at one call. An unknown that was not `passed` in is another number each time."""
+    """A type from inside a function, as seen at one call.
+
+    Unknown sizes that were not `passed` in are fresh each time.
+    """
     return map_sizes(type_, lambda d: sizes.substitute(d, bound) if sizes.unknowns(d) <= passed else UNSIZED)

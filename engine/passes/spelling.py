@@ -81,6 +81,8 @@ def _switchable(name: str, find: Callable[[str], type[Pass] | Pass]) -> str:
 
 
 class _BareWords(ast.NodeTransformer):
+    """Turns the bare words in a pass's arguments into Python literals."""
+
     def visit_Name(self, node: ast.Name) -> ast.Constant:
         return ast.Constant(_WORDS.get(node.id.lower(), node.id))
 

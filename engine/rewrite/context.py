@@ -28,7 +28,7 @@ class Interruption(BaseException):
 
 
 class Instrument:
-    """Watches passes. Override the events that you need."""
+    """An observer of passes. Override the events that you need."""
 
     def enter(self) -> None:
         """The context is entered."""
@@ -37,7 +37,7 @@ class Instrument:
         """The context is left."""
 
     def should_run(self, module: Module, pass_: Pass) -> bool:
-        """One no skips the pass. It is not asked for a pass that the context requires."""
+        """Whether to run a pass. One False skips it. It is not asked for a pass that the context requires."""
         return True
 
     def before(self, module: Module, pass_: Pass) -> None:
@@ -48,7 +48,7 @@ class Instrument:
 
 
 class PassContext:
-    """Use it in a `with` block. Contexts nest, and each thread has its own."""
+    """The settings under which passes run. Use it in a `with` block. Contexts nest, and each thread has its own."""
 
     def __init__(
         self,

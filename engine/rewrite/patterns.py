@@ -42,7 +42,7 @@ class Miss(NamedTuple):
     met: tuple[Condition, ...] | None = None
 
 
-class Search:
+class MatchState:
     """The state of matching at one root. It records its misses only if someone asked for them."""
 
     __slots__ = ("memo", "misses", "module", "nodes", "root")
@@ -67,7 +67,7 @@ class Pattern:
     #: A quick test that a node must pass to match, given the module's nodes.
     screen: Callable[[Mapping[int, Node], Node], object] | None = None
 
-    def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
+    def match(self, search: MatchState, id: int, so_far: Match) -> list[Match]:
         raise NotImplementedError
 
     def admits(self, kind: type[Operator]) -> bool:
@@ -87,7 +87,7 @@ class Pattern:
 PatternLike: TypeAlias = "Pattern | str | float"
 
 
-def _bind(search: Search, name: str, id: int, match: Match) -> list[Match]:
+def _bind(search: MatchState, name: str, id: int, match: Match) -> list[Match]:
     if name in ("", "_") or match.names.get(name) == id:
         return [match]
     if name in match.names:
@@ -105,7 +105,7 @@ class _Any(Pattern):
     def __init__(self, name: str) -> None:
         self.name = name
 
-    def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
+    def match(self, search: MatchState, id: int, so_far: Match) -> list[Match]:
         return (
             _bind(search, self.name, id, so_far)
             if id
@@ -122,7 +122,7 @@ class const(Pattern):
     def __init__(self, name: str = "") -> None:
         self.name = name
 
-    def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
+    def match(self, search: MatchState, id: int, so_far: Match) -> list[Match]:
         if id and isinstance(search.nodes[id].op, Const):
             return _bind(search, self.name, id, so_far)
         return search.miss(so_far, id, "{} [is|is not] a constant")
@@ -143,7 +143,7 @@ class number(const):
         super().__init__(name)
         self.value = value
 
-    def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
+    def match(self, search: MatchState, id: int, so_far: Match) -> list[Match]:
         constant = search.nodes[id].op if id else None
         if not isinstance(constant, Const) or constant.tensor.type.quant or not constant.tensor.size:
             return search.miss(so_far, id, "{} [is|is not] the constant {:g}", self.value)
@@ -175,7 +175,7 @@ class optional(Pattern):
     def __init__(self, pattern: PatternLike) -> None:
         self.pattern = as_pattern(pattern)
 
-    def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
+    def match(self, search: MatchState, id: int, so_far: Match) -> list[Match]:
         return self.pattern.match(search, id, so_far) if id else [so_far]
 
     def names(self) -> set[str]:
@@ -188,7 +188,7 @@ class either(Pattern):
     def __init__(self, *patterns: PatternLike) -> None:
         self.patterns = [as_pattern(pattern) for pattern in patterns]
 
-    def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
+    def match(self, search: MatchState, id: int, so_far: Match) -> list[Match]:
         return [match for pattern in self.patterns for match in pattern.match(search, id, so_far)]
 
     def admits(self, kind: type[Operator]) -> bool:
@@ -253,7 +253,7 @@ class CallPattern(Pattern):
     def names(self) -> set[str]:
         return {self._name, self.rest.name if self.rest else ""}.union(*(each.names() for each in self.inputs))
 
-    def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
+    def match(self, search: MatchState, id: int, so_far: Match) -> list[Match]:
         node = search.nodes[id] if id else None
         if node is None or not self._admits(type(node.op)):
             return search.miss(so_far, id, "{} [is|is not] {}", self.description)
@@ -274,7 +274,7 @@ class CallPattern(Pattern):
             found = found + self._match_inputs(search, ids[::-1], start)
         return found
 
-    def _match_inputs(self, search: Search, ids: tuple[int, ...], matches: list[Match]) -> list[Match]:
+    def _match_inputs(self, search: MatchState, ids: tuple[int, ...], matches: list[Match]) -> list[Match]:
         for pattern, id in zip(self.inputs, ids, strict=False):
             if len(matches) == 1:
                 matches = pattern.match(search, id, matches[0])
@@ -284,7 +284,7 @@ class CallPattern(Pattern):
                 break
         return matches
 
-    def _attributes_hold(self, search: Search, id: int, operator: Operator, match: Match) -> bool:
+    def _attributes_hold(self, search: MatchState, id: int, operator: Operator, match: Match) -> bool:
         for name, value in operator.attrs.items():
             # The root's fused activation is no obstacle: the engine moves it to the result.
             if name in self.attrs or (name == "activation" and id == search.root):
@@ -365,5 +365,5 @@ class any_node(Pattern):
     def admits(self, kind: type[Operator]) -> bool:
         return self._admits(kind)
 
-    def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
+    def match(self, search: MatchState, id: int, so_far: Match) -> list[Match]:
         return [so_far] if self._test(search.nodes, search.nodes[id]) else search.miss(so_far, id, self._fact)

@@ -27,7 +27,7 @@ from passlens.engine.ir import (
     types,
 )
 from passlens.engine.ir.folding import is_finite
-from passlens.engine.rewrite.patterns import Match, Pattern, Search
+from passlens.engine.rewrite.patterns import Match, MatchState, Pattern
 from passlens.engine.targets import Target, target_of
 
 #: The key, in the memo of a pass, of the part that is emptied before each sweep.
@@ -95,14 +95,14 @@ class Rewriter(Transaction):
 
     def match(self, ref: Ref, pattern: Pattern) -> dict[str, Any] | None:
         """Match a further pattern at `ref` and take in its nodes. Returns what its names stand for."""
-        for match in pattern.match(Search(self.module, ABSENT, self.memo), ref.id, Match({})):
+        for match in pattern.match(MatchState(self.module, ABSENT, self.memo), ref.id, Match({})):
             self.enter(match)
             return {name: self.resolve(ids) for name, ids in match.names.items()}
         return None
 
     def matches(self, ref: Ref, pattern: Pattern) -> bool:
         """Whether a pattern matches at `ref`. Unlike `match`, it takes nothing in."""
-        return bool(pattern.match(Search(self.module, ABSENT, self.memo), ref.id, Match({})))
+        return bool(pattern.match(MatchState(self.module, ABSENT, self.memo), ref.id, Match({})))
 
     def unpacked(self, root: Ref, results: Sequence[Ref]) -> Ref | None:
         """What a rule returns for a root with several results. Where only items read it, each is replaced itself."""

@@ -11,7 +11,16 @@ from typing import Any, Self
 from passlens.engine.errors import IllTyped, PassError
 from passlens.engine.ir import Module, Operator, Ref, Refusal, TensorType, dtypes, require
 from passlens.engine.ir.conditions import WELL_TYPED, Condition, checklist
-from passlens.engine.rewrite.patterns import CallPattern, InputKinds, Match, Miss, Pattern, Search, as_pattern, either
+from passlens.engine.rewrite.patterns import (
+    CallPattern,
+    InputKinds,
+    Match,
+    MatchState,
+    Miss,
+    Pattern,
+    as_pattern,
+    either,
+)
 from passlens.engine.rewrite.rewriter import Fidelity, Rewriter
 
 Build = Callable[..., Ref | None]
@@ -88,7 +97,7 @@ class Rule(Decision):
         try:
             if misses is None and (screen := self.pattern.screen) and not screen(module.nodes, module.nodes[root]):
                 return None
-            matches = self.pattern.match(Search(module, root, memo, misses), root, _NOTHING_YET)
+            matches = self.pattern.match(MatchState(module, root, memo, misses), root, _NOTHING_YET)
         except Refusal:  # the pattern asks about a weight that is missing
             return None
         for match in matches:

@@ -52,6 +52,8 @@ def as_runner(runner: RunnerLike) -> Runner:
 
 
 class _Function(NamedTuple):
+    """A user's function as a runner."""
+
     function: Callable[[Path, Mapping[str, Any]], Any]
     name: str
     endings: tuple[str, ...] = (".onnx",)

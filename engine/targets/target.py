@@ -18,7 +18,7 @@ Staged: TypeAlias = Ref | Sequence[Ref]
 
 
 class WillNotLoad(UserWarning):
-    """A model was written that its runtime cannot load."""
+    """A warning that a model was written which its runtime cannot load."""
 
 
 @dataclass(frozen=True)

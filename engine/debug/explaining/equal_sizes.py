@@ -12,7 +12,7 @@ from functools import reduce
 from operator import or_
 from typing import TYPE_CHECKING, NamedTuple
 
-from passlens.engine.analysis.never_empty import sizes_not_empty
+from passlens.engine.analysis.nonzero_sizes import sizes_not_empty
 from passlens.engine.ir import ABSENT, Const, Module, Rewrite, Var, size_names
 from passlens.engine.ops import Reshape
 

@@ -25,7 +25,7 @@ TIME_LIMIT = 10.0  # seconds
 
 
 class StuckRule(PassError):
-    """A rule ran out of time. It would at the next node too, so it is not tried there."""
+    """Raised when a rule runs out of time. It is not tried again, since it would at the next node too."""
 
 
 class UserRules(RulePass):
@@ -136,6 +136,8 @@ def _rules_in(names: dict[str, Any], file: Path) -> Sequence[Rule]:
 
 
 class _Guarded(Rule):
+    """A user's rule with a time limit, whose errors name it."""
+
     def __init__(self, rule: Rule) -> None:
         if unfilled := rule.unfilled_parameters():
             raise PassError(f"the rule {rule.name} takes {unfilled[0]!r}, which its pattern does not name")
@@ -157,7 +159,7 @@ class _Guarded(Rule):
 
 
 class _OutOfTime(BaseException):
-    """No `except Exception` in the user's loop can swallow it."""
+    """Raised inside a user's rule at its time limit. No `except Exception` in the user's loop can swallow it."""
 
 
 @contextmanager

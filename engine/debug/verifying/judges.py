@@ -1,4 +1,4 @@
-"""Who computes the outputs of a run's steps: the executor on the modules themselves, or runners on files."""
+"""Judges, which compute the outputs of a run's steps: the executor on modules, or runners on files."""
 
 from __future__ import annotations
 
@@ -31,6 +31,8 @@ Outputs: TypeAlias = Mapping[str, Any]
 
 
 class Judge(Protocol):
+    """The protocol of whatever computes the outputs that a verification compares."""
+
     @property
     def runners(self) -> tuple[Runner, Runner]:
         """The one that runs the input, and the one that runs each step."""
@@ -52,7 +54,10 @@ def _title(runner: Runner) -> str:
 
 
 class ModuleJudge:
-    """The executor on the module at each step. Only the last program is kept, because each holds weights."""
+    """A judge that runs each step's module in the executor.
+
+    Only the last program is kept, because each holds weights.
+    """
 
     runners = EXECUTOR, EXECUTOR
 
@@ -64,7 +69,7 @@ class ModuleJudge:
         self.may_not_end = cache(lambda step: may_not_end(run.module_at(max(step, 0))))
 
     def program(self, step: int) -> CheckingProgram:
-        """It is good until another is asked for."""
+        """The program of a step. It is valid until another is asked for."""
         if self._program is None or max(step, 0) != self._cursor.step:
             self._program = CheckingProgram.of_whole_model(self._cursor.seek(max(step, 0)))
         return self._program
@@ -80,7 +85,9 @@ class ModuleJudge:
 
 
 class FileJudge(ExitStack):
-    """Runners on files: the input file itself, and each step as it is written. The files last for a `with` block.
+    """A judge that runs files: the input file itself, and each step as it is written.
+
+    The files last for a `with` block.
 
     `written` is the ending of the file that the user asked for. Without it, a step that was read from a file is run
     from that file, and any other as its runner takes it.
@@ -88,7 +95,10 @@ class FileJudge(ExitStack):
 
     def __init__(self, modules: ModuleJudge, runners: tuple[Runner, Runner], written: str | None) -> None:
         super().__init__()
-        self.modules, self._run, self.runners, self._written = modules, modules.run, runners, written
+        self.modules = modules
+        self._run = modules.run
+        self.runners = runners
+        self._written = written
         self._step: int | None = None
         self._loaded: Loaded | LoadError | None = None
 

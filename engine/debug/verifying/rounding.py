@@ -18,7 +18,8 @@ from passlens.engine.ops import Resize
 
 #: The relative noise on each result of arithmetic: some 30 roundings of a float32. A narrower float gets two.
 NOISE = 4e-6
-_SAMPLES, _TELLING_SAMPLES = 12, 4
+_SAMPLES = 12
+_TELLING_SAMPLES = 4
 #: A prime, so that the noise does not fall in step with a tensor's axes.
 _TABLE_LENGTH = 65_521
 _SMALL = 4096
@@ -29,7 +30,7 @@ _OTHER_STEP = 0.25
 
 
 class MeasuredRounding:
-    """The rounding of what `compute` gives when it runs `program`. Nothing runs until it is asked to measure.
+    """How far rounding moves what `compute` gives when it runs `program`. Nothing runs until it is asked to measure.
 
     With `across_runtimes`, quantised results move by a step too.
     """
@@ -82,6 +83,8 @@ def _rounds(op: Operator) -> bool:
 
 
 class _Noise:
+    """Noise of the size of rounding, which is added to the results of kernels."""
+
     def __init__(self, across_runtimes: bool) -> None:
         self._across_runtimes = across_runtimes
         self.spares_few = False

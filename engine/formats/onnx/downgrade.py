@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto
 
-from passlens.engine.formats.onnx.envelope import opset_of_file
+from passlens.engine.formats.onnx.metadata import opset_of_file
 from passlens.engine.formats.onnx.schemas import EVERY_OPSET, Schema, Spelling, is_list, moved_attributes, schema_of
 from passlens.engine.formats.onnx.upgrade import GRID_SAMPLE_MODES
 from passlens.engine.ir import Builder, Operator, Ref, Refusal, dtypes, known, require

@@ -7,14 +7,14 @@ from typing import Any
 
 from onnx import TypeProto, ValueInfoProto
 
-from passlens.engine.formats.onnx import envelope
+from passlens.engine.formats.onnx import metadata
 from passlens.engine.ir import UNSIZED, Dim, ModelInfo, TensorType, Type, size_names, sizes, types
 from passlens.engine.ops.onnx import protos
 
 
 def as_shown(info: ModelInfo, inputs: size_names.Signature, results: Sequence[Type]) -> ModelInfo:
     """`info`, with metadata that agrees with the `inputs`, with its outputs and with the types of their `results`."""
-    model = envelope.opened(info)
+    model = metadata.opened(info)
     graph, sealed = model.graph, model.SerializeToString()
     old_names = {s.name for value in graph.input for s in types.symbols_in(protos.read_type(value.type))}
     old_inputs = {value.name: _spelled(protos.read_type(value.type)) for value in graph.input}

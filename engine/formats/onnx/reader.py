@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from onnx import AttributeProto, FunctionProto, ModelProto
 
-from passlens.engine.analysis.never_empty import NonzeroSizes
+from passlens.engine.analysis.nonzero_sizes import NonzeroSizes
 from passlens.engine.errors import IllTyped, ModelError
 from passlens.engine.formats import limits
-from passlens.engine.formats.onnx import envelope, wire
+from passlens.engine.formats.onnx import metadata, wire
 from passlens.engine.formats.onnx.inner_types import as_vague_as, widen, with_stated_shapes
 from passlens.engine.formats.onnx.mixed_floats import float_conflict, type_once_converted
 from passlens.engine.formats.onnx.schemas import Schema, Spelling, schema_of
@@ -107,7 +107,7 @@ class OnnxReader:
 
     def read(self) -> Module:
         b, model = self._b, self._model
-        opsets = envelope.read_opsets(model.opset_import)
+        opsets = metadata.read_opsets(model.opset_import)
         graph = SourceGraph(model.graph, self._weights)
         inputs = [name for name in graph.inputs if model.ir_version >= 4 or name not in graph.constants]
         declared = [(name, graph.declared_type(name)) for name in inputs]
@@ -118,7 +118,7 @@ class OnnxReader:
         b.define(MAIN, main := b.fn(scope, params, body))
         outputs = tuple(Output(name, graph.declared_type(name)) for name in graph.outputs)
         hints = filter(None, map(graph.declaration, self._unknown_values))
-        sealed = envelope.serialised(model, inputs, hints)
+        sealed = metadata.serialised(model, inputs, hints)
         b.info = ModelInfo(max(opsets.get("", b.info.opset), limits.OLDEST_OPSET), outputs, sealed)
         self._never_empty.settle_again(b)
         self._mark_broken(main)
@@ -184,7 +184,7 @@ class OnnxReader:
                     f"{node} is of opset {context.opsets['']}, and the oldest that can be read is "
                     f"{limits.OLDEST_OPSET}; raise the model's opset with onnx.version_converter"
                 )
-            is_copy = node.annotations.get(DOC_STRING.key) == envelope.RESULT_COPY
+            is_copy = node.annotations.get(DOC_STRING.key) == metadata.RESULT_COPY
             if node.op_type == "Constant":
                 return self._shared(self._constant(node)) if is_copy else self._constant(node), 1
             if is_copy and node.op_type == "Identity" and len(inputs) == 1 and inputs[0]:
@@ -389,7 +389,7 @@ class OnnxReader:
             self._bodies[key] = SourceGraph(proto, self._weights)
         body, nodes, effects = self._bodies[key], self._nodes, self._effects
         defaults = {attribute.name: body.attribute(attribute) for attribute in proto.attribute_proto}
-        opsets = {**caller.opsets, **envelope.read_opsets(proto.opset_import)}
+        opsets = {**caller.opsets, **metadata.read_opsets(proto.opset_import)}
         self._calling.append(key)
         with self._b.inside(None):
             context = _Context(opsets, defaults | node.attrs, caller.surely_runs)

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from onnx import ModelProto, helper
 
-from passlens.engine.formats.onnx.envelope import read_opsets
 from passlens.engine.formats.onnx.lowering import Lowering
+from passlens.engine.formats.onnx.metadata import read_opsets
 from passlens.engine.ir import Container, TensorType, Type, dtypes
 
 # The first IR version that has each feature.

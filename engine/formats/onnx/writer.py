@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 from passlens.engine.errors import ExportError
-from passlens.engine.formats.onnx import envelope, wire
+from passlens.engine.formats.onnx import metadata, wire
 from passlens.engine.formats.onnx.lowering import LoweredGraph, LoweredNode, Lowering
 from passlens.engine.formats.onnx.schemas import schema_of
 from passlens.engine.formats.onnx.versions import set_versions
@@ -33,16 +33,16 @@ class OnnxWriter:
 
     def __init__(self, module: Module, opset: int | None) -> None:
         refuse_broken(module)
-        self.opset = envelope.checked_opset(module.info.opset if opset is None else opset)
+        self.opset = metadata.checked_opset(module.info.opset if opset is None else opset)
         self.lowering = Lowering(in_onnx_order(module), self.opset)
         self.weights = WeightStream()
-        self.model = model = envelope.opened(module.info)
+        self.model = model = metadata.opened(module.info)
         self.domains: dict[str, int] = {}
         self._headers = {(f.domain, f.name): f for f in ModelProto(functions=model.functions).functions}
         self._function_names = Namespace()
         self._written: dict[LoweredGraph, FunctionProto] = {}
         self._variants: dict[tuple[str, str], dict[bytes, FunctionProto]] = {}
-        declarations = envelope.Declarations(model.graph, [value.type for value in self.lowering.main.inputs])
+        declarations = metadata.Declarations(model.graph, [value.type for value in self.lowering.main.inputs])
         self.states_shapes = not any(is_inferred_wrongly(step, self.opset) for step in self.lowering.steps)
         del model.functions[:], model.graph.input[:], model.graph.output[:], model.graph.value_info[:]
         if not module.info.envelope:
@@ -76,7 +76,7 @@ class OnnxWriter:
             if original := self._headers.get(key):
                 function.MergeFrom(FunctionProto(doc_string=original.doc_string or None))
                 function.metadata_props.extend(original.metadata_props)
-            _Root(self, envelope.Declarations(GraphProto())).write_function(graph, function)
+            _Root(self, metadata.Declarations(GraphProto())).write_function(graph, function)
             variants = self._variants.setdefault(key, {})
             self._written[graph] = variants.setdefault(function.SerializeToString(), function)
             if self._written[graph] is function:
@@ -89,7 +89,7 @@ class OnnxWriter:
 class _Root:
     """The main graph or a function, with the graphs inside it. They share their constants and their names."""
 
-    def __init__(self, writer: OnnxWriter, declarations: envelope.Declarations) -> None:
+    def __init__(self, writer: OnnxWriter, declarations: metadata.Declarations) -> None:
         self._writer, self._declarations = writer, declarations
         self._name_of = writer.lowering.name_of
         self._space = Namespace()
@@ -118,7 +118,7 @@ class _Root:
         self._steps(graph, target, set(named.values()))
         for (id, _), name in named.items():
             if names[id] != name:
-                target.node.add(op_type="Identity", input=[names[id]], output=[name], doc_string=envelope.RESULT_COPY)
+                target.node.add(op_type="Identity", input=[names[id]], output=[name], doc_string=metadata.RESULT_COPY)
         for value, wanted in zip(graph.results, outputs, strict=True):
             name = named[value.id, wanted]
             type_ = self._stated(value) if name in declarations and not resized else value.type
@@ -187,7 +187,7 @@ class _Root:
                 self._constant_node(target, value, name)
             else:
                 target.node.add(op_type="Identity", input=[self._names[value.id]], output=[name])
-            target.node[-1].doc_string = envelope.RESULT_COPY
+            target.node[-1].doc_string = metadata.RESULT_COPY
 
     def _is_written_in_place(self, result: Ref) -> bool:
         return result.is_const and result.tensor.nbytes < wire.LARGE and self._writer.opset >= _ANY_CONSTANT

@@ -25,8 +25,8 @@ from passlens.engine.formats.tflite import (  # noqa: F401
     windows,
 )
 from passlens.engine.formats.tflite.operation import BUILTINS
-from passlens.engine.formats.tflite.reader import Reader
-from passlens.engine.formats.tflite.tables import Damaged, File
+from passlens.engine.formats.tflite.reader import TFLiteReader
+from passlens.engine.formats.tflite.tables import DamagedFile, File
 from passlens.engine.ir import Module
 
 __all__ = ["BUILTINS", "from_bytes"]
@@ -39,6 +39,6 @@ def from_bytes(data: memoryview, options: LoadOptions = _DEFAULTS) -> Module:
     if bytes(data[4:8]) not in (b"TFL3", b"CIR0"):
         raise ModelError("it is not a TFLite or Circle model: it lacks the identifier TFL3 or CIR0")
     try:
-        return Reader(File(data), options).read()
+        return TFLiteReader(File(data), options).read()
     except struct.error as error:
-        raise Damaged("an offset points outside the file") from error
+        raise DamagedFile("an offset points outside the file") from error

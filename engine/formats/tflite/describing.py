@@ -11,7 +11,7 @@ from typing import Any
 from passlens.engine.formats.description import Builtin, Description, Signature
 from passlens.engine.formats.tflite.operator_options import builtin_options, custom_options
 from passlens.engine.formats.tflite.reader import builtin_name
-from passlens.engine.formats.tflite.tables import Damaged, File, Table, enumeration
+from passlens.engine.formats.tflite.tables import DamagedFile, File, Table, enumeration
 
 #: The enumeration that each of these options takes its values from.
 _ENUMERATIONS = {
@@ -21,14 +21,15 @@ _ENUMERATIONS = {
     "Mode": "MirrorPadMode",
     **dict.fromkeys(("InDataType", "OutDataType", "OutType", "OutputType", "QuantizedBiasType"), "TensorType"),
 }
-_LONGEST_TEXT, _LONGEST_LIST = 200, 64
+_LONGEST_TEXT = 200
+_LONGEST_LIST = 64
 
 
 def describe(data: memoryview) -> Description:
     try:
         return _describe(File(data))
     except (struct.error, TypeError) as error:
-        raise Damaged("an offset points outside the file") from error
+        raise DamagedFile("an offset points outside the file") from error
 
 
 def _describe(file: File) -> Description:

@@ -15,7 +15,7 @@ import numpy as np
 from passlens.engine.errors import IllTyped
 from passlens.engine.formats.tflite.operator_options import builtin_options
 from passlens.engine.formats.tflite.tables import Table
-from passlens.engine.formats.tflite.tensors import BlockQuantisation, Declared
+from passlens.engine.formats.tflite.tensors import BlockQuantisation, DeclaredTensor
 from passlens.engine.ir import Dim, Ref, Tensor, TensorType, Type, dtypes, known, post_order, require
 from passlens.engine.ops import Add, Concat, Div, Max, Min, Mod, Mul, Slice, Squeeze, Sub, Unsqueeze
 from passlens.engine.ops.common.staging import as_int64, cast
@@ -91,7 +91,7 @@ class Operation:
         grid = grid._replace(dtype=np.dtype(np.int8), zero_point=(0,) * len(grid.scale))
         return self.b.const(Tensor(weights.array.view(np.int8), grid), value_name=weights.node.value_name)
 
-    def declared(self, position: int) -> Declared:
+    def declared(self, position: int) -> DeclaredTensor:
         return self.graph.declared(self.inputs[position])
 
     def is_quantised(self, position: int) -> bool:
@@ -202,14 +202,14 @@ class Operation:
         return name
 
     @property
-    def result(self) -> Declared:
+    def result(self) -> DeclaredTensor:
         return self.results[0]
 
     def fields(self, value: Ref, count: int) -> list[Ref]:
         """The results of a node that has `count` of them."""
         return [value] if count == 1 else [self.b.item(value, index) for index in range(count)]
 
-    def as_declared(self, value: Ref, declared: Declared) -> Ref:
+    def as_declared(self, value: Ref, declared: DeclaredTensor) -> Ref:
         """`value` with the element type and the quantisation that the file gives it."""
         b, type_, quant = self.b, value.type, declared.quant
         if not isinstance(type_, TensorType) or (type_.dtype, type_.quant) == (declared.dtype, quant):

@@ -9,8 +9,8 @@ from passlens.engine.formats import limits, signatures
 from passlens.engine.formats.options import LoadOptions
 from passlens.engine.formats.tflite.operation import BUILTINS, CUSTOMS, Operation
 from passlens.engine.formats.tflite.operator_options import custom_options
-from passlens.engine.formats.tflite.tables import Damaged, File, Table, enumeration
-from passlens.engine.formats.tflite.tensors import Declared, with_named_sizes
+from passlens.engine.formats.tflite.tables import DamagedFile, File, Table, enumeration
+from passlens.engine.formats.tflite.tensors import DeclaredTensor, with_named_sizes
 from passlens.engine.formats.tflite.variables import Key, Variables, is_handle, may_assign
 from passlens.engine.ir import (
     MAIN,
@@ -37,7 +37,7 @@ _CUSTOM_CODE = 32
 _LONG_CODE = 127
 
 
-class Reader:
+class TFLiteReader:
     """Reads one TFLite or Circle model.
 
     Each signature is a function, and subgraph 0 is `main`. Other subgraphs are staged where they run.
@@ -66,7 +66,7 @@ class Reader:
             b.define(name, function)
             if name == MAIN:
                 if not outputs:
-                    raise Damaged("its main subgraph has no outputs")
+                    raise DamagedFile("its main subgraph has no outputs")
                 b.info = ModelInfo(outputs=outputs)
         b.commit()
         return b.module
@@ -98,7 +98,7 @@ class Reader:
 class Subgraph:
     """One subgraph while it is staged. A subgraph that runs in several places is staged once for each."""
 
-    def __init__(self, reader: Reader, index: int, callers: tuple[int, ...], variables: Variables) -> None:
+    def __init__(self, reader: TFLiteReader, index: int, callers: tuple[int, ...], variables: Variables) -> None:
         if index in callers or len(callers) > limits.MAX_NESTING:
             raise ModelError(f"its subgraphs run themselves, or are nested more than {limits.MAX_NESTING} deep")
         self.b = reader.b
@@ -108,7 +108,7 @@ class Subgraph:
         self._table = table = reader.subgraphs[index]
         self._tensors = table.tables("tensors", "Tensor")
         self.inputs, self.outputs = table.numbers("inputs"), table.numbers("outputs")
-        self._declared: dict[int, Declared] = {}
+        self._declared: dict[int, DeclaredTensor] = {}
         self.values: dict[int, Ref] = {}
         self.variables = variables
         #: Whether CALL_ONCE runs it, so that what it assigns to a variable is the first value.
@@ -122,9 +122,9 @@ class Subgraph:
         require(not self.initialises, "it is not run by CALL_ONCE")
         return Subgraph(self.reader, index, (*self._callers, self._index), self.variables)
 
-    def declared(self, index: int) -> Declared:
+    def declared(self, index: int) -> DeclaredTensor:
         if index not in self._declared:
-            self._declared[index] = Declared(self._tensors[index], self.reader.buffers)
+            self._declared[index] = DeclaredTensor(self._tensors[index], self.reader.buffers)
         return self._declared[index]
 
     def value(self, index: int) -> Ref:
@@ -142,7 +142,7 @@ class Subgraph:
     def stage(self, arguments: Sequence[Ref]) -> list[Ref]:
         """The results, staged in the present scope."""
         if len(arguments) != len(self.inputs):
-            raise Damaged(f"subgraph {self._index} takes {len(self.inputs)} values and is given {len(arguments)}")
+            raise DamagedFile(f"subgraph {self._index} takes {len(self.inputs)} values and is given {len(arguments)}")
         self.values.update(zip(self.inputs, arguments, strict=True))
         tables = list(self._table.tables("operators", "Operator"))
         read = {*self.outputs, *(index for table in tables for index in table.numbers("inputs"))}
@@ -220,7 +220,7 @@ def builtin_name(code: Table) -> str:
     return "" if number == _CUSTOM_CODE else enumeration("BuiltinOperator").get(number, f"BUILTIN_{number}")
 
 
-def _hint(declared: Declared, is_static: bool) -> Type:
+def _hint(declared: DeclaredTensor, is_static: bool) -> Type:
     """The declared type of a result, as far as it can be trusted.
 
     Converters give no shape, or that for an input of size 1, to what they cannot infer.

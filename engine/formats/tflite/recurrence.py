@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.formats.tflite.operation import ACTIVATION_NAMES, Operation, builtin
-from passlens.engine.formats.tflite.tensors import Declared
+from passlens.engine.formats.tflite.tensors import DeclaredTensor
 from passlens.engine.ir import Builder, Ref, dtypes, known, require
 from passlens.engine.ops import SequenceLSTM
 from passlens.engine.ops.extensions.sequence_lstm import activated
 from passlens.engine.ops.quantisation import dequantised, quantised
 
 
-def _state(n: Operation, position: int) -> Declared:
+def _state(n: Operation, position: int) -> DeclaredTensor:
     index = n.inputs[position]
     declared = n.graph.declared(index)
     require(declared.is_variable and index not in n.graph.used_states, "its states are variables of its own")
@@ -33,7 +33,7 @@ def _rounding(n: Operation, weights: int) -> str:
     return "asymmetric" if n.option("AsymmetricQuantizeInputs") else "symmetric"
 
 
-def _range_of(state: Declared) -> tuple[float, ...]:
+def _range_of(state: DeclaredTensor) -> tuple[float, ...]:
     quant = state.quant
     return (
         tuple((end - quant.zero_point[0]) * quant.scale[0] for end in dtypes.integer_range(quant.dtype))

@@ -47,7 +47,7 @@ _FREE_WORK = 1 << 22
 _WORK_PER_TABLE = 32
 
 
-class Damaged(ModelError):
+class DamagedFile(ModelError):
     """Raised for a flatbuffer that is damaged."""
 
     def __init__(self, fault: str) -> None:
@@ -70,13 +70,13 @@ class File:
 
     def view(self, start: int, count: int, dtype: Any) -> Array:
         if start + count * np.dtype(dtype).itemsize > len(self.data):
-            raise Damaged("a list or a buffer ends past the end of the file")
+            raise DamagedFile("a list or a buffer ends past the end of the file")
         return np.frombuffer(self.data, dtype, count, start)
 
     def spend(self, work: int) -> None:
         self._work_left -= work
         if self._work_left < 0:
-            raise Damaged("its parts refer to each other far more often than those of any model")
+            raise DamagedFile("its parts refer to each other far more often than those of any model")
 
 
 class Table:
@@ -89,7 +89,7 @@ class Table:
         self.file, self.position, self._slots = file, position, _SLOTS[kind]
         vtable = position - unpack_from("<i", file.data, position)[0]
         if vtable < 0:
-            raise Damaged("an offset points outside the file")
+            raise DamagedFile("an offset points outside the file")
         count = min(max(unpack_from("<H", file.data, vtable)[0] // 2 - 2, 0), len(self._slots))
         self._offsets = unpack_from(f"<{count}H", file.data, vtable + 4) + (0,) * (len(self._slots) - count)
 
@@ -147,7 +147,7 @@ class Tables:
 
     def __getitem__(self, index: int) -> Table:
         if not 0 <= index < self._count:
-            raise Damaged(f"it refers to {self._kind} {index}, and has {self._count}")
+            raise DamagedFile(f"it refers to {self._kind} {index}, and has {self._count}")
         return Table(self._file, self._file.follow(self._start + 4 * index), self._kind)
 
     def __iter__(self) -> Any:

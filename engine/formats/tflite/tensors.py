@@ -10,7 +10,7 @@ import numpy as np
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.formats import limits, wellformed
-from passlens.engine.formats.tflite.tables import Damaged, Table, Tables
+from passlens.engine.formats.tflite.tables import DamagedFile, Table, Tables
 from passlens.engine.ir import ANY, UNSIZED, Array, DType, Quantisation, Tensor, TensorType, Type, dtypes, sizes
 from passlens.engine.ir.types import MAX_RANK
 from passlens.engine.ops import SparseLevels
@@ -38,7 +38,7 @@ class BlockQuantisation(NamedTuple):
     zero_points: int
 
 
-class Declared:
+class DeclaredTensor:
     """A tensor as the file declares it."""
 
     def __init__(self, table: Table, buffers: Tables) -> None:
@@ -185,8 +185,8 @@ class Declared:
         level.file.spend(indices.size)
         return indices
 
-    def _damaged(self, fault: str) -> Damaged:
-        return Damaged(f"the tensor {self.name[:80]!r} {fault}")
+    def _damaged(self, fault: str) -> DamagedFile:
+        return DamagedFile(f"the tensor {self.name[:80]!r} {fault}")
 
 
 def with_named_sizes(name: str, type_: Type) -> Type:

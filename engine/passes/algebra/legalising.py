@@ -35,25 +35,28 @@ def expand_hard_swish(attrs: HardSwish, operands: Sequence[Ref], types: Sequence
 @LEGALIZE.register("Conv", "ConvInteger", "QLinearConv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool")
 def spell_out_padding(attrs: Windowed, operands: Sequence[Ref], types: Sequence[Type]) -> Ref:
     """auto_pad becomes pads."""
-    require(attrs.auto_pad != "NOTSET", "the padding is automatic")
-    require(not getattr(attrs, "output_shape", ()), "no output_shape decides the padding")
+    require(attrs.auto_pad != "NOTSET", "the padding [is|is not] automatic")
+    require(not getattr(attrs, "output_shape", ()), "[no|an] output_shape decides the padding")
     lengths: Any = attrs.plain_shape(0, operands[0].shape)[2:]
     extents: Any = attrs.kernel_shape
     if isinstance(attrs, Convolution):
         extents = attrs.plain_shape(attrs.weight_position, operands[attrs.weight_position].shape)[2:]
     needed = (*lengths, *extents) if attrs.pads_to_same else ()
-    require(all(isinstance(size, int) for size in needed), "the spatial sizes are static", found=types[0])
+    require(all(isinstance(size, int) for size in needed), "the spatial sizes [are|are not] static", found=types[0])
     windows = attrs.windows(lengths, extents)
     if not isinstance(attrs, Convolution):
-        require(all(w.size > max(w.before, w.after) for w in windows), "the pads of a pool are less than its window")
+        require(
+            all(w.size > max(w.before, w.after) for w in windows),
+            "the pads of a pool [are|are not] less than its window",
+        )
     pads = pads_of(windows)
     return builder_of(operands[0]).add(attrs.replace(auto_pad="NOTSET", pads=pads if any(pads) else ()), *operands)
 
 
 def _as_rule(name: str, entry: Function) -> Rule:
     def legalize(b: Rewriter, root: Ref) -> Ref:
-        require(root.op.label == name, "{} is a {}", root, name)
-        return known(entry(root.op, root.inputs, root.input_types), "the table rewrites {}", root)
+        require(root.op.label == name, "{} [is|is not] a {}", root, name)
+        return known(entry(root.op, root.inputs, root.input_types), "the table [rewrites|has no entry for] {}", root)
 
     kinds = op.where(lambda kind: kind.name == name or (kind.computes and not kind.transparent), name)
     pattern = kinds(rest(), outputs=..., layout=..., weight_layout=...).any_attrs()
@@ -88,7 +91,7 @@ def legalize(expr: Ref, legalize_map_attr_name: str = LEGALIZE.name) -> None:
     needed = set(module.post_order([expr.id]))
 
     def is_needed(root: Ref) -> None:
-        require(root.id in needed, "{} is part of the expression", root)
+        require(root.id in needed, "{} [is|is not] part of the expression", root)
 
     rules = Legalize(legalize_map_attr_name=legalize_map_attr_name).select()
     apply_rules(module, [each.only(is_needed) for each in rules], once=True)

@@ -13,21 +13,24 @@ from passlens.engine.rewrite import ROUNDING, Ref, Rewriter, RulePass, const, op
 
 def _projection_key(anchor: Ref) -> Hashable:
     key, weight = dense_key(anchor), anchor.operands[1]
-    require(all(x.is_const for x in anchor.operands[1:]), "the weights of {} are constants", anchor)
-    require(weight.user_count == 1, "{} is not shared, or it would be stored twice", weight)
+    require(all(x.is_const for x in anchor.operands[1:]), "the weights of {} [are|are not] constants", anchor)
+    require(weight.user_count == 1, "{} is [not shared|shared, and would be stored twice]", weight)
     return key
 
 
 @rule(op["Gemm", "MatMul"]("x", const(), optional(const())).any_attrs(), fidelity=ROUNDING)
 def combine_projections(b: Rewriter, root: Ref, x: Ref) -> None:
     """Products of one input with constant matrices, such as query, key and value, become one and a Split."""
-    require(x.user_count > 1, "{} has other readers", x)
+    require(x.user_count > 1, "{} has [other|no other] readers", x)
     branches = Branches(b, root, _projection_key, 2)
     b.require_operator("Split")
     combined, widths = side_by_side_product(b, root, x, branches)
 
     def join(operands: Sequence[Ref]) -> Ref:
-        require(all(each.is_const and each.rank <= 1 for each in operands), "the other operands are constant vectors")
+        require(
+            all(each.is_const and each.rank <= 1 for each in operands),
+            "the other operands [are|are not] constant vectors",
+        )
         return joined_along(b, operands, -1, widths)
 
     shifts = [_shift_after(anchor) for anchor in branches.anchors]
@@ -38,7 +41,7 @@ def combine_projections(b: Rewriter, root: Ref, x: Ref) -> None:
         b.matched += [shift[0].id for shift in shifts if shift]
     split = cache(lambda whole: b.Split(whole, widths, axis=whole.rank - 1, outputs=len(widths)))
     branches.finish(combined, join, lambda whole, index: b.item(split(whole), index))
-    require(len(widths) > 2 or branches.ends != branches.anchors, "the graph gets smaller")
+    require(len(widths) > 2 or branches.ends != branches.anchors, "the graph [gets|would not get] smaller")
 
 
 def _shift_after(product: Ref) -> tuple[Ref, Ref] | None:

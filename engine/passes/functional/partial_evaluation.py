@@ -19,7 +19,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from passlens.engine.analysis.abstract_evaluation import Cell, Closure, Evaluator, Frame, Value
+from passlens.engine.analysis.abstract_evaluation import AbstractCell, AbstractClosure, AbstractFrame, Evaluator, Value
 from passlens.engine.analysis.bindings import is_sealed, open_functions
 from passlens.engine.analysis.calls import globals_in
 from passlens.engine.ir import (
@@ -103,8 +103,8 @@ class _PartialEvaluator(Evaluator):
     def needs_let(self, ref: Ref) -> bool:
         return not self._sealed or super().needs_let(ref)
 
-    def call(self, id: int, callee: Value, arguments: list[Value], frame: Frame) -> Deep[Value]:
-        if type(callee) is Closure and self._may_inline(callee):
+    def call(self, id: int, callee: Value, arguments: list[Value], frame: AbstractFrame) -> Deep[Value]:
+        if type(callee) is AbstractClosure and self._may_inline(callee):
             if callee.function.id not in self.flow.recursive:
                 return (yield self.inline(callee, arguments))
             call = callee.function.id, list(map(_known_part, arguments))
@@ -119,14 +119,14 @@ class _PartialEvaluator(Evaluator):
         self.store.clear()
         return result
 
-    def branch(self, id: int, condition: Value, frame: Frame) -> Deep[Value]:
+    def branch(self, id: int, condition: Value, frame: AbstractFrame) -> Deep[Value]:
         if not self._sealed and _is_constant(condition) and condition.tensor.size == 1:
             return (yield self.arm(id, bool(condition.scalar), frame))
         result = yield self.joined(id, condition, (yield self.arms(id, frame)), frame)
         self.store.clear()
         return result
 
-    def operate(self, id: int, op: Operator, operands: list[Value], frame: Frame) -> Deep[Value]:
+    def operate(self, id: int, op: Operator, operands: list[Value], frame: AbstractFrame) -> Deep[Value]:
         if isinstance(op, Read) and operands[0] in self.store:
             return self.store[operands[0]]
         inputs = []
@@ -143,15 +143,15 @@ class _PartialEvaluator(Evaluator):
             return folded
         result = self.bound(made)
         if isinstance(op, NewRef):
-            self.store[Cell(result)] = operands[0]
-            return Cell(result)
-        if isinstance(op, Write) and type(operands[0]) is Cell:
+            self.store[AbstractCell(result)] = operands[0]
+            return AbstractCell(result)
+        if isinstance(op, Write) and type(operands[0]) is AbstractCell:
             self.store[operands[0]] = operands[1]
         elif isinstance(op, Write) or any(ref and type(ref.type) is FunctionType for ref in inputs):
             self.store.clear()
         return result
 
-    def residual_function(self, closure: Closure) -> Deep[Ref]:
+    def residual_function(self, closure: AbstractClosure) -> Deep[Ref]:
         """A closure is staged once, and where it was made, so that every later use can see it."""
         if closure.name:
             return self.b.global_(closure.name, closure.type)
@@ -161,13 +161,13 @@ class _PartialEvaluator(Evaluator):
             self._sealed = sealed or is_sealed(closure.function.node)
             if closure.function.id in self.flow.recursive:
                 closure.residual = self.b.var(closure.type, closure.function.node.value_name)
-            function = yield self.function(closure.function, Frame(closure.frame))
+            function = yield self.function(closure.function, AbstractFrame(closure.frame))
             self._sealed = sealed
             closure.residual = self.bound(function, closure.residual)
             self.enter(place)
         return closure.residual
 
-    def _may_inline(self, callee: Closure) -> bool:
+    def _may_inline(self, callee: AbstractClosure) -> bool:
         node = callee.function.node
         # Inlining the rest of a program into both branches of each `if` would double it every time.
         joins = CONTINUATION.of(node) and callee.home is not self.place

@@ -13,7 +13,7 @@ import numpy as np
 from passlens.engine.ir import ABSENT, Array, Builder, DType, dtypes
 from passlens.engine.ops import Add, BatchNormalization, LaidOut, Layout, Mul, Neg, Sub
 from passlens.engine.rewrite import Pattern, PatternLike, Ref, Refusal, const, either, op, require
-from passlens.engine.rewrite.patterns import Match, Search
+from passlens.engine.rewrite.patterns import Match, MatchState
 
 _ONE = np.ones(())
 _ZERO = np.zeros(())
@@ -157,7 +157,7 @@ def gain_after(value: Ref) -> float:
 
 def step_on(x: Ref, reader: Ref) -> Affine | None:
     """What `reader` does, if it is an affine step on `x`."""
-    if _ANY_STEP.match(Search(reader.module, ABSENT, {}), reader.id, Match({})) and data_operand(reader) == x:
+    if _ANY_STEP.match(MatchState(reader.module, ABSENT, {}), reader.id, Match({})) and data_operand(reader) == x:
         with suppress(Refusal):
             return Affine.of(reader)
     return None

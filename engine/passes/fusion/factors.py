@@ -10,7 +10,7 @@ from typing import NamedTuple
 from passlens.engine.ir import Const, Module, Node, Operator, Ref, Type, dtypes
 from passlens.engine.ops import Neg, Pow
 from passlens.engine.rewrite import CallPattern, Pattern, PatternLike, either, number, op
-from passlens.engine.rewrite.patterns import InputKinds, Match, Search, as_pattern
+from passlens.engine.rewrite.patterns import InputKinds, Match, MatchState, as_pattern
 
 #: The power to which each operator raises each of its operands. That of Pow is its second operand.
 _EXPONENTS = (2, 3, -1, 0.5, -0.5)
@@ -98,7 +98,7 @@ class product(CallPattern):
     def names(self) -> set[str]:
         return {self.others}.union(*(pattern.names() for pattern in (self.name, *self.patterns)))
 
-    def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
+    def match(self, search: MatchState, id: int, so_far: Match) -> list[Match]:
         if not id or not _is_product(type(search.nodes[id].op)):
             return search.miss(so_far, id, "{} [is|is not] a product")
         factors = _remembered(search, id)
@@ -127,7 +127,7 @@ class product(CallPattern):
         return found
 
 
-def _remembered(search: Search, id: int) -> Factors:
+def _remembered(search: MatchState, id: int) -> Factors:
     """Several rules in a row ask for the factors of one root."""
     key = id, search.root, search.module.commits
     last = search.memo.get(Factors)

@@ -33,7 +33,7 @@ from passlens.engine.passes.fusion.affine import (
 from passlens.engine.passes.fusion.linear import CONVOLUTIONS, FullyConnected, Linear
 from passlens.engine.passes.fusion.means import mean_axes
 from passlens.engine.rewrite import ROUNDING, Pattern, Ref, Refusal, Rewriter, RulePass, const, op, require, rule
-from passlens.engine.rewrite.patterns import InputKinds, Match, Search
+from passlens.engine.rewrite.patterns import InputKinds, Match, MatchState
 
 _MEANS = (ReduceMean, GlobalAveragePool)
 _TAKERS = (*CONVOLUTIONS, Gemm, MatMul, BatchNormalization)
@@ -55,7 +55,7 @@ class _before_linear_nodes(Pattern):
     def names(self) -> set[str]:
         return self.pattern.names()
 
-    def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
+    def match(self, search: MatchState, id: int, so_far: Match) -> list[Match]:
         readers = (search.nodes[user].op for user in search.module.users[id])
         if search.misses is None and not all(isinstance(reader, _TAKERS) or _is_passed(reader) for reader in readers):
             return []  # someone who asks why gets the reason from `paths_to_linear_nodes`

@@ -28,27 +28,27 @@ def _spatial_axes(node: Ref) -> list[int]:
 
 def _padded_windows(root: Ref, x: Ref, pad: Ref, extents: Sequence[int]) -> list[SlidingWindow]:
     """The windows of `root`, with the amounts of a Pad before it added to their own."""
-    require(0 not in x.shape[1:], "{} is not empty", x)
+    require(0 not in x.shape[1:], "{} [is not|is] empty", x)
     windowed = root.as_a(Windowed)
-    require(not windowed.pads_to_same, "{} has explicit pads", root, found=windowed.auto_pad)
+    require(not windowed.pads_to_same, "{} [has|does not have] explicit pads", root, found=windowed.auto_pad)
     widths = pad_widths(pad)
     require(all(type(n) is int and n >= 0 for pair in widths for n in pair), "the pads are known and not negative")
     spatial = _spatial_axes(root)
     only_spatial = all(pair == (0, 0) for axis, pair in enumerate(widths) if axis not in spatial)
-    require(only_spatial, "only spatial axes are padded")
+    require(only_spatial, "[only spatial axes are|the batch or the channels are] padded")
     pairs = zip(windowed.declared_windows(extents), spatial, strict=True)
     return [w._replace(before=w.before + widths[axis][0], after=w.after + widths[axis][1]) for w, axis in pairs]
 
 
 def _require_filled(x: Ref, pad: Ref) -> None:
     filled = all(old == new or sizes.differ(old, 0) for old, new in zip(x.shape, pad.shape, strict=True))
-    require(filled, "no padded axis of {} can be empty, which a runtime would refuse", x, found=x.type)
+    require(filled, "[no|a] padded axis of {} can be empty, which a runtime would refuse", x, found=x.type)
 
 
 @rule(op.Conv(_PAD, rest("weights"), layout=..., weight_layout=...).any_attrs())
 def fuse_pad_into_conv(b: Rewriter, root: Ref, x: Ref, pad: Ref, fill: Ref | None, weights: list[Ref | None]) -> Ref:
     """A Pad with zeros becomes the padding of the convolution that reads it."""
-    require(not fill or fill.scalar == 0, "the fill is 0", found=fill and fill.scalar)
+    require(not fill or fill.scalar == 0, "the fill [is|is not] 0", found=fill and fill.scalar)
     windows = _padded_windows(root, x, pad, [1] * (x.rank - 2))
     if len(windows) > 3:  # for these, ONNX Runtime has a kernel that crashes on an empty image
         _require_filled(x, pad)
@@ -59,12 +59,14 @@ def fuse_pad_into_conv(b: Rewriter, root: Ref, x: Ref, pad: Ref, fill: Ref | Non
 @rule(op.AveragePool(_PAD, ceil_mode=0, layout=...).any_attrs(), fidelity=ROUNDING)
 def fuse_pad_into_pool(b: Rewriter, root: Ref, x: Ref, pad: Ref, fill: Ref | None) -> Ref:
     """A Pad with zeros becomes the padding of an average that counts its padding."""
-    require(not fill or fill.scalar == 0, "the fill is 0", found=fill and fill.scalar)
+    require(not fill or fill.scalar == 0, "the fill [is|is not] 0", found=fill and fill.scalar)
     windows = _padded_windows(root, x, pad, root.as_a(Windowed).kernel_shape)
     narrow = all(max(w.before, w.after) < w.size and w.dilation == 1 for w in windows)
-    require(narrow, "every window of {} holds a real element", root)
+    require(narrow, "[every|not every] window of {} holds a real element", root)
     require(
-        root.as_a(AveragePool).count_include_pad or not any(root.as_a(Windowed).pads), "{} counts its own padding", root
+        root.as_a(AveragePool).count_include_pad or not any(root.as_a(Windowed).pads),
+        "{} [counts|does not count] its own padding",
+        root,
     )
     _require_filled(x, pad)
     return b.like(root, x, count_include_pad=1, auto_pad="NOTSET", pads=pads_of(windows))
@@ -80,10 +82,15 @@ def fuse_crop_into_conv_transpose(b: Rewriter, root: Ref, node: Ref) -> Ref:
     spatial, channels = _spatial_axes(node), node.rank + conv.channel_axis
     margins = margins_of(root)
     whole = all(pair == (0, 0) for axis, pair in margins.items() if axis not in (*spatial, channels))
-    require(whole, "{} keeps the whole batch", root)
+    require(whole, "{} [keeps|does not keep] the whole batch", root)
     weight, bias = conv.weight, conv.bias
     if any(cut := margins.get(channels, (0, 0))):
-        require(node.as_a(Convolution).group == 1, "{} has one group", node, found=node.as_a(Convolution).group)
+        require(
+            node.as_a(Convolution).group == 1,
+            "{} has [one group|several groups]",
+            node,
+            found=node.as_a(Convolution).group,
+        )
         kept = [cut[0]], [conv.outputs - cut[1]]
         weight, bias = b.fold(b.Slice(weight, *kept, [conv.order[1]])), bias and b.fold(b.Slice(bias, *kept))
     windows = [
@@ -99,11 +106,11 @@ def _resolved_windows(conv: LinearConvolution, spatial: list[int]) -> list[Slidi
         return operator.declared_windows(extents)
     lengths = [conv.x.shape[axis] for axis in spatial]
     if operator.output_shape and not all(isinstance(length, int) for length in lengths):
-        raise Refusal("the spatial sizes of {} are static", conv.x, found=conv.x.type)
+        raise Refusal("the spatial sizes of {} [are|are not] static", conv.x, found=conv.x.type)
     windows: list[SlidingWindow] = operator.windows(lengths, extents)
     explicit = operator.replace(auto_pad="NOTSET", output_shape=(), pads=pads_of(windows))
     same = explicit.output_lengths(lengths, extents) == operator.output_lengths(lengths, extents)
-    require(same, "pads alone can give the shape of {}", conv.node)
+    require(same, "pads alone [can|cannot] give the shape of {}", conv.node)
     return windows
 
 

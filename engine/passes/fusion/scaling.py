@@ -47,7 +47,10 @@ _TAKES_A_SCALE = either(LINEAR, _scaling("_"))
 
 
 def require_accurate_near_zero(b: Rewriter, shift: Array, root: Ref) -> None:
-    """(x + t) * s is accurate even where x is nearly -t, which x * s + `shift` is not."""
+    """Refuse if distributing a scale would lose accuracy near zero.
+
+    (x + t) * s is accurate even where x is nearly -t, which x * s + `shift` is not.
+    """
     require_no_cancellation(shift, root)
     b.require_no_amplifier(root)
 
@@ -106,7 +109,7 @@ _PASSED = op.where(lambda kind: kind.rearranges or kind.scaling is not Scaling.N
 
 @rule(_scaling(_PASSED(rest(), layout=...).any_attrs().named("x")), fidelity=ROUNDING)
 def fold_scale_upstream(b: Rewriter, root: Ref, x: Ref) -> Ref:
-    """A scale by one number passes back through linear nodes, into the weights or the scale that they come from."""
+    """A scale by one number moves back through linear nodes, into an earlier weight or scale."""
     step = Affine(np.asarray(_movable_scale(root)))
     try:
         region = _region(b, root, step, side=0)

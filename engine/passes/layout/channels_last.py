@@ -102,7 +102,7 @@ class ConvertNCHWToNHWC(LayoutPass):
 
 
 def _declare_nhwc(b: Transaction, side: str, names: set[str]) -> None:
-    from passlens.engine.formats.onnx.envelope import with_transposed  # listing the passes does without onnx
+    from passlens.engine.formats.onnx.metadata import with_transposed  # listing the passes does without onnx
 
     b.info = with_transposed(b.info, side, names, _THERE)
 

@@ -8,7 +8,7 @@ from passlens.engine.ir import Call, Const, Container, Item, Module, Node, Opera
 from passlens.engine.passes.simplify.guards import require_pure
 from passlens.engine.passes.simplify.patterns import is_plain_call
 from passlens.engine.rewrite import Pattern, Ref, Rewriter, RulePass, const, require, rule
-from passlens.engine.rewrite.patterns import Match, Search
+from passlens.engine.rewrite.patterns import Match, MatchState
 
 _COPIES_SINCE = {"sequence": 14, "optional": 16}
 
@@ -60,7 +60,7 @@ class _repeated_call(Pattern):
     def names(self) -> set[str]:
         return {"first"}
 
-    def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
+    def match(self, search: MatchState, id: int, so_far: Match) -> list[Match]:
         if (table := search.memo.get(self)) is None:
             table = search.memo[self] = _Table(search.module, self.any_order)
             if search.misses is not None:  # asked about one node, with no sweep to fill the table

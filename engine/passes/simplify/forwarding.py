@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from passlens.engine.analysis.never_empty import sizes_not_empty
+from passlens.engine.analysis.nonzero_sizes import sizes_not_empty
 from passlens.engine.ir import Fusion, Operator, post_order
 from passlens.engine.ops import Reshape, Reshaping, Transpose
 from passlens.engine.ops.common.axes import with_size

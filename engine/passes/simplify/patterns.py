@@ -8,7 +8,7 @@ from typing import Any
 from passlens.engine.ir import Const, Node, Operator, TensorType
 from passlens.engine.ops import ConstantOfShape, Expand
 from passlens.engine.rewrite import Pattern, Ref, any_node, op
-from passlens.engine.rewrite.patterns import InputKinds, Match, Search
+from passlens.engine.rewrite.patterns import InputKinds, Match, MatchState
 
 
 class only_constants(any_node):
@@ -30,7 +30,7 @@ class filled(Pattern):
     def admits(self, kind: type[Operator]) -> bool:
         return kind in (Const, ConstantOfShape, Expand)
 
-    def match(self, search: Search, id: int, so_far: Match) -> list[Match]:
+    def match(self, search: MatchState, id: int, so_far: Match) -> list[Match]:
         if id and fill_of(search.module[id]) == self.value:
             return [so_far]
         return search.miss(so_far, id, "{} [is|is not] {} throughout", self.value)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from passlens.engine.analysis.never_empty import NonzeroSizes, is_unsettled, sizes_not_empty
+from passlens.engine.analysis.nonzero_sizes import NonzeroSizes, is_unsettled, sizes_not_empty
 from passlens.engine.ir import Shape, sizes
 from passlens.engine.ops import Gather, Reshape, Reshaping, Transpose
 from passlens.engine.ops import Shape as ShapeOf

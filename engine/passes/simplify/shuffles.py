@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from itertools import pairwise
 
-from passlens.engine.analysis.never_empty import sizes_not_empty
+from passlens.engine.analysis.nonzero_sizes import sizes_not_empty
 from passlens.engine.ir import Dim, Refusal, Shape, sizes
 from passlens.engine.ops import Reshaping, Transpose
 from passlens.engine.passes.simplify.guards import require_fewer_nodes

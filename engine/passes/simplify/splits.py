@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from passlens.engine.analysis.never_empty import sizes_not_empty
+from passlens.engine.analysis.nonzero_sizes import sizes_not_empty
 from passlens.engine.ir import Item
 from passlens.engine.ops import Reshape, Split, Transpose
 from passlens.engine.ops.common.axes import axis_in, with_size

@@ -64,7 +64,7 @@ def against_dump(module: Module, tensors: Tensors, inputs: Inputs, tolerance: To
     rounding, verdicts = MeasuredRounding(lambda: program, compute, expected, across_runtimes=True), []
     ids = {name: id for id, name in names.items()}
     for name, value in expected.items():
-        steps = {name: STEPS_ACROSS_RUNTIMES * bool(getattr(module[ids[name]].type, "quant", None))}
+        steps = {name: STEPS_ACROSS_RUNTIMES if getattr(module[ids[name]].type, "quant", None) else 0}
         verdicts.append(compare({name: value}, {name: _comparable(value, dump[name])[1]}, tolerance, rounding, steps))
         if verdicts[-1].differs:
             node = module[ids[name]]

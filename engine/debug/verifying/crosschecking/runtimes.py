@@ -87,7 +87,10 @@ def _verdict(trial: Trial) -> Verdict:
 
 class _PrefixBisection:
     def __init__(self, module: Module, runner: Runner, feed: Feed, tolerance: Tolerance) -> None:
-        self._module, self._runner, self._feed, self._tolerance = module, runner, feed, tolerance
+        self._module = module
+        self._runner = runner
+        self._feed = feed
+        self._tolerance = tolerance
         self._file = current_file(module)
         #: passlens does not write TFLite, so such a file is given other outputs in place.
         self._is_flatbuffer = self._file is not None and self._file.suffix.lower() == ".tflite"
