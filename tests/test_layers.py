@@ -22,8 +22,8 @@ LAYERS = [
 FACADES = {"engine.extend", "engine.panels", "engine.compilers"}
 #: A class of `engine/view` or of a front end still shares each of these names with another class.
 SHARED_CLASS_NAMES = {
-    "Group", "History", "Inspector", "Layout", "Link", "PassList", "Request", "Row", "Status", "Subject", "Tabs",
-    "View",
+    "Cell", "Group", "History", "Inspector", "Layout", "Link", "PassList", "Request", "Row", "Status", "Subject",
+    "Tabs", "View",
 }  # fmt: skip
 FRONT_END_LIBRARIES = {"PySide6", "pyqtgraph", "ipywidgets", "anywidget", "IPython", "traitlets", "click"}
 
