@@ -16,7 +16,7 @@ _IMPORT = re.compile(r'^import \{[^}]*\} from "(.+)";\n', re.MULTILINE)
 
 
 def script(entry: str) -> str:
-    """A module after those that it imports. They come to share one scope, so their top-level names must differ."""
+    """One script: a module, after those that it imports. They share a scope, so their top-level names must differ."""
     sources: dict[Path, str] = {}
     order = TopologicalSorter[Path]()
     files = [STATIC / entry]

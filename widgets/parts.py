@@ -19,7 +19,7 @@ from passlens.widgets.assets import CSS_THEME
 
 
 class Part(NamedTuple):
-    """`make` is called again after any of the changes `stale_on`."""
+    """One part of the screen. `make` gives its JSON data, and is called again after any change in `stale_on`."""
 
     stale_on: Change
     make: Callable[[Session], Any]
@@ -41,7 +41,9 @@ def view(session: Session) -> dict[str, Any]:
 
 
 def inspector(session: Session) -> dict[str, Any]:
-    tabs, tab, page = session.inspector.tabs, session.inspector.tab, session.inspector.page
+    tabs = session.inspector.tabs
+    tab = session.inspector.tab
+    page = session.inspector.page
     return {"tabs": tabs, "tab": tab, "html": html(page), "actions": to_json(page.actions)}
 
 

@@ -1,4 +1,4 @@
-"""The arguments of commands. Each has a spelling, which is how it crosses to a browser and into a link."""
+"""The typed arguments of commands. Each converts to and from a string, which is what a browser or a link sends."""
 
 from __future__ import annotations
 
@@ -88,6 +88,8 @@ class StepFile:
 
 @dataclass(frozen=True)
 class SourceLine:
+    """A line of a source file."""
+
     file: str
     line: int
 

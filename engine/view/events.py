@@ -43,7 +43,7 @@ class Change(Flag):
 
 
 class Evented:
-    """A model or a panel. A bound method that is connected does not keep its object alive."""
+    """The base of models and panels, which signal their changes. A connected method does not keep its object alive."""
 
     changed = Signal(Change)
 

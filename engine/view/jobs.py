@@ -17,7 +17,7 @@ T = TypeVar("T")
 #: Work that ends sooner shows no progress.
 SHOWN_AFTER = 0.3  # seconds
 _REPORT_EVERY = 0.15  # seconds
-#: A job lets the one that it replaces wind down for this long. That may be stuck for good, in a user's rule.
+#: How long a job waits for the one that it replaces to end. That one may be stuck for good in a user's rule.
 _WAITS_ITS_TURN = 2  # seconds
 
 
@@ -82,14 +82,17 @@ class Status(NamedTuple):
 
 
 class Job:
-    """The worker's handle. `report` is a `Progress`, and the place where the work yields or is stopped."""
+    """A worker's handle on its job. `report` is a `Progress`, and is where the work pauses or is cancelled."""
 
     def __init__(self, jobs: Jobs, phase: str, stops: Stopping, failed: Callable[[Exception], None]) -> None:
-        self.stops, self.failed = stops, failed
+        self.stops = stops
+        self.failed = failed
         #: What it is doing, and what `done` and `total` count.
-        self.phase, self.unit, self.done, self.total = phase, "", 0, 0
+        self.phase = phase
+        self.unit = ""
+        self.done = self.total = 0
         self.began = self._reported = time.monotonic()
-        #: Asked to stop; and, if `dropped`, nobody wants to hear how it ended.
+        #: `cancelled` asks it to stop. If it is also `dropped`, its outcome is ignored.
         self.cancelled = self.dropped = False
         self._jobs = jobs
 
@@ -108,7 +111,7 @@ class Job:
 
 
 class Jobs:
-    """One job runs under each key: starting another drops the first."""
+    """The background jobs of a session. One runs under each key, and starting another drops the first."""
 
     def __init__(self, failed: Callable[[Exception], None]) -> None:
         #: Called from any thread when there is news. A front end has it call `Session.poll` on the owning thread.
@@ -132,13 +135,15 @@ class Jobs:
         stops: Stopping = Stopping.AT_ONCE,
         of: Hashable = None,
     ) -> None:
-        """Work that ends within `patience` seconds is delivered at once, so that quick things seem immediate.
+        """Run `work` on a thread, and later call `done` with its result on the session's thread.
 
+        Work that ends within `patience` seconds is delivered at once, so that quick things seem immediate.
         Work with a `phase` shows progress and can be cancelled. The rest only keeps the panels up to date.
         """
         self._drop(key := (task, of))
         job = self._current[key] = Job(self, phase, stops, failed or self._failed)
-        turn, must_finish = self._turns.setdefault(key, threading.Lock()), stops is Stopping.NEVER
+        turn = self._turns.setdefault(key, threading.Lock())
+        must_finish = stops is Stopping.NEVER
 
         def run() -> None:
             has_turn = turn.acquire(timeout=-1 if must_finish else _WAITS_ITS_TURN)
@@ -186,7 +191,7 @@ class Jobs:
                         self._failed(error)
 
     def running(self, *tasks: Task, of: Hashable = None) -> bool:
-        """Whether a job of one of these tasks is, or without tasks any job."""
+        """Whether a job of one of these tasks is running. Without tasks, whether any job is."""
         return any((task in tasks or not tasks) and of in (None, subject) for task, subject in [*self._current])
 
     @property
@@ -200,11 +205,12 @@ class Jobs:
             return None
         job = shown[-1]
         counted = f" {job.done:,} of {job.total:,}" if job.total else f" {job.done:,}" if job.done else ""
-        text = "Stopping…" if job.cancelled else job.phase + f": {job.unit}" * bool(job.unit and counted) + counted
+        unit = f": {job.unit}" if job.unit and counted else ""
+        text = "Stopping…" if job.cancelled else job.phase + unit + counted
         return Status(text, job.done / job.total if job.total else None, job.stops is not Stopping.NEVER)
 
     def cancel(self) -> None:
-        """Stop all that has a phase, which is all that the user asked for."""
+        """Cancel every job that has a phase. Those are the jobs that the user asked for."""
         for key, job in list(self._current.items()):
             if job.phase and job.stops is Stopping.AT_ONCE:
                 self._drop(key)

@@ -124,7 +124,7 @@ class Scene(NamedTuple):
 
 
 def to_json(value: Any) -> Any:
-    """Any of the view's records as JSON data: objects with their `type`, less the fields that have their default."""
+    """A record of the view as JSON data: an object with its `type`, and the fields that are not at their default."""
     if isinstance(value, float):
         return round(value, 4) if -2 < value < 2 else round(value * 10) / 10
     if not isinstance(value, (tuple, list)):

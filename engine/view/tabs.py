@@ -55,6 +55,8 @@ def never(_: Focus) -> bool:
 
 @dataclass(frozen=True)
 class Tab(Generic[Make]):
+    """A declared tab: its title, the function that makes its content, and when it is shown."""
+
     name: str
     title: str
     make: Make
@@ -65,10 +67,11 @@ class Tab(Generic[Make]):
 
 
 class Tabs(Generic[Make]):
-    """Those that the modules of one folder declare."""
+    """The registry of the tabs that the modules of one folder declare."""
 
     def __init__(self, folder: str) -> None:
-        self._package, self._is_read = f"{__package__}.{folder}", False
+        self._package = f"{__package__}.{folder}"
+        self._is_read = False
         self.declared: Registry[Tab[Make]] = Registry("tab")
 
     def tab(
@@ -107,7 +110,7 @@ class Tabs(Generic[Make]):
         return self.declared.named(name)
 
     def titles(self, focus: Focus | None, current: str) -> dict[str, str]:
-        """Of the `current` tab, and of those that have something to say."""
+        """The titles, by name, of the `current` tab and of those that have something to show."""
         return {
             name: tab.title
             for name, tab in self.all().items()
@@ -115,7 +118,7 @@ class Tabs(Generic[Make]):
         }
 
     def recorded(self, focus: Focus) -> dict[str, Tab[Make]]:
-        """Those that a report holds."""
+        """The tabs that a report holds."""
         return {name: tab for name, tab in self.all().items() if tab.shown(focus) and tab.in_report(focus)}
 
 

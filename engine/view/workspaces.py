@@ -26,6 +26,8 @@ Row: TypeAlias = dict[str, Any]
 
 
 class Workspace(NamedTuple):
+    """Where the user left one model."""
+
     #: The recipe without its source, as `recipe_row` spells it.
     recipe: Row
     step: int
@@ -39,7 +41,7 @@ class Workspace(NamedTuple):
         return list(dict.fromkeys(row.get("rules") or row["spelling"] for row in rows if row["asks"]))
 
     def recipe_for(self, source: Source, whole: bool) -> Recipe:
-        """Unless `whole`, it lacks all that is `withheld`, and no code of the user's is run to make it."""
+        """The saved recipe, for this source. Unless `whole`, it omits what is `withheld`, and runs no user code."""
         row, rules_in = self.recipe, cache(load_rules)
 
         def pass_from(spelled: Row) -> Pass:
@@ -86,13 +88,16 @@ def _pass_row(pass_: Pass) -> Row:
 
 
 class Workspaces:
-    """A folder of the user's own. Nothing is ever read from beside a model, so a model cannot bring a recipe."""
+    """The store of workspaces, in a folder of the user's own.
+
+    Nothing is ever read from beside a model, so a model cannot bring a recipe with it.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
     def read(self, model: str | os.PathLike[str]) -> Workspace | None:
-        """None if there is none, or if it cannot be read."""
+        """The model's workspace, or None if it has none or that cannot be read."""
         try:
             row = json.loads(self._file(model).read_bytes())
             stops = {Stop(kind, str(name)): str(condition) for kind, name, condition in row["stops"]}

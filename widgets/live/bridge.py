@@ -26,6 +26,8 @@ _STILL_STALE_ON = Change.MOMENT | Change.FINDINGS | Change.VIEW
 
 
 class Bridge(anywidget.AnyWidget):
+    """The base of the widgets. It serves their browser views, and leaves a still picture in the notebook."""
+
     _esm = assets.script("live/widget.js")
     _css = assets.style()
     _setup = traitlets.Dict().tag(sync=True)
@@ -42,7 +44,8 @@ class Bridge(anywidget.AnyWidget):
         self._called: dict[str, float] = {}
         self._answer_due = ""
         self._still = DisplayHandle()  # type: ignore[no-untyped-call]
-        self._is_displayed, self._still_due = False, 0.0
+        self._is_displayed = False
+        self._still_due = 0.0
         commands = parts.command_table(OFFERED)
         super().__init__(
             layout={"width": "100%", "min_width": "0", "margin": "0"},
@@ -66,7 +69,7 @@ class Bridge(anywidget.AnyWidget):
             self.update_still()
 
     def update_still(self) -> None:
-        """A page that was reloaded has forgotten the display's id, so its views write the picture themselves."""
+        """Update the still picture. It goes to the views too, since a reloaded page has forgotten the display's id."""
         if self._is_displayed and self._still_due:
             self._still_due, picture = 0, self._picture()
             self._still.update(picture, raw=True)  # type: ignore[no-untyped-call]
@@ -92,7 +95,9 @@ class Bridge(anywidget.AnyWidget):
     def _ipython_display_(self) -> None:
         """The picture is an output of its own, since a notebook shows a dead widget's error and no fallback."""
         with self._link.turn():
-            picture, self._is_displayed, self._still_due = self._picture(), True, 0
+            picture = self._picture()
+            self._is_displayed = True
+            self._still_due = 0
         widget, _ = self._repr_mimebundle_() or ({}, {})
         display(widget, raw=True)  # type: ignore[no-untyped-call]
         self._still.display(picture, raw=True)  # type: ignore[no-untyped-call]

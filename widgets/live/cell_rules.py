@@ -9,6 +9,8 @@ from passlens.engine.view.session import Session
 
 
 class CellRules:
+    """Notices when a rule that is in use is redefined in the notebook."""
+
     def __init__(self) -> None:
         #: For each followed name, the rule that it last stood for, whether or not that could be loaded.
         self._seen: dict[str, Rule] = {}

@@ -32,7 +32,7 @@ def typed(name: str, argument: str) -> str:
 
 
 def before(session: Session, name: str, argument: str) -> Dialog | None:
-    """What has to be settled before a command can be carried out, if anything."""
+    """The dialog to show before a command can be carried out, or None."""
     command = COMMANDS.get(name)
     if name == "new_rule":
         return _new_rule(session)
@@ -43,7 +43,8 @@ def before(session: Session, name: str, argument: str) -> Dialog | None:
         return {"title": prompt, "actions": to_json(choices(session))}
     if not argument:
         named = ", ".join(command.ask.current_endings())
-        note = "" if kind == "text" else f"A path from {os.getcwd()}" + f", ending in {named}" * bool(named)
+        ending = f", ending in {named}" if named else ""
+        note = "" if kind == "text" else f"A path relative to {os.getcwd()}{ending}"
         label = {"text": "OK", "save": "Write"}.get(kind, "Open")
         return {"title": prompt, "note": note, "field": suggest(session), "actions": to_json([Action(label, name)])}
     if kind == "save" and os.path.exists(argument):
@@ -91,6 +92,6 @@ def _pipeline(session: Session, step: int) -> Dialog:
 
 
 def _new_rule(session: Session) -> Dialog:
-    source = own_rules.source(session)  # less its docstring, which is for a file
+    source = own_rules.source(session)  # its docstring is meant for a file, and is cut off below
     note = "Paste it into a cell, and give the rule to the debugger's preview() or apply()."
     return {"title": "A rule for the selection", "note": note, "code": source[source.index("from passlens") :]}

@@ -25,6 +25,8 @@ PUBLISHING = threading.RLock()
 
 
 class Listener(Protocol):
+    """A widget, as its link sees it."""
+
     def show(self, changes: Change) -> None:
         """Called with the session locked, after a burst of changes, and at each tick with none."""
 
@@ -32,14 +34,14 @@ class Listener(Protocol):
         """Bring the picture that it leaves in the notebook up to date."""
 
     def allow_saving(self) -> None:
-        """Tell its views that the pictures of all listeners are."""
+        """Tell its views that every listener's picture is up to date, so the notebook may be saved."""
 
     def publish(self) -> None:
         """Called last, with `PUBLISHING` and without the lock, because it runs the user's observers."""
 
 
 class Link:
-    """Cells, browser messages and finished jobs each come on a thread of their own, and take turns at the session."""
+    """Owns a widget's session. Cells, browser messages and finished jobs each have a thread, and take turns at it."""
 
     def __init__(self) -> None:
         self.session = Session()
@@ -83,7 +85,7 @@ class Link:
     def _changing(self) -> Iterator[Session]:
         with self.lock, PAUSE.held():
             if self._closed:
-                raise PasslensError("this widget is closed, and has let go of its model")
+                raise PasslensError("this widget is closed; make a new one to open the model again")
             yield self.session
             changes, self._pending = self._pending, Change(0)
             for listener in list(self.listeners):
@@ -115,7 +117,9 @@ class Link:
             self._pump.join()
         with self.lock:
             self.session.close()
-            self.session, self._cell_rules, self.views_in_use = Session(), CellRules(), []
+            self.session = Session()
+            self._cell_rules = CellRules()
+            self.views_in_use = []
         PAUSE.hold(self, False)
         gc.collect()  # a session is full of cycles, and its weights are too large to wait
 

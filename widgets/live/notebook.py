@@ -60,7 +60,7 @@ class RunWidget(Bridge):
     ) -> None:
         self._telling = threading.local()
         if isinstance(model, Run | RunWidget) and (pipeline, rules, dims, shapes, target) != (None,) * 5:
-            raise PasslensError("a run has its pipeline, rules and sizes already; open its model to give it others")
+            raise PasslensError("a run already has its pipeline, rules and sizes; to change them, open its model")
         if isinstance(model, RunWidget):
             link = model._link
             if inputs is not None:
@@ -168,14 +168,14 @@ class RunWidget(Bridge):
         with PUBLISHING if name in _TRAITS else nullcontext():
             super().__setattr__(name, value)
 
-    def _is_told(self, name: str, value: object) -> bool:
+    def _came_from_session(self, name: str, value: object) -> bool:
         """Whether the session is the source of a trait's new value, and so need not be sent there."""
         return getattr(self._telling, "news", None) == (name, value)
 
     @traitlets.validate("step")
     def _go_to_step(self, proposal: Mapping[str, Any]) -> int:
         step: int = proposal["value"]
-        if self._is_told("step", step):
+        if self._came_from_session("step", step):
             return step
         length = self.steps if 0 <= step <= self.steps else len(self.run)
         if not -length - 1 <= step <= length:
@@ -190,7 +190,7 @@ class RunWidget(Bridge):
     @traitlets.validate("selection")
     def _select(self, proposal: Mapping[str, Any]) -> tuple[str, ...]:
         nodes = proposal["value"]
-        if self._is_told("selection", nodes) or nodes == _names(self._link.session):
+        if self._came_from_session("selection", nodes) or nodes == _names(self._link.session):
             return nodes
         self._link.wait(lambda session: session.has_arrived)
         with self._link.turn() as session:
@@ -248,7 +248,8 @@ def _opened(opening: Opening, inputs: Inputs) -> Link:
     link = Link()
     try:
         with link.turn() as session:
-            session.findings.inputs, session.attempt = inputs, opening
+            session.findings.inputs = inputs
+            session.attempt = opening
             show(session, run)
             verify_own_rules(session)
         link.wait(lambda session: session.has_arrived)

@@ -13,12 +13,14 @@ if TYPE_CHECKING:
 
 
 def close_on_rerun(widget: Widget) -> None:
-    """Once the running cell has been run again, unless a variable still holds the widget, or a list of it."""
+    """Close the widget when the running cell is run again, unless a variable holds it or a list of it."""
     if shell := get_ipython():
         _cells_of(shell).fresh.append(widget)
 
 
 class _Cells:
+    """The widgets that each cell of one IPython shell has made."""
+
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         self.fresh: list[Widget] = []
@@ -34,7 +36,7 @@ class _Cells:
             self._made[cell] = [widget for widget in (*self._made.get(cell, ()), *fresh) if widget.comm]
 
     def _is_held(self, widget: Widget) -> bool:
-        """IPython's own names for earlier results, such as `_` and `Out`, do not count."""
+        """Whether a user's variable holds the widget. IPython's own, such as `_` and `Out`, do not count."""
         holders = {id(widget), *map(id, gc.get_referrers(widget))}
         variables, hidden = self._shell.user_ns, self._shell.user_ns_hidden
         return any(id(value) in holders for name, value in variables.items() if name not in hidden)

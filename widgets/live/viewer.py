@@ -20,10 +20,12 @@ _EVERYTHING = ~Change(0)
 
 
 class Viewer:
-    """It has surfaces of its own, so that its size and its camera are not those of any other view."""
+    """The kernel's side of one browser view. It has its own surfaces, and so its own size and camera."""
 
     def __init__(self, link: Link, wanted: Sequence[str]) -> None:
-        self._link, self._session, self._wanted = link, link.session, wanted
+        self._link = link
+        self._session = link.session
+        self._wanted = wanted
         self._view: View | None = None
         self._charts = link.session.new_charts()
         #: The sizes of the surfaces that can be seen, and the range of lines that the Text view has room for.
@@ -37,7 +39,8 @@ class Viewer:
     def take(self, sizes: Mapping[str, Sequence[float]], events: Sequence[Sequence[Any]]) -> None:
         session = self._session
         if sizes != self._sizes:
-            self._sizes, self._stale = sizes, self._stale | Change.VIEW
+            self._sizes = sizes
+            self._stale |= Change.VIEW
         for name, size in sizes.items():
             self._surface(name).resize(*size)
         if self._view and events:
@@ -53,7 +56,9 @@ class Viewer:
 
     def news(self, changes: Change) -> dict[str, Any]:
         """The parts that differ from those sent before."""
-        session, stale, self._stale = self._session, changes | self._stale, Change(0)
+        session = self._session
+        stale = changes | self._stale
+        self._stale = Change(0)
         made = {
             name: part.make(session)
             for name, part in parts.PARTS.items()
@@ -91,7 +96,8 @@ class Viewer:
             case "deselect", _:
                 session.do("deselect")
             case "scroll", (first, count):
-                self._lines, self._stale = slice(first, first + count), self._stale | Change.TEXT
+                self._lines = slice(first, first + count)
+                self._stale |= Change.TEXT
             case "hover", (name, x, y):
                 region = self._surface(name).hover(x, y)
                 self._replies["pointer"] = {
@@ -112,7 +118,7 @@ class Viewer:
             self._session.remove_view(self._view)
 
     def _surface(self, name: str) -> Surface:
-        """A view that shows no graph never asks for one, and so costs no picture."""
+        """The surface of this name. A graph is made on first use, so a view without one costs no picture."""
         if name == "charts":
             return self._charts
         if self._view is None:

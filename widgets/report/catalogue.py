@@ -29,8 +29,12 @@ class Entry(NamedTuple):
 
 
 class Catalogue:
+    """Builds the table of nodes that a report's search reads."""
+
     def __init__(self, run: Run) -> None:
-        self._run, self._shelf, self._results = run, Shelf("nodes"), Results(run, range(len(run) + 1))
+        self._run = run
+        self._shelf = Shelf("nodes")
+        self._results = Results(run, range(len(run) + 1))
         self._numbers: dict[Entry, int] = {}
         #: The node that each id was last seen to be, and its entry. Most stay from one stop to the next.
         self._latest: dict[int, tuple[Node, int]] = {}
@@ -68,7 +72,8 @@ class Catalogue:
     def records(self) -> list[str]:
         """Those of the stops, and the table, which is named `catalogue`."""
         removed = [self._number(id, node, step - 1) for step, gone in self._removals.items() for id, node in gone]
-        entries, rewrites = list(self._numbers), dict(query.rewrite_words(self._run))
+        entries = list(self._numbers)
+        rewrites = dict(query.rewrite_words(self._run))
         table = {
             "ids": rising(entry.id for entry in entries),
             "labels": [entry.label for entry in entries],
@@ -101,15 +106,17 @@ class Catalogue:
 
 
 def _fates(run: Run) -> tuple[Mapping[int, list[tuple[int, int]]], Mapping[int, list[tuple[int, Node]]]]:
-    """For each id, the steps that touch it, each with the step that removes the node which it is until then, or 0.
+    """Two tables of when nodes are removed.
 
-    And for each step, the nodes that it removes.
+    The first lists, for each id, the steps that touch it. Each comes with the step that removes the node which has the
+    id until then, or 0. The second lists the nodes that each step removes.
     """
     fates: dict[int, list[tuple[int, int]]] = {}
     removals: dict[int, list[tuple[int, Node]]] = {}
     for step in range(len(run), 0, -1):
         rewrite = run.trace[step - 1]
-        kept, old = successors(rewrite), {id: node for id, node in rewrite.before.items() if node}
+        kept = successors(rewrite)
+        old = {id: node for id, node in rewrite.before.items() if node}
         ends = {id: fates.get(kept[id], [(0, 0)])[-1][1] if id in kept else step for id in old}
         for id, end in ends.items():
             fates.setdefault(id, []).append((step, end))

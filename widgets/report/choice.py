@@ -36,7 +36,10 @@ def chosen_steps(run: Run, wanted: Iterable[int] = ()) -> list[int]:
 
 
 def explained_together(nodes: Sequence[Ref]) -> list[list[Ref]]:
-    """Groups whose first node speaks for all: each node alone, or of many those with the same operators around."""
+    """Groups of nodes that share one Why not page.
+
+    Each node is alone, unless there are too many. Then nodes with the same operators around them are grouped.
+    """
     groups: dict[Hashable, list[Ref]] = {}
     for ref in nodes:
         around = ref.op.label, *(tuple(each.op.label for each in side) for side in (ref.operands, ref.users))

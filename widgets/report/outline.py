@@ -16,7 +16,7 @@ def outline(rows: Iterable[Row], drawn: Container[int]) -> list[Branch]:
     path: list[Branch] = []
     for row in rows:
         is_drawn = row.kind in ("start", "step") and row.first in drawn
-        branch = leaf(row, *[str(row.first)] * is_drawn)
+        branch = leaf(row, str(row.first)) if is_drawn else leaf(row)
         path[row.depth :] = [branch]
         if row.depth:
             path[-2]["children"].append(branch)
@@ -37,7 +37,7 @@ def leaf(row: Row, *stops: str) -> Branch:
 
 
 def _fold_undrawn(group: Branch) -> None:
-    """They come last, under one row that opens into them."""
+    """Move a group's undrawn rewrites to its end, under one row that opens into them."""
     if rest := [row | {"undrawn": True} for row in group["children"] if not row["stops"]]:
-        more = Row(f"{group['key']}:rest", "more", f"{len(rest):,}{' more,' * bool(group['stops'])} listed only", 2)
+        more = Row(f"{group['key']}:rest", "more", f"{len(rest):,}{' more,' if group['stops'] else ''} listed only", 2)
         group["children"] = [*(row for row in group["children"] if row["stops"]), leaf(more) | {"children": rest}]

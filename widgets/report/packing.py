@@ -22,25 +22,26 @@ _ROW = "<tr>"
 
 
 def record(name: str, data: object) -> str:
-    """An element of the page. It is in base 64, so no text of a model is ever read as markup."""
+    """One record, as an element of the page. It is in base 64, so no text of a model is ever read as markup."""
     packed = b64encode(zlib.compress(json.dumps(data, separators=(",", ":")).encode()))
     return f'<script type="text/plain" id="{name}">{packed.decode()}</script>'
 
 
 def rising(numbers: Iterable[int]) -> dict[str, list[int]]:
-    """As differences, which repeat where the numbers do not."""
+    """Numbers packed as their differences, which repeat more and so compress better."""
     return {"packedNumbers": [now - was for was, now in pairwise([0, *numbers])]}
 
 
 class Shelf:
-    """Records of like items. What `shapes`, `numbers` and `html` give belongs in the item that is `put` next."""
+    """Packs like items into records. What `shapes`, `numbers` and `html` give belongs in the next item `put`."""
 
     def __init__(self, name: str) -> None:
-        self._name, self._records = name, list[str]()
+        self._name = name
+        self._records = list[str]()
         self._begin()
 
     def put(self, item: object) -> str:
-        """The address at which the browser finds it."""
+        """Add an item, and return the address at which the browser finds it."""
         address = f"{self._name}{len(self._records)}/{len(self._items)}"
         self._items.append(item)
         self._size += 1
@@ -62,14 +63,16 @@ class Shelf:
         return rising(numbers)
 
     def shapes(self, shapes: Iterable[Shape | Region]) -> dict[str, Any]:
-        """Each is a piece, a move from the one before in tenths of a pixel, and its own words."""
+        """Pack shapes. Each becomes a piece's number, its offset from the last in tenths of a pixel, and its text."""
         numbers: list[int] = []
         words: list[str] = []
         piece: tuple[Any, ...]
         last_x = last_y = 0
         for shape in shapes:
             if isinstance(shape, Text):
-                x, y, piece = shape.x, shape.y, (_text, round(shape.width, 1), *shape[4:])
+                x = shape.x
+                y = shape.y
+                piece = (_text, round(shape.width, 1), *shape[4:])
                 words.append(shape.text)
             elif isinstance(shape, Path):
                 x, y = shape.points[0]

@@ -19,16 +19,18 @@ from passlens.widgets.report import subset
 from passlens.widgets.report.choice import explained_together
 from passlens.widgets.report.packing import Shelf
 
-#: Links that only do something, and so say nothing where they cannot. They end their lines.
+#: The commands of links that are mere buttons. A report drops such a link, with the rest of its line.
 _VERBS = ("verify", "count_at", "enable", "insert_at", "restore", "bind_sizes", "set_opset", "set_target", "tab")
 _NEAREST_RULES = 4
 
 
 class Pages:
-    """Those of one stop: the report has these `steps`, and the stop's picture these `picks`."""
+    """Records the pages of one stop. A link survives if it leads to one of these `steps` or `picks`."""
 
     def __init__(self, shelf: Shelf, steps: Container[int], picks: Collection[str] = ()) -> None:
-        self._shelf, self._steps, self._picks = shelf, steps, dict.fromkeys(picks)
+        self._shelf = shelf
+        self._steps = steps
+        self._picks = dict.fromkeys(picks)
 
     def leads_on(self, action: Action) -> bool:
         if isinstance(action.argument, Visit):
@@ -40,7 +42,7 @@ class Pages:
         return action.command in subset.CARRIED_OUT
 
     def put(self, page: Page) -> str:
-        """Its address."""
+        """Record a page, and return its address."""
         sections = [
             section._replace(lines=[Line(self._span(label), self._spans(spans)) for label, spans in section.lines])
             for section in page.sections
@@ -56,7 +58,7 @@ class Pages:
         for first, *others in explained_together(nodes):
             page = attempts_page(moment, Pick(AFTER, first.id), answers.at(first.id), _NEAREST_RULES)
             like = f" It stands for {wording.count(len(others), 'later node')} with the same operators around."
-            address = self.put(page._replace(subtitle=page.subtitle + like * bool(others)))
+            address = self.put(page._replace(subtitle=page.subtitle + (like if others else "")))
             yield from ((str(Pick(AFTER, ref.id)), address) for ref in (first, *others))
 
     def _spans(self, spans: Sequence[Span]) -> list[Span]:

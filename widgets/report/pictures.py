@@ -28,8 +28,11 @@ _MOST_LANDMARKS = 400
 
 
 class Pictures:
+    """Records the graph, the minimap and the charts of each stop."""
+
     def __init__(self, session: Session, shelf: Shelf) -> None:
-        self._session, self._shelf = session, shelf
+        self._session = session
+        self._shelf = shelf
         self._boxes_left = _MOST_BOXES
         session.canvas.resize(*_GRAPH)
         session.minimap.resize(minimap.WIDTH, _GRAPH[1])
@@ -38,12 +41,16 @@ class Pictures:
         """The picture on show, and the nodes that can be selected in it."""
         canvas, picture = self._session.canvas, self._session.canvas.picture
         assert picture
-        boxes, overlay = len(picture.layout.order) * len(picture.sides), self._session.display.mode == "overlay"
+        boxes = len(picture.layout.order) * len(picture.sides)
+        overlay = self._session.display.mode == "overlay"
         in_full = not picture.layout.is_long or boxes <= self._boxes_left
-        self._boxes_left -= boxes * (in_full and picture.layout.is_long)
-        zooms = _ZOOMS[: 1 + (in_full and not picture.is_excerpt)]
+        if in_full and picture.layout.is_long:
+            self._boxes_left -= boxes
+        zooms = _ZOOMS if in_full and not picture.is_excerpt else _ZOOMS[:1]
         scenes = [full_scene(picture, overlay, zoom, max_boxes=None if in_full else 0) for zoom in zooms]
-        panes, first, twins = panes_of(picture, overlay), scenes[0].layers[0], _twins(picture)
+        panes = panes_of(picture, overlay)
+        first = scenes[0].layers[0]
+        twins = _twins(picture)
         zoom, bounds = first.zoom, _bounds(first)
         regions = [
             [
@@ -94,12 +101,15 @@ class Pictures:
     def _overview(self, picture: Picture) -> dict[str, Any]:
         """What Fit shows of a long graph, whose boxes would be specks."""
         layer = full_scene(picture, max_boxes=0).layers[0]
-        shapes, regions = self._shelf.shapes(layer.shapes), self._shelf.shapes(layer.regions)
+        shapes = self._shelf.shapes(layer.shapes)
+        regions = self._shelf.shapes(layer.regions)
         return {"bounds": to_json(_bounds(layer)), "shapes": shapes, "regions": regions}
 
     def _minimap(self, picture: Picture) -> dict[str, Any]:
         """Over a whole graph its window moves. `landmarks` pairs heights in the picture with those on the strip."""
-        strip, layout, side = self._session.minimap, picture.layout, picture.after
+        strip = self._session.minimap
+        layout = picture.layout
+        side = picture.after
         landmarks: list[tuple[float, float]] = []
         slots = [] if picture.is_excerpt else list(layout.order)
         for slot in slots[:: len(slots) // _MOST_LANDMARKS + 1]:
@@ -113,7 +123,7 @@ class Pictures:
 
 
 def _columns(plot: Plot, leads_on: Callable[[Action], bool]) -> Iterator[Region]:
-    """What answers the pointer across the plot."""
+    """The regions that give a plot its tooltips and clicks, as columns."""
     area = plot.area
 
     def region_at(x: int) -> Region | None:
@@ -131,10 +141,10 @@ def _columns(plot: Plot, leads_on: Callable[[Action], bool]) -> Iterator[Region]
 
 
 def _without_offer(plot: Plot) -> list[Shape]:
-    """The peaks of a large run are measured only when asked for, which a report cannot be."""
+    """A plot's shapes without its "Click to measure", since a report cannot measure."""
     offers = [region.box for region in plot.regions if region.command == "measure_peaks"]
     return [
-        shape._replace(text="Not measured, in so large a model")
+        shape._replace(text="Not measured: the model is too large")
         if isinstance(shape, Text) and any(box.holds(shape.x, shape.y) for box in offers)
         else shape
         for shape in plot.shapes
@@ -143,7 +153,8 @@ def _without_offer(plot: Plot) -> list[Shape]:
 
 def _bounds(layer: Layer) -> Box:
     """What a layer shows of its picture."""
-    (x, y), zoom = layer.offset, layer.zoom
+    x, y = layer.offset
+    zoom = layer.zoom
     return Box(-x / zoom, (layer.clip.y - y) / zoom, layer.clip.width / zoom, layer.clip.height / zoom)
 
 
@@ -155,14 +166,14 @@ def _enclosed(picture: Picture) -> Iterator[tuple[str, str]]:
 
 
 def _widened(shape: Shape) -> Shape:
-    """The shade behind a group spans the view, which in a report may lie anywhere."""
+    """A group's background band, made wide enough for wherever the report's view may be."""
     if isinstance(shape, Rect) and shape.fill == "band" and not shape.radius:
         return shape._replace(box=shape.box._replace(x=-50_000, width=100_000))
     return shape
 
 
 def _twins(picture: Picture) -> dict[str, str]:
-    """A node that a step leaves alone is one node on both sides, and has one page."""
+    """For each node that a step leaves alone, its pick on the after side, so that both sides share one page."""
     before, after = picture.sides[0], picture.after
     alone = (slot for slot in before.slots if slot in after.slots and before.key(slot) not in before.marks)
     return {f"{before.number}:{before.key(slot)}": f"{AFTER}:{after.key(slot)}" for slot in alone}

@@ -43,9 +43,9 @@ _ASKS_FOR_THE_RESULT = Page(
 
 
 def record(run: Run, step: int | None, finding: Finding | None, progress: Progress) -> list[str]:
-    """The records. The one named `index` leads to all the others."""
+    """The packed records of a report. The one named `index` leads to all the others."""
     if step is not None:
-        run.module_at(step)  # it refuses a step that the run lacks
+        run.module_at(step)  # raises if the run has no such step
     with closing(Session()) as session:
         opening.show(session, run, 0)
         session.wait()
@@ -60,12 +60,17 @@ def record(run: Run, step: int | None, finding: Finding | None, progress: Progre
 
 
 class _Recorder:
+    """Drives a session through the stops of a report, and records what it shows."""
+
     def __init__(self, session: Session, opens_at: int) -> None:
-        self._session, self._run, self._opens_at = session, session.run, opens_at
-        self._steps = dict.fromkeys([0, *chosen_steps(self._run, [opens_at, *_telling_steps(session)])])
-        self._stops = [*map(str, self._steps), *[RESULT] * bool(len(self._run))]
+        self._session = session
+        self._run = session.run
+        self._opens_at = opens_at
+        self._steps = dict.fromkeys([0, *chosen_steps(self._run, [opens_at, *_notable_steps(session)])])
+        self._stops = [*map(str, self._steps), RESULT] if len(self._run) else ["0"]
         self._result_nodes = wording.count(self._run.result.call_count, "node")
-        self._stop_shelf, self._page_shelf = packing.Shelf("stops"), packing.Shelf("pages")
+        self._stop_shelf = packing.Shelf("stops")
+        self._page_shelf = packing.Shelf("pages")
         self._catalogue = Catalogue(self._run)
         self._pictures = Pictures(session, self._stop_shelf)
         self._pass_pages: dict[int, str] = {}
@@ -80,7 +85,7 @@ class _Recorder:
         notice = session.notice and session.notice._replace(actions=(*culprit, *offered))
         addresses: dict[str, str] = {}
         nodes: dict[str, str] = {}
-        # The result comes first, so that it is the last to be left an overview.
+        # The result comes first, so that it is drawn in full before the budget of boxes runs out.
         for done, stop in enumerate([self._stops[-1], *self._stops[:-1]]):
             progress(done, len(self._stops))
             addresses[stop], nodes[stop] = self._stop(stop)
@@ -94,7 +99,7 @@ class _Recorder:
             "stops": addresses,
             "nodes": nodes,
             "rows": outline.outline(session.passes.rows(whole=True), self._steps)
-            + [outline.leaf(result, RESULT)] * (RESULT in addresses),
+            + ([outline.leaf(result, RESULT)] if RESULT in addresses else []),
         }
         shelves = self._stop_shelf, self._page_shelf, self._catalogue
         return [packing.record("index", index), *(each for shelf in shelves for each in shelf.records())]
@@ -123,7 +128,7 @@ class _Recorder:
         caption = f"The result: {self._result_nodes}" if stop == RESULT else moment.caption
         shown = {
             "step": step,
-            "caption": caption + ", too many to draw one by one" * (not picks),
+            "caption": caption if picks else f"{caption}, too many to draw one by one",
             "summary": session.summary,
             "leads": self._leads(stop, step),
             "modes": {mode: MODES[mode] for mode in pictures},
@@ -141,7 +146,9 @@ class _Recorder:
 
     def _leads(self, stop: str, step: int) -> dict[str, str]:
         """The stop to which each command of stepping leads."""
-        stops, at, onward = self._stops, self._stops.index(stop), next_pass(self._run, step)
+        stops = self._stops
+        at = self._stops.index(stop)
+        onward = next_pass(self._run, step)
         leads = {
             "first": stops[0],
             "previous_pass": str(previous_pass(self._run, step + (stop == RESULT))),
@@ -166,15 +173,16 @@ class _Recorder:
 
     def _pass_page(self, step: int) -> str | None:
         """The whole of a step's pass, if there is more to it."""
-        record, timeline = self._run.pass_at(step), self._session.document.timeline
+        record = self._run.pass_at(step)
+        timeline = self._session.document.timeline
         if timeline and len(record.steps) > 1 and record.start not in self._pass_pages:
             page = rewrite_page(Focus(timeline.moment(record.end, record.start)))
             self._pass_pages[record.start] = Pages(self._page_shelf, self._steps).put(page)
         return self._pass_pages.get(record.start)
 
 
-def _telling_steps(session: Session) -> Iterator[int]:
-    """The one that moves the peak most, and the culprit."""
+def _notable_steps(session: Session) -> Iterator[int]:
+    """The step that moves the peak most, and the culprit."""
     finding, peaks = session.findings.known.finding, session.findings.known.peaks
     moves = {step: abs(peaks[step].known - peaks[last].known) for last, step in pairwise(sorted(peaks))}
     if any(moves.values()):

@@ -1,4 +1,4 @@
-"""What a report can do of all that the app can: its commands and its terms of search. The page derives from this."""
+"""The subset of the app's commands and search terms that a report supports. The page is built from it."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from passlens.engine.view.pages.page import Section, line
 from passlens.engine.view.steps import query
 from passlens.widgets import parts
 
-#: Where each of these leads is recorded at every stop.
+#: The stepping commands. Each stop records where they lead.
 STEPPING = ("next_rewrite", "previous_rewrite", "next_pass", "previous_pass", "first", "last")
-#: Those that have keys, in the order of the help.
+#: The commands that have keys, in the order of the help.
 _KEYED = (*STEPPING, "next_view", "fit", "zoom_in", "zoom_out", "why", "peak", "find", "help")
 #: Those of links, tabs and rows. `static/report/player.js` has an act for each command but those of `STEPPING`.
 _CLICKED = (
@@ -20,17 +20,18 @@ _CLICKED = (
     *("tab", "chart", "view_graph", "view_split", "view_overlay", "search", "next_hit", "previous_hit", "dismiss"),
 )
 CARRIED_OUT = {name: COMMANDS[name] for name in (*_KEYED, *_CLICKED)}
-#: The others need the edges or the sizes of every step. `static/report/search.js` has a test for each of these.
+#: The search terms that `static/report/search.js` implements. The others need the edges or sizes of every step.
 FORMS = [form for form in query.FORMS if form.name in ("text", "regex", "op", "idx", "rule", "is")]
 
-#: What JavaScript reads otherwise than Python does, and repeated groups, since a page cannot stop a slow search.
+#: Refused syntax: what JavaScript reads differently, and repeated groups, since a page cannot stop a slow search.
 _FOREIGN_REGEX = r"\\[1-9ck]|\\u\{|\[\^?\]|\[:|\)[*+{]"
-#: Its classes of letters and digits hold ASCII alone.
+#: In JavaScript, these character classes hold ASCII alone.
 _CLASSES = r"\\[bdsw]"
 
 
 def declared(names_are_ascii: bool) -> dict[str, Any]:
-    keyed, examples = [CARRIED_OUT[name] for name in _KEYED], query.examples(FORMS)
+    keyed = [CARRIED_OUT[name] for name in _KEYED]
+    examples = query.examples(FORMS)
     commands = parts.command_table(keyed)
     forms = [
         {

@@ -10,4 +10,8 @@
 
 A *key* names a box of one side. A *slot* names a place in a picture, which the two sides of a survivor share. `history`
 carries the whole graph from step to step, so that it holds still and a step costs as much as its change.
+
+Other terms: an *excerpt* is a change with the nodes around it. A *survivor* is a node that both sides have. A *chip* is
+one closed box for some shape arithmetic. A *stub* is a label that stands for the far ends of edges that are not drawn.
+A *frame* is the outline around a body. A *ghost* is a faded box of the before side, in the Overlay view.
 """

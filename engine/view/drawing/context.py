@@ -10,7 +10,7 @@ from passlens.engine.view.drawing.changes import marks_of
 from passlens.engine.view.steps.picks import AFTER, BEFORE
 from passlens.engine.view.steps.wiring import Wiring
 
-#: The most boxes that an excerpt shows unasked.
+#: The most boxes that an excerpt shows before the user expands it.
 MAX_CONTEXT = 40
 _NEIGHBOURS, _EXAMPLES = 4, 4
 
@@ -18,7 +18,7 @@ _NEIGHBOURS, _EXAMPLES = 4, 4
 def context(
     wirings: Sequence[Wiring], diff: Diff, hops: tuple[int, int], expanded: Iterable[tuple[int, int]]
 ) -> list[set[int]] | None:
-    """The boxes of each side, with so many hops up and down. None if the change alone has too many."""
+    """The boxes of each side, within `hops` above and below the change. None if the change alone has too many."""
     shown: list[set[int]] = [set(), set()]
     across = (diff.survivors, {new: old for old, new in diff.survivors.items()})
     alone = (diff.removed, diff.added)

@@ -10,7 +10,7 @@ from passlens.engine.view.scene import Box
 
 _LESS_CONTEXT = (Trim((1, 2)), Trim((0, 1)))
 _NARROWER = (Trim((0, 1), 3), Trim((0, 1), 2), Trim((0, 0), 4), Trim((0, 0), 3))
-#: Context is worth so much of the zoom.
+#: A picture with more context is preferred if it keeps this share of the best zoom.
 _NEARLY = 0.88
 
 

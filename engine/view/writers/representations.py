@@ -37,11 +37,11 @@ def represent(subject: Module | Diff | Step | Run) -> str:
 
 
 def heading(title: str, note: str = "") -> str:
-    return f"<p><b>{_text(title)}</b>{'<br>' * bool(note)}{_text(note)}</p>"
+    return f"<p><b>{_text(title)}</b>{'<br>' if note else ''}{_text(note)}</p>"
 
 
 def image(svg: str, description: str, tallest: int = _TALLEST_DIFF) -> str:
-    """As an image, a picture survives the cleaning that an untrusted notebook's HTML gets."""
+    """An SVG as an `<img>`, which survives the cleaning that an untrusted notebook's HTML gets."""
     source = f"data:image/svg+xml;base64,{b64encode(svg.encode()).decode()}"
     picture = f'<img src="{source}" alt="{escape(description)}" style="max-width:100%">'
     return f'<div style="max-height:{tallest}px;overflow:auto">{picture}</div>'
@@ -63,7 +63,8 @@ def _diff(diff: Diff) -> str:
     if not entries:
         return heading("No node changed")
     lines = _table(("Change",), [(str(entry),) for entry in entries[:_MOST_ROWS]], len(entries))
-    return heading(", ".join(counts), "Matches are inferred." * diff.inferred) + _side_by_side(_picture(diff), lines)
+    note = "Matches are inferred." if diff.inferred else ""
+    return heading(", ".join(counts), note) + _side_by_side(_picture(diff), lines)
 
 
 def _run(run: Run) -> str:
@@ -101,7 +102,8 @@ def _table(titles: Sequence[str], rows: Sequence[Sequence[str]], total: int = 0)
         return f'<tr><{tag} style="text-align:left">{first}</{tag}>{"".join(f"<{tag}>{x}</{tag}>" for x in rest)}</tr>'
 
     left_out = (total or len(rows)) - _MOST_ROWS
-    body = "".join(cells("td", row) for row in [*rows[:_MOST_ROWS], *[(f"and {left_out:,} more",)] * (left_out > 0)])
+    more = [(f"and {left_out:,} more",)] if left_out > 0 else []
+    body = "".join(cells("td", row) for row in [*rows[:_MOST_ROWS], *more])
     return f'<table style="margin:0"><thead>{cells("th", titles)}</thead><tbody>{body}</tbody></table>'
 
 

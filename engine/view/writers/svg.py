@@ -57,8 +57,9 @@ def _element(shape: Shape, theme: Theme) -> str:
         small = _element(shape._replace(x=0, y=0, width=shape.width / scale, size=12), theme)
         return f'<g transform="translate({shape.x:.1f} {shape.y:.1f}) scale({scale:.6g})">{small}</g>'
     if isinstance(shape, Text):
-        style = f'font-size="{shape.size:.1f}" fill="{theme(shape.fill)}"' + ' font-weight="600"' * shape.bold
-        anchor = f' text-anchor="{shape.anchor}"' * (shape.anchor != "start")
+        weight = ' font-weight="600"' if shape.bold else ""
+        style = f'font-size="{shape.size:.1f}" fill="{theme(shape.fill)}"{weight}'
+        anchor = f' text-anchor="{shape.anchor}"' if shape.anchor != "start" else ""
         if wording.text_width(shape.text, shape.size) > shape.width:
             style += f' textLength="{shape.width:.1f}" lengthAdjust="spacingAndGlyphs"'
         text = escape(wording.printable(shape.text)).replace("  ", " \N{NO-BREAK SPACE}")

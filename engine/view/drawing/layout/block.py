@@ -20,13 +20,15 @@ _STUBS_ABOVE = 3
 
 
 class Stub(NamedTuple):
-    """Stands for the far ends of edges: above a box if `incoming`, else below it."""
+    """A label for the far ends of edges: above a box if `incoming`, else below it."""
 
     edges: tuple[Edge, ...]
     incoming: bool
 
 
 class Route(NamedTuple):
+    """One drawn line, which carries one or more edges."""
+
     #: The edges that it carries, which all have one source.
     edges: tuple[Edge, ...]
     points: list[Point]
@@ -35,7 +37,7 @@ class Route(NamedTuple):
 
 
 class Block(NamedTuple):
-    """Its coordinates start at its own top."""
+    """A laid-out block: its boxes, stubs, frames and routes. Its coordinates start at its own top."""
 
     bounds: Box
     boxes: dict[Key, Box]
@@ -62,13 +64,19 @@ class Subject(Protocol):
 
 
 class BlockMaker:
+    """Plans and lays out the blocks of one partition."""
+
     def __init__(self, order: Partition, subject: Subject) -> None:
-        self._order, self._subject = order, subject
+        self._order = order
+        self._subject = subject
         self._nearest: dict[tuple[Key, bool], list[Key]] = {}
 
     def make(self, number: int, earlier: Arrangement | None) -> tuple[Block, Arrangement]:
-        order, subject, position = self._order, self._subject, self._order.position
-        (start, end), keys = order.cuts[number : number + 2], order.blocks[number]
+        order = self._order
+        subject = self._subject
+        position = self._order.position
+        start, end = order.cuts[number : number + 2]
+        keys = order.blocks[number]
         numbers: dict[Hashable, int] = {}
         frames: dict[FrameKey, int] = {}
         pieces: list[Piece] = []
@@ -126,7 +134,9 @@ class BlockMaker:
     def _near(self, key: Key, downwards: bool) -> list[Key]:
         """The nearest few of a box's readers, or of its sources. An edge can run upwards only within a block."""
         if (key, downwards) not in self._nearest:
-            order, here, sign = self._order, self._order.position[key], 1 if downwards else -1
+            order = self._order
+            here = self._order.position[key]
+            sign = 1 if downwards else -1
             others = self._subject.readers(key) if downwards else self._subject.sources(key)
             lengths = {each: (order.position[each] - here) * sign for each in others if each in order}
             within = (

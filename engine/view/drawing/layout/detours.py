@@ -8,7 +8,7 @@ from itertools import pairwise
 from passlens.engine.view.drawing.layout.routing import CLEARANCE, curve
 from passlens.engine.view.scene import Box, Point
 
-#: An edge bends only in a strip that is so high, and uses no more of it than so much.
+#: The least height of a strip in which an edge may bend, and the most height that a bend takes.
 _LOWEST_BEND, _HIGHEST_BEND = 5, 70
 #: The price of a bend, and of a strip in the lane of another edge, in pixels of sideways travel.
 _BEND, _SHARING = 60, 400
@@ -24,7 +24,8 @@ def detour(start: Point, end: Point, boxes: Iterable[Box], others: Iterable[Sequ
 
     It avoids running along any of the `others`.
     """
-    (x, top), (to_x, bottom) = start, end
+    x, top = start
+    to_x, bottom = end
     boxes = [box for box in boxes if box.y < bottom - 0.5 and box.bottom > top + 0.5]
     stretches = (_between(*ends) for route in others for ends in pairwise(route[::3]))
     lines = [line for line in stretches if line.width < 1 and line.y < bottom and line.bottom > top]

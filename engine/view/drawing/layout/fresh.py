@@ -61,7 +61,7 @@ def _align_entries(plan: Plan, centres: list[list[float]]) -> None:
 
 
 def _stairs(plan: Plan, boxes: Sequence[int], abreast: int) -> list[tuple[int, int]]:
-    """Unseen edges that leave only a few of `boxes` abreast. There are none unless the plan is in the order of flow."""
+    """Invisible edges that keep only a few of `boxes` side by side. None unless the plan is in the order of flow."""
     flows = all(tail < head or plan.pieces[tail].hangs for tail, head in plan.edges)
     return list(zip(boxes, boxes[abreast:], strict=False)) if flows and abreast else []
 
@@ -112,7 +112,7 @@ def _source(plan: Plan, unseen: Sequence[tuple[int, int]] = ()) -> str:
 
 
 def _ties(plan: Plan) -> Iterator[tuple[int, int]]:
-    """Unseen edges that keep the ports at the top and the bottom, which Graphviz does not do beside frames."""
+    """Invisible edges that keep the ports at the top and the bottom, which Graphviz does not do beside frames."""
     ports = {piece.port: number for number, piece in enumerate(plan.pieces)}
     inner = {number for number, piece in enumerate(plan.pieces) if not piece.port}
     if "source" in ports:
@@ -134,9 +134,8 @@ def _weights(plan: Plan) -> Iterator[int]:
     spine = {(max(tails, key=lambda tail: (lengths[tail], tail)), head) for head, tails in sources.items()}
     for tail, head in plan.edges:
         is_aside = pieces[head].hangs and not pieces[head].port
-        yield (6 if (tail, head) in spine and not is_aside else 1) + 12 * (
-            pieces[tail].in_focus and pieces[head].in_focus
-        )
+        weight = 6 if (tail, head) in spine and not is_aside else 1
+        yield weight + 12 if pieces[tail].in_focus and pieces[head].in_focus else weight
 
 
 def _inches(points: float) -> str:

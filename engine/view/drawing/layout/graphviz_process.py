@@ -19,7 +19,7 @@ class LayoutError(PasslensError):
 
 
 class GraphvizProcess:
-    """Started on demand, and again after a crash. Any thread may use it."""
+    """The Graphviz process. It is started on demand, and again after a crash. Any thread may use it."""
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
@@ -55,7 +55,8 @@ class GraphvizProcess:
 
     def stop(self) -> None:
         with self._lock:
-            process, self._process = self._process, None
+            process = self._process
+            self._process = None
             if process is not None:
                 with suppress(BrokenPipeError), process:
                     process.kill()

@@ -23,7 +23,8 @@ class Partition(Collection[Key]):
     """Boxes in order. Each has a position, which it keeps while others come and go: newcomers get fractions."""
 
     def __init__(self, position: Mapping[Key, float], cuts: Sequence[int], blocks: Sequence[Sequence[Key]]) -> None:
-        self.position, self.blocks = position, blocks
+        self.position = position
+        self.blocks = blocks
         #: Block n holds the positions from cuts[n] up to cuts[n + 1].
         self.cuts = cuts
 
@@ -50,7 +51,7 @@ class Partition(Collection[Key]):
             yield from keys if first < number < last else (key for key in keys if start <= self.position[key] < end)
 
     def changed(self, leaving: Collection[Key], wishes: Mapping[Key, float]) -> Partition:
-        """Less some boxes and with others. Each gets the position that it asks for if that is free, or one near it."""
+        """A copy without some boxes and with others. Each gets the position that it asks for, or a free one near it."""
         changes: dict[Key, float | None] = dict.fromkeys(leaving)
         numbers = {*map(self.block_of, leaving), *map(self.block_at, wishes.values())}
         held = {self.position[key]: key for number in numbers for key in self.blocks[number] if key not in leaving}

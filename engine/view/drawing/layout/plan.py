@@ -30,7 +30,7 @@ class Piece(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """It holds sizes and wiring alone, so that like blocks share one layout."""
+    """The input to the layout of one block. It holds only sizes and wiring, so like blocks share one layout."""
 
     pieces: tuple[Piece, ...]
     edges: tuple[tuple[int, int], ...]
@@ -39,7 +39,7 @@ class Plan(NamedTuple):
 
 
 class Geometry(NamedTuple):
-    """The top is at y = 0 and the spine, which the ports lie around, at x = 0."""
+    """The result of a layout. The top is at y = 0, and the spine (the longest path) is at x = 0."""
 
     bounds: Box
     boxes: Sequence[Box]

@@ -11,7 +11,9 @@ from itertools import accumulate, pairwise
 
 from passlens.engine.view.scene import Box, Point
 
-CLEARANCE, _SNAP, INPUT_SPACING = 12, 24, 16
+CLEARANCE = 12
+_SNAP = 24
+INPUT_SPACING = 16
 #: A gap grows by this much for each pixel that an edge travels sideways in it, up to a limit.
 _ROOM_PER_PIXEL, _MOST_ROOM = 0.09, 50
 
@@ -23,7 +25,7 @@ def curve(start: Point, end: Point) -> list[Point]:
 
 
 class Router:
-    """Takes boxes that are centred on their ranks, and for each edge its ends and the line that Graphviz drew.
+    """Routes edges, given boxes centred on their ranks, and each edge's ends and the line that Graphviz drew.
 
     `headroom` is what some boxes need above them, for the title of a frame.
     """
@@ -75,7 +77,7 @@ class Router:
         return [*track, boxes[head].centre[0]]
 
     def _straighten(self, edges: Sequence[tuple[int, int]], tracks: list[list[float]]) -> None:
-        """Spare bends: at each rank an edge takes the x of the one above, and then below, if nothing is in between."""
+        """Remove bends: at each rank an edge takes its x from the rank above, then below, if nothing is in between."""
         passing: dict[int, list[tuple[int, list[float], int]]] = {}
         for (tail, _), track in zip(edges, tracks, strict=True):
             for step in range(1, len(track) - 1):
@@ -103,7 +105,9 @@ class Router:
     def _upwards(self, tail: int, head: int) -> list[Point]:
         """Recursion, and two sides that order their nodes differently, make such edges. They go round the outside."""
         passed = Box.around(self._spans[self._rank[head] : self._rank[tail] + 1])
-        (x, _), (to_x, _), side = self.boxes[tail].centre, self.boxes[head].centre, passed.right + CLEARANCE
+        x, _ = self.boxes[tail].centre
+        to_x, _ = self.boxes[head].centre
+        side = passed.right + CLEARANCE
         below, above = passed.bottom + CLEARANCE, passed.y - CLEARANCE - 6
         return [
             *curve((x, self.boxes[tail].bottom), (x, passed.bottom)),

@@ -16,10 +16,11 @@ _GUESSED_HEIGHT, _GUESSED_WIDTH = 105, 480
 
 
 class Layout:
-    """A block that has an `earlier` arrangement keeps its boxes in their places."""
+    """The positions of a whole picture's blocks. A block with an `earlier` arrangement keeps its boxes in place."""
 
     def __init__(self, order: Partition, subject: Subject, earlier: Mapping[int, Arrangement]) -> None:
-        self.order, self._maker = order, BlockMaker(order, subject)
+        self.order = order
+        self._maker = BlockMaker(order, subject)
         #: How each block is arranged, or was before it is laid out here.
         self.arrangements = dict(earlier)
         self.blocks: list[Block | None] = [None] * len(order.blocks)

@@ -17,14 +17,19 @@ from passlens.engine.view.drawing.side import Side
 from passlens.engine.view.scene import Box, Rect, Region, Shape, Text
 from passlens.engine.view.theme import MARKS
 
-_WIDTH, _LEAST_HEIGHT, _STRIPE, _MARKER = 340, 46, 14, 8
+_WIDTH = 340
+_LEAST_HEIGHT = 46
+_STRIPE = 14
+_MARKER = 8
 
 
 def paint_overview(
     picture: Picture, sides: Sequence[Side], view: Box, zoom: float, look: Look
 ) -> tuple[list[Shape], list[Region]]:
-    """It needs no layout. Sizes are in pixels of the screen, so the text stays readable."""
-    layout, pixel, side = picture.layout, 1 / zoom, sides[-1]
+    """The overview's shapes. It needs no layout. Sizes are in screen pixels, so the text stays readable."""
+    layout = picture.layout
+    pixel = 1 / zoom
+    side = sides[-1]
     marks = sorted((layout.order.position[slot], mark) for each in sides for slot, mark in each.marked_slots())
     shapes: list[Shape] = []
     regions: list[Region] = []
@@ -42,7 +47,8 @@ def paint_overview(
         facts = [wording.count(nodes, "node"), *(f"{MARKS[mark][0]}{number}" for mark, number in tally.items())]
         if peak:
             facts.append(f"peak {wording.brief_bytes(peak)}")
-        x, width = box.x + (_STRIPE + 14) * pixel, (_WIDTH - _STRIPE - 22) * pixel
+        x = box.x + (_STRIPE + 14) * pixel
+        width = (_WIDTH - _STRIPE - 22) * pixel
         y = min(max(box.y, view.y) + 14 * pixel, box.bottom - 28 * pixel)
         shapes.append(
             Text(x, y, wording.elide_start(group.label, width / 1.06, 13 * pixel), width, 13 * pixel, bold=True)
@@ -70,7 +76,9 @@ def _merged(picture: Picture, least: float) -> Iterator[Group]:
         if last + 1 == len(groups) or least <= min(tops[last + 1] - tops[first], tops[-1] - tops[last + 1]):
             run = groups[first : last + 1]
             yield Group(
-                _label(run) or f"part {first + 1}" + f" to {last + 1}" * (last > first), run[0].start, group.end
+                _label(run) or f"part {first + 1}" + (f" to {last + 1}" if last > first else ""),
+                run[0].start,
+                group.end,
             )
             first = last + 1
 
