@@ -72,7 +72,7 @@ class Stopping(Enum):
     NEVER = auto()
 
 
-class Status(NamedTuple):
+class JobStatus(NamedTuple):
     """What the status bar says of the work in hand."""
 
     text: str
@@ -199,7 +199,7 @@ class Jobs:
         return self.running(Task.VERIFY_EXPORT) or any(job.stops is Stopping.NEVER for job in self._current.values())
 
     @property
-    def status(self) -> Status | None:
+    def status(self) -> JobStatus | None:
         shown = [job for job in self._current.values() if job.phase and time.monotonic() - job.began > SHOWN_AFTER]
         if not shown:
             return None
@@ -207,7 +207,7 @@ class Jobs:
         counted = f" {job.done:,} of {job.total:,}" if job.total else f" {job.done:,}" if job.done else ""
         unit = f": {job.unit}" if job.unit and counted else ""
         text = "Stopping…" if job.cancelled else job.phase + unit + counted
-        return Status(text, job.done / job.total if job.total else None, job.stops is not Stopping.NEVER)
+        return JobStatus(text, job.done / job.total if job.total else None, job.stops is not Stopping.NEVER)
 
     def cancel(self) -> None:
         """Cancel every job that has a phase. Those are the jobs that the user asked for."""

@@ -14,7 +14,7 @@ from passlens.engine.view.events import Change
 from passlens.engine.view.session import Session
 from passlens.widgets import assets, parts
 from passlens.widgets.live.dialogs import OFFERED
-from passlens.widgets.live.link import Link
+from passlens.widgets.live.link import KernelLink
 from passlens.widgets.live.reruns import close_on_rerun
 from passlens.widgets.live.viewer import Viewer
 
@@ -37,7 +37,7 @@ class Bridge(anywidget.AnyWidget):
     panels: ClassVar[tuple[str, ...]]
     stills: ClassVar[tuple[Callable[[Session], str], ...]]
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: KernelLink) -> None:
         self._link = link
         self._viewers: dict[str, Viewer] = {}
         #: The views that have been called and have yet to answer, and when they were called.

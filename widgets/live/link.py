@@ -40,7 +40,7 @@ class Listener(Protocol):
         """Called last, with `PUBLISHING` and without the lock, because it runs the user's observers."""
 
 
-class Link:
+class KernelLink:
     """Owns a widget's session. Cells, browser messages and finished jobs each have a thread, and take turns at it."""
 
     def __init__(self) -> None:

@@ -31,7 +31,7 @@ from passlens.engine.view.session import Session
 from passlens.engine.view.steps.picks import AFTER, BEFORE, Pick
 from passlens.widgets.live import stills
 from passlens.widgets.live.bridge import Bridge
-from passlens.widgets.live.link import PUBLISHING, Link
+from passlens.widgets.live.link import PUBLISHING, KernelLink
 
 if TYPE_CHECKING:
     from passlens.engine.debug.verifying.feeds.inputs import Inputs
@@ -240,12 +240,12 @@ class MemoryChart(RunWidget):
     height = traitlets.Int(180, min=60).tag(sync=True)
 
 
-def _opened(opening: Opening, inputs: Inputs) -> Link:
+def _opened(opening: Opening, inputs: Inputs) -> KernelLink:
     """A link whose session shows the first rewrite, while the rest of the run goes on."""
     GRAPHVIZ.start()
     with PAUSE.held():
         run = opening.run()  # here, so that a bad file is an error of the cell
-    link = Link()
+    link = KernelLink()
     try:
         with link.turn() as session:
             session.findings.inputs = inputs

@@ -14,7 +14,7 @@ from passlens.engine.view.panels.view import View
 from passlens.engine.view.scene import to_json
 from passlens.widgets import parts
 from passlens.widgets.live import dialogs
-from passlens.widgets.live.link import Link
+from passlens.widgets.live.link import KernelLink
 
 _EVERYTHING = ~Change(0)
 
@@ -22,7 +22,7 @@ _EVERYTHING = ~Change(0)
 class Viewer:
     """The kernel's side of one browser view. It has its own surfaces, and so its own size and camera."""
 
-    def __init__(self, link: Link, wanted: Sequence[str]) -> None:
+    def __init__(self, link: KernelLink, wanted: Sequence[str]) -> None:
         self._link = link
         self._session = link.session
         self._wanted = wanted

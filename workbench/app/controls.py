@@ -111,7 +111,7 @@ class Elided(QLabel):
             painter.drawText(self.rect(), self.alignment(), text)
 
 
-class Tabs(QTabBar):
+class TabStrip(QTabBar):
     """A bar of named tabs, which calls `chosen` with a name. If it `scrolls`, it never widens its panel."""
 
     def __init__(self, chosen: Callable[[str], None], scrolls: bool = False) -> None:

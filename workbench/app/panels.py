@@ -17,7 +17,7 @@ from passlens.engine.view.panels import minimap
 from passlens.workbench.app.controls import (
     Buttons,
     Elided,
-    Tabs,
+    TabStrip,
     button,
     code_view,
     column,
@@ -38,7 +38,7 @@ class GraphPanel(QWidget):
         super().__init__()
         self._link = link
         session = link.session
-        self.modes = Tabs(lambda mode: link.do(f"view_{mode}"))
+        self.modes = TabStrip(lambda mode: link.do(f"view_{mode}"))
         self.caption = Elided("caption")
         self.canvas = SurfaceView(link, session.canvas, "Graph", fades=True)
         self.canvas.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
@@ -139,7 +139,7 @@ class InspectorPanel(QWidget):
     def __init__(self, link: Link) -> None:
         super().__init__()
         self._session = link.session
-        self.tabs = Tabs(partial(link.do, "tab"), scrolls=True)
+        self.tabs = TabStrip(partial(link.do, "tab"), scrolls=True)
         self.page = PageView(link)
         self.buttons = Buttons(link, (10, 8, 4, 8))
         self.setLayout(column(panel(row(self.tabs, None, margins=(4, 0, 0, 0)), "bar"), self.page, self.buttons))
@@ -159,7 +159,7 @@ class ChartPanel(QWidget):
         super().__init__()
         self._session = link.session
         self._logged = ""
-        self.tabs = Tabs(partial(link.do, "chart"))
+        self.tabs = TabStrip(partial(link.do, "chart"))
         self.chart = SurfaceView(link, link.session.charts, "Charts")
         self.log = code_view()
         self._views = QStackedWidget()

@@ -13,7 +13,7 @@ from passlens.engine.debug.run import VerifyOptions
 from passlens.engine.debug.verifying.finding import Finding
 from passlens.engine.debug.verifying.verdict import Status
 from passlens.engine.debug.why import source_of
-from passlens.workbench.cli.options import Request, as_json, checking_options, model_options
+from passlens.workbench.cli.options import ModelRequest, as_json, checking_options, model_options
 from passlens.workbench.cli.progress import progress_bar
 from passlens.workbench.cli.reports import (
     culprit_json,
@@ -31,7 +31,7 @@ repro_option = click.option(
     "--repro",
     type=click.Path(file_okay=False, path_type=Path),
     metavar="DIR",
-    help="Write the few nodes that show the fault, their inputs and the command.",
+    help="Write a reproducer to DIR: the few nodes that show the fault, their inputs, and a command to run.",
 )
 
 
@@ -40,8 +40,8 @@ repro_option = click.option(
 @repro_option
 @checking_options
 @as_json
-def command(request: Request, repro: Path | None, checking: VerifyOptions, as_json: bool) -> None:
-    """Find the first rewrite that changes the results. The model is fed --inputs, or else seeded ones."""
+def command(request: ModelRequest, repro: Path | None, checking: VerifyOptions, as_json: bool) -> None:
+    """Find the first rewrite that changes the results. Without --inputs, it uses seeded random inputs."""
     run = request.run("default")
     with progress_bar() as report:
         finding = run.culprit(request.inputs, partial(report, "Checking"), **checking)
@@ -65,7 +65,8 @@ def command(request: Request, repro: Path | None, checking: VerifyOptions, as_js
         if finding.step:
             _echo_culprit(finding, finding.step)
         else:
-            click.echo("No rewrite changes the results." if finding.verdict.holds else "No rewrite can be accused.")
+            holds = finding.verdict.holds
+            click.echo("No rewrite changes the results." if holds else "No culprit was found. See Outputs above.")
         if reproducer:
             echo_field("Repro", reproducer)
     exit_by(finding.verdict)
@@ -74,7 +75,7 @@ def command(request: Request, repro: Path | None, checking: VerifyOptions, as_js
 def _echo_culprit(finding: Finding, step: Step) -> None:
     echo_field("Drift" if finding.is_drift else "Culprit", step, "red")
     if finding.is_drift:
-        echo_field("", "No rewrite is wrong on its own. Their rounding adds up, and passes the tolerance here.")
+        echo_field("", "No rewrite is wrong on its own. Their rounding adds up, and exceeds the tolerance here.")
     if rule := step.rule:
         echo_field("Rule", "  ".join(filter(None, (rule.summary, "{}:{}".format(*source_of(rule))))))
     if finding.node:
@@ -84,7 +85,7 @@ def _echo_culprit(finding: Finding, step: Step) -> None:
     verdict = finding.verdicts[step.number]
     echo_verdict("Effect", verdict)
     if verdict.differs and verdict.worst and verdict.worst.position:
-        echo_field("", f"{verdict.worst.share:.2%} of its elements are past the tolerance")
+        echo_field("", f"{verdict.worst.share:.2%} of its elements exceed the tolerance")
     if others := [f"#{number}" for number, each in finding.verdicts.items() if each.differs and number != step.number]:
         more = f" and {len(others) - _SHOWN:,} more" if len(others) > _SHOWN else ""
-        echo_field("Also", f"{', '.join(others[:_SHOWN])}{more} change{'s' * (len(others) == 1)} values too")
+        echo_field("Also", f"{', '.join(others[:_SHOWN])}{more} change{'s' if len(others) == 1 else ''} values too")

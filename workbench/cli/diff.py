@@ -37,8 +37,8 @@ _SHOWN = 10
 @click.argument("first", metavar="A")
 @click.argument("second", metavar="B")
 @input_options
-@click.option("--verify", is_flag=True, help="Run both, and name the first node of B that goes wrong.")
-@click.option("--all", "show_all", is_flag=True, help=f"List every node, and not the first {_SHOWN} of each kind.")
+@click.option("--verify", is_flag=True, help="Run both models, and name the first node of B that goes wrong.")
+@click.option("--all", "show_all", is_flag=True, help=f"List every change, not only the first {_SHOWN} of each kind.")
 @checking_options
 @as_json
 def command(

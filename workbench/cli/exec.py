@@ -14,7 +14,7 @@ from passlens.engine.debug.verifying.feeds.archives import flattened, write_arra
 from passlens.engine.errors import ExportError
 from passlens.engine.formats import files, readable_endings
 from passlens.engine.ir import Tensor
-from passlens.workbench.cli.options import OUTPUT, Request, at_step, model_options
+from passlens.workbench.cli.options import OUTPUT, ModelRequest, at_step, model_options
 from passlens.workbench.cli.table import echo_table
 from passlens.workbench.cli.terminal import echo
 
@@ -27,14 +27,16 @@ from passlens.workbench.cli.terminal import echo
     "values",
     multiple=True,
     metavar="NAME",
-    help="A weight or an activation to give in place of the outputs. It may repeat.",
+    help="Report this weight or activation instead of the outputs. Repeatable.",
 )
 @click.option("--find-nan", "finds_nan", is_flag=True, help="Name the nodes at which NaNs and infinities first appear.")
 @at_step
-def command(request: Request, outputs: Path | None, values: tuple[str, ...], finds_nan: bool, step: int | None) -> None:
-    """Run a model in the numpy executor. It is fed --inputs, or else seeded ones."""
+def command(
+    request: ModelRequest, outputs: Path | None, values: tuple[str, ...], finds_nan: bool, step: int | None
+) -> None:
+    """Run a model in the numpy executor. Without --inputs, it uses seeded random inputs."""
     if outputs and outputs.suffix.lower() in (*readable_endings(), SAVED_RUN):
-        raise ExportError(f"{outputs} is named like a model; end the name of the outputs with .npz")
+        raise ExportError(f"--outputs {outputs} is named like a model; end its name with .npz")
     run = request.run("none")
     module = run.result if step is None else run.module_at(step)
     if outputs:

@@ -13,7 +13,7 @@ from passlens.engine.analysis.order import PostDfs
 from passlens.engine.debug.explaining.peaks import PeakChange
 from passlens.engine.debug.run import Run
 from passlens.engine.ir.module import is_counted
-from passlens.workbench.cli.options import Request, as_json, at_step, model_options
+from passlens.workbench.cli.options import ModelRequest, as_json, at_step, model_options
 from passlens.workbench.cli.progress import progress_bar
 from passlens.workbench.cli.reports import echo_field, node_name
 from passlens.workbench.cli.table import echo_table
@@ -26,11 +26,11 @@ _SHOWN, _BAR = 8, 20
 @model_options()
 @at_step
 @as_json
-def command(request: Request, step: int | None, as_json: bool) -> None:
+def command(request: ModelRequest, step: int | None, as_json: bool) -> None:
     """Show the live activation bytes at each node, and the peak.
 
-    Nodes run in post-dfs order with no reuse. With a pipeline, it also shows which rewrites moved the peak.
-    Open sizes are taken from --inputs, if given.
+    Nodes run in post-dfs order, and no buffer is reused. With -p, it also shows which rewrites moved the peak.
+    Dynamic input sizes are taken from --inputs, if given.
     """
     run = request.shown()
     module = run.result if step is None else run.module_at(step)
@@ -54,7 +54,11 @@ def command(request: Request, step: int | None, as_json: bool) -> None:
 def _as_json(
     memory: Memory, index: dict[int, int], cost: dict[int, Cost], moves: list[PeakChange]
 ) -> dict[str, object]:
-    """A count is null unless it is certain. `peak_estimate` holds at the assumed sizes, and leaves out unknown ones."""
+    """The report as JSON.
+
+    A count is null unless it is certain. `peak_estimate` is the peak at the assumed sizes, without the tensors of
+    unknown size.
+    """
     module, is_assumed = memory.module, bool(memory.sizes.assumed)
 
     def certain(amount: Amount | None) -> int | None:
@@ -101,7 +105,7 @@ def _echo_curve(memory: Memory, index: dict[int, int], cost: dict[int, Cost]) ->
             memory.output(id).as_bytes(),
             cost.get(id, Cost()).flops.as_flops(),
             live.as_bytes(),
-            "█" * round(_BAR * live.known / (peak or 1)) + " peak" * (id == memory.peak_node),
+            "█" * round(_BAR * live.known / (peak or 1)) + (" peak" if id == memory.peak_node else ""),
         )
         for id, live in _live(memory, index)
     ]
@@ -109,7 +113,7 @@ def _echo_curve(memory: Memory, index: dict[int, int], cost: dict[int, Cost]) ->
     alive = memory.alive(memory.peak_node)
     click.echo()
     echo_table(
-        "<<><", ("Alive at the peak", "Type", "Bytes", "Indices"), [_row(memory, index, b) for b in alive[:_SHOWN]]
+        "<<><", ("Alive at the peak", "Type", "Bytes", "Lifetime"), [_row(memory, index, b) for b in alive[:_SHOWN]]
     )
     if len(alive) > _SHOWN:
         click.echo(f"and {len(alive) - _SHOWN:,} smaller ones")
@@ -128,7 +132,7 @@ def _echo_moves(run: Run, moves: list[PeakChange]) -> None:
             run[move.step],
             move.before.as_bytes(),
             move.after.as_bytes(),
-            "+" * (move.delta > 0) + format_bytes(move.delta),
+            ("+" if move.delta > 0 else "") + format_bytes(move.delta),
         )
         for move in moves[:_SHOWN]
     ]
@@ -142,9 +146,9 @@ def _echo_totals(memory: Memory, index: dict[int, int], cost: Cost) -> None:
     echo_field("Peak", f"{memory.peak.as_bytes()}, at index {index[peak]}, {memory.module[peak]}")
     if memory.sizes.assumed:
         if (formula := memory.formula(peak)) is not None:
-            echo_field("", f"{formula} bytes there")
-        echo_field("Assuming", f"{memory.sizes.assumptions}; fix them with --dim, --shape or --inputs", "yellow")
-    echo_field("Weights", f"{memory.weights.as_bytes()}, counted apart")
+            echo_field("", f"As a formula: {formula} bytes at that node")
+        echo_field("Assuming", f"{memory.sizes.assumptions}; set them with --dim, --shape or --inputs", "yellow")
+    echo_field("Weights", f"{memory.weights.as_bytes()}, not counted in the peak")
     echo_field("Work", cost)
 
 

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import click
 
-from passlens.workbench.cli.options import OUTPUT, Request, at_step, model_options
+from passlens.workbench.cli.options import OUTPUT, ModelRequest, at_step, model_options
 
 
 @click.command("open")
 @model_options(required=False)
 @at_step
 @click.option("--screenshot", type=OUTPUT, metavar="F.png", help="Save the window once the graph is drawn, and quit.")
-def command(request: Request, step: int | None, screenshot: Path | None) -> None:
+def command(request: ModelRequest, step: int | None, screenshot: Path | None) -> None:
     """Open the app. This is what `passlens MODEL` does."""
     from passlens.engine.view.drawing.layout.graphviz_process import GRAPHVIZ
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class _Output(click.Path):
-    """A file to write. Its folder is looked for at once, and not after minutes of work."""
+    """A file to write. A missing folder is reported at once, and not after minutes of work."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if not (folder := Path(value).parent).is_dir():
@@ -29,7 +29,7 @@ class _Output(click.Path):
 
 
 class _Feed(click.Path):
-    """A file or a folder of inputs. It is protected at once, since an output may be written before it is read."""
+    """A file or a folder of inputs. It is protected from overwriting at once, since it may be read late."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         from passlens.engine.debug.verifying.feeds.archives import tensor_files
@@ -44,10 +44,10 @@ FEED = _Feed(path_type=Path)
 FILE = click.Path(dir_okay=False, path_type=Path)
 OUTPUT = _Output(dir_okay=False, path_type=Path)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-at_step = click.option("--step", type=click.IntRange(0), help="The state after this many rewrites.")
+at_step = click.option("--step", type=click.IntRange(0), help="Use the model after this many rewrites. 0 is as loaded.")
 
 
-class Request(NamedTuple):
+class ModelRequest(NamedTuple):
     """A model, and how the user wants it opened."""
 
     model: str
@@ -62,7 +62,7 @@ class Request(NamedTuple):
     target: str | None
 
     def shown(self) -> Run:
-        """The run for a command that only looks. A broken model opens too, with a warning."""
+        """The run for a command that only displays it. A broken model opens too, with a warning."""
         run = self.run("none", keep_faults=True)
         warn_if_broken(self.model, run.start)
         return run
@@ -85,7 +85,7 @@ class Request(NamedTuple):
         if self.signature is None and (note := left_out(run.start)):
             tell_warning(note)
         for place in run.unreached:
-            tell_warning(f"this run has no rewrite {place}; check its rule and its node")
+            tell_warning(f"this run has no rewrite {place}; check the names of its rule and its node")
         return run
 
 
@@ -109,14 +109,21 @@ def _assignments(_: click.Context, option: click.Parameter, texts: tuple[str, ..
 def input_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add the options that say what goes into a model. The command gets `dims`, `shapes` and `inputs`."""
 
-    @click.option("--dim", "dims", multiple=True, metavar="NAME=SIZE", callback=_assignments, help="Fix a named size.")
+    @click.option(
+        "--dim",
+        "dims",
+        multiple=True,
+        metavar="NAME=SIZE",
+        callback=_assignments,
+        help="Set a named input size, as in batch=1.",
+    )
     @click.option(
         "--shape",
         "shapes",
         multiple=True,
         metavar="INPUT=1,3,224,224",
         callback=_assignments,
-        help="Fix an input's shape.",
+        help="Set an input's shape.",
     )
     @click.option(
         "--inputs",
@@ -124,7 +131,7 @@ def input_options(command: Callable[..., Any]) -> Callable[..., Any]:
         multiple=True,
         metavar="PATH",
         callback=lambda _, __, paths: paths[0] if len(paths) == 1 else paths or None,
-        help="What to feed: an .npz, .npy or .pb file, or a folder. It may repeat.",
+        help="Input data: an .npz, .npy or .pb file, or a folder of them. Repeatable.",
     )
     @functools.wraps(command)
     def with_sizes(**arguments: Any) -> Any:
@@ -138,9 +145,9 @@ def tolerance_options(command: Callable[..., Any]) -> Callable[..., Any]:
     names = "rtol", "atol", "min_cosine", "min_db"
 
     @click.option("--rtol", type=float, help="The relative tolerance of each element. By default 1e-4.")
-    @click.option("--atol", type=float, help="The absolute tolerance. By default, each element's own rounding.")
-    @click.option("--min-cosine", type=float, help="For lossy work: the least cosine similarity of each output.")
-    @click.option("--min-db", type=float, help="For lossy work: the least signal over error of each output, in dB.")
+    @click.option("--atol", type=float, help="The absolute tolerance. By default, each element's rounding error.")
+    @click.option("--min-cosine", type=float, help="For lossy passes: the minimum cosine similarity of each output.")
+    @click.option("--min-db", type=float, help="For lossy passes: each output's minimum signal-to-error ratio, in dB.")
     @functools.wraps(command)
     def with_tolerance(*request: Any, **arguments: Any) -> Any:
         given = {name: arguments.pop(name, None) for name in ("judge", *names)}
@@ -152,36 +159,36 @@ def tolerance_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 def checking_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add the options of a verification. The command gets those that were given as `checking`."""
-    judges = "Who runs both models: {}. By default, each file's own runtime."
+    judges = "What runs the two models to compare them: {}. By default, the runtime for each file's format."
     option = click.option("--judge", cls=ListingOption, names=runner_names, metavar="NAME", help=judges)
     return option(tolerance_options(command))
 
 
 def model_options(required: bool = True) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Add MODEL and its options to a command, which gets them as one `Request`."""
+    """Add MODEL and its options to a command, which gets them as one `ModelRequest`."""
 
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
         @click.argument("model", required=required)
         @click.option("-p", "--pipeline", metavar="PIPELINE", help="Presets and passes, such as default,FuseOps.")
-        @click.option("--signature", metavar="KEY", help="Which entry point of a TFLite or Circle model to take.")
+        @click.option("--signature", metavar="KEY", help="The entry point to open, in a TFLite or Circle model.")
         @click.option(
             "--target",
             cls=ListingOption,
             names=target_names,
             metavar="NAME",
-            help="Whose operators the result may use: {}. The ending of -o gives one.",
+            help="Limit the result to the operators of this target: {}. By default, that of the -o file's format.",
         )
         @input_options
         @click.option(
             "--rules", type=FILE, multiple=True, metavar="FILE.py", help="Your own rules. The file is run as Python."
         )
-        @click.option("--skip", multiple=True, metavar="RULE[@NODE]", help="Leave out a rule, or one rewrite of it.")
+        @click.option("--skip", multiple=True, metavar="RULE[@NODE]", help="Skip a rule, everywhere or at one node.")
         @click.option(
             "--after", nargs=2, multiple=True, metavar="RULE@NODE PASSES", help="Run more passes after one rewrite."
         )
         @functools.wraps(command)
         def with_request(**arguments: Any) -> Any:
-            return command(Request(*map(arguments.pop, Request._fields)), **arguments)
+            return command(ModelRequest(*map(arguments.pop, ModelRequest._fields)), **arguments)
 
         return with_request
 

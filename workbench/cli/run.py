@@ -17,7 +17,7 @@ from passlens.engine.debug.sources import SAVED_RUN
 from passlens.engine.formats.onnx_target import ONNX
 from passlens.engine.rewrite import LOSSY
 from passlens.engine.targets import TARGETS
-from passlens.workbench.cli.options import OUTPUT, Request, as_json, checking_options, model_options
+from passlens.workbench.cli.options import OUTPUT, ModelRequest, as_json, checking_options, model_options
 from passlens.workbench.cli.plugins import ListingOption
 from passlens.workbench.cli.progress import progress_bar
 from passlens.workbench.cli.reports import culprit_json, echo_field, echo_verdict, exit_by, verdict_json
@@ -39,12 +39,12 @@ if TYPE_CHECKING:
     metavar="OUT.onnx",
     help="Where to write the result. Its ending is one of {}.",
 )
-@click.option("--opset", type=int, help="The opset to target. A higher one allows more fusion.")
+@click.option("--opset", type=int, help="The ONNX opset of the result. A higher one allows more fusion.")
 @click.option(
     "--verify/--no-verify",
     default=None,
     help="Compare the results with the original's, and write no model unless they agree. On by default with --inputs, "
-    "a judge or a tolerance, and for work that is not passlens's own: rules, other tools and saved runs.",
+    "--judge or a tolerance, and when your rules, another tool or a saved run made the result.",
 )
 @checking_options
 @click.option(
@@ -52,7 +52,7 @@ if TYPE_CHECKING:
 )
 @as_json
 def command(
-    request: Request,
+    request: ModelRequest,
     output: Path | None,
     opset: int | None,
     verify: bool | None,
@@ -60,7 +60,7 @@ def command(
     save: Path | None,
     as_json: bool,
 ) -> None:
-    """Run a pipeline and say what it changed. Without -p, it is `default`."""
+    """Run a pipeline and say what it changed. Without -p, the pipeline is `default`."""
     if output and output.suffix.lower() == SAVED_RUN and not save:
         output, save = None, output
     run = request.run("default", opset, output=output)
@@ -86,7 +86,7 @@ def command(
         for obstacle in (TARGETS.named(request.target) if request.target else target).obstacles(run.result):
             tell_warning(obstacle)
     if verdict is not None and not is_accepted:
-        tell_error(_refusal(run, verdict, output))
+        tell_error(_failure_message(run, verdict, output))
     if as_json:
         checked = (
             {} if finding is None else {"verdict": verdict_json(finding.verdict), "culprit": culprit_json(finding)}
@@ -95,13 +95,13 @@ def command(
     exit_by(verdict)
 
 
-def _refusal(run: Run, verdict: Verdict, output: Path | None) -> str:
+def _failure_message(run: Run, verdict: Verdict, output: Path | None) -> str:
     unwritten = f", so {output} was not written" if output else ""
     if not verdict.differs:
         return f"the results could not be checked{unwritten}; try other --inputs or another --judge, or use --no-verify"
     if any(record.fidelity is LOSSY and record.steps for record in run.passes):
         return f"the results differ{unwritten}; accept the loss with --min-cosine, --min-db or --no-verify"
-    return f"the results differ{unwritten}; `passlens culprit --repro DIR` explains the fault and cuts it out"
+    return f"the results differ{unwritten}; `passlens culprit --repro DIR` explains the fault and writes a reproducer"
 
 
 def _as_json(run: Run) -> dict[str, object]:
@@ -118,7 +118,12 @@ def _as_json(run: Run) -> dict[str, object]:
 
 def _echo_summary(run: Run, output: Path | None) -> None:
     passes = [
-        (p.name + " (lossy)" * (p.fidelity is LOSSY), f"{p.steps[0]}-{p.steps[-1]}", p.nodes, f"{1000 * p.seconds:.0f}")
+        (
+            p.name + (" (lossy)" if p.fidelity is LOSSY else ""),
+            f"{p.steps[0]}-{p.steps[-1]}",
+            p.nodes,
+            f"{1000 * p.seconds:.0f}",
+        )
         for p in run.passes
         if p.steps
     ]

@@ -14,7 +14,7 @@ from passlens.engine.errors import ExportError
 from passlens.engine.formats import files
 from passlens.engine.formats.text import to_text
 from passlens.engine.ir import Module
-from passlens.workbench.cli.options import OUTPUT, Request, at_step, checking_options, model_options
+from passlens.workbench.cli.options import OUTPUT, ModelRequest, at_step, checking_options, model_options
 from passlens.workbench.cli.progress import progress_bar
 from passlens.workbench.cli.reports import exit_by
 from passlens.workbench.cli.terminal import tell_error
@@ -26,9 +26,11 @@ _ENDINGS = (".svg", ".dot", ".ir", ".html")
 @model_options()
 @at_step
 @click.option("-o", "--output", type=OUTPUT, metavar="FILE", help=f"Write a file: {', '.join(_ENDINGS)}.")
-@click.option("--verify", is_flag=True, help="Give each rewrite of an .html report its verdict.")
+@click.option("--verify", is_flag=True, help="Verify each rewrite, and show the verdicts in the .html report.")
 @checking_options
-def command(request: Request, step: int | None, output: Path | None, verify: bool, checking: VerifyOptions) -> None:
+def command(
+    request: ModelRequest, step: int | None, output: Path | None, verify: bool, checking: VerifyOptions
+) -> None:
     """Print a model as IR text, or draw it. Without --step, it is shown as the pipeline leaves it.
 
     An .html file is a report that steps through the whole run. It opens at --step, or at the first rewrite.
@@ -55,7 +57,9 @@ def command(request: Request, step: int | None, output: Path | None, verify: boo
             file.write((_svg if ending == ".svg" else _dot)(module).encode())
 
 
-def _report(request: Request, run: Run, output: Path, step: int | None, verify: bool, checking: VerifyOptions) -> None:
+def _report(
+    request: ModelRequest, run: Run, output: Path, step: int | None, verify: bool, checking: VerifyOptions
+) -> None:
     from passlens.widgets.report import write_report
 
     with progress_bar() as report:

@@ -7,7 +7,7 @@ import click
 from passlens.engine.debug.explaining.history import History
 from passlens.engine.debug.run import Run
 from passlens.engine.debug.why import Attempt
-from passlens.workbench.cli.options import Request, as_json, at_step, model_options
+from passlens.workbench.cli.options import ModelRequest, as_json, at_step, model_options
 from passlens.workbench.cli.reports import node_name
 from passlens.workbench.cli.terminal import echo, echo_json, styled
 
@@ -20,7 +20,7 @@ _SHOWN = 5
 @at_step
 @click.option("--all", "show_all", is_flag=True, help=f"List every rule that was tried, not only the nearest {_SHOWN}.")
 @as_json
-def command(request: Request, node: str, step: int | None, show_all: bool, as_json: bool) -> None:
+def command(request: ModelRequest, node: str, step: int | None, show_all: bool, as_json: bool) -> None:
     """Say what happened to NODE, and why the rules that nearly match it do not fire.
 
     NODE is a node's name, the name of its result, or its post-dfs index. It is looked at as the pipeline leaves it,

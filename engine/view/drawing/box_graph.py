@@ -19,14 +19,17 @@ class Folding(NamedTuple):
     """The chips of shape arithmetic and the closed groups, each of which is one box for many nodes."""
 
     members: Mapping[Key, Sequence[int]] = {}
-    #: The other way round.
+    #: For each member, its box.
     box_of: Mapping[int, Key] = {}
     #: The nodes that compute shapes, whether or not they are in a chip.
     arithmetic: Mapping[int, bool] = {}
 
 
 class BoxGraph(NamedTuple):
-    """A key is the id of a node, or names an output or a closed group. Edges are found when they are asked for."""
+    """The boxes of one side, in order. Edges are found when they are asked for.
+
+    A box's key is the id of a node, or names an output or a closed group.
+    """
 
     wiring: Wiring
     order: Collection[Key]
@@ -63,7 +66,7 @@ class BoxGraph(NamedTuple):
 
 
 def whole(wiring: Wiring, toggled: Collection[Key] = ()) -> BoxGraph:
-    """`toggled` names the chips that are open, and the groups that are closed."""
+    """The boxes of a whole module. `toggled` names the chips that are open, and the groups that are closed."""
     ids = wiring.order()
     arithmetic, box_of = find_chips(wiring, ids, toggled)
     order = _ordered(wiring, ids, box_of)
@@ -125,7 +128,7 @@ def _outputs_of(wiring: Wiring, id: int) -> list[Key]:
 
 
 def _ordered(wiring: Wiring, ids: Sequence[int], box_of: Mapping[int, Key]) -> list[Key]:
-    """With each input just before its first reader, and each output just after its value."""
+    """The boxes in order, with each input just before its first reader, and each output just after its value."""
     nodes, outputs = wiring.nodes, wiring.output_numbers
     params = nodes[wiring.main].inputs[:-1] if wiring.main else ()
     waiting = {

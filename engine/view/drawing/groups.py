@@ -36,6 +36,8 @@ class Group(NamedTuple):
 
 
 class _Run(NamedTuple):
+    """Consecutive boxes of one name scope."""
+
     label: str
     positions: list[int]
 
@@ -66,7 +68,7 @@ def find_groups(names: Sequence[str], operators: Sequence[str], crossings: Cross
         return []
     starts = _scope_starts(names)
     if len(starts) < 3:
-        starts = _layer_starts(operators, crossings) or starts * (len(starts) > 1)
+        starts = _layer_starts(operators, crossings) or (starts if len(starts) > 1 else [])
     ends = [start for _, start in starts[1:]] + [len(names)]
     return [Group(label, start, end) for (label, start), end in zip(starts, ends, strict=False)]
 
@@ -92,7 +94,11 @@ def _scope_starts(names: Sequence[str]) -> list[tuple[str, int]]:
 
 
 def _layer_starts(operators: Sequence[str], crossings: Crossings) -> list[tuple[str, int]]:
-    """Cut at the run of three operators whose evenly spaced returns cover the most, or at the waist above each."""
+    """Where each layer starts, in a graph without name scopes.
+
+    It finds the three consecutive operators whose evenly spaced repeats cover most of the graph. Each cut is then moved
+    up to where the fewest values cross.
+    """
     places: dict[tuple[str, ...], list[int]] = {}
     for position, run in enumerate(zip(operators, operators[1:], operators[2:], strict=False)):
         places.setdefault(run, []).append(position)

@@ -19,29 +19,37 @@ _MOST_REWRITES, _MOST_TOUCHED = 12, 600
 
 
 class History:
+    """The outlines of the steps that were shown, from which the next step's outline is derived."""
+
     def __init__(self) -> None:
         self._run: Run | None = None
         self._latest: Picture | None = None
         self._outlines: dict[int, Outline] = {}
 
     def forget(self) -> None:
-        self._run, self._latest, self._outlines = None, None, {}
+        self._run = None
+        self._latest = None
+        self._outlines = {}
 
     def keep(self, run: Run, picture: Picture) -> None:
-        """Its arrangements are the layout's own table, which grows as blocks come into view."""
+        """Remember a picture's outline. It shares the layout's table of arrangements, which goes on growing."""
         if run is not self._run:
             self.forget()
-        self._run, self._latest, step = run, picture, picture.after.snapshot.step
+        self._run = run
+        self._latest = picture
+        step = picture.after.snapshot.step
         self._outlines.pop(step, None)
         self._outlines[step] = picture.outline
         if len(self._outlines) > _KEPT_STEPS:
             del self._outlines[next(iter(self._outlines))]
 
     def outline_for(self, run: Run, snapshot: Snapshot, toggled: Collection[Key]) -> Outline | None:
-        """How a step stood when it was last on show, or else how it follows from the step that is being left."""
+        """The outline that a step had when it was last shown, or else one derived from the step being left."""
         if run is not self._run or self._latest is None:
             return None
-        left, own, side = self._latest.outline, self._outlines.get(snapshot.step), self._latest.after
+        left = self._latest.outline
+        own = self._outlines.get(snapshot.step)
+        side = self._latest.after
         if own and own.order.cuts is left.order.cuts:
             return own._replace(arrangements={**left.arrangements, **own.arrangements})
         first, last = sorted((side.snapshot, snapshot), key=lambda each: each.step)
@@ -77,7 +85,7 @@ def _amended(
     new: Collection[int],
     toggled: Collection[Key],
 ) -> Outline | None:
-    """None if it would crowd a block."""
+    """The outline with the touched nodes updated, or None if that would crowd a block."""
     order, old = outline.order, outline.folding
     boxes = {old.box_of[id] for id in touched if id in old.box_of}
     region = touched.union(*(old.members[box] for box in boxes if isinstance(box, int)))

@@ -23,7 +23,7 @@ _TILE = 28  # pixels
 _CELL_STYLE = "padding:1px 3px;font-size:11px;white-space:nowrap"
 
 
-class Cell(NamedTuple):
+class GridCell(NamedTuple):
     """One cell of a `Grid`. `role` and `fill` are colours of the theme."""
 
     text: str
@@ -36,10 +36,10 @@ class Cell(NamedTuple):
 class Grid:
     """A table of short texts, some of which are links."""
 
-    rows: Sequence[Sequence[Cell]]
+    rows: Sequence[Sequence[GridCell]]
 
     def html(self, theme: Theme, address: Address) -> str:
-        def cell(each: Cell) -> str:
+        def cell(each: GridCell) -> str:
             text = escape(wording.printable(each.text))
             colour = f"color:{theme(each.role)}"
             if each.action:

@@ -40,7 +40,9 @@ def hits_page(focus: Focus) -> Page:
     fired = [line(step_link(step), effect(moment.run.trace[step - 1])) for step in steps[:_MOST_LISTED]]
     counts = [(len(nodes), "node"), (len(vanished), "removed node"), (len(steps), "rewrite")]
     title = ", ".join(wording.count(*each) for each in counts if each[0])
-    subtitle = "Enter goes to the next." + f" The first {_MOST_LISTED} are listed." * (len(nodes) > _MOST_LISTED)
+    subtitle = "Enter goes to the next." + (
+        f" The first {_MOST_LISTED} are listed." if len(nodes) > _MOST_LISTED else ""
+    )
     return Page(title, subtitle, [*sections, Section("Removed by now", gone), Section("Rewrites", fired)])
 
 

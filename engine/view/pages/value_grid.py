@@ -10,7 +10,7 @@ import numpy as np
 from passlens.engine.debug.values.elements import Index, index_text
 from passlens.engine.view import wording
 from passlens.engine.view.events import Action
-from passlens.engine.view.pages.exhibits import Cell, Grid
+from passlens.engine.view.pages.exhibits import Grid, GridCell
 from passlens.engine.view.pages.page import Line, Span, Tinted, line
 from passlens.engine.view.steps.planes import Plane
 
@@ -55,22 +55,22 @@ def grid_of(plane: Plane, change: Plane | None) -> Grid:
     part = plane.read(rows, columns)
     differs = change.read(rows, columns) != 0 if change else np.zeros(part.shape, bool)
 
-    def cell(y: int, x: int) -> Cell:
+    def cell(y: int, x: int) -> GridCell:
         index, text = plane.index_at(top + y, left + x), brief_number(part.item(y, x))
         role = "bad" if text in ("NaN", "inf", "-inf") else "warning" if differs[y, x] else "text"
-        return Cell(text, role, "tint" if index == plane.cursor else "", go_to(index))
+        return GridCell(text, role, "tint" if index == plane.cursor else "", go_to(index))
 
     cells = [[cell(y, x) for x in range(part.shape[1])] for y in range(part.shape[0])]
     if is_vector:
         body = [
-            [Cell(str(top + y), fill="band"), *(each for (each,) in cells[y : y + across])]
+            [GridCell(str(top + y), fill="band"), *(each for (each,) in cells[y : y + across])]
             for y in range(0, len(cells), across)
         ]
         heads = [f"+{x}" for x in range(len(body[0]) - 1)]
     else:
-        body = [[Cell(str(top + y), fill="band"), *each] for y, each in enumerate(cells)]
+        body = [[GridCell(str(top + y), fill="band"), *each] for y, each in enumerate(cells)]
         heads = [str(left + x) for x in range(part.shape[1])]
-    return Grid([[Cell(head, fill="band") for head in ("", *heads)], *body])
+    return Grid([[GridCell(head, fill="band") for head in ("", *heads)], *body])
 
 
 def axis_pickers(plane: Plane) -> Iterator[Line]:

@@ -49,7 +49,7 @@ class Block(NamedTuple):
     exits: dict[Key, Route]
 
 
-class Subject(Protocol):
+class LayoutGraph(Protocol):
     """What is laid out. The far end of an edge may be no box of the partition."""
 
     abreast: int
@@ -66,7 +66,7 @@ class Subject(Protocol):
 class BlockMaker:
     """Plans and lays out the blocks of one partition."""
 
-    def __init__(self, order: Partition, subject: Subject) -> None:
+    def __init__(self, order: Partition, subject: LayoutGraph) -> None:
         self._order = order
         self._subject = subject
         self._nearest: dict[tuple[Key, bool], list[Key]] = {}

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from passlens.engine.view.drawing.layout.block import Block, BlockMaker, Subject
+from passlens.engine.view.drawing.layout.block import Block, BlockMaker, LayoutGraph
 from passlens.engine.view.drawing.layout.in_place import Arrangement
 from passlens.engine.view.drawing.layout.partition import LARGEST_BLOCK, Key, Partition
 from passlens.engine.view.scene import Box
@@ -18,7 +18,7 @@ _GUESSED_HEIGHT, _GUESSED_WIDTH = 105, 480
 class Layout:
     """The positions of a whole picture's blocks. A block with an `earlier` arrangement keeps its boxes in place."""
 
-    def __init__(self, order: Partition, subject: Subject, earlier: Mapping[int, Arrangement]) -> None:
+    def __init__(self, order: Partition, subject: LayoutGraph, earlier: Mapping[int, Arrangement]) -> None:
         self.order = order
         self._maker = BlockMaker(order, subject)
         #: How each block is arranged, or was before it is laid out here.
