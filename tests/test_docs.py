@@ -40,6 +40,11 @@ def test_the_examples_run(page, tmp_path, monkeypatch, restored_registries):
     exec(compile("\n".join(blocks), page.name, "exec"), {})
 
 
+def test_the_reference_pages_show_no_internal_repr():
+    for name, text in REFERENCE["pages"]().items():
+        assert not re.findall(r"mappingproxy|frozenset\(|<\w+\.\w+: |<function| object at ", text), name
+
+
 def test_the_reference_pages_are_up_to_date():
     for name, text in REFERENCE["pages"]().items():
         assert (DOCS / name).read_text("utf-8") == text, "run python docs/make_reference.py"

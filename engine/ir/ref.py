@@ -134,7 +134,9 @@ class Ref:
         shape = self.tensor_type.static_shape
         if shape is None:
             raise Refusal(
-                "the shape of {} [is static|is not static. Fix the sizes of the inputs]", self, found=self.type
+                "the shape of {} [is static|is not static (fixing the sizes of the inputs may help)]",
+                self,
+                found=self.type,
             )
         return shape
 

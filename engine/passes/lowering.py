@@ -17,7 +17,7 @@ def lower_for_target(b: Rewriter, root: Ref) -> Ref | None:
     """A node that the target lacks is replaced by nodes that it has."""
     staged = known(
         _lowered(b, root, b.target),
-        "the target {} [lacks {}, and can replace it|has {} already, or cannot replace it]",
+        "the target {} [lacks {}, and can replace it|accepts {} as it is, or has no replacement]",
         b.target,
         root,
     )

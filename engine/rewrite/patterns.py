@@ -319,7 +319,8 @@ class _Operators:
         names = (names,) if isinstance(names, str) else names
         if unknown := [name for name in names if name not in OPERATORS]:
             raise AttributeError(no_such_operator(unknown[0]))
-        kinds, listed = frozenset(OPERATORS[name] for name in names), " or ".join(names)
+        kinds = frozenset(OPERATORS[name] for name in names)
+        listed = f"{', '.join(names[:-1])} or {names[-1]}" if len(names) > 1 else names[0]
 
         def call(*inputs: PatternLike | rest, **attrs: Any) -> CallPattern:
             for name in attrs:

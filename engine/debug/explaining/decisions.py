@@ -58,7 +58,7 @@ class PassDecisions:
         if not isinstance(subject, Ref):
             return subject
         versions = (self._module[id] for id in _chain(subject.id, self._newer) if id in self._module.nodes)
-        return next((ref for ref in versions if ref.op.name == subject.op.name), str(subject))
+        return next((ref for ref in versions if type(ref.op) is type(subject.op)), str(subject))
 
 
 def _chain(id: int, links: dict[int, int]) -> list[int]:

@@ -64,7 +64,8 @@ class EtaExpand(Pass):
             raise PassError("EtaExpand needs expand_constructor or expand_global_var to be true")
 
     def transform(self, module: Module) -> None:
-        wanted = (Global,) * self.expand_global_var + (OperatorValue,) * self.expand_constructor
+        asked = {Global: self.expand_global_var, OperatorValue: self.expand_constructor}
+        wanted = tuple(kind for kind, is_asked in asked.items() if is_asked)
         for function in open_functions(module):
             for id in open_nodes(module, function):
                 if any(isinstance(source.op, wanted) for source in module[id].operands):

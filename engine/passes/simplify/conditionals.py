@@ -60,7 +60,7 @@ def _cannot_run(ref: Ref) -> bool:
 @rule(_IF, proves_shape=True)
 def merge_equal_branches(root: Ref, then: Ref, otherwise: Ref) -> Ref:
     """An `if` whose branches give the same outer value becomes that value."""
-    require(are_same(then, otherwise), "both branches of {} give [the same value|different values]", root)
+    require(are_same(then, otherwise), "the branches of {} give [the same value|different values]", root)
     return then
 
 
