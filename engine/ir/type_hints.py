@@ -14,7 +14,7 @@ import numpy as np
 from passlens.engine.ir.attributes import Attributes
 
 _WORDS = {bool: "true or false", int: "an integer", float: "a number", str: "a string", NoneType: "none"}
-_WORDS |= {np.dtype: "an element type"}
+_WORDS |= {np.dtype: "an element type", Any: "any value"}
 _LISTS = (list, tuple)
 
 

@@ -11,7 +11,7 @@ const STEP_ICONS = {
   next_pass: "M3.5 3.5 8 8l-4.5 4.5M8.5 3.5 13 8l-4.5 4.5",
   last: "M4 3.5 8.5 8 4 12.5M12 3v10",
 };
-/** They are commands, since a slider's own value would be set back by each answer to an earlier key. */
+/** The slider's keys are sent as commands, since each answer to an earlier key would reset its own value. */
 const SLIDER_KEYS = {
   ArrowRight: "next_rewrite",
   ArrowUp: "next_rewrite",

@@ -9,7 +9,7 @@ export function keepingFocus(root, change) {
   const focused = root.contains(document.activeElement) && document.activeElement;
   const parent = focused && focused.parentElement;
   const place = focused && [...parent.children].indexOf(focused);
-  // A tab stands for its successor. Another button may have come to mean something else.
+  // A tab passes the focus to the one in its place. Any other button may now mean something else.
   const hasSuccessor = focused && focused.matches("[role=tab], .pl-extras > *");
   change();
   if (!focused || (root.contains(document.activeElement) && isShown(document.activeElement))) return;

@@ -35,7 +35,7 @@ function rowElement(ui, row, drag) {
   const box =
     on !== undefined && h("input", { type: "checkbox", checked: on, tabIndex: -1, "aria-label": `Run ${title}` });
   if (box) box.onclick = apart(() => ui.do(row.switch ?? "switch", row.name));
-  // The end of a node's name tells it apart, so its start gives way.
+  // The end of a node's name tells it apart, so its start is what gets cut.
   const [, number, name] = (kind === "step" && title.match(/^(\S+) +(.*)$/s)) || [];
   const words = number
     ? [h("span", {}, number), h("span.pl-name", {}, h("bdi", {}, name))]

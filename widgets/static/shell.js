@@ -39,7 +39,7 @@ export class Shell {
     root.append(...parts.filter(Boolean));
     root.onkeydown = (event) => this.#key(event);
     root.addEventListener("pointerdown", (event) => event.target.matches("input") || this.focus(), true);
-    // Buttons are made anew at each change, and one that held the focus would take it away with it.
+    // Buttons are rebuilt at each change, and the focus would be lost with one that held it.
     root.onmousedown = (event) => event.target.closest("button, [type=checkbox]") && event.preventDefault();
     this.watch("drawn", (step) => (root.dataset.drawn = step ?? ""));
     host.append(root);
@@ -76,7 +76,7 @@ export class Shell {
     this.send(["do", command, argument], topic);
   }
 
-  /** Where the two side panels are drawers, they take turns. */
+  /** In a narrow page the two side panels are drawers, and only one is open at a time. */
   setDrawer(name, isOpen) {
     const { dataset } = this.root;
     keepingFocus(this.root, () => {

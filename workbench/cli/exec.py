@@ -14,7 +14,7 @@ from passlens.engine.debug.verifying.feeds.archives import flattened, write_arra
 from passlens.engine.errors import ExportError
 from passlens.engine.formats import files, readable_endings
 from passlens.engine.ir import Tensor
-from passlens.workbench.cli.options import OUTPUT, ModelRequest, at_step, model_options
+from passlens.workbench.cli.options import OUTPUT, ModelRequest, at_step, model_options, module_at
 from passlens.workbench.cli.table import echo_table
 from passlens.workbench.cli.terminal import echo
 
@@ -38,7 +38,7 @@ def command(
     if outputs and outputs.suffix.lower() in (*readable_endings(), SAVED_RUN):
         raise ExportError(f"--outputs {outputs} is named like a model; end its name with .npz")
     run = request.run("none")
-    module = run.result if step is None else run.module_at(step)
+    module = module_at(run, step)
     if outputs:
         files.check_output(outputs)
     if finds_nan:

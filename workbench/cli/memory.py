@@ -13,7 +13,7 @@ from passlens.engine.analysis.order import PostDfs
 from passlens.engine.debug.explaining.peaks import PeakChange
 from passlens.engine.debug.run import Run
 from passlens.engine.ir.module import is_counted
-from passlens.workbench.cli.options import ModelRequest, as_json, at_step, model_options
+from passlens.workbench.cli.options import ModelRequest, as_json, at_step, model_options, module_at
 from passlens.workbench.cli.progress import progress_bar
 from passlens.workbench.cli.reports import echo_field, node_name
 from passlens.workbench.cli.table import echo_table
@@ -33,7 +33,7 @@ def command(request: ModelRequest, step: int | None, as_json: bool) -> None:
     Dynamic input sizes are taken from --inputs, if given.
     """
     run = request.shown()
-    module = run.result if step is None else run.module_at(step)
+    module = module_at(run, step)
     dims = {}
     if request.inputs:
         from passlens.engine.debug.verifying.feeds.inputs import first_feed, sizes_of

@@ -89,6 +89,13 @@ class ModelRequest(NamedTuple):
         return run
 
 
+def module_at(run: Run, step: int | None) -> Module:
+    """The module at `--step`, or without it the result."""
+    if step and not len(run) and not run.pipeline.passes:
+        raise PasslensError(f"there is no step {step}, since no pipeline was run; add one, as in -p default")
+    return run.result if step is None else run.module_at(step)
+
+
 def warn_if_broken(name: str, module: Module) -> None:
     from passlens.engine.ir.faults import faults, first_fault
 

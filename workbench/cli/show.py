@@ -14,7 +14,7 @@ from passlens.engine.errors import ExportError
 from passlens.engine.formats import files
 from passlens.engine.formats.text import to_text
 from passlens.engine.ir import Module
-from passlens.workbench.cli.options import OUTPUT, ModelRequest, at_step, checking_options, model_options
+from passlens.workbench.cli.options import OUTPUT, ModelRequest, at_step, checking_options, model_options, module_at
 from passlens.workbench.cli.progress import progress_bar
 from passlens.workbench.cli.reports import exit_by
 from passlens.workbench.cli.terminal import tell_error
@@ -47,7 +47,7 @@ def command(
     if output and ending == ".html":
         _report(request, run, output, step, verify, checking)
         return
-    module = run.result if step is None else run.module_at(step)
+    module = module_at(run, step)
     if output is None:
         click.echo(to_text(module))
     elif ending == ".ir":

@@ -21,7 +21,7 @@ _SHOWN = 5
 @click.option("--all", "show_all", is_flag=True, help=f"List every rule that was tried, not only the nearest {_SHOWN}.")
 @as_json
 def command(request: ModelRequest, node: str, step: int | None, show_all: bool, as_json: bool) -> None:
-    """Say what happened to NODE, and why the rules that nearly match it do not fire.
+    """Say what happened to NODE, and why rules did not fire there.
 
     NODE is a node's name, the name of its result, or its post-dfs index. It is looked at as the pipeline leaves it,
     or at --step, or just before the rewrite that removed it.

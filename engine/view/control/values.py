@@ -30,7 +30,7 @@ _MOST_COPIED = 1 << 16
 
 
 def parse_index(text: str) -> Index:
-    """From `[0, 3, 17]`, or from the numbers alone."""
+    """Read an index such as `[0, 3, 17]`, or the numbers alone."""
     return tuple(map(int, re.sub(r"[][(),]", " ", text).split()))
 
 
@@ -43,7 +43,7 @@ def show(session: Session, probe: Probe, **viewpoint: object) -> None:
 
 
 def go_to_element(session: Session, index: Index) -> None:
-    """A negative position counts from the end."""
+    """Move the cursor to an element. A negative position counts from the end."""
     shape = _plane(session).elements.shape
     if len(index) != len(shape) or not all(-size <= at < size for at, size in zip(index, shape, strict=True)):
         raise PasslensError(f"there is no element {index_text(index)[:80]} in a tensor of shape {index_text(shape)}")
@@ -88,7 +88,7 @@ def remove_watch(session: Session, number: int) -> None:
 
 
 def copy(session: Session) -> None:
-    """The plane on show, with a tab between columns, as a spreadsheet takes it."""
+    """Copy the shown plane as text, with a tab between columns, as a spreadsheet takes it."""
     plane = _plane(session)
     rows, columns = plane.size
     if rows * columns > _MOST_COPIED:
@@ -103,13 +103,14 @@ def copy(session: Session) -> None:
 def file_name(session: Session) -> str:
     readings, moment = _readings(session), session.moment
     assert moment
-    source, side = source_of(moment, readings.probe), readings.side(session.values.state.viewpoint.side)
+    source = source_of(moment, readings.probe)
+    side = readings.side(session.values.state.viewpoint.side)
     name = re.sub(r"[^\w.-]+", "_", source.node.value_name if source else "").strip("_.")[-80:] or "value"
     return f"{name}{'' if side == 'after' else f'.{side}'}.npy"
 
 
 def save(session: Session, path: str) -> None:
-    """The whole tensor, as it is on show: before, after or their difference, and stored or real."""
+    """Save the whole shown tensor as .npy: before, after or their difference, and stored or real."""
     if Path(path).suffix.lower() != ".npy":
         raise ExportError(f"a value is saved in numpy's format; end the name {path} with .npy")
     viewpoint = session.values.state.viewpoint
@@ -169,7 +170,7 @@ def _plane(session: Session) -> Plane:
 
 
 def _write_npy(path: Path, elements: Elements) -> None:
-    """One block at a time, so that a difference is never held whole."""
+    """Write a .npy file one block at a time, so that a difference is never held whole."""
     dtype = next(elements.blocks())[1].dtype
     with files.writing(path) as file:
         if dtype.hasobject:

@@ -41,6 +41,8 @@ class Watch(NamedTuple):
 
 
 class Values(Evented):
+    """The state of the Values tab, and the jobs that compute it."""
+
     def __init__(
         self,
         jobs: Jobs,
@@ -50,8 +52,12 @@ class Values(Evented):
         selection: Selection,
         findings: RunFindings,
     ) -> None:
-        self._jobs, self._messages, self._document = jobs, messages, document
-        self._playhead, self._selection, self._findings = playhead, selection, findings
+        self._jobs = jobs
+        self._messages = messages
+        self._document = document
+        self._playhead = playhead
+        self._selection = selection
+        self._findings = findings
         self.state = ValuesState()
         self.watches: list[Watch] = []
         self._is_on_show = False
@@ -116,7 +122,7 @@ class Values(Evented):
         self._jobs.start(Task.NON_FINITE, "Looking for NaNs", search, found)
 
     def _store_of(self, run: Run) -> ValueStore:
-        """Another run or other inputs make all that was computed stale."""
+        """The store of computed values. Another run or other inputs get a new one."""
         inputs = self._findings.inputs
         if self._store is None or self._store[0] is not run or self._store[1].inputs is not inputs:
             self._store = run, ValueStore(run.start, inputs)
@@ -126,7 +132,8 @@ class Values(Evented):
 
     def _on_change(self, change: Change) -> None:
         if Change.SELECTION in change and self._spots != self._selection.spots[:1]:
-            self._spots, old = self._selection.spots[:1], self.state.viewpoint
+            self._spots = self._selection.spots[:1]
+            old = self.state.viewpoint
             self.state = self.state._replace(
                 viewpoint=Viewpoint(side=old.side, is_real=old.is_real, is_picture=old.is_picture)
             )
@@ -140,7 +147,9 @@ class Values(Evented):
         store = self._store_of(moment.run)
         if not self._is_on_show:
             return
-        viewpoint, pick, place = self.state.viewpoint, self._selection.first, (store, moment.before, moment.after)
+        viewpoint = self.state.viewpoint
+        pick = self._selection.first
+        place = (store, moment.before, moment.after)
         probe = Probe(pick, viewpoint.port) if pick else probe_of_step(moment)
         if probe and source_of(moment, probe) is None:
             probe = Probe(probe.pick)
@@ -173,7 +182,7 @@ class Values(Evented):
         self._update()
 
     def _measure(self) -> None:
-        """The elements can be read meanwhile."""
+        """Compute the statistics in the background. The elements can be read meanwhile."""
         readings, viewpoint = self.state.readings, self.state.viewpoint
         if readings and readings.sides:
             shown = readings.facet(viewpoint.side, viewpoint.is_real)
@@ -217,11 +226,15 @@ class Values(Evented):
 
     def _forget(self) -> None:
         self._jobs.drop(*_TASKS, Task.NON_FINITE)
-        self.state, self.watches, self._store, self._spots = ValuesState(), [], None, ()
+        self.state = ValuesState()
+        self.watches = []
+        self._store = None
+        self._spots = ()
 
     def _carry_over(self, run: Run, shared: int) -> None:
-        """Into a run that has the first `shared` steps of this one."""
-        old, steps = self._document.run, [min(watch.spot.step, shared) for watch in self.watches]
+        """Move the watches into a run that has the first `shared` steps of this one."""
+        old = self._document.run
+        steps = [min(watch.spot.step, shared) for watch in self.watches]
         self.watches = [
             watch._replace(spot=Spot(step, id))
             for watch, step in zip(self.watches, steps, strict=True)

@@ -52,7 +52,9 @@ def model_tab(focus: Focus) -> Page:
 
 
 def _by_type(weights: list[Ref]) -> Iterator[Line]:
-    tensors, elements, sizes = Counter[str](), Counter[str](), Counter[str]()
+    tensors = Counter[str]()
+    elements = Counter[str]()
+    sizes = Counter[str]()
     for tensor in (each.tensor for each in weights):
         kind = dtypes.short_name(tensor.dtype)
         tensors[kind] += 1

@@ -20,7 +20,8 @@ _PIECE = 400  # letters, which is less than a page shows of one span
 def operator_page(focus: Focus) -> Page:
     if (pick := focus.pick) is None:
         return Page("Operator", "Select a node to read what its operator means.")
-    op, back = focus.moment.side(pick.side).module.nodes[pick.id].op, [Action("Back to the node", "tab", "node")]
+    op = focus.moment.side(pick.side).module.nodes[pick.id].op
+    back = [Action("Back to the node", "tab", "node")]
     schema = schema_of(op)
     if schema is None:
         return Page(
@@ -51,7 +52,7 @@ def _entry(name: str, description: str, note: str) -> Line:
 
 
 def _paragraphs(text: str) -> Iterator[Line]:
-    """Code and lists keep their lines."""
+    """The lines of a Markdown text. Code and lists keep their line breaks."""
     for number, part in enumerate(re.split(r"```\w*", inspect.cleandoc(text))):
         if number % 2:
             yield line("", *(span for row in part.strip("\n").splitlines() for span in (Tinted(row), BREAK)))
@@ -62,6 +63,6 @@ def _paragraphs(text: str) -> Iterator[Line]:
 
 
 def _pieces(text: str) -> list[Span]:
-    """Without Markdown's marks, and with each link reduced to its words."""
+    """A text as spans, without Markdown's marks, and with each link reduced to its words."""
     plain = " ".join(re.sub(r"\[([^]]+)\]\([^)]+\)|\*\*|`", lambda found: found[1] or "", text).split())
     return [f"{piece} " for piece in textwrap.wrap(plain, _PIECE, break_on_hyphens=False)]

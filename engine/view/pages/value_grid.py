@@ -14,7 +14,9 @@ from passlens.engine.view.pages.exhibits import Grid, GridCell
 from passlens.engine.view.pages.page import Line, Span, Tinted, line
 from passlens.engine.view.steps.planes import Plane
 
-_ROWS, _FLOAT_COLUMNS, _BYTE_COLUMNS = 6, 4, 7
+_ROWS = 6
+_FLOAT_COLUMNS = 4
+_BYTE_COLUMNS = 7
 _CELL_WIDTH = 48  # pixels
 
 
@@ -23,7 +25,7 @@ def go_to(index: Index, label: str = "") -> Action:
 
 
 def brief_number(number: Any) -> str:
-    """In at most about eight letters."""
+    """A number in about eight characters at most."""
     if isinstance(number, str):
         return wording.elide(number, _CELL_WIDTH, 11)
     if isinstance(number, complex):
@@ -43,20 +45,23 @@ def _columns(plane: Plane) -> int:
 
 
 def grid_of(plane: Plane, change: Plane | None) -> Grid:
-    """Only these few elements are read. Those that `change` says differ are marked. A vector wraps into rows."""
-    is_vector, (row, column) = len(plane.axes) < 2, plane.place
+    """The grid of elements around the cursor, with those that `change` differs in marked. A vector wraps into rows."""
+    is_vector = len(plane.axes) < 2
+    row, column = plane.place
     across = _columns(plane)
     if is_vector:
         top, left = row - row % (_ROWS * across), 0
         rows, columns = slice(top, top + _ROWS * across), slice(0, 1)
     else:
         top, left = row - row % _ROWS, column - column % across
-        rows, columns = slice(top, top + _ROWS), slice(left, left + across)
+        rows = slice(top, top + _ROWS)
+        columns = slice(left, left + across)
     part = plane.read(rows, columns)
     differs = change.read(rows, columns) != 0 if change else np.zeros(part.shape, bool)
 
     def cell(y: int, x: int) -> GridCell:
-        index, text = plane.index_at(top + y, left + x), brief_number(part.item(y, x))
+        index = plane.index_at(top + y, left + x)
+        text = brief_number(part.item(y, x))
         role = "bad" if text in ("NaN", "inf", "-inf") else "warning" if differs[y, x] else "text"
         return GridCell(text, role, "tint" if index == plane.cursor else "", go_to(index))
 

@@ -34,7 +34,7 @@ def flatbuffer_format(run: Run) -> str:
 
 
 def description_of(run: Run) -> Description:
-    """A TFLite or Circle file is read again, so that opening it costs no more. One that has changed is not."""
+    """What the model's file says of itself. A TFLite or Circle file is read again for it, unless it has changed."""
     source, format = run.recipe.source, flatbuffer_format(run)
     if not format:
         return describe_onnx(run.start.info) if run.start.info.envelope else Description("IR text")
@@ -47,8 +47,9 @@ def description_of(run: Run) -> Description:
 
 
 def provenance_of(run: Run, spot: Spot) -> Provenance | None:
-    """A builtin may be read as several nodes, and only the last has the name of its result."""
-    builtins, start = description_of(run).builtins if flatbuffer_format(run) else {}, run.start
+    """The builtin that a node was read from. Of a builtin's several nodes, only the last has its result's name."""
+    builtins = description_of(run).builtins if flatbuffer_format(run) else {}
+    start = run.start
     first = follow(run, spot, 0) if builtins else None
     if first not in start.nodes or not start.nodes[first].op.computes:
         return None

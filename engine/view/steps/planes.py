@@ -22,9 +22,11 @@ class Plane(NamedTuple):
     @classmethod
     def on_show(cls, readings: Readings, viewpoint: Viewpoint) -> Plane:
         facet = readings.facet(viewpoint.side, viewpoint.is_real)
-        shape, cursor, axes = facet.elements.shape, viewpoint.cursor, viewpoint.plane
+        shape = facet.elements.shape
+        cursor = viewpoint.cursor
+        axes = viewpoint.plane
         if cursor is None or len(cursor) != len(shape):
-            cursor = _telling_element(facet, readings.side(viewpoint.side)) or (0,) * len(shape)
+            cursor = _notable_element(facet, readings.side(viewpoint.side)) or (0,) * len(shape)
         if not axes or max(axes) >= len(shape):
             axes = _likely_axes(shape)
         return cls(facet.elements, _within(cursor, shape), axes)
@@ -42,11 +44,11 @@ class Plane(NamedTuple):
         return row, column
 
     def index_at(self, row: int, column: int) -> Index:
-        """Of the nearest element that there is."""
+        """The index of the element at a row and a column, or of the nearest one."""
         return self.moved(dict(zip(self.axes, (row, column), strict=False))).cursor
 
     def moved(self, positions: dict[int, int]) -> Plane:
-        """With the cursor at other positions along some axes."""
+        """This plane with the cursor at other positions along some axes."""
         cursor = tuple(positions.get(axis, position) for axis, position in enumerate(self.cursor))
         return self._replace(cursor=_within(cursor, self.elements.shape))
 
@@ -57,13 +59,13 @@ class Plane(NamedTuple):
         return part if part.ndim == 2 else part.reshape(-1, 1)
 
 
-def _telling_element(facet: Facet, side: str) -> Index | None:
+def _notable_element(facet: Facet, side: str) -> Index | None:
     found = facet.statistics
     return found.worst if found and (found.nans or found.infinities or side == "difference") else None
 
 
 def _likely_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """The last two that are long, or else the longest. A vector with axes of 1 around it runs down the rows."""
+    """The axes to show by default: the last two that are long, or else the longest. A vector runs down the rows."""
     ranked = sorted(range(len(shape)), key=lambda axis: (min(shape[axis], _SHORT_AXIS + 1), axis))
     return tuple(sorted(ranked[-2:] if sum(size > 1 for size in shape) > 1 else ranked[-1:]))
 

@@ -49,7 +49,9 @@ class Reading:
     """One tensor at one step. `turns` is how often its node had run by then."""
 
     def __init__(self, array: Array, quant: Quantisation | None, turns: int = 1) -> None:
-        self.array, self.quant, self.turns = array, quant, turns
+        self.array = array
+        self.quant = quant
+        self.turns = turns
         self._stored = Facet(stored(array))
         self._real = Facet(real(array, quant)) if quant else self._stored
 
@@ -63,7 +65,9 @@ class Readings:
     def __init__(
         self, probe: Probe, sides: Sequence[Reading | None], operands: Mapping[int, Reading], results: int
     ) -> None:
-        self.probe, self.operands, self.results = probe, operands, results
+        self.probe = probe
+        self.operands = operands
+        self.results = results
         self.before, self.after = sides
         self._differences: dict[bool, Facet] = {}
 
@@ -80,7 +84,7 @@ class Readings:
         return next(side for side in (wanted, "after", "before") if side in self.sides)
 
     def reading(self, side: str) -> Reading:
-        """A difference has the type and the shape of the value after."""
+        """The reading of one side. A difference takes the type and the shape of the value after."""
         reading = self.before if self.side(side) == "before" else self.after
         assert reading
         return reading
@@ -139,7 +143,8 @@ class ValueStore:
     """Computes the values of one run on one feed, and keeps the latest. Any thread may ask."""
 
     def __init__(self, start: Module, inputs: Inputs) -> None:
-        self._start, self.inputs = start, inputs
+        self._start = start
+        self.inputs = inputs
         self._kept: dict[Hashable, list[Reading]] = {}
         self._lock = threading.Lock()
 
@@ -150,7 +155,7 @@ class ValueStore:
         return first_feed(self._start, self.inputs)
 
     def running(self) -> Any:
-        """The context in which the model runs. On seeded inputs a loop may never end."""
+        """The context to run the model in. On seeded inputs it bounds loops, which might never end."""
         from passlens.engine.execute import bounded_turns
 
         return bounded_turns() if self.inputs is None else nullcontext()
@@ -162,7 +167,9 @@ class ValueStore:
         has_operands = with_operands and node.op.computes and not port.is_operand
         sources = dict(enumerate(node.node.inputs[:_MOST_OPERANDS])) if has_operands else {}
         sides: list[Reading | None] = [None, None]
-        operands, results, result = {}, 0, 0 if port.is_operand else port.position
+        operands = {}
+        results = 0
+        result = 0 if port.is_operand else port.position
         for side, id in enumerate(sides_of(moment, probe)):
             if id is None:
                 continue

@@ -88,3 +88,8 @@ def test_why_gives_the_pipelines_own_reason_before_another_pass():
     assert refused.pass_name == "FuseOperators"
     assert str(refused.failed) == "Gelu needs opset 20, and this model has 17. Raise the opset"
     assert bolder.hindrance == "FuseGelu is not in the pipeline"
+
+
+def test_a_step_without_a_pipeline_says_to_add_one(passlens):
+    for command in ("show", "memory", "exec"):
+        assert "no pipeline was run; add one" in passlens(command, CONVNET, "--step", 4).stderr

@@ -272,7 +272,7 @@ export class Player {
   }
 }
 
-/** Of the stops that are steps. */
+/** The nearest of the stops that are steps. */
 function nearest(stops, step) {
   return stops.reduce((best, each) => (Math.abs(each - step) < Math.abs(best - step) ? each : best));
 }

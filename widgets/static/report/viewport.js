@@ -70,7 +70,7 @@ export class Viewport {
     this.scrollTo(y + this.pane[1] / 3 / READABLE);
   }
 
-  /** To the box that lies nearest to a height, if there are boxes. */
+  /** Move to the box that lies nearest to a height, if there are boxes. */
   scrollTo(y) {
     const away = (box) => Math.abs(box[1] - y);
     const box = [...this.boxes.values()].reduce((best, each) => (best && away(best) < away(each) ? best : each), null);
@@ -159,7 +159,7 @@ export class Viewport {
     this.#keepNear();
   }
 
-  /** No further than it takes to see a box. */
+  /** Move no further than it takes to see a box. */
   #slideTo([x, y, width, height]) {
     const slid = (middle, start, length, seen) => {
       const slack = Math.max((seen - length) / 2 - MARGIN, 0);
