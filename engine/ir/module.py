@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from passlens.engine.ir.annotations import CPS
+from passlens.engine.ir.fused_bodies import KernelBodies
 from passlens.engine.ir.node import Node, Scope
 from passlens.engine.ir.ref import Ref
 from passlens.engine.ir.structure import Call, If
@@ -109,8 +110,12 @@ class Module:
 
     @property
     def call_count(self) -> int:
-        """The node count that users are shown."""
-        return sum(map(is_counted, self.nodes.values()))
+        """The node count that users are shown. The call of a kernel counts as one node, and its body as none."""
+        counted = [node.scope for node in self.nodes.values() if is_counted(node)]
+        if len(set(counted)) < 2:
+            return len(counted)
+        kernels = KernelBodies(self.nodes.values())
+        return sum(scope not in kernels for scope in counted)
 
     def post_order(self, roots: Iterable[int] | None = None, within: Callable[[Node], bool] | None = None) -> list[int]:
         """Inputs left to right, then the node, each once; from every function unless `roots` is given."""

@@ -283,6 +283,8 @@ _ALL: tuple[Command[Any], ...] = (
            checked=lambda s: s.display.pinned),
     _plain("tidy", lambda s: s.canvas.tidy(), "Tidy: close the gaps", "View", key="t"),
     _plain("groups", _toggle_groups, "Close or open all groups", "View", key="g"),
+    _plain("dominators", lambda s: s.display.toggle_dominators(), "Post-dominator tree", "View", key="D",
+           checked=lambda s: s.display.shows_dominators),
     _plain("next_change", lambda s: navigation.to_change(s, 1), "Next change", "View", "F7", "]", apart=True),
     _plain("previous_change", lambda s: navigation.to_change(s, -1), "Previous change", "View", "Shift+F7", "["),
     _front_end(Request.FIND, "Search", "View", "Ctrl+F", "/"),

@@ -233,5 +233,6 @@ class Session(Evented):
 
     def _look(self) -> Look:
         """What every view marks on its picture."""
-        selection, lit = self.selection, self.inspector.page.lit
-        return Look(selection.picks, selection.hovered, self.search.ids, lit, self.breakpoints.nodes, self.heat.shares)
+        selection, page = self.selection, self.inspector.page
+        look = Look(selection.picks, selection.hovered, self.search.ids, page.lit, self.breakpoints.nodes)
+        return look._replace(heat=self.heat.shares, legend=self.heat.shares.legend, stopped=page.stopped)

@@ -44,6 +44,7 @@ _ROLES = {
     "peak": ("#C2187A", "#FF7AC2"),
 }
 _CIVIDIS = ("#00224E", "#1A386F", "#434E6C", "#61656F", "#7D7C78", "#9B9476", "#BCAE6C", "#DEC958", "#FEE838")
+HEAT_LEVELS = len(_CIVIDIS)
 
 
 class Theme(NamedTuple):
@@ -65,4 +66,4 @@ THEMES = {theme.name: theme for theme in (LIGHT, DARK)}
 
 def heat(share: float) -> str:
     """The role for a share between 0 and 1, on the cividis scale."""
-    return f"heat{round(share * (len(_CIVIDIS) - 1))}"
+    return f"heat{round(share * (HEAT_LEVELS - 1))}"

@@ -29,7 +29,11 @@ from passlens.engine.ir import (
     sizes,
 )
 
-_SHOWN_ELEMENTS, _LONGEST_SHAPE, _LONGEST_SIZE = 6, 34, 7
+_SHOWN_ELEMENTS, _LONGEST_SIZE = 6, 7
+#: The room for a shape under the widest card.
+_SHAPE_EMS = 21
+#: The places where a name may be cut, the best first.
+_SEPARATORS = ("/ ", ".;:_")
 _UNKNOWN_SIZE = re.compile(r"\?[\d_]+")
 _HUGE = 2**62
 # Widths in ems, near those of Arial. Painters keep text within its box whatever their font.
@@ -101,8 +105,12 @@ def short_name(node: Node) -> str:
 def shape_text(type_: TensorType, brief: bool = False) -> str:
     if type_.shape is None:
         return "…"
-    whole = "×".join(_size_text(dim, False) for dim in type_.shape)
-    return "×".join(_size_text(dim, True) for dim in type_.shape) if brief and len(whole) > _LONGEST_SHAPE else whole
+    texts = [_size_text(dim, False) for dim in type_.shape]
+    for axis in sorted(range(len(texts)), key=lambda axis: -len(texts[axis])) if brief else ():
+        if text_width("×".join(texts), 1) <= _SHAPE_EMS:
+            break
+        texts[axis] = _size_text(type_.shape[axis], True)
+    return "×".join(texts)
 
 
 def _size_text(dim: Dim, brief: bool) -> str:
@@ -114,7 +122,7 @@ def _size_text(dim: Dim, brief: bool) -> str:
 
 
 def type_text(type_: Type, brief: bool = False) -> str:
-    """A `brief` one shortens the formulas and the names in a long shape, and keeps its numbers."""
+    """A `brief` one shortens the longest formulas and names of a shape until it fits under a card."""
     if isinstance(type_, TensorType):
         return f"{dtypes.short_name(type_.dtype)} {shape_text(type_, brief)}".rstrip()
     if isinstance(type_, TupleType):
@@ -188,7 +196,7 @@ def elide(text: str, width: float, size: float = 12) -> str:
         return text
     room = width / size - _EMS["…"]
     head, tail = _fitting(text, room * 0.4), _fitting(reversed(text), room * 0.6)
-    return f"{text[:head]}…{text[len(text) - tail :]}"
+    return f"{_whole_parts(text[: head + 1][::-1])[::-1]}…{_whole_parts(text[-tail - 1 :])}"
 
 
 def elide_start(text: str, width: float, size: float = 12) -> str:
@@ -196,7 +204,16 @@ def elide_start(text: str, width: float, size: float = 12) -> str:
     text = printable(text[-int(width / size * 5) :])
     if text_width(text, size) <= width:
         return text
-    return "…" + text[len(text) - _fitting(reversed(text), width / size - _EMS["…"]) :].lstrip("./")
+    return "…" + _whole_parts(text[-_fitting(reversed(text), width / size - _EMS["…"]) - 1 :])
+
+
+def _whole_parts(end: str) -> str:
+    """The end of a name, less its first letter and the rest of a part that is cut, unless little would be left."""
+    for separators in _SEPARATORS:
+        first = next((at for at, letter in enumerate(end) if letter in separators), len(end))
+        if first < len(end) * 0.7:
+            return end[max(first, 1) :]
+    return end[1:]
 
 
 def without_shared_parts(paths: Sequence[str]) -> list[str]:

@@ -17,12 +17,13 @@ def shift(b, x):
 """
 
 
-def test_a_long_shape_keeps_its_numbers():
+def test_a_shape_is_shortened_only_as_far_as_it_must_be():
     module = parse(
-        "fn main(%x: f32[batch_size, 12, sequence_length, position_1], %y: f32[batch_size, 12]) { (%x, %y) }"
+        "fn main(%x: f32[batch_size, 12, past_sequence_length, position_1],"
+        " %y: f32[batch_size, 12, sequence_length, width_1]) { (%x, %y) }"
     )
     briefs = [wording.type_text(ref.type, brief=True) for ref in module.inputs]
-    assert briefs == ["f32 batch…×12×seque…×posit…1", "f32 batch_size×12"]
+    assert briefs == ["f32 batch_size×12×past_…×position_1", "f32 batch_size×12×sequence_length×width_1"]
 
 
 def test_from_half_way_operators_are_whole_and_stubs_are_counted(opened):
@@ -79,7 +80,7 @@ def test_the_failed_condition_is_near_the_top_of_a_long_checklist(opened):
     session = opened(parse(SHARED_CONV.replace("f32[1, 2], f32[0, 1]", "f32[-1, 2], f32[0, 1]")), "none")
     page = session.play(f"select {pick_of(session, 'first/norm')}", "why").inspector.page
     assert "conditions hold, and then" in page_text(page)
-    assert max(len(lines) for _, lines in page.sections) <= 6
+    assert max(len(lines) for _, lines in page.sections) <= 7
 
 
 def test_a_groups_label_does_not_cover_the_first_node(opened):

@@ -60,8 +60,8 @@ def test_the_selection_follows_lineage_and_comes_back(opened):
 
 def test_arrows_walk_in_the_text_view_too(opened):
     session = opened("example:convnet", "FuseOps", step=0).play("view_text", "last")
-    new = max(session.moment.after.calls)
-    assert new not in session.run.start.nodes
+    new = session.moment.after.calls[-1]
+    assert session.moment.after.module[new].op.label == "Call"
     session.play(f"select 1:{new}", "walk_up")
     assert session.selection.picks and session.selection.picks[0].id != new
 

@@ -54,7 +54,10 @@ def stretched(opened, tmp_path, count):
     (rules := tmp_path / "stretch.py").write_text(STRETCH.format(count=count))
     session = opened(layers(2), "stretch", step=0, rules=rules).play("view_graph", "fit", "pin")
     was, now = boxes(session), boxes(session.play("next_rewrite"))
-    assert_well_drawn(session.canvas.picture)
+    picture = session.canvas.picture
+    assert_well_drawn(picture)
+    for slot in picture.changes():  # the cards of the change are never cropped
+        assert picture.layout.box(slot).height >= picture.after.card(slot).height_with_caption - 0.5
     assert shifts(was, boxes(session.play("previous_rewrite"))) == {}
     return {str(name).removeprefix("/net/layers."): shift for name, shift in shifts(was, now).items()}
 
@@ -85,14 +88,14 @@ def test_survivors_stay_where_they_were(opened, pipeline):
         assert shifts(was, now) == {}
 
 
-@pytest.mark.parametrize("count", [2, 4, 8])
-def test_a_rewrite_that_needs_more_room_moves_nothing_outside_its_context(opened, tmp_path, count):
-    moved = {name for name in stretched(opened, tmp_path, count) if "/" in name}
+def test_a_rewrite_that_needs_a_little_more_room_moves_nothing_outside_its_context(opened, tmp_path):
+    moved = {name for name in stretched(opened, tmp_path, 2) if "/" in name}
     assert moved <= {"0/Exp", "0/Sigmoid", "0/Sin", "0/Cos", "0/Erf"}
 
 
-def test_a_gap_that_must_open_moves_all_below_it_as_one(opened, tmp_path):
-    moved = stretched(opened, tmp_path, 20)
+@pytest.mark.parametrize("count", [4, 8, 20])
+def test_a_gap_that_must_open_moves_all_below_it_as_one(opened, tmp_path, count):
+    moved = stretched(opened, tmp_path, count)
     assert not {"0/Relu", "0/Tanh", "0/Exp"} & moved.keys()
     (shift,) = {moved[name] for name in ("0/Softplus", "0/Add", "1/Relu", "1/Sin", "1/Add")}
     assert shift[0] == 0 < shift[1]

@@ -11,6 +11,8 @@ from passlens.engine.debug.recording.places import Place, Places
 from passlens.engine.debug.recording.recipe import Recipe
 from passlens.engine.debug.recording.stages import Stage, StopAfter, does_work, plan_of
 from passlens.engine.ir import Module, Rewrite
+from passlens.engine.ir.annotations import PRIMITIVE
+from passlens.engine.ir.fused_bodies import KernelBodies
 from passlens.engine.passes.lowering import LowerForTarget
 from passlens.engine.rewrite import Fidelity, Group, Instrument, Pass, PassContext, Pipeline
 from passlens.engine.rewrite.context import Interruption
@@ -50,6 +52,10 @@ class PassRecord:
         return range(self.start + 1, self.end + 1)
 
 
+def _makes_kernel(rewrite: Rewrite) -> bool:
+    return any(node and PRIMITIVE.of(node) for node in rewrite.after.values())
+
+
 class _Stopped(BaseException):
     """Raised once the rewrite that a `StopAfter` names has been made.
 
@@ -85,11 +91,13 @@ class Recorder(Instrument):
         #: The passes that are running, outermost first, of those that a run lists.
         self._running: list[Pass] = []
         self._nodes, self._began = 0, 0.0
+        self._has_kernels = False
         self._context = PassContext.current()
 
     def run(self, module: Module, first: int = 0) -> None:
         """Run the stages from the one at position `first`."""
         self._nodes, module.recorder = module.call_count, self
+        self._has_kernels = bool(KernelBodies(module.nodes.values()))
         try:
             with self._context.changed(instruments=(*self._context.instruments, self)), aiming_at(self._recipe.target):
                 self._context = PassContext.current()
@@ -115,10 +123,18 @@ class Recorder(Instrument):
             Pipeline([stage.pass_, *stage.off]).transform(module)
             finished = True
         if self._running:
-            self._passes[-1].seconds = time.perf_counter() - self._began
+            self._close_record(module)
         self._stop, self._running, self._insertion = None, [], None
         self._insert_due(module)
         return finished
+
+    def _close_record(self, module: Module) -> None:
+        record = self._passes[-1]
+        record.seconds = time.perf_counter() - self._began
+        if record.steps and (self._has_kernels or any(map(_makes_kernel, self._trace[record.start :]))):
+            # Whether a node counts then depends on where it lies, which a rewrite alone does not tell.
+            self._has_kernels = True
+            self._nodes = record.nodes = module.call_count
 
     def _insert_due(self, module: Module) -> None:
         off = self._plan[min(self._stage, len(self._plan) - 1)].off if self._plan else ()
@@ -177,6 +193,6 @@ class Recorder(Instrument):
     def after(self, module: Module, pass_: Pass) -> None:
         if self._running and pass_ is self._running[-1]:
             self._running.pop()
-            self._passes[-1].seconds = time.perf_counter() - self._began
+            self._close_record(module)
             if not self._running and self._insertion is None:
                 self._insert_due(module)

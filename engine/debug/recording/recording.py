@@ -244,8 +244,9 @@ class Recording:
         numbers = _renumbered(self.recipe.insertions, recipe.insertions)
         for record in self.passes:
             if record.insertion in numbers and (record.start < step or (record.stage < stages and not is_cut)):
-                undone = sum(rewrite.node_delta for rewrite in self.trace[step : record.end])
-                end, nodes = min(record.end, step), record.nodes - undone
+                end, nodes = (
+                    (step, self.module_at(step).call_count) if step < record.end else (record.end, record.nodes)
+                )
                 run.passes.append(replace(record, end=end, nodes=nodes, insertion=numbers[record.insertion]))
         return run
 

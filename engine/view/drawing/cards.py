@@ -17,6 +17,7 @@ from passlens.engine.view.drawing.box_graph import BoxGraph
 from passlens.engine.view.drawing.layout.partition import Key
 from passlens.engine.view.operators import item_name, short_operand_name
 from passlens.engine.view.steps.faulty import faulty_parts
+from passlens.engine.view.steps.naming import label_and_name, leading
 from passlens.engine.view.steps.wiring import Wiring
 
 HEADER, ROW, PADDING, FOOTER, CAPTION = 25, 17, 9, 23, 26
@@ -28,7 +29,6 @@ _MOST_ROWS = 4
 _BADGES = (DEVICE.key, COMPILER.key, MEMORY_SCOPE.key)
 _NEUTRAL = {"strides": 1, "dilations": 1, "pads": 0}
 _ROW_RANK = ("bad", "changed", "text", "muted")
-_FAMILY_RANK = ("linear", "reduction", "conversion", "activation", "elementwise", "movement", "other")
 
 
 class Row(NamedTuple):
@@ -140,7 +140,7 @@ def _card(graph: BoxGraph, key: Key, emphasis: Emphasis) -> Card:
     if isinstance(node.op, Item):
         return Card(item_name(wiring.module.nodes[node.inputs[0]].op, node.op.index), "", (), caption, key, badge)
     title, family, inner = _heading(wiring, key)
-    name = wording.short_name(node) if node.name or "/" in node.value_name else ""
+    name = label_and_name(wiring, key)[1]
     if variable := wiring.variables.get(key):
         inner.insert(0, Row(f"let {_variable_name(wiring, variable)}"))
     cells = [*(Row(text) for text, _ in constant_cells(wiring.module, node)), *setting_cells(node)]
@@ -194,7 +194,7 @@ def _heading(wiring: Wiring, id: int) -> tuple[str, str, list[Row]]:
     callee = wiring.nodes[node.inputs[0]] if isinstance(op, (Call, Invoke)) else node
     if isinstance(callee.op, Fn) and wiring.has_body(id):
         inner = [each for each in map(wiring.nodes.__getitem__, wiring.body(id)) if is_counted(each)]
-        lead = _leading(inner)
+        lead = leading(inner)
         is_fused = not op.computes and PRIMITIVE.of(callee)
         title = f"Fused {lead.op.label if lead else ''}".rstrip() if is_fused else op.label
         return title, _leading_family(inner), [Row(" › ".join(each.op.label for each in inner[:40]))]
@@ -270,13 +270,8 @@ def _foremost(rows: Sequence[Row], count: int) -> tuple[Row, ...]:
     return tuple(rows[number] for number in sorted(kept))
 
 
-def _leading(nodes: Iterable[Node]) -> Node | None:
-    """The node that says most about a set of them, such as a convolution among its neighbours."""
-    return min(nodes, key=lambda node: _FAMILY_RANK.index(node.op.family.value), default=None)
-
-
 def _leading_family(nodes: Iterable[Node]) -> str:
-    return lead.op.family.value if (lead := _leading(nodes)) else "other"
+    return lead.op.family.value if (lead := leading(nodes)) else "other"
 
 
 def _operator_summary(nodes: Iterable[Node]) -> str:

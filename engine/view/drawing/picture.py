@@ -123,7 +123,8 @@ class _Sides:
             return Piece(STUB_WIDTH if len(item.edges) == 1 else COUNT_WIDTH, STUB_HEIGHT, STUB_HEIGHT)
         cards = [side.card(item) for side in self.sides if item in side.slots]
         width, height = max(card.width for card in cards), max(card.height_with_caption for card in cards)
-        return Piece(width, height, HEADER, in_focus=item in self._focus)
+        is_changed = any(side.key(item) in side.marks for side in self.sides)
+        return Piece(width, height, height if is_changed else HEADER, in_focus=item in self._focus)
 
     def frames(self, slot: Key) -> Sequence[FrameKey]:
         return (self.sides[-1] if slot in self.sides[-1].slots else self.sides[0]).frames(slot)

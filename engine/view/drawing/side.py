@@ -115,7 +115,7 @@ class Side:
         ends = self.far_ends(stub)
         if len(ends) != 1:
             return "+" + wording.count(len(ends), "input" if stub.incoming else "reader")
-        name = self.snapshot.title(ends[0]) if isinstance(ends[0], int) else card_for(self.graph, ends[0]).title
+        name = self.snapshot.numbered(ends[0]) if isinstance(ends[0], int) else card_for(self.graph, ends[0]).title
         return f"{'from' if stub.incoming else 'to'} {name}"
 
     def _slots_of(self, ids: Iterable[int]) -> set[Key]:

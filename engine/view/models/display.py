@@ -21,6 +21,8 @@ class Display(Evented):
     def __init__(self, playhead: Playhead) -> None:
         self.theme: Theme = LIGHT
         self.mode, self.pinned = "split", False
+        #: Whether the post-dominator tree is drawn over the graph.
+        self.shows_dominators = False
         #: The tab that is open under the graph, and the chart that is, or was before the log.
         self.chart_tab = self.chart = "memory"
         #: The mode to go back to at the next step.
@@ -39,6 +41,10 @@ class Display(Evented):
     def toggle_pin(self) -> None:
         self.pinned = not self.pinned
         self.changed.emit(Change.VIEW)
+
+    def toggle_dominators(self) -> None:
+        self.shows_dominators = not self.shows_dominators
+        self.changed.emit(Change.VIEW | Change.CANVAS)
 
     def show_chart(self, tab: str) -> None:
         if tab != LOG:

@@ -28,25 +28,31 @@ _ERROR_DECADES = 8
 _PATIENCE = 0.04  # seconds
 
 
+class Shares(dict[int, tuple[float, str]]):
+    """For each node, its share of the greatest figure and the figure in words."""
+
+    #: A title, and the figures at the two ends of the scale.
+    legend: tuple[str, str, str] | None = None
+
+
 class HeatMap(Evented):
     """The overlay that is on show. It goes through the whole module, so it is made on another thread."""
 
     def __init__(self, jobs: Jobs, playhead: Playhead, findings: RunFindings) -> None:
         self._jobs, self._playhead, self._findings = jobs, playhead, findings
         self.kind = ""
-        #: For each node, its share of the greatest figure and the figure in words.
-        self.shares: Mapping[int, tuple[float, str]] = {}
+        self.shares = Shares()
         playhead.changed.connect(self._on_change)
         findings.changed.connect(self._on_change)
 
     def choose(self, kind: str) -> None:
-        self.kind, self.shares = kind, {}
+        self.kind, self.shares = kind, Shares()
         self._refresh()
         self.changed.emit(Change.VIEW | Change.CANVAS)
 
     def _on_change(self, change: Change) -> None:
         if Change.MOMENT in change:
-            self.shares = {}
+            self.shares = Shares()
         if change & (Change.MOMENT | Change.FINDINGS):
             self._refresh()
 
@@ -57,18 +63,21 @@ class HeatMap(Evented):
             patience, known = 0 if moment.after.is_large else _PATIENCE, self._findings.of(moment.run)
             self._jobs.start(Task.HEAT, "", lambda _: _shares(kind, moment, known), self._arrived, patience=patience)
 
-    def _arrived(self, shares: Mapping[int, tuple[float, str]]) -> None:
+    def _arrived(self, shares: Shares) -> None:
         self.shares = shares
         self.changed.emit(Change.CANVAS)
 
 
-def _shares(kind: str, moment: Moment, findings: Findings) -> dict[int, tuple[float, str]]:
+def _shares(kind: str, moment: Moment, findings: Findings) -> Shares:
     figures = _figures(kind, moment, findings)
     most = max(figures.values(), default=0) or 1
-    return {
-        id: (_error_share(figure) if kind == "error" else figure / most, _WORDS[kind](figure))
+    shares = Shares(
+        (id, (_error_share(figure) if kind == "error" else figure / most, _WORDS[kind](figure)))
         for id, figure in figures.items()
-    }
+    )
+    ends = (f"1e-{_ERROR_DECADES}", "1") if kind == "error" else ("0", _WORDS[kind](most))
+    shares.legend = (HEATS[kind], *ends) if figures else None
+    return shares
 
 
 def _figures(kind: str, moment: Moment, findings: Findings) -> Mapping[int, float]:

@@ -9,7 +9,8 @@ from passlens.engine.view.steps.query import HELP
 from passlens.engine.view.theme import MARKS
 
 _GESTURES = {"drag, wheel": "pan", "Ctrl+wheel": "zoom", "Shift+click": "add a node, or diff two steps"}
-_DOTS = {"peak": "the memory peak", "hit": "a search hit", "bad": "a breakpoint"}
+_DOTS = {"peak": ("▲", "the memory peak"), "hit": ("■", "a search hit"), "bad": ("●", "a breakpoint")}
+_NUMBERS = {"41": "the post-dfs index", "was 41": "the index before this step", "41 › 57": "and its post-dominator"}
 
 
 def help_page(keys: Iterable[tuple[str, str]], without: Container[str] = ()) -> Page:
@@ -17,8 +18,8 @@ def help_page(keys: Iterable[tuple[str, str]], without: Container[str] = ()) -> 
     marks = [line(Tinted(sign, mark, True), mark) for mark, (sign, _) in MARKS.items()]
     sections = [
         Section("Keys", [line(Tinted(key, "text", True), meaning) for key, meaning in keys if key]),
-        Section("Marks", [*marks, *(line(Tinted("●", role), meaning) for role, meaning in _DOTS.items())]),
-        Section("Numbers", [line("41", "the post-dfs index"), line("41 › 57", "and where its paths meet again")]),
+        Section("Marks", [*marks, *(line(Tinted(sign, role), meaning) for role, (sign, meaning) in _DOTS.items())]),
+        Section("Numbers", [line(*pair) for pair in _NUMBERS.items()]),
         Section("Pointer", [line(*pair) for pair in _GESTURES.items()]),
         Section("Search", [line("", HELP)]),
     ]

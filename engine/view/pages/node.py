@@ -35,9 +35,10 @@ def node_page(focus: Focus) -> Page:
     module, memory = snapshot.module, snapshot.measured()
     node = module.nodes[id]
     op = node.op
-    facts = [line("index", str(snapshot.index.get(id, "?")))]
+    when = "after" if pick.side == AFTER else "before"
+    facts = [line("index", str(snapshot.index.get(id, "?")), Tinted(f"  {when} this step" if moment.diff else ""))]
     if dominator := snapshot.dominator(id):
-        facts.append(line("dominator", node_link(snapshot, pick.side, dominator)))
+        facts.append(line("post-dominator", node_link(snapshot, pick.side, dominator)))
     if op.computes and not flatbuffer_format(moment.run):
         facts.append(line("opset", f"{module.info.opset}" + ", once expanded" * (not target_of(module).has(op))))
     if cost := snapshot.cost(id):

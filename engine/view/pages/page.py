@@ -12,11 +12,17 @@ from passlens.engine.ir.conditions import Condition, Fact
 from passlens.engine.view import wording
 from passlens.engine.view.events import Action
 from passlens.engine.view.pages.exhibits import Figure, Grid
-from passlens.engine.view.steps.picks import Pick
+from passlens.engine.view.steps.picks import BEFORE, Pick
 from passlens.engine.view.steps.snapshot import Snapshot
 from passlens.engine.view.theme import Theme
 
 _MOST_LINES, _LONGEST_TEXT = 60, 500
+#: The room for a node inside a sentence, in pixels.
+_IN_SENTENCE = 170
+#: A link that is narrower than this stays on one line.
+_UNBROKEN = 190
+#: A lone surrogate, which no text that was read from a file holds.
+_MARK = "\ud800"
 
 
 class Tinted(NamedTuple):
@@ -52,6 +58,8 @@ class Page(NamedTuple):
     actions: Sequence[Action] = ()
     #: The nodes that the page speaks of, to be lit in the graph.
     lit: Sequence[Pick] = ()
+    #: The two ends of the edge at which it says that a pass stopped.
+    stopped: tuple[Pick, Pick] | None = None
 
 
 def line(label: Span, *spans: Span) -> Line:
@@ -59,9 +67,11 @@ def line(label: Span, *spans: Span) -> Line:
     return Line(label, spans)
 
 
-def node_link(snapshot: Snapshot, side: int, id: int) -> Action:
+def node_link(snapshot: Snapshot, side: int, id: int, width: float = 220) -> Action:
     """A link that selects a node on one side of the step."""
-    return Action(wording.elide(snapshot.title(id), 170), "reveal", Pick(side, id))
+    """A node without a name goes by its index, which says so if it is from before the step."""
+    when = " (before)" if side == BEFORE and not snapshot.name(id) else ""
+    return Action(snapshot.title(id, width) + when, "reveal", Pick(side, id))
 
 
 def step_link(step: int) -> Action:
@@ -79,7 +89,7 @@ def to_html(page: Page, theme: Theme) -> str:
         text = "<br>" if text == BREAK else escape(wording.printable(text[:_LONGEST_TEXT])).replace("  ", " &nbsp;")
         if isinstance(each, Action):
             address = _address(each)
-            unbroken = ";white-space:nowrap" * (len(each.label) < 24)
+            unbroken = ";white-space:nowrap" * (wording.text_width(each.label, 12) < _UNBROKEN)
             return f'<a href="{address}" style="color:{theme("accent")};text-decoration:none{unbroken}">{text}</a>'
         if isinstance(each, Tinted):
             return f'<span style="color:{theme(each.role)}{";font-weight:600" * each.bold}">{text}</span>'
@@ -114,18 +124,21 @@ def followed(address: str) -> tuple[str, str]:
     return command, unquote(argument)
 
 
-def worded(snapshot: Snapshot, sentence: Condition | Fact, holds: bool = True) -> str:
-    """The sentence, with each node under the short name that its card has."""
-    subjects = (named(snapshot, each) if isinstance(each, Ref | Fact) else each for each in sentence.subjects)
-    condition = Condition(sentence.template, tuple(subjects))
-    return condition.expected if holds else condition.failure
-
-
-def named(snapshot: Snapshot, subject: object) -> str:
+def worded(snapshot: Snapshot, side: int, subject: object, holds: bool = True) -> list[str | Action]:
+    """A condition, or what it found, with each node as a link under the name that its card has."""
     if isinstance(subject, Ref) and subject.id in snapshot.module.nodes:
-        return wording.elide_start(snapshot.title(subject.id), 170)
-    if isinstance(subject, Fact):
-        return worded(snapshot, subject)
-    if isinstance(subject, list | tuple) and any(isinstance(each, Ref) for each in subject):
-        return ", ".join(named(snapshot, each) for each in subject)
-    return str(subject)
+        return [node_link(snapshot, side, subject.id, _IN_SENTENCE)]
+    if not isinstance(subject, Condition | Fact):
+        if isinstance(subject, list | tuple) and any(isinstance(each, Ref) for each in subject):
+            return [span for each in subject for span in (", ", *worded(snapshot, side, each))][1:]
+        return [str(subject)]
+    # Each subject that holds nodes is formatted as its position between two marks, at which the sentence is then cut.
+    subjects = [
+        f"{_MARK}{position}{_MARK}" if isinstance(each, Ref | Fact) else each
+        for position, each in enumerate(subject.subjects)
+    ]
+    condition = Condition(subject.template, tuple(subjects))
+    spans: list[str | Action] = []
+    for number, part in enumerate((condition.expected if holds else condition.failure).split(_MARK)):
+        spans += worded(snapshot, side, subject.subjects[int(part)]) if number % 2 else [part]
+    return [span for span in spans if span]

@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from functools import partial
 
 from passlens.engine.debug.comparing.diff import differences
 from passlens.engine.debug.comparing.summary import operator_changes
+from passlens.engine.debug.explaining.conditions import most_telling
 from passlens.engine.debug.explaining.peaks import peak_difference
 from passlens.engine.debug.recording.recording import Step
 from passlens.engine.debug.values.weight_changes import changed_elements
 from passlens.engine.debug.verifying.verdict import Verdict
-from passlens.engine.debug.why import source_of
 from passlens.engine.ir import Const
 from passlens.engine.ir.module import is_counted
 from passlens.engine.rewrite import LOSSY
 from passlens.engine.view import wording
-from passlens.engine.view.arguments import SourceLine
 from passlens.engine.view.events import Action, Change
 from passlens.engine.view.operators import operand_name
 from passlens.engine.view.pages.model import model_page
 from passlens.engine.view.pages.page import BREAK, Line, Page, Section, Span, Tinted, line, node_link, worded
 from passlens.engine.view.pages.tensors import SPELLED_OUT, buffer_lines, tensor_summary
 from passlens.engine.view.pages.verdict import verdict_lines
+from passlens.engine.view.pages.why import source_link
 from passlens.engine.view.steps.findings import Findings
 from passlens.engine.view.steps.picks import AFTER, BEFORE, Pick, Port, Probe
 from passlens.engine.view.steps.timeline import Moment
@@ -59,11 +58,9 @@ def rewrite_page(focus: Focus) -> Page:
         *_cost(moment),
     ]
     if rule:
-        file, row = source_of(rule)
-        facts.append(line("source", Action(f"{os.path.basename(file)}:{row}", "source", SourceLine(file, row))))
+        facts.append(line("source", source_link(rule)))
     changes = Section("Changes (inferred)" if moment.diff.inferred else "Changes", list(_changes(moment)))
     peak, moved = _peak_sections(moment), abs(moment.after.peak - moment.before.peak)
-    met = dict.fromkeys(worded(moment.before, each) for each in step.conditions)
     return Page(
         f"#{number} {step.rewrite.rule}",
         rule.summary if rule else record.pass_.summary,
@@ -71,10 +68,18 @@ def rewrite_page(focus: Focus) -> Page:
             Section("", facts),
             *([_operators(moment)] if len(changes.lines) > _SUMMED_UP else []),
             *([*peak, changes] if moved > _TELLING_MOVE * moment.before.peak else [changes, *peak]),
-            Section("Conditions met", [line(Tinted("✓", "good"), fact) for fact in met]),
+            Section("Conditions met", list(_conditions(moment, step))),
         ],
         _actions(step, findings),
     )
+
+
+def _conditions(moment: Moment, step: Step) -> Iterator[Line]:
+    met = step.conditions
+    shown = most_telling(met)
+    yield from (line(Tinted("✓", "good"), *worded(moment.before, BEFORE, each)) for each in shown)
+    if rest := len(met) - len(shown):
+        yield line("", Tinted(f"and {rest} more, which the source shows"))
 
 
 def _operators(moment: Moment) -> Section:
@@ -132,7 +137,9 @@ def _changes(moment: Moment) -> Iterator[Line]:
     assert diff
 
     def entry(mark: str, side: int, id: int, *details: Span) -> Line:
-        return line(Tinted(MARKS[mark][0], mark, True), node_link(moment.side(side), side, id), *details)
+        snapshot = moment.side(side)
+        index = [Tinted(f" {'was' if side == BEFORE else 'now'} {snapshot.place(id)}")] if snapshot.name(id) else []
+        return line(Tinted(MARKS[mark][0], mark, True), node_link(snapshot, side, id, 170), *index, *details)
 
     old, new = before.module.nodes, after.module.nodes
     yield from (entry("removed", BEFORE, id) for id in sorted(diff.removed) if is_counted(old[id]))

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 
 from passlens.engine.debug.recording.editing import insertion_point
 from passlens.engine.debug.run import Run
-from passlens.engine.debug.why import Attempt, WhyNot
+from passlens.engine.debug.why import Attempt, WhyNot, source_of
 from passlens.engine.rewrite import LOSSY
-from passlens.engine.view.arguments import PassesAt
+from passlens.engine.rewrite.rule import Decision
+from passlens.engine.view.arguments import PassesAt, SourceLine
 from passlens.engine.view.events import Action, Change
-from passlens.engine.view.pages.page import BREAK, Line, Page, Section, Tinted, line, named, node_link, worded
+from passlens.engine.view.pages.page import BREAK, Line, Page, Section, Span, Tinted, line, node_link, worded
+from passlens.engine.view.steps.paths import path_of, stopping_edge
 from passlens.engine.view.steps.picks import Pick
 from passlens.engine.view.steps.snapshot import Snapshot
 from passlens.engine.view.steps.timeline import Moment
 from passlens.engine.view.tabs import PAGES, Focus, never
 
-_MOST_RULES, _MOST_MET = 8, 3
+_MOST_RULES, _MOST_MET, _MOST_FACTS = 8, 3, 6
 
 
 @PAGES.tab("Why not", place=3, follows=Change.SELECTION, in_report=never)
@@ -31,42 +34,71 @@ def why_page(focus: Focus) -> Page:
 def attempts_page(moment: Moment, pick: Pick, attempts: Sequence[Attempt], most: int = _MOST_RULES) -> Page:
     snapshot = moment.side(pick.side)
     snapshot.measured()
-    near = [attempt for attempt in attempts[:_MOST_RULES] if attempt.is_near]
+    near = [attempt for attempt in attempts[:most] if attempt.is_near]
     others = dict.fromkeys(
         name for attempt in attempts for name in (attempt.rule.name, *attempt.alike)[attempt in near :]
     )
-    sections = [
-        Section(attempt.rule.name, [*checklist(snapshot, pick.side, attempt), *_remedy(moment, snapshot, attempt)])
-        for attempt in near
-    ]
+    sections = [_section(moment, pick.side, attempt) for attempt in near]
     sections.append(Section("Also tried", [line("", Tinted(", ".join(others)))] * bool(others)))
-    subtitle = "The nearest rules come first." if near else "No rule comes near."
-    return Page(
+    page = Page(
         f"Why not at {snapshot.title(pick.id)}?",
-        subtitle if attempts else "No rule has this operator in its pattern.",
+        "No rule comes near." if attempts else "No rule has this operator in its pattern.",
         sections,
         [Action("New rule…", "new_rule")],
-        [Pick(pick.side, id) for id in near[0].obstacles] if near else [],
+    )
+    if not near:
+        return page
+    first, wiring = near[0], snapshot.wiring
+    lit = dict.fromkeys([*first.obstacles, *(path_of(wiring, first) if first.failed else ())])
+    page = page._replace(subtitle="The nearest rules come first.", lit=[Pick(pick.side, id) for id in lit])
+    if first.has_pattern:
+        return page
+    edge = stopping_edge(wiring, first)
+    return page._replace(
+        subtitle="The edge that stopped it is crossed out in the graph."
+        if edge
+        else "What the passes decided comes first.",
+        actions=[Action("Post-dominator tree", "dominators"), *page.actions],
+        stopped=(Pick(pick.side, edge[0]), Pick(pick.side, edge[1])) if edge else None,
     )
 
 
+def _section(moment: Moment, side: int, attempt: Attempt) -> Section:
+    snapshot = moment.side(side)
+    title = attempt.rule.name if attempt.has_pattern else f"{attempt.pass_name}: {attempt.rule.name}"
+    source = line("", Tinted("source: "), source_link(attempt.rule))
+    return Section(title, [*checklist(snapshot, side, attempt), *_remedy(moment, snapshot, attempt), source])
+
+
+def source_link(rule: Decision) -> Action:
+    file, row = source_of(rule)
+    return Action(f"{os.path.basename(file)}:{row}", "source", SourceLine(file, row))
+
+
 def checklist(snapshot: Snapshot, side: int, attempt: Attempt) -> Iterator[Line]:
-    tick, cross = Tinted("✓", "good"), Tinted("✗", "bad", True)
+    """What failed comes last for a rule, which is read as it ran, and first for a decision, whose facts are many."""
+    tick = Tinted("✓", "good")
+    if not attempt.has_pattern:
+        yield from _failure(snapshot, side, attempt)
+        shown = attempt.met[: _MOST_FACTS if attempt.failed else _MOST_MET]
+        yield from (line(Tinted("·"), *worded(snapshot, side, condition)) for condition in shown)
+        return
     nodes = [span for ref in reversed(attempt.matched) for span in (" › ", node_link(snapshot, side, ref.id))][1:]
-    if attempt.has_pattern:
-        yield line(tick, *nodes, Tinted(" fits the pattern" if attempt.fits else " fits so far"))
-    else:
-        yield line(Tinted("·"), Tinted(f"{attempt.pass_name} decides at "), node_link(snapshot, side, attempt.root.id))
+    yield line(tick, *nodes, Tinted(" fits the pattern" if attempt.fits else " fits so far"))
     # The failed condition is the answer, and a long list of met ones would push it out of view.
     earlier = len(attempt.met) - _MOST_MET if len(attempt.met) > _MOST_MET + 1 else 0
     if earlier:
         yield line(tick, Tinted(f"{earlier} conditions hold, and then:"))
-    yield from (line(tick, worded(snapshot, condition)) for condition in attempt.met[earlier:])
+    yield from (line(tick, *worded(snapshot, side, condition)) for condition in attempt.met[earlier:])
+    yield from _failure(snapshot, side, attempt)
+
+
+def _failure(snapshot: Snapshot, side: int, attempt: Attempt) -> Iterator[Line]:
     if failed := attempt.failed:
-        found: Sequence[str | Tinted] = ()
-        if failed.found is not None:
-            found = BREAK, Tinted("found: "), Tinted(named(snapshot, failed.found), "bad")
-        yield line(cross, worded(snapshot, failed, holds=False), *found)
+        found: list[Span] = [] if failed.found is None else [BREAK, Tinted("found: ")]
+        for span in worded(snapshot, side, failed.found) if found else ():
+            found.append(Tinted(span, "bad") if isinstance(span, str) else span)
+        yield line(Tinted("✗", "bad", True), *worded(snapshot, side, failed, holds=False), *found)
 
 
 def _remedy(moment: Moment, snapshot: Snapshot, attempt: Attempt) -> Iterator[Line]:

@@ -14,6 +14,7 @@ from passlens.engine.view.drawing.layout.partition import Key
 from passlens.engine.view.drawing.painting.card import BRIEF, FULL, Look
 from passlens.engine.view.drawing.painting.pane import paint, prepare
 from passlens.engine.view.drawing.painting.scenes import HEADING, headings, panes_of
+from passlens.engine.view.drawing.painting.signs import heat_legend
 from passlens.engine.view.drawing.picture import Picture, diff_picture, whole_picture
 from passlens.engine.view.events import Change
 from passlens.engine.view.jobs import Jobs, Task
@@ -152,7 +153,7 @@ class Canvas(Surface):
         self._jobs.give_way()
         self.place_camera()
         done = prepare(picture, self.view, camera.zoom, _LAYOUT_PER_FRAME)
-        look = self._look()._replace(toggled=self.toggled)
+        look = self._look()._replace(toggled=self.toggled, dominators=self._display.shows_dominators)
         pane, view, panes = self.pane, self.view, panes_of(picture, self._display.mode == "overlay")
         layers = [
             Layer(
@@ -165,6 +166,8 @@ class Canvas(Surface):
         ]
         if len(panes) > 1:
             layers.append(headings(panes, pane.width, self.height))
+        if look.legend:
+            layers.append(heat_legend(*look.legend, self.width, self.height))
         return Scene(self.width, self.height, layers, pending=not done)
 
     def click(self, x: float, y: float, extend: bool = False) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from itertools import groupby
 
+from passlens.engine.view.drawing.painting.signs import marker
 from passlens.engine.view.events import Change
 from passlens.engine.view.models.playhead import Playhead
 from passlens.engine.view.models.search import Search
@@ -12,6 +13,7 @@ from passlens.engine.view.models.selection import Selection
 from passlens.engine.view.panels.canvas import Canvas
 from passlens.engine.view.panels.surface import Surface
 from passlens.engine.view.scene import Box, Layer, Rect, Region, Scene, Shape
+from passlens.engine.view.steps.naming import lead_of_kernel
 from passlens.engine.view.steps.picks import AFTER, Pick
 from passlens.engine.view.steps.snapshot import Snapshot
 
@@ -52,8 +54,7 @@ class Minimap(Surface):
             ]
         for role, x, ys in markers:
             rows = {y // _ROW * _ROW for y in ys}
-            radius = 0 if role == "hit" else _MARKER / 2
-            shapes += [Rect(Box(x, y - _MARKER / 2 + 2, _MARKER, _MARKER), role, radius=radius) for y in rows]
+            shapes += [marker(role, Box(x, y - _MARKER / 2 + 2, _MARKER, _MARKER)) for y in rows]
         tip = Region(whole, "", "", "The whole graph in post-dfs order. Click to go there.")
         return Scene(self.width, self.height, [Layer(whole, shapes, [tip])], "panel")
 
@@ -71,17 +72,20 @@ class Minimap(Surface):
         return max(self.height - 2 * _MARGIN, _ROW)
 
     def ys(self, snapshot: Snapshot, ids: Iterable[int]) -> list[float]:
-        """Where these nodes lie on the strip, of those that are counted."""
+        """Where these nodes lie on the strip, of those that are counted. One in a kernel lies where the kernel does."""
         if snapshot.memory is None:
             return []
         places, scale = snapshot.call_places, self._length / max(len(snapshot.calls), 1)
-        return [_MARGIN + places[id] * scale for id in ids if id in places]
+        nodes, host = snapshot.module.nodes, snapshot.wiring.closed_around
+        shown = (id if id in places else host(id) for id in ids if id in nodes)
+        return [_MARGIN + places[id] * scale for id in shown if id in places]
 
     def _stripe(self, snapshot: Snapshot) -> list[Shape]:
         if self._stripes[:2] != (snapshot, self.height):
             calls, nodes = snapshot.calls, snapshot.module.nodes
             rows = min(int(self._length // _ROW), len(calls))
-            families = (nodes[calls[row * len(calls) // rows]].op.family.value for row in range(rows))
+            sample = (calls[row * len(calls) // rows] for row in range(rows))
+            families = ((lead_of_kernel(snapshot.wiring, id) or nodes[id]).op.family.value for id in sample)
             shapes: list[Shape] = []
             y = float(_MARGIN)
             for family, run in groupby(families):

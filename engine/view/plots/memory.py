@@ -61,7 +61,7 @@ def _live_bytes(moment: Moment, box: Box) -> Plot:
         f"{wording.brief_bytes(before.peak_amount)} → " if format_bytes(before.peak) != format_bytes(after.peak) else ""
     )
     plot = _node_axes(
-        moment, box, f"Peak at {after.title(memory.peak_node)}: {was}{after.peak_amount.as_bytes()}", high
+        moment, box, f"Peak at {after.title(memory.peak_node, 140)}: {was}{after.peak_amount.as_bytes()}", high
     )
     plot.grid(byte_ticks(high, plot.area.height), lambda value: format_bytes(int(value)))
     outline = plot.staircase(memory.curve.known)

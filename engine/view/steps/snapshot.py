@@ -13,11 +13,15 @@ from passlens.engine.analysis.cost import Cost, costs, operator_cost
 from passlens.engine.analysis.memory import Memory
 from passlens.engine.analysis.order import PostDfs
 from passlens.engine.ir import Const, Cursor, FunctionType, Module, Rewrite, Var
+from passlens.engine.ir.fused_bodies import KernelBodies
 from passlens.engine.ir.module import is_counted
+from passlens.engine.view import wording
+from passlens.engine.view.steps.naming import label_and_name
 from passlens.engine.view.steps.wiring import Wiring, binders_among
 
 #: How the thread that measures a large module gives way to painting, or is stopped.
 pause: ContextVar[Callable[[], None]] = ContextVar("pause", default=lambda: None)
+_LEAST_NAME = 110  # pixels
 _LARGE, _BETWEEN_PAUSES = 20_000, 2000  # nodes
 
 
@@ -41,9 +45,10 @@ class Snapshot:
         rewrites = trace[slice(*sorted((self.step, step)))]
         module, is_forward = Cursor(self.module, trace, self.step).seek(step), step > self.step
         other = Snapshot(module, step, self.dims)
-        other.node_count = self.node_count + sum(each.node_delta for each in rewrites) * (1 if is_forward else -1)
         changed = {id for each in rewrites for id in each.after}
         other._binders = [id for id in self._binders if id not in changed] + binders_among(module, sorted(changed))
+        if not self._kernels and not other._kernels:  # else a node counts only by its place, which no rewrite tells
+            other.node_count = self.node_count + sum(each.node_delta for each in rewrites) * (1 if is_forward else -1)
         return other
 
     def measured(self) -> Memory:
@@ -55,6 +60,8 @@ class Snapshot:
                     index.update(order.index)
                 nodes = self.module.nodes
                 self.calls = [id for id in self._paced([*index]) if is_counted(nodes[id])]
+                if kernels := self._kernels:
+                    self.calls = [id for id in self.calls if nodes[id].scope not in kernels]
                 self.call_places = dict(zip(self.calls, count()))
                 self.index, self.memory = index, Memory(self.module, self.dims, self._paced)
             return self.memory
@@ -108,9 +115,33 @@ class Snapshot:
     def _binders(self) -> list[int]:
         return binders_among(self.module, self.module.nodes)
 
-    def title(self, id: int) -> str:
-        """A node in two words, such as `Add 57`."""
+    @cached_property
+    def _kernels(self) -> KernelBodies:
+        return KernelBodies(map(self.module.nodes.__getitem__, self._binders))
+
+    def name(self, id: int) -> str:
+        """The name on a node's card, which outlasts steps as its index does not. It is empty if there is none."""
+        node = self.module.nodes[id]
+        is_value = isinstance(node.op, (Var, Const))
+        return node.value_name if is_value else label_and_name(self.wiring, id)[1]
+
+    def title(self, id: int, width: float = 220) -> str:
+        """A node as its card has it, such as `Add …/layers.0/residual`; or `Add 57` if it has no name."""
+        label, name = label_and_name(self.wiring, id)[0], self.name(id)
+        if not name:
+            return self.numbered(id)
+        if isinstance(self.module.nodes[id].op, (Var, Const)) or (name.startswith(label) and "/" not in name):
+            return wording.elide_start(name, width)
+        return f"{label} {wording.elide_start(name, max(width - wording.text_width(label, 12), _LEAST_NAME))}"
+
+    def numbered(self, id: int) -> str:
+        """A node in two words, such as `Add 57`, for where the cards of this step are beside it."""
         node = self.module.nodes[id]
         if isinstance(node.op, (Var, Const)) and node.value_name:
             return node.value_name
-        return f"{node.op.label} {self.index.get(id, '')}".rstrip()
+        return f"{label_and_name(self.wiring, id)[0]} {self.place(id)}".rstrip()
+
+    def place(self, id: int) -> str:
+        """A node's index. In a kernel, whose card is closed, that of the kernel follows: `54 in 59`."""
+        indices = (self.index.get(each) for each in (id, self.wiring.closed_around(id)))
+        return " in ".join(str(index) for index in indices if index is not None)

@@ -1,7 +1,7 @@
 """Laying a block out again after a rewrite, with its survivors where they were.
 
-What is new goes between its sources and its readers, usually into the gap of what went. If that is too low, it is
-cropped, and the boxes within two hops give way. Only if even that fails does a gap open across the block, and then all
+What is new goes between its sources and its readers, usually into the gap of what went. If that is too low, the
+boxes within two hops give way and are cropped. Only if even that fails does a gap open across the block, and then all
 that lies below moves down as one.
 """
 
@@ -91,7 +91,9 @@ class _Refit:
                 self.readers[tail].append(head)
         self.order = list(TopologicalSorter(dict(enumerate(self.sources))).static_order())
         heights = {number: piece.height for number, piece in zip(now, earlier.plan.pieces, strict=True)}
-        self.rings = self._rings({each for each in self.order if self.pieces[each].height > heights.get(each, 0)})
+        grown = {each for each in self.order if self.pieces[each].height > heights.get(each, 0)}
+        too_low = {each for each, box in self.former.items() if box.height < self.pieces[each].least_height - 0.5}
+        self.rings = self._rings(grown | too_low)
 
     def _rings(self, grown: set[int]) -> list[set[int]]:
         """The pieces that are loose at 0, 1 and 2 hops. Stubs go with their boxes, and ports never."""

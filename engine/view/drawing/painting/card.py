@@ -10,6 +10,7 @@ from passlens.engine.view import wording
 from passlens.engine.view.drawing.cards import CAPTION_SIZE, FOOTER, HEADER, PADDING, ROW, ROW_SIZE, TITLE_SIZE, Card
 from passlens.engine.view.drawing.groups import GROUP
 from passlens.engine.view.drawing.layout.partition import Key
+from passlens.engine.view.drawing.painting.signs import marker
 from passlens.engine.view.drawing.picture import Picture
 from passlens.engine.view.drawing.side import Side
 from passlens.engine.view.scene import Box, Path, Rect, Region, Shape, Text
@@ -38,6 +39,12 @@ class Look(NamedTuple):
     #: For each node, its share of the greatest figure and the figure in words.
     heat: Mapping[int, tuple[float, str]] | None = None
     toggled: Collection[Key] = ()
+    #: The two ends of the edge at which the explanation says that a pass stopped.
+    stopped: tuple[Pick, Pick] | None = None
+    #: Whether an arrow leads from each node to its post-dominator.
+    dominators: bool = False
+    #: What the colours of `heat` stand for, and the figures at the two ends of their scale.
+    legend: tuple[str, str, str] | None = None
 
 
 class CardPainter:
@@ -52,6 +59,7 @@ class CardPainter:
         self.selected = next(iter(self.ringed), None)
         self.hovered = picture.slots_of([look.hovered] if look.hovered else [])
         self.lit = picture.slots_of(look.lit)
+        self.stopped = tuple(slot for pick in look.stopped or () for slot in picture.slots_of([pick]))
 
     def thin(self, line: float) -> float:
         """A line width that does not vanish when zoomed out."""
@@ -136,6 +144,8 @@ class CardPainter:
         x, line = box.centre[0], self.thin(self.edge_width(side, slot))
         line += slot == self.selected
         colour = "removed" if ghost else "text" if slot == self.selected else "edge"
+        if slot in self.lit and not self.lit.isdisjoint(side.readers(slot)):
+            colour, line = "hit", line + 1
         labelled = self.is_full and card.caption
         for start, end in ((0, 9), (23, place.bottom - box.bottom)) if labelled else ((0, place.bottom - box.bottom),):
             self.shapes.append(Path([(x, box.bottom + start), (x, box.bottom + end)], stroke=colour, line=line))
@@ -160,7 +170,7 @@ class CardPainter:
             left += 15
         if (index := side.snapshot.index.get(card.id)) is not None:
             rejoins = side.snapshot.index.get(side.snapshot.dominator(card.id)) if card.forks else None
-            numbers = str(index) if rejoins is None else f"{index} › {rejoins}"
+            numbers = _index_text(side, index) + ("" if rejoins is None else f" › {rejoins}")
             self.text(right, y, numbers, 140, fill="text" if card.family else "muted", anchor="end")
             right -= wording.text_width(numbers, self.legible(ROW_SIZE)) + 7
         if card.badge:
@@ -209,7 +219,7 @@ class CardPainter:
             self.shapes.append(Rect(Box(box.x + 4, box.bottom - 13, box.width - 8, 9), heat(figure[0]), radius=2))
         size, (x, y) = min(11.5 / self.zoom, box.height * 0.8), box.centre
         changed = [row.text for row in card.rows if row.role in _STRESSED]
-        second = changed[-1] if changed else str(side.snapshot.index.get(card.id, ""))
+        second = changed[-1] if changed else _index_text(side, side.snapshot.index.get(card.id))
         if second and box.height > 2.4 * size:
             self.text(x, y + size * 0.6, second, box.width - 8, size * 0.85, anchor="middle")
             y -= size * 0.55
@@ -219,7 +229,7 @@ class CardPainter:
         self.text(x, y, title, box.width - 8, size, anchor="middle", bold=bool(card.family))
 
     def _markers(self, side: Side, key: Key, card: Card, box: Box, mark: str) -> None:
-        """Dots that keep their size at any zoom."""
+        """Signs that keep their size at any zoom."""
         ids = side.graph.ids(key)
         memory, is_after = side.snapshot.memory, side.number == AFTER
         dots = [
@@ -237,8 +247,13 @@ class CardPainter:
             if colour:
                 x -= size * 1.3
                 dot = Box(x, box.y + HEADER / 2 - size / 2, size, size)
-                self.shapes.append(Rect(dot, colour, radius=0 if colour == "hit" else size / 2))
+                self.shapes.append(marker(colour, dot))
                 self.regions.append(Region(dot.grown(2), "", "", tip))
+
+
+def _index_text(side: Side, index: int | None) -> str:
+    """Indices change at each step, so one from before it says so."""
+    return "" if index is None else str(index) if side.number == AFTER else f"was {index}"
 
 
 def _marked(title: str, mark: str) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from itertools import pairwise
 
 from passlens.engine.view import wording
-from passlens.engine.view.drawing.cards import ROW_SIZE
+from passlens.engine.view.drawing.cards import HEADER, ROW_SIZE
 from passlens.engine.view.drawing.layout.block import Block, FrameKey, Route, Stub
 from passlens.engine.view.drawing.layout.partition import Edge, Key
 from passlens.engine.view.drawing.layout.plan import FRAME_TOP
@@ -16,12 +16,13 @@ from passlens.engine.view.drawing.layout.routing import curve
 from passlens.engine.view.drawing.layout.stack import BLOCK_GAP
 from passlens.engine.view.drawing.painting.card import BLOCKS, CardPainter, Look
 from passlens.engine.view.drawing.painting.overview import paint_overview
+from passlens.engine.view.drawing.painting.signs import barrier
 from passlens.engine.view.drawing.picture import Picture
 from passlens.engine.view.drawing.side import Side
 from passlens.engine.view.scene import Box, Path, Point, Rect, Region, Shape, Text
 from passlens.engine.view.theme import MARKS
 
-_ARROW = 6.5
+_ARROW, _BARRIER, _WIDEST_ARC = 6.5, 17, 150
 #: Pixels by which the first group starts early, so that its label lies above the first node.
 _LABEL_ROOM = 28
 
@@ -57,6 +58,9 @@ def paint(
         painter.routes(block, top)
     for block, top in blocks:
         painter.boxes(block, top)
+    for block, top in blocks if look.dominators else ():
+        painter.dominators(block, top)
+    painter.shapes += painter.barriers
     for label in painter.group_labels:
         painter.group_label(*label)
     return painter.shapes, painter.regions
@@ -75,6 +79,7 @@ class _Painter(CardPainter):
         super().__init__(picture, zoom, look)
         self.sides, self.view = sides[::-1], view.grown(12)
         self.borrowed: Collection[Edge] = picture.borrowed[sides[0].number]
+        self.barriers: list[Shape] = []
         self.group_labels: list[tuple[str, str, float, float]] = []
 
     def groups(self, numbers: range) -> None:
@@ -166,6 +171,25 @@ class _Painter(CardPainter):
             if box.meets(view) and (side := self._side_with(slot)):
                 self.card(side, slot, box.moved(0, top), ghost=side is not self.sides[0])
 
+    def dominators(self, block: Block, top: float) -> None:
+        """The post-dominator tree, as arcs on the left of the boxes. A longer one swings out further."""
+        side, layout = self.sides[0], self.picture.layout
+        for slot, box in block.boxes.items():
+            ids = side.ids(slot)
+            parent = side.slot_of(side.snapshot.dominator(ids[-1])) if ids else None
+            if parent is None or parent == slot or box.y + top > self.view.bottom:
+                continue
+            is_laid_out = layout.blocks[layout.order.block_of(parent)] is not None
+            end = layout.box(parent) if is_laid_out else box._replace(y=layout.y_at(layout.order.position[parent]))
+            (x, y), (to_x, to_y) = (box.x, box.y + top + HEADER), (end.x - _ARROW, end.y + HEADER / 3)
+            if to_y > self.view.y:
+                out = min(x, to_x) - min(16 + abs(to_y - y) / 5, _WIDEST_ARC)
+                line = self.thin(2.6 if slot == self.selected else 1.4)
+                self.shapes.append(
+                    Path([(x, y), (out, y), (out, to_y), (to_x, to_y)], "", "accent", line, True, (6, 3))
+                )
+                self.shapes.append(Path([(end.x, to_y), (to_x - 2, to_y - 4), (to_x - 2, to_y + 4)], "accent"))
+
     def _side_with(self, slot: Key) -> Side | None:
         return next((side for side in self.sides if slot in side.slots), None)
 
@@ -187,7 +211,11 @@ class _Painter(CardPainter):
             colour, dash = "removed", MARKS["removed"][1]
         elif len(self.sides) > 1 and not any(self.sides[1].has(edge) for edge in edges):
             colour = "added"
-        if any(source in self.lit and reader in self.lit for _, reader in edges):
+        if self.stopped in edges:
+            colour, line = "bad", line + 1.5
+            (x, y), size = route.points[-1], max(_BARRIER, _BARRIER * 0.8 / self.zoom)
+            self.barriers += barrier(Box(x - size / 2, y - size - _ARROW, size, size)) if route.arrives else []
+        elif any(source in self.lit and reader in self.lit for _, reader in edges):
             colour, line = "hit", line + 1.5
         elif any(self.selected in edge for edge in edges):
             colour, line = "text" if colour == "edge" else colour, line + 1
