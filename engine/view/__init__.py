@@ -4,6 +4,7 @@ Start reading at the end of this list. Each entry imports only from those above 
 
     theme       colours and fonts
     wording     short spellings of types, values and counts
+    operators   what an operator calls its operands and results
     scene       the plain shapes that front ends paint
     steps/      the state of a run at a step, and nodes followed from one step to another
     arguments   the typed arguments of commands
@@ -15,6 +16,7 @@ Start reading at the end of this list. Each entry imports only from those above 
     pages/      what the inspector says
     plots/      what the charts show
     models/     the state that all views share: document, playhead, selection, findings and the rest
+    workspaces  what is remembered of a model until it is opened again
     panels/     the parts of the window, each reading the models that it is given
     control/    what commands do: the only code that changes several models or panels
     commands    everything that a user can ask for

@@ -185,7 +185,8 @@ def test_a_dear_model_gets_few_feeds():
 def counting_down(step, count=""):
     return load(
         onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["" : 17]>
-        g (float x) => (float y) <int64 many = {{21000}}, bool go = {{1}},
+        g (float x) => (float y)
+        <int64 many = {{21000}}, bool go = {{1}},
             float step = {{{step}}}, float zero = {{0}}> {{
           y = Loop({count}, go, x) <body = b (int64 turn, bool again, float v) => (bool more, float next) {{
             next = Sub(v, step)

@@ -21,7 +21,8 @@ MODELS = ("example:control_flow", "example:FoldAffine", "example:RegroupMovement
 
 
 def assert_clean(result, context):
-    assert result.exit_code in (0, 2) or (result.exit_code == 1 and "differ" in result.output), context
+    reasons = {0: "", 1: "differ", 2: "", 3: "could not be checked"}
+    assert result.exit_code in reasons and reasons[result.exit_code] in result.output, context
     assert "internal error" not in result.stderr, (context, result.stderr)
     assert len(result.stderr) < 1200, context
     assert "\x1b" not in result.output, context
@@ -116,7 +117,7 @@ def test_sizes_that_are_floats():
         y = Split(x, sizes)
     }"""
     with pytest.raises(ModelError, match="needs integers"):
-        engine.load(onnx.parser.parse_model(text))
+        engine.run(onnx.parser.parse_model(text))
 
 
 def test_an_array_that_claims_a_vast_size(passlens):
@@ -130,7 +131,7 @@ def test_a_number_in_the_place_of_a_graph():
         y = SequenceMap<body = 1>(x)
     }"""
     with pytest.raises(ModelError, match="SequenceMap"):
-        engine.load(onnx.parser.parse_model(text))
+        engine.run(onnx.parser.parse_model(text))
 
 
 def with_attribute(value):

@@ -96,8 +96,10 @@ def quantisation_of(value: Ref) -> Quantisation | None:
     """The scales of a value: those in its type, or those of the QuantizeLinear or DequantizeLinear beside it."""
     if quant := getattr(value.type, "quant", None):
         return quant
-    readers = (user for user in value.users if user.is_a(DequantizeLinear) and user.node.inputs[0] == value.id)
-    converter = value if value.is_a(QuantizeLinear) else next(readers, None)
+    readers = (
+        user for user in value.users if isinstance(user.op, DequantizeLinear) and user.node.inputs[0] == value.id
+    )
+    converter = value if isinstance(value.op, QuantizeLinear) else next(readers, None)
     if converter is None or not all(each.is_const for each in converter.operands[1:]):
         return None
     op: Any = converter.op

@@ -91,6 +91,8 @@ def write_reproducer(candidates: Iterable[Candidate], folder: str | os.PathLike[
     taken = [file.name for stem in _STEMS for file in folder.glob(f"{stem}.*")]
     if taken and not (folder / _COMMAND_FILE).exists():  # an earlier reproducer may be overwritten, but nothing else
         raise ExportError(f"{folder} already has a {taken[0]}; choose another folder")
+    for name in taken:  # before any is written, so that a refusal leaves the folder whole
+        files.check_output(folder / name)
     for candidate in candidates:
         with tempfile.TemporaryDirectory(prefix="passlens-") as scratch:
             words = _write_files(candidate, Path(scratch))

@@ -10,7 +10,7 @@ import numpy as np
 from passlens.engine.ir import dtypes
 from passlens.engine.ir.kernels import dequantise, quantise
 from passlens.engine.ir.types import Quantisation
-from passlens.engine.ops import Clip, HardSigmoid, Where
+from passlens.engine.ops import Clip, Div, HardSigmoid, Where
 from passlens.engine.ops.activations import GELU_CUBIC, GELU_SCALE
 from passlens.engine.passes.fusion.affine import (
     Affine,
@@ -107,6 +107,8 @@ def fuse_tanh_gelu(b: Rewriter, x: Ref) -> Ref:
 def fuse_swish(b: Rewriter, root: Ref, x: Ref, scaled: Ref | None) -> Ref:
     """x * sigmoid(alpha * x) becomes Swish."""
     require_runnable(b, "Swish", x)
+    if isinstance(root.op, Div):  # the other spellings have a Sigmoid already
+        _require_absolute_error_is_harmless(b, root)
     return b.Swish(x, alpha=coefficient(scaled, b.module) if scaled else 1.0)
 
 

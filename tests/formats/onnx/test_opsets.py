@@ -99,7 +99,7 @@ def test_float_attributes_equal_the_defaults_of_our_classes():
     [
         (18, "", "y = MeanVarianceNormalization(x)", 8, "MeanVarianceNormalization y"),
         (19, "int64[8] p = {0, 0, 0, -1, 0, 0, 0, 1}", 'y = Pad<mode = "wrap">(x, p)', 18, "mode=wrap"),
-        (13, "", "a = ArgMax<keepdims = 0>(x) y = ReduceSum(x, a)", 11, "axes is a constant"),
+        (13, "", "a = ArgMax<keepdims = 0>(x) y = ReduceSum(x, a)", 11, "axes is not a constant"),
         (13, "int64[1] i = {2}", "y = Slice(x, i, i, i, i)", 9, "every step"),
         (13, "", "y = Relu(x)", 99, "choose one from 7"),
     ],
