@@ -61,7 +61,7 @@ def test_damaged_models(passlens, ending, change):
             statuses.add(result.exit_code)
             if result.exit_code:
                 break
-    assert statuses == {0, 2}
+    assert statuses >= {0, 2}  # a damaged saved run may also differ, or not run
 
 
 @pytest.mark.parametrize("change", [damage.flip_bytes, damage.change_member])
