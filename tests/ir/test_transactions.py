@@ -88,10 +88,10 @@ def test_a_cursor_finds_every_state_again_in_any_order(edits, random):
         assert (found.nodes, found.users, found.header) == (states[step].nodes, states[step].users, states[step].header)
 
 
-def test_a_large_folded_constant_is_kept_as_a_recipe():
+def test_a_large_folded_constant_is_kept_as_a_derivation():
     b, weights = Transaction(parse(CHAIN), "fold"), np.random.default_rng(0).random((300, 300), np.float32)
     folded = b.fold(b.Mul(b.Transpose(b.const(weights)), 2.0)).tensor
-    assert folded.recipe is not None
+    assert folded.derivation is not None
     np.testing.assert_array_equal(folded.array, weights.T * 2)
 
 
