@@ -56,7 +56,7 @@ def test_a_layer_imports_only_those_before_it(layer):
     assert [(file, name) for file, name in imports_of(layer) if f"{name}.".startswith(later)] == []
 
 
-DEBUG = ["progress", "comparing", "recording", "verifying", "explaining", "storing"]
+DEBUG = ["progress", "comparing", "values", "recording", "verifying", "explaining", "storing"]
 VIEW = ["steps", "arguments", "events", "jobs", "models", "panels", "control", "commands", "session"]
 
 

@@ -9,7 +9,7 @@ import { popups } from "./popups.js";
 import { followTheme } from "./theme.js";
 
 /** Commands whose answer is in the inspector, which may be in a closed drawer. */
-const INSPECTING = ["why", "peak", "find_culprit", "inspect_step"];
+const INSPECTING = ["why", "peak", "find_culprit", "inspect_step", "values", "find_nan"];
 
 export class Shell {
   #watchers = new Map();

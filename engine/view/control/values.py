@@ -35,8 +35,7 @@ def parse_index(text: str) -> Index:
 
 
 def show(session: Session, probe: Probe, **viewpoint: object) -> None:
-    is_same_node = session.selection.first == probe.pick
-    if not is_same_node:
+    if session.selection.first != probe.pick:
         session.selection.select([probe.pick], reveal=True)
     session.values.look(**{"port": probe.port, "cursor": None, "plane": None, **viewpoint})
     session.inspector.show("values")
@@ -78,7 +77,7 @@ def go_to_worst(session: Session) -> None:
 def watch(session: Session) -> None:
     moment, probe = session.moment, session.values.state.probe
     if moment is None or probe is None:
-        raise PasslensError("show a value in the Values tab first")
+        raise PasslensError("no value is on show; select a node, and open the Values tab")
     source = source_of(moment, probe)
     session.values.toggle_watch((source and source.node.value_name) or title_of(moment, probe))
 

@@ -76,10 +76,11 @@ def heat_pixels(cells: Array, plane: Plane, least: float, greatest: float) -> Ar
 
 
 def colour_axis(plane: Plane) -> int | None:
-    """The axis of red, green and blue, if the plane looks like an image."""
+    """The axis of red, green and blue, if the last three axes look like an image, with colours first or last."""
     shape = plane.elements.shape
-    near = (plane.axes[0] - 1, plane.axes[-1] + 1) if min(plane.size) >= _SMALLEST_PICTURE else ()
-    return next((axis for axis in near if 0 <= axis < len(shape) and shape[axis] == 3), None)
+    last = len(shape) - 1
+    axis = {(last - 1, last): last - 2, (last - 2, last - 1): last}.get((plane.axes[0], plane.axes[-1]), -1)
+    return axis if axis >= 0 and shape[axis] == 3 and min(plane.size) >= _SMALLEST_PICTURE else None
 
 
 def picture_pixels(plane: Plane, axis: int, least: float, greatest: float) -> Array:

@@ -124,12 +124,12 @@ def _sections(moment: Moment, viewpoint: Viewpoint, readings: Readings) -> Itera
         return
     plane = Plane.on_show(readings, viewpoint)
     change = readings.facet("difference", viewpoint.is_real) if "difference" in readings.sides else None
-    yield Section("", [*_statistics(facet.statistics), *(_change(change.statistics) if change else ())])
     is_bad = facet.statistics and (facet.statistics.nans or facet.statistics.infinities)
     operands = Section("Computed from", list(_operands(moment, readings, plane.cursor, viewpoint.is_real)))
     if is_bad:  # the cause comes first
         yield operands
-    else:
+    yield Section("", [*_statistics(facet.statistics), *(_change(change.statistics) if change else ())])
+    if not is_bad:
         yield Section("", list(_histogram(facet)))
     yield Section("", list(_element(readings, viewpoint, plane.cursor)))
     if facet.elements.size > 1:
@@ -307,6 +307,4 @@ def _recorded_page(moment: Moment) -> Page:
             lines += [line("changed", str(change)), line("worst", str(change.worst))]
         title = title_of(moment, Probe(Pick(AFTER, reader.id), Port(True, position)))
         sections += [Section(title, lines), Section("", list(_histogram(after)))]
-    return Page(
-        "Weights that this step changed", "The app and the widget also show elements and activations.", sections
-    )
+    return Page("Changed weights", "The app and the widget also show elements and activations.", sections)
