@@ -18,6 +18,7 @@ WITH_EXAMPLES = [
         DOCS / f"{name}.md"
         for name in (
             "getting-started",
+            "architecture",
             "rules",
             "python",
             "extending",
@@ -59,6 +60,21 @@ def test_every_link_leads_somewhere_and_every_page_is_linked():
     }
     assert [link for link in links if not link.exists()] == []
     assert [page for page in pages[1:] if page.resolve() not in links] == []
+
+
+def test_every_link_to_a_section_names_a_heading():
+    def anchors(page):
+        prose = re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+        headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    broken = [
+        (page.name, target, anchor)
+        for page in [*ROOT.glob("*.md"), *DOCS.rglob("*.md")]
+        for target, anchor in re.findall(r"\]\(([\w./-]+\.md)?#([\w-]+)\)", page.read_text("utf-8"))
+        if anchor not in anchors(page.parent / target if target else page)
+    ]
+    assert broken == []
 
 
 def test_docs_and_examples_name_only_the_public_modules():

@@ -1,4 +1,4 @@
-"""Runs the text tests of passes: every `*.cases` file under this folder. docs/ir.md describes their format."""
+"""Runs the text tests of passes: every `*.cases` file under this folder. docs/testing.md describes their format."""
 
 import re
 from pathlib import Path
