@@ -89,7 +89,8 @@ def size_names(module: Module) -> dict[str, str]:
 
 def sizes_text(memory: Memory, between: str = ", ") -> str:
     """The values at which open sizes are counted."""
-    names, counted = size_names(memory.module), memory.sizes.given | memory.sizes.assumed
+    names = size_names(memory.module)
+    counted = memory.sizes.given | memory.sizes.assumed
     return between.join(f"{names.get(name, name)}={size}" for name, size in counted.items())
 
 
@@ -98,7 +99,7 @@ def node_name(node: Node) -> str:
 
 
 def short_name(node: Node) -> str:
-    """Its name, less a last part that only repeats its operator."""
+    """A node's name, without a last part that only repeats its operator."""
     return node_name(node).lstrip("/").removesuffix(f"/{node.op.label}")
 
 
@@ -122,7 +123,7 @@ def _size_text(dim: Dim, brief: bool) -> str:
 
 
 def type_text(type_: Type, brief: bool = False) -> str:
-    """A `brief` one shortens the longest formulas and names of a shape until it fits under a card."""
+    """A type as text. If it is `brief`, the formulas and the names in a long shape are shortened."""
     if isinstance(type_, TensorType):
         return f"{dtypes.short_name(type_.dtype)} {shape_text(type_, brief)}".rstrip()
     if isinstance(type_, TupleType):
@@ -162,7 +163,7 @@ def value_text(value: Any) -> str:
         case int() if abs(value) >= _HUGE:
             return "max" if value > 0 else "min"
         case tuple() | list():
-            return f"[{', '.join(map(value_text, value[:64]))}{', …' * (len(value) > 64)}]"
+            return f"[{', '.join(map(value_text, value[:64]))}{', …' if len(value) > 64 else ''}]"
         case None:
             return "?"
         case bytes():
@@ -171,7 +172,7 @@ def value_text(value: Any) -> str:
 
 
 def attributes(op: Operator) -> Iterator[tuple[str, Any]]:
-    """The attributes that differ from their defaults, less those that only hold the program together."""
+    """An operator's attributes that differ from their defaults, without structural ones such as scopes."""
     for name, value in op.attrs.items():
         if name == "attributes" and all(isinstance(pair, tuple) and len(pair) == 2 for pair in value):
             yield from value
@@ -195,7 +196,8 @@ def elide(text: str, width: float, size: float = 12) -> str:
     if len(text) * size <= width or text_width(text, size) <= width:
         return text
     room = width / size - _EMS["…"]
-    head, tail = _fitting(text, room * 0.4), _fitting(reversed(text), room * 0.6)
+    head = _fitting(text, room * 0.4)
+    tail = _fitting(reversed(text), room * 0.6)
     return f"{_whole_parts(text[: head + 1][::-1])[::-1]}…{_whole_parts(text[-tail - 1 :])}"
 
 
@@ -217,7 +219,7 @@ def _whole_parts(end: str) -> str:
 
 
 def without_shared_parts(paths: Sequence[str]) -> list[str]:
-    """Paths less the first and last parts that all of them have."""
+    """The paths without the first and last parts that all of them share."""
     split = [path.split("/") for path in paths]
     for end in (0, -1):
         while len(split) > 1 and min(map(len, split)) > 1 and len({parts[end] for parts in split}) == 1:

@@ -47,7 +47,7 @@ def count_at(session: Session, text: str) -> None:
     symbols = {label: name for name, label in wording.size_names(session.run.start).items()}
     dims = {symbols.get(name, name): size for name, size in _dims(_words(text)).items()}
     if unknown := dims.keys() - Sizes(session.run.start).assumed.keys():
-        raise PasslensError(f"the model has no dynamic size called {min(unknown)}")
+        raise PasslensError(f"the model has no size called {min(unknown)} among its dynamic sizes")
     session.document.count_at(dims)
     session.playhead.seek(session.step, session.playhead.base)
     session.findings.measure_peaks(again=True)

@@ -39,14 +39,17 @@ class HeatMap(Evented):
     """The overlay that is on show. It goes through the whole module, so it is made on another thread."""
 
     def __init__(self, jobs: Jobs, playhead: Playhead, findings: RunFindings) -> None:
-        self._jobs, self._playhead, self._findings = jobs, playhead, findings
+        self._jobs = jobs
+        self._playhead = playhead
+        self._findings = findings
         self.kind = ""
         self.shares = Shares()
         playhead.changed.connect(self._on_change)
         findings.changed.connect(self._on_change)
 
     def choose(self, kind: str) -> None:
-        self.kind, self.shares = kind, Shares()
+        self.kind = kind
+        self.shares = Shares()
         self._refresh()
         self.changed.emit(Change.VIEW | Change.CANVAS)
 
@@ -60,7 +63,8 @@ class HeatMap(Evented):
         kind, moment = self.kind, self._playhead.moment
         self._jobs.drop(Task.HEAT)
         if kind and moment and moment.after.memory:
-            patience, known = 0 if moment.after.is_large else _PATIENCE, self._findings.of(moment.run)
+            patience = 0 if moment.after.is_large else _PATIENCE
+            known = self._findings.of(moment.run)
             self._jobs.start(Task.HEAT, "", lambda _: _shares(kind, moment, known), self._arrived, patience=patience)
 
     def _arrived(self, shares: Shares) -> None:
@@ -84,7 +88,8 @@ def _figures(kind: str, moment: Moment, findings: Findings) -> Mapping[int, floa
     snapshot, run = moment.after, moment.run
     counted = [id for id, node in snapshot.module.nodes.items() if is_counted(node)]
     if kind in ("bytes", "flops"):
-        costs, output = snapshot.costs() if kind == "flops" else {}, snapshot.measured().output
+        costs = snapshot.costs() if kind == "flops" else {}
+        output = snapshot.measured().output
         amounts = {id: costs[id].flops if costs else output(id) for id in counted if id in costs or not costs}
         return {id: amount.known for id, amount in amounts.items() if not amount.unknown}
     if kind == "time":

@@ -8,13 +8,13 @@ from passlens.engine.view.pages.page import Page, Section, Tinted, line
 from passlens.engine.view.steps.query import HELP
 from passlens.engine.view.theme import MARKS
 
-_GESTURES = {"drag, wheel": "pan", "Ctrl+wheel": "zoom", "Shift+click": "add a node, or diff two steps"}
+_GESTURES = {"drag, wheel": "pan", "Ctrl+wheel": "zoom", "Shift+click": "select several, or diff two steps"}
 _DOTS = {"peak": ("▲", "the memory peak"), "hit": ("■", "a search hit"), "bad": ("●", "a breakpoint")}
 _NUMBERS = {"41": "the post-dfs index", "was 41": "the index before this step", "41 › 57": "and its post-dominator"}
 
 
 def help_page(keys: Iterable[tuple[str, str]], without: Container[str] = ()) -> Page:
-    """`keys` are a front end's own, each with what it does. It may do `without` some sections."""
+    """The help page. `keys` pairs a front end's keys with what they do, and `without` names sections to omit."""
     marks = [line(Tinted(sign, mark, True), mark) for mark, (sign, _) in MARKS.items()]
     sections = [
         Section("Keys", [line(Tinted(key, "text", True), meaning) for key, meaning in keys if key]),

@@ -40,7 +40,8 @@ def node_page(focus: Focus) -> Page:
     if dominator := snapshot.dominator(id):
         facts.append(line("post-dominator", node_link(snapshot, pick.side, dominator)))
     if op.computes and not flatbuffer_format(moment.run):
-        facts.append(line("opset", f"{module.info.opset}" + ", once expanded" * (not target_of(module).has(op))))
+        lacking = "" if target_of(module).has(op) else ", which lacks this operator, so export expands it"
+        facts.append(line("opset", f"{module.info.opset}{lacking}"))
     if cost := snapshot.cost(id):
         facts.append(line("work", cost.flops.as_flops()))
     if live := memory.live(id):
@@ -58,7 +59,7 @@ def node_page(focus: Focus) -> Page:
     summary = (type(op).__doc__ or "").strip().partition("\n")[0] if op.computes else ""
     return Page(
         "Input" if id in module.main.node.inputs[:-1] else op.label,
-        wording.node_name(node) + " (before this step)" * (pick.side != AFTER),
+        wording.node_name(node) + (" (before this step)" if pick.side != AFTER else ""),
         [
             Section("", [line("", Tinted(f"{summary} "), Action("Help", "tab", "operator"))] if op.computes else []),
             Section(
@@ -112,7 +113,8 @@ def _quantisation(type_: Type) -> list[str]:
 
 
 def _output(snapshot: Snapshot, pick: Pick) -> Iterator[Line]:
-    node, memory = snapshot.module.nodes[pick.id], snapshot.measured()
+    node = snapshot.module.nodes[pick.id]
+    memory = snapshot.measured()
     if node.value_name and node.value_name != wording.node_name(node):
         yield line("name", wording.elide_start(node.value_name, 190))
     for position, field in enumerate(fields_of(node.type)[:_MOST_OPERANDS]):

@@ -23,9 +23,12 @@ _IN_SENTENCE = 170
 _UNBROKEN = 190
 #: A lone surrogate, which no text that was read from a file holds.
 _MARK = "\ud800"
+_LABEL_STYLE = "padding:2px 10px 2px 0;white-space:nowrap"
 
 
 class Tinted(NamedTuple):
+    """Text in a colour of the theme."""
+
     text: str
     role: str = "muted"
     bold: bool = False
@@ -89,26 +92,26 @@ def to_html(page: Page, theme: Theme) -> str:
         text = "<br>" if text == BREAK else escape(wording.printable(text[:_LONGEST_TEXT])).replace("  ", " &nbsp;")
         if isinstance(each, Action):
             address = _address(each)
-            unbroken = ";white-space:nowrap" * (wording.text_width(each.label, 12) < _UNBROKEN)
+            unbroken = ";white-space:nowrap" if wording.text_width(each.label, 12) < _UNBROKEN else ""
             return f'<a href="{address}" style="color:{theme("accent")};text-decoration:none{unbroken}">{text}</a>'
         if isinstance(each, Tinted):
-            return f'<span style="color:{theme(each.role)}{";font-weight:600" * each.bold}">{text}</span>'
+            return f'<span style="color:{theme(each.role)}{";font-weight:600" if each.bold else ""}">{text}</span>'
         return text
 
-    parts = [f'<div style="font-size:16px;font-weight:600">{span(page.title)}</div>'] * bool(page.title)
-    parts += [f'<div style="margin-top:3px">{span(Tinted(page.subtitle))}</div>'] * bool(page.subtitle)
+    parts = [f'<div style="font-size:16px;font-weight:600">{span(page.title)}</div>'] if page.title else []
+    parts += [f'<div style="margin-top:3px">{span(Tinted(page.subtitle))}</div>'] if page.subtitle else []
     for title, lines in page.sections:
         if not lines:
             continue
         parts.append(
-            f'<div style="margin-top:{14 if title else 6}px;font-weight:600">{span(title)}</div>' * bool(title)
+            f'<div style="margin-top:{14 if title else 6}px;font-weight:600">{span(title)}</div>' if title else ""
         )
-        more = [line("", Tinted(f"and {len(lines) - _MOST_LINES:,} more"))] * (len(lines) > _MOST_LINES)
+        more = [line("", Tinted(f"and {len(lines) - _MOST_LINES:,} more"))] if len(lines) > _MOST_LINES else []
         labelled = any(each.label for each in lines)
         parts.append(f'<table cellspacing="0" cellpadding="0" style="margin-top:{3 if title else 8}px">')
         for label, spans in [*lines[:_MOST_LINES], *more]:
             label = Tinted(wording.elide(label, 130)) if isinstance(label, str) else label
-            cell = f'<td valign="top" style="padding:2px 10px 2px 0;white-space:nowrap">{span(label)}</td>' * labelled
+            cell = f'<td valign="top" style="{_LABEL_STYLE}">{span(label)}</td>' if labelled else ""
             parts.append(f'<tr>{cell}<td valign="top" style="padding:2px 0">{"".join(map(span, spans))}</td></tr>')
         parts.append("</table>")
     return "".join(parts)

@@ -19,7 +19,9 @@ from passlens.engine.view.steps.snapshot import Snapshot
 from passlens.engine.view.steps.timeline import Moment
 from passlens.engine.view.tabs import PAGES, Focus, never
 
-_MOST_RULES, _MOST_MET, _MOST_FACTS = 8, 3, 6
+_MOST_RULES = 8
+_MOST_MET = 3
+_MOST_FACTS = 6
 
 
 @PAGES.tab("Why not", place=3, follows=Change.SELECTION, in_report=never)
@@ -39,10 +41,10 @@ def attempts_page(moment: Moment, pick: Pick, attempts: Sequence[Attempt], most:
         name for attempt in attempts for name in (attempt.rule.name, *attempt.alike)[attempt in near :]
     )
     sections = [_section(moment, pick.side, attempt) for attempt in near]
-    sections.append(Section("Also tried", [line("", Tinted(", ".join(others)))] * bool(others)))
+    sections.append(Section("Also tried", [line("", Tinted(", ".join(others)))] if others else []))
     page = Page(
         f"Why not at {snapshot.title(pick.id)}?",
-        "No rule comes near." if attempts else "No rule has this operator in its pattern.",
+        "No rule comes near to matching this node." if attempts else "No rule has this operator in its pattern.",
         sections,
         [Action("New rule…", "new_rule")],
     )
@@ -84,7 +86,7 @@ def checklist(snapshot: Snapshot, side: int, attempt: Attempt) -> Iterator[Line]
         yield from (line(Tinted("·"), *worded(snapshot, side, condition)) for condition in shown)
         return
     nodes = [span for ref in reversed(attempt.matched) for span in (" › ", node_link(snapshot, side, ref.id))][1:]
-    yield line(tick, *nodes, Tinted(" fits the pattern" if attempt.fits else " fits so far"))
+    yield line(tick, *nodes, Tinted(" fits the pattern" if attempt.fits else " fits part of the pattern"))
     # The failed condition is the answer, and a long list of met ones would push it out of view.
     earlier = len(attempt.met) - _MOST_MET if len(attempt.met) > _MOST_MET + 1 else 0
     if earlier:
@@ -106,12 +108,12 @@ def _remedy(moment: Moment, snapshot: Snapshot, attempt: Attempt) -> Iterator[Li
         return
     offers = [span for offer in _offers(moment.run, snapshot.step, attempt) for span in ("  ·  ", offer)][1:]
     said = attempt.prospect
-    lossy = [Tinted(" It is lossy.", "warning")] * (attempt.rule.fidelity is LOSSY)
+    lossy = [Tinted(" It is lossy.", "warning")] if attempt.rule.fidelity is LOSSY else []
     yield line(Tinted("→", "accent"), f"{said[0].upper()}{said[1:]}.", *lossy, *([BREAK, *offers] if offers else []))
 
 
 def _offers(run: Run, step: int, attempt: Attempt) -> Iterator[Action]:
-    """Only those edits of the recipe after which the rule meets the nodes as they are now."""
+    """The recipe edits that would let the rule fire on these nodes as they are now."""
     name = attempt.pass_name
     if not attempt.has_pattern:
         return

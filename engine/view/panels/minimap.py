@@ -18,19 +18,27 @@ from passlens.engine.view.steps.picks import AFTER, Pick
 from passlens.engine.view.steps.snapshot import Snapshot
 
 WIDTH = 40
-_MARGIN, _STRIPE, _ROW, _MARKER = 8, 12, 3, 8
+_MARGIN = 8
+_STRIPE = 12
+_ROW = 3
+_MARKER = 8
 
 
 class Minimap(Surface):
+    """The surface that shows the minimap."""
+
     redrawn_on = Change.CANVAS | Change.SELECTION | Change.FINDINGS | Change.SEARCH
 
     def __init__(self, playhead: Playhead, selection: Selection, search: Search, canvas: Canvas) -> None:
         super().__init__(selection)
-        self._playhead, self._search, self._canvas = playhead, search, canvas
+        self._playhead = playhead
+        self._search = search
+        self._canvas = canvas
         self._stripes: tuple[Snapshot | None, float, list[Shape]] = None, 0, []
 
     def draw(self) -> Scene:
-        moment, whole = self._playhead.moment, Box(0, 0, self.width, self.height)
+        moment = self._playhead.moment
+        whole = Box(0, 0, self.width, self.height)
         if moment is None or moment.after.memory is None or not moment.after.calls:
             return Scene(self.width, self.height, background="panel")
         snapshot, diff = moment.after, moment.diff
@@ -75,7 +83,8 @@ class Minimap(Surface):
         """Where these nodes lie on the strip, of those that are counted. One in a kernel lies where the kernel does."""
         if snapshot.memory is None:
             return []
-        places, scale = snapshot.call_places, self._length / max(len(snapshot.calls), 1)
+        places = snapshot.call_places
+        scale = self._length / max(len(snapshot.calls), 1)
         nodes, host = snapshot.module.nodes, snapshot.wiring.closed_around
         shown = (id if id in places else host(id) for id in ids if id in nodes)
         return [_MARGIN + places[id] * scale for id in shown if id in places]

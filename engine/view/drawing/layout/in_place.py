@@ -22,7 +22,9 @@ from passlens.engine.view.scene import Box, Point
 #: The position of a box, and "" for the box itself or else which of its stubs or ports is meant.
 Name: TypeAlias = tuple[float, str]
 
-_LEAST_GAP, _ROW, _LEEWAY = 12, 17, 20
+_LEAST_GAP = 12
+_ROW = 17
+_LEEWAY = 20
 _MOST_TRIES = 10
 
 
@@ -35,6 +37,8 @@ class Arrangement(NamedTuple):
 
 
 class _Squeeze(NamedTuple):
+    """How much the existing boxes may be disturbed to make room."""
+
     #: How many hops from the new and grown pieces may move.
     hops: int
     gap: float
@@ -68,12 +72,18 @@ def arrange(names: tuple[Name, ...], plan: Plan, earlier: Arrangement | None) ->
 
 
 class _Refit:
-    """Pieces go by their numbers in the plan. A *loose* one may move and be cropped."""
+    """One attempt to fit a new plan into the old geometry.
+
+    Pieces go by their numbers in the plan. A *loose* one may move and be cropped.
+    """
 
     def __init__(self, names: tuple[Name, ...], plan: Plan, earlier: Arrangement) -> None:
-        numbers, old = {name: number for number, name in enumerate(names)}, earlier.geometry
+        numbers = {name: number for number, name in enumerate(names)}
+        old = earlier.geometry
         now = [numbers.get(name, -1) for name in earlier.names]
-        self.plan, self.pieces, self.bounds = plan, plan.pieces, old.bounds
+        self.plan = plan
+        self.pieces = plan.pieces
+        self.bounds = old.bounds
         self.former = {number: box for number, box in zip(now, old.boxes, strict=True) if number >= 0}
         #: `former`, as it was before any gap opened.
         self._first_places = self.former
@@ -110,7 +120,7 @@ class _Refit:
         return [*map(with_stubs, (grown, near, far))]
 
     def geometry(self) -> Geometry | None:
-        """None where it takes a fresh layout."""
+        """The new geometry, or None if a fresh layout is needed."""
         for _ in range(_MOST_TRIES):
             fits = ((spans, self.rings[each.hops]) for each in _SQUEEZES if (spans := self._spans(each)) is not None)
             if (fit := next(fits, None)) is None:
@@ -140,7 +150,8 @@ class _Refit:
         """The highest and the lowest top that each loose piece can have."""
         fixed = self._fixed(loose)
         highest = {number: top for number, (top, _) in fixed.items()}
-        lowest, heights = dict(highest), {**heights, **{number: height for number, (_, height) in fixed.items()}}
+        lowest = dict(highest)
+        heights = {**heights, **{number: height for number, (_, height) in fixed.items()}}
         order = [each for each in self.order if each in loose]
         for each in order:
             tops = (highest[tail] + heights[tail] + self._gap(tail, each, gap) for tail in self.sources[each])
@@ -152,7 +163,9 @@ class _Refit:
 
     def _spans(self, squeeze: _Squeeze) -> dict[int, tuple[float, float]] | None:
         """The top and the height of every piece, or None if this squeeze leaves too little room."""
-        loose, gap, spans = self.rings[squeeze.hops], squeeze.gap, self._fixed(self.rings[squeeze.hops])
+        loose = self.rings[squeeze.hops]
+        gap = squeeze.gap
+        spans = self._fixed(self.rings[squeeze.hops])
         pinned = (edge for edge in self.plan.edges if edge not in self.routes and spans.keys() >= {*edge})
         if any(sum(spans[tail]) + self._gap(tail, head, RANK_GAP - _ROW) > spans[head][0] for tail, head in pinned):
             return None
@@ -170,7 +183,7 @@ class _Refit:
         return spans
 
     def _wish(self, number: int, height: float, first: float) -> float:
-        """A survivor asks for its old top. A new piece stays close to its sources, or else to its readers."""
+        """The top that a piece prefers: a survivor's old one, or for a new piece close to its sources or readers."""
         if number in self.former:
             return self.former[number].y
         below = [self.former[each].y - RANK_GAP - height for each in self.readers[number] if each in self.former]
@@ -181,7 +194,8 @@ class _Refit:
     def _open_gap(self) -> bool:
         """Move down the highest piece that stays and is in the way, with all that is as low. False if it is no help."""
         loose = self.rings[1]
-        fixed, heights = self._fixed(loose), {each: self.pieces[each].height for each in loose}
+        fixed = self._fixed(loose)
+        heights = {each: self.pieces[each].height for each in loose}
         highest, _ = self._limits(loose, RANK_GAP, heights)
         heights |= {number: height for number, (_, height) in fixed.items()}
         wants = [
@@ -198,7 +212,7 @@ class _Refit:
         self._opened = level, distance
 
         def lowered(y: float) -> float:
-            return y + distance * (y >= level - 0.5)
+            return y + (distance if y >= level - 0.5 else 0)
 
         self.former = {number: box._replace(y=lowered(box.y)) for number, box in self.former.items()}
         self.routes = {edge: [(x, lowered(y)) for x, y in route] for edge, route in self.routes.items()}
@@ -236,7 +250,9 @@ class _Refit:
             return former is None or former.y != spans[number][0], self.pieces[number].hangs, former is None
 
         for number in sorted(self.order, key=turn):
-            (top, height), width, middle = spans[number], self.pieces[number].width, middles.get(number, 0)
+            top, height = spans[number]
+            width = self.pieces[number].width
+            middle = middles.get(number, 0)
             if number in boxes and boxes[number].width == width:
                 continue
             boxes.pop(number, None)
@@ -293,7 +309,8 @@ def _sideways(boxes: list[Box], tail: int, head: int) -> tuple[float, int, int]:
 
 def _inlets(box: Box, from_x: float, taken: list[float]) -> Iterator[Point]:
     """The free places on the top of a box, first those on the side from which an edge comes; and last its middle."""
-    middle, step = box.centre[0], math.copysign(INPUT_SPACING, from_x - box.centre[0])
+    middle = box.centre[0]
+    step = math.copysign(INPUT_SPACING, from_x - box.centre[0])
     for x in (middle + step * nth for nth in (0, 1, 2, 3, 4, -1, -2, -3, -4)):
         if box.x < x < box.right and all(abs(x - other) > INPUT_SPACING * 0.6 for other in taken):
             yield x, box.y
