@@ -20,10 +20,10 @@ LAYERS = [
 ]  # fmt: skip
 #: These only gather public names. Importing one would load them all.
 FACADES = {"engine.extend", "engine.panels", "engine.compilers"}
-#: A class of `engine/view` or of a front end still shares each of these names with another class.
+#: Names that two classes still share. One of each pair is in `engine/view`, a front end or `analysis/hierarchy`.
 SHARED_CLASS_NAMES = {
-    "Cell", "Group", "History", "Inspector", "Layout", "Link", "PassList", "Request", "Row", "Status", "Subject",
-    "Tabs", "View",
+    "Cell", "Form", "Group", "History", "Inspector", "Layout", "Link", "PassList", "Request", "Row", "Run", "Status",
+    "Subject", "Tabs", "View",
 }  # fmt: skip
 FRONT_END_LIBRARIES = {"PySide6", "pyqtgraph", "ipywidgets", "anywidget", "IPython", "traitlets", "click"}
 
