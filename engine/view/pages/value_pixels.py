@@ -11,7 +11,9 @@ from passlens.engine.view.steps.readings import Facet
 from passlens.engine.view.theme import DARK, LIGHT, heat
 
 WIDTH = 224
-_HIGHEST, _THINNEST, _HISTOGRAM_HEIGHT = 168, 20, 40
+_HIGHEST = 168
+_THINNEST = 20
+_HISTOGRAM_HEIGHT = 40
 _SMALLEST_PICTURE = 8
 #: A wide plane of few rows gives each this many pixels.
 _ROW = 10
@@ -27,7 +29,7 @@ _SCALE = np.array([_rgba(LIGHT(heat(share))) for share in np.linspace(0, 1, 9).t
 
 
 def histogram_pixels(counts: Array) -> Array:
-    """A bin that holds anything is at least three pixels high, so that an outlier shows."""
+    """The histogram's image. A bin that holds anything is at least three pixels high, so that an outlier shows."""
     heights = np.where(counts > 0, np.maximum(counts / counts.max() * _HISTOGRAM_HEIGHT, 3), 1)
     bins = _stretched(len(counts), WIDTH)
     columns = np.where(np.diff(bins, append=bins[-1]), 1, heights[bins])  # with a gap after each bar
@@ -43,7 +45,8 @@ def heat_cells(facet: Facet, plane: Plane) -> Array:
     """The plane with at most one cell for each pixel. A cell has its most extreme element, so that none hides."""
     key = plane.axes, plane.index_at(0, 0)
     if facet.heat is None or facet.heat[0] != key:
-        (rows, columns), (height, width) = plane.size, _pixel_size(plane)
+        rows, columns = plane.size
+        height, width = _pixel_size(plane)
         tops, lefts = (np.unique(_stretched(size, room)) for size, room in ((rows, height), (columns, width)))
         high, low = (np.full((len(tops), len(lefts)), start) for start in (-np.inf, np.inf))
         at_once = max(BLOCK_ELEMENTS // columns, 1)
@@ -65,12 +68,13 @@ def heat_range(finite: Array) -> tuple[float, float]:
 
 
 def heat_pixels(cells: Array, plane: Plane, least: float, greatest: float) -> Array:
-    """NaNs and infinities are red, and drawn large enough to be seen."""
+    """The heat map's image. NaNs and infinities are red, and drawn large enough to be seen."""
     shown = _fitted(cells, plane)
     is_bad = ~np.isfinite(shown)
     with np.errstate(all="ignore"):
         pixels = _coloured(np.nan_to_num((shown - least) / (greatest - least)))
-    padded, (height, width) = np.pad(is_bad, 1), is_bad.shape
+    padded = np.pad(is_bad, 1)
+    height, width = is_bad.shape
     pixels[np.any([padded[y : y + height, x : x + width] for y in range(3) for x in range(3)], axis=0)] = _ALARM
     return _with_cursor(pixels, plane)
 
@@ -95,7 +99,7 @@ def picture_pixels(plane: Plane, axis: int, least: float, greatest: float) -> Ar
 
 
 def _pixel_size(plane: Plane) -> tuple[int, int]:
-    """In proportion, unless that would leave a sliver."""
+    """The image's height and width: in the plane's proportions, unless that would leave a sliver."""
     rows, columns = plane.size
     scale = min(_HIGHEST / rows, WIDTH / columns, _THINNEST)
     is_sliver = columns * scale < 2 * _THINNEST and rows * scale >= _HIGHEST - 1
