@@ -24,7 +24,7 @@ HOMES = {
     "passlens.engine.ops": "It has a class for each of the [operators](operators.md), and their base classes.",
     "passlens.engine.extend": "See [Extending](extending.md#a-format).",
     "passlens.engine.panels": "See [Extending](extending.md#a-panel).",
-    "passlens.engine.compilers": "See [Relay](relay.md), [Layouts](layouts.md) and [luci](luci.md).",
+    "passlens.engine.compilers": "See [Relay](relay.md), [Hooks](hooks.md), [Layouts](layouts.md) and [luci](luci.md).",
     "passlens.widgets": "[Notebook](notebook.md) is the guide.",
 }
 API_INTRO = """\

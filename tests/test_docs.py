@@ -25,7 +25,7 @@ WITH_EXAMPLES = [
             "ir",
             "relay",
             "luci",
-            "layouts",
+            "hooks",
             "executor",
             "verifying",
         )
