@@ -144,7 +144,7 @@ class Group:
         inside, users = set(ids), hierarchy.module.users
         read = (source for id in ids for source in hierarchy.flow[id] if source in hierarchy.inputs)
         if own := next((each for each in read if sum(user not in inside for user in users[each]) <= 1), None):
-            return f"from {nodes[own].value_name}"
+            return f"{nodes[own].value_name} ops"
         types = (nodes[id].type for id in ids)
         is_integer = all(isinstance(each, TensorType) and each.dtype.kind in "ib" for each in types)
         return "index arithmetic" if is_integer else span(nodes, ids)
