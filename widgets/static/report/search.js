@@ -24,8 +24,8 @@ export const NODE_TESTS = {
   is(typed, { states, language }) {
     const state = typed.toLowerCase();
     if (language.states.includes(state)) return among(states[state]);
-    const states = language.states.map((each) => `is:${each}`).join(", ");
-    throw new Unanswerable(`is:${state} is not a search term; try ${states}`);
+    const known = language.states.map((each) => `is:${each}`).join(", ");
+    throw new Unanswerable(`is:${state} is not a search term; try ${known}`);
   },
 };
 
