@@ -47,6 +47,7 @@ Made from the registry by `docs/make_reference.py`. Names work in any letter cas
 | exact | The same bits, but for the sign of a zero and the payload of a NaN. |
 | rounding | The same function of real numbers. |
 | lossy | Changes values or the signature on purpose. It runs only when named. |
+| edit | Changes the signature or the meaning as its parameters say. See [Editing](tasks/editing.md). |
 """
 OPERATORS_INTRO = """\
 # Operators

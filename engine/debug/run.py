@@ -17,6 +17,7 @@ from passlens.engine.debug.recording import editing
 from passlens.engine.debug.recording.pipelines import PipelineLike
 from passlens.engine.debug.recording.places import Place
 from passlens.engine.debug.recording.recording import Recording, Step
+from passlens.engine.rewrite import Fidelity
 
 if TYPE_CHECKING:
     from passlens.engine.debug.breakpoints import Breakpoint
@@ -69,12 +70,12 @@ class Run(Recording):
     def culprit(self, inputs: Inputs = None, progress: Progress = silent, **options: Unpack[VerifyOptions]) -> Finding:
         """The verdict, with the first rewrite that changes the results if one does."""
         from passlens.engine.debug.verifying.comparison import Tolerance
-        from passlens.engine.debug.verifying.verification import verify
+        from passlens.engine.debug.verifying.edits import verify_with_edits
 
         stated: dict[str, Any] = dict(options)
         judge, exported = stated.pop("judge", None), stated.pop("exported", None)
         written = ".onnx" if exported is True else formats.format_to_write(exported).endings[0] if exported else None
-        return verify(self, inputs, progress, judge, written, Tolerance(**stated))
+        return verify_with_edits(self, inputs, progress, judge, written, Tolerance(**stated))
 
     def assert_verified(self, inputs: Inputs = None, **options: Unpack[VerifyOptions]) -> Verdict:
         """For tests: raise an AssertionError that names the culprit, unless the results were checked and agree."""
@@ -89,6 +90,8 @@ class Run(Recording):
         """Whether each rewrite kept the values that it touched, by step."""
         from passlens.engine.debug.verifying.verification import verdicts_on_rewrites
 
+        if any(record.fidelity is Fidelity.EDIT for record in self.passes):
+            return dict(self.culprit(inputs, progress, judge="numpy").verdicts)
         return verdicts_on_rewrites(self, inputs, progress)
 
     def why(self, node: NodeLike, step: int | None = None) -> list[Attempt]:

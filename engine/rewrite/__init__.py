@@ -24,7 +24,7 @@ from passlens.engine.rewrite.rule import Rule, rule
 from passlens.engine.rewrite.worklist import apply_rules
 
 #: The fidelities. EXACT keeps the bits, ROUNDING the function of real numbers, and LOSSY neither.
-EXACT, ROUNDING, LOSSY = Fidelity
+EXACT, ROUNDING, LOSSY = Fidelity.EXACT, Fidelity.ROUNDING, Fidelity.LOSSY
 
 __all__ = [
     "EXACT", "LOSSY", "ROUNDING", "CallPattern", "Fidelity", "Group", "Instrument", "LossyWith", "Off", "Pass",

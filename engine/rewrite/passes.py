@@ -53,6 +53,8 @@ class Pass(Attributes):
     traceable: ClassVar[bool] = False
     #: Whether its lineage is not recorded but guessed, as for another optimiser's work.
     inferred: ClassVar[bool] = False
+    #: Whether its work rests on guesses, so that its result is verified before it is written.
+    needs_verifying: ClassVar[bool] = False
     #: Other spellings of the name, beyond letter case and underscores.
     aliases: ClassVar[tuple[str, ...]] = ()
     #: IR text on which the pass does its work, and the pipeline to run on it if that is more than the pass.

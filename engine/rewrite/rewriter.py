@@ -44,6 +44,8 @@ class Fidelity(Enum):
     ROUNDING = "rounding"
     #: Changes values or the signature on purpose.
     LOSSY = "lossy"
+    #: Changes the signature or the meaning as the user spelled out. Later rewrites are judged against its result.
+    EDIT = "edit"
 
     @classmethod
     def worst(cls, fidelities: list[Fidelity]) -> Fidelity:

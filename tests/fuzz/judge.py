@@ -16,7 +16,7 @@ from passlens.engine.execute import execute, prepare
 from passlens.engine.formats.text import parse
 from passlens.engine.ir import TensorType
 from passlens.engine.passes.registry import all_passes
-from passlens.engine.rewrite import EXACT, LOSSY
+from passlens.engine.rewrite import EXACT, LOSSY, Fidelity
 from support.oracle import NO_KERNEL, runtime_session
 from support.rewriting import rewritten
 
@@ -55,7 +55,7 @@ def faithful_passes():
     found = []
     for kind in all_passes():
         with suppress(PasslensError, TypeError):
-            found += [kind()] * (kind.fidelity is not LOSSY)
+            found += [kind()] * (kind.fidelity not in (LOSSY, Fidelity.EDIT))
     return found
 
 
@@ -100,7 +100,7 @@ class Judge:
                     raise
                 return set()  # a pass has said that it cannot take this model
         fidelities = {((pipeline == "default" and step.rule) or step.record).fidelity for step in run}
-        if LOSSY not in fidelities and (run.trace or pipeline == "default"):
+        if not {LOSSY, Fidelity.EDIT}.intersection(fidelities) and (run.trace or pipeline == "default"):
             exact = fidelities <= {EXACT}
             self._check_result(run, exact)
             self._check_export(run, exact, pipeline == "default")

@@ -61,8 +61,9 @@ class Recipe:
 
     @property
     def needs_verifying(self) -> bool:
-        """Whether any of its work is not known to be passlens's own. A saved run may claim anything."""
-        return self.source.is_saved_run or any(foreign(self.passes))
+        """Whether any of its work is not known to be passlens's own, or is a guess. A saved run may claim anything."""
+        passes = self.passes
+        return self.source.is_saved_run or any(foreign(passes)) or any(each.needs_verifying for each in passes)
 
     def load(self) -> Module:
         """The module at step 0."""

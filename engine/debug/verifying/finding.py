@@ -26,6 +26,8 @@ class Finding:
     witness: Witness | None = None
     #: If the step is another tool's work, the first node of its result that goes wrong.
     node: Ref | None = None
+    #: In a run with edits, `step` as a step of the rewrites between two of them. The witness fits that run.
+    step_as_checked: Step | None = None
 
     def __bool__(self) -> bool:
         return self.step is not None
@@ -42,9 +44,11 @@ class Finding:
 
     def reproducer(self, folder: str | os.PathLike[str]) -> Reproducer:
         """Write the few nodes that show the fault, their inputs and the command. The command is run to make sure."""
-        if self.step is None or self.witness is None:
+        if self.step is None:
             raise PasslensError("there is no culprit, so there is nothing to reproduce")
-        return reproduce_step(self.step, self.witness, self.is_drift, folder)
+        if self.witness is None:
+            raise PasslensError(f"the culprit is the edit {self.step}, and only a rewrite can be cut out of its model")
+        return reproduce_step(self.step_as_checked or self.step, self.witness, self.is_drift, folder)
 
     def __repr__(self) -> str:
         if self.step is None:

@@ -13,6 +13,8 @@ class Status(Enum):
 
     EXACT = "exact"
     WITHIN_TOLERANCE = "within tolerance"
+    #: An edit changed the meaning on purpose, and the edited model runs.
+    INTENDED = "intended"
     NOT_CHECKED = "not checked"
     DIFFERS = "differs"
 
@@ -102,7 +104,7 @@ class Verdict(NamedTuple):
 
     @property
     def holds(self) -> bool:
-        return self.status in (Status.EXACT, Status.WITHIN_TOLERANCE)
+        return self.status in (Status.EXACT, Status.WITHIN_TOLERANCE, Status.INTENDED)
 
     @property
     def is_green(self) -> bool:

@@ -37,6 +37,15 @@ def as_shown(info: ModelInfo, inputs: size_names.Signature, results: Sequence[Ty
     return info if (now := model.SerializeToString()) == sealed else info._replace(envelope=now)
 
 
+def with_renamed(info: ModelInfo, old: str, new: str) -> ModelInfo:
+    """`info`, in which all that is declared of one value stands under another name."""
+    model = metadata.opened(info)
+    for value in (*model.graph.input, *model.graph.output, *model.graph.value_info):
+        if value.name == old:
+            value.name = new
+    return info._replace(envelope=model.SerializeToString())
+
+
 def _keep_only(values: Any, names: dict[str, Type]) -> None:
     for position in reversed(range(len(values))):
         if values[position].name not in names:

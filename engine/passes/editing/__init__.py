@@ -1,0 +1,1 @@
+"""Edits: changes to the signature or the meaning of a model that a user asks for."""

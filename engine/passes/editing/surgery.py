@@ -1,0 +1,247 @@
+"""A transaction that may change the signature of a model and the types of its values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from passlens.engine.errors import IllTyped, PassError, did_you_mean
+from passlens.engine.execute import output_names
+from passlens.engine.ir import (
+    ANY,
+    UNSIZED,
+    Fn,
+    FunctionType,
+    Item,
+    Let,
+    Module,
+    Node,
+    Output,
+    Ref,
+    TensorType,
+    Transaction,
+    Tuple,
+    TupleType,
+    Type,
+    Var,
+    encloses,
+    sizes,
+    types,
+)
+from passlens.engine.ir.annotations import CPS
+from passlens.engine.ir.inference import infer, name_unknowns
+from passlens.engine.ir.regions import region
+
+
+class Surgery(Transaction):
+    """A transaction on `main` that may change its inputs, its outputs and what its values are.
+
+    An ordinary commit only makes types more precise. `finish` infers them anew below all that was changed.
+    """
+
+    def __init__(self, module: Module, rule: str) -> None:
+        super().__init__(module, rule)
+        if CPS.of(module.main.node):
+            raise PassError("a model in continuation-passing style cannot be edited; edit it before ToCPS")
+        self.scope = self._top = module.main.as_a(Fn).scope
+        self.inputs = module.inputs
+        #: The ids of the lets around the result, outermost first. They hold effects, and nodes that nothing reads.
+        self._lets: list[int] = []
+        result = module.result
+        while isinstance(result.op, Let):
+            self._lets.append(result.id)
+            result = result.operands[2]
+        self._result, names = result, output_names(module)
+        if len(names) == 1:
+            results = [result]
+        else:
+            results = result.operands if result.is_a(Tuple) else [self.item(result, i) for i in range(len(names))]
+        self.outputs = list(zip(names, results, strict=True))
+        self._old_outputs = dict(self.outputs)
+        #: Called on each node whose operands changed, before it is typed. It may restage that node.
+        self.repair: Callable[[Ref], None] = lambda ref: None
+        #: Whether each node still computes what it did, so that its old type is true where none can be inferred.
+        self.keeps_values = False
+        self._values: dict[str, Ref] | None = None
+
+    @property
+    def values(self) -> Mapping[str, Ref]:
+        """The values outside all branches and bodies, by the names that they had before the edit."""
+        if self._values is None:
+            module = self.module
+            variables = {module.nodes[id].inputs[0]: module[id].operands[1] for id in self._lets}
+            visible = (ref for ref in region(module.main, None) if encloses(ref.scope, self._top))
+            inner = {ref.node.value_name: variables.get(ref.id, ref) for ref in visible if ref.node.value_name}
+            self._values = inner | self._old_outputs | {ref.node.value_name: ref for ref in module.inputs}
+        return self._values
+
+    def value(self, name: str) -> Ref:
+        if name in self.values:
+            return self.values[name]
+        if name and any(node.value_name == name for node in self.module.nodes.values()):
+            raise PassError(f"the value {name} lies in a branch, a loop or a function, and does not exist outside it")
+        for ref in self.module:
+            if name and ref.node.name == name:
+                results = [each.node.value_name for each in (ref, *(u for u in ref.users if u.is_a(Item)))]
+                if any(results):
+                    raise PassError(
+                        f"{name} is a node, not a value; did you mean {' or '.join(filter(None, results))}?"
+                    )
+        raise no_such("value", name, self.values)
+
+    def input(self, name: str) -> Ref:
+        named = {ref.node.value_name: ref for ref in self.inputs}
+        if name not in named:
+            raise no_such("input", name, named)
+        return named[name]
+
+    def redirect(self, old: Ref, new: Ref) -> None:
+        """Have all that read `old` before the edit read `new`, which may be another value of another type."""
+        for user in self.module.users.get(old.id, ()):
+            node = self[user].node
+            if user != self.module.main.id:
+                bound = 1 if isinstance(node.op, Let) else None
+                inputs = (new.id if id == old.id and at != bound else id for at, id in enumerate(node.inputs))
+                self.restage(user, node._replace(inputs=tuple(inputs)))
+        self.outputs = [(name, new if ref == old else ref) for name, ref in self.outputs]
+
+    def prune(self) -> set[int]:
+        """Drop the lets that no output needs. Returns the ids of all that the outputs need."""
+        needed = {ref.id for ref in self._needed_by(ref for _, ref in self.outputs)}
+        kept = []
+        for id in reversed(self._lets):
+            value, variable, _ = self[id].operands
+            if variable.id in needed:
+                kept.append(id)
+                needed.update(ref.id for ref in self._needed_by([value], needed))
+        self._lets = kept[::-1]
+        return needed
+
+    def finish(self) -> None:
+        """Type what changed and commit it. An edit that does not type, or that changes nothing, is refused."""
+        if not self.outputs:
+            raise PassError("a model needs at least one output")
+        self._refuse_repeated_names()
+        main = self._assembled()
+        self._retype(main)
+        self._declare()
+        old = self.module.nodes
+        if self.info == self.module.info and all(old.get(id, node) == node for id, node in self.staged.items()):
+            raise PassError("the model is like that already, so there is nothing to change")
+        self.commit()
+
+    def _needed_by(self, roots: Iterable[Ref], known: set[int] | None = None) -> Iterator[Ref]:
+        seen, pending = set[int](), [ref.id for ref in roots]
+        while pending:
+            if (id := pending.pop()) and id not in seen and id not in (known or ()):
+                seen.add(id)
+                yield (ref := self[id])
+                pending += ref.node.inputs
+
+    def _refuse_repeated_names(self) -> None:
+        sides = {
+            "inputs": [self[ref.id].node.value_name for ref in self.inputs],
+            "outputs": [n for n, _ in self.outputs],
+        }
+        for side, names in sides.items():
+            if len(set(names)) < len(names):
+                raise PassError(f"two {side} would be called {max(names, key=names.count)}")
+
+    def _assembled(self) -> Ref:
+        """Stage `main` on the inputs, the lets and the outputs."""
+        results, body = [self[ref.id] for _, ref in self.outputs], self._result
+        if len(results) == 1:
+            body = results[0]
+        elif body.is_a(Tuple) and body.user_count == 1 and len(self._old_outputs) > 1:
+            self._set_inputs(body.id, [ref.id for ref in results])
+        elif results != list(self._old_outputs.values()):
+            with self.inside(self._top):
+                body = self.tuple_(results)
+        for id in reversed(self._lets):
+            body = self._set_inputs(id, [*self[id].node.inputs[:2], body.id])
+        return self._set_inputs(self.module.main.id, [ref.id for ref in (*self.inputs, body)])
+
+    def _set_inputs(self, id: int, inputs: Iterable[int]) -> Ref:
+        return self.restage(id, self[id].node._replace(inputs=tuple(inputs)))
+
+    def _retype(self, main: Ref) -> None:
+        refs, old = region(main, None), self.module.nodes
+        bound = {ref.node.inputs[1]: ref.node.inputs[0] for ref in refs if ref.is_a(Let)}
+        changed: set[int] = set()
+        for ref in refs:
+            id = ref.id
+            if bound.get(id) in changed or (id in bound and id in old and bound[id] not in old):
+                self.restage(id, ref.node._replace(type=self[bound[id]].type))
+            elif ref.node.inputs and (id in self.staged or not changed.isdisjoint(ref.node.inputs)):
+                with self.inside(ref.scope):
+                    self.repair(self[id])
+                self.restage(id, self[id].node._replace(type=self._inferred(self[id])))
+            if id not in old or self[id].type != old[id].type:
+                changed.add(id)
+
+    def _inferred(self, ref: Ref) -> Type:
+        was, operands = self.module.nodes.get(ref.id), ref.input_types
+        if was and self._reenters_a_function(ref, was):
+            if self.keeps_values:
+                return was.type
+            raise PassError(
+                f"the operands of {ref} get other types, and types do not follow into a loop or a function; "
+                "for a function, run Inline first"
+            )
+        try:
+            type_ = infer(ref.id, ref.op, operands, ref.node.name or ref.node.value_name)
+        except IllTyped:
+            if was and self.module[ref.id].misfits:  # a branch that could not run before either
+                return was.type
+            raise
+        return _with_old_rank(type_, was.type, ref.id) if was and self.keeps_values else type_
+
+    def _reenters_a_function(self, ref: Ref, was: Node) -> bool:
+        """Whether a node passes operands of new types to a function, whose body was typed for the old ones."""
+        new, old = ref.input_types, self.module.input_types(was)
+        if ref.is_a(Fn, Let, Tuple) or not any(isinstance(type_, FunctionType) for type_ in new):
+            return False
+        return any(a != b for a, b in zip(new, old, strict=False) if not isinstance(a, FunctionType))
+
+    def _declare(self) -> None:
+        """Bring the names and the declared types of the inputs and outputs up to date."""
+        declared = {each.name: each.declared for each in self.module.info.outputs}
+        outputs, results = [], [self[ref.id].type for _, ref in self.outputs]
+        for (name, ref), type_ in zip(self.outputs, results, strict=True):
+            was = self.module.nodes.get(ref.id)
+            is_proved = not any(map(sizes.unknowns, getattr(type_, "shape", None) or ()))
+            is_same = was and was.type == type_ and (is_proved or self.keeps_values)
+            old_name = next((each for each, old in self._old_outputs.items() if old == ref), None)
+            kept = declared.get(name if self._old_outputs.get(name) == ref else old_name or "") if is_same else None
+            outputs.append(Output(name, kept or _as_declared(type_, declared.get(name, ANY))))
+        is_named = self.info.outputs or self.outputs != list(self._old_outputs.items())
+        self.info = self.info._replace(outputs=tuple(outputs) if is_named else ())
+        if self.info.envelope:
+            from passlens.engine.formats.onnx.edited_signature import as_shown  # listing the passes does without onnx
+
+            signature = [(self[ref.id].node.value_name, self[ref.id].type) for ref in self.inputs]
+            self.info = as_shown(self.info, signature, results)
+
+
+def no_such(kind: str, name: str, known: Iterable[str]) -> PassError:
+    names = list(known)
+    listed = f"there are {', '.join(names)}" if 0 < len(names) <= 8 else "`passlens show` prints the names"
+    return PassError(f"there is no {kind} called {name[:80]}; {did_you_mean(name, names, listed)}")
+
+
+def has_default(ref: Ref) -> bool:
+    return ref.as_a(Var).default is not None
+
+
+def _with_old_rank(new: Type, old: Type, id: int) -> Type:
+    if isinstance(new, TensorType) and isinstance(old, TensorType) and new.shape is None and old.shape is not None:
+        return name_unknowns(new.with_shape([UNSIZED] * len(old.shape)), id)
+    is_unknown = new is ANY or (isinstance(new, TupleType) and ANY in new.fields)
+    return old if is_unknown else new
+
+
+def _as_declared(type_: Type, old: Type) -> Type:
+    """A type as a file states it. ONNX wants a rank for each output, so the declared one fills in for none."""
+    type_ = types.without_values(old if type_ is ANY else type_)
+    if isinstance(type_, TensorType) and type_.shape is None and isinstance(old, TensorType) and old.shape is not None:
+        return type_.with_shape([UNSIZED] * len(old.shape))
+    return types.map_sizes(type_, lambda size: UNSIZED if sizes.unknowns(size) else size)
