@@ -74,3 +74,9 @@ def test_a_stated_tolerance_means_what_it_does_in_numpy(seed, rtol, atol):
 def test_a_senseless_tolerance_is_refused(stated):
     with pytest.raises(PasslensError):
         Tolerance(**stated)
+
+
+def test_a_rewrite_is_allowed_the_rounding_that_its_operands_have_had():
+    text = "fn main(%x: f32[2, 1]) { MatMul(Sub(Max(Add(%x, -122.3321), -122.3326), -122.3321), f32[[-1.41, 0.97]]) }"
+    run = engine.run(parse(text))
+    assert len(run) and run.verify({"x": np.array([[3.7], [-1.5]], "f")}).holds

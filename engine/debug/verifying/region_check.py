@@ -17,7 +17,7 @@ from passlens.engine.errors import ExecutionError
 from passlens.engine.execute import Program
 from passlens.engine.execute.checking import CheckingProgram
 from passlens.engine.execute.stand_ins import lacks_kernel
-from passlens.engine.ir import Module, Rewrite, Var, dtypes
+from passlens.engine.ir import Let, Module, Rewrite, Var, dtypes
 from passlens.engine.runners.executor import SEED
 
 
@@ -34,7 +34,9 @@ class RegionCheck:
         #: The nodes before the rewrite that are computed again, although their values may be known.
         self.inside = region.upstream(rewrite) & before.nodes.keys()
         self._sources = {id for id in self.inside if _is_source(before, id)}
-        self.inside -= self._sources
+        # A let that is run again binds its variable again, perhaps to another value.
+        self._sources -= (bound := {before.nodes[id].inputs[1] for id in self.inside if isinstance(before[id].op, Let)})
+        self.inside = (self.inside | bound) - self._sources
 
     def afresh(self, known: dict[int, Any]) -> tuple[Verdict, dict[int, Any]]:
         """The verdict, and the values before the rewrite. `known` gains the operands that had to be computed."""
@@ -69,7 +71,8 @@ class RegionCheck:
 
         old = {names[id]: expected[id] for id in names}
         new = {names[id]: _overflowing_alike(expected[id], found[self.region.results[id]]) for id in names}
-        verdict = compare(old, new, DEFAULT, MeasuredRounding(lambda: CheckingProgram(self.before), compute, old))
+        rounding = MeasuredRounding(lambda: CheckingProgram(self.before), compute, old, given=operands)
+        verdict = compare(old, new, DEFAULT, rounding)
         if verdict.differs and self._tolerance != DEFAULT and (stated := compare(old, new, self._tolerance)).holds:
             return stated
         return self._unless_unknown(verdict._replace(warnings=()))

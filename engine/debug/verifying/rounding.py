@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from functools import cache
 from typing import Any
 
@@ -32,7 +32,8 @@ _OTHER_STEP = 0.25
 class MeasuredRounding:
     """How far rounding moves what `compute` gives when it runs `program`. Nothing runs until it is asked to measure.
 
-    With `across_runtimes`, quantised results move by a step too.
+    With `across_runtimes`, quantised results move by a step too. `given` has the ids of the values that `compute`
+    takes as they are. Those that the model computes have been rounded on their way, and get noise when they are read.
     """
 
     def __init__(
@@ -41,9 +42,10 @@ class MeasuredRounding:
         compute: Callable[[Program], Mapping[str, Any]],
         plain: Mapping[str, Any] | None = None,
         across_runtimes: bool = False,
+        given: Container[int] = (),
     ) -> None:
         self._program, self._compute, self._plain = program, compute, plain
-        self._noise = _Noise(across_runtimes)
+        self._noise = _Noise(across_runtimes, given)
         self._moved: dict[str, Array] = {}
         self._taken = 0
         self.is_telling = False
@@ -85,8 +87,9 @@ def _rounds(op: Operator) -> bool:
 class _Noise:
     """Noise of the size of rounding, which is added to the results of kernels."""
 
-    def __init__(self, across_runtimes: bool) -> None:
+    def __init__(self, across_runtimes: bool, given: Container[int]) -> None:
         self._across_runtimes = across_runtimes
+        self._given = given
         self.spares_few = False
         self.restart(0, 1)
 
@@ -100,10 +103,15 @@ class _Noise:
         # A sum inside an operator rounds relative to its terms. Noise on the operands stands for that.
         # Another runtime may also have kept a float16 wider than it shows it.
         is_widened = self._across_runtimes and getattr(ref.type, "dtype", None) == dtypes.FLOAT16
-        summed = set() if op.pointwise and not is_widened else _data_operands(ref)
+        rounded = _data_operands(ref)
+        if op.pointwise and not is_widened:
+            computed = (
+                at for at, each in enumerate(ref.inputs) if each and each.op.computes and each.id in self._given
+            )
+            rounded = rounded.intersection(computed)
 
         def noisy(*arrays: Any) -> Any:
-            operands = (self._disturbed(each) if at in summed else each for at, each in enumerate(arrays))
+            operands = (self._disturbed(each) if at in rounded else each for at, each in enumerate(arrays))
             result = kernel(*operands)
             result = np.asarray(result) if isinstance(result, np.generic) else result
             if self._across_runtimes and op.quant is not None:
