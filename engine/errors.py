@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
+from typing import Any
 
 
 class PasslensError(Exception):
@@ -30,6 +31,13 @@ class NoKernel(ExecutionError):
 
 class PassError(PasslensError):
     """An unknown pass, a bad parameter, or a pass that failed."""
+
+
+class ToolCrash(PassError):
+    """Another tool's pass that raised, or whose result is no valid model."""
+
+    #: The run, with the steps before the crash.
+    run: Any = None
 
 
 class Cancelled(PasslensError):

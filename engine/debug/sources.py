@@ -1,4 +1,4 @@
-"""What a user can name as a model: a file, a ModelProto, a module, a saved run or `example:NAME`."""
+"""What a user can name as a model: a file, a folder of dumps, a ModelProto, a module, a saved run or `example:NAME`."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from passlens.engine.debug.recording.pipelines import (
     PipelineLike,
     RuleSetsLike,
+    as_own_passes,
     as_passes,
-    as_rule_sets,
     named_pass,
     surrounded,
 )
@@ -20,7 +20,8 @@ from passlens.engine.debug.recording.places import Place
 from passlens.engine.debug.recording.recipe import Recipe
 from passlens.engine.debug.recording.source import SAVED_RUN as SAVED_RUN
 from passlens.engine.debug.recording.source import Source, stamp_of
-from passlens.engine.debug.recording.stages import Absent, Insertion
+from passlens.engine.debug.recording.stages import Absent, Insertion, foreign
+from passlens.engine.debug.recording.user_rules import UserRules
 from passlens.engine.debug.run import Run
 from passlens.engine.errors import ModelError, PassError, did_you_mean
 from passlens.engine.formats import format_of
@@ -90,8 +91,12 @@ def open_run(
     A saved run comes back as it was saved, unless an argument changes its recipe. A `pipeline` replaces its stages,
     skips and insertions; the other arguments add to it.
     """
-    own = as_rule_sets(rules)  # first, since a saved run may have an operator that they define
-    recipe, saved = _brought(model, None if pipeline is not None else otherwise, loading)
+    own = as_own_passes(rules)  # first, since a saved run may have an operator that they define
+    tools = [each for each in own if each.inferred]
+    recipe, saved = _brought(model, None if pipeline is not None else "none" if tools else otherwise, loading)
+    if not (saved or isinstance(model, Recipe)):
+        dumps = [each for each in recipe.stages if each.inferred]
+        own, tools = [*dumps, *own], [*dumps, *tools]
     if (
         saved
         and pipeline is None
@@ -101,7 +106,7 @@ def open_run(
         return saved
     recipe = _of_signature(recipe, signature)
     if rules is None and recipe.source.rules and not isinstance(model, Recipe):
-        own = as_rule_sets(recipe.source.rules)
+        own = as_own_passes(recipe.source.rules)
     if pipeline is not None:
         recipe = replace(recipe, stages=tuple(as_passes(pipeline, own)), skips=frozenset(), insertions=())
     insertions = (Insertion(_place(place), tuple(as_passes(passes, own))) for place, passes in after)
@@ -112,8 +117,11 @@ def open_run(
         skips=recipe.skips.union(map(_place, [skip] if isinstance(skip, str | Place) else skip)),
         insertions=(*recipe.insertions, *insertions),
     ).mapped(lambda each: (named_pass(each.name, own) or each) if isinstance(each, Absent) else each)
+    placed = {each.name for each in (*recipe.passes, *foreign(recipe.passes))}
+    unplaced = [tool for tool in tools if placed.isdisjoint(each.name for each in (tool, *foreign([tool])))]
     if not recipe.rule_sets:
-        recipe = recipe.with_stages(surrounded(recipe.stages, own))
+        recipe = recipe.with_stages(surrounded(recipe.stages, [each for each in own if isinstance(each, UserRules)]))
+    recipe = recipe.with_stages([*unplaced, *recipe.stages])
     if recipe.off and not recipe.passes:
         raise PassError(f"{recipe} only switches off; say what is to run, as in default,{recipe}")
     return Run(recipe.load(), recipe) if inputs is None else _run_that_holds_on(inputs, recipe)
@@ -213,15 +221,26 @@ def _brought(
         raise ModelError("a run holds a model for each step; give its .result, its .start or its .module_at(step)")
     pipeline, loading = None, loading or {}
     if not isinstance(model, str | os.PathLike):
-        source = Source(model, loading=loading)
+        source = Source(model if isinstance(model, Module) else _as_proto(model), loading=loading)
     elif (name := os.fspath(model)).startswith(EXAMPLE):
         source, pipeline = _example(name.removeprefix(EXAMPLE))
     elif name.lower().endswith(SAVED_RUN):
         saved = Run.open(name)
         return saved.recipe, saved
+    elif os.path.isdir(name):
+        from passlens.engine.debug.recording.dumps import open_dumps
+
+        first, dumps = open_dumps(Path(name))
+        return Recipe(Source(first, Path(os.path.abspath(name)).name, name, first.absolute(), loading), (dumps,)), None
     else:
         source = Source(Path(name), Path(name).name, name, Path(os.path.abspath(name)), loading, stamp=stamp_of(name))
     return Recipe(source, tuple(as_passes(pipeline or otherwise)) if otherwise else ()), None
+
+
+def _as_proto(model: Any) -> ModelProto:
+    from passlens.engine.debug.recording.libraries import as_proto
+
+    return as_proto(model)
 
 
 def _example(name: str) -> tuple[Source, str | None]:

@@ -82,7 +82,8 @@ def source_file(path: Path) -> SourceFile | None:
 
 def current_file(module: Module) -> Path | None:
     """The file that a module was read from, provided that neither has changed since."""
-    return module.file.path if module.file and source_file(module.file.path) == module.file else None
+    file = module.file
+    return file.path if file and source_file(file.path) == file._replace(owner=None) else None
 
 
 @contextmanager

@@ -44,6 +44,8 @@ class SourceFile(NamedTuple):
 
     path: Path
     stamp: tuple[int, ...]
+    #: For a temporary file, the object whose end removes it.
+    owner: object = None
 
 
 class CommitObserver(Protocol):
@@ -192,6 +194,7 @@ class Module:
         for id, node in nodes.items():
             self.put(id, node)
         self.functions, self.info, self.next_id = header
+        self.file = None
 
     def __repr__(self) -> str:
         return f"<Module of {self.call_count} nodes>"

@@ -133,6 +133,7 @@ class Transaction(Builder):
             module.header,
         )
         module.commits += 1
+        module.file = None
         if recorder is not None:
             recorder.record(rewrite)
         return rewrite

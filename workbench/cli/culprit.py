@@ -42,7 +42,7 @@ repro_option = click.option(
 @as_json
 def command(request: ModelRequest, repro: Path | None, checking: VerifyOptions, as_json: bool) -> None:
     """Find the first rewrite that changes the results. Without --inputs, it uses seeded random inputs."""
-    run = request.run("default")
+    run = request.run("default", keep_crashed=True)
     with progress_bar() as report:
         finding = run.culprit(request.inputs, partial(report, "Checking"), **checking)
     reproducer = finding.reproducer(repro) if finding and repro else None

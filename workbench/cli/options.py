@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from passlens.engine.errors import PasslensError
+from passlens.engine.errors import PasslensError, ToolCrash
 from passlens.workbench.cli.plugins import ListingOption, runner_names, target_names
 from passlens.workbench.cli.progress import progress_bar
 from passlens.workbench.cli.terminal import tell_warning
@@ -68,9 +69,17 @@ class ModelRequest(NamedTuple):
         return run
 
     def run(
-        self, otherwise: str, opset: int | None = None, keep_faults: bool = False, output: Path | None = None
+        self,
+        otherwise: str,
+        opset: int | None = None,
+        keep_faults: bool = False,
+        output: Path | None = None,
+        keep_crashed: bool = False,
     ) -> Run:
-        """Load the model and run its pipeline, which is `otherwise` unless the user or the model names one."""
+        """Load the model and run its pipeline, which is `otherwise` unless the user or the model names one.
+
+        With `keep_crashed`, a run in which another tool crashed is returned, with its `error` and the steps before it.
+        """
         from passlens.engine.debug.sources import open_run
         from passlens.engine.formats import format_to_write
         from passlens.engine.formats.signatures import left_out
@@ -81,7 +90,8 @@ class ModelRequest(NamedTuple):
             run = open_run(otherwise=otherwise, output=output, keep_faults=keep_faults, **options)
             if output:  # before the work, but after the rule files, which may add a format
                 format_to_write(output)
-            run.execute(lambda run: report(run.passes[-1].name, len(run), None))
+            with suppress(ToolCrash) if keep_crashed else nullcontext():
+                run.execute(lambda run: report(run.passes[-1].name, len(run), None))
         if self.signature is None and (note := left_out(run.start)):
             tell_warning(note)
         for place in run.unreached:

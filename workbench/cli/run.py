@@ -14,9 +14,11 @@ from passlens.engine.debug.explaining.equal_sizes import assumed_equal
 from passlens.engine.debug.recording.pipelines import has_user_rules
 from passlens.engine.debug.run import Run, VerifyOptions
 from passlens.engine.debug.sources import SAVED_RUN
+from passlens.engine.errors import ToolCrash
 from passlens.engine.formats.onnx_target import ONNX
 from passlens.engine.rewrite import LOSSY
 from passlens.engine.targets import TARGETS
+from passlens.workbench.cli import NOT_CHECKED
 from passlens.workbench.cli.options import OUTPUT, ModelRequest, as_json, checking_options, model_options
 from passlens.workbench.cli.plugins import ListingOption
 from passlens.workbench.cli.progress import progress_bar
@@ -63,7 +65,7 @@ def command(
     """Run a pipeline and say what it changed. Without -p, the pipeline is `default`."""
     if output and output.suffix.lower() == SAVED_RUN and not save:
         output, save = None, output
-    run = request.run("default", opset, output=output)
+    run = request.run("default", opset, output=output, keep_crashed=True)
     if save:
         run.save(save)
     finding = None
@@ -72,7 +74,8 @@ def command(
         with progress_bar() as report:
             finding = run.culprit(request.inputs, partial(report, "Verifying"), **checking | {"exported": output})
     verdict = None if finding is None else finding.verdict
-    is_accepted = verdict is None or verdict.holds
+    crashed = isinstance(run.error, ToolCrash)
+    is_accepted = not crashed and (verdict is None or verdict.holds)
     if output and is_accepted:
         formats.save(run.result, output)
     if not as_json:
@@ -85,7 +88,9 @@ def command(
         target = formats.format_of(output).target if output else ONNX
         for obstacle in (TARGETS.named(request.target) if request.target else target).obstacles(run.result):
             tell_warning(obstacle)
-    if verdict is not None and not is_accepted:
+    if crashed:
+        tell_error(_crash_message(run, output))
+    elif verdict is not None and not is_accepted:
         tell_error(_failure_message(run, verdict, output))
     if as_json:
         checked = (
@@ -93,6 +98,13 @@ def command(
         )
         echo_json(_as_json(run) | checked, verdict.warnings if verdict else ())
     exit_by(verdict)
+    if crashed:
+        raise click.exceptions.Exit(NOT_CHECKED)
+
+
+def _crash_message(run: Run, output: Path | None) -> str:
+    unwritten = f"; {output} was not written" if output else ""
+    return f"the run ended after step {len(run):,}, in {run.error}{unwritten}"
 
 
 def _failure_message(run: Run, verdict: Verdict, output: Path | None) -> str:

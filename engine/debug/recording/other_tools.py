@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
+import copy
 import importlib
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from passlens.engine.debug.comparing.matching import Matching
-from passlens.engine.errors import PassError
+from passlens.engine.debug.recording.source import REQUESTED
+from passlens.engine.debug.recording.tool_files import proto_of, read_result, temporary_file
+from passlens.engine.errors import ModelError, PassError, PasslensError, ToolCrash
 from passlens.engine.ir import Const, Module, Transaction, TupleType, sizes, types
 from passlens.engine.ir.garbage_collection import PAUSE
-from passlens.engine.rewrite import ROUNDING, Pass
+from passlens.engine.rewrite import ROUNDING, Pass, Sequential
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
 Optimiser: TypeAlias = Callable[["ModelProto"], Any]
 
+_EACH = "each"
+_FOLDING = "fold_constants"
 _ORT_LEVELS = {"ort-basic": "ORT_ENABLE_BASIC", "ort-extended": "ORT_ENABLE_EXTENDED", "ort-all": "ORT_ENABLE_ALL"}
 
 
@@ -30,12 +35,24 @@ class Replacement(Pass):
     fidelity = ROUNDING
     inferred = True
 
-    def __init__(self, make: Callable[[Module], Module], name: str) -> None:
-        vars(self).update(make=make, name=name)
+    def __init__(self, make: Callable[[Module], Module | None], name: str, is_always_a_step: bool = False) -> None:
+        """`make` gives None to leave the module. `is_always_a_step` asks for a step even if the two read alike."""
+        vars(self).update(make=make, name=name, is_always_a_step=is_always_a_step)
 
     def transform(self, module: Module) -> None:
-        adopt(module, other := vars(self)["make"](module), self.name)
-        module.file = other.file
+        commits, other = module.commits, vars(self)["make"](module)
+        if other is None:
+            return
+        with PAUSE.held():
+            matching = Matching(module, other)
+        if not vars(self)["is_always_a_step"] and matching.is_identity and _signature(module) == _signature(other):
+            module.file = other.file
+            return
+        try:
+            _adopt(module, other, matching, self.name)
+        finally:  # the run may stop at this step, or skip it
+            if module.commits != commits:
+                module.file = other.file
 
     def __str__(self) -> str:
         return self.name
@@ -48,7 +65,29 @@ class OtherTool(Replacement):
     """
 
     def __init__(self, optimise: Optimiser, name: str = "") -> None:
-        super().__init__(partial(_through_onnx, optimise), name or getattr(optimise, "__name__", "function"))
+        name = name or getattr(optimise, "__name__", "function")
+        super().__init__(partial(_through_onnx, optimise), name, is_always_a_step=True)
+        vars(self).update(optimise=optimise)
+
+    def result_for(self, proto: ModelProto) -> ModelProto:
+        """What the tool returns for a model, which stays as it is. Raises a ToolCrash."""
+        return _result(vars(self)["optimise"], proto)
+
+
+class ToolPipeline(Sequential):
+    """Several passes of other tools under one name. Each makes a step of its own."""
+
+    fidelity = ROUNDING
+    inferred = True
+    #: The Python file that they came from.
+    path: ClassVar[Path | None]
+
+    def __init__(self, passes: Sequence[Pass], name: str, path: Path | None = None) -> None:
+        super().__init__(passes, name)
+        vars(self).update(path=path)
+
+    def __str__(self) -> str:
+        return self.name
 
 
 class _NamedTool(OtherTool):
@@ -61,24 +100,34 @@ class _NamedTool(OtherTool):
         return hash(self.name)
 
 
-def _through_onnx(optimise: Optimiser, module: Module) -> Module:
+def _through_onnx(optimise: Optimiser, module: Module) -> Module | None:
+    given = proto_of(module, REQUESTED.get().weights_folder)
+    if (result := _result(optimise, given)) == given:
+        return None
+    try:
+        return read_result(temporary_file(result))
+    except ModelError as error:
+        raise ToolCrash(f"its result is not a valid model: {error}") from error
+
+
+def _result(optimise: Optimiser, given: ModelProto) -> ModelProto:
     from onnx import ModelProto
 
-    from passlens.engine.formats.onnx import from_proto, to_proto
-
-    proto = to_proto(module)
-    result = optimise(proto)
+    proto = copy.deepcopy(given)
+    try:
+        result = optimise(proto)
+    except (PasslensError, MemoryError):
+        raise
+    except (Exception, SystemExit) as error:
+        raise ToolCrash(f"it raised {type(error).__name__}: {error}") from error
     if result is not None and not isinstance(result, ModelProto):
         raise PassError(f"it returned a {type(result).__name__}, not a ModelProto")
-    return from_proto(proto if result is None else result)
+    return proto if result is None else result
 
 
 @PAUSE.held()
-def adopt(module: Module, other: Module, rule: str) -> None:
+def _adopt(module: Module, other: Module, matching: Matching, rule: str) -> None:
     """Make `module` the program that `other` is, in one transaction that says which node seems to be which."""
-    matching = Matching(module, other)
-    if matching.is_identity and _signature(module) == _signature(other):
-        return
     b, offset = Transaction(module, rule), module.next_id
     # Unknown sizes are named for ids, which shift. Those of the inputs keep the names that the run knows them by.
     unknowns = {s for node in other.nodes.values() for s in types.symbols_in(node.type) if s.kind == "unknown"}
@@ -109,7 +158,7 @@ def _signature(module: Module) -> object:
     return inputs, [output.name for output in module.info.outputs], module.info.opset
 
 
-def find_optimiser(name: str) -> OtherTool:
+def find_optimiser(name: str) -> Pass:
     """Another tool by the name that it has in a pipeline. It is imported when it runs."""
     tool, _, option = name.lower().replace(".", ":").partition(":")
     tool = tool.replace("_", "-")
@@ -120,10 +169,13 @@ def find_optimiser(name: str) -> OtherTool:
         "onnxoptimizer": partial(_onnxoptimizer, option),
         **{spelling: partial(_onnxruntime, level) for spelling, level in _ORT_LEVELS.items()},
     }
+    if option == _EACH and tool in _OPENED:
+        return ToolPipeline(_OPENED[tool](), f"{tool}:{_EACH}")
+    if tool == "onnxsim" and option:
+        return _NamedTool(partial(_onnxsim, option), f"{tool}:{option}")
     if tool not in tools or (option and tool != "onnxoptimizer"):
-        raise PassError(
-            f"there is no optimiser called {name[:80]}; there are {', '.join(tools)} and onnxoptimizer:PASS"
-        )
+        known = f"{', '.join(tools)}; onnxsim and onnxoptimizer take :PASS or :each"
+        raise PassError(f"there is no optimiser called {name[:80]}; there are {known}")
     return _NamedTool(tools[tool], f"{tool}:{option}" if option else tool)
 
 
@@ -141,6 +193,34 @@ def _onnxoptimizer(only: str, proto: ModelProto) -> ModelProto:
     if only and only not in tool.get_available_passes():
         raise PassError(f"there is no such pass; it has {', '.join(tool.get_available_passes())}")
     return tool.optimize(proto, [only] if only else None)
+
+
+def _onnxoptimizer_passes() -> list[Pass]:
+    names = _imported("onnxoptimizer").get_fuse_and_elimination_passes()
+    return [find_optimiser(f"onnxoptimizer:{name}") for name in names]
+
+
+def _onnxsim(only: str, proto: ModelProto) -> ModelProto:
+    """One of onnxsim's optimisers, or its constant folding."""
+    tool, names = _imported("onnxsim"), _onnxsim_optimisers()
+    if only == _FOLDING:
+        return tool.simplify(proto, perform_optimization=False)[0]
+    if only not in names:
+        raise PassError(f"there is no such pass; it has {', '.join([_FOLDING, *names])}")
+    others = [name for name in names if name != only]
+    return tool.simplify(proto, skipped_optimizers=others, skip_constant_folding=True)[0]
+
+
+def _onnxsim_optimisers() -> list[str]:
+    return _imported("onnxsim.onnx_simplifier").C._list_optimizers()  # as its --list-default-optimizers does
+
+
+def _onnxsim_passes() -> list[Pass]:
+    return [find_optimiser(f"onnxsim:{name}") for name in (_FOLDING, *_onnxsim_optimisers(), _FOLDING)]
+
+
+#: The tools that `TOOL:each` opens into their own passes.
+_OPENED = {"onnxoptimizer": _onnxoptimizer_passes, "onnxsim": _onnxsim_passes}
 
 
 def _onnxruntime(level: str, proto: ModelProto) -> ModelProto:

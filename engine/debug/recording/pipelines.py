@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, TypeAlias
 
+from passlens.engine.debug.recording.source import stamp_of
 from passlens.engine.debug.recording.stages import StopAfter
-from passlens.engine.debug.recording.user_rules import UserRules, load_rules
+from passlens.engine.debug.recording.user_rules import UserRules, load_rules, rules_in, run_python_file
 from passlens.engine.errors import PassError
 from passlens.engine.passes import find_pass, parse_pipeline
-from passlens.engine.rewrite import Pass, Pipeline, Rule
+from passlens.engine.rewrite import Group, Pass, Pipeline, Rule
 
 Member: TypeAlias = str | Pass | type[Pass] | Rule | Callable[[Any], Any]
 PipelineLike: TypeAlias = Member | Sequence[Member]
@@ -60,6 +62,28 @@ def as_rule_sets(rules: RuleSetsLike | None) -> list[UserRules]:
     return [as_rules(rules)]  # type: ignore[arg-type]
 
 
+def as_own_passes(rules: RuleSetsLike | None) -> list[Pass]:
+    """As `as_rule_sets`, but a file may hold the passes, rules and functions of other libraries."""
+    given = [rules] if isinstance(rules, str | os.PathLike) else rules
+    if isinstance(given, list | tuple) and all(isinstance(each, str | os.PathLike) for each in given):
+        return [_pass_of_file(path, rule_set_name(number)) for number, path in enumerate(given)]
+    return [*as_rule_sets(rules)]
+
+
+def _pass_of_file(path: str | os.PathLike[str], name: str) -> Pass:
+    file = Path(os.path.abspath(path))
+    stamp, names = stamp_of(file), run_python_file(path)
+    listed = names.get("rules") if isinstance(names.get("rules"), list | tuple) else None
+    has_own = any(isinstance(each, Rule) for each in names.values())
+    if not (all(isinstance(each, Rule) for each in listed) if listed is not None else has_own):
+        from passlens.engine.debug.recording.libraries import tools_in
+        from passlens.engine.debug.recording.other_tools import ToolPipeline
+
+        if tools := as_passes(listed) if listed else tools_in(names):
+            return ToolPipeline(tools, name, file)
+    return UserRules(rules_in(names, file), name, file, stamp)
+
+
 def rule_set_name(number: int, first: str = "rules") -> str:
     return f"{first}{number + 1}" if number else first
 
@@ -79,18 +103,19 @@ def _passes(member: Any, known: Sequence[Pass]) -> Sequence[Pass]:
         return [UserRules([member], member.name)]
     if isinstance(member, type) and issubclass(member, Pass):
         return [member()]
-    if not callable(member):
-        raise PassError(f"{member!r} is not a pass, a rule or a function, so it cannot be in a pipeline")
-    from passlens.engine.debug.recording.other_tools import OtherTool
+    from passlens.engine.debug.recording.libraries import as_tool
 
-    return [OtherTool(member)]
+    if (tool := as_tool(member)) is None:
+        raise PassError(f"{member!r} is not a pass, a rule or a function, so it cannot be in a pipeline")
+    return [tool]
 
 
 def named_pass(name: str, known: Sequence[Pass]) -> Pass | None:
     """The one of these passes that has this name, or else a rule of theirs, as `rule` or `rules2.rule`."""
     sets = (each for each in known if isinstance(each, UserRules))
     alone = (rules.alone(name.removeprefix(f"{rules.name}.")) for rules in sets)
-    return next((each for each in known if each.name == name), None) or next(filter(None, alone), None)
+    inner = (leaf for each in known if isinstance(each, Group) and each.inferred for leaf in each.leaves())
+    return next((each for each in (*known, *inner) if each.name == name), None) or next(filter(None, alone), None)
 
 
 def _find(name: str, known: Sequence[Pass]) -> type[Pass] | Pass:

@@ -9,10 +9,12 @@ from dataclasses import dataclass, field
 
 from passlens.engine.debug.recording.places import Place, Places
 from passlens.engine.debug.recording.recipe import Recipe
+from passlens.engine.debug.recording.source import REQUESTED, Requested
 from passlens.engine.debug.recording.stages import Stage, StopAfter, does_work, plan_of
 from passlens.engine.ir import Module, Rewrite
 from passlens.engine.ir.annotations import PRIMITIVE
 from passlens.engine.ir.fused_bodies import KernelBodies
+from passlens.engine.ir.module import SourceFile
 from passlens.engine.passes.lowering import LowerForTarget
 from passlens.engine.rewrite import Fidelity, Group, Instrument, Pass, PassContext, Pipeline
 from passlens.engine.rewrite.context import Interruption
@@ -34,6 +36,8 @@ class PassRecord:
     insertion: int | None = None
     #: The level and the config under which it ran. A saved run does not keep them.
     context: PassContext | None = field(default=None, compare=False, repr=False)
+    #: For another tool's pass, the file that it returned. A saved run does not keep it.
+    file: SourceFile | None = field(default=None, compare=False, repr=False)
 
     @property
     def name(self) -> str:
@@ -98,12 +102,17 @@ class Recorder(Instrument):
         """Run the stages from the one at position `first`."""
         self._nodes, module.recorder = module.call_count, self
         self._has_kernels = bool(KernelBodies(module.nodes.values()))
+        recipe, source = self._recipe, self._recipe.source
+        token = REQUESTED.set(
+            Requested(recipe.dims, recipe.shapes, recipe.opset, source.unequal, source.weights_folder)
+        )
         try:
             with self._context.changed(instruments=(*self._context.instruments, self)), aiming_at(self._recipe.target):
                 self._context = PassContext.current()
                 self._run_stages(module, first)
         finally:
             module.recorder = None
+            REQUESTED.reset(token)
 
     def _run_stages(self, module: Module, first: int) -> None:
         is_stopped = False
@@ -131,6 +140,7 @@ class Recorder(Instrument):
     def _close_record(self, module: Module) -> None:
         record = self._passes[-1]
         record.seconds = time.perf_counter() - self._began
+        record.file = module.file if record.steps else None
         if record.steps and (self._has_kernels or any(map(_makes_kernel, self._trace[record.start :]))):
             # Whether a node counts then depends on where it lies, which a rewrite alone does not tell.
             self._has_kernels = True

@@ -20,10 +20,11 @@ from passlens.engine.debug.recording.recorder import PassRecord, Recorder
 from passlens.engine.debug.recording.source import Source
 from passlens.engine.debug.recording.stages import Insertion, StopAfter, foreign, plan_of
 from passlens.engine.driver import Outcome
-from passlens.engine.errors import Cancelled, PassError, PasslensError
+from passlens.engine.errors import Cancelled, PassError, PasslensError, ToolCrash
 from passlens.engine.ir import Cursor, Module, Rewrite
 from passlens.engine.ir.conditions import Condition, checklist, distinct
 from passlens.engine.ir.garbage_collection import PAUSE
+from passlens.engine.ir.module import SourceFile
 from passlens.engine.rewrite import Pipeline
 from passlens.engine.rewrite.rule import Decision
 from passlens.engine.targets import aiming_at
@@ -43,6 +44,11 @@ class Recording:
         """`start` is what the recipe loads. A pipeline stands for the recipe that runs it on `start`."""
         self.start = start
         self.recipe = recipe if isinstance(recipe, Recipe) else Recipe(Source(start), tuple(recipe.passes))
+        model = self.recipe.source.model
+        if not (start.file or isinstance(model, Module | os.PathLike)) and any(p.inferred for p in self.recipe.passes):
+            from passlens.engine.debug.recording.tool_files import temporary_file
+
+            start.file = None if self.recipe.source.weights_folder else temporary_file(model)
         self.trace: list[Rewrite] = []
         self.passes: list[PassRecord] = []
         #: The last good module, once the run has ended.
@@ -81,6 +87,7 @@ class Recording:
         if self.ended:
             return self
         module, recipe = self.cursor().seek(len(self)), self.recipe
+        module.file = self.file_at(len(self))
         recorder = Recorder(recipe, self.start, self.trace, self.passes, lambda: watch(self) if watch else None)
         # Our passes leave the collector next to nothing, but a user's code may leave it arrays.
         is_ours = not any(foreign(recipe.passes))
@@ -92,7 +99,10 @@ class Recording:
             raise
         except Exception as error:
             where = f"{self.passes[-1].name}: " if self.passes else ""
-            self.error = PassError(f"{where}{error if isinstance(error, PasslensError) else repr(error)}")
+            kind = ToolCrash if isinstance(error, ToolCrash) else PassError
+            self.error = kind(f"{where}{error if isinstance(error, PasslensError) else repr(error)}")
+            if isinstance(self.error, ToolCrash):
+                self.error.run = self
             raise self.error from error
         finally:
             self.result, self.ended = module, True
@@ -144,7 +154,13 @@ class Recording:
         visited, module = self._visited
         cursor = Cursor(module, self.trace, visited) if abs(step - visited) < step else self.cursor()
         self._visited = step, cursor.seek(step)
-        return cursor.module.copy()
+        module = cursor.module.copy()
+        module.file = self.file_at(step)
+        return module
+
+    def file_at(self, step: int) -> SourceFile | None:
+        """The file of which the module at `step` is a reading: the input, or what another tool returned."""
+        return self.pass_at(step).file if step else self.start.file
 
     def _check(self, step: int) -> None:
         if not 0 <= step <= len(self):
@@ -286,6 +302,7 @@ class Step:
     def after(self) -> Module:
         module = self.before.copy()
         module.redo(self.rewrite)
+        module.file = self.record.file
         return module
 
     @cached_property

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from passlens.engine import formats
 from passlens.engine.errors import ModelError
@@ -18,6 +19,20 @@ if TYPE_CHECKING:
 SAVED_RUN = ".plrun"
 #: A file's time of change, and its size.
 Stamp: TypeAlias = tuple[int, int]
+
+
+class Requested(NamedTuple):
+    """What the user asked of a model as it was loaded. It holds for each model that another tool returns, too."""
+
+    dims: Mapping[str, int]
+    shapes: Mapping[str, tuple[int, ...]]
+    opset: int | None = None
+    unequal: frozenset[str] = frozenset()
+    weights_folder: Path | None = None
+
+
+#: That of the run that this thread is executing.
+REQUESTED = ContextVar("requested", default=Requested({}, {}))  # noqa: B039 (it is never changed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +69,10 @@ class Source:
         """Whether a command line can read the same model."""
         is_plain = not (self.loading.get("weights_folder") or self.loading.get("without_weights"))
         return self.name is not None and not self.is_stale and is_plain and bool(self.feeds or not self.unequal)
+
+    @property
+    def weights_folder(self) -> Path | None:
+        return Path(folder) if (folder := self.loading.get("weights_folder")) else None
 
     def load(self, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]], opset: int | None) -> Module:
         dims = {name: size for name, size in dims.items() if self.fixed.get(name) != size}

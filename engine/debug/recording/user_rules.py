@@ -101,7 +101,7 @@ def load_rules(path: str | os.PathLike[str]) -> UserRules:
     """Run a Python file and take its rules: those in its list `rules` if it has one, or else all that it defines."""
     file = Path(os.path.abspath(path))
     stamp = stamp_of(file)
-    return UserRules(_rules_in(run_python_file(path), file), path=file, stamp=stamp)
+    return UserRules(rules_in(run_python_file(path), file), path=file, stamp=stamp)
 
 
 def run_python_file(path: str | os.PathLike[str], holding: str = "rules") -> dict[str, Any]:
@@ -125,7 +125,7 @@ def run_python_file(path: str | os.PathLike[str], holding: str = "rules") -> dic
     return vars(scope)
 
 
-def _rules_in(names: dict[str, Any], file: Path) -> Sequence[Rule]:
+def rules_in(names: dict[str, Any], file: Path) -> Sequence[Rule]:
     listed = names.get("rules")
     if isinstance(listed, list | tuple) and all(isinstance(each, Rule) for each in listed):
         return listed

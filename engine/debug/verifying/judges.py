@@ -131,7 +131,7 @@ class FileJudge(ExitStack):
             self.release()
             self.modules.release()
             try:
-                self._loaded = runner.load(self._file(module, runner, None if step == INPUT else self._written))
+                self._loaded = runner.load(self._file(module, runner, self._ending_at(step)))
             except LoadError as error:
                 self._loaded = error
             self._step = step
@@ -152,6 +152,11 @@ class FileJudge(ExitStack):
     def __exit__(self, *details: Any) -> None:
         self._step = self._loaded = None
         super().__exit__(*details)
+
+    def _ending_at(self, step: int) -> str | None:
+        """How a step is written. The input is run as it is, and so is what a tool returned on the way to the result."""
+        is_as_given = step == INPUT or (0 < step < len(self._run) and self._run.file_at(step))
+        return None if is_as_given else self._written
 
     def _file(self, module: Module, runner: Runner, written: str | None) -> Path:
         folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="passlens-")))

@@ -113,10 +113,27 @@ def _rewrites(
         trials = sorted(trials, key=lambda trial: not any(trial.feed is feed for feed in shown))
         for_all = 1 if is_ours and is_large and not is_doubted else _MOST_FEEDS_PER_REWRITE
         verdicts = check_rewrites(trials, progress, for_all)
+        _judge_returned_files(trial_set.by_judge[0], verdicts)
     for step in (step for step in run if step.record.inferred and verdicts[step.number].holds):
         verdicts[step.number] = worst_of((verdicts[step.number], beyond_outputs(trials, step)))
         verdicts.evidence.setdefault(step.number, Evidence(trials[0]))
     return verdicts
+
+
+def _judge_returned_files(trials: Sequence[Trial], verdicts: RewriteVerdicts) -> None:
+    """Run what each of another tool's passes really returned. The executor has seen only passlens's reading of it."""
+    run = trials[0].run
+    if trials[0].judge.runners[1] is EXECUTOR:
+        return
+    trials = trials[:_MOST_FEEDS_PER_REWRITE]
+    for step in (step for step in range(1, len(run) + 1) if run.file_at(step) and not verdicts[step].differs):
+        pair = step - 1 or INPUT, step
+        for each, trial in product(pair, trials):  # a step is loaded once for all feeds
+            trial.outputs(each)
+        outcomes = [trial.between(*pair) for trial in trials]
+        if (verdict := over_feeds(outcomes)).differs or not verdicts[step].holds:
+            witness = next((trial for trial, own in zip(trials, outcomes, strict=True) if own.differs), trials[0])
+            verdicts[step], verdicts.evidence[step] = verdict, Evidence(witness)
 
 
 def _less_what_is_unchecked(run: Recording, verdict: Verdict, verdicts: RewriteVerdicts) -> Verdict:
