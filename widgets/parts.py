@@ -36,6 +36,7 @@ def view(session: Session) -> dict[str, Any]:
         "caption": session.moment.caption if session.moment else "",
         "heats": HEATS,
         "heat": session.heat.kind,
+        "hidden": sorted(session.display.hidden),
         "pinned": session.display.pinned,
     }
 

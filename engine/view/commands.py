@@ -34,7 +34,7 @@ from passlens.engine.view.control import (
 from passlens.engine.view.control.opening import Opening
 from passlens.engine.view.control.resuming import Restoring
 from passlens.engine.view.events import Action, Notice, Request
-from passlens.engine.view.models.display import MODES
+from passlens.engine.view.models.display import MODES, PANELS
 from passlens.engine.view.models.heat import HEATS
 from passlens.engine.view.scene import Region
 from passlens.engine.view.steps.picks import Pick, Probe
@@ -176,6 +176,16 @@ def _mode(mode: str, number: int) -> Command[str]:
     return _plain(f"view_{mode}", lambda s: s.display.set_mode(mode), *labels, checked=lambda s: s.display.mode == mode)
 
 
+def _panel(name: str) -> Command[str]:
+    return _plain(
+        f"panel_{name}",
+        lambda s: s.display.toggle_panel(name),
+        f"Panel: {PANELS[name]}",
+        "View",
+        checked=lambda s: name not in s.display.hidden,
+    )
+
+
 def _heat(kind: str) -> Command[str]:
     name, labels = f"heat_{kind or 'none'}", (f"Heat: {HEATS[kind]}", "View")
     return _plain(
@@ -288,6 +298,9 @@ _ALL: tuple[Command[Any], ...] = (
     _plain("next_change", lambda s: navigation.to_change(s, 1), "Next change", "View", "F7", "]", apart=True),
     _plain("previous_change", lambda s: navigation.to_change(s, -1), "Previous change", "View", "Shift+F7", "["),
     _front_end(Request.FIND, "Search", "View", "Ctrl+F", "/"),
+    _plain("graph_alone", lambda s: s.display.toggle_graph_alone(), "The graph alone", "View", key="z",
+           checked=lambda s: s.display.is_graph_alone, apart=True),
+    *map(_panel, PANELS),
     *map(_heat, HEATS),
     Command("theme", str, _set_theme, "Dark theme", "View", checked=lambda s: s.display.theme.name == "dark",
             needs_model=False, apart=True),
@@ -315,6 +328,7 @@ _ALL: tuple[Command[Any], ...] = (
     Command("toggle", str, lambda s, key: s.canvas.toggle(int(key) if key.isdecimal() else key)),
     Command("zoom_to", int, lambda s, position: s.canvas.zoom_to(position)),
     Command("tab", str, lambda s, tab: s.inspector.show(tab)),
+    Command("unfold", int, lambda s, start: s.text.unfold(start)),
     Command("chart", str, lambda s, tab: s.display.show_chart(tab)),
     _plain("measure_peaks", lambda s: s.findings.measure_peaks()),
     Command("search", str, navigation.search),

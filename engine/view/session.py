@@ -82,6 +82,7 @@ class Session(Evented):
         self.passes: PassList = self._heard(PassList(jobs, document, playhead, self.findings, self.breakpoints))
         self.inspector: Inspector = self._heard(Inspector(jobs, messages, self.subject))
         self.inspector.changed.connect(self._tell_values)
+        self.inspector.asked.connect(self.display.show_inspector)
         #: The last attempt to open a model, which may have failed.
         self.attempt: Opening | None = None
         #: Where it is kept how the user left each model, if anywhere; and what the open model was restored from.

@@ -39,6 +39,8 @@ _ROLES = {
     "warning": ("#8F5A00", "#F0B849"),
     "bad": ("#C42600", "#FF8A66"),
     "alarm": ("#FDEBE5", "#40221A"),
+    "added-word": ("#B3D0FA", "#2F548A"),
+    "removed-word": ("#F9C3B1", "#7A3A26"),
     "caution": ("#FCF0D2", "#3D3015"),
     "hit": ("#B87400", "#FFD24D"),
     "peak": ("#C2187A", "#FF7AC2"),

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, takewhile
 from string import digits
 from typing import Any
@@ -198,7 +197,7 @@ def elide(text: str, width: float, size: float = 12) -> str:
     room = width / size - _EMS["…"]
     head = _fitting(text, room * 0.4)
     tail = _fitting(reversed(text), room * 0.6)
-    return f"{_whole_parts(text[: head + 1][::-1])[::-1]}…{_whole_parts(text[-tail - 1 :])}"
+    return f"{whole_parts(text[: head + 1][::-1])[::-1]}…{whole_parts(text[-tail - 1 :])}"
 
 
 def elide_start(text: str, width: float, size: float = 12) -> str:
@@ -206,10 +205,10 @@ def elide_start(text: str, width: float, size: float = 12) -> str:
     text = printable(text[-int(width / size * 5) :])
     if text_width(text, size) <= width:
         return text
-    return "…" + _whole_parts(text[-_fitting(reversed(text), width / size - _EMS["…"]) - 1 :])
+    return "…" + whole_parts(text[-_fitting(reversed(text), width / size - _EMS["…"]) - 1 :])
 
 
-def _whole_parts(end: str) -> str:
+def whole_parts(end: str) -> str:
     """The end of a name, less its first letter and the rest of a part that is cut, unless little would be left."""
     for separators in _SEPARATORS:
         first = next((at for at, letter in enumerate(end) if letter in separators), len(end))
@@ -225,13 +224,6 @@ def without_shared_parts(paths: Sequence[str]) -> list[str]:
         while len(split) > 1 and min(map(len, split)) > 1 and len({parts[end] for parts in split}) == 1:
             split = [parts[:-1] if end else parts[1:] for parts in split]
     return ["/".join(parts) for parts in split]
-
-
-def distinct_ends(paths: Collection[str]) -> dict[str, str]:
-    """Each path by its last two parts, or as many more as set it apart."""
-    ends = {path: ["/".join(path.split("/")[-parts:]) for parts in range(2, min(path.count("/"), 9))] for path in paths}
-    shared = Counter(end for each in ends.values() for end in each)
-    return {path: next((f"…/{end}" for end in each if shared[end] == 1), path) for path, each in ends.items()}
 
 
 def _fitting(letters: Iterable[str], ems: float) -> int:

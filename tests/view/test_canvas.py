@@ -117,13 +117,6 @@ def test_heat_puts_its_figure_on_the_cards(opened, kind, unit):
     assert any(unit in text for text in set(texts(session.play(f"heat_{kind}").canvas.scene())) - plain)
 
 
-def test_the_text_view_is_a_unified_diff(opened):
-    lines = opened(layers(3), step=2).play("view_text").text.lines
-    changed = [(line.text[0], line.text.split("= ")[1].partition("(")[0]) for line in lines if line.text[0] in "+-"]
-    assert sorted(changed) == [("+", "Tanh"), ("-", "Identity"), ("-", "Tanh")]
-    assert "unchanged lines" in lines[0].text
-
-
 @pytest.mark.parametrize(
     ("query", "names"),
     [

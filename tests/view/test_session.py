@@ -296,17 +296,6 @@ def test_a_model_with_bound_sizes_is_compared_with_one_that_has_them_bound_or_op
     assert (session.length, session.run.result.inputs[0].shape[0]) == (1, 2)
 
 
-def test_the_text_view_cuts_long_names_to_what_tells_them_apart(opened):
-    names = [f"/net/encoder/layers.{layer}/mlp/Relu" for layer in (0, 1)]
-    model = f"""fn main(%x: f32[2]) {{
-      %"{names[0]}_output_0" = Relu(%x) <name="{names[0]}">
-      %"{names[1]}_output_0" = Relu(%"{names[0]}_output_0") <name="other">
-      Exp(%"{names[1]}_output_0") }}"""
-    lines = [line.text.strip() for line in opened(parse(model), "none").play("view_text").text.lines]
-    assert '%"…/layers.0/mlp/Relu_output_0": f32[2] = Relu(%x)' in lines
-    assert any(line.endswith('Relu(%"…/layers.0/mlp/Relu_output_0") <name="other">') for line in lines)
-
-
 def test_a_regular_expression_is_stopped_only_if_it_takes_too_long(opened, monkeypatch):
     monkeypatch.setattr("passlens.engine.view.steps.query._REGEX_SECONDS", 0.2)
     session = opened(parse(f'fn main(%x: f32[2]) {{ Relu(%x) <name="q{"a" * 3000}"> }}'), "none")

@@ -120,8 +120,9 @@ def test_only_what_is_visible_and_new_is_sent():
     assert len(json.dumps(browser.parts)) < 20_000
     browser.send(["drag", "canvas", 0, 0, 0, -300])
     assert list(browser.news) == ["canvas"]
-    text = browser.send(["do", "view_text", ""], ["scroll", 700, 60])["text"]
-    assert text["total"] > 1500 and len(text["lines"]) == 60 and "Tanh(%x699)" in text["lines"][0][0]
+    text = browser.send(["do", "view_text", ""], ["scroll", 700, 60, 100])["text"]
+    assert text["total"] > 1500 and len(text["lines"]) == 60
+    assert "Tanh(%x699)" in "".join(run["text"] for run in text["lines"][0])
 
 
 def test_a_file_is_asked_for_and_not_replaced_unasked():

@@ -85,7 +85,13 @@ def _pipeline(session: Session, step: int) -> Dialog:
         "field": ",".join(map(str, session.run.recipe.stages)),
         "actions": to_json(actions),
         "choices": [
-            {"title": each.name, "label": each.label, "summary": each.summary, "adds": each.spelling}
+            {
+                "title": each.name,
+                "label": each.label,
+                "summary": each.summary,
+                "adds": each.spelling,
+                "heading": each.heading,
+            }
             for each in gallery()
         ],
     }

@@ -31,6 +31,7 @@ class Viewer:
         #: The sizes of the surfaces that can be seen, and the range of lines that the Text view has room for.
         self._sizes: Mapping[str, Sequence[float]] = {}
         self._lines = slice(0, 0)
+        self._columns = 100
         self._stale = _EVERYTHING
         self._sent: dict[str, Any] = {}
         #: Answers to this view alone: a dialog, a menu, a tooltip.
@@ -73,8 +74,8 @@ class Viewer:
                     is_whole = False
                     session.changed.emit(Change.CANVAS)
         if "text" in self._wanted and stale & (Change.TEXT | Change.VIEW) and session.display.mode == "text":
-            lines = session.text.lines
-            shown = [(each.text, each.role, str(each.pick or "")) for each in lines[self._lines]]
+            lines = session.text.rows(self._columns)
+            shown = [to_json(each.runs()) for each in lines[self._lines]]
             made["text"] = {"total": len(lines), "first": self._lines.start, "lines": shown}
         made["drawn"] = session.step if is_whole else None
         news = {name: value for name, value in made.items() if name not in self._sent or value != self._sent[name]}
@@ -95,7 +96,8 @@ class Viewer:
                 self._link.is_being_saved = True
             case "deselect", _:
                 session.do("deselect")
-            case "scroll", (first, count):
+            case "scroll", (first, count, columns):
+                self._columns = columns
                 self._lines = slice(first, first + count)
                 self._stale |= Change.TEXT
             case "hover", (name, x, y):

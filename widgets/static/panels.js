@@ -4,16 +4,25 @@ import { actionButtons, button, fill, h, pageView, tabs } from "./dom.js";
 import { graphView, surfaceView } from "./surface.js";
 
 const CODE_LINE = 18; // pixels, as in the style sheet
+const CODE_MARGIN = 36; // pixels, for the padding and a scroll bar
 
 export function graphPanel(ui) {
   const [modes, caption, extras] = [h(".pl-tabs", { role: "tablist" }), h(".pl-caption.pl-grows"), h(".pl-extras")];
   const drawing = h(".pl-drawing", {}, graphView(ui), surfaceView(ui, "minimap", "Minimap"));
   const text = textView(ui);
+  let wasHidden = [];
   ui.watch("view", (view) => {
     fill(
       modes,
       tabs(view.modes, view.mode, (mode) => ui.do(`view_${mode}`)),
     );
+    const { hidden = [] } = view;
+    for (const name of ["passes", "inspector"]) {
+      const isHidden = hidden.includes(name);
+      if (isHidden !== wasHidden.includes(name)) ui.root.dataset[name] = isHidden ? "closed" : "";
+    }
+    ui.root.classList.toggle("pl-charts-folded", hidden.includes("charts"));
+    wasHidden = hidden;
     caption.textContent = caption.title = view.caption;
     const offerHeats = () => {
       const heats = Object.entries(view.heats);
@@ -37,17 +46,22 @@ function textView(ui) {
   const view = h(".pl-code", { hidden: true, "aria-label": "IR text" }, lines);
   const ask = () => {
     const room = Math.ceil(view.clientHeight / CODE_LINE);
-    if (room) ui.send(["scroll", Math.max(Math.floor(view.scrollTop / CODE_LINE) - room, 0), 3 * room], "scroll");
+    if (!room) return;
+    const pen = document.createElement("canvas").getContext("2d");
+    pen.font = `${getComputedStyle(view).fontSize} ${getComputedStyle(view).fontFamily}`;
+    const columns = Math.floor((view.offsetWidth - CODE_MARGIN) / pen.measureText("0").width);
+    ui.send(["scroll", Math.max(Math.floor(view.scrollTop / CODE_LINE) - room, 0), 3 * room, columns], "scroll");
   };
   view.onscroll = ask;
   ui.observe(view, ask);
   ui.watch("text", ({ total, first, lines: shown }) => {
     lines.style.height = `${total * CODE_LINE}px`;
     lines.style.paddingTop = `${first * CODE_LINE}px`;
-    const line = ([text, role, pick]) => {
-      const onclick = () => pick && getSelection().isCollapsed && ui.do("select", pick);
-      return h("div", { "data-role": role, onclick }, text);
+    const run = ({ text, role = "text", fill: behind = "canvas", action }) => {
+      const onclick = () => action && getSelection().isCollapsed && ui.do(action.command, action.argument);
+      return h("span", { style: `color: var(--pl-${role}); background: var(--pl-${behind})`, onclick }, text);
     };
+    const line = (runs) => h("div", {}, runs.map(run));
     fill(lines, shown.map(line));
   });
   return view;

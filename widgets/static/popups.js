@@ -113,7 +113,14 @@ function chooser(choices, choose) {
         ),
         choice.summary && h(".pl-note", {}, choice.summary),
       );
-    fill(list, listed.map(option));
+    const heading = ({ heading }, at) =>
+      !query.value && heading !== listed[at - 1]?.heading
+        ? [h("div", { role: "presentation", style: "padding: 8px 8px 2px; font-weight: 600; color: var(--pl-accent)" }, heading)]
+        : [];
+    fill(
+      list,
+      listed.flatMap((choice, at) => [...heading(choice, at), option(choice, at)]),
+    );
   };
   query.oninput = () => {
     const words = query.value.toLowerCase().split(/\s+/);
@@ -131,7 +138,7 @@ function chooser(choices, choose) {
     event.preventDefault();
     current = (current + move + listed.length) % listed.length;
     draw();
-    list.children[current].scrollIntoView({ block: "nearest" });
+    list.querySelector("[aria-selected=true]").scrollIntoView({ block: "nearest" });
   };
   draw();
   return [query, list];

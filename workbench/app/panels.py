@@ -5,8 +5,8 @@ from __future__ import annotations
 from functools import partial
 
 from PySide6.QtCore import QPoint, Qt, QUrl
-from PySide6.QtGui import QMouseEvent, QTextBlockFormat, QTextCursor, QTextOption
-from PySide6.QtWidgets import QPlainTextEdit, QStackedWidget, QTextBrowser, QWidget
+from PySide6.QtGui import QTextCursor, QTextOption
+from PySide6.QtWidgets import QStackedWidget, QTextBrowser, QWidget
 
 from passlens.engine.view.commands import graph_menu
 from passlens.engine.view.events import Action, Change
@@ -14,6 +14,7 @@ from passlens.engine.view.models.display import LOG, MODES
 from passlens.engine.view.models.heat import HEATS
 from passlens.engine.view.pages.page import Page, followed, to_html
 from passlens.engine.view.panels import minimap
+from passlens.workbench.app.code_view import CodeView
 from passlens.workbench.app.controls import (
     Buttons,
     Elided,
@@ -24,10 +25,8 @@ from passlens.workbench.app.controls import (
     panel,
     popup_menu,
     row,
-    styled,
 )
 from passlens.workbench.app.link import Link
-from passlens.workbench.app.painting import colour
 from passlens.workbench.app.surface_view import SurfaceView, plain_tip
 
 
@@ -54,9 +53,10 @@ class GraphPanel(QWidget):
         self._pin.setCheckable(True)
         self._pin.setToolTip("Keep the camera where it is while stepping (p)")
         fit = button("Fit", partial(link.do, "fit"), "flat")
-        bar = row(
-            self.modes, self.caption, self._heat, self._pin, fit, grows=self.caption, margins=(4, 0, 6, 0), spacing=2
-        )
+        self._alone = button("", partial(link.do, "graph_alone"), "flat")
+        self._alone.setToolTip("Hide or show the other panels (z)")
+        buttons = self._heat, self._pin, fit, self._alone
+        bar = row(self.modes, self.caption, *buttons, grows=self.caption, margins=(4, 0, 6, 0), spacing=2)
         bar.insertSpacing(1, 12)
         self.setLayout(column(panel(bar, "bar"), self._views, grows=self._views))
         link.watch(Change.VIEW | Change.MOMENT, self._refresh)
@@ -65,6 +65,7 @@ class GraphPanel(QWidget):
         session = self._link.session
         self.modes.show_tabs(MODES, session.display.mode)
         self._views.setCurrentIndex(session.display.mode == "text")
+        self._alone.setText("Restore" if session.display.is_graph_alone else "Expand")
         self._pin.setChecked(session.display.pinned)
         self._heat.setText(f"Heat: {HEATS[session.heat.kind]}" if session.heat.kind else "Heat")
         self.caption.setText(session.moment.caption if session.moment else "")
@@ -77,33 +78,6 @@ class GraphPanel(QWidget):
     def _offer_heats(self) -> None:
         actions = (Action(title, f"heat_{kind or 'none'}") for kind, title in HEATS.items())
         popup_menu(self, self._link, actions, self._heat.mapToGlobal(self._heat.rect().bottomLeft()))
-
-
-class CodeView(QPlainTextEdit):
-    """The Text view. A click on a line selects its node."""
-
-    def __init__(self, link: Link) -> None:
-        super().__init__(readOnly=True, undoRedoEnabled=False, lineWrapMode=QPlainTextEdit.LineWrapMode.NoWrap)
-        styled(self, "code")
-        self._link = link
-        link.watch(Change.TEXT, self._refresh)
-
-    def _refresh(self) -> None:
-        session = self._link.session
-        self.clear()
-        self.setPlainText("\n".join(line.text for line in session.text.lines))
-        for number, line in enumerate(session.text.lines):
-            if line.role:
-                tint = QTextBlockFormat()
-                tint.setBackground(colour(session.display.theme(line.tint)))
-                QTextCursor(self.document().findBlockByNumber(number)).setBlockFormat(tint)
-
-    def mouseReleaseEvent(self, event: QMouseEvent) -> None:
-        super().mouseReleaseEvent(event)
-        lines = self._link.session.text.lines
-        cursor = self.textCursor()
-        if lines and not cursor.hasSelection() and (pick := lines[cursor.blockNumber()].pick):
-            self._link.do("select", pick)
 
 
 class PageView(QTextBrowser):
@@ -165,13 +139,24 @@ class ChartPanel(QWidget):
         self._views = QStackedWidget()
         self._views.addWidget(self.chart)
         self._views.addWidget(self.log)
-        self.setLayout(column(panel(row(self.tabs, None, margins=(4, 0, 0, 0)), "bar"), self._views, grows=self._views))
+        self.tabs.tabBarClicked.connect(self._open_again)
+        self._fold = button("", partial(link.do, "panel_charts"), "flat")
+        bar = panel(row(self.tabs, None, self._fold, margins=(4, 0, 6, 0)), "bar")
+        self.setLayout(column(bar, self._views, grows=self._views))
         link.watch(Change.VIEW | Change.NOTICE | Change.PROGRESS, self._refresh)
+
+    def _open_again(self, number: int) -> None:
+        """A click on the current tab changes no tab, but is to unfold the panel all the same."""
+        if number == self.tabs.currentIndex():
+            self._session.do("chart", self.tabs.names[number])
 
     def _refresh(self) -> None:
         tab = self._session.display.chart_tab
         self.tabs.show_tabs(self._session.charts.tabs, tab)
         self._views.setCurrentIndex(tab == LOG)
+        is_folded = "charts" in self._session.display.hidden
+        self._fold.setText("Show" if is_folded else "Hide")
+        self._views.setVisible(not is_folded)
         if tab == LOG and self._logged != (logged := "\n".join(self._session.messages.log)):
             self._logged = logged
             self.log.setPlainText(logged)

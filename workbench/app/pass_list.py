@@ -8,6 +8,7 @@ from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QPointF, QRect, Q
 from PySide6.QtGui import QContextMenuEvent, QFontMetrics, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QListWidget, QListWidgetItem, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
+from passlens.engine.view import wording
 from passlens.engine.view.arguments import Move
 from passlens.engine.view.pages.page import Tinted
 from passlens.engine.view.panels.pass_list import Row
@@ -169,8 +170,10 @@ class _Delegate(QStyledItemDelegate):
         metrics = QFontMetrics(face)
         number, gap, name = row.title.partition("  ") if row.kind == "step" else ("", "", row.title)
         mode = Qt.TextElideMode.ElideLeft if number else Qt.TextElideMode.ElideRight
-        name = metrics.elidedText(name, mode, line.width() - metrics.horizontalAdvance(number + gap))
-        painter.drawText(line, _CENTRED, number + gap + name)
+        shown = metrics.elidedText(name, mode, line.width() - metrics.horizontalAdvance(number + gap))
+        if number and shown and shown != name:
+            shown = "…" + wording.whole_parts(name[-len(shown) :])
+        painter.drawText(line, _CENTRED, number + gap + shown)
 
     def _spans(self, painter: QPainter, line: QRect, spans: Sequence[Tinted], from_right: bool = False) -> int:
         """Paint spans of text, leave out any that does not fit, and return the x at which they end."""

@@ -13,7 +13,7 @@ from passlens.engine.view.control import editing
 from passlens.engine.view.pages.gallery import Exhibit, gallery, kept_note, members_of
 from passlens.workbench.app.controls import button, code_view, column, label, row, styled
 from passlens.workbench.app.link import Link
-from passlens.workbench.app.painting import colour
+from passlens.workbench.app.painting import colour, font
 from passlens.workbench.app.panels import PageView
 from passlens.workbench.app.surface_view import plain_tip
 
@@ -26,7 +26,8 @@ class PipelineEditor(QDialog):
         self.setWindowTitle("Pipeline")
         self._link = link
         self._step = step
-        self._exhibits: list[Exhibit] = []
+        #: By their rows in the list, which has headings too.
+        self._exhibits: dict[int, Exhibit] = {}
         self.query = QLineEdit(placeholderText="Search the passes", clearButtonEnabled=True)
         self.passes = styled(QListWidget(), "framed")
         self.passes.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
@@ -93,17 +94,24 @@ class PipelineEditor(QDialog):
 
     def _filter(self, query: str) -> None:
         self.passes.clear()
-        self._exhibits = gallery(query)
-        for exhibit in self._exhibits:
+        self._exhibits, heading = {}, ""
+        for exhibit in gallery(query):
+            if not query.strip() and heading != exhibit.heading:
+                heading = exhibit.heading
+                title = QListWidgetItem(heading.upper(), self.passes)
+                title.setFlags(Qt.ItemFlag.NoItemFlags)
+                title.setFont(font(11, bold=True))
+                title.setForeground(colour(self._link.session.display.theme("accent")))
+            self._exhibits[self.passes.count()] = exhibit
             item = QListWidgetItem(exhibit.name + (f"  ·  {exhibit.label}" if exhibit.label else ""), self.passes)
             item.setToolTip(plain_tip(exhibit.summary))
             if exhibit.label == "lossy":
                 item.setForeground(colour(self._link.session.display.theme("warning")))
-        self.passes.setCurrentRow(0)
+        self.passes.setCurrentRow(min(self._exhibits, default=-1))
 
     @property
     def _exhibit(self) -> Exhibit | None:
-        return self._exhibits[self.passes.currentRow()] if self.passes.currentItem() else None
+        return self._exhibits.get(self.passes.currentRow())
 
     def _describe(self) -> None:
         if exhibit := self._exhibit:

@@ -34,6 +34,7 @@ _NAMED_KEYS = {
     Qt.Key.Key_End: "End",
 }
 _KEPT_RECENT = 10
+_LEAST_CHART = 160  # pixels
 _STILL_WRITING = Notice("The window will close once your file is written.", "warning", (Action("Close now", "quit"),))
 
 
@@ -68,6 +69,7 @@ class Window(QMainWindow):
         link.commanded.connect(self.command)
         session.requested.connect(self._serve)
         link.watch(Change.VIEW, self._restyle)
+        link.watch(Change.VIEW, self._hide_panels)
         link.watch(Change.RUN | Change.NOTICE, self._show_screen)
         link.watch(Change.NOTICE, self._close_once_written)
 
@@ -131,6 +133,8 @@ class Window(QMainWindow):
         if settings := self._settings:
             settings.setValue("geometry", self.saveGeometry())
             settings.setValue("dark", self.session.display.theme.name == "dark")
+            self.session.display.show_all_panels()  # so that the sizes of hidden ones are kept
+            self._hide_panels()
             for name, splitter in self._splitters.items() if self.session.document.timeline else ():
                 settings.setValue(name, splitter.saveState())
         self.hide()  # work that cannot be interrupted may take a moment to end
@@ -153,9 +157,16 @@ class Window(QMainWindow):
         self.resize(size)
         heading = panel(row(label("Passes", "strong"), margins=(12, 7, 0, 8)), "bar")
         passes = panel(column(heading, self.passes))
-        left, right, low = max(size.width() // 6, 274), max(size.width() // 5, 300), max(size.height() // 5, 160)
+        left, right, low = (
+            max(size.width() // 6, 274),
+            max(size.width() // 5, 300),
+            max(size.height() // 5, _LEAST_CHART),
+        )
         down = _splitter(Qt.Orientation.Vertical, {self.graph: 540, self.charts: low}, self.graph)
         across = _splitter(Qt.Orientation.Horizontal, {passes: left, down: 800, self.inspector: right}, down)
+        self._side_panels = {"passes": passes, "inspector": self.inspector}
+        #: While the charts are folded, the height to which they go back.
+        self._unfolded_height: int | None = None
         self._splitters = {"across": across, "down": down}
         self._screens = QStackedWidget()
         self._screens.addWidget(across)
@@ -191,6 +202,16 @@ class Window(QMainWindow):
         self._recent_menu.setEnabled(bool(self.recent))
         for path in self.recent:
             self._recent_menu.addAction(literal(wording.elide(path, 600)), partial(self.command, "open", path))
+
+    def _hide_panels(self) -> None:
+        hidden, down = self.session.display.hidden, self._splitters["down"]
+        for name, side_panel in self._side_panels.items():
+            side_panel.setVisible(name not in hidden)
+        if (is_folded := "charts" in hidden) != (self._unfolded_height is not None):
+            strip = self.charts.tabs.sizeHint().height()
+            height = strip if is_folded else max(self._unfolded_height or 0, _LEAST_CHART)
+            self._unfolded_height = down.sizes()[1] if is_folded else None
+            down.setSizes([down.height() - height, height])
 
     def _restyle(self) -> None:
         if self.session.display.theme is not self._theme:

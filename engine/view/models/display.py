@@ -12,6 +12,8 @@ from passlens.engine.view.theme import LIGHT, Theme
 MODES = {"graph": "Graph", "split": "Split", "overlay": "Overlay", "text": "Text"}
 #: The tab after the charts, which front ends fill with the lines of the log.
 LOG = "log"
+#: The panels that can be hidden, with their titles.
+PANELS = {"passes": "Passes", "inspector": "Inspector", "charts": "Charts"}
 
 
 class Display(Evented):
@@ -23,6 +25,10 @@ class Display(Evented):
         self.mode, self.pinned = "split", False
         #: Whether the post-dominator tree is drawn over the graph.
         self.shows_dominators = False
+        #: The panels that are out of the way. The charts keep their strip of tabs.
+        self.hidden: frozenset[str] = frozenset()
+        #: Whether the user has asked for the charts or put them away, which the run then does not overrule.
+        self._has_placed_charts = False
         #: The tab that is open under the graph, and the chart that is, or was before the log.
         self.chart_tab = self.chart = "memory"
         #: The mode to go back to at the next step.
@@ -50,6 +56,35 @@ class Display(Evented):
         if tab != LOG:
             self.chart = CHARTS[tab].name
         self.chart_tab = tab
+        self._has_placed_charts = True
+        self._hide(self.hidden - {"charts"})
+
+    @property
+    def is_graph_alone(self) -> bool:
+        return self.hidden == PANELS.keys()
+
+    def toggle_panel(self, name: str) -> None:
+        self._has_placed_charts |= name == "charts"
+        self._hide(self.hidden ^ {name})
+
+    def toggle_graph_alone(self) -> None:
+        self._has_placed_charts = True
+        self._hide(frozenset() if self.is_graph_alone else frozenset(PANELS))
+
+    def show_all_panels(self) -> None:
+        self._hide(frozenset())
+
+    def show_inspector(self) -> None:
+        if "inspector" in self.hidden:
+            self._hide(self.hidden - {"inspector"})
+
+    def offer_charts(self, have_news: bool) -> None:
+        """Charts with nothing to say give up their room."""
+        if not self._has_placed_charts and have_news == ("charts" in self.hidden):
+            self._hide(self.hidden ^ {"charts"})
+
+    def _hide(self, panels: frozenset[str]) -> None:
+        self.hidden = panels
         self.changed.emit(Change.VIEW)
 
     def _go_back(self) -> None:

@@ -16,9 +16,9 @@ from passlens.engine.view.steps.findings import Findings, peaks_are_cheap
 from passlens.engine.view.steps.judging import Judging
 from passlens.engine.view.steps.remarks import Remark, remarks_on
 from passlens.engine.view.steps.snapshot import Snapshot
+from passlens.engine.view.steps.weights import weights_around_passes
 
 if TYPE_CHECKING:
-    from passlens.engine.analysis.amounts import Amount
     from passlens.engine.debug.verifying.crosschecking.result import Crosscheck
     from passlens.engine.debug.verifying.feeds.inputs import Inputs
     from passlens.engine.debug.verifying.finding import Finding
@@ -101,17 +101,21 @@ class RunFindings(Evented):
         if (self.known.peaks or self._jobs.running(Task.PEAKS)) and not again:
             return
 
-        def measure(job: Job) -> Mapping[int, Amount]:
+        def measure(job: Job) -> Findings:
             job.unit = "step"
             peaks = run.peaks(dims)
             peaks.moves(job.report)
-            return {0: peaks[0]} | peaks.known
+            known = {0: peaks[0]} | peaks.known
+            sizes = [peak.known for peak in known.values()]
+            swing = (max(sizes) - min(sizes)) / max(*sizes, 1)
+            return Findings(peaks=known, peak_swing=swing, weights=weights_around_passes(run))
 
-        def measured(peaks: Mapping[int, Amount]) -> None:
-            self._update(self.known._replace(peaks=peaks, awaits_peaks=False))
+        def measured(found: Findings) -> None:
+            known = self.known._replace(peaks=found.peaks, peak_swing=found.peak_swing, weights=found.weights)
+            self._update(known._replace(awaits_peaks=False))
 
         def failed(error: Exception) -> None:
-            measured({})
+            measured(Findings())
             self._messages.fail(error)
 
         self._update(self.known._replace(peaks={}, awaits_peaks=True))

@@ -14,6 +14,24 @@ from passlens.engine.rewrite import LOSSY, Group, Pass, Pipeline, Preset
 from passlens.engine.view import wording
 from passlens.engine.view.pages.page import BREAK, Page, Section, Tinted, line
 
+_PACKAGE = "passlens.engine.passes."
+#: By the folder that holds the passes, in the order of the gallery.
+_HEADINGS = {
+    "presets": "Presets",
+    "simplify": "Simplifying",
+    "fusion": "Fusing operators",
+    "algebra": "Algebra",
+    "expansion": "Expanding operators",
+    "layout": "Layouts",
+    "quantisation": "Quantisation",
+    "storage": "Storing weights",
+    "grouping": "Kernels and partitions",
+    "devices": "Devices",
+    "memory": "Memory",
+    "functional": "Functions and control flow",
+}
+_OTHERS = "Others"
+
 
 class Exhibit(NamedTuple):
     """One pass or preset in the gallery."""
@@ -26,16 +44,19 @@ class Exhibit(NamedTuple):
     spelling: str
     example: str
     page: Page
+    #: What it stands under, in a list that no query has ranked.
+    heading: str
 
 
 def gallery(query: str = "") -> list[Exhibit]:
-    """The presets and passes that have every word of `query`; those with it in their names first."""
+    """The presets and passes that have every word of `query`; those with it in their names first, or by heading."""
     words = query.lower().split()
     kinds = [
         kind
         for kind in (*all_presets(), *all_passes())
         if all(w in f"{kind.name} {kind.summary}".lower() for w in words)
     ]
+    kinds.sort(key=lambda kind: [*_HEADINGS.values(), _OTHERS].index(_heading(kind)) if not words else 0)
     kinds.sort(key=lambda kind: not all(word in kind.name.lower() for word in words))
     kinds.sort(key=lambda kind: not kind.name.lower().startswith("".join(words)))
     return list(map(_exhibit, kinds))
@@ -55,6 +76,11 @@ def kept_note(recipe: Recipe) -> str:
     inserted = [f"{Pipeline(passes)} after {after}" for after, passes in recipe.insertions]
     kept = [*inserted, *([wording.count(len(recipe.skips), "skip")] if recipe.skips else [])]
     return f"Kept from this run: {'; '.join(kept)}." if kept else ""
+
+
+def _heading(kind: type[Pass]) -> str:
+    folder = "presets" if issubclass(kind, Preset) else kind.__module__.removeprefix(_PACKAGE).partition(".")[0]
+    return _HEADINGS.get(folder, _OTHERS)
 
 
 def _exhibit(kind: type[Pass]) -> Exhibit:
@@ -84,5 +110,11 @@ def _exhibit(kind: type[Pass]) -> Exhibit:
     required = ", ".join(f"{name}=" for name, default in kind.defaults.items() if default is REQUIRED)
     spelling = f"{kind.name}({required})" if required else kind.name
     return Exhibit(
-        kind.name, kind.summary, label, spelling, dedent(kind.example).strip(), Page(kind.name, kind.summary, sections)
+        kind.name,
+        kind.summary,
+        label,
+        spelling,
+        dedent(kind.example).strip(),
+        Page(kind.name, kind.summary, sections),
+        _heading(kind),
     )

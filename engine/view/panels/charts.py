@@ -14,6 +14,9 @@ from passlens.engine.view.scene import Box, Layer, Path, Region, Scene
 from passlens.engine.view.steps.picks import AFTER
 from passlens.engine.view.tabs import CHARTS
 
+#: A run that moves the peak by less than this share leaves the charts folded.
+_TELLING_SWING = 0.01
+
 
 class Charts(Surface):
     """The surface that shows the open chart."""
@@ -54,6 +57,8 @@ class Charts(Surface):
             self._do(region.command, region.argument)
 
     def _on_change(self, change: Change) -> None:
+        if Change.FINDINGS in change and (focus := self._subject.focus) and focus.findings.peaks:
+            self._display.offer_charts(focus.findings.peak_swing >= _TELLING_SWING)
         if self._made_from and change & (Change.MOMENT | CHARTS[self._display.chart].follows):
             self._made_from = ()
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from psygnal import Signal
+
 from passlens.engine.view.events import Change, Evented
 from passlens.engine.view.jobs import Jobs, Task
 from passlens.engine.view.models.messages import Messages
@@ -14,6 +16,9 @@ _PATIENCE = 0.015  # seconds
 
 class Inspector(Evented):
     """The inspector's open tab and its page."""
+
+    #: A page was asked for, other than that of the step, which stepping opens by itself.
+    asked = Signal()
 
     def __init__(self, jobs: Jobs, messages: Messages, subject: Subject) -> None:
         self._jobs = jobs
@@ -33,6 +38,8 @@ class Inspector(Evented):
             self.page = Page()
         self._refresh()
         self.changed.emit(Change.VIEW | Change.PAGE)
+        if tab != "rewrite":
+            self.asked.emit()
 
     def _on_change(self, change: Change) -> None:
         # Pages speak of the passes and the steps to come, so the end of the run changes them too.

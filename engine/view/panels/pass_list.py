@@ -28,6 +28,8 @@ from passlens.engine.view.steps.stops import Stop
 _LISTED = 12
 _NAMED_OPERATORS = 2
 _READ_AT_ONCE = 300
+#: A pass that changes the weights by less than this share of them does not say so.
+_TELLING_WEIGHTS = 0.01
 _SIGNS = {"exact": "✓", "within tolerance": "≈", "not checked": "?", "differs": "✗"}
 
 #: A rule and its effect; and the steps of one pass, by those.
@@ -137,9 +139,13 @@ class PassList(Evented):
         )
         details = [Tinted(wording.count(len(steps), "rewrite"))]
         details += [Tinted(f"·  {wording.duration(record.seconds)}")] if record.seconds else []
+        peak, weights = self._peak(record.start, steps[-1]), self._weights(record.start, steps[-1])
+        # Details that do not fit are left out, so a change in the weights goes first.
+        details = [*weights, *peak, *details] if weights else [*details, *peak]
         yield row._replace(
+            tip="\n".join([row.tip, "  ".join(each.text for each in details)]),
             badges=(*lossy, Tinted(wording.signed(record.nodes - before), "text"), *self._verdict(steps)),
-            details=(*details, *self._peak(record.start, steps[-1])),
+            details=tuple(details),
             first=steps[0],
             last=steps[-1],
             open=is_open,
@@ -223,6 +229,13 @@ class PassList(Evented):
             return ()
         worst = worst_of(verdicts[step] for step in steps)
         return (Tinted("!" if worst.holds and worst.warnings else _SIGNS[worst.status.value], role_of(worst), True),)
+
+    def _weights(self, first: int, last: int) -> tuple[Tinted, ...]:
+        weights = self._findings.known.weights
+        delta = weights[last] - weights[first] if first in weights and last in weights else 0
+        if not delta or abs(delta) < _TELLING_WEIGHTS * weights[first]:
+            return ()
+        return (Tinted(f"weights {wording.signed_bytes(delta)}", "bad" if delta > 0 else "good"),)
 
     def _peak(self, first: int, last: int) -> tuple[Tinted, ...]:
         peaks = self._findings.known.peaks

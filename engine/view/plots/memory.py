@@ -29,6 +29,8 @@ def lifetimes_chart(focus: Focus, box: Box) -> list[Plot]:
 
 
 def _beside_the_peaks(plot: Callable[[Moment, Box], Plot], focus: Focus, box: Box) -> list[Plot]:
+    if focus.findings.peaks and not focus.findings.peak_swing:
+        return [plot(focus.moment, box)]
     left = box._replace(width=box.width * 0.62)
     right = Box(left.right, box.y, box.width - left.width, box.height)
     return [plot(focus.moment, left), peak_per_step(focus.moment, focus.findings, right)]

@@ -35,6 +35,10 @@ class Findings(NamedTuple):
     timings: tuple[int, Mapping[int, float]] | None = None
     #: Whether the peaks are being measured, or will be once the run has ended.
     awaits_peaks: bool = False
+    #: How far the lowest of the peaks lies below the highest, as a share of it.
+    peak_swing: float = 0
+    #: The bytes of the weights at the steps between passes, which are measured with the peaks.
+    weights: Mapping[int, int] = {}
 
     @property
     def verdicts(self) -> Mapping[int, Verdict]:

@@ -110,7 +110,7 @@ def test_the_picture_is_exported_as_png(user, tmp_path):
 def test_the_text_view_and_the_source_of_a_rule_open(user):
     open_in(user, "example:convnet", "FuseBatchNormWithConv")
     user.type("vv")
-    assert "- " in user.window.graph.text.toPlainText()
+    assert "− " in user.window.graph.text.toPlainText()
     user.click_link(".py:")
     assert (
         "@rule(" in QApplication.activeModalWidget().findChild(type(user.window.charts.log)).textCursor().block().text()
