@@ -5,6 +5,9 @@ import onnx
 
 from passlens import engine
 from passlens.engine.formats.text import parse
+from passlens.engine.ir import Transaction
+from passlens.engine.ops import Relu
+from passlens.engine.rewrite import Pass
 from support.oracle import runtime_outputs
 from support.rewriting import rewritten
 
@@ -24,8 +27,7 @@ def edited(text, pipeline):
 
 def answer(model, **feed):
     """The outputs in order."""
-    outputs = runtime_outputs(model, feed)
-    return list(outputs.values() if isinstance(outputs, dict) else outputs)
+    return list(runtime_outputs(model, feed).values())
 
 
 def names(values):
@@ -34,3 +36,14 @@ def names(values):
 
 def floats(*shape):
     return np.random.default_rng(sum(shape)).standard_normal(shape).astype(np.float32)
+
+
+class DropRelu(Pass):
+    """A wrong pass."""
+
+    def transform(self, module):
+        for ref in module:
+            if ref.is_a(Relu):
+                b = Transaction(module, "drop_relu", ref)
+                b.replace(ref, ref.operands[0])
+                b.commit()

@@ -21,7 +21,7 @@ from passlens.engine.debug.verifying.verdict import Count, Coverage, Status, Ver
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute import output_names
 from passlens.engine.ir import Module
-from passlens.engine.passes.editing.base import Arrays, Edit, EditCase
+from passlens.engine.passes.editing.base import Arrays, ChangeOfMeaning, Edit, EditCase
 from passlens.engine.passes.editing.cutting import Expose
 from passlens.engine.rewrite import Pipeline
 from passlens.engine.runners import EXECUTOR, RunnerLike
@@ -75,9 +75,12 @@ def verify_with_edits(
     for number, edit in enumerate([*edits, None]):
         report = part_of(progress, number, len(edits) + 1)
         last = edit.number - 1 if edit else len(run)
-        if last > first or (not edit and written not in (None, ".onnx")):
+        # With no rewrites, a section still checks a reader or a writer that no edit's check goes through.
+        is_unread = edit and not first and isinstance(edit.record.pass_, ChangeOfMeaning)
+        if last > first or is_unread or (not edit and written not in (None, ".onnx")):
             section = _Section(run, first, last)
-            found = verification.verify(section, inputs, report, judge, None if edit else written, tolerance)
+            ending = written if not edit else ".onnx" if written and not section.trace else None
+            found = verification.verify(section, inputs, report, judge, ending, tolerance)
             verdicts = {first + step: verdict for step, verdict in found.verdicts.items()}
             step = found.step and run[first + found.step.number]
             findings.append(replace(found, verdicts=verdicts, step=step, step_as_checked=found.step))
@@ -144,7 +147,7 @@ def _check_edit(step: Step, inputs: Inputs, judging: _Judging, progress: Progres
     verdict = worst_of([*verdicts, *outcomes])
     if verdict.differs and verdict.worst and is_random(before):
         verdict = not_checked("the model draws random numbers, and the edit may change their order")
-    elif verdict.holds and not edit.keeps_values:
+    elif verdict.holds and isinstance(edit, ChangeOfMeaning):
         verdict = Verdict(Status.INTENDED).warning(f"{step} changes the results on purpose; the edited model runs")
     elif verdict.holds and not all(case.expected for case in cases):
         warnings.append(f"at other sizes, nothing says what the results of {step} must be; the edited model runs")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from passlens.engine.errors import IllTyped, PassError
 from passlens.engine.execute import output_names
@@ -28,8 +28,6 @@ class Edit(Pass):
     """A change that the user intends. It is one step, and is judged by its own `cases`."""
 
     fidelity = Fidelity.EDIT
-    #: Whether the model as it was tells what each output must be. If not, the edit changes the meaning.
-    keeps_values: ClassVar[bool] = True
 
     def transform(self, module: Module) -> None:
         surgery = Surgery(module, self.name)
@@ -53,6 +51,24 @@ class Edit(Pass):
         """The tests of the edit, made from feeds of the model `before` it. By default, each name keeps its value."""
         for feed in feeds:
             yield same_names(after, compute(feed))
+
+
+class ChangeOfMeaning(Edit):
+    """An edit that changes results on purpose. It promises that the model runs, and that other outputs stay."""
+
+    def cases(self, before: Module, after: Module, feeds: Sequence[Arrays], compute: Compute) -> Iterator[EditCase]:
+        if before.signature != after.signature:
+            return  # the old feeds do not fit
+        reached: set[int] = set()
+        for ref in after:
+            was = before.nodes.get(ref.id)
+            if not was or (was.op, was.inputs) != (ref.op, ref.node.inputs) or not reached.isdisjoint(was.inputs):
+                reached.add(ref.id)
+        old, new = (dict(Surgery(module, self.name).outputs) for module in (before, after))
+        kept = [name for name, ref in new.items() if ref == old.get(name) and ref.id in after.nodes.keys() - reached]
+        for feed in feeds:
+            values = compute(feed)
+            yield EditCase(feed, {name: values[name] for name in kept})
 
 
 def same_names(after: Module, values: Arrays) -> EditCase:

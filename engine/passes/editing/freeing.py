@@ -124,10 +124,10 @@ def _batch_axis(new: Type, size: str) -> int | None:
 def _batches(feeds: Sequence[Arrays], batched: Sequence[str]) -> Iterator[list[Arrays]]:
     """The feeds in groups of three and two, and the first one alone. Shifted copies fill up a group."""
     waiting = list(feeds)
-    for count in cycle((3, 2)):
-        if not waiting:
+    for number, count in enumerate(cycle((3, 2))):
+        if not waiting and number >= 2:
             break
-        first = waiting.pop(0)
+        first = waiting.pop(0) if waiting else feeds[0]
         rows = [first]
         while len(rows) < count:
             if waiting and all(np.shape(waiting[0][name]) == np.shape(first[name]) for name in batched):

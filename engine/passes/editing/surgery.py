@@ -81,12 +81,26 @@ class Surgery(Transaction):
             raise PassError(f"the value {name} lies in a branch, a loop or a function, and does not exist outside it")
         for ref in self.module:
             if name and ref.node.name == name:
-                results = [each.node.value_name for each in (ref, *(u for u in ref.users if u.is_a(Item)))]
+                results = [each.node.value_name for each in _results(ref)]
                 if any(results):
                     raise PassError(
                         f"{name} is a node, not a value; did you mean {' or '.join(filter(None, results))}?"
                     )
         raise no_such("value", name, self.values)
+
+    def node(self, name: str) -> Ref:
+        """The operator call that has this name, or whose result has it. It becomes the root of the edit."""
+        calls = [ref for ref in self.module if ref.op.computes]
+        named = {ref.id: ref.node.name for ref in calls if ref.node.name}
+        results = [(each.node.value_name, ref.id) for ref in calls for each in _results(ref) if each.node.value_name]
+        found = {id for id, own in named.items() if own == name} or {id for own, id in results if own == name}
+        if len(found) > 1:
+            raise PassError(f"{len(found)} nodes are called {name}; give the name of a result that only one has")
+        if not found:
+            raise no_such("node", name, [*named.values(), *(own for own, _ in results)])
+        self.root = found.pop()
+        self.matched = [self.root]
+        return self[self.root]
 
     def input(self, name: str) -> Ref:
         named = {ref.node.value_name: ref for ref in self.inputs}
@@ -165,12 +179,13 @@ class Surgery(Transaction):
 
     def _retype(self, main: Ref) -> None:
         refs, old = region(main, None), self.module.nodes
-        bound = {ref.node.inputs[1]: ref.node.inputs[0] for ref in refs if ref.is_a(Let)}
+        lets = {ref.node.inputs[1]: ref for ref in refs if ref.is_a(Let) and ref.id in old}
         changed: set[int] = set()
         for ref in refs:
             id = ref.id
-            if bound.get(id) in changed or (id in bound and id in old and bound[id] not in old):
-                self.restage(id, ref.node._replace(type=self[bound[id]].type))
+            if let := lets.get(id):
+                if (type_ := self[let.node.inputs[0]].type) != old[old[let.id].inputs[0]].type:
+                    self.restage(id, ref.node._replace(type=type_))
             elif ref.node.inputs and (id in self.staged or not changed.isdisjoint(ref.node.inputs)):
                 with self.inside(ref.scope):
                     self.repair(self[id])
@@ -230,6 +245,10 @@ def no_such(kind: str, name: str, known: Iterable[str]) -> PassError:
 
 def has_default(ref: Ref) -> bool:
     return ref.as_a(Var).default is not None
+
+
+def _results(ref: Ref) -> list[Ref]:
+    return [ref, *(user for user in ref.users if user.is_a(Item))]
 
 
 def _with_old_rank(new: Type, old: Type, id: int) -> Type:

@@ -6,11 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from passlens import engine
 from passlens.engine.errors import PassError
-from passlens.engine.ir import Transaction
-from passlens.engine.ops import Relu
 from passlens.engine.passes.editing.cutting import Expose
-from passlens.engine.rewrite import Pass
-from support.editing import answer, as_read, edited, floats, names
+from support.editing import DropRelu, answer, as_read, edited, floats, names
 from support.rewriting import rewritten
 
 NET = """
@@ -100,17 +97,6 @@ def test_two_freed_sizes_give_the_model_that_was_written_for_other_ones():
 def test_a_refusal_gives_its_reason(text, pipeline, message):
     with pytest.raises(PassError, match=message):
         rewritten(text, pipeline)
-
-
-class DropRelu(Pass):
-    """A wrong pass."""
-
-    def transform(self, module):
-        for ref in module:
-            if ref.is_a(Relu):
-                b = Transaction(module, "drop_relu", ref)
-                b.replace(ref, ref.operands[0])
-                b.commit()
 
 
 class ExposeAnother(Expose):
