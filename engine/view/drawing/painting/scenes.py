@@ -37,7 +37,7 @@ def headings(
 def full_scene(
     picture: Picture, overlay: bool = False, zoom: float = 1, max_boxes: int | None = None, look: Look = _PLAIN
 ) -> Scene:
-    """`zoom` sets the level of detail. Beyond `max_boxes` it is the overview."""
+    """The whole picture as a scene. `zoom` sets the level of detail. Beyond `max_boxes` it is the overview."""
     layout = picture.layout
     if max_boxes is not None and len(layout.order) > max_boxes and layout.is_long:
         zoom = min(_OVERVIEW_HEIGHT / layout.bounds.height, BLOCKS * 0.99)
@@ -45,10 +45,13 @@ def full_scene(
         view = layout.bounds._replace(x=-width / 2, width=width).grown(10 / zoom)
     else:
         layout.complete()
-        view, room = layout.bounds.grown(_MARGIN), _LABEL_ROOM / zoom * bool(picture.groups)
+        view = layout.bounds.grown(_MARGIN)
+        room = _LABEL_ROOM / zoom if picture.groups else 0
         view = view._replace(x=view.x - room, width=view.width + room)
     panes = panes_of(picture, overlay)
-    width, height, top = view.width * zoom, view.height * zoom, HEADING * (len(panes) > 1)
+    width = view.width * zoom
+    height = view.height * zoom
+    top = HEADING if len(panes) > 1 else 0
     layers = [
         Layer(
             Box(number * width, top, width, height),
