@@ -12,7 +12,7 @@ from passlens.engine.view.models.display import LOG, MODES
 from passlens.engine.view.models.heat import HEATS
 from passlens.engine.view.pages.help import help_page
 from passlens.engine.view.pages.page import Page, to_html
-from passlens.engine.view.panels.pass_list import PassList
+from passlens.engine.view.panels.pass_list import PassListState
 from passlens.engine.view.scene import Scene, to_json
 from passlens.engine.view.session import Session
 from passlens.widgets.assets import CSS_THEME
@@ -59,7 +59,7 @@ def status(session: Session) -> dict[str, Any]:
 
 PARTS = {
     "tools": Part(Change.RUN | Change.PROGRESS | Change.STEP | Change.MOMENT | Change.VIEW, tools),
-    "rows": Part(PassList.redrawn_on, lambda session: to_json(session.passes.rows())),
+    "rows": Part(PassListState.redrawn_on, lambda session: to_json(session.passes.rows())),
     "view": Part(Change.VIEW | Change.MOMENT, view),
     "inspector": Part(Change.VIEW | Change.PAGE, inspector),
     "chartTabs": Part(Change.VIEW | Change.NOTICE | Change.PROGRESS, chart_tabs),

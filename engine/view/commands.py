@@ -65,7 +65,10 @@ class Ask(NamedTuple):
 
 @dataclass(frozen=True)
 class Command(Generic[A]):
-    """One with a `title` is in the palette, and in `menu`. A rule in a menu stands before one that is `apart`."""
+    """One thing that a user can ask for.
+
+    With a `title`, it is in the palette and in its `menu`. A separator stands before one that is `apart`.
+    """
 
     name: str
     #: Makes the argument from its spelling, which is all that a link or a browser has.
@@ -123,7 +126,7 @@ def _named(suffix: str) -> Callable[[Session], str]:
 
 
 def _repro_folder(session: Session) -> str:
-    inquiry.accused(session)  # so that the name is not asked for in vain
+    inquiry.accused(session)  # raises before the dialog opens, if there is nothing to export
     return _unused(_named("-repro")(session), "")
 
 
@@ -138,7 +141,8 @@ def _rule_file(session: Session) -> str:
 
 
 def _unused(stem: str, ending: str) -> str:
-    names = (f"{stem}{f'_{number}' * (number > 1)}{ending}" for number in count(1))
+    """A file name that is not taken, made by numbering `stem` if need be."""
+    names = (f"{stem}_{number}{ending}" if number > 1 else stem + ending for number in count(1))
     return next(name for name in names if not os.path.exists(name))
 
 
@@ -148,7 +152,9 @@ def _toggle_groups(session: Session) -> None:
     if keys:
         canvas.toggle(*(keys & canvas.toggled or keys))
     elif canvas.picture and canvas.picture.is_excerpt:
-        session.messages.say(Notice("Groups belong to the whole graph.", actions=(Action("Show it", "view_graph"),)))
+        session.messages.say(
+            Notice("Groups are shown only in the whole graph.", actions=(Action("Show it", "view_graph"),))
+        )
     else:
         session.messages.say(
             Notice("This graph has no groups: it is small, or has no name scopes and no repeated layers.")
@@ -187,7 +193,8 @@ def _panel(name: str) -> Command[str]:
 
 
 def _heat(kind: str) -> Command[str]:
-    name, labels = f"heat_{kind or 'none'}", (f"Heat: {HEATS[kind]}", "View")
+    name = f"heat_{kind or 'none'}"
+    labels = (f"Heat: {HEATS[kind]}", "View")
     return _plain(
         name, lambda s: inquiry.show_heat(s, kind), *labels, checked=lambda s: s.heat.kind == kind, apart=not kind
     )
@@ -218,12 +225,12 @@ _ALL: tuple[Command[Any], ...] = (
     Command("load_rules", str, own_rules.load_file, "Load rules…", "File",
             ask=Ask("open", "Run a file of rules", (".py",))),
     Command("bind_sizes", str, open_sizes.bind, "Bind sizes…", "File",
-            ask=Ask("text", "Fix sizes and run again, as in batch=1 or x=1,3,224,224", suggest=open_sizes.to_bind)),
+            ask=Ask("text", "Input sizes to fix, such as batch=1 or x=1,3,224,224", suggest=open_sizes.to_bind)),
     Command("set_opset", str, aiming.set_opset, "Set the opset…", "File",
-            ask=Ask("text", f"The opset to aim at, or {aiming.OWN_OPSET} for that of the model's file",
+            ask=Ask("text", f"The opset of the result, or {aiming.OWN_OPSET} to keep the model's own",
                     suggest=lambda s: str(s.run.start.info.opset))),
     Command("set_target", str, aiming.set_target, "Set the target…", "File",
-            ask=Ask("choice", "Whose operators may the result use?", choices=aiming.targets)),
+            ask=Ask("choice", "Limit the result to the operators of this target", choices=aiming.targets)),
     _plain("start_afresh", lambda s: opening.open_again(s, Restoring.NOTHING), "Open this model afresh", "File"),
     Command("export_model", str, lambda s, path: model_export.export_model(s, path, s.step),
             "Export the model at this step…", "File", "Ctrl+E", ask=_EXPORT, apart=True),
@@ -257,7 +264,7 @@ _ALL: tuple[Command[Any], ...] = (
     _plain("previous_run", editing.undo, "Undo: back to the previous run", "Run", "Ctrl+Z", "Ctrl+Z"),
     _plain("next_run", editing.redo, "Redo", "Run", "Ctrl+Shift+Z", "Ctrl+Shift+Z"),
     Command("compare_runs", int, contrasts.compare, "Compare with another run…", "Run",
-            ask=Ask("choice", "Compare this run with the one that was made", choices=contrasts.other_runs)),
+            ask=Ask("choice", "Choose the run to compare with", choices=contrasts.other_runs)),
 
     _plain("verify", inquiry.verify, "Verify", "Debug", "Ctrl+R"),
     _plain("find_culprit", inquiry.find_culprit, "Find culprit", "Debug", "Ctrl+Shift+R"),
@@ -267,9 +274,9 @@ _ALL: tuple[Command[Any], ...] = (
             ask=Ask("save", "Name a folder for the reproducer", suggest=_repro_folder)),
     _plain("show_verdict", lambda s: s.inspector.show("verdict"), "Show the verdict and the remarks", "Debug"),
     Command("set_judge", str, judges.set_judge, "Choose the judge…", "Debug",
-            ask=Ask("choice", "Who is to run the model and its result?", choices=judges.judges)),
+            ask=Ask("choice", "Choose what runs the model and its result", choices=judges.judges)),
     Command("set_tolerance", str, judges.set_tolerance, "State a tolerance…", "Debug",
-            ask=Ask("text", "As in rtol=1e-3 atol=1e-5, min-cosine=0.999, min-db=40, or default",
+            ask=Ask("text", "A tolerance, such as rtol=1e-3 atol=1e-5, min-cosine=0.999, min-db=40, or default",
                     suggest=lambda s: s.findings.judging.tolerance_text)),
     Command("crosscheck", str, crosschecks.against_runtime, "Crosscheck this step…", "Debug",
             ask=Ask("choice", "Compare the executor, at this step, with", choices=crosschecks.subjects)),
@@ -350,7 +357,7 @@ _ALL: tuple[Command[Any], ...] = (
     Command("choose_stop", int, lambda s, number: s.breakpoints.choose(s.breakpoints.listed(number))),
     _plain("remove_stop", lambda s: s.breakpoints.toggle(stopping.chosen(s))),
     Command("set_condition", str, stopping.set_condition,
-            ask=Ask("text", "Stop only if the rewrite touches such a node, as in op:Conv bytes>1M or /layer.3/",
+            ask=Ask("text", "Stop only if a rewritten node matches this search, such as op:Conv bytes>1M",
                     suggest=lambda s: s.breakpoints.stops[stopping.chosen(s)])),
     Command("clear_condition", int, lambda s, number: s.breakpoints.set_condition(s.breakpoints.listed(number), "")),
     Command("crosscheck_as_loaded", str, crosschecks.as_loaded),

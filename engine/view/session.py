@@ -33,11 +33,11 @@ from passlens.engine.view.models.subject import Subject
 from passlens.engine.view.models.values import Values
 from passlens.engine.view.panels.canvas import Canvas
 from passlens.engine.view.panels.charts import Charts
-from passlens.engine.view.panels.inspector import Inspector
+from passlens.engine.view.panels.inspector import InspectorState
 from passlens.engine.view.panels.minimap import Minimap
-from passlens.engine.view.panels.pass_list import PassList
+from passlens.engine.view.panels.pass_list import PassListState
 from passlens.engine.view.panels.text_view import TextView
-from passlens.engine.view.panels.view import View
+from passlens.engine.view.panels.view import CanvasView
 from passlens.engine.view.steps.timeline import Moment
 from passlens.engine.view.workspaces import Workspaces
 
@@ -48,39 +48,42 @@ _DRAWING = Task.MOMENT, Task.FIGURES, Task.PICTURE, Task.SEARCH, Task.ROWS
 
 
 class Session(Evented):
-    """It holds the parts and passes their changes on. Front ends read them, and change them through `do` alone.
+    """The state of one window or widget: its models and its panels.
 
-    Use it from one thread. Give `jobs.wake` a way to have `poll` called there, or call `wait`.
+    Front ends read the parts, and change them only through `do`. Use it from one thread. Give `jobs.wake` a way to have
+    `poll` called there, or call `wait`.
     """
 
     #: A command that only a front end can carry out, with its argument.
     requested = Signal(Request, object)
 
     def __init__(self) -> None:
-        self.messages: Messages = self._heard(Messages())
+        self.messages: Messages = self._listen_to(Messages())
         self.jobs: Jobs = Jobs(self.messages.fail)
         jobs, messages = self.jobs, self.messages
-        self.document: Document = self._heard(Document(jobs, messages))
-        self.playhead: Playhead = self._heard(Playhead(jobs, self.document))
+        self.document: Document = self._listen_to(Document(jobs, messages))
+        self.playhead: Playhead = self._listen_to(Playhead(jobs, self.document))
         document, playhead = self.document, self.playhead
-        self.selection: Selection = self._heard(Selection(document, playhead))
-        self.findings: RunFindings = self._heard(RunFindings(jobs, messages, document))
-        self.breakpoints: Breakpoints = self._heard(Breakpoints(document, playhead))
-        self.rules: OwnRules = self._heard(OwnRules(document))
-        self.search: Search = self._heard(Search(jobs, playhead))
-        self.display: Display = self._heard(Display(playhead))
-        self.heat: HeatMap = self._heard(HeatMap(jobs, playhead, self.findings))
-        self.values: Values = self._heard(Values(jobs, messages, document, playhead, self.selection, self.findings))
+        self.selection: Selection = self._listen_to(Selection(document, playhead))
+        self.findings: RunFindings = self._listen_to(RunFindings(jobs, messages, document))
+        self.breakpoints: Breakpoints = self._listen_to(Breakpoints(document, playhead))
+        self.rules: OwnRules = self._listen_to(OwnRules(document))
+        self.search: Search = self._listen_to(Search(jobs, playhead))
+        self.display: Display = self._listen_to(Display(playhead))
+        self.heat: HeatMap = self._listen_to(HeatMap(jobs, playhead, self.findings))
+        self.values: Values = self._listen_to(Values(jobs, messages, document, playhead, self.selection, self.findings))
         #: The views of the graph, and the one that commands such as Fit act on.
-        self.views: list[View] = []
-        self.view: View = self.add_view()
+        self.views: list[CanvasView] = []
+        self.view: CanvasView = self.add_view()
         self.subject: Subject = Subject(
             document, playhead, self.selection, self.findings, self.rules, self.search, self.breakpoints, self.values
         )
         self.charts: Charts = self.new_charts()
-        self.text: TextView = self._heard(TextView(jobs, playhead, self.display))
-        self.passes: PassList = self._heard(PassList(jobs, document, playhead, self.findings, self.breakpoints))
-        self.inspector: Inspector = self._heard(Inspector(jobs, messages, self.subject))
+        self.text: TextView = self._listen_to(TextView(jobs, playhead, self.display))
+        self.passes: PassListState = self._listen_to(
+            PassListState(jobs, document, playhead, self.findings, self.breakpoints)
+        )
+        self.inspector: InspectorState = self._listen_to(InspectorState(jobs, messages, self.subject))
         self.inspector.changed.connect(self._tell_values)
         self.inspector.asked.connect(self.display.show_inspector)
         #: The last attempt to open a model, which may have failed.
@@ -89,14 +92,16 @@ class Session(Evented):
         self.workspaces: Workspaces | None = None
         self.resumed: Resumed | None = None
 
-    def add_view(self) -> View:
+    def add_view(self) -> CanvasView:
         """A further view of the graph, with a size and a camera of its own."""
         canvas = Canvas(self.jobs, self.playhead, self.selection, self.display, self._look, self.do)
-        self.views.append(View(self._heard(canvas), Minimap(self.playhead, self.selection, self.search, canvas)))
+        self.views.append(
+            CanvasView(self._listen_to(canvas), Minimap(self.playhead, self.selection, self.search, canvas))
+        )
         return self.views[-1]
 
-    def remove_view(self, view: View) -> None:
-        """The last view stays, since there is always a picture to export."""
+    def remove_view(self, view: CanvasView) -> None:
+        """Remove a view, unless it is the last: there must always be a picture to export."""
         if len(self.views) > 1:
             self.views.remove(view)
             view.canvas.close()
@@ -190,7 +195,7 @@ class Session(Evented):
         self.changed.emit(Change.PROGRESS)
 
     def follow_rule_files(self) -> None:
-        """Read again those that have been saved. Front ends call this every so often."""
+        """Reload the rule files that have been saved. Front ends call this every so often."""
         for path in self.rules.newly_saved():
             own_rules.reload(self, path)
 
@@ -222,7 +227,7 @@ class Session(Evented):
         resuming.remember(self)
         return self.jobs.close(seconds)
 
-    def _heard(self, part: E) -> E:
+    def _listen_to(self, part: E) -> E:
         part.changed.connect(self._pass_on)
         return part
 

@@ -50,6 +50,8 @@ HEAT_LEVELS = len(_CIVIDIS)
 
 
 class Theme(NamedTuple):
+    """A named set of colours. Calling it gives the colour of a role."""
+
     name: str
     colours: Mapping[str, str]
 

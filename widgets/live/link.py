@@ -13,7 +13,7 @@ from passlens.engine.errors import PasslensError
 from passlens.engine.ir.garbage_collection import PAUSE
 from passlens.engine.view.events import Change
 from passlens.engine.view.jobs import Task
-from passlens.engine.view.panels.view import View
+from passlens.engine.view.panels.view import CanvasView
 from passlens.engine.view.session import Session
 from passlens.widgets.live.cell_rules import CellRules
 
@@ -47,7 +47,7 @@ class KernelLink:
         self.session = Session()
         self._cell_rules = CellRules()
         #: The session's views of the graph that a browser shows. The first view exists before any browser does.
-        self.views_in_use: list[View] = []
+        self.views_in_use: list[CanvasView] = []
         self.listeners: list[Listener] = []
         #: The user has asked to save the notebook, and the browser waits for the pictures of this step.
         self.is_being_saved = False

@@ -10,7 +10,7 @@ from passlens.engine.view.commands import graph_menu
 from passlens.engine.view.control import exports
 from passlens.engine.view.events import Change, Request
 from passlens.engine.view.panels.surface import Surface
-from passlens.engine.view.panels.view import View
+from passlens.engine.view.panels.view import CanvasView
 from passlens.engine.view.scene import to_json
 from passlens.widgets import parts
 from passlens.widgets.live import dialogs
@@ -26,7 +26,7 @@ class Viewer:
         self._link = link
         self._session = link.session
         self._wanted = wanted
-        self._view: View | None = None
+        self._view: CanvasView | None = None
         self._charts = link.session.new_charts()
         #: The sizes of the surfaces that can be seen, and the range of lines that the Text view has room for.
         self._sizes: Mapping[str, Sequence[float]] = {}

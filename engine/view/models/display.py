@@ -17,12 +17,15 @@ PANELS = {"passes": "Passes", "inspector": "Inspector", "charts": "Charts"}
 
 
 class Display(Evented):
+    """The display settings that all views share."""
+
     #: The step on show is to be pictured in another way.
     mode_changed = Signal()
 
     def __init__(self, playhead: Playhead) -> None:
         self.theme: Theme = LIGHT
-        self.mode, self.pinned = "split", False
+        self.mode = "split"
+        self.pinned = False
         #: Whether the post-dominator tree is drawn over the graph.
         self.shows_dominators = False
         #: The panels that are out of the way. The charts keep their strip of tabs.
@@ -32,7 +35,7 @@ class Display(Evented):
         #: The tab that is open under the graph, and the chart that is, or was before the log.
         self.chart_tab = self.chart = "memory"
         #: The mode to go back to at the next step.
-        self._left_mode = ""
+        self._mode_to_restore = ""
         playhead.arriving.connect(self._go_back)
 
     def set_theme(self, theme: Theme) -> None:
@@ -40,7 +43,7 @@ class Display(Evented):
         self.changed.emit(Change.VIEW | Change.CANVAS | Change.PAGE | Change.TEXT | Change.NOTICE | Change.ROWS)
 
     def set_mode(self, mode: str, for_this_step: bool = False) -> None:
-        self.mode, self._left_mode = mode, self.mode if for_this_step else ""
+        self.mode, self._mode_to_restore = mode, self.mode if for_this_step else ""
         self.changed.emit(Change.VIEW)
         self.mode_changed.emit()
 
@@ -88,5 +91,6 @@ class Display(Evented):
         self.changed.emit(Change.VIEW)
 
     def _go_back(self) -> None:
-        self.mode, self._left_mode = self._left_mode or self.mode, ""
+        self.mode = self._mode_to_restore or self.mode
+        self._mode_to_restore = ""
         self.changed.emit(Change.VIEW)

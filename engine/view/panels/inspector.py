@@ -14,7 +14,7 @@ from passlens.engine.view.tabs import PAGES
 _PATIENCE = 0.015  # seconds
 
 
-class Inspector(Evented):
+class InspectorState(Evented):
     """The inspector's open tab and its page."""
 
     #: A page was asked for, other than that of the step, which stepping opens by itself.

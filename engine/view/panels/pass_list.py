@@ -67,7 +67,7 @@ class Row(NamedTuple):
     menu: tuple[Action, ...] = ()
 
 
-class PassList(Evented):
+class PassListState(Evented):
     """The rows of the pass list. The pass and the group that hold the current step are open; others open on request."""
 
     redrawn_on = Change.RUN | Change.PROGRESS | Change.STEP | Change.FINDINGS | Change.ROWS

@@ -8,7 +8,7 @@ from passlens.engine.view.panels.canvas import Canvas
 from passlens.engine.view.panels.minimap import Minimap
 
 
-class View(NamedTuple):
+class CanvasView(NamedTuple):
     """One canvas and its minimap. The step, the selection and the mode are shared with the session's other views."""
 
     canvas: Canvas
