@@ -8,7 +8,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QFontMetricsF, QMouseEvent, QResizeEvent, QTextLayout
 from PySide6.QtWidgets import QPlainTextEdit
 
-from passlens.engine.view.drawing.text.rows import Run, TextRow
+from passlens.engine.view.drawing.text.rows import TextRow, TextRun
 from passlens.engine.view.events import Change
 from passlens.workbench.app.controls import styled
 from passlens.workbench.app.link import Link
@@ -69,7 +69,7 @@ class CodeView(QPlainTextEdit):
             block.layout().setFormats(ranges)
             self.document().markContentsDirty(block.position(), block.length())
 
-    def _spans(self, number: int) -> Iterator[tuple[int, int, Run]]:
+    def _spans(self, number: int) -> Iterator[tuple[int, int, TextRun]]:
         """The runs of a row, each with its start and its length as Qt counts them, in UTF-16."""
         start = 0
         for run in self._rows[number].runs():

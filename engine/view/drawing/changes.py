@@ -22,15 +22,15 @@ def marks_of(diff: Diff, side: int) -> dict[int, str]:
     return dict.fromkeys(diff.changed, "changed") | dict.fromkeys(diff.removed, "removed")
 
 
-def bereaved(diff: Diff) -> set[int]:
-    """The nodes that read one which is gone, with no new box in its place."""
+def readers_of_removed(diff: Diff) -> set[int]:
+    """The nodes that read a removed node, where no new box took its place."""
     replaced = {id for id in diff.added if is_counted(diff.after.nodes[id])}
     gone = (id for id in diff.removed - replaced if is_counted(diff.before.nodes[id]))
     return {diff.survivors.get(user, user) for id in gone for user in diff.before.users[id] - diff.removed}
 
 
 def emphasis(diff: Diff, id: int, side: int) -> Emphasis:
-    """For the node that was `id`: the cells that differ, and after the step, in words, what no cell shows."""
+    """What to highlight on the card of the node that was `id`: the cells that differ, and notes on the rest."""
     old, new = diff.before[id], diff.after[diff.survivors.get(id, id)]
     was, now = _cells(old), _cells(new)
     own, other = (now, was) if side == AFTER else (was, now)
@@ -69,7 +69,7 @@ def _notes(diff: Diff, old: Ref, new: Ref) -> Iterator[str]:
 
 
 def _lesser_notes(old: Ref, new: Ref) -> Iterator[str]:
-    """What does not count as a change, but may be all that a step does."""
+    """Notes on edits that do not count as changes, such as a new name, but may be all that a step does."""
     for position, (was, now) in enumerate(zip(old.inputs, new.inputs, strict=False)):
         if was and now and isinstance(now.op, Const):
             before, after = (len(each.module.users[each.id]) for each in (was, now))

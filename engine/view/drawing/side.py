@@ -10,7 +10,7 @@ from passlens.engine.debug.comparing.diff import Diff
 from passlens.engine.view import wording
 from passlens.engine.view.drawing.box_graph import BoxGraph
 from passlens.engine.view.drawing.cards import PLAIN, Card, card_for
-from passlens.engine.view.drawing.changes import bereaved, emphasis, marks_of
+from passlens.engine.view.drawing.changes import emphasis, marks_of, readers_of_removed
 from passlens.engine.view.drawing.layout.block import FrameKey, Stub
 from passlens.engine.view.drawing.layout.partition import Edge, Key
 from passlens.engine.view.steps.picks import AFTER
@@ -18,8 +18,13 @@ from passlens.engine.view.steps.snapshot import Snapshot
 
 
 class Side:
+    """The before or the after side of a picture, which maps its boxes to slots."""
+
     def __init__(self, number: int, snapshot: Snapshot, graph: BoxGraph, diff: Diff | None) -> None:
-        self.number, self.snapshot, self.graph, self._diff = number, snapshot, graph, diff
+        self.number = number
+        self.snapshot = snapshot
+        self.graph = graph
+        self._diff = diff
         self.slots: Collection[Key] = graph.order
         self._slots: dict[Key, Key] = {}
         self._keys: dict[Key, Key] = {}
@@ -40,7 +45,8 @@ class Side:
 
     def move(self, slots: dict[Key, Key]) -> None:
         """Put these boxes in other slots than those of their own keys."""
-        self._slots, self._keys = slots, {slot: key for key, slot in slots.items()}
+        self._slots = slots
+        self._keys = {slot: key for key, slot in slots.items()}
         self.slots = dict.fromkeys(map(self.slot, self.graph.order))
 
     def slot(self, key: Key) -> Key:
@@ -83,7 +89,7 @@ class Side:
     @cached_property
     def scars(self) -> set[Key]:
         """The slots that read a node which this step removed."""
-        return self._slots_of(self._bereaved)
+        return self._slots_of(self._readers_of_removed)
 
     @cached_property
     def touched(self) -> set[Key]:
@@ -94,8 +100,10 @@ class Side:
         if slot not in self._cards:
             key, diff = self.key(slot), self._diff
             stress = PLAIN
-            is_told = key in self._bereaved or (key in self._origins and (key in self.marks or self._is_faint))
-            if diff and is_told and isinstance(key, int):
+            has_notes = key in self._readers_of_removed or (
+                key in self._origins and (key in self.marks or self._has_no_marks)
+            )
+            if diff and has_notes and isinstance(key, int):
                 stress = emphasis(diff, self._origins.get(key, key), self.number)
             self._cards[slot] = card_for(self.graph, key, stress)
         return self._cards[slot]
@@ -128,10 +136,10 @@ class Side:
         return {new if self.number == AFTER else old: old for old, new in survivors.items()}
 
     @cached_property
-    def _bereaved(self) -> set[int]:
-        return bereaved(self._diff) if self._diff and self.number == AFTER else set()
+    def _readers_of_removed(self) -> set[int]:
+        return readers_of_removed(self._diff) if self._diff and self.number == AFTER else set()
 
     @cached_property
-    def _is_faint(self) -> bool:
+    def _has_no_marks(self) -> bool:
         """Whether the step leaves no mark, as when it only merges constants, renames or refines types."""
         return not self.marks and not self.scars

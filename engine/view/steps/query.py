@@ -37,7 +37,7 @@ _MOST_REPEATS = 100_000
 Test: TypeAlias = Callable[[int, Node], bool]
 
 
-class Form(NamedTuple):
+class TermForm(NamedTuple):
     """A kind of term. `pattern` fits the whole of one, in any case, and its first group is the value for `test`."""
 
     name: str
@@ -127,15 +127,15 @@ def without_constants(moment: Moment, ids: Iterable[int]) -> set[int]:
     return {id for id in ids if id in nodes and not isinstance(nodes[id].op, Const)}
 
 
-def _terms(query: str) -> list[tuple[Form, str]]:
+def _terms(query: str) -> list[tuple[TermForm, str]]:
     return [_parsed(term) for term in re.findall(TERM, query)]
 
 
-def _parsed(term: str) -> tuple[Form, str]:
+def _parsed(term: str) -> tuple[TermForm, str]:
     return next((form, found[1]) for form in FORMS if (found := re.fullmatch(form.pattern, term, re.I | re.DOTALL)))
 
 
-def _search(moment: Moment, terms: list[tuple[Form, str]]) -> Hits:
+def _search(moment: Moment, terms: list[tuple[TermForm, str]]) -> Hits:
     snapshot, run = moment.after, moment.run
     snapshot.measured()
     tests = [form.test(moment, value) for form, value in terms]
@@ -236,18 +236,18 @@ def _chain(moment: Moment, chain: str) -> Test:
 
 #: A term is of the first form that it fits.
 FORMS = (
-    Form("regex", "/regex/", "/(.+)/", _regex, finds_removed=True),
-    Form("op", "op:Conv", "op:(.*)", _operator, finds_removed=True),
-    Form("idx", "idx:41", "idx:(.*)", _index),
-    Form("bytes", "bytes>1M", f"bytes({_BYTES})", _bytes),
-    Form("rule", "rule:fuse", "rule:(.*)", _rule, finds_rewrites=True),
-    Form("is", "is:changed", "is:(.*)", _state),
-    Form("chain", "Conv>Relu", "(.*>.*)", _chain),
-    Form("text", "text", "(.+)", _text, finds_removed=True, finds_rewrites=True),
+    TermForm("regex", "/regex/", "/(.+)/", _regex, finds_removed=True),
+    TermForm("op", "op:Conv", "op:(.*)", _operator, finds_removed=True),
+    TermForm("idx", "idx:41", "idx:(.*)", _index),
+    TermForm("bytes", "bytes>1M", f"bytes({_BYTES})", _bytes),
+    TermForm("rule", "rule:fuse", "rule:(.*)", _rule, finds_rewrites=True),
+    TermForm("is", "is:changed", "is:(.*)", _state),
+    TermForm("chain", "Conv>Relu", "(.*>.*)", _chain),
+    TermForm("text", "text", "(.+)", _text, finds_removed=True, finds_rewrites=True),
 )
 
 
-def examples(forms: Iterable[Form]) -> str:
+def examples(forms: Iterable[TermForm]) -> str:
     """An example of each form, with plain text first."""
     return ", ".join(form.example for form in sorted(forms, key=lambda form: form.name != "text"))
 

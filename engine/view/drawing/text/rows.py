@@ -29,7 +29,7 @@ _WORDS = re.compile(
 _FILLS = {"": ("", ""), "removed": ("alarm", "removed-word"), "added": ("tint", "added-word")}
 
 
-class Run(NamedTuple):
+class TextRun(NamedTuple):
     """Letters of one look. `role` and `fill` are colours of the theme, and a click carries out `action`."""
 
     text: str
@@ -38,7 +38,7 @@ class Run(NamedTuple):
     action: Action | None = None
 
 
-class _Cell(NamedTuple):
+class _TextCell(NamedTuple):
     """The letters from `start` to `end` of a statement, which has a `mark` if it differs from the `other`."""
 
     statement: Statement
@@ -57,14 +57,14 @@ class _Cell(NamedTuple):
     def text(self, width: int) -> str:
         return (self.lead + self.statement.text[self.start : self.end]).ljust(width)
 
-    def runs(self, width: int) -> Iterator[Run]:
+    def runs(self, width: int) -> Iterator[TextRun]:
         fill, pick = _FILLS[self.mark][0], self.statement.pick
         action = Action("", "select", pick) if pick else None
-        yield Run(self.lead, self.mark or "muted", fill, action)
+        yield TextRun(self.lead, self.mark or "muted", fill, action)
         for (role, is_marked), letters in groupby(self._letters(), key=lambda letter: letter[1:]):
             text = "".join(letter[0] for letter in letters)
-            yield Run(text, "text" if is_marked else role, _FILLS[self.mark][is_marked], action)
-        yield Run(" " * (width - len(self.lead) - self.end + self.start), "text", fill, action)
+            yield TextRun(text, "text" if is_marked else role, _FILLS[self.mark][is_marked], action)
+        yield TextRun(" " * (width - len(self.lead) - self.end + self.start), "text", fill, action)
 
     def _letters(self) -> Iterator[tuple[str, str, bool]]:
         words = list(_WORDS.finditer(self.statement.text))
@@ -81,20 +81,20 @@ class _Cell(NamedTuple):
 class TextRow(NamedTuple):
     """One row: a cell for each side, each `width` letters wide; or else `plain` runs. It is coloured when asked."""
 
-    cells: Sequence[_Cell | None] = ()
+    cells: Sequence[_TextCell | None] = ()
     width: int = 0
-    plain: Sequence[Run] = ()
+    plain: Sequence[TextRun] = ()
 
     @property
     def text(self) -> str:
         cells = _DIVIDER.join(cell.text(self.width) if cell else " " * self.width for cell in self.cells)
         return cells + "".join(run.text for run in self.plain)
 
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[TextRun]:
         runs = list(self.plain)
         for number, cell in enumerate(self.cells):
-            runs += [Run(_DIVIDER, "edge")] if number else []
-            runs += cell.runs(self.width) if cell else [Run(" " * self.width, fill="band")]
+            runs += [TextRun(_DIVIDER, "edge")] if number else []
+            runs += cell.runs(self.width) if cell else [TextRun(" " * self.width, fill="band")]
         return [run for run in runs if run.text]
 
 
@@ -104,7 +104,7 @@ def text_rows(entries: Sequence[Pair | Fold], columns: int) -> list[TextRow]:
     is_split = columns >= _LEAST_SIDE_BY_SIDE and any(isinstance(each, Pair) and each.old for each in entries)
     width = (columns - len(_DIVIDER)) // 2 if is_split else columns
     heading = _DIVIDER.join(f"{'':{_GUTTER}}{title}".ljust(width) for title in ("Before", "After"))
-    rows = [TextRow(plain=[Run(heading, fill="panel")])] if is_split else []
+    rows = [TextRow(plain=[TextRun(heading, fill="panel")])] if is_split else []
     for entry in entries:
         if isinstance(entry, Fold):
             rows.append(_fold(entry, columns))
@@ -119,15 +119,15 @@ def text_rows(entries: Sequence[Pair | Fold], columns: int) -> list[TextRow]:
 
 def _fold(fold: Fold, columns: int) -> TextRow:
     if fold.start is None:
-        run = Run(f"… {wording.count(fold.length, 'more line')}", "muted", "band")
+        run = TextRun(f"… {wording.count(fold.length, 'more line')}", "muted", "band")
     else:
-        run = Run(
+        run = TextRun(
             f"▸ {wording.count(fold.length, 'unchanged line')}", "accent", "band", Action("", "unfold", fold.start)
         )
     return TextRow(plain=[run._replace(text=(" " * (_GUTTER - 2) + run.text).ljust(columns))])
 
 
-def _cells(statement: Statement | None, other: Statement | None, mark: str, width: int) -> list[_Cell]:
+def _cells(statement: Statement | None, other: Statement | None, mark: str, width: int) -> list[_TextCell]:
     """One for each row that it takes. A row ends after a space or a bracket, if there is one in its second half."""
     if statement is None:
         return []
@@ -135,6 +135,6 @@ def _cells(statement: Statement | None, other: Statement | None, mark: str, widt
     while len(text) - start > room:
         breaks = (text.rfind(each, start + room // 2, start + room) for each in " (")
         end = max(breaks) + 1 or max(text.rfind(each, start + 2, start + room) for each in "/.") + 1 or start + room
-        cells.append(_Cell(statement, other, mark, start, end))
+        cells.append(_TextCell(statement, other, mark, start, end))
         start, room = end, width - _GUTTER - _HANGING
-    return [*cells, _Cell(statement, other, mark, start, len(text))]
+    return [*cells, _TextCell(statement, other, mark, start, len(text))]
