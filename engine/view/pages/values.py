@@ -47,7 +47,8 @@ def values_page(focus: Focus) -> Page:
     if probe is None or probe.pick.id not in moment.side(probe.pick.side).module.nodes:
         return Page("Values", "Select a node to see its result and its operands.", [watched, *rest], [_FIND_NAN])
     source = source_of(moment, probe)
-    name = wording.elide_start(source.node.value_name, 230) if source else ""
+    title, name = title_of(moment, probe), source.node.value_name if source else ""
+    subtitle = "" if title.endswith(name) else wording.elide_start(name, 230)
     head = [*_ports(moment, probe, readings)]
     if readings and readings.sides:
         head += _about(moment, state, readings)
@@ -57,7 +58,7 @@ def values_page(focus: Focus) -> Page:
     else:
         body, actions = [Section("", [_absence(state)])], []
     sections = [watched, Section("This value" if watched.lines else "", head), *body, *rest]
-    return Page(title_of(moment, probe), name, sections, [*actions, _FIND_NAN])
+    return Page(title, subtitle, sections, [*actions, _FIND_NAN])
 
 
 def _absence(state: ValuesState) -> Line:
