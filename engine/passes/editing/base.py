@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from passlens.engine.analysis.effects import has_effect
 from passlens.engine.errors import IllTyped, PassError
 from passlens.engine.execute import output_names
-from passlens.engine.ir import Module, Refusal
+from passlens.engine.ir import Let, Module, Refusal
 from passlens.engine.passes.editing.surgery import Surgery
 from passlens.engine.rewrite import Fidelity, Pass
 
@@ -56,19 +57,32 @@ class Edit(Pass):
 class ChangeOfMeaning(Edit):
     """An edit that changes results on purpose. It promises that the model runs, and that other outputs stay."""
 
+    needs_verifying = True  # types do not show all that a runtime refuses, such as an index out of range
+
     def cases(self, before: Module, after: Module, feeds: Sequence[Arrays], compute: Compute) -> Iterator[EditCase]:
         if before.signature != after.signature:
             return  # the old feeds do not fit
-        reached: set[int] = set()
-        for ref in after:
-            was = before.nodes.get(ref.id)
-            if not was or (was.op, was.inputs) != (ref.op, ref.node.inputs) or not reached.isdisjoint(was.inputs):
-                reached.add(ref.id)
+        reached = _reached(before, after)
         old, new = (dict(Surgery(module, self.name).outputs) for module in (before, after))
         kept = [name for name, ref in new.items() if ref == old.get(name) and ref.id in after.nodes.keys() - reached]
         for feed in feeds:
             values = compute(feed)
             yield EditCase(feed, {name: values[name] for name in kept})
+
+
+def _reached(before: Module, after: Module) -> set[int]:
+    """The nodes whose values an edit may have changed. One with an effect may see any change, so it is among them."""
+    was_bound, bound = (
+        {node.inputs[1]: node.inputs[:1] for node in module.nodes.values() if isinstance(node.op, Let)}
+        for module in (before, after)
+    )
+    reached: set[int] = set()
+    for ref in after:
+        was, node = before.nodes.get(ref.id), ref.node
+        is_edited = not was or was[:2] != node[:2] or was_bound.get(ref.id) != bound.get(ref.id)
+        if is_edited or has_effect(after, node) or not reached.isdisjoint(bound.get(ref.id, node.inputs)):
+            reached.add(ref.id)
+    return reached
 
 
 def same_names(after: Module, values: Arrays) -> EditCase:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from passlens.engine import formats
 from passlens.engine.errors import PassError
 from passlens.engine.execute import output_names
-from passlens.engine.ir import Fn, Module, Ref, Tuple, Var, types
+from passlens.engine.ir import Fn, Module, Ref, Var, types
 from passlens.engine.ir.faults import refuse_broken
 from passlens.engine.ir.names import Namespace
 from passlens.engine.ir.regions import clone
@@ -106,15 +106,10 @@ def _graft(b: Surgery, other: Module, given: Mapping[int, Ref], kept: set[str]) 
     inputs = {ref.id: b.var(ref.type, ref.node.value_name, ref.as_a(Var).default) for ref in open_inputs}
     first = b.next_id
     result = clone(b, other.result, {**given, **inputs})
-    names = output_names(other)
     # Later edits find values by name, so the copies give way to the names that this model has.
     space = Namespace(node.value_name for node in b.module.nodes.values())
     for id in range(first, b.next_id):
         b.derived_from.pop(id, None)  # those ids are of the other model
         if name := b[id].node.value_name:
             b.relabel(b[id], value_name=space.claim(name))
-    if len(names) == 1:
-        results = [result]
-    else:
-        results = result.operands if result.is_a(Tuple) else [b.item(result, i) for i in range(len(names))]
-    return list(inputs.values()), dict(zip(names, results, strict=True))
+    return list(inputs.values()), dict(b.named_results(result, other))

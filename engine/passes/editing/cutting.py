@@ -40,11 +40,11 @@ class Extract(Edit):
     def edit(self, b: Surgery) -> None:
         b.keeps_values = True
         if self.outputs:
-            b.outputs = [(name, b.value(name)) for name in self.outputs]
+            b.outputs = [(name, _data(b, name)) for name in self.outputs]
         own, cut = b.inputs, []
         new_sizes = _InputSizes(own)
         for name in self.inputs:
-            value = b.value(name)
+            value = _data(b, name)
             if value not in own:
                 value, old = b.var(new_sizes.type_of(value, name), name), value
                 b.redirect(old, value)
@@ -91,4 +91,12 @@ class Expose(Edit):
     def edit(self, b: Surgery) -> None:
         b.keeps_values = True
         present = dict(b.outputs)
-        b.outputs += [(name, b.value(name)) for name in dict.fromkeys(self.values) if name not in present]
+        b.outputs += [(name, _data(b, name)) for name in dict.fromkeys(self.values) if name not in present]
+
+
+def _data(b: Surgery, name: str) -> Ref:
+    """A value that a caller can give or take."""
+    value = b.value(name)
+    if isinstance(value.type, types.FunctionType) or getattr(value.type, "kind", "") == "ref":
+        raise PassError(f"{name} cannot be an input or an output, since its type is {value.type}")
+    return value

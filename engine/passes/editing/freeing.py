@@ -8,8 +8,7 @@ from itertools import cycle
 import numpy as np
 
 from passlens.engine.errors import PassError
-from passlens.engine.execute import output_names
-from passlens.engine.ir import Module, TensorType, Type, fields_of, size_names, sizes
+from passlens.engine.ir import Module, TensorType, Type, size_names, sizes
 from passlens.engine.passes.editing.baked_sizes import BakedSizes
 from passlens.engine.passes.editing.base import Arrays, Compute, Edit, EditCase, same_names
 from passlens.engine.passes.editing.surgery import Surgery, has_default
@@ -65,7 +64,7 @@ class FreeBatch(_Freeing):
     def cases(self, before: Module, after: Module, feeds: Sequence[Arrays], compute: Compute) -> Iterator[EditCase]:
         """Feeds that are joined into one batch must each get the answer that they get alone."""
         batched = self._batched(before)
-        axes = {name: _batch_axis(type_, self.size) for name, type_ in _output_types(after).items()}
+        axes = {name: _batch_axis(ref.type, self.size) for name, ref in Surgery(after, self.name).outputs}
         for rows in _batches(feeds, batched):
             answers = [compute(row) for row in rows]
             feed = {name: np.concatenate([row[name] for row in rows], self.axis) for name in batched}
@@ -106,11 +105,6 @@ class FreeSize(_Freeing):
         for times in 2, 3:
             longer = {name: np.concatenate([feeds[0][name]] * times, axis) for name, axis in self.axes.items()}
             yield EditCase({**feeds[0], **longer}, {})
-
-
-def _output_types(module: Module) -> dict[str, Type]:
-    names, result = output_names(module), module.result.type
-    return dict(zip(names, fields_of(result) if len(names) > 1 else (result,), strict=True))
 
 
 def _batch_axis(new: Type, size: str) -> int | None:

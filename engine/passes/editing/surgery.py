@@ -8,6 +8,7 @@ from passlens.engine.errors import IllTyped, PassError, did_you_mean
 from passlens.engine.execute import output_names
 from passlens.engine.ir import (
     ANY,
+    MAIN,
     UNSIZED,
     Fn,
     FunctionType,
@@ -50,18 +51,22 @@ class Surgery(Transaction):
         while isinstance(result.op, Let):
             self._lets.append(result.id)
             result = result.operands[2]
-        self._result, names = result, output_names(module)
-        if len(names) == 1:
-            results = [result]
-        else:
-            results = result.operands if result.is_a(Tuple) else [self.item(result, i) for i in range(len(names))]
-        self.outputs = list(zip(names, results, strict=True))
+        self._result = result
+        self.outputs = self.named_results(result, module)
         self._old_outputs = dict(self.outputs)
         #: Called on each node whose operands changed, before it is typed. It may restage that node.
         self.repair: Callable[[Ref], None] = lambda ref: None
         #: Whether each node still computes what it did, so that its old type is true where none can be inferred.
         self.keeps_values = False
         self._values: dict[str, Ref] | None = None
+
+    def named_results(self, result: Ref, model: Module) -> list[tuple[str, Ref]]:
+        """Each output in the result of a model, or in a copy of that result, with its name."""
+        names = output_names(model)
+        if len(names) == 1:
+            return [(names[0], result)]
+        fields = result.operands if result.is_a(Tuple) else [self.item(result, i) for i in range(len(names))]
+        return list(zip(names, fields, strict=True))
 
     @property
     def values(self) -> Mapping[str, Ref]:
@@ -135,6 +140,7 @@ class Surgery(Transaction):
         if not self.outputs:
             raise PassError("a model needs at least one output")
         self._refuse_repeated_names()
+        self._refuse_change_of_other_functions()
         main = self._assembled()
         self._retype(main)
         self._declare()
@@ -159,6 +165,15 @@ class Surgery(Transaction):
         for side, names in sides.items():
             if len(set(names)) < len(names):
                 raise PassError(f"two {side} would be called {max(names, key=names.count)}")
+
+    def _refuse_change_of_other_functions(self) -> None:
+        module = self.module
+        for name in module.functions.keys() - {MAIN}:
+            for id in self.staged.keys() & module.post_order([module.functions[name]]):
+                if self.staged[id][:2] != module.nodes[id][:2]:
+                    raise PassError(
+                        f"{module[id]} is part of the function {name}, which all its calls share; run Inline first"
+                    )
 
     def _assembled(self) -> Ref:
         """Stage `main` on the inputs, the lets and the outputs."""
@@ -215,6 +230,9 @@ class Surgery(Transaction):
         new, old = ref.input_types, self.module.input_types(was)
         if ref.is_a(Fn, Let, Tuple) or not any(isinstance(type_, FunctionType) for type_ in new):
             return False
+        params = TupleType(tuple(param for each in new if isinstance(each, FunctionType) for param in each.params))
+        if params == types.without_values(params):  # the bodies rely on no elements
+            new, old = ([types.without_values(type_) for type_ in side] for side in (new, old))
         return any(a != b for a, b in zip(new, old, strict=False) if not isinstance(a, FunctionType))
 
     def _declare(self) -> None:

@@ -100,3 +100,14 @@ def test_binding_an_input_is_checked_on_the_feeds_that_suit_its_value():
     short, long = ({"x": floats(length), "at": np.array(0)} for length in (1, 3))
     assert run.verify([short, long], judge="numpy").holds
     assert run.verify(short, judge="numpy").status is Status.NOT_CHECKED
+
+
+def test_a_change_reaches_the_outputs_through_lets():
+    run = engine.run(as_read(NET), "ToANormalForm,SetOperator(shifted, Sub)")
+    assert run.verify(judge="numpy").status is Status.INTENDED
+
+
+def test_a_function_that_calls_share_is_not_edited():
+    text = "fn twice(%a: f32[2]) { %inner = Add(%a, %a)  Neg(%inner) }  fn main(%x: f32[2]) { @twice(%x) }"
+    with pytest.raises(PassError, match="part of the function twice"):
+        rewritten(text, "Bypass(inner)")

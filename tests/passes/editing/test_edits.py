@@ -62,6 +62,11 @@ def test_extract_drops_the_effects_that_it_does_not_need_and_keeps_the_others():
         ),
         ((1, 4, 6), "Slice(Concat(random f32[1, 1, 6], %x, axis=1), [0, 0], [1, 2], [0, 1])"),
         ((1, 1, 2, 2), "Resize(%x, _, _, [1, 1, 4, 4])"),
+        (
+            (1, 3, 2),
+            "%all, %last = RNN(Transpose(%x, perm=[1, 0, 2]), random f32[1, 4, 2], random f32[1, 4, 4], _, _, "
+            "random f32[1, 1, 4], hidden_size=4)  Reshape(%last, [1, 4])",
+        ),
         ((1, 4, 1), "Squeeze(Reshape(%x, [1, 4, 1]), [2])"),
         ((2, 4, 6), "Reshape(Add(Reshape(%x, [8, 6]), Expand(random f32[1, 6], [8, 6])), [2, -1])"),
         ((2, 1, 6), "Concat(Expand(%x, [2, 3, 6]), Expand(random f32[1, 1, 6], [2, 1, 6]), axis=1)"),
