@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import count
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
@@ -33,6 +33,7 @@ from passlens.engine.view.control import (
 )
 from passlens.engine.view.control.opening import Opening
 from passlens.engine.view.control.resuming import Restoring
+from passlens.engine.view.drawing.bands import trail_of
 from passlens.engine.view.events import Action, Notice, Request
 from passlens.engine.view.models.display import MODES, PANELS
 from passlens.engine.view.models.heat import HEATS
@@ -146,19 +147,10 @@ def _unused(stem: str, ending: str) -> str:
     return next(name for name in names if not os.path.exists(name))
 
 
-def _toggle_groups(session: Session) -> None:
-    canvas = session.canvas
-    keys = {group.key for group in canvas.picture.groups} if canvas.picture else set()
-    if keys:
-        canvas.toggle(*(keys & canvas.toggled or keys))
-    elif canvas.picture and canvas.picture.is_excerpt:
-        session.messages.say(
-            Notice("Groups are shown only in the whole graph.", actions=(Action("Show it", "view_graph"),))
-        )
-    else:
-        session.messages.say(
-            Notice("This graph has no groups: it is small, or has no name scopes and no repeated layers.")
-        )
+def _open_group(session: Session, trail: Sequence[str]) -> None:
+    session.canvas.open_group(trail)
+    if session.display.mode != "groups":
+        session.display.set_mode("groups")
 
 
 def _set_theme(session: Session, name: str) -> None:
@@ -299,7 +291,8 @@ _ALL: tuple[Command[Any], ...] = (
     _plain("pin", lambda s: s.display.toggle_pin(), "Pin the camera", "View", key="p",
            checked=lambda s: s.display.pinned),
     _plain("tidy", lambda s: s.canvas.tidy(), "Tidy: close the gaps", "View", key="t"),
-    _plain("groups", _toggle_groups, "Close or open all groups", "View", key="g"),
+    _plain("groups", lambda s: s.display.toggle_groups(), "Groups, or back", "View", key="g"),
+    _plain("group_up", lambda s: _open_group(s, s.canvas.trail[:-1]), "Up one group", "View", key="u"),
     _plain("dominators", lambda s: s.display.toggle_dominators(), "Post-dominator tree", "View", key="D",
            checked=lambda s: s.display.shows_dominators),
     _plain("next_change", lambda s: navigation.to_change(s, 1), "Next change", "View", "F7", "]", apart=True),
@@ -333,6 +326,7 @@ _ALL: tuple[Command[Any], ...] = (
     Command("live_at", Pick.parse_first, navigation.show_live),
     Command("expand", Pick.parse, lambda s, picks: s.canvas.expand(picks)),
     Command("toggle", str, lambda s, key: s.canvas.toggle(int(key) if key.isdecimal() else key)),
+    Command("open_group", trail_of, _open_group),
     Command("zoom_to", int, lambda s, position: s.canvas.zoom_to(position)),
     Command("tab", str, lambda s, tab: s.inspector.show(tab)),
     Command("unfold", int, lambda s, start: s.text.unfold(start)),

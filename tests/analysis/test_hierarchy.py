@@ -104,7 +104,7 @@ def test_groups_follow_their_nodes_through_a_run_and_back(named):
     new, old = ([at[id] for id, node in module.nodes.items() if is_counted(node)] for module, at in ends)
     assert Counter(old) == Counter(Paths(run.start).at(0).values())
     changes = part_changes(old, new)
-    assert {(len(each.layers), each.stack, each.part.lower()) for each in changes} == {
+    assert {(len(each.layers), each.stack, each.part.lower()) for each in changes if each.part} == {
         (5, 5, "attn" if named else "attention"),
         (5, 5, "mlp"),
     }

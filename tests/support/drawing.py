@@ -34,5 +34,9 @@ def assert_well_drawn(picture):
         assert picture.is_excerpt or edges == {(slot, reader) for slot in side.slots for reader in side.readers(slot)}
         assert picture.borrowed[side.number] or edges <= shown
         counted = [id for id, node in side.snapshot.module.nodes.items() if is_counted(node)]
-        assert picture.is_excerpt or all(side.slot_of(id) is not None for id in counted)
+        assert (
+            picture.is_excerpt
+            or (picture.level and picture.level.parent)
+            or all(side.slot_of(id) is not None for id in counted)
+        )
     json.dumps(to_json(full_scene(picture)), allow_nan=False)

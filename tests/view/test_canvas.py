@@ -72,11 +72,7 @@ def test_a_node_outside_the_excerpt_shows_the_whole_graph_until_the_next_step(op
     assert session.play("next_rewrite").display.mode == "split"
 
 
-def test_groups_bodies_and_chips_open_and_close_in_place(opened):
-    session = opened(layers(8), step=1).play("view_graph", "groups")
-    assert len(session.canvas.picture.layout.order) == 9
-    assert "net/layers.1" in texts(session.canvas.scene())
-    assert len(session.play("groups").canvas.picture.layout.order) == 81
+def test_bodies_open_and_close_in_place(opened):
     session = opened("example:control_flow", "none")
     boxes = len(session.canvas.picture.layout.order)
     assert len(session.play(f"toggle {pick_of(session, 'result').id}").canvas.picture.layout.order) == boxes - 5
@@ -85,7 +81,7 @@ def test_groups_bodies_and_chips_open_and_close_in_place(opened):
 def test_from_afar_there_are_labelled_groups_and_a_click_goes_close(opened):
     session = opened(layers(30), "none").play("fit")
     scene = session.canvas.scene()
-    assert any(text.startswith("net/layers.0") for text in texts(scene))
+    assert any(text.startswith("layers.0") for text in texts(scene))
     session.canvas.click(*on_screen(scene, "zoom_to"))
     assert "Relu" in texts(finished_scene(session.canvas))
 

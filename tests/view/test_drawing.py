@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from passlens.engine.debug.sources import open_run, samples
 from passlens.engine.formats.text import parse
 from passlens.engine.passes import all_passes
+from passlens.engine.view.drawing.bands import Band
 from passlens.engine.view.drawing.context import MAX_CONTEXT
-from passlens.engine.view.drawing.groups import Group, find_groups, name_scopes
 from passlens.engine.view.drawing.layout.fresh import lay_out
 from passlens.engine.view.drawing.layout.graphviz_process import GRAPHVIZ
 from passlens.engine.view.drawing.painting import overview
@@ -108,7 +108,7 @@ def test_text_is_never_under_nine_pixels(zoom):
     assert min(sizes) >= 8.999
 
 
-@pytest.mark.parametrize(("named", "label"), [(True, "net/layers.3"), (False, "layer 3")])
+@pytest.mark.parametrize(("named", "label"), [(True, "layers.3"), (False, "Relu … Add 3")])
 def test_groups_come_from_name_scopes_or_else_from_repeats(named, label):
     bands = whole_picture(measured(layers(8, named))).groups
     assert [band.end - band.start for band in bands if band.label == label] == [10]
@@ -149,24 +149,6 @@ def test_layout_goes_on_after_its_process_has_died():
     assert_well_drawn(whole_picture(measured(layers(1))))
 
 
-def test_a_number_in_the_name_of_the_model_makes_no_layer():
-    names = ["/gpt2/wte/Gather", "/gpt2/h.0/attn/Add", "/gpt2/h.11/mlp/fc1/Gemm", "/gpt2/h.11/mlp/fc2/Gemm", "bare"]
-    assert name_scopes(names) == ["gpt2/wte", "gpt2/h.0", "gpt2/h.11", "gpt2/h.11", ""]
-
-
-def test_a_stack_of_small_layers_is_one_group():
-    names = [*["stft/Mul"] * 30, *(f"encoder/{n // 2}/Conv" for n in range(12)), *["decoder/Add"] * 30]
-    assert [group.label for group in find_groups(names, names, None)] == ["stft", "encoder", "decoder"]
-
-
-def test_an_unnamed_layer_starts_where_fewest_edges_cross():
-    kinds = ["Relu", "Tanh", "Exp", "Sin", "Cos", "Erf", "Neg", "Abs", "Softplus", "Add"] * 8
-    kinds[1] = "Sign"  # so that the first run of operators to return lies amid a layer
-    waists = [1 + bool(position % 10) for position in range(len(kinds))]
-    groups = find_groups([""] * len(kinds), kinds, lambda start, end: waists[start:end])
-    assert [group.start for group in groups] == list(range(0, 80, 10))
-
-
 def test_edges_do_not_cross_between_blocks():
     steps = (f"%a{n + 1} = Add(%b{n}, %c{n})  %b{n + 1} = Mul(%c{n}, %a{n})  %c{n + 1} = Neg(%a{n})" for n in range(60))
     module = parse(f"fn main(%a0: f32[2], %b0: f32[2], %c0: f32[2]) {{ {' '.join(steps)} (%a60, %b60, %c60) }}")
@@ -180,7 +162,7 @@ def test_edges_do_not_cross_between_blocks():
 
 def test_a_run_of_groups_is_named_by_both_its_ends():
     def label(*labels):
-        return overview._label([Group(each, 0, 0) for each in labels])
+        return overview._label([Band(each, 0, 0) for each in labels])
 
     assert label("net/layers.2", "net/layers.11") == "net/layers.2 to 11"
     assert label("net/decoder", "net/decoder/layers.0") == "net/decoder to decoder/layers.0"

@@ -60,11 +60,6 @@ def test_a_new_rule_is_previewed_and_leaves_the_rules_in_the_run(opened, tmp_pat
     assert str(tmp_path / "other.py") in session.notice.text
 
 
-def test_closing_groups_where_there_are_none_says_so(opened):
-    assert opened(layers(8)).play("groups").notice.actions[0].command == "view_graph"
-    assert "no groups" in opened(layers(1), "none").play("groups").notice.text
-
-
 def test_merging_constants_is_named_for_what_it_does(opened):
     session = opened(parse("fn main(%x: f32[2]) { Mul(Add(%x, f32[1, 2]), f32[1, 2]) }"), "RemoveDuplicateConst")
     assert session.moment.caption.endswith("constant clean-up")
@@ -86,7 +81,7 @@ def test_the_failed_condition_is_near_the_top_of_a_long_checklist(opened):
 def test_a_groups_label_does_not_cover_the_first_node(opened):
     canvas = opened(layers(8), "none").canvas
     regions = finished_scene(canvas).layers[0].regions
-    label = next(region.box for region in regions if region.command == "toggle")
+    label = next(region.box for region in regions if region.command == "open_group")
     assert label.bottom < canvas.picture.layout.box(next(iter(canvas.picture.layout.order))).y
 
 

@@ -160,14 +160,6 @@ def test_a_block_without_frames_is_never_laid_out_afresh(monkeypatch, seed):
         edges = edges - {random.choice(sorted(edges))} | {(tail, between), (between, head)}
 
 
-def test_closed_groups_are_carried_on():
-    closed = {"group:net/layers.0", "group:net/layers.2"}
-    *_, last = pictures = list(walk(open_run(layers(8)).execute(), [*range(4), 0, 5], closed))
-    for picture in pictures:
-        assert_shows_its_module(picture)
-    assert last.after.card(next(iter(last.layout.order))).rows[0].text == "9 nodes"
-
-
 def test_a_body_that_opens_as_it_passes_to_another_owner_shows_its_nodes():
     run = open_run(parse("fn main(%x: f32[2]) { Relu(Exp(%x)) }"), "FuseOps,ToANormalForm").execute()
     functions = {id for id, node in run.result.nodes.items() if "primitive" in node.annotations}

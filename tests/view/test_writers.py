@@ -56,7 +56,7 @@ def test_a_diff_is_drawn_side_by_side():
 def test_a_large_module_can_be_drawn_as_an_overview():
     written = svg_texts(to_svg(layers(40), max_boxes=100))
     assert "Relu" not in written
-    assert any(text.startswith("net/layers.0 to ") for text in written)
+    assert any(text.startswith("layers.0 to ") for text in written)
 
 
 def test_dot_has_every_node_and_a_cluster_for_each_body():

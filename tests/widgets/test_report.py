@@ -22,6 +22,7 @@ from passlens.widgets import assets
 from passlens.widgets.report import choice, packing, pictures, subset, write_report
 from passlens.widgets.report.choice import PER_RULE, chosen_steps
 from support.browser import MARKUP, Screen, eventually, watched_page
+from support.transformers import transformer
 from support.viewing import layers
 
 RESHAPED = """
@@ -495,3 +496,19 @@ def test_a_verdict_is_green_only_with_no_warning_and_says_what_it_covered(page, 
     screen.button("Details").click()
     for said in (*warnings, "2 of 2 checked", finding.verdict.coverage.judged_by):
         expect(screen.inspector).to_contain_text(said)
+
+
+def test_groups_open_and_close(page, tmp_path):
+    write_report(engine.run(transformer(4)), tmp_path / "report.html", step=0)
+    screen = opened(page, tmp_path / "report.html", 0)
+    screen.press("g")
+    screen.click_on("×4 alike")
+    screen.click_on("mlp")
+    screen.painted("Relu")
+    screen.press("u")
+    screen.painted("from embed")
+    screen.click_on("Model")
+    screen.painted("×4 alike")
+    screen.press("g")
+    screen.painted("Gather")
+    assert not any("alike" in str(each) for each in screen.texts())

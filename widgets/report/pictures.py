@@ -6,8 +6,11 @@ from collections.abc import Callable, Iterator
 from itertools import groupby
 from typing import Any
 
+from passlens.engine.view.drawing.bands import address
+from passlens.engine.view.drawing.painting.breadcrumb import BREADCRUMB, breadcrumb
 from passlens.engine.view.drawing.painting.scenes import full_scene, headings, panes_of
 from passlens.engine.view.drawing.picture import Picture
+from passlens.engine.view.drawing.summaries import groups_of
 from passlens.engine.view.events import Action
 from passlens.engine.view.panels import minimap
 from passlens.engine.view.plots.plot import Plot
@@ -25,6 +28,10 @@ _ZOOMS = 1, 0.45
 _GRAPH, _CHART = (820, 560), (1000, 116)
 _COLUMN = 10  # the pixels of a chart that share one tooltip
 _MOST_LANDMARKS = 400
+#: So many groups can be opened, and of a repeat only the first. None has more parts than this.
+_MOST_LEVELS, _LARGEST_LEVEL = 24, 150
+#: A width that no page has.
+_ENDLESS = 10_000
 
 
 class Pictures:
@@ -34,6 +41,7 @@ class Pictures:
         self._session = session
         self._shelf = shelf
         self._boxes_left = _MOST_BOXES
+        self._levels: list[str] = []
         session.canvas.resize(*_GRAPH)
         session.minimap.resize(minimap.WIDTH, _GRAPH[1])
 
@@ -56,11 +64,11 @@ class Pictures:
             [
                 region._replace(argument=twins.get(region.argument, region.argument))
                 for region in layer.regions
-                if region.command == "select"
+                if region.command == "select" or (picture.level and region.argument in self._levels)
             ]
             for layer in scenes[0].layers[: len(panes)]
         ]
-        picks = dict.fromkeys(region.argument for each in regions for region in each)
+        picks = dict.fromkeys(region.argument for each in regions for region in each if region.command == "select")
         enclosed = {pick: box for pick, box in _enclosed(picture) if box in picks}
         canvas.place_camera()
         boxes_changed = map(picture.layout.box, picture.changes() if picture.is_excerpt else ())
@@ -82,7 +90,36 @@ class Pictures:
             "overview": self._overview(picture) if in_full and picture.layout.is_long and len(panes) == 1 else None,
             "minimap": self._minimap(picture),
         }
+        if picture.level:
+            strip, is_in_view = breadcrumb(picture.level, _ENDLESS), canvas.view.height >= picture.layout.bounds.height
+            recorded |= {
+                "breadcrumb": {
+                    "shapes": self._shelf.shapes(strip.shapes),
+                    "regions": self._shelf.shapes(strip.regions),
+                },
+                "top": BREADCRUMB,
+                "changed": to_json(picture.layout.bounds) if is_in_view else None,
+            }
         return recorded, [*picks, *enclosed]
+
+    def levels(self) -> tuple[dict[str, Any], list[str]]:
+        """The levels of the Groups view by their addresses, outermost first, and the nodes that can be selected."""
+        session = self._session
+        assert session.moment
+        root = session.moment.after.hierarchy.root
+        groups = [root] if root.groups else []
+        for group in groups:
+            inner = (groups_of(row)[0] for row in group.rows if not isinstance(row, int))
+            groups += [each for each in inner if len(each.ids) > 1 and len(each.rows) <= _LARGEST_LEVEL]
+            del groups[_MOST_LEVELS:]
+        self._levels = [address(group.trail) for group in groups]
+        levels, picks = {}, []
+        for level in self._levels:
+            session.do("open_group", level)
+            session.wait()
+            levels[level], own = self.graph()
+            picks += own
+        return levels, picks
 
     def chart(
         self, make: Callable[[Focus, Box], list[Plot]], focus: Focus, leads_on: Callable[[Action], bool]
@@ -111,7 +148,7 @@ class Pictures:
         layout = picture.layout
         side = picture.after
         landmarks: list[tuple[float, float]] = []
-        slots = [] if picture.is_excerpt else list(layout.order)
+        slots = [] if picture.is_excerpt or picture.level else list(layout.order)
         for slot in slots[:: len(slots) // _MOST_LANDMARKS + 1]:
             landmarks += [(layout.top_of(slot), place) for place in strip.ys(side.snapshot, side.ids(slot)[-1:])]
         columns = [sorted(column) for column in zip(*landmarks, strict=True)]  # boxes abreast are in no order

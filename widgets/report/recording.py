@@ -122,16 +122,19 @@ class _Recorder:
             session.wait()
             pictures["overlay"], overlaid = self._pictures.graph()
             picks = list(dict.fromkeys([*picks, *overlaid]))
+        levels, grouped = ({}, []) if moment.diff else self._pictures.levels()
+        is_drawn, picks = bool(picks), list(dict.fromkeys([*picks, *grouped]))
         pages = Pages(self._page_shelf, self._steps, picks)
         focus = Focus(moment, findings=session.findings.known)
         charts, is_last = CHARTS.recorded(focus), stop == self._stops[-1]
         caption = f"The result: {self._result_nodes}" if stop == RESULT else moment.caption
         shown = {
             "step": step,
-            "caption": caption if picks else f"{caption}, too many to draw one by one",
+            "caption": caption if is_drawn else f"{caption}, too many to draw one by one",
             "summary": session.summary,
             "leads": self._leads(stop, step),
-            "modes": {mode: MODES[mode] for mode in pictures},
+            "modes": {mode: MODES[mode] for mode in [*pictures, *["groups"] * bool(levels)]},
+            "levels": levels,
             "pictures": pictures,
             "chartTabs": {name: tab.title for name, tab in charts.items()},
             "charts": {name: self._pictures.chart(tab.make, focus, pages.leads_on) for name, tab in charts.items()},

@@ -13,11 +13,12 @@ from passlens.widgets import parts
 #: The stepping commands. Each stop records where they lead.
 STEPPING = ("next_rewrite", "previous_rewrite", "next_pass", "previous_pass", "first", "last")
 #: The commands that have keys, in the order of the help.
-_KEYED = (*STEPPING, "next_view", "fit", "zoom_in", "zoom_out", "why", "peak", "find", "help")
+_KEYED = (*STEPPING, "next_view", "groups", "group_up", "fit", "zoom_in", "zoom_out", "why", "peak", "find", "help")
 #: Those of links, tabs and rows. `static/report/player.js` has an act for each command but those of `STEPPING`.
 _CLICKED = (
     *("seek", "inspect_step", "visit", "reveal", "live_at", "activate_row", "extend_to_row", "toggle_row"),
     *("tab", "chart", "view_graph", "view_split", "view_overlay", "search", "next_hit", "previous_hit", "dismiss"),
+    *("view_groups", "open_group"),
 )
 CARRIED_OUT = {name: COMMANDS[name] for name in (*_KEYED, *_CLICKED)}
 #: The search terms that `static/report/search.js` implements. The others need the edges or sizes of every step.

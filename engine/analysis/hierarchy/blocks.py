@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate
 
 from passlens.engine.analysis.hierarchy.scopes import Flow, Path
 from passlens.engine.ir import Node
@@ -119,14 +120,15 @@ def _blocks(nodes: Mapping[int, Node], segments: list[list[int]]) -> list[list[i
             runs.append([])
         runs[-1].append(segment)
     whole = [[id for segment in run for id in segment] for run in runs]
-    seen = Counter(_operators(nodes, block) for block in whole)
+    operators = [_operators(nodes, block) for block in whole]
+    seen = Counter(operators)
     blocks: list[list[int]] = []
-    for run, block in zip(runs, whole, strict=True):
+    for run, block, own in zip(runs, whole, operators, strict=True):
         # What follows the last of several like blocks, such as a final norm, is no part of it.
-        ends = [sum(map(len, run[:count])) for count in range(min(len(run), _LARGEST_BLOCK), 0, -1)]
-        own = _operators(nodes, block)
-        known = (end for end in ends if (start := _operators(nodes, block[:end])) != own and seen[start])
-        end = next(known, len(block)) if seen[own] == 1 else len(block)
+        ends = reversed([*accumulate(map(len, run[:_LARGEST_BLOCK] if seen[own] == 1 else ()))])
+        end = next(
+            (end for end in ends if (start := _operators(nodes, block[:end])) != own and seen[start]), len(block)
+        )
         blocks += filter(None, (block[:end], block[end:]))
     return blocks
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache, partial
 
 from passlens.engine.analysis.hierarchy.blocks import is_heavy, structural_paths
 from passlens.engine.analysis.hierarchy.scopes import DEEPEST, Flow, Path, named_path, shared_start
@@ -50,19 +51,24 @@ def completed(module: Module, flow: Flow, known: dict[int, Path]) -> dict[int, P
 
 def find_paths(module: Module, classes: dict[Path, str]) -> dict[int, Path]:
     """From names and metadata, and from structure where those say nothing."""
-    nodes, flow = module.nodes, flow_of(module)
-    counted = [id for id in flow if is_counted(nodes[id])]
+    nodes, flow = module.nodes, cache(partial(flow_of, module))  # most models with names never need it
+    counted = [id for id in module.post_order() if is_counted(nodes[id])]
     named = {id: path for id in counted if (path := named_path(module, nodes[id], classes)) is not None}
-    named = _without_operator_scopes(named)
-    paths = completed(module, flow, named) if 2 * len(named) > len(counted) else dict.fromkeys(flow, ()) | named
-    _enter_bodies(module, flow, paths)
+    paths = _without_operator_scopes(named)
+    has_bodies = len({nodes[id].scope for id in counted}) > 1 or len(module.functions) > 1
+    if 2 * len(paths) <= len(counted):
+        paths = dict.fromkeys(flow(), ()) | paths
+    elif has_bodies or len(paths) < len(counted):
+        paths = completed(module, flow(), paths)
+    if has_bodies:
+        _enter_bodies(module, flow(), paths)
     scopes: dict[Path, list[int]] = {}
-    for id in flow:
+    for id in flow() if len(paths) > len(counted) else counted:
         scopes.setdefault(paths[id], []).append(id)
     for scope, ids in scopes.items():
-        is_all = 2 * len(ids) > len(flow)
+        is_all = 2 * len(ids) > len(paths)
         if len(ids) >= _LARGE_SCOPE and (is_all or sum(is_heavy(nodes[id]) for id in ids) >= _MANY_HEAVY):
-            inner = structural_paths(nodes, flow, [id for id in ids if not isinstance(nodes[id].op, (Fn, Let))])
+            inner = structural_paths(nodes, flow(), [id for id in ids if not isinstance(nodes[id].op, (Fn, Let))])
             paths.update({id: scope + path for id, path in inner.items()})
     return {id: paths[id] for id in counted}
 
@@ -135,10 +141,14 @@ class Paths:
         # A rewrite of a whole function has no place of its own. What it makes goes with its readers.
         root = rewrite.before.get(rewrite.root)
         home = None if root and isinstance(root.op, (Fn, Let, Var)) else latest(rewrite.root)
+        # A product that absorbs its neighbours, such as a residual Add, stays where its weights were.
+        heavy = [id for id, node in rewrite.before.items() if node and is_heavy(node) and rewrite.after[id] is None]
         moved = {}
         for id, node in rewrite.after.items():
-            if is_counted(node):
-                origins = (latest(each) for each in (rewrite.derived_from.get(id), id, replaced.get(id)) if each)
+            if node and is_counted(node):
+                was = rewrite.before[id]
+                absorbed = heavy[0] if len(heavy) == 1 and is_heavy(node) and not (was and is_heavy(was)) else 0
+                origins = map(latest, filter(None, (rewrite.derived_from.get(id), absorbed, id, replaced.get(id))))
                 if (path := next((each for each in origins if each is not None), home)) != latest(id):
                     moved[id] = path
         for id, path in moved.items():

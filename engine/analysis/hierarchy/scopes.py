@@ -33,10 +33,10 @@ def shared_start(first: Path, second: Path) -> Path:
 
 def named_path(module: Module, node: Node, classes: dict[Path, str]) -> Path | None:
     """None if nothing says where it belongs. The class of each group, if the exporter tells it, goes to `classes`."""
-    if namespace := next((value for key, value in METADATA.of(node) or () if key == "namespace"), ""):
+    if (metadata := METADATA.of(node)) and (namespace := dict(metadata).get("namespace")):
         return _from_namespace(namespace, classes)
     name = node.name or node.value_name
-    if "/" not in name or (node.inputs and _is_named_after(name, module.nodes.get(node.inputs[0]))):
+    if "/" not in name or ("_Q" in name and node.inputs and _is_named_after(name, module.nodes.get(node.inputs[0]))):
         return None
     # TFLite joins the names of the operators that it has fused with semicolons.
     return _from_folder(name.partition(";")[0].rpartition("/")[0])

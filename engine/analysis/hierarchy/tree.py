@@ -19,6 +19,7 @@ from passlens.engine.ir.module import is_counted
 _SMALLEST_GATHERING = 4
 #: A group with this share of the model, or of another group, is only a wrapper. Its parts stand in its place.
 _WRAPPER, _INNER_WRAPPER = 0.7, 0.97
+_STEM, _LONGEST_STEM = "before the layers", 5
 
 
 class Hierarchy:
@@ -88,7 +89,7 @@ class Group:
                 parts.append(Group(self._hierarchy, self, label + f" ({taken[label]})" * (taken[label] > 1), path, ids))
             else:
                 parts += ids
-        return parts
+        return parts if self.parent else self._with_stem(parts)
 
     @cached_property
     def groups(self) -> list[Group]:
@@ -120,7 +121,8 @@ class Group:
             op, inputs = nodes[id][:2]
             bodies = [_body(module, each) for each in inputs if each and isinstance(nodes[each].op, Fn)]
             wirings[id] = hash((op.label, op.activation, *bodies, *[wirings.get(source, 0) for source in flow[id]]))
-            weights = [nodes[each].type[:2] for each in inputs if each and isinstance(nodes[each].op, Const)]
+            constants = (nodes[each].type for each in inputs if each and isinstance(nodes[each].op, Const))
+            weights = [(each.dtype, each.shape) for each in constants if isinstance(each, TensorType)]
             settings = [each for each in op.attrs.items() if each[0] != "quant"] if op.computes else ()
             sizes.append(hash((wirings[id], repr(settings), *weights)))
         return Form(hash(tuple(sorted(wirings.values()))), hash(tuple(sorted(sizes))))
@@ -130,6 +132,21 @@ class Group:
         labels = {id: own[depth] for id in ids if len(own := paths[id]) > depth and own[:depth] == path}
         runs = convex_runs(self._hierarchy.flow, ids, labels) if labels else [Run(None, ids)]
         return [(None if label is None else (*path, label), members) for label, members in runs]
+
+    def _with_stem(self, parts: list[Group | int]) -> list[Group | int]:
+        """Many parts before a model's first layer are one group, so that they do not crowd out the layers."""
+        stems = [part.stem if isinstance(part, Group) else None for part in parts]
+        counts = Counter(stems)
+        first = next((at for at, stem in enumerate(stems) if stem is not None and counts[stem] > 2), 0)
+        # If the first layer is split, as when the mask is made from a shape inside it, its last piece stands for it.
+        paths = [part.path if isinstance(part, Group) else None for part in parts]
+        first = max(
+            (at for at, path in enumerate(paths) if stems[first] is not None and path == paths[first]), default=0
+        )
+        if first <= _LONGEST_STEM or any(isinstance(part, Group) and part.label == _STEM for part in parts):
+            return parts
+        ids = [id for part in parts[:first] for id in (part.ids if isinstance(part, Group) else [part])]
+        return [Group(self._hierarchy, self, _STEM, (), ids), *parts[first:]]
 
     def _is_wrapper(self, path: Path | None, ids: list[int]) -> bool:
         if path is None or len(ids) < (_INNER_WRAPPER if self.parent else _WRAPPER) * len(self.ids):

@@ -1,10 +1,11 @@
 """From a module to a scene.
 
     steps/wiring   which nodes are boxes, and which edges join them
-    box_graph      those boxes in order, with shape arithmetic and closed `groups` folded
+    box_graph      those boxes in order, with shape arithmetic folded, in the `bands` of their layers
     cards          what is written on each box; `changes` adds what a step did to it
     side           a box graph with its cards and marks
     picture        one side, or the two of a diff; `context` chooses the boxes of an excerpt
+    level          one group as a picture of its parts, whose cards hold `summaries`
     layout         where the boxes stand, found a block at a time as they come into view
     painting       the shapes of the part that is in view
 

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
-from passlens.engine.ir import TensorType, Var
+from passlens.engine.ir import Fn, TensorType, Var
 from passlens.engine.ops import Shape, Size
-from passlens.engine.view.drawing.groups import GROUP, Group, find_groups
-from passlens.engine.view.drawing.layout.partition import Key, crossings, in_order
+from passlens.engine.view.drawing.bands import Band, address, layers_of
+from passlens.engine.view.drawing.layout.partition import Key, in_order
+from passlens.engine.view.steps.snapshot import Snapshot
 from passlens.engine.view.steps.wiring import Wiring
-from passlens.engine.view.wording import node_name
 
 OUTPUT = "output:"
+#: A graph of fewer boxes needs no bands.
+_SMALLEST_BANDED = 60
 
 
 class Folding(NamedTuple):
@@ -34,7 +37,7 @@ class BoxGraph(NamedTuple):
     wiring: Wiring
     order: Collection[Key]
     folding: Folding = Folding()
-    groups: Sequence[Group] = ()
+    groups: Sequence[Band] = ()
 
     def key_of(self, id: int) -> Key:
         """The box that shows a node, or 0."""
@@ -65,19 +68,36 @@ class BoxGraph(NamedTuple):
         return {box: None for id in ids if (box := box_of.get(id, id)) != key}
 
 
-def whole(wiring: Wiring, toggled: Collection[Key] = ()) -> BoxGraph:
-    """The boxes of a whole module. `toggled` names the chips that are open, and the groups that are closed."""
-    ids = wiring.order()
+def whole(snapshot: Snapshot, toggled: Collection[Key] = ()) -> BoxGraph:
+    """`toggled` names the chips and the bodies that are the other way."""
+    wiring = snapshot.wiring.toggling(toggled)
+    ids = list(snapshot.hierarchy.flow) if wiring is snapshot.wiring else wiring.order()
+    layers = list(layers_of(snapshot.hierarchy.root)) if len(ids) >= _SMALLEST_BANDED else []
+    numbers = _layer_numbers(wiring, ids, [members for _, members in layers]) if len(layers) > 1 else {}
+    ids.sort(key=lambda id: numbers.get(id, 0))
     arithmetic, box_of = find_chips(wiring, ids, toggled)
     order = _ordered(wiring, ids, box_of)
-    nodes = [wiring.nodes.get(key) for key in order]  # type: ignore[arg-type]
-    names = [node_name(node) if node else "" for node in nodes]
-    operators = [node.op.name if node else "" for node in nodes]
-    sources = BoxGraph(wiring, order, Folding(_members(ids, box_of), box_of)).sources
-    groups = find_groups(names, operators, lambda start, end: crossings(order[start:end], sources))
-    if any(group.key in toggled for group in groups):
-        order, box_of, groups = _close(order, box_of, groups, toggled)
-    return BoxGraph(wiring, dict.fromkeys(order), Folding(_members(ids, box_of), box_of, arithmetic), groups)
+    starts: dict[int, int] = {}
+    start = 0
+    for position, key in enumerate(order if numbers else ()):
+        if key in numbers:
+            starts.setdefault(numbers[key], start)
+        if key not in snapshot.hierarchy.inputs:  # an input goes with its first reader
+            start = position + 1
+    spans = zip(starts, pairwise([0, *[*starts.values()][1:], len(order)]), strict=False)
+    bands = [Band("/".join(layers[number][0]), *span, address(layers[number][0])) for number, span in spans]
+    folding = Folding(_members(ids, box_of), box_of, arithmetic)
+    return BoxGraph(wiring, dict.fromkeys(order), folding, bands if len(bands) > 1 else ())
+
+
+def _layer_numbers(wiring: Wiring, ids: Sequence[int], layers: Sequence[Sequence[int]]) -> dict[Key, int]:
+    """The layer of each box. A body stays with its owner, since one frame is drawn around it."""
+    numbers: dict[Key, int] = {id: number for number, members in enumerate(layers) for id in members}
+    top = wiring.module[wiring.main].as_a(Fn).scope if wiring.main else None
+    for id in ids:
+        if wiring.nodes[id].scope is not top and (frames := wiring.frames(id)):
+            numbers[id] = numbers[frames[0].owner]
+    return numbers
 
 
 def excerpt(wiring: Wiring, ids: Collection[int]) -> BoxGraph:
@@ -146,20 +166,3 @@ def _ordered(wiring: Wiring, ids: Sequence[int], box_of: Mapping[int, Key]) -> l
             order += _outputs_of(wiring, id)
     constant = [key for id in outputs if not wiring.host(id) for key in _outputs_of(wiring, id)]
     return [*sorted(waiting), *order, *constant]
-
-
-def _close(
-    order: list[Key], chips: dict[int, Key], groups: list[Group], closed: Collection[Key]
-) -> tuple[list[Key], dict[int, Key], list[Group]]:
-    hidden: dict[int, Key] = {}
-    shown: list[Key] = []
-    moved: list[Group] = []
-    for number, group in enumerate(groups):
-        keys = order[group.start : group.end]
-        if group.key in closed:
-            box = f"{GROUP}{number}:{group.label}"
-            hidden.update({key: box for key in keys if isinstance(key, int)})
-            keys = [box, *(key for key in keys if key not in hidden)]
-        moved.append(Group(group.label, len(shown), len(shown) + len(keys)))
-        shown += keys
-    return shown, hidden | {id: hidden.get(int(chip), chip) for id, chip in chips.items()}, moved

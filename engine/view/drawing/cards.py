@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
 from passlens.engine.ir import Call, Const, Fn, Global, Item, Let, Module, Node, OperatorValue, TensorType, Var, dtypes
@@ -15,6 +14,7 @@ from passlens.engine.ops import Invoke, Unknown
 from passlens.engine.view import wording
 from passlens.engine.view.drawing.box_graph import BoxGraph
 from passlens.engine.view.drawing.layout.partition import Key
+from passlens.engine.view.drawing.summaries import Summary, family_of
 from passlens.engine.view.operators import item_name, short_operand_name
 from passlens.engine.view.steps.faulty import faulty_parts
 from passlens.engine.view.steps.naming import label_and_name, leading
@@ -66,10 +66,16 @@ class Card(NamedTuple):
     has_figures: bool = False
     #: Whether it, or a node that it holds, keeps the model from running.
     is_faulty: bool = False
+    #: What it says in place of rows, if it is a closed group.
+    summary: Summary | None = None
+    #: The address of the group that a click on it opens.
+    opens: str = ""
 
     @property
     def width(self) -> float:
         """One of a few, so that cards line up and most edits leave it alone."""
+        if self.summary:
+            return self.summary.width
         title = wording.text_width(self.title + self.badge, TITLE_SIZE) * 1.08 + 84 + 40 * self.forks
         caption = wording.text_width(self.caption, CAPTION_SIZE)
         needed = max([title, caption, *(wording.text_width(row.text, ROW_SIZE) + 2 * PADDING for row in self.rows)])
@@ -79,6 +85,8 @@ class Card(NamedTuple):
 
     @property
     def height(self) -> float:
+        if self.summary:
+            return self.summary.height
         rows = ROW * len(self.rows) + 4 * bool(self.rows)
         return HEADER + rows + (FOOTER + 3 * (not self.rows) if self.has_figures else 0)
 
@@ -126,8 +134,7 @@ def _card(graph: BoxGraph, key: Key, emphasis: Emphasis) -> Card:
     wiring = graph.wiring
     if output := graph.output(key):
         return _output(wiring, *output)
-    if isinstance(key, str):
-        return _closed_group(graph, key)
+    assert isinstance(key, int)
     node = wiring.nodes[key]
     caption = wording.type_text(node.type, brief=True) if not isinstance(node.op, Fn) and node.type != UNIT else ""
     if key in graph.folding.members:
@@ -163,13 +170,6 @@ def _output(wiring: Wiring, name: str, id: int) -> Card:
     )
 
 
-def _closed_group(graph: BoxGraph, key: str) -> Card:
-    nodes = [graph.wiring.nodes[id] for id in graph.folding.members[key]]
-    counted = [node for node in nodes if is_counted(node)]
-    rows = (Row(wording.count(len(counted), "node"), "muted"), Row(_operator_summary(counted)))
-    return Card(key.split(":", 2)[2], _leading_family(counted), rows, open=False, has_figures=True)
-
-
 def _variable(wiring: Wiring, id: int, caption: str, badge: str) -> Card:
     node, value = wiring.nodes[id], wiring.bound.get(id)
     name = _variable_name(wiring, id)
@@ -197,7 +197,7 @@ def _heading(wiring: Wiring, id: int) -> tuple[str, str, list[Row]]:
         lead = leading(inner)
         is_fused = not op.computes and PRIMITIVE.of(callee)
         title = f"Fused {lead.op.label if lead else ''}".rstrip() if is_fused else op.label
-        return title, _leading_family(inner), [Row(" › ".join(each.op.label for each in inner[:40]))]
+        return title, family_of(inner), [Row(" › ".join(each.op.label for each in inner[:40]))]
     if isinstance(op, Call) and not op.op_type and (isinstance(callee.op, Global) or callee.value_name):
         return f"Call {_inline_value(callee) or callee.value_name}", "other", []
     return f"{op.label} + {op.activation}" if op.activation else op.label, op.family.value, []
@@ -268,12 +268,3 @@ def _foremost(rows: Sequence[Row], count: int) -> tuple[Row, ...]:
     """So many of the rows, in their order: changed ones before plain ones, and those before muted ones."""
     kept = sorted(range(len(rows)), key=lambda number: _ROW_RANK.index(rows[number].role))[:count]
     return tuple(rows[number] for number in sorted(kept))
-
-
-def _leading_family(nodes: Iterable[Node]) -> str:
-    return lead.op.family.value if (lead := leading(nodes)) else "other"
-
-
-def _operator_summary(nodes: Iterable[Node]) -> str:
-    common = Counter(node.op.label for node in nodes).most_common(3)
-    return ", ".join(f"{label} ×{number}" if number > 1 else label for label, number in common)

@@ -91,10 +91,8 @@ def _amended(
     region = touched.union(*(old.members[box] for box in boxes if isinstance(box, int)))
     ids = in_order({id: None for id in sorted(region) if id in wiring.nodes and wiring.host(id) == id}, wiring.sources)
     homes = _homes(outline, wiring, ids, origins)
-    grouped = {id: home for id, home in homes.items() if isinstance(home, str) and home in old.members}
     known = Amended(old.arithmetic, dict.fromkeys(region))
-    arithmetic, chips = find_chips(wiring, [id for id in ids if id not in grouped], toggled, known)
-    box_of: dict[int, Key] = {**grouped, **chips}
+    arithmetic, box_of = find_chips(wiring, ids, toggled, known)
     members = {box: [id for id in old.members.get(box, ()) if id not in region] for box in {*boxes, *box_of.values()}}
     for id in filter(box_of.__contains__, ids):
         members[box_of[id]].append(id)

@@ -8,13 +8,14 @@ from itertools import chain, pairwise
 from typing import NamedTuple
 
 from passlens.engine.analysis.amounts import Amount
+from passlens.engine.analysis.hierarchy.tree import Group
 from passlens.engine.debug.comparing.diff import Diff
 from passlens.engine.ir.module import is_counted
 from passlens.engine.view.drawing import box_graph
+from passlens.engine.view.drawing.bands import Band
 from passlens.engine.view.drawing.box_graph import BoxGraph, Folding
 from passlens.engine.view.drawing.cards import COUNT_WIDTH, HEADER, STUB_HEIGHT, STUB_WIDTH
 from passlens.engine.view.drawing.context import context
-from passlens.engine.view.drawing.groups import Group
 from passlens.engine.view.drawing.layout.block import FrameKey, Stub
 from passlens.engine.view.drawing.layout.in_place import Arrangement
 from passlens.engine.view.drawing.layout.partition import Edge, Key, Partition, cut, in_order
@@ -31,7 +32,7 @@ class Outline(NamedTuple):
 
     order: Partition
     folding: Folding
-    groups: Sequence[Group]
+    groups: Sequence[Band]
     arrangements: Mapping[int, Arrangement]
 
 
@@ -49,10 +50,12 @@ UNTRIMMED = Trim()
 class Picture:
     """`sides` holds the after side alone, or before and after."""
 
-    def __init__(self, sides: _Sides, layout: Layout, groups: Sequence[Group]) -> None:
+    def __init__(self, sides: _Sides, layout: Layout, groups: Sequence[Band]) -> None:
         self.sides, self.after, self.layout, self.groups = sides.sides, sides.sides[-1], layout, groups
         self.is_excerpt, self.borrowed = sides.trim is not None, sides.borrowed
         self.trim = sides.trim
+        #: The group whose parts it shows, if it is a level of the hierarchy.
+        self.level: Group | None = None
         self._totals: dict[tuple[int, int, int, bool], tuple[int, Amount | None]] = {}
 
     @property
@@ -106,7 +109,7 @@ class _Sides:
         #: For each side, the other side's edges that its own follow through slots that it leaves empty.
         self.borrowed: dict[int, set[Edge]] = {side.number: set() for side in sides}
         self._merged: set[Edge] = set()
-        self._focus = _focus(sides) if trim else set()
+        self.focus = _focus(sides) if trim else set()
 
     def sources(self, slot: Key) -> Collection[Key]:
         return {
@@ -124,7 +127,7 @@ class _Sides:
         cards = [side.card(item) for side in self.sides if item in side.slots]
         width, height = max(card.width for card in cards), max(card.height_with_caption for card in cards)
         is_changed = any(side.key(item) in side.marks for side in self.sides)
-        return Piece(width, height, height if is_changed else HEADER, in_focus=item in self._focus)
+        return Piece(width, height, height if is_changed else HEADER, in_focus=item in self.focus)
 
     def frames(self, slot: Key) -> Sequence[FrameKey]:
         return (self.sides[-1] if slot in self.sides[-1].slots else self.sides[0]).frames(slot)
@@ -151,11 +154,19 @@ def whole_picture(
     """The whole graph, with what `diff` brought marked. With an `outline` it costs only as much as is looked at."""
     wiring = after.wiring.toggling(toggled)
     if outline is None:
-        graph = box_graph.whole(wiring, toggled)
+        graph = box_graph.whole(after, toggled)
         order = cut(list(graph.order), graph.sources, [group.start for group in graph.groups])
         outline = Outline(order, graph.folding, graph.groups, {})
     sides = _Sides([Side(AFTER, after, BoxGraph(wiring, outline.order, outline.folding, outline.groups), diff)])
     return Picture(sides, Layout(outline.order, sides, outline.arrangements), outline.groups)
+
+
+def picture_of(side: Side, abreast: int = 0) -> Picture:
+    """The boxes of one side, in their order, with at most so many side by side unless that is 0."""
+    sides = _Sides([side])
+    if abreast:
+        sides.abreast, sides.focus = abreast, set(side.slots)
+    return Picture(sides, Layout(cut(list(side.slots), side.sources), sides, {}), ())
 
 
 def diff_picture(
@@ -172,7 +183,7 @@ def diff_picture(
     wirings = [snapshot.wiring.toggling(toggled) for snapshot in snapshots]
     shown = context(wirings, diff, trim.hops, expanded)
     if shown is None:
-        graphs = [box_graph.whole(wiring, toggled) for wiring in wirings]
+        graphs = [box_graph.whole(snapshot, toggled) for snapshot in snapshots]
     else:
         graphs = [box_graph.excerpt(wiring, ids) for wiring, ids in zip(wirings, shown, strict=True)]
     old, new = (Side(number, snapshots[number], graphs[number], diff) for number in (BEFORE, AFTER))
@@ -192,7 +203,7 @@ def diff_picture(
     own = list(new.slots)
     starts = [group.start and position[own[group.start]] for group in new.graph.groups]
     spans = pairwise([*starts, len(order)])
-    groups = [Group(group.label, *span) for group, span in zip(new.graph.groups, spans, strict=True)]
+    groups = [Band(group.label, *span, group.opens) for group, span in zip(new.graph.groups, spans, strict=True)]
     return Picture(sides, Layout(cut(order, sides.sources, starts), sides, {}), groups)
 
 

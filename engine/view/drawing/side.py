@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
@@ -33,15 +32,11 @@ class Side:
         self._readers: dict[Key, dict[Key, None]] = {}
         self._far_ends: dict[tuple[Edge, bool], list[Key]] = {}
         self.marks: dict[Key, str] = {}
-        #: The marks of the nodes inside each closed box.
-        self.tallies: dict[Key, Counter[str]] = {}
         for id, mark in marks_of(diff, number).items() if diff else ():
             if (key := graph.key_of(id)) == id and id not in graph.folding.members:
                 self.marks[key] = mark
             elif key:
                 self.marks.setdefault(key, "changed")
-            if key and graph.wiring.nodes[id].op.computes:
-                self.tallies.setdefault(key, Counter())[mark] += 1
 
     def move(self, slots: dict[Key, Key]) -> None:
         """Put these boxes in other slots than those of their own keys."""
@@ -123,8 +118,11 @@ class Side:
         ends = self.far_ends(stub)
         if len(ends) != 1:
             return "+" + wording.count(len(ends), "input" if stub.incoming else "reader")
-        name = self.snapshot.numbered(ends[0]) if isinstance(ends[0], int) else card_for(self.graph, ends[0]).title
+        name = self.snapshot.numbered(ends[0]) if isinstance(ends[0], int) else self._title(ends[0])
         return f"{'from' if stub.incoming else 'to'} {name}"
+
+    def _title(self, key: Key) -> str:
+        return (self._cards.get(self.slot(key)) or card_for(self.graph, key)).title
 
     def _slots_of(self, ids: Iterable[int]) -> set[Key]:
         return {slot for id in ids if (slot := self.slot_of(id))}

@@ -9,7 +9,7 @@ from passlens.engine.view.models.playhead import Playhead
 from passlens.engine.view.tabs import CHARTS
 from passlens.engine.view.theme import LIGHT, Theme
 
-MODES = {"graph": "Graph", "split": "Split", "overlay": "Overlay", "text": "Text"}
+MODES = {"graph": "Graph", "split": "Split", "overlay": "Overlay", "text": "Text", "groups": "Groups"}
 #: The tab after the charts, which front ends fill with the lines of the log.
 LOG = "log"
 #: The panels that can be hidden, with their titles.
@@ -36,6 +36,7 @@ class Display(Evented):
         self.chart_tab = self.chart = "memory"
         #: The mode to go back to at the next step.
         self._mode_to_restore = ""
+        self._mode_before_groups = self.mode
         playhead.arriving.connect(self._go_back)
 
     def set_theme(self, theme: Theme) -> None:
@@ -43,9 +44,15 @@ class Display(Evented):
         self.changed.emit(Change.VIEW | Change.CANVAS | Change.PAGE | Change.TEXT | Change.NOTICE | Change.ROWS)
 
     def set_mode(self, mode: str, for_this_step: bool = False) -> None:
+        if self.mode != "groups":
+            self._mode_before_groups = self.mode
         self.mode, self._mode_to_restore = mode, self.mode if for_this_step else ""
         self.changed.emit(Change.VIEW)
         self.mode_changed.emit()
+
+    def toggle_groups(self) -> None:
+        """To the Groups view, or back to the one that it was entered from."""
+        self.set_mode(self._mode_before_groups if self.mode == "groups" else "groups")
 
     def toggle_pin(self) -> None:
         self.pinned = not self.pinned

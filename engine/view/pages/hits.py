@@ -5,7 +5,7 @@ from __future__ import annotations
 from passlens.engine.ir import Node
 from passlens.engine.view import wording
 from passlens.engine.view.arguments import Visit
-from passlens.engine.view.drawing.groups import name_scopes
+from passlens.engine.view.drawing.bands import layers_of
 from passlens.engine.view.events import Action, Change
 from passlens.engine.view.pages.page import Line, Page, Section, Tinted, line, step_link
 from passlens.engine.view.steps.effects import effect
@@ -24,7 +24,9 @@ def hits_page(focus: Focus) -> Page:
     snapshot, table = moment.after, moment.after.module.nodes
     scopes: dict[str, list[Line]] = {}
     listed = nodes[:_MOST_LISTED]
-    for id, scope in zip(listed, name_scopes([table[id].name for id in listed]), strict=True):
+    layers = {id: "/".join(trail) for trail, ids in layers_of(snapshot.hierarchy.root) for id in ids} if listed else {}
+    for id in listed:
+        scope = layers.get(snapshot.wiring.host(id), "")
         link = Action(wording.elide(snapshot.title(id), 150), "goto", Pick(AFTER, id))
         scopes.setdefault(scope, []).append(line(link, Tinted(_rest(table[id], scope))))
     sections = [Section(scope or "Nodes", lines) for scope, lines in scopes.items()]
@@ -47,4 +49,4 @@ def hits_page(focus: Focus) -> Page:
 
 
 def _rest(node: Node, scope: str) -> str:
-    return wording.elide(node.name.lstrip("/").removeprefix(scope).lstrip("/"), 170)
+    return wording.elide(node.name.rpartition(f"{scope}/" if scope else "\0")[2].lstrip("/"), 170)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
+from passlens.engine.analysis.hierarchy.changes import part_changes
 from passlens.engine.debug.comparing.diff import differences
 from passlens.engine.debug.comparing.summary import operator_changes
 from passlens.engine.debug.explaining.conditions import most_telling
@@ -45,7 +46,7 @@ def rewrite_page(focus: Focus) -> Page:
     moment.measure()
     number = moment.after.step
     if moment.rewrite is None:
-        sections = [Section("", list(_cost(moment))), _operators(moment), *_peak_sections(moment)]
+        sections = [Section("", list(_cost(moment))), _parts(moment), _operators(moment), *_peak_sections(moment)]
         return Page(f"Steps {moment.before.step + 1:,} to {number:,}", "", sections)
     step = moment.run[number]
     step.before = moment.before.module
@@ -80,6 +81,23 @@ def _conditions(moment: Moment, step: Step) -> Iterator[Line]:
     yield from (line(Tinted("✓", "good"), *worded(moment.before, BEFORE, each)) for each in shown)
     if rest := len(met) - len(shown):
         yield line("", Tinted(f"and {rest} more, which the source shows"))
+
+
+def _parts(moment: Moment) -> Section:
+    """Where in the model the nodes came and went, with like layers told once."""
+    changes = part_changes(*(side.counted_paths() for side in (moment.before, moment.after)))
+    places: dict[str, list[str]] = {}
+    elsewhere = "Outside the layers" if any(each.layers for each in changes) else "In the model"
+    for layers, stack, part, nodes in changes:
+        some = len(layers) if len(layers) < stack else "each"
+        place = f"In {some} of {stack} layers" if len(layers) > 1 else f"In {layers[0]}" if layers else elsewhere
+        counts = f"{wording.signed(nodes)} {'node' if abs(nodes) == 1 else 'nodes'}"
+        places.setdefault(place, []).append(f"{part} {counts}" if part else f"{counts} between groups")
+    lines = [
+        line("", Tinted(f"{place}: "), ", ".join(parts[:_DETAILED]) + ", …" * (len(parts) > _DETAILED))
+        for place, parts in places.items()
+    ]
+    return Section("Groups", lines if any(each.layers or each.part for each in changes) else [])
 
 
 def _operators(moment: Moment) -> Section:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING
 from passlens.engine.view.drawing.fitting import fitted
 from passlens.engine.view.drawing.history import History
 from passlens.engine.view.drawing.layout.partition import Key
+from passlens.engine.view.drawing.level import level_of, level_picture
+from passlens.engine.view.drawing.painting.breadcrumb import BREADCRUMB, breadcrumb
 from passlens.engine.view.drawing.painting.card import BRIEF, FULL, Look
 from passlens.engine.view.drawing.painting.pane import paint, prepare
 from passlens.engine.view.drawing.painting.scenes import HEADING, headings, panes_of
@@ -51,6 +53,9 @@ class Canvas(Surface):
         #: The whole graph and the excerpts have a camera each, since a zoom that suits one does not suit the other.
         self.camera, self._other_camera = Camera(), Camera()
         self.toggled: frozenset[Key] = frozenset()
+        #: The group that the Groups view opens, and the picture and the camera that it took the place of.
+        self.trail: tuple[str, ...] = ()
+        self._covered: tuple[Picture | None, Camera] = None, Camera()
         self._expanded: tuple[Pick, ...] = ()
         #: How the camera is still to be placed. That needs the size of the view, so it waits for the next scene.
         self._aim: Callable[[], None] | None = None
@@ -64,7 +69,8 @@ class Canvas(Surface):
         self._rebuild()
 
     def reset(self) -> None:
-        self.picture, self.toggled = None, frozenset()
+        self.picture, self.toggled, self.trail = None, frozenset(), ()
+        self._covered = None, Camera()
         self.camera, self._other_camera = Camera(), Camera()
         self._history.forget()
 
@@ -86,10 +92,16 @@ class Canvas(Surface):
             self._rebuild()
 
     def toggle(self, *keys: Key) -> None:
-        """Open or close groups, chips and bodies."""
+        """Open or close chips and bodies."""
         self.toggled ^= set(keys)
         self._history.forget()
         self._rebuild(around=keys[0] if len(keys) == 1 else None)
+
+    def open_group(self, trail: Sequence[str]) -> None:
+        """Have the Groups view show this group."""
+        self.trail = tuple(trail)
+        if self._display.mode == "groups":
+            self._rebuild()
 
     def tidy(self) -> None:
         """Close the gaps that rewrites have left."""
@@ -104,6 +116,8 @@ class Canvas(Surface):
         """A function that makes the picture as it should be now, on any thread."""
         assert self._playhead.moment
         run, before, after, diff = self._playhead.moment
+        if self._display.mode == "groups":
+            return partial(level_picture, self._playhead.moment, self.trail, self.toggled)
         if diff is None or self._display.mode == "graph":
             outline = self._history.outline_for(run, after, self.toggled)
             return partial(whole_picture, after, diff, self.toggled, outline)
@@ -119,7 +133,7 @@ class Canvas(Surface):
         return self._pane_of(len(panes_of(self.picture, self._display.mode == "overlay")) if self.picture else 1)
 
     def _pane_of(self, count: int) -> Box:
-        top = HEADING * (count > 1)
+        top = BREADCRUMB if self.picture and self.picture.level else HEADING * (count > 1)
         return Box(0, top, self.width / count, max(self.height - top, 1))
 
     @property
@@ -153,7 +167,7 @@ class Canvas(Surface):
         self._jobs.give_way()
         self.place_camera()
         done = prepare(picture, self.view, camera.zoom, _LAYOUT_PER_FRAME)
-        look = self._look()._replace(toggled=self.toggled, dominators=self._display.shows_dominators)
+        look = self._look()._replace(dominators=self._display.shows_dominators)
         pane, view, panes = self.pane, self.view, panes_of(picture, self._display.mode == "overlay")
         layers = [
             Layer(
@@ -168,6 +182,8 @@ class Canvas(Surface):
             layers.append(headings(panes, pane.width, self.height))
         if look.legend:
             layers.append(heat_legend(*look.legend, self.width, self.height))
+        if picture.level:
+            layers.append(breadcrumb(picture.level, self.width))
         return Scene(self.width, self.height, layers, pending=not done)
 
     def click(self, x: float, y: float, extend: bool = False) -> None:
@@ -216,10 +232,13 @@ class Canvas(Surface):
         picture, self._to_reveal = self.picture, pick
         if self._jobs.running(Task.PICTURE, of=self._serial):
             return
-        if picture and self._display.mode != "text" and (slots := picture.slots_of([pick])):
+        level = level_of(picture.after.snapshot, pick.id) if picture and picture.level and pick.side == AFTER else None
+        if picture and level and level is not picture.level and self._display.mode == "groups":
+            self.open_group(level.trail)
+        elif picture and self._display.mode != "text" and (slots := picture.slots_of([pick])):
             self._to_reveal = None
             self._then(lambda: self._go_to(picture.layout.box(min(slots, key=str)), centre))
-        elif self._display.mode != "graph" and pick.side == AFTER:
+        elif self._display.mode not in ("graph", "groups") and pick.side == AFTER:
             self._do("visit_graph", "")
         else:
             self._to_reveal = None
@@ -241,7 +260,7 @@ class Canvas(Surface):
     def _lay_out_what_changes(self) -> None:
         """A step of the whole graph starts from the places before it, even unseen, so that going back moves nothing."""
         old, moment = self.picture, self._playhead.moment
-        if self._display.mode == "graph" and old and len(old.sides) == 1 and moment and moment.diff:
+        if self._display.mode == "graph" and old and len(old.sides) == 1 and not old.level and moment and moment.diff:
             touched = sorted({*moment.diff.removed, *moment.diff.changed}) * (old.after.snapshot is moment.before)
             slots = filter(None, map(old.after.slot_of, touched))
             for number in sorted(set(map(old.layout.order.block_of, slots)))[:_BLOCKS_AHEAD]:
@@ -249,6 +268,26 @@ class Canvas(Surface):
 
     def _show(self, run: Run, around: Key | None, new: Picture) -> None:
         old, self.picture = self.picture, new
+        if new.level:
+            self._show_level(old, new)
+        else:
+            if old and old.level:
+                old, self.camera = self._covered
+                self._covered, self._aim = (None, Camera()), None
+            self._show_graph(run, around, old, new)
+        if self._to_reveal:
+            self.reveal(self._to_reveal)
+        self.changed.emit(Change.CANVAS)
+
+    def _show_level(self, old: Picture | None, new: Picture) -> None:
+        """A level is framed, unless the user has moved the camera on the same one."""
+        if not (old and old.level):
+            self._covered = None if self._aim else old, self.camera
+        if self._is_framed or not (old and old.level and new.level and old.level.trail == new.level.trail):
+            self.camera, self._is_framed = Camera(), True
+            self._aim = lambda: framing.frame_level(self.camera, self.pane, new)
+
+    def _show_graph(self, run: Run, around: Key | None, old: Picture | None, new: Picture) -> None:
         if len(new.sides) == 1:
             self._history.keep(run, new)
         stays = around is not None or self._display.pinned or not new.is_excerpt
@@ -264,9 +303,6 @@ class Canvas(Surface):
             self._aim = lambda: frame(self.camera, self.pane, new)
         elif around is None and not self._display.pinned:
             self._aim = lambda: framing.reach_change(self.camera, self.pane, new)
-        if self._to_reveal:
-            self.reveal(self._to_reveal)
-        self.changed.emit(Change.CANVAS)
 
     def _swap_cameras(self) -> bool:
         """Whether the new one goes on from where the old one was. It does unless the user has zoomed either."""

@@ -50,6 +50,19 @@ def frame_whole(camera: Camera, pane: Box, picture: Picture) -> None:
         camera.take_in(layout.bounds, first, pane)
 
 
+def frame_level(camera: Camera, pane: Box, picture: Picture) -> None:
+    """All of it if it can then be read, and otherwise its top."""
+    layout = picture.layout
+    if not layout.is_long:
+        layout.complete()
+    bounds = layout.bounds.grown(4)
+    fitting = camera.fitting(bounds, pane)
+    if fitting >= FULL_IN_EXCERPT:
+        camera.frame(bounds, pane, 0, 1)
+    else:
+        frame_whole(camera, pane, picture)
+
+
 def reach_change(camera: Camera, pane: Box, picture: Picture) -> None:
     """Bring the change into view: all of it that lies together, if that fits, or else its first box."""
     layout, changes = picture.layout, picture.changes()

@@ -10,6 +10,9 @@ from itertools import count
 
 from passlens.engine.analysis.amounts import Amount
 from passlens.engine.analysis.cost import Cost, costs, operator_cost
+from passlens.engine.analysis.hierarchy.paths import Paths
+from passlens.engine.analysis.hierarchy.scopes import Path
+from passlens.engine.analysis.hierarchy.tree import Hierarchy
 from passlens.engine.analysis.memory import Memory
 from passlens.engine.analysis.order import PostDfs
 from passlens.engine.ir import Const, Cursor, FunctionType, Module, Rewrite, Var
@@ -28,8 +31,12 @@ _LARGE, _BETWEEN_PAUSES = 20_000, 2000  # nodes
 class Snapshot:
     """Nothing changes its module, so any thread may read it. Its figures are absent until it is `measured`."""
 
-    def __init__(self, module: Module, step: int = 0, dims: Mapping[str, int] | None = None) -> None:
+    def __init__(
+        self, module: Module, step: int = 0, dims: Mapping[str, int] | None = None, paths: Paths | None = None
+    ) -> None:
         self.module, self.step, self.dims = module, step, dims
+        #: The groups that the nodes of its run belong to.
+        self.paths = paths or Paths(module)
         self.memory: Memory | None = None
         #: The post-dfs index of each node, counted in its own global function.
         self.index: dict[int, int] = {}
@@ -44,7 +51,7 @@ class Snapshot:
         """The snapshot of another step."""
         rewrites = trace[slice(*sorted((self.step, step)))]
         module, is_forward = Cursor(self.module, trace, self.step).seek(step), step > self.step
-        other = Snapshot(module, step, self.dims)
+        other = Snapshot(module, step, self.dims, self.paths)
         changed = {id for each in rewrites for id in each.after}
         other._binders = [id for id in self._binders if id not in changed] + binders_among(module, sorted(changed))
         if not self._kernels and not other._kernels:  # else a node counts only by its place, which no rewrite tells
@@ -110,6 +117,20 @@ class Snapshot:
     @cached_property
     def wiring(self) -> Wiring:
         return Wiring(self.module, self._binders)
+
+    @cached_property
+    def hierarchy(self) -> Hierarchy:
+        """The groups of its boxes."""
+        wiring, flow = self.wiring, dict[int, list[int]]()
+        for id in wiring.order():
+            flow[id] = [source for source in wiring.sources(id) if source in flow]
+        return Hierarchy(self.module, flow, self.paths.at(self.step))
+
+    def counted_paths(self) -> list[Path]:
+        """The path of each node that is counted."""
+        self.measured()
+        paths = self.hierarchy.paths
+        return [paths.get(self.wiring.host(id), ()) for id in self.calls]
 
     @cached_property
     def _binders(self) -> list[int]:

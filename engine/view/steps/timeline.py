@@ -6,6 +6,7 @@ import threading
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from passlens.engine.analysis.hierarchy.paths import Paths
 from passlens.engine.debug.comparing.diff import Diff
 from passlens.engine.debug.run import Run
 from passlens.engine.ir import Rewrite
@@ -67,7 +68,7 @@ class Timeline:
     def __init__(self, run: Run, dims: Mapping[str, int] | None = None) -> None:
         self.run, self.dims = run, dims
         self.first_count = run.start.call_count
-        self._snapshots = {0: Snapshot(run.start, 0, dims)}
+        self._snapshots = {0: Snapshot(run.start, 0, dims, Paths(run.start, run.trace))}
         self._lock = threading.Lock()
 
     def moment(self, step: int, base: int | None = None) -> Moment:

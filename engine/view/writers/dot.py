@@ -24,8 +24,8 @@ def to_dot(module: Module) -> str:
     snapshot = Snapshot(module)
     snapshot.measured()
     closed = snapshot.wiring
-    wiring = closed.toggling({id for id in module.nodes if closed.has_body(id) and not closed.is_open(id)})
-    boxes = whole(wiring, module.nodes)
+    boxes = whole(snapshot, {id for id in module.nodes if not (closed.has_body(id) and closed.is_open(id))})
+    wiring = boxes.wiring
     font = {"fontname": "Helvetica", "fontsize": "11"}
     graph = graphviz.Digraph("model", graph_attr=font, node_attr={"shape": "plain", **font}, edge_attr=font)
     parts: dict[tuple[Frame, ...], Any] = {(): graph}

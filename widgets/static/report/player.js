@@ -12,6 +12,8 @@ import { Viewport } from "./viewport.js";
 const ROOM_FOR_TWO_PANES = 520;
 
 export class Player {
+  /** The address of the group that is open, in the Groups view. */
+  #level = undefined;
   /** The view that the user chose, if any. */
   #mode = undefined;
   #tab = "rewrite";
@@ -90,6 +92,10 @@ export class Player {
       view_graph: () => this.#setMode("graph"),
       view_split: () => this.#setMode("split"),
       view_overlay: () => this.#setMode("overlay"),
+      view_groups: () => this.#setMode("groups"),
+      groups: () => this.#setMode(this.#level ? this.#mode : "groups"),
+      group_up: () => this.#level && this.#openGroup(this.#level.slice(0, this.#level.lastIndexOf("/")) || "/"),
+      open_group: () => this.#openGroup(argument),
       fit: () => this.#fit(),
       zoom_in: () => this.#zoomBy(1.25),
       zoom_out: () => this.#zoomBy(0.8),
@@ -108,6 +114,7 @@ export class Player {
   }
 
   get #modeHere() {
+    if (this.#level) return "groups";
     const mode = this.#mode ?? (this.shell.root.clientWidth < ROOM_FOR_TWO_PANES ? "overlay" : "split");
     return mode in this.record.modes ? mode : Object.keys(this.record.modes)[0];
   }
@@ -153,8 +160,17 @@ export class Player {
   }
 
   #setMode(mode) {
+    if (mode === "groups") return this.#openGroup("/");
+    this.#level = undefined;
     this.#mode = mode === "graph" ? this.#mode : mode;
     this.viewport = new Viewport(this.record.pictures[this.#modeHere], this.#size("canvas"), this.#zoom);
+    this.#selected = this.viewport.boxOf(this.#selected) ? this.#selected : null;
+  }
+
+  #openGroup(address) {
+    if (!Object.hasOwn(this.record.levels, address)) return;
+    this.#level = address;
+    this.viewport = new Viewport(this.record.levels[address], this.#size("canvas"));
     this.#selected = this.viewport.boxOf(this.#selected) ? this.#selected : null;
   }
 
@@ -173,6 +189,7 @@ export class Player {
   }
 
   #select(pick, tab) {
+    if (pick && this.#level && !this.viewport.boxOf(pick)) this.#setMode(this.#mode);
     this.#selected = this.viewport.boxOf(pick) ? pick : null;
     this.#tab = this.#selected || tab !== "node" ? tab : "rewrite";
     this.viewport.reveal(pick);
@@ -196,6 +213,7 @@ export class Player {
     const region = this.#regionAt(surface, x, y);
     if (surface !== "canvas") return region?.command && this.#do(region.command, region.argument);
     if (region?.command === "zoom_to") return this.viewport.zoomTo(region.box);
+    if (region?.command === "open_group") return this.#openGroup(region.argument);
     this.#selected = region?.argument ?? null;
     if (this.#tab !== "why") this.#tab = region ? "node" : "rewrite";
   }

@@ -92,7 +92,8 @@ export class Viewport {
 
   regionAt(x, y) {
     const pane = this.#overview ?? this.picture.panes[Math.floor(x / this.pane[0])];
-    return y < this.picture.top ? undefined : regionHolding(pane?.regions ?? [], ...this.#pointAt(x, y));
+    if (y < this.picture.top) return regionHolding(this.picture.breadcrumb?.regions ?? [], x, y);
+    return regionHolding(pane?.regions ?? [], ...this.#pointAt(x, y));
   }
 
   scene({ selected, lit, hits }) {
@@ -111,6 +112,7 @@ export class Viewport {
       offset: [number * this.pane[0] - left * zoom, picture.top - top * zoom],
       zoom,
     }));
+    if (picture.breadcrumb) layers.push({ clip: [0, 0, this.width, picture.top], shapes: picture.breadcrumb.shapes });
     return { layers: picture.headings ? [...layers, stretched(picture.headings, [this.width])] : layers };
   }
 

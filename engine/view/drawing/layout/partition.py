@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from itertools import accumulate, chain, count, pairwise
 from typing import TypeAlias, TypeVar
 
@@ -98,12 +99,12 @@ def crossings(order: Sequence[Key], sources: Callable[[Key], Iterable[Key]]) -> 
 
 def cut(order: Sequence[Key], sources: Callable[[Key], Iterable[Key]], breaks: Iterable[int] = ()) -> Partition:
     """`order` is topological. A block starts at each of `breaks`."""
-    crossing = crossings(order, sources)
+    crossing = cache(partial(crossings, order, sources))  # short layers need none
 
     def cost(at: int) -> tuple[int, int]:
         # Ties go by the node and not by the distance, so that an edit leaves the later cuts where they were.
         key = order[at]
-        return crossing[at], key * 2654435761 % 2**32 if isinstance(key, int) else 2**32
+        return crossing()[at], key * 2654435761 % 2**32 if isinstance(key, int) else 2**32
 
     cuts = [0]
     for end in sorted({*breaks, len(order)} - {0}):

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from passlens.engine.view import wording
 from passlens.engine.view.drawing.cards import CAPTION_SIZE, FOOTER, HEADER, PADDING, ROW, ROW_SIZE, TITLE_SIZE, Card
-from passlens.engine.view.drawing.groups import GROUP
 from passlens.engine.view.drawing.layout.partition import Key
+from passlens.engine.view.drawing.painting.group_card import group_shapes
 from passlens.engine.view.drawing.painting.signs import marker
 from passlens.engine.view.drawing.picture import Picture
 from passlens.engine.view.drawing.side import Side
@@ -38,7 +38,6 @@ class Look(NamedTuple):
     breakpoints: Collection[int] = ()
     #: For each node, its share of the greatest figure and the figure in words.
     heat: Mapping[int, tuple[float, str]] | None = None
-    toggled: Collection[Key] = ()
     #: The two ends of the edge at which the explanation says that a pass stopped.
     stopped: tuple[Pick, Pick] | None = None
     #: Whether an arrow leads from each node to its post-dominator.
@@ -51,7 +50,7 @@ class CardPainter:
     def __init__(self, picture: Picture, zoom: float, look: Look) -> None:
         self.picture, self.zoom, self.look = picture, zoom, look
         #: Whether boxes are full cards, and whether they have any text.
-        self.is_full = zoom >= (FULL_IN_EXCERPT if picture.is_excerpt else FULL)
+        self.is_full = zoom >= (FULL_IN_EXCERPT if picture.is_excerpt or picture.level else FULL)
         self.is_named = zoom >= (BRIEF_IN_EXCERPT if picture.is_excerpt else BRIEF)
         self.shapes: list[Shape] = []
         self.regions: list[Region] = []
@@ -114,7 +113,9 @@ class CardPainter:
             colour = "hit" if slot in self.lit else "accent"
             self.shapes.append(Rect(box.grown(9), colour, radius=radius + 9, opacity=0.3))
         self.regions.append(self._region(side, key, card, box))
-        if self.is_full:
+        if self.is_full and card.summary:
+            self.shapes += group_shapes(card, card.summary, box, self.legible(0))
+        elif self.is_full:
             self._full(side, key, card, box, radius, mark)
         else:
             self._brief(side, card, box, radius, mark)
@@ -132,10 +133,11 @@ class CardPainter:
         node = side.snapshot.module.nodes.get(card.id)
         lines = [wording.node_name(node), wording.type_text(node.type)] if node else [row.text for row in card.rows]
         tip = "\n".join(line[:200] for line in dict.fromkeys([card.title, *lines]) if line)
-        if isinstance(key, str) and card.open is not None:
-            return Region(box, "toggle", GROUP + card.title, tip)
+        tip = card.summary.tip if card.summary else tip
+        if card.opens:
+            return Region(box, "open_group", card.opens, f"{tip}\nClick to open")
         id = card.id or (side.graph.output(key) or ("", 0))[1]
-        return Region(box, "select", str(Pick(side.number, id)), tip)
+        return Region(box, "select", str(Pick(side.number, id)), tip) if id else Region(box, "", "", tip)
 
     def _caption(self, side: Side, slot: Key, card: Card, box: Box, place: Box, ghost: bool) -> None:
         """The start of the edges that leave a box, with the type of the value across it."""
@@ -190,14 +192,8 @@ class CardPainter:
         if not memory or not lives:
             return
         live = max(lives)
-        if card.id:
-            first = f"out {wording.brief_bytes(memory.output(card.id))}"
-        else:
-            first = "  ".join(f"{MARKS[mark][0]}{number}" for mark, number in side.tallies.get(key, {}).items())
-        share, second = (
-            live.known / max(side.snapshot.peak, 1),
-            f"{'live' if card.id else 'peak'} {wording.brief_bytes(live)}",
-        )
+        first = f"out {wording.brief_bytes(memory.output(card.id))}"
+        share, second = live.known / max(side.snapshot.peak, 1), f"live {wording.brief_bytes(live)}"
         colour = "peak" if share >= 1 else "edge"
         if figure := self._heat(side, card):
             (share, second), colour = figure, heat(figure[0])

@@ -10,7 +10,7 @@ from posixpath import commonpath, dirname
 from string import digits
 
 from passlens.engine.view import wording
-from passlens.engine.view.drawing.groups import Group
+from passlens.engine.view.drawing.bands import Band
 from passlens.engine.view.drawing.painting.card import Look
 from passlens.engine.view.drawing.picture import Picture
 from passlens.engine.view.drawing.side import Side
@@ -67,15 +67,15 @@ def paint_overview(
     return shapes, regions
 
 
-def _merged(picture: Picture, least: float) -> Iterator[Group]:
+def _merged(picture: Picture, least: float) -> Iterator[Band]:
     layout = picture.layout
-    groups = picture.groups or [Group("", start, end) for start, end in pairwise(layout.order.cuts)]
+    groups = picture.groups or [Band("", start, end) for start, end in pairwise(layout.order.cuts)]
     tops = layout.ys_at([*(group.start for group in groups), groups[-1].end])
     first = 0
     for last, group in enumerate(groups):
         if last + 1 == len(groups) or least <= min(tops[last + 1] - tops[first], tops[-1] - tops[last + 1]):
             run = groups[first : last + 1]
-            yield Group(
+            yield Band(
                 _label(run) or f"part {first + 1}" + (f" to {last + 1}" if last > first else ""),
                 run[0].start,
                 group.end,
@@ -83,17 +83,17 @@ def _merged(picture: Picture, least: float) -> Iterator[Group]:
             first = last + 1
 
 
-def _label(run: Sequence[Group]) -> str:
-    labels = list(dict.fromkeys(group.label for group in run))
-    if len(labels) == 1:
-        return labels[0]
+def _label(run: Sequence[Band]) -> str:
+    labels = list(dict.fromkeys(group.label for group in run if group.label))
+    if len(labels) < 2:
+        return "".join(labels)
     first, last = labels[0], labels[-1]
     number = last.removeprefix(first.rstrip(digits))
     shared = commonpath([dirname(first), dirname(last)])
     return f"{first} to {number if number.isdigit() else last.removeprefix(shared).lstrip('/')}"
 
 
-def _stripe(picture: Picture, side: Side, group: Group, box: Box, view: Box, pixel: float) -> Iterator[Rect]:
+def _stripe(picture: Picture, side: Side, group: Band, box: Box, view: Box, pixel: float) -> Iterator[Rect]:
     """The colours of the group's operators, sampled from top to bottom."""
     rows = max(min(int(box.height / pixel / 4) - 2, group.end - group.start), 1)
     height = (box.height - 8 * pixel) / rows

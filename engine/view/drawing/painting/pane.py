@@ -92,9 +92,10 @@ class _Painter(CardPainter):
                 top, bottom = max(top, self.view.y), min(bottom, self.view.bottom)
                 if number % 2 and top < bottom:
                     self.shapes.append(Rect(Box(self.view.x, top, self.view.width, bottom - top), "band"))
-                self.group_labels.append((group.label, group.key, top, bottom))
+                if group.label:
+                    self.group_labels.append((group.label, group.opens, top, bottom))
 
-    def group_label(self, label: str, key: str, top: float, bottom: float) -> None:
+    def group_label(self, label: str, opens: str, top: float, bottom: float) -> None:
         """It stays in the pane's corner for as long as its group is in view."""
         pixel = 1 / self.zoom
         y = max(top, self.view.y + 12) + 7 * pixel
@@ -102,11 +103,11 @@ class _Painter(CardPainter):
             text = wording.elide_start(label, 190)
             box = Box(self.view.x + 12 + 8 * pixel, y, (wording.text_width(text, 12) + 32) * pixel, 20 * pixel)
             self.shapes.append(Rect(box, "panel", "rule", pixel, 4 * pixel))
-            self.chevron(box.x + 11 * pixel, box.centre[1], key not in self.look.toggled, "muted", pixel)
+            self.chevron(box.x + 11 * pixel, box.centre[1], False, "muted", pixel)
             self.shapes.append(
                 Text(box.x + 21 * pixel, box.centre[1], text, box.width - 24 * pixel, 12 * pixel, "muted")
             )
-            self.regions.append(Region(box, "toggle", key, f"{label}\nClick to close or open this group"))
+            self.regions.append(Region(box, "open_group", opens, f"{label}\nClick to see its parts in Groups"))
 
     def frames(self, numbers: range) -> None:
         """One that spans blocks is one outline around its pieces."""
