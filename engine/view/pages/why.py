@@ -57,9 +57,7 @@ def attempts_page(moment: Moment, pick: Pick, attempts: Sequence[Attempt], most:
         return page
     edge = stopping_edge(wiring, first)
     return page._replace(
-        subtitle="The edge that stopped it is crossed out in the graph."
-        if edge
-        else "What the passes decided comes first.",
+        subtitle="What the passes decided comes first.",
         actions=[Action("Post-dominator tree", "dominators"), *page.actions],
         stopped=(Pick(pick.side, edge[0]), Pick(pick.side, edge[1])) if edge else None,
     )
