@@ -258,7 +258,7 @@ export class Player {
     const { record, stop } = this;
     const { headings, order } = this.index;
     const { tabs, tab } = this.#charts;
-    if (this.viewport.picture !== record.pictures[this.#modeHere]) this.#setMode(this.#mode);
+    if (!this.#level && this.viewport.picture !== record.pictures[this.#modeHere]) this.#setMode(this.#mode);
     this.#showNews({
       tools: { headings, length: order.length - 1, step: order.indexOf(stop), query: this.#query },
       rows: this.outline.rows(stop),
