@@ -102,8 +102,9 @@ def test_binding_an_input_is_checked_on_the_feeds_that_suit_its_value():
     assert run.verify(short, judge="numpy").status is Status.NOT_CHECKED
 
 
-def test_a_change_reaches_the_outputs_through_lets():
-    run = engine.run(as_read(NET), "ToANormalForm,SetOperator(shifted, Sub)")
+@pytest.mark.parametrize("edit", ["SetOperator(shifted, Sub)", "Bypass(active)"])
+def test_a_change_reaches_the_outputs_through_lets(edit):
+    run = engine.run(as_read(NET), f"ToANormalForm,{edit}")
     assert run.verify(judge="numpy").status is Status.INTENDED
 
 
