@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from passlens.engine.debug.explaining.peaks import Peaks
     from passlens.engine.debug.verifying.feeds.inputs import Inputs
     from passlens.engine.debug.verifying.finding import Finding
+    from passlens.engine.debug.verifying.reproducer import Reproducer
     from passlens.engine.debug.verifying.verdict import Verdict
     from passlens.engine.debug.why import Attempt
     from passlens.engine.runners import RunnerLike
@@ -76,6 +77,12 @@ class Run(Recording):
         judge, exported = stated.pop("judge", None), stated.pop("exported", None)
         written = ".onnx" if exported is True else formats.format_to_write(exported).endings[0] if exported else None
         return verify_with_edits(self, inputs, progress, judge, written, Tolerance(**stated))
+
+    def reproduce_crash(self, folder: str | os.PathLike[str], inputs: Inputs = None) -> Reproducer:
+        """Write the few nodes on which another tool's pass, which ended this run, still crashes, and the command."""
+        from passlens.engine.debug.verifying.reproducer import reproduce_crash
+
+        return reproduce_crash(self, inputs, folder)
 
     def assert_verified(self, inputs: Inputs = None, **options: Unpack[VerifyOptions]) -> Verdict:
         """For tests: raise an AssertionError that names the culprit, unless the results were checked and agree."""

@@ -223,3 +223,28 @@ def test_onnxoptimizer_opens_into_its_passes():
     run = engine.run(chain(), "onnxoptimizer:each")
     assert {"onnxoptimizer:eliminate_identity", "onnxoptimizer:fuse_consecutive_transposes"} <= set(names(run))
     assert run.verify().holds
+
+
+def operators(path):
+    return [node.op_type for node in onnx.load(path).graph.node if node.op_type != "Constant"]
+
+
+def test_a_fault_in_one_pass_of_an_onnx_ir_pipeline_is_named_and_reduced(here):
+    Path("passes.py").write_text(WRONG)
+    finding = engine.run("model.onnx", rules="passes.py").culprit()
+    reproducer = finding.reproducer("repro")
+    assert finding.step.record.name == "DropRelu" and "-p DropRelu --rules rules.py" in reproducer.command
+    assert operators("repro/before.onnx") == ["Sub", "Relu", "Transpose"]
+
+
+def test_a_fault_in_a_folder_of_dumps_is_reduced(dumps):
+    engine.run(dumps).culprit().reproducer("repro")
+    before, after = operators("repro/before.onnx"), operators("repro/after.onnx")
+    assert "Relu" in before and "Abs" in after and max(len(before), len(after)) <= 3
+
+
+def test_a_crash_is_reduced(here):
+    Path("passes.py").write_text(CRASHING)
+    done = passlens("culprit", "model.onnx", "--rules", "passes.py", "--repro", "repro", "--json")
+    assert done.exit_code == 3 and json.loads(done.stdout)["crash"]["pass"] == "DropRelu"
+    assert operators("repro/before.onnx") == ["Sub", "Relu"]  # the Relu alone raises another error

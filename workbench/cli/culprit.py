@@ -8,11 +8,13 @@ from pathlib import Path
 
 import click
 
+from passlens.engine.debug.recording.other_tools import OtherTool
 from passlens.engine.debug.recording.recording import Step
 from passlens.engine.debug.run import VerifyOptions
 from passlens.engine.debug.verifying.finding import Finding
 from passlens.engine.debug.verifying.verdict import Status
 from passlens.engine.debug.why import source_of
+from passlens.engine.errors import ToolCrash
 from passlens.workbench.cli.options import ModelRequest, as_json, checking_options, model_options
 from passlens.workbench.cli.progress import progress_bar
 from passlens.workbench.cli.reports import (
@@ -46,11 +48,15 @@ def command(request: ModelRequest, repro: Path | None, checking: VerifyOptions, 
     with progress_bar() as report:
         finding = run.culprit(request.inputs, partial(report, "Checking"), **checking)
     reproducer = finding.reproducer(repro) if finding and repro else None
+    crashed = run.passes[-1].pass_ if isinstance(run.error, ToolCrash) else None
+    if repro and not finding and isinstance(crashed, OtherTool):
+        reproducer = run.reproduce_crash(repro, request.inputs)
     counts = Counter(verdict.status for verdict in finding.verdicts.values())
     if as_json:
         echo_json(
             {
                 "culprit": culprit_json(finding),
+                "crash": crashed and {"pass": crashed.name, "after_step": len(run), "message": str(run.error)},
                 "verdict": verdict_json(finding.verdict),
                 "steps": {status.value: counts[status] for status in Status},
                 "repro": repro_json(reproducer),
@@ -64,9 +70,11 @@ def command(request: ModelRequest, repro: Path | None, checking: VerifyOptions, 
         click.echo()
         if finding.step:
             _echo_culprit(finding, finding.step)
-        else:
+        elif not crashed:
             holds = finding.verdict.holds
             click.echo("No rewrite changes the results." if holds else "No culprit was found. See Outputs above.")
+        if crashed:
+            echo_field("Crash", f"after step {len(run):,}, in {run.error}", "red")
         if reproducer:
             echo_field("Repro", reproducer)
     exit_by(finding.verdict)

@@ -67,11 +67,6 @@ class OtherTool(Replacement):
     def __init__(self, optimise: Optimiser, name: str = "") -> None:
         name = name or getattr(optimise, "__name__", "function")
         super().__init__(partial(_through_onnx, optimise), name, is_always_a_step=True)
-        vars(self).update(optimise=optimise)
-
-    def result_for(self, proto: ModelProto) -> ModelProto:
-        """What the tool returns for a model, which stays as it is. Raises a ToolCrash."""
-        return _result(vars(self)["optimise"], proto)
 
 
 class ToolPipeline(Sequential):
@@ -90,11 +85,11 @@ class ToolPipeline(Sequential):
         return self.name
 
 
-class _NamedTool(OtherTool):
+class NamedTool(OtherTool):
     """Another optimiser that a pipeline can name, such as onnxsim."""
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _NamedTool) and self.name == other.name
+        return isinstance(other, NamedTool) and self.name == other.name
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -172,11 +167,11 @@ def find_optimiser(name: str) -> Pass:
     if option == _EACH and tool in _OPENED:
         return ToolPipeline(_OPENED[tool](), f"{tool}:{_EACH}")
     if tool == "onnxsim" and option:
-        return _NamedTool(partial(_onnxsim, option), f"{tool}:{option}")
+        return NamedTool(partial(_onnxsim, option), f"{tool}:{option}")
     if tool not in tools or (option and tool != "onnxoptimizer"):
         known = f"{', '.join(tools)}; onnxsim and onnxoptimizer take :PASS or :each"
         raise PassError(f"there is no optimiser called {name[:80]}; there are {known}")
-    return _NamedTool(tools[tool], f"{tool}:{option}" if option else tool)
+    return NamedTool(tools[tool], f"{tool}:{option}" if option else tool)
 
 
 def _imported(name: str) -> Any:

@@ -31,8 +31,13 @@ class ExcerptNodes(NamedTuple):
     ends: list[int]
 
 
-def cut_out(selections: Sequence[ExcerptNodes], values: Mapping[int, Any]) -> tuple[list[Module], Feed] | None:
-    """A model for each selection, all on one feed. None if one has more in it than operators over tensors."""
+def cut_out(
+    selections: Sequence[ExcerptNodes], values: Mapping[int, Any], twins: Mapping[int, int] | None = None
+) -> tuple[list[Module], Feed] | None:
+    """A model for each selection, all on one feed. None if one has more in it than operators over tensors.
+
+    `twins` gives, for an id, another that has the same value. The two become one input.
+    """
     orders = [_order(*each) for each in selections]
     edge = {
         id: module[id]
@@ -44,9 +49,9 @@ def cut_out(selections: Sequence[ExcerptNodes], values: Mapping[int, Any]) -> tu
         return None
     arrays = {id: values[id] for id in edge}
     # A rule may have known the elements of a shape, and a constant keeps that so.
-    names = {
-        id: f"x{n}" for n, id in enumerate(id for id, ref in edge.items() if not getattr(ref.type, "values", None))
-    }
+    fed = {id: (twins or {}).get(id, id) for id, ref in edge.items() if not getattr(ref.type, "values", None)}
+    numbers = {id: number for number, id in enumerate(dict.fromkeys(fed.values()))}
+    names = {id: f"x{numbers[same]}" for id, same in fed.items()}
     modules = [
         _module(each.module, order, each.ends, arrays, names) for each, order in zip(selections, orders, strict=True)
     ]
@@ -68,10 +73,10 @@ def _module(
     source: Module, order: list[int], ends: list[int], arrays: Mapping[int, Any], names: Mapping[int, str]
 ) -> Module:
     module = Module(ModelInfo(source.info.opset, tuple(Output(f"y{number}") for number in range(len(ends)))))
-    b = Transaction(module, "excerpt")
+    b, ids = Transaction(module, "excerpt"), {name: id for id, name in names.items()}
     with b.nested() as scope:
-        copies = {
-            id: b.var(
+        inputs = {
+            name: b.var(
                 TensorType(
                     arrays[id].dtype,
                     arrays[id].shape,
@@ -80,9 +85,9 @@ def _module(
                 ),
                 name,
             )
-            for id, name in names.items()
+            for name, id in ids.items()
         }
-        params = list(copies.values())
+        params, copies = list(inputs.values()), {id: inputs[name] for id, name in names.items()}
         for id in order:
             node = source.nodes[id]
             if isinstance(node.op, Const):

@@ -48,7 +48,7 @@ class Finding:
             raise PasslensError("there is no culprit, so there is nothing to reproduce")
         if self.witness is None:
             raise PasslensError(f"the culprit is the edit {self.step}, and only a rewrite can be cut out of its model")
-        return reproduce_step(self.step_as_checked or self.step, self.witness, self.is_drift, folder)
+        return reproduce_step(self.step_as_checked or self.step, self.witness, self.is_drift, folder, self.node)
 
     def __repr__(self) -> str:
         if self.step is None:

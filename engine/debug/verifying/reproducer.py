@@ -10,23 +10,25 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from passlens.engine import formats
+from passlens.engine.debug.recording.other_tools import NamedTool, OtherTool, ToolPipeline
 from passlens.engine.debug.recording.recording import Recording, Step
 from passlens.engine.debug.recording.user_rules import UserRules
 from passlens.engine.debug.verifying.comparison import DEFAULT, Tolerance
 from passlens.engine.debug.verifying.excerpt import ExcerptNodes, cut_out, is_plain
 from passlens.engine.debug.verifying.feeds.archives import write_arrays
-from passlens.engine.debug.verifying.feeds.inputs import Feed
+from passlens.engine.debug.verifying.feeds.inputs import Feed, Inputs, first_feed
 from passlens.engine.debug.verifying.judges import renamed
 from passlens.engine.debug.verifying.region import RewriteRegion
-from passlens.engine.errors import ExecutionError, ExportError, PasslensError
+from passlens.engine.errors import ExecutionError, ExportError, PasslensError, ToolCrash
 from passlens.engine.execute.checking import CheckingProgram
 from passlens.engine.formats import files
 from passlens.engine.formats.onnx_target import ONNX
-from passlens.engine.ir import Module
+from passlens.engine.ir import Module, Ref
 from passlens.engine.rewrite import Pass, Pipeline
 from passlens.engine.runners import EXECUTOR, RUNNERS, Runtime
 from passlens.engine.runners.executor import SEED
@@ -37,6 +39,8 @@ _COMMAND_FILE = "command.txt"
 _STEMS = ("before", "after", "inputs", "tensors", "rules")
 #: The exit status with which a command says that results differ.
 _DIFFERS = 1
+#: That with which it says that a pass crashed, and so nothing could be checked.
+_CRASHED = 3
 
 
 class Witness(NamedTuple):
@@ -58,7 +62,7 @@ class Reproducer(NamedTuple):
     before: Module
     after: Module | None
     feed: Feed
-    #: To be run in the folder. It ends with exit status 1 for as long as the fault is there.
+    #: To be run in the folder. It ends with exit status 1, or for a crash 3, for as long as the fault is there.
     command: str
 
     def __repr__(self) -> str:
@@ -77,16 +81,38 @@ class Candidate(NamedTuple):
     rules: Path | None = None
     #: A device's dump, for which the word TENSORS stands.
     tensors: Mapping[str, Any] | None = None
-    #: Whether `before` is copied from the file that it was read from, if it has one.
+    #: Whether each model is copied from the file that it was read from, if it has one.
     as_read: bool = False
+    #: The exit status with which the command shows the fault.
+    status: int = _DIFFERS
 
 
-def reproduce_step(step: Step, witness: Witness, is_drift: bool, folder: str | os.PathLike[str]) -> Reproducer:
-    return write_reproducer(_candidates(step, witness, is_drift), folder)
+def reproduce_step(
+    step: Step, witness: Witness, is_drift: bool, folder: str | os.PathLike[str], wrong: Ref | None = None
+) -> Reproducer:
+    """`wrong` is the first node that goes wrong, if the step is another tool's work."""
+    foreign = _foreign_candidates(step, witness, wrong) if step.record.inferred and not is_drift else ()
+    return write_reproducer(chain(foreign, _candidates(step, witness, is_drift)), folder)
+
+
+def reproduce_crash(run: Recording, inputs: Inputs, folder: str | os.PathLike[str]) -> Reproducer:
+    """Write the smallest model found on which the pass that ended the run still crashes."""
+    from passlens.engine.debug.verifying.reduction import reduced
+
+    if not isinstance(run.error, ToolCrash) or not isinstance(tool := run.passes[-1].pass_, OtherTool):
+        raise PasslensError("no pass of another tool crashed while it ran here, so there is no crash to reproduce")
+    if (spelling := _tool_spelling(run, tool)) is None:
+        raise ExportError(f"no command can run {tool.name}; define it in a file, and give that as rules")
+    feed = renamed(first_feed(run.start, inputs), run.start, run.result)
+    smallest = reduced(tool, run.result, feed, None, DEFAULT)
+    models = [*([(smallest[0].start, smallest[1])] if smallest else []), (run.result, feed)]
+    words = ("run", "BEFORE", *spelling[0])
+    candidates = (Candidate(model, None, feed, words, spelling[1], None, True, _CRASHED) for model, feed in models)
+    return write_reproducer(candidates, folder)
 
 
 def write_reproducer(candidates: Iterable[Candidate], folder: str | os.PathLike[str]) -> Reproducer:
-    """Write the first candidate whose command, run on its files, exits with status 1."""
+    """Write the first candidate whose command, run on its files, shows the fault by its exit status."""
     folder = Path(folder)
     taken = [file.name for stem in _STEMS for file in folder.glob(f"{stem}.*")]
     if taken and not (folder / _COMMAND_FILE).exists():  # an earlier reproducer may be overwritten, but nothing else
@@ -98,7 +124,7 @@ def write_reproducer(candidates: Iterable[Candidate], folder: str | os.PathLike[
             words = _write_files(candidate, Path(scratch))
             command = [sys.executable, "-P", "-m", "passlens.workbench", *words]
             done = subprocess.run(command, cwd=scratch, capture_output=True)
-            if done.returncode != _DIFFERS or not done.stdout:  # Python has that status too, if it cannot start us
+            if done.returncode != candidate.status or not done.stdout:  # Python exits with 1 too, if it cannot start us
                 continue
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -115,6 +141,30 @@ def judging_options(option: str, judge: str, tolerance: Tolerance) -> tuple[str,
     named = (option, judge) if RUNNERS.get(judge) is EXECUTOR or isinstance(RUNNERS.get(judge), Runtime) else ()
     stated = (f"--{name.replace('_', '-')}={value}" for name, value in asdict(tolerance).items() if value is not None)
     return (*named, *stated)
+
+
+def _foreign_candidates(step: Step, witness: Witness, wrong: Ref | None) -> Iterator[Candidate]:
+    """A few nodes on which the tool goes wrong again, then a few of each model, then the two files as they were."""
+    from passlens.engine.debug.verifying.paired_excerpts import paired_excerpts
+    from passlens.engine.debug.verifying.reduction import reduced
+
+    tool, options = step.record.pass_, judging_options("--judge", witness.judge, witness.tolerance)
+    feed, compare = renamed(witness.feed, step.run.start, step.before), ("diff", "BEFORE", "AFTER", *options)
+    if isinstance(tool, OtherTool) and (found := reduced(tool, step.before, feed, witness.judge, witness.tolerance)):
+        small = found[0].start, found[0].result, found[1]
+        if spelling := _tool_spelling(step.run, tool):
+            yield Candidate(*small, ("culprit", "BEFORE", *spelling[0], *options), spelling[1], as_read=True)
+        yield Candidate(*small, compare, as_read=True)
+    yield from (Candidate(*each, compare) for each in (paired_excerpts(step, wrong, witness.feed) if wrong else ()))
+    yield Candidate(step.before, step.after, feed, compare, as_read=True)
+
+
+def _tool_spelling(run: Recording, tool: OtherTool) -> tuple[tuple[str, ...], Path | None] | None:
+    """The options that run this pass alone, and the file that defines it. None if only Python can name it."""
+    for each in run.recipe.passes:
+        if isinstance(each, ToolPipeline) and each.path and tool in each.leaves():
+            return ("-p", tool.name, "--rules", "rules.py"), each.path
+    return (("-p", tool.name), None) if isinstance(tool, NamedTool) else None
 
 
 def _candidates(step: Step, witness: Witness, is_drift: bool) -> Iterator[Candidate]:
@@ -185,11 +235,7 @@ def _fires(pass_: Pass, module: Module) -> bool:
 def _write_files(candidate: Candidate, folder: Path) -> list[str]:
     """Returns the words of the command."""
     models = {"BEFORE": candidate.before, "AFTER": candidate.after}
-    if candidate.as_read and (source := files.current_file(candidate.before)):
-        names = {"BEFORE": f"before{source.suffix.lower()}"}
-        _write(folder / names["BEFORE"], source.read_bytes())
-    else:
-        names = {word: _save(module, folder / word.lower()) for word, module in models.items() if module}
+    names = {word: _save(module, folder / word.lower(), candidate.as_read) for word, module in models.items() if module}
     if candidate.tensors:
         write_arrays(folder / names.setdefault("TENSORS", "tensors.npz"), candidate.tensors)
     write_arrays(folder / "inputs.npz", candidate.feed)
@@ -200,8 +246,11 @@ def _write_files(candidate: Candidate, folder: Path) -> list[str]:
     return words
 
 
-def _save(module: Module, stem: Path) -> str:
+def _save(module: Module, stem: Path, as_read: bool) -> str:
     """As ONNX if that holds the very nodes, since export would expand an extension and hide it from the rule."""
+    if as_read and (source := files.current_file(module)):
+        _write(path := stem.with_suffix(source.suffix.lower()), source.read_bytes())
+        return path.name
     is_onnx = all(ONNX.for_model(module).has(node.op) for node in module.nodes.values() if node.op.computes)
     path = stem.with_suffix(".onnx" if is_onnx else ".ir")
     try:
