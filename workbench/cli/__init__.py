@@ -96,7 +96,7 @@ def _message(error: Exception) -> str:
 def cli() -> None:
     """The debugger for ML graph rewrites. `passlens MODEL` opens the app.
 
-    MODEL is a file ({endings}), a saved run, or example:NAME.
+    MODEL is a file ({endings}), a saved run, a folder of dumps, or example:NAME.
     Exit status: 0 for success, 1 if results differ, 2 for bad input or usage, 3 if results could not be checked.
     """
 

@@ -203,7 +203,8 @@ def _onnxsim(only: str, proto: ModelProto) -> ModelProto:
     if only not in names:
         raise PassError(f"there is no such pass; it has {', '.join([_FOLDING, *names])}")
     others = [name for name in names if name != only]
-    return tool.simplify(proto, skipped_optimizers=others, skip_constant_folding=True)[0]
+    result = tool.simplify(proto, skipped_optimizers=others, skip_constant_folding=True)[0]
+    return proto if result.graph == proto.graph else result  # it notes its options in the metadata of every result
 
 
 def _onnxsim_optimisers() -> list[str]:

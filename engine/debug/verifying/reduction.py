@@ -7,7 +7,7 @@ becomes an input, and is fed what it had in the whole model.
 from __future__ import annotations
 
 import traceback
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,7 @@ def reduced(
 ) -> tuple[Recording, Feed] | None:
     """The tool's run on the smallest model found that shows the same symptom, and its feed. None if none shows any."""
 
-    def attempt(proto: ModelProto, feed: Feed) -> tuple[Hashable, Recording | None]:
+    def attempt(proto: ModelProto, feed: Feed) -> tuple[str | None, Recording | None]:
         try:
             run = Recording(read_result(temporary_file(proto)), Pipeline([tool]))
             return _symptom(run, feed, judge if judge in RUNNERS else None, tolerance), run
@@ -60,15 +60,16 @@ def reduced(
     return best
 
 
-def _symptom(run: Recording, feed: Feed, judge: str | None, tolerance: Tolerance) -> Hashable:
+def _symptom(run: Recording, feed: Feed, judge: str | None, tolerance: Tolerance) -> str | None:
     """How a run goes wrong, if it does. Comparing these keeps the search from slipping to another fault."""
     try:
         run.execute()
     except ToolCrash as crash:
         cause: BaseException = crash
-        while cause.__cause__:
+        while cause.__cause__ and cause.__cause__.__traceback__:
             cause = cause.__cause__
-        return type(cause), [(frame.f_code, line) for frame, line in traceback.walk_tb(cause.__traceback__)][-1]
+        frame, line = list(traceback.walk_tb(cause.__traceback__))[-1]
+        return f"{type(cause).__name__} at {frame.f_code.co_filename}:{line}"
     if not len(run):
         return None
     with choose_trials(run, feed, judge, None, tolerance) as trial_set:

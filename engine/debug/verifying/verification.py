@@ -126,12 +126,12 @@ def _judge_returned_files(trials: Sequence[Trial], verdicts: RewriteVerdicts) ->
     if trials[0].judge.runners[1] is EXECUTOR:
         return
     trials = trials[:_MOST_FEEDS_PER_REWRITE]
-    for step in (step for step in range(1, len(run) + 1) if run.file_at(step) and not verdicts[step].differs):
+    for step in (step for step in range(1, len(run) + 1) if run.file_at(step)):
         pair = step - 1 or INPUT, step
         for each, trial in product(pair, trials):  # a step is loaded once for all feeds
             trial.outputs(each)
         outcomes = [trial.between(*pair) for trial in trials]
-        if (verdict := over_feeds(outcomes)).differs or not verdicts[step].holds:
+        if (verdict := over_feeds(outcomes)).differs or verdicts[step].status is Status.NOT_CHECKED:
             witness = next((trial for trial, own in zip(trials, outcomes, strict=True) if own.differs), trials[0])
             verdicts[step], verdicts.evidence[step] = verdict, Evidence(witness)
 
