@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Container, Iterable
 from typing import Any, TypeAlias
 
-from passlens.engine.view.panels.pass_list import Row
+from passlens.engine.view.panels.pass_list import PassRow
 from passlens.engine.view.scene import to_json
 
 Branch: TypeAlias = dict[str, Any]
 
 
-def outline(rows: Iterable[Row], drawn: Container[int]) -> list[Branch]:
+def outline(rows: Iterable[PassRow], drawn: Container[int]) -> list[Branch]:
     tops: list[Branch] = []
     path: list[Branch] = []
     for row in rows:
@@ -31,7 +31,7 @@ def outline(rows: Iterable[Row], drawn: Container[int]) -> list[Branch]:
     return tops
 
 
-def leaf(row: Row, *stops: str) -> Branch:
+def leaf(row: PassRow, *stops: str) -> Branch:
     shown = row._replace(last=None, open=None, on=None, current=False, name="", turn=None, menu=())
     return {**to_json(shown), "stops": list(stops), "children": []}
 
@@ -39,5 +39,7 @@ def leaf(row: Row, *stops: str) -> Branch:
 def _fold_undrawn(group: Branch) -> None:
     """Move a group's undrawn rewrites to its end, under one row that opens into them."""
     if rest := [row | {"undrawn": True} for row in group["children"] if not row["stops"]]:
-        more = Row(f"{group['key']}:rest", "more", f"{len(rest):,}{' more,' if group['stops'] else ''} listed only", 2)
+        more = PassRow(
+            f"{group['key']}:rest", "more", f"{len(rest):,}{' more,' if group['stops'] else ''} listed only", 2
+        )
         group["children"] = [*(row for row in group["children"] if row["stops"]), leaf(more) | {"children": rest}]

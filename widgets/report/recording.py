@@ -17,7 +17,7 @@ from passlens.engine.view.models.display import MODES
 from passlens.engine.view.pages.node import node_page
 from passlens.engine.view.pages.page import Page, Section, Tinted, line
 from passlens.engine.view.pages.rewrite import rewrite_page
-from passlens.engine.view.panels.pass_list import Row
+from passlens.engine.view.panels.pass_list import PassRow
 from passlens.engine.view.scene import to_json
 from passlens.engine.view.session import Session
 from passlens.engine.view.steps.picks import AFTER, Pick
@@ -89,7 +89,7 @@ class _Recorder:
         for done, stop in enumerate([self._stops[-1], *self._stops[:-1]]):
             progress(done, len(self._stops))
             addresses[stop], nodes[stop] = self._stop(stop)
-        result = Row(RESULT, "start", "Result", badges=(Tinted(self._result_nodes),))
+        result = PassRow(RESULT, "start", "Result", badges=(Tinted(self._result_nodes),))
         index = {
             **subset.declared(self._catalogue.names_are_ascii),
             "headings": {"open": run.title, "pipeline": f"Pipeline: {run.recipe}"},

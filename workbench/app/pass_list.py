@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QListWidget, QListWidgetItem, QStyle, QStyledItemD
 from passlens.engine.view import wording
 from passlens.engine.view.arguments import Move
 from passlens.engine.view.pages.page import Tinted
-from passlens.engine.view.panels.pass_list import Row
+from passlens.engine.view.panels.pass_list import PassRow
 from passlens.workbench.app.controls import popup_menu
 from passlens.workbench.app.link import Link
 from passlens.workbench.app.painting import colour, font
@@ -38,8 +38,8 @@ class PassListView(QListWidget):
         self.setMouseTracking(True)
         self.setItemDelegate(_Delegate(self))
         self.link = link
-        self.rows: list[Row] = []
-        self._pressed: Row | None = None
+        self.rows: list[PassRow] = []
+        self._pressed: PassRow | None = None
         #: While a pass is dragged, the number of the row that it would go before.
         self._drop: int | None = None
         link.watch(link.session.passes.redrawn_on, self._refresh)
@@ -63,7 +63,7 @@ class PassListView(QListWidget):
         if current is not None and rows[current].key not in [row.key for row in was if row.current]:
             self.scrollToItem(self.item(current))
 
-    def _row_at(self, at: QPointF) -> Row | None:
+    def _row_at(self, at: QPointF) -> PassRow | None:
         index = self.indexAt(at.toPoint())
         return self.rows[index.row()] if index.isValid() else None
 
@@ -161,7 +161,7 @@ class _Delegate(QStyledItemDelegate):
         self._spans(painter, QRect(x, box.y() + _LINE - 4, box.right() - 4 - x, _DETAILS), row.details)
         painter.restore()
 
-    def _title(self, painter: QPainter, line: QRect, row: Row) -> None:
+    def _title(self, painter: QPainter, line: QRect, row: PassRow) -> None:
         face = font(13 if row.depth == 0 and row.kind != "idle" else 12, bold=row.kind == "pass")
         painter.setFont(face)
         painter.setPen(
@@ -188,7 +188,7 @@ class _Delegate(QStyledItemDelegate):
                 x += (width + 7) * (-1 if from_right else 1)
         return x
 
-    def _check_box(self, painter: QPainter, x: float, y: float, row: Row) -> None:
+    def _check_box(self, painter: QPainter, x: float, y: float, row: PassRow) -> None:
         theme = self._view.link.session.display.theme
         is_lit = row.kind == "pass"
         painter.setPen(colour(theme("accent" if is_lit else "edge")))

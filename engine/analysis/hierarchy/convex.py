@@ -14,20 +14,20 @@ from passlens.engine.analysis.union_find import UnionFind
 _PATIENCE = 64
 
 
-class Run(NamedTuple):
+class NodeStretch(NamedTuple):
     """Nodes of one label, or without a label nodes that are in no group."""
 
     label: str | None
     ids: list[int]
 
 
-def convex_runs(flow: Flow, ids: Sequence[int], labels: Mapping[int, str]) -> list[Run]:
+def convex_runs(flow: Flow, ids: Sequence[int], labels: Mapping[int, str]) -> list[NodeStretch]:
     """Runs that read only earlier ones. `ids` is in topological order, and so is each run.
 
     A label is one run unless a path leaves it and comes back through another label. Unlabelled nodes that are
     connected are one run, just before the first that reads it.
     """
-    runs: list[Run] = []
+    runs: list[NodeStretch] = []
     loose: list[int] = []
     for label, members in _scheduled(flow, ids, labels):
         if label is None:
@@ -36,12 +36,12 @@ def convex_runs(flow: Flow, ids: Sequence[int], labels: Mapping[int, str]) -> li
             runs[-1].ids.extend([*loose, *members])
             loose = []
         else:
-            runs += [Run(None, loose), Run(label, members)]
+            runs += [NodeStretch(None, loose), NodeStretch(label, members)]
             loose = []
-    return list(_gathered(flow, [*runs, Run(None, loose)]))
+    return list(_gathered(flow, [*runs, NodeStretch(None, loose)]))
 
 
-def _scheduled(flow: Flow, ids: Sequence[int], labels: Mapping[int, str]) -> Iterator[Run]:
+def _scheduled(flow: Flow, ids: Sequence[int], labels: Mapping[int, str]) -> Iterator[NodeStretch]:
     """Kahn's algorithm over whole labels. Where none is ready, the one with the earliest node gives what it can."""
     cluster: dict[int, Hashable] = {id: labels.get(id, id) for id in ids}
     left: dict[Hashable, deque[int]] = {}
@@ -72,7 +72,7 @@ def _scheduled(flow: Flow, ids: Sequence[int], labels: Mapping[int, str]) -> Ite
                 awaited[reader] -= 1
                 if not awaited[reader] and left.get(reader):
                     heappush(ready, last[reader])
-        yield Run(labels.get(members[0]), members)
+        yield NodeStretch(labels.get(members[0]), members)
 
 
 def _take_ready(flow: Flow, left: deque[int], inside: Mapping[int, object], done: set[int]) -> list[int]:
@@ -89,7 +89,7 @@ def _take_ready(flow: Flow, left: deque[int], inside: Mapping[int, object], done
     return taken
 
 
-def _gathered(flow: Flow, runs: list[Run]) -> Iterator[Run]:
+def _gathered(flow: Flow, runs: list[NodeStretch]) -> Iterator[NodeStretch]:
     """Move each unlabelled node down to its first reader, and join those that meet there. `runs` alternate."""
     loose = {id: number for number, run in enumerate(runs) if run.label is None for id in run.ids}
     needed: dict[int, int] = {}
@@ -106,7 +106,7 @@ def _gathered(flow: Flow, runs: list[Run]) -> Iterator[Run]:
         yield from _connected(flow, gaps.get(number, [])) if run.label is None else [run]
 
 
-def _connected(flow: Flow, ids: list[int]) -> Iterator[Run]:
+def _connected(flow: Flow, ids: list[int]) -> Iterator[NodeStretch]:
     sets, inside = UnionFind(), set(ids)
     for id in ids:
         for source in filter(inside.__contains__, flow[id]):
@@ -115,4 +115,4 @@ def _connected(flow: Flow, ids: list[int]) -> Iterator[Run]:
     parts: dict[int, list[int]] = {}
     for id in ids:
         parts.setdefault(sets.find(id), []).append(id)
-    return (Run(None, part) for part in parts.values())
+    return (NodeStretch(None, part) for part in parts.values())

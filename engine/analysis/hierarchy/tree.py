@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import NamedTuple, TypeAlias
 
 from passlens.engine.analysis.hierarchy.blocks import describe, span
-from passlens.engine.analysis.hierarchy.convex import Run, convex_runs
+from passlens.engine.analysis.hierarchy.convex import NodeStretch, convex_runs
 from passlens.engine.analysis.hierarchy.paths import completed
 from passlens.engine.analysis.hierarchy.scopes import Flow, Path, numbered
 from passlens.engine.ir import Const, Fn, Module, TensorType, encloses
@@ -130,7 +130,7 @@ class Group:
     def _divided(self, path: Path, ids: list[int]) -> list[tuple[Path | None, list[int]]]:
         paths, depth = self._hierarchy.paths, len(path)
         labels = {id: own[depth] for id in ids if len(own := paths[id]) > depth and own[:depth] == path}
-        runs = convex_runs(self._hierarchy.flow, ids, labels) if labels else [Run(None, ids)]
+        runs = convex_runs(self._hierarchy.flow, ids, labels) if labels else [NodeStretch(None, ids)]
         return [(None if label is None else (*path, label), members) for label, members in runs]
 
     def _with_stem(self, parts: list[Group | int]) -> list[Group | int]:

@@ -20,7 +20,11 @@ from passlens.engine.view.steps.faulty import faulty_parts
 from passlens.engine.view.steps.naming import label_and_name, leading
 from passlens.engine.view.steps.wiring import Wiring
 
-HEADER, ROW, PADDING, FOOTER, CAPTION = 25, 17, 9, 23, 26
+HEADER = 25
+ROW = 17
+PADDING = 9
+FOOTER = 23
+CAPTION = 26
 #: A stub names one far end, or counts several.
 STUB_WIDTH, COUNT_WIDTH, STUB_HEIGHT = 132, 96, 20
 TITLE_SIZE, ROW_SIZE, CAPTION_SIZE = 13, 12, 11
@@ -32,6 +36,8 @@ _ROW_RANK = ("bad", "changed", "text", "muted")
 
 
 class Row(NamedTuple):
+    """One line of text on a card."""
+
     text: str
     role: str = "text"
 
@@ -73,10 +79,10 @@ class Card(NamedTuple):
 
     @property
     def width(self) -> float:
-        """One of a few, so that cards line up and most edits leave it alone."""
+        """The narrowest of a few standard widths that fits, so that cards line up and most edits keep it."""
         if self.summary:
             return self.summary.width
-        title = wording.text_width(self.title + self.badge, TITLE_SIZE) * 1.08 + 84 + 40 * self.forks
+        title = wording.text_width(self.title + self.badge, TITLE_SIZE) * 1.08 + 84 + (40 if self.forks else 0)
         caption = wording.text_width(self.caption, CAPTION_SIZE)
         needed = max([title, caption, *(wording.text_width(row.text, ROW_SIZE) + 2 * PADDING for row in self.rows)])
         if not self.family:
@@ -87,15 +93,15 @@ class Card(NamedTuple):
     def height(self) -> float:
         if self.summary:
             return self.summary.height
-        rows = ROW * len(self.rows) + 4 * bool(self.rows)
-        return HEADER + rows + (FOOTER + 3 * (not self.rows) if self.has_figures else 0)
+        rows = ROW * len(self.rows) + (4 if self.rows else 0)
+        return HEADER + rows + (FOOTER + (3 if not self.rows else 0) if self.has_figures else 0)
 
     @property
     def height_with_caption(self) -> float:
-        return self.height + CAPTION * bool(self.caption)
+        return self.height + (CAPTION if self.caption else 0)
 
     def cropped(self, height: float) -> Card:
-        """Within `height`. It gives up its caption, its figures and then its rows, the changed ones last."""
+        """The card cut to `height`. It drops its caption, then its figures, then its rows, the changed ones last."""
         card = self._replace(caption="") if self.height_with_caption > height + 0.5 else self
         card = card._replace(has_figures=False) if card.height > height + 0.5 else card
         while card.height > height + 0.5 and card.rows:
@@ -178,7 +184,7 @@ def _variable(wiring: Wiring, id: int, caption: str, badge: str) -> Card:
     shown = value and _inline_value(wiring.nodes[value])
     rows = (*([Row(f"= {shown}")] if shown else []), *_quantisation(node))
     is_input = not is_let and not wiring.frames(id)
-    return Card(f"let {name}" if is_let else name, "", rows, caption, id, badge or "input" * is_input)
+    return Card(f"let {name}" if is_let else name, "", rows, caption, id, badge or ("input" if is_input else ""))
 
 
 def _variable_name(wiring: Wiring, id: int) -> str:
@@ -213,7 +219,7 @@ def constant_cells(module: Module, node: Node) -> Iterator[tuple[str, Node]]:
 
 
 def _operand_name(module: Module, node: Node, position: int) -> str:
-    """An argument of a function that is written in place is named as the operator that reads it names it."""
+    """An operand's name. An inline function's argument is named by the operator inside that reads it."""
     if isinstance(node.op, Call) and isinstance((callee := module.nodes[node.inputs[0]]).op, Fn):
         param = callee.inputs[min(position, len(callee.inputs)) - 1]
         readers = (module.nodes[id] for id in sorted(module.users[param]))
@@ -236,7 +242,8 @@ def _inline_value(node: Node) -> str:
 def setting_cells(node: Node) -> Iterator[Row]:
     for name, value in wording.attributes(node.op):
         is_default_in_effect = isinstance(value, tuple) and set(value) == {_NEUTRAL.get(name)}
-        if name not in ("activation", "quant", "kernel_shape" * (len(node.inputs) > 1)) and not is_default_in_effect:
+        is_shown_elsewhere = name in ("activation", "quant") or (name == "kernel_shape" and len(node.inputs) > 1)
+        if not is_shown_elsewhere and not is_default_in_effect:
             yield Row(f"{name}={wording.value_text(value).replace(', ', ',')}", "muted")
     for name, value in node.annotations.items():
         if name not in (*_BADGES, FAULT.key) and not name.startswith("_"):
@@ -265,6 +272,6 @@ def _wrapped(cells: list[Row]) -> list[Row]:
 
 
 def _foremost(rows: Sequence[Row], count: int) -> tuple[Row, ...]:
-    """So many of the rows, in their order: changed ones before plain ones, and those before muted ones."""
+    """The `count` most important rows, in their order. Changed ones rank above plain ones, and those above muted."""
     kept = sorted(range(len(rows)), key=lambda number: _ROW_RANK.index(rows[number].role))[:count]
     return tuple(rows[number] for number in sorted(kept))

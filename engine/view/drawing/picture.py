@@ -20,7 +20,7 @@ from passlens.engine.view.drawing.layout.block import FrameKey, Stub
 from passlens.engine.view.drawing.layout.in_place import Arrangement
 from passlens.engine.view.drawing.layout.partition import Edge, Key, Partition, cut, in_order
 from passlens.engine.view.drawing.layout.plan import Piece
-from passlens.engine.view.drawing.layout.stack import Layout
+from passlens.engine.view.drawing.layout.stack import BlockStack
 from passlens.engine.view.drawing.side import Side
 from passlens.engine.view.scene import Box
 from passlens.engine.view.steps.picks import AFTER, BEFORE, Pick
@@ -48,11 +48,15 @@ UNTRIMMED = Trim()
 
 
 class Picture:
-    """`sides` holds the after side alone, or before and after."""
+    """A laid-out graph. `sides` holds the after side alone, or before and after."""
 
-    def __init__(self, sides: _Sides, layout: Layout, groups: Sequence[Band]) -> None:
-        self.sides, self.after, self.layout, self.groups = sides.sides, sides.sides[-1], layout, groups
-        self.is_excerpt, self.borrowed = sides.trim is not None, sides.borrowed
+    def __init__(self, sides: _Sides, layout: BlockStack, groups: Sequence[Band]) -> None:
+        self.sides = sides.sides
+        self.after = sides.sides[-1]
+        self.layout = layout
+        self.groups = groups
+        self.is_excerpt = sides.trim is not None
+        self.borrowed = sides.borrowed
         self.trim = sides.trim
         #: The group whose parts it shows, if it is a level of the hierarchy.
         self.level: Group | None = None
@@ -72,14 +76,16 @@ class Picture:
 
     @cached_property
     def opening(self) -> Key:
-        """The slot to go to: the first change, by choice one with a card on each side; or else the first of all."""
+        """The slot to show first: the first change, preferably one with a card on each side; or else the top."""
         changes = self.changes()
         shared = (slot for slot in changes if all(len(side.ids(slot)) == 1 for side in self.sides))
         return next(chain(shared, changes, self.layout.order))
 
     def totals(self, side: Side, start: int, end: int) -> tuple[int, Amount | None]:
         """How many counted nodes lie in a range of positions, and the most live bytes at any."""
-        order, nodes, memory = self.layout.order, side.snapshot.module.nodes, side.snapshot.memory
+        order = self.layout.order
+        nodes = side.snapshot.module.nodes
+        memory = side.snapshot.memory
         if (asked := (side.number, start, end, memory is None)) not in self._totals:
             ids = [id for slot in order.between(start, end) for id in side.ids(slot)]
             peak = max(filter(None, map(memory.live, ids)), default=None) if memory else None
@@ -102,10 +108,12 @@ def _focus(sides: Sequence[Side]) -> set[Key]:
 
 
 class _Sides:
-    """The sides as one graph, for the layout. It is no part of the picture, so that they make no cycle."""
+    """The sides as one graph, for the layout. It is separate from `Picture`, to avoid a reference cycle."""
 
     def __init__(self, sides: Sequence[Side], trim: Trim | None = None) -> None:
-        self.sides, self.trim, self.abreast = sides, trim, trim.abreast if trim else 0
+        self.sides = sides
+        self.trim = trim
+        self.abreast = trim.abreast if trim else 0
         #: For each side, the other side's edges that its own follow through slots that it leaves empty.
         self.borrowed: dict[int, set[Edge]] = {side.number: set() for side in sides}
         self._merged: set[Edge] = set()
@@ -158,15 +166,16 @@ def whole_picture(
         order = cut(list(graph.order), graph.sources, [group.start for group in graph.groups])
         outline = Outline(order, graph.folding, graph.groups, {})
     sides = _Sides([Side(AFTER, after, BoxGraph(wiring, outline.order, outline.folding, outline.groups), diff)])
-    return Picture(sides, Layout(outline.order, sides, outline.arrangements), outline.groups)
+    return Picture(sides, BlockStack(outline.order, sides, outline.arrangements), outline.groups)
 
 
 def picture_of(side: Side, abreast: int = 0) -> Picture:
     """The boxes of one side, in their order, with at most so many side by side unless that is 0."""
     sides = _Sides([side])
     if abreast:
-        sides.abreast, sides.focus = abreast, set(side.slots)
-    return Picture(sides, Layout(cut(list(side.slots), side.sources), sides, {}), ())
+        sides.abreast = abreast
+        sides.focus = set(side.slots)
+    return Picture(sides, BlockStack(cut(list(side.slots), side.sources), sides, {}), ())
 
 
 def diff_picture(
@@ -204,7 +213,7 @@ def diff_picture(
     starts = [group.start and position[own[group.start]] for group in new.graph.groups]
     spans = pairwise([*starts, len(order)])
     groups = [Band(group.label, *span, group.opens) for group, span in zip(new.graph.groups, spans, strict=True)]
-    return Picture(sides, Layout(cut(order, sides.sources, starts), sides, {}), groups)
+    return Picture(sides, BlockStack(cut(order, sides.sources, starts), sides, {}), groups)
 
 
 def _interleaved(order: Collection[Key], old_order: Iterable[Key]) -> Iterator[Key]:

@@ -35,7 +35,7 @@ _DETAILED = 12
 #: More changes than this are first summed up by operator.
 _SUMMED_UP = 30
 #: A step that moves the peak by more than this share says so before it lists its changes.
-_TELLING_MOVE = 0.05
+_LARGE_PEAK_CHANGE = 0.05
 
 
 @PAGES.tab("Rewrite", place=2, follows=Change.FINDINGS)
@@ -61,14 +61,15 @@ def rewrite_page(focus: Focus) -> Page:
     if rule:
         facts.append(line("source", source_link(rule)))
     changes = Section("Changes (inferred)" if moment.diff.inferred else "Changes", list(_changes(moment)))
-    peak, moved = _peak_sections(moment), abs(moment.after.peak - moment.before.peak)
+    peak = _peak_sections(moment)
+    moved = abs(moment.after.peak - moment.before.peak)
     return Page(
         f"#{number} {step.rewrite.rule}",
         rule.summary if rule else record.pass_.summary,
         [
             Section("", facts),
             *([_operators(moment)] if len(changes.lines) > _SUMMED_UP else []),
-            *([*peak, changes] if moved > _TELLING_MOVE * moment.before.peak else [changes, *peak]),
+            *([*peak, changes] if moved > _LARGE_PEAK_CHANGE * moment.before.peak else [changes, *peak]),
             Section("Conditions met", list(_conditions(moment, step))),
         ],
         _actions(step, findings),
@@ -94,7 +95,7 @@ def _parts(moment: Moment) -> Section:
         counts = f"{wording.signed(nodes)} {'node' if abs(nodes) == 1 else 'nodes'}"
         places.setdefault(place, []).append(f"{part} {counts}" if part else f"{counts} between groups")
     lines = [
-        line("", Tinted(f"{place}: "), ", ".join(parts[:_DETAILED]) + ", …" * (len(parts) > _DETAILED))
+        line("", Tinted(f"{place}: "), ", ".join(parts[:_DETAILED]) + (", …" if len(parts) > _DETAILED else ""))
         for place, parts in places.items()
     ]
     return Section("Groups", lines if any(each.layers or each.part for each in changes) else [])
@@ -110,13 +111,11 @@ def _operators(moment: Moment) -> Section:
 
 def _actions(step: Step, findings: Findings) -> list[Action]:
     culprit = findings.finding.step if findings.finding else None
-    repro = [Action("Export repro…", "export_repro")] * bool(culprit and culprit.number == step.number)
+    repro = [Action("Export repro…", "export_repro")] if culprit and culprit.number == step.number else []
     if step.record.inferred:  # another file, or another tool's work, has no rule to skip or to break on
         return repro
-    skip, everywhere = (
-        Action("Skip", "skip", step.number),
-        Action("Skip everywhere", "skip_rule", step.number),
-    )
+    skip = Action("Skip", "skip", step.number)
+    everywhere = Action("Skip everywhere", "skip_rule", step.number)
     return [skip, everywhere, *repro] if repro else [skip, Action("Break on rule", "break_on_rule", step.rewrite.rule)]
 
 
@@ -130,7 +129,8 @@ def _verdict(verdict: Verdict | None) -> Iterator[Line]:
 
 def _cost(moment: Moment) -> Iterator[Line]:
     before, after = moment.before, moment.after
-    nodes, grown = after.node_count - before.node_count, after.peak_amount.change_from(before.peak_amount)
+    nodes = after.node_count - before.node_count
+    grown = after.peak_amount.change_from(before.peak_amount)
     yield line(
         "nodes", f"{before.node_count:,} → {after.node_count:,}" if nodes else f"{after.node_count:,}, unchanged"
     )

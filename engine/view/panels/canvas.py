@@ -40,13 +40,19 @@ _PATIENCE = 0.15  # seconds
 
 
 class Canvas(Surface):
+    """The surface that shows the graph."""
+
     redrawn_on = Change.CANVAS | Change.SELECTION | Change.HOVER | Change.FINDINGS | Change.SEARCH | Change.PAGE
 
     def __init__(
         self, jobs: Jobs, playhead: Playhead, selection: Selection, display: Display, look: Callable[[], Look], do: Do
     ) -> None:
         super().__init__(selection)
-        self._jobs, self._playhead, self._display, self._look, self._do = jobs, playhead, display, look, do
+        self._jobs = jobs
+        self._playhead = playhead
+        self._display = display
+        self._look = look
+        self._do = do
         #: It tells this view's jobs from those of the others.
         self._serial = next(_serials)
         self.picture: Picture | None = None
@@ -69,7 +75,9 @@ class Canvas(Surface):
         self._rebuild()
 
     def reset(self) -> None:
-        self.picture, self.toggled, self.trail = None, frozenset(), ()
+        self.picture = None
+        self.toggled = frozenset()
+        self.trail = ()
         self._covered = None, Camera()
         self.camera, self._other_camera = Camera(), Camera()
         self._history.forget()
@@ -133,7 +141,7 @@ class Canvas(Surface):
         return self._pane_of(len(panes_of(self.picture, self._display.mode == "overlay")) if self.picture else 1)
 
     def _pane_of(self, count: int) -> Box:
-        top = BREADCRUMB if self.picture and self.picture.level else HEADING * (count > 1)
+        top = BREADCRUMB if self.picture and self.picture.level else (HEADING if count > 1 else 0)
         return Box(0, top, self.width / count, max(self.height - top, 1))
 
     @property
@@ -142,10 +150,12 @@ class Canvas(Surface):
         return self.camera.view(self.pane)
 
     def nodes_in_view(self) -> list[int]:
-        """Those of the after side, from top to bottom; from afar, a sample of them."""
+        """The visible nodes of the after side, from top to bottom. When zoomed far out, a sample of them."""
         if self.picture is None:
             return []
-        layout, view, side = self.picture.layout, self.view, self.picture.after
+        layout = self.picture.layout
+        view = self.view
+        side = self.picture.after
         if len(layout.blocks) == 1 and (block := layout.blocks[0]):
             slots = [slot for slot, box in block.boxes.items() if box.meets(view)]
         else:
@@ -168,7 +178,9 @@ class Canvas(Surface):
         self.place_camera()
         done = prepare(picture, self.view, camera.zoom, _LAYOUT_PER_FRAME)
         look = self._look()._replace(dominators=self._display.shows_dominators)
-        pane, view, panes = self.pane, self.view, panes_of(picture, self._display.mode == "overlay")
+        pane = self.pane
+        view = self.view
+        panes = panes_of(picture, self._display.mode == "overlay")
         layers = [
             Layer(
                 pane.moved(number * pane.width, 0),
@@ -229,7 +241,8 @@ class Canvas(Surface):
 
     def reveal(self, pick: Pick, centre: bool = False) -> None:
         """Bring a node into view. If the excerpt lacks it, show the whole graph until the next step."""
-        picture, self._to_reveal = self.picture, pick
+        picture = self.picture
+        self._to_reveal = pick
         if self._jobs.running(Task.PICTURE, of=self._serial):
             return
         level = level_of(picture.after.snapshot, pick.id) if picture and picture.level and pick.side == AFTER else None
@@ -258,10 +271,12 @@ class Canvas(Surface):
         self._jobs.start(Task.PICTURE, "", made, show, patience=_PATIENCE, of=self._serial)
 
     def _lay_out_what_changes(self) -> None:
-        """A step of the whole graph starts from the places before it, even unseen, so that going back moves nothing."""
+        """Lay out the blocks that this step changes in the old picture, so that going back moves nothing."""
         old, moment = self.picture, self._playhead.moment
         if self._display.mode == "graph" and old and len(old.sides) == 1 and not old.level and moment and moment.diff:
-            touched = sorted({*moment.diff.removed, *moment.diff.changed}) * (old.after.snapshot is moment.before)
+            touched = (
+                sorted({*moment.diff.removed, *moment.diff.changed}) if old.after.snapshot is moment.before else []
+            )
             slots = filter(None, map(old.after.slot_of, touched))
             for number in sorted(set(map(old.layout.order.block_of, slots)))[:_BLOCKS_AHEAD]:
                 old.layout.block(number, old.layout.block_at(self.camera.y))
@@ -273,7 +288,8 @@ class Canvas(Surface):
         else:
             if old and old.level:
                 old, self.camera = self._covered
-                self._covered, self._aim = (None, Camera()), None
+                self._covered = (None, Camera())
+                self._aim = None
             self._show_graph(run, around, old, new)
         if self._to_reveal:
             self.reveal(self._to_reveal)
@@ -284,7 +300,8 @@ class Canvas(Surface):
         if not (old and old.level):
             self._covered = None if self._aim else old, self.camera
         if self._is_framed or not (old and old.level and new.level and old.level.trail == new.level.trail):
-            self.camera, self._is_framed = Camera(), True
+            self.camera = Camera()
+            self._is_framed = True
             self._aim = lambda: framing.frame_level(self.camera, self.pane, new)
 
     def _show_graph(self, run: Run, around: Key | None, old: Picture | None, new: Picture) -> None:
@@ -305,7 +322,10 @@ class Canvas(Surface):
             self._aim = lambda: framing.reach_change(self.camera, self.pane, new)
 
     def _swap_cameras(self) -> bool:
-        """Whether the new one goes on from where the old one was. It does unless the user has zoomed either."""
+        """Switch between the cameras of the excerpt and of the whole graph.
+
+        The new one goes on from where the old one was, unless the user has zoomed either. Returns whether it does.
+        """
         old, waiting = self.camera, self._other_camera
         self.camera, self._other_camera = waiting if waiting.is_users else replace(old, is_users=False), old
         return not old.is_users and not waiting.is_users
@@ -315,7 +335,8 @@ class Canvas(Surface):
         camera = self.camera
         is_chosen = camera.is_users or (self.picture and self.picture.is_excerpt)
         if not centre and camera.zoom < (BRIEF if is_chosen else FULL):
-            camera.zoom, centre = framing.READABLE, True
+            camera.zoom = framing.READABLE
+            centre = True
         if centre:
             camera.x, camera.y = box.centre
         camera.bring(box.grown(8), self.pane)
@@ -328,7 +349,8 @@ class Canvas(Surface):
                 first()
             aim()
 
-        self._aim, self._is_framed = both, False
+        self._aim = both
+        self._is_framed = False
         self.changed.emit(Change.CANVAS)
 
     def _moved(self) -> None:

@@ -17,7 +17,7 @@ _BELOW_TOP, _BELOW_LABEL = 24, 40
 
 
 def frame_excerpt(camera: Camera, pane: Box, picture: Picture) -> None:
-    """The whole change, with as much of its context as there is room for."""
+    """Aim the camera at the whole change, with as much of its context as there is room for."""
     layout, focus = picture.layout, picture.focus
     fitting = camera.fitting(focus, pane)
     with_readers = Box.around([focus, *map(layout.box, picture.after.scars)])
@@ -32,7 +32,7 @@ def frame_excerpt(camera: Camera, pane: Box, picture: Picture) -> None:
 
 
 def frame_whole(camera: Camera, pane: Box, picture: Picture) -> None:
-    """The first change, or else the top of the graph."""
+    """Aim the camera at the first change, or else at the top of the graph."""
     layout, changes = picture.layout, picture.changes()
     first = layout.box(picture.opening)
     if not camera.is_users:
@@ -83,7 +83,8 @@ def hold_still(
         new.layout.block(number, number)
         camera.y += float(new.layout.tops[number] - layout.tops[number])
         return True
-    near, top = layout.block(number, number).boxes, float(layout.tops[number])
+    near = layout.block(number, number).boxes
+    top = float(layout.tops[number])
     marked = {*old.changes(), *new.changes()}  # these may stand for another
     slots = sorted(near, key=lambda slot: (slot in marked, abs(near[slot].centre[1] + top - camera.y)))
     for slot in [around, *slots] if around and around in layout.order else slots:

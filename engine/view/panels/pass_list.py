@@ -37,7 +37,7 @@ Kind: TypeAlias = tuple[str, str]
 Groups: TypeAlias = dict[Kind, list[int]]
 
 
-class Row(NamedTuple):
+class PassRow(NamedTuple):
     """One row of the pass list.
 
     `kind` is start, pass, group, step, idle, off or more. A click runs `activate_row` with its `key`.
@@ -96,37 +96,41 @@ class PassListState(Evented):
         self._toggled ^= {key}
         self.changed.emit(Change.ROWS)
 
-    def rows(self, whole: bool = False) -> list[Row]:
+    def rows(self, whole: bool = False) -> list[PassRow]:
         """The visible rows. With `whole`, every row is open and every rewrite is listed."""
         if (timeline := self._document.timeline) is None:
             return []
         run = timeline.run
         start = Tinted(wording.count(timeline.first_count, "node"))
-        rows = [Row("start", "start", "As loaded", badges=(start,), first=0, last=0, current=self._playhead.step == 0)]
+        rows = [
+            PassRow("start", "start", "As loaded", badges=(start,), first=0, last=0, current=self._playhead.step == 0)
+        ]
         for busy, turns in groupby(enumerate(list(run.passes)), key=lambda pair: bool(pair[1].steps)):
             records = list(turns)
             key = f"idle:{records[0][0]}"
             if not busy and len(records) > 1:
                 rows.append(
-                    Row(key, "idle", wording.count(len(records), "idle pass", "idle passes"), open=key in self._toggled)
+                    PassRow(
+                        key, "idle", wording.count(len(records), "idle pass", "idle passes"), open=key in self._toggled
+                    )
                 )
             if whole or busy or len(records) == 1 or key in self._toggled:
                 rows += [row for turn, record in records for row in self._pass(turn, record, whole)]
         for name in run.recipe.off:
-            rows.append(Row(f"off:{name}", "off", name, badges=(Tinted("off"),), on=False, name=name))
+            rows.append(PassRow(f"off:{name}", "off", name, badges=(Tinted("off"),), on=False, name=name))
         for rule, roots in groupby(sorted(run.recipe.skips, key=lambda skip: skip.rule), key=lambda skip: skip[0]):
             places = [skip.node for skip in roots]
             badge = Tinted("skipped" if None in places else f"{len(places):,} skipped", "warning")
             tip = "Tick it to run again with these rewrites."
             rows.append(
-                Row(f"skipped:{rule}", "off", rule, badges=(badge,), on=False, tip=tip, name=rule, switch="restore")
+                PassRow(f"skipped:{rule}", "off", rule, badges=(badge,), on=False, tip=tip, name=rule, switch="restore")
             )
         return rows
 
-    def _pass(self, turn: int, record: PassRecord, whole: bool) -> Iterator[Row]:
+    def _pass(self, turn: int, record: PassRecord, whole: bool) -> Iterator[PassRow]:
         run, key = self._document.run, f"pass:{turn}"
         steps = range(record.start + 1, min(record.end, len(run)) + 1)
-        row = Row(key, "pass", record.name, tip=record.pass_.summary, on=True, name=record.name, turn=turn)
+        row = PassRow(key, "pass", record.name, tip=record.pass_.summary, on=True, name=record.name, turn=turn)
         lossy = (Tinted("lossy", "warning", True),) if record.fidelity is LOSSY else ()
         if record.name in run.recipe.off:  # its check box is in its "off" row
             row = row._replace(on=None, tip="It is switched off, but another pass needs it, or a fork asked for it.")
@@ -160,7 +164,7 @@ class PassListState(Evented):
         for (rule, what), members in self._grouped(turn, steps, whole).items() if is_open else ():
             yield from self._group(f"{key}:{rule}:{what}", rule, what, members, whole)
 
-    def _group(self, key: str, rule: str, title: str, steps: Sequence[int], whole: bool) -> Iterator[Row]:
+    def _group(self, key: str, rule: str, title: str, steps: Sequence[int], whole: bool) -> Iterator[PassRow]:
         run = self._document.run
         is_open = whole or (self._playhead.step in steps) != (key in self._toggled)
         holds = self._playhead.step in steps
@@ -168,7 +172,7 @@ class PassListState(Evented):
             Action("Break on this rule", "break_on_rule", rule),
             Action("Skip this rule everywhere", "skip_rule", steps[0]),
         )
-        yield Row(
+        yield PassRow(
             key,
             "group",
             title,
@@ -187,17 +191,21 @@ class PassListState(Evented):
         most = len(steps) if whole or len(steps) == _LISTED + 1 else _LISTED
         start = max(min(steps.index(self._playhead.step) // most * most, len(steps) - most), 0) if holds else 0
         if start:
-            yield Row(f"{key}:earlier", "more", f"{start:,} earlier", 2, first=steps[start - 1], last=steps[start - 1])
+            yield PassRow(
+                f"{key}:earlier", "more", f"{start:,} earlier", 2, first=steps[start - 1], last=steps[start - 1]
+            )
         listed = steps[start : start + most]
         for step, name in zip(
             listed, wording.without_shared_parts([_place(run.trace[n - 1]) for n in listed]), strict=True
         ):
             menu = Action("Skip", "skip", step), Action("Run another pipeline from here…", "pipeline", step)
             badges = (*self._peak(step - 1, step), *self._verdict([step]))
-            row = Row(f"step:{step}", "step", f"#{step}  {name}", 2, badges, first=step, last=step, tip=name, menu=menu)
+            row = PassRow(
+                f"step:{step}", "step", f"#{step}  {name}", 2, badges, first=step, last=step, tip=name, menu=menu
+            )
             yield row._replace(current=step == self._playhead.step)
         if later := steps[start + most :]:
-            yield Row(f"{key}:later", "more", f"{len(later):,} more", 2, first=later[0], last=later[0])
+            yield PassRow(f"{key}:later", "more", f"{len(later):,} more", 2, first=later[0], last=later[0])
 
     def _grouped(self, turn: int, steps: range, whole: bool) -> Groups:
         """A pass's steps, grouped by rule and effect.

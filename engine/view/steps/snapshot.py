@@ -1,4 +1,4 @@
-"""A module that holds still, with the figures that are shown beside its nodes."""
+"""The module at one step, with the figures that are shown beside its nodes."""
 
 from __future__ import annotations
 
@@ -29,12 +29,14 @@ _LARGE, _BETWEEN_PAUSES = 20_000, 2000  # nodes
 
 
 class Snapshot:
-    """Nothing changes its module, so any thread may read it. Its figures are absent until it is `measured`."""
+    """The module at one step. It never changes, so any thread may read it. Figures are absent until `measured`."""
 
     def __init__(
         self, module: Module, step: int = 0, dims: Mapping[str, int] | None = None, paths: Paths | None = None
     ) -> None:
-        self.module, self.step, self.dims = module, step, dims
+        self.module = module
+        self.step = step
+        self.dims = dims
         #: The groups that the nodes of its run belong to.
         self.paths = paths or Paths(module)
         self.memory: Memory | None = None
@@ -50,7 +52,8 @@ class Snapshot:
     def moved(self, trace: Sequence[Rewrite], step: int) -> Snapshot:
         """The snapshot of another step."""
         rewrites = trace[slice(*sorted((self.step, step)))]
-        module, is_forward = Cursor(self.module, trace, self.step).seek(step), step > self.step
+        module = Cursor(self.module, trace, self.step).seek(step)
+        is_forward = step > self.step
         other = Snapshot(module, step, self.dims, self.paths)
         changed = {id for each in rewrites for id in each.after}
         other._binders = [id for id in self._binders if id not in changed] + binders_among(module, sorted(changed))
@@ -108,7 +111,7 @@ class Snapshot:
         return self._costs
 
     def cost(self, id: int) -> Cost | None:
-        """Most nodes' can be had without those of the whole module."""
+        """The cost of one node. For most nodes it is found without costing the whole module."""
         ref = self.module[id]
         if ref.op.computes and not any(isinstance(source.type, FunctionType) for source in ref.operands):
             return operator_cost(ref, self.measured().sizes)

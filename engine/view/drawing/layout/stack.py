@@ -15,7 +15,7 @@ BLOCK_GAP = 30
 _GUESSED_HEIGHT, _GUESSED_WIDTH = 105, 480
 
 
-class Layout:
+class BlockStack:
     """The positions of a whole picture's blocks. A block with an `earlier` arrangement keeps its boxes in place."""
 
     def __init__(self, order: Partition, subject: LayoutGraph, earlier: Mapping[int, Arrangement]) -> None:

@@ -21,14 +21,16 @@ from passlens.engine.view.theme import MARKS, heat
 FULL, BRIEF, BLOCKS = 0.7, 0.35, 0.15
 #: An excerpt keeps its detail longer, with less text in it, so that more of a change can be read at once.
 FULL_IN_EXCERPT, BRIEF_IN_EXCERPT = 0.58, 0.25
-_SMALLEST_TEXT, _MARKER, _RADIUS = 9, 8, 6
+_SMALLEST_TEXT = 9
+_MARKER = 8
+_RADIUS = 6
 _PILL = 12  # pixels
 _NARROWEST = 0.82
 _STRESSED = ("changed", "bad")
 
 
 class Look(NamedTuple):
-    """What is picked out on a picture. The ids are those of the after side."""
+    """What is highlighted on a picture. The ids are those of the after side."""
 
     selected: Collection[Pick] = ()
     hovered: Pick | None = None
@@ -47,8 +49,12 @@ class Look(NamedTuple):
 
 
 class CardPainter:
+    """Collects the shapes and the clickable regions of cards, at one zoom."""
+
     def __init__(self, picture: Picture, zoom: float, look: Look) -> None:
-        self.picture, self.zoom, self.look = picture, zoom, look
+        self.picture = picture
+        self.zoom = zoom
+        self.look = look
         #: Whether boxes are full cards, and whether they have any text.
         self.is_full = zoom >= (FULL_IN_EXCERPT if picture.is_excerpt or picture.level else FULL)
         self.is_named = zoom >= (BRIEF_IN_EXCERPT if picture.is_excerpt else BRIEF)
@@ -83,8 +89,8 @@ class CardPainter:
         self.shapes.append(Text(x, y, text, width, self.legible(size), fill, anchor, bold))
 
     def pill(self, box: Box) -> Box:
-        """High enough for a line of text, wherever there is any."""
-        growth = max(_PILL / self.zoom - box.height, 0) * (self.is_named and not self.is_full)
+        """The box, made high enough for a line of text at zooms that show any."""
+        growth = max(_PILL / self.zoom - box.height, 0) if self.is_named and not self.is_full else 0
         return Box(box.x, box.y - growth / 2, box.width, box.height + growth)
 
     def chevron(self, x: float, y: float, is_open: bool, colour: str, scale: float = 1) -> None:
@@ -125,7 +131,7 @@ class CardPainter:
             dash = tuple(self.thin(length) for length in MARKS[mark][1])
             self.shapes.append(Rect(box.grown(3.5), "", mark, max(3, 1.5 / self.zoom), radius + 3.5, dash))
         for ring in (2, 4.5) if slot in self.ringed else ():
-            ring = self.thin(ring) + 4.5 * bool(mark)
+            ring = self.thin(ring) + (4.5 if mark else 0)
             self.shapes.append(Rect(box.grown(ring), "", "text", self.thin(1.3), radius + ring))
         self._markers(side, key, card, box, mark)
 
@@ -155,7 +161,10 @@ class CardPainter:
             self.text(x, box.bottom + 16.5, card.caption, box.width + 16, CAPTION_SIZE, "muted", "middle")
 
     def _full(self, side: Side, key: Key, card: Card, box: Box, radius: float, mark: str) -> None:
-        shapes, left, right, y = self.shapes, box.x + PADDING, box.right - PADDING, box.y + HEADER / 2 + 0.5
+        shapes = self.shapes
+        left = box.x + PADDING
+        right = box.right - PADDING
+        y = box.y + HEADER / 2 + 0.5
         shapes.append(Rect(box, "card", radius=radius))
         if card.family:
             shapes.append(Rect(box._replace(height=HEADER), card.family, radius=radius))
@@ -187,16 +196,20 @@ class CardPainter:
 
     def _footer(self, side: Side, key: Key, card: Card, box: Box) -> None:
         """Output and live bytes over a bar of live against peak, or the figure of the heat overlay."""
-        memory, y, inner = side.snapshot.memory, box.bottom - FOOTER + 7.5, box.width - 2 * PADDING
+        memory = side.snapshot.memory
+        y = box.bottom - FOOTER + 7.5
+        inner = box.width - 2 * PADDING
         lives = [each for id in side.graph.ids(key) if memory and (each := memory.live(id))]
         if not memory or not lives:
             return
         live = max(lives)
         first = f"out {wording.brief_bytes(memory.output(card.id))}"
-        share, second = live.known / max(side.snapshot.peak, 1), f"live {wording.brief_bytes(live)}"
+        share = live.known / max(side.snapshot.peak, 1)
+        second = f"live {wording.brief_bytes(live)}"
         colour = "peak" if share >= 1 else "edge"
         if figure := self._heat(side, card):
-            (share, second), colour = figure, heat(figure[0])
+            share, second = figure
+            colour = heat(figure[0])
         self.text(box.x + PADDING, y, first, inner / 2, 11, "muted")
         self.text(box.right - PADDING, y, second, inner / 2 + 8, 11, "muted", "end")
         bar = Box(box.x + PADDING, box.bottom - 7.5, inner, 4 if figure else 2.5)
@@ -213,7 +226,8 @@ class CardPainter:
         self.shapes.append(Rect(box, card.family or "card", "edge", self.thin(1), radius))
         if figure:
             self.shapes.append(Rect(Box(box.x + 4, box.bottom - 13, box.width - 8, 9), heat(figure[0]), radius=2))
-        size, (x, y) = min(11.5 / self.zoom, box.height * 0.8), box.centre
+        size = min(11.5 / self.zoom, box.height * 0.8)
+        x, y = box.centre
         changed = [row.text for row in card.rows if row.role in _STRESSED]
         second = changed[-1] if changed else _index_text(side, side.snapshot.index.get(card.id))
         if second and box.height > 2.4 * size:
@@ -231,12 +245,12 @@ class CardPainter:
         dots = [
             (mark if not self.is_named else "", "Changed by this step"),
             (
-                "removed" * (len(self.picture.sides) == 1 and not side.marks and key in side.scars),
+                "removed" if len(self.picture.sides) == 1 and not side.marks and key in side.scars else "",
                 "This step removed a node that it read",
             ),
-            ("hit" * (is_after and any(id in self.look.hits for id in ids)), "Matches the search"),
-            ("peak" * bool(memory and memory.peak_node in ids), "Memory peaks here"),
-            ("bad" * (is_after and card.id in self.look.breakpoints), "Breakpoint"),
+            ("hit" if is_after and any(id in self.look.hits for id in ids) else "", "Matches the search"),
+            ("peak" if memory and memory.peak_node in ids else "", "Memory peaks here"),
+            ("bad" if is_after and card.id in self.look.breakpoints else "", "Breakpoint"),
         ]
         size, x = max(_MARKER / self.zoom, _MARKER), box.x - 9
         for colour, tip in dots:

@@ -22,7 +22,9 @@ from passlens.engine.view.drawing.side import Side
 from passlens.engine.view.scene import Box, Path, Point, Rect, Region, Shape, Text
 from passlens.engine.view.theme import MARKS
 
-_ARROW, _BARRIER, _WIDEST_ARC = 6.5, 17, 150
+_ARROW = 6.5
+_BARRIER = 17
+_WIDEST_ARC = 150
 #: Pixels by which the first group starts early, so that its label lies above the first node.
 _LABEL_ROOM = 28
 
@@ -44,7 +46,7 @@ def prepare(picture: Picture, view: Box, zoom: float, seconds: float = math.inf)
 def paint(
     picture: Picture, sides: Sequence[Side], view: Box, zoom: float, look: Look
 ) -> tuple[list[Shape], list[Region]]:
-    """One pane. It shows one side, or both, of which the first then gives only ghosts."""
+    """The shapes and regions of one pane. If it shows both sides, the before side is drawn only as ghosts."""
     if _is_overview(picture, zoom):
         return paint_overview(picture, sides, view, zoom, look)
     painter = _Painter(picture, sides, view, zoom, look)
@@ -75,9 +77,12 @@ def _blocks_in(picture: Picture, view: Box) -> range:
 
 
 class _Painter(CardPainter):
+    """Adds groups, frames, edges and stubs to the cards of one pane."""
+
     def __init__(self, picture: Picture, sides: Sequence[Side], view: Box, zoom: float, look: Look) -> None:
         super().__init__(picture, zoom, look)
-        self.sides, self.view = sides[::-1], view.grown(12)
+        self.sides = sides[::-1]
+        self.view = view.grown(12)
         self.borrowed: Collection[Edge] = picture.borrowed[sides[0].number]
         self.barriers: list[Shape] = []
         self.group_labels: list[tuple[str, str, float, float]] = []
@@ -88,7 +93,7 @@ class _Painter(CardPainter):
         for number, group in enumerate(self.picture.groups):
             if group.start < last and first < group.end:
                 top, bottom = (layout.y_at(position) - BLOCK_GAP / 2 for position in (group.start, group.end))
-                top -= _LABEL_ROOM / self.zoom * (number == 0)
+                top -= _LABEL_ROOM / self.zoom if number == 0 else 0
                 top, bottom = max(top, self.view.y), min(bottom, self.view.bottom)
                 if number % 2 and top < bottom:
                     self.shapes.append(Rect(Box(self.view.x, top, self.view.width, bottom - top), "band"))
@@ -96,7 +101,7 @@ class _Painter(CardPainter):
                     self.group_labels.append((group.label, group.opens, top, bottom))
 
     def group_label(self, label: str, opens: str, top: float, bottom: float) -> None:
-        """It stays in the pane's corner for as long as its group is in view."""
+        """Draw a group's label, which stays in the pane's corner while the group is in view."""
         pixel = 1 / self.zoom
         y = max(top, self.view.y + 12) + 7 * pixel
         if y + 24 * pixel < bottom:
@@ -110,12 +115,14 @@ class _Painter(CardPainter):
             self.regions.append(Region(box, "open_group", opens, f"{label}\nClick to see its parts in Groups"))
 
     def frames(self, numbers: range) -> None:
-        """One that spans blocks is one outline around its pieces."""
+        """Draw the frames. One that spans blocks gets one outline around its pieces."""
         layout = self.picture.layout
         pieces: dict[FrameKey, list[Box]] = {}
         titled: set[FrameKey] = set()
         for number in numbers:
-            block, top, keys = layout.blocks[number], layout.tops[number], layout.order.blocks
+            block = layout.blocks[number]
+            top = layout.tops[number]
+            keys = layout.order.blocks
             shown = self._frames_of(keys[number]) if block and block.frames else ()
             for frame, box in block.frames if block else ():
                 if frame in shown:
@@ -129,7 +136,7 @@ class _Painter(CardPainter):
                     pieces.setdefault(frame, []).append(box._replace(y=y, height=bottom - y))
         for frame, boxes in pieces.items():
             if any(box.meets(self.view) for box in boxes):
-                self._frame(boxes, frame[1] * (frame in titled))
+                self._frame(boxes, frame[1] if frame in titled else "")
 
     def _frames_of(self, slots: Sequence[Key]) -> set[FrameKey]:
         return {frame for side in self.sides for slot in slots for frame in side.frames(slot)}
@@ -150,7 +157,8 @@ class _Painter(CardPainter):
     def joints(self, upper: Block, upper_top: float, lower: Block, lower_top: float) -> None:
         if lower_top - upper_top - upper.bounds.height < BLOCK_GAP + 1:
             for source, route in upper.exits.items():
-                (x, y), (to_x, to_y) = route.points[-1], lower.entries[source]
+                x, y = route.points[-1]
+                to_x, to_y = lower.entries[source]
                 self._route(route._replace(points=curve((x, y + upper_top), (to_x, to_y + lower_top))))
 
     def routes(self, block: Block, top: float) -> None:
@@ -160,7 +168,8 @@ class _Painter(CardPainter):
             if min(ends) < below and max(ends) > above:
                 self._route(route._replace(points=[(x, y + top) for x, y in route.points]))
             if route.arrives and self._passes_through(route) and (empty := block.boxes.get(route.edges[0][1])):
-                (x, y), end = route.points[-1], (empty.centre[0], empty.bottom + top)
+                x, y = route.points[-1]
+                end = (empty.centre[0], empty.bottom + top)
                 self.shapes.append(Path(curve((x, y + top), end), "", "edge", self.thin(1.3), True, (2, 4)))
 
     def boxes(self, block: Block, top: float) -> None:
@@ -182,7 +191,8 @@ class _Painter(CardPainter):
                 continue
             is_laid_out = layout.blocks[layout.order.block_of(parent)] is not None
             end = layout.box(parent) if is_laid_out else box._replace(y=layout.y_at(layout.order.position[parent]))
-            (x, y), (to_x, to_y) = (box.x, box.y + top + HEADER), (end.x - _ARROW, end.y + HEADER / 3)
+            x, y = (box.x, box.y + top + HEADER)
+            to_x, to_y = (end.x - _ARROW, end.y + HEADER / 3)
             if to_y > self.view.y:
                 out = min(x, to_x) - min(16 + abs(to_y - y) / 5, _WIDEST_ARC)
                 line = self.thin(2.6 if slot == self.selected else 1.4)
@@ -205,7 +215,9 @@ class _Painter(CardPainter):
             return
         side = side or self.sides[0]
         source = edges[0][0]
-        colour, line, dash = "edge", self.edge_width(side, source), MARKS["added"][1]
+        colour = "edge"
+        line = self.edge_width(side, source)
+        dash = MARKS["added"][1]
         if side.graph.wiring.only_orders(*map(side.key, edges[0])):  # type: ignore[arg-type]
             line, dash = 1.1, (2, 3)
         if side is not self.sides[0]:
@@ -214,7 +226,8 @@ class _Painter(CardPainter):
             colour = "added"
         if self.stopped in edges:
             colour, line = "bad", line + 1.5
-            (x, y), size = route.points[-1], max(_BARRIER, _BARRIER * 0.8 / self.zoom)
+            x, y = route.points[-1]
+            size = max(_BARRIER, _BARRIER * 0.8 / self.zoom)
             self.barriers += barrier(Box(x - size / 2, y - size - _ARROW, size, size)) if route.arrives else []
         elif any(source in self.lit and reader in self.lit for _, reader in edges):
             colour, line = "hit", line + 1.5
@@ -223,7 +236,7 @@ class _Painter(CardPainter):
         points = route.points
         if route.arrives and not self._passes_through(route) and self.is_named:
             x, y = points[-1]
-            y -= 5 * (side.key(edges[0][1]) in side.marks)  # it stops at the outline
+            y -= 5 if side.key(edges[0][1]) in side.marks else 0  # it stops at the outline
             points = [*points[:-2], (points[-2][0], min(points[-2][1], y - _ARROW)), (x, y - _ARROW / 2)]
             self.shapes.append(Path(_arrowhead((x, y), line), colour))
         self.shapes.append(Path(points, stroke=colour, line=self.thin(line), curved=True, dash=dash))
@@ -248,5 +261,6 @@ class _Painter(CardPainter):
 
 
 def _arrowhead(tip: Point, line: float) -> list[Point]:
-    (x, y), half = tip, 3 + line / 2
+    x, y = tip
+    half = 3 + line / 2
     return [(x, y), (x - half, y - _ARROW), (x + half, y - _ARROW)]
