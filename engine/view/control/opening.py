@@ -53,7 +53,7 @@ class Opening(NamedTuple):
         arguments: dict[str, Any] = {name: value for name, value in self._asdict().items() if value is not None}
         # A model's file is taken to be meant for its own format. An example shows its passes and no more.
         name = os.fspath(self.model) if isinstance(self.model, str | os.PathLike) else EXAMPLE
-        is_file = not (name.startswith(EXAMPLE) or name.lower().endswith(SAVED_RUN))
+        is_file = not (name.startswith(EXAMPLE) or name.lower().endswith(SAVED_RUN) or os.path.isdir(name))
         run = open_run(**arguments, output=name if is_file else None, keep_faults=True)
         return run.fork(0, "none") if first_fault(run.start) else run
 
