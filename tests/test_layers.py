@@ -21,7 +21,6 @@ LAYERS = [
 #: These only gather public names. Importing one would load them all.
 FACADES = {"engine.extend", "engine.panels", "engine.compilers"}
 #: Names that two classes still share. One of each pair is in `engine/view`, a front end or `analysis/hierarchy`.
-SHARED_CLASS_NAMES = {"Group", "History", "Layout", "Row", "Run"}
 FRONT_END_LIBRARIES = {"PySide6", "pyqtgraph", "ipywidgets", "anywidget", "IPython", "traitlets", "click"}
 
 
@@ -111,7 +110,7 @@ def test_every_part_of_the_engine_is_a_layer():
 def test_no_two_classes_have_one_name():
     files = [path for package in ("engine", "widgets", "workbench") for path in (ROOT / package).rglob("*.py")]
     counts = Counter(name for path in files for name in re.findall(r"(?m)^class (\w+)", path.read_text("utf-8")))
-    assert {name for name, count in counts.items() if count > 1} <= SHARED_CLASS_NAMES
+    assert [name for name, count in counts.items() if count > 1] == []
 
 
 def test_the_engine_imports_no_front_end_library():

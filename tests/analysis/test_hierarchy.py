@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from passlens.engine.analysis.hierarchy.changes import PartChange, part_changes
 from passlens.engine.analysis.hierarchy.paths import Paths, flow_of
 from passlens.engine.analysis.hierarchy.scopes import named_path
-from passlens.engine.analysis.hierarchy.tree import Group, Hierarchy, Repeat
+from passlens.engine.analysis.hierarchy.tree import Hierarchy, NodeGroup, Repeat
 from passlens.engine.debug.sources import open_run
 from passlens.engine.formats.text import parse
 from passlens.engine.ir.annotations import METADATA
@@ -110,7 +110,7 @@ def test_groups_follow_their_nodes_through_a_run_and_back(named):
     }
     assert sum(each.nodes * 5 for each in changes) == len(new) - len(old) < 0
     rows = hierarchy_of(*ends[0]).root.rows
-    assert [len(row.groups) for row in rows if not isinstance(row, (int, Group))] == [5]
+    assert [len(row.groups) for row in rows if not isinstance(row, (int, NodeGroup))] == [5]
 
 
 def test_a_change_in_one_layer_is_told_apart_from_that_in_the_others():

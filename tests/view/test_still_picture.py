@@ -12,7 +12,7 @@ from passlens.engine.debug.sources import open_run
 from passlens.engine.formats.text import parse
 from passlens.engine.passes import all_passes
 from passlens.engine.view.drawing import box_graph
-from passlens.engine.view.drawing.history import History
+from passlens.engine.view.drawing.history import OutlineHistory
 from passlens.engine.view.drawing.layout import in_place
 from passlens.engine.view.drawing.layout.amended import Amended
 from passlens.engine.view.drawing.layout.plan import Piece, Plan
@@ -64,7 +64,7 @@ def stretched(opened, tmp_path, count):
 
 def walk(run, steps, toggled=()):
     """The picture of each of these steps, each carried on from the last."""
-    timeline, history = Timeline(run), History()
+    timeline, history = Timeline(run), OutlineHistory()
     for step in steps:
         moment = timeline.moment(step)
         picture = whole_picture(moment.after, moment.diff, toggled, history.outline_for(run, moment.after, toggled))

@@ -123,7 +123,8 @@ class _Recorder:
             pictures["overlay"], overlaid = self._pictures.graph()
             picks = list(dict.fromkeys([*picks, *overlaid]))
         levels, grouped = ({}, []) if moment.diff else self._pictures.levels()
-        is_drawn, picks = bool(picks), list(dict.fromkeys([*picks, *grouped]))
+        is_drawn = bool(picks)
+        picks = list(dict.fromkeys([*picks, *grouped]))
         pages = Pages(self._page_shelf, self._steps, picks)
         focus = Focus(moment, findings=session.findings.known)
         charts, is_last = CHARTS.recorded(focus), stop == self._stops[-1]
@@ -133,7 +134,7 @@ class _Recorder:
             "caption": caption if is_drawn else f"{caption}, too many to draw one by one",
             "summary": session.summary,
             "leads": self._leads(stop, step),
-            "modes": {mode: MODES[mode] for mode in [*pictures, *["groups"] * bool(levels)]},
+            "modes": {mode: MODES[mode] for mode in ([*pictures, "groups"] if levels else pictures)},
             "levels": levels,
             "pictures": pictures,
             "chartTabs": {name: tab.title for name, tab in charts.items()},

@@ -29,16 +29,16 @@ class Hierarchy:
         self.module, self.flow = module, flow
         self.inputs = {ref.id for ref in module.inputs} & flow.keys()
         self.paths = completed(module, flow, {id: paths[id] for id in flow if id in paths})
-        self.root = Group(self, None, "", (), [id for id in flow if id not in self.inputs])
+        self.root = NodeGroup(self, None, "", (), [id for id in flow if id not in self.inputs])
 
-    def around(self, id: int) -> Group:
+    def around(self, id: int) -> NodeGroup:
         """The innermost group that holds a node."""
         group = self.root
         while inner := next((each for each in group.groups if id in each.members), None):
             group = inner
         return group
 
-    def find(self, trail: Sequence[str]) -> Group:
+    def find(self, trail: Sequence[str]) -> NodeGroup:
         """The group with this `trail`, or if that is gone the nearest one around it."""
         group = self.root
         for label in trail:
@@ -48,10 +48,10 @@ class Hierarchy:
         return group
 
 
-class Group:
+class NodeGroup:
     """A convex set of nodes: no path leaves it and comes back. `ids` is in topological order."""
 
-    def __init__(self, hierarchy: Hierarchy, parent: Group | None, label: str, path: Path | None, ids: list[int]):
+    def __init__(self, hierarchy: Hierarchy, parent: NodeGroup | None, label: str, path: Path | None, ids: list[int]):
         self._hierarchy, self.parent, self.ids = hierarchy, parent, ids
         #: No other group of its parent has this label.
         self.label = label
@@ -71,7 +71,7 @@ class Group:
         return frozenset(self.ids)
 
     @cached_property
-    def parts(self) -> list[Group | int]:
+    def parts(self) -> list[NodeGroup | int]:
         """Its groups and its own nodes. Each reads only earlier ones."""
         if self.path is None:
             return list(self.ids)
@@ -81,27 +81,29 @@ class Group:
             found[at : at + 1] = self._divided(wrapper[0] or (), wrapper[1])
         nodes, taken = self._hierarchy.module.nodes, Counter[str]()
         has_groups = any(path for path, _ in found)
-        parts: list[Group | int] = []
+        parts: list[NodeGroup | int] = []
         for path, ids in found:
             if path or (has_groups and sum(is_counted(nodes[id]) for id in ids) >= _SMALLEST_GATHERING):
                 label = path[-1] if path else self._label_of(ids)
                 taken[label] += 1
-                parts.append(Group(self._hierarchy, self, label + f" ({taken[label]})" * (taken[label] > 1), path, ids))
+                parts.append(
+                    NodeGroup(self._hierarchy, self, label + f" ({taken[label]})" * (taken[label] > 1), path, ids)
+                )
             else:
                 parts += ids
         return parts if self.parent else self._with_stem(parts)
 
     @cached_property
-    def groups(self) -> list[Group]:
-        return [part for part in self.parts if isinstance(part, Group)]
+    def groups(self) -> list[NodeGroup]:
+        return [part for part in self.parts if isinstance(part, NodeGroup)]
 
     @cached_property
     def rows(self) -> list[Part]:
         """Its parts, with like groups in a row as one repeat."""
         rows: list[Part] = []
-        for stem, run in groupby(self.parts, lambda part: part.stem if isinstance(part, Group) else None):
+        for stem, run in groupby(self.parts, lambda part: part.stem if isinstance(part, NodeGroup) else None):
             parts = list(run)
-            groups = [part for part in parts if isinstance(part, Group)]
+            groups = [part for part in parts if isinstance(part, NodeGroup)]
             rows += parts if stem is None or len(parts) < 2 else _repeats(groups)
         return rows
 
@@ -133,20 +135,20 @@ class Group:
         runs = convex_runs(self._hierarchy.flow, ids, labels) if labels else [NodeStretch(None, ids)]
         return [(None if label is None else (*path, label), members) for label, members in runs]
 
-    def _with_stem(self, parts: list[Group | int]) -> list[Group | int]:
+    def _with_stem(self, parts: list[NodeGroup | int]) -> list[NodeGroup | int]:
         """Many parts before a model's first layer are one group, so that they do not crowd out the layers."""
-        stems = [part.stem if isinstance(part, Group) else None for part in parts]
+        stems = [part.stem if isinstance(part, NodeGroup) else None for part in parts]
         counts = Counter(stems)
         first = next((at for at, stem in enumerate(stems) if stem is not None and counts[stem] > 2), 0)
         # If the first layer is split, as when the mask is made from a shape inside it, its last piece stands for it.
-        paths = [part.path if isinstance(part, Group) else None for part in parts]
+        paths = [part.path if isinstance(part, NodeGroup) else None for part in parts]
         first = max(
             (at for at, path in enumerate(paths) if stems[first] is not None and path == paths[first]), default=0
         )
-        if first <= _LONGEST_STEM or any(isinstance(part, Group) and part.label == _STEM for part in parts):
+        if first <= _LONGEST_STEM or any(isinstance(part, NodeGroup) and part.label == _STEM for part in parts):
             return parts
-        ids = [id for part in parts[:first] for id in (part.ids if isinstance(part, Group) else [part])]
-        return [Group(self._hierarchy, self, _STEM, (), ids), *parts[first:]]
+        ids = [id for part in parts[:first] for id in (part.ids if isinstance(part, NodeGroup) else [part])]
+        return [NodeGroup(self._hierarchy, self, _STEM, (), ids), *parts[first:]]
 
     def _is_wrapper(self, path: Path | None, ids: list[int]) -> bool:
         if path is None or len(ids) < (_INNER_WRAPPER if self.parent else _WRAPPER) * len(self.ids):
@@ -179,7 +181,7 @@ class Form(NamedTuple):
 class Repeat(NamedTuple):
     """Two or more groups in a row with the same operators and edges."""
 
-    groups: Sequence[Group]
+    groups: Sequence[NodeGroup]
 
     @property
     def ids(self) -> list[int]:
@@ -196,7 +198,7 @@ class Repeat(NamedTuple):
         return f"{first[0]} {first[1]}–{last[1]}".lstrip()
 
 
-Part: TypeAlias = Group | Repeat | int
+Part: TypeAlias = NodeGroup | Repeat | int
 
 
 def _body(module: Module, function: int) -> str:
@@ -206,7 +208,7 @@ def _body(module: Module, function: int) -> str:
     return " ".join(nodes[id].op.label for id in inner)
 
 
-def _repeats(groups: Iterable[Group]) -> Iterator[Group | Repeat]:
+def _repeats(groups: Iterable[NodeGroup]) -> Iterator[NodeGroup | Repeat]:
     for _, run in groupby(groups, lambda group: group.form.wiring):
         wired_alike = list(run)
         # Where most have the same sizes too, the others stand out. Where sizes vary throughout, none does.

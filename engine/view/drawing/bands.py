@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
-from passlens.engine.analysis.hierarchy.tree import Group
+from passlens.engine.analysis.hierarchy.tree import NodeGroup
 
 
 class Band(NamedTuple):
@@ -29,13 +29,13 @@ def trail_of(address: str) -> tuple[str, ...]:
     return tuple(unquote(label) for label in address.split("/") if label)
 
 
-def layers_of(group: Group) -> Iterator[tuple[tuple[str, ...], Sequence[int]]]:
+def layers_of(group: NodeGroup) -> Iterator[tuple[tuple[str, ...], Sequence[int]]]:
     """All its nodes in topological order, in runs with the trail of their group. A stack is divided into its layers."""
     for is_own, parts in groupby(group.parts, lambda part: isinstance(part, int) or len(part.ids) == 1):
         if is_own:
             yield group.trail, [part if isinstance(part, int) else part.ids[0] for part in parts]
             continue
         for part in parts:
-            assert isinstance(part, Group)
+            assert isinstance(part, NodeGroup)
             is_stack = part.stem is None and sum(each.stem is not None for each in part.groups) > 1
             yield from layers_of(part) if is_stack else [(part.trail, part.ids)]

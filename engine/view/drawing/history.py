@@ -18,7 +18,7 @@ _KEPT_STEPS = 500
 _MOST_REWRITES, _MOST_TOUCHED = 12, 600
 
 
-class History:
+class OutlineHistory:
     """The outlines of the steps that were shown, from which the next step's outline is derived."""
 
     def __init__(self) -> None:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from passlens.engine.analysis.hierarchy.scopes import Path
-from passlens.engine.analysis.hierarchy.tree import Group, Repeat
+from passlens.engine.analysis.hierarchy.tree import NodeGroup, Repeat
 from passlens.engine.debug.comparing.diff import Diff
 from passlens.engine.ir.module import is_counted
 from passlens.engine.view.drawing.bands import address
@@ -37,7 +37,7 @@ def level_picture(moment: Moment, trail: Sequence[str], toggled: Collection[Key]
     return picture
 
 
-def level_of(snapshot: Snapshot, id: int) -> Group:
+def level_of(snapshot: Snapshot, id: int) -> NodeGroup:
     """The level that shows a node by itself. A group of one node is that node's card."""
     host = snapshot.wiring.host(id) or snapshot.wiring.host(min(snapshot.module.users[id], default=id))
     group = snapshot.hierarchy.around(host)
@@ -58,7 +58,7 @@ class _LevelGraph(BoxGraph):
 
 
 class _LevelSide(Side):
-    def __init__(self, moment: Moment, group: Group, toggled: Collection[Key]) -> None:
+    def __init__(self, moment: Moment, group: NodeGroup, toggled: Collection[Key]) -> None:
         snapshot, wiring = moment.after, moment.after.wiring
         snapshot.measured()
         rows = {f"group:{row.label}": row for row in group.rows if not isinstance(row, int)}
@@ -99,7 +99,8 @@ class _LevelSide(Side):
             # A repeat opens into the first of its groups that the step changed.
             opened = next((each for each in groups if each.label in tallies), groups[0])
             alone = row.ids[0] if len(row.ids) == 1 else 0
-            family, opens = family_of(counted(snapshot, opened.ids)), "" if alone else address(opened.trail)
+            family = family_of(counted(snapshot, opened.ids))
+            opens = "" if alone else address(opened.trail)
             self._cards[key] = Card(row.label, family, id=alone, summary=summary, opens=opens)
             if summary.changes:
                 self.marks[key] = "changed"
@@ -118,15 +119,20 @@ class _LevelSide(Side):
 class _Ends:
     """The boxes at which the edges that enter and leave a group end."""
 
-    def __init__(self, snapshot: Snapshot, group: Group) -> None:
-        self._snapshot, self._group = snapshot, group
+    def __init__(self, snapshot: Snapshot, group: NodeGroup) -> None:
+        self._snapshot = snapshot
+        self._group = group
         self.cards: dict[Key, Card] = {}
         #: Inputs that nothing reads, and outputs that are constants.
         self.unconnected: list[Key] = []
 
     def edges(self, box_of: Mapping[int, Key]) -> dict[tuple[Key, Key], None]:
-        group, wiring, hierarchy = self._group, self._snapshot.wiring, self._snapshot.hierarchy
-        flow, inside, is_top = hierarchy.flow, group.members, group.parent is None
+        group = self._group
+        wiring = self._snapshot.wiring
+        hierarchy = self._snapshot.hierarchy
+        flow = hierarchy.flow
+        inside = group.members
+        is_top = group.parent is None
         entering = {source: None for id in group.ids for source in flow[id] if source not in inside}
         leaving = (
             [] if is_top else [(id, each) for id in group.ids for each in wiring.readers(id) if each not in inside]
@@ -164,7 +170,7 @@ class _Ends:
         boxes: dict[Key, Key] = {}
         for id, (name, trail) in homes.items():
             title, count = titles[name]
-            boxes[id] = f"{word} {title}" + f" ×{count}" * (count > 1)
+            boxes[id] = f"{word} {title} ×{count}" if count > 1 else f"{word} {title}"
             self.cards.setdefault(boxes[id], Card(str(boxes[id]), opens=address(trail)))
         return boxes
 
@@ -185,7 +191,7 @@ def _patterns(names: Iterable[str]) -> list[tuple[str, int]]:
     return [(pattern, counts[pattern]) if counts[pattern] >= _MANY_ENDS else (name, 1) for name, pattern in patterns]
 
 
-def _tallies(moment: Moment, level: Group) -> dict[str, Counter[str]]:
+def _tallies(moment: Moment, level: NodeGroup) -> dict[str, Counter[str]]:
     """For each group of a level that the step touched, by its label, how many of its nodes have each mark."""
     tallies: dict[str, Counter[str]] = {}
     if moment.diff is None:
@@ -201,7 +207,7 @@ def _tallies(moment: Moment, level: Group) -> dict[str, Counter[str]]:
     return tallies
 
 
-def _homes_of_removed(moment: Moment, diff: Diff, level: Group, labels: Mapping[int, str]) -> list[str | None]:
+def _homes_of_removed(moment: Moment, diff: Diff, level: NodeGroup, labels: Mapping[int, str]) -> list[str | None]:
     """A removed node counts in the group of its path, or if it lay between groups, in the one that it fed there."""
     before = moment.before
     paths = before.paths.at(before.step)
@@ -218,7 +224,7 @@ def _homes_of_removed(moment: Moment, diff: Diff, level: Group, labels: Mapping[
     return [label for id, label in homes.items() if is_counted(before.module.nodes[id])]
 
 
-def stack_of(group: Group) -> tuple[list[Group], Repeat | None]:
+def stack_of(group: NodeGroup) -> tuple[list[NodeGroup], Repeat | None]:
     """The groups that share a group's stem, itself included, and the repeat that it is in."""
     if group.parent is None or group.stem is None:
         return [group], None

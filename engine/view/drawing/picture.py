@@ -8,7 +8,7 @@ from itertools import chain, pairwise
 from typing import NamedTuple
 
 from passlens.engine.analysis.amounts import Amount
-from passlens.engine.analysis.hierarchy.tree import Group
+from passlens.engine.analysis.hierarchy.tree import NodeGroup
 from passlens.engine.debug.comparing.diff import Diff
 from passlens.engine.ir.module import is_counted
 from passlens.engine.view.drawing import box_graph
@@ -59,7 +59,7 @@ class Picture:
         self.borrowed = sides.borrowed
         self.trim = sides.trim
         #: The group whose parts it shows, if it is a level of the hierarchy.
-        self.level: Group | None = None
+        self.level: NodeGroup | None = None
         self._totals: dict[tuple[int, int, int, bool], tuple[int, Amount | None]] = {}
 
     @property

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from passlens.engine.analysis.amounts import Amount
 from passlens.engine.analysis.hierarchy.blocks import is_heavy
-from passlens.engine.analysis.hierarchy.tree import Group, Part, Repeat
+from passlens.engine.analysis.hierarchy.tree import NodeGroup, Part, Repeat
 from passlens.engine.ir import Const, Node, TensorType
 from passlens.engine.ir.module import is_counted
 from passlens.engine.ir.operator import Family
@@ -19,7 +19,9 @@ from passlens.engine.view.steps.snapshot import Snapshot
 
 _NARROW, _WIDE = 290, 600
 _LONGEST_TYPE, _LONGEST_LINE = 28, 36  # letters
-HEADER, LINE, STRIP = 23, 15, 23
+HEADER = 23
+LINE = 15
+STRIP = 23
 #: Operators that say more of a model come first.
 _TELLING = ("linear", "reduction", "activation", "elementwise", "conversion", "movement", "other")
 #: A group with this share of its level, or one that repeats, shows its own parts.
@@ -60,10 +62,10 @@ class Summary(NamedTuple):
     @property
     def height(self) -> float:
         lines = 1 if self.is_wide or not self.figures else 2
-        return HEADER + STRIP * bool(self.chips) + LINE * lines + 5
+        return HEADER + (STRIP if self.chips else 0) + LINE * lines + 5
 
 
-def groups_of(row: Group | Repeat) -> Sequence[Group]:
+def groups_of(row: NodeGroup | Repeat) -> Sequence[NodeGroup]:
     return row.groups if isinstance(row, Repeat) else [row]
 
 
@@ -80,7 +82,9 @@ def family_of(nodes: Sequence[Node]) -> str:
     return lead.op.family.value if lead else "other"
 
 
-def summarise(snapshot: Snapshot, row: Group | Repeat, tallies: Sequence[Mapping[str, int]], is_alone: bool) -> Summary:
+def summarise(
+    snapshot: Snapshot, row: NodeGroup | Repeat, tallies: Sequence[Mapping[str, int]], is_alone: bool
+) -> Summary:
     """A repeat lists the operators of one group, and the figures of all.
 
     `tallies` has the marks of each of its groups. A card that `is_alone` has no other beside it.
@@ -91,7 +95,8 @@ def summarise(snapshot: Snapshot, row: Group | Repeat, tallies: Sequence[Mapping
     nodes = counted(snapshot, first.ids)
     operators, figures = _operators(nodes), _figures(snapshot, ids)
     listed = ", ".join(operators[:12])
-    head = f"{wording.count(len(nodes), 'node')}{' each' * (len(groups) > 1)}: " * (len(nodes) > 1 or len(groups) > 1)
+    each = " each" if len(groups) > 1 else ""
+    head = f"{wording.count(len(nodes), 'node')}{each}: " if len(nodes) > 1 or each else ""
     result = snapshot.module.nodes[groups[-1].ids[-1]].type
     class_name = snapshot.paths.classes.get(first.path or (), "")
     note, reason = _likeness(snapshot, row)
@@ -134,7 +139,7 @@ def _figures(snapshot: Snapshot, ids: Sequence[int]) -> list[str]:
     costs = (snapshot.cost(id) for id in ids if is_counted(nodes[id]))
     flops = reduce(Amount.plus, (cost.flops for cost in costs if cost), Amount(0))
     peak = max(filter(None, map(memory.live, ids)), default=Amount(0))
-    at_least = "≥ " * bool(flops.unknown)
+    at_least = "≥ " if flops.unknown else ""
     return [
         *([f"{_scaled(parameters)} params"] if parameters else []),
         *([at_least + Amount(flops.known).as_flops()] if flops.known else ["? FLOP"] if flops.unknown else []),
@@ -149,7 +154,7 @@ def _scaled(count: int) -> str:
     return str(count)
 
 
-def _likeness(snapshot: Snapshot, row: Group | Repeat) -> tuple[str, str]:
+def _likeness(snapshot: Snapshot, row: NodeGroup | Repeat) -> tuple[str, str]:
     """A note on how it compares with the others of its stack, and the same in full."""
     if isinstance(row, Repeat):
         if row.is_exact:

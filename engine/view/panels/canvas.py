@@ -9,7 +9,7 @@ from itertools import count
 from typing import TYPE_CHECKING
 
 from passlens.engine.view.drawing.fitting import fitted
-from passlens.engine.view.drawing.history import History
+from passlens.engine.view.drawing.history import OutlineHistory
 from passlens.engine.view.drawing.layout.partition import Key
 from passlens.engine.view.drawing.level import level_of, level_picture
 from passlens.engine.view.drawing.painting.breadcrumb import BREADCRUMB, breadcrumb
@@ -68,7 +68,7 @@ class Canvas(Surface):
         self._to_reveal: Pick | None = None
         #: An excerpt stands as it was framed, so it is framed again if the view changes its size.
         self._is_framed = False
-        self._history = History()
+        self._history = OutlineHistory()
         playhead.changed.connect(self._on_change)
         selection.revealed.connect(self.reveal)
         display.mode_changed.connect(self._rebuild)

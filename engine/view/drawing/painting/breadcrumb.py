@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from passlens.engine.analysis.hierarchy.tree import Group
+from passlens.engine.analysis.hierarchy.tree import NodeGroup
 from passlens.engine.view import wording
 from passlens.engine.view.drawing.bands import address
 from passlens.engine.view.drawing.level import stack_of
@@ -12,7 +12,7 @@ BREADCRUMB = 26
 _SIZE, _ARROW, _GAP = 12, 24, 18
 
 
-def breadcrumb(level: Group, width: float) -> Layer:
+def breadcrumb(level: NodeGroup, width: float) -> Layer:
     shapes: list[Shape] = [Rect(Box(0, 0, width, BREADCRUMB), "panel")]
     shapes.append(Path([(0, BREADCRUMB - 0.5), (width, BREADCRUMB - 0.5)], stroke="rule"))
     regions: list[Region] = []
@@ -41,7 +41,7 @@ def breadcrumb(level: Group, width: float) -> Layer:
     return Layer(Box(0, 0, width, BREADCRUMB), shapes, regions)
 
 
-def _stepper(layer: Group, level: Group, right: float, shapes: list[Shape], regions: list[Region]) -> float:
+def _stepper(layer: NodeGroup, level: NodeGroup, right: float, shapes: list[Shape], regions: list[Region]) -> float:
     """Arrows to the same place in the layers before and after. It returns where they start."""
     (stack, repeat), y = stack_of(layer), BREADCRUMB / 2
     at = stack.index(layer)

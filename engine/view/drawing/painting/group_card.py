@@ -10,14 +10,20 @@ from passlens.engine.view.drawing.summaries import HEADER, LINE, STRIP, Chip, Su
 from passlens.engine.view.scene import Box, Path, Rect, Shape, Text
 from passlens.engine.view.theme import MARKS
 
-_RADIUS, _SIZE, _CHIP_GAP, _CHIP_PADDING = 6, 12, 12, 12
+_RADIUS = 6
+_SIZE = 12
+_CHIP_GAP = 12
+_CHIP_PADDING = 12
 #: Fonts differ, so text is given more room than it is thought to need.
 _SLACK = 1.08
 
 
 def group_shapes(card: Card, summary: Summary, box: Box, least_size: float) -> Iterator[Shape]:
     """A repeat is a pile of cards."""
-    size, left, right, y = max(_SIZE, least_size), box.x + PADDING, box.right - PADDING, box.y + HEADER / 2 + 0.5
+    size = max(_SIZE, least_size)
+    left = box.x + PADDING
+    right = box.right - PADDING
+    y = box.y + HEADER / 2 + 0.5
     for offset in (8, 4) if summary.copies > 1 else ():
         yield Rect(box.moved(offset, offset * 0.75), "card", "edge", 0.9, _RADIUS)
     yield Rect(box, "card", radius=_RADIUS)
@@ -36,7 +42,9 @@ def group_shapes(card: Card, summary: Summary, box: Box, least_size: float) -> I
     left += wording.text_width(card.title, max(TITLE_SIZE, least_size)) * 1.14 + 14
     if wording.text_width(summary.kind, size) * _SLACK <= right - left:
         yield _text(right, y, summary.kind, right - left, size, anchor="end")
-    left, right, y = box.x + PADDING, box.right - PADDING, box.y + HEADER + 2
+    left = box.x + PADDING
+    right = box.right - PADDING
+    y = box.y + HEADER + 2
     if summary.chips:
         yield from _strip(summary.chips, Box(left, y + 3, right - left, STRIP - 5), size)
         y += STRIP
@@ -54,7 +62,8 @@ def _badges(summary: Summary) -> Iterator[tuple[str, str]]:
         yield summary.note, "text" if summary.copies > 1 else "warning"
     if summary.changes:
         counts = " ".join(f"{MARKS[mark][0]}{number:,}" for mark, number in summary.changes)
-        yield counts + " each" * summary.is_for_each, summary.changes[0][0] if len(summary.changes) == 1 else "changed"
+        role = summary.changes[0][0] if len(summary.changes) == 1 else "changed"
+        yield f"{counts} each" if summary.is_for_each else counts, role
 
 
 def _text(
@@ -79,7 +88,8 @@ def _strip(chips: Sequence[Chip], box: Box, size: float) -> Iterator[Shape]:
     if len(chips) > most:
         chips = [*chips[: most - 1], Chip(f"{len(chips) - most + 1} more", "other", False)]
     widths = [wording.text_width(chip.text, size) + _CHIP_PADDING for chip in chips]
-    room, widest = box.width - _CHIP_GAP * (len(chips) - 1), max(widths)
+    room = box.width - _CHIP_GAP * (len(chips) - 1)
+    widest = max(widths)
     while sum(min(width, widest) for width in widths) > room:
         widest -= 2
     x, y = box.x, box.centre[1]
