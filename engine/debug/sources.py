@@ -191,8 +191,10 @@ def comparison(first: Recipe, second: ModelLike) -> Recipe:
 
 
 def _outcome(model: ModelLike) -> Recipe:
-    """The recipe that only loads a model, or the result of a saved run."""
+    """The recipe that only loads a model, or the result of a saved run or of a folder of dumps."""
     recipe, saved = _brought(model, loading={"keep_faults": True})
+    if not saved and recipe.stages:
+        saved = Run(recipe.load(), recipe).execute()
     return Recipe(replace(recipe.source, model=saved.result) if saved else recipe.source)
 
 

@@ -110,15 +110,13 @@ def test_a_pass_gets_the_bytes_of_the_user_and_then_of_the_pass_before(here, in_
     assert seen[4] == seen[1]
 
 
-def test_the_judge_runs_what_a_pass_returned_although_the_next_mends_it():
-    def too_new(model):
-        model.ir_version = 99
+@pytest.mark.parametrize("then", ["default", "Rename(old='y', new='z')"])
+def test_the_judge_runs_what_a_pass_returned_although_what_follows_mends_it(then):
+    def declare_wrong_type(model):
+        model.graph.value_info.append(onnx.helper.make_tensor_value_info("s", onnx.TensorProto.INT64, [2]))
 
-    def mend(model):
-        model.ir_version = 9
-
-    finding = engine.run(constants(), [too_new, mend, "default"]).culprit()
-    assert finding.verdict.differs and finding.step.record.name == "too_new"
+    finding = engine.run(constants(), [declare_wrong_type, then]).culprit()
+    assert finding.verdict.differs and finding.step.record.name == "declare_wrong_type"
 
 
 def test_a_pass_that_changes_nothing_or_is_skipped_leaves_the_model_and_its_file():
@@ -154,6 +152,10 @@ def test_a_folder_of_dumps_is_a_run_in_natural_order(dumps):
         done = passlens("culprit", model, "--json")
         culprit = json.loads(done.stdout)["culprit"]
         assert (done.exit_code, culprit["pass"], culprit["node"]) == (1, names(run)[2], "bad")
+
+
+def test_a_folder_is_compared_by_its_last_dump(dumps):
+    assert len(engine.compare(dumps, dumps / "11_nop.onnx")) == 0 < len(engine.compare(dumps, "model.onnx"))
 
 
 def test_a_damaged_dump_leaves_the_steps_before_it(dumps):
@@ -231,6 +233,7 @@ def operators(path):
 
 def test_a_fault_in_one_pass_of_an_onnx_ir_pipeline_is_named_and_reduced(here):
     Path("passes.py").write_text(WRONG)
+    assert passlens("run", "model.onnx", "--rules", "passes.py").exit_code == 1
     finding = engine.run("model.onnx", rules="passes.py").culprit()
     reproducer = finding.reproducer("repro")
     assert finding.step.record.name == "DropRelu" and "-p DropRelu --rules rules.py" in reproducer.command

@@ -69,7 +69,8 @@ def command(
     if save:
         run.save(save)
     finding = None
-    is_wanted = request.inputs or checking or has_user_rules(run.pipeline) or (output and run.needs_verifying)
+    has_own = request.rules or has_user_rules(run.pipeline)
+    is_wanted = request.inputs or checking or has_own or (output and run.needs_verifying)
     if verify or (verify is None and is_wanted):
         with progress_bar() as report:
             finding = run.culprit(request.inputs, partial(report, "Verifying"), **checking | {"exported": output})

@@ -97,9 +97,7 @@ def verify_with_edits(
 def _module_at(run: Recording, step: int) -> Module:
     if step in (0, len(run)):
         return run.result if step else run.start
-    module = run.module_at(step)
-    module.file = None  # an edit may change nothing but the signature
-    return module
+    return run.module_at(step)
 
 
 def _check_edit(step: Step, inputs: Inputs, judging: _Judging, progress: Progress) -> tuple[Verdict, list[Feed]]:
