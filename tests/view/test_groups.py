@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from passlens.engine.formats.text import parse
@@ -103,3 +105,15 @@ def test_every_level_is_drawn_at_the_end_of_a_run(opened, model, pipeline):
         assert texts(full_scene(picture))
         shown |= {id for slot in picture.layout.order for id in picture.after.ids(slot)}
     assert shown == set(moment.after.wiring.order())
+
+
+def test_the_work_of_a_branch_is_counted_once(opened):
+    body = "\n".join(f'%v{n + 1} = Exp(%v{n}) <name="/tail/Exp{n}">' for n in range(3))
+    model = parse(f"""fn main(%c: bool[], %x: f32[100]) {{
+      %v0 = if (%c) {{ Tanh(Sin(%x)) }} else {{ Cos(%x) }}
+      {body}
+      %v3 }}""")
+    session = opened(model, "none").play("groups")
+    root = session.moment.after.hierarchy.root
+    flops = {group.label: card(session, group.label).summary.tip for group in root.groups}
+    assert [int(re.search(r"(\d+) FLOP", flops[label])[1]) for label in ("then", "else", "tail")] == [200, 100, 300]

@@ -139,16 +139,16 @@ class NodeGroup:
         """Many parts before a model's first layer are one group, so that they do not crowd out the layers."""
         stems = [part.stem if isinstance(part, NodeGroup) else None for part in parts]
         counts = Counter(stems)
-        first = next((at for at, stem in enumerate(stems) if stem is not None and counts[stem] > 2), 0)
+        first = next((at for at, stem in enumerate(stems) if stem is not None and counts[stem] > 2), None)
+        if first is None or any(isinstance(part, NodeGroup) and part.label == _STEM for part in parts):
+            return parts
         # If the first layer is split, as when the mask is made from a shape inside it, its last piece stands for it.
         paths = [part.path if isinstance(part, NodeGroup) else None for part in parts]
-        first = max(
-            (at for at, path in enumerate(paths) if stems[first] is not None and path == paths[first]), default=0
-        )
-        if first <= _LONGEST_STEM or any(isinstance(part, NodeGroup) and part.label == _STEM for part in parts):
+        last = max(at for at, path in enumerate(paths) if path == paths[first])
+        if last <= (1 if last > first else _LONGEST_STEM):
             return parts
-        ids = [id for part in parts[:first] for id in (part.ids if isinstance(part, NodeGroup) else [part])]
-        return [NodeGroup(self._hierarchy, self, _STEM, (), ids), *parts[first:]]
+        ids = [id for part in parts[:last] for id in (part.ids if isinstance(part, NodeGroup) else [part])]
+        return [NodeGroup(self._hierarchy, self, _STEM, (), ids), *parts[last:]]
 
     def _is_wrapper(self, path: Path | None, ids: list[int]) -> bool:
         if path is None or len(ids) < (_INNER_WRAPPER if self.parent else _WRAPPER) * len(self.ids):

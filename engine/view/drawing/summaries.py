@@ -100,8 +100,10 @@ def summarise(
     result = snapshot.module.nodes[groups[-1].ids[-1]].type
     class_name = snapshot.paths.classes.get(first.path or (), "")
     note, reason = _likeness(snapshot, row)
-    is_large = first.stem is not None or first.path == () or len(ids) >= _LARGE_SHARE * len(first.parent.ids)
-    has_chips = is_large and len(first.groups) > 1 and (first.stem is not None or first.parent.parent is None)
+    is_large = first.path == () or len(ids) >= _LARGE_SHARE * len(first.parent.ids)
+    has_chips = len(first.groups) > 1 and (
+        first.stem is not None or (is_large and is_alone and not first.parent.parent)
+    )
     is_for_each = len(groups) > 1 and all(tally == tallies[0] for tally in tallies)
     changes = tallies[0] if is_for_each else sum(map(Counter, tallies), Counter[str]())
     yields = f"Yields {wording.type_text(result)}"
@@ -109,7 +111,7 @@ def summarise(
     is_wide = has_chips or len(groups) > 1 or (is_alone and len(nodes) > 1)
     if len(nodes) == 1 and not is_wide and len(" · ".join([listed, *figures[:-1]])) <= _LONGEST_LINE:
         listed, figures = " · ".join([listed, *figures[:-1]]), []
-    shape = wording.type_text(result, brief=True) if isinstance(result, TensorType) else ""
+    shape = wording.type_text(result, brief=True) if isinstance(result, TensorType) and result.shape else ""
     return Summary(
         head + listed,
         " · ".join(figures),
@@ -136,7 +138,10 @@ def _figures(snapshot: Snapshot, ids: Sequence[int]) -> list[str]:
     weights = (snapshot.module[id].tensor for id in constants)
     # Scalars are settings, and 64-bit integers are shapes and indices.
     parameters = sum(each.size for each in weights if each.size > 1 and each.dtype.name not in ("int64", "bool"))
-    costs = (snapshot.cost(id) for id in ids if is_counted(nodes[id]))
+    # The nodes of an open body are counted in their own groups, and not again with its owner.
+    wiring = snapshot.wiring
+    own = (id for id in ids if is_counted(nodes[id]) and not (wiring.has_body(id) and wiring.is_open(id)))
+    costs = map(snapshot.cost, own)
     flops = reduce(Amount.plus, (cost.flops for cost in costs if cost), Amount(0))
     peak = max(filter(None, map(memory.live, ids)), default=Amount(0))
     at_least = "≥ " if flops.unknown else ""
