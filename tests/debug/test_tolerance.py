@@ -9,6 +9,7 @@ from passlens import engine
 from passlens.engine.debug.verifying.comparison import Tolerance, compare
 from passlens.engine.errors import PasslensError
 from passlens.engine.formats.text import parse
+from passlens.engine.rewrite import ROUNDING, const, op, require, rule
 
 
 def verdict(first, second, dtype="f32"):
@@ -80,3 +81,19 @@ def test_a_rewrite_is_allowed_the_rounding_that_its_operands_have_had():
     text = "fn main(%x: f32[2, 1]) { MatMul(Sub(Max(Add(%x, -122.3321), -122.3326), -122.3321), f32[[-1.41, 0.97]]) }"
     run = engine.run(parse(text))
     assert len(run) and run.verify({"x": np.array([[3.7], [-1.5]], "f")}).holds
+
+
+def test_a_rewrite_that_looks_through_a_transpose_does_not_inherit_the_rounding_before_it():
+    @rule(op.MatMul(op.MatMul("x", const("v")), const("w")), fidelity=ROUNDING)
+    def regroup_and_transpose(b, x, v, w):
+        return b.Transpose(b.MatMul(b.fold(b.Transpose(b.MatMul(v, w))), b.Transpose(x)))
+
+    @rule(op.Neg("x"))
+    def negate_first(b, x):
+        require(x.op.name == "Transpose", "it is transposed")
+        return b.Transpose(b.Neg(x.operands[0]))
+
+    weights = "random(low=-9, high=9) f32[64, 64]"
+    module = parse(f"fn main(%x: f32[512, 64]) {{ %p = MatMul(MatMul(%x, {weights}), {weights})  (Neg(%p), Abs(%p)) }}")
+    run = engine.run(module, [regroup_and_transpose, negate_first])
+    assert len(run) == 2 and run.verify().holds

@@ -40,7 +40,28 @@ class RegionCheck:
 
     def afresh(self, known: dict[int, Any]) -> tuple[Verdict, dict[int, Any]]:
         """The verdict, and the values before the rewrite. `known` gains the operands that had to be computed."""
-        results, operands = self.region.results, _MaskedValues(known, self.inside | self.region.changed - self._sources)
+        verdict, expected = self._from_operands(known, set())
+        if verdict.differs:
+            # One side may read a value that the other reads a copy of, and the two may be kept from different steps.
+            wider = self._from_operands(known, self._operands_nearby())
+            return wider if wider[0].holds else (verdict, expected)
+        return verdict, expected
+
+    def _operands_nearby(self) -> set[int]:
+        """The nodes that only move data on the way into the region, on either side."""
+        sides = (self.before, self.inside), (self.after, self.region.changed | {*self.region.results.values()})
+        pending = [source for module, ids in sides for id in ids for source in module.nodes[id].inputs]
+        found = set[int]()
+        while pending:
+            node = self.before.nodes.get(id := pending.pop())
+            if node and id not in found and (node.op.rearranges or node.op.moves_data):
+                found.add(id)
+                pending += node.inputs
+        return found
+
+    def _from_operands(self, known: dict[int, Any], recomputed: set[int]) -> tuple[Verdict, dict[int, Any]]:
+        hidden = recomputed | self.inside | self.region.changed - self._sources
+        results, operands = self.region.results, _MaskedValues(known, hidden)
 
         def keep(id: int, value: Any) -> None:
             if id not in self.inside and not holds_function(value):

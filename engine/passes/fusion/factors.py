@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import cache
 from itertools import permutations
 from typing import NamedTuple
@@ -144,9 +145,8 @@ def _number(node: Node) -> float | None:
     return value if math.isfinite(value) else None
 
 
-@cache
-def _is_product(kind: type[Operator]) -> bool:
-    return bool(kind.exponents) or issubclass(kind, (Neg, Pow))
+#: Whether an operator multiplies powers of its operands. The matcher asks this very often.
+_is_product: Callable[[type[Operator]], bool] = cache(lambda kind: bool(kind.exponents) or issubclass(kind, (Neg, Pow)))
 
 
 def _powers(nodes: dict[int, Node], node: Node, ignore_activation: bool) -> tuple[float, ...]:
