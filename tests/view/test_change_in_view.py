@@ -82,7 +82,7 @@ def test_the_text_of_a_pill_stays_inside_it(opened):
     canvas.zoom_by(0.3)
     shapes = finished_scene(canvas).layers[1].shapes
     pills = [shape.box for shape in shapes if isinstance(shape, Rect) and shape.fill == "card"]
-    items = [shape for shape in shapes if isinstance(shape, Text) and "item" in shape.text]
+    items = [shape for shape in shapes if isinstance(shape, Text) and "Values" in shape.text]
     assert items
     assert all(any(box.holds(text.x, text.y) and box.height > text.size for box in pills) for text in items)
 

@@ -28,6 +28,7 @@ _HEADINGS = {
     "grouping": "Kernels and partitions",
     "devices": "Devices",
     "memory": "Memory",
+    "editing": "Editing the model",
     "functional": "Functions and control flow",
 }
 _OTHERS = "Others"

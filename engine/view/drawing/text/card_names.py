@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 from passlens.engine.ir.module import is_counted
 from passlens.engine.view import wording
@@ -28,6 +29,8 @@ _PLAIN = re.compile(r"[A-Za-z_][\w.]*", re.ASCII)
 _LONGEST_LINE = 1000
 _LONGEST_WHOLE = 24  # letters
 _CARD_ROOM = 186  # pixels
+#: The after side of one step is the before side of the next.
+_known: WeakKeyDictionary[Snapshot, dict[str, str]] = WeakKeyDictionary()
 
 
 class CardNames:
@@ -36,8 +39,10 @@ class CardNames:
     def __init__(
         self, moment: Moment, lines: Sequence[Sequence[PrintedLine]], shown: Sequence[Sequence[PrintedLine]]
     ) -> None:
-        after = _names(moment.after, lines[AFTER])
-        self._names = {BEFORE: _names(moment.before, lines[BEFORE]) if moment.diff else after, AFTER: after}
+        for side in (BEFORE, AFTER):
+            if (snapshot := moment.side(side)) not in _known:
+                _known[snapshot] = _names(snapshot, lines[side])
+        self._names = {side: _known[moment.side(side)] for side in (BEFORE, AFTER)}
         in_view = {
             self._name(side, spelled)
             for side in (BEFORE, AFTER)
