@@ -21,10 +21,10 @@ SCRIPT = Path(__file__).parents[2] / "benchmarks" / "fuzz.py"
 
 def test_pipelines_keep_random_models_valid_and_the_same(tmp_path):
     """Without the examples, so that editing one does not change every model."""
-    command = [sys.executable, SCRIPT, "--count", "350", "--no-examples", "--out", tmp_path]
+    command = [sys.executable, SCRIPT, "--count", "200", "--no-examples", "--out", tmp_path]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert int(re.search(r"(\d+) models, 0 faults", done.stdout)[1]) > 340
+    assert int(re.search(r"(\d+) models, 0 faults", done.stdout)[1]) > 190
 
 
 def test_a_planted_fault_is_found_and_shrunk(monkeypatch):

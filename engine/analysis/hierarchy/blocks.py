@@ -9,8 +9,18 @@ from itertools import accumulate
 from passlens.engine.analysis.hierarchy.scopes import Flow, Path
 from passlens.engine.ir import Node
 from passlens.engine.ir.module import is_counted
-from passlens.engine.ir.operator import Family
-from passlens.engine.ops import Conv, ConvTranspose, Shape, Size, Softmax
+from passlens.engine.ops import (
+    ConstantOfShape,
+    Conv,
+    Conversion,
+    ConvTranspose,
+    DynamicQuantizeLinear,
+    Range,
+    Shape,
+    Size,
+    Softmax,
+)
+from passlens.engine.ops.quantisation import LinearQuantisation
 
 #: A block of more nodes is divided again, down to so many levels.
 _LARGEST_BLOCK, _DEEPEST = 24, 3
@@ -19,12 +29,12 @@ _LONGEST_PERIOD = 8
 #: How many other nodes a convolution or a matrix product outweighs on the longest path.
 _HEAVY = 8
 _MOST_SKIPS, _LARGEST_MLP = 6, 40
-_PLUMBING = (Family.OTHER, Family.MOVEMENT, Family.CONVERSION)
+_PLUMBING = (Conversion, LinearQuantisation, DynamicQuantizeLinear, ConstantOfShape, Range)
 
 
 def is_heavy(node: Node) -> bool:
     """Whether it is a convolution, a matrix product or the like."""
-    return node.op.computes and node.op.family is Family.LINEAR
+    return node.op.sums_products
 
 
 def describe(nodes: Iterable[Node]) -> str:
@@ -39,7 +49,7 @@ def describe(nodes: Iterable[Node]) -> str:
     if softmaxes and len(heavy) > 1:
         return "attention" if softmaxes == 1 else "attention stack"
     if len(heavy) in (2, 3) and not any(isinstance(op, (Conv, ConvTranspose)) for op in heavy):
-        has_activation = any(node.op.family is Family.ACTIVATION or node.op.activation for node in counted)
+        has_activation = any(node.op.is_activation or node.op.activation for node in counted)
         return "MLP" if has_activation and len(counted) <= _LARGEST_MLP else f"{heavy[0].label} block"
     return f"{heavy[0].label} block"
 
@@ -135,8 +145,9 @@ def _blocks(nodes: Mapping[int, Node], segments: list[list[int]]) -> list[list[i
 
 def _operators(nodes: Mapping[int, Node], ids: Iterable[int]) -> frozenset[tuple[str, int]]:
     """Those that compute on data. Exporters spell the plumbing of like layers in different ways."""
-    ops = (nodes[id].op for id in ids)
-    return frozenset(Counter(op.label for op in ops if op.family not in _PLUMBING).items())
+    known = (op for id in ids if (op := nodes[id].op).computes and op.transparent)
+    ops = (op for op in known if not (op.rearranges or op.moves_data or isinstance(op, _PLUMBING)))
+    return frozenset(Counter(op.label for op in ops).items())
 
 
 def _labelled(kinds: Sequence[str], tokens: Sequence[object]) -> Iterator[Path]:

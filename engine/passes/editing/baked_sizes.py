@@ -220,12 +220,12 @@ def _repeats(value: Ref, back: int) -> bool:
         x = pending.pop()
         if (shape := getattr(x.type, "shape", None)) is None:
             return False
-        if len(shape) < -back or shape[back] == 1 or x.is_a(ConstantOfShape):
+        if len(shape) < -back or shape[back] == 1 or isinstance(x.op, ConstantOfShape):
             continue
         if x.is_const:
             if not (x.array == x.array.take([0], back)).all():
                 return False
-        elif x.op.pointwise or x.is_a(Expand):
+        elif x.op.pointwise or isinstance(x.op, Expand):
             sources = set(x.operands if x.op.pointwise else x.operands[:1]) - seen
             seen |= sources
             pending += sources

@@ -65,7 +65,7 @@ class Surgery(Transaction):
         names = output_names(model)
         if len(names) == 1:
             return [(names[0], result)]
-        fields = result.operands if result.is_a(Tuple) else [self.item(result, i) for i in range(len(names))]
+        fields = result.operands if isinstance(result.op, Tuple) else [self.item(result, i) for i in range(len(names))]
         return list(zip(names, fields, strict=True))
 
     @property
@@ -180,7 +180,7 @@ class Surgery(Transaction):
         results, body = [self[ref.id] for _, ref in self.outputs], self._result
         if len(results) == 1:
             body = results[0]
-        elif body.is_a(Tuple) and body.user_count == 1 and len(self._old_outputs) > 1:
+        elif isinstance(body.op, Tuple) and body.user_count == 1 and len(self._old_outputs) > 1:
             self._set_inputs(body.id, [ref.id for ref in results])
         elif results != list(self._old_outputs.values()):
             with self.inside(self._top):
@@ -194,7 +194,7 @@ class Surgery(Transaction):
 
     def _retype(self, main: Ref) -> None:
         refs, old = region(main, None), self.module.nodes
-        lets = {ref.node.inputs[1]: ref for ref in refs if ref.is_a(Let) and ref.id in old}
+        lets = {ref.node.inputs[1]: ref for ref in refs if isinstance(ref.op, Let) and ref.id in old}
         changed: set[int] = set()
         for ref in refs:
             id = ref.id
@@ -228,7 +228,7 @@ class Surgery(Transaction):
     def _reenters_a_function(self, ref: Ref, was: Node) -> bool:
         """Whether a node passes operands of new types to a function, whose body was typed for the old ones."""
         new, old = ref.input_types, self.module.input_types(was)
-        if ref.is_a(Fn, Let, Tuple) or not any(isinstance(type_, FunctionType) for type_ in new):
+        if isinstance(ref.op, (Fn, Let, Tuple)) or not any(isinstance(type_, FunctionType) for type_ in new):
             return False
         params = TupleType(tuple(param for each in new if isinstance(each, FunctionType) for param in each.params))
         if params == types.without_values(params):  # the bodies rely on no elements
@@ -266,7 +266,7 @@ def has_default(ref: Ref) -> bool:
 
 
 def _results(ref: Ref) -> list[Ref]:
-    return [ref, *(user for user in ref.users if user.is_a(Item))]
+    return [ref, *(user for user in ref.users if isinstance(user.op, Item))]
 
 
 def _with_old_rank(new: Type, old: Type, id: int) -> Type:
