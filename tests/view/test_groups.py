@@ -1,4 +1,6 @@
+import gc
 import re
+import weakref
 
 import pytest
 
@@ -117,3 +119,14 @@ def test_the_work_of_a_branch_is_counted_once(opened):
     root = session.moment.after.hierarchy.root
     flops = {group.label: card(session, group.label).summary.tip for group in root.groups}
     assert [int(re.search(r"(\d+) FLOP", flops[label])[1]) for label in ("then", "else", "tail")] == [200, 100, 300]
+
+
+def test_a_step_that_is_left_behind_is_freed_without_the_collector(opened):
+    session = opened(transformer(4), step=1).play("groups", "next_rewrite", "next_rewrite")
+    gc.disable()
+    try:
+        module = weakref.ref(session.moment.after.module)
+        session.play(*["next_rewrite"] * 8)
+        assert module() is None
+    finally:
+        gc.enable()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from functools import cached_property
@@ -127,7 +128,10 @@ class Snapshot:
         wiring, flow = self.wiring, dict[int, list[int]]()
         for id in wiring.order():
             flow[id] = [source for source in wiring.sources(id) if source in flow]
-        return Hierarchy(self.module, flow, self.paths.at(self.step))
+        hierarchy = Hierarchy(self.module, flow, self.paths.at(self.step))
+        # Its groups refer back to it, which would keep the module until the garbage collector runs.
+        weakref.finalize(self, vars(hierarchy).clear).atexit = False
+        return hierarchy
 
     def counted_paths(self) -> list[Path]:
         """The path of each node that is counted."""
