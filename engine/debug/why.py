@@ -174,10 +174,13 @@ class WhyNot:
         return fires, len(attempt.matched), attempt.fits, attempt.pass_name in self._planned, nearness
 
     def _rank(self, attempt: Attempt) -> tuple[bool, int, bool, float]:
-        """Only a rule that would fire on several nodes comes before those of the pipeline that gave up at once."""
+        """The pipeline's rules come first. Another that would fire on several nodes beats those that do not fit."""
         fires, is_wide = attempt.failed is None, len(attempt.matched) > 1
-        tier = (3 if attempt.fits or is_wide else 1) if attempt.pass_name in self._planned else 2 * (fires and is_wide)
-        return attempt.is_near, tier, fires and tier == 3, _nearness(attempt)[1] - (attempt.rule.fidelity is LOSSY)
+        if attempt.pass_name in self._planned:
+            tier = 4 if attempt.fits else 2 if is_wide else 1
+        else:
+            tier = 3 if fires and is_wide else 0
+        return attempt.is_near, tier, fires and tier == 4, _nearness(attempt)[1] - (attempt.rule.fidelity is LOSSY)
 
 
 def preview(module: Module, rules: RulesLike) -> list[Attempt]:

@@ -205,7 +205,7 @@ def test_a_right_rewrite_in_such_a_branch_holds_but_is_amber():
 def test_a_let_that_is_rebound_in_such_a_branch_is_not_accused():
     text = "fn main(%c: bool[], %x: f32[4]) { %e = Exp(%x)  if %c { Sin(%e) } else { Cos(%e) } }"
     verdicts = engine.run(parse(text), "ManifestAlloc").verdicts({"c": np.array(False), "x": np.ones(4, "f")})
-    assert all(verdict.holds for verdict in verdicts.values()) and "made for it" in str(verdicts)
+    assert all(verdict.holds for verdict in verdicts.values()) and "generated operands" in str(verdicts)
 
 
 def test_another_tools_change_in_such_a_branch_is_run_as_if_taken():

@@ -168,7 +168,7 @@ class _Recorder:
         inspector, moment = self._session.inspector, focus.moment
         tabs: dict[str, tuple[str, str | None]] = {"node": (PAGES["node"].title, None)}
         for name, tab in PAGES.recorded(focus).items():
-            title = "Model" if name == "rewrite" and not moment.diff else tab.title
+            title = "Summary" if name == "rewrite" and not moment.diff else tab.title
             tabs[name] = title, pages.put(inspector.page if name == inspector.tab else tab.make(focus))
             if name == "rewrite" and moment.diff and (address := self._pass_page(moment.after.step)):
                 tabs["pass"] = "Pass", address

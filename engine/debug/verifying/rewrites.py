@@ -72,7 +72,7 @@ def check_rewrites(trials: Sequence[Trial], progress: Progress, feeds_for_all: i
             if again.status is not Status.NOT_CHECKED:
                 found.unreached.add(step)
                 found.evidence[step] = Evidence(trials[0], values)
-                verdict = again.noting("the feeds do not test it, so it was run on values made for it")
+                verdict = again.noting("the feeds do not test it, so it was run on generated operands")
             elif verdict is _UNREACHED:
                 verdict = again
         found[step] = _against_label(run, step, verdict)

@@ -72,7 +72,9 @@ class Coverage(NamedTuple):
         if len(sizes) > _SHOWN_SIZES:
             sizes[_SHOWN_SIZES:] = [f"{len(sizes) - _SHOWN_SIZES:,} more sizes"]
         feeds = f"{self.feeds:,} {'seeded' if self.seeded else 'of yours'}"
-        apart = f", {self.unreached:,} of them on values made for them" if self.unreached else ""
+        apart = (
+            f", {self.unreached:,} of them on generated operands, since no feed reaches them" if self.unreached else ""
+        )
         lines = {
             "Judge": self.judged_by,
             "Feeds": "; ".join([feeds, *sizes]),

@@ -80,7 +80,7 @@ class Linear:
         require(bias is None or bias.is_const, "{} [is|is not] a constant", bias)
         require(
             not (self.weight.is_const and self.weight.tensor.storage),
-            "{} is stored [plainly|sparse, shuffled or packed]",
+            "{} is stored [as a dense array|sparse, shuffled or packed]",
             self.weight,
         )
         require(not core.op.quant and dtypes.is_float(self.weight.dtype), "{} [works|does not work] on floats", core)
@@ -107,7 +107,7 @@ class Linear:
         alone = self.weight.user_count == 1 or self.weight.tensor.size <= _FREELY_COPIED
         require(
             alone,
-            "[nothing else reads the large weight {}|the large weight {} is shared, and would be stored twice]",
+            "[the weight {} is small or not shared|the large weight {} is shared, and would be stored twice]",
             self.weight,
         )
 
@@ -148,7 +148,8 @@ class Linear:
             require_no_cancellation(total * (np.abs(step.scale) > 1), self.node, gain=1)
         if step.shifts:
             cancelled = self.offset() * (np.abs(total) < np.abs(step.shift) / 2)
-            require(is_small_shift(cancelled / _BIAS_OVER_SHIFT, dtype), "no bias that rounds the result is taken off")
+            is_harmless = is_small_shift(cancelled / _BIAS_OVER_SHIFT, dtype)
+            require(is_harmless, "the shift [does not|would] cancel a large bias")
             lost = rounding_error(total, dtype).max(initial=0)
             require(
                 lost <= _LOST_SHARE * np.abs(step.shift).max(), "the shift [is not|would be] rounded away in the bias"

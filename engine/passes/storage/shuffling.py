@@ -12,7 +12,7 @@ from passlens.engine.rewrite import Ref, Rewriter, RulePass, const, op, optional
 def shuffle_weights(b: Rewriter, root: Ref, w: Ref) -> None:
     """The weights of a fully connected layer are stored with their rows interleaved in groups of 16."""
     require(w.dtype == dtypes.FLOAT32 and w.rank == 2, "{} [is|is not] a float32 matrix", w, found=w.type)
-    require(not w.tensor.storage, "{} is stored [plainly|sparse, shuffled or packed]", w)
+    require(not w.tensor.storage, "{} is stored [as a dense array|sparse, shuffled or packed]", w)
     axis = output_axis(root) % 2
     require(w.static_shape[axis] % 16 == 0, "the number of outputs [is|is not] a multiple of 16", found=w.shape[axis])
     shuffled = b.const(Shuffled16x1(transposed=axis).encode(w.tensor), value_name=w.node.value_name)
