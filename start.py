@@ -47,7 +47,8 @@ def install_project(extra: str) -> None:
         return
     print(f"Installing passlens[{extra}] in {ENVIRONMENT}", flush=True)
     venv.create(ENVIRONMENT, with_pip=True)
-    subprocess.run([PYTHON, "-m", "pip", "install", "--quiet", "--editable", f"{ROOT}[{extra}]"], check=True)
+    lazily = ["--no-compile"] if extra == "dev" else []  # the tests import only a part of their many packages
+    subprocess.run([PYTHON, "-m", "pip", "install", "--quiet", *lazily, "--editable", f"{ROOT}[{extra}]"], check=True)
     # It judges verifications, but has no wheel for the newest Pythons. passlens works without it.
     runtime = [PYTHON, "-m", "pip", "install", "--quiet", "--only-binary=:all:", "onnxruntime"]
     if subprocess.run(runtime, capture_output=True).returncode:
@@ -72,7 +73,8 @@ def main(arguments: list[str]) -> int:
         install_system_packages(TEST_PACKAGES)
         install_project("dev")
         install_browser()
-        return subprocess.run([PYTHON, "-m", "pytest", "-q", "-n", "auto", *arguments[1:]], cwd=ROOT).returncode
+        pytest = [PYTHON, "-m", "pytest", "-q", "-n", "auto", "--dist", "worksteal"]
+        return subprocess.run([*pytest, *arguments[1:]], cwd=ROOT).returncode
     install_system_packages(APP_PACKAGES)
     install_project("app")
     return subprocess.run([PYTHON, "-m", "passlens.workbench", *(arguments or ["example:convnet"])]).returncode

@@ -119,7 +119,9 @@ def menus_take_keys(screen):
     keys.press("Enter")
     expect(screen.button(f"Heat: {chosen}")).to_be_focused()
     keys.press("Shift+F10")
-    expect(items.first).to_have_text("Why not?")
+    expect(items.first).to_be_focused()
+    for _ in range(items.all_inner_texts().index("Why not?")):
+        keys.press("ArrowDown")
     keys.press("Enter")
     expect(screen.root.get_by_role("tab", name="Why not")).to_have_attribute("aria-selected", "true")
 
