@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, lru_cache
 from itertools import accumulate, takewhile
 from string import digits
 from typing import Any
@@ -187,6 +188,7 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(letter if letter.isprintable() else " " for letter in text)
 
 
+@lru_cache(4096)
 def elide(text: str, width: float, size: float = 12) -> str:
     """One line within `width`, with its middle left out if need be."""
     longest = int(width / size * 5)
@@ -230,5 +232,6 @@ def _fitting(letters: Iterable[str], ems: float) -> int:
     return len(list(takewhile(lambda total: total <= ems, accumulate(map(_em, letters)))))
 
 
+@cache
 def _em(letter: str) -> float:
     return _EMS.get(letter) or (0.57 if letter < "\u2e80" else 1)
