@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from functools import cache
 from itertools import permutations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from passlens.engine.ir import Const, Module, Node, Operator, Ref, Type, dtypes
 from passlens.engine.ops import Neg, Pow
@@ -145,8 +144,10 @@ def _number(node: Node) -> float | None:
     return value if math.isfinite(value) else None
 
 
-#: Whether an operator multiplies powers of its operands. The matcher asks this very often.
-_is_product: Callable[[type[Operator]], bool] = cache(lambda kind: bool(kind.exponents) or issubclass(kind, (Neg, Pow)))
+@cache
+def _is_product(kind: Any) -> bool:
+    """Whether a class of operators multiplies powers of its operands. The matcher asks this very often."""
+    return bool(kind.exponents) or issubclass(kind, (Neg, Pow))
 
 
 def _powers(nodes: dict[int, Node], node: Node, ignore_activation: bool) -> tuple[float, ...]:
