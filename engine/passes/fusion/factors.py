@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from functools import cache
 from itertools import permutations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from passlens.engine.ir import Const, Module, Node, Operator, Ref, Type, dtypes
 from passlens.engine.ops import Neg, Pow
@@ -144,9 +143,8 @@ def _number(node: Node) -> float | None:
     return value if math.isfinite(value) else None
 
 
-@cache
-def _is_product(kind: Any) -> bool:
-    """Whether a class of operators multiplies powers of its operands. The matcher asks this very often."""
+def _is_product(kind: type[Operator]) -> bool:
+    """Whether an operator multiplies powers of its operands."""
     return bool(kind.exponents) or issubclass(kind, (Neg, Pow))
 
 
