@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from passlens.engine.ir import Call, Fn, Global, Let, Module, Node, Ref, post_order
 from passlens.engine.ir.annotations import COMPILER, DEVICE, PRIMITIVE, SKIP_OPTIMIZATION
 
@@ -24,6 +26,11 @@ def open_nodes(module: Module, function: Ref) -> list[int]:
 
 def program_order(module: Module, function: int, enter_sealed: bool = True) -> list[int]:
     """Post-order, except that a primitive function comes just before its call, after the call's arguments."""
+    return post_order(module.nodes, [function], inputs=program_inputs(module, enter_sealed))
+
+
+def program_inputs(module: Module, enter_sealed: bool = True) -> Callable[[Node], tuple[int, ...]]:
+    """What `program_order` visits of each node."""
     nodes = module.nodes
 
     def inputs(node: Node) -> tuple[int, ...]:
@@ -31,7 +38,7 @@ def program_order(module: Module, function: int, enter_sealed: bool = True) -> l
             return *node.inputs[1:], node.inputs[0]
         return node.inputs if enter_sealed or not node.annotations or not is_sealed(node) else ()
 
-    return post_order(nodes, [function], inputs=inputs)
+    return inputs
 
 
 class Bindings:

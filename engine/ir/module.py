@@ -134,7 +134,7 @@ class Module:
         return [nodes[id].type if id else None for id in node.inputs]
 
     def schedule(self, function: int) -> dict[Scope | None, list[int]]:
-        """The nodes of each scope in and under a function, in the order in which they run."""
+        """The nodes of each scope in and under a function, in post-order."""
         by_scope: dict[Scope | None, list[int]] = {}
         for id in self.post_order([function]):
             by_scope.setdefault(self.nodes[id].scope, []).append(id)

@@ -56,6 +56,8 @@ class Node(NamedTuple):
     span: str = ""
     #: Strings, numbers and tuples of them. On a function these are its attributes, such as `primitive`.
     annotations: Mapping[str, Any] = NO_ANNOTATIONS
+    #: Its place in the `running_order` of its scope, if it was moved. 0 leaves that to its id.
+    turn: float = 0
 
     @property
     def labels(self) -> dict[str, Any]:

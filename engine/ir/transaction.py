@@ -44,14 +44,14 @@ class Transaction(Builder):
     def replace(self, old: Ref, new: Ref) -> None:
         """Have every reader of `old`, staged ones too, read `new`, which holds the same value.
 
-        A staged `new` takes over the id and the value name of `old`. To wrap a node, wrap `copy(old)`.
+        A staged `new` takes over the id, the turn and the value name of `old`. To wrap a node, wrap `copy(old)`.
         """
         if old.id != new.id:
             self._replacements[old.id] = new.id
 
     def copy(self, ref: Ref) -> Ref:
         """The same node under a new id."""
-        return self.stage(ref.node._replace(value_name=""))
+        return self.stage(ref.node._replace(value_name="", turn=0))
 
     def update(self, ref: Ref, *, inputs: Iterable[Ref | None] | None = None, **fields: Any) -> Ref:
         """Change fields of a node where it stands. Its value stays the same."""
@@ -173,7 +173,8 @@ class Transaction(Builder):
             else:
                 was, node = nodes[old], staged.pop(new)
                 known = _without_own_unknowns(was.type, old) if isinstance(was.op, (Call, If)) else was.type
-                staged[old] = node._replace(type=refine(known, node.type), value_name=was.value_name or node.value_name)
+                name = was.value_name or node.value_name
+                staged[old] = node._replace(type=refine(known, node.type), value_name=name, turn=node.turn or was.turn)
                 moved[new] = old
         for id, target in moved.items():
             way = [id]

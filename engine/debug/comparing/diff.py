@@ -29,7 +29,7 @@ class Diff:
     added: frozenset[int]
     #: For each touched node that lives on, its id in `after` by its id in `before`.
     survivors: Mapping[int, int]
-    #: The survivors whose attributes, element type, constants, wiring or annotations differ.
+    #: The survivors whose attributes, element type, constants, wiring, annotations or turn differ.
     changed: Mapping[int, int]
     #: Nothing recorded which node became which, so the matches are guesses from structure and weights.
     inferred: bool = False
@@ -121,6 +121,8 @@ def differences(old: Ref, new: Ref, operand_name: Callable[[int], str] = "input 
     for name in {**old.node.annotations, **new.node.annotations}:
         if (was := old.node.annotations.get(name)) != (now := new.node.annotations.get(name)):
             yield f"{name} {_brief(was)} → {_brief(now)}"
+    if old.id == new.id and old.node.turn != new.node.turn:
+        yield "runs at another place in the order"
     if old.node.span != new.node.span:
         yield f"span {_brief(old.node.span)} → {_brief(new.node.span)}"
 
@@ -175,6 +177,7 @@ def _essence(module: Module, id: int) -> object:
         {position: tensor for position, tensor in constants.items() if tensor},
         node.span,
         node.annotations,
+        node.turn,
     )
 
 

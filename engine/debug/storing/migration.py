@@ -1,4 +1,4 @@
-"""Bringing the documents of earlier versions of the format up to date. The table of values has not changed."""
+"""Bringing the documents of earlier versions of the format up to date. `value_table` reads its own old rows."""
 
 from __future__ import annotations
 

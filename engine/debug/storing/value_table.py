@@ -235,6 +235,8 @@ def _maker(kind: Any) -> Callable[..., Any]:
     is_fit, check = predicate(hint), _CHECKS.get(kind)
 
     def make(*fields: Any) -> Any:
+        if kind is Node and len(fields) == Node._fields.index("turn"):  # format 1 has no turns
+            fields += (0,)
         if not is_fit(fields):
             raise ValueError(f"a {kind.__name__} is malformed")
         record = kind(*fields)

@@ -1,7 +1,6 @@
 """Turning a module into what ONNX has: flat graphs of operators. Nothing is optimised, and the module is not changed.
 
-Nodes are visited in the order of their ids, which is that of the file, and each asks for its operands first.
-A let, a tuple or a function leaves no step behind, only a note of
+Nodes are visited in their `running_order`. A let, a tuple or a function leaves no step behind, only a note of
 which value it stands for, and an operator that ONNX lacks is replaced by its staged expansion. Closures, references
 and explicit memory are gone by then: `first_order` takes them out.
 """
@@ -41,6 +40,7 @@ from passlens.engine.ir import (
 )
 from passlens.engine.ir.annotations import GRAPH_NAMES, OUTPUT_NAMES
 from passlens.engine.ir.module import is_counted
+from passlens.engine.ir.running_order import running_order
 from passlens.engine.ops import Foreign, Loop, Repeating
 
 #: What a node stands for: a tensor or the like that ONNX can name, a function, or a tuple of these.
@@ -100,7 +100,9 @@ class Lowering:
         #: The nodes of each scope that is yet to be lowered, in order, and the value of each let's variable.
         self._waiting: dict[Scope | None, list[int]] = {}
         self._bound: dict[int, int] = {}
-        self._note(sorted(module.nodes))
+        ordered = (id for function in module.functions.values() for id in running_order(module, function))
+        self._places = {id: place for place, id in enumerate(ordered)}
+        self._note(self._places)
         self.main = LoweredGraph("main")
         self._run(self._body(self.b[module.main.id], self.main))
 
@@ -139,23 +141,11 @@ class Lowering:
 
     def _scope(self, scope: Scope, result: int, graph: LoweredGraph, owner: Ref) -> Task:
         """Lower the nodes of a function or a branch into `graph`."""
-        ids = self._waiting.pop(scope, [])
-        if not self._is_rescheduled(ids, self.b[result]):
-            yield from ids
+        yield from self._waiting.pop(scope, [])
         yield result
         graph.results = _flat(self._values[result], owner)
         if self.opset < _COPIES_SEQUENCES:
             yield from self._copy_sequences(scope, graph)
-
-    def _is_rescheduled(self, ids: list[int], result: Ref) -> bool:
-        """Whether the lets around `result` give another order than the file's `ids`, which only a pass does."""
-        bound = []
-        while isinstance(result.op, Let):
-            bound.append(result.node.inputs[0])
-            result = self.b[result.node.inputs[2]]
-        places = {id: place for place, id in enumerate(ids)} if bound else {}
-        order = [places[id] for id in bound if id in places]
-        return order != sorted(order)
 
     def _copy_sequences(self, scope: Scope, graph: LoweredGraph) -> Task:
         """Copy the sequences among a graph's results.
@@ -257,17 +247,17 @@ class Lowering:
         start = b.next_id
         with b.inside(ref.scope):
             copy = regions.copy_function(b, function)
-        self._note(sorted(range(start, b.next_id), key=self._original))
+        self._note(sorted(range(start, b.next_id), key=self._place))
         (title,) = _titles(function, key)
         node.attrs[key] = graph = LoweredGraph(title, self._graphs[ref.scope].depth + 1)
         graph.loop = ref.op if isinstance(ref.op, Loop) else None
         yield from self._body(copy, graph)
 
-    def _original(self, id: int) -> int:
-        """The node of the module that a staged one is a copy of."""
+    def _place(self, id: int) -> int:
+        """The place in the running order of the node that a staged one is a copy of. Any other comes last."""
         while id in self.b.derived_from:
             id = self.b.derived_from[id]
-        return id
+        return self._places.get(id, len(self._places))
 
     def _operands(self, ref: Ref) -> list[Ref | None]:
         """The operands, resolved. A tuple stays the node that gave it, so that it can be passed on."""

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from typing import NamedTuple
 
-from passlens.engine.analysis.bindings import program_order
+from passlens.engine.analysis.bindings import program_inputs
 from passlens.engine.errors import IllTyped
 from passlens.engine.formats.text.literal_printer import MAX_SHOWN, LiteralPrinter, name_text, tuple_text
 from passlens.engine.formats.text.outputs import default_outputs
@@ -32,6 +32,7 @@ from passlens.engine.ir import (
 )
 from passlens.engine.ir.module import DEFAULT_OPSET
 from passlens.engine.ir.regions import common_scope, reading_scopes
+from passlens.engine.ir.running_order import running_order
 
 # Deeper blocks are not indented further, so that the text grows in proportion to the program.
 _MAX_INDENT = 24
@@ -87,7 +88,8 @@ class _Printer:
         return self.lines
 
     def _plan(self) -> None:
-        orders = {id: program_order(self.module, id)[:-1] for id in self.module.functions.values()}
+        visit = program_inputs(self.module)
+        orders = {id: running_order(self.module, id, visit)[:-1] for id in self.module.functions.values()}
         # A constant stands in the innermost scope that holds its readers, which may be outside all functions.
         homes: dict[int, Scope | None] = {}
         for function, order in orders.items():
