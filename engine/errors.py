@@ -17,6 +17,10 @@ class IllTyped(ModelError):
     """Operands that an operator cannot take."""
 
 
+class FileChanged(PasslensError):
+    """A file that was written to while weights were still to be read from it. This says nothing against the model."""
+
+
 class ExportError(PasslensError):
     """A module that the target format cannot express, or a file that cannot be written."""
 

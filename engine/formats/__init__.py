@@ -24,6 +24,7 @@ from passlens.engine.formats.signatures import with_signature
 from passlens.engine.ir import Module
 from passlens.engine.ir.faults import refuse_broken
 from passlens.engine.ir.garbage_collection import PAUSE
+from passlens.engine.ir.open_file import OpenFile
 from passlens.engine.targets import Target
 
 if TYPE_CHECKING:
@@ -92,12 +93,15 @@ def _read(source: AnyPath | ModelProto | Module, options: LoadOptions) -> Module
         from passlens.engine.formats import onnx
 
         return onnx.from_proto(source, options)  # type: ignore[arg-type]
-    data = files.read_buffer(path)
     found = format_of(path)
+    data = files.open_bytes(path) if found.read_open else files.read_buffer(path)
     try:
+        if isinstance(data, OpenFile):
+            assert found.read_open
+            return found.read_open(data, options)
         return found.read(data, options)
     except ModelError as error:
-        if verdict := recognition.what_else(data, found):
+        if verdict := recognition.what_else(data[:1024], found):
             raise ModelError(f"{path} {verdict}") from error
         error.args = (f"{path}: {error}",)
         raise

@@ -1,13 +1,12 @@
-"""Reading files whole, and writing them so that a failure leaves what was there before, and no input is lost."""
+"""Opening files, and writing them so that a failure leaves what was there before, and no input is lost."""
 
 from __future__ import annotations
 
 import filecmp
-import mmap
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from enum import Enum
@@ -17,7 +16,9 @@ from typing import BinaryIO, TypeAlias
 import numpy as np
 
 from passlens.engine.errors import ExportError, ModelError
+from passlens.engine.formats.tensor_bytes import write_pieces
 from passlens.engine.ir.module import Module, SourceFile
+from passlens.engine.ir.open_file import CAN_STAY_OPEN, Bytes, OpenFile
 
 AnyPath: TypeAlias = str | os.PathLike[str]
 
@@ -35,7 +36,8 @@ class Role(Enum):
 
 #: What this process has read: each file's real path, its role, and the ending of the name that it was read by.
 _inputs: set[tuple[str, Role, str]] = set()
-_maps: ContextVar[list[mmap.mmap] | None] = ContextVar("maps", default=None)
+#: The bytes of a model's file, and those of its data files, that are read at once. They outlast a change of the file.
+_room = ContextVar("room", default=128 << 20)
 _saving_model: ContextVar[AnyPath | None] = ContextVar("saving_model", default=None)
 
 
@@ -87,27 +89,38 @@ def current_file(module: Module) -> Path | None:
 
 
 @contextmanager
-def mapping() -> Iterator[list[mmap.mmap]]:
-    """In this block files are mapped, not read. That is safe only for files that nobody changes. Yields the maps."""
-    token = _maps.set(maps := list[mmap.mmap]())
+def leaving_weights_in_files() -> Iterator[None]:
+    """In this block even a small model's weights are read only on demand. That suits work that soon ends."""
+    token = _room.set(0)
     try:
-        yield maps
+        yield
     finally:
-        _maps.reset(token)
+        _room.reset(token)
+
+
+def open_bytes(path: AnyPath, role: Role = Role.MODEL, *, held: int = 0) -> Bytes:
+    """A file's bytes: in memory if they fit there beside the `held` bytes of its fellows, and else as an open file."""
+    with _reading(path, role) as size:
+        if CAN_STAY_OPEN and size and held + size > _room.get():
+            return OpenFile(path)
+    return read_buffer(path, role)
 
 
 def read_buffer(path: AnyPath, role: Role = Role.MODEL) -> memoryview:
     """A file's bytes, read-only. They are in memory, so replacing the file later changes nothing."""
+    with _reading(path, role):
+        return np.fromfile(path, np.uint8).data.toreadonly()  # numpy asks for huge pages, which halves the time
+
+
+@contextmanager
+def _reading(path: AnyPath, role: Role) -> Iterator[int]:
+    """Yields the size of a file that is about to be read, and words the errors of reading it."""
     try:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
             raise ModelError(f"{path} is {'a folder' if stat.S_ISDIR(status.st_mode) else 'a device'}, not a file")
         protect(path, role)
-        if (maps := _maps.get()) is not None and status.st_size:
-            with open(path, "rb") as file:
-                maps.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-            return memoryview(maps[-1])
-        return np.fromfile(path, np.uint8).data.toreadonly()  # numpy asks for huge pages, which halves the time
+        yield status.st_size
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}") from error
     except MemoryError as error:
@@ -129,14 +142,14 @@ def writing(path: AnyPath) -> Iterator[BinaryIO]:
         draft.replace(target)
 
 
-def add_beside(owner: Path, chunks: Iterable[bytes], names: Callable[[Path], Iterable[str]]) -> str:
+def add_beside(owner: Path, pieces: Iterable[Sized], names: Callable[[Path], Iterable[str]]) -> str:
     """Write a file beside `owner`, with its permissions, and replace none. Returns the file's name.
 
     `names` is given the finished draft. The first of them that is free, or that has these very bytes, is taken.
     """
     with _draft_beside(owner, owner) as draft:
         with _created(draft, like=owner) as file:
-            file.writelines(chunks)
+            write_pieces(file, pieces)
         return next(name for name in names(draft) if _take_place(draft, owner.with_name(name)))
 
 

@@ -10,6 +10,7 @@ from passlens.engine.errors import ExportError, PasslensError
 from passlens.engine.formats.files import AnyPath
 from passlens.engine.formats.options import LoadOptions
 from passlens.engine.ir import Module
+from passlens.engine.ir.open_file import OpenFile
 from passlens.engine.registry import Registry
 from passlens.engine.targets import UNRESTRICTED, Target
 
@@ -31,6 +32,8 @@ class Format:
     target: Target = UNRESTRICTED
     #: The name of the runtime that runs such files, if there is one.
     runtime: str | None = None
+    #: Reads a large file without its weights, which stay in the file. Without this, `read` is given all the bytes.
+    read_open: Callable[[OpenFile, LoadOptions], Module] | None = None
 
 
 class _Formats(Registry[Format]):

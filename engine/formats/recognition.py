@@ -25,9 +25,9 @@ _NOT_MODELS = (
 )
 
 
-def what_else(data: memoryview, tried: Format) -> str | None:
+def what_else(start: memoryview, tried: Format) -> str | None:
     """The rest of a sentence about a file that could not be read as `tried`, and is plainly something else."""
-    head = bytes(data[:1024]).removeprefix(b"\xef\xbb\xbf")
+    head = bytes(start).removeprefix(b"\xef\xbb\xbf")
     for other in FORMATS.values():
         if other.recognise(head):
             return (

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,11 +12,15 @@ from passlens.engine.errors import ModelError
 from passlens.engine.ir import dtypes
 from passlens.engine.ir.dtypes import Array, DType
 from passlens.engine.ir.kernels import bind_kernel
+from passlens.engine.ir.open_file import Bytes, OpenFile
 from passlens.engine.ir.operator import Operand, Operator
-from passlens.engine.ir.types import Quantisation, TensorType
+from passlens.engine.ir.packing import unpacked
+from passlens.engine.ir.types import MAX_VALUES, Quantisation, TensorType
 
-_HASHED_ELEMENTS = 64
-_COMPARED_AT_ONCE = 1 << 20
+# A scan starts with a short chunk, since the first few elements decide most questions.
+_FIRST_CHUNK = 256
+_LONGEST_CHUNK = 1 << 20
+_HASHED_RUN = 32
 
 
 class Derivation(NamedTuple):
@@ -32,14 +37,21 @@ class Derivation(NamedTuple):
             return kernel(*(t and prepared(t.array) for t in self.operands))
 
 
+class Stored(NamedTuple):
+    """Where in a file the elements of a tensor start."""
+
+    file: OpenFile
+    offset: int
+
+
 class Tensor:
-    """Immutable data: an array, or a derivation that gives one on demand.
+    """Immutable data: an array, a part of a file that is read on demand, or a derivation that is computed on demand.
 
     Derivations keep the history of a run from holding every version of every weight. Tensors are equal
     if their types and their bytes or derivations are, so 0 and -0 differ and NaN equals itself.
     """
 
-    __slots__ = ("_array", "_hash", "depth", "derivation", "type")
+    __slots__ = ("_array", "_hash", "_in_use", "depth", "derivation", "stored", "type")
 
     def __init__(self, array: Array, quant: Quantisation | None = None) -> None:
         """Wraps `array` without copying it. The caller must not write to it afterwards."""
@@ -50,26 +62,53 @@ class Tensor:
         array.flags.writeable = False
         self.type = TensorType.of(array, quant)
         self.derivation: Derivation | None = None
+        self.stored: Stored | None = None
         #: How many derivations deep it is.
         self.depth = 0
         self._array: Array | None = array
         self._hash: int | None = None
+        self._in_use: weakref.ref[Array] | None = None
 
     @classmethod
     def derived(cls, op: Operator, operands: Sequence[Tensor | None], type_: TensorType) -> Tensor:
-        tensor = cls.__new__(cls)
-        tensor.type, tensor.derivation = type_, Derivation(op, tuple(operands))
+        tensor = cls._without_array(type_)
+        tensor.derivation = Derivation(op, tuple(operands))
         tensor.depth = 1 + max((operand.depth for operand in operands if operand), default=0)
-        tensor._array = tensor._hash = None
+        return tensor
+
+    @classmethod
+    def at(cls, data: Bytes, offset: int, type_: TensorType) -> Tensor:
+        """The tensor whose packed elements start at `offset`. Those in an open file stay there, unless they are few."""
+        tensor = cls._without_array(type_)
+        if tensor.dtype == dtypes.STRING:
+            raise ValueError("strings cannot be stored as raw bytes")
+        if isinstance(data, OpenFile) and tensor.size > MAX_VALUES:
+            tensor.stored = Stored(data, offset)
+            return tensor
+        return cls(unpacked(data[offset : offset + tensor.nbytes], tensor.dtype, tensor.shape), type_.quant)
+
+    @classmethod
+    def _without_array(cls, type_: TensorType) -> Tensor:
+        tensor = cls.__new__(cls)
+        tensor.type, tensor.depth = type_, 0
+        tensor.derivation = tensor.stored = tensor._array = tensor._hash = tensor._in_use = None
         return tensor
 
     @property
     def array(self) -> Array:
-        """The elements, read-only and perhaps unaligned. A derivation is evaluated anew each time."""
+        """The elements, read-only and perhaps unaligned. Those of a file or a derivation are not kept.
+
+        To decide something about a weight, prefer `all`, `chunks` or `elements`, which read no more than they must.
+        """
+        if self._array is not None:
+            return self._array
         if self.derivation is None:
-            return self._array  # type: ignore[return-value]
+            if (array := self._in_use and self._in_use()) is None:
+                array = self.elements(0, self.size).reshape(self.shape)
+                self._in_use = weakref.ref(array)
+            return array
         try:
-            array: Array = np.asarray(self.derivation.evaluate()).view()
+            array = np.asarray(self.derivation.evaluate()).view()
         except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
             raise ModelError(
                 f"a constant of {self.type} cannot be derived by {self.derivation.op.label}: {error}"
@@ -78,6 +117,38 @@ class Tensor:
             raise ModelError(f"a constant of {self.type} came out as {array.dtype}{list(array.shape)}")
         array.flags.writeable = False
         return array
+
+    def elements(self, start: int, end: int) -> Array:
+        """The elements from `start` up to `end`, in row-major order. Only these are read from a file."""
+        end = min(end, self.size)
+        if self.stored is None:
+            array = self.array
+            return array.reshape(-1)[start:end] if array.flags.c_contiguous else array.flat[start:end]
+        first = start - start % 8  # eight elements of any width fill whole bytes
+        offset, length = (dtypes.stored_bytes(self.dtype, count) for count in (first, end - first))
+        array = unpacked(self.stored.file.read(self.stored.offset + offset, length), self.dtype, (end - first,))
+        array.flags.writeable = False
+        return array[start - first :]
+
+    def chunks(self) -> Iterator[Array]:
+        """The elements in row-major order, as flat arrays of growing but bounded size."""
+        whole = Tensor(self.array) if self.derivation else self
+        start, length = 0, _FIRST_CHUNK
+        while start < self.size:
+            yield whole.elements(start, start + length)
+            start, length = start + length, min(length * 64, _LONGEST_CHUNK)
+
+    def all(self, test: Callable[[Array], Any]) -> bool:
+        """Whether an elementwise test holds everywhere. Reading stops at the first chunk in which it fails."""
+        if self.derivation and self.derivation.op.rearranges:
+            source, *others = self.derivation.operands
+            if source and source.size == self.size and not any(each and each.dtype == self.dtype for each in others):
+                return source.all(test)
+        return all(np.all(test(chunk)) for chunk in ([self.elements(0, 1)] if self._is_hole else self.chunks()))
+
+    @property
+    def _is_hole(self) -> bool:
+        return self.stored is not None and self.stored.file.is_hole(self.stored.offset, self.nbytes)
 
     @property
     def dtype(self) -> DType:
@@ -105,12 +176,16 @@ class Tensor:
 
     def __hash__(self) -> int:
         if self._hash is None:
-            if self._array is None:
+            if self.derivation:
                 self._hash = hash(self.derivation)
             else:
-                flat = self._array.flat if self.size > _HASHED_ELEMENTS else self._array.ravel()
-                self._hash = hash((self.dtype, self.shape, _content(flat[:: self.size // _HASHED_ELEMENTS + 1])))
+                self._hash = hash((self.dtype, self.shape, *map(_content, self._sample())))
         return self._hash
+
+    def _sample(self) -> list[Array]:
+        if (size := self.size) <= _FIRST_CHUNK:
+            return [self.elements(0, size)]
+        return [self.elements(at, at + _HASHED_RUN) for at in (0, size // 2, size - _HASHED_RUN)]
 
     def __eq__(self, other: object) -> bool:
         if self is other:
@@ -121,9 +196,9 @@ class Tensor:
             return False
         if self.derivation or other.derivation:
             return self.derivation == other.derivation
-        ours, theirs = self.array.ravel(), other.array.ravel()
-        chunks = (slice(start, start + _COMPARED_AT_ONCE) for start in range(0, ours.size, _COMPARED_AT_ONCE))
-        return all(_content(ours[chunk]) == _content(theirs[chunk]) for chunk in chunks)
+        if (self.stored and self.stored == other.stored) or (self._is_hole and other._is_hole):
+            return True
+        return all(_content(a) == _content(b) for a, b in zip(self.chunks(), other.chunks(), strict=True))
 
     def __repr__(self) -> str:
         return f"Tensor({self.type})"

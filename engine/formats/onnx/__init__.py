@@ -26,6 +26,7 @@ from passlens.engine.formats.onnx.writer import OnnxWriter
 from passlens.engine.formats.options import LoadOptions
 from passlens.engine.ir import Module, size_names
 from passlens.engine.ir.faults import faults
+from passlens.engine.ir.open_file import Bytes
 from passlens.engine.ops.onnx import protos
 
 __all__ = ["from_bytes", "from_proto", "from_text", "save", "to_proto", "to_text"]
@@ -41,8 +42,8 @@ def from_proto(proto: ModelProto, options: LoadOptions = _DEFAULTS) -> Module:
     return _read(proto, options, Weights(options))
 
 
-def from_bytes(data: memoryview, options: LoadOptions = _DEFAULTS) -> Module:
-    """Read a serialised model. Its weights become views of `data`."""
+def from_bytes(data: Bytes, options: LoadOptions = _DEFAULTS) -> Module:
+    """Read a serialised model. Its weights stay in `data`."""
     try:
         skeleton = parse_skeleton(data)
     except DecodeError as error:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from functools import partial
 from itertools import count
 from pathlib import Path, PureWindowsPath
@@ -12,6 +12,7 @@ from pathlib import Path, PureWindowsPath
 from passlens.engine.errors import ExportError, ModelError
 from passlens.engine.formats import files
 from passlens.engine.formats.options import LoadOptions, MissingWeights
+from passlens.engine.formats.tensor_bytes import write_pieces
 
 _DIGEST_LETTERS = 12
 
@@ -35,8 +36,8 @@ def find(location: str, options: LoadOptions) -> Path:
     return real
 
 
-def save(path: Path, model_naming: Callable[[str], Iterable[bytes]], weights: Iterable[bytes]) -> None:
-    """Write a model and its weights. `model_naming` gives its bytes for a name of their file.
+def save(path: Path, model_naming: Callable[[str], Iterable[Sized]], weights: Iterable[Sized]) -> None:
+    """Write a model and its weights. `model_naming` gives its pieces for a name of their file.
 
     A data file is never rewritten or removed, since a copy of the old model may name it, under any name and in any
     folder. So replacing the model commits both files at once, whoever else is writing.
@@ -45,7 +46,7 @@ def save(path: Path, model_naming: Callable[[str], Iterable[bytes]], weights: It
     if real.parent != Path(os.path.realpath(path.parent)):
         raise ExportError(f"{path} is a link into another folder, and its weights cannot be beside both; name {real}")
     with files.writing(path) as file:
-        file.writelines(model_naming(files.add_beside(real, weights, partial(_data_names, real))))
+        write_pieces(file, model_naming(files.add_beside(real, weights, partial(_data_names, real))))
 
 
 def _data_names(model: Path, draft: Path) -> Iterator[str]:

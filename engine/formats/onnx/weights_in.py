@@ -1,4 +1,4 @@
-"""Reading tensors: views of the model's buffer or of an external file's, wherever the layout allows."""
+"""Reading tensors: they stay in the model's bytes or in an external file's, wherever the layout allows."""
 
 from __future__ import annotations
 
@@ -13,14 +13,17 @@ from passlens.engine.formats import files
 from passlens.engine.formats.limits import MAX_DENSE
 from passlens.engine.formats.onnx import external_data, wire
 from passlens.engine.formats.options import LoadOptions, MissingWeights
-from passlens.engine.ir import Array, DType, Tensor, TensorType, dtypes
+from passlens.engine.ir import Tensor, TensorType, dtypes
+from passlens.engine.ir.open_file import Bytes
 from passlens.engine.ir.types import MAX_RANK
 from passlens.engine.ops import MissingData, SparseCoordinates
 from passlens.engine.ops.onnx import tensors
 from passlens.engine.ops.onnx.protos import read_dtype
 
+_NO_BYTES = memoryview(b"")
 
-def parse_skeleton(data: memoryview) -> ModelProto:
+
+def parse_skeleton(data: Bytes) -> ModelProto:
     """The model without its large tensors' data. Each has a `segment` that says where in `data` that is."""
 
     def note_place(start: int, end: int) -> list[Sized]:
@@ -33,24 +36,25 @@ def parse_skeleton(data: memoryview) -> ModelProto:
 class Weights:
     """Reads the tensors of one model."""
 
-    def __init__(self, options: LoadOptions, buffer: memoryview | bytes = b"") -> None:
+    def __init__(self, options: LoadOptions, buffer: Bytes = _NO_BYTES) -> None:
         self._options = options
         self._buffer = buffer
-        self._files: dict[str, memoryview] = {}
+        self._files: dict[str, Bytes] = {}
+        self._held = 0
         #: What is wrong with each tensor that was let pass under `keep_faults`.
         self.faults: dict[Tensor, str] = {}
 
     def read(self, proto: TensorProto, name: str = "") -> Tensor:
         name = name or proto.name
         try:
-            dtype, shape = read_dtype(proto.data_type), _shape(proto)
+            type_ = TensorType(read_dtype(proto.data_type), _shape(proto))
             if proto.data_location == TensorProto.EXTERNAL:
-                return self._external(proto, name, dtype, shape)
+                return self._external(proto, name, type_)
             if proto.HasField("segment") and proto.segment.end < 0:
-                return Tensor(_view(self._buffer[proto.segment.begin : -proto.segment.end], dtype, shape))
+                return _tensor(self._buffer, proto.segment.begin, -proto.segment.end - proto.segment.begin, type_)
             if proto.HasField("raw_data"):
-                return Tensor(_view(proto.raw_data, dtype, shape))
-            return Tensor(tensors.from_typed_field(proto, dtype))
+                return _tensor(data := memoryview(proto.raw_data), 0, len(data), type_)
+            return Tensor(tensors.from_typed_field(proto, type_.dtype))
         except (ValueError, TypeError) as error:
             raise ModelError(f"the tensor {name} is damaged: {error}") from error
 
@@ -76,13 +80,13 @@ class Weights:
             SparseCoordinates(shape=shape), (values, Tensor(positions)), values.type.with_shape(shape)
         )
 
-    def _external(self, proto: TensorProto, name: str, dtype: DType, shape: tuple[int, ...]) -> Tensor:
+    def _external(self, proto: TensorProto, name: str, type_: TensorType) -> Tensor:
         entries = {entry.key: entry.value for entry in proto.external_data}
         location, offset = entries.get("location", ""), int(entries.get("offset") or 0)
-        length = int(entries.get("length") or 0) or _stored_size(dtype, shape)
+        length = int(entries.get("length") or 0) or _stored_size(type_)
         if not location or offset < 0 or length < 0:
             raise ValueError("it does not say where its data is")
-        missing = Tensor.derived(MissingData(weight=name, file=location, offset=offset), (), TensorType(dtype, shape))
+        missing = Tensor.derived(MissingData(weight=name, file=location, offset=offset), (), type_)
         try:
             data = self._file(location)
         except MissingWeights:
@@ -96,18 +100,19 @@ class Weights:
         elif offset + length > len(data):
             fault = f"{location} is cut short: it has {len(data)} bytes, and {name} ends at {offset + length}"
         else:
-            return Tensor(_view(data[offset : offset + length], dtype, shape))
+            return _tensor(data, offset, length, type_)
         if not self._options.without_weights:
             if not self._options.keep_faults:
                 raise ModelError(fault)
             self.faults[missing] = fault
         return missing
 
-    def _file(self, location: str) -> memoryview:
+    def _file(self, location: str) -> Bytes:
         if location not in self._files:
             real = str(external_data.find(location, self._options))
             if real not in self._files:
-                self._files[real] = files.read_buffer(real, files.Role.WEIGHTS)
+                self._files[real] = files.open_bytes(real, files.Role.WEIGHTS, held=self._held)
+                self._held += len(self._files[real])
             self._files[location] = self._files[real]
         return self._files[location]
 
@@ -119,11 +124,11 @@ def _shape(proto: TensorProto | SparseTensorProto) -> tuple[int, ...]:
     return shape
 
 
-def _stored_size(dtype: DType, shape: tuple[int, ...]) -> int:
-    return dtypes.stored_bytes(dtype, math.prod(shape))
+def _stored_size(type_: TensorType) -> int:
+    return dtypes.stored_bytes(type_.dtype, math.prod(type_.static_shape or ()))
 
 
-def _view(data: bytes | memoryview, dtype: DType, shape: tuple[int, ...]) -> Array:
-    if len(data) != (size := _stored_size(dtype, shape)):
-        raise ValueError(f"{TensorType(dtype, shape)} takes {size} bytes, but it has {len(data)}")
-    return tensors.unpacked(data, dtype, shape)
+def _tensor(data: Bytes, offset: int, length: int, type_: TensorType) -> Tensor:
+    if length != (size := _stored_size(type_)):
+        raise ValueError(f"{type_} takes {size} bytes, but it has {length}")
+    return Tensor.at(data, offset, type_)

@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto
 
 from passlens.engine.formats.limits import MAX_NESTING
+from passlens.engine.ir.open_file import Bytes
 
 #: Data of fewer bytes stays in its message, so no shorter message needs a look inside.
 LARGE = 1024
@@ -24,6 +25,8 @@ _VARINT = 0
 _FIXED64 = 1
 _DELIMITED = 2
 _FIXED32 = 5
+# A key and a number.
+_LONGEST_HEADER = 20
 # For each message, the fields that may lead to a tensor.
 _PATHS: dict[str, dict[int, str]] = {
     "model": {7: "graph", 25: "function"},
@@ -46,7 +49,7 @@ class TooDeep(DecodeError):  # type: ignore[misc]
     """Graphs are nested beyond the limit."""
 
 
-def splice(model: memoryview, swap: Swap) -> list[Sized]:
+def splice(model: Bytes, swap: Swap) -> list[Sized]:
     """The pieces of `model` after `swap` has replaced the data of each large tensor."""
     try:
         return _message(model, 0, len(model), "model", swap, 0)
@@ -65,7 +68,7 @@ def header(field: int, length: int) -> bytes:
     return bytes(encoded)
 
 
-def _message(data: memoryview, start: int, end: int, kind: str, swap: Swap, depth: int) -> list[Sized]:
+def _message(data: Bytes, start: int, end: int, kind: str, swap: Swap, depth: int) -> list[Sized]:
     if kind == "tensor":
         return _tensor(data, start, end, swap)
     if depth > MAX_NESTING + 1:
@@ -82,12 +85,12 @@ def _message(data: memoryview, start: int, end: int, kind: str, swap: Swap, dept
     return [*pieces, data[copied:end]]
 
 
-def _tensor(data: memoryview, start: int, end: int, swap: Swap) -> list[Sized]:
+def _tensor(data: Bytes, start: int, end: int, swap: Swap) -> list[Sized]:
     position, data_type, found = start, 0, []
     while position < end:
         field, content, after = _field(data, position, end)
         if field == _DATA_TYPE and content < after:
-            data_type = data[content]
+            data_type = data[content:after][0]
         elif field in _DATA_FIELDS:
             found.append((field, position, content, after))
         position = after
@@ -98,22 +101,23 @@ def _tensor(data: memoryview, start: int, end: int, swap: Swap) -> list[Sized]:
     return [data[start:end]]
 
 
-def _field(data: memoryview, position: int, end: int) -> tuple[int, int, int]:
+def _field(data: Bytes, position: int, end: int) -> tuple[int, int, int]:
     """The number of the field at `position`, and where its content starts and ends."""
-    key, content = _varint(data, position)
+    head = data[position : position + _LONGEST_HEADER]
+    key, content = _varint(head, 0)
     encoding = key & 7
     if encoding == _DELIMITED:
-        length, content = _varint(data, content)
+        length, content = _varint(head, content)
         after = content + length
     elif encoding == _VARINT:
-        after = _varint(data, content)[1]
+        after = _varint(head, content)[1]
     elif encoding in (_FIXED32, _FIXED64) and key >> 3:
         after = content + (4 if encoding == _FIXED32 else 8)
     else:
         raise DecodeError("a field has no valid encoding")
-    if after > end or not key >> 3:
+    if position + after > end or not key >> 3:
         raise DecodeError("a field runs past the end")
-    return key >> 3, content, after
+    return key >> 3, position + content, position + after
 
 
 def _varint(data: memoryview, position: int) -> tuple[int, int]:

@@ -28,14 +28,15 @@ from passlens.engine.formats.tflite.operation import BUILTINS
 from passlens.engine.formats.tflite.reader import TFLiteReader
 from passlens.engine.formats.tflite.tables import DamagedFile, File
 from passlens.engine.ir import Module
+from passlens.engine.ir.open_file import Bytes
 
 __all__ = ["BUILTINS", "from_bytes"]
 
 _DEFAULTS = LoadOptions()
 
 
-def from_bytes(data: memoryview, options: LoadOptions = _DEFAULTS) -> Module:
-    """Read a model of either format. Its weights become views of `data`."""
+def from_bytes(data: Bytes, options: LoadOptions = _DEFAULTS) -> Module:
+    """Read a model of either format. Its weights stay in `data`."""
     if bytes(data[4:8]) not in (b"TFL3", b"CIR0"):
         raise ModelError("it is not a TFLite or Circle model: it lacks the identifier TFL3 or CIR0")
     try:

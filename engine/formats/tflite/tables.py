@@ -8,16 +8,18 @@ options are loaded one at a time.
 from __future__ import annotations
 
 import importlib.util
-from functools import cache
+import mmap
+from functools import cache, cached_property
 from importlib.machinery import PathFinder
 from pathlib import Path
-from struct import unpack_from
+from struct import calcsize, unpack_from
 from typing import Any
 
 import numpy as np
 
 from passlens.engine.errors import ModelError
 from passlens.engine.ir import Array
+from passlens.engine.ir.open_file import Bytes, OpenFile
 
 # The fields of each table in order, as far as we read them. `_` is one that is deprecated.
 _FIELDS = {
@@ -45,6 +47,8 @@ _SLOTS = {kind: {name: slot for slot, name in enumerate(names.split())} for kind
 _WORK_PER_BYTE = 16
 _FREE_WORK = 1 << 22
 _WORK_PER_TABLE = 32
+_LONGEST_FLATBUFFER = 2**31
+_LARGE_BUFFER = 1024
 
 
 class DamagedFile(ModelError):
@@ -57,21 +61,33 @@ class DamagedFile(ModelError):
 class File:
     """The bytes of a model."""
 
-    def __init__(self, data: memoryview) -> None:
-        self.data = data
+    def __init__(self, data: Bytes) -> None:
+        #: All the bytes, which may still be in a file.
+        self.whole = data
         self.is_circle = bytes(data[4:8]) == b"CIR0"
         self._work_left = _FREE_WORK + _WORK_PER_BYTE * len(data)
+
+    @cached_property
+    def data(self) -> memoryview:
+        """The flatbuffer in memory. The large buffers of an open file are left blank, and take no memory."""
+        return _without_buffers(self.whole) if isinstance(self.whole, OpenFile) else self.whole
+
+    def unpack(self, layout: str, position: int) -> tuple[Any, ...]:
+        return unpack_from(layout, self.data, position)
 
     def root(self) -> Table:
         return Table(self, self.follow(0), "Model")
 
     def follow(self, position: int) -> int:
-        return position + unpack_from("<I", self.data, position)[0]
+        return position + self.unpack("<I", position)[0]
 
     def view(self, start: int, count: int, dtype: Any) -> Array:
-        if start + count * np.dtype(dtype).itemsize > len(self.data):
+        return np.frombuffer(self.whole[self.span(start, count * np.dtype(dtype).itemsize)], dtype)
+
+    def span(self, start: int, length: int) -> slice:
+        if start + length > len(self.whole):
             raise DamagedFile("a list or a buffer ends past the end of the file")
-        return np.frombuffer(self.data, dtype, count, start)
+        return slice(start, start + length)
 
     def spend(self, work: int) -> None:
         self._work_left -= work
@@ -87,16 +103,16 @@ class Table:
     def __init__(self, file: File, position: int, kind: str) -> None:
         file.spend(_WORK_PER_TABLE)
         self.file, self.position, self._slots = file, position, _SLOTS[kind]
-        vtable = position - unpack_from("<i", file.data, position)[0]
+        vtable = position - file.unpack("<i", position)[0]
         if vtable < 0:
             raise DamagedFile("an offset points outside the file")
-        count = min(max(unpack_from("<H", file.data, vtable)[0] // 2 - 2, 0), len(self._slots))
-        self._offsets = unpack_from(f"<{count}H", file.data, vtable + 4) + (0,) * (len(self._slots) - count)
+        count = min(max(file.unpack("<H", vtable)[0] // 2 - 2, 0), len(self._slots))
+        self._offsets = file.unpack(f"<{count}H", vtable + 4) + (0,) * (len(self._slots) - count)
 
     def number(self, field: str, code: str) -> int:
         """A scalar, of the type that `code` stands for in `struct`."""
         offset = self._offsets[self._slots[field]]
-        return offset and unpack_from(f"<{code}", self.file.data, self.position + offset)[0]
+        return offset and self.file.unpack(f"<{code}", self.position + offset)[0]
 
     def target(self, field: str) -> int:
         """Where a field points, or 0."""
@@ -109,8 +125,12 @@ class Table:
 
     def array(self, field: str, dtype: str) -> Array:
         """A vector, as a view of the file."""
+        return self.file.view(*self._vector(field), dtype)
+
+    def _vector(self, field: str) -> tuple[int, int]:
+        """Where the items of a vector start, and how many there are."""
         start = self.target(field)
-        return self.file.view(start + 4, start and unpack_from("<I", self.file.data, start)[0], dtype)
+        return start + 4, start and self.file.unpack("<I", start)[0]
 
     def numbers(self, field: str, dtype: str = "<i4") -> list[Any]:
         array = self.array(field, dtype)
@@ -130,9 +150,12 @@ class Table:
         return Tables(self, field, kind)
 
     def bytes_at(self, inline: str, offset: str, size: str) -> Array:
-        """Bytes that stand in the table or, in a model over 2 GB, past the flatbuffer."""
+        return np.frombuffer(self.file.whole[self.span_of(inline, offset, size)], np.uint8)
+
+    def span_of(self, inline: str, offset: str, size: str) -> slice:
+        """The place of bytes that stand in the table or, in a model over 2 GB, past the flatbuffer."""
         start = self.number(offset, "Q")
-        return self.file.view(start, self.number(size, "Q"), "u1") if start > 1 else self.array(inline, "u1")
+        return self.file.span(start, self.number(size, "Q")) if start > 1 else self.file.span(*self._vector(inline))
 
 
 class Tables:
@@ -152,6 +175,23 @@ class Tables:
 
     def __iter__(self) -> Any:
         return map(self.__getitem__, range(self._count))
+
+
+class _Probe(File):
+    """A file whose numbers are read one at a time, to find its buffers."""
+
+    def unpack(self, layout: str, position: int) -> tuple[Any, ...]:
+        return unpack_from(layout, self.whole[position : position + calcsize(layout)])
+
+
+def _without_buffers(file: OpenFile) -> memoryview:
+    spans = (each.span_of("data", "offset", "size") for each in _Probe(file).root().tables("buffers", "Buffer"))
+    blanks = sorted((span.start, span.stop) for span in spans if span.stop - span.start >= _LARGE_BUFFER)
+    image, position = memoryview(mmap.mmap(-1, min(len(file), _LONGEST_FLATBUFFER))), 0
+    for start, stop in (*blanks, (len(file), len(file))):
+        file.read_into(image[position:start], position)
+        position = max(position, stop)
+    return image.toreadonly()
 
 
 @cache

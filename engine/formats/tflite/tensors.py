@@ -67,7 +67,7 @@ class DeclaredTensor:
     def quant(self) -> Quantisation | None:
         """The grid of its type. A computed int32 has none, since only QUANTIZE heeds its scale."""
         is_wide = self.dtype is not None and dtypes.bits(self.dtype) > 16
-        return None if is_wide and not self._bytes.size else self.grid
+        return None if is_wide and not self._length else self.grid
 
     @cached_property
     def grid(self) -> Quantisation | None:
@@ -113,43 +113,47 @@ class DeclaredTensor:
     def constant(self) -> Tensor:
         sparsity = self._table.table("sparsity", "SparsityParameters")
         size, dtype = math.prod(self.shape), self.dtype
-        if min(self.shape, default=0) < 0 or dtype is None or not (self._bytes.size or sparsity or not size):
+        if min(self.shape, default=0) < 0 or dtype is None or not (self._length or sparsity or not size):
             raise self._damaged("is read, but has no data and nothing computes it")
         if math.prod(filter(None, self.shape)) > limits.MAX_DENSE * 8:
             raise self._damaged(f"claims the shape {list(self.shape)}")
         if sparsity:
             return self._sparse(sparsity, dtype)
-        elements = self._strings(size) if dtype == dtypes.STRING else self._elements(size, dtype)
-        return Tensor(elements.reshape(self.shape), self.quant)
+        if dtype == dtypes.STRING:
+            return Tensor(self._strings(size).reshape(self.shape), self.quant)
+        return self._elements(dtype, self.shape, self.quant)
 
     @cached_property
     def _quantisation(self) -> Table | None:
         return self._table.table("quantization", "QuantizationParameters")
 
     @cached_property
-    def _bytes(self) -> Array:
+    def _span(self) -> slice:
         index = self._table.number("buffer", "I")
-        return self._buffers[index].bytes_at("data", "offset", "size") if index else np.zeros(0, np.uint8)
+        return self._buffers[index].span_of("data", "offset", "size") if index else slice(0, 0)
 
-    def _elements(self, count: int, dtype: DType) -> Array:
-        bits = dtypes.bits(dtype)
-        needed = dtypes.stored_bytes(dtype, count)
-        if self._bytes.size < needed:
-            raise self._damaged(f"needs {needed:,} bytes and has {self._bytes.size:,}")
-        stored = self._bytes[:needed]
-        if bits >= 8:
-            return stored != 0 if dtype == dtypes.BOOL else stored.view(dtype)
-        self._table.file.spend(needed)
-        return (stored[:, None] >> np.arange(0, 8, bits, dtype=np.uint8) & 2**bits - 1).ravel()[:count].view(dtype)
+    @property
+    def _length(self) -> int:
+        return self._span.stop - self._span.start
+
+    def _elements(self, dtype: DType, shape: tuple[int, ...], quant: Quantisation | None = None) -> Tensor:
+        file, needed = self._table.file, dtypes.stored_bytes(dtype, math.prod(shape))
+        if self._length < needed:
+            raise self._damaged(f"needs {needed:,} bytes and has {self._length:,}")
+        if dtype == dtypes.BOOL:
+            return Tensor(file.view(self._span.start, needed, "u1").reshape(shape).astype(dtype), quant)
+        if dtypes.bits(dtype) < 8:
+            file.spend(needed)
+        return Tensor.at(file.whole, self._span.start, TensorType(dtype, shape, None, quant))
 
     def _strings(self, count: int) -> Array:
         """The data is their number, the offset of each and of the end, and then their bytes."""
-        offsets = self._elements(count + 2, dtypes.INT32)[1:].tolist() if count else [0]
-        self._table.file.spend(self._bytes.size)
-        if offsets != sorted(offsets) or not 0 <= offsets[0] <= offsets[-1] <= self._bytes.size:
+        offsets = self._elements(dtypes.INT32, (count + 2,)).array[1:].tolist() if count else [0]
+        self._table.file.spend(self._length)
+        if offsets != sorted(offsets) or not 0 <= offsets[0] <= offsets[-1] <= self._length:
             raise self._damaged("has strings outside its data")
-        parts = map(slice, offsets, offsets[1:])
-        return np.array([str(self._bytes[part].data, "utf-8", "replace") for part in parts], object)
+        data, parts = self._table.file.whole[self._span], map(slice, offsets, offsets[1:])
+        return np.array([str(data[part], "utf-8", "replace") for part in parts], object)
 
     def _sparse(self, sparsity: Table, dtype: DType) -> Tensor:
         order, levels = sparsity.numbers("traversal_order"), sparsity.tables("dim_metadata", "DimensionMetadata")
@@ -170,12 +174,10 @@ class DeclaredTensor:
             self._indices(level, f"array_{part}") for level in compressed.values() for part in ("segments", "indices")
         ]
         try:
-            values = self._elements(form.value_count(*lists), dtype)
+            values = self._elements(dtype, (form.value_count(*lists),))
         except IllTyped as error:
             raise self._damaged(f"is sparse, but {error}") from error
-        return Tensor.derived(
-            form, [Tensor(values), *map(Tensor, lists)], TensorType(dtype, self.shape, None, self.quant)
-        )
+        return Tensor.derived(form, [values, *map(Tensor, lists)], TensorType(dtype, self.shape, None, self.quant))
 
     def _indices(self, level: Table, field: str) -> Array:
         vector, dtype = level.table(field, "IndexVector"), _INDEX_TYPES.get(level.number(f"{field}_type", "B"))
