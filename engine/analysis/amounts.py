@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from passlens.engine.analysis.input_sizes import CacheLengths, input_symbols
 from passlens.engine.ir import Dim, Module, TensorType, Type, size_names, sizes, types
 from passlens.engine.ops import Windowed
 
-_TYPICAL_LENGTH = 128
+TYPICAL_LENGTH = 128
 #: Larger sizes, for a network whose windows do not fit in the usual one: a second of sound, and the side of an image.
 _SOUND_LENGTH = 16_000
 _IMAGE_LENGTH = 512
@@ -55,16 +56,19 @@ def _scaled(count: int, base: int, units: tuple[str, ...]) -> str:
     return f"{value:.{int(power > 0 and abs(value) < 100)}f} {units[power]}"
 
 
-def input_symbols(module: Module) -> dict[str, bool]:
-    """The names of the sizes that the inputs leave open, each with whether it looks like a batch size."""
-    found: dict[str, bool] = {}
-    for ref in module.inputs:
-        for tensor in types.tensors_in(ref.type):
-            for axis, dim in enumerate(tensor.shape or ()):
-                for symbol in sorted(sizes.symbols(dim)):
-                    leads = axis == 0 and tensor.rank != 1
-                    found[symbol.name] = found.get(symbol.name, False) or leads or "batch" in symbol.name.lower()
-    return found
+class Observed(dict[str, int]):
+    """The sizes that executing a model showed, by name. It serves wherever sizes are given."""
+
+    def __init__(self, inputs: Mapping[str, int], is_seeded: bool) -> None:
+        super().__init__(inputs)
+        #: Whether the sizes of the inputs were our choice, and not the user's.
+        self.is_seeded = is_seeded
+        #: The sizes that depend on the data.
+        self.inner: dict[str, int] = {}
+        #: By node id, the largest type that a value had whose own type does not tell its bytes.
+        self.types: dict[int, Type] = {}
+        #: The nodes of unknown size in branches that were not taken.
+        self.skipped: set[int] = set()
 
 
 class Sizes:
@@ -73,14 +77,22 @@ class Sizes:
     def __init__(self, module: Module, dims: Mapping[str, int] | None = None) -> None:
         symbols = input_symbols(module)
         asked = sorted((dims or {}).items())
+        #: What an execution showed of the sizes that depend on the data, if there are such.
+        self.observed = dims if isinstance(dims, Observed) and (dims.types or dims.skipped) else None
         self.given = {each: size for name, size in asked for each in size_names.spelled_as(name, symbols) or [name]}
-        open_sizes = symbols.items()
+        batch = next((size for name, size in self.given.items() if symbols.get(name)), 1)
+        left = {name: is_batch for name, is_batch in symbols.items() if name not in self.given}
         #: The sizes that were not given, with the values at which they are counted.
-        self.assumed = {name: 1 if batch else _TYPICAL_LENGTH for name, batch in open_sizes if name not in self.given}
+        self.assumed = {name: batch if is_batch else TYPICAL_LENGTH for name, is_batch in left.items()}
         self._values = self.given | self.assumed
-        if lengths := {name for name, size in self.assumed.items() if size == _TYPICAL_LENGTH}:
-            self.assumed |= self._lengthened(module, lengths)
+        if lengths := {name for name, is_batch in left.items() if not is_batch}:
+            totals = CacheLengths(module).totals(self._values)
+            self.assumed |= self._lengthened(module, lengths) | {name: totals[name] for name in lengths & set(totals)}
             self._values |= self.assumed
+        if isinstance(dims, Observed):
+            self._values |= dims.inner
+            if dims.is_seeded:
+                self.given, self.assumed = {}, self.given | self.assumed
         self._bytes: dict[object, int | None] = {}
         self._inputs = [(ref.node.value_name, ref.type) for ref in module.inputs]
 
@@ -110,6 +122,16 @@ class Sizes:
         """The value of a size. None if it depends on data, or would be negative."""
         value = None if dim is None else sizes.substitute(dim, self._values)
         return value if isinstance(value, int) and value >= 0 else None
+
+    def shape(self, type_: Type) -> tuple[int, ...] | None:
+        """The shape of a tensor in numbers, if all are known."""
+        shape = getattr(type_, "shape", None)
+        numbers = tuple(size for dim in shape or () if (size := self.number(dim)) is not None)
+        return numbers if shape is not None and len(numbers) == len(shape) else None
+
+    def type_of(self, id: int, type_: Type) -> Type:
+        """A node's type, or the one that it was seen to have if its own does not tell its bytes."""
+        return self.observed.types.get(id, type_) if self.observed is not None and self.nbytes(type_) is None else type_
 
     def nbytes(self, type_: Type) -> int | None:
         key = type_[:2] if type(type_) is TensorType else type_

@@ -179,7 +179,7 @@ def comparison(first: Recipe, second: ModelLike) -> Recipe:
 
     `second` gets those of the sizes that it leaves open. It may have been exported with them fixed.
     """
-    from passlens.engine.analysis.amounts import input_symbols
+    from passlens.engine.analysis.input_sizes import input_symbols
     from passlens.engine.debug.recording.other_tools import Replacement
 
     other = _outcome(second)

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from psygnal import Signal
 
-from passlens.engine.analysis.amounts import input_symbols
+from passlens.engine.analysis.input_sizes import input_symbols
 from passlens.engine.debug.run import Run
 from passlens.engine.errors import PasslensError
 from passlens.engine.view import commands, wording

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from passlens.engine import formats
-from passlens.engine.analysis.amounts import input_symbols
+from passlens.engine.analysis.input_sizes import input_symbols
 from passlens.engine.debug.recording.source import REQUESTED
 from passlens.engine.errors import ModelError
 from passlens.engine.formats.files import current_file, source_file

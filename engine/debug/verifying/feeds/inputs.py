@@ -19,7 +19,7 @@ from passlens.engine.ir import Module, Ref, TensorType, sizes, types
 
 __all__ = [
     "Attempt", "Feed", "Feeds", "Inputs", "feeds_for", "first_feed", "seeded_feeds", "seeded_values",
-    "sizes_of",
+    "sizes_of", "typical_feed",
 ]  # fmt: skip
 
 #: One feed, the path of a file or a folder of feeds, several of either, or None for seeded ones.
@@ -71,6 +71,13 @@ def seeded_feeds(module: Module, count: int = 1, seed: int = 0, attempt: Attempt
     for number in range(count):
         seeder.add(STYLES[number % len(STYLES)])
     return seeder.feeds
+
+
+def typical_feed(module: Module, length: int) -> Feed:
+    """A seeded feed of one example, with open lengths as near to `length` as the model runs at."""
+    seeder = Seeder(module, None)
+    seeder.add(PLAIN._replace(batch=1, length=length))
+    return seeder.feeds[0]
 
 
 def seeded_values(refs: Sequence[Ref], number: int, bound: Mapping[str, int] = {}) -> dict[int, Any]:

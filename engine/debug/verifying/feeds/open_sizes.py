@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
-from passlens.engine.analysis.amounts import input_symbols
+from passlens.engine.analysis.input_sizes import CacheLengths, input_symbols
 from passlens.engine.debug.verifying.feeds.generation import FeedStyle
 from passlens.engine.debug.verifying.feeds.input_uses import compared_constants, numbers_in, use_of
 from passlens.engine.debug.verifying.feeds.pairing import paired_inputs
@@ -116,8 +116,7 @@ class OpenSizes:
         # A recurrent state has its batch in the middle, often with no name to tell it by.
         stateful = batches.union(*(own for own in names.values() if not own & batches))
         has_image = any(map(_is_image, tensors.values()))
-        past = [name for name in symbols if "past" in name.lower()]
-        of_masks_only = symbols.keys() - set().union(*(own for key, own in names.items() if "mask" not in key.lower()))
+        cache = CacheLengths(self._module)
 
         def with_length(length: int, stride: int) -> Iterator[Bound]:
             choices = [(style.batch, batches), (style.batch, stateful), (1, stateful)]
@@ -126,12 +125,12 @@ class OpenSizes:
                 others = [name for name in symbols if name not in leading]
                 bound = {name: batch for name in symbols if name in leading}
                 bound |= {name: length + index % 4 * stride for index, name in enumerate(others)}
-                if past and others:  # a decoder's mask spans the cached tokens and the new ones
-                    bound |= dict.fromkeys(others, length) | dict.fromkeys(past, 3)
-                    bound |= dict.fromkeys(of_masks_only.intersection(others), length + 3)
+                if cache.past:
+                    bound |= dict.fromkeys(others, length) | dict.fromkeys(cache.past, 3)
+                    bound |= cache.totals(bound)
                 yield bound
 
-        if has_image and not past and style.length > 1:
+        if has_image and not cache.past and style.length > 1:
             yield from with_length(32 * (1 + style.length % 3), 32)
         yield from with_length(style.length, 2 if style.length > 1 else 0)
         yield from with_length(style.length, 0)

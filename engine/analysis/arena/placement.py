@@ -1,0 +1,137 @@
+"""Offsets for blocks, such that no two that are alive at once overlap."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from passlens.engine.analysis.arena.blocks import Alias, Block, Blocks, Request, Sharing
+
+#: Placed tensors are filed under stretches of this many positions, so that a search meets only their neighbours.
+_STRETCH = 16
+#: How many tensors may be placed in all while better orders are tried, and how many orders from each start.
+_BUDGET = 40_000
+_MOST_TRIES = 60
+
+
+class Placement(NamedTuple):
+    """An offset for each request."""
+
+    offsets: list[int]
+    #: The bytes of the arena.
+    size: int
+    blocks: Blocks
+
+
+def aligned(count: int, alignment: int) -> int:
+    return -(-count // alignment) * alignment
+
+
+class FirstFit:
+    """An arena that puts each block at the lowest offset where it fits."""
+
+    def __init__(self, blocks: Blocks) -> None:
+        self._blocks = blocks
+        self._offsets = [0] * len(blocks.requests)
+        self._size = 0
+        self._placed: dict[int, list[tuple[int, int, int, int]]] = defaultdict(list)
+
+    @property
+    def placement(self) -> Placement:
+        return Placement(self._offsets, self._size, self._blocks)
+
+    def add(self, blocks: Iterable[Block]) -> FirstFit:
+        for block in blocks:
+            self.put(block, self._lowest(block))
+        return self
+
+    def put(self, block: Block, base: int) -> None:
+        for index, at in block.items():
+            nbytes, first, last = self._blocks.requests[index]
+            low = self._offsets[index] = base + at
+            high = low + aligned(nbytes, self._blocks.alignment)
+            self._size = max(self._size, high)
+            for stretch in range(first // _STRETCH, last // _STRETCH + 1):
+                self._placed[stretch].append((low, high, first, last))
+
+    def _lowest(self, block: Block) -> int:
+        forbidden = set()
+        for index, at in block.items():
+            nbytes, first, last = self._blocks.requests[index]
+            end = at + aligned(nbytes, self._blocks.alignment)
+            for stretch in range(first // _STRETCH, last // _STRETCH + 1):
+                forbidden |= {
+                    (low - end, high - at)
+                    for low, high, born, dies in self._placed[stretch]
+                    if born <= last and first <= dies
+                }
+        base = -min(block.values())
+        for above, below in sorted(forbidden):
+            if base <= above:
+                break
+            base = max(base, below)
+        return base
+
+
+def largest_first(requests: Sequence[Request], alignment: int, fixed: Sequence[int] = ()) -> Placement:
+    """TensorFlow Lite Micro's planner. Nothing is shared, and of two tensors of one size the later is placed first.
+
+    `fixed` has the offsets of an offline plan, with -1 for a tensor that it leaves to the planner.
+    """
+    arena = FirstFit(Blocks(requests, (), alignment))
+    given = {index: offset for index, offset in enumerate(fixed) if offset >= 0}
+    for index, offset in given.items():
+        arena.put({index: 0}, offset)
+    left = (index for index in range(len(requests)) if index not in given)
+    order = sorted(left, key=lambda index: (-aligned(requests[index].nbytes, alignment), -index))
+    return arena.add({index: 0} for index in order).placement
+
+
+def tightest(requests: Sequence[Request], aliases: Sequence[Alias], alignment: int) -> Placement:
+    """The least arena that a bounded search finds. It is never larger than that of `largest_first`."""
+    best = largest_first(requests, alignment)
+    # A block is rigid, so one of many pieces can cost more room than its sharing saves.
+    whole = [
+        alias
+        for alias in aliases
+        if alias.sharing is not Sharing.PIECE and requests[alias.operand].nbytes == requests[alias.result].nbytes
+    ]
+    for allowed in dict.fromkeys([tuple(aliases), tuple(whole), ()]):
+        blocks = Blocks(requests, allowed, alignment)
+        if (least := aligned(max(blocks.live(), default=0), alignment)) < best.size:
+            best = min(best, _searched(blocks, least), key=lambda placement: placement.size)
+    return best
+
+
+def _searched(blocks: Blocks, least: int) -> Placement:
+    """Tries the blocks by size and by time. A block that ends up above `least` moves forward in the next try."""
+    requests = blocks.requests
+
+    def extent(block: Block) -> int:
+        return max(at + requests[index].nbytes for index, at in block.items()) - min(block.values())
+
+    by_size = sorted(blocks, key=lambda block: -extent(block))
+    by_time = sorted(blocks, key=lambda block: min(requests[index].first for index in block))
+    best = None
+    for order in by_size, by_time:
+        for _ in range(max(min(_BUDGET // len(requests) // 2, _MOST_TRIES), 1)):
+            tried = FirstFit(blocks).add(order).placement
+            best = tried if best is None or tried.size < best.size else best
+            if best.size <= least:
+                return best
+            order = _promoted(order, tried)
+    assert best
+    return best
+
+
+def _promoted(order: list[Block], tried: Placement) -> list[Block]:
+    """The order with each block that touches the top of the arena moved halfway to the front."""
+    requests, alignment = tried.blocks.requests, tried.blocks.alignment
+    tops = {
+        index
+        for index, offset in enumerate(tried.offsets)
+        if offset + aligned(requests[index].nbytes, alignment) == tried.size
+    }
+    ranks = [rank if tops.isdisjoint(block) else rank // 2 - 0.5 for rank, block in enumerate(order)]
+    return [order[index] for index in sorted(range(len(order)), key=ranks.__getitem__)]

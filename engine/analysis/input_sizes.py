@@ -1,0 +1,46 @@
+"""What the open sizes of a model's inputs stand for, as far as their names and places tell."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from passlens.engine.ir import Module, TensorType, sizes, types
+
+
+def input_symbols(module: Module) -> dict[str, bool]:
+    """The names of the sizes that the inputs leave open, each with whether it looks like a batch size."""
+    tensors = [tensor for ref in module.inputs for tensor in types.tensors_in(ref.type)]
+    has_batch = any(tensor.shape and tensor.rank != 1 and sizes.symbols(tensor.shape[0]) for tensor in tensors)
+    found: dict[str, bool] = {}
+    for tensor in tensors:
+        batch_axis = 1 if has_batch and _is_recurrent_state(tensor) else 0 if tensor.rank != 1 else None
+        for axis, dim in enumerate(tensor.shape or ()):
+            for symbol in sorted(sizes.symbols(dim)):
+                is_batch = axis == batch_axis or "batch" in symbol.name.lower()
+                found[symbol.name] = found.get(symbol.name, False) or is_batch
+    return found
+
+
+def _is_recurrent_state(tensor: TensorType) -> bool:
+    """Such a state has the shape (layers, batch, width)."""
+    return [isinstance(dim, int) for dim in tensor.shape or ()] == [True, False, True]
+
+
+class CacheLengths:
+    """The lengths of a decoder with a KV cache. Its mask spans the cached tokens and the new ones."""
+
+    def __init__(self, module: Module) -> None:
+        lengths = [name for name, is_batch in input_symbols(module).items() if not is_batch]
+        holders: dict[str, list[str]] = {}
+        for ref in module.inputs:
+            for symbol in types.symbols_in(ref.type):
+                holders.setdefault(symbol.name, []).append(ref.node.value_name.lower())
+        of_masks = [name for name in lengths if all("mask" in holder for holder in holders[name])]
+        others = [name for name in lengths if name not in of_masks]
+        self.past = [name for name in others if any("past" in word for word in (name.lower(), *holders[name]))]
+        self.new = [name for name in others if name not in self.past]
+        self._totals = of_masks if self.past else []
+
+    def totals(self, bound: Mapping[str, int]) -> dict[str, int]:
+        """The lengths of the masks at these other sizes. Where the new tokens have no open size, there is one."""
+        return {name: bound[self.past[0]] + (bound[self.new[0]] if self.new else 1) for name in self._totals}
