@@ -35,12 +35,13 @@ class CacheLengths:
         for ref in module.inputs:
             for symbol in types.symbols_in(ref.type):
                 holders.setdefault(symbol.name, []).append(ref.node.value_name.lower())
-        of_masks = [name for name in lengths if all("mask" in holder for holder in holders[name])]
-        others = [name for name in lengths if name not in of_masks]
+        self._of_masks = [name for name in lengths if all("mask" in holder for holder in holders[name])]
+        others = [name for name in lengths if name not in self._of_masks]
         self.past = [name for name in others if any("past" in word for word in (name.lower(), *holders[name]))]
         self.new = [name for name in others if name not in self.past]
-        self._totals = of_masks if self.past else []
 
     def totals(self, bound: Mapping[str, int]) -> dict[str, int]:
         """The lengths of the masks at these other sizes. Where the new tokens have no open size, there is one."""
-        return {name: bound[self.past[0]] + (bound[self.new[0]] if self.new else 1) for name in self._totals}
+        if not self.past:
+            return {}
+        return dict.fromkeys(self._of_masks, bound[self.past[0]] + (bound[self.new[0]] if self.new else 1))

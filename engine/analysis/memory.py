@@ -2,16 +2,16 @@
 
 A tensor lives from the node that makes it to the last one that reads it, both included; inputs live from the start
 and results to the end. Tuples, items, lets and views pass tensors on and take no bytes. A branch, a loop body or a
-called function has a curve of its own, and adds its peak to the node that runs it. A fused function adds nothing,
-because its inner values never reach memory. Weights are counted apart.
+called function comes just before the first node that runs it. A later caller only adds the function's peak. A fused
+function adds nothing, because its inner values never reach memory. Weights are counted apart.
 """
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property, reduce
-from itertools import accumulate, takewhile
+from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 from passlens.engine.analysis.amounts import Amount, Sizes
@@ -20,6 +20,7 @@ from passlens.engine.ir import (
     ANY,
     Call,
     Const,
+    Deep,
     Dim,
     Fn,
     Global,
@@ -35,6 +36,7 @@ from passlens.engine.ir import (
     Var,
     sizes,
     types,
+    unwind,
 )
 from passlens.engine.ir.annotations import PRIMITIVE
 from passlens.engine.ir.garbage_collection import PAUSE
@@ -47,7 +49,7 @@ _VIEWS = (View, AllocTensor)
 class Buffer:
     """A tensor in memory, alive at the positions `first` to `last` of `order`, the nodes of its curve."""
 
-    __slots__ = ("first", "last", "nbytes", "node", "order", "type", "working")
+    __slots__ = ("first", "is_kept", "last", "nbytes", "node", "order", "type", "working")
 
     def __init__(self, curve: Curve, node: int, type_: Type, nbytes: int | None, first: int, last: int) -> None:
         # Not the curve itself: such a cycle leaves every buffer to the collector, whose pauses show while stepping.
@@ -57,7 +59,9 @@ class Buffer:
         self.nbytes = nbytes
         self.first = first
         self.last = last
-        #: It is no tensor, but the extra memory that the node's branch, body or callee needs while it runs.
+        #: It is a result of its function or branch, and so outlives the last node.
+        self.is_kept = False
+        #: It is no tensor, but the extra memory that the node's callee needs while it runs.
         self.working = False
 
     @property
@@ -75,8 +79,9 @@ class Curve:
         self.unknown: list[int] = []
         #: The tensors of enclosing scopes that it reads.
         self.captured: dict[Buffer, None] = {}
-        #: The node that runs it; the first, if there are several.
-        self.caller: int | None = None
+        self.has_caller = False
+        #: Its nodes have no places of their own: it is a fused function, or it computes nothing.
+        self.is_hidden = False
         self.peak_position = 0
         self.has_unknowns = False
 
@@ -86,6 +91,7 @@ class Curve:
     def close(self, result: int) -> None:
         if not self.nodes:
             self.nodes.append(result)
+            self.is_hidden = True
         known, unknown = [0] * (len(self.nodes) + 1), [0] * (len(self.nodes) + 1)
         for buffer in self.buffers:
             changes, size = (unknown, 1) if buffer.nbytes is None else (known, buffer.nbytes)
@@ -113,11 +119,14 @@ class Memory:
         self._places: dict[int, tuple[Curve, int]] = {}
         #: What each value keeps alive: a buffer, a curve if it is a function, or a tuple of such.
         self._holds: dict[int, Any] = {}
-        #: Each body, inner ones first, with the bytes that the node which runs it adds itself.
-        self._called: list[tuple[Curve, Amount]] = []
+        #: The bodies of each node that is the first to run them.
+        self._bodies: dict[int, list[Curve]] = {}
         for function in callees_first(module):
             self._walk(function, paced)
+        #: The nodes of `main`, and of the branches, bodies and functions that it runs.
         self.curve = self._curves[module.main.as_a(Fn).scope]
+        if self._bodies:
+            self._unfold()
 
     @property
     def peak_node(self) -> int:
@@ -134,7 +143,7 @@ class Memory:
 
     @property
     def lifetimes(self) -> list[Buffer]:
-        """The tensors of `main`, in the order in which they are made."""
+        """The tensors, in the order in which they are made."""
         return [buffer for buffer in self.curve.buffers if buffer.first <= buffer.last]
 
     @cached_property
@@ -143,47 +152,38 @@ class Memory:
 
     def output(self, id: int) -> Amount:
         """The bytes of a node's result."""
-        return self.sizes.amount(self.module.nodes[id].type)
+        return self.sizes.amount(self.sizes.type_of(id, self.module.nodes[id].type))
+
+    def buffers(self, id: int) -> list[Buffer]:
+        """The tensors that a node's value consists of."""
+        held = self._holds.get(id)
+        return [part for part in (held if type(held) is tuple else (held,)) if isinstance(part, Buffer)]
 
     def buffer(self, id: int) -> Buffer | None:
         """The largest tensor that a node itself puts in memory."""
         held = (part for part in _flattened(self._holds.get(id)) if isinstance(part, Buffer))
-        in_memory = (buffer for buffer in held if buffer.node == id and self._places[id][0].buffers)
-        own = (buffer for buffer in in_memory if buffer.first <= buffer.last)
+        own = (each for each in held if each.node == id and each.order is self.curve.nodes and each.first <= each.last)
         return max(own, key=lambda buffer: buffer.nbytes or 0, default=None)
 
-    def live(self, id: int) -> Amount | None:
-        """The bytes alive while a node runs. None for a constant, or a node of a function that is never called."""
-        if id not in self._places:
-            return None
-        curve, position = self._places[id]
-        return curve.at(position) if curve is self.curve else curve.at(position).plus(self._beneath[curve])
+    def position(self, id: int) -> int | None:
+        """A node's place on the curve. None for a constant, or a node of a function that is never called."""
+        curve, position = self._places.get(id, (None, 0))
+        return position if curve is self.curve else None
 
-    @cached_property
-    def _beneath(self) -> dict[Curve, Amount]:
-        """For each body, what is alive outside it while it runs."""
-        found = dict.fromkeys(self._curves.values(), Amount(0))
-        for body, own in reversed(self._called):
-            curve, position = self._places[body.caller or 0]
-            known, unknown = curve.at(position).plus(found[curve])
-            found[body] = Amount(known - own.known, unknown - own.unknown)
-        return found
+    def live(self, id: int) -> Amount | None:
+        """The bytes alive while a node runs, if it has a `position`."""
+        return None if (position := self.position(id)) is None else self.curve.at(position)
 
     def alive(self, id: int) -> list[Buffer]:
         """The tensors alive while a node runs: those of unknown size, then the largest first."""
-        found: list[Buffer] = []
-        seen: set[Curve] = set()
-        running: int | None = id
-        while running in self._places and self._places[running][0] not in seen:
-            curve, position = self._places[running]
-            here = (buffer for buffer in curve.buffers if buffer.first <= position <= buffer.last)
-            found += [buffer for buffer in here if buffer.node != running or not seen]
-            seen.add(curve)
-            running = curve.caller
+        position = self.position(id)
+        found = () if position is None else (each for each in self.curve.buffers if each.first <= position <= each.last)
         return sorted(found, key=lambda buffer: (buffer.nbytes is not None, -(buffer.nbytes or 0)))
 
     def formula(self, id: int) -> Dim | None:
         """The bytes alive at a node in terms of the sizes that were not given, if its tensors' types tell."""
+        if self.sizes.observed is not None:
+            return None
         total: Dim = 0
         for size, count in Counter(map(self._formula, self.alive(id))).items():
             if size is None or any(not self.sizes.has(symbol.name) for symbol in sizes.symbols(size)):
@@ -204,6 +204,7 @@ class Memory:
         holds = self._holds
         curves = self._curves
         places = self._places
+        type_of = self.sizes.type_of
         order = self.module.post_order([function])
         bound = {node.inputs[1]: node.inputs[0] for id in order if isinstance((node := nodes[id]).op, Let)}
         for id in paced(order):
@@ -226,12 +227,12 @@ class Memory:
                 if isinstance(op, _VIEWS):
                     holds[id] = holds.get(inputs[0])
                 else:
-                    holds[id] = self._allocate(curve, id, type_, position, position)
+                    holds[id] = self._allocate(curve, id, type_of(id, type_), position, position)
                 if (bodies and not isinstance(op, Kill)) or isinstance(op, Call):
                     self._run_bodies(id, bodies, curve, position)
             elif isinstance(op, Var) and id not in bound:
                 if op.default is None:
-                    holds[id] = self._allocate(curve, id, type_, 0, -1)
+                    holds[id] = self._allocate(curve, id, type_of(id, type_), 0, -1)
                     places[id] = curve, 0
             else:
                 holds[id] = self._passed_on(node, bound.get(id))
@@ -246,6 +247,7 @@ class Memory:
         if isinstance(op, Fn):
             if PRIMITIVE.of(node) and op.scope in self._curves:
                 self._curves[op.scope].buffers.clear()
+                self._curves[op.scope].is_hidden = True
             return self._close(op.scope, inputs[-1])
         if isinstance(op, Global):
             return holds.get(self.module.functions[op.function])
@@ -257,7 +259,8 @@ class Memory:
         if type(type_) is TupleType:
             return tuple(self._allocate(curve, id, field, first, last) for field in type_.fields)
         buffer = Buffer(curve, id, type_, self.sizes.nbytes(type_), first, last)
-        curve.buffers.append(buffer)
+        if buffer.nbytes is not None or self.sizes.observed is None or id not in self.sizes.observed.skipped:
+            curve.buffers.append(buffer)
         return buffer
 
     def _read(self, held: Any, curve: Curve, position: int) -> list[Curve]:
@@ -276,6 +279,9 @@ class Memory:
     def _close(self, scope: Scope, result: int) -> Curve:
         curve = self._curves.setdefault(scope, Curve())
         self._read(self._holds.get(result), curve, max(len(curve.nodes) - 1, 0))
+        for part in _flattened(self._holds.get(result)):
+            if isinstance(part, Buffer) and part.order is curve.nodes:
+                part.is_kept = True
         curve.close(result)
         return curve
 
@@ -290,12 +296,13 @@ class Memory:
         is_call = isinstance(node.op, Call)
         # Nothing is known of a callee that is recursive, or that was passed in.
         unknown = is_call and type(self._holds.get(node.inputs[0])) is not Curve
-        # The result of a call or an `if` is made inside, while a loop holds its result beside its body's.
-        counted_twice = 0 if node.op.computes else self.sizes.nbytes(node.type) or 0
-        extra, first_run = 0, [body for body in bodies if body.caller is None]
+        counted_twice = 0 if node.op.computes else self.output(id).known
+        extra = 0
+        if bodies and not unknown and not any(body.has_caller for body in bodies):
+            self._bodies[id] = list(dict.fromkeys(bodies))
         for body in bodies:
-            if body.caller is None:
-                body.caller = id
+            if not body.has_caller:
+                body.has_caller = True
                 if is_call:  # the arguments are the caller's own tensors
                     body.buffers = [
                         each for each in body.buffers if not isinstance(self.module.nodes[each.node].op, Var)
@@ -307,9 +314,38 @@ class Memory:
             buffer = Buffer(curve, id, ANY, size, position, position)
             buffer.working = True
             curve.buffers.append(buffer)
-        own = takewhile(lambda buffer: buffer.node == id, reversed(curve.buffers))
-        total = reduce(Amount.plus, (buffer.amount for buffer in own), Amount(0))
-        self._called += [(body, total) for body in first_run]
+
+    def _unfold(self) -> None:
+        """Make one curve of all, with each body before the node that runs it."""
+        whole, spans = Curve(), dict[Curve, list[tuple[int, int]]]()
+        unwind(self._spanned(self.curve, whole.nodes, spans))
+        for curve, span in spans.items():
+            for buffer in curve.buffers:
+                if buffer.last < 0 or (buffer.working and buffer.node in self._bodies):
+                    continue
+                # The result of a call or an `if` is made inside, while a loop holds its result beside its body's.
+                is_made_inside = isinstance(self.module.nodes[buffer.node].op, (Call, If))
+                buffer.first, buffer.last = span[buffer.first][is_made_inside], span[buffer.last][1]
+                buffer.order = whole.nodes
+                whole.buffers.append(buffer)
+        whole.buffers.sort(key=lambda buffer: buffer.first)
+        whole.close(self.curve.nodes[-1])
+        self._places = {
+            id: (whole, spans[curve][position][1]) for id, (curve, position) in self._places.items() if curve in spans
+        }
+        self.curve = whole
+
+    def _spanned(self, curve: Curve, order: list[int], spans: dict[Curve, list[tuple[int, int]]]) -> Deep[None]:
+        """Append a curve's nodes to `order`, and note for each where its bodies begin and where it stands itself."""
+        span = spans[curve] = []
+        for id in curve.nodes:
+            begin = len(order)
+            for body in self._bodies.get(id, ()):
+                if body not in spans:
+                    yield self._spanned(body, order, spans)
+            span.append((begin, len(order)))
+            if not curve.is_hidden or curve is self.curve:
+                order.append(id)
 
 
 def weight_bytes(module: Module) -> int:

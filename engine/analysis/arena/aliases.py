@@ -35,7 +35,9 @@ def offers(ref: Ref, sizes: Sizes) -> Iterator[Offer]:
     if isinstance(op, (Reshaping, Identity)) and copies and x and x.dtype == result.dtype:
         yield Offer(Sharing.VIEW, 0)
     elif op.pointwise:
-        alike = (each and each.shape == result.shape and each.dtype.itemsize == result.dtype.itemsize for each in operands)
+        alike = (
+            each and each.shape == result.shape and each.dtype.itemsize == result.dtype.itemsize for each in operands
+        )
         yield from (Offer(Sharing.IN_PLACE, position) for position, fits in enumerate(alike) if fits)
     elif isinstance(op, Concat) and copies and _is_outermost(result, op.axis):
         if all(each and (each.dtype, each.quant) == (result.dtype, result.quant) for each in operands):

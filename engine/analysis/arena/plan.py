@@ -79,7 +79,8 @@ class Arena:
                 continue
             results = memory.buffers(id)
             for offer in offers(ref, memory.sizes) if not index.keys().isdisjoint(results) else ():
-                operands, result = memory.buffers(ref.node.inputs[offer.operand]), results[offer.result]
-                # An operand from outside a loop is read again on each turn, and so lives until the loop ends.
-                if len(operands) == 1 and operands[0] in index and result in index and result.node == id:
-                    yield Alias(offer.sharing, index[operands[0]], index[result], offer.offset)
+                source, result = ref.node.inputs[offer.operand], results[offer.result]
+                for operand in memory.buffers(source):
+                    is_whole = operand.amount == memory.output(source)  # and not the storage of a View
+                    if is_whole and operand in index and result in index and result.node == id:
+                        yield Alias(offer.sharing, index[operand], index[result], offer.offset)
