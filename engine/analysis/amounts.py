@@ -34,6 +34,12 @@ class Amount(NamedTuple):
     def as_bytes(self) -> str:
         return self._worded(format_bytes(self.known))
 
+    def as_exact_bytes(self) -> str:
+        """Such as `54.0 KiB (55,296 bytes)`."""
+        return (
+            f"{self.as_bytes()} ({self.known:,} bytes)" if self.known >= 1024 and not self.unknown else self.as_bytes()
+        )
+
     def as_flops(self) -> str:
         return self._worded(_scaled(self.known, 1000, ("FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP")))
 
@@ -69,6 +75,11 @@ class Observed(dict[str, int]):
         self.types: dict[int, Type] = {}
         #: The nodes of unknown size in branches that were not taken.
         self.skipped: set[int] = set()
+
+    def __str__(self) -> str:
+        feed = "a seeded feed" if self.is_seeded else "the first feed"
+        left = ", without the branches that it does not take" if self.skipped else ""
+        return f"sizes that depend on the data are those on {feed}{left}"
 
 
 class Sizes:

@@ -40,6 +40,8 @@ class Task(Enum):
     #: Measuring what the user's rules did.
     OUTCOME = auto()
     PEAKS = auto()
+    #: Executing the model to learn its sizes.
+    SIZES = auto()
     TIMINGS = auto()
     CONTINUE = auto()
     WRITE = auto()

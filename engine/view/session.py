@@ -20,6 +20,7 @@ from passlens.engine.view.drawing.painting.card import Look
 from passlens.engine.view.events import Change, Evented, Notice, Request
 from passlens.engine.view.jobs import Jobs, Task
 from passlens.engine.view.models.breakpoints import Breakpoints
+from passlens.engine.view.models.counting import Counting
 from passlens.engine.view.models.display import Display
 from passlens.engine.view.models.document import Document
 from passlens.engine.view.models.findings import RunFindings
@@ -66,6 +67,7 @@ class Session(Evented):
         document, playhead = self.document, self.playhead
         self.selection: Selection = self._listen_to(Selection(document, playhead))
         self.findings: RunFindings = self._listen_to(RunFindings(jobs, messages, document))
+        self.counting: Counting = Counting(jobs, messages, document, playhead, self.findings)
         self.breakpoints: Breakpoints = self._listen_to(Breakpoints(document, playhead))
         self.rules: OwnRules = self._listen_to(OwnRules(document))
         self.search: Search = self._listen_to(Search(jobs, playhead))

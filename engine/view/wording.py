@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import shlex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from itertools import accumulate, takewhile
 from string import digits
@@ -87,11 +88,20 @@ def size_names(module: Module) -> dict[str, str]:
     }
 
 
-def sizes_text(memory: Memory, between: str = ", ") -> str:
+def counted_sizes(memory: Memory) -> dict[str, int]:
     """The values at which open sizes are counted."""
     names = size_names(memory.module)
-    counted = memory.sizes.given | memory.sizes.assumed
-    return between.join(f"{names.get(name, name)}={size}" for name, size in counted.items())
+    return {names.get(name, name): size for name, size in (memory.sizes.given | memory.sizes.assumed).items()}
+
+
+def sizes_text(memory: Memory) -> str:
+    return ", ".join(f"{name}={size}" for name, size in counted_sizes(memory).items())
+
+
+def assignments(sizes: Mapping[str, int]) -> str:
+    """Sizes as a user types them. Only a name that needs quotes gets them."""
+    words = (f"{name}={size}" for name, size in sizes.items())
+    return " ".join(shlex.quote(word) if any(mark in word for mark in " '\"\\") else word for word in words)
 
 
 def node_name(node: Node) -> str:

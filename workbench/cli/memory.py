@@ -2,64 +2,110 @@
 
 from __future__ import annotations
 
+import re
 from functools import partial
 
 import click
 
 from passlens.engine.analysis.amounts import Amount, format_bytes
+from passlens.engine.analysis.arena.plan import Arena
 from passlens.engine.analysis.cost import Cost, costs
+from passlens.engine.analysis.growth import doublings, peak_over
 from passlens.engine.analysis.memory import Buffer, Memory
 from passlens.engine.analysis.order import PostDfs
 from passlens.engine.debug.explaining.peaks import PeakChange
 from passlens.engine.debug.run import Run
+from passlens.engine.errors import PasslensError
+from passlens.engine.ir import Module
 from passlens.engine.ir.module import is_counted
 from passlens.workbench.cli.options import ModelRequest, as_json, at_step, model_options, module_at
 from passlens.workbench.cli.progress import progress_bar
 from passlens.workbench.cli.reports import echo_field, node_name
 from passlens.workbench.cli.table import echo_table
-from passlens.workbench.cli.terminal import echo_json
+from passlens.workbench.cli.terminal import echo_json, tell_warning
 
 _SHOWN, _BAR = 8, 20
+_USUAL_RANGE = "1..4096"
+
+
+def _range(_: click.Context, option: click.Parameter, text: str | None) -> tuple[str, list[int]] | None:
+    if text is None:
+        return None
+    name, _equals, span = text.rpartition("=") if "=" in text else (text, "", _USUAL_RANGE)
+    if not (found := re.fullmatch(r"\s*([1-9]\d{0,11})\s*(?:\.\.|:|-)\s*([1-9]\d{0,11})\s*", span)):
+        raise click.BadParameter(f"{text!r} is not NAME or NAME=LEAST..MOST, as in sequence=1..4096")
+    return name.strip(), doublings(*sorted(map(int, found.groups())))
 
 
 @click.command("memory")
 @model_options()
 @at_step
+@click.option("--arena", "lists_slots", is_flag=True, help="List each tensor's offset in the arena.")
+@click.option(
+    "--over", metavar="NAME[=LEAST..MOST]", callback=_range, help="Show how the peak grows with this open size."
+)
 @as_json
-def command(request: ModelRequest, step: int | None, as_json: bool) -> None:
-    """Show the live activation bytes at each node, and the peak.
+def command(
+    request: ModelRequest, step: int | None, lists_slots: bool, over: tuple[str, list[int]] | None, as_json: bool
+) -> None:
+    """Show the live activation bytes at each node, their peak, and the arena that holds them.
 
-    Nodes run in post-dfs order, and no buffer is reused. With -p, it also shows which rewrites moved the peak.
-    Dynamic input sizes are taken from --inputs, if given.
+    With -p, it also shows which rewrites moved the peak. Open sizes are taken from --inputs, if given. Where sizes
+    depend on the data, the model is executed once.
     """
     run = request.shown()
     module = module_at(run, step)
-    dims = {}
-    if request.inputs:
-        from passlens.engine.debug.verifying.feeds.inputs import first_feed, sizes_of
-
-        dims = sizes_of(run.start, first_feed(run.start, request.inputs))
+    dims = _sizes(request, run, module)
     memory = Memory(module, dims)
+    growth = peak_over(module, *over, dims) if over else {}
     with progress_bar() as report:
         moves = run.peaks(dims).moves(partial(report, "Measuring"))
-    index, cost = PostDfs(module).index, costs(module, memory.sizes)
+    arena = Arena(memory)
+    index, cost = _indices(module), costs(module, memory.sizes)
     if as_json:
-        echo_json(_as_json(memory, index, cost, moves))
+        echo_json(_as_json(arena, index, cost, moves, growth))
+        return
+    if over:
+        _echo_growth(over[0], growth)
+    elif lists_slots:
+        _echo_slots(arena, index)
     else:
         _echo_curve(memory, index, cost)
-        _echo_moves(run, moves)
-        _echo_totals(memory, index, cost[module.main.id])
+    _echo_moves(run, moves)
+    _echo_totals(arena, index, cost[module.main.id])
+
+
+def _sizes(request: ModelRequest, run: Run, module: Module) -> dict[str, int]:
+    if not request.inputs and not Memory(module).peak.unknown:
+        return {}
+    from passlens.engine.debug.explaining.observed_sizes import observe
+    from passlens.engine.debug.verifying.feeds.inputs import first_feed, sizes_of
+
+    # A feed that does not fit is an error. A model that does not run still has a figure.
+    given = sizes_of(run.start, first_feed(run.start, request.inputs)) if request.inputs else {}
+    try:
+        return observe(run.start, request.inputs, [module])
+    except PasslensError as error:
+        tell_warning(f"some sizes stay unknown, since the model does not run: {error}")
+        return given
+
+
+def _indices(module: Module) -> dict[int, int]:
+    """The post-dfs index of each node, counted in its own global function."""
+    return {id: at for function in module.functions.values() for id, at in PostDfs(module, function).index.items()}
 
 
 def _as_json(
-    memory: Memory, index: dict[int, int], cost: dict[int, Cost], moves: list[PeakChange]
+    arena: Arena, index: dict[int, int], cost: dict[int, Cost], moves: list[PeakChange], growth: dict[int, Amount]
 ) -> dict[str, object]:
     """The report as JSON.
 
     A count is null unless it is certain. `peak_estimate` is the peak at the assumed sizes, without the tensors of
     unknown size.
     """
-    module, is_assumed = memory.module, bool(memory.sizes.assumed)
+    memory = arena.memory
+    module, observed = memory.module, memory.sizes.observed
+    is_assumed = bool(memory.sizes.assumed) or (observed is not None and observed.is_seeded)
 
     def certain(amount: Amount | None) -> int | None:
         return None if amount is None or amount.unknown or is_assumed else amount.known
@@ -70,6 +116,13 @@ def _as_json(
         "peak_node": node_name(module[memory.peak_node]),
         "peak_formula": None if formula is None else str(formula),
         "peak_estimate": {"bytes": memory.peak.known, "unknown": memory.peak.unknown, "at": memory.sizes.assumed},
+        "arena_bytes": certain(arena.size),
+        "arena": [
+            {"node": node_name(module[buffer.node]), "offset": offset, "bytes": buffer.nbytes}
+            | {"first": buffer.first, "last": buffer.last, "sharing": sharing and sharing.name.lower()}
+            for buffer, offset, sharing in arena.slots
+        ],
+        "growth": [{"size": size, "bytes": peak.known, "unknown": peak.unknown} for size, peak in growth.items()],
         "weight_bytes": memory.weights.known,
         "flops": certain(cost[module.main.id].flops),
         "alive_at_peak": [
@@ -85,15 +138,16 @@ def _as_json(
                 "live_bytes": certain(live),
                 "flops": certain(cost.get(id, Cost()).flops),
             }
-            for id, live in _live(memory, index)
+            for id, live in _live(memory)
         ],
         "moves": [{"step": move.step, "before": certain(move.before), "after": certain(move.after)} for move in moves],
     }
 
 
-def _live(memory: Memory, index: dict[int, int]) -> list[tuple[int, Amount]]:
-    """The nodes of `main` and of its branches and bodies, in order."""
-    return [(id, live) for id in index if is_counted(memory.module.nodes[id]) and (live := memory.live(id))]
+def _live(memory: Memory) -> list[tuple[int, Amount]]:
+    """The nodes of `main` and of all that it runs, in order."""
+    curve = memory.curve
+    return [(id, curve.at(position)) for position, id in enumerate(curve.nodes) if is_counted(memory.module.nodes[id])]
 
 
 def _echo_curve(memory: Memory, index: dict[int, int], cost: dict[int, Cost]) -> None:
@@ -107,7 +161,7 @@ def _echo_curve(memory: Memory, index: dict[int, int], cost: dict[int, Cost]) ->
             live.as_bytes(),
             "█" * round(_BAR * live.known / (peak or 1)) + (" peak" if id == memory.peak_node else ""),
         )
-        for id, live in _live(memory, index)
+        for id, live in _live(memory)
     ]
     echo_table("><>>><", ("Index", "Node", "Result", "Work", "Live", ""), rows)
     alive = memory.alive(memory.peak_node)
@@ -122,7 +176,7 @@ def _echo_curve(memory: Memory, index: dict[int, int], cost: dict[int, Cost]) ->
 
 def _row(memory: Memory, index: dict[int, int], buffer: Buffer) -> tuple[object, ...]:
     span = "-".join(str(index[buffer.order[position]]) for position in (buffer.first, buffer.last))
-    kind = "inside its body" if buffer.working else buffer.type
+    kind = "inside its callee" if buffer.working else buffer.type
     return _elided(str(memory.module[buffer.node])), kind, buffer.amount.as_bytes(), span
 
 
@@ -141,12 +195,33 @@ def _echo_moves(run: Run, moves: list[PeakChange]) -> None:
         click.echo()
 
 
-def _echo_totals(memory: Memory, index: dict[int, int], cost: Cost) -> None:
+def _echo_slots(arena: Arena, index: dict[int, int]) -> None:
+    rows = [
+        (*_row(arena.memory, index, buffer), f"{offset:,}", sharing.value if sharing else "")
+        for buffer, offset, sharing in arena.slots
+    ]
+    echo_table("<<><><", ("Tensor", "Type", "Bytes", "Lifetime", "Offset", ""), rows)
+    click.echo()
+
+
+def _echo_growth(name: str, growth: dict[int, Amount]) -> None:
+    most = max(peak.known for peak in growth.values()) or 1
+    rows = [(f"{size:,}", peak.as_bytes(), "█" * round(_BAR * peak.known / most)) for size, peak in growth.items()]
+    echo_table(">><", (name, "Peak", ""), rows)
+    click.echo()
+
+
+def _echo_totals(arena: Arena, index: dict[int, int], cost: Cost) -> None:
+    memory = arena.memory
     peak = memory.peak_node
-    echo_field("Peak", f"{memory.peak.as_bytes()}, at index {index[peak]}, {memory.module[peak]}")
+    echo_field("Peak", f"{memory.peak.as_exact_bytes()}, at index {index[peak]}, {memory.module[peak]}")
+    if memory.sizes.assumed and (formula := memory.formula(peak)) is not None:
+        echo_field("", f"As a formula: {formula} bytes at that node")
+    gap = f"a gap of {format_bytes(arena.gap)}" if arena.gap else "no gap"
+    echo_field("Arena", f"{arena.size.as_exact_bytes()} with views and in-place operators, and {gap}")
+    if memory.sizes.observed is not None:
+        echo_field("Measured", memory.sizes.observed, "yellow" if memory.sizes.observed.is_seeded else None)
     if memory.sizes.assumed:
-        if (formula := memory.formula(peak)) is not None:
-            echo_field("", f"As a formula: {formula} bytes at that node")
         echo_field("Assuming", f"{memory.sizes.assumptions}; set them with --dim, --shape or --inputs", "yellow")
     echo_field("Weights", f"{memory.weights.as_bytes()}, not counted in the peak")
     echo_field("Work", cost)

@@ -25,13 +25,13 @@ class Offer(NamedTuple):
 def offers(ref: Ref, sizes: Sizes) -> Iterator[Offer]:
     """The ways for a node to share, the best first. Whether an operand may be overwritten is not decided here."""
     op = ref.op
-    operands = [x and _counted(x, sizes) for x in ref.inputs]
+    operands = [_counted(x, sizes) if x else None for x in ref.inputs]
     results = [_concrete(tensor, sizes) for tensor in types.tensors_in(sizes.type_of(ref.id, ref.type))]
     if not results or not operands or None in results:
         return
     result, x = results[0], operands[0]
     assert result
-    copies = not op.activation and (op.quant is None or all(each and each.quant == op.quant for each in operands[:1]))
+    copies = not op.activation and (op.quant is None or (x is not None and x.quant == op.quant))
     if isinstance(op, (Reshaping, Identity)) and copies and x and x.dtype == result.dtype:
         yield Offer(Sharing.VIEW, 0)
     elif op.pointwise:

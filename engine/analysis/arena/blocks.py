@@ -20,11 +20,11 @@ class Sharing(Enum):
     """How an operator's result can lie in the same bytes as an operand."""
 
     #: The result is the operand, or a contiguous piece of it.
-    VIEW = "a view of"
+    VIEW = "a view of its operand"
     #: The result is written over the operand, element by element.
-    IN_PLACE = "in place of"
+    IN_PLACE = "written over its operand"
     #: The operand is a contiguous piece of the result, and is made where it belongs.
-    PIECE = "around"
+    PIECE = "its operands were made inside it"
 
 
 class Alias(NamedTuple):

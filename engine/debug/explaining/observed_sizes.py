@@ -54,7 +54,7 @@ def _type_of(value: Any) -> Type:
         return TupleType(tuple(map(_type_of, value)))
     if isinstance(value, np.ndarray) and value.dtype != dtypes.STRING:
         return TensorType(value.dtype, value.shape)
-    return TensorType(dtypes.UINT8, (sum(map(_bytes_of, arrays_in(value))),))
+    return TensorType(np.dtype(np.uint8), (sum(map(_bytes_of, arrays_in(value))),))
 
 
 def _bytes_of(array: np.ndarray) -> int:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from passlens.engine.analysis.amounts import Sizes
+from passlens.engine.analysis.input_sizes import input_symbols
 from passlens.engine.debug.recording.size_assignments import parse_assignments
 from passlens.engine.errors import PasslensError
 from passlens.engine.ir import sizes
@@ -44,17 +45,16 @@ def to_bind(session: Session) -> str:
 
 
 def count_at(session: Session, text: str) -> None:
-    symbols = {label: name for name, label in wording.size_names(session.run.start).items()}
+    module = session.moment.after.module if session.moment else session.run.start
+    symbols = {label: name for name, label in wording.size_names(module).items()}
     dims = {symbols.get(name, name): size for name, size in _dims(_words(text)).items()}
-    if unknown := dims.keys() - Sizes(session.run.start).assumed.keys():
+    if unknown := dims.keys() - input_symbols(module).keys():
         raise PasslensError(f"the model has no size called {min(unknown)} among its dynamic sizes")
-    session.document.count_at(dims)
-    session.playhead.seek(session.step, session.playhead.base)
-    session.findings.measure_peaks(again=True)
+    session.counting.count_at(dims)
 
 
 def to_count(session: Session) -> str:
-    return wording.sizes_text(session.moment.after.measured(), " ") if session.moment else ""
+    return wording.assignments(wording.counted_sizes(session.moment.after.measured())) if session.moment else ""
 
 
 def _words(text: str) -> list[str]:

@@ -23,18 +23,19 @@ def live_page(focus: Focus) -> Page:
         pick = Pick(AFTER, memory.peak_node)
     alive = memory.alive(pick.id)
     live = memory.live(pick.id) or memory.peak
+    is_peak = pick.id == memory.peak_node
     facts = [
-        line("at", node_link(snapshot, pick.side, pick.id)),
-        line("peak", node_link(snapshot, pick.side, memory.peak_node), f": {memory.peak.as_bytes()}"),
+        line("at", node_link(snapshot, pick.side, pick.id), "" if is_peak else f": {live.as_exact_bytes()}"),
+        line("peak", node_link(snapshot, pick.side, memory.peak_node), f": {memory.peak.as_exact_bytes()}"),
         line("weights", memory.weights.as_bytes(), Tinted(", not counted here")),
         *counted_at(snapshot),
     ]
     if memory.sizes.assumed and (formula := memory.formula(pick.id)) is not None:
         facts.append(line("formula", wording.value_text(formula).replace('"', "").replace("*", " × "), " bytes"))
     return Page(
-        f"{'Peak: ' if pick.id == memory.peak_node else ''}{live.as_bytes()} live",
+        f"{'Peak: ' if is_peak else ''}{live.as_bytes()} live",
         "Nodes run in post-dfs order, and no buffer is reused.",
         [Section("", facts), Section("Live tensors, largest first", buffer_lines(snapshot, pick.side, alive))],
-        [Action("Bind sizes…", "bind_sizes")] if memory.curve.has_unknowns and memory.sizes.assumed else [],
+        [Action("Measure the unknown sizes", "observe_sizes")] if memory.curve.has_unknowns else [],
         lit=[Pick(pick.side, buffer.node) for buffer in alive[:_MOST_LIT]],
     )

@@ -25,7 +25,7 @@ def buffer_lines(snapshot: Snapshot, side: int, buffers: Iterable[Buffer]) -> li
             node_link(snapshot, side, buffer.node),
             Tinted(f"  {lifetime(snapshot, buffer)}"),
             BREAK,
-            Tinted("working memory of its body" if buffer.working else wording.type_text(buffer.type, brief=True)),
+            Tinted("working memory of its callee" if buffer.working else wording.type_text(buffer.type, brief=True)),
         )
         for buffer in buffers
     ]
@@ -47,8 +47,14 @@ def tensor_summary(tensor: Tensor) -> str:
 
 
 def counted_at(snapshot: Snapshot) -> list[Line]:
-    counted = wording.sizes_text(snapshot.measured())
-    return [line("assuming", counted, " ", Action("Change…", "count_at"))] if counted else []
+    memory = snapshot.measured()
+    label = "assuming" if memory.sizes.assumed else "sizes"
+    lines = (
+        [line(label, counted, " ", Action("Change…", "count_at"))] if (counted := wording.sizes_text(memory)) else []
+    )
+    if (observed := memory.sizes.observed) is not None:
+        lines.append(line("measured", str(observed)))
+    return lines
 
 
 def lifetime(snapshot: Snapshot, buffer: Buffer) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from passlens.engine.view.events import Change
 from passlens.engine.view.models.display import LOG, Display
@@ -10,7 +10,7 @@ from passlens.engine.view.models.selection import Selection
 from passlens.engine.view.models.subject import Subject
 from passlens.engine.view.panels.surface import Do, Surface
 from passlens.engine.view.plots.plot import Plot
-from passlens.engine.view.scene import Box, Layer, Path, Region, Scene
+from passlens.engine.view.scene import Box, Layer, Rect, Region, Scene, Shape
 from passlens.engine.view.steps.picks import AFTER
 from passlens.engine.view.tabs import CHARTS
 
@@ -68,10 +68,9 @@ class Charts(Surface):
                 return plot.probe(plot, x)
         return super().region_at(x, y)
 
-    def _cursors(self, plot: Plot) -> list[Path]:
-        picks = {"text": self._selection.first, "accent": self._selection.hovered}
-        return [
-            plot.upright(plot.nodes.index(pick.id) + 0.5, role)
-            for role, pick in picks.items()
-            if pick and pick.side == AFTER and pick.id in plot.nodes
-        ]
+    def _cursors(self, plot: Plot) -> Iterator[Shape]:
+        for role, pick in ("text", self._selection.first), ("accent", self._selection.hovered):
+            if pick and pick.side == AFTER and pick.id in plot.boxes:
+                yield Rect(plot.boxes[pick.id].grown(1), stroke=role, line=2)
+            elif pick and pick.side == AFTER and pick.id in plot.nodes:
+                yield plot.upright(plot.nodes.index(pick.id) + 0.5, role)

@@ -1,8 +1,8 @@
-"""Live bytes at each node, and the lifetimes of the largest tensors."""
+"""Live bytes at each node."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from passlens.engine.analysis.amounts import format_bytes
@@ -10,25 +10,18 @@ from passlens.engine.view import wording
 from passlens.engine.view.events import Change
 from passlens.engine.view.plots.peaks import peak_per_step
 from passlens.engine.view.plots.plot import Plot, byte_ticks
-from passlens.engine.view.scene import Box, Path, Rect, Region
+from passlens.engine.view.scene import Box, Path, Region
 from passlens.engine.view.steps.picks import AFTER, Pick
 from passlens.engine.view.steps.timeline import Moment
-from passlens.engine.view.tabs import CHARTS, Focus, never
-
-_MOST_BARS = 400
+from passlens.engine.view.tabs import CHARTS, Focus
 
 
 @CHARTS.tab("Memory", place=1, follows=Change.FINDINGS)
 def memory_chart(focus: Focus, box: Box) -> list[Plot]:
-    return _beside_the_peaks(_live_bytes, focus, box)
+    return beside_the_peaks(_live_bytes, focus, box)
 
 
-@CHARTS.tab("Lifetimes", place=2, follows=Change.FINDINGS, in_report=never)  # too many bars
-def lifetimes_chart(focus: Focus, box: Box) -> list[Plot]:
-    return _beside_the_peaks(_lifetimes, focus, box)
-
-
-def _beside_the_peaks(plot: Callable[[Moment, Box], Plot], focus: Focus, box: Box) -> list[Plot]:
+def beside_the_peaks(plot: Callable[[Moment, Box], Plot], focus: Focus, box: Box) -> list[Plot]:
     if focus.findings.peaks and not focus.findings.peak_swing:
         return [plot(focus.moment, box)]
     left = box._replace(width=box.width * 0.62)
@@ -45,13 +38,14 @@ def _node_region(moment: Moment, plot: Plot, x: float) -> Region:
     return Region(plot.column(place, 3), "live_at", str(Pick(AFTER, curve.nodes[place])), tip)
 
 
-def _node_axes(moment: Moment, box: Box, title: str, high: float) -> Plot:
+def node_axes(moment: Moment, box: Box, title: str, high: float, notes: Sequence[str]) -> Plot:
+    """Axes whose x counts the nodes in the order in which they run."""
     memory = moment.after.measured()
-    counted = wording.sizes_text(moment.after.measured())
-    note = " · ".join(filter(None, (counted, "no buffer reuse", f"weights not counted: {memory.weights.as_bytes()}")))
+    weights = f"weights not counted: {memory.weights.as_bytes()}"
+    note = " · ".join(filter(None, (wording.sizes_text(memory), *notes, weights)))
     plot = Plot(box, title, note, len(memory.curve.nodes), high)
     plot.nodes = memory.curve.nodes
-    plot.ticks("post-dfs index", lambda place: moment.after.index.get(memory.curve.nodes[place], 0))
+    plot.ticks("nodes run")
     return plot
 
 
@@ -62,9 +56,8 @@ def _live_bytes(moment: Moment, box: Box) -> Plot:
     was = (
         f"{wording.brief_bytes(before.peak_amount)} → " if format_bytes(before.peak) != format_bytes(after.peak) else ""
     )
-    plot = _node_axes(
-        moment, box, f"Peak at {after.title(memory.peak_node, 140)}: {was}{after.peak_amount.as_bytes()}", high
-    )
+    title = f"Peak at {after.title(memory.peak_node, 140)}: {was}{after.peak_amount.as_bytes()}"
+    plot = node_axes(moment, box, title, high, ["no buffer reuse"])
     plot.grid(byte_ticks(high, plot.area.height), lambda value: format_bytes(int(value)))
     outline = plot.staircase(memory.curve.known)
     floor = [(plot.area.right, plot.area.bottom), (plot.area.x, plot.area.bottom)]
@@ -90,29 +83,3 @@ def _aligned(moment: Moment) -> list[float]:
         last = places.get(survivors.get(id, id), last)
         aligned.append(last)
     return aligned
-
-
-def _lifetimes(moment: Moment, box: Box) -> Plot:
-    """The largest tensors as bars, each as tall as its bytes, stacked on those that were alive when it was made."""
-    memory = moment.after.measured()
-    largest = sorted(memory.lifetimes, key=lambda buffer: -(buffer.nbytes or 0))[:_MOST_BARS]
-    placed: list[tuple[int, int, int, int, int]] = []
-    for buffer in largest:
-        base, size = 0, buffer.nbytes or 0
-        for low, top in sorted(
-            (low, top) for first, last, low, top, _ in placed if first <= buffer.last and buffer.first <= last
-        ):
-            base = max(base, top) if low < base + size else base
-        placed.append((buffer.first, buffer.last, base, base + size, buffer.node))
-    high = max((top for _, _, _, top, _ in placed), default=0) * 1.06
-    plot = _node_axes(moment, box, f"Lifetimes of the {wording.count(len(placed), 'largest tensor')}", high)
-    plot.grid(byte_ticks(high, plot.area.height), lambda value: format_bytes(int(value)))
-    for first, last, low, top, id in placed:
-        bar = Box(plot.x(first), plot.y(top), max(plot.x(last + 1) - plot.x(first), 1), plot.y(low) - plot.y(top))
-        plot.shapes.append(
-            Rect(bar, moment.after.module.nodes[id].op.family.value, "edge" if bar.width > 3 else "", 0.5)
-        )
-        plot.regions.append(
-            Region(bar, "live_at", str(Pick(AFTER, id)), f"{moment.after.title(id)}: {format_bytes(top - low)}")
-        )
-    return plot

@@ -36,6 +36,8 @@ class Plot:
         self.regions = [Region(box._replace(height=_TOP - 6), "", "", f"{title}\n{note}".strip())]
         #: If x counts nodes, their ids. The selected and the hovered one are then marked.
         self.nodes: Sequence[int] = ()
+        #: The box of a node, where it has one. It is outlined when the node is selected or hovered.
+        self.boxes: dict[int, Box] = {}
         #: What answers the pointer at an x within the axes, where there are too many places to list in `regions`.
         self.probe: Callable[[Plot, float], Region] | None = None
 

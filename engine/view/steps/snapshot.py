@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from functools import cached_property
 from itertools import count
+from typing import TYPE_CHECKING
 
 from passlens.engine.analysis.amounts import Amount
 from passlens.engine.analysis.cost import Cost, costs, operator_cost
@@ -23,8 +24,13 @@ from passlens.engine.view import wording
 from passlens.engine.view.steps.naming import label_and_name
 from passlens.engine.view.steps.wiring import Wiring, binders_among
 
+if TYPE_CHECKING:
+    from passlens.engine.analysis.arena.plan import Arena
+
 #: How the thread that measures a large module gives way to painting, or is stopped.
 pause: ContextVar[Callable[[], None]] = ContextVar("pause", default=lambda: None)
+#: An arena is planned for this many of the largest tensors. More would stall the window, and could not be told apart.
+_MOST_SLOTS = 1500
 _LEAST_NAME = 110  # pixels
 _LARGE, _BETWEEN_PAUSES = 20_000, 2000  # nodes
 
@@ -101,6 +107,12 @@ class Snapshot:
         """The known bytes at the peak."""
         curve = self.measured().curve
         return curve.known[curve.peak_position]
+
+    @cached_property
+    def arena(self) -> Arena:
+        from passlens.engine.analysis.arena.plan import Arena
+
+        return Arena(self.measured(), most=_MOST_SLOTS)
 
     def dominator(self, id: int) -> int:
         """The id of a node's immediate post-dominator, or 0."""
