@@ -11,7 +11,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from passlens.engine.analysis.arena.plan import Arena
     from passlens.engine.analysis.cost import costs
+    from passlens.engine.analysis.growth import peak_over
     from passlens.engine.analysis.memory import Memory
     from passlens.engine.api import (
         compare,
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     )
     from passlens.engine.backend import NumpyBackend
     from passlens.engine.debug.breakpoints import on_mismatch, on_node, on_pass, on_rising_peak, on_rule
+    from passlens.engine.debug.explaining.observed_sizes import observe_sizes
     from passlens.engine.debug.recording.recipe import Recipe
     from passlens.engine.debug.recording.recording import Step
     from passlens.engine.debug.rule_template import rule_source
@@ -44,18 +47,57 @@ if TYPE_CHECKING:
     from passlens.engine.passes import all_passes, all_presets, find_pass, parse_pipeline
 
 __all__ = [
-    "ExecutionError", "ExportError", "Finding", "Memory", "MissingWeights", "ModelError", "Module", "NumpyBackend",
-    "PassError", "PasslensError", "Recipe", "Run", "Step", "Verdict", "all_passes", "all_presets", "compare", "compute",
-    "costs", "crosscheck", "evaluate", "faults", "find_nan", "find_pass", "load", "on_mismatch", "on_node", "on_pass",
-    "on_rising_peak", "on_rule", "parse", "parse_pipeline", "prepare", "preview", "rule_source", "run", "save",
-    "to_graphviz", "to_networkx", "to_onnx", "to_text",
+    "Arena",
+    "ExecutionError",
+    "ExportError",
+    "Finding",
+    "Memory",
+    "MissingWeights",
+    "ModelError",
+    "Module",
+    "NumpyBackend",
+    "PassError",
+    "PasslensError",
+    "Recipe",
+    "Run",
+    "Step",
+    "Verdict",
+    "all_passes",
+    "all_presets",
+    "compare",
+    "compute",
+    "costs",
+    "crosscheck",
+    "evaluate",
+    "faults",
+    "find_nan",
+    "find_pass",
+    "load",
+    "observe_sizes",
+    "on_mismatch",
+    "on_node",
+    "on_pass",
+    "on_rising_peak",
+    "on_rule",
+    "parse",
+    "parse_pipeline",
+    "peak_over",
+    "prepare",
+    "preview",
+    "rule_source",
+    "run",
+    "save",
+    "to_graphviz",
+    "to_networkx",
+    "to_onnx",
+    "to_text",
 ]  # fmt: skip
 
 #: The modules that define those names, the cheapest first. A name is loaded when first used, so that start-up is quick.
 _SOURCES = (
     "errors", "api", "formats.options", "formats.text", "ir.faults", "passes", "execute", "analysis.cost",
     "analysis.memory", "debug.breakpoints", "debug.why", "debug.rule_template", "debug.verifying.verdict",
-    "debug.verifying.finding", "backend",
+    "debug.verifying.finding", "backend", "analysis.arena.plan", "analysis.growth", "debug.explaining.observed_sizes",
 )  # fmt: skip
 
 

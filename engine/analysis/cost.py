@@ -54,7 +54,7 @@ def flops(ref: Ref) -> Dim | None:
 def operator_cost(ref: Ref, sizes: Sizes) -> Cost:
     """The cost of one call of an operator that has no body."""
     count = sizes.number(flops(ref))
-    moved = reduce(Amount.plus, (sizes.amount(each.type) for each in (ref, *ref.operands)))
+    moved = reduce(Amount.plus, (sizes.amount(sizes.type_of(each.id, each.type)) for each in (ref, *ref.operands)))
     return Cost(UNKNOWN if count is None else Amount(count), moved)
 
 

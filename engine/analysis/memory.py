@@ -360,6 +360,6 @@ def _flattened(held: Any) -> Iterator[Buffer | Curve]:
     while stack:
         part = stack.pop()
         if type(part) is tuple:
-            stack += part
+            stack += reversed(part)
         elif part is not None:
             yield part

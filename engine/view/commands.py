@@ -332,6 +332,7 @@ _ALL: tuple[Command[Any], ...] = (
     Command("unfold", int, lambda s, start: s.text.unfold(start)),
     Command("chart", str, lambda s, tab: s.display.show_chart(tab)),
     _plain("measure_peaks", lambda s: s.findings.measure_peaks()),
+    _plain("observe_sizes", lambda s: s.counting.observe()),
     Command("search", str, navigation.search),
     _plain("next_hit", lambda s: navigation.to_hit(s, 1)),
     _plain("previous_hit", lambda s: navigation.to_hit(s, -1)),

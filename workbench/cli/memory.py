@@ -78,13 +78,13 @@ def command(
 def _sizes(request: ModelRequest, run: Run, module: Module) -> dict[str, int]:
     if not request.inputs and not Memory(module).peak.unknown:
         return {}
-    from passlens.engine.debug.explaining.observed_sizes import observe
+    from passlens.engine.debug.explaining.observed_sizes import observe_sizes
     from passlens.engine.debug.verifying.feeds.inputs import first_feed, sizes_of
 
     # A feed that does not fit is an error. A model that does not run still has a figure.
     given = sizes_of(run.start, first_feed(run.start, request.inputs)) if request.inputs else {}
     try:
-        return observe(run.start, request.inputs, [module])
+        return observe_sizes(run.start, request.inputs, [module])
     except PasslensError as error:
         tell_warning(f"some sizes stay unknown, since the model does not run: {error}")
         return given

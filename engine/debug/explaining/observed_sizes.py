@@ -14,7 +14,7 @@ from passlens.engine.execute.values import arrays_in
 from passlens.engine.ir import Module, TensorType, TupleType, Type, dtypes, types
 
 
-def observe(start: Module, inputs: Inputs = None, later: Iterable[Module] = ()) -> Observed:
+def observe_sizes(start: Module, inputs: Inputs = None, later: Iterable[Module] = ()) -> Observed:
     """The sizes of a model on the first of `inputs`, or on a seeded feed. It runs only if its types leave some open.
 
     `later` are steps of the same run, whose new nodes are then measured too.

@@ -48,13 +48,13 @@ class Counting:
 
     def observe(self, is_asked: bool = True) -> None:
         """Count at the sizes that the model has on the loaded feed, or on a seeded one."""
-        from passlens.engine.debug.explaining.observed_sizes import observe
+        from passlens.engine.debug.explaining.observed_sizes import observe_sizes
 
         run, inputs = self._document.run, self._findings.inputs
 
         def work(_: Job) -> Observed | None:
             is_worth_it = is_asked or _is_worth_observing(run, inputs is not None)
-            return observe(run.start, inputs, [run.result]) if is_worth_it else None
+            return observe_sizes(run.start, inputs, [run.result]) if is_worth_it else None
 
         def done(observed: Observed | None) -> None:
             if observed is not None:

@@ -25,7 +25,7 @@ def live_page(focus: Focus) -> Page:
     live = memory.live(pick.id) or memory.peak
     is_peak = pick.id == memory.peak_node
     facts = [
-        line("at", node_link(snapshot, pick.side, pick.id), "" if is_peak else f": {live.as_exact_bytes()}"),
+        *([] if is_peak else [line("at", node_link(snapshot, pick.side, pick.id), f": {live.as_exact_bytes()}")]),
         line("peak", node_link(snapshot, pick.side, memory.peak_node), f": {memory.peak.as_exact_bytes()}"),
         line("weights", memory.weights.as_bytes(), Tinted(", not counted here")),
         *counted_at(snapshot),
