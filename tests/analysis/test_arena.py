@@ -7,31 +7,31 @@ from hypothesis import strategies as st
 
 from passlens.engine import Arena, Memory, observe_sizes, parse, peak_over, prepare
 from passlens.engine.analysis.amounts import Amount, Sizes
-from passlens.engine.analysis.arena.blocks import Request
+from passlens.engine.analysis.arena.blocks import Need
 from passlens.engine.analysis.arena.placement import largest_first, tightest
 from passlens.engine.errors import PasslensError
 
-REQUESTS = st.lists(
-    st.builds(lambda size, first, more: Request(size, first, first + more), *map(st.integers, (1, 0, 0), (99, 40, 30))),
+NEEDS = st.lists(
+    st.builds(lambda size, first, more: Need(size, first, first + more), *map(st.integers, (1, 0, 0), (99, 40, 30))),
     max_size=14,
 )
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)
-@given(REQUESTS)
-def test_no_two_live_tensors_overlap(requests):
-    greedy, best = largest_first(requests, 16), tightest(requests, [], 16)
+@given(NEEDS)
+def test_no_two_live_tensors_overlap(needs):
+    greedy, best = largest_first(needs, 16), tightest(needs, [], 16)
     assert best.size <= greedy.size
     for plan in greedy, best:
-        placed = list(zip(requests, plan.offsets, strict=True))
+        placed = list(zip(needs, plan.offsets, strict=True))
         assert all(at % 16 == 0 and 0 <= at <= plan.size - each.nbytes for each, at in placed)
         for (a, at), (b, bt) in combinations(placed, 2):
             assert a.last < b.first or b.last < a.first or at + a.nbytes <= bt or bt + b.nbytes <= at
 
 
 def test_the_search_closes_a_gap_that_the_greedy_plan_leaves():
-    requests = [Request(27648, 0, 0), Request(18432, 0, 1), Request(18432, 1, 2), Request(36864, 2, 3)]
-    assert (largest_first(requests, 16).size, tightest(requests, [], 16).size) == (73728, 55296)
+    needs = [Need(27648, 0, 0), Need(18432, 0, 1), Need(18432, 1, 2), Need(36864, 2, 3)]
+    assert (largest_first(needs, 16).size, tightest(needs, [], 16).size) == (73728, 55296)
 
 
 def random_program(seed):

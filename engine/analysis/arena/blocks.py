@@ -8,7 +8,7 @@ from itertools import accumulate
 from typing import NamedTuple, TypeAlias
 
 
-class Request(NamedTuple):
+class Need(NamedTuple):
     """Bytes that are needed from the operator at position `first` to the one at `last`, both included."""
 
     nbytes: int
@@ -28,7 +28,7 @@ class Sharing(Enum):
 
 
 class Alias(NamedTuple):
-    """A result that may share an operand's bytes. Both are indices of requests."""
+    """A result that may share an operand's bytes. Both are indices of needs."""
 
     sharing: Sharing
     operand: int
@@ -37,23 +37,23 @@ class Alias(NamedTuple):
     offset: int = 0
 
 
-#: Requests that keep their distances: for the index of each, its offset in the block.
+#: Needs that keep their distances: for the index of each, its offset in the block.
 Block: TypeAlias = dict[int, int]
 
 
 class Blocks:
-    """The requests in blocks. An alias is taken only if no tensor is overwritten while it is still needed.
+    """The needs in blocks. An alias is taken only if no tensor is overwritten while it is still needed.
 
     Two tensors of a block that meet in both time and address hold the same data there, or one is written in place
     of the other. Aliases must come in the order in which their operators run.
     """
 
-    def __init__(self, requests: Sequence[Request], aliases: Iterable[Alias] = (), alignment: int = 1) -> None:
-        self.requests = requests
+    def __init__(self, needs: Sequence[Need], aliases: Iterable[Alias] = (), alignment: int = 1) -> None:
+        self.needs = needs
         self.alignment = alignment
         #: The aliases that were taken.
         self.aliases: list[Alias] = []
-        self._block_of = [{index: 0} for index in range(len(requests))]
+        self._block_of = [{index: 0} for index in range(len(needs))]
         #: The members of a block that may still be alive, by the block's `id`.
         self._alive = {id(block): [*block] for block in self._block_of}
         #: The results that are views, or are written in place. Each has its one operand.
@@ -67,37 +67,37 @@ class Blocks:
 
     def live(self) -> list[int]:
         """The bytes in use at each position, where shared ones count once."""
-        changes = [0] * (max((request.last for request in self.requests), default=-1) + 2)
+        changes = [0] * (max((need.last for need in self.needs), default=-1) + 2)
         for block in self:
             for position, change in self._changes(block):
                 changes[position] += change
         return list(accumulate(changes[:-1]))
 
     def _changes(self, block: Block) -> Iterator[tuple[int, int]]:
-        requests, spans, covered = self.requests, {}, 0
-        events = [(requests[index].first, True, index) for index in block]
-        events += [(requests[index].last + 1, False, index) for index in block]
+        needs, spans, covered = self.needs, {}, 0
+        events = [(needs[index].first, True, index) for index in block]
+        events += [(needs[index].last + 1, False, index) for index in block]
         for position, begins, index in sorted(events):
             if begins:
-                spans[index] = block[index], block[index] + requests[index].nbytes
+                spans[index] = block[index], block[index] + needs[index].nbytes
             else:
                 del spans[index]
             before, covered = covered, _covered(spans.values())
             yield position, covered - before
 
     def _is_safe(self, alias: Alias) -> bool:
-        requests, operand, block = self.requests, alias.operand, self._block_of[alias.operand]
+        needs, operand, block = self.needs, alias.operand, self._block_of[alias.operand]
         if alias.result in self._bound or block is self._block_of[alias.result]:
             return False
-        low, high = block[operand], block[operand] + requests[operand].nbytes
+        low, high = block[operand], block[operand] + needs[operand].nbytes
         if alias.sharing is Sharing.VIEW:
             return True
         if alias.sharing is Sharing.PIECE:
-            return all(low <= at and at + requests[index].nbytes <= high for index, at in block.items())
-        now = requests[alias.result].first
-        alive = self._alive[id(block)] = [index for index in self._alive[id(block)] if requests[index].last >= now]
-        in_the_way = [index for index in alive if block[index] < high and low < block[index] + requests[index].nbytes]
-        return in_the_way == [operand] and requests[operand].last == now
+            return all(low <= at and at + needs[index].nbytes <= high for index, at in block.items())
+        now = needs[alias.result].first
+        alive = self._alive[id(block)] = [index for index in self._alive[id(block)] if needs[index].last >= now]
+        in_the_way = [index for index in alive if block[index] < high and low < block[index] + needs[index].nbytes]
+        return in_the_way == [operand] and needs[operand].last == now
 
     def _join(self, alias: Alias) -> None:
         kept, joining = self._block_of[alias.operand], self._block_of[alias.result]

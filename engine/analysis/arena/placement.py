@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from passlens.engine.analysis.arena.blocks import Alias, Block, Blocks, Request, Sharing
+from passlens.engine.analysis.arena.blocks import Alias, Block, Blocks, Need, Sharing
 
 #: Placed tensors are filed under stretches of this many positions, so that a search meets only their neighbours.
 _STRETCH = 16
@@ -16,7 +16,7 @@ _MOST_TRIES = 60
 
 
 class Placement(NamedTuple):
-    """An offset for each request."""
+    """An offset for each need."""
 
     offsets: list[int]
     #: The bytes of the arena.
@@ -33,7 +33,7 @@ class FirstFit:
 
     def __init__(self, blocks: Blocks) -> None:
         self._blocks = blocks
-        self._offsets = [0] * len(blocks.requests)
+        self._offsets = [0] * len(blocks.needs)
         self._size = 0
         self._placed: dict[int, list[tuple[int, int, int, int]]] = defaultdict(list)
 
@@ -48,7 +48,7 @@ class FirstFit:
 
     def put(self, block: Block, base: int) -> None:
         for index, at in block.items():
-            nbytes, first, last = self._blocks.requests[index]
+            nbytes, first, last = self._blocks.needs[index]
             low = self._offsets[index] = base + at
             high = low + aligned(nbytes, self._blocks.alignment)
             self._size = max(self._size, high)
@@ -58,7 +58,7 @@ class FirstFit:
     def _lowest(self, block: Block) -> int:
         forbidden = set()
         for index, at in block.items():
-            nbytes, first, last = self._blocks.requests[index]
+            nbytes, first, last = self._blocks.needs[index]
             end = at + aligned(nbytes, self._blocks.alignment)
             for stretch in range(first // _STRETCH, last // _STRETCH + 1):
                 forbidden |= {
@@ -74,31 +74,31 @@ class FirstFit:
         return base
 
 
-def largest_first(requests: Sequence[Request], alignment: int, fixed: Sequence[int] = ()) -> Placement:
+def largest_first(needs: Sequence[Need], alignment: int, fixed: Sequence[int] = ()) -> Placement:
     """TensorFlow Lite Micro's planner. Nothing is shared, and of two tensors of one size the later is placed first.
 
     `fixed` has the offsets of an offline plan, with -1 for a tensor that it leaves to the planner.
     """
-    arena = FirstFit(Blocks(requests, (), alignment))
+    arena = FirstFit(Blocks(needs, (), alignment))
     given = {index: offset for index, offset in enumerate(fixed) if offset >= 0}
     for index, offset in given.items():
         arena.put({index: 0}, offset)
-    left = (index for index in range(len(requests)) if index not in given)
-    order = sorted(left, key=lambda index: (-aligned(requests[index].nbytes, alignment), -index))
+    left = (index for index in range(len(needs)) if index not in given)
+    order = sorted(left, key=lambda index: (-aligned(needs[index].nbytes, alignment), -index))
     return arena.add({index: 0} for index in order).placement
 
 
-def tightest(requests: Sequence[Request], aliases: Sequence[Alias], alignment: int) -> Placement:
+def tightest(needs: Sequence[Need], aliases: Sequence[Alias], alignment: int) -> Placement:
     """The least arena that a bounded search finds. It is never larger than that of `largest_first`."""
-    best = largest_first(requests, alignment)
+    best = largest_first(needs, alignment)
     # A block is rigid, so one of many pieces can cost more room than its sharing saves.
     whole = [
         alias
         for alias in aliases
-        if alias.sharing is not Sharing.PIECE and requests[alias.operand].nbytes == requests[alias.result].nbytes
+        if alias.sharing is not Sharing.PIECE and needs[alias.operand].nbytes == needs[alias.result].nbytes
     ]
     for allowed in dict.fromkeys([tuple(aliases), tuple(whole), ()]):
-        blocks = Blocks(requests, allowed, alignment)
+        blocks = Blocks(needs, allowed, alignment)
         if (least := aligned(max(blocks.live(), default=0), alignment)) < best.size:
             best = min(best, _searched(blocks, least), key=lambda placement: placement.size)
     return best
@@ -106,16 +106,16 @@ def tightest(requests: Sequence[Request], aliases: Sequence[Alias], alignment: i
 
 def _searched(blocks: Blocks, least: int) -> Placement:
     """Tries the blocks by size and by time. A block that ends up above `least` moves forward in the next try."""
-    requests = blocks.requests
+    needs = blocks.needs
 
     def extent(block: Block) -> int:
-        return max(at + requests[index].nbytes for index, at in block.items()) - min(block.values())
+        return max(at + needs[index].nbytes for index, at in block.items()) - min(block.values())
 
     by_size = sorted(blocks, key=lambda block: -extent(block))
-    by_time = sorted(blocks, key=lambda block: min(requests[index].first for index in block))
+    by_time = sorted(blocks, key=lambda block: min(needs[index].first for index in block))
     best = None
     for order in by_size, by_time:
-        for _ in range(max(min(_BUDGET // len(requests) // 2, _MOST_TRIES), 1)):
+        for _ in range(max(min(_BUDGET // len(needs) // 2, _MOST_TRIES), 1)):
             tried = FirstFit(blocks).add(order).placement
             best = tried if best is None or tried.size < best.size else best
             if best.size <= least:
@@ -127,11 +127,11 @@ def _searched(blocks: Blocks, least: int) -> Placement:
 
 def _promoted(order: list[Block], tried: Placement) -> list[Block]:
     """The order with each block that touches the top of the arena moved halfway to the front."""
-    requests, alignment = tried.blocks.requests, tried.blocks.alignment
+    needs, alignment = tried.blocks.needs, tried.blocks.alignment
     tops = {
         index
         for index, offset in enumerate(tried.offsets)
-        if offset + aligned(requests[index].nbytes, alignment) == tried.size
+        if offset + aligned(needs[index].nbytes, alignment) == tried.size
     }
     ranks = [rank if tops.isdisjoint(block) else rank // 2 - 0.5 for rank, block in enumerate(order)]
     return [order[index] for index in sorted(range(len(order)), key=ranks.__getitem__)]

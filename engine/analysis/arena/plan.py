@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from passlens.engine.analysis.amounts import Amount
 from passlens.engine.analysis.arena.aliases import offers
-from passlens.engine.analysis.arena.blocks import Alias, Request, Sharing
+from passlens.engine.analysis.arena.blocks import Alias, Need, Sharing
 from passlens.engine.analysis.arena.placement import tightest
 from passlens.engine.analysis.memory import Buffer, Memory
 from passlens.engine.ir.garbage_collection import PAUSE
@@ -42,8 +42,8 @@ class Arena:
         #: How many tensors have no slot, since their size is unknown or they are not among the `most`.
         self.left_out = memory.peak.unknown + len(sized) - len(largest)
         # An output outlives the last operator, which therefore may not write over it.
-        requests = [Request(each.nbytes or 0, each.first, each.last + each.is_kept) for each in self._buffers]
-        self._placement = tightest(requests, list(self._aliases()), alignment)
+        needs = [Need(each.nbytes or 0, each.first, each.last + each.is_kept) for each in self._buffers]
+        self._placement = tightest(needs, list(self._aliases()), alignment)
 
     @property
     def size(self) -> Amount:
