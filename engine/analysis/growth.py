@@ -8,13 +8,13 @@ import numpy as np
 
 from passlens.engine.analysis.amounts import Amount, Sizes
 from passlens.engine.analysis.input_sizes import input_symbols
-from passlens.engine.analysis.memory import Memory
+from passlens.engine.analysis.memory import Memory, Order
 from passlens.engine.errors import PasslensError, did_you_mean
 from passlens.engine.ir import Module
 
 
 def peak_over(
-    module: Module, name: str, values: Iterable[int], dims: Mapping[str, int] | None = None
+    module: Module, name: str, values: Iterable[int], dims: Mapping[str, int] | None = None, order: Order = "file"
 ) -> dict[int, Amount]:
     """The peak at each of these values of the open size `name`. Other sizes are as in `dims`, or typical."""
     if name not in (symbols := input_symbols(module)):
@@ -22,7 +22,7 @@ def peak_over(
         raise PasslensError(f"the model has no open size called {name}; {hint}")
     others = dict(dims or {})
     # Lifetimes do not depend on sizes, so the module is walked once.
-    curve = Memory(module, others).curve
+    curve = Memory(module, others, order=order).curve
     buffers = [buffer for buffer in curve.buffers if buffer.first <= buffer.last]
     numbers = {type_: number for number, type_ in enumerate({buffer.type for buffer in buffers})}
     kinds = np.array([numbers[buffer.type] for buffer in buffers], int)

@@ -1,4 +1,4 @@
-"""Live activation bytes at each node, when nodes run in post-dfs order and no buffer is reused.
+"""Live activation bytes at each node, when no buffer is reused.
 
 A tensor lives from the node that makes it to the last one that reads it, both included; inputs live from the start
 and results to the end. Tuples, items, lets and views pass tensors on and take no bytes. A branch, a loop body or a
@@ -12,10 +12,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import accumulate
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from passlens.engine.analysis.amounts import Amount, Sizes
 from passlens.engine.analysis.calls import callees_first
+from passlens.engine.errors import PasslensError
 from passlens.engine.ir import (
     ANY,
     Call,
@@ -40,7 +41,12 @@ from passlens.engine.ir import (
 )
 from passlens.engine.ir.annotations import PRIMITIVE
 from passlens.engine.ir.garbage_collection import PAUSE
+from passlens.engine.ir.running_order import running_order
 from passlens.engine.ops import AllocTensor, Kill, View
+
+#: The order in which nodes run: that of the file which is read or would be written, or that of the post-dfs indices.
+Order: TypeAlias = Literal["file", "post-dfs"]
+ORDERS: tuple[Order, ...] = ("file", "post-dfs")
 
 #: Operators whose result lies in the memory of their first operand.
 _VIEWS = (View, AllocTensor)
@@ -103,7 +109,10 @@ class Curve:
 
 
 class Memory:
-    """The memory of a module as it stands now. Sizes that `dims` leaves open are counted at `sizes.assumed`."""
+    """The live activations of a module at each node, in the file's order or in "post-dfs" order.
+
+    Sizes that `dims` leaves open are counted at `sizes.assumed`.
+    """
 
     @PAUSE.held()
     def __init__(
@@ -111,9 +120,14 @@ class Memory:
         module: Module,
         dims: Mapping[str, int] | Sizes | None = None,
         paced: Callable[[list[int]], Iterable[int]] = iter,
+        *,
+        order: Order = "file",
     ) -> None:
         """The nodes are gone through by way of `paced`, which may pause or raise."""
+        if order not in ORDERS:
+            raise PasslensError(f"there is no order called {order}; there are {' and '.join(ORDERS)}")
         self.module = module
+        self.order = order
         self.sizes = dims if isinstance(dims, Sizes) else Sizes(module, dims)
         self._curves: dict[Scope | None, Curve] = {}
         self._places: dict[int, tuple[Curve, int]] = {}
@@ -205,7 +219,7 @@ class Memory:
         curves = self._curves
         places = self._places
         type_of = self.sizes.type_of
-        order = self.module.post_order([function])
+        order = running_order(self.module, function) if self.order == "file" else self.module.post_order([function])
         bound = {node.inputs[1]: node.inputs[0] for id in order if isinstance((node := nodes[id]).op, Let)}
         for id in paced(order):
             node = nodes[id]

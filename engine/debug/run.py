@@ -20,6 +20,7 @@ from passlens.engine.debug.recording.recording import Recording, Step
 from passlens.engine.rewrite import Fidelity
 
 if TYPE_CHECKING:
+    from passlens.engine.analysis.memory import Order
     from passlens.engine.debug.breakpoints import Breakpoint
     from passlens.engine.debug.explaining.history import History
     from passlens.engine.debug.explaining.node_lookup import NodeLike
@@ -113,11 +114,11 @@ class Run(Recording):
 
         return history(self, node, step)
 
-    def peaks(self, dims: Mapping[str, int] | None = None) -> Peaks:
+    def peaks(self, dims: Mapping[str, int] | None = None, order: Order = "file") -> Peaks:
         """The peak of memory after each step, computed as it is asked for."""
         from passlens.engine.debug.explaining.peaks import Peaks
 
-        return Peaks(self, dims)
+        return Peaks(self, dims, order)
 
     def next_stop(self, *breakpoints: Breakpoint, after: int = 0, progress: Progress = silent) -> Step | None:
         """The first rewrite past `after` at which one of the breakpoints holds."""

@@ -11,7 +11,7 @@ from passlens.engine.analysis.amounts import Amount, format_bytes
 from passlens.engine.analysis.arena.plan import Arena
 from passlens.engine.analysis.cost import Cost, costs
 from passlens.engine.analysis.growth import doublings, peak_over
-from passlens.engine.analysis.memory import Buffer, Memory
+from passlens.engine.analysis.memory import ORDERS, Buffer, Memory, Order
 from passlens.engine.analysis.order import PostDfs
 from passlens.engine.debug.explaining.peaks import PeakChange
 from passlens.engine.debug.run import Run
@@ -40,15 +40,23 @@ def _range(_: click.Context, option: click.Parameter, text: str | None) -> tuple
 @click.command("memory")
 @model_options()
 @at_step
+@click.option(
+    "--order", type=click.Choice(ORDERS), default="file", show_default=True, help="The order in which nodes run."
+)
 @click.option("--arena", "lists_slots", is_flag=True, help="List each tensor's offset in the arena.")
 @click.option(
     "--over", metavar="NAME[=LEAST..MOST]", callback=_range, help="Show how the peak grows with this open size."
 )
 @as_json
 def command(
-    request: ModelRequest, step: int | None, lists_slots: bool, over: tuple[str, list[int]] | None, as_json: bool
+    request: ModelRequest,
+    step: int | None,
+    order: Order,
+    lists_slots: bool,
+    over: tuple[str, list[int]] | None,
+    as_json: bool,
 ) -> None:
-    """Show the live activation bytes at each node, their peak, and the arena that holds them.
+    """Show the activations' live bytes, their peak and their arena.
 
     With -p, it also shows which rewrites moved the peak. Open sizes are taken from --inputs, if given. Where sizes
     depend on the data, the model is executed once.
@@ -56,10 +64,10 @@ def command(
     run = request.shown()
     module = module_at(run, step)
     dims = _sizes(request, run, module)
-    memory = Memory(module, dims)
-    growth = peak_over(module, *over, dims) if over else {}
+    memory = Memory(module, dims, order=order)
+    growth = peak_over(module, *over, dims, order) if over else {}
     with progress_bar() as report:
-        moves = run.peaks(dims).moves(partial(report, "Measuring"))
+        moves = run.peaks(dims, order).moves(partial(report, "Measuring"))
     arena = Arena(memory)
     index, cost = _indices(module), costs(module, memory.sizes)
     if as_json:

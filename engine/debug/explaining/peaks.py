@@ -8,8 +8,10 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 from passlens.engine.analysis.amounts import Amount, Sizes
-from passlens.engine.analysis.memory import Buffer, Memory
+from passlens.engine.analysis.input_sizes import input_symbols
+from passlens.engine.analysis.memory import Buffer, Memory, Order
 from passlens.engine.debug.progress import Progress, silent
+from passlens.engine.ir import Module
 
 if TYPE_CHECKING:
     from passlens.engine.debug.recording.recording import Recording
@@ -30,15 +32,19 @@ class PeakChange(NamedTuple):
 class Peaks:
     """The peak of memory after each step. `peaks[step]` walks the module once, and is cached. It is not thread-safe."""
 
-    def __init__(self, run: Recording, dims: Mapping[str, int] | None = None) -> None:
-        self.run, self.sizes = run, Sizes(run.start, dims)
+    def __init__(self, run: Recording, dims: Mapping[str, int] | None = None, order: Order = "file") -> None:
+        self.run = run
+        self.sizes = Sizes(run.start, dims)
+        self._dims = dims
+        self._order = order
+        self._symbols = input_symbols(run.start)
         #: The peaks that have been computed, by step.
         self.known: dict[int, Amount] = {}
         self._cursor = run.cursor()
 
     def __getitem__(self, step: int) -> Amount:
         if step not in self.known:
-            self.known[step] = Memory(self._cursor.seek(step), self.sizes).peak
+            self.known[step] = self._memory(self._cursor.seek(step)).peak
         return self.known[step]
 
     def moves(self, progress: Progress = silent, thorough: bool = False) -> list[PeakChange]:
@@ -66,7 +72,12 @@ class Peaks:
 
     def changed_lifetimes(self, step: int) -> tuple[list[Buffer], list[Buffer]]:
         """The `peak_difference` of one step."""
-        return peak_difference(*(Memory(self.run.module_at(each), self.sizes) for each in (step - 1, step)))
+        return peak_difference(*(self._memory(self.run.module_at(each)) for each in (step - 1, step)))
+
+    def _memory(self, module: Module) -> Memory:
+        """An edit may have opened a size that the model as loaded did not have."""
+        sizes = self.sizes if input_symbols(module) == self._symbols else Sizes(module, self._dims)
+        return Memory(module, sizes, order=self._order)
 
 
 def peak_difference(first: Memory, second: Memory) -> tuple[list[Buffer], list[Buffer]]:

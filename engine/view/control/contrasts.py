@@ -53,14 +53,14 @@ def say_what_changed(session: Session, other: Run) -> None:
 
 
 def _start(session: Session, other: Run, phase: str, then: Callable[[Contrast], None]) -> None:
-    run, dims = session.run, session.document.dims
+    run, dims, order = session.run, session.document.dims, session.document.order
 
     def work(job: Job) -> Contrast:
         # Undo may execute a run that has no steps, so this is done on a copy.
         whole = other if other.ended else Run(other.start, other.recipe).execute(lambda each: job.report(len(each)))
         if failure := whole.error or run.error:
             raise PasslensError(f"a run that did not finish cannot be compared: {failure}")
-        return contrast(whole, run, dims)
+        return contrast(whole, run, dims, order)
 
     def done(found: Contrast) -> None:
         session.findings.take_contrast(found)

@@ -142,13 +142,13 @@ def _show(session: Session, run: Run, rules: UserRules, step: int, shared: int, 
 
 def _report(session: Session, rules: UserRules, lead: str) -> None:
     """Say what the rules did, and what that cost, and verify the run."""
-    run, dims = session.run, session.document.dims
+    run, dims, order = session.run, session.document.dims, session.document.order
     turns = [record for record in _passes_of(run, rules) if record.steps]
 
     def measure(_: Job) -> str:
         text = lead + wording.count(sum(len(record.steps) for record in turns), "rewrite")
         if turns:
-            peaks = run.peaks(dims)
+            peaks = run.peaks(dims, order)
             text += f"; peak {wording.peak_change(peaks[turns[0].start], peaks[turns[-1].end])}"
         return f"{text}. Verdict"
 

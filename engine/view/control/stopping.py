@@ -46,13 +46,13 @@ def run_to_breakpoint(session: Session) -> None:
     run = session.run
     stops = dict(session.breakpoints.stops)
     after = session.step
-    known, dims = session.findings.known, session.document.dims
+    known, dims, order = session.findings.known, session.document.dims, session.document.order
     if known.finding is None and Stop("mismatch") in stops:
         session.findings.verify(lambda _: run_to_breakpoint(session))
         return
 
     def search(job: Job) -> tuple[int, list[Stop]]:
-        timeline = Timeline(run, dims)  # a separate one, so that the shown steps stay cached
+        timeline = Timeline(run, dims, order)  # a separate one, so that the shown steps stay cached
         tests = {stop: _conditional(_test(stop, timeline, known), stops[stop], timeline) for stop in stops}
         step = run.next_stop(*tests.values(), after=after, progress=job.report) if tests else None
         return (step.number, [stop for stop in stops if tests[stop](step)]) if step else (len(run), [])
@@ -85,7 +85,7 @@ def _test(stop: Stop, timeline: Timeline, known: Findings) -> Breakpoint:
         case "mismatch":
             return breakpoints.on_mismatch(known.verdicts)
         case "peak":
-            return breakpoints.on_rising_peak(run.peaks(timeline.dims))
+            return breakpoints.on_rising_peak(run.peaks(timeline.dims, timeline.order))
         case "pass":
             return breakpoints.on_pass(stop.name)
         case "rewrite":

@@ -1,4 +1,4 @@
-"""The sizes at which memory is counted: typical ones, the user's, or those of a feed."""
+"""How memory is counted: in which order, and at typical sizes, the user's, or those of a feed."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 from passlens.engine.analysis.amounts import Observed
 from passlens.engine.analysis.cost import costs
 from passlens.engine.analysis.input_sizes import input_symbols
-from passlens.engine.analysis.memory import Memory
+from passlens.engine.analysis.memory import Memory, Order
 from passlens.engine.debug.run import Run
 from passlens.engine.view.events import Change
 from passlens.engine.view.jobs import Job, Jobs, Task
@@ -37,9 +37,15 @@ class Counting:
         document.changed.connect(self._on_run)
         findings.changed.connect(self._on_findings)
 
-    def count_at(self, dims: Mapping[str, int]) -> None:
+    def count_at(self, dims: Mapping[str, int] | None) -> None:
         self._jobs.drop(Task.SIZES)
-        self._document.count_at(dims)
+        self._recount(dims, self._document.order)
+
+    def toggle_order(self) -> None:
+        self._recount(self._document.dims, "post-dfs" if self._document.order == "file" else "file")
+
+    def _recount(self, dims: Mapping[str, int] | None, order: Order) -> None:
+        self._document.count_at(dims, order)
         awaited = self._playhead.awaited
         self._playhead.seek(self._playhead.step, self._playhead.base)
         self._playhead.awaited = awaited
@@ -52,8 +58,11 @@ class Counting:
 
         run, inputs = self._document.run, self._findings.inputs
 
+        # What was measured on another run's nodes does not hold for this one's.
+        is_due = is_asked or isinstance(self._document.dims, Observed)
+
         def work(_: Job) -> Observed | None:
-            is_worth_it = is_asked or _is_worth_observing(run, inputs is not None)
+            is_worth_it = is_due or _is_worth_observing(run, inputs is not None)
             return observe_sizes(run.start, inputs, [run.result]) if is_worth_it else None
 
         def done(observed: Observed | None) -> None:
@@ -77,7 +86,7 @@ class Counting:
         if self._findings.inputs is not self._inputs and self._document.timeline:
             self._inputs = self._findings.inputs
             if self._document.dims is not None:
-                self.count_at({})
+                self.count_at(None)
             self._document.afterwards(lambda: self.observe(is_asked=False))
 
 

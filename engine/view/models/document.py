@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from psygnal import Signal
 
+from passlens.engine.analysis.memory import Order
 from passlens.engine.debug.recording.recipe import Recipe
 from passlens.engine.debug.run import Run
 from passlens.engine.errors import Cancelled, PasslensError
@@ -75,6 +76,11 @@ class Document(Evented):
         return self.timeline.dims if self.timeline else None
 
     @property
+    def order(self) -> Order:
+        """The order in which memory is counted."""
+        return self.timeline.order if self.timeline else "file"
+
+    @property
     def ways_back(self) -> tuple[Action, ...]:
         return (Action("Back to the previous run", "previous_run"),) if self._earlier else ()
 
@@ -117,9 +123,9 @@ class Document(Evented):
         self._take(version.run, self._earlier, step)
         return version.step
 
-    def count_at(self, dims: Mapping[str, int]) -> None:
-        """Count memory with these values for the named sizes. The model itself stays as it is."""
-        self.timeline = Timeline(self.run, dims)
+    def count_at(self, dims: Mapping[str, int] | None, order: Order) -> None:
+        """Count memory with these values for the named sizes, and in this order. The model stays as it is."""
+        self.timeline = Timeline(self.run, dims, order)
 
     def execute(self) -> None:
         """Make the steps of the run on show, in the background."""
@@ -141,7 +147,7 @@ class Document(Evented):
         stack.append(Version(old, step) if is_whole else Version(Run(old.start, old.recipe), step))
         stack[:-_KEPT_RUNS] = [version.emptied() for version in stack[-_MOST_VERSIONS:-_KEPT_RUNS]]
         self.replacing.emit(run, shared)
-        self._show(Timeline(run, self.dims if run.start is old.start else None))
+        self._show(Timeline(run, self.dims if run.start is old.start else None, self.order))
 
     def _show(self, timeline: Timeline) -> None:
         self._jobs.drop(Task.RUN)

@@ -97,13 +97,13 @@ class RunFindings(Evented):
         self._document.afterwards(start)
 
     def measure_peaks(self, again: bool = False) -> None:
-        run, dims = self._document.run, self._document.dims
+        run, dims, order = self._document.run, self._document.dims, self._document.order
         if (self.known.peaks or self._jobs.running(Task.PEAKS)) and not again:
             return
 
         def measure(job: Job) -> Findings:
             job.unit = "step"
-            peaks = run.peaks(dims)
+            peaks = run.peaks(dims, order)
             peaks.moves(job.report)
             known = {0: peaks[0]} | peaks.known
             sizes = [peak.known for peak in known.values()]

@@ -34,7 +34,7 @@ def live_page(focus: Focus) -> Page:
         facts.append(line("formula", wording.value_text(formula).replace('"', "").replace("*", " × "), " bytes"))
     return Page(
         f"{'Peak: ' if is_peak else ''}{live.as_bytes()} live",
-        "Nodes run in post-dfs order, and no buffer is reused.",
+        f"Nodes run in {memory.order} order, and no buffer is reused.",
         [Section("", facts), Section("Live tensors, largest first", buffer_lines(snapshot, pick.side, alive))],
         [Action("Measure the unknown sizes", "observe_sizes")] if memory.curve.has_unknowns else [],
         lit=[Pick(pick.side, buffer.node) for buffer in alive[:_MOST_LIT]],

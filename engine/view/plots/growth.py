@@ -40,7 +40,7 @@ def _curve(snapshot: Snapshot, name: str, now: dict[str, int], is_batch: bool, b
     labels = wording.size_names(snapshot.module)
     most = _REACH * max(now[name], 1 if is_batch else TYPICAL_LENGTH)
     values = sorted({*doublings(1, most), *range(most // _REACH, most, most // _REACH), now[name]})
-    peaks = peak_over(snapshot.module, name, values, now)
+    peaks = peak_over(snapshot.module, name, values, now, snapshot.order)
     high = max(peak.known for peak in peaks.values()) * 1.06
     is_bound = any(peak.unknown for peak in peaks.values())
     note = "a lower bound, since some sizes are unknown" if is_bound else f"{peaks[now[name]].as_bytes()} now"

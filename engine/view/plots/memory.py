@@ -45,7 +45,7 @@ def node_axes(moment: Moment, box: Box, title: str, high: float, notes: Sequence
     note = " · ".join(filter(None, (wording.sizes_text(memory), *notes, weights)))
     plot = Plot(box, title, note, len(memory.curve.nodes), high)
     plot.nodes = memory.curve.nodes
-    plot.ticks("nodes run")
+    plot.ticks(f"nodes in {memory.order} order")
     return plot
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from passlens.engine.analysis.amounts import Amount
+from passlens.engine.analysis.memory import Order
 from passlens.engine.debug.comparing.summary import operator_changes
 from passlens.engine.debug.recording.places import Place
 from passlens.engine.debug.recording.recipe import Recipe
@@ -45,7 +46,7 @@ def pair_text(old: int, new: int) -> str:
     return f"{old:,} → {new:,}" if old != new else f"{new:,}, unchanged"
 
 
-def contrast(other: Run, run: Run, dims: Mapping[str, int] | None) -> Contrast:
+def contrast(other: Run, run: Run, dims: Mapping[str, int] | None, order: Order) -> Contrast:
     """Compare two runs, which must both have ended."""
     old, new = other.places().rewrites, run.places().rewrites
     old_places, new_places = set(old), set(new)
@@ -54,7 +55,7 @@ def contrast(other: Run, run: Run, dims: Mapping[str, int] | None) -> Contrast:
     return Contrast(
         list(edits(other.recipe, run.recipe)),
         (other.result.call_count, run.result.call_count),
-        (other.peaks(dims)[len(other)], run.peaks(dims)[len(run)]),
+        (other.peaks(dims, order)[len(other)], run.peaks(dims, order)[len(run)]),
         (len(other), len(run)),
         operator_changes(other.result, run.result),
         sorted(rules, key=lambda row: (-abs(row[2] - row[1]), row[0])),

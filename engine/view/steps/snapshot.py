@@ -15,7 +15,7 @@ from passlens.engine.analysis.cost import Cost, costs, operator_cost
 from passlens.engine.analysis.hierarchy.paths import Paths
 from passlens.engine.analysis.hierarchy.scopes import Path
 from passlens.engine.analysis.hierarchy.tree import Hierarchy
-from passlens.engine.analysis.memory import Memory
+from passlens.engine.analysis.memory import Memory, Order
 from passlens.engine.analysis.order import PostDfs
 from passlens.engine.ir import Const, Cursor, FunctionType, Module, Rewrite, Var
 from passlens.engine.ir.fused_bodies import KernelBodies
@@ -39,11 +39,17 @@ class Snapshot:
     """The module at one step. It never changes, so any thread may read it. Figures are absent until `measured`."""
 
     def __init__(
-        self, module: Module, step: int = 0, dims: Mapping[str, int] | None = None, paths: Paths | None = None
+        self,
+        module: Module,
+        step: int = 0,
+        dims: Mapping[str, int] | None = None,
+        paths: Paths | None = None,
+        order: Order = "file",
     ) -> None:
         self.module = module
         self.step = step
         self.dims = dims
+        self.order = order
         #: The groups that the nodes of its run belong to.
         self.paths = paths or Paths(module)
         self.memory: Memory | None = None
@@ -61,7 +67,7 @@ class Snapshot:
         rewrites = trace[slice(*sorted((self.step, step)))]
         module = Cursor(self.module, trace, self.step).seek(step)
         is_forward = step > self.step
-        other = Snapshot(module, step, self.dims, self.paths)
+        other = Snapshot(module, step, self.dims, self.paths, self.order)
         changed = {id for each in rewrites for id in each.after}
         other._binders = [id for id in self._binders if id not in changed] + binders_among(module, sorted(changed))
         if not self._kernels and not other._kernels:  # else a node counts only by its place, which no rewrite tells
@@ -80,7 +86,7 @@ class Snapshot:
                 if kernels := self._kernels:
                     self.calls = [id for id in self.calls if nodes[id].scope not in kernels]
                 self.call_places = dict(zip(self.calls, count()))
-                self.index, self.memory = index, Memory(self.module, self.dims, self._paced)
+                self.index, self.memory = index, Memory(self.module, self.dims, self._paced, order=self.order)
             return self.memory
 
     @property

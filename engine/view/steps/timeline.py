@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from passlens.engine.analysis.hierarchy.paths import Paths
+from passlens.engine.analysis.memory import Order
 from passlens.engine.debug.comparing.diff import Diff
 from passlens.engine.debug.run import Run
 from passlens.engine.ir import Rewrite
@@ -65,10 +66,13 @@ class Moment(NamedTuple):
 class Timeline:
     """The states of one run. Any thread may ask for a moment."""
 
-    def __init__(self, run: Run, dims: Mapping[str, int] | None = None) -> None:
-        self.run, self.dims = run, dims
+    def __init__(self, run: Run, dims: Mapping[str, int] | None = None, order: Order = "file") -> None:
+        self.run = run
+        #: How memory is counted.
+        self.dims = dims
+        self.order = order
         self.first_count = run.start.call_count
-        self._snapshots = {0: Snapshot(run.start, 0, dims, Paths(run.start, run.trace))}
+        self._snapshots = {0: Snapshot(run.start, 0, dims, Paths(run.start, run.trace), order)}
         self._lock = threading.Lock()
 
     def moment(self, step: int, base: int | None = None) -> Moment:
