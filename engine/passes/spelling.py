@@ -14,7 +14,7 @@ from passlens.engine.rewrite import Group, Off, Pass, Pipeline
 MAX_LENGTH = 20_000
 _TOKEN = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|.""", re.DOTALL)
 _ITEM = re.compile(r"([\w.:-]+)\s*(\(.*\))?", re.DOTALL)
-_WORDS = {"true": True, "false": False, "none": None}
+_WORDS = {"true": True, "false": False, "none": None, "inf": float("inf")}
 
 
 def parse_pipeline(text: str, find: Callable[[str], type[Pass] | Pass] = find_pass) -> Pipeline:
@@ -55,17 +55,25 @@ def _parse_pass(item: str, find: Callable[[str], type[Pass] | Pass]) -> Pass:
         return kind
     if spelled[2] is None:
         return kind()
-    try:
-        call = ast.parse(f"f{spelled[2]}", mode="eval").body
-        if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name):
-            raise ValueError(item)
-        arguments = dict(zip(kind.defaults, map(_literal, call.args), strict=False))
-        arguments |= {str(keyword.arg): _literal(keyword.value) for keyword in call.keywords}
-    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError) as error:
-        raise PassError(f"cannot read the arguments in {item[:80]!r}; write them as key=value") from error
-    if len(arguments) < len(call.args) + len(call.keywords):
+    positional, named = parse_arguments(spelled[2], item)
+    arguments = dict(zip(kind.defaults, positional, strict=False)) | named
+    if len(arguments) < len(positional) + len(named):
         raise PassError(f"{item[:80]!r} has too many arguments; {kind.name} takes {', '.join(kind.defaults) or 'none'}")
     return kind(**arguments)
+
+
+def parse_arguments(bracketed: str, shown: str) -> tuple[list[Any], dict[str, Any]]:
+    """The positional and the named literals in `(1, key=value)`. An error quotes `shown`."""
+    try:
+        call = ast.parse(f"f{bracketed}", mode="eval").body
+        if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name):
+            raise ValueError(shown)
+        named = {str(keyword.arg): _literal(keyword.value) for keyword in call.keywords}
+        if len(named) < len(call.keywords):
+            raise ValueError(shown)
+        return [*map(_literal, call.args)], named
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError) as error:
+        raise PassError(f"cannot read the arguments in {shown[:80]!r}; write them as key=value") from error
 
 
 def _switchable(name: str, find: Callable[[str], type[Pass] | Pass]) -> str:

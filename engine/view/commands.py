@@ -29,12 +29,15 @@ from passlens.engine.view.control import (
     own_rules,
     signatures,
     stopping,
+    surgery,
     values,
 )
 from passlens.engine.view.control.opening import Opening
 from passlens.engine.view.control.resuming import Restoring
 from passlens.engine.view.drawing.bands import trail_of
-from passlens.engine.view.events import Action, Notice, Request
+from passlens.engine.view.events import SEPARATOR, Action, Notice, Request
+from passlens.engine.view.forms.catalogue import EDITS
+from passlens.engine.view.forms.form import Answer
 from passlens.engine.view.models.display import MODES, PANELS
 from passlens.engine.view.models.heat import HEATS
 from passlens.engine.view.scene import Region
@@ -202,12 +205,24 @@ def _walking(direction: str, title: str) -> Command[str]:
     return _plain(f"walk_{direction}", lambda s: navigation.walk(s, direction), title, key=f"Arrow{direction.title()}")
 
 
+def _edit(name: str) -> Command[str]:
+    labels, is_first = (f"{EDITS[name].title}…", "Edit"), name in ("expose", "bind", "free_batch")
+    return _plain(f"edit_{name}", lambda s: surgery.open_form(s, name), *labels, apart=is_first)
+
+
+def _edit_file(session: Session) -> str:
+    surgery.as_rule(session)
+    return _unused("my_edit", ".py")
+
+
 _OPEN = Ask("open", "Open a model", lambda: (*formats.readable_endings(), SAVED_RUN))
 _EXPORT = Ask("save", "Export the model", formats.writable_endings, _named(".step{}.onnx"))
 
 # fmt: off
 _ALL: tuple[Command[Any], ...] = (
     Command("open", str, open_file, "Open…", "File", "Ctrl+O", ask=_OPEN, needs_model=False),
+    Command("open_dumps", str, lambda s, folder: s.open(Opening(folder)), "Open a folder of dumps…", "File",
+            ask=Ask("folder", "Choose the folder of a compiler's dumps"), needs_model=False),
     Command("compare", str, editing.compare_with, "Compare with another file…", "File",
             ask=Ask("open", "Compare with", formats.readable_endings)),
     Command("load_inputs", str, inquiry.load_inputs, "Load inputs…", "File",
@@ -215,7 +230,7 @@ _ALL: tuple[Command[Any], ...] = (
     _plain("seeded_inputs", lambda s: inquiry.use_inputs(s, None), "Use seeded inputs", "File",
            checked=lambda s: s.findings.inputs is None),
     Command("load_rules", str, own_rules.load_file, "Load rules…", "File",
-            ask=Ask("open", "Run a file of rules", (".py",))),
+            ask=Ask("open", "Run a file of rules, or of another library's passes", (".py",))),
     Command("bind_sizes", str, open_sizes.bind, "Bind sizes…", "File",
             ask=Ask("text", "Input sizes to fix, such as batch=1 or x=1,3,224,224", suggest=open_sizes.to_bind)),
     Command("set_opset", str, aiming.set_opset, "Set the opset…", "File",
@@ -233,6 +248,12 @@ _ALL: tuple[Command[Any], ...] = (
     Command("export_run", str, exports.export_run, "Save the run…", "File", "Ctrl+S",
             ask=Ask("save", "Save the run", (SAVED_RUN,), _named(SAVED_RUN))),
     _front_end(Request.QUIT, "Quit", "File", "Ctrl+Q", needs_model=False, apart=True),
+
+    *map(_edit, EDITS),
+    Command("edit_everywhere", _step_or_none, lambda s, step: surgery.apply_everywhere(s, step or s.step),
+            "Apply this edit to all like places", "Edit", apart=True),
+    Command("save_edit", str, surgery.save_rule, "Save this edit as a rule…", "Edit",
+            ask=Ask("save", "Name the rule file", (".py",), _edit_file)),
 
     _stepping("next_rewrite", "Next rewrite", "F11", "s", lambda s: s.step + 1),
     _stepping("previous_rewrite", "Previous rewrite", "", "S", lambda s: s.step - 1),
@@ -315,6 +336,7 @@ _ALL: tuple[Command[Any], ...] = (
     _front_end(Request.HELP, "Keys and marks", "Help", "F1", "?", needs_model=False),
 
     # What clicks and links do.
+    Command("submit_form", Answer.parse, surgery.submit),
     Command("seek", int, lambda s, step: s.playhead.seek(step)),
     Command("compare_steps", Steps.parse, lambda s, steps: s.playhead.seek(steps.step, steps.base)),
     Command("inspect_step", int, navigation.inspect_step),
@@ -395,14 +417,17 @@ for _command in _ALL:
     COMMANDS.add(_command)
 #: The commands by the keys that work in every front end.
 KEYS = {command.key: command for command in _ALL if command.key}
-_NODE_MENU = ("values", "why", "breakpoint", "new_rule", "fit", "tidy", "groups", "export_picture")
+_NODE_MENU = ("values", "why", "breakpoint", "new_rule")
+_VIEW_MENU = ("fit", "tidy", "groups", "export_picture")
 
 
 def graph_menu(session: Session, region: Region | None) -> list[Action]:
     """What a right click on the graph offers. A node under the pointer is selected, unless it is one of those."""
     if region and region.command == "select" and region.argument not in map(str, session.selection.picks):
         session.do("select", region.argument)
-    return [Action(COMMANDS[name].title, name) for name in _NODE_MENU]
+    names = _NODE_MENU if region and region.command == "select" else (*_NODE_MENU, *_VIEW_MENU)
+    edits = surgery.offers(session, session.selection.picks)
+    return [*(Action(COMMANDS[name].title, name) for name in names), *([SEPARATOR] if edits else []), *edits]
 
 
 def matching(query: str) -> list[Command[Any]]:

@@ -60,6 +60,8 @@ class Request(StrEnum):
     EDIT_FILE = auto()
     SAVE_PNG = auto()
     PIPELINE = auto()
+    #: Show a form, in place of the one that is open. None closes it.
+    FORM = auto()
 
 
 class Action(NamedTuple):
@@ -68,6 +70,10 @@ class Action(NamedTuple):
     label: str
     command: str
     argument: Argument = ""
+
+
+#: A line between the entries of a menu.
+SEPARATOR = Action("", "")
 
 
 class Notice(NamedTuple):

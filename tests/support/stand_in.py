@@ -41,3 +41,13 @@ class Browser:
         """The command and the argument of a button on the notice."""
         found = next(each for each in self.parts["notice"]["actions"] if each["label"] == label)
         return found["command"], found.get("argument", "")
+
+
+def fill_in(browser, edit, **typed):
+    """Open the form of an edit and answer it, with `typed` in the fields that it has. Returns why it is refused."""
+    browser.parts.pop("form", None)
+    if not (form := browser.do(f"edit_{edit}").get("form")):
+        return browser.notice
+    values = {field["name"]: typed.get(field["name"], field.get("value", "")) for field in form["fields"]}
+    again = browser.do("submit_form", json.dumps([form["subject"], values]))["form"]
+    return again and again["problem"]

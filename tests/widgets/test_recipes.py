@@ -11,6 +11,9 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from passlens import engine
 from passlens.engine.formats.text import parse
+from passlens.engine.passes.editing.base import Edit
+from passlens.engine.view.forms.catalogue import EDITS
+from passlens.engine.view.forms.site import Site
 from passlens.widgets import Debugger, GraphView
 from support.recipes import (
     FOLD,
@@ -23,7 +26,7 @@ from support.recipes import (
     rule_file,
     saved_blocks,
 )
-from support.stand_in import Browser
+from support.stand_in import Browser, fill_in
 
 
 @pytest.fixture(autouse=True)
@@ -171,6 +174,20 @@ def test_each_view_has_a_size_and_a_camera_of_its_own():
     assert narrow.parts["drawn"] == 2 and narrow.parts["canvas"] != before
 
 
+#: What is typed into the forms whose own values change nothing.
+ANSWERS = {
+    "attributes": {"strides": "[1, 1]", "epsilon": "0.5"},
+    "operator": {"operator": "Tanh", "attributes": ""},
+    "constants": {"1": "2"},
+    "insert": {"operator": "Clip", "operands": "-1, 1"},
+    "rename": {"value": "it's new"},
+    "bind": {"value": "1"},
+    "type": {"to": "f16"},
+    "prepend": {"model": "fn main(%raw: f32[n, 2, 3, 3]) { Neg(%raw) }"},
+    "append": {"model": "fn main(%y: f32[n, 2, 3, 3]) { Neg(%y) }"},
+}
+
+
 class Gestures(RuleBasedStateMachine):
     """After any gestures, the export is what its command writes, and the verdict is that of a fresh run."""
 
@@ -232,6 +249,18 @@ class Gestures(RuleBasedStateMachine):
     def confirm_the_pipeline_dialog(self):
         self.browser.do("set_pipeline", self.browser.do("pipeline")["dialog"]["field"])
 
+    @rule(share=st.integers(0, 8), name=st.sampled_from(sorted(EDITS)), node=st.integers(0, 30), spread=st.booleans())
+    def edit_by_hand(self, share, name, node, spread):
+        session = self.debugger._link.session
+        self.browser.do("seek", self.step(share))
+        module = session.moment.after.module
+        if suited := [ref.id for ref in module if EDITS[name].suits(Site(module, [ref.id]))]:
+            self.browser.do("select", f"1:{suited[node % len(suited)]}")
+        before = session.run
+        fill_in(self.browser, name, **ANSWERS.get(name, {}))
+        if spread and session.run is not before:
+            self.browser.do("edit_everywhere")
+
     @rule(command=st.sampled_from(["previous_run", "previous_run", "next_run", "restart"]))
     def go_back(self, command):
         self.browser.do(command)
@@ -239,6 +268,9 @@ class Gestures(RuleBasedStateMachine):
     @invariant()
     def the_run_is_that_of_its_recipe(self):
         run, session = self.debugger.run, self.debugger._link.session
+        if run.error and isinstance(run.passes[-1].pass_, Edit):  # a gesture took away what an edit is about
+            assert self.browser.notice and "passlens itself failed" not in self.browser.notice
+            return
         fresh, finding = engine.run(run.recipe), session.findings.known.finding
         assert run.error is None and list(map(str, run)) == list(map(str, fresh))
         assert not [entry for entry in session.messages.log if "passlens itself failed" in entry]

@@ -139,5 +139,7 @@ class Viewer:
         """Carry out what only a front end can."""
         if request in (Request.FIND, Request.COPY, Request.SAVE_PNG):
             self._replies[request.value] = argument
+        elif request is Request.FORM:
+            self._replies[request.value] = to_json(argument)
         elif dialog := dialogs.requested(self._session, request, argument):
             self._replies["dialog"] = dialog

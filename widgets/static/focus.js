@@ -1,6 +1,6 @@
 // Keeping the keyboard's focus inside the debugger, whose elements come and go.
 
-const TAB_STOPS = "button, input, a[href], [tabindex]";
+const TAB_STOPS = "button, input, select, a[href], [tabindex]";
 
 const isShown = (element) => element.getClientRects().length > 0;
 

@@ -2,6 +2,7 @@
 
 import { button, fill, h, pageView } from "./dom.js";
 import { chordOf, cycleFocus } from "./focus.js";
+import { formElement } from "./form.js";
 
 export function popups(ui) {
   const layer = h(".pl-popups", { hidden: true });
@@ -19,7 +20,7 @@ export function popups(ui) {
     if (layer.hidden) opener = ui.root.contains(document.activeElement) ? document.activeElement : ui.root;
     layer.hidden = false;
     fill(layer, popup);
-    const first = popup.querySelector("input") ?? (!pointer && popup.querySelector("[role=menuitem]"));
+    const first = popup.querySelector("input, select") ?? (!pointer && popup.querySelector("[role=menuitem]"));
     (first || popup).focus({ preventScroll: true });
   };
   const run = (command, argument) => {
@@ -41,7 +42,7 @@ export function popups(ui) {
   layer.oncontextmenu = (event) => event.target.closest(".pl-dialog") || event.preventDefault();
   ui.watch("menu", (actions) => {
     const items = actions.map(({ label, command, argument }) =>
-      button(label, () => run(command, argument), "item", { role: "menuitem" }),
+      command ? button(label, () => run(command, argument), "item", { role: "menuitem" }) : h("hr"),
     );
     const menu = h(".pl-menu", { role: "menu", tabIndex: -1 }, items);
     open(menu);
@@ -51,6 +52,7 @@ export function popups(ui) {
     menu.style.top = `${Math.max(Math.min(clientY - room.top, room.height - menu.offsetHeight - 4), 0)}px`;
   });
   ui.watch("dialog", (dialog) => open(dialogElement(ui, dialog, run, close)));
+  ui.watch("form", (form) => (form ? open(formElement(ui, form, close)) : close()));
   ui.watch("copy", (text) => open(dialogElement(ui, { title: "Text to copy", code: text }, run, close)));
   return layer;
 }

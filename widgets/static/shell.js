@@ -38,7 +38,7 @@ export class Shell {
     ];
     root.append(...parts.filter(Boolean));
     root.onkeydown = (event) => this.#key(event);
-    root.addEventListener("pointerdown", (event) => event.target.matches("input") || this.focus(), true);
+    root.addEventListener("pointerdown", (event) => event.target.matches("input, select, option") || this.focus(), true);
     // Buttons are rebuilt at each change, and the focus would be lost with one that held it.
     root.onmousedown = (event) => event.target.closest("button, [type=checkbox]") && event.preventDefault();
     this.watch("drawn", (step) => (root.dataset.drawn = step ?? ""));

@@ -93,7 +93,10 @@ def popup_menu(parent: QWidget, link: Link, actions: Iterable[Action], at: QPoin
     menu = QMenu(parent)
     menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
     for action in actions:
-        menu.addAction(literal(action.label), partial(link.do, action.command, action.argument))
+        if action.command:
+            menu.addAction(literal(action.label), partial(link.do, action.command, action.argument))
+        else:
+            menu.addSeparator()
     menu.popup(at)
 
 

@@ -15,6 +15,7 @@ from passlens.engine.view.arguments import SourceLine
 from passlens.engine.view.commands import COMMANDS, KEYS, Ask
 from passlens.engine.view.control import exports
 from passlens.engine.view.events import Action, Change, Notice, Request
+from passlens.engine.view.forms.form import Form
 from passlens.engine.view.session import Session
 from passlens.engine.view.theme import Theme
 from passlens.workbench.app import dialogs, editor, style
@@ -265,6 +266,10 @@ class Window(QMainWindow):
                 editor.edit_file(self, path, partial(self._say_unopened, path))
             case Request.SAVE_PNG, str(path):
                 exports.export_png(self.session, path, as_png(self.graph.canvas.grab()))
+            case Request.FORM, form:
+                from passlens.workbench.app.form_dialog import show_form
+
+                show_form(self, self.link, form if isinstance(form, Form) else None)
             case Request.PIPELINE, step:
                 from passlens.workbench.app.pipeline_editor import PipelineEditor
 

@@ -1,7 +1,8 @@
-"""Turning the literals that a pipeline can spell into element types, arrays and operators."""
+"""Turning the literals that a pipeline can spell into element types, arrays and operators, and back."""
 
 from __future__ import annotations
 
+import keyword
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,10 +10,14 @@ import numpy as np
 
 from passlens.engine.errors import PassError, did_you_mean
 from passlens.engine.formats import wellformed
-from passlens.engine.ir import OPERATORS, Array, DType, Operator, dtypes
+from passlens.engine.ir import OPERATORS, Array, DType, Operator, Ref, Refusal, dtypes
 from passlens.engine.ir.operator import no_such_operator
 from passlens.engine.ir.type_hints import attribute_types, fits
 from passlens.engine.ops import Foreign
+from passlens.engine.passes.spelling import parse_arguments
+
+#: Stands for a value that a pipeline cannot spell.
+NOT_PLAIN: Any = object()
 
 
 def element_type(name: str) -> DType:
@@ -63,3 +68,40 @@ def operator_of(kind: type[Operator], attributes: Mapping[str, Any]) -> Operator
         return wellformed.operator(kind, values)
     except ValueError as error:
         raise PassError(str(error)) from error
+
+
+def plain(value: Any) -> Any:
+    """An attribute's value as a pipeline's literal, or NOT_PLAIN. A float32 gets its few digits."""
+    if isinstance(value, np.dtype):
+        return dtypes.short_name(value)
+    if type(value) in (list, tuple):
+        items = [*map(plain, value)]
+        return NOT_PLAIN if any(each is NOT_PLAIN for each in items) else items
+    if isinstance(value, float):
+        with np.errstate(over="ignore"):
+            narrow = np.float32(value)
+        return NOT_PLAIN if value != value else float(str(narrow)) if float(narrow) == value else value
+    return value if value is None or type(value) in (bool, int, str) else NOT_PLAIN
+
+
+def small_value(constant: Ref, most: int) -> Any:
+    """The elements of a constant as a literal. NOT_PLAIN if it has more than `most`, or they cannot be read."""
+    try:
+        if not 0 < constant.tensor.size <= most:
+            return NOT_PLAIN
+        elements = constant.array.tolist()
+    except Refusal:
+        return NOT_PLAIN
+    is_wide = constant.dtype == np.float64 and plain(elements) is not NOT_PLAIN
+    return elements if is_wide else plain(elements)
+
+
+def literal_text(value: Any) -> str:
+    """A literal as a user would type it: without quotes where a bare word means the same."""
+    if isinstance(value, Mapping):
+        return f"{{{', '.join(f'{literal_text(key)}: {literal_text(each)}' for key, each in value.items())}}}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(literal_text, value))}]"
+    if isinstance(value, str) and value.isascii() and value.isidentifier() and not keyword.iskeyword(value):
+        return value if parse_arguments(f"({value})", value)[0] == [value] else repr(value)
+    return repr(value).lower() if value is None or isinstance(value, bool) else repr(value)

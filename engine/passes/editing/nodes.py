@@ -72,7 +72,7 @@ class SetConstant(ChangeOfMeaning):
             raise PassError(f"{self.constant} is no constant, but comes from {ref}")
         array = array_of(self.value, ref.dtype)
         array = array if array.ndim else np.full(ref.static_shape, array, ref.dtype)
-        if np.array_equal(array, ref.array):
+        if np.array_equal(array, ref.array) and not b.it:  # like nodes may share one constant
             raise PassError(f"{self.constant} has that value already, so there is nothing to change")
         if (quant := ref.tensor_type.quant) and array.shape != ref.shape:
             raise PassError(f"{self.constant} is quantised, so it must keep its shape {list(ref.shape)}")

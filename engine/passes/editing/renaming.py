@@ -26,13 +26,16 @@ class Rename(Edit):
         b.keeps_values = True
         nodes, outputs = b.module.nodes, [name for name, _ in b.outputs]
         values, named = {*outputs, *(n.value_name for n in nodes.values())}, {n.name for n in nodes.values()}
+        nameless = b.value(self.old) if self.old not in values | named and ".inputs[" in self.old else None
+        if nameless:
+            values.add(self.old)
         if self.old not in values | named:
             raise no_such("value or node", self.old, filter(None, sorted(values | named)))
         kind, field, taken = ("value", "value_name", values) if self.old in values else ("node", "name", named)
         if self.new in taken:
             raise PassError(f"there is a {kind} called {self.new} already")
         for id, node in nodes.items():
-            if getattr(node, field) == self.old:
+            if getattr(node, field) == self.old or (nameless and id == nameless.id):
                 b.relabel(b[id], **{field: self.new})
         b.outputs = [(self._renamed(name), ref) for name, ref in b.outputs]
         if b.info.envelope:

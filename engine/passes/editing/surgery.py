@@ -31,6 +31,7 @@ from passlens.engine.ir import (
 from passlens.engine.ir.annotations import CPS
 from passlens.engine.ir.inference import infer, name_unknowns
 from passlens.engine.ir.regions import region
+from passlens.engine.passes.editing import addresses
 
 
 class Surgery(Transaction):
@@ -58,6 +59,8 @@ class Surgery(Transaction):
         self.repair: Callable[[Ref], None] = lambda ref: None
         #: Whether each node still computes what it did, so that its old type is true where none can be inferred.
         self.keeps_values = False
+        #: The node that the name `it` stands for, while one edit is made at many places.
+        self.it = 0
         self._values: dict[str, Ref] | None = None
 
     def named_results(self, result: Ref, model: Module) -> list[tuple[str, Ref]]:
@@ -80,10 +83,15 @@ class Surgery(Transaction):
         return self._values
 
     def value(self, name: str) -> Ref:
+        if self.it and name == addresses.IT:
+            return self[self.it]
         if name in self.values:
             return self.values[name]
-        if name and any(node.value_name == name for node in self.module.nodes.values()):
-            raise PassError(f"the value {name} lies in a branch, a loop or a function, and does not exist outside it")
+        operand = addresses.operand_at(name, self._holder)
+        if operand and encloses(operand.scope, self.scope):
+            return operand
+        if operand or (name and any(node.value_name == name for node in self.module.nodes.values())):
+            raise _hidden(name)
         for ref in self.module:
             if name and ref.node.name == name:
                 results = [each.node.value_name for each in _results(ref)]
@@ -95,17 +103,38 @@ class Surgery(Transaction):
 
     def node(self, name: str) -> Ref:
         """The operator call that has this name, or whose result has it. It becomes the root of the edit."""
+        if self.it and name == addresses.IT:
+            return self[self.it]
         calls = [ref for ref in self.module if ref.op.computes]
         named = {ref.id: ref.node.name for ref in calls if ref.node.name}
         results = [(each.node.value_name, ref.id) for ref in calls for each in _results(ref) if each.node.value_name]
         found = {id for id, own in named.items() if own == name} or {id for own, id in results if own == name}
         if len(found) > 1:
             raise PassError(f"{len(found)} nodes are called {name}; give the name of a result that only one has")
+        if not found and (other := self._old_outputs.get(name) or addresses.operand_at(name, self._holder)):
+            found = {other.id} if other.op.computes else set()
         if not found:
             raise no_such("node", name, [*named.values(), *(own for own, _ in results)])
         self.root = found.pop()
         self.matched = [self.root]
         return self[self.root]
+
+    def _holder(self, name: str) -> Ref:
+        return self.values[name] if name in self.values and not (self.it and name == addresses.IT) else self.node(name)
+
+    def name_of_value(self, ref: Ref) -> str:
+        """What an edit can call a value, even if it has no name."""
+        if not encloses(ref.scope, self._top):
+            raise _hidden(f"of {ref}")
+        return addresses.address_of(ref, self._names, self.value)
+
+    def name_of_node(self, ref: Ref) -> str:
+        return addresses.address_of(ref, lambda each: [each.node.name, *self._names(each)], self.node)
+
+    def _names(self, ref: Ref) -> list[str]:
+        outputs = [name for name, each in self._old_outputs.items() if each.id == ref.id]
+        own = [ref.node.value_name]
+        return own + outputs if isinstance(ref.op, Var) else outputs + own
 
     def input(self, name: str) -> Ref:
         named = {ref.node.value_name: ref for ref in self.inputs}
@@ -259,6 +288,10 @@ def no_such(kind: str, name: str, known: Iterable[str]) -> PassError:
     names = list(known)
     listed = f"there are {', '.join(names)}" if 0 < len(names) <= 8 else "`passlens show` prints the names"
     return PassError(f"there is no {kind} called {name[:80]}; {did_you_mean(name, names, listed)}")
+
+
+def _hidden(name: str) -> PassError:
+    return PassError(f"the value {name} lies in a branch, a loop or a function, and does not exist outside it")
 
 
 def has_default(ref: Ref) -> bool:

@@ -15,7 +15,7 @@ from passlens.engine.debug.values.weight_changes import changed_elements
 from passlens.engine.debug.verifying.verdict import Verdict
 from passlens.engine.ir import Const
 from passlens.engine.ir.module import is_counted
-from passlens.engine.rewrite import LOSSY
+from passlens.engine.rewrite import LOSSY, Fidelity
 from passlens.engine.view import wording
 from passlens.engine.view.events import Action, Change
 from passlens.engine.view.operators import operand_name
@@ -25,6 +25,7 @@ from passlens.engine.view.pages.tensors import SPELLED_OUT, buffer_lines, tensor
 from passlens.engine.view.pages.verdict import verdict_lines
 from passlens.engine.view.pages.why import source_link
 from passlens.engine.view.steps.findings import Findings
+from passlens.engine.view.steps.like_places import edit_actions, like_places
 from passlens.engine.view.steps.picks import AFTER, BEFORE, Pick, Port, Probe
 from passlens.engine.view.steps.timeline import Moment
 from passlens.engine.view.tabs import PAGES, Focus
@@ -54,6 +55,7 @@ def rewrite_page(focus: Focus) -> Page:
     fidelity = rule.fidelity if rule else record.fidelity
     facts = [
         line("pass", record.name),
+        *([line("spelling", str(record.pass_))] if record.fidelity is Fidelity.EDIT else []),
         line("fidelity", Tinted(fidelity.value, "warning" if fidelity is LOSSY else "text", fidelity is LOSSY)),
         *_verdict(findings.verdicts.get(number)),
         *_cost(moment),
@@ -71,9 +73,19 @@ def rewrite_page(focus: Focus) -> Page:
             *([_operators(moment)] if len(changes.lines) > _SUMMED_UP else []),
             *([*peak, changes] if moved > _LARGE_PEAK_CHANGE * moment.before.peak else [changes, *peak]),
             Section("Conditions met", list(_conditions(moment, step))),
+            *_like_places(moment),
         ],
         _actions(step, findings),
     )
+
+
+def _like_places(moment: Moment) -> list[Section]:
+    """For an edit of one node, where else it could be made."""
+    found = like_places(moment.run, moment.after.step, moment.before.module)
+    if not found or len(found.ids) < 2:
+        return []
+    links = (line("", node_link(moment.before, BEFORE, id)) for id in found.ids)
+    return [Section(f"{len(found.ids):,} nodes are like {found.edit.like}", [*links])]
 
 
 def _conditions(moment: Moment, step: Step) -> Iterator[Line]:
@@ -115,6 +127,8 @@ def _actions(step: Step, findings: Findings) -> list[Action]:
     if step.record.inferred:  # another file, or another tool's work, has no rule to skip or to break on
         return repro
     skip = Action("Skip", "skip", step.number)
+    if step.record.fidelity is Fidelity.EDIT:
+        return [*edit_actions(step.run, step.number, step.before), skip, *repro]
     everywhere = Action("Skip everywhere", "skip_rule", step.number)
     return [skip, everywhere, *repro] if repro else [skip, Action("Break on rule", "break_on_rule", step.rewrite.rule)]
 

@@ -1,7 +1,6 @@
 """One suite of gestures and queries, which the app, the widget and the report must all answer alike."""
 
-import json
-from collections import deque
+from contextlib import ExitStack
 
 import pytest
 from PySide6.QtCore import Qt
@@ -9,9 +8,10 @@ from PySide6.QtCore import Qt
 from passlens import engine
 from passlens.engine.formats.text import parse
 from passlens.engine.view.control.opening import Opening
-from passlens.widgets import Debugger, assets
+from passlens.widgets import Debugger
 from passlens.widgets.report import write_report
 from support.browser import Screen, chromium, eventually, watched_page
+from support.by_mouse import AppHand, BrowserHand, hosted
 
 # Step 1 folds the normalisation into the convolution, and steps 2 and 3 each remove an Identity.
 MODEL = """
@@ -120,23 +120,6 @@ class InBrowser:
         return self._screen.page.evaluate(texts, [".pl-caption", ".pl-inspector .pl-page"])
 
 
-# What Jupyter does for a widget, which `test_jupyterlab.py` tries for real: it carries messages both ways.
-HOST = """async ([source, traits]) => {
-  const heard = [];
-  const model = {
-    get: (name) => traits[name],
-    on: (event, listener) => event === "msg:custom" && heard.push(listener),
-    send: toKernel,
-  };
-  const widget = await import(URL.createObjectURL(new Blob([source], { type: "text/javascript" })));
-  widget.default.render({ model, el: document.body });
-  for (;;) {
-    for (const message of JSON.parse(await fromKernel())) heard.forEach((listener) => listener(message));
-    await new Promise((resume) => setTimeout(resume, 15));
-  }
-}"""
-
-
 @pytest.fixture(scope="module")
 def browser():
     with chromium() as browser:
@@ -150,15 +133,8 @@ def app(user):
 
 @pytest.fixture
 def widget(browser):
-    debugger, sent = Debugger(parse(MODEL), PIPELINE).wait(), deque()
-    debugger.send = sent.append
-    with watched_page(browser) as page:
-        page.expose_function("toKernel", lambda message: debugger._receive(debugger, message, []))
-        page.expose_function("fromKernel", lambda: json.dumps([sent.popleft() for _ in range(len(sent))]))
-        page.add_style_tag(content=assets.style())
-        page.evaluate(f"given => void ({HOST})(given)", [assets.script("live/widget.js"), debugger.get_state()])
+    with hosted(browser, Debugger(parse(MODEL), PIPELINE).wait()) as page:
         yield InBrowser(page)
-    debugger.close()
 
 
 @pytest.fixture
@@ -214,3 +190,34 @@ def test_gestures_and_queries(request, name):
     comes_to_show(front_end, "", "ConvTranspose", "up/deconv")
     front_end.press("m")
     comes_to_show(front_end, "", "", "live")
+
+
+@pytest.mark.parametrize("name", ["app", "widget"])
+def test_editing_by_mouse(request, browser, name):
+    """Each kind of field, a refusal in place, and the offer of like places. test_forms.py has every edit."""
+    text = """fn main(%x: f32[1, 4]) {
+      %b = LeakyRelu(LeakyRelu(%x, alpha=0.1) <name="first">, alpha=0.1)
+      (%b, Sin(%x))
+    }"""
+    with ExitStack() as stack:
+        if name == "app":
+            hand = AppHand(request.getfixturevalue("user").open(parse(text), "none"))
+        else:
+            debugger = Debugger(parse(text), "none").wait()
+            hand = BrowserHand(stack.enter_context(hosted(browser, debugger)), debugger)
+        hand.choose("x", "Change the input's type…")
+        assert "is f32[1, 4] already" in hand.refused() and not len(hand.session.run)
+        hand.apply(to="f16")
+        hand.choose("first", "Change attributes…")
+        assert "must be a number" in hand.refused(alpha="steep")
+        hand.apply(alpha="0.25")
+        hand.follow("Apply to all 2 like places")
+        hand.choose(None, "Reorder or drop outputs…")
+        hand.move_up("output_1")
+        hand.apply()
+        run = hand.session.run
+        assert [step.record.name for step in run] == ["SetInputType", "Everywhere", "SelectOutputs"]
+        assert [ref.op.alpha for ref in run.result if ref.op.name == "LeakyRelu"] == [0.25, 0.25]
+        assert [each.name for each in run.result.info.outputs] == ["output_1", "b"]
+        hand.follow("Undo")
+        assert len(hand.session.run) == 2
