@@ -15,6 +15,7 @@ from passlens.engine.debug.recording.pipelines import has_user_rules
 from passlens.engine.debug.run import Run, VerifyOptions
 from passlens.engine.debug.sources import SAVED_RUN
 from passlens.engine.errors import ToolCrash
+from passlens.engine.formats.files import leaving_weights_in_files
 from passlens.engine.formats.onnx_target import ONNX
 from passlens.engine.rewrite import LOSSY
 from passlens.engine.targets import TARGETS
@@ -65,7 +66,8 @@ def command(
     """Run a pipeline and say what it changed. Without -p, the pipeline is `default`."""
     if output and output.suffix.lower() == SAVED_RUN and not save:
         output, save = None, output
-    run = request.run("default", opset, output=output, keep_crashed=True)
+    with leaving_weights_in_files():
+        run = request.run("default", opset, output=output, keep_crashed=True)
     if save:
         run.save(save)
     finding = None
