@@ -22,7 +22,6 @@ from passlens.engine.ops.quantisation import DynamicQuantizeLinear, LinearQuanti
 
 #: Whether a reader is what a search looks for, given the value that it reads.
 _Wanted = Callable[[Ref, Ref], bool]
-_SAMPLED_WEIGHTS = 1024
 
 
 class _DataKind(IntEnum):
@@ -172,8 +171,7 @@ def _looks_trained(weights: Ref) -> bool:
         return True
     if not dtypes.is_float(tensor.dtype):
         return bool(tensor.type.quant) or tensor.dtype.itemsize == 1
-    array = tensor.array
-    return any((part != part.round()).any() for part in (array.flat[:_SAMPLED_WEIGHTS], array))
+    return not tensor.all(lambda part: part == part.round())
 
 
 def holds_integers(type_: Type) -> bool:

@@ -77,7 +77,8 @@ class Run(Recording):
         stated: dict[str, Any] = dict(options)
         judge, exported = stated.pop("judge", None), stated.pop("exported", None)
         written = ".onnx" if exported is True else formats.format_to_write(exported).endings[0] if exported else None
-        return verify_with_edits(self, inputs, progress, judge, written, Tolerance(**stated))
+        with formats.files.weights_intact(self.start):
+            return verify_with_edits(self, inputs, progress, judge, written, Tolerance(**stated))
 
     def reproduce_crash(self, folder: str | os.PathLike[str], inputs: Inputs = None) -> Reproducer:
         """Write the few nodes on which another tool's pass, which ended this run, still crashes, and the command."""
@@ -100,7 +101,8 @@ class Run(Recording):
 
         if any(record.fidelity is Fidelity.EDIT for record in self.passes):
             return dict(self.culprit(inputs, progress, judge="numpy").verdicts)
-        return verdicts_on_rewrites(self, inputs, progress)
+        with formats.files.weights_intact(self.start):
+            return verdicts_on_rewrites(self, inputs, progress)
 
     def why(self, node: NodeLike, step: int | None = None) -> list[Attempt]:
         """The rules that come closest at a node as it is at `step` (by default the last), and what stops each."""

@@ -73,8 +73,9 @@ def load(
     options = LoadOptions(path, dims or {}, shapes or {}, folder, without_weights, keep_faults, unequal)
     if signature is None:
         file = files.source_file(path) if path else getattr(source, "file", None)
-        module = _read(source, options)
-        module.file = file
+        with files.noting_weights() as weights:
+            module = _read(source, options)
+        module.file = file and file._replace(weights=(*file.weights, *weights))
     else:  # the sizes are those of its inputs
         whole = _read(source, options._replace(dims={}, shapes={}))
         module = options.fix_sizes_in(with_signature(whole, signature))

@@ -19,6 +19,7 @@ from passlens.engine.errors import ExportError, ModelError
 from passlens.engine.formats.tensor_bytes import write_pieces
 from passlens.engine.ir.module import Module, SourceFile
 from passlens.engine.ir.open_file import CAN_STAY_OPEN, Bytes, OpenFile
+from passlens.engine.ir.structure import Const
 
 AnyPath: TypeAlias = str | os.PathLike[str]
 
@@ -38,6 +39,7 @@ class Role(Enum):
 _inputs: set[tuple[str, Role, str]] = set()
 #: The bytes of a model's file, and those of its data files, that are read at once. They outlast a change of the file.
 _room = ContextVar("room", default=128 << 20)
+_weight_files: ContextVar[list[SourceFile] | None] = ContextVar("weight_files", default=None)
 _saving_model: ContextVar[AnyPath | None] = ContextVar("saving_model", default=None)
 
 
@@ -83,9 +85,31 @@ def source_file(path: Path) -> SourceFile | None:
 
 
 def current_file(module: Module) -> Path | None:
-    """The file that a module was read from, provided that neither has changed since."""
+    """The file that a module was read from, provided that neither they nor its weights have changed since."""
     file = module.file
-    return file.path if file and source_file(file.path) == file._replace(owner=None) else None
+    is_current = file and all(source_file(each.path) == SourceFile(*each[:2]) for each in (file, *file.weights))
+    return file.path if file and is_current else None
+
+
+@contextmanager
+def noting_weights() -> Iterator[list[SourceFile]]:
+    """Yields a list that collects the files of weights that are opened in this block."""
+    token = _weight_files.set(noted := list[SourceFile]())
+    try:
+        yield noted
+    finally:
+        _weight_files.reset(token)
+
+
+@contextmanager
+def weights_intact(module: Module) -> Iterator[None]:
+    """Raise `FileChanged` after this block if a file of weights was written to, whatever the block made of that."""
+    try:
+        yield
+    finally:
+        constants = (node.op.tensor for node in module.nodes.values() if isinstance(node.op, Const))
+        for file in {tensor.stored.file for tensor in constants if tensor.stored}:
+            file.check()
 
 
 @contextmanager
@@ -120,6 +144,8 @@ def _reading(path: AnyPath, role: Role) -> Iterator[int]:
         if not stat.S_ISREG(status.st_mode):
             raise ModelError(f"{path} is {'a folder' if stat.S_ISDIR(status.st_mode) else 'a device'}, not a file")
         protect(path, role)
+        if role is Role.WEIGHTS and (noted := _weight_files.get()) is not None:
+            noted += filter(None, [source_file(Path(path))])
         yield status.st_size
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}") from error

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from passlens.engine.errors import FileChanged
 from passlens.engine.ir import dtypes
 from passlens.engine.ir.conditions import Refusal, require
 from passlens.engine.ir.dtypes import Array
@@ -22,21 +23,29 @@ def fold(op: Operator, operands: Sequence[Tensor | None], result: Type) -> list[
     """Each output of `op` as a constant. Refuses if it cannot be evaluated, or makes a new infinity or NaN."""
     derivation = Derivation(op, tuple(operands))
     lazy = _as_derivation(derivation, result)
-    if lazy and op.rearranges:
+    if lazy and (op.rearranges or (not op.quant and op.is_surely_finite(*operands))):
         return [lazy]
     try:
-        computed = derivation.evaluate()
+        folded = [lazy] if lazy else _evaluated(derivation, result)
+        # A derivation is evaluated whatever its type, since that shows that it can be.
+        are_finite = lazy.all(is_finite) if lazy else all(each.is_finite for each in folded)
+    except (FileChanged, Refusal):
+        raise
     except Exception as error:
-        raise Refusal("{} [can|cannot] be evaluated", op.label, found=error) from error
-    types = fields_of(result)
-    arrays = computed if isinstance(result, TupleType) else (computed,)
-    require(all(isinstance(a, np.ndarray | np.generic) for a in arrays), "{} [gives|does not give] tensors", op.label)
-    if not all(map(is_finite, arrays)):
-        inherited = any(operand and not is_finite(operand.array) for operand in operands)
+        raise Refusal("{} [can|cannot] be evaluated", op.label, found=error.__cause__ or error) from error
+    if not are_finite:
+        inherited = any(operand and not operand.is_finite for operand in operands)
         require(inherited, "folding {} makes [no|a] new infinity or NaN", op.label)
-    if lazy:
-        return [lazy]
-    return [Tensor(np.asarray(a, order="C"), getattr(t, "quant", None)) for a, t in zip(arrays, types, strict=True)]
+    return folded
+
+
+def _evaluated(derivation: Derivation, result: Type) -> list[Tensor]:
+    computed = derivation.evaluate()
+    arrays = computed if isinstance(result, TupleType) else (computed,)
+    are_tensors = all(isinstance(array, np.ndarray | np.generic) for array in arrays)
+    require(are_tensors, "{} [gives|does not give] tensors", derivation.op.label)
+    pairs = zip(arrays, fields_of(result), strict=True)
+    return [Tensor(np.asarray(array, order="C"), getattr(type_, "quant", None)) for array, type_ in pairs]
 
 
 def is_finite(array: Array) -> bool:

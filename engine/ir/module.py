@@ -46,6 +46,8 @@ class SourceFile(NamedTuple):
     stamp: tuple[int, ...]
     #: For a temporary file, the object whose end removes it.
     owner: object = None
+    #: The files of its external weights.
+    weights: tuple[SourceFile, ...] = ()
 
 
 class CommitObserver(Protocol):

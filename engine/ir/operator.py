@@ -105,6 +105,14 @@ class Operator(Attributes, Traits):
         """Whether it has side effects, so that it may not be run twice or left out."""
         return False
 
+    def is_surely_finite(self, *constants: Any) -> bool:
+        """Whether it plainly makes no new infinity or NaN of these Tensors. Folding then need not read a large one."""
+        return False
+
+    def acts_on_rows(self, rank: int) -> bool:
+        """Whether any part of the first axis of its result follows from the same part of its operands."""
+        return self.pointwise and not self.rearranges and not self.decodes_storage
+
     def kernel(self, *operands: Operand | None) -> Kernel:
         """`run`, or a faster kernel that was prepared for these types and constants."""
         if not hasattr(self, "run"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ from passlens.engine.ir.types import MAX_VALUES, Quantisation, TensorType
 
 # A scan starts with a short chunk, since the first few elements decide most questions.
 _FIRST_CHUNK = 256
-_LONGEST_CHUNK = 1 << 20
+_LONGEST_CHUNK = 1 << 18
 _HASHED_RUN = 32
 
 
@@ -131,20 +132,51 @@ class Tensor:
         return array[start - first :]
 
     def chunks(self) -> Iterator[Array]:
-        """The elements in row-major order, as flat arrays of growing but bounded size."""
-        whole = Tensor(self.array) if self.derivation else self
-        start, length = 0, _FIRST_CHUNK
+        """The elements in row-major order, as flat arrays of growing but bounded size.
+
+        A pointwise derivation is evaluated a few rows at a time.
+        """
+        source, start, length = self._in_rows(), 0, _FIRST_CHUNK
+        row = math.prod(self.shape[1:]) if source.derivation else 1
         while start < self.size:
-            yield whole.elements(start, start + length)
-            start, length = start + length, min(length * 64, _LONGEST_CHUNK)
+            end = min(start + max(length // row, 1) * row, self.size)
+            yield (
+                source._rows(start // row, end // row).array.ravel()
+                if source.derivation
+                else source.elements(start, end)
+            )
+            start, length = end, min(length * 64, _LONGEST_CHUNK)
+
+    def _in_rows(self) -> Tensor:
+        """This tensor in a form whose `_rows` are cheap: all but pointwise derivations are evaluated."""
+        if self.derivation is None:
+            return self
+        op, operands = self.derivation
+        if not (self.shape and op.pointwise) or op.rearranges or op.decodes_storage or op.quant or self.type.quant:
+            return Tensor(self.array, self.type.quant)
+        return Tensor.derived(op, [each and each._in_rows() for each in operands], self.type)
+
+    def _rows(self, start: int, end: int) -> Tensor:
+        """A part of the first axis."""
+        if self._array is not None:
+            return Tensor(self._array[start:end], self.type.quant)
+        type_ = self.type.with_shape((end - start, *self.shape[1:]))
+        if self.derivation is None:
+            row = math.prod(self.shape[1:])
+            return Tensor(self.elements(start * row, end * row).reshape(end - start, *self.shape[1:]), self.type.quant)
+        parts = (
+            each._rows(start, end) if each and len(each.shape) == len(self.shape) and each.shape[0] > 1 else each
+            for each in self.derivation.operands
+        )
+        return Tensor.derived(self.derivation.op, list(parts), type_)
 
     def all(self, test: Callable[[Array], Any]) -> bool:
         """Whether an elementwise test holds everywhere. Reading stops at the first chunk in which it fails."""
-        if self.derivation and self.derivation.op.rearranges:
-            source, *others = self.derivation.operands
-            if source and source.size == self.size and not any(each and each.dtype == self.dtype for each in others):
-                return source.all(test)
         return all(np.all(test(chunk)) for chunk in ([self.elements(0, 1)] if self._is_hole else self.chunks()))
+
+    @property
+    def is_finite(self) -> bool:
+        return not dtypes.is_float(self.dtype) or self.all(np.isfinite)
 
     @property
     def _is_hole(self) -> bool:

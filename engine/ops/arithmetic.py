@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -52,6 +53,10 @@ class Mul(Binary):
 
     def element(self, a: Dim, b: Dim) -> Dim:
         return a * b
+
+    def is_surely_finite(self, *constants: Any) -> bool:
+        factor = min(constants, key=lambda each: each.size)
+        return dtypes.is_float(factor.dtype) and factor.all(lambda part: np.abs(part) <= 1)
 
 
 class Div(Binary):

@@ -68,6 +68,9 @@ class Cast(Conversion, Unary):
     def run(self, x: Array) -> Array:
         return self.convert(x, self.to)
 
+    def is_surely_finite(self, *constants: Any) -> bool:
+        return self.to in (dtypes.FLOAT32, dtypes.FLOAT64) and constants[0].dtype.itemsize < self.to.itemsize
+
     def element(self, x: Dim | float) -> Any:
         if isinstance(x, sizes.Expr):
             if self.to == dtypes.BOOL:

@@ -84,6 +84,9 @@ class Concat(Movement):
             return tuple([value for part in parts for value in listed(part) or ()])
         return values_of(self.run(*(value_array(part._replace(values=listed(part))) for part in parts)))
 
+    def acts_on_rows(self, rank: int) -> bool:
+        return self.axis % rank != 0
+
     def run(self, *parts: Any) -> Array:
         return np.concatenate(parts, self.axis)
 

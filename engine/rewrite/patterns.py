@@ -149,11 +149,11 @@ class number(const):
             return search.miss(so_far, id, "{} [is|is not] the constant {:g}", self.value)
         tensor = constant.tensor
         values = tensor.type.values
-        first = values[0] if values else tensor.array.item(0)
+        first = values[0] if values else next(tensor.chunks()).item(0)
         if not isinstance(first, int | float) or not self._is_near(first, tensor.dtype):
             shown = f"{first:g}" if isinstance(first, float) else first
             return search.miss(so_far, id, "{} [is|is not] {:g}", self.value, found=shown)
-        if not (values.count(first) == len(values) if values else (tensor.array == first).all()):
+        if not (values.count(first) == len(values) if values else tensor.all(lambda part: part == first)):
             return search.miss(so_far, id, "{} [is|is not] {:g} throughout", self.value)
         return _bind(search, self.name, id, so_far)
 

@@ -26,7 +26,6 @@ from passlens.engine.ir import (
     sizes,
     types,
 )
-from passlens.engine.ir.folding import is_finite
 from passlens.engine.rewrite.patterns import Match, MatchState, Pattern
 from passlens.engine.targets import Target, target_of
 
@@ -144,7 +143,7 @@ class Rewriter(Transaction):
 
     def require_finite_constants(self) -> None:
         for node in self.staged.values():
-            if isinstance(node.op, Const) and node.op.tensor.derivation is None and not is_finite(node.op.tensor.array):
+            if isinstance(node.op, Const) and node.op.tensor.derivation is None and not node.op.tensor.is_finite:
                 raise Refusal(
                     "the new constants [are|would not be] finite in {}", dtypes.short_name(node.op.tensor.dtype)
                 )

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
-from passlens.engine.errors import IllTyped, PassError
+from passlens.engine.errors import FileChanged, IllTyped, PassError
 from passlens.engine.ir import Module, Operator, Ref, Refusal, TensorType, dtypes, require
 from passlens.engine.ir.conditions import WELL_TYPED, Condition, checklist
 from passlens.engine.rewrite.patterns import (
@@ -108,6 +108,8 @@ class Rule(Decision):
                     failed = refusal.condition
                 except IllTyped as error:
                     failed = Condition(WELL_TYPED, found=error)
+                except FileChanged:
+                    raise
                 except Exception as error:
                     raise PassError(f"the rule {self.name} failed at {module[root]}: {error!r}") from error
             if misses is not None:

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from passlens.engine.ir import Array, Builder, dtypes
+from passlens.engine.ir import Array, Builder, Tensor, dtypes
 from passlens.engine.ops import (
     Add,
     BatchNormalization,
@@ -34,6 +34,7 @@ from passlens.engine.passes.simplify.guards import require_smooth_readers
 from passlens.engine.rewrite import Ref, Refusal, const, either, known, op, optional, require, rest
 from passlens.engine.targets import target_of
 
+_CHECKED_AT_ONCE = 1 << 16
 CONVOLUTIONS = (Conv, ConvTranspose)
 _weighted = op.where(
     lambda kind: issubclass(kind, CONVOLUTIONS) or kind.ends_in_scale, "a convolution or a normalisation"
@@ -123,19 +124,10 @@ class Linear:
         if (dtypes.bits(dtype) >= 32 and np.abs(scale).max() >= _TINY_SCALE) or not weight.is_const:
             product = b.Mul(weight, checked_constant(b, scale, dtype, is_factor=True))
             return b.fold(product) if weight.is_const else product
-        scaled = weight.array * scale.astype(np.float64)
-        alike = tuple(
-            axis for axis, size in enumerate(np.broadcast_shapes(scale.shape, (1,) * scaled.ndim)) if size == 1
-        )
-        peaks = np.abs(scaled).max(alike, initial=0)
-        precise = (peaks >= least_normal(dtype)) | (peaks == 0)
-        require(precise.all(), "the scaled weights [do not|would] underflow {}", dtypes.short_name(dtype))
-        # One small weight can matter as much as all the others, if its data is large. A small scale says that it is.
-        spoilt = rounding_error(scaled, dtype) > _SPOILT_WEIGHT * np.abs(scaled)
-        spoilt &= np.abs(scale) < 1
-        harmless = spoilt.mean() <= _SPOILT_SHARE and not (spoilt & (np.abs(scale) < _SMALL_SCALE)).any()
-        require(harmless, "the scaled weights [keep|would lose] their digits in {}", dtypes.short_name(dtype))
-        return checked_constant(b, scaled, dtype)
+        _require_precise_products(weight.tensor, scale)
+        # Rounded once, and derived, so that no copy of the weight is kept.
+        exact = b.Mul(b.fold(b.Cast(weight, to=dtypes.FLOAT64)), b.const(scale, dtypes.FLOAT64))
+        return b.fold(b.Cast(b.fold(exact), to=dtype, saturate=0))
 
     def new_bias(self, b: Builder, step: Affine) -> Ref | None:
         """`step` of the bias, or None if there is still none."""
@@ -164,13 +156,37 @@ class Linear:
         try:
             require_smooth_readers(self.node)
         except Refusal:
-            if self.weight.is_const and not (self.weight.array % 1).any():
+            if self.weight.is_const and self.weight.tensor.all(lambda part: part % 1 == 0):
                 raise
 
     def inputs_step(self, step: Affine, count: int) -> Affine:
         step = step.along(self.input_axis, count)
         require(is_small_shift(step.shift, self.x.dtype), "the shift is [too small|large enough] to cancel the data")
         return step
+
+
+def _require_precise_products(weight: Tensor, scale: Array) -> None:
+    """Refuse unless `weight * scale` is finite and keeps its digits in the weight's type. It goes by blocks of rows."""
+    dtype, name, rank = weight.dtype, dtypes.short_name(weight.dtype), len(weight.shape)
+    scale = scale.astype(np.float64).reshape((1,) * (rank - scale.ndim) + scale.shape)
+    alike = tuple(axis for axis, size in enumerate(scale.shape) if size == 1)
+    peaks, array, spoilt_count, is_spoilt_by_small_scale = np.zeros(scale.shape), weight.array, 0, False
+    step = max(_CHECKED_AT_ONCE * len(array) // array.size, 1)
+    for start in range(0, len(array), step):
+        rows = slice(start, start + step)
+        own = rows if len(scale) > 1 else slice(None)
+        scaled, size = np.abs(array[rows] * scale[own]), np.abs(scale[own])
+        peaks[own] = np.maximum(peaks[own], scaled.max(alike, keepdims=True, initial=0))
+        # One small weight can matter as much as all the others, if its data is large. A small scale says that it is.
+        spoilt = (rounding_error(scaled, dtype) > _SPOILT_WEIGHT * scaled) & (size < 1)
+        spoilt_count += int(np.count_nonzero(spoilt))
+        is_spoilt_by_small_scale |= bool((spoilt & (size < _SMALL_SCALE)).any())
+    require(
+        ((peaks >= least_normal(dtype)) | (peaks == 0)).all(), "the scaled weights [do not|would] underflow {}", name
+    )
+    harmless = spoilt_count <= _SPOILT_SHARE * array.size and not is_spoilt_by_small_scale
+    require(harmless, "the scaled weights [keep|would lose] their digits in {}", name)
+    require(np.isfinite(rounding_error(peaks, dtype)).all(), "the new constants [are|would not be] finite in {}", name)
 
 
 class LinearConvolution(Linear):

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from passlens.engine.ir import Const, Item, Node, Refusal, Tensor, TensorType, Tuple, dtypes, post_order, types
-from passlens.engine.ir.folding import fold, is_finite
+from passlens.engine.ir.folding import fold
 from passlens.engine.ops import (
     ConstantOfShape,
     Conversion,
@@ -139,8 +139,12 @@ def _require_plain_resize(root: Ref) -> None:
 def _require_plain_numbers(root: Ref, operand: Ref) -> None:
     """Runtimes agree on what arithmetic makes of NaN and infinity, but not on what a ranking or a window does."""
     ranks = root.op.clamps
-    if dtypes.is_float(operand.dtype) and (ranks or not root.op.pointwise) and not is_finite(array := operand.array):
-        require(ranks and not np.isnan(array).any(), "{} holds [no|a] NaN or infinity to be ranked or summed", operand)
+    if dtypes.is_float(operand.dtype) and (ranks or not root.op.pointwise) and not operand.tensor.is_finite:
+        require(
+            ranks and operand.tensor.all(lambda part: ~np.isnan(part)),
+            "{} holds [no|a] NaN or infinity to be ranked or summed",
+            operand,
+        )
 
 
 def _fits(array: dtypes.Array, result: Ref) -> bool:

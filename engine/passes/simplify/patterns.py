@@ -66,6 +66,7 @@ def fill_of(ref: Ref) -> Any:
         return first if isinstance(first, int | float) and type_.values.count(first) == len(type_.values) else None
     if not ref.is_const or (ref.tensor.derivation and ref.tensor.size > 1 << 16):
         return None
-    array = ref.array
-    first = array.item(0)
-    return first if isinstance(first, int | float) and array.item(-1) == first and (array == first).all() else None
+    start = next(ref.tensor.chunks())
+    first = start.item(0)
+    is_uniform = isinstance(first, int | float) and start.item(-1) == first and ref.tensor.all(lambda a: a == first)
+    return first if is_uniform else None

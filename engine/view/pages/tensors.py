@@ -7,8 +7,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from passlens.engine.analysis.memory import Buffer
-from passlens.engine.errors import PasslensError
+from passlens.engine.errors import FileChanged, PasslensError
 from passlens.engine.ir import Tensor, dtypes
+from passlens.engine.ops.kernels.precision import widened
 from passlens.engine.view import wording
 from passlens.engine.view.events import Action
 from passlens.engine.view.pages.page import BREAK, Line, Tinted, line, node_link
@@ -33,15 +34,19 @@ def buffer_lines(snapshot: Snapshot, side: int, buffers: Iterable[Buffer]) -> li
 
 def tensor_summary(tensor: Tensor) -> str:
     """The range of a constant's elements, and how many are NaN."""
+    if not tensor.size or not (dtypes.is_float(tensor.dtype) or dtypes.is_integer(tensor.dtype)):
+        return ""
+    nans, extremes = 0, []
     try:
-        array = tensor.array
+        for chunk in tensor.chunks():
+            array = chunk if chunk.dtype.kind in "iu" or chunk.itemsize > 2 else widened(chunk).astype(np.float32)
+            nans += int(np.count_nonzero(np.isnan(array)))
+            extremes += (np.fmin.reduce(array), np.fmax.reduce(array))
+    except FileChanged as error:
+        return str(error)
     except PasslensError:
         return "its data is missing"
-    if not array.size or not (dtypes.is_float(array.dtype) or dtypes.is_integer(array.dtype)):
-        return ""
-    array = array if array.dtype.kind in "iuf" else array.astype(np.float32)
-    nans = int(np.count_nonzero(np.isnan(array)))
-    least, most = (f"{extreme.reduce(array, axis=None).item():.4g}" for extreme in (np.fmin, np.fmax))
+    least, most = (f"{extreme.reduce(extremes).item():.4g}" for extreme in (np.fmin, np.fmax))
     extent = f"all {least}" if least == most and not nans else f"{least} to {most}"
     return extent + (f", {nans or 'no'} NaN" if array.dtype.kind == "f" else "")
 
