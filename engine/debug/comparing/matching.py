@@ -30,7 +30,7 @@ class Matching:
         self._order, earlier = after.post_order(), before.post_order()
         first_of: dict[Tensor, Tensor] = {}
         #: For each constant of each side, one tensor that stands for all of its value; `before`'s, if it has one.
-        self._old_constants, self.constants = (_constants(module, first_of) for module in (before, after))
+        self.old_constants, self.constants = (_constants(module, first_of) for module in (before, after))
         self._by_key: dict[Hashable, deque[int]] = {}
         self._readers: dict[int, deque[int]] = {}
         for id in earlier:
@@ -47,7 +47,7 @@ class Matching:
     def is_identity(self) -> bool:
         """Whether the two are one program, but for names."""
         computed = [id for id in self._order if id not in self.constants]
-        if len(computed) != len(self.before.nodes) - len(self._old_constants):
+        if len(computed) != len(self.before.nodes) - len(self.old_constants):
             return False
         return all(id in self.pairs and self._key(id, True) == self._key(self.pairs[id], False) for id in computed)
 
@@ -69,7 +69,7 @@ class Matching:
         return self.pairs.get(id) if new and id != ABSENT else id
 
     def _side(self, id: int, new: bool) -> tuple[Node, dict[int, Tensor]]:
-        return (self.after.nodes[id], self.constants) if new else (self.before.nodes[id], self._old_constants)
+        return (self.after.nodes[id], self.constants) if new else (self.before.nodes[id], self.old_constants)
 
     def _match_signatures(self) -> None:
         for name in self.before.functions.keys() & self.after.functions.keys():
@@ -144,8 +144,8 @@ class Matching:
             return 0
         score = _HOPS + 1 - hops + 2 * (direct + fits + (new.op == old.op)) + (new.name == old.name)
         for a, b in zip(new.inputs, old.inputs, strict=False):
-            if a in self.constants and b in self._old_constants:
-                ours, theirs = self.constants[a], self._old_constants[b]
+            if a in self.constants and b in self.old_constants:
+                ours, theirs = self.constants[a], self.old_constants[b]
                 score += 3 * (ours is theirs) + 2 * (ours.shape == theirs.shape)
         return score
 

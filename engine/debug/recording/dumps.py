@@ -18,7 +18,7 @@ DUMPS = "dumps"
 
 
 def open_dumps(folder: Path) -> tuple[Path, ToolPipeline]:
-    """The first model in a folder, and a pass with a step for each of the others. `2_fold` comes before `10_fuse`."""
+    """The first model in a folder, and a pass for each of the others. `2_fold` comes before `10_fuse`."""
     endings = formats.readable_endings()
     try:
         paths = [path for path in folder.iterdir() if path.suffix.lower() in endings and path.name[0] != "."]
@@ -27,7 +27,7 @@ def open_dumps(folder: Path) -> tuple[Path, ToolPipeline]:
     if not paths:
         raise ModelError(f"{folder} is a folder with no model in it; a dump's name ends with {formats.listed(endings)}")
     first, *later = sorted(paths, key=_natural_order)
-    steps = [Replacement(partial(_read, path.absolute()), path.name, is_always_a_step=True) for path in later]
+    steps = [Replacement(partial(_read, path.absolute()), path.name, is_a_tools_pass=True) for path in later]
     return first, ToolPipeline(steps, DUMPS)
 
 

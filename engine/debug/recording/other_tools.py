@@ -5,17 +5,18 @@ from __future__ import annotations
 import copy
 import importlib
 import os
-import tempfile
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from passlens.engine.debug.comparing.matching import Matching
+from passlens.engine.debug.recording.local_changes import LocalChanges, refuse_skip
+from passlens.engine.debug.recording.ort_optimisers import LEVELS, OTHERS, optimised, optimisers_up_to
 from passlens.engine.debug.recording.source import REQUESTED
 from passlens.engine.debug.recording.tool_files import proto_of, read_result, temporary_file
 from passlens.engine.errors import ModelError, PassError, PasslensError, ToolCrash
-from passlens.engine.ir import Const, Module, Transaction, TupleType, sizes, types
+from passlens.engine.ir import ABSENT, Const, Module, Transaction, TupleType, sizes, types
 from passlens.engine.ir.garbage_collection import PAUSE
 from passlens.engine.rewrite import ROUNDING, Pass, Sequential
 
@@ -26,31 +27,41 @@ Optimiser: TypeAlias = Callable[["ModelProto"], Any]
 
 _EACH = "each"
 _FOLDING = "fold_constants"
-_ORT_LEVELS = {"ort-basic": "ORT_ENABLE_BASIC", "ort-extended": "ORT_ENABLE_EXTENDED", "ort-all": "ORT_ENABLE_ALL"}
 
 
 class Replacement(Pass):
-    """A pass that replaces the module with another, in one step whose lineage is inferred."""
+    """A pass that replaces the module with another, in steps whose lineage is inferred."""
 
     fidelity = ROUNDING
     inferred = True
 
-    def __init__(self, make: Callable[[Module], Module | None], name: str, is_always_a_step: bool = False) -> None:
-        """`make` gives None to leave the module. `is_always_a_step` asks for a step even if the two read alike."""
-        vars(self).update(make=make, name=name, is_always_a_step=is_always_a_step)
+    def __init__(self, make: Callable[[Module], Module | None], name: str, is_a_tools_pass: bool = False) -> None:
+        """`make` gives None to leave the module.
+
+        A tool's pass makes a step for each local change, and one even if the two modules read alike.
+        """
+        vars(self).update(make=make, name=name, is_a_tools_pass=is_a_tools_pass)
 
     def transform(self, module: Module) -> None:
-        commits, other = module.commits, vars(self)["make"](module)
-        if other is None:
+        other, is_split = vars(self)["make"](module), vars(self)["is_a_tools_pass"]
+        if other is None or (module.recorder and not module.recorder.allows(self.name, ABSENT)):
             return
         with PAUSE.held():
             matching = Matching(module, other)
-        if not vars(self)["is_always_a_step"] and matching.is_identity and _signature(module) == _signature(other):
+        rule = self.name
+        if not is_split and matching.is_identity and _signature(module) == _signature(other):
             module.file = other.file
             return
+        if is_split:
+            with PAUSE.held():
+                changes = LocalChanges(matching)
+                rule = changes.commit_all_but_last() or rule
+                matching.pairs = changes.lineage()
+            refuse_skip(module, rule, ABSENT)
+        commits = module.commits
         try:
-            _adopt(module, other, matching, self.name)
-        finally:  # the run may stop at this step, or skip it
+            _adopt(module, other, matching, rule)
+        finally:  # the run may stop at this step
             if module.commits != commits:
                 module.file = other.file
 
@@ -66,11 +77,11 @@ class OtherTool(Replacement):
 
     def __init__(self, optimise: Optimiser, name: str = "") -> None:
         name = name or getattr(optimise, "__name__", "function")
-        super().__init__(partial(_through_onnx, optimise), name, is_always_a_step=True)
+        super().__init__(partial(_through_onnx, optimise), name, is_a_tools_pass=True)
 
 
 class ToolPipeline(Sequential):
-    """Several passes of other tools under one name. Each makes a step of its own."""
+    """Several passes of other tools under one name. Each makes steps of its own."""
 
     fidelity = ROUNDING
     inferred = True
@@ -162,14 +173,17 @@ def find_optimiser(name: str) -> Pass:
         "onnxslim": lambda proto: _imported("onnxslim").slim(proto),
         "onnxscript": lambda proto: _imported("onnxscript.optimizer").optimize(proto),
         "onnxoptimizer": partial(_onnxoptimizer, option),
-        **{spelling: partial(_onnxruntime, level) for spelling, level in _ORT_LEVELS.items()},
+        **{spelling: partial(_onnxruntime, spelling, "") for spelling in LEVELS},
     }
     if option == _EACH and tool in _OPENED:
         return ToolPipeline(_OPENED[tool](), f"{tool}:{_EACH}")
+    if tool in LEVELS and option:
+        only = _ort_optimiser(tool, option)
+        return NamedTool(partial(_onnxruntime, tool, only), f"{tool}:{only}")
     if tool == "onnxsim" and option:
         return NamedTool(partial(_onnxsim, option), f"{tool}:{option}")
     if tool not in tools or (option and tool != "onnxoptimizer"):
-        known = f"{', '.join(tools)}; onnxsim and onnxoptimizer take :PASS or :each"
+        known = f"{', '.join(tools)}; all but onnxslim and onnxscript take :PASS or :each"
         raise PassError(f"there is no optimiser called {name[:80]}; there are {known}")
     return NamedTool(tools[tool], f"{tool}:{option}" if option else tool)
 
@@ -215,17 +229,26 @@ def _onnxsim_passes() -> list[Pass]:
     return [find_optimiser(f"onnxsim:{name}") for name in (_FOLDING, *_onnxsim_optimisers(), _FOLDING)]
 
 
+def _onnxruntime(level: str, only: str, proto: ModelProto) -> ModelProto:
+    return optimised(_imported("onnxruntime"), level, only, proto)
+
+
+def _ort_optimiser(level: str, spelled: str) -> str:
+    names = [OTHERS, *optimisers_up_to(level)]
+    if found := next((name for name in names if name.lower() == spelled), None):
+        return found
+    raise PassError(f"{level} has no optimiser called {spelled[:80]}; it has {', '.join(names)}")
+
+
+def _ort_passes(last: str) -> list[Pass]:
+    """Each level begins with what it does unasked, so that this is not put down to a named optimiser."""
+    levels = list(LEVELS)[: list(LEVELS).index(last) + 1]
+    return [find_optimiser(f"{level}:{name}") for level in levels for name in (OTHERS, *LEVELS[level].optimisers)]
+
+
 #: The tools that `TOOL:each` opens into their own passes.
-_OPENED = {"onnxoptimizer": _onnxoptimizer_passes, "onnxsim": _onnxsim_passes}
-
-
-def _onnxruntime(level: str, proto: ModelProto) -> ModelProto:
-    import onnx
-
-    runtime = _imported("onnxruntime")
-    with tempfile.TemporaryDirectory() as folder:
-        options = runtime.SessionOptions()
-        options.graph_optimization_level = getattr(runtime.GraphOptimizationLevel, level)
-        options.optimized_model_filepath, options.log_severity_level = str(Path(folder, "optimised.onnx")), 3
-        runtime.InferenceSession(proto.SerializeToString(), options, providers=["CPUExecutionProvider"])
-        return onnx.load(options.optimized_model_filepath)
+_OPENED: dict[str, Callable[[], list[Pass]]] = {
+    "onnxoptimizer": _onnxoptimizer_passes,
+    "onnxsim": _onnxsim_passes,
+    **{level: partial(_ort_passes, level) for level in LEVELS},
+}

@@ -186,7 +186,8 @@ class Recorder(Instrument):
         if self._places:
             names = self._places.upcoming(rewrite.rule, rewrite.root)
             self._places.follow(rewrite)
-            self._arrive(names)
+            # The name of another tool's pass stands for its last step.
+            self._arrive((*names, Place(record.name)) if record.inferred and not rewrite.root else names)
 
     def before(self, module: Module, pass_: Pass) -> None:
         is_inside_a_whole = any(isinstance(each, Group) for each in self._running)

@@ -160,7 +160,13 @@ class Recording:
 
     def file_at(self, step: int) -> SourceFile | None:
         """The file of which the module at `step` is a reading: the input, or what another tool returned."""
-        return self.pass_at(step).file if step else self.start.file
+        if not step:
+            return self.start.file
+        return self.pass_at(step).file if self.is_wholesale(step) else None
+
+    def is_wholesale(self, step: int) -> bool:
+        """Whether a step takes over another tool's whole result, as the last of each of its passes does."""
+        return not self.trace[step - 1].root and self.pass_at(step).inferred
 
     def _check(self, step: int) -> None:
         if not 0 <= step <= len(self):
@@ -286,6 +292,8 @@ class Step:
 
     def __init__(self, run: Recording, number: int) -> None:
         self.run, self.number = run, number
+        #: The step that `before` is the module of.
+        self.previous = number - 1
         self.rewrite = run.trace[number - 1]
         self.record = run.pass_at(number)
 
@@ -296,18 +304,28 @@ class Step:
 
     @cached_property
     def before(self) -> Module:
-        return self.run.module_at(self.number - 1)
+        return self.run.module_at(self.previous)
 
     @cached_property
     def after(self) -> Module:
         module = self.before.copy()
-        module.redo(self.rewrite)
-        module.file = self.record.file
+        for rewrite in self.run.trace[self.previous : self.number]:
+            module.redo(rewrite)
+        module.file = self.run.file_at(self.number)
         return module
 
     @cached_property
     def diff(self) -> Diff:
-        return Diff.of(self.before, self.after, [self.rewrite], self.record.inferred)
+        return Diff.of(self.before, self.after, self.run.trace[self.previous : self.number], self.record.inferred)
+
+    @cached_property
+    def whole_pass(self) -> Step:
+        """All the steps of its pass as one, under the number of the last."""
+        if len(self.record.steps) == 1:
+            return self
+        whole = self.run[self.record.end]
+        whole.previous = self.record.start
+        return whole
 
     @property
     def rule(self) -> Decision | None:

@@ -89,27 +89,27 @@ def first_wrong_node(trial: Trial, step: Step) -> Ref | None:
     If rounding could explain the outputs, as in a quantised model, a node is named only if it is plainly wrong while
     its operands are right.
     """
-    after, is_chaotic = step.after, trial.sensitivity(step.number - 1) > _CHAOTIC
+    after, is_chaotic = step.after, trial.sensitivity(step.previous) > _CHAOTIC
     with SpillStore() if is_chaotic else nullcontext() as store:
-        theirs = Observation(trial, step.number - 1, store)
+        theirs = Observation(trial, step.previous, store)
         ours = Observation(trial, step.number, store, guide=theirs)
     expected, found = theirs.outputs, ours.outputs
     if isinstance(expected, ExecutionError) or isinstance(found, ExecutionError):
         unreached = (ref for ref in after if is_counted(ref.node) and ref.id not in ours.ran)
         return next((ref for ref in unreached if ref.scope is after.main.as_a(Fn).scope), None) if ours.ran else None
-    nodes, rounding = output_nodes(after), None if is_chaotic else trial.rounding(step.number - 1)
+    nodes, rounding = output_nodes(after), None if is_chaotic else trial.rounding(step.previous)
     ends = [
         nodes[new].id
         for old, new in output_pairs(expected, found).items()
         if compare({old: expected[old]}, {old: found[new]}, trial.tolerance, rounding).differs
     ]
     search = _WrongNodeSearch(step.diff, theirs, ours, is_chaotic)
-    if not ends and is_chaotic and trial.between(step.number - 1, step.number).differs:
+    if not ends and is_chaotic and trial.between(step.previous, step.number).differs:
         ends = search.plain_faults()[:1]  # the guide has healed the fault on its way to the outputs
     if not ends:
         return None
     culprit = after[search.culprit(ends)]
-    if not search.is_plainly_wrong(culprit.id) and not trial.between(step.number - 1, step.number).differs:
+    if not search.is_plainly_wrong(culprit.id) and not trial.between(step.previous, step.number).differs:
         return None
     while isinstance(culprit.op, Item) and not isinstance(culprit.operands[0].op, Var):
         culprit = culprit.operands[0]

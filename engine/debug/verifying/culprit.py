@@ -13,8 +13,9 @@ from passlens.engine.debug.verifying.finding import Finding
 from passlens.engine.debug.verifying.judges import INPUT, title_of
 from passlens.engine.debug.verifying.reproducer import Witness
 from passlens.engine.debug.verifying.rewrites import RewriteVerdicts
+from passlens.engine.debug.verifying.tool_passes import step_of_fault, tool_passes
 from passlens.engine.debug.verifying.trial import Trial
-from passlens.engine.debug.verifying.verdict import Status, Verdict, not_checked
+from passlens.engine.debug.verifying.verdict import Status, Verdict, not_checked, worst_of
 from passlens.engine.ir import Ref
 from passlens.engine.rewrite import LOSSY
 from passlens.engine.runners import EXECUTOR
@@ -70,12 +71,14 @@ def _by_bisection(
 
 def _fault_under_amplified_rounding(trials: Sequence[Trial], verdicts: RewriteVerdicts) -> Finding | None:
     """With no lineage to check by, only the inner values can tell another tool's fault from amplified rounding."""
-    for step in (step for step in trials[0].run if step.record.inferred):
-        own = verdicts[step.number]
+    for step in tool_passes(trials[0].run):
+        own = worst_of(verdicts[number] for number in step.record.steps)
         for trial in trials if own.warnings and own.worst else ():
             if node := first_wrong_node(trial, step):
-                verdict = verdicts[step.number] = Verdict(Status.DIFFERS, own.worst, f"{node} is wrong beyond rounding")
-                return Finding(verdict, verdicts, step, _witness(trial), node)
+                verdict = Verdict(Status.DIFFERS, own.worst, f"{node} is wrong beyond rounding")
+                local, node = step_of_fault(step, node, verdicts)
+                verdicts[local.number] = verdict
+                return Finding(verdict, verdicts, local, _witness(trial), node)
     return None
 
 
@@ -84,9 +87,11 @@ def _accusation(
 ) -> Finding:
     step, node = trial.run[number], None
     if step.record.inferred:
-        node = first_wrong_node(trial.by(trial.modules), step)
-        if node and has_effect(step.after, node.node) and _draws_alike(step, node):
+        whole = step.whole_pass
+        node = first_wrong_node(trial.by(trial.modules), whole)
+        if node and has_effect(whole.after, node.node) and _draws_alike(whole, node):
             return Finding(not_checked(f"the two draw their random numbers in another order, from {node} on"), verdicts)
+        step, node = step_of_fault(whole, node, verdicts)
     return Finding(verdict, verdicts, step, _witness(trial)._replace(values=values), node)
 
 

@@ -39,7 +39,7 @@ class CheckSchedule:
         for step in range(1, self.end):
             progress(step - 1, len(run))
             change = run.trace[step - 1], earlier.seek(step - 1), later.seek(step)
-            region = self.regions[step] = None if run.pass_at(step).inferred else RewriteRegion.of(*change)
+            region = self.regions[step] = None if run.is_wholesale(step) else RewriteRegion.of(*change)
             if region and region.results:
                 self.needs[step] = region.needs(*change)
                 for id in self.needs[step]:

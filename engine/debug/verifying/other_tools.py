@@ -1,4 +1,4 @@
-"""Whether agreeing outputs vouch for all that another tool changed. Its work is one step, with no regions to check."""
+"""Whether agreeing outputs vouch for all that another tool changed. A `step` here is a whole pass."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def _untaken_branches(trials: Sequence[Trial], step: Step) -> Verdict:
     if not any(isinstance(node.op, If) for module in (diff.before, diff.after) for node in module.nodes.values()):
         return EXACT
     old, new = ReachObserver(diff.before), ReachObserver(diff.after)
-    for number, reach in (step.number - 1, old), (step.number, new):
+    for number, reach in (step.previous, old), (step.number, new):
         for trial in trials:
             trial.observe(number, reach)
     verdicts, possible = [], set(new.possible())
@@ -99,7 +99,7 @@ def _behind_silent_outputs(trials: Sequence[Trial], step: Step) -> Verdict:
         return EXACT
     vouched: set[int] = set()
     for trial in trials:
-        theirs, ours = Observation(trial, step.number - 1), Observation(trial, step.number)
+        theirs, ours = Observation(trial, step.previous), Observation(trial, step.number)
         telling = {id: found for id, found in ours.prints.items() if found.size and not found.is_uniform}
         vouched.update(id for id, found in telling.items() if theirs.index.nearest(found)[0] <= _SAME)
     for output in silent:

@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -149,14 +149,18 @@ def _foreign_candidates(step: Step, witness: Witness, wrong: Ref | None) -> Iter
     from passlens.engine.debug.verifying.reduction import reduced
 
     tool, options = step.record.pass_, judging_options("--judge", witness.judge, witness.tolerance)
-    feed, compare = renamed(witness.feed, step.run.start, step.before), ("diff", "BEFORE", "AFTER", *options)
-    if isinstance(tool, OtherTool) and (found := reduced(tool, step.before, feed, witness.judge, witness.tolerance)):
+    whole = step.whole_pass
+    feed, compare = renamed(witness.feed, step.run.start, whole.before), ("diff", "BEFORE", "AFTER", *options)
+    if isinstance(tool, OtherTool) and (found := reduced(tool, whole.before, feed, witness.judge, witness.tolerance)):
         small = found[0].start, found[0].result, found[1]
         if spelling := _tool_spelling(step.run, tool):
             yield Candidate(*small, ("culprit", "BEFORE", *spelling[0], *options), spelling[1], as_read=True)
         yield Candidate(*small, compare, as_read=True)
-    yield from (Candidate(*each, compare) for each in (paired_excerpts(step, wrong, witness.feed) if wrong else ()))
-    yield Candidate(step.before, step.after, feed, compare, as_read=True)
+    if not step.run.is_wholesale(step.number):
+        yield from (Candidate(*each, compare) for each in islice(_excerpts(step, witness), 1))
+    elif wrong:
+        yield from (Candidate(*each, compare) for each in paired_excerpts(step, wrong, witness.feed))
+    yield Candidate(whole.before, whole.after, feed, compare, as_read=True)
 
 
 def _tool_spelling(run: Recording, tool: OtherTool) -> tuple[tuple[str, ...], Path | None] | None:
@@ -191,7 +195,7 @@ def _candidates(step: Step, witness: Witness, is_drift: bool) -> Iterator[Candid
 def _excerpts(step: Step, witness: Witness) -> Iterator[tuple[Module, Module, Feed]]:
     """The rewrite's region, and then larger ones, each with the operands of the last."""
     before, after = step.before, step.after
-    region = None if step.record.inferred else RewriteRegion.of(step.rewrite, before, after)
+    region = None if step.run.is_wholesale(step.number) else RewriteRegion.of(step.rewrite, before, after)
     if region is None:
         return
     heirs = set(region.results.values())

@@ -66,7 +66,7 @@ def check_rewrites(trials: Sequence[Trial], progress: Progress, feeds_for_all: i
             found[step] = verdict if known is None else over_feeds((known, verdict))
     unreached = UnreachedRewrites(trials)
     for step, verdict in found.items():
-        if verdict.status is Status.NOT_CHECKED and not run.pass_at(step).inferred:
+        if verdict.status is Status.NOT_CHECKED and not run.is_wholesale(step):
             progress(step - 1, len(run))
             again, values = unreached.check(step)
             if again.status is not Status.NOT_CHECKED:
@@ -107,6 +107,8 @@ class _Checker:
             return EXACT
         self._before.seek(step - 1)
         if region is None:
+            if self._run.is_wholesale(step) and (reason := self._trial.unmatched_operator(step - 1, step)):
+                return not_checked(reason)
             return self._trial.between(step - 1, step) if self._is_reached(step) else _UNREACHED
         self._after.seek(step)
         values = self._values if self._values is not None else self._run_whole(step)

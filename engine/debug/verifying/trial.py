@@ -99,16 +99,20 @@ class Trial:
         if lossy and run.module_at(start).signature != run.module_at(last).signature:
             return not_checked(f"{lossy[0]} changes the model's inputs")
         verdict = self._compared(first, last)
-        if verdict.differs and self.judge.runners[1] is EXECUTOR:
-            before, after = map(self.modules.unknown_operators, (start, last))
-            if lone := [(before | after)[key] for key in before.keys() ^ after.keys()]:
-                return not_checked(f"the unknown operator {min(lone)} was added, removed or given other attributes")
+        if verdict.differs and self.judge.runners[1] is EXECUTOR and (reason := self.unmatched_operator(start, last)):
+            return not_checked(reason)
         if verdict.differs and (names := overruled_names(run.start, self.feed)):
             return verdict.noting(
                 f"the run took all sizes called {min(names)} to be equal, and in these inputs they are not; "
                 "run it again with them as --inputs, or inputs= in Python"
             )
         return verdict.noting(f"{lossy[0]} is lossy") if verdict.differs and lossy else verdict
+
+    def unmatched_operator(self, first: int, last: int) -> str:
+        """Why stand-ins keep the executor from comparing two steps, if they do."""
+        before, after = map(self.modules.unknown_operators, (first, last))
+        lone = [(before | after)[key] for key in before.keys() ^ after.keys()]
+        return f"the unknown operator {min(lone)} was added, removed or given other attributes" if lone else ""
 
     def rounding(self, step: int) -> MeasuredRounding:
         """How far rounding moves the outputs of a step."""

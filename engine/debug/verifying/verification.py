@@ -20,6 +20,7 @@ from passlens.engine.debug.verifying.judges import INPUT, title_of
 from passlens.engine.debug.verifying.other_tools import beyond_outputs
 from passlens.engine.debug.verifying.rewrites import Evidence, RewriteVerdicts, check_rewrites
 from passlens.engine.debug.verifying.silent_outputs import silent_outputs
+from passlens.engine.debug.verifying.tool_passes import judge_tools
 from passlens.engine.debug.verifying.trial import Trial, failure
 from passlens.engine.debug.verifying.trial_set import TrialSet, choose_trials
 from passlens.engine.debug.verifying.verdict import (
@@ -69,7 +70,10 @@ def verify(
 
 def verdicts_on_rewrites(run: Recording, inputs: Inputs = None, progress: Progress = silent) -> dict[int, Verdict]:
     with choose_trials(run, inputs, EXECUTOR, None, DEFAULT) as trial_set:
-        return check_rewrites(trial_set.on_modules, progress, _MOST_FEEDS_PER_REWRITE)
+        verdicts = check_rewrites(trial_set.on_modules, progress, _MOST_FEEDS_PER_REWRITE)
+        trials = trial_set.on_modules[:_MOST_FEEDS_PER_REWRITE]
+        judge_tools(trials, trials, verdicts)
+        return verdicts
 
 
 def _outputs(trial_set: TrialSet, progress: Progress) -> tuple[Verdict, list[Trial]]:
@@ -105,7 +109,8 @@ def _rewrites(
     if len(run) == 1 and run.pass_at(1).inferred:  # the verdict on the outputs is the step's own
         verdicts = RewriteVerdicts()
         verdicts[1], verdicts.evidence[1] = outputs, Evidence((differing or trials)[0])
-        trials = trial_set.by_judge[0]
+        if outputs.holds:
+            verdicts[1] = worst_of((outputs, beyond_outputs(trial_set.by_judge[0], run[1])))
     else:
         is_ours = all(record.pass_.is_built_in for record in run.passes if record.steps)
         is_large = weight_bytes(run.start) > _FEW_BYTES or len(run) > _FEW_REWRITES
@@ -113,27 +118,8 @@ def _rewrites(
         trials = sorted(trials, key=lambda trial: not any(trial.feed is feed for feed in shown))
         for_all = 1 if is_ours and is_large and not is_doubted else _MOST_FEEDS_PER_REWRITE
         verdicts = check_rewrites(trials, progress, for_all)
-        _judge_returned_files(trial_set.by_judge[0], verdicts)
-    for step in (step for step in run if step.record.inferred and verdicts[step.number].holds):
-        verdicts[step.number] = worst_of((verdicts[step.number], beyond_outputs(trials, step)))
-        verdicts.evidence.setdefault(step.number, Evidence(trials[0]))
+        judge_tools(trial_set.by_judge[0][:_MOST_FEEDS_PER_REWRITE], trials, verdicts)
     return verdicts
-
-
-def _judge_returned_files(trials: Sequence[Trial], verdicts: RewriteVerdicts) -> None:
-    """Run what each of another tool's passes really returned. The executor has seen only passlens's reading of it."""
-    run = trials[0].run
-    if trials[0].judge.runners[1] is EXECUTOR:
-        return
-    trials = trials[:_MOST_FEEDS_PER_REWRITE]
-    for step in (step for step in range(1, len(run) + 1) if run.file_at(step)):
-        pair = step - 1 or INPUT, step
-        for each, trial in product(pair, trials):  # a step is loaded once for all feeds
-            trial.outputs(each)
-        outcomes = [trial.between(*pair) for trial in trials]
-        if (verdict := over_feeds(outcomes)).differs or verdicts[step].status is Status.NOT_CHECKED:
-            witness = next((trial for trial, own in zip(trials, outcomes, strict=True) if own.differs), trials[0])
-            verdicts[step], verdicts.evidence[step] = verdict, Evidence(witness)
 
 
 def _less_what_is_unchecked(run: Recording, verdict: Verdict, verdicts: RewriteVerdicts) -> Verdict:

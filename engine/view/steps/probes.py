@@ -45,7 +45,7 @@ def sides_of(moment: Moment, probe: Probe) -> Sequence[int | None]:
 def probe_of_step(moment: Moment) -> Probe | None:
     """What to show with nothing selected: the rewrite's result, or else the first weight that changed."""
     rewrite, diff = moment.rewrite, moment.diff
-    if rewrite and diff and not diff.inferred:
+    if rewrite and diff and (rewrite.root or not diff.inferred):
         result = rewrite.stands_for.get(rewrite.root, rewrite.root)
         if result in moment.after.module.nodes and result not in moment.after.module.functions.values():
             return Probe(Pick(AFTER, result))
@@ -65,7 +65,7 @@ def _same_node(moment: Moment, pick: Pick) -> int | None:
 def _same_value(moment: Moment, pick: Pick) -> int | None:
     """A fused node holds the value of the last node that it absorbed, and not that of the node that it was."""
     assert moment.diff
-    if moment.diff.inferred:
+    if moment.diff.inferred and not (moment.rewrite and moment.rewrite.root):
         return _same_node(moment, pick)
     id, rewrites = pick.id, moment.run.trace[moment.before.step : moment.after.step]
     for rewrite in rewrites if pick.side == BEFORE else reversed(rewrites):

@@ -58,8 +58,10 @@ class Moment(NamedTuple):
             return f"The model as loaded: {wording.count(nodes, 'node')}"
         totals = f"{self.before.node_count:,} → {wording.count(nodes, 'node')}"
         if rewrite := self.rewrite:
-            what = f"{totals}  (matches are inferred)" if self.diff.inferred else effect(rewrite)
-            return f"#{last} {rewrite.rule}: {what}"
+            if not self.diff.inferred:
+                return f"#{last} {rewrite.rule}: {effect(rewrite)}"
+            tool = self.run.pass_at(last).name
+            return f"#{last} {tool}: {totals if rewrite.rule == tool else rewrite.rule}  (matches are inferred)"
         return f"Steps {first + 1:,} to {last:,}: {totals}"
 
 
