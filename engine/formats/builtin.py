@@ -11,10 +11,11 @@ from passlens.engine.formats.format import FORMATS, Format
 from passlens.engine.formats.onnx_target import ONNX
 from passlens.engine.formats.options import LoadOptions
 from passlens.engine.ir import Module
+from passlens.engine.ir.open_file import Bytes
 from passlens.engine.targets import Target
 
 
-def _read_onnx(data: memoryview, options: LoadOptions) -> Module:
+def _read_onnx(data: Bytes, options: LoadOptions) -> Module:
     from passlens.engine.formats import onnx
 
     return onnx.from_bytes(data, options)
@@ -26,7 +27,7 @@ def _read_onnx_text(data: memoryview, options: LoadOptions) -> Module:
     return onnx.from_text(_decoded(data), options)
 
 
-def _read_flatbuffer(data: memoryview, options: LoadOptions) -> Module:
+def _read_flatbuffer(data: Bytes, options: LoadOptions) -> Module:
     from passlens.engine.formats import tflite
 
     return tflite.from_bytes(data, options)
@@ -65,10 +66,27 @@ def _decoded(data: memoryview) -> str:
         raise ModelError("it is not UTF-8 text; save it as UTF-8, or name it .onnx if it is binary") from error
 
 
-FORMATS.add(Format("ONNX", (".onnx",), _read_onnx, _write_onnx, target=ONNX, runtime="onnxruntime"))
+FORMATS.add(
+    Format("ONNX", (".onnx",), _read_onnx, _write_onnx, target=ONNX, runtime="onnxruntime", read_open=_read_onnx)
+)
 FORMATS.add(Format("ONNX text", (".onnxtxt",), _read_onnx_text, _write_onnx_text, target=ONNX, runtime="onnxruntime"))
 FORMATS.add(
-    Format("TFLite", (".tflite",), _read_flatbuffer, recognise=lambda head: head[4:8] == b"TFL3", runtime="litert")
+    Format(
+        "TFLite",
+        (".tflite",),
+        _read_flatbuffer,
+        recognise=lambda head: head[4:8] == b"TFL3",
+        runtime="litert",
+        read_open=_read_flatbuffer,
+    )
 )
-FORMATS.add(Format("Circle", (".circle",), _read_flatbuffer, recognise=lambda head: head[4:8] == b"CIR0"))
+FORMATS.add(
+    Format(
+        "Circle",
+        (".circle",),
+        _read_flatbuffer,
+        recognise=lambda head: head[4:8] == b"CIR0",
+        read_open=_read_flatbuffer,
+    )
+)
 FORMATS.add(Format("IR text", (".ir",), _read_ir, _write_ir))

@@ -25,8 +25,7 @@ def write_tensor(file: IO[bytes], tensor: Tensor) -> None:
     elif dtypes.bits(tensor.dtype) < 8:
         file.write(packed(tensor.array))
     else:
-        is_streamed = tensor.derivation and tensor.derivation.op.pointwise and not tensor.derivation.op.rearranges
-        for array in tensor.chunks() if is_streamed else [tensor.array]:
+        for array in tensor.chunks() if tensor.is_derived_by_rows else [tensor.array]:
             file.write(_row_major(array).reshape(-1).view(np.uint8).data)
 
 

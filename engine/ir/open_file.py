@@ -21,7 +21,7 @@ from passlens.engine.errors import FileChanged, ModelError
 #: Windows cannot replace a file that is open, so there a file is read whole.
 CAN_STAY_OPEN = hasattr(os, "preadv")
 
-_WINDOW = 1 << 13
+_WINDOW = 1 << 12
 _COPIED_AT_ONCE = 1 << 22
 # A model may have a file for each weight, and a process may have as few as 256 open. Further ones are opened per read.
 _MAX_OPEN = 128

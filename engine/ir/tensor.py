@@ -132,28 +132,30 @@ class Tensor:
         return array[start - first :]
 
     def chunks(self) -> Iterator[Array]:
-        """The elements in row-major order, as flat arrays of growing but bounded size.
-
-        A pointwise derivation is evaluated a few rows at a time.
-        """
+        """The elements in row-major order, as flat arrays of growing but bounded size."""
         source, start, length = self._in_rows(), 0, _FIRST_CHUNK
         row = math.prod(self.shape[1:]) if source.derivation else 1
         while start < self.size:
             end = min(start + max(length // row, 1) * row, self.size)
-            yield (
-                source._rows(start // row, end // row).array.ravel()
-                if source.derivation
-                else source.elements(start, end)
-            )
+            if source.derivation:
+                yield source._rows(start // row, end // row).array.ravel()
+            else:
+                yield source.elements(start, end)
             start, length = end, min(length * 64, _LONGEST_CHUNK)
 
+    @property
+    def is_derived_by_rows(self) -> bool:
+        """Whether `chunks` evaluates it a few rows at a time."""
+        op = self.derivation and self.derivation.op
+        return bool(op and self.shape and op.acts_on_rows(len(self.shape)) and not (op.quant or self.type.quant))
+
     def _in_rows(self) -> Tensor:
-        """This tensor in a form whose `_rows` are cheap: all but pointwise derivations are evaluated."""
+        """This tensor in a form whose `_rows` are cheap: the derivations that need whole operands are evaluated."""
         if self.derivation is None:
             return self
-        op, operands = self.derivation
-        if not (self.shape and op.pointwise) or op.rearranges or op.decodes_storage or op.quant or self.type.quant:
+        if not self.is_derived_by_rows:
             return Tensor(self.array, self.type.quant)
+        op, operands = self.derivation
         return Tensor.derived(op, [each and each._in_rows() for each in operands], self.type)
 
     def _rows(self, start: int, end: int) -> Tensor:
@@ -172,7 +174,18 @@ class Tensor:
 
     def all(self, test: Callable[[Array], Any]) -> bool:
         """Whether an elementwise test holds everywhere. Reading stops at the first chunk in which it fails."""
-        return all(np.all(test(chunk)) for chunk in ([self.elements(0, 1)] if self._is_hole else self.chunks()))
+        return all(np.all(test(chunk)) for chunk in self.unordered_chunks())
+
+    def unordered_chunks(self) -> Iterator[Array]:
+        """As `chunks`, in whatever order is cheapest. One 0 stands for all those of a hole in a sparse file."""
+        moved: list[Tensor] = []
+        if self.derivation and (op := self.derivation.op).rearranges and not op.activation:
+            moved = [each for at, each in enumerate(self.derivation.operands) if each and at not in op.static_operands]
+        if sum(each.size for each in moved) == self.size and all(each.dtype == self.dtype for each in moved):
+            for each in moved:
+                yield from each.unordered_chunks()
+        else:
+            yield from [self.elements(0, 1)] if self._is_hole else self.chunks()
 
     @property
     def is_finite(self) -> bool:

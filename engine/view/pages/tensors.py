@@ -38,8 +38,8 @@ def tensor_summary(tensor: Tensor) -> str:
         return ""
     nans, extremes = 0, []
     try:
-        for chunk in tensor.chunks():
-            array = chunk if chunk.dtype.kind in "iu" or chunk.itemsize > 2 else widened(chunk).astype(np.float32)
+        for chunk in tensor.unordered_chunks():
+            array = widened(chunk) if chunk.dtype.kind in "iuf" else chunk.astype(np.float32)
             nans += int(np.count_nonzero(np.isnan(array)))
             extremes += (np.fmin.reduce(array), np.fmax.reduce(array))
     except FileChanged as error:
