@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from passlens.engine.analysis.effects import has_effect
 from passlens.engine.debug.comparing.diff import reads_the_same
-from passlens.engine.ir import Fn, FunctionType, Let, Module, Node, Rewrite, Scope, Structure, Var
+from passlens.engine.ir import Fn, FunctionType, Let, Module, Node, Rewrite, Scope, Structure, Var, encloses
 from passlens.engine.ir.transaction import WIDE
 
 
@@ -47,6 +47,7 @@ class RewriteRegion(NamedTuple):
             for old, new in (in_place | dict(rewrite.stands_for)).items()
             if new not in changed or not after.users[new] or not after.users[new] <= changed
         }
+        results = _outside_each_other(results, before)
         nodes = [after.nodes[id] for id in results.values()]
         if any(isinstance(node.type, FunctionType) for node in nodes):
             return None
@@ -79,6 +80,17 @@ class RewriteRegion(NamedTuple):
             id for id in own if id in rewrite.before or (id in before.nodes and len(before.nodes[id].inputs) <= WIDE)
         ]
         return own | _read_by(before, run) | _read_by(after, run)
+
+
+def _outside_each_other(results: dict[int, int], before: Module) -> dict[int, int]:
+    """Without the values that lay in a branch or a body of another result, through which they are compared."""
+    ops = (before.nodes[id].op for id in results if id in before.nodes)
+    opened = [scope for op in ops if isinstance(op, Structure) for scope in op.scopes]
+    return {
+        old: new
+        for old, new in results.items()
+        if old not in before.nodes or not any(encloses(scope, before.nodes[old].scope) for scope in opened)
+    }
 
 
 def _read_by(module: Module, ids: list[int]) -> set[int]:

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from passlens import engine
 from passlens.engine.errors import PassError
+from passlens.engine.formats.text import parse
 from passlens.engine.passes.editing.cutting import Expose
 from support.editing import DropRelu, answer, as_read, edited, floats, names
 from support.rewriting import rewritten
@@ -136,3 +137,13 @@ def test_a_fault_before_in_or_after_an_edit_is_the_culprit(pipeline, culprit):
 def test_a_model_that_mixes_its_rows_fails_at_other_batch_sizes():
     run = engine.run(as_read("fn main(%x: f32[1, 3]) { Sub(%x, ReduceMean(%x)) }"), "FreeBatch")
     assert run.needs_verifying and run.verify(judge="numpy").differs
+
+
+def test_a_known_branch_is_checked_inside_one_that_no_feed_takes():
+    text = """fn main(%x: f32[2], %rate: i64[]) {
+      if Greater(ReduceSum(%x, keepdims=false), 1e30) {
+        Exp(if Equal(%rate, 16000) { Sin(%x) } else { Cos(%x) })
+      } else { %x }
+    }"""
+    verdict = engine.run(parse(text), "BindInput(rate,16000),default").assert_verified()
+    assert verdict.coverage.unreached
