@@ -23,9 +23,13 @@ class Welcome(QWidget):
         super().__init__()
         styled(self, "welcome")
         opener = button("Open…", partial(link.do, "open"), "primary")
+        dumps = button("Open a folder of dumps…", partial(link.do, "open_dumps"))
         hint = label(f"Drop a model ({formats.listed(formats.readable_endings())}) or a saved run here", "muted")
         target = panel(
-            column(row(None, hint, None), row(None, opener, None), margins=(0, 34, 0, 34), spacing=12), "drop"
+            column(
+                row(None, hint, None), row(None, opener, dumps, None, spacing=8), margins=(0, 34, 0, 34), spacing=12
+            ),
+            "drop",
         )
         tiles = []
         listed = samples()

@@ -66,11 +66,12 @@ def as_own_passes(rules: RuleSetsLike | None) -> list[Pass]:
     """As `as_rule_sets`, but a file may hold the passes, rules and functions of other libraries."""
     given = [rules] if isinstance(rules, str | os.PathLike) else rules
     if isinstance(given, list | tuple) and all(isinstance(each, str | os.PathLike) for each in given):
-        return [_pass_of_file(path, rule_set_name(number)) for number, path in enumerate(given)]
+        return [pass_of_file(path, rule_set_name(number)) for number, path in enumerate(given)]
     return [*as_rule_sets(rules)]
 
 
-def _pass_of_file(path: str | os.PathLike[str], name: str) -> Pass:
+def pass_of_file(path: str | os.PathLike[str], name: str) -> Pass:
+    """Run a Python file, and take its rules or its passes of other libraries."""
     file = Path(os.path.abspath(path))
     stamp, names = stamp_of(file), run_python_file(path)
     listed = names.get("rules") if isinstance(names.get("rules"), list | tuple) else None

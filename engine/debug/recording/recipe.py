@@ -16,7 +16,7 @@ from passlens.engine.debug.recording.user_rules import UserRules
 from passlens.engine.errors import PassError
 from passlens.engine.formats import format_of
 from passlens.engine.ir import Module
-from passlens.engine.rewrite import Off, Pass, Pipeline
+from passlens.engine.rewrite import Group, Off, Pass, Pipeline
 from passlens.engine.targets import TARGETS
 
 
@@ -54,6 +54,11 @@ class Recipe:
         return [each for each in foreign(self.passes) if isinstance(each, UserRules)]
 
     @property
+    def tool_files(self) -> dict[Path, Pass]:
+        """The stages that hold other libraries' passes, by the file that each came from."""
+        return {path: each for each in self.passes if (path := tool_file(each))}
+
+    @property
     def places(self) -> list[Place]:
         """Every rewrite that it names."""
         stops = (Place.parse(each.rewrite) for each in self.stages if isinstance(each, StopAfter))
@@ -78,7 +83,7 @@ class Recipe:
 
     def read(self, pipeline: PipelineLike, rules: Sequence[UserRules] = ()) -> tuple[Pass, ...]:
         """The passes of a pipeline that may name this recipe's own rules and tools, and further `rules`."""
-        known = [*foreign(self.passes)]
+        known = [*(each for each in self.passes if each.inferred and isinstance(each, Group)), *foreign(self.passes)]
         for own in rules:
             known.append(_named_apart(own, known))
         passes: list[Pass] = []
@@ -124,11 +129,12 @@ class Recipe:
 
     def command(self, output: str) -> str | None:
         """The command that writes its result to `output`. None if it has what only Python can name."""
-        source, files = self.source, list(dict.fromkeys(each.path for each in self.rule_sets if each.path))
+        source = self.source
+        files = list(dict.fromkeys([*(each.path for each in self.rule_sets if each.path), *self.tool_files]))
         if not source.can_be_named or not all(_can_be_spelled(each) for each in self.passes):
             return None
 
-        names = {each.name: _spelled(each, files) for each in self.rule_sets}
+        names = {each.name: _spelled(each, files) for each in (*self.rule_sets, *self.tool_files.values())}
 
         def spelled(passes: Iterable[Pass]) -> str:
             renamed = (Off(target=names.get(p.target, p.target)) if isinstance(p, Off) else p for p in passes)
@@ -154,6 +160,11 @@ class Recipe:
         return f"{Pipeline(self.stages)}{''.join(inserted)}"
 
 
+def tool_file(pass_: Pass) -> Path | None:
+    """The Python file whose passes of other libraries this one holds."""
+    return getattr(pass_, "path", None) if pass_.inferred else None
+
+
 def _named_apart(rules: UserRules, others: Sequence[Pass]) -> UserRules:
     """Under the name that the same rules have among the `others`, or else one that none of those has."""
     if same := next((each for each in others if isinstance(each, UserRules) and each.is_version_of(rules)), None):
@@ -166,6 +177,8 @@ def _named_apart(rules: UserRules, others: Sequence[Pass]) -> UserRules:
 def _can_be_spelled(pass_: Pass) -> bool:
     if isinstance(pass_, UserRules):
         return pass_.path is not None and not pass_.is_stale
+    if tool_file(pass_):
+        return True
     try:
         return as_passes(str(pass_)) == [pass_]
     except PassError:
@@ -177,6 +190,8 @@ def _spelled(pass_: Pass, files: Sequence[Path]) -> str:
 
     A command line names rule files by their order, whatever they are called here.
     """
+    if path := tool_file(pass_):
+        return rule_set_name(files.index(path))
     if not isinstance(pass_, UserRules) or pass_.path is None:
         return str(pass_)
     number = files.index(pass_.path)

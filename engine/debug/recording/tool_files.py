@@ -51,7 +51,8 @@ def proto_of(module: Module, weights_folder: Path | None = None) -> ModelProto:
     import onnx
     from onnx.external_data_helper import _get_all_tensors, load_external_data_for_tensor, uses_external_data
 
-    from passlens.engine.formats.onnx import external_data, to_proto
+    from passlens.engine.formats import external_data
+    from passlens.engine.formats.onnx import to_proto
 
     path = current_file(module)
     if path is None or path.suffix.lower() not in (".onnx", ".onnxtxt"):

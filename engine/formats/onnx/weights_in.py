@@ -9,9 +9,9 @@ import numpy as np
 from onnx import ModelProto, SparseTensorProto, TensorProto
 
 from passlens.engine.errors import ModelError
-from passlens.engine.formats import files
+from passlens.engine.formats.external_data import WeightFiles
 from passlens.engine.formats.limits import MAX_DENSE
-from passlens.engine.formats.onnx import external_data, wire
+from passlens.engine.formats.onnx import wire
 from passlens.engine.formats.options import LoadOptions, MissingWeights
 from passlens.engine.ir import Tensor, TensorType, dtypes
 from passlens.engine.ir.open_file import Bytes
@@ -39,8 +39,7 @@ class Weights:
     def __init__(self, options: LoadOptions, buffer: Bytes = _NO_BYTES) -> None:
         self._options = options
         self._buffer = buffer
-        self._files: dict[str, Bytes] = {}
-        self._held = 0
+        self._files = WeightFiles(options)
         #: What is wrong with each tensor that was let pass under `keep_faults`.
         self.faults: dict[Tensor, str] = {}
 
@@ -88,7 +87,7 @@ class Weights:
             raise ValueError("it does not say where its data is")
         missing = Tensor.derived(MissingData(weight=name, file=location, offset=offset), (), type_)
         try:
-            data = self._file(location)
+            data = self._files.named(location)
         except MissingWeights:
             if not self._options.without_weights:
                 if not self._options.keep_faults:
@@ -106,15 +105,6 @@ class Weights:
                 raise ModelError(fault)
             self.faults[missing] = fault
         return missing
-
-    def _file(self, location: str) -> Bytes:
-        if location not in self._files:
-            real = str(external_data.find(location, self._options))
-            if real not in self._files:
-                self._files[real] = files.open_bytes(real, files.Role.WEIGHTS, held=self._held)
-                self._held += len(self._files[real])
-            self._files[location] = self._files[real]
-        return self._files[location]
 
 
 def _shape(proto: TensorProto | SparseTensorProto) -> tuple[int, ...]:

@@ -9,8 +9,8 @@ from pathlib import Path
 from onnx import ModelProto, StringStringEntryProto, TensorProto
 
 from passlens.engine.errors import ExportError
-from passlens.engine.formats import files, limits
-from passlens.engine.formats.onnx import external_data, wire
+from passlens.engine.formats import external_data, files, limits
+from passlens.engine.formats.onnx import wire
 from passlens.engine.formats.tensor_bytes import TensorBytes, write_pieces
 from passlens.engine.ir import Tensor, dtypes
 from passlens.engine.ir.packing import packed

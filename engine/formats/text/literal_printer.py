@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import base64
 import json
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -31,6 +31,8 @@ from passlens.engine.ir import (
 KEYWORDS = {"NewRef": "ref", "Read": "read", "Write": "write"}
 #: A constant with more elements is elided for display.
 MAX_SHOWN = 16
+#: Puts a large constant into a file, and gives the words that say where.
+Outside: TypeAlias = Callable[[Tensor], str]
 
 
 def quoted(text: str) -> str:
@@ -45,7 +47,8 @@ def name_text(name: str) -> str:
 class LiteralPrinter:
     """Prints the literals of one text. Unless it is `whole`, large constants and private annotations are left out."""
 
-    def __init__(self, whole: bool, renumber: bool) -> None:
+    def __init__(self, whole: bool, renumber: bool, outside: Outside | None = None) -> None:
+        self._outside = outside
         self.whole = whole
         self._renumber = renumber
         self._unknowns: dict[str, Dim] = {"?": UNSIZED}
@@ -123,6 +126,8 @@ class LiteralPrinter:
             return f"elided {self.type(tensor.type)}"
         if not tensor.size and len(tensor.shape) > 1 and tensor.dtype != dtypes.STRING:
             return f"zeros {self.type(tensor.type)}"
+        if self._outside and large and tensor.dtype != dtypes.STRING:
+            return f"{self._outside(tensor)} {self.type(tensor.type)}"
         if tensor.dtype.kind == "c" or (large and tensor.dtype != dtypes.STRING):
             return f'data {self.type(tensor.type)} "{base64.b64encode(tensor.array.tobytes()).decode()}"'
         elements = self._elements(tensor.array)

@@ -19,6 +19,8 @@ from lark import Token, Transformer, v_args
 
 from passlens.engine.errors import IllTyped, ModelError
 from passlens.engine.formats import limits, wellformed
+from passlens.engine.formats.external_data import WeightFiles
+from passlens.engine.formats.options import LoadOptions, MissingWeights
 from passlens.engine.formats.text.literal_printer import KEYWORDS
 from passlens.engine.ir import (
     ANY,
@@ -37,6 +39,7 @@ from passlens.engine.ir import (
     sizes,
 )
 from passlens.engine.ir.inference import MAX_TYPE_DEPTH
+from passlens.engine.ops import MissingData
 
 _LONGEST_SIZE = 1000
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv}
@@ -109,11 +112,13 @@ class Literals(Transformer[Token, Any]):
 
     def __init__(self) -> None:
         super().__init__(visit_tokens=False)
-        self.begin(None)
+        self.begin(None, LoadOptions())
 
-    def begin(self, supply_elided: Callable[[TensorType], Tensor] | None) -> None:
+    def begin(self, supply_elided: Callable[[TensorType], Tensor] | None, options: LoadOptions) -> None:
         """Start on a new text."""
         self._supply_elided = supply_elided
+        self._files = WeightFiles(options)
+        self._may_lack_weights = options.without_weights
         self._draws: Counter[str] = Counter()
         self._generated = 0
         #: By identity, each value that holds others, and how deep they lie.
@@ -262,6 +267,26 @@ class Literals(Transformer[Token, Any]):
         with blaming(encoded, f"{type_} in base64"):
             stored = base64.b64decode(encoded[1:-1], validate=True)
             return Tensor(np.frombuffer(stored, type_.dtype).reshape(shape), type_.quant)
+
+    def external(self, *parts: Any) -> Tensor:
+        type_: TensorType = parts[-1]
+        size = math.prod(self._static_shape(type_))
+
+        def read(file: str, offset: int = 0) -> Tensor:
+            if not (isinstance(file, str) and file and type(offset) is int and offset >= 0):
+                raise ValueError("file must be a name, and offset a count of bytes")
+            try:
+                data = self._files.named(file)
+            except MissingWeights:
+                if not self._may_lack_weights:
+                    raise
+                return Tensor.derived(MissingData(weight=str(type_), file=file, offset=offset), (), type_)
+            if type_.dtype != dtypes.STRING and (end := offset + dtypes.stored_bytes(type_.dtype, size)) > len(data):
+                raise ValueError(f"{file} has {len(data)} bytes, and this {type_} ends at {end}")
+            return Tensor.at(data, offset, type_)
+
+        with blaming(self._last_type, "external(file=, offset=) tensor"):
+            return read(**keywords(parts))
 
     def elided(self, word: Token, type_: TensorType) -> Tensor:
         if self._supply_elided is None:

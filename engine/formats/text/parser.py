@@ -13,6 +13,7 @@ from lark import Token
 from passlens.engine import ops  # noqa: F401  (operators are found by name)
 from passlens.engine.errors import IllTyped, ModelError
 from passlens.engine.formats import limits, wellformed
+from passlens.engine.formats.options import LoadOptions
 from passlens.engine.formats.text.literals import Attribute, Notes, blaming, error_at, keywords, make_operator, unquoted
 from passlens.engine.formats.text.outputs import default_outputs
 from passlens.engine.formats.text.syntax import Syntax, syntax_tree
@@ -50,8 +51,8 @@ from passlens.engine.ir.annotations import BROKEN, CONTINUATION, FAULT
 from passlens.engine.ir.validation import validate
 
 
-def read_module(text: str, elided: Callable[[TensorType], Tensor] | None) -> Module:
-    return _Reader().read(syntax_tree(text, elided))
+def read_module(text: str, elided: Callable[[TensorType], Tensor] | None, options: LoadOptions) -> Module:
+    return _Reader().read(syntax_tree(text, elided, options))
 
 
 def _value_name(token: Token) -> str:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from passlens.engine.analysis.bindings import program_inputs
 from passlens.engine.errors import IllTyped
-from passlens.engine.formats.text.literal_printer import MAX_SHOWN, LiteralPrinter, name_text, tuple_text
+from passlens.engine.formats.text.literal_printer import MAX_SHOWN, LiteralPrinter, Outside, name_text, tuple_text
 from passlens.engine.formats.text.outputs import default_outputs
 from passlens.engine.ir import (
     ANY,
@@ -49,7 +49,16 @@ class PrintedLine(NamedTuple):
 
 def to_text(module: Module, whole: bool = False) -> str:
     """The text of `module`. Only a `whole` one keeps large constants, private annotations and the file's metadata."""
-    return "".join(f"{line.text}\n" for line in _Printer(module, whole, renumber=True).print())
+    return _joined(_Printer(module, whole, renumber=True))
+
+
+def text_with(module: Module, outside: Outside | None) -> str:
+    """The whole text, with its large constants where `outside` puts them."""
+    return _joined(_Printer(module, whole=True, renumber=True, outside=outside))
+
+
+def _joined(printer: _Printer) -> str:
+    return "".join(f"{line.text}\n" for line in printer.print())
 
 
 def text_lines(module: Module) -> list[PrintedLine]:
@@ -60,9 +69,9 @@ def text_lines(module: Module) -> list[PrintedLine]:
 class _Printer:
     """Prints one module."""
 
-    def __init__(self, module: Module, whole: bool, renumber: bool) -> None:
+    def __init__(self, module: Module, whole: bool, renumber: bool, outside: Outside | None = None) -> None:
         self.module, self.nodes, self.renumber = module, module.nodes, renumber
-        self.spell = LiteralPrinter(whole, renumber)
+        self.spell = LiteralPrinter(whole, renumber, outside)
         self.lines: list[PrintedLine] = []
         self.depth = 0
         self.names: dict[int, str] = {}

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from lark import Lark, UnexpectedCharacters, UnexpectedInput
 
 from passlens.engine.errors import ModelError
+from passlens.engine.formats.options import LoadOptions
 from passlens.engine.formats.text.literals import Literals, error_at
 from passlens.engine.ir import Tensor, TensorType
 
@@ -22,12 +23,15 @@ _TOKENS_IN_WORDS = {
 }  # fmt: skip
 
 
-def syntax_tree(text: str, elided: Callable[[TensorType], Tensor] | None) -> Syntax:
+def syntax_tree(text: str, elided: Callable[[TensorType], Tensor] | None, options: LoadOptions) -> Syntax:
     parser, literals = _parser()
     try:
         with _PARSING:
-            literals.begin(elided)
-            return parser.parse(text.removeprefix("\ufeff"))
+            literals.begin(elided, options)
+            try:
+                return parser.parse(text.removeprefix("\ufeff"))
+            finally:
+                literals.begin(None, LoadOptions())  # the parser is kept, and must not keep the weights
     except UnexpectedInput as error:
         raise _syntax_error(parser, error) from None
 

@@ -49,7 +49,7 @@ def _play(session: Session, step: int, then: Callable[[], None] | None = None) -
 
 
 def verify_own_rules(session: Session) -> None:
-    if session.document.recipe.rule_sets:
+    if session.document.recipe.rule_sets or session.document.recipe.tool_files:
         inquiry.verify(session)
 
 

@@ -5,14 +5,17 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from functools import partial
+from itertools import count, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from passlens.engine.debug.recording.editing import insertion_point
+from passlens.engine.debug.recording.pipelines import pass_of_file, rule_set_name
 from passlens.engine.debug.recording.recording import PassRecord
-from passlens.engine.debug.recording.user_rules import UserRules, load_rules
+from passlens.engine.debug.recording.user_rules import UserRules
 from passlens.engine.debug.run import Run
 from passlens.engine.errors import PasslensError
+from passlens.engine.rewrite import Pass
 from passlens.engine.view import wording
 from passlens.engine.view.control import editing, inquiry
 from passlens.engine.view.control.exports import write_bytes
@@ -67,7 +70,34 @@ def reload(session: Session, path: Path) -> None:
 
 
 def _read(session: Session, path: Path, then: Callable[[UserRules], None]) -> None:
-    session.jobs.start(Task.RULES, "Loading your rules", lambda _: load_rules(path), then, of=path)
+    recipe = session.document.recipe if session.document.timeline else None
+    earlier = recipe and recipe.tool_files.get(path)
+    taken = {each.name for each in recipe.passes} if recipe else set()
+
+    def read(_: Job) -> Pass:
+        names = (name for name in map(rule_set_name, count()) if name not in taken)
+        return pass_of_file(path, earlier.name if earlier else next(names))
+
+    def loaded(found: Pass) -> None:
+        if isinstance(found, UserRules):
+            then(found.named(UserRules.name))
+        else:
+            _run_tools(session, path, found)
+
+    session.jobs.start(Task.RULES, "Loading your rules", read, loaded, of=path)
+
+
+def _run_tools(session: Session, path: Path, tools: Pass) -> None:
+    """Other libraries' passes cannot be previewed. They run first, or where their file's earlier version did."""
+    recipe = session.document.recipe
+    if earlier := recipe.tool_files.get(path):
+        editing.follow_recipe(session, recipe.mapped(lambda each: tools if each is earlier else each))
+        return
+    first = sum(1 for _ in takewhile(lambda each: each.inferred, recipe.stages))
+    step = max((record.end for record in session.run.passes if record.stage < first), default=0)
+    editing.follow_recipe(
+        session, recipe.with_stages([*recipe.stages[:first], tools, *recipe.stages[first:]]), step + 1
+    )
 
 
 def preview(session: Session, rules: UserRules) -> None:

@@ -43,7 +43,9 @@ class OwnRules(Evented):
     def newly_saved(self) -> list[Path]:
         """The followed files that have been saved since this was last asked."""
         known = {each.path: each.stamp for each in self.in_use if each.path} | self._stamps
-        followed = filter(None, [*(each.path for each in self.in_use), self._named])
+        tools = self._document.recipe.tool_files if self._document.timeline else {}
+        known |= {path: stamp_of(path) for path in tools.keys() - known.keys()}
+        followed = filter(None, [*(each.path for each in self.in_use), *tools, self._named])
         # A file without a stamp is gone for the moment, since a save may be a rename.
         saved = {path: stamp for path in followed if (stamp := stamp_of(path)) and stamp != known[path]}
         self._stamps = known | saved

@@ -12,6 +12,7 @@ from passlens.engine.ir.type_hints import attribute_types, describe
 from passlens.engine.passes import all_passes, all_presets, parse_pipeline
 from passlens.engine.rewrite import LOSSY, Group, Pass, Pipeline, Preset
 from passlens.engine.view import wording
+from passlens.engine.view.pages.other_optimisers import installed_optimisers
 from passlens.engine.view.pages.page import BREAK, Page, Section, Tinted, line
 
 _PACKAGE = "passlens.engine.passes."
@@ -32,6 +33,7 @@ _HEADINGS = {
     "functional": "Functions and control flow",
 }
 _OTHERS = "Others"
+_TOOLS = "Other optimisers"
 
 
 class Exhibit(NamedTuple):
@@ -57,10 +59,16 @@ def gallery(query: str = "") -> list[Exhibit]:
         for kind in (*all_presets(), *all_passes())
         if all(w in f"{kind.name} {kind.summary}".lower() for w in words)
     ]
-    kinds.sort(key=lambda kind: [*_HEADINGS.values(), _OTHERS].index(_heading(kind)) if not words else 0)
-    kinds.sort(key=lambda kind: not all(word in kind.name.lower() for word in words))
-    kinds.sort(key=lambda kind: not kind.name.lower().startswith("".join(words)))
-    return list(map(_exhibit, kinds))
+    tools = [
+        Exhibit(name, summary, "", name, "", Page(name, summary), _TOOLS)
+        for name, summary in installed_optimisers()
+        if all(w in f"{name} {summary}".lower() for w in words)
+    ]
+    found = [*map(_exhibit, kinds), *tools]
+    found.sort(key=lambda each: [*_HEADINGS.values(), _OTHERS, _TOOLS].index(each.heading) if not words else 0)
+    found.sort(key=lambda each: not all(word in each.name.lower() for word in words))
+    found.sort(key=lambda each: not each.name.lower().startswith("".join(words)))
+    return found
 
 
 def members_of(spelling: str) -> list[str]:

@@ -13,6 +13,7 @@ from passlens.engine.errors import ExportError, ModelError
 from passlens.engine.formats import files
 from passlens.engine.formats.options import LoadOptions, MissingWeights
 from passlens.engine.formats.tensor_bytes import write_pieces
+from passlens.engine.ir.open_file import Bytes
 
 _DIGEST_LETTERS = 12
 
@@ -34,6 +35,24 @@ def find(location: str, options: LoadOptions) -> Path:
     if not os.path.exists(real):
         raise MissingWeights(path)
     return real
+
+
+class WeightFiles:
+    """The files of weights that one model names, each opened once."""
+
+    def __init__(self, options: LoadOptions) -> None:
+        self._options = options
+        self._files: dict[str | Path, Bytes] = {}
+        self._held = 0
+
+    def named(self, location: str) -> Bytes:
+        if location not in self._files:
+            real = find(location, self._options)
+            if real not in self._files:
+                self._files[real] = files.open_bytes(real, files.Role.WEIGHTS, held=self._held)
+                self._held += len(self._files[real])
+            self._files[location] = self._files[real]
+        return self._files[location]
 
 
 def save(path: Path, model_naming: Callable[[str], Iterable[Sized]], weights: Iterable[Sized]) -> None:
