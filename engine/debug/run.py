@@ -20,6 +20,7 @@ from passlens.engine.debug.recording.recording import Recording, Step
 from passlens.engine.rewrite import Fidelity
 
 if TYPE_CHECKING:
+    from passlens.engine.debug.explaining.latency import Latencies, NodeTimes
     from passlens.engine.analysis.memory import Order
     from passlens.engine.debug.breakpoints import Breakpoint
     from passlens.engine.debug.explaining.history import History
@@ -121,6 +122,21 @@ class Run(Recording):
         from passlens.engine.debug.explaining.peaks import Peaks
 
         return Peaks(self, dims, order)
+
+    def latencies(
+        self, inputs: Inputs = None, runtime: RunnerLike | None = None, progress: Progress = silent
+    ) -> Latencies:
+        """The time of one inference after each pass, in the target's runtime unless another is named."""
+        from passlens.engine.debug.explaining.latency import latencies, runner_for, timing_feed
+
+        return latencies(self, runner_for(self, runtime), timing_feed(self.start, inputs), progress)
+
+    def profile(self, inputs: Inputs = None, runtime: RunnerLike | None = None, step: int | None = None) -> NodeTimes:
+        """The time of each node of the result, or of a step. ONNX Runtime and the executor can tell it."""
+        from passlens.engine.debug.explaining.latency import node_times, runner_for, timing_feed
+
+        module = self.result if step is None else self.module_at(step)
+        return node_times(self.start, module, runner_for(self, runtime), timing_feed(self.start, inputs))
 
     def next_stop(self, *breakpoints: Breakpoint, after: int = 0, progress: Progress = silent) -> Step | None:
         """The first rewrite past `after` at which one of the breakpoints holds."""

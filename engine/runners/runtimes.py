@@ -97,13 +97,33 @@ class _Model:
         _WORKER.holds = self._key
 
     def __call__(self, feed: Mapping[str, Any]) -> Mapping[str, Any]:
+        return self.ask("run", dict(feed))
+
+    def ask(self, *request: Any) -> Any:
         with _WORKER.lock:
             if _WORKER.holds is not self._key:
                 self._load()
-            answer = _WORKER.ask(("run", dict(feed)), _seconds.get())
-        if isinstance(answer, str):
-            raise ExecutionError(f"{self._runtime.title} fails: {_tidied(answer)}")
-        return answer
+            return _answer(self._runtime, request)
+
+
+def _answer(runtime: Runtime, request: tuple[Any, ...]) -> Any:
+    if isinstance(answer := _WORKER.ask(request, _seconds.get()), str):
+        raise ExecutionError(f"{runtime.title} fails: {_tidied(answer)}")
+    return answer
+
+
+def least_seconds(model: Loaded, feed: Mapping[str, Any], budget: float) -> float:
+    """The quickest inference in about `budget` seconds. A runtime is timed in its own process."""
+    if isinstance(model, _Model):
+        return model.ask("time", dict(feed), budget)
+    return worker.least_seconds(lambda: model(feed), budget)
+
+
+def kernel_seconds(path: Path, feed: Mapping[str, Any]) -> dict[str, float]:
+    """ONNX Runtime's profile of a file, by the names of its kernels. It leaves a file of its own beside that one."""
+    with _WORKER.lock:
+        _WORKER.holds = None
+        return _answer(Runtime("onnxruntime"), ("profile", str(path.absolute()), dict(feed)))
 
 
 def _tidied(message: str) -> str:

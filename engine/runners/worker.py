@@ -4,6 +4,7 @@ It runs as a script and imports nothing of passlens. A runtime that crashes or h
 Requests and answers are pickles, exchanged with the parent over pipes.
 """
 
+import json
 import os
 import pickle
 import signal
@@ -11,11 +12,19 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from collections import Counter
+from functools import partial
 from typing import Any, NamedTuple
 
 Values = dict[str, Any]
 #: Loads the model at a path. With the flag set, the runtime may rewrite the graph as it does by default.
-Load = Callable[[str, bool], Callable[[Values], Values]]
+Load = Callable[[str, bool], "Model"]
+#: One inference on a feed that has been handed over.
+Inference = Callable[[], Values]
+#: A loaded model. It does for a feed all that need not be done again for each inference.
+Model = Callable[[Values], Inference]
+_LEAST_RUNS, _MOST_RUNS = 3, 1000
+_PROFILED_RUNS = 5
 
 
 class Adapter(NamedTuple):
@@ -34,11 +43,16 @@ def _adapter(title: str, package: str, *endings: str) -> Callable[[Load], Load]:
 
 
 @_adapter("ONNX Runtime", "onnxruntime", ".onnx", ".onnxtxt")
-def onnxruntime(path: str, optimise: bool) -> Callable[[Values], Values]:
+def onnxruntime(path: str, optimise: bool) -> Model:
+    return _in_session(_session(path, optimise))
+
+
+def _session(path: str, optimise: bool, profile_to: str = "") -> Any:
     import onnxruntime as ort
 
     options = ort.SessionOptions()
     options.log_severity_level = 4
+    options.enable_profiling, options.profile_file_prefix = bool(profile_to), profile_to
     if not optimise:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     source: str | bytes = path
@@ -47,24 +61,27 @@ def onnxruntime(path: str, optimise: bool) -> Callable[[Values], Values]:
 
         with open(path, encoding="utf-8-sig") as text:
             source = onnx.parser.parse_model(text.read()).SerializeToString()
-    session = ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+    return ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+
+
+def _in_session(session: Any) -> Model:
     names = [output.name for output in session.get_outputs()]
     taken = {value.name for value in (*session.get_inputs(), *session.get_overridable_initializers())}
 
-    def run(feed: Values) -> Values:
-        results = session.run(None, {name: value for name, value in feed.items() if name in taken})
-        return dict(zip(names, results, strict=True))
+    def prepare(feed: Values) -> Inference:
+        given = {name: value for name, value in feed.items() if name in taken}
+        return lambda: dict(zip(names, session.run(None, given), strict=True))
 
-    return run
+    return prepare
 
 
 @_adapter("LiteRT", "ai_edge_litert", ".tflite")
-def litert(path: str, optimise: bool) -> Callable[[Values], Values]:
+def litert(path: str, optimise: bool) -> Model:
     from ai_edge_litert.interpreter import Interpreter
 
     Interpreter(model_path=path).allocate_tensors()
 
-    def run(feed: Values) -> Values:
+    def prepare(feed: Values) -> Inference:
         interpreter = Interpreter(model_path=path)  # a new one, so that no state is left from another feed
         # A tensor's name may be empty or taken twice, so inputs go by position.
         inputs = list(zip(interpreter.get_input_details(), feed.values(), strict=False))
@@ -74,19 +91,22 @@ def litert(path: str, optimise: bool) -> Callable[[Values], Values]:
         interpreter.allocate_tensors()
         for tensor, array in inputs:
             interpreter.set_tensor(tensor["index"], array.astype(bytes) if array.dtype == object else array)
+        return partial(infer, interpreter, interpreter.get_output_details())
+
+    def infer(interpreter: Any, outputs: list[Values]) -> Values:
         interpreter.invoke()
         results: Values = {}
-        for position, tensor in enumerate(interpreter.get_output_details()):
+        for position, tensor in enumerate(outputs):
             name = tensor["name"] if tensor["name"] not in ("", *results) else f"output {position}"
             array = interpreter.get_tensor(tensor["index"])
             results[name] = array.astype(str).astype(object) if array.dtype.kind in "OS" else array
         return results
 
-    return run
+    return prepare
 
 
 @_adapter("OpenVINO", "openvino", ".onnx", ".tflite")
-def openvino(path: str, optimise: bool) -> Callable[[Values], Values]:
+def openvino(path: str, optimise: bool) -> Model:
     import openvino as ov
 
     # By default it computes in bfloat16 on the processors that have it.
@@ -94,12 +114,41 @@ def openvino(path: str, optimise: bool) -> Callable[[Values], Values]:
     model = ov.Core().compile_model(path, "CPU", settings)
     taken = {name for port in model.inputs for name in port.get_names()}
 
-    def run(feed: Values) -> Values:
-        results = model.create_infer_request().infer({name: value for name, value in feed.items() if name in taken})
+    def infer(request: Any, feed: Values) -> Values:
+        results = request.infer({name: value for name, value in feed.items() if name in taken})
         # A port has all the names of the values that were merged into it.
         return {name: results[port] for port in model.outputs for name in sorted(port.get_names())}
 
-    return run
+    return lambda feed: partial(infer, model.create_infer_request(), feed)
+
+
+def least_seconds(infer: Callable[[], object], budget: float) -> float:
+    """The quickest of the inferences that fit in `budget` seconds. Other work on the machine can only add time."""
+    infer()
+    times: list[float] = []
+    while len(times) < _LEAST_RUNS or (sum(times) < budget and len(times) < _MOST_RUNS):
+        began = time.perf_counter()
+        infer()
+        times.append(time.perf_counter() - began)
+    return min(times)
+
+
+def _profile(path: str, feed: Values) -> dict[str, float]:
+    """The least seconds of each kernel of ONNX Runtime, by the name of its node after the runtime's own rewrites."""
+    session = _session(path, True, profile_to=f"{path}.profile")
+    infer = _in_session(session)(feed)
+    for _ in range(_PROFILED_RUNS):
+        infer()
+    with open(session.end_profiling(), encoding="utf-8") as file:
+        events = json.load(file)
+    runs, current = list[Counter[str]](), Counter[str]()
+    for event in events:  # a run's own event follows those of its nodes
+        if event["name"] == "model_run":
+            runs.append(current)
+            current = Counter()
+        elif event["name"].endswith("_kernel_time") and event["args"]["op_name"] not in ("If", "Loop", "Scan"):
+            current[event["name"].removesuffix("_kernel_time")] += event["dur"]
+    return {name: min(run[name] for run in runs) / 1e6 for name in runs[0]}
 
 
 def switch_off_telemetry() -> None:
@@ -127,7 +176,12 @@ def serve() -> None:
         request, *arguments = pickle.load(requests)
         try:
             if request == "run":
-                answer = model(*arguments)
+                answer = model(*arguments)()
+            elif request == "time":
+                answer = least_seconds(model(arguments[0]), arguments[1])
+            elif request == "profile":
+                model = None
+                answer = _profile(*arguments)
             else:
                 answer = model = None  # one model at a time
                 model = ADAPTERS[arguments[0]].load(*arguments[1:]) if request == "load" else None

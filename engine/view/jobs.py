@@ -43,6 +43,7 @@ class Task(Enum):
     #: Executing the model to learn its sizes.
     SIZES = auto()
     TIMINGS = auto()
+    LATENCY = auto()
     CONTINUE = auto()
     WRITE = auto()
     MOMENT = auto()

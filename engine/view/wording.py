@@ -62,7 +62,7 @@ def signed_bytes(number: int) -> str:
 def duration(seconds: float) -> str:
     if seconds < 0.001:
         return f"{seconds * 1e6:.0f} µs"
-    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
+    return f"{seconds * 1000:.{int(seconds < 0.01)}f} ms" if seconds < 1 else f"{seconds:.1f} s"
 
 
 def brief_bytes(amount: Amount) -> str:

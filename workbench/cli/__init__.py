@@ -16,7 +16,7 @@ from passlens.engine.errors import PasslensError, did_you_mean
 from passlens.workbench.cli.plugins import PLUGIN, load_standing_plugins
 from passlens.workbench.cli.terminal import echo_json, plain, tell_error, tolerate_any_encoding
 
-COMMANDS = ("open", "run", "passes", "show", "memory", "exec", "diff", "culprit", "crosscheck", "why")
+COMMANDS = ("open", "run", "passes", "show", "memory", "latency", "exec", "diff", "culprit", "crosscheck", "why")
 #: Exit statuses. 0 is success.
 DIFFERS = 1
 BAD_INPUT = 2

@@ -122,11 +122,18 @@ class FileJudge(ExitStack):
         return {ref.node.value_name for ref in start.inputs if ref.as_a(Var).default is not None}
 
     def outputs(self, step: int, feed: Feed) -> Outputs:
-        runner, run = self.runners[step != INPUT], self._run
-        module = run.start if step == INPUT else run.result if step == len(run) else run.module_at(step)
+        runner = self.runners[step != INPUT]
         if runner is EXECUTOR and (step == INPUT or not self._written):
             hidden = {f"{name}_next" for name in self.hidden_state}
             return {name: value for name, value in self.modules.outputs(step, feed).items() if name not in hidden}
+        module = self._module_at(step)
+        loaded, given = self.prepared(step, feed, module)
+        outputs = loaded(given)
+        return outputs if runner is EXECUTOR or isinstance(runner, Runtime) else _vetted(outputs, module, runner, step)
+
+    def prepared(self, step: int, feed: Feed, module: Module | None = None) -> tuple[Loaded, Feed]:
+        """A step in its runner, and the feed as that takes it. `module` is the step's, if it is at hand."""
+        runner, run, module = self.runners[step != INPUT], self._run, module or self._module_at(step)
         if step != self._step:
             self.release()
             self.modules.release()
@@ -142,8 +149,11 @@ class FileJudge(ExitStack):
         checked = zip(module.signature, checked_feed(module, feed), strict=True)
         given = [(name, value) for (name, _), value in checked if name in feed]
         is_flat = step == INPUT or not self._written or formats.format_of(f"model{self._written}").runtime
-        outputs = self._loaded(dict(fields(given) if is_flat else given))
-        return outputs if runner is EXECUTOR or isinstance(runner, Runtime) else _vetted(outputs, module, runner, step)
+        return self._loaded, dict(fields(given) if is_flat else given)
+
+    def _module_at(self, step: int) -> Module:
+        run = self._run
+        return run.start if step == INPUT else run.result if step == len(run) else run.module_at(step)
 
     def release(self) -> None:
         self._step = self._loaded = None

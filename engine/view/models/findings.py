@@ -19,6 +19,7 @@ from passlens.engine.view.steps.snapshot import Snapshot
 from passlens.engine.view.steps.weights import weights_around_passes
 
 if TYPE_CHECKING:
+    from passlens.engine.debug.explaining.latency import Latencies
     from passlens.engine.debug.verifying.crosschecking.result import Crosscheck
     from passlens.engine.debug.verifying.feeds.inputs import Inputs
     from passlens.engine.debug.verifying.finding import Finding
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 _OF_ONE_RUN = (
     Task.INPUTS, Task.OUTCOME, Task.VERIFY, Task.CROSSCHECK, Task.REMARKS, Task.CONTRAST, Task.PEAKS, Task.TIMINGS,
+    Task.LATENCY,
 )  # fmt: skip
 
 
@@ -60,8 +62,8 @@ class RunFindings(Evented):
     def use_inputs(self, inputs: Inputs) -> None:
         """Set the inputs, and drop the verdicts that were reached on others."""
         self.inputs = inputs
-        self._jobs.drop(Task.VERIFY, Task.CROSSCHECK)
-        self._update(self.known._replace(finding=None, crosscheck=None))
+        self._jobs.drop(Task.VERIFY, Task.CROSSCHECK, Task.LATENCY)
+        self._update(self.known._replace(finding=None, crosscheck=None, latencies=None))
 
     def use_judging(self, judging: Judging) -> None:
         """Set the judge and the tolerance, and drop the verdicts that were reached with others."""
@@ -121,22 +123,20 @@ class RunFindings(Evented):
         self._update(self.known._replace(peaks={}, awaits_peaks=True))
         self._document.afterwards(lambda: self._jobs.start(Task.PEAKS, "Measuring memory", measure, measured, failed))
 
-    def measure_time(self, snapshot: Snapshot) -> None:
-        from passlens.engine.debug.verifying.feeds.inputs import first_feed
-        from passlens.engine.execute import prepare
+    def measure_time(self, step: int) -> None:
+        """Profile the nodes of a step."""
+        work = partial(self._document.run.profile, self.inputs, self.judging.judge or None, step)
+        self._jobs.start(
+            Task.TIMINGS, "Timing", lambda _: work(), lambda found: self._update(self.known._replace(timings=(step, found)))
+        )
 
-        start, inputs = self._document.run.start, self.inputs
+    def measure_latency(self) -> None:
+        work = partial(self._document.run.latencies, self.inputs, self.judging.judge or None)
 
-        def measure(job: Job) -> Mapping[int, float]:
-            program = prepare(snapshot.module)
-            feed = first_feed(start, inputs)
-            job.check()
-            return program.profile(feed).seconds
+        def measured(found: Latencies) -> None:
+            self._update(self.known._replace(latencies=found))
 
-        def measured(seconds: Mapping[int, float]) -> None:
-            self._update(self.known._replace(timings=(snapshot.step, seconds)))
-
-        self._jobs.start(Task.TIMINGS, "Timing", measure, measured)
+        self._document.afterwards(lambda: self._jobs.start(Task.LATENCY, "Timing", lambda job: work(job.report), measured))
 
     def _on_change(self, change: Change) -> None:
         is_cheap = peaks_are_cheap(self._document.run)

@@ -80,7 +80,8 @@ def _shares(kind: str, moment: Moment, findings: Findings) -> Shares:
         for id, figure in figures.items()
     )
     ends = (f"1e-{_ERROR_DECADES}", "1") if kind == "error" else ("0", _WORDS[kind](most))
-    shares.legend = (HEATS[kind], *ends) if figures else None
+    title = f"Time in {findings.timings[1].runtime}" if kind == "time" and findings.timings else HEATS[kind]
+    shares.legend = (title, *ends) if figures else None
     return shares
 
 
@@ -93,8 +94,8 @@ def _figures(kind: str, moment: Moment, findings: Findings) -> Mapping[int, floa
         amounts = {id: costs[id].flops if costs else output(id) for id in counted if id in costs or not costs}
         return {id: amount.known for id, amount in amounts.items() if not amount.unknown}
     if kind == "time":
-        step, seconds = findings.timings or (None, {})
-        touched = {id for each in run.trace[slice(*sorted((step or 0, snapshot.step)))] for id in each.after}
+        step, seconds = (findings.timings[0], findings.timings[1].seconds) if findings.timings else (0, {})
+        touched = {id for each in run.trace[slice(*sorted((step, snapshot.step)))] for id in each.after}
         return {id: seconds[id] for id in counted if id in seconds and id not in touched}
     errors = {step: verdict.error for step, verdict in findings.verdicts.items() if verdict.error}
     return {id: max(map(errors.__getitem__, steps)) for id, steps in results_of(run, errors, snapshot.step).items()}

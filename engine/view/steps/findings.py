@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
+    from passlens.engine.debug.explaining.latency import Latencies, NodeTimes
     from passlens.engine.analysis.amounts import Amount
     from passlens.engine.debug.run import Run
     from passlens.engine.debug.verifying.crosschecking.result import Crosscheck
@@ -32,7 +33,8 @@ class Findings(NamedTuple):
     #: The peak of memory at each step where it was measured.
     peaks: Mapping[int, Amount] = {}
     #: The step that was profiled, and the seconds that each of its nodes took.
-    timings: tuple[int, Mapping[int, float]] | None = None
+    timings: tuple[int, NodeTimes] | None = None
+    latencies: Latencies | None = None
     #: Whether the peaks are being measured, or will be once the run has ended.
     awaits_peaks: bool = False
     #: How far the lowest of the peaks lies below the highest, as a share of it.
