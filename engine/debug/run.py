@@ -20,10 +20,10 @@ from passlens.engine.debug.recording.recording import Recording, Step
 from passlens.engine.rewrite import Fidelity
 
 if TYPE_CHECKING:
-    from passlens.engine.debug.explaining.latency import Latencies, NodeTimes
     from passlens.engine.analysis.memory import Order
     from passlens.engine.debug.breakpoints import Breakpoint
     from passlens.engine.debug.explaining.history import History
+    from passlens.engine.debug.explaining.latency import Latencies, NodeTimes
     from passlens.engine.debug.explaining.node_lookup import NodeLike
     from passlens.engine.debug.explaining.peaks import Peaks
     from passlens.engine.debug.verifying.feeds.inputs import Inputs

@@ -119,8 +119,8 @@ def least_seconds(model: Loaded, feed: Mapping[str, Any], budget: float) -> floa
     return worker.least_seconds(lambda: model(feed), budget)
 
 
-def kernel_seconds(path: Path, feed: Mapping[str, Any]) -> dict[str, float]:
-    """ONNX Runtime's profile of a file, by the names of its kernels. It leaves a file of its own beside that one."""
+def kernel_seconds(path: Path, feed: Mapping[str, Any]) -> dict[tuple[str, ...], float]:
+    """ONNX Runtime's profile of a file, by all the names of each kernel. It leaves files of its own beside that one."""
     with _WORKER.lock:
         _WORKER.holds = None
         return _answer(Runtime("onnxruntime"), ("profile", str(path.absolute()), dict(feed)))

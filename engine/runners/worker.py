@@ -11,8 +11,8 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -52,7 +52,10 @@ def _session(path: str, optimise: bool, profile_to: str = "") -> Any:
 
     options = ort.SessionOptions()
     options.log_severity_level = 4
-    options.enable_profiling, options.profile_file_prefix = bool(profile_to), profile_to
+    if profile_to:
+        options.enable_profiling, options.profile_file_prefix = True, profile_to
+        options.optimized_model_filepath = f"{profile_to}.onnx"
+        options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "profiled.data")
     if not optimise:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     source: str | bytes = path
@@ -133,8 +136,10 @@ def least_seconds(infer: Callable[[], object], budget: float) -> float:
     return min(times)
 
 
-def _profile(path: str, feed: Values) -> dict[str, float]:
-    """The least seconds of each kernel of ONNX Runtime, by the name of its node after the runtime's own rewrites."""
+def _profile(path: str, feed: Values) -> dict[tuple[str, ...], float]:
+    """The least seconds of each kernel of ONNX Runtime, by the names of its results and then of its node."""
+    import onnx
+
     session = _session(path, True, profile_to=f"{path}.profile")
     infer = _in_session(session)(feed)
     for _ in range(_PROFILED_RUNS):
@@ -148,7 +153,9 @@ def _profile(path: str, feed: Values) -> dict[str, float]:
             current = Counter()
         elif event["name"].endswith("_kernel_time") and event["args"]["op_name"] not in ("If", "Loop", "Scan"):
             current[event["name"].removesuffix("_kernel_time")] += event["dur"]
-    return {name: min(run[name] for run in runs) / 1e6 for name in runs[0]}
+    graph = onnx.load(f"{path}.profile.onnx", load_external_data=False).graph
+    results = {node.name: node.output for node in graph.node}
+    return {(*results.get(name, ()), name): min(run[name] for run in runs) / 1e6 for name in runs[0]}
 
 
 def switch_off_telemetry() -> None:

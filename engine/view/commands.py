@@ -299,6 +299,7 @@ _ALL: tuple[Command[Any], ...] = (
             ask=Ask("text", "Sizes, as in batch=1 seq=128", suggest=open_sizes.to_count)),
     _plain("post_dfs", lambda s: s.counting.toggle_order(), "Count memory in post-dfs order", "Debug",
            checked=lambda s: s.document.order == "post-dfs"),
+    _plain("measure_latency", inquiry.measure_latency, "Time each pass in the runtime", "Debug"),
     _plain("values", lambda s: s.inspector.show("values"), "Show the values", "Debug", key="d", apart=True),
     _plain("watch_value", values.watch, "Watch this value", "Debug"),
     _plain("find_nan", values.find_nan, "Go to the first NaN or infinity", "Debug", key="!"),

@@ -40,19 +40,19 @@ def command(request: ModelRequest, runtime: str | None, as_json: bool) -> None:
         profile = None if len(run) in found.failures else run.profile(request.inputs, runtime)
     for step, reason in found.failures.items():
         tell_warning(f"step {step} was not timed: {reason}")
-    turns = [("As loaded", 0, 0), *((each.name, each.start, each.end) for each in run.passes if each.steps)]
+    turns = [("As loaded", 0), *((each.name, each.end) for each in run.passes if each.steps)]
     slowest = sorted(profile.seconds.items(), key=lambda pair: -pair[1]) if profile else []
     if as_json:
         passes = [
-            {"name": name, "step": end, "seconds": found.seconds.get(end), "change": found.change(start, end)}
-            for name, start, end in turns
+            {"name": name, "step": end, "seconds": found.seconds.get(end), "change": found.changes.get(end, 0)}
+            for name, end in turns
         ]
         nodes = [{"node": node_name(run.result[id]), "seconds": seconds} for id, seconds in slowest]
         echo_json({"runtime": found.runtime, "sizes": found.sizes, "passes": passes, "nodes": nodes})
         return
     rows = [
-        (name, duration(found.seconds[end]) if end in found.seconds else "?", _change(found.change(start, end)))
-        for name, start, end in turns
+        (name, duration(found.seconds[end]) if end in found.seconds else "?", _change(found.changes.get(end, 0)))
+        for name, end in turns
     ]
     echo_table("<><", ("After", "Latency", ""), rows)
     if profile:
@@ -61,9 +61,7 @@ def command(request: ModelRequest, runtime: str | None, as_json: bool) -> None:
 
 
 def _change(share: float) -> str:
-    if not share:
-        return ""
-    return click.style(f"{abs(share):.0%} {'slower' if share > 0 else 'less time'}", fg="red" if share > 0 else "green")
+    return f"{share:+.0%}, {'SLOWER' if share > 0 else 'faster'}" if share else ""
 
 
 def _echo_slowest(run: Run, profile: NodeTimes, slowest: list[tuple[int, float]]) -> None:

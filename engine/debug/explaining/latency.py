@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from itertools import pairwise
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 from passlens.engine import formats
@@ -28,8 +29,8 @@ _BUDGET = 0.3
 #: A change of less than this share, or than this many seconds, is taken for noise.
 _NOISE = 0.05
 _LEAST_CHANGE = 10e-6
-#: How often two steps are timed again, in turns, before the later one is called slower.
-_RETRIES = 3
+#: A change counts only if it shows in this many rounds, in each of which both steps are loaded and timed anew.
+_ROUNDS = 3
 
 
 class Latencies(NamedTuple):
@@ -38,17 +39,12 @@ class Latencies(NamedTuple):
     #: The name by which people know the runtime.
     runtime: str
     seconds: Mapping[int, float]
+    #: For the step at the end of a pass, by which share the pass changed the time. Noise is left out.
+    changes: Mapping[int, float]
     #: Why each of the other steps did not run.
     failures: Mapping[int, str]
     #: The sizes that the feed gave to the open ones.
     sizes: Mapping[str, int]
-
-    def change(self, before: int, after: int) -> float:
-        """By which share a step takes longer than another. 0 if that is within the noise, or if one did not run."""
-        if before not in self.seconds or after not in self.seconds:
-            return 0
-        was, now = self.seconds[before], self.seconds[after]
-        return 0 if abs(now - was) < max(_NOISE * was, _LEAST_CHANGE) else now / was - 1
 
 
 class NodeTimes(NamedTuple):
@@ -73,28 +69,37 @@ def timing_feed(module: Module, inputs: Inputs) -> Feed:
 
 def latencies(run: Recording, runner: Runner, feed: Feed, progress: Progress = silent) -> Latencies:
     steps = sorted({0, *(record.end for record in run.passes)})
-    seconds, failures = dict[int, float](), dict[int, str]()
+    samples: dict[int, list[float]] = {step: [] for step in steps}
+    failures, changes = dict[int, str](), dict[int, float]()
     with FileJudge(ModuleJudge(run), (runner, runner), None) as judge:
 
         def measure(step: int) -> None:
+            progress(steps.index(step), len(steps))
             try:
-                taken = least_seconds(*judge.prepared(step or INPUT, feed), _BUDGET)
-                seconds[step] = min(taken, seconds.get(step, taken))
+                samples[step].append(least_seconds(*judge.prepared(step or INPUT, feed), _BUDGET))
             except (ExecutionError, ExportError) as error:
                 failures[step] = str(error)
 
-        found = Latencies(judge.titles[0], seconds, failures, sizes_of(run.start, feed))
-        for done, step in enumerate(steps):
-            progress(done, len(steps))
-            measure(step)
-        # Noise only adds time, so the slower of two steps is the one in doubt.
-        for _ in range(_RETRIES):
-            for pair in (pair for pair in pairwise(steps) if found.change(*pair)):
-                progress(len(steps), len(steps))
-                measure(max(pair, key=seconds.__getitem__))
-    if not seconds:
+        measure(0)
+        for pair in pairwise(steps):
+            measure(pair[1])
+            shares = [_change(*(samples[step] for step in pair))]
+            while len(shares) < _ROUNDS and all(share * shares[0] > 0 for share in shares):
+                for step in pair:
+                    measure(step)
+                shares.append(_change(*(samples[step] for step in pair)))
+            if all(share * shares[0] > 0 for share in shares):
+                changes[pair[1]] = median(shares)
+    if not (seconds := {step: median(times) for step, times in samples.items() if times}):
         raise ExecutionError(f"the model cannot be timed: {failures[0]}")
-    return found
+    return Latencies(judge.titles[0], seconds, changes, failures, sizes_of(run.start, feed))
+
+
+def _change(before: list[float], after: list[float]) -> float:
+    """By which share the latest times differ. 0 if that is within the noise, or if a step did not run."""
+    if not before or not after or abs(after[-1] - before[-1]) < max(_NOISE * before[-1], _LEAST_CHANGE):
+        return 0
+    return after[-1] / before[-1] - 1
 
 
 def node_times(start: Module, module: Module, runner: Runner, feed: Feed) -> NodeTimes:
@@ -107,9 +112,12 @@ def node_times(start: Module, module: Module, runner: Runner, feed: Feed) -> Nod
         kernels = kernel_seconds(path, dict(fields(feed.items())))
     seconds: dict[int, float] = defaultdict(float)
     outputs = {output.name: ref.id for output, ref in zip(module.info.outputs, _results(module), strict=False)}
-    for name, taken in kernels.items():
-        found = re.search(r"#(\d+)#", name)
-        seconds[int(found[1]) if found else outputs.get(name.removesuffix("_nchwc"), 0)] += taken
+    for names, taken in kernels.items():
+        # A fused kernel counts for the node that it is named after, or else for the one whose value it gives.
+        ids = [int(id) for name in reversed(names) for id in re.findall(r"#(\d+)#", name)]
+        ids += [outputs[name] for each in names if (name := each.removesuffix("_nchwc")) in outputs]
+        is_own = not ids or names[-1].startswith("Reorder")
+        seconds[0 if is_own else ids[0]] += taken
     own = seconds.pop(0, 0)
     return NodeTimes(runner.title, dict(seconds), own)
 

@@ -102,10 +102,15 @@ def use_inputs(session: Session, inputs: Inputs) -> None:
     verify(session)
 
 
+def measure_latency(session: Session) -> None:
+    session.display.show_chart("latency")
+    session.findings.measure_latency()
+
+
 def show_heat(session: Session, kind: str) -> None:
     """Colour the nodes by this figure, and have it measured if need be."""
     if kind == "time" and session.moment:
-        session.findings.measure_time(session.moment.after)
+        session.findings.measure_time(session.moment.after.step)
     elif kind == "error" and session.findings.known.finding is None:
         verify(session)
     session.heat.choose(kind)

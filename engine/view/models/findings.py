@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -15,7 +15,6 @@ from passlens.engine.view.models.messages import Messages
 from passlens.engine.view.steps.findings import Findings, peaks_are_cheap
 from passlens.engine.view.steps.judging import Judging
 from passlens.engine.view.steps.remarks import Remark, remarks_on
-from passlens.engine.view.steps.snapshot import Snapshot
 from passlens.engine.view.steps.weights import weights_around_passes
 
 if TYPE_CHECKING:
@@ -125,18 +124,23 @@ class RunFindings(Evented):
 
     def measure_time(self, step: int) -> None:
         """Profile the nodes of a step."""
-        work = partial(self._document.run.profile, self.inputs, self.judging.judge or None, step)
+        work = partial(self._document.run.profile, self.inputs, self.judging.judge, step)
         self._jobs.start(
-            Task.TIMINGS, "Timing", lambda _: work(), lambda found: self._update(self.known._replace(timings=(step, found)))
+            Task.TIMINGS,
+            "Timing",
+            lambda _: work(),
+            lambda found: self._update(self.known._replace(timings=(step, found))),
         )
 
     def measure_latency(self) -> None:
-        work = partial(self._document.run.latencies, self.inputs, self.judging.judge or None)
+        work = partial(self._document.run.latencies, self.inputs, self.judging.judge)
 
         def measured(found: Latencies) -> None:
             self._update(self.known._replace(latencies=found))
 
-        self._document.afterwards(lambda: self._jobs.start(Task.LATENCY, "Timing", lambda job: work(job.report), measured))
+        self._document.afterwards(
+            lambda: self._jobs.start(Task.LATENCY, "Timing", lambda job: work(job.report), measured)
+        )
 
     def _on_change(self, change: Change) -> None:
         is_cheap = peaks_are_cheap(self._document.run)

@@ -146,6 +146,7 @@ class PassListState(Evented):
         peak, weights = self._peak(record.start, steps[-1]), self._weights(record.start, steps[-1])
         # Details that do not fit are left out, so a change in the weights goes first.
         details = [*weights, *peak, *details] if weights else [*details, *peak]
+        details = [*self._latency(steps[-1]), *details]
         yield row._replace(
             tip="\n".join([row.tip, "  ".join(each.text for each in details)]),
             badges=(*lossy, Tinted(wording.signed(record.nodes - before), "text"), *self._verdict(steps)),
@@ -244,6 +245,11 @@ class PassListState(Evented):
         if not delta or abs(delta) < _TELLING_WEIGHTS * weights[first]:
             return ()
         return (Tinted(f"weights {wording.signed_bytes(delta)}", "bad" if delta > 0 else "good"),)
+
+    def _latency(self, last: int) -> tuple[Tinted, ...]:
+        found = self._findings.known.latencies
+        share = found.changes.get(last) if found else None
+        return (Tinted(f"latency {share:+.0%}".replace("-", "−"), "bad" if share > 0 else "good"),) if share else ()
 
     def _peak(self, first: int, last: int) -> tuple[Tinted, ...]:
         peaks = self._findings.known.peaks

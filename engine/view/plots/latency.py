@@ -26,7 +26,7 @@ def latency_chart(focus: Focus, box: Box) -> list[Plot]:
     plot.grid((tick * count for count in range(int(high / tick) + 1)), lambda at: wording.duration(at) if at else "0")
     room = plot.area.width / len(turns)
     for place, (name, start, end) in enumerate(turns):
-        middle, seconds, change = plot.x(place + 0.5), found.seconds.get(end, 0), found.change(start, end)
+        middle, seconds, change = plot.x(place + 0.5), found.seconds.get(end, 0), found.changes.get(end, 0)
         role = "bad" if change > 0 else "good" if change < 0 else "muted"
         bar = Box(middle - min(room * 0.35, 30), plot.y(seconds), min(room * 0.7, 60), plot.y(0) - plot.y(seconds))
         figure = wording.duration(seconds) if seconds else "?"

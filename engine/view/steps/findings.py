@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from passlens.engine.debug.explaining.latency import Latencies, NodeTimes
     from passlens.engine.analysis.amounts import Amount
+    from passlens.engine.debug.explaining.latency import Latencies, NodeTimes
     from passlens.engine.debug.run import Run
     from passlens.engine.debug.verifying.crosschecking.result import Crosscheck
     from passlens.engine.debug.verifying.finding import Finding
