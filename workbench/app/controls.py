@@ -131,7 +131,7 @@ class TabStrip(QTabBar):
                     self.removeTab(0)
                 for title in titles.values():
                     self.addTab(title)
-                self.setStyleSheet(_CROWDED if len(titles) > _MOST_ROOMY_TABS else "")
+                self.setStyleSheet(_CROWDED if self.usesScrollButtons() and len(titles) > _MOST_ROOMY_TABS else "")
             self.setCurrentIndex(self.names.index(current))
 
 

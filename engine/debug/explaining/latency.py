@@ -19,8 +19,9 @@ from passlens.engine.debug.verifying.feeds.inputs import Feed, Inputs, first_fee
 from passlens.engine.debug.verifying.judges import INPUT, FileJudge, ModuleJudge, fields, renamed
 from passlens.engine.errors import ExecutionError, ExportError
 from passlens.engine.execute import prepare
-from passlens.engine.ir import Module, Ref, Tuple
+from passlens.engine.ir import Module, Ref, Rewrite, Tuple
 from passlens.engine.ir.module import is_counted
+from passlens.engine.passes.lowering import LowerForTarget
 from passlens.engine.runners import EXECUTOR, Runner, RunnerLike, Runtime, as_runner, installed_runtime
 from passlens.engine.runners.runtimes import kernel_seconds, least_seconds
 
@@ -126,10 +127,28 @@ def _results(module: Module) -> list[Ref]:
     return module.result.operands if isinstance(module.result.op, Tuple) else [module.result]
 
 
+class _Origins(dict[int, int]):
+    """An observer that notes for each new node the old one that it helps to compute."""
+
+    def allows(self, rule: str, root: int) -> bool:
+        return True
+
+    def record(self, rewrite: Rewrite) -> None:
+        for id in rewrite.added:
+            source = rewrite.derived_from.get(id, rewrite.root)
+            self[id] = self.get(source, source)
+
+
 def _named_by_id(module: Module) -> Module:
-    """A runtime names a fused kernel after one of its nodes or values, so each of those gets a name that shows."""
-    named = module.copy()
-    for id, node in module.nodes.items():
+    """The module as it is written, with nodes and values named by the ids in `module` that they come from.
+
+    A runtime names a fused kernel after one of those.
+    """
+    named, origins = module.copy(), _Origins()
+    named.recorder = origins
+    LowerForTarget().transform(named)
+    for id, node in list(named.nodes.items()):
         if is_counted(node):
-            named.put(id, node._replace(name=f"#{id}#", value_name=f"#{id}#"))
+            name = f"#{origins.get(id, id)}#{id}"
+            named.put(id, node._replace(name=name, value_name=name))
     return named

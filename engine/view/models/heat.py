@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 
 from passlens.engine.analysis.amounts import Amount, format_bytes
@@ -96,7 +97,11 @@ def _figures(kind: str, moment: Moment, findings: Findings) -> Mapping[int, floa
     if kind == "time":
         step, seconds = (findings.timings[0], findings.timings[1].seconds) if findings.timings else (0, {})
         touched = {id for each in run.trace[slice(*sorted((step, snapshot.step)))] for id in each.after}
-        return {id: seconds[id] for id in counted if id in seconds and id not in touched}
+        figures: dict[int, float] = defaultdict(float)
+        for id in (id for id in counted if id in seconds and id not in touched):
+            for card in filter(None, (id, snapshot.wiring.closed_around(id))):
+                figures[card] += seconds[id]
+        return figures
     errors = {step: verdict.error for step, verdict in findings.verdicts.items() if verdict.error}
     return {id: max(map(errors.__getitem__, steps)) for id, steps in results_of(run, errors, snapshot.step).items()}
 
