@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from passlens.engine.ops.common.eager import EAGER
 from passlens.engine.ops.common.staging import reshape_to, size_of, swap_last_axes
 from passlens.engine.ops.quantisation import dequantised
 
-_SHUFFLED_16X1 = 127
+SHUFFLED_16X1 = 127
 # The longest axis whose nearest neighbours are listed at import.
 _LONGEST_LISTED = 1 << 16
 # Those by which an axis of any length can grow with no rounding.
@@ -46,7 +47,7 @@ def _fully_connected(n: Operation) -> Ref:
     w = n[1]
     bias = bias_of(n, 2)
     form = n.option("WeightsFormat")
-    require(form in (0, _SHUFFLED_16X1), "its weights are plain or SHUFFLED16x1FLOAT32")
+    require(form in (0, SHUFFLED_16X1), "its weights are plain or SHUFFLED16x1FLOAT32")
     _, depth = w.shape
     if form:
         require(w.static_shape[0] % 16 == 0 and not w.tensor_type.quant, "shuffled weights are floats in rows of 16")
@@ -110,9 +111,7 @@ def _resize(n: Operation) -> Ref:
     if all(isinstance(size, int) and 0 < size <= _LONGEST_LISTED for size in old + new):
         n.table.file.spend(sum(new))
         picks = [_nearest(EAGER, was, now, corners, centres) for was, now in np.array([old, new], np.int64).T]
-        along_axis = resize.replace(axes=(0,))
-        theirs = (along_axis.run(np.arange(was), sizes=np.array([now])) for was, now in zip(old, new, strict=True))
-        agrees = all(map(np.array_equal, picks, theirs))
+        agrees = picks_as_litert(resize, old, new, corners, centres)
     else:
         lengths = [(b.Gather(b.Shape(n[0]), axis + 1), b.Gather(wanted, axis)) for axis in np.arange(2)]
         picks = [_nearest(b, *pair, corners, centres) for pair in lengths]
@@ -123,6 +122,24 @@ def _resize(n: Operation) -> Ref:
     if agrees:
         return b.add(resize, n.real(0), None, None, wanted)
     return b.Gather(b.Gather(n[0], picks[0], axis=1), picks[1], axis=2)
+
+
+def picks_as_litert(
+    resize: Resize,
+    old: Sequence[int],
+    new: Sequence[int],
+    align_corners: bool = False,
+    half_pixel_centers: bool = False,
+) -> bool:
+    """Whether a nearest Resize between these lengths picks the pixels that the builtin with these options picks."""
+    along_axis = resize.replace(axes=(0,), layout="")
+    return all(
+        np.array_equal(
+            _nearest(EAGER, was, now, align_corners, half_pixel_centers),
+            along_axis.run(np.arange(was), sizes=np.array([now])),
+        )
+        for was, now in np.array([old, new], np.int64).T
+    )
 
 
 def _nearest(b: Builder, old: Any, new: Any, corners: bool, centres: bool) -> Any:

@@ -12,7 +12,7 @@ from passlens.engine.ops import Rare
 from passlens.engine.ops.common.staging import as_int64
 from passlens.engine.ops.quantisation import quantised
 
-_SAME_OPERANDS = {
+SAME_OPERANDS = {
     "ABS": "Abs", "ADD": "Add", "ATAN2": "Atan2",
     "BITWISE_XOR": "BitwiseXor", "CEIL": "Ceil", "COS": "Cos", "DIV": "Div", "ELU": "Elu",
     "EQUAL": "Equal", "EXP": "Exp", "FLOOR": "Floor", "GREATER": "Greater", "GREATER_EQUAL": "GreaterOrEqual",
@@ -21,21 +21,21 @@ _SAME_OPERANDS = {
     "MINIMUM": "Min", "MUL": "Mul", "NEG": "Neg", "POW": "Pow", "PRELU": "PRelu", "RELU": "Relu", "ROUND": "Round",
     "RSQRT": "Rsqrt", "SELECT_V2": "Where", "SIGN": "Sign", "SIN": "Sin", "SQRT": "Sqrt", "SUB": "Sub", "TANH": "Tanh",
 }  # fmt: skip
-_CLIPS = {"RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0), "RELU_0_TO_1": (0.0, 1.0)}
-_REDUCTIONS = {
+CLIPS = {"RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0), "RELU_0_TO_1": (0.0, 1.0)}
+REDUCTIONS = {
     "MEAN": "ReduceMean", "SUM": "ReduceSum", "REDUCE_PROD": "ReduceProd", "REDUCE_MAX": "ReduceMax",
     "REDUCE_MIN": "ReduceMin", "REDUCE_ANY": "ReduceMax", "REDUCE_ALL": "ReduceMin",
 }  # fmt: skip
 
 
-@builtin(*_SAME_OPERANDS)
+@builtin(*SAME_OPERANDS)
 def _same_operands(n: Operation) -> Ref:
-    return getattr(n.b, _SAME_OPERANDS[n.name])(*n.reals, activation=n.activation)
+    return getattr(n.b, SAME_OPERANDS[n.name])(*n.reals, activation=n.activation)
 
 
-@builtin(*_CLIPS)
+@builtin(*CLIPS)
 def _clip(n: Operation) -> Ref:
-    return n.b.Clip(n.real(0), *_CLIPS[n.name])
+    return n.b.Clip(n.real(0), *CLIPS[n.name])
 
 
 @builtin("LEAKY_RELU")
@@ -99,7 +99,7 @@ def _select(n: Operation) -> Ref:
     return n.b.Where(condition, x, y)
 
 
-@builtin(*_REDUCTIONS)
+@builtin(*REDUCTIONS)
 def _reduce(n: Operation) -> Ref:
     x, axes = n.real(0), n.sizes(1)
     if x.tensor_type.rank == 0:  # a scalar is its own reduction, whichever axes are named
@@ -107,7 +107,7 @@ def _reduce(n: Operation) -> Ref:
     if (named := axes.tensor_type.ints) and (rank := x.tensor_type.rank):
         distinct = {axis % rank: axis for axis in named}
         axes = axes if len(distinct) == len(named) else n.b.const(list(distinct.values()))
-    reduction = getattr(n.b, _REDUCTIONS[n.name])
+    reduction = getattr(n.b, REDUCTIONS[n.name])
     return reduction(x, axes, keepdims=int(n.option("KeepDims")), noop_with_empty_axes=int(not named))
 
 
@@ -203,7 +203,7 @@ def _fourier_transform(n: Operation) -> list[Ref]:
 @builtin("REAL", "IMAG", "COMPLEX_ABS")
 def _of_complex(n: Operation) -> Ref:
     require(isinstance(n[0].op, Tuple), "its operand comes from RFFT2D")
-    b, (real, imaginary) = n.b, n[0].operands
+    b, (real, imaginary) = n.b, n.fields(n[0], 2)
     if n.name == "COMPLEX_ABS":
         return b.Sqrt(b.Add(b.Mul(real, real), b.Mul(imaginary, imaginary)))
     return real if n.name == "REAL" else imaginary

@@ -14,12 +14,12 @@ from passlens.engine.ops.common.axes import axis_in
 from passlens.engine.ops.common.staging import as_int64
 from passlens.engine.ops.slicing import OPEN_END
 
-_SYMMETRIC = 1
+SYMMETRIC = 1
 
 
 def _on_parts(n: Operation, move: Callable[[Ref], Ref]) -> list[Ref]:
     """`move` of the first operand, or of both its parts if it is complex."""
-    return [n.b.tuple_(map(move, n[0].operands)) if isinstance(n[0].op, Tuple) else move(n[0])]
+    return [n.b.tuple_(map(move, n.fields(n[0], 2))) if isinstance(n[0].op, Tuple) else move(n[0])]
 
 
 @builtin("RESHAPE")
@@ -163,7 +163,7 @@ def _pad(n: Operation) -> Ref:
 @builtin("MIRROR_PAD")
 def _mirror_pad(n: Operation) -> Ref:
     b, x = n.b, n[0]
-    if n.option("Mode") != _SYMMETRIC:
+    if n.option("Mode") != SYMMETRIC:
         return b.Pad(x, _pads(n), mode="reflect")
     widths = n[1].ints
     if max(widths, default=0) <= 1:
@@ -334,7 +334,7 @@ def _one_hot(n: Operation) -> Ref:
 
 @builtin("SHAPE")
 def _shape(n: Operation) -> Ref:
-    return n.b.Shape(n[0].operands[0] if isinstance(n[0].op, Tuple) else n[0])
+    return n.b.Shape(n.b.item(n[0], 0) if isinstance(n[0].op, Tuple) else n[0])
 
 
 @builtin("RANK")

@@ -69,9 +69,16 @@ class Operation:
         #: Nodes from this id on were staged for this operation.
         self.first_id = self.b.next_id
         self._stored_as: dict[int, Ref] = {}
+        #: The operands that the translation has asked for, by position.
+        self.given: dict[int, Ref] = {}
 
     def __getitem__(self, position: int) -> Ref:
         """An operand as it is stored."""
+        if position not in self.given:
+            self.given[position] = self._operand(position)
+        return self.given[position]
+
+    def _operand(self, position: int) -> Ref:
         if not self.has(position):
             raise IllTyped(f"it lacks operand {position}")
         stored = self.graph.value(self.inputs[position])

@@ -42,12 +42,12 @@ _FIELDS = {
     "DimensionMetadata": "format dense_size array_segments_type array_segments array_indices_type array_indices",
     "IndexVector": "values",
 }
-_SLOTS = {kind: {name: slot for slot, name in enumerate(names.split())} for kind, names in _FIELDS.items()}
+SLOTS = {kind: {name: slot for slot, name in enumerate(names.split())} for kind, names in _FIELDS.items()}
 # Parts of a flatbuffer may be shared, so a small file can claim any amount of work. Real ones need a tenth of this.
 _WORK_PER_BYTE = 16
 _FREE_WORK = 1 << 22
 _WORK_PER_TABLE = 32
-_LONGEST_FLATBUFFER = 2**31
+LONGEST_FLATBUFFER = 2**31
 _LARGE_BUFFER = 1024
 
 
@@ -102,7 +102,7 @@ class Table:
 
     def __init__(self, file: File, position: int, kind: str) -> None:
         file.spend(_WORK_PER_TABLE)
-        self.file, self.position, self._slots = file, position, _SLOTS[kind]
+        self.file, self.position, self._slots = file, position, SLOTS[kind]
         vtable = position - file.unpack("<i", position)[0]
         if vtable < 0:
             raise DamagedFile("an offset points outside the file")
@@ -187,21 +187,25 @@ class _Probe(File):
 def _without_buffers(file: OpenFile) -> memoryview:
     spans = (each.span_of("data", "offset", "size") for each in _Probe(file).root().tables("buffers", "Buffer"))
     blanks = sorted((span.start, span.stop) for span in spans if span.stop - span.start >= _LARGE_BUFFER)
-    image, position = memoryview(mmap.mmap(-1, min(len(file), _LONGEST_FLATBUFFER))), 0
+    image, position = memoryview(mmap.mmap(-1, min(len(file), LONGEST_FLATBUFFER))), 0
     for start, stop in (*blanks, (len(file), len(file))):
         file.read_into(image[position:start], position)
         position = max(position, stop)
     return image.toreadonly()
 
 
-@cache
 def generated(name: str) -> Any:
     """A class of the schema package that imports no other."""
+    return getattr(generated_module(name), name)
+
+
+@cache
+def generated_module(name: str) -> Any:
     package: Any = importlib.util.find_spec("circle_schema")
     spec: Any = PathFinder.find_spec(name, [str(Path(package.origin).parent / "v0_10" / "circle")])
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    return getattr(module, name)
+    return module
 
 
 @cache

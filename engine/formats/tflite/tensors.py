@@ -11,7 +11,7 @@ import numpy as np
 from passlens.engine.errors import IllTyped
 from passlens.engine.formats import limits, wellformed
 from passlens.engine.formats.tflite.tables import DamagedFile, Table, Tables
-from passlens.engine.ir import ANY, UNSIZED, Array, DType, Quantisation, Tensor, TensorType, Type, dtypes, sizes
+from passlens.engine.ir import ANY, UNSIZED, Array, DType, Quantisation, Refusal, Tensor, TensorType, Type, dtypes, sizes
 from passlens.engine.ir.types import MAX_RANK
 from passlens.engine.ops import SparseLevels
 
@@ -21,9 +21,19 @@ ELEMENT_TYPES = {
     11: "c128", 12: "u64", 15: "u32", 16: "u16", 17: "i4", 18: "bf16", 19: "i2", 20: "u4", 21: "f8e4m3fn",
     22: "f8e5m2", -1: "u4",
 }  # fmt: skip
-_INDEX_TYPES = {1: "<i4", 2: "<u2", 3: "u1"}
+INDEX_TYPES = {1: "<i4", 2: "<u2", 3: "u1"}
 #: The member of QuantizationDetails, by whether the file is Circle.
-_BLOCKWISE = {False: 2, True: 3}
+BLOCKWISE = {False: 2, True: 3}
+
+
+def element_code(dtype: DType, is_circle: bool = False) -> int:
+    """The member of TensorType. Refuses if the schema has none."""
+    name = dtypes.short_name(dtype)
+    codes = (code for code, each in ELEMENT_TYPES.items() if each == name and (code < 19 if is_circle else code >= 0))
+    code = next(codes, None)
+    if code is None:
+        raise Refusal("the format [has|lacks] the element type {}", name)
+    return code
 
 
 class BlockQuantisation(NamedTuple):
@@ -91,7 +101,7 @@ class DeclaredTensor:
     @cached_property
     def blocks(self) -> BlockQuantisation | None:
         table = self._quantisation
-        if table is None or table.number("details_type", "B") != _BLOCKWISE[table.file.is_circle]:
+        if table is None or table.number("details_type", "B") != BLOCKWISE[table.file.is_circle]:
             return None
         details = table.table("details", "BlockwiseQuantization")
         if details is None:
@@ -180,7 +190,7 @@ class DeclaredTensor:
         return Tensor.derived(form, [values, *map(Tensor, lists)], TensorType(dtype, self.shape, None, self.quant))
 
     def _indices(self, level: Table, field: str) -> Array:
-        vector, dtype = level.table(field, "IndexVector"), _INDEX_TYPES.get(level.number(f"{field}_type", "B"))
+        vector, dtype = level.table(field, "IndexVector"), INDEX_TYPES.get(level.number(f"{field}_type", "B"))
         if vector is None or dtype is None:
             raise self._damaged("lacks the indices of a sparse level")
         indices = vector.array("values", dtype)

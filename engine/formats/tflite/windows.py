@@ -16,7 +16,7 @@ from passlens.engine.ir import Builder, Ref, known, require, sizes
 from passlens.engine.ops import Conv
 from passlens.engine.ops.common.windows import pads_of
 
-_SAME = 0
+SAME = 0
 #: By ReduceWindowFunction: what reduces a window, and what combines that with the initial value.
 _WINDOW_FUNCTIONS = {
     1: ("ReduceSum", "Add"), 2: ("ReduceProd", "Mul"), 3: ("ReduceMin", "Min"), 4: ("ReduceMax", "Max"),
@@ -45,7 +45,7 @@ def _same_padding(b: Builder, lengths: Ref, strides: list[int], spans: list[int]
 def _windowed(n: Operation, x: Ref, extents: Sequence[Any], axes: str = "HW") -> tuple[Ref, dict[str, Any]]:
     """The data, and ONNX's attributes for the window."""
     b, attrs = n.b, _geometry(n, axes)
-    if n.option("Padding") != _SAME or set(extents) == {1}:
+    if n.option("Padding") != SAME or set(extents) == {1}:
         return x, attrs
     strides, spans = _strides_and_spans(attrs, extents)
     shape = x.tensor_type.shape or (None,) * 5
@@ -126,7 +126,7 @@ def _transposed(n: Operation, x: Ref, bias: Ref | None, crops: Sequence[tuple[in
 @builtin("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE")
 def _transposed_convolution(n: Operation) -> Ref:
     """The result has the shape in operand 0, and is cropped by what a convolution of it would pad."""
-    b, is_3d, is_same = n.b, n.name == "CONV_3D_TRANSPOSE", n.option("Padding") == _SAME
+    b, is_3d, is_same = n.b, n.name == "CONV_3D_TRANSPOSE", n.option("Padding") == SAME
     attrs = _geometry(n, "DHW" if is_3d else "HW") | {"weight_layout": "DHWOI" if is_3d else "OHWI"}
     strides, spans = _strides_and_spans(attrs, n[1].static_shape[:3] if is_3d else n[1].static_shape[1:3])
     x, bias = n.hybrid_input(n[2], 1, axes=3, asymmetric=True), bias_of(n, 3, data=2)

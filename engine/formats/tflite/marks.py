@@ -1,0 +1,28 @@
+"""What a TFLite or Circle file has beside its graph. The reader leaves it on nodes for the writer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from passlens.engine.ir.annotations import Annotation
+
+#: On a result of a builtin that no form gives back: that builtin. `origins.py` reads and writes it.
+ORIGIN = Annotation[str]("_builtin", str)
+#: On a node between such a result and the builtin's operands.
+PART = Annotation[bool]("_part")
+#: On an int32 tensor whose type has no grid: the scale and the zero point in the file.
+GRID = Annotation[tuple[float, int]]("_grid", tuple[float, int])
+#: On an input with open sizes: its shape until it is resized.
+FIRST_SHAPE = Annotation[Sequence[int]]("_first_shape", Sequence[int])
+#: On an input that is a resource variable: its container, its name, and the output that is its next value.
+VARIABLE = Annotation[tuple[str, str, str]]("_variable", tuple[str, str, str])
+
+#: On a function that was read from a subgraph: the subgraph's name.
+SUBGRAPH = Annotation[str]("_subgraph", str)
+#: On a signature's function: the signature's own name for each input and output, with that of the tensor.
+INPUT_ALIASES = Annotation[Sequence[tuple[str, str]]]("_input_aliases", Sequence[tuple[str, str]])
+OUTPUT_ALIASES = Annotation[Sequence[tuple[str, str]]]("_output_aliases", Sequence[tuple[str, str]])
+#: On the function of subgraph 0: the model's description, its metadata, and the files in the zip archive at its end.
+DESCRIPTION = Annotation[str]("_description", str)
+FILE_METADATA = Annotation[Sequence[tuple[str, bytes]]]("_file_metadata", Sequence[tuple[str, bytes]])
+ATTACHED = Annotation[bytes]("_attached", bytes)

@@ -1,0 +1,87 @@
+"""Which builtin a node is, or why it is none."""
+
+from __future__ import annotations
+
+from passlens.engine import ops
+from passlens.engine.formats.tflite.calls import BuiltinCall
+from passlens.engine.formats.tflite.forms import FORMS
+from passlens.engine.formats.tflite.kernels import CIRCLE_ONLY, check_kernel
+from passlens.engine.formats.tflite.layers import SHUFFLED_16X1
+from passlens.engine.formats.tflite.marks import PART
+from passlens.engine.formats.tflite.origins import origin_of
+from passlens.engine.ir import Ref, Refusal, require
+from passlens.engine.ir.conditions import checklist
+
+#: The operators that a form may pass over. A form that absorbs another must add it.
+ABSORBABLE = (ops.Cast, ops.DequantizeLinear, ops.DynamicFakeQuant, ops.MatMul)
+_DEEPEST_GROUP = 100
+
+
+def builtin_of(ref: Ref, is_circle: bool = False) -> BuiltinCall:
+    """The builtin that gives a node's value: the one that it was read from, or else by its form.
+
+    Raises a `Refusal` with the reason if there is none.
+    """
+    origin = origin_of(ref)
+    if origin and (call := origin.call(origin.found)) and is_in_format(call, is_circle):
+        return call
+    return by_form(ref, is_circle)
+
+
+def by_form(ref: Ref, is_circle: bool) -> BuiltinCall:
+    """The builtin that a node is by itself. If several forms refuse, the last that came to a call gives the reason."""
+    refusal, came_to_call = Refusal("a builtin [does|does not] exist for {}", ref.op.label), False
+    with checklist():  # keeps these conditions out of those of the rule that asks
+        for form in FORMS.get(type(ref.op), ()):
+            call = None
+            try:
+                call = form.spell(ref)
+                require(is_in_format(call, is_circle), "the format [has|lacks] this {}", call.name)
+                has_activation = "fused_activation_function" in call.options
+                require(has_activation or not ref.op.activation, "{} [takes a|takes no] fused activation", call.name)
+                check_kernel(call, ref)
+            except Refusal as error:
+                if call or not came_to_call:
+                    refusal, came_to_call = error, call is not None
+            else:
+                return call
+    raise refusal
+
+
+def is_in_format(call: BuiltinCall, is_circle: bool) -> bool:
+    is_circles = call.name in CIRCLE_ONLY or call.options.get("weights_format") == SHUFFLED_16X1
+    return is_circle or call.custom is not None or not is_circles
+
+
+def why_not(ref: Ref, is_circle: bool = False) -> Refusal | None:
+    """Why a committed operator cannot be written as it is. None if it is a builtin, or part of one."""
+    try:
+        builtin_of(ref, is_circle)
+    except Refusal as refusal:
+        return None if is_absorbed(ref, is_circle) else refusal
+    return None
+
+
+def is_absorbed(ref: Ref, is_circle: bool = False) -> bool:
+    """Whether the builtins that come after a node do its work, so that it is not written itself."""
+    known: dict[int, set[int] | None] = {}
+
+    def read_after(node: Ref, depth: int) -> set[int] | None:
+        """What the builtins that absorb a node read. None if it is not absorbed."""
+        if not (PART.of(node.node) or node.is_a(*ABSORBABLE)) or depth > _DEEPEST_GROUP:
+            return None
+        if node.id not in known:
+            reads = [read_after(user, depth + 1) or read_by(user) for user in node.users]
+            every = set[int]().union(*filter(None, reads))
+            known[node.id] = every if reads and None not in reads and node.id not in every else None
+        return known[node.id]
+
+    def read_by(node: Ref) -> set[int] | None:
+        if (origin := origin_of(node)) and (is_circle or origin.record["name"] not in CIRCLE_ONLY):
+            return {0, *(each.id for each in origin.found.values() if isinstance(each, Ref))}
+        try:
+            return {0, *(each.id for each in by_form(node, is_circle).reads())}
+        except Refusal:
+            return None
+
+    return read_after(ref, 0) is not None
