@@ -12,7 +12,7 @@ _MOVED = "f32 i8 u8 i16 i32 i64"
 # The element types of each builtin's data. With a q before it, the type is quantised.
 _ROWS = {
     "f32": "CEIL COS ELU FAKE_QUANT FLOOR L2_NORMALIZATION LOCAL_RESPONSE_NORMALIZATION ROUND SIN CONV_3D "
-    "BCQ_FULLY_CONNECTED BCQ_GATHER INSTANCE_NORM RMS_NORM LOG SQRT",
+    "BCQ_FULLY_CONNECTED BCQ_GATHER INSTANCE_NORM RMS_NORM LOG SQRT SQUARE",
     "f32 f64": "ATAN2",
     "f32 f64 i32": "SIGN",
     "f32 i32": "ADD_N POW",
@@ -50,6 +50,11 @@ for _kinds, _names in _ROWS.items():
     ELEMENT_TYPES |= dict.fromkeys(_names.split(), set(_kinds.split()))
 #: The builtins that only Circle has.
 CIRCLE_ONLY = {"ATTENTION", "BCQ_FULLY_CONNECTED", "BCQ_GATHER", "GRU", "INSTANCE_NORM", "RMS_NORM", "ROPE", "RUN_MODEL"}
+#: Those whose kernels apply the fused activation in their options.
+WITH_ACTIVATION = {
+    "ADD", "SUB", "MUL", "DIV", "AVERAGE_POOL_2D", "MAX_POOL_2D", "CONV_2D", "CONV_3D", "DEPTHWISE_CONV_2D",
+    "TRANSPOSE_CONV", "FULLY_CONNECTED", "BCQ_FULLY_CONNECTED", "INSTANCE_NORM",
+}  # fmt: skip
 #: Where the data is, unless it is the first operand.
 DATA_POSITION = {"FILL": 1, "SELECT_V2": 1, "SPLIT": 1, "TRANSPOSE_CONV": 2}
 #: Those that work on the stored integers, so that the result has the grid of the data.

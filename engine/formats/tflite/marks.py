@@ -12,13 +12,13 @@ ORIGIN = Annotation[str]("_builtin", str)
 PART = Annotation[bool]("_part")
 #: On an int32 tensor whose type has no grid: the scale and the zero point in the file.
 GRID = Annotation[tuple[float, int]]("_grid", tuple[float, int])
-#: On an input with open sizes: its shape until it is resized.
-FIRST_SHAPE = Annotation[Sequence[int]]("_first_shape", Sequence[int])
-#: On an input that is a resource variable: its container, its name, and the output that is its next value.
-VARIABLE = Annotation[tuple[str, str, str]]("_variable", tuple[str, str, str])
 
 #: On a function that was read from a subgraph: the subgraph's name.
 SUBGRAPH = Annotation[str]("_subgraph", str)
+#: On such a function: each input with open sizes, and its shape until it is resized.
+FIRST_SHAPES = Annotation[Sequence[tuple[str, Sequence[int]]]]("_first_shapes", Sequence[tuple[str, Sequence[int]]])
+#: On such a function: each resource variable's container and name, and the input and the output that stand for it.
+VARIABLES = Annotation[Sequence[tuple[str, str, str, str]]]("_variables", Sequence[tuple[str, str, str, str]])
 #: On a signature's function: the signature's own name for each input and output, with that of the tensor.
 INPUT_ALIASES = Annotation[Sequence[tuple[str, str]]]("_input_aliases", Sequence[tuple[str, str]])
 OUTPUT_ALIASES = Annotation[Sequence[tuple[str, str]]]("_output_aliases", Sequence[tuple[str, str]])

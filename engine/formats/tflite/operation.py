@@ -87,7 +87,10 @@ class Operation:
             return stored
         if not dtypes.is_float(self.result.dtype):
             is_idle = stored.is_const and dtypes.bits(quant.dtype) > 16
-            return self.b.const(stored.array, value_name=stored.node.value_name) if is_idle else stored
+            if not is_idle:
+                return stored
+            bare = self.b.const(stored.array, value_name=stored.node.value_name)
+            return self.graph.with_grid(bare, self.declared(position))
         if quant.dtype == np.uint8 and self.name in _HYBRID and not self.declared(0).quant:
             return self._signed(stored)
         return stored

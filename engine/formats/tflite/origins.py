@@ -18,10 +18,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from passlens.engine.formats.tflite.calls import Argument, Blockwise, BuiltinCall, Constant, State
-from passlens.engine.formats.tflite.marks import ORIGIN, PART
+from passlens.engine.formats.tflite.marks import GRID, ORIGIN, PART
 from passlens.engine.formats.tflite.operation import Operation
 from passlens.engine.formats.tflite.operator_options import custom_bytes, options_by_name
 from passlens.engine.formats.tflite.tensors import DeclaredTensor
+from passlens.engine.formats.tflite.variables import is_handle
 from passlens.engine.ir import ANY, Const, Quantisation, Ref, Structure, Tensor, TensorType, Type, dtypes, types
 from passlens.engine.ops import Unsupported
 
@@ -99,6 +100,8 @@ def note_origin(n: Operation, values: list[Ref], is_custom: bool, version: int) 
             blocks.append((position, block.size, len(inputs), len(inputs) + 1))
             inputs += block.scales, block.zero_points
     operands = [n.given.get(position) or n.graph.values.get(index) for position, index in enumerate(inputs)]
+    if any(operand and is_handle(operand) for operand in operands):
+        return
     groups = [_group(value, operands, n.first_id) for value in values]
     if None in groups:
         return
@@ -208,6 +211,7 @@ def _assumed_of(operand: Ref) -> object:
         for each in tensors
     ]
     facts += _plain(each.quant or () for each in tensors)
+    facts += _plain(GRID.of(operand.node) or ())
     if operand.is_const and operand.tensor.size <= (_INSPECTED_ELEMENTS if operand.dtype.kind == "i" else 1):
         facts.append(_content(operand.tensor))
     if operand.is_const and operand.tensor.storage:

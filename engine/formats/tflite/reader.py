@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from passlens.engine.errors import IllTyped, ModelError
 from passlens.engine.formats import limits, signatures
 from passlens.engine.formats.options import LoadOptions
+from passlens.engine.formats.tflite import marks
+from passlens.engine.formats.tflite.keeping import keep_builtin, notes_of_model, notes_of_signature
 from passlens.engine.formats.tflite.operation import BUILTINS, CUSTOMS, Operation
 from passlens.engine.formats.tflite.operator_options import custom_options
 from passlens.engine.formats.tflite.tables import DamagedFile, File, Table, enumeration
 from passlens.engine.formats.tflite.tensors import DeclaredTensor, with_named_sizes
-from passlens.engine.formats.tflite.variables import Key, Variables, is_handle, may_assign
+from passlens.engine.formats.tflite.variables import RUN_SUBGRAPHS, Key, Variables, is_handle, may_assign
 from passlens.engine.ir import (
     MAIN,
     UNSIZED,
@@ -33,8 +35,8 @@ from passlens.engine.ir import (
 from passlens.engine.ir.names import Namespace
 from passlens.engine.ops import Unsupported
 
-_CUSTOM_CODE = 32
-_LONG_CODE = 127
+CUSTOM_CODE = 32
+LONG_CODE = 127
 
 
 class TFLiteReader:
@@ -48,6 +50,7 @@ class TFLiteReader:
         model = file.root()
         self.subgraphs, self.buffers = model.tables("subgraphs", "SubGraph"), model.tables("buffers", "Buffer")
         self.codes = model.tables("operator_codes", "OperatorCode")
+        self._model = model
         self._signatures = model.tables("signature_defs", "SignatureDef")
         #: By subgraph and tensor, so that a subgraph that is staged twice shares them.
         self.constants: dict[tuple[int, int], Ref] = {}
@@ -57,13 +60,16 @@ class TFLiteReader:
 
     def read(self) -> Module:
         b, keys = self.b, _distinct([each.text("signature_key") for each in self._signatures], "signature")
-        entries = [(each.number("subgraph_index", "I"), key) for key, each in zip(keys, self._signatures, strict=True)]
+        by_key = dict(zip(keys, self._signatures, strict=True))
+        entries = [(each.number("subgraph_index", "I"), key) for key, each in by_key.items()]
         entries.sort(key=lambda entry: entry[0] != 0)
         if not entries or entries[0][0]:
             entries.insert(0, (0, ""))
         for (index, key), name in zip(entries, _distinct([MAIN, *(key for _, key in entries[1:])], ""), strict=True):
             function, outputs = self._function(index, key, self._options if name == MAIN else LoadOptions())
-            b.define(name, function)
+            notes = notes_of_model(self._model) if name == MAIN else {}
+            notes |= notes_of_signature(by_key[key], self.subgraphs[index]) if key else {}
+            b.define(name, b.annotate(function, **notes))
             if name == MAIN:
                 if not outputs:
                     raise DamagedFile("its main subgraph has no outputs")
@@ -81,6 +87,7 @@ class TFLiteReader:
                 taken = [names.claim(each.name or f"input_{position}") for position, each in enumerate(inputs)]
                 typed = [(name, with_named_sizes(name, each.type)) for name, each in zip(taken, inputs, strict=True)]
                 params = list(map(b.var, options.fix_sizes(typed), taken))
+                params = [graph.with_grid(*pair) for pair in zip(params, inputs, strict=True)]
                 results = graph.stage(params)
                 if not (outgrown := variables.outgrown()):
                     body = graph.closed([*results, *map(variables.__getitem__, variables.inputs)])
@@ -91,8 +98,14 @@ class TFLiteReader:
             declared.append((f"{state.node.value_name}_next", types.map_sizes(state.type, lambda _: UNSIZED)))
         output_names = _distinct([name for name, _ in declared], "output")
         outputs = tuple(map(Output, output_names, (type_ for _, type_ in declared)))
+        states = zip(variables.inputs.items(), output_names[len(graph.outputs) :], strict=True)
+        kept = [(*name, state.node.value_name, after) for (name, state), after in states if state not in params]
+        shapes = [(name, each.shape) for name, each in zip(taken, inputs, strict=True) if types.symbols_in(each.type)]
+        notes = marks.SUBGRAPH.set_to(self.subgraphs[index].text("name"))
+        notes |= marks.VARIABLES.set_to(tuple(kept)) if kept else {}
+        notes |= marks.FIRST_SHAPES.set_to(tuple(shapes)) if shapes else {}
         params += [state for state in variables.inputs.values() if state not in params]
-        return b.fn(scope, params, body, **(signatures.marks(key, outputs) if key else {})), outputs
+        return b.fn(scope, params, body, **notes, **(signatures.marks(key, outputs) if key else {})), outputs
 
 
 class Subgraph:
@@ -154,7 +167,9 @@ class Subgraph:
             operation = Operation(self, name or code.text("custom_code"), table)
             values = self._translated(operation, is_custom=not name)
             for index, value, declared in zip(operation.outputs, values, operation.results, strict=False):
-                self.values[index] = self._named(value, declared.name, operation)
+                self.values[index] = self._named(value, declared, operation)
+            if operation.results and operation.name not in RUN_SUBGRAPHS:
+                keep_builtin(operation, values, is_custom=not name, version=code.number("version", "i") or 1)
             if read.isdisjoint(operation.outputs):
                 self.unread += [self.b[value.id] for value in values if not is_handle(value)]
         return list(map(self.value, self.outputs))
@@ -204,10 +219,17 @@ class Subgraph:
         made = self.b.add(op, *operands, type=hints[0] if op.outputs == 1 else TupleType(hints))
         return n.fields(made, op.outputs) or [made]
 
-    def _named(self, value: Ref, name: str, n: Operation) -> Ref:
+    def _named(self, value: Ref, declared: DeclaredTensor, n: Operation) -> Ref:
         if value.id >= n.first_id and not isinstance(value.op, (Const, Var)):
-            self.b.relabel(value, value_name=name)
+            self.with_grid(self.b.relabel(value, value_name=declared.name), declared)
         return self.b[value.id]
+
+    def with_grid(self, value: Ref, declared: DeclaredTensor) -> Ref:
+        """`value`, marked with the scale that the file gives it if its type has none."""
+        grid = declared.grid
+        if grid is None or grid.axis is not None or getattr(value.type, "quant", None):
+            return value
+        return self.b.annotate(value, **marks.GRID.set_to((grid.scale[0], grid.zero_point[0])))
 
 
 def builtin_name(code: Table) -> str:
@@ -216,8 +238,8 @@ def builtin_name(code: Table) -> str:
     Empty for a custom operator. Old files have only the short code, and Circle's own are negative.
     """
     short, long = code.number("deprecated_builtin_code", "b"), code.number("builtin_code", "i")
-    number = long if short == _LONG_CODE or (long and not short) else short
-    return "" if number == _CUSTOM_CODE else enumeration("BuiltinOperator").get(number, f"BUILTIN_{number}")
+    number = long if short == LONG_CODE or (long and not short) else short
+    return "" if number == CUSTOM_CODE else enumeration("BuiltinOperator").get(number, f"BUILTIN_{number}")
 
 
 def _hint(declared: DeclaredTensor, is_static: bool) -> Type:

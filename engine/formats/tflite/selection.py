@@ -5,16 +5,16 @@ from __future__ import annotations
 from passlens.engine import ops
 from passlens.engine.formats.tflite.calls import BuiltinCall
 from passlens.engine.formats.tflite.forms import FORMS
-from passlens.engine.formats.tflite.kernels import CIRCLE_ONLY, check_kernel
+from passlens.engine.formats.tflite.kernels import CIRCLE_ONLY, WITH_ACTIVATION, check_kernel, takes
 from passlens.engine.formats.tflite.layers import SHUFFLED_16X1
 from passlens.engine.formats.tflite.marks import PART
 from passlens.engine.formats.tflite.origins import origin_of
-from passlens.engine.ir import Ref, Refusal, require
+from passlens.engine.ir import DType, Operator, Ref, Refusal, require
 from passlens.engine.ir.conditions import checklist
 
 #: The operators that a form may pass over. A form that absorbs another must add it.
-ABSORBABLE = (ops.Cast, ops.DequantizeLinear, ops.DynamicFakeQuant, ops.MatMul)
-_DEEPEST_GROUP = 100
+ABSORBABLE = (ops.Cast, ops.DequantizeLinear, ops.DynamicFakeQuant, ops.MatMul, ops.Transpose)
+_DEEPEST_GROUP = 50
 
 
 def builtin_of(ref: Ref, is_circle: bool = False) -> BuiltinCall:
@@ -30,6 +30,8 @@ def builtin_of(ref: Ref, is_circle: bool = False) -> BuiltinCall:
 
 def by_form(ref: Ref, is_circle: bool) -> BuiltinCall:
     """The builtin that a node is by itself. If several forms refuse, the last that came to a call gives the reason."""
+    if isinstance(ref.op, ops.Unsupported):
+        raise Refusal("[it|it cannot be written back, and] {}", ref.op.complaint)
     refusal, came_to_call = Refusal("a builtin [does|does not] exist for {}", ref.op.label), False
     with checklist():  # keeps these conditions out of those of the rule that asks
         for form in FORMS.get(type(ref.op), ()):
@@ -48,6 +50,23 @@ def by_form(ref: Ref, is_circle: bool) -> BuiltinCall:
     raise refusal
 
 
+def may_be_builtin(op: Operator | type[Operator], dtype: DType | None, is_circle: bool) -> bool:
+    """Whether nodes of this operator can be builtins, as far as that shows without their operands."""
+    kind = type(op) if isinstance(op, Operator) else op
+    if kind is ops.Loop:
+        return True
+    names = [name for form in FORMS.get(kind, ()) for name in form.builtins if is_circle or name not in CIRCLE_ONLY]
+    if isinstance(op, Operator) and op.activation:
+        names = [name for name in names if name in WITH_ACTIVATION]
+    return any(dtype is None or takes(name, dtype) for name in names)
+
+
+def require_while(ref: Ref) -> None:
+    """Refuse unless a Loop is a WHILE."""
+    require(ref.input(0) is None, "{} [has no|has a] trip count", ref)
+    require(ref.op.outputs == len(ref.node.inputs) - 3, "{} stacks no results", ref)
+
+
 def is_in_format(call: BuiltinCall, is_circle: bool) -> bool:
     is_circles = call.name in CIRCLE_ONLY or call.options.get("weights_format") == SHUFFLED_16X1
     return is_circle or call.custom is not None or not is_circles
@@ -56,7 +75,7 @@ def is_in_format(call: BuiltinCall, is_circle: bool) -> bool:
 def why_not(ref: Ref, is_circle: bool = False) -> Refusal | None:
     """Why a committed operator cannot be written as it is. None if it is a builtin, or part of one."""
     try:
-        builtin_of(ref, is_circle)
+        require_while(ref) if ref.is_a(ops.Loop) else builtin_of(ref, is_circle)
     except Refusal as refusal:
         return None if is_absorbed(ref, is_circle) else refusal
     return None

@@ -33,7 +33,10 @@ from passlens.engine.ops import Unsupported
 
 #: A variable's container and name.
 Key: TypeAlias = tuple[str, str]
-_RUN_SUBGRAPHS = {"CALL", "CALL_ONCE", "IF", "WHILE", "STABLEHLO_CASE", "STABLEHLO_COMPOSITE", "STABLEHLO_WHILE"}
+RUN_SUBGRAPHS = {
+    "CALL", "CALL_ONCE", "IF", "WHILE", "STABLEHLO_CASE", "STABLEHLO_COMPOSITE", "STABLEHLO_WHILE",
+    "STABLEHLO_REDUCE", "STABLEHLO_REDUCE_WINDOW", "STABLEHLO_SCATTER", "STABLEHLO_SORT",
+}  # fmt: skip
 
 
 class Variables:
@@ -102,7 +105,7 @@ def is_handle(value: Ref) -> bool:
 
 def may_assign(n: Operation, operands: Iterable[Ref | None]) -> bool:
     """Whether an operator could change a variable: it takes a resource, or it runs a subgraph."""
-    return n.name in _RUN_SUBGRAPHS or any(operand and is_handle(operand) for operand in operands)
+    return n.name in RUN_SUBGRAPHS or any(operand and is_handle(operand) for operand in operands)
 
 
 def key_of(n: Operation) -> Key:

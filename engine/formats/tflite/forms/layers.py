@@ -90,7 +90,12 @@ def _batch_matmul(ref: Ref) -> BuiltinCall:
     require(min(x.rank, y.rank) >= 2, "the operands of {} have at least two axes", ref)
     at_most_axes(5, x, y)
     left, right, asymmetric = factors(x, y, axes=1)
-    return call("BATCH_MATMUL", left, right, asymmetric_quantize_inputs=bool(asymmetric))
+    operands, options = [left, right], {"asymmetric_quantize_inputs": bool(asymmetric)}
+    for position, (side, flag) in enumerate(((x, "adjoint_lhs"), (y, "adjoint_rhs"))):
+        swapped = (*range(side.rank - 2), side.rank - 1, side.rank - 2)
+        if isinstance(side.op, ops.Transpose) and side.op.perm == swapped and side.user_count <= 1:
+            operands[position], options[flag] = side.operands[0], True
+    return call("BATCH_MATMUL", *operands, **options)
 
 
 @form(ops.BCQFullyConnected, "BCQ_FULLY_CONNECTED")

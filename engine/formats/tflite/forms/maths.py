@@ -10,11 +10,11 @@ import numpy as np
 from passlens.engine import ops
 from passlens.engine.formats.tflite.calls import Argument, BuiltinCall, Constant
 from passlens.engine.formats.tflite.forms.table import at_most_axes, axes_of, call, form, fused, int32, listed
+from passlens.engine.formats.tflite.kernels import WITH_ACTIVATION
 from passlens.engine.formats.tflite.maths import CLIPS, REDUCTIONS, SAME_OPERANDS
 from passlens.engine.formats.tflite.tensors import element_code
 from passlens.engine.ir import OPERATORS, Quantisation, Ref, Tensor, dtypes, known, require
 
-_WITH_ACTIVATION = ("ADD", "SUB", "MUL", "DIV")
 #: The most axes over which a kernel broadcasts, where that is not 4.
 _BROADCAST_AXES = {"ADD": 6, "SUB": 6, "MUL": 6, "DIV": 5, "MAXIMUM": 5, "MINIMUM": 5, "SELECT_V2": 5}
 
@@ -37,7 +37,7 @@ def _same_operands(name: str, ref: Ref) -> BuiltinCall:
     data = operands[name == "SELECT_V2" :]
     require(len({x.dtype for x in data}) == 1, "the operands of {} have one element type", ref)
     _broadcasts(name, ref, operands)
-    options = fused(ref) if name in _WITH_ACTIVATION else {}
+    options = fused(ref) if name in WITH_ACTIVATION else {}
     return call(name, *operands, **options, **({"pot_scale_int16": False} if _is_int16_sum(name, ref) else {}))
 
 
@@ -51,6 +51,13 @@ def along_last_axis(ref: Ref, axis: int) -> None:
 
 for _name, _operator in SAME_OPERANDS.items():
     form(OPERATORS[_operator], _name)(partial(_same_operands, _name))
+
+
+@form(ops.Mul, "SQUARE", first=True)
+def _square(ref: Ref) -> BuiltinCall:
+    x, y = ref.operands
+    require(x == y, "{} multiplies a value by itself", ref)
+    return call("SQUARE", x)
 
 
 @form(ops.Clip, *CLIPS, "RELU")

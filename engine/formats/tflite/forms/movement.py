@@ -12,12 +12,11 @@ from passlens.engine.formats.tflite.forms.table import (
     call,
     form,
     int32,
-    int32_vector,
     listed,
 )
 from passlens.engine.formats.tflite.movement import SYMMETRIC
 from passlens.engine.formats.tflite.tensors import element_code
-from passlens.engine.ir import Ref, Tensor, dtypes, require, types
+from passlens.engine.ir import UNSIZED, Ref, Tensor, TensorType, dtypes, require, types
 
 _LONGEST = dtypes.integer_range(dtypes.INT32)[1]
 
@@ -25,7 +24,12 @@ _LONGEST = dtypes.integer_range(dtypes.INT32)[1]
 def shape_of(x: Ref) -> Argument:
     if (shape := x.tensor_type.static_shape) is not None:
         return listed(shape)
-    return BuiltinCall("SHAPE", (x,), {"out_type": element_code(dtypes.INT32)}, (int32_vector(x.rank),))
+    return shape_call(x.tensor_type.rank)._replace(operands=(x,))
+
+
+def shape_call(rank: int | None) -> BuiltinCall:
+    result = TensorType(dtypes.INT32, (UNSIZED if rank is None else rank,))
+    return BuiltinCall("SHAPE", (), {"out_type": element_code(dtypes.INT32)}, (result,))
 
 
 def _listed_shape(ref: Ref) -> Constant | None:

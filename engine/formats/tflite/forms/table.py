@@ -79,7 +79,3 @@ def axes_of(axes: Sequence[int], x: Ref) -> list[int]:
 def at_most_axes(count: int, *values: Ref) -> None:
     for value in values:
         require(value.rank <= count, "{} has at most {} axes", value, count, found=value.type)
-
-
-def int32_vector(length: int) -> TensorType:
-    return TensorType(dtypes.INT32, (length,))
