@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from functools import partial
 from pathlib import Path
 
 from passlens.engine.errors import ModelError
@@ -10,6 +11,7 @@ from passlens.engine.formats import files
 from passlens.engine.formats.format import FORMATS, Format
 from passlens.engine.formats.onnx_target import ONNX
 from passlens.engine.formats.options import LoadOptions
+from passlens.engine.formats.tflite_target import CIRCLE, TFLITE
 from passlens.engine.ir import Module
 from passlens.engine.ir.open_file import Bytes
 from passlens.engine.targets import Target
@@ -52,6 +54,12 @@ def _write_onnx_text(module: Module, path: Path, target: Target) -> None:
         file.write(onnx.to_text(module, target.opset).encode())
 
 
+def _write_tflite(module: Module, path: Path, target: Target, is_circle: bool = False) -> None:
+    from passlens.engine.formats.tflite import writing
+
+    writing.save(module, path, is_circle)
+
+
 def _write_ir(module: Module, path: Path, target: Target) -> None:
     from passlens.engine.formats import text
 
@@ -75,7 +83,9 @@ FORMATS.add(
         "TFLite",
         (".tflite",),
         _read_flatbuffer,
+        _write_tflite,
         recognise=lambda head: head[4:8] == b"TFL3",
+        target=TFLITE,
         runtime="litert",
         read_open=_read_flatbuffer,
     )
@@ -85,7 +95,9 @@ FORMATS.add(
         "Circle",
         (".circle",),
         _read_flatbuffer,
+        partial(_write_tflite, is_circle=True),
         recognise=lambda head: head[4:8] == b"CIR0",
+        target=CIRCLE,
         read_open=_read_flatbuffer,
     )
 )

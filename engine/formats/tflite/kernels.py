@@ -45,11 +45,18 @@ _ROWS = {
     f"{_MOVED} f16 f64 u16 u32 u64 bool string": "BITCAST EXPAND_DIMS RESHAPE SHAPE SQUEEZE",
 }
 #: By builtin.
-ELEMENT_TYPES: dict[str, set[str]] = {}
-for _kinds, _names in _ROWS.items():
-    ELEMENT_TYPES |= dict.fromkeys(_names.split(), set(_kinds.split()))
+ELEMENT_TYPES = {name: set(kinds.split()) for kinds, names in _ROWS.items() for name in names.split()}
 #: The builtins that only Circle has.
-CIRCLE_ONLY = {"ATTENTION", "BCQ_FULLY_CONNECTED", "BCQ_GATHER", "GRU", "INSTANCE_NORM", "RMS_NORM", "ROPE", "RUN_MODEL"}
+CIRCLE_ONLY = {
+    "ATTENTION",
+    "BCQ_FULLY_CONNECTED",
+    "BCQ_GATHER",
+    "GRU",
+    "INSTANCE_NORM",
+    "RMS_NORM",
+    "ROPE",
+    "RUN_MODEL",
+}
 #: Those whose kernels apply the fused activation in their options.
 WITH_ACTIVATION = {
     "ADD", "SUB", "MUL", "DIV", "AVERAGE_POOL_2D", "MAX_POOL_2D", "CONV_2D", "CONV_3D", "DEPTHWISE_CONV_2D",
@@ -116,7 +123,9 @@ def _check_grids(name: str, ref: Ref, data: list[Any], operands: list[Any], resu
     if name in _WEIGHTED:
         weights = known(operands[1].quant, "the weights of {} are quantised", ref)
         if short == "u8":
-            require(weights.dtype == grid.dtype and weights.axis is None, "the weights of {} are u8, with one scale", ref)
+            require(
+                weights.dtype == grid.dtype and weights.axis is None, "the weights of {} are u8, with one scale", ref
+            )
         else:
             is_signed = dtypes.short_name(weights.dtype) in ("i8", "i4") and not any(weights.zero_point)
             require(is_signed, "the weights of {} are i8 or i4, with no zero point", ref)

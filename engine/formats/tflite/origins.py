@@ -106,7 +106,9 @@ def note_origin(n: Operation, values: list[Ref], is_custom: bool, version: int) 
     if None in groups:
         return
     found = {max(at, ~at) for group in groups if group for positions in group[0].values() for at in positions}
-    kept = ["found" if position in found else _keep(n, index, operands[position]) for position, index in enumerate(inputs)]
+    kept = [
+        "found" if position in found else _keep(n, index, operands[position]) for position, index in enumerate(inputs)
+    ]
     if any(each is None and index >= 0 for each, index in zip(kept, inputs, strict=True)):
         return
     table, options = options_by_name(n.table)

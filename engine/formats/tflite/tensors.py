@@ -11,7 +11,19 @@ import numpy as np
 from passlens.engine.errors import IllTyped
 from passlens.engine.formats import limits, wellformed
 from passlens.engine.formats.tflite.tables import DamagedFile, Table, Tables
-from passlens.engine.ir import ANY, UNSIZED, Array, DType, Quantisation, Refusal, Tensor, TensorType, Type, dtypes, sizes
+from passlens.engine.ir import (
+    ANY,
+    UNSIZED,
+    Array,
+    DType,
+    Quantisation,
+    Refusal,
+    Tensor,
+    TensorType,
+    Type,
+    dtypes,
+    sizes,
+)
 from passlens.engine.ir.types import MAX_RANK
 from passlens.engine.ops import SparseLevels
 

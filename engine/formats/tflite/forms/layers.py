@@ -116,7 +116,10 @@ def _resize(ref: Ref) -> BuiltinCall:
     require(op.layout == "NHWC", "the layout of {} is NHWC", ref)
     require(ref.shape[::3] == x.shape[::3], "{} keeps the batch and the channels", ref)
     require(op.mode in ("linear", "nearest") and not op.antialias, "{} is linear or nearest, with no antialiasing", ref)
-    old, new = x.tensor_type.with_shape(x.shape[1:3]).static_shape, ref.tensor_type.with_shape(ref.shape[1:3]).static_shape
+    old, new = (
+        x.tensor_type.with_shape(x.shape[1:3]).static_shape,
+        ref.tensor_type.with_shape(ref.shape[1:3]).static_shape,
+    )
     require(old and new, "the height and the width of {} are fixed", ref, found=ref.type)
     assert old and new
     if (scales := ref.input(2)) and scales.tensor.size:

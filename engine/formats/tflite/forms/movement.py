@@ -107,7 +107,7 @@ def _split(ref: Ref) -> BuiltinCall:
     return call("SPLIT_V", x, int32(given) if given else listed(lengths), listed(axis), num_splits=op.outputs)
 
 
-@form(ops.Slice, "SLICE", "STRIDED_SLICE", "REVERSE_V2")
+@form(ops.Slice, "SLICE", "STRIDED_SLICE")
 def _slice(ref: Ref) -> BuiltinCall:
     x, starts, ends = ref.operands[:3]
     count, given_axes, given_steps = starts.static_shape[0], ref.input(3), ref.input(4)
@@ -124,10 +124,9 @@ def _slice(ref: Ref) -> BuiltinCall:
             require(step > 0 or start >= -1, "the start of {} cannot lie before the first element", ref)
         begin[axis], end[axis], strides[axis] = start, stop, step
     if set(strides) <= {1} and min(begin, default=0) >= 0:
-        lengths = [-1 if stop >= _LONGEST else size for stop, size in zip(end, ref.shape, strict=True)]
-        bounded = (isinstance(size, int) or (start, stop) == (0, _LONGEST) for size, start, stop in zip(x.shape, begin, end, strict=True))  # fmt: skip
-        if all(bounded):
-            lengths = [size if isinstance(size, int) else length for size, length in zip(ref.shape, lengths, strict=True)]
+        axes_kept = zip(x.shape, begin, end, strict=True)
+        if all(isinstance(size, int) or (start == 0 and stop >= _LONGEST) for size, start, stop in axes_kept):
+            lengths = [size if isinstance(size, int) else -1 for size in ref.shape]
             return call("SLICE", x, listed(begin), listed(lengths))
     is_open = [stop >= _LONGEST if step > 0 else stop <= -_LONGEST for stop, step in zip(end, strides, strict=True)]
     bounds = listed(begin), listed(np.where(is_open, 0, end)), listed(strides)
@@ -143,8 +142,10 @@ def _pad(ref: Ref) -> BuiltinCall:
     require(widths.min(initial=0) >= 0, "{} removes no elements", ref)
     if mode == "constant":
         is_zero = value is None or (value.is_const and not value.tensor_type.quant and not any(value.array.tobytes()))
-        require(is_zero or ref.op.quant or not x.tensor_type.quant, "{} pads real numbers", ref)
-        require(not is_zero or ref.op.quant or not any(getattr(x.tensor_type.quant, "zero_point", ())), "{} pads with the zero point", ref)  # fmt: skip
+        if (grid := x.tensor_type.quant) and not ref.op.quant:  # PAD fills with the zero point
+            require(is_zero and not any(grid.zero_point), "{} pads with the zero point", ref)
+        elif grid and value and not is_zero:
+            require(value.tensor_type.quant == grid, "{} has the grid of {}", value, x)
         return call("PAD", x, listed(widths)) if is_zero else call("PADV2", x, listed(widths), value)
     if mode == "edge":
         require(widths.max(initial=0) <= 1, "{} repeats the edge at most once", ref)

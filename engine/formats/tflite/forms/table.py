@@ -9,7 +9,7 @@ import numpy as np
 
 from passlens.engine.formats.tflite.calls import Argument, BuiltinCall, Constant
 from passlens.engine.formats.tflite.operation import ACTIVATION_NAMES
-from passlens.engine.ir import Operator, Ref, Tensor, TensorType, dtypes, require
+from passlens.engine.ir import Operator, Ref, Tensor, dtypes, require
 from passlens.engine.ops import Cast
 
 Spelling: TypeAlias = Callable[[Ref], BuiltinCall]

@@ -79,7 +79,7 @@ def _reasons(planner: Planner) -> list[str]:
 
 def _complaint(planner: Planner) -> str:
     lines = "".join(f"\n  {reason}" for reason in _reasons(planner))
-    return f"the model cannot be written as {'Circle' if planner.is_circle else 'TFLite'}. These are no builtins:{lines}"
+    return f"the model cannot be written as {'Circle' if planner.is_circle else 'TFLite'}. No builtin gives:{lines}"
 
 
 class _Entry:

@@ -229,7 +229,9 @@ class _Flatbuffer:
         if call.custom:
             fields["custom_options"] = self._b.CreateByteVector(call.custom)
         if table := call.table or (call.options and usual_table(call.name)):
-            field, code = next((field, code) for field, union in UNIONS.items() if (code := getattr(generated(union), table, 0)))
+            field, code = next(
+                (field, code) for field, union in UNIONS.items() if (code := getattr(generated(union), table, 0))
+            )
             fields[field] = options_record(table, call.options).Pack(self._b)
             fields[f"{field}_type"] = _Number("Uint8", code)
         return self._table(
@@ -255,7 +257,10 @@ class _Flatbuffer:
     def _signature(self, signature: WrittenSignature) -> int:
         def mapped(pairs: list[tuple[str, int]]) -> int:
             return self._tables(
-                [self._table("TensorMap", name=self._text(name), tensor_index=_Number("Uint32", at)) for name, at in pairs]
+                [
+                    self._table("TensorMap", name=self._text(name), tensor_index=_Number("Uint32", at))
+                    for name, at in pairs
+                ]
             )
 
         return self._table(

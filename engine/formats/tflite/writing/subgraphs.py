@@ -78,7 +78,7 @@ class SubgraphWriter:
         """New tensors for the value of a node."""
         type_ = type_ or ref.type
         if isinstance(type_, TupleType):
-            names = [*OUTPUT_NAMES.of(ref.node) or (), *[""] * len(type_.fields)]
+            names = [*(OUTPUT_NAMES.of(ref.node) or ()), *[""] * len(type_.fields)]
             return tuple(self._fields(field, name) for field, name in zip(type_.fields, names, strict=False))
         return self._with_grid(self.tensor(type_, ref.node.value_name), ref)
 
@@ -187,7 +187,9 @@ class SubgraphWriter:
     def _item(self, ref: Ref, position: int) -> Value:
         source = self.value(ref.node.inputs[0])
         if isinstance(source, int):  # a part of a complex tensor
-            return self.emit(BuiltinCall(("REAL", "IMAG")[position], ()), flat(self.tensors_for(ref)), [source], ref.id)[0]
+            return self.emit(
+                BuiltinCall(("REAL", "IMAG")[position], ()), flat(self.tensors_for(ref)), [source], ref.id
+            )[0]
         if isinstance(index := source[position], int) and not self.graph.tensors[index].name:
             self.graph.tensors[self._with_grid(index, ref)].name = ref.node.value_name
         return index

@@ -101,7 +101,7 @@ def _features(operator: WrittenOperator, tensors: Sequence[WrittenTensor]) -> se
     kind, rank = _kind(data), len(data.shape or ())
     found = {"any", kind, f"{'q' if data.quant else 'plain_'}{kind}", f"gives_{_kind(result)}"}
     found |= {f"weights_{_kind(weights)}", f"third_{_kind(third)}", *filter(options.get, options)}
-    is_hybrid = result.dtype == dtypes.FLOAT32 and _kind(weights) in ("i8", "u8", "i4") and bool(weights and (weights.quant or weights.blocks))  # fmt: skip
+    is_hybrid = result.dtype == dtypes.FLOAT32 and weights and (weights.quant or weights.blocks)
     scales = [each.quant.scale[0] for each in (data, weights, result) if each and each.quant]
     facts = {
         "hybrid": is_hybrid,
