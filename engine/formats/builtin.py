@@ -38,7 +38,7 @@ def _read_flatbuffer(data: Bytes, options: LoadOptions) -> Module:
 def _read_ir(data: memoryview, options: LoadOptions) -> Module:
     from passlens.engine.formats import text
 
-    return options.fix_sizes_in(text.parse(_decoded(data)))
+    return options.fix_sizes_in(text.parse(_decoded(data), options=options))
 
 
 def _write_onnx(module: Module, path: Path, target: Target) -> None:
@@ -61,10 +61,9 @@ def _write_tflite(module: Module, path: Path, target: Target, is_circle: bool = 
 
 
 def _write_ir(module: Module, path: Path, target: Target) -> None:
-    from passlens.engine.formats import text
+    from passlens.engine.formats.text import weight_file
 
-    with files.writing(path) as file:
-        file.write(text.to_text(module, whole=True).encode())
+    weight_file.save(module, path)
 
 
 def _decoded(data: memoryview) -> str:
