@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from passlens.engine.debug.recording.recording import Step
     from passlens.engine.debug.rule_template import rule_source
     from passlens.engine.debug.run import Run
+    from passlens.engine.debug.storing.region_files import save_regions
     from passlens.engine.debug.verifying.finding import Finding
     from passlens.engine.debug.verifying.verdict import Verdict
     from passlens.engine.debug.why import preview
@@ -86,7 +87,7 @@ __all__ = [
     "preview",
     "rule_source",
     "run",
-    "save",
+    "save", "save_regions",
     "to_graphviz",
     "to_networkx",
     "to_onnx",
@@ -98,6 +99,7 @@ _SOURCES = (
     "errors", "api", "formats.options", "formats.text", "ir.faults", "passes", "execute", "analysis.cost",
     "analysis.memory", "debug.breakpoints", "debug.why", "debug.rule_template", "debug.verifying.verdict",
     "debug.verifying.finding", "backend", "analysis.arena.plan", "analysis.growth", "debug.explaining.observed_sizes",
+    "debug.storing.region_files",
 )  # fmt: skip
 
 

@@ -54,7 +54,7 @@ def notes(given: Mapping[str, Any]) -> Mapping[str, Any]:
 def _check_values(values: Mapping[str, Any], hints: Mapping[str, Any], owner: str) -> None:
     for name, value in values.items():
         # A flag is an integer, and may be given as true.
-        if name in hints and not fits(int(value) if type(value) is bool else value, hints[name]):
+        if name in hints and not (fits(value, hints[name]) or (type(value) is bool and fits(int(value), hints[name]))):
             raise ValueError(f"{name}{owner} must be {describe(hints[name])}")
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from enum import Enum, IntEnum
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
-from passlens.engine.errors import IllTyped, NoKernel, did_you_mean
+from passlens.engine.errors import IllTyped, NoKernel, PasslensError, did_you_mean
 from passlens.engine.ir import dtypes
 from passlens.engine.ir.attributes import Attributes
 from passlens.engine.ir.sizes import Dim
@@ -52,6 +52,16 @@ class Operand(NamedTuple):
     tensor: Tensor | None = None
 
 
+class CustomName(NamedTuple):
+    """What an ONNX file calls a user's operator."""
+
+    domain: str
+    op_type: str
+    version: int
+
+
+#: The classes that have a domain, by that and their name in a file.
+CUSTOM_OPERATORS: dict[tuple[str, str], type[Operator]] = {}
 #: The class of every operator, by name. Defining a subclass of `Operator` adds it.
 OPERATORS: ClassRegistry[Operator] = ClassRegistry("operator", built_in="passlens.engine.ops")
 
@@ -69,11 +79,15 @@ class Operator(Attributes, Traits):
     - `values(result, *types)`, optionally: the elements of a small integer or boolean result, if they follow.
     - `flops(result, *types)`, if that is not one for each element of the result.
     - `lower(b, *refs)`, if some opset lacks the operator: the same value from simpler operators.
+
+    A class that sets `domain` is a custom operator, which ONNX files hold as one node of that domain. It may also set
+    `op_type`, if the file's name for it is not that of the class, and `domain_version`.
     """
 
     name: ClassVar[str]
     #: The first ONNX opset that has the operator; None for an extension of ours.
     since: ClassVar[int | None] = None
+    custom: ClassVar[CustomName | None] = None
     fusion: ClassVar[Fusion] = Fusion.OPAQUE
     family: ClassVar[Family] = Family.OTHER
 
@@ -93,8 +107,15 @@ class Operator(Attributes, Traits):
     def __init_subclass__(cls, abstract: bool = False) -> None:
         super().__init_subclass__()
         cls.name = cls.__name__
-        if not abstract:
-            OPERATORS.define(cls, cls.name)
+        if abstract:
+            return
+        if domain := getattr(cls, "domain", ""):
+            if not isinstance(domain, str) or domain.startswith("ai.onnx"):
+                raise PasslensError(f"the domain of {cls.name} must be a name of your own, such as com.example")
+            cls.custom = CustomName(domain, vars(cls).get("op_type", cls.name), getattr(cls, "domain_version", 1))
+        OPERATORS.define(cls, cls.name)
+        if cls.custom:
+            CUSTOM_OPERATORS[cls.custom[:2]] = cls
 
     @property
     def label(self) -> str:

@@ -89,6 +89,8 @@ class Unknown(Foreign):
 
     transparent = False
     overload: str = ""
+    #: The version of its domain, for a model that imports none yet.
+    version: int = 1
 
     def infer(self, *operands: Type | None) -> Type:
         if definition := definition_of(self):

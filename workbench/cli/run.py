@@ -42,6 +42,12 @@ if TYPE_CHECKING:
     metavar="OUT.onnx",
     help="Where to write the result. Its ending is one of {}.",
 )
+@click.option(
+    "--regions",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Write each region of PartitionGraph to DIR, as a model of its own.",
+)
 @click.option("--opset", type=int, help="The ONNX opset of the result. A higher one allows more fusion.")
 @click.option(
     "--verify/--no-verify",
@@ -57,6 +63,7 @@ if TYPE_CHECKING:
 def command(
     request: ModelRequest,
     output: Path | None,
+    regions: Path | None,
     opset: int | None,
     verify: bool | None,
     checking: VerifyOptions,
@@ -72,13 +79,19 @@ def command(
         run.save(save)
     finding = None
     has_own = request.rules or has_user_rules(run.pipeline)
-    is_wanted = request.inputs or checking or has_own or (output and run.needs_verifying)
+    is_wanted = request.inputs or checking or has_own or ((output or regions) and run.needs_verifying)
     if verify or (verify is None and is_wanted):
         with progress_bar() as report:
             finding = run.culprit(request.inputs, partial(report, "Verifying"), **checking | {"exported": output})
     verdict = None if finding is None else finding.verdict
     crashed = isinstance(run.error, ToolCrash)
     is_accepted = not crashed and (verdict is None or verdict.holds)
+    if regions and is_accepted:
+        from passlens.engine.debug.storing.region_files import save_regions
+
+        written = save_regions(run.result, regions, output.suffix if output else ".onnx")
+        if not as_json:
+            echo_field("Regions", f"{len(written):,} written to {regions}")
     if output and is_accepted:
         formats.save(run.result, output)
     if not as_json:

@@ -9,13 +9,16 @@ import base64
 import math
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import reduce
 from typing import Any, get_type_hints
 
 import numpy as np
 
 from passlens.engine.debug.storing.absent_operator import AbsentOperator
+from passlens.engine.errors import IllTyped
 from passlens.engine.formats import wellformed
+from passlens.engine.formats.custom_operators import as_custom, as_opaque
 from passlens.engine.ir import (
     ANY,
     OPERATORS,
@@ -36,6 +39,7 @@ from passlens.engine.ir import (
 )
 from passlens.engine.ir.inference import MAX_TYPE_DEPTH, MAX_TYPE_PARTS
 from passlens.engine.ir.type_hints import fits, predicate
+from passlens.engine.ops import Unknown
 
 ALIGNMENT = 64
 #: Limits on a value written out in full. Rows may share rows, so a short table could describe a huge or very deep one.
@@ -109,6 +113,8 @@ class TableWriter:
                 return kind, *(getattr(value, field) for field in value.__match_args__)
             case AbsentOperator():
                 return "op", value.kind, dict(value.settings)
+            case Operator() if value.custom:  # so that the run can be opened and exported without the class
+                return self._parts(as_opaque(value))
             case Operator():
                 return "op", value.name, value.attrs
             case Mapping():
@@ -200,7 +206,10 @@ class TableReader:
 
 def _operator(name: str, attrs: dict[str, Any]) -> Operator:
     if name in OPERATORS:
-        return wellformed.operator(OPERATORS[name], attrs)
+        op = wellformed.operator(OPERATORS[name], attrs)
+        with suppress(IllTyped):  # the class has changed since, and the node stays opaque
+            return (as_custom(op) if type(op) is Unknown else None) or op
+        return op
     if not fits((name, attrs), tuple[str, dict[str, Any]]) or not name.isidentifier():
         raise ValueError("an operator is malformed")
     shared = {key: value for key, value in attrs.items() if key in Operator.defaults}

@@ -22,11 +22,13 @@ from passlens.engine.debug.verifying.unreached import UnreachedRewrites
 from passlens.engine.debug.verifying.verdict import EXACT, Status, Verdict, not_checked, over_feeds
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute.checking import CheckingProgram
+from passlens.engine.execute.stand_ins import lacks_kernel
 from passlens.engine.ir import Const, Fn, Rewrite, Var
 from passlens.engine.rewrite import Fidelity
 from passlens.engine.runners.executor import SEED
 
 _UNREACHED = not_checked("no feed reaches it")
+_UNKNOWN = not_checked("it makes an unknown operator")
 _SILENT = not_checked("on these inputs it gives only NaN or empty tensors")
 
 
@@ -66,7 +68,7 @@ def check_rewrites(trials: Sequence[Trial], progress: Progress, feeds_for_all: i
             found[step] = verdict if known is None else over_feeds((known, verdict))
     unreached = UnreachedRewrites(trials)
     for step, verdict in found.items():
-        if verdict.status is Status.NOT_CHECKED and not run.is_wholesale(step):
+        if verdict.status is Status.NOT_CHECKED and verdict is not _UNKNOWN and not run.is_wholesale(step):
             progress(step - 1, len(run))
             again, values = unreached.check(step)
             if again.status is not Status.NOT_CHECKED:
@@ -111,6 +113,8 @@ class _Checker:
                 return not_checked(reason)
             return self._trial.between(step - 1, step) if self._is_reached(step) else _UNREACHED
         self._after.seek(step)
+        if self._run.pass_at(step).inferred and any(lacks_kernel(self._after.module[id]) for id in region.changed):
+            return _UNKNOWN
         values = self._values if self._values is not None else self._run_whole(step)
         rewrite = self._run.trace[step - 1]
         with self._trial.bounded():

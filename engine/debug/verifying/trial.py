@@ -20,8 +20,9 @@ from passlens.engine.errors import ExecutionError, NoKernel
 from passlens.engine.execute import Observer, Program, TooManyIterations, bounded_turns
 from passlens.engine.execute.machine import SEEDED_TURNS
 from passlens.engine.ir import ANY, TensorType, Type
+from passlens.engine.ir.operator import CUSTOM_OPERATORS
 from passlens.engine.rewrite import LOSSY
-from passlens.engine.runners import EXECUTOR, LoadError, RuntimeTimeout, time_limit
+from passlens.engine.runners import EXECUTOR, LoadError, Runtime, RuntimeTimeout, time_limit
 
 _KEPT_RESULTS = 3
 #: A user's feed may need a long loop, but a wrong rewrite must not hang the check.
@@ -114,6 +115,17 @@ class Trial:
         lone = [(before | after)[key] for key in before.keys() ^ after.keys()]
         return f"the unknown operator {min(lone)} was added, removed or given other attributes" if lone else ""
 
+    def lacking_kernel(self, step: int) -> str:
+        """The reason, if a runtime refuses a step because it has no kernel for a user's operator."""
+        runner = self.judge.runners[step != INPUT]
+        if not (CUSTOM_OPERATORS and isinstance(runner, Runtime)):
+            return ""
+        names = {node.op.custom for node in self.run.module_at(max(step, 0)).nodes.values() if node.op.custom}
+        if not names or not isinstance(refusal := self.outputs(step), LoadError):
+            return ""
+        named = [f"{name.domain}.{name.op_type}" for name in sorted(names) if name.op_type in str(refusal)]
+        return f"{runner.title} has no kernel for your operator {named[0]}" if named else ""
+
     def rounding(self, step: int) -> MeasuredRounding:
         """How far rounding moves the outputs of a step."""
         step = INPUT if step == 0 and self.judge is self.modules else step
@@ -161,7 +173,7 @@ class Trial:
             )
             return not_checked(f"the model does not run: {expected}{advice}")
         if isinstance(found := self.outputs(other), ExecutionError):
-            return failure(found)
+            return not_checked(reason) if (reason := self.lacking_kernel(other)) else failure(found)
         has_tuples, expected = tuple in map(type, expected.values()), self._flat_outputs(step)
         if has_tuples:  # a file numbers their fields anew
             found = dict(zip(expected, (value for _, value in fields(found.items())), strict=False))

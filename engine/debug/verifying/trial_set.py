@@ -88,6 +88,9 @@ def _obstacle(trials: list[Trial], written: str | None) -> str:
     """Why a runtime cannot judge this run. That it refuses the result alone is no obstacle, but a difference."""
     first, last = trials[0], len(trials[0].run)
     try:
+        for step in INPUT, last:
+            if reason := first.lacking_kernel(step):
+                return reason
         if all(isinstance(trial.outputs(INPUT), ExecutionError) for trial in trials):
             return f"the input does not run: {first.outputs(INPUT)}"
         is_refused = isinstance(refusal := first.outputs(last), LoadError)

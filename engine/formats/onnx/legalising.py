@@ -62,6 +62,10 @@ def _legalised(b: Builder, ref: Ref, inputs: Operands, opset: int) -> Spelling |
         return op.replacement(b, inputs, opset) or Spelling(op.op_type, dict(op.attributes), inputs, op.outputs)
     if plainer := expanded(b, ref, inputs):
         return plainer
+    if op.custom:
+        from passlens.engine.formats.custom_operators import as_opaque
+
+        return Spelling(op.custom.op_type, dict(as_opaque(op).attributes), inputs, op.outputs)
     try:
         node = downgrade(b, ref, inputs.copy(), opset)
         if not isinstance(node, Spelling) or not (found := _misfit(node, ref, opset)) or ref.misfits:
@@ -89,7 +93,7 @@ def _legalised(b: Builder, ref: Ref, inputs: Operands, opset: int) -> Spelling |
 def _misfit(node: Spelling, ref: Ref, opset: int) -> element_types.TypeMismatch | None:
     op = ref.node.op
     is_standard = not isinstance(op, Foreign) or not (op.domain or isinstance(op, Unknown))
-    return element_types.misfit(node, ref, opset) if is_standard else None
+    return element_types.misfit(node, ref, opset) if is_standard and not op.custom else None
 
 
 def _is_tensor(x: Ref) -> bool:

@@ -82,6 +82,10 @@ class Lowering:
     """Lowers one module for one opset. `main` is the result, and `names` the name that each value would like."""
 
     def __init__(self, module: Module, opset: int) -> None:
+        if len(module.functions) > 1:
+            from passlens.engine.formats.regions import with_regions_as_functions
+
+            module = with_regions_as_functions(module)
         module = first_order(module)
         self.b, self.opset = Builder(module), opset
         self.names: dict[int, str] = {}
@@ -237,7 +241,7 @@ class Lowering:
         for source in lowered.inputs:
             if source and (type(source.node.type) in (TupleType, FunctionType)):
                 raise ExportError(f"ONNX cannot pass {source.type} to {ref}")
-        self._emit(ref, lowered, ref.node.type, op.domain if isinstance(op, Foreign) else "")
+        self._emit(ref, lowered, ref.node.type, getattr(op, "domain", ""))
 
     def _graph_attribute(self, ref: Ref, node: Spelling, key: str) -> Task:
         """Turn the last operand into a graph. That is a copy, since one function may be the body of several loops."""

@@ -45,6 +45,7 @@ from passlens.engine.ir import (
 from passlens.engine.ir.annotations import BROKEN, DOC_STRING, FAULT, GRAPH_NAMES, INLINE, OUTPUT_NAMES
 from passlens.engine.ir.inference import cannot_take, name_unknowns
 from passlens.engine.ir.names import Namespace
+from passlens.engine.ir.operator import CUSTOM_OPERATORS
 from passlens.engine.ops import Loop, Repeating, Reshape, Unknown
 from passlens.engine.ops.extensions.stored_weights import Unreadable
 
@@ -352,6 +353,8 @@ class OnnxReader:
             graphs=tuple(bodies),
             outputs=len(node.outputs),
         )
+        if CUSTOM_OPERATORS and FAULT.key not in node.annotations and (own := _as_custom(op, node)):
+            return self._add(own, inputs, node, own.outputs, context), own.outputs
         inputs += [self._declared_body(body, names, context) for body in bodies.values()]
         hints = tuple(element_type(graph.declared_type(name)) for name in node.outputs)
         self._unknown_values += node.outputs
@@ -411,6 +414,15 @@ class OnnxReader:
             raise ModelError(f"its functions and graphs are nested more than {limits.MAX_CALL_DEPTH} deep")
         yield
         self._depth -= 1
+
+
+def _as_custom(op: Unknown, node: SourceNode) -> Operator | None:
+    from passlens.engine.formats.custom_operators import as_custom
+
+    try:
+        return as_custom(op)
+    except IllTyped as error:
+        raise _Invalid(f"{node} is not valid: {error}") from error
 
 
 def _fields(node: SourceNode, outputs: int) -> dict[str, Any]:

@@ -256,10 +256,10 @@ class _Root:
             node.overload = op.overload
         if step.domain:
             domains = self._writer.domains
-            domains[step.domain] = max(domains.get(step.domain, 1), getattr(op, "version", 1))
+            domains[step.domain] = max(domains.get(step.domain, 1), getattr(op.custom or op, "version", 1))
 
     def _attributes(self, node: NodeProto, step: LoweredNode) -> None:
-        foreign = step.callee or isinstance(step.origin.op, Unknown)
+        foreign = step.callee or isinstance(step.origin.op, Unknown) or step.origin.op.custom
         schema = (
             None if foreign else schema_of(step.node.op_type, 0 if step.domain else self._writer.opset, step.domain)
         )
