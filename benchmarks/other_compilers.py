@@ -39,7 +39,12 @@ pipeline = ir.passes.Sequential(
     common.RemoveUnusedNodesPass(),
 )
 """
-PASSES = ("extract_constant_to_initializer", "eliminate_identity", "eliminate_common_subexpression", "eliminate_deadend")
+PASSES = (
+    "extract_constant_to_initializer",
+    "eliminate_identity",
+    "eliminate_common_subexpression",
+    "eliminate_deadend",
+)
 GUILTY_PASS = 3
 
 

@@ -39,8 +39,8 @@ class LocalChanges:
         #: To replace a value before that position could make a cycle.
         self._doubted: defaultdict[int, int] = defaultdict(lambda: -1)
 
-    def commit_all_but_last(self) -> str | None:
-        """Returns the name of the change that was left, if no other node remains to be changed."""
+    def commit_all_but_last(self) -> Transaction | None:
+        """Returns the change that was left, if no other node remains to be changed."""
         unchanged, holders = self._values.unchanged, defaultdict[int, list[int]](list)
         for old, new in self._values.heirs.items():
             holders[new].append(old)
@@ -57,7 +57,7 @@ class LocalChanges:
                 b, staged = change
                 self._made.update(staged)
                 if not left and self._is_all_that_remains(b, staged):
-                    return b.rule
+                    return b
                 self._commit(b, old, new, staged)
         return None
 

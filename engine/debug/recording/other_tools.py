@@ -48,19 +48,20 @@ class Replacement(Pass):
             return
         with PAUSE.held():
             matching = Matching(module, other)
-        rule = self.name
+        rule, matched = self.name, list[int]()
         if not is_split and matching.is_identity and _signature(module) == _signature(other):
             module.file = other.file
             return
         if is_split:
             with PAUSE.held():
                 changes = LocalChanges(matching)
-                rule = changes.commit_all_but_last() or rule
+                if last := changes.commit_all_but_last():
+                    rule, matched = last.rule, last.matched
                 matching.pairs = changes.lineage()
             refuse_skip(module, rule, ABSENT)
         commits = module.commits
         try:
-            _adopt(module, other, matching, rule)
+            _adopt(module, other, matching, rule, matched)
         finally:  # the run may stop at this step
             if module.commits != commits:
                 module.file = other.file
@@ -132,7 +133,7 @@ def _result(optimise: Optimiser, given: ModelProto) -> ModelProto:
 
 
 @PAUSE.held()
-def _adopt(module: Module, other: Module, matching: Matching, rule: str) -> None:
+def _adopt(module: Module, other: Module, matching: Matching, rule: str, matched: list[int]) -> None:
     """Make `module` the program that `other` is, in one transaction that says which node seems to be which."""
     b, offset = Transaction(module, rule), module.next_id
     # Unknown sizes are named for ids, which shift. Those of the inputs keep the names that the run knows them by.
@@ -152,7 +153,7 @@ def _adopt(module: Module, other: Module, matching: Matching, rule: str) -> None
         for id, node in other.nodes.items()
     }
     b.graft(shifted)
-    b.next_id, b.info = other.next_id + offset, other.info
+    b.next_id, b.info, b.matched = other.next_id + offset, other.info, matched
     b.derived_from = {new + offset: old for new, old in matching.pairs.items()}
     for name in {**module.functions, **other.functions}:
         b.define(name, b[other.functions[name] + offset] if name in other.functions else None)

@@ -348,7 +348,7 @@ class Step:
 
     def __repr__(self) -> str:
         rewrite = self.rewrite
-        root = rewrite.before.get(rewrite.root)
-        at = f" at {root.describe(rewrite.root)}" if root else ""
+        id = rewrite.matched[0] if self.record.inferred and rewrite.matched else rewrite.root
+        at = f" at {root.describe(id)}" if (root := rewrite.before.get(id)) else ""
         within = "" if rewrite.rule == self.record.name else f" ({self.record.name})"
         return f"#{self.number} {rewrite.rule}{within}{at}"

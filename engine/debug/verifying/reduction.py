@@ -7,7 +7,7 @@ becomes an input, and is fed what it had in the whole model.
 from __future__ import annotations
 
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,9 +30,12 @@ _MOST_TRIES = 300
 
 
 def reduced(
-    tool: OtherTool, model: Module, feed: Feed, judge: str | None, tolerance: Tolerance
+    tool: OtherTool, model: Module, feed: Feed, judge: str | None, tolerance: Tolerance, suspects: Collection[str] = ()
 ) -> tuple[Recording, Feed] | None:
-    """The tool's run on the smallest model found that shows the same symptom, and its feed. None if none shows any."""
+    """The tool's run on the smallest model found that shows the same symptom, and its feed. None if none shows any.
+
+    The nodes that give the values named in `suspects` are tried alone first.
+    """
 
     def attempt(proto: ModelProto, feed: Feed) -> tuple[str | None, Recording | None]:
         try:
@@ -56,7 +59,9 @@ def reduced(
             best = run, cut[1]
         return is_same
 
-    _shrink([at for at, node in enumerate(whole.graph.node) if node.op_type != "Constant"], still_fails)
+    nodes = {at: node for at, node in enumerate(whole.graph.node) if node.op_type != "Constant"}
+    likely = [at for at, node in nodes.items() if any(name in suspects for name in node.output if name)]
+    _shrink(likely if likely and still_fails(likely) else list(nodes), still_fails)
     return best
 
 

@@ -151,7 +151,9 @@ def _foreign_candidates(step: Step, witness: Witness, wrong: Ref | None) -> Iter
     tool, options = step.record.pass_, judging_options("--judge", witness.judge, witness.tolerance)
     whole = step.whole_pass
     feed, compare = renamed(witness.feed, step.run.start, whole.before), ("diff", "BEFORE", "AFTER", *options)
-    if isinstance(tool, OtherTool) and (found := reduced(tool, whole.before, feed, witness.judge, witness.tolerance)):
+    suspects = {step.before.nodes[id].value_name for id in step.rewrite.matched}
+    judging = witness.judge, witness.tolerance
+    if isinstance(tool, OtherTool) and (found := reduced(tool, whole.before, feed, *judging, suspects)):
         small = found[0].start, found[0].result, found[1]
         if spelling := _tool_spelling(step.run, tool):
             yield Candidate(*small, ("culprit", "BEFORE", *spelling[0], *options), spelling[1], as_read=True)
