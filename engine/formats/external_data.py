@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import os
 from collections.abc import Callable, Iterable, Iterator, Sized
 from functools import partial
@@ -70,6 +69,7 @@ def save(path: Path, model_naming: Callable[[str], Iterable[Sized]], weights: It
 
 def _data_names(model: Path, draft: Path) -> Iterator[str]:
     """`NAME.data` for the first weights. Later ones are named by their content, so a name never changes its meaning."""
+    import glob
     import hashlib
 
     plain = f"{model.name}.data"

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import filecmp
 import os
-import shutil
 import stat
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager, suppress
@@ -183,6 +181,8 @@ def _take_place(draft: Path, place: Path) -> bool:
     try:
         place.touch(exist_ok=False)  # of two writers, only one succeeds
     except FileExistsError:
+        import filecmp
+
         return not place.is_symlink() and filecmp.cmp(draft, place, shallow=False)
     try:
         draft.replace(place)
@@ -234,6 +234,8 @@ def _give_name(file: BinaryIO, path: Path) -> None:
     try:
         os.link(f"{_OPEN_FILES}/{descriptor}", path, src_dir_fd=descriptor)  # with a descriptor, Python calls linkat
     except OSError:  # a sandbox may forbid links
+        import shutil
+
         with path.open("xb") as named:
             _copy_permissions(os.fstat(descriptor), named.fileno())
             file.seek(0)

@@ -10,8 +10,8 @@ import errno
 import os
 import time
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import IO, TypeAlias
 
 import numpy as np
@@ -22,7 +22,7 @@ from passlens.engine.errors import FileChanged, ModelError
 CAN_STAY_OPEN = hasattr(os, "preadv")
 
 _WINDOW = 1 << 12
-_COPIED_AT_ONCE = 1 << 22
+_COPIED_AT_ONCE = 1 << 19
 # A model may have a file for each weight, and a process may have as few as 256 open. Further ones are opened per read.
 _MAX_OPEN = 128
 # File times advance in ticks. A write in the same tick as the one before it would not show.
@@ -79,57 +79,56 @@ class OpenFile:
         return buffer.toreadonly()
 
     def read_into(self, buffer: memoryview, start: int) -> None:
-        with self._checked() as descriptor:
-            while buffer:
-                try:
-                    count = os.preadv(descriptor, [buffer[: 1 << 30]], start)
-                except OSError as error:
-                    raise FileChanged(f"cannot read {self.name} any more: {error.strerror}") from error
-                if not count:
-                    raise self._changed()
-                buffer, start = buffer[count:], start + count
+        def fill(descriptor: int) -> bool:
+            done = 0
+            while done < len(buffer) and (count := os.preadv(descriptor, [buffer[done:][: 1 << 30]], start + done)):
+                done += count
+            return done == len(buffer)
+
+        if not self._checked(fill):
+            raise self._changed()
 
     def copy_to(self, file: IO[bytes], start: int, length: int) -> None:
-        """Write a part to `file`. Where the system can, the bytes never enter this process."""
-        end = start + length
-        if length > _WINDOW and hasattr(os, "copy_file_range"):
-            # Not every stream has a descriptor, and not every pair of file systems can. The loop below takes the rest.
-            with self._checked() as descriptor, suppress(OSError):
-                target, position = file.fileno(), file.tell()
-                file.flush()
-                while start < end and (count := os.copy_file_range(descriptor, target, end - start, start, position)):
-                    start, position = start + count, file.seek(position + count)
-        for at in range(start, end, _COPIED_AT_ONCE):
-            file.write(self.read(at, min(_COPIED_AT_ONCE, end - at)))
+        """Write a part to `file`, through a buffer that stays in the cache.
+
+        That takes half the time of `copy_file_range`, since a weight seldom starts at a page in either file.
+        """
+        buffer = np.empty(min(length, _COPIED_AT_ONCE), np.uint8).data
+        for done in range(0, length, _COPIED_AT_ONCE):
+            self.read_into(part := buffer[: length - done], start + done)
+            file.write(part)
 
     def is_hole(self, start: int, length: int) -> bool:
         """Whether the file system stores nothing for a part, which then is all zeros."""
         if self._status.st_blocks * 512 >= len(self):
             return False
-        with self._checked() as descriptor:
+
+        def has_no_data(descriptor: int) -> bool:
             try:
                 return os.lseek(descriptor, start, os.SEEK_DATA) >= start + length
             except OSError as error:
                 return error.errno == errno.ENXIO  # no data follows
 
+        return self._checked(has_no_data)
+
     def check(self) -> None:
         """Raise `FileChanged` unless the bytes can still be read."""
-        with self._checked():
-            pass
+        self._checked(bool)
 
-    @contextmanager
-    def _checked(self) -> Iterator[int]:
-        """A descriptor to read from. The check comes afterwards, so it also sees a write during the read."""
+    def _checked(self, read: Callable[[int], bool]) -> bool:
+        """Call `read` with a descriptor. The check comes afterwards, so it also sees a write during the read."""
+        descriptor = self._kept
         try:
-            descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK) if self._kept is None else self._kept
-        except OSError as error:
-            raise FileChanged(f"cannot read {self.name} any more: {error.strerror}") from error
-        try:
-            yield descriptor
+            if descriptor is None:
+                descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
+            result = read(descriptor)
             if self._has_changed or not self._is_intact(os.fstat(descriptor)):
                 raise self._changed()
+            return result
+        except OSError as error:
+            raise FileChanged(f"cannot read {self.name} any more: {error.strerror}") from error
         finally:
-            if self._kept is None:
+            if self._kept is None and descriptor is not None:
                 os.close(descriptor)
 
     def _is_intact(self, now: os.stat_result) -> bool:

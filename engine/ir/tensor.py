@@ -16,12 +16,15 @@ from passlens.engine.ir.kernels import bind_kernel
 from passlens.engine.ir.open_file import Bytes, OpenFile
 from passlens.engine.ir.operator import Operand, Operator
 from passlens.engine.ir.packing import unpacked
-from passlens.engine.ir.types import MAX_VALUES, Quantisation, TensorType
+from passlens.engine.ir.types import Quantisation, TensorType
 
 # A scan starts with a short chunk, since the first few elements decide most questions.
 _FIRST_CHUNK = 256
+_SHORT = 4096
 _LONGEST_CHUNK = 1 << 18
 _HASHED_RUN = 32
+# So few bytes cost more to fetch again and again than to keep.
+_READ_AT_ONCE = 4096
 
 
 class Derivation(NamedTuple):
@@ -52,7 +55,7 @@ class Tensor:
     if their types and their bytes or derivations are, so 0 and -0 differ and NaN equals itself.
     """
 
-    __slots__ = ("_array", "_hash", "_in_use", "depth", "derivation", "stored", "type")
+    __slots__ = ("_array", "_hash", "_in_use", "depth", "derivation", "size", "stored", "type")
 
     def __init__(self, array: Array, quant: Quantisation | None = None) -> None:
         """Wraps `array` without copying it. The caller must not write to it afterwards."""
@@ -62,6 +65,7 @@ class Tensor:
             array = array.view()
         array.flags.writeable = False
         self.type = TensorType.of(array, quant)
+        self.size: int = array.size
         self.derivation: Derivation | None = None
         self.stored: Stored | None = None
         #: How many derivations deep it is.
@@ -83,7 +87,7 @@ class Tensor:
         tensor = cls._without_array(type_)
         if tensor.dtype == dtypes.STRING:
             raise ValueError("strings cannot be stored as raw bytes")
-        if isinstance(data, OpenFile) and tensor.size > MAX_VALUES:
+        if isinstance(data, OpenFile) and tensor.nbytes > _READ_AT_ONCE:
             tensor.stored = Stored(data, offset)
             return tensor
         return cls(unpacked(data[offset : offset + tensor.nbytes], tensor.dtype, tensor.shape), type_.quant)
@@ -91,7 +95,7 @@ class Tensor:
     @classmethod
     def _without_array(cls, type_: TensorType) -> Tensor:
         tensor = cls.__new__(cls)
-        tensor.type, tensor.depth = type_, 0
+        tensor.type, tensor.size, tensor.depth = type_, type_.size, 0  # type: ignore[assignment]
         tensor.derivation = tensor.stored = tensor._array = tensor._hash = tensor._in_use = None
         return tensor
 
@@ -133,6 +137,9 @@ class Tensor:
 
     def chunks(self) -> Iterator[Array]:
         """The elements in row-major order, as flat arrays of growing but bounded size."""
+        if self._array is not None and 0 < self.size <= _SHORT:
+            yield self._array.ravel()
+            return
         source, start, length = self._in_rows(), 0, _FIRST_CHUNK
         row = math.prod(self.shape[1:]) if source.derivation else 1
         while start < self.size:
@@ -174,6 +181,8 @@ class Tensor:
 
     def all(self, test: Callable[[Array], Any]) -> bool:
         """Whether an elementwise test holds everywhere. Reading stops at the first chunk in which it fails."""
+        if self._array is not None and self.size <= _SHORT:
+            return not self.size or bool(np.asarray(test(self._array)).all())
         return all(np.all(test(chunk)) for chunk in self.unordered_chunks())
 
     def unordered_chunks(self) -> Iterator[Array]:
@@ -204,10 +213,6 @@ class Tensor:
         return self.type.shape  # type: ignore[return-value]
 
     @property
-    def size(self) -> int:
-        return self.type.size  # type: ignore[return-value]
-
-    @property
     def storage(self) -> Derivation | None:
         """The decoder and the parts of a tensor that is stored sparse, shuffled or packed."""
         return self.derivation if self.derivation and self.derivation.op.decodes_storage else None
@@ -229,7 +234,7 @@ class Tensor:
 
     def _sample(self) -> list[Array]:
         if (size := self.size) <= _FIRST_CHUNK:
-            return [self.elements(0, size)]
+            return [self.array.ravel()]
         return [self.elements(at, at + _HASHED_RUN) for at in (0, size // 2, size - _HASHED_RUN)]
 
     def __eq__(self, other: object) -> bool:
@@ -241,6 +246,8 @@ class Tensor:
             return False
         if self.derivation or other.derivation:
             return self.derivation == other.derivation
+        if self.size <= _SHORT:
+            return _content(self.array.ravel()) == _content(other.array.ravel())
         if (self.stored and self.stored == other.stored) or (self._is_hole and other._is_hole):
             return True
         return all(_content(a) == _content(b) for a, b in zip(self.chunks(), other.chunks(), strict=True))

@@ -187,15 +187,24 @@ class either(Pattern):
 
     def __init__(self, *patterns: PatternLike) -> None:
         self.patterns = [as_pattern(pattern) for pattern in patterns]
+        self._by_kind: dict[type[Operator], list[Pattern]] = {}
 
     def match(self, search: MatchState, id: int, so_far: Match) -> list[Match]:
-        return [match for pattern in self.patterns for match in pattern.match(search, id, so_far)]
+        found: list[Match] = []
+        for pattern in self._admitting(type(search.nodes[id].op)) if id and search.misses is None else self.patterns:
+            found += pattern.match(search, id, so_far)
+        return found
+
+    def _admitting(self, kind: type[Operator]) -> list[Pattern]:
+        if (found := self._by_kind.get(kind)) is None:
+            found = self._by_kind[kind] = [pattern for pattern in self.patterns if pattern.admits(kind)]
+        return found
 
     def admits(self, kind: type[Operator]) -> bool:
-        return any(pattern.admits(kind) for pattern in self.patterns)
+        return bool(self._admitting(kind))
 
     def fits(self, kind: type[Operator], inputs: InputKinds) -> bool:
-        return any(pattern.fits(kind, inputs) for pattern in self.patterns)
+        return any(pattern.fits(kind, inputs) for pattern in self._admitting(kind))
 
     def names(self) -> set[str]:
         return {name for pattern in self.patterns for name in pattern.names()}
@@ -222,6 +231,7 @@ class CallPattern(Pattern):
         self._admits, self.description, self.attrs = admits, description, attrs
         self.rest = next((each for each in given if isinstance(each, rest)), None)
         self.inputs = [as_pattern(each) for each in given if not isinstance(each, rest)]
+        self._selective = [(at, each.admits) for at, each in enumerate(self.inputs) if not isinstance(each, _Any)]
         self._fixed = {name: value for name, value in attrs.items() if value is not ...}
         self._name, self._shared, self._any_attrs = "", False, False
 
@@ -257,6 +267,9 @@ class CallPattern(Pattern):
         node = search.nodes[id] if id else None
         if node is None or not self._admits(type(node.op)):
             return search.miss(so_far, id, "{} [is|is not] {}", self.description)
+        orders = self._orders(node)
+        if search.misses is None and not (orders := [ids for ids in orders if self._may_take(search.nodes, ids)]):
+            return []
         match = Match(so_far.names, (*so_far.entered, id), (*so_far.shared, id) if self._shared else so_far.shared)
         if not self._attributes_hold(search, id, node.op, match):
             return []
@@ -268,11 +281,21 @@ class CallPattern(Pattern):
                 match, id, "{} has [at most {} inputs|too many inputs: the pattern has {}]", wanted, found=len(ids)
             )
         start = _bind(search, self._name, id, match)
+        found = self._match_inputs(search, orders[0], start)
+        return found + self._match_inputs(search, orders[1], start) if len(orders) > 1 else found
+
+    def _orders(self, node: Node) -> list[tuple[int, ...]]:
+        """The inputs of a node in each order in which they may match."""
+        ids, wanted = node.inputs, len(self.inputs)
         ids += (ABSENT,) * (wanted - len(ids))
-        found = self._match_inputs(search, ids, start)
-        if node.op.commutative and wanted == len(ids) == 2 and ids[0] != ids[1]:
-            found = found + self._match_inputs(search, ids[::-1], start)
-        return found
+        return [ids, ids[::-1]] if node.op.commutative and wanted == len(ids) == 2 and ids[0] != ids[1] else [ids]
+
+    def _may_take(self, nodes: Mapping[int, Node], ids: tuple[int, ...]) -> bool:
+        """Most matches fail on the kind of an input. This finds that out before any is begun."""
+        for position, admits in self._selective:
+            if (id := ids[position]) and not admits(type(nodes[id].op)):
+                return False
+        return True
 
     def _match_inputs(self, search: MatchState, ids: tuple[int, ...], matches: list[Match]) -> list[Match]:
         for pattern, id in zip(self.inputs, ids, strict=False):

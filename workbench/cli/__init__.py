@@ -8,12 +8,13 @@ import importlib
 import os
 import signal
 import sys
-import traceback
+from contextlib import nullcontext
 
 import click
 
 from passlens.engine.errors import PasslensError, did_you_mean
 from passlens.workbench.cli.plugins import PLUGIN, load_standing_plugins
+from passlens.workbench.cli.start_up import make_onnx_lazy, without_teardown
 from passlens.workbench.cli.terminal import echo_json, plain, tell_error, tolerate_any_encoding
 
 COMMANDS = ("open", "run", "passes", "show", "memory", "latency", "exec", "diff", "culprit", "crosscheck", "why")
@@ -87,6 +88,8 @@ def _message(error: Exception) -> str:
         return error.format_message()
     if isinstance(error, PasslensError | OSError):
         return str(error)
+    import traceback
+
     place = traceback.extract_tb(error.__traceback__)[-1]
     return f"internal error at {os.path.basename(place.filename)}, line {place.lineno}: {type(error).__name__}: {error}"
 
@@ -104,11 +107,14 @@ def cli() -> None:
 def main() -> None:
     # Nodes are many and form no cycles, so frequent collections would find nothing.
     gc.set_threshold(200_000, 20, 50)
-    atexit.register(gc.freeze)  # the collection at exit would take a tenth of a small model's run
     # Idle BLAS threads spin for 2**n cycles. At the default they take a core from us all through start-up.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "22")
     tolerate_any_encoding()
-    if sys.argv[1:2] and sys.argv[1] in set(COMMANDS) - {"open"}:  # Qt's event loop would hold a handler back
+    is_batch = len(sys.argv) > 1 and sys.argv[1] in set(COMMANDS) - {"open"}
+    if is_batch:  # Qt's event loop would hold a handler back
         # CI sends SIGTERM on a timeout. Exiting by an exception lets the command remove its temporary files.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(_TERMINATED))
-    cli(sys.argv[1:], prog_name="passlens")
+        make_onnx_lazy()  # not for the app, whose threads could ask for one name at once
+    with without_teardown() if is_batch else nullcontext():
+        atexit.register(gc.freeze)  # the collection at exit would take a tenth of a small model's run
+        cli(sys.argv[1:], prog_name="passlens")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import io
-import json
 import re
 import sys
 from collections.abc import Iterable
@@ -51,6 +50,8 @@ def _tell(kind: str, text: object) -> None:
 
 def echo_json(document: object, warnings: Iterable[str] = ()) -> None:
     """Print JSON. An object also gets the errors and warnings printed so far, and these further `warnings`."""
+    import json
+
     if isinstance(document, dict):
         told = click.get_current_context().meta
         document = document | {"errors": told.get("errors", []), "warnings": [*told.get("warnings", []), *warnings]}
@@ -72,4 +73,6 @@ def _in_ascii(error: Any) -> tuple[str, int]:
 
 def _escaped(letter: str) -> str:
     """A character escaped as in a string of IR text."""
+    import json
+
     return json.dumps(letter)[1:-1]

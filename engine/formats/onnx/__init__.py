@@ -13,7 +13,7 @@ from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, parser, printer
+from onnx import ModelProto
 
 import passlens.engine.ops  # noqa: F401 (registers the operators)
 from passlens.engine.errors import ExportError, IllTyped, ModelError
@@ -57,8 +57,8 @@ def from_text(text: str, options: LoadOptions = _DEFAULTS) -> Module:
     """Read ONNX's own textual syntax."""
     _check_nesting(text)
     try:
-        proto = parser.parse_model(text)
-    except (parser.ParseError, DecodeError, ValueError, IndexError, RuntimeError) as error:
+        proto = onnx.parser.parse_model(text)
+    except (onnx.parser.ParseError, DecodeError, ValueError, IndexError, RuntimeError) as error:
         reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
         lines = (line[: _LONGEST_MESSAGE // 2] for line in reason.splitlines())
         raise ModelError(f"it is not valid ONNX text: {' '.join(lines)[:_LONGEST_MESSAGE]}") from error
@@ -74,7 +74,7 @@ def to_text(module: Module, opset: int | None = None) -> str:
     if tuple(map(int, onnx.__version__.split(".")[:2])) < _PRINTS_EVERY_DIGIT:
         raise ExportError(f"onnx {onnx.__version__} rounds floats in text; install 1.23 or later, or save as .onnx")
     try:
-        return printer.to_text(to_proto(module, opset))
+        return onnx.printer.to_text(to_proto(module, opset))
     except UnicodeDecodeError as error:
         raise ExportError("the model holds a string that is not UTF-8, which text cannot; save it as .onnx") from error
 

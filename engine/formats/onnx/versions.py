@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from onnx import ModelProto, helper
+import onnx
+from onnx import ModelProto, OperatorSetIdProto
 
 from passlens.engine.formats.onnx.lowering import Lowering
 from passlens.engine.formats.onnx.metadata import read_opsets
@@ -26,7 +27,9 @@ def set_versions(model: ModelProto, lowering: Lowering, domains: Mapping[str, in
     opsets |= {domain: version for domain, version in domains.items() if domain not in declared}
     if opsets != declared:
         del model.opset_import[:]
-        model.opset_import.extend(helper.make_opsetid(domain, version) for domain, version in opsets.items())
+        model.opset_import.extend(
+            OperatorSetIdProto(domain=domain, version=version) for domain, version in opsets.items()
+        )
         if opsets.get("", 0) < declared.get("", 0):
             model.ir_version = min(model.ir_version, max(_needed_by_contents(lowering), default=0))
         model.ir_version = max(model.ir_version, *map(_needed_by_opset, opsets, opsets.values()))
@@ -39,7 +42,7 @@ def _has_standard_node(model: ModelProto, lowering: Lowering) -> bool:
 
 def _needed_by_opset(domain: str, version: int) -> int:
     column = {"": 2, "ai.onnx.ml": 3}.get(domain)
-    rows: Iterable[tuple[int, ...]] = helper.VERSION_TABLE  # type: ignore[assignment]
+    rows: Iterable[tuple[int, ...]] = onnx.helper.VERSION_TABLE  # type: ignore[assignment]
     return min((row[1] for row in rows if column and row[column] >= version), default=0)
 
 

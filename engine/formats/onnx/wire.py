@@ -104,6 +104,10 @@ def _tensor(data: Bytes, start: int, end: int, swap: Swap) -> list[Sized]:
 def _field(data: Bytes, position: int, end: int) -> tuple[int, int, int]:
     """The number of the field at `position`, and where its content starts and ends."""
     head = data[position : position + _LONGEST_HEADER]
+    if (key := head[0]) < 0x80 and key & 7 == _DELIMITED and key >> 3 and (length := head[1]) < 0x80:  # most are
+        if (after := position + 2 + length) > end:
+            raise DecodeError("a field runs past the end")
+        return key >> 3, position + 2, after
     key, content = _varint(head, 0)
     encoding = key & 7
     if encoding == _DELIMITED:

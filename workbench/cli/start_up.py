@@ -1,0 +1,76 @@
+"""A quick start and a quick end of the process. On a small model they would take longer than the passes.
+
+Both change the whole process, so they are for the command line alone.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, module_from_spec
+
+_MESSAGE_MODULES = ("onnx.onnx_pb", "onnx.onnx_data_pb")
+
+
+def make_onnx_lazy() -> None:
+    """Make the package `onnx` import each submodule when it is first named.
+
+    Its own `__init__` imports some 90 modules, for JSON, archives, e-mail and more, and we need only the messages and
+    the schemas. Asking for any other name runs that `__init__` after all, so other code finds the whole package.
+    """
+    if "onnx" in sys.modules or (spec := find_spec("onnx")) is None or (loader := spec.loader) is None:
+        return
+    package = sys.modules["onnx"] = module_from_spec(spec)
+
+    def find(name: str) -> object:
+        if name[:1].isupper():
+            for module in map(import_module, _MESSAGE_MODULES):
+                if hasattr(module, name):
+                    return vars(package).setdefault(name, getattr(module, name))
+        elif not name.startswith("__") and PathFinder.find_spec(f"onnx.{name}", package.__path__):
+            return import_module(f"onnx.{name}")
+        del vars(package)["__getattr__"]
+        loader.exec_module(package)
+        return getattr(package, name)
+
+    vars(package)["__getattr__"] = find
+
+
+@contextmanager
+def without_teardown() -> Iterator[None]:
+    """If the block ends in success, end the process without taking its modules and libraries apart one by one.
+
+    Threads are still joined, and the exit handlers that the block registered still run.
+    """
+    has_succeeded = False
+
+    def end() -> None:
+        with suppress(OSError, ValueError, AttributeError):  # the ordinary exit deals with a stream that is closed
+            if has_succeeded and not _is_writing_a_file():
+                sys.stdout.flush()
+                sys.stderr.flush()
+                os._exit(0)
+
+    if os.name == "posix" and not atexit._ncallbacks():  # an earlier handler, such as a profiler's, would come later
+        atexit.register(end)
+    try:
+        yield
+    except SystemExit as exit_:
+        has_succeeded = not exit_.code
+        raise
+
+
+def _is_writing_a_file() -> bool:
+    """A user's rule may have left a file open, whose buffer only the teardown would flush."""
+    import fcntl
+
+    for descriptor in map(int, os.listdir("/dev/fd")):
+        with suppress(OSError):  # that of the listing itself
+            if descriptor > 2 and fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY:
+                return True
+    return False
