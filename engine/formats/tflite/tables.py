@@ -82,7 +82,9 @@ class File:
         return position + self.unpack("<I", position)[0]
 
     def view(self, start: int, count: int, dtype: Any) -> Array:
-        return np.frombuffer(self.whole[self.span(start, count * np.dtype(dtype).itemsize)], dtype)
+        span = self.span(start, length := count * np.dtype(dtype).itemsize)
+        is_at_hand = length < _LARGE_BUFFER and span.stop <= len(self.data)
+        return np.frombuffer((self.data if is_at_hand else self.whole)[span], dtype)
 
     def span(self, start: int, length: int) -> slice:
         if start + length > len(self.whole):
@@ -182,6 +184,9 @@ class _Probe(File):
 
     def unpack(self, layout: str, position: int) -> tuple[Any, ...]:
         return unpack_from(layout, self.whole[position : position + calcsize(layout)])
+
+    def view(self, start: int, count: int, dtype: Any) -> Array:
+        return np.frombuffer(self.whole[self.span(start, count * np.dtype(dtype).itemsize)], dtype)
 
 
 def _without_buffers(file: OpenFile) -> memoryview:
