@@ -79,9 +79,12 @@ def reorder(b: Transaction, order: Sequence[int]) -> list[int]:
     Few nodes get a turn of their own, and those are returned. The nodes may be staged ones.
     """
     nodes = {id: b[id].node for id in order}
-    keys = [node.turn or id for id, node in nodes.items()]
+    old = {id: b.module[id] for id in order if id in b.module.nodes} | {new.id: was for was, new in b.replacements}
+    keys = [node.turn or (old[id].node.turn or old[id].id if id in old else id) for id, node in nodes.items()]
+    settled = [position for position, id in enumerate(order) if id in old]
+    staying = [settled[at] for at in _longest_rise([keys[position] for position in settled])]
     turns: dict[int, float] = {}
-    for low, high in pairwise([-1, *_longest_rise(keys), len(order)]):
+    for low, high in pairwise([-1, *staying, len(order)]):
         between = order[low + 1 : high]
         floor = keys[low] if low >= 0 else 0
         ceiling = keys[high] if high < len(order) else floor + len(between) + 1

@@ -14,13 +14,17 @@ from passlens.engine.rewrite import Group, Off, Pass, Pipeline
 MAX_LENGTH = 20_000
 _TOKEN = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|.""", re.DOTALL)
 _ITEM = re.compile(r"([\w.:-]+)\s*(\(.*\))?", re.DOTALL)
+#: A string, or a number with a unit, such as 64K, which Python could not read.
+_STRING_OR_SIZE = re.compile(
+    r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|((?<![\w.])\d[\d.]* ?(?:[KMGkmg]i?[Bb]?|B)\b)""", re.DOTALL
+)
 _WORDS = {"true": True, "false": False, "none": None, "inf": float("inf")}
 
 
 def parse_pipeline(text: str, find: Callable[[str], type[Pass] | Pass] = find_pass) -> Pipeline:
     """The pipeline that a string such as `default,FuseOps` spells.
 
-    Arguments are Python literals; `true`, `false` and bare words work too. Nothing is ever evaluated.
+    Arguments are Python literals; `true`, `false`, bare words and `64K` work too. Nothing is ever evaluated.
 
     `-Name` switches a pass off wherever it occurs.
     `find` gives the class that a name stands for, or a finished pass.
@@ -64,8 +68,9 @@ def _parse_pass(item: str, find: Callable[[str], type[Pass] | Pass]) -> Pass:
 
 def parse_arguments(bracketed: str, shown: str) -> tuple[list[Any], dict[str, Any]]:
     """The positional and the named literals in `(1, key=value)`. An error quotes `shown`."""
+    quoted = _STRING_OR_SIZE.sub(lambda found: repr(found[1]) if found[1] else found[0], bracketed)
     try:
-        call = ast.parse(f"f{bracketed}", mode="eval").body
+        call = ast.parse(f"f{quoted}", mode="eval").body
         if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name):
             raise ValueError(shown)
         named = {str(keyword.arg): _literal(keyword.value) for keyword in call.keywords}

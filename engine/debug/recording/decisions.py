@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from passlens.engine.debug.recording.recorder import PassRecord
 from passlens.engine.driver import Outcome, recorded_attempts
@@ -30,11 +31,9 @@ def replayed_outcomes(record: PassRecord, module: Module, rewrites: Sequence[Rew
     There are none unless the pass makes the same `rewrites` again, which another version or another hook may not.
     """
     module.recorder = replay = _Replay(rewrites)
-    try:
-        with (record.context or PassContext()).changed(instruments=()), recorded_attempts() as outcomes:
-            record.pass_.transform(module)
-    except PasslensError:
-        return {}
+    context = (record.context or PassContext()).changed(instruments=())
+    with context, recorded_attempts() as outcomes, suppress(PasslensError):  # a pass that failed has reasons too
+        record.pass_.transform(module)
     by_node: dict[int, list[Outcome]] = {}
     last = {(each.decide.__name__, each.nodes): each for each in outcomes}
     for outcome in last.values() if replay.is_same and not replay.awaited else ():

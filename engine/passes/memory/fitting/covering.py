@@ -1,0 +1,164 @@
+"""Choosing the stages to split, so that no step needs more than a limit and the price is least.
+
+Stages do not overlap, and splitting one changes nothing outside it. So the choice is a shortest path along the steps.
+Stages that look alike, as the layers of a transformer do, are estimated once.
+"""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from passlens.engine.ir import Refusal, TensorType, Type
+from passlens.engine.passes.memory.fitting.meters import Price
+from passlens.engine.passes.memory.fitting.stages import LONGEST, Members, Stage
+from passlens.engine.passes.memory.fitting.timeline import Timeline
+
+
+class Split(NamedTuple):
+    """A way to split the steps from `first` to `last`."""
+
+    first: int
+    last: int
+    #: Of the result of the last step.
+    axis: int
+    strips: int
+    slices_first: bool
+    #: The peak among these steps afterwards.
+    peak: int
+    price: Price
+
+
+class _Estimates:
+    """The estimates of one stage, made on demand. Bytes are counted from those alive at its start."""
+
+    def __init__(self, stage: Stage, axis: int) -> None:
+        self._stage, self.axis = stage, axis
+        timeline = stage.timeline
+        during, between, _ = timeline.profile
+        self._base = between[stage.first]
+        whole = {step.id for step in stage.before}
+        unsplit = [during[at] for at in range(stage.first, stage.last + 1) if timeline.steps[at].id in whole]
+        joined = 0 if timeline.meter.shares else max(source.row * source.length for source in stage.outputs)
+        #: No split is expected to need less.
+        self.floor = max([*unsplit, between[stage.last + 1] + joined]) - self._base
+        self._found: dict[int, list[tuple[int, Price, bool]]] = {}
+
+    def fitting(self, room: int, weigh: Callable[[Price], float], most: float) -> tuple[int, bool, int, Price] | None:
+        """The fewest strips that need no more than `room` and weigh less than `most`."""
+        previous = math.inf
+        for count in self._stage.timeline.meter.strip_counts if self.floor <= room else ():
+            found = self._of(count)
+            if not found or weigh(found[0][1]) >= most:
+                return None
+            for peak, price, slices_first in found:
+                if peak <= room:
+                    return (count, slices_first, peak, price) if weigh(price) < most else None
+            # What more strips can still save shrinks as 1 / count.
+            if (least := min(found)[0]) - (previous - least) * 3 > room:
+                return None
+            previous = least
+        return None
+
+    def _of(self, count: int) -> list[tuple[int, Price, bool]]:
+        if count not in self._found:
+            self._found[count] = found = []
+            for slices_first in (False, True) if self._stage.dying else (False,):
+                try:
+                    peak, price = self._stage.estimate(count, slices_first)
+                except Refusal:
+                    break
+                found.append((peak - self._base, price, slices_first))
+        return self._found[count]
+
+
+class Covering:
+    """Finds splits for one timeline. `weigh` turns a price into one number."""
+
+    def __init__(self, timeline: Timeline, weigh: Callable[[Price], float]) -> None:
+        self.timeline, self.members, self._weigh = timeline, Members(timeline), weigh
+        self._estimates: dict[tuple[int, ...], list[_Estimates]] = {}
+
+    def stage(self, split: Split) -> Stage:
+        return Stage(self.timeline, split.first, split.last, self.members.ending_at(split.last, split.axis))
+
+    def within(self, limit: int, most: float = math.inf) -> list[Split] | None:
+        """The lightest splits that bring every step within `limit`. None if there are none lighter than `most`."""
+        during, between, _ = self.timeline.profile
+        hot = [position for position, height in enumerate(during) if height > limit]
+        starts, ends = self._bounds(hot, limit)
+        #: By the number of hot steps that are covered: for each first free position, the weight and the splits.
+        paths: list[dict[int, tuple[float, tuple[Split, ...]]]] = [{} for _ in range(len(hot) + 1)]
+        paths[0][0] = 0, ()
+        for first in starts:
+            covered = bisect_left(hot, first)
+            arrived = [path for free, path in paths[covered].items() if free <= first]
+            if not arrived:
+                continue
+            weight, splits = min(arrived, key=lambda path: path[0])
+            for last in ends[bisect_left(ends, hot[covered]) : bisect_left(ends, first + LONGEST)]:
+                following = paths[bisect_left(hot, last + 1)]
+                for estimates in self._stages(first, last):
+                    rival = min([path[0] for free, path in following.items() if free <= last + 1], default=most)
+                    if found := estimates.fitting(limit - between[first], self._weigh, rival - weight):
+                        count, slices_first, peak, price = found
+                        split = Split(first, last, estimates.axis, count, slices_first, peak + between[first], price)
+                        following[last + 1] = weight + self._weigh(price), (*splits, split)
+        return list(min(paths[-1].values(), key=lambda path: path[0])[1]) if paths[-1] else None
+
+    def _bounds(self, hot: list[int], limit: int) -> tuple[list[int], list[int]]:
+        """Where stages may start and end: at a hot step, or where less is alive than anywhere nearer to it."""
+        between, length = self.timeline.profile.between, len(self.timeline.steps)
+
+        def lows(positions: range, offset: int) -> Iterator[int]:
+            least = limit + 1
+            for position in positions[:LONGEST]:
+                if between[position + offset] < least:
+                    least = between[position + offset]
+                    yield position
+
+        starts = (at for low, high in zip([-1, *hot], hot, strict=False) for at in lows(range(high, low, -1), 0))
+        ends = (at for low, high in zip(hot, [*hot[1:], length], strict=False) for at in lows(range(low, high), 1))
+        return sorted(starts), list(ends)
+
+    def _stages(self, first: int, last: int) -> list[_Estimates]:
+        key = self._looks[first : last + 1]
+        if key not in self._estimates:
+            sweeps = ((axis, self.members.ending_at(last, axis)) for axis in self.members.axes(last))
+            stages = ((axis, Stage(self.timeline, first, last, found)) for axis, found in sweeps if first in found)
+            self._estimates[key] = [
+                _Estimates(stage, axis)
+                for axis, stage in stages
+                if len(stage.members) > 1 and stage.outputs and not stage.parts_quantised_operators
+            ]
+        return self._estimates[key]
+
+    @cached_property
+    def _looks(self) -> tuple[int, ...]:
+        """For each step, a number that it shares with the steps that do the same, and are wired the same nearby."""
+        timeline, numbers = self.timeline, dict[object, int]()
+        nodes, last = timeline.module.nodes, timeline.profile.last
+        born = {value: position for position, step in enumerate(timeline.steps) for value in step.results}
+
+        def span(value: int, position: int) -> object:
+            if value not in last:
+                return None
+            return min(position - born.get(value, -LONGEST), LONGEST), min(last[value] - position, LONGEST)
+
+        def look(position: int) -> object:
+            step = timeline.steps[position]
+            node = nodes[step.id]
+            operands = tuple((nodes[id].type, span(id, position)) if id else None for id in node.inputs)
+            shapes = tuple(each and (_layout(each[0]), each[1]) for each in operands)
+            lives = tuple(span(value, position) for value in (*step.reads, *step.results))
+            return node.op, _layout(node.type), shapes, lives, step.id in timeline.pinned
+
+        return tuple(numbers.setdefault(look(position), len(numbers)) for position in range(len(timeline.steps)))
+
+
+def _layout(type_: Type) -> object:
+    """A type without its floats, which differ from layer to layer and say nothing of sizes."""
+    return (type_.dtype, type_.shape, type_.ints) if isinstance(type_, TensorType) else type_

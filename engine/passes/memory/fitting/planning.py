@@ -1,0 +1,200 @@
+"""Weighing the moves against each other, and making the best."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+from passlens.engine.analysis.amounts import format_bytes
+from passlens.engine.analysis.memory import Memory
+from passlens.engine.driver import Decide, attempt, recorded_attempts
+from passlens.engine.ir import Module, Ref, Refusal, Transaction, require
+from passlens.engine.passes.memory.fitting.covering import Covering, Split
+from passlens.engine.passes.memory.fitting.meters import Meter, Price
+from passlens.engine.passes.memory.fitting.ordering import Reordering, reorder_region, reordered, reorderings
+from passlens.engine.passes.memory.fitting.recomputing import recomputations, recompute_value
+from passlens.engine.passes.memory.fitting.strips import shape_of
+from passlens.engine.passes.memory.fitting.timeline import Timeline
+
+#: Without a budget, the share by which the estimated time may grow.
+MOST_SLOWDOWN = 0.25
+#: Without a budget, 1% more time must save this many percent of memory.
+_EXCHANGE = 1.5
+#: The limit falls by this factor from one try to the next.
+_DESCENT = 0.92
+_ROUNDS = 4
+#: How many of the best estimates are carried out on a copy and measured.
+_TRIALS = 4
+
+
+class Move(NamedTuple):
+    """One rewrite: the decision that makes it, the id of its root, and the decision's other arguments."""
+
+    decide: Decide
+    root: int
+    arguments: tuple[object, ...]
+
+
+class Plan(NamedTuple):
+    """Moves, with the memory that is needed after them and what they add to the price."""
+
+    moves: Sequence[Move]
+    nbytes: int
+    price: Price
+
+    def apply(self, module: Module) -> None:
+        for decide, root, arguments in self.moves:
+            if root in module.nodes:  # a move before it may have been skipped
+                attempt(decide, module[root], *arguments)
+
+
+def split_stage(root: Ref, split: Split | None, covering: Covering) -> None:
+    """A run of operators is computed in strips, one after the other, so that its inner values are never whole."""
+    if split is None:
+        raise _why_unsplit(root, covering)
+    stage, module = covering.stage(split), root.module
+    start = stage.members[0].step.id
+    require(all(each.step.id in module.nodes for each in stage.members), "the stage [is still|is no longer] there")
+    high = max(covering.timeline.profile.during[split.first : split.last + 1])
+    require(True, "the stage from {} to {} needs {}", module[start], root, format_bytes(high))
+    require(True, "in {} strips along axis {} it needs {}", split.strips, split.axis, format_bytes(split.peak))
+    b = Transaction(module, split_stage.__name__, root)
+    stage.stage(b, split.strips, split.slices_first)
+    b.commit()
+
+
+def _why_unsplit(root: Ref, covering: Covering) -> Refusal:
+    timeline = covering.timeline
+    position, step = next(each for each in enumerate(timeline.steps) if each[1].id == root.id)
+    here, peak = timeline.profile.during[position], timeline.profile.peak
+    found = f"{format_bytes(here)} of {format_bytes(peak)}"
+    require(here > _DESCENT * peak, "the memory at {} [is|is not] near the peak", root, found=found)
+    if not covering.members.axes(position):
+        lengths = timeline.meter.sizes.shape(root.type) or [2] * len(shape_of(root))
+        for axis in sorted(range(len(lengths)), key=lambda axis: -lengths[axis]):
+            covering.members.member(step, axis)
+    if covering.within(int(_DESCENT * peak)) is None:
+        return Refusal("[each|not each] node near the peak lies in a stage whose strips need less than it does whole")
+    return Refusal(
+        "a split around {} [saves|does not save] enough memory for the time and the operators that it adds", root
+    )
+
+
+class Fitter:
+    """Lowers the memory of a module, to `budget` if there is one."""
+
+    def __init__(self, module: Module, meter: Meter, budget: int | None) -> None:
+        self._module, self._meter, self._budget = module, meter, budget
+        self.memory = Memory(module, meter.sizes)
+        self.nbytes = meter.nbytes(self.memory)
+        operators = (meter.price(module[id]) for id, node in module.nodes.items() if node.op.computes)
+        self._time = sum(price.time for price in operators) or 1
+        self._spare_time = MOST_SLOWDOWN * self._time if budget is None else math.inf
+        self._split_scopes: set[object] = set()
+        self._roots: set[int] = set()
+
+    @property
+    def fits(self) -> bool:
+        return self._budget is not None and self.nbytes <= self._budget
+
+    def run(self) -> None:
+        for _ in range(_ROUNDS):
+            if self.fits or not (plan := self._best_plan()):
+                break
+            plan.apply(self._module)
+            self._roots.update(move.root for move in plan.moves)
+            before, self.memory = self.nbytes, Memory(self._module, self._meter.sizes)
+            self.nbytes = self._meter.nbytes(self.memory)
+            self._spare_time -= plan.price.time
+            if self.nbytes >= before:  # its moves were skipped
+                break
+
+    def explain(self) -> None:
+        """Give the reasons why the nodes that are no move's root were left as they are."""
+        timeline = self._timeline()
+        covering = Covering(timeline, self._weigh)
+        for ref in (self._module[step.id] for step in timeline.steps if step.id not in self._roots):
+            attempt(split_stage, ref, None, covering)
+            attempt(recompute_value, ref, None, timeline)
+            attempt(reorder_region, ref, None)
+
+    def _timeline(self) -> Timeline:
+        return Timeline(self._module, self._module.nodes[self.memory.peak_node].scope, self._meter)
+
+    def _weigh(self, price: Price) -> float:
+        """A price as a share of the memory."""
+        return _EXCHANGE * price.time / self._time + price.records / self.nbytes
+
+    def _rank(self, plan: Plan) -> tuple[float, float]:
+        if self._budget is None:
+            return math.log(max(plan.nbytes, 1)) + _EXCHANGE * math.log1p(plan.price.time / self._time), 0
+        return max(plan.nbytes, self._budget), self._weigh(plan.price)
+
+    def _best_plan(self) -> Plan | None:
+        """The estimates leave out fragmentation and the other scopes, so the best few are measured."""
+        best = Plan((), self.nbytes, Price())
+        for plan in sorted(self._plans(), key=self._rank)[:_TRIALS]:
+            if self._rank(plan) >= self._rank(best) and not self._meter.shares:
+                break
+            trial = self._module.copy()
+            with recorded_attempts():  # those on the copy are dropped
+                plan.apply(trial)
+            plan = plan._replace(nbytes=self._meter.nbytes(Memory(trial, self._meter.sizes)))
+            if plan.nbytes < self.nbytes and self._rank(plan) < self._rank(best):
+                best = plan
+        return best if best.moves else None
+
+    def _plans(self) -> Iterator[Plan]:
+        timeline = self._timeline()
+        if not timeline.steps:
+            return
+        #: What the steps do not tell of: records, gaps, and the values of other scopes.
+        rest = self.nbytes - timeline.profile.peak
+        orders = reorderings(timeline)
+        ordered = reordered(timeline, orders)
+        wanted = 0 if self._budget is None else self._budget - rest
+        if (peak := ordered.profile.peak) < timeline.profile.peak:
+            yield Plan(self._reorderings(orders, max(peak, wanted), []), rest + peak, Price())
+        if peak <= wanted and not self._meter.shares:
+            return
+        moves, price = [], Price()
+        for move in recomputations(timeline, self._spare_time):
+            moves.append(Move(recompute_value, move.chain[-1], (move, timeline)))
+            price = price.plus(move.price)
+            yield Plan(tuple(moves), rest + move.peak + price.records, price)
+        if self._budget is not None or timeline.scope not in self._split_scopes:
+            self._split_scopes.add(timeline.scope)
+            yield from self._splitting_plans(ordered, orders, rest, wanted)
+
+    def _splitting_plans(self, timeline: Timeline, orders: list[Reordering], rest: int, wanted: int) -> Iterator[Plan]:
+        """Plans for ever lower limits, until one is out of reach or the budget is well met."""
+        covering, during = Covering(timeline, self._weigh), timeline.profile.during
+        most = self._weigh(Price(self._spare_time)) + self._meter.shares
+        peak, descent, records, spare_plans = timeline.profile.peak, _DESCENT, 0, _TRIALS if self._meter.shares else 1
+        while spare_plans and descent < 0.995:
+            limit = max(int(peak * descent), min(wanted - records, peak - 1))
+            if not (splits := covering.within(limit, most)):
+                descent = math.sqrt(math.sqrt(descent))
+                if limit > int(peak * descent):
+                    return
+                continue
+            price = reduce(Price.plus, (split.price for split in splits))
+            if price.time > self._spare_time:
+                return
+            heights = list(during)
+            for split in splits:
+                heights[split.first : split.last + 1] = [split.peak] * (split.last + 1 - split.first)
+            peak, records = max(heights), price.records
+            moves = [Move(split_stage, timeline.steps[each.last].id, (each, covering)) for each in splits]
+            yield Plan([*self._reorderings(orders, peak, splits), *moves], rest + peak + records, price)
+            spare_plans -= peak + records <= wanted
+
+    def _reorderings(self, orders: list[Reordering], peak: int, splits: list[Split]) -> list[Move]:
+        """Those of the changes of order that it takes to reach a peak."""
+        return [
+            Move(reorder_region, order.steps[0].id, (order,))
+            for order in orders
+            if order.before > peak or any(each.first < order.end and order.start <= each.last for each in splits)
+        ]
