@@ -157,7 +157,7 @@ def test_a_budget_that_cannot_be_met_says_how_near_it_came():
 
 
 def test_no_budget_is_taken_to_hold_for_unknown_sizes():
-    with pytest.raises(PassError, match="size of NonZero .* is not known"):
+    with pytest.raises(PassError, match=r"size of NonZero .* is not known"):
         engine.run(parse("fn main(%x: f32[8]) { NonZero(%x) }"), "FitMemory(budget=1M)")
 
 
@@ -175,8 +175,9 @@ def test_a_bad_budget_is_refused(budget):
 
 def test_a_skipped_move_leaves_the_others():
     text = """fn main(%x: f32[4096, 1]) {
-      %between = CumSum(ReduceMax(Relu(MatMul(%x, random f32[1, 64])), [1]), 0)
-      ReduceMax(Relu(MatMul(%between, random f32[1, 64])), [1])
+      %first = ReduceMax(Relu(MatMul(%x, random f32[1, 64])), [1])
+      %second = ReduceMax(Relu(MatMul(CumSum(%first, 0), random f32[1, 64])), [1])
+      %second
     }"""
     run = engine.run(parse(text), "FitMemory")
     skipped = run.skip(1)
