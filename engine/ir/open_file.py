@@ -7,6 +7,7 @@ changes arrays in use. Here each read is followed by a check that the file is st
 from __future__ import annotations
 
 import errno
+import io
 import os
 import time
 import weakref
@@ -22,7 +23,7 @@ from passlens.engine.errors import FileChanged, ModelError
 CAN_STAY_OPEN = hasattr(os, "preadv")
 
 _WINDOW = 1 << 12
-_COPIED_AT_ONCE = 1 << 19
+_COPIED_AT_ONCE = 1 << 20
 # A model may have a file for each weight, and a process may have as few as 256 open. Further ones are opened per read.
 _MAX_OPEN = 128
 # File times advance in ticks. A write in the same tick as the one before it would not show.
@@ -158,3 +159,28 @@ def _bookkeeping(status: os.stat_result) -> tuple[int, ...]:
 
 #: The bytes of a file, in memory or not. Both kinds have a length, and give a memoryview for a slice.
 Bytes: TypeAlias = memoryview | OpenFile
+
+
+class Stream(io.RawIOBase):
+    """`Bytes` as a file object, for a library that reads only a part of them."""
+
+    def __init__(self, data: Bytes) -> None:
+        self._data, self._position = data, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if (position := offset + (0, self._position, len(self._data))[whence]) < 0:
+            raise OSError(errno.EINVAL, "a position lies before the start")
+        self._position = position
+        return position
+
+    def read(self, size: int | None = -1) -> bytes:
+        """No more is allocated than there is, whatever `size` a damaged file asks for."""
+        part = self._data[self._position : None if size is None or size < 0 else self._position + size]
+        self._position += len(part)
+        return bytes(part)

@@ -21,7 +21,7 @@ from passlens.engine.ir.types import Quantisation, TensorType
 # A scan starts with a short chunk, since the first few elements decide most questions.
 _FIRST_CHUNK = 256
 _SHORT = 4096
-_LONGEST_CHUNK = 1 << 18
+_LONGEST_CHUNK = 1 << 17
 _HASHED_RUN = 32
 # So few bytes cost more to fetch again and again than to keep.
 _READ_AT_ONCE = 4096
@@ -91,6 +91,10 @@ class Tensor:
             tensor.stored = Stored(data, offset)
             return tensor
         return cls(unpacked(data[offset : offset + tensor.nbytes], tensor.dtype, tensor.shape), type_.quant)
+
+    def with_quant(self, quant: Quantisation | None) -> Tensor:
+        """The same elements on another grid. Those in a file stay there."""
+        return Tensor.at(*self.stored, self.type._replace(quant=quant)) if self.stored else Tensor(self.array, quant)
 
     @classmethod
     def _without_array(cls, type_: TensorType) -> Tensor:

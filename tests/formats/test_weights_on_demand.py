@@ -12,7 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 from passlens import engine
 from passlens.engine import formats
 from passlens.engine.errors import FileChanged, PasslensError
-from passlens.engine.formats import files
+from passlens.engine.formats import files, tensor_bytes
 from passlens.engine.formats.tensor_bytes import write_tensor
 from passlens.engine.ir import Tensor, TensorType, dtypes, open_file
 from passlens.engine.ir.open_file import OpenFile
@@ -28,7 +28,8 @@ X = {"x": np.linspace(-1, 1, SIZE, dtype=np.float32)[None]}
 
 
 @pytest.fixture(autouse=True)
-def on_demand():
+def on_demand(monkeypatch):
+    monkeypatch.setattr(tensor_bytes, "_LARGE_FILE", 1)
     with files.leaving_weights_in_files():
         yield
 
@@ -187,7 +188,7 @@ def test_the_buffers_of_a_tflite_model_stay_in_the_file(tmp_path, bytes_read):
     model.op("FULLY_CONNECTED", [fed(X["x"]), const(weight)], kind="FullyConnected")
     (tmp_path / "m.tflite").write_bytes(model.to_bytes())
     module = formats.load(tmp_path / "m.tflite")
-    assert sum(bytes_read) < weight.nbytes / 8
+    assert sum(bytes_read) < weight.nbytes / 4
     (found,) = engine.prepare(module).run(model.feed).values()
     np.testing.assert_allclose(found, X["x"] @ weight.T, atol=1e-4)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import base64
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import reduce
 from typing import Any, get_type_hints
@@ -38,6 +38,7 @@ from passlens.engine.ir import (
     sizes,
 )
 from passlens.engine.ir.inference import MAX_TYPE_DEPTH, MAX_TYPE_PARTS
+from passlens.engine.ir.open_file import Bytes
 from passlens.engine.ir.type_hints import fits, predicate
 from passlens.engine.ops import Unknown
 
@@ -63,11 +64,15 @@ class TableWriter:
 
     def __init__(self) -> None:
         self.rows: list[list[Any]] = []
-        #: The arrays of the tensors, each once, to be stored one after another at multiples of ALIGNMENT.
-        self.arrays: list[Array] = []
+        self._tensors: list[Tensor] = []
         self._offset = 0
         self._by_identity: dict[int, tuple[object, list[int]]] = {}
         self._by_content: dict[object, list[int]] = {}
+
+    @property
+    def arrays(self) -> Iterator[Array]:
+        """The arrays of the tensors, each once, to be stored one after another at multiples of ALIGNMENT."""
+        return (tensor.array for tensor in self._tensors)
 
     def add(self, value: Any) -> Any:
         """The argument that stands for `value`."""
@@ -138,17 +143,17 @@ class TableWriter:
             return "recipe", tensor.derivation.op, tensor.derivation.operands, tensor.type
         if tensor.dtype == dtypes.STRING:
             return "strings", tensor.shape, *tensor.array.flat
-        offset = self._offset
-        self._offset += tensor.array.nbytes + -tensor.array.nbytes % ALIGNMENT
-        self.arrays.append(tensor.array)
+        offset, length = self._offset, tensor.size * tensor.dtype.itemsize
+        self._offset += length + -length % ALIGNMENT
+        self._tensors.append(tensor)
         return "tensor", tensor.dtype, tensor.shape, tensor.type.quant, offset
 
 
 class TableReader:
     """Reads values from the table. A malformed table raises one of Python's own errors, such as ValueError."""
 
-    def __init__(self, rows: list[list[Any]], weights: bytes) -> None:
-        self._weights = weights
+    def __init__(self, rows: list[list[Any]], weights: Bytes | bytes) -> None:
+        self._weights = memoryview(weights) if isinstance(weights, bytes) else weights
         self._values: list[Any] = []
         #: How many parts each value has, and how deep they lie.
         self._extents: list[tuple[int, int]] = []
@@ -201,7 +206,12 @@ class TableReader:
         if not fits((dtype, shape, quant), tuple[dtypes.DType, tuple[int, ...], Quantisation | None]):
             raise ValueError("a tensor is malformed")
         wellformed.given_type(TensorType(dtype, shape, None, quant))
-        return Tensor(np.frombuffer(self._weights, dtype, math.prod(shape), offset).reshape(shape), quant)
+        end = offset + math.prod(shape) * dtype.itemsize
+        if not 0 <= offset <= end <= len(self._weights):
+            raise ValueError("a tensor lies outside the weights")
+        if dtypes.bits(dtype) < 8:  # here each element has a byte of its own
+            return Tensor(np.frombuffer(self._weights[offset:end], dtype).reshape(shape), quant)
+        return Tensor.at(self._weights, offset, TensorType(dtype, shape, None, quant))
 
 
 def _operator(name: str, attrs: dict[str, Any]) -> Operator:

@@ -13,7 +13,7 @@ from passlens.engine.formats.tflite.forms.table import at_most_axes, axes_of, ca
 from passlens.engine.formats.tflite.kernels import WITH_ACTIVATION
 from passlens.engine.formats.tflite.maths import CLIPS, REDUCTIONS, SAME_OPERANDS
 from passlens.engine.formats.tflite.tensors import element_code
-from passlens.engine.ir import OPERATORS, Quantisation, Ref, Tensor, dtypes, known, require
+from passlens.engine.ir import OPERATORS, Quantisation, Ref, dtypes, known, require
 
 #: The most axes over which a kernel broadcasts, where that is not 4.
 _BROADCAST_AXES = {"ADD": 6, "SUB": 6, "MUL": 6, "DIV": 5, "MAXIMUM": 5, "MINIMUM": 5, "SELECT_V2": 5}
@@ -151,7 +151,7 @@ def stored_operand(ref: Ref) -> Argument:
     if stored.tensor_type.quant == grid:
         return stored
     require(stored.is_const, "the type of {} has the grid that {} uses", stored, ref)
-    return Constant(Tensor(stored.array, grid), stored.node.value_name)
+    return Constant(stored.tensor.with_quant(grid), stored.node.value_name)
 
 
 @form(ops.DequantizeLinear, "DEQUANTIZE")
