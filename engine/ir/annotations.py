@@ -64,6 +64,9 @@ USED_MEMORY = Annotation[tuple[int, ...]]("used_memory")
 #: On `main`: the bytes of its inputs and outputs.
 IO_USED_MEMORY = Annotation[int]("io_used_memory")
 
+#: On `main`: a TFLite file gets our plan of its arena, which is made anew each time that it is written.
+OFFLINE_PLAN = Annotation[bool]("offline_plan")
+
 #: What is wrong with a node of a broken model.
 FAULT = Annotation[str]("fault")
 #: On `main`: the first fault of a broken model in full, so that asking costs nothing.

@@ -5,6 +5,7 @@ Requests and answers are pickles, exchanged with the parent over pipes.
 """
 
 import json
+import math
 import os
 import pickle
 import signal
@@ -12,7 +13,7 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -25,6 +26,7 @@ Inference = Callable[[], Values]
 Model = Callable[[Values], Inference]
 _LEAST_RUNS, _MOST_RUNS = 3, 1000
 _PROFILED_RUNS = 5
+_LEAST_ARENA = 1 << 20
 
 
 class Adapter(NamedTuple):
@@ -100,12 +102,41 @@ def litert(path: str, optimise: bool) -> Model:
         interpreter.invoke()
         results: Values = {}
         for position, tensor in enumerate(outputs):
-            name = tensor["name"] if tensor["name"] not in ("", *results) else f"output {position}"
+            name = _unique(tensor["name"], results, position)
             array = interpreter.get_tensor(tensor["index"])
             results[name] = array.astype(str).astype(object) if array.dtype.kind in "OS" else array
         return results
 
     return prepare
+
+
+@_adapter("TensorFlow Lite Micro", "tflite_micro", ".tflite")
+def tflite_micro(path: str, optimise: bool) -> Model:
+    from circle_schema.v0_10.circle.Model import Model as Root
+    from tflite_micro.python.tflite_micro import runtime
+
+    with open(path, "rb") as file:
+        content = file.read()
+    graph = Root.GetRootAs(content).Subgraphs(0)
+    tensors = [graph.Tensors(index) for index in range(graph.TensorsLength())]
+    names = [(tensors[index].Name() or b"").decode(errors="replace") for index in graph.OutputsAsNumpy()]
+    # The arena has a fixed size. Pages that are never touched take no memory.
+    elements = sum(math.prod(map(each.Shape, range(each.ShapeLength()))) for each in tensors)
+    size = min(_LEAST_ARENA + 8 * elements, 2**31 - 1)
+    interpreter = runtime.Interpreter.from_bytes(content, arena_size=size)
+
+    def infer(feed: Values) -> Values:
+        interpreter.reset()
+        for position, array in enumerate(feed.values()):  # each time, since the arena uses their bytes again
+            interpreter.set_input(array, position)
+        interpreter.invoke()
+        return {_unique(name, names[:at], at): interpreter.get_output(at).copy() for at, name in enumerate(names)}
+
+    return lambda feed: partial(infer, feed)
+
+
+def _unique(name: str, earlier: Iterable[str], position: int) -> str:
+    return name if name and name not in earlier else f"output {position}"
 
 
 @_adapter("OpenVINO", "openvino", ".onnx", ".tflite")

@@ -13,9 +13,11 @@ from passlens.engine.analysis.cost import Cost, costs
 from passlens.engine.analysis.growth import doublings, peak_over
 from passlens.engine.analysis.memory import ORDERS, Buffer, Memory, Order
 from passlens.engine.analysis.order import PostDfs
+from passlens.engine.debug.explaining.micro_arena import arena_on_micro
 from passlens.engine.debug.explaining.peaks import PeakChange
 from passlens.engine.debug.run import Run
 from passlens.engine.errors import PasslensError
+from passlens.engine.formats.tflite.writing.micro import MicroArena
 from passlens.engine.ir import Module
 from passlens.engine.ir.module import is_counted
 from passlens.workbench.cli.options import ModelRequest, as_json, at_step, model_options, module_at
@@ -68,10 +70,10 @@ def command(
     growth = peak_over(module, *over, dims, order) if over else {}
     with progress_bar() as report:
         moves = run.peaks(dims, order).moves(partial(report, "Measuring"))
-    arena = Arena(memory)
+    arena, micro = Arena(memory), arena_on_micro(module, run.recipe.target)
     index, cost = _indices(module), costs(module, memory.sizes)
     if as_json:
-        echo_json(_as_json(arena, index, cost, moves, growth))
+        echo_json(_as_json(arena, index, cost, moves, growth) | {"tflite_micro": micro and micro._asdict()})
         return
     if over:
         _echo_growth(over[0], growth)
@@ -80,7 +82,7 @@ def command(
     else:
         _echo_curve(memory, index, cost)
     _echo_moves(run, moves)
-    _echo_totals(arena, index, cost[module.main.id])
+    _echo_totals(arena, micro, index, cost[module.main.id])
 
 
 def _sizes(request: ModelRequest, run: Run, module: Module) -> dict[str, int]:
@@ -219,7 +221,7 @@ def _echo_growth(name: str, growth: dict[int, Amount]) -> None:
     click.echo()
 
 
-def _echo_totals(arena: Arena, index: dict[int, int], cost: Cost) -> None:
+def _echo_totals(arena: Arena, micro: MicroArena | None, index: dict[int, int], cost: Cost) -> None:
     memory = arena.memory
     peak = memory.peak_node
     echo_field("Peak", f"{memory.peak.as_exact_bytes()}, at index {index[peak]}, {memory.module[peak]}")
@@ -227,6 +229,8 @@ def _echo_totals(arena: Arena, index: dict[int, int], cost: Cost) -> None:
         echo_field("", f"As a formula: {formula} bytes at that node")
     gap = f"a gap of {format_bytes(arena.gap)}" if arena.gap else "no gap"
     echo_field("Arena", f"{arena.size.as_exact_bytes()} with views and in-place operators, and {gap}")
+    if micro:
+        echo_field("", f"TensorFlow Lite Micro takes {micro}, besides its own records")
     if memory.sizes.observed is not None:
         echo_field("Measured", memory.sizes.observed, "yellow" if memory.sizes.observed.is_seeded else None)
     if memory.sizes.assumed:

@@ -17,6 +17,7 @@ from passlens.engine.formats.tflite.origins import note_origin
 from passlens.engine.formats.tflite.selection import by_form
 from passlens.engine.formats.tflite.tables import File, Table
 from passlens.engine.ir import Item, Ref, Refusal
+from passlens.engine.ir.annotations import OFFLINE_PLAN
 from passlens.engine.ops import Unsupported
 
 #: Its caches are written in place, which the graph shows as variables.
@@ -25,6 +26,9 @@ _STAYS_SPELT_OUT = {"ATTENTION"}
 _IDLE_OPTIONS = {"RESHAPE": ("new_shape",), "CAST": ("in_data_type", "out_data_type")}
 _END_RECORD = 22
 _LONGEST_COMMENT = 0xFFFF
+
+#: The metadata that holds the offsets of the tensors for TensorFlow Lite Micro.
+PLAN_METADATA = "OfflineMemoryAllocation"
 
 
 def keep_builtin(n: Operation, values: Sequence[Ref], is_custom: bool, version: int) -> None:
@@ -74,16 +78,22 @@ def notes_of_signature(signature: Table, subgraph: Table) -> dict[str, Any]:
     return notes
 
 
-def notes_of_model(model: Table) -> dict[str, Any]:
+def metadata_of(model: Table) -> list[tuple[str, bytes]]:
     buffers, metadata = model.tables("buffers", "Buffer"), []
     for entry in model.tables("metadata", "Metadata"):
         if (index := entry.number("buffer", "I")) < len(buffers):
             content = buffers[index].bytes_at("data", "offset", "size")
             model.file.spend(content.size)
             metadata.append((entry.text("name"), content.tobytes()))
+    return metadata
+
+
+def notes_of_model(model: Table) -> dict[str, Any]:
+    metadata = metadata_of(model)
     return (
         marks.DESCRIPTION.set_to(model.text("description") or None)
         | marks.FILE_METADATA.set_to(tuple(metadata) or None)
+        | (OFFLINE_PLAN.set_to(True) if PLAN_METADATA in dict(metadata) else {})
         | marks.ATTACHED.set_to(_archive(model.file))
     )
 

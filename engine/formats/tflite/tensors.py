@@ -89,7 +89,7 @@ class DeclaredTensor:
     def quant(self) -> Quantisation | None:
         """The grid of its type. A computed int32 has none, since only QUANTIZE heeds its scale."""
         is_wide = self.dtype is not None and dtypes.bits(self.dtype) > 16
-        return None if is_wide and not self._length else self.grid
+        return None if is_wide and not self.length else self.grid
 
     @cached_property
     def grid(self) -> Quantisation | None:
@@ -135,7 +135,7 @@ class DeclaredTensor:
     def constant(self) -> Tensor:
         sparsity = self._table.table("sparsity", "SparsityParameters")
         size, dtype = math.prod(self.shape), self.dtype
-        if min(self.shape, default=0) < 0 or dtype is None or not (self._length or sparsity or not size):
+        if min(self.shape, default=0) < 0 or dtype is None or not (self.length or sparsity or not size):
             raise self._damaged("is read, but has no data and nothing computes it")
         if math.prod(filter(None, self.shape)) > limits.MAX_DENSE * 8:
             raise self._damaged(f"claims the shape {list(self.shape)}")
@@ -155,13 +155,13 @@ class DeclaredTensor:
         return self._buffers[index].span_of("data", "offset", "size") if index else slice(0, 0)
 
     @property
-    def _length(self) -> int:
+    def length(self) -> int:
         return self._span.stop - self._span.start
 
     def _elements(self, dtype: DType, shape: tuple[int, ...], quant: Quantisation | None = None) -> Tensor:
         file, needed = self._table.file, dtypes.stored_bytes(dtype, math.prod(shape))
-        if self._length < needed:
-            raise self._damaged(f"needs {needed:,} bytes and has {self._length:,}")
+        if self.length < needed:
+            raise self._damaged(f"needs {needed:,} bytes and has {self.length:,}")
         if dtype == dtypes.BOOL:
             return Tensor(file.view(self._span.start, needed, "u1").reshape(shape).astype(dtype), quant)
         if dtypes.bits(dtype) < 8:
@@ -171,8 +171,8 @@ class DeclaredTensor:
     def _strings(self, count: int) -> Array:
         """The data is their number, the offset of each and of the end, and then their bytes."""
         offsets = self._elements(dtypes.INT32, (count + 2,)).array[1:].tolist() if count else [0]
-        self._table.file.spend(self._length)
-        if offsets != sorted(offsets) or not 0 <= offsets[0] <= offsets[-1] <= self._length:
+        self._table.file.spend(self.length)
+        if offsets != sorted(offsets) or not 0 <= offsets[0] <= offsets[-1] <= self.length:
             raise self._damaged("has strings outside its data")
         data, parts = self._table.file.whole[self._span], map(slice, offsets, offsets[1:])
         return np.array([str(data[part], "utf-8", "replace") for part in parts], object)

@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 
 from passlens.engine.errors import ExportError
 from passlens.engine.formats.first_order import first_order
 from passlens.engine.formats.signatures import signatures_of
 from passlens.engine.formats.tflite import marks
 from passlens.engine.formats.tflite.calls import BuiltinCall, Constant
+from passlens.engine.formats.tflite.keeping import PLAN_METADATA
 from passlens.engine.formats.tflite.writing.planning import Plan, Planner
 from passlens.engine.formats.tflite.writing.records import WrittenModel, WrittenSignature, WrittenSubgraph
 from passlens.engine.formats.tflite.writing.subgraphs import SubgraphWriter, flat
 from passlens.engine.ir import ANY, MAIN, Fn, Module, Ref, Refusal, TensorType, Var, types
-from passlens.engine.ir.annotations import SIGNATURE_RESULTS
+from passlens.engine.ir.annotations import OFFLINE_PLAN, SIGNATURE_RESULTS
 from passlens.engine.ir.names import Namespace, numbered_outputs
 
-#: Each gives metadata that is computed from the written tensors and operators, as (name, content) pairs.
-METADATA_HOOKS: list[Callable[[Module, WrittenModel], Iterable[tuple[str, bytes]]]] = []
 #: Metadata that refers to tensors or operators by their indices, which writing changes.
 _INDEXED = {
-    "OfflineMemoryAllocation", "ONE_execution_plan_table", "ONE_op_table", "ONE_source_table", "debug_metadata",
+    PLAN_METADATA, "ONE_execution_plan_table", "ONE_op_table", "ONE_source_table", "debug_metadata",
     "model_control_dependencies",
 }  # fmt: skip
 _DEFAULT_SIGNATURE = "serving_default"
@@ -48,8 +47,11 @@ def written_model(module: Module, is_circle: bool) -> WrittenModel:
         model.description = marks.DESCRIPTION.of(node) or model.description
         model.attached = marks.ATTACHED.of(node) or model.attached
         model.metadata += [each for each in marks.FILE_METADATA.of(node) or () if each[0] not in _INDEXED]
-    for hook in METADATA_HOOKS:
-        model.metadata += hook(module, model)
+    # Some releases of Micro would give the tensors of every subgraph the offsets of the first.
+    if OFFLINE_PLAN.of(module.main.node) and len(model.subgraphs) == 1:
+        from passlens.engine.formats.tflite.writing.offline_plan import offline_plan
+
+        model.metadata.append((PLAN_METADATA, offline_plan(module, model)))
     return model
 
 
@@ -98,7 +100,8 @@ class _Entry:
             for container, shared, before, after in marks.VARIABLES.of(function.node) or ()
             if before in self._params and after in self._results
         ]
-        self._writer = SubgraphWriter(model, module, name if title is None else title, self._first_sizes())
+        self._writer = SubgraphWriter(model, module, name if title is None else title, sizes := self._first_sizes())
+        self._writer.graph.first_sizes = sizes
         self._writer.graph.function = function.id
 
     def _first_sizes(self) -> dict[str, int]:

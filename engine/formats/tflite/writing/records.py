@@ -52,6 +52,8 @@ class WrittenSubgraph:
     name: str
     #: The function that it was written for, if it is an entry point. Else 0.
     function: int = 0
+    #: What each open size of an entry point is until an input is resized.
+    first_sizes: dict[str, int] = field(default_factory=dict)
     tensors: list[WrittenTensor] = field(default_factory=list)
     operators: list[WrittenOperator] = field(default_factory=list)
     inputs: list[int] = field(default_factory=list)
