@@ -180,7 +180,7 @@ def test_a_skipped_move_leaves_the_others():
       %second
     }"""
     run = engine.run(parse(text), "FitMemory")
-    skipped = run.skip(1)
+    skipped = run.skip(1).execute()
     assert (len(run), len(skipped)) == (2, 1)
     assert peak(run.result) < peak(skipped.result) == peak(run.start)
     assert_results_hold(skipped)
