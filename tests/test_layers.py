@@ -14,7 +14,8 @@ LAYERS = [
     "engine.errors", "engine.registry", "engine.hooks", "engine.ir", "engine.driver", "engine.ops",
     "engine.targets", "engine.layout", "engine.analysis",
     "engine.formats", "engine.execute",
-    "engine.backend", "engine.runners", "engine.rewrite", "engine.passes", "engine.debug", "engine.view", "engine.api",
+    "engine.backend", "engine.runners", "engine.precision",
+    "engine.rewrite", "engine.passes", "engine.debug", "engine.view", "engine.api",
     "sample_models", "widgets",
     "workbench",
 ]  # fmt: skip

@@ -28,6 +28,7 @@ from passlens.engine.formats import format_of
 from passlens.engine.formats.files import AnyPath
 from passlens.engine.ir import Module, size_names
 from passlens.engine.passes import find_pass
+from passlens.engine.precision.calibration import Calibration, paths_of
 from passlens.engine.targets import UNRESTRICTED
 
 if TYPE_CHECKING:
@@ -103,6 +104,7 @@ def open_run(
         and opset is None
         and not (own or target or dims or shapes or signature or skip or after)
     ):
+        saved.recipe = calibrated_on(inputs, saved.recipe)
         return saved
     recipe = _of_signature(recipe, signature)
     if rules is None and recipe.source.rules and not isinstance(model, Recipe):
@@ -132,6 +134,17 @@ def _target_of_file(path: AnyPath) -> str | None:
     return None if target is UNRESTRICTED else target.name
 
 
+def calibrated_on(inputs: Inputs, recipe: Recipe) -> Recipe:
+    """The recipe with these inputs for the passes that calibrate. What was measured on the same ones is kept."""
+    if inputs is None:
+        return replace(recipe, calibration=None) if recipe.calibration else recipe
+    if recipe.calibration and recipe.calibration.is_of(inputs):
+        return recipe
+    from passlens.engine.debug.verifying.feeds.inputs import feeds_for
+
+    return replace(recipe, calibration=Calibration(inputs, lambda module: feeds_for(module, inputs).feeds))
+
+
 def _run_that_holds_on(inputs: Inputs, recipe: Recipe) -> Run:
     """A run whose rewrites hold on the user's feeds.
 
@@ -139,12 +152,10 @@ def _run_that_holds_on(inputs: Inputs, recipe: Recipe) -> Run:
     """
     from passlens.engine.debug.verifying.feeds.contradicted_sizes import overruled_names
 
+    recipe = calibrated_on(inputs, recipe)
     start = replace(recipe, shapes={}).load()  # a shape would fix the names in it
     if unequal := overruled_names(start, inputs, recipe.shapes):
-        given = inputs if isinstance(inputs, list | tuple) else [inputs]
-        paths = tuple(os.fspath(each) for each in given if isinstance(each, str | os.PathLike))
-        feeds = paths if len(paths) == len(given) else ()
-        recipe = replace(recipe, source=replace(recipe.source, unequal=frozenset(unequal), feeds=feeds))
+        recipe = replace(recipe, source=replace(recipe.source, unequal=frozenset(unequal), feeds=paths_of(inputs)))
     return Run(recipe.load() if unequal or recipe.shapes else start, recipe)
 
 

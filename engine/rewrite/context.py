@@ -46,6 +46,9 @@ class Instrument:
     def after(self, module: Module, pass_: Pass) -> None:
         """The pass has run."""
 
+    def remark(self, text: str, is_warning: bool) -> None:
+        """The running pass has something to tell the user."""
+
 
 class PassContext:
     """The settings under which passes run. Use it in a `with` block. Contexts nest, and each thread has its own."""
@@ -68,6 +71,11 @@ class PassContext:
     @staticmethod
     def current() -> PassContext:
         return _stack.get()[-1]
+
+    def remark(self, text: str, is_warning: bool = False) -> None:
+        """Tell the user something about the work of the running pass. A run keeps it with that pass."""
+        for instrument in self.instruments:
+            instrument.remark(text, is_warning)
 
     @contextmanager
     def changed(self, **settings: Any) -> Iterator[None]:

@@ -113,7 +113,7 @@ def open_file(session: Session, path: str) -> None:
     from passlens.engine.debug.verifying.feeds.stored import holds_feeds
 
     if holds_feeds(path):
-        inquiry.load_inputs(session, path)
+        editing.load_inputs(session, path)
     elif path.lower().endswith(".py"):
         offer = Action("Run it as rules", "load_rules", path)
         session.messages.say(Notice(f"{os.path.basename(path)} is Python code.", "warning", (offer,)))
@@ -225,9 +225,9 @@ _ALL: tuple[Command[Any], ...] = (
             ask=Ask("folder", "Choose the folder of a compiler's dumps"), needs_model=False),
     Command("compare", str, editing.compare_with, "Compare with another file…", "File",
             ask=Ask("open", "Compare with", formats.readable_endings)),
-    Command("load_inputs", str, inquiry.load_inputs, "Load inputs…", "File",
+    Command("load_inputs", str, editing.load_inputs, "Load inputs…", "File",
             ask=Ask("open", "Load inputs", (".npz", ".npy", ".pb"))),
-    _plain("seeded_inputs", lambda s: inquiry.use_inputs(s, None), "Use seeded inputs", "File",
+    _plain("seeded_inputs", lambda s: editing.use_inputs(s, None), "Use seeded inputs", "File",
            checked=lambda s: s.findings.inputs is None),
     Command("load_rules", str, own_rules.load_file, "Load rules…", "File",
             ask=Ask("open", "Run a file of rules, or of another library's passes", (".py",))),

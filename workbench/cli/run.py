@@ -12,6 +12,7 @@ from passlens.engine import formats
 from passlens.engine.debug.comparing.summary import gain_from_opset, operator_changes
 from passlens.engine.debug.explaining.equal_sizes import assumed_equal
 from passlens.engine.debug.recording.pipelines import has_user_rules
+from passlens.engine.debug.recording.recipe import calibrates
 from passlens.engine.debug.run import Run, VerifyOptions
 from passlens.engine.debug.sources import SAVED_RUN
 from passlens.engine.errors import ToolCrash
@@ -107,7 +108,7 @@ def command(
     if crashed:
         tell_error(_crash_message(run, output))
     elif verdict is not None and not is_accepted:
-        tell_error(_failure_message(run, verdict, output))
+        tell_error(_failure_message(run, verdict, bool(finding), output))
     if as_json:
         checked = (
             {} if finding is None else {"verdict": verdict_json(finding.verdict), "culprit": culprit_json(finding)}
@@ -123,11 +124,15 @@ def _crash_message(run: Run, output: Path | None) -> str:
     return f"the run ended after step {len(run):,}, in {run.error}{unwritten}"
 
 
-def _failure_message(run: Run, verdict: Verdict, output: Path | None) -> str:
+def _failure_message(run: Run, verdict: Verdict, has_culprit: bool, output: Path | None) -> str:
     unwritten = f", so {output} was not written" if output else ""
     if not verdict.differs:
         return f"the results could not be checked{unwritten}; try other --inputs or another --judge, or use --no-verify"
-    if any(record.fidelity is LOSSY and record.steps for record in run.passes):
+    lowering = [record for record in run.passes if record.steps and calibrates(record.pass_)]
+    if lowering and not has_culprit:
+        advice = f"{lowering[-1].name}(min_db=...) keeps as many layers in float as the accuracy takes on --inputs"
+        return f"the result is not accurate enough{unwritten}; {advice}"
+    if any(record.fidelity is LOSSY and record.steps and record not in lowering for record in run.passes):
         return f"the results differ{unwritten}; accept the loss with --min-cosine, --min-db or --no-verify"
     return f"the results differ{unwritten}; `passlens culprit --repro DIR` explains the fault and writes a reproducer"
 
@@ -138,7 +143,9 @@ def _as_json(run: Run) -> dict[str, object]:
         "assumes_equal_sizes": equal and {"step": equal.step.number, "names": equal.names},
         "nodes": {"before": run.start.call_count, "after": run.result.call_count},
         "passes": [
-            {"name": p.name, "rewrites": len(p.steps), "nodes": p.nodes, "seconds": p.seconds} for p in run.passes
+            {"name": p.name, "rewrites": len(p.steps), "nodes": p.nodes, "seconds": p.seconds}
+            | ({"remarks": [text for text, _ in p.remarks]} if p.remarks else {})
+            for p in run.passes
         ],
         "operators": {name: {"before": a, "after": b} for name, a, b in operator_changes(run.start, run.result)},
     }
@@ -166,6 +173,9 @@ def _echo_summary(run: Run, output: Path | None) -> None:
         echo(styled(str(equal), fg="yellow"))
     if has_user_rules(run.pipeline):
         _echo_idle_rules(run)
+    for record in run.passes:
+        for text, is_warning in record.remarks:
+            echo(styled(f"{record.name}: {text}", fg="yellow" if is_warning else None))
     written = f", written to {output}" if output else ""
     echo(f"{run.effect}{written}")
 

@@ -16,6 +16,7 @@ from passlens.engine.debug.recording.user_rules import UserRules
 from passlens.engine.errors import PassError
 from passlens.engine.formats import format_of
 from passlens.engine.ir import Module
+from passlens.engine.precision.calibration import Calibration
 from passlens.engine.rewrite import Group, Off, Pass, Pipeline
 from passlens.engine.targets import TARGETS
 
@@ -38,6 +39,8 @@ class Recipe:
     insertions: tuple[Insertion, ...] = ()
     #: The name of a target. If there is one, the run ends by lowering what that lacks.
     target: str | None = None
+    #: The user's real inputs, for the passes that calibrate.
+    calibration: Calibration | None = None
 
     @property
     def passes(self) -> list[Pass]:
@@ -69,6 +72,11 @@ class Recipe:
         """Whether any of its work is not known to be passlens's own, or is a guess. A saved run may claim anything."""
         passes = self.passes
         return self.source.is_saved_run or any(foreign(passes)) or any(each.needs_verifying for each in passes)
+
+    @property
+    def calibrates(self) -> bool:
+        """Whether one of its passes depends on the calibration."""
+        return any(map(calibrates, self.passes))
 
     def load(self) -> Module:
         """The module at step 0."""
@@ -134,6 +142,9 @@ class Recipe:
         if not source.can_be_named or not all(_can_be_spelled(each) for each in self.passes):
             return None
 
+        feeds = source.feeds
+        if self.calibration and self.calibrates and not (feeds := self.calibration.paths):
+            return None
         names = {each.name: _spelled(each, files) for each in (*self.rule_sets, *self.tool_files.values())}
 
         def spelled(passes: Iterable[Pass]) -> str:
@@ -146,7 +157,7 @@ class Recipe:
         words = ["passlens", "run", model, "-p", spelled(stages), "-o", output]
         words += [word for file in files for word in ("--rules", str(file))]
         words += [f"--signature={source.loading['signature']}"] if "signature" in source.loading else []
-        words += [f"--inputs={file}" for file in source.feeds]
+        words += [f"--inputs={file}" for file in feeds]
         words += [f"--dim={name}={size}" for name, size in self.dims.items()]
         words += [f"--shape={name}={','.join(map(str, shape))}" for name, shape in self.shapes.items()]
         words += [] if self.opset is None else [f"--opset={self.opset}"]
@@ -163,6 +174,10 @@ class Recipe:
 def tool_file(pass_: Pass) -> Path | None:
     """The Python file whose passes of other libraries this one holds."""
     return getattr(pass_, "path", None) if pass_.inferred else None
+
+
+def calibrates(pass_: Pass) -> bool:
+    return any(getattr(each, "calibrates", False) for each in (pass_.leaves() if isinstance(pass_, Group) else [pass_]))
 
 
 def _named_apart(rules: UserRules, others: Sequence[Pass]) -> UserRules:

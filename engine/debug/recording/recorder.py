@@ -16,6 +16,7 @@ from passlens.engine.ir.annotations import PRIMITIVE
 from passlens.engine.ir.fused_bodies import KernelBodies
 from passlens.engine.ir.module import SourceFile
 from passlens.engine.passes.lowering import LowerForTarget
+from passlens.engine.precision.calibration import calibrating_on
 from passlens.engine.rewrite import Fidelity, Group, Instrument, Pass, PassContext, Pipeline
 from passlens.engine.rewrite.context import Interruption
 from passlens.engine.targets import aiming_at
@@ -38,6 +39,8 @@ class PassRecord:
     context: PassContext | None = field(default=None, compare=False, repr=False)
     #: For another tool's pass, the file that it returned. A saved run does not keep it.
     file: SourceFile | None = field(default=None, compare=False, repr=False)
+    #: What it had to tell the user, and whether each is a warning.
+    remarks: tuple[tuple[str, bool], ...] = ()
 
     @property
     def name(self) -> str:
@@ -109,7 +112,8 @@ class Recorder(Instrument):
         try:
             with self._context.changed(instruments=(*self._context.instruments, self)), aiming_at(self._recipe.target):
                 self._context = PassContext.current()
-                self._run_stages(module, first)
+                with calibrating_on(recipe.calibration):
+                    self._run_stages(module, first)
         finally:
             module.recorder = None
             REQUESTED.reset(token)
@@ -188,6 +192,9 @@ class Recorder(Instrument):
             self._places.follow(rewrite)
             # The name of another tool's pass stands for its last step.
             self._arrive((*names, Place(record.name)) if record.inferred and not rewrite.root else names)
+
+    def remark(self, text: str, is_warning: bool) -> None:
+        self._passes[-1].remarks += ((text, is_warning),)
 
     def before(self, module: Module, pass_: Pass) -> None:
         is_inside_a_whole = any(isinstance(each, Group) for each in self._running)

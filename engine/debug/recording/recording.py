@@ -15,7 +15,7 @@ from typing import Self
 from passlens.engine.debug.comparing.diff import Diff
 from passlens.engine.debug.recording.decisions import replayed_outcomes
 from passlens.engine.debug.recording.places import Place, Places
-from passlens.engine.debug.recording.recipe import Recipe
+from passlens.engine.debug.recording.recipe import Recipe, calibrates
 from passlens.engine.debug.recording.recorder import PassRecord, Recorder
 from passlens.engine.debug.recording.source import Source
 from passlens.engine.debug.recording.stages import Insertion, StopAfter, foreign, plan_of
@@ -25,6 +25,7 @@ from passlens.engine.ir import Cursor, Module, Rewrite
 from passlens.engine.ir.conditions import Condition, checklist, distinct
 from passlens.engine.ir.garbage_collection import PAUSE
 from passlens.engine.ir.module import SourceFile
+from passlens.engine.precision.calibration import calibrating_on
 from passlens.engine.rewrite import Pipeline
 from passlens.engine.rewrite.rule import Decision
 from passlens.engine.targets import aiming_at
@@ -197,7 +198,7 @@ class Recording:
             return {}
         if (key := (id(record), record.end)) not in self._outcomes:
             rewrites = self.trace[record.start : record.end]
-            with aiming_at(self.recipe.target):
+            with aiming_at(self.recipe.target), calibrating_on(self.recipe.calibration):
                 self._outcomes[key] = replayed_outcomes(record, self.module_at(record.start), rewrites)
         return self._outcomes[key]
 
@@ -237,6 +238,8 @@ class Recording:
         old, passes = self.recipe, self.passes[:]
         pairs = zip(plan_of(old.stages), plan_of(recipe.stages), strict=False)
         common = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+        if recipe.calibration is not old.calibration:
+            common = min([common, *(record.stage for record in passes if calibrates(record.pass_))])
         if self.error or not self.ended:
             common = min(common, passes[-1].stage if passes else 0)
         # An insertion that is switched off leaves no record, so nothing says whether its turn has passed.

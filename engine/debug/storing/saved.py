@@ -68,6 +68,7 @@ def save_run(run: Recording, path: str | os.PathLike[str], step: int | None = No
         "passes": [
             [pass_row(p.pass_), min(p.end, len(trace)), p.nodes, p.seconds, p.stage, p.insertion] for p in run.passes
         ],
+        "remarks": [p.remarks for p in run.passes],
         "start": [table.add(_untrusted(run.start.nodes)), table.add(run.start.header)],
         "trace": [[table.add(getattr(rewrite, field)) for field in _STORED_FIELDS] for rewrite in trace],
         "table": table.rows,
@@ -126,6 +127,8 @@ def _run_from(document: dict[str, Any], table: TableReader, path: Path, kind: ty
         first, done = done, max(done, int(end))
         inserted = None if insertion is None else int(insertion)
         run.passes.append(PassRecord(pass_from(*row), first, done, int(count), float(seconds), int(stage), inserted))
+    for record, remarks in zip(run.passes, document.get("remarks", ()), strict=False):
+        record.remarks = tuple((str(text), bool(is_warning)) for text, is_warning in remarks)
     if done != len(run) or not 0 <= int(document["step"]) <= done:
         raise ValueError("its passes do not fit its steps")
     run.ended, run.saved_step = True, int(document["step"])

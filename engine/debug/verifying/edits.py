@@ -1,8 +1,8 @@
-"""Verifying a run that has edits. Each edit is held to its promise, and the rewrites between two to the first."""
+"""Verifying a run that has edits or lowers precision. Each of those is held to its promise, and the rest as ever."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,7 +11,8 @@ from passlens.engine.debug.recording.recipe import Recipe
 from passlens.engine.debug.recording.recording import Recording, Step
 from passlens.engine.debug.recording.source import Source
 from passlens.engine.debug.verifying import verification
-from passlens.engine.debug.verifying.comparison import Tolerance, compare
+from passlens.engine.debug.verifying.accuracy import check_accuracy
+from passlens.engine.debug.verifying.comparison import DEFAULT, Tolerance, compare
 from passlens.engine.debug.verifying.feeds.inputs import Feed, Inputs, feeds_for, sizes_of
 from passlens.engine.debug.verifying.finding import Finding
 from passlens.engine.debug.verifying.judges import INPUT, FileJudge, ModuleJudge, fields, title_of
@@ -23,6 +24,7 @@ from passlens.engine.execute import output_names
 from passlens.engine.ir import Module
 from passlens.engine.passes.editing.base import Arrays, ChangeOfMeaning, Edit, EditCase
 from passlens.engine.passes.editing.cutting import Expose
+from passlens.engine.passes.lossy.base import LowersPrecision
 from passlens.engine.rewrite import Pipeline
 from passlens.engine.runners import EXECUTOR, RunnerLike
 
@@ -68,23 +70,35 @@ def verify_with_edits(
     tolerance: Tolerance,
 ) -> Finding:
     """`inputs` are for the model as loaded. Each edit carries them over to its own inputs."""
-    edits = [step for step in run if isinstance(step.record.pass_, Edit)]
-    if not edits:
+    breaks = list(_breaks(run))
+    if not breaks:
         return verification.verify(run, inputs, progress, judge, written, tolerance)
     findings, first, is_seeded = list[Finding](), 0, inputs is None
-    for number, edit in enumerate([*edits, None]):
-        report = part_of(progress, number, len(edits) + 1)
-        last = edit.number - 1 if edit else len(run)
+    #: The last step at which the model was exact. A tolerance that the user states holds for all losses since.
+    exact = None
+    for number, steps in enumerate([*breaks, range(len(run) + 1, 0)]):
+        report, last = part_of(progress, number, len(breaks) + 1), steps.start - 1
+        pass_ = run.pass_at(steps.start).pass_ if steps else None
         # With no rewrites, a section still checks a reader or a writer that no edit's check goes through.
-        is_unread = edit and not first and isinstance(edit.record.pass_, ChangeOfMeaning)
-        if last > first or is_unread or (not edit and written not in (None, ".onnx")):
+        is_unread = not first and isinstance(pass_, ChangeOfMeaning)
+        is_unwritten = not steps and written not in (None, ".onnx") and exact is None
+        if last > first or is_unread or is_unwritten:
             section = _Section(run, first, last)
-            ending = written if not edit else ".onnx" if written and not section.trace else None
+            ending = written if not steps else ".onnx" if written and not section.trace else None
             found = verification.verify(section, inputs, report, judge, ending, tolerance)
             verdicts = {first + step: verdict for step, verdict in found.verdicts.items()}
             step = found.step and run[first + found.step.number]
             findings.append(replace(found, verdicts=verdicts, step=step, step_as_checked=found.step))
-        if edit:
+        if isinstance(pass_, LowersPrecision):
+            exact = last if exact is None or tolerance == DEFAULT else exact
+            # What follows the last lossy pass is judged with it too, so that the figure is that of the written file.
+            end = len(run) if steps is breaks[-1] else steps[-1]
+            ending = written if end == len(run) else None
+            verdict = check_accuracy(_Section(run, exact, end), pass_, inputs, report, judge, ending, tolerance)
+            findings.append(Finding(verdict, dict.fromkeys(steps, verdict._replace(coverage=None))))
+            first = steps[-1]
+        elif steps:
+            edit, exact = run[steps.start], None
             verdict, carried = _check_edit(edit, inputs, _Judging(judge, tolerance), report)
             is_carried = inputs is not None or edit.before.signature != edit.after.signature
             inputs, first = (carried or None) if is_carried else None, edit.number
@@ -92,6 +106,15 @@ def verify_with_edits(
             named = verdict if verdict.status is not Status.NOT_CHECKED else not_checked(f"{edit}: {verdict.reason}")
             findings.append(Finding(named._replace(coverage=verdict.coverage), own, edit if verdict.differs else None))
     return _combined(run, findings, is_seeded)
+
+
+def _breaks(run: Recording) -> Iterator[range]:
+    """The steps that need not keep the results: each edit, and all those of a pass that lowers precision."""
+    for record in run.passes:
+        if isinstance(record.pass_, Edit):
+            yield from (range(step, step + 1) for step in record.steps)
+        elif isinstance(record.pass_, LowersPrecision) and record.steps:
+            yield record.steps
 
 
 def _module_at(run: Recording, step: int) -> Module:

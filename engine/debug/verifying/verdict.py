@@ -15,6 +15,8 @@ class Status(Enum):
     WITHIN_TOLERANCE = "within tolerance"
     #: An edit changed the meaning on purpose, and the edited model runs.
     INTENDED = "intended"
+    #: A pass lowered the precision, and the outputs are as accurate as was asked.
+    LOSSY = "lossy"
     NOT_CHECKED = "not checked"
     DIFFERS = "differs"
 
@@ -106,7 +108,7 @@ class Verdict(NamedTuple):
 
     @property
     def holds(self) -> bool:
-        return self.status in (Status.EXACT, Status.WITHIN_TOLERANCE, Status.INTENDED)
+        return self.status in (Status.EXACT, Status.WITHIN_TOLERANCE, Status.INTENDED, Status.LOSSY)
 
     @property
     def is_green(self) -> bool:

@@ -35,6 +35,14 @@ def groups_of_operands(op_type: str, count: int) -> list[list[int]]:
     return list(groups.values())
 
 
+def float16_operands(op_type: str, count: int, opset: int) -> list[int]:
+    """The positions of the operands that may be float16. There are none unless the result may be, at this opset."""
+    newest, half = schema_of(op_type), type_name((dtypes.dtype_of("f16"),))
+    if not newest or not newest.inputs or half not in (schema_of(op_type, opset) or newest).outputs[0].types:
+        return []
+    return [position for position in range(count) if half in _at(newest.inputs, position).types]
+
+
 def _kind(type_: Type) -> Kind:
     if type(type_) is TensorType:
         return (type_.dtype,)

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 
 from passlens.engine.debug.recording import editing
 from passlens.engine.debug.recording.pipelines import PipelineLike
-from passlens.engine.debug.recording.recipe import Recipe
+from passlens.engine.debug.recording.recipe import Recipe, calibrates
 from passlens.engine.debug.recording.stages import Insertion
 from passlens.engine.debug.run import Run
-from passlens.engine.debug.sources import comparison
+from passlens.engine.debug.sources import calibrated_on, comparison
 from passlens.engine.errors import PasslensError
 from passlens.engine.rewrite import Group, Pass, Pipeline
 from passlens.engine.view.arguments import Move, PassesAt, Visit
@@ -24,11 +24,14 @@ from passlens.engine.view.steps.lineage import follow
 from passlens.engine.view.steps.picks import Spot
 
 if TYPE_CHECKING:
+    from passlens.engine.debug.verifying.feeds.inputs import Inputs
     from passlens.engine.view.session import Session
 
 
 def show(session: Session, run: Run, step: int, shared: int = 0, then: Callable[[], None] | None = None) -> None:
     """Put the run of an edited recipe on show, and go to `step`. Its first `shared` steps are those of the old one."""
+    if session.findings.inputs is not None and not any(calibrates(record.pass_) for record in run.passes):
+        run.recipe = calibrated_on(session.findings.inputs, run.recipe)  # nothing that it has done depends on them
     session.document.change(run, session.step, shared)
     _play(session, step, then)
 
@@ -55,6 +58,29 @@ def verify_own_rules(session: Session) -> None:
 
 def follow_recipe(session: Session, recipe: Recipe, step: int | None = None) -> None:
     _show_with_outcome(session, session.run.rerun(recipe), max(session.step, 1) if step is None else step)
+
+
+def load_inputs(session: Session, path: str) -> None:
+    from passlens.engine.debug.verifying.feeds.inputs import first_feed
+    from passlens.engine.execute import checked_feed
+
+    start = session.run.start
+    session.jobs.start(
+        Task.INPUTS,
+        "Reading the inputs",
+        lambda _: checked_feed(start, first_feed(start, path)),
+        lambda _: use_inputs(session, path),
+    )
+
+
+def use_inputs(session: Session, inputs: Inputs) -> None:
+    """Verify and calibrate on these from now on. None stands for seeded ones."""
+    session.findings.use_inputs(inputs)
+    recipe = session.document.recipe
+    if recipe.calibrates and (calibrated := calibrated_on(inputs, recipe)) is not recipe:
+        show(session, session.run.rerun(calibrated), session.step, then=lambda: inquiry.verify(session))
+    else:
+        inquiry.verify(session)
 
 
 def reload(session: Session, recipe: Recipe) -> None:

@@ -16,7 +16,6 @@ from passlens.engine.view.steps.findings import role_of
 from passlens.engine.view.steps.picks import Spot
 
 if TYPE_CHECKING:
-    from passlens.engine.debug.verifying.feeds.inputs import Inputs
     from passlens.engine.debug.verifying.finding import Finding
     from passlens.engine.debug.verifying.verdict import Verdict
     from passlens.engine.view.session import Session
@@ -81,30 +80,6 @@ def _show_culprit(session: Session, finding: Finding) -> None:
     everywhere = [Action(f"Skip the rule ({alike:,} differ)", "skip_rule", number)] if alike > 1 else []
     actions = Action("Skip", "skip", number), *everywhere, Action("Export repro…", "export_repro")
     session.messages.say(Notice(f"{verb} {finding.node or finding.step}", "bad", actions))
-
-
-def load_inputs(session: Session, path: str) -> None:
-    from passlens.engine.debug.verifying.feeds.inputs import first_feed
-    from passlens.engine.execute import checked_feed
-
-    start = session.run.start
-    session.jobs.start(
-        Task.INPUTS,
-        "Reading the inputs",
-        lambda _: checked_feed(start, first_feed(start, path)),
-        lambda _: use_inputs(session, path),
-    )
-
-
-def use_inputs(session: Session, inputs: Inputs) -> None:
-    """Verify on these from now on. None stands for seeded ones."""
-    session.findings.use_inputs(inputs)
-    verify(session)
-
-
-def measure_latency(session: Session) -> None:
-    session.display.show_chart("latency")
-    session.findings.measure_latency()
 
 
 def show_heat(session: Session, kind: str) -> None:

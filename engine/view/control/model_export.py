@@ -37,7 +37,7 @@ def export_model(session: Session, path: str, step: int) -> None:
         return
     inputs, judging = findings.inputs, findings.judging
     options = ["--verify", *judging.options]
-    if isinstance(inputs, str | os.PathLike) and not run.recipe.source.feeds:
+    if isinstance(inputs, str | os.PathLike) and not (run.recipe.source.feeds or run.recipe.calibrates):
         options.append(f"--inputs={os.fspath(inputs)}")
 
     def verify(job: Job) -> Finding:

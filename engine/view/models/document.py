@@ -163,6 +163,11 @@ class Document(Evented):
         if error := run.error or (outcome if isinstance(outcome, Exception) else None):
             self._messages.fail(error, self.ways_back)
             self._give_up()
+        elif warnings := [f"{p.name}: {text}" for p in run.passes for text, is_warning in p.remarks if is_warning]:
+            offers = (
+                () if run.recipe.calibration or not run.recipe.calibrates else (Action("Load inputs…", "load_inputs"),)
+            )
+            self._messages.say(Notice(warnings[0], "warning", offers))
         elif run.recipe.passes and not len(run) and not (notice and notice.level == "warning"):
             is_comparison = any(record.inferred for record in run.passes)
             text = "The two models are the same." if is_comparison else f"{run.recipe} finds nothing to rewrite."

@@ -30,7 +30,7 @@ _NAMED_OPERATORS = 2
 _READ_AT_ONCE = 300
 #: A pass that changes the weights by less than this share of them does not say so.
 _TELLING_WEIGHTS = 0.01
-_SIGNS = {"exact": "✓", "within tolerance": "≈", "not checked": "?", "differs": "✗"}
+_SIGNS = {"exact": "✓", "within tolerance": "≈", "lossy": "≈", "not checked": "?", "differs": "✗"}
 
 #: A rule and its effect; and the steps of one pass, by those.
 Kind: TypeAlias = tuple[str, str]
@@ -131,6 +131,7 @@ class PassListState(Evented):
         run, key = self._document.run, f"pass:{turn}"
         steps = range(record.start + 1, min(record.end, len(run)) + 1)
         row = PassRow(key, "pass", record.name, tip=record.pass_.summary, on=True, name=record.name, turn=turn)
+        row = row._replace(tip="\n".join([row.tip, *(text for text, _ in record.remarks)]))
         lossy = (Tinted("lossy", "warning", True),) if record.fidelity is LOSSY else ()
         if record.name in run.recipe.off:  # its check box is in its "off" row
             row = row._replace(on=None, tip="It is switched off, but another pass needs it, or a fork asked for it.")
