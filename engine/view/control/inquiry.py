@@ -82,6 +82,11 @@ def _show_culprit(session: Session, finding: Finding) -> None:
     session.messages.say(Notice(f"{verb} {finding.node or finding.step}", "bad", actions))
 
 
+def measure_latency(session: Session) -> None:
+    session.display.show_chart("latency")
+    session.findings.measure_latency()
+
+
 def show_heat(session: Session, kind: str) -> None:
     """Colour the nodes by this figure, and have it measured if need be."""
     if kind == "time" and session.moment:
