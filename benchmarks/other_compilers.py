@@ -2,7 +2,8 @@
 
     python benchmarks/other_compilers.py MODEL.onnx...
 
-The bug scales the weight of the middle MatMul or Conv by 1.5. A feed is taken from MODEL.0.npz, if there is one.
+The bug scales the weight of the middle MatMul or Conv, or of the Transpose that feeds it, by 1.5.
+A feed is taken from MODEL.0.npz, if there is one.
 """
 
 from __future__ import annotations
@@ -26,7 +27,7 @@ class Planted(ir.passes.InPlacePass):
     def call(self, model):
         found = [node for node in model.graph if node.name == {name!r}]
         for node in found:
-            weight = node.inputs[1]
+            weight = node.inputs[{position}]
             weight.const_value = ir.tensor(weight.const_value.numpy() * 1.5, name=weight.name)
         return ir.passes.PassResult(model, bool(found))
 
@@ -46,31 +47,36 @@ PASSES = (
     "eliminate_deadend",
 )
 GUILTY_PASS = 3
+#: The position of the weight.
+WEIGHT = {"MatMul": 1, "Conv": 1, "Transpose": 0}
 
 
 def victim(model: onnx.ModelProto) -> onnx.NodeProto:
     weights = {tensor.name for tensor in model.graph.initializer}
-    products = [node for node in model.graph.node if node.op_type in ("MatMul", "Conv") and node.input[1] in weights]
+    products = [
+        node for node in model.graph.node if node.op_type in WEIGHT and node.input[WEIGHT[node.op_type]] in weights
+    ]
     return products[len(products) // 2]
 
 
-def write_dumps(model: onnx.ModelProto, name: str, folder: Path) -> None:
+def write_dumps(model: onnx.ModelProto, name: str, position: int, folder: Path) -> None:
     folder.mkdir()
     onnx.save(model, folder / "0_input.onnx")
     for number, pass_ in enumerate(PASSES, 1):
         model = onnxoptimizer.optimize(model, [pass_])
         if number == GUILTY_PASS:
-            weight = next(node for node in model.graph.node if node.name == name).input[1]
+            weight = next(node for node in model.graph.node if node.name == name).input[position]
             tensor = next(each for each in model.graph.initializer if each.name == weight)
             tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor) * 1.5, weight))
         onnx.save(model, folder / f"{number}_{pass_}.onnx")
 
 
 def measure(path: Path, folder: Path) -> None:
-    name, feed = victim(model := onnx.load(path)).name, path.with_suffix(".0.npz")
-    (folder / "passes.py").write_text(PIPELINE.format(name=name))
-    write_dumps(model, name, folder / "dumps")
-    del model
+    node, feed = victim(model := onnx.load(path)), path.with_suffix(".0.npz")
+    name, position = node.name, WEIGHT[node.op_type]
+    (folder / "passes.py").write_text(PIPELINE.format(name=name, position=position))
+    write_dumps(model, name, position, folder / "dumps")
+    del model, node
     for kind, source, rules in ("onnx-ir", path, folder / "passes.py"), ("dumps", folder / "dumps", None):
         began = time.perf_counter()
         run = engine.run(source, "none" if rules else None, rules=rules)
