@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from passlens.engine.debug.comparing.matching import Matching
-from passlens.engine.ir import Const, Fn, If, Item, Let, Module, Node, TensorType, Tuple, Type, Var, types
+from passlens.engine.ir import Const, Fn, If, Item, Let, Module, Node, Tuple, Type, Var, sizes, types
 
 
 class ValueMatching:
@@ -95,11 +95,13 @@ def is_computation(node: Node) -> bool:
     return node.op.computes or isinstance(node.op, Item)
 
 
-def could_be_one(first: Type, second: Type) -> bool:
-    """Whether one value could have both types."""
-    if isinstance(first, TensorType) and isinstance(second, TensorType):
-        return not types.conflict(first, second) and (not first.ints or not second.ints or first.ints == second.ints)
-    return not types.conflict(first, second)
+def could_be_one(old: Type, new: Type) -> bool:
+    """Whether one value could have both types. A tool may know more of a size than passlens does, but not less."""
+    if types.conflict(old, new):
+        return False
+    elements = zip(getattr(old, "values", None) or (), getattr(new, "values", None) or (), strict=False)
+    differing = ((a, b) for a, b in elements if a != b and a is not None and b is not None)
+    return all(isinstance(a, sizes.Expr) and (isinstance(b, int) or sizes.unknowns(a)) for a, b in differing)
 
 
 def _outputs(module: Module) -> dict[str, int]:

@@ -98,7 +98,7 @@ class ToolPipeline(Sequential):
 
 
 class NamedTool(OtherTool):
-    """Another optimiser that a pipeline can name, such as onnxsim."""
+    """A pass of an installed optimiser, such as onnxsim."""
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, NamedTool) and self.name == other.name
