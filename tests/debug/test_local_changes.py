@@ -100,3 +100,13 @@ def test_any_two_graphs_are_joined_by_valid_steps(seed):
     for step in run:
         validate(step.after)
     assert engine.to_text(run.result) == engine.to_text(second)
+
+
+def test_sizes_that_differ_are_not_taken_for_one_value():
+    def reshaped(axis, order):
+        return onnx.parser.parse_model(f"""<ir_version: 9, opset_import: ["": 18]> g (float[2, n] x) => (float[?, ?] y)
+        <int64[1] at = {{{axis}}}, int64[1] rest = {{-1}}>
+        {{ s = Shape(x)  d = Gather(s, at)  e = Abs(d)  t = Concat<axis = 0>({order})  y = Reshape(x, t) }}""")
+
+    run = engine.run(reshaped(0, "e, rest"), lambda model: reshaped(1, "rest, e"))
+    assert run.verify().is_green
