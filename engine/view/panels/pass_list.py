@@ -268,6 +268,7 @@ def _kinds(run: Run, steps: range) -> list[Kind]:
 
 def _place(rewrite: Rewrite) -> str:
     """The name of the root, or else of some node that the rewrite touched."""
-    nodes = [node for node in (rewrite.before.get(rewrite.root), *islice(rewrite.before.values(), 20)) if node]
+    root = rewrite.root or next(iter(rewrite.matched), 0)
+    nodes = [node for node in (rewrite.before.get(root), *islice(rewrite.before.values(), 20)) if node]
     name = next(filter(None, map(wording.short_name, nodes)), nodes[0].op.label if nodes else rewrite.rule)
     return wording.printable(name[-300:])
