@@ -138,6 +138,13 @@ class Transaction(Builder):
             recorder.record(rewrite)
         return rewrite
 
+    def preview(self) -> tuple[Module, set[int]]:
+        """A copy of the module as the commit would leave it, and the ids of the nodes that would change."""
+        trial = object.__new__(Transaction)
+        vars(trial).update(vars(self), module=self.module.copy())
+        trial._apply(edit := _Edit(trial.module))
+        return trial.module, set(edit.net_change()[0])
+
     def _apply(self, edit: _Edit) -> dict[int, int]:
         """Make the change. Returns the final id of each node that was replaced."""
         module, staged = self.module, dict(self.staged)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Callable, Hashable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from types import MappingProxyType
 from typing import Any, Self
 
 from passlens.engine.errors import FileChanged, IllTyped, PassError
@@ -35,6 +37,19 @@ class Decision:
         self.name = build.__name__
         self.summary = (build.__doc__ or "").strip().partition("\n")[0]
         self.build, self.fidelity = build, fidelity
+
+
+_vetted: ContextVar[Mapping[str, bool]] = ContextVar("vetted", default=MappingProxyType({}))
+
+
+@contextmanager
+def vetting(rules: Mapping[str, bool]) -> Iterator[None]:
+    """In this block the target may refuse the rewrites of these rules. Each name has the `must_shrink` to ask with."""
+    token = _vetted.set(rules)
+    try:
+        yield
+    finally:
+        _vetted.reset(token)
 
 
 class Rule(Decision):
@@ -147,6 +162,8 @@ class Rule(Decision):
             b.require_no_step_function()
         if not self.proves_shape:
             b.require_same_types()
+        if (must_shrink := _vetted.get().get(self.name)) is not None:
+            b.target.require_gain(b, must_shrink)
         return b
 
     def _with(self, **changes: object) -> Self:

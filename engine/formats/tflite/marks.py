@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
+from passlens.engine.ir import Node
 from passlens.engine.ir.annotations import Annotation
 
 #: On a result of a builtin that no form gives back: that builtin. `origins.py` reads and writes it.
 ORIGIN = Annotation[str]("_builtin", str)
 #: On a node between such a result and the builtin's operands.
 PART = Annotation[bool]("_part")
-#: On an int32 tensor whose type has no grid: the scale and the zero point in the file.
-GRID = Annotation[tuple[float, int]]("_grid", tuple[float, int])
+#: On a float or a computed int32, whose type has no grid: its name, and the scale and the zero point in the file.
+GRID = Annotation[tuple[str, float, int]]("_grid", tuple[str, float, int])
+#: On a float: its name, and the least and the greatest value that calibration has recorded.
+RANGE = Annotation[tuple[str, float, float]]("_range", tuple[str, float, float])
 
 #: On a function that was read from a subgraph: the subgraph's name.
 SUBGRAPH = Annotation[str]("_subgraph", str)
@@ -26,3 +30,9 @@ OUTPUT_ALIASES = Annotation[Sequence[tuple[str, str]]]("_output_aliases", Sequen
 DESCRIPTION = Annotation[str]("_description", str)
 FILE_METADATA = Annotation[Sequence[tuple[str, bytes]]]("_file_metadata", Sequence[tuple[str, bytes]])
 ATTACHED = Annotation[bytes]("_attached", bytes)
+
+
+def of_value(mark: Annotation[Any], node: Node) -> Any:
+    """A mark that is about one value. A pass may copy it to a node with another value, which has another name."""
+    found = mark.of(node)
+    return found[1:] if found and found[0] == node.value_name else None

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from passlens.engine.formats.tflite.calls import Argument, Blockwise, BuiltinCall, Constant, State
-from passlens.engine.formats.tflite.marks import GRID, ORIGIN, PART
+from passlens.engine.formats.tflite.marks import GRID, ORIGIN, PART, of_value
 from passlens.engine.formats.tflite.operation import Operation
 from passlens.engine.formats.tflite.operator_options import custom_bytes, options_by_name
 from passlens.engine.formats.tflite.tensors import DeclaredTensor
@@ -213,7 +213,7 @@ def _assumed_of(operand: Ref) -> object:
         for each in tensors
     ]
     facts += _plain(each.quant or () for each in tensors)
-    facts += _plain(GRID.of(operand.node) or ())
+    facts += _plain(of_value(GRID, operand.node) or ())
     if operand.is_const and operand.tensor.size <= (_INSPECTED_ELEMENTS if operand.dtype.kind == "i" else 1):
         facts.append(_content(operand.tensor))
     if operand.is_const and operand.tensor.storage:

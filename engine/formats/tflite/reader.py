@@ -225,11 +225,12 @@ class Subgraph:
         return self.b[value.id]
 
     def with_grid(self, value: Ref, declared: DeclaredTensor) -> Ref:
-        """`value`, marked with the scale that the file gives it if its type has none."""
-        grid = declared.grid
-        if grid is None or grid.axis is not None or getattr(value.type, "quant", None):
+        """`value`, marked with what the file says of its quantisation and its type does not."""
+        if getattr(value.type, "quant", None):
             return value
-        return self.b.annotate(value, **marks.GRID.set_to((grid.scale[0], grid.zero_point[0])))
+        facts = (marks.GRID, declared.pair("scale", "zero_point")), (marks.RANGE, declared.pair("min", "max"))
+        notes = {mark.key: (value.node.value_name, *pair) for mark, pair in facts if pair}
+        return self.b.annotate(value, **notes) if notes else value
 
 
 def builtin_name(code: Table) -> str:

@@ -8,7 +8,7 @@ from passlens.engine.formats.tflite.forms import FORMS
 from passlens.engine.formats.tflite.kernels import CIRCLE_ONLY, WITH_ACTIVATION, check_kernel, takes
 from passlens.engine.formats.tflite.layers import SHUFFLED_16X1
 from passlens.engine.formats.tflite.marks import PART
-from passlens.engine.formats.tflite.origins import origin_of
+from passlens.engine.formats.tflite.origins import Origin, origin_of
 from passlens.engine.ir import DType, Operator, Ref, Refusal, require
 from passlens.engine.ir.conditions import checklist
 
@@ -67,6 +67,14 @@ def require_while(ref: Ref) -> None:
     require(ref.op.outputs == len(ref.node.inputs) - 3, "{} stacks no results", ref)
 
 
+def _origin_in_format(ref: Ref, is_circle: bool) -> Origin | None:
+    if (origin := origin_of(ref)) is None:
+        return None
+    record = origin.record
+    call = BuiltinCall(record["name"], (), record["options"], custom=record["custom"] and b"")
+    return origin if is_in_format(call, is_circle) else None
+
+
 def is_in_format(call: BuiltinCall, is_circle: bool) -> bool:
     is_circles = call.name in CIRCLE_ONLY or call.options.get("weights_format") == SHUFFLED_16X1
     return is_circle or call.custom is not None or not is_circles
@@ -74,8 +82,10 @@ def is_in_format(call: BuiltinCall, is_circle: bool) -> bool:
 
 def why_not(ref: Ref, is_circle: bool = False) -> Refusal | None:
     """Why a committed operator cannot be written as it is. None if it is a builtin, or part of one."""
+    if _origin_in_format(ref, is_circle):
+        return None
     try:
-        require_while(ref) if ref.is_a(ops.Loop) else builtin_of(ref, is_circle)
+        require_while(ref) if ref.is_a(ops.Loop) else by_form(ref, is_circle)
     except Refusal as refusal:
         return None if is_absorbed(ref, is_circle) else refusal
     return None
@@ -96,7 +106,7 @@ def is_absorbed(ref: Ref, is_circle: bool = False) -> bool:
         return known[node.id]
 
     def read_by(node: Ref) -> set[int] | None:
-        if (origin := origin_of(node)) and (is_circle or origin.record["name"] not in CIRCLE_ONLY):
+        if origin := _origin_in_format(node, is_circle):
             return {0, *(each.id for each in origin.found.values() if isinstance(each, Ref))}
         try:
             return {0, *(each.id for each in by_form(node, is_circle).reads())}

@@ -110,6 +110,14 @@ class DeclaredTensor:
         except ValueError as error:
             raise self._damaged(f"is quantised wrongly: {error}") from error
 
+    def pair(self, first: str, second: str) -> tuple[float, float] | None:
+        """Two fields of its quantisation, if each is one finite number."""
+        if (table := self._quantisation) is None:
+            return None
+        numbers = table.numbers(first, "<f4"), table.numbers(second, "<i8" if second == "zero_point" else "<f4")
+        is_pair = all(len(each) == 1 and math.isfinite(each[0]) for each in numbers)
+        return (numbers[0][0], numbers[1][0]) if is_pair else None
+
     @cached_property
     def blocks(self) -> BlockQuantisation | None:
         table = self._quantisation

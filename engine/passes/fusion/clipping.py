@@ -111,6 +111,21 @@ def fuse_activation(b: Rewriter, root: Ref, producer: Ref) -> Ref:
     return b.like(producer, *producer.inputs, activation=name)
 
 
+_QUANTISED_PRODUCER = _producer(rest(), quant=..., layout=..., weight_layout=...).any_attrs().named("producer")
+
+
+@rule(op.Relu(_QUANTISED_PRODUCER, quant=...), op.Clip(_QUANTISED_PRODUCER, const(), const(), quant=...))
+def fuse_quantised_activation(b: Rewriter, root: Ref, producer: Ref) -> Ref:
+    """A quantised Relu, Relu6 or Clip to between -1 and 1 becomes the `activation` of a node with the same grid."""
+    require(
+        root.op.quant and root.op.quant == producer.op.quant, "{} and {} [have|do not have] one grid", root, producer
+    )
+    bounds = tuple(bound.scalar for bound in root.operands[1:]) or ACTIVATIONS["Relu"]
+    names = {bounds: name for name, bounds in ACTIVATIONS.items()}
+    name = known(names.get(bounds), "{} [is|is not] Relu, Relu6 or a Clip to between -1 and 1", root, found=bounds)
+    return b.like(producer, *producer.inputs, activation=name)
+
+
 def _into_relu6(*kinds: type[Operator]) -> Rule:
     def guard(root: Ref) -> None:
         inner = data_operand(root)
@@ -138,5 +153,5 @@ class TransformMinReluToRelu6Pass(RulePass):
 class FuseActivationFunction(RulePass):
     """Makes a Relu, a Relu6 or a Clip to between -1 and 1 an attribute of the node before it."""
 
-    rules = (fuse_activation,)
+    rules = (fuse_activation, fuse_quantised_activation)
     example = "fn main(%x: f32[n, 3, 8, 8]) { Relu(Conv(%x, random f32[4, 3, 3, 3])) }"

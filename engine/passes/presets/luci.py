@@ -83,15 +83,15 @@ class Options:
     """Which passes are enabled, and their parameters. The order of enabling does not matter."""
 
     def __init__(self, enabled: Iterable[str] = ()) -> None:
-        self._enabled = set(map(_algorithm, enabled))
+        self._enabled = set(map(algorithm_named, enabled))
         self._parameters: dict[str, str] = {}
 
     def enable(self, algorithm: str) -> None:
         """Enable a pass, under any of its spellings."""
-        self._enabled.add(_algorithm(algorithm))
+        self._enabled.add(algorithm_named(algorithm))
 
     def query(self, algorithm: str) -> bool:
-        return _algorithm(algorithm) in self._enabled
+        return algorithm_named(algorithm) in self._enabled
 
     def param(self, name: str, value: str | None = None) -> str:
         """Set a parameter if `value` is given, and return it. One that was never set is empty."""
@@ -121,7 +121,7 @@ class Options:
         return {keyword: convert(value) for reader, keyword, value in given if reader == algorithm}
 
 
-def _algorithm(spelling: str) -> str:
+def algorithm_named(spelling: str) -> str:
     name = spelling if spelling in ALGORITHMS else find_pass(spelling).name
     if name not in ALGORITHMS:
         raise PassError(f"{name} is not one of luci's passes, so it cannot be enabled; name it in the pipeline")
@@ -139,6 +139,7 @@ class LuciO1(Preset):
     """The passes of ONE's luci that keep a model's results, in its phases."""
 
     name = "luci-O1"
+    must_shrink = False
     #: Further passes to run in their phases, and passes to leave out.
     enable: Sequence[str] = ()
     disable: Sequence[str] = ()
@@ -150,7 +151,7 @@ class LuciO1(Preset):
             self.members()
 
     def members(self) -> Sequence[Pass]:
-        options = Options({*O1, *self.enable} - set(map(_algorithm, self.disable)))
+        options = Options({*O1, *self.enable} - set(map(algorithm_named, self.disable)))
         for name, value in self.params.items():
             options.param(name, value)
         return options.pipeline(Strategy(self.strategy)).members()

@@ -153,7 +153,7 @@ def _pad(ref: Ref) -> BuiltinCall:
     require(mode == "reflect", "{} does not wrap", ref)
     fits = (not isinstance(size, int) or width < size for size, width in zip(x.shape, widths.max(1), strict=True))
     require(all(fits), "{} reflects at most once", ref)
-    return call("MIRROR_PAD", x, listed(widths))
+    return call("MIRROR_PAD", x, listed(widths), mode=0)
 
 
 @form(ops.Tile, "TILE")

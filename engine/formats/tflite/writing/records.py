@@ -20,6 +20,8 @@ class WrittenTensor:
     #: The shape with -1 for each open size, if it has one.
     signature: tuple[int, ...] | None = None
     quant: Quantisation | None = None
+    #: The least and the greatest value, as calibration has recorded them.
+    range: tuple[float, float] | None = None
     data: Tensor | None = None
     #: Whether `data` is written in its sparse form.
     is_sparse: bool = False

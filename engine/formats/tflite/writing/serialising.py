@@ -196,14 +196,14 @@ class _Flatbuffer:
             details = self._table("BlockwiseQuantization", scales=scales, zero_points=zero_points, block_size=size)
             kind = _Number("Uint8", BLOCKWISE[self._is_circle])
             return self._table("QuantizationParameters", details=details, details_type=kind)
-        if (quant := tensor.quant) is None:
-            return 0
-        return self._table(
-            "QuantizationParameters",
-            scale=self._vector(quant.scale, "<f4"),
-            zero_point=self._vector(quant.zero_point, "<i8"),
-            quantized_dimension=_Number("Int32", (quant.axis or 0) % max(len(tensor.shape or ()), 1)),
-        )
+        fields: dict[str, Any] = {}
+        if tensor.range:
+            fields["min"], fields["max"] = (self._vector([end], "<f4") for end in tensor.range)
+        if quant := tensor.quant:
+            fields["scale"] = self._vector(quant.scale, "<f4")
+            fields["zero_point"] = self._vector(quant.zero_point, "<i8")
+            fields["quantized_dimension"] = _Number("Int32", (quant.axis or 0) % max(len(tensor.shape or ()), 1))
+        return self._table("QuantizationParameters", **fields) if fields else 0
 
     def _sparsity(self, form: SparseLevels, lists: Sequence[Tensor]) -> int:
         levels, waiting = [], iter(lists)

@@ -10,7 +10,7 @@ import numpy as np
 from passlens.engine.errors import ExportError
 from passlens.engine.formats.tflite.calls import Argument, Blockwise, BuiltinCall, Constant, State
 from passlens.engine.formats.tflite.forms.movement import shape_call
-from passlens.engine.formats.tflite.marks import GRID
+from passlens.engine.formats.tflite.marks import GRID, RANGE, of_value
 from passlens.engine.formats.tflite.writing.planning import Plan, Step, captured_by
 from passlens.engine.formats.tflite.writing.records import (
     WrittenModel,
@@ -86,9 +86,11 @@ class SubgraphWriter:
         return tuple(map(self._fields, type_.fields)) if isinstance(type_, TupleType) else self.tensor(type_, name)
 
     def _with_grid(self, index: int, ref: Ref) -> int:
-        tensor, grid = self.graph.tensors[index], GRID.of(ref.node)
-        if grid and tensor.dtype is not None and dtypes.is_integer(tensor.dtype) and not tensor.quant:
-            tensor.quant = Quantisation(tensor.dtype, (grid[0],), (grid[1],))
+        tensor = self.graph.tensors[index]
+        if tensor.dtype is not None and not tensor.quant:
+            tensor.range = of_value(RANGE, ref.node)
+            if grid := of_value(GRID, ref.node):
+                tensor.quant = Quantisation(tensor.dtype, (grid[0],), (grid[1],))
         return index
 
     def value(self, id: int) -> Value:
@@ -182,7 +184,7 @@ class SubgraphWriter:
         tensor = self.graph.tensors[index]
         if shape is None:
             tensor.shape = declared.static_shape
-        return index
+        return self._with_grid(index, ref)
 
     def _item(self, ref: Ref, position: int) -> Value:
         source = self.value(ref.node.inputs[0])
