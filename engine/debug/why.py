@@ -16,9 +16,9 @@ from passlens.engine.errors import PassError
 from passlens.engine.ir import OPERATORS, Call, Module, Ref, Rewrite
 from passlens.engine.ir.conditions import Condition, Fact, distinct
 from passlens.engine.passes import all_passes
-from passlens.engine.rewrite import LOSSY, Pass, Rule
+from passlens.engine.rewrite import LOSSY, Pass, Preset, Rule
 from passlens.engine.rewrite.patterns import Miss
-from passlens.engine.rewrite.rule import Decision
+from passlens.engine.rewrite.rule import Decision, vetting
 from passlens.engine.rewrite.worklist import RuleIndex
 from passlens.engine.targets import aiming_at
 
@@ -125,7 +125,9 @@ class WhyNot:
         """
         ref, best = find_node(self._module, node), dict[str, Attempt]()
         refusals: list[Attempt] = []
-        with aiming_at(self._run.recipe.target):
+        presets = (each for each in self._run.pipeline.passes if isinstance(each, Preset))
+        vetted = {name: shrinks for preset in presets for name, shrinks in preset.vetted_rules().items()}
+        with aiming_at(self._run.recipe.target), vetting(vetted):
             attempts = [attempt for root in _roots(ref) for attempt in self._attempts_at(root).get(ref.id, ())]
         for attempt in sorted(attempts, key=lambda each: self._passes[each.rule][0]):
             known = best.get(attempt.rule.name)

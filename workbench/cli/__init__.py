@@ -17,7 +17,20 @@ from passlens.workbench.cli.plugins import PLUGIN, load_standing_plugins
 from passlens.workbench.cli.start_up import make_onnx_lazy, without_teardown
 from passlens.workbench.cli.terminal import echo_json, plain, tell_error, tolerate_any_encoding
 
-COMMANDS = ("open", "run", "passes", "show", "memory", "latency", "exec", "diff", "culprit", "crosscheck", "why")
+COMMANDS = (
+    "open",
+    "run",
+    "passes",
+    "show",
+    "memory",
+    "latency",
+    "exec",
+    "diff",
+    "culprit",
+    "crosscheck",
+    "why",
+    "circle2circle",
+)
 #: Exit statuses. 0 is success.
 DIFFERS = 1
 BAD_INPUT = 2

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from passlens.workbench.cli.options import FILE, OUTPUT
 _IDLE_FLAGS = ("--mute_warnings", "--disable_validation", "--generate_profile_data", "--resolve_former_customop")
 
 
-def _flag(*names: str, help: str = "") -> Any:
+def _flag(*names: str, help: str = "") -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     return click.option(*names, is_flag=True, help=help, hidden=not help, expose_value=bool(help))
 
 
@@ -38,7 +39,7 @@ def _flag(*names: str, help: str = "") -> Any:
 @_flag("--verify", help="Compare the results with the original's, and write no model unless they agree.")
 @click.option("--save", type=OUTPUT, metavar="RUN.plrun", help="Where to save the run, to be stepped through later.")
 @click.pass_context
-def command(ctx: click.Context, words: tuple[str, ...], verify: bool, save: Path | None, **given: Any) -> None:
+def command(ctx: click.Context, /, words: tuple[str, ...], verify: bool, save: Path | None, **given: Any) -> None:
     """Run a command line of ONE's circle2circle. Each --PASS is the flag of a luci pass, such as --fuse_instnorm."""
     paths = [word for word in words if not word.startswith("-")]
     if len(paths) != 2:

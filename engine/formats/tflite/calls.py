@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from passlens.engine.ir import Ref, Tensor, TensorType, Type
+from passlens.engine.ir import ANY, Ref, Tensor, TensorType, Type
 
 
 class Constant(NamedTuple):
@@ -36,7 +36,18 @@ class Blockwise(NamedTuple):
 
     @property
     def type(self) -> Type | None:
-        return self.weights and self.weights.type
+        return self.weights.type if self.weights else None
+
+
+class HashTable(NamedTuple):
+    """A table that is filled from two constants before the first call."""
+
+    keys: Tensor
+    values: Tensor
+
+    @property
+    def type(self) -> Type:
+        return ANY
 
 
 class BuiltinCall(NamedTuple):
@@ -78,4 +89,4 @@ class BuiltinCall(NamedTuple):
 
 
 #: An operand of a builtin. None is an omitted one.
-Argument: TypeAlias = Ref | Constant | State | Blockwise | BuiltinCall | None
+Argument: TypeAlias = Ref | Constant | State | Blockwise | HashTable | BuiltinCall | None

@@ -16,6 +16,7 @@ from passlens.engine.formats.tflite.operator_options import options_by_name, opt
 from passlens.engine.formats.tflite.origins import note_origin
 from passlens.engine.formats.tflite.selection import by_form
 from passlens.engine.formats.tflite.tables import File, Table
+from passlens.engine.formats.tflite.variables import RUN_SUBGRAPHS
 from passlens.engine.ir import Item, Ref, Refusal
 from passlens.engine.ir.annotations import OFFLINE_PLAN
 from passlens.engine.ops import Unsupported
@@ -33,7 +34,9 @@ PLAN_METADATA = "OfflineMemoryAllocation"
 
 def keep_builtin(n: Operation, values: Sequence[Ref], is_custom: bool, version: int) -> None:
     """Give an operator's results their origin, unless their form gives the same builtin back."""
-    if n.name in _STAYS_SPELT_OUT:
+    if n.name == "STABLEHLO_COMPOSITE" and not any(value.is_a(Unsupported) for value in values):
+        note_origin(n, list(values), is_custom, version, marks.COMPOSITE)
+    if not values or n.name in _STAYS_SPELT_OUT or (n.name in RUN_SUBGRAPHS and not is_custom):
         return
     maker = n.b[values[0].id]
     maker = maker.operands[0] if isinstance(maker.op, Item) else maker
@@ -47,7 +50,7 @@ def _is_own_form(n: Operation, maker: Ref) -> bool:
         call = by_form(maker, n.table.file.is_circle)
     except Refusal:
         return False
-    operands = [n[at] if n.has(at) else None for at in range(len(n.inputs))] if call.name == n.name else []
+    operands = [n.as_in_file(at) for at in range(len(n.inputs))]
     is_same = len(call.operands) == len(operands) and all(map(_is_same_operand, call.operands, operands))
     return is_same and call.name == n.name and _has_same_options(n, call)
 
@@ -71,7 +74,7 @@ def _has_same_options(n: Operation, call: BuiltinCall) -> bool:
 
 
 def notes_of_signature(signature: Table, subgraph: Table) -> dict[str, Any]:
-    tensors, notes = subgraph.tables("tensors", "Tensor"), {}
+    tensors, notes = subgraph.tables("tensors", "Tensor"), dict[str, Any]()
     for side, mark in (("inputs", marks.INPUT_ALIASES), ("outputs", marks.OUTPUT_ALIASES)):
         pairs = ((each.text("name"), each.number("tensor_index", "I")) for each in signature.tables(side, "TensorMap"))
         notes |= mark.set_to(tuple((alias, tensors[at].text("name")) for alias, at in pairs if at < len(tensors)))

@@ -10,6 +10,8 @@ from passlens.engine.ir.annotations import Annotation
 
 #: On a result of a builtin that no form gives back: that builtin. `origins.py` reads and writes it.
 ORIGIN = Annotation[str]("_builtin", str)
+#: The same for a StableHLO composite, whose nodes have origins of their own.
+COMPOSITE = Annotation[str]("_composite", str)
 #: On a node between such a result and the builtin's operands.
 PART = Annotation[bool]("_part")
 #: On a float or a computed int32, whose type has no grid: its name, and the scale and the zero point in the file.

@@ -17,7 +17,7 @@ from passlens.engine.formats.tflite.operator_options import builtin_options
 from passlens.engine.formats.tflite.tables import Table
 from passlens.engine.formats.tflite.tensors import BlockQuantisation, DeclaredTensor
 from passlens.engine.ir import Dim, Ref, Tensor, TensorType, Type, dtypes, known, post_order, require
-from passlens.engine.ops import Add, Concat, Div, Max, Min, Mod, Mul, Slice, Squeeze, Sub, Unsqueeze
+from passlens.engine.ops import Add, Concat, Div, Max, Min, Mod, Mul, Reinterpret, Slice, Squeeze, Sub, Unsqueeze
 from passlens.engine.ops.common.staging import as_int64, cast
 from passlens.engine.ops.quantisation import dequantised, quantised
 
@@ -99,7 +99,14 @@ class Operation:
         """Old converters declared hybrid weights as uint8, but wrote int8 with no zero point."""
         grid = known(weights.tensor_type.quant, "its weights are quantised")
         grid = grid._replace(dtype=np.dtype(np.int8), zero_point=(0,) * len(grid.scale))
-        return self.b.const(Tensor(weights.array.view(np.int8), grid), value_name=weights.node.value_name)
+        signed = TensorType(grid.dtype, weights.shape, None, grid)
+        derived = Tensor.derived(Reinterpret(to=grid.dtype), [weights.tensor], signed)
+        return self.b.const(derived, value_name=weights.node.value_name)
+
+    def as_in_file(self, position: int) -> Ref | None:
+        """The node that holds an operand in the file's element type, if there is one yet."""
+        given, stored = self.given.get(position), self.graph.values.get(self.inputs[position])
+        return stored if given is None or (given.is_const and given.tensor.derivation) else given
 
     def declared(self, position: int) -> DeclaredTensor:
         return self.graph.declared(self.inputs[position])

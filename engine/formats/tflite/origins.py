@@ -17,13 +17,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from passlens.engine.formats.tflite.calls import Argument, Blockwise, BuiltinCall, Constant, State
+from passlens.engine.formats.tflite.calls import Argument, Blockwise, BuiltinCall, Constant, HashTable, State
 from passlens.engine.formats.tflite.marks import GRID, ORIGIN, PART, of_value
 from passlens.engine.formats.tflite.operation import Operation
 from passlens.engine.formats.tflite.operator_options import custom_bytes, options_by_name
 from passlens.engine.formats.tflite.tensors import DeclaredTensor
-from passlens.engine.formats.tflite.variables import is_handle
-from passlens.engine.ir import ANY, Const, Quantisation, Ref, Structure, Tensor, TensorType, Type, dtypes, types
+from passlens.engine.formats.tflite.variables import is_handle, key_of
+from passlens.engine.ir import (
+    ANY,
+    Const,
+    Quantisation,
+    Ref,
+    Refusal,
+    Structure,
+    Tensor,
+    TensorType,
+    Type,
+    dtypes,
+    types,
+)
+from passlens.engine.ir.annotations import Annotation
 from passlens.engine.ops import Unsupported
 
 #: A translation may have read the elements of a constant operand with at most this many.
@@ -51,6 +64,8 @@ class Origin(NamedTuple):
             operands.append(found[position] if kept == "found" else kept and _kept_operand(kept))
         for position, size, scales, zero_points in record["blocks"]:
             operands[position] = Blockwise(operands[position], size, operands[scales], operands[zero_points])
+        if record["name"] == "HASHTABLE_FIND" and record["custom"] is None:
+            operands[0] = HashTable(*(each.tensor for each in operands[-2:]))  # type: ignore[union-attr]
         options = {name: _decoded(value) for name, value in record["options"].items()}
         return BuiltinCall(
             record["name"],
@@ -64,9 +79,9 @@ class Origin(NamedTuple):
         )
 
 
-def origin_of(ref: Ref) -> Origin | None:
+def origin_of(ref: Ref, mark: Annotation[str] = ORIGIN) -> Origin | None:
     """The origin of a node, if it has one that no pass has voided."""
-    if (text := ORIGIN.of(ref.node)) is None:
+    if (text := mark.of(ref.node)) is None:
         return None
     try:
         record = _parsed(text)
@@ -76,7 +91,7 @@ def origin_of(ref: Ref) -> Origin | None:
             if step not in entries:
                 return False
             for position in entries[step]:
-                operand = _as_stored(node) if position < 0 else node
+                operand = _as_stored(node, record["derivations"]) if position < 0 else node
                 if found.setdefault(max(position, ~position), operand) != operand:
                     raise ValueError
             return True
@@ -85,27 +100,30 @@ def origin_of(ref: Ref) -> Origin | None:
             return None
         origin = Origin(record["serial"], record["result"], found, record)
         origin.call(found)
-    except (ValueError, TypeError, LookupError, AttributeError):  # IR text may hold anything here
+    except (ValueError, TypeError, LookupError, AttributeError, Refusal):  # IR text may hold anything here
         return None
     return origin
 
 
-def note_origin(n: Operation, values: list[Ref], is_custom: bool, version: int) -> None:
+def note_origin(n: Operation, values: list[Ref], is_custom: bool, version: int, mark: Annotation[str] = ORIGIN) -> None:
     """Mark the staged results of an operator with their origin, and the nodes between them and its operands."""
     b, inputs, blocks = n.b, list(n.inputs), []
     if not values or any(value.id < n.first_id or value.is_const for value in values):
         return
+    operands = list(map(n.as_in_file, range(len(inputs))))
     for position, index in enumerate(n.inputs):
         if index >= 0 and (block := n.graph.declared(index).blocks):
             blocks.append((position, block.size, len(inputs), len(inputs) + 1))
             inputs += block.scales, block.zero_points
-    operands = [n.given.get(position) or n.graph.values.get(index) for position, index in enumerate(inputs)]
+            operands += map(n.graph.values.get, inputs[-2:])
+    if n.name == "HASHTABLE_FIND" and not values[0].is_a(Unsupported):  # it takes the table's content in its place
+        inputs, operands = [-1, *inputs[1:], -1, -1], [None, *operands[1:], *n.graph.reader.hash_tables[key_of(n)]]
     if any(operand and is_handle(operand) for operand in operands):
         return
-    groups = [_group(value, operands, n.first_id) for value in values]
-    if None in groups:
+    groups = list(filter(None, (_group(value, operands, n.first_id) for value in values)))
+    if len(groups) < len(values):
         return
-    found = {max(at, ~at) for group in groups if group for positions in group[0].values() for at in positions}
+    found = {max(at, ~at) for group in groups for positions in group.entries.values() for at in positions}
     kept = [
         "found" if position in found else _keep(n, index, operands[position]) for position, index in enumerate(inputs)
     ]
@@ -126,42 +144,48 @@ def note_origin(n: Operation, values: list[Ref], is_custom: bool, version: int) 
         "intermediates": [_state(n.graph.declared(index)) for index in n.table.numbers("intermediates")],
     }
     for result, (value, group) in enumerate(zip(values, groups, strict=True)):
-        assert group is not None
-        entries, digest, parts = group
-        for part in parts:
+        for part in group.parts if mark is ORIGIN else ():
             b.annotate(part, **PART.set_to(True))
-        own = {"result": result, "entries": list(entries.items()), "digest": digest}
-        b.annotate(value, **ORIGIN.set_to(json.dumps(record | own, separators=(",", ":"))))
+        own = {"entries": list(group.entries.items()), "derivations": group.derivations, "digest": group.digest}
+        b.annotate(value, **mark.set_to(json.dumps(record | own | {"result": result}, separators=(",", ":"))))
 
 
-def _group(value: Ref, operands: list[Ref | None], first_id: int) -> tuple[dict[int, list[int]], str, list[Ref]] | None:
-    """Where the operands enter the nodes under a result, the digest of those nodes, and the nodes.
+class _Group(NamedTuple):
+    """The nodes between one result of an operator and its operands."""
 
-    A position is complemented where the group reads the operand through a derived constant.
-    """
-    entries, parts, positions = dict[int, list[int]](), list[Ref](), dict[object, list[int]]()
+    #: The positions of the operands that enter at each step of the digest. Complemented for a derived constant.
+    entries: dict[int, list[int]]
+    #: The operators of those derivations.
+    derivations: list[str]
+    parts: list[Ref]
+    digest: str = ""
+
+
+def _group(value: Ref, operands: list[Ref | None], first_id: int) -> _Group | None:
+    """None if the result depends on anything but the operands."""
+    group, positions, stored = _Group({}, [], []), dict[int, list[int]](), dict[int, list[int]]()
     for position, operand in enumerate(operands):
         if operand:
             positions.setdefault(operand.id, []).append(position)
+            stored.setdefault(id(operand.tensor) if operand.is_const else 0, []).append(~position)
 
     def enters(step: int, node: Ref) -> bool:
         if node.id in positions:
-            entries[step] = positions[node.id]
+            group.entries[step] = positions[node.id]
         elif node.is_const:
-            source = node.tensor.derivation.operands[0] if node.tensor.derivation else None
-            if same := [~at for at, each in enumerate(operands) if each and each.is_const and each.tensor is source]:
-                entries[step] = same
+            if (derivation := node.tensor.derivation) and (same := stored.get(id(derivation.operands[0]))):
+                group.entries[step] = same
+                group.derivations.append(repr(derivation.op))
         elif node.id < first_id:
             raise ValueError
         elif step:
-            parts.append(node)
-        return step in entries
+            group.parts.append(node)
+        return step in group.entries
 
     try:
-        digest = _digest(value.graph[value.id], enters)
+        return group._replace(digest=_digest(value.graph[value.id], enters))
     except ValueError:
         return None
-    return None if 0 in entries else (entries, digest, parts)
 
 
 def _digest(root: Ref, enters: Callable[[int, Ref], bool]) -> str:
@@ -221,10 +245,10 @@ def _assumed_of(operand: Ref) -> object:
     return facts
 
 
-def _as_stored(derived: Ref) -> Constant:
-    """The constant that the reader derived this one from. A constant that a pass has made anew is no such thing."""
-    derivation = derived.tensor.derivation if derived.is_const else None
-    if not (derivation and (derivation.op.decodes_storage or derivation.op.attrs == {"perm": (1, 0)})):
+def _as_stored(derived: Ref, derivations: list[str]) -> Constant:
+    """The constant from which this one is derived in one of these ways. A pass may have made it anew."""
+    derivation = derived.tensor.derivation
+    if derivation is None or repr(derivation.op) not in derivations:
         raise ValueError
     (stored,) = derivation.operands
     assert stored is not None

@@ -13,7 +13,7 @@ from passlens.engine.formats.tflite.operation import BUILTINS, CUSTOMS, Operatio
 from passlens.engine.formats.tflite.operator_options import custom_options
 from passlens.engine.formats.tflite.tables import DamagedFile, File, Table, enumeration
 from passlens.engine.formats.tflite.tensors import DeclaredTensor, with_named_sizes
-from passlens.engine.formats.tflite.variables import RUN_SUBGRAPHS, Key, Variables, is_handle, may_assign
+from passlens.engine.formats.tflite.variables import Key, Variables, is_handle, may_assign
 from passlens.engine.ir import (
     MAIN,
     UNSIZED,
@@ -168,8 +168,7 @@ class Subgraph:
             values = self._translated(operation, is_custom=not name)
             for index, value, declared in zip(operation.outputs, values, operation.results, strict=False):
                 self.values[index] = self._named(value, declared, operation)
-            if operation.results and operation.name not in RUN_SUBGRAPHS:
-                keep_builtin(operation, values, is_custom=not name, version=code.number("version", "i") or 1)
+            keep_builtin(operation, values, is_custom=not name, version=code.number("version", "i") or 1)
             if read.isdisjoint(operation.outputs):
                 self.unread += [self.b[value.id] for value in values if not is_handle(value)]
         return list(map(self.value, self.outputs))

@@ -139,7 +139,6 @@ class LuciO1(Preset):
     """The passes of ONE's luci that keep a model's results, in its phases."""
 
     name = "luci-O1"
-    must_shrink = False
     #: Further passes to run in their phases, and passes to leave out.
     enable: Sequence[str] = ()
     disable: Sequence[str] = ()

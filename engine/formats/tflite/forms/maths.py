@@ -136,7 +136,7 @@ def _bitcast(ref: Ref) -> BuiltinCall:
 
 def grid_of(ref: Ref) -> Quantisation:
     """The grid that a QuantizeLinear or a DequantizeLinear is given."""
-    op, scale, zero_point = ref.as_a(ops.LinearQuantisation), ref.operands[1].array, ref.input(2)  # type: ignore[type-abstract]
+    op, scale, zero_point = ref.as_a(ops.LinearQuantisation), ref.operands[1].array, ref.input(2)
     stored = ref if isinstance(op, ops.QuantizeLinear) else ref.operands[0]
     require(not op.block_size and scale.dtype == np.float32, "{} has float32 scales, and no blocks", ref)
     require(dtypes.is_integer(stored.dtype), "{} holds integers", stored, found=stored.type)

@@ -5,15 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from passlens.engine import ops
-from passlens.engine.formats.tflite.calls import BuiltinCall
+from passlens.engine.formats.tflite.calls import Argument, BuiltinCall
 from passlens.engine.formats.tflite.forms.layers import bias_for, factors
+from passlens.engine.formats.tflite.forms.movement import shape_call
 from passlens.engine.formats.tflite.forms.table import call, form, fused, listed
 from passlens.engine.formats.tflite.windows import SAME
 from passlens.engine.ir import Ref, Refusal, require
 from passlens.engine.ops.common.windows import Windowed, pads_of
 
 VALID = 1
+_ANY_LENGTH = 1 << 12
+_NO_ACTIVATION = {"fused_activation_function": 0}
 
 
 def _steps(op: Windowed, axes: str, dilated: bool = True) -> dict[str, Any]:
@@ -85,13 +90,29 @@ def _transposed_convolution(ref: Ref) -> BuiltinCall:
     op, (x, w) = ref.as_a(ops.ConvTranspose), ref.operands[:2]
     require((op.layout, op.weight_layout) == ("NHWC", "OHWI"), "{} is in NHWC, with weights in OHWI", ref)
     require(op.group == 1, "{} has one group", ref)
-    options, shape, extents = _steps(op, "hw", dilated=False) | fused(ref), ref.static_shape, w.static_shape[1:3]
-    lengths, crops = x.static_shape[1:3], [window.before for window in op.windows(x.shape[1:3], extents)]
+    options, extents, channels = _steps(op, "hw", dilated=False) | fused(ref), w.static_shape[1:3], w.static_shape[0]
+    # An open length acts as any fixed one that is long enough, since the crops do not depend on it.
+    require(not op.output_shape or x.tensor_type.static_shape, "{} has fixed sizes, or no output_shape", ref)
+    lengths = tuple(size if isinstance(size, int) else _ANY_LENGTH for size in x.shape[1:3])
+    results: Any = op.output_lengths(lengths, extents)
+    crops = [window.before for window in op.windows(lengths, extents)]
     for padding, auto_pad in ((VALID, "VALID"), (SAME, "SAME_UPPER")):
         forward = ops.Conv(strides=op.strides, auto_pad=auto_pad)
-        fits = min(map(int.__sub__, shape[1:3], extents)) >= 0 or padding == SAME
-        fits = fits and forward.output_lengths(shape[1:3], extents) == lengths
-        if fits and crops == [window.before for window in forward.windows(shape[1:3], extents)]:
-            bias = bias_for(ref, shape[3])
-            return call("TRANSPOSE_CONV", listed(shape), w, x, *filter(None, [bias]), padding=padding, **options)
+        fits = min(map(int.__sub__, results, extents)) >= 0 or padding == SAME
+        fits = fits and forward.output_lengths(results, extents) == lengths
+        if fits and crops == [window.before for window in forward.windows(results, extents)]:
+            strides = np.array(op.strides or (1, 1))
+            whole, rest = divmod(channels, w.static_shape[3])
+            shape = _grown_shape(ref, [1, *strides, whole], [0, *(results - strides * lengths), rest])
+            bias = filter(None, [bias_for(ref, channels)])
+            return call("TRANSPOSE_CONV", shape, w, x, *bias, padding=padding, **options)
     raise Refusal("{} crops as SAME does, or not at all", ref, found=op.pads)
+
+
+def _grown_shape(ref: Ref, factors: Sequence[int], extra: Sequence[int]) -> Argument:
+    """The shape of a node, which is that of its data times `factors` plus `extra`."""
+    if (shape := ref.tensor_type.static_shape) is not None:
+        return listed(shape)
+    given = shape_call(4)._replace(operands=(ref.operands[0],))
+    scaled = given._replace(name="MUL", operands=(given, listed(factors)), options=_NO_ACTIVATION)
+    return scaled._replace(name="ADD", operands=(scaled, listed(extra))) if any(extra) else scaled

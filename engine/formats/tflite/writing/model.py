@@ -9,12 +9,12 @@ from passlens.engine.errors import ExportError
 from passlens.engine.formats.first_order import first_order
 from passlens.engine.formats.signatures import signatures_of
 from passlens.engine.formats.tflite import marks
-from passlens.engine.formats.tflite.calls import BuiltinCall, Constant
+from passlens.engine.formats.tflite.calls import BuiltinCall, Constant, HashTable
 from passlens.engine.formats.tflite.keeping import PLAN_METADATA
 from passlens.engine.formats.tflite.writing.planning import Plan, Planner
 from passlens.engine.formats.tflite.writing.records import WrittenModel, WrittenSignature, WrittenSubgraph
 from passlens.engine.formats.tflite.writing.subgraphs import SubgraphWriter, flat
-from passlens.engine.ir import ANY, MAIN, Fn, Module, Ref, Refusal, TensorType, Var, types
+from passlens.engine.ir import ANY, MAIN, Dim, Fn, Module, Ref, Refusal, TensorType, Var, types
 from passlens.engine.ir.annotations import OFFLINE_PLAN, SIGNATURE_RESULTS
 from passlens.engine.ir.names import Namespace, numbered_outputs
 
@@ -24,7 +24,6 @@ _INDEXED = {
     "model_control_dependencies",
 }  # fmt: skip
 _DEFAULT_SIGNATURE = "serving_default"
-_MOST_NAMED = 3
 
 
 def written_model(module: Module, is_circle: bool) -> WrittenModel:
@@ -35,7 +34,7 @@ def written_model(module: Module, is_circle: bool) -> WrittenModel:
     if planner.refused:
         raise ExportError(_complaint(planner))
     entries = [_Entry(model, module, name, plan) for name, plan in plans.items()]
-    initialiser = _initialiser(model, module, entries)
+    initialiser = _initialiser(model, planner, entries)
     for name, entry in zip(functions, entries, strict=True):
         entry.write(initialiser)
         if name in keys or not entry.was_subgraph:
@@ -106,7 +105,7 @@ class _Entry:
 
     def _first_sizes(self) -> dict[str, int]:
         """What each open size is until an input is resized: what the file had, or else 1."""
-        shapes, bound = dict(marks.FIRST_SHAPES.of(self._function.node) or ()), {}
+        shapes, bound = dict(marks.FIRST_SHAPES.of(self._function.node) or ()), dict[str, Dim]()
         for name, ref in self._params.items():
             if isinstance(type_ := ref.type, TensorType) and type_.shape:
                 default = ref.as_a(Var).default
@@ -123,7 +122,7 @@ class _Entry:
                 writer.values[ref.id] = writer.constant(default, ref.node.value_name)
             elif ref.id not in states:
                 writer.take([ref.id])
-        if self.variables and initialiser is not None:
+        if initialiser is not None:
             writer.emit(BuiltinCall("CALL_ONCE", (), {"init_subgraph_index": initialiser}))
         handles = [writer.operand(_handle(key)) for key, _, _ in self.variables]
         for handle, (_, ref, _) in zip(handles, self.variables, strict=True):
@@ -170,12 +169,16 @@ def _handle(key: tuple[str, str]) -> BuiltinCall:
     return BuiltinCall("VAR_HANDLE", (), {"container": key[0], "shared_name": key[1]}, (ANY,))
 
 
-def _initialiser(model: WrittenModel, module: Module, entries: Sequence[_Entry]) -> int | None:
-    """The subgraph that gives the variables their first values, if any has one."""
+def _initialiser(model: WrittenModel, planner: Planner, entries: Sequence[_Entry]) -> int | None:
+    """The subgraph that gives the variables their first values and fills the hash tables, if there are any."""
     first = {key: value for entry in entries for key, ref, _ in entry.variables if (value := ref.as_a(Var).default)}
-    if not first:
+    operands = (each for step in planner.originals.values() if step.call for each in step.call.operands)
+    tables = dict.fromkeys(each for each in operands if isinstance(each, HashTable))
+    if not first and not tables:
         return None
-    writer = SubgraphWriter(model, module, "initialise", {})
+    writer = SubgraphWriter(model, planner.module, "initialise", {})
+    for table in tables:
+        writer.emit(BuiltinCall("HASHTABLE_IMPORT", (table, *map(Constant, table))))
     for key, value in first.items():
         writer.emit(BuiltinCall("ASSIGN_VARIABLE", (_handle(key), Constant(value))))
     return writer.index

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 from passlens.engine.formats import limits
 from passlens.engine.formats.tflite.calls import BuiltinCall, Constant
+from passlens.engine.formats.tflite.marks import COMPOSITE, ORIGIN
 from passlens.engine.formats.tflite.origins import Origin, origin_of
 from passlens.engine.formats.tflite.selection import by_form, is_in_format, require_while
 from passlens.engine.ir import Fn, If, Item, Let, Module, Ref, Refusal, Scope, Tuple, Var, post_order, require
+from passlens.engine.ir.annotations import Annotation
 from passlens.engine.ir.running_order import running_order
 from passlens.engine.ops import Loop, Reshape
 
@@ -22,7 +24,7 @@ class Step(NamedTuple):
     call: BuiltinCall | None = None
     #: For a builtin that was read from a file, the node that each of its results is. 0 if nothing reads it.
     results: tuple[int, ...] = ()
-    #: The branches of an `if`, or the condition and the body of a loop.
+    #: The branches of an `if`, the condition and the body of a loop, or the decomposition of a composite.
     inner: tuple[Plan, ...] = ()
 
 
@@ -36,17 +38,22 @@ class Planner:
         #: The nodes that are no builtin, each with the reason.
         self.refused: dict[int, Refusal] = {}
         self.bound = {node.inputs[1]: node.inputs[0] for node in module.nodes.values() if isinstance(node.op, Let)}
-        self.originals: dict[int, Step] = {}
-        operators: dict[tuple[Scope | None, int], list[tuple[int, Origin]]] = {}
-        for id, node in module.nodes.items():
-            if node.annotations and (origin := origin_of(module[id])):
-                operators.setdefault((node.scope, origin.serial), []).append((id, origin))
-        for results in operators.values():
-            if not self._restore(results):  # a pass has copied them
-                for result in results:
-                    self._restore([result])
+        #: The steps that give the builtins and the composites of the file back, by each of their results.
+        self.originals, self.composites = self._restored(ORIGIN), self._restored(COMPOSITE)
 
-    def _restore(self, results: list[tuple[int, Origin]]) -> bool:
+    def _restored(self, mark: Annotation[str]) -> dict[int, Step]:
+        operators: dict[tuple[Scope | None, int], list[tuple[int, Origin]]] = {}
+        for id, node in self.module.nodes.items():
+            if node.annotations and (origin := origin_of(self.module[id], mark)):
+                operators.setdefault((node.scope, origin.serial), []).append((id, origin))
+        steps: dict[int, Step] = {}
+        for results in operators.values():
+            steps |= (together := self._restore(results))
+            for result in () if together else results:  # a pass has copied them
+                steps |= self._restore([result])
+        return steps
+
+    def _restore(self, results: list[tuple[int, Origin]]) -> dict[int, Step]:
         """Plan one builtin for these results of it, if they agree on its operands and have them all between them."""
         found: dict[int, Ref | Constant] = {}
         by_result = {origin.result: id for id, origin in results}
@@ -54,21 +61,28 @@ class Planner:
         agree = all(found.setdefault(position, operand) == operand for position, operand in pairs)
         call = results[0][1].call(found) if agree and len(by_result) == len(results) else None
         if call is None or not is_in_format(call, self.is_circle):
-            return False
+            return {}
         ids = tuple(by_result.get(index, 0) for index in range(len(call.results)))
-        self.originals |= dict.fromkeys(by_result.values(), Step(tuple(each.id for each in call.reads()), call, ids))
-        return True
+        step = Step(tuple(each.id for each in call.reads()), call, ids)
+        return {id: step for id, _ in results}
 
 
 class Plan:
     """The steps that compute `results` in a scope from the nodes that are `given`."""
 
     def __init__(
-        self, planner: Planner, scope: Scope, results: Sequence[int], given: Collection[int] = (), depth: int = 0
+        self,
+        planner: Planner,
+        scope: Scope,
+        results: Sequence[int],
+        given: Collection[int] = (),
+        depth: int = 0,
+        inside: Collection[int] = (),
     ) -> None:
+        """`inside` are the results of the composite whose decomposition this is."""
         require(depth <= limits.MAX_NESTING, "branches and loops nest at most {} deep", limits.MAX_NESTING)
         self._planner, self._scope, self._depth = planner, scope, depth
-        self.results, self.given = results, given
+        self.results, self.given, self._inside = results, given, inside
         self.steps: dict[int, Step] = {}
         #: The nodes of the scopes around it that it reads.
         self.captured: dict[int, None] = {}
@@ -94,6 +108,11 @@ class Plan:
 
     def _step(self, ref: Ref) -> Step:
         op, planner = ref.op, self._planner
+        if (composite := planner.composites.get(ref.id)) and all(composite.results) and ref.id not in self._inside:
+            results, given = composite.results, composite.inputs
+            body = Plan(planner, self._scope, results, given, self._depth + 1, inside=results)
+            if not body.captured:
+                return composite._replace(inner=(body,))
         if original := planner.originals.get(ref.id):
             return original
         if isinstance(op, Tuple | Item):

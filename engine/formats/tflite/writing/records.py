@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from passlens.engine.formats.tflite.calls import BuiltinCall
+from passlens.engine.formats.tflite.calls import BuiltinCall, HashTable
 from passlens.engine.ir import DType, Quantisation, Tensor, dtypes
 
 
@@ -77,5 +77,7 @@ class WrittenModel:
     subgraphs: list[WrittenSubgraph] = field(default_factory=list)
     signatures: list[WrittenSignature] = field(default_factory=list)
     metadata: list[tuple[str, bytes]] = field(default_factory=list)
+    #: The id of each hash table.
+    hash_tables: dict[HashTable, int] = field(default_factory=dict)
     #: A zip archive, which follows the model.
     attached: bytes = b""

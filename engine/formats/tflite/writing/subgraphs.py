@@ -8,9 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from passlens.engine.errors import ExportError
-from passlens.engine.formats.tflite.calls import Argument, Blockwise, BuiltinCall, Constant, State
+from passlens.engine.formats.tflite.calls import Argument, Blockwise, BuiltinCall, Constant, HashTable, State
 from passlens.engine.formats.tflite.forms.movement import shape_call
 from passlens.engine.formats.tflite.marks import GRID, RANGE, of_value
+from passlens.engine.formats.tflite.tensors import element_code
 from passlens.engine.formats.tflite.writing.planning import Plan, Step, captured_by
 from passlens.engine.formats.tflite.writing.records import (
     WrittenModel,
@@ -113,10 +114,9 @@ class SubgraphWriter:
                 index = self.operand(Constant(argument.tensor, argument.node.value_name), reader)
                 return self._with_grid(index, argument)
             case Ref():
-                index = self.value(argument.id)
-                if not isinstance(index, int):
+                if not isinstance(value := self.value(argument.id), int):
                     raise ExportError(f"{reader} takes {argument}, which is a tuple")
-                return index
+                return value
             case Constant(tensor, name):
                 return self.constant(tensor, name, _stays_sparse(tensor, reader))
             case State(type_, name):
@@ -125,6 +125,10 @@ class SubgraphWriter:
                 index = self.operand(weights)
                 self.graph.tensors[index].blocks = size, self.operand(scales), self.operand(zero_points)
                 return index
+            case HashTable(keys, values):
+                number = self._model.hash_tables.setdefault(argument, len(self._model.hash_tables))
+                kinds = {"key_dtype": element_code(keys.dtype), "value_dtype": element_code(values.dtype)}
+                return self.emit(BuiltinCall("HASHTABLE", (), {"table_id": number, **kinds}, (ANY,)))[0]
             case _:
                 return self.emit(argument)[0]
 
@@ -160,7 +164,8 @@ class SubgraphWriter:
         op, values = ref.op, self.values
         if step.call and step.results:
             made = [self._original_result(*pair) for pair in zip(step.results, step.call.results, strict=True)]
-            values.update(zip(step.results, self.emit(step.call, made, node=ref.id), strict=True))
+            call = self._composite(step.call, *step.inner) if step.inner else step.call
+            values.update(zip(step.results, self.emit(call, made, node=ref.id), strict=True))
         elif step.call:
             inputs = [self.operand(each, step.call.name) for each in step.call.operands]
             values[ref.id] = self.tensors_for(ref)
@@ -210,6 +215,16 @@ class SubgraphWriter:
 
     def _all(self, ids: Iterable[int]) -> list[int]:
         return flat(tuple(map(self.value, ids)))
+
+    def _composite(self, call: BuiltinCall, decomposition: Plan) -> BuiltinCall:
+        inner = self._inner("decomposition")
+        for operand in filter(None, call.operands):
+            if isinstance(operand, Ref):
+                inner.take([operand.id])
+            else:
+                inner.graph.inputs.append(inner.tensor(operand.type or ANY))
+        inner.graph.outputs = flat(tuple(inner.run(decomposition)))
+        return call._replace(options={**call.options, "decomposition_subgraph_index": inner.index})
 
     def _if(self, ref: Ref, branches: Sequence[Plan]) -> Value:
         captured, options = captured_by(branches), {}
