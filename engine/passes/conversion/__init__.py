@@ -1,0 +1,1 @@
+"""Converting a model into the builtins of TFLite and Circle."""

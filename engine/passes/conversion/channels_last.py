@@ -1,0 +1,79 @@
+"""Moving the channels to the last axis, where the builtins want them, and removing the Transposes that this leaves."""
+
+from __future__ import annotations
+
+import math
+
+from passlens.engine import ops
+from passlens.engine.ir import Fn, Let, Module, Ref, Tuple, Var, require
+from passlens.engine.layout import Placed, Propagation, Site
+from passlens.engine.ops import Gemm, LaidOut, Layout, MatMul, Reshaping, Weighted
+from passlens.engine.passes.conversion.windows import spatial_letters, weight_layout_for
+from passlens.engine.passes.layout.base import LayoutPass
+from passlens.engine.passes.simplify.transposes import inverse, perm_of
+from passlens.engine.rewrite import ROUNDING, Rewriter, op, rule
+
+#: Their builtins take only data with its channels last. The other operators that have a layout follow their operands.
+_ANCHORS = (ops.Conv, ops.ConvTranspose, ops.Pool, ops.LRN, ops.Resize, ops.DepthToSpace, ops.SpaceToDepth)
+
+
+class _ForBuiltins(Propagation):
+    """The policy that gives each operator the layouts of its builtin."""
+
+    folds = transposes = True
+
+    def place(self, site: Site) -> Placed | None:
+        call, op = site.call, site.call.op
+        if not isinstance(op, _ANCHORS):
+            return None
+        rank = call.operands[0].rank
+        if isinstance(op, ops.Resize):
+            old, new = (op.plain_shape(0, each.shape) for each in (call.operands[0], call))
+            if rank != 4 or any(isinstance(n, int) and n != was for n, was in zip(new[:2], old, strict=False)):
+                return None
+        new_op: LaidOut = op.in_layout(Layout.parse(f"N{spatial_letters(rank)}C"))
+        if isinstance(new_op, Weighted) and isinstance(op, ops.Convolution):
+            new_op = new_op.replace(weight_layout=weight_layout_for(op, call.operands[1]))
+        return site.relaid(new_op)
+
+
+class MoveChannelsLast(LayoutPass):
+    """Gives convolutions, pools and resizing the layouts of TFLite's builtins. Inputs and outputs keep theirs."""
+
+    opt_level = 0
+    example = """
+    fn main(%x: f32[1, 3, 8, 8]) {
+      MaxPool(Relu(Conv(%x, random f32[4, 3, 3, 3])), kernel_shape=[2, 2], strides=[2, 2])
+    }
+    """
+
+    def policy(self, module: Module) -> Propagation:
+        return _ForBuiltins(module)
+
+
+@rule(op.Transpose("x", perm=...), fidelity=ROUNDING, proves_shape=True)
+def absorb_transpose(b: Rewriter, root: Ref, x: Ref) -> None:
+    """A Transpose whose result is flattened for a fully connected layer goes into the order of the layer's weights."""
+    for reader in root.users:
+        require(not reader.is_a(Fn, Tuple, Let), "{} is [no output|an output, and outputs keep their layout]", root)
+        if isinstance(reader.op, LaidOut) and reader.op.layout:
+            if isinstance(x.op, Var) and x in b.module.inputs:
+                require(False, "[|{} keeps its layout, and {} needs {}. SetInputLayout changes the input's]", x, reader, reader.op.layout)
+            require(False, "[|{} needs {}, and {} cannot work in that layout]", reader, reader.op.layout, x)
+        require(reader.is_a(Reshaping), "{} [can|cannot] work in the layout of {}", reader, x)
+    flat = root.users[0]
+    layers = [each for each in flat.users if each.is_a(Gemm, MatMul) and each.operands[0] == flat]
+    is_for_layers = root.user_count == 1 and len(layers) == flat.user_count and flat.rank == 2
+    require(is_for_layers, "{} [only feeds layers|needs the elements in the order that the Transpose gives]", flat)
+    perm, inner = perm_of(root), root.tensor_type.with_shape(root.shape[1:]).static_shape
+    require(perm[0] == 0 and inner and flat.shape[1] == math.prod(inner), "{} [keeps|does not keep] the batch", flat)
+    rows = b.Reshape(x, [-1, math.prod(inner or ())])
+    for layer in layers:
+        weight, is_turned = layer.operands[1], getattr(layer.op, "transB", 0)
+        require(weight.rank == 2 and not getattr(layer.op, "transA", 0), "{} [multiplies|does not multiply] rows", layer)
+        by_output = weight if is_turned else b.Transpose(weight, perm=(1, 0))
+        spread = b.Transpose(b.Reshape(by_output, [-1, *inner or ()]), perm=inverse(perm))
+        by_output = b.Reshape(spread, [-1, rows.shape[1]])
+        new = b.fold(by_output if is_turned else b.Transpose(by_output, perm=(1, 0)))
+        b.replace(layer, b.like(layer, rows, new, layer.input(2)))
+    b.matched += [flat.id, *(layer.id for layer in layers)]

@@ -1,0 +1,50 @@
+"""Lowerings that need no knowledge of TFLite: those of the operators themselves, and of what they carry."""
+
+from __future__ import annotations
+
+from passlens.engine import ops
+from passlens.engine.ir import Operator, Ref, Refusal, known, require
+from passlens.engine.passes.conversion.lowering import concluded, is_builtin, lowers, require_lacking
+from passlens.engine.rewrite import ROUNDING, Rewriter, any_call, rule
+from passlens.engine.targets import Staged
+from passlens.engine.targets.expansions import expanded
+from passlens.engine.targets.lowering import decompositions
+
+#: Their own decompositions are meant for old opsets, and would undo a lowering or never end.
+_NOT_DECOMPOSED = (ops.Reshape, ops.Split, ops.Expand, ops.Pow, ops.Mod, ops.Identity, ops.Unsupported, ops.Rsqrt)
+
+
+@rule(any_call(), fidelity=ROUNDING, proves_shape=True)
+def expand_attributes(b: Rewriter, root: Ref) -> Ref | None:
+    """A quantised result, a fused activation or a layout that the builtin cannot have becomes nodes of its own."""
+    op = root.op
+    if op.quant or op.activation:
+        return expanded(b, root, root.inputs)
+    require(not isinstance(op, ops.Windowed), "{} [needs no|needs its] layout", root)
+    require(isinstance(op, ops.LaidOut), "{} [carries|does not carry] a grid, an activation or a layout", root)
+    return concluded(b, root, known(expanded(b, root, root.inputs), "{} [has|has no] layout", root))
+
+
+def _is_builtin_without_activation(b: Rewriter, root: Ref) -> None:
+    is_enough = root.op.activation and is_builtin(b, b.like(root, *root.inputs, activation=""))
+    require(root.op.quant or is_enough, "{} [is|is not] quantised, or a builtin but for its activation", root)
+
+
+@lowers(Operator)
+def decompose(b: Rewriter, root: Ref, *operands: Ref | None) -> Staged:
+    """An operator is spelled out in simpler ones, as for an opset that lacks it."""
+    require(not root.is_a(*_NOT_DECOMPOSED), "{} [can|cannot] be spelled out", root)
+    is_unaware = isinstance(root.op, ops.GroupNormalization | ops.DepthToSpace | ops.SpaceToDepth) and root.op.layout
+    require(not is_unaware, "{} [is|is not] in ONNX's order", root)
+    refusal = Refusal("{} [has a|has no] decomposition", root)
+    for way in decompositions(b, root, list(operands)):
+        try:
+            return way()
+        except Refusal as error:
+            refusal = error
+    raise refusal
+
+
+EXPAND = expand_attributes.unavoidable().only(require_lacking)
+#: It comes before the other lowerings, none of which would change such a node.
+EXPAND_FIRST = EXPAND.only(_is_builtin_without_activation)

@@ -1,0 +1,141 @@
+"""Picking and scattering by indices. ONNX counts a negative index from the end, and TFLite refuses it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from passlens.engine import ops
+from passlens.engine.ir import Ref, dtypes, known, require
+from passlens.engine.ops.common.staging import as_int64, cast
+from passlens.engine.passes.conversion.lowering import comes_from_flatbuffer, lowers
+from passlens.engine.passes.conversion.ranges import is_not_negative
+from passlens.engine.passes.conversion.staging import along, as_scalar, length_of, positions
+from passlens.engine.rewrite import Rewriter, op, rule
+
+
+def _from_the_front(b: Rewriter, indices: Ref, lengths: Ref) -> Ref:
+    return indices if is_not_negative(indices) else b.Mod(indices, cast(b, lengths, indices.dtype))
+
+
+def _indexed_lengths(b: Rewriter, x: Ref, indices: Ref, first: int = 0) -> Ref:
+    """The lengths of the axes that the last axis of `indices` has a coordinate for."""
+    depth = known(indices.shape[-1] if isinstance(indices.shape[-1], int) else None, "the depth of {} is known", indices)
+    axes = range(first, first + depth)
+    if all(isinstance(x.shape[axis], int) for axis in axes):
+        return b.const([x.shape[axis] for axis in axes])
+    return b.Gather(b.Shape(x), list(axes))
+
+
+def may_count_from_the_end(ref: Ref) -> bool:
+    """Whether it picks by indices that may be negative. Those of a TFLite model never are."""
+    picks = ref.is_a(ops.Gather, ops.GatherND)
+    return picks and not comes_from_flatbuffer(ref.module) and not is_not_negative(ref.operands[1])
+
+
+@rule(op["Gather", "GatherND"]("x", "indices").any_attrs(), proves_shape=True)
+def count_indices_from_the_front(b: Rewriter, root: Ref, x: Ref, indices: Ref) -> Ref:
+    """An index that may be negative is taken modulo the length of its axis."""
+    require(may_count_from_the_end(root), "{} [may hold a|holds no] negative index", indices)
+    if isinstance(root.op, ops.Gather):
+        lengths = length_of(b, x, root.op.axis)
+    else:
+        lengths = _indexed_lengths(b, x, indices, root.as_a(ops.GatherND).batch_dims)
+    counted = _from_the_front(b, indices, lengths)
+    require(is_not_negative(counted), "the length of the indexed axis [is|is not] known to be a size")
+    return b.like(root, x, b.fold(counted) if indices.is_const and lengths.is_const else counted)
+
+
+def _coordinates(b: Rewriter, like: Ref, columns: Sequence[Ref]) -> Ref:
+    """For each element of `like`, the value of each column at its place, along a new last axis."""
+    shape = b.const(list(like.shape)) if like.tensor_type.static_shape is not None else b.Shape(like)
+    whole = [each if each.shape == like.shape else b.Expand(each, shape) for each in columns]
+    return b.Concat(*(b.Unsqueeze(as_int64(b, each), [like.rank]) for each in whole), axis=like.rank)
+
+
+def _element_coordinates(b: Rewriter, x: Ref, indices: Ref, axis: int) -> Ref:
+    picked = _from_the_front(b, indices, length_of(b, x, axis))
+    return _coordinates(b, indices, [picked if a == axis % x.rank else positions(b, indices, a) for a in range(x.rank)])
+
+
+@lowers(ops.GatherElements)
+def gather_by_coordinates(b: Rewriter, root: Ref, x: Ref, indices: Ref) -> Ref:
+    """GatherElements becomes a GatherND, with a coordinate for every axis."""
+    return b.GatherND(x, _element_coordinates(b, x, indices, root.as_a(ops.GatherElements).axis))
+
+
+@lowers(ops.ScatterElements)
+def scatter_by_coordinates(b: Rewriter, root: Ref, x: Ref, indices: Ref, updates: Ref) -> Ref:
+    """ScatterElements becomes a ScatterND, with a coordinate for every axis."""
+    scatter = root.as_a(ops.ScatterElements)
+    return b.ScatterND(x, _element_coordinates(b, x, indices, scatter.axis), updates, reduction=scatter.reduction)
+
+
+@lowers(ops.GatherND)
+def index_batch_axes(b: Rewriter, root: Ref, x: Ref, indices: Ref) -> Ref:
+    """The batch axes of a GatherND get coordinates of their own."""
+    batch = root.as_a(ops.GatherND).batch_dims
+    require(batch, "{} [has|has no] batch axes", root)
+    row = b.Gather(indices, 0, axis=-1)
+    leading = _coordinates(b, row, [positions(b, row, axis) for axis in range(batch)])
+    return b.GatherND(x, b.Concat(leading, as_int64(b, indices), axis=-1))
+
+
+@lowers(ops.ScatterND)
+def scatter_into_zeros(b: Rewriter, root: Ref, x: Ref, indices: Ref, updates: Ref) -> Ref:
+    """A ScatterND becomes one that adds into zeros, as the builtin does, and a step that brings the data in."""
+    reduction = root.as_a(ops.ScatterND).reduction
+    require(reduction in ("none", "add"), "{} [replaces or adds|neither replaces nor adds]", root, found=reduction)
+    require(x.dtype != dtypes.BOOL and not _is_zeros(x), "{} [does not add|adds] numbers into zeros", root)
+    places = _from_the_front(b, indices, _indexed_lengths(b, x, indices))
+
+    def scattered(values: Ref) -> Ref:
+        return b.ScatterND(_zeros(b, x, values.dtype), places, values, reduction="add")
+
+    if reduction == "add":
+        return b.Add(x, scattered(updates))
+    hits = scattered(b.Expand(np.float32(1), b.Shape(updates)))
+    # Where an index repeats, ONNX lets any of its updates win. Equal ones are common, and their mean is one of them.
+    count = cast(b, b.Max(hits, 1.0), x.dtype)
+    return b.Where(b.Greater(hits, 0.0), b.Div(scattered(updates), count), x)
+
+
+def _zeros(b: Rewriter, like: Ref, dtype: dtypes.DType) -> Ref:
+    shape = b.const(list(like.shape)) if like.tensor_type.static_shape is not None else b.Shape(like)
+    return b.ConstantOfShape(shape, value=b.const([0], dtype).tensor)
+
+
+def _is_zeros(x: Ref) -> bool:
+    return isinstance(x.op, ops.ConstantOfShape) and not np.any(x.op.fill)
+
+
+@lowers(ops.OneHot)
+def one_hot_as_choice(b: Rewriter, root: Ref, indices: Ref, depth: Ref, values: Ref) -> Ref:
+    """OneHot compares each index with every class."""
+    axis, count = root.as_a(ops.OneHot).axis % root.rank, cast(b, as_scalar(b, depth), dtypes.INT64)
+    picked = b.Unsqueeze(cast(b, indices, dtypes.INT64), [axis])
+    picked = picked if is_not_negative(picked) else b.Where(b.Less(picked, 0), b.Add(picked, count), picked)
+    is_hot = b.Equal(picked, along(b, b.Range(0, count, 1), axis, root.rank))
+    return b.Where(is_hot, b.Gather(values, 1), b.Gather(values, 0))
+
+
+@lowers(ops.Compress)
+def compress_as_gather(b: Rewriter, root: Ref, x: Ref, condition: Ref) -> Ref:
+    """Compress picks the positions at which its condition holds."""
+    axis = root.as_a(ops.Compress).axis
+    x = b.Reshape(x, [-1]) if axis is None else x
+    if condition.shape != (x.shape[axis or 0],):
+        condition = b.Slice(condition, [0], b.Unsqueeze(length_of(b, x, axis or 0), [0]))
+    return b.Gather(x, b.Reshape(b.NonZero(condition), [-1]), axis=axis or 0)
+
+
+RULES = (
+    count_indices_from_the_front,
+    gather_by_coordinates,
+    scatter_by_coordinates,
+    index_batch_axes,
+    scatter_into_zeros,
+    one_hot_as_choice,
+    compress_as_gather,
+)

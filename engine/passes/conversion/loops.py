@@ -1,0 +1,97 @@
+"""Loops, brought to the form of WHILE: states and a condition, with no count and nothing stacked."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from passlens.engine import ops
+from passlens.engine.ir import UNSIZED, Builder, Ref, TensorType, Tuple, dtypes, fields_of, known, require, types
+from passlens.engine.ir.regions import inline
+from passlens.engine.ops.slicing import OPEN_END
+from passlens.engine.passes.conversion.lowering import lowers
+from passlens.engine.passes.conversion.staging import as_scalar, length_of, moved, sliced
+from passlens.engine.rewrite import Rewriter
+
+HEADER = (TensorType(dtypes.INT64, ()), TensorType(dtypes.BOOL, ()))
+
+
+def results_of(b: Builder, value: Ref) -> list[Ref]:
+    if isinstance(value.op, Tuple):
+        return value.operands
+    count = len(fields_of(value.type))
+    return [value] if isinstance(value.type, TensorType) else [b.item(value, index) for index in range(count)]
+
+
+def _called(b: Builder, body: Ref, arguments: Sequence[Ref]) -> list[Ref]:
+    return results_of(b, inline(b, body, arguments)[body.node.inputs[-1]])
+
+
+@lowers(ops.Scan)
+def scan_as_loop(b: Rewriter, root: Ref, *operands: Ref) -> list[Ref]:
+    """A Scan becomes a Loop that picks its slices."""
+    op, (*values, body) = root.as_a(ops.Scan), operands
+    states, scanned = values[: -op.num_scan_inputs], values[-op.num_scan_inputs :]
+
+    def oriented(x: Ref, directions: tuple[int, ...], index: int) -> Ref:
+        return sliced(b, x, 0, -1, -OPEN_END, -1) if directions[index : index + 1] == (1,) else x
+
+    def axis(axes: tuple[int, ...], index: int) -> int:
+        return axes[index] if index < len(axes) else 0
+
+    rows = [moved(b, x, axis(op.scan_input_axes, index), 0) for index, x in enumerate(scanned)]
+    rows = [oriented(x, op.scan_input_directions, index) for index, x in enumerate(rows)]
+    with b.nested() as scope:
+        number, going, *carried = (b.var(type_) for type_ in (*HEADER, *(p.type for p in body.operands[: len(states)])))
+        results = _called(b, body, [*carried, *(b.Gather(x, b.Max(number, 0)) for x in rows)])
+        step = b.tuple_([np.True_, *results])
+    function = b.fn(scope, [number, going, *carried], step)
+    found = results_of(b, b.Loop(length_of(b, rows[0], 0), None, *states, function, outputs=op.outputs))
+    stacked = [oriented(y, op.scan_output_directions, index) for index, y in enumerate(found[len(states) :])]
+    return [*found[: len(states)], *(moved(b, y, 0, axis(op.scan_output_axes, i)) for i, y in enumerate(stacked))]
+
+
+@lowers(ops.Loop)
+def loop_as_while(b: Rewriter, root: Ref, limit: Ref | None, condition: Ref | None, *rest: Ref) -> list[Ref]:
+    """The count of a Loop's rounds, and each value that it stacks, become further states."""
+    *states, body = rest
+    number, going, *params, _ = body.operands
+    stacked = [known(t if isinstance(t, TensorType) else None, "it stacks tensors") for t in fields_of(root.type)[len(states) :]]
+    is_plain = limit is None and condition is not None and not stacked and number.user_count == 1
+    require(not is_plain, "{} [counts or stacks|neither counts nor stacks]", root)
+    stacks = [b.const(_empty_stack(root, type_)) for type_ in stacked]
+    stack_types = [t if t.static_shape else t.with_shape((UNSIZED, *t.shape[1:])) for t in stacked]  # type: ignore[index]
+
+    def goes_on(flag: Ref | None, count: Ref) -> Ref:
+        holds = as_scalar(b, flag) if flag and flag.tensor_type.ints != (1,) else None
+        below = b.Less(count, as_scalar(b, limit)) if limit else None
+        return b.And(holds, below) if holds and below else holds or below or b.const(np.True_)
+
+    with b.nested() as scope:
+        header = [b.var(type_) for type_ in HEADER]
+        count, *carried = (b.var(types.without_values(t)) for t in (HEADER[0], *(p.type for p in params), *stack_types))
+        given = [b.Reshape(count, [1]) if number.rank else count, b.const(np.ones((1,) * going.rank, bool))]
+        again, *results = _called(b, body, [*given, *carried[: len(states)]])
+        rows = zip(carried[len(states) :], results[len(states) :], strict=True)
+        grown = [_appended(b, stack, row) for stack, row in rows]
+        following = b.Add(count, 1)
+        step = b.tuple_([goes_on(again, following), following, *results[: len(states)], *grown])
+    start, function = b.const(0), b.fn(scope, [*header, count, *carried], step)
+    loop = b.Loop(None, goes_on(condition, start), start, *states, *stacks, function, outputs=root.op.outputs + 1)
+    return results_of(b, loop)[1:]
+
+
+def _empty_stack(loop: Ref, type_: TensorType) -> np.ndarray:
+    """What a stacked result is before the first round. One of a known length starts full, and is shifted."""
+    row = type_.with_shape(type_.shape and type_.shape[1:]).static_shape
+    row = known(row, "the shape of what {} stacks [is|is not] known (fixing the inputs' sizes may help)", loop)
+    return np.zeros(type_.static_shape or (0, *row), type_.dtype)
+
+
+def _appended(b: Builder, stack: Ref, row: Ref) -> Ref:
+    kept = sliced(b, stack, 0, 1) if stack.tensor_type.static_shape else stack
+    return b.Concat(kept, b.Reshape(row, [1, *stack.shape[1:]], allowzero=1), axis=0)
+
+
+RULES = (scan_as_loop, loop_as_while)

@@ -1,0 +1,249 @@
+"""The conversion into builtins, as passes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from passlens.engine.driver import Strategy
+from passlens.engine.errors import ExportError
+from passlens.engine.ir import Module, Ref, dtypes
+from passlens.engine.passes.conversion import (
+    element_types,
+    formulas,
+    general,
+    indexing,
+    loops,
+    movement,
+    products,
+    quantised,
+    ranks,
+    rare,
+    recurrent,
+    reductions,
+    resizing,
+    speed,
+    windows,
+)
+from passlens.engine.passes.conversion.channels_last import MoveChannelsLast, absorb_transpose
+from passlens.engine.passes.conversion.lowering import comes_from_flatbuffer, why_not_builtin
+from passlens.engine.passes.functional.dead_code import DeadCodeElimination
+from passlens.engine.passes.functional.inlining import Inline
+from passlens.engine.passes.fusion import clipping, scaling
+from passlens.engine.passes.fusion.into_producers import fold_affine_into_producer
+from passlens.engine.passes.fusion.into_readers import fold_affine_into_readers, fold_scale_past_shift
+from passlens.engine.passes.simplify import casts, folding, identities, reshapes, transposes
+from passlens.engine.passes.simplify.default_passes import (
+    FoldAndPrune,
+    MergeDuplicates,
+    RegroupMovement,
+    ResolveShapes,
+    SimplifyAlgebra,
+)
+from passlens.engine.passes.simplify.substitutions import SubstituteTransposeToReshape
+from passlens.engine.rewrite import Pass, Preset, Rule, RulePass
+from passlens.engine.rewrite.passes import run_member, run_members
+from passlens.engine.targets import aiming_at, target_of
+
+_FOLDING = (
+    folding.fold_constants.only(folding.not_quantised).only(folding.require_small_file),
+    folding.fold_known_values.only(folding.not_quantised),
+    folding.select_field,
+)
+#: How many nodes of one kind an error names.
+_MOST_NAMED = 3
+
+
+class ExpandComposites(RulePass):
+    """Spells out the operators that stand for whole layers and are no builtins, so that layouts can pass through."""
+
+    rules = (
+        *_FOLDING,
+        quantised.qlinear_between_q_and_dq,
+        quantised.spell_out_dynamic_quantisation,
+        windows.integer_convolution_in_floats,
+        products.integer_product_in_floats,
+        products.einsum_as_products,
+        rare.spell_out_rare_operator,
+        *recurrent.RULES,
+    )
+    example = 'fn main(%x: f32[2, 3], %y: f32[4, 3]) { Einsum(%x, %y, equation="ij,kj->ik") }'
+
+
+class LowerToBuiltins(RulePass):
+    """Replaces each node that is no builtin of TFLite by nodes that are."""
+
+    rules = (
+        *_FOLDING,
+        movement.fold_empty_tensor,
+        movement.drop_empty_parts,
+        general.EXPAND_FIRST,
+        *ExpandComposites.rules[len(_FOLDING) :],
+        *windows.RULES,
+        *resizing.RULES,
+        *products.RULES,
+        *reductions.RULES,
+        *formulas.RULES,
+        *movement.RULES,
+        *indexing.RULES,
+        *loops.RULES,
+        *ranks.RULES,
+        *element_types.RULES,
+        *movement.LAST_RESORTS,
+        general.decompose,
+        general.EXPAND,
+    )
+    example = "fn main(%x: f32[n, 4]) { ArgMax(Softsign(%x), axis=1) }"
+
+
+def _outside_quantisation(rule: Rule) -> Rule:
+    from passlens.engine.ops import LinearQuantisation
+    from passlens.engine.rewrite import require
+
+    def guard(root: Ref) -> None:
+        require(not root.is_a(LinearQuantisation), "{} [is no|is a] quantisation", root)
+
+    return rule.only(guard)
+
+
+class ShapeForBuiltins(RulePass):
+    """Brings the layers of a model to the forms of TFLite's builtins. Q/DQ pairs stay, for FuseQuantisation."""
+
+    rules = (
+        quantised.arrange_stored_weights,
+        quantised.quantised_product_as_layer.unavoidable(),
+        *map(_outside_quantisation, LowerToBuiltins.rules),
+    )
+    example = "fn main(%x: f32[n, 4]) { Gemm(%x, random f32[4, 3]) }"
+
+
+class FuseForBuiltins(RulePass):
+    """Merges scales, shifts, activations and Transposes into the layers, and picks the spellings that XNNPACK runs."""
+
+    rules = (
+        quantised.arrange_stored_weights,
+        *speed.RULES,
+        *(
+            rule.given(conservative=True)
+            for rule in (
+                fold_affine_into_producer,
+                scaling.merge_affine_steps,
+                fold_affine_into_readers,
+                fold_scale_past_shift,
+                clipping.merge_clips,
+            )
+        ),
+        clipping.fuse_activation,
+        absorb_transpose,
+    )
+    example = "fn main(%x: f32[1, 4]) { Relu(Gemm(Mul(Pow(%x, 2.0), 3.0), random f32[3, 4], transB=1)) }"
+
+
+class MergeMovement(RulePass):
+    """Merges the Reshapes, Transposes and Casts that lowering has put next to each other."""
+
+    rules = (
+        reshapes.remove_idle_reshape,
+        reshapes.merge_reshapes,
+        transposes.merge_transposes,
+        casts.remove_idle_cast,
+        identities.remove_lone_operand,
+    )
+    example = "fn main(%x: f32[2, 3]) { Squeeze(Unsqueeze(Relu(%x), [0]), [0]) }"
+
+
+class ConvertToBuiltins(Preset):
+    """Converts a model into the builtins of TFLite or Circle. A run for those targets ends with it."""
+
+    name = "to-builtins"
+
+    def members(self) -> Sequence[Pass]:
+        return [
+            Inline(),
+            element_types.ComputeInFloat32(),
+            ExpandComposites(),
+            MoveChannelsLast(),
+            ShapeForBuiltins(),
+            *self._tidying(),
+            quantised.FuseQuantisation(),
+            LowerToBuiltins(),
+        ]
+
+    @staticmethod
+    def _tidying() -> list[Pass]:
+        return [
+            DeadCodeElimination(),
+            ResolveShapes(),
+            FoldAndPrune(),
+            MergeDuplicates(),
+            SimplifyAlgebra(),
+            SubstituteTransposeToReshape(),
+            RegroupMovement(),
+            FuseForBuiltins(),
+        ]
+
+    def transform(self, module: Module) -> None:
+        with aiming_at(None if target_of(module).name == "circle" else "tflite"):
+            self._convert(module)
+
+    def _convert(self, module: Module) -> None:
+        # Tidying would change the builtins of a TFLite file, or the order that was chosen to save memory.
+        is_settled = comes_from_flatbuffer(module) or any(node.turn for node in module.nodes.values())
+        for member in (Inline(), element_types.ComputeInFloat32(), ExpandComposites(), MoveChannelsLast()):
+            run_member(member, module)
+        if not is_settled:
+            run_member(ShapeForBuiltins(), module)
+            run_members(self._tidying(), module, Strategy.CYCLE)
+            run_member(ShapeForBuiltins(), module)
+        if not comes_from_flatbuffer(module):
+            run_member(quantised.FuseQuantisation(), module)
+        if not is_settled:
+            run_member(MergeMovement(), module)
+            run_member(MergeDuplicates(), module)
+        run_member(LowerToBuiltins(), module)
+
+    @staticmethod
+    def has_work(module: Module) -> bool:
+        return any(_lacking(module))
+
+
+def _lacking(module: Module) -> Iterator[Ref]:
+    """The nodes that the writer would refuse, or would write with another meaning."""
+    calls = (ref for ref in module if ref.op.computes)
+    return (ref for ref in calls if why_not_builtin(ref) or indexing.may_count_from_the_end(ref))
+
+
+def converted(module: Module) -> Module:
+    """`module`, or a converted copy, for the target that rules aim at. The error names all that cannot be converted."""
+    if not ConvertToBuiltins.has_work(module):
+        return module
+    result = ConvertToBuiltins()(module)
+    if problems := obstacles(result):
+        listed = "".join(f"\n  {each}" for each in problems)
+        raise ExportError(f"the model cannot be converted for {target_of(module).name}:{listed}\n{_ADVICE}")
+    return result
+
+
+_ADVICE = "Extract cuts out the part before or after such a node, and a rule of your own can replace it"
+
+
+def obstacles(module: Module) -> list[str]:
+    """A line for each kind of node that is no builtin in a converted module: the nodes, and the reason."""
+    nodes = defaultdict(list)
+    for ref in _lacking(module):
+        nodes[ref.op.label, _reason(ref).replace(str(ref), "it")].append(ref)
+    lines = []
+    for (_, reason), refs in nodes.items():
+        more = f" and {len(refs) - _MOST_NAMED} more" if len(refs) > _MOST_NAMED else ""
+        lines.append(f"{', '.join(map(str, refs[:_MOST_NAMED]))}{more}: {reason}")
+    return lines
+
+
+def _reason(ref: Ref) -> str:
+    types = [getattr(each.type, "dtype", None) for each in (ref, *ref.operands)]
+    if any(each is not None and each == dtypes.FLOAT64 for each in types):
+        return "LiteRT has no kernel for float64. ComputeInFloat32(doubles=true) gives up that precision"
+    reason = str(why_not_builtin(ref) or "its indices may be negative")
+    shapes = [getattr(each.type, "static_shape", ()) for each in ref.module.inputs]
+    is_open = any(getattr(each.type, "static_shape", ()) is None for each in (ref, *ref.operands))
+    return f"{reason}. Fixing the sizes of the inputs may help" if is_open and None in shapes and "may help" not in reason else reason
