@@ -108,13 +108,16 @@ def _read(source: AnyPath | ModelProto | Module, options: LoadOptions) -> Module
         raise
 
 
-def save(module: Module, path: AnyPath, opset: int | None = None, *, target: Target | None = None) -> None:
+def save(module: Module, path: AnyPath, opset: int | None = None, *, target: Target | None = None) -> Module:
     """Write a model for `target`, by default that of the format. A failure leaves an existing file as it was.
 
     The opset is the model's own, unless `opset` or the target gives another.
+    Returns the module that was written, which is a converted copy if the format needs one.
     """
     found = format_to_write(path)
     assert found.write is not None
     refuse_broken(module)
+    module = found.target.prepared(module)
     with files.saving_model(path):
         found.write(module, Path(path), (target or found.target).at(opset))
+    return module

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pkgutil import resolve_name
 
 from passlens.engine.errors import ExportError
-from passlens.engine.ir import Builder, DType, Module, Operator, Ref
-from passlens.engine.targets import TARGETS, Staged, Target
+from passlens.engine.ir import DType, Module, Operator
+from passlens.engine.targets import TARGETS, Target, aiming_at
+
+#: The conversion is made of passes, which are a layer above the formats.
+_CONVERTER = "passlens.engine.passes.conversion.pipeline:converted"
 
 
 @dataclass(frozen=True)
@@ -20,16 +24,16 @@ class TFLiteTarget(Target):
 
         return may_be_builtin(op, dtype, self.is_circle)
 
-    def lower(self, b: Builder, ref: Ref) -> Staged | None:
-        from passlens.engine.formats.tflite.selection import why_not
-
-        return None if why_not(ref, self.is_circle) is None else super().lower(b, ref)
+    def prepared(self, module: Module) -> Module:
+        with aiming_at(self.name):
+            converted: Module = resolve_name(_CONVERTER)(module)
+        return converted
 
     def obstacles(self, module: Module) -> list[str]:
         from passlens.engine.formats.tflite.writing.model import obstacles
 
         try:
-            return obstacles(module, self.is_circle)
+            return obstacles(self.prepared(module), self.is_circle)
         except ExportError as error:
             return [str(error)]
 

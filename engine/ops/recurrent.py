@@ -94,7 +94,8 @@ class Recurrent(Operator, abstract=True):
         for index, initial in enumerate(rest[: self.states]):
             if initial is not None:
                 last[index] = initial.swapaxes(0, 1) if self.layout else initial
-        for way, functions in enumerate(self._functions()):
+        for way, gates_named in enumerate(self.gate_functions()):
+            functions = [partial(_FUNCTIONS[name][0], *given) for name, given in gates_named]
             projected = multiply(data, widened(w[way]).T) + biases[way, 0]
             extra = (None if operand is None else operand[way] for operand in rest[self.states :])
             cell = self.cell(widened(r[way]).T, biases[way, 1], functions, *extra)
@@ -107,13 +108,11 @@ class Recurrent(Operator, abstract=True):
     def clipped(self, x: Array) -> Array:
         return x if self.clip is None else np.clip(x, -self.clip, self.clip)
 
-    def _functions(self) -> list[list[Function]]:
-        """The gate functions of each direction. Each takes the next alpha and beta, if it has a use for them."""
+    def gate_functions(self) -> list[list[tuple[str, tuple[float, ...]]]]:
+        """The gate functions of each direction, by name. Each takes the next alpha and beta, if it has a use for them."""
         given, count = (iter(self.activation_alpha), iter(self.activation_beta)), len(self.default_activations)
-        functions: list[Function] = []
-        for name in self.activations or self.default_activations * self.directions:
-            function, defaults = _FUNCTIONS[name.lower()]
-            functions.append(partial(function, *map(next, given, defaults)))
+        names = map(str.lower, self.activations or self.default_activations * self.directions)
+        functions = [(name, tuple(next(each, default) for default, each in zip(_FUNCTIONS[name][1], given, strict=False))) for name in names]
         return [functions[way * count : (way + 1) * count] for way in range(self.directions)]
 
 

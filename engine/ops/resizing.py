@@ -94,8 +94,8 @@ class Resize(LaidOut):
         # The innermost axis is the slowest to gather along, so it goes first, while the data is still small.
         for axis, length, scale, region in sorted(stretches, reverse=True):
             if length != x.shape[axis] or scale != 1:
-                at = self._sources(x.shape[axis], length, np.float32(scale), *region)
-                result = self._resampled(result, axis, at, scale)
+                at = self.sources(x.shape[axis], length, np.float32(scale), *region)
+                result = self.resampled(result, axis, at, scale)
                 outside.append(along((at < 0) | (at > x.shape[axis] - 1), axis, x.ndim))
         for mask in outside if self._crops else ():
             result = np.where(mask, np.array(self.extrapolation_value).astype(result.dtype), result)
@@ -131,7 +131,7 @@ class Resize(LaidOut):
         scale = min(scales) if self.keep_aspect_ratio_policy == "not_larger" else max(scales)
         return [int(length * scale + 0.5) for length in old], [scale] * len(old)
 
-    def _sources(self, old: int, new: int, scale: np.float32, start: float, end: float) -> Array:
+    def sources(self, old: int, new: int, scale: np.float32, start: float, end: float) -> Array:
         """Where on the old axis each new element lies. Ties fall as in ONNX Runtime only if this is in float32."""
         at = np.arange(new, dtype=np.float32)
         match self.coordinate_transformation_mode:
@@ -153,7 +153,7 @@ class Resize(LaidOut):
                 return at + (start + end) * (old - 1) / 2
         raise ValueError(f"there is no coordinate transformation {self.coordinate_transformation_mode!r}")
 
-    def _resampled(self, x: Array, axis: int, at: Array, scale: float) -> Array:
+    def resampled(self, x: Array, axis: int, at: Array, scale: float) -> Array:
         if self.mode == "nearest":
             return x.take(_ROUNDINGS[self.nearest_mode](at).astype(np.intp), axis, mode="clip")
         stretch = min(scale, 1.0) if self.antialias else 1.0

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from passlens.engine.errors import ExportError
+from passlens.engine.formats.tflite_target import TFLiteTarget
 from passlens.engine.ir import Builder, Module, Tuple
 from passlens.engine.ir.conditions import checklist
 from passlens.engine.ir.faults import first_fault
-from passlens.engine.rewrite import ROUNDING, Ref, Refusal, Rewriter, RulePass, any_node, known, rule
+from passlens.engine.rewrite import ROUNDING, Pass, Ref, Refusal, Rewriter, RulePass, any_node, known, rule
 from passlens.engine.targets import Staged, Target, kinds_of_calls, target_of
 
 _OPERATOR = any_node(lambda kind: kind.computes, lambda nodes, node: True, "{} [is|is not] an operator")
@@ -62,3 +63,12 @@ class LowerForTarget(RulePass):
         """Whether the target lacks anything. Only one node of each kind is tried, so this is quick."""
         target, b = target_of(module), Builder(module)
         return any(_lowered(b, ref, target) is not None for ref in kinds_of_calls(b)) and not first_fault(module)
+
+
+def final_lowering(module: Module) -> Pass | None:
+    """The pass with which a run ends, if the target that it aims at lacks anything."""
+    if not isinstance(target_of(module), TFLiteTarget):
+        return LowerForTarget() if LowerForTarget.has_work(module) else None
+    from passlens.engine.passes.conversion.pipeline import ConvertToBuiltins
+
+    return ConvertToBuiltins() if ConvertToBuiltins.has_work(module) and not first_fault(module) else None

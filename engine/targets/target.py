@@ -53,6 +53,10 @@ class Target:
 
         return lowered(b, ref, self)
 
+    def prepared(self, module: Module) -> Module:
+        """The module as the writer takes it, for a target whose writer lowers nothing. It may be a converted copy."""
+        return module
+
     def obstacles(self, module: Module) -> list[str]:
         """What will keep the written model from loading, as a sentence for each kind of node."""
         target, b, found = self.for_model(module), Builder(module), set()

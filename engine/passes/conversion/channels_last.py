@@ -58,7 +58,13 @@ def absorb_transpose(b: Rewriter, root: Ref, x: Ref) -> None:
         require(not reader.is_a(Fn, Tuple, Let), "{} is [no output|an output, and outputs keep their layout]", root)
         if isinstance(reader.op, LaidOut) and reader.op.layout:
             if isinstance(x.op, Var) and x in b.module.inputs:
-                require(False, "[|{} keeps its layout, and {} needs {}. SetInputLayout changes the input's]", x, reader, reader.op.layout)
+                require(
+                    False,
+                    "[|{} keeps its layout, and {} needs {}. SetInputLayout changes the input's]",
+                    x,
+                    reader,
+                    reader.op.layout,
+                )
             require(False, "[|{} needs {}, and {} cannot work in that layout]", reader, reader.op.layout, x)
         require(reader.is_a(Reshaping), "{} [can|cannot] work in the layout of {}", reader, x)
     flat = root.users[0]
@@ -70,9 +76,11 @@ def absorb_transpose(b: Rewriter, root: Ref, x: Ref) -> None:
     rows = b.Reshape(x, [-1, math.prod(inner or ())])
     for layer in layers:
         weight, is_turned = layer.operands[1], getattr(layer.op, "transB", 0)
-        require(weight.rank == 2 and not getattr(layer.op, "transA", 0), "{} [multiplies|does not multiply] rows", layer)
+        require(
+            weight.rank == 2 and not getattr(layer.op, "transA", 0), "{} [multiplies|does not multiply] rows", layer
+        )
         by_output = weight if is_turned else b.Transpose(weight, perm=(1, 0))
-        spread = b.Transpose(b.Reshape(by_output, [-1, *inner or ()]), perm=inverse(perm))
+        spread = b.Transpose(b.Reshape(by_output, [-1, *(inner or ())]), perm=inverse(perm))
         by_output = b.Reshape(spread, [-1, rows.shape[1]])
         new = b.fold(by_output if is_turned else b.Transpose(by_output, perm=(1, 0)))
         b.replace(layer, b.like(layer, rows, new, layer.input(2)))

@@ -82,7 +82,9 @@ def _in_type(b: Rewriter, root: Ref, positions: list[int], dtype: dtypes.DType) 
     """The node in another element type between Casts, if it is a builtin then."""
     with suppress(IllTyped):
         operands = [cast(b, x, dtype) if x and at in positions else x for at, x in enumerate(root.inputs)]
-        if is_builtin(b, b.like(root, *(b.fold(x) if x and x.operands[:1] and _is_cast_const(x) else x for x in operands))):
+        if is_builtin(
+            b, b.like(root, *(b.fold(x) if x and x.operands[:1] and _is_cast_const(x) else x for x in operands))
+        ):
             return widened(b, root, root.inputs, positions, dtype)
     return None
 

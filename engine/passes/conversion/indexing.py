@@ -21,7 +21,9 @@ def _from_the_front(b: Rewriter, indices: Ref, lengths: Ref) -> Ref:
 
 def _indexed_lengths(b: Rewriter, x: Ref, indices: Ref, first: int = 0) -> Ref:
     """The lengths of the axes that the last axis of `indices` has a coordinate for."""
-    depth = known(indices.shape[-1] if isinstance(indices.shape[-1], int) else None, "the depth of {} is known", indices)
+    depth = known(
+        indices.shape[-1] if isinstance(indices.shape[-1], int) else None, "the depth of {} is known", indices
+    )
     axes = range(first, first + depth)
     if all(isinstance(x.shape[axis], int) for axis in axes):
         return b.const([x.shape[axis] for axis in axes])

@@ -57,7 +57,10 @@ def loop_as_while(b: Rewriter, root: Ref, limit: Ref | None, condition: Ref | No
     """The count of a Loop's rounds, and each value that it stacks, become further states."""
     *states, body = rest
     number, going, *params, _ = body.operands
-    stacked = [known(t if isinstance(t, TensorType) else None, "it stacks tensors") for t in fields_of(root.type)[len(states) :]]
+    stacked = [
+        known(t if isinstance(t, TensorType) else None, "it stacks tensors")
+        for t in fields_of(root.type)[len(states) :]
+    ]
     is_plain = limit is None and condition is not None and not stacked and number.user_count == 1
     require(not is_plain, "{} [counts or stacks|neither counts nor stacks]", root)
     stacks = [b.const(_empty_stack(root, type_)) for type_ in stacked]

@@ -61,7 +61,7 @@ def lowers(*kinds: type[Operator]) -> Callable[[Lowering], Rule]:
     The function must refuse unless it makes the node plainer, so that lowering its result in turn comes to an end.
     A fused activation is moved to its result, and a quantised node is left to `expand_attributes`.
     """
-    names = [kind.name for kind in kinds]
+    names = [kind.__name__ for kind in kinds]
     described = f"one of {', '.join(names)}" if 1 < len(names) < 6 else "an operator that this rule lowers"
     calls = op.where(lambda kind: kind.computes and issubclass(kind, kinds), described)
     pattern = calls(rest(), outputs=..., layout=..., weight_layout=...).any_attrs()

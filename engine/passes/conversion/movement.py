@@ -31,7 +31,9 @@ def fold_empty_tensor(b: Rewriter, root: Ref) -> Ref | None:
     require(not root.has_effect, "{} has [no|a] side effect", root)
     if _is_empty(root.type):
         return b.const(np.empty(root.static_shape, root.dtype))
-    tensors = [x and (b.const(np.empty(x.static_shape, x.dtype)) if _is_empty(x.type) else x).tensor for x in root.inputs]
+    tensors = [
+        x and (b.const(np.empty(x.static_shape, x.dtype)) if _is_empty(x.type) else x).tensor for x in root.inputs
+    ]
     require(all(getattr(each, "static_shape", None) is not None for each in fields_of(root.type)), "its size is known")
     results = [b.const(each) for each in fold(root.op, tensors, root.type)]
     return results[0] if root.op.outputs == 1 else b.unpacked(root, results)
@@ -69,7 +71,9 @@ def crop_by_slicing(b: Rewriter, root: Ref, x: Ref, pads: Ref, fill: Ref | None 
 def pad_every_axis(b: Rewriter, root: Ref, x: Ref, pads: Ref, fill: Ref | None = None, axes: Ref | None = None) -> Ref:
     """A Pad that names its axes gets pads for all of them."""
     named = [axis % x.rank for axis in known(axes, "{} [names|does not name] its axes", root).ints]
-    places = [named.index(a) + end * len(named) if a in named else 2 * len(named) for end in (0, 1) for a in range(x.rank)]
+    places = [
+        named.index(a) + end * len(named) if a in named else 2 * len(named) for end in (0, 1) for a in range(x.rank)
+    ]
     return b.like(root, x, b.Gather(b.Concat(pads, [0], axis=0), places), fill)
 
 

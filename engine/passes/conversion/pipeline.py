@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from passlens.engine.driver import Strategy
-from passlens.engine.errors import ExportError
-from passlens.engine.ir import Module, Ref, dtypes
+from passlens.engine.formats.first_order import first_order
+from passlens.engine.ir import Module, Ref
+from passlens.engine.ops import LinearQuantisation
 from passlens.engine.passes.conversion import (
     element_types,
     formulas,
@@ -41,7 +41,7 @@ from passlens.engine.passes.simplify.default_passes import (
     SimplifyAlgebra,
 )
 from passlens.engine.passes.simplify.substitutions import SubstituteTransposeToReshape
-from passlens.engine.rewrite import Pass, Preset, Rule, RulePass
+from passlens.engine.rewrite import Pass, Preset, Rule, RulePass, require
 from passlens.engine.rewrite.passes import run_member, run_members
 from passlens.engine.targets import aiming_at, target_of
 
@@ -50,8 +50,6 @@ _FOLDING = (
     folding.fold_known_values.only(folding.not_quantised),
     folding.select_field,
 )
-#: How many nodes of one kind an error names.
-_MOST_NAMED = 3
 
 
 class ExpandComposites(RulePass):
@@ -97,9 +95,6 @@ class LowerToBuiltins(RulePass):
 
 
 def _outside_quantisation(rule: Rule) -> Rule:
-    from passlens.engine.ops import LinearQuantisation
-    from passlens.engine.rewrite import require
-
     def guard(root: Ref) -> None:
         require(not root.is_a(LinearQuantisation), "{} [is no|is a] quantisation", root)
 
@@ -214,36 +209,6 @@ def _lacking(module: Module) -> Iterator[Ref]:
 
 
 def converted(module: Module) -> Module:
-    """`module`, or a converted copy, for the target that rules aim at. The error names all that cannot be converted."""
-    if not ConvertToBuiltins.has_work(module):
-        return module
-    result = ConvertToBuiltins()(module)
-    if problems := obstacles(result):
-        listed = "".join(f"\n  {each}" for each in problems)
-        raise ExportError(f"the model cannot be converted for {target_of(module).name}:{listed}\n{_ADVICE}")
-    return result
-
-
-_ADVICE = "Extract cuts out the part before or after such a node, and a rule of your own can replace it"
-
-
-def obstacles(module: Module) -> list[str]:
-    """A line for each kind of node that is no builtin in a converted module: the nodes, and the reason."""
-    nodes = defaultdict(list)
-    for ref in _lacking(module):
-        nodes[ref.op.label, _reason(ref).replace(str(ref), "it")].append(ref)
-    lines = []
-    for (_, reason), refs in nodes.items():
-        more = f" and {len(refs) - _MOST_NAMED} more" if len(refs) > _MOST_NAMED else ""
-        lines.append(f"{', '.join(map(str, refs[:_MOST_NAMED]))}{more}: {reason}")
-    return lines
-
-
-def _reason(ref: Ref) -> str:
-    types = [getattr(each.type, "dtype", None) for each in (ref, *ref.operands)]
-    if any(each is not None and each == dtypes.FLOAT64 for each in types):
-        return "LiteRT has no kernel for float64. ComputeInFloat32(doubles=true) gives up that precision"
-    reason = str(why_not_builtin(ref) or "its indices may be negative")
-    shapes = [getattr(each.type, "static_shape", ()) for each in ref.module.inputs]
-    is_open = any(getattr(each.type, "static_shape", ()) is None for each in (ref, *ref.operands))
-    return f"{reason}. Fixing the sizes of the inputs may help" if is_open and None in shapes and "may help" not in reason else reason
+    """`module`, or a converted copy, for the target that rules aim at. The writer names what is still no builtin."""
+    module = first_order(module)
+    return ConvertToBuiltins()(module) if ConvertToBuiltins.has_work(module) else module

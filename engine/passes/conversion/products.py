@@ -142,7 +142,10 @@ def _contracted(b: Rewriter, left: Term, right: Term, later: set[str]) -> Term:
         groups = (math.prod(size[label] for label in group) for group in (first, second))  # type: ignore[misc]
         return x if len(first) == len(second) == 1 else reshape_to(b, x, [*sizes_of(b, x)[: len(batch)], *groups])
 
-    product, labels = b.MatMul(as_matrices(left, rows, inner), as_matrices(right, inner, columns)), batch + rows + columns
+    product, labels = (
+        b.MatMul(as_matrices(left, rows, inner), as_matrices(right, inner, columns)),
+        batch + rows + columns,
+    )
     if len(rows) == len(columns) == 1:
         return product, labels
     return reshape_to(b, product, [*sizes_of(b, product)[: len(batch)], *map(size.__getitem__, rows + columns)]), labels

@@ -23,7 +23,9 @@ _KEEP_GRID = (ops.Gather, ops.MaxPool, ops.Pad)
 def _grid_of(node: Ref) -> Quantisation:
     """The grid of a QuantizeLinear or a DequantizeLinear."""
     linear, (x, scale, *zero) = node.as_a(ops.LinearQuantisation), node.operands
-    require(not linear.block_size and scale.dtype == dtypes.FLOAT32, "{} [has|does not have] plain float32 scales", node)
+    require(
+        not linear.block_size and scale.dtype == dtypes.FLOAT32, "{} [has|does not have] plain float32 scales", node
+    )
     scales, stored = tuple(scale.array.ravel().tolist()), node if isinstance(linear, QuantizeLinear) else x
     require(all(0 < each < np.inf for each in scales), "the scales of {} [are|are not] positive", node)
     zeros = tuple(map(int, zero[0].array.ravel())) if zero else (0,) * len(scales)
@@ -91,7 +93,11 @@ def _layer_operands(b: Builder, layer: Ref) -> list[Ref | None]:
 
 def _as_before(b: Builder, root: Ref, stored: Ref) -> Ref:
     """The value of the QuantizeLinear `root`, given that as int8 with the grid in its type."""
-    return stored if root.tensor_type.quant == stored.tensor_type.quant else b.like(root, dequantised(b, stored), *root.inputs[1:])
+    return (
+        stored
+        if root.tensor_type.quant == stored.tensor_type.quant
+        else b.like(root, dequantised(b, stored), *root.inputs[1:])
+    )
 
 
 _QUANTISED = op.QuantizeLinear(any_call().named("call"), const(), optional(const())).any_attrs()
@@ -105,9 +111,15 @@ def compute_on_integers(b: Rewriter, root: Ref, call: Ref) -> Ref:
     if call.is_a(Conv, ConvTranspose, Gemm):
         operands = _layer_operands(b, call)
     else:
-        is_data = [x and dtypes.is_float(x.dtype) and at not in call.op.static_operands for at, x in enumerate(call.inputs)]
+        is_data = [
+            x and dtypes.is_float(x.dtype) and at not in call.op.static_operands for at, x in enumerate(call.inputs)
+        ]
         operands = [_stored(b, x) if x and data else x for x, data in zip(call.inputs, is_data, strict=True)]
-        require(all(x.tensor_type.quant is None or x.tensor_type.quant.axis is None for x in filter(None, operands)), "each operand of {} has one scale", call)
+        require(
+            all(x.tensor_type.quant is None or x.tensor_type.quant.axis is None for x in filter(None, operands)),
+            "each operand of {} has one scale",
+            call,
+        )
     require(dtypes.is_float(call.operands[0].dtype), "{} [reads|does not read] floats", call)
     made = b.like(call, *operands, quant=grid)
     require_builtin(b, made)
@@ -119,7 +131,9 @@ def _keeps_grid(call: Ref) -> bool:
     return (call.op.rearranges or call.is_a(*_KEEP_GRID) or is_nearest) and not call.op.activation and not call.op.quant
 
 
-_MOVES = op.where(lambda kind: kind.rearranges or issubclass(kind, (*_KEEP_GRID, ops.Resize)), "an operator that moves elements")
+_MOVES = op.where(
+    lambda kind: kind.rearranges or issubclass(kind, (*_KEEP_GRID, ops.Resize)), "an operator that moves elements"
+)
 _DEQUANTISED = op.DequantizeLinear("source", const(), optional(const())).any_attrs().shared().named("real")
 
 
@@ -130,7 +144,11 @@ def move_integers(b: Rewriter, root: Ref, real: Ref, source: Ref) -> Ref | None:
     grid = _activation_grid(real)
     if root.is_a(ops.Concat):
         operands: list[Ref | None] = [_stored(b, x) for x in root.operands]
-        require(all(x and x.tensor_type.quant == grid for x in operands), "the operands of {} [share|do not share] a grid", root)
+        require(
+            all(x and x.tensor_type.quant == grid for x in operands),
+            "the operands of {} [share|do not share] a grid",
+            root,
+        )
     else:
         operands = [_stored(b, real), *root.inputs[1:]]
     if root.is_a(ops.Pad) and (fill := root.input(2)):
@@ -144,19 +162,33 @@ def move_integers(b: Rewriter, root: Ref, real: Ref, source: Ref) -> Ref | None:
     return b.unpacked(root, [dequantised(b, b.item(made, index), grid) for index in range(root.op.outputs)])
 
 
-@rule(op.DequantizeLinear(_MOVES("x", rest(), layout=...).any_attrs().shared().named("move"), const(), optional(const())).any_attrs(), proves_shape=True)
+@rule(
+    op.DequantizeLinear(
+        _MOVES("x", rest(), layout=...).any_attrs().shared().named("move"), const(), optional(const())
+    ).any_attrs(),
+    proves_shape=True,
+)
 def dequantise_before_moving(b: Rewriter, root: Ref, move: Ref, x: Ref) -> Ref:
     """Plain integers are dequantised before they are moved, so that the grid reaches the operator that made them."""
     origin = x
     while _keeps_grid(origin) and not origin.is_a(ops.Concat, ops.Pad):
         origin = origin.operands[0]
     require(_keeps_grid(move) and not move.is_a(ops.Concat, ops.Pad), "{} [only moves|does not only move] {}", move, x)
-    require(origin.is_a(QuantizeLinear) and not origin.tensor_type.quant, "{} [comes|does not come] from a plain QuantizeLinear", x)
+    require(
+        origin.is_a(QuantizeLinear) and not origin.tensor_type.quant,
+        "{} [comes|does not come] from a plain QuantizeLinear",
+        x,
+    )
     require(_activation_grid(origin) == _activation_grid(root), "{} and {} [share|do not share] a grid", origin, root)
     return b.like(move, b.like(root, x, *root.inputs[1:]), *move.inputs[1:])
 
 
-@rule(op.QuantizeLinear(_MOVES("x", rest(), layout=...).any_attrs().named("move"), const(), optional(const())).any_attrs(), proves_shape=True)
+@rule(
+    op.QuantizeLinear(
+        _MOVES("x", rest(), layout=...).any_attrs().named("move"), const(), optional(const())
+    ).any_attrs(),
+    proves_shape=True,
+)
 def quantise_before_moving(b: Rewriter, root: Ref, move: Ref, x: Ref) -> Ref:
     """A result that is moved and then quantised is quantised first, next to the operator that makes it."""
     origin, grid = move, _activation_grid(root)
@@ -167,7 +199,10 @@ def quantise_before_moving(b: Rewriter, root: Ref, move: Ref, x: Ref) -> Ref:
     return _as_before(b, root, b.like(move, quantised(b, x, grid), *move.inputs[1:]))
 
 
-@rule(op.QuantizeLinear(op.Concat(rest("parts"), axis=...).named("join"), const(), optional(const())).any_attrs(), proves_shape=True)
+@rule(
+    op.QuantizeLinear(op.Concat(rest("parts"), axis=...).named("join"), const(), optional(const())).any_attrs(),
+    proves_shape=True,
+)
 def quantise_before_joining(b: Rewriter, root: Ref, join: Ref, parts: list[Ref]) -> Ref:
     """The operands of a quantised Concat are brought to its grid, since the builtin takes only one."""
     grid = _activation_grid(root)
@@ -177,7 +212,14 @@ def quantise_before_joining(b: Rewriter, root: Ref, join: Ref, parts: list[Ref])
     return _as_before(b, root, made)
 
 
-@rule(op.DequantizeLinear(op.QuantizeLinear("x", const(), optional(const())).any_attrs().shared().named("first"), const(), optional(const())).any_attrs(), proves_shape=True)
+@rule(
+    op.DequantizeLinear(
+        op.QuantizeLinear("x", const(), optional(const())).any_attrs().shared().named("first"),
+        const(),
+        optional(const()),
+    ).any_attrs(),
+    proves_shape=True,
+)
 def keep_grid_in_type(b: Rewriter, root: Ref, first: Ref, x: Ref) -> Ref:
     """What is quantised and dequantised again becomes int8 that carries its grid, as TFLite's tensors do."""
     require(not first.tensor_type.quant, "{} [does not carry|carries] its grid yet", first)
@@ -194,7 +236,16 @@ def remove_idle_requantisation(b: Rewriter, root: Ref, real: Ref, source: Ref) -
     return source
 
 
-@rule(op["Transpose", "Reshape", "Unsqueeze", "Squeeze"](either(op.Cast(const("stored")).any_attrs().shared().named("real"), op.DequantizeLinear(const("stored"), const(), optional(const())).any_attrs().shared().named("real")), rest()).any_attrs(), proves_shape=True)
+@rule(
+    op["Transpose", "Reshape", "Unsqueeze", "Squeeze"](
+        either(
+            op.Cast(const("stored")).any_attrs().shared().named("real"),
+            op.DequantizeLinear(const("stored"), const(), optional(const())).any_attrs().shared().named("real"),
+        ),
+        rest(),
+    ).any_attrs(),
+    proves_shape=True,
+)
 def arrange_stored_weights(b: Rewriter, root: Ref, real: Ref, stored: Ref) -> Ref:
     """Weights that are stored in a narrow type are transposed or reshaped as they are stored."""
     arranged = b.fold(b.like(root, stored, *root.inputs[1:]))
@@ -206,7 +257,12 @@ def arrange_stored_weights(b: Rewriter, root: Ref, real: Ref, stored: Ref) -> Re
     if root.is_a(ops.Transpose):
         return b.like(real, arranged, *real.inputs[1:], axis=perm_of(root).index(axis))
     places = [at for at in range(len(new)) if new[at] == old[axis] and np.prod(new[:at]) == np.prod(old[:axis])]
-    return b.like(real, arranged, *real.inputs[1:], axis=known(places or None, "the axis of the scales [stays|does not stay] whole")[0])
+    return b.like(
+        real,
+        arranged,
+        *real.inputs[1:],
+        axis=known(places or None, "the axis of the scales [stays|does not stay] whole")[0],
+    )
 
 
 _PRODUCT = op.MatMul("x", op.DequantizeLinear(const(), rest()).any_attrs().shared().named("weight"))

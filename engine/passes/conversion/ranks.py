@@ -46,10 +46,15 @@ def merge_broadcast_axes(b: Rewriter, root: Ref, *given: Ref | None) -> Ref:
     groups = [list(run) for _, run in groupby(axes, lambda axis: [x.shape[axis] == 1 for x in wide.values()])]
     if len(groups) > _SAFE_RANK:
         whole = list(root.static_shape)
-        flat = {x: b.Reshape(raised if raised.shape == root.shape else b.Expand(raised, whole), [-1]) for x, raised in wide.items()}
+        flat = {
+            x: b.Reshape(raised if raised.shape == root.shape else b.Expand(raised, whole), [-1])
+            for x, raised in wide.items()
+        }
     else:
         flat = {
-            x: reshape_to(b, x, [1 if raised.shape[run[0]] == 1 else _product([shape[a] for a in run]) for run in groups])
+            x: reshape_to(
+                b, x, [1 if raised.shape[run[0]] == 1 else _product([shape[a] for a in run]) for run in groups]
+            )
             for x, raised in wide.items()
         }
     return reshape_to(b, b.like(root, *(x and flat.get(x, x) for x in given)), shape)
@@ -84,7 +89,9 @@ def _along_one_axis(b: Rewriter, x: Ref, axis: int, work: Callable[[Ref], Ref]) 
 
 
 @lowers(ops.Slice)
-def slice_each_axis(b: Rewriter, root: Ref, x: Ref, starts: Ref, ends: Ref, _: Ref | None = None, steps: Ref | None = None) -> Ref:
+def slice_each_axis(
+    b: Rewriter, root: Ref, x: Ref, starts: Ref, ends: Ref, _: Ref | None = None, steps: Ref | None = None
+) -> Ref:
     """A Slice of many axes cuts one at a time, with the others joined."""
     _require_high_rank(root)
     cuts = known(ops.Slice.cuts(x.rank, *root.input_types[1:]), "the axes of {} [are|are not] known", root)

@@ -65,7 +65,13 @@ def _standardised(b: Builder, x: Ref, *, axes: tuple[int, ...] = (0, 2, 3)) -> R
 
 @_spells("NegativeLogLikelihoodLoss")
 def _likelihood_loss(
-    b: Builder, x: Ref, target: Ref, weight: Ref | None = None, *, reduction: str = "mean", ignore_index: int | None = None
+    b: Builder,
+    x: Ref,
+    target: Ref,
+    weight: Ref | None = None,
+    *,
+    reduction: str = "mean",
+    ignore_index: int | None = None,
 ) -> Ref:
     target = as_int64(b, target)
     ignored = None if ignore_index is None else b.Equal(target, ignore_index)
@@ -144,7 +150,14 @@ def _rms_norm(b: Builder, x: Ref, scale: Ref, *, axis: int = -1, epsilon: float 
 
 @_spells("SkipLayerNormalization")
 def _skip_norm(
-    b: Builder, x: Ref, skip: Ref, scale: Ref, shift: Ref | None = None, bias: Ref | None = None, *, epsilon: float = 1e-12
+    b: Builder,
+    x: Ref,
+    skip: Ref,
+    scale: Ref,
+    shift: Ref | None = None,
+    bias: Ref | None = None,
+    *,
+    epsilon: float = 1e-12,
 ) -> list[Ref]:
     total = reduce(b.Add, filter(None, [x, skip, bias]))
     norm = b.LayerNormalization(total, scale, shift, epsilon=epsilon, outputs=3)
@@ -152,7 +165,9 @@ def _skip_norm(
 
 
 @_spells("SkipSimplifiedLayerNormalization")
-def _skip_rms_norm(b: Builder, x: Ref, skip: Ref, scale: Ref, bias: Ref | None = None, *, epsilon: float = 1e-12) -> list[Ref]:
+def _skip_rms_norm(
+    b: Builder, x: Ref, skip: Ref, scale: Ref, bias: Ref | None = None, *, epsilon: float = 1e-12
+) -> list[Ref]:
     total = reduce(b.Add, filter(None, [x, skip, bias]))
     inverse = b.Rsqrt(b.Add(b.ReduceMean(b.Mul(total, total), [-1]), epsilon))
     return [b.Mul(b.Mul(total, inverse), scale), b.Mul(inverse, 0.0), inverse, total]

@@ -115,7 +115,10 @@ def recurrence_as_layers(b: Rewriter, root: Ref, x: Ref, w: Ref, r: Ref, *option
     active = ends and b.Less(positions(b, x, 0), ends)
     directions = []
     for way, functions in enumerate(op.gate_functions()):
-        gates = [partial(known(_GATES.get(name), "{} is a gate function", name), b, *map(float, given)) for name, given in functions]
+        gates = [
+            partial(known(_GATES.get(name), "{} is a gate function", name), b, *map(float, given))
+            for name, given in functions
+        ]
         halves = [bias and sliced(b, b.Gather(bias, way), 0, start, start + width) for start in (0, width)]
         flat = reshape_to(b, x, [-1, w.static_shape[2]])
         rows = reshape_to(b, b.Gemm(flat, b.Gather(w, way), halves[0], transB=1), [size_of(b, x, 0), batch, width])

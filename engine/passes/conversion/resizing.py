@@ -59,7 +59,9 @@ def _builtins_like(root: Ref, old: tuple[int, ...]) -> list[Resize]:
 
 def _first_builtin(b: Rewriter, root: Ref, candidates: list[Resize], wanted: Any) -> Ref:
     calls = (b.add(each, root.operands[0], None, None, wanted) for each in candidates)
-    return known(next((call for call in calls if is_builtin(b, call)), None), "[a|no] builtin resamples as {} does", root)
+    return known(
+        next((call for call in calls if is_builtin(b, call)), None), "[a|no] builtin resamples as {} does", root
+    )
 
 
 @lowers(Resize)
