@@ -109,10 +109,13 @@ class Recurrent(Operator, abstract=True):
         return x if self.clip is None else np.clip(x, -self.clip, self.clip)
 
     def gate_functions(self) -> list[list[tuple[str, tuple[float, ...]]]]:
-        """The gate functions of each direction, by name. Each takes the next alpha and beta, if it has a use for them."""
+        """The gate functions of each direction, by name. Each takes the next alpha and beta, if it uses them."""
         given, count = (iter(self.activation_alpha), iter(self.activation_beta)), len(self.default_activations)
         names = map(str.lower, self.activations or self.default_activations * self.directions)
-        functions = [(name, tuple(next(each, default) for default, each in zip(_FUNCTIONS[name][1], given, strict=False))) for name in names]
+        functions = [
+            (name, tuple(next(each, default) for default, each in zip(_FUNCTIONS[name][1], given, strict=False)))
+            for name in names
+        ]
         return [functions[way * count : (way + 1) * count] for way in range(self.directions)]
 
 

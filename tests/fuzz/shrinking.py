@@ -7,22 +7,22 @@ from fuzz.judge import Fault, Judge
 from fuzz.specimens import settled, without_dead_nodes
 
 
-def fault_of(specimen, pipeline):
+def fault_of(specimen, pipeline, kind=Judge):
     """With no pipeline, the executor is judged."""
     try:
-        judge = Judge(specimen)
+        judge = kind(specimen)
         judge.check_pipeline(pipeline) if pipeline else judge.check_executor()
     except Fault as fault:
         return fault
     return None
 
 
-def shrunk(specimen, pipeline):
+def shrunk(specimen, pipeline, kind=Judge):
     """A smaller specimen and pipeline that fail the same check."""
-    check = fault_of(specimen, pipeline).check
+    check = fault_of(specimen, pipeline, kind).check
     while True:
         for smaller in _smaller(specimen, pipeline):
-            if smaller[0] and (fault := fault_of(*smaller)) and fault.check == check:
+            if smaller[0] and (fault := fault_of(*smaller, kind)) and fault.check == check:
                 specimen, pipeline = smaller
                 break
         else:

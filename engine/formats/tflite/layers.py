@@ -18,7 +18,7 @@ SHUFFLED_16X1 = 127
 # The longest axis whose nearest neighbours are listed at import.
 _LONGEST_LISTED = 1 << 16
 # Those by which an axis of any length can grow with no rounding.
-_EXACT_FACTORS = (1, 2, 4, 8, 16, 32)
+EXACT_FACTORS = (1, 2, 4, 8, 16, 32)
 
 
 def bias_of(n: Operation, position: int, data: int = 0) -> Ref | None:
@@ -116,7 +116,7 @@ def _resize(n: Operation) -> Ref:
         lengths = [(b.Gather(b.Shape(n[0]), axis + 1), b.Gather(wanted, axis)) for axis in np.arange(2)]
         picks = [_nearest(b, *pair, corners, centres) for pair in lengths]
         agrees = not corners and all(
-            was is not None and any(now == was * factor for factor in _EXACT_FACTORS)
+            was is not None and any(now == was * factor for factor in EXACT_FACTORS)
             for was, now in zip(old, new, strict=True)
         )
     if agrees:

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from passlens.engine.ir import Array, Builder, Family, Operator, Ref, TensorType
+from passlens.engine.ir import Array, Builder, Family, Operator, Ref, TensorType, TupleType, dtypes
 from passlens.engine.ops.common.eager import EAGER
 from passlens.engine.ops.common.elementwise import Binary
+from passlens.engine.ops.indexing import TopK
 
 
 class L2Normalize(Operator):
@@ -43,3 +44,23 @@ class Atan2(Binary):
         angle = b.Atan(b.Where(b.Equal(rise, run), b.Sign(rise), b.Div(rise, run)))
         angle = b.Where(is_negative(x), b.Sub(math.pi, angle), angle)
         return b.Where(is_negative(y), b.Neg(angle), angle)
+
+
+class TopKV2(Operator):
+    """The k largest elements along the last axis, and their indices as int32. Operands: the data, and k as a scalar."""
+
+    family = Family.REDUCTION
+    static_operands = (1,)
+    outputs: int = 2
+
+    def infer(self, x: TensorType, k: TensorType) -> TupleType:
+        values: Any = TopK().infer(x, k).fields[0]
+        return TupleType((values, TensorType(dtypes.INT32, values.shape)))
+
+    def run(self, x: Array, k: Array) -> tuple[Array, Array]:
+        values, indices = TopK().run(x, k)
+        return values, indices.astype(np.int32)
+
+    def lower(self, b: Builder, x: Ref, k: Ref) -> Ref:
+        found = b.TopK(x, b.Reshape(k, [1]))
+        return b.tuple_([b.item(found, 0), b.Cast(b.item(found, 1), to=dtypes.INT32)])

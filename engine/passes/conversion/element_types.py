@@ -5,11 +5,11 @@ from __future__ import annotations
 from contextlib import suppress
 
 from passlens.engine import ops
+from passlens.engine.analysis.ranges import fits_int32
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Item, Operator, Ref, Refusal, TensorType, dtypes, fields_of, require
 from passlens.engine.ops.common.staging import cast
 from passlens.engine.passes.conversion.lowering import comes_from_flatbuffer, is_builtin, lowers
-from passlens.engine.passes.conversion.ranges import fits_int32
 from passlens.engine.rewrite import ROUNDING, LossyWith, Rewriter, RulePass, any_node, rule
 from passlens.engine.targets.widening import widened, wider_types
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from passlens.engine import ops
+from passlens.engine.analysis.ranges import is_not_negative
 from passlens.engine.ir import Builder, Operator, Ref, dtypes, require
 from passlens.engine.ops.common.staging import cast
 from passlens.engine.passes.conversion.lowering import lowers
-from passlens.engine.passes.conversion.ranges import is_not_negative
 from passlens.engine.rewrite import Rewriter
 
 #: From here on, 1 + x * x is x * x in float32.

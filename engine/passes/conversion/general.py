@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from passlens.engine import ops
-from passlens.engine.ir import Operator, Ref, Refusal, known, require
+from passlens.engine.ir import Operator, Ref, Refusal, dtypes, known, require
 from passlens.engine.passes.conversion.lowering import concluded, is_builtin, lowers, require_lacking
 from passlens.engine.rewrite import ROUNDING, Rewriter, any_call, rule
 from passlens.engine.targets import Staged
@@ -36,6 +36,11 @@ def decompose(b: Rewriter, root: Ref, *operands: Ref | None) -> Staged:
     require(not root.is_a(*_NOT_DECOMPOSED), "{} [can|cannot] be spelled out", root)
     is_unaware = isinstance(root.op, ops.GroupNormalization | ops.DepthToSpace | ops.SpaceToDepth) and root.op.layout
     require(not is_unaware, "{} [is|is not] in ONNX's order", root)
+    require(
+        not any(getattr(x.type, "dtype", dtypes.BOOL) == dtypes.FLOAT64 for x in root.operands),
+        "{} [reads no|reads] float64",
+        root,
+    )
     refusal = Refusal("{} [has a|has no] decomposition", root)
     for way in decompositions(b, root, list(operands)):
         try:

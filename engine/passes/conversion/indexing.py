@@ -7,10 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from passlens.engine import ops
+from passlens.engine.analysis.ranges import is_not_negative, range_of
+from passlens.engine.formats.tflite.forms.computed import is_zeros
 from passlens.engine.ir import Ref, dtypes, known, require
 from passlens.engine.ops.common.staging import as_int64, cast
 from passlens.engine.passes.conversion.lowering import comes_from_flatbuffer, lowers
-from passlens.engine.passes.conversion.ranges import is_not_negative
 from passlens.engine.passes.conversion.staging import along, as_scalar, length_of, positions
 from passlens.engine.rewrite import Rewriter, op, rule
 
@@ -30,16 +31,36 @@ def _indexed_lengths(b: Rewriter, x: Ref, indices: Ref, first: int = 0) -> Ref:
     return b.Gather(b.Shape(x), list(axes))
 
 
-def may_count_from_the_end(ref: Ref) -> bool:
-    """Whether it picks by indices that may be negative. Those of a TFLite model never are."""
-    picks = ref.is_a(ops.Gather, ops.GatherND)
-    return picks and not comes_from_flatbuffer(ref.module) and not is_not_negative(ref.operands[1])
+def differs_from_builtin(ref: Ref) -> bool:
+    """Whether it has the form of a builtin, and may be given operands that ONNX takes and the builtin refuses."""
+    if not ref.is_a(ops.Gather, ops.GatherND, ops.Range) or comes_from_flatbuffer(ref.module):
+        return False
+    return _may_run_backwards(*ref.operands) if ref.is_a(ops.Range) else not is_not_negative(ref.operands[1])
+
+
+def _may_run_backwards(start: Ref, limit: Ref, step: Ref) -> bool:
+    """Whether the limit of a Range may lie on the wrong side of its start."""
+    if limit.is_a(ops.Where) and all(start in each.operands for each in limit.operands[1:]):
+        return False
+    if not step.is_const:
+        return True
+    low, high, keeper = (start, limit, ops.Max) if step.scalar > 0 else (limit, start, ops.Min)
+    return not (limit.is_a(keeper) and start in limit.operands) and range_of(low)[1] > range_of(high)[0]
+
+
+@rule(op.Range("start", "limit", "step").any_attrs(), proves_shape=True)
+def keep_range_forwards(b: Rewriter, root: Ref, start: Ref, limit: Ref, step: Ref) -> Ref:
+    """A Range whose limit may lie before its start is made empty then, where the builtin would fail."""
+    require(differs_from_builtin(root), "{} [may|cannot] lie before {}", limit, start)
+    if step.is_const:
+        return b.like(root, start, (b.Max if step.scalar > 0 else b.Min)(limit, start), step)
+    return b.like(root, start, b.Where(b.Greater(step, 0), b.Max(limit, start), b.Min(limit, start)), step)
 
 
 @rule(op["Gather", "GatherND"]("x", "indices").any_attrs(), proves_shape=True)
 def count_indices_from_the_front(b: Rewriter, root: Ref, x: Ref, indices: Ref) -> Ref:
     """An index that may be negative is taken modulo the length of its axis."""
-    require(may_count_from_the_end(root), "{} [may hold a|holds no] negative index", indices)
+    require(differs_from_builtin(root), "{} [may hold a|holds no] negative index", indices)
     if isinstance(root.op, ops.Gather):
         lengths = length_of(b, x, root.op.axis)
     else:
@@ -89,7 +110,8 @@ def scatter_into_zeros(b: Rewriter, root: Ref, x: Ref, indices: Ref, updates: Re
     """A ScatterND becomes one that adds into zeros, as the builtin does, and a step that brings the data in."""
     reduction = root.as_a(ops.ScatterND).reduction
     require(reduction in ("none", "add"), "{} [replaces or adds|neither replaces nor adds]", root, found=reduction)
-    require(x.dtype != dtypes.BOOL and not _is_zeros(x), "{} [does not add|adds] numbers into zeros", root)
+    is_plain = reduction == "add" and is_zeros(x) and is_not_negative(indices)
+    require(x.dtype != dtypes.BOOL and not is_plain, "{} [does not add|adds] numbers into zeros", root)
     places = _from_the_front(b, indices, _indexed_lengths(b, x, indices))
 
     def scattered(values: Ref) -> Ref:
@@ -99,17 +121,14 @@ def scatter_into_zeros(b: Rewriter, root: Ref, x: Ref, indices: Ref, updates: Re
         return b.Add(x, scattered(updates))
     hits = scattered(b.Expand(np.float32(1), b.Shape(updates)))
     # Where an index repeats, ONNX lets any of its updates win. Equal ones are common, and their mean is one of them.
-    count = cast(b, b.Max(hits, 1.0), x.dtype)
-    return b.Where(b.Greater(hits, 0.0), b.Div(scattered(updates), count), x)
+    sums = scattered(updates)
+    means = b.Div(sums, cast(b, b.Max(hits, 1.0), x.dtype)) if x.dtype != dtypes.INT64 else sums
+    return b.Where(b.Greater(hits, 0.0), means, x)
 
 
 def _zeros(b: Rewriter, like: Ref, dtype: dtypes.DType) -> Ref:
     shape = b.const(list(like.shape)) if like.tensor_type.static_shape is not None else b.Shape(like)
     return b.ConstantOfShape(shape, value=b.const([0], dtype).tensor)
-
-
-def _is_zeros(x: Ref) -> bool:
-    return isinstance(x.op, ops.ConstantOfShape) and not np.any(x.op.fill)
 
 
 @lowers(ops.OneHot)
@@ -134,6 +153,7 @@ def compress_as_gather(b: Rewriter, root: Ref, x: Ref, condition: Ref) -> Ref:
 
 RULES = (
     count_indices_from_the_front,
+    keep_range_forwards,
     gather_by_coordinates,
     scatter_by_coordinates,
     index_batch_axes,

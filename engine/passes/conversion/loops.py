@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from passlens.engine import ops
-from passlens.engine.ir import UNSIZED, Builder, Ref, TensorType, Tuple, dtypes, fields_of, known, require, types
-from passlens.engine.ir.regions import inline
+from passlens.engine.ir import UNSIZED, Builder, If, Ref, TensorType, Tuple, dtypes, fields_of, known, require, types
+from passlens.engine.ir.regions import hoist, inline, region
 from passlens.engine.ops.slicing import OPEN_END
-from passlens.engine.passes.conversion.lowering import lowers
+from passlens.engine.passes.conversion.lowering import concluded, lowers, why_not_builtin
 from passlens.engine.passes.conversion.staging import as_scalar, length_of, moved, sliced
-from passlens.engine.rewrite import Rewriter
+from passlens.engine.rewrite import Rewriter, op, rule
 
 HEADER = (TensorType(dtypes.INT64, ()), TensorType(dtypes.BOOL, ()))
 
@@ -82,19 +82,41 @@ def loop_as_while(b: Rewriter, root: Ref, limit: Ref | None, condition: Ref | No
         step = b.tuple_([goes_on(again, following), following, *results[: len(states)], *grown])
     start, function = b.const(0), b.fn(scope, [*header, count, *carried], step)
     loop = b.Loop(None, goes_on(condition, start), start, *states, *stacks, function, outputs=root.op.outputs + 1)
-    return results_of(b, loop)[1:]
+    found = results_of(b, loop)[1:]
+    wholes = zip(found[len(states) :], stacked, strict=True)
+    return [*found[: len(states)], *(y if type_.static_shape else sliced(b, y, 0, 1) for y, type_ in wholes)]
 
 
 def _empty_stack(loop: Ref, type_: TensorType) -> np.ndarray:
-    """What a stacked result is before the first round. One of a known length starts full, and is shifted."""
+    """What a stacked result is before the first round.
+
+    One of a known length starts full, and is shifted. Any other has a spare row, since WHILE takes no empty state.
+    """
     row = type_.with_shape(type_.shape and type_.shape[1:]).static_shape
     row = known(row, "the shape of what {} stacks [is|is not] known (fixing the inputs' sizes may help)", loop)
-    return np.zeros(type_.static_shape or (0, *row), type_.dtype)
+    return np.zeros(type_.static_shape or (1, *row), type_.dtype)
 
 
 def _appended(b: Builder, stack: Ref, row: Ref) -> Ref:
     kept = sliced(b, stack, 0, 1) if stack.tensor_type.static_shape else stack
     return b.Concat(kept, b.Reshape(row, [1, *stack.shape[1:]], allowzero=1), axis=0)
+
+
+@rule(op.If("condition", "then", "otherwise").any_attrs(), proves_shape=True)
+def fail_instead_of_branch(b: Rewriter, root: Ref, condition: Ref, then: Ref, otherwise: Ref) -> Ref | None:
+    """An `if` with a branch that cannot run at these sizes becomes the other, and fails where that would be taken."""
+    branches = list(zip((then, otherwise), root.as_a(If).scopes, strict=True))
+    fails = [any(x.scope is scope and _cannot_run(x) for x in region(result, scope)) for result, scope in branches]
+    require(fails[0] != fails[1], "just one branch of {} holds a node that cannot run", root)
+    result, scope = branches[fails.index(False)]
+    hoist(b, result, scope)
+    # GATHER stops with an error at the index 1.
+    index = b.Cast(as_scalar(b, condition if fails[0] else b.Not(condition)), to=dtypes.INT32)
+    return concluded(b, root, [b.Gather(b.Unsqueeze(each, [0]), index) for each in results_of(b, b[result.id])])
+
+
+def _cannot_run(ref: Ref) -> bool:
+    return ref.misfits and why_not_builtin(ref) is not None
 
 
 RULES = (scan_as_loop, loop_as_while)

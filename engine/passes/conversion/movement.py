@@ -5,11 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from passlens.engine import ops
-from passlens.engine.ir import Ref, TensorType, fields_of, known, require, sizes
+from passlens.engine.analysis.ranges import fits_int32, is_not_negative
+from passlens.engine.ir import Ref, Refusal, TensorType, dtypes, fields_of, known, require, sizes
 from passlens.engine.ir.folding import fold
-from passlens.engine.ops.common.staging import cast, raised_to_rank
+from passlens.engine.ops.common.staging import as_int64, cast, raised_to_rank
 from passlens.engine.ops.movement import pad_widths
-from passlens.engine.passes.conversion.lowering import lowers
+from passlens.engine.passes.conversion.lowering import lowers, require_builtin
 from passlens.engine.passes.conversion.staging import length_of, positions, sliced
 from passlens.engine.rewrite import Rewriter, any_node, rule
 
@@ -91,6 +92,50 @@ def pad_by_gathering(b: Rewriter, root: Ref, x: Ref, pads: Ref, *_: Ref | None) 
             places = b.Mod(places, length) if mode == "wrap" else b.Min(b.Max(places, 0), last)
             x = b.Gather(x, places, axis=axis)
     return x
+
+
+@lowers(ops.Pad)
+def crop_by_computed_slice(b: Rewriter, root: Ref, x: Ref, pads: Ref, fill: Ref | None = None, *axes: Ref) -> Ref:
+    """Computed pads that may be negative become a Pad by those that are not, and a Slice."""
+    is_open = pads.tensor_type.ints is None and not is_not_negative(pads) and not axes
+    require(is_open and root.as_a(ops.Pad).mode == "constant", "{} [may|cannot] crop by computed pads", root)
+    whole, crops = b.like(root, x, b.Max(pads, 0), fill), b.Min(pads, 0)
+    return b.Slice(whole, b.Neg(sliced(b, crops, 0, 0, x.rank)), b.Add(b.Shape(whole), sliced(b, crops, 0, x.rank)))
+
+
+@lowers(ops.Slice)
+def bound_every_axis(b: Rewriter, root: Ref, x: Ref, starts: Ref, ends: Ref, *_: Ref | None) -> Ref:
+    """A Slice with computed bounds gets bounds for every axis, within the range of int32."""
+    cuts = known(ops.Slice.cuts(x.rank, *root.input_types[1:]), "the axes of {} [are|are not] known", root)
+    steps = [cuts[axis].step if axis in cuts else 1 for axis in range(x.rank)]
+    require(all(isinstance(step, int) and step > 0 for step in steps), "{} [runs|does not run] forwards", root)
+    places = [list(cuts).index(axis) if axis in cuts else len(cuts) for axis in range(x.rank)]
+
+    def whole(bounds: Ref, otherwise: int) -> Ref:
+        bounds = as_int64(b, bounds)
+        bounds = bounds if fits_int32(bounds) else b.Min(b.Max(bounds, -sizes.MAX_SIZE), sizes.MAX_SIZE)
+        return b.Gather(b.Concat(bounds, [otherwise], axis=0), places)
+
+    made = b.like(root, x, whole(starts, 0), whole(ends, sizes.MAX_SIZE), list(range(x.rank)), steps)
+    require_builtin(b, made)
+    return made
+
+
+@lowers(ops.Random)
+def scale_standard_noise(b: Rewriter, root: Ref, like: Ref | None = None) -> Ref:
+    """Random numbers are drawn from the standard distribution, and are then scaled and shifted."""
+    op = root.op
+    shape = b.Shape(like) if like else b.const(list(root.static_shape))
+    if isinstance(op, ops.RandomUniform | ops.RandomUniformLike):
+        draw, scale, shift = b.RandomUniformLike, op.high - op.low, op.low
+    elif isinstance(op, ops.RandomNormal | ops.RandomNormalLike):
+        draw, scale, shift = b.RandomNormalLike, op.scale, op.mean
+    else:
+        raise Refusal("{} [is|is not] uniform or normal", root)
+    require(root.dtype != dtypes.FLOAT64, "{} [does not give|gives] float64", root)
+    noise = draw(b.ConstantOfShape(shape), seed=op.seed)
+    require_builtin(b, noise)
+    return cast(b, b.Add(b.Mul(noise, float(scale)), float(shift)), root.dtype)
 
 
 @lowers(ops.Reshape)
@@ -207,6 +252,9 @@ RULES = (
     crop_by_slicing,
     pad_every_axis,
     pad_by_gathering,
+    crop_by_computed_slice,
+    bound_every_axis,
+    scale_standard_noise,
     resolve_copied_sizes,
     reshape_directly,
     expand_to_whole_shape,

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from passlens.engine.driver import Strategy
 from passlens.engine.formats.first_order import first_order
 from passlens.engine.ir import Module, Ref
-from passlens.engine.ops import LinearQuantisation
+from passlens.engine.ops import LinearQuantisation, Squeeze, Unsqueeze
 from passlens.engine.passes.conversion import (
     element_types,
     formulas,
@@ -32,7 +32,7 @@ from passlens.engine.passes.functional.inlining import Inline
 from passlens.engine.passes.fusion import clipping, scaling
 from passlens.engine.passes.fusion.into_producers import fold_affine_into_producer
 from passlens.engine.passes.fusion.into_readers import fold_affine_into_readers, fold_scale_past_shift
-from passlens.engine.passes.simplify import casts, folding, identities, reshapes, transposes
+from passlens.engine.passes.simplify import casts, folding, identities, reshapes, slices, substitutions, transposes
 from passlens.engine.passes.simplify.default_passes import (
     FoldAndPrune,
     MergeDuplicates,
@@ -40,7 +40,6 @@ from passlens.engine.passes.simplify.default_passes import (
     ResolveShapes,
     SimplifyAlgebra,
 )
-from passlens.engine.passes.simplify.substitutions import SubstituteTransposeToReshape
 from passlens.engine.rewrite import Pass, Preset, Rule, RulePass, require
 from passlens.engine.rewrite.passes import run_member, run_members
 from passlens.engine.targets import aiming_at, target_of
@@ -57,6 +56,7 @@ class ExpandComposites(RulePass):
 
     rules = (
         *_FOLDING,
+        loops.fail_instead_of_branch,
         quantised.qlinear_between_q_and_dq,
         quantised.spell_out_dynamic_quantisation,
         windows.integer_convolution_in_floats,
@@ -134,10 +134,14 @@ class FuseForBuiltins(RulePass):
     example = "fn main(%x: f32[1, 4]) { Relu(Gemm(Mul(Pow(%x, 2.0), 3.0), random f32[3, 4], transB=1)) }"
 
 
-class MergeMovement(RulePass):
-    """Merges the Reshapes, Transposes and Casts that lowering has put next to each other."""
+class SpellForXNNPACK(RulePass):
+    """Spells picks, splits and squeezes as XNNPACK takes them, and merges the Reshapes, Transposes and Casts."""
 
     rules = (
+        speed.pick_by_slicing,
+        slices.join_slices_into_split,
+        substitutions.drop_equal_split_sizes,
+        substitutions.substitute_reshape.at(Squeeze, Unsqueeze),
         reshapes.remove_idle_reshape,
         reshapes.merge_reshapes,
         transposes.merge_transposes,
@@ -172,7 +176,7 @@ class ConvertToBuiltins(Preset):
             FoldAndPrune(),
             MergeDuplicates(),
             SimplifyAlgebra(),
-            SubstituteTransposeToReshape(),
+            substitutions.SubstituteTransposeToReshape(),
             RegroupMovement(),
             FuseForBuiltins(),
         ]
@@ -193,7 +197,7 @@ class ConvertToBuiltins(Preset):
         if not comes_from_flatbuffer(module):
             run_member(quantised.FuseQuantisation(), module)
         if not is_settled:
-            run_member(MergeMovement(), module)
+            run_member(SpellForXNNPACK(), module)
             run_member(MergeDuplicates(), module)
         run_member(LowerToBuiltins(), module)
 
@@ -205,7 +209,7 @@ class ConvertToBuiltins(Preset):
 def _lacking(module: Module) -> Iterator[Ref]:
     """The nodes that the writer would refuse, or would write with another meaning."""
     calls = (ref for ref in module if ref.op.computes)
-    return (ref for ref in calls if why_not_builtin(ref) or indexing.may_count_from_the_end(ref))
+    return (ref for ref in calls if why_not_builtin(ref) or indexing.differs_from_builtin(ref))
 
 
 def converted(module: Module) -> Module:

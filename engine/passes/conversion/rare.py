@@ -10,12 +10,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from passlens.engine import ops
-from passlens.engine.ir import Builder, Ref, dtypes, known, require
+from passlens.engine.ir import Builder, Ref, dtypes, fields_of, known, require
 from passlens.engine.ir.module import DEFAULT_OPSET
 from passlens.engine.ops.common.staging import as_int64, cast, reshape_to, sizes_of
 from passlens.engine.ops.definitions import stated_attributes
 from passlens.engine.passes.conversion.lowering import lowers
-from passlens.engine.passes.conversion.staging import along, length_of, moved, positions
+from passlens.engine.passes.conversion.staging import along, as_float, length_of, moved, positions
 from passlens.engine.rewrite import Rewriter
 from passlens.engine.targets import Staged
 
@@ -49,7 +49,8 @@ def spell_out_rare_operator(b: Rewriter, root: Ref, *operands: Ref | None) -> St
     results = made if isinstance(made, list) else [made]
     wanted = results[: op.outputs]
     require(len(wanted) == op.outputs, "{} [gives only its usual|gives further] results", root)
-    return wanted
+    declared = [getattr(type_, "dtype", None) for type_ in fields_of(root.type)]
+    return [each if dtype is None else cast(b, each, dtype) for each, dtype in zip(wanted, declared, strict=True)]
 
 
 @_spells("Hardmax")
@@ -170,4 +171,4 @@ def _skip_rms_norm(
 ) -> list[Ref]:
     total = reduce(b.Add, filter(None, [x, skip, bias]))
     inverse = b.Rsqrt(b.Add(b.ReduceMean(b.Mul(total, total), [-1]), epsilon))
-    return [b.Mul(b.Mul(total, inverse), scale), b.Mul(inverse, 0.0), inverse, total]
+    return [b.Mul(b.Mul(total, inverse), scale), as_float(b, b.Mul(inverse, 0.0)), as_float(b, inverse), total]

@@ -8,7 +8,7 @@ from passlens.engine import ops
 from passlens.engine.ir import Builder, Operator, Ref, dtypes, require
 from passlens.engine.ops.common.staging import cast, reshape_to, size_of, sizes_of
 from passlens.engine.ops.slicing import OPEN_END
-from passlens.engine.passes.conversion.lowering import lowers
+from passlens.engine.passes.conversion.lowering import lowers, require_builtin
 from passlens.engine.passes.conversion.staging import as_float, as_scalar, length_of, moved, sliced
 from passlens.engine.rewrite import Rewriter
 
@@ -94,6 +94,19 @@ def least_as_greatest(b: Rewriter, root: Ref, x: Ref, count: Ref) -> list[Ref]:
     return [flipped(b.item(found, 0)), b.item(found, 1)]
 
 
+@lowers(ops.TopK)
+def top_k_with_int32_indices(b: Rewriter, root: Ref, x: Ref, count: Ref) -> list[Ref]:
+    """A TopK becomes the builtin, whose indices are int32, and a Cast."""
+    op = root.as_a(ops.TopK)
+    require(
+        op.largest and op.axis % x.rank == x.rank - 1, "{} [picks|does not pick] the greatest of the last axis", root
+    )
+    data = cast(b, x, dtypes.INT32) if x.dtype.kind in "iu" and x.dtype.itemsize < 4 else x
+    found = b.TopKV2(data, as_scalar(b, count))
+    require_builtin(b, found)
+    return [cast(b, b.item(found, 0), x.dtype), b.Cast(b.item(found, 1), to=dtypes.INT64)]
+
+
 @lowers(ops.CumSum)
 def name_summed_axis(b: Rewriter, root: Ref, x: Ref, axis: Ref) -> Ref:
     """The axis of a running sum becomes a scalar."""
@@ -120,6 +133,7 @@ RULES = (
     restore_searched_axis,
     work_along_last_axis,
     least_as_greatest,
+    top_k_with_int32_indices,
     name_summed_axis,
     normalise_groups_channels_last,
 )

@@ -8,18 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from passlens.engine.formats.tflite.layers import EXACT_FACTORS
 from passlens.engine.ir import Array, Ref, dtypes, known, require
 from passlens.engine.ops import Resize
 from passlens.engine.ops.common.staging import cast
 from passlens.engine.ops.resizing import Stretch
 from passlens.engine.passes.conversion.lowering import is_builtin, lowers
-from passlens.engine.passes.conversion.staging import along, as_float
+from passlens.engine.passes.conversion.staging import along, as_float, length_of
 from passlens.engine.rewrite import Rewriter
 
 #: The grids of the builtins, with the way that the nearest neighbour is chosen on each.
 _GRIDS = {"asymmetric": "floor", "half_pixel": "round_prefer_ceil", "align_corners": "round_prefer_ceil"}
-#: An axis of any length grows by these with no rounding.
-_EXACT_FACTORS = (1, 2, 4, 8, 16, 32)
 #: Stands in for an open length, where a Resize by an exact factor is compared with a builtin.
 _SOME_LENGTH = 5
 #: Matrices for longer axes take too much memory.
@@ -80,7 +79,7 @@ def resize_to_sizes(b: Rewriter, root: Ref, x: Ref, *settings: Ref | None) -> Re
         return _to_computed_sizes(b, root, given)
     scales = known(root.input(2), "{} has scales or sizes", root)
     factors = dict(zip([axis % 4 for axis in op.axes or range(4)], scales.array.tolist(), strict=True))
-    is_exact = all(factor in _EXACT_FACTORS for factor in factors.values())
+    is_exact = all(factor in EXACT_FACTORS for factor in factors.values())
     require(is_exact, "the sizes of {} are known, or it grows by a power of two", x, found=x.type)
     wanted = b.Mul(b.Gather(b.Shape(x), [1, 2]), [int(factors.get(axis, 1)) for axis in (2, 3)])
     agreeing = [_builtins_like(root, (1, 1, *lengths)) for lengths in product((1, _SOME_LENGTH), repeat=2)]
@@ -137,4 +136,49 @@ def _blended(b: Rewriter, x: Ref, axis: int, matrix: Array) -> Ref:
     return reduce(b.Add, terms)
 
 
-RULES = (resize_to_sizes, resize_each_axis)
+@lowers(Resize)
+def resize_by_computed_positions(b: Rewriter, root: Ref, x: Ref, *settings: Ref | None) -> Ref:
+    """A Resize of open sizes computes where its neighbours lie, and gathers them along each axis."""
+    op, (_, scales, wanted) = root.as_a(Resize), (*settings, None, None)[:3]
+    wanted = wanted if wanted and wanted.tensor_type.size != 0 else None
+    is_plain = op.mode == "nearest" or (op.mode == "linear" and dtypes.is_float(x.dtype) and not op.antialias)
+    is_plain = is_plain and op.keep_aspect_ratio_policy == "stretch" and (not op.layout or op.layout.isupper())
+    require(is_plain, "the sizes of {} are known, or {} is plainly nearest or linear", x, root, found=x.type)
+    order = op.plain_shape(0, tuple(range(x.rank)))
+    for index, axis in enumerate(order[each] for each in op.axes or range(x.rank)):
+        if x.shape[axis] == root.shape[axis] and (wanted or (scales and scales.is_const and scales.array[index] == 1)):
+            continue
+        old = as_float(b, length_of(b, x, axis))
+        scale = b.Div(as_float(b, b.Gather(wanted, index)), old) if wanted else b.Gather(scales, index)
+        new = as_float(b, b.Gather(wanted, index)) if wanted else b.Floor(b.Mul(old, scale))
+        steps = as_float(b, b.Range(0, b.Cast(new, to=dtypes.INT64), 1))
+        at = b.Where(b.Equal(scale, 1.0), steps, _positions(b, op, steps, old, new, scale))
+        x = _sampled(b, op, x, axis, b.Min(b.Max(at, 0.0), b.Sub(old, 1.0)))
+    return x
+
+
+def _positions(b: Rewriter, op: Resize, steps: Ref, old: Ref, new: Ref, scale: Ref) -> Ref:
+    """`Resize.sources`, as nodes."""
+    grid = op.coordinate_transformation_mode
+    if grid == "asymmetric":
+        return b.Div(steps, scale)
+    if grid == "align_corners":
+        return b.Div(b.Mul(steps, b.Sub(old, 1.0)), b.Max(b.Sub(new, 1.0), 1.0))
+    require(grid.endswith("half_pixel"), "the coordinates [are|are not] usual ones, for open sizes", found=grid)
+    centred = b.Sub(b.Div(b.Add(steps, 0.5), scale), 0.5)
+    return centred if grid == "half_pixel" else b.Where(b.Greater(new, 1.0), centred, steps)
+
+
+def _sampled(b: Rewriter, op: Resize, x: Ref, axis: int, at: Ref) -> Ref:
+    def picked(place: Ref) -> Ref:
+        return b.Gather(x, b.Max(b.Cast(place, to=dtypes.INT32), 0), axis=axis)
+
+    if op.mode == "nearest":
+        rounds_up = op.nearest_mode in ("ceil", "round_prefer_floor")
+        half = 0.5 if op.nearest_mode.startswith("round") else 0.0
+        return picked(b.Ceil(b.Sub(at, half)) if rounds_up else b.Floor(b.Add(at, half)))
+    share = along(b, cast(b, b.Sub(at, b.Floor(at)), x.dtype), axis, x.rank)
+    return b.Add(b.Mul(picked(b.Floor(at)), b.Sub(1.0, share)), b.Mul(picked(b.Ceil(at)), share))
+
+
+RULES = (resize_to_sizes, resize_each_axis, resize_by_computed_positions)

@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from passlens.engine import ops
+from passlens.engine.analysis.ranges import is_not_negative
 from passlens.engine.ir import Ref, dtypes, require
 from passlens.engine.ops import AveragePool, Conv, ConvTranspose, MaxPool, Pool, Windowed
 from passlens.engine.ops.common.staging import cast, reshape_to, sizes_of
+from passlens.engine.ops.common.windows import pads_of
 from passlens.engine.ops.kernels.windows import SlidingWindow
 from passlens.engine.ops.slicing import OPEN_END
 from passlens.engine.passes.conversion.lowering import is_builtin, lowers
 from passlens.engine.passes.conversion.products import EXACT_TERMS, centred
-from passlens.engine.passes.conversion.ranges import is_not_negative
 from passlens.engine.passes.conversion.staging import joined, lowest, padded, parts_of, sliced
 from passlens.engine.rewrite import Rewriter
 
@@ -31,7 +32,7 @@ def weight_layout_for(op: ops.Convolution, weight: Ref) -> str:
     """The order in which the builtin for this convolution takes its weight."""
     axes = spatial_letters(weight.rank)
     if isinstance(op, ConvTranspose):
-        return "DHWOI" if len(axes) == 3 else f"O{axes}I"
+        return f"O{axes}I"
     if len(axes) == 3:
         return "DHWIO"
     return f"I{axes}O" if op.group > 1 and op.plain_shape(1, weight.shape)[1] == 1 else f"O{axes}I"
@@ -67,17 +68,6 @@ def _widths(windows: list[SlidingWindow]) -> dict[int, tuple[int, int]]:
     return {axis: (window.before, window.after) for axis, window in enumerate(windows, 1)}
 
 
-def _is_same(windows: list[SlidingWindow], x: Ref) -> bool:
-    """Whether the windows are padded as SAME pads them."""
-    for window, length in zip(windows, x.shape[1:], strict=False):
-        if window.stride > 1 and not isinstance(length, int):
-            return False
-        total = max(window.span - 1 - ((length - 1) % window.stride if window.stride > 1 else 0), 0)
-        if (window.before, window.after) != (total // 2, total - total // 2):
-            return False
-    return True
-
-
 @lowers(Conv, ConvTranspose, MaxPool, AveragePool)
 def add_height_axis(b: Rewriter, root: Ref, x: Ref, weight: Ref | None = None, bias: Ref | None = None) -> Ref:
     """A convolution or a pool along one axis works on an image whose height is 1."""
@@ -103,10 +93,8 @@ def pad_before_window(b: Rewriter, root: Ref, x: Ref, *others: Ref | None) -> Re
     plain = _UNPADDED | ({"ceil_mode": 0} if isinstance(op, Pool) else {})
     is_padded = any(window.before or window.after for window in windows)
     require(is_padded or op.replace(**plain) != op, "{} [has|has no] padding", root)
-    if is_padded and _is_same(windows, x) and set(op.dilations) <= {1}:
-        same = b.like(root, x, *others, **plain | {"auto_pad": "SAME_UPPER"})
-        if is_builtin(b, same):
-            return same
+    if is_padded and is_builtin(b, same := b.like(root, x, *others, **plain | {"pads": pads_of(windows)})):
+        return same
     # XNNPACK pads only with zeros.
     zeros_will_do = isinstance(op, Conv) or is_not_negative(x)
     return b.like(root, padded(b, x, _widths(windows), None if zeros_will_do else lowest(b, x)), *others, **plain)
@@ -123,7 +111,7 @@ def pad_before_average(b: Rewriter, root: Ref, x: Ref) -> Ref:
         return b.add(plain, x)
 
     def pooled(data: Ref) -> Ref:
-        if _is_same(windows, x) and is_builtin(b, same := b.add(plain.replace(auto_pad="SAME_UPPER"), data)):
+        if is_builtin(b, same := b.add(plain.replace(pads=pads_of(windows)), data)):
             return same
         return b.add(plain, padded(b, data, _widths(windows)))
 
@@ -198,9 +186,10 @@ def _crops(root: Ref) -> list[tuple[int, int]]:
 
 @lowers(ConvTranspose)
 def transposed_convolution_as_plain(b: Rewriter, root: Ref, x: Ref, weight: Ref, bias: Ref | None = None) -> Ref:
-    """A transposed convolution with groups or dilations becomes a convolution of data with zeros in between."""
+    """A transposed convolution that the builtin cannot be becomes a convolution of data with zeros in between."""
     op, crops = root.as_a(ConvTranspose), _crops(root)
-    require(op.group > 1 or set(op.dilations) - {1}, "{} has [groups or|neither groups nor] dilations", root)
+    is_unusual = op.group > 1 or set(op.dilations) - {1} or x.rank > 4
+    require(is_unusual, "{} [has|has no] groups, dilations or three spatial axes", root)
     windows, widths = op.declared_windows(_extents(root)), {}
     for axis, (window, (before, after)) in enumerate(zip(windows, crops, strict=True), 1):
         if window.stride > 1:

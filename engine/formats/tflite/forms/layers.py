@@ -13,7 +13,7 @@ from passlens.engine.formats.tflite.forms.table import at_most_axes, call, form,
 from passlens.engine.formats.tflite.layers import SHUFFLED_16X1, picks_as_litert
 from passlens.engine.ir import Quantisation, Ref, Tensor, dtypes, known, require
 
-_RESIZE_GRIDS = {
+RESIZE_GRIDS = {
     "asymmetric": {},
     "align_corners": {"align_corners": True},
     "half_pixel": {"half_pixel_centers": True},
@@ -128,14 +128,14 @@ def _resize(ref: Ref) -> BuiltinCall:
         require(is_whole, "the scales of {} give whole sizes", ref)
     require(op.keep_aspect_ratio_policy == "stretch", "{} stretches to its sizes", ref)
     if op.mode == "nearest":
-        grids = (each for each in _RESIZE_GRIDS.values() if picks_as_litert(op, old, new, **each))
+        grids = (each for each in RESIZE_GRIDS.values() if picks_as_litert(op, old, new, **each))
         options = next(grids, None)
         require(options is not None, "{} picks the pixels that LiteRT would", ref)
         return call("RESIZE_NEAREST_NEIGHBOR", x, listed(new), **options or {})
     grid = op.coordinate_transformation_mode
     grid = "half_pixel" if grid == "pytorch_half_pixel" and min(new) > 1 else grid
-    require(grid in _RESIZE_GRIDS, "the coordinates of {} are asymmetric, align_corners or half_pixel", ref, found=grid)
-    return call("RESIZE_BILINEAR", x, listed(new), **_RESIZE_GRIDS[grid])
+    require(grid in RESIZE_GRIDS, "the coordinates of {} are asymmetric, align_corners or half_pixel", ref, found=grid)
+    return call("RESIZE_BILINEAR", x, listed(new), **RESIZE_GRIDS[grid])
 
 
 @form(ops.Softmax, "SOFTMAX")

@@ -57,9 +57,9 @@ class _Search:
         if isinstance(op, ops.Shape | ops.Size | ops.ArgExtreme | ops.NonZero):
             return _SIZES
         if isinstance(op, Item):
-            if isinstance(operands[0].op, ops.TopK) and op.index:
+            if operands[0].is_a(ops.TopK, ops.TopKV2) and op.index:
                 return _SIZES
-            return self.range_of(operands[0].operands[0]) if operands[0].is_a(ops.Split, ops.TopK) else _ANY
+            return self.range_of(operands[0].operands[0]) if operands[0].is_a(ops.Split, ops.TopK, ops.TopKV2) else _ANY
         if isinstance(op, ops.Relu | ops.Sigmoid | ops.Exp | ops.Abs) and not dtypes.is_integer(x.dtype):
             return 0, math.inf
         if isinstance(op, ops.Concat | ops.Where | ops.Range):

@@ -1,0 +1,45 @@
+"""What must hold of a specimen's conversion to TFLite, with LiteRT as the judge."""
+
+import re
+import tempfile
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+
+from fuzz.judge import Judge, checking
+from passlens import engine
+from passlens.engine.errors import ExportError
+from support.litert import run_in_litert
+
+#: The ways to convert: after `default` or with no pass, and at the first feed's sizes or with the sizes open.
+WAYS = ("default fixed", "default open", "none fixed", "none open")
+
+
+class ConversionJudge(Judge):
+    """Its pipelines are `WAYS`. A model may be refused, but a file that is written must be right."""
+
+    def check_pipeline(self, way):
+        """Returns the names of the rules that fired, and what was refused."""
+        pipeline, sizes = way.split()
+        # Runtimes differ in what they make of NaN, and LiteRT cannot resize an input to be empty.
+        trials = [each for each in self.trials if each.finite and all(array.size for array in each.feed.values())]
+        trials = trials[:1] if sizes == "fixed" else trials
+        if not trials:
+            return set()
+        shapes = {name: array.shape for name, array in trials[0].feed.items()} if sizes == "fixed" else {}
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "model.tflite")
+            with checking("conversion"):
+                run = engine.run(self.module, pipeline + ",to-builtins", shapes=shapes, target="tflite")
+                fired = {rewrite.rule for rewrite in run.trace}
+                try:
+                    engine.save(run.result, path)
+                except ExportError as error:
+                    return fired | {f"refused {name}" for name in re.findall(r"\n  (\w+) ", str(error))} | {"refused"}
+            for (feed, expected, *_), delegates in product(trials, (False, True)):
+                with checking("running in XNNPACK" if delegates else "running in LiteRT"):
+                    found = run_in_litert(path, feed, delegates)
+                with checking("values in LiteRT"), np.errstate(all="ignore"):
+                    self._compare(feed, expected, found)
+        return fired

@@ -1,0 +1,25 @@
+"""Running a written TFLite file in LiteRT."""
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+
+def run_in_litert(path, feed, delegates=True):
+    """The outputs by name. Without `delegates`, LiteRT's own kernels run in place of XNNPACK's."""
+    resolver = OpResolverType.AUTO if delegates else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    runner = Interpreter(str(path), num_threads=1, experimental_op_resolver_type=resolver)
+    inputs = [(tensor, np.asarray(feed[tensor["name"]])) for tensor in runner.get_input_details()]
+    for tensor, array in inputs:
+        if array.shape != tuple(tensor["shape"]):
+            runner.resize_tensor_input(tensor["index"], array.shape)
+    runner.allocate_tensors()
+    for tensor, array in inputs:
+        runner.set_tensor(tensor["index"], array.astype(bytes) if array.dtype == object else array)
+    runner.invoke()
+    results = {tensor["name"]: runner.get_tensor(tensor["index"]) for tensor in runner.get_output_details()}
+    return {name: a.astype(str).astype(object) if a.dtype.kind in "OS" else a for name, a in results.items()}
+
+
+def builtins_in(path):
+    """The names of the operators of the main subgraph."""
+    return [each["op_name"] for each in Interpreter(str(path))._get_ops_details()]
