@@ -140,7 +140,7 @@ def find_nan(model: ModelLike, inputs: Inputs = None) -> list[Origin]:
 
 def save(model: ModelLike, path: AnyPath, opset: int | None = None) -> None:
     """Write a model in the format that the ending of `path` names. If that fails, an existing file stays as it was."""
-    formats.save(module := load(model), path, opset)
+    module = formats.save(load(model), path, opset)
     if note := signatures.left_out_of(module, path):
         warnings.warn(note, signatures.SignaturesLeftOut, stacklevel=2)
     for obstacle in formats.format_of(path).target.at(opset).obstacles(module):

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fuzz.judge import Judge, checking
+from fuzz.observing import is_finite
 from passlens import engine
 from passlens.engine.errors import ExportError
 from support.litert import run_in_litert
@@ -24,6 +25,8 @@ class ConversionJudge(Judge):
         pipeline, sizes = way.split()
         # Runtimes differ in what they make of NaN, and LiteRT cannot resize an input to be empty.
         trials = [each for each in self.trials if each.finite and all(array.size for array in each.feed.values())]
+        weights = {x.node.value_name for x in self.module.inputs if x.op.default is not None} if trials else set()
+        trials = [each for each in trials if weights.isdisjoint(each.feed)]  # these become constants
         trials = trials[:1] if sizes == "fixed" else trials
         if not trials:
             return set()
@@ -31,7 +34,7 @@ class ConversionJudge(Judge):
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "model.tflite")
             with checking("conversion"):
-                run = engine.run(self.module, pipeline + ",to-builtins", shapes=shapes, target="tflite")
+                run = engine.run(self.module, pipeline, shapes=shapes, target="tflite")
                 fired = {rewrite.rule for rewrite in run.trace}
                 try:
                     engine.save(run.result, path)
@@ -40,6 +43,8 @@ class ConversionJudge(Judge):
             for (feed, expected, *_), delegates in product(trials, (False, True)):
                 with checking("running in XNNPACK" if delegates else "running in LiteRT"):
                     found = run_in_litert(path, feed, delegates)
+                if delegates and not all(map(is_finite, found.values())):
+                    continue  # XNNPACK's own Sigmoid, for one, gives NaN at 1e30
                 with checking("values in LiteRT"), np.errstate(all="ignore"):
                     self._compare(feed, expected, found)
         return fired

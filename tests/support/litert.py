@@ -16,8 +16,13 @@ def run_in_litert(path, feed, delegates=True):
     for tensor, array in inputs:
         runner.set_tensor(tensor["index"], array.astype(bytes) if array.dtype == object else array)
     runner.invoke()
-    results = {tensor["name"]: runner.get_tensor(tensor["index"]) for tensor in runner.get_output_details()}
+    results = {tensor["name"]: _result(runner, tensor) for tensor in runner.get_output_details()}
     return {name: a.astype(str).astype(object) if a.dtype.kind in "OS" else a for name, a in results.items()}
+
+
+def _result(runner, tensor):
+    """The Python binding refuses to read some empty tensors."""
+    return runner.get_tensor(tensor["index"]) if all(tensor["shape"]) else np.empty(tensor["shape"], tensor["dtype"])
 
 
 def builtins_in(path):

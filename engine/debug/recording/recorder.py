@@ -15,7 +15,7 @@ from passlens.engine.ir import Module, Rewrite
 from passlens.engine.ir.annotations import PRIMITIVE
 from passlens.engine.ir.fused_bodies import KernelBodies
 from passlens.engine.ir.module import SourceFile
-from passlens.engine.passes.lowering import LowerForTarget
+from passlens.engine.passes.lowering import final_lowering
 from passlens.engine.precision.calibration import calibrating_on
 from passlens.engine.rewrite import Fidelity, Group, Instrument, Pass, PassContext, Pipeline
 from passlens.engine.rewrite.context import Interruption
@@ -127,8 +127,8 @@ class Recorder(Instrument):
                 is_stopped = not self._finishes(stage, module)
         self._stage, self._due, self._waiting = len(self._plan), [*self._due, *self._waiting], []
         self._insert_due(module)
-        if self._recipe.target and LowerForTarget.has_work(module):
-            Pipeline([LowerForTarget(), *(self._plan[-1].off if self._plan else ())]).transform(module)
+        if self._recipe.target and (lowering := final_lowering(module)):
+            Pipeline([lowering, *(self._plan[-1].off if self._plan else ())]).transform(module)
 
     def _finishes(self, stage: Stage, module: Module) -> bool:
         self._stop, finished = stage.stop, False

@@ -3,15 +3,31 @@
 from __future__ import annotations
 
 from passlens.engine import ops
-from passlens.engine.ir import Operator, Ref, Refusal, dtypes, known, require
-from passlens.engine.passes.conversion.lowering import concluded, is_builtin, lowers, require_lacking
-from passlens.engine.rewrite import ROUNDING, Rewriter, any_call, rule
+from passlens.engine.ir import Operator, Ref, Refusal, Var, dtypes, known, require
+from passlens.engine.passes.conversion.lowering import (
+    comes_from_flatbuffer,
+    concluded,
+    is_builtin,
+    lowers,
+    require_lacking,
+)
+from passlens.engine.rewrite import ROUNDING, Rewriter, any_call, any_node, rule
 from passlens.engine.targets import Staged
 from passlens.engine.targets.expansions import expanded
 from passlens.engine.targets.lowering import decompositions
 
 #: Their own decompositions are meant for old opsets, and would undo a lowering or never end.
 _NOT_DECOMPOSED = (ops.Reshape, ops.Split, ops.Expand, ops.Pow, ops.Mod, ops.Identity, ops.Unsupported, ops.Rsqrt)
+
+
+@rule(any_node(lambda kind: kind is Var, lambda nodes, node: node.op.default, "{} [has a|has no] default"))  # type: ignore[attr-defined]
+def fix_input_at_default(b: Rewriter, root: Ref) -> None:
+    """An input that has a default is read as that constant, since TFLite has no optional inputs."""
+    readers = [reader for reader in root.users if reader != b.module.main]
+    require(readers and not comes_from_flatbuffer(b.module), "{} [is|is not] read as a weight", root)
+    weight = b.const(known(root.as_a(Var).default, "{} has a default", root))
+    for reader in readers:
+        b.update(reader, inputs=[weight if each == root else each for each in reader.inputs])
 
 
 @rule(any_call(), fidelity=ROUNDING, proves_shape=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,7 +12,7 @@ from passlens.engine.analysis.ranges import is_not_negative, range_of
 from passlens.engine.formats.tflite.forms.computed import is_zeros
 from passlens.engine.ir import Ref, dtypes, known, require
 from passlens.engine.ops.common.staging import as_int64, cast
-from passlens.engine.passes.conversion.lowering import comes_from_flatbuffer, lowers
+from passlens.engine.passes.conversion.lowering import comes_from_flatbuffer, lowers, require_builtin
 from passlens.engine.passes.conversion.staging import along, as_scalar, length_of, positions
 from passlens.engine.rewrite import Rewriter, op, rule
 
@@ -106,6 +107,19 @@ def index_batch_axes(b: Rewriter, root: Ref, x: Ref, indices: Ref) -> Ref:
 
 
 @lowers(ops.ScatterND)
+def scatter_by_gathering(b: Rewriter, root: Ref, x: Ref, indices: Ref, updates: Ref) -> Ref:
+    """A ScatterND with constant indices picks each row from the data or from the updates."""
+    require(root.as_a(ops.ScatterND).reduction == "none", "{} [replaces|does not replace] elements", root)
+    places, shape = indices.array, x.static_shape
+    outer, row = shape[: places.shape[-1]], shape[places.shape[-1] :]
+    require(((places >= np.negative(outer)) & (places < outer)).all(), "{} [lies|does not lie] in the data", indices)
+    sources = np.arange(math.prod(outer), dtype=np.int32).reshape(outer)
+    numbers = sources.size + np.arange(math.prod(places.shape[:-1])).reshape(places.shape[:-1])
+    sources[tuple(np.moveaxis(places, -1, 0))] = numbers
+    return b.Gather(b.Concat(b.Reshape(x, [-1, *row]), b.Reshape(updates, [-1, *row]), axis=0), sources)
+
+
+@lowers(ops.ScatterND)
 def scatter_into_zeros(b: Rewriter, root: Ref, x: Ref, indices: Ref, updates: Ref) -> Ref:
     """A ScatterND becomes one that adds into zeros, as the builtin does, and a step that brings the data in."""
     reduction = root.as_a(ops.ScatterND).reduction
@@ -115,7 +129,9 @@ def scatter_into_zeros(b: Rewriter, root: Ref, x: Ref, indices: Ref, updates: Re
     places = _from_the_front(b, indices, _indexed_lengths(b, x, indices))
 
     def scattered(values: Ref) -> Ref:
-        return b.ScatterND(_zeros(b, x, values.dtype), places, values, reduction="add")
+        made = b.ScatterND(_zeros(b, x, values.dtype), places, values, reduction="add")
+        require_builtin(b, made)
+        return made
 
     if reduction == "add":
         return b.Add(x, scattered(updates))
@@ -157,6 +173,7 @@ RULES = (
     gather_by_coordinates,
     scatter_by_coordinates,
     index_batch_axes,
+    scatter_by_gathering,
     scatter_into_zeros,
     one_hot_as_choice,
     compress_as_gather,

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from passlens.engine import ops
 from passlens.engine.analysis.ranges import fits_int32, is_not_negative
-from passlens.engine.ir import Ref, Refusal, TensorType, dtypes, fields_of, known, require, sizes
+from passlens.engine.ir import Item, Node, Ref, Refusal, TensorType, Tuple, dtypes, fields_of, known, require, sizes
 from passlens.engine.ir.folding import fold
+from passlens.engine.ir.regions import under_lets
 from passlens.engine.ops.common.staging import as_int64, cast, raised_to_rank
 from passlens.engine.ops.movement import pad_widths
-from passlens.engine.passes.conversion.lowering import lowers, require_builtin
+from passlens.engine.passes.conversion.lowering import comes_from_flatbuffer, lowers, require_builtin
 from passlens.engine.passes.conversion.staging import length_of, positions, sliced
 from passlens.engine.rewrite import Rewriter, any_node, rule
 
@@ -52,6 +55,29 @@ def drop_empty_parts(b: Rewriter, root: Ref) -> Ref:
     """A Concat loses its empty operands."""
     parts = known([x for x in root.operands if not _is_empty(x.type)] or None, "{} [is not|is] empty", root)
     return b.like(root, *parts)
+
+
+def _has_data_dependent_size(nodes: Mapping[int, Node], node: Node) -> bool:
+    return any(sizes.unknowns(size) for size in getattr(node.type, "shape", None) or ())
+
+
+@rule(
+    any_node(
+        lambda kind: kind is Item or (kind.computes and not kind.pointwise and kind is not ops.Concat),
+        _has_data_dependent_size,
+        "the size of {} [depends|does not depend] on the data",
+    ),
+    proves_shape=True,
+)
+def copy_output_that_may_be_empty(b: Rewriter, root: Ref) -> Ref:
+    """An output whose size depends on the data is copied. LiteRT's Python API fails on an empty one that is not."""
+    main = b.module.main
+    result = under_lets(main.operands[-1])
+    is_output = root in (result.operands if isinstance(result.op, Tuple) else [result])
+    require(is_output and not comes_from_flatbuffer(b.module), "{} [is|is not] an output of an ONNX model", root)
+    copy = b.Concat(root, axis=0)
+    require_builtin(b, copy)
+    return copy
 
 
 @lowers(ops.Pad)

@@ -56,6 +56,7 @@ class ExpandComposites(RulePass):
 
     rules = (
         *_FOLDING,
+        general.fix_input_at_default,
         loops.fail_instead_of_branch,
         quantised.qlinear_between_q_and_dq,
         quantised.spell_out_dynamic_quantisation,
@@ -90,6 +91,7 @@ class LowerToBuiltins(RulePass):
         *movement.LAST_RESORTS,
         general.decompose,
         general.EXPAND,
+        movement.copy_output_that_may_be_empty,
     )
     example = "fn main(%x: f32[n, 4]) { ArgMax(Softsign(%x), axis=1) }"
 
@@ -107,7 +109,7 @@ class ShapeForBuiltins(RulePass):
     rules = (
         quantised.arrange_stored_weights,
         quantised.quantised_product_as_layer.unavoidable(),
-        *map(_outside_quantisation, LowerToBuiltins.rules),
+        *map(_outside_quantisation, LowerToBuiltins.rules[:-1]),
     )
     example = "fn main(%x: f32[n, 4]) { Gemm(%x, random f32[4, 3]) }"
 

@@ -144,6 +144,15 @@ def _quick_gelu(b: Builder, x: Ref, *, alpha: float = 1.702) -> Ref:
     return b.Swish(x, alpha=alpha)
 
 
+@_spells("LayerNormalization")
+def _layer_norm(
+    b: Builder, *operands: Ref | None, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> list[Ref]:
+    """ONNX Runtime had it before opset 17."""
+    norm = b.LayerNormalization(*operands, axis=axis, epsilon=epsilon, outputs=3)
+    return [b.item(norm, index) for index in range(3)]
+
+
 @_spells("SimplifiedLayerNormalization")
 def _rms_norm(b: Builder, x: Ref, scale: Ref, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Ref:
     return b.RMSNormalization(x, scale, axis=axis, epsilon=epsilon)

@@ -101,7 +101,7 @@ def _write(
     done = f"Wrote {part} at step {step:,} to {path}{', unverified' if is_forced else ''}"
 
     def write(_: Job) -> list[str]:
-        formats.save(module := run.module_at(step), path)
+        module = formats.save(run.module_at(step), path)
         return formats.format_of(path).target.obstacles(module)
 
     def report(obstacles: list[str]) -> None:
