@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from passlens.engine import ops
+from passlens.engine.formats.tflite_target import TFLiteTarget
 from passlens.engine.ir import Operator, Ref, Refusal, Var, dtypes, known, require
 from passlens.engine.passes.conversion.lowering import (
     comes_from_flatbuffer,
@@ -23,6 +24,7 @@ _NOT_DECOMPOSED = (ops.Reshape, ops.Split, ops.Expand, ops.Pow, ops.Mod, ops.Ide
 @rule(any_node(lambda kind: kind is Var, lambda nodes, node: node.op.default, "{} [has a|has no] default"))  # type: ignore[attr-defined]
 def fix_input_at_default(b: Rewriter, root: Ref) -> None:
     """An input that has a default is read as that constant, since TFLite has no optional inputs."""
+    require(isinstance(b.target, TFLiteTarget), "the target {} [has no|has] optional inputs", b.target)
     readers = [reader for reader in root.users if reader != b.module.main]
     require(readers and not comes_from_flatbuffer(b.module), "{} [is|is not] read as a weight", root)
     weight = b.const(known(root.as_a(Var).default, "{} has a default", root))

@@ -42,7 +42,6 @@ from passlens.engine.passes.simplify.default_passes import (
 )
 from passlens.engine.rewrite import Pass, Preset, Rule, RulePass, require
 from passlens.engine.rewrite.passes import run_member, run_members
-from passlens.engine.targets import aiming_at, target_of
 
 _FOLDING = (
     folding.fold_constants.only(folding.not_quantised).only(folding.require_small_file),
@@ -184,10 +183,6 @@ class ConvertToBuiltins(Preset):
         ]
 
     def transform(self, module: Module) -> None:
-        with aiming_at(None if target_of(module).name == "circle" else "tflite"):
-            self._convert(module)
-
-    def _convert(self, module: Module) -> None:
         # Tidying would change the builtins of a TFLite file, or the order that was chosen to save memory.
         is_settled = comes_from_flatbuffer(module) or any(node.turn for node in module.nodes.values())
         for member in (Inline(), element_types.ComputeInFloat32(), ExpandComposites(), MoveChannelsLast()):
