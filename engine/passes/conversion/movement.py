@@ -8,7 +8,20 @@ import numpy as np
 
 from passlens.engine import ops
 from passlens.engine.analysis.ranges import fits_int32, is_not_negative
-from passlens.engine.ir import Item, Node, Ref, Refusal, TensorType, Tuple, dtypes, fields_of, known, require, sizes
+from passlens.engine.ir import (
+    Item,
+    Node,
+    Ref,
+    Refusal,
+    Tensor,
+    TensorType,
+    Tuple,
+    dtypes,
+    fields_of,
+    known,
+    require,
+    sizes,
+)
 from passlens.engine.ir.folding import fold
 from passlens.engine.ir.regions import under_lets
 from passlens.engine.ops.common.staging import as_int64, cast, raised_to_rank
@@ -36,7 +49,8 @@ def fold_empty_tensor(b: Rewriter, root: Ref) -> Ref | None:
     if _is_empty(root.type):
         return b.const(np.empty(root.static_shape, root.dtype))
     tensors = [
-        x and (b.const(np.empty(x.static_shape, x.dtype)) if _is_empty(x.type) else x).tensor for x in root.inputs
+        (Tensor(np.empty(x.static_shape, x.dtype)) if _is_empty(x.type) else x.tensor) if x else None
+        for x in root.inputs
     ]
     require(all(getattr(each, "static_shape", None) is not None for each in fields_of(root.type)), "its size is known")
     results = [b.const(each) for each in fold(root.op, tensors, root.type)]

@@ -139,7 +139,7 @@ def _contracted(b: Rewriter, left: Term, right: Term, later: set[str]) -> Term:
 
     def as_matrices(term: Term, first: list[str], second: list[str]) -> Ref:
         x = _arranged(b, term, batch + first + second)
-        groups = (math.prod(size[label] for label in group) for group in (first, second))  # type: ignore[misc]
+        groups = (math.prod(size[label] for label in group) for group in (first, second))
         return x if len(first) == len(second) == 1 else reshape_to(b, x, [*sizes_of(b, x)[: len(batch)], *groups])
 
     product, labels = (

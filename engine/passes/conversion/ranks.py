@@ -24,7 +24,7 @@ def _require_high_rank(x: Ref, most: int = _SAFE_RANK) -> None:
 
 
 def _product(lengths: Sequence[StagedSize]) -> StagedSize:
-    return math.prod(lengths)  # type: ignore[arg-type]
+    return math.prod(lengths)
 
 
 def _broadcast_sizes(b: Rewriter, result: Ref, operands: Sequence[Ref], count: int) -> list[StagedSize]:

@@ -116,7 +116,7 @@ def pad_before_average(b: Rewriter, root: Ref, x: Ref) -> Ref:
         return b.add(plain, padded(b, data, _widths(windows)))
 
     if all(isinstance(length, int) for length in x.shape[1:-1]):
-        ones = b.const(np.ones((1, *x.shape[1:-1], 1), x.dtype))  # type: ignore[arg-type]
+        ones = b.const(np.ones((1, *x.shape[1:-1], 1), x.dtype))
         factor = b.fold(b.add(op, ones)).array / b.fold(pooled(ones)).array
         return pooled(x) if np.allclose(factor, 1, rtol=1e-6, atol=0) else b.Mul(pooled(x), factor)
     counts_padding = op.count_include_pad and not op.ceil_mode
