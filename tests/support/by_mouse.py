@@ -48,7 +48,10 @@ class Hand:
     def choose(self, name, entry):
         """Right-click the node of this name, or with None the background, and choose from the menu."""
         self.do("deselect")
-        self.right_click(self.point_at(name) if name else (3, 60), entry)
+        self.right_click(self.point_at(name) if name else self._background(), entry)
+
+    def _background(self):
+        return next((x, 60) for x in range(3, 600, 20) if not self.session.canvas.region_at(x, 60))
 
     def point_at(self, name):
         nodes = self.session.moment.after.module.nodes

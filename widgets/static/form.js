@@ -3,7 +3,8 @@
 import { button, h } from "./dom.js";
 
 export function formElement(ui, { title, note, fields, subject, problem }, close) {
-  const controls = fields.map((field) => ({ list: listControl, choice: choiceControl })[field.kind]?.(field) ?? textControl(field));
+  const makers = { list: listControl, choice: choiceControl };
+  const controls = fields.map((field) => (makers[field.kind] ?? textControl)(field));
   const onsubmit = (event) => {
     event.preventDefault();
     const values = Object.fromEntries(fields.map(({ name }, at) => [name, controls[at].read()]));
@@ -22,7 +23,7 @@ export function formElement(ui, { title, note, fields, subject, problem }, close
 }
 
 function textControl({ name, label, value = "", hint = "", choices = [] }) {
-  const input = h("input", { name, value, placeholder: hint, spellcheck: false, autocomplete: "off", "aria-label": label });
+  const input = h("input", { name, value, placeholder: hint, spellcheck: false, "aria-label": label });
   const id = `pl-${Math.random().toString(36).slice(2)}`;
   const suggestions = choices.length > 0 && h("datalist", { id }, choices.map((value) => h("option", { value })));
   if (suggestions) input.setAttribute("list", id);
@@ -36,7 +37,7 @@ function choiceControl({ name, label, value, choices }) {
 }
 
 /** Entries to tick and to put in order. */
-function listControl({ name, label, value = [], choices = [] }) {
+function listControl({ name, label, value = [], choices = [], is_ordered }) {
   const entry = (text) => {
     const mover = (sign, word, move) => button(sign, move, "flat", { "aria-label": `Move ${text} ${word}` });
     const box = h("input", { type: "checkbox", value: text, checked: value.includes(text) });
@@ -44,7 +45,7 @@ function listControl({ name, label, value = [], choices = [] }) {
       ".pl-line",
       {},
       h("label.pl-grows", { title: text }, box, text),
-      choices.length > 1 && [
+      is_ordered && choices.length > 1 && [
         mover("↑", "up", () => row.previousSibling && row.after(row.previousSibling)),
         mover("↓", "down", () => row.nextSibling && row.before(row.nextSibling)),
       ],

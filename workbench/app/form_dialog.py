@@ -81,7 +81,6 @@ class FormDialog(QDialog):
     def _list(self, field: Field) -> QLayout:
         entries = styled(QListWidget(), "framed")
         entries.setAccessibleName(field.name)
-        entries.setDragDropMode(QListWidget.DragDropMode.InternalMove)
         entries.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         entries.setTextElideMode(Qt.TextElideMode.ElideLeft)
         entries.setFixedHeight(_ROW * min(max(len(field.choices), 2), _MOST_ROWS) + 8)
@@ -99,8 +98,11 @@ class FormDialog(QDialog):
                 entries.setCurrentRow(at + by)
 
         self._readers[field.name] = ticked
+        if not field.is_ordered or len(field.choices) < 2:
+            return row(entries)
+        entries.setDragDropMode(QListWidget.DragDropMode.InternalMove)
         movers = column(button("Up", partial(move, -1)), button("Down", partial(move, 1)), None, spacing=4)
-        return row(entries, movers, spacing=6) if len(field.choices) > 1 else row(entries)
+        return row(entries, movers, spacing=6)
 
 
 def show_form(parent: QWidget, link: Link, form: Form | None) -> None:

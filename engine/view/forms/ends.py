@@ -22,13 +22,13 @@ from passlens.engine.passes.editing.surgery import has_default
 from passlens.engine.rewrite import Pass
 from passlens.engine.view import wording
 from passlens.engine.view.forms.form import Answer, Field
-from passlens.engine.view.forms.site import Draft, Site, ticked
+from passlens.engine.view.forms.site import Draft, Site, ordered
 
 _LAYOUTS = {2: ("NC", "CN"), 3: ("NCW", "NWC"), 4: ("NCHW", "NHWC"), 5: ("NCDHW", "NDHWC")}
 
 
 def expose(site: Site) -> Draft:
-    field = ticked("values", "Values", site.values(reversed(site.refs)))
+    field = ordered("values", "Values", site.values(reversed(site.refs)))
     return Draft("They follow the model's own outputs.", [field], lambda each: [Expose(values=each.values["values"])])
 
 
@@ -38,7 +38,7 @@ def _extract(site: Site, inputs: Sequence[str], outputs: Sequence[str]) -> Draft
             raise PassError("a model needs at least one output")
         return [Extract(inputs=answer.values["inputs"], outputs=answer.values["outputs"])]
 
-    fields = [ticked("inputs", "Inputs", inputs, site.inputs), ticked("outputs", "Outputs", outputs, site.outputs)]
+    fields = [ordered("inputs", "Inputs", inputs, site.inputs), ordered("outputs", "Outputs", outputs, site.outputs)]
     return Draft("Only what lies between the ticked values stays.", fields, passes)
 
 
@@ -76,12 +76,12 @@ def extract_selection(site: Site) -> Draft:
 
 def select_inputs(site: Site) -> Draft:
     note = "An input that is not ticked is dropped. No output may need it."
-    return Draft(note, [ticked("names", "Inputs", site.inputs)], lambda each: [SelectInputs(**each.values)])
+    return Draft(note, [ordered("names", "Inputs", site.inputs)], lambda each: [SelectInputs(**each.values)])
 
 
 def select_outputs(site: Site) -> Draft:
     note = "An output that is not ticked is dropped."
-    return Draft(note, [ticked("names", "Outputs", site.outputs)], lambda each: [SelectOutputs(**each.values)])
+    return Draft(note, [ordered("names", "Outputs", site.outputs)], lambda each: [SelectOutputs(**each.values)])
 
 
 def _described(site: Site) -> str:
@@ -134,7 +134,7 @@ def free_batch(site: Site) -> Draft:
         return [FreeBatch(inputs=given, axis=answer.literal("axis"), size=answer.text("size"))]
 
     fields = [
-        ticked("inputs", "Inputs", batched, site.inputs),
+        Field("inputs", "Inputs", batched, "list", site.inputs),
         Field("axis", "Axis", "0"),
         Field("size", "Name", "batch"),
     ]
@@ -153,7 +153,7 @@ def free_size(site: Site) -> Draft:
         return [FreeSize(axes=chosen, size=answer.text("size"))]
 
     alike = [label for label, each in axes.items() if each[1:] == likely]
-    fields = [ticked("axes", "Axes", alike, [*axes]), Field("size", "Name", "length")]
+    fields = [Field("axes", "Axes", alike, "list", [*axes]), Field("size", "Name", "length")]
     return Draft("The ticked axes become one open size. What has it baked in is repaired.", fields, passes)
 
 

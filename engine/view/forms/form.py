@@ -23,10 +23,12 @@ class Field(NamedTuple):
     choices: Sequence[str] = ()
     #: Shown while a text is empty.
     hint: str = ""
+    #: Whether the order of a list matters.
+    is_ordered: bool = False
 
     def holding(self, value: Value) -> Field:
-        ordered = [*dict.fromkeys([*value, *self.choices])] if self.kind == "list" else self.choices
-        return self._replace(value=value, choices=ordered)
+        choices = [*dict.fromkeys([*value, *self.choices])] if self.is_ordered else self.choices
+        return self._replace(value=value, choices=choices)
 
 
 class Form(NamedTuple):

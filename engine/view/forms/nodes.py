@@ -16,15 +16,19 @@ from passlens.engine.rewrite import Pass
 from passlens.engine.view import wording
 from passlens.engine.view.forms.form import Answer, Field
 from passlens.engine.view.forms.site import Draft, Site
+from passlens.engine.view.operators import operand_name
 
 _MOST_SHOWN = 64  # elements
+#: The attributes that passes keep in step with other nodes. They are shown only where they are set.
+_INTERNAL = {"activation", "quant", "outputs", "layout", "weight_layout"}
 _ALL_READERS = "all its readers"
 
 
 def plain_attributes(op: Operator) -> dict[str, Any]:
     """The attributes that can be typed into a field, with their values."""
     values = {} if isinstance(op, Foreign) else {name: plain(getattr(op, name)) for name in op.defaults}
-    return {name: value for name, value in values.items() if value is not NOT_PLAIN and name != "quant"}
+    hidden = _INTERNAL - op.attrs.keys()
+    return {name: value for name, value in values.items() if value is not NOT_PLAIN and name not in hidden}
 
 
 def attributes(site: Site) -> Draft:
@@ -86,7 +90,7 @@ def constants(site: Site) -> Draft:
         if ref not in refs.values():
             value, refs[str(position)] = small_value(ref, _MOST_SHOWN), ref
             shared = f", read by {ref.user_count} nodes" if ref.user_count > 1 else ""
-            text, label = "" if value is NOT_PLAIN else literal_text(value), _operand_label(position, ref) + shared
+            text, label = "" if value is NOT_PLAIN else literal_text(value), _operand_label(site, position, ref) + shared
             fields.append(Field(str(position), label, text, hint="stays as it is"))
 
     def passes(answer: Answer) -> Sequence[Pass]:
@@ -96,16 +100,17 @@ def constants(site: Site) -> Draft:
     return Draft(f"{site.ref}. Give nested lists, or one number for all elements.", fields, passes)
 
 
-def _operand_label(position: int, ref: Ref) -> str:
+def _operand_label(site: Site, position: int, ref: Ref) -> str:
+    role = "" if site.ref.is_const else f"{operand_name(site.ref.op, position)}: "
     name = wording.elide_start(ref.node.value_name or ref.op.label, 150)
-    return f"{position}: {name} {wording.type_text(ref.type)}"
+    return f"{role}{name} ({wording.type_text(ref.type)})"
 
 
 def bypass(site: Site) -> Draft:
     operands = [(position, ref) for position, ref in enumerate(site.ref.inputs) if ref]
-    positions = {_operand_label(position, ref): position for position, ref in operands}
+    positions = {_operand_label(site, position, ref): position for position, ref in operands}
     first = min(operands, key=lambda each: (each[1].is_const, each[1].type != site.ref.type))
-    field = Field("operand", "Operand", _operand_label(*first), "choice", [*positions])
+    field = Field("operand", "Operand", _operand_label(site, *first), "choice", [*positions])
     return Draft(
         f"{site.ref} is removed, and its readers get this operand.",
         [field],

@@ -73,5 +73,5 @@ class Draft(NamedTuple):
     passes: Callable[[Answer], Sequence[Pass]]
 
 
-def ticked(name: str, label: str, chosen: Sequence[str], others: Sequence[str] = ()) -> Field:
-    return Field(name, label, kind="list", choices=others).holding(chosen)
+def ordered(name: str, label: str, chosen: Sequence[str], others: Sequence[str] = ()) -> Field:
+    return Field(name, label, kind="list", choices=others, is_ordered=True).holding(chosen)
