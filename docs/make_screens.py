@@ -10,6 +10,7 @@ import numpy as np
 from PySide6.QtCore import QEventLoop, Qt
 from PySide6.QtGui import QColor, QImage
 from PySide6.QtTest import QTest
+from PySide6.QtWidgets import QLineEdit
 
 from passlens.engine.view.control.opening import Opening
 from passlens.engine.view.session import Session
@@ -41,6 +42,7 @@ SCREENS = {
     "memory": ("memory_peak", None, ["theme dark", "last", "view_overlay"]),
     "values": ("convnet", None, ["seek 3", "values", "worst_element"]),
     "own-rule": ("convnet", "none", ["load_rules {rules}", "apply_rules", "tab rewrite"]),
+    "edit-form": ("convnet", "none", ["search op:Conv", "next_hit", "search", "edit_attributes"]),
     "pipeline": ("convnet", None, ["pipeline"]),
 }
 
@@ -73,8 +75,12 @@ def main() -> None:
                 app.processEvents()
                 while not window.is_drawn:
                     app.processEvents(QEventLoop.ProcessEventsFlag.WaitForMoreEvents)
-            if dialog := app.activeModalWidget():
+            dialog = app.activeModalWidget()
+            if name == "pipeline":
                 dialog.query.setText("fuse norm")
+            elif name == "edit-form":
+                dialog.findChild(QLineEdit).setText("5")
+                QTest.keyClick(dialog, Qt.Key.Key_Return)
             QTest.qWait(300)  # Qt's own animations
             save_small((dialog or window).grab().toImage(), session.display.theme, IMAGES / f"{name}.png")
             for widget in filter(None, (dialog, window)):

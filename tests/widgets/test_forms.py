@@ -22,13 +22,13 @@ fn main(%image: f32[1, 3, 4, 4], %gain: f32[1, 1, 1, 1]) {
 """
 # The form, the selection, what is typed, and the pass that comes of it.
 CASES = [
-    ("attributes", "active", {"alpha": "0.5"}, "SetAttribute(attribute='alpha', node='active', value=0.5)"),
+    ("attributes", "active", {"alpha": "0.5"}, "SetAttribute(node='active', attribute='alpha', value=0.5)"),
     ("attributes", "features", {"strides": "2, 2", "dilations": "[2, 2]"}, "'strides': [2, 2]"),
-    ("operator", "active", {"operator": "Elu"}, "attributes={'alpha': 0.1}, node='active', operator='Elu'"),
+    ("operator", "active", {"operator": "Elu"}, "node='active', operator='Elu', attributes={'alpha': 0.1}"),
     ("constants", "features", {"2": "[3, 4]"}, "value=(3, 4)"),
     ("bypass", "scaled", {}, "Bypass(node='scaled')"),
     ("insert", "features", {"operator": "Clip", "operands": "0, inf", "before": "active"}, "before='active'"),
-    ("rename", "gain", {"value": "it's <b>"}, "Rename(new=\"it's <b>\", old='gain')"),
+    ("rename", "gain", {"value": "it's <b>"}, "Rename(old='gain', new=\"it's <b>\")"),
     ("expose", "active scaled", {}, "Expose(values=('active', 'scaled'))"),
     ("up_to", "active", {}, "Extract(inputs=('image',), outputs=('active',))"),
     ("from", "active", {}, "Extract(inputs=('active', 'gain'), outputs=('last',))"),
@@ -120,7 +120,7 @@ def test_an_edit_becomes_a_rule_and_a_file(browser, tmp_path):
     assert "2 nodes are like LeakyRelu(_, alpha=0.1)" in browser.parts["inspector"]["html"]
     browser.do(*browser.action("Apply to all 2 like places"))
     run = browser.widget.run
-    assert str(run.recipe) == "Everywhere(do='Bypass(node=it)', like='LeakyRelu(_, alpha=0.1)'),default"
+    assert str(run.recipe) == "Everywhere(like='LeakyRelu(_, alpha=0.1)', do='Bypass(node=it)'),default"
     browser.do(browser.action("Save as a rule…")[0], file := tmp_path / "rule.py")
     again = engine.run(run.start, "default", rules=file)
     assert [ref.op for ref in again.result if ref.op.computes] == [ref.op for ref in run.result if ref.op.computes]

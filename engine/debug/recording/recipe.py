@@ -164,11 +164,16 @@ class Recipe:
         words += [f"--target={self.target}"] if self.target not in (None, format_of(output).target.name) else []
         words += [f"--skip={place}" for place in sorted(map(str, self.skips))]
         words += [word for after, passes in self.insertions for word in ("--after", str(after), spelled(passes))]
-        return shlex.join(words)
+        return " ".join(map(_shell_word, words))
 
     def __str__(self) -> str:
         inserted = (f", with {Pipeline(passes)} after {after}" for after, passes in self.insertions)
         return f"{Pipeline(self.stages)}{''.join(inserted)}"
+
+
+def _shell_word(word: str) -> str:
+    """A pipeline that holds names reads best in double quotes, where a shell takes it as it is."""
+    return f'"{word}"' if "'" in word and set(word).isdisjoint('"$`\\!\n') else shlex.quote(word)
 
 
 def tool_file(pass_: Pass) -> Path | None:

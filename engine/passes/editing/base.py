@@ -53,6 +53,11 @@ class Edit(Pass):
         for feed in feeds:
             yield same_names(after, compute(feed))
 
+    def __str__(self) -> str:
+        """With the arguments in the order of the parameters, which says first what is edited."""
+        arguments = ", ".join(f"{name}={self.attrs[name]!r}" for name in self.defaults if name in self.attrs)
+        return f"{self.name}({arguments})" if arguments else self.name
+
 
 class ChangeOfMeaning(Edit):
     """An edit that changes results on purpose. It promises that the model runs, and that other outputs stay."""

@@ -9,6 +9,8 @@ from passlens.engine.ir import TensorType
 from passlens.engine.view.forms import ends, nodes
 from passlens.engine.view.forms.site import Draft, Site
 
+_INNER = "inner values that lie outside any branch or loop"
+
 
 class EditForm(NamedTuple):
     """One entry of the Edit menu."""
@@ -44,13 +46,13 @@ EDITS = {
     "operator": EditForm("Replace the operator", nodes.operator, lambda s: s.is_call, "one node"),
     "constants": EditForm("Set a constant", nodes.constants,
                           lambda s: len(s.refs) == 1 and nodes.constants_of(s.ref), "one node that reads a constant"),
-    "bypass": EditForm("Bypass", nodes.bypass, lambda s: s.is_call and s.is_value and s.ref.operands,
+    "bypass": EditForm("Bypass", nodes.bypass, lambda s: s.is_call and s.ref.op.outputs == 1 and s.ref.operands,
                        "one node with one result"),
-    "insert": EditForm("Insert a node after", nodes.insert, lambda s: s.is_value, "one value"),
+    "insert": EditForm("Insert a node after", nodes.insert, lambda s: s.is_value, "one value outside any branch or loop"),
     "rename": EditForm("Rename", nodes.rename, lambda s: s.is_value or (s.is_call and s.ref.node.name), "one value"),
-    "expose": EditForm("Make an output", ends.expose, _are_inner_values, "values inside the model"),
-    "up_to": EditForm("Extract up to here", ends.extract_up_to, _are_inner_values, "values inside the model"),
-    "from": EditForm("Extract from here", ends.extract_from, _are_inner_values, "values inside the model"),
+    "expose": EditForm("Make an output", ends.expose, _are_inner_values, _INNER),
+    "up_to": EditForm("Extract up to here", ends.extract_up_to, _are_inner_values, _INNER),
+    "from": EditForm("Extract from here", ends.extract_from, _are_inner_values, _INNER),
     "extract": EditForm("Extract the selection", ends.extract_selection,
                         lambda s: any(ref.op.computes for ref in s.refs), "the nodes to keep"),
     "bind": EditForm("Bind to a constant", ends.bind, _is_tensor_input, "an input"),

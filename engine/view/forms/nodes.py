@@ -90,7 +90,10 @@ def constants(site: Site) -> Draft:
         if ref not in refs.values():
             value, refs[str(position)] = small_value(ref, _MOST_SHOWN), ref
             shared = f", read by {ref.user_count} nodes" if ref.user_count > 1 else ""
-            text, label = "" if value is NOT_PLAIN else literal_text(value), _operand_label(site, position, ref) + shared
+            text, label = (
+                "" if value is NOT_PLAIN else literal_text(value),
+                _operand_label(site, position, ref) + shared,
+            )
             fields.append(Field(str(position), label, text, hint="stays as it is"))
 
     def passes(answer: Answer) -> Sequence[Pass]:
@@ -101,7 +104,7 @@ def constants(site: Site) -> Draft:
 
 
 def _operand_label(site: Site, position: int, ref: Ref) -> str:
-    role = "" if site.ref.is_const else f"{operand_name(site.ref.op, position)}: "
+    role = "" if site.ref.is_const else f"{position} · {operand_name(site.ref.op, position)}: "
     name = wording.elide_start(ref.node.value_name or ref.op.label, 150)
     return f"{role}{name} ({wording.type_text(ref.type)})"
 

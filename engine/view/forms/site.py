@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from passlens.engine.ir import Module, Ref, TensorType, types
+from passlens.engine.ir import Module, Ref, TensorType, encloses, types
 from passlens.engine.passes.editing.surgery import Surgery
 from passlens.engine.rewrite import Pass
 from passlens.engine.view.forms.form import Answer, Field
@@ -50,7 +50,9 @@ class Site:
 
     @property
     def are_values(self) -> bool:
-        return bool(self.refs) and all(isinstance(ref.type, TensorType | types.Container) for ref in self.refs)
+        """Whether all are data that exists outside any branch or body."""
+        are_data = all(isinstance(ref.type, TensorType | types.Container) for ref in self.refs)
+        return bool(self.refs) and are_data and all(encloses(ref.scope, self.surgery.scope) for ref in self.refs)
 
     @property
     def is_value(self) -> bool:
