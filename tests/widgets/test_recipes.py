@@ -13,7 +13,7 @@ from passlens import engine
 from passlens.engine.formats.text import parse
 from passlens.engine.passes.editing.base import Edit
 from passlens.engine.view.forms.catalogue import EDITS
-from passlens.engine.view.forms.site import Site
+from passlens.engine.view.forms.site import EditSite
 from passlens.widgets import Debugger, GraphView
 from support.recipes import (
     FOLD,
@@ -254,7 +254,7 @@ class Gestures(RuleBasedStateMachine):
         session = self.debugger._link.session
         self.browser.do("seek", self.step(share))
         module = session.moment.after.module
-        if suited := [ref.id for ref in module if EDITS[name].suits(Site(module, [ref.id]))]:
+        if suited := [ref.id for ref in module if EDITS[name].suits(EditSite(module, [ref.id]))]:
             self.browser.do("select", f"1:{suited[node % len(suited)]}")
         before = session.run
         fill_in(self.browser, name, **ANSWERS.get(name, {}))

@@ -20,7 +20,7 @@ from PySide6.QtWidgets import (
 
 from passlens.engine import formats
 from passlens.engine.view.commands import Ask
-from passlens.engine.view.forms.form import Answer, Field, Form, Value
+from passlens.engine.view.forms.form import Answer, EditForm, Field, Value
 from passlens.workbench.app import dialogs
 from passlens.workbench.app.controls import button, column, label, row, styled
 from passlens.workbench.app.link import Link
@@ -31,7 +31,7 @@ _ROW, _MOST_ROWS = 28, 7  # pixels, rows
 class FormDialog(QDialog):
     """It stays open until the engine closes it, so that a refusal shows beside what was typed."""
 
-    def __init__(self, parent: QWidget, link: Link, form: Form) -> None:
+    def __init__(self, parent: QWidget, link: Link, form: EditForm) -> None:
         super().__init__(parent)
         self.setWindowTitle(form.title)
         self.subject = form.subject
@@ -62,7 +62,8 @@ class FormDialog(QDialog):
         if field.kind == "list":
             return self._list(field)
         if field.kind == "choice":
-            box = QComboBox(accessibleName=field.name)
+            box = QComboBox()
+            box.setAccessibleName(field.name)
             box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
             box.addItems([*field.choices])
             box.setCurrentText(str(field.value))
@@ -105,7 +106,7 @@ class FormDialog(QDialog):
         return row(entries, movers, spacing=6)
 
 
-def show_form(parent: QWidget, link: Link, form: Form | None) -> None:
+def show_form(parent: QWidget, link: Link, form: EditForm | None) -> None:
     shown = next((each for each in parent.findChildren(FormDialog) if each.isVisible()), None)
     if shown and form and shown.subject == form.subject:
         shown.refuse(form.problem)

@@ -15,7 +15,7 @@ from passlens.engine.view.arguments import SourceLine
 from passlens.engine.view.commands import COMMANDS, KEYS, Ask
 from passlens.engine.view.control import exports
 from passlens.engine.view.events import Action, Change, Notice, Request
-from passlens.engine.view.forms.form import Form
+from passlens.engine.view.forms.form import EditForm
 from passlens.engine.view.session import Session
 from passlens.engine.view.theme import Theme
 from passlens.workbench.app import dialogs, editor, style
@@ -269,7 +269,7 @@ class Window(QMainWindow):
             case Request.FORM, form:
                 from passlens.workbench.app.form_dialog import show_form
 
-                show_form(self, self.link, form if isinstance(form, Form) else None)
+                show_form(self, self.link, form if isinstance(form, EditForm) else None)
             case Request.PIPELINE, step:
                 from passlens.workbench.app.pipeline_editor import PipelineEditor
 

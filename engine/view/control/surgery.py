@@ -15,9 +15,9 @@ from passlens.engine.view.control import editing, inquiry
 from passlens.engine.view.control.exports import write_bytes
 from passlens.engine.view.events import Action, Notice, Request
 from passlens.engine.view.forms.catalogue import EDITS
-from passlens.engine.view.forms.form import Answer, Form
-from passlens.engine.view.forms.site import Site
-from passlens.engine.view.steps.like_places import edit_actions, like_places
+from passlens.engine.view.forms.form import Answer, EditForm
+from passlens.engine.view.forms.like_places import edit_actions, like_places
+from passlens.engine.view.forms.site import EditSite
 from passlens.engine.view.steps.lineage import follow
 from passlens.engine.view.steps.picks import AFTER, Pick, Spot
 
@@ -31,7 +31,7 @@ def offers(session: Session, picks: list[Pick]) -> list[Action]:
         return []
     side = picks[0].side if picks else AFTER
     try:
-        site = Site(moment.side(side).module, [pick.id for pick in picks if pick.side == side])
+        site = EditSite(moment.side(side).module, [pick.id for pick in picks if pick.side == side])
     except PasslensError:  # such a model cannot be edited, which the Edit menu explains
         return []
     return [Action(f"{each.title}…", f"edit_{name}") for name, each in EDITS.items() if each.suits(site)]
@@ -44,12 +44,12 @@ def open_form(session: Session, name: str) -> None:
     picks = session.selection.picks if edit.needs else []
     spots = [moment.spot(pick) for pick in picks if pick.side == picks[0].side]
     step = insertion_point(run, spots[0].step if spots else moment.after.step)
-    site = Site(run.module_at(step), [_still_there(run, spot, step) for spot in spots])
+    site = EditSite(run.module_at(step), [_still_there(run, spot, step) for spot in spots])
     if edit.needs and not (spots and edit.suits(site)):
         raise PasslensError(f"select {edit.needs} first")
     draft = edit.draft(site)
     subject = " ".join(map(str, (name, id(run), step, *(ref.id for ref in site.refs))))
-    session.requested.emit(Request.FORM, Form(edit.title, draft.note, draft.fields, subject))
+    session.requested.emit(Request.FORM, EditForm(edit.title, draft.note, draft.fields, subject))
 
 
 def _still_there(run: Run, spot: Spot, step: int) -> int:
@@ -66,7 +66,7 @@ def submit(session: Session, answer: Answer) -> None:
     if identity != id(run):
         session.requested.emit(Request.FORM, None)
         raise PasslensError("the run has changed since that form was opened; choose the edit again")
-    site = Site(run.module_at(step), ids)
+    site = EditSite(run.module_at(step), ids)
     draft = EDITS[name].draft(site)
     try:
         if not (passes := draft.passes(answer)):
@@ -76,7 +76,7 @@ def submit(session: Session, answer: Answer) -> None:
     except PasslensError as error:
         fields = [field.holding(answer.values[field.name]) for field in draft.fields]
         problem = str(error)[:1].upper() + str(error)[1:]
-        session.requested.emit(Request.FORM, Form(EDITS[name].title, draft.note, fields, answer.subject, problem))
+        session.requested.emit(Request.FORM, EditForm(EDITS[name].title, draft.note, fields, answer.subject, problem))
         return
     session.requested.emit(Request.FORM, None)
     _show(session, run.apply(step, spelling), step, len(passes))

@@ -22,17 +22,17 @@ from passlens.engine.passes.editing.surgery import has_default
 from passlens.engine.rewrite import Pass
 from passlens.engine.view import wording
 from passlens.engine.view.forms.form import Answer, Field
-from passlens.engine.view.forms.site import Draft, Site, ordered
+from passlens.engine.view.forms.site import Draft, EditSite, ordered
 
 _LAYOUTS = {2: ("NC", "CN"), 3: ("NCW", "NWC"), 4: ("NCHW", "NHWC"), 5: ("NCDHW", "NDHWC")}
 
 
-def expose(site: Site) -> Draft:
+def expose(site: EditSite) -> Draft:
     field = ordered("values", "Values", site.values(reversed(site.refs)))
     return Draft("They follow the model's own outputs.", [field], lambda each: [Expose(values=each.values["values"])])
 
 
-def _extract(site: Site, inputs: Sequence[str], outputs: Sequence[str]) -> Draft:
+def _extract(site: EditSite, inputs: Sequence[str], outputs: Sequence[str]) -> Draft:
     def passes(answer: Answer) -> Sequence[Pass]:
         if not answer.values["outputs"]:
             raise PassError("a model needs at least one output")
@@ -42,7 +42,7 @@ def _extract(site: Site, inputs: Sequence[str], outputs: Sequence[str]) -> Draft
     return Draft("Only what lies between the ticked values stays.", fields, passes)
 
 
-def _inputs_needed(site: Site, results: Sequence[Ref], cut: Sequence[Ref] = ()) -> list[str]:
+def _inputs_needed(site: EditSite, results: Sequence[Ref], cut: Sequence[Ref] = ()) -> list[str]:
     ends = {ref.id for ref in cut}
     needed = set(
         post_order({id: node for id, node in site.module.nodes.items() if id not in ends}, [r.id for r in results])
@@ -50,11 +50,11 @@ def _inputs_needed(site: Site, results: Sequence[Ref], cut: Sequence[Ref] = ()) 
     return [ref.node.value_name for ref in site.module.inputs if ref.id in needed and not has_default(ref)]
 
 
-def extract_up_to(site: Site) -> Draft:
+def extract_up_to(site: EditSite) -> Draft:
     return _extract(site, _inputs_needed(site, site.refs), site.values(reversed(site.refs)))
 
 
-def extract_from(site: Site) -> Draft:
+def extract_from(site: EditSite) -> Draft:
     reached = {ref.id for ref in site.refs}
     for ref in site.module:
         if not reached.isdisjoint(ref.node.inputs):
@@ -64,7 +64,7 @@ def extract_from(site: Site) -> Draft:
     return _extract(site, [*dict.fromkeys(inputs)], [*outputs])
 
 
-def extract_selection(site: Site) -> Draft:
+def extract_selection(site: EditSite) -> Draft:
     ids = {ref.id for ref in site.refs if ref.node.inputs}
     ids |= {user.id for ref in site.refs for user in ref.users if isinstance(user.op, Item)}
     ids |= {ref.node.inputs[0] for ref in site.refs if isinstance(ref.op, Item)}
@@ -74,21 +74,21 @@ def extract_selection(site: Site) -> Draft:
     return _extract(site, site.values(read), site.values(left))
 
 
-def select_inputs(site: Site) -> Draft:
+def select_inputs(site: EditSite) -> Draft:
     note = "An input that is not ticked is dropped. No output may need it."
     return Draft(note, [ordered("names", "Inputs", site.inputs)], lambda each: [SelectInputs(**each.values)])
 
 
-def select_outputs(site: Site) -> Draft:
+def select_outputs(site: EditSite) -> Draft:
     note = "An output that is not ticked is dropped."
     return Draft(note, [ordered("names", "Outputs", site.outputs)], lambda each: [SelectOutputs(**each.values)])
 
 
-def _described(site: Site) -> str:
+def _described(site: EditSite) -> str:
     return f"{site.value} is {wording.type_text(site.ref.type)}."
 
 
-def bind(site: Site) -> Draft:
+def bind(site: EditSite) -> Draft:
     hint = "its default" if has_default(site.ref) else "a number or nested lists"
     return Draft(
         f"{_described(site)} The value is broadcast to that shape.",
@@ -97,7 +97,7 @@ def bind(site: Site) -> Draft:
     )
 
 
-def input_type(site: Site) -> Draft:
+def input_type(site: EditSite) -> Draft:
     return Draft(
         f"{_described(site)} The model will cast the new type to the old one.",
         [Field("to", "Element type", dtypes.short_name(site.ref.dtype), "choice", [*dtypes.SHORT_NAMES])],
@@ -105,7 +105,7 @@ def input_type(site: Site) -> Draft:
     )
 
 
-def input_layout(site: Site) -> Draft:
+def input_layout(site: EditSite) -> Draft:
     shape = site.ref.shape
     orders = _LAYOUTS.get(len(shape), ("", ""))
     are_channels_last = len(shape) > 2 and shape[-1] in (1, 3, 4) and shape[1] not in (1, 3, 4)
@@ -124,7 +124,7 @@ def fixed_axes(refs: Sequence[Ref]) -> list[tuple[str, int, int]]:
     return [(name, axis, size) for name, axis, size in axes if isinstance(size, int) and size]
 
 
-def free_batch(site: Site) -> Draft:
+def free_batch(site: EditSite) -> Draft:
     batched = [name for name, axis, _ in fixed_axes(site.module.inputs) if axis == 0]
 
     def passes(answer: Answer) -> Sequence[Pass]:
@@ -141,7 +141,7 @@ def free_batch(site: Site) -> Draft:
     return Draft("Shapes and constants that have the batch size baked in are repaired.", fields, passes)
 
 
-def free_size(site: Site) -> Draft:
+def free_size(site: EditSite) -> Draft:
     axes = {f"{name}, axis {axis}: {size}": (name, axis, size) for name, axis, size in fixed_axes(site.module.inputs)}
     own = fixed_axes(site.refs)
     likely = max(own, key=lambda each: (each[1] > 0, each[2]))[1:]
@@ -172,11 +172,11 @@ def _composition(kind: type[Prepend | Append], note: str) -> Draft:
     return Draft(note, fields, passes)
 
 
-def prepend(site: Site) -> Draft:
+def prepend(site: EditSite) -> Draft:
     return _composition(Prepend, f"Its outputs feed these inputs: {_listed(site.inputs)}.")
 
 
-def append(site: Site) -> Draft:
+def append(site: EditSite) -> Draft:
     return _composition(Append, f"Its inputs get these outputs: {_listed(site.outputs)}.")
 
 

@@ -31,7 +31,7 @@ class Field(NamedTuple):
         return self._replace(value=value, choices=choices)
 
 
-class Form(NamedTuple):
+class EditForm(NamedTuple):
     """A front end sends its `Answer` to the command `submit_form`."""
 
     title: str

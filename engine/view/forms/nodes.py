@@ -15,7 +15,7 @@ from passlens.engine.passes.editing.renaming import Rename
 from passlens.engine.rewrite import Pass
 from passlens.engine.view import wording
 from passlens.engine.view.forms.form import Answer, Field
-from passlens.engine.view.forms.site import Draft, Site
+from passlens.engine.view.forms.site import Draft, EditSite
 from passlens.engine.view.operators import operand_name
 
 _MOST_SHOWN = 64  # elements
@@ -31,7 +31,7 @@ def plain_attributes(op: Operator) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not NOT_PLAIN and name not in hidden}
 
 
-def attributes(site: Site) -> Draft:
+def attributes(site: EditSite) -> Draft:
     op, hints = site.ref.op, attribute_types(type(site.ref.op))
     old = plain_attributes(op)
     fields = [
@@ -68,7 +68,7 @@ def _operator_fields(name: str = "", attributes: str = "") -> list[Field]:
     ]
 
 
-def operator(site: Site) -> Draft:
+def operator(site: EditSite) -> Draft:
     def passes(answer: Answer) -> Sequence[Pass]:
         given = answer.keywords("attributes") or None
         return [SetOperator(node=site.node, operator=answer.text("operator"), attributes=given)]
@@ -84,8 +84,8 @@ def constants_of(ref: Ref) -> dict[int, Ref]:
     return {position: each for position, each in enumerate(operands) if each and each.is_const}
 
 
-def constants(site: Site) -> Draft:
-    fields, refs = [], {}
+def constants(site: EditSite) -> Draft:
+    fields, refs = list[Field](), dict[str, Ref]()
     for position, ref in constants_of(site.ref).items():
         if ref not in refs.values():
             value, refs[str(position)] = small_value(ref, _MOST_SHOWN), ref
@@ -103,13 +103,13 @@ def constants(site: Site) -> Draft:
     return Draft(f"{site.ref}. Give nested lists, or one number for all elements.", fields, passes)
 
 
-def _operand_label(site: Site, position: int, ref: Ref) -> str:
+def _operand_label(site: EditSite, position: int, ref: Ref) -> str:
     role = "" if site.ref.is_const else f"{position} · {operand_name(site.ref.op, position)}: "
     name = wording.elide_start(ref.node.value_name or ref.op.label, 150)
     return f"{role}{name} ({wording.type_text(ref.type)})"
 
 
-def bypass(site: Site) -> Draft:
+def bypass(site: EditSite) -> Draft:
     operands = [(position, ref) for position, ref in enumerate(site.ref.inputs) if ref]
     positions = {_operand_label(site, position, ref): position for position, ref in operands}
     first = min(operands, key=lambda each: (each[1].is_const, each[1].type != site.ref.type))
@@ -121,7 +121,7 @@ def bypass(site: Site) -> Draft:
     )
 
 
-def insert(site: Site) -> Draft:
+def insert(site: EditSite) -> Draft:
     readers = [site.surgery.name_of_node(user) for user in site.ref.users if user.op.computes]
     operands = Field("operands", "More operands", hint="numbers, lists or names of values, such as 0, 6")
     before = Field("before", "For", _ALL_READERS, "choice", [_ALL_READERS, *readers])
@@ -141,7 +141,7 @@ def insert(site: Site) -> Draft:
     return Draft(note, [*_operator_fields(), operands, before], passes)
 
 
-def rename(site: Site) -> Draft:
+def rename(site: EditSite) -> Draft:
     node = site.ref.node
     old = {"value": site.value} if site.is_value else {}
     if node.name and node.name not in site.surgery.values:  # or else Rename would take the value

@@ -12,7 +12,7 @@ from passlens.engine.rewrite import Pass
 from passlens.engine.view.forms.form import Answer, Field
 
 
-class Site:
+class EditSite:
     """The selected nodes of a module, and what edits call them."""
 
     def __init__(self, module: Module, ids: Sequence[int]) -> None:

@@ -18,6 +18,7 @@ from passlens.engine.ir.module import is_counted
 from passlens.engine.rewrite import LOSSY, Fidelity
 from passlens.engine.view import wording
 from passlens.engine.view.events import Action, Change
+from passlens.engine.view.forms.like_places import edit_actions, like_places
 from passlens.engine.view.operators import operand_name
 from passlens.engine.view.pages.model import model_page
 from passlens.engine.view.pages.page import BREAK, Line, Page, Section, Span, Tinted, line, node_link, worded
@@ -25,7 +26,6 @@ from passlens.engine.view.pages.tensors import SPELLED_OUT, buffer_lines, tensor
 from passlens.engine.view.pages.verdict import verdict_lines
 from passlens.engine.view.pages.why import source_link
 from passlens.engine.view.steps.findings import Findings
-from passlens.engine.view.steps.like_places import edit_actions, like_places
 from passlens.engine.view.steps.picks import AFTER, BEFORE, Pick, Port, Probe
 from passlens.engine.view.steps.timeline import Moment
 from passlens.engine.view.tabs import PAGES, Focus
