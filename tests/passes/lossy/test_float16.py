@@ -47,6 +47,15 @@ def test_what_float16_cannot_hold_stays_and_says_why(body, scale, reason):
     assert any(reason in str(each.failed) for each in run.why("k"))
 
 
+def test_a_mask_stays_wide_although_no_feed_was_padded():
+    model = engine.parse(
+        "fn main(%x: f32[2, 8], %m: f32[2, 8]) { Tanh(Softmax(Add(%x, Transpose(Transpose(Mul(%m, -3e38)))))) }"
+    )
+    feeds = [feed | {"m": np.zeros((2, 8), "f")} for feed in feeds_of(model)]
+    run = engine.run(model, "ToFloat16", inputs=feeds)
+    assert len(run) and db_in_float16(run, feeds[0] | {"m": np.ones((2, 8), "f")}) > 50
+
+
 def test_without_inputs_only_weights_are_narrowed():
     run = engine.run(model := model_of(MLP), "ToFloat16")
     assert not narrow(run.result) and db_in_float16(run, feeds_of(model)[0]) > 60
