@@ -32,6 +32,7 @@ class LinearQuantisation(Operator, abstract=True):
     since = 10
     fusion = Fusion.BROADCAST
     family = Family.CONVERSION
+    keeps_finite = True
     axis: int = 1
     block_size: int = 0
     output_dtype: DType | None = None

@@ -10,7 +10,7 @@ from passlens.engine.driver import attempt
 from passlens.engine.errors import PassError
 from passlens.engine.ir import Builder, Module, Ref, Refusal, dtypes, require, sizes
 from passlens.engine.layout import Placed, Propagation, Site
-from passlens.engine.ops import BitUnpack, Conv, ConvInteger, Convolution, ConvTranspose, Relayout
+from passlens.engine.ops import BitUnpack, Conv, ConvInteger, Convolution, ConvTranspose, DequantizeLinear, Relayout
 from passlens.engine.passes.layout.base import LayoutPass
 from passlens.engine.passes.layout.pack_functions import data_packing, weight_packing
 
@@ -70,6 +70,10 @@ class _Packing(Propagation):
         way = weight_packing(conv.weight_leading + "HW", self.settings.cfactor)
         new = conv.replace(layout=str(self.way.dst), weight_layout=str(way.dst))
         site.ways_to(new)  # refuses other ranks
+        if isinstance(new, Conv) and weight.is_a(DequantizeLinear) and call.dtype == dtypes.FLOAT32:
+            data = site.arrange(x, self.way)
+            if _reads_integers(data, weight):
+                return self._pack_in_integers(site, new, way, data)
         bias = others.pop() if others and conv.name != "ConvInteger" else None
         # A padded weight must count as zero, so it is filled with its zero point.
         zero = call.input(3) if any(way.padding(weight.shape)) else None
@@ -78,9 +82,7 @@ class _Packing(Propagation):
             "the weight that is padded has [one zero point|several zero points]",
             found=zero and zero.type,
         )
-        packed = site.arrange(weight, way, zero)
-        if self.settings.weight_bits < 8 and isinstance(bytes_ := attempt(self.pack_bits, call, b, packed), Ref):
-            packed = bytes_
+        packed = self._pack_weight(site, weight, way, zero)
         if bias is None:
             return site.like(new, site.arrange(x, self.way), packed, *others)
         product, gone = site.like(new.replace(activation=""), site.arrange(x, self.way), packed)
@@ -89,14 +91,34 @@ class _Packing(Propagation):
             "{} is [not quantised, so that its bias can|quantised, so its bias cannot] be added apart",
             call,
         )
-        per_channel = self.way._replace(dst=self.way.dst.with_blocks(N=1))
-        return b.Add(
-            product, site.arrange(b.Reshape(bias, [1, -1, 1, 1]), per_channel), activation=conv.activation
-        ), gone
+        return b.Add(product, self._by_channel(site, bias), activation=conv.activation), gone
 
-    def pack_bits(self, call: Ref, b: Builder, tiles: Ref) -> Ref:
+    def _pack_in_integers(self, site: Site, new: Conv, way: Relayout, data: Ref) -> Placed:
+        """A Conv of dequantised operands becomes a ConvInteger of the integers, whose sums are then scaled."""
+        b, (_, weight, *bias) = site.b, site.call.operands
+        (levels, step, *zero), (weights, steps, *_) = data.operands, weight.operands
+        op = ConvInteger(**{name: getattr(new, name) for name in new.defaults} | {"activation": ""})
+        sums = b.add(op, levels, self._pack_weight(site, weights, way), *zero, name=site.call.node.name)
+        b.derived_from[sums.id] = site.call.id
+        scale = b.const(np.broadcast_to(step.array.ravel() * steps.array.ravel(), weights.static_shape[:1]).copy())
+        result = b.Mul(b.Cast(sums, to=site.call.dtype), self._by_channel(site, scale))
+        result = b.Add(result, self._by_channel(site, bias[0])) if bias else result
+        return b.activated(result, new.activation) if new.activation else result, self.way
+
+    def _pack_weight(self, site: Site, weight: Ref, way: Relayout, zero: Ref | None = None) -> Ref:
+        tiles = site.arrange(weight, way, zero)
+        if self.settings.weight_bits < 8:
+            packed = attempt(self.pack_bits, site.call, site.b, weight, tiles)
+            return packed if isinstance(packed, Ref) else tiles
+        return tiles
+
+    def _by_channel(self, site: Site, vector: Ref) -> Ref:
+        way = self.way._replace(dst=self.way.dst.with_blocks(N=1))
+        return site.arrange(site.b.Reshape(vector, [1, -1, 1, 1]), way)
+
+    def pack_bits(self, call: Ref, b: Builder, weight: Ref, tiles: Ref) -> Ref:
         """The integer weights of a convolution share bytes, if each fits in `weight_bits`."""
-        bits, cfactor, weight = self.settings.weight_bits, self.settings.cfactor, call.operands[1]
+        bits, cfactor = self.settings.weight_bits, self.settings.cfactor
         is_plain = weight.is_const and dtypes.is_integer(weight.dtype) and not weight.tensor_type.quant
         require(is_plain, "{} [is|is not] a constant of plain integers", weight, found=weight.type)
         unpack = BitUnpack(bits=bits, to=weight.dtype)
@@ -106,6 +128,18 @@ class _Packing(Propagation):
             ((values >= 0) & (values < 1 << bits)).all(), "[each|not every] element of {} fits in {} bits", weight, bits
         )
         return b.add(unpack, b.BitPack(tiles, bits=bits))
+
+
+def _reads_integers(x: Ref, weight: Ref) -> bool:
+    """Whether the data is 8-bit integers on one grid, and the weight on a symmetric one for each output channel."""
+    for op, (levels, *grid) in ((each.op, each.operands or [each]) for each in (x, weight)):
+        if not isinstance(op, DequantizeLinear) or op.block_size or levels.dtype not in ("i1", "u1"):
+            return False
+        if not all(each.is_const for each in grid) or levels.tensor_type.quant:
+            return False
+    _, steps, *zero = weight.operands
+    is_by_output = steps.rank == 0 or weight.as_a(DequantizeLinear).axis == 0
+    return x.operands[1].rank == 0 and is_by_output and not any(each.array.any() for each in zero)
 
 
 def _divides(factor: int, size: sizes.Dim) -> bool:

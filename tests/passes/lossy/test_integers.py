@@ -61,6 +61,16 @@ def test_each_layer_is_a_step_that_can_be_skipped(convnet):
         assert db_in_runtime(again) > 30
 
 
+@pytest.mark.parametrize("tile", [16, 4])
+def test_graph_pack_keeps_the_result_packed_and_in_integers(convnet, tile):
+    run = engine.run(convnet.result, f"graph_pack(cfactor={tile})")
+    packed = [ref for ref in run.result if ref.op.name == "ConvInteger"]
+    assert [(ref.rank, ref.operands[1].dtype) for ref in packed] == [(6, np.int8)] * 3
+    is_of_data = [ref.operands[0].shape[0] == 1 and ref.shape[2] == 6 for ref in run.result if "Layout" in ref.op.name]
+    assert sum(is_of_data) == 2  # into the region, and out of it
+    assert db_in_runtime(run) > 50
+
+
 def test_the_verdict_states_the_accuracy(convnet):
     feeds = feeds_of(convnet.start, seed=1)
     verdict = convnet.verify(feeds, judge="numpy")
