@@ -87,8 +87,9 @@ def _peaks(module: Module, feeds: Sequence[Feed]) -> dict[int, float]:
     for ref in module:
         if ref.is_const and ref.tensor.size == 1 and _peak(ref.array) > _LARGEST:
             masks[ref.id] = _peak(ref.array)
-        elif ref.id in peaks and _is_wide(ref) and (ref.op.moves_data or ref.is_a(ops.Where, ops.Add, ops.Sub, ops.Mul)):
-            if reach := max((masks.get(id, 0.0) for id in ref.node.inputs), default=0.0):
+        elif ref.op.moves_data or ref.is_a(ops.Where, ops.Add, ops.Sub, ops.Mul):
+            reach = max((masks.get(id, 0.0) for id in ref.node.inputs), default=0.0)
+            if reach and ref.id in peaks and _is_wide(ref):
                 masks[ref.id] = peaks[ref.id] = max(reach, peaks[ref.id])
     return peaks
 
