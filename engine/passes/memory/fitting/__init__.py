@@ -2,6 +2,6 @@
 
 `meters` says what memory and time are on the target. `timeline` reduces one scope to steps that read and make bytes.
 Three kinds of move are planned on it: `ordering`, `recomputing`, and splitting. For the last, `strips` knows how each
-operator computes a part of its result, `stages` splits a run of operators, and `covering` chooses the runs.
-`planning` weighs the moves against each other, and `fit_memory` is the pass.
+operator computes a part of its result, `members` which operators can do so together, and `stages` unrolls a run of
+them into one of the `emitters`. `covering` chooses the runs. `planning` weighs all moves, and `fit_memory` is the pass.
 """

@@ -9,12 +9,15 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from passlens.engine.ir import Refusal, TensorType, Type
+from passlens.engine.passes.memory.fitting.members import LONGEST, Members
 from passlens.engine.passes.memory.fitting.meters import Price
-from passlens.engine.passes.memory.fitting.stages import LONGEST, Members, Stage
+from passlens.engine.passes.memory.fitting.stages import Stage, Style
 from passlens.engine.passes.memory.fitting.timeline import Timeline
 
 
@@ -25,11 +28,23 @@ class Split(NamedTuple):
     last: int
     #: Of the result of the last step.
     axis: int
-    strips: int
-    slices_first: bool
+    style: Style
     #: The peak among these steps afterwards.
     peak: int
     price: Price
+
+
+@dataclass
+class Effort:
+    """How many more strips of operators may be estimated. It bounds the search, and unlike a clock is repeatable."""
+
+    left: int
+
+
+class _Estimate(NamedTuple):
+    peak: int
+    price: Price
+    style: Style
 
 
 class _Estimates:
@@ -45,41 +60,39 @@ class _Estimates:
         joined = 0 if timeline.meter.shares else max(source.row * source.length for source in stage.outputs)
         #: No split is expected to need less.
         self.floor = max([*unsplit, between[stage.last + 1] + joined]) - self._base
-        self._found: dict[int, list[tuple[int, Price, bool]]] = {}
+        self._found: dict[int, list[_Estimate]] = {}
 
-    def fitting(self, room: int, weigh: Callable[[Price], float], most: float) -> tuple[int, bool, int, Price] | None:
-        """The fewest strips that need no more than `room` and weigh less than `most`."""
+    def fitting(self, room: int, weigh: Callable[[Price], float], most: float, effort: Effort) -> _Estimate | None:
+        """The lightest style with the fewest strips that needs no more than `room`, if it weighs less than `most`."""
         previous = math.inf
         for count in self._stage.timeline.meter.strip_counts if self.floor <= room else ():
-            found = self._of(count)
-            if not found or weigh(found[0][1]) >= most:
+            if not (found := [each for each in self._of(count, effort) if weigh(each.price) < most]):
                 return None
-            for peak, price, slices_first in found:
-                if peak <= room:
-                    return (count, slices_first, peak, price) if weigh(price) < most else None
+            if enough := [each for each in found if each.peak <= room]:
+                return min(enough, key=lambda each: weigh(each.price))
             # What more strips can still save shrinks as 1 / count.
-            if (least := min(found)[0]) - (previous - least) * 3 > room:
+            if (least := min(found).peak) - (previous - least) * 3 > room:
                 return None
             previous = least
         return None
 
-    def _of(self, count: int) -> list[tuple[int, Price, bool]]:
+    def _of(self, count: int, effort: Effort) -> list[_Estimate]:
         if count not in self._found:
             self._found[count] = found = []
-            for slices_first in (False, True) if self._stage.dying else (False,):
-                try:
-                    peak, price = self._stage.estimate(count, slices_first)
-                except Refusal:
-                    break
-                found.append((peak - self._base, price, slices_first))
+            for style in self._stage.styles(count) if effort.left > 0 else ():
+                effort.left -= count * len(self._stage.members)
+                with suppress(Refusal):
+                    peak, price = self._stage.estimate(style)
+                    found.append(_Estimate(peak - self._base, price, style))
         return self._found[count]
 
 
 class Covering:
     """Finds splits for one timeline. `weigh` turns a price into one number."""
 
-    def __init__(self, timeline: Timeline, weigh: Callable[[Price], float]) -> None:
-        self.timeline, self.members, self._weigh = timeline, Members(timeline), weigh
+    def __init__(self, timeline: Timeline, weigh: Callable[[Price], float], effort: Effort) -> None:
+        self.timeline, self.members = timeline, Members(timeline)
+        self._weigh, self._effort = weigh, effort
         self._estimates: dict[tuple[int, ...], list[_Estimates]] = {}
 
     def stage(self, split: Split) -> Stage:
@@ -103,9 +116,9 @@ class Covering:
                 following = paths[bisect_left(hot, last + 1)]
                 for estimates in self._stages(first, last):
                     rival = min([path[0] for free, path in following.items() if free <= last + 1], default=most)
-                    if found := estimates.fitting(limit - between[first], self._weigh, rival - weight):
-                        count, slices_first, peak, price = found
-                        split = Split(first, last, estimates.axis, count, slices_first, peak + between[first], price)
+                    if found := estimates.fitting(limit - between[first], self._weigh, rival - weight, self._effort):
+                        peak, price, style = found
+                        split = Split(first, last, estimates.axis, style, peak + between[first], price)
                         following[last + 1] = weight + self._weigh(price), (*splits, split)
         return list(min(paths[-1].values(), key=lambda path: path[0])[1]) if paths[-1] else None
 

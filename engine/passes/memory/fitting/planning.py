@@ -11,7 +11,7 @@ from passlens.engine.analysis.amounts import format_bytes
 from passlens.engine.analysis.memory import Memory
 from passlens.engine.driver import Decide, attempt, recorded_attempts
 from passlens.engine.ir import Module, Ref, Refusal, Transaction, require
-from passlens.engine.passes.memory.fitting.covering import Covering, Split
+from passlens.engine.passes.memory.fitting.covering import Covering, Effort, Split
 from passlens.engine.passes.memory.fitting.meters import Meter, Price
 from passlens.engine.passes.memory.fitting.ordering import Reordering, reorder_region, reordered, reorderings
 from passlens.engine.passes.memory.fitting.recomputing import recomputations, recompute_value
@@ -25,6 +25,8 @@ _EXCHANGE = 1.5
 #: The limit falls by this factor from one try to the next.
 _DESCENT = 0.92
 _ROUNDS = 4
+#: The `Effort` for a model, and for each of its operators if that is less.
+_EFFORT, _EFFORT_EACH = 500_000, 5_000
 #: How many of the best estimates are carried out on a copy and measured.
 _TRIALS = 4
 
@@ -59,9 +61,9 @@ def split_stage(root: Ref, split: Split | None, covering: Covering) -> None:
     require(all(each.step.id in module.nodes for each in stage.members), "the stage [is still|is no longer] there")
     high = max(covering.timeline.profile.during[split.first : split.last + 1])
     require(True, "the stage from {} to {} needs {}", module[start], root, format_bytes(high))
-    require(True, "in {} strips along axis {} it needs {}", split.strips, split.axis, format_bytes(split.peak))
+    require(True, "in {} strips along axis {} it needs {}", split.style.strips, split.axis, format_bytes(split.peak))
     b = Transaction(module, split_stage.__name__, root)
-    stage.stage(b, split.strips, split.slices_first)
+    stage.stage(b, split.style)
     b.commit()
 
 
@@ -93,6 +95,7 @@ class Fitter:
         self._time = sum(price.time for price in operators) or 1
         self._spare_time = MOST_SLOWDOWN * self._time if budget is None else math.inf
         self._split_scopes: set[object] = set()
+        self._effort = Effort(min(_EFFORT, _EFFORT_EACH * module.call_count))
         self._roots: set[int] = set()
 
     @property
@@ -114,7 +117,7 @@ class Fitter:
     def explain(self) -> None:
         """Give the reasons why the nodes that are no move's root were left as they are."""
         timeline = self._timeline()
-        covering = Covering(timeline, self._weigh)
+        covering = Covering(timeline, self._weigh, Effort(_EFFORT // 8))
         for ref in (self._module[step.id] for step in timeline.steps if step.id not in self._roots):
             attempt(split_stage, ref, None, covering)
             attempt(recompute_value, ref, None, timeline)
@@ -170,7 +173,7 @@ class Fitter:
 
     def _splitting_plans(self, timeline: Timeline, orders: list[Reordering], rest: int, wanted: int) -> Iterator[Plan]:
         """Plans for ever lower limits, until one is out of reach or the budget is well met."""
-        covering, during = Covering(timeline, self._weigh), timeline.profile.during
+        covering, during = Covering(timeline, self._weigh, self._effort), timeline.profile.during
         most = self._weigh(Price(self._spare_time)) + self._meter.shares
         peak, descent, records, spare_plans = timeline.profile.peak, _DESCENT, 0, _TRIALS if self._meter.shares else 1
         while spare_plans and descent < 0.995:

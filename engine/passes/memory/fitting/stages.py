@@ -1,154 +1,40 @@
 """Splitting a stage, which is a run of steps, into strips that go through all of it one after the other.
 
-Only the stage's inputs and outputs are ever whole. Where windows overlap, neighbouring strips both compute the rows
-between them. Each element is computed as before, so integer results are the same.
+Only the stage's inputs and outputs are ever whole. Where windows overlap, neighbouring strips need the same rows.
+Either both compute them, as in MCUNetV2, or the first keeps them for the second, as in Pex. Each element is computed
+as before, so integer results are the same.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from collections.abc import Iterator
+from typing import Generic, NamedTuple
 
-from passlens.engine.errors import IllTyped
-from passlens.engine.ir import Ref, Refusal, Transaction, require
-from passlens.engine.ir.annotations import OUTPUT_NAMES
-from passlens.engine.ir.conditions import checklist
+from passlens.engine.ir import Refusal, Transaction
 from passlens.engine.ir.running_order import reorder
 from passlens.engine.ops import DequantizeLinear, QuantizeLinear
-from passlens.engine.ops.kernels.windows import SlidingWindow
+from passlens.engine.passes.memory.fitting.emitters import Emitter, Estimate, Nodes, T
+from passlens.engine.passes.memory.fitting.members import Member, Source
 from passlens.engine.passes.memory.fitting.meters import Price
-from passlens.engine.passes.memory.fitting.strips import Access, Rows, access_of, shape_of
-from passlens.engine.passes.memory.fitting.timeline import Step, Timeline, counted_in_order, profile
-
-LONGEST = 64
-#: In place of an axis: the value is needed whole.
-_WHOLE = -1
-T = TypeVar("T")
+from passlens.engine.passes.memory.fitting.strips import Rows
+from passlens.engine.passes.memory.fitting.timeline import Timeline, counted_in_order, profile
 
 
-class Source(NamedTuple):
-    """A value that is read or made in strips, with the axis, its length, and the bytes of one row."""
+class Style(NamedTuple):
+    """How a stage is split."""
 
-    id: int
-    axis: int
-    length: int
-    row: int
-    #: Whether its strips are contiguous in memory.
-    is_outermost: bool
-    is_const: bool
+    strips: int
+    #: The inputs that die in the stage are sliced at its start, and so are freed strip by strip.
+    slices_first: bool = False
+    #: The rows that two strips share are kept, and not computed twice.
+    keeps_overlap: bool = False
 
 
-class Member(NamedTuple):
-    """A step that is computed in strips."""
+class _Demand(NamedTuple):
+    """What one strip does: the rows that it computes of each result, and those that it reads of each operand."""
 
-    step: Step
-    access: Access
-    results: list[Source]
-    #: By position, the operands that are read in strips.
-    operands: dict[int, Source]
-    #: The values that each strip reads whole.
-    whole: tuple[int, ...]
-    #: The price of each strip, whatever its length, and the time for each row.
-    fixed: Price
-    row_time: float
-
-
-class Members:
-    """The ways to split the steps of a timeline."""
-
-    def __init__(self, timeline: Timeline) -> None:
-        self.timeline = timeline
-        self._members: dict[tuple[int, int], Member | None] = {}
-        self._sweeps: dict[tuple[int, int], dict[int, Member]] = {}
-
-    def axes(self, position: int) -> list[int]:
-        """The axes along which a step can be split."""
-        shape = self._shape(position)
-        return [axis for axis, length in enumerate(shape) if length > 1 and self._member(position, axis)]
-
-    def ending_at(self, last: int, axis: int) -> dict[int, Member]:
-        """By position, the steps that can be split along with that at `last`. The others would run before them."""
-        if (last, axis) not in self._sweeps:
-            self._sweeps[last, axis] = self._sweep(last, axis)
-        return self._sweeps[last, axis]
-
-    def _sweep(self, last: int, seed: int) -> dict[int, Member]:
-        steps, found = self.timeline.steps, {}
-        wanted: dict[int, int] = {}
-        for position in range(last, max(last - LONGEST, -1), -1):
-            step = steps[position]
-            axes = {wanted[value] for value in step.results if value in wanted}
-            if not axes and self._is_like(position, last):  # another output of the stage
-                axes = {seed}
-            member = self._member(position, min(axes)) if len(axes) == 1 and _WHOLE not in axes else None
-            if member:
-                found[position] = member
-            for source in member.operands.values() if member else ():
-                if wanted.setdefault(source.id, source.axis) != source.axis:
-                    wanted[source.id] = _WHOLE
-            wanted.update(dict.fromkeys(member.whole if member else step.reads, _WHOLE))
-        return found
-
-    def _shape(self, position: int) -> tuple[int, ...]:
-        results, timeline = self.timeline.steps[position].results, self.timeline
-        named = [value for value in results if value > 0]
-        return (named and timeline.meter.sizes.shape(timeline.module.nodes[named[0]].type)) or ()
-
-    def _is_like(self, position: int, other: int) -> bool:
-        ours, theirs = self._shape(position), self._shape(other)
-        return len(ours) == len(theirs) and 16 * math.prod(ours) >= math.prod(theirs)
-
-    def _member(self, position: int, axis: int) -> Member | None:
-        if (position, axis) not in self._members:
-            try:
-                with checklist():
-                    self._members[position, axis] = self.member(self.timeline.steps[position], axis)
-            except (Refusal, IllTyped):
-                self._members[position, axis] = None
-        return self._members[position, axis]
-
-    def member(self, step: Step, axis: int) -> Member:
-        """A step, split along an axis of its results. Refuses if it cannot be."""
-        timeline, meter = self.timeline, self.timeline.meter
-        ref = timeline.module[step.id]
-        require(step.id not in timeline.pinned, "{} [is not|is] held in its place by a let or an effect", ref)
-        access = access_of(ref, axis, meter.pads_freely)
-        require(min(step.results) > 0, "[each|not each] result of {} is read", ref)
-        inputs = ref.node.inputs
-        operands = {at: self._source(inputs[at], along) for at, along in access.axes.items()}
-        others = [id for at, id in enumerate(inputs) if id and at not in operands]
-        whole = tuple(dict.fromkeys(value for id in others for value in timeline.holds.get(id, ())))
-        price = meter.price(ref)
-        read_again = sum(meter.sizes.nbytes(timeline.module.nodes[id].type) or 0 for id in others)
-        if ref.op.moves_data:  # a Gather does not read its whole table
-            price, read_again = price._replace(time=price.time - read_again * meter.byte_time), 0
-        fixed = Price(meter.call_time + read_again * meter.byte_time, price.records)
-        results = [self._source(value, axis) for value in step.results]
-        return Member(step, access, results, operands, whole, fixed, (price.time - fixed.time) / results[0].length)
-
-    def _source(self, id: int, axis: int) -> Source:
-        timeline = self.timeline
-        ref = timeline.module[id]
-        require(timeline.holds.get(id, (id,)) == (id,), "{} [is|is not] read directly", ref)
-        shape, nbytes = timeline.meter.sizes.shape(ref.type), timeline.meter.sizes.nbytes(ref.type)
-        require(shape and nbytes, "the size of {} [is known|is unknown, or 0]", ref, found=ref.type)
-        assert shape and nbytes
-        return Source(id, axis, shape[axis], nbytes // shape[axis], math.prod(shape[:axis]) == 1, ref.is_const)
-
-
-class Emitter(Protocol[T]):
-    """What a stage is unrolled into: nodes, or an estimate of them."""
-
-    def value(self, source: Source) -> T: ...
-    def slices(self, whole: T, source: Source, ranges: Sequence[Rows]) -> list[T]: ...
-    def compute(self, member: Member, operands: dict[int, T], length: int, window: SlidingWindow) -> list[T]: ...
-    def join(self, source: Source, strips: list[T]) -> None: ...
-
-
-class _Strip(NamedTuple, Generic[T]):
-    value: T
-    rows: Rows
+    made: dict[Source, Rows]
+    read: dict[Source, Rows]
 
 
 class Stage:
@@ -179,177 +65,137 @@ class Stage:
         readers = (user for source in (*self.inputs, *self.outputs) for user in module[source.id].users)
         return any(user.is_a(QuantizeLinear) and user.operands[0].op.computes for user in readers)
 
-    def unroll(self, out: Emitter[T], count: int, slices_first: bool) -> None:
-        """Emit `count` strips. With `slices_first`, dying inputs are sliced at the start, and freed strip by strip."""
-        demands = [self._demands(index, count) for index in range(count)]
-        ready: list[dict[Source, _Strip[T]]] = [{} for _ in demands]
-        for source in self.dying if slices_first else ():
-            ranges = [demand[source] for demand in demands]
-            for strips, value, rows in zip(ready, out.slices(out.value(source), source, ranges), ranges, strict=True):
-                strips[source] = _Strip(value, rows)
-        finished: dict[Source, list[T]] = {source: [] for source in self.outputs}
-        for index, (demand, strips) in enumerate(zip(demands, ready, strict=True)):
-            taken: dict[tuple[Source, Rows], T] = {}
-            for member in self.members:
-                rows, (low, high) = demand[member.results[0]], member.access.reach(demand[member.results[0]])
-                operands, window = {}, member.access.window
-                for at, source in member.operands.items():
-                    operands[at] = _take(out, strips, taken, source, (max(low, 0), min(high, source.length)))
-                if window.before or window.after:
-                    beyond = min(max(high - member.operands[0].length, 0), window.after)
-                    window = window._replace(before=max(-low, 0), after=beyond)
-                values = out.compute(member, operands, rows[1] - rows[0], window)
-                for source, value in zip(member.results, values, strict=True):
-                    strips[source] = _Strip(value, rows)
-                    if source in finished:
-                        finished[source].append(_take(out, strips, taken, source, _share(source, index, count)))
-        for source, parts in finished.items():
-            out.join(source, parts)
+    def styles(self, strips: int) -> Iterator[Style]:
+        overlaps = any(each.access.window.span > each.access.window.stride for each in self.members[1:])
+        for keeps_overlap in (False, True) if overlaps else (False,):
+            for slices_first in (False, True) if self.dying else (False,):
+                yield Style(strips, slices_first, keeps_overlap)
 
-    def _demands(self, index: int, count: int) -> dict[Source, Rows]:
-        """The rows of each value that one strip computes or reads."""
-        demand = {source: _share(source, index, count) for source in self.outputs}
+    def estimate(self, style: Style) -> tuple[int, Price]:
+        """The peak among these steps once they are split, and what that adds to their price."""
+        timeline, out = self.timeline, Estimate(self.timeline, self.before)
+        self._unroll(out, style)
+        _, between, last_read = timeline.profile
+        steps, joined = timeline.steps[self.first : self.last + 1], {source.id for source in self.outputs}
+        kept = {value for step in steps for value in step.reads + step.results if last_read[value] > self.last}
+        found = profile(out.steps, out.nbytes, [*kept - joined, *out.outputs])
+        time = sum(each.fixed.time + each.row_time * each.results[0].length for each in self.members)
+        price = Price(out.time - time, out.records - sum(each.fixed.records for each in self.members))
+        return found.peak + between[self.first] - found.between[0], price
+
+    def stage(self, b: Transaction, style: Style) -> None:
+        """Stage the strips in place of the members, and the order in which they run."""
+        self._unroll(Nodes(b), style)
+        split = dict.fromkeys([b.root, *(member.step.id for member in self.members)])
+        own = {step.id for step in self.timeline.steps[self.first : self.last + 1]}
+        order = counted_in_order(b.module, b.scope)
+        end = max(position for position, id in enumerate(order) if id in own) + 1
+        staged = [id for id, node in b.staged.items() if node.op.computes]
+        reorder(b, [*(id for id in order[:end] if id not in split), *staged, *order[end:]])
+        b.matched = list(split)
+
+    def _unroll(self, out: Emitter[T], style: Style) -> None:
+        demands = list(self._demands(style))
+        strips = [_Strip(out) for _ in demands]
+        for source in self.dying if style.slices_first else ():
+            readers = [
+                (strip, each.read[source]) for strip, each in zip(strips, demands, strict=True) if source in each.read
+            ]
+            for (strip, rows), value in zip(readers, out.divide(source, [rows for _, rows in readers]), strict=True):
+                strip.held[source] = value, rows
+        finished: dict[Source, list[T]] = {source: [] for source in self.outputs}
+        for index, (strip, demand) in enumerate(zip(strips, demands, strict=True)):
+            for member in self.members:
+                rows = demand.made.get(member.results[0])
+                values = strip.compute(member, rows) if rows else ()
+                for source, value in zip(member.results, values, strict=False):
+                    assert rows
+                    strip.extend(source, value, rows)
+                    if source in finished:
+                        own = value if style.keeps_overlap else strip.take(source, _share(source, index, style.strips))
+                        finished[source].append(own)
+                for source in member.results if style.keeps_overlap else ():
+                    later = [each.read[source][0] for each in demands[index + 1 :] if source in each.read]
+                    if later and source in strip.held:
+                        strip.hand_on(source, min(later), strips[index + 1])
+        for source, parts in finished.items():
+            out.finish(source, out.join(source, parts, source.length) if parts[1:] else parts[0])
+
+    def _demands(self, style: Style) -> Iterator[_Demand]:
+        count = style.strips
+        if not style.keeps_overlap:
+            yield from (self._demand({x: _share(x, index, count) for x in self.outputs}) for index in range(count))
+            return
+        # The early layers run ahead of the last. So the first strip gives fewer rows, and takes in as many as others.
+        start = self._demand({source: _share(source, 0, count) for source in self.outputs})
+        lead = max(rows[1] / source.length for source, rows in start.made.items()) - 1 / count
+        done: dict[Source, int] = {}
+        for index in range(1, count + 1):
+            share = max(index / count - lead * (1 - index / count), 0)
+            demand = self._demand({source: (0, round(share * source.length)) for source in self.outputs}, done)
+            done |= {source: rows[1] for source, rows in demand.made.items()}
+            yield demand
+
+    def _demand(self, shares: dict[Source, Rows], done: dict[Source, int] | None = None) -> _Demand:
+        """What it takes to give these rows of the outputs. `done` tells how far earlier strips came, if they count."""
+        made: dict[Source, Rows] = {}
+        read: dict[Source, Rows] = {}
         for member in reversed(self.members):
-            wanted = [demand[source] for source in member.results if source in demand]
+            wanted = [rows for source in member.results for rows in (shares.get(source), read.get(source)) if rows]
+            if not wanted:
+                continue
             rows = member.access.computed((min(wanted)[0], max([high for _, high in wanted])))
-            demand.update(dict.fromkeys(member.results, rows))
+            if done is not None and (rows := (done.get(member.results[0], 0), rows[1]))[0] >= rows[1]:
+                continue
+            made.update(dict.fromkeys(member.results, rows))
             start, end = member.access.reach(rows)
             for source in member.operands.values():
                 low, high = max(start, 0), min(end, source.length)
                 if low >= high or rows[0] >= rows[1]:
                     raise Refusal("[no|a] strip is empty, or lies wholly in the padding")
-                known = demand.get(source, (low, high))
-                demand[source] = min(low, known[0]), max(high, known[1])
-        return demand
-
-    def estimate(self, count: int, slices_first: bool) -> tuple[int, Price]:
-        """The peak among these steps once they are split, and what that adds to their price."""
-        timeline, out = self.timeline, _Estimate(self.timeline, self.before)
-        self.unroll(out, count, slices_first)
-        _, between, last_read = timeline.profile
-        touched = (value for step in timeline.steps[self.first : self.last + 1] for value in step.reads + step.results)
-        found = profile(out.steps, out.nbytes, {value for value in touched if last_read[value] > self.last})
-        time = sum(each.fixed.time + each.row_time * each.results[0].length for each in self.members)
-        price = Price(out.time - time, out.records - sum(each.fixed.records for each in self.members))
-        return found.peak + between[self.first] - found.between[0], price
-
-    def stage(self, b: Transaction, count: int, slices_first: bool) -> None:
-        """Stage the strips in place of the members, and the order in which they run."""
-        out = _Nodes(b)
-        self.unroll(out, count, slices_first)
-        b.matched = list(dict.fromkeys([b.root, *(member.step.id for member in self.members)]))
-        own = {step.id for step in self.timeline.steps[self.first : self.last + 1]}
-        order = counted_in_order(b.module, b.scope)
-        end = max(position for position, id in enumerate(order) if id in own) + 1
-        staged = [id for id, node in b.staged.items() if node.op.computes]
-        reorder(b, [*(id for id in order[:end] if id not in b.matched), *staged, *order[end:]])
+                known = read.get(source, (low, high))
+                read[source] = min(low, known[0]), max(high, known[1])
+        return _Demand(made, read)
 
 
 def _share(source: Source, index: int, count: int) -> Rows:
     return source.length * index // count, source.length * (index + 1) // count
 
 
-def _take(
-    out: Emitter[T], strips: dict[Source, _Strip[T]], taken: dict[tuple[Source, Rows], T], source: Source, rows: Rows
-) -> T:
-    """Some rows of a value, cut from its strip if it has one."""
-    value, held = strips.get(source) or (out.value(source), (0, source.length))
-    if held == rows:
-        return value
-    if (source, rows) not in taken:
-        (taken[source, rows],) = out.slices(value, source, [(rows[0] - held[0], rows[1] - held[0])])
-    return taken[source, rows]
+class _Strip(Generic[T]):
+    """One strip while it is emitted."""
 
+    def __init__(self, out: Emitter[T]) -> None:
+        self._out = out
+        #: The part of each value that it has at hand, and which rows those are.
+        self.held: dict[Source, tuple[T, Rows]] = {}
+        self._taken: dict[tuple[Source, Rows], T] = {}
 
-class _Estimate:
-    """Unrolls a stage into steps. A value that the timeline leaves out has no bytes."""
+    def take(self, source: Source, rows: Rows, outlives: bool = False) -> T:
+        value, held = self.held.get(source) or (self._out.whole(source), (0, source.length))
+        if held == rows:
+            return value
+        if (source, rows) not in self._taken:
+            self._taken[source, rows] = self._out.slice(value, source, (rows[0] - held[0], rows[1] - held[0]), outlives)
+        return self._taken[source, rows]
 
-    def __init__(self, timeline: Timeline, before: list[Step]) -> None:
-        self._meter = timeline.meter
-        self.steps = list(before)
-        self.nbytes = _Bytes(timeline.nbytes)
-        self.time, self.records = 0.0, 0
-        self._next = -(1 << 32)
+    def compute(self, member: Member, rows: Rows) -> list[T]:
+        (low, high), window = member.access.reach(rows), member.access.window
+        operands = {at: self.take(x, (max(low, 0), min(high, x.length))) for at, x in member.operands.items()}
+        if window.before or window.after:
+            beyond = min(max(high - member.operands[0].length, 0), window.after)
+            window = window._replace(before=max(-low, 0), after=beyond)
+        return self._out.compute(member, operands, rows[1] - rows[0], window)
 
-    def _step(self, reads: tuple[int, ...], sizes: list[int], in_place: bool, price: Price) -> list[int]:
-        self._next -= len(sizes)
-        results = range(self._next, self._next + len(sizes))
-        self.nbytes.update(zip(results, sizes, strict=True))
-        self.steps.append(Step(0, reads, tuple(results), in_place))
-        self._pay(price)
-        return list(results)
+    def extend(self, source: Source, value: T, rows: Rows) -> None:
+        """Add new rows to those that the strip before has kept."""
+        self._taken[source, rows] = value
+        if source in self.held:
+            kept, (start, _) = self.held[source]
+            value, rows = self._out.join(source, [kept, value], rows[1] - start), (start, rows[1])
+        self.held[source] = value, rows
 
-    def _pay(self, price: Price) -> None:
-        self.time += price.time
-        self.records += price.records
-
-    def value(self, source: Source) -> int:
-        return source.id
-
-    def slices(self, whole: int, source: Source, ranges: Sequence[Rows]) -> list[int]:
-        sizes = [source.row * (high - low) for low, high in ranges]
-        for size in () if source.is_const else sizes:
-            self._pay(self._meter.copy(size))
-        is_view = self._meter.shares and source.is_outermost
-        if source.is_const or (is_view and len(ranges) == 1):
-            return [whole] * len(ranges)
-        return self._step((whole,), sizes, is_view, Price())
-
-    def compute(self, member: Member, operands: dict[int, int], length: int, window: SlidingWindow) -> list[int]:
-        reads = (*operands.values(), *member.whole)
-        if member.access.is_padded_apart:
-            size = member.operands[0].row * ((length - 1) * window.stride + window.span) * 9 // 8
-            reads = (*self._step(reads[:1], [size], False, self._meter.copy(size)), *reads[1:])
-        price = Price(member.fixed.time + member.row_time * length, member.fixed.records)
-        return self._step(reads, [source.row * length for source in member.results], member.step.in_place, price)
-
-    def join(self, source: Source, strips: list[int]) -> None:
-        self.steps.append(Step(0, tuple(strips), (source.id,), self._meter.shares and source.is_outermost))
-        self._pay(self._meter.copy(source.row * source.length))
-
-
-class _Bytes(dict[int, int]):
-    """The bytes of new values, over those of a timeline."""
-
-    def __init__(self, known: dict[int, int]) -> None:
-        super().__init__()
-        self._known = known
-
-    def __missing__(self, value: int) -> int:
-        return self._known.get(value, 0)
-
-
-class _Nodes:
-    """Unrolls a stage into staged nodes."""
-
-    def __init__(self, b: Transaction) -> None:
-        self._b = b
-        self._counts: dict[int, int] = {}
-
-    def value(self, source: Source) -> Ref:
-        return self._b[source.id]
-
-    def slices(self, whole: Ref, source: Source, ranges: Sequence[Rows]) -> list[Ref]:
-        b = self._b
-        slices = [b.Slice(whole, [low], [high], [source.axis]) for low, high in ranges]
-        for each in slices if source.is_const else ():
-            b.fold_in_place(each)
-        return [b[each.id] for each in slices]
-
-    def compute(self, member: Member, operands: dict[int, Ref], length: int, window: SlidingWindow) -> list[Ref]:
-        b, ref = self._b, self._b[member.step.id]
-        inputs = [operands.get(at, x) for at, x in enumerate(ref.inputs)]
-        made = member.access.rebuild(b, inputs, length, window) if member.access.rebuild else b.like(ref, *inputs)
-        shape, axis = shape_of(ref), member.results[0].axis
-        if shape_of(made) != (*shape[:axis], length, *shape[axis + 1 :]):
-            raise Refusal("a strip of {} [has|does not have] the shape that was planned", ref, found=made.type)
-        index = self._counts[ref.id] = self._counts.get(ref.id, -1) + 1
-        b.relabel(made, name=ref.node.name and f"{ref.node.name}/strip{index}", annotations=_unnamed(ref))
-        return [b[made.id]] if ref.op.outputs == 1 else [b.item(made, at) for at in range(ref.op.outputs)]
-
-    def join(self, source: Source, strips: list[Ref]) -> None:
-        self._b.replace(self._b[source.id], self._b.Concat(*strips, axis=source.axis))
-
-
-def _unnamed(ref: Ref) -> dict[str, object]:
-    return {key: value for key, value in ref.node.annotations.items() if key != OUTPUT_NAMES.key}
+    def hand_on(self, source: Source, start: int, following: _Strip[T]) -> None:
+        """Keep the rows from `start` for the next strip."""
+        if start < (end := self.held[source][1][1]):
+            following.held[source] = self.take(source, (start, end), outlives=True), (start, end)

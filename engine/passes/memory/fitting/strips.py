@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import singledispatch
@@ -36,6 +37,8 @@ class Access:
     rebuild: Callable[[Builder, Operands, int, SlidingWindow], Ref] | None = None
     #: Whether a Pad stands before each strip.
     is_padded_apart: bool = False
+    #: By how much that Pad's other axes enlarge the strip.
+    widening: float = 1
 
     def computed(self, rows: Rows) -> Rows:
         """The rows that must be computed to have these."""
@@ -266,7 +269,9 @@ def _windowed(op: ops.Windowed, ref: Ref, axis: int, pads_freely: bool) -> Acces
             strip, pads = _padded(b, ref, strip, pads), ()
         return b.like(ref, strip, *others, auto_pad="NOTSET", pads=pads if any(pads) else ())
 
-    return Access({0: axis}, window, rebuild=rebuild, is_padded_apart=is_apart)
+    across = [(n, each) for n, each in zip(lengths, windows, strict=True) if each is not window and type(n) is int]
+    widening = math.prod(1 + (each.before + each.after) / max(n, 1) for n, each in across)
+    return Access({0: axis}, window, 1, rebuild, is_apart, widening)
 
 
 def _padded(b: Builder, ref: Ref, x: Ref, pads: Sequence[int]) -> Ref:
