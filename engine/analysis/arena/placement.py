@@ -97,7 +97,10 @@ def tightest(needs: Sequence[Need], aliases: Sequence[Alias], alignment: int) ->
         for alias in aliases
         if alias.sharing is not Sharing.PIECE and needs[alias.operand].nbytes == needs[alias.result].nbytes
     ]
-    for allowed in dict.fromkeys([tuple(aliases), tuple(whole), ()]):
+    # A result that is written over a part of a larger tensor cannot also be a piece of a Concat.
+    parts = {alias.result for alias in set(aliases).difference(whole) if alias.sharing is Sharing.VIEW}
+    free = [alias for alias in aliases if alias.sharing is not Sharing.IN_PLACE or alias.operand not in parts]
+    for allowed in dict.fromkeys([tuple(aliases), tuple(free), tuple(whole), ()]):
         blocks = Blocks(needs, allowed, alignment)
         if (least := aligned(max(blocks.live(), default=0), alignment)) < best.size:
             best = min(best, _searched(blocks, least), key=lambda placement: placement.size)

@@ -7,15 +7,18 @@ from fractions import Fraction
 
 from passlens.engine.analysis.amounts import Amount, format_bytes
 from passlens.engine.analysis.cost import costs
-from passlens.engine.analysis.memory import Memory
-from passlens.engine.driver import is_recording
+from passlens.engine.driver import attempt, is_recording
 from passlens.engine.errors import PassError
 from passlens.engine.ir import Module
-from passlens.engine.passes.memory.fitting.meters import meter_for
+from passlens.engine.passes.memory.fitting.meters import MicroMeter, meter_for
 from passlens.engine.passes.memory.fitting.ordering import reorder_region
 from passlens.engine.passes.memory.fitting.planning import Fitter, split_stage
 from passlens.engine.passes.memory.fitting.recomputing import recompute_value
-from passlens.engine.rewrite import ROUNDING, Pass
+from passlens.engine.passes.lowering import final_lowering
+from passlens.engine.passes.memory.planning import plan_arena
+from passlens.engine.rewrite import ROUNDING, Pass, PassContext
+from passlens.engine.rewrite.passes import run_member
+from passlens.engine.targets import has_target
 
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d{1,9})?) *(?:([KMG])(?:iB|B)?|B)?", re.IGNORECASE)
 _TENSORS_NAMED = 3
@@ -29,7 +32,7 @@ class FitMemory(Pass):
     """
 
     fidelity = ROUNDING
-    decisions = (reorder_region, recompute_value, split_stage)
+    decisions = (plan_arena, reorder_region, recompute_value, split_stage)
     #: In bytes, or such as 64K or 1.5MiB. K, KB and KiB all mean 1,024.
     budget: int | str | None = None
     example = """
@@ -52,45 +55,59 @@ class FitMemory(Pass):
             raise PassError(f"budget of FitMemory must be a size such as 65536, 64K or 1.5MiB, not {self.budget!r}")
         return count
 
+    def apply(self, module: Module) -> bool:
+        # Lowering changes what is alive, and its clean-up would merge what was recomputed. So it comes first.
+        lowering = final_lowering(module) if has_target() else None
+        is_lowered = lowering is not None and run_member(lowering, module)
+        return super().apply(module) or is_lowered
+
     def transform(self, module: Module) -> None:
-        meter, budget = meter_for(module), self.budget_bytes
-        fitter = Fitter(module, meter, budget)
+        budget, fitter = self.budget_bytes, Fitter(module, meter_for(module), self.budget_bytes)
         if budget is not None and (unknown := [each for each in fitter.memory.lifetimes if each.nbytes is None]):
             raise PassError(f"the size of {module[unknown[0].node]} is not known, so no budget can be shown to hold")
+        before, was = module.copy(), fitter.nbytes
+        if isinstance(fitter.meter, MicroMeter) and not fitter.fits:
+            attempt(plan_arena, module.main)
+            fitter = Fitter(module, meter_for(module), budget)
         fitter.run()
         if is_recording():
             fitter.explain()
         if budget is not None and not fitter.fits:
             raise PassError(
-                f"the model does not fit in {_exact(budget)}. The least {meter.what} that was reached is "
-                f"{_exact(fitter.nbytes)}. {_holders(fitter.memory, fitter.nbytes)}"
+                f"the model does not fit in {_exact(budget)}. The least {fitter.meter.what} that was reached is "
+                f"{_exact(fitter.nbytes)}{_assumptions(fitter)}. {_holders(fitter)}"
             )
+        PassContext.current().remark(_outcome(fitter, before, was))
 
-    def report(self, before: Module, after: Module) -> str:
-        meter = meter_for(before)
-        memories = Memory(before, meter.sizes), Memory(after, meter.sizes)
-        old, new = map(meter.nbytes, memories)
-        assumed = f", counted with {meter.sizes.assumptions}" if meter.sizes.assumed else ""
-        assumed += f", without {count:,} tensors of unknown size" if (count := memories[1].peak.unknown) else ""
-        if old == new:
-            why = "It fits already." if self.budget else _holders(memories[1], new)
-            return f"the {meter.what} stays {_exact(new)}{assumed}. {why}"
-        was, now = (costs(module, meter.sizes)[module.main.id].flops.known for module in (before, after))
-        return (
-            f"{meter.what} {old:,} → {new:,} bytes ({new / old:.2f}x){assumed}, for "
-            f"{after.call_count - before.call_count:+,} operators and {now / was - 1 if was else 0:+.1%} FLOPs"
-        )
+
+def _outcome(fitter: Fitter, before: Module, was: int) -> str:
+    meter, after, now = fitter.meter, fitter.memory.module, fitter.nbytes
+    if now == was:
+        why = "It fits already." if fitter.fits else f"No move lowers it at little cost. {_holders(fitter)}"
+        return f"the {meter.what} stays {_exact(now)}{_assumptions(fitter)}. {why}"
+    old, new = (costs(module, meter.sizes)[module.main.id].flops.known for module in (before, after))
+    return (
+        f"{meter.what} {was:,} → {now:,} bytes ({now / was:.2f}x){_assumptions(fitter)}, for "
+        f"{after.call_count - before.call_count:+,} operators and {new / old - 1 if old else 0:+.1%} FLOPs"
+    )
+
+
+def _assumptions(fitter: Fitter) -> str:
+    sizes, unknown = fitter.meter.sizes, fitter.memory.peak.unknown
+    assumed = f", counted with {sizes.assumptions}" if sizes.assumed else ""
+    return f"{assumed}, without {unknown:,} tensors of unknown size" if unknown else assumed
 
 
 def _exact(count: int) -> str:
     return Amount(count).as_exact_bytes()
 
 
-def _holders(memory: Memory, total: int) -> str:
+def _holders(fitter: Fitter) -> str:
+    memory = fitter.memory
     module, alive = memory.module, [each for each in memory.alive(memory.peak_node) if each.nbytes]
     named = [f"{module[each.node]} ({format_bytes(each.nbytes or 0)})" for each in alive[:_TENSORS_NAMED]]
     if len(alive) > len(named):
         named.append(f"{len(alive) - len(named):,} more")
-    records = total - memory.peak.known
-    rest = f" The runtime's records and gaps take {format_bytes(records)}." if records > 0 else ""
+    records = fitter.meter.all_records(module)
+    rest = f" The runtime's records of the operators take {format_bytes(records)}." if records else ""
     return f"The peak is at {module[memory.peak_node]}, and is held by {', '.join(named) or 'no tensor'}.{rest}"

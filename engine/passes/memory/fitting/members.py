@@ -125,4 +125,5 @@ class Members:
         shape, nbytes = timeline.meter.sizes.shape(ref.type), timeline.meter.sizes.nbytes(ref.type)
         require(shape and nbytes, "the size of {} [is known|is unknown, or 0]", ref, found=ref.type)
         assert shape and nbytes
+        require(ref.is_const or timeline.meter.can_slice(ref.tensor_type), "the target [can|cannot] slice {}", ref.type)
         return Source(id, axis, shape[axis], nbytes // shape[axis], math.prod(shape[:axis]) == 1, ref.is_const)

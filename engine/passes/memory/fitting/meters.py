@@ -8,9 +8,19 @@ from passlens.engine.analysis.amounts import Sizes
 from passlens.engine.analysis.arena.plan import Arena
 from passlens.engine.analysis.cost import operator_cost
 from passlens.engine.analysis.memory import Memory
-from passlens.engine.ir import Const, Module, Ref
-from passlens.engine.ops import Convolution, Gemm, MatMul
-from passlens.engine.targets import target_of
+from passlens.engine.errors import ExportError
+from passlens.engine.formats.tflite import marks
+from passlens.engine.formats.tflite.writing.micro import micro_arena
+from passlens.engine.formats.tflite.writing.model import written_model
+from passlens.engine.formats.tflite.writing.records import WrittenModel
+from passlens.engine.formats.tflite_target import TFLiteTarget
+from passlens.engine.ir import Const, Module, Ref, TensorType, dtypes, known
+from passlens.engine.ir.annotations import OFFLINE_PLAN
+from passlens.engine.ops import Convolution, Gemm, MatMul, Slice
+from passlens.engine.targets import has_target, target_of
+
+#: The highest rank that Micro's SLICE and PAD take.
+_MICRO_RANK = 5
 
 
 class Price(NamedTuple):
@@ -34,22 +44,31 @@ class Meter:
     #: Whether a window can be given any padding. If not, a strip needs a Pad.
     pads_freely = True
     strip_counts: tuple[int, ...] = (2, 3, 4, 6, 8, 12, 16)
-    #: The time to read or write a byte, and to start a kernel.
-    byte_time, call_time = 3.0, 100_000.0
+    #: The time to read or write a byte, to copy one, and to start a kernel. A copy also ends the runtime's fusions
+    #: and its own layout of the data.
+    byte_time, copy_time, call_time = 3.0, 16.0, 300_000.0
 
-    def __init__(self, sizes: Sizes) -> None:
-        self.sizes = sizes
+    def __init__(self, module: Module) -> None:
+        self.sizes = Sizes(module)
+
+    def can_slice(self, tensor: TensorType) -> bool:
+        """Whether the runtime has Slice and Concat for such a tensor."""
+        return tensor.dtype.kind in "fiub" and tensor.dtype.isbuiltin == 1
 
     def nbytes(self, memory: Memory) -> int:
+        """The memory that a module needs. Refuses one that the target could no longer run."""
         return memory.peak.known
 
     def records(self, ref: Ref) -> int:
         """The bytes that the runtime keeps about one more operator like this."""
         return 0
 
+    def all_records(self, module: Module) -> int:
+        return sum(self.records(module[id]) for id, node in module.nodes.items() if node.op.computes)
+
     def copy(self, nbytes: int) -> Price:
         """The price of a Slice, a Pad or a Concat that makes this many bytes."""
-        return Price(self.call_time + 2 * nbytes * self.byte_time)
+        return Price(self.call_time + nbytes * self.copy_time)
 
     def price(self, ref: Ref) -> Price:
         cost = operator_cost(ref, self.sizes)
@@ -57,37 +76,61 @@ class Meter:
 
 
 class MicroMeter(Meter):
-    """The whole arena of TensorFlow Lite Micro: our plan of the activations, and its records.
+    """The whole arena of TensorFlow Lite Micro: the activations as it would place them, and its records.
 
     The sizes of the records are rounded up from those of a 64-bit build. A 32-bit device needs less.
     """
 
-    what = "arena"
-    shares = True
+    what = "arena of TensorFlow Lite Micro"
     pads_freely = False
     strip_counts = (2, 3, 4, 5, 6, 8, 10)  # its CONCATENATION takes ten operands
-    byte_time, call_time = 0.25, 500.0
-    _FIXED, _TENSOR, _OPERATOR, _WEIGHTED, _CHANNEL = 1024, 24, 160, 32, 8
+    byte_time, copy_time, call_time = 0.25, 0.5, 500.0
+    _FIXED, _TENSOR, _NODE, _KERNEL, _WEIGHTED, _CHANNEL = 1024, 24, 64, 96, 32, 8
+
+    def __init__(self, module: Module) -> None:
+        super().__init__(module)
+        self.shares = bool(OFFLINE_PLAN.of(module.main.node))
+        #: Whether the model is made of builtins, so that its file can be measured.
+        self._is_writable = _written(module) is not None
 
     def nbytes(self, memory: Memory) -> int:
         module = memory.module
-        constants = {node.op.tensor for node in module.nodes.values() if isinstance(node.op, Const)}
-        operators = sum(self.records(module[id]) for id, node in module.nodes.items() if node.op.computes)
-        return Arena(memory).size.known + self._FIXED + self._TENSOR * len(constants) + operators
+        records = self._FIXED + self.all_records(module)
+        if not self._is_writable:
+            tensors = {node.op.tensor for node in module.nodes.values() if isinstance(node.op, Const)}
+            return Arena(memory).size.known + records + self._TENSOR * len(tensors)
+        written = known(_written(module), "the strips [are|are not] builtins")
+        head = micro_arena(written)
+        constants = sum(tensor.data is not None for graph in written.subgraphs for tensor in graph.tensors)
+        return (head.offline or head.default) + records + self._TENSOR * constants
+
+    def can_slice(self, tensor: TensorType) -> bool:
+        is_known = dtypes.short_name(tensor.dtype) in ("f32", "i8", "u8", "i16", "i32")
+        return is_known and (tensor.rank or 0) <= _MICRO_RANK
 
     def records(self, ref: Ref) -> int:
         op, shape = ref.op, self.sizes.shape(ref.type)
-        own = self._OPERATOR + self._TENSOR * op.outputs
+        own = self._NODE + self._TENSOR * op.outputs + (0 if isinstance(op, Slice) else self._KERNEL)
         if isinstance(op, Convolution) and shape:  # a multiplier and a shift for each channel, even for floats
             return own + self._WEIGHTED + self._CHANNEL * shape[op.channel_axis]
         if isinstance(op, Gemm | MatMul) and shape:
-            quant = ref.operands[1].tensor_type.quant
+            quant = getattr(ref.operands[1].type, "quant", None)
             return own + self._WEIGHTED + (self._CHANNEL * shape[-1] if quant and quant.axis is not None else 0)
         return own
 
     def copy(self, nbytes: int) -> Price:
-        return super().copy(nbytes)._replace(records=self._OPERATOR + 2 * self._TENSOR)
+        return super().copy(nbytes)._replace(records=self._NODE + self._KERNEL // 2 + 2 * self._TENSOR)
+
+
+def _written(module: Module) -> WrittenModel | None:
+    try:
+        return written_model(module, is_circle=False)
+    except ExportError:
+        return None
 
 
 def meter_for(module: Module) -> Meter:
-    return (MicroMeter if target_of(module).name in ("tflite", "circle") else Meter)(Sizes(module))
+    """The meter of the target. Without one, a model that was read from a TFLite file is meant for Micro."""
+    is_for_micro = isinstance(target_of(module), TFLiteTarget)
+    is_for_micro |= not has_target() and marks.SUBGRAPH.of(module.main.node) is not None
+    return (MicroMeter if is_for_micro else Meter)(module)

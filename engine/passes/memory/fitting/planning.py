@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import reduce
 from typing import NamedTuple
 
@@ -24,11 +25,13 @@ MOST_SLOWDOWN = 0.25
 _EXCHANGE = 1.5
 #: The limit falls by this factor from one try to the next.
 _DESCENT = 0.92
+#: Without a budget, moves that save a smaller share are not worth reading.
+_LEAST_GAIN = 0.005
 _ROUNDS = 4
 #: The `Effort` for a model, and for each of its operators if that is less.
 _EFFORT, _EFFORT_EACH = 500_000, 5_000
 #: How many of the best estimates are carried out on a copy and measured.
-_TRIALS = 4
+_TRIALS = 8
 
 
 class Move(NamedTuple):
@@ -88,7 +91,7 @@ class Fitter:
     """Lowers the memory of a module, to `budget` if there is one."""
 
     def __init__(self, module: Module, meter: Meter, budget: int | None) -> None:
-        self._module, self._meter, self._budget = module, meter, budget
+        self._module, self.meter, self._budget = module, meter, budget
         self.memory = Memory(module, meter.sizes)
         self.nbytes = meter.nbytes(self.memory)
         operators = (meter.price(module[id]) for id, node in module.nodes.items() if node.op.computes)
@@ -108,8 +111,8 @@ class Fitter:
                 break
             plan.apply(self._module)
             self._roots.update(move.root for move in plan.moves)
-            before, self.memory = self.nbytes, Memory(self._module, self._meter.sizes)
-            self.nbytes = self._meter.nbytes(self.memory)
+            before, self.memory = self.nbytes, Memory(self._module, self.meter.sizes)
+            self.nbytes = self.meter.nbytes(self.memory)
             self._spare_time -= plan.price.time
             if self.nbytes >= before:  # its moves were skipped
                 break
@@ -124,7 +127,7 @@ class Fitter:
             attempt(reorder_region, ref, None)
 
     def _timeline(self) -> Timeline:
-        return Timeline(self._module, self._module.nodes[self.memory.peak_node].scope, self._meter)
+        return Timeline(self._module, self._module.nodes[self.memory.peak_node].scope, self.meter)
 
     def _weigh(self, price: Price) -> float:
         """A price as a share of the memory."""
@@ -132,21 +135,21 @@ class Fitter:
 
     def _rank(self, plan: Plan) -> tuple[float, float]:
         if self._budget is None:
-            return math.log(max(plan.nbytes, 1)) + _EXCHANGE * math.log1p(plan.price.time / self._time), 0
+            slowdown = _EXCHANGE * math.log1p(plan.price.time / self._time)
+            return math.log(max(plan.nbytes, 1)) + slowdown + _LEAST_GAIN * bool(plan.moves), 0
         return max(plan.nbytes, self._budget), self._weigh(plan.price)
 
     def _best_plan(self) -> Plan | None:
         """The estimates leave out fragmentation and the other scopes, so the best few are measured."""
         best = Plan((), self.nbytes, Price())
         for plan in sorted(self._plans(), key=self._rank)[:_TRIALS]:
-            if self._rank(plan) >= self._rank(best) and not self._meter.shares:
+            if self._rank(plan) >= self._rank(best):
                 break
             trial = self._module.copy()
-            with recorded_attempts():  # those on the copy are dropped
+            with recorded_attempts(), suppress(Refusal):  # the attempts on the copy are dropped
                 plan.apply(trial)
-            plan = plan._replace(nbytes=self._meter.nbytes(Memory(trial, self._meter.sizes)))
-            if plan.nbytes < self.nbytes and self._rank(plan) < self._rank(best):
-                best = plan
+                measured = plan._replace(nbytes=self.meter.nbytes(Memory(trial, self.meter.sizes)))
+                best = min(best, measured, key=self._rank)
         return best if best.moves else None
 
     def _plans(self) -> Iterator[Plan]:
@@ -160,7 +163,7 @@ class Fitter:
         wanted = 0 if self._budget is None else self._budget - rest
         if (peak := ordered.profile.peak) < timeline.profile.peak:
             yield Plan(self._reorderings(orders, max(peak, wanted), []), rest + peak, Price())
-        if peak <= wanted and not self._meter.shares:
+        if peak <= wanted and not self.meter.shares:
             return
         moves, price = [], Price()
         for move in recomputations(timeline, self._spare_time):
@@ -174,8 +177,9 @@ class Fitter:
     def _splitting_plans(self, timeline: Timeline, orders: list[Reordering], rest: int, wanted: int) -> Iterator[Plan]:
         """Plans for ever lower limits, until one is out of reach or the budget is well met."""
         covering, during = Covering(timeline, self._weigh, self._effort), timeline.profile.during
-        most = self._weigh(Price(self._spare_time)) + self._meter.shares
-        peak, descent, records, spare_plans = timeline.profile.peak, _DESCENT, 0, _TRIALS if self._meter.shares else 1
+        most = self._weigh(Price(self._spare_time)) + self.meter.shares
+        peak, descent, records = timeline.profile.peak, _DESCENT, 0
+        spare_plans = _TRIALS // 2 if self.meter.shares else 1
         while spare_plans and descent < 0.995:
             limit = max(int(peak * descent), min(wanted - records, peak - 1))
             if not (splits := covering.within(limit, most)):
