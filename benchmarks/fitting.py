@@ -84,14 +84,15 @@ def measure(name: str, folder: Path) -> tuple[float, float]:
     turns = [(timeit.timeit(slow, number=1), timeit.timeit(fast, number=1)) for _ in range(TURNS)]
     was, now = map(min, zip(*turns, strict=True))
     operators = f"{plain.call_count:,} → {fitted.call_count:,}"
-    print(
-        f"| {source.stem} | {before:,} | {after:,} | {after / before:.2f} | {now / was:.2f} | {operators} | {seconds:.1f} |"
-    )
+    figures = f"{before:,} | {after:,} | {after / before:.2f} | {now / was:.2f}"
+    print(f"| {source.stem} | {figures} | {operators} | {seconds:.1f} |", flush=True)
     return after / before, now / was
 
 
 def main(names: list[str]) -> None:
-    print("| Model | Bytes | With FitMemory | Memory | Time | Operators | Seconds of the pass |\n|---" + "|--:" * 6 + "|")
+    print(
+        "| Model | Bytes | With FitMemory | Memory | Time | Operators | Seconds of the pass |\n|---" + "|--:" * 6 + "|"
+    )
     with tempfile.TemporaryDirectory() as folder:
         memory, slowdown = map(geometric_mean, zip(*(measure(name, Path(folder)) for name in names), strict=True))
     print(f"| Geometric mean | | | {memory:.2f} | {slowdown:.2f} | | |")

@@ -7,8 +7,19 @@ from passlens.engine.targets.target import (
     Target,
     WillNotLoad,
     aiming_at,
+    has_target,
     kinds_of_calls,
     target_of,
 )
 
-__all__ = ["TARGETS", "UNRESTRICTED", "Staged", "Target", "WillNotLoad", "aiming_at", "kinds_of_calls", "target_of"]
+__all__ = [
+    "TARGETS",
+    "UNRESTRICTED",
+    "Staged",
+    "Target",
+    "WillNotLoad",
+    "aiming_at",
+    "has_target",
+    "kinds_of_calls",
+    "target_of",
+]

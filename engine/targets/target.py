@@ -82,7 +82,7 @@ TARGETS: Registry[Target] = Registry("target")
 UNRESTRICTED = Target("unrestricted")
 
 
-_aim: ContextVar[str] = ContextVar("target", default="onnx")
+_aim: ContextVar[str] = ContextVar("target", default="")
 
 
 @contextmanager
@@ -95,9 +95,14 @@ def aiming_at(name: str | None) -> Iterator[None]:
         _aim.reset(token)
 
 
+def has_target() -> bool:
+    """Whether a target was chosen. If not, rules aim at ONNX."""
+    return bool(_aim.get())
+
+
 def target_of(module: Module) -> Target:
     """The target that rules aim at, at the module's opset. A saved run may name one that is not registered."""
-    return _at(TARGETS.get(_aim.get(), UNRESTRICTED), module.info.opset)
+    return _at(TARGETS.get(_aim.get() or "onnx", UNRESTRICTED), module.info.opset)
 
 
 @cache

@@ -152,9 +152,7 @@ def test_a_tighter_budget_takes_a_larger_change():
 
 
 def test_a_budget_that_cannot_be_met_says_how_near_it_came():
-    with pytest.raises(
-        PassError, match=r"not fit in 4\.0 KiB.* reached is [\d.]+ KiB.* The peak is at .* held by"
-    ):
+    with pytest.raises(PassError, match=r"not fit in 4\.0 KiB.* reached is [\d.]+ KiB.* The peak is at .* held by"):
         engine.run(parse(CONVOLUTIONS), "FitMemory(budget=4K)")
 
 

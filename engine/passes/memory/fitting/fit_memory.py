@@ -10,11 +10,11 @@ from passlens.engine.analysis.cost import costs
 from passlens.engine.driver import attempt, is_recording
 from passlens.engine.errors import PassError
 from passlens.engine.ir import Module
+from passlens.engine.passes.lowering import final_lowering
 from passlens.engine.passes.memory.fitting.meters import MicroMeter, meter_for
 from passlens.engine.passes.memory.fitting.ordering import reorder_region
 from passlens.engine.passes.memory.fitting.planning import Fitter, split_stage
 from passlens.engine.passes.memory.fitting.recomputing import recompute_value
-from passlens.engine.passes.lowering import final_lowering
 from passlens.engine.passes.memory.planning import plan_arena
 from passlens.engine.rewrite import ROUNDING, Pass, PassContext
 from passlens.engine.rewrite.passes import run_member

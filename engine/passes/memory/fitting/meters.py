@@ -46,7 +46,7 @@ class Meter:
     strip_counts: tuple[int, ...] = (2, 3, 4, 6, 8, 12, 16)
     #: The time to read or write a byte, to copy one, and to start a kernel. A copy also ends the runtime's fusions
     #: and its own layout of the data.
-    byte_time, copy_time, call_time = 3.0, 16.0, 300_000.0
+    byte_time, copy_time, call_time = 8.0, 30.0, 1_500_000.0
 
     def __init__(self, module: Module) -> None:
         self.sizes = Sizes(module)
