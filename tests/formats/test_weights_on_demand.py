@@ -96,6 +96,8 @@ def test_a_model_larger_than_memory_runs_and_shows_its_memory(tmp_path, bytes_re
     assert passlens("run", "m.onnx").exit_code == 0
     assert "40.2 GiB" in passlens("memory", "m.onnx").stdout
     assert sum(bytes_read) < 2 << 20
+    (*_, summary) = (tensor_summary(ref.tensor) for ref in formats.load("m.onnx") if ref.is_const)
+    assert summary.startswith("in a sample of" if start else "all 0")
 
 
 def overwrite(path, other):

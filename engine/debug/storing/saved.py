@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import json
 import os
+import struct
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -23,13 +24,14 @@ from passlens.engine.debug.storing.recipes import pass_from, pass_row, recipe_fr
 from passlens.engine.debug.storing.replay import Replay
 from passlens.engine.debug.storing.value_table import ALIGNMENT, TableReader, TableWriter
 from passlens.engine.debug.verifying.feeds.archives import ZIP_ERRORS
-from passlens.engine.errors import ExportError, ModelError, PassError, PasslensError
-from passlens.engine.formats.files import Role, protect, saving_model, writing
+from passlens.engine.errors import ExportError, FileChanged, ModelError, PassError, PasslensError
+from passlens.engine.formats.files import open_bytes, saving_model, writing
 from passlens.engine.ir import ModelInfo, Module, Node, Rewrite
 from passlens.engine.ir.annotations import LOWERED
 from passlens.engine.ir.faults import refuse_broken
 from passlens.engine.ir.garbage_collection import PAUSE
 from passlens.engine.ir.module import Header
+from passlens.engine.ir.open_file import Bytes, Stream
 
 R = TypeVar("R", bound=Recording)
 
@@ -46,7 +48,10 @@ _STORED_FIELDS = {
     "matched": tuple[int, ...],
     "header_after": _HEADER,
 }
-_MALFORMED = (*ZIP_ERRORS, PasslensError, LookupError, TypeError, AttributeError, ArithmeticError)
+#: The header before a member of a zip archive, which ends with the lengths of the two fields that follow it.
+_MEMBER_HEADER = struct.Struct("<26xHH")
+_CHECKED_AT_ONCE = 1 << 20
+_MALFORMED = (struct.error, *ZIP_ERRORS, PasslensError, LookupError, TypeError, AttributeError, ArithmeticError)
 
 
 @PAUSE.held()
@@ -83,24 +88,35 @@ def save_run(run: Recording, path: str | os.PathLike[str], step: int | None = No
 
 @PAUSE.held()
 def load_run(path: str | os.PathLike[str], kind: type[R]) -> R:
-    protect(path, Role.MODEL)
+    data = open_bytes(path)
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(Stream(data)) as archive:
             if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
                 raise ValueError("it has been compressed")
             document = json.loads(archive.read("run.json"))
             if document["format"] != _FORMAT:
                 raise ValueError("it has another format")
             if (version := int(document["version"])) <= VERSION:
-                table = TableReader(document["table"], archive.read("weights.bin"))
+                table = TableReader(document["table"], *_checked_place(archive, "weights.bin", data))
                 return _run_from(document, table, Path(path), kind)
+    except FileChanged:
+        raise
     except _MALFORMED as error:
-        if isinstance(error, OSError) and error.filename:
-            raise ModelError(f"cannot read {path}: {error.strerror}") from error
         raise ModelError(f"{path} is damaged, or is no saved run: {str(error)[:200]}") from error
     raise ModelError(
         f"{path} was saved in version {version} of the format, and this passlens reads {VERSION}; upgrade it"
     )
+
+
+def _checked_place(archive: zipfile.ZipFile, name: str, data: Bytes) -> tuple[Bytes, range]:
+    """Where the bytes of a member are. They are read once for their checksum, and not kept."""
+    member, length = archive.getinfo(name), 0
+    with archive.open(member) as content:
+        while part := content.read(_CHECKED_AT_ONCE):
+            length += len(part)
+    start = member.header_offset + _MEMBER_HEADER.size
+    start += sum(_MEMBER_HEADER.unpack(data[member.header_offset : start]))
+    return data, range(start, start + length)
 
 
 def _run_from(document: dict[str, Any], table: TableReader, path: Path, kind: type[R]) -> R:

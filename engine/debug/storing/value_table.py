@@ -152,8 +152,8 @@ class TableWriter:
 class TableReader:
     """Reads values from the table. A malformed table raises one of Python's own errors, such as ValueError."""
 
-    def __init__(self, rows: list[list[Any]], weights: Bytes | bytes) -> None:
-        self._weights = memoryview(weights) if isinstance(weights, bytes) else weights
+    def __init__(self, rows: list[list[Any]], file: Bytes, weights: range) -> None:
+        self._file, self._weights = file, weights
         self._values: list[Any] = []
         #: How many parts each value has, and how deep they lie.
         self._extents: list[tuple[int, int]] = []
@@ -206,12 +206,13 @@ class TableReader:
         if not fits((dtype, shape, quant), tuple[dtypes.DType, tuple[int, ...], Quantisation | None]):
             raise ValueError("a tensor is malformed")
         wellformed.given_type(TensorType(dtype, shape, None, quant))
-        end = offset + math.prod(shape) * dtype.itemsize
-        if not 0 <= offset <= end <= len(self._weights):
+        start = self._weights.start + offset
+        end = start + math.prod(shape) * dtype.itemsize
+        if not self._weights.start <= start <= end <= self._weights.stop:
             raise ValueError("a tensor lies outside the weights")
         if dtypes.bits(dtype) < 8:  # here each element has a byte of its own
-            return Tensor(np.frombuffer(self._weights[offset:end], dtype).reshape(shape), quant)
-        return Tensor.at(self._weights, offset, TensorType(dtype, shape, None, quant))
+            return Tensor(np.frombuffer(self._file[start:end], dtype).reshape(shape), quant)
+        return Tensor.at(self._file, start, TensorType(dtype, shape, None, quant))
 
 
 def _operator(name: str, attrs: dict[str, Any]) -> Operator:

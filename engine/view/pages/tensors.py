@@ -17,6 +17,9 @@ from passlens.engine.view.steps.snapshot import Snapshot
 
 #: A constant of more elements than this is summed up by its range.
 SPELLED_OUT = 16
+# A report sums up every weight, and would otherwise read the whole of a large model.
+_SCANNED_WHOLE = 1 << 24
+_SAMPLED = 1 << 18
 
 
 def buffer_lines(snapshot: Snapshot, side: int, buffers: Iterable[Buffer]) -> list[Line]:
@@ -36,19 +39,22 @@ def tensor_summary(tensor: Tensor) -> str:
     """The range of a constant's elements, and how many are NaN."""
     if not tensor.size or not (dtypes.is_float(tensor.dtype) or dtypes.is_integer(tensor.dtype)):
         return ""
-    nans, extremes = 0, []
+    nans, seen, extremes, sample = 0, 0, [], ""
     try:
         for chunk in tensor.unordered_chunks():
             array = widened(chunk) if chunk.dtype.kind in "iuf" else chunk.astype(np.float32)
             nans += int(np.count_nonzero(np.isnan(array)))
             extremes += (np.fmin.reduce(array), np.fmax.reduce(array))
+            if (seen := seen + chunk.size) > _SAMPLED and tensor.size > _SCANNED_WHOLE:
+                sample = f"in a sample of {seen:,}: "
+                break
     except FileChanged as error:
         return str(error)
     except PasslensError:
         return "its data is missing"
     least, most = (f"{extreme.reduce(extremes).item():.4g}" for extreme in (np.fmin, np.fmax))
     extent = f"all {least}" if least == most and not nans else f"{least} to {most}"
-    return extent + (f", {nans or 'no'} NaN" if array.dtype.kind == "f" else "")
+    return sample + extent + (f", {nans or 'no'} NaN" if array.dtype.kind == "f" else "")
 
 
 def counted_at(snapshot: Snapshot) -> list[Line]:
