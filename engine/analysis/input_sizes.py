@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from passlens.engine.ir import Module, TensorType, sizes, types
+from passlens.engine.ir import Module, Ref, TensorType, sizes, types
+from passlens.engine.ops import Concat
 
 
 def input_symbols(module: Module) -> dict[str, bool]:
@@ -26,6 +27,17 @@ def _is_recurrent_state(tensor: TensorType) -> bool:
     return [isinstance(dim, int) for dim in tensor.shape or ()] == [True, False, True]
 
 
+def _lengths_that_grow(ref: Ref) -> frozenset[sizes.Atom]:
+    """The symbols in the length of a cache of keys or values, whatever it is called: positions are appended to it."""
+    shape = getattr(ref.type, "shape", None) or ()
+    if len(shape) == 4 and isinstance(shape[1], int) and isinstance(shape[3], int):
+        for reader in ref.users:
+            is_joined = isinstance(reader.op, Concat) and reader.op.axis in (2, -2) and reader.operands[0] == ref
+            if is_joined or (reader.op.label.endswith("Attention") and ref.id in reader.node.inputs[3:]):
+                return sizes.symbols(shape[2])
+    return frozenset()
+
+
 class CacheLengths:
     """The lengths of a decoder with a KV cache. Its mask spans the cached tokens and the new ones."""
 
@@ -37,7 +49,9 @@ class CacheLengths:
                 holders.setdefault(symbol.name, []).append(ref.node.value_name.lower())
         self._of_masks = [name for name in lengths if all("mask" in holder for holder in holders[name])]
         others = [name for name in lengths if name not in self._of_masks]
-        self.past = [name for name in others if any("past" in word for word in (name.lower(), *holders[name]))]
+        grown = {symbol.name for ref in module.inputs for symbol in _lengths_that_grow(ref)}
+        is_past = {name: any("past" in word for word in (name.lower(), *holders[name])) for name in others}
+        self.past = [name for name in others if is_past[name] or name in grown]
         self.new = [name for name in others if name not in self.past]
 
     def totals(self, bound: Mapping[str, int]) -> dict[str, int]:

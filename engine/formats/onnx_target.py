@@ -1,4 +1,8 @@
-"""The target `onnx`: the standard operators of one opset, in the element types that ONNX Runtime can load."""
+"""The targets of ONNX files.
+
+`onnx` has the standard operators of one opset, in the element types that ONNX Runtime can load. `onnxruntime` has that
+runtime's own operators too.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +10,7 @@ from passlens.engine.errors import ExportError
 from passlens.engine.formats.limits import OLDEST_OPSET
 from passlens.engine.ir import Builder, DType, Module, Operator, Ref, dtypes
 from passlens.engine.ir.module import DEFAULT_OPSET
+from passlens.engine.ops import Attention, Gelu, LayerNormalization, RMSNormalization, RotaryEmbedding, Swish
 from passlens.engine.targets import TARGETS, Staged, Target, runtime_kernels
 from passlens.engine.targets.expansions import carries_more
 
@@ -55,4 +60,18 @@ class OnnxTarget(Target):
         return f"{runtime} will not load this model: it has no CPU kernel for {lacking} at opset {self.version}{advice}"
 
 
+class OnnxRuntimeTarget(OnnxTarget):
+    """ONNX Runtime on a CPU. It has these operators at every opset, in spellings that `UseRuntimeOperators` writes."""
+
+    _OWN = (Attention, Gelu, LayerNormalization, RMSNormalization, RotaryEmbedding, Swish)
+    #: The attention rules compute sizes with Range, and compare floats.
+    _OLDEST_OPSET = 11
+
+    def has(self, op: Operator | type[Operator], dtype: DType | None = None) -> bool:
+        is_own = op in self._OWN or (isinstance(op, self._OWN) and not carries_more(op))
+        is_float = dtype is None or dtype in (dtypes.FLOAT32, dtypes.FLOAT16)
+        return (is_own and is_float and self.version >= self._OLDEST_OPSET) or super().has(op, dtype)
+
+
 ONNX = TARGETS.add(OnnxTarget("onnx"))
+ONNX_RUNTIME = TARGETS.add(OnnxRuntimeTarget("onnxruntime"))

@@ -15,6 +15,7 @@ if TYPE_CHECKING:  # a type checker cannot follow the loop below
     from passlens.engine.ir.structure import *
     from passlens.engine.ops.activations import *
     from passlens.engine.ops.arithmetic import *
+    from passlens.engine.ops.attention import *
     from passlens.engine.ops.casts import *
     from passlens.engine.ops.common.eager import *
     from passlens.engine.ops.common.elementwise import *

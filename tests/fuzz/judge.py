@@ -138,8 +138,10 @@ class Judge:
                 return
         for feed, expected, _, finite in self.trials:
             with checking("values" if finite else "values that are not finite"):
-                if not is_default and not all(array.size for array in feed.values()):
-                    continue  # a named pass may make a Conv, which ONNX Runtime refuses on an empty image
+                # ONNX Runtime refuses an empty attention, and the Conv that a named pass may make on an empty image.
+                may_refuse = not is_default or any(node.op_type == "Attention" for node in model.graph.node)
+                if may_refuse and not all(array.size for array in feed.values()):
+                    continue
                 found = session(feed)
                 # A function of real numbers says nothing of infinity, and whether float16 overflows in ONNX Runtime
                 # depends on which neighbours it works out in float32.

@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from fuzz import arithmetic, movement, rarities, sensitive  # noqa: F401 (they register the motifs)
+from fuzz import arithmetic, attention, movement, rarities, sensitive  # noqa: F401 (they register the motifs)
 from fuzz.growth import Growth
 from fuzz.mutations import MUTATIONS, reads
 from fuzz.sketch import Value, code, usual_size

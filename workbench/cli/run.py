@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from passlens.engine import formats
-from passlens.engine.debug.comparing.summary import gain_from_opset, operator_changes
+from passlens.engine.debug.comparing.summary import attentions_left, gain_from_opset, operator_changes
 from passlens.engine.debug.explaining.equal_sizes import assumed_equal
 from passlens.engine.debug.recording.pipelines import has_user_rules
 from passlens.engine.debug.recording.recipe import calibrates
@@ -167,7 +167,10 @@ def _echo_summary(run: Run, output: Path | None) -> None:
         if rows:
             echo_table("<>>>", header, rows)
             echo()
-    if any(member.name == "default" for member in run.pipeline.passes) and (gain := gain_from_opset(run.result)):
+    is_default = any(member.name == "default" for member in run.pipeline.passes)
+    if is_default and (left := attentions_left(run.result, run.recipe.target)):
+        echo(f"--target onnxruntime or --opset 23 can fuse attention, of which the result spells out {left:,}")
+    if is_default and (gain := gain_from_opset(run.result)):
         echo(f"--opset {gain.opset} would leave at most {gain.nodes:,} nodes, by fusing {', '.join(gain.operators)}")
     if equal := assumed_equal(run):
         echo(styled(str(equal), fg="yellow"))

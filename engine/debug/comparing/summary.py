@@ -8,6 +8,7 @@ from typing import NamedTuple
 from passlens.engine.formats.onnx_target import ONNX
 from passlens.engine.ir import OPERATORS, Module
 from passlens.engine.ir.module import is_counted
+from passlens.engine.ops import Attention, Softmax
 from passlens.engine.passes.fusion.default_passes import FuseOperators
 from passlens.engine.targets import runtime_kernels
 
@@ -44,3 +45,14 @@ def gain_from_opset(module: Module) -> OpsetGain | None:
             return OpsetGain(opset, trial.call_count, sorted(made))
         opset -= 1
     return None
+
+
+def attentions_left(module: Module, target: str | None) -> int:
+    """How many attentions stay spelled out because the model is plain ONNX of an opset that lacks the operator."""
+    if target not in (None, ONNX.name) or ONNX.at(module.info.opset).has(Attention):
+        return 0
+    if not any(isinstance(node.op, Softmax) for node in module.nodes.values()):
+        return 0
+    from passlens.engine.passes.attention.spelled import count_attentions
+
+    return count_attentions(module)

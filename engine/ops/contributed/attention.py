@@ -15,31 +15,22 @@ from passlens.engine.errors import NoKernel
 from passlens.engine.ir import UNSIZED, Array, TensorType, Type
 from passlens.engine.ops.contributed.quantised import integer_matmul_to_float
 from passlens.engine.ops.definitions import defines, like_first, plus, refuse, with_columns
+from passlens.engine.ops.kernels.attention import by_head, capped, grouped_product, heads_side_by_side
 from passlens.engine.ops.kernels.precision import narrowed, widened
 from passlens.engine.ops.products import MatMul
 from passlens.engine.ops.rotary import RotaryEmbedding
 from passlens.engine.ops.softmax import Softmax
 
 
-def _by_head(x: Array, heads: int) -> Array:
-    return x.reshape(*x.shape[:2], heads, x.shape[2] // heads).swapaxes(1, 2)
-
-
 def _scores(q: Array, k: Array, scale: float) -> Array:
-    scores: Array = widened(q) @ _shared(k, q.shape[1]).mT
+    scores = grouped_product(q, k.mT)
     scores *= scale or q.shape[3] ** -0.5
     return scores
 
 
 def _mixed(shares: Array, v: Array) -> Array:
     """The values in these shares, with the heads side by side again."""
-    mixed = (shares @ _shared(v, shares.shape[1])).swapaxes(1, 2)
-    return narrowed(mixed.reshape(*mixed.shape[:2], mixed.shape[2] * mixed.shape[3]), v.dtype)
-
-
-def _shared(x: Array, heads: int) -> Array:
-    """Keys or values for each head of the queries, of which several in a row may share one."""
-    return widened(x) if x.shape[1] == heads else widened(x).repeat(heads // x.shape[1], 1)
+    return narrowed(heads_side_by_side(grouped_product(shares, v)), v.dtype)
 
 
 def _unpadded(mask: Array, batch: int, keys: int) -> Array:
@@ -86,7 +77,7 @@ def multi_head_attention(
         packed_key_and_value=v is None, past_sequence_length=past_sequence_length, cache_indirection=cache_indirection
     )
     dtype, biases = q.dtype, [None] * 3 if bias is None else np.split(bias, [q.shape[2], 2 * q.shape[2]])
-    q, k, v = (x if x.ndim == 4 else _by_head(plus(x, b), num_heads) for x, b in zip((q, k, v), biases, strict=True))
+    q, k, v = (x if x.ndim == 4 else by_head(plus(x, b), num_heads) for x, b in zip((q, k, v), biases, strict=True))
     k, v, earlier = narrowed(k, dtype), narrowed(v, dtype), 0
     if past_key is not None and past_value is not None:
         k, v, earlier = np.concatenate([past_key, k], 2), np.concatenate([past_value, v], 2), past_key.shape[2]
@@ -214,9 +205,9 @@ def group_query_attention(
     refuse(k_scale=k_scale, v_scale=v_scale, q_norm_weight=q_norm_weight, k_norm_weight=k_norm_weight)
     refuse(query_seqlens=query_seqlens, qk_output=qk_output, sliding_window_cache=sliding_window_cache)
     if k is None:
-        q, k, v = np.split(_by_head(q, num_heads + 2 * kv_num_heads), [num_heads, num_heads + kv_num_heads], 1)
+        q, k, v = np.split(by_head(q, num_heads + 2 * kv_num_heads), [num_heads, num_heads + kv_num_heads], 1)
     else:
-        q, k, v = _by_head(q, num_heads), _by_head(k, kv_num_heads), _by_head(v, kv_num_heads)
+        q, k, v = by_head(q, num_heads), by_head(k, kv_num_heads), by_head(v, kv_num_heads)
     refuse(kv_sequence_length=k.shape[2] != q.shape[2])
     count, total, lengths = q.shape[2], total_length.item(), last_positions.reshape(len(q), 1) + 1
     starts = lengths - count if count != total else np.zeros_like(lengths)
@@ -230,7 +221,7 @@ def group_query_attention(
     k, v = _cached(past_key, k, starts, total), _cached(past_value, v, starts, total)
 
     scores = _scores(q, k[:, :, :total], scale)
-    scores = plus(softcap * np.tanh(scores / softcap) if softcap else scores, score_bias)
+    scores = plus(capped(scores, softcap), score_bias)
     behind = places[:, None, :, None] - np.arange(total)
     unseen = (np.arange(total) >= lengths[:, None, None]) | (behind < 0) & bool(causal)
     np.copyto(scores, -np.inf, where=unseen | (behind >= local_window_size) & (local_window_size > 0))

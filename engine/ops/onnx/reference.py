@@ -54,14 +54,6 @@ def _has_numeric_mask(op: Rare) -> bool:
     return op.op_type == "Dropout" and 0 < op.version < 10
 
 
-def _without_softcap(op: Rare) -> Rare | None:
-    """For an Attention that is asked for its raw scores, the one that gives them: onnx caps them too."""
-    attributes = dict(op.attributes)
-    asks = op.op_type == "Attention" and op.outputs == 4 and not attributes.get("qk_matmul_output_mode")
-    is_capped = attributes.pop("softcap", 0)
-    return op.replace(attributes=tuple(attributes.items())) if asks and is_capped else None
-
-
 @lru_cache(1024)
 def _infer(op: Rare, operands: tuple[Type | None, ...]) -> tuple[Type, ...]:
     symbols: dict[sizes.Expr, sizes.Expr] = {}
@@ -101,8 +93,6 @@ def kernel(op: Rare) -> Kernel:
         evaluator = _evaluator(op, tuple(map(_type_of, values)))
         results = evaluator.run(None, {f"x{i}": value for i, value in enumerate(values) if value is not None})
         results = [_canonical(result) for result in results]
-        if uncapped := _without_softcap(op):
-            results[3] = kernel(uncapped)(*values)[3]
         if _has_numeric_mask(op):
             results = [result.astype(values[0].dtype, copy=False) for result in results]
         return results[0] if op.outputs == 1 else tuple(results)

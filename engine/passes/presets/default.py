@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from passlens.engine.driver import Strategy
 from passlens.engine.ir import Module
 from passlens.engine.passes.algebra.projections import CombineProjections
+from passlens.engine.passes.attention.default_passes import FuseAttention
 from passlens.engine.passes.functional.dead_code import DeadCodeElimination
 from passlens.engine.passes.functional.inlining import Inline
 from passlens.engine.passes.fusion.default_passes import FoldAffine, FuseOperators
+from passlens.engine.passes.runtime_operators.default_passes import KeepResidualsApart, UseRuntimeOperators
 from passlens.engine.passes.simplify.default_passes import (
     FoldAndPrune,
     MergeDuplicates,
@@ -36,13 +38,20 @@ class Default(Preset):
             MergeDuplicates(),
             SimplifyAlgebra(),
             FuseOperators(),
+            FuseAttention(),
             FoldAffine(),
             CombineProjections(),
             RegroupMovement(),
+            KeepResidualsApart(),
+            UseRuntimeOperators(if_targeted=True),
             RemoveDuplicateConst(),
         ]
 
     def transform(self, module: Module) -> None:
-        *repeated, last = self.members()
+        *repeated, residuals, runtime_operators, last = self.members()
         run_members(repeated, module, Strategy.CYCLE)
+        # The other passes leave a runtime's own operators alone, so these come late, and are only tidied up after.
+        run_member(residuals, module)
+        if run_member(runtime_operators, module):
+            run_members(repeated, module, Strategy.CYCLE)
         run_member(last, module)

@@ -103,6 +103,8 @@ def require_one_meaning(root: Ref) -> None:
         require(
             root.module.info.opset >= _DEFINES_DROPOUT_MASK, "the opset [defines|does not define] the mask of {}", root
         )
+    elif root.op.label == "Attention":
+        raise Refusal("runtimes [agree|differ] on the masks and the scores of {}", root)
     elif root.op.label == "TopK":
         require(getattr(root.op, "sorted", 1), "{} [sorts|does not sort] its results", root)
     elif isinstance(root.op, (ScatterND, ScatterElements)) and root.op.reduction == "none":

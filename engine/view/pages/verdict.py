@@ -77,6 +77,7 @@ def _remark(remark: Remark) -> Line:
         "equal sizes": [Action("Show it", "inspect_step", remark.number), Action("Bind sizes…", "bind_sizes")],
         "idle rule": [Action("Near misses", "tab", "rules")],
         "opset": [Action("Use it", "set_opset", remark.number)],
+        "target": [Action("Use the target", "set_target", "onnxruntime")],
     }
     said = warning_line(remark.text, *remedies.get(remark.kind, ()))
     return said if remark.is_warning else said._replace(label=Tinted("•"))

@@ -12,15 +12,15 @@ from passlens.engine.targets import TARGETS
 class Remark(NamedTuple):
     """A warning or a piece of advice about a whole run."""
 
-    kind: Literal["obstacle", "unreached", "equal sizes", "idle rule", "opset"]
+    kind: Literal["obstacle", "unreached", "equal sizes", "idle rule", "opset", "target"]
     text: str
-    #: The step or the opset that it speaks of.
+    #: The step, the opset or the count that it speaks of.
     number: int = 0
 
     @property
     def is_warning(self) -> bool:
         """Whether it is a warning, and not just advice."""
-        return self.kind not in ("idle rule", "opset")
+        return self.kind not in ("idle rule", "opset", "target")
 
     @property
     def topic(self) -> str:
@@ -30,7 +30,7 @@ class Remark(NamedTuple):
 
 def remarks_on(run: Run) -> Iterator[Remark]:
     """The remarks on a run that has ended without an error, the most serious first."""
-    from passlens.engine.debug.comparing.summary import gain_from_opset
+    from passlens.engine.debug.comparing.summary import attentions_left, gain_from_opset
     from passlens.engine.debug.explaining.equal_sizes import assumed_equal
 
     recipe = run.recipe
@@ -44,6 +44,10 @@ def remarks_on(run: Run) -> Iterator[Remark]:
     fired = {rewrite.rule for rewrite in run.trace}
     for name in dict.fromkeys(rule.name for each in recipe.rule_sets for rule in each.rules if rule.name not in fired):
         yield Remark("idle rule", f"Your rule {name} never fired.")
-    if any(each.name == "default" for each in recipe.passes) and (gain := gain_from_opset(run.result)):
+    is_default = any(each.name == "default" for each in recipe.passes)
+    if is_default and (left := attentions_left(run.result, recipe.target)):
+        text = f"The target onnxruntime or opset 23 can fuse attention, of which the result spells out {left:,}."
+        yield Remark("target", text, left)
+    if is_default and (gain := gain_from_opset(run.result)):
         text = f"Opset {gain.opset} would leave at most {gain.nodes:,} nodes, by fusing {', '.join(gain.operators)}."
         yield Remark("opset", text, gain.opset)

@@ -1,0 +1,1 @@
+"""Recognising attention, and writing it as one operator."""

@@ -1,0 +1,1 @@
+"""Writing ONNX Runtime's own operators, for the target `onnxruntime`."""
