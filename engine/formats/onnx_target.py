@@ -23,8 +23,10 @@ class OnnxTarget(Target):
         return self.opset or DEFAULT_OPSET
 
     def has(self, op: Operator | type[Operator], dtype: DType | None = None) -> bool:
-        if op.since is None or op.since > self.version or (isinstance(op, Operator) and carries_more(op)):
+        if isinstance(op, Operator) and carries_more(op):
             return False
+        if op.since is None or op.since > self.version:
+            return op.custom is not None
         if dtype is None or op.since > (newest := runtime_kernels.newest_opset()):
             return True
         name = op.label if isinstance(op, Operator) else op.name

@@ -16,7 +16,7 @@ from passlens.workbench.cli import cli
 RULES = """
 import numpy as np
 from passlens.engine.ir import Operator
-from passlens.engine.rewrite import ROUNDING, op, rule
+from passlens.engine.rewrite import ROUNDING, op, require, rule
 
 class AcmeAdd(Operator):
     domain = "com.acme"
@@ -32,6 +32,7 @@ class AcmeAdd(Operator):
 
 @rule(op.Relu(op.Add("x", "y")), fidelity=ROUNDING)
 def fuse(b, x, y):
+    require(b.supports("AcmeAdd"), "the target has it")
     return b.AcmeAdd(x, y)
 """
 MODEL = "fn main(%x: f32[n, 4], %y: f32[n, 4]) { Tanh(Relu(Add(Neg(%x), %y))) }"
