@@ -90,6 +90,9 @@ class Estimate:
             rows = (length - 1) * window.stride + window.span
             size = self._copied(int(member.operands[0].row * rows * member.access.widening))
             reads = (*self._step(reads[:1], [size], False), *reads[1:])
+        if member.access.spare_rows:
+            self._copied(member.results[0].row * length)
+            length += member.access.spare_rows
         self._pay(Price(member.fixed.time + member.row_time * length, member.fixed.records))
         return self._step(reads, [source.row * length for source in member.results], member.step.in_place)
 
@@ -132,13 +135,17 @@ class Nodes:
 
     def compute(self, member: Member, operands: dict[int, Ref], length: int, window: SlidingWindow) -> list[Ref]:
         b, ref = self._b, self._b[member.step.id]
+        first = b.next_id
         inputs = [operands.get(at, x) for at, x in enumerate(ref.inputs)]
         made = member.access.rebuild(b, inputs, length, window) if member.access.rebuild else b.like(ref, *inputs)
         shape, axis = shape_of(ref), member.results[0].axis
         if shape_of(made) != (*shape[:axis], length, *shape[axis + 1 :]):
             raise Refusal("a strip of {} [has|does not have] the shape that was planned", ref, found=made.type)
         index = self._counts[ref.id] = self._counts.get(ref.id, -1) + 1
-        b.relabel(made, name=ref.node.name and f"{ref.node.name}/strip{index}", annotations=_unnamed(ref))
+        name = ref.node.name or ref.node.value_name
+        for id in range(first, b.next_id):
+            if type(b[id].op) is type(ref.op):
+                b.relabel(b[id], name=f"{name}/strip{index}" if name else "", annotations=_unnamed(ref))
         return [b[made.id]] if ref.op.outputs == 1 else [b.item(made, at) for at in range(ref.op.outputs)]
 
     def join(self, source: Source, strips: list[Ref], length: int) -> Ref:

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from passlens.engine import ops
-from passlens.engine.ir import Builder, Operator, Ref, Refusal, Tensor, dtypes, fields_of, known, require, sizes
+from passlens.engine.ir import Builder, Operator, Ref, Tensor, dtypes, fields_of, known, require, sizes
 from passlens.engine.ops.common.windows import pads_of
 from passlens.engine.ops.kernels.windows import SlidingWindow
 
@@ -39,6 +39,8 @@ class Access:
     is_padded_apart: bool = False
     #: By how much that Pad's other axes enlarge the strip.
     widening: float = 1
+    #: How many more rows are computed for each strip, and sliced off.
+    spare_rows: int = 0
 
     def computed(self, rows: Rows) -> Rows:
         """The rows that must be computed to have these."""
@@ -258,8 +260,10 @@ def _windowed(op: ops.Windowed, ref: Ref, axis: int, pads_freely: bool) -> Acces
     if isinstance(op, ops.Pool):  # runtimes differ on such pools
         require(not (is_padded and set(op.dilations) - {1}), "{} [is not|is] both padded and dilated", ref)
         require(not op.ceil_mode or pads_freely, "the windows of {} [stay|do not stay] within its padding", ref)
-    if is_apart and not isinstance(op, ops.Conv | ops.MaxPool):
-        raise Refusal("the target [can|cannot] pad a strip of {}", ref)
+    takes_pad = isinstance(op, ops.Conv | ops.MaxPool)
+    if is_apart and op.pads_to_same and (window.stride > 1 or not takes_pad):
+        return _with_spare_rows(ref, axis, window, lengths[spatial])
+    require(takes_pad or not is_apart, "the target [can|cannot] pad a strip of {}", ref)
 
     def rebuild(b: Builder, operands: Operands, _: int, own: SlidingWindow) -> Ref:
         strip, *others = operands
@@ -272,6 +276,24 @@ def _windowed(op: ops.Windowed, ref: Ref, axis: int, pads_freely: bool) -> Acces
     across = [(n, each) for n, each in zip(lengths, windows, strict=True) if each is not window and type(n) is int]
     widening = math.prod(1 + (each.before + each.after) / max(n, 1) for n, each in across)
     return Access({0: axis}, window, 1, rebuild, is_apart, widening)
+
+
+def _with_spare_rows(ref: Ref, axis: int, window: SlidingWindow, length: int) -> Access:
+    """The operator keeps its SAME padding, on a strip so much longer that only rows to be dropped meet false padding.
+
+    That spares a padded copy of the operand, which a stride makes larger than the result.
+    """
+    stride = window.stride
+    before = window.before + -window.before % stride
+    end = window.span - window.before
+    end += (length - end) % stride  # SAME pads alike if the lengths differ by whole strides
+
+    def rebuild(b: Builder, operands: Operands, rows: int, own: SlidingWindow) -> Ref:
+        strip, start = b.like(ref, *operands), (before - own.before) // stride
+        return strip if strip.shape[axis] == rows else b.Slice(strip, [start], [start + rows], [axis])
+
+    spare = -(-(before + end) // stride) - 1
+    return Access({0: axis}, SlidingWindow(before + end, stride, 1, before, end), rebuild=rebuild, spare_rows=spare)
 
 
 def _padded(b: Builder, ref: Ref, x: Ref, pads: Sequence[int]) -> Ref:
