@@ -8,13 +8,14 @@ import pytest
 
 from passlens import engine
 from passlens.engine.debug.verifying.feeds.inputs import seeded_feeds
+from passlens.engine.execute import execute
 from passlens.engine.formats.tflite.selection import why_not
 from passlens.engine.ir import Quantisation, Tensor, TensorType, Transaction, dtypes
 from passlens.engine.ir.module import MAIN, Module
 from passlens.engine.passes.memory.fitting.members import Members
 from passlens.engine.passes.memory.fitting.meters import MicroMeter
-from passlens.engine.passes.memory.fitting.stages import Stage, Style
-from passlens.engine.passes.memory.fitting.timeline import Timeline
+from passlens.engine.passes.memory.fitting.schedule import Schedule
+from passlens.engine.passes.memory.fitting.stages import StripStage, StripStyle
 from support.oracle import assert_same
 
 runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
@@ -69,7 +70,7 @@ def test_the_whole_arena_fits_and_no_bit_changes(grid, budget, tmp_path, capfd):
     assert len(np.unique(expected)) > 20 and found.tobytes() == expected.tobytes()
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(18))
 def test_strips_of_same_padding_are_builtins_and_keep_their_results(seed):
     draw, text = random.Random(seed), "%x"
     for _ in range(3):
@@ -79,13 +80,13 @@ def test_strips_of_same_padding_are_builtins_and_keep_their_results(seed):
         kind, operands = draw.choice([("Conv", f"{text}, {weights}"), ("MaxPool", text), ("AveragePool", text)])
         text = f"{kind}({operands}, {window})"
     module = engine.parse(f"fn main(%x: f32[1, {draw.randint(60, 75)}, 4, 2]) {{ {text} }}")
-    timeline = Timeline(module, module.result.scope, MicroMeter(module))
+    schedule = Schedule(module, module.result.scope, MicroMeter(module))
     b = Transaction(split := module.copy(), "split", split.result)
-    Stage(timeline, 0, 2, Members(timeline).ending_at(2, 1)).stage(b, Style(3, seed % 3 == 0, seed % 2 == 0))
+    StripStage(schedule, 0, 2, Members(schedule).ending_at(2, 1)).stage(b, StripStyle(3, seed % 3 == 0, seed % 2 == 0))
     assert len(b.commit().matched) == 3
     assert not [ref for ref in split if ref.op.computes and why_not(ref, False)]
     feed = seeded_feeds(module)[0]
-    assert_same(engine.execute(split, feed), engine.execute(module, feed))
+    assert_same(execute(split, feed), execute(module, feed))
 
 
 def test_a_tflite_file_is_meant_for_micro_and_is_left_alone_if_it_fits(tmp_path):

@@ -12,7 +12,7 @@ from passlens.engine.formats.text import parse, to_text
 from passlens.engine.ir.module import is_counted
 from passlens.engine.passes.memory.fitting.meters import meter_for
 from passlens.engine.passes.memory.fitting.ordering import reorder_region, reorderings
-from passlens.engine.passes.memory.fitting.timeline import Timeline
+from passlens.engine.passes.memory.fitting.schedule import Schedule
 from support.rewriting import assert_results_hold, rewritten
 
 
@@ -50,7 +50,7 @@ def least_peak(module):
 
 def in_best_order(module):
     module = module.copy()
-    for move in reorderings(Timeline(module, module.result.scope, meter_for(module))):
+    for move in reorderings(Schedule(module, module.result.scope, meter_for(module))):
         reorder_region(module[move.steps[0].id], move)
     return module
 

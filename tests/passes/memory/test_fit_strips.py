@@ -16,8 +16,8 @@ from passlens.engine.passes import parse_pipeline
 from passlens.engine.passes.memory.fitting.fit_memory import FitMemory
 from passlens.engine.passes.memory.fitting.members import Members
 from passlens.engine.passes.memory.fitting.meters import meter_for
-from passlens.engine.passes.memory.fitting.stages import Stage, Style
-from passlens.engine.passes.memory.fitting.timeline import Timeline
+from passlens.engine.passes.memory.fitting.schedule import Schedule
+from passlens.engine.passes.memory.fitting.stages import StripStage, StripStyle
 from support.oracle import assert_same, runtime_outputs
 from support.rewriting import assert_results_hold, rewritten
 
@@ -28,11 +28,11 @@ def peak(module):
 
 def splits(module, style):
     """For each axis along which the last node can be split, the module with all split that can be."""
-    timeline = Timeline(module, module.result.scope, meter_for(module))
-    members, last = Members(timeline), len(timeline.steps) - 1
+    schedule = Schedule(module, module.result.scope, meter_for(module))
+    members, last = Members(schedule), len(schedule.steps) - 1
     for axis in members.axes(last):
-        stage, split = Stage(timeline, 0, last, members.ending_at(last, axis)), module.copy()
-        b = Transaction(split, "split", split[timeline.steps[last].id])
+        stage, split = StripStage(schedule, 0, last, members.ending_at(last, axis)), module.copy()
+        b = Transaction(split, "split", split[schedule.steps[last].id])
         try:
             estimate, _ = stage.estimate(style)
         except Refusal:
@@ -85,7 +85,7 @@ def assert_splits_hold(module, style, tolerance=1e-5):
     ],
 )
 def test_each_operator_splits_along_its_free_axes(expression, axes):
-    assert assert_splits_hold(parse(f"fn main(%x: f32[2, 4, 6, 8]) {{ {expression} }}"), Style(2)) == axes
+    assert assert_splits_hold(parse(f"fn main(%x: f32[2, 4, 6, 8]) {{ {expression} }}"), StripStyle(2)) == axes
 
 
 def random_window(draw):
@@ -112,7 +112,7 @@ def test_random_chains_keep_their_results_and_have_the_estimated_peak(seed):
     draw = random.Random(seed)
     layers = " ".join(f"%v{n + 1} = {random_layer(draw, f'%v{n}')}" for n in range(4))
     text = f"fn main(%v0: f32[1, 2, {draw.randint(50, 70)}, 16]) {{ {layers} (%v{draw.randint(1, 3)}, %v4) }}"
-    style = Style(draw.randint(2, 3), draw.random() < 0.5, bool(seed % 2))
+    style = StripStyle(draw.randint(2, 3), draw.random() < 0.5, bool(seed % 2))
     assert 2 in assert_splits_hold(parse(text), style, 1e-4)
 
 
@@ -123,7 +123,7 @@ def test_integer_results_are_the_same_bit_for_bit():
       %a = QLinearConv(%x, {operands}, pads=[1, 1, 1, 1])
       QLinearConv(MaxPool(%a, kernel_shape=[2, 2]), {operands}, strides=[2, 2], auto_pad="SAME_UPPER")
     }}""")
-    assert assert_splits_hold(module, Style(3), tolerance=0) == [2, 3]
+    assert assert_splits_hold(module, StripStyle(3), tolerance=0) == [2, 3]
 
 
 CONVOLUTIONS = """fn main(%x: f32[n, 2, 32, 32]) {

@@ -17,18 +17,18 @@ from typing import NamedTuple
 from passlens.engine.ir import Refusal, TensorType, Type
 from passlens.engine.passes.memory.fitting.members import LONGEST, Members
 from passlens.engine.passes.memory.fitting.meters import Price
-from passlens.engine.passes.memory.fitting.stages import Stage, Style
-from passlens.engine.passes.memory.fitting.timeline import Timeline
+from passlens.engine.passes.memory.fitting.schedule import Schedule
+from passlens.engine.passes.memory.fitting.stages import StripStage, StripStyle
 
 
-class Split(NamedTuple):
+class StageSplit(NamedTuple):
     """A way to split the steps from `first` to `last`."""
 
     first: int
     last: int
     #: Of the result of the last step.
     axis: int
-    style: Style
+    style: StripStyle
     #: The peak among these steps afterwards.
     peak: int
     price: Price
@@ -44,20 +44,20 @@ class Effort:
 class _Estimate(NamedTuple):
     peak: int
     price: Price
-    style: Style
+    style: StripStyle
 
 
 class _Estimates:
     """The estimates of one stage, made on demand. Bytes are counted from those alive at its start."""
 
-    def __init__(self, stage: Stage, axis: int) -> None:
+    def __init__(self, stage: StripStage, axis: int) -> None:
         self._stage, self.axis = stage, axis
-        timeline = stage.timeline
-        during, between, _ = timeline.profile
+        schedule = stage.schedule
+        during, between, _ = schedule.profile
         self._base = between[stage.first]
         whole = {step.id for step in stage.before}
-        unsplit = [during[at] for at in range(stage.first, stage.last + 1) if timeline.steps[at].id in whole]
-        joined = 0 if timeline.meter.shares else max(source.row * source.length for source in stage.outputs)
+        unsplit = [during[at] for at in range(stage.first, stage.last + 1) if schedule.steps[at].id in whole]
+        joined = 0 if schedule.meter.shares else max(source.row * source.length for source in stage.outputs)
         #: No split is expected to need less.
         self.floor = max([*unsplit, between[stage.last + 1] + joined]) - self._base
         self._found: dict[int, list[_Estimate]] = {}
@@ -65,7 +65,7 @@ class _Estimates:
     def fitting(self, room: int, weigh: Callable[[Price], float], most: float, effort: Effort) -> _Estimate | None:
         """The lightest style with the fewest strips that needs no more than `room`, if it weighs less than `most`."""
         previous = math.inf
-        for count in self._stage.timeline.meter.strip_counts if self.floor <= room else ():
+        for count in self._stage.schedule.meter.strip_counts if self.floor <= room else ():
             if not (found := [each for each in self._of(count, effort) if weigh(each.price) < most]):
                 return None
             if enough := [each for each in found if each.peak <= room]:
@@ -88,23 +88,23 @@ class _Estimates:
 
 
 class Covering:
-    """Finds splits for one timeline. `weigh` turns a price into one number."""
+    """Finds splits for one schedule. `weigh` turns a price into one number."""
 
-    def __init__(self, timeline: Timeline, weigh: Callable[[Price], float], effort: Effort) -> None:
-        self.timeline, self.members = timeline, Members(timeline)
+    def __init__(self, schedule: Schedule, weigh: Callable[[Price], float], effort: Effort) -> None:
+        self.schedule, self.members = schedule, Members(schedule)
         self._weigh, self._effort = weigh, effort
         self._estimates: dict[tuple[int, ...], list[_Estimates]] = {}
 
-    def stage(self, split: Split) -> Stage:
-        return Stage(self.timeline, split.first, split.last, self.members.ending_at(split.last, split.axis))
+    def stage(self, split: StageSplit) -> StripStage:
+        return StripStage(self.schedule, split.first, split.last, self.members.ending_at(split.last, split.axis))
 
-    def within(self, limit: int, most: float = math.inf) -> list[Split] | None:
+    def within(self, limit: int, most: float = math.inf) -> list[StageSplit] | None:
         """The lightest splits that bring every step within `limit`. None if there are none lighter than `most`."""
-        during, between, _ = self.timeline.profile
+        during, between, _ = self.schedule.profile
         hot = [position for position, height in enumerate(during) if height > limit]
         starts, ends = self._bounds(hot, limit)
         #: By the number of hot steps that are covered: for each first free position, the weight and the splits.
-        paths: list[dict[int, tuple[float, tuple[Split, ...]]]] = [{} for _ in range(len(hot) + 1)]
+        paths: list[dict[int, tuple[float, tuple[StageSplit, ...]]]] = [{} for _ in range(len(hot) + 1)]
         paths[0][0] = 0, ()
         for first in starts:
             covered = bisect_left(hot, first)
@@ -118,13 +118,13 @@ class Covering:
                     rival = min([path[0] for free, path in following.items() if free <= last + 1], default=most)
                     if found := estimates.fitting(limit - between[first], self._weigh, rival - weight, self._effort):
                         peak, price, style = found
-                        split = Split(first, last, estimates.axis, style, peak + between[first], price)
+                        split = StageSplit(first, last, estimates.axis, style, peak + between[first], price)
                         following[last + 1] = weight + self._weigh(price), (*splits, split)
         return list(min(paths[-1].values(), key=lambda path: path[0])[1]) if paths[-1] else None
 
     def _bounds(self, hot: list[int], limit: int) -> tuple[list[int], list[int]]:
         """Where stages may start and end: at a hot step, or where less is alive than anywhere nearer to it."""
-        between, length = self.timeline.profile.between, len(self.timeline.steps)
+        between, length = self.schedule.profile.between, len(self.schedule.steps)
 
         def lows(positions: range, offset: int) -> Iterator[int]:
             least = limit + 1
@@ -141,7 +141,7 @@ class Covering:
         key = self._looks[first : last + 1]
         if key not in self._estimates:
             sweeps = ((axis, self.members.ending_at(last, axis)) for axis in self.members.axes(last))
-            stages = ((axis, Stage(self.timeline, first, last, found)) for axis, found in sweeps if first in found)
+            stages = ((axis, StripStage(self.schedule, first, last, found)) for axis, found in sweeps if first in found)
             self._estimates[key] = [
                 _Estimates(stage, axis)
                 for axis, stage in stages
@@ -152,9 +152,9 @@ class Covering:
     @cached_property
     def _looks(self) -> tuple[int, ...]:
         """For each step, a number that it shares with the steps that do the same, and are wired the same nearby."""
-        timeline, numbers = self.timeline, dict[object, int]()
-        nodes, last = timeline.module.nodes, timeline.profile.last
-        born = {value: position for position, step in enumerate(timeline.steps) for value in step.results}
+        schedule, numbers = self.schedule, dict[object, int]()
+        nodes, last = schedule.module.nodes, schedule.profile.last
+        born = {value: position for position, step in enumerate(schedule.steps) for value in step.results}
 
         def span(value: int, position: int) -> object:
             if value not in last:
@@ -162,14 +162,14 @@ class Covering:
             return min(position - born.get(value, -LONGEST), LONGEST), min(last[value] - position, LONGEST)
 
         def look(position: int) -> object:
-            step = timeline.steps[position]
+            step = schedule.steps[position]
             node = nodes[step.id]
             operands = tuple((nodes[id].type, span(id, position)) if id else None for id in node.inputs)
             shapes = tuple(each and (_layout(each[0]), each[1]) for each in operands)
             lives = tuple(span(value, position) for value in (*step.reads, *step.results))
-            return node.op, _layout(node.type), shapes, lives, step.id in timeline.pinned
+            return node.op, _layout(node.type), shapes, lives, step.id in schedule.pinned
 
-        return tuple(numbers.setdefault(look(position), len(numbers)) for position in range(len(timeline.steps)))
+        return tuple(numbers.setdefault(look(position), len(numbers)) for position in range(len(schedule.steps)))
 
 
 def _layout(type_: Type) -> object:

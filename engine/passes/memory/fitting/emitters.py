@@ -8,10 +8,10 @@ from typing import Protocol, TypeVar
 from passlens.engine.ir import Ref, Refusal, Transaction
 from passlens.engine.ir.annotations import OUTPUT_NAMES
 from passlens.engine.ops.kernels.windows import SlidingWindow
-from passlens.engine.passes.memory.fitting.members import Member, Source
+from passlens.engine.passes.memory.fitting.members import Member, SlicedValue
 from passlens.engine.passes.memory.fitting.meters import Price
+from passlens.engine.passes.memory.fitting.schedule import ByteStep, Schedule
 from passlens.engine.passes.memory.fitting.strips import Rows, shape_of
-from passlens.engine.passes.memory.fitting.timeline import Step, Timeline
 
 T = TypeVar("T")
 
@@ -19,32 +19,32 @@ T = TypeVar("T")
 class Emitter(Protocol[T]):
     """Takes the operators of a split stage in the order in which they run. A `T` stands for a value."""
 
-    def whole(self, source: Source) -> T:
+    def whole(self, source: SlicedValue) -> T:
         """A value from before the stage."""
 
-    def slice(self, value: T, source: Source, rows: Rows, outlives: bool = False) -> T:
+    def slice(self, value: T, source: SlicedValue, rows: Rows, outlives: bool = False) -> T:
         """Some rows of a value, for the next operator unless they are to outlive the value."""
 
-    def divide(self, source: Source, ranges: Sequence[Rows]) -> list[T]:
+    def divide(self, source: SlicedValue, ranges: Sequence[Rows]) -> list[T]:
         """Slices of a value from before the stage, which nothing else reads."""
 
     def compute(self, member: Member, operands: dict[int, T], length: int, window: SlidingWindow) -> list[T]:
         """A strip of each result."""
 
-    def join(self, source: Source, strips: list[T], length: int) -> T:
+    def join(self, source: SlicedValue, strips: list[T], length: int) -> T:
         """Strips that follow one another, as one."""
 
-    def finish(self, source: Source, value: T) -> None:
+    def finish(self, source: SlicedValue, value: T) -> None:
         """This is an output of the stage."""
 
 
 class Estimate:
-    """Emits steps, and adds up their price. A value that the timeline leaves out has no bytes."""
+    """Emits steps, and adds up their price. A value that the schedule leaves out has no bytes."""
 
-    def __init__(self, timeline: Timeline, before: list[Step]) -> None:
-        self._meter = timeline.meter
+    def __init__(self, schedule: Schedule, before: list[ByteStep]) -> None:
+        self._meter = schedule.meter
         self.steps = list(before)
-        self.nbytes = _Bytes(timeline.nbytes)
+        self.nbytes = _Bytes(schedule.nbytes)
         self.time, self.records = 0.0, 0
         #: The values that took the place of the outputs.
         self.outputs: list[int] = []
@@ -54,7 +54,7 @@ class Estimate:
         self._next -= len(sizes)
         results = range(self._next, self._next + len(sizes))
         self.nbytes.update(zip(results, sizes, strict=True))
-        self.steps.append(Step(0, reads, tuple(results), in_place))
+        self.steps.append(ByteStep(0, reads, tuple(results), in_place))
         return list(results)
 
     def _pay(self, price: Price) -> None:
@@ -65,19 +65,19 @@ class Estimate:
         self._pay(self._meter.copy(nbytes))
         return nbytes
 
-    def _has_views(self, source: Source) -> bool:
+    def _has_views(self, source: SlicedValue) -> bool:
         return self._meter.shares and source.is_outermost
 
-    def whole(self, source: Source) -> int:
+    def whole(self, source: SlicedValue) -> int:
         return source.id
 
-    def slice(self, value: int, source: Source, rows: Rows, outlives: bool = False) -> int:
+    def slice(self, value: int, source: SlicedValue, rows: Rows, outlives: bool = False) -> int:
         if source.is_const:
             return value
         size = self._copied(source.row * (rows[1] - rows[0]))
         return value if self._has_views(source) and not outlives else self._step((value,), [size], False)[0]
 
-    def divide(self, source: Source, ranges: Sequence[Rows]) -> list[int]:
+    def divide(self, source: SlicedValue, ranges: Sequence[Rows]) -> list[int]:
         sizes = [self._copied(source.row * (high - low)) for low, high in ranges]
         if self._has_views(source):  # rows that two views share are freed with the later
             ends = [low for low, _ in ranges[1:]] + [source.length]
@@ -96,15 +96,15 @@ class Estimate:
         self._pay(Price(member.fixed.time + member.row_time * length, member.fixed.records))
         return self._step(reads, [source.row * length for source in member.results], member.step.in_place)
 
-    def join(self, source: Source, strips: list[int], length: int) -> int:
+    def join(self, source: SlicedValue, strips: list[int], length: int) -> int:
         return self._step(tuple(strips), [self._copied(source.row * length)], self._has_views(source))[0]
 
-    def finish(self, source: Source, value: int) -> None:
+    def finish(self, source: SlicedValue, value: int) -> None:
         self.outputs.append(value)
 
 
 class _Bytes(dict[int, int]):
-    """The bytes of new values, over those of a timeline."""
+    """The bytes of new values, over those of a schedule."""
 
     def __init__(self, known: dict[int, int]) -> None:
         super().__init__()
@@ -121,16 +121,16 @@ class Nodes:
         self._b = b
         self._counts: dict[int, int] = {}
 
-    def whole(self, source: Source) -> Ref:
+    def whole(self, source: SlicedValue) -> Ref:
         return self._b[source.id]
 
-    def slice(self, value: Ref, source: Source, rows: Rows, outlives: bool = False) -> Ref:
+    def slice(self, value: Ref, source: SlicedValue, rows: Rows, outlives: bool = False) -> Ref:
         made = self._b.Slice(value, [rows[0]], [rows[1]], [source.axis])
         if source.is_const:
             self._b.fold_in_place(made)
         return self._b[made.id]
 
-    def divide(self, source: Source, ranges: Sequence[Rows]) -> list[Ref]:
+    def divide(self, source: SlicedValue, ranges: Sequence[Rows]) -> list[Ref]:
         return [self.slice(self.whole(source), source, rows) for rows in ranges]
 
     def compute(self, member: Member, operands: dict[int, Ref], length: int, window: SlidingWindow) -> list[Ref]:
@@ -148,10 +148,10 @@ class Nodes:
                 b.relabel(b[id], name=f"{name}/strip{index}" if name else "", annotations=_unnamed(ref))
         return [b[made.id]] if ref.op.outputs == 1 else [b.item(made, at) for at in range(ref.op.outputs)]
 
-    def join(self, source: Source, strips: list[Ref], length: int) -> Ref:
+    def join(self, source: SlicedValue, strips: list[Ref], length: int) -> Ref:
         return self._b.Concat(*strips, axis=source.axis)
 
-    def finish(self, source: Source, value: Ref) -> None:
+    def finish(self, source: SlicedValue, value: Ref) -> None:
         self._b.replace(self.whole(source), value)
 
 

@@ -9,8 +9,8 @@ from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Refusal, require
 from passlens.engine.ir.conditions import checklist
 from passlens.engine.passes.memory.fitting.meters import Price
+from passlens.engine.passes.memory.fitting.schedule import ByteStep, Schedule
 from passlens.engine.passes.memory.fitting.strips import Access, access_of
-from passlens.engine.passes.memory.fitting.timeline import Step, Timeline
 
 #: The most steps in a stage.
 LONGEST = 64
@@ -18,7 +18,7 @@ LONGEST = 64
 _WHOLE = -1
 
 
-class Source(NamedTuple):
+class SlicedValue(NamedTuple):
     """A value that is read or made in strips, with the axis, its length, and the bytes of one row."""
 
     id: int
@@ -33,11 +33,11 @@ class Source(NamedTuple):
 class Member(NamedTuple):
     """A step that is computed in strips."""
 
-    step: Step
+    step: ByteStep
     access: Access
-    results: list[Source]
+    results: list[SlicedValue]
     #: By position, the operands that are read in strips.
-    operands: dict[int, Source]
+    operands: dict[int, SlicedValue]
     #: The values that each strip reads whole.
     whole: tuple[int, ...]
     #: The price of each strip, whatever its length, and the time for each row.
@@ -46,10 +46,10 @@ class Member(NamedTuple):
 
 
 class Members:
-    """The ways to split the steps of a timeline."""
+    """The ways to split the steps of a schedule."""
 
-    def __init__(self, timeline: Timeline) -> None:
-        self.timeline = timeline
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule = schedule
         self._members: dict[tuple[int, int], Member | None] = {}
         self._sweeps: dict[tuple[int, int], dict[int, Member]] = {}
 
@@ -65,7 +65,7 @@ class Members:
         return self._sweeps[last, axis]
 
     def _sweep(self, last: int, seed: int) -> dict[int, Member]:
-        steps, found = self.timeline.steps, {}
+        steps, found = self.schedule.steps, {}
         wanted: dict[int, int] = {}
         for position in range(last, max(last - LONGEST, -1), -1):
             step = steps[position]
@@ -82,9 +82,9 @@ class Members:
         return found
 
     def _shape(self, position: int) -> tuple[int, ...]:
-        results, timeline = self.timeline.steps[position].results, self.timeline
+        results, schedule = self.schedule.steps[position].results, self.schedule
         named = [value for value in results if value > 0]
-        return (named and timeline.meter.sizes.shape(timeline.module.nodes[named[0]].type)) or ()
+        return (named and schedule.meter.sizes.shape(schedule.module.nodes[named[0]].type)) or ()
 
     def _is_like(self, position: int, other: int) -> bool:
         ours, theirs = self._shape(position), self._shape(other)
@@ -94,36 +94,36 @@ class Members:
         if (position, axis) not in self._members:
             try:
                 with checklist():
-                    self._members[position, axis] = self.member(self.timeline.steps[position], axis)
+                    self._members[position, axis] = self.member(self.schedule.steps[position], axis)
             except (Refusal, IllTyped):
                 self._members[position, axis] = None
         return self._members[position, axis]
 
-    def member(self, step: Step, axis: int) -> Member:
+    def member(self, step: ByteStep, axis: int) -> Member:
         """A step, split along an axis of its results. Refuses if it cannot be."""
-        timeline, meter = self.timeline, self.timeline.meter
-        ref = timeline.module[step.id]
-        require(step.id not in timeline.pinned, "{} [is not|is] held in its place by a let or an effect", ref)
+        schedule, meter = self.schedule, self.schedule.meter
+        ref = schedule.module[step.id]
+        require(step.id not in schedule.pinned, "{} [is not|is] held in its place by a let or an effect", ref)
         access = access_of(ref, axis, meter.pads_freely)
         require(min(step.results) > 0, "[each|not each] result of {} is read", ref)
         inputs = ref.node.inputs
         operands = {at: self._source(inputs[at], along) for at, along in access.axes.items()}
         others = [id for at, id in enumerate(inputs) if id and at not in operands]
-        whole = tuple(dict.fromkeys(value for id in others for value in timeline.holds.get(id, ())))
+        whole = tuple(dict.fromkeys(value for id in others for value in schedule.holds.get(id, ())))
         price = meter.price(ref)
-        read_again = sum(meter.sizes.nbytes(timeline.module.nodes[id].type) or 0 for id in others)
+        read_again = sum(meter.sizes.nbytes(schedule.module.nodes[id].type) or 0 for id in others)
         if ref.op.moves_data:  # a Gather does not read its whole table
             price, read_again = price._replace(time=price.time - read_again * meter.byte_time), 0
         fixed = Price(meter.call_time + read_again * meter.byte_time, price.records)
         results = [self._source(value, axis) for value in step.results]
         return Member(step, access, results, operands, whole, fixed, (price.time - fixed.time) / results[0].length)
 
-    def _source(self, id: int, axis: int) -> Source:
-        timeline = self.timeline
-        ref = timeline.module[id]
-        require(timeline.holds.get(id, (id,)) == (id,), "{} [is|is not] read directly", ref)
-        shape, nbytes = timeline.meter.sizes.shape(ref.type), timeline.meter.sizes.nbytes(ref.type)
+    def _source(self, id: int, axis: int) -> SlicedValue:
+        schedule = self.schedule
+        ref = schedule.module[id]
+        require(schedule.holds.get(id, (id,)) == (id,), "{} [is|is not] read directly", ref)
+        shape, nbytes = schedule.meter.sizes.shape(ref.type), schedule.meter.sizes.nbytes(ref.type)
         require(shape and nbytes, "the size of {} [is known|is unknown, or 0]", ref, found=ref.type)
         assert shape and nbytes
-        require(ref.is_const or timeline.meter.can_slice(ref.tensor_type), "the target [can|cannot] slice {}", ref.type)
-        return Source(id, axis, shape[axis], nbytes // shape[axis], math.prod(shape[:axis]) == 1, ref.is_const)
+        require(ref.is_const or schedule.meter.can_slice(ref.tensor_type), "the target [can|cannot] slice {}", ref.type)
+        return SlicedValue(id, axis, shape[axis], nbytes // shape[axis], math.prod(shape[:axis]) == 1, ref.is_const)

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeAlias
 
 from passlens.engine.ir import Ref, Transaction, require
 from passlens.engine.ir.running_order import reorder
-from passlens.engine.passes.memory.fitting.timeline import Step, Timeline, counted_in_order, profile
+from passlens.engine.passes.memory.fitting.schedule import ByteStep, Schedule, counted_in_order, profile
 
 #: Up to this many steps, no set is left out of the search.
 EXACT = 14
@@ -28,7 +28,7 @@ class Reordering(NamedTuple):
     """Another order for the steps from position `start`, with the peak among them before and after."""
 
     start: int
-    steps: list[Step]
+    steps: list[ByteStep]
     before: int
     after: int
 
@@ -49,40 +49,40 @@ def reorder_region(root: Ref, move: Reordering | None) -> None:
     b.commit()
 
 
-def reorderings(timeline: Timeline) -> list[Reordering]:
+def reorderings(schedule: Schedule) -> list[Reordering]:
     """The changes that give the best order found. They do not overlap, and each lowers the peak of its own steps."""
-    steps, needs = list(timeline.steps), _needs(timeline)
+    steps, needs = list(schedule.steps), _needs(schedule)
     for start, end in _regions(steps, needs):
         if end - start > _WINDOW:
             late = _as_late_as_possible(steps[start:end], needs)
-            if _peak(timeline, steps, late, start) < max(timeline.profile.during[start:end]):
+            if _peak(schedule, steps, late, start) < max(schedule.profile.during[start:end]):
                 steps[start:end] = late
         width = None if end - start <= EXACT else _WIDE if end - start <= _WINDOW else _NARROW
         for low in range(start, max(end - _WINDOW // 2, start + 1), _WINDOW // 2):
             high = min(low + _WINDOW, end)
-            steps[low:high] = _searched(timeline, steps[low:high], _read_after(timeline, steps, high), needs, width)
-    before, after = timeline.profile.during, timeline.with_steps(steps).profile.during
-    found = (Reordering(a, steps[a:b], max(before[a:b]), max(after[a:b])) for a, b in _differing(timeline.steps, steps))
+            steps[low:high] = _searched(schedule, steps[low:high], _read_after(schedule, steps, high), needs, width)
+    before, after = schedule.profile.during, schedule.with_steps(steps).profile.during
+    found = (Reordering(a, steps[a:b], max(before[a:b]), max(after[a:b])) for a, b in _differing(schedule.steps, steps))
     return [move for move in found if move.after < move.before]
 
 
-def reordered(timeline: Timeline, moves: Sequence[Reordering]) -> Timeline:
-    steps = list(timeline.steps)
+def reordered(schedule: Schedule, moves: Sequence[Reordering]) -> Schedule:
+    steps = list(schedule.steps)
     for move in moves:
         steps[move.start : move.end] = move.steps
-    return timeline.with_steps(steps)
+    return schedule.with_steps(steps)
 
 
-def _needs(timeline: Timeline) -> dict[int, list[int]]:
+def _needs(schedule: Schedule) -> dict[int, list[int]]:
     """For each step, the steps that must run before it."""
-    maker = {value: step.id for step in timeline.steps for value in step.results}
-    needs = {step.id: [maker[value] for value in step.reads if value in maker] for step in timeline.steps}
-    for earlier, later in pairwise(step.id for step in timeline.steps if step.id in timeline.pinned):
+    maker = {value: step.id for step in schedule.steps for value in step.results}
+    needs = {step.id: [maker[value] for value in step.reads if value in maker] for step in schedule.steps}
+    for earlier, later in pairwise(step.id for step in schedule.steps if step.id in schedule.pinned):
         needs[later].append(earlier)
     return needs
 
 
-def _regions(steps: Sequence[Step], needs: dict[int, list[int]]) -> Iterator[tuple[int, int]]:
+def _regions(steps: Sequence[ByteStep], needs: dict[int, list[int]]) -> Iterator[tuple[int, int]]:
     """The runs between the steps that have the same place in every order."""
     place = {step.id: position for position, step in enumerate(steps)}
     latest_need = [max((place[id] for id in needs[step.id]), default=-1) for step in steps]
@@ -102,35 +102,35 @@ def _regions(steps: Sequence[Step], needs: dict[int, list[int]]) -> Iterator[tup
     return ((low + 1, high) for low, high in pairwise(fixed) if high - low > 2)
 
 
-def _as_late_as_possible(steps: Sequence[Step], needs: dict[int, list[int]]) -> list[Step]:
+def _as_late_as_possible(steps: Sequence[ByteStep], needs: dict[int, list[int]]) -> list[ByteStep]:
     """Each step just before the first that needs it, which a window is too short to bring about."""
     waiting, order = {step.id: step for step in steps}, []
     needed = {id for step in steps for id in needs[step.id]}
     place = {step.id: position for position, step in enumerate(steps)}
-    stack: list[int | Step] = [step.id for step in reversed(steps) if step.id not in needed]
+    stack: list[int | ByteStep] = [step.id for step in reversed(steps) if step.id not in needed]
     while stack:
-        if isinstance(top := stack.pop(), Step):
+        if isinstance(top := stack.pop(), ByteStep):
             order.append(top)
         elif top in waiting:
             stack += [waiting.pop(top), *sorted((id for id in needs[top] if id in waiting), key=place.__getitem__)]
     return order
 
 
-def _read_after(timeline: Timeline, steps: Sequence[Step], position: int) -> set[int]:
-    return set(timeline.kept).union(*[step.reads for step in steps[position:]])
+def _read_after(schedule: Schedule, steps: Sequence[ByteStep], position: int) -> set[int]:
+    return set(schedule.kept).union(*[step.reads for step in steps[position:]])
 
 
-def _peak(timeline: Timeline, steps: Sequence[Step], part: Sequence[Step], start: int) -> int:
+def _peak(schedule: Schedule, steps: Sequence[ByteStep], part: Sequence[ByteStep], start: int) -> int:
     """The peak among `part`, if it took the place of as many steps from `start`."""
     end = start + len(part)
-    return max(profile([*steps[:start], *part, *steps[end:]], timeline.nbytes, timeline.kept).during[start:end])
+    return max(profile([*steps[:start], *part, *steps[end:]], schedule.nbytes, schedule.kept).during[start:end])
 
 
 def _searched(
-    timeline: Timeline, steps: list[Step], kept: set[int], needs: dict[int, list[int]], width: int | None
-) -> list[Step]:
+    schedule: Schedule, steps: list[ByteStep], kept: set[int], needs: dict[int, list[int]], width: int | None
+) -> list[ByteStep]:
     """The best order that is found, or `steps` if none is better. Sets of steps are bit masks."""
-    nbytes, bit = timeline.nbytes, {step.id: 1 << index for index, step in enumerate(steps)}
+    nbytes, bit = schedule.nbytes, {step.id: 1 << index for index, step in enumerate(steps)}
     readers: dict[int, int] = {}
     for step in steps:
         for value in (*step.reads, *step.results):
@@ -177,7 +177,7 @@ def _searched(
     return order[::-1]
 
 
-def _differing(old: Sequence[Step], new: Sequence[Step]) -> Iterator[tuple[int, int]]:
+def _differing(old: Sequence[ByteStep], new: Sequence[ByteStep]) -> Iterator[tuple[int, int]]:
     """The shortest runs that hold the same steps in two orders, but not in the same order."""
     place = {step.id: position for position, step in enumerate(old)}
     start = reach = 0

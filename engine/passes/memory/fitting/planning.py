@@ -12,12 +12,12 @@ from passlens.engine.analysis.amounts import format_bytes
 from passlens.engine.analysis.memory import Memory
 from passlens.engine.driver import Decide, attempt, recorded_attempts
 from passlens.engine.ir import Module, Ref, Refusal, Transaction, require
-from passlens.engine.passes.memory.fitting.covering import Covering, Effort, Split
+from passlens.engine.passes.memory.fitting.covering import Covering, Effort, StageSplit
 from passlens.engine.passes.memory.fitting.meters import Meter, Price
 from passlens.engine.passes.memory.fitting.ordering import Reordering, reorder_region, reordered, reorderings
 from passlens.engine.passes.memory.fitting.recomputing import recomputations, recompute_value
+from passlens.engine.passes.memory.fitting.schedule import Schedule
 from passlens.engine.passes.memory.fitting.strips import shape_of
-from passlens.engine.passes.memory.fitting.timeline import Timeline
 
 #: Without a budget, the share by which the estimated time may grow.
 MOST_SLOWDOWN = 0.25
@@ -34,7 +34,7 @@ _EFFORT, _EFFORT_EACH = 500_000, 5_000
 _TRIALS = 8
 
 
-class Move(NamedTuple):
+class FitMove(NamedTuple):
     """One rewrite: the decision that makes it, the id of its root, and the decision's other arguments."""
 
     decide: Decide
@@ -42,10 +42,10 @@ class Move(NamedTuple):
     arguments: tuple[object, ...]
 
 
-class Plan(NamedTuple):
+class FitPlan(NamedTuple):
     """Moves, with the memory that is needed after them and what they add to the price."""
 
-    moves: Sequence[Move]
+    moves: Sequence[FitMove]
     nbytes: int
     price: Price
 
@@ -55,14 +55,14 @@ class Plan(NamedTuple):
                 attempt(decide, module[root], *arguments)
 
 
-def split_stage(root: Ref, split: Split | None, covering: Covering) -> None:
+def split_stage(root: Ref, split: StageSplit | None, covering: Covering) -> None:
     """A run of operators is computed in strips, one after the other, so that its inner values are never whole."""
     if split is None:
         raise _why_unsplit(root, covering)
     stage, module = covering.stage(split), root.module
     start = stage.members[0].step.id
     require(all(each.step.id in module.nodes for each in stage.members), "the stage [is still|is no longer] there")
-    high = max(covering.timeline.profile.during[split.first : split.last + 1])
+    high = max(covering.schedule.profile.during[split.first : split.last + 1])
     require(True, "the stage from {} to {} needs {}", module[start], root, format_bytes(high))
     require(True, "in {} strips along axis {} it needs {}", split.style.strips, split.axis, format_bytes(split.peak))
     b = Transaction(module, split_stage.__name__, root)
@@ -71,13 +71,13 @@ def split_stage(root: Ref, split: Split | None, covering: Covering) -> None:
 
 
 def _why_unsplit(root: Ref, covering: Covering) -> Refusal:
-    timeline = covering.timeline
-    position, step = next(each for each in enumerate(timeline.steps) if each[1].id == root.id)
-    here, peak = timeline.profile.during[position], timeline.profile.peak
+    schedule = covering.schedule
+    position, step = next(each for each in enumerate(schedule.steps) if each[1].id == root.id)
+    here, peak = schedule.profile.during[position], schedule.profile.peak
     found = f"{format_bytes(here)} of {format_bytes(peak)}"
     require(here > _DESCENT * peak, "the memory at {} [is|is not] near the peak", root, found=found)
     if not covering.members.axes(position):
-        lengths = timeline.meter.sizes.shape(root.type) or [2] * len(shape_of(root))
+        lengths = schedule.meter.sizes.shape(root.type) or [2] * len(shape_of(root))
         for axis in sorted(range(len(lengths)), key=lambda axis: -lengths[axis]):
             covering.members.member(step, axis)
     if covering.within(int(_DESCENT * peak)) is None:
@@ -119,29 +119,29 @@ class Fitter:
 
     def explain(self) -> None:
         """Give the reasons why the nodes that are no move's root were left as they are."""
-        timeline = self._timeline()
-        covering = Covering(timeline, self._weigh, Effort(_EFFORT // 8))
-        for ref in (self._module[step.id] for step in timeline.steps if step.id not in self._roots):
+        schedule = self._schedule()
+        covering = Covering(schedule, self._weigh, Effort(_EFFORT // 8))
+        for ref in (self._module[step.id] for step in schedule.steps if step.id not in self._roots):
             attempt(split_stage, ref, None, covering)
-            attempt(recompute_value, ref, None, timeline)
+            attempt(recompute_value, ref, None, schedule)
             attempt(reorder_region, ref, None)
 
-    def _timeline(self) -> Timeline:
-        return Timeline(self._module, self._module.nodes[self.memory.peak_node].scope, self.meter)
+    def _schedule(self) -> Schedule:
+        return Schedule(self._module, self._module.nodes[self.memory.peak_node].scope, self.meter)
 
     def _weigh(self, price: Price) -> float:
         """A price as a share of the memory."""
         return _EXCHANGE * price.time / self._time + price.records / self.nbytes
 
-    def _rank(self, plan: Plan) -> tuple[float, float]:
+    def _rank(self, plan: FitPlan) -> tuple[float, float]:
         if self._budget is None:
             slowdown = _EXCHANGE * math.log1p(plan.price.time / self._time)
             return math.log(max(plan.nbytes, 1)) + slowdown + _LEAST_GAIN * bool(plan.moves), 0
         return max(plan.nbytes, self._budget), self._weigh(plan.price)
 
-    def _best_plan(self) -> Plan | None:
+    def _best_plan(self) -> FitPlan | None:
         """The estimates leave out fragmentation and the other scopes, so the best few are measured."""
-        best = Plan((), self.nbytes, Price())
+        best = FitPlan((), self.nbytes, Price())
         for plan in sorted(self._plans(), key=self._rank)[:_TRIALS]:
             if self._rank(plan) >= self._rank(best):
                 break
@@ -152,33 +152,35 @@ class Fitter:
                 best = min(best, measured, key=self._rank)
         return best if best.moves else None
 
-    def _plans(self) -> Iterator[Plan]:
-        timeline = self._timeline()
-        if not timeline.steps:
+    def _plans(self) -> Iterator[FitPlan]:
+        schedule = self._schedule()
+        if not schedule.steps:
             return
         #: What the steps do not tell of: records, gaps, and the values of other scopes.
-        rest = self.nbytes - timeline.profile.peak
-        orders = reorderings(timeline)
-        ordered = reordered(timeline, orders)
+        rest = self.nbytes - schedule.profile.peak
+        orders = reorderings(schedule)
+        ordered = reordered(schedule, orders)
         wanted = 0 if self._budget is None else self._budget - rest
-        if (peak := ordered.profile.peak) < timeline.profile.peak:
-            yield Plan(self._reorderings(orders, max(peak, wanted), []), rest + peak, Price())
+        if (peak := ordered.profile.peak) < schedule.profile.peak:
+            yield FitPlan(self._reorderings(orders, max(peak, wanted), []), rest + peak, Price())
         if peak <= wanted and not self.meter.shares:
             return
         moves, price = [], Price()
-        for move in recomputations(timeline, self._spare_time):
-            moves.append(Move(recompute_value, move.chain[-1], (move, timeline)))
+        for move in recomputations(schedule, self._spare_time):
+            moves.append(FitMove(recompute_value, move.chain[-1], (move, schedule)))
             price = price.plus(move.price)
-            yield Plan(tuple(moves), rest + move.peak + price.records, price)
-        if self._budget is not None or timeline.scope not in self._split_scopes:
-            self._split_scopes.add(timeline.scope)
+            yield FitPlan(tuple(moves), rest + move.peak + price.records, price)
+        if self._budget is not None or schedule.scope not in self._split_scopes:
+            self._split_scopes.add(schedule.scope)
             yield from self._splitting_plans(ordered, orders, rest, wanted)
 
-    def _splitting_plans(self, timeline: Timeline, orders: list[Reordering], rest: int, wanted: int) -> Iterator[Plan]:
+    def _splitting_plans(
+        self, schedule: Schedule, orders: list[Reordering], rest: int, wanted: int
+    ) -> Iterator[FitPlan]:
         """Plans for ever lower limits, until one is out of reach or the budget is well met."""
-        covering, during = Covering(timeline, self._weigh, self._effort), timeline.profile.during
+        covering, during = Covering(schedule, self._weigh, self._effort), schedule.profile.during
         most = self._weigh(Price(self._spare_time)) + self.meter.shares
-        peak, descent, records = timeline.profile.peak, _DESCENT, 0
+        peak, descent, records = schedule.profile.peak, _DESCENT, 0
         spare_plans = _TRIALS // 2 if self.meter.shares else 1
         while spare_plans and descent < 0.995:
             limit = max(int(peak * descent), min(wanted - records, peak - 1))
@@ -194,14 +196,14 @@ class Fitter:
             for split in splits:
                 heights[split.first : split.last + 1] = [split.peak] * (split.last + 1 - split.first)
             peak, records = max(heights), price.records
-            moves = [Move(split_stage, timeline.steps[each.last].id, (each, covering)) for each in splits]
-            yield Plan([*self._reorderings(orders, peak, splits), *moves], rest + peak + records, price)
+            moves = [FitMove(split_stage, schedule.steps[each.last].id, (each, covering)) for each in splits]
+            yield FitPlan([*self._reorderings(orders, peak, splits), *moves], rest + peak + records, price)
             spare_plans -= peak + records <= wanted
 
-    def _reorderings(self, orders: list[Reordering], peak: int, splits: list[Split]) -> list[Move]:
+    def _reorderings(self, orders: list[Reordering], peak: int, splits: list[StageSplit]) -> list[FitMove]:
         """Those of the changes of order that it takes to reach a peak."""
         return [
-            Move(reorder_region, order.steps[0].id, (order,))
+            FitMove(reorder_region, order.steps[0].id, (order,))
             for order in orders
             if order.before > peak or any(each.first < order.end and order.start <= each.last for each in splits)
         ]

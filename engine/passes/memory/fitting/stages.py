@@ -14,13 +14,13 @@ from passlens.engine.ir import Refusal, Transaction
 from passlens.engine.ir.running_order import reorder
 from passlens.engine.ops import DequantizeLinear, QuantizeLinear
 from passlens.engine.passes.memory.fitting.emitters import Emitter, Estimate, Nodes, T
-from passlens.engine.passes.memory.fitting.members import Member, Source
+from passlens.engine.passes.memory.fitting.members import Member, SlicedValue
 from passlens.engine.passes.memory.fitting.meters import Price
+from passlens.engine.passes.memory.fitting.schedule import Schedule, counted_in_order, profile
 from passlens.engine.passes.memory.fitting.strips import Rows
-from passlens.engine.passes.memory.fitting.timeline import Timeline, counted_in_order, profile
 
 
-class Style(NamedTuple):
+class StripStyle(NamedTuple):
     """How a stage is split."""
 
     strips: int
@@ -33,18 +33,18 @@ class Style(NamedTuple):
 class _Demand(NamedTuple):
     """What one strip does: the rows that it computes of each result, and those that it reads of each operand."""
 
-    made: dict[Source, Rows]
-    read: dict[Source, Rows]
+    made: dict[SlicedValue, Rows]
+    read: dict[SlicedValue, Rows]
 
 
-class Stage:
+class StripStage:
     """The steps from `first` to `last`, of which the `members` are split. The others run before those."""
 
-    def __init__(self, timeline: Timeline, first: int, last: int, members: dict[int, Member]) -> None:
-        self.timeline, self.first, self.last = timeline, first, last
-        positions, last_read = range(first, last + 1), timeline.profile.last
+    def __init__(self, schedule: Schedule, first: int, last: int, members: dict[int, Member]) -> None:
+        self.schedule, self.first, self.last = schedule, first, last
+        positions, last_read = range(first, last + 1), schedule.profile.last
         self.members = [members[at] for at in positions if at in members]
-        self.before = [timeline.steps[at] for at in positions if at not in members]
+        self.before = [schedule.steps[at] for at in positions if at not in members]
         made = {source.id: source for member in self.members for source in member.results}
         self.outputs = [source for source in made.values() if last_read[source.id] > last]
         read = dict.fromkeys(source for member in self.members for source in member.operands.values())
@@ -59,42 +59,42 @@ class Stage:
 
         Runtimes would then no longer compute that operator on integers.
         """
-        module = self.timeline.module
+        module = self.schedule.module
         if any(module[source.id].is_a(DequantizeLinear) for source in (*self.inputs, *self.outputs)):
             return True
         readers = (user for source in (*self.inputs, *self.outputs) for user in module[source.id].users)
         return any(user.is_a(QuantizeLinear) and user.operands[0].op.computes for user in readers)
 
-    def styles(self, strips: int) -> Iterator[Style]:
+    def styles(self, strips: int) -> Iterator[StripStyle]:
         overlaps = any(each.access.window.span > each.access.window.stride for each in self.members[1:])
         for keeps_overlap in (False, True) if overlaps else (False,):
             for slices_first in (False, True) if self.dying else (False,):
-                yield Style(strips, slices_first, keeps_overlap)
+                yield StripStyle(strips, slices_first, keeps_overlap)
 
-    def estimate(self, style: Style) -> tuple[int, Price]:
+    def estimate(self, style: StripStyle) -> tuple[int, Price]:
         """The peak among these steps once they are split, and what that adds to their price."""
-        timeline, out = self.timeline, Estimate(self.timeline, self.before)
+        schedule, out = self.schedule, Estimate(self.schedule, self.before)
         self._unroll(out, style)
-        _, between, last_read = timeline.profile
-        steps, joined = timeline.steps[self.first : self.last + 1], {source.id for source in self.outputs}
+        _, between, last_read = schedule.profile
+        steps, joined = schedule.steps[self.first : self.last + 1], {source.id for source in self.outputs}
         kept = {value for step in steps for value in step.reads + step.results if last_read[value] > self.last}
         found = profile(out.steps, out.nbytes, [*kept - joined, *out.outputs])
         time = sum(each.fixed.time + each.row_time * each.results[0].length for each in self.members)
         price = Price(out.time - time, out.records - sum(each.fixed.records for each in self.members))
         return found.peak + between[self.first] - found.between[0], price
 
-    def stage(self, b: Transaction, style: Style) -> None:
+    def stage(self, b: Transaction, style: StripStyle) -> None:
         """Stage the strips in place of the members, and the order in which they run."""
         self._unroll(Nodes(b), style)
         split = dict.fromkeys([b.root, *(member.step.id for member in self.members)])
-        own = {step.id for step in self.timeline.steps[self.first : self.last + 1]}
+        own = {step.id for step in self.schedule.steps[self.first : self.last + 1]}
         order = counted_in_order(b.module, b.scope)
         end = max(position for position, id in enumerate(order) if id in own) + 1
         staged = [id for id, node in b.staged.items() if node.op.computes]
         reorder(b, [*(id for id in order[:end] if id not in split), *staged, *order[end:]])
         b.matched = list(split)
 
-    def _unroll(self, out: Emitter[T], style: Style) -> None:
+    def _unroll(self, out: Emitter[T], style: StripStyle) -> None:
         demands = list(self._demands(style))
         strips = [_Strip(out) for _ in demands]
         for source in self.dying if style.slices_first else ():
@@ -103,7 +103,7 @@ class Stage:
             ]
             for (strip, rows), value in zip(readers, out.divide(source, [rows for _, rows in readers]), strict=True):
                 strip.held[source] = value, rows
-        finished: dict[Source, list[T]] = {source: [] for source in self.outputs}
+        finished: dict[SlicedValue, list[T]] = {source: [] for source in self.outputs}
         for index, (strip, demand) in enumerate(zip(strips, demands, strict=True)):
             for member in self.members:
                 rows = demand.made.get(member.results[0])
@@ -121,7 +121,7 @@ class Stage:
         for source, parts in finished.items():
             out.finish(source, out.join(source, parts, source.length) if parts[1:] else parts[0])
 
-    def _demands(self, style: Style) -> Iterator[_Demand]:
+    def _demands(self, style: StripStyle) -> Iterator[_Demand]:
         count = style.strips
         if not style.keeps_overlap:
             yield from (self._demand({x: _share(x, index, count) for x in self.outputs}) for index in range(count))
@@ -129,17 +129,17 @@ class Stage:
         # The early layers run ahead of the last. So the first strip gives fewer rows, and takes in as many as others.
         start = self._demand({source: _share(source, 0, count) for source in self.outputs})
         lead = max(rows[1] / source.length for source, rows in start.made.items()) - 1 / count
-        done: dict[Source, int] = {}
+        done: dict[SlicedValue, int] = {}
         for index in range(1, count + 1):
             share = max(index / count - lead * (1 - index / count), 0)
             demand = self._demand({source: (0, round(share * source.length)) for source in self.outputs}, done)
             done |= {source: rows[1] for source, rows in demand.made.items()}
             yield demand
 
-    def _demand(self, shares: dict[Source, Rows], done: dict[Source, int] | None = None) -> _Demand:
+    def _demand(self, shares: dict[SlicedValue, Rows], done: dict[SlicedValue, int] | None = None) -> _Demand:
         """What it takes to give these rows of the outputs. `done` tells how far earlier strips came, if they count."""
-        made: dict[Source, Rows] = {}
-        read: dict[Source, Rows] = {}
+        made: dict[SlicedValue, Rows] = {}
+        read: dict[SlicedValue, Rows] = {}
         for member in reversed(self.members):
             wanted = [rows for source in member.results for rows in (shares.get(source), read.get(source)) if rows]
             if not wanted:
@@ -158,7 +158,7 @@ class Stage:
         return _Demand(made, read)
 
 
-def _share(source: Source, index: int, count: int) -> Rows:
+def _share(source: SlicedValue, index: int, count: int) -> Rows:
     return source.length * index // count, source.length * (index + 1) // count
 
 
@@ -168,10 +168,10 @@ class _Strip(Generic[T]):
     def __init__(self, out: Emitter[T]) -> None:
         self._out = out
         #: The part of each value that it has at hand, and which rows those are.
-        self.held: dict[Source, tuple[T, Rows]] = {}
-        self._taken: dict[tuple[Source, Rows], T] = {}
+        self.held: dict[SlicedValue, tuple[T, Rows]] = {}
+        self._taken: dict[tuple[SlicedValue, Rows], T] = {}
 
-    def take(self, source: Source, rows: Rows, outlives: bool = False) -> T:
+    def take(self, source: SlicedValue, rows: Rows, outlives: bool = False) -> T:
         value, held = self.held.get(source) or (self._out.whole(source), (0, source.length))
         if held == rows:
             return value
@@ -187,7 +187,7 @@ class _Strip(Generic[T]):
             window = window._replace(before=max(-low, 0), after=beyond)
         return self._out.compute(member, operands, rows[1] - rows[0], window)
 
-    def extend(self, source: Source, value: T, rows: Rows) -> None:
+    def extend(self, source: SlicedValue, value: T, rows: Rows) -> None:
         """Add new rows to those that the strip before has kept."""
         self._taken[source, rows] = value
         if source in self.held:
@@ -195,7 +195,7 @@ class _Strip(Generic[T]):
             value, rows = self._out.join(source, [kept, value], rows[1] - start), (start, rows[1])
         self.held[source] = value, rows
 
-    def hand_on(self, source: Source, start: int, following: _Strip[T]) -> None:
+    def hand_on(self, source: SlicedValue, start: int, following: _Strip[T]) -> None:
         """Keep the rows from `start` for the next strip."""
         if start < (end := self.held[source][1][1]):
             following.held[source] = self.take(source, (start, end), outlives=True), (start, end)

@@ -16,7 +16,7 @@ from passlens.engine.ir.running_order import running_order
 from passlens.engine.passes.memory.fitting.meters import Meter
 
 
-class Step(NamedTuple):
+class ByteStep(NamedTuple):
     """One operator. A value goes by the id of the node that holds it, or by a negative number if there is none."""
 
     id: int
@@ -26,7 +26,7 @@ class Step(NamedTuple):
     in_place: bool = False
 
 
-class Profile(NamedTuple):
+class LiveBytes(NamedTuple):
     """The bytes that are alive while each step runs, and before each step and after the last."""
 
     during: list[int]
@@ -39,7 +39,7 @@ class Profile(NamedTuple):
         return max(self.during, default=0)
 
 
-def profile(steps: Sequence[Step], nbytes: Mapping[int, int], kept: Collection[int]) -> Profile:
+def profile(steps: Sequence[ByteStep], nbytes: Mapping[int, int], kept: Collection[int]) -> LiveBytes:
     """A value that no step makes is alive from the start, and one that is `kept` to the end."""
     last: dict[int, int] = {}
     made = []
@@ -60,7 +60,7 @@ def profile(steps: Sequence[Step], nbytes: Mapping[int, int], kept: Collection[i
         before + (max(size - free, 0) if step.in_place else size)
         for step, before, size, free in zip(steps, between, made, freed, strict=False)
     ]
-    return Profile(during, between, last)
+    return LiveBytes(during, between, last)
 
 
 def counted_in_order(module: Module, scope: Scope | None) -> list[int]:
@@ -70,12 +70,12 @@ def counted_in_order(module: Module, scope: Scope | None) -> list[int]:
     return [id for id in everything if nodes[id].scope is scope and is_counted(nodes[id])]
 
 
-class Timeline:
+class Schedule:
     """The steps of one scope. Values from outside it are alive throughout, and so are left out."""
 
     def __init__(self, module: Module, scope: Scope | None, meter: Meter) -> None:
         self.module, self.scope, self.meter = module, scope, meter
-        self.steps: list[Step] = []
+        self.steps: list[ByteStep] = []
         self.nbytes: dict[int, int] = {}
         #: The results of the scope.
         self.kept: tuple[int, ...] = ()
@@ -105,7 +105,7 @@ class Timeline:
         elif is_own and is_counted(node):
             holds[id] = self._made(ref)
             in_place = self.meter.shares and node.op.computes and any(offers(ref, self.meter.sizes))
-            self.steps.append(Step(id, read, holds[id], in_place))
+            self.steps.append(ByteStep(id, read, holds[id], in_place))
         elif is_own and isinstance(node.op, Var) and id not in self._bound and node.op.default is None:
             holds[id] = self._made(ref)
         elif read:
@@ -122,10 +122,10 @@ class Timeline:
         return tuple(values)
 
     @cached_property
-    def profile(self) -> Profile:
+    def profile(self) -> LiveBytes:
         return profile(self.steps, self.nbytes, self.kept)
 
-    def with_steps(self, steps: list[Step]) -> Timeline:
+    def with_steps(self, steps: list[ByteStep]) -> Schedule:
         other = copy.copy(self)
         other.steps = steps
         vars(other).pop("profile", None)
