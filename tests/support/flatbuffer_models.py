@@ -1,5 +1,7 @@
 """Building TFLite and Circle files with the schemas' own object classes, and LiteRT as their judge."""
 
+import io
+from collections import Counter
 from typing import NamedTuple
 
 import flatbuffers.flexbuffers
@@ -11,6 +13,9 @@ from passlens.engine.execute import execute
 from passlens.engine.formats.onnx import to_proto
 from passlens.engine.formats.text import parse, to_text
 from passlens.engine.formats.tflite import from_bytes
+from passlens.engine.formats.tflite.describing import describe
+from passlens.engine.formats.tflite.writing.model import written_model
+from passlens.engine.formats.tflite.writing.serialising import serialise
 from support.oracle import assert_same, runtime_outputs
 from support.rewriting import rewritten
 
@@ -166,13 +171,13 @@ class Model:
     def load(self):
         return from_bytes(memoryview(self.to_bytes()))
 
-    def litert(self, delegates=False):
-        return next(self.litert_calls([self.feed], delegates))
+    def litert(self, delegates=False, content=None):
+        return next(self.litert_calls([self.feed], delegates, content))
 
-    def litert_calls(self, feeds, delegates=False):
-        """The results of one interpreter for each feed in turn."""
+    def litert_calls(self, feeds, delegates=False, content=None):
+        """The results of one interpreter for each feed in turn. `content` is a file to run in the model's place."""
         resolver = OpResolverType.AUTO if delegates else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-        runner = Interpreter(model_content=self.to_bytes(), experimental_op_resolver_type=resolver)
+        runner = Interpreter(model_content=content or self.to_bytes(), experimental_op_resolver_type=resolver)
         for tensor in runner.get_input_details():
             runner.resize_tensor_input(tensor["index"], self.feed[tensor["name"]].shape)
         runner.allocate_tensors()
@@ -190,14 +195,42 @@ def single(*args, circle=False, **options):
     return model
 
 
+def written(module, circle=False):
+    serialise(written_model(module, circle), file := io.BytesIO())
+    return file.getvalue()
+
+
+def builtins_in(content):
+    return Counter(describe(memoryview(content)).builtin_counts)
+
+
+def assert_same_bits(got, want):
+    assert list(got) == list(want)
+    for name, array in want.items():
+        np.testing.assert_array_equal(got[name], array, strict=True)
+
+
+def assert_written_back(model, module, want):
+    """The file that is written from `module` has the model's builtins, and LiteRT gives `want` for it bit for bit."""
+    content = written(module)
+    assert builtins_in(content) == builtins_in(model.to_bytes()) - Counter(HASHTABLE_SIZE=1)  # which is a constant
+    assert_same_bits(model.litert(content=content), want)
+
+
 def assert_computes(model, want=None):
-    """As read, as text, after the presets and exported, the model gives LiteRT's results, to one step if quantised."""
+    """As read, as text, after the presets and exported, the model gives LiteRT's results, to one step if quantised.
+
+    If it is LiteRT that gives them, the model is written back too.
+    """
+    is_litert = want is None
     module, want = model.load(), model.litert() if want is None else want
     quantised = {output.name for output in module.info.outputs if output.declared.quant}
     reparsed, optimised = (
         parse(to_text(module, whole=True)),
         [rewritten(module, p).result for p in ("default", "luci-O1")],
     )
+    if is_litert:
+        assert_written_back(model, reparsed, want)
     results = [execute(each, model.feed) for each in (module, reparsed, *optimised)]
     exported = [runtime_outputs(to_proto(each), model.feed) for each in (module, *optimised)]
     for got in results + exported:

@@ -8,7 +8,7 @@ from passlens.engine.errors import ExecutionError, ExportError
 from passlens.engine.execute import execute
 from passlens.engine.formats.onnx import to_proto
 from passlens.engine.formats.text import parse, to_text
-from support.flatbuffer_models import Graph, Model, assert_computes, const, fed, out, single, text, w, x
+from support.flatbuffer_models import Graph, Model, assert_computes, const, fed, out, single, text, w, written, x
 from support.oracle import assert_same, runtime_outputs
 from support.rewriting import rewritten
 
@@ -42,6 +42,7 @@ def assert_streams(model, names=("memory",)):
     module, calls = model.load(), list(model.litert_calls(feeds))
     assert [ref.node.value_name for ref in module.inputs] == [*model.feed, *names]
     forms = [parse(to_text(module, whole=True)), *(rewritten(module, p).result for p in ("default", "luci-O1"))]
+    assert_same(list(model.litert_calls(feeds, content=written(forms[0]))), calls)
     for form in forms:
         for run in (execute, lambda form, feed: runtime_outputs(to_proto(form), feed)):
             states = {}
