@@ -126,7 +126,7 @@ class WhyNot:
         ref, best = find_node(self._module, node), dict[str, Attempt]()
         refusals: list[Attempt] = []
         presets = (each for each in self._run.pipeline.passes if isinstance(each, Preset))
-        vetted = {name: shrinks for preset in presets for name, shrinks in preset.vetted_rules().items()}
+        vetted = {name: vet for preset in presets for name, vet in preset.vetted_rules().items()}
         with aiming_at(self._run.recipe.target), vetting(vetted):
             attempts = [attempt for root in _roots(ref) for attempt in self._attempts_at(root).get(ref.id, ())]
         for attempt in sorted(attempts, key=lambda each: self._passes[each.rule][0]):

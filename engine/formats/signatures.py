@@ -64,5 +64,5 @@ def left_out(module: Module) -> str:
 
 
 def left_out_of(module: Module, path: AnyPath) -> str:
-    """`left_out`, unless the file is IR text, which holds every function."""
-    return "" if Path(path).suffix.lower() == ".ir" else left_out(module)
+    """`left_out`, unless the file's format holds every signature."""
+    return "" if Path(path).suffix.lower() in (".ir", ".tflite", ".circle") else left_out(module)

@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 
 from passlens.engine.errors import ExportError
 from passlens.engine.ir import DType, Module, Operator
-from passlens.engine.targets import TARGETS, Target, aiming_at
+from passlens.engine.targets import TARGETS, Target, aiming_at, target_of
 
 #: The conversion is made of passes, which are a layer above the formats.
 _CONVERTER = "passlens.engine.passes.conversion.pipeline:converted"
@@ -36,6 +36,15 @@ class TFLiteTarget(Target):
             return obstacles(self.prepared(module), self.is_circle)
         except ExportError as error:
             return [str(error)]
+
+
+def keeping_builtins(module: Module) -> TFLiteTarget | None:
+    """The target that rules aim at, if it is one of these two and the module was read from such a file."""
+    if not isinstance(target := target_of(module), TFLiteTarget):
+        return None
+    from passlens.engine.formats.tflite.marks import SUBGRAPH
+
+    return None if SUBGRAPH.of(module.main.node) is None else target
 
 
 TFLITE = TARGETS.add(TFLiteTarget("tflite"))

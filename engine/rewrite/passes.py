@@ -14,7 +14,7 @@ from passlens.engine.registry import ClassRegistry
 from passlens.engine.rewrite.context import Interruption, PassContext
 from passlens.engine.rewrite.parameters import check_parameters
 from passlens.engine.rewrite.rewriter import Fidelity
-from passlens.engine.rewrite.rule import Rule, vetting
+from passlens.engine.rewrite.rule import Rule, Vet, vetting
 from passlens.engine.rewrite.worklist import apply_rules
 
 #: Every listed pass whose module has been imported.
@@ -241,8 +241,8 @@ class Preset(Group):
     """A ready-made pipeline, which runs its members at a level of its own."""
 
     level: ClassVar[int] = 4
-    #: If set, the target vets its rewrites. True also has it refuse those that make the written file larger.
-    must_shrink: ClassVar[bool | None] = None
+    #: A further guard on each rewrite of its rules.
+    vet: ClassVar[Vet | None] = None
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -253,8 +253,8 @@ class Preset(Group):
         with PassContext.current().changed(opt_level=self.level), vetting(self.vetted_rules()):
             return super().apply(module)
 
-    def vetted_rules(self) -> dict[str, bool]:
-        return {} if self.must_shrink is None else {rule.name: self.must_shrink for rule in self.select()}
+    def vetted_rules(self) -> dict[str, Vet]:
+        return {rule.name: vet for rule in self.select()} if (vet := type(self).vet) else {}
 
 
 def run_member(member: Pass, module: Module) -> bool:

@@ -39,12 +39,14 @@ class Decision:
         self.build, self.fidelity = build, fidelity
 
 
-_vetted: ContextVar[Mapping[str, bool]] = ContextVar("vetted", default=MappingProxyType({}))
+#: A guard that sees a whole staged rewrite.
+Vet: TypeAlias = Callable[[Rewriter], None]
+_vetted: ContextVar[Mapping[str, Vet]] = ContextVar("vetted", default=MappingProxyType({}))
 
 
 @contextmanager
-def vetting(rules: Mapping[str, bool]) -> Iterator[None]:
-    """In this block the target may refuse the rewrites of these rules. Each name has the `must_shrink` to ask with."""
+def vetting(rules: Mapping[str, Vet]) -> Iterator[None]:
+    """In this block each of these rules, by its name, has one more guard."""
     token = _vetted.set(rules)
     try:
         yield
@@ -162,8 +164,8 @@ class Rule(Decision):
             b.require_no_step_function()
         if not self.proves_shape:
             b.require_same_types()
-        if (must_shrink := _vetted.get().get(self.name)) is not None:
-            b.target.require_gain(b, must_shrink)
+        if vet := _vetted.get().get(self.name):
+            vet(b)
         return b
 
     def _with(self, **changes: object) -> Self:

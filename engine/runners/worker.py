@@ -112,14 +112,9 @@ def litert(path: str, optimise: bool) -> Model:
 
 @_adapter("TensorFlow Lite Micro", "tflite_micro", ".tflite")
 def tflite_micro(path: str, optimise: bool) -> Model:
-    from circle_schema.v0_10.circle.Model import Model as Root
     from tflite_micro.python.tflite_micro import runtime
 
-    with open(path, "rb") as file:
-        content = file.read()
-    graph = Root.GetRootAs(content).Subgraphs(0)
-    tensors = [graph.Tensors(index) for index in range(graph.TensorsLength())]
-    names = [(tensors[index].Name() or b"").decode(errors="replace") for index in graph.OutputsAsNumpy()]
+    content, tensors, names = _flatbuffer(path)
     # The arena has a fixed size. Pages that are never touched take no memory.
     elements = sum(math.prod(map(each.Shape, range(each.ShapeLength()))) for each in tensors)
     size = min(_LEAST_ARENA + 8 * elements, 2**31 - 1)
@@ -130,9 +125,34 @@ def tflite_micro(path: str, optimise: bool) -> Model:
         for position, array in enumerate(feed.values()):  # each time, since the arena uses their bytes again
             interpreter.set_input(array, position)
         interpreter.invoke()
-        return {_unique(name, names[:at], at): interpreter.get_output(at).copy() for at, name in enumerate(names)}
+        return {name: interpreter.get_output(at).copy() for at, name in enumerate(names)}
 
     return lambda feed: partial(infer, feed)
+
+
+@_adapter("onert", "onert", ".circle", ".tflite")
+def onert(path: str, optimise: bool) -> Model:
+    from onert import infer
+
+    names = _flatbuffer(path)[2]
+
+    def prepare(feed: Values) -> Inference:
+        session = infer.session(path)  # it fixes the open sizes at its first inference
+        return lambda: dict(zip(names, session.infer([*feed.values()]), strict=True))
+
+    return prepare
+
+
+def _flatbuffer(path: str) -> tuple[bytes, list[Any], list[str]]:
+    """The content of a TFLite or Circle file, the tensors of its main subgraph, and the names of its outputs."""
+    from circle_schema.v0_10.circle.Model import Model as Root
+
+    with open(path, "rb") as file:
+        content = file.read()
+    graph = Root.GetRootAs(content).Subgraphs(0)
+    tensors = [graph.Tensors(index) for index in range(graph.TensorsLength())]
+    names = [(tensors[index].Name() or b"").decode(errors="replace") for index in graph.OutputsAsNumpy()]
+    return content, tensors, [_unique(name, names[:at], at) for at, name in enumerate(names)]
 
 
 def _unique(name: str, earlier: Iterable[str], position: int) -> str:

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from passlens.engine.formats.tflite.calls import BuiltinCall
-from passlens.engine.formats.tflite.marks import PART, SUBGRAPH
+from passlens.engine.formats.tflite.marks import PART
 from passlens.engine.formats.tflite.origins import origin_of
 from passlens.engine.formats.tflite.selection import ABSORBABLE, by_form, is_absorbed, why_not
 from passlens.engine.ir import Module, Ref, Refusal, Transaction, require
@@ -36,8 +36,6 @@ def require_gain(b: Transaction, is_circle: bool, must_shrink: bool) -> None:
     With `must_shrink`, also refuse one that adds operators or makes the file larger.
     """
     before = b.module
-    if SUBGRAPH.of(before.main.node) is None:
-        return
     after, touched = b.preview()
     region = _around(before, touched) | _around(after, touched)
     was, now = (_cost(module, region, is_circle) for module in (before, after))

@@ -16,7 +16,7 @@ from passlens.engine.ops.quantisation import dequantised
 
 SHUFFLED_16X1 = 127
 # The longest axis whose nearest neighbours are listed at import.
-_LONGEST_LISTED = 1 << 16
+LONGEST_LISTED = 1 << 16
 # Those by which an axis of any length can grow with no rounding.
 EXACT_FACTORS = (1, 2, 4, 8, 16, 32)
 
@@ -108,7 +108,7 @@ def _resize(n: Operation) -> Ref:
     old: Any = (n[0].tensor_type.shape or (None,) * 4)[1:3]
     new: Any = tuple(n.symbolic_sizes(1))
     # Where a pixel lies on a border, LiteRT's rounding may pick another neighbour than ONNX's.
-    if all(isinstance(size, int) and 0 < size <= _LONGEST_LISTED for size in old + new):
+    if all(isinstance(size, int) and 0 < size <= LONGEST_LISTED for size in old + new):
         n.table.file.spend(sum(new))
         picks = [_nearest(EAGER, was, now, corners, centres) for was, now in np.array([old, new], np.int64).T]
         agrees = picks_as_litert(resize, old, new, corners, centres)

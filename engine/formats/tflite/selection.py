@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from passlens.engine import ops
+from passlens.engine.errors import IllTyped
 from passlens.engine.formats.tflite.calls import BuiltinCall
 from passlens.engine.formats.tflite.forms import FORMS
 from passlens.engine.formats.tflite.kernels import CIRCLE_ONLY, WITH_ACTIVATION, check_kernel, takes
@@ -45,6 +46,8 @@ def by_form(ref: Ref, is_circle: bool) -> BuiltinCall:
             except Refusal as error:
                 if call or not came_to_call:
                     refusal, came_to_call = error, call is not None
+            except (IllTyped, ValueError, TypeError, LookupError, ArithmeticError):  # as in a damaged file
+                refusal = Refusal("the operands of {} [are|are not] those that it takes", ref)
             else:
                 return call
     raise refusal

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from passlens.engine.formats.tflite_target import keeping_builtins
 from passlens.engine.ir import OPERATORS, Module
 from passlens.engine.ops import Add
 from passlens.engine.passes.fusion import activations, clipping, matrices, means, norms, padding, rotary, scaling
@@ -37,6 +38,13 @@ _MAKES = {
 }
 
 
+def _require_builtins(b: Rewriter) -> None:
+    require(keeping_builtins(b.module), "the model and the target [are|are not] both TFLite or Circle")
+
+
+_ACTIVATION_FUSIONS = clipping.fuse_activation, clipping.fuse_quantised_activation
+
+
 class FuseOperators(RulePass):
     """Replaces subgraphs by the single operator that they compute, where the target opset has it."""
 
@@ -67,6 +75,7 @@ class FuseOperators(RulePass):
         matrices.merge_summed_layers,
         matrices.fuse_add_into_gemm,
         matrices.fuse_transpose_into_gemm,
+        *(rule.only(_require_builtins) for rule in _ACTIVATION_FUSIONS),
     )
     example = """
         opset 17
@@ -78,6 +87,8 @@ class FuseOperators(RulePass):
 
     def transform(self, module: Module) -> None:
         lacking = {rule for rule, operator in _MAKES.items() if not target_of(module).has(OPERATORS[operator])}
+        if not keeping_builtins(module):
+            lacking.update(rule.name for rule in _ACTIVATION_FUSIONS)
         apply_rules(module, [rule for rule in self.select() if rule.name not in lacking])
 
 

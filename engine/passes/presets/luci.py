@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from passlens.engine.driver import Strategy
 from passlens.engine.errors import PassError
+from passlens.engine.passes.presets.vetting import require_whole_builtins
 from passlens.engine.passes.registry import find_pass
 from passlens.engine.rewrite import Pass, Preset, Sequential
 from passlens.engine.rewrite.phases import Phase, ProgressReporter
@@ -139,6 +140,7 @@ class LuciO1(Preset):
     """The passes of ONE's luci that keep a model's results, in its phases."""
 
     name = "luci-O1"
+    vet = require_whole_builtins
     #: Further passes to run in their phases, and passes to leave out.
     enable: Sequence[str] = ()
     disable: Sequence[str] = ()

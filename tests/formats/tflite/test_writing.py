@@ -1,6 +1,7 @@
 """What a written file keeps beside its builtins, read back with the schema's own classes and run by its runtimes."""
 
 import zipfile
+from importlib.util import find_spec
 
 import flatbuffers.flexbuffers
 import numpy as np
@@ -13,6 +14,7 @@ from passlens import engine
 from passlens.engine.errors import ExportError
 from passlens.engine.execute import execute
 from passlens.engine.formats.tflite import from_bytes, tables
+from passlens.engine.runners import RUNNERS
 from passlens.workbench.cli import cli
 from support.flatbuffer_models import (
     Graph,
@@ -196,7 +198,8 @@ def test_a_loop_with_a_counter_and_a_branch_that_capture_values():
 def test_outputs_that_are_inputs_constants_or_repeats_keep_their_names():
     module = engine.parse("fn main(%x: f32[n, m]) { %y = Neg(%x)  (%y, %y, %x, f32[1, 2]) }")
     feed = {"x": drawn(2, 3)}
-    assert_same(Interpreter(model_content=written(module)).get_signature_runner()(**feed), execute(module, feed))
+    got = Interpreter(model_content=written(module)).get_signature_runner()(**feed)
+    assert_same(dict(sorted(got.items())), execute(module, feed))
 
 
 def test_what_is_no_builtin_is_refused_all_at_once_and_nothing_is_written(tmp_path):
@@ -231,13 +234,14 @@ def test_tflite_micro_runs_the_result_of_luci(tmp_path, quantised):
 
 
 def test_onert_runs_the_result_of_a_circle2circle_command_line(tmp_path):
-    infer = pytest.importorskip("onert.infer")
+    if not find_spec("onert"):
+        pytest.skip("onert has no wheel for this Python")
     source, result = saved(small_network(circle=True), tmp_path), tmp_path / "out.circle"
     words = ["circle2circle", "--fuse_activation_function", "--mute_warnings", str(source), str(result), "-V"]
     assert CliRunner().invoke(cli, words).exit_code == 0
     assert builtins_in(result.read_bytes()) == {"CONV_2D": 1, "MEAN": 1, "FULLY_CONNECTED": 1}
     model = small_network()
-    assert_same(infer.session(str(result)).infer([*model.feed.values()]), [*model.litert().values()])
+    assert_same(RUNNERS["onert"].load(result)(model.feed), model.litert())
 
 
 def test_circle2circle_runs_only_the_passes_that_it_is_given(tmp_path):

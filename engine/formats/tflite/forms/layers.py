@@ -10,7 +10,7 @@ from passlens.engine import ops
 from passlens.engine.formats.tflite.calls import Argument, BuiltinCall, Constant
 from passlens.engine.formats.tflite.forms.maths import along_last_axis, stored_operand
 from passlens.engine.formats.tflite.forms.table import at_most_axes, call, form, fused, listed
-from passlens.engine.formats.tflite.layers import SHUFFLED_16X1, picks_as_litert
+from passlens.engine.formats.tflite.layers import LONGEST_LISTED, SHUFFLED_16X1, picks_as_litert
 from passlens.engine.ir import Quantisation, Ref, Tensor, dtypes, known, require
 
 RESIZE_GRIDS = {
@@ -128,6 +128,7 @@ def _resize(ref: Ref) -> BuiltinCall:
         require(is_whole, "the scales of {} give whole sizes", ref)
     require(op.keep_aspect_ratio_policy == "stretch", "{} stretches to its sizes", ref)
     if op.mode == "nearest":
+        require(max(*old, *new) <= LONGEST_LISTED, "no axis of {} is longer than {}", ref, LONGEST_LISTED)
         grids = (each for each in RESIZE_GRIDS.values() if picks_as_litert(op, old, new, **each))
         options = next(grids, None)
         require(options is not None, "{} picks the pixels that LiteRT would", ref)

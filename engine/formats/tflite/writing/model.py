@@ -128,7 +128,9 @@ class _Entry:
         for handle, (_, ref, _) in zip(handles, self.variables, strict=True):
             if ref.user_count > 1:
                 writer.values[ref.id] = writer.tensors_for(ref)
-                writer.emit(BuiltinCall("READ_VARIABLE", ()), flat(writer.values[ref.id]), [handle])
+                (read,) = writer.emit(BuiltinCall("READ_VARIABLE", ()), flat(writer.values[ref.id]), [handle])
+                if (tensor := graph.tensors[read]).signature:  # LiteRT resizes the result only if it has no shape
+                    tensor.shape = tensor.signature = None
         values = flat(writer.run(self._plan)[0])
         if len(values) != len(self._results):
             self._results = numbered_outputs(len(values))
