@@ -24,8 +24,8 @@ _BYTES_OF_OPERATOR = 256
 class _Cost(NamedTuple):
     operators: int
     constant_bytes: int
-    #: The builtins of the file that are still whole, by their serials.
-    originals: dict[int, str]
+    #: The builtins of the file that are still whole, by their serials and results.
+    originals: dict[tuple[int, int], str]
     #: Why each node that is no builtin is none.
     refusals: list[Refusal]
 
@@ -44,8 +44,8 @@ def require_gain(b: Transaction, is_circle: bool, must_shrink: bool) -> None:
     if now.refusals:
         raise Refusal("the new nodes [are|would not be] builtins", found=str(now.refusals[0]))
     added = now.operators - was.operators
-    for serial in was.originals.keys() - now.originals.keys():
-        require(added <= 0, "the {} [stays one builtin|would become several builtins]", was.originals[serial])
+    for key in was.originals.keys() - now.originals.keys():
+        require(added <= 0, "the {} [stays one builtin|would become several builtins]", was.originals[key])
     if must_shrink:
         require(added <= 0, "the file [gains no|would gain] operators", found=added)
         growth = now.constant_bytes - was.constant_bytes + added * _BYTES_OF_OPERATOR
@@ -72,18 +72,18 @@ def _is_inner(ref: Ref) -> bool:
 
 
 def _cost(module: Module, region: set[int], is_circle: bool) -> _Cost:
-    operators, constant_bytes, originals, refusals = 0, 0, dict[int, str](), list[Refusal]()
+    operators, constant_bytes, originals, refusals = 0, 0, dict[tuple[int, int], str](), list[Refusal]()
     for ref in (module[id] for id in sorted(region) if id in module.nodes):
         if ref.is_const:
             constant_bytes += ref.tensor.nbytes
         elif origin := origin_of(ref):
-            originals[origin.serial] = origin.record["name"]
+            originals[origin.serial, origin.result] = origin.record["name"]
         elif ref.op.computes and not is_absorbed(ref, is_circle):
             if refusal := why_not(ref, is_circle):
                 refusals.append(refusal)
             else:
                 operators += 1 if ref.is_a(Loop) else _count(by_form(ref, is_circle))
-    return _Cost(operators + len(originals), constant_bytes, originals, refusals)
+    return _Cost(operators + len({serial for serial, _ in originals}), constant_bytes, originals, refusals)
 
 
 def _count(call: BuiltinCall) -> int:

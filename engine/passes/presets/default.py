@@ -11,6 +11,7 @@ from passlens.engine.passes.attention.default_passes import FuseAttention
 from passlens.engine.passes.functional.dead_code import DeadCodeElimination
 from passlens.engine.passes.functional.inlining import Inline
 from passlens.engine.passes.fusion.default_passes import FoldAffine, FuseOperators
+from passlens.engine.passes.presets.vetting import require_smaller_file
 from passlens.engine.passes.runtime_operators.default_passes import KeepResidualsApart, UseRuntimeOperators
 from passlens.engine.passes.simplify.default_passes import (
     FoldAndPrune,
@@ -28,6 +29,7 @@ class Default(Preset):
     """Makes a model smaller and keeps its results, its signature and its opset."""
 
     name = "default"
+    vet = require_smaller_file
 
     def members(self) -> Sequence[Pass]:
         return [

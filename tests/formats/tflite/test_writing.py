@@ -77,14 +77,9 @@ def test_signatures_metadata_and_attached_files_survive(tmp_path, by_way_of):
     with zipfile.ZipFile(source := saved(model, tmp_path), "a", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("labels.txt", "cat\ndog\n")
 
-    run, between = engine.run(source, "none"), tmp_path / by_way_of
+    run, between, back = engine.run(source, "none"), tmp_path / by_way_of, tmp_path / "back.tflite"
     run.save(between) if between.suffix == ".plrun" else engine.save(run.result, between)
-    assert (
-        CliRunner()
-        .invoke(cli, ["run", str(between), "-o", str(back := tmp_path / "back.tflite"), "--no-verify"])
-        .exit_code
-        == 0
-    )
+    assert CliRunner().invoke(cli, ["run", str(between), "-o", str(back), "--no-verify"]).exit_code == 0
 
     raw = unpacked(back.read_bytes())
     assert (raw.description, [graph.name for graph in raw.subgraphs]) == (
@@ -199,7 +194,7 @@ def test_outputs_that_are_inputs_constants_or_repeats_keep_their_names():
     module = engine.parse("fn main(%x: f32[n, m]) { %y = Neg(%x)  (%y, %y, %x, f32[1, 2]) }")
     feed = {"x": drawn(2, 3)}
     got = Interpreter(model_content=written(module)).get_signature_runner()(**feed)
-    assert_same(dict(sorted(got.items())), execute(module, feed))
+    assert_same(sorted(got.items()), sorted(execute(module, feed).items()))
 
 
 def test_what_is_no_builtin_is_refused_all_at_once_and_nothing_is_written(tmp_path):
