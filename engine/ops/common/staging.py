@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeAlias
 
@@ -53,11 +53,11 @@ def _operand(size: StagedSize) -> Any:
     return size.ref if isinstance(size, RunTimeSize) else [size]
 
 
-def fold_staged(b: Builder) -> None:
+def fold_staged(b: Builder, admits: Callable[[Ref], bool] = lambda call: True) -> None:
     """Turn each staged call on constants into a constant where it stands, if that makes no infinity or NaN."""
     for id, node in list(b.staged.items()):
         is_new_call = node.op.computes and node.op.outputs == 1 and id not in b.module.nodes
-        if is_new_call and all(operand.is_const for operand in b[id].operands):
+        if is_new_call and all(operand.is_const for operand in b[id].operands) and admits(b[id]):
             with suppress(Refusal):
                 b.fold_in_place(b[id])
 

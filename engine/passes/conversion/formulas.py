@@ -152,6 +152,7 @@ def remainder_from_floor_mod(b: Rewriter, root: Ref, x: Ref, divisor: Ref) -> Re
 @lowers(ops.BitShift)
 def shift_by_arithmetic(b: Rewriter, root: Ref, x: Ref, count: Ref) -> Ref:
     """A shift by a constant becomes a product or a quotient."""
+    require(x.dtype.kind == "u", "{} [is|is not] unsigned", x)
     require(count.array.max(initial=0) < dtypes.bits(x.dtype), "{} [is|is not] less than the width", count)
     factor = b.const(np.left_shift(np.ones((), x.dtype), count.array))
     return (b.Mul if root.as_a(ops.BitShift).direction == "LEFT" else b.Div)(x, factor)

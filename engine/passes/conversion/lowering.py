@@ -8,13 +8,16 @@ from typing import TypeAlias
 
 from passlens.engine.formats.tflite import selection
 from passlens.engine.formats.tflite.marks import SUBGRAPH
-from passlens.engine.ir import Builder, Module, Operator, Ref, Refusal, Tuple, require
+from passlens.engine.ir import Builder, Module, Operator, Ref, Refusal, TensorType, Tuple, require
+from passlens.engine.ops import DequantizeLinear
 from passlens.engine.ops.common.staging import fold_staged
 from passlens.engine.rewrite import ROUNDING, Rewriter, Rule, op, rest, rule
 from passlens.engine.targets import Staged, target_of
 
 #: Takes the builder, the node and its operands, and stages the node's result, or each of its results.
 Lowering: TypeAlias = Callable[..., Staged]
+#: A constant may be this much larger than those that it is computed from.
+_FREE_BYTES = 1 << 16
 
 
 def comes_from_flatbuffer(module: Module) -> bool:
@@ -47,10 +50,18 @@ def require_lacking(b: Rewriter, root: Ref) -> None:
     require(not root.misfits, "{} [fits|does not fit] its operands", root)
 
 
+def _is_worth_folding(call: Ref) -> bool:
+    """Weights stay in the type that they are stored in, and nothing large is written out."""
+    size = call.type.size if isinstance(call.type, TensorType) else None
+    if not isinstance(size, int) or call.has_effect or call.is_a(DequantizeLinear):
+        return False
+    return size * call.dtype.itemsize <= _FREE_BYTES + sum(x.tensor.nbytes for x in call.operands)
+
+
 def concluded(b: Rewriter, root: Ref, staged: Staged) -> Ref | None:
     """What a rule returns for these staged results, with the work on constants among them done."""
     results = (staged.operands if isinstance(staged.op, Tuple) else [staged]) if isinstance(staged, Ref) else staged
-    fold_staged(b)
+    fold_staged(b, _is_worth_folding)
     results = [b[each.id] for each in results]
     return results[0] if len(results) == 1 else b.unpacked(root, results)
 

@@ -35,10 +35,14 @@ def _is_empty(type_: object) -> bool:
     return isinstance(type_, TensorType) and type_.static_shape is not None and type_.size == 0
 
 
+def touches_empty_tensor(nodes: Mapping[int, Node], node: Node) -> bool:
+    return _is_empty(node.type) or any(id and _is_empty(nodes[id].type) for id in node.inputs[:1])
+
+
 @rule(
     any_node(
         lambda kind: kind.computes and kind.transparent,
-        lambda nodes, node: _is_empty(node.type) or any(id and _is_empty(nodes[id].type) for id in node.inputs[:1]),
+        touches_empty_tensor,
         "{} [reads or gives|neither reads nor gives] an empty tensor",
     ),
     proves_shape=True,

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from passlens.engine.driver import Strategy
 from passlens.engine.formats.first_order import first_order
-from passlens.engine.ir import Module, Ref
-from passlens.engine.ops import LinearQuantisation, Squeeze, Unsqueeze
+from passlens.engine.ir import Module, Ref, dtypes
+from passlens.engine.ops import LinearQuantisation, MaxPool, Squeeze, Unsqueeze
 from passlens.engine.passes.conversion import (
     element_types,
     formulas,
@@ -98,6 +98,9 @@ class LowerToBuiltins(RulePass):
 def _outside_quantisation(rule: Rule) -> Rule:
     def guard(root: Ref) -> None:
         require(not root.is_a(LinearQuantisation), "{} [is no|is a] quantisation", root)
+        moves_bytes = root.op.moves_data or root.is_a(MaxPool)
+        moves_bytes = moves_bytes and getattr(root.type, "dtype", dtypes.BOOL).name in ("int8", "uint8")
+        require(not moves_bytes, "{} [moves no|moves] integers that may be quantised", root)
 
     return rule.only(guard)
 
@@ -206,7 +209,12 @@ class ConvertToBuiltins(Preset):
 def _lacking(module: Module) -> Iterator[Ref]:
     """The nodes that the writer would refuse, or would write with another meaning."""
     calls = (ref for ref in module if ref.op.computes)
-    return (ref for ref in calls if why_not_builtin(ref) or indexing.differs_from_builtin(ref))
+    is_foreign = not comes_from_flatbuffer(module)
+    return (ref for ref in calls if why_not_builtin(ref) or (is_foreign and _is_risky(ref)))
+
+
+def _is_risky(ref: Ref) -> bool:
+    return indexing.differs_from_builtin(ref) or movement.touches_empty_tensor(ref.module.nodes, ref.node)
 
 
 def converted(module: Module) -> Module:

@@ -57,8 +57,9 @@ def _stored(b: Builder, real: Ref) -> Ref:
     require(real.is_a(DequantizeLinear), "{} [is|is not] dequantised", real)
     source = real.operands[0]
     if source.is_const:
-        grid, array = _grid_of(real), source.array
-        return b.const(Tensor(array if array.dtype == _INT8 else (array ^ _SIGN_SHIFT).view(_INT8), _signed(grid)))
+        grid, array = _signed(_grid_of(real)), source.array
+        signed = array if array.dtype == _INT8 else np.asarray(array ^ np.uint8(_SIGN_SHIFT)).view(_INT8)
+        return b.const(Tensor(np.asarray(signed), grid))
     grid = _activation_grid(real)
     if source.is_a(QuantizeLinear) and not source.tensor_type.quant and _grid_of(source) == _grid_of(real):
         return _on_grid(b, source.operands[0], grid)
@@ -152,8 +153,10 @@ def move_integers(b: Rewriter, root: Ref, real: Ref, source: Ref) -> Ref | None:
     else:
         operands = [_stored(b, real), *root.inputs[1:]]
     if root.is_a(ops.Pad) and (fill := root.input(2)):
-        require(fill.scalar == 0, "{} [pads|does not pad] with zeros", root)
-        operands[2] = None
+        step = QuantizeLinear().run(fill.array, np.float32(grid.scale), np.int8(grid.zero_point)).reshape(())
+        is_on_grid = np.float32(int(step) - grid.zero_point[0]) * np.float32(grid.scale[0]) == fill.scalar
+        require(is_on_grid, "{} [lies|does not lie] on the grid", fill)
+        operands[2] = b.const(Tensor(step, grid)) if fill.scalar else None
     computes = not root.op.rearranges and not root.is_a(ops.Gather)
     made = b.like(root, *operands, quant=grid if computes else None)
     require_builtin(b, made)
@@ -273,8 +276,14 @@ def quantised_product_as_layer(b: Rewriter, root: Ref, x: Ref, weight: Ref, bias
     """A MatMul with quantised weights becomes a fully connected layer on rows."""
     require(weight.rank == 2 and x.rank >= 2, "{} [is|is not] a matrix that multiplies rows", weight)
     depth, outputs = weight.static_shape
+
+    def is_bias(term: Ref) -> bool:
+        return is_weight(term) and term.shape == (outputs,)
+
     if bias:
-        require(is_weight(bias) and bias.shape == (outputs,), "{} [is|is not] a constant for each output", bias)
+        require(is_bias(bias), "{} [is|is not] a constant for each output", bias)
+    elif root.user_count == 1 and (reader := root.users[0]).is_a(ops.Add):
+        require(not any(map(is_bias, reader.operands)), "{} [is not|is] followed by a bias, which goes with it", root)
     rows = x if x.rank == 2 else reshape_to(b, x, [-1, depth])
     layer = b.Gemm(rows, swap_last_axes(b, weight), bias, transB=1)
     return layer if x.rank == 2 else reshape_to(b, layer, [*sizes_of(b, x)[:-1], outputs])
@@ -319,8 +328,8 @@ class FuseQuantisation(RulePass):
     )
     example = """
     fn main(%x: f32[1, 4]) {
-      %real = DequantizeLinear(QuantizeLinear(%x, 0.05, i8 3), 0.05, i8 3)
-      %weight = DequantizeLinear(i8[[1, -2, 3, 4], [5, 6, -7, 8]], 0.125)
-      DequantizeLinear(QuantizeLinear(Gemm(%real, %weight, transB=1), 0.25, i8 0), 0.25, i8 0)
+      %real = DequantizeLinear(QuantizeLinear(%x, f32(0.05), i8(3)), f32(0.05), i8(3))
+      %weight = DequantizeLinear(i8[[1, -2, 3, 4], [5, 6, -7, 8]], f32(0.125))
+      DequantizeLinear(QuantizeLinear(Gemm(%real, %weight, transB=1), f32(0.25), i8(0)), f32(0.25), i8(0))
     }
     """

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -65,7 +64,3 @@ def as_scalar(b: Builder, x: Ref) -> Ref:
 
 def as_float(b: Builder, x: Ref) -> Ref:
     return cast(b, x, dtypes.FLOAT32)
-
-
-def lowest(b: Builder, like: Ref) -> Ref:
-    return b.const(-math.inf if dtypes.is_float(like.dtype) else dtypes.integer_range(like.dtype)[0], like.dtype)

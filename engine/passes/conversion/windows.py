@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from passlens.engine import ops
-from passlens.engine.analysis.ranges import is_not_negative
+from passlens.engine.analysis.ranges import range_of
 from passlens.engine.ir import Ref, dtypes, require
 from passlens.engine.ops import AveragePool, Conv, ConvTranspose, MaxPool, Pool, Windowed
 from passlens.engine.ops.common.staging import cast, reshape_to, sizes_of
@@ -17,7 +17,7 @@ from passlens.engine.ops.kernels.windows import SlidingWindow
 from passlens.engine.ops.slicing import OPEN_END
 from passlens.engine.passes.conversion.lowering import is_builtin, lowers
 from passlens.engine.passes.conversion.products import EXACT_TERMS, centred
-from passlens.engine.passes.conversion.staging import joined, lowest, padded, parts_of, sliced
+from passlens.engine.passes.conversion.staging import joined, padded, parts_of, sliced
 from passlens.engine.rewrite import Rewriter
 
 _UNPADDED: dict[str, Any] = {"pads": (), "auto_pad": "NOTSET"}
@@ -95,9 +95,9 @@ def pad_before_window(b: Rewriter, root: Ref, x: Ref, *others: Ref | None) -> Re
     require(is_padded or op.replace(**plain) != op, "{} [has|has no] padding", root)
     if is_padded and is_builtin(b, same := b.like(root, x, *others, **plain | {"pads": pads_of(windows)})):
         return same
-    # XNNPACK pads only with zeros.
-    zeros_will_do = isinstance(op, Conv) or is_not_negative(x)
-    return b.like(root, padded(b, x, _widths(windows), None if zeros_will_do else lowest(b, x)), *others, **plain)
+    least = 0 if isinstance(op, Conv) else range_of(x)[0]
+    fill = None if least >= 0 else b.const(least, x.dtype)  # XNNPACK pads only with zeros
+    return b.like(root, padded(b, x, _widths(windows), fill), *others, **plain)
 
 
 @lowers(AveragePool)
