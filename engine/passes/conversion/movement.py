@@ -17,6 +17,7 @@ from passlens.engine.ir import (
     TensorType,
     Tuple,
     dtypes,
+    encloses,
     fields_of,
     known,
     require,
@@ -188,6 +189,13 @@ def resolve_copied_sizes(b: Rewriter, root: Ref, x: Ref, shape: Ref) -> Ref:
     require(not root.as_a(ops.Reshape).allowzero, "a 0 in the target of {} [copies|does not copy] a size", root)
     if root.tensor_type.static_shape is not None:
         return b.Reshape(x, list(root.static_shape), allowzero=1)
+    # Sizes that are read from the model's inputs are the same nodes for every Reshape.
+    inputs = [each for each in b.module.inputs if getattr(each.type, "shape", None) and encloses(each.scope, b.scope)]
+    holders = {size: (each, axis) for each in reversed(inputs) for axis, size in enumerate(each.shape)}
+    wanted = root.tensor_type.shape
+    if wanted and all(isinstance(size, int) or size in holders for size in wanted):
+        parts = ([n] if isinstance(n, int) else b.Gather(b.Shape(holders[n][0]), [holders[n][1]]) for n in wanted)
+        return b.Reshape(x, b.Concat(*parts, axis=0), allowzero=1)
     (rank,), values = shape.static_shape, shape.tensor_type.values
     if values is None or None in values or 0 in values:
         own = b.Gather(b.Shape(x), [min(axis, x.rank - 1) for axis in range(rank)]) if x.rank else shape
