@@ -1,5 +1,7 @@
 """Q/DQ and QLinear models become integer builtins."""
 
+# ruff: noqa: E501
+
 import numpy as np
 import pytest
 

@@ -1,5 +1,7 @@
 """Each model is converted and run in LiteRT. ONNX Runtime, on the model as it was, is the judge."""
 
+# ruff: noqa: E501
+
 import random
 
 import pytest
