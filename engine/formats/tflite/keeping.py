@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import zipfile
 from collections.abc import Sequence
 from typing import Any
@@ -19,6 +18,7 @@ from passlens.engine.formats.tflite.tables import File, Table
 from passlens.engine.formats.tflite.variables import RUN_SUBGRAPHS
 from passlens.engine.ir import Item, Ref, Refusal
 from passlens.engine.ir.annotations import OFFLINE_PLAN
+from passlens.engine.ir.open_file import Stream
 from passlens.engine.ops import Unsupported
 
 #: Its caches are written in place, which the graph shows as variables.
@@ -107,7 +107,7 @@ def _archive(file: File) -> bytes | None:
     if b"PK\5\6" not in bytes(whole[max(len(whole) - _END_RECORD - _LONGEST_COMMENT, 0) :]):
         return None
     try:
-        with zipfile.ZipFile(io.BytesIO(whole[:])) as archive:
+        with zipfile.ZipFile(Stream(whole)) as archive:
             start = min((entry.header_offset for entry in archive.infolist()), default=-1)
     except (zipfile.BadZipFile, ValueError, NotImplementedError):
         return None

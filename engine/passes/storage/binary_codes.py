@@ -81,7 +81,8 @@ def _header(outputs: Ref) -> tuple[int, int]:
     return real, size
 
 
-def _bundles_for(b: Rewriter, *spellings: Array) -> Iterator[_Bundle]:
+def _bundles(b: Rewriter) -> dict[Tensor, list[_Bundle]]:
+    """The bundles by their weights. A rule asks for them first, so that it reads no weight of a model without any."""
     if "bundles" not in b.memo:
         outputs = under_lets(b.module.result)
         real, size = _header(outputs)
@@ -90,7 +91,11 @@ def _bundles_for(b: Rewriter, *spellings: Array) -> Iterator[_Bundle]:
         for bundle in filter(None, (_bundle(b, parts[start : start + 7]) for start in range(0, len(parts), size))):
             by_weight.setdefault(Tensor(bundle.weight), []).append(bundle)
         b.memo["bundles"] = by_weight
-    found = [b.memo["bundles"].get(Tensor(weight), ()) for weight in spellings]
+    return b.memo["bundles"]
+
+
+def _bundles_for(bundles: dict[Tensor, list[_Bundle]], *spellings: Array) -> Iterator[_Bundle]:
+    found = [bundles.get(Tensor(weight), ()) for weight in spellings]
     require(any(found), "[a|no] well-typed bundle of binary codes has these weights")
     return chain.from_iterable(found)
 
@@ -114,10 +119,11 @@ def _bundle(b: Rewriter, outputs: list[Ref]) -> _Bundle | None:
 def multiply_by_codes(b: Rewriter, root: Ref, x: Ref, w: Ref, bias: Ref | None) -> Ref:
     """A fully connected layer becomes BCQFullyConnected between two Transposes."""
     require(w.rank == 2, "{} [is|is not] a matrix", w, found=w.type)
+    bundles = _bundles(b)
     matrix = w.array if getattr(root.op, "transB", 0) else w.array.T
     rows, hidden = matrix.shape
     require(bias is None or bias.shape == (rows,), "the bias [has|does not have] one number for each output")
-    fitting = (each for each in _bundles_for(b, w.array, matrix) if each.reproduces(matrix))
+    fitting = (each for each in _bundles_for(bundles, w.array, matrix) if each.reproduces(matrix))
     bundle = known(next(fitting, None), "the codes [reproduce|do not reproduce] {}", w)
     columns = b.Transpose(x if x.rank == 2 else b.Reshape(x, [-1, hidden]), perm=(1, 0))
     product = b.BCQFullyConnected(
@@ -131,8 +137,9 @@ def multiply_by_codes(b: Rewriter, root: Ref, x: Ref, w: Ref, bias: Ref | None) 
 def gather_from_codes(b: Rewriter, root: Ref, table: Ref, indices: Ref) -> Ref:
     """A lookup becomes BCQGather, on the other axis and before a Transpose if the codes are those of the columns."""
     require(table.rank == 2, "{} [is|is not] a matrix", table, found=table.type)
+    bundles = _bundles(b)
     matrices, axis = (table.array, table.array.T), axis_in(root.as_a(Gather).axis, 2)
-    fitting = ((each, i) for each in _bundles_for(b, table.array) for i in (0, 1) if each.reproduces(matrices[i]))
+    fitting = ((each, i) for each in _bundles_for(bundles, table.array) for i in (0, 1) if each.reproduces(matrices[i]))
     bundle, turned = known(next(fitting, None), "the codes [reproduce|do not reproduce] {}", table)
     hidden = matrices[turned].shape[1]
     found = b.BCQGather(bundle.alpha, bundle.bits, indices, bundle.clusters, hidden_size=hidden, axis=axis ^ turned)
