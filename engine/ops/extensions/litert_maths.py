@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.ir import Array, Builder, Family, Operator, Ref, TensorType, TupleType, dtypes
+from passlens.engine.ops.common.axes import as_size, single
 from passlens.engine.ops.common.eager import EAGER
 from passlens.engine.ops.common.elementwise import Binary
+from passlens.engine.ops.foreign import Rare
 from passlens.engine.ops.indexing import TopK
 
 
@@ -64,3 +66,31 @@ class TopKV2(Operator):
     def lower(self, b: Builder, x: Ref, k: Ref) -> Ref:
         found = b.TopK(x, b.Reshape(k, [1]))
         return b.tuple_([b.item(found, 0), b.Cast(b.item(found, 1), to=dtypes.INT32)])
+
+
+class NonMaxSuppressionV4(Operator):
+    """Chooses boxes with positive scores, best first, and drops those that overlap a chosen one by `overlap` or more.
+
+    Operands: the boxes [n, 4], their scores, the most to choose, and the overlap. Results: the indices, padded with
+    zeros to that many, and their number, both as int32.
+    """
+
+    static_operands = (2,)
+    outputs: int = 2
+
+    def infer(self, boxes: TensorType, scores: TensorType, most: TensorType, overlap: TensorType) -> TupleType:
+        return TupleType((TensorType(dtypes.INT32, (as_size(single(most)),)), TensorType(dtypes.INT32, ())))
+
+    def run(self, boxes: Array, scores: Array, most: Array, overlap: Array) -> tuple[Array, Array]:
+        from passlens.engine.ops.kernels.detection import non_max_suppression
+
+        limits = most, np.nextafter(overlap, np.float32(0)), np.zeros((), np.float32)
+        chosen = non_max_suppression(boxes[None], scores[None, None], *limits)[:, 2].astype(np.int32)
+        return np.pad(chosen, (0, most.item() - len(chosen))), np.array(len(chosen), np.int32)
+
+    def lower(self, b: Builder, boxes: Ref, scores: Ref, most: Ref, overlap: Ref) -> Ref:
+        room, below = b.Reshape(b.Cast(most, to=dtypes.INT64), [1]), b.Mul(overlap, 1 - 2.0**-24)
+        batch = b.Unsqueeze(boxes, [0]), b.Unsqueeze(scores, [0, 1])
+        chosen = b.Gather(b.add(Rare(op_type="NonMaxSuppression"), *batch, room, below, 0.0), 2, axis=1)
+        padded = b.Pad(chosen, b.Concat([0], b.Sub(room, b.Shape(chosen)), axis=0))
+        return b.tuple_(b.Cast(each, to=dtypes.INT32) for each in (b.Reshape(padded, room), b.Size(chosen)))

@@ -105,11 +105,39 @@ def _evaluator(op: Rare, operands: tuple[Type | None, ...]) -> Any:
     """An operator that is defined by a function picks its body by the operands' types."""
     from onnx.reference import ReferenceEvaluator
 
+    return ReferenceEvaluator(_as_model(op, operands))
+
+
+def _as_model(op: Rare, operands: Sequence[Type | None]) -> onnx.ModelProto:
     node = _node(op, operands)
     named = zip(node.input, operands, strict=True)
     inputs = [onnx.ValueInfoProto(name=name, type=protos.type_proto(type_)) for name, type_ in named if type_]
     graph = helper.make_graph([node], op.op_type, inputs, [onnx.ValueInfoProto(name=name) for name in node.output])
-    return ReferenceEvaluator(helper.make_model(graph, opset_imports=_opsets(op)))
+    return helper.make_model(graph, opset_imports=_opsets(op))
+
+
+def definition_as_model(op: Rare, operands: Sequence[Type | None]) -> onnx.ModelProto | None:
+    """A model that calls the function by which ONNX defines the operator, on these operands. None if there is none."""
+    schema: Any = _schema(op)
+    model = _as_model(op, operands)
+    (node,) = model.graph.node
+    if schema.has_context_dependent_function:
+        given = [(protos.type_proto(each) if each else TypeProto()).SerializeToString() for each in operands]
+        body = onnx.FunctionProto.FromString(schema.get_context_dependent_function(node.SerializeToString(), given))
+    elif schema.has_function:
+        body = schema.function_body
+    else:
+        return None
+    if not body.node:
+        return None
+    stated = {each.name for each in node.attribute}
+    defaults = (each.default_value for name, each in schema.attributes.items() if name not in stated)
+    node.attribute.extend(each for each in defaults if each.name)
+    node.domain = body.domain = "definition"
+    model.functions.append(body)
+    del model.opset_import[:]
+    model.opset_import.extend([*body.opset_import, helper.make_opsetid(node.domain, 1)])
+    return model
 
 
 def _type_of(value: Any) -> Type | None:

@@ -11,9 +11,9 @@ from passlens.engine import ops
 from passlens.engine.analysis.ranges import is_not_negative, range_of
 from passlens.engine.formats.tflite.forms.computed import is_zeros
 from passlens.engine.ir import Ref, dtypes, known, require
-from passlens.engine.ops.common.staging import as_int64, cast
+from passlens.engine.ops.common.staging import as_int64, cast, reshape_to, size_of, sizes_of
 from passlens.engine.passes.conversion.lowering import comes_from_flatbuffer, lowers, require_builtin
-from passlens.engine.passes.conversion.staging import along, as_scalar, length_of, positions
+from passlens.engine.passes.conversion.staging import along, as_scalar, length_of, positions, sliced
 from passlens.engine.rewrite import Rewriter, op, rule
 
 
@@ -121,29 +121,42 @@ def scatter_by_gathering(b: Rewriter, root: Ref, x: Ref, indices: Ref, updates: 
 
 @lowers(ops.ScatterND)
 def scatter_into_zeros(b: Rewriter, root: Ref, x: Ref, indices: Ref, updates: Ref) -> Ref:
-    """A ScatterND becomes one that adds into zeros, as the builtin does, and a step that brings the data in."""
+    """A ScatterND that adds becomes one that adds into zeros, as the builtin does, and an Add."""
     reduction = root.as_a(ops.ScatterND).reduction
-    require(reduction in ("none", "add"), "{} [replaces or adds|neither replaces nor adds]", root, found=reduction)
-    is_plain = reduction == "add" and is_zeros(x) and is_not_negative(indices)
-    require(x.dtype != dtypes.BOOL and not is_plain, "{} [does not add|adds] numbers into zeros", root)
+    require(reduction == "add", "{} [adds|does not add]", root, found=reduction)
+    require(not (is_zeros(x) and is_not_negative(indices)), "{} [does not add|adds] into zeros", root)
     places = _from_the_front(b, indices, _indexed_lengths(b, x, indices))
-
-    def scattered(values: Ref) -> Ref:
-        made = b.ScatterND(_zeros(b, x, values.dtype), places, values, reduction="add")
-        require_builtin(b, made)
-        return made
-
-    if reduction == "add":
-        return b.Add(x, scattered(updates))
-    hits = scattered(b.Expand(np.float32(1), b.Shape(updates)))
-    # Where an index repeats, ONNX lets any of its updates win. Equal ones are common, and their mean is one of them.
-    sums = scattered(updates)
-    means = b.Div(sums, cast(b, b.Max(hits, 1.0), x.dtype)) if x.dtype != dtypes.INT64 else sums
-    return b.Where(b.Greater(hits, 0.0), means, x)
+    shape = b.const(list(x.shape)) if x.tensor_type.static_shape is not None else b.Shape(x)
+    made = b.ScatterND(_zeros(b, shape, x.dtype), places, updates, reduction="add")
+    require_builtin(b, made)
+    return b.Add(x, made)
 
 
-def _zeros(b: Rewriter, like: Ref, dtype: dtypes.DType) -> Ref:
-    shape = b.const(list(like.shape)) if like.tensor_type.static_shape is not None else b.Shape(like)
+@lowers(ops.ScatterND)
+def scatter_by_sorting(b: Rewriter, root: Ref, x: Ref, indices: Ref, updates: Ref) -> Ref:
+    """A ScatterND that replaces picks each row from the data or from the last update that names it."""
+    require(root.as_a(ops.ScatterND).reduction == "none", "{} [replaces|does not replace] elements", root)
+    lengths = _indexed_lengths(b, x, indices)
+    (depth,), shape = lengths.static_shape, sizes_of(b, x)
+    places = b.Reshape(_from_the_front(b, as_int64(b, indices), lengths), [-1, depth])
+    keys = b.Gather(places, 0, axis=1)
+    for axis in range(1, depth):
+        keys = b.Add(b.Mul(keys, b.Gather(lengths, axis)), b.Gather(places, axis, axis=1))
+    # Sorting brings equal keys together, in their order. The builtin can only add, so all but the last add 0.
+    ordered = b.TopKV2(b.Cast(keys, to=dtypes.INT32), length_of(b, keys, 0))
+    keys, numbers = b.item(ordered, 0), b.Add(b.item(ordered, 1), 1)
+    is_repeated = b.Equal(keys, sliced(b, b.Concat(keys, np.int32([-1]), axis=0), 0, 1))
+    winners = b.Where(is_repeated, np.int32(0), numbers)
+    rows = reshape_to(b, x, [math.prod(shape[:depth]), *shape[depth:]])
+    count = length_of(b, rows, 0)
+    zeros = _zeros(b, b.Unsqueeze(count, [0]), dtypes.INT32)
+    sources = as_int64(b, b.ScatterND(zeros, b.Unsqueeze(b.Max(keys, 0), [1]), winners, reduction="add"))
+    sources = b.Where(b.Greater(sources, 0), b.Add(sources, b.Sub(count, 1)), b.Range(0, count, 1))
+    both = b.Concat(rows, reshape_to(b, updates, [size_of(b, places, 0), *shape[depth:]]), axis=0)
+    return reshape_to(b, b.Gather(both, b.Max(sources, 0)), shape)
+
+
+def _zeros(b: Rewriter, shape: Ref, dtype: dtypes.DType) -> Ref:
     return b.ConstantOfShape(shape, value=b.const([0], dtype).tensor)
 
 
@@ -175,6 +188,7 @@ RULES = (
     index_batch_axes,
     scatter_by_gathering,
     scatter_into_zeros,
+    scatter_by_sorting,
     one_hot_as_choice,
     compress_as_gather,
 )

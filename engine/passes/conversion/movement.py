@@ -18,13 +18,12 @@ from passlens.engine.ir import (
     Tuple,
     dtypes,
     encloses,
-    fields_of,
     known,
     require,
     sizes,
 )
-from passlens.engine.ir.folding import fold
 from passlens.engine.ir.regions import under_lets
+from passlens.engine.ir.tensor import Derivation
 from passlens.engine.ops.common.staging import as_int64, cast, raised_to_rank
 from passlens.engine.ops.movement import pad_widths
 from passlens.engine.passes.conversion.lowering import comes_from_flatbuffer, lowers, require_builtin
@@ -51,15 +50,13 @@ def touches_empty_tensor(nodes: Mapping[int, Node], node: Node) -> bool:
 def fold_empty_tensor(b: Rewriter, root: Ref) -> Ref | None:
     """What is empty, or follows from empty tensors alone, becomes a constant. Many kernels refuse empty tensors."""
     require(not root.has_effect, "{} has [no|a] side effect", root)
-    if _is_empty(root.type):
+    if root.tensor_type.size == 0:
         return b.const(np.empty(root.static_shape, root.dtype))
     tensors = [
-        (Tensor(np.empty(x.static_shape, x.dtype)) if _is_empty(x.type) else x.tensor) if x else None
-        for x in root.inputs
+        x and (Tensor(np.empty(x.static_shape, x.dtype)) if _is_empty(x.type) else x.tensor) for x in root.inputs
     ]
-    require(all(getattr(each, "static_shape", None) is not None for each in fields_of(root.type)), "its size is known")
-    results = [b.const(each) for each in fold(root.op, tensors, root.type)]
-    return results[0] if root.op.outputs == 1 else b.unpacked(root, results)
+    with np.errstate(all="ignore"):
+        return b.const(np.asarray(Derivation(root.op, tuple(tensors)).evaluate(), root.dtype))  # type: ignore[arg-type]
 
 
 @rule(

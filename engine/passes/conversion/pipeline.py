@@ -63,6 +63,7 @@ class ExpandComposites(RulePass):
         products.integer_product_in_floats,
         products.einsum_as_products,
         rare.spell_out_rare_operator,
+        rare.inline_onnx_definition,
         *recurrent.RULES,
     )
     example = 'fn main(%x: f32[2, 3], %y: f32[4, 3]) { Einsum(%x, %y, equation="ij,kj->ik") }'

@@ -10,12 +10,24 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from passlens.engine import ops
-from passlens.engine.ir import Builder, Ref, dtypes, fields_of, known, require
+from passlens.engine.errors import PasslensError
+from passlens.engine.ir import Builder, Ref, Refusal, dtypes, fields_of, known, require
 from passlens.engine.ir.module import DEFAULT_OPSET
+from passlens.engine.ir.regions import clone
 from passlens.engine.ops.common.staging import as_int64, cast, reshape_to, sizes_of
 from passlens.engine.ops.definitions import stated_attributes
 from passlens.engine.passes.conversion.lowering import lowers
-from passlens.engine.passes.conversion.staging import along, as_float, length_of, moved, positions
+from passlens.engine.passes.conversion.staging import (
+    along,
+    as_float,
+    as_scalar,
+    joined,
+    length_of,
+    moved,
+    positions,
+    sliced,
+)
+from passlens.engine.passes.functional.inlining import Inline
 from passlens.engine.rewrite import Rewriter
 from passlens.engine.targets import Staged
 
@@ -51,6 +63,23 @@ def spell_out_rare_operator(b: Rewriter, root: Ref, *operands: Ref | None) -> St
     require(len(wanted) == op.outputs, "{} [gives only its usual|gives further] results", root)
     declared = [getattr(type_, "dtype", None) for type_ in fields_of(root.type)]
     return [each if dtype is None else cast(b, each, dtype) for each, dtype in zip(wanted, declared, strict=True)]
+
+
+@lowers(ops.Rare)
+def inline_onnx_definition(b: Rewriter, root: Ref, *operands: Ref | None) -> Ref:
+    """A rare operator that ONNX defines by a function becomes the body of that function."""
+    from passlens.engine.formats.onnx import from_proto
+    from passlens.engine.ops.onnx.reference import definition_as_model
+
+    op = root.as_a(ops.Rare)
+    model = None if op.domain or op.graphs else definition_as_model(op, root.input_types)
+    model = known(model, "ONNX [defines|does not define] {} by a function", root)
+    try:
+        defined = Inline()(from_proto(model))
+    except PasslensError as error:
+        raise Refusal("the definition of {} [can|cannot] be read", root, found=error) from error
+    *parameters, body = defined.main.operands
+    return clone(b, body, {each.id: x for each, x in zip(parameters, root.operands, strict=True)})
 
 
 @_spells("Hardmax")
@@ -127,6 +156,43 @@ def _sampled(
     rows = reshape_to(b, moved(b, x, 1, -1), [-1, channels])
     terms = [b.Mul(b.Gather(rows, row), b.Unsqueeze(weight, [-1])) for row, weight in neighbours]
     return moved(b, reduce(b.Add, terms), -1, 1)
+
+
+@_spells("NonMaxSuppression")
+def _suppressed(
+    b: Builder,
+    boxes: Ref,
+    scores: Ref,
+    most: Ref | None = None,
+    overlap: Ref | None = None,
+    least: Ref | None = None,
+    *,
+    center_point_box: int = 0,
+) -> Ref:
+    """One builtin for each image and class. It is given ranks for scores, so that of equals the first wins."""
+    images, classes = b.Gather(scores, 0, axis=2).static_shape
+    count, limit = length_of(b, scores, 2), as_scalar(b, overlap) if overlap else b.const(0, dtypes.FLOAT32)
+    require(not overlap or not overlap.is_const or overlap.scalar < 1, "the overlap [is|is not] less than 1")
+    # The builtin also drops a box whose overlap is just the limit.
+    limit = b.Min(b.Add(b.Mul(limit, 1 + 2.0**-23), 1e-30), 1.0)
+    room = b.Max(b.Min(as_scalar(b, most), count), 0) if most else b.const(0)
+    if center_point_box:
+        centres, halves = sliced(b, boxes, 2, 0, 2), b.Mul(sliced(b, boxes, 2, 2), 0.5)
+        boxes = b.Concat(b.Sub(centres, halves), b.Add(centres, halves), axis=2)
+    best = b.TopKV2(scores, count)
+    ranks = as_float(b, b.Sub(count, b.Range(0, count, 1)))
+    ranks = b.Where(b.Greater(b.item(best, 0), as_scalar(b, least) if least else -np.inf), ranks, 0.0)
+    # One spare place keeps the builtin's results from being empty.
+    places, rows, is_chosen = b.Add(room, 1), [], []
+    slots, corners = b.Range(0, places, 1), [b.Gather(boxes, image) for image in range(images)]
+    for image, kind in np.ndindex(images, classes):
+        order, own = (b.GatherND(each, [image, kind]) for each in (b.item(best, 1), ranks))
+        sorted_boxes = b.Gather(corners[image], order)
+        found = b.NonMaxSuppressionV4(sorted_boxes, own, b.Cast(places, to=dtypes.INT32), limit)
+        indices = b.Unsqueeze(as_int64(b, b.Gather(order, b.Max(b.item(found, 0), 0))), [1])
+        rows.append(b.Add(b.Mul(indices, [0, 0, 1]), [image, kind, 0]))
+        is_chosen.append(b.Less(slots, b.Min(as_int64(b, b.item(found, 1)), room)))
+    return b.Gather(joined(b, rows, 0), b.Reshape(b.NonZero(joined(b, is_chosen, 0)), [-1]))
 
 
 @_spells("FastGelu")

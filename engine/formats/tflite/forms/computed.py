@@ -6,13 +6,13 @@ import numpy as np
 
 from passlens.engine import ops
 from passlens.engine.analysis.ranges import fits_int32, is_not_negative
-from passlens.engine.formats.tflite.calls import BuiltinCall
+from passlens.engine.formats.tflite.calls import BuiltinCall, Constant
 from passlens.engine.formats.tflite.forms.layers import RESIZE_GRIDS, bias_for
 from passlens.engine.formats.tflite.forms.movement import shape_of
 from passlens.engine.formats.tflite.forms.table import at_most_axes, call, form, fused, int32, listed
 from passlens.engine.formats.tflite.forms.windows import VALID
 from passlens.engine.formats.tflite.layers import EXACT_FACTORS
-from passlens.engine.ir import Ref, TensorType, dtypes, known, require
+from passlens.engine.ir import Ref, Tensor, TensorType, dtypes, known, require
 
 _IMAGE_SHAPE = TensorType(dtypes.INT32, (4,))
 _TESTED_FOR_ZERO = {"bool", "f32", "i8", "u8", "i32", "i64"}
@@ -87,6 +87,11 @@ def _top_k(ref: Ref) -> BuiltinCall:
     return call("TOPK_V2", ref.operands[0], int32(ref.operands[1]))
 
 
+@form(ops.NonMaxSuppressionV4, "NON_MAX_SUPPRESSION_V4")
+def _suppression(ref: Ref) -> BuiltinCall:
+    return call("NON_MAX_SUPPRESSION_V4", *ref.operands, Constant(Tensor(np.zeros((), np.float32))))
+
+
 @form(ops.NonZero, "TRANSPOSE")
 def _non_zero(ref: Ref) -> BuiltinCall:
     (x,) = ref.operands
@@ -108,7 +113,7 @@ def _scatter(ref: Ref) -> BuiltinCall:
     require(
         is_not_negative(indices) and updates.dtype != dtypes.BOOL, "{} [holds no|may hold a] negative index", indices
     )
-    shape = listed(x.shape) if x.tensor_type.static_shape is not None else int32(x.operands[0])
+    shape = listed(x.shape) if x.tensor_type.static_shape is not None else shape_of(x)
     return call("SCATTER_ND", int32(indices), updates, shape)
 
 

@@ -14,7 +14,7 @@ from passlens.engine.formats.tflite.keeping import PLAN_METADATA
 from passlens.engine.formats.tflite.writing.planning import Plan, Planner
 from passlens.engine.formats.tflite.writing.records import WrittenModel, WrittenSignature, WrittenSubgraph
 from passlens.engine.formats.tflite.writing.subgraphs import SubgraphWriter, flat
-from passlens.engine.ir import ANY, MAIN, Dim, Fn, Module, Ref, Refusal, TensorType, Var, types
+from passlens.engine.ir import ANY, MAIN, Dim, Fn, Module, Ref, Refusal, TensorType, Var, dtypes, types
 from passlens.engine.ir.annotations import OFFLINE_PLAN, SIGNATURE_RESULTS
 from passlens.engine.ir.names import Namespace, numbered_outputs
 
@@ -23,6 +23,7 @@ _INDEXED = {
     PLAN_METADATA, "ONE_execution_plan_table", "ONE_op_table", "ONE_source_table", "debug_metadata",
     "model_control_dependencies",
 }  # fmt: skip
+_WAYS_OUT = "Extract cuts a model before or after such a node, and a rule of your own can replace it"
 _DEFAULT_SIGNATURE = "serving_default"
 
 
@@ -73,14 +74,24 @@ def _reasons(planner: Planner) -> list[str]:
         ref, refusal = planner.module[id], planner.refused[id]
         kinds.setdefault((ref.op.label, refusal.condition.template), []).append((ref, refusal))
     return [
-        f"{ref}{f' and {len(others)} more like it' if others else ''}: {refusal}"
+        f"{ref}{f' and {len(others)} more like it' if others else ''}: {refusal}{_advice(ref, refusal)}"
         for (ref, refusal), *others in kinds.values()
     ]
 
 
+def _advice(ref: Ref, refusal: Refusal) -> str:
+    tensors = [each for x in (ref, *ref.operands) for each in types.tensors_in(x.type)]
+    if any(each.dtype == dtypes.FLOAT64 for each in tensors):
+        return ". The pass ComputeInFloat32(doubles=true) gives up float64"
+    is_open = any(getattr(x.type, "static_shape", ()) is None for x in ref.module.inputs)
+    could_help = is_open and any(each.static_shape is None for each in tensors) and "may help" not in str(refusal)
+    return ". Fixing the sizes of the inputs may help" if could_help else ""
+
+
 def _complaint(planner: Planner) -> str:
     lines = "".join(f"\n  {reason}" for reason in _reasons(planner))
-    return f"the model cannot be written as {'Circle' if planner.is_circle else 'TFLite'}. No builtin gives:{lines}"
+    format_ = "Circle" if planner.is_circle else "TFLite"
+    return f"the model cannot be written as {format_}. No builtin gives:{lines}\n{_WAYS_OUT}"
 
 
 class _Entry:
