@@ -112,7 +112,7 @@ class Tensor:
         if self._array is not None:
             return self._array
         if self.derivation is None:
-            if (array := self._in_use and self._in_use()) is None:
+            if (array := self._in_use() if self._in_use else None) is None:
                 array = self.elements(0, self.size).reshape(self.shape)
                 self._in_use = weakref.ref(array)
             return array

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import cache
 from itertools import permutations
 from typing import NamedTuple
 
@@ -144,7 +143,6 @@ def _number(node: Node) -> float | None:
     return value if math.isfinite(value) else None
 
 
-@cache
 def _is_product(kind: type[Operator]) -> bool:
     """Whether an operator multiplies powers of its operands."""
     return bool(kind.exponents) or issubclass(kind, (Neg, Pow))

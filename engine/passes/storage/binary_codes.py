@@ -119,10 +119,11 @@ def _bundle(b: Rewriter, outputs: list[Ref]) -> _Bundle | None:
 def multiply_by_codes(b: Rewriter, root: Ref, x: Ref, w: Ref, bias: Ref | None) -> Ref:
     """A fully connected layer becomes BCQFullyConnected between two Transposes."""
     require(w.rank == 2, "{} [is|is not] a matrix", w, found=w.type)
-    bundles = _bundles(b)
-    matrix = w.array if getattr(root.op, "transB", 0) else w.array.T
-    rows, hidden = matrix.shape
+    is_by_rows = getattr(root.op, "transB", 0)
+    rows, hidden = w.static_shape[:: 1 if is_by_rows else -1]
     require(bias is None or bias.shape == (rows,), "the bias [has|does not have] one number for each output")
+    bundles = _bundles(b)
+    matrix = w.array if is_by_rows else w.array.T
     fitting = (each for each in _bundles_for(bundles, w.array, matrix) if each.reproduces(matrix))
     bundle = known(next(fitting, None), "the codes [reproduce|do not reproduce] {}", w)
     columns = b.Transpose(x if x.rank == 2 else b.Reshape(x, [-1, hidden]), perm=(1, 0))

@@ -39,7 +39,7 @@ def tensor_summary(tensor: Tensor) -> str:
     """The range of a constant's elements, and how many are NaN."""
     if not tensor.size or not (dtypes.is_float(tensor.dtype) or dtypes.is_integer(tensor.dtype)):
         return ""
-    nans, seen, extremes, sample = 0, 0, [], ""
+    nans, seen, extremes, sample = 0, 0, list[np.generic](), ""
     try:
         for chunk in tensor.unordered_chunks():
             array = widened(chunk) if chunk.dtype.kind in "iuf" else chunk.astype(np.float32)
