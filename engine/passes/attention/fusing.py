@@ -11,7 +11,7 @@ from passlens.engine.ops import Reshaping, Transpose
 from passlens.engine.ops.common.staging import raised_to_rank
 from passlens.engine.passes.attention.input_sizes import measure_inputs_instead, shape_from, size_along
 from passlens.engine.passes.attention.masking import is_causal, keeping_hidden_rows, scoring_of
-from passlens.engine.passes.attention.spelled import Kind, SpelledAttention, read_attention
+from passlens.engine.passes.attention.spelled import ScoreAction, SpelledAttention, read_attention
 from passlens.engine.passes.attention.views import scaling_of
 from passlens.engine.passes.fusion.runtime_support import require_runnable
 from passlens.engine.passes.simplify.transposes import perm_of, transposed
@@ -45,11 +45,11 @@ def fuse_attention(b: Rewriter, root: Ref) -> None:
     scale = float(np.float32(scale * q_scale * k_scale * inner_scale))
     require(0 < scale < np.inf, "the scale [fits|does not fit] a float32", found=scale)
     is_flagged = bool(mask and q.shape[-2] == k.shape[-2] and is_causal(mask, q.shape[-2]))
-    stacking = _Stacking(b, spelled)
-    q, k, v = (stacking.by_head(x, at) for x, at in ((q, scores), (k, scores), (mixed.operands[1], mixed)))
+    leading_axes = _LeadingAxes(b, spelled)
+    q, k, v = (leading_axes.by_head(x, at) for x, at in ((q, scores), (k, scores), (mixed.operands[1], mixed)))
     if mask:
-        mask = stacking.by_head(
-            mask if is_flagged else keeping_hidden_rows(b, mask, spelled.is_guarded), stacking.frame
+        mask = leading_axes.by_head(
+            mask if is_flagged else keeping_hidden_rows(b, mask, spelled.is_guarded), leading_axes.frame
         )
     q, k, v = _broadcast(b, q, k, v, mask)
     attention = b.Attention(
@@ -58,7 +58,7 @@ def fuse_attention(b: Rewriter, root: Ref) -> None:
         softmax_precision=None if root.dtype == q.dtype else root.dtype,
     )  # fmt: skip
     attention = b.relabel(attention, name=mixed.node.name, annotations=mixed.node.annotations)
-    b.replace(mixed, stacking.as_result(attention, mixed))
+    b.replace(mixed, leading_axes.as_result(attention, mixed))
 
 
 def _unscaled(x: Ref) -> tuple[Ref, float]:
@@ -75,12 +75,12 @@ def _turned_back(b: Rewriter, turned: Ref) -> Ref:
     return transposed(b, x, [*perm[:-2], perm[-1], perm[-2]])
 
 
-class _Stacking:
+class _LeadingAxes:
     """How the leading axes, over which the products are stacked, become a batch and heads."""
 
     def __init__(self, b: Rewriter, spelled: SpelledAttention) -> None:
         self._b = b
-        masked = [step.node for step in spelled.steps if step.kind not in (Kind.SCALE, Kind.TANH, Kind.RESHAPE)]
+        masked = [step.node for step in spelled.steps if step.masks]
         self._is_regrouped = any(isinstance(node.op, Reshaping) for node in spelled.inner_nodes)
         #: The scores whose leading axes are the batch and the heads.
         self.frame = masked[-1] if masked else spelled.softmax
@@ -89,7 +89,7 @@ class _Stacking:
         for node in masked if self._is_regrouped else ():
             require(node.shape[:-2] == self.frame.shape[:-2], "the masks [agree|do not agree] on the heads", found=node)
         for step in spelled.steps if self._is_regrouped else ():
-            is_kept = step.kind is Kind.RESHAPE or step.node.shape == step.scores.shape
+            is_kept = step.kind is ScoreAction.RESHAPE or step.node.shape == step.scores.shape
             require(is_kept, "{} [keeps|does not keep] the shape of the scores", step.node)
         heads = self.frame.shape[1:-2]
         require(len(heads) <= 2, "the scores [have|do not have] at most five axes", found=self.frame.type)

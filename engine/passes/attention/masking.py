@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -21,8 +22,8 @@ from passlens.engine.ops import (
     Where,
 )
 from passlens.engine.ops.attention_masks import bounds_of, may_hide_a_row, with_nan_rows
-from passlens.engine.passes.attention.spelled import Kind, Step
-from passlens.engine.passes.attention.views import View, origins
+from passlens.engine.passes.attention.spelled import ScoreAction, ScoreStep
+from passlens.engine.passes.attention.views import StridedView, origins
 from passlens.engine.rewrite import Rewriter
 
 #: A float32 at most this low stays as it is when a score is added.
@@ -39,32 +40,33 @@ class Scoring(NamedTuple):
     mask: Ref | None
 
 
-def scoring_of(b: Rewriter, steps: list[Step]) -> Scoring:
+def scoring_of(b: Rewriter, steps: list[ScoreStep]) -> Scoring:
     scale, softcap, mask = 1.0, 0.0, None
-    masks = sum(step.kind not in (Kind.SCALE, Kind.TANH, Kind.RESHAPE) for step in steps)
-    for step in steps:
-        if step.kind is Kind.SCALE:
+    masks = sum(step.masks for step in steps)
+    for position, step in enumerate(steps):
+        if step.kind is ScoreAction.SCALE:
             scale, softcap, mask = scale * step.operand, softcap * step.operand, mask and b.Mul(mask, step.operand)
-        elif step.kind is Kind.TANH:
+        elif step.kind is ScoreAction.TANH:
             require(not mask and not softcap, "the soft cap {} comes [before every|after a] mask or cap", step.node)
             softcap = 1.0
-        elif step.kind is Kind.ADD:
+        elif step.kind is ScoreAction.ADD:
             mask = b.Add(mask, step.operand) if mask else step.operand
-        elif step.kind is Kind.SUBTRACT:
+        elif step.kind is ScoreAction.SUBTRACT:
             mask = b.Sub(mask, step.operand) if mask else b.Neg(step.operand)
-        elif step.kind is not Kind.RESHAPE:
-            kept, fill = mask or b.const(0, step.node.dtype), _fill(b, step, is_alone=masks == 1)
-            mask = b.Where(step.operand, *((kept, fill) if step.kind is Kind.KEEP else (fill, kept)))
+        elif step.kind is not ScoreAction.RESHAPE:
+            factor = math.prod(each.operand for each in steps[position:] if each.kind is ScoreAction.SCALE)
+            kept, fill = mask or b.const(0, step.node.dtype), _fill(b, step, factor, is_alone=masks == 1)
+            mask = b.Where(step.operand, *((kept, fill) if step.kind is ScoreAction.KEEP else (fill, kept)))
     return Scoring(scale, softcap, mask)
 
 
-def _fill(b: Rewriter, step: Step, is_alone: bool) -> Ref:
-    """The number that, if added to a score, hides it as the Where does by replacing it."""
-    fill = step.node.operands[2 if step.kind is Kind.KEEP else 1]
+def _fill(b: Rewriter, step: ScoreStep, factor: float, is_alone: bool) -> Ref:
+    """The number that, if added to a score, hides it as the Where does. The `factor` scales both afterwards."""
+    fill = step.node.operands[2 if step.kind is ScoreAction.KEEP else 1]
     require(fill.is_const and fill.tensor.size == 1, "{} fills in [one|more than one] number", step.node, found=fill)
     number = float(fill.scalar)
     require(
-        number <= (_BELOW_ANY_SCORE if is_alone else _ABSORBING),
+        number <= (_BELOW_ANY_SCORE if is_alone else _ABSORBING) and number * factor <= _BELOW_ANY_SCORE / 1000,
         "{} fills in a number that [is|is not] low enough to stand for a mask that is added",
         step.node,
         found=f"{number:g}",
@@ -113,7 +115,7 @@ def _unrepeated(x: Ref) -> Ref:
     for source, view, factor, _ in origins(x):
         shape = source.shape
         is_matrix = len(shape) >= 2 and shape[-2:] == x.shape[-2:] and all(size == 1 for size in shape[:-2])
-        if is_matrix and factor == 1 and view.axes[-2:] == View.whole(shape).axes[-2:] and view.offset == 0:
+        if is_matrix and factor == 1 and view.axes[-2:] == StridedView.whole(shape).axes[-2:] and view.offset == 0:
             return source
     return x
 
@@ -159,4 +161,4 @@ def _counts_along(x: Ref, axis: int, whole: Ref) -> bool:
         counts = start.ints == (0,) and step.ints == (1,)
     except Refusal:
         return False
-    return counts and x.shape[axis] == whole.shape[axis] and view == View.whole(x.shape)
+    return counts and x.shape[axis] == whole.shape[axis] and view == StridedView.whole(x.shape)

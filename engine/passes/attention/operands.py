@@ -10,7 +10,7 @@ from passlens.engine.ir import Refusal, sizes
 from passlens.engine.ops import Attention, Concat, RotaryEmbedding
 from passlens.engine.ops.attention import HEADS_AND_POSITIONS, stage_by_head
 from passlens.engine.passes.attention.input_sizes import measure_inputs_instead, shape_from, size_along
-from passlens.engine.passes.attention.views import Origin, View, origins
+from passlens.engine.passes.attention.views import StridedView, ViewedValue, origins
 from passlens.engine.passes.simplify.transposes import transposed
 from passlens.engine.rewrite import ROUNDING, Ref, Rewriter, op, optional, require, rest, rule
 
@@ -49,7 +49,7 @@ def _unrepeated(b: Rewriter, x: Ref) -> tuple[Ref, float]:
             groups = source.shape[order[1]]
             fits = tuple(source.shape[axis] for axis in order) == (batch, groups, positions, features)
             count = sizes.divide_exactly(heads, groups) if fits and groups != heads else None
-            if count and view == View.whole(source.shape).transposed(order).repeated(1, count):
+            if count and view == StridedView.whole(source.shape).transposed(order).repeated(1, count):
                 _bypass(b, between)
                 return transposed(b, source, order), factor
     raise Refusal("{} [repeats|does not repeat] each head of a smaller tensor", x)
@@ -124,20 +124,24 @@ def side_by_side(b: Rewriter, x: Ref) -> tuple[Ref, float]:
             _bypass(b, origin.between)
             return columns, origin.factor
         rotary = origin.source
-        if isinstance(rotary.op, RotaryEmbedding) and origin.view == View.whole(x.shape) and rotary.shape == x.shape:
+        if (
+            isinstance(rotary.op, RotaryEmbedding)
+            and origin.view == StridedView.whole(x.shape)
+            and rotary.shape == x.shape
+        ):
             unrotated, factor = side_by_side(b, rotary.operands[0])
             _bypass(b, [rotary, *origin.between])
             return b.like(rotary, unrotated, *rotary.inputs[1:], num_heads=x.shape[1]), factor * origin.factor
     raise Refusal("{} [is|is not] split into heads from [batch, positions, features]", x)
 
 
-def _columns(b: Rewriter, x: Ref, origin: Origin) -> Ref | None:
+def _columns(b: Rewriter, x: Ref, origin: ViewedValue) -> Ref | None:
     """The columns of the source that `x` shows by head, if it does."""
     (batch, heads, positions, features), source, start = x.shape, origin.source, origin.view.offset
     width = sizes.divide_exactly(sizes.product(source.shape), batch * positions)
     if not isinstance(width, int) or not isinstance(start, int) or not sizes.at_most(start + heads * features, width):
         return None
-    if origin.view != View.strided(x.shape, [positions * width, features, width, 1], start):
+    if origin.view != StridedView.strided(x.shape, [positions * width, features, width, 1], start):
         return None
     if source.shape[:2] != (batch, positions) or source.rank < 2:
         source = b.Reshape(source, shape_from(b, [size_along(b, x, 0), size_along(b, x, 2), width]))

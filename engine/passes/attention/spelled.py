@@ -13,7 +13,7 @@ from passlens.engine.passes.attention.views import scaling_of
 _LONGEST_CHAIN = 12
 
 
-class Kind(Enum):
+class ScoreAction(Enum):
     """What a step does to the scores."""
 
     SCALE = auto()
@@ -26,21 +26,25 @@ class Kind(Enum):
     RESHAPE = auto()
 
 
-class Step(NamedTuple):
+class ScoreStep(NamedTuple):
     """A node between the product of queries and keys and the Softmax."""
 
-    kind: Kind
+    kind: ScoreAction
     node: Ref
     scores: Ref
     #: The factor, or the mask, or the condition.
     operand: Any = None
+
+    @property
+    def masks(self) -> bool:
+        return self.kind not in (ScoreAction.SCALE, ScoreAction.TANH, ScoreAction.RESHAPE)
 
 
 class SpelledAttention(NamedTuple):
     """The nodes of one attention, in the order in which they run."""
 
     scores: Ref
-    steps: list[Step]
+    steps: list[ScoreStep]
     softmax: Ref
     #: The Casts around the Softmax, and what else lies between it and `mixed`.
     others: list[Ref]
@@ -83,7 +87,7 @@ def _keeps_matrices(node: Ref) -> bool:
     return isinstance(node.op, Reshaping) and node.shape[-2:] == node.operands[0].shape[-2:]
 
 
-def _back_to_product(x: Ref, depth: int) -> tuple[Ref, list[Step]]:
+def _back_to_product(x: Ref, depth: int) -> tuple[Ref, list[ScoreStep]]:
     if x.op == MatMul():
         require(not x.operands[1].is_const, "{} multiplies by [keys|a constant, and not by keys]", x)
         return x, []
@@ -103,19 +107,22 @@ def _back_to_product(x: Ref, depth: int) -> tuple[Ref, list[Step]]:
     )
 
 
-def _readings(x: Ref) -> list[Step]:
+def _readings(x: Ref) -> list[ScoreStep]:
     """The steps that `x` may be. Either operand of an Add may hold the scores, and the larger is tried first."""
     if scaling := scaling_of(x):
-        return [Step(Kind.SCALE, x, *scaling)]
+        return [ScoreStep(ScoreAction.SCALE, x, *scaling)]
     operands, steps = x.operands, []
     if x.op == Add():
-        steps = [Step(Kind.ADD, x, *operands), Step(Kind.ADD, x, *operands[::-1])]
+        steps = [ScoreStep(ScoreAction.ADD, x, *operands), ScoreStep(ScoreAction.ADD, x, *operands[::-1])]
     elif x.op == Sub():
-        steps = [Step(Kind.SUBTRACT, x, *operands)]
+        steps = [ScoreStep(ScoreAction.SUBTRACT, x, *operands)]
     elif x.op == Where():
-        steps = [Step(Kind.KEEP, x, operands[1], operands[0]), Step(Kind.FILL, x, operands[2], operands[0])]
+        steps = [
+            ScoreStep(ScoreAction.KEEP, x, operands[1], operands[0]),
+            ScoreStep(ScoreAction.FILL, x, operands[2], operands[0]),
+        ]
     elif x.op == Tanh() or _keeps_matrices(x):
-        steps = [Step(Kind.TANH if x.op == Tanh() else Kind.RESHAPE, x, operands[0])]
+        steps = [ScoreStep(ScoreAction.TANH if x.op == Tanh() else ScoreAction.RESHAPE, x, operands[0])]
     return sorted((step for step in steps if not step.scores.is_const), key=lambda step: step.scores.type != x.type)
 
 

@@ -19,79 +19,79 @@ from passlens.engine.passes.common.slices import only_cut
 _LONGEST_CHAIN = 12
 
 
-class Run(NamedTuple):
+class Stretch(NamedTuple):
     """`size` elements of the source, `stride` apart. A stride of 0 repeats one element."""
 
     size: Dim
     stride: Dim
 
 
-def _joined(runs: Iterable[Run]) -> tuple[Run, ...]:
-    """The same nested runs, as few as can be."""
-    result: list[Run] = []
-    for run in runs:
-        if result and result[-1].stride == run.size * run.stride:
-            run = Run(result.pop().size * run.size, run.stride)
-        if run.size != 1:
-            result.append(run)
+def _joined(stretches: Iterable[Stretch]) -> tuple[Stretch, ...]:
+    """The same nested stretches, as few as can be."""
+    result: list[Stretch] = []
+    for stretch in stretches:
+        if result and result[-1].stride == stretch.size * stretch.stride:
+            stretch = Stretch(result.pop().size * stretch.size, stretch.stride)
+        if stretch.size != 1:
+            result.append(stretch)
     return tuple(result)
 
 
-class View(NamedTuple):
-    """For each axis its runs, the outermost first, and the place of the first element in the source."""
+class StridedView(NamedTuple):
+    """For each axis its stretches, the outermost first, and the place of the first element in the source."""
 
-    axes: tuple[tuple[Run, ...], ...]
+    axes: tuple[tuple[Stretch, ...], ...]
     offset: Dim = 0
 
     @staticmethod
-    def strided(shape: Shape, strides: Sequence[Dim], offset: Dim = 0) -> View:
-        return View(tuple(_joined([Run(*each)]) for each in zip(shape, strides, strict=True)), offset)
+    def strided(shape: Shape, strides: Sequence[Dim], offset: Dim = 0) -> StridedView:
+        return StridedView(tuple(_joined([Stretch(*each)]) for each in zip(shape, strides, strict=True)), offset)
 
     @staticmethod
-    def whole(shape: Shape) -> View:
-        return View.strided(shape, [sizes.product(shape[axis + 1 :]) for axis in range(len(shape))])
+    def whole(shape: Shape) -> StridedView:
+        return StridedView.strided(shape, [sizes.product(shape[axis + 1 :]) for axis in range(len(shape))])
 
-    def transposed(self, order: Sequence[int]) -> View:
+    def transposed(self, order: Sequence[int]) -> StridedView:
         return self._replace(axes=tuple(self.axes[axis] for axis in order))
 
-    def reshaped(self, shape: Shape) -> View:
-        runs, axes = list(_joined(run for axis in self.axes for run in axis)), []
+    def reshaped(self, shape: Shape) -> StridedView:
+        stretches, axes = list(_joined(stretch for axis in self.axes for stretch in axis)), []
         for size in reversed(shape):
             taken = []
             while size != 1:
-                require(runs and size != 0, "the sizes fit")
-                run = runs.pop()
-                if (rest := sizes.divide_exactly(size, run.size)) is None:
-                    left = known(sizes.divide_exactly(run.size, size), "the Reshape splits runs evenly")
-                    runs.append(Run(left, run.stride * size))
-                    run, rest = Run(size, run.stride), 1
-                taken.append(run)
+                require(stretches and size != 0, "the sizes fit")
+                stretch = stretches.pop()
+                if (rest := sizes.divide_exactly(size, stretch.size)) is None:
+                    left = known(sizes.divide_exactly(stretch.size, size), "the Reshape splits stretches evenly")
+                    stretches.append(Stretch(left, stretch.stride * size))
+                    stretch, rest = Stretch(size, stretch.stride), 1
+                taken.append(stretch)
                 size = rest
             axes.append(_joined(reversed(taken)))
-        require(not runs, "the sizes fit")
+        require(not stretches, "the sizes fit")
         return self._replace(axes=tuple(reversed(axes)))
 
-    def cut(self, axis: int, start: Dim, length: Dim) -> View:
-        require(len(self.axes[axis]) <= 1, "the axis is one run")
+    def cut(self, axis: int, start: Dim, length: Dim) -> StridedView:
+        require(len(self.axes[axis]) <= 1, "the axis is one stretch")
         stride = self.axes[axis][0].stride if self.axes[axis] else 0
-        return self._with(axis, [Run(length, stride)])._replace(offset=self.offset + start * stride)
+        return self._with(axis, [Stretch(length, stride)])._replace(offset=self.offset + start * stride)
 
-    def repeated(self, axis: int, count: Dim) -> View:
+    def repeated(self, axis: int, count: Dim) -> StridedView:
         """Each element `count` times in a row."""
-        return self._with(axis, [*self.axes[axis], Run(count, 0)])
+        return self._with(axis, [*self.axes[axis], Stretch(count, 0)])
 
-    def tiled(self, axis: int, count: Dim) -> View:
-        return self._with(axis, [Run(count, 0), *self.axes[axis]])
+    def tiled(self, axis: int, count: Dim) -> StridedView:
+        return self._with(axis, [Stretch(count, 0), *self.axes[axis]])
 
-    def _with(self, axis: int, runs: list[Run]) -> View:
-        return self._replace(axes=(*self.axes[:axis], _joined(runs), *self.axes[axis + 1 :]))
+    def _with(self, axis: int, stretches: list[Stretch]) -> StridedView:
+        return self._replace(axes=(*self.axes[:axis], _joined(stretches), *self.axes[axis + 1 :]))
 
 
-class Origin(NamedTuple):
+class ViewedValue(NamedTuple):
     """A value as `factor` times a view of `source`, by way of the nodes `between`."""
 
     source: Ref
-    view: View
+    view: StridedView
     factor: float
     between: list[Ref]
 
@@ -106,20 +106,20 @@ def scaling_of(node: Ref) -> tuple[Ref, float] | None:
     return None
 
 
-def origins(x: Ref) -> Iterator[Origin]:
+def origins(x: Ref) -> Iterator[ViewedValue]:
     """Each value of which `x` is a scaled view, the farthest first. The last is `x` itself."""
     chain = [x]
     while len(chain) < _LONGEST_CHAIN and (source := _source_of(chain[0])):
         chain.insert(0, source)
     for start, source in enumerate(chain):
         with suppress(Refusal):
-            view, factor = View.whole(source.shape), 1.0
+            view, factor = StridedView.whole(source.shape), 1.0
             for before, node in zip(chain[start:], chain[start + 1 :], strict=False):
                 if scaling := scaling_of(node):
                     factor *= scaling[1]
                 else:
                     view = _moved(view, before, node)
-            yield Origin(source, view, factor, chain[start + 1 :])
+            yield ViewedValue(source, view, factor, chain[start + 1 :])
 
 
 def _source_of(node: Ref) -> Ref | None:
@@ -136,7 +136,7 @@ def _source_of(node: Ref) -> Ref | None:
     return scaling[0] if scaling else None
 
 
-def _moved(view: View, x: Ref, node: Ref) -> View:
+def _moved(view: StridedView, x: Ref, node: Ref) -> StridedView:
     """The view that `node` makes of `x`, which is `view`."""
     op = node.op
     if isinstance(op, Transpose):
@@ -161,7 +161,7 @@ def _moved(view: View, x: Ref, node: Ref) -> View:
     return view.reshaped(node.shape)
 
 
-def _gathered(view: View, x: Ref, indices: np.ndarray, axis: int) -> View:
+def _gathered(view: StridedView, x: Ref, indices: np.ndarray, axis: int) -> StridedView:
     size = x.shape[axis]
     if not isinstance(size, int) or not size or not indices.size:
         raise Refusal("the axis is static")

@@ -19,12 +19,12 @@ from passlens.engine.ops.common.staging import raised_to_rank
 from passlens.engine.passes.attention.fusing import for_each_score
 from passlens.engine.passes.attention.input_sizes import measure_inputs_instead, shape_from, size_along
 from passlens.engine.passes.attention.operands import ATTENTION, giving, results_of, side_by_side
-from passlens.engine.passes.attention.views import View, origins
+from passlens.engine.passes.attention.views import StridedView, origins
 from passlens.engine.passes.runtime_operators.contributed import contributed
 from passlens.engine.rewrite import ROUNDING, Ref, Rewriter, require, rule
 
 
-class _Call:
+class _AttentionCall:
     """An Attention, with its operands as ONNX Runtime's operators take them."""
 
     def __init__(self, b: Rewriter, root: Ref) -> None:
@@ -94,7 +94,7 @@ def _columns_of_one(parts: list[Ref]) -> tuple[Ref, list[range]]:
             width, start, count = source.shape[-1], view.offset, x.shape[2]
             is_static = isinstance(width, int) and isinstance(start, int) and isinstance(count, int)
             has_rows = is_static and factor == 1 and source.shape[:-1] == x.shape[:-1]
-            if has_rows and view == View.whole(source.shape).cut(2, start, count):
+            if has_rows and view == StridedView.whole(source.shape).cut(2, start, count):
                 found[-1][source] = range(start, start + count)  # type: ignore[arg-type]
     shared = next((source for source in found[0] if all(source in each for each in found)), None)
     whole = known(shared, "the queries, keys and values [are|are not] columns of one tensor")
@@ -104,7 +104,7 @@ def _columns_of_one(parts: list[Ref]) -> tuple[Ref, list[range]]:
 @rule(ATTENTION, fidelity=ROUNDING, proves_shape=True)
 def use_attention_with_projection(b: Rewriter, root: Ref) -> Ref | None:
     """Self-attention and the MatMul that gives its queries, keys and values become ONNX Runtime's Attention."""
-    call = _Call(b, root)
+    call = _AttentionCall(b, root)
     call.require_plain("ONNX Runtime's Attention")
     require(call.heads == call.groups and not call.past, "{} has [neither|either] grouped heads [nor|or] a cache", root)
     require(call.q.rank == 3, "{} [splits|does not split] its operands into heads itself", root)
@@ -144,7 +144,7 @@ def _absorb_between(b: Rewriter, root: Ref, first: Ref) -> None:
 @rule(ATTENTION, fidelity=ROUNDING, proves_shape=True)
 def use_group_query_attention(b: Rewriter, root: Ref) -> Ref | None:
     """Attention with grouped heads or a soft cap becomes GroupQueryAttention, with its rotary positions if it can."""
-    call = _Call(b, root)
+    call = _AttentionCall(b, root)
     require(
         call.groups != call.heads or call.op.softcap,
         "{} has [grouped heads or a|no grouped heads and no] soft cap",
@@ -177,7 +177,7 @@ def use_group_query_attention(b: Rewriter, root: Ref) -> Ref | None:
     return call.finish(*results_of(b, fused))
 
 
-def _shared_rotation(call: _Call) -> tuple[int, Ref, Ref] | None:
+def _shared_rotation(call: _AttentionCall) -> tuple[int, Ref, Ref] | None:
     """Whether pairs are interleaved, and the tables, if queries and keys turn alike in every sequence of the batch."""
     q, k = call.q, call.k
     if (
@@ -215,7 +215,7 @@ def _packed(operands: list[Ref]) -> list[Ref | None]:
 @rule(ATTENTION, fidelity=ROUNDING, proves_shape=True)
 def use_multi_head_attention(b: Rewriter, root: Ref) -> Ref | None:
     """Attention becomes MultiHeadAttention. The queries of a group of heads become further rows of one head."""
-    call = _Call(b, root)
+    call = _AttentionCall(b, root)
     call.require_plain("MultiHeadAttention")
     size = call.heads // call.groups
     require(size == 1 or b.info.opset < 23, "the opset [lacks|has] an Attention for grouped heads")
@@ -236,20 +236,20 @@ def use_multi_head_attention(b: Rewriter, root: Ref) -> Ref | None:
     return call.finish(y if size == 1 else _rows_as_groups(call, y), *caches)
 
 
-def _groups_as_rows(call: _Call, q: Ref) -> Ref:
+def _groups_as_rows(call: _AttentionCall, q: Ref) -> Ref:
     """[batch, positions, groups * size * features] as [batch, size * positions, groups * features]."""
     b = call.b
     split = b.Reshape(q, [0, 0, call.groups, call.heads // call.groups, call.features])
     return b.Reshape(b.Transpose(split, perm=(0, 3, 1, 2, 4)), [0, -1, call.groups * call.features])
 
 
-def _rows_as_groups(call: _Call, y: Ref) -> Ref:
+def _rows_as_groups(call: _AttentionCall, y: Ref) -> Ref:
     b = call.b
     split = b.Reshape(y, [0, call.heads // call.groups, -1, call.groups, call.value_features])
     return b.Reshape(b.Transpose(split, perm=(0, 2, 3, 1, 4)), [0, 0, call.heads * call.value_features])
 
 
-def _for_groups_as_rows(call: _Call, bias: Ref) -> Ref:
+def _for_groups_as_rows(call: _AttentionCall, bias: Ref) -> Ref:
     b = call.b
     if bias.shape[1] == 1:
         return b.Tile(bias, [1, 1, call.heads // call.groups, 1])

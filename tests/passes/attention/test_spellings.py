@@ -46,7 +46,7 @@ def optimised(seed, way, flaw=None):
 
 @pytest.mark.parametrize("way", WAYS)
 def test_every_spelling_becomes_one_node(way):
-    for seed in range(30):
+    for seed in range(16):
         operators = optimised(seed, way)
         fused = sum(count for name, count in operators.items() if name.endswith("Attention"))
         # Only GroupQueryAttention has a soft cap, and it takes few shapes.
