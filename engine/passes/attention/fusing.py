@@ -10,7 +10,7 @@ from passlens.engine.ir import dtypes, sizes
 from passlens.engine.ops import Reshaping, Transpose
 from passlens.engine.ops.common.staging import raised_to_rank
 from passlens.engine.passes.attention.input_sizes import measure_inputs_instead, shape_from, size_along
-from passlens.engine.passes.attention.masking import is_causal, keeping_hidden_rows, scoring_of
+from passlens.engine.passes.attention.masking import is_causal, keeping_hidden_rows, restacked, scoring_of
 from passlens.engine.passes.attention.spelled import ScoreAction, SpelledAttention, read_attention
 from passlens.engine.passes.attention.views import scaling_of
 from passlens.engine.passes.fusion.runtime_support import require_runnable
@@ -25,6 +25,9 @@ def fuse_attention(b: Rewriter, root: Ref) -> None:
     scores, mixed = spelled.scores, spelled.mixed
     b.matched += [mixed.id]
     b.absorb(*(node for node in spelled.inner_nodes if node != root))
+    if b.target.name == "onnx":
+        needs = "[opset {0} has Attention|Attention needs opset 23 or the target onnxruntime, and the opset is {0}]"
+        require(b.supports("Attention"), needs, b.info.opset)
     require_runnable(b, "Attention", scores)
     require(mixed.dtype == scores.dtype, "the values [have|do not have] the element type of the keys", found=mixed.type)
     require(
@@ -86,8 +89,6 @@ class _LeadingAxes:
         self.frame = masked[-1] if masked else spelled.softmax
         if not self._is_regrouped:
             self.frame = spelled.mixed
-        for node in masked if self._is_regrouped else ():
-            require(node.shape[:-2] == self.frame.shape[:-2], "the masks [agree|do not agree] on the heads", found=node)
         for step in spelled.steps if self._is_regrouped else ():
             is_kept = step.kind is ScoreAction.RESHAPE or step.node.shape == step.scores.shape
             require(is_kept, "{} [keeps|does not keep] the shape of the scores", step.node)
@@ -103,10 +104,7 @@ class _LeadingAxes:
         """An operand of `reader` as [batch, heads, rows, columns]. It may still broadcast."""
         b, frame = self._b, self.frame
         if reader.shape[:-2] != frame.shape[:-2] and self._is_regrouped:
-            require(x.shape[:-2] == reader.shape[:-2], "{} [is not|is] broadcast before a Reshape", x)
-            require(sizes.product(x.shape[:-2]) == sizes.product(frame.shape[:-2]), "{} [is not|is] broadcast", x)
-            leading = [-1, *frame.shape[1:-2]] if frame.rank > 2 else []
-            x = b.Reshape(x, shape_from(b, [*leading, size_along(b, x, -2), size_along(b, x, -1)]))
+            x = restacked(b, x, reader, frame)
         x = raised_to_rank(b, x, frame.rank)
         if frame.rank == 5:  # groups, and the heads of each, which may share their keys by broadcasting
             groups, size = x.shape[1:3]

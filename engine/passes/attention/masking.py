@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from passlens.engine.ir import Ref, Refusal, dtypes, require
+from passlens.engine.ir import Ref, Refusal, dtypes, require, sizes
 from passlens.engine.ops import (
     Cast,
     ConstantOfShape,
@@ -22,6 +22,8 @@ from passlens.engine.ops import (
     Where,
 )
 from passlens.engine.ops.attention_masks import bounds_of, may_hide_a_row, with_nan_rows
+from passlens.engine.ops.common.staging import raised_to_rank
+from passlens.engine.passes.attention.input_sizes import shape_from, size_along
 from passlens.engine.passes.attention.spelled import ScoreAction, ScoreStep
 from passlens.engine.passes.attention.views import StridedView, origins
 from passlens.engine.rewrite import Rewriter
@@ -44,6 +46,8 @@ def scoring_of(b: Rewriter, steps: list[ScoreStep]) -> Scoring:
     scale, softcap, mask = 1.0, 0.0, None
     masks = sum(step.masks for step in steps)
     for position, step in enumerate(steps):
+        if mask and step.kind is ScoreAction.RESHAPE and any(later.masks for later in steps[position:]):
+            mask = restacked(b, mask, step.scores, step.node)
         if step.kind is ScoreAction.SCALE:
             scale, softcap, mask = scale * step.operand, softcap * step.operand, mask and b.Mul(mask, step.operand)
         elif step.kind is ScoreAction.TANH:
@@ -58,6 +62,19 @@ def scoring_of(b: Rewriter, steps: list[ScoreStep]) -> Scoring:
             kept, fill = mask or b.const(0, step.node.dtype), _fill(b, step, factor, is_alone=masks == 1)
             mask = b.Where(step.operand, *((kept, fill) if step.kind is ScoreAction.KEEP else (fill, kept)))
     return Scoring(scale, softcap, mask)
+
+
+def restacked(b: Rewriter, x: Ref, old: Ref, new: Ref) -> Ref:
+    """`x`, which has a matrix for each of `old` or one for all, with the leading axes of `new`."""
+    x = raised_to_rank(b, x, 2)
+    matrix = [size_along(b, x, -2), size_along(b, x, -1)]
+    if all(size == 1 for size in x.shape[:-2]) and old.shape[:-2] != x.shape[:-2]:
+        return b.Reshape(x, shape_from(b, matrix))
+    is_whole = x.shape[:-2] == old.shape[:-2] and sizes.product(x.shape[:-2]) == sizes.product(new.shape[:-2])
+    require(is_whole, "{} [is not|is] broadcast before a Reshape", x, found=x.type)
+    heads = new.shape[1:-2]
+    require(all(isinstance(size, int) for size in heads), "the heads of {} [are|are not] static", new, found=new.type)
+    return b.Reshape(x, shape_from(b, [*([-1, *heads] if new.rank > 2 else []), *matrix]))
 
 
 def _fill(b: Rewriter, step: ScoreStep, factor: float, is_alone: bool) -> Ref:
