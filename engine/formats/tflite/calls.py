@@ -71,6 +71,8 @@ class BuiltinCall(NamedTuple):
     version: int = 0
     #: The schema's table for the options, unless it is the usual one.
     table: str = ""
+    #: For an operator that passlens does not know, the IR text of the subgraph that each option refers to.
+    subgraphs: Mapping[str, str] = {}
 
     @property
     def type(self) -> Type:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from passlens.engine.formats.tflite.calls import BuiltinCall
 from passlens.engine.formats.tflite.marks import PART
-from passlens.engine.formats.tflite.origins import origin_of
+from passlens.engine.formats.tflite.origins import Origin, origin_of
 from passlens.engine.formats.tflite.selection import ABSORBABLE, by_form, is_absorbed, why_not
 from passlens.engine.ir import Module, Ref, Refusal, Transaction, require
 from passlens.engine.ops import Loop
@@ -25,7 +25,7 @@ class _Cost(NamedTuple):
     operators: int
     constant_bytes: int
     #: The builtins of the file that are still whole, by their serials and results.
-    originals: dict[tuple[int, int], str]
+    originals: dict[tuple[int, int], Origin]
     #: Why each node that is no builtin is none.
     refusals: list[Refusal]
 
@@ -45,7 +45,9 @@ def require_gain(b: Transaction, is_circle: bool, must_shrink: bool) -> None:
         raise Refusal("the new nodes [are|would not be] builtins", found=str(now.refusals[0]))
     added = now.operators - was.operators
     for key in was.originals.keys() - now.originals.keys():
-        require(added <= 0, "the {} [stays one builtin|would become several builtins]", was.originals[key])
+        lost = was.originals[key]
+        require(not lost.has_state, "the {} [keeps|would lose] its state from call to call", lost.record["name"])
+        require(added <= 0, "the {} [stays one builtin|would become several builtins]", lost.record["name"])
     if must_shrink:
         require(added <= 0, "the file [gains no|would gain] operators", found=added)
         growth = now.constant_bytes - was.constant_bytes + added * _BYTES_OF_OPERATOR
@@ -72,12 +74,12 @@ def _is_inner(ref: Ref) -> bool:
 
 
 def _cost(module: Module, region: set[int], is_circle: bool) -> _Cost:
-    operators, constant_bytes, originals, refusals = 0, 0, dict[tuple[int, int], str](), list[Refusal]()
+    operators, constant_bytes, originals, refusals = 0, 0, dict[tuple[int, int], Origin](), list[Refusal]()
     for ref in (module[id] for id in sorted(region) if id in module.nodes):
         if ref.is_const:
             constant_bytes += ref.tensor.nbytes
         elif origin := origin_of(ref):
-            originals[origin.serial, origin.result] = origin.record["name"]
+            originals[origin.serial, origin.result] = origin
         elif ref.op.computes and not is_absorbed(ref, is_circle):
             if refusal := why_not(ref, is_circle):
                 refusals.append(refusal)

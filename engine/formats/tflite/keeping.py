@@ -34,15 +34,29 @@ PLAN_METADATA = "OfflineMemoryAllocation"
 
 def keep_builtin(n: Operation, values: Sequence[Ref], is_custom: bool, version: int) -> None:
     """Give an operator's results their origin, unless their form gives the same builtin back."""
-    if n.name == "STABLEHLO_COMPOSITE" and not any(value.is_a(Unsupported) for value in values):
-        note_origin(n, list(values), is_custom, version, marks.COMPOSITE)
-    if not values or n.name in _STAYS_SPELT_OUT or (n.name in RUN_SUBGRAPHS and not is_custom):
+    if not values or n.name in _STAYS_SPELT_OUT:
         return
     maker = n.b[values[0].id]
     maker = maker.operands[0] if isinstance(maker.op, Item) else maker
-    is_opaque = maker.is_a(Unsupported)
-    if is_opaque or is_custom or not _is_own_form(n, maker):
+    is_opaque = isinstance(maker.op, Unsupported) and maker.op.op_type == (n.name or "CUSTOM")
+    if n.name in RUN_SUBGRAPHS and not is_custom:
+        if is_opaque and (subgraphs := _subgraphs_of(n)):
+            note_origin(n, list(values), False, version, subgraphs=subgraphs)
+        elif n.name == "STABLEHLO_COMPOSITE" and not is_opaque:
+            note_origin(n, list(values), False, version, marks.COMPOSITE)
+    elif is_opaque or is_custom or not _is_own_form(n, maker):
         note_origin(n, list(values), is_custom, version if is_opaque or is_custom else 0)
+
+
+def _subgraphs_of(n: Operation) -> dict[str, str]:
+    """The subgraphs of an opaque operator as IR text, by their options. Empty unless all can be read on their own."""
+    from passlens.engine.formats.text import to_text
+
+    indices = {name: index for name, index in options_by_name(n.table)[1].items() if name.endswith("subgraph_index")}
+    modules = {name: n.graph.reader.alone(index) for name, index in indices.items()}
+    texts = {name: to_text(module, whole=True) for name, module in modules.items() if module}
+    n.table.file.spend(sum(map(len, texts.values())))
+    return texts if len(texts) == len(modules) else {}
 
 
 def _is_own_form(n: Operation, maker: Ref) -> bool:

@@ -25,6 +25,10 @@ SUBGRAPH = Annotation[str]("_subgraph", str)
 FIRST_SHAPES = Annotation[Sequence[tuple[str, Sequence[int]]]]("_first_shapes", Sequence[tuple[str, Sequence[int]]])
 #: On such a function: each resource variable's container and name, and the input and the output that stand for it.
 VARIABLES = Annotation[Sequence[tuple[str, str, str, str]]]("_variables", Sequence[tuple[str, str, str, str]])
+#: The recurrent builtins whose nodes do not show the state that they keep from call to call.
+HIDE_STATE = {"BIDIRECTIONAL_SEQUENCE_RNN", "RNN", "SVDF", "UNIDIRECTIONAL_SEQUENCE_RNN"}
+#: On such a function: how many of those it had, and the names of the outputs that needed them.
+STATEFUL = Annotation[tuple[int, Sequence[str]]]("_stateful", tuple[int, Sequence[str]])
 #: On a signature's function: the signature's own name for each input and output, with that of the tensor.
 INPUT_ALIASES = Annotation[Sequence[tuple[str, str]]]("_input_aliases", Sequence[tuple[str, str]])
 OUTPUT_ALIASES = Annotation[Sequence[tuple[str, str]]]("_output_aliases", Sequence[tuple[str, str]])

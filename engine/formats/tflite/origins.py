@@ -11,14 +11,14 @@ from __future__ import annotations
 import base64
 import hashlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from passlens.engine.formats.tflite.calls import Argument, Blockwise, BuiltinCall, Constant, HashTable, State
-from passlens.engine.formats.tflite.marks import GRID, ORIGIN, PART, of_value
+from passlens.engine.formats.tflite.marks import GRID, HIDE_STATE, ORIGIN, PART, of_value
 from passlens.engine.formats.tflite.operation import Operation
 from passlens.engine.formats.tflite.operator_options import custom_bytes, options_by_name
 from passlens.engine.formats.tflite.tensors import DeclaredTensor
@@ -55,6 +55,10 @@ class Origin(NamedTuple):
     found: dict[int, Ref | Constant]
     record: dict[str, Any]
 
+    @property
+    def has_state(self) -> bool:
+        return any(isinstance(each, dict) and "data" not in each for each in self.record["operands"])
+
     def call(self, found: dict[int, Ref | Constant]) -> BuiltinCall | None:
         """The call, or None if an operand is not among those `found`."""
         record, operands = self.record, list[Argument]()
@@ -76,6 +80,7 @@ class Origin(NamedTuple):
             tuple(map(_kept_operand, record["intermediates"])),  # type: ignore[arg-type]
             record["version"],
             record["table"],
+            dict(record["subgraphs"]),
         )
 
 
@@ -96,7 +101,7 @@ def origin_of(ref: Ref, mark: Annotation[str] = ORIGIN) -> Origin | None:
                     raise ValueError
             return True
 
-        if _digest(ref, enters) != record["digest"]:
+        if _digest(ref, enters, record["name"]) != record["digest"]:
             return None
         origin = Origin(record["serial"], record["result"], found, record)
         origin.call(found)
@@ -105,7 +110,14 @@ def origin_of(ref: Ref, mark: Annotation[str] = ORIGIN) -> Origin | None:
     return origin
 
 
-def note_origin(n: Operation, values: list[Ref], is_custom: bool, version: int, mark: Annotation[str] = ORIGIN) -> None:
+def note_origin(
+    n: Operation,
+    values: list[Ref],
+    is_custom: bool,
+    version: int,
+    mark: Annotation[str] = ORIGIN,
+    subgraphs: Mapping[str, str] = {},
+) -> None:
     """Mark the staged results of an operator with their origin, and the nodes between them and its operands."""
     b, inputs, blocks = n.b, list(n.inputs), []
     if not values or any(value.id < n.first_id or value.is_const for value in values):
@@ -120,7 +132,7 @@ def note_origin(n: Operation, values: list[Ref], is_custom: bool, version: int, 
         inputs, operands = [-1, *inputs[1:], -1, -1], [None, *operands[1:], *n.graph.reader.hash_tables[key_of(n)]]
     if any(operand and is_handle(operand) for operand in operands):
         return
-    groups = list(filter(None, (_group(value, operands, n.first_id) for value in values)))
+    groups = list(filter(None, (_group(value, operands, n) for value in values)))
     if len(groups) < len(values):
         return
     found = {max(at, ~at) for group in groups for positions in group.entries.values() for at in positions}
@@ -136,6 +148,7 @@ def note_origin(n: Operation, values: list[Ref], is_custom: bool, version: int, 
         "options": {name: _encoded(value) for name, value in options.items()},
         "custom": _encoded(custom_bytes(n.table)) if is_custom else None,
         "version": version,
+        "subgraphs": subgraphs,
         "serial": n.first_id,
         "count": len(n.inputs),
         "operands": kept,
@@ -161,7 +174,7 @@ class _Group(NamedTuple):
     digest: str = ""
 
 
-def _group(value: Ref, operands: list[Ref | None], first_id: int) -> _Group | None:
+def _group(value: Ref, operands: list[Ref | None], n: Operation) -> _Group | None:
     """None if the result depends on anything but the operands."""
     group, positions, stored = _Group({}, [], []), dict[int, list[int]](), dict[int, list[int]]()
     for position, operand in enumerate(operands):
@@ -176,19 +189,19 @@ def _group(value: Ref, operands: list[Ref | None], first_id: int) -> _Group | No
             if (derivation := node.tensor.derivation) and (same := stored.get(id(derivation.operands[0]))):
                 group.entries[step] = same
                 group.derivations.append(repr(derivation.op))
-        elif node.id < first_id:
+        elif node.id < n.first_id:
             raise ValueError
         elif step:
             group.parts.append(node)
         return step in group.entries
 
     try:
-        return group._replace(digest=_digest(value.graph[value.id], enters))
+        return group._replace(digest=_digest(value.graph[value.id], enters, n.name))
     except ValueError:
         return None
 
 
-def _digest(root: Ref, enters: Callable[[int, Ref], bool]) -> str:
+def _digest(root: Ref, enters: Callable[[int, Ref], bool], builtin: str) -> str:
     """A digest of the nodes from `root` down to the operands. `enters` is asked at each step whether it is at one."""
     digest, seen, waiting = hashlib.blake2b(digest_size=8), dict[int, int](), list[Ref | None]([root])
     is_opaque = isinstance(root.op, Unsupported)  # nothing was assumed of its operands
@@ -198,6 +211,8 @@ def _digest(root: Ref, enters: Callable[[int, Ref], bool]) -> str:
             facts = node and seen[node.id]
         elif enters(step, node):
             facts = "operand" if is_opaque else _assumed_of(node)
+            if builtin in HIDE_STATE and node.is_const:  # weights that suit the first call need not suit the next
+                facts = facts, _content(node.tensor)
         elif isinstance(node.op, Const):
             facts = _content(node.tensor)
         else:

@@ -50,7 +50,9 @@ class TFLiteReader:
         model = file.root()
         self.subgraphs, self.buffers = model.tables("subgraphs", "SubGraph"), model.tables("buffers", "Buffer")
         self.codes = model.tables("operator_codes", "OperatorCode")
-        self._model = model
+        self._model, self._is_inner = model, False
+        #: How many operators of the present function are among `marks.HIDE_STATE`.
+        self.stateful = 0
         self._signatures = model.tables("signature_defs", "SignatureDef")
         #: By subgraph and tensor, so that a subgraph that is staged twice shares them.
         self.constants: dict[tuple[int, int], Ref] = {}
@@ -77,11 +79,27 @@ class TFLiteReader:
         b.commit()
         return b.module
 
+    def alone(self, index: int) -> Module | None:
+        """One subgraph as a module. None if it is not valid, uses a variable, or is itself inside such a module."""
+        if self._is_inner:
+            return None
+        reader = TFLiteReader(self._model.file, LoadOptions())
+        reader._is_inner = True
+        try:
+            function, _ = reader._function(index, "", LoadOptions())
+        except DamagedFile:
+            raise
+        except ModelError:
+            return None
+        reader.b.define(MAIN, function)
+        reader.b.commit()
+        return None if marks.VARIABLES.of(function.node) else reader.b.module
+
     def _function(self, index: int, key: str, options: LoadOptions) -> tuple[Ref, tuple[Output, ...]]:
         b, wider = self.b, dict[Key, Type]()
         while True:  # again, if a variable turns out to change its shape
             with b.nested() as scope:
-                names = Namespace()
+                names, self.stateful = Namespace(), 0
                 graph = Subgraph(self, index, (), variables := Variables(b, scope, names, wider))
                 inputs = [graph.declared(each) for each in graph.inputs]
                 taken = [names.claim(each.name or f"input_{position}") for position, each in enumerate(inputs)]
@@ -103,6 +121,7 @@ class TFLiteReader:
         shapes = [(name, each.shape) for name, each in zip(taken, inputs, strict=True) if types.symbols_in(each.type)]
         notes = marks.SUBGRAPH.set_to(self.subgraphs[index].text("name"))
         notes |= marks.VARIABLES.set_to(tuple(kept)) if kept else {}
+        notes |= marks.STATEFUL.set_to((self.stateful, tuple(output_names))) if self.stateful else {}
         notes |= marks.FIRST_SHAPES.set_to(tuple(shapes)) if shapes else {}
         params += [state for state in variables.inputs.values() if state not in params]
         return b.fn(scope, params, body, **notes, **(signatures.marks(key, outputs) if key else {})), outputs
@@ -168,6 +187,7 @@ class Subgraph:
             values = self._translated(operation, is_custom=not name)
             for index, value, declared in zip(operation.outputs, values, operation.results, strict=False):
                 self.values[index] = self._named(value, declared, operation)
+            self.reader.stateful += name in marks.HIDE_STATE and not self._callers
             keep_builtin(operation, values, is_custom=not name, version=code.number("version", "i") or 1)
             if read.isdisjoint(operation.outputs):
                 self.unread += [self.b[value.id] for value in values if not is_handle(value)]

@@ -12,6 +12,7 @@ from passlens.engine.passes.presets.vetting import require_whole_builtins
 from passlens.engine.passes.registry import find_pass
 from passlens.engine.rewrite import Pass, Preset, Sequential
 from passlens.engine.rewrite.phases import Phase, ProgressReporter
+from passlens.engine.rewrite.rule import Vet
 
 #: Every pass that can be enabled, in the order of ONE's enumeration.
 ALGORITHMS = (
@@ -140,7 +141,6 @@ class LuciO1(Preset):
     """The passes of ONE's luci that keep a model's results, in its phases."""
 
     name = "luci-O1"
-    vet = require_whole_builtins
     #: Further passes to run in their phases, and passes to leave out.
     enable: Sequence[str] = ()
     disable: Sequence[str] = ()
@@ -150,6 +150,11 @@ class LuciO1(Preset):
     def check(self) -> None:
         if self.attrs:
             self.members()
+
+    def vetted_rules(self) -> dict[str, Vet]:
+        """A pass that resolves a custom operator, or that the user has added, is meant to take an operator apart."""
+        tidying = (leaf for leaf in self.leaves() if leaf.name in O1 and leaf.name not in _RESOLVERS)
+        return {rule.name: require_whole_builtins for leaf in tidying for rule in leaf.select()}
 
     def members(self) -> Sequence[Pass]:
         options = Options({*O1, *self.enable} - set(map(algorithm_named, self.disable)))

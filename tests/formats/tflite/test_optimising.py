@@ -6,7 +6,20 @@ import numpy as np
 import pytest
 
 from passlens import engine
-from support.flatbuffer_models import Model, assert_same_bits, builtins_in, const, fed, out, single, w, written, x
+from passlens.engine.errors import ExportError
+from support.flatbuffer_models import (
+    Model,
+    assert_same_bits,
+    builtins_in,
+    const,
+    fed,
+    out,
+    single,
+    state,
+    w,
+    written,
+    x,
+)
 from support.oracle import assert_same
 
 SHAPE, STEP = [1, 4, 4, 4], {"strideH": 1, "strideW": 1}
@@ -89,7 +102,8 @@ def test_a_quantised_activation_is_fused_if_it_keeps_the_grid(scale, left):
     model = Model()
     data = model.main.tensor(x(64, dtype="int8").q(0.05))
     model.op("RELU6", [model.op("ADD", [data, data], out("int8").q(0.1), "Add")], out("int8").q(scale))
-    assert builtins_in(content := optimised(model)) == left
+    content = optimised(model)
+    assert builtins_in(content) == left
     assert_same_bits(model.litert(content=content), model.litert())
 
 
@@ -99,7 +113,7 @@ def test_default_leaves_float16_weights_and_says_why():
     model.op("FULLY_CONNECTED", [x(1, 32), weights, None], kind="FullyConnected")
     run = engine.run(model.load(), target="tflite")
     assert builtins_in(written(run.result)) == {"DEQUANTIZE": 1, "FULLY_CONNECTED": 1}
-    assert any("the file would grow" in str(attempt.failed) for attempt in run.why_not("weights"))
+    assert any("the file would grow" in str(attempt.failed) for attempt in run.why("weights"))
 
 
 @pytest.mark.parametrize("pipeline", ["default", "luci-O1"])
@@ -109,3 +123,13 @@ def test_no_preset_takes_a_builtin_apart(pipeline):
         single("SCATTER_ND", [fed([[1], [3]]), x(2), [5]]),
     ):
         assert builtins_in(optimised(model, pipeline)) == builtins_in(model.to_bytes())
+
+
+def test_a_recurrent_layer_keeps_its_state_or_is_refused():
+    model = Model()
+    y = model.op("RNN", [x(2, 3), w(4, 3), w(4, 4), w(4), state(2, 4)], kind="RNN")
+    model.op("ADD", [y, const(3.0)], kind="Add")
+    feeds = [model.feed] * 3
+    assert_same(list(model.litert_calls(feeds, content=optimised(model))), list(model.litert_calls(feeds)))
+    with pytest.raises(ExportError, match="would lose the state"):
+        written(engine.run(model.load(), "default").result)

@@ -20,7 +20,9 @@ from support.flatbuffer_models import (
     Graph,
     Model,
     assert_same_bits,
+    assert_written_back,
     builtins_in,
+    const,
     drawn,
     fed,
     out,
@@ -249,3 +251,11 @@ def test_circle2circle_runs_only_the_passes_that_it_is_given(tmp_path):
     assert str(engine.load(result).result.type) == "f32[1, 4, 4, 3]"
     failed = CliRunner().invoke(cli, [*words, "--fuse_everything"])
     assert (failed.exit_code, "fuse_everything" in failed.output) == (2, True)
+
+
+def test_an_unknown_operator_keeps_its_subgraph():
+    model = Model()
+    Graph(model).op("STABLEHLO_MAXIMUM", [fed(0.0), fed(0.0)])
+    window = {"windowDimensions": [2], "windowStrides": [2], "bodySubgraphIndex": 1}
+    model.op("STABLEHLO_REDUCE_WINDOW", [x(6), const(-9.0)], out(shape=(3,)), "StablehloReduceWindow", **window)
+    assert_written_back(model, engine.parse(engine.to_text(model.load(), whole=True)), model.litert())

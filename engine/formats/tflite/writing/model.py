@@ -14,7 +14,7 @@ from passlens.engine.formats.tflite.keeping import PLAN_METADATA
 from passlens.engine.formats.tflite.writing.planning import Plan, Planner
 from passlens.engine.formats.tflite.writing.records import WrittenModel, WrittenSignature, WrittenSubgraph
 from passlens.engine.formats.tflite.writing.subgraphs import SubgraphWriter, flat
-from passlens.engine.ir import ANY, MAIN, Dim, Fn, Module, Ref, Refusal, TensorType, Var, dtypes, types
+from passlens.engine.ir import ANY, MAIN, Dim, Module, Ref, Refusal, TensorType, Var, dtypes, types
 from passlens.engine.ir.annotations import OFFLINE_PLAN, SIGNATURE_RESULTS
 from passlens.engine.ir.names import Namespace, numbered_outputs
 
@@ -31,7 +31,7 @@ def written_model(module: Module, is_circle: bool) -> WrittenModel:
     module = first_order(module)
     model, planner, keys = WrittenModel(is_circle), Planner(module, is_circle), signatures_of(module)
     functions = {name: module.function(name) for name in (MAIN, *keys)}
-    plans = {name: _plan(planner, function) for name, function in functions.items()}
+    plans = {name: planner.plan(function) for name, function in functions.items()}
     if planner.refused:
         raise ExportError(_complaint(planner))
     entries = [_Entry(model, module, name, plan) for name, plan in plans.items()]
@@ -59,13 +59,8 @@ def obstacles(module: Module, is_circle: bool) -> list[str]:
     """Why the module cannot be written, as a sentence for each kind of node."""
     planner = Planner(module := first_order(module), is_circle)
     for name in (MAIN, *signatures_of(module)):
-        _plan(planner, module.function(name))
+        planner.plan(module.function(name))
     return _reasons(planner)
-
-
-def _plan(planner: Planner, function: Ref) -> Plan:
-    *params, result = function.node.inputs
-    return Plan(planner, function.as_a(Fn).scope, [result], set(params))
 
 
 def _reasons(planner: Planner) -> list[str]:
@@ -151,6 +146,13 @@ class _Entry:
                 writer.emit(BuiltinCall("ASSIGN_VARIABLE", ()), [], [handle, index])
         for name, index in outputs.items():
             graph.outputs.append(self._output(name, index))
+        count, needing = marks.STATEFUL.of(self._function.node) or (0, ())
+        kept = sum(operator.call.name in marks.HIDE_STATE for operator in graph.operators)
+        if kept < count and set(needing) <= set(self._results):
+            raise ExportError(
+                "a pass has changed an RNN or an SVDF, which would lose the state that it keeps from call to call; "
+                "run the pipeline with the target tflite or circle, for which the presets leave these whole"
+            )
 
     def _output(self, name: str, index: int) -> int:
         """The tensor of an output. A value that already has another name that counts is copied."""

@@ -41,6 +41,10 @@ class Planner:
         #: The steps that give the builtins and the composites of the file back, by each of their results.
         self.originals, self.composites = self._restored(ORIGIN), self._restored(COMPOSITE)
 
+    def plan(self, function: Ref) -> Plan:
+        *params, result = function.node.inputs
+        return Plan(self, function.as_a(Fn).scope, [result], set(params))
+
     def _restored(self, mark: Annotation[str]) -> dict[int, Step]:
         operators: dict[tuple[Scope | None, int], list[tuple[int, Origin]]] = {}
         for id, node in self.module.nodes.items():

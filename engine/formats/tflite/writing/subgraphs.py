@@ -10,9 +10,9 @@ import numpy as np
 from passlens.engine.errors import ExportError
 from passlens.engine.formats.tflite.calls import Argument, Blockwise, BuiltinCall, Constant, HashTable, State
 from passlens.engine.formats.tflite.forms.movement import shape_call
-from passlens.engine.formats.tflite.marks import GRID, RANGE, of_value
+from passlens.engine.formats.tflite.marks import GRID, RANGE, SUBGRAPH, of_value
 from passlens.engine.formats.tflite.tensors import element_code
-from passlens.engine.formats.tflite.writing.planning import Plan, Step, captured_by
+from passlens.engine.formats.tflite.writing.planning import Plan, Planner, Step, captured_by
 from passlens.engine.formats.tflite.writing.records import (
     WrittenModel,
     WrittenOperator,
@@ -139,6 +139,9 @@ class SubgraphWriter:
         operands = [*inputs, *(self.operand(each, call.name) for each in call.operands)]
         results = list(map(self.tensor, call.results) if outputs is None else outputs)
         intermediates = tuple(self.tensor(*each) for each in call.intermediates)
+        if call.subgraphs:
+            indices = {option: self._from_text(text, call.name) for option, text in call.subgraphs.items()}
+            call = call._replace(options={**call.options, **indices})
         self.graph.operators.append(WrittenOperator(call, operands, results, node, intermediates))
         return results
 
@@ -215,6 +218,19 @@ class SubgraphWriter:
 
     def _all(self, ids: Iterable[int]) -> list[int]:
         return flat(tuple(map(self.value, ids)))
+
+    def _from_text(self, text: str, owner: str) -> int:
+        """Write the subgraph of an opaque operator."""
+        from passlens.engine.formats.text import parse
+
+        module = parse(text)
+        plan = (planner := Planner(module, self._model.is_circle)).plan(module.main)
+        for refusal in planner.refused.values():
+            raise ExportError(f"a subgraph of {owner} cannot be written: {refusal}")
+        inner = SubgraphWriter(self._model, module, SUBGRAPH.of(module.main.node) or "", {})
+        inner.take(module.main.node.inputs[:-1])
+        inner.graph.outputs = flat(tuple(inner.run(plan)))
+        return inner.index
 
     def _composite(self, call: BuiltinCall, decomposition: Plan) -> BuiltinCall:
         inner = self._inner("decomposition")
