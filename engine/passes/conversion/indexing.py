@@ -11,9 +11,9 @@ from passlens.engine import ops
 from passlens.engine.analysis.ranges import is_not_negative, range_of
 from passlens.engine.formats.tflite.forms.computed import is_zeros
 from passlens.engine.ir import Ref, dtypes, known, require
-from passlens.engine.ops.common.staging import as_int64, cast, reshape_to, size_of, sizes_of
+from passlens.engine.ops.common.staging import as_int64, cast, size_of, sizes_of
 from passlens.engine.passes.conversion.lowering import comes_from_flatbuffer, lowers, require_builtin
-from passlens.engine.passes.conversion.staging import along, as_scalar, length_of, positions, sliced
+from passlens.engine.passes.conversion.staging import along, as_scalar, length_of, positions, reshaped, sliced
 from passlens.engine.rewrite import Rewriter, op, rule
 
 
@@ -147,13 +147,13 @@ def scatter_by_sorting(b: Rewriter, root: Ref, x: Ref, indices: Ref, updates: Re
     keys, numbers = b.item(ordered, 0), b.Add(b.item(ordered, 1), 1)
     is_repeated = b.Equal(keys, sliced(b, b.Concat(keys, np.int32([-1]), axis=0), 0, 1))
     winners = b.Where(is_repeated, np.int32(0), numbers)
-    rows = reshape_to(b, x, [math.prod(shape[:depth]), *shape[depth:]])
+    rows = reshaped(b, x, [math.prod(shape[:depth]), *shape[depth:]])
     count = length_of(b, rows, 0)
     zeros = _zeros(b, b.Unsqueeze(count, [0]), dtypes.INT32)
     sources = as_int64(b, b.ScatterND(zeros, b.Unsqueeze(b.Max(keys, 0), [1]), winners, reduction="add"))
     sources = b.Where(b.Greater(sources, 0), b.Add(sources, b.Sub(count, 1)), b.Range(0, count, 1))
-    both = b.Concat(rows, reshape_to(b, updates, [size_of(b, places, 0), *shape[depth:]]), axis=0)
-    return reshape_to(b, b.Gather(both, b.Max(sources, 0)), shape)
+    both = b.Concat(rows, reshaped(b, updates, [size_of(b, places, 0), *shape[depth:]]), axis=0)
+    return reshaped(b, b.Gather(both, b.Max(sources, 0)), shape)
 
 
 def _zeros(b: Rewriter, shape: Ref, dtype: dtypes.DType) -> Ref:

@@ -8,9 +8,9 @@ from typing import TypeAlias
 
 from passlens.engine import ops
 from passlens.engine.ir import Builder, Ref, dtypes, require
-from passlens.engine.ops.common.staging import cast, raised_to_rank, reshape_to, size_of, sizes_of, swap_last_axes
+from passlens.engine.ops.common.staging import cast, raised_to_rank, size_of, sizes_of, swap_last_axes
 from passlens.engine.passes.conversion.lowering import lowers
-from passlens.engine.passes.conversion.staging import along, as_float, positions, sliced
+from passlens.engine.passes.conversion.staging import along, as_float, positions, reshaped, sliced
 from passlens.engine.passes.simplify.transposes import transposed
 from passlens.engine.rewrite import Rewriter
 
@@ -140,7 +140,7 @@ def _contracted(b: Rewriter, left: Term, right: Term, later: set[str]) -> Term:
     def as_matrices(term: Term, first: list[str], second: list[str]) -> Ref:
         x = _arranged(b, term, batch + first + second)
         groups = (math.prod(size[label] for label in group) for group in (first, second))
-        return x if len(first) == len(second) == 1 else reshape_to(b, x, [*sizes_of(b, x)[: len(batch)], *groups])
+        return x if len(first) == len(second) == 1 else reshaped(b, x, [*sizes_of(b, x)[: len(batch)], *groups])
 
     product, labels = (
         b.MatMul(as_matrices(left, rows, inner), as_matrices(right, inner, columns)),
@@ -148,7 +148,7 @@ def _contracted(b: Rewriter, left: Term, right: Term, later: set[str]) -> Term:
     )
     if len(rows) == len(columns) == 1:
         return product, labels
-    return reshape_to(b, product, [*sizes_of(b, product)[: len(batch)], *map(size.__getitem__, rows + columns)]), labels
+    return reshaped(b, product, [*sizes_of(b, product)[: len(batch)], *map(size.__getitem__, rows + columns)]), labels
 
 
 RULES = (gemm_as_layer, vector_as_matrix, integer_product_as_sum)

@@ -7,10 +7,11 @@ import numpy as np
 from passlens.engine import ops
 from passlens.engine.ir import Builder, Quantisation, Ref, Tensor, dtypes, known, require
 from passlens.engine.ops import Conv, ConvTranspose, DequantizeLinear, Gemm, QuantizeLinear
-from passlens.engine.ops.common.staging import cast, reshape_to, sizes_of, swap_last_axes
+from passlens.engine.ops.common.staging import cast, sizes_of, swap_last_axes
 from passlens.engine.ops.quantisation import dequantised, quantised
 from passlens.engine.passes.conversion.lowering import lowers, require_builtin
 from passlens.engine.passes.conversion.products import is_weight
+from passlens.engine.passes.conversion.staging import reshaped
 from passlens.engine.passes.simplify.transposes import perm_of
 from passlens.engine.rewrite import ROUNDING, Rewriter, RulePass, any_call, const, either, op, optional, rest, rule
 
@@ -284,9 +285,9 @@ def quantised_product_as_layer(b: Rewriter, root: Ref, x: Ref, weight: Ref, bias
         require(is_bias(bias), "{} [is|is not] a constant for each output", bias)
     elif root.user_count == 1 and (reader := root.users[0]).is_a(ops.Add):
         require(not any(map(is_bias, reader.operands)), "{} [is not|is] followed by a bias, which goes with it", root)
-    rows = x if x.rank == 2 else reshape_to(b, x, [-1, depth])
+    rows = x if x.rank == 2 else reshaped(b, x, [-1, depth])
     layer = b.Gemm(rows, swap_last_axes(b, weight), bias, transB=1)
-    return layer if x.rank == 2 else reshape_to(b, layer, [*sizes_of(b, x)[:-1], outputs])
+    return layer if x.rank == 2 else reshaped(b, layer, [*sizes_of(b, x)[:-1], outputs])
 
 
 @lowers(ops.QLinearConv, ops.QLinearMatMul)

@@ -8,9 +8,10 @@ from itertools import groupby
 
 from passlens.engine import ops
 from passlens.engine.ir import OPERATORS, Ref, known, require
-from passlens.engine.ops.common.staging import StagedSize, raised_to_rank, reshape_to, size_of, sizes_of
+from passlens.engine.ops.common.staging import StagedSize, raised_to_rank, size_of, sizes_of
 from passlens.engine.ops.movement import pad_widths
 from passlens.engine.passes.conversion.lowering import lowers
+from passlens.engine.passes.conversion.staging import reshaped
 from passlens.engine.passes.simplify.transposes import perm_of
 from passlens.engine.rewrite import Rewriter
 
@@ -52,12 +53,10 @@ def merge_broadcast_axes(b: Rewriter, root: Ref, *given: Ref | None) -> Ref:
         }
     else:
         flat = {
-            x: reshape_to(
-                b, x, [1 if raised.shape[run[0]] == 1 else _product([shape[a] for a in run]) for run in groups]
-            )
+            x: reshaped(b, x, [1 if raised.shape[run[0]] == 1 else _product([shape[a] for a in run]) for run in groups])
             for x, raised in wide.items()
         }
-    return reshape_to(b, b.like(root, *(x and flat.get(x, x) for x in given)), shape)
+    return reshaped(b, b.like(root, *(x and flat.get(x, x) for x in given)), shape)
 
 
 @lowers(ops.Transpose)
@@ -68,24 +67,24 @@ def merge_transposed_axes(b: Rewriter, root: Ref, x: Ref) -> Ref:
     order = sorted(wanted)
     runs = [[axis for _, axis in run] for _, run in groupby(enumerate(wanted), lambda at: order.index(at[1]) - at[0])]
     if len(runs) <= _SAFE_RANK:
-        merged = reshape_to(b, x, [_product([shape[axis] for axis in run]) for run in sorted(runs)])
+        merged = reshaped(b, x, [_product([shape[axis] for axis in run]) for run in sorted(runs)])
         x = b.Transpose(merged, perm=tuple(map(sorted(runs).index, runs))) if len(runs) > 1 else merged
     else:
         for run in runs:
             done, at = wanted.index(run[0]), order.index(run[0])
             if at != done:
                 parts = order[:done], order[done:at], run, order[at + len(run) :]
-                merged = reshape_to(b, x, [_product([shape[axis] for axis in part]) for part in parts])
+                merged = reshaped(b, x, [_product([shape[axis] for axis in part]) for part in parts])
                 x, order = b.Transpose(merged, perm=(0, 2, 1, 3)), [*parts[0], *run, *parts[1], *parts[3]]
-    return reshape_to(b, x, [shape[axis] for axis in perm_of(root)])
+    return reshaped(b, x, [shape[axis] for axis in perm_of(root)])
 
 
 def _along_one_axis(b: Rewriter, x: Ref, axis: int, work: Callable[[Ref], Ref]) -> Ref:
     """`work` on `x` with three axes, of which the middle one is `axis`."""
     shape = sizes_of(b, x)
     before, after = shape[:axis], shape[axis + 1 :]
-    result = work(reshape_to(b, x, [_product(before), shape[axis], _product(after)]))
-    return reshape_to(b, result, [*before, size_of(b, result, 1), *after])
+    result = work(reshaped(b, x, [_product(before), shape[axis], _product(after)]))
+    return reshaped(b, result, [*before, size_of(b, result, 1), *after])
 
 
 @lowers(ops.Slice)
@@ -123,9 +122,9 @@ def merge_batch_axes(b: Rewriter, root: Ref, x: Ref, y: Ref) -> Ref:
         is_single = set(each.shape[:-2]) == {1}
         if not is_single and each.shape[:-2] != root.shape[:-2]:
             each = b.Expand(each, [*root.static_shape[:-2], *each.static_shape[-2:]])
-        stacks.append(reshape_to(b, each, [1 if is_single else _product(batch), *sizes_of(b, each)[-2:]]))
+        stacks.append(reshaped(b, each, [1 if is_single else _product(batch), *sizes_of(b, each)[-2:]]))
     product = b.like(root, *stacks)
-    return reshape_to(b, product, [*batch, *sizes_of(b, product)[1:]])
+    return reshaped(b, product, [*batch, *sizes_of(b, product)[1:]])
 
 
 RULES = (merge_broadcast_axes, merge_transposed_axes, slice_each_axis, pad_each_axis, merge_batch_axes)

@@ -14,7 +14,7 @@ from passlens.engine.errors import PasslensError
 from passlens.engine.ir import Builder, Ref, Refusal, dtypes, fields_of, known, require
 from passlens.engine.ir.module import DEFAULT_OPSET
 from passlens.engine.ir.regions import clone
-from passlens.engine.ops.common.staging import as_int64, cast, reshape_to, sizes_of
+from passlens.engine.ops.common.staging import as_int64, cast, sizes_of
 from passlens.engine.ops.definitions import stated_attributes
 from passlens.engine.passes.conversion.lowering import lowers
 from passlens.engine.passes.conversion.staging import (
@@ -25,6 +25,7 @@ from passlens.engine.passes.conversion.staging import (
     length_of,
     moved,
     positions,
+    reshaped,
     sliced,
 )
 from passlens.engine.passes.functional.inlining import Inline
@@ -153,7 +154,7 @@ def _sampled(
             inside = b.Min(b.Max(place, 0.0), last)
             steps.append((b.Cast(inside, to=dtypes.INT64), b.Where(b.Equal(inside, place), weight, 0.0)))
         neighbours = [(b.Add(b.Mul(row, length), i), b.Mul(w, v)) for row, w in neighbours for i, v in steps]
-    rows = reshape_to(b, moved(b, x, 1, -1), [-1, channels])
+    rows = reshaped(b, moved(b, x, 1, -1), [-1, channels])
     terms = [b.Mul(b.Gather(rows, row), b.Unsqueeze(weight, [-1])) for row, weight in neighbours]
     return moved(b, reduce(b.Add, terms), -1, 1)
 

@@ -8,10 +8,10 @@ from typing import TypeAlias
 
 from passlens.engine.ir import Builder, Ref, dtypes, known, require, types
 from passlens.engine.ops import GRU, LSTM, Recurrent
-from passlens.engine.ops.common.staging import cast, reshape_to, size_of
+from passlens.engine.ops.common.staging import cast, size_of
 from passlens.engine.passes.conversion.loops import results_of
 from passlens.engine.passes.conversion.lowering import lowers
-from passlens.engine.passes.conversion.staging import joined, moved, parts_of, positions, sliced
+from passlens.engine.passes.conversion.staging import joined, moved, parts_of, positions, reshaped, sliced
 from passlens.engine.rewrite import Rewriter
 
 Gate: TypeAlias = Callable[[Ref], Ref]
@@ -79,7 +79,9 @@ def _along_time(b: Builder, cell: Cell, rows: Ref, active: Ref | None, states: l
         return [*map(partial(b.Where, is_active), new, states), b.Where(is_active, new[0], 0.0)]
 
     scanned, steps = [rows, *filter(None, [active])], rows.shape[0]
-    if isinstance(steps, int) and 0 < steps <= _MOST_UNROLLED:
+    if steps == 0:
+        return [sliced(b, b.Unsqueeze(states[0], [0]), 0, 0, 0), *states]
+    if isinstance(steps, int) and steps <= _MOST_UNROLLED:
         outputs = []
         for time in range(steps)[:: -1 if backward else 1]:
             *states, output = step(states, *(b.Gather(x, time) if steps > 1 else b.Squeeze(x, [0]) for x in scanned))
@@ -120,8 +122,8 @@ def recurrence_as_layers(b: Rewriter, root: Ref, x: Ref, w: Ref, r: Ref, *option
             for name, given in functions
         ]
         halves = [bias and sliced(b, b.Gather(bias, way), 0, start, start + width) for start in (0, width)]
-        flat = reshape_to(b, x, [-1, w.static_shape[2]])
-        rows = reshape_to(b, b.Gemm(flat, b.Gather(w, way), halves[0], transB=1), [size_of(b, x, 0), batch, width])
+        flat = reshaped(b, x, [size_of(b, x, 0) * batch, w.static_shape[2]])
+        rows = reshaped(b, b.Gemm(flat, b.Gather(w, way), halves[0], transB=1), [size_of(b, x, 0), batch, width])
         zeros = b.Expand(b.const(0, x.dtype), b.Concat(b.Gather(b.Shape(x), [1]), [hidden], axis=0))
         states = [b.Gather(state, way, axis=op.layout) if state else zeros for state in initial]
         cell = _cell(b, op, b.Gather(r, way), halves[1], peepholes and b.Gather(peepholes, way), gates)

@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 from passlens.engine import ops
 from passlens.engine.ir import Builder, Operator, Ref, dtypes, require
-from passlens.engine.ops.common.staging import cast, reshape_to, size_of, sizes_of
+from passlens.engine.ops.common.staging import cast, size_of, sizes_of
 from passlens.engine.ops.slicing import OPEN_END
 from passlens.engine.passes.conversion.lowering import lowers, require_builtin
-from passlens.engine.passes.conversion.staging import as_float, as_scalar, length_of, moved, sliced
+from passlens.engine.passes.conversion.staging import as_float, as_scalar, length_of, moved, reshaped, sliced
 from passlens.engine.rewrite import Rewriter
 
 
@@ -119,11 +119,11 @@ def normalise_groups_channels_last(b: Rewriter, root: Ref, x: Ref, scale: Ref, b
     """A group normalisation with its channels last takes its means in that layout."""
     op = root.as_a(ops.GroupNormalization)
     require(op.layout.endswith("C") and op.layout.isupper(), "{} [has|does not have] its channels last", root)
-    groups = reshape_to(b, x, [size_of(b, x, 0), -1, op.num_groups, x.static_shape[-1] // op.num_groups])
+    groups = reshaped(b, x, [size_of(b, x, 0), -1, op.num_groups, x.static_shape[-1] // op.num_groups])
     centred = b.Sub(groups, b.ReduceMean(groups, [1, 3]))
     variance = b.ReduceMean(b.Mul(centred, centred), [1, 3])
     standard = b.Mul(centred, b.Rsqrt(b.Add(variance, float(op.epsilon))))
-    return b.Add(b.Mul(reshape_to(b, standard, sizes_of(b, x)), scale), bias)
+    return b.Add(b.Mul(reshaped(b, standard, sizes_of(b, x)), scale), bias)
 
 
 RULES = (

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from passlens.engine.ir import Builder, Ref, dtypes
-from passlens.engine.ops.common.staging import cast, size_of
+from passlens.engine.ops.common.staging import StagedSize, cast, size_of
 from passlens.engine.ops.slicing import OPEN_END
 
 
@@ -15,6 +15,14 @@ def length_of(b: Builder, x: Ref, axis: int) -> Ref:
     """The size of an axis, as a scalar."""
     size = size_of(b, x, axis)
     return b.const(size) if isinstance(size, int) else b.Gather(b.Shape(x), axis % x.rank)
+
+
+def reshaped(b: Builder, x: Ref, shape: Sequence[StagedSize]) -> Ref:
+    """`x` in this shape. A size that turns out to be 0 is 0, and copies no size of `x`."""
+    if all(isinstance(size, int) for size in shape):
+        return b.Reshape(x, list(shape), allowzero=int(0 in shape))
+    target = b.Concat(*([size] if isinstance(size, int) else size.ref for size in shape), axis=0)
+    return b.Reshape(x, target, allowzero=int(-1 not in shape))
 
 
 def positions(b: Builder, x: Ref, axis: int) -> Ref:

@@ -11,13 +11,13 @@ from passlens.engine import ops
 from passlens.engine.analysis.ranges import range_of
 from passlens.engine.ir import Ref, dtypes, require
 from passlens.engine.ops import AveragePool, Conv, ConvTranspose, MaxPool, Pool, Windowed
-from passlens.engine.ops.common.staging import cast, reshape_to, sizes_of
+from passlens.engine.ops.common.staging import cast, sizes_of
 from passlens.engine.ops.common.windows import pads_of
 from passlens.engine.ops.kernels.windows import SlidingWindow
 from passlens.engine.ops.slicing import OPEN_END
 from passlens.engine.passes.conversion.lowering import is_builtin, lowers
 from passlens.engine.passes.conversion.products import EXACT_TERMS, centred
-from passlens.engine.passes.conversion.staging import joined, padded, parts_of, sliced
+from passlens.engine.passes.conversion.staging import joined, padded, parts_of, reshaped, sliced
 from passlens.engine.rewrite import Rewriter
 
 _UNPADDED: dict[str, Any] = {"pads": (), "auto_pad": "NOTSET"}
@@ -195,7 +195,7 @@ def transposed_convolution_as_plain(b: Rewriter, root: Ref, x: Ref, weight: Ref,
         if window.stride > 1:
             shape = sizes_of(b, x)
             shape[axis] *= window.stride
-            x = reshape_to(b, padded(b, b.Unsqueeze(x, [axis + 1]), {axis + 1: (0, window.stride - 1)}), shape)
+            x = reshaped(b, padded(b, b.Unsqueeze(x, [axis + 1]), {axis + 1: (0, window.stride - 1)}), shape)
         widths[axis] = (window.span - 1 - before, window.span - window.stride - after)
     weight = op.operand_ways()[1].spell(b, weight)
     (taken, given, *extents), spatial = weight.static_shape, list(range(2, weight.rank))
