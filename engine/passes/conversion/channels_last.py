@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from itertools import islice
 
 from passlens.engine import ops
-from passlens.engine.ir import Fn, Let, Module, Ref, Tuple, Var, require
-from passlens.engine.layout import Placed, Propagation, Site
-from passlens.engine.ops import Gemm, LaidOut, Layout, MatMul, Reshaping, Weighted
+from passlens.engine.ir import Builder, Fn, Let, Module, Ref, Refusal, Tuple, require
+from passlens.engine.layout import Placed, Propagation, Site, can_follow
+from passlens.engine.ops import Gemm, LaidOut, Layout, MatMul, Relayout, Reshaping, Weighted
 from passlens.engine.passes.conversion.windows import spatial_letters, weight_layout_for
 from passlens.engine.passes.layout.base import LayoutPass
 from passlens.engine.passes.simplify.transposes import inverse, perm_of
@@ -15,12 +16,19 @@ from passlens.engine.rewrite import ROUNDING, Rewriter, op, rule
 
 #: Their builtins take only data with its channels last. The other operators that have a layout follow their operands.
 _ANCHORS = (ops.Conv, ops.ConvTranspose, ops.Pool, ops.LRN, ops.Resize, ops.DepthToSpace, ops.SpaceToDepth)
+_MOST_PASSED = 32
 
 
 class _ForBuiltins(Propagation):
     """The policy that gives each operator the layouts of its builtin."""
 
     folds = transposes = True
+
+    def spell(self, b: Builder, x: Ref, way: Relayout) -> Ref:
+        """The Transpose is named after its operand and its layout, so that a user can ask about it."""
+        name = x.node.name or x.node.value_name
+        made = super().spell(b, x, way)
+        return b.relabel(made, name=f"{name}/to_{way.dst}") if name and made != x else made
 
     def place(self, site: Site) -> Placed | None:
         call, op = site.call, site.call.op
@@ -51,21 +59,32 @@ class MoveChannelsLast(LayoutPass):
         return _ForBuiltins(module)
 
 
+def _first_with_layout(transpose: Ref) -> Ref | None:
+    """The nearest operator with a layout that reads it, perhaps through others that work in any layout."""
+    waiting = transpose.users
+    for reader in islice(waiting, _MOST_PASSED):
+        if isinstance(reader.op, LaidOut) and reader.op.layout:
+            return reader
+        if not reader.is_a(ops.Transpose) and (can_follow(reader.op) or reader.is_a(ops.Unsqueeze)):
+            waiting += reader.users
+    return None
+
+
 @rule(op.Transpose("x", perm=...), fidelity=ROUNDING, proves_shape=True)
 def absorb_transpose(b: Rewriter, root: Ref, x: Ref) -> None:
     """A Transpose whose result is flattened for a fully connected layer goes into the order of the layer's weights."""
+    if layer := _first_with_layout(root):
+        if x in b.module.inputs:
+            kept = "[the layout of {0} may change|{0} keeps its layout, and {1} needs {2}. SetInputLayout changes an input's]"
+            raise Refusal(kept, x, layer, layer.as_a(LaidOut).layout)
+        raise Refusal(
+            "[{2} can work in the layout|{0} needs {1}, and {2} cannot work in that layout]",
+            layer,
+            layer.as_a(LaidOut).layout,
+            x,
+        )
     for reader in root.users:
         require(not reader.is_a(Fn, Tuple, Let), "{} is [no output|an output, and outputs keep their layout]", root)
-        if isinstance(reader.op, LaidOut) and reader.op.layout:
-            if isinstance(x.op, Var) and x in b.module.inputs:
-                require(
-                    False,
-                    "[|{} keeps its layout, and {} needs {}. SetInputLayout changes the input's]",
-                    x,
-                    reader,
-                    reader.op.layout,
-                )
-            require(False, "[|{} needs {}, and {} cannot work in that layout]", reader, reader.op.layout, x)
         require(reader.is_a(Reshaping), "{} [can|cannot] work in the layout of {}", reader, x)
     flat = root.users[0]
     layers = [each for each in flat.users if each.is_a(Gemm, MatMul) and each.operands[0] == flat]

@@ -7,12 +7,26 @@ from collections.abc import Sequence
 import numpy as np
 
 from passlens.engine import ops
-from passlens.engine.ir import UNSIZED, Builder, If, Ref, TensorType, Tuple, dtypes, fields_of, known, require, types
+from passlens.engine.ir import (
+    UNSIZED,
+    Builder,
+    Fn,
+    If,
+    Let,
+    Ref,
+    TensorType,
+    Tuple,
+    dtypes,
+    fields_of,
+    known,
+    require,
+    types,
+)
 from passlens.engine.ir.regions import hoist, inline, region
 from passlens.engine.ops.slicing import OPEN_END
-from passlens.engine.passes.conversion.lowering import concluded, lowers, why_not_builtin
+from passlens.engine.passes.conversion.lowering import comes_from_flatbuffer, concluded, lowers, why_not_builtin
 from passlens.engine.passes.conversion.staging import as_scalar, length_of, moved, sliced
-from passlens.engine.rewrite import Rewriter, op, rule
+from passlens.engine.rewrite import Rewriter, any_node, op, rule
 
 HEADER = (TensorType(dtypes.INT64, ()), TensorType(dtypes.BOOL, ()))
 
@@ -113,6 +127,32 @@ def fail_instead_of_branch(b: Rewriter, root: Ref, condition: Ref, then: Ref, ot
     # GATHER stops with an error at the index 1.
     index = b.Cast(as_scalar(b, condition if fails[0] else b.Not(condition)), to=dtypes.INT32)
     return concluded(b, root, [b.Gather(b.Unsqueeze(each, [0]), index) for each in results_of(b, b[result.id])])
+
+
+def is_fixed_result(ref: Ref) -> bool:
+    """Whether it is a result of a branch or a loop's body that follows from shapes and constants alone."""
+    holders = [each for user in ref.users for each in (user.users if user.is_a(Tuple) else [user])]
+    is_result = any(each.is_a(If, Let) or (each.is_a(Fn) and each != ref.module.main) for each in holders)
+    if not is_result or not ref.op.computes or not isinstance(ref.type, TensorType) or ref.is_a(ops.Max, ops.Or):
+        return False
+    if ref.scope is ref.module.main.as_a(Fn).scope:
+        return False
+    waiting, seen = [ref], {ref}
+    for each in waiting:
+        if not each.is_const and not each.is_a(ops.Shape):
+            if not each.op.computes or each.scope is not ref.scope:
+                return False
+            waiting += [x for x in each.operands if x not in seen]
+            seen.update(each.operands)
+    return True
+
+
+@rule(any_node(lambda kind: kind.computes, lambda nodes, node: True, "{} is an operator"), proves_shape=True)
+def copy_fixed_result(b: Rewriter, root: Ref) -> Ref:
+    """A subgraph's result that LiteRT computes in advance is copied, since LiteRT would free its memory twice."""
+    require(is_fixed_result(root), "{} [is|is not] a subgraph's result that follows from shapes", root)
+    require(not comes_from_flatbuffer(b.module), "the model [is no|is a] TFLite model")
+    return (b.Or if root.dtype == dtypes.BOOL else b.Max)(root, root)
 
 
 def _cannot_run(ref: Ref) -> bool:

@@ -8,8 +8,9 @@ from typing import TypeAlias
 
 from passlens.engine.formats.tflite import selection
 from passlens.engine.formats.tflite.marks import SUBGRAPH
+from passlens.engine.formats.tflite.origins import origin_of
 from passlens.engine.ir import Builder, Module, Operator, Ref, Refusal, TensorType, Tuple, require
-from passlens.engine.ops import DequantizeLinear
+from passlens.engine.ops import Add, DequantizeLinear, Mul, Sub
 from passlens.engine.ops.common.staging import fold_staged
 from passlens.engine.rewrite import ROUNDING, Rewriter, Rule, op, rest, rule
 from passlens.engine.targets import Staged, target_of
@@ -30,6 +31,11 @@ def _is_circle(module: Module) -> bool:
 
 def why_not_builtin(ref: Ref) -> Refusal | None:
     """Why a committed node cannot be written as it is. None if it is a builtin, or part of one."""
+    if ref.op.quant and ref.is_a(Add, Mul, Sub):
+        # Some files declare floats where LiteRT puts integers. That holds only while the same builtin gives them.
+        real = next((x for x in ref.operands if not x.tensor_type.quant and not origin_of(x)), None)
+        if real is not None:
+            return Refusal("{} [is|is not] quantised, as {} needs", real, ref)
     return selection.why_not(ref, _is_circle(ref.module))
 
 

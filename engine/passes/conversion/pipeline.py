@@ -40,7 +40,7 @@ from passlens.engine.passes.simplify.default_passes import (
     ResolveShapes,
     SimplifyAlgebra,
 )
-from passlens.engine.rewrite import Pass, Preset, Rule, RulePass, require
+from passlens.engine.rewrite import Pass, Preset, RulePass, require
 from passlens.engine.rewrite.passes import run_member, run_members
 
 _FOLDING = (
@@ -69,41 +69,38 @@ class ExpandComposites(RulePass):
     example = 'fn main(%x: f32[2, 3], %y: f32[4, 3]) { Einsum(%x, %y, equation="ij,kj->ik") }'
 
 
+_LOWERINGS = (
+    movement.fold_empty_tensor,
+    movement.drop_empty_parts,
+    general.EXPAND_FIRST,
+    *windows.RULES,
+    *resizing.RULES,
+    *products.RULES,
+    *reductions.RULES,
+    *formulas.RULES,
+    *movement.RULES,
+    *indexing.RULES,
+    *loops.RULES,
+    *ranks.RULES,
+    *element_types.RULES,
+    *movement.LAST_RESORTS,
+    general.decompose,
+    general.EXPAND,
+)
+
+
 class LowerToBuiltins(RulePass):
     """Replaces each node that is no builtin of TFLite by nodes that are."""
 
-    rules = (
-        *_FOLDING,
-        movement.fold_empty_tensor,
-        movement.drop_empty_parts,
-        general.EXPAND_FIRST,
-        *ExpandComposites.rules[len(_FOLDING) :],
-        *windows.RULES,
-        *resizing.RULES,
-        *products.RULES,
-        *reductions.RULES,
-        *formulas.RULES,
-        *movement.RULES,
-        *indexing.RULES,
-        *loops.RULES,
-        *ranks.RULES,
-        *element_types.RULES,
-        *movement.LAST_RESORTS,
-        general.decompose,
-        general.EXPAND,
-        movement.copy_output_that_may_be_empty,
-    )
+    rules = (*ExpandComposites.rules, *_LOWERINGS, movement.copy_output_that_may_be_empty, loops.copy_fixed_result)
     example = "fn main(%x: f32[n, 4]) { ArgMax(Softsign(%x), axis=1) }"
 
 
-def _outside_quantisation(rule: Rule) -> Rule:
-    def guard(root: Ref) -> None:
-        require(not root.is_a(LinearQuantisation), "{} [is no|is a] quantisation", root)
-        moves_bytes = root.op.moves_data or root.is_a(MaxPool)
-        moves_bytes = moves_bytes and getattr(root.type, "dtype", dtypes.BOOL).name in ("int8", "uint8")
-        require(not moves_bytes, "{} [moves no|moves] integers that may be quantised", root)
-
-    return rule.only(guard)
+def _require_no_quantisation(root: Ref) -> None:
+    require(not root.is_a(LinearQuantisation), "{} [is no|is a] quantisation", root)
+    gives_bytes = getattr(root.type, "dtype", dtypes.BOOL).name in ("int8", "uint8")
+    moves_bytes = gives_bytes and (root.op.moves_data or root.is_a(MaxPool))
+    require(not moves_bytes, "{} [moves no|moves] integers that may be quantised", root)
 
 
 class ShapeForBuiltins(RulePass):
@@ -112,7 +109,8 @@ class ShapeForBuiltins(RulePass):
     rules = (
         quantised.arrange_stored_weights,
         quantised.quantised_product_as_layer.unavoidable(),
-        *map(_outside_quantisation, LowerToBuiltins.rules[:-1]),
+        *ExpandComposites.rules,
+        *(rule.only(_require_no_quantisation) for rule in _LOWERINGS),
     )
     example = "fn main(%x: f32[n, 4]) { Gemm(%x, random f32[4, 3]) }"
 
@@ -215,7 +213,8 @@ def _lacking(module: Module) -> Iterator[Ref]:
 
 
 def _is_risky(ref: Ref) -> bool:
-    return indexing.differs_from_builtin(ref) or movement.touches_empty_tensor(ref.module.nodes, ref.node)
+    is_empty = movement.touches_empty_tensor(ref.module.nodes, ref.node)
+    return is_empty or indexing.differs_from_builtin(ref) or loops.is_fixed_result(ref)
 
 
 def converted(module: Module) -> Module:
