@@ -74,15 +74,9 @@ def _first_with_layout(transpose: Ref) -> Ref | None:
 def absorb_transpose(b: Rewriter, root: Ref, x: Ref) -> None:
     """A Transpose whose result is flattened for a fully connected layer goes into the order of the layer's weights."""
     if layer := _first_with_layout(root):
-        if x in b.module.inputs:
-            kept = "[the layout of {0} may change|{0} keeps its layout, and {1} needs {2}. SetInputLayout changes an input's]"
-            raise Refusal(kept, x, layer, layer.as_a(LaidOut).layout)
-        raise Refusal(
-            "[{2} can work in the layout|{0} needs {1}, and {2} cannot work in that layout]",
-            layer,
-            layer.as_a(LaidOut).layout,
-            x,
-        )
+        layout, is_input = layer.as_a(LaidOut).layout, x in b.module.inputs
+        why = "keeps its layout. SetInputLayout changes that" if is_input else "cannot work in that layout"
+        raise Refusal("[{2} is in {1} already|{0} needs {1}, and {2} {3}]", layer, layout, x, why)
     for reader in root.users:
         require(not reader.is_a(Fn, Tuple, Let), "{} is [no output|an output, and outputs keep their layout]", root)
         require(reader.is_a(Reshaping), "{} [can|cannot] work in the layout of {}", reader, x)
