@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx
-from onnx import NodeProto, TypeProto, defs, helper, shape_inference
+from onnx import NodeProto, TypeProto, defs
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import ANY, UNSIZED, Container, Kernel, TensorType, TupleType, Type, sizes, types
@@ -72,8 +72,8 @@ def _infer(op: Rare, operands: tuple[Type | None, ...]) -> tuple[Type, ...]:
         if isinstance(operand, TensorType) and (known := _known_array(operand)) is not None:
             data[name] = tensors.to_proto(known, name)
     try:
-        found = shape_inference.infer_node_outputs(schema, node, given, data, opset_imports=_opsets(op))
-    except (shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError) as error:
+        found = onnx.shape_inference.infer_node_outputs(schema, node, given, data, opset_imports=_opsets(op))
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError) as error:
         raise IllTyped(str(error).strip().splitlines()[0][:300]) from error
     meaning = {name: dim for dim, name in symbols.items()}
     read = (protos.read_type(found.get(name, TypeProto())) for name in node.output)
@@ -112,8 +112,8 @@ def _as_model(op: Rare, operands: Sequence[Type | None]) -> onnx.ModelProto:
     node = _node(op, operands)
     named = zip(node.input, operands, strict=True)
     inputs = [onnx.ValueInfoProto(name=name, type=protos.type_proto(type_)) for name, type_ in named if type_]
-    graph = helper.make_graph([node], op.op_type, inputs, [onnx.ValueInfoProto(name=name) for name in node.output])
-    return helper.make_model(graph, opset_imports=_opsets(op))
+    graph = onnx.helper.make_graph([node], op.op_type, inputs, [onnx.ValueInfoProto(name=name) for name in node.output])
+    return onnx.helper.make_model(graph, opset_imports=_opsets(op))
 
 
 def definition_as_model(op: Rare, operands: Sequence[Type | None]) -> onnx.ModelProto | None:
@@ -136,7 +136,7 @@ def definition_as_model(op: Rare, operands: Sequence[Type | None]) -> onnx.Model
     node.domain = body.domain = "definition"
     model.functions.append(body)
     del model.opset_import[:]
-    model.opset_import.extend([*body.opset_import, helper.make_opsetid(node.domain, 1)])
+    model.opset_import.extend([*body.opset_import, onnx.helper.make_opsetid(node.domain, 1)])
     return model
 
 
@@ -161,7 +161,7 @@ def _schema(op: Rare) -> defs.OpSchema:
 
 def _opsets(op: Rare) -> list[onnx.OperatorSetIdProto]:
     versions = {"": NEWEST_OPSET, op.domain: op.version or (_schema(op).since_version if op.domain else NEWEST_OPSET)}
-    return [helper.make_opsetid(domain, version) for domain, version in versions.items()]
+    return [onnx.helper.make_opsetid(domain, version) for domain, version in versions.items()]
 
 
 def _node(op: Rare, operands: Sequence[Type | None]) -> NodeProto:

@@ -1,0 +1,51 @@
+"""What `passlens run` imports, and how its process ends. Both show in the time of every small model."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from passlens import sample_models
+
+#: Import these inside the function that needs them. Of onnx's submodules, write `onnx.helper.NAME` where it is used.
+HEAVY = """
+    onnx.helper onnx.checker onnx.serialization onnx.numpy_helper onnx.shape_inference onnx.reference ml_dtypes
+    onnxruntime ai_edge_litert openvino flatbuffers circle_schema PySide6 anywidget rich lark networkx pygraphviz
+    numpy.random numpy.ma importlib.metadata concurrent logging subprocess tempfile zipfile hashlib statistics decimal
+    passlens.widgets passlens.workbench.app passlens.engine.view passlens.engine.execute passlens.engine.runners
+    passlens.engine.debug.verifying passlens.engine.debug.storing passlens.engine.debug.values passlens.engine.debug.why
+    passlens.engine.formats.tflite passlens.engine.formats.text passlens.engine.analysis.memory
+    passlens.engine.analysis.arena passlens.engine.analysis.hierarchy passlens.engine.ops.contributed
+    passlens.engine.ops.ml passlens.engine.passes.load_all passlens.engine.passes.editing passlens.engine.passes.memory
+    passlens.engine.passes.conversion passlens.engine.passes.quantisation passlens.engine.passes.layout
+""".split()  # noqa: SIM905
+
+PLUGIN = """
+import atexit, onnx, onnx.compose
+from onnx.external_data_helper import uses_external_data
+log = open("log", "w")
+log.write(onnx.load.__name__ + " " + onnx.helper.make_node("Relu", [], []).op_type)
+atexit.register(print, "goodbye")
+"""
+
+
+def test_a_run_on_an_onnx_file_imports_nothing_heavy(tmp_path):
+    model = os.path.join(os.path.dirname(sample_models.__file__), "convnet.onnx")
+    listing = "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr))"
+    code = f"{listing}; from passlens.workbench.cli import main; main()"
+    done = subprocess.run(
+        [sys.executable, "-c", code, "run", model, "-o", tmp_path / "out.onnx"], capture_output=True, text=True
+    )
+    loaded = done.stderr.split()
+    assert done.returncode == 0 and "passlens.engine.formats.onnx.writer" in loaded
+    assert [name for name in HEAVY if name in loaded] == []
+
+
+@pytest.mark.parametrize("keeps_a_file", [False, True])
+def test_a_plugin_finds_all_of_onnx_and_loses_no_output_at_exit(tmp_path, keeps_a_file):
+    (tmp_path / "plugin.py").write_text(PLUGIN + ("" if keeps_a_file else "log.close()"))
+    command = [sys.executable, "-m", "passlens.workbench", "run", "example:convnet", "--plugin", "plugin.py"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True, cwd=tmp_path)
+    assert done.stdout.endswith("rewrites\ngoodbye\n")
+    assert (tmp_path / "log").read_text() == "load_model Relu"
