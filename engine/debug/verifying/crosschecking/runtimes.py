@@ -92,7 +92,7 @@ class _PrefixBisection:
         self._feed = feed
         self._tolerance = tolerance
         self._file = current_file(module)
-        #: passlens does not write TFLite, so such a file is given other outputs in place.
+        #: A TFLite file is given other outputs in place, so that the runtime runs its very operators.
         self._is_flatbuffer = self._file is not None and self._file.suffix.lower() == ".tflite"
         self._is_flatbuffer &= ".tflite" in runner.endings
 
