@@ -65,15 +65,19 @@ def _checked(compute: Function, op: Operator) -> Kernel:
 def _quantised(op: Operator, quant: Quantisation, operands: Sequence[Operand | None]) -> Kernel:
     types = [operand and operand.type for operand in operands]
     quants = [t.quant if isinstance(t, TensorType) else None for t in types]
+    # The order of a sum depends on the shape. In float32 that would flip roundings, which integer kernels never do.
+    is_wide = op.sums_products and all(grid for t, grid in zip(types, quants, strict=True) if t)
+    wide = np.dtype(np.float64) if is_wide else dtypes.FLOAT32
     real = [
-        Operand(t.with_dtype(dtypes.FLOAT32)) if isinstance(t, TensorType) and t.quant else operand
+        Operand(t.with_dtype(wide)) if isinstance(t, TensorType) and t.quant else operand
         for t, operand in zip(types, operands, strict=True)
     ]
     kernel = bind_kernel(op.replace(quant=None), real)
 
     def requantised(*arrays: Any) -> Array:
-        result = kernel(*(dequantise(array, q) if q else array for array, q in zip(arrays, quants, strict=True)))
-        return quantise(np.asarray(result), quant)
+        reals = (dequantise(x, q).astype(wide, copy=False) if q else x for x, q in zip(arrays, quants, strict=True))
+        result = np.asarray(kernel(*reals))
+        return quantise(result.astype(np.float32) if is_wide else result, quant)
 
     return requantised
 

@@ -67,6 +67,7 @@ def test_the_whole_arena_fits_and_no_bit_changes(grid, budget, tmp_path, capfd):
     claimed = int(re.search(r"→ ([\d,]+) bytes", run.passes[-1].remarks[0][0])[1].replace(",", ""))
     assert 0.9 * claimed < after <= claimed <= budget < before
     assert {step.rewrite.rule for step in run} >= {"plan_arena", "split_stage"}
+    assert run.verify().holds
     assert len(np.unique(expected)) > 20 and found.tobytes() == expected.tobytes()
 
 

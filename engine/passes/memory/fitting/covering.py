@@ -94,6 +94,7 @@ class Covering:
         self.schedule, self.members = schedule, Members(schedule)
         self._weigh, self._effort = weigh, effort
         self._estimates: dict[tuple[int, ...], list[_Estimates]] = {}
+        self._reachable: dict[int, bool] = {}
 
     def stage(self, split: StageSplit) -> StripStage:
         return StripStage(self.schedule, split.first, split.last, self.members.ending_at(split.last, split.axis))
@@ -121,6 +122,12 @@ class Covering:
                         split = StageSplit(first, last, estimates.axis, style, peak + between[first], price)
                         following[last + 1] = weight + self._weigh(price), (*splits, split)
         return list(min(paths[-1].values(), key=lambda path: path[0])[1]) if paths[-1] else None
+
+    def can_lower(self, limit: int) -> bool:
+        """Whether splits at any price bring every step within `limit`."""
+        if limit not in self._reachable:
+            self._reachable[limit] = self.within(limit) is not None
+        return self._reachable[limit]
 
     def _bounds(self, hot: list[int], limit: int) -> tuple[list[int], list[int]]:
         """Where stages may start and end: at a hot step, or where less is alive than anywhere nearer to it."""

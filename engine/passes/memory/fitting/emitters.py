@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Protocol, TypeVar
 
@@ -119,13 +120,20 @@ class Nodes:
 
     def __init__(self, b: Transaction) -> None:
         self._b = b
-        self._counts: dict[int, int] = {}
+        self._counts = Counter[tuple[int, str]]()
+
+    def _named(self, id: int, role: str) -> str:
+        """The name of the next node that does this for an old one, such as `conv1/strip2`."""
+        node = self._b[id].node
+        self._counts[id, role] += 1
+        return (name := node.name or node.value_name) and f"{name}/{role}{self._counts[id, role]}"
 
     def whole(self, source: SlicedValue) -> Ref:
         return self._b[source.id]
 
     def slice(self, value: Ref, source: SlicedValue, rows: Rows, outlives: bool = False) -> Ref:
         made = self._b.Slice(value, [rows[0]], [rows[1]], [source.axis])
+        self._b.relabel(made, name=self._named(source.id, "slice"))
         if source.is_const:
             self._b.fold_in_place(made)
         return self._b[made.id]
@@ -141,15 +149,14 @@ class Nodes:
         shape, axis = shape_of(ref), member.results[0].axis
         if shape_of(made) != (*shape[:axis], length, *shape[axis + 1 :]):
             raise Refusal("a strip of {} [has|does not have] the shape that was planned", ref, found=made.type)
-        index = self._counts[ref.id] = self._counts.get(ref.id, -1) + 1
-        name = ref.node.name or ref.node.value_name
+        name = self._named(ref.id, "strip")
         for id in range(first, b.next_id):
             if type(b[id].op) is type(ref.op):
-                b.relabel(b[id], name=f"{name}/strip{index}" if name else "", annotations=_unnamed(ref))
+                b.relabel(b[id], name=name, annotations=_unnamed(ref))
         return [b[made.id]] if ref.op.outputs == 1 else [b.item(made, at) for at in range(ref.op.outputs)]
 
     def join(self, source: SlicedValue, strips: list[Ref], length: int) -> Ref:
-        return self._b.Concat(*strips, axis=source.axis)
+        return self._b.relabel(self._b.Concat(*strips, axis=source.axis), name=self._named(source.id, "join"))
 
     def finish(self, source: SlicedValue, value: Ref) -> None:
         self._b.replace(self.whole(source), value)

@@ -107,7 +107,7 @@ def _holders(fitter: Fitter) -> str:
     module, alive = memory.module, [each for each in memory.alive(memory.peak_node) if each.nbytes]
     named = [f"{module[each.node]} ({format_bytes(each.nbytes or 0)})" for each in alive[:_TENSORS_NAMED]]
     if len(alive) > len(named):
-        named.append(f"{len(alive) - len(named):,} more")
+        named[-1] += f" and {len(alive) - len(named):,} more"
     records = fitter.meter.all_records(module)
     rest = f" The runtime's records of the operators take {format_bytes(records)}." if records else ""
     return f"The peak is at {module[memory.peak_node]}, and is held by {', '.join(named) or 'no tensor'}.{rest}"

@@ -58,6 +58,14 @@ class Members:
         shape = self._shape(position)
         return [axis for axis, length in enumerate(shape) if length > 1 and self._member(position, axis)]
 
+    def require_an_axis(self, position: int) -> None:
+        """Refuse, for the reason that holds of its longest axis, if a step cannot be split at all."""
+        step, shape = self.schedule.steps[position], self._shape(position)
+        if not self.axes(position):
+            ref = self.schedule.module[step.id]
+            require(max(shape, default=0) > 1, "{} [has an|has no] axis of known length to split", ref, found=ref.type)
+            self.member(step, shape.index(max(shape)))
+
     def ending_at(self, last: int, axis: int) -> dict[int, Member]:
         """By position, the steps that can be split along with that at `last`. The others would run before them."""
         if (last, axis) not in self._sweeps:

@@ -16,7 +16,7 @@ from passlens.engine.ir.running_order import reorder
 from passlens.engine.passes.memory.fitting.schedule import ByteStep, Schedule, counted_in_order, profile
 
 #: Up to this many steps, no set is left out of the search.
-EXACT = 14
+_EXACT = 14
 _WINDOW = 48
 #: How many sets are kept after each step, in a region of one window and in a larger one.
 _WIDE, _NARROW = 64, 8
@@ -39,7 +39,7 @@ class Reordering(NamedTuple):
 
 def reorder_region(root: Ref, move: Reordering | None) -> None:
     """The nodes of a region run in the order that has the least peak."""
-    require(move, "another order of the nodes around {} [lowers|does not lower] the peak", root)
+    require(move, "[an|no] order of the nodes around {} was found that lowers the peak", root)
     assert move
     module, ids = root.module, [step.id for step in move.steps if step.id in root.module.nodes]
     moved, replacements = set(ids), iter(ids)
@@ -51,16 +51,26 @@ def reorder_region(root: Ref, move: Reordering | None) -> None:
 
 def reorderings(schedule: Schedule) -> list[Reordering]:
     """The changes that give the best order found. They do not overlap, and each lowers the peak of its own steps."""
-    steps, needs = list(schedule.steps), _needs(schedule)
+    steps, needs, last = list(schedule.steps), _needs(schedule), dict(schedule.profile.last)
+
+    def kept(low: int, high: int) -> set[int]:
+        return {value for step in steps[low:high] for value in (*step.reads, *step.results) if last[value] >= high}
+
+    def put(low: int, order: list[ByteStep]) -> None:
+        later = kept(low, low + len(order))
+        steps[low : low + len(order)] = order
+        for position, step in enumerate(order, low):
+            last.update((value, position) for value in (*step.reads, *step.results) if value not in later)
+
     for start, end in _regions(steps, needs):
         if end - start > _WINDOW:
-            late = _as_late_as_possible(steps[start:end], needs)
-            if _peak(schedule, steps, late, start) < max(schedule.profile.during[start:end]):
-                steps[start:end] = late
-        width = None if end - start <= EXACT else _WIDE if end - start <= _WINDOW else _NARROW
+            orders, later = (steps[start:end], _as_late_as_possible(steps[start:end], needs)), kept(start, end)
+            peaks = [profile(order, schedule.nbytes, later).peak for order in orders]
+            put(start, orders[peaks[1] < peaks[0]])
+        width = None if end - start <= _EXACT else _WIDE if end - start <= _WINDOW else _NARROW
         for low in range(start, max(end - _WINDOW // 2, start + 1), _WINDOW // 2):
             high = min(low + _WINDOW, end)
-            steps[low:high] = _searched(schedule, steps[low:high], _read_after(schedule, steps, high), needs, width)
+            put(low, _searched(schedule, steps[low:high], kept(low, high), needs, width))
     before, after = schedule.profile.during, schedule.with_steps(steps).profile.during
     found = (Reordering(a, steps[a:b], max(before[a:b]), max(after[a:b])) for a, b in _differing(schedule.steps, steps))
     return [move for move in found if move.after < move.before]
@@ -116,16 +126,6 @@ def _as_late_as_possible(steps: Sequence[ByteStep], needs: dict[int, list[int]])
     return order
 
 
-def _read_after(schedule: Schedule, steps: Sequence[ByteStep], position: int) -> set[int]:
-    return set(schedule.kept).union(*[step.reads for step in steps[position:]])
-
-
-def _peak(schedule: Schedule, steps: Sequence[ByteStep], part: Sequence[ByteStep], start: int) -> int:
-    """The peak among `part`, if it took the place of as many steps from `start`."""
-    end = start + len(part)
-    return max(profile([*steps[:start], *part, *steps[end:]], schedule.nbytes, schedule.kept).during[start:end])
-
-
 def _searched(
     schedule: Schedule, steps: list[ByteStep], kept: set[int], needs: dict[int, list[int]], width: int | None
 ) -> list[ByteStep]:
@@ -145,7 +145,7 @@ def _searched(
         )
         for step in steps
     ]
-    given = profile(steps, nbytes, kept & readers.keys())
+    given = profile(steps, nbytes, kept)
     bound = given.peak
     states: dict[int, tuple[int, int, _Trail]] = {0: (0, given.between[0], None)}
     for _ in steps:

@@ -12,12 +12,12 @@ from passlens.engine.analysis.amounts import format_bytes
 from passlens.engine.analysis.memory import Memory
 from passlens.engine.driver import Decide, attempt, recorded_attempts
 from passlens.engine.ir import Module, Ref, Refusal, Transaction, require
+from passlens.engine.ir.conditions import checklist
 from passlens.engine.passes.memory.fitting.covering import Covering, Effort, StageSplit
 from passlens.engine.passes.memory.fitting.meters import Meter, Price
 from passlens.engine.passes.memory.fitting.ordering import Reordering, reorder_region, reordered, reorderings
 from passlens.engine.passes.memory.fitting.recomputing import recomputations, recompute_value
 from passlens.engine.passes.memory.fitting.schedule import Schedule
-from passlens.engine.passes.memory.fitting.strips import shape_of
 
 #: Without a budget, the share by which the estimated time may grow.
 MOST_SLOWDOWN = 0.25
@@ -59,32 +59,36 @@ def split_stage(root: Ref, split: StageSplit | None, covering: Covering) -> None
     """A run of operators is computed in strips, one after the other, so that its inner values are never whole."""
     if split is None:
         raise _why_unsplit(root, covering)
-    stage, module = covering.stage(split), root.module
-    start = stage.members[0].step.id
-    require(all(each.step.id in module.nodes for each in stage.members), "the stage [is still|is no longer] there")
-    high = max(covering.schedule.profile.during[split.first : split.last + 1])
-    require(True, "the stage from {} to {} needs {}", module[start], root, format_bytes(high))
-    require(True, "in {} strips along axis {} it needs {}", split.style.strips, split.axis, format_bytes(split.peak))
+    stage, style, module = covering.stage(split), split.style, root.module
+    if any(each.step.id not in module.nodes for each in stage.members):
+        raise Refusal("the stage [is still|is no longer] as it was planned")
+    start, high = module[stage.members[0].step.id], max(covering.schedule.profile.during[split.first : split.last + 1])
+    require(True, "each operator from {} to {} can be computed in strips", start, root)
+    require(True, "whole, they need {}", format_bytes(high))
+    require(True, "in {} strips along axis {} they need {}", style.strips, split.axis, format_bytes(split.peak))
+    if stage.has_overlap:
+        require(True, "the rows that two strips share are {}", "kept" if style.keeps_overlap else "computed twice")
     b = Transaction(module, split_stage.__name__, root)
-    stage.stage(b, split.style)
+    with checklist():  # those conditions were met when the stage was planned
+        stage.stage(b, style)
     b.commit()
 
 
 def _why_unsplit(root: Ref, covering: Covering) -> Refusal:
     schedule = covering.schedule
-    position, step = next(each for each in enumerate(schedule.steps) if each[1].id == root.id)
-    here, peak = schedule.profile.during[position], schedule.profile.peak
-    found = f"{format_bytes(here)} of {format_bytes(peak)}"
-    require(here > _DESCENT * peak, "the memory at {} [is|is not] near the peak", root, found=found)
-    if not covering.members.axes(position):
-        lengths = schedule.meter.sizes.shape(root.type) or [2] * len(shape_of(root))
-        for axis in sorted(range(len(lengths)), key=lambda axis: -lengths[axis]):
-            covering.members.member(step, axis)
-    if covering.within(int(_DESCENT * peak)) is None:
+    steps, (during, _, last), position = schedule.steps, schedule.profile, schedule.positions[root.id]
+    end = max((last[value] for value in steps[position].results), default=position)
+    here, peak = max(during[position : end + 1]), schedule.profile.peak
+    found = f"at most {format_bytes(here)} of {format_bytes(peak)}"
+    require(here > _DESCENT * peak, "the memory while {} is alive [is|is not] near the peak", root, found=found)
+    readers = (at for at in range(position + 1, min(end + 1, len(steps))) if root.id in steps[at].reads)
+    with checklist():
+        for at in (position, *readers):
+            covering.members.require_an_axis(at)
+    require(True, "it and its readers can be computed in strips")
+    if not covering.can_lower(int(_DESCENT * peak)):
         return Refusal("[each|not each] node near the peak lies in a stage whose strips need less than it does whole")
-    return Refusal(
-        "a split around {} [saves|does not save] enough memory for the time and the operators that it adds", root
-    )
+    return Refusal("a split around {} [saves|does not save] enough memory for what it adds in time and operators", root)
 
 
 class Fitter:
@@ -97,7 +101,6 @@ class Fitter:
         operators = (meter.price(module[id]) for id, node in module.nodes.items() if node.op.computes)
         self._time = sum(price.time for price in operators) or 1
         self._spare_time = MOST_SLOWDOWN * self._time if budget is None else math.inf
-        self._split_scopes: set[object] = set()
         self._effort = Effort(min(_EFFORT, _EFFORT_EACH * module.call_count))
         self._roots: set[int] = set()
 
@@ -121,10 +124,12 @@ class Fitter:
         """Give the reasons why the nodes that are no move's root were left as they are."""
         schedule = self._schedule()
         covering = Covering(schedule, self._weigh, Effort(_EFFORT // 8))
+        alive = {each.node for each in self.memory.alive(self.memory.peak_node)}
         for ref in (self._module[step.id] for step in schedule.steps if step.id not in self._roots):
             attempt(split_stage, ref, None, covering)
-            attempt(recompute_value, ref, None, schedule)
-            attempt(reorder_region, ref, None)
+            if ref.id in alive:
+                attempt(recompute_value, ref, None, schedule)
+                attempt(reorder_region, ref, None)
 
     def _schedule(self) -> Schedule:
         return Schedule(self._module, self._module.nodes[self.memory.peak_node].scope, self.meter)
@@ -170,9 +175,7 @@ class Fitter:
             moves.append(FitMove(recompute_value, move.chain[-1], (move, schedule)))
             price = price.plus(move.price)
             yield FitPlan(tuple(moves), rest + move.peak + price.records, price)
-        if self._budget is not None or schedule.scope not in self._split_scopes:
-            self._split_scopes.add(schedule.scope)
-            yield from self._splitting_plans(ordered, orders, rest, wanted)
+        yield from self._splitting_plans(ordered, orders, rest, wanted)
 
     def _splitting_plans(
         self, schedule: Schedule, orders: list[Reordering], rest: int, wanted: int

@@ -33,7 +33,7 @@ def recompute_value(root: Ref, move: Recomputation | None, schedule: Schedule) -
     if move is None:
         during, _, last = schedule.profile
         peak = during.index(max(during))
-        is_across = last.get(root.id, 0) > peak and any(step.id == root.id for step in schedule.steps[:peak])
+        is_across = schedule.positions[root.id] < peak < last.get(root.id, 0)
         require(is_across, "{} [is|is not] kept across the peak, at {}", root, module[schedule.steps[peak].id])
         _require_repeatable(root, schedule)
     move = known(move, "computing {} again [lowers|does not lower] the peak at little cost", root)

@@ -125,8 +125,13 @@ class Schedule:
     def profile(self) -> LiveBytes:
         return profile(self.steps, self.nbytes, self.kept)
 
+    @cached_property
+    def positions(self) -> dict[int, int]:
+        return {step.id: position for position, step in enumerate(self.steps)}
+
     def with_steps(self, steps: list[ByteStep]) -> Schedule:
         other = copy.copy(self)
         other.steps = steps
-        vars(other).pop("profile", None)
+        for cached in ("profile", "positions"):
+            vars(other).pop(cached, None)
         return other

@@ -65,9 +65,13 @@ class StripStage:
         readers = (user for source in (*self.inputs, *self.outputs) for user in module[source.id].users)
         return any(user.is_a(QuantizeLinear) and user.operands[0].op.computes for user in readers)
 
+    @property
+    def has_overlap(self) -> bool:
+        """Whether neighbouring strips need the same rows of an inner value."""
+        return any(each.access.window.span > each.access.window.stride for each in self.members[1:])
+
     def styles(self, strips: int) -> Iterator[StripStyle]:
-        overlaps = any(each.access.window.span > each.access.window.stride for each in self.members[1:])
-        for keeps_overlap in (False, True) if overlaps else (False,):
+        for keeps_overlap in (False, True) if self.has_overlap else (False,):
             for slices_first in (False, True) if self.dying else (False,):
                 yield StripStyle(strips, slices_first, keeps_overlap)
 
