@@ -81,6 +81,10 @@ def assert_splits_hold(module, style, tolerance=1e-5):
         ("ConvTranspose(%x, random f32[4, 2, 2, 3], strides=[2, 2])", [0, 2]),
         ("AveragePool(%x, kernel_shape=[3, 3], strides=[2, 2], pads=[1, 1, 1, 1], ceil_mode=1)", [0, 2, 3]),
         ('Conv(%x, random f32[2, 3, 3, 8], layout="NHWC", weight_layout="OHWI", auto_pad="SAME_LOWER")', [0, 1, 2]),
+        ("Attention(%x, %x, %x, random f32[4, 6, 6])", [0, 1, 2]),
+        ("Attention(%x, %x, %x, is_causal=1)", [0, 1]),
+        ("%k = ReduceMax(%x, [1]) Attention(%x, %k, %k)", [0, 2]),
+        ("%y = Reshape(%x, [8, 6, 8]) Attention(%y, %y, %y, random f32[6, 6], q_num_heads=2, kv_num_heads=2)", [0, 1]),
         ("CumSum(%x, 1)", []),
     ],
 )

@@ -110,11 +110,9 @@ class StripStage:
         finished: dict[SlicedValue, list[T]] = {source: [] for source in self.outputs}
         for index, (strip, demand) in enumerate(zip(strips, demands, strict=True)):
             for member in self.members:
-                rows = demand.made.get(member.results[0])
-                values = strip.compute(member, rows) if rows else ()
-                for source, value in zip(member.results, values, strict=False):
-                    assert rows
-                    strip.extend(source, value, rows)
+                made = demand.made.get(member.results[0])
+                for source, value in zip(member.results, strip.compute(member, made), strict=True) if made else ():
+                    strip.extend(source, value, demand.made[source])
                     if source in finished:
                         own = value if style.keeps_overlap else strip.take(source, _share(source, index, style.strips))
                         finished[source].append(own)

@@ -178,6 +178,24 @@ def _gemm(op: ops.Gemm, ref: Ref, axis: int, _: bool) -> Access:
 
 
 @_access.register
+def _attention(op: ops.Attention, ref: Ref, axis: int, _: bool) -> Access:
+    q, k, _v, mask, *others = *ref.inputs, None
+    assert q and k
+    require(not any(others), "{} [has no|has a] past or lengths", ref)
+    _apart_from(ref, axis, [-1])
+    if is_rows := axis == ref.rank - 2:
+        is_placed = op.is_causal or max(op.left_window_size, op.right_window_size) >= 0
+        require(not is_placed, "what a query of {} sees [does not depend|depends] on its position", ref)
+    elif axis:
+        is_plain = q.shape[1] == k.shape[1] and not (op.q_num_heads or op.kv_num_heads)
+        require(is_plain, "[each|not each] head of {} has keys of its own", ref)
+    axes = dict.fromkeys([0] if is_rows else [0, 1, 2], axis)
+    if mask and (along := mask.rank - (2 if is_rows else 4 - axis)) >= 0 and mask.shape[along] != 1:
+        axes[3] = along
+    return Access(axes)
+
+
+@_access.register
 def _reshape(op: ops.Reshaping, ref: Ref, axis: int, _: bool) -> Access:
     old, new = ref.operands[0].shape, shape_of(ref)
     outer = sizes.product(new[:axis])
