@@ -67,6 +67,9 @@ IO_USED_MEMORY = Annotation[int]("io_used_memory")
 #: On `main`: a TFLite file gets our plan of its arena, which is made anew each time that it is written.
 OFFLINE_PLAN = Annotation[bool]("offline_plan")
 
+#: On a Cast of a constant: a lossy pass stored the weight narrow, so folding the Cast would undo its work.
+NARROWED = Annotation[bool]("narrowed")
+
 #: What is wrong with a node of a broken model.
 FAULT = Annotation[str]("fault")
 #: On `main`: the first fault of a broken model in full, so that asking costs nothing.

@@ -63,8 +63,7 @@ class Probe(ExitStack):
 
     def run(self, feed: Feed) -> tuple[dict[str, Any], dict[int, Array]]:
         """The model's outputs by name, and the watched values by id."""
-        if is_cancelled.get()():
-            raise Cancelled("the calibration was stopped")
+        stop_if_cancelled()
         results = None
         if self._runtime:
             checked = zip(self._module.signature, checked_feed(self._module, feed), strict=True)
@@ -119,6 +118,11 @@ def noise_of(original: Module, changed: Module, feeds: Iterable[Feed]) -> Output
             for feed, expected in zip(batch, list(map(exact.outputs, batch)), strict=True):
                 noise.add(expected, lossy.outputs(feed))
     return noise
+
+
+def stop_if_cancelled() -> None:
+    if is_cancelled.get()():
+        raise Cancelled("the measurement was stopped")
 
 
 def _top(module: Module) -> Scope:

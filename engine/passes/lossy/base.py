@@ -6,10 +6,23 @@ import math
 from typing import ClassVar
 
 from passlens.engine.errors import PassError
+from passlens.engine.ir import Builder, Ref, dtypes
+from passlens.engine.ir.annotations import NARROWED
+from passlens.engine.ops import Cast
 from passlens.engine.rewrite import LOSSY, Pass, PassContext
+from passlens.engine.targets import target_of
 
 #: A stated accuracy is met on the calibration with this many dB to spare, for other inputs.
 MARGIN_DB = 0.5
+
+
+def is_for_mobile(module: Module) -> bool:
+    return target_of(module).name in ("tflite", "circle")
+
+
+def widened_weight(b: Builder, stored: Ref) -> Ref:
+    """A narrow constant as float32, through a Cast that later passes do not fold."""
+    return b.add(Cast(to=dtypes.FLOAT32), stored, annotations=NARROWED.set_to(True))
 
 
 class LowersPrecision(Pass):

@@ -30,12 +30,11 @@ from passlens.engine.ir import (
 )
 from passlens.engine.ir.conditions import Fact
 from passlens.engine.ops.normalisation import Normalisation
-from passlens.engine.passes.lossy.base import MARGIN_DB, LowersPrecision
+from passlens.engine.passes.lossy.base import MARGIN_DB, LowersPrecision, is_for_mobile, widened_weight
 from passlens.engine.precision.calibration import Feed, current_calibration, spread_over
 from passlens.engine.precision.noise import db_of, ratio_of
-from passlens.engine.precision.probing import HarmMeter, can_probe, noise_of
+from passlens.engine.precision.probing import HarmMeter, can_probe, noise_of, stop_if_cancelled
 from passlens.engine.runners.executor import SEED
-from passlens.engine.targets import target_of
 
 _HALF: DType = np.dtype(np.float16)
 _LARGEST, _LEAST_NORMAL = 65504.0, 2.0**-14
@@ -81,6 +80,7 @@ def _peaks(module: Module, feeds: Sequence[Feed]) -> dict[int, float]:
             peaks[id] = max(peaks.get(id, 0.0), _peak(value))
 
     for feed in feeds:
+        stop_if_cancelled()
         program.run(feed, observe, SEED)
     # A mask of -3e38 counts even if no feed is padded. In float16, a row that it covers whole would give NaN.
     masks: dict[int, float] = {}
@@ -153,7 +153,7 @@ class _Narrower:
         if call.is_a(ops.Gather) and weights == call.operands[:1]:  # so that the whole table is never converted
             result = b.Cast(b.like(call, self._half(b, weights[0]), call.operands[1]), to=dtypes.FLOAT32)
         else:
-            operands = (b.Cast(self._half(b, x), to=dtypes.FLOAT32) if x in weights else x for x in call.inputs)
+            operands = (widened_weight(b, self._half(b, x)) if x and x in weights else x for x in call.inputs)
             result = b.like(call, *operands)
         b.replace(call, result)
         self.done["of those with float16 weights"] += self._commit(b)
@@ -239,7 +239,7 @@ class ToFloat16(LowersPrecision):
     example = "fn main(%x: f32[4, 16]) { Relu(Add(MatMul(%x, random f32[16, 8]), random f32[8])) }"
 
     def transform(self, module: Module) -> None:
-        calibration, is_mobile = current_calibration(), target_of(module).name in ("tflite", "circle")
+        calibration, is_mobile = current_calibration(), is_for_mobile(module)
         plan = None
         if calibration and not is_mobile:
             plan = calibration.measured(self, module, partial(self._plan, module))

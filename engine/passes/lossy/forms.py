@@ -9,6 +9,7 @@ import numpy as np
 
 from passlens.engine.ir import Array, DType, Module, Ref, Tensor, Transaction, dtypes
 from passlens.engine.ops import DequantizeLinear, QuantizeLinear
+from passlens.engine.passes.lossy.base import widened_weight
 from passlens.engine.passes.lossy.layers import Convolutional, Dense, Layer, Table, with_activation
 from passlens.engine.passes.lossy.rounding import Rounded
 from passlens.engine.precision.probing import is_outermost
@@ -149,7 +150,7 @@ class Stager:
             # ONNX Runtime folds these when it loads the model. It would run the DequantizeLinear of a convolution in
             # every inference, and fails to load that of a product in a branch.
             shape = [-1 if each == axis else 1 for each in range(levels.ndim)]
-            return b.Mul(b.Cast(stored, to=dtypes.FLOAT32), steps.reshape(shape))
+            return b.Mul(widened_weight(b, stored), steps.reshape(shape))
         return b.DequantizeLinear(stored, steps, np.zeros(len(steps), np.int8), axis=axis)
 
     def _lookup(self, b: Transaction, layer: Table, weights: Rounded) -> Ref:

@@ -12,20 +12,19 @@ import numpy as np
 from passlens.engine.driver import attempt
 from passlens.engine.driver.attempts import NotApplicable
 from passlens.engine.errors import PassError
-from passlens.engine.ir import Array, Module, Ref, Transaction, known, require
+from passlens.engine.ir import Array, Module, Ref, Refusal, Transaction, known, require
 from passlens.engine.ir.conditions import Fact
 from passlens.engine.passes.lossy import followers
-from passlens.engine.passes.lossy.base import MARGIN_DB, LowersPrecision
+from passlens.engine.passes.lossy.base import MARGIN_DB, LowersPrecision, is_for_mobile
 from passlens.engine.passes.lossy.choosing import Option, choose
 from passlens.engine.passes.lossy.forms import Form, Quantised, Stager, grid_of
 from passlens.engine.passes.lossy.layers import Layer, is_layer_kind, layer_at
 from passlens.engine.passes.lossy.outliers import chain_factors, chains, scale_chain
-from passlens.engine.passes.lossy.planning import Style, Survey, is_measurable, layers_of, uncalibrated
+from passlens.engine.passes.lossy.planning import Style, Survey, finite_layers, is_measurable, layers_of, uncalibrated
 from passlens.engine.precision.calibration import Calibration, Feed, current_calibration
 from passlens.engine.precision.noise import db_of, ratio_of
 from passlens.engine.precision.probing import Probe, noise_of
 from passlens.engine.precision.ranges import ChannelRanges, Grid
-from passlens.engine.targets import target_of
 
 _MOST_ROUNDS = 6
 
@@ -54,7 +53,7 @@ class _Quantiser:
     def __init__(self, module: Module, plan: Plan) -> None:
         self.module, self.plan, self.stager = module, plan, Stager(module, plan.style.for_mobile)
         self.done: Counter[Form] = Counter()
-        self._finite = layers_of(module).keys()
+        self._finite = finite_layers(module).keys()
         #: The followers that lead to a static layer, so that staying in integers saves two conversions.
         self._useful = {id for id, how in plan.forms.items() if how.form is Form.STATIC and how.result}
         for ref in reversed(list(module)):
@@ -64,14 +63,10 @@ class _Quantiser:
                     self._useful.add(ref.id)
 
     def run(self) -> Counter[Form]:
-        plan, nodes = self.plan, self.module.nodes
+        plan = self.plan
         for ref in self.module:
-            id = ref.id
             if is_layer_kind(ref):
-                is_stored = not plan.style.computes or (id in plan.forms and plan.forms[id].form is Form.WEIGHTS)
-                if plan.style.computes:
-                    attempt(self.quantise_layer, ref)
-                if is_stored or (id not in plan.chosen and nodes.get(id) is ref.node):
+                if not plan.style.computes or isinstance(attempt(self.quantise_layer, ref), Refusal):
                     attempt(self.quantise_weights, ref)
             elif plan.grids and followers.is_follower(ref, plan.style.is_whole):
                 attempt(self.quantise_operator, ref)
@@ -138,15 +133,16 @@ class _Quantiser:
 
 def equalise_channels(call: Ref, factors: Array) -> None:
     """The channels between convolutions are scaled to more even ranges, and the weights around them make up for it."""
-    module = call.module
-    found = (chain for chain in chains(module, _measurable(module)) if chain.writers[0].call == call)
-    b = Transaction(module, "equalise_channels", call)
+    b, found = (
+        Transaction(call.module, "equalise_channels", call),
+        chains(call.module, layers_of(call.module), [call.id]),
+    )
     scale_chain(b, known(next(found, None), "only layers [read|do not read] the channels of {}", call), factors)
     b.commit()
 
 
 def _measurable(module: Module) -> dict[int, Layer]:
-    return {id: layer for id, layer in layers_of(module).items() if is_measurable(layer)}
+    return {id: layer for id, layer in finite_layers(module).items() if is_measurable(layer)}
 
 
 class _ToIntegers(LowersPrecision):
@@ -226,7 +222,7 @@ class QuantizeInt8(_ToIntegers):
     reduce_range: bool = False
 
     def style(self, module: Module) -> Style:
-        for_mobile = _is_for_mobile(module)
+        for_mobile = is_for_mobile(module)
         is_whole = for_mobile if self.integer_only is None else self.integer_only
         if for_mobile and not is_whole:
             raise PassError("TFLite and Circle need integer_only; QuantizeWeights leaves the activations in float")
@@ -248,8 +244,6 @@ class QuantizeWeights(_ToIntegers):
             raise PassError(f"bits of QuantizeWeights must be 8 or 4, not {self.bits}")
 
     def style(self, module: Module) -> Style:
-        return Style(self.bits, computes=False, for_mobile=_is_for_mobile(module))
-
-
-def _is_for_mobile(module: Module) -> bool:
-    return target_of(module).name in ("tflite", "circle")
+        if (for_mobile := is_for_mobile(module)) and self.bits == 4:
+            raise PassError("weights in blocks of 4 bits cannot be written as TFLite or Circle; use bits=8, or ONNX")
+        return Style(self.bits, computes=False, for_mobile=for_mobile)

@@ -6,7 +6,7 @@ weights that read it are scaled up. Between convolutions that is free, since the
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -41,9 +41,10 @@ class Chain(NamedTuple):
         return list(dict.fromkeys(ref.id for ref in (*ends, *(layer.x for layer in self.readers))))
 
 
-def chains(module: Module, layers: Mapping[int, Layer]) -> Iterator[Chain]:
+def chains(module: Module, layers: Mapping[int, Layer], starts: Iterable[int] | None = None) -> Iterator[Chain]:
+    """The chains that some of the `layers` write, or only those that the layers `starts` do."""
     position, seen = {id: at for at, id in enumerate(module.post_order())}, set[int]()
-    for first in layers.values():
+    for first in map(layers.__getitem__, layers if starts is None else starts):
         if first.call.id in seen or not isinstance(first, Convolutional):
             continue
         values, readers, is_closed = [first.call], dict[int, Layer](), True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,15 @@ from passlens.engine.ir import Array, Module, Refusal
 from passlens.engine.passes.lossy import followers
 from passlens.engine.passes.lossy.choosing import Option
 from passlens.engine.passes.lossy.forms import Form, Quantised, Stager, last_of
-from passlens.engine.passes.lossy.layers import Convolutional, Dense, Layer, Table, layer_at, with_activation
+from passlens.engine.passes.lossy.layers import (
+    Convolutional,
+    Dense,
+    Layer,
+    Table,
+    is_layer_kind,
+    layer_at,
+    with_activation,
+)
 from passlens.engine.passes.lossy.outliers import own_factors
 from passlens.engine.passes.lossy.rounding import Moments, Rounded, rounded
 from passlens.engine.precision.calibration import Feed, spread_over
@@ -47,13 +56,16 @@ class Style(NamedTuple):
 def layers_of(module: Module) -> dict[int, Layer]:
     found = {}
     for ref in module:
-        try:
-            layer = layer_at(ref)
-        except Refusal:
-            continue
-        if layer.weight.tensor.all(np.isfinite) and (not layer.bias or layer.bias.tensor.all(np.isfinite)):
-            found[ref.id] = layer
+        if is_layer_kind(ref):
+            with suppress(Refusal):
+                found[ref.id] = layer_at(ref)
     return found
+
+
+def finite_layers(module: Module) -> dict[int, Layer]:
+    """The layers that can be quantised. This reads their weights."""
+    layers = layers_of(module).items()
+    return {id: x for id, x in layers if all(each.tensor.all(np.isfinite) for each in (x.weight, x.bias) if each)}
 
 
 def is_measurable(layer: Layer) -> bool:
@@ -80,7 +92,7 @@ class Survey:
 
     def __init__(self, module: Module, feeds: Sequence[Feed], style: Style) -> None:
         self.module, self.style = module.copy(), style
-        self.layers = {id: layer for id, layer in layers_of(self.module).items() if is_measurable(layer)}
+        self.layers = {id: layer for id, layer in finite_layers(self.module).items() if is_measurable(layer)}
         #: The grid of each value that may be quantised.
         self.grids: dict[int, Grid] = {}
         self.options: dict[int, list[Option]] = {}

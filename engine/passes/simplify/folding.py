@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from passlens.engine.ir import Const, Item, Node, Refusal, Tensor, TensorType, Tuple, dtypes, post_order, types
+from passlens.engine.ir.annotations import NARROWED
 from passlens.engine.ir.folding import fold
 from passlens.engine.ops import (
     ConstantOfShape,
@@ -257,6 +258,8 @@ def require_small_file(b: Rewriter, root: Ref) -> None:
 
     An operand counts as freed only if all its readers can be folded, so a tied weight is not stored twice.
     """
+    if NARROWED.of(root.node):
+        raise Refusal("the weight of {} [is not|is] stored in a narrow type on purpose", root)
     size = _result_bytes(root)
     if size <= _FREE_BYTES:
         return

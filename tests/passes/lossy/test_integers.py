@@ -11,6 +11,7 @@ from passlens import engine
 from passlens.engine.debug.sources import calibrated_on
 from passlens.engine.errors import PassError
 from passlens.engine.passes.lossy.rounding import Moments, rounded
+from support.litert import builtins_in, run_in_litert
 from support.lossy import CONVNET, MLP, db_in_runtime, feeds_of, model_of
 
 
@@ -145,6 +146,29 @@ def test_without_inputs_it_does_what_needs_none_and_says_so(tmp_path):
     assert engine.run(tmp_path / "run.plrun").passes[0].remarks == run.passes[0].remarks
     again = run.rerun(calibrated_on(feeds_of(run.start), run.recipe)).execute()
     assert operators(again.result)["QuantizeLinear"]
+
+
+def test_a_layer_can_be_skipped_without_inputs_too():
+    run = engine.run(model_of(MLP), "QuantizeInt8", skip=["quantise_layer@first"])
+    assert (operators(run.result)["MatMul"], operators(run.result)["MatMulInteger"]) == (1, 1)
+
+
+@pytest.mark.parametrize("name", ["QuantizeInt8", "QuantizeWeights", "ToFloat16"])
+def test_default_does_not_undo_it(name):
+    result = engine.run(model_of(CONVNET), f"{name},default").result
+    assert all(ref.dtype.itemsize < 4 for ref in result if ref.is_const and ref.tensor.size > 100)
+
+
+@pytest.mark.parametrize(
+    ("text", "layers"), [(CONVNET, 5), (MLP, 2), (MLP.replace("f32[16, 48]", "f32[2, 8, 48]"), 2)], ids=range(3)
+)
+def test_tflite_is_in_integers_from_end_to_end(text, layers, tmp_path):
+    model, path = model_of(text), tmp_path / "int8.tflite"
+    engine.save(engine.run(model, "QuantizeInt8", inputs=feeds_of(model), target="tflite").result, path)
+    found, (feed,) = Counter(builtins_in(path)), feeds_of(model, 1, seed=1)
+    assert (found["QUANTIZE"], found["DEQUANTIZE"], found["CONV_2D"] + found["FULLY_CONNECTED"]) == (1, 1, layers)
+    (want,), (got,) = engine.compute(model, feed).values(), run_in_litert(path, feed).values()
+    assert np.square(got - want).sum() < 1e-3 * np.square(want).sum()
 
 
 def test_a_result_survives_text_a_saved_run_and_a_second_turn(convnet, tmp_path):
