@@ -6,7 +6,7 @@ import math
 from typing import ClassVar
 
 from passlens.engine.errors import PassError
-from passlens.engine.ir import Builder, Ref, dtypes
+from passlens.engine.ir import Builder, Module, Ref, dtypes
 from passlens.engine.ir.annotations import NARROWED
 from passlens.engine.ops import Cast
 from passlens.engine.rewrite import LOSSY, Pass, PassContext

@@ -32,7 +32,7 @@ def test_casts_stand_only_at_the_ends_and_around_a_skipped_operator():
     ("body", "scale", "reason"),
     [
         ("%k = Pow(%x, 2.0)  Tanh(Div(%x, Sqrt(ReduceMean(%k))))", 900, "may overflow in float16"),
-        ("%k = Mul(%x, 1e-9)  Tanh(Mul(%k, 1e9))", 1, "would underflow in float16"),
+        ("%k = Mul(%x, 1e-9)  Add(Tanh(%x), Div(%k, 1e-9))", 1, "would underflow in float16"),
         ("%k = LayerNormalization(%x, random f32[8])  Tanh(%k)", 900, "would overflow"),
         ("%k = Add(%x, Where(Less(%x, -1.0), -3e38, 0.0))  Tanh(Softmax(%k))", 1, "may overflow in float16"),
         ("%k = Add(Mul(%x, 0.1), 900.0)  Tanh(Sub(%k, 900.0))", 1, "do the most harm"),
