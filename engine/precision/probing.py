@@ -40,20 +40,23 @@ class Probe(ExitStack):
 
     ONNX Runtime runs it, if that is installed and can. The executor runs the others, and all that compute in float16,
     since ONNX Runtime widens that and so hides an overflow. With `as_written`, the runtime's own rewrites are off.
+    A module with no more than `few_bytes` of weights stays in the executor too.
     """
 
-    def __init__(self, module: Module, watched: Iterable[int] = (), as_written: bool = False) -> None:
+    def __init__(
+        self, module: Module, watched: Iterable[int] = (), as_written: bool = False, few_bytes: int = _FEW_BYTES
+    ) -> None:
         super().__init__()
         self._names = output_names(module)
         self._watched = {f"passlens watched {id}": id for id in watched}
         self._module = _exposing(module, self._watched) if self._watched else module.copy()
-        self._runtime = self._loaded(as_written)
+        self._runtime = self._loaded(as_written, few_bytes)
         self._program = prepare(self._module)
 
-    def _loaded(self, as_written: bool) -> Loaded | None:
+    def _loaded(self, as_written: bool, few_bytes: int) -> Loaded | None:
         runtime, refs = Runtime("onnxruntime", optimises=not as_written), list(self._module)
         is_narrow = any(ref.op.computes and getattr(ref.type, "dtype", None) == np.float16 for ref in refs)
-        if runtime.is_installed and not is_narrow and sum(r.tensor.nbytes for r in refs if r.is_const) > _FEW_BYTES:
+        if runtime.is_installed and not is_narrow and sum(r.tensor.nbytes for r in refs if r.is_const) > few_bytes:
             with suppress(ExportError, ExecutionError):
                 path = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="passlens-"))) / "probe.onnx"
                 formats.save(self._module, path)
@@ -111,9 +114,9 @@ class HarmMeter(ExitStack):
 
 
 def noise_of(original: Module, changed: Module, feeds: Iterable[Feed]) -> OutputNoise:
-    """The error in the outputs of a changed module. The outputs of some feeds are held, and no inner values."""
+    """The error in the outputs of a changed module. The runtime's own kernels count, however small the module is."""
     noise, left = OutputNoise(), iter(feeds)
-    with Probe(original) as exact, Probe(changed) as lossy:
+    with Probe(original) as exact, Probe(changed, few_bytes=-1) as lossy:
         while batch := list(islice(left, _FEEDS_AT_ONCE)):  # a runtime holds one model at a time
             for feed, expected in zip(batch, list(map(exact.outputs, batch)), strict=True):
                 noise.add(expected, lossy.outputs(feed))

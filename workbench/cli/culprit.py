@@ -72,7 +72,8 @@ def command(request: ModelRequest, repro: Path | None, checking: VerifyOptions, 
             _echo_culprit(finding, finding.step)
         elif not crashed:
             holds = finding.verdict.holds
-            click.echo("No rewrite changes the results." if holds else "No culprit was found. See Outputs above.")
+            but = ", but for the lossy ones" if counts[Status.LOSSY] else ""
+            click.echo(f"No rewrite changes the results{but}." if holds else "No culprit was found. See Outputs above.")
         if crashed:
             echo_field("Crash", f"after step {len(run):,}, in {run.error}", "red")
         if reproducer:

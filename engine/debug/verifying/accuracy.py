@@ -30,7 +30,7 @@ def check_accuracy(
     tolerance: Tolerance,
 ) -> Verdict:
     """The verdict on the outputs after `section`, which holds the work of `pass_`."""
-    with choose_trials(section, inputs, judge, written, tolerance) as trial_set:
+    with choose_trials(section, inputs, judge, written, tolerance, as_deployed=True) as trial_set:
         judged = [trial_set.by_judge[0]]
         if pass_.is_widened_by_runtimes and not judge and judged[0][0].judge.runners[1] is not EXECUTOR:
             judged.insert(0, trial_set.on_modules)

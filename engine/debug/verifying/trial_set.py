@@ -34,9 +34,17 @@ class TrialSet(NamedTuple):
 
 @contextmanager
 def choose_trials(
-    run: Recording, inputs: Inputs, chosen: RunnerLike | None, written: str | None, tolerance: Tolerance
+    run: Recording,
+    inputs: Inputs,
+    chosen: RunnerLike | None,
+    written: str | None,
+    tolerance: Tolerance,
+    as_deployed: bool = False,
 ) -> Iterator[TrialSet]:
-    """The `chosen` judge, or else the runtimes of the files' formats where they can run the model, or the executor."""
+    """The `chosen` judge, or else the runtimes of the files' formats where they can run the model, or the executor.
+
+    With `as_deployed`, a runtime works at its default settings, which is when it picks its integer kernels.
+    """
     refuse_broken(run.start, run.result)
     modules, warnings = ModuleJudge(run), list[str]()
     with ExitStack() as stack:
@@ -45,6 +53,8 @@ def choose_trials(
         trials = None
         if judge:
             stack.enter_context(judge)
+            if as_deployed and isinstance(runner := judge.runners[1], Runtime):
+                judge.runners = judge.runners[0], runner._replace(optimises=True)
             trials, remarks = trials_for(modules, judge, inputs, tolerance)
             if not chosen and (obstacle := _obstacle(trials, written)):
                 warnings.append(f"only the executor ran the model, since {obstacle}")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from passlens.engine.ir import Array, DType, Module, Ref, Tensor, Transaction, dtypes
-from passlens.engine.ops import DequantizeLinear, QuantizeLinear
+from passlens.engine.ops import Add, Clip, DequantizeLinear, QuantizeLinear, Relu
 from passlens.engine.passes.lossy.base import widened_weight
 from passlens.engine.passes.lossy.layers import Convolutional, Dense, Layer, Table, with_activation
 from passlens.engine.passes.lossy.rounding import Rounded
@@ -92,6 +92,9 @@ class Stager:
             for twin in quantiser.users if quantiser.is_a(QuantizeLinear) else ():
                 if grid_of(twin) == grid and twin.scope is b.scope:
                     return twin
+        if not self.for_mobile and _is_float_layer_on_grid(x):
+            # ONNX Runtime would quantise such a layer by itself. The grid clips there anyway.
+            x = b.Max(x, float(grid.low))
         step, zero = self._parameters(b, grid)
         return b.DequantizeLinear(b.QuantizeLinear(x, step, zero), step, zero)
 
@@ -173,6 +176,13 @@ def grid_of(ref: Ref) -> Grid | None:
     if not all(each.is_const and each.tensor.size == 1 for each in (step, zero)) or zero.dtype not in ("i1", "u1"):
         return None
     return Grid(step.scalar, zero.scalar - np.iinfo(zero.dtype).min)
+
+
+def _is_float_layer_on_grid(ref: Ref) -> bool:
+    """Whether it is the result of a layer that was left in float, and whose data is dequantised."""
+    while ref.is_a(Relu, Clip) or (ref.is_a(Add) and ref.operands[1].is_const):
+        ref = ref.operands[0]
+    return ref.op.sums_products and [x.is_a(DequantizeLinear) for x in ref.operands[:2]] == [True, False]
 
 
 def _biases(layer: Layer, weights: Rounded) -> Array | None:

@@ -30,9 +30,10 @@ class Layer:
         #: The last node of the layer, which is the Add of its bias if that is a node of its own.
         self.result = call
         require(weight.is_const, "the weight of {} [is|is not] a constant", call, found=weight)
-        require(not bias or bias.is_const, "the bias of {} [is|is not] a constant", call, found=bias)
-        require(weight.dtype == dtypes.FLOAT32, "the weight of {} [is|is not] float32", call, found=weight.type)
-        require(call.op.quant is None and weight.tensor.size, "{} [has|does not have] float weights to quantise", call)
+        if bias:
+            require(bias.is_const, "the bias of {} [is|is not] a constant", call, found=bias)
+        is_real = weight.dtype == dtypes.FLOAT32 and call.op.quant is None and weight.tensor.size
+        require(is_real, "{} [has|does not have] float32 weights and results", call, found=weight.type)
 
     def matrix(self) -> Array:
         raise NotImplementedError
@@ -127,7 +128,8 @@ class Convolutional(Layer):
         self._ways: dict[int, Relayout] = op.operand_ways()
         self._shape = op.plain_shape(1, self.weight.static_shape)
         require(len(self._shape) == self.weight.rank == self.x.rank, "the layout of {} [has no|has] blocks", call)
-        require(not self.is_transposed or op.group == 1, "{} has [one group|several groups]", call)
+        if self.is_transposed:
+            require(op.group == 1, "{} has [one group|several groups]", call)
         self.channel_axis, self.window = op.channel_axis, math.prod(self._shape[2:])
 
     def matrix(self) -> Array:

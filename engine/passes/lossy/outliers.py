@@ -18,7 +18,8 @@ from passlens.engine.precision.ranges import ChannelRanges
 
 #: A channel that is all but silent in the calibration may not be on other inputs, so none gains more than this.
 _QUIETEST = 1 / 32
-_STRENGTHS = (0.25, 0.5, 0.75, 1.0)
+#: The powers of a channel's excess that a Mul may take away. More would fit the calibration, and no other inputs.
+_STRENGTHS = (0.25, 0.5)
 _CHAIN_STRENGTH = 0.5
 #: Rounding with feedback leaves about this share of the error of weights.
 _LEFT_BY_FEEDBACK = 0.3
@@ -153,6 +154,6 @@ def own_factors(layer: Layer, matrix: Array, ranges: ChannelRanges) -> Array | N
         return float(step**2 * (norms / np.square(by_input)).sum() + _LEFT_BY_FEEDBACK * of_weights)
 
     typical = np.median(peak[peak > 0])
-    shares = np.maximum(peak / typical, 0.25)
+    shares = np.maximum(peak / typical, 1)
     best = min(((shares**-strength).astype(np.float32) for strength in _STRENGTHS), key=error)
     return best if error(best) < _WORTH_A_MUL * error(np.ones_like(best)) else None

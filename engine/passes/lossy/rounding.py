@@ -110,8 +110,8 @@ def _feedback(product: Array, samples: int) -> Array:
     width = product.shape[-1]
     moments = product.astype(np.float64)
     diagonal = np.einsum("gii->gi", moments)
-    # The fewer the samples, the less of a correlation is real.
-    diagonal += diagonal * (0.01 + 0.2 * width / samples) + 0.01 * np.median(diagonal, 1, keepdims=True) + 1e-30
+    # The fewer the samples, the less of a correlation is real. And an input that was quiet may not stay so.
+    diagonal += diagonal * (0.01 + 0.2 * width / samples) + 0.03 * diagonal.mean(1, keepdims=True) + 1e-30
     lower = np.linalg.cholesky(moments[:, ::-1, ::-1])[:, ::-1, ::-1].swapaxes(1, 2)
     return np.ascontiguousarray(lower / np.einsum("gii->gi", lower)[..., None], np.float32)
 

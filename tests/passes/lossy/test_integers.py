@@ -52,7 +52,7 @@ def test_a_convnet_runs_on_integer_kernels(convnet, tmp_path):
     onnx.checker.check_model(engine.to_onnx(convnet.result), full_check=True)
 
 
-def test_each_layer_is_a_step_that_can_be_skipped(convnet):
+def test_each_layer_is_a_step_that_can_be_skipped(convnet, tmp_path):
     steps = [step for step in convnet if step.rewrite.rule == "quantise_layer"]
     assert [step.place.node for step in steps] == ["a", "b", "c", "d", "y"]
     for step in steps:
@@ -60,6 +60,9 @@ def test_each_layer_is_a_step_that_can_be_skipped(convnet):
         (kept,) = (ref for ref in again.result if ref.node.name == step.place.node)
         assert kept.operands[1].is_const and kept.operands[1].dtype == np.float32
         assert db_in_runtime(again) > 30
+        assert kernels(again.result, tmp_path)["QLinearConv"] == 3 + (
+            step.place.node == "y"
+        )  # the runtime keeps it too
 
 
 @pytest.mark.parametrize("tile", [16, 4])

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from passlens import engine
-from passlens.engine.precision import probing
 from passlens.engine.precision.noise import noise_between
 from passlens.engine.precision.probing import HarmMeter, Probe
 from passlens.engine.precision.ranges import Grid, Histogram
@@ -37,14 +36,13 @@ def test_a_histogram_predicts_the_error_of_a_grid_and_clips_a_long_tail(seed):
 
 
 @pytest.mark.parametrize("few_bytes", [-1, 1 << 20], ids=["runtime", "executor"])
-def test_inner_values_and_the_harm_of_each_alone(monkeypatch, few_bytes):
-    monkeypatch.setattr(probing, "_FEW_BYTES", few_bytes)
+def test_inner_values_and_the_harm_of_each_alone(few_bytes):
     model = engine.parse(
         "fn main(%x: f32[n]) { let %idle = Exp(%x)  %a = Neg(%x)  %b = Abs(%x)  Add(Mul(%a, 10.0), %b) }"
     )
     a, b = (next(ref.id for ref in model if ref.node.value_name == name) for name in "ab")
     feed, error = {"x": np.ones(2, "f")}, np.full(2, 0.09, "f")
-    with Probe(model, [a, b, model.inputs[0].id]) as probe:
+    with Probe(model, [a, b, model.inputs[0].id], few_bytes=few_bytes) as probe:
         assert (probe._runtime is None) == (few_bytes > 0)
         assert [each.tolist() for each in probe.values(feed).values()] == [[-1, -1], [1, 1], [1, 1]]
     with HarmMeter(model, [a, b]) as meter:
