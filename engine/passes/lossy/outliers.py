@@ -18,8 +18,9 @@ from passlens.engine.precision.ranges import ChannelRanges
 
 #: A channel that is all but silent in the calibration may not be on other inputs, so none gains more than this.
 _QUIETEST = 1 / 32
-#: The powers of a channel's excess that a Mul may take away. More would fit the calibration, and no other inputs.
-_STRENGTHS = (0.25, 0.5)
+#: For a Mul: a quantile of the channels' peaks, and the power of a channel's excess over it that is taken away.
+#: Quieter channels are not scaled up, which would fit the calibration and no other inputs.
+_STRENGTHS = ((0.5, 0.25), (0.5, 0.5), (0.9, 0.75))
 _CHAIN_STRENGTH = 0.5
 #: Rounding with feedback leaves about this share of the error of weights.
 _LEFT_BY_FEEDBACK = 0.3
@@ -153,7 +154,8 @@ def own_factors(layer: Layer, matrix: Array, ranges: ChannelRanges) -> Array | N
         of_weights = weight_steps @ (squares * np.square(by_input)).sum((1, 2))
         return float(step**2 * (norms / np.square(by_input)).sum() + _LEFT_BY_FEEDBACK * of_weights)
 
-    typical = np.median(peak[peak > 0])
-    shares = np.maximum(peak / typical, 1)
-    best = min(((shares**-strength).astype(np.float32) for strength in _STRENGTHS), key=error)
+    tried = (
+        np.maximum(peak / np.quantile(peak[peak > 0], at, method="lower"), 1) ** -power for at, power in _STRENGTHS
+    )
+    best: Array = min(tried, key=error).astype(np.float32)
     return best if error(best) < _WORTH_A_MUL * error(np.ones_like(best)) else None
