@@ -62,6 +62,13 @@ def _is_wide(ref: Ref) -> bool:
     return any(getattr(field, "dtype", None) == dtypes.FLOAT32 for field in fields_of(ref.type))
 
 
+def _can_be_narrow(call: Ref) -> bool:
+    """Not a loop, whose body has its own types, nor a scatter that reduces, which ONNX Runtime lacks in float16."""
+    is_plain = call.op.transparent and not call.has_effect and not call.is_a(ops.Cast)
+    takes_tensors = all(isinstance(each.type, TensorType) for each in call.operands)
+    return is_plain and takes_tensors and _is_wide(call) and getattr(call.op, "reduction", "none") == "none"
+
+
 def _peak(value: Any) -> float:
     if isinstance(value, tuple):
         return max(map(_peak, value), default=0.0)
@@ -120,8 +127,7 @@ class _Narrower:
         allowed = float16_operands(call.op.label, len(call.node.inputs), self.module.info.opset)
         operands = (at for at in allowed if at not in call.op.static_operands)
         narrowed = {at: x for at in operands if (x := call.input(at)) and _holds(x, dtypes.FLOAT32)}
-        is_plain = call.op.transparent and not call.is_a(ops.Cast, ops.Shape, ops.Size) and not call.has_effect
-        require(narrowed and is_plain and _is_wide(call), "{} [has|has no] float16 form", call)
+        require(narrowed and _can_be_narrow(call), "{} [has|has no] float16 form", call)
         for ref in (*narrowed.values(), call):
             self._require_fit(ref, plan)
         if call.is_a(Normalisation, ops.ReduceL2):  # a kernel may form the squares in float16 too

@@ -5,7 +5,8 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from passlens import engine
-from support.lossy import MLP, feeds_of, model_of
+from support.lossy import MLP, db_in_runtime, feeds_of, model_of
+from support.models import model_of as onnx_model
 
 
 def db_in_float16(run, feed):
@@ -74,3 +75,10 @@ def test_an_operator_with_several_results():
     model = engine.parse("fn main(%x: f32[4, 8]) { %s = Split(Tanh(%x), axis=1, outputs=2)  Mul(%s.0, %s.1) }")
     run = engine.run(model, "ToFloat16", inputs=feeds_of(model))
     assert sum(ref.op.name == "Cast" for ref in run.result) == 2 and db_in_float16(run, feeds_of(model)[0]) > 50
+
+
+def test_a_loop_keeps_its_types_and_its_body_is_narrowed():
+    body = "y = Loop(n, , x) <body = b (int64 i, bool c, float[2] v) => (bool d, float[2] r) { d = Identity(c) r = Sin(v)}>"
+    model = engine.load(onnx_model(body, "(float[2] x) => (float[2] y)", n=np.array(3)))
+    run = engine.run(model, "ToFloat16", inputs=feeds_of(model))
+    assert "Sin" in narrow(run.result) and db_in_runtime(run) > 50
