@@ -6,9 +6,9 @@ import onnxruntime
 from passlens import engine
 
 
-def _uneven(*shape):
+def _uneven(*shape, seed=0):
     """A weight whose output channels differ in size."""
-    random = np.random.default_rng(shape)
+    random = np.random.default_rng(seed)
     sizes = 2 ** random.uniform(-3, 0, (shape[0], 1, 1, 1)) * 4 / np.sqrt(np.prod(shape[1:]))
     return f"f32{(random.normal(size=shape) * sizes).round(4).tolist()}"
 
@@ -19,8 +19,8 @@ fn main(%x: f32[1, 3, 12, 12]) {{
   %a = Conv(%x, {_uneven(16, 3, 3, 3)}, pads=[1, 1, 1, 1]) <name="a">
   %entry = MaxPool(Relu(%a), kernel_shape=[2, 2], strides=[2, 2])
   %b = Conv(%entry, {_uneven(16, 16, 1, 1)}, random f32[16]) <name="b">
-  %c = Conv(Relu(%b), {_uneven(16, 16, 1, 1)}, random f32[16]) <name="c">
-  %d = Conv(Relu(Add(%c, %entry)), {_uneven(16, 16, 1, 1)}) <name="d">
+  %c = Conv(Relu(%b), {_uneven(16, 16, 1, 1, seed=1)}, random f32[16]) <name="c">
+  %d = Conv(Relu(Add(%c, %entry)), {_uneven(16, 16, 1, 1, seed=2)}) <name="d">
   %y = Gemm(Flatten(GlobalAveragePool(Relu(%d))), random f32[10, 16], random f32[10], transB=1) <name="y">
   %y
 }}

@@ -1,6 +1,7 @@
 """Lossy passes in the app and the widget."""
 
 import numpy as np
+
 from support.lossy import CONVNET, feeds_of, model_of
 
 
@@ -25,5 +26,5 @@ def test_loading_inputs_calibrates_the_run_and_its_edits(opened, tmp_path):
 def test_a_pass_that_is_added_later_finds_the_loaded_inputs(opened, tmp_path):
     model = model_of(CONVNET)
     np.savez(tmp_path / "feed.npz", **feeds_of(model)[0])
-    session = opened(model, "none").play(f"load_inputs {tmp_path / 'feed.npz'}", "pipeline ToFloat16")
+    session = opened(model, "none").play(f"load_inputs {tmp_path / 'feed.npz'}", "set_pipeline ToFloat16")
     assert set(rules(session)) == {"compute_in_float16"}

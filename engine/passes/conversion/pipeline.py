@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from passlens.engine.driver import Strategy
 from passlens.engine.formats.first_order import first_order
 from passlens.engine.ir import Module, Ref, dtypes
-from passlens.engine.ops import LinearQuantisation, MaxPool, Squeeze, Unsqueeze
+from passlens.engine.ops import LinearQuantisation, MaxPool, QuantizeLinear, Squeeze, Unsqueeze
 from passlens.engine.passes.conversion import (
     element_types,
     formulas,
@@ -186,14 +186,15 @@ class ConvertToBuiltins(Preset):
 
     def transform(self, module: Module) -> None:
         # Tidying would change the builtins of a TFLite file, or the order that was chosen to save memory.
-        is_settled = comes_from_flatbuffer(module) or any(node.turn for node in module.nodes.values())
+        is_native = comes_from_flatbuffer(module) and not any(map(_is_plain_quantisation, module))
+        is_settled = is_native or any(node.turn for node in module.nodes.values())
         for member in (Inline(), element_types.ComputeInFloat32(), ExpandComposites(), MoveChannelsLast()):
             run_member(member, module)
         if not is_settled:
             run_member(ShapeForBuiltins(), module)
             run_members(self._tidying(), module, Strategy.CYCLE)
             run_member(ShapeForBuiltins(), module)
-        if not comes_from_flatbuffer(module):
+        if not is_native:
             run_member(quantised.FuseQuantisation(), module)
         if not is_settled:
             run_member(SpellForXNNPACK(), module)
@@ -210,6 +211,11 @@ def _lacking(module: Module) -> Iterator[Ref]:
     calls = (ref for ref in module if ref.op.computes)
     is_foreign = not comes_from_flatbuffer(module)
     return (ref for ref in calls if why_not_builtin(ref) or (is_foreign and _is_risky(ref)))
+
+
+def _is_plain_quantisation(ref: Ref) -> bool:
+    """Whether it is the start of a Q/DQ pair, which QuantizeInt8 makes and no TFLite file has."""
+    return isinstance(ref.op, QuantizeLinear) and not ref.op.in_type and not ref.operands[0].is_const
 
 
 def _is_risky(ref: Ref) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from passlens.engine import ops
 from passlens.engine.ir import Module, Ref, dtypes
-from passlens.engine.passes.lossy.layers import with_activation
+from passlens.engine.passes.lossy.layers import stored, with_activation
 from passlens.engine.precision.probing import can_probe
 from passlens.engine.precision.ranges import Grid
 
@@ -39,7 +39,7 @@ def is_follower(ref: Ref, is_whole: bool) -> bool:
         return False
     if isinstance(ref.op, ops.Pad) and (fill := ref.input(2)) and not (fill.is_const and not fill.array.any()):
         return False
-    return is_whole or not any(each.is_const for each in data_of(ref))
+    return is_whole or not any(stored(each).is_const for each in data_of(ref))
 
 
 def data_of(ref: Ref) -> list[Ref]:
@@ -68,7 +68,7 @@ def followers(module: Module, sources: Collection[int], inner: Collection[int], 
     on_grids, found = {*sources, *(ref.id for ref in module.inputs if is_whole)}, []
     for ref in module:
         if ref.id not in on_grids and ref.id not in inner and is_follower(ref, is_whole):
-            known = [each.id in on_grids for each in data_of(ref) if not each.is_const]
+            known = [each.id in on_grids for each in data_of(ref) if not stored(each).is_const]
             if known and all(known):
                 found.append(ref)
                 on_grids.add(end_of(ref).id)

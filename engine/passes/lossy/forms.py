@@ -74,6 +74,8 @@ class Stager:
             bias = None if (biases := _biases(layer, how.weights)) is None else b.const(biases)
             if isinstance(layer, Dense) and how.form.computes:
                 result = layer.finish(b, self._dynamic(b, layer, x, how), bias)
+            elif isinstance(layer, Dense) and how.weights.block:
+                result = layer.finish(b, layer.named(b, b.MatMul(x, self._in_blocks(b, how.weights))), bias)
             else:
                 result = layer.apply(b, x, self._weight(b, layer, how), bias)
         if last != layer.result:
@@ -137,16 +139,13 @@ class Stager:
         product = b.Mul(b.Cast(sums, to=dtypes.FLOAT32), b.Mul(step, how.weights.steps.ravel()))
         return b.Mul(product, peaks) if peaks else product
 
+    def _in_blocks(self, b: Transaction, weights: Rounded) -> Ref:
+        levels = self._shared(b, weights.levels[0].astype(dtypes.dtype_of(f"i{weights.bits}")))
+        return b.DequantizeLinear(levels, weights.steps[0], axis=0, block_size=weights.block)
+
     def _weight(self, b: Transaction, layer: Layer, how: Quantised) -> Ref:
         weights = how.weights
         levels, axis = layer.arranged(weights.levels)
-        if weights.block:
-            return b.DequantizeLinear(
-                self._shared(b, levels.astype(dtypes.dtype_of(f"i{weights.bits}"))),
-                weights.steps[0],
-                axis=0,
-                block_size=weights.block,
-            )
         stored, steps = self._shared(b, levels), weights.steps.ravel()
         is_folded = isinstance(layer, Convolutional) or not is_outermost(layer.call)
         if how.form is Form.WEIGHTS and is_folded and not self.for_mobile:

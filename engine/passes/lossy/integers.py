@@ -18,7 +18,7 @@ from passlens.engine.passes.lossy import followers
 from passlens.engine.passes.lossy.base import MARGIN_DB, LowersPrecision, is_for_mobile
 from passlens.engine.passes.lossy.choosing import Option, choose
 from passlens.engine.passes.lossy.forms import Form, Quantised, Stager, grid_of
-from passlens.engine.passes.lossy.layers import Layer, is_layer_kind, layer_at
+from passlens.engine.passes.lossy.layers import Layer, is_layer_kind, layer_at, stored
 from passlens.engine.passes.lossy.outliers import chain_factors, chains, scale_chain
 from passlens.engine.passes.lossy.planning import Style, Survey, finite_layers, is_measurable, layers_of, uncalibrated
 from passlens.engine.precision.calibration import Calibration, Feed, current_calibration
@@ -56,10 +56,11 @@ class _Quantiser:
         self._finite = finite_layers(module).keys()
         #: The followers that lead to a static layer, so that staying in integers saves two conversions.
         self._useful = {id for id, how in plan.forms.items() if how.form is Form.STATIC and how.result}
+        keeps_none_out = all(each is plan.options[id][0] for id, each in plan.chosen.items())
         for ref in reversed(list(module)):
             if followers.is_follower(ref, plan.style.is_whole):
                 readers = followers.end_of(ref).users
-                if plan.style.is_whole or any(user.id in self._useful for user in readers):
+                if (plan.style.is_whole and keeps_none_out) or any(user.id in self._useful for user in readers):
                     self._useful.add(ref.id)
 
     def run(self) -> Counter[Form]:
@@ -123,10 +124,10 @@ class _Quantiser:
     def _on_grid(self, b: Transaction, x: Ref) -> Ref:
         if grid_of(x):
             return x
-        if x.is_const:
+        if (x := stored(x)).is_const:
             low, high = float(x.array.min(initial=0)), float(x.array.max(initial=0))
             require(np.isfinite(np.float32(high - low)) and high - low < 1e6, "{} [has|has not] a narrow range", x)
-            return self.stager.constant_on_grid(b, x.array, Grid.over(low, high))
+            return self.stager.constant_on_grid(b, x.array.astype(np.float32), Grid.over(low, high))
         require(self.plan.style.is_whole and x in self.module.inputs, "{} [is|is not] in integers", x)
         return self.stager.on_grid(b, x, known(self.plan.grids.get(x.id), "the range of {} [is|is not] finite", x))
 

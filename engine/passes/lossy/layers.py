@@ -9,7 +9,7 @@ import numpy as np
 
 from passlens.engine.driver.attempts import NotApplicable
 from passlens.engine.ir import Array, Builder, Ref, dtypes, require
-from passlens.engine.ops import Add, Clip, Conv, Convolution, ConvTranspose, Gather, Gemm, MatMul, Relu
+from passlens.engine.ops import Add, Cast, Clip, Conv, Convolution, ConvTranspose, Gather, Gemm, MatMul, Relu
 from passlens.engine.ops.common.layouts import Relayout
 from passlens.engine.ops.kernels.windows import padded, taps
 
@@ -26,13 +26,14 @@ class Layer:
     window = 1
 
     def __init__(self, call: Ref, x: Ref, weight: Ref, bias: Ref | None = None) -> None:
-        self.call, self.x, self.weight, self.bias = call, x, weight, bias
+        self.call, self.x, self.weight, self.bias = call, x, stored(weight), bias and stored(bias)
+        self._read_weight = weight
         #: The last node of the layer, which is the Add of its bias if that is a node of its own.
         self.result = call
-        require(weight.is_const, "the weight of {} [is|is not] a constant", call, found=weight)
-        if bias:
-            require(bias.is_const, "the bias of {} [is|is not] a constant", call, found=bias)
-        is_real = weight.dtype == dtypes.FLOAT32 and call.op.quant is None and weight.tensor.size
+        require(self.weight.is_const, "the weight of {} [is|is not] a constant", call, found=weight)
+        if self.bias:
+            require(self.bias.is_const, "the bias of {} [is|is not] a constant", call, found=bias)
+        is_real = weight.dtype == dtypes.FLOAT32 and call.op.quant is None and self.weight.tensor.size
         require(is_real, "{} [has|does not have] float32 weights and results", call, found=weight.type)
 
     def matrix(self) -> Array:
@@ -40,7 +41,7 @@ class Layer:
 
     def arranged(self, matrix: Array) -> tuple[Array, int]:
         """A matrix as the weight of the quantised layer, and the axis of its outputs there."""
-        return matrix[0], 1
+        raise NotImplementedError
 
     def rows(self, x: Array, count: int, random: np.random.Generator) -> Array | None:
         """At most `count` of the rows that the matrix is multiplied with, as [groups, rows, inputs]."""
@@ -51,7 +52,7 @@ class Layer:
         raise NotImplementedError
 
     def biases(self) -> Array | None:
-        return self.bias.array.ravel() if self.bias else None
+        return _floats(self.bias).ravel() if self.bias else None
 
     def by_input(self, channels: Array, groups: int) -> Array:
         """One number for each channel of the data, shaped to multiply the matrix."""
@@ -64,7 +65,7 @@ class Layer:
     @cached_property
     def is_shared(self) -> bool:
         """Whether other layers read its weight, so that all must round it alike to go on sharing it."""
-        return sum(type(user.op) is type(self.call.op) for user in self.weight.users) > 1
+        return sum(type(user.op) is type(self.call.op) for user in self._read_weight.users) > 1
 
 
 class Dense(Layer):
@@ -80,7 +81,7 @@ class Dense(Layer):
         self.width = weight.static_shape[0 if self.gemm.transB else 1]
         require(not self.bias or self._is_bias(self.bias), "the bias of {} [is|is not] one row", call)
         if not (self.bias or call.op.activation) and (add := sole_reader(call)) and isinstance(add.op, Add):
-            other = next((each for each in add.operands if each != call), None)
+            other = next((stored(each) for each in add.operands if each != call), None)
             if other and other.is_const and self._is_bias(other) and other.rank <= call.rank and not add.op.quant:
                 self.bias, self.result = other, add
 
@@ -88,20 +89,27 @@ class Dense(Layer):
         return bias.tensor.size == self.width and bias.static_shape[-1:] in ((), (self.width,))
 
     def matrix(self) -> Array:
-        weight = self.weight.array.T if self.gemm.transB else self.weight.array
+        weight = _floats(self.weight).T if self.gemm.transB else _floats(self.weight)
         return (weight if self.gemm.alpha == 1 else weight * np.float32(self.gemm.alpha))[None]
+
+    @property
+    def _stays_gemm(self) -> bool:
+        return self.call.is_a(Gemm) and self.result == self.call
+
+    def arranged(self, matrix: Array) -> tuple[Array, int]:
+        return (matrix[0].T, 0) if self._stays_gemm and self.gemm.transB else (matrix[0], 1)
 
     def biases(self) -> Array | None:
         beta = self.gemm.beta if self.result == self.call else 1
-        return self.bias.array.ravel() * np.float32(beta) if self.bias else None
+        return _floats(self.bias).ravel() * np.float32(beta) if self.bias else None
 
     def rows(self, x: Array, count: int, random: np.random.Generator) -> Array:
         rows = x.reshape(-1, x.shape[-1])
         return (rows if len(rows) <= count else rows[random.choice(len(rows), count, replace=False)])[None]
 
     def apply(self, b: Builder, x: Ref, weight: Ref, bias: Ref | None) -> Ref:
-        if self.call.is_a(Gemm) and self.result == self.call:
-            return b.like(self.call, x, weight, bias, alpha=1.0, beta=1.0, transB=0)
+        if self._stays_gemm:
+            return b.like(self.call, x, weight, bias, alpha=1.0, beta=1.0)
         return self.finish(b, self.named(b, b.MatMul(x, weight)), bias)
 
     def named(self, b: Builder, product: Ref) -> Ref:
@@ -133,7 +141,7 @@ class Convolutional(Layer):
         self.channel_axis, self.window = op.channel_axis, math.prod(self._shape[2:])
 
     def matrix(self) -> Array:
-        weight = self._ways[1].array(self.weight.array) if 1 in self._ways else self.weight.array
+        weight = self._ways[1].array(_floats(self.weight)) if 1 in self._ways else _floats(self.weight)
         weight = weight.swapaxes(0, 1) if self.is_transposed else weight
         return weight.reshape(self.op.group, len(weight) // self.op.group, -1).swapaxes(1, 2)
 
@@ -166,18 +174,28 @@ class Table(Layer):
 
     def __init__(self, call: Ref) -> None:
         table, indices = call.operands
-        if not (table.is_const and table.rank == 2 and dtypes.is_float(table.dtype)):
+        if not (stored(table).is_const and table.rank == 2 and dtypes.is_float(table.dtype)):
             raise NotApplicable("{} [reads|does not read] a constant table of floats", call)
         super().__init__(call, indices, table)
         require(call.as_a(Gather).axis % 2 == 0, "{} [picks|does not pick] rows", call)
-        is_large = table.tensor.size >= _SMALLEST_TABLE and table.static_shape[1] >= 8
+        is_large = self.weight.tensor.size >= _SMALLEST_TABLE and table.static_shape[1] >= 8
         require(is_large, "the table of {} [is|is not] large enough to be worth an error", call, found=table.type)
 
     def matrix(self) -> Array:
-        return self.weight.array.T[None]
+        return _floats(self.weight).T[None]
 
     def arranged(self, matrix: Array) -> tuple[Array, int]:
         return matrix[0].T, 0
+
+
+def stored(ref: Ref) -> Ref:
+    """The constant of float16 that a Cast widens, as weights in TFLite files are; or else the node itself."""
+    is_widened = ref.is_a(Cast) and ref.operands[0].is_const and ref.operands[0].dtype == np.float16
+    return ref.operands[0] if is_widened else ref
+
+
+def _floats(constant: Ref) -> Array:
+    return constant.array.astype(np.float32, copy=False)
 
 
 def is_layer_kind(ref: Ref) -> bool:

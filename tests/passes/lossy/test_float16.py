@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from onnx.parser import parse_model
 from onnx.reference import ReferenceEvaluator
 
 from passlens import engine
 from support.lossy import MLP, db_in_runtime, feeds_of, model_of
-from support.models import model_of as onnx_model
 
 
 def db_in_float16(run, feed):
@@ -78,7 +78,9 @@ def test_an_operator_with_several_results():
 
 
 def test_a_loop_keeps_its_types_and_its_body_is_narrowed():
-    body = "y = Loop(n, , x) <body = b (int64 i, bool c, float[2] v) => (bool d, float[2] r) { d = Identity(c) r = Sin(v)}>"
-    model = engine.load(onnx_model(body, "(float[2] x) => (float[2] y)", n=np.array(3)))
+    text = """<ir_version: 9, opset_import: ["": 17]> g (float[2] x) => (float[2] y) <int64 n = {3}> {
+      y = Loop(n, , x) <body = b (int64 i, bool c, float[2] v) => (bool d, float[2] r) { d = Identity(c) r = Sin(v) }>
+    }"""
+    model = engine.load(parse_model(text))
     run = engine.run(model, "ToFloat16", inputs=feeds_of(model))
     assert "Sin" in narrow(run.result) and db_in_runtime(run) > 50

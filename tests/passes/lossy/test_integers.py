@@ -174,6 +174,16 @@ def test_tflite_is_in_integers_from_end_to_end(text, layers, tmp_path):
     assert np.square(got - want).sum() < 1e-3 * np.square(want).sum()
 
 
+def test_a_tflite_model_with_float16_weights_is_quantised_too(tmp_path):
+    model, half, whole = model_of(CONVNET), tmp_path / "half.tflite", tmp_path / "int8.tflite"
+    engine.save(engine.run(model, "ToFloat16", target="tflite").result, half)
+    assert builtins_in(half).count("DEQUANTIZE") == 5
+    run = engine.run(half, "QuantizeInt8", inputs=feeds_of(model), target="tflite")
+    engine.save(run.result, whole)
+    assert [builtins_in(whole).count(name) for name in ("QUANTIZE", "DEQUANTIZE", "CONV_2D")] == [1, 1, 4]
+    assert run.verify(feeds_of(model, seed=1), exported=whole, min_db=30).holds
+
+
 def test_a_result_survives_text_a_saved_run_and_a_second_turn(convnet, tmp_path):
     (feed,) = feeds_of(convnet.start, 1)
     convnet.save(tmp_path / "run.plrun")
