@@ -35,7 +35,7 @@ def can_probe(ref: Ref) -> bool:
     return is_outermost(ref) and isinstance(ref.type, TensorType) and ref.type.shape is not None
 
 
-class Probe(ExitStack):
+class ValueProbe(ExitStack):
     """A module that is ready to run on many feeds, for a `with` block. It gives the values of the `watched` nodes.
 
     ONNX Runtime runs it, if that is installed and can. The executor runs the others, and all that compute in float16,
@@ -93,7 +93,7 @@ class HarmMeter(ExitStack):
         super().__init__()
         refs = [module[id] for id in ids]
         self._no_errors = {_error_name(ref.id): np.zeros((1,) * ref.rank, ref.dtype) for ref in refs}
-        self._probe = self.enter_context(Probe(_with_error_inputs(module, refs)))
+        self._probe = self.enter_context(ValueProbe(_with_error_inputs(module, refs)))
         self._noise: dict[Any, OutputNoise] = {}
 
     def add(self, feed: Feed, errors: Iterable[tuple[Any, Mapping[int, Array]]]) -> None:
@@ -116,7 +116,7 @@ class HarmMeter(ExitStack):
 def noise_of(original: Module, changed: Module, feeds: Iterable[Feed]) -> OutputNoise:
     """The error in the outputs of a changed module. The runtime's own kernels count, however small the module is."""
     noise, left = OutputNoise(), iter(feeds)
-    with Probe(original) as exact, Probe(changed, few_bytes=-1) as lossy:
+    with ValueProbe(original) as exact, ValueProbe(changed, few_bytes=-1) as lossy:
         while batch := list(islice(left, _FEEDS_AT_ONCE)):  # a runtime holds one model at a time
             for feed, expected in zip(batch, list(map(exact.outputs, batch)), strict=True):
                 noise.add(expected, lossy.outputs(feed))

@@ -16,14 +16,14 @@ _CLIPPING_WEIGHT = 16.0
 _SHRINKINGS = 0.5 ** (np.arange(49) / 8)
 
 
-class Grid(NamedTuple):
+class ByteGrid(NamedTuple):
     """256 evenly spaced levels, of which the one numbered `zero` is 0."""
 
     step: float
     zero: int
 
     @classmethod
-    def over(cls, low: float, high: float) -> Grid:
+    def over(cls, low: float, high: float) -> ByteGrid:
         """The grid from `low` to `high`, widened to hold 0."""
         low, high = min(low, 0.0), max(high, 0.0)
         step = float(np.float32(max((high - low) / 255, 1e-30))) if high > low else 1.0
@@ -106,7 +106,7 @@ class Histogram:
     def centres(self) -> Array:
         return np.clip((np.arange(_BINS) + 0.5 - _BINS / 2) * (2 * self.limit / _BINS), self.low, self.high)
 
-    def error(self, grid: Grid) -> float:
+    def error(self, grid: ByteGrid) -> float:
         """The mean squared error on a grid, with clipping weighed more than rounding."""
         centres = self.centres
         clipped = np.square(centres - np.clip(centres, grid.low - grid.step / 2, grid.high + grid.step / 2))
@@ -117,15 +117,15 @@ class Histogram:
         """The mean squared error if each feed gets the grid over its own extremes."""
         return self._own_steps / 12 / max(self.size, 1)
 
-    def best_grid(self, floor: float = -math.inf) -> Grid:
+    def best_grid(self, floor: float = -math.inf) -> ByteGrid:
         """The grid with the least error. Elements below `floor` all have the same effect, so they may be clipped."""
         low, high = max(self.low, floor), self.high
         if floor > self.low:
-            return min((Grid.over(low, high * each) for each in _SHRINKINGS), key=self._above(floor).error)
-        high *= min(_SHRINKINGS, key=lambda each: self.error(Grid.over(low, high * each)))
+            return min((ByteGrid.over(low, high * each) for each in _SHRINKINGS), key=self._above(floor).error)
+        high *= min(_SHRINKINGS, key=lambda each: self.error(ByteGrid.over(low, high * each)))
         if low:
-            low *= min(_SHRINKINGS, key=lambda each: self.error(Grid.over(low * each, high)))
-        return Grid.over(low, high)
+            low *= min(_SHRINKINGS, key=lambda each: self.error(ByteGrid.over(low * each, high)))
+        return ByteGrid.over(low, high)
 
     def _above(self, floor: float) -> Histogram:
         part = Histogram()

@@ -97,7 +97,7 @@ class _Packing(Propagation):
         """A Conv of dequantised operands becomes a ConvInteger of the integers, whose sums are then scaled."""
         b, (_, weight, *bias) = site.b, site.call.operands
         (levels, step, *zero), (weights, steps, *_) = data.operands, weight.operands
-        op = ConvInteger(**{name: getattr(new, name) for name in new.defaults} | {"activation": ""})
+        op = ConvInteger(**new.replace(activation="").attrs)
         sums = b.add(op, levels, self._pack_weight(site, weights, way), *zero, name=site.call.node.name)
         b.derived_from[sums.id] = site.call.id
         scale = b.const(np.broadcast_to(step.array.ravel() * steps.array.ravel(), weights.static_shape[:1]).copy())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from passlens.engine.passes.lossy.forms import Form
+from passlens.engine.passes.lossy.forms import LayerForm
 
 #: Unless an accuracy is stated, the gentler forms may add these shares to the time and the size of the plainest choice.
 _TIME_BUDGET, _SIZE_BUDGET = 0.06, 0.08
@@ -16,7 +16,7 @@ _WORTHWHILE = 0.015
 class Option(NamedTuple):
     """One form of one layer."""
 
-    form: Form
+    form: LayerForm
     #: Error over signal at the outputs, if only this layer is quantised.
     harm: float
     #: In multiplications of floats.

@@ -45,7 +45,7 @@ _SMALLEST_WEIGHT = 64
 _TRIAL_FEEDS, _MOST_ROUNDS = 4, 8
 
 
-class Plan(NamedTuple):
+class Float16Plan(NamedTuple):
     """What the calibration showed."""
 
     #: The largest finite magnitude of each float32 value, in any scope.
@@ -104,7 +104,7 @@ def _peaks(module: Module, feeds: Sequence[Feed]) -> dict[int, float]:
 class _Narrower:
     """Carries out a plan on a module. Without a plan, it only stores weights."""
 
-    def __init__(self, module: Module, plan: Plan | None) -> None:
+    def __init__(self, module: Module, plan: Float16Plan | None) -> None:
         self.module, self.plan = module, plan
         self.done: Counter[str] = Counter()
         self._original = module.copy()
@@ -164,7 +164,7 @@ class _Narrower:
         b.replace(call, result)
         self.done["of those with float16 weights"] += self._commit(b)
 
-    def _require_fit(self, ref: Ref, plan: Plan | None) -> None:
+    def _require_fit(self, ref: Ref, plan: Float16Plan | None) -> None:
         if ref.is_const:
             if ref.id not in self._constant_peaks:
                 self._constant_peaks[ref.id] = max(map(_peak, ref.tensor.chunks()), default=0.0)
@@ -207,7 +207,7 @@ def _widened(b: Transaction, result: Ref, like: Ref) -> Ref:
     return b.Cast(result, to=dtypes.FLOAT32) if _holds(result, _HALF) else result
 
 
-def _harms(module: Module, feeds: Sequence[Feed], plan: Plan) -> dict[int, float]:
+def _harms(module: Module, feeds: Sequence[Feed], plan: Float16Plan) -> dict[int, float]:
     """The harm of each operator if it alone computes in float16."""
     trial = module.copy()
     _Narrower(trial, plan).run(backward=True)  # so that each has Casts of its own
@@ -257,8 +257,8 @@ class ToFloat16(LowersPrecision):
         elif not calibration and counts:
             self.say_uncalibrated("an overflow cannot be ruled out, and only the weights are float16")
 
-    def _plan(self, module: Module, feeds: Sequence[Feed]) -> Plan:
-        plan, harms = Plan(_peaks(module, feeds)), dict[int, float]()
+    def _plan(self, module: Module, feeds: Sequence[Feed]) -> Float16Plan:
+        plan, harms = Float16Plan(_peaks(module, feeds)), dict[int, float]()
         wanted = goal = ratio_of((self.usual_db if self.min_db is None else self.min_db) + MARGIN_DB)
         tried = list(spread_over(feeds, _TRIAL_FEEDS)) if self.min_db is None else feeds
         for _ in range(_MOST_ROUNDS):

@@ -9,7 +9,7 @@ from passlens.engine import ops
 from passlens.engine.ir import Module, Ref, dtypes
 from passlens.engine.passes.lossy.layers import stored, with_activation
 from passlens.engine.precision.probing import can_probe
-from passlens.engine.precision.ranges import Grid
+from passlens.engine.precision.ranges import ByteGrid
 
 #: Their results lie on the grid of their first operand.
 _KEEP_GRID = (ops.MaxPool, ops.Reshape, ops.Flatten, ops.Transpose, ops.Squeeze, ops.Unsqueeze)
@@ -29,7 +29,7 @@ _REQUANTISE_ON_MOBILE = (
     ops.HardSigmoid, ops.Sigmoid, ops.Tanh, ops.Softmax,
 )  # fmt: skip
 #: TFLite's integer kernels of these operators have one grid for their results.
-_FIXED_GRIDS = {ops.Sigmoid: Grid(1 / 256, 0), ops.Softmax: Grid(1 / 256, 0), ops.Tanh: Grid(1 / 128, 128)}
+_FIXED_GRIDS = {ops.Sigmoid: ByteGrid(1 / 256, 0), ops.Softmax: ByteGrid(1 / 256, 0), ops.Tanh: ByteGrid(1 / 128, 128)}
 
 
 def is_follower(ref: Ref, is_whole: bool) -> bool:
@@ -51,7 +51,7 @@ def keeps_grid(ref: Ref, is_whole: bool) -> bool:
     return ref.is_a(*(_KEEP_GRID_ON_MOBILE if is_whole else _KEEP_GRID))
 
 
-def fixed_grid(ref: Ref) -> Grid | None:
+def fixed_grid(ref: Ref) -> ByteGrid | None:
     return _FIXED_GRIDS.get(type(ref.op))
 
 

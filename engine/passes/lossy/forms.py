@@ -10,16 +10,16 @@ import numpy as np
 from passlens.engine.ir import Array, DType, Module, Ref, Tensor, Transaction, dtypes
 from passlens.engine.ops import Add, Clip, DequantizeLinear, QuantizeLinear, Relu
 from passlens.engine.passes.lossy.base import widened_weight
-from passlens.engine.passes.lossy.layers import Convolutional, Dense, Layer, Table, with_activation
+from passlens.engine.passes.lossy.layers import Convolutional, Dense, Embedding, WeightedLayer, with_activation
 from passlens.engine.passes.lossy.rounding import Rounded
 from passlens.engine.precision.probing import is_outermost
-from passlens.engine.precision.ranges import Grid
+from passlens.engine.precision.ranges import ByteGrid
 
 _OPSET_OF_AXES, _OPSET_OF_BLOCKS = 13, 21
 _LARGEST_BIAS = 2**30
 
 
-class Form(Enum):
+class LayerForm(Enum):
     """How a layer computes."""
 
     STATIC = "static"
@@ -33,19 +33,19 @@ class Form(Enum):
     @property
     def computes(self) -> bool:
         """Whether it computes in integers."""
-        return self in (Form.STATIC, Form.DYNAMIC, Form.PER_ROW)
+        return self in (LayerForm.STATIC, LayerForm.DYNAMIC, LayerForm.PER_ROW)
 
 
 class Quantised(NamedTuple):
     """All that is needed to stage a layer in one form."""
 
-    form: Form
+    form: LayerForm
     weights: Rounded
     #: What each channel of the data is multiplied by first. The weights have been divided by it.
     factors: Array | None = None
     #: For a static layer, the grid of its data, and that of its result unless that stays in float.
-    data: Grid | None = None
-    result: Grid | None = None
+    data: ByteGrid | None = None
+    result: ByteGrid | None = None
 
 
 class Stager:
@@ -59,16 +59,16 @@ class Stager:
         self._activations: DType = np.dtype(np.int8 if for_mobile else np.uint8)
         self._constants: dict[Tensor, int] = {}
 
-    def commit(self, rule: str, layer: Layer, how: Quantised) -> bool:
+    def commit(self, rule: str, layer: WeightedLayer, how: Quantised) -> bool:
         """Quantise a layer in one rewrite. False if that was skipped."""
         b = Transaction(self.module, rule, layer.call)
         self._raise_opset(b, _OPSET_OF_BLOCKS if how.weights.block else _OPSET_OF_AXES)
         x, last = b[layer.x.id], last_of(layer, how)
         if how.factors is not None:
             x = b.Mul(x, layer.along_channels(how.factors))
-        if isinstance(layer, Table):
+        if isinstance(layer, Embedding):
             result = self._lookup(b, layer, how.weights)
-        elif how.form is Form.STATIC:
+        elif how.form is LayerForm.STATIC:
             result = self._static(b, layer, x, how)
         else:
             bias = None if (biases := _biases(layer, how.weights)) is None else b.const(biases)
@@ -87,7 +87,7 @@ class Stager:
             self._constants |= {ref.tensor: id for id, ref in made if ref.is_const and ref.rank > 1}
         return rewrite is not None
 
-    def on_grid(self, b: Transaction, x: Ref, grid: Grid) -> Ref:
+    def on_grid(self, b: Transaction, x: Ref, grid: ByteGrid) -> Ref:
         """`x` through a QuantizeLinear and a DequantizeLinear, which another reader may have made already."""
         self._raise_opset(b, _OPSET_OF_AXES)
         for quantiser in x.users:
@@ -100,11 +100,11 @@ class Stager:
         step, zero = self._parameters(b, grid)
         return b.DequantizeLinear(b.QuantizeLinear(x, step, zero), step, zero)
 
-    def constant_on_grid(self, b: Transaction, array: Array, grid: Grid) -> Ref:
+    def constant_on_grid(self, b: Transaction, array: Array, grid: ByteGrid) -> Ref:
         step, zero = self._parameters(b, grid)
         return b.DequantizeLinear(QuantizeLinear().run(array, step.array, zero.array), step, zero)
 
-    def _parameters(self, b: Transaction, grid: Grid) -> tuple[Ref, Ref]:
+    def _parameters(self, b: Transaction, grid: ByteGrid) -> tuple[Ref, Ref]:
         zero = grid.zero + np.iinfo(self._activations).min
         return b.const(grid.step, dtypes.FLOAT32), b.const(zero, self._activations)
 
@@ -116,7 +116,7 @@ class Stager:
         known = self._constants.get(tensor)
         return b[known] if known is not None and known in self.module.nodes else b.const(tensor)
 
-    def _static(self, b: Transaction, layer: Layer, x: Ref, how: Quantised) -> Ref:
+    def _static(self, b: Transaction, layer: WeightedLayer, x: Ref, how: Quantised) -> Ref:
         assert how.data
         if (grid := grid_of(x)) is None:
             x, grid = self.on_grid(b, x, how.data), how.data
@@ -130,7 +130,7 @@ class Stager:
 
     def _dynamic(self, b: Transaction, layer: Dense, x: Ref, how: Quantised) -> Ref:
         peaks = None
-        if how.form is Form.PER_ROW:
+        if how.form is LayerForm.PER_ROW:
             peaks = b.Add(b.ReduceMax(b.Abs(x), [-1]), 1e-30)
             x = b.Div(x, peaks)
         parts = b.DynamicQuantizeLinear(x)
@@ -143,38 +143,38 @@ class Stager:
         levels = self._shared(b, weights.levels[0].astype(dtypes.dtype_of(f"i{weights.bits}")))
         return b.DequantizeLinear(levels, weights.steps[0], axis=0, block_size=weights.block)
 
-    def _weight(self, b: Transaction, layer: Layer, how: Quantised) -> Ref:
+    def _weight(self, b: Transaction, layer: WeightedLayer, how: Quantised) -> Ref:
         weights = how.weights
         levels, axis = layer.arranged(weights.levels)
         stored, steps = self._shared(b, levels), weights.steps.ravel()
         is_folded = isinstance(layer, Convolutional) or not is_outermost(layer.call)
-        if how.form is Form.WEIGHTS and is_folded and not self.for_mobile:
+        if how.form is LayerForm.WEIGHTS and is_folded and not self.for_mobile:
             # ONNX Runtime folds these when it loads the model. It would run the DequantizeLinear of a convolution in
             # every inference, and fails to load that of a product in a branch.
             shape = [-1 if each == axis else 1 for each in range(levels.ndim)]
             return b.Mul(widened_weight(b, stored), steps.reshape(shape))
         return b.DequantizeLinear(stored, steps, np.zeros(len(steps), np.int8), axis=axis)
 
-    def _lookup(self, b: Transaction, layer: Table, weights: Rounded) -> Ref:
+    def _lookup(self, b: Transaction, layer: Embedding, weights: Rounded) -> Ref:
         """The rows are picked first, so that the table is never converted as a whole."""
         rows = b.like(layer.call, self._shared(b, layer.arranged(weights.levels)[0]), layer.x)
         steps = b.Gather(self._shared(b, weights.steps.reshape(-1, 1)), layer.x)
         return b.Mul(b.Cast(rows, to=dtypes.FLOAT32), steps)
 
 
-def last_of(layer: Layer, how: Quantised) -> Ref:
+def last_of(layer: WeightedLayer, how: Quantised) -> Ref:
     """The node whose value the quantised layer gives."""
     return with_activation(layer.result) if how.result else layer.result
 
 
-def grid_of(ref: Ref) -> Grid | None:
+def grid_of(ref: Ref) -> ByteGrid | None:
     """The 8-bit grid that a value is on, if it comes from a DequantizeLinear with one."""
     if not ref.is_a(DequantizeLinear) or len(ref.operands) != 3:
         return None
     _, step, zero = ref.operands
     if not all(each.is_const and each.tensor.size == 1 for each in (step, zero)) or zero.dtype not in ("i1", "u1"):
         return None
-    return Grid(step.scalar, zero.scalar - np.iinfo(zero.dtype).min)
+    return ByteGrid(step.scalar, zero.scalar - np.iinfo(zero.dtype).min)
 
 
 def _is_float_layer_on_grid(ref: Ref) -> bool:
@@ -184,7 +184,7 @@ def _is_float_layer_on_grid(ref: Ref) -> bool:
     return ref.op.sums_products and [x.is_a(DequantizeLinear) for x in ref.operands[:2]] == [True, False]
 
 
-def _biases(layer: Layer, weights: Rounded) -> Array | None:
+def _biases(layer: WeightedLayer, weights: Rounded) -> Array | None:
     biases, correction = layer.biases(), weights.correction
     return correction if biases is None else biases if correction is None else biases + correction
 

@@ -17,19 +17,19 @@ from passlens.engine.ir.conditions import Fact
 from passlens.engine.passes.lossy import followers
 from passlens.engine.passes.lossy.base import MARGIN_DB, LowersPrecision, is_for_mobile
 from passlens.engine.passes.lossy.choosing import Option, choose
-from passlens.engine.passes.lossy.forms import Form, Quantised, Stager, grid_of
-from passlens.engine.passes.lossy.layers import Layer, is_layer_kind, layer_at, stored
+from passlens.engine.passes.lossy.forms import LayerForm, Quantised, Stager, grid_of
+from passlens.engine.passes.lossy.layers import WeightedLayer, is_layer_kind, layer_at, stored
 from passlens.engine.passes.lossy.outliers import chain_factors, chains, scale_chain
 from passlens.engine.passes.lossy.planning import Style, Survey, finite_layers, is_measurable, layers_of, uncalibrated
 from passlens.engine.precision.calibration import Calibration, Feed, current_calibration
 from passlens.engine.precision.noise import db_of, ratio_of
-from passlens.engine.precision.probing import Probe, noise_of
-from passlens.engine.precision.ranges import ChannelRanges, Grid
+from passlens.engine.precision.probing import ValueProbe, noise_of
+from passlens.engine.precision.ranges import ByteGrid, ChannelRanges
 
 _MOST_ROUNDS = 6
 
 
-class Plan(NamedTuple):
+class IntegerPlan(NamedTuple):
     """How each layer is to be quantised. A layer that is in neither mapping gets the form that needs no data."""
 
     style: Style
@@ -37,7 +37,7 @@ class Plan(NamedTuple):
     options: Mapping[int, Sequence[Option]] = {}
     chosen: Mapping[int, Option] = {}
     forms: Mapping[int, Quantised] = {}
-    grids: Mapping[int, Grid] = {}
+    grids: Mapping[int, ByteGrid] = {}
 
     def evidence(self, id: int) -> Fact:
         """The harm of a layer in its first form, and its place among the layers."""
@@ -50,12 +50,12 @@ class Plan(NamedTuple):
 class _Quantiser:
     """Carries out a plan on a module."""
 
-    def __init__(self, module: Module, plan: Plan) -> None:
+    def __init__(self, module: Module, plan: IntegerPlan) -> None:
         self.module, self.plan, self.stager = module, plan, Stager(module, plan.style.for_mobile)
-        self.done: Counter[Form] = Counter()
+        self.done: Counter[LayerForm] = Counter()
         self._finite = finite_layers(module).keys()
         #: The followers that lead to a static layer, so that staying in integers saves two conversions.
-        self._useful = {id for id, how in plan.forms.items() if how.form is Form.STATIC and how.result}
+        self._useful = {id for id, how in plan.forms.items() if how.form is LayerForm.STATIC and how.result}
         keeps_none_out = all(each is plan.options[id][0] for id, each in plan.chosen.items())
         for ref in reversed(list(module)):
             if followers.is_follower(ref, plan.style.is_whole):
@@ -63,7 +63,7 @@ class _Quantiser:
                 if (plan.style.is_whole and keeps_none_out) or any(user.id in self._useful for user in readers):
                     self._useful.add(ref.id)
 
-    def run(self) -> Counter[Form]:
+    def run(self) -> Counter[LayerForm]:
         plan = self.plan
         for ref in self.module:
             if is_layer_kind(ref):
@@ -71,7 +71,7 @@ class _Quantiser:
                     attempt(self.quantise_weights, ref)
             elif plan.grids and followers.is_follower(ref, plan.style.is_whole):
                 attempt(self.quantise_operator, ref)
-        self.done[Form.FLOAT] = len(self._finite) - self.done.total()
+        self.done[LayerForm.FLOAT] = len(self._finite) - self.done.total()
         return self.done
 
     def _form(self, call: Ref) -> Quantised:
@@ -79,7 +79,7 @@ class _Quantiser:
         require(call.id in self._finite, "the weights of {} [are|are not] all finite", call)
         if call.id not in self.plan.chosen:
             return uncalibrated(layer, self.plan.style)
-        is_harmless = self.plan.chosen[call.id].form is not Form.FLOAT
+        is_harmless = self.plan.chosen[call.id].form is not LayerForm.FLOAT
         fact = "{} [is not|is] among the layers that do the most harm, which stay in float"
         require(is_harmless, fact, call, found=self.plan.evidence(call.id))
         return self.plan.forms[call.id]
@@ -90,14 +90,16 @@ class _Quantiser:
     def quantise_layer(self, call: Ref) -> None:
         """A product or a convolution computes in 8-bit integers, unless it is among those that do the most harm."""
         options = self.plan.options.get(call.id)
-        if options and options[0].form is not Form.WEIGHTS and call.id in self.plan.forms:
+        if options and options[0].form is not LayerForm.WEIGHTS and call.id in self.plan.forms:
             fact = "{} [is not|is] among the layers that do the most harm, which compute in float"
-            require(self.plan.forms[call.id].form is not Form.WEIGHTS, fact, call, found=self.plan.evidence(call.id))
+            require(
+                self.plan.forms[call.id].form is not LayerForm.WEIGHTS, fact, call, found=self.plan.evidence(call.id)
+            )
         how = self._form(call)
-        if how.form is Form.WEIGHTS and (options or call.op.moves_data):
+        if how.form is LayerForm.WEIGHTS and (options or call.op.moves_data):
             raise NotApplicable("{} [has|has no] integer kernel, or no finite range to give it", call)
         fact = "the range of the data of {} [is|is not] known: that takes real inputs, and no branch or loop around it"
-        require(how.form is not Form.WEIGHTS, fact, call)
+        require(how.form is not LayerForm.WEIGHTS, fact, call)
         self._commit("quantise_layer", call, how)
 
     def quantise_weights(self, call: Ref) -> None:
@@ -127,7 +129,7 @@ class _Quantiser:
         if (x := stored(x)).is_const:
             low, high = float(x.array.min(initial=0)), float(x.array.max(initial=0))
             require(np.isfinite(np.float32(high - low)) and high - low < 1e6, "{} [has|has not] a narrow range", x)
-            return self.stager.constant_on_grid(b, x.array.astype(np.float32), Grid.over(low, high))
+            return self.stager.constant_on_grid(b, x.array.astype(np.float32), ByteGrid.over(low, high))
         require(self.plan.style.is_whole and x in self.module.inputs, "{} [is|is not] in integers", x)
         return self.stager.on_grid(b, x, known(self.plan.grids.get(x.id), "the range of {} [is|is not] finite", x))
 
@@ -142,7 +144,7 @@ def equalise_channels(call: Ref, factors: Array) -> None:
     b.commit()
 
 
-def _measurable(module: Module) -> dict[int, Layer]:
+def _measurable(module: Module) -> dict[int, WeightedLayer]:
     return {id: layer for id, layer in finite_layers(module).items() if is_measurable(layer)}
 
 
@@ -154,13 +156,13 @@ class _ToIntegers(LowersPrecision):
 
     def transform(self, module: Module) -> None:
         style, calibration, opset = self.style(module), current_calibration(), module.info.opset
-        plan = Plan(style)
+        plan = IntegerPlan(style)
         if calibration and _measurable(module):
             if style.computes:
                 _equalise(module, calibration)
             plan = calibration.measured((self, style), module, partial(self._plan, module, style))
         done = _Quantiser(module, plan).run()
-        counts = ", ".join(f"{done[form]:,} {form.value}" for form in Form if done[form])
+        counts = ", ".join(f"{done[form]:,} {form.value}" for form in LayerForm if done[form])
         self.say(f"layers: {counts}" if counts else "the model has no layer with float32 weights", not counts)
         if module.info.opset != opset and not style.for_mobile:
             self.say(f"the opset was raised from {opset} to {module.info.opset}")
@@ -168,7 +170,7 @@ class _ToIntegers(LowersPrecision):
             lacking = "convolutions compute in float, and " if style.computes else ""
             self.say_uncalibrated(f"{lacking}no layer was kept out for its harm")
 
-    def _plan(self, module: Module, style: Style, feeds: Sequence[Feed]) -> Plan:
+    def _plan(self, module: Module, style: Style, feeds: Sequence[Feed]) -> IntegerPlan:
         survey = Survey(module, feeds, style)
         if self.min_db is None:
             return _plan_for(survey, np.inf if style.is_whole else ratio_of(self.usual_db), False)
@@ -183,10 +185,10 @@ class _ToIntegers(LowersPrecision):
         return plan
 
 
-def _plan_for(survey: Survey, goal: float, is_required: bool) -> Plan:
+def _plan_for(survey: Survey, goal: float, is_required: bool) -> IntegerPlan:
     chosen = choose(survey.options, goal, is_required)
-    forms = {id: survey.quantised(id, each.form) for id, each in chosen.items() if each.form is not Form.FLOAT}
-    return Plan(survey.style, survey.options, chosen, forms, survey.grids)
+    forms = {id: survey.quantised(id, each.form) for id, each in chosen.items() if each.form is not LayerForm.FLOAT}
+    return IntegerPlan(survey.style, survey.options, chosen, forms, survey.grids)
 
 
 def _equalise(module: Module, calibration: Calibration) -> None:
@@ -194,7 +196,7 @@ def _equalise(module: Module, calibration: Calibration) -> None:
         found = list(chains(module, _measurable(module)))
         axes = {id: chain.writers[0].channel_axis for chain in found for id in chain.on_grids}
         ranges = {id: ChannelRanges(axis if module[id].rank > 2 else -1) for id, axis in axes.items()}
-        with Probe(module, ranges) as probe:
+        with ValueProbe(module, ranges) as probe:
             for feed in feeds:
                 for id, value in probe.values(feed).items():
                     ranges[id].add(value)

@@ -17,7 +17,7 @@ from passlens.engine.ops.kernels.windows import padded, taps
 _SMALLEST_TABLE = 4096
 
 
-class Layer:
+class WeightedLayer:
     """A call with a constant weight. Its matrix is [groups, inputs, outputs], where a table has one column a row."""
 
     #: The axis of the channels in the data and in the result.
@@ -68,7 +68,7 @@ class Layer:
         return sum(type(user.op) is type(self.call.op) for user in self._read_weight.users) > 1
 
 
-class Dense(Layer):
+class Dense(WeightedLayer):
     """A MatMul with the Add of its bias, or a Gemm."""
 
     def __init__(self, call: Ref) -> None:
@@ -126,7 +126,7 @@ class Dense(Layer):
         return b.activated(result, self.call.op.activation) if self.call.op.activation else result
 
 
-class Convolutional(Layer):
+class Convolutional(WeightedLayer):
     """A Conv or a ConvTranspose, in any layout without blocks."""
 
     def __init__(self, call: Ref) -> None:
@@ -169,7 +169,7 @@ class Convolutional(Layer):
         return b.like(self.call, x, weight, bias)
 
 
-class Table(Layer):
+class Embedding(WeightedLayer):
     """A Gather of rows from a table of embeddings."""
 
     def __init__(self, call: Ref) -> None:
@@ -202,11 +202,11 @@ def is_layer_kind(ref: Ref) -> bool:
     return ref.is_a(MatMul, Gemm, Conv, ConvTranspose, Gather)
 
 
-def layer_at(call: Ref) -> Layer:
+def layer_at(call: Ref) -> WeightedLayer:
     """The layer of a call, or a refusal that says why it has none."""
     if not is_layer_kind(call):
         raise NotApplicable("{} [is|is not] a product, a convolution or a table of embeddings", call)
-    return Table(call) if call.is_a(Gather) else Dense(call) if call.is_a(MatMul, Gemm) else Convolutional(call)
+    return Embedding(call) if call.is_a(Gather) else Dense(call) if call.is_a(MatMul, Gemm) else Convolutional(call)
 
 
 def sole_reader(ref: Ref) -> Ref | None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from passlens.engine.ir import Array, Module, Ref, Transaction
 from passlens.engine.ops import Add, AveragePool, Flatten, GlobalAveragePool, LeakyRelu, MaxPool, Relu
-from passlens.engine.passes.lossy.layers import Convolutional, Dense, Layer, with_activation
+from passlens.engine.passes.lossy.layers import Convolutional, Dense, WeightedLayer, with_activation
 from passlens.engine.precision.ranges import ChannelRanges
 
 #: A channel that is all but silent in the calibration may not be on other inputs, so none gains more than this.
@@ -31,10 +31,10 @@ _WORTH_A_MUL = 0.75
 class Chain(NamedTuple):
     """Values that share their channels. Convolutions write them, and only layers read them."""
 
-    writers: list[Layer]
+    writers: list[WeightedLayer]
     #: The operators between, in post-order. A positive factor on a channel passes through each.
     between: list[Ref]
-    readers: list[Layer]
+    readers: list[WeightedLayer]
 
     @property
     def on_grids(self) -> list[int]:
@@ -43,13 +43,13 @@ class Chain(NamedTuple):
         return list(dict.fromkeys(ref.id for ref in (*ends, *(layer.x for layer in self.readers))))
 
 
-def chains(module: Module, layers: Mapping[int, Layer], starts: Iterable[int] | None = None) -> Iterator[Chain]:
+def chains(module: Module, layers: Mapping[int, WeightedLayer], starts: Iterable[int] | None = None) -> Iterator[Chain]:
     """The chains that some of the `layers` write, or only those that the layers `starts` do."""
     position, seen = {id: at for at, id in enumerate(module.post_order())}, set[int]()
     for first in map(layers.__getitem__, layers if starts is None else starts):
         if first.call.id in seen or not isinstance(first, Convolutional):
             continue
-        values, readers, is_closed = [first.call], dict[int, Layer](), True
+        values, readers, is_closed = [first.call], dict[int, WeightedLayer](), True
         seen.add(first.call.id)
         for value in values:  # which grows
             writer = layers.get(value.id)
@@ -75,7 +75,7 @@ def chains(module: Module, layers: Mapping[int, Layer], starts: Iterable[int] | 
             yield Chain(writers, [ref for ref in values if ref.id not in layers], list(readers.values()))
 
 
-def _axis(value: Ref, first: Layer) -> int:
+def _axis(value: Ref, first: WeightedLayer) -> int:
     return first.channel_axis if value.rank == first.x.rank else -1
 
 
@@ -83,7 +83,7 @@ def _is_linear(ref: Ref) -> bool:
     return ref.op.activation in ("", "Relu") and ref.op.quant is None
 
 
-def _fits(layer: Layer, first: Layer) -> bool:
+def _fits(layer: WeightedLayer, first: WeightedLayer) -> bool:
     if layer.is_shared:
         return False
     if isinstance(layer, Dense):
@@ -91,7 +91,7 @@ def _fits(layer: Layer, first: Layer) -> bool:
     return isinstance(layer, Convolutional) and (layer.channel_axis, layer.x.rank) == (first.channel_axis, first.x.rank)
 
 
-def _passes_factors(ref: Ref, first: Layer) -> bool:
+def _passes_factors(ref: Ref, first: WeightedLayer) -> bool:
     if not ref.is_a(Relu, LeakyRelu, Add, MaxPool, AveragePool, GlobalAveragePool, Flatten) or ref.op.outputs != 1:
         return False
     shapes = [getattr(each.type, "shape", None) for each in ref.operands]
@@ -138,7 +138,7 @@ def scale_chain(b: Transaction, chain: Chain, factors: Array) -> None:
             b.replace(layer.result, made)
 
 
-def own_factors(layer: Layer, matrix: Array, ranges: ChannelRanges) -> Array | None:
+def own_factors(layer: WeightedLayer, matrix: Array, ranges: ChannelRanges) -> Array | None:
     """The factors for a Mul in front of a layer, by the error that they leave. None if it is not worth its time."""
     peak = ranges.peak
     if not 0 < peak.max() < np.inf:

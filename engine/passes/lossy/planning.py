@@ -13,12 +13,12 @@ from passlens.engine.execute import Program
 from passlens.engine.ir import Array, Module, Refusal
 from passlens.engine.passes.lossy import followers
 from passlens.engine.passes.lossy.choosing import Option
-from passlens.engine.passes.lossy.forms import Form, Quantised, Stager, last_of
+from passlens.engine.passes.lossy.forms import LayerForm, Quantised, Stager, last_of
 from passlens.engine.passes.lossy.layers import (
     Convolutional,
     Dense,
-    Layer,
-    Table,
+    Embedding,
+    WeightedLayer,
     is_layer_kind,
     layer_at,
     with_activation,
@@ -27,8 +27,8 @@ from passlens.engine.passes.lossy.outliers import own_factors
 from passlens.engine.passes.lossy.rounding import Moments, Rounded, rounded
 from passlens.engine.precision.calibration import Feed, spread_over
 from passlens.engine.precision.noise import energy
-from passlens.engine.precision.probing import HarmMeter, Probe, can_probe, is_outermost
-from passlens.engine.precision.ranges import ChannelRanges, Grid, Histogram
+from passlens.engine.precision.probing import HarmMeter, ValueProbe, can_probe, is_outermost
+from passlens.engine.precision.ranges import ByteGrid, ChannelRanges, Histogram
 from passlens.engine.runners.executor import SEED
 
 #: About so many rows of data are sampled for the moments of a layer.
@@ -53,7 +53,7 @@ class Style(NamedTuple):
     for_mobile: bool = False
 
 
-def layers_of(module: Module) -> dict[int, Layer]:
+def layers_of(module: Module) -> dict[int, WeightedLayer]:
     found = {}
     for ref in module:
         if is_layer_kind(ref):
@@ -62,25 +62,25 @@ def layers_of(module: Module) -> dict[int, Layer]:
     return found
 
 
-def finite_layers(module: Module) -> dict[int, Layer]:
+def finite_layers(module: Module) -> dict[int, WeightedLayer]:
     """The layers that can be quantised. This reads their weights."""
     layers = layers_of(module).items()
     return {id: x for id, x in layers if all(each.tensor.all(np.isfinite) for each in (x.weight, x.bias) if each)}
 
 
-def is_measurable(layer: Layer) -> bool:
-    return can_probe(layer.result) and (isinstance(layer, Table) or can_probe(layer.x))
+def is_measurable(layer: WeightedLayer) -> bool:
+    return can_probe(layer.result) and (isinstance(layer, Embedding) or can_probe(layer.x))
 
 
-def uncalibrated(layer: Layer, style: Style) -> Quantised:
+def uncalibrated(layer: WeightedLayer, style: Style) -> Quantised:
     """The form that needs no data."""
     is_dynamic = style.computes and isinstance(layer, Dense) and not style.is_whole
     if is_dynamic:
-        return Quantised(Form.DYNAMIC, rounded(layer.matrix(), style.bits))
-    return Quantised(Form.WEIGHTS, _rounded(layer, layer.matrix(), style))
+        return Quantised(LayerForm.DYNAMIC, rounded(layer.matrix(), style.bits))
+    return Quantised(LayerForm.WEIGHTS, _rounded(layer, layer.matrix(), style))
 
 
-def _rounded(layer: Layer, matrix: Array, style: Style, moments: Moments | None = None) -> Rounded:
+def _rounded(layer: WeightedLayer, matrix: Array, style: Style, moments: Moments | None = None) -> Rounded:
     """Only matrices get fewer than 8 bits. No runtime has such a kernel for a convolution or a table."""
     if style.bits == 4 and isinstance(layer, Dense) and is_outermost(layer.call):
         return rounded(matrix, 4, _BLOCK, moments)
@@ -94,9 +94,9 @@ class Survey:
         self.module, self.style = module.copy(), style
         self.layers = {id: layer for id, layer in finite_layers(self.module).items() if is_measurable(layer)}
         #: The grid of each value that may be quantised.
-        self.grids: dict[int, Grid] = {}
+        self.grids: dict[int, ByteGrid] = {}
         self.options: dict[int, list[Option]] = {}
-        self._forms: dict[int, dict[Form, Quantised]] = {}
+        self._forms: dict[int, dict[LayerForm, Quantised]] = {}
         self._moments = {id: Moments() for id in self.layers}
         self._factors: dict[int, Array] = {}
         #: The elements of each watched value in one run, on average.
@@ -109,7 +109,7 @@ class Survey:
             self._calibrate(feeds)
             self._measure(feeds)
 
-    def quantised(self, id: int, form: Form) -> Quantised:
+    def quantised(self, id: int, form: LayerForm) -> Quantised:
         how = self._forms[id][form]
         if not form.computes and how.weights.correction is None and self._moments[id].count:
             moments, layer = self._moments[id], self.layers[id]
@@ -118,19 +118,19 @@ class Survey:
             how = self._forms[id][form] = Quantised(form, rounded(layer.matrix(), moments=moments))
         return how
 
-    def _is_static(self, layer: Layer) -> bool:
+    def _is_static(self, layer: WeightedLayer) -> bool:
         """Whether it runs in integers only with a grid for its result too."""
-        if not self.style.computes or isinstance(layer, Table):
+        if not self.style.computes or isinstance(layer, Embedding):
             return False
         return self.style.is_whole or (isinstance(layer, Convolutional) and not layer.is_transposed)
 
     def _calibrate(self, feeds: Sequence[Feed]) -> None:
-        layers = {id: layer for id, layer in self.layers.items() if not isinstance(layer, Table)}
+        layers = {id: layer for id, layer in self.layers.items() if not isinstance(layer, Embedding)}
         gridded = {*self._on_grids, *(x.id for ref in self._followers for x in followers.data_of(ref) if x.scope)}
         values = {id: Histogram() for id in gridded}
         data = {id: Histogram() for id, layer in layers.items() if self.style.computes and layer.x.id not in gridded}
         random, rows = np.random.default_rng(SEED), max(_SAMPLED_ROWS // len(feeds), 16)
-        with Probe(self.module, sorted({*gridded, *(layer.x.id for layer in layers.values())})) as probe:
+        with ValueProbe(self.module, sorted({*gridded, *(layer.x.id for layer in layers.values())})) as probe:
             self._find_factors(probe, feeds, [id for id in data if not (layers[id].is_shared or self.style.is_whole)])
             for feed in feeds:
                 found = probe.values(feed)
@@ -154,7 +154,7 @@ class Survey:
         for id, layer in self.layers.items():
             self._forms[id] = {how.form: how for how in self._possible(layer, data.get(id) or values.get(layer.x.id))}
 
-    def _find_factors(self, probe: Probe, feeds: Sequence[Feed], ids: Sequence[int]) -> None:
+    def _find_factors(self, probe: ValueProbe, feeds: Sequence[Feed], ids: Sequence[int]) -> None:
         ranges = {id: ChannelRanges(self.layers[id].channel_axis) for id in ids}
         for feed in spread_over(feeds, 16) if ids else ():
             found = probe.values(feed)
@@ -164,27 +164,29 @@ class Survey:
             if (factors := own_factors(self.layers[id], self.layers[id].matrix(), each)) is not None:
                 self._factors[id] = factors
 
-    def _possible(self, layer: Layer, data: Histogram | None) -> Iterator[Quantised]:
+    def _possible(self, layer: WeightedLayer, data: Histogram | None) -> Iterator[Quantised]:
         """The forms of a layer, from the quickest to the gentlest."""
         id, matrix, style = layer.call.id, layer.matrix(), self.style
         end = self._ends.get(id)
         has_kernel = style.computes and (end.id in self.grids if end else isinstance(layer, Dense))
         if not (has_kernel and data and not data.non_finite):
-            yield Quantised(Form.WEIGHTS, _rounded(layer, matrix, style, self._moments[id]))
+            yield Quantised(LayerForm.WEIGHTS, _rounded(layer, matrix, style, self._moments[id]))
             if style.bits == 4 and isinstance(layer, Dense):
-                yield Quantised(Form.WIDER, rounded(matrix))
+                yield Quantised(LayerForm.WIDER, rounded(matrix))
         else:
             factors = self._factors.get(id)
             scaled = matrix if factors is None else matrix / layer.by_input(factors, len(matrix))
-            how = Quantised(Form.STATIC, rounded(scaled, style.bits, 0, self._moments[id]), factors, data.best_grid())
+            how = Quantised(
+                LayerForm.STATIC, rounded(scaled, style.bits, 0, self._moments[id]), factors, data.best_grid()
+            )
             assert how.data
             if end:
                 yield how._replace(result=self.grids[end.id])
             else:
                 is_static = data.error(how.data) < _STATIC_MARGIN * data.dynamic_error
-                yield how if is_static else how._replace(form=Form.DYNAMIC)
-                yield how._replace(form=Form.PER_ROW)
-            yield Quantised(Form.WEIGHTS, rounded(matrix))  # it is rounded with more care if it is chosen
+                yield how if is_static else how._replace(form=LayerForm.DYNAMIC)
+                yield how._replace(form=LayerForm.PER_ROW)
+            yield Quantised(LayerForm.WEIGHTS, rounded(matrix))  # it is rounded with more care if it is chosen
 
     def _measure(self, feeds: Sequence[Feed]) -> None:
         """Measure the harm of each layer's first form. That of another is in proportion to its error at the layer."""
@@ -216,7 +218,10 @@ class Survey:
                 Option(form, min(harm, 1e30) * share, self._time(layer, how), _nbytes(how))
                 for (form, how), share in zip(self._forms[id].items(), shares, strict=True)
             ]
-            self.options[id] = [*options, Option(Form.FLOAT, 0, self._time(layer, None), layer.weight.tensor.nbytes)]
+            self.options[id] = [
+                *options,
+                Option(LayerForm.FLOAT, 0, self._time(layer, None), layer.weight.tensor.nbytes),
+            ]
 
     def _trial(self, rank: int) -> Program:
         """The module with each layer in its form of this rank. Readers go first, so each has its own conversions."""
@@ -227,8 +232,8 @@ class Survey:
                 stager.commit("trial", layer_at(module[id]), forms[rank])
         return Program(module)
 
-    def _products(self, layer: Layer) -> float:
-        if isinstance(layer, Table):
+    def _products(self, layer: WeightedLayer) -> float:
+        if isinstance(layer, Embedding):
             return 0
         if isinstance(layer, Convolutional) and layer.call.id in self._ends:
             channels = layer.weight.static_shape[layer.op.weight_output_axis]
@@ -237,7 +242,7 @@ class Survey:
         inputs = width if isinstance(width, int) else math.isqrt(layer.weight.tensor.size)
         return self._sizes[layer.x.id] * layer.weight.tensor.size / inputs
 
-    def _time(self, layer: Layer, how: Quantised | None) -> float:
+    def _time(self, layer: WeightedLayer, how: Quantised | None) -> float:
         """An estimate for a CPU. A value that passes between an integer layer and a float one must be converted."""
         products, data = self._products(layer), self._sizes.get(layer.x.id, 0)
         is_integer = how is not None and how.form.computes
@@ -248,7 +253,7 @@ class Survey:
             passes += 4 * sum(size for size, is_on_grid in sides if is_on_grid != is_integer)
         elif is_integer and isinstance(layer, Dense):
             result = products * layer.width / layer.weight.tensor.size
-            passes += 3 * data + 2 * result if how and how.form is Form.PER_ROW else data
+            passes += 3 * data + 2 * result if how and how.form is LayerForm.PER_ROW else data
         return products * (_INTEGER_PRODUCT if is_integer else 1) + _ELEMENT * passes
 
 

@@ -5,8 +5,8 @@ import pytest
 
 from passlens import engine
 from passlens.engine.precision.noise import noise_between
-from passlens.engine.precision.probing import HarmMeter, Probe
-from passlens.engine.precision.ranges import Grid, Histogram
+from passlens.engine.precision.probing import HarmMeter, ValueProbe
+from passlens.engine.precision.ranges import ByteGrid, Histogram
 
 
 def test_db():
@@ -28,7 +28,7 @@ def test_a_histogram_predicts_the_error_of_a_grid_and_clips_a_long_tail(seed):
     def error(grid):
         return np.square(np.clip(np.rint(data / grid.step) * grid.step, grid.low, grid.high) - data).mean()
 
-    whole = Grid.over(histogram.low, histogram.high)
+    whole = ByteGrid.over(histogram.low, histogram.high)
     assert histogram.error(whole) == pytest.approx(error(whole), rel=0.02)
     histogram.add(parts[0])
     assert histogram.counts.sum() + histogram.zeros == histogram.size == 600_000
@@ -42,7 +42,7 @@ def test_inner_values_and_the_harm_of_each_alone(few_bytes):
     )
     a, b = (next(ref.id for ref in model if ref.node.value_name == name) for name in "ab")
     feed, error = {"x": np.ones(2, "f")}, np.full(2, 0.09, "f")
-    with Probe(model, [a, b, model.inputs[0].id], few_bytes=few_bytes) as probe:
+    with ValueProbe(model, [a, b, model.inputs[0].id], few_bytes=few_bytes) as probe:
         assert (probe._runtime is None) == (few_bytes > 0)
         assert [each.tolist() for each in probe.values(feed).values()] == [[-1, -1], [1, 1], [1, 1]]
     with HarmMeter(model, [a, b]) as meter:
