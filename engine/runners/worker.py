@@ -149,7 +149,7 @@ def _flatbuffer(path: str) -> tuple[bytes, list[Any], list[str]]:
 
     with open(path, "rb") as file:
         content = file.read()
-    graph = Root.GetRootAs(content).Subgraphs(0)
+    graph = Root.GetRootAs(content).Subgraphs(0)  # type: ignore[no-untyped-call]
     tensors = [graph.Tensors(index) for index in range(graph.TensorsLength())]
     names = [(tensors[index].Name() or b"").decode(errors="replace") for index in graph.OutputsAsNumpy()]
     return content, tensors, [_unique(name, names[:at], at) for at, name in enumerate(names)]

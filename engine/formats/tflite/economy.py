@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from passlens.engine.formats.tflite.calls import BuiltinCall
 from passlens.engine.formats.tflite.marks import PART
-from passlens.engine.formats.tflite.origins import Origin, origin_of
+from passlens.engine.formats.tflite.origins import BuiltinOrigin, origin_of
 from passlens.engine.formats.tflite.selection import ABSORBABLE, by_form, is_absorbed, why_not
 from passlens.engine.ir import Module, Ref, Refusal, Transaction, require
 from passlens.engine.ops import Loop
@@ -25,7 +25,7 @@ class _Cost(NamedTuple):
     operators: int
     constant_bytes: int
     #: The builtins of the file that are still whole, by their serials and results.
-    originals: dict[tuple[int, int], Origin]
+    originals: dict[tuple[int, int], BuiltinOrigin]
     #: Why each node that is no builtin is none.
     refusals: list[Refusal]
 
@@ -74,7 +74,7 @@ def _is_inner(ref: Ref) -> bool:
 
 
 def _cost(module: Module, region: set[int], is_circle: bool) -> _Cost:
-    operators, constant_bytes, originals, refusals = 0, 0, dict[tuple[int, int], Origin](), list[Refusal]()
+    operators, constant_bytes, originals, refusals = 0, 0, dict[tuple[int, int], BuiltinOrigin](), list[Refusal]()
     for ref in (module[id] for id in sorted(region) if id in module.nodes):
         if ref.is_const:
             constant_bytes += ref.tensor.nbytes

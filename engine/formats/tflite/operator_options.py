@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from passlens.engine.formats.tflite.tables import Table, enumeration, generated, generated_module
+from passlens.engine.formats.tflite.tables import DamagedFile, Table, enumeration, generated, generated_module
 
 _MOST_FLEXBUFFER_BYTES = 1 << 16
 _WORK_PER_VALUE = 128
@@ -78,7 +78,10 @@ def options_by_name(operator: Table) -> tuple[str, dict[str, Any]]:
     if options is None:
         return "", {}
     table = type(options).__name__
-    fields = vars(options_class(table).InitFromObj(options))
+    try:
+        fields = vars(options_class(table).InitFromObj(options))
+    except (TypeError, ValueError) as error:
+        raise DamagedFile("the options of an operator point outside the file") from error
     operator.file.spend(sum(getattr(value, "nbytes", 0) for value in fields.values()))
     return table, {
         re.sub("([A-Z])", r"_\1", name).lower(): value.tolist() if isinstance(value, np.ndarray) else value

@@ -44,7 +44,7 @@ _INSPECTED_ELEMENTS = 64
 _MOST_NODES = 4096
 
 
-class Origin(NamedTuple):
+class BuiltinOrigin(NamedTuple):
     """A builtin that still stands for a node."""
 
     #: The same for all results of one operator of the file.
@@ -84,7 +84,7 @@ class Origin(NamedTuple):
         )
 
 
-def origin_of(ref: Ref, mark: Annotation[str] = ORIGIN) -> Origin | None:
+def origin_of(ref: Ref, mark: Annotation[str] = ORIGIN) -> BuiltinOrigin | None:
     """The origin of a node, if it has one that no pass has voided."""
     if (text := mark.of(ref.node)) is None:
         return None
@@ -103,7 +103,7 @@ def origin_of(ref: Ref, mark: Annotation[str] = ORIGIN) -> Origin | None:
 
         if _digest(ref, enters, record["name"]) != record["digest"]:
             return None
-        origin = Origin(record["serial"], record["result"], found, record)
+        origin = BuiltinOrigin(record["serial"], record["result"], found, record)
         origin.call(found)
     except (ValueError, TypeError, LookupError, AttributeError, Refusal):  # IR text may hold anything here
         return None

@@ -9,7 +9,7 @@ from passlens.engine.formats.tflite.forms import FORMS
 from passlens.engine.formats.tflite.kernels import CIRCLE_ONLY, WITH_ACTIVATION, check_kernel, takes
 from passlens.engine.formats.tflite.layers import SHUFFLED_16X1
 from passlens.engine.formats.tflite.marks import PART
-from passlens.engine.formats.tflite.origins import Origin, origin_of
+from passlens.engine.formats.tflite.origins import BuiltinOrigin, origin_of
 from passlens.engine.ir import DType, Operator, Ref, Refusal, require
 from passlens.engine.ir.conditions import checklist
 
@@ -70,7 +70,7 @@ def require_while(ref: Ref) -> None:
     require(ref.op.outputs == len(ref.node.inputs) - 3, "{} stacks no results", ref)
 
 
-def _origin_in_format(ref: Ref, is_circle: bool) -> Origin | None:
+def _origin_in_format(ref: Ref, is_circle: bool) -> BuiltinOrigin | None:
     if (origin := origin_of(ref)) is None:
         return None
     record = origin.record

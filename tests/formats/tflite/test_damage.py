@@ -124,3 +124,11 @@ def test_the_field_numbers_are_those_of_both_schemas(circle):
                 builder = Mock()
                 getattr(schema, f"{table}Add{name.title().replace('_', '')}")(builder, 1)
                 assert builder.method_calls[0].args[0] == slot, (table, name)
+
+
+def test_a_list_of_options_that_runs_past_the_end():
+    model = Model()
+    model.op("RESHAPE", [x(77)], kind="Reshape", newShape=[7, 11])
+    listed = b"\7\0\0\0\13\0\0\0"
+    with pytest.raises(ModelError):
+        from_bytes(memoryview(model.to_bytes().replace(b"\2\0\0\0" + listed, b"\0\1\0\0" + listed)))

@@ -15,7 +15,7 @@ from passlens.engine.ops import Cast
 Spelling: TypeAlias = Callable[[Ref], BuiltinCall]
 
 
-class Form(NamedTuple):
+class BuiltinForm(NamedTuple):
     """One way in which a node is a builtin."""
 
     #: Gives the call, or refuses with the reason.
@@ -25,7 +25,7 @@ class Form(NamedTuple):
 
 
 #: By the operator's class, in the order in which they are tried.
-FORMS: dict[type[Operator], list[Form]] = {}
+FORMS: dict[type[Operator], list[BuiltinForm]] = {}
 _ACTIVATION_CODES = {name: code for code, name in ACTIVATION_NAMES.items()}
 
 
@@ -38,7 +38,7 @@ def form(kind: type[Operator], *builtins: str, first: bool = False) -> Callable[
 
     def register(spell: Spelling) -> Spelling:
         forms = FORMS.setdefault(kind, [])
-        forms.insert(0 if first else len(forms), Form(spell, builtins))
+        forms.insert(0 if first else len(forms), BuiltinForm(spell, builtins))
         return spell
 
     return register

@@ -11,7 +11,7 @@ from passlens.engine.formats.signatures import signatures_of
 from passlens.engine.formats.tflite import marks
 from passlens.engine.formats.tflite.calls import BuiltinCall, Constant, HashTable
 from passlens.engine.formats.tflite.keeping import PLAN_METADATA
-from passlens.engine.formats.tflite.writing.planning import Plan, Planner
+from passlens.engine.formats.tflite.writing.planning import BuiltinPlanner, ScopePlan
 from passlens.engine.formats.tflite.writing.records import WrittenModel, WrittenSignature, WrittenSubgraph
 from passlens.engine.formats.tflite.writing.subgraphs import SubgraphWriter, flat
 from passlens.engine.ir import ANY, MAIN, Dim, Module, Ref, Refusal, TensorType, Var, dtypes, types
@@ -29,7 +29,7 @@ _DEFAULT_SIGNATURE = "serving_default"
 
 def written_model(module: Module, is_circle: bool) -> WrittenModel:
     module = first_order(module)
-    model, planner, keys = WrittenModel(is_circle), Planner(module, is_circle), signatures_of(module)
+    model, planner, keys = WrittenModel(is_circle), BuiltinPlanner(module, is_circle), signatures_of(module)
     functions = {name: module.function(name) for name in (MAIN, *keys)}
     plans = {name: planner.plan(function) for name, function in functions.items()}
     if planner.refused:
@@ -57,13 +57,13 @@ def written_model(module: Module, is_circle: bool) -> WrittenModel:
 
 def obstacles(module: Module, is_circle: bool) -> list[str]:
     """Why the module cannot be written, as a sentence for each kind of node."""
-    planner = Planner(module := first_order(module), is_circle)
+    planner = BuiltinPlanner(module := first_order(module), is_circle)
     for name in (MAIN, *signatures_of(module)):
         planner.plan(module.function(name))
     return _reasons(planner)
 
 
-def _reasons(planner: Planner) -> list[str]:
+def _reasons(planner: BuiltinPlanner) -> list[str]:
     kinds: dict[tuple[str, str], list[tuple[Ref, Refusal]]] = {}
     for id in sorted(planner.refused, key=planner.places.__getitem__):
         ref, refusal = planner.module[id], planner.refused[id]
@@ -83,7 +83,7 @@ def _advice(ref: Ref, refusal: Refusal) -> str:
     return ". Fixing the sizes of the inputs may help" if could_help else ""
 
 
-def _complaint(planner: Planner) -> str:
+def _complaint(planner: BuiltinPlanner) -> str:
     lines = "".join(f"\n  {reason}" for reason in _reasons(planner))
     format_ = "Circle" if planner.is_circle else "TFLite"
     return f"the model cannot be written as {format_}. No builtin gives:{lines}\n{_WAYS_OUT}"
@@ -92,7 +92,7 @@ def _complaint(planner: Planner) -> str:
 class _Entry:
     """The subgraph of `main` or of another signature."""
 
-    def __init__(self, model: WrittenModel, module: Module, name: str, plan: Plan) -> None:
+    def __init__(self, model: WrittenModel, module: Module, name: str, plan: ScopePlan) -> None:
         self._function, self._plan = (function := module.function(name)), plan
         self._params = {ref.node.value_name: ref for ref in function.operands[:-1]}
         self.was_subgraph = (title := marks.SUBGRAPH.of(function.node)) is not None
@@ -184,7 +184,7 @@ def _handle(key: tuple[str, str]) -> BuiltinCall:
     return BuiltinCall("VAR_HANDLE", (), {"container": key[0], "shared_name": key[1]}, (ANY,))
 
 
-def _initialiser(model: WrittenModel, planner: Planner, entries: Sequence[_Entry]) -> int | None:
+def _initialiser(model: WrittenModel, planner: BuiltinPlanner, entries: Sequence[_Entry]) -> int | None:
     """The subgraph that gives the variables their first values and fills the hash tables, if there are any."""
     first = {key: value for entry in entries for key, ref, _ in entry.variables if (value := ref.as_a(Var).default)}
     operands = (each for step in planner.originals.values() if step.call for each in step.call.operands)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from passlens.engine.formats import limits
 from passlens.engine.formats.tflite.calls import BuiltinCall, Constant
 from passlens.engine.formats.tflite.marks import COMPOSITE, ORIGIN
-from passlens.engine.formats.tflite.origins import Origin, origin_of
+from passlens.engine.formats.tflite.origins import BuiltinOrigin, origin_of
 from passlens.engine.formats.tflite.selection import by_form, is_in_format, require_while
 from passlens.engine.ir import Fn, If, Item, Let, Module, Ref, Refusal, Scope, Tuple, Var, post_order, require
 from passlens.engine.ir.annotations import Annotation
@@ -16,7 +16,7 @@ from passlens.engine.ir.running_order import running_order
 from passlens.engine.ops import Loop, Reshape
 
 
-class Step(NamedTuple):
+class PlannedNode(NamedTuple):
     """How one node gets its value."""
 
     #: The nodes that it waits for.
@@ -25,10 +25,10 @@ class Step(NamedTuple):
     #: For a builtin that was read from a file, the node that each of its results is. 0 if nothing reads it.
     results: tuple[int, ...] = ()
     #: The branches of an `if`, the condition and the body of a loop, or the decomposition of a composite.
-    inner: tuple[Plan, ...] = ()
+    inner: tuple[ScopePlan, ...] = ()
 
 
-class Planner:
+class BuiltinPlanner:
     """What the plans of one module share."""
 
     def __init__(self, module: Module, is_circle: bool) -> None:
@@ -41,24 +41,24 @@ class Planner:
         #: The steps that give the builtins and the composites of the file back, by each of their results.
         self.originals, self.composites = self._restored(ORIGIN), self._restored(COMPOSITE)
 
-    def plan(self, function: Ref) -> Plan:
+    def plan(self, function: Ref) -> ScopePlan:
         *params, result = function.node.inputs
-        return Plan(self, function.as_a(Fn).scope, [result], set(params))
+        return ScopePlan(self, function.as_a(Fn).scope, [result], set(params))
 
-    def _restored(self, mark: Annotation[str]) -> dict[int, Step]:
-        operators: dict[tuple[Scope | None, int], list[tuple[int, Origin]]] = {}
+    def _restored(self, mark: Annotation[str]) -> dict[int, PlannedNode]:
+        operators: dict[tuple[Scope | None, int], list[tuple[int, BuiltinOrigin]]] = {}
         for id, node in self.module.nodes.items():
             if node.annotations and (origin := origin_of(self.module[id], mark)):
                 operators.setdefault((node.scope, origin.serial), []).append((id, origin))
-        steps: dict[int, Step] = {}
+        steps: dict[int, PlannedNode] = {}
         for results in operators.values():
             steps |= (together := self._restore(results))
             for result in () if together else results:  # a pass has copied them
                 steps |= self._restore([result])
         return steps
 
-    def _restore(self, results: list[tuple[int, Origin]]) -> dict[int, Step]:
-        """Plan one builtin for these results of it, if they agree on its operands and have them all between them."""
+    def _restore(self, results: list[tuple[int, BuiltinOrigin]]) -> dict[int, PlannedNode]:
+        """Give one builtin for these results of it, if they agree on its operands and have them all between them."""
         found: dict[int, Ref | Constant] = {}
         by_result = {origin.result: id for id, origin in results}
         pairs = [pair for _, origin in results for pair in origin.found.items()]
@@ -67,16 +67,16 @@ class Planner:
         if call is None or not is_in_format(call, self.is_circle):
             return {}
         ids = tuple(by_result.get(index, 0) for index in range(len(call.results)))
-        step = Step(tuple(each.id for each in call.reads()), call, ids)
+        step = PlannedNode(tuple(each.id for each in call.reads()), call, ids)
         return {id: step for id, _ in results}
 
 
-class Plan:
+class ScopePlan:
     """The steps that compute `results` in a scope from the nodes that are `given`."""
 
     def __init__(
         self,
-        planner: Planner,
+        planner: BuiltinPlanner,
         scope: Scope,
         results: Sequence[int],
         given: Collection[int] = (),
@@ -87,7 +87,7 @@ class Plan:
         require(depth <= limits.MAX_NESTING, "branches and loops nest at most {} deep", limits.MAX_NESTING)
         self._planner, self._scope, self._depth = planner, scope, depth
         self.results, self.given, self._inside = results, given, inside
-        self.steps: dict[int, Step] = {}
+        self.steps: dict[int, PlannedNode] = {}
         #: The nodes of the scopes around it that it reads.
         self.captured: dict[int, None] = {}
         waiting = list(results)
@@ -102,7 +102,7 @@ class Plan:
                 self.steps[id] = self._step(ref)
             except Refusal as refusal:
                 planner.refused[id] = refusal
-                self.steps[id] = Step(tuple(each.id for each in ref.operands if each.scope is scope))
+                self.steps[id] = PlannedNode(tuple(each.id for each in ref.operands if each.scope is scope))
             waiting += self.steps[id].inputs
 
     def order(self) -> list[int]:
@@ -110,50 +110,50 @@ class Plan:
         steps: Any = self.steps
         return post_order(steps, sorted(steps, key=self._planner.places.__getitem__))
 
-    def _step(self, ref: Ref) -> Step:
+    def _step(self, ref: Ref) -> PlannedNode:
         op, planner = ref.op, self._planner
         if (composite := planner.composites.get(ref.id)) and all(composite.results) and ref.id not in self._inside:
             results, given = composite.results, composite.inputs
-            body = Plan(planner, self._scope, results, given, self._depth + 1, inside=results)
+            body = ScopePlan(planner, self._scope, results, given, self._depth + 1, inside=results)
             if not body.captured:
                 return composite._replace(inner=(body,))
         if original := planner.originals.get(ref.id):
             return original
         if isinstance(op, Tuple | Item):
-            return Step(ref.node.inputs)
+            return PlannedNode(ref.node.inputs)
         if isinstance(op, Let):
-            return Step(ref.node.inputs[::2])
+            return PlannedNode(ref.node.inputs[::2])
         if isinstance(op, Var) and ref.id in planner.bound:
-            return Step((planner.bound[ref.id],))
+            return PlannedNode((planner.bound[ref.id],))
         if isinstance(op, If):
             branches = [self._inner(*pair) for pair in zip(op.scopes, ref.node.inputs[1:], strict=True)]
-            return Step((ref.node.inputs[0], *captured_by(branches)), inner=tuple(branches))
+            return PlannedNode((ref.node.inputs[0], *captured_by(branches)), inner=tuple(branches))
         if isinstance(op, Loop):
             return self._while(ref)
         call = by_form(ref, planner.is_circle)
-        return Step(tuple(each.id for each in call.reads()), call)
+        return PlannedNode(tuple(each.id for each in call.reads()), call)
 
-    def _inner(self, scope: Scope, result: int, given: Collection[int] = ()) -> Plan:
-        return Plan(self._planner, scope, [result], given, self._depth + 1)
+    def _inner(self, scope: Scope, result: int, given: Collection[int] = ()) -> ScopePlan:
+        return ScopePlan(self._planner, scope, [result], given, self._depth + 1)
 
-    def _while(self, ref: Ref) -> Step:
+    def _while(self, ref: Ref) -> PlannedNode:
         """A Loop that computes its condition in one way before it and in its body gets that as a subgraph."""
         require_while(ref)
         function, (_, starts, *initial, _) = ref.operands[-1], ref.node.inputs
         scope, (*params, result) = function.as_a(Fn).scope, function.node.inputs
         if (split := _without_condition(ref)) is not None:
             test, results, kept = split
-            condition = Plan(self._planner, scope, [test], results, self._depth + 1)
+            condition = ScopePlan(self._planner, scope, [test], results, self._depth + 1)
             if not self._planner.refused.keys() & condition.steps.keys():
-                body = Plan(self._planner, scope, [*results, *kept], params[2:], self._depth + 1)
-                return Step((*initial, *captured_by([condition, body])), inner=(condition, body))
+                body = ScopePlan(self._planner, scope, [*results, *kept], params[2:], self._depth + 1)
+                return PlannedNode((*initial, *captured_by([condition, body])), inner=(condition, body))
             for id in condition.steps:
                 self._planner.refused.pop(id, None)
         body = self._inner(scope, result, params)
-        return Step((starts, *initial, *body.captured), inner=(body,))
+        return PlannedNode((starts, *initial, *body.captured), inner=(body,))
 
 
-def captured_by(plans: Iterable[Plan]) -> list[int]:
+def captured_by(plans: Iterable[ScopePlan]) -> list[int]:
     return sorted({id for plan in plans for id in plan.captured})
 
 

@@ -12,7 +12,7 @@ from passlens.engine.formats.tflite.calls import Argument, Blockwise, BuiltinCal
 from passlens.engine.formats.tflite.forms.movement import shape_call
 from passlens.engine.formats.tflite.marks import GRID, RANGE, SUBGRAPH, of_value
 from passlens.engine.formats.tflite.tensors import element_code
-from passlens.engine.formats.tflite.writing.planning import Plan, Planner, Step, captured_by
+from passlens.engine.formats.tflite.writing.planning import BuiltinPlanner, PlannedNode, ScopePlan, captured_by
 from passlens.engine.formats.tflite.writing.records import (
     WrittenModel,
     WrittenOperator,
@@ -156,14 +156,14 @@ class SubgraphWriter:
         self.graph.tensors.append(WrittenTensor("", source.dtype, source.shape, source.signature, source.quant))
         return self.emit(BuiltinCall("RESHAPE", ()), [len(self.graph.tensors) - 1], [index, target], ref.id)[0]
 
-    def run(self, plan: Plan) -> list[Value]:
+    def run(self, plan: ScopePlan) -> list[Value]:
         """Write the steps of a plan, and give its results."""
         for id in plan.order():
             if id not in self.values:
                 self._step(self._module[id], plan.steps[id])
         return list(map(self.value, plan.results))
 
-    def _step(self, ref: Ref, step: Step) -> None:
+    def _step(self, ref: Ref, step: PlannedNode) -> None:
         op, values = ref.op, self.values
         if step.call and step.results:
             made = [self._original_result(*pair) for pair in zip(step.results, step.call.results, strict=True)]
@@ -224,7 +224,7 @@ class SubgraphWriter:
         from passlens.engine.formats.text import parse
 
         module = parse(text)
-        plan = (planner := Planner(module, self._model.is_circle)).plan(module.main)
+        plan = (planner := BuiltinPlanner(module, self._model.is_circle)).plan(module.main)
         for refusal in planner.refused.values():
             raise ExportError(f"a subgraph of {owner} cannot be written: {refusal}")
         inner = SubgraphWriter(self._model, module, SUBGRAPH.of(module.main.node) or "", {})
@@ -232,7 +232,7 @@ class SubgraphWriter:
         inner.graph.outputs = flat(tuple(inner.run(plan)))
         return inner.index
 
-    def _composite(self, call: BuiltinCall, decomposition: Plan) -> BuiltinCall:
+    def _composite(self, call: BuiltinCall, decomposition: ScopePlan) -> BuiltinCall:
         inner = self._inner("decomposition")
         for operand in filter(None, call.operands):
             if isinstance(operand, Ref):
@@ -242,7 +242,7 @@ class SubgraphWriter:
         inner.graph.outputs = flat(tuple(inner.run(decomposition)))
         return call._replace(options={**call.options, "decomposition_subgraph_index": inner.index})
 
-    def _if(self, ref: Ref, branches: Sequence[Plan]) -> Value:
+    def _if(self, ref: Ref, branches: Sequence[ScopePlan]) -> Value:
         captured, options = captured_by(branches), {}
         for side, plan in zip(("then", "else"), branches, strict=True):
             inner = self._inner(side)
@@ -253,7 +253,7 @@ class SubgraphWriter:
         self.emit(BuiltinCall("IF", (), options), flat(results), self._all([ref.node.inputs[0], *captured]), ref.id)
         return results
 
-    def _while(self, ref: Ref, plans: Sequence[Plan]) -> Value:
+    def _while(self, ref: Ref, plans: Sequence[ScopePlan]) -> Value:
         """WHILE carries the states, then what its subgraphs capture, and then any condition and counter."""
         counter, goes_on, *states, _ = ref.operands[-1].operands
         captured, params = captured_by(plans), [each.id for each in states]
