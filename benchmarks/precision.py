@@ -6,6 +6,7 @@ Each tool gets the model and the 32 feeds of NAME.calibration, in a fresh proces
 first output, on the 32 other feeds of NAME.test. An inference is the least CPU time of nine on one thread.
 `corpus.py` makes the models and `samples.py` the feeds. The peers need onnxslim, onnxruntime and nncf.
 With `--keep`, results stay in that folder, and those that are there already are only measured.
+The tool `passlens-16` is ToFloat16. ONNX Runtime widens float16, so onnx's reference evaluator measures its accuracy.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ from typing import Any
 
 import numpy as np
 from corpus import CORPUS, Feed
+from onnx.reference import ReferenceEvaluator
 from optimisers import seconds_and_peak
 
 os.environ["NNCF_CI"] = "1"  # switches its telemetry off
@@ -30,6 +32,7 @@ PIPELINES = {
     "passlens": "default,QuantizeInt8",
     "passlens-8": "default,QuantizeWeights",
     "passlens-4": "default,QuantizeWeights(bits=4)",
+    "passlens-16": "default,ToFloat16",
 }
 PREPARE = """
 import sys, pathlib, numpy, onnx, onnxslim
@@ -88,6 +91,9 @@ def compare(name: str, tools: list[str], folder: Path) -> None:
         target = folder / f"{name}.{tool}.onnx"
         seconds = "" if target.exists() else f"{seconds_and_peak(command(tool, source, target))[0]:.0f}"
         found, ms = answers_and_ms(target, feeds)
+        if tool == "passlens-16":
+            evaluator = ReferenceEvaluator(str(target))
+            found = np.concatenate([evaluator.run(None, feed)[0].ravel() for feed in feeds]).astype(np.float64)
         db = 10 * np.log10(np.square(expected).sum() / np.square(found - expected).sum())
         print(f"| | {tool} | {db:.1f} | {target.stat().st_size / 2**20:.1f} | {ms:.1f} | {seconds} |", flush=True)
 
