@@ -3,8 +3,8 @@
     python benchmarks/attention.py [NAME...]
 
 Prints a Markdown table. Each cell is nodes / attentions left spelled out / ms of one inference in ONNX Runtime at its
-defaults. The time is the best of eleven, which the models take in turns. Every result must agree with the original on
-both feeds. `corpus.py` makes the models.
+defaults. The time is the best of eleven, which the models take in turns. A result counts only if it agrees with the original
+on both feeds. `corpus.py` makes the models.
 """
 
 from __future__ import annotations
@@ -62,7 +62,7 @@ def cells(name: str, folder: Path) -> list[str]:
         pairs = zip(results(path, feeds), expected, strict=True)
         agrees = all(np.allclose(got, want, tolerance, tolerance * np.abs(want).mean()) for got, want in pairs)
         left = sum(node.op_type == "Softmax" for node in onnx.load(path, load_external_data=False).graph.node)
-        row.append(f"{node_count(path):,} / {left} / {ms:.1f}" if agrees else "wrong")
+        row.append(f"{node_count(path):,} / {left} / {ms:.1f}" if agrees else "differs")
     return row
 
 

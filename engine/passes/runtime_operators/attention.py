@@ -164,12 +164,13 @@ def use_group_query_attention(b: Rewriter, root: Ref) -> Ref | None:
         total = b.Add(total, shape_from(b, [size_along(b, call.past[0], 2)]))
     total = b.Cast(total, to=dtypes.INT32)
     last = b.Expand(b.Sub(total, 1), shape_from(b, [size_along(b, call.q, 0)]))
+    past: tuple[Ref | None, ...] = (*call.past,) or (None, None)
     tables: tuple[Ref | None, ...] = None, None
     if rotary:
         operands[:2], tables = [x.operands[0] for x in operands[:2]], rotary[1:]
         b.matched += [call.q.id, call.k.id]
     fused = contributed(
-        b, root, "GroupQueryAttention", *_packed(operands), *(call.past or [None, None]), last, b.Squeeze(total, [0]),
+        b, root, "GroupQueryAttention", *_packed(operands), *past, last, b.Squeeze(total, [0]),
         *tables, None, call.bias,
         outputs=3, num_heads=call.heads, kv_num_heads=call.groups, scale=call.op.scale, softcap=call.op.softcap or None,
         causal=None if call.is_causal else 0, do_rotary=rotary and 1, rotary_interleaved=rotary and rotary[0],
