@@ -19,33 +19,33 @@ from passlens.engine.passes.common.slices import only_cut
 _LONGEST_CHAIN = 12
 
 
-class Stretch(NamedTuple):
+class Progression(NamedTuple):
     """`size` elements of the source, `stride` apart. A stride of 0 repeats one element."""
 
     size: Dim
     stride: Dim
 
 
-def _joined(stretches: Iterable[Stretch]) -> tuple[Stretch, ...]:
-    """The same nested stretches, as few as can be."""
-    result: list[Stretch] = []
-    for stretch in stretches:
-        if result and result[-1].stride == stretch.size * stretch.stride:
-            stretch = Stretch(result.pop().size * stretch.size, stretch.stride)
-        if stretch.size != 1:
-            result.append(stretch)
+def _joined(runs: Iterable[Progression]) -> tuple[Progression, ...]:
+    """The same nested runs, as few as can be."""
+    result: list[Progression] = []
+    for run in runs:
+        if result and result[-1].stride == run.size * run.stride:
+            run = Progression(result.pop().size * run.size, run.stride)
+        if run.size != 1:
+            result.append(run)
     return tuple(result)
 
 
 class StridedView(NamedTuple):
-    """For each axis its stretches, the outermost first, and the place of the first element in the source."""
+    """For each axis its runs, the outermost first, and the place of the first element in the source."""
 
-    axes: tuple[tuple[Stretch, ...], ...]
+    axes: tuple[tuple[Progression, ...], ...]
     offset: Dim = 0
 
     @staticmethod
     def strided(shape: Shape, strides: Sequence[Dim], offset: Dim = 0) -> StridedView:
-        return StridedView(tuple(_joined([Stretch(*each)]) for each in zip(shape, strides, strict=True)), offset)
+        return StridedView(tuple(_joined([Progression(*each)]) for each in zip(shape, strides, strict=True)), offset)
 
     @staticmethod
     def whole(shape: Shape) -> StridedView:
@@ -55,36 +55,36 @@ class StridedView(NamedTuple):
         return self._replace(axes=tuple(self.axes[axis] for axis in order))
 
     def reshaped(self, shape: Shape) -> StridedView:
-        stretches, axes = list(_joined(stretch for axis in self.axes for stretch in axis)), []
+        runs, axes = list(_joined(run for axis in self.axes for run in axis)), []
         for size in reversed(shape):
             taken = []
             while size != 1:
-                require(stretches and size != 0, "the sizes fit")
-                stretch = stretches.pop()
-                if (rest := sizes.divide_exactly(size, stretch.size)) is None:
-                    left = known(sizes.divide_exactly(stretch.size, size), "the Reshape splits stretches evenly")
-                    stretches.append(Stretch(left, stretch.stride * size))
-                    stretch, rest = Stretch(size, stretch.stride), 1
-                taken.append(stretch)
+                require(runs and size != 0, "the sizes fit")
+                run = runs.pop()
+                if (rest := sizes.divide_exactly(size, run.size)) is None:
+                    left = known(sizes.divide_exactly(run.size, size), "the Reshape splits runs evenly")
+                    runs.append(Progression(left, run.stride * size))
+                    run, rest = Progression(size, run.stride), 1
+                taken.append(run)
                 size = rest
             axes.append(_joined(reversed(taken)))
-        require(not stretches, "the sizes fit")
+        require(not runs, "the sizes fit")
         return self._replace(axes=tuple(reversed(axes)))
 
     def cut(self, axis: int, start: Dim, length: Dim) -> StridedView:
-        require(len(self.axes[axis]) <= 1, "the axis is one stretch")
+        require(len(self.axes[axis]) <= 1, "the axis is one run")
         stride = self.axes[axis][0].stride if self.axes[axis] else 0
-        return self._with(axis, [Stretch(length, stride)])._replace(offset=self.offset + start * stride)
+        return self._with(axis, [Progression(length, stride)])._replace(offset=self.offset + start * stride)
 
     def repeated(self, axis: int, count: Dim) -> StridedView:
         """Each element `count` times in a row."""
-        return self._with(axis, [*self.axes[axis], Stretch(count, 0)])
+        return self._with(axis, [*self.axes[axis], Progression(count, 0)])
 
     def tiled(self, axis: int, count: Dim) -> StridedView:
-        return self._with(axis, [Stretch(count, 0), *self.axes[axis]])
+        return self._with(axis, [Progression(count, 0), *self.axes[axis]])
 
-    def _with(self, axis: int, stretches: list[Stretch]) -> StridedView:
-        return self._replace(axes=(*self.axes[:axis], _joined(stretches), *self.axes[axis + 1 :]))
+    def _with(self, axis: int, runs: list[Progression]) -> StridedView:
+        return self._replace(axes=(*self.axes[:axis], _joined(runs), *self.axes[axis + 1 :]))
 
 
 class ViewedValue(NamedTuple):
