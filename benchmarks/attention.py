@@ -3,8 +3,8 @@
     python benchmarks/attention.py [NAME...]
 
 Prints a Markdown table. Each cell is nodes / attentions left spelled out / ms of one inference in ONNX Runtime at its
-defaults. The time is the best of eleven, which the models take in turns. A result counts only if it agrees with the original
-on both feeds. `corpus.py` makes the models.
+defaults. The time is the best of eleven, which the models take in turns. A result counts only if it agrees
+with the original on both feeds. `corpus.py` makes the models.
 """
 
 from __future__ import annotations
