@@ -7,7 +7,7 @@ from functools import wraps
 from typing import TypeAlias
 
 from passlens.engine.formats.tflite import selection
-from passlens.engine.formats.tflite.marks import SUBGRAPH
+from passlens.engine.formats.tflite.marks import PART, SUBGRAPH
 from passlens.engine.formats.tflite.origins import origin_of
 from passlens.engine.ir import Builder, Module, Operator, Ref, Refusal, TensorType, Tuple, require
 from passlens.engine.ops import Add, DequantizeLinear, Mul, Sub
@@ -33,7 +33,9 @@ def why_not_builtin(ref: Ref) -> Refusal | None:
     """Why a committed node cannot be written as it is. None if it is a builtin, or part of one."""
     if ref.op.quant and ref.is_a(Add, Mul, Sub):
         # Some files declare floats where LiteRT puts integers. That holds only while the same builtin gives them.
-        real = next((x for x in ref.operands if not x.tensor_type.quant and not origin_of(x)), None)
+        # The inner nodes of a whole builtin, such as the Sub of a SQUARED_DIFFERENCE, are no tensors of the file.
+        tensors = (x for x in ref.operands if not (PART.of(x.node) and origin_of(ref)))
+        real = next((x for x in tensors if not x.tensor_type.quant and not origin_of(x)), None)
         if real is not None:
             return Refusal("{} [is|is not] quantised, as {} needs", real, ref)
     return selection.why_not(ref, _is_circle(ref.module))

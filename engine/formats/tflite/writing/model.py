@@ -11,7 +11,7 @@ from passlens.engine.formats.signatures import signatures_of
 from passlens.engine.formats.tflite import marks
 from passlens.engine.formats.tflite.calls import BuiltinCall, Constant, HashTable
 from passlens.engine.formats.tflite.keeping import PLAN_METADATA
-from passlens.engine.formats.tflite.writing.planning import BuiltinPlanner, ScopePlan
+from passlens.engine.formats.tflite.writing.planning import BuiltinPlanner, SubgraphPlan
 from passlens.engine.formats.tflite.writing.records import WrittenModel, WrittenSignature, WrittenSubgraph
 from passlens.engine.formats.tflite.writing.subgraphs import SubgraphWriter, flat
 from passlens.engine.ir import ANY, MAIN, Dim, Module, Ref, Refusal, TensorType, Var, dtypes, types
@@ -92,7 +92,7 @@ def _complaint(planner: BuiltinPlanner) -> str:
 class _Entry:
     """The subgraph of `main` or of another signature."""
 
-    def __init__(self, model: WrittenModel, module: Module, name: str, plan: ScopePlan) -> None:
+    def __init__(self, model: WrittenModel, module: Module, name: str, plan: SubgraphPlan) -> None:
         self._function, self._plan = (function := module.function(name)), plan
         self._params = {ref.node.value_name: ref for ref in function.operands[:-1]}
         self.was_subgraph = (title := marks.SUBGRAPH.of(function.node)) is not None

@@ -25,7 +25,7 @@ class PlannedNode(NamedTuple):
     #: For a builtin that was read from a file, the node that each of its results is. 0 if nothing reads it.
     results: tuple[int, ...] = ()
     #: The branches of an `if`, the condition and the body of a loop, or the decomposition of a composite.
-    inner: tuple[ScopePlan, ...] = ()
+    inner: tuple[SubgraphPlan, ...] = ()
 
 
 class BuiltinPlanner:
@@ -41,9 +41,9 @@ class BuiltinPlanner:
         #: The steps that give the builtins and the composites of the file back, by each of their results.
         self.originals, self.composites = self._restored(ORIGIN), self._restored(COMPOSITE)
 
-    def plan(self, function: Ref) -> ScopePlan:
+    def plan(self, function: Ref) -> SubgraphPlan:
         *params, result = function.node.inputs
-        return ScopePlan(self, function.as_a(Fn).scope, [result], set(params))
+        return SubgraphPlan(self, function.as_a(Fn).scope, [result], set(params))
 
     def _restored(self, mark: Annotation[str]) -> dict[int, PlannedNode]:
         operators: dict[tuple[Scope | None, int], list[tuple[int, BuiltinOrigin]]] = {}
@@ -71,7 +71,7 @@ class BuiltinPlanner:
         return {id: step for id, _ in results}
 
 
-class ScopePlan:
+class SubgraphPlan:
     """The steps that compute `results` in a scope from the nodes that are `given`."""
 
     def __init__(
@@ -114,7 +114,7 @@ class ScopePlan:
         op, planner = ref.op, self._planner
         if (composite := planner.composites.get(ref.id)) and all(composite.results) and ref.id not in self._inside:
             results, given = composite.results, composite.inputs
-            body = ScopePlan(planner, self._scope, results, given, self._depth + 1, inside=results)
+            body = SubgraphPlan(planner, self._scope, results, given, self._depth + 1, inside=results)
             if not body.captured:
                 return composite._replace(inner=(body,))
         if original := planner.originals.get(ref.id):
@@ -133,8 +133,8 @@ class ScopePlan:
         call = by_form(ref, planner.is_circle)
         return PlannedNode(tuple(each.id for each in call.reads()), call)
 
-    def _inner(self, scope: Scope, result: int, given: Collection[int] = ()) -> ScopePlan:
-        return ScopePlan(self._planner, scope, [result], given, self._depth + 1)
+    def _inner(self, scope: Scope, result: int, given: Collection[int] = ()) -> SubgraphPlan:
+        return SubgraphPlan(self._planner, scope, [result], given, self._depth + 1)
 
     def _while(self, ref: Ref) -> PlannedNode:
         """A Loop that computes its condition in one way before it and in its body gets that as a subgraph."""
@@ -143,9 +143,9 @@ class ScopePlan:
         scope, (*params, result) = function.as_a(Fn).scope, function.node.inputs
         if (split := _without_condition(ref)) is not None:
             test, results, kept = split
-            condition = ScopePlan(self._planner, scope, [test], results, self._depth + 1)
+            condition = SubgraphPlan(self._planner, scope, [test], results, self._depth + 1)
             if not self._planner.refused.keys() & condition.steps.keys():
-                body = ScopePlan(self._planner, scope, [*results, *kept], params[2:], self._depth + 1)
+                body = SubgraphPlan(self._planner, scope, [*results, *kept], params[2:], self._depth + 1)
                 return PlannedNode((*initial, *captured_by([condition, body])), inner=(condition, body))
             for id in condition.steps:
                 self._planner.refused.pop(id, None)
@@ -153,7 +153,7 @@ class ScopePlan:
         return PlannedNode((starts, *initial, *body.captured), inner=(body,))
 
 
-def captured_by(plans: Iterable[ScopePlan]) -> list[int]:
+def captured_by(plans: Iterable[SubgraphPlan]) -> list[int]:
     return sorted({id for plan in plans for id in plan.captured})
 
 

@@ -12,7 +12,7 @@ from passlens.engine.formats.tflite.calls import Argument, Blockwise, BuiltinCal
 from passlens.engine.formats.tflite.forms.movement import shape_call
 from passlens.engine.formats.tflite.marks import GRID, RANGE, SUBGRAPH, of_value
 from passlens.engine.formats.tflite.tensors import element_code
-from passlens.engine.formats.tflite.writing.planning import BuiltinPlanner, PlannedNode, ScopePlan, captured_by
+from passlens.engine.formats.tflite.writing.planning import BuiltinPlanner, PlannedNode, SubgraphPlan, captured_by
 from passlens.engine.formats.tflite.writing.records import (
     WrittenModel,
     WrittenOperator,
@@ -156,7 +156,7 @@ class SubgraphWriter:
         self.graph.tensors.append(WrittenTensor("", source.dtype, source.shape, source.signature, source.quant))
         return self.emit(BuiltinCall("RESHAPE", ()), [len(self.graph.tensors) - 1], [index, target], ref.id)[0]
 
-    def run(self, plan: ScopePlan) -> list[Value]:
+    def run(self, plan: SubgraphPlan) -> list[Value]:
         """Write the steps of a plan, and give its results."""
         for id in plan.order():
             if id not in self.values:
@@ -232,7 +232,7 @@ class SubgraphWriter:
         inner.graph.outputs = flat(tuple(inner.run(plan)))
         return inner.index
 
-    def _composite(self, call: BuiltinCall, decomposition: ScopePlan) -> BuiltinCall:
+    def _composite(self, call: BuiltinCall, decomposition: SubgraphPlan) -> BuiltinCall:
         inner = self._inner("decomposition")
         for operand in filter(None, call.operands):
             if isinstance(operand, Ref):
@@ -242,7 +242,7 @@ class SubgraphWriter:
         inner.graph.outputs = flat(tuple(inner.run(decomposition)))
         return call._replace(options={**call.options, "decomposition_subgraph_index": inner.index})
 
-    def _if(self, ref: Ref, branches: Sequence[ScopePlan]) -> Value:
+    def _if(self, ref: Ref, branches: Sequence[SubgraphPlan]) -> Value:
         captured, options = captured_by(branches), {}
         for side, plan in zip(("then", "else"), branches, strict=True):
             inner = self._inner(side)
@@ -253,7 +253,7 @@ class SubgraphWriter:
         self.emit(BuiltinCall("IF", (), options), flat(results), self._all([ref.node.inputs[0], *captured]), ref.id)
         return results
 
-    def _while(self, ref: Ref, plans: Sequence[ScopePlan]) -> Value:
+    def _while(self, ref: Ref, plans: Sequence[SubgraphPlan]) -> Value:
         """WHILE carries the states, then what its subgraphs capture, and then any condition and counter."""
         counter, goes_on, *states, _ = ref.operands[-1].operands
         captured, params = captured_by(plans), [each.id for each in states]
