@@ -28,7 +28,7 @@ def _grid_of(node: Ref) -> Quantisation:
         not linear.block_size and scale.dtype == dtypes.FLOAT32, "{} [has|does not have] plain float32 scales", node
     )
     scales, stored = tuple(scale.array.ravel().tolist()), node if isinstance(linear, QuantizeLinear) else x
-    require(all(0 < each < np.inf for each in scales), "the scales of {} [are|are not] positive", node)
+    require(scales and all(0 < each < np.inf for each in scales), "the scales of {} [are|are not] positive", node)
     zeros = tuple(map(int, zero[0].array.ravel())) if zero else (0,) * len(scales)
     return Quantisation(stored.dtype, scales, zeros, linear.axis % x.rank if len(scales) > 1 else None)
 
