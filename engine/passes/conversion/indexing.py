@@ -145,7 +145,7 @@ def scatter_by_sorting(b: Rewriter, root: Ref, x: Ref, indices: Ref, updates: Re
     # Sorting brings equal keys together, in their order. The builtin can only add, so all but the last add 0.
     ordered = b.TopKV2(b.Cast(keys, to=dtypes.INT32), length_of(b, keys, 0))
     keys, numbers = b.item(ordered, 0), b.Add(b.item(ordered, 1), 1)
-    is_repeated = b.Equal(keys, sliced(b, b.Concat(keys, np.int32([-1]), axis=0), 0, 1))
+    is_repeated = b.Equal(keys, sliced(b, b.Concat(keys, np.array([-1], np.int32), axis=0), 0, 1))
     winners = b.Where(is_repeated, np.int32(0), numbers)
     rows = reshaped(b, x, [math.prod(shape[:depth]), *shape[depth:]])
     count = length_of(b, rows, 0)

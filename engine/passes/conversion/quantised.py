@@ -154,7 +154,11 @@ def move_integers(b: Rewriter, root: Ref, real: Ref, source: Ref) -> Ref | None:
     else:
         operands = [_stored(b, real), *root.inputs[1:]]
     if root.is_a(ops.Pad) and (fill := root.input(2)):
-        step = QuantizeLinear().run(fill.array, np.float32(grid.scale), np.int8(grid.zero_point)).reshape(())
+        step = (
+            QuantizeLinear()
+            .run(fill.array, np.array(grid.scale, np.float32), np.array(grid.zero_point, _INT8))
+            .reshape(())
+        )
         is_on_grid = np.float32(int(step) - grid.zero_point[0]) * np.float32(grid.scale[0]) == fill.scalar
         require(is_on_grid, "{} [lies|does not lie] on the grid", fill)
         operands[2] = b.const(Tensor(step, grid)) if fill.scalar else None
