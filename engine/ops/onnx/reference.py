@@ -122,7 +122,7 @@ def definition_as_model(op: Rare, operands: Sequence[Type | None]) -> onnx.Model
     model = _as_model(op, operands)
     (node,) = model.graph.node
     if schema.has_context_dependent_function:
-        given = [(protos.type_proto(each) if each else TypeProto()).SerializeToString() for each in operands]
+        given = [((protos.type_proto(each) if each else None) or TypeProto()).SerializeToString() for each in operands]
         body = onnx.FunctionProto.FromString(schema.get_context_dependent_function(node.SerializeToString(), given))
     elif schema.has_function:
         body = schema.function_body
