@@ -29,7 +29,7 @@ def _is_recurrent_state(tensor: TensorType) -> bool:
 
 def _lengths_that_grow(ref: Ref) -> frozenset[sizes.Atom]:
     """The symbols in the length of a cache of keys or values, whatever it is called: positions are appended to it."""
-    shape = getattr(ref.type, "shape", None) or ()
+    shape = (ref.type.shape or ()) if isinstance(ref.type, TensorType) else ()
     if len(shape) == 4 and isinstance(shape[1], int) and isinstance(shape[3], int):
         for reader in ref.users:
             is_joined = isinstance(reader.op, Concat) and reader.op.axis in (2, -2) and reader.operands[0] == ref

@@ -62,15 +62,21 @@ class _Search:
         if isinstance(op, ops.Shape | ops.Size | ops.ArgExtreme | ops.NonZero):
             return _SIZES
         if isinstance(op, Item):
-            if operands[0].is_a(ops.TopK, ops.TopKV2) and op.index:
+            if isinstance(operands[0].op, ops.TopK | ops.TopKV2) and op.index:
                 return _SIZES
-            return self.range_of(operands[0].operands[0]) if operands[0].is_a(ops.Split, ops.TopK, ops.TopKV2) else _ANY
+            return (
+                self.range_of(operands[0].operands[0])
+                if isinstance(operands[0].op, ops.Split | ops.TopK | ops.TopKV2)
+                else _ANY
+            )
         if isinstance(op, ops.Relu | ops.Sigmoid | ops.Exp | ops.Abs) and not dtypes.is_integer(x.dtype):
             return 0, math.inf
         if isinstance(op, ops.DequantizeLinear) and all(each.is_const for each in operands[1:]):
             return _of_grid(x)
         if isinstance(op, ops.Concat | ops.Where | ops.Range):
-            chosen = operands[1:] if isinstance(op, ops.Where) else operands[:2] if x.is_a(ops.Range) else operands
+            chosen = (
+                operands[1:] if isinstance(op, ops.Where) else operands[:2] if isinstance(x.op, ops.Range) else operands
+            )
             return _union([self.range_of(each) for each in chosen])
         if op.rearranges or isinstance(op, (ops.Cast, *_PICKS)):
             return self.range_of(operands[0])

@@ -11,7 +11,7 @@ from passlens.engine.errors import IllTyped
 from passlens.engine.ir import OPERATORS, Operator, dtypes
 from passlens.engine.ir.operator import CUSTOM_OPERATORS
 from passlens.engine.ir.type_hints import attribute_types, describe, fits
-from passlens.engine.ops import Unknown
+from passlens.engine.ops import Unknown, Unsupported
 
 _NOT_ATTRIBUTES = {*Operator.defaults, "domain", "domain_version", "op_type"}
 
@@ -34,6 +34,8 @@ def as_custom(node: Unknown) -> Operator | None:
     """The operator that an opaque node holds, if its class is defined. Raises `IllTyped` if the node does not fit."""
     kind = CUSTOM_OPERATORS.get((node.domain, node.op_type))
     if kind is None or OPERATORS.get(kind.name) is not kind or node.graphs or node.overload:
+        return None
+    if isinstance(node, Unsupported):  # one of TFLite's, whatever it is called
         return None
     hints, attrs = attribute_types(kind), {name: getattr(node, name) for name in Operator.defaults}
     for name, value in node.attributes:

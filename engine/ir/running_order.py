@@ -29,7 +29,7 @@ def running_order(module: Module, function: int, visit: Callable[[Node], tuple[i
     for id in sorted(sorted(ids), key=lambda id: nodes[id].turn or id):
         if is_counted(node := nodes[id]):
             scopes.setdefault(node.scope, []).append(id)
-        elif type(node.op) is Let:
+        elif isinstance(node.op, Let):
             lets.setdefault(node.scope, []).append(node)
     #: A let's variable waits for its value, and for the variable of the let around it.
     waits: dict[int, tuple[int, ...]] = {}
@@ -53,11 +53,11 @@ def running_order(module: Module, function: int, visit: Callable[[Node], tuple[i
         elif id not in seen:
             seen.add(id)
             op, inputs = nodes[id][:2]
-            if type(op) is Fn:
+            if isinstance(op, Fn):
                 inputs = *inputs[:-1], *block(op.scope, inputs[-1])
-            elif type(op) is If:
+            elif isinstance(op, If):
                 inputs = inputs[0], *block(op.then_scope, inputs[1]), *block(op.else_scope, inputs[2])
-            elif visit and type(op) is Call:
+            elif visit and isinstance(op, Call):
                 inputs = visit(nodes[id])
             stack.append(-id)
             stack += (inputs or waits.get(id, ()))[::-1]
@@ -67,7 +67,7 @@ def running_order(module: Module, function: int, visit: Callable[[Node], tuple[i
 def let_chain(nodes: Mapping[int, Node], result: int) -> dict[int, int]:
     """The variable of each let around a result, by its value. The outermost is first."""
     variables = {}
-    while type(nodes[result].op) is Let:
+    while isinstance(nodes[result].op, Let):
         value, variable, result = nodes[result].inputs
         variables[value] = variable
     return variables

@@ -43,7 +43,7 @@ class ValueMatching:
         yield from ((old, ends[name]) for name, old in _outputs(matching.before).items() if name in ends)
         for new, old in pairs.items():
             was, now = self._old[old], self._new[new]
-            if not (was.op == now.op or type(was.op) is If is type(now.op)):
+            if not (was.op == now.op or (isinstance(was.op, If) and isinstance(now.op, If))):
                 continue
             operands = [(a, b) for a, b in zip(was.inputs, now.inputs, strict=False) if a and b]
             # A shape or a bound has many spellings, such as 0 or -1 for a size.

@@ -219,7 +219,7 @@ def _operator(name: str, attrs: dict[str, Any]) -> Operator:
     if name in OPERATORS:
         op = wellformed.operator(OPERATORS[name], attrs)
         with suppress(IllTyped):  # the class has changed since, and the node stays opaque
-            return (as_custom(op) if type(op) is Unknown else None) or op
+            return (as_custom(op) if isinstance(op, Unknown) else None) or op
         return op
     if not fits((name, attrs), tuple[str, dict[str, Any]]) or not name.isidentifier():
         raise ValueError("an operator is malformed")

@@ -70,7 +70,7 @@ def _around(module: Module, touched: Iterable[int]) -> set[int]:
 
 
 def _is_inner(ref: Ref) -> bool:
-    return bool(PART.of(ref.node)) or ref.is_a(*ABSORBABLE)
+    return bool(PART.of(ref.node)) or isinstance(ref.op, ABSORBABLE)
 
 
 def _cost(module: Module, region: set[int], is_circle: bool) -> _Cost:
@@ -84,7 +84,7 @@ def _cost(module: Module, region: set[int], is_circle: bool) -> _Cost:
             if refusal := why_not(ref, is_circle):
                 refusals.append(refusal)
             else:
-                operators += 1 if ref.is_a(Loop) else _count(by_form(ref, is_circle))
+                operators += 1 if isinstance(ref.op, Loop) else _count(by_form(ref, is_circle))
     return _Cost(operators + len({serial for serial, _ in originals}), constant_bytes, originals, refusals)
 
 

@@ -128,7 +128,9 @@ def note_origin(
             blocks.append((position, block.size, len(inputs), len(inputs) + 1))
             inputs += block.scales, block.zero_points
             operands += map(n.graph.values.get, inputs[-2:])
-    if n.name == "HASHTABLE_FIND" and not values[0].is_a(Unsupported):  # it takes the table's content in its place
+    if n.name == "HASHTABLE_FIND" and not isinstance(
+        values[0].op, Unsupported
+    ):  # it takes the table's content in its place
         inputs, operands = [-1, *inputs[1:], -1, -1], [None, *operands[1:], *n.graph.reader.hash_tables[key_of(n)]]
     if any(operand and is_handle(operand) for operand in operands):
         return

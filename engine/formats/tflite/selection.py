@@ -88,7 +88,7 @@ def why_not(ref: Ref, is_circle: bool = False) -> Refusal | None:
     if _origin_in_format(ref, is_circle):
         return None
     try:
-        require_while(ref) if ref.is_a(ops.Loop) else by_form(ref, is_circle)
+        require_while(ref) if isinstance(ref.op, ops.Loop) else by_form(ref, is_circle)
     except Refusal as refusal:
         return None if is_absorbed(ref, is_circle) else refusal
     return None
@@ -100,7 +100,7 @@ def is_absorbed(ref: Ref, is_circle: bool = False) -> bool:
 
     def read_after(node: Ref, depth: int) -> set[int] | None:
         """What the builtins that absorb a node read. None if it is not absorbed."""
-        if not (PART.of(node.node) or node.is_a(*ABSORBABLE)) or depth > _DEEPEST_GROUP:
+        if not (PART.of(node.node) or isinstance(node.op, ABSORBABLE)) or depth > _DEEPEST_GROUP:
             return None
         if node.id not in known:
             reads = [read_after(user, depth + 1) or read_by(user) for user in node.users]

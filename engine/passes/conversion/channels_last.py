@@ -65,7 +65,7 @@ def _first_with_layout(transpose: Ref) -> Ref | None:
     for reader in islice(waiting, _MOST_PASSED):
         if isinstance(reader.op, LaidOut) and reader.op.layout:
             return reader
-        if not reader.is_a(ops.Transpose) and (can_follow(reader.op) or reader.is_a(ops.Unsqueeze)):
+        if not isinstance(reader.op, ops.Transpose) and (can_follow(reader.op) or isinstance(reader.op, ops.Unsqueeze)):
             waiting += reader.users
     return None
 
@@ -78,10 +78,14 @@ def absorb_transpose(b: Rewriter, root: Ref, x: Ref) -> None:
         why = "keeps its layout. SetInputLayout changes that" if is_input else "cannot work in that layout"
         raise Refusal("[{2} is in {1} already|{0} needs {1}, and {2} {3}]", layer, layout, x, why)
     for reader in root.users:
-        require(not reader.is_a(Fn, Tuple, Let), "{} is [no output|an output, and outputs keep their layout]", root)
-        require(reader.is_a(Reshaping), "{} [can|cannot] work in the layout of {}", reader, x)
+        require(
+            not isinstance(reader.op, Fn | Tuple | Let),
+            "{} is [no output|an output, and outputs keep their layout]",
+            root,
+        )
+        require(isinstance(reader.op, Reshaping), "{} [can|cannot] work in the layout of {}", reader, x)
     flat = root.users[0]
-    layers = [each for each in flat.users if each.is_a(Gemm, MatMul) and each.operands[0] == flat]
+    layers = [each for each in flat.users if isinstance(each.op, Gemm | MatMul) and each.operands[0] == flat]
     is_for_layers = root.user_count == 1 and len(layers) == flat.user_count and flat.rank == 2
     require(is_for_layers, "{} [only feeds layers|needs the elements in the order that the Transpose gives]", flat)
     perm, inner = perm_of(root), root.tensor_type.with_shape(root.shape[1:]).static_shape

@@ -42,7 +42,7 @@ def compute_in_float32(b: Rewriter, root: Ref, doubles: bool = False) -> Ref | N
     rounded: set[int] = b.memo.setdefault(compute_in_float32, set())
 
     def wide(x: Ref) -> Ref:
-        if x.id in rounded and x.is_a(ops.Cast):
+        if x.id in rounded and isinstance(x.op, ops.Cast):
             return x.operands[0]
         return b.Cast(x, to=dtypes.FLOAT32)
 
@@ -67,13 +67,13 @@ class ComputeInFloat32(RulePass):
 
 def _data_positions(root: Ref) -> tuple[dtypes.DType, list[int]]:
     """The element type that an operator computes on, and the operands that have it."""
-    dtype = root.operands[1 if root.is_a(ops.Where) else 0].dtype
-    skipped = {*root.op.static_operands, *([0] if root.is_a(ops.Where) else [])}
-    if root.is_a(ops.Gather, ops.GatherND, ops.ScatterND, ops.CumSum, ops.TopK):
+    dtype = root.operands[1 if isinstance(root.op, ops.Where) else 0].dtype
+    skipped = {*root.op.static_operands, *([0] if isinstance(root.op, ops.Where) else [])}
+    if isinstance(root.op, ops.Gather | ops.GatherND | ops.ScatterND | ops.CumSum | ops.TopK):
         skipped.add(1)
-    if root.is_a(ops.Range):
+    if isinstance(root.op, ops.Range):
         skipped = set()
-    if root.is_a(ops.Pad):
+    if isinstance(root.op, ops.Pad):
         skipped.discard(2)
     return dtype, [at for at, x in enumerate(root.inputs) if at not in skipped and x and _dtype(x) == dtype]
 
@@ -90,13 +90,13 @@ def _in_type(b: Rewriter, root: Ref, positions: list[int], dtype: dtypes.DType) 
 
 
 def _is_cast_const(x: Ref) -> bool:
-    return x.is_a(ops.Cast) and x.operands[0].is_const and x.id not in x.module.nodes
+    return isinstance(x.op, ops.Cast) and x.operands[0].is_const and x.id not in x.module.nodes
 
 
 @lowers(Operator)
 def compute_in_wider_type(b: Rewriter, root: Ref, *_: Ref | None) -> Ref:
     """An operator runs in a wider element type that gives the same values."""
-    require(root.operands and not root.is_a(*_KEEP_THEIR_TYPES), "{} [has|has no] operand to widen", root)
+    require(root.operands and not isinstance(root.op, _KEEP_THEIR_TYPES), "{} [has|has no] operand to widen", root)
     dtype, positions = _data_positions(root)
     for wide in wider_types(root.op, dtype):
         if found := _in_type(b, root, positions, wide):
@@ -107,7 +107,7 @@ def compute_in_wider_type(b: Rewriter, root: Ref, *_: Ref | None) -> Ref:
 @lowers(Operator)
 def compute_in_int32(b: Rewriter, root: Ref, *_: Ref | None) -> Ref:
     """An operator on int64 runs in int32, if its numbers are known to fit."""
-    require(root.operands and not root.is_a(*_KEEP_THEIR_TYPES), "{} [has|has no] operand to narrow", root)
+    require(root.operands and not isinstance(root.op, _KEEP_THEIR_TYPES), "{} [has|has no] operand to narrow", root)
     dtype, positions = _data_positions(root)
     require(dtype == dtypes.INT64, "{} [works|does not work] on int64", root)
     for x in (*(root.inputs[at] for at in positions), *([root] if _dtype(root) == dtype else [])):

@@ -51,7 +51,7 @@ def _is_builtin_without_activation(b: Rewriter, root: Ref) -> None:
 @lowers(Operator)
 def decompose(b: Rewriter, root: Ref, *operands: Ref | None) -> Staged:
     """An operator is spelled out in simpler ones, as for an opset that lacks it."""
-    require(not root.is_a(*_NOT_DECOMPOSED), "{} [can|cannot] be spelled out", root)
+    require(not isinstance(root.op, _NOT_DECOMPOSED), "{} [can|cannot] be spelled out", root)
     is_unaware = isinstance(root.op, ops.GroupNormalization | ops.DepthToSpace | ops.SpaceToDepth) and root.op.layout
     require(not is_unaware, "{} [is|is not] in ONNX's order", root)
     require(

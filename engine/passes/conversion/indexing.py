@@ -34,19 +34,19 @@ def _indexed_lengths(b: Rewriter, x: Ref, indices: Ref, first: int = 0) -> Ref:
 
 def differs_from_builtin(ref: Ref) -> bool:
     """Whether it has the form of a builtin, and may be given operands that ONNX takes and the builtin refuses."""
-    if not ref.is_a(ops.Gather, ops.GatherND, ops.Range) or comes_from_flatbuffer(ref.module):
+    if not isinstance(ref.op, ops.Gather | ops.GatherND | ops.Range) or comes_from_flatbuffer(ref.module):
         return False
-    return _may_run_backwards(*ref.operands) if ref.is_a(ops.Range) else not is_not_negative(ref.operands[1])
+    return _may_run_backwards(*ref.operands) if isinstance(ref.op, ops.Range) else not is_not_negative(ref.operands[1])
 
 
 def _may_run_backwards(start: Ref, limit: Ref, step: Ref) -> bool:
     """Whether the limit of a Range may lie on the wrong side of its start."""
-    if limit.is_a(ops.Where) and all(start in each.operands for each in limit.operands[1:]):
+    if isinstance(limit.op, ops.Where) and all(start in each.operands for each in limit.operands[1:]):
         return False
     if not step.is_const:
         return True
     low, high, keeper = (start, limit, ops.Max) if step.scalar > 0 else (limit, start, ops.Min)
-    return not (limit.is_a(keeper) and start in limit.operands) and range_of(low)[1] > range_of(high)[0]
+    return not (isinstance(limit.op, keeper) and start in limit.operands) and range_of(low)[1] > range_of(high)[0]
 
 
 @rule(op.Range("start", "limit", "step").any_attrs(), proves_shape=True)

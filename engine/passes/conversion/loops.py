@@ -131,15 +131,22 @@ def fail_instead_of_branch(b: Rewriter, root: Ref, condition: Ref, then: Ref, ot
 
 def is_fixed_result(ref: Ref) -> bool:
     """Whether it is a result of a branch or a loop's body that follows from shapes and constants alone."""
-    holders = [each for user in ref.users for each in (user.users if user.is_a(Tuple) else [user])]
-    is_result = any(each.is_a(If, Let) or (each.is_a(Fn) and each != ref.module.main) for each in holders)
-    if not is_result or not ref.op.computes or not isinstance(ref.type, TensorType) or ref.is_a(ops.Max, ops.Or):
+    holders = [each for user in ref.users for each in (user.users if isinstance(user.op, Tuple) else [user])]
+    is_result = any(
+        isinstance(each.op, If | Let) or (isinstance(each.op, Fn) and each != ref.module.main) for each in holders
+    )
+    if (
+        not is_result
+        or not ref.op.computes
+        or not isinstance(ref.type, TensorType)
+        or isinstance(ref.op, ops.Max | ops.Or)
+    ):
         return False
     if ref.scope is ref.module.main.as_a(Fn).scope:
         return False
     waiting, seen = [ref], {ref}
     for each in waiting:
-        if not each.is_const and not each.is_a(ops.Shape):
+        if not each.is_const and not isinstance(each.op, ops.Shape):
             if not each.op.computes or each.scope is not ref.scope:
                 return False
             waiting += [x for x in each.operands if x not in seen]

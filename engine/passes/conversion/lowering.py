@@ -31,7 +31,7 @@ def _is_circle(module: Module) -> bool:
 
 def why_not_builtin(ref: Ref) -> Refusal | None:
     """Why a committed node cannot be written as it is. None if it is a builtin, or part of one."""
-    if ref.op.quant and ref.is_a(Add, Mul, Sub):
+    if ref.op.quant and isinstance(ref.op, Add | Mul | Sub):
         # Some files declare floats where LiteRT puts integers. That holds only while the same builtin gives them.
         # The inner nodes of a whole builtin, such as the Sub of a SQUARED_DIFFERENCE, are no tensors of the file.
         tensors = (x for x in ref.operands if not (PART.of(x.node) and origin_of(ref)))
@@ -61,7 +61,7 @@ def require_lacking(b: Rewriter, root: Ref) -> None:
 def _is_worth_folding(call: Ref) -> bool:
     """Weights stay in the type that they are stored in, and nothing large is written out."""
     size = call.type.size if isinstance(call.type, TensorType) else None
-    if not isinstance(size, int) or call.has_effect or call.is_a(DequantizeLinear):
+    if not isinstance(size, int) or call.has_effect or isinstance(call.op, DequantizeLinear):
         return False
     return size * call.dtype.itemsize <= _FREE_BYTES + sum(x.tensor.nbytes for x in call.operands)
 

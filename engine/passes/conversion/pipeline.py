@@ -97,9 +97,9 @@ class LowerToBuiltins(RulePass):
 
 
 def _require_no_quantisation(root: Ref) -> None:
-    require(not root.is_a(LinearQuantisation), "{} [is no|is a] quantisation", root)
+    require(not isinstance(root.op, LinearQuantisation), "{} [is no|is a] quantisation", root)
     gives_bytes = getattr(root.type, "dtype", dtypes.BOOL).name in ("int8", "uint8")
-    moves_bytes = gives_bytes and (root.op.moves_data or root.is_a(MaxPool))
+    moves_bytes = gives_bytes and (root.op.moves_data or isinstance(root.op, MaxPool))
     require(not moves_bytes, "{} [moves no|moves] integers that may be quantised", root)
 
 

@@ -22,7 +22,9 @@ Term: TypeAlias = tuple[Ref, list[str]]
 
 def is_weight(x: Ref) -> bool:
     """Whether it is a constant, perhaps stored in a narrower type."""
-    return x.is_const or (x.is_a(ops.Cast, ops.DequantizeLinear) and all(each.is_const for each in x.operands))
+    return x.is_const or (
+        isinstance(x.op, ops.Cast | ops.DequantizeLinear) and all(each.is_const for each in x.operands)
+    )
 
 
 @lowers(ops.Gemm)

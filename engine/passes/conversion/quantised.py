@@ -48,21 +48,21 @@ def _activation_grid(node: Ref) -> Quantisation:
 
 def _on_grid(b: Builder, real: Ref, grid: Quantisation) -> Ref:
     """`real` as int8. If it was just dequantised from that grid, it is the tensor that it came from."""
-    if real.is_a(DequantizeLinear) and real.operands[0].tensor_type.quant == grid == _grid_of(real):
+    if isinstance(real.op, DequantizeLinear) and real.operands[0].tensor_type.quant == grid == _grid_of(real):
         return real.operands[0]
     return quantised(b, real, grid)
 
 
 def _stored(b: Builder, real: Ref) -> Ref:
     """The int8 tensor, with the grid in its type, that a DequantizeLinear stands for."""
-    require(real.is_a(DequantizeLinear), "{} [is|is not] dequantised", real)
+    require(isinstance(real.op, DequantizeLinear), "{} [is|is not] dequantised", real)
     source = real.operands[0]
     if source.is_const:
         grid, array = _signed(_grid_of(real)), source.array
         signed = array if array.dtype == _INT8 else np.asarray(array ^ np.uint8(_SIGN_SHIFT)).view(_INT8)
         return b.const(Tensor(np.asarray(signed), grid))
     grid = _activation_grid(real)
-    if source.is_a(QuantizeLinear) and not source.tensor_type.quant and _grid_of(source) == _grid_of(real):
+    if isinstance(source.op, QuantizeLinear) and not source.tensor_type.quant and _grid_of(source) == _grid_of(real):
         return _on_grid(b, source.operands[0], grid)
     return _on_grid(b, real, grid)
 
@@ -72,7 +72,7 @@ def _integer_bias(b: Builder, bias: Ref, x: Ref, weight: Ref) -> Ref:
     data, weights = (known(each.tensor_type.quant, "{} is quantised", each) for each in (x, weight))
     scale = np.float32(data.scale[0]) * np.array(weights.scale, np.float32)
     require(is_weight(bias), "{} [is|is not] a constant", bias)
-    if bias.is_a(DequantizeLinear):
+    if isinstance(bias.op, DequantizeLinear):
         own = _grid_of(bias)
         real = (bias.operands[0].array - np.array(own.zero_point, np.float64)) * np.array(own.scale)
     else:
@@ -108,9 +108,11 @@ _QUANTISED = op.QuantizeLinear(any_call().named("call"), const(), optional(const
 @rule(_QUANTISED, fidelity=ROUNDING, proves_shape=True)
 def compute_on_integers(b: Rewriter, root: Ref, call: Ref) -> Ref:
     """An operator whose operands are dequantised, and whose result is quantised, becomes an integer builtin."""
-    require(not call.is_a(DequantizeLinear) and not _keeps_grid(call), "{} [computes|only moves] numbers", call)
+    require(
+        not isinstance(call.op, DequantizeLinear) and not _keeps_grid(call), "{} [computes|only moves] numbers", call
+    )
     grid = _activation_grid(root)
-    if call.is_a(Conv, ConvTranspose, Gemm):
+    if isinstance(call.op, Conv | ConvTranspose | Gemm):
         operands = _layer_operands(b, call)
     else:
         is_data = [
@@ -130,7 +132,11 @@ def compute_on_integers(b: Rewriter, root: Ref, call: Ref) -> Ref:
 
 def _keeps_grid(call: Ref) -> bool:
     is_nearest = isinstance(call.op, ops.Resize) and call.op.mode == "nearest"
-    return (call.op.rearranges or call.is_a(*_KEEP_GRID) or is_nearest) and not call.op.activation and not call.op.quant
+    return (
+        (call.op.rearranges or isinstance(call.op, _KEEP_GRID) or is_nearest)
+        and not call.op.activation
+        and not call.op.quant
+    )
 
 
 _MOVES = op.where(
@@ -144,7 +150,7 @@ def move_integers(b: Rewriter, root: Ref, real: Ref, source: Ref) -> Ref | None:
     """An operator that only moves dequantised elements moves the integers, and its result is dequantised."""
     require(_keeps_grid(root) and not source.is_const, "{} [only moves|does not only move] activations", root)
     grid = _activation_grid(real)
-    if root.is_a(ops.Concat):
+    if isinstance(root.op, ops.Concat):
         operands: list[Ref | None] = [_stored(b, x) for x in root.operands]
         require(
             all(x and x.tensor_type.quant == grid for x in operands),
@@ -153,7 +159,7 @@ def move_integers(b: Rewriter, root: Ref, real: Ref, source: Ref) -> Ref | None:
         )
     else:
         operands = [_stored(b, real), *root.inputs[1:]]
-    if root.is_a(ops.Pad) and (fill := root.input(2)):
+    if isinstance(root.op, ops.Pad) and (fill := root.input(2)):
         step = (
             QuantizeLinear()
             .run(fill.array, np.array(grid.scale, np.float32), np.array(grid.zero_point, _INT8))
@@ -162,7 +168,7 @@ def move_integers(b: Rewriter, root: Ref, real: Ref, source: Ref) -> Ref | None:
         is_on_grid = np.float32(int(step) - grid.zero_point[0]) * np.float32(grid.scale[0]) == fill.scalar
         require(is_on_grid, "{} [lies|does not lie] on the grid", fill)
         operands[2] = b.const(Tensor(step, grid)) if fill.scalar else None
-    computes = not root.op.rearranges and not root.is_a(ops.Gather)
+    computes = not root.op.rearranges and not isinstance(root.op, ops.Gather)
     made = b.like(root, *operands, quant=grid if computes else None)
     require_builtin(b, made)
     if root.op.outputs == 1:
@@ -179,11 +185,16 @@ def move_integers(b: Rewriter, root: Ref, real: Ref, source: Ref) -> Ref | None:
 def dequantise_before_moving(b: Rewriter, root: Ref, move: Ref, x: Ref) -> Ref:
     """Plain integers are dequantised before they are moved, so that the grid reaches the operator that made them."""
     origin = x
-    while _keeps_grid(origin) and not origin.is_a(ops.Concat, ops.Pad):
+    while _keeps_grid(origin) and not isinstance(origin.op, ops.Concat | ops.Pad):
         origin = origin.operands[0]
-    require(_keeps_grid(move) and not move.is_a(ops.Concat, ops.Pad), "{} [only moves|does not only move] {}", move, x)
     require(
-        origin.is_a(QuantizeLinear) and not origin.tensor_type.quant,
+        _keeps_grid(move) and not isinstance(move.op, ops.Concat | ops.Pad),
+        "{} [only moves|does not only move] {}",
+        move,
+        x,
+    )
+    require(
+        isinstance(origin.op, QuantizeLinear) and not origin.tensor_type.quant,
         "{} [comes|does not come] from a plain QuantizeLinear",
         x,
     )
@@ -200,9 +211,9 @@ def dequantise_before_moving(b: Rewriter, root: Ref, move: Ref, x: Ref) -> Ref:
 def quantise_before_moving(b: Rewriter, root: Ref, move: Ref, x: Ref) -> Ref:
     """A result that is moved and then quantised is quantised first, next to the operator that makes it."""
     origin, grid = move, _activation_grid(root)
-    while origin.op.rearranges and not origin.is_a(ops.Concat) and origin.user_count == 1:
+    while origin.op.rearranges and not isinstance(origin.op, ops.Concat) and origin.user_count == 1:
         origin = origin.operands[0]
-    is_ready = origin.op.computes and any(each.is_a(DequantizeLinear) for each in origin.operands)
+    is_ready = origin.op.computes and any(isinstance(each.op, DequantizeLinear) for each in origin.operands)
     require(origin != move and is_ready and origin.user_count == 1, "{} [is|is not] computed from quantised numbers", x)
     return _as_before(b, root, b.like(move, quantised(b, x, grid), *move.inputs[1:]))
 
@@ -214,7 +225,9 @@ def quantise_before_moving(b: Rewriter, root: Ref, move: Ref, x: Ref) -> Ref:
 def quantise_before_joining(b: Rewriter, root: Ref, join: Ref, parts: list[Ref]) -> Ref:
     """The operands of a quantised Concat are brought to its grid, since the builtin takes only one."""
     grid = _activation_grid(root)
-    require(any(part.is_a(DequantizeLinear) for part in parts), "{} [joins|does not join] quantised numbers", join)
+    require(
+        any(isinstance(part.op, DequantizeLinear) for part in parts), "{} [joins|does not join] quantised numbers", join
+    )
     made = b.like(join, *(_on_grid(b, part, grid) for part in parts))
     require_builtin(b, made)
     return _as_before(b, root, made)
@@ -257,12 +270,12 @@ def remove_idle_requantisation(b: Rewriter, root: Ref, real: Ref, source: Ref) -
 def arrange_stored_weights(b: Rewriter, root: Ref, real: Ref, stored: Ref) -> Ref:
     """Weights that are stored in a narrow type are transposed or reshaped as they are stored."""
     arranged = b.fold(b.like(root, stored, *root.inputs[1:]))
-    if real.is_a(ops.Cast) or real.operands[1].tensor.size == 1:
+    if isinstance(real.op, ops.Cast) or real.operands[1].tensor.size == 1:
         return b.like(real, arranged, *real.inputs[1:])
     linear = real.as_a(DequantizeLinear)
     require(not linear.block_size and not stored.tensor_type.quant, "{} [has no|has] blocks", real)
     axis, old, new = linear.axis % stored.rank, stored.static_shape, root.static_shape
-    if root.is_a(ops.Transpose):
+    if isinstance(root.op, ops.Transpose):
         return b.like(real, arranged, *real.inputs[1:], axis=perm_of(root).index(axis))
     places = [at for at in range(len(new)) if new[at] == old[axis] and np.prod(new[:at]) == np.prod(old[:axis])]
     return b.like(
@@ -287,7 +300,7 @@ def quantised_product_as_layer(b: Rewriter, root: Ref, x: Ref, weight: Ref, bias
 
     if bias:
         require(is_bias(bias), "{} [is|is not] a constant for each output", bias)
-    elif root.user_count == 1 and (reader := root.users[0]).is_a(ops.Add):
+    elif root.user_count == 1 and isinstance((reader := root.users[0]).op, ops.Add):
         require(not any(map(is_bias, reader.operands)), "{} [is not|is] followed by a bias, which goes with it", root)
     rows = x if x.rank == 2 else reshaped(b, x, [-1, depth])
     layer = b.Gemm(rows, swap_last_axes(b, weight), bias, transB=1)

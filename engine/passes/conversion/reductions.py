@@ -40,7 +40,7 @@ def reduction_from_sum(b: Rewriter, root: Ref, x: Ref, axes: Ref | None = None) 
     def over(reduction: Callable[..., Ref], data: Ref, **attrs: int) -> Ref:
         return reduction(data, axes, **{**root.op.attrs, **attrs})
 
-    stays_whole = dtypes.is_float(x.dtype) or root.is_a(ops.ReduceL1, ops.ReduceSumSquare)
+    stays_whole = dtypes.is_float(x.dtype) or isinstance(root.op, ops.ReduceL1 | ops.ReduceSumSquare)
     return cast(b, _FROM_SUMS[type(root.op)](b, x if stays_whole else as_float(b, x), over), root.dtype)
 
 

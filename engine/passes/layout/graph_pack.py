@@ -70,7 +70,7 @@ class _Packing(Propagation):
         way = weight_packing(conv.weight_leading + "HW", self.settings.cfactor)
         new = conv.replace(layout=str(self.way.dst), weight_layout=str(way.dst))
         site.ways_to(new)  # refuses other ranks
-        if isinstance(new, Conv) and weight.is_a(DequantizeLinear) and call.dtype == dtypes.FLOAT32:
+        if isinstance(new, Conv) and isinstance(weight.op, DequantizeLinear) and call.dtype == dtypes.FLOAT32:
             data = site.arrange(x, self.way)
             if _reads_integers(data, weight):
                 return self._pack_in_integers(site, new, way, data)

@@ -64,7 +64,7 @@ def _is_wide(ref: Ref) -> bool:
 
 def _can_be_narrow(call: Ref) -> bool:
     """Not a loop, whose body has its own types, nor a scatter that reduces, which ONNX Runtime lacks in float16."""
-    is_plain = call.op.transparent and not call.has_effect and not call.is_a(ops.Cast)
+    is_plain = call.op.transparent and not call.has_effect and not isinstance(call.op, ops.Cast)
     takes_tensors = all(isinstance(each.type, TensorType) for each in call.operands)
     return is_plain and takes_tensors and _is_wide(call) and getattr(call.op, "reduction", "none") == "none"
 
@@ -94,7 +94,7 @@ def _peaks(module: Module, feeds: Sequence[Feed]) -> dict[int, float]:
     for ref in module:
         if ref.is_const and ref.tensor.size == 1 and _peak(ref.array) > _LARGEST:
             masks[ref.id] = _peak(ref.array)
-        elif ref.op.moves_data or ref.is_a(ops.Where, ops.Add, ops.Sub, ops.Mul):
+        elif ref.op.moves_data or isinstance(ref.op, ops.Where | ops.Add | ops.Sub | ops.Mul):
             reach = max((masks.get(id, 0.0) for id in ref.node.inputs), default=0.0)
             if reach and ref.id in peaks and _is_wide(ref):
                 masks[ref.id] = peaks[ref.id] = max(reach, peaks[ref.id])
@@ -116,7 +116,7 @@ class _Narrower:
         calls = [ref.id for ref in self.module if ref.op.computes and any(map(_is_wide, (ref, *ref.operands)))]
         for id in reversed(calls) if backward else calls:
             if id in self.module.nodes and isinstance(attempt(self.compute_in_float16, self.module[id]), Refusal):
-                self.done["in float32"] += _is_wide(self.module[id]) and not self.module[id].is_a(ops.Cast)
+                self.done["in float32"] += _is_wide(self.module[id]) and not isinstance(self.module[id].op, ops.Cast)
                 if any(map(_is_weight, self.module[id].operands)):
                     attempt(self.store_in_float16, self.module[id])
         return self.done
@@ -130,12 +130,14 @@ class _Narrower:
         require(narrowed and _can_be_narrow(call), "{} [has|has no] float16 form", call)
         for ref in (*narrowed.values(), call):
             self._require_fit(ref, plan)
-        if call.is_a(Normalisation, ops.ReduceL2):  # a kernel may form the squares in float16 too
+        if isinstance(call.op, Normalisation | ops.ReduceL2):  # a kernel may form the squares in float16 too
             peak = plan.peaks.get(call.node.inputs[0], 0)
             require(_HEADROOM * peak**2 <= _LARGEST, "the squares of {} [fit|would overflow]", call.operands[0])
         for x in (narrowed[at] for at in call.op.amplified_operands if at in narrowed):
             # What was kept in float32 may be too small for float16 on other inputs, as a variance is.
-            require(not x.op.computes or x.is_a(ops.Cast), "{}, which {} magnifies, [is|is not] float16", x, call)
+            require(
+                not x.op.computes or isinstance(x.op, ops.Cast), "{}, which {} magnifies, [is|is not] float16", x, call
+            )
         original = self._original[call.id]
         step = None if self._sensitivity.is_blended(original) else self._sensitivity.step_after(original)
         require(step is None, "[no|a] step function magnifies the rounding of {}", call, found=step)
@@ -156,7 +158,9 @@ class _Narrower:
         require(not call.op.static_operands or call.op.moves_data, "{} [has|has no] weights", call)
         for weight in weights:
             self._require_fit(weight, self.plan)
-        if call.is_a(ops.Gather) and weights == call.operands[:1]:  # so that the whole table is never converted
+        if (
+            isinstance(call.op, ops.Gather) and weights == call.operands[:1]
+        ):  # so that the whole table is never converted
             result = b.Cast(b.like(call, self._half(b, weights[0]), call.operands[1]), to=dtypes.FLOAT32)
         else:
             operands = (widened_weight(b, self._half(b, x)) if x and x in weights else x for x in call.inputs)
@@ -179,7 +183,7 @@ class _Narrower:
 
     def _half(self, b: Transaction, x: Ref) -> Ref:
         """`x` in float16, from a node that the module has already if there is one."""
-        if x.is_a(ops.Cast) and _holds(x.operands[0], _HALF):
+        if isinstance(x.op, ops.Cast) and _holds(x.operands[0], _HALF):
             return x.operands[0]
         made = self._halves.get(x.id)
         if made in self.module.nodes and self.module.nodes[made].scope in (None, b.scope):

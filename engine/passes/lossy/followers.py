@@ -35,7 +35,7 @@ _FIXED_GRIDS = {ops.Sigmoid: ByteGrid(1 / 256, 0), ops.Softmax: ByteGrid(1 / 256
 def is_follower(ref: Ref, is_whole: bool) -> bool:
     """Whether it has an integer form. `is_whole` asks for all that has one, and not only for what gains speed."""
     kinds = (*_KEEP_GRID_ON_MOBILE, *_REQUANTISE_ON_MOBILE) if is_whole else (*_KEEP_GRID, *_REQUANTISE)
-    if not (ref.is_a(*kinds) and can_probe(ref) and ref.dtype == dtypes.FLOAT32):
+    if not (isinstance(ref.op, kinds) and can_probe(ref) and ref.dtype == dtypes.FLOAT32):
         return False
     if isinstance(ref.op, ops.Pad) and (fill := ref.input(2)) and not (fill.is_const and not fill.array.any()):
         return False
@@ -44,11 +44,13 @@ def is_follower(ref: Ref, is_whole: bool) -> bool:
 
 def data_of(ref: Ref) -> list[Ref]:
     """The operands that are quantised with it."""
-    return ref.operands if ref.is_a(ops.Add, ops.Sub, ops.Mul, ops.Concat, ops.PRelu) else ref.operands[:1]
+    return (
+        ref.operands if isinstance(ref.op, ops.Add | ops.Sub | ops.Mul | ops.Concat | ops.PRelu) else ref.operands[:1]
+    )
 
 
 def keeps_grid(ref: Ref, is_whole: bool) -> bool:
-    return ref.is_a(*(_KEEP_GRID_ON_MOBILE if is_whole else _KEEP_GRID))
+    return isinstance(ref.op, _KEEP_GRID_ON_MOBILE if is_whole else _KEEP_GRID)
 
 
 def fixed_grid(ref: Ref) -> ByteGrid | None:
@@ -57,7 +59,7 @@ def fixed_grid(ref: Ref) -> ByteGrid | None:
 
 def end_of(ref: Ref) -> Ref:
     """The node whose value an integer kernel for a follower gives."""
-    return with_activation(ref) if ref.is_a(ops.Add, ops.Sub, ops.Mul) else ref
+    return with_activation(ref) if isinstance(ref.op, ops.Add | ops.Sub | ops.Mul) else ref
 
 
 def followers(module: Module, sources: Collection[int], inner: Collection[int], is_whole: bool) -> list[Ref]:
@@ -83,7 +85,7 @@ def saturation_floor(ref: Ref) -> float:
             return -3.0
         if isinstance(reader.op, ops.HardSigmoid) and reader.op.alpha > 0:
             return min(-reader.op.beta / reader.op.alpha, 0)
-        gates = [each for each in reader.operands if each.is_a(ops.HardSigmoid) and each.operands[0] == ref]
-        return floor(gates[0]) if reader.is_a(ops.Mul) and gates else -math.inf
+        gates = [each for each in reader.operands if isinstance(each.op, ops.HardSigmoid) and each.operands[0] == ref]
+        return floor(gates[0]) if isinstance(reader.op, ops.Mul) and gates else -math.inf
 
     return 1.02 * min(map(floor, ref.users), default=-math.inf)  # the margin outlasts the rounding of the zero point

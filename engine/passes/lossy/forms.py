@@ -91,7 +91,7 @@ class Stager:
         """`x` through a QuantizeLinear and a DequantizeLinear, which another reader may have made already."""
         self._raise_opset(b, _OPSET_OF_AXES)
         for quantiser in x.users:
-            for twin in quantiser.users if quantiser.is_a(QuantizeLinear) else ():
+            for twin in quantiser.users if isinstance(quantiser.op, QuantizeLinear) else ():
                 if grid_of(twin) == grid and twin.scope is b.scope:
                     return twin
         if not self.for_mobile and _is_float_layer_on_grid(x):
@@ -169,7 +169,7 @@ def last_of(layer: WeightedLayer, how: Quantised) -> Ref:
 
 def grid_of(ref: Ref) -> ByteGrid | None:
     """The 8-bit grid that a value is on, if it comes from a DequantizeLinear with one."""
-    if not ref.is_a(DequantizeLinear) or len(ref.operands) != 3:
+    if not isinstance(ref.op, DequantizeLinear) or len(ref.operands) != 3:
         return None
     _, step, zero = ref.operands
     if not all(each.is_const and each.tensor.size == 1 for each in (step, zero)) or zero.dtype not in ("i1", "u1"):
@@ -179,9 +179,9 @@ def grid_of(ref: Ref) -> ByteGrid | None:
 
 def _is_float_layer_on_grid(ref: Ref) -> bool:
     """Whether it is the result of a layer that was left in float, and whose data is dequantised."""
-    while ref.is_a(Relu, Clip) or (ref.is_a(Add) and ref.operands[1].is_const):
+    while isinstance(ref.op, Relu | Clip) or (isinstance(ref.op, Add) and ref.operands[1].is_const):
         ref = ref.operands[0]
-    return ref.op.sums_products and [x.is_a(DequantizeLinear) for x in ref.operands[:2]] == [True, False]
+    return ref.op.sums_products and [isinstance(x.op, DequantizeLinear) for x in ref.operands[:2]] == [True, False]
 
 
 def _biases(layer: WeightedLayer, weights: Rounded) -> Array | None:

@@ -94,7 +94,7 @@ class Dense(WeightedLayer):
 
     @property
     def _stays_gemm(self) -> bool:
-        return self.call.is_a(Gemm) and self.result == self.call
+        return isinstance(self.call.op, Gemm) and self.result == self.call
 
     def arranged(self, matrix: Array) -> tuple[Array, int]:
         return (matrix[0].T, 0) if self._stays_gemm and self.gemm.transB else (matrix[0], 1)
@@ -190,7 +190,7 @@ class Embedding(WeightedLayer):
 
 def stored(ref: Ref) -> Ref:
     """The constant of float16 that a Cast widens, as weights in TFLite files are; or else the node itself."""
-    is_widened = ref.is_a(Cast) and ref.operands[0].is_const and ref.operands[0].dtype == np.float16
+    is_widened = isinstance(ref.op, Cast) and ref.operands[0].is_const and ref.operands[0].dtype == np.float16
     return ref.operands[0] if is_widened else ref
 
 
@@ -199,14 +199,20 @@ def _floats(constant: Ref) -> Array:
 
 
 def is_layer_kind(ref: Ref) -> bool:
-    return ref.is_a(MatMul, Gemm, Conv, ConvTranspose, Gather)
+    return isinstance(ref.op, MatMul | Gemm | Conv | ConvTranspose | Gather)
 
 
 def layer_at(call: Ref) -> WeightedLayer:
     """The layer of a call, or a refusal that says why it has none."""
     if not is_layer_kind(call):
         raise NotApplicable("{} [is|is not] a product, a convolution or a table of embeddings", call)
-    return Embedding(call) if call.is_a(Gather) else Dense(call) if call.is_a(MatMul, Gemm) else Convolutional(call)
+    return (
+        Embedding(call)
+        if isinstance(call.op, Gather)
+        else Dense(call)
+        if isinstance(call.op, MatMul | Gemm)
+        else Convolutional(call)
+    )
 
 
 def sole_reader(ref: Ref) -> Ref | None:
@@ -217,6 +223,11 @@ def sole_reader(ref: Ref) -> Ref | None:
 def with_activation(ref: Ref) -> Ref:
     """The Relu or the Clip that alone reads a node, if there is one. Integer kernels do both at once."""
     reader = sole_reader(ref)
-    if reader and reader.is_a(Relu, Clip) and not reader.op.quant and all(x.is_const for x in reader.operands[1:]):
+    if (
+        reader
+        and isinstance(reader.op, Relu | Clip)
+        and not reader.op.quant
+        and all(x.is_const for x in reader.operands[1:])
+    ):
         return reader
     return ref

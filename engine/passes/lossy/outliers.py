@@ -92,7 +92,10 @@ def _fits(layer: WeightedLayer, first: WeightedLayer) -> bool:
 
 
 def _passes_factors(ref: Ref, first: WeightedLayer) -> bool:
-    if not ref.is_a(Relu, LeakyRelu, Add, MaxPool, AveragePool, GlobalAveragePool, Flatten) or ref.op.outputs != 1:
+    if (
+        not isinstance(ref.op, Relu | LeakyRelu | Add | MaxPool | AveragePool | GlobalAveragePool | Flatten)
+        or ref.op.outputs != 1
+    ):
         return False
     shapes = [getattr(each.type, "shape", None) for each in ref.operands]
     if not _is_linear(ref) or ref.scope is not first.call.scope or any(len(s or ()) != first.x.rank for s in shapes):

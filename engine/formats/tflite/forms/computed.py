@@ -123,6 +123,6 @@ def _random(ref: Ref) -> BuiltinCall:
     require(
         ref.op.attrs.keys() <= {"seed"} and ref.dtype == dtypes.FLOAT32, "{} [draws|does not draw] plain float32", ref
     )
-    name = "RANDOM_UNIFORM" if ref.is_a(ops.RandomUniformLike) else "RANDOM_STANDARD_NORMAL"
+    name = "RANDOM_UNIFORM" if isinstance(ref.op, ops.RandomUniformLike) else "RANDOM_STANDARD_NORMAL"
     seed = ref.op.attrs.get("seed")
     return call(name, shape_of(ref.operands[0]), **({} if seed is None else {"seed": int(seed), "seed2": 1}))

@@ -22,7 +22,7 @@ RESIZE_GRIDS = {
 
 def factors(x: Ref, w: Ref, axes: int) -> tuple[Argument, Argument, bool | None]:
     """The data and the weights of a product. If it is hybrid, also whether it rounds its data asymmetrically."""
-    if isinstance(x.op, ops.DynamicFakeQuant) and x.op.axes == axes and w.is_a(ops.DequantizeLinear):
+    if isinstance(x.op, ops.DynamicFakeQuant) and x.op.axes == axes and isinstance(w.op, ops.DequantizeLinear):
         stored = w.operands[0]
         if stored.is_const and stored.dtype == np.int8 and not (w.input(2) and w.operands[2].array.any()):
             return x.operands[0], stored_operand(w), bool(x.op.asymmetric)
@@ -77,7 +77,9 @@ def _by_constant_matrix(ref: Ref) -> BuiltinCall:
 @form(ops.Add, "FULLY_CONNECTED", first=True)
 def _biased_product(ref: Ref) -> BuiltinCall:
     product, bias = ref.operands
-    require(product.is_a(ops.MatMul) and product.user_count <= 1, "{} is a MatMul with no other reader", product)
+    require(
+        isinstance(product.op, ops.MatMul) and product.user_count <= 1, "{} is a MatMul with no other reader", product
+    )
     require(not (product.op.activation or ref.op.quant), "{} adds floats to the bare product", ref)
     require(bias.is_const and bias.shape == product.shape[-1:], "{} is a constant for each column", bias)
     layer = _by_constant_matrix(product)

@@ -111,7 +111,7 @@ def _arg_extreme(ref: Ref) -> BuiltinCall:
     (x,), attrs = ref.operands, {**ref.op.defaults, **ref.op.attrs}
     require(not attrs["keepdims"], "{} drops its axis", ref)
     require(not attrs["select_last_index"], "{} picks the first of equal elements", ref)
-    name = "ARG_MAX" if ref.is_a(ops.ArgMax) else "ARG_MIN"
+    name = "ARG_MAX" if isinstance(ref.op, ops.ArgMax) else "ARG_MIN"
     return call(name, x, listed(axes_of([attrs["axis"]], x)), output_type=element_code(ref.dtype))
 
 

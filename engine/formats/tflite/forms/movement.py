@@ -178,14 +178,14 @@ def _blocks(ref: Ref) -> BuiltinCall:
     attrs = ref.op.attrs
     require(attrs.get("layout") == "NHWC", "the layout of {} is NHWC", ref)
     require(attrs.get("mode", "DCR") == "DCR", "the mode of {} is DCR", ref)
-    name = "DEPTH_TO_SPACE" if ref.is_a(ops.DepthToSpace) else "SPACE_TO_DEPTH"
+    name = "DEPTH_TO_SPACE" if isinstance(ref.op, ops.DepthToSpace) else "SPACE_TO_DEPTH"
     return call(name, *ref.operands, block_size=attrs["blocksize"])
 
 
 @form(ops.SpaceToBatchND, "SPACE_TO_BATCH_ND")
 @form(ops.BatchToSpaceND, "BATCH_TO_SPACE_ND")
 def _batch_blocks(ref: Ref) -> BuiltinCall:
-    attrs, name = ref.op.attrs, "SPACE_TO_BATCH_ND" if ref.is_a(ops.SpaceToBatchND) else "BATCH_TO_SPACE_ND"
+    attrs, name = ref.op.attrs, "SPACE_TO_BATCH_ND" if isinstance(ref.op, ops.SpaceToBatchND) else "BATCH_TO_SPACE_ND"
     require(attrs.get("layout") in ("NHWC", "NWC"), "the layout of {} is NHWC or NWC", ref)
     margins = attrs.get("pads") or attrs.get("crops") or (0, 0) * len(attrs["block"])
     return call(name, *ref.operands, listed(attrs["block"]), listed(np.reshape(margins, (2, -1)).T))

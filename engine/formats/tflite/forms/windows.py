@@ -81,7 +81,7 @@ def _pool(ref: Ref) -> BuiltinCall:
     require(padding == VALID or not op.attrs.get("count_include_pad"), "{} does not count the padding", ref)
     height, width = op.kernel_shape
     options = _steps(op, "hw", dilated=False) | fused(ref) | {"filter_height": height, "filter_width": width}
-    return call("MAX_POOL_2D" if ref.is_a(ops.MaxPool) else "AVERAGE_POOL_2D", x, padding=padding, **options)
+    return call("MAX_POOL_2D" if isinstance(ref.op, ops.MaxPool) else "AVERAGE_POOL_2D", x, padding=padding, **options)
 
 
 @form(ops.ConvTranspose, "TRANSPOSE_CONV")

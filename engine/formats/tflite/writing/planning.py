@@ -186,6 +186,6 @@ def _without_condition(loop: Ref) -> tuple[int, list[int], list[int]] | None:
             seen |= fresh
         if not is_same:
             return None
-    if again.is_a(Reshape) and again not in before:  # WHILE takes any one element
+    if isinstance(again.op, Reshape) and again not in before:  # WHILE takes any one element
         again = again.operands[0]
     return again.id, [each.id for each in results], kept

@@ -60,10 +60,10 @@ class StripStage:
         Runtimes would then no longer compute that operator on integers.
         """
         module = self.schedule.module
-        if any(module[source.id].is_a(DequantizeLinear) for source in (*self.inputs, *self.outputs)):
+        if any(isinstance(module[source.id].op, DequantizeLinear) for source in (*self.inputs, *self.outputs)):
             return True
         readers = (user for source in (*self.inputs, *self.outputs) for user in module[source.id].users)
-        return any(user.is_a(QuantizeLinear) and user.operands[0].op.computes for user in readers)
+        return any(isinstance(user.op, QuantizeLinear) and user.operands[0].op.computes for user in readers)
 
     @property
     def has_overlap(self) -> bool:

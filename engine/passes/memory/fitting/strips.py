@@ -319,6 +319,6 @@ def _padded(b: Builder, ref: Ref, x: Ref, pads: Sequence[int]) -> Ref:
     spatial, quant, fill = x.rank - 2, x.tensor_type.quant, None
     plain = [_plain_axis(ref, axis) for axis in range(x.rank)]
     widths = [pads[side * spatial + axis - 2] if axis >= 2 else 0 for side in (0, 1) for axis in plain]
-    if ref.is_a(ops.MaxPool):
+    if isinstance(ref.op, ops.MaxPool):
         fill = Tensor(np.array(-np.inf if dtypes.is_float(x.dtype) else np.iinfo(x.dtype).min, x.dtype), quant)
     return b.add(ops.Pad(quant=quant), x, widths, fill)
