@@ -32,10 +32,13 @@ def live_page(focus: Focus) -> Page:
     ]
     if memory.sizes.assumed and (formula := memory.formula(pick.id)) is not None:
         facts.append(line("formula", wording.value_text(formula).replace('"', "").replace("*", " × "), " bytes"))
+    actions = [Action("Lower the peak", "fit_memory"), Action("Fit a budget…", "fit_budget")] if is_peak else []
+    if memory.curve.has_unknowns:
+        actions.append(Action("Measure the unknown sizes", "observe_sizes"))
     return Page(
         f"{'Peak: ' if is_peak else ''}{live.as_bytes()} live",
         f"Nodes run in {memory.order} order, and no buffer is reused.",
         [Section("", facts), Section("Live tensors, largest first", buffer_lines(snapshot, pick.side, alive))],
-        [Action("Measure the unknown sizes", "observe_sizes")] if memory.curve.has_unknowns else [],
+        actions,
         lit=[Pick(pick.side, buffer.node) for buffer in alive[:_MOST_LIT]],
     )

@@ -14,6 +14,9 @@ from passlens.engine.view.steps.snapshot import Snapshot
 from passlens.engine.view.steps.timeline import Moment
 from passlens.engine.view.tabs import CHARTS, Focus, never
 
+#: Micro's figure needs the whole file to be planned, and no microcontroller runs a model of more nodes.
+_MOST_FOR_MICRO = 2000
+
 
 @CHARTS.tab("Arena", place=2, follows=Change.FINDINGS, in_report=never)  # too many bars
 def arena_chart(focus: Focus, box: Box) -> list[Plot]:
@@ -26,6 +29,7 @@ def _map(moment: Moment, box: Box) -> Plot:
     size = arena.size.known
     title = f"Arena: {'at least ' if arena.left_out else ''}{format_bytes(size)}"
     notes = [
+        _on_micro(moment),
         f"{size:,} bytes",
         f"gap {format_bytes(arena.gap)}" if arena.gap else "no gap",
         f"{wording.count(arena.left_out, 'tensor')} left out" if arena.left_out else "",
@@ -44,6 +48,15 @@ def _map(moment: Moment, box: Box) -> Plot:
     top = plot.y(size)
     plot.shapes.append(Path([(plot.area.x, top), (plot.area.right, top)], stroke="peak", dash=(4, 3)))
     return plot
+
+
+def _on_micro(moment: Moment) -> str:
+    if len(moment.after.module.nodes) > _MOST_FOR_MICRO:
+        return ""
+    from passlens.engine.debug.explaining.micro_arena import arena_on_micro
+
+    micro = arena_on_micro(moment.after.module, moment.run.recipe.target)
+    return f"Micro takes {micro.default if micro.offline is None else micro.offline:,} bytes" if micro else ""
 
 
 def _tip(snapshot: Snapshot, slot: Slot) -> str:
