@@ -51,7 +51,7 @@ def test_the_peak_offers_to_lower_itself_and_a_budget_replaces_that(opened):
     assert session.play("previous_run").moment.after.peak == least
 
 
-@pytest.mark.parametrize(("budget", "message"), [("1K", "does not fit in 1,024 bytes"), ("little", "must be a size")])
+@pytest.mark.parametrize(("budget", "message"), [("1K", "does not fit in 1.0 KiB"), ("little", "must be a size")])
 def test_a_budget_that_cannot_hold_is_an_error(opened, budget, message):
     notice = opened(parse(WIDE), "none").play(f"fit_budget {budget}").notice
     assert notice.level == "bad" and message in notice.text
