@@ -1,4 +1,4 @@
-"""Makes the screenshots in docs/images from the bundled samples: `python docs/make_screens.py`."""
+"""Makes the screenshots in docs/images from the bundled samples: `python docs/make_screens.py`. It needs Pillow."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 from PySide6.QtCore import QEventLoop, Qt
 from PySide6.QtGui import QColor, QImage
 from PySide6.QtTest import QTest
-from PySide6.QtWidgets import QLineEdit
+from PySide6.QtWidgets import QApplication, QLineEdit
 
 from passlens.engine.view.control.opening import Opening
 from passlens.engine.view.session import Session
@@ -34,7 +35,7 @@ SCREENS = {
     "app": (
         "convnet",
         None,
-        ["verify", "search rule:fold_affine_into", "next_hit", "next_rewrite", "search", "tab rewrite"],
+        ["verify", "search rule:fold_affine_into", "next_hit", "next_rewrite", "search", "tab rewrite", "dismiss"],
     ),
     "graph": ("transformer", None, ["theme dark", "view_graph", "first", "search op:Softmax", "next_hit", "search"]),
     "culprit": ("wrong_rewrite", None, ["find_culprit"]),
@@ -45,6 +46,10 @@ SCREENS = {
     "edit-form": ("convnet", "none", ["search op:Conv", "next_hit", "search", "edit_attributes"]),
     "pipeline": ("convnet", None, ["pipeline"]),
 }
+#: The README's animation: for each frame, the commands that lead to it.
+FRAMES = [["verify", "dismiss", "seek 1", "tab rewrite"], *[["next_rewrite"]] * 4]
+FRAME_MS = 1600
+SETTLING_MS = 300  # Qt's own animations
 
 
 def save_small(image: QImage, theme: Theme, path: Path) -> None:
@@ -55,36 +60,61 @@ def save_small(image: QImage, theme: Theme, path: Path) -> None:
     image.convertToFormat(QImage.Format.Format_Indexed8, table).save(str(path), quality=0)
 
 
+def opened(sample: str, pipeline: str | None) -> Window:
+    window = Window(session := Session())
+    window.show()
+    session.do("theme", "light")
+    session.open(Opening(f"example:{sample}", pipeline))
+    play(window, ["dismiss"])
+    return window
+
+
+def play(window: Window, commands: list[str]) -> None:
+    for command in commands:
+        window.session.wait()
+        window.command(*command.split(" ", 1))
+        window.session.wait()
+        QApplication.processEvents()
+        while not window.is_drawn:
+            QApplication.processEvents(QEventLoop.ProcessEventsFlag.WaitForMoreEvents)
+
+
+def make_screen(name: str, folder: Path) -> None:
+    sample, pipeline, commands = SCREENS[name]
+    (rules := folder / "my_rules.py").write_text(RULES)
+    window = opened(sample, pipeline)
+    play(window, [command.format(rules=rules) for command in commands])
+    dialog = QApplication.activeModalWidget()
+    if name == "pipeline":
+        dialog.query.setText("fuse norm")
+    elif name == "edit-form":
+        dialog.findChild(QLineEdit).setText("5")
+        QTest.keyClick(dialog, Qt.Key.Key_Return)
+    QTest.qWait(SETTLING_MS)
+    save_small((dialog or window).grab().toImage(), window.session.display.theme, IMAGES / f"{name}.png")
+    for widget in filter(None, (dialog, window)):
+        widget.close()
+
+
+def make_animation(folder: Path) -> None:
+    window, frames = opened("convnet", None), []
+    for commands in FRAMES:
+        play(window, commands)
+        QTest.qWait(SETTLING_MS)
+        save_small(window.grab().toImage(), window.session.display.theme, folder / "frame.png")
+        with Image.open(folder / "frame.png") as frame:
+            frames.append(frame.convert("RGB"))
+    frames[0].save(IMAGES / "stepping.gif", save_all=True, append_images=frames[1:], duration=FRAME_MS, loop=0)
+    window.close()
+
+
 def main() -> None:
     os.environ["QT_QPA_PLATFORM"] = "offscreen"  # the same pixels on every desktop, and text without colour fringes
-    app = application(needs_screen=False)
-    app.setEffectEnabled(Qt.UIEffect.UI_General, False)
-    IMAGES.mkdir(exist_ok=True)
+    application(needs_screen=False).setEffectEnabled(Qt.UIEffect.UI_General, False)
     with tempfile.TemporaryDirectory() as folder:
-        rules = Path(folder, "my_rules.py")
-        rules.write_text(RULES)
-        for name, (sample, pipeline, commands) in SCREENS.items():
-            window = Window(session := Session())
-            window.show()
-            session.do("theme", "light")
-            session.open(Opening(f"example:{sample}", pipeline))
-            for command in ["dismiss", *commands, *["dismiss"] * (name == "app")]:
-                session.wait()
-                window.command(*command.format(rules=rules).split(" ", 1))
-                session.wait()
-                app.processEvents()
-                while not window.is_drawn:
-                    app.processEvents(QEventLoop.ProcessEventsFlag.WaitForMoreEvents)
-            dialog = app.activeModalWidget()
-            if name == "pipeline":
-                dialog.query.setText("fuse norm")
-            elif name == "edit-form":
-                dialog.findChild(QLineEdit).setText("5")
-                QTest.keyClick(dialog, Qt.Key.Key_Return)
-            QTest.qWait(300)  # Qt's own animations
-            save_small((dialog or window).grab().toImage(), session.display.theme, IMAGES / f"{name}.png")
-            for widget in filter(None, (dialog, window)):
-                widget.close()
+        for name in SCREENS:
+            make_screen(name, Path(folder))
+        make_animation(Path(folder))
 
 
 if __name__ == "__main__":
