@@ -13,6 +13,7 @@ Start reading at the end of this list. Each entry imports only from those above 
     tabs        how a page or a chart is declared
     drawing/    a state as a laid-out picture
     writers/    pictures as SVG, DOT and HTML, without a session
+    forms/      what an edit asks for, and the pass that the answers make
     pages/      what the inspector says
     plots/      what the charts show
     models/     the state that all views share: document, playhead, selection, findings and the rest

@@ -10,6 +10,12 @@ from passlens.engine.debug.storing.recipes import pass_from
 from passlens.engine.ir import Module, Rewrite
 from passlens.engine.rewrite import Group, Pass
 
+#: Only these can have been switched off in `default`. Its later members took no turn because they did not exist.
+_DEFAULT_OF_VERSION_1 = (
+    *("Inline", "DeadCodeElimination", "ResolveShapes", "FoldAndPrune", "MergeDuplicates", "SimplifyAlgebra"),
+    *("FuseOperators", "FoldAffine", "CombineProjections", "RegroupMovement", "RemoveDuplicateConst"),
+)
+
 
 def from_version_1(document: dict[str, Any], start: Module, trace: Sequence[Rewrite]) -> dict[str, Any]:
     """Version 1 had a pipeline and skips by node id. It did not say which pass a `-Name` switched off."""
@@ -40,7 +46,10 @@ def _switched_off(stages: Sequence[Pass], names: Sequence[str], document: dict[s
     """The passes that never took a turn. Leaving out one that was merely idle gives the same steps."""
     if document["error"]:  # the run ended before some had their turn
         return []
-    return list(dict.fromkeys(leaf.name for stage in stages for leaf in _leaves(stage) if leaf.name not in names))
+    members = (
+        _DEFAULT_OF_VERSION_1 if stage.name == "default" else [leaf.name for leaf in _leaves(stage)] for stage in stages
+    )
+    return list(dict.fromkeys(name for each in members for name in each if name not in names))
 
 
 def _positions(stages: Sequence[Pass], names: Sequence[str]) -> Iterator[int]:

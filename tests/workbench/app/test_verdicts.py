@@ -8,6 +8,13 @@ from support.flatbuffer_models import Model, x
 from support.recipes import WRONG_A, A, rule_file, saved_blocks
 from support.verdicts import EQUAL_SIZES, MISLABELLED, SLIGHTLY_WRONG, dump_with_a_wrong_abs, saved, status_of
 
+NO_BUILTIN = """
+from passlens.engine.ir.dtypes import FLOAT64 as float64
+@rule(op.Sin("x"))
+def in_doubles(b, x):
+    return b.Cast(b.Cos(b.Cast(x, to=float64)), to=x.dtype)
+"""
+
 
 @pytest.fixture
 def with_rule(user, tmp_path):
@@ -150,11 +157,14 @@ def test_crosscheck_is_of_the_step_on_show_and_goes_with_its_run(user, tmp_path)
     assert "nothing to reproduce" in user.notice
 
 
-def test_a_runtime_that_reads_only_the_file_is_offered_the_model_as_loaded(user, tmp_path):
+def test_a_step_that_cannot_be_written_for_the_runtime_offers_the_model_as_loaded(user, tmp_path):
     model = Model()
     model.op("SIN", [model.op("NEG", [model.op("NEG", [x(2, 4)])])])
     (path := tmp_path / "model.tflite").write_bytes(model.to_bytes())
     user.open(path).do("crosscheck")
+    user.press("LiteRT")
+    assert user.notice.startswith("At step 1, LiteRT against the executor: ")
+    user.open(path, "rules", rules=rule_file(tmp_path, "a.py", NO_BUILTIN)).do("crosscheck")
     user.press("LiteRT")
     user.press("Crosscheck the model as loaded")
     assert user.notice.startswith("At step 0, LiteRT against the executor: ")

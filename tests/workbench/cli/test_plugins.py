@@ -33,7 +33,7 @@ def test_one_file_adds_an_operator_a_rule_a_target_a_runner_and_a_format(passlen
 
 
 def test_the_help_lists_what_a_plug_in_adds(passlens, monkeypatch):
-    assert "micro" not in passlens("run", "--help").stdout
+    assert "micro" not in re.findall(r"\w+", passlens("run", "--help").stdout)
     monkeypatch.setenv("PASSLENS_PLUGINS", "mine.py")
     assert ".mir" in passlens("--help").stdout
     assert {"micro", "reference", "mir"} <= set(re.findall(r"\w+", passlens("run", "--help").stdout))
