@@ -18,12 +18,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 from corpus import CORPUS
@@ -42,8 +42,20 @@ REAL = CORPUS / "more/distilbert.onnx"
 STEPS = 10
 #: A command and its argument.
 Gesture = tuple[str, str]
-#: A session, and a function that gives it commands and waits until their work is on show.
-Controls = tuple[Any, Callable[[list[Gesture]], object]]
+
+
+class Controls(NamedTuple):
+    """A session, and a function that gives it commands and waits until their work is on show."""
+
+    session: Any
+    perform: Callable[[list[Gesture]], object]
+
+    def do(self, command: str, argument: object = "") -> None:
+        self.perform([(command, str(argument))])
+        if self.session.notice and self.session.notice.level == "bad":
+            raise RuntimeError(self.session.notice.text)
+
+
 FrontEnd = Callable[["Bench"], AbstractContextManager[Controls]]
 
 
@@ -87,10 +99,11 @@ def python(bench: Bench) -> None:
     bench.time("reopen a run", engine.run, bench.saved)
 
 
-def command(bench: Bench) -> None:
-    def passlens(*words: str) -> None:
-        subprocess.run([sys.executable, "-m", "passlens.workbench", *words], check=True, stdout=subprocess.DEVNULL)
+def passlens(*words: str) -> None:
+    subprocess.run([sys.executable, "-m", "passlens.workbench", *words], check=True, stdout=subprocess.DEVNULL)
 
+
+def command(bench: Bench) -> None:
     model = bench.model
     bench.time("open", passlens, "run", model, "-p", "none")
     bench.time("export", passlens, "run", model, "-p", "none", "-o", bench.output)
@@ -110,13 +123,8 @@ def command(bench: Bench) -> None:
 def gestures(front_end: FrontEnd, bench: Bench) -> None:
     """The app and the widget take the same commands."""
 
-    with front_end(bench) as (session, perform):
-
-        def do(command: str, argument: object = "") -> None:
-            perform([(command, str(argument))])
-            if session.notice and session.notice.level == "bad":
-                raise RuntimeError(session.notice.text)
-
+    with front_end(bench) as controls:
+        session, do = controls.session, controls.do
         do("seek", session.length // 4)
         bench.time("step and diff", do, "next_rewrite", times=STEPS)
         bench.time("search", do, "search", "op:MatMul")
@@ -147,7 +155,7 @@ def app(bench: Bench) -> Iterator[Controls]:
 
         bench.time("open", until_drawn, session.do, "open", bench.model)
         bench.time("default", perform, [])
-        yield session, perform
+        yield Controls(session, perform)
 
 
 @contextmanager
@@ -173,7 +181,7 @@ def widget(bench: Bench) -> Iterator[Controls]:
 
     debugger = bench.time("open", displayed)
     bench.time("default", debugger.wait)
-    yield debugger._link.session, perform
+    yield Controls(debugger._link.session, perform)
     debugger.close()
 
 
@@ -183,10 +191,10 @@ INTERFACES = {"Python": python, "command": command} | {
 }
 
 
-def timings(interface: str, model: Path) -> dict[str, str]:
+def timings(interface: Callable[[Bench], None], model: Path) -> dict[str, str]:
     model.read_bytes()  # so that the disk is not timed
     with tempfile.TemporaryDirectory() as folder:
-        INTERFACES[interface](bench := Bench(model, Path(folder)))
+        interface(bench := Bench(model, Path(folder)))
     return bench.figures
 
 
@@ -212,10 +220,16 @@ def megabytes_gained(interface: str) -> str:
         return gain(lambda steps: perform([("seek", str(step)) for step in steps]))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def compare(
+    description: str,
+    interfaces: Mapping[str, Callable[[Bench], None]],
+    features: Sequence[str],
+    growth: Callable[[str], str] | None = None,
+) -> None:
+    """Print the table, with each model and interface in a fresh process."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
-    parser.add_argument("--interfaces", nargs="+", choices=INTERFACES, default=list(INTERFACES))
+    parser.add_argument("--interfaces", nargs="+", choices=interfaces, default=list(interfaces))
     arguments = parser.parse_args()
     if "real" in arguments.models and not REAL.exists():
         parser.error(f"{REAL} is missing; `corpus.py {REAL.stem}` makes it")
@@ -224,17 +238,17 @@ def main() -> None:
         for name in models.keys() & LAYERS.keys():
             make.save(make.transformer(LAYERS[name]), models[name])
         columns = [
-            [processes.submit(timings, interface, model).result() for model in models.values()]
+            [processes.submit(timings, interfaces[interface], model).result() for model in models.values()]
             for interface in arguments.interfaces
         ]
         print(f"| Seconds: {' / '.join(models)} | {' | '.join(arguments.interfaces)} |\n|---|{'--:|' * len(columns)}")
-        for feature in FEATURES:
+        for feature in features:
             cells = (" / ".join(figures[feature] for figures in column if feature in figures) for column in columns)
             print(f"| {feature} | {' | '.join(cells)} |")
-        if "real" in models:
-            gains = processes.map(megabytes_gained, arguments.interfaces)
+        if growth and "real" in models:
+            gains = processes.map(growth, arguments.interfaces)
             print(f"| MB gained over 10,000 steps, then 5,000 | {' | '.join(gains)} |")
 
 
 if __name__ == "__main__":
-    main()
+    compare(__doc__, INTERFACES, FEATURES, megabytes_gained)
