@@ -1,9 +1,13 @@
 import tracemalloc
 from functools import partial
 
+import pytest
+
 from passlens import engine
 from passlens.engine.debug.verifying import kept_values, spill_store
 from passlens.engine.debug.verifying.feeds.inputs import seeded_feeds
+from passlens.engine.debug.verifying.feeds.seeding import Seeder
+from passlens.engine.errors import ExecutionError
 from passlens.engine.formats.text import parse
 from passlens.engine.rewrite import const, op, require, rule
 
@@ -59,3 +63,21 @@ def test_a_fault_in_a_quantised_model_is_found_in_little_memory(monkeypatch):
     check()  # what it imports and caches is not to be counted
     finding, peak = with_peak_in_tensors(check)
     assert finding.node.node.name == "p30" and peak < LAYERS
+
+
+LINEAR = "fn main(%x: f32[1, n, 4]) { ReduceSum(%x) }"
+SQUARE = "fn main(%x: f32[1, m, 4]) { ReduceSum(Softmax(MatMul(%x, Transpose(%x, perm=[0, 2, 1])))) }"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "longest"), [(LINEAR, LINEAR, 16_000), (SQUARE, LINEAR, 3000), (LINEAR, SQUARE, 3000)]
+)
+def test_the_search_for_a_size_stops_where_either_model_would_need_gigabytes(first, second, longest):
+    lengths = []
+
+    def refuse(feed):
+        lengths.append(feed["x"].shape[1])
+        raise ExecutionError("not at this size")
+
+    Seeder(parse(first), refuse, parse(second)).add_all()
+    assert max(lengths) == longest

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
 from passlens.engine.analysis.input_sizes import CacheLengths, input_symbols
+from passlens.engine.analysis.memory import Memory
 from passlens.engine.debug.verifying.feeds.generation import FeedStyle
 from passlens.engine.debug.verifying.feeds.input_uses import compared_constants, numbers_in, use_of
 from passlens.engine.debug.verifying.feeds.pairing import paired_inputs
@@ -19,6 +20,8 @@ Bound: TypeAlias = dict[str, int]
 #: The sizes that models insist on: tiles of a strided network, the height of a text line, windows of sound.
 USUAL_LENGTHS = (32, 48, 64, 128, 224, 256, 512, 576, 1024, 3000, 16_000)
 _MAX_TRIED_ELEMENTS = 1 << 24
+#: The predicted peak of a model's activations. Attention needs the square of a length that is small as an input.
+_MAX_TRIED_BYTES = 1 << 30
 #: A Slice to a larger number means "to the end".
 _MAX_LIMIT = 1 << 19
 
@@ -45,6 +48,7 @@ class OpenSizes:
         self._theirs: dict[str, Dim] = {}
         #: The sizes that the other model fixes, or makes equal to another.
         self._tied: dict[str, Dim] = {}
+        self._peaks: dict[frozenset[tuple[str, int]], int] = {}
         for ours, theirs in _paired_sizes(module, other) if other else ():
             if (name := _name(theirs)) is not None:
                 theirs = self._theirs.setdefault(name, ours)
@@ -92,8 +96,18 @@ class OpenSizes:
         return bound
 
     def is_modest(self, bound: Bound) -> bool:
+        """Whether the inputs are small enough to make up, and each model's activations small enough to hold."""
         counts = (sizes.substitute(tensor.size or 0, bound) for tensor in self._tensors.values())
-        return all(isinstance(count, int) and count <= _MAX_TRIED_ELEMENTS for count in counts)
+        if not all(isinstance(count, int) and count <= _MAX_TRIED_ELEMENTS for count in counts):
+            return False
+        if (key := frozenset(bound.items())) not in self._peaks:
+            self._peaks[key] = self._peak_bytes(bound)
+        return self._peaks[key] <= _MAX_TRIED_BYTES
+
+    def _peak_bytes(self, bound: Bound) -> int:
+        theirs = {name: n for name, dim in self._theirs.items() if isinstance(n := sizes.substitute(dim, bound), int)}
+        models = (self._module, bound), (self._other, theirs)
+        return max(Memory(module, given).peak.known for module, given in models if module is not None)
 
     def limits(self, known: Bound) -> dict[SizeThreshold, bool]:
         """The limits of both models, each with whether only one of them has it. Other sizes are held at `known`."""
