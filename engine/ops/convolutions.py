@@ -36,7 +36,7 @@ class Convolution(Windowed, Weighted, abstract=True):
         """How many channels a weight of this shape takes, and how many it gives."""
         return weight[1] * self.group, weight[0]
 
-    def convolved(self, x: TensorType, w: TensorType, dtype: DType) -> TensorType:
+    def convolved(self, x: TensorType, w: TensorType, dtype: DType, bias: TensorType | None = None) -> TensorType:
         rank = x.rank or w.rank or (self.kernel_shape and len(self.kernel_shape) + 2)
         if not rank:
             return TensorType(dtype, None)
@@ -46,6 +46,8 @@ class Convolution(Windowed, Weighted, abstract=True):
             raise IllTyped(f"{weight[0]} channels do not make {self.group} groups")
         if sizes.differ(data[1], taken):
             raise IllTyped(f"the data has {data[1]} channels and the weight takes {taken}")
+        if bias is not None and bias.size is not None:
+            _check_bias(bias.size, given)
         return TensorType(dtype, (data[0], given, *self.output_lengths(data[2:], self.kernel_shape or weight[2:])))
 
     def flops(self, result: TensorType, *operands: TensorType) -> Dim | None:
@@ -64,7 +66,7 @@ class Conv(Convolution):
     since = 1
 
     def infer(self, x: TensorType, w: TensorType, bias: TensorType | None = None) -> TensorType:
-        return self.convolved(x, w, x.dtype)
+        return self.convolved(x, w, x.dtype, bias)
 
     def run(self, x: Array, w: Array, bias: Array | None = None) -> Array:
         return narrowed(self.sums(widened(x), widened(w), bias), x.dtype)
@@ -99,7 +101,7 @@ class QLinearConv(IntegerConvolution):
     weight_zero_position = 5
 
     def infer(self, *operands: TensorType) -> TensorType:
-        return self.convolved(operands[0], operands[3], operands[7].dtype)
+        return self.convolved(operands[0], operands[3], operands[7].dtype, *operands[8:])
 
     def compute(self, packed: Array, *operands: Any) -> Array:
         x, x_scale, x_zero, _, w_scale, _, y_scale, y_zero, *bias = operands
@@ -119,7 +121,7 @@ class ConvTranspose(Convolution):
         return weight[0], weight[1] * self.group
 
     def infer(self, x: TensorType, w: TensorType, bias: TensorType | None = None) -> TensorType:
-        return self.convolved(x, w, x.dtype)
+        return self.convolved(x, w, x.dtype, bias)
 
     def output_lengths(self, lengths: Sequence[Dim], extents: Sequence[Dim]) -> tuple[Dim, ...]:
         if self.output_shape:
@@ -156,8 +158,14 @@ def _convolver(op: Convolution, data: tuple[int, ...], weight: tuple[int, ...]) 
     return Convolver(data, weight, op.windows(data[2:], weight[2:]), op.group)
 
 
+def _check_bias(length: Dim, channels: Dim) -> None:
+    if sizes.differ(length, channels):
+        raise IllTyped(f"the bias has length {length}, and the result has {channels} channels")
+
+
 def _biased(result: Array, bias: Array | None = None) -> Array:
     if bias is not None:
+        _check_bias(bias.size, result.shape[1])
         result += per_channel(bias, result)
     return result
 

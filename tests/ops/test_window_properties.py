@@ -5,6 +5,9 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from passlens.engine.errors import PasslensError
+from passlens.engine.execute import execute
+from passlens.engine.formats.text import parse
 from passlens.engine.ops.kernels import convolution
 from passlens.engine.ops.pools import AveragePool
 from support.single import assert_like_runtime, integers, normal
@@ -122,3 +125,15 @@ def test_a_window_far_larger_than_the_data_costs_only_what_it_meets():
     pool = AveragePool(kernel_shape=(10**9, 10**9), strides=(10**9, 10**9), ceil_mode=1)
     x = normal(1, 2, 3, 3)
     np.testing.assert_allclose(pool.run(x), x.mean((2, 3), keepdims=True), 1e-5)
+
+
+@pytest.mark.parametrize("name", ["Conv", "ConvTranspose"])
+@pytest.mark.parametrize("length", [1, 3])
+def test_a_bias_of_the_wrong_length_is_refused(name, length):
+    text = f"fn main(%x: f32[1, 2, 4], %w: f32[2, 2, 1], %b: f32[n]) {{ {name}(%x, %w, %b) }}"
+    complaint = f"the bias has length {length}, and the result has 2 channels"
+    shapes = {"x": (1, 2, 4), "w": (2, 2, 1), "b": length}
+    with pytest.raises(PasslensError, match=complaint):
+        execute(parse(text), {key: np.ones(shape, np.float32) for key, shape in shapes.items()})
+    with pytest.raises(PasslensError, match=complaint):
+        parse(text.replace("[n]", f"[{length}]"))
