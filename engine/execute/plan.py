@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from passlens.engine.analysis.bindings import is_sealed
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute.kernel_cache import KernelCache
+from passlens.engine.execute.log_of_sum import corrected_log, summation_under
 from passlens.engine.execute.primitives import primitive_kernel
 from passlens.engine.ir import ABSENT, Call, Const, Fn, Global, If, Kernel, Let, Module, Node, Scope, Structure, Var
 from passlens.engine.ops import Kill
@@ -132,7 +134,14 @@ class Planner:
 
     def kernel_instruction(self, id: int, node: Node) -> Instruction | None:
         """The instruction of a node that is no control flow, or None if it needs none."""
-        return Instruction(id, node, node.inputs, self.kernels.kernel(id, node))
+        return Instruction(id, node, *self.reads_and_kernel(id, node))
+
+    def reads_and_kernel(self, id: int, node: Node) -> tuple[tuple[int, ...], Kernel | None]:
+        kernel: Any = self.kernels.kernel(id, node)
+        summation: Any = summation_under(node, self.module.nodes)
+        if summation is None or node.inputs[0] in self.known:
+            return node.inputs, kernel
+        return node.inputs + summation.inputs, partial(corrected_log, kernel, summation.op)
 
     def _order(self, targets: Iterable[int]) -> list[int]:
         """Post-order, in which a let variable reads its value. Notes the constants and globals, and leaves them out."""

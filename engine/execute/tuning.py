@@ -96,7 +96,8 @@ class Tuner(Planner):
         op, constants = node.op, self.constants
         if not all(source in constants for source in node.inputs) or not _is_pure(node, self.module):
             return False
-        operands, kernel = [constants[source] for source in node.inputs], self.kernels.kernel(id, node)
+        reads, kernel = self.reads_and_kernel(id, node)
+        operands = [constants[source] for source in reads]
         with suppress(Exception):  # it fails again in the run, where the error names the node
             value = scalars_as_arrays(kernel and kernel(*operands))
             if not op.computes or _bytes(value) <= max(_SMALL_BYTES, _GROWTH * _bytes(operands)):

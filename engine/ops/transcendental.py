@@ -33,6 +33,7 @@ class Log(Unary):
     """The natural logarithm."""
 
     ufunc = np.log
+    absolute_error = 1e-7  # the rounding of an operand that is nearly 1
     amplified_operands = (0,)
     defined_on = (0, math.inf)
 

@@ -20,9 +20,11 @@ from passlens.engine.passes import parse_pipeline
 SHARDS = 16
 #: docs/executor.md says why.
 LEFT_OUT = re.compile(
-    "test_(bernoulli|image_decoder|logsoftmax_small_log_probability.*expanded|loop16_seq_none"
+    "test_(bernoulli|loop16_seq_none"
     "|attention_4d_causal_fp16_expanded|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True)"
 )
+#: Folding rounds after each node, as a runtime does.
+NOT_FOLDED = re.compile("test_logsoftmax_small_log_probability.*expanded")
 
 
 @cache
@@ -79,6 +81,8 @@ def check(case, way):
 def test_onnx_cases(way, shard):
     failures = []
     for case in cases()[shard::SHARDS]:
+        if way is after_default_on_constants and NOT_FOLDED.match(case.name):
+            continue
         try:
             check(case, way)
         except Exception as error:
