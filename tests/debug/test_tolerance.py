@@ -53,6 +53,19 @@ def test_cancellation_is_no_difference(first, second, dtype):
     assert verdict(first.format(w=weights), second.format(w=weights), dtype).holds
 
 
+def test_cancellation_among_floats_too_large_for_a_fraction_is_no_difference():
+    rows, weights = "Mul(%x, 1e9)", "Concat(Add(random f32[32, 64], 9.0), Sub(random f32[32, 64], 9.0), axis=0)"
+    products = f"MatMul(Add({rows}, 1e11), {weights})"
+    assert verdict(f"Mul({products}, 1.1)", products.replace(weights, f"Mul({weights}, 1.1)")).holds
+
+
+@pytest.mark.parametrize(("reader", "holds"), [("Neg", True), ("Log", False)])
+def test_the_error_of_a_new_sigmoid_passes_unless_it_is_magnified(reader, holds):
+    tail = "Sub(%x, 17.0)"
+    spelled = f"{reader}(Reciprocal(Add(Exp(Neg({tail})), 1.0)))"
+    assert verdict(spelled, f"{reader}(Sigmoid({tail}))").holds == holds
+
+
 def test_maps_are_compared_by_key():
     expected = {"y": [{1: 0.25, 2: 0.75}]}
     assert compare(expected, {"y": [{2: 0.75, 1: 0.25000001}]}).holds

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -23,10 +23,14 @@ _TELLING_SAMPLES = 4
 #: A prime, so that the noise does not fall in step with a tensor's axes.
 _TABLE_LENGTH = 65_521
 _SMALL = 4096
+#: From here on a float32 has no fraction, however it was rounded.
+_ALWAYS_WHOLE = 2**23
 #: Floats so few may be sizes or scales, which noise can make invalid.
 _FEW = 8
 #: Two runtimes round a quantised result to different steps in about this share of its elements.
 _OTHER_STEP = 0.25
+#: The most that an approximate kernel which a rewrite brings in may move an output.
+_TINY = 1e-6
 
 
 class MeasuredRounding:
@@ -34,6 +38,7 @@ class MeasuredRounding:
 
     With `across_runtimes`, quantised results move by a step too. `given` has the ids of the values that `compute`
     takes as they are. Those that the model computes have been rounded on their way, and get noise when they are read.
+    With `only_approximations`, only the operators that have an `absolute_error` get noise.
     """
 
     def __init__(
@@ -43,9 +48,10 @@ class MeasuredRounding:
         plain: Mapping[str, Any] | None = None,
         across_runtimes: bool = False,
         given: Container[int] = (),
+        only_approximations: bool = False,
     ) -> None:
         self._program, self._compute, self._plain = program, compute, plain
-        self._noise = _Noise(across_runtimes, given)
+        self._noise = _Noise(across_runtimes, given, only_approximations)
         self._moved: dict[str, Array] = {}
         self._taken = 0
         self.is_telling = False
@@ -79,6 +85,34 @@ class MeasuredRounding:
         return True
 
 
+class WithApproximations:
+    """The rounding of the original, and the absolute error of the kernels that the other side approximates.
+
+    That error counts only while it is tiny, so a rewrite that magnifies it is not excused by it.
+    """
+
+    def __init__(
+        self,
+        original: MeasuredRounding,
+        program: Callable[[], CheckingProgram],
+        compute: Callable[[Program], Mapping[str, Any]],
+    ) -> None:
+        self._original, self._other = original, MeasuredRounding(program, compute, only_approximations=True)
+
+    @property
+    def is_telling(self) -> bool:
+        return self._other.is_telling
+
+    def of(self, name: str) -> Array | None:
+        moved, other = self._original.of(name), self._other.of(name)
+        if moved is None or other is None or moved.shape != other.shape:
+            return moved
+        return np.maximum(moved, np.minimum(other, _TINY))
+
+    def measure_again(self) -> bool:
+        return self._original.measure_again() | self._other.measure_again()
+
+
 def _rounds(op: Operator) -> bool:
     """Resize counts as moving data, but it may interpolate."""
     return isinstance(op, Resize) or (op.computes and not op.rearranges and not op.moves_data)
@@ -87,9 +121,10 @@ def _rounds(op: Operator) -> bool:
 class _Noise:
     """Noise of the size of rounding, which is added to the results of kernels."""
 
-    def __init__(self, across_runtimes: bool, given: Container[int]) -> None:
+    def __init__(self, across_runtimes: bool, given: Container[int], only_approximations: bool) -> None:
         self._across_runtimes = across_runtimes
         self._given = given
+        self._only_approximations = only_approximations
         self.spares_few = False
         self.restart(0, 1)
 
@@ -98,7 +133,7 @@ class _Noise:
 
     def wrap(self, ref: Ref, kernel: Kernel) -> Kernel:
         op = ref.node.op
-        if not _rounds(op):
+        if not _rounds(op) or (self._only_approximations and not op.absolute_error):
             return kernel
         # A sum inside an operator rounds relative to its terms. Noise on the operands stands for that.
         # Another runtime may also have kept a float16 wider than it shows it.
@@ -110,13 +145,15 @@ class _Noise:
             )
             rounded = rounded.intersection(computed)
 
+        disturbed = partial(self._disturbed, is_summed=op.sums_products)
+
         def noisy(*arrays: Any) -> Any:
-            operands = (self._disturbed(each) if at in rounded else each for at, each in enumerate(arrays))
+            operands = (disturbed(x) if at in rounded else x for at, x in enumerate(arrays))
             result = kernel(*operands)
             result = np.asarray(result) if isinstance(result, np.generic) else result
             if self._across_runtimes and op.quant is not None:
                 return map_arrays(result, self._stepped)
-            return map_arrays(result, lambda array: self._disturbed(array, op.absolute_error))
+            return map_arrays(result, partial(disturbed, absolute=op.absolute_error))
 
         return noisy
 
@@ -125,8 +162,8 @@ class _Noise:
         start = int(self._random.integers(_TABLE_LENGTH))
         return np.resize(_table()[start : start + min(like.size, _TABLE_LENGTH)], like.shape)
 
-    def _disturbed(self, value: Any, absolute: float = 0) -> Any:
-        """Whole numbers stay, since they may be sizes, masks or indices."""
+    def _disturbed(self, value: Any, absolute: float = 0, is_summed: bool = False) -> Any:
+        """Whole numbers stay, since they may be sizes, masks or indices. In a sum of products, only small ones do."""
         if not isinstance(value, np.ndarray) or not dtypes.is_float(value.dtype):
             return value
         if self.spares_few and value.size <= _FEW:
@@ -134,6 +171,8 @@ class _Noise:
         wide = value.astype(np.float32) if value.dtype.itemsize < 4 else value
         probe = wide if value.size <= _SMALL else wide.flat[:: value.size // 64]
         is_whole = (probe == np.rint(probe)) & (not absolute)
+        if is_summed:
+            is_whole &= np.abs(probe) < _ALWAYS_WHOLE
         if is_whole.all():
             return value
         noise = self._drawn(value)

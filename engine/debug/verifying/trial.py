@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from passlens.engine.debug.verifying.feeds.contradicted_sizes import overruled_n
 from passlens.engine.debug.verifying.feeds.inputs import Feed
 from passlens.engine.debug.verifying.feeds.pairing import paired
 from passlens.engine.debug.verifying.judges import INPUT, Judge, ModuleJudge, Outputs, fields, output_types
-from passlens.engine.debug.verifying.rounding import MeasuredRounding
+from passlens.engine.debug.verifying.rounding import MeasuredRounding, WithApproximations
 from passlens.engine.debug.verifying.verdict import Status, Verdict, not_checked
 from passlens.engine.errors import ExecutionError, NoKernel
 from passlens.engine.execute import Observer, Program, TooManyIterations, bounded_turns
@@ -130,18 +131,19 @@ class Trial:
         """How far rounding moves the outputs of a step."""
         step = INPUT if step == 0 and self.judge is self.modules else step
         if self._rounding is None or self._rounding[0] != step:
-
-            def compute(program: Program) -> Outputs:
-                if self.judge.runners[1] is not EXECUTOR and self.modules.unknown_operators(step):
-                    raise ExecutionError("a stand-in does not round as the runtime's own kernel does")
-                with self.bounded():  # an observer makes a fused function run node by node
-                    outputs = self.modules.outputs_of(program, self.feed, lambda id, value: None)
-                return _aligned(self._flat_outputs(step), outputs)
-
+            compute = partial(self._computed, step)
             plain = self._flat_outputs(step) if self.judge is self.modules else None
             measured = MeasuredRounding(lambda: self.modules.program(step), compute, plain, self._is_across(step))
             self._rounding = step, measured
         return self._rounding[1]
+
+    def _computed(self, step: int, program: Program) -> Outputs:
+        """What a program gives on the feed, under the names of the outputs of `step`."""
+        if self.judge.runners[1] is not EXECUTOR and self.modules.unknown_operators(step):
+            raise ExecutionError("a stand-in does not round as the runtime's own kernel does")
+        with self.bounded():  # an observer makes a fused function run node by node
+            outputs = self.modules.outputs_of(program, self.feed, lambda id, value: None)
+        return _aligned(self._flat_outputs(step), outputs)
 
     def sensitivity(self, step: int) -> float:
         """The largest relative change of an output under rounding alone."""
@@ -178,7 +180,15 @@ class Trial:
         if has_tuples:  # a file numbers their fields anew
             found = dict(zip(expected, (value for _, value in fields(found.items())), strict=False))
         steps = dict.fromkeys(self._quantised_outputs(expected), STEPS_ACROSS_RUNTIMES) if self._is_across(step) else {}
-        return compare(expected, _aligned(expected, found), self.tolerance, self.rounding(step), steps)
+        within = partial(compare, expected, _aligned(expected, found), self.tolerance, steps=steps)
+        verdict = within(self.rounding(step))
+        if verdict.differs and self.judge is not self.modules and self._approximates(other):
+            program = partial(self.modules.program, other)
+            return within(WithApproximations(self.rounding(step), program, partial(self._computed, step)))
+        return verdict
+
+    def _approximates(self, step: int) -> bool:
+        return any(node.op.absolute_error for node in self.run.module_at(max(step, 0)).nodes.values())
 
     def _quantised_outputs(self, expected: Outputs) -> Iterator[str]:
         result_types = output_types(self.run.start).values()

@@ -211,9 +211,15 @@ class LayoutTransform(Operator):
 
     def lower(self, b: Builder, x: Ref) -> Ref:
         way, shape = self.way, x.tensor_type.shape
-        if way.perm and shape and (moving := [axis for axis in way.perm if shape[axis] != 1]) == sorted(moving):
-            return reshape_to(b, x, [size_of(b, x, axis) for axis in way.perm])  # only axes of size 1 change places
+        if way.perm and shape and _is_reshape(way.perm, shape):
+            return reshape_to(b, x, [size_of(b, x, axis) for axis in way.perm])
         return way.spell(b, x)
+
+
+def _is_reshape(perm: tuple[int, ...], shape: Shape) -> bool:
+    """Whether only axes of size 1 pass others. An open size must stay, since a 0 would copy the size in its place."""
+    long = [axis for axis in perm if shape[axis] != 1]
+    return long == sorted(long) and all(isinstance(shape[axis], int) for at, axis in enumerate(perm) if at != axis)
 
 
 @lru_cache(1024)

@@ -46,7 +46,7 @@ def sizes_of(b: Builder, x: Ref) -> list[StagedSize]:
 def reshape_to(b: Builder, x: Ref, shape: Sequence[StagedSize]) -> Ref:
     if all(isinstance(size, int) for size in shape):
         return b.Reshape(x, list(shape), allowzero=int(0 in shape))
-    return b.Reshape(x, b.Concat(*map(_operand, shape), axis=0))
+    return b.Reshape(x, b.Concat(*map(_operand, shape), axis=0), allowzero=int(0 in shape))
 
 
 def _operand(size: StagedSize) -> Any:

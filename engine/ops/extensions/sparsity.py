@@ -63,7 +63,13 @@ class SparseLevels(Operator):
             nodes = indices.size
         return nodes
 
+    def check(self, count: int, *lists: Array) -> None:
+        """Raise unless these segments and indices place `count` values."""
+        if (placed := self.value_count(*lists)) != count:
+            raise IllTyped(f"its segments and indices place {placed} values, and it has {count}")
+
     def run(self, values: Array, *lists: Array) -> Array:
+        self.check(values.size, *lists)
         places, pairs = np.zeros(1, np.int64), _pairs(lists)
         for size, stride, compressed in self.levels():
             if compressed:

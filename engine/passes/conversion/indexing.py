@@ -13,12 +13,12 @@ from passlens.engine.formats.tflite.forms.computed import is_zeros
 from passlens.engine.ir import Ref, dtypes, known, require
 from passlens.engine.ops.common.staging import as_int64, cast, size_of, sizes_of
 from passlens.engine.passes.conversion.lowering import comes_from_flatbuffer, lowers, require_builtin
-from passlens.engine.passes.conversion.staging import along, as_scalar, length_of, positions, reshaped, sliced
+from passlens.engine.passes.conversion.staging import along, as_scalar, length_of, positions, reshaped, sliced, wrapped
 from passlens.engine.rewrite import Rewriter, op, rule
 
 
 def _from_the_front(b: Rewriter, indices: Ref, lengths: Ref) -> Ref:
-    return indices if is_not_negative(indices) else b.Mod(indices, cast(b, lengths, indices.dtype))
+    return indices if is_not_negative(indices) else wrapped(b, indices, cast(b, lengths, indices.dtype))
 
 
 def _indexed_lengths(b: Rewriter, x: Ref, indices: Ref, first: int = 0) -> Ref:

@@ -14,6 +14,7 @@ from passlens.engine.ir import (
     If,
     Let,
     Ref,
+    Refusal,
     TensorType,
     Tuple,
     dtypes,
@@ -23,12 +24,22 @@ from passlens.engine.ir import (
     types,
 )
 from passlens.engine.ir.regions import hoist, inline, region
+from passlens.engine.ops.common.staging import cast
 from passlens.engine.ops.slicing import OPEN_END
-from passlens.engine.passes.conversion.lowering import comes_from_flatbuffer, concluded, lowers, why_not_builtin
+from passlens.engine.passes.conversion.lowering import (
+    comes_from_flatbuffer,
+    concluded,
+    is_builtin,
+    lowers,
+    why_not_builtin,
+)
 from passlens.engine.passes.conversion.staging import as_scalar, length_of, moved, sliced
 from passlens.engine.rewrite import Rewriter, any_node, op, rule
+from passlens.engine.targets.widening import wider_types
 
 HEADER = (TensorType(dtypes.INT64, ()), TensorType(dtypes.BOOL, ()))
+#: LiteRT runs these on every call, whatever their operands are.
+_NEVER_IN_ADVANCE = (ops.Max, ops.Or)
 
 
 def results_of(b: Builder, value: Ref) -> list[Ref]:
@@ -36,6 +47,11 @@ def results_of(b: Builder, value: Ref) -> list[Ref]:
         return value.operands
     count = len(fields_of(value.type))
     return [value] if isinstance(value.type, TensorType) else [b.item(value, index) for index in range(count)]
+
+
+def _parameters(body: Ref) -> list[Ref]:
+    require(isinstance(body.op, Fn), "the body {} [is|is not] written out in place, as Inline leaves it", body)
+    return body.operands[:-1]
 
 
 def _called(b: Builder, body: Ref, arguments: Sequence[Ref]) -> list[Ref]:
@@ -47,6 +63,7 @@ def scan_as_loop(b: Rewriter, root: Ref, *operands: Ref) -> list[Ref]:
     """A Scan becomes a Loop that picks its slices."""
     op, (*values, body) = root.as_a(ops.Scan), operands
     states, scanned = values[: -op.num_scan_inputs], values[-op.num_scan_inputs :]
+    state_types = [each.type for each in _parameters(body)[: len(states)]]
 
     def oriented(x: Ref, directions: tuple[int, ...], index: int) -> Ref:
         return sliced(b, x, 0, -1, -OPEN_END, -1) if directions[index : index + 1] == (1,) else x
@@ -57,7 +74,7 @@ def scan_as_loop(b: Rewriter, root: Ref, *operands: Ref) -> list[Ref]:
     rows = [moved(b, x, axis(op.scan_input_axes, index), 0) for index, x in enumerate(scanned)]
     rows = [oriented(x, op.scan_input_directions, index) for index, x in enumerate(rows)]
     with b.nested() as scope:
-        number, going, *carried = (b.var(type_) for type_ in (*HEADER, *(p.type for p in body.operands[: len(states)])))
+        number, going, *carried = (b.var(type_) for type_ in (*HEADER, *state_types))
         results = _called(b, body, [*carried, *(b.Gather(x, b.Max(number, 0)) for x in rows)])
         step = b.tuple_([np.True_, *results])
     function = b.fn(scope, [number, going, *carried], step)
@@ -70,7 +87,7 @@ def scan_as_loop(b: Rewriter, root: Ref, *operands: Ref) -> list[Ref]:
 def loop_as_while(b: Rewriter, root: Ref, limit: Ref | None, condition: Ref | None, *rest: Ref) -> list[Ref]:
     """The count of a Loop's rounds, and each value that it stacks, become further states."""
     *states, body = rest
-    number, going, *params, _ = body.operands
+    number, going, *params = _parameters(body)
     stacked = [
         known(t if isinstance(t, TensorType) else None, "it stacks tensors")
         for t in fields_of(root.type)[len(states) :]
@@ -135,19 +152,14 @@ def is_fixed_result(ref: Ref) -> bool:
     is_result = any(
         isinstance(each.op, If | Let) or (isinstance(each.op, Fn) and each != ref.module.main) for each in holders
     )
-    if (
-        not is_result
-        or not ref.op.computes
-        or not isinstance(ref.type, TensorType)
-        or isinstance(ref.op, ops.Max | ops.Or)
-    ):
+    if not is_result or not ref.op.computes or not isinstance(ref.type, TensorType):
         return False
     if ref.scope is ref.module.main.as_a(Fn).scope:
         return False
     waiting, seen = [ref], {ref}
     for each in waiting:
         if not each.is_const and not isinstance(each.op, ops.Shape):
-            if not each.op.computes or each.scope is not ref.scope:
+            if not each.op.computes or each.scope is not ref.scope or isinstance(each.op, _NEVER_IN_ADVANCE):
                 return False
             waiting += [x for x in each.operands if x not in seen]
             seen.update(each.operands)
@@ -159,7 +171,12 @@ def copy_fixed_result(b: Rewriter, root: Ref) -> Ref:
     """A subgraph's result that LiteRT computes in advance is copied, since LiteRT would free its memory twice."""
     require(is_fixed_result(root), "{} [is|is not] a subgraph's result that follows from shapes", root)
     require(not comes_from_flatbuffer(b.module), "the model [is no|is a] TFLite model")
-    return (b.Or if root.dtype == dtypes.BOOL else b.Max)(root, root)
+    for dtype in (root.dtype, *wider_types(ops.Max(), root.dtype)):
+        wide = cast(b, root, dtype)
+        copy = (b.Or if dtype == dtypes.BOOL else b.Max)(wide, wide)
+        if all(is_builtin(b, each) for each in {wide, copy} - {root}):
+            return cast(b, copy, root.dtype)
+    raise Refusal("[a|no] builtin copies {}", root.type)
 
 
 def _cannot_run(ref: Ref) -> bool:

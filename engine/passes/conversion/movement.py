@@ -27,7 +27,7 @@ from passlens.engine.ir.tensor import Derivation
 from passlens.engine.ops.common.staging import as_int64, cast, raised_to_rank
 from passlens.engine.ops.movement import pad_widths
 from passlens.engine.passes.conversion.lowering import comes_from_flatbuffer, lowers, require_builtin
-from passlens.engine.passes.conversion.staging import length_of, positions, sliced
+from passlens.engine.passes.conversion.staging import length_of, positions, sliced, wrapped
 from passlens.engine.rewrite import Rewriter, any_node, rule
 
 
@@ -131,7 +131,7 @@ def pad_by_gathering(b: Rewriter, root: Ref, x: Ref, pads: Ref, *_: Ref | None) 
             places, last = b.Range(-before, b.Add(length, after), 1), b.Sub(length, 1)
             if mode == "reflect":
                 places = b.Sub(last, b.Abs(b.Sub(b.Mod(places, b.Max(b.Mul(last, 2), 1)), last)))
-            places = b.Mod(places, length) if mode == "wrap" else b.Min(b.Max(places, 0), last)
+            places = wrapped(b, places, length) if mode == "wrap" else b.Min(b.Max(places, 0), last)
             x = b.Gather(x, places, axis=axis)
     return x
 
@@ -293,7 +293,7 @@ def tile_by_gathering(b: Rewriter, root: Ref, x: Ref, repeats: Ref) -> Ref:
     for axis, count in enumerate(repeats.ints):
         if count != 1:
             length = length_of(b, x, axis)
-            x = b.Gather(x, b.Mod(b.Range(0, b.Mul(length, count), 1), length), axis=axis)
+            x = b.Gather(x, wrapped(b, b.Range(0, b.Mul(length, count), 1), length), axis=axis)
     return x
 
 

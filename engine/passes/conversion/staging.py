@@ -32,6 +32,11 @@ def positions(b: Builder, x: Ref, axis: int) -> Ref:
     return along(b, counted, axis, x.rank)
 
 
+def wrapped(b: Builder, places: Ref, lengths: Ref) -> Ref:
+    """`places` modulo `lengths`. LiteRT stops at a divisor of 0 even if there are no places, as on an empty axis."""
+    return b.Mod(places, b.Max(lengths, 1))
+
+
 def along(b: Builder, vector: Ref, axis: int, rank: int) -> Ref:
     """A vector, shaped to broadcast along an axis."""
     later = rank - axis % rank - 1

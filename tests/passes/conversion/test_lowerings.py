@@ -38,6 +38,8 @@ MODELS = {
     "tied boxes": ("%x: f32[2, n, 4], %s: f32[2, 3, n]", 'Rare(%x, Round(%s), [2], f32[0.1], f32[-0.5], op_type="NonMaxSuppression")'),
     "defined by onnx": ("%x: f32[2, 2, 3]", 'Rare(%x, [2, 1, 3, 4], op_type="AffineGrid")'),
     "shape of a branch": ("%x: f32[n, 3], %i: i64[]", "Neg(if Less(%i, 1) { Shape(Tanh(%x)) } else { Add(Shape(Exp(%x)), 1) })"),
+    "narrow shape of a branch": ("%x: f32[n, 3], %i: i64[]", "Cast(if Less(%i, 1) { Cast(Shape(Tanh(%x)), to=u16) } else { Cast(Shape(Exp(%x)), to=u16) }, to=i32)"),
+    "reversed empty axis": ("%x: f32[n, h]", "Slice(Slice(%x, [3], [99], [0]), [99, -2], [-99, -99], [0, 1], [-2, -1])"),
     "empty slice": ("%x: f32[2, 1, n, 1, 2, 2]", "Slice(%x, [9, 1], [99, 2], [2, 0])"),
     "computed slice": ("%x: f32[n, 5], %i: i64[1]", "Slice(%x, Neg(%i), [9223372036854775807], [1], [2])"),
     "computed pad": ("%x: f32[n, 5], %i: i64[4]", "Pad(%x, Sub(%i, 1), 2.5)"),

@@ -172,7 +172,7 @@ class _Flatbuffer:
         data, sparsity = tensor.data, 0
         if tensor.is_sparse and data and (storage := data.storage):
             parts: Any = storage.operands
-            data, sparsity = parts[0], self._sparsity(storage.op, parts[1:])  # type: ignore[arg-type]
+            data, sparsity = parts[0], self._sparsity(storage.op, *parts)  # type: ignore[arg-type]
         try:
             code = _RESOURCE if tensor.dtype is None else element_code(tensor.dtype, self._is_circle)
         except Refusal as refusal:
@@ -205,7 +205,8 @@ class _Flatbuffer:
             fields["quantized_dimension"] = _Number("Int32", (quant.axis or 0) % max(len(tensor.shape or ()), 1))
         return self._table("QuantizationParameters", **fields) if fields else 0
 
-    def _sparsity(self, form: SparseLevels, lists: Sequence[Tensor]) -> int:
+    def _sparsity(self, form: SparseLevels, values: Tensor, *lists: Tensor) -> int:
+        form.check(values.size, *(each.array for each in lists))
         levels, waiting = [], iter(lists)
         for size, _, is_compressed in form.levels():
             fields: dict[str, Any] = {"format": _Number("Int8", 1)} if is_compressed else {}

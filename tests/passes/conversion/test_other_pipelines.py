@@ -1,0 +1,41 @@
+"""The passes of the conversion on modules that the conversion itself would not hand them."""
+
+import numpy as np
+import pytest
+
+from passlens import engine
+from passlens.engine.errors import PasslensError
+from passlens.engine.formats.text import parse
+from support.litert import assert_converts
+from support.oracle import runtime_outputs
+
+LOOPS = {
+    "Loop": "Loop(3, _, %x, fn(%i: i64[], %go: bool[], %s: f32[2]) { (%go, Neg(%s)) })",
+    "Scan": "Scan(%x, fn(%row: f32[]) { Neg(%row) }, num_scan_inputs=1)",
+}
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+def test_a_loop_whose_body_has_a_name_is_left_until_it_is_inlined(loop, tmp_path):
+    module = engine.run(parse(f"fn main(%x: f32[2]) {{ {LOOPS[loop]} }}"), "ToANormalForm,ShapeForBuiltins").result
+    assert "WHILE" in assert_converts(module, tmp_path)
+
+
+def test_a_fixed_result_that_no_builtin_copies_is_left():
+    branches = "if %c { Cast(Shape(Tanh(%x)), to=u64) } else { Cast(Shape(Exp(%x)), to=u64) }"
+    run = engine.run(parse(f"fn main(%x: f32[n], %c: bool[]) {{ {branches} }}"), "LowerToBuiltins")
+    assert "copy_fixed_result" not in {rewrite.rule for rewrite in run.trace}
+
+
+@pytest.mark.parametrize("length", ["0", "m"])
+def test_an_empty_axis_changes_places_with_one_of_size_1(length):
+    module = parse(f'fn main(%x: f32[n, 1, {length}]) {{ LayoutTransform(%x, src="NCW", dst="NWC") }}')
+    (found,) = runtime_outputs(engine.to_onnx(module), {"x": np.zeros((2, 1, 0), "f")}).values()
+    assert found.shape == (2, 0, 1)
+
+
+def test_sparse_weights_that_do_not_fit_their_shape_are_not_written(tmp_path):
+    levels = "derived f32[2, 2] SparseLevels(f32[7], u16[0, 4, 1], u16[0], shape=[2, 2], order=[0, 1], compressed=[1])"
+    with pytest.raises(PasslensError, match="do not fit"):
+        engine.save(parse(f"fn main(%x: f32[2, 2]) {{ Mul(%x, Densify({levels})) }}"), tmp_path / "model.tflite")
+    assert not list(tmp_path.iterdir())
