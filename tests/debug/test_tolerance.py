@@ -60,10 +60,11 @@ def test_cancellation_among_floats_too_large_for_a_fraction_is_no_difference():
 
 
 @pytest.mark.parametrize(("reader", "holds"), [("Neg", True), ("Log", False)])
-def test_the_error_of_a_new_sigmoid_passes_unless_it_is_magnified(reader, holds):
-    tail = "Sub(%x, 17.0)"
-    spelled = f"{reader}(Reciprocal(Add(Exp(Neg({tail})), 1.0)))"
-    assert verdict(spelled, f"{reader}(Sigmoid({tail}))").holds == holds
+def test_the_error_of_a_new_sigmoid_passes_unless_it_is_magnified(reader, holds, tmp_path):
+    forms = {"spelled.onnx": "Reciprocal(Add(Exp(Neg(Sub(%x, 17.0))), 1.0))", "fused.onnx": "Sigmoid(Sub(%x, 17.0))"}
+    for name, form in forms.items():
+        engine.save(parse(f"fn main(%x: f32[4, 64]) {{ {reader}({form}) }}"), tmp_path / name)
+    assert engine.compare(*(tmp_path / name for name in forms)).verify(judge="onnxruntime").holds == holds
 
 
 def test_maps_are_compared_by_key():
