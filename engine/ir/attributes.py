@@ -29,7 +29,7 @@ class Attributes:
 
     def __init__(self, **attrs: Any) -> None:
         own, defaults = self.__dict__, self.defaults
-        for name in sorted(attrs):
+        for name in sorted(attrs) if len(attrs) > 1 else attrs:
             if name not in defaults:
                 raise IllTyped(self.no_such_attribute(name))
             value = tuple(attrs[name]) if type(attrs[name]) is list else attrs[name]

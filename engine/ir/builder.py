@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from passlens.engine.ir.inference import infer, name_unknowns
 from passlens.engine.ir.kernels import ACTIVATIONS
 from passlens.engine.ir.module import Module, post_order
 from passlens.engine.ir.node import ABSENT, Node, Scope
-from passlens.engine.ir.operator import OPERATORS, Operator, no_such_operator
+from passlens.engine.ir.operator import Operator, OperatorMethods
 from passlens.engine.ir.ref import Ref
 from passlens.engine.ir.structure import Const, Fn, Global, If, Item, Let, Tuple, Var
 from passlens.engine.ir.tensor import Tensor
@@ -24,7 +24,7 @@ from passlens.engine.ir.types import TensorType, Type
 Value: TypeAlias = Ref | Tensor | Array | np.generic | float | Sequence[int] | None
 
 
-class Builder:
+class Builder(OperatorMethods):
     """Stages typed nodes in `scope`. Every operator is a method: `b.Transpose(x, perm=(1, 0))`."""
 
     def __init__(self, module: Module, scope: Scope | None = None) -> None:
@@ -39,12 +39,11 @@ class Builder:
         self.derived_from: dict[int, int] = {}
 
     def __getitem__(self, id: int) -> Ref:
-        return Ref(self, id, self.staged.get(id) or self.module.nodes[id])
+        return Ref(self, id, self._staged.get(id) or self.module.nodes[id])
 
-    def __getattr__(self, name: str) -> Callable[..., Ref]:
-        if name not in OPERATORS:
-            raise AttributeError(no_such_operator(name))
-        return lambda *inputs, **attrs: self.add(OPERATORS[name](**attrs), *inputs)
+    if TYPE_CHECKING:  # a real one would slow down the reading of every attribute
+
+        def __getattr__(self, name: str) -> Callable[..., Ref]: ...
 
     def add(self, op: Operator, *inputs: Value, type: Type | None = None, **fields: Any) -> Ref:
         """Stage a node. Its type is inferred unless given; `fields` are those of `Node`, such as `name`."""

@@ -238,7 +238,11 @@ def post_order(
         elif id not in seen:
             seen.add(id)
             node = nodes.get(id)
-            if node is not None and (within is None or within(node)):
+            if node is None or (within is not None and not within(node)):
+                continue
+            if sources := inputs(node) if inputs else node.inputs:
                 stack.append(-id)
-                stack += (inputs(node) if inputs else node.inputs)[::-1]
+                stack += sources[::-1]
+            else:
+                order.append(id)
     return order

@@ -66,6 +66,14 @@ CUSTOM_OPERATORS: dict[tuple[str, str], type[Operator]] = {}
 OPERATORS: ClassRegistry[Operator] = ClassRegistry("operator", built_in="passlens.engine.ops")
 
 
+class OperatorMethods:
+    """The base class of builders. It gets a method for each operator, which calls the builder's `add`."""
+
+    @classmethod
+    def _define(cls, name: str) -> None:
+        setattr(cls, name, lambda b, /, *inputs, **attrs: b.add(OPERATORS[name](**attrs), *inputs))
+
+
 class Operator(Attributes, Traits):
     """The base class of operators.
 
@@ -114,6 +122,7 @@ class Operator(Attributes, Traits):
                 raise PasslensError(f"the domain of {cls.name} must be a name of your own, such as com.example")
             cls.custom = CustomName(domain, vars(cls).get("op_type", cls.name), getattr(cls, "domain_version", 1))
         OPERATORS.define(cls, cls.name)
+        OperatorMethods._define(cls.name)
         if cls.custom:
             CUSTOM_OPERATORS[cls.custom[:2]] = cls
 

@@ -6,7 +6,6 @@ than "not proved". A symbol stands for any size from 0 to `MAX_SIZE`.
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, reduce
@@ -94,8 +93,12 @@ class Expr:
 
 def named(name: str) -> Expr:
     """The size that a model calls `name`. Sizes with one name are equal."""
-    plain = name.isascii() and name.isidentifier()
-    return _atom(name if plain else json.dumps(name), "named", (0, MAX_SIZE), name=name)
+    text = name
+    if not (name.isascii() and name.isidentifier()):
+        import json
+
+        text = json.dumps(name)
+    return _atom(text, "named", (0, MAX_SIZE), name=name)
 
 
 def unknown(label: str) -> Expr:
@@ -132,10 +135,7 @@ def total(dims: Iterable[Dim]) -> Dim:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    result: Dim = 1
-    for dim in dims:
-        result = result * dim
-    return result
+    return math.prod(dims)  # type: ignore[type-var, return-value]
 
 
 def factors(dim: Dim) -> list[Dim]:
@@ -146,8 +146,11 @@ def factors(dim: Dim) -> list[Dim]:
 
 def bounds(dim: Dim) -> Bounds:
     """The least and the greatest value that `dim` can take, perhaps wider than the truth."""
-    if not isinstance(dim, Expr):
-        return dim, dim
+    return _bounds(dim) if isinstance(dim, Expr) else (dim, dim)
+
+
+@lru_cache(4096)
+def _bounds(dim: Expr) -> Bounds:
     spans = [reduce(_times, (a.bounds for a in monomial), bounds(k)) for monomial, k in dim.terms.items()]
     return sum(low for low, _ in spans), sum(high for _, high in spans)
 

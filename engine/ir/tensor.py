@@ -84,13 +84,14 @@ class Tensor:
     @classmethod
     def at(cls, data: Bytes, offset: int, type_: TensorType) -> Tensor:
         """The tensor whose packed elements start at `offset`. Those in an open file stay there, unless they are few."""
-        tensor = cls._without_array(type_)
-        if tensor.dtype == dtypes.STRING:
+        if type_.dtype == dtypes.STRING:
             raise ValueError("strings cannot be stored as raw bytes")
-        if isinstance(data, OpenFile) and tensor.nbytes > _READ_AT_ONCE:
+        nbytes = dtypes.stored_bytes(type_.dtype, type_.size)
+        if isinstance(data, OpenFile) and nbytes > _READ_AT_ONCE:
+            tensor = cls._without_array(type_)
             tensor.stored = Stored(data, offset)
             return tensor
-        return cls(unpacked(data[offset : offset + tensor.nbytes], tensor.dtype, tensor.shape), type_.quant)
+        return cls(unpacked(data[offset : offset + nbytes], type_.dtype, type_.shape), type_.quant)  # type: ignore[arg-type]
 
     def with_quant(self, quant: Quantisation | None) -> Tensor:
         """The same elements on another grid. Those in a file stay there."""

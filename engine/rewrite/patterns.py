@@ -11,6 +11,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import cache
 from typing import Any, NamedTuple, Self, TypeAlias
 
 from passlens.engine.ir import ABSENT, OPERATORS, Const, Module, Node, Operator
@@ -64,11 +65,13 @@ class MatchState:
 class Pattern:
     """The base class of patterns. A value may match one in several ways."""
 
-    #: A quick test that a node must pass to match, given the module's nodes.
-    screen: Callable[[Mapping[int, Node], Node], object] | None = None
-
     def match(self, search: MatchState, id: int, so_far: Match) -> list[Match]:
         raise NotImplementedError
+
+    def matches(self, module: Module, id: int, memo: dict[Hashable, Any]) -> bool:
+        """Whether it matches at a node that is not the root of a rule."""
+        nodes = module.nodes
+        return bool(self.may_match(nodes, nodes[id]) and self.match(MatchState(module, ABSENT, memo), id, Match({})))
 
     def admits(self, kind: type[Operator]) -> bool:
         """Whether a node of this kind could match. Rules are indexed by it."""
@@ -77,6 +80,10 @@ class Pattern:
     def fits(self, kind: type[Operator], inputs: InputKinds) -> bool:
         """Whether a node of this kind could match, given the kinds of its inputs."""
         return self.admits(kind)
+
+    def may_match(self, nodes: Mapping[int, Node], node: Node) -> object:
+        """A quick test that a node must pass to match. Most matches would fail on the kind of some node."""
+        return self.admits(type(node.op))
 
     def names(self) -> set[str]:
         """The names that a match may hand to the rule."""
@@ -88,15 +95,14 @@ PatternLike: TypeAlias = "Pattern | str | float"
 
 
 def _bind(search: MatchState, name: str, id: int, match: Match) -> list[Match]:
-    if name in ("", "_") or match.names.get(name) == id:
+    if name in ("", "_"):
         return [match]
-    if name in match.names:
-        return (
-            search.miss(match, id, "{} [is|is not] {}", search.module[match.names[name]])
-            if search.misses is not None
-            else []
-        )
-    return [Match({**match.names, name: id}, match.entered, match.shared)]
+    names, entered, shared = match
+    if name not in names:
+        return [Match({**names, name: id}, entered, shared)]
+    if names[name] == id:
+        return [match]
+    return [] if search.misses is None else search.miss(match, id, "{} [is|is not] {}", search.module[names[name]])
 
 
 class _Any(Pattern):
@@ -129,6 +135,9 @@ class const(Pattern):
 
     def admits(self, kind: type[Operator]) -> bool:
         return kind is Const
+
+    def may_match(self, nodes: Mapping[int, Node], node: Node) -> object:
+        return type(node.op) is Const
 
     def names(self) -> set[str]:
         return {self.name}
@@ -182,29 +191,41 @@ class optional(Pattern):
         return self.pattern.names()
 
 
+class _AdmittingByKind(dict[type[Operator], list[Pattern]]):
+    """Those of some patterns that admit each kind of node."""
+
+    def __init__(self, patterns: list[Pattern]) -> None:
+        self._patterns = patterns
+
+    def __missing__(self, kind: type[Operator]) -> list[Pattern]:
+        self[kind] = found = [pattern for pattern in self._patterns if pattern.admits(kind)]
+        return found
+
+
 class either(Pattern):
     """Any of several spellings, tried in order. A name that the matching one lacks is None."""
 
     def __init__(self, *patterns: PatternLike) -> None:
         self.patterns = [as_pattern(pattern) for pattern in patterns]
-        self._by_kind: dict[type[Operator], list[Pattern]] = {}
+        self._admitting = _AdmittingByKind(self.patterns)
 
     def match(self, search: MatchState, id: int, so_far: Match) -> list[Match]:
         found: list[Match] = []
-        for pattern in self._admitting(type(search.nodes[id].op)) if id and search.misses is None else self.patterns:
+        for pattern in self._admitting[type(search.nodes[id].op)] if id and search.misses is None else self.patterns:
             found += pattern.match(search, id, so_far)
         return found
 
-    def _admitting(self, kind: type[Operator]) -> list[Pattern]:
-        if (found := self._by_kind.get(kind)) is None:
-            found = self._by_kind[kind] = [pattern for pattern in self.patterns if pattern.admits(kind)]
-        return found
+    def may_match(self, nodes: Mapping[int, Node], node: Node) -> object:
+        for pattern in self._admitting[type(node.op)]:  # noqa: SIM110 (`any` takes twice as long)
+            if pattern.may_match(nodes, node):
+                return True
+        return False
 
     def admits(self, kind: type[Operator]) -> bool:
-        return bool(self._admitting(kind))
+        return bool(self._admitting[kind])
 
     def fits(self, kind: type[Operator], inputs: InputKinds) -> bool:
-        return any(pattern.fits(kind, inputs) for pattern in self._admitting(kind))
+        return any(pattern.fits(kind, inputs) for pattern in self._admitting[kind])
 
     def names(self) -> set[str]:
         return {name for pattern in self.patterns for name in pattern.names()}
@@ -231,7 +252,7 @@ class CallPattern(Pattern):
         self._admits, self.description, self.attrs = admits, description, attrs
         self.rest = next((each for each in given if isinstance(each, rest)), None)
         self.inputs = [as_pattern(each) for each in given if not isinstance(each, rest)]
-        self._selective = [(at, each.admits) for at, each in enumerate(self.inputs) if not isinstance(each, _Any)]
+        self._selective = [(at, each) for at, each in enumerate(self.inputs) if not isinstance(each, _Any | optional)]
         self._fixed = {name: value for name, value in attrs.items() if value is not ...}
         self._name, self._shared, self._any_attrs = "", False, False
 
@@ -267,33 +288,37 @@ class CallPattern(Pattern):
         node = search.nodes[id] if id else None
         if node is None or not self._admits(type(node.op)):
             return search.miss(so_far, id, "{} [is|is not] {}", self.description)
-        orders = self._orders(node)
-        if search.misses is None and not (orders := [ids for ids in orders if self._may_take(search.nodes, ids)]):
+        ids, operator, wanted = node.inputs, node.op, len(self.inputs)
+        names, entered, shared = so_far
+        match = Match(names, (*entered, id), (*shared, id) if self._shared else shared)
+        if (operator.attrs or self._fixed) and not self._attributes_hold(search, id, operator, match):
             return []
-        match = Match(so_far.names, (*so_far.entered, id), (*so_far.shared, id) if self._shared else so_far.shared)
-        if not self._attributes_hold(search, id, node.op, match):
-            return []
-        ids, wanted = node.inputs, len(self.inputs)
         if self.rest and self.rest.name != "_":
             match = Match({**match.names, self.rest.name: ids[wanted:]}, match.entered, match.shared)
         elif not self.rest and len(ids) > wanted:
             return search.miss(
                 match, id, "{} has [at most {} inputs|too many inputs: the pattern has {}]", wanted, found=len(ids)
             )
-        start = _bind(search, self._name, id, match)
-        found = self._match_inputs(search, orders[0], start)
-        return found + self._match_inputs(search, orders[1], start) if len(orders) > 1 else found
+        start = _bind(search, self._name, id, match) if self._name else [match]
+        if len(ids) < wanted:
+            ids += (ABSENT,) * (wanted - len(ids))
+        if not (wanted == len(ids) == 2 and operator.commutative and ids[0] != ids[1]):
+            return self._match_inputs(search, ids, start)
+        found: list[Match] = []
+        for order in (ids, ids[::-1]):
+            if search.misses is not None or self._may_take(search.nodes, order):
+                found += self._match_inputs(search, order, start)
+        return found
 
-    def _orders(self, node: Node) -> list[tuple[int, ...]]:
-        """The inputs of a node in each order in which they may match."""
-        ids, wanted = node.inputs, len(self.inputs)
-        ids += (ABSENT,) * (wanted - len(ids))
-        return [ids, ids[::-1]] if node.op.commutative and wanted == len(ids) == 2 and ids[0] != ids[1] else [ids]
+    def may_match(self, nodes: Mapping[int, Node], node: Node) -> object:
+        kind, ids = type(node.op), node.inputs
+        return self._admits(kind) and (
+            self._may_take(nodes, ids) or (kind.commutative and self._may_take(nodes, ids[::-1]))
+        )
 
     def _may_take(self, nodes: Mapping[int, Node], ids: tuple[int, ...]) -> bool:
-        """Most matches fail on the kind of an input. This finds that out before any is begun."""
-        for position, admits in self._selective:
-            if (id := ids[position]) and not admits(type(nodes[id].op)):
+        for position, pattern in self._selective:
+            if position < len(ids) and (id := ids[position]) and not pattern.may_match(nodes, nodes[id]):
                 return False
         return True
 
@@ -354,7 +379,7 @@ class _Operators:
         return call
 
     def where(self, admits: Callable[[type[Operator]], bool], description: str) -> PatternMaker:
-        return lambda *inputs, **attrs: CallPattern(admits, description, inputs, attrs)
+        return lambda *inputs, **attrs: CallPattern(cache(admits), description, inputs, attrs)
 
 
 #: Makes the pattern of an operator call: `op.Mul("x", const("scale"))`.
@@ -383,11 +408,38 @@ class any_node(Pattern):
     def __init__(
         self, admits: Callable[[type[Operator]], bool], test: Callable[[Mapping[int, Node], Node], object], fact: str
     ) -> None:
-        self._admits, self._test, self._fact = admits, test, fact
-        self.screen = test
+        self._admits, self._test, self._fact = cache(admits), test, fact
+
+    def may_match(self, nodes: Mapping[int, Node], node: Node) -> object:
+        return self._admits(type(node.op)) and self._test(nodes, node)
 
     def admits(self, kind: type[Operator]) -> bool:
         return self._admits(kind)
 
     def match(self, search: MatchState, id: int, so_far: Match) -> list[Match]:
-        return [so_far] if self._test(search.nodes, search.nodes[id]) else search.miss(so_far, id, self._fact)
+        return [so_far] if self.may_match(search.nodes, search.nodes[id]) else search.miss(so_far, id, self._fact)
+
+
+class screened(Pattern):
+    """A pattern that a sweep tries only at the nodes that pass a quick test.
+
+    The rule must refuse the other nodes itself, so that "why not?" has a reason to give. The test only saves time.
+    """
+
+    def __init__(self, pattern: Pattern, test: Callable[[Mapping[int, Node], Node], object]) -> None:
+        self.pattern, self._test = pattern, test
+
+    def admits(self, kind: type[Operator]) -> bool:
+        return self.pattern.admits(kind)
+
+    def fits(self, kind: type[Operator], inputs: InputKinds) -> bool:
+        return self.pattern.fits(kind, inputs)
+
+    def names(self) -> set[str]:
+        return self.pattern.names()
+
+    def may_match(self, nodes: Mapping[int, Node], node: Node) -> object:
+        return self.pattern.may_match(nodes, node) and self._test(nodes, node)
+
+    def match(self, search: MatchState, id: int, so_far: Match) -> list[Match]:
+        return self.pattern.match(search, id, so_far)

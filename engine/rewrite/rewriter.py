@@ -103,7 +103,7 @@ class Rewriter(Transaction):
 
     def matches(self, ref: Ref, pattern: Pattern) -> bool:
         """Whether a pattern matches at `ref`. Unlike `match`, it takes nothing in."""
-        return bool(pattern.match(MatchState(self.module, ABSENT, self.memo), ref.id, Match({})))
+        return pattern.matches(self.module, ref.id, self.memo)
 
     def unpacked(self, root: Ref, results: Sequence[Ref]) -> Ref | None:
         """What a rule returns for a root with several results. Where only items read it, each is replaced itself."""
@@ -114,9 +114,11 @@ class Rewriter(Transaction):
         return None
 
     def enter(self, match: Match) -> None:
-        inner = [id for id in match.entered if id != self.root]
-        self.matched += inner
-        self._absorbed += [id for id in inner if id not in match.shared]
+        for id in match.entered:
+            if id != self.root:
+                self.matched.append(id)
+                if id not in match.shared:
+                    self._absorbed.append(id)
 
     def resolve(self, ids: int | tuple[int, ...] | None) -> Any:
         if isinstance(ids, tuple):

@@ -5,29 +5,30 @@ from __future__ import annotations
 import copy
 import inspect
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from types import MappingProxyType
 from typing import Any, Self, TypeAlias
 
 from passlens.engine.errors import FileChanged, IllTyped, PassError
 from passlens.engine.ir import Module, Operator, Ref, Refusal, TensorType, dtypes, require
 from passlens.engine.ir.conditions import WELL_TYPED, Condition, checklist
+from passlens.engine.ir.operator import no_such_operator
 from passlens.engine.rewrite.patterns import (
     CallPattern,
-    InputKinds,
     Match,
     MatchState,
     Miss,
     Pattern,
     as_pattern,
     either,
+    screened,
 )
 from passlens.engine.rewrite.rewriter import Fidelity, Rewriter
 
 Build = Callable[..., Ref | None]
 _NOTHING_YET = Match({})
-_NO_CHECKLIST: AbstractContextManager[list[Condition]] = nullcontext([])
 
 
 class Decision:
@@ -72,7 +73,6 @@ class Rule(Decision):
         self._guards: tuple[Callable[..., object], ...] = ()
         self._is_unavoidable = False
         self._options: dict[str, Any] = {}
-        self._fits: dict[tuple[type[Operator], InputKinds], bool] = {}
         self._names_activation = _names_activation(pattern)
 
     def at(self, *roots: type[Operator]) -> Self:
@@ -101,34 +101,28 @@ class Rule(Decision):
     def admits(self, kind: type[Operator]) -> bool:
         return issubclass(kind, self._roots) and self.pattern.admits(kind)
 
-    def fits(self, kind: type[Operator], inputs: InputKinds) -> bool:
-        """Whether a node of a kind that the rule `admits` could match, given the kinds of its inputs."""
-        if (found := self._fits.get((kind, inputs))) is None:
-            found = self._fits[kind, inputs] = self.pattern.fits(kind, inputs)
-        return found
-
     def attempt(
         self, module: Module, root: int, memo: dict[Hashable, Any], misses: list[Miss] | None = None
     ) -> Rewriter | None:
         """The rewrite at `root`, staged but not committed. Every near miss is added to `misses`, if given."""
         try:
-            if misses is None and (screen := self.pattern.screen) and not screen(module.nodes, module.nodes[root]):
-                return None
             matches = self.pattern.match(MatchState(module, root, memo, misses), root, _NOTHING_YET)
         except Refusal:  # the pattern asks about a weight that is missing
             return None
         for match in matches:
-            with _NO_CHECKLIST if misses is None else checklist() as met:
-                try:
+            try:
+                if misses is None:
                     return self._stage(module, root, match, memo)
-                except Refusal as refusal:
-                    failed = refusal.condition
-                except IllTyped as error:
-                    failed = Condition(WELL_TYPED, found=error)
-                except FileChanged:
-                    raise
-                except Exception as error:
-                    raise PassError(f"the rule {self.name} failed at {module[root]}: {error!r}") from error
+                with checklist() as met:
+                    return self._stage(module, root, match, memo)
+            except Refusal as refusal:
+                failed = refusal.condition
+            except IllTyped as error:
+                failed = Condition(WELL_TYPED, found=error)
+            except FileChanged:
+                raise
+            except Exception as error:
+                raise PassError(f"the rule {self.name} failed at {module[root]}: {_described(error)}") from error
             if misses is not None:
                 misses.append(Miss(match, failed, tuple(met)))
         return None
@@ -136,10 +130,12 @@ class Rule(Decision):
     def _stage(self, module: Module, id: int, match: Match, memo: dict[Hashable, Any]) -> Rewriter:
         node = module.nodes[id]
         activation = "" if self._names_activation else node.op.activation
-        b = Rewriter(module, self.name, module[id], memo)
+        b = Rewriter(module, self.name, Ref(module, id, node), memo)
         root = Ref(b, id, node._replace(op=node.op.replace(activation="")) if activation else node)
         b.enter(match)
-        arguments = {name: root if ids == id else b.resolve(ids) for name, ids in match.names.items()}
+        arguments: dict[str, Any] = {}
+        for name, ids in match.names.items():
+            arguments[name] = root if ids == id else b.resolve(ids)
         arguments.update(self._options, b=b, root=root)
         for guard in self._guards:
             _call(guard, arguments)
@@ -190,15 +186,27 @@ def rule(
     return lambda build: Rule(pattern, build, Fidelity(fidelity), proves_shape, takes_integers)
 
 
+def _described(error: Exception) -> str:
+    if isinstance(error, AttributeError) and isinstance(error.obj, Rewriter) and error.name:
+        return no_such_operator(error.name)
+    return repr(error)
+
+
 def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
     """Call with the arguments that `function` names. One that is missing takes its default, or None."""
+    return function(*map(arguments.get, *_parameters(function)))
+
+
+@lru_cache(1024)
+def _parameters(function: Callable[..., Any]) -> tuple[tuple[str, ...], tuple[Any, ...]]:
     code, defaults = function.__code__, function.__defaults__ or ()
     names = code.co_varnames[: code.co_argcount]
-    fallback = (None,) * (len(names) - len(defaults)) + defaults
-    return function(*map(arguments.get, names, fallback))
+    return names, (None,) * (len(names) - len(defaults)) + defaults
 
 
 def _names_activation(pattern: Pattern) -> bool:
+    if isinstance(pattern, screened):
+        return _names_activation(pattern.pattern)
     if isinstance(pattern, either):
         return all(map(_names_activation, pattern.patterns))
     return not isinstance(pattern, CallPattern) or "activation" in pattern.attrs

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from passlens.engine.driver import Budget, Strategy, drive
 from passlens.engine.errors import IllTyped
-from passlens.engine.ir import Module, Node, Operator, Rewrite, Transaction
+from passlens.engine.ir import Module, Node, Operator, Refusal, Rewrite, Transaction
 from passlens.engine.ir.transaction import WIDE
 from passlens.engine.rewrite.rewriter import THIS_SWEEP
 from passlens.engine.rewrite.rule import Rule
@@ -24,17 +25,22 @@ class RuleIndex(dict[type[Operator], list[Rule]]):
     def at(self, node: Node, nodes: Mapping[int, Node]) -> list[Rule]:
         """The rules that may fire at this node. Most are ruled out by the operators of its first inputs alone."""
         kind, ids = type(node.op), node.inputs
-        if not (rules := self[kind]) or not ids:
-            return rules
+        if not ids:
+            return self[kind]
         first = type(nodes[ids[0]].op) if ids[0] else None
         second = type(nodes[ids[1]].op) if len(ids) > 1 and ids[1] else None
         if (found := self._fitting.get((kind, first, second))) is None:
-            found = self._fitting[kind, first, second] = [rule for rule in rules if rule.fits(kind, (first, second))]
+            fitting = (rule for rule in self[kind] if rule.pattern.fits(kind, (first, second)))
+            found = self._fitting[kind, first, second] = list(fitting)
         return found
 
     def __missing__(self, kind: type[Operator]) -> list[Rule]:
         self[kind] = found = [rule for rule in self.rules if rule.admits(kind)]
         return found
+
+
+#: A pipeline comes back to each of its passes, and filling an index takes as long as a sweep of a small model.
+_index_of = lru_cache(64)(RuleIndex)
 
 
 def apply_rules(module: Module, rules: Sequence[Rule], once: bool = False, backward: bool = False) -> None:
@@ -56,7 +62,7 @@ class _Worklist:
 
     def __init__(self, module: Module, rules: Sequence[Rule], once: bool) -> None:
         self.module, self.once = module, once
-        self.index, self.budget = RuleIndex(rules), Budget(module, "rule")
+        self.index, self.budget = _index_of(tuple(rules)), Budget(module, "rule")
         self.memo: dict[Hashable, Any] = {}
         self.held: dict[Rule, list[int]] = {}
         self.untyped: set[int] = set()
@@ -73,11 +79,16 @@ class _Worklist:
             id = pending.pop()
             if (node := nodes.get(id)) is None:
                 continue
-            if len(node.inputs) > WIDE and (self.held or self.untyped):
+            if (self.held or self.untyped) and len(node.inputs) > WIDE:
                 self.release()
                 pending.append(id)
                 continue
             for rule in index[type(node.op)] and index.at(node, nodes):
+                try:
+                    if not rule.pattern.may_match(nodes, node):
+                        continue
+                except Refusal:  # it asks about a weight that is missing
+                    continue
                 if (staged := rule.attempt(module, id, memo)) is None:
                     continue
                 if staged.rewires_wide_node and (module.recorder is None or module.recorder.allows(rule.name, id)):

@@ -9,7 +9,7 @@ from passlens.engine.formats.onnx_target import ONNX
 from passlens.engine.ir import OPERATORS, Module
 from passlens.engine.ir.module import is_counted
 from passlens.engine.ops import Attention, Softmax
-from passlens.engine.passes.fusion.default_passes import FuseOperators
+from passlens.engine.passes.fusion.default_passes import fuse_at_opset
 from passlens.engine.targets import runtime_kernels
 
 
@@ -32,9 +32,8 @@ def gain_from_opset(module: Module) -> OpsetGain | None:
     """The lowest opset that allows the most fusion and still loads, found by trying the fusions on a copy."""
     opset = runtime_kernels.newest_opset()
     while opset > module.info.opset:
-        trial = module.copy()
-        trial.info = trial.info._replace(opset=opset)
-        if not FuseOperators().apply(trial):
+        trial = fuse_at_opset(module, opset)
+        if not trial.commits:
             return None
         grown = (name for name, before, after in operator_changes(module, trial) if after > before)
         made = {name: since for name in grown if (since := OPERATORS[name].since or 0) > module.info.opset}

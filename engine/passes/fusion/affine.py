@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from passlens.engine.ir import ABSENT, Array, Builder, DType, dtypes
+from passlens.engine.ir import Array, Builder, DType, dtypes
 from passlens.engine.ops import Add, BatchNormalization, LaidOut, Layout, Mul, Neg, Sub
 from passlens.engine.rewrite import Pattern, PatternLike, Ref, Refusal, const, either, op, require
-from passlens.engine.rewrite.patterns import Match, MatchState
 
 _ONE = np.ones(())
 _ZERO = np.zeros(())
@@ -46,25 +45,21 @@ class Affine(NamedTuple):
     @staticmethod
     def of(step: Ref) -> Affine:
         """What a node that matches `affine_step` does."""
-        with np.errstate(all="ignore"):
-            found = _read(step)
-        require(
-            np.isfinite(found.scale).all() and np.isfinite(found.shift).all(),
-            "{} [has|does not have] finite constants",
-            step,
-        )
         x = data_operand(step)
+        with np.errstate(all="ignore"):
+            found = _read(step, x)
+        require(_are_finite(found.scale) and _are_finite(found.shift), "{} [has|does not have] finite constants", step)
         if max(found.scale.ndim, found.shift.ndim):
             require(step.shape == x.shape, "{} [keeps|does not keep] the shape of {}", step, x, found=step.type)
         return found
 
     @property
     def scales(self) -> bool:
-        return bool((self.scale != 1).any())
+        return self.scale is not _ONE and bool(np.count_nonzero(self.scale != 1))
 
     @property
     def shifts(self) -> bool:
-        return bool(self.shift.any())
+        return bool(np.count_nonzero(self.shift))
 
     @property
     def is_uniform(self) -> bool:
@@ -83,7 +78,7 @@ class Affine(NamedTuple):
         fits = self.varying_axes in ([], [axis]) and all(values.size in (1, count) for values in self)
         shape = max((values.shape for values in self), key=math.prod)
         require(fits, "the constant is [one number, or|neither one number nor] one for each channel", found=list(shape))
-        return Affine(*(np.broadcast_to(values.ravel(), count) for values in self))
+        return Affine(*(values.ravel() if values.size == count else values.repeat(count) for values in self))
 
     def stage(self, b: Builder, x: Ref) -> Ref:
         """As a Mul and an Add, each only if it does something."""
@@ -121,7 +116,7 @@ def checked_constant(b: Builder, values: Array, dtype: DType, is_factor: bool = 
     """`values` as a constant. Refuses if one overflows, or if one that `is_factor` loses its precision."""
     made = b.const(values, dtype)
     name = dtypes.short_name(dtype)
-    require(np.isfinite(made.array).all(), "the new constants [are|would not be] finite in {}", name)
+    require(_are_finite(made.array), "the new constants [are|would not be] finite in {}", name)
     if is_factor:
         require(
             ((np.abs(values) >= least_normal(dtype)) | (values == 0)).all(),
@@ -157,7 +152,7 @@ def gain_after(value: Ref) -> float:
 
 def step_on(x: Ref, reader: Ref) -> Affine | None:
     """What `reader` does, if it is an affine step on `x`."""
-    if _ANY_STEP.match(MatchState(reader.module, ABSENT, {}), reader.id, Match({})) and data_operand(reader) == x:
+    if _ANY_STEP.matches(reader.module, reader.id, {}) and data_operand(reader) == x:
         with suppress(Refusal):
             return Affine.of(reader)
     return None
@@ -185,8 +180,11 @@ def rounding_error(values: Array, dtype: DType) -> Array:
         return np.abs(values.astype(dtype).astype(np.float64) - values)
 
 
-def _read(step: Ref) -> Affine:
-    x = data_operand(step)
+def _are_finite(values: Array) -> bool:
+    return np.count_nonzero(np.isfinite(values)) == values.size  # on a few numbers, `all` takes three times as long
+
+
+def _read(step: Ref, x: Ref) -> Affine:
     operands = step.operands
     operands.remove(x)
     constants = list(map(as_float64, operands))

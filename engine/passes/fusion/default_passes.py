@@ -29,13 +29,21 @@ def _require_no_idiom(b: Rewriter, root: Ref) -> None:
     require(not b.matches(scaled, _SPELLED_OUT), "{} is [no part|part] of a Gelu or a normalisation", root)
 
 
-#: Matching these costs time at every product, which is saved where they would only refuse.
+#: The rules that make an operator which older opsets lack. Where they would only refuse, they are not tried.
 _MAKES = {
     norms.fuse_layer_norm.name: "LayerNormalization",
     norms.fuse_rms_norm.name: "RMSNormalization",
     activations.fuse_gelu.name: "Gelu",
     activations.fuse_tanh_gelu.name: "Gelu",
+    activations.fuse_swish.name: "Swish",
+    activations.fuse_mish.name: "Mish",
+    activations.fuse_hard_swish.name: "HardSwish",
+    rotary.fuse_rotary_embedding.name: "RotaryEmbedding",
 }
+
+
+def _lacking_their_operator(module: Module) -> set[str]:
+    return {rule for rule, operator in _MAKES.items() if not target_of(module).has(OPERATORS[operator])}
 
 
 def _require_builtins(b: Rewriter) -> None:
@@ -86,10 +94,19 @@ class FuseOperators(RulePass):
         }"""
 
     def transform(self, module: Module) -> None:
-        lacking = {rule for rule, operator in _MAKES.items() if not target_of(module).has(OPERATORS[operator])}
+        lacking = _lacking_their_operator(module)
         if not keeping_builtins(module):
             lacking.update(rule.name for rule in _ACTIVATION_FUSIONS)
         apply_rules(module, [rule for rule in self.select() if rule.name not in lacking])
+
+
+def fuse_at_opset(module: Module, opset: int) -> Module:
+    """A copy of a fused module at a higher opset, with the fusions that only this opset allows."""
+    raised = module.copy()
+    raised.info = raised.info._replace(opset=opset)
+    names = _lacking_their_operator(module) - _lacking_their_operator(raised) | {norms.absorb_casts_into_norm.name}
+    apply_rules(raised, [rule for rule in FuseOperators.rules if rule.name in names])
+    return raised
 
 
 class FoldAffine(RulePass):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cache
 from itertools import permutations
 from typing import NamedTuple
 
@@ -104,10 +105,9 @@ class product(CallPattern):
         spare = len(factors.powers) - len(self.patterns)
         if spare < 0 or (spare and not self.others):
             return search.miss(so_far, id, "{} [is|is not] a product of {} factors", len(self.patterns))
-        kinds = [type(search.nodes[factor].op) for factor, _ in factors.powers]
-        if search.misses is None and not any(map(self.patterns[0].admits, kinds)):
+        if search.misses is None and not self._has_rarest_factor(search.nodes, factors):
             return []
-        start = so_far._replace(entered=(*so_far.entered, *factors.inner))
+        start = Match(so_far.names, (*so_far.entered, *factors.inner), so_far.shared)
         found: list[Match] = []
         for chosen in permutations(factors.powers, len(self.patterns)):
             if [power for _, power in chosen] != self.powers:
@@ -124,6 +124,12 @@ class product(CallPattern):
                 found[0], id, "the constant factor of {} [is|is not] {:g}", self.times, found=f"{factors.coefficient:g}"
             )
         return found
+
+    def _has_rarest_factor(self, nodes: dict[int, Node], factors: Factors) -> bool:
+        for factor, power in factors.powers:
+            if power == self.powers[0] and self.patterns[0].may_match(nodes, nodes[factor]):
+                return True
+        return False
 
 
 def _remembered(search: MatchState, id: int) -> Factors:
@@ -143,6 +149,7 @@ def _number(node: Node) -> float | None:
     return value if math.isfinite(value) else None
 
 
+@cache
 def _is_product(kind: type[Operator]) -> bool:
     """Whether an operator multiplies powers of its operands."""
     return bool(kind.exponents) or issubclass(kind, (Neg, Pow))

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
-from passlens.engine.ir import Operator, Scaling, sizes
+from passlens.engine.ir import Node, Operator, Scaling, sizes
 from passlens.engine.ops import (
     Add,
     BatchNormalization,
@@ -52,13 +54,16 @@ class _before_linear_nodes(Pattern):
     def fits(self, kind: type[Operator], inputs: InputKinds) -> bool:
         return self.pattern.fits(kind, inputs)
 
+    def may_match(self, nodes: Mapping[int, Node], node: Node) -> object:
+        return self.pattern.may_match(nodes, node)
+
     def names(self) -> set[str]:
         return self.pattern.names()
 
     def match(self, search: MatchState, id: int, so_far: Match) -> list[Match]:
-        readers = (search.nodes[user].op for user in search.module.users[id])
-        if search.misses is None and not all(isinstance(reader, _TAKERS) or _is_passed(reader) for reader in readers):
-            return []  # someone who asks why gets the reason from `paths_to_linear_nodes`
+        for user in search.module.users[id] if search.misses is None else ():
+            if not isinstance(reader := search.nodes[user].op, _TAKERS) and not _is_passed(reader):
+                return []  # someone who asks why gets the reason from `paths_to_linear_nodes`
         return self.pattern.match(search, id, so_far)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import reduce
+
 import numpy as np
 
 from passlens.engine.ir import Array, Scaling, dtypes, post_order
@@ -71,11 +73,11 @@ def merged_steps(b: Rewriter, inner: Affine, outer: Affine, root: Ref) -> Affine
 def merge_affine_steps(b: Rewriter, root: Ref) -> Ref:
     """Consecutive steps x * s + t become one Mul and one Add at most."""
     steps = [root, *(b[id] for id in b.matched[1:])]
-    x, merged = data_operand(steps[-1]), Affine.of(steps[-1])
+    x, affines = data_operand(steps[-1]), [Affine.of(step) for step in reversed(steps)]
     require(not x.is_const, "{} is [computed|a constant, which is left to constant folding]", x)
-    for step in steps[-2::-1]:
-        merged = merged_steps(b, merged, Affine.of(step), root)
+    merged = reduce(Affine.then, affines)
     require(merged.scales + merged.shifts < len(steps), "the merged steps [are|would not be] fewer")
+    reduce(lambda inner, outer: merged_steps(b, inner, outer, root), affines)
     largest = max((operand.tensor.size for step in steps for operand in step.operands if operand.is_const), default=1)
     require(max(merged.scale.size, merged.shift.size) <= largest, "the merged constants [are no|would be] larger")
     require_smooth_readers(root)

@@ -17,13 +17,26 @@ class _Table:
     """The first call seen of each operator and operands, in each scope. An entry may be out of date."""
 
     def __init__(self, module: Module, any_order: bool) -> None:
-        self.nodes, self.any_order = module.nodes, any_order
+        self.nodes, self.users, self.any_order = module.nodes, module.users, any_order
+        #: The calls that were passed over, each under an operand that nothing else read.
+        self.sole_readers: dict[int, int] = {}
         self.calls: dict[Hashable, int] = {}
         self.first_constant: dict[Tensor, int] = {}
         self.numbers: dict[int, int] = {}
 
     def twin(self, id: int) -> int | None:
-        """An equal call that `id` can read. If there is none, `id` is entered."""
+        """An equal call that `id` can read. If there is none, `id` is entered, now or once that matters."""
+        nodes, inputs = self.nodes, self.nodes[id].inputs
+        for source in inputs:
+            if source and len(self.users[source]) == 1 and type(nodes[source].op) is not Const:
+                self.sole_readers[source] = id
+                return None
+        for source in inputs:
+            if (earlier := self.sole_readers.pop(source, id)) != id and earlier in nodes:
+                self._find_or_enter(earlier)
+        return self._find_or_enter(id)
+
+    def _find_or_enter(self, id: int) -> int | None:
         node = self.nodes[id]
         key, scope = self.key(node), node.scope
         while scope is not None:

@@ -30,6 +30,10 @@ class filled(Pattern):
     def admits(self, kind: type[Operator]) -> bool:
         return kind in (Const, ConstantOfShape, Expand)
 
+    def may_match(self, nodes: Mapping[int, Node], node: Node) -> object:
+        values = getattr(node.type, "values", None) if isinstance(node.op, Const) else None
+        return values[0] == self.value if values else self.admits(type(node.op))
+
     def match(self, search: MatchState, id: int, so_far: Match) -> list[Match]:
         if id and fill_of(search.module[id]) == self.value:
             return [so_far]

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from passlens.engine.analysis.nonzero_sizes import NonzeroSizes, is_unsettled, sizes_not_empty
-from passlens.engine.ir import Shape, sizes
+from passlens.engine.ir import Const, Node, Shape, sizes
 from passlens.engine.ops import Gather, Reshape, Reshaping, Transpose
 from passlens.engine.ops import Shape as ShapeOf
 from passlens.engine.ops.common.axes import listed
 from passlens.engine.rewrite import Ref, Rewriter, RulePass, known, op, require, rest, rule
+from passlens.engine.rewrite.patterns import screened
 
 _FLATTENS_ANY_TYPE = 9
 reshaping = op.where(lambda kind: issubclass(kind, Reshaping), "a Reshape, Flatten, Squeeze or Unsqueeze")
@@ -100,7 +102,16 @@ def _inserted_ones(short: Shape, long: Shape) -> list[int] | None:
     return axes if len(long) - len(axes) == len(short) else None
 
 
-@rule(reshaping("x", rest()).any_attrs(), proves_shape=True)
+def _may_keep_shape(nodes: Mapping[int, Node], node: Node) -> bool:
+    shapes = [getattr(type_, "shape", None) for type_ in (node.type, nodes[node.inputs[0]].type)]
+    return shapes[0] is None or shapes[1] is None or len(shapes[0]) == len(shapes[1])
+
+
+def _has_computed_target(nodes: Mapping[int, Node], node: Node) -> bool:
+    return not isinstance(nodes[node.inputs[-1]].op, Const)
+
+
+@rule(screened(reshaping("x", rest()).any_attrs(), _may_keep_shape), proves_shape=True)
 def remove_idle_reshape(root: Ref, x: Ref) -> Ref:
     """A reshape to the shape that its input has is removed."""
     same = root.shape == x.shape or (root.rank == x.rank and _differ_only_in_spelling(root.shape, x.shape))
@@ -123,7 +134,7 @@ def merge_reshapes(b: Rewriter, root: Ref, inner: Ref, x: Ref) -> Ref:
     return reshaped_like(b, x, root, sizes_not_empty(inner))
 
 
-@rule(op.Reshape("x", "target", allowzero=...), proves_shape=True)
+@rule(screened(op.Reshape("x", "target", allowzero=...), _has_computed_target), proves_shape=True)
 def make_target_constant(b: Rewriter, root: Ref, x: Ref, target: Ref) -> Ref:
     """A computed target shape becomes a constant, in which 0 copies a size and -1 stands for the rest."""
     require(not target.is_const, "{} is [computed|already a constant]", target)
