@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from enum import IntEnum
 from functools import cached_property
 
-from passlens.engine.ir import Const, Module, Node, Ref, Tensor, TensorType, Type, dtypes, post_order
+from passlens.engine.ir import ABSENT, Const, Module, Node, Ref, Tensor, TensorType, Type, dtypes, post_order
 from passlens.engine.ir.structure import Fn, Global, Let, Var
 from passlens.engine.ir.types import fields_of
 from passlens.engine.ops import Shape, Size
@@ -39,7 +39,7 @@ class Sensitivity:
 
     def __init__(self, module: Module) -> None:
         self._module = module
-        self._origins: dict[int, _DataKind] = {}
+        self._origins: dict[int, _DataKind] = {ABSENT: _DataKind.SIZES}
         self._blending: set[int] = set()
         self._ahead: dict[_Wanted, dict[int, int]] = {_steps: {}, _amplifies: {}}
 
@@ -132,24 +132,25 @@ class Sensitivity:
                 return () if _is_of_sizes(node) else tuple([id for id in node.inputs if id not in origins])
 
             for id in post_order(module.nodes, [start], inputs=unknown_operands):
-                origins[id] = (
-                    _DataKind.SIZES if _is_of_sizes(module.nodes[id]) else self._origin_from_operands(module[id])
-                )
+                is_of_sizes = _is_of_sizes(module.nodes[id])
+                origins[id] = _DataKind.SIZES if is_of_sizes else self._origin_from_operands(module[id])
         return origins[start]
 
     def _origin_from_operands(self, ref: Ref) -> _DataKind:
         origins, op = self._origins, ref.op
         if isinstance(op, Var):
             return _DataKind.SIZES if op.default is not None else _DataKind.DATA
-        origin = max((origins[id] for id in ref.node.inputs if id), default=_DataKind.SIZES)
-        if origin is not _DataKind.SIZES and _may_blend(ref):
-            weights = (each for each in ref.operands[:2] if origins[each.id] is _DataKind.SIZES)
-            if origin is _DataKind.BLENDED or isinstance(op, Normalisation) or any(map(_looks_trained, weights)):
-                self._blending.add(ref.id)
-                return _DataKind.BLENDED
+        origin = max(map(origins.__getitem__, ref.node.inputs), default=_DataKind.SIZES)
+        if _may_blend(ref) and (origin is _DataKind.BLENDED or (origin is _DataKind.DATA and self._blends_data(ref))):
+            self._blending.add(ref.id)
+            return _DataKind.BLENDED
         if origin is _DataKind.BLENDED and op.computes and holds_integers(ref.type) and _is_whole(ref):
             return _DataKind.DATA
         return origin
+
+    def _blends_data(self, ref: Ref) -> bool:
+        weights = (each for each in ref.operands[:2] if self._origins[each.id] is _DataKind.SIZES)
+        return isinstance(ref.op, Normalisation) or any(map(_looks_trained, weights))
 
 
 def _is_of_sizes(node: Node) -> bool:

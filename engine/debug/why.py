@@ -126,8 +126,8 @@ class WhyNot:
         ref, best = find_node(self._module, node), dict[str, Attempt]()
         refusals: list[Attempt] = []
         presets = (each for each in self._run.pipeline.passes if isinstance(each, Preset))
-        vetted = {name: vet for preset in presets for name, vet in preset.vetted_rules().items()}
-        with aiming_at(self._run.recipe.target), vetting(vetted):
+        vetted = (pair for preset in presets for pair in preset.vetted_rules(self._module).items())
+        with aiming_at(self._run.recipe.target), vetting(dict(vetted)):
             attempts = [attempt for root in _roots(ref) for attempt in self._attempts_at(root).get(ref.id, ())]
         for attempt in sorted(attempts, key=lambda each: self._passes[each.rule][0]):
             known = best.get(attempt.rule.name)

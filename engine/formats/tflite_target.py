@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from pkgutil import resolve_name
 
 from passlens.engine.errors import ExportError
 from passlens.engine.ir import DType, Module, Operator
@@ -25,6 +24,8 @@ class TFLiteTarget(Target):
         return may_be_builtin(op, dtype, self.is_circle)
 
     def prepared(self, module: Module) -> Module:
+        from pkgutil import resolve_name
+
         with aiming_at(self.name):
             converted: Module = resolve_name(_CONVERTER)(module)
         return converted

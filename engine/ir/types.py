@@ -161,6 +161,13 @@ def tensors_in(type_: Type) -> Iterator[TensorType]:
             yield from tensors_in(element)
 
 
+def holds_code(type_: Type) -> bool:
+    """Whether a value of this type is, or has among its fields, a function or a reference."""
+    if isinstance(type_, TupleType):
+        return any(map(holds_code, type_.fields))
+    return isinstance(type_, FunctionType) or (isinstance(type_, Container) and type_.kind == "ref")
+
+
 def symbols_in(type_: Type) -> set[sizes.Atom]:
     dims = (dim for tensor in tensors_in(type_) for dim in (*(tensor.shape or ()), *(tensor.values or ())))
     return {symbol for dim in dims for symbol in sizes.symbols(dim)}

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from passlens.engine.ir import Module, Operator
+from passlens.engine.ir import Module
 from passlens.engine.layout.following import Placed, Site
 from passlens.engine.layout.propagation import Propagation
 from passlens.engine.ops import LaidOut
+from passlens.engine.ops.common.layout_operators import has_layout
 
 
 class _Restoring(Propagation):
@@ -18,12 +19,10 @@ class _Restoring(Propagation):
 
 
 def in_onnx_order(module: Module) -> Module:
-    """`module`, or a copy in which operators have lost their layouts, with transforms only where they are forced.
+    """A copy in which operators have lost their layouts, with transforms only where they are forced.
 
     An operator with several results keeps its layout; `LaidOut.in_plain_layout` lowers it on its own.
     """
-    if not any(has_layout(node.op) for node in module.nodes.values()):
-        return module
     restored = module.copy()
     restore_onnx_order(restored)
     return restored
@@ -32,7 +31,3 @@ def in_onnx_order(module: Module) -> Module:
 def restore_onnx_order(module: Module) -> None:
     """`in_onnx_order`, by rewrites of the module itself."""
     _Restoring(module).run()
-
-
-def has_layout(op: Operator) -> bool:
-    return isinstance(op, LaidOut) and bool(op.operand_ways())

@@ -7,6 +7,7 @@ from passlens.engine.formats.tflite_target import TFLiteTarget
 from passlens.engine.ir import Builder, Module, Tuple
 from passlens.engine.ir.conditions import checklist
 from passlens.engine.ir.faults import first_fault
+from passlens.engine.ops.common.layout_operators import has_layout
 from passlens.engine.rewrite import ROUNDING, Pass, Ref, Refusal, Rewriter, RulePass, any_node, known, rule
 from passlens.engine.targets import Staged, Target, kinds_of_calls, target_of
 
@@ -51,7 +52,7 @@ class LowerForTarget(RulePass):
     example = "opset 13 fn main(%x: f32[n, 4], %mask: bool[n, 4]) { (Gelu(%x), ArgMax(%mask, axis=1)) }"
 
     def transform(self, module: Module) -> None:
-        from passlens.engine.layout.restoring import has_layout, restore_onnx_order
+        from passlens.engine.layout.restoring import restore_onnx_order
 
         target = target_of(module)
         if any(has_layout(node.op) and not target.has(node.op) for node in module.nodes.values()):

@@ -241,8 +241,6 @@ class Preset(Group):
     """A ready-made pipeline, which runs its members at a level of its own."""
 
     level: ClassVar[int] = 4
-    #: A further guard on each rewrite of its rules.
-    vet: ClassVar[Vet | None] = None
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -250,11 +248,12 @@ class Preset(Group):
             cls._register()
 
     def apply(self, module: Module) -> bool:
-        with PassContext.current().changed(opt_level=self.level), vetting(self.vetted_rules()):
+        with PassContext.current().changed(opt_level=self.level), vetting(self.vetted_rules(module)):
             return super().apply(module)
 
-    def vetted_rules(self) -> dict[str, Vet]:
-        return {rule.name: vet for rule in self.select()} if (vet := type(self).vet) else {}
+    def vetted_rules(self, module: Module) -> dict[str, Vet]:
+        """A further guard on the rewrites of some of its rules, by the rule's name."""
+        return {}
 
 
 def run_member(member: Pass, module: Module) -> bool:

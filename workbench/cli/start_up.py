@@ -48,15 +48,17 @@ def without_teardown() -> Iterator[None]:
     Threads are still joined, and the exit handlers that the block registered still run.
     """
     has_succeeded = False
+    inherited: set[int] = set()  # such as a pipe to `make` or a CI runner, which has no buffer of ours
 
     def end() -> None:
         with suppress(OSError, ValueError, AttributeError):  # the ordinary exit deals with a stream that is closed
-            if has_succeeded and not _is_writing_a_file():
+            if has_succeeded and _files_being_written() <= inherited:
                 sys.stdout.flush()
                 sys.stderr.flush()
                 os._exit(0)
 
     if os.name == "posix" and not atexit._ncallbacks():  # an earlier handler, such as a profiler's, would come later
+        inherited = _files_being_written()
         atexit.register(end)
     try:
         yield
@@ -65,12 +67,13 @@ def without_teardown() -> Iterator[None]:
         raise
 
 
-def _is_writing_a_file() -> bool:
-    """A user's rule may have left a file open, whose buffer only the teardown would flush."""
+def _files_being_written() -> set[int]:
+    """Their descriptors. A user's rule may have left a file open, whose buffer only the teardown would flush."""
     import fcntl
 
+    found = set()
     for descriptor in map(int, os.listdir("/dev/fd")):
         with suppress(OSError):  # that of the listing itself
             if descriptor > 2 and fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY:
-                return True
-    return False
+                found.add(descriptor)
+    return found

@@ -27,6 +27,7 @@ _DELIMITED = 2
 _FIXED32 = 5
 # A key and a number.
 _LONGEST_HEADER = 20
+_SKIPPED_AT_ONCE = 2048
 # For each message, the fields that may lead to a tensor.
 _PATHS: dict[str, dict[int, str]] = {
     "model": {7: "graph", 25: "function"},
@@ -75,7 +76,7 @@ def _message(data: Bytes, start: int, end: int, kind: str, swap: Swap, depth: in
         raise TooDeep
     pieces: list[Sized] = []
     paths, position, copied = _PATHS[kind], start, start
-    while position < end:
+    while (position := _past_short_fields(data, position, end)) < end:
         field, content, after = _field(data, position, end)
         if after - content >= LARGE and (inner := paths.get(field)):
             parts = _message(data, content, after, inner, swap, depth + (inner == "graph"))
@@ -83,6 +84,23 @@ def _message(data: Bytes, start: int, end: int, kind: str, swap: Swap, depth: in
             copied = after
         position = after
     return [*pieces, data[copied:end]]
+
+
+def _past_short_fields(data: Bytes, position: int, end: int) -> int:
+    """Skips some of the delimited fields at `position` that are not `LARGE`, such as most nodes of a graph."""
+    window, at = data[position : min(position + _SKIPPED_AT_ONCE, end)], 0
+    last, limit = len(window) - 3, end - position
+    while at <= last and (key := window[at]) & 0x87 == _DELIMITED and key >> 3:
+        if (length := window[at + 1]) < 0x80:
+            after = at + 2 + length
+        elif window[at + 2] < LARGE >> 7:
+            after = at + 3 + (length & 0x7F | window[at + 2] << 7)
+        else:
+            break
+        if after > limit:
+            break
+        at = after
+    return position + at
 
 
 def _tensor(data: Bytes, start: int, end: int, swap: Swap) -> list[Sized]:

@@ -20,8 +20,8 @@ from passlens.engine.ir import ANY, Const, Module, Ref, TensorType, Type
 from passlens.engine.ir.annotations import DOC_STRING, METADATA, OUTPUT_NAMES
 from passlens.engine.ir.faults import refuse_broken
 from passlens.engine.ir.names import Namespace, numbered_outputs
-from passlens.engine.layout import in_onnx_order
 from passlens.engine.ops import Unknown
+from passlens.engine.ops.common.layout_operators import has_layout
 from passlens.engine.ops.onnx import protos
 
 # The first opset whose Constant takes every element type.
@@ -34,7 +34,11 @@ class OnnxWriter:
     def __init__(self, module: Module, opset: int | None) -> None:
         refuse_broken(module)
         self.opset = metadata.checked_opset(module.info.opset if opset is None else opset)
-        self.lowering = Lowering(in_onnx_order(module), self.opset)
+        if any(has_layout(node.op) for node in module.nodes.values()):
+            from passlens.engine.layout import in_onnx_order
+
+            module = in_onnx_order(module)
+        self.lowering = Lowering(module, self.opset)
         self.weights = WeightStream()
         self.model = model = metadata.opened(module.info)
         self.domains: dict[str, int] = {}

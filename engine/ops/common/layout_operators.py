@@ -130,3 +130,7 @@ def _viewed(way: Relayout, operand: Operand) -> Operand:
     type_ = way.type(operand.type)
     transform = LayoutTransform(src=str(way.src), dst=str(way.dst))
     return Operand(type_, operand.tensor and Tensor.derived(transform, [operand.tensor], type_))
+
+
+def has_layout(op: Operator) -> bool:
+    return isinstance(op, LaidOut) and bool(op.operand_ways())

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from random import Random
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from random import Random
 
 _SEEDS: ContextVar[Random | None] = ContextVar("seeds", default=None)
 
@@ -13,6 +16,8 @@ _SEEDS: ContextVar[Random | None] = ContextVar("seeds", default=None)
 @contextmanager
 def seeded(seed: int | None) -> Iterator[None]:
     """Within the block, operators without a seed of their own draw the same numbers for the same `seed`."""
+    from random import Random
+
     token = _SEEDS.set(_SEEDS.get() if seed is None else Random(seed))
     try:
         yield

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from passlens.engine.formats.tflite_target import keeping_builtins
-from passlens.engine.ir import OPERATORS, Module
-from passlens.engine.ops import Add
+from passlens.engine.ir import OPERATORS, Module, Node
+from passlens.engine.ops import Add, GlobalAveragePool, ReduceMean
 from passlens.engine.passes.fusion import activations, clipping, matrices, means, norms, padding, rotary, scaling
 from passlens.engine.passes.fusion.affine import data_operand
 from passlens.engine.passes.fusion.into_producers import fold_affine_into_producer
@@ -44,6 +44,11 @@ _MAKES = {
 
 def _lacking_their_operator(module: Module) -> set[str]:
     return {rule for rule, operator in _MAKES.items() if not target_of(module).has(OPERATORS[operator])}
+
+
+def _is_image_mean(node: Node) -> bool:
+    """Only such a mean can be part of an InstanceNormalization, whose pattern every layer normalisation matches."""
+    return isinstance(node.op, (ReduceMean, GlobalAveragePool)) and getattr(node.type, "rank", None) != 3
 
 
 def _require_builtins(b: Rewriter) -> None:
@@ -95,6 +100,8 @@ class FuseOperators(RulePass):
 
     def transform(self, module: Module) -> None:
         lacking = _lacking_their_operator(module)
+        if not any(_is_image_mean(node) for node in module.nodes.values()):
+            lacking.add(norms.fuse_instance_norm.name)
         if not keeping_builtins(module):
             lacking.update(rule.name for rule in _ACTIVATION_FUSIONS)
         apply_rules(module, [rule for rule in self.select() if rule.name not in lacking])

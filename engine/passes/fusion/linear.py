@@ -214,9 +214,10 @@ class LinearConvolution(Linear):
         return b.like(self.node, self.x, weight, self.new_bias(b, step))
 
     def preceded_by(self, b: Builder, x: Ref, step: Affine) -> Ref:
-        step, bias = self.inputs_step(step, self.inputs), self.bias
         if step.shifts:
             require(self.takes_input_shift, "{} reads [no padding|padding], which the shift would change", self.node)
+        step, bias = self.inputs_step(step, self.inputs), self.bias
+        if step.shifts:
             shifted = self.weight.array * self._spread(step.shift, by_group=True)
             require_no_cancellation(shifted, self.node)
             sums = np.moveaxis(shifted, self.order[0], 0).reshape(self.outputs, -1).sum(1)
@@ -233,7 +234,8 @@ class LinearConvolution(Linear):
         """A number for each channel, shaped against the weight's first axis, or `by_group` against its second."""
         group = self.node.as_a(Convolution).group
         table = values.reshape(group, -1).repeat(self.shape[0] // group, 0) if by_group else values[:, None]
-        return table.reshape(table.shape + (1,) * (len(self.shape) - 2)).transpose(np.argsort(self.order))
+        spread = table.reshape(table.shape + (1,) * (len(self.shape) - 2))
+        return spread.transpose([self.order.index(axis) for axis in range(spread.ndim)])
 
 
 class FullyConnected(Linear):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from passlens.engine.driver import Strategy
+from passlens.engine.formats.tflite_target import keeping_builtins
 from passlens.engine.ir import Module
 from passlens.engine.passes.algebra.projections import CombineProjections
 from passlens.engine.passes.attention.default_passes import FuseAttention
@@ -23,13 +24,16 @@ from passlens.engine.passes.simplify.default_passes import (
 from passlens.engine.passes.simplify.duplicates import RemoveDuplicateConst
 from passlens.engine.rewrite import Pass, Preset
 from passlens.engine.rewrite.passes import run_member, run_members
+from passlens.engine.rewrite.rule import Vet
 
 
 class Default(Preset):
     """Makes a model smaller and keeps its results, its signature and its opset."""
 
     name = "default"
-    vet = require_smaller_file
+
+    def vetted_rules(self, module: Module) -> dict[str, Vet]:
+        return {rule.name: require_smaller_file for rule in self.select()} if keeping_builtins(module) else {}
 
     def members(self) -> Sequence[Pass]:
         return [

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from passlens.engine.driver import Strategy
 from passlens.engine.errors import PassError
+from passlens.engine.ir import Module
 from passlens.engine.passes.presets.vetting import require_whole_builtins
 from passlens.engine.passes.registry import find_pass
 from passlens.engine.rewrite import Pass, Preset, Sequential
@@ -151,7 +152,7 @@ class LuciO1(Preset):
         if self.attrs:
             self.members()
 
-    def vetted_rules(self) -> dict[str, Vet]:
+    def vetted_rules(self, module: Module) -> dict[str, Vet]:
         """A pass that resolves a custom operator, or that the user has added, is meant to take an operator apart."""
         tidying = (leaf for leaf in self.leaves() if leaf.name in O1 and leaf.name not in _RESOLVERS)
         return {rule.name: require_whole_builtins for leaf in tidying for rule in leaf.select()}

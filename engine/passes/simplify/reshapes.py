@@ -144,7 +144,7 @@ def make_target_constant(b: Rewriter, root: Ref, x: Ref, target: Ref) -> Ref:
     return b.like(root, x, constant, allowzero=0)
 
 
-@rule(op.Reshape("_", "_"))
+@rule(screened(op.Reshape("_", "_"), _has_computed_target))
 def settle_shape(b: Rewriter, root: Ref) -> None:
     """A computed size in a target shape is taken literally if another Reshape proves that it is not 0."""
     require(is_unsettled(root), "the shape of {} [depends|does not depend] on whether a size is 0", root)

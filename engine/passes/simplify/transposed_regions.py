@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from string import ascii_uppercase
 
 from passlens.engine.ir import TensorType, post_order
-from passlens.engine.layout import Site, follow
 from passlens.engine.ops import Concat, Exponentials, Layout, Pad, PRelu, Reduction, Relayout, Slice, Transpose
 from passlens.engine.passes.simplify.guards import MAX_REGION, sole_sources
 from passlens.engine.passes.simplify.patterns import is_elementwise
@@ -48,6 +47,8 @@ class _Region:
         return turns, [user for user in outside if user not in turns]
 
     def transpose(self, b: Rewriter) -> None:
+        from passlens.engine.layout import Site, follow
+
         axes, back = Layout.parse(ascii_uppercase[: len(self.perm)]), inverse(self.perm)
         way, moved = Relayout(axes, axes.take(self.perm)), {}
 

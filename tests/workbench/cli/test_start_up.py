@@ -19,6 +19,7 @@ HEAVY = """
     passlens.engine.analysis.arena passlens.engine.analysis.hierarchy passlens.engine.ops.contributed
     passlens.engine.ops.ml passlens.engine.passes.load_all passlens.engine.passes.editing passlens.engine.passes.memory
     passlens.engine.passes.conversion passlens.engine.passes.quantisation passlens.engine.passes.layout
+    json random passlens.engine.layout passlens.engine.formats.flattening passlens.engine.passes.attention.fusing
 """.split()  # noqa: SIM905
 
 PLUGIN = """
@@ -49,3 +50,16 @@ def test_a_plugin_finds_all_of_onnx_and_loses_no_output_at_exit(tmp_path, keeps_
     done = subprocess.run(command, capture_output=True, text=True, check=True, cwd=tmp_path)
     assert done.stdout.endswith("rewrites\ngoodbye\n")
     assert (tmp_path / "log").read_text() == "load_model Relu"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="elsewhere the process always ends in the ordinary way")
+def test_a_file_that_the_parent_left_open_does_not_bring_the_teardown_back(tmp_path):
+    code = (
+        "import atexit, os, sys; atexit._clear(); from passlens.workbench.cli import main\n"
+        "class Witness:\n def __del__(self, write=os.write): write(1, b'torn down')\n"
+        "sys.witness = Witness(); main()"
+    )
+    with open(tmp_path / "log", "w") as log:
+        command = [sys.executable, "-c", code, "run", "example:convnet"]
+        done = subprocess.run(command, capture_output=True, text=True, check=True, pass_fds=[log.fileno()])
+    assert done.stdout.endswith("rewrites\n")
