@@ -1,4 +1,4 @@
-"""Makes the screenshots in docs/images from the bundled samples: `python docs/make_screens.py`. It needs Pillow."""
+"""Makes the screenshots in docs/images from the bundled samples: `python docs/make_screens.py`."""
 
 from __future__ import annotations
 

@@ -7,14 +7,11 @@ operand forward, so any other new node runs just before its first reader. `Node.
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from collections.abc import Callable, Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Mapping
 
-from passlens.engine.ir.module import Module, is_counted, post_order
+from passlens.engine.ir.module import Module, is_counted
 from passlens.engine.ir.node import Node, Scope
 from passlens.engine.ir.structure import Call, Fn, If, Let
-from passlens.engine.ir.transaction import Transaction
 
 
 def running_order(module: Module, function: int, visit: Callable[[Node], tuple[int, ...]] | None = None) -> list[int]:
@@ -71,45 +68,3 @@ def let_chain(nodes: Mapping[int, Node], result: int) -> dict[int, int]:
         value, variable, result = nodes[result].inputs
         variables[value] = variable
     return variables
-
-
-def reorder(b: Transaction, order: Sequence[int]) -> list[int]:
-    """Stage the turns that make the counted nodes of one scope run in `order`, which has operands first.
-
-    Few nodes get a turn of their own, and those are returned. The nodes may be staged ones.
-    """
-    nodes = {id: b[id].node for id in order}
-    old = {id: b.module[id] for id in order if id in b.module.nodes} | {new.id: was for was, new in b.replacements}
-    keys = [node.turn or (old[id].node.turn or old[id].id if id in old else id) for id, node in nodes.items()]
-    settled = [position for position, id in enumerate(order) if id in old]
-    staying = [settled[at] for at in _longest_rise([keys[position] for position in settled])]
-    turns: dict[int, float] = {}
-    for low, high in pairwise([-1, *staying, len(order)]):
-        between = order[low + 1 : high]
-        floor = keys[low] if low >= 0 else 0
-        ceiling = keys[high] if high < len(order) else floor + len(between) + 1
-        is_late = high < len(order) and all(key > ceiling for key in keys[low + 1 : high])
-        if is_late and post_order({id: nodes[id] for id in (*between, order[high])}, [order[high]])[:-1] == [*between]:
-            continue  # the next node brings them forward
-        places = [floor + (ceiling - floor) * at / (len(between) + 1) for at in range(len(between) + 2)]
-        if len(set(places)) < len(places):  # floats leave no room
-            turns = {id: at + 1.0 for at, id in enumerate(order)}
-            break
-        turns.update(zip(between, places[1:], strict=False))
-    for id, turn in turns.items():
-        b.restage(id, nodes[id]._replace(turn=turn))
-    return list(turns)
-
-
-def _longest_rise(keys: Sequence[float]) -> list[int]:
-    """The positions of a longest strictly increasing subsequence."""
-    ends: list[int] = []
-    previous = []
-    for position, key in enumerate(keys):
-        length = bisect_left(ends, key, key=keys.__getitem__)
-        previous.append(ends[length - 1] if length else -1)
-        ends[length : length + 1] = [position]
-    rise = ends[-1:]
-    while rise and previous[rise[-1]] >= 0:
-        rise.append(previous[rise[-1]])
-    return rise[::-1]

@@ -9,7 +9,8 @@ from passlens.engine.formats.onnx import from_text, to_proto
 from passlens.engine.formats.text import parse, to_text
 from passlens.engine.ir import Transaction
 from passlens.engine.ir.module import is_counted
-from passlens.engine.ir.running_order import reorder, running_order
+from passlens.engine.ir.reordering import ScopeOrder
+from passlens.engine.ir.running_order import running_order
 
 BRANCHES = """<ir_version: 10, opset_import: ["": 21]>
 g (float[4] x) => (float[4] y) {
@@ -42,9 +43,8 @@ def test_rewrites_keep_the_order():
 def test_a_new_node_takes_the_turn_of_what_it_replaces():
     module = from_text(BRANCHES)
     ids = dict(zip(names(module), order_of(module), strict=True))
-    b = Transaction(module, "move")
-    reorder(b, [ids[name] for name in ("b", "i", "c", "unread", "a", "d", "y")])
-    b.commit()
+    wanted = [ids[name] for name in ("b", "i", "c", "unread", "a", "d", "y")]
+    ScopeOrder().commit(Transaction(module, "move", module[ids["y"]]), wanted, lambda _: wanted)
     for name in ("a", "unread"):
         b = Transaction(module, "replace", old := module[ids[name]])
         b.replace(old, b.Relu(b.add(old.op, *old.inputs, value_name="inner")))
@@ -57,17 +57,31 @@ def test_any_order_is_written_printed_and_undone(seed):
     draw = random.Random(seed)
     lines = [f"%v{n} = Add(%v{draw.randrange(n)}, %v{draw.randrange(n)})" for n in range(1, 10)]
     module = parse(f"fn main(%v0: f32[2]) {{ {' '.join(lines)} ({', '.join(f'%v{n}' for n in range(1, 10))}) }}")
-    for _ in range(4):
-        before, waiting, wanted = module.copy(), order_of(module), []
+    order = ScopeOrder()
+    for _ in range(12):
+        before, was, part = module.copy(), order_of(module), []
+        start, end = sorted(draw.sample(range(len(was) + 1), 2))
+        waiting = was[start:end]
         while waiting:
-            wanted.append(draw.choice([id for id in waiting if not set(module.nodes[id].inputs) & set(waiting)]))
-            waiting.remove(wanted[-1])
-        b = Transaction(module, "move")
-        moved = reorder(b, wanted)
-        rewrite = b.commit()
-        assert order_of(module) == wanted
+            part.append(draw.choice([id for id in waiting if not set(module.nodes[id].inputs) & set(waiting)]))
+            waiting.remove(part[-1])
+        rewrite = order.commit(Transaction(module, "move", module[part[0]]), part, lambda _, part=part: part)
+        assert order_of(module) == [*was[:start], *part, *was[end:]]
         assert written(module) == names(module) == names(parse(to_text(module)))
         if rewrite:
-            assert set(Diff.of(before, module, [rewrite]).changed) == set(moved)
+            assert set(Diff.of(before, module, [rewrite]).changed) == set(rewrite.after)
             (undone := module.copy()).undo(rewrite)
             assert order_of(undone) == order_of(before)
+        if draw.random() < 0.5:  # a new node, which its reader brings forward
+            b = Transaction(module, "replace", old := module[draw.choice(was)])
+            b.replace(old, b.Relu(b.add(old.op, *old.inputs, value_name=f"new{len(was)}")))
+            b.commit()
+
+
+def test_turns_are_numbered_anew_when_no_float_lies_between_two():
+    module = parse("fn main(%x: f32[2]) { %a = Abs(%x) %b = Exp(%x) %c = Sin(%x) %d = Cos(%x) (%a, %b, %c, %d) }")
+    order = ScopeOrder()
+    for _ in range(150):
+        first, *pair, last = order_of(module)
+        order.commit(Transaction(module, "move", module[first]), pair, lambda ids: ids[::-1])
+        assert order_of(module) == [first, *pair[::-1], last]

@@ -26,7 +26,7 @@ from passlens.engine.passes.lossy.layers import (
 from passlens.engine.passes.lossy.outliers import own_factors
 from passlens.engine.passes.lossy.rounding import Moments, Rounded, rounded
 from passlens.engine.precision.calibration import Feed, spread_over
-from passlens.engine.precision.noise import energy
+from passlens.engine.precision.noise import Noise, energy
 from passlens.engine.precision.probing import HarmMeter, ValueProbe, can_probe, is_outermost
 from passlens.engine.precision.ranges import ByteGrid, ChannelRanges, Histogram
 from passlens.engine.runners.executor import SEED
@@ -35,6 +35,10 @@ from passlens.engine.runners.executor import SEED
 _SAMPLED_ROWS = 8192
 #: The harm of the layers is measured on as many feeds as this many multiplications allow, and on one at least.
 _HARM_BUDGET, _MOST_HARM_FEEDS = 6e11, 8
+#: Starting a kernel takes as long as this many multiplications.
+_KERNEL = 1e5
+#: The runs of the model for each feed. With more layers, neighbours are measured together.
+_MOST_HARM_RUNS = 256
 #: A static grid must beat the dynamic ones by this factor, since other inputs will reach further.
 _STATIC_MARGIN = 0.7
 #: Times on a CPU, in multiplications of floats: one of integers, and one pass of an operator over one element.
@@ -196,23 +200,25 @@ class Survey:
         local = {id: np.zeros(len(forms)) for id, forms in self._forms.items()}
         exact, wanted = Program(self.module), {ref.id for id in ends for ref in (self.layers[id].x, ends[id])}
 
-        def errors(feed: Feed) -> Iterator[tuple[int, Mapping[int, Array]]]:
-            values = exact.values(feed, wanted, SEED)
-            for id, end in ends.items():
-                x, floor = self.layers[id].x.id, followers.saturation_floor(end)
-                for rank, trial in enumerate(trials[: len(local[id])]):
-                    found = trial.evaluate([end.id], {x: values[x]})[end.id]
-                    with np.errstate(invalid="ignore"):
-                        error = np.nan_to_num(np.maximum(found, floor) - np.maximum(values[end.id], floor))
-                    local[id][rank] += energy(error)
-                    if not rank:
-                        yield id, {end.id: error}
+        size, ids = math.ceil(len(ends) / _MOST_HARM_RUNS), list(ends)
+        groups = [tuple(ids[start : start + size]) for start in range(0, len(ids), size)]
+        signals = dict.fromkeys(ends, 0.0)
 
-        work = sum(map(self._products, self.layers.values())) * len(self.layers)
+        def error_of(id: int, values: Mapping[int, Array]) -> Array:
+            end, x, floor = ends[id].id, self.layers[id].x.id, followers.saturation_floor(ends[id])
+            found = (trial.evaluate([end], {x: values[x]})[end] for trial in trials[: len(local[id])])
+            with np.errstate(invalid="ignore"):
+                errors = [np.nan_to_num(np.maximum(each, floor) - np.maximum(values[end], floor)) for each in found]
+            local[id] += list(map(energy, errors))
+            signals[id] += energy(values[end])
+            return errors[0]
+
+        run = sum(map(self._products, self.layers.values())) + _KERNEL * self.module.call_count
         with HarmMeter(self.module, [ref.id for ref in ends.values()]) as meter:
-            for feed in spread_over(feeds, int(np.clip(_HARM_BUDGET / (work + 1), 1, _MOST_HARM_FEEDS))):
-                meter.add(feed, errors(feed))
-        for id, harm in meter.harms.items():
+            for feed in spread_over(feeds, int(np.clip(_HARM_BUDGET / (run * len(groups)), 1, _MOST_HARM_FEEDS))):
+                values = exact.values(feed, wanted, SEED)
+                meter.add(feed, ((group, {ends[id].id: error_of(id, values) for id in group}) for group in groups))
+        for id, harm in _shared_out(meter.harms, {id: Noise(signals[id], local[id][0]).ratio for id in ends}):
             layer, shares = self.layers[id], local[id] / (local[id][0] or 1)
             options = [
                 Option(form, min(harm, 1e30) * share, self._time(layer, how), _nbytes(how))
@@ -255,6 +261,13 @@ class Survey:
             result = products * layer.width / layer.weight.tensor.size
             passes += 3 * data + 2 * result if how and how.form is LayerForm.PER_ROW else data
         return products * (_INTEGER_PRODUCT if is_integer else 1) + _ELEMENT * passes
+
+
+def _shared_out(harms: Mapping[tuple[int, ...], float], ratios: Mapping[int, float]) -> Iterator[tuple[int, float]]:
+    """The harm of each layer, from that of its group. Its share follows the error over signal at the layer itself."""
+    for group, harm in harms.items():
+        parts = np.clip(np.nan_to_num([ratios[id] for id in group]), 1e-30, 1e30)
+        yield from zip(group, (harm * parts / parts.sum()).tolist(), strict=True)
 
 
 def _nbytes(how: Quantised) -> float:

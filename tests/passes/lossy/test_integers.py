@@ -10,6 +10,7 @@ import pytest
 from passlens import engine
 from passlens.engine.debug.sources import calibrated_on
 from passlens.engine.errors import PassError
+from passlens.engine.passes.lossy import planning
 from passlens.engine.passes.lossy.rounding import Moments, rounded
 from support.litert import builtins_in, run_in_litert
 from support.lossy import CONVNET, MLP, db_in_runtime, feeds_of, model_of
@@ -111,6 +112,19 @@ def test_why_not_gives_the_harm_of_a_layer_that_was_kept(spoiled):
     run = engine.run(model, "QuantizeInt8(min_db=90)", inputs=feeds)
     reasons = " ".join(str(each.failed) for each in run.why("first"))
     assert "among the layers that do the most harm" in reasons and "dB at the outputs" in reasons
+
+
+def test_layers_that_are_measured_together_share_the_harm_by_their_errors(spoiled, monkeypatch):
+    model, feeds = spoiled
+
+    def worst_layer():
+        options = planning.Survey(model, feeds, planning.Style(bits=8, computes=True)).options
+        assert len(options) > 1
+        return max(options, key=lambda id: options[id][0].harm)
+
+    alone = worst_layer()
+    monkeypatch.setattr(planning, "_MOST_HARM_RUNS", 1)
+    assert worst_layer() == alone
 
 
 def test_an_accuracy_that_other_inputs_do_not_get_is_refused():

@@ -83,8 +83,8 @@ def test_strips_of_same_padding_are_builtins_and_keep_their_results(seed):
     module = engine.parse(f"fn main(%x: f32[1, {draw.randint(60, 75)}, 4, 2]) {{ {text} }}")
     schedule = Schedule(module, module.result.scope, MicroMeter(module))
     b = Transaction(split := module.copy(), "split", split.result)
-    StripStage(schedule, 0, 2, Members(schedule).ending_at(2, 1)).stage(b, StripStyle(3, seed % 3 == 0, seed % 2 == 0))
-    assert len(b.commit().matched) == 3
+    StripStage(schedule, 0, 2, Members(schedule).ending_at(2, 1)).commit(b, StripStyle(3, seed % 3 == 0, seed % 2 == 0))
+    assert len(b.matched) == 3 < split.call_count
     assert not [ref for ref in split if ref.op.computes and why_not(ref, False)]
     feed = seeded_feeds(module)[0]
     assert_same(execute(split, feed), execute(module, feed))

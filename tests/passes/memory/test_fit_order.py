@@ -50,8 +50,8 @@ def least_peak(module):
 
 def in_best_order(module):
     module = module.copy()
-    for move in reorderings(Schedule(module, module.result.scope, meter_for(module))):
-        reorder_region(module[move.steps[0].id], move)
+    for move in reorderings(schedule := Schedule(module, module.result.scope, meter_for(module))):
+        reorder_region(module[move.steps[0].id], move, schedule)
     return module
 
 

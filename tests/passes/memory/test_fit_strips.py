@@ -37,8 +37,7 @@ def splits(module, style):
             estimate, _ = stage.estimate(style)
         except Refusal:
             continue
-        stage.stage(b, style)
-        b.commit()
+        stage.commit(b, style)
         validate(split)
         assert estimate == peak(split)
         yield axis, split

@@ -12,8 +12,7 @@ from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
 from passlens.engine.ir import Ref, Transaction, require
-from passlens.engine.ir.running_order import reorder
-from passlens.engine.passes.memory.fitting.schedule import ByteStep, Schedule, counted_in_order, profile
+from passlens.engine.passes.memory.fitting.schedule import ByteStep, Schedule, profile
 
 #: Up to this many steps, no set is left out of the search.
 _EXACT = 14
@@ -37,16 +36,15 @@ class Reordering(NamedTuple):
         return self.start + len(self.steps)
 
 
-def reorder_region(root: Ref, move: Reordering | None) -> None:
+def reorder_region(root: Ref, move: Reordering | None, schedule: Schedule) -> None:
     """The nodes of a region run in the order that has the least peak."""
     require(move, "[an|no] order of the nodes around {} was found that lowers the peak", root)
     assert move
     module, ids = root.module, [step.id for step in move.steps if step.id in root.module.nodes]
     moved, replacements = set(ids), iter(ids)
     b = Transaction(module, reorder_region.__name__, root)
-    reorder(b, [next(replacements) if id in moved else id for id in counted_in_order(module, root.scope)])
     b.matched = list(dict.fromkeys([root.id, *ids]))
-    b.commit()
+    schedule.order.commit(b, moved, lambda now: [next(replacements) if id in moved else id for id in now])
 
 
 def reorderings(schedule: Schedule) -> list[Reordering]:

@@ -70,8 +70,7 @@ def split_stage(root: Ref, split: StageSplit | None, covering: Covering) -> None
         require(True, "the rows that two strips share are {}", "kept" if style.keeps_overlap else "computed twice")
     b = Transaction(module, split_stage.__name__, root)
     with checklist():  # those conditions were met when the stage was planned
-        stage.stage(b, style)
-    b.commit()
+        stage.commit(b, style)
 
 
 def _why_unsplit(root: Ref, covering: Covering) -> Refusal:
@@ -129,7 +128,7 @@ class Fitter:
             attempt(split_stage, ref, None, covering)
             if ref.id in alive:
                 attempt(recompute_value, ref, None, schedule)
-                attempt(reorder_region, ref, None)
+                attempt(reorder_region, ref, None, schedule)
 
     def _schedule(self) -> Schedule:
         return Schedule(self._module, self._module.nodes[self.memory.peak_node].scope, self.meter)
@@ -167,7 +166,7 @@ class Fitter:
         ordered = reordered(schedule, orders)
         wanted = 0 if self._budget is None else self._budget - rest
         if (peak := ordered.profile.peak) < schedule.profile.peak:
-            yield FitPlan(self._reorderings(orders, max(peak, wanted), []), rest + peak, Price())
+            yield FitPlan(_reorderings(schedule, orders, max(peak, wanted), []), rest + peak, Price())
         if peak <= wanted and not self.meter.shares:
             return
         moves, price = [], Price()
@@ -200,13 +199,14 @@ class Fitter:
                 heights[split.first : split.last + 1] = [split.peak] * (split.last + 1 - split.first)
             peak, records = max(heights), price.records
             moves = [FitMove(split_stage, schedule.steps[each.last].id, (each, covering)) for each in splits]
-            yield FitPlan([*self._reorderings(orders, peak, splits), *moves], rest + peak + records, price)
+            yield FitPlan([*_reorderings(schedule, orders, peak, splits), *moves], rest + peak + records, price)
             spare_plans -= peak + records <= wanted
 
-    def _reorderings(self, orders: list[Reordering], peak: int, splits: list[StageSplit]) -> list[FitMove]:
-        """Those of the changes of order that it takes to reach a peak."""
-        return [
-            FitMove(reorder_region, order.steps[0].id, (order,))
-            for order in orders
-            if order.before > peak or any(each.first < order.end and order.start <= each.last for each in splits)
-        ]
+
+def _reorderings(schedule: Schedule, orders: list[Reordering], peak: int, splits: list[StageSplit]) -> list[FitMove]:
+    """Those of the changes of order that it takes to reach a peak."""
+    return [
+        FitMove(reorder_region, order.steps[0].id, (order, schedule))
+        for order in orders
+        if order.before > peak or any(each.first < order.end and order.start <= each.last for each in splits)
+    ]

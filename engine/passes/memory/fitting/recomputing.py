@@ -70,7 +70,11 @@ def recomputations(schedule: Schedule, most_time: float) -> list[Recomputation]:
         better = [each for each in tried if _height(each[1]) < _height(schedule)]
         if not better:
             break
+        peak, places = _height(schedule)
         move, schedule = min(better, key=lambda each: (_height(each[1]), each[0].price))
+        left = _height(schedule)[1]
+        if move.peak == peak and left > (places - left) * (_MOST_MOVES - len(moves)):
+            break  # at this rate the moves run out before the peak falls
         most_time -= move.price.time
         moves.append(move)
     return moves

@@ -12,6 +12,7 @@ from passlens.engine.analysis.arena.aliases import offers
 from passlens.engine.analysis.effects import Effects
 from passlens.engine.ir import Item, Let, Module, Ref, Scope, TupleType, Var
 from passlens.engine.ir.module import is_counted
+from passlens.engine.ir.reordering import ScopeOrder
 from passlens.engine.ir.running_order import running_order
 from passlens.engine.passes.memory.fitting.meters import Meter
 
@@ -63,19 +64,14 @@ def profile(steps: Sequence[ByteStep], nbytes: Mapping[int, int], kept: Collecti
     return LiveBytes(during, between, last)
 
 
-def counted_in_order(module: Module, scope: Scope | None) -> list[int]:
-    """The operators, calls and `if`s of a scope, as they run."""
-    nodes = module.nodes
-    everything = (id for function in module.functions.values() for id in running_order(module, function))
-    return [id for id in everything if nodes[id].scope is scope and is_counted(nodes[id])]
-
-
 class Schedule:
     """The steps of one scope. Values from outside it are alive throughout, and so are left out."""
 
     def __init__(self, module: Module, scope: Scope | None, meter: Meter) -> None:
         self.module, self.scope, self.meter = module, scope, meter
         self.steps: list[ByteStep] = []
+        #: Moves are committed through this.
+        self.order = ScopeOrder()
         self.nbytes: dict[int, int] = {}
         #: The results of the scope.
         self.kept: tuple[int, ...] = ()

@@ -11,12 +11,11 @@ from collections.abc import Iterator
 from typing import Generic, NamedTuple
 
 from passlens.engine.ir import Refusal, Transaction
-from passlens.engine.ir.running_order import reorder
 from passlens.engine.ops import DequantizeLinear, QuantizeLinear
 from passlens.engine.passes.memory.fitting.emitters import Emitter, Estimate, Nodes, T
 from passlens.engine.passes.memory.fitting.members import Member, SlicedValue
 from passlens.engine.passes.memory.fitting.meters import Price
-from passlens.engine.passes.memory.fitting.schedule import Schedule, counted_in_order, profile
+from passlens.engine.passes.memory.fitting.schedule import Schedule, profile
 from passlens.engine.passes.memory.fitting.strips import Rows
 
 
@@ -87,16 +86,14 @@ class StripStage:
         price = Price(out.time - time, out.records - sum(each.fixed.records for each in self.members))
         return found.peak + between[self.first] - found.between[0], price
 
-    def stage(self, b: Transaction, style: StripStyle) -> None:
-        """Stage the strips in place of the members, and the order in which they run."""
+    def commit(self, b: Transaction, style: StripStyle) -> None:
+        """Put the strips in place of the members. They run after the stage's other steps."""
         self._unroll(Nodes(b), style)
         split = dict.fromkeys([b.root, *(member.step.id for member in self.members)])
         own = {step.id for step in self.schedule.steps[self.first : self.last + 1]}
-        order = counted_in_order(b.module, b.scope)
-        end = max(position for position, id in enumerate(order) if id in own) + 1
         staged = [id for id, node in b.staged.items() if node.op.computes]
-        reorder(b, [*(id for id in order[:end] if id not in split), *staged, *order[end:]])
         b.matched = list(split)
+        self.schedule.order.commit(b, own.union(split), lambda ids: [*(id for id in ids if id not in split), *staged])
 
     def _unroll(self, out: Emitter[T], style: StripStyle) -> None:
         demands = list(self._demands(style))
