@@ -126,6 +126,10 @@ class Sizes:
         places = {str(dim): f"{name}[{axis}]" for name, dims in shapes for axis, dim in dims if sizes.unknowns(dim)}
         return ", ".join(f"{places.get(name, name)}={size}" for name, size in self.assumed.items())
 
+    def counts_like(self, other: Sizes) -> bool:
+        """Whether it gives every node the same bytes as the other does."""
+        return self._values == other._values and self.observed is other.observed
+
     def has(self, symbol: str) -> bool:
         return symbol in self._values
 

@@ -8,8 +8,9 @@ function adds nothing, because its inner values never reach memory. Weights are 
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence, Sequence
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, Literal, TypeAlias
@@ -79,10 +80,10 @@ class Curve:
     """The nodes of one function body or branch in the order in which they run, and the bytes alive at each."""
 
     def __init__(self) -> None:
-        self.nodes: list[int] = []
+        self.nodes: MutableSequence[int] = []
         self.buffers: list[Buffer] = []
-        self.known: list[int] = []
-        self.unknown: list[int] = []
+        self.known: Sequence[int] = []
+        self.unknown: Sequence[int] = []
         #: The tensors of enclosing scopes that it reads.
         self.captured: dict[Buffer, None] = {}
         self.has_caller = False
@@ -108,81 +109,51 @@ class Curve:
         self.has_unknowns = any(self.unknown)
 
 
-class Memory:
-    """The live activations of a module at each node, in the file's order or in "post-dfs" order.
+class MemoryFigures(ABC):
+    """What can be asked of a module's live activations, however they were found."""
 
-    Sizes that `dims` leaves open are counted at `sizes.assumed`.
-    """
+    #: The nodes of `main`, and of the branches, bodies and functions that it runs.
+    curve: Curve
 
-    @PAUSE.held()
-    def __init__(
-        self,
-        module: Module,
-        dims: Mapping[str, int] | Sizes | None = None,
-        paced: Callable[[list[int]], Iterable[int]] = iter,
-        *,
-        order: Order = "file",
-    ) -> None:
-        """The nodes are gone through by way of `paced`, which may pause or raise."""
+    def __init__(self, module: Module, dims: Mapping[str, int] | Sizes | None, order: Order) -> None:
         if order not in ORDERS:
             raise PasslensError(f"there is no order called {order}; there are {' and '.join(ORDERS)}")
         self.module = module
         self.order = order
         self.sizes = dims if isinstance(dims, Sizes) else Sizes(module, dims)
-        self._curves: dict[Scope | None, Curve] = {}
-        self._places: dict[int, tuple[Curve, int]] = {}
-        #: What each value keeps alive: a buffer, a curve if it is a function, or a tuple of such.
-        self._holds: dict[int, Any] = {}
-        #: The bodies of each node that is the first to run them.
-        self._bodies: dict[int, list[Curve]] = {}
-        for function in callees_first(module):
-            self._walk(function, paced)
-        #: The nodes of `main`, and of the branches, bodies and functions that it runs.
-        self.curve = self._curves[module.main.as_a(Fn).scope]
-        if self._bodies:
-            self._unfold()
 
     @property
-    def peak_node(self) -> int:
-        return self.curve.nodes[self.curve.peak_position]
-
-    @property
+    @abstractmethod
     def peak(self) -> Amount:
         """The highest point of the curve.
 
         Its count of unknowns is that of the whole curve, since any of them might make a higher peak.
         """
-        unknown = sum(buffer.nbytes is None for buffer in self.lifetimes)
-        return Amount(self.curve.known[self.curve.peak_position], unknown)
 
     @property
-    def lifetimes(self) -> list[Buffer]:
-        """The tensors, in the order in which they are made."""
-        return [buffer for buffer in self.curve.buffers if buffer.first <= buffer.last]
-
-    @cached_property
+    @abstractmethod
     def weights(self) -> Amount:
-        return Amount(weight_bytes(self.module))
+        """The `weight_bytes` of the module."""
+
+    @abstractmethod
+    def position(self, id: int) -> int | None:
+        """A node's place on the curve. None for a constant, or a node of a function that is never called."""
+
+    @abstractmethod
+    def buffer(self, id: int) -> Buffer | None:
+        """The largest tensor that a node itself puts in memory."""
+
+    @abstractmethod
+    def _spanning(self, position: int) -> Iterable[Buffer]:
+        """The tensors alive at a position, in the order in which they are made."""
+
+    @property
+    def peak_node(self) -> int:
+        return self.curve.nodes[self.curve.peak_position]
 
     def output(self, id: int) -> Amount:
         """The bytes of a node's result."""
         return self.sizes.amount(self.sizes.type_of(id, self.module.nodes[id].type))
-
-    def buffers(self, id: int) -> list[Buffer]:
-        """The tensors that a node's value consists of."""
-        held = self._holds.get(id)
-        return [part for part in (held if type(held) is tuple else (held,)) if isinstance(part, Buffer)]
-
-    def buffer(self, id: int) -> Buffer | None:
-        """The largest tensor that a node itself puts in memory."""
-        held = (part for part in _flattened(self._holds.get(id)) if isinstance(part, Buffer))
-        own = (each for each in held if each.node == id and each.order is self.curve.nodes and each.first <= each.last)
-        return max(own, key=lambda buffer: buffer.nbytes or 0, default=None)
-
-    def position(self, id: int) -> int | None:
-        """A node's place on the curve. None for a constant, or a node of a function that is never called."""
-        curve, position = self._places.get(id, (None, 0))
-        return position if curve is self.curve else None
 
     def live(self, id: int) -> Amount | None:
         """The bytes alive while a node runs, if it has a `position`."""
@@ -191,7 +162,7 @@ class Memory:
     def alive(self, id: int) -> list[Buffer]:
         """The tensors alive while a node runs: those of unknown size, then the largest first."""
         position = self.position(id)
-        found = () if position is None else (each for each in self.curve.buffers if each.first <= position <= each.last)
+        found = () if position is None else self._spanning(position)
         return sorted(found, key=lambda buffer: (buffer.nbytes is not None, -(buffer.nbytes or 0)))
 
     def formula(self, id: int) -> Dim | None:
@@ -212,6 +183,67 @@ class Memory:
         assumed = self.sizes.assumptions
         at = f"{self.module[self.peak_node]}{f', with {assumed}' if assumed else ''}"
         return f"peak {self.peak.as_bytes()} at {at}; weights {self.weights.as_bytes()}"
+
+
+class Memory(MemoryFigures):
+    """The live activations of a module at each node, in the file's order or in "post-dfs" order.
+
+    Sizes that `dims` leaves open are counted at `sizes.assumed`.
+    """
+
+    @PAUSE.held()
+    def __init__(
+        self,
+        module: Module,
+        dims: Mapping[str, int] | Sizes | None = None,
+        paced: Callable[[list[int]], Iterable[int]] = iter,
+        *,
+        order: Order = "file",
+    ) -> None:
+        """The nodes are gone through by way of `paced`, which may pause or raise."""
+        super().__init__(module, dims, order)
+        self._curves: dict[Scope | None, Curve] = {}
+        self._places: dict[int, tuple[Curve, int]] = {}
+        #: What each value keeps alive: a buffer, a curve if it is a function, or a tuple of such.
+        self._holds: dict[int, Any] = {}
+        #: The bodies of each node that is the first to run them.
+        self._bodies: dict[int, list[Curve]] = {}
+        for function in callees_first(module):
+            self._walk(function, paced)
+        self.curve = self._curves[module.main.as_a(Fn).scope]
+        if self._bodies:
+            self._unfold()
+
+    @property
+    def peak(self) -> Amount:
+        unknown = sum(buffer.nbytes is None for buffer in self.lifetimes)
+        return Amount(self.curve.known[self.curve.peak_position], unknown)
+
+    @property
+    def lifetimes(self) -> list[Buffer]:
+        """The tensors, in the order in which they are made."""
+        return [buffer for buffer in self.curve.buffers if buffer.first <= buffer.last]
+
+    @cached_property
+    def weights(self) -> Amount:
+        return Amount(weight_bytes(self.module))
+
+    def buffers(self, id: int) -> list[Buffer]:
+        """The tensors that a node's value consists of."""
+        held = self._holds.get(id)
+        return [part for part in (held if type(held) is tuple else (held,)) if isinstance(part, Buffer)]
+
+    def buffer(self, id: int) -> Buffer | None:
+        held = (part for part in _flattened(self._holds.get(id)) if isinstance(part, Buffer))
+        own = (each for each in held if each.node == id and each.order is self.curve.nodes and each.first <= each.last)
+        return max(own, key=lambda buffer: buffer.nbytes or 0, default=None)
+
+    def position(self, id: int) -> int | None:
+        curve, position = self._places.get(id, (None, 0))
+        return position if curve is self.curve else None
+
+    def _spanning(self, position: int) -> Iterable[Buffer]:
+        return (each for each in self.curve.buffers if each.first <= position <= each.last)
 
     def _walk(self, function: int, paced: Callable[[list[int]], Iterable[int]]) -> None:
         nodes = self.module.nodes
@@ -349,7 +381,9 @@ class Memory:
         }
         self.curve = whole
 
-    def _spanned(self, curve: Curve, order: list[int], spans: dict[Curve, list[tuple[int, int]]]) -> Deep[None]:
+    def _spanned(
+        self, curve: Curve, order: MutableSequence[int], spans: dict[Curve, list[tuple[int, int]]]
+    ) -> Deep[None]:
         """Append a curve's nodes to `order`, and note for each where its bodies begin and where it stands itself."""
         span = spans[curve] = []
         for id in curve.nodes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cached_property
 from heapq import heappop, heappush
 
@@ -15,11 +16,13 @@ class PostDfs:
     Each distinct operator takes an index too, before the operands of its first call, so the numbers have gaps.
     """
 
-    def __init__(self, module: Module, function: int | None = None) -> None:
+    def __init__(self, module: Module, function: int | None = None, numbered: Mapping[int, int] | None = None) -> None:
+        """A function without lets may come with its `index` already `numbered`."""
         self.module = module
         self.function = function or module.main.id
         #: The index of each node by its id, in order.
-        self.index = _number(module, self.function)
+        self.index = numbered or _number(module, self.function)
+        self._may_have_lets = numbered is None
         self._walks_left = len(self.index) // 2
 
     @cached_property
@@ -28,7 +31,7 @@ class PostDfs:
         nodes, tree = self.module.nodes, PostDominatorTree()
         flows: dict[int, list[tuple[int, int]]] = {self.function: []}
         found = dict.fromkeys(self.index, ABSENT)
-        for id in reversed(self.index):
+        for id in reversed([*self.index]):
             # Only users that come later and reach the root are listed by now, which leaves out recursive uses.
             if (edges := flows.pop(id, None)) is None:
                 continue
@@ -71,7 +74,7 @@ class PostDfs:
 
     @cached_property
     def _bound_values(self) -> dict[int, int]:
-        nodes = map(self.module.nodes.__getitem__, self.index)
+        nodes = map(self.module.nodes.__getitem__, self.index if self._may_have_lets else ())
         return {node.inputs[1]: node.inputs[0] for node in nodes if isinstance(node.op, Let)}
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.analysis.amounts import Amount, format_bytes
-from passlens.engine.analysis.memory import Memory
+from passlens.engine.analysis.memory import MemoryFigures
 from passlens.engine.ir import (
     ANY,
     Dim,
@@ -88,13 +88,13 @@ def size_names(module: Module) -> dict[str, str]:
     }
 
 
-def counted_sizes(memory: Memory) -> dict[str, int]:
+def counted_sizes(memory: MemoryFigures) -> dict[str, int]:
     """The values at which open sizes are counted."""
     names = size_names(memory.module)
     return {names.get(name, name): size for name, size in (memory.sizes.given | memory.sizes.assumed).items()}
 
 
-def sizes_text(memory: Memory) -> str:
+def sizes_text(memory: MemoryFigures) -> str:
     return ", ".join(f"{name}={size}" for name, size in counted_sizes(memory).items())
 
 

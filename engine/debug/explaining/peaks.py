@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
+from passlens.engine.analysis.amending.figures import Figures, figures_of
 from passlens.engine.analysis.amounts import Amount, Sizes
 from passlens.engine.analysis.input_sizes import input_symbols
-from passlens.engine.analysis.memory import Buffer, Memory, Order
+from passlens.engine.analysis.memory import Buffer, MemoryFigures, Order
 from passlens.engine.debug.progress import Progress, silent
-from passlens.engine.ir import Module
 
 if TYPE_CHECKING:
     from passlens.engine.debug.recording.recording import Recording
@@ -30,7 +30,7 @@ class PeakChange(NamedTuple):
 
 
 class Peaks:
-    """The peak of memory after each step. `peaks[step]` walks the module once, and is cached. It is not thread-safe."""
+    """The peak of memory after each step. `peaks[step]` is cached. It is not thread-safe."""
 
     def __init__(self, run: Recording, dims: Mapping[str, int] | None = None, order: Order = "file") -> None:
         self.run = run
@@ -41,10 +41,11 @@ class Peaks:
         #: The peaks that have been computed, by step.
         self.known: dict[int, Amount] = {}
         self._cursor = run.cursor()
+        self._latest: Figures | None = None
 
     def __getitem__(self, step: int) -> Amount:
         if step not in self.known:
-            self.known[step] = self._memory(self._cursor.seek(step)).peak
+            self.known[step] = self._memory(step).peak
         return self.known[step]
 
     def moves(self, progress: Progress = silent, thorough: bool = False) -> list[PeakChange]:
@@ -72,15 +73,19 @@ class Peaks:
 
     def changed_lifetimes(self, step: int) -> tuple[list[Buffer], list[Buffer]]:
         """The `peak_difference` of one step."""
-        return peak_difference(*(self._memory(self.run.module_at(each)) for each in (step - 1, step)))
+        return peak_difference(*map(self._memory, (step - 1, step)))
 
-    def _memory(self, module: Module) -> Memory:
-        """An edit may have opened a size that the model as loaded did not have."""
+    def _memory(self, step: int) -> MemoryFigures:
+        touched = {id for each in self.run.trace[slice(*sorted((self._cursor.step, step)))] for id in each.after}
+        module = self._cursor.seek(step).copy()
+        earlier, self._latest = self._latest, None  # they no longer go with the cursor, should this be interrupted
+        # An edit may have opened a size that the model as loaded did not have.
         sizes = self.sizes if input_symbols(module) == self._symbols else Sizes(module, self._dims)
-        return Memory(module, sizes, order=self._order)
+        self._latest = figures_of(module, sizes, self._order, earlier, touched)
+        return self._latest.memory
 
 
-def peak_difference(first: Memory, second: Memory) -> tuple[list[Buffer], list[Buffer]]:
+def peak_difference(first: MemoryFigures, second: MemoryFigures) -> tuple[list[Buffer], list[Buffer]]:
     """The tensors that make one peak differ from the other: those alive only at the first, and only at the second."""
     before, after = (memory.alive(memory.peak_node) for memory in (first, second))
     was, now = ({(buffer.node, buffer.nbytes) for buffer in side} for side in (before, after))

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import numpy as np
+
 from passlens.engine.analysis.amounts import format_bytes
 from passlens.engine.view import wording
 from passlens.engine.view.events import Change
@@ -66,20 +68,19 @@ def _live_bytes(moment: Moment, box: Box) -> Plot:
         old = plot.staircase(before.measured().curve.known, _aligned(moment))
         plot.shapes[-1:-1] = [Path(old, stroke="muted", dash=(4, 3))] if old != outline else []
     if memory.curve.has_unknowns:
-        plot.flag([count > 0 for count in memory.curve.unknown], "plus tensors of unknown size")
+        plot.flag(np.asarray(memory.curve.unknown) > 0, "plus tensors of unknown size")
     plot.probe = partial(_node_region, moment)  # not bound to the plot: such a cycle would keep the moment alive
     plot.dot(memory.curve.peak_position + 0.5, after.peak, "peak")
     return plot
 
 
-def _aligned(moment: Moment) -> list[float]:
+def _aligned(moment: Moment) -> np.ndarray:
     """For each node of the curve before, its place on the curve after. A removed node takes the previous one's."""
     assert moment.diff
-    places = {id: place for place, id in enumerate(moment.after.measured().curve.nodes)}
+    old, new = (np.asarray(side.measured().curve.nodes) for side in (moment.before, moment.after))
+    places = np.full(max(side.module.next_id for side in (moment.before, moment.after)), -1)
+    places[new] = np.arange(len(new))
     survivors = moment.diff.survivors
-    aligned = []
-    last = 0.0
-    for id in moment.before.measured().curve.nodes:
-        last = places.get(survivors.get(id, id), last)
-        aligned.append(last)
-    return aligned
+    places[list(survivors)] = places[list(survivors.values())]
+    own = np.append(0, places[old])
+    return own[np.maximum.accumulate(np.arange(len(own)) * (own >= 0))][1:]

@@ -64,7 +64,7 @@ class Plot:
                 self.shapes.append(Text(self.x(value), y, f"{label(value):,}", 70, 11, "muted", "middle"))
         self.shapes.append(Text(self.area.right, y, name, 120, 11, "muted", "end"))
 
-    def staircase(self, values: Sequence[float], starts: Sequence[float] | None = None) -> list[Point]:
+    def staircase(self, values: Sequence[float], starts: Sequence[float] | np.ndarray | None = None) -> list[Point]:
         """The outline of values that each last until the next starts, with the highest of each pixel kept."""
         places = np.arange(len(values)) if starts is None else np.asarray(starts)
         highest = np.full(int(self.area.width) + 1, -np.inf)
@@ -75,7 +75,7 @@ class Plot:
                 points += [(self.area.x + column + 0.5, last or y), (self.area.x + column + 0.5, y)]
         return [*points, (self.area.right, points[-1][1])]
 
-    def flag(self, flagged: Sequence[bool], meaning: str) -> None:
+    def flag(self, flagged: Sequence[bool] | np.ndarray, meaning: str) -> None:
         """Shade the stretches of x that are flagged, and say why."""
         columns = np.unique((np.flatnonzero(flagged) * (self.area.width / self._length)).astype(int))
         width = max(self.area.width / self._length, 1)

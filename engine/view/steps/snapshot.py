@@ -7,16 +7,15 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from functools import cached_property
-from itertools import count
 from typing import TYPE_CHECKING
 
-from passlens.engine.analysis.amounts import Amount
+from passlens.engine.analysis.amending.figures import Figures, figures_of
+from passlens.engine.analysis.amounts import Amount, Sizes
 from passlens.engine.analysis.cost import Cost, costs, operator_cost
 from passlens.engine.analysis.hierarchy.paths import Paths
 from passlens.engine.analysis.hierarchy.scopes import Path
 from passlens.engine.analysis.hierarchy.tree import Hierarchy
-from passlens.engine.analysis.memory import Memory, Order
-from passlens.engine.analysis.order import PostDfs
+from passlens.engine.analysis.memory import Memory, MemoryFigures, Order
 from passlens.engine.ir import Const, Cursor, FunctionType, Module, Rewrite, Var
 from passlens.engine.ir.fused_bodies import KernelBodies
 from passlens.engine.ir.module import is_counted
@@ -52,13 +51,9 @@ class Snapshot:
         self.order = order
         #: The groups that the nodes of its run belong to.
         self.paths = paths or Paths(module)
-        self.memory: Memory | None = None
-        #: The post-dfs index of each node, counted in its own global function.
-        self.index: dict[int, int] = {}
-        #: The nodes that are counted, in post-dfs order, and the place of each among them.
-        self.calls: list[int] = []
-        self.call_places: dict[int, int] = {}
-        self._orders: list[PostDfs] = []
+        self._figures: Figures | None = None
+        #: Until it is measured: the figures of another step, and the nodes that were touched since.
+        self._earlier: tuple[Figures | None, set[int]] = None, set()
         self._measuring = threading.Lock()
         self._costs: dict[int, Cost] | None = None
 
@@ -69,25 +64,36 @@ class Snapshot:
         is_forward = step > self.step
         other = Snapshot(module, step, self.dims, self.paths, self.order)
         changed = {id for each in rewrites for id in each.after}
+        earlier, touched = self._earlier
+        other._earlier = (self._figures, changed) if self._figures else (earlier, touched | changed)
         other._binders = [id for id in self._binders if id not in changed] + binders_among(module, sorted(changed))
         if not self._kernels and not other._kernels:  # else a node counts only by its place, which no rewrite tells
             other.node_count = self.node_count + sum(each.node_delta for each in rewrites) * (1 if is_forward else -1)
         return other
 
-    def measured(self) -> Memory:
+    def measured(self) -> MemoryFigures:
         with self._measuring:  # the inspector and the figures ask at once, and one of them should do the work
-            if self.memory is None:
-                index: dict[int, int] = {}
-                self._orders = [PostDfs(self.module, each) for each in self._paced([*self.module.functions.values()])]
-                for order in self._orders:
-                    index.update(order.index)
-                nodes = self.module.nodes
-                self.calls = [id for id in self._paced([*index]) if is_counted(nodes[id])]
-                if kernels := self._kernels:
-                    self.calls = [id for id in self.calls if nodes[id].scope not in kernels]
-                self.call_places = dict(zip(self.calls, count()))
-                self.index, self.memory = index, Memory(self.module, self.dims, self._paced, order=self.order)
-            return self.memory
+            if self._figures is None:
+                sizes = Sizes(self.module, self.dims)
+                self._figures = figures_of(self.module, sizes, self.order, *self._earlier, self._paced)
+                self._earlier = None, set()
+            return self._figures.memory
+
+    @property
+    def memory(self) -> MemoryFigures | None:
+        return self._figures.memory if self._figures else None
+
+    @property
+    def index(self) -> Mapping[int, int]:
+        return self._figures.index if self._figures else {}
+
+    @property
+    def calls(self) -> Sequence[int]:
+        return self._figures.calls if self._figures else ()
+
+    @property
+    def call_places(self) -> Mapping[int, int]:
+        return self._figures.call_places if self._figures else {}
 
     @property
     def is_large(self) -> bool:
@@ -118,11 +124,11 @@ class Snapshot:
     def arena(self) -> Arena:
         from passlens.engine.analysis.arena.plan import Arena
 
-        return Arena(self.measured(), most=_MOST_SLOTS)
+        return Arena(Memory(self.module, self.measured().sizes, order=self.order), most=_MOST_SLOTS)
 
     def dominator(self, id: int) -> int:
         """The id of a node's immediate post-dominator, or 0."""
-        return next((order.dominator_of(id) for order in reversed(self._orders) if id in order.index), 0)
+        return self._figures.dominator(id) if self._figures else 0
 
     def costs(self) -> dict[int, Cost]:
         if self._costs is None:
