@@ -22,6 +22,17 @@ def input_symbols(module: Module) -> dict[str, bool]:
     return found
 
 
+def size_titles(module: Module) -> dict[str, str]:
+    """For each size that an input leaves without a name, what to call it: `x[0]`."""
+    return {
+        symbol.name: f"{name}[{axis}]"
+        for name, type_ in module.signature
+        for tensor in types.tensors_in(type_)
+        for axis, dim in enumerate(tensor.shape or ())
+        for symbol in sizes.unknowns(dim)
+    }
+
+
 def _is_recurrent_state(tensor: TensorType) -> bool:
     """Such a state has the shape (layers, batch, width)."""
     return [isinstance(dim, int) for dim in tensor.shape or ()] == [True, False, True]

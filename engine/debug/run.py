@@ -17,7 +17,6 @@ from passlens.engine.debug.recording import editing
 from passlens.engine.debug.recording.pipelines import PipelineLike
 from passlens.engine.debug.recording.places import Place
 from passlens.engine.debug.recording.recording import Recording, Step
-from passlens.engine.rewrite import Fidelity
 
 if TYPE_CHECKING:
     from passlens.engine.analysis.memory import Order
@@ -98,12 +97,10 @@ class Run(Recording):
 
     def verdicts(self, inputs: Inputs = None, progress: Progress = silent) -> dict[int, Verdict]:
         """Whether each rewrite kept the values that it touched, by step."""
-        from passlens.engine.debug.verifying.verification import verdicts_on_rewrites
+        from passlens.engine.debug.verifying.edits import rewrite_verdicts
 
-        if any(record.fidelity is Fidelity.EDIT for record in self.passes):
-            return dict(self.culprit(inputs, progress, judge="numpy").verdicts)
         with formats.files.weights_intact(self.start):
-            return verdicts_on_rewrites(self, inputs, progress)
+            return rewrite_verdicts(self, inputs, progress)
 
     def why(self, node: NodeLike, step: int | None = None) -> list[Attempt]:
         """The rules that come closest at a node as it is at `step` (by default the last), and what stops each."""
@@ -127,16 +124,18 @@ class Run(Recording):
         self, inputs: Inputs = None, runtime: RunnerLike | None = None, progress: Progress = silent
     ) -> Latencies:
         """The time of one inference after each pass, in the target's runtime unless another is named."""
-        from passlens.engine.debug.explaining.latency import latencies, runner_for, timing_feed
+        from passlens.engine.debug.explaining.latency import latencies, runner_for
+        from passlens.engine.debug.verifying.feeds.inputs import typical_feed
 
-        return latencies(self, runner_for(self, runtime), timing_feed(self.start, inputs), progress)
+        return latencies(self, runner_for(self, runtime), typical_feed(self.start, inputs), progress)
 
     def profile(self, inputs: Inputs = None, runtime: RunnerLike | None = None, step: int | None = None) -> NodeTimes:
         """The time of each node of the result, or of a step. ONNX Runtime and the executor can tell it."""
-        from passlens.engine.debug.explaining.latency import node_times, runner_for, timing_feed
+        from passlens.engine.debug.explaining.latency import node_times, runner_for
+        from passlens.engine.debug.verifying.feeds.inputs import typical_feed
 
         module = self.result if step is None else self.module_at(step)
-        return node_times(self.start, module, runner_for(self, runtime), timing_feed(self.start, inputs))
+        return node_times(self.start, module, runner_for(self, runtime), typical_feed(self.start, inputs))
 
     def next_stop(self, *breakpoints: Breakpoint, after: int = 0, progress: Progress = silent) -> Step | None:
         """The first rewrite past `after` at which one of the breakpoints holds."""

@@ -1,19 +1,25 @@
-"""Checking the inputs of an execution, and naming its outputs."""
+"""Checking the inputs of an execution, and finding its outputs."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from passlens.engine.analysis.bindings import Bindings
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute.values import describe, map_arrays, read_only
-from passlens.engine.ir import Container, Module, TensorType, TupleType, Type, Var, dtypes, fields_of
+from passlens.engine.ir import Container, Module, Ref, TensorType, Tuple, TupleType, Type, Var, dtypes, fields_of
 from passlens.engine.ir.names import numbered_outputs
 
+#: The inputs of one execution, by name.
+Feed: TypeAlias = Mapping[str, Any]
+#: With it, random operators draw the same numbers in each execution, and on both sides of a comparison.
+SEED = 0
 
-def checked_feed(module: Module, feed: Mapping[str, Any]) -> list[Any]:
+
+def checked_feed(module: Module, feed: Feed) -> list[Any]:
     """A read-only value for each input of `main`, in order. Raises if a name, type or shape is wrong.
 
     Axes that share a name need not agree, as in any runtime.
@@ -35,11 +41,35 @@ def checked_feed(module: Module, feed: Mapping[str, Any]) -> list[Any]:
     return values
 
 
+def inputs_by_id(module: Module, feed: Feed) -> dict[int, Any]:
+    """The checked value of each input, by the id of its node."""
+    return dict(zip((ref.id for ref in module.inputs), checked_feed(module, feed), strict=True))
+
+
+def given_inputs(module: Module, feed: Feed) -> dict[str, Any]:
+    """The checked values that a feed gives, in the model's order. A runtime supplies the defaults itself."""
+    checked = zip(module.signature, checked_feed(module, feed), strict=True)
+    return {name: value for (name, _), value in checked if name in feed}
+
+
 def output_names(module: Module) -> list[str]:
     """The names under which a run returns the results of `main`."""
     if module.info.outputs:
         return [output.name for output in module.info.outputs]
     return numbered_outputs(len(fields_of(module.result.type)) or 1)
+
+
+def output_nodes(module: Module) -> dict[str, Ref]:
+    """The node that gives each output, seen through lets. Where one node gives them all as a tuple, it is that."""
+    names, source = output_names(module), Bindings(module).source
+    result = module[source(module.result.id)]
+    ids = result.node.inputs if len(names) > 1 and isinstance(result.op, Tuple) else [result.id] * len(names)
+    return {name: module[source(id)] for name, id in zip(names, ids, strict=False)}
+
+
+def output_types(module: Module) -> dict[str, Type]:
+    names, result = output_names(module), module.result.type
+    return dict(zip(names, fields_of(result) if len(names) > 1 else (result,), strict=False))
 
 
 def handed_out(value: Any) -> Any:

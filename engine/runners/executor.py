@@ -8,11 +8,9 @@ from pathlib import Path
 from passlens.engine import formats
 from passlens.engine.errors import ModelError
 from passlens.engine.execute.checking import CheckingProgram
+from passlens.engine.execute.feeds import SEED
 from passlens.engine.formats.files import leaving_weights_in_files
 from passlens.engine.runners.runner import RUNNERS, Loaded, LoadError
-
-#: Random operators draw the same numbers on both sides of a comparison.
-SEED = 0
 
 
 class _Executor:

@@ -74,6 +74,11 @@ class Runtime(NamedTuple):
         return _Model(self, path)
 
 
+def at_defaults(runner: Runner) -> Runner:
+    """A runtime as it is deployed, with its own graph rewrites and lower precision on. Any other runner as it is."""
+    return runner._replace(optimises=True) if isinstance(runner, Runtime) else runner
+
+
 def installed_runtime(name: str | None) -> Runner | None:
     """The runner of this name, unless it is a runtime that is not installed."""
     runner = RUNNERS.get(name or "")

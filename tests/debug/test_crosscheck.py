@@ -162,3 +162,21 @@ def test_a_device_may_keep_float16_wider_than_it_dumps_it():
     assert engine.crosscheck(
         model, tensors={name: each.astype(np.float16) for name, each in wide.items()}
     ).verdict.holds
+
+
+def test_the_outputs_in_a_dump_are_compared_although_the_model_has_a_node_that_nothing_reads():
+    model = saved("(float[2, 4] x) => (float[2, 4] a, float[2, 4] b) { a = Abs(x)  b = Neg(x)  unread = Exp(x) }")
+    right = X | {"a": abs(X["x"]), "b": -X["x"]}
+    assert engine.crosscheck(model, tensors=right).verdict.is_green
+    assert engine.crosscheck(model, tensors=right | {"b": X["x"]}).node.op.label == "Neg"
+
+
+def test_a_dump_of_which_nothing_can_be_compared_is_not_checked():
+    model = saved("(float[2, 4] x) => (seq(float[2, 4]) y) { y = SequenceConstruct(x, x) }")
+    assert engine.crosscheck(model, tensors=X | {"y": np.zeros((2, 2, 4), "f")}).verdict.status is Status.NOT_CHECKED
+
+
+def test_a_feed_of_yours_that_does_not_run_is_not_passed_over():
+    model = saved("(float[2, 4] x, int64[1] row) => (float[1, 4] y) { y = Gather(x, row) }")
+    verdict = engine.crosscheck(model, inputs=[X | {"row": [1]}, X | {"row": [9]}]).verdict
+    assert verdict.status is Status.NOT_CHECKED and "your feed 2" in verdict.reason

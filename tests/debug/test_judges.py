@@ -454,3 +454,16 @@ def test_the_categories_of_an_encoder_are_seeded(kind, keys):
     assert engine.run(encoder("1, 2, 3, 4", "a.onnx")).verify(exported=True).is_green
     for values in "0, 2, 3, 4", "1, 2, 3, 0":
         assert engine.compare("a.onnx", encoder(values, "b.onnx")).verify().differs
+
+
+def test_a_value_of_yours_that_the_written_file_cannot_take_is_not_dropped_in_silence():
+    text = "g (float[2] w, float[2] x) => (float[2] y) <float[2] w = {1, 2}> { y = Mul(x, w) }"
+    run = engine.run(onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 18]> {text}'), target="tflite")
+    assert run.verify({"x": [3, 4]}, exported="m.tflite").is_green
+    (warning,) = run.verify({"x": [3, 4], "w": [5, 6]}, exported="m.tflite").warnings
+    assert "no input w" in warning
+
+
+def test_the_steps_of_a_lossy_pass_have_the_same_verdicts_however_they_are_asked_for():
+    run = engine.run("example:QuantizeWeights")
+    assert [each.status for each in run.verdicts().values()] == [Status.LOSSY]

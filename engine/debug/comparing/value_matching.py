@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from passlens.engine.debug.comparing.matching import Matching
-from passlens.engine.ir import Const, Fn, If, Item, Let, Module, Node, Tuple, Type, Var, sizes, types
+from passlens.engine.execute.feeds import output_nodes
+from passlens.engine.ir import Const, Fn, If, Item, Let, Node, Tuple, Type, Var, sizes, types
 
 
 class ValueMatching:
@@ -39,8 +40,8 @@ class ValueMatching:
     def _read_alike(self) -> Iterator[tuple[int, int]]:
         """The outputs, and the operands of the nodes that both modules have."""
         matching, pairs = self._matching, self._matching.pairs
-        ends = _outputs(matching.after)
-        yield from ((old, ends[name]) for name, old in _outputs(matching.before).items() if name in ends)
+        ends = output_nodes(matching.after)
+        yield from ((old.id, ends[name].id) for name, old in output_nodes(matching.before).items() if name in ends)
         for new, old in pairs.items():
             was, now = self._old[old], self._new[new]
             if not (was.op == now.op or (isinstance(was.op, If) and isinstance(now.op, If))):
@@ -102,11 +103,3 @@ def could_be_one(old: Type, new: Type) -> bool:
     elements = zip(getattr(old, "values", None) or (), getattr(new, "values", None) or (), strict=False)
     differing = ((a, b) for a, b in elements if a != b and a is not None and b is not None)
     return all(isinstance(a, sizes.Expr) and (isinstance(b, int) or sizes.unknowns(a)) for a, b in differing)
-
-
-def _outputs(module: Module) -> dict[str, int]:
-    result = module.result
-    while isinstance(result.op, Let):
-        result = result.operands[-1]
-    ids = result.node.inputs if isinstance(result.op, Tuple) else (result.id,)
-    return {output.name: id for output, id in zip(module.info.outputs, ids, strict=False)}

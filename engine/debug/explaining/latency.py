@@ -12,18 +12,18 @@ from statistics import median
 from typing import NamedTuple
 
 from passlens.engine import formats
-from passlens.engine.analysis.amounts import TYPICAL_LENGTH
 from passlens.engine.debug.progress import Progress, silent
 from passlens.engine.debug.recording.recording import Recording
-from passlens.engine.debug.verifying.feeds.inputs import Feed, Inputs, first_feed, sizes_of, typical_feed
+from passlens.engine.debug.verifying.feeds.inputs import sizes_of
 from passlens.engine.debug.verifying.judges import INPUT, FileJudge, ModuleJudge, fields, renamed
 from passlens.engine.errors import ExecutionError, ExportError
 from passlens.engine.execute import prepare
-from passlens.engine.ir import Module, Ref, Rewrite, Tuple
+from passlens.engine.execute.feeds import Feed, output_nodes
+from passlens.engine.ir import Module, Rewrite
 from passlens.engine.ir.module import is_counted
 from passlens.engine.passes.lowering import LowerForTarget
 from passlens.engine.runners import EXECUTOR, Runner, RunnerLike, Runtime, as_runner, installed_runtime
-from passlens.engine.runners.runtimes import kernel_seconds, least_seconds
+from passlens.engine.runners.runtimes import at_defaults, kernel_seconds, least_seconds
 
 #: The seconds for which each step is run, in each round.
 _BUDGET = 0.3
@@ -61,11 +61,7 @@ def runner_for(run: Recording, chosen: RunnerLike | None = None) -> Runner:
     """The `chosen` runner, or the runtime of the run's target, or the executor. A runtime has its default settings."""
     native = (each.runtime for each in formats.FORMATS.values() if each.target.name == run.recipe.target)
     runner = as_runner(chosen) if chosen else installed_runtime(next(native, "onnxruntime")) or EXECUTOR
-    return runner._replace(optimises=True) if isinstance(runner, Runtime) else runner
-
-
-def timing_feed(module: Module, inputs: Inputs) -> Feed:
-    return typical_feed(module, TYPICAL_LENGTH) if inputs is None else first_feed(module, inputs)
+    return at_defaults(runner)
 
 
 def latencies(run: Recording, runner: Runner, feed: Feed, progress: Progress = silent) -> Latencies:
@@ -112,19 +108,15 @@ def node_times(start: Module, module: Module, runner: Runner, feed: Feed) -> Nod
         formats.save(_named_by_id(module), path := Path(folder, "profiled.onnx"))
         kernels = kernel_seconds(path, dict(fields(feed.items())))
     seconds: dict[int, float] = defaultdict(float)
-    outputs = {output.name: ref.id for output, ref in zip(module.info.outputs, _results(module), strict=False)}
+    outputs = output_nodes(module)
     for names, taken in kernels.items():
         # A fused kernel counts for the node that it is named after, or else for the one whose value it gives.
         ids = [int(id) for name in reversed(names) for id in re.findall(r"#(\d+)#", name)]
-        ids += [outputs[name] for each in names if (name := each.removesuffix("_nchwc")) in outputs]
+        ids += [outputs[name].id for each in names if (name := each.removesuffix("_nchwc")) in outputs]
         is_own = not ids or names[-1].startswith("Reorder")
         seconds[0 if is_own else ids[0]] += taken
     own = seconds.pop(0, 0)
     return NodeTimes(runner.title, dict(seconds), own)
-
-
-def _results(module: Module) -> list[Ref]:
-    return module.result.operands if isinstance(module.result.op, Tuple) else [module.result]
 
 
 class _Origins(dict[int, int]):

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from passlens.engine.analysis.amounts import TYPICAL_LENGTH, Observed, Sizes
-from passlens.engine.debug.verifying.feeds.inputs import Feed, Inputs, first_feed, sizes_of, typical_feed
+from passlens.engine.analysis.amounts import Observed, Sizes
+from passlens.engine.debug.verifying.feeds.inputs import Inputs, sizes_of, typical_feed
 from passlens.engine.execute import Program, bounded_turns
+from passlens.engine.execute.feeds import SEED, Feed
 from passlens.engine.execute.values import arrays_in
 from passlens.engine.ir import Module, TensorType, TupleType, Type, dtypes, types
 
@@ -19,7 +20,7 @@ def observe_sizes(start: Module, inputs: Inputs = None, later: Iterable[Module] 
 
     `later` are steps of the same run, whose new nodes are then measured too.
     """
-    feed = typical_feed(start, TYPICAL_LENGTH) if inputs is None else first_feed(start, inputs)
+    feed = typical_feed(start, inputs)
     observed = Observed(sizes_of(start, feed), is_seeded=inputs is None)
     names = [ref.node.value_name for ref in start.inputs]
     for module in start, *later:
@@ -40,7 +41,7 @@ def _execute(module: Module, feed: Feed, observed: Observed) -> None:
             most[id], observed.types[id] = size, seen
 
     with bounded_turns(*(() if observed.is_seeded else (None,))):
-        Program(module).run(feed, note, seed=0)
+        Program(module).run(feed, note, seed=SEED)
     observed.skipped |= unknown - most.keys()
     for id in most:
         for name, size in types.bind_sizes(nodes[id].type, observed.types[id]).items():

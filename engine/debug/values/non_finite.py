@@ -11,9 +11,9 @@ import numpy as np
 
 from passlens.engine.debug.progress import Progress, silent
 from passlens.engine.debug.values.elements import Index, index_text, stored
-from passlens.engine.debug.values.reading import SEED
 from passlens.engine.debug.values.statistics import statistics_of
 from passlens.engine.execute import Program
+from passlens.engine.execute.feeds import SEED
 from passlens.engine.execute.machine import ExecutionStopped
 from passlens.engine.execute.values import arrays_in
 from passlens.engine.ir import Module, Ref, dtypes

@@ -8,13 +8,11 @@ from typing import Any
 
 from passlens.engine.debug.progress import Progress, silent
 from passlens.engine.errors import ExecutionError, PasslensError, did_you_mean
-from passlens.engine.execute import Program, checked_feed, output_names
+from passlens.engine.execute import Program
+from passlens.engine.execute.feeds import SEED, inputs_by_id, output_nodes
 from passlens.engine.execute.machine import ExecutionStopped
-from passlens.engine.ir import Const, Fn, Module, Quantisation, Ref, Tuple, Var
+from passlens.engine.ir import Const, Fn, Module, Quantisation, Ref, Var
 from passlens.engine.ops import DequantizeLinear, QuantizeLinear
-
-#: Random operators draw the same numbers whenever a value is looked at.
-SEED = 0
 
 
 class NoSuchValue(PasslensError):
@@ -30,9 +28,8 @@ def find_values(module: Module, names: Iterable[str]) -> dict[str, int]:
     known: dict[str, int] = {}
     for field in ("name", "value_name"):
         known |= {getattr(node, field): id for id, node in reversed(module.nodes.items())}
-    outputs, result = output_names(module), module.result
-    if len(outputs) == 1 or isinstance(result.op, Tuple):
-        known.update(zip(outputs, [result.id] if len(outputs) == 1 else result.node.inputs, strict=False))
+    outputs = output_nodes(module)
+    known |= {name: ref.id for name, ref in outputs.items() if len(outputs) == 1 or ref.type != module.result.type}
     known.pop("", None)
     for name in (names := list(names)):
         if name not in known:
@@ -85,7 +82,7 @@ def run_for(
         if not stands_alone:
             program.run(feed, observe, SEED)
             return
-        given = {ref.id: value for ref, value in zip(module.inputs, checked_feed(module, feed), strict=True)}
+        given = inputs_by_id(module, feed)
         for id in given.keys() & ids:
             observe(id, given[id])
         read = {source for id in needed for source in nodes[id].inputs}

@@ -9,11 +9,11 @@ from passlens.engine.debug.progress import Progress
 from passlens.engine.debug.recording.recording import Recording
 from passlens.engine.debug.verifying.comparison import DEFAULT, Tolerance
 from passlens.engine.debug.verifying.feeds.inputs import Inputs
-from passlens.engine.debug.verifying.judges import INPUT, title_of
-from passlens.engine.debug.verifying.silent_outputs import silent_outputs
+from passlens.engine.debug.verifying.judges import INPUT
+from passlens.engine.debug.verifying.silent_outputs import silent_warnings
 from passlens.engine.debug.verifying.trial import Trial, failure
-from passlens.engine.debug.verifying.trial_set import choose_trials
-from passlens.engine.debug.verifying.verdict import Count, Coverage, Status, Verdict, not_checked, worst_of
+from passlens.engine.debug.verifying.trial_set import choose_trials, coverage_of
+from passlens.engine.debug.verifying.verdict import Status, Verdict, not_checked, worst_of
 from passlens.engine.errors import ExecutionError
 from passlens.engine.passes.lossy.base import LowersPrecision
 from passlens.engine.precision.noise import OutputNoise
@@ -35,14 +35,12 @@ def check_accuracy(
         if pass_.is_widened_by_runtimes and not judge and judged[0][0].judge.runners[1] is not EXECUTOR:
             judged.insert(0, trial_set.on_modules)
         verdict = worst_of(_judged(trials, pass_, progress) for trials in judged)
-        warnings = [f"{output}, so it proves nothing" for output in silent_outputs(judged[0], len(section))[:3]]
-    first, judges, none = judged[0][0], [trials[0].judge for trials in judged], Count(0, 0)
-    if first.seeded:
+        warnings = silent_warnings(judged[0], len(section))
+        coverage = coverage_of([trials[0].judge for trials in judged], judged[0])
+    if coverage.seeded:
         warnings.append(f"seeded inputs say little about the accuracy of {pass_.name}; give real ones")
     elif pass_.min_db is None and tolerance == DEFAULT:
         warnings.append(f"no accuracy was stated; state the one to keep as {pass_.name}(min_db=...)")
-    names = tuple(dict.fromkeys(runner.name for each in judges for runner in each.runners))
-    coverage = Coverage(names, " and ".join(map(title_of, judges)), len(judged[0]), first.seeded, {}, none, 0, none)
     return (verdict.warning(*trial_set.warnings, *warnings) if verdict.holds else verdict)._replace(coverage=coverage)
 
 

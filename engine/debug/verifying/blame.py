@@ -16,10 +16,10 @@ from passlens.engine.analysis.calls import callees_first
 from passlens.engine.debug.comparing.diff import Diff
 from passlens.engine.debug.verifying.comparison import compare, rtol_for
 from passlens.engine.debug.verifying.fingerprints import Fingerprint, FingerprintIndex, fingerprint
-from passlens.engine.debug.verifying.silent_outputs import output_nodes
 from passlens.engine.debug.verifying.spill_store import SpillStore
 from passlens.engine.debug.verifying.trial import Trial, output_pairs
 from passlens.engine.errors import ExecutionError
+from passlens.engine.execute.feeds import output_nodes
 from passlens.engine.ir import Array, Fn, Global, Item, Let, Module, Ref, TensorType, Var
 from passlens.engine.ir.module import is_counted
 from passlens.engine.ops import CastLike, EyeLike, RandomNormalLike, RandomUniformLike

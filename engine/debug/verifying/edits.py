@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from passlens.engine.debug.progress import Progress, part_of
 from passlens.engine.debug.recording.recipe import Recipe
@@ -13,14 +12,21 @@ from passlens.engine.debug.recording.source import Source
 from passlens.engine.debug.verifying import verification
 from passlens.engine.debug.verifying.accuracy import check_accuracy
 from passlens.engine.debug.verifying.comparison import DEFAULT, Tolerance, compare
-from passlens.engine.debug.verifying.feeds.inputs import Feed, Inputs, feeds_for, sizes_of
+from passlens.engine.debug.verifying.feeds.inputs import Inputs, first_feed
 from passlens.engine.debug.verifying.finding import Finding
-from passlens.engine.debug.verifying.judges import INPUT, FileJudge, ModuleJudge, fields, title_of
+from passlens.engine.debug.verifying.judges import INPUT, FileJudge, ModuleJudge, fields
 from passlens.engine.debug.verifying.trial import Trial, failure
-from passlens.engine.debug.verifying.trial_set import choose_trials, is_random
-from passlens.engine.debug.verifying.verdict import Count, Coverage, Status, Verdict, not_checked, worst_of
+from passlens.engine.debug.verifying.trial_set import choose_trials, coverage_of, is_random
+from passlens.engine.debug.verifying.verdict import (
+    Status,
+    Verdict,
+    count_checked,
+    not_checked,
+    worst_of,
+)
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute import output_names
+from passlens.engine.execute.feeds import Feed
 from passlens.engine.ir import Module
 from passlens.engine.passes.editing.base import Arrays, ChangeOfMeaning, Edit, EditCase
 from passlens.engine.passes.editing.cutting import Expose
@@ -52,13 +58,6 @@ class _SectionStep(Step):
 
     def __repr__(self) -> str:
         return repr(self.run.whole[self.run.first + self.number])
-
-
-class _Judging(NamedTuple):
-    """The options of a verification."""
-
-    judge: RunnerLike | None
-    tolerance: Tolerance
 
 
 def verify_with_edits(
@@ -99,13 +98,20 @@ def verify_with_edits(
             first = steps[-1]
         elif steps:
             edit, exact = run[steps.start], None
-            verdict, carried = _check_edit(edit, inputs, _Judging(judge, tolerance), report)
+            verdict, carried = _check_edit(edit, inputs, judge, tolerance, report)
             is_carried = inputs is not None or edit.before.signature != edit.after.signature
             inputs, first = (carried or None) if is_carried else None, edit.number
             own = {edit.number: verdict._replace(coverage=None)}
             named = verdict if verdict.status is not Status.NOT_CHECKED else not_checked(f"{edit}: {verdict.reason}")
             findings.append(Finding(named._replace(coverage=verdict.coverage), own, edit if verdict.differs else None))
     return _combined(run, findings, is_seeded)
+
+
+def rewrite_verdicts(run: Recording, inputs: Inputs, progress: Progress) -> dict[int, Verdict]:
+    """The executor's verdict on each rewrite."""
+    if any(_breaks(run)):
+        return dict(verify_with_edits(run, inputs, progress, EXECUTOR, None, DEFAULT).verdicts)
+    return verification.verdicts_on_rewrites(run, inputs, progress)
 
 
 def _breaks(run: Recording) -> Iterator[range]:
@@ -123,14 +129,16 @@ def _module_at(run: Recording, step: int) -> Module:
     return run.module_at(step)
 
 
-def _check_edit(step: Step, inputs: Inputs, judging: _Judging, progress: Progress) -> tuple[Verdict, list[Feed]]:
+def _check_edit(
+    step: Step, inputs: Inputs, chosen: RunnerLike | None, tolerance: Tolerance, progress: Progress
+) -> tuple[Verdict, list[Feed]]:
     """The verdict on an edit, and feeds on which the edited model runs."""
     edit, before, after = step.record.pass_, _module_at(step.run, step.number - 1), _module_at(step.run, step.number)
     assert isinstance(edit, Edit)
     ends = {*output_names(before), *dict(before.signature)}
     inner = [name for name in edit.inner_values() if name not in ends]
     reference = Recording(before, Pipeline([Expose(values=inner)] if inner else [])).execute()
-    with choose_trials(reference, inputs, judging.judge, None, judging.tolerance) as trial_set:
+    with choose_trials(reference, inputs, chosen, None, tolerance) as trial_set:
         trials, warnings = trial_set.by_judge[0], trial_set.warnings
         model = trials[0]
         failed = [outputs for trial in trials if isinstance(outputs := trial.outputs(INPUT), ExecutionError)]
@@ -154,17 +162,16 @@ def _check_edit(step: Step, inputs: Inputs, judging: _Judging, progress: Progres
         # The inner values come from a file that passlens wrote, so that file is held against the input too.
         verdicts = [trial.between(INPUT, 1) for trial in known.values() if inner]
     if not cases:
-        cases = [EditCase(feed, {}) for feed in feeds_for(after, None).feeds[:1]]
+        cases = [EditCase(first_feed(after, None), {})]
         warnings += [] if model.seeded else [f"your inputs do not fit the model after {step}, so seeded ones were used"]
     modules, runner = ModuleJudge(Recording(after, Pipeline([])).execute()), model.judge.runners[1]
     with FileJudge(modules, (runner, runner), None) as on_file:
         judge = modules if runner is EXECUTOR else on_file
-        outcomes, sizes = [], dict[str, set[int]]()
-        for done, case in enumerate(cases):
+        outcomes, edited = [], [Trial(modules, judge, case.feed, model.seeded) for case in cases]
+        for done, (trial, case) in enumerate(zip(edited, cases, strict=True)):
             progress(done, len(cases))
-            outcomes.append(_check_case(Trial(modules, judge, case.feed, model.seeded), case, judging.tolerance))
-            for name, size in sizes_of(after, case.feed).items():
-                sizes.setdefault(name, set()).add(size)
+            outcomes.append(_check_case(trial, case, tolerance))
+        coverage = coverage_of([model.judge], edited)
     verdict = worst_of([*verdicts, *outcomes])
     if verdict.differs and verdict.worst and is_random(before):
         verdict = not_checked("the model draws random numbers, and the edit may change their order")
@@ -172,9 +179,6 @@ def _check_edit(step: Step, inputs: Inputs, judging: _Judging, progress: Progres
         verdict = Verdict(Status.INTENDED).warning(f"{step} changes the results on purpose; the edited model runs")
     elif verdict.holds and not all(case.expected for case in cases):
         warnings.append(f"at other sizes, nothing says what the results of {step} must be; the edited model runs")
-    tried = {name: tuple(sorted(found)) for name, found in sizes.items()}
-    names, none = tuple(dict.fromkeys(each.name for each in model.judge.runners)), Count(0, 0)
-    coverage = Coverage(names, title_of(model.judge), len(cases), model.seeded, tried, none, 0, none)
     carried = [case.feed for case, own in zip(cases, outcomes, strict=True) if own.holds or own.worst]
     return verdict.warning(*warnings)._replace(coverage=coverage), carried
 
@@ -195,8 +199,8 @@ def _combined(run: Recording, findings: Sequence[Finding], is_seeded: bool) -> F
     if first:
         verdict = first.verdict
     elif run.error or not run.ended:
-        verdict = not_checked(f"the run did not finish{f': {run.error}' if run.error else ''}")
-    checked = Count(sum(own.status is not Status.NOT_CHECKED for own in verdicts.values()), len(run))
+        verdict = verification.unfinished(run)
+    checked = count_checked(verdicts, len(run))
     coverages = [each.verdict.coverage for each in findings if each.verdict.coverage]
     coverage = None
     if coverages:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from passlens.engine.debug.verifying.feeds.inputs import Feed
+from passlens.engine.execute.feeds import Feed
 from passlens.engine.ir import (
     MAIN,
     Const,

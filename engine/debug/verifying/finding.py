@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from passlens.engine.debug.recording.recording import Step
-from passlens.engine.debug.verifying.feeds.inputs import Feed
 from passlens.engine.debug.verifying.reproducer import Reproducer, Witness, reproduce_step
 from passlens.engine.debug.verifying.verdict import Verdict
 from passlens.engine.errors import PasslensError
+from passlens.engine.execute.feeds import Feed
 from passlens.engine.ir import Ref
 
 

@@ -13,17 +13,16 @@ import numpy as np
 
 from passlens.engine import formats
 from passlens.engine.debug.recording.recording import Recording
-from passlens.engine.debug.verifying.feeds.inputs import Feed
 from passlens.engine.debug.verifying.feeds.pairing import paired_inputs
 from passlens.engine.debug.verifying.feeds.seeding import may_not_end
 from passlens.engine.errors import ExecutionError, ExportError, ModelError
-from passlens.engine.execute import Observer, Program, checked_feed, output_names
+from passlens.engine.execute import Observer, Program
 from passlens.engine.execute.checking import CheckingProgram
+from passlens.engine.execute.feeds import SEED, Feed, given_inputs, output_types
 from passlens.engine.execute.stand_ins import unknown_operators
 from passlens.engine.formats.files import current_file
-from passlens.engine.ir import Module, TensorType, TupleType, Type, Var, fields_of, types
+from passlens.engine.ir import Module, TensorType, TupleType, Var, types
 from passlens.engine.runners import EXECUTOR, Loaded, LoadError, Runner, Runtime
-from passlens.engine.runners.executor import SEED
 
 #: The step before step 0: the input file, of which step 0 is passlens's reading.
 INPUT = -1
@@ -145,11 +144,9 @@ class FileJudge(ExitStack):
         if isinstance(self._loaded, LoadError):
             raise self._loaded
         assert self._loaded is not None
-        feed = renamed(feed, run.start, module)
-        checked = zip(module.signature, checked_feed(module, feed), strict=True)
-        given = [(name, value) for (name, _), value in checked if name in feed]
+        given = given_inputs(module, renamed(feed, run.start, module))
         is_flat = step == INPUT or not self._written or formats.format_of(f"model{self._written}").runtime
-        return self._loaded, dict(fields(given) if is_flat else given)
+        return self._loaded, dict(fields(given.items())) if is_flat else given
 
     def _module_at(self, step: int) -> Module:
         run = self._run
@@ -206,11 +203,6 @@ def _vetted(outputs: Outputs, module: Module, runner: Runner, step: int) -> Outp
         if step == INPUT and types.conflict(type_, TensorType(type_.dtype, value.shape)):
             raise ExecutionError(f"{runner.name} gave the shape {list(value.shape)} for {name}, which is {type_}")
     return outputs
-
-
-def output_types(module: Module) -> dict[str, Type]:
-    names, result = output_names(module), module.result.type
-    return dict(zip(names, fields_of(result) if len(names) > 1 else (result,), strict=False))
 
 
 def renamed(feed: Feed, first: Module, second: Module) -> dict[str, Any]:

@@ -17,12 +17,12 @@ from passlens.engine.debug.verifying.silent_outputs import silent_outputs
 from passlens.engine.debug.verifying.trial import Trial
 from passlens.engine.debug.verifying.verdict import EXACT, Verdict, not_checked, worst_of
 from passlens.engine.errors import ExecutionError
-from passlens.engine.execute import Program, checked_feed
+from passlens.engine.execute import Program
 from passlens.engine.execute.checking import CheckingProgram
+from passlens.engine.execute.feeds import SEED, inputs_by_id
 from passlens.engine.ir import If, Module, Ref, Scope
 from passlens.engine.ir.module import is_counted
 from passlens.engine.ops import Cast, Not
-from passlens.engine.runners.executor import SEED
 
 #: How near two fingerprints are if their values are the same but for rounding.
 _SAME = 1e-4
@@ -73,15 +73,12 @@ def _as_if_taken(trial: Trial, old: ReachObserver, branch: Branch, new: ReachObs
     """Run a branch of each model on the feed, whatever its condition says."""
     name = f"the {'then' if branch[1] else 'else'} branch of {old.module[branch[0]]}"
 
-    ours, theirs = (
-        ReachObserver(old.module),
-        ReachObserver(new.module),
-    )  # the inner branches count only if both models run
+    # The inner branches count only if both models run.
+    ours, theirs = ReachObserver(old.module), ReachObserver(new.module)
 
     def compute(program: Program, reach: ReachObserver = ours, which: Branch = branch) -> dict[str, Any]:
         module, result = reach.module, reach.result_of(which)
-        inputs = checked_feed(module, renamed(trial.feed, trial.run.start, module))
-        known = dict(zip((ref.id for ref in module.inputs), inputs, strict=True))
+        known = inputs_by_id(module, renamed(trial.feed, trial.run.start, module))
         return {name: program.evaluate([result], known, reach, SEED)[result]}
 
     expected, found = compute(CheckingProgram(old.module)), compute(CheckingProgram(new.module), theirs, twin)

@@ -11,13 +11,12 @@ import numpy as np
 from passlens.engine.debug.comparing.diff import Diff
 from passlens.engine.debug.recording.recording import Step
 from passlens.engine.debug.verifying.excerpt import ExcerptNodes, cut_out, is_plain
-from passlens.engine.debug.verifying.feeds.inputs import Feed
 from passlens.engine.debug.verifying.fingerprints import Fingerprint, FingerprintIndex, fingerprint
 from passlens.engine.debug.verifying.judges import renamed
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute.checking import CheckingProgram
+from passlens.engine.execute.feeds import SEED, Feed
 from passlens.engine.ir import Fn, Module, Ref
-from passlens.engine.runners.executor import SEED
 
 #: How near two fingerprints are if their values are the same but for rounding.
 _SAME = 1e-5

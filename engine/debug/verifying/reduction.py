@@ -17,10 +17,10 @@ from passlens.engine.debug.recording.other_tools import OtherTool
 from passlens.engine.debug.recording.recording import Recording
 from passlens.engine.debug.recording.tool_files import proto_of, read_result, temporary_file
 from passlens.engine.debug.verifying.comparison import Tolerance
-from passlens.engine.debug.verifying.feeds.inputs import Feed
 from passlens.engine.debug.verifying.judges import INPUT
 from passlens.engine.debug.verifying.trial_set import choose_trials
 from passlens.engine.errors import ExecutionError, PasslensError, ToolCrash
+from passlens.engine.execute.feeds import Feed
 from passlens.engine.ir import Module
 from passlens.engine.rewrite import Pipeline
 from passlens.engine.runners import EXECUTOR, RUNNERS, installed_runtime

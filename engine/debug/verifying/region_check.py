@@ -16,9 +16,9 @@ from passlens.engine.debug.verifying.verdict import Verdict, not_checked
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute import Program
 from passlens.engine.execute.checking import CheckingProgram
+from passlens.engine.execute.feeds import SEED
 from passlens.engine.execute.stand_ins import lacks_kernel
 from passlens.engine.ir import Let, Module, Rewrite, Var, dtypes
-from passlens.engine.runners.executor import SEED
 
 
 class RegionCheck:

@@ -21,17 +21,17 @@ from passlens.engine.debug.recording.user_rules import UserRules
 from passlens.engine.debug.verifying.comparison import DEFAULT, Tolerance
 from passlens.engine.debug.verifying.excerpt import ExcerptNodes, cut_out, is_plain
 from passlens.engine.debug.verifying.feeds.archives import write_arrays
-from passlens.engine.debug.verifying.feeds.inputs import Feed, Inputs, first_feed
+from passlens.engine.debug.verifying.feeds.inputs import Inputs, first_feed
 from passlens.engine.debug.verifying.judges import renamed
 from passlens.engine.debug.verifying.region import RewriteRegion
 from passlens.engine.errors import ExecutionError, ExportError, PasslensError, ToolCrash
 from passlens.engine.execute.checking import CheckingProgram
+from passlens.engine.execute.feeds import SEED, Feed
 from passlens.engine.formats import files
 from passlens.engine.formats.onnx_target import ONNX
 from passlens.engine.ir import Module, Ref
 from passlens.engine.rewrite import Pass, Pipeline
 from passlens.engine.runners import EXECUTOR, RUNNERS, Runtime
-from passlens.engine.runners.executor import SEED
 
 #: A rule may look at nodes that it does not touch. Up to this many are taken along to make it fire again.
 _MAX_NODES = 10

@@ -22,10 +22,10 @@ from passlens.engine.debug.verifying.unreached import UnreachedRewrites
 from passlens.engine.debug.verifying.verdict import EXACT, Status, Verdict, not_checked, over_feeds
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute.checking import CheckingProgram
+from passlens.engine.execute.feeds import SEED
 from passlens.engine.execute.stand_ins import lacks_kernel
 from passlens.engine.ir import Const, Fn, Rewrite, Var
 from passlens.engine.rewrite import Fidelity
-from passlens.engine.runners.executor import SEED
 
 _UNREACHED = not_checked("no feed reaches it")
 _UNKNOWN = not_checked("it makes an unknown operator")

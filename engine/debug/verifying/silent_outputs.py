@@ -11,8 +11,10 @@ from passlens.engine.debug.verifying.comparison import tensors_in
 from passlens.engine.debug.verifying.judges import INPUT
 from passlens.engine.debug.verifying.trial import Trial, output_pairs
 from passlens.engine.errors import ExecutionError
-from passlens.engine.execute import output_names
-from passlens.engine.ir import Array, Module, Ref, TensorType, Tuple, dtypes
+from passlens.engine.execute.feeds import output_nodes
+from passlens.engine.ir import Array, Ref, TensorType, dtypes
+
+_MOST_WARNINGS = 3
 
 
 class SilentOutput(NamedTuple):
@@ -40,11 +42,8 @@ def silent_outputs(trials: Sequence[Trial], step: int) -> list[SilentOutput]:
     return [SilentOutput(name, ends[name].id, state) for name, state in states if state]
 
 
-def output_nodes(module: Module) -> dict[str, Ref]:
-    """The node that gives each output, or else the tuple of them all."""
-    names, result = output_names(module), module.result
-    is_spread = len(names) > 1 and isinstance(result.op, Tuple)
-    return {name: result.operands[position] if is_spread else result for position, name in enumerate(names)}
+def silent_warnings(trials: Sequence[Trial], step: int) -> list[str]:
+    return [f"{output}, so it proves nothing" for output in silent_outputs(trials, step)[:_MOST_WARNINGS]]
 
 
 def _is_known(ref: Ref) -> bool:

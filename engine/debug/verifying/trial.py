@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -12,13 +12,13 @@ import numpy as np
 
 from passlens.engine.debug.verifying.comparison import DEFAULT, Tolerance, compare, tensors_in
 from passlens.engine.debug.verifying.feeds.contradicted_sizes import overruled_names
-from passlens.engine.debug.verifying.feeds.inputs import Feed
 from passlens.engine.debug.verifying.feeds.pairing import paired
-from passlens.engine.debug.verifying.judges import INPUT, Judge, ModuleJudge, Outputs, fields, output_types
+from passlens.engine.debug.verifying.judges import INPUT, Judge, ModuleJudge, Outputs, fields
 from passlens.engine.debug.verifying.rounding import MeasuredRounding, WithApproximations
-from passlens.engine.debug.verifying.verdict import Status, Verdict, not_checked
+from passlens.engine.debug.verifying.verdict import Status, Verdict, not_checked, over_feeds
 from passlens.engine.errors import ExecutionError, NoKernel
 from passlens.engine.execute import Observer, Program, TooManyIterations, bounded_turns
+from passlens.engine.execute.feeds import Feed, output_types
 from passlens.engine.execute.machine import SEEDED_TURNS
 from passlens.engine.ir import ANY, TensorType, Type
 from passlens.engine.ir.operator import CUSTOM_OPERATORS
@@ -193,6 +193,15 @@ class Trial:
     def _quantised_outputs(self, expected: Outputs) -> Iterator[str]:
         result_types = output_types(self.run.start).values()
         return (name for name, type_ in zip(expected, result_types, strict=False) if getattr(type_, "quant", None))
+
+
+def over_trials(trials: Sequence[Trial], outcomes: Sequence[Verdict]) -> Verdict:
+    """The verdict on all feeds. A seeded feed that could not be checked is passed over, but none of the user's is."""
+    verdict = over_feeds(outcomes)
+    for number, (trial, own) in enumerate(zip(trials, outcomes, strict=True), 1):
+        if verdict.holds and own.status is Status.NOT_CHECKED and not trial.seeded:
+            return not_checked(f"on your feed {number}, {own.reason}")
+    return verdict
 
 
 def failure(error: ExecutionError) -> Verdict:

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from passlens.engine import formats
+from passlens.engine.analysis.input_sizes import size_titles
 from passlens.engine.debug.recording.recording import Recording
 from passlens.engine.debug.verifying.comparison import Tolerance
-from passlens.engine.debug.verifying.feeds.inputs import Feed, Inputs, feeds_for
+from passlens.engine.debug.verifying.feeds.inputs import Inputs, feeds_for, sizes_of
 from passlens.engine.debug.verifying.judges import INPUT, FileJudge, Judge, ModuleJudge, Outputs, title_of
 from passlens.engine.debug.verifying.trial import Trial
+from passlens.engine.debug.verifying.verdict import Coverage
 from passlens.engine.errors import ExecutionError, ExportError
 from passlens.engine.execute import checked_feed
+from passlens.engine.execute.feeds import Feed
 from passlens.engine.formats.files import current_file
 from passlens.engine.ir import Module
 from passlens.engine.ir.faults import refuse_broken
 from passlens.engine.runners import EXECUTOR, RUNNERS, LoadError, RunnerLike, Runtime, as_runner, installed_runtime
+from passlens.engine.runners.runtimes import at_defaults
 
 
 class TrialSet(NamedTuple):
@@ -53,8 +57,8 @@ def choose_trials(
         trials = None
         if judge:
             stack.enter_context(judge)
-            if as_deployed and isinstance(runner := judge.runners[1], Runtime):
-                judge.runners = judge.runners[0], runner._replace(optimises=True)
+            if as_deployed:
+                judge.runners = judge.runners[0], at_defaults(judge.runners[1])
             trials, remarks = trials_for(modules, judge, inputs, tolerance)
             if not chosen and (obstacle := _obstacle(trials, written)):
                 warnings.append(f"only the executor ran the model, since {obstacle}")
@@ -134,7 +138,28 @@ def trials_for(
     trials = [tried[id(feed)][1] if id(feed) in tried else trial_of(feed, found.seeded) for feed in found.feeds]
     for trial in trials:
         checked_feed(run.start, trial.feed)
-    return trials, found.remarks
+    ignored = (
+        [] if found.seeded or not hidden else sorted({name for feed in found.feeds for name in hidden & feed.keys()})
+    )
+    remarks = [f"a TFLite file has no input {name}, so your value for it was not used" for name in ignored[:1]]
+    return trials, (*found.remarks, *remarks)
+
+
+def coverage_of(judges: Sequence[Judge], trials: Sequence[Trial]) -> Coverage:
+    """Who judged, and on which feeds. The sizes are those at which the model ran."""
+    start, sizes = trials[0].run.start, dict[str, set[int]]()
+    titles = size_titles(start)
+    for trial in trials:
+        if not isinstance(trial.outputs(INPUT), ExecutionError):
+            for name, size in sizes_of(start, trial.feed).items():
+                sizes.setdefault(titles.get(name, name), set()).add(size)
+    return Coverage(
+        tuple(dict.fromkeys(runner.name for judge in judges for runner in judge.runners)),
+        " and ".join(map(title_of, judges)),
+        len(trials),
+        trials[0].seeded,
+        {name: tuple(sorted(found)) for name, found in sizes.items()},
+    )
 
 
 def is_random(module: Module) -> bool:

@@ -13,7 +13,7 @@ from passlens.engine.debug.verifying.region_check import RegionCheck, says_nothi
 from passlens.engine.debug.verifying.trial import Trial
 from passlens.engine.debug.verifying.verdict import EXACT, Verdict, not_checked, over_feeds
 from passlens.engine.errors import ExecutionError
-from passlens.engine.execute import checked_feed
+from passlens.engine.execute.feeds import inputs_by_id
 from passlens.engine.ir import Const, Fn, Global, Let, Module, Ref, Structure, TensorType, Var
 
 _DRAWS = 4
@@ -67,8 +67,7 @@ class UnreachedRewrites:
         before = check.before
         for number, (trial, known) in enumerate(zip(self._trials, self._known, strict=True)):
             with suppress(ExecutionError):
-                inputs = checked_feed(before, renamed(trial.feed, self._run.start, before))
-                known.update(zip((ref.id for ref in before.inputs), inputs, strict=True))
+                known.update(inputs_by_id(before, renamed(trial.feed, self._run.start, before)))
                 needed = _upstream(before, check, known)
                 if all(_is_moderate(ref) for ref in needed):
                     opened = {scope for ref in needed if isinstance(ref.op, Structure) for scope in ref.op.scopes}

@@ -62,11 +62,11 @@ class Coverage(NamedTuple):
     seeded: bool
     #: For each open size, the numbers that the feeds gave it.
     sizes: Mapping[str, tuple[int, ...]]
-    rewrites: Count
+    rewrites: Count = Count(0, 0)
     #: How many of the checked rewrites no feed reached, so that they were run on values made for them.
-    unreached: int
+    unreached: int = 0
     #: The branches of the result's `if`s that some feed took.
-    branches: Count
+    branches: Count = Count(0, 0)
 
     def lines(self) -> dict[str, str]:
         """Each fact under its heading."""
@@ -134,6 +134,10 @@ class Verdict(NamedTuple):
 
 
 EXACT = Verdict(Status.EXACT)
+
+
+def count_checked(verdicts: Mapping[int, Verdict], total: int) -> Count:
+    return Count(sum(own.status is not Status.NOT_CHECKED for own in verdicts.values()), total)
 
 
 def not_checked(reason: object) -> Verdict:

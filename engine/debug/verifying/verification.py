@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache
 from itertools import product
 
 from passlens.engine.analysis.memory import weight_bytes
@@ -13,23 +12,21 @@ from passlens.engine.debug.recording.recording import Recording
 from passlens.engine.debug.verifying.branches import ReachObserver
 from passlens.engine.debug.verifying.comparison import DEFAULT, Tolerance
 from passlens.engine.debug.verifying.culprit import find_culprit
-from passlens.engine.debug.verifying.feeds.inputs import Inputs, sizes_of
-from passlens.engine.debug.verifying.feeds.open_sizes import OpenSizes
+from passlens.engine.debug.verifying.feeds.inputs import Inputs
 from passlens.engine.debug.verifying.finding import Finding
-from passlens.engine.debug.verifying.judges import INPUT, title_of
+from passlens.engine.debug.verifying.judges import INPUT
 from passlens.engine.debug.verifying.other_tools import beyond_outputs
 from passlens.engine.debug.verifying.rewrites import Evidence, RewriteVerdicts, check_rewrites
-from passlens.engine.debug.verifying.silent_outputs import silent_outputs
+from passlens.engine.debug.verifying.silent_outputs import silent_warnings
 from passlens.engine.debug.verifying.tool_passes import judge_tools
-from passlens.engine.debug.verifying.trial import Trial, failure
-from passlens.engine.debug.verifying.trial_set import TrialSet, choose_trials
+from passlens.engine.debug.verifying.trial import Trial, failure, over_trials
+from passlens.engine.debug.verifying.trial_set import TrialSet, choose_trials, coverage_of
 from passlens.engine.debug.verifying.verdict import (
-    Count,
     Coverage,
     Status,
     Verdict,
+    count_checked,
     not_checked,
-    over_feeds,
     worst_of,
 )
 from passlens.engine.errors import ExecutionError
@@ -54,7 +51,7 @@ def verify(
 ) -> Finding:
     with choose_trials(run, inputs, judge, written, tolerance) as trial_set:
         verdict, differing = _outputs(trial_set, part_of(progress, 0, 2))
-        silent_ones = silent_outputs(trial_set.by_judge[0], len(run))
+        silent_ones = silent_warnings(trial_set.by_judge[0], len(run))
         is_doubted = bool(differing or silent_ones or verdict.warnings)
         verdicts = _rewrites(trial_set, verdict, differing, is_doubted, part_of(progress, 1, 2))
         finding = find_culprit(verdict, differing, trial_set.on_modules, verdicts, progress)
@@ -63,8 +60,8 @@ def verify(
     if verdict.holds:
         verdict = _less_what_is_unchecked(run, verdict, verdicts)
     if not verdict.differs:
-        remarks = [f"{output}, so it proves nothing" for output in silent_ones[:3]]
-        verdict = verdict.warning(*trial_set.warnings, *_warnings(verdicts, coverage), *_changed_ends(run), *remarks)
+        verdict = verdict.warning(*trial_set.warnings, *_stand_in_warnings(trial_set.by_judge[0][0]))
+        verdict = verdict.warning(*_warnings(verdicts, coverage), *_changed_ends(run), *silent_ones)
     return replace(finding, verdict=verdict._replace(coverage=coverage))
 
 
@@ -92,11 +89,7 @@ def _outputs(trial_set: TrialSet, progress: Progress) -> tuple[Verdict, list[Tri
             continue
         outcomes = [trial.between(INPUT, last) for trial in trials]
         differing += [trial for trial, outcome in zip(trials, outcomes, strict=True) if outcome.differs]
-        verdict = over_feeds(outcomes)
-        failed = [(number, each) for number, each in enumerate(outcomes, 1) if each.status is Status.NOT_CHECKED]
-        if failed and verdict.holds and not trials[0].seeded:
-            verdict = not_checked(f"on your feed {failed[0][0]}, {failed[0][1].reason}")
-        verdicts.append(verdict)
+        verdicts.append(over_trials(trials, outcomes))
     # The executor's second opinion can accuse the writer, but its own limits take nothing from a runtime's verdict.
     return worst_of([each for each in verdicts if each.differs] or verdicts[:1]), differing
 
@@ -122,9 +115,13 @@ def _rewrites(
     return verdicts
 
 
+def unfinished(run: Recording) -> Verdict:
+    return not_checked(f"the run did not finish{f': {run.error}' if run.error else ''}")
+
+
 def _less_what_is_unchecked(run: Recording, verdict: Verdict, verdicts: RewriteVerdicts) -> Verdict:
     if run.error or not run.ended:
-        return not_checked(f"the run did not finish{f': {run.error}' if run.error else ''}")
+        return unfinished(run)
     unchecked = [step for step, own in verdicts.items() if own.status is Status.NOT_CHECKED]
     if not unchecked:
         return verdict
@@ -156,27 +153,17 @@ def _changed_ends(run: Recording) -> Iterator[str]:
 
 
 def _coverage(trial_set: TrialSet, verdicts: RewriteVerdicts) -> Coverage:
-    trials = trial_set.on_modules
-    run, judges = trials[0].run, [each[0].judge for each in trial_set.by_judge]
-    reach, sizes = ReachObserver(run.result), dict[str, set[int]]()
-    titles = cache(OpenSizes(run.start, None).title)
-    has_branches = any(isinstance(node.op, If) for node in run.result.nodes.values())
-    for trial, judged in zip(trials, trial_set.by_judge[0], strict=True):
-        if has_branches:
+    run, judges = trial_set.on_modules[0].run, [each[0].judge for each in trial_set.by_judge]
+    reach = ReachObserver(run.result)
+    if any(isinstance(node.op, If) for node in run.result.nodes.values()):
+        for trial in trial_set.on_modules:
             trial.observe(len(run), reach)
-        if not isinstance(judged.outputs(INPUT), ExecutionError):
-            for name, size in sizes_of(run.start, trial.feed).items():
-                sizes.setdefault(titles(name), set()).add(size)
-    if judges[0].runners[1] is EXECUTOR and (unknown := trials[0].modules.unknown_operators(0)):
-        names = ", ".join(sorted(set(unknown.values()))[:5])
-        trial_set.warnings.append(f"the executor has no kernel for {names}; an arbitrary fixed function stood in")
-    return Coverage(
-        tuple(dict.fromkeys(runner.name for judge in judges for runner in judge.runners)),
-        " and ".join(map(title_of, judges)),
-        len(trials),
-        trials[0].seeded,
-        {name: tuple(sorted(found)) for name, found in sizes.items()},
-        Count(sum(own.status is not Status.NOT_CHECKED for own in verdicts.values()), len(run)),
-        len(verdicts.unreached),
-        reach.count,
+    return coverage_of(judges, trial_set.by_judge[0])._replace(
+        rewrites=count_checked(verdicts, len(run)), unreached=len(verdicts.unreached), branches=reach.count
     )
+
+
+def _stand_in_warnings(trial: Trial) -> Iterator[str]:
+    if trial.judge.runners[1] is EXECUTOR and (unknown := trial.modules.unknown_operators(0)):
+        names = ", ".join(sorted(set(unknown.values()))[:5])
+        yield f"the executor has no kernel for {names}; an arbitrary fixed function stood in"

@@ -17,15 +17,15 @@ from passlens.engine.debug.verifying.comparison import Tolerance, compare
 from passlens.engine.debug.verifying.crosschecking.result import Crosscheck
 from passlens.engine.debug.verifying.excerpt import ExcerptNodes, cut_out, is_plain
 from passlens.engine.debug.verifying.feeds.archives import read_tensors
-from passlens.engine.debug.verifying.feeds.inputs import Feed, Inputs, feeds_for
+from passlens.engine.debug.verifying.feeds.inputs import Inputs, feeds_for
 from passlens.engine.debug.verifying.reproducer import Candidate, judging_options
 from passlens.engine.debug.verifying.rounding import MeasuredRounding
-from passlens.engine.debug.verifying.silent_outputs import output_nodes
 from passlens.engine.debug.verifying.trial import STEPS_ACROSS_RUNTIMES
 from passlens.engine.debug.verifying.verdict import Verdict, not_checked, worst_of
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute import Program, checked_feed, output_names
 from passlens.engine.execute.checking import CheckingProgram
+from passlens.engine.execute.feeds import Feed, output_nodes
 from passlens.engine.execute.stand_ins import unknown_operators
 from passlens.engine.ir import Array, Fn, Item, Module, Ref, Var, dtypes, post_order
 
@@ -71,7 +71,7 @@ def against_dump(module: Module, tensors: Tensors, inputs: Inputs, tolerance: To
             compute(program, operands)
             candidates = partial(_candidates, node, set(names), operands, dump[name], tolerance)
             return Crosscheck(_SUBJECT, verdicts[-1], _producer(node), _hedged(verdicts[-1], node, names), candidates)
-    verdict = worst_of(verdicts)
+    verdict = worst_of(verdicts or [not_checked("no dumped tensor is a tensor that the model computes")])
     if unchecked := [name for name, ref in output_nodes(module).items() if ref.id not in names]:
         verdict = verdict.warning(f"the dump lacks the output {unchecked[0]}")
     if unmatched := sorted(dump.keys() - expected.keys() - feed.keys()):

@@ -11,7 +11,6 @@ from passlens.engine.ir import (
     Fn,
     FunctionType,
     Item,
-    Let,
     Module,
     Output,
     Ref,
@@ -20,15 +19,16 @@ from passlens.engine.ir import (
     TupleType,
 )
 from passlens.engine.ir.module import is_counted
+from passlens.engine.ir.regions import under_lets
+from passlens.engine.ir.running_order import running_order
 
 
-def running_order(module: Module) -> list[Ref]:
-    """The nodes of the main graph that lead to an output, in the order of their file. An If or a Loop is one node."""
-    body = module.result
-    while isinstance(body.op, Let):
-        body = body.operands[2]
-    order = module.post_order(sorted(module.post_order([body.id])))
-    return [module[id] for id in order if is_counted(node := module.nodes[id]) and node.scope is body.scope]
+def main_nodes(module: Module) -> list[Ref]:
+    """The nodes of the main graph that lead to an output, as they run. An If or a Loop is one node."""
+    result = under_lets(module.result)
+    needed = set(module.post_order([result.id]))
+    refs = (module[id] for id in running_order(module, module.main.id) if id in needed)
+    return [ref for ref in refs if is_counted(ref.node) and ref.scope is result.scope]
 
 
 def results_of(ref: Ref) -> list[Ref]:

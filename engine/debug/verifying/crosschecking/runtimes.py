@@ -15,22 +15,24 @@ from passlens.engine.debug.progress import Progress
 from passlens.engine.debug.recording.recording import Recording
 from passlens.engine.debug.verifying.comparison import AMPLIFIES, Tolerance
 from passlens.engine.debug.verifying.crosschecking.dumps import against_dump
-from passlens.engine.debug.verifying.crosschecking.prefixes import crossing, ending_at, results_of, running_order
+from passlens.engine.debug.verifying.crosschecking.prefixes import crossing, ending_at, main_nodes, results_of
 from passlens.engine.debug.verifying.crosschecking.result import Crosscheck
 from passlens.engine.debug.verifying.excerpt import ExcerptNodes, cut_out, is_plain
-from passlens.engine.debug.verifying.feeds.inputs import Feed, Inputs
+from passlens.engine.debug.verifying.feeds.inputs import Inputs
 from passlens.engine.debug.verifying.judges import INPUT, FileJudge, ModuleJudge
 from passlens.engine.debug.verifying.reproducer import Candidate, judging_options
-from passlens.engine.debug.verifying.silent_outputs import silent_outputs
-from passlens.engine.debug.verifying.trial import Trial
+from passlens.engine.debug.verifying.silent_outputs import silent_warnings
+from passlens.engine.debug.verifying.trial import Trial, over_trials
 from passlens.engine.debug.verifying.trial_set import is_random, trials_for
-from passlens.engine.debug.verifying.verdict import Verdict, not_checked, over_feeds
+from passlens.engine.debug.verifying.verdict import Verdict, not_checked
 from passlens.engine.errors import ExecutionError, PasslensError
 from passlens.engine.execute import Program
+from passlens.engine.execute.feeds import Feed
 from passlens.engine.formats.files import current_file, source_file
 from passlens.engine.ir import Module, Ref, TensorType, dtypes
 from passlens.engine.rewrite import Pipeline
 from passlens.engine.runners import EXECUTOR, Runner, Runtime
+from passlens.engine.runners.runtimes import at_defaults
 
 _MAX_EXCERPT_NODES = 30
 
@@ -40,8 +42,8 @@ def against_runtime(
 ) -> Crosscheck:
     if runner is EXECUTOR:
         raise PasslensError("a crosscheck compares a runtime with the executor; name another runtime than numpy")
-    at_defaults = runner._replace(optimises=True) if isinstance(runner, Runtime) else runner
-    with _judge(module, at_defaults) as judge:
+    deployed = at_defaults(runner)
+    with _judge(module, deployed) as judge:
         subject = judge.titles[1]
         if unknown := judge.modules.unknown_operators(0):
             return Crosscheck(subject, not_checked(f"the executor has no kernel for {min(unknown.values())}"))
@@ -52,18 +54,18 @@ def against_runtime(
         for trial in trials:
             progress(len(outcomes), 2 * len(trials))
             outcomes.append(_verdict(trial))
-        verdict = over_feeds(outcomes).warning(*remarks)
-        silent = [f"{output}, so it proves nothing" for output in silent_outputs(trials, 0)]
+        verdict = over_trials(trials, outcomes).warning(*remarks)
+        silent = silent_warnings(trials, 0)
     if not verdict.differs:
         is_doubted = verdict.holds and (silent or AMPLIFIES in verdict.warnings)
-        inner = is_doubted and _PrefixBisection(module, at_defaults, trials[0].feed, tolerance).by_inner_values()
+        inner = is_doubted and _PrefixBisection(module, deployed, trials[0].feed, tolerance).by_inner_values()
         if inner:
             hidden = inner.verdict.noting("the outputs hide it, so each node was judged on the runtime's own operands")
             return replace(inner, subject=subject, verdict=hidden)
         return Crosscheck(subject, verdict.warning(*silent))
     # The earliest feed is the plainest, and so the best to report.
     feed = next(trial.feed for trial, outcome in zip(trials, outcomes, strict=True) if outcome.differs)
-    search = _PrefixBisection(module, at_defaults, feed, tolerance)
+    search = _PrefixBisection(module, deployed, feed, tolerance)
     if isinstance(runner, Runtime) and _PrefixBisection(module, runner, feed, tolerance).verdict(module).holds:
         verdict = verdict.noting(f"they agree once {subject}'s own graph rewrites and lower precision are off")
     found = search.first_wrong(progress)
@@ -104,7 +106,7 @@ class _PrefixBisection:
     def by_inner_values(self) -> Crosscheck | None:
         """With every value exposed, no node inherits an error. That switches fusions off, and so comes second."""
         module = self._module
-        results = (value for ref in running_order(module) for value in results_of(ref))
+        results = (value for ref in main_nodes(module) for value in results_of(ref))
         values = [value for value in results if isinstance(value.type, TensorType) and value.node.value_name]
         # A runtime computes float16 as float32 where it can, and then shows values that its nodes did not read.
         is_half = any(getattr(value.type, "dtype", None) == dtypes.FLOAT16 for value in values)
@@ -120,7 +122,7 @@ class _PrefixBisection:
 
     def first_wrong(self, progress: Progress) -> tuple[Ref, Module, Verdict] | None:
         """The last node of the shortest prefix that differs, that prefix, and the verdict on it."""
-        order = running_order(self._module)
+        order = main_nodes(self._module)
         if self._is_flatbuffer:  # one operator of the file may be several nodes, of which the last has its name
             from passlens.engine.formats.tflite.output_patching import tensor_names
 

@@ -6,7 +6,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from passlens.engine.debug.verifying.feeds.inputs import Feed, Inputs, feeds_for
+from passlens.engine.debug.verifying.feeds.inputs import Inputs, feeds_for
+from passlens.engine.execute.feeds import Feed
 from passlens.engine.ir import Module, Var, size_names
 
 

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from passlens.engine.analysis.amounts import TYPICAL_LENGTH
 from passlens.engine.debug.verifying.feeds.generation import PLAIN, STYLES, ValueGenerator
 from passlens.engine.debug.verifying.feeds.input_uses import use_of
 from passlens.engine.debug.verifying.feeds.open_sizes import USUAL_LENGTHS
-from passlens.engine.debug.verifying.feeds.seeding import Attempt, Feed, Seeder
+from passlens.engine.debug.verifying.feeds.seeding import Attempt, Seeder
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute import checked_feed
+from passlens.engine.execute.feeds import Feed
 from passlens.engine.ir import Module, Ref, TensorType, sizes, types
 
 __all__ = [
@@ -73,10 +75,12 @@ def seeded_feeds(module: Module, count: int = 1, seed: int = 0, attempt: Attempt
     return seeder.feeds
 
 
-def typical_feed(module: Module, length: int) -> Feed:
-    """A seeded feed of one example, with open lengths as near to `length` as the model runs at."""
+def typical_feed(module: Module, inputs: Inputs) -> Feed:
+    """The user's first feed, or else a seeded one of one example, as near to a typical length as the model runs at."""
+    if inputs is not None:
+        return first_feed(module, inputs)
     seeder = Seeder(module, None)
-    seeder.add(PLAIN._replace(batch=1, length=length))
+    seeder.add(PLAIN._replace(batch=1, length=TYPICAL_LENGTH))
     return seeder.feeds[0]
 
 

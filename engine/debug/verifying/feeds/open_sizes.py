@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
-from passlens.engine.analysis.input_sizes import CacheLengths, input_symbols
+from passlens.engine.analysis.input_sizes import CacheLengths, input_symbols, size_titles
 from passlens.engine.analysis.memory import Memory
 from passlens.engine.debug.verifying.feeds.generation import FeedStyle
 from passlens.engine.debug.verifying.feeds.input_uses import compared_constants, numbers_in, use_of
@@ -65,17 +65,8 @@ class OpenSizes:
         return [f"only {self.worded(fixed)} was tried, because the second model takes no other size"] if fixed else []
 
     def worded(self, bound: Mapping[str, int]) -> str:
-        return ", ".join(f"{self.title(name)}={size}" for name, size in bound.items())
-
-    def title(self, name: str) -> str:
-        """A size that has no name goes by its input and axis."""
-        places = {
-            symbol.name: f"{holder}[{axis}]"
-            for holder, tensor in self._tensors.items()
-            for axis, dim in enumerate(tensor.shape or ())
-            for symbol in sizes.unknowns(dim)
-        }
-        return places.get(name, name)
+        titles = size_titles(self._module)
+        return ", ".join(f"{titles.get(name, name)}={size}" for name, size in bound.items())
 
     def is_batch(self, symbol: str) -> bool:
         return self._symbols[symbol]

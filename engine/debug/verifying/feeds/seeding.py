@@ -33,11 +33,11 @@ from passlens.engine.debug.verifying.feeds.open_sizes import Bound, OpenSizes, S
 from passlens.engine.debug.verifying.feeds.pairing import paired_inputs
 from passlens.engine.errors import ExecutionError, NoKernel
 from passlens.engine.execute import Program, TooManyIterations, bounded_turns
+from passlens.engine.execute.feeds import SEED, Feed
 from passlens.engine.execute.machine import SEEDED_TURNS
 from passlens.engine.ir import Call, Fn, If, Module, Ref, Tensor, TensorType, Var, dtypes, known, types
 from passlens.engine.ops import Loop
 
-Feed: TypeAlias = Mapping[str, Any]
 #: Runs the model on a feed and gives its outputs, or raises an ExecutionError.
 Attempt: TypeAlias = Callable[[Feed], Mapping[str, Any]]
 
@@ -213,7 +213,7 @@ class Seeder:
 
     def _refuse_endless(self, feed: Feed) -> None:
         try:
-            self._program.run(feed, seed=0)
+            self._program.run(feed, seed=SEED)
         except TooManyIterations:
             raise
         except ExecutionError:
