@@ -2,7 +2,8 @@
 
     python benchmarks/fuzz.py --count 20000 --out faults/
 
-With `--target tflite` each model is converted to TFLite instead, and LiteRT runs the file.
+With `--target tflite` each model is converted to TFLite instead, and LiteRT runs the file. With `--target any` each
+gets a random script of passes, edits, skips, forks and saved runs, for a random target.
 
 Each fault is shrunk and written to the folder as ONNX text, with its feed. The last lines name the rules that never
 fired. Two models in five descend from the passes' examples and text tests; while those stay the same,
@@ -12,13 +13,17 @@ fired. Two models in five descend from the passes' examples and text tests; whil
 from __future__ import annotations
 
 import argparse
+import json
 import multiprocessing
 import os
+import re
+import signal
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import NamedTuple
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -27,55 +32,87 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))  # first, or this f
 import numpy as np
 import onnx
 from fuzz.converting import WAYS, ConversionJudge
+from fuzz.crossing import ScriptJudge
 from fuzz.judge import Fault, Judge, faithful_passes, random_pipeline
+from fuzz.scripts import random_script
 from fuzz.shrinking import fault_of, shrunk
-from fuzz.specimens import Specimen, all_ancestors, specimen
+from fuzz.specimens import Specimen, all_ancestors, network, specimen
 
 from passlens.engine.passes.conversion.pipeline import ConvertToBuiltins
 
 PATIENCE_SECONDS = 60
-Ancestors = list[tuple[str, str]]
-#: The rules that fired on a model, and the checks that failed.
+SHRUNK_PER_SIGNATURE = 2
+JUDGES = {"onnx": Judge, "tflite": ConversionJudge, "any": ScriptJudge}
+#: The rules that fired on a model with what else became of it, and the signatures of its faults.
 Outcome = tuple[set[str], list[str]]
 
 
-def examine(seed: int, found: Specimen, folder: Path, converts: bool) -> Outcome:
-    fired, pipeline, kind = set[str](), "", ConversionJudge if converts else Judge
+class Job(NamedTuple):
+    target: str
+    ancestors: list[tuple[str, str]]
+    folder: Path
+
+    def specimen(self, seed: int) -> Specimen:
+        ancestors = self.ancestors if seed % 5 < 2 else ()
+        if self.target != "any":
+            return specimen(seed, ancestors)
+        return network(seed) if seed % 10 > 6 else specimen(seed, ancestors, feed_count=2)._replace(text="")
+
+    def pipelines(self, found: Specimen, seed: int) -> Sequence[str]:
+        """The empty one stands for the executor alone."""
+        if self.target == "any":
+            return [random_script(found, seed)]
+        return (
+            (WAYS[0], WAYS[1 + seed % 3]) if self.target == "tflite" else ("", "default", random_pipeline(found, seed))
+        )
+
+
+def signature(message: object) -> str:
+    """A message without what varies from model to model."""
+    plain = re.sub(r"\[[^\]]*\]|\([^)]*\)|'[^']*'|\S*\d\S*", "_", str(message))
+    return " ".join(re.sub(r"_[_\s,]*", "_ ", plain).split())[:130]
+
+
+def examine(seed: int, found: Specimen, job: Job, seen: Counter[str]) -> Outcome:
+    fired, pipeline = set[str](), ""
     try:
-        judge = kind(found)
-        if not converts:
-            judge.check_executor()
-        for pipeline in (WAYS[0], WAYS[1 + seed % 3]) if converts else ("default", random_pipeline(found, seed)):
-            fired |= judge.check_pipeline(pipeline)
+        judge = JUDGES[job.target](found)
+        for pipeline in job.pipelines(found, seed):
+            fired |= judge.check_pipeline(pipeline) if pipeline else judge.check_executor() or set()
     except Fault as fault:
-        report(seed, *shrunk(found, pipeline, kind), folder, kind)
-        return fired, [fault.check]
-    return fired, []
+        seen[kind := signature(fault)] += 1
+        # Wrong values have few signatures and many causes.
+        is_new = seen[kind] <= SHRUNK_PER_SIGNATURE or "values" in fault.check
+        report(seed, *(shrunk(found, pipeline, JUDGES[job.target]) if is_new else (found, pipeline)), job)
+        return fired, [kind]
+    return {signature(name) if name.startswith("refused") else name for name in fired}, []
 
 
-def report(seed: int, small: Specimen, pipeline: str, folder: Path, kind: type[Judge]) -> None:
-    fault = " ".join(str(fault_of(small, pipeline, kind)).split())[:400]
+def report(seed: int, small: Specimen, pipeline: str, job: Job) -> None:
+    fault = " ".join(str(fault_of(small, pipeline, JUDGES[job.target])).split())[:400]
     text = f"# {fault}\n# passes: {pipeline or 'none'}\n{small.text or onnx.printer.to_text(small.model)}"
-    (folder / f"{seed}.onnxtxt").write_text(text, "utf-8")
-    np.savez(folder / f"{seed}.npz", **small.feeds[0])
+    (job.folder / f"{seed}.onnxtxt").write_text(text, "utf-8")
+    onnx.save(small.model, job.folder / f"{seed}.onnx")
+    for number, feed in enumerate(small.feeds):
+        np.savez(job.folder / f"{seed}{f'.{number}' if number else ''}.npz", **feed)
     print(f"{seed} [{pipeline}] {fault}", flush=True)
 
 
-def work(seeds: range, ancestors: Ancestors, folder: Path, converts: bool, pipe: Connection) -> None:
+def work(seeds: range, job: Job, seen: Counter[str], pipe: Connection) -> None:
     for seed in seeds:
-        found = specimen(seed, ancestors if seed % 5 < 2 else ())
+        found = job.specimen(seed)
         pipe.send(None)
-        pipe.send(examine(seed, found, folder, converts))
+        pipe.send(examine(seed, found, job, seen))
 
 
-def outcomes(seeds: range, ancestors: Ancestors, folder: Path, converts: bool) -> Iterator[Outcome]:
+def outcomes(seeds: range, job: Job, seen: Counter[str]) -> Iterator[Outcome]:
     """The work is done in another process, since some invalid models crash onnx or ONNX Runtime.
 
     A seed at which that happens before there is a specimen is left out.
     """
     while seeds:
         ours, theirs = multiprocessing.Pipe()
-        worker = multiprocessing.Process(target=work, args=(seeds, ancestors, folder, converts, theirs), daemon=True)
+        worker = multiprocessing.Process(target=work, args=(seeds, job, seen, theirs), daemon=True)
         worker.start()
         theirs.close()
         is_made = False
@@ -87,7 +124,8 @@ def outcomes(seeds: range, ancestors: Ancestors, folder: Path, converts: bool) -
                     seeds = seeds[1:]
         except EOFError:
             pass
-        worker.kill()
+        finally:
+            worker.kill()
         if seeds and is_made:
             print(f"{seeds[0]} crashed or hung", flush=True)
             yield set(), ["a crash"]
@@ -100,20 +138,26 @@ def main() -> int:
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--out", type=Path, default=Path("build/faults"))
     parser.add_argument("--no-examples", action="store_true", help="grow every model from nothing")
-    parser.add_argument("--target", choices=("onnx", "tflite"), default="onnx")
+    parser.add_argument("--target", choices=JUDGES, default="onnx")
     arguments = parser.parse_args()
-    converts = arguments.target == "tflite"
-    arguments.out.mkdir(parents=True, exist_ok=True)
-    rules = {rule.name for each in ([ConvertToBuiltins()] if converts else faithful_passes()) for rule in each.select()}
+    job = Job(arguments.target, [] if arguments.no_examples else all_ancestors(), arguments.out)
+    job.folder.mkdir(parents=True, exist_ok=True)
+    passes = [ConvertToBuiltins()] if job.target == "tflite" else faithful_passes()
+    rules = {rule.name for each in passes for rule in each.select()}
     fired, failed, count = Counter[str](), Counter[str](), 0
-    seeds = range(arguments.first, arguments.first + arguments.count)
-    for names, checks in outcomes(seeds, [] if arguments.no_examples else all_ancestors(), arguments.out, converts):
-        fired.update(names)
-        failed.update(checks)
-        count += 1
-    print(f"{count:,} models, {failed.total()} faults", *(f"{n} in {check}" for check, n in failed.items()), sep="; ")
-    if refused := {name: n for name, n in fired.most_common() if name.startswith("refused")}:
-        print(", ".join(f"{n} {name}" for name, n in refused.items()))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        for names, faults in outcomes(range(arguments.first, arguments.first + arguments.count), job, failed):
+            fired.update(names)
+            failed.update(faults)
+            count += 1
+    except KeyboardInterrupt:
+        print("Stopped.")
+    tally = {"models": count, "faults": dict(failed.most_common()), "outcomes": dict(fired.most_common())}
+    (job.folder / f"tally-{arguments.first}.json").write_text(json.dumps(tally, indent=1), "utf-8")
+    print(f"{count:,} models, {failed.total()} faults")
+    for name, number in [*failed.most_common(), *(each for each in fired.most_common() if " " in each[0])][:60]:
+        print(f"{number:7,} {name}")
     print(f"Of {len(rules)} rules, these never fired:", ", ".join(sorted(rules - fired.keys())) or "none")
     return bool(failed)
 

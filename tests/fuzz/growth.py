@@ -36,7 +36,7 @@ class Growth(Sketch):
         #: False once a motif has made a value whose shape is only a guess.
         self.knows_shapes = True
         #: Rules match what is alike, so each model keeps mostly to a few motifs.
-        self.favourites = rng.sample(MOTIFS, 3)
+        self.motifs, self.favourites = MOTIFS, rng.sample(MOTIFS, 3)
 
     def one(self, *options):
         return self.rng.choice(options)
@@ -91,7 +91,7 @@ class Growth(Sketch):
         for _ in range(count * 4):
             mark, known = len(self.nodes), len(self.pool)
             try:
-                made = self.rng.choice(self.one(self.favourites, MOTIFS))(self, x)
+                made = self.rng.choice(self.one(self.favourites, self.motifs))(self, x)
                 made = made if isinstance(made, list) else [made]
                 fits = all(each.rank <= 6 and math.prod(each.shape) <= _MOST_ELEMENTS for each in made)
             except _MISFITS:

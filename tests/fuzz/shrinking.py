@@ -29,8 +29,12 @@ def shrunk(specimen, pipeline, kind=Judge):
             return specimen, pipeline
 
 
+def words_of(pipeline):
+    return re.split(r",(?![^(]*\))", pipeline)
+
+
 def _smaller(specimen, pipeline):
-    passes = re.split(r",(?![^(]*\))", pipeline)
+    passes = words_of(pipeline)
     for at in range(len(passes)) if len(passes) > 1 else ():
         yield specimen, ",".join(passes[:at] + passes[at + 1 :])
     for feed, expected in zip(specimen.feeds, specimen.expected, strict=True) if len(specimen.feeds) > 1 else ():

@@ -13,7 +13,7 @@ import onnx
 from onnx import helper
 
 from fuzz import arithmetic, attention, movement, rarities, sensitive  # noqa: F401 (they register the motifs)
-from fuzz.growth import Growth
+from fuzz.growth import MOTIFS, Growth
 from fuzz.mutations import MUTATIONS, reads
 from fuzz.sketch import Value, code, usual_size
 from passlens.engine import PasslensError, to_onnx
@@ -39,7 +39,7 @@ class Specimen(NamedTuple):
     text: str = ""
 
 
-def specimen(seed, ancestors=()):
+def specimen(seed, ancestors=(), feed_count=None):
     """A descendant of one of the `ancestors`, each a pipeline and IR text, or else a model grown from nothing."""
     rng = random.Random(seed)
     with np.errstate(all="ignore"):
@@ -50,7 +50,7 @@ def specimen(seed, ancestors=()):
             with suppress(IndexError, ValueError):  # the model has nothing of the kind that the mutation changes
                 for mutate in rng.choices(MUTATIONS, k=rng.choice([0, 1, 1, 2, 3])):
                     mutate(model, rng)
-                feeds = draw_feeds(model, rng)
+                feeds = draw_feeds(model, rng)[:feed_count]
                 _forget_names(model)
                 if rng.random() < 0.25:
                     _mislead_by_names(model, rng)
@@ -63,6 +63,27 @@ def _grown(rng):
     g.pool.append(g.random_input())
     g.grow(g.pool[0], rng.randint(2, 7))
     return without_dead_nodes(g.model(g.loose_ends()))
+
+
+def network(seed):
+    """Layers on an image or on rows, which the passes that lower precision or fit memory have work on."""
+    rng = random.Random(seed)
+    layers = [arithmetic.product] * 2 + [arithmetic.normalise, arithmetic.binary, _activation, _activation]
+    while True:
+        g, side = Growth(rng, rng.choice(_OPSETS)), rng.choice([8, 12, 16])
+        is_image, batch = rng.random() < 0.65, rng.choice([1, 1, 2, "n5"])
+        g.motifs = g.favourites = [*layers, movement.concat, *[arithmetic.convolve] * 6 * is_image]
+        g.motifs = [*g.favourites, *[arithmetic.pool] * 3 * is_image, rng.choice(MOTIFS)]
+        g.pool.append(g.input("float32", [batch, rng.randint(1, 4), side, side] if is_image else [batch, 4 * side]))
+        with np.errstate(all="ignore"):
+            g.grow(g.pool[0], rng.randint(2, 7))
+            model = without_dead_nodes(g.model(g.loose_ends()))
+            if found := settled(model, draw_feeds(model, rng)[:2]):
+                return found
+
+
+def _activation(g, x):
+    return g.node(g.one("Relu", "Relu", "Relu", "Sigmoid", "Tanh", "LeakyRelu"), x)
 
 
 @cache

@@ -18,7 +18,9 @@ def run_in_litert(path, feed, delegates=True):
             runner.resize_tensor_input(tensor["index"], array.shape)
     runner.allocate_tensors()
     for tensor, array in inputs:
-        runner.set_tensor(tensor["index"], array.astype(bytes) if array.dtype == object else array)
+        runner.set_tensor(
+            tensor["index"], array.astype(bytes) if array.dtype == object else array.view(array.dtype.str)
+        )
     runner.invoke()
     results = {tensor["name"]: _result(runner, tensor) for tensor in runner.get_output_details()}
     return {name: a.astype(str).astype(object) if a.dtype.kind in "OS" else a for name, a in results.items()}
