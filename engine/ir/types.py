@@ -67,7 +67,10 @@ class TensorType(NamedTuple):
     def ints(self) -> tuple[int, ...] | None:
         """The elements, if every one is a known integer."""
         values = self.values
-        return values if values is not None and all(isinstance(v, int) for v in values) else None
+        for value in values or ():
+            if not isinstance(value, int):
+                return None
+        return values
 
     def with_shape(self, shape: Iterable[Dim] | None) -> TensorType:
         return TensorType(self.dtype, None if shape is None else tuple(shape), None, self.quant)

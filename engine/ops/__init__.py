@@ -5,8 +5,8 @@ classes and shared type rules, `kernels` the heavy array code, and `onnx` the br
 """
 
 # ruff: noqa: F403
+import os
 from importlib import import_module
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from passlens.engine.ir import OPERATORS
@@ -66,8 +66,9 @@ def _classes() -> dict[str, type]:
     found: dict[str, type] = {}
     for folder in ("", "common", "extensions"):
         package = f"{__name__}.{folder}".rstrip(".")
-        for file in sorted((Path(__file__).parent / folder).glob("[!_]*.py")):
-            module = import_module(f"{package}.{file.stem}")
+        files = os.listdir(os.path.join(os.path.dirname(__file__), folder))
+        for stem in sorted(file[:-3] for file in files if file.endswith(".py") and not file.startswith("_")):
+            module = import_module(f"{package}.{stem}")
             classes = ((name, each) for name, each in vars(module).items() if isinstance(each, type))
             found.update((name, kind) for name, kind in classes if kind.__module__ == module.__name__)
     return {**found, **OPERATORS}

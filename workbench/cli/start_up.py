@@ -12,9 +12,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from importlib.machinery import PathFinder
-from importlib.util import find_spec, module_from_spec
+from importlib.util import LazyLoader, find_spec, module_from_spec
 
 _MESSAGE_MODULES = ("onnx.onnx_pb", "onnx.onnx_data_pb")
+# Protobuf imports this, with a dozen other modules, even where its compiled implementation does the work.
+_PROTOBUF_IN_PYTHON = "google.protobuf.internal.python_message"
 
 
 def make_onnx_lazy() -> None:
@@ -29,6 +31,7 @@ def make_onnx_lazy() -> None:
 
     def find(name: str) -> object:
         if name[:1].isupper():
+            _defer(_PROTOBUF_IN_PYTHON)
             for module in map(import_module, _MESSAGE_MODULES):
                 if hasattr(module, name):
                     return vars(package).setdefault(name, getattr(module, name))
@@ -39,6 +42,16 @@ def make_onnx_lazy() -> None:
         return getattr(package, name)
 
     vars(package)["__getattr__"] = find
+
+
+def _defer(name: str) -> None:
+    """Make a submodule run when something in it is first used, and not when it is imported."""
+    if name not in sys.modules and (spec := find_spec(name)) and spec.loader:
+        spec.loader = LazyLoader(spec.loader)
+        module = sys.modules[name] = module_from_spec(spec)
+        spec.loader.exec_module(module)
+        parent, _, child = name.rpartition(".")
+        setattr(sys.modules[parent], child, module)
 
 
 @contextmanager

@@ -40,6 +40,8 @@ class Weights:
         self._options = options
         self._buffer = buffer
         self._files = WeightFiles(options)
+        #: Exporters repeat a few small tensors thousands of times.
+        self._small: dict[tuple[bytes, TensorType], Tensor] = {}
         #: What is wrong with each tensor that was let pass under `keep_faults`.
         self.faults: dict[Tensor, str] = {}
 
@@ -52,7 +54,7 @@ class Weights:
             if proto.HasField("segment") and proto.segment.end < 0:
                 return _tensor(self._buffer, proto.segment.begin, -proto.segment.end - proto.segment.begin, type_)
             if proto.HasField("raw_data"):
-                return _tensor(data := memoryview(proto.raw_data), 0, len(data), type_)
+                return self._raw(proto.raw_data, type_)
             return Tensor(tensors.from_typed_field(proto, type_.dtype))
         except (ValueError, TypeError) as error:
             raise ModelError(f"the tensor {name} is damaged: {error}") from error
@@ -78,6 +80,13 @@ class Weights:
         return Tensor.derived(
             SparseCoordinates(shape=shape), (values, Tensor(positions)), values.type.with_shape(shape)
         )
+
+    def _raw(self, data: bytes, type_: TensorType) -> Tensor:
+        if len(data) >= wire.LARGE:
+            return _tensor(memoryview(data), 0, len(data), type_)
+        if (tensor := self._small.get((data, type_))) is None:
+            tensor = self._small[data, type_] = _tensor(memoryview(data), 0, len(data), type_)
+        return tensor
 
     def _external(self, proto: TensorProto, name: str, type_: TensorType) -> Tensor:
         entries = {entry.key: entry.value for entry in proto.external_data}

@@ -59,9 +59,9 @@ def _spread(operand: TensorType, result: TensorType) -> Any:
 
 
 def _fits(value: Dim, dtype: DType) -> bool:
-    limits = np.iinfo(dtype)
+    least, most = dtypes.integer_range(dtype)
     low, high = sizes.bounds(value)
-    if limits.min <= low and high <= limits.max:
+    if least <= low and high <= most:
         return True
     # A product of sizes counts the elements of something in memory: 64 bits hold a modest multiple, and 32 bits itself.
     greatest, power = {dtypes.INT64: (sizes.MAX_SIZE, 2), dtypes.INT32: (1, 1)}.get(dtype, (0, 0))

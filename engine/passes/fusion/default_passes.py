@@ -26,7 +26,10 @@ def _require_no_idiom(b: Rewriter, root: Ref) -> None:
     Runtimes fuse a spelled-out Gelu or normalisation themselves, but only if its constants are in their places.
     """
     scaled = data_operand(root) if isinstance(root.op, Add) else root
-    require(not b.matches(scaled, _SPELLED_OUT), "{} is [no part|part] of a Gelu or a normalisation", root)
+    key = _SPELLED_OUT, scaled.id, b.module.commits  # several rules ask, in every sweep
+    if key not in b.memo:
+        b.memo[key] = b.matches(scaled, _SPELLED_OUT)
+    require(not b.memo[key], "{} is [no part|part] of a Gelu or a normalisation", root)
 
 
 #: The rules that make an operator which older opsets lack. Where they would only refuse, they are not tried.
@@ -112,7 +115,7 @@ def fuse_at_opset(module: Module, opset: int) -> Module:
     raised = module.copy()
     raised.info = raised.info._replace(opset=opset)
     names = _lacking_their_operator(module) - _lacking_their_operator(raised) | {norms.absorb_casts_into_norm.name}
-    apply_rules(raised, [rule for rule in FuseOperators.rules if rule.name in names])
+    apply_rules(raised, [rule for rule in FuseOperators.rules if rule.name in names], once=True)
     return raised
 
 

@@ -279,7 +279,6 @@ class FullyConnected(Linear):
         return array if self.alpha == 1 else array * self.alpha
 
     def followed_by(self, b: Builder, step: Affine) -> Ref:
-        step = step.along(self.channel_axis, self.outputs)
         if step.shifts and not step.scales:
             require(
                 self.takes_bias,
@@ -287,6 +286,7 @@ class FullyConnected(Linear):
                 self.core,
                 found=self.x.type,
             )
+        step = step.along(self.channel_axis, self.outputs)
         weight = self.scaled_weight(b, on_axis(step.scale, -2 if self.transposed else -1))
         return self.rebuilt(b, self.x, weight, self.new_bias(b, step))
 

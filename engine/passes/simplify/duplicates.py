@@ -88,22 +88,23 @@ class _repeated_call(Pattern):
         )
 
 
-def _overwritten(b: Rewriter) -> set[int]:
+def _overwritten(module: Module) -> set[int]:
     """The running statistics of batch normalisations in training. ONNX Runtime updates them in place."""
-    if _overwritten not in b.memo:
-        nodes = b.module.nodes
-        training = (node for node in nodes.values() if node.op.outputs > 1 and node.op.label == "BatchNormalization")
-        found = b.memo[_overwritten] = {id for node in training for id in node.inputs[3:]}
-        if any(isinstance(nodes[id].op, Var) for id in found):  # a parameter, which any call or tuple may pass in
-            found.update(id for node in nodes.values() if isinstance(node.op, (Call, Tuple)) for id in node.inputs)
-    return b.memo[_overwritten]
+    nodes = module.nodes
+    training = (node for node in nodes.values() if node.op.outputs > 1 and node.op.label == "BatchNormalization")
+    found = {id for node in training for id in node.inputs[3:]}
+    if any(isinstance(nodes[id].op, Var) for id in found):  # a parameter, which any call or tuple may pass in
+        found.update(id for node in nodes.values() if isinstance(node.op, (Call, Tuple)) for id in node.inputs)
+    return found
 
 
 def merge_duplicates(b: Rewriter, root: Ref, first: Ref, fskip: Callable[[Ref], bool] | None = None) -> Ref:
     """A call with the same operator, attributes and operands as an earlier one is replaced by it."""
     require_pure(root)
+    if _overwritten not in b.memo:
+        b.memo[_overwritten] = _overwritten(b.module)
     require(
-        _overwritten(b).isdisjoint((root.id, first.id)),
+        b.memo[_overwritten].isdisjoint((root.id, first.id)),
         "[no runtime overwrites|a runtime may overwrite] {} or {}",
         root,
         first,
@@ -120,18 +121,34 @@ merge_duplicate_calls = rule(_repeated_call(any_order=False), proves_shape=True)
 merge_commuted_calls = rule(_repeated_call(any_order=True), proves_shape=True)(merge_duplicates)
 
 
-@rule(const())
-def merge_equal_constants(b: Rewriter, root: Ref) -> None:
+class _repeated_constant(const):
+    """A constant that equals others, which are named `others`."""
+
+    def names(self) -> set[str]:
+        return {"others"}
+
+    def match(self, search: MatchState, id: int, so_far: Match) -> list[Match]:
+        if (groups := search.memo.get(self)) is None:
+            groups = search.memo[self] = _equal_constants(search.module)
+        others = tuple([other for other in groups.get(id, ()) if other != id and other in search.nodes])
+        return (
+            [Match({"others": others})] if others else search.miss(so_far, id, "[another|no other] constant equals {}")
+        )
+
+
+def _equal_constants(module: Module) -> dict[int, list[int]]:
+    """For each constant that may be merged, the ids of all that equal it."""
+    overwritten, by_value, groups = _overwritten(module), dict[Tensor, list[int]](), {}
+    for id, node in module.nodes.items():
+        if isinstance(node.op, Const) and id not in overwritten:
+            groups[id] = by_value.setdefault(node.op.tensor, [])
+            groups[id].append(id)
+    return groups
+
+
+@rule(_repeated_constant())
+def merge_equal_constants(b: Rewriter, root: Ref, others: list[Ref]) -> None:
     """Constants of one type, shape, quantisation and bytes become one."""
-    if "equal constants" not in b.memo:
-        groups = b.memo["equal constants"] = {}
-        overwritten = _overwritten(b)
-        for id, node in b.module.nodes.items():
-            if isinstance(node.op, Const) and id not in overwritten:
-                groups.setdefault(node.op.tensor, []).append(id)
-    group = b.memo["equal constants"].get(root.tensor, ())
-    others = [b[id] for id in group if id != root.id and id in b.module.nodes]
-    require(others and root.id in group, "[another|no other] constant equals {}", root)
     for other in others:
         b.replace(other, root)
 

@@ -37,11 +37,11 @@ class _SizeIndex:
             node = module.nodes[id]
             if type(type_ := node.type) is not TensorType or node.scope is None:
                 continue
-            keys: set[Hashable] = {("shape", size) for size in type_.shape or () if type(size) is not int}
-            if _holds_sizes(module.nodes, node):
-                keys.add(type_)
+            keys: list[Hashable] = [("shape", size) for size in type_.shape or () if type(size) is not int]
+            if type_.values and _holds_sizes(module.nodes, node):
+                keys.append(type_)
                 if type_.dtype == dtypes.INT64 and type_.rank == 1:
-                    keys.update(("values", size) for size in type_.values or () if type(size) is not int)
+                    keys += [("values", size) for size in type_.values if type(size) is not int]
             for key in keys:
                 self.lists.setdefault((node.scope, key), []).append(id)
         for ids in self.lists.values():

@@ -19,6 +19,7 @@ HEAVY = """
     passlens.engine.analysis.arena passlens.engine.analysis.hierarchy passlens.engine.ops.contributed
     passlens.engine.ops.ml passlens.engine.passes.load_all passlens.engine.passes.editing passlens.engine.passes.memory
     passlens.engine.passes.conversion passlens.engine.passes.quantisation passlens.engine.passes.layout
+    google.protobuf.text_format
     json random passlens.engine.layout passlens.engine.formats.flattening passlens.engine.passes.attention.fusing
 """.split()  # noqa: SIM905
 
