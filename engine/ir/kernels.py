@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -24,27 +25,42 @@ def bind_kernel(op: Operator, operands: Sequence[Operand | None]) -> Kernel:
     if op.quant is not None:
         return _quantised(op, op.quant, operands)
     compute = COMPUTE.get(op)
-    kernel = op.bind(*operands) if compute is None else _checked(compute, op)
+    return _activated(op, op.bind(*operands) if compute is None else _checked(compute, op))
+
+
+def _activated(op: Operator, kernel: Kernel) -> Kernel:
     if not op.activation:
         return kernel
     low, high = ACTIVATIONS[op.activation]
 
     def activated(*arrays: Any) -> Array:
         result = np.asarray(kernel(*arrays))
-        return np.clip(result, low, high).astype(result.dtype, copy=False)
+        return np.asarray(result.clip(low, high), result.dtype)
 
     return activated
 
 
 def dequantise(stored: Array, quant: Quantisation) -> Array:
-    scale, zero_point = _along_axis(quant, stored.ndim)
-    return np.asarray((stored.astype(np.float32) - zero_point) * scale)
+    real = steps_of(stored, quant)
+    real *= _along_axis(quant, stored.ndim)[0]
+    return real
+
+
+def steps_of(stored: Array, quant: Quantisation) -> Array:
+    """Stored integers less their zero point, as float32."""
+    steps = np.array(stored, np.float32)
+    if any(quant.zero_point):
+        steps -= _along_axis(quant, stored.ndim)[1]
+    return steps
 
 
 def quantise(real: Array, quant: Quantisation) -> Array:
     scale, zero_point = _along_axis(quant, real.ndim)
-    limits = np.iinfo(quant.dtype)
-    return np.asarray(np.clip(np.rint(real / scale) + zero_point, limits.min, limits.max)).astype(quant.dtype)
+    steps = np.asarray(real / scale)
+    np.rint(steps, steps)
+    steps += zero_point
+    low, high = dtypes.integer_range(quant.dtype)
+    return steps.clip(float(low), float(high), steps).astype(quant.dtype)
 
 
 def _checked(compute: Function, op: Operator) -> Kernel:
@@ -63,25 +79,34 @@ def _checked(compute: Function, op: Operator) -> Kernel:
 
 
 def _quantised(op: Operator, quant: Quantisation, operands: Sequence[Operand | None]) -> Kernel:
-    types = [operand and operand.type for operand in operands]
+    kernel = _on_stored(op, operands)
+    return lambda *arrays: quantise(np.asarray(kernel(*arrays)), quant)
+
+
+def _on_stored(op: Operator, operands: Sequence[Operand | None]) -> Kernel:
+    """A function from operands as they are stored to the real result."""
+    types: list[Any] = [operand and operand.type for operand in operands]
     quants = [t.quant if isinstance(t, TensorType) else None for t in types]
     # The order of a sum depends on the shape. In float32 that would flip roundings, which integer kernels never do.
     is_wide = op.sums_products and all(grid for t, grid in zip(types, quants, strict=True) if t)
-    wide = np.dtype(np.float64) if is_wide else dtypes.FLOAT32
+    if is_wide and COMPUTE.get(op) is None and op.takes_stored(*types):
+        return _activated(op, op.bind(*operands))
+    wide = dtypes.FLOAT64 if is_wide else dtypes.FLOAT32
     real = [
         Operand(t.with_dtype(wide)) if isinstance(t, TensorType) and t.quant else operand
         for t, operand in zip(types, operands, strict=True)
     ]
     kernel = bind_kernel(op.replace(quant=None), real)
 
-    def requantised(*arrays: Any) -> Array:
+    def on_reals(*arrays: Any) -> Array:
         reals = (dequantise(x, q).astype(wide, copy=False) if q else x for x, q in zip(arrays, quants, strict=True))
         result = np.asarray(kernel(*reals))
-        return quantise(result.astype(np.float32) if is_wide else result, quant)
+        return result.astype(np.float32) if is_wide else result
 
-    return requantised
+    return on_reals
 
 
+@lru_cache(1024)
 def _along_axis(quant: Quantisation, rank: int) -> tuple[Array, Array]:
     shape = () if quant.axis is None else (-1,) + (1,) * (rank - quant.axis - 1)
     return np.array(quant.scale, np.float32).reshape(shape), np.array(quant.zero_point, np.float32).reshape(shape)

@@ -153,6 +153,10 @@ class Operator(Attributes, Traits):
         """`kernel`, for operands in whatever layout the operator's attributes say."""
         return self.kernel(*operands)
 
+    def takes_stored(self, *operands: TensorType | None) -> bool:
+        """Whether, with a `quant`, `kernel` takes these operands as their stored integers and gives the real result."""
+        return False
+
     def result_type(self, operands: list[Any]) -> Type:
         """`infer`, with what holds for every operator: unknown operands, quantisation and symbolic values."""
         if self.quant is not None:

@@ -14,9 +14,10 @@ from passlens.engine.ops.common.integer_operators import OnIntegers
 from passlens.engine.ops.common.layout_operators import Weighted
 from passlens.engine.ops.common.windows import Windowed
 from passlens.engine.ops.kernels.broadcasts import along, per_channel
-from passlens.engine.ops.kernels.convolution import Convolver, convolve_transposed
+from passlens.engine.ops.kernels.convolution import convolve_transposed, convolver
 from passlens.engine.ops.kernels.integers import centred, requantised, sums_exactly
 from passlens.engine.ops.kernels.precision import narrowed, widened
+from passlens.engine.ops.kernels.stored_products import scales_after_sums, stored_kernel
 from passlens.engine.ops.kernels.weights import with_wide_weights
 from passlens.engine.ops.kernels.windows import SlidingWindow
 
@@ -46,8 +47,8 @@ class Convolution(Windowed, Weighted, abstract=True):
             raise IllTyped(f"{weight[0]} channels do not make {self.group} groups")
         if sizes.differ(data[1], taken):
             raise IllTyped(f"the data has {data[1]} channels and the weight takes {taken}")
-        if bias is not None and bias.size is not None:
-            _check_bias(bias.size, given)
+        if bias is not None and bias.size is not None and sizes.differ(bias.size, given):
+            raise _misfit(bias.size, given)
         return TensorType(dtype, (data[0], given, *self.output_lengths(data[2:], self.kernel_shape or weight[2:])))
 
     def flops(self, result: TensorType, *operands: TensorType) -> Dim | None:
@@ -58,6 +59,9 @@ class Convolution(Windowed, Weighted, abstract=True):
 
     def sums(self, x: Array, w: Array, bias: Array | None = None) -> Array:
         return _biased(_convolver(self, x.shape, w.shape)(x, w), bias)
+
+    def exact_sums(self, steps: Array, packed: Array) -> Array:
+        return self.sums(steps.astype(packed.dtype, copy=False), packed)
 
 
 class Conv(Convolution):
@@ -71,16 +75,23 @@ class Conv(Convolution):
     def run(self, x: Array, w: Array, bias: Array | None = None) -> Array:
         return narrowed(self.sums(widened(x), widened(w), bias), x.dtype)
 
+    def takes_stored(self, *operands: TensorType | None) -> bool:
+        return scales_after_sums(operands[0], operands[1], self.weight_output_axis)
+
+    def kernel(self, *operands: Operand | None) -> Kernel:
+        if self.quant is None:
+            return super().kernel(*operands)
+        return stored_kernel(operands, _exactly_summable, self.exact_sums, _scaled)
+
 
 class IntegerConvolution(OnIntegers, Convolution, abstract=True):
     """A convolution of 8-bit integers."""
 
     def pack(self, weights: Array, zero_point: Array | None = None) -> Array:
-        real = centred(weights, zero_point, 0)
-        return real if sums_exactly(real, tuple(range(1, real.ndim))) else real.astype(np.float64)
+        return _exactly_summable(centred(weights, zero_point, 0))
 
     def integer_sums(self, packed: Array, x: Array, zero_point: Array | None) -> Array:
-        return self.sums(centred(x, zero_point, 1).astype(packed.dtype, copy=False), packed).astype(np.int32)
+        return self.exact_sums(centred(x, zero_point, 1), packed).astype(np.int32)
 
 
 class ConvInteger(IntegerConvolution):
@@ -154,18 +165,28 @@ class ConvTranspose(Convolution):
 
 
 @lru_cache(1024)
-def _convolver(op: Convolution, data: tuple[int, ...], weight: tuple[int, ...]) -> Convolver:
-    return Convolver(data, weight, op.windows(data[2:], weight[2:]), op.group)
+def _convolver(op: Convolution, data: tuple[int, ...], weight: tuple[int, ...]) -> Kernel:
+    return convolver(data, weight, op.windows(data[2:], weight[2:]), op.group)
 
 
-def _check_bias(length: Dim, channels: Dim) -> None:
-    if sizes.differ(length, channels):
-        raise IllTyped(f"the bias has length {length}, and the result has {channels} channels")
+def _exactly_summable(weights: Array) -> Array:
+    """Whole numbers, in the narrower float that holds all their sums of products with 8-bit data."""
+    return weights if sums_exactly(weights, tuple(range(1, weights.ndim))) else weights.astype(np.float64)
+
+
+def _scaled(sums: Array, scale: Array, bias: Array | None) -> Array:
+    sums *= along(scale, 1, sums.ndim)
+    return _biased(sums, bias)
+
+
+def _misfit(length: Dim, channels: Dim) -> IllTyped:
+    return IllTyped(f"the bias has length {length}, and the result has {channels} channels")
 
 
 def _biased(result: Array, bias: Array | None = None) -> Array:
     if bias is not None:
-        _check_bias(bias.size, result.shape[1])
+        if bias.size != result.shape[1]:
+            raise _misfit(bias.size, result.shape[1])
         result += per_channel(bias, result)
     return result
 

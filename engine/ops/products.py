@@ -32,6 +32,7 @@ from passlens.engine.ops.common.integer_operators import OnIntegers
 from passlens.engine.ops.kernels.broadcasts import along
 from passlens.engine.ops.kernels.integers import centred, requantised, sums_exactly
 from passlens.engine.ops.kernels.precision import narrowed, widened
+from passlens.engine.ops.kernels.stored_products import scales_after_sums, stored_kernel
 from passlens.engine.ops.kernels.weights import with_wide_weights
 
 
@@ -64,6 +65,15 @@ class MatMul(Product):
     def run(self, a: Array, b: Array) -> Array:
         return narrowed(multiply(widened(a), widened(b)), a.dtype)
 
+    def takes_stored(self, *operands: TensorType | None) -> bool:
+        a, b = operands
+        return bool(b and b.rank and b.rank > 1 and scales_after_sums(a, b, b.rank - 1))
+
+    def kernel(self, *operands: Operand | None) -> Kernel:
+        if self.quant is None:
+            return super().kernel(*operands)
+        return stored_kernel(operands, _IntegerWeights, lambda a, b: b.times(a), lambda sums, scale, _: sums * scale)
+
 
 class Gemm(Product):
     """alpha * A @ B + beta * C, where A and B may be transposed first."""
@@ -86,11 +96,27 @@ class Gemm(Product):
 
     def run(self, a: Array, b: Array, c: Array | None = None) -> Array:
         result = multiply(widened(a.T if self.transA else a), widened(b.T if self.transB else b))
+        return narrowed(self._finished(result, c), a.dtype)
+
+    def takes_stored(self, *operands: TensorType | None) -> bool:
+        return scales_after_sums(operands[0], operands[1], 0 if self.transB else 1)
+
+    def kernel(self, *operands: Operand | None) -> Kernel:
+        if self.quant is None:
+            return super().kernel(*operands)
+        return stored_kernel(
+            operands,
+            lambda b: _IntegerWeights(b.T if self.transB else b),
+            lambda a, b: b.times(a.T if self.transA else a),
+            lambda sums, scale, c: self._finished(sums * scale, c),
+        )
+
+    def _finished(self, result: Array, c: Array | None) -> Array:
         if self.alpha != 1:
             result = result * self.alpha
         if c is not None and self.beta:
             np.add(result, widened(c) if self.beta == 1 else widened(c) * self.beta, out=result, casting="unsafe")
-        return narrowed(result, a.dtype)
+        return result
 
 
 class IntegerProduct(OnIntegers, Product, abstract=True):

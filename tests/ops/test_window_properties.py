@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from passlens.engine.errors import PasslensError
 from passlens.engine.execute import execute
 from passlens.engine.formats.text import parse
+from passlens.engine.ops import Conv
 from passlens.engine.ops.kernels import convolution
 from passlens.engine.ops.pools import AveragePool
 from support.single import assert_like_runtime, integers, normal
@@ -137,3 +138,22 @@ def test_a_bias_of_the_wrong_length_is_refused(name, length):
         execute(parse(text), {key: np.ones(shape, np.float32) for key, shape in shapes.items()})
     with pytest.raises(PasslensError, match=complaint):
         parse(text.replace("[n]", f"[{length}]"))
+
+
+@given(windows((2, 2, 3)), st.integers(1, 2), channels, st.sampled_from([1, 10**6]))
+def test_conv_that_shares_rows(window, batch, channels, budget):
+    (attrs, lengths), (group, taken, made) = window, channels
+    attrs["strides"][0] = 1
+    x, w = normal(batch, group * taken, *lengths), normal(group * made, taken, *attrs["kernel_shape"])
+    op = Conv(group=group, **{name: tuple(v) if isinstance(v, list) else v for name, v in attrs.items()})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(convolution, "_SHARED_ELEMENTS", budget)
+        shared = convolution.RowSharingConvolver(x.shape, w.shape, op.windows(lengths, w.shape[2:]), group)
+    np.testing.assert_allclose(shared(x, w), op.run(x, w), atol=1e-4)
+
+
+@pytest.mark.parametrize(("group", "weight"), [(4, (4, 1, 5, 5)), (1, (2, 4, 3, 3))])
+def test_an_infinity_reaches_only_its_own_windows(group, weight):
+    x = normal(1, 4, 32, 33)
+    x[0, 1, 7, 0] = x[0, 2, 31, 32] = np.inf
+    assert_like_runtime("Conv", [x, np.abs(normal(*weight))], group=group, pads=[weight[2] // 2] * 4)

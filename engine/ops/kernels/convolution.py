@@ -1,7 +1,8 @@
 """Convolution as matrix products.
 
 Every window is copied out as a column, a cacheful at a time, and the weights multiply the columns. Depthwise
-convolution is the same thing with one row of weights for each channel.
+convolution is the same thing with one row of weights for each channel. The copying can cost more than the product,
+so some shapes have a way that copies less. `convolver` chooses.
 """
 
 from __future__ import annotations
@@ -14,11 +15,33 @@ from typing import Any
 
 import numpy as np
 
-from passlens.engine.ir import Array
+from passlens.engine.ir import Array, Kernel
 from passlens.engine.ops.kernels.windows import SlidingWindow, taps, within
 
 # How many elements of columns are made at once: few enough to stay in cache, and enough to share among threads.
 _COLUMN_ELEMENTS = 1 << 20
+# The same when rows are shared, whose products must stay in cache too.
+_SHARED_ELEMENTS = 1 << 17
+# Where sharing rows pays: in depthwise windows of this height, and where rearranging a dense weight costs little
+# beside its product over this many positions.
+_LEAST_SHARED_HEIGHT = 4
+_LEAST_SHARED_AREA = 1024
+#: The most elements of one group's columns that sharing rows may hold at once.
+_MOST_SHARED = 1 << 23
+
+
+def convolver(data: Sequence[int], weight: Sequence[int], windows: Sequence[SlidingWindow], group: int) -> Kernel:
+    """The quicker way to convolve these shapes."""
+    plain, outputs = Convolver(data, weight, windows, group), weight[0] // group
+    if len(windows) < 2 or windows[0].stride > 1 or weight[2] < 2 or not all((*data, *weight, *plain.result)):
+        return plain
+    area = math.prod(plain.result[2:])
+    if weight[1] == outputs == 1:
+        pays = weight[2] >= _LEAST_SHARED_HEIGHT
+    else:
+        pays = area >= _LEAST_SHARED_AREA and outputs <= weight[1]
+    fits = area * weight[1] * math.prod(weight[3:]) <= _MOST_SHARED
+    return RowSharingConvolver(data, weight, windows, group) if pays and fits else plain
 
 
 class Convolver:
@@ -35,7 +58,7 @@ class Convolver:
         positions = [window.positions(n) for window, n in zip(windows, lengths, strict=True)]
         if channels != weight[1] * group or min(positions) < 0:
             raise ValueError("the weight does not fit the data")
-        self._result = (batch, weight[0], *positions)
+        self.result = (batch, weight[0], *positions)
         self._weights = (group, weight[0] // group, math.prod(weight[1:]))
         self._pointwise = all(w.size == w.stride == 1 and w.before == w.after == 0 for w in windows)
 
@@ -51,28 +74,28 @@ class Convolver:
             *(w.stride * step for w, step in zip(windows, steps, strict=True)),
         )
         self._overruns = list(_overruns(windows, lengths, positions))
+        self._matrices = (batch, group, self._weights[2], math.prod(positions))
+        self._is_one_piece = math.prod(self._matrices) <= _COLUMN_ELEMENTS
 
     def __call__(self, x: Array, w: Array) -> Array:
-        batch, (group, outputs, depth) = len(x), self._weights
-        weights, area = w.reshape(self._weights), math.prod(self._result[2:])
+        weights, (batch, group, depth, area) = w.reshape(self._weights), self._matrices
         if not (x.size and area):
-            return np.zeros(self._result, x.dtype)
+            return np.zeros(self.result, x.dtype)
         if self._pointwise:
-            return (weights @ x.reshape(batch, group, depth, area)).reshape(self._result)
-        windows, result = self._windowed(x), np.empty((batch, group, outputs, area), x.dtype)
-        if group * batch * depth * area <= _COLUMN_ELEMENTS:
-            np.matmul(weights, self._columns(windows).reshape(batch, group, depth, area), result)
-            return result.reshape(self._result)
-        rows, across = self._result[2], (slice(None),) * x.ndim
+            return (weights @ x.reshape(self._matrices)).reshape(self.result)
+        if self._is_one_piece:
+            return (weights @ self.columns(self.windowed(x)).reshape(self._matrices)).reshape(self.result)
+        windows, result = self.windowed(x), np.empty((batch, group, weights.shape[1], area), x.dtype)
+        rows, across = self.result[2], (slice(None),) * x.ndim
         row, fit = area // rows, _COLUMN_ELEMENTS // depth
         pieces = product(range(batch), _cuts(group, fit // area), _cuts(rows, fit // row))
         for image, groups, band in pieces:
-            columns = self._columns(windows[(image, groups, *across[1:], band)])
+            columns = self.columns(windows[(image, groups, *across[1:], band)])
             target = result[image, groups, :, band.start * row : band.stop * row]
             np.matmul(weights[groups], columns.reshape(len(columns), depth, -1), target)
-        return result.reshape(self._result)
+        return result.reshape(self.result)
 
-    def _windowed(self, x: Array) -> Array:
+    def windowed(self, x: Array) -> Array:
         """A view whose axes are the image, the group, the channel, the place in the window, and the position."""
         if self._padded == x.shape and not self._overruns:
             flat = np.ascontiguousarray(x)
@@ -82,11 +105,48 @@ class Convolver:
             flat[self._lead : self._lead + size].reshape(self._padded)[self._inside] = x
         return np.ndarray(self._windows, x.dtype, flat, 0, [step * x.itemsize for step in self._strides])
 
-    def _columns(self, windows: Array) -> Array:
+    def columns(self, windows: Array) -> Array:
         columns = windows.copy()
         for overrun in self._overruns:
             columns[overrun] = 0
         return columns
+
+
+class RowSharingConvolver:
+    """A convolution without a stride on its first spatial axis, which copies out only one row of each window.
+
+    Every row of the weights multiplies those columns. The products are then summed, each shifted by its row.
+    """
+
+    def __init__(
+        self, data: Sequence[int], weight: Sequence[int], windows: Sequence[SlidingWindow], group: int
+    ) -> None:
+        (down, *across), outputs = windows, weight[0] // group
+        self._rows = Convolver(data, (*weight[:2], 1, *weight[3:]), [SlidingWindow(1, 1, 1, 0, 0), *across], group)
+        batch, _, height, *positions = self._rows.result
+        self._result = (batch, weight[0], down.positions(height), *positions)
+        self._weights = (group, outputs, weight[1], down.size, -1)
+        row, depth = math.prod(positions), weight[1] * math.prod(weight[3:])
+        self._columns = (-1, depth, height * row)
+        self._parts = _cuts(group, _SHARED_ELEMENTS // (depth * height * row))
+        # It is the products that are padded along the first axis, and not the data.
+        padded = (down.before + height + down.after) * row
+        self._products = (-(-group // len(self._parts)), outputs * down.size, padded)
+        self._inside = np.s_[..., down.before * row : (down.before + height) * row]
+        self._shifted = (self._products[0], outputs, down.size, self._result[2] * row)
+        self._strides = (outputs * down.size * padded, down.size * padded, padded + down.dilation * row, 1)
+
+    def __call__(self, x: Array, w: Array) -> Array:
+        group, (_, outputs, size, area) = self._weights[0], self._shifted
+        weights = w.reshape(self._weights).swapaxes(2, 3).reshape(group, outputs * size, -1)
+        windows, result = self._rows.windowed(x), np.empty((len(x), group, outputs, 1, area), x.dtype)
+        products, ones = np.zeros(self._products, x.dtype), np.ones((1, size), x.dtype)
+        shifted = np.ndarray(self._shifted, x.dtype, products, 0, [step * x.itemsize for step in self._strides])
+        for image, groups in product(range(len(x)), self._parts):
+            columns = self._rows.columns(windows[image, groups]).reshape(self._columns)
+            np.matmul(weights[groups], columns, products[: len(columns)][self._inside])
+            np.matmul(ones, shifted[: len(columns)], result[image, groups])
+        return result.reshape(self._result)
 
 
 def convolve_transposed(

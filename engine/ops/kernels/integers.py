@@ -32,6 +32,8 @@ def sums_exactly(weights: Array, axes: int | tuple[int, ...]) -> bool:
 
     The data's range holds 0, so it is the positive weights or the negative ones that set the limit, and not both.
     """
+    if np.prod(np.take(weights.shape, axes)) * _RANGE * _RANGE < _EXACT_SUM:
+        return True
     one_sided = (np.abs(weights).sum(axes) + np.abs(weights.sum(axes))) / 2
     return bool(one_sided.max(initial=0) * _RANGE < _EXACT_SUM)
 
