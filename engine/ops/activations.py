@@ -33,7 +33,10 @@ _WORTH_CLIPPING = 4096
 
 
 def sigmoid(x: Array) -> Array:
-    return np.reciprocal(np.exp(-x) + 1)
+    denominator = np.asarray(-x)
+    np.exp(denominator, denominator)
+    denominator += 1
+    return np.divide(1, denominator, denominator)
 
 
 def rectified(x: Array) -> Array:
@@ -95,9 +98,9 @@ class Clip(Elementwise):
         return TensorType(common_dtype(x, *bounds), x.shape)
 
     def run(self, x: Array, low: Array | None = None, high: Array | None = None, *, out: Array | None = None) -> Array:
-        pairs = zip((low, high), self.widest(x.dtype), strict=True)
-        bounds: list[Any] = [absent if bound is None else bound.reshape(()) for bound, absent in pairs]
-        return np.asarray(x.clip(bounds[0], bounds[1], out), x.dtype)
+        least = self.widest(x.dtype)[0] if low is None else low.reshape(())
+        greatest = self.widest(x.dtype)[1] if high is None else high.reshape(())
+        return np.asarray(x.clip(least, greatest, out), x.dtype)
 
 
 class PRelu(Binary):
@@ -148,7 +151,8 @@ class LeakyRelu(Activation):
     alpha: float = 0.01
 
     def formula(self, x: Array) -> Array:
-        return np.maximum(x, x * self.alpha) if 0 < self.alpha <= 1 else np.where(x < 0, x * self.alpha, x)
+        leak = np.asarray(x * self.alpha)
+        return np.maximum(x, leak, out=leak) if 0 < self.alpha <= 1 else np.where(x < 0, leak, x)
 
 
 class ThresholdedRelu(Activation):
@@ -205,7 +209,12 @@ class HardSigmoid(Activation):
     beta: float = 0.5
 
     def formula(self, x: Array) -> Array:
-        return np.clip(x * self.alpha + self.beta, 0, 1)
+        ramp = np.asarray(x * self.alpha)
+        ramp += self.beta
+        return ramp.clip(0, 1, ramp)
+
+
+_HARD_SWISH_GATE = HardSigmoid(alpha=1 / 6)
 
 
 class HardSwish(Activation):
@@ -214,7 +223,9 @@ class HardSwish(Activation):
     since = 14
 
     def formula(self, x: Array) -> Array:
-        return x * np.clip(x * (1 / 6) + 0.5, 0, 1)
+        gate = _HARD_SWISH_GATE.formula(x)
+        gate *= x
+        return gate
 
     def lower(self, b: Builder, x: Ref) -> Ref:
         return b.Mul(x, b.HardSigmoid(x, alpha=1 / 6))

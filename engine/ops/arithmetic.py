@@ -108,7 +108,8 @@ class Pow(Binary):
         if dtypes.is_float(a.dtype):
             if b.size == 1 and b.ndim <= a.ndim:  # numpy's general power is many times slower than products
                 power = float(b.item())
-                return np.asarray(base * base * base if power == 3 else base**power, a.dtype)
+                raised = base * base if power == 2 else base * base * base if power == 3 else base**power
+                return narrowed(np.asarray(raised), a.dtype)
             return narrowed(np.power(base, widened(b)), a.dtype)
         if dtypes.is_integer(b.dtype) and not (b < 0).any():
             return np.asarray(np.power(a, b.astype(a.dtype)))

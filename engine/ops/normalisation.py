@@ -15,6 +15,8 @@ from passlens.engine.ir import (
     Dim,
     Family,
     Fusion,
+    Kernel,
+    Operand,
     Operator,
     Ref,
     TensorType,
@@ -30,6 +32,7 @@ from passlens.engine.ops.common.staging import cast, reshape_to, sizes_of
 from passlens.engine.ops.kernels.broadcasts import per_channel
 from passlens.engine.ops.kernels.precision import narrowed, widened
 from passlens.engine.ops.kernels.sums import total
+from passlens.engine.ops.kernels.weights import kept_if_constant
 
 #: ONNX's default, as its 32-bit attribute holds it.
 EPSILON = float(np.float32(1e-5))
@@ -79,15 +82,26 @@ class BatchNormalization(ChannelNormalisation):
         if self.training_mode:
             others = tuple(axis for axis in range(x.ndim) if axis != 1)
             mean, var = wide.mean(others), wide.var(others)
-        factor = widened(scale) / np.sqrt(widened(var) + self.epsilon)
-        y = wide * per_channel(factor, wide)
-        y += per_channel(bias - mean * factor, wide)
-        y = narrowed(y, x.dtype)
+        y = narrowed(_scaled_and_shifted(wide, *self._factor_and_shift(scale, bias, mean, var)), x.dtype)
         if self.outputs == 1:
             return y
         pairs = list(zip(running, (mean, var), strict=True))
         updated = [(old * self.momentum + new * (1 - self.momentum)).astype(old.dtype) for old, new in pairs]
         return (y, *updated, *(new.astype(old.dtype) for old, new in pairs))[: self.outputs]
+
+    def kernel(self, *operands: Operand | None) -> Kernel:
+        if self.training_mode or self.outputs > 1:
+            return self.run
+        prepared = kept_if_constant(self._factor_and_shift, operands[1:])
+
+        def kernel(x: Array, *statistics: Array, out: Array | None = None) -> Array:
+            return narrowed(_scaled_and_shifted(widened(x), *prepared(*statistics), out), x.dtype)
+
+        return kernel
+
+    def _factor_and_shift(self, scale: Array, bias: Array, mean: Array, var: Array) -> tuple[Array, Array]:
+        factor = widened(scale) / np.sqrt(widened(var) + self.epsilon)
+        return factor, bias - mean * factor
 
     def lower(self, b: Builder, x: Ref, scale: Ref, bias: Ref, mean: Ref, var: Ref) -> Ref:
         wide, running = _widen(b, x), (mean, var)
@@ -274,6 +288,12 @@ def _check_channels(x: TensorType, *parameters: TensorType) -> None:
     for each in parameters:
         if channels is not None and each.size is not None and sizes.differ(each.size, channels):
             raise IllTyped(f"{each} is not one number for each of the {channels} channels")
+
+
+def _scaled_and_shifted(x: Array, factor: Array, shift: Array, out: Array | None = None) -> Array:
+    y: Array = np.multiply(x, per_channel(factor, x), out)
+    y += per_channel(shift, x)
+    return y
 
 
 def _first(count: int, *results: Type) -> Type:

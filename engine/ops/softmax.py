@@ -13,6 +13,10 @@ from passlens.engine.ops.kernels.precision import narrowed, widened
 from passlens.engine.ops.kernels.sums import total
 from passlens.engine.ops.normalisation import Normalisation
 
+_MANY_ELEMENTS = 1 << 14
+# In a row with a smaller sum, terms that still matter could underflow.
+_LEAST_SUM = 2.0**-8
+
 
 def stage_softmax(b: Builder, x: Ref, axes: list[int], exp: Callable[[Ref], Ref]) -> Ref:
     """Softmax over `axes` together, from the given exponential."""
@@ -37,6 +41,17 @@ def _softmax(x: Array, axis: int = -1) -> Array:
     return narrowed(e, x.dtype)
 
 
+def _softmax_of_rows(x: Array) -> Array:
+    """Finding each row's peak costs more than the exponentials, so only the rows that need it have it subtracted."""
+    e = np.exp(widened(x))
+    sums = total(e, (-1,))
+    e /= sums
+    is_extreme = ~((sums >= _LEAST_SUM) & (sums < np.inf))[..., 0]
+    if is_extreme.any():
+        e[is_extreme] = _softmax(widened(x[is_extreme]))
+    return narrowed(e, x.dtype)
+
+
 class Exponentials(Normalisation, abstract=True):
     """The base class of Softmax and LogSoftmax.
 
@@ -58,7 +73,8 @@ class Softmax(Exponentials):
     since = 1
 
     def run(self, x: Array) -> Array:
-        return by_rows(_softmax, x) if self.axis in (-1, x.ndim - 1) else _softmax(x, self.axis)
+        is_by_rows = x.size >= _MANY_ELEMENTS and x.ndim > 1 and self.axis in (-1, x.ndim - 1)
+        return by_rows(_softmax_of_rows, x) if is_by_rows else _softmax(x, self.axis)
 
     def lower(self, b: Builder, x: Ref) -> Ref:
         return stage_softmax(b, x, [self.axis], b.Exp)

@@ -162,12 +162,12 @@ def erf(x: Array) -> Array:
     """The error function, to within a few units in the last place."""
     if x.dtype != np.float32:
         return np.asarray(np.frompyfunc(math.erf, 1, 1)(x), np.float64)
-    x = np.clip(x, -_ERF_LIMIT, _ERF_LIMIT)
+    x = x.clip(-_ERF_LIMIT, _ERF_LIMIT)
     square = x * x
-    total = square * _ERF_POLYNOMIAL[0]
+    total = np.asarray(square * _ERF_POLYNOMIAL[0])
     for coefficient in _ERF_POLYNOMIAL[1:-1]:
         total += coefficient
         total *= square
     total += _ERF_POLYNOMIAL[-1]
     total *= x
-    return np.tanh(total)
+    return np.tanh(total, total)

@@ -96,6 +96,13 @@ def test_results_are_the_callers_own():
         "let %f = fn() { Mul(%a, 3.0) }  Add(Relu(%a), %f())",
         "let %cell = ref(%a)  Add(Relu(%a), read(%cell))",
         "Add(Relu(%x), Relu(Identity(%x)))",
+        "Add(Neg(Reshape(%a, [-1])), Exp(%a))",
+        "Add(Neg(Reshape(%a, [-1])), Tanh(Reshape(%a, [0])))",
+        "%view = Reshape(%a, [-1])  (Neg(Reshape(%view, Shape(%a))), %view)",
+        "(Neg(Reshape(%x, [-1])), Neg(Cast(%x, to=f32)), %x)",
+        "Neg(Cast(Cast(%a, to=i32), to=f32))",
+        "%b = Reshape(%a, [1, 2, -1])  %v = f32[2, 3]  Add(BatchNormalization(%b, %v, %v, %v, %v), %b)",
+        "%v = f32[2, 3]  BatchNormalization(Reshape(%a, [1, 2, -1]), %v, %v, %v, %v)",
     ],
 )
 def test_a_buffer_is_reused_only_if_nothing_else_can_see_it(body):
@@ -114,7 +121,8 @@ def test_a_buffer_that_has_become_too_small_is_not_reused():
 
 
 def test_a_chain_of_elementwise_steps_needs_one_buffer():
-    program = prepare(parse("fn main(%x: f32[n]) { Relu(Add(Mul(Sub(%x, 1.0), 2.0), 3.0)) }"))
+    normalised = "BatchNormalization(Reshape(Sub(%x, 1.0), [1, 2, -1]), %v, %v, %v, %v)"
+    program = prepare(parse(f"fn main(%x: f32[n]) {{ %v = f32[2, 3]  Relu(Add(Tanh({normalised}), 3.0)) }}"))
     feed = {"x": np.ones(1_000_000, np.float32)}
     program.run(feed)
     tracemalloc.start()

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from passlens.engine.ops import Softmax
 from passlens.engine.ops.kernels.blocks import MOST_IN_CACHE
 from support.single import assert_like_runtime, normal
 
@@ -29,3 +30,11 @@ def test_activations_at_the_extremes(op_type):
 
 def test_means_of_many_rows():
     assert_like_runtime("ReduceMean", [normal(4, 50, 64), [-1]], constant=(1,), opset=20)
+
+
+def test_softmax_of_rows_that_would_overflow_or_vanish():
+    x = normal(200, 100) * 3 + np.linspace(-150, 150, 200, dtype=np.float32)[:, None]
+    x[::3, 50:], x[100], x[101, 1:] = -np.inf, np.finfo(np.float32).min, -np.inf
+    e = np.exp(x.astype(np.float64) - x.max(-1, keepdims=True))
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(Softmax().run(x), e / e.sum(-1, keepdims=True), 1e-5)
