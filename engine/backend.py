@@ -12,7 +12,6 @@ from onnx.backend.base import Backend, BackendRep, namedtupledict
 from passlens.engine import execute
 from passlens.engine.errors import ExecutionError
 from passlens.engine.formats.onnx import from_proto
-from passlens.engine.ir import Var
 
 
 class PreparedModel(BackendRep):
@@ -30,7 +29,7 @@ class PreparedModel(BackendRep):
     def _named(self, values: Any) -> dict[str, Any]:
         values = values if isinstance(values, list | tuple) else [values]
         # A list that is short leaves out the inputs that have an initializer.
-        taken = [ref for ref in self._inputs if len(values) >= len(self._inputs) or ref.as_a(Var).default is None]
+        taken = [ref for ref in self._inputs if len(values) >= len(self._inputs) or not ref.has_default]
         if len(values) > len(taken):
             raise ExecutionError(f"the model takes {len(taken)} inputs, not {len(values)}")
         return {ref.node.value_name: value for ref, value in zip(taken, values, strict=False)}

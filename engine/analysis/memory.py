@@ -42,6 +42,7 @@ from passlens.engine.ir import (
 )
 from passlens.engine.ir.annotations import PRIMITIVE
 from passlens.engine.ir.garbage_collection import PAUSE
+from passlens.engine.ir.regions import let_values
 from passlens.engine.ir.running_order import running_order
 from passlens.engine.ops import AllocTensor, Kill, View
 
@@ -252,7 +253,7 @@ class Memory(MemoryFigures):
         places = self._places
         type_of = self.sizes.type_of
         order = running_order(self.module, function) if self.order == "file" else self.module.post_order([function])
-        bound = {node.inputs[1]: node.inputs[0] for id in order if isinstance((node := nodes[id]).op, Let)}
+        bound = let_values(map(nodes.__getitem__, order))
         for id in paced(order):
             node = nodes[id]
             op, inputs, type_, scope = node[:4]

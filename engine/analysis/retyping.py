@@ -7,8 +7,9 @@ from contextlib import suppress
 
 from passlens.engine.analysis.nonzero_sizes import NonzeroSizes
 from passlens.engine.errors import IllTyped
-from passlens.engine.ir import UNSIZED, Let, Module, Transaction, Type, size_names, sizes, types
+from passlens.engine.ir import UNSIZED, Module, Transaction, Type, size_names, sizes, types
 from passlens.engine.ir.inference import infer, name_unknowns
+from passlens.engine.ir.regions import let_values
 from passlens.engine.ops import Unknown
 
 
@@ -18,14 +19,14 @@ def with_sizes_apart(module: Module, names: Collection[str]) -> Module:
     b, never_empty = Transaction(module, "tell_sizes_apart"), NonzeroSizes()
     given = zip(module.inputs, size_names.told_apart(module.signature, names), strict=True)
     inputs = {ref.id: type_ for ref, type_ in given}
-    let_values = {node.inputs[1]: node.inputs[0] for node in module.nodes.values() if isinstance(node.op, Let)}
+    bound = let_values(module.nodes.values())
 
     def unless_named(size: sizes.Expr) -> sizes.Dim:
         return UNSIZED if any(symbol.name in names for symbol in size.symbols) else size
 
     for id in module.post_order():
         node = module.nodes[id]
-        type_: Type | None = b[let_values[id]].type if id in let_values else inputs.get(id)
+        type_: Type | None = b[bound[id]].type if id in bound else inputs.get(id)
         if not b.staged.keys().isdisjoint(node.inputs) and not isinstance(node.op, Unknown):
             with suppress(IllTyped):  # a branch that cannot run
                 type_ = infer(id, node.op, [b[source].type if source else None for source in node.inputs])

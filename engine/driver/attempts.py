@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Ref, Refusal
 from passlens.engine.ir.conditions import WELL_TYPED, Condition, checklist
+from passlens.engine.ir.context_variables import setting
 
 T = TypeVar("T")
 #: A function that takes a node first, and refuses through `require`. Users read its name and its docstring.
@@ -58,11 +59,8 @@ def is_recording() -> bool:
 def recorded_attempts() -> Iterator[list[Outcome]]:
     """Collect the outcome of each attempt that is made inside the block."""
     outcomes: list[Outcome] = []
-    token = _outcomes.set(outcomes)
-    try:
+    with setting(_outcomes, outcomes):
         yield outcomes
-    finally:
-        _outcomes.reset(token)
 
 
 def _answer(decide: Callable[..., T], root: Ref, arguments: tuple[Any, ...]) -> T | Refusal:

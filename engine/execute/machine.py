@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeAlias
 
@@ -14,6 +14,7 @@ from passlens.engine.errors import Cancelled, ExecutionError
 from passlens.engine.execute.plan import Instruction, ScopePlan
 from passlens.engine.execute.values import describe, scalars_as_arrays
 from passlens.engine.ir import Call, Fn, If
+from passlens.engine.ir.context_variables import setting
 from passlens.engine.ops import Kill
 
 #: Called with the id and value of each node that runs. What it returns, unless None, takes the value's place.
@@ -28,17 +29,12 @@ SEEDED_TURNS = 20_000
 _max_turns = ContextVar[int | None]("max_turns", default=None)
 
 
-@contextmanager
-def bounded_turns(max_turns: int | None = SEEDED_TURNS) -> Iterator[None]:
+def bounded_turns(max_turns: int | None = SEEDED_TURNS) -> AbstractContextManager[object]:
     """In this block, calling one loop body or function more than `max_turns` times raises TooManyIterations.
 
     Each run counts for itself, so the outcome does not depend on time or on other runs. None lifts the bound.
     """
-    token = _max_turns.set(max_turns)
-    try:
-        yield
-    finally:
-        _max_turns.reset(token)
+    return setting(_max_turns, max_turns)
 
 
 class Closure:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator, Sized
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from enum import Enum
 from pathlib import Path
@@ -15,6 +15,7 @@ import numpy as np
 
 from passlens.engine.errors import ExportError, ModelError
 from passlens.engine.formats.tensor_bytes import write_pieces
+from passlens.engine.ir.context_variables import setting
 from passlens.engine.ir.module import Module, SourceFile
 from passlens.engine.ir.open_file import CAN_STAY_OPEN, Bytes, OpenFile
 from passlens.engine.ir.structure import Const
@@ -46,14 +47,9 @@ def protect(path: AnyPath, role: Role) -> None:
     _inputs.add((os.path.realpath(path), role, Path(path).suffix.lower()))
 
 
-@contextmanager
-def saving_model(path: AnyPath) -> Iterator[None]:
+def saving_model(path: AnyPath) -> AbstractContextManager[object]:
     """Within it, `path` may be replaced even if a model was read from it, provided that the format stays."""
-    token = _saving_model.set(path)
-    try:
-        yield
-    finally:
-        _saving_model.reset(token)
+    return setting(_saving_model, path)
 
 
 def check_output(path: AnyPath) -> None:
@@ -92,11 +88,8 @@ def current_file(module: Module) -> Path | None:
 @contextmanager
 def noting_weights() -> Iterator[list[SourceFile]]:
     """Yields a list that collects the files of weights that are opened in this block."""
-    token = _weight_files.set(noted := list[SourceFile]())
-    try:
+    with setting(_weight_files, noted := list[SourceFile]()):
         yield noted
-    finally:
-        _weight_files.reset(token)
 
 
 @contextmanager
@@ -110,14 +103,9 @@ def weights_intact(module: Module) -> Iterator[None]:
             file.check()
 
 
-@contextmanager
-def leaving_weights_in_files() -> Iterator[None]:
+def leaving_weights_in_files() -> AbstractContextManager[object]:
     """In this block even a small model's weights are read only on demand. That suits work that soon ends."""
-    token = _room.set(0)
-    try:
-        yield
-    finally:
-        _room.reset(token)
+    return setting(_room, 0)
 
 
 def open_bytes(path: AnyPath, role: Role = Role.MODEL, *, held: int = 0) -> Bytes:

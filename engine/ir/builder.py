@@ -127,6 +127,10 @@ class Builder(OperatorMethods):
     def item(self, source: Ref, index: int) -> Ref:
         return self.add(Item(index=index), source)
 
+    def results(self, call: Ref) -> list[Ref]:
+        """Each result of an operator call: the call itself, or its items."""
+        return [call] if call.op.outputs == 1 else [self.item(call, index) for index in range(call.op.outputs)]
+
     def tuple_(self, fields: Iterable[Value]) -> Ref:
         return self.add(Tuple(), *fields)
 

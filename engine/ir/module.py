@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from passlens.engine.ir.annotations import CPS
 from passlens.engine.ir.fused_bodies import KernelBodies
@@ -15,6 +15,8 @@ from passlens.engine.ir.types import ANY, Type
 
 if TYPE_CHECKING:
     from passlens.engine.ir.trace import Rewrite
+
+T = TypeVar("T")
 
 #: The name of the entry function.
 MAIN = "main"
@@ -216,6 +218,18 @@ def is_counted(node: Node | None) -> bool:
     Operator calls, function calls and `if`s count as nodes; constants and plumbing do not.
     """
     return node is not None and (node.op.computes or isinstance(node.op, (Call, If)))
+
+
+def reachable(starts: Iterable[T], following: Callable[[T], Iterable[T]]) -> set[T]:
+    """The `starts`, and all that `following` leads to from them."""
+    found = set(starts)
+    pending = list(found)
+    while pending:
+        for each in following(pending.pop()):
+            if each not in found:
+                found.add(each)
+                pending.append(each)
+    return found
 
 
 def post_order(

@@ -9,7 +9,7 @@ from passlens.engine.ir.conditions import Refusal
 from passlens.engine.ir.dtypes import Array, DType
 from passlens.engine.ir.node import Node, Scope
 from passlens.engine.ir.operator import Operator
-from passlens.engine.ir.structure import Const
+from passlens.engine.ir.structure import Const, Var
 from passlens.engine.ir.tensor import Tensor
 from passlens.engine.ir.types import Shape, TensorType, Type
 
@@ -45,9 +45,6 @@ class Ref:
         if not isinstance(self.op, kind):
             raise Refusal("{} [is|is not] a {}", self, kind.name)
         return self.op
-
-    def is_a(self, *kinds: type[Operator]) -> bool:
-        return isinstance(self.op, kinds)
 
     @property
     def type(self) -> Type:
@@ -143,6 +140,11 @@ class Ref:
     @property
     def is_const(self) -> bool:
         return isinstance(self.op, Const)
+
+    @property
+    def has_default(self) -> bool:
+        """Whether it is an input that a caller may leave out."""
+        return isinstance(self.op, Var) and self.op.default is not None
 
     @property
     def tensor(self) -> Tensor:

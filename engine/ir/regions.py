@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from passlens.engine.errors import IllTyped
 from passlens.engine.ir import types
@@ -36,6 +36,11 @@ def under_lets(ref: Ref) -> Ref:
     while isinstance(ref.op, Let):
         ref = ref.operands[2]
     return ref
+
+
+def let_values(nodes: Iterable[Node]) -> dict[int, int]:
+    """For the variable of each let among these nodes, the id of its value."""
+    return {node.inputs[1]: node.inputs[0] for node in nodes if isinstance(node.op, Let)}
 
 
 def region(result: Ref, scope: Scope | None) -> list[Ref]:
@@ -109,7 +114,7 @@ def bound_by(node: Node) -> tuple[int, ...]:
 def _copy(
     b: Builder, nodes: Sequence[Ref], copies: dict[int, Ref], scopes: _Rescoping, fallback: Callable[[Ref], types.Type]
 ) -> None:
-    let_values = {ref.node.inputs[1]: ref.node.inputs[0] for ref in nodes if isinstance(ref.op, Let)}
+    bound = let_values(ref.node for ref in nodes)
     for ref in nodes:
         if ref.id in copies:
             continue
@@ -118,7 +123,7 @@ def _copy(
         fields = node.labels
         with b.inside(scopes[node.scope]):
             if isinstance(ref.op, (Var, OperatorValue)):
-                value = copies.get(let_values.get(ref.id, 0))
+                value = copies.get(bound.get(ref.id, 0))
                 copies[ref.id] = b.add(node.op, type=value.type if value else fallback(ref), **fields)
                 continue
             op = scopes.reopened(node.op)

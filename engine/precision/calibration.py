@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, TypeAlias, TypeVar
 
 from passlens.engine.ir import Module, Node
+from passlens.engine.ir.context_variables import setting
 
 T = TypeVar("T")
 #: The inputs of one run, by name.
@@ -54,13 +55,8 @@ def current_calibration() -> Calibration | None:
     return _current.get()
 
 
-@contextmanager
-def calibrating_on(calibration: Calibration | None) -> Iterator[None]:
-    token = _current.set(calibration)
-    try:
-        yield
-    finally:
-        _current.reset(token)
+def calibrating_on(calibration: Calibration | None) -> AbstractContextManager[object]:
+    return setting(_current, calibration)
 
 
 def spread_over(feeds: Sequence[Feed], count: int) -> Iterator[Feed]:

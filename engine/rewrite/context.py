@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from passlens.engine.errors import PassError
 from passlens.engine.ir import Module
+from passlens.engine.ir.context_variables import setting
 
 if TYPE_CHECKING:
     from passlens.engine.rewrite.passes import Pass
@@ -82,11 +83,8 @@ class PassContext:
         """Run a block under other settings, without the instruments hearing of a new context."""
         derived = copy.copy(self)
         vars(derived).update(settings)
-        token = _stack.set((*_stack.get(), derived))
-        try:
+        with setting(_stack, (*_stack.get(), derived)):
             yield
-        finally:
-            _stack.reset(token)
 
     def __enter__(self) -> Self:
         for instrument in self.instruments:

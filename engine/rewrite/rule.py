@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from functools import lru_cache
 from types import MappingProxyType
@@ -14,6 +14,7 @@ from typing import Any, Self, TypeAlias
 from passlens.engine.errors import FileChanged, IllTyped, PassError
 from passlens.engine.ir import Module, Operator, Ref, Refusal, TensorType, dtypes, require
 from passlens.engine.ir.conditions import WELL_TYPED, Condition, checklist
+from passlens.engine.ir.context_variables import setting
 from passlens.engine.ir.operator import no_such_operator
 from passlens.engine.rewrite.patterns import (
     CallPattern,
@@ -45,14 +46,9 @@ Vet: TypeAlias = Callable[[Rewriter], None]
 _vetted: ContextVar[Mapping[str, Vet]] = ContextVar("vetted", default=MappingProxyType({}))
 
 
-@contextmanager
-def vetting(rules: Mapping[str, Vet]) -> Iterator[None]:
+def vetting(rules: Mapping[str, Vet]) -> AbstractContextManager[object]:
     """In this block each of these rules, by its name, has one more guard."""
-    token = _vetted.set(rules)
-    try:
-        yield
-    finally:
-        _vetted.reset(token)
+    return setting(_vetted, rules)
 
 
 class Rule(Decision):

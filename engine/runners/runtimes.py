@@ -12,14 +12,15 @@ import textwrap
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from passlens.engine.errors import Cancelled, ExecutionError, PasslensError, is_cancelled
+from passlens.engine.ir.context_variables import setting
 from passlens.engine.runners import worker
 from passlens.engine.runners.runner import RUNNERS, Loaded, LoadError, Runner
 
@@ -38,14 +39,9 @@ class RuntimeTimeout(ExecutionError):
     """A runtime did not answer within the time that `time_limit` set."""
 
 
-@contextmanager
-def time_limit(seconds: float | None) -> Iterator[None]:
+def time_limit(seconds: float | None) -> AbstractContextManager[object]:
     """In this block, a runtime that takes longer for one feed is stopped. None lifts the limit."""
-    token = _seconds.set(seconds)
-    try:
-        yield
-    finally:
-        _seconds.reset(token)
+    return setting(_seconds, seconds)
 
 
 class Runtime(NamedTuple):

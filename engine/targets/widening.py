@@ -63,7 +63,7 @@ def widened(b: Builder, ref: Ref, inputs: Sequence[Ref | None], positions: Colle
     """Stage `ref` with its operands at `positions` cast to `wide`, and its results cast back."""
     operands = [_as(b, x, wide) if x and position in positions else x for position, x in enumerate(inputs)]
     made = b.like(ref, *operands)
-    results = [made] if ref.op.outputs == 1 else [b.item(made, index) for index in range(ref.op.outputs)]
+    results = b.results(made)
     if ref.op.label in ("ReduceMax", "ReduceMin") and 0 in (made.operands[0].tensor_type.static_shape or (0,)):
         results = [_within(b, made, ref.dtype)]
     wanted = [type_.dtype if isinstance(type_, TensorType) else None for type_ in fields_of(ref.type)]

@@ -194,4 +194,4 @@ def test_a_small_constant_node_is_shown_where_it_is_read():
 def test_a_long_chain_of_lets_needs_no_stack():
     lets = "".join(f"let %v{i + 1} = Softmax(%v{i})\n" for i in range(2000))
     module = round_trip(parse(f"fn main(%v0: f32[2]) {{ {lets} %v2000 }}"))
-    assert sum(ref.is_a(Let) for ref in module) == 2000
+    assert sum(isinstance(ref.op, Let) for ref in module) == 2000

@@ -77,7 +77,7 @@ def test_a_wrong_step_is_refused(tmp_path, id, fields, message):
 @pytest.mark.parametrize("kind", [Item, Call])
 def test_a_missing_field_or_argument_is_refused(tmp_path, kind):
     module = parse("fn pair(%a: f32[2]) { (%a, %a) }  fn main(%x: f32[2]) { (@pair(%x).0, %x) }")
-    ref = next(ref for ref in module if ref.is_a(kind))
+    ref = next(ref for ref in module if isinstance(ref.op, kind))
     wrong = {"op": Item(index=2)} if kind is Item else {"inputs": ref.node.inputs[:1]}
     module.put(ref.id, ref.node._replace(**wrong))
     engine.run(module, "none").save(tmp_path / "forged.plrun")
@@ -86,7 +86,7 @@ def test_a_missing_field_or_argument_is_refused(tmp_path, kind):
 
 
 def test_a_step_that_is_only_pointless_is_kept(tmp_path):
-    assert Run.open(forged(tmp_path, B, op=Relu())).module_at(1)[B].is_a(Relu)
+    assert isinstance(Run.open(forged(tmp_path, B, op=Relu())).module_at(1)[B].op, Relu)
 
 
 def test_a_recipe_that_cannot_be_computed_says_so_when_it_is_needed(tmp_path):

@@ -43,7 +43,7 @@ class DropRelu(Pass):
 
     def transform(self, module):
         for ref in module:
-            if ref.is_a(Relu):
+            if isinstance(ref.op, Relu):
                 b = Transaction(module, "drop_relu", ref)
                 b.replace(ref, ref.operands[0])
                 b.commit()

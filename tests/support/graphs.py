@@ -29,18 +29,18 @@ def _difference(got, want, tolerance):
     while pairs:
         ours, theirs = pairs.pop()
         if theirs.id in partners:
-            if partners[theirs.id] != ours.id and not theirs.is_a(Global):
+            if partners[theirs.id] != ours.id and not isinstance(theirs.op, Global):
                 return f"{theirs} should be one shared node"
             continue
         # A constant that is written twice may be one node.
-        if ours.id in taken and not ours.is_a(Const, Global):
+        if ours.id in taken and not isinstance(ours.op, Const | Global):
             return f"{ours} is shared, where separate nodes are expected"
         partners[theirs.id] = ours.id
         taken.add(ours.id)
         if why := _node_difference(ours, theirs, tolerance, spans):
             return f"{ours} should be like {theirs}, but {why}"
         if (
-            not ours.is_a(Const, Global, OperatorValue)
+            not isinstance(ours.op, Const | Global | OperatorValue)
             and scopes.setdefault(theirs.scope, ours.scope) is not ours.scope
         ):
             return f"{ours} is in another scope than expected"
@@ -56,7 +56,7 @@ def _node_difference(ours, theirs, tolerance, spans):
     for name in ours.op.defaults:
         if not _same_value(getattr(ours.op, name), getattr(theirs.op, name), tolerance):
             return f"its {name} differs"
-    if ours.is_a(Var) and _outline(ours.type) != _outline(theirs.type):
+    if isinstance(ours.op, Var) and _outline(ours.type) != _outline(theirs.type):
         return f"it is {ours.type}"
     if _public(ours.node.annotations) != _public(theirs.node.annotations):
         return f"its annotations are {_public(ours.node.annotations)}"

@@ -108,13 +108,11 @@ class LocalChanges:
 
     def _unplaced(self, new: int) -> list[int]:
         """The new nodes from which a value is computed and which the module lacks, operands first."""
-        found: dict[int, Node] = {}
-        pending = [new]
-        while pending:
-            if (id := pending.pop()) and id not in found and not self._is_placed(id):
-                found[id] = self._new[id]
-                pending += found[id].inputs
-        return post_order(found, [new])
+        if self._is_placed(new):
+            return []
+        return post_order(
+            self._new, [new], inputs=lambda node: tuple(id for id in node.inputs if not self._is_placed(id))
+        )
 
     def _operand(self, b: Transaction, new: int, staged: dict[int, Ref]) -> Ref:
         return staged.get(new) or b[self._placed[new]]

@@ -13,6 +13,7 @@ from passlens.engine.debug.recording.source import REQUESTED, Requested
 from passlens.engine.debug.recording.stages import Stage, StopAfter, does_work, plan_of
 from passlens.engine.ir import Module, Rewrite
 from passlens.engine.ir.annotations import PRIMITIVE
+from passlens.engine.ir.context_variables import setting
 from passlens.engine.ir.fused_bodies import KernelBodies
 from passlens.engine.ir.module import SourceFile
 from passlens.engine.passes.lowering import final_lowering
@@ -106,17 +107,14 @@ class Recorder(Instrument):
         self._nodes, module.recorder = module.call_count, self
         self._has_kernels = bool(KernelBodies(module.nodes.values()))
         recipe, source = self._recipe, self._recipe.source
-        token = REQUESTED.set(
-            Requested(recipe.dims, recipe.shapes, recipe.opset, source.unequal, source.weights_folder)
-        )
+        requested = Requested(recipe.dims, recipe.shapes, recipe.opset, source.unequal, source.weights_folder)
         try:
-            with self._context.changed(instruments=(*self._context.instruments, self)), aiming_at(self._recipe.target):
+            with self._context.changed(instruments=(*self._context.instruments, self)), aiming_at(recipe.target):
                 self._context = PassContext.current()
-                with calibrating_on(recipe.calibration):
+                with setting(REQUESTED, requested), calibrating_on(recipe.calibration):
                     self._run_stages(module, first)
         finally:
             module.recorder = None
-            REQUESTED.reset(token)
 
     def _run_stages(self, module: Module, first: int) -> None:
         is_stopped = False

@@ -21,7 +21,7 @@ from passlens.engine.debug.verifying.trial import Trial, output_pairs
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute.feeds import output_nodes
 from passlens.engine.ir import Array, Fn, Global, Item, Let, Module, Ref, TensorType, Var
-from passlens.engine.ir.module import is_counted
+from passlens.engine.ir.module import is_counted, reachable
 from passlens.engine.ops import CastLike, EyeLike, RandomNormalLike, RandomUniformLike
 
 if TYPE_CHECKING:
@@ -222,12 +222,7 @@ class _WrongNodeSearch:
 
     def _upstream(self, ends: list[int]) -> list[int]:
         """The nodes from which the ends are reached through no right node, in the order in which they run."""
-        seen, stack = set(ends), list(ends)
-        while stack:
-            for source in self._sources.get(stack.pop(), ()):
-                if source not in seen and not self._is_right(source):
-                    seen.add(source)
-                    stack.append(source)
+        seen = reachable(ends, lambda id: (each for each in self._sources.get(id, ()) if not self._is_right(each)))
         return [id for id in self._sources if id in seen]
 
     def _healed(self) -> set[int]:

@@ -17,6 +17,7 @@ from passlens.engine.errors import ExecutionError
 from passlens.engine.execute.checking import CheckingProgram
 from passlens.engine.execute.feeds import SEED, Feed
 from passlens.engine.ir import Fn, Module, Ref
+from passlens.engine.ir.module import reachable
 
 #: How near two fingerprints are if their values are the same but for rounding.
 _SAME = 1e-5
@@ -69,9 +70,4 @@ def _counterparts_after(diff: Diff, wrong: int) -> Iterator[tuple[int, int]]:
 
 def _upstream(module: Module, end: int, shared: Collection[int]) -> set[int]:
     """`end`, and the nodes before it as far as the `shared` values."""
-    inside, pending = {end}, [end]
-    while pending:
-        more = {ref.id for ref in module[pending.pop()].operands if is_plain(ref) and ref.id not in shared} - inside
-        inside |= more
-        pending += more
-    return inside
+    return reachable([end], lambda id: (x.id for x in module[id].operands if is_plain(x) and x.id not in shared))

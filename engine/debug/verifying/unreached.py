@@ -15,6 +15,7 @@ from passlens.engine.debug.verifying.verdict import EXACT, Verdict, not_checked,
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute.feeds import inputs_by_id
 from passlens.engine.ir import Const, Fn, Global, Let, Module, Ref, Structure, TensorType, Var
+from passlens.engine.ir.module import reachable
 
 _DRAWS = 4
 #: A branch may be untaken because it is too large to run.
@@ -90,14 +91,15 @@ class UnreachedRewrites:
 
 def _upstream(module: Module, check: RegionCheck, known: Mapping[int, Any]) -> list[Ref]:
     """The nodes that must run for the region, given the `known` values."""
-    found, pending = set[int](), [*check.region.results, *check.inside]
-    while pending:
-        if (id := pending.pop()) and id not in found and (id not in known or id in check.inside):
-            found.add(id)
-            pending += module.nodes[id].inputs
-            if isinstance(module.nodes[id].op, Var):
-                pending += (user.node.inputs[0] for user in _binders(module[id]))
-    return [module[id] for id in sorted(found)]
+
+    def must_run(id: int) -> bool:
+        return bool(id) and (id not in known or id in check.inside)
+
+    def sources(id: int) -> Iterator[int]:
+        bound = (let.node.inputs[0] for let in _binders(module[id]))
+        return filter(must_run, (*module.nodes[id].inputs, *bound))
+
+    return [module[id] for id in sorted(reachable(filter(must_run, [*check.region.results, *check.inside]), sources))]
 
 
 def _with_bodies(module: Module, ids: set[int]) -> set[int]:

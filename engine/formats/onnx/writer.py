@@ -19,6 +19,7 @@ from passlens.engine.formats.onnx.wrong_inference import is_inferred_wrongly
 from passlens.engine.ir import ANY, Const, Module, Ref, TensorType, Type
 from passlens.engine.ir.annotations import DOC_STRING, METADATA, OUTPUT_NAMES
 from passlens.engine.ir.faults import refuse_broken
+from passlens.engine.ir.module import reachable
 from passlens.engine.ir.names import Namespace, numbered_outputs
 from passlens.engine.ops import Unknown
 from passlens.engine.ops.common.layout_operators import has_layout
@@ -64,13 +65,8 @@ class OnnxWriter:
         """The values from which a node in a branch or a loop body is computed."""
         outer = set(map(id, self.lowering.main.steps))
         sources = {value.id: step.node.inputs for step in self.lowering.steps for value in step.outputs}
-        pending = [value for step in self.lowering.steps if id(step) not in outer for value in step.node.inputs]
-        found: set[int] = set()
-        while pending:
-            if (value := pending.pop()) and value.id not in found:
-                found.add(value.id)
-                pending += sources.get(value.id, ())
-        return found
+        read = [value for step in self.lowering.steps if id(step) not in outer for value in step.node.inputs]
+        return reachable((x.id for x in read if x), lambda id: (x.id for x in sources.get(id, ()) if x))
 
     def function(self, step: LoweredNode, graph: LoweredGraph) -> FunctionProto:
         """The local function that a step calls. Specialisations that came out the same are one function again."""

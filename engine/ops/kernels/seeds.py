@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
+from passlens.engine.ir.context_variables import setting
+
 if TYPE_CHECKING:
     from random import Random
 
@@ -18,11 +20,8 @@ def seeded(seed: int | None) -> Iterator[None]:
     """Within the block, operators without a seed of their own draw the same numbers for the same `seed`."""
     from random import Random
 
-    token = _SEEDS.set(_SEEDS.get() if seed is None else Random(seed))
-    try:
+    with setting(_SEEDS, _SEEDS.get() if seed is None else Random(seed)):
         yield
-    finally:
-        _SEEDS.reset(token)
 
 
 def next_seed() -> int | None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.ir import Refusal, sizes
+from passlens.engine.ir.module import reachable
 from passlens.engine.ops import Attention, Concat, RotaryEmbedding
 from passlens.engine.ops.attention import HEADS_AND_POSITIONS, stage_by_head
 from passlens.engine.passes.attention.input_sizes import measure_inputs_instead, shape_from, size_along
@@ -88,12 +89,9 @@ def _require_no_way_round(root: Ref, caches: list[Ref], replaced: set[int]) -> N
     """Refuse if another operand of `root` depends on the caches, which are to become its results."""
     others = {id for at, id in enumerate(root.node.inputs) if at not in (1, 2)}
     others |= {id for cache in caches for id in cache.node.inputs}
-    seen, waiting = {root.id, *replaced}, [cache.id for cache in caches]
-    while waiting:
-        if (id := waiting.pop()) in others:
-            raise Refusal("[no other|another] operand of {} depends on the grown cache", root, found=root.graph[id])
-        waiting += (readers := root.graph.users[id] - seen)
-        seen |= readers
+    graph, ends = root.graph, {root.id, *replaced}
+    if circular := others & reachable((cache.id for cache in caches), lambda id: graph.users[id] - ends):
+        raise Refusal("[no other|another] operand of {} depends on the grown cache", root, found=graph[min(circular)])
 
 
 @rule(ATTENTION, fidelity=ROUNDING, proves_shape=True)
@@ -104,12 +102,8 @@ def take_in_head_split(b: Rewriter, root: Ref, q: Ref, k: Ref, v: Ref, others: l
     require(factor == 1, "the values [are not|are] scaled")
     heads = {"q_num_heads": q.shape[1], "kv_num_heads": k.shape[1]}
     fused = b.like(root, queries, keys, values, *others, scale=_scale_with(root, q_factor * k_factor), **heads)
-    result, *caches = results_of(b, fused)
+    result, *caches = b.results(fused)
     return giving(b, root, [stage_by_head(b, result, int(q.shape[1])), *caches])  # type: ignore[arg-type]
-
-
-def results_of(b: Rewriter, call: Ref) -> list[Ref]:
-    return [call] if call.op.outputs == 1 else [b.item(call, index) for index in range(call.op.outputs)]
 
 
 def giving(b: Rewriter, root: Ref, results: list[Ref]) -> Ref | None:

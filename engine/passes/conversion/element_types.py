@@ -48,7 +48,7 @@ def compute_in_float32(b: Rewriter, root: Ref, doubles: bool = False) -> Ref | N
 
     keeps = {"output_dtype": None} if getattr(root.op, "output_dtype", None) in others else {}
     made = b.like(root, *(wide(x) if x in narrow and x else x for x in root.inputs), **keeps)
-    results = [made] if root.op.outputs == 1 else [b.item(made, index) for index in range(root.op.outputs)]
+    results = b.results(made)
     wanted = [getattr(type_, "dtype", None) for type_ in fields_of(root.type)]
     results = [y if to is None else cast(b, y, to) for y, to in zip(results, wanted, strict=True)]
     rounded.update([root.id], (user.id for user in root.users if isinstance(user.op, Item)))

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 from passlens.engine.analysis.effects import has_effect
 from passlens.engine.errors import IllTyped, PassError
 from passlens.engine.execute import output_names
-from passlens.engine.ir import Let, Module, Refusal
+from passlens.engine.ir import Module, Refusal
+from passlens.engine.ir.regions import let_values
 from passlens.engine.passes.editing.surgery import Surgery
 from passlens.engine.rewrite import Fidelity, Pass
 
@@ -77,15 +78,12 @@ class ChangeOfMeaning(Edit):
 
 def _reached(before: Module, after: Module) -> set[int]:
     """The nodes whose values an edit may have changed. One with an effect may see any change, so it is among them."""
-    was_bound, bound = (
-        {node.inputs[1]: node.inputs[:1] for node in module.nodes.values() if isinstance(node.op, Let)}
-        for module in (before, after)
-    )
+    was_bound, bound = let_values(before.nodes.values()), let_values(after.nodes.values())
     reached: set[int] = set()
     for ref in after:
         was, node = before.nodes.get(ref.id), ref.node
         is_edited = not was or was[:2] != node[:2] or was_bound.get(ref.id) != bound.get(ref.id)
-        if is_edited or has_effect(after, node) or not reached.isdisjoint(bound.get(ref.id, node.inputs)):
+        if is_edited or has_effect(after, node) or not reached.isdisjoint((*node.inputs, bound.get(ref.id))):
             reached.add(ref.id)
     return reached
 

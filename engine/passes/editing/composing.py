@@ -12,7 +12,7 @@ from passlens.engine.ir.faults import refuse_broken
 from passlens.engine.ir.names import Namespace
 from passlens.engine.ir.regions import clone
 from passlens.engine.passes.editing.base import ChangeOfMeaning
-from passlens.engine.passes.editing.surgery import Surgery, has_default, no_such
+from passlens.engine.passes.editing.surgery import Surgery, no_such
 
 _EXAMPLE = "fn main(%x: f32[n, 8]) { MatMul(%x, random f32[8, 3]) }"
 
@@ -43,7 +43,7 @@ class _Composition(ChangeOfMeaning):
     def pairs(self, outputs: Sequence[str], inputs: Sequence[Ref]) -> Mapping[str, str]:
         names = [ref.node.value_name for ref in inputs]
         if not self.connect:
-            required = [ref.node.value_name for ref in inputs if not has_default(ref)]
+            required = [ref.node.value_name for ref in inputs if not ref.has_default]
             if len(required) != len(outputs):
                 raise PassError(
                     f"the outputs {', '.join(outputs)} do not pair in order with the inputs {', '.join(required)}; "

@@ -8,7 +8,7 @@ from passlens.engine.errors import PassError
 from passlens.engine.ir import Dim, Ref, TensorType, size_names, sizes, types
 from passlens.engine.ir.names import Namespace
 from passlens.engine.passes.editing.base import Edit
-from passlens.engine.passes.editing.surgery import Surgery, has_default
+from passlens.engine.passes.editing.surgery import Surgery
 
 _EXAMPLE = """
 fn main(%x: f32[n, 8]) {
@@ -51,7 +51,7 @@ class Extract(Edit):
             cut.append(value)
         needed = b.prune()
         rest = [ref for ref in own if ref.id in needed and ref not in cut]
-        if self.inputs and (missing := [ref.node.value_name for ref in rest if not has_default(ref)]):
+        if self.inputs and (missing := [ref.node.value_name for ref in rest if not ref.has_default]):
             raise PassError(
                 f"the outputs also need the input {missing[0]}; add it to inputs, or the values that are made from it"
             )

@@ -11,7 +11,7 @@ from passlens.engine.errors import PassError
 from passlens.engine.ir import Module, TensorType, Type, size_names, sizes
 from passlens.engine.passes.editing.baked_sizes import BakedSizes
 from passlens.engine.passes.editing.base import Arrays, Compute, Edit, EditCase, same_names
-from passlens.engine.passes.editing.surgery import Surgery, has_default
+from passlens.engine.passes.editing.surgery import Surgery
 
 
 class _Freeing(Edit):
@@ -28,7 +28,7 @@ class _Freeing(Edit):
             shape = list(getattr(ref.type, "shape", None) or ())
             if not -len(shape) <= axis < len(shape):
                 raise PassError(f"the input {input_name} is {ref.type}, which has no axis {axis}")
-            if not isinstance(shape[axis], int) or shape[axis] == 0 or has_default(ref):
+            if not isinstance(shape[axis], int) or shape[axis] == 0 or ref.has_default:
                 raise PassError(
                     f"axis {axis} of the input {input_name}, which is {ref.type}, has no fixed size to free"
                 )
@@ -75,7 +75,7 @@ class FreeBatch(_Freeing):
             yield EditCase({**rows[0], **feed}, joined)
 
     def _batched(self, module: Module) -> Sequence[str]:
-        shapes = {r.node.value_name: getattr(r.type, "shape", None) or () for r in module.inputs if not has_default(r)}
+        shapes = {r.node.value_name: getattr(r.type, "shape", None) or () for r in module.inputs if not r.has_default}
         has_axis = {name: shape for name, shape in shapes.items() if -len(shape) <= self.axis < len(shape)}
         return self.inputs or [name for name, shape in has_axis.items() if isinstance(shape[self.axis], int)]
 

@@ -11,7 +11,7 @@ from passlens.engine.errors import ExecutionError, PassError
 from passlens.engine.ir import Array, Module, Ref, TensorType, Var
 from passlens.engine.passes.editing.arguments import array_of, element_type
 from passlens.engine.passes.editing.base import Arrays, Compute, Edit, EditCase, same_names
-from passlens.engine.passes.editing.surgery import Surgery, has_default, no_such
+from passlens.engine.passes.editing.surgery import Surgery, no_such
 
 _EXAMPLE = """
 fn main(%image: f32[n, 3, 4, 4], %gain: f32[n, 1, 1, 1]) {
@@ -34,7 +34,7 @@ class SelectInputs(Edit):
         chosen = [b.input(name) for name in self.names]
         dropped = [ref for ref in b.inputs if ref not in chosen]
         needed = b.prune() if dropped else set()
-        if missing := [ref for ref in dropped if ref.id in needed and not has_default(ref)]:
+        if missing := [ref for ref in dropped if ref.id in needed and not ref.has_default]:
             raise PassError(f"the outputs need the {missing[0]}; list it too, or give it a value with BindInput")
         b.inputs = chosen + [ref for ref in dropped if ref.id in needed]
 
@@ -136,7 +136,7 @@ class _InputConversion(Edit):
     def edit(self, b: Surgery) -> None:
         b.keeps_values = True
         old = b.input(self.input)
-        if has_default(old) or old.tensor_type.quant:
+        if old.has_default or old.tensor_type.quant:
             raise PassError(f"the {old} has a default or is quantised, so its form cannot be changed")
         new = b.var(self.new_type(old.tensor_type), self.input)
         b.inputs = [new if ref == old else ref for ref in b.inputs]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 
 from passlens.engine.errors import IllTyped, PassError, did_you_mean
 from passlens.engine.execute import output_names
@@ -30,6 +30,7 @@ from passlens.engine.ir import (
 )
 from passlens.engine.ir.annotations import CPS
 from passlens.engine.ir.inference import infer, name_unknowns
+from passlens.engine.ir.module import reachable
 from passlens.engine.ir.regions import region
 from passlens.engine.passes.editing import addresses
 
@@ -154,13 +155,13 @@ class Surgery(Transaction):
 
     def prune(self) -> set[int]:
         """Drop the lets that no output needs. Returns the ids of all that the outputs need."""
-        needed = {ref.id for ref in self._needed_by(ref for _, ref in self.outputs)}
+        needed = self._needed_by(ref.id for _, ref in self.outputs)
         kept = []
         for id in reversed(self._lets):
             value, variable, _ = self[id].operands
             if variable.id in needed:
                 kept.append(id)
-                needed.update(ref.id for ref in self._needed_by([value], needed))
+                needed |= self._needed_by([value.id], needed)
         self._lets = kept[::-1]
         return needed
 
@@ -178,13 +179,8 @@ class Surgery(Transaction):
             raise PassError("the model is like that already, so there is nothing to change")
         self.commit()
 
-    def _needed_by(self, roots: Iterable[Ref], known: set[int] | None = None) -> Iterator[Ref]:
-        seen, pending = set[int](), [ref.id for ref in roots]
-        while pending:
-            if (id := pending.pop()) and id not in seen and id not in (known or ()):
-                seen.add(id)
-                yield (ref := self[id])
-                pending += ref.node.inputs
+    def _needed_by(self, roots: Iterable[int], known: Container[int] = ()) -> set[int]:
+        return reachable(roots, lambda id: (each for each in self[id].node.inputs if each and each not in known))
 
     def _refuse_repeated_names(self) -> None:
         sides = {
@@ -292,10 +288,6 @@ def no_such(kind: str, name: str, known: Iterable[str]) -> PassError:
 
 def _hidden(name: str) -> PassError:
     return PassError(f"the value {name} lies in a branch, a loop or a function, and does not exist outside it")
-
-
-def has_default(ref: Ref) -> bool:
-    return ref.as_a(Var).default is not None
 
 
 def _results(ref: Ref) -> list[Ref]:

@@ -9,6 +9,7 @@ from passlens.engine.analysis.calls import globals_in
 from passlens.engine.errors import PassError
 from passlens.engine.formats.signatures import signatures_of
 from passlens.engine.ir import MAIN, Call, Global, Module, OperatorValue, Ref, Transaction
+from passlens.engine.ir.module import reachable
 from passlens.engine.ir.regions import reading_scopes
 from passlens.engine.passes.functional.wrappers import parameter_types, wrapper
 from passlens.engine.rewrite import Pass
@@ -34,11 +35,8 @@ class RemoveUnusedFunctions(Pass):
                 )
         if len(module.functions) == 1:
             return
-        reached, pending = set[str](), [MAIN, *self.entry_functions, *signatures_of(module)]
-        while pending:
-            if (name := pending.pop()) not in reached:
-                reached.add(name)
-                pending += globals_in(module, module.functions[name])
+        entries = MAIN, *self.entry_functions, *signatures_of(module)
+        reached = reachable(entries, lambda name: globals_in(module, module.functions[name]))
         # Unused functions may call each other, so they go together.
         b = Transaction(module, "drop_unused_functions")
         for name in module.functions.keys() - reached:

@@ -37,7 +37,7 @@ def vectorize(function: Module | Ref, size_name: str = "feeds") -> Module:
     does the whole of a function that has control flow or effects.
     """
     source = first_order(function if isinstance(function, Module) else module_of(function))
-    stacked = [ref for ref in source.inputs if ref.as_a(Var).default is None]
+    stacked = [ref for ref in source.inputs if not ref.has_default]
     if not stacked or not all(isinstance(ref.type, TensorType) and ref.type.shape is not None for ref in stacked):
         raise PassError("vectorize needs a function of one or more tensors whose ranks are known")
     if size_name in {symbol.name for symbol in types.symbols_in(source.main.type)}:

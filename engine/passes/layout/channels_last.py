@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from passlens.engine.ir import Fn, Item, Let, Module, Ref, TensorType, Transaction, Tuple, TupleType, Type, Var, require
+from passlens.engine.ir import Fn, Item, Let, Module, Ref, TensorType, Transaction, Tuple, TupleType, Type, require
 from passlens.engine.layout import Placed, Propagation, Site, can_follow
 from passlens.engine.ops import LaidOut, Relayout, Shape, Transpose
 from passlens.engine.passes.layout.base import TO_NHWC, LayoutPass
@@ -108,7 +108,7 @@ def _declare_nhwc(b: Transaction, side: str, names: set[str]) -> None:
 
 
 def _convert_input(module: Module, old: Ref) -> None:
-    if not _is_image(old.type) or old.as_a(Var).default is not None:  # one with a default is a weight
+    if not _is_image(old.type) or old.has_default:  # one with a default is a weight
         return
     b = Transaction(module, "make_input_nhwc", old)
     new = b.var(TO_NHWC.type(old.type), old.node.value_name)

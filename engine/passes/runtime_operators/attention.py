@@ -18,7 +18,7 @@ from passlens.engine.ops.attention_masks import before_nan_rows, stage_hidden_ro
 from passlens.engine.ops.common.staging import raised_to_rank
 from passlens.engine.passes.attention.fusing import for_each_score
 from passlens.engine.passes.attention.input_sizes import measure_inputs_instead, shape_from, size_along
-from passlens.engine.passes.attention.operands import ATTENTION, giving, results_of, side_by_side
+from passlens.engine.passes.attention.operands import ATTENTION, giving, side_by_side
 from passlens.engine.passes.attention.views import StridedView, origins
 from passlens.engine.passes.runtime_operators.contributed import contributed
 from passlens.engine.rewrite import ROUNDING, Ref, Rewriter, require, rule
@@ -175,7 +175,7 @@ def use_group_query_attention(b: Rewriter, root: Ref) -> Ref | None:
         outputs=3, num_heads=call.heads, kv_num_heads=call.groups, scale=call.op.scale, softcap=call.op.softcap or None,
         causal=None if call.is_causal else 0, do_rotary=rotary and 1, rotary_interleaved=rotary and rotary[0],
     )  # fmt: skip
-    return call.finish(*results_of(b, fused))
+    return call.finish(*b.results(fused))
 
 
 def _shared_rotation(call: _AttentionCall) -> tuple[int, Ref, Ref] | None:
@@ -233,7 +233,7 @@ def use_multi_head_attention(b: Rewriter, root: Ref) -> Ref | None:
         outputs=3 if call.past else 1, num_heads=call.groups, scale=call.op.scale,
         unidirectional=1 if call.is_causal and size == 1 else None,
     )  # fmt: skip
-    y, *caches = results_of(b, fused)
+    y, *caches = b.results(fused)
     return call.finish(y if size == 1 else _rows_as_groups(call, y), *caches)
 
 

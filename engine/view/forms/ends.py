@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from passlens.engine.errors import PassError
 from passlens.engine.ir import Item, Ref, TupleType, dtypes
-from passlens.engine.ir.module import post_order
+from passlens.engine.ir.module import post_order, reachable
 from passlens.engine.passes.editing.composing import Append, Prepend
 from passlens.engine.passes.editing.cutting import Expose, Extract
 from passlens.engine.passes.editing.freeing import FreeBatch, FreeSize
@@ -18,7 +18,6 @@ from passlens.engine.passes.editing.signature import (
     SetInputLayout,
     SetInputType,
 )
-from passlens.engine.passes.editing.surgery import has_default
 from passlens.engine.rewrite import Pass
 from passlens.engine.view import wording
 from passlens.engine.view.forms.form import Answer, Field
@@ -47,7 +46,7 @@ def _inputs_needed(site: EditSite, results: Sequence[Ref], cut: Sequence[Ref] = 
     needed = set(
         post_order({id: node for id, node in site.module.nodes.items() if id not in ends}, [r.id for r in results])
     )
-    return [ref.node.value_name for ref in site.module.inputs if ref.id in needed and not has_default(ref)]
+    return [ref.node.value_name for ref in site.module.inputs if ref.id in needed and not ref.has_default]
 
 
 def extract_up_to(site: EditSite) -> Draft:
@@ -55,10 +54,7 @@ def extract_up_to(site: EditSite) -> Draft:
 
 
 def extract_from(site: EditSite) -> Draft:
-    reached = {ref.id for ref in site.refs}
-    for ref in site.module:
-        if not reached.isdisjoint(ref.node.inputs):
-            reached.add(ref.id)
+    reached = reachable((ref.id for ref in site.refs), site.module.users.__getitem__)
     outputs = {name: ref for name, ref in site.surgery.outputs if ref.id in reached} or dict(site.surgery.outputs)
     inputs = [*site.values(reversed(site.refs)), *_inputs_needed(site, [*outputs.values()], site.refs)]
     return _extract(site, [*dict.fromkeys(inputs)], [*outputs])
@@ -89,7 +85,7 @@ def _described(site: EditSite) -> str:
 
 
 def bind(site: EditSite) -> Draft:
-    hint = "its default" if has_default(site.ref) else "a number or nested lists"
+    hint = "its default" if site.ref.has_default else "a number or nested lists"
     return Draft(
         f"{_described(site)} The value is broadcast to that shape.",
         [Field("value", "Value", hint=hint)],
@@ -119,7 +115,7 @@ def input_layout(site: EditSite) -> Draft:
 
 def fixed_axes(refs: Sequence[Ref]) -> list[tuple[str, int, int]]:
     """The input, the axis and the size of each axis that could be freed."""
-    shapes = {ref.node.value_name: getattr(ref.type, "shape", None) or () for ref in refs if not has_default(ref)}
+    shapes = {ref.node.value_name: getattr(ref.type, "shape", None) or () for ref in refs if not ref.has_default}
     axes = ((name, axis, size) for name, shape in shapes.items() for axis, size in enumerate(shape))
     return [(name, axis, size) for name, axis, size in axes if isinstance(size, int) and size]
 

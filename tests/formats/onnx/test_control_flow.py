@@ -130,7 +130,7 @@ def test_functions_that_recurse_or_multiply_are_refused():
 def test_dead_and_random_nodes_are_let_bound_and_stay_in_order():
     original = model("""g (float[2] x) => (float[2] y) {
       a = RandomUniformLike(x) dead = Neg(x) b = RandomNormalLike(x) y = Add(b, a) }""")
-    assert sum(ref.is_a(Let) for ref in formats.load(original)) == 3
+    assert sum(isinstance(ref.op, Let) for ref in formats.load(original)) == 3
     assert op_types(round_trip(original)) == op_types(original)
 
 

@@ -45,4 +45,4 @@ def test_nested_branches_can_be_copied():
 
 def test_nested_branches_have_lifetimes():
     module = parse_pipeline("ToANormalForm,ManifestLifetimes")(nested_branches())
-    assert any(ref.is_a(Kill) for ref in module) and negates(module, x=X, c=np.array(True))
+    assert any(isinstance(ref.op, Kill) for ref in module) and negates(module, x=X, c=np.array(True))

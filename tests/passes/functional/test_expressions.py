@@ -63,7 +63,7 @@ def test_renaming_keeps_the_order_of_parameters(module):
 
 def test_dedup_renews_bound_variables_only(module):
     before, after = (
-        {ref for ref in region(each, None) if ref.is_a(Var)}
+        {ref for ref in region(each, None) if isinstance(ref.op, Var)}
         for each in (module.result, dedup(Builder(module), module.result))
     )
     assert before & after == set(module.inputs)
@@ -71,7 +71,7 @@ def test_dedup_renews_bound_variables_only(module):
 
 
 def test_the_dedup_pass_renews_every_variable(module):
-    assert not {ref for ref in rewritten(module, "DeDup").result if ref.is_a(Var)} & set(module)
+    assert not {ref for ref in rewritten(module, "DeDup").result if isinstance(ref.op, Var)} & set(module)
 
 
 def test_local_inference_stops_at_typed_nodes(module):
@@ -120,7 +120,7 @@ def test_vectorize_equals_separate_runs(body, scans):
     feed = {"x": random.standard_normal((5, 2, 3), np.float32), "y": random.standard_normal((5, 3), np.float32)}
     runs = [execute(module, {name: array[index] for name, array in feed.items()}) for index in range(5)]
     expected = {name: np.stack([run[name] for run in runs]) for name in runs[0]}
-    assert sum(ref.is_a(Scan) for ref in stacked) == scans
+    assert sum(isinstance(ref.op, Scan) for ref in stacked) == scans
     assert_same(execute(stacked, feed), expected)
     assert_same(runtime_outputs(to_proto(stacked), feed), expected)
 

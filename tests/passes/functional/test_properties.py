@@ -40,7 +40,7 @@ def behaviour(module):
 
         def watch(id, value, latest=latest, written=written):
             latest[id] = value
-            if module[id].is_a(Write):
+            if isinstance(module[id].op, Write):
                 source = module[id].operands[1]
                 written.append(source.array if source.is_const else latest[source.id])
 
@@ -97,7 +97,7 @@ def test_with_branches_it_does_so_once_nodes_are_in_their_innermost_scopes(text)
 @given(programs(EVERYTHING))
 def test_in_a_normal_form_every_operand_is_a_variable(text):
     for ref in rewritten(text, "ToANormalForm").result:
-        assert not ref.op.computes or all(operand.is_a(Var, Global) for operand in ref.operands)
+        assert not ref.op.computes or all(isinstance(operand.op, Var | Global) for operand in ref.operands)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from support.rewriting import assert_results_hold, rewritten
 def groups(body, params="%x: f32[1, 2, 4, 4]"):
     run = rewritten(f"%w = random f32[2, 2, 1, 1]  fn main({params}) {{ {body} }}", "FuseOps")
     assert_results_hold(run)
-    primitives = [ref for ref in run.result if ref.is_a(Fn) and ref.node.annotations.get("primitive")]
+    primitives = [ref for ref in run.result if isinstance(ref.op, Fn) and ref.node.annotations.get("primitive")]
     assert len(primitives) == len([step for step in run.trace if step.rule == "fuse_group"])
     members = ([ref for ref in region(each.operands[-1], each.op.scope) if ref.op.computes] for each in primitives)
     return sorted(" ".join(ref.node.value_name or ref.op.name for ref in each) for each in members)

@@ -86,7 +86,7 @@ class Seeder:
         uses, theirs = input_uses(module), input_uses(other) if other else {}
         uses |= {name: uses[name].joined(theirs[paired]) for name, paired in self._names.items()}
         inputs = [(ref, uses[ref.node.value_name]) for ref in module.inputs]
-        self._required = [(ref, use) for ref, use in inputs if ref.as_a(Var).default is None]
+        self._required = [(ref, use) for ref, use in inputs if not ref.has_default]
         # A default that the other model has made a constant is no longer an input of both.
         self._variable = [(ref, use) for ref, use in inputs if ref.node.value_name in self._names and _varies(ref, use)]
         self._kept: list[_TriedFeed] = []
@@ -419,7 +419,7 @@ def _lacks_kernel(error: Exception | None) -> bool:
 
 def _varies(ref: Ref, use: InputUse) -> bool:
     """Whether an input has a default that another value can safely replace."""
-    if ref.as_a(Var).default is None or use.is_setting or use.sets_sizes or use.is_length:
+    if not ref.has_default or use.is_setting or use.sets_sizes or use.is_length:
         return False
     return _default(ref).dtype != dtypes.STRING and _default(ref).size <= _MAX_VARIED_DEFAULT
 

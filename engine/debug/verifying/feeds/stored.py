@@ -12,7 +12,7 @@ import numpy as np
 from passlens.engine.debug.verifying.feeds.archives import ENDINGS, read_message, read_tensors
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute import checked_feed
-from passlens.engine.ir import Array, Container, Module, Ref, TensorType, TupleType, Type, Var, dtypes
+from passlens.engine.ir import Array, Container, Module, Ref, TensorType, TupleType, Type, dtypes
 
 #: How ONNX's test data names the inputs and the expected outputs.
 _TEST_INPUT = re.compile(r"input_(\d+)")
@@ -33,7 +33,7 @@ class StoredFeeds(Sequence[Mapping[str, Any]]):
     def __init__(self, module: Module, paths: Sequence[Path]) -> None:
         self._module = module
         self._inputs = {ref.node.value_name: ref for ref in module.inputs}
-        self._required = [ref for ref in module.inputs if ref.as_a(Var).default is None]
+        self._required = [ref for ref in module.inputs if not ref.has_default]
         if len(paths) == 1 and len(self._required) > 1 and _is_test_input(paths[0]) and paths[0].exists():
             paths = [paths[0].parent]  # a file dialog picks one file of the set
         self._feeds = list(self._grouped(paths, is_listed=True))

@@ -12,6 +12,7 @@ from passlens.engine.formats.tflite.origins import BuiltinOrigin, origin_of
 from passlens.engine.formats.tflite.selection import by_form, is_in_format, require_while
 from passlens.engine.ir import Fn, If, Item, Let, Module, Ref, Refusal, Scope, Tuple, Var, post_order, require
 from passlens.engine.ir.annotations import Annotation
+from passlens.engine.ir.regions import let_values
 from passlens.engine.ir.running_order import running_order
 from passlens.engine.ops import Loop, Reshape
 
@@ -37,7 +38,7 @@ class BuiltinPlanner:
         self.places = {id: place for place, id in enumerate(ordered)}
         #: The nodes that are no builtin, each with the reason.
         self.refused: dict[int, Refusal] = {}
-        self.bound = {node.inputs[1]: node.inputs[0] for node in module.nodes.values() if isinstance(node.op, Let)}
+        self.bound = let_values(module.nodes.values())
         #: The steps that give the builtins and the composites of the file back, by each of their results.
         self.originals, self.composites = self._restored(ORIGIN), self._restored(COMPOSITE)
 

@@ -153,7 +153,7 @@ class Nodes:
         for id in range(first, b.next_id):
             if type(b[id].op) is type(ref.op):
                 b.relabel(b[id], name=name, annotations=_unnamed(ref))
-        return [b[made.id]] if ref.op.outputs == 1 else [b.item(made, at) for at in range(ref.op.outputs)]
+        return b.results(b[made.id])
 
     def join(self, source: SlicedValue, strips: list[Ref], length: int) -> Ref:
         return self._b.relabel(self._b.Concat(*strips, axis=source.axis), name=self._named(source.id, "join"))

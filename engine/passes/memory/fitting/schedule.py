@@ -12,6 +12,7 @@ from passlens.engine.analysis.arena.aliases import offers
 from passlens.engine.analysis.effects import Effects
 from passlens.engine.ir import Item, Let, Module, Ref, Scope, TupleType, Var
 from passlens.engine.ir.module import is_counted
+from passlens.engine.ir.regions import let_values
 from passlens.engine.ir.reordering import ScopeOrder
 from passlens.engine.ir.running_order import running_order
 from passlens.engine.passes.memory.fitting.meters import Meter
@@ -77,8 +78,7 @@ class Schedule:
         self.kept: tuple[int, ...] = ()
         #: The values that each node stands for, or captures.
         self.holds: dict[int, tuple[int, ...]] = {}
-        nodes = module.nodes
-        self._bound = {node.inputs[1]: node.inputs[0] for node in nodes.values() if isinstance(node.op, Let)}
+        self._bound = let_values(module.nodes.values())
         #: The steps that stay whole and keep their order among themselves: they have effects, or a let binds them.
         self.pinned = Effects(module).acting.union(self._bound.values())
         self._unnamed = count(-1, -1)
