@@ -1,6 +1,6 @@
 """The errors whose message is meant for the user."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -60,3 +60,8 @@ def did_you_mean(name: str, known: Iterable[str], otherwise: str) -> str:
     typed = name[:200].lower()
     nearest = [typed] if typed in spellings else difflib.get_close_matches(typed, spellings)
     return f"did you mean {' or '.join(spellings[each] for each in nearest)}?" if nearest else otherwise
+
+
+def first_few(words: Sequence[str], most: int, between: str = ", ") -> str:
+    """A list in a message, such as `a, b, c and 12 more`."""
+    return between.join(words[:most]) + (f" and {len(words) - most:,} more" if len(words) > most else "")

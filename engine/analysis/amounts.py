@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from passlens.engine.analysis.input_sizes import CacheLengths, input_symbols
+from passlens.engine.analysis.input_sizes import CacheLengths, input_symbols, size_titles
 from passlens.engine.ir import Dim, Module, TensorType, Type, size_names, sizes, types
 from passlens.engine.ops import Windowed
 
@@ -105,7 +105,7 @@ class Sizes:
             if dims.is_seeded:
                 self.given, self.assumed = {}, self.given | self.assumed
         self._bytes: dict[object, int | None] = {}
-        self._inputs = [(ref.node.value_name, ref.type) for ref in module.inputs]
+        self._titles = size_titles(module)
 
     def _lengthened(self, module: Module, lengths: set[str]) -> dict[str, int]:
         """Larger values for the lengths at which some convolution or pool would have an empty result."""
@@ -122,9 +122,7 @@ class Sizes:
     @property
     def assumptions(self) -> str:
         """The assumed sizes in words. One that has no name goes by its input and axis."""
-        shapes = ((name, enumerate(getattr(type_, "shape", None) or ())) for name, type_ in self._inputs)
-        places = {str(dim): f"{name}[{axis}]" for name, dims in shapes for axis, dim in dims if sizes.unknowns(dim)}
-        return ", ".join(f"{places.get(name, name)}={size}" for name, size in self.assumed.items())
+        return ", ".join(f"{self._titles.get(name, name)}={size}" for name, size in self.assumed.items())
 
     def counts_like(self, other: Sizes) -> bool:
         """Whether it gives every node the same bytes as the other does."""

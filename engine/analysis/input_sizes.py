@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from passlens.engine.ir import Module, Ref, TensorType, sizes, types
+from passlens.engine.ir import Module, Ref, TensorType, size_names, sizes, types
 from passlens.engine.ops import Concat
 
 
@@ -20,6 +20,12 @@ def input_symbols(module: Module) -> dict[str, bool]:
                 is_batch = axis == batch_axis or "batch" in symbol.name.lower()
                 found[symbol.name] = found.get(symbol.name, False) or is_batch
     return found
+
+
+def still_open(module: Module, dims: Mapping[str, int]) -> dict[str, int]:
+    """Those of the sizes that the module's inputs leave open."""
+    symbols = input_symbols(module)
+    return {name: size for name, size in dims.items() if size_names.spelled_as(name, symbols)}
 
 
 def size_titles(module: Module) -> dict[str, str]:

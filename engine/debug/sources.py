@@ -26,7 +26,7 @@ from passlens.engine.debug.run import Run
 from passlens.engine.errors import ModelError, PassError, did_you_mean
 from passlens.engine.formats import format_of
 from passlens.engine.formats.files import AnyPath
-from passlens.engine.ir import Module, size_names
+from passlens.engine.ir import Module
 from passlens.engine.passes import find_pass
 from passlens.engine.precision.calibration import Calibration, paths_of
 from passlens.engine.targets import UNRESTRICTED
@@ -190,12 +190,11 @@ def comparison(first: Recipe, second: ModelLike) -> Recipe:
 
     `second` gets those of the sizes that it leaves open. It may have been exported with them fixed.
     """
-    from passlens.engine.analysis.input_sizes import input_symbols
+    from passlens.engine.analysis.input_sizes import still_open
     from passlens.engine.debug.recording.other_tools import Replacement
 
     other = _outcome(second)
-    still_open = input_symbols(other.load()) if first.dims else ()
-    dims = {name: size for name, size in first.dims.items() if size_names.spelled_as(name, still_open)}
+    dims = still_open(other.load(), first.dims) if first.dims else {}
     after = _sized(other, dims, first.shapes).load()
     step = Replacement(lambda _: after, other.source.title)
     return Recipe(first.source, (step,), first.dims, first.shapes, first.opset)

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from passlens.engine.analysis.bindings import Bindings
-from passlens.engine.errors import ExecutionError
+from passlens.engine.errors import ExecutionError, first_few
 from passlens.engine.execute.values import describe, map_arrays, read_only
 from passlens.engine.ir import Container, Module, Ref, TensorType, Tuple, TupleType, Type, Var, dtypes, fields_of
 from passlens.engine.ir.names import numbered_outputs
@@ -27,7 +27,8 @@ def checked_feed(module: Module, feed: Feed) -> list[Any]:
     inputs = module.inputs
     names = [ref.node.value_name for ref in inputs]
     if unknown := sorted(feed.keys() - names):
-        raise ExecutionError(f"the model has no input {unknown[0]!r}; its inputs are {_listed(names)}")
+        listed = first_few([*map(repr, names)], 20) or "none"
+        raise ExecutionError(f"the model has no input {unknown[0]!r}; its inputs are {listed}")
     values = []
     for name, ref in zip(names, inputs, strict=True):
         if name in feed:
@@ -119,7 +120,3 @@ def _fits(array: np.ndarray[Any, Any], wanted: TensorType) -> bool:
     if array.dtype != wanted.dtype or wanted.rank not in (None, array.ndim):
         return False
     return not any(isinstance(dim, int) and dim != n for dim, n in zip(wanted.shape or (), array.shape, strict=False))
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(map(repr, names[:20])) + (", ..." if len(names) > 20 else "") or "none"

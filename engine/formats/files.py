@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import stat
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -68,6 +69,19 @@ def check_output(path: AnyPath) -> None:
         if is_same and not (role is Role.MODEL and ending == own_ending):
             alias = "" if source == os.path.abspath(path) else f" is {source}, which"
             raise ExportError(f"cannot write {path}: it{alias} is read as {role.value}; choose another name")
+
+
+def make_folder(path: AnyPath) -> None:
+    try:
+        Path(path).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ExportError(f"cannot make the folder {path}: {error.strerror}") from error
+
+
+def natural_order(path: Path) -> tuple[list[str | int], str]:
+    """A key that sorts `2_fold` before `10_fuse`."""
+    parts = re.split(r"(\d+)", path.stem.lower())
+    return [int(part) if position % 2 else part for position, part in enumerate(parts)], path.name
 
 
 def source_file(path: Path) -> SourceFile | None:

@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import NamedTuple, TypeAlias
 
 from passlens.engine.analysis.retyping import with_sizes_apart
-from passlens.engine.errors import ModelError
+from passlens.engine.errors import ModelError, first_few
 from passlens.engine.ir import (
     MAIN,
     Dim,
@@ -128,5 +128,4 @@ def _checked(size: int, name: str) -> int:
 
 def _choices(what: str, names: Iterable[str]) -> str:
     listed = list(names)
-    shown = ", ".join(listed[:_LISTED_NAMES]) + (", ..." if len(listed) > _LISTED_NAMES else "")
-    return f"the {what} are {shown}" if listed else f"the model has no {what}"
+    return f"the {what} are {first_few(listed, _LISTED_NAMES)}" if listed else f"the model has no {what}"

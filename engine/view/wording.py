@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.analysis.amounts import Amount, format_bytes
+from passlens.engine.analysis.input_sizes import size_titles
 from passlens.engine.analysis.memory import MemoryFigures
 from passlens.engine.ir import (
     ANY,
     Dim,
-    Module,
     Node,
     Operator,
     Quantisation,
@@ -77,20 +77,9 @@ def peak_change(before: Amount, after: Amount) -> str:
     return " → ".join(dict.fromkeys(map(brief_bytes, (before, after)))) + unchanged
 
 
-def size_names(module: Module) -> dict[str, str]:
-    """For each size that an input leaves without a name, what to call it: `x[0]`."""
-    shapes = ((ref.node.value_name, getattr(ref.type, "shape", None) or ()) for ref in module.inputs)
-    return {
-        symbol.name: f"{name}[{axis}]"
-        for name, shape in shapes
-        for axis, dim in enumerate(shape)
-        for symbol in sizes.unknowns(dim)
-    }
-
-
 def counted_sizes(memory: MemoryFigures) -> dict[str, int]:
     """The values at which open sizes are counted."""
-    names = size_names(memory.module)
+    names = size_titles(memory.module)
     return {names.get(name, name): size for name, size in (memory.sizes.given | memory.sizes.assumed).items()}
 
 

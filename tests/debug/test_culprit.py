@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from passlens.engine.debug.recording.pipelines import as_pipeline
 from passlens.engine.debug.recording.user_rules import load_rules
 from passlens.engine.debug.run import Run
 from passlens.engine.debug.sources import open_run
@@ -15,6 +14,7 @@ from passlens.engine.errors import Cancelled, ExecutionError, ExportError
 from passlens.engine.formats.text import parse
 from passlens.engine.rewrite import ROUNDING, const, op, require, rule
 from passlens.workbench.cli import cli
+from support.rewriting import as_pipeline
 
 WRONG = load_rules(Path(__file__).with_name("wrong_rules.py"))
 MODEL = """fn main(%x: f32[n, 4, 4]) {

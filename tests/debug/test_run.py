@@ -3,11 +3,11 @@ import pytest
 from passlens import engine
 from passlens.engine.debug import breakpoints
 from passlens.engine.debug.explaining.node_lookup import NoSuchNode
-from passlens.engine.debug.recording.pipelines import as_pipeline
 from passlens.engine.debug.recording.recording import NoSuchStep
 from passlens.engine.debug.run import Run
 from passlens.engine.debug.sources import open_run
 from passlens.engine.formats.text import parse
+from support.rewriting import as_pipeline
 
 CONV = """fn main(%x: f32[1, 2, 4, 4]) {
   %c = Conv(Identity(%x) <name="copy">, random f32[2, 2, 3, 3]) <name="conv">

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from passlens.engine.debug.recording.pipelines import as_pipeline
 from passlens.engine.debug.run import Run
 from passlens.engine.debug.sources import open_run
 from passlens.engine.errors import ExportError, ModelError, PassError
 from passlens.engine.formats.text import parse, to_text
+from support.rewriting import as_pipeline
 
 VERSION_1 = Path(__file__).with_name("version_1.plrun")
 

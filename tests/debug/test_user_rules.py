@@ -3,7 +3,6 @@ import textwrap
 import pytest
 
 from passlens.engine.debug.recording import user_rules
-from passlens.engine.debug.recording.pipelines import as_pipeline
 from passlens.engine.debug.recording.user_rules import load_rules
 from passlens.engine.debug.rule_template import rule_source
 from passlens.engine.debug.run import Run
@@ -13,6 +12,7 @@ from passlens.engine.formats.text import parse
 from passlens.engine.ir import Cursor
 from passlens.engine.passes import all_passes
 from passlens.engine.rewrite import RulePass
+from support.rewriting import as_pipeline
 
 MODULE = "fn main(%x: f32[4]) { %n = Neg(Mul(%x, Exp(1.0)))  Add(Add(Neg(Neg(Exp(%x))), Neg(%n)), %n) }"
 HEADER = "from passlens.engine.rewrite import op, rule\n@rule(op.Neg(op.Neg('x')))\ndef twice(x):\n"

@@ -2,22 +2,23 @@
 
 import numpy as np
 
-from passlens.engine.debug.recording.pipelines import as_pipeline
+from passlens.engine.debug.recording.pipelines import as_passes
 from passlens.engine.debug.run import Run
+from passlens.engine.debug.sources import open_run
 from passlens.engine.debug.storing.replay import Replay
 from passlens.engine.debug.verifying.feeds.inputs import seeded_feeds
 from passlens.engine.errors import ExportError
 from passlens.engine.execute import execute
 from passlens.engine.formats.onnx import to_proto
 from passlens.engine.formats.text import parse
-from passlens.engine.rewrite import EXACT, LOSSY, Fidelity
+from passlens.engine.rewrite import EXACT, LOSSY, Fidelity, Pipeline
 from support.oracle import NO_KERNEL, assert_same, runtime_outputs
 
 
 def rewritten(module, pipeline):
     """The run of `pipeline`, whose result is valid and whose undoing restores `module`. Either may be text."""
     module = parse(module) if isinstance(module, str) else module
-    run = Run(module, as_pipeline(pipeline)).execute()
+    run = Run(module, Pipeline(as_passes(pipeline))).execute()
     replay = Replay(module.copy())  # which checks each step, as opening a saved run does
     for rewrite in run.trace:
         replay.redo(rewrite)
@@ -62,3 +63,8 @@ def _exports(module):
     except ExportError:
         return False
     return True
+
+
+def as_pipeline(pipeline, rules=None):
+    """The pipeline that a run of these arguments has."""
+    return open_run(parse("fn main(%x: f32[1]) { %x }"), pipeline, rules=rules).pipeline

@@ -14,7 +14,7 @@ from passlens.engine.debug.run import VerifyOptions
 from passlens.engine.debug.verifying.finding import Finding
 from passlens.engine.debug.verifying.verdict import Status
 from passlens.engine.debug.why import source_of
-from passlens.engine.errors import ToolCrash
+from passlens.engine.errors import ToolCrash, first_few
 from passlens.workbench.cli.options import ModelRequest, as_json, checking_options, model_options
 from passlens.workbench.cli.progress import progress_bar
 from passlens.workbench.cli.reports import (
@@ -96,5 +96,4 @@ def _echo_culprit(finding: Finding, step: Step) -> None:
     if verdict.differs and verdict.worst and verdict.worst.position:
         echo_field("", f"{verdict.worst.share:.2%} of its elements exceed the tolerance")
     if others := [f"#{number}" for number, each in finding.verdicts.items() if each.differs and number != step.number]:
-        more = f" and {len(others) - _SHOWN:,} more" if len(others) > _SHOWN else ""
-        echo_field("Also", f"{', '.join(others[:_SHOWN])}{more} change{'s' if len(others) == 1 else ''} values too")
+        echo_field("Also", f"{first_few(others, _SHOWN)} change{'s' if len(others) == 1 else ''} values too")

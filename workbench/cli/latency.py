@@ -6,9 +6,10 @@ from functools import partial
 
 import click
 
+from passlens.engine.analysis.input_sizes import size_titles
 from passlens.engine.debug.explaining.latency import Latencies, NodeTimes
 from passlens.engine.debug.run import Run
-from passlens.engine.view.wording import duration, size_names
+from passlens.engine.view.wording import duration
 from passlens.workbench.cli.options import ModelRequest, as_json, model_options
 from passlens.workbench.cli.plugins import ListingOption, runner_names
 from passlens.workbench.cli.progress import progress_bar
@@ -78,5 +79,5 @@ def _echo_totals(run: Run, found: Latencies) -> None:
     ends = [duration(found.seconds[step]) if step in found.seconds else "?" for step in dict.fromkeys([0, len(run)])]
     echo_field("Latency", f"{' → '.join(ends)} in {found.runtime}, at its default settings")
     if found.sizes:
-        names = size_names(run.start)
+        names = size_titles(run.start)
         echo_field("Sizes", ", ".join(f"{names.get(name, name)}={size}" for name, size in found.sizes.items()))

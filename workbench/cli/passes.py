@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import json
-
 import click
 
 from passlens.engine.passes import all_passes, all_presets
 from passlens.workbench.cli.options import as_json
 from passlens.workbench.cli.table import echo_table
-from passlens.workbench.cli.terminal import echo
+from passlens.workbench.cli.terminal import echo, echo_json
 
 
 @click.command("passes")
@@ -26,9 +24,7 @@ def command(words: tuple[str, ...], as_json: bool) -> None:
         for kinds in (all_passes(), all_presets())
     )
     if as_json:
-        click.echo(
-            json.dumps([{"name": p.name, "fidelity": p.fidelity.value, "summary": p.summary} for p in passes], indent=1)
-        )
+        echo_json([{"name": p.name, "fidelity": p.fidelity.value, "summary": p.summary} for p in passes])
         return
     rows = [(p.name, "preset", p.summary) for p in presets] + [(p.name, p.fidelity.value, p.summary) for p in passes]
     if rows:

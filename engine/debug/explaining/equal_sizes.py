@@ -13,6 +13,7 @@ from operator import or_
 from typing import TYPE_CHECKING, NamedTuple
 
 from passlens.engine.analysis.nonzero_sizes import sizes_not_empty
+from passlens.engine.errors import first_few
 from passlens.engine.ir import ABSENT, Const, Module, Rewrite, Var, size_names
 from passlens.engine.ops import Reshape
 
@@ -34,10 +35,10 @@ class EqualSizes(NamedTuple):
         groups: dict[tuple[str, ...], list[str]] = {}
         for name, inputs in self.names.items():
             groups.setdefault(tuple(inputs), []).append(name)
-        equal = [f"{_some(names, ', ')} in {_some(list(inputs), ', ')}" for inputs, names in groups.items()]
+        equal = [f"{first_few(names, _LISTED)} in {first_few(inputs, _LISTED)}" for inputs, names in groups.items()]
         return (
             f"Rewrites from #{self.step.number} on may assume that sizes with one name are equal "
-            f"({_some(equal, '; ')})."
+            f"({first_few(equal, _LISTED, '; ')})."
         )
 
     def __str__(self) -> str:
@@ -100,7 +101,3 @@ def _involved(rewrite: Rewrite) -> set[int]:
 
 def _union(sets: Mapping[int, int], ids: Iterable[int]) -> int:
     return reduce(or_, [sets.get(id, 0) for id in ids], 0)
-
-
-def _some(words: list[str], between: str) -> str:
-    return between.join(words[:_LISTED]) + (f" and {len(words) - _LISTED:,} more" if len(words) > _LISTED else "")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from passlens.engine import formats
 from passlens.engine.debug.recording.other_tools import Replacement, ToolPipeline
 from passlens.engine.debug.recording.tool_files import read_result
 from passlens.engine.errors import ModelError, ToolCrash
-from passlens.engine.formats.files import source_file
+from passlens.engine.formats.files import natural_order, source_file
 from passlens.engine.ir import Module
 
 #: The name by which a pipeline places the dumps.
@@ -18,7 +17,7 @@ DUMPS = "dumps"
 
 
 def open_dumps(folder: Path) -> tuple[Path, ToolPipeline]:
-    """The first model in a folder, and a pass for each of the others. `2_fold` comes before `10_fuse`."""
+    """The first model in a folder, and a pass for each of the others."""
     endings = formats.readable_endings()
     try:
         paths = [path for path in folder.iterdir() if path.suffix.lower() in endings and path.name[0] != "."]
@@ -26,14 +25,9 @@ def open_dumps(folder: Path) -> tuple[Path, ToolPipeline]:
         raise ModelError(f"cannot read {folder}: {error.strerror}") from error
     if not paths:
         raise ModelError(f"{folder} is a folder with no model in it; a dump's name ends with {formats.listed(endings)}")
-    first, *later = sorted(paths, key=_natural_order)
+    first, *later = sorted(paths, key=natural_order)
     steps = [Replacement(partial(_read, path.absolute()), path.name, is_a_tools_pass=True) for path in later]
     return first, ToolPipeline(steps, DUMPS)
-
-
-def _natural_order(path: Path) -> tuple[list[str | int], str]:
-    parts = re.split(r"(\d+)", path.stem.lower())
-    return [int(part) if position % 2 else part for position, part in enumerate(parts)], path.name
 
 
 def _read(path: Path, _: Module) -> Module:

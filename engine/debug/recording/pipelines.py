@@ -24,16 +24,6 @@ RuleSetsLike: TypeAlias = RulesLike | Sequence[str | os.PathLike[str]]
 _OTHER_TOOLS = ("onnxsim", "onnxslim", "onnxoptimizer", "onnxscript", "ort-", "ort_")
 
 
-def as_pipeline(pipeline: PipelineLike, rules: RuleSetsLike | None = None) -> Pipeline:
-    """Build a pipeline from what a user gave.
-
-    The pipeline may place your `rules`, as `rules` or each by its name. Otherwise they run before it and after.
-    """
-    own = as_rule_sets(rules)
-    passes = as_passes(pipeline, own)
-    return Pipeline(passes if has_user_rules(Pipeline(passes)) else surrounded(passes, own))
-
-
 def as_passes(pipeline: PipelineLike, known: Sequence[Pass] = ()) -> list[Pass]:
     """Build a list of passes from what a user gave.
 
@@ -53,21 +43,15 @@ def as_rules(rules: RulesLike) -> UserRules:
     return rules if isinstance(rules, UserRules) else UserRules([rules] if isinstance(rules, Rule) else rules)
 
 
-def as_rule_sets(rules: RuleSetsLike | None) -> list[UserRules]:
-    """Build a pass from each of a user's sets of rules. Several files are called `rules`, `rules2` and so on."""
-    if rules is None:
-        return []
-    if isinstance(rules, list | tuple) and all(isinstance(each, str | os.PathLike) for each in rules):
-        return [load_rules(path).named(rule_set_name(number)) for number, path in enumerate(rules)]
-    return [as_rules(rules)]  # type: ignore[arg-type]
-
-
 def as_own_passes(rules: RuleSetsLike | None) -> list[Pass]:
-    """As `as_rule_sets`, but a file may hold the passes, rules and functions of other libraries."""
+    """A pass for each of a user's sets of rules. Several files are called `rules`, `rules2` and so on.
+
+    A file may hold the passes, rules and functions of other libraries instead.
+    """
     given = [rules] if isinstance(rules, str | os.PathLike) else rules
     if isinstance(given, list | tuple) and all(isinstance(each, str | os.PathLike) for each in given):
         return [pass_of_file(path, rule_set_name(number)) for number, path in enumerate(given)]
-    return [*as_rule_sets(rules)]
+    return [] if rules is None else [as_rules(rules)]  # type: ignore[arg-type]
 
 
 def pass_of_file(path: str | os.PathLike[str], name: str) -> Pass:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from passlens.engine.debug.comparing.diff import successors
@@ -39,7 +40,7 @@ class Places:
     of that rewrite, as in `norm~Mul`, so that its key does not depend on what happened elsewhere.
     """
 
-    def __init__(self, start: Module) -> None:
+    def __init__(self, start: Module, trace: Iterable[Rewrite] = ()) -> None:
         #: The key of each node of the last step followed, by id.
         self.keys: dict[int, str] = {}
         #: The step and the id at which each key first stood for a node.
@@ -50,6 +51,8 @@ class Places:
         self._fired: Counter[tuple[str, str | None]] = Counter()
         for id, node in sorted(start.nodes.items()):
             self._name(id, node.name or node.value_name or node.op.label)
+        for rewrite in trace:
+            self.follow(rewrite)
 
     def upcoming(self, rule: str, root: int) -> tuple[Place, Place]:
         """The two ways to name a rewrite that is about to be made: at its node, and among all those of its rule."""

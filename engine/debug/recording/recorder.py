@@ -90,9 +90,7 @@ class Recorder(Instrument):
         self.reached: set[Place] = set()
         self._places: Places | None = None
         if recipe.skips or recipe.insertions or any(stage.stop for stage in self._plan):
-            self._places = Places(start)
-            for rewrite in trace:
-                self._places.follow(rewrite)
+            self._places = Places(start, trace)
         self._stage = 0
         self._insertion: int | None = None
         self._stop: Place | None = None

@@ -214,10 +214,7 @@ class Recording:
         """The keys of the nodes at `step`, by default the last, and the places of the rewrites up to it."""
         step = len(self) if step is None else step
         if (places := self._places) is None or len(places.rewrites) != step:
-            places = Places(self.start)
-            for rewrite in self.trace[:step]:
-                places.follow(rewrite)
-            self._places = places
+            places = self._places = Places(self.start, self.trace[:step])
         return places
 
     def rerun(self, recipe: Recipe) -> Self:

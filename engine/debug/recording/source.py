@@ -67,8 +67,17 @@ class Source:
     @property
     def can_be_named(self) -> bool:
         """Whether a command line can read the same model."""
-        is_plain = not (self.loading.get("weights_folder") or self.loading.get("without_weights"))
-        return self.name is not None and not self.is_stale and is_plain and bool(self.feeds or not self.unequal)
+        return (
+            self.name is not None
+            and not self.is_stale
+            and self.has_own_weights
+            and bool(self.feeds or not self.unequal)
+        )
+
+    @property
+    def has_own_weights(self) -> bool:
+        """Whether the weights are read from where the model says."""
+        return not (self.weights_folder or self.loading.get("without_weights"))
 
     @property
     def weights_folder(self) -> Path | None:

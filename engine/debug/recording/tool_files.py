@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from passlens.engine import formats
-from passlens.engine.analysis.input_sizes import input_symbols
+from passlens.engine.analysis.input_sizes import still_open
 from passlens.engine.debug.recording.source import REQUESTED
 from passlens.engine.errors import ModelError
 from passlens.engine.formats.files import current_file, source_file
 from passlens.engine.formats.options import LoadOptions
-from passlens.engine.ir import Module, size_names
+from passlens.engine.ir import Module
 from passlens.engine.ir.module import SourceFile
 
 if TYPE_CHECKING:
@@ -78,8 +78,7 @@ def read_result(file: SourceFile) -> Module:
     asked = REQUESTED.get()
     try:
         module = formats.load(file.path, opset=asked.opset, unequal=asked.unequal)
-        still_open = input_symbols(module) if asked.dims else ()
-        dims = {name: size for name, size in asked.dims.items() if size_names.spelled_as(name, still_open)}
+        dims = still_open(module, asked.dims)
         shapes = {name: asked.shapes[name] for name, _ in module.signature if name in asked.shapes}
         if dims or shapes:
             module = formats.load(file.path, dims, shapes, opset=asked.opset, unequal=asked.unequal)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from passlens.engine import formats
 from passlens.engine.errors import ExportError
-from passlens.engine.formats.files import AnyPath
+from passlens.engine.formats.files import AnyPath, make_folder
 from passlens.engine.formats.regions import region_models
 from passlens.engine.ir import Module
 from passlens.engine.ir.names import Namespace
@@ -21,10 +21,7 @@ def save_regions(module: Module, folder: AnyPath, ending: str = ".onnx") -> list
     models, names = region_models(module), Namespace()
     if not models:
         raise ExportError("the model has no regions to write; PartitionGraph makes them, if a target lists an operator")
-    try:
-        Path(folder).mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise ExportError(f"cannot make the folder {folder}: {error.strerror}") from error
+    make_folder(folder)
     paths = [Path(folder, names.claim(re.sub(r"[^\w.-]|^\.", "_", name)) + ending) for name in models]
     for path, model in zip(paths, models.values(), strict=True):
         formats.save(model, path)

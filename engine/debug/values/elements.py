@@ -50,7 +50,7 @@ class Elements(NamedTuple):
 
 def stored(array: Array) -> Elements:
     """The elements as they are, with narrow types widened to ones that numpy can compute with."""
-    return Elements(array.shape, lambda block: _widened(array[(*block, ...)]))
+    return Elements(array.shape, lambda block: as_numpy_type(array[(*block, ...)]))
 
 
 def real(array: Array, quant: Quantisation) -> Elements:
@@ -98,7 +98,8 @@ def exact_text(element: Array) -> str:
     return "NaN" if text == "nan" else text
 
 
-def _widened(array: Array) -> Array:
+def as_numpy_type(array: Array) -> Array:
+    """The array, widened if its type is one that numpy lacks, such as bfloat16 or int4."""
     if array.dtype.type.__module__ == "numpy":
         return array
     return array.astype(np.float32 if dtypes.is_float(array.dtype) else np.int8)

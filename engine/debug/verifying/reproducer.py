@@ -126,10 +126,7 @@ def write_reproducer(candidates: Iterable[Candidate], folder: str | os.PathLike[
             done = subprocess.run(command, cwd=scratch, capture_output=True)
             if done.returncode != candidate.status or not done.stdout:  # Python exits with 1 too, if it cannot start us
                 continue
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise ExportError(f"cannot make the folder {folder}: {error.strerror}") from error
+        files.make_folder(folder)
         return Reproducer(folder, *candidate[:3], shlex.join(["passlens", *_write_files(candidate, folder)]))
     raise ExportError(
         "no reproducer was written, since the fault does not show when the command line runs it from files"

@@ -10,7 +10,7 @@ import numpy as np
 from passlens.engine.errors import PassError
 from passlens.engine.ir import Module, TensorType, Type, size_names, sizes
 from passlens.engine.passes.editing.baked_sizes import BakedSizes
-from passlens.engine.passes.editing.base import Arrays, Compute, Edit, EditCase, same_names
+from passlens.engine.passes.editing.base import Arrays, Compute, Edit, EditCase
 from passlens.engine.passes.editing.surgery import Surgery
 
 
@@ -100,8 +100,7 @@ class FreeSize(_Freeing):
 
     def cases(self, before: Module, after: Module, feeds: Sequence[Arrays], compute: Compute) -> Iterator[EditCase]:
         """Nothing says what the model must give at another size, so at twice and three times it only has to run."""
-        for feed in feeds:
-            yield same_names(after, compute(feed))
+        yield from super().cases(before, after, feeds, compute)
         for times in 2, 3:
             longer = {name: np.concatenate([feeds[0][name]] * times, axis) for name, axis in self.axes.items()}
             yield EditCase({**feeds[0], **longer}, {})

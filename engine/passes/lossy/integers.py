@@ -12,6 +12,7 @@ import numpy as np
 from passlens.engine.driver import attempt
 from passlens.engine.driver.attempts import NotApplicable
 from passlens.engine.errors import PassError
+from passlens.engine.execute.feeds import Feed
 from passlens.engine.ir import Array, Module, Ref, Refusal, Transaction, known, require
 from passlens.engine.ir.conditions import Fact
 from passlens.engine.passes.lossy import followers
@@ -21,7 +22,7 @@ from passlens.engine.passes.lossy.forms import LayerForm, Quantised, Stager, gri
 from passlens.engine.passes.lossy.layers import WeightedLayer, is_layer_kind, layer_at, stored
 from passlens.engine.passes.lossy.outliers import chain_factors, chains, scale_chain
 from passlens.engine.passes.lossy.planning import Style, Survey, finite_layers, is_measurable, layers_of, uncalibrated
-from passlens.engine.precision.calibration import Calibration, Feed, current_calibration
+from passlens.engine.precision.calibration import Calibration, current_calibration
 from passlens.engine.precision.noise import db_of, ratio_of
 from passlens.engine.precision.probing import ValueProbe, noise_of
 from passlens.engine.precision.ranges import ByteGrid, ChannelRanges

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from passlens.engine.execute import Program
+from passlens.engine.execute.feeds import SEED, Feed
 from passlens.engine.ir import Array, Module, Refusal
 from passlens.engine.passes.lossy import followers
 from passlens.engine.passes.lossy.choosing import Option
@@ -25,11 +26,10 @@ from passlens.engine.passes.lossy.layers import (
 )
 from passlens.engine.passes.lossy.outliers import own_factors
 from passlens.engine.passes.lossy.rounding import Moments, Rounded, rounded
-from passlens.engine.precision.calibration import Feed, spread_over
+from passlens.engine.precision.calibration import spread_over
 from passlens.engine.precision.noise import Noise, energy
 from passlens.engine.precision.probing import HarmMeter, ValueProbe, can_probe, is_outermost
 from passlens.engine.precision.ranges import ByteGrid, ChannelRanges, Histogram
-from passlens.engine.runners.executor import SEED
 
 #: About so many rows of data are sampled for the moments of a layer.
 _SAMPLED_ROWS = 8192

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from passlens.engine.analysis.amounts import Sizes
-from passlens.engine.analysis.input_sizes import input_symbols
+from passlens.engine.analysis.input_sizes import input_symbols, size_titles
 from passlens.engine.debug.recording.size_assignments import parse_assignments
 from passlens.engine.errors import PasslensError
 from passlens.engine.ir import sizes
@@ -34,7 +34,7 @@ def to_bind(session: Session) -> str:
     An input with unnamed sizes is given as a whole shape.
     """
     start = session.run.start
-    counted, nameless = Sizes(start), wording.size_names(start)
+    counted, nameless = Sizes(start), size_titles(start)
     shapes: dict[str, Sequence[int]] = dict(session.run.recipe.shapes)
     for ref in start.inputs:
         if any(map(sizes.unknowns, shape := getattr(ref.type, "shape", None) or ())):
@@ -46,7 +46,7 @@ def to_bind(session: Session) -> str:
 
 def count_at(session: Session, text: str) -> None:
     module = session.moment.after.module if session.moment else session.run.start
-    symbols = {label: name for name, label in wording.size_names(module).items()}
+    symbols = {label: name for name, label in size_titles(module).items()}
     dims = {symbols.get(name, name): size for name, size in _dims(_words(text)).items()}
     if unknown := dims.keys() - input_symbols(module).keys():
         raise PasslensError(f"the model has no size called {min(unknown)} among its dynamic sizes")

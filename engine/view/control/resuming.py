@@ -76,9 +76,7 @@ def remember(session: Session) -> None:
 def _file_of(run: Run) -> str | None:
     """The model's file, unless it is a sample, a saved run, broken, or read with other weights than its own."""
     source = run.recipe.source
-    is_plain = not (
-        source.is_saved_run or source.loading.get("weights_folder") or source.loading.get("without_weights")
-    )
+    is_plain = source.has_own_weights and not source.is_saved_run
     is_file = source.name and source.path and str(source.path) == os.path.abspath(source.name)
     return str(source.path) if is_file and is_plain and not first_fault(run.start) else None
 

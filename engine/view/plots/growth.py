@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from passlens.engine.analysis.amounts import TYPICAL_LENGTH, format_bytes
 from passlens.engine.analysis.growth import doublings, peak_over
-from passlens.engine.analysis.input_sizes import CacheLengths, input_symbols
+from passlens.engine.analysis.input_sizes import CacheLengths, input_symbols, size_titles
 from passlens.engine.view import wording
 from passlens.engine.view.events import Change
 from passlens.engine.view.plots.plot import Plot, byte_ticks
@@ -37,7 +37,7 @@ def growth_chart(focus: Focus, box: Box) -> list[Plot]:
 
 
 def _curve(snapshot: Snapshot, name: str, now: dict[str, int], is_batch: bool, box: Box) -> Plot:
-    labels = wording.size_names(snapshot.module)
+    labels = size_titles(snapshot.module)
     most = _REACH * max(now[name], 1 if is_batch else TYPICAL_LENGTH)
     values = sorted({*doublings(1, most), *range(most // _REACH, most, most // _REACH), now[name]})
     peaks = peak_over(snapshot.module, name, values, now, snapshot.order)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from passlens.engine.analysis.input_sizes import size_titles
 from passlens.engine.view import wording
 from passlens.engine.view.arguments import Steps
 from passlens.engine.view.events import Change
@@ -18,7 +19,7 @@ def latency_chart(focus: Focus, box: Box) -> list[Plot]:
         plot.invite("Click to time the model in its runtime after each pass", "measure_latency")
         return [plot]
     turns = [("As loaded", 0, 0), *((each.name, each.start, each.end) for each in run.passes if each.steps)]
-    labels = wording.size_names(run.start)
+    labels = size_titles(run.start)
     sizes = ", ".join(f"{labels.get(name, name)}={size}" for name, size in found.sizes.items())
     high = max(found.seconds.values()) * 1.3
     plot = Plot(box, f"Latency in {found.runtime}", sizes, len(turns), high)

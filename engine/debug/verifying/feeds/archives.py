@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from passlens.engine.debug.values.elements import as_numpy_type
 from passlens.engine.errors import ExecutionError, ExportError
 from passlens.engine.formats.files import Role, protect, writing
 from passlens.engine.ir import Array, Container, Type, dtypes
@@ -138,7 +139,4 @@ def _as_tensor(array: Array) -> Array:
 
 def _storable(array: Array) -> Array:
     """The format has no names for the narrow types, and would pickle strings that are objects."""
-    if array.dtype == dtypes.STRING:
-        return array.astype(str)
-    is_numpys = array.dtype.type.__module__ == "numpy"
-    return array if is_numpys else array.astype(np.float32 if dtypes.is_float(array.dtype) else np.int8)
+    return array.astype(str) if array.dtype == dtypes.STRING else as_numpy_type(array)

@@ -12,6 +12,7 @@ import numpy as np
 from passlens.engine.debug.verifying.feeds.archives import ENDINGS, read_message, read_tensors
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute import checked_feed
+from passlens.engine.formats.files import natural_order
 from passlens.engine.ir import Array, Container, Module, Ref, TensorType, TupleType, Type, dtypes
 
 #: How ONNX's test data names the inputs and the expected outputs.
@@ -146,13 +147,9 @@ def _members(folder: Path, depth: int = 3) -> list[Path]:
         return bool(depth and _members(path, depth - 1)) if path.is_dir() else path.suffix.lower() in ENDINGS
 
     try:
-        return sorted(filter(holds_inputs, folder.iterdir()), key=lambda path: _natural(path.name))
+        return sorted(filter(holds_inputs, folder.iterdir()), key=natural_order)
     except OSError as error:
         raise ExecutionError(f"cannot read the folder {folder}: {error.strerror}") from error
-
-
-def _natural(name: str) -> str:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
 
 
 def holds_feeds(dropped: str | Path) -> bool:

@@ -8,7 +8,7 @@ from fractions import Fraction
 from passlens.engine.analysis.amounts import Amount, format_bytes
 from passlens.engine.analysis.cost import costs
 from passlens.engine.driver import attempt, is_recording
-from passlens.engine.errors import PassError
+from passlens.engine.errors import PassError, first_few
 from passlens.engine.ir import Module
 from passlens.engine.passes.lowering import final_lowering
 from passlens.engine.passes.memory.fitting.meters import MicroMeter, meter_for
@@ -105,9 +105,7 @@ def _exact(count: int) -> str:
 def _holders(fitter: Fitter) -> str:
     memory = fitter.memory
     module, alive = memory.module, [each for each in memory.alive(memory.peak_node) if each.nbytes]
-    named = [f"{module[each.node]} ({format_bytes(each.nbytes or 0)})" for each in alive[:_TENSORS_NAMED]]
-    if len(alive) > len(named):
-        named[-1] += f" and {len(alive) - len(named):,} more"
+    named = first_few([f"{module[each.node]} ({format_bytes(each.nbytes or 0)})" for each in alive], _TENSORS_NAMED)
     records = fitter.meter.all_records(module)
     rest = f" The runtime's records of the operators take {format_bytes(records)}." if records else ""
-    return f"The peak is at {module[memory.peak_node]}, and is held by {', '.join(named) or 'no tensor'}.{rest}"
+    return f"The peak is at {module[memory.peak_node]}, and is held by {named or 'no tensor'}.{rest}"
