@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from passlens.engine.errors import ExportError
 from passlens.engine.formats.tflite_target import TFLiteTarget
 from passlens.engine.ir import Builder, Module, Tuple
@@ -10,6 +12,9 @@ from passlens.engine.ir.faults import first_fault
 from passlens.engine.ops.common.layout_operators import has_layout
 from passlens.engine.rewrite import ROUNDING, Pass, Ref, Refusal, Rewriter, RulePass, any_node, known, rule
 from passlens.engine.targets import Staged, Target, kinds_of_calls, target_of
+
+if TYPE_CHECKING:
+    from passlens.engine.passes.conversion.pipeline import ConvertToBuiltins
 
 _OPERATOR = any_node(lambda kind: kind.computes, lambda nodes, node: True, "{} [is|is not] an operator")
 
@@ -63,13 +68,18 @@ class LowerForTarget(RulePass):
     def has_work(module: Module) -> bool:
         """Whether the target lacks anything. Only one node of each kind is tried, so this is quick."""
         target, b = target_of(module), Builder(module)
-        return any(_lowered(b, ref, target) is not None for ref in kinds_of_calls(b)) and not first_fault(module)
+        return any(_lowered(b, ref, target) is not None for ref in kinds_of_calls(b))
+
+
+def lowering_for(target: Target) -> LowerForTarget | ConvertToBuiltins:
+    if not isinstance(target, TFLiteTarget):
+        return LowerForTarget()
+    from passlens.engine.passes.conversion.pipeline import ConvertToBuiltins
+
+    return ConvertToBuiltins()
 
 
 def final_lowering(module: Module) -> Pass | None:
     """The pass with which a run ends, if the target that it aims at lacks anything."""
-    if not isinstance(target_of(module), TFLiteTarget):
-        return LowerForTarget() if LowerForTarget.has_work(module) else None
-    from passlens.engine.passes.conversion.pipeline import ConvertToBuiltins
-
-    return ConvertToBuiltins() if ConvertToBuiltins.has_work(module) and not first_fault(module) else None
+    lowering = lowering_for(target_of(module))
+    return lowering if lowering.has_work(module) and not first_fault(module) else None

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 
 from passlens.engine.debug.recording.recipe import Recipe
 from passlens.engine.debug.recording.stages import Insertion, StopAfter, plan_of
+from passlens.engine.passes.lowering import lowering_for
 from passlens.engine.rewrite import Group, Off, Pass
+from passlens.engine.targets import TARGETS
 
 if TYPE_CHECKING:
     from passlens.engine.debug.recording.recorder import PassRecord
@@ -111,8 +113,12 @@ def _is_of_a_stage(record: PassRecord, recipe: Recipe) -> bool:
 def _with_stage_of(run: Recording, step: int) -> Recipe:
     """The run's recipe. If `step` is part of the lowering for its target, that becomes a stage, which others follow."""
     record, recipe = run.pass_at(step), run.recipe
-    is_listed = record.insertion is not None or _is_of_a_stage(record, recipe)
-    return recipe if is_listed else recipe.with_stages([*recipe.stages, record.pass_])
+    if record.stage < len(recipe.stages) or not recipe.target:
+        return recipe
+    last = (each for each in run.passes if each.stage == record.stage and each.start < step)
+    if all(each.insertion is not None for each in last):  # passes whose rewrite never came run before the lowering
+        return recipe
+    return recipe.with_stages([*recipe.stages, lowering_for(TARGETS.named(recipe.target))])
 
 
 def _unrecorded(

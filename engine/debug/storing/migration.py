@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
 from passlens.engine.debug.recording.places import Place, Places
 from passlens.engine.debug.storing.recipes import pass_from
-from passlens.engine.ir import Module, Rewrite
+from passlens.engine.ir import Cursor, Module, Rewrite
 from passlens.engine.rewrite import Group, Pass
 
 #: Only these can have been switched off in `default`. Its later members took no turn because they did not exist.
@@ -34,7 +35,11 @@ def from_version_1(document: dict[str, Any], start: Module, trace: Sequence[Rewr
         "skips": _skips(document["skipped"], start, trace),
         "insertions": [],
     }
-    passes = [[*row, stage, None] for row, stage in zip(document["passes"], _positions(stages, names), strict=True)]
+    # Its counts of nodes included the bodies of kernels.
+    cursor = Cursor(start, trace)
+    count_at = cache(lambda step: cursor.seek(step).call_count)
+    turns = zip(document["passes"], _positions(stages, names), strict=True)
+    passes = [[row, end, count_at(end), seconds, stage, None] for (row, end, _, seconds), stage in turns]
     return document | {"recipe": recipe, "passes": passes}
 
 
