@@ -40,7 +40,7 @@ from fuzz.specimens import Specimen, all_ancestors, network, specimen
 
 from passlens.engine.passes.conversion.pipeline import ConvertToBuiltins
 
-PATIENCE_SECONDS = 60
+PATIENCE_SECONDS = 30
 SHRUNK_PER_SIGNATURE = 2
 JUDGES = {"onnx": Judge, "tflite": ConversionJudge, "any": ScriptJudge}
 #: The rules that fired on a model with what else became of it, and the signatures of its faults.

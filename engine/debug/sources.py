@@ -124,7 +124,7 @@ def open_run(
     if not recipe.rule_sets:
         recipe = recipe.with_stages(surrounded(recipe.stages, [each for each in own if isinstance(each, UserRules)]))
     recipe = recipe.with_stages([*unplaced, *recipe.stages])
-    if recipe.off and not recipe.passes:
+    if pipeline is not None and recipe.only_switches_off:
         raise PassError(f"{recipe} only switches off; say what is to run, as in default,{recipe}")
     return Run(recipe.load(), recipe) if inputs is None else _run_that_holds_on(inputs, recipe)
 

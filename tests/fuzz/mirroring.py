@@ -132,8 +132,12 @@ def _set_input_layout(edit, model, feeds):
 
 def _insert(edit, model, feeds):
     maker = _maker(model, edit.after)
-    maker.output[list(maker.output).index(edit.after)] = inner = f"{edit.after}_{len(model.graph.node)}"
-    model.graph.node.insert(list(model.graph.node).index(maker) + 1, helper.make_node("Neg", [inner], [edit.after]))
+    old, new = edit.after, f"{edit.after}_{len(model.graph.node)}"
+    if any(each.name == old for each in model.graph.output):  # the output keeps its name
+        maker.output[list(maker.output).index(old)], old, new = new, new, old
+    else:
+        _redirect(model, old, new)
+    model.graph.node.insert(list(model.graph.node).index(maker) + 1, helper.make_node("Neg", [old], [new]))
 
 
 def _replace_node(node, op_type, operands):

@@ -80,6 +80,9 @@ def _is_left_open(ref, values):
         return not np.size(data)
     if name == "Gemm":  # a vector in the place of a matrix
         return np.ndim(data) == 1
+    if name == "Cast" and value.dtype.kind in "iu":  # a float that the integers cannot hold
+        source, limits = np.asarray(ref.operands[0].array if data is None else data), np.iinfo(value.dtype)
+        return source.dtype.kind == "f" and bool(((source <= limits.min - 1) | (source >= limits.max + 1)).any())
     if name == "Cast":  # how a number is spelled
         return value.dtype.kind == "O"
     if value.dtype.kind in "iu" and name == "Resize":  # rounding

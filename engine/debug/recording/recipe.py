@@ -16,6 +16,7 @@ from passlens.engine.debug.recording.user_rules import UserRules
 from passlens.engine.errors import PassError
 from passlens.engine.formats import format_of
 from passlens.engine.ir import Module
+from passlens.engine.passes.lowering import lowering_for
 from passlens.engine.precision.calibration import Calibration
 from passlens.engine.rewrite import Group, Off, Pass, Pipeline
 from passlens.engine.targets import TARGETS
@@ -51,6 +52,14 @@ class Recipe:
     def off(self) -> list[str]:
         """The names of the passes that are switched off."""
         return list(dict.fromkeys(each.target for each in self.stages if isinstance(each, Off)))
+
+    @property
+    def only_switches_off(self) -> bool:
+        """Whether it has a `-Name`, and neither a pass nor a lowering for its target that this could apply to."""
+        if self.passes or not self.off:
+            return False
+        lowering = Pipeline([lowering_for(TARGETS.named(self.target))] if self.target else [])
+        return not {each.name for each in lowering.leaves()}.issuperset(self.off)
 
     @property
     def rule_sets(self) -> list[UserRules]:
@@ -153,7 +162,7 @@ class Recipe:
 
         # Under its own name, a sample would add the rules that it brings.
         model = str(source.path if source.rules and not files else source.name)
-        stages = self.stages if self.passes else ()
+        stages = () if self.only_switches_off else self.stages
         words = ["passlens", "run", model, "-p", spelled(stages), "-o", output]
         words += [word for file in files for word in ("--rules", str(file))]
         words += [f"--signature={source.loading['signature']}"] if "signature" in source.loading else []

@@ -1,0 +1,34 @@
+"""Faults that showed only with two features together."""
+
+import pytest
+
+from passlens import engine
+from passlens.engine.debug.recording import editing
+from passlens.engine.formats.text import parse
+from support.recipes import assert_command_writes_the_same
+
+LAYERS = "fn main(%x: f32[1, 2, 5, 5]) { Softsign(Conv(%x, random f32[8, 2, 3, 3], pads=[0, 1, 2, 0])) }"
+
+
+def saved(text, folder):
+    engine.save(parse(text), path := folder / "model.onnx")
+    return path
+
+
+def steps(run):
+    return [(step.record.name, str(step.place)) for step in run]
+
+
+@pytest.mark.parametrize("action", ["fork", "apply"])
+def test_a_recipe_repeats_what_was_done_inside_the_conversion(action, tmp_path):
+    run = engine.run(saved(LAYERS, tmp_path), "none", target="tflite")
+    edited = getattr(run, action)(len(run) - 1, "ToFloat16").execute()
+    assert steps(engine.run(edited.recipe)) == steps(edited)
+
+
+def test_a_pass_of_the_conversion_is_switched_off_with_no_pipeline(tmp_path):
+    run = engine.run(saved(LAYERS, tmp_path), "none", target="tflite")
+    edited = run.rerun(editing.switched_off(run, "ShapeForBuiltins")).execute()
+    assert steps(engine.run(edited.recipe)) == steps(edited) != steps(run)
+    engine.save(edited.result, path := tmp_path / "out.tflite")
+    assert_command_writes_the_same(edited.command(path), path)
