@@ -2,35 +2,65 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 from passlens.engine.debug.comparing.diff import Diff
-from passlens.engine.debug.recording.recording import Step
+from passlens.engine.debug.recording.other_tools import Replacement
+from passlens.engine.debug.recording.recording import Recording, Step
 from passlens.engine.debug.verifying.blame import Observation
 from passlens.engine.debug.verifying.branches import Branch, ReachObserver
-from passlens.engine.debug.verifying.comparison import compare
-from passlens.engine.debug.verifying.judges import renamed
+from passlens.engine.debug.verifying.comparison import Tolerance, compare
+from passlens.engine.debug.verifying.judges import INPUT, renamed
 from passlens.engine.debug.verifying.rounding import MeasuredRounding
 from passlens.engine.debug.verifying.silent_outputs import silent_outputs
 from passlens.engine.debug.verifying.trial import Trial
-from passlens.engine.debug.verifying.verdict import EXACT, Verdict, not_checked, worst_of
+from passlens.engine.debug.verifying.trial_set import choose_trials
+from passlens.engine.debug.verifying.verdict import EXACT, Status, Verdict, not_checked, over_feeds, worst_of
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute import Program
 from passlens.engine.execute.checking import CheckingProgram
 from passlens.engine.execute.feeds import SEED, inputs_by_id
-from passlens.engine.ir import If, Module, Ref, Scope
+from passlens.engine.formats.signatures import signatures_of, with_signature
+from passlens.engine.formats.tflite import marks
+from passlens.engine.ir import MAIN, If, Module, Ref, Scope
 from passlens.engine.ir.module import is_counted
 from passlens.engine.ops import Cast, Not
+from passlens.engine.rewrite import Pipeline
+from passlens.engine.runners import EXECUTOR
 
 #: How near two fingerprints are if their values are the same but for rounding.
 _SAME = 1e-4
 
 
 def beyond_outputs(trials: Sequence[Trial], step: Step) -> Verdict:
-    """The verdict on the changes that the outputs cannot show: in untaken branches, and behind silent outputs."""
-    return worst_of((_untaken_branches(trials, step), _behind_silent_outputs(trials, step)))
+    """The verdict on the changes that the judge's outputs cannot show."""
+    unseen = (*_other_signatures(step, trials[0].tolerance), *_hidden_state(step, trials[0].tolerance))
+    return worst_of((_untaken_branches(trials, step), _behind_silent_outputs(trials, step), *unseen))
+
+
+def _other_signatures(step: Step, tolerance: Tolerance) -> Iterator[Verdict]:
+    """A judge runs `main` alone."""
+    kept = signatures_of(step.after).values()
+    for key in (key for name, key in signatures_of(step.before).items() if name != MAIN):
+        if key in kept:
+            verdict = _in_executor(with_signature(step.before, key), with_signature(step.after, key), tolerance)
+            yield verdict if verdict.holds else verdict.noting(f"in the signature {key}")
+        else:  # an ONNX file holds only one
+            yield Verdict(Status.DIFFERS, reason=f"the signature {key} is missing") if kept else EXACT
+
+
+def _hidden_state(step: Step, tolerance: Tolerance) -> Iterator[Verdict]:
+    """A runtime starts from the first values of a model's variables, and does not show their next ones."""
+    if marks.VARIABLES.of(step.before.main.node):
+        yield _in_executor(step.before, step.after, tolerance)
+
+
+def _in_executor(before: Module, after: Module, tolerance: Tolerance) -> Verdict:
+    run = Recording(before, Pipeline([Replacement(lambda _: after, "after")])).execute()
+    with choose_trials(run, None, EXECUTOR, None, tolerance) as trial_set:
+        return over_feeds(trial.between(INPUT, len(run)) for trial in trial_set.on_modules)
 
 
 def _untaken_branches(trials: Sequence[Trial], step: Step) -> Verdict:

@@ -172,3 +172,16 @@ def test_a_crosscheck_leaves_out_the_state_that_litert_hides(tmp_path):
     assign(model.main, handle, total)
     (path := tmp_path / "model.tflite").write_bytes(model.to_bytes())
     assert engine.crosscheck(path).verdict.is_green
+
+
+def test_a_comparison_sees_a_fault_in_the_state_that_litert_hides(tmp_path):
+    def accumulator(update):
+        model = initialised(memory=const([0.0, 0.0, 0.0]))
+        handle = variable(model.main)
+        total = model.op("ADD", [model.op("READ_VARIABLE", [handle]), x(3)])
+        assign(model.main, handle, model.op(update, [total]))
+        model.main.raw.outputs = [total]
+        (path := tmp_path / f"{update}.tflite").write_bytes(model.to_bytes())
+        return path
+
+    assert engine.compare(accumulator("ABS"), accumulator("NEG")).verify().worst.value == "memory_next"

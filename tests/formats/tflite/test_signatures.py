@@ -21,16 +21,20 @@ from support.oracle import assert_same, runtime_outputs
 
 @pytest.fixture
 def path(tmp_path):
+    return two_signatures(tmp_path / "two.tflite", decoding="ABS")
+
+
+def two_signatures(path, decoding):
     model = Model()
     graphs = {"encode": model.main, "decode": Graph(model)}
     model.raw.signatureDefs = []
-    for (key, graph), name in zip(graphs.items(), ("NEG", "ABS"), strict=True):
+    for (key, graph), name in zip(graphs.items(), ("NEG", decoding), strict=True):
         graph.op(name, [x(1, 2).having(name=f"to_{key}", shapeSignature=[-1, 2])])
         inputs, outputs = ([model.new("TensorMap", name=alias, tensorIndex=i)] for i, alias in enumerate("xy"))
         model.raw.signatureDefs.append(
             model.new("SignatureDef", signatureKey=key, subgraphIndex=graph.index, inputs=inputs, outputs=outputs)
         )
-    (path := tmp_path / "two.tflite").write_bytes(model.to_bytes())
+    path.write_bytes(model.to_bytes())
     return path
 
 
@@ -87,3 +91,8 @@ def test_the_app_offers_the_other_signature(path):
     session.do(action.command, action.argument)
     session.wait()
     assert [ref.node.value_name for ref in session.run.start.inputs] == ["to_decode"]
+
+
+def test_a_comparison_sees_a_fault_in_a_signature_that_the_judge_does_not_run(path):
+    verdict = engine.compare(path, two_signatures(path.with_stem("wrong"), decoding="RELU")).verify()
+    assert verdict.differs and "in the signature decode" in verdict.reason
