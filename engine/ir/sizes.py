@@ -135,7 +135,7 @@ def total(dims: Iterable[Dim]) -> Dim:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    return math.prod(dims)  # type: ignore[type-var, return-value]
+    return math.prod(dims)
 
 
 def factors(dim: Dim) -> list[Dim]:

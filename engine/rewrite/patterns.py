@@ -26,6 +26,11 @@ _IRRATIONAL_TOLERANCE = 1e-5
 InputKinds: TypeAlias = tuple[type[Operator] | None, type[Operator] | None]
 
 
+def per_kind(test: Callable[[type[Operator]], bool]) -> Callable[[type[Operator]], bool]:
+    """A test of an operator's class that is worked out once for each."""
+    return cache(test)  # type: ignore[return-value]  # mypy takes the hash of instances for that of the class
+
+
 class Match(NamedTuple):
     """A match so far: the id or ids under each name, and the operator nodes that were entered."""
 
@@ -379,7 +384,8 @@ class _Operators:
         return call
 
     def where(self, admits: Callable[[type[Operator]], bool], description: str) -> PatternMaker:
-        return lambda *inputs, **attrs: CallPattern(cache(admits), description, inputs, attrs)
+        remembered = per_kind(admits)
+        return lambda *inputs, **attrs: CallPattern(remembered, description, inputs, attrs)
 
 
 #: Makes the pattern of an operator call: `op.Mul("x", const("scale"))`.
@@ -408,7 +414,7 @@ class any_node(Pattern):
     def __init__(
         self, admits: Callable[[type[Operator]], bool], test: Callable[[Mapping[int, Node], Node], object], fact: str
     ) -> None:
-        self._admits, self._test, self._fact = cache(admits), test, fact
+        self._admits, self._test, self._fact = per_kind(admits), test, fact
 
     def may_match(self, nodes: Mapping[int, Node], node: Node) -> object:
         return self._admits(type(node.op)) and self._test(nodes, node)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from functools import cache
 from itertools import permutations
 from typing import NamedTuple
 
 from passlens.engine.ir import Const, Module, Node, Operator, Ref, Type, dtypes
 from passlens.engine.ops import Neg, Pow
 from passlens.engine.rewrite import CallPattern, Pattern, PatternLike, either, number, op
-from passlens.engine.rewrite.patterns import InputKinds, Match, MatchState, as_pattern
+from passlens.engine.rewrite.patterns import InputKinds, Match, MatchState, as_pattern, per_kind
 
 #: The power to which each operator raises each of its operands. That of Pow is its second operand.
 _EXPONENTS = (2, 3, -1, 0.5, -0.5)
@@ -149,7 +148,7 @@ def _number(node: Node) -> float | None:
     return value if math.isfinite(value) else None
 
 
-@cache
+@per_kind
 def _is_product(kind: type[Operator]) -> bool:
     """Whether an operator multiplies powers of its operands."""
     return bool(kind.exponents) or issubclass(kind, (Neg, Pow))

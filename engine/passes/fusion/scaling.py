@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import reduce
 
 import numpy as np
 
-from passlens.engine.ir import Array, Scaling, dtypes, post_order
+from passlens.engine.ir import Array, Const, Node, Scaling, dtypes, post_order
 from passlens.engine.ops import Div, Mul
 from passlens.engine.passes.fusion.affine import (
     Affine,
@@ -35,6 +36,7 @@ from passlens.engine.rewrite import (
     rest,
     rule,
 )
+from passlens.engine.rewrite.patterns import screened
 
 _LOST_SHARE = 1e-5
 _FARTHEST = 24
@@ -109,7 +111,11 @@ def merge_scales_of_factors(b: Rewriter, root: Ref, x: Ref, left: Ref, y: Ref, r
 _PASSED = op.where(lambda kind: kind.rearranges or kind.scaling is not Scaling.NONE, "linear in an operand")
 
 
-@rule(_scaling(_PASSED(rest(), layout=...).any_attrs().named("x")), fidelity=ROUNDING)
+def _reads_one_number(nodes: Mapping[int, Node], node: Node) -> bool:
+    return any(isinstance(constant := nodes[id].op, Const) and constant.tensor.size == 1 for id in node.inputs)
+
+
+@rule(screened(_scaling(_PASSED(rest(), layout=...).any_attrs().named("x")), _reads_one_number), fidelity=ROUNDING)
 def fold_scale_upstream(b: Rewriter, root: Ref, x: Ref) -> Ref:
     """A scale by one number moves back through linear nodes, into an earlier weight or scale."""
     step = Affine(np.asarray(_movable_scale(root)))

@@ -31,8 +31,10 @@ class filled(Pattern):
         return kind in (Const, ConstantOfShape, Expand)
 
     def may_match(self, nodes: Mapping[int, Node], node: Node) -> object:
-        values = getattr(node.type, "values", None) if isinstance(node.op, Const) else None
-        return values[0] == self.value if values else self.admits(type(node.op))
+        if not isinstance(node.op, Const):
+            return self.admits(type(node.op))
+        values = node.op.tensor.type.values
+        return not values or values[0] == self.value
 
     def match(self, search: MatchState, id: int, so_far: Match) -> list[Match]:
         if id and fill_of(search.module[id]) == self.value:

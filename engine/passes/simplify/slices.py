@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from passlens.engine.ir import Dim, Refusal, sizes
+from passlens.engine.ir import Const, Dim, Node, Refusal, sizes
 from passlens.engine.ops import Cut, Gather, Slice
 from passlens.engine.ops.common.axes import axes_in, axis_in
 from passlens.engine.ops.movement import pad_widths
@@ -17,6 +17,7 @@ from passlens.engine.ops.slicing import OPEN_END
 from passlens.engine.passes.common.slices import cuts_of, only_cut
 from passlens.engine.passes.simplify.reshapes import reshaped, reshaping
 from passlens.engine.rewrite import Ref, Rewriter, const, known, op, optional, require, rest, rule
+from passlens.engine.rewrite.patterns import screened
 
 _SLICE = op.Slice("x", rest())
 
@@ -65,7 +66,11 @@ def _composed(first: Cut, second: Cut, size: Dim) -> Cut:
     return Cut(min(first.start + second.start, OPEN_END), end, second.step)
 
 
-@rule(_SLICE, proves_shape=True)
+def _has_computed_bound(nodes: Mapping[int, Node], node: Node) -> bool:
+    return not all(isinstance(nodes[id].op, Const) for id in node.inputs[1:] if id)
+
+
+@rule(screened(_SLICE, _has_computed_bound), proves_shape=True)
 def make_bounds_constant(b: Rewriter, root: Ref, x: Ref) -> Ref:
     """A computed bound that lies at a fixed distance from the end of its axis becomes a constant."""
     require(not all(bound.is_const for bound in root.operands[1:]), "[a|no] bound of {} is computed", root)
