@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from passlens.engine import ops
+from passlens.engine.execute.kernel_cache import is_built_in
 from passlens.engine.execute.plan import Instruction, ScopePlan
-from passlens.engine.hooks import COMPUTE
 from passlens.engine.ir import Array, Kernel, Module, Node, dtypes
 
 # A smaller array is as quickly made anew.
@@ -62,24 +62,20 @@ def _writing_kernel(instruction: Instruction, module: Module) -> Kernel | None:
     return _OVERWRITING.get(type(op))
 
 
-def _is_built_in(node: Node) -> bool:
-    return node.op.quant is None and COMPUTE.get(node.op) is None
-
-
 def _allocates(node: Node, module: Module) -> bool:
     if getattr(node.type, "dtype", None) is not dtypes.FLOAT32:
         return False
     if isinstance(node.op, ops.Cast):  # one that changes nothing gives its operand
         source = getattr(module.nodes[node.inputs[0]].type, "dtype", None)
-        return source is not None and source != dtypes.FLOAT32 and _is_built_in(node)
-    return isinstance(node.op, _ALLOCATING) and _is_built_in(node)
+        return source is not None and source != dtypes.FLOAT32 and is_built_in(node)
+    return isinstance(node.op, _ALLOCATING) and is_built_in(node)
 
 
 def _is_private(id: int, module: Module) -> bool:
     node = module.nodes[id]
     if not all(reader.scope is node.scope and _allocates(reader, module) for reader in _data_readers(id, module)):
         return False
-    while isinstance(node.op, ops.Reshape) and _is_built_in(node):
+    while isinstance(node.op, ops.Reshape) and is_built_in(node):
         source = module.nodes[node.inputs[0]]
         if source.scope is not node.scope or len(_data_readers(node.inputs[0], module)) > 1:
             return False
@@ -89,7 +85,7 @@ def _is_private(id: int, module: Module) -> bool:
 
 def _data_readers(id: int, module: Module) -> list[Node]:
     readers = map(module.nodes.__getitem__, module.users[id])
-    return [reader for reader in readers if not (isinstance(reader.op, ops.Shape) and _is_built_in(reader))]
+    return [reader for reader in readers if not (isinstance(reader.op, ops.Shape) and is_built_in(reader))]
 
 
 def _overwriting(write: Kernel, position: int, allocate: Kernel) -> Kernel:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from passlens.engine.execute.values import Cell, read_only
+from passlens.engine.hooks import COMPUTE
 from passlens.engine.ir import (
     ANY,
     Array,
@@ -71,6 +72,11 @@ class KernelCache:
             return bind_kernel(node.op, operands)
         except Exception as error:  # it matters only if the node is ever reached
             return _raising(error)
+
+
+def is_built_in(node: Node) -> bool:
+    """Whether the node runs on its operator's own kernel, with no quantisation around it."""
+    return node.op.quant is None and COMPUTE.get(node.op) is None
 
 
 def _raising(error: Exception) -> Kernel:

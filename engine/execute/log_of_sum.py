@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from passlens.engine.hooks import COMPUTE
+from passlens.engine.execute.kernel_cache import is_built_in
 from passlens.engine.ir import Array, Const, Kernel, Node, dtypes
 from passlens.engine.ops import Log, ReduceSum
 from passlens.engine.ops.kernels.precision import narrowed, widened
@@ -25,8 +25,8 @@ def summation_under(node: Node, nodes: Mapping[int, Node]) -> Node | None:
     source = nodes[node.inputs[0]] if isinstance(node.op, Log) else None
     if source is None or not isinstance(source.op, ReduceSum) or source.scope is not node.scope:
         return None
-    is_custom = any(op.quant is not None or COMPUTE.get(op) is not None for op in (node.op, source.op))
-    return None if is_custom or isinstance(nodes[source.inputs[0]].op, Const) else source
+    is_computed = not isinstance(nodes[source.inputs[0]].op, Const)
+    return source if is_computed and is_built_in(node) and is_built_in(source) else None
 
 
 def corrected_log(log: Kernel, reduction: ReduceSum, sums: Array, terms: Array, axes: Array | None = None) -> Any:

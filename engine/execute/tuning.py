@@ -15,12 +15,12 @@ import numpy as np
 
 from passlens.engine.analysis.effects import has_effect
 from passlens.engine.execute.buffer_reuse import reuse_buffers
-from passlens.engine.execute.kernel_cache import KernelCache
+from passlens.engine.execute.kernel_cache import KernelCache, is_built_in
 from passlens.engine.execute.machine import ExecutionStopped
 from passlens.engine.execute.plan import Instruction, Planner, ScopePlan, identity
 from passlens.engine.execute.values import arrays_in, map_arrays, read_only, scalars_as_arrays
 from passlens.engine.ir import ABSENT, Const, If, Item, Kernel, Module, Node, Operand, Scope, Tensor, Tuple
-from passlens.engine.ops import Shape, Size
+from passlens.engine.ops import Reshaping, Shape, Size
 
 # A result is kept if it is this small, or at most this many times the size of its operands.
 _SMALL_BYTES = 4 << 20
@@ -70,6 +70,15 @@ class Tuner(Planner):
         return block
 
     def kernel_instruction(self, id: int, node: Node) -> Instruction | None:
+        instruction: Any = self._bound_to_constants(id, node)
+        is_reshaping = isinstance(node.op, Reshaping) and is_built_in(node)
+        if is_reshaping and all(source in self.constants for source in node.inputs[1:]):
+            before, after = self._shapes.get(node.inputs[0]), self._shapes.get(id)
+            if before is not None and after is not None:
+                instruction.kernel = _reshaping(before, after, instruction.kernel)
+        return instruction  # type: ignore[no-any-return]
+
+    def _bound_to_constants(self, id: int, node: Node) -> Instruction | None:
         nodes = self.module.nodes
         found = [
             s
@@ -119,6 +128,10 @@ def _guard(shape: tuple[int, ...]) -> Kernel:
         return x
 
     return guard
+
+
+def _reshaping(before: tuple[int, ...], after: tuple[int, ...], general: Kernel) -> Kernel:
+    return lambda x, *rest: x.reshape(after) if x.shape == before else general(x, *rest)
 
 
 def _bytes(value: Any) -> int:

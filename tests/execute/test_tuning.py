@@ -42,6 +42,12 @@ def test_the_sizes_of_inputs_may_change():
     assert_like_plain(POSITIONS, *vectors([1, 2], [1, 2, 3], [], [4, 5]))
 
 
+def test_a_reshape_follows_its_operands():
+    assert_like_plain("fn main(%x: f32[n]) { Unsqueeze(Reshape(%x, [2, -1]), [0]) }", *vectors([1, 2], [1, 2, 3, 4]))
+    feeds = ({"x": np.ones(4, np.float32), "to": np.array(to)} for to in ([1, 4], [2, 2]))
+    assert_like_plain("fn main(%x: f32[4], %to: i64[2]) { Reshape(%x, %to) }", *feeds)
+
+
 def test_a_size_may_depend_on_the_data():
     assert_like_plain("fn main(%x: f32[3]) { Mul(Size(NonZero(%x)), i64(2)) }", *vectors([1, 0, 1], [0, 0, 1]))
 
