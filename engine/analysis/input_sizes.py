@@ -69,6 +69,9 @@ class CacheLengths:
         grown = {symbol.name for ref in module.inputs for symbol in _lengths_that_grow(ref)}
         is_past = {name: any("past" in word for word in (name.lower(), *holders[name])) for name in others}
         self.past = [name for name in others if is_past[name] or name in grown]
+        #: Those to which each call appends, so that they are 0 in the first call. They come first in `past`.
+        self.growing = [name for name in self.past if name in grown or "past" in name.lower()]
+        self.past.sort(key=lambda name: name not in self.growing)
         self.new = [name for name in others if name not in self.past]
 
     def totals(self, bound: Mapping[str, int]) -> dict[str, int]:

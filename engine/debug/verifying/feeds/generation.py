@@ -46,12 +46,14 @@ class FeedStyle(NamedTuple):
     values: ValueRange = ValueRange.VALID
     #: Flags and tested scalars are drawn at random, and do not take their values in turn.
     shuffled: bool = False
+    #: The length of a decoder's cache.
+    past: int = 3
 
 
 PLAIN = FeedStyle(batch=2)
-EDGES = FeedStyle(length=18, edges=0, values=ValueRange.ANY)
-SHORT = FeedStyle(batch=3, length=1, spread=4)
-LARGE = FeedStyle(length=6, spread=64)
+EDGES = FeedStyle(length=18, edges=0, values=ValueRange.ANY, past=2)
+SHORT = FeedStyle(batch=3, length=1, spread=4, past=20)
+LARGE = FeedStyle(length=6, spread=64, past=9)
 STYLES = (PLAIN, EDGES, SHORT, LARGE)
 
 

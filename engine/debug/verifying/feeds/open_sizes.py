@@ -79,6 +79,12 @@ class OpenSizes:
                 tried.append(bound)
                 yield bound
 
+    def first_call(self, bound: Bound) -> Bound:
+        """These sizes with a decoder's cache empty. An encoder's cache, which does not grow, stays."""
+        cache = CacheLengths(self._module)
+        bound = bound | dict.fromkeys(cache.growing, 0)
+        return self.fitted(bound | cache.totals(bound)) if cache.growing else bound
+
     def fitted(self, bound: Bound) -> Bound:
         """The nearest sizes that the other model takes too."""
         for _ in range(2):  # one size may be tied to another that is tied itself
@@ -131,7 +137,7 @@ class OpenSizes:
                 bound = {name: batch for name in symbols if name in leading}
                 bound |= {name: length + index % 4 * stride for index, name in enumerate(others)}
                 if cache.past:
-                    bound |= dict.fromkeys(others, length) | dict.fromkeys(cache.past, 3)
+                    bound |= dict.fromkeys(others, length) | dict.fromkeys(cache.past, style.past)
                     bound |= cache.totals(bound)
                 yield bound
 

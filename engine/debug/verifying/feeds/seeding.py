@@ -120,6 +120,7 @@ class Seeder:
                     self.add(each)
                     break
         self._add_varied_defaults()
+        self._add_empty_cache()
         if any(each.error is None for each in self._kept):
             self._add_untaken_branches()
 
@@ -254,6 +255,12 @@ class Seeder:
         for share in range(1, _MAX_FEEDS):
             if share < shares or len(self._kept) < 2**flags:
                 yield EDGES._replace(edges=share)
+
+    def _add_empty_cache(self) -> None:
+        """The first feed as a decoder's first call. Not every decoder takes one."""
+        first = self._kept[0]
+        if first.error is None and (bound := self._sizes.first_call(first.bound)) != first.bound:
+            self._keep_if_good(self.draw(first.style, bound), first.style, bound)
 
     def _add_limits(self) -> None:
         """Feeds whose sizes lie beyond and at the constants that a model slices to or compares a size with."""
