@@ -15,6 +15,8 @@ from passlens.engine.errors import PasslensError, did_you_mean
 Entry = TypeVar("Entry")
 Base = TypeVar("Base")
 
+_FEW_ENTRIES = 10
+
 
 class _Origin(NamedTuple):
     """One execution of a user's file or notebook cell."""
@@ -62,7 +64,10 @@ class Registry(Mapping[str, Entry], Generic[Entry]):
     def named(self, name: str) -> Entry:
         """The entry that a user asked for. For an unknown name, the error suggests known ones."""
         if name not in self._entries:
-            hint = did_you_mean(name, self._entries, f"choose one of {', '.join(self._entries)}")
+            choices = f"choose one of {', '.join(self._entries)}"
+            hint = did_you_mean(name, self._entries, choices)
+            if hint != choices and len(self) <= _FEW_ENTRIES:  # the nearest to `ort` is `onert`
+                hint += f" Otherwise {choices}"
             raise PasslensError(f"there is no {self.kind} called {name}; {hint}")
         return self._entries[name]
 

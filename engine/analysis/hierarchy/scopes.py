@@ -17,6 +17,8 @@ Flow: TypeAlias = Mapping[int, Sequence[int]]
 
 DEEPEST = 12
 _NUMBERED = re.compile(r"(.*?)[._ ]?([0-9]{1,9})")
+#: What torch's exporter writes for a node that it added itself, such as one that reads a size.
+_NO_MODULE = "_empty_nn_module_stack"
 
 
 def numbered(label: str) -> tuple[str, int] | None:
@@ -34,7 +36,7 @@ def shared_start(first: Path, second: Path) -> Path:
 def named_path(module: Module, node: Node, classes: dict[Path, str]) -> Path | None:
     """None if nothing says where it belongs. The class of each group, if the exporter tells it, goes to `classes`."""
     if (metadata := METADATA.of(node)) and (namespace := dict(metadata).get("namespace")):
-        return _from_namespace(namespace, classes)
+        return None if namespace.startswith(_NO_MODULE) else _from_namespace(namespace, classes)
     name = node.name or node.value_name
     if "/" not in name or ("_Q" in name and node.inputs and _is_named_after(name, module.nodes.get(node.inputs[0]))):
         return None

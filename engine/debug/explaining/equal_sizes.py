@@ -35,7 +35,7 @@ class EqualSizes(NamedTuple):
         groups: dict[tuple[str, ...], list[str]] = {}
         for name, inputs in self.names.items():
             groups.setdefault(tuple(inputs), []).append(name)
-        equal = [f"{first_few(names, _LISTED)} in {first_few(inputs, _LISTED)}" for inputs, names in groups.items()]
+        equal = [f"{first_few(names, _LISTED)} in {_inputs(inputs)}" for inputs, names in groups.items()]
         return (
             f"Rewrites from #{self.step.number} on may assume that sizes with one name are equal "
             f"({first_few(equal, _LISTED, '; ')})."
@@ -43,6 +43,11 @@ class EqualSizes(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.assumption} If they can differ, give --inputs or --shape in which they do."
+
+
+def _inputs(names: tuple[str, ...]) -> str:
+    """A decoder has two for each layer, whose names would fill a screen."""
+    return ", ".join(names) if len(names) < _LISTED else f"{len(names):,} inputs"
 
 
 def assumed_equal(run: Recording) -> EqualSizes | None:

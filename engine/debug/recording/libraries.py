@@ -36,7 +36,8 @@ def as_tool(member: Any, name: str = "") -> Pass | None:
     if not callable(member):
         return None
     through = {_IR: _through_ir, _SURGEON: _through_surgeon}.get(_library_of(member), _through_proto)
-    return OtherTool(partial(through, member), name or getattr(member, "__name__", "function"))
+    doc = member.__doc__ if inspect.isfunction(member) else None
+    return OtherTool(partial(through, member), name or getattr(member, "__name__", "function"), doc)
 
 
 def tools_in(names: Mapping[str, Any]) -> list[Pass]:
@@ -97,7 +98,7 @@ def _ir_pass(pass_: Any, name: str, reports: list[bool]) -> Pass:
         reports.append(bool(result.modified))
         return result
 
-    return OtherTool(partial(_through_ir, call), type(pass_).__name__)
+    return OtherTool(partial(_through_ir, call), type(pass_).__name__, type(pass_).__doc__)
 
 
 def _through_proto(function: Callable[[Any], Any], proto: ModelProto) -> Any:

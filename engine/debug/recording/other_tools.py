@@ -76,9 +76,11 @@ class OtherTool(Replacement):
     If it returns None, it changed its argument.
     """
 
-    def __init__(self, optimise: Optimiser, name: str = "") -> None:
+    def __init__(self, optimise: Optimiser, name: str = "", doc: str | None = None) -> None:
+        """`doc` is the docstring of the tool's own pass or function."""
         name = name or getattr(optimise, "__name__", "function")
         super().__init__(partial(_through_onnx, optimise), name, is_a_tools_pass=True)
+        vars(self).update(summary=(doc or "").strip().partition("\n")[0] or "A pass of another tool.")
 
 
 class ToolPipeline(Sequential):

@@ -24,7 +24,7 @@ class Place(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Place:
-        if not (spelled := _SPELLING.fullmatch(text)):
+        if not (spelled := _SPELLING.fullmatch(re.sub(r"\s*@\s*", "@", text.lstrip(), count=1))):
             raise PassError(f"cannot read {text[:80]!r} as a rewrite; write RULE or RULE@NODE")
         return cls(spelled[1], spelled[3], int(spelled[2] or 1))
 

@@ -13,7 +13,7 @@ from passlens.engine.debug.recording.places import Place
 from passlens.engine.debug.recording.source import Source
 from passlens.engine.debug.recording.stages import Insertion, StopAfter, does_work, foreign, sections_of
 from passlens.engine.debug.recording.user_rules import UserRules
-from passlens.engine.errors import PassError
+from passlens.engine.errors import ModelError, PassError
 from passlens.engine.formats import format_of
 from passlens.engine.ir import Module
 from passlens.engine.passes.lowering import lowering_for
@@ -91,7 +91,18 @@ class Recipe:
         """The module at step 0."""
         if self.target:
             TARGETS.named(self.target)
-        return self.source.load(self.dims, self.shapes, self.opset)
+        try:
+            return self.source.load(self.dims, self.shapes, self.opset)
+        except ModelError as error:
+            from passlens.engine.passes.editing.freeing import FreeBatch, FreeSize
+
+            for each in self.passes:
+                if isinstance(each, FreeBatch | FreeSize) and each.size in self.dims and repr(each.size) in str(error):
+                    raise ModelError(
+                        f"{each.name} opens the size {each.size}, so the model as loaded does not have it; "
+                        f"write the model and give the size for that file, or use `passlens memory --over {each.size}`"
+                    ) from error
+            raise
 
     def starts_like(self, other: Recipe) -> bool:
         """Whether both have the same module at step 0."""

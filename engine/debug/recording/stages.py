@@ -27,7 +27,7 @@ class StopAfter(Pass):
 
 
 class Absent(Pass):
-    """A placeholder for a pass that a saved run names but does not hold, such as a user's rules."""
+    """A pass of a saved run, which holds what the pass did but not its code."""
 
     def __init__(self, name: str, fidelity: Fidelity, inferred: bool) -> None:
         vars(self).update(name=name, fidelity=fidelity, inferred=inferred)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -22,9 +22,9 @@ if TYPE_CHECKING:
 def bind(session: Session, text: str) -> None:
     """Read the model again with these named sizes and input shapes. The rest of the recipe stays."""
     inputs = {ref.node.value_name for ref in session.run.start.inputs}
-    of_inputs = [word for word in _words(text) if word.rpartition("=")[0] in inputs]
-    dims = _dims(word for word in _words(text) if word not in of_inputs)
-    shapes = parse_assignments(of_inputs, "INPUT=1,3,224,224")
+    given = _assignments(text, "NAME=SIZE or INPUT=1,3,224,224")
+    shapes = {name: shape for name, shape in given.items() if name in inputs}
+    dims = _dims({name: shape for name, shape in given.items() if name not in inputs})
     editing.reload(session, replace(session.run.recipe, dims=dims, shapes=shapes))
 
 
@@ -47,7 +47,7 @@ def to_bind(session: Session) -> str:
 def count_at(session: Session, text: str) -> None:
     module = session.moment.after.module if session.moment else session.run.start
     symbols = {label: name for name, label in size_titles(module).items()}
-    dims = {symbols.get(name, name): size for name, size in _dims(_words(text)).items()}
+    dims = {symbols.get(name, name): size for name, size in _dims(_assignments(text, "NAME=SIZE")).items()}
     if unknown := dims.keys() - input_symbols(module).keys():
         raise PasslensError(f"the model has no size called {min(unknown)} among its dynamic sizes")
     session.counting.count_at(dims)
@@ -57,12 +57,16 @@ def to_count(session: Session) -> str:
     return wording.assignments(wording.counted_sizes(session.moment.after.measured())) if session.moment else ""
 
 
-def _words(text: str) -> list[str]:
+def _assignments(text: str, form: str) -> dict[str, tuple[int, ...]]:
     try:
-        return [word.rstrip(",") for word in shlex.split(text)]
+        words = shlex.split(text)
     except ValueError as error:
         raise PasslensError(f"cannot read {text[:80]!r}: {error}") from error
+    return parse_assignments([" ".join(words)] if words else [], form)
 
 
-def _dims(words: Iterable[str]) -> dict[str, int]:
-    return {name: size for name, (size,) in parse_assignments(words, "NAME=SIZE", single=True).items()}
+def _dims(given: Mapping[str, Sequence[int]]) -> dict[str, int]:
+    for name, shape in given.items():
+        if len(shape) != 1:
+            raise PasslensError(f"give one number for the size {name[:80]}, as in NAME=SIZE; only an input has a shape")
+    return {name: size for name, (size,) in given.items()}

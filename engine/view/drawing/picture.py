@@ -79,7 +79,10 @@ class Picture:
         """The slot to show first: the first change, preferably one with a card on each side; or else the top."""
         changes = self.changes()
         shared = (slot for slot in changes if all(len(side.ids(slot)) == 1 for side in self.sides))
-        return next(chain(shared, changes, self.layout.order))
+        # Where a step cuts most of the model away, what is left of it says more than the first node that went.
+        is_cut = 2 * self.after.snapshot.node_count < self.sides[0].snapshot.node_count and not self.is_excerpt
+        left = (slot for slot in self.layout.order if self.after.ids(slot)) if is_cut else ()
+        return next(chain(left, shared, changes, self.layout.order))
 
     def totals(self, side: Side, start: int, end: int) -> tuple[int, Amount | None]:
         """How many counted nodes lie in a range of positions, and the most live bytes at any."""

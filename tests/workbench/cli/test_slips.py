@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 
 from passlens import engine
+from passlens.engine.debug.explaining.node_lookup import find_node
+from passlens.engine.debug.recording.size_assignments import parse_assignments
 from passlens.engine.formats.text import parse
+from passlens.engine.passes.spelling import parse_arguments
 
 CONVNET = "example:convnet"
 
@@ -26,7 +29,8 @@ def write_rule(pattern, result, fidelity="EXACT"):
         (("run", CONVNET, "--save", "absent/run.plrun"), "there is no folder absent"),
         (("show", CONVNET, "-o", "absent/report.html"), "there is no folder absent"),
         (("run", CONVNET, "-p", "-FoldAffine"), "as in default,-FoldAffine"),
-        (("run", "example:transformer", "--dim", "batch=1,sequence=8"), "has several names"),
+        (("run", "example:transformer", "--dim", "sequence=1k"), "sizes that are whole numbers"),
+        (("memory", CONVNET, "-p", "FreeBatch", "--dim", "batch=8"), "FreeBatch opens the size batch"),
         (("run", CONVNET, "-o", "out"), "end its name with .onnx"),
     ],
 )
@@ -50,6 +54,49 @@ def test_a_slip_is_named_before_any_pass_runs(passlens, monkeypatch, arguments, 
 def test_a_slip_in_a_rule_is_met_with_what_would_do(passlens, pattern, result, advice):
     write_rule(pattern, result)
     assert advice in passlens("run", CONVNET, "--rules", "mine.py", "-p", "rules").output
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "Extract(outputs=[stem/relu])",
+        "Extract(outputs=%stem/relu)",
+        'Extract(outputs=[%"stem/relu"])',
+        "Extract(outputs=[“stem/relu”])",
+        "\"Extract(outputs='stem/relu')\"",
+    ],
+)
+def test_a_name_in_a_pipeline_may_be_pasted_from_anywhere(typed):
+    assert engine.run(CONVNET, typed).passes[0].pass_ == engine.find_pass("Extract")(outputs=["stem/relu"])
+
+
+def test_bare_names_of_exporters_are_text_and_numbers_stay_numbers():
+    typed = "(/model/layers.0/Add_output_0, onnx::Add_3, present.0.key, -1.5e-3, {a: 2.}, 64K)"
+    names = ["/model/layers.0/Add_output_0", "onnx::Add_3", "present.0.key"]
+    assert parse_arguments(typed, typed)[0] == [*names, -1.5e-3, {"a": 2.0}, "64K"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("batch=2,sequence=8", {"batch": (2,), "sequence": (8,)}),
+        (" batch = 2  past + 1=8 ", {"batch": (2,), "past + 1": (8,)}),
+        ("a=1,2,x=[3, 4]; flag=", {"a": (1, 2), "x": (3, 4), "flag": ()}),
+        ("input:0=1×3×8", {"input:0": (1, 3, 8)}),
+        ("input:0:1x3x8,mask:1x8", {"input:0": (1, 3, 8), "mask": (1, 8)}),
+    ],
+)
+def test_sizes_may_be_written_as_other_tools_write_them(typed, meant):
+    assert parse_assignments([typed], "") == meant
+
+
+@pytest.mark.parametrize("typed", ["%stem/relu", '%"stem/relu"', " stem/relu ", "Relu stem/relu"])
+def test_a_node_may_be_named_as_passlens_prints_it(typed):
+    assert find_node(engine.load(CONVNET), typed).node.name == "stem/relu"
+
+
+def test_the_nearest_judge_does_not_hide_the_others(passlens):
+    assert "onnxruntime" in passlens("run", CONVNET, "--judge", "ort").stderr
 
 
 def test_a_lossy_rule_is_told_how_to_get_its_model_written(passlens):
