@@ -43,7 +43,7 @@ def photo(mean: object = (0.485, 0.456, 0.406), deviation: object = (0.229, 0.22
     def sample(random: np.random.Generator, half: int) -> Feed:
         image = Image.open(Path(skimage.data.__file__).parent / random.choice(PHOTOS[half]))
         side = int(min(image.size) * random.uniform(0.5, 1))
-        left, top = (random.integers(size - side + 1) for size in image.size)
+        left, top = (int(random.integers(size - side + 1)) for size in image.size)
         return {
             "pixel_values": planes(image.crop((left, top, left + side, top + side)).resize((224, 224)), mean, deviation)
         }
