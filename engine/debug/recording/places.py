@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from passlens.engine.debug.comparing.diff import successors
 from passlens.engine.errors import PassError
 from passlens.engine.ir import Module, Rewrite
 
@@ -60,6 +59,8 @@ class Places:
         return Place(rule, node, self._fired[rule, node] + 1), Place(rule, None, self._fired[rule, None] + 1)
 
     def follow(self, rewrite: Rewrite) -> None:
+        from passlens.engine.debug.comparing.diff import successors
+
         place, _ = self.upcoming(rewrite.rule, rewrite.root)
         self.rewrites.append(place)
         self._fired.update([(place.rule, place.node), (place.rule, None)])

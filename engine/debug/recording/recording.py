@@ -10,9 +10,8 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-from passlens.engine.debug.comparing.diff import Diff
 from passlens.engine.debug.recording.decisions import replayed_outcomes
 from passlens.engine.debug.recording.places import Place, Places
 from passlens.engine.debug.recording.recipe import Recipe, calibrates
@@ -29,6 +28,9 @@ from passlens.engine.precision.calibration import calibrating_on
 from passlens.engine.rewrite import Pipeline
 from passlens.engine.rewrite.rule import Decision
 from passlens.engine.targets import aiming_at
+
+if TYPE_CHECKING:
+    from passlens.engine.debug.comparing.diff import Diff
 
 __all__ = ["NoSuchStep", "PassRecord", "Recording", "Step"]
 
@@ -204,6 +206,8 @@ class Recording:
 
     def diff(self, first: int = 0, last: int | None = None) -> Diff:
         """What changed between two steps; by default, in the whole run."""
+        from passlens.engine.debug.comparing.diff import Diff
+
         last = len(self) if last is None else last
         modules = self.module_at(first), self.module_at(last)
         return Diff.of(
@@ -316,6 +320,8 @@ class Step:
 
     @cached_property
     def diff(self) -> Diff:
+        from passlens.engine.debug.comparing.diff import Diff
+
         return Diff.of(self.before, self.after, self.run.trace[self.previous : self.number], self.record.inferred)
 
     @cached_property

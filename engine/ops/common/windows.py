@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from passlens.engine.errors import IllTyped
@@ -58,15 +59,20 @@ class Windowed(Spatial, abstract=True):
         return window._replace(before=before, after=total - before)
 
     def output_lengths(self, lengths: Sequence[Dim], extents: Sequence[Dim]) -> tuple[Dim, ...]:
-        if len(lengths) != len(extents):
-            raise IllTyped(f"the data has {len(lengths)} spatial axes and the window {len(extents)}")
-        found = tuple(map(self.output_length, lengths, self.declared_windows(extents)))
-        if any(isinstance(length, int) and length < 0 for length in found):
-            raise IllTyped("the window is larger than the padded data")
-        return found
+        return _output_lengths(self, tuple(lengths), tuple(extents))
 
     def output_length(self, length: Dim, window: SlidingWindow) -> Dim:
         return (length + window.stride - 1) // window.stride if self.pads_to_same else window.positions(length)
+
+
+@lru_cache(256)  # a convolution is typed again for each scale or shift that it takes in
+def _output_lengths(op: Windowed, lengths: tuple[Dim, ...], extents: tuple[Dim, ...]) -> tuple[Dim, ...]:
+    if len(lengths) != len(extents):
+        raise IllTyped(f"the data has {len(lengths)} spatial axes and the window {len(extents)}")
+    found = tuple(map(op.output_length, lengths, op.declared_windows(extents)))
+    if any(isinstance(length, int) and length < 0 for length in found):
+        raise IllTyped("the window is larger than the padded data")
+    return found
 
 
 def pads_of(windows: Sequence[SlidingWindow]) -> tuple[int, ...]:
