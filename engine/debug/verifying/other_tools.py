@@ -12,6 +12,7 @@ from passlens.engine.debug.recording.recording import Recording, Step
 from passlens.engine.debug.verifying.blame import Observation
 from passlens.engine.debug.verifying.branches import Branch, ReachObserver
 from passlens.engine.debug.verifying.comparison import Tolerance, compare
+from passlens.engine.debug.verifying.feeds.pairing import paired
 from passlens.engine.debug.verifying.judges import INPUT, renamed
 from passlens.engine.debug.verifying.rounding import MeasuredRounding
 from passlens.engine.debug.verifying.silent_outputs import silent_outputs
@@ -21,7 +22,7 @@ from passlens.engine.debug.verifying.verdict import EXACT, Status, Verdict, not_
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute import Program
 from passlens.engine.execute.checking import CheckingProgram
-from passlens.engine.execute.feeds import SEED, inputs_by_id
+from passlens.engine.execute.feeds import SEED, inputs_by_id, output_types
 from passlens.engine.formats.signatures import signatures_of, with_signature
 from passlens.engine.formats.tflite import marks
 from passlens.engine.ir import MAIN, If, Module, Ref, Scope
@@ -36,8 +37,19 @@ _SAME = 1e-4
 
 def beyond_outputs(trials: Sequence[Trial], step: Step) -> Verdict:
     """The verdict on the changes that the judge's outputs cannot show."""
-    unseen = (*_other_signatures(step, trials[0].tolerance), *_hidden_state(step, trials[0].tolerance))
+    tolerance = trials[0].tolerance
+    unseen = (*_changed_grids(step), *_other_signatures(step, tolerance), *_hidden_state(step, tolerance))
     return worst_of((_untaken_branches(trials, step), _behind_silent_outputs(trials, step), *unseen))
+
+
+def _changed_grids(step: Step) -> Iterator[Verdict]:
+    """A judge compares stored integers, which on another grid stand for other numbers."""
+    for kind, ends_of in ("input", lambda module: dict(module.signature)), ("output", output_types):
+        old, new = ends_of(step.before), ends_of(step.after)
+        for name, twin in paired([*old.items()], [*new.items()]).items():
+            was, now = (getattr(type_, "quant", None) for type_ in (old[name], new[twin]))
+            if was and now and was != now:
+                yield Verdict(Status.DIFFERS, reason=f"the {kind} {name} has another scale or zero point")
 
 
 def _other_signatures(step: Step, tolerance: Tolerance) -> Iterator[Verdict]:

@@ -15,7 +15,7 @@ from passlens.engine.formats.signatures import SignaturesLeftOut
 from passlens.engine.view.control.opening import Opening
 from passlens.engine.view.session import Session
 from passlens.workbench.cli import cli
-from support.flatbuffer_models import Graph, Model, drawn, x
+from support.flatbuffer_models import Graph, Model, drawn, out, single, x
 from support.oracle import assert_same, runtime_outputs
 
 
@@ -96,3 +96,13 @@ def test_the_app_offers_the_other_signature(path):
 def test_a_comparison_sees_a_fault_in_a_signature_that_the_judge_does_not_run(path):
     verdict = engine.compare(path, two_signatures(path.with_stem("wrong"), decoding="RELU")).verify()
     assert verdict.differs and "in the signature decode" in verdict.reason
+
+
+def test_a_comparison_sees_that_the_same_integers_stand_for_other_numbers(tmp_path):
+    def rectifier(scale):
+        model = single("RELU", [x(4, dtype="int8").q(scale, 0)], out("int8").q(scale, 0))
+        (path := tmp_path / f"{scale}.tflite").write_bytes(model.to_bytes())
+        return path
+
+    verdict = engine.compare(rectifier(0.5), rectifier(0.25)).verify()
+    assert verdict.differs and "another scale or zero point" in verdict.reason
