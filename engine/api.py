@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from passlens.engine.debug.verifying.crosschecking.dumps import Tensors
     from passlens.engine.debug.verifying.crosschecking.result import Crosscheck
     from passlens.engine.debug.verifying.feeds.inputs import Inputs
+    from passlens.engine.debug.verifying.losses.report import Precision
     from passlens.engine.runners import RunnerLike
 
 
@@ -111,6 +112,24 @@ def crosscheck(
     from passlens.engine.debug.verifying.crosschecking.crosscheck import crosscheck
 
     return crosscheck(load(model), runtime, inputs, tensors, progress, **tolerance)
+
+
+def explain_precision(
+    model: ModelLike,
+    version: ModelLike | None = None,
+    inputs: Inputs = None,
+    *,
+    min_db: float | None = None,
+    progress: Progress = silent,
+) -> Precision:
+    """The layers of a float16 or quantised `version` of a model, ranked by the harm that each does by itself.
+
+    Without a version, it predicts which values will overflow in float16 and which layers will suffer in int8.
+    `min_db` is the accuracy that the list of nodes to exclude should bring.
+    """
+    from passlens.engine.debug.verifying.losses.asking import precision_of
+
+    return precision_of(load(model), None if version is None else load(version), inputs, progress, min_db)
 
 
 def compute(model: ModelLike, inputs: Inputs = None, *, values: str | Sequence[str] = ()) -> dict[str, Any]:

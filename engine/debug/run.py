@@ -17,6 +17,7 @@ from passlens.engine.debug.recording import editing
 from passlens.engine.debug.recording.pipelines import PipelineLike
 from passlens.engine.debug.recording.places import Place
 from passlens.engine.debug.recording.recording import Recording, Step
+from passlens.engine.rewrite import LOSSY
 
 if TYPE_CHECKING:
     from passlens.engine.analysis.memory import Order
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from passlens.engine.debug.explaining.peaks import Peaks
     from passlens.engine.debug.verifying.feeds.inputs import Inputs
     from passlens.engine.debug.verifying.finding import Finding
+    from passlens.engine.debug.verifying.losses.report import Precision
     from passlens.engine.debug.verifying.reproducer import Reproducer
     from passlens.engine.debug.verifying.verdict import Verdict
     from passlens.engine.debug.why import Attempt
@@ -101,6 +103,35 @@ class Run(Recording):
 
         with formats.files.weights_intact(self.start):
             return rewrite_verdicts(self, inputs, progress)
+
+    @property
+    def lossy_steps(self) -> range:
+        """The steps of the first pass that lowers precision, ours or another tool's. There may be none."""
+        from passlens.engine.debug.verifying.losses.storage import is_lower
+
+        for record in self.passes:
+            may_lower = record.steps and (record.inferred or record.fidelity is LOSSY)
+            if may_lower and is_lower(self.module_at(record.start), self.module_at(record.end)):
+                return record.steps
+        return range(0)
+
+    def precision(
+        self,
+        inputs: Inputs = None,
+        progress: Progress = silent,
+        *,
+        min_db: float | None = None,
+        step: int | None = None,
+    ) -> Precision:
+        """The layers that lose accuracy, from before the first pass that lowers precision to the result.
+
+        In a run with no such pass, it is a prediction for the model at `step`, by default the last.
+        """
+        from passlens.engine.debug.verifying.losses.asking import precision_of
+
+        if lossy := self.lossy_steps:
+            return precision_of(self.module_at(lossy.start - 1), self.result, inputs, progress, min_db)
+        return precision_of(self.module_at(len(self) if step is None else step), None, inputs, progress, min_db)
 
     def why(self, node: NodeLike, step: int | None = None) -> list[Attempt]:
         """The rules that come closest at a node as it is at `step` (by default the last), and what stops each."""

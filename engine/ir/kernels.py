@@ -63,6 +63,13 @@ def quantise(real: Array, quant: Quantisation) -> Array:
     return steps.clip(float(low), float(high), steps).astype(quant.dtype)
 
 
+def real_range(quant: Quantisation) -> tuple[float, float]:
+    """The least and the greatest real number on a grid, over all its channels."""
+    scales, zeros = np.array(quant.scale), np.array(quant.zero_point)
+    low, high = ((end - zeros) * scales for end in dtypes.integer_range(quant.dtype))
+    return float(low.min()), float(high.max())
+
+
 def _checked(compute: Function, op: Operator) -> Kernel:
     """A kernel from the FTVMCompute hook, which is told the types that it must return and is held to them."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from itertools import islice
 from pathlib import Path
@@ -13,11 +13,13 @@ import numpy as np
 
 from passlens.engine import formats
 from passlens.engine.errors import Cancelled, ExecutionError, ExportError, is_cancelled
-from passlens.engine.execute import checked_feed, output_names, prepare
+from passlens.engine.execute import Program, checked_feed, output_names, prepare
+from passlens.engine.execute.values import arrays_in
 from passlens.engine.ir import UNSIZED, Array, Fn, Let, Module, Output, Ref, Scope, TensorType, Transaction, Tuple
 from passlens.engine.ops import Add
 from passlens.engine.precision.calibration import Feed
 from passlens.engine.precision.noise import OutputNoise
+from passlens.engine.precision.ranges import Extremes
 from passlens.engine.runners import Loaded, Runtime
 from passlens.engine.runners.executor import SEED
 
@@ -98,14 +100,24 @@ class HarmMeter(ExitStack):
 
     def add(self, feed: Feed, errors: Iterable[tuple[Any, Mapping[int, Array]]]) -> None:
         """Measure on one more feed. Each of `errors` has a key for the layer, and what it adds to values, by id."""
+        measure = self.on(feed)
+        for key, by_id in errors:
+            measure(key, by_id)
+
+    def on(self, feed: Feed) -> Callable[[Any, Mapping[int, Array]], float]:
+        """A function that measures one error on this feed, and gives the harm of its key so far."""
         plain = {**feed, **self._no_errors}
         expected = self._probe.outputs(plain)
-        for key, by_id in errors:
+
+        def measure(key: Any, by_id: Mapping[int, Array]) -> float:
             try:
                 found = self._probe.outputs(plain | {_error_name(id): error for id, error in by_id.items()})
             except ExecutionError:  # an index or a size came out wrong
                 found = {}
             self._noise.setdefault(key, OutputNoise()).add(expected, found)
+            return self._noise[key].ratio
+
+        return measure
 
     @property
     def harms(self) -> dict[Any, float]:
@@ -113,14 +125,40 @@ class HarmMeter(ExitStack):
         return dict(sorted(((key, noise.ratio) for key, noise in self._noise.items()), key=lambda pair: -pair[1]))
 
 
-def noise_of(original: Module, changed: Module, feeds: Iterable[Feed]) -> OutputNoise:
-    """The error in the outputs of a changed module. The runtime's own kernels count, however small the module is."""
-    noise, left = OutputNoise(), iter(feeds)
+def outputs_of_both(
+    original: Module, changed: Module, feeds: Iterable[Feed], converted: Callable[[Feed], Feed] = dict
+) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """The outputs of two modules on each feed. The runtime's own kernels count, however small the changed one is."""
+    left = iter(feeds)
     with ValueProbe(original) as exact, ValueProbe(changed, few_bytes=-1) as lossy:
         while batch := list(islice(left, _FEEDS_AT_ONCE)):  # a runtime holds one model at a time
             for feed, expected in zip(batch, list(map(exact.outputs, batch)), strict=True):
-                noise.add(expected, lossy.outputs(feed))
+                yield expected, lossy.outputs(converted(feed))
+
+
+def noise_of(original: Module, changed: Module, feeds: Iterable[Feed]) -> OutputNoise:
+    """The error in the outputs of a changed module."""
+    noise = OutputNoise()
+    for expected, found in outputs_of_both(original, changed, feeds):
+        noise.add(expected, found)
     return noise
+
+
+def extremes_of(module: Module, feeds: Iterable[Feed]) -> dict[int, Extremes]:
+    """Those of each value's float32 elements, in the order of the run. The executor sees into loops too."""
+    extremes, program, nodes = dict[int, Extremes](), Program(module), module.nodes
+
+    def observe(id: int, value: Any) -> None:
+        stop_if_cancelled()
+        if nodes[id].scope:
+            own = extremes.setdefault(id, Extremes())
+            for array in arrays_in(value):
+                if array.dtype == np.float32:
+                    own.add(array)
+
+    for feed in feeds:
+        program.run(feed, observe, SEED)
+    return extremes
 
 
 def stop_if_cancelled() -> None:

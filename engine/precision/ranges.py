@@ -14,6 +14,43 @@ _BINS = 4096
 #: And other inputs than those of the calibration will reach further.
 _CLIPPING_WEIGHT = 16.0
 _SHRINKINGS = 0.5 ** (np.arange(49) / 8)
+LARGEST_HALF = 65504.0
+#: Other inputs may give values so many times as large as those that were seen.
+HEADROOM = 4
+#: An element below this is taken for a mask's stand-in for minus infinity.
+MASK = -1e8
+
+
+class Extremes:
+    """The least and the greatest finite element of a value over many feeds, apart from masks."""
+
+    def __init__(self) -> None:
+        self.low, self.high = math.inf, -math.inf
+        #: The largest finite magnitude in a mask.
+        self.mask = 0.0
+
+    def add(self, array: Array) -> None:
+        if not array.size:
+            return
+        low, high = float(array.min()), float(array.max())
+        if not math.isfinite(high - low):
+            self.add(array[np.isfinite(array)])
+        elif low < MASK and high <= -MASK:
+            self.mask = max(self.mask, -low)
+            self.add(array[array >= MASK])
+        else:
+            self.low, self.high = min(self.low, low), max(self.high, high)
+
+    @property
+    def peak(self) -> float:
+        return max(-self.low, self.high, 0.0)
+
+
+def peak_of(array: Array) -> float:
+    """The largest finite magnitude, also of a mask."""
+    extremes = Extremes()
+    extremes.add(array)
+    return max(extremes.peak, extremes.mask)
 
 
 class ByteGrid(NamedTuple):

@@ -34,6 +34,7 @@ class Task(Enum):
     #: Verifying a model that is to be written if it holds.
     VERIFY_EXPORT = auto()
     CROSSCHECK = auto()
+    PRECISION = auto()
     REMARKS = auto()
     #: Comparing the run on show with an earlier one.
     CONTRAST = auto()

@@ -28,6 +28,7 @@ COMMANDS = (
     "diff",
     "culprit",
     "crosscheck",
+    "precision",
     "why",
     "circle2circle",
 )

@@ -21,6 +21,7 @@ from passlens.workbench.cli.reports import (
     culprit_json,
     echo_diff,
     echo_field,
+    echo_precision,
     echo_verdict,
     exit_by,
     repro_json,
@@ -87,7 +88,9 @@ def _echo_culprit(finding: Finding, step: Step) -> None:
         echo_field("", "No rewrite is wrong on its own. Their rounding adds up, and exceeds the tolerance here.")
     if rule := step.rule:
         echo_field("Rule", "  ".join(filter(None, (rule.summary, "{}:{}".format(*source_of(rule))))))
-    if finding.node:
+    if finding.precision:
+        echo_precision(finding.precision, "`passlens precision`")
+    elif finding.node:
         echo_field("Node", f"{finding.node} is the first to go wrong")
     else:
         echo_diff(step.diff, _SHOWN, " " * 10)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
@@ -21,6 +22,7 @@ from passlens.workbench.cli.reports import (
     culprit_json,
     echo_diff,
     echo_field,
+    echo_precision,
     echo_verdict,
     exit_by,
     node_name,
@@ -72,7 +74,9 @@ def command(
         if finding is not None:
             click.echo()
             echo_verdict("Outputs", finding.verdict)
-            if finding.node:
+            if finding.precision:
+                echo_precision(finding.precision, f"`{shlex.join(['passlens', 'precision', first, second])}`")
+            elif finding.node:
                 echo_field("Culprit", f"{finding.node} is the first node of B to go wrong", "red")
                 for entry in (entry for entry in diff.entries() if entry.mark == "~" and entry.node == finding.node):
                     echo_field("", "; ".join(entry.details))

@@ -13,6 +13,7 @@ from passlens.workbench.cli.terminal import echo, styled
 if TYPE_CHECKING:
     from passlens.engine.debug.comparing.diff import Diff
     from passlens.engine.debug.verifying.finding import Finding
+    from passlens.engine.debug.verifying.losses.report import Precision
     from passlens.engine.debug.verifying.reproducer import Reproducer
     from passlens.engine.debug.verifying.verdict import Verdict
     from passlens.engine.ir import Ref
@@ -31,6 +32,13 @@ def echo_verdict(label: str, verdict: Verdict) -> None:
         echo_field(heading, text)
     for warning in verdict.warnings:
         echo_field("Warning", warning, "yellow")
+
+
+def echo_precision(found: Precision, advice: str) -> None:
+    """What a step that lowers precision costs, in place of its first differing node."""
+    echo_field("Accuracy", found.accuracy + (", on a seeded input" if found.is_seeded else ""))
+    echo_field("Overflow" if found.first_overflow else "Harm", found.blame, "red" if found.culprit else None)
+    echo_field("", f"{advice} ranks the layers, and --min-db states the accuracy to accept.")
 
 
 def exit_by(verdict: Verdict | None) -> None:
@@ -60,7 +68,7 @@ def node_name(ref: Ref) -> str:
 def verdict_json(verdict: Verdict) -> dict[str, Any]:
     from passlens.engine.debug.verifying.verdict import Count
 
-    worst = verdict.worst and {key: _number(value) for key, value in verdict.worst._asdict().items()}
+    worst = verdict.worst and {key: json_number(value) for key, value in verdict.worst._asdict().items()}
     coverage = verdict.coverage and {
         key: value._asdict() if isinstance(value, Count) else value for key, value in verdict.coverage._asdict().items()
     }
@@ -72,7 +80,7 @@ def culprit_json(finding: Finding) -> dict[str, Any] | None:
     if (step := finding.step) is None:
         return None
     matched = [step.before[id] for id in step.rewrite.matched if id in step.before.nodes]
-    node = finding.node or next(iter(matched), None)
+    node = finding.node or (None if finding.precision else next(iter(matched), None))
     return {
         "node": node and node_name(node),
         "operator": node and node.op.label,
@@ -81,6 +89,8 @@ def culprit_json(finding: Finding) -> dict[str, Any] | None:
         "pass": step.record.name,
         "nodes": [node_name(ref) for ref in matched],
         "drift": finding.is_drift,
+        "precision": (found := finding.precision)
+        and {"db": json_number(found.db), "cosine": found.outputs[0].cosine, "summary": str(found)},
         "verdict": verdict_json(finding.verdicts[step.number]),
     }
 
@@ -89,7 +99,7 @@ def repro_json(reproducer: Reproducer | None) -> dict[str, str] | None:
     return None if reproducer is None else {"folder": str(reproducer.folder), "command": reproducer.command}
 
 
-def _number(value: object) -> object:
+def json_number(value: object) -> object:
     """A value for JSON, which has no NaN, infinity, bytes or complex numbers: those become strings."""
     return (
         str(value)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,8 +11,8 @@ from passlens.engine.errors import ExecutionError, PasslensError, did_you_mean
 from passlens.engine.execute import Program
 from passlens.engine.execute.feeds import SEED, inputs_by_id, output_nodes
 from passlens.engine.execute.machine import ExecutionStopped
-from passlens.engine.ir import Const, Fn, Module, Quantisation, Ref, Var
-from passlens.engine.ops import DequantizeLinear, QuantizeLinear
+from passlens.engine.ir import Const, Fn, Module, Quantisation, Ref, TensorType, Var, dtypes
+from passlens.engine.ops import Convolution, DequantizeLinear, MaxPool, QuantizeLinear
 
 
 class NoSuchValue(PasslensError):
@@ -90,19 +90,43 @@ def run_for(
 
 
 def quantisation_of(value: Ref) -> Quantisation | None:
-    """The scales of a value: those in its type, or those of the QuantizeLinear or DequantizeLinear beside it."""
+    """The scales of a value: those in its type, those of its QuantizeLinear, or those that a reader takes with it."""
     if quant := getattr(value.type, "quant", None):
         return quant
-    readers = (
-        user for user in value.users if isinstance(user.op, DequantizeLinear) and user.node.inputs[0] == value.id
-    )
-    converter = value if isinstance(value.op, QuantizeLinear) else next(readers, None)
-    if converter is None or not all(each.is_const for each in converter.operands[1:]):
+    if isinstance(value.op, QuantizeLinear):
+        return _stated_by(value, value.operands[1:], value)
+    if not isinstance(value.type, TensorType) or (dtypes.is_float(value.dtype) and value.dtype.itemsize > 1):
         return None
-    op: Any = converter.op
-    scale, *rest = (each.array.ravel().tolist() for each in converter.operands[1:])
+    same = [value]
+    for each in same:
+        for user in each.users:
+            after = [x for x in user.inputs[user.node.inputs.index(each.id) + 1 :][:2] if x]
+            if (isinstance(user.op, DequantizeLinear) and user.node.inputs[0] == each.id) or (
+                user.op.label.startswith(("QLinear", "QGemm")) and after and _is_real_constant(after[0])
+            ):
+                quant = _stated_by(user, after, each)
+            elif isinstance(user.op, MaxPool) or user.op.rearranges or user.op.moves_data:
+                is_kept = user.node.inputs[0] == each.id and getattr(user.type, "dtype", None) == value.dtype
+                same += [user] if is_kept and user not in same else []
+            if quant and (each is value or quant.axis is None):
+                return quant
+    return None
+
+
+def _is_real_constant(ref: Ref) -> bool:
+    return ref.is_const and dtypes.is_float(ref.dtype)
+
+
+def _stated_by(converter: Ref, parameters: Sequence[Ref], value: Ref) -> Quantisation | None:
+    """The grid of `value`, from the scale and the zero point among the operands of `converter`."""
+    if not all(each.is_const for each in parameters):
+        return None
+    scale, *rest = (each.array.ravel().tolist() for each in parameters)
     rank = value.tensor_type.rank
-    if op.block_size or (len(scale) > 1 and not rank):
+    if getattr(converter.op, "block_size", 0) or (len(scale) > 1 and not rank):
         return None
-    axis = op.axis % rank if len(scale) > 1 else None
+    by_output = 0 if isinstance(converter.op, Convolution) else -1
+    axis = getattr(converter.op, "axis", by_output) % rank if rank and len(scale) > 1 else None
+    if axis is not None and value.shape[axis] != len(scale) and isinstance(value.shape[axis], int):
+        return None
     return Quantisation(value.dtype, tuple(scale), tuple(rest[0] if rest else [0] * len(scale)), axis)

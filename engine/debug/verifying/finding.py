@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from passlens.engine.debug.recording.recording import Step
 from passlens.engine.debug.verifying.reproducer import Reproducer, Witness, reproduce_step
@@ -12,6 +13,9 @@ from passlens.engine.debug.verifying.verdict import Verdict
 from passlens.engine.errors import PasslensError
 from passlens.engine.execute.feeds import Feed
 from passlens.engine.ir import Ref
+
+if TYPE_CHECKING:
+    from passlens.engine.debug.verifying.losses.report import Precision
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,6 +32,8 @@ class Finding:
     node: Ref | None = None
     #: In a run with edits, `step` as a step of the rewrites between two of them. The witness fits that run.
     step_as_checked: Step | None = None
+    #: If the step is another tool's and lowers precision, what that costs. `node` is then the layer at fault, if any.
+    precision: Precision | None = None
 
     def __bool__(self) -> bool:
         return self.step is not None
@@ -53,6 +59,8 @@ class Finding:
     def __repr__(self) -> str:
         if self.step is None:
             return f"no culprit; {self.verdict}"
+        if self.precision:
+            return f"{self.step} lowers the precision: {self.precision}"
         if self.is_drift:
             return f"rounding adds up, and passes the tolerance at {self.step}; {self.verdict}"
         return f"{self.step}{f', from {self.node} on' if self.node else ''}; {self.verdicts[self.step.number]}"

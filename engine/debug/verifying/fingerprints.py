@@ -53,7 +53,8 @@ def fingerprint(value: Any) -> Fingerprint | None:
     if not isinstance(value, np.ndarray) or value.dtype.kind in "Oc":
         return None
     flat = value.astype(np.float32, order="C", copy=False).ravel()
-    square = float(flat @ flat)
+    with np.errstate(over="ignore", invalid="ignore"):
+        square = float(flat @ flat)
     if not square < SENTINEL**2:  # a mask's huge numbers would drown all the others
         is_mask = not (np.abs(flat) < SENTINEL).all() and (np.abs(flat) < SENTINEL).any()
         flat = np.nan_to_num(flat, nan=3, posinf=2, neginf=-2).astype(float)

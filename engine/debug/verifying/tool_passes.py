@@ -6,7 +6,7 @@ of the whole pass decide whether it is wrong, and the verdicts on its steps say 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 
 from passlens.engine.debug.recording.recording import Recording, Step
@@ -71,7 +71,7 @@ def _vouch(whole: Step, verdict: Verdict, verdicts: RewriteVerdicts) -> None:
         )
 
 
-def step_of_fault(whole: Step, wrong: Ref | None, verdicts: RewriteVerdicts) -> tuple[Step, Ref | None]:
+def step_of_fault(whole: Step, wrong: Ref | None, verdicts: Mapping[int, Verdict]) -> tuple[Step, Ref | None]:
     """The step of a pass to blame, and the wrong node as that step has it. `wrong` is a node of the pass's result."""
     run, last = whole.run, whole.number
     differing = [step for step in whole.record.steps if verdicts[step].differs]

@@ -56,6 +56,10 @@ def verify(
         verdicts = _rewrites(trial_set, verdict, differing, is_doubted, part_of(progress, 1, 2))
         finding = find_culprit(verdict, differing, trial_set.on_modules, verdicts, progress)
         coverage = _coverage(trial_set, verdicts)
+    if finding.step and finding.step.record.inferred:
+        from passlens.engine.debug.verifying.losses.asking import with_precision
+
+        finding = with_precision(finding, inputs, progress)
     verdict = finding.verdict
     if verdict.holds:
         verdict = _less_what_is_unchecked(run, verdict, verdicts)

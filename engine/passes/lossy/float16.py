@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,13 +33,12 @@ from passlens.engine.ops.normalisation import Normalisation
 from passlens.engine.passes.lossy.base import MARGIN_DB, LowersPrecision, is_for_mobile, widened_weight
 from passlens.engine.precision.calibration import Feed, current_calibration, spread_over
 from passlens.engine.precision.noise import db_of, ratio_of
-from passlens.engine.precision.probing import HarmMeter, can_probe, noise_of, stop_if_cancelled
+from passlens.engine.precision.probing import HarmMeter, can_probe, extremes_of, noise_of
+from passlens.engine.precision.ranges import HEADROOM, LARGEST_HALF, peak_of
 from passlens.engine.runners.executor import SEED
 
 _HALF: DType = np.dtype(np.float16)
-_LARGEST, _LEAST_NORMAL = 65504.0, 2.0**-14
-#: Other inputs may give values so many times as large as those of the calibration.
-_HEADROOM = 4
+_LEAST_NORMAL = 2.0**-14
 #: A smaller weight saves nothing worth a Cast.
 _SMALLEST_WEIGHT = 64
 _TRIAL_FEEDS, _MOST_ROUNDS = 4, 8
@@ -69,30 +68,16 @@ def _can_be_narrow(call: Ref) -> bool:
     return is_plain and takes_tensors and _is_wide(call) and getattr(call.op, "reduction", "none") == "none"
 
 
-def _peak(value: Any) -> float:
-    if isinstance(value, tuple):
-        return max(map(_peak, value), default=0.0)
-    if getattr(value, "dtype", None) != dtypes.FLOAT32:
-        return 0.0
-    peak = max(float(value.max(initial=0)), -float(value.min(initial=0)))
-    return peak if np.isfinite(peak) else _peak(value[np.isfinite(value)])
+def _peak(array: Array) -> float:
+    return peak_of(array) if array.dtype == dtypes.FLOAT32 else 0.0
 
 
 def _peaks(module: Module, feeds: Sequence[Feed]) -> dict[int, float]:
-    """The executor sees into branches and loops, as no runtime does."""
-    peaks, program, nodes = dict[int, float](), Program(module), module.nodes
-
-    def observe(id: int, value: Any) -> None:
-        if nodes[id].scope:
-            peaks[id] = max(peaks.get(id, 0.0), _peak(value))
-
-    for feed in feeds:
-        stop_if_cancelled()
-        program.run(feed, observe, SEED)
+    peaks = {id: max(each.peak, each.mask) for id, each in extremes_of(module, feeds).items()}
     # A mask of -3e38 counts even if no feed is padded. In float16, a row that it covers whole would give NaN.
     masks: dict[int, float] = {}
     for ref in module:
-        if ref.is_const and ref.tensor.size == 1 and _peak(ref.array) > _LARGEST:
+        if ref.is_const and ref.tensor.size == 1 and _peak(ref.array) > LARGEST_HALF:
             masks[ref.id] = _peak(ref.array)
         elif ref.op.moves_data or isinstance(ref.op, ops.Where | ops.Add | ops.Sub | ops.Mul):
             reach = max((masks.get(id, 0.0) for id in ref.node.inputs), default=0.0)
@@ -132,7 +117,7 @@ class _Narrower:
             self._require_fit(ref, plan)
         if isinstance(call.op, Normalisation | ops.ReduceL2):  # a kernel may form the squares in float16 too
             peak = plan.peaks.get(call.node.inputs[0], 0)
-            require(_HEADROOM * peak**2 <= _LARGEST, "the squares of {} [fit|would overflow]", call.operands[0])
+            require(HEADROOM * peak**2 <= LARGEST_HALF, "the squares of {} [fit|would overflow]", call.operands[0])
         for x in (narrowed[at] for at in call.op.amplified_operands if at in narrowed):
             # What was kept in float32 may be too small for float16 on other inputs, as a variance is.
             require(
@@ -172,10 +157,10 @@ class _Narrower:
         if ref.is_const:
             if ref.id not in self._constant_peaks:
                 self._constant_peaks[ref.id] = max(map(_peak, ref.tensor.chunks()), default=0.0)
-            peak, limit = self._constant_peaks[ref.id], _LARGEST
+            peak, limit = self._constant_peaks[ref.id], LARGEST_HALF
         else:
             peak = known(plan and plan.peaks.get(ref.id), "some input [reaches|never reaches] {}", ref)
-            limit = _LARGEST / _HEADROOM
+            limit = LARGEST_HALF / HEADROOM
         ref = self._original[ref.id] if ref.id in self._original.nodes else ref
         reach = Fact("it reaches {:.3g}, and float16 holds 6.1e-05 to 65504", peak)
         require(peak <= limit, "{} [is safe from|may] overflow in float16", ref, found=reach)

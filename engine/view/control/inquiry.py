@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 from passlens.engine.errors import PasslensError
 from passlens.engine.view import wording
 from passlens.engine.view.arguments import Visit
-from passlens.engine.view.control import navigation
+from passlens.engine.view.control import losses, navigation
 from passlens.engine.view.events import Action, Notice
 from passlens.engine.view.jobs import Task
-from passlens.engine.view.steps.findings import role_of
+from passlens.engine.view.steps.findings import is_about_accuracy, role_of
+from passlens.engine.view.steps.losses import RunPrecision
 from passlens.engine.view.steps.picks import Spot
 
 if TYPE_CHECKING:
@@ -29,8 +30,9 @@ def announce(session: Session, finding: Finding, lead: str = "Verdict", actions:
     inputs, judging = session.findings.inputs, session.findings.judging
     on = f" on {os.path.basename(os.path.normpath(inputs))}" if isinstance(inputs, str | os.PathLike) else ""
     at = f" at {judging.tolerance_text}" if judging.tolerance else ""
-    text = f"{lead}{on}{at}: {in_brief(finding.verdict)}"
-    session.messages.say(Notice(text, role_of(finding.verdict), (*offers(finding), *actions)))
+    said = f"differs in lower precision: {finding.precision}" if finding.precision else in_brief(finding.verdict)
+    text = f"{lead}{on}{at}: {said}"
+    session.messages.say(Notice(text, role_of(finding.verdict), (*offers(session, finding), *actions)))
 
 
 def in_brief(verdict: Verdict) -> str:
@@ -40,8 +42,10 @@ def in_brief(verdict: Verdict) -> str:
     return verdict.summary + judge + warnings
 
 
-def offers(finding: Finding) -> tuple[Action, ...]:
+def offers(session: Session, finding: Finding) -> tuple[Action, ...]:
     details = Action("Details", "tab", "verdict")
+    if is_about_accuracy(session.run, finding):
+        return Action("Rank the layers", "precision"), details
     return (Action("Find culprit", "find_culprit"), details) if finding else (details,)
 
 
@@ -68,6 +72,9 @@ def _show_culprit(session: Session, finding: Finding) -> None:
         announce(session, finding, "No culprit. Verdict")
         return
     number = finding.step.number
+    if finding.precision:
+        losses.show(session, RunPrecision(finding.step.whole_pass.previous, finding.step.record.end, finding.precision))
+        return
     if finding.node:
         navigation.visit(session, Visit(Spot(number, finding.node.id), number))
     else:
@@ -93,4 +100,6 @@ def show_heat(session: Session, kind: str) -> None:
         session.findings.measure_time(session.moment.after.step)
     elif kind == "error" and session.findings.known.finding is None:
         verify(session)
+    elif kind == "harm" and session.findings.known.precision is None:
+        losses.measure(session)
     session.heat.choose(kind)

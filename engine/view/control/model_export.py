@@ -52,7 +52,7 @@ def export_model(session: Session, path: str, step: int) -> None:
         is_current = session.run is run and findings.inputs is inputs and findings.judging is judging
         if is_whole and is_current:
             findings.take(finding, is_of_export=True)
-        offers = inquiry.offers(finding) if is_whole and is_current else ()
+        offers = inquiry.offers(session, finding) if is_whole and is_current else ()
         if finding.verdict.holds:
             _write(session, run, step, path, options, finding.verdict, offers)
         else:

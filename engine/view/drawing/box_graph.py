@@ -9,6 +9,7 @@ from typing import NamedTuple
 from passlens.engine.ir import Fn, TensorType, Var
 from passlens.engine.ops import Shape, Size
 from passlens.engine.view.drawing.bands import Band, address, layers_of
+from passlens.engine.view.drawing.conversions import folded_conversions
 from passlens.engine.view.drawing.layout.partition import Key, in_order
 from passlens.engine.view.steps.snapshot import Snapshot
 from passlens.engine.view.steps.wiring import Wiring
@@ -107,11 +108,11 @@ def excerpt(wiring: Wiring, ids: Collection[int]) -> BoxGraph:
 
 
 def find_chips(
-    wiring: Wiring, ids: Iterable[int], opened: Container[Key], known: Container[int] = ()
+    wiring: Wiring, ids: Collection[int], opened: Container[Key], known: Container[int] = ()
 ) -> tuple[dict[int, bool], dict[int, Key]]:
     """The shape arithmetic among `ids`, given that which is `known` elsewhere, and the chip of each that is in one.
 
-    A node joins a chip only if all its readers are in it, so no cycle can arise.
+    A node joins a chip only if all its readers are in it, so no cycle can arise. Q/DQ nodes join a box beside them.
     """
     nodes = wiring.nodes
     arithmetic: dict[int, bool] = {}
@@ -133,7 +134,8 @@ def find_chips(
         root = above.pop() if len(above) == 1 else 0
         roots[id] = root if root and nodes[root].scope is nodes[id].scope else id
     shared = {root for id, root in roots.items() if root != id and root not in opened}
-    return arithmetic, {id: root for id, root in roots.items() if root in shared}
+    chips: dict[int, Key] = {id: root for id, root in roots.items() if root in shared}
+    return arithmetic, chips | folded_conversions(wiring, ids, opened)
 
 
 def _members(ids: Iterable[int], box_of: Mapping[int, Key]) -> dict[Key, list[int]]:

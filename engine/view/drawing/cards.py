@@ -13,6 +13,7 @@ from passlens.engine.ir.types import UNIT
 from passlens.engine.ops import Invoke, Unknown
 from passlens.engine.view import wording
 from passlens.engine.view.drawing.box_graph import BoxGraph
+from passlens.engine.view.drawing.conversions import edge_text, folded_into, weight_texts
 from passlens.engine.view.drawing.layout.partition import Key
 from passlens.engine.view.drawing.summaries import Summary, family_of
 from passlens.engine.view.operators import item_name, short_operand_name
@@ -143,20 +144,24 @@ def _card(graph: BoxGraph, key: Key, emphasis: Emphasis) -> Card:
     assert isinstance(key, int)
     node = wiring.nodes[key]
     caption = wording.type_text(node.type, brief=True) if not isinstance(node.op, Fn) and node.type != UNIT else ""
-    if key in graph.folding.members:
+    folded = folded_into(wiring.module, key, graph.folding.members.get(key, ()))
+    if grid := edge_text(folded):
+        caption = f"{grid}  {wording.shape_text(node.type, brief=True)}" if isinstance(node.type, TensorType) else grid
+    if key in graph.folding.members and not folded:
         values = node.type.values if isinstance(node.type, TensorType) else None
         shown = (Row(f"= {wording.value_text(values)}"),) if values and any(v is not None for v in values) else ()
         return Card(f"shape · {len(graph.folding.members[key])} nodes", "", shown, caption, key, open=False)
     badge = next((str(node.annotations[name]) for name in _BADGES if name in node.annotations), "")
     if isinstance(node.op, Var):
-        return _variable(wiring, key, caption, badge)
+        return _variable(wiring, key, caption, badge)._replace(open=False if folded else None)
     if isinstance(node.op, Item):
         return Card(item_name(wiring.module.nodes[node.inputs[0]].op, node.op.index), "", (), caption, key, badge)
     title, family, inner = _heading(wiring, key)
     name = label_and_name(wiring, key)[1]
     if variable := wiring.variables.get(key):
         inner.insert(0, Row(f"let {_variable_name(wiring, variable)}"))
-    cells = [*(Row(text) for text, _ in constant_cells(wiring.module, node)), *setting_cells(node)]
+    constants = [*weight_texts(wiring.module[key], folded), *(text for text, _ in constant_cells(wiring.module, node))]
+    cells = [*map(Row, constants), *setting_cells(node)]
     cells = [Row(cell.text, "changed") if cell.text in emphasis.cells else cell for cell in cells]
     rows = (
         *([Row(wording.elide_start(name, _WIDTHS[0] - 2 * PADDING), "muted")] if name and not emphasis.notes else []),
@@ -164,7 +169,7 @@ def _card(graph: BoxGraph, key: Key, emphasis: Emphasis) -> Card:
         *_wrapped(cells),
         *(Row(note, "changed") for note in emphasis.notes),
     )
-    is_open = wiring.is_open(key) if wiring.has_body(key) else None
+    is_open = wiring.is_open(key) if wiring.has_body(key) else False if folded else None
     forks = len(wiring.module.users[variable or key]) > 1 + bool(variable)
     return Card(title, family, rows, caption, key, badge, is_open, forks, has_figures=True)
 

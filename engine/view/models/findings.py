@@ -23,10 +23,11 @@ if TYPE_CHECKING:
     from passlens.engine.debug.verifying.feeds.inputs import Inputs
     from passlens.engine.debug.verifying.finding import Finding
     from passlens.engine.view.steps.contrast import Contrast
+    from passlens.engine.view.steps.losses import RunPrecision
 
 _OF_ONE_RUN = (
     Task.INPUTS, Task.OUTCOME, Task.VERIFY, Task.CROSSCHECK, Task.REMARKS, Task.CONTRAST, Task.PEAKS, Task.TIMINGS,
-    Task.LATENCY,
+    Task.LATENCY, Task.PRECISION,
 )  # fmt: skip
 
 
@@ -61,8 +62,8 @@ class RunFindings(Evented):
     def use_inputs(self, inputs: Inputs) -> None:
         """Set the inputs, and drop the verdicts that were reached on others."""
         self.inputs = inputs
-        self._jobs.drop(Task.VERIFY, Task.CROSSCHECK, Task.LATENCY)
-        self._update(self.known._replace(finding=None, crosscheck=None, latencies=None))
+        self._jobs.drop(Task.VERIFY, Task.CROSSCHECK, Task.LATENCY, Task.PRECISION)
+        self._update(self.known._replace(finding=None, crosscheck=None, latencies=None, precision=None))
 
     def use_judging(self, judging: Judging) -> None:
         """Set the judge and the tolerance, and drop the verdicts that were reached with others."""
@@ -74,6 +75,9 @@ class RunFindings(Evented):
 
     def take_crosscheck(self, step: int, found: Crosscheck) -> None:
         self._update(self.known._replace(crosscheck=(step, found)))
+
+    def take_precision(self, found: RunPrecision) -> None:
+        self._update(self.known._replace(precision=found))
 
     def take_contrast(self, found: Contrast) -> None:
         self._update(self.known._replace(contrast=found))

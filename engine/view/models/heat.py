@@ -15,9 +15,10 @@ from passlens.engine.view.models.findings import RunFindings
 from passlens.engine.view.models.playhead import Playhead
 from passlens.engine.view.steps.findings import Findings
 from passlens.engine.view.steps.lineage import results_of
+from passlens.engine.view.steps.losses import RunPrecision
 from passlens.engine.view.steps.timeline import Moment
 
-HEATS = {"": "None", "bytes": "Output bytes", "flops": "FLOPs", "time": "Time", "error": "Error"}
+HEATS = {"": "None", "bytes": "Output bytes", "flops": "FLOPs", "time": "Time", "error": "Error", "harm": "Precision"}
 _WORDS: Mapping[str, Callable[[float], str]] = {
     "bytes": lambda figure: format_bytes(int(figure)),
     "flops": lambda figure: Amount(int(figure)).as_flops(),
@@ -26,6 +27,8 @@ _WORDS: Mapping[str, Callable[[float], str]] = {
 }
 #: Errors are shown on a logarithmic scale, over this many powers of ten below 1.
 _ERROR_DECADES = 8
+#: The scale of harm reaches over this many dB, from the most harmful layer.
+_HARM_DB = 30
 _PATIENCE = 0.04  # seconds
 
 
@@ -74,6 +77,8 @@ class HeatMap(Evented):
 
 
 def _shares(kind: str, moment: Moment, findings: Findings) -> Shares:
+    if kind == "harm":
+        return _harm_shares(moment, findings.precision) if findings.precision else Shares()
     figures = _figures(kind, moment, findings)
     most = max(figures.values(), default=0) or 1
     shares = Shares(
@@ -83,6 +88,18 @@ def _shares(kind: str, moment: Moment, findings: Findings) -> Shares:
     ends = (f"1e-{_ERROR_DECADES}", "1") if kind == "error" else ("0", _WORDS[kind](most))
     title = f"Time in {findings.timings[1].runtime}" if kind == "time" and findings.timings else HEATS[kind]
     shares.legend = (title, *ends) if figures else None
+    return shares
+
+
+def _harm_shares(moment: Moment, measured: RunPrecision) -> Shares:
+    layers = measured.found.layers
+    worst = min((layer.db for layer in layers if math.isfinite(layer.db)), default=0)
+    shares = Shares()
+    for id, number in measured.numbers_at(moment.run, moment.after.step).items():
+        layer = layers[number]
+        share = min(max(1 - (layer.db - worst) / _HARM_DB, 0), 1) if layer.is_exact else 0
+        shares[id] = share, "overflow" if layer.overflow else f"alone {layer.alone_text}"
+    shares.legend = ("Outputs, by one layer", f"{worst + _HARM_DB:z.0f} dB", f"{worst:z.0f} dB") if shares else None
     return shares
 
 

@@ -30,6 +30,7 @@ class GridCell(NamedTuple):
     role: str = "muted"
     fill: str = ""
     action: Action | None = None
+    is_left_aligned: bool = False
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ class Grid:
             if each.action:
                 text = f'<a href="{address(each.action)}" style="{colour};text-decoration:none">{text}</a>'
             fill = f";background-color:{theme(each.fill)}" if each.fill else ""
-            return f'<td align="right" style="{_CELL_STYLE};{colour}{fill}">{text}</td>'
+            align = "left" if each.is_left_aligned else "right"
+            return f'<td align="{align}" style="{_CELL_STYLE};{colour}{fill}">{text}</td>'
 
         return _table([list(map(cell, row)) for row in self.rows])
 

@@ -25,6 +25,7 @@ def _rgba(colour: str) -> list[int]:
 
 
 _BAR, _ALARM = _rgba(DARK("added")), _rgba(LIGHT("removed"))
+_GRID = _rgba(DARK("edge"))
 _SCALE = np.array([_rgba(LIGHT(heat(share))) for share in np.linspace(0, 1, 9).tolist()])
 
 
@@ -35,6 +36,28 @@ def histogram_pixels(counts: Array) -> Array:
     columns = np.where(np.diff(bins, append=bins[-1]), 1, heights[bins])  # with a gap after each bar
     is_inked = np.arange(_HISTOGRAM_HEIGHT, 0, -1)[:, None] <= columns
     return (is_inked[..., None] * np.array(_BAR)).astype(np.uint8)
+
+
+def histogram_on_grid(counts: Array, least: float, greatest: float, low: float, high: float, levels: int) -> Array:
+    """The histogram over a band that reaches from `low` to `high`. What lies beyond that is clipped, and is red."""
+    left, right = min(least, low), max(greatest, high)
+    at = left + (np.arange(WIDTH) + 0.5) * (right - left) / WIDTH
+    first, last = (int((end - left) / (right - left) * (WIDTH - 1)) for end in (least, greatest))
+    shown = np.zeros(WIDTH)
+    if last - first >= len(counts):
+        shown[first : last + 1] = counts[_stretched(len(counts), last + 1 - first)]
+    else:
+        np.add.at(shown, np.linspace(first, last, len(counts)).round().astype(int), counts)
+    heights = np.where(shown > 0, np.maximum(shown / shown.max() * _HISTOGRAM_HEIGHT, 3), 0)
+    is_on_grid = (at >= low) & (at <= high)
+    is_on_grid[min(int((low - left) / (right - left) * WIDTH), WIDTH - 1)] = True
+    colours = np.where(is_on_grid[:, None], _BAR, _ALARM)
+    bars = (np.arange(_HISTOGRAM_HEIGHT, 0, -1)[:, None] <= heights)[..., None] * colours
+    # The band has a tick at each level, or at each sixteenth if they would blur.
+    spaces = levels - 1 if is_on_grid.sum() > 4 * levels else 16
+    is_tick = np.diff(np.floor((at - low) / (high - low) * spaces), prepend=-1) > 0
+    is_band = np.array([np.zeros(WIDTH, bool)] * 2 + [is_tick & is_on_grid] * 4 + [is_on_grid] * 2)
+    return np.concatenate([bars, is_band[..., None] * np.array(_GRID)]).astype(np.uint8)
 
 
 def scale_pixels() -> Array:

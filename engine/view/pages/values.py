@@ -20,6 +20,7 @@ from passlens.engine.view.pages import value_pixels
 from passlens.engine.view.pages.exhibits import Figure
 from passlens.engine.view.pages.page import BREAK, Line, Page, Section, Span, Tinted, line
 from passlens.engine.view.pages.value_grid import axis_pickers, brief_number, go_to, grid_of
+from passlens.engine.view.steps.grids import GridSpan, grid_at
 from passlens.engine.view.steps.picks import AFTER, BEFORE, Pick, Port, Probe
 from passlens.engine.view.steps.planes import Plane
 from passlens.engine.view.steps.probes import node_of, source_of, title_of
@@ -52,7 +53,7 @@ def values_page(focus: Focus) -> Page:
     head = [*_ports(moment, probe, readings)]
     if readings and readings.sides:
         head += _about(moment, state, readings)
-        body = list(_sections(moment, state.viewpoint, readings))
+        body = list(_sections(moment, state.viewpoint, readings, _grid_on_show(focus, state, readings)))
         watch = [] if any(each.probe == probe for each in state.watched) else [Action("Watch", "watch_value")]
         actions = [*watch, Action("Copy", "copy_value"), Action("Save…", "save_value")]
     else:
@@ -118,7 +119,7 @@ def _about(moment: Moment, state: ValuesState, readings: Readings) -> Iterator[L
         yield line("turn", back, Action(" ▶", "choose_turn", reading.turns + 1), f"  {reading.turns:,}", last)
 
 
-def _sections(moment: Moment, viewpoint: Viewpoint, readings: Readings) -> Iterator[Section]:
+def _sections(moment: Moment, viewpoint: Viewpoint, readings: Readings, grid: GridSpan | None) -> Iterator[Section]:
     side, facet = readings.side(viewpoint.side), readings.facet(viewpoint.side, viewpoint.is_real)
     if not facet.elements.size:
         yield Section("", [line("", Tinted("It has no elements."))])
@@ -131,14 +132,14 @@ def _sections(moment: Moment, viewpoint: Viewpoint, readings: Readings) -> Itera
         yield operands
     yield Section("", [*_statistics(facet.statistics), *(_change(change.statistics) if change else ())])
     if not is_bad:
-        yield Section("", list(_histogram(facet)))
+        yield Section("", list(_histogram(facet, grid)))
     yield Section("", list(_element(readings, viewpoint, plane.cursor)))
     if facet.elements.size > 1:
         marks = plane._replace(elements=change.elements) if change and side != "difference" else None
         yield Section("", [line("", grid_of(plane, marks))])
         yield Section("", list(axis_pickers(plane)))
         yield Section("", list(_figure(facet, plane, viewpoint, side)))
-    yield Section("", list(_histogram(facet))) if is_bad else operands
+    yield Section("", list(_histogram(facet, grid))) if is_bad else operands
 
 
 def _statistics(found: Statistics | None) -> Iterator[Line]:
@@ -180,8 +181,23 @@ def _greatest_change(found: Statistics) -> str:
     return f"{max(abs(found.least or 0), abs(found.greatest or 0)):.3g}"
 
 
-def _histogram(facet: Facet) -> Iterator[Line]:
-    if facet.histogram is not None and facet.histogram.size > 1:
+def _grid_on_show(focus: Focus, state: ValuesState, readings: Readings) -> GridSpan | None:
+    if not state.viewpoint.is_real or readings.side(state.viewpoint.side) == "difference":
+        return None
+    return grid_at(focus.moment, readings.probe, focus.findings.precision)
+
+
+def _histogram(facet: Facet, grid: GridSpan | None = None) -> Iterator[Line]:
+    found = facet.statistics
+    if facet.histogram is None or facet.histogram.size < 2:
+        return
+    if grid and found and found.least is not None and found.greatest is not None:
+        pixels = value_pixels.histogram_on_grid(facet.histogram, found.least, found.greatest, *grid)
+        yield line("", Figure(pixels, "Histogram, over the range of the quantisation grid"))
+        yield line("", Tinted(f"grid {grid.low:.4g} to {grid.high:.4g}, {grid.levels:,} levels"))
+        if found.least < grid.low - grid.step / 2 or found.greatest > grid.high + grid.step / 2:
+            yield line("", Tinted("■ clipped", "bad"))
+    else:
         yield line(
             "", Figure(value_pixels.histogram_pixels(facet.histogram), "Histogram, from the least to the greatest")
         )

@@ -8,7 +8,7 @@ from passlens.engine.debug.verifying.finding import Finding
 from passlens.engine.debug.verifying.verdict import Verdict
 from passlens.engine.view.events import Action, Change
 from passlens.engine.view.pages.page import Line, Page, Section, Tinted, line, step_link
-from passlens.engine.view.steps.findings import role_of
+from passlens.engine.view.steps.findings import is_about_accuracy, role_of
 from passlens.engine.view.steps.judging import Judging
 from passlens.engine.view.steps.remarks import Remark
 from passlens.engine.view.tabs import PAGES, Focus
@@ -31,6 +31,12 @@ def verdict_page(focus: Focus) -> Page:
     coverage = verdict.coverage.lines() if verdict.coverage else {}
     covered = [line(heading.lower(), text) for heading, text in coverage.items()]
     culprit = [line("culprit", step_link(finding.step.number), f" {finding.step.rewrite.rule}")] if finding.step else []
+    if found := finding.precision:
+        culprit = [line("accuracy", found.accuracy), line("harm", found.blame)]
+    if is_about_accuracy(focus.moment.run, finding):
+        choices.insert(0, Action("Rank the layers", "precision"))
+    elif finding:
+        choices.insert(0, Action("Find culprit", "find_culprit"))
     return Page(
         "Verdict",
         "On the whole run, as it is exported." if focus.findings.is_of_export else "On the whole run.",
@@ -40,7 +46,7 @@ def verdict_page(focus: Focus) -> Page:
             Section("Covered", [*covered, *_stated(judging._replace(judge=None))]),
             remarks,
         ],
-        [Action("Find culprit", "find_culprit"), *choices] if finding else choices,
+        choices,
     )
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
+from passlens.engine.rewrite import LOSSY
+
 if TYPE_CHECKING:
     from passlens.engine.analysis.amounts import Amount
     from passlens.engine.debug.explaining.latency import Latencies, NodeTimes
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
     from passlens.engine.debug.verifying.finding import Finding
     from passlens.engine.debug.verifying.verdict import Verdict
     from passlens.engine.view.steps.contrast import Contrast
+    from passlens.engine.view.steps.losses import RunPrecision
     from passlens.engine.view.steps.remarks import Remark
 
 #: Peaks and remarks are computed automatically for modules of up to this many nodes.
@@ -28,6 +31,8 @@ class Findings(NamedTuple):
     remarks: tuple[Remark, ...] = ()
     #: The last crosscheck, and the step that it was of.
     crosscheck: tuple[int, Crosscheck] | None = None
+    #: What lower precision costs, or would.
+    precision: RunPrecision | None = None
     #: The last comparison with another run of the model.
     contrast: Contrast | None = None
     #: The peak of memory at each step where it was measured.
@@ -50,6 +55,12 @@ class Findings(NamedTuple):
 def role_of(verdict: Verdict) -> str:
     """A verdict's colour in the theme. Only one that left nothing unchecked is green."""
     return "good" if verdict.is_green else "bad" if verdict.differs else "warning"
+
+
+def is_about_accuracy(run: Run, finding: Finding) -> bool:
+    """Whether the verdict is about a loss of precision, and not about one wrong rewrite."""
+    is_lossy = any(record.steps and record.fidelity is LOSSY for record in run.passes)
+    return finding.precision is not None or (is_lossy and not finding)
 
 
 def peaks_are_cheap(run: Run) -> bool:

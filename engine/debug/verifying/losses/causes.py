@@ -1,0 +1,62 @@
+"""Why a layer makes its error: the grids that it rounds to, and what overflows in it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from passlens.engine.debug.verifying.losses.grids import GridMeter, GridUse
+from passlens.engine.debug.verifying.losses.own_errors import OwnErrors
+from passlens.engine.debug.verifying.losses.pairing import PairedLayer
+from passlens.engine.debug.verifying.losses.report import Overflow
+from passlens.engine.debug.verifying.losses.storage import as_real, grid_of, is_real
+from passlens.engine.ir import Ref, dtypes
+from passlens.engine.ops import DequantizeLinear
+from passlens.engine.precision.ranges import peak_of
+
+#: Reading a larger weight twice would take longer than it is worth. It is a table of embeddings.
+_LARGEST_WEIGHT = 1 << 24
+
+
+def grids_of(own: OwnErrors, layer: PairedLayer) -> list[GridUse]:
+    meters = ((ref, own.meters.get(ref.id)) for ref in layer.new_nodes)
+    uses = [meter.use("result" if ref == layer.new else "data") for ref, meter in meters if meter]
+    return [use for use in (*uses, *_weights(layer)) if use]
+
+
+def _weights(layer: PairedLayer) -> Iterator[GridUse | None]:
+    """The quantised constants that are a weight of the reference, rounded. One with a scale folded in is not."""
+    originals = [x for x in layer.node.operands if x.is_const and is_real(x) and x.rank > 1]
+    for operand in layer.counterpart.operands:
+        stored = operand.operands[0] if isinstance(operand.op, DequantizeLinear) else operand
+        if stored.is_const and stored.tensor.size <= _LARGEST_WEIGHT and (grid := grid_of(stored)):
+            for original in (x for x in originals if x.shape == stored.shape):
+                if grid.axis is None or len(grid.scale) == stored.shape[grid.axis]:
+                    meter = GridMeter(original.node.value_name, stored.id, None)
+                    meter.add(as_real(original.array, None), grid, stored.array)
+                    yield meter.use("weight") if len(layer.old_nodes) == 1 or not _has_affine(layer) else None
+
+
+def _has_affine(layer: PairedLayer) -> bool:
+    """Whether the reference scales the result of its product, which the version may have folded into the weight."""
+    return any(ref.op.ends_in_scale or ref.op.exponents for ref in layer.old_nodes)
+
+
+def narrowest(layer: PairedLayer) -> Ref | None:
+    """A node of the layer with the float type of the least range."""
+    reals = [each for ref in layer.new_nodes for each in (ref, *ref.operands) if is_real(each)]
+    return min(reals, key=lambda ref: dtypes.greatest_float(ref.dtype), default=None)
+
+
+def overflow_of(own: OwnErrors, layer: PairedLayer) -> Overflow | None:
+    if not own.records[layer.new.id].overflows or not (narrow := narrowest(layer)):
+        return None
+    name, limit = narrow.dtype.name, dtypes.greatest_float(narrow.dtype)
+    sources = [id for ref in layer.new_nodes for id in ref.node.inputs if id in own.records]
+    constants = (x for ref in layer.old_nodes for x in ref.operands if x.is_const and is_real(x))
+    peaks = {
+        "its operand": max((own.records[id].extremes.peak for id in sources), default=0),
+        "its constant": max((peak_of(x.array) for x in constants), default=0),
+        "its result": own.records[layer.new.id].extremes.peak,
+    }
+    beyond = (Overflow(name, limit, peak, subject) for subject, peak in peaks.items() if peak > limit)
+    return next(beyond, Overflow(name, limit, None))

@@ -1,0 +1,120 @@
+"""The page on what lower precision costs: the layers in a table, and the selected one in full."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from passlens.engine.view import wording
+from passlens.engine.view.events import Action
+from passlens.engine.view.pages.exhibits import Grid, GridCell
+from passlens.engine.view.pages.page import BREAK, Line, Page, Section, Span, Tinted, line
+from passlens.engine.view.pages.verdict import warning_line
+from passlens.engine.view.steps.losses import ORDERS, RunPrecision
+from passlens.engine.view.tabs import PAGES, Focus
+
+if TYPE_CHECKING:
+    from passlens.engine.debug.verifying.losses.grids import GridUse
+    from passlens.engine.debug.verifying.losses.report import LayerLoss, Precision
+
+_MOST_ROWS = 200
+_NAME_WIDTH = 118  # pixels
+_KEY = (
+    "Alone is the dB left at the outputs if only that layer is in lower precision. Own is the dB of its result. "
+    "Clip is the share of elements beyond a grid, and Used is the levels that they get."
+)
+
+
+@PAGES.tab("Precision", place=6, shown=lambda focus: bool(focus.findings.precision))
+def precision_page(focus: Focus) -> Page:
+    if (measured := focus.findings.precision) is None:
+        offer = Action("Explain the precision", "precision")
+        return Page("Precision", "Find the layers that lose accuracy in float16 or int8.", actions=[offer])
+    found, moment, pick = measured.found, focus.moment, focus.pick
+    selected = pick and measured.numbers_at(moment.run, moment.side(pick.side).step).get(pick.id)
+    sections = [Section("", [*_summary(found), *map(warning_line, found.warnings)])]
+    if selected is not None:
+        layer = found.layers[selected]
+        title = f"{layer.node.op.label} {wording.elide_start(wording.node_name(layer.node.node), 210)}"
+        sections.append(Section(title, list(_layer(layer, selected))))
+    if rows := measured.rows():
+        more = f" The first {_MOST_ROWS} of {len(rows):,} are listed." if len(rows) > _MOST_ROWS else ""
+        table = _table(measured, rows[:_MOST_ROWS], selected)
+        sections.append(Section("Layers", [line("", table), line("", Tinted(_KEY + more))]))
+    sections.append(Section("Covered", [line("feeds", found.coverage), line("steps", _steps(measured))]))
+    return Page("Predicted precision" if found.is_prediction else "Precision", "", sections, list(_actions(found)))
+
+
+def _steps(measured: RunPrecision) -> str:
+    return f"{measured.first:,}" if measured.found.is_prediction else f"{measured.last:,} against {measured.first:,}"
+
+
+def _summary(found: Precision) -> Iterator[Line]:
+    if found.first_overflow:
+        link = Action(wording.elide_start(str(found.first_overflow.node), 170), "show_layer", 0)
+        yield line("float16" if found.is_prediction else "first", Tinted("overflow ", "bad", True), link)
+    elif found.is_prediction:
+        yield line("float16", "no value overflows")
+    if found.is_prediction:
+        yield line("plain int8", found.accuracy if found.ranked else "no layer has weights to quantise")
+    else:
+        yield line("outputs", found.accuracy)
+    if found.exclude:
+        yield line("exclude", wording.count(len(found.exclude), "node"), Tinted(f", {found.promise}"))
+
+
+def _actions(found: Precision) -> Iterator[Action]:
+    if found.exclude:
+        yield Action("Copy the nodes to exclude", "copy_exclusions")
+    if found.exclude_from_float16:
+        yield Action("Copy those for float16", "copy_exclusions", "float16")
+
+
+def _layer(layer: LayerLoss, number: int) -> Iterator[Line]:
+    share = f", {layer.share_text} of the harm" if layer.share_text else ""
+    yield line("alone", Tinted(layer.alone_text, "text", True), Tinted(share))
+    if layer.overflow:
+        yield line("cause", Tinted(layer.cause, "bad"))
+    if layer.counterpart or not layer.overflow:
+        yield line("own", layer.own_text, Tinted(f", inherited {layer.whole_text}"))
+    yield line("range", Action(layer.range_text, "show_layer_value", (layer.result or layer.node).id))
+    for grid in layer.grids:
+        yield line(grid.role, *_grid(grid, is_worst=grid is layer.worst_grid))
+
+
+def _grid(grid: GridUse, is_worst: bool) -> list[Span]:
+    flaw = [BREAK, Tinted(grid.flaw, "warning" if is_worst else "muted")] if grid.flaw else []
+    return [Action(grid.range_text, "show_layer_value", grid.value_id), Tinted(f"  keeps {grid.db:.0f} dB"), *flaw]
+
+
+def _table(measured: RunPrecision, rows: Sequence[tuple[int, LayerLoss]], selected: int | None) -> Grid:
+    has_grids = any(layer.grids for layer in measured.found.layers)
+    columns = [name for name in ORDERS if name not in (("peak",) if has_grids else ("clip", "used"))]
+
+    def heading(name: str) -> GridCell:
+        arrow = "" if name != measured.order else "▴" if measured.is_reversed else "▾"
+        return GridCell(name.title() + arrow, "accent", "", Action(name, "sort_layers", name), name == "layer")
+
+    def cells(number: int, layer: LayerLoss) -> list[GridCell]:
+        texts, action = _texts(layer), Action("", "show_layer", number)
+        role, fill = "bad" if layer.overflow else "text", "tint" if number == selected else ""
+        return [GridCell(texts[name], role, fill, action, name == "layer") for name in columns]
+
+    return Grid([list(map(heading, columns)), *(cells(*row) for row in rows)])
+
+
+def _texts(layer: LayerLoss) -> dict[str, str]:
+    def brief(text: str) -> str:
+        return text.removesuffix(" dB").replace("NaN or inf", "inf").replace("no error", "exact")
+
+    clipped = max((grid.clipped for grid in layer.grids), default=None)
+    used = min(layer.grids, key=lambda grid: grid.levels_used / grid.levels, default=None)
+    name = wording.node_name(layer.node.node) or layer.node.op.label
+    return {
+        "layer": wording.elide(name, _NAME_WIDTH, 11),
+        "alone": brief(layer.alone_text),
+        "own": brief(layer.own_text),
+        "peak": f"{layer.peak:.3g}",
+        "clip": "" if clipped is None else f"{clipped:.1%}" if clipped >= 0.0005 else "0",
+        "used": f"{used.levels_used:,}" if used else "",
+    }
