@@ -7,6 +7,7 @@ does not pay for it.
 from __future__ import annotations
 
 import os
+from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
@@ -106,13 +107,14 @@ class Run(Recording):
 
     @property
     def lossy_steps(self) -> range:
-        """The steps of the first pass that lowers precision, ours or another tool's. There may be none."""
+        """The steps that lower precision in the first pass that does, ours or another tool's. There may be none."""
         from passlens.engine.debug.verifying.losses.storage import is_lower
 
         for record in self.passes:
             may_lower = record.steps and (record.inferred or record.fidelity is LOSSY)
-            if may_lower and is_lower(self.module_at(record.start), self.module_at(record.end)):
-                return record.steps
+            if may_lower and is_lower(before := self.module_at(record.start), self.module_at(record.end)):
+                exact = bisect_left(record.steps, True, key=lambda step: is_lower(before, self.module_at(step)))
+                return record.steps if record.inferred else record.steps[exact:]
         return range(0)
 
     def precision(

@@ -1,6 +1,7 @@
 """Small models for the lossy passes, and their accuracy in ONNX Runtime."""
 
 import numpy as np
+import onnx
 import onnxruntime
 
 from passlens import engine
@@ -54,3 +55,32 @@ def db_in_runtime(run, feeds=None, optimised=True):
         results.append([np.array(each, float) for each in outputs])
     ratios = (np.square(found - want).sum() / np.square(want).sum() for want, found in zip(*results, strict=True))
     return -10 * np.log10(max(*ratios, 1e-30))
+
+
+def by_runtime(model, path, feeds, **options):
+    """What ONNX Runtime's static quantiser makes of a model."""
+    from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
+
+    left = iter(feeds)
+
+    class Reader(CalibrationDataReader):
+        def get_next(self):
+            return next(left, None)
+
+    quantize_static(engine.to_onnx(model, 13), path, Reader(), activation_type=QuantType.QUInt8, **options)
+    return path
+
+
+def coarsened(path, tensor, factor=100):
+    """A Q/DQ model in which the scale of one weight or activation is far too coarse."""
+    model = onnx.load(path)
+    constants = {each.name: each for each in model.graph.initializer}
+
+    def change(name, how):
+        array = onnx.numpy_helper.to_array(constants[name])
+        constants[name].CopyFrom(onnx.numpy_helper.from_array(np.asarray(how(array), array.dtype), name))
+
+    change(f"{tensor}_scale", lambda scale: scale * factor)
+    if f"{tensor}_quantized" in constants:
+        change(f"{tensor}_quantized", lambda levels: np.rint(levels / factor))
+    return model

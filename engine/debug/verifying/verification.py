@@ -57,7 +57,7 @@ def verify(
         finding = find_culprit(verdict, differing, trial_set.on_modules, verdicts, progress)
         coverage = _coverage(trial_set, verdicts)
     if finding.step and finding.step.record.inferred:
-        from passlens.engine.debug.verifying.losses.asking import with_precision
+        from passlens.engine.debug.verifying.lossy_tools import with_precision
 
         finding = with_precision(finding, inputs, progress)
     verdict = finding.verdict

@@ -48,12 +48,17 @@ def _broadcast_type(a: TensorType, scale: Type, zero_point: Type | None, b: Tens
     return a.with_shape(broadcast_shapes(a.shape, b.shape))
 
 
+def _stored_type(like: TensorType, *_: Type | None, **__: Any) -> TensorType:
+    """A result of that element type, whose shape is left open."""
+    return like.with_shape(None)
+
+
 defines("QLinearAdd", _broadcast_type)(_on_reals("Add", 2))
 defines("QLinearMul", _broadcast_type)(_on_reals("Mul", 2))
 defines("QLinearLeakyRelu", like_first)(_on_reals("LeakyRelu", 1))
 defines("QLinearSigmoid", like_first)(_on_reals("Sigmoid", 1))
-defines("QLinearAveragePool")(_on_reals("AveragePool", 1))
-defines("QLinearGlobalAveragePool")(_on_reals("GlobalAveragePool", 1))
+defines("QLinearAveragePool", _stored_type)(_on_reals("AveragePool", 1))
+defines("QLinearGlobalAveragePool", _stored_type)(_on_reals("GlobalAveragePool", 1))
 
 
 @defines("QLinearSoftmax", like_first)
@@ -63,19 +68,24 @@ def quantised_softmax(x: Array, *grids: Any, opset: int, axis: int = -1) -> Arra
     return result.reshape(x.shape)
 
 
-@defines("QLinearConcat")
+@defines("QLinearConcat", lambda scale, zero_point, *_, **__: _stored_type(zero_point))
 def quantised_concat(scale: Array, zero_point: Array, *operands: Any, axis: int) -> Array:
     result: Array = _on_reals("Concat", len(operands) // 3)(*operands, scale, zero_point, axis=axis)
     return result
 
 
-@defines("QLinearWhere")
+@defines("QLinearWhere", lambda condition, x, *_: _stored_type(x))
 def quantised_where(condition: Array, *operands: Any) -> Array:
     chosen = np.where(condition, dequantise(*operands[:3]), dequantise(*operands[3:6]))
     return _stored_like(operands[0], chosen, *operands[6:])
 
 
-@defines("QGemm")
+def _gemm_type(a: TensorType, *rest: Type | None, **_: Any) -> TensorType:
+    """Without a grid for its result, that is real."""
+    return _stored_type(a if any(rest[6:]) else a.with_dtype(dtypes.FLOAT32))
+
+
+@defines("QGemm", _gemm_type)
 def quantised_gemm(*operands: Any, alpha: float = 1.0, transA: int = 0, transB: int = 0) -> Array:
     a, a_scale, a_zero, b, b_scale, b_zero, *rest = operands
     sums = MatMulInteger().run(a.T if transA else a, b.T if transB else b, a_zero, b_zero)

@@ -61,3 +61,16 @@ def test_memory_is_certain_only_when_the_sizes_are(passlens, tmp_path):
     assert passlens("memory m.ir --inputs in.npz --json")["peak_bytes"] == 168
     assert "Assuming  n=1" in passlens("memory m.ir")
     assert "CombineParallelConv2D" in passlens("memory example:memory_peak").partition("Moved the peak")[2]
+
+
+def test_an_overflow_is_named_by_precision_and_by_diff(passlens, tmp_path):
+    text = 'fn main(%x: f32[2]) {{ %a = Pow(Cast(%x, to={0}), {0}(2)) <name="pow">  Cast(Sqrt(%a), to=f32) }}'
+    for name in ("f32", "f16"):
+        (tmp_path / f"{name}.ir").write_text(text.format(name))
+    np.savez(tmp_path / "large.npz", x=np.array([1.1, 300], "f"))
+    report = passlens("precision f32.ir f16.ir --inputs large.npz --json")
+    assert report["layers"][0]["node"] == report["first_overflow"] == "pow" and report["db"] == "-inf"
+    assert "Pow pow is the first to overflow" in passlens("precision f32.ir --inputs large.npz")
+    assert "Pow pow is the first to overflow" in passlens("diff f32.ir f16.ir --inputs large.npz", 1)
+    passlens("precision f32.ir f16.ir --inputs large.npz --min-db 20", 1)
+    assert "only seeded inputs" in passlens("precision f32.ir f16.ir --min-db 20", 3)

@@ -25,6 +25,8 @@ def grids_of(own: OwnErrors, layer: PairedLayer) -> list[GridUse]:
 
 def _weights(layer: PairedLayer) -> Iterator[GridUse | None]:
     """The quantised constants that are a weight of the reference, rounded. One with a scale folded in is not."""
+    if any(_may_scale(ref) for ref in (*(each for each in layer.old_nodes if each != layer.node), *_before(layer))):
+        return
     originals = [x for x in layer.node.operands if x.is_const and is_real(x) and x.rank > 1]
     for operand in layer.counterpart.operands:
         stored = operand.operands[0] if isinstance(operand.op, DequantizeLinear) else operand
@@ -33,12 +35,16 @@ def _weights(layer: PairedLayer) -> Iterator[GridUse | None]:
                 if grid.axis is None or len(grid.scale) == stored.shape[grid.axis]:
                     meter = GridMeter(original.node.value_name, stored.id, None)
                     meter.add(as_real(original.array, None), grid, stored.array)
-                    yield meter.use("weight") if len(layer.old_nodes) == 1 or not _has_affine(layer) else None
+                    yield meter.use("weight")
 
 
-def _has_affine(layer: PairedLayer) -> bool:
-    """Whether the reference scales the result of its product, which the version may have folded into the weight."""
-    return any(ref.op.ends_in_scale or ref.op.exponents for ref in layer.old_nodes)
+def _before(layer: PairedLayer) -> list[Ref]:
+    """The nodes of the version that lead to its product, such as the Mul that SmoothQuant puts there."""
+    return layer.new_nodes[: layer.new_nodes.index(layer.counterpart)]
+
+
+def _may_scale(ref: Ref) -> bool:
+    return bool(ref.op.ends_in_scale or ref.op.exponents or ref.op.sums_products)
 
 
 def narrowest(layer: PairedLayer) -> Ref | None:

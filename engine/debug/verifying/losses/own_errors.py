@@ -19,6 +19,7 @@ from passlens.engine.debug.verifying.losses.storage import as_real, as_stored, i
 from passlens.engine.debug.verifying.losses.versions import Versions
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute import Program, checked_feed
+from passlens.engine.execute.feeds import SEED
 from passlens.engine.execute.machine import Observer
 from passlens.engine.ir import Array, Quantisation
 from passlens.engine.ops import DynamicQuantizeLinear, QuantizeLinear
@@ -26,10 +27,11 @@ from passlens.engine.precision.calibration import Feed
 from passlens.engine.precision.noise import Noise, noise_between
 from passlens.engine.precision.probing import stop_if_cancelled
 from passlens.engine.precision.ranges import Extremes
-from passlens.engine.runners.executor import SEED
 
 #: Error over signal below this is the rounding of float32.
 _NO_ERROR = 1e-12
+#: One such ratio is far more than another by this factor, and any below the second figure is slight.
+_FAR_MORE, _SLIGHT = 4, 1e-4
 
 
 @dataclass
@@ -64,40 +66,59 @@ class OwnErrors:
 
     def on(self, feed: Feed) -> dict[int, Array]:
         """The own errors on one more feed, where there are any."""
-        pairs, exact = self.pairs, dict[int, Array]()
-        wanted = set(pairs.old_of.values()) if self._is_paired else pairs.candidates
-        _run(
-            self._reference,
-            feed,
-            lambda id, value: exact.__setitem__(id, as_real(value, None)) if id in wanted else None,
-        )
-        if not self._is_paired:
-            pairs.offer(exact)
-        converted = self._versions.converted(feed)
-        found, given = self._run_corrected(converted, exact)
-        self._is_paired = True
-        self._measure_inputs(feed, converted)
-        self._run_freely(converted, exact)
-        exact.clear()
-        return self._errors(feed, found, given)
+        exact, converted = self._exact_values(feed), self._versions.converted(feed)
+        is_first = not self._is_paired
+        if is_first:
+            self.pairs.offer(exact)
+        while True:
+            found, given = self._run_corrected(converted, exact)
+            self._is_paired = True
+            self._measure_inputs(feed, converted)
+            self._run_freely(converted, exact)
+            errors = self._errors(feed, found, given)
+            if not (false := is_first and self._false_pairs()):
+                return errors
+            for id in false:
+                del self.pairs.old_of[id]
+            self.records.clear()
+            self.meters.clear()
+
+    def _exact_values(self, feed: Feed) -> dict[int, Array]:
+        exact, wanted = {}, set(self.pairs.old_of.values()) if self._is_paired else self.pairs.candidates
+
+        def keep(id: int, value: Any) -> None:
+            if id in wanted:
+                exact[id] = as_real(value, None)
+
+        _run(self._reference, feed, keep)
+        return exact
+
+    def _false_pairs(self) -> set[int]:
+        """The values that the version holds in another form, as with a factor on each channel, and later restores.
+
+        They show in a layer that is further off with exact operands than with those that it was made for.
+        """
+        layers, records, false = self.pairs.layers(), self.records, set[int]()
+        for id, record in records.items():
+            limit = max(_FAR_MORE * record.whole.ratio, _SLIGHT)
+            pending = [id] if record.whole.signal and limit < record.own.ratio < math.inf else []
+            while pending:
+                sources = {source for ref in layers[pending.pop()].new_nodes for source in ref.node.inputs}
+                wrong = [each for each in sources - false if each in records and records[each].whole.ratio > limit]
+                false.update(wrong)
+                pending += wrong
+        return false
 
     def _run_corrected(self, feed: Feed, exact: dict[int, Array]) -> tuple[dict[int, Array], dict[int, Array]]:
         """What each layer of the version gives, and what its readers get in its place. Both are as stored."""
         pairs, found, given, unconverted = self.pairs, dict[int, Array](), dict[int, Array](), dict[int, Array]()
 
         def correct(id: int, value: Any) -> Any:
-            if id in pairs.ends:
-                if not self._is_paired:
-                    pairs.pair(id, self._for_pairing(id, value, unconverted), exact)
-                if (right := exact.get(pairs.old_of.get(id, 0))) is not None and right.shape == value.shape:
-                    found[id], grid = value, pairs.grids.get(id)
-                    value = as_stored(right, value.dtype, grid)
-                    if not grid and (masks := masked_alike(right, as_real(found[id], None))) is not None:
-                        value = np.where(masks, found[id], value)
-                    given[id] = value
-                    self.records.setdefault(id, ValueRecord()).extremes.add(right)
-                    if grid and not pairs.ends[id].op.rearranges:
-                        self._meter(id, id).add(right, grid, value)
+            if id in pairs.ends and not self._is_paired:
+                pairs.pair(id, self._for_pairing(id, value, unconverted))
+            if (right := exact.get(pairs.old_of.get(id, 0))) is not None and right.shape == value.shape:
+                found[id] = value
+                given[id] = value = self._corrected(id, right, value)
             elif (ref := pairs.fed.get(id)) and isinstance(ref.op, QuantizeLinear | DynamicQuantizeLinear):
                 self._measure_operand(id, as_real(unconverted[ref.node.inputs[0]], None), value)
             if id in self._unconverted:
@@ -106,6 +127,18 @@ class OwnErrors:
 
         _run(self._version, feed, correct)
         return found, given
+
+    def _corrected(self, id: int, exact: Array, found: Array) -> Array:
+        """The exact value as the version would store it."""
+        grid = self.pairs.grids.get(id)
+        stored = as_stored(exact, found.dtype, grid)
+        self.records.setdefault(id, ValueRecord()).extremes.add(exact)
+        if not grid:
+            masks = masked_alike(exact, as_real(found, None))
+            return stored if masks is None else np.where(masks, found, stored)
+        if not self.pairs.ends[id].op.rearranges:
+            self._meter(id, id).add(exact, grid, stored)
+        return stored
 
     def _for_pairing(self, id: int, value: Array, unconverted: dict[int, Array]) -> Any:
         """A grid that is far too coarse leaves nothing to compare, so take the value before it, with its clipping."""

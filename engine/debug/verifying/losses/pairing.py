@@ -6,7 +6,6 @@ and is near its counterpart however wrong the outputs are. Names and structure d
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Container, Iterator, Mapping
 from typing import NamedTuple
@@ -16,13 +15,11 @@ import numpy as np
 from passlens.engine.debug.comparing.matching import Matching
 from passlens.engine.debug.comparing.value_matching import ValueMatching
 from passlens.engine.debug.verifying.fingerprints import Fingerprint, fingerprint
-from passlens.engine.debug.verifying.losses.grids import channel_axis
 from passlens.engine.debug.verifying.losses.storage import grid_of, is_conversion, is_real, is_rectified
-from passlens.engine.debug.verifying.silent_outputs import output_nodes
+from passlens.engine.execute.feeds import output_nodes
 from passlens.engine.ir import Array, Let, Module, Quantisation, Ref, Var
-from passlens.engine.ops import Foreign, QuantizeLinear, Shape, Size
-from passlens.engine.passes.lossy.layers import with_activation
-from passlens.engine.precision.noise import energy
+from passlens.engine.ops import Add, Foreign, QuantizeLinear, Shape, Size
+from passlens.engine.passes.lossy.layers import sole_reader, with_activation
 from passlens.engine.precision.probing import can_probe, is_outermost
 
 #: What ONNX Runtime's quantiser adds to the name of a value.
@@ -32,7 +29,6 @@ _NEAR = 0.25
 #: Within this share they are one, whatever their names say.
 _SAME = 0.01
 _TRIED = 8
-_LEAST_FOR_A_FIT = 16
 
 
 class PairedLayer(NamedTuple):
@@ -94,6 +90,7 @@ class ValuePairs:
         self._twins = matching.pairs
         self._heirs = {new: old for old, new in ValueMatching(matching).heirs.items()}
         self._named = {name: id for id in self.candidates if (name := reference.nodes[id].value_name)}
+        self._spoken_for = {old for id in self.ends for old in self._hints(id)[0]}
         self._free: dict[tuple[int, ...], dict[int, Fingerprint]] = {}
 
     def _ends(self) -> Iterator[tuple[int, Ref]]:
@@ -120,11 +117,11 @@ class ValuePairs:
             if id in self.candidates and value.size and (found := fingerprint(value)):
                 self._free.setdefault(value.shape, {})[id] = found
 
-    def pair(self, id: int, value: Array, exact: Mapping[int, Array]) -> int | None:
+    def pair(self, id: int, value: Array) -> None:
         """Pair one of `ends`, whose real numbers are `value`, if the reference has it."""
         free, own = self._free.get(value.shape, {}), fingerprint(value)
         if not own:
-            return None
+            return
         named, likely = ([old for old in olds if old in free] for olds in self._hints(id))
         distances = {old: own.distance(each) for old, each in free.items() if old in likely or not each.is_uniform}
         near = sorted(
@@ -141,11 +138,22 @@ class ValuePairs:
         if old is not None and is_rectified(self.grids.get(id)):  # the grid does the work of a Relu, which is gone
             end = with_activation(self.reference[old]).id
             old = end if end in free else old
-        if old is None or _is_rescaled(exact[old], value, channel_axis(self.reference[old])):
-            return None
-        del free[old]
-        self.old_of[id] = old
-        return old
+        if old is not None and (old in named or not self._is_premature(id, value, old, free[old])):
+            del free[old]
+            self.old_of[id] = old
+
+    def _is_premature(self, new: int, value: Array, old: int, wanted: Fingerprint) -> bool:
+        """Whether a later value is the counterpart of `old`: one that has its name, or this one with its bias."""
+        if old in self._spoken_for:
+            return True
+        reader = sole_reader(self.version[new])
+        bias = (
+            next((x.array for x in reader.operands if x.is_const), None)
+            if reader and isinstance(reader.op, Add)
+            else None
+        )
+        now, later = (fingerprint(np.asarray(each)) for each in (value, value if bias is None else value + bias))
+        return bool(now and later and later.size == now.size and wanted.distance(later) < wanted.distance(now))
 
     def _is_in_place(self, new: int, old: int) -> bool:
         """Whether the two values come from the same paired ones, and the reference's by no more products."""
@@ -199,21 +207,3 @@ def _between(fed: Mapping[int, Ref], paired: Container[int], end: int) -> list[R
     module = fed[end].module
     nodes = {id(module.nodes[each]) for each in ids}
     return [module[each] for each in module.post_order([end], lambda node: id(node) in nodes)]
-
-
-def _is_rescaled(exact: Array, found: Array, axis: int) -> bool:
-    """Whether the error is that of channels with a factor of their own, as after a tool has evened out the ranges."""
-    if exact.ndim < 2 or exact.size < _LEAST_FOR_A_FIT * exact.shape[axis]:
-        return False
-    with np.errstate(all="ignore"):
-        if not 1e-4 * energy(exact) < energy(found - exact) < math.inf:
-            return False
-        x, y = (np.moveaxis(each, axis, 0).reshape(exact.shape[axis], -1) for each in (exact, found))
-        errors = np.square(y - x).sum(1)
-        varies = x.std(1) > 1e-3 * np.abs(x).max(1)
-        x, y = x - x.mean(1, keepdims=True), y - y.mean(1, keepdims=True)
-        xx, xy, yy = (np.einsum("ci,ci->c", a, b, dtype=np.float64) for a, b in ((x, x), (x, y), (y, y)))
-        follows, factors = varies & (xy**2 > 0.97 * xx * yy), xy / xx
-        # One factor for all is a wrong scale.
-        is_even = follows.any() and factors[follows].max() < 1.2 * factors[follows].min()
-        return not is_even and errors[follows & (np.abs(factors - 1) > 0.1)].sum() > errors.sum() / 2

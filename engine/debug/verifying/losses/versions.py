@@ -11,9 +11,9 @@ import numpy as np
 from passlens.engine.debug.progress import Progress
 from passlens.engine.debug.verifying.feeds.pairing import paired, paired_inputs
 from passlens.engine.debug.verifying.losses.storage import as_real, as_stored, grid_of, is_real
-from passlens.engine.debug.verifying.silent_outputs import output_nodes
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute import checked_feed
+from passlens.engine.execute.feeds import output_nodes
 from passlens.engine.ir import Module, Ref, Type, dtypes
 from passlens.engine.precision.calibration import Feed
 from passlens.engine.precision.noise import Noise, OutputNoise, noise_between
