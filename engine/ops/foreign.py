@@ -57,13 +57,15 @@ class Rare(Foreign):
         return reference.infer(self, operands)
 
     def kernel(self, *operands: Operand | None) -> Kernel:
-        from passlens.engine.ops.kernels import detection, orderings, text
+        from passlens.engine.ops.kernels import detection, images, orderings, text
         from passlens.engine.ops.onnx import reference
 
         if self.graphs:
             raise NoKernel(f"there is no kernel for {self.op_type} with graphs as attributes")
         if self.domain and (definition := definition_of(self)):
             return definition.kernel(self, operands)
+        if self.op_type == "ImageDecoder":
+            return partial(images.decode_image, **stated_attributes(self))
         own = (detection.KERNELS | orderings.KERNELS | text.KERNELS).get(self.op_type)
         if own is None or self.domain or self.version:
             return reference.kernel(self)
