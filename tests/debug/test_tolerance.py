@@ -67,6 +67,29 @@ def test_the_error_of_a_new_sigmoid_passes_unless_it_is_magnified(reader, holds,
     assert engine.compare(*(tmp_path / name for name in forms)).verify(judge="onnxruntime").holds == holds
 
 
+@pytest.mark.parametrize(("shift", "differs"), [(30.0, False), (31.0, True)])
+def test_a_saturated_sigmoid_hides_no_fault_of_a_rewrite(shift, differs):
+    @rule(op.Sigmoid(op.Sub("x", const("c"))), fidelity=ROUNDING)
+    def add_instead(b, x, c):
+        return b.Sigmoid(b.Add(x, -shift))
+
+    run = engine.run(parse("fn main(%x: f32[64]) { Add(%x, Sigmoid(Sub(Tanh(%x), 30.0))) }"), [add_instead])
+    assert len(run) == 1 and run.verify().differs == differs
+
+
+def test_the_complement_of_a_saturated_sigmoid_is_allowed_its_rounding():
+    @rule(op.Sub(const("one"), op.Sigmoid("x")), fidelity=ROUNDING)
+    def mirror(b, one, x):
+        return b.Sigmoid(b.Neg(x))
+
+    run = engine.run(parse("fn main(%x: f32[64]) { Add(%x, Sub(1.0, Sigmoid(Add(Tanh(%x), 30.0)))) }"), [mirror])
+    assert len(run) == 1 and run.verify().holds
+
+
+def test_a_fault_is_found_among_values_whose_squares_vanish():
+    assert verdict(*(f"Sigmoid(Sub(Tanh(%x), {shift}))" for shift in (60.0, 61.0))).differs
+
+
 def test_maps_are_compared_by_key():
     expected = {"y": [{1: 0.25, 2: 0.75}]}
     assert compare(expected, {"y": [{2: 0.75, 1: 0.25000001}]}).holds

@@ -60,6 +60,9 @@ def fingerprint(value: Any) -> Fingerprint | None:
         flat = np.nan_to_num(flat, nan=3, posinf=2, neginf=-2).astype(float)
         flat = np.where(np.abs(flat) < SENTINEL, flat, 2 * np.sign(flat)) if is_mask else flat
         square = float(flat @ flat)
+    elif square < 1 / SENTINEL**2:  # the squares of such small numbers may vanish in a float32
+        flat = flat.astype(float)
+        square = float(flat @ flat)
     rows = flat.size // _WIDTH
     sketch = (_signs(rows) @ flat[: rows * _WIDTH].reshape(rows, _WIDTH)).astype(float)
     sketch[: flat.size % _WIDTH] += flat[rows * _WIDTH :]

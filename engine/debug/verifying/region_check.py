@@ -18,7 +18,8 @@ from passlens.engine.execute import Program
 from passlens.engine.execute.checking import CheckingProgram
 from passlens.engine.execute.feeds import SEED
 from passlens.engine.execute.stand_ins import lacks_kernel
-from passlens.engine.ir import Let, Module, Rewrite, Var, dtypes
+from passlens.engine.ir import Let, Module, Ref, Rewrite, Var, dtypes
+from passlens.engine.ops import Sigmoid
 
 
 class RegionCheck:
@@ -92,19 +93,25 @@ class RegionCheck:
 
         old = {names[id]: expected[id] for id in names}
         new = {names[id]: _overflowing_alike(expected[id], found[self.region.results[id]]) for id in names}
-        rounding = MeasuredRounding(lambda: CheckingProgram(self.before), compute, old, given=operands)
+        keeps_sigmoid = any(isinstance(ref.op, Sigmoid) for ref in self._made())
+        rounding = MeasuredRounding(
+            lambda: CheckingProgram(self.before), compute, old, given=operands, exact_sigmoid=keeps_sigmoid
+        )
         verdict = compare(old, new, DEFAULT, rounding)
         if verdict.differs and self._tolerance != DEFAULT and (stated := compare(old, new, self._tolerance)).holds:
             return stated
         return self._unless_unknown(verdict._replace(warnings=()))
+
+    def _made(self) -> Iterator[Ref]:
+        """The nodes of the region after the rewrite."""
+        return (self.after[id] for id in self.inside | self.region.changed if id in self.after.nodes)
 
     def _unless_unknown(self, verdict: Verdict) -> Verdict:
         """A stand-in does not compute what its operator does, so it cannot judge a rewrite of that operator."""
         if not verdict.differs:
             return verdict
         old = {ref.op for ref in map(self.before.__getitem__, self.inside) if lacks_kernel(ref)}
-        made = (self.after[id] for id in self.inside | self.region.changed if id in self.after.nodes)
-        lone = old ^ {ref.op for ref in made if lacks_kernel(ref)}
+        lone = old ^ {ref.op for ref in self._made() if lacks_kernel(ref)}
         return not_checked(f"it rewrites {min(op.label for op in lone)}, an unknown operator") if lone else verdict
 
 

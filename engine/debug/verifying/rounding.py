@@ -14,7 +14,7 @@ from passlens.engine.execute import Program
 from passlens.engine.execute.checking import CheckingProgram
 from passlens.engine.execute.values import map_arrays
 from passlens.engine.ir import Array, Kernel, Operator, Ref, dtypes
-from passlens.engine.ops import Resize
+from passlens.engine.ops import Resize, Sigmoid
 
 #: The relative noise on each result of arithmetic: some 30 roundings of a float32. A narrower float gets two.
 NOISE = 4e-6
@@ -39,6 +39,7 @@ class MeasuredRounding:
     With `across_runtimes`, quantised results move by a step too. `given` has the ids of the values that `compute`
     takes as they are. Those that the model computes have been rounded on their way, and get noise when they are read.
     With `only_approximations`, only the operators that have an `absolute_error` get noise.
+    With `exact_sigmoid`, a Sigmoid has only relative noise. That suits two sides that both run the executor's.
     """
 
     def __init__(
@@ -49,9 +50,10 @@ class MeasuredRounding:
         across_runtimes: bool = False,
         given: Container[int] = (),
         only_approximations: bool = False,
+        exact_sigmoid: bool = False,
     ) -> None:
         self._program, self._compute, self._plain = program, compute, plain
-        self._noise = _Noise(across_runtimes, given, only_approximations)
+        self._noise = _Noise(across_runtimes, given, only_approximations, exact_sigmoid)
         self._moved: dict[str, Array] = {}
         self._taken = 0
         self.is_telling = False
@@ -121,10 +123,13 @@ def _rounds(op: Operator) -> bool:
 class _Noise:
     """Noise of the size of rounding, which is added to the results of kernels."""
 
-    def __init__(self, across_runtimes: bool, given: Container[int], only_approximations: bool) -> None:
+    def __init__(
+        self, across_runtimes: bool, given: Container[int], only_approximations: bool, exact_sigmoid: bool
+    ) -> None:
         self._across_runtimes = across_runtimes
         self._given = given
         self._only_approximations = only_approximations
+        self._exact_sigmoid = exact_sigmoid
         self.spares_few = False
         self.restart(0, 1)
 
@@ -146,6 +151,7 @@ class _Noise:
             rounded = rounded.intersection(computed)
 
         disturbed = partial(self._disturbed, is_summed=op.sums_products)
+        absolute = 0 if self._exact_sigmoid and isinstance(op, Sigmoid) else op.absolute_error or None
 
         def noisy(*arrays: Any) -> Any:
             operands = (disturbed(x) if at in rounded else x for at, x in enumerate(arrays))
@@ -153,7 +159,7 @@ class _Noise:
             result = np.asarray(result) if isinstance(result, np.generic) else result
             if self._across_runtimes and op.quant is not None:
                 return map_arrays(result, self._stepped)
-            return map_arrays(result, partial(disturbed, absolute=op.absolute_error))
+            return map_arrays(result, partial(disturbed, absolute=absolute))
 
         return noisy
 
@@ -162,15 +168,18 @@ class _Noise:
         start = int(self._random.integers(_TABLE_LENGTH))
         return np.resize(_table()[start : start + min(like.size, _TABLE_LENGTH)], like.shape)
 
-    def _disturbed(self, value: Any, absolute: float = 0, is_summed: bool = False) -> Any:
-        """Whole numbers stay, since they may be sizes, masks or indices. In a sum of products, only small ones do."""
+    def _disturbed(self, value: Any, absolute: float | None = None, is_summed: bool = False) -> Any:
+        """Whole numbers stay, since they may be sizes, masks or indices.
+
+        In a sum of products only small ones do, and in the result of a kernel with an `absolute` error none does.
+        """
         if not isinstance(value, np.ndarray) or not dtypes.is_float(value.dtype):
             return value
         if self.spares_few and value.size <= _FEW:
             return value
         wide = value.astype(np.float32) if value.dtype.itemsize < 4 else value
         probe = wide if value.size <= _SMALL else wide.flat[:: value.size // 64]
-        is_whole = (probe == np.rint(probe)) & (not absolute)
+        is_whole = (probe == np.rint(probe)) & (absolute is None)
         if is_summed:
             is_whole &= np.abs(probe) < _ALWAYS_WHOLE
         if is_whole.all():
