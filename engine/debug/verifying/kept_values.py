@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 from bisect import bisect_left
 from collections import Counter
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -56,10 +57,15 @@ class CheckSchedule:
 
 
 class KeptValues(dict[int, Any]):
-    """By id, the values that the steps from `step` up to `horizon` read. `module` is the one before `step`."""
+    """By id, the values that the steps from `step` up to `horizon` read. `module` is the one before `step`.
 
-    def __init__(self, schedule: CheckSchedule, step: int, module: Module) -> None:
-        self._schedule, self._step = schedule, step
+    A node in a loop or a function has a value on each turn. Its last is kept, unless `turns` names an earlier one.
+    """
+
+    def __init__(self, schedule: CheckSchedule, step: int, module: Module, turns: Mapping[int, int]) -> None:
+        self._schedule, self._step, self._turns = schedule, step, turns
+        #: How often each node has run.
+        self.counts = Counter[int]()
         self.horizon = schedule.next_whole_run(step)
         self._room = ROOM
         #: A heap whose top is the value that is needed last, with the bytes of each buffer that it lies in.
@@ -80,6 +86,10 @@ class KeptValues(dict[int, Any]):
 
     def collect(self, id: int, value: Any) -> None:
         """Observes a whole run. When room runs out, the horizon comes nearer."""
+        turn = self.counts[id]
+        self.counts[id] = turn + 1
+        if turn > self._turns.get(id, turn):
+            return
         if id in self._sources or id in self:
             self.keep(id, value)
         elif (need := self._schedule.next_need(id, self._step)) < self.horizon:

@@ -50,7 +50,7 @@ class Witness(NamedTuple):
     #: The name of the runner that saw it.
     judge: str
     tolerance: Tolerance = DEFAULT
-    #: If no feed reaches the rewrite, the values that were made for it, by id.
+    #: The values on which the rewrite differs, by id, unless they are the last that the feed gives.
     values: Mapping[int, Any] | None = None
 
 

@@ -4,11 +4,13 @@ The model runs once, and the values that rewrites read are kept under their ids.
 only the nodes that it made, on the kept values. A value that was replaced keeps the numbers that it first had, so each
 rewrite is judged on its own: it inherits neither the rounding of those before it nor their faults. If the values do not
 all fit in memory, the model runs again whenever the next rewrite reads one that was left out.
+In a loop the values are those of the last turn, and the model runs again for some earlier turns.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from passlens.engine.debug.progress import Progress, part_of
@@ -27,6 +29,9 @@ from passlens.engine.execute.stand_ins import lacks_kernel
 from passlens.engine.ir import Const, Fn, Rewrite, Var
 from passlens.engine.rewrite import Fidelity
 
+#: On how many turns of a loop a rewrite is checked, and on how many where it gets only one feed.
+_TURNS = 6
+_FEW_TURNS = 2
 _UNREACHED = not_checked("no feed reaches it")
 _UNKNOWN = not_checked("it makes an unknown operator")
 _SILENT = not_checked("on these inputs it gives only NaN or empty tensors")
@@ -36,7 +41,7 @@ class Evidence(NamedTuple):
     """What shows that a rewrite differs."""
 
     trial: Trial
-    #: If no feed reaches the rewrite, the values that were made for it, by id.
+    #: The values on which it differs, by id, unless they are the last that the feed gives.
     values: Mapping[int, Any] | None = None
 
 
@@ -54,6 +59,7 @@ def check_rewrites(trials: Sequence[Trial], progress: Progress, feeds_for_all: i
     """Each rewrite is checked on the first `feeds_for_all` trials, and on the others if it is still not checked."""
     run, found = trials[0].run, RewriteVerdicts()
     schedule = CheckSchedule(run, part_of(progress, 0, len(trials) + 1))
+    longest: _Repeats | None = None
     for number, trial in enumerate(trials, 1):
         open_steps = {step for step, verdict in found.items() if verdict.status is Status.NOT_CHECKED}
         if number > feeds_for_all and not open_steps:
@@ -66,6 +72,17 @@ def check_rewrites(trials: Sequence[Trial], progress: Progress, feeds_for_all: i
             if verdict.differs and (known is None or not known.differs or verdict.error > known.error):
                 found.evidence[step] = Evidence(trial)
             found[step] = verdict if known is None else over_feeds((known, verdict))
+        if checker.repeats.turns > (longest.turns if longest else 1):
+            longest = checker.repeats
+    if longest:
+        turns = min(longest.turns, _TURNS if feeds_for_all > 1 else _FEW_TURNS)
+        for step, verdict, values in _on_earlier_turns(longest, schedule, turns):
+            progress(len(trials), len(trials) + 1)
+            if verdict.differs and not found[step].differs:
+                found.evidence[step] = Evidence(longest.trial, values)
+                verdict = verdict.noting("it shows before the last turn of its loop or function")
+            if not found[step].differs:
+                found[step] = over_feeds((found[step], verdict))
     unreached = UnreachedRewrites(trials)
     for step, verdict in found.items():
         if verdict.status is Status.NOT_CHECKED and verdict is not _UNKNOWN and not run.is_wholesale(step):
@@ -81,6 +98,34 @@ def check_rewrites(trials: Sequence[Trial], progress: Progress, feeds_for_all: i
     return found
 
 
+class _Repeats:
+    """The rewrites whose nodes run more than once on one feed."""
+
+    def __init__(self, trial: Trial) -> None:
+        self.trial = trial
+        self.steps: set[int] = set()
+        #: The most turns that any of them takes.
+        self.turns = 1
+        #: For each step at which the whole model ran, how often each node did.
+        self.counts: dict[int, Counter[int]] = {}
+
+
+def _on_earlier_turns(
+    repeats: _Repeats, schedule: CheckSchedule, turns: int
+) -> Iterator[tuple[int, Verdict, Mapping[int, Any] | None]]:
+    """Check on evenly spaced turns. Each node goes by its own count, so that inner and outer loops stay in step."""
+    for turn in range(turns - 1):
+        chosen = {
+            step: {id: count * turn // turns for id, count in counts.items()} for step, counts in repeats.counts.items()
+        }
+        checker = _Checker(repeats.trial, schedule, chosen)
+        for step in range(1, max(repeats.steps) + 1):
+            if schedule.regions[step] is not None:
+                verdict = checker.check(step)
+                if step in repeats.steps:
+                    yield step, verdict, checker.wrong_on
+
+
 def _against_label(run: Recording, step: int, verdict: Verdict) -> Verdict:
     if verdict.status in (Status.EXACT, Status.NOT_CHECKED):
         return verdict
@@ -93,10 +138,16 @@ def _against_label(run: Recording, step: int, verdict: Verdict) -> Verdict:
 
 
 class _Checker:
-    """Checks the rewrites of a run on one feed. Steps must be checked in order."""
+    """Checks the rewrites of a run on one feed. Steps must be checked in order.
 
-    def __init__(self, trial: Trial, schedule: CheckSchedule) -> None:
-        self._trial, self._run, self._schedule = trial, trial.run, schedule
+    `turns` has, for each step at which the whole model runs, the turn on which to keep each node's value.
+    """
+
+    def __init__(self, trial: Trial, schedule: CheckSchedule, turns: Mapping[int, Mapping[int, int]] = {}) -> None:
+        self._trial, self._run, self._schedule, self._turns = trial, trial.run, schedule, turns
+        self.repeats = _Repeats(trial)
+        #: The values on which the last rewrite that differed did so.
+        self.wrong_on: Mapping[int, Any] | None = None
         self._before, self._after = trial.run.cursor(), trial.run.cursor()
         self._values: KeptValues | None = None
         self._missing = _UNREACHED
@@ -119,6 +170,13 @@ class _Checker:
         rewrite = self._run.trace[step - 1]
         with self._trial.bounded():
             verdict = self._check_region(rewrite, region, values)
+        if verdict.differs:
+            self.wrong_on = dict(values)
+        if (turns := max(values.counts[id] for id in self._schedule.needs[step])) > 1:
+            self.repeats.steps.add(step)
+            self.repeats.turns = max(self.repeats.turns, turns)
+            # A later rewrite may touch only the nodes that this one made.
+            values.counts.update({id: turns for id in region.changed if not values.counts[id]})
         for id in rewrite.removed:
             values.pop(id, None)
         values.move_past(step)
@@ -134,7 +192,8 @@ class _Checker:
         return isinstance(self._trial.observe(step - 1, lambda id, _: ran.add(id)), ExecutionError) or root in ran
 
     def _run_whole(self, step: int) -> KeptValues:
-        values = self._values = KeptValues(self._schedule, step, self._before.module)
+        values = self._values = KeptValues(self._schedule, step, self._before.module, self._turns.get(step, {}))
+        self.repeats.counts[step] = values.counts
         outcome = self._trial.observe(step - 1, values.collect)
         failed = isinstance(outcome, ExecutionError)
         self._missing = not_checked(f"the model does not run this far: {outcome}") if failed else _UNREACHED
