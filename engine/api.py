@@ -19,7 +19,7 @@ from passlens.engine.debug.sources import ModelLike, open_comparison, open_modul
 from passlens.engine.formats import signatures
 from passlens.engine.formats.files import AnyPath
 from passlens.engine.ir import Module
-from passlens.engine.targets import WillNotLoad
+from passlens.engine.targets import TARGETS, WillNotLoad
 
 if TYPE_CHECKING:
     import graphviz
@@ -157,12 +157,16 @@ def find_nan(model: ModelLike, inputs: Inputs = None) -> list[Origin]:
     return origins_of_non_finite(module := load(model), first_feed(module, inputs))
 
 
-def save(model: ModelLike, path: AnyPath, opset: int | None = None) -> None:
-    """Write a model in the format that the ending of `path` names. If that fails, an existing file stays as it was."""
-    module = formats.save(load(model), path, opset)
+def save(model: ModelLike, path: AnyPath, opset: int | None = None, *, target: str | None = None) -> None:
+    """Write a model in the format that the ending of `path` names. If that fails, an existing file stays as it was.
+
+    With the `target` "tflite_micro", a TFLite file keeps to what that runtime has.
+    """
+    aim = formats.target_for(path, target and TARGETS.named(target).name)
+    module = formats.save(load(model), path, opset, target=aim)
     if note := signatures.left_out_of(module, path):
         warnings.warn(note, signatures.SignaturesLeftOut, stacklevel=2)
-    for obstacle in formats.format_of(path).target.at(opset).obstacles(module):
+    for obstacle in aim.at(opset).obstacles(module):
         warnings.warn(obstacle, WillNotLoad, stacklevel=2)
 
 

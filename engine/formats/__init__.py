@@ -25,7 +25,7 @@ from passlens.engine.ir import Module
 from passlens.engine.ir.faults import refuse_broken
 from passlens.engine.ir.garbage_collection import PAUSE
 from passlens.engine.ir.open_file import OpenFile
-from passlens.engine.targets import Target
+from passlens.engine.targets import TARGETS, Target
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -39,7 +39,9 @@ __all__ = [
     "listed",
     "load",
     "readable_endings",
+    "runtime_for",
     "save",
+    "target_for",
     "writable_endings",
 ]
 
@@ -117,7 +119,20 @@ def save(module: Module, path: AnyPath, opset: int | None = None, *, target: Tar
     found = format_to_write(path)
     assert found.write is not None
     refuse_broken(module)
-    module = found.target.prepared(module)
+    target = target or found.target
+    module = target.prepared(module)
     with files.saving_model(path):
-        found.write(module, Path(path), (target or found.target).at(opset))
+        found.write(module, Path(path), target.at(opset))
     return module
+
+
+def target_for(path: AnyPath, aim: str | None) -> Target:
+    """The target that a file is written for, in a run that aims at the target called `aim`."""
+    own = format_of(path).target
+    return named if (named := TARGETS.get(aim or "")) and named.narrows(own) else own
+
+
+def runtime_for(path: AnyPath, aim: str | None) -> str | None:
+    """The runner that such a file is meant for. A target that narrows the format's has one of its own name."""
+    found, target = format_of(path), target_for(path, aim)
+    return found.runtime if target == found.target else target.name

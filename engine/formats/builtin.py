@@ -14,7 +14,7 @@ from passlens.engine.formats.options import LoadOptions
 from passlens.engine.formats.tflite_target import CIRCLE, TFLITE
 from passlens.engine.ir import Module
 from passlens.engine.ir.open_file import Bytes
-from passlens.engine.targets import Target
+from passlens.engine.targets import Target, aiming_at
 
 
 def _read_onnx(data: Bytes, options: LoadOptions) -> Module:
@@ -57,7 +57,8 @@ def _write_onnx_text(module: Module, path: Path, target: Target) -> None:
 def _write_tflite(module: Module, path: Path, target: Target, is_circle: bool = False) -> None:
     from passlens.engine.formats.tflite import writing
 
-    writing.save(module, path, is_circle)
+    with aiming_at(target.name):
+        writing.save(module, path, is_circle)
 
 
 def _write_ir(module: Module, path: Path, target: Target) -> None:

@@ -1,4 +1,4 @@
-"""The targets `tflite` and `circle`: the nodes that are builtins, in the element types that LiteRT has kernels for."""
+"""The targets `tflite`, `tflite_micro` and `circle`: the nodes that are builtins, in types that have kernels."""
 
 from __future__ import annotations
 
@@ -17,11 +17,16 @@ class TFLiteTarget(Target):
     """The target of TFLite or Circle files. It imports the table of builtins only when it is asked."""
 
     is_circle: bool = False
+    #: Only the builtins that TensorFlow Lite Micro runs.
+    is_micro: bool = False
+
+    def narrows(self, other: Target) -> bool:
+        return self.is_micro and other == TFLITE
 
     def has(self, op: Operator | type[Operator], dtype: DType | None = None) -> bool:
         from passlens.engine.formats.tflite.selection import may_be_builtin
 
-        return may_be_builtin(op, dtype, self.is_circle)
+        return may_be_builtin(op, dtype, self)
 
     def prepared(self, module: Module) -> Module:
         from pkgutil import resolve_name
@@ -34,13 +39,14 @@ class TFLiteTarget(Target):
         from passlens.engine.formats.tflite.writing.model import obstacles
 
         try:
-            return obstacles(self.prepared(module), self.is_circle)
+            with aiming_at(self.name):
+                return obstacles(self.prepared(module), self.is_circle)
         except ExportError as error:
             return [str(error)]
 
 
 def keeping_builtins(module: Module) -> TFLiteTarget | None:
-    """The target that rules aim at, if it is one of these two and the module was read from such a file."""
+    """The target that rules aim at, if it is one of these and the module was read from such a file."""
     if not isinstance(target := target_of(module), TFLiteTarget):
         return None
     from passlens.engine.formats.tflite.marks import SUBGRAPH
@@ -48,5 +54,10 @@ def keeping_builtins(module: Module) -> TFLiteTarget | None:
     return None if SUBGRAPH.of(module.main.node) is None else target
 
 
+def is_for_micro(module: Module) -> bool:
+    return target_of(module).name == MICRO.name
+
+
 TFLITE = TARGETS.add(TFLiteTarget("tflite"))
+MICRO = TARGETS.add(TFLiteTarget("tflite_micro", is_micro=True))
 CIRCLE = TARGETS.add(TFLiteTarget("circle", is_circle=True))

@@ -10,10 +10,12 @@ import os
 import pickle
 import signal
 import sys
+import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -118,7 +120,8 @@ def tflite_micro(path: str, optimise: bool) -> Model:
     # The arena has a fixed size. Pages that are never touched take no memory.
     elements = sum(math.prod(map(each.Shape, range(each.ShapeLength()))) for each in tensors)
     size = min(_LEAST_ARENA + 8 * elements, 2**31 - 1)
-    interpreter = runtime.Interpreter.from_bytes(content, arena_size=size)
+    with _reason_from_stderr():
+        interpreter = runtime.Interpreter.from_bytes(content, arena_size=size)
 
     def infer(feed: Values) -> Values:
         interpreter.reset()
@@ -128,6 +131,22 @@ def tflite_micro(path: str, optimise: bool) -> Model:
         return {name: interpreter.get_output(at).copy() for at, name in enumerate(names)}
 
     return lambda feed: partial(infer, feed)
+
+
+@contextmanager
+def _reason_from_stderr() -> Iterator[None]:
+    """For a runtime that prints why it fails, and raises only that it does."""
+    with tempfile.TemporaryFile() as printed:
+        usual = os.dup(2)
+        os.dup2(printed.fileno(), 2)
+        try:
+            yield
+        except Exception as error:
+            printed.seek(0)
+            raise RuntimeError(printed.read().decode(errors="replace").strip() or str(error)) from error
+        finally:
+            os.dup2(usual, 2)
+            os.close(usual)
 
 
 @_adapter("onert", "onert", ".circle", ".tflite")

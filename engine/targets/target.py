@@ -44,6 +44,10 @@ class Target:
         """Whether the target has an operator: at all, or for data of this element type."""
         return True
 
+    def narrows(self, other: Target) -> bool:
+        """Whether it is a part of `other`, to which the writer of that target's files must then keep."""
+        return False
+
     def lower(self, b: Builder, ref: Ref) -> Staged | None:
         """Stage what takes the place of a node that the target lacks. None if the node can stay as it is.
 

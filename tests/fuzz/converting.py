@@ -2,16 +2,13 @@
 
 import re
 import tempfile
-from itertools import product
 from pathlib import Path
-
-import numpy as np
 
 from fuzz.judge import Judge, checking
 from fuzz.observing import is_finite
 from passlens import engine
 from passlens.engine.errors import ExportError
-from support.litert import run_in_litert
+from support.litert import run_in_litert, run_in_micro
 
 #: The ways to convert: after `default` or with no pass, and at the first feed's sizes or with the sizes open.
 WAYS = ("default fixed", "default open", "none fixed", "none open")
@@ -19,6 +16,8 @@ WAYS = ("default fixed", "default open", "none fixed", "none open")
 
 class ConversionJudge(Judge):
     """Its pipelines are `WAYS`. A model may be refused, but a file that is written must be right."""
+
+    target = "tflite"
 
     def check_pipeline(self, way):
         """Returns the names of the rules that fired, and what was refused."""
@@ -34,17 +33,33 @@ class ConversionJudge(Judge):
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "model.tflite")
             with checking("conversion"):
-                run = engine.run(self.module, pipeline, shapes=shapes, target="tflite")
+                run = engine.run(self.module, pipeline, shapes=shapes, target=self.target)
                 fired = {rewrite.rule for rewrite in run.trace}
                 try:
-                    engine.save(run.result, path)
+                    engine.save(run.result, path, target=self.target)
                 except ExportError as error:
                     return fired | {f"refused {name}" for name in re.findall(r"\n  (\w+) ", str(error))} | {"refused"}
-            for (feed, expected, *_), delegates in product(trials, (False, True)):
-                with checking("running in XNNPACK" if delegates else "running in LiteRT"):
-                    found = run_in_litert(path, feed, delegates)
-                if delegates and not all(map(is_finite, found.values())):
-                    continue  # XNNPACK's own Sigmoid, for one, gives NaN at 1e30
-                with checking("values in LiteRT"), np.errstate(all="ignore"):
-                    self._compare(feed, expected, found)
+            for feed, expected, *_ in trials:
+                self._check_file(path, feed, expected)
         return fired
+
+    def _check_file(self, path, feed, expected):
+        for delegates in False, True:
+            with checking("running in XNNPACK" if delegates else "running in LiteRT"):
+                found = run_in_litert(path, feed, delegates)
+            if delegates and not all(map(is_finite, found.values())):
+                continue  # XNNPACK's own Sigmoid, for one, gives NaN at 1e30
+            with checking("values in LiteRT"):
+                self._compare(feed, expected, found)
+
+
+class MicroJudge(ConversionJudge):
+    """The same for the target `tflite_micro`, which TensorFlow Lite Micro judges."""
+
+    target = "tflite_micro"
+
+    def _check_file(self, path, feed, expected):
+        with checking("running in Micro"):
+            found = run_in_micro(path, {name: feed[name] for name, _ in engine.load(path).signature})
+        with checking("values in Micro"):
+            self._compare(feed, expected, found)

@@ -94,7 +94,7 @@ def command(
         if not as_json:
             echo_field("Regions", f"{len(written):,} written to {regions}")
     if output and is_accepted:
-        formats.save(run.result, output)
+        formats.save(run.result, output, target=formats.target_for(output, run.recipe.target))
     if not as_json:
         _echo_summary(run, output or save if is_accepted else save)
         if verdict is not None:
@@ -170,7 +170,7 @@ def _echo_summary(run: Run, output: Path | None) -> None:
     is_default = any(member.name == "default" for member in run.pipeline.passes)
     if is_default and (left := attentions_left(run.result, run.recipe.target)):
         echo(f"--target onnxruntime or --opset 23 can fuse attention, of which the result spells out {left:,}")
-    if is_default and (gain := gain_from_opset(run.result)):
+    if is_default and (gain := gain_from_opset(run.result, run.recipe.target)):
         echo(f"--opset {gain.opset} would leave at most {gain.nodes:,} nodes, by fusing {', '.join(gain.operators)}")
     if equal := assumed_equal(run):
         echo(styled(str(equal), fg="yellow"))

@@ -6,11 +6,12 @@ from collections import Counter
 from typing import NamedTuple
 
 from passlens.engine.formats.onnx_target import ONNX
+from passlens.engine.formats.tflite_target import TFLiteTarget
 from passlens.engine.ir import OPERATORS, Module
 from passlens.engine.ir.module import is_counted
 from passlens.engine.ops import Attention, Softmax
 from passlens.engine.passes.fusion.default_passes import fuse_at_opset
-from passlens.engine.targets import runtime_kernels
+from passlens.engine.targets import TARGETS, runtime_kernels
 
 
 class OpsetGain(NamedTuple):
@@ -28,8 +29,10 @@ def operator_changes(before: Module, after: Module) -> list[tuple[str, int, int]
     return sorted(rows, key=lambda row: (row[2] - row[1], row[0]))
 
 
-def gain_from_opset(module: Module) -> OpsetGain | None:
+def gain_from_opset(module: Module, target: str | None = None) -> OpsetGain | None:
     """The lowest opset that allows the most fusion and still loads, found by trying the fusions on a copy."""
+    if isinstance(TARGETS.get(target or ""), TFLiteTarget):  # such a file has no opset
+        return None
     opset = runtime_kernels.newest_opset()
     while opset > module.info.opset:
         trial = fuse_at_opset(module, opset)

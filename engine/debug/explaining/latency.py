@@ -59,7 +59,8 @@ class NodeTimes(NamedTuple):
 
 def runner_for(run: Recording, chosen: RunnerLike | None = None) -> Runner:
     """The `chosen` runner, or the runtime of the run's target, or the executor. A runtime has its default settings."""
-    native = (each.runtime for each in formats.FORMATS.values() if each.target.name == run.recipe.target)
+    aim, files = run.recipe.target, (f"model{ending}" for ending in formats.writable_endings())
+    native = (formats.runtime_for(file, aim) for file in files if formats.target_for(file, aim).name == aim)
     runner = as_runner(chosen) if chosen else installed_runtime(next(native, "onnxruntime")) or EXECUTOR
     return at_defaults(runner)
 

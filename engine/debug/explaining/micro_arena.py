@@ -8,7 +8,7 @@ from passlens.engine.formats.files import current_file
 from passlens.engine.formats.tflite import marks
 from passlens.engine.formats.tflite.writing.micro import MicroArena, micro_arena, outline
 from passlens.engine.formats.tflite.writing.model import written_model
-from passlens.engine.formats.tflite_target import TFLiteTarget
+from passlens.engine.formats.tflite_target import MICRO, TFLITE, TFLiteTarget
 from passlens.engine.ir import Module
 
 
@@ -19,7 +19,7 @@ def arena_on_micro(module: Module, target: str | None) -> MicroArena | None:
     """
     file = current_file(module)
     is_file = file is not None and isinstance(formats.format_of(file).target, TFLiteTarget)
-    if target != "tflite" and marks.SUBGRAPH.of(module.main.node) is None:
+    if target not in (TFLITE.name, MICRO.name) and marks.SUBGRAPH.of(module.main.node) is None:
         return None
     try:
         return micro_arena(outline(file) if file and is_file else written_model(module, is_circle=False))

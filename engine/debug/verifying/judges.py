@@ -169,17 +169,20 @@ class FileJudge(ExitStack):
         folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="passlens-")))
         path = current_file(module)
         if written:
-            formats.save(module, path := folder / f"written{written}")
+            self._save(module, path := folder / f"written{written}")
         if path and _reads(runner, path):
             return path
         converted = folder / f"converted{runner.endings[0]}"
         if formats.format_of(converted).write is None:
             raise ExportError(f"{_title(runner)} reads only {converted.suffix} files; choose another judge")
         try:
-            formats.save(formats.load(path) if path and written else module, converted)
+            self._save(formats.load(path) if path and written else module, converted)
         except ModelError as error:
             raise LoadError(f"passlens cannot read it: {error}") from error
         return converted
+
+    def _save(self, module: Module, path: Path) -> None:
+        formats.save(module, path, target=formats.target_for(path, self._run.recipe.target))
 
 
 def _reads(runner: Runner, path: Path | None) -> bool:

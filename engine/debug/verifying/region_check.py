@@ -18,8 +18,8 @@ from passlens.engine.execute import Program
 from passlens.engine.execute.checking import CheckingProgram
 from passlens.engine.execute.feeds import SEED
 from passlens.engine.execute.stand_ins import lacks_kernel
-from passlens.engine.ir import Let, Module, Ref, Rewrite, Var, dtypes
-from passlens.engine.ops import Sigmoid
+from passlens.engine.ir import Let, Module, Operator, Ref, Rewrite, Var, dtypes
+from passlens.engine.ops import LinearQuantisation, Sigmoid
 
 
 class RegionCheck:
@@ -49,13 +49,13 @@ class RegionCheck:
         return verdict, expected
 
     def _operands_nearby(self) -> set[int]:
-        """The nodes that only move data on the way into the region, on either side."""
+        """The nodes that only move or quantise data on the way into the region, on either side."""
         sides = (self.before, self.inside), (self.after, self.region.changed | {*self.region.results.values()})
         pending = [source for module, ids in sides for id in ids for source in module.nodes[id].inputs]
         found = set[int]()
         while pending:
             node = self.before.nodes.get(id := pending.pop())
-            if node and id not in found and (node.op.rearranges or node.op.moves_data):
+            if node and id not in found and _copies(node.op):
                 found.add(id)
                 pending += node.inputs
         return found
@@ -157,6 +157,10 @@ def holds_function(value: Any) -> bool:
     return type(value) is not np.ndarray and (
         any(map(holds_function, value)) if type(value) is tuple else callable(value)
     )
+
+
+def _copies(op: Operator) -> bool:
+    return op.rearranges or op.moves_data or isinstance(op, LinearQuantisation)
 
 
 def _is_source(module: Module, id: int) -> bool:

@@ -87,7 +87,7 @@ def _native_judge(modules: ModuleJudge, written: str | None, warnings: list[str]
     ending = written or (result.suffix if result and result != source else None)
     theirs = formats.format_of(source).runtime if source else None
     if ending:
-        ours = formats.format_of(f"model{ending}").runtime
+        ours = formats.runtime_for(f"model{ending}", run.recipe.target)
     else:
         ours = theirs = formats.FORMATS["ONNX"].runtime if theirs or run.start.info.envelope else None
     if runner := installed_runtime(ours):

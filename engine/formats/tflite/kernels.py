@@ -45,8 +45,14 @@ _ROWS = {
     f"{_MOVED} f16 f64 u16 u32 bool": "CAST",
     f"{_MOVED} f16 f64 u16 u32 u64 bool string": "BITCAST EXPAND_DIMS RESHAPE SHAPE SQUEEZE",
 }
-#: By builtin.
-ELEMENT_TYPES = {name: set(kinds.split()) for kinds, names in _ROWS.items() for name in names.split()}
+
+
+def element_types(rows: dict[str, str]) -> dict[str, set[str]]:
+    """The element types in these rows, by builtin."""
+    return {name: set(kinds.split()) for kinds, names in rows.items() for name in names.split()}
+
+
+ELEMENT_TYPES = element_types(_ROWS)
 #: The builtins that only Circle has.
 CIRCLE_ONLY = {
     "ATTENTION",

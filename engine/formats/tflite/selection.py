@@ -9,7 +9,9 @@ from passlens.engine.formats.tflite.forms import FORMS
 from passlens.engine.formats.tflite.kernels import CIRCLE_ONLY, WITH_ACTIVATION, check_kernel, takes
 from passlens.engine.formats.tflite.layers import SHUFFLED_16X1
 from passlens.engine.formats.tflite.marks import PART
+from passlens.engine.formats.tflite.micro_kernels import check_micro_kernel, micro_has
 from passlens.engine.formats.tflite.origins import BuiltinOrigin, origin_of
+from passlens.engine.formats.tflite_target import TFLiteTarget, is_for_micro
 from passlens.engine.ir import DType, Operator, Ref, Refusal, require
 from passlens.engine.ir.conditions import checklist
 
@@ -23,7 +25,7 @@ def builtin_of(ref: Ref, is_circle: bool = False) -> BuiltinCall:
 
     Raises a `Refusal` with the reason if there is none.
     """
-    origin = origin_of(ref)
+    origin = _origin_in_format(ref, is_circle)
     if origin and (call := origin.call(origin.found)) and is_in_format(call, is_circle):
         return call
     return by_form(ref, is_circle)
@@ -43,6 +45,8 @@ def by_form(ref: Ref, is_circle: bool) -> BuiltinCall:
                 has_activation = "fused_activation_function" in call.options
                 require(has_activation or not ref.op.activation, "{} [takes a|takes no] fused activation", call.name)
                 check_kernel(call, ref)
+                if is_for_micro(ref.module):
+                    check_micro_kernel(call, ref.type)
             except Refusal as error:
                 if call or not came_to_call:
                     refusal, came_to_call = error, call is not None
@@ -53,12 +57,14 @@ def by_form(ref: Ref, is_circle: bool) -> BuiltinCall:
     raise refusal
 
 
-def may_be_builtin(op: Operator | type[Operator], dtype: DType | None, is_circle: bool) -> bool:
+def may_be_builtin(op: Operator | type[Operator], dtype: DType | None, target: TFLiteTarget) -> bool:
     """Whether nodes of this operator can be builtins, as far as that shows without their operands."""
     kind = type(op) if isinstance(op, Operator) else op
     if kind is ops.Loop:
         return True
-    names = [name for form in FORMS.get(kind, ()) for name in form.builtins if is_circle or name not in CIRCLE_ONLY]
+    names = [name for form in FORMS.get(kind, ()) for name in form.builtins]
+    names = [name for name in names if target.is_circle or name not in CIRCLE_ONLY]
+    names = [name for name in names if not target.is_micro or micro_has(name)]
     if isinstance(op, Operator) and op.activation:
         names = [name for name in names if name in WITH_ACTIVATION]
     return any(dtype is None or takes(name, dtype) for name in names)
@@ -75,6 +81,8 @@ def _origin_in_format(ref: Ref, is_circle: bool) -> BuiltinOrigin | None:
         return None
     record = origin.record
     call = BuiltinCall(record["name"], (), record["options"], custom=record["custom"] and b"")
+    if is_for_micro(ref.module) and call.custom is None and not micro_has(call.name):
+        return None
     return origin if is_in_format(call, is_circle) else None
 
 

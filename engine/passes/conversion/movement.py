@@ -8,6 +8,8 @@ import numpy as np
 
 from passlens.engine import ops
 from passlens.engine.analysis.ranges import fits_int32, is_not_negative
+from passlens.engine.formats.tflite.micro_kernels import MOST_JOINED
+from passlens.engine.formats.tflite_target import is_for_micro
 from passlens.engine.ir import (
     Item,
     Node,
@@ -275,6 +277,14 @@ def reorder_block_channels(b: Rewriter, root: Ref, x: Ref) -> Ref:
     return b.Gather(b.like(root, x, mode="DCR"), order, axis=3)
 
 
+@lowers(ops.Concat)
+def join_in_groups(b: Rewriter, root: Ref, *parts: Ref) -> Ref:
+    """A Concat of more operands than TensorFlow Lite Micro takes joins them in groups."""
+    require(is_for_micro(b.module) and len(parts) > MOST_JOINED, "{} [has|does not have] too many operands", root)
+    groups = (parts[at : at + MOST_JOINED] for at in range(0, len(parts), MOST_JOINED))
+    return b.like(root, *(b.like(root, *group) if group[1:] else group[0] for group in groups))
+
+
 @lowers(ops.EyeLike)
 def eye_from_positions(b: Rewriter, root: Ref, x: Ref) -> Ref:
     """An identity matrix compares the positions of its rows and its columns."""
@@ -308,6 +318,7 @@ RULES = (
     reshape_directly,
     expand_to_whole_shape,
     reorder_block_channels,
+    join_in_groups,
     eye_from_positions,
     size_from_shape,
 )

@@ -59,6 +59,7 @@ class ExpandComposites(RulePass):
         loops.fail_instead_of_branch,
         quantised.qlinear_between_q_and_dq,
         quantised.spell_out_dynamic_quantisation,
+        quantised.hard_sigmoid_on_grids.unavoidable(),
         windows.integer_convolution_in_floats,
         products.integer_product_in_floats,
         products.einsum_as_products,

@@ -321,6 +321,27 @@ def qlinear_between_q_and_dq(b: Rewriter, root: Ref, *operands: Ref) -> Ref:
     return b.QuantizeLinear(real, y_scale, y_zero)
 
 
+@rule(
+    op.QuantizeLinear(op.HardSigmoid(_DEQUANTISED).any_attrs().named("gate"), const(), optional(const())).any_attrs(),
+    fidelity=ROUNDING,
+    proves_shape=True,
+)
+def hard_sigmoid_on_grids(b: Rewriter, root: Ref, gate: Ref, real: Ref) -> Ref:
+    """A quantised HardSigmoid becomes a sum, which the ends of its grid clip, and a product. Both stay in integers."""
+    alpha, beta, grid = gate.as_a(ops.HardSigmoid).alpha, gate.as_a(ops.HardSigmoid).beta, _activation_grid(root)
+    (scale,), (zero,) = grid.scale, grid.zero_point
+    is_within = zero == -_SIGN_SHIFT and 254.6 * scale < 1
+    require(is_within and min(alpha, beta) > 0, "the grid of {} [ends|does not end] within 0 and 1", root)
+    stretched = grid._replace(scale=(float(np.float32(scale / alpha)),))
+    shifted = quantised(b, b.Add(real, _as_int8(b, beta / alpha)), stretched, in_type=False)
+    return b.like(root, b.Mul(dequantised(b, shifted, stretched), _as_int8(b, alpha)), *root.inputs[1:])
+
+
+def _as_int8(b: Builder, number: float) -> Ref:
+    """A positive number as a dequantised int8."""
+    return b.DequantizeLinear(np.int8(127), np.float32(number / 127), np.int8(0))
+
+
 @lowers(ops.DynamicQuantizeLinear)
 def spell_out_dynamic_quantisation(b: Rewriter, root: Ref, x: Ref) -> list[Ref]:
     """DynamicQuantizeLinear finds the range of its data with reductions, and quantises by arithmetic."""

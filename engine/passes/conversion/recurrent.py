@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeAlias
 
+from passlens.engine.formats.tflite_target import is_for_micro
 from passlens.engine.ir import Builder, Ref, dtypes, known, require, types
 from passlens.engine.ops import GRU, LSTM, Recurrent
 from passlens.engine.ops.common.staging import cast, size_of
@@ -19,6 +20,8 @@ Gate: TypeAlias = Callable[[Ref], Ref]
 Cell: TypeAlias = Callable[..., list[Ref]]
 #: Up to this many steps are unrolled, which lets XNNPACK run them without a stop.
 _MOST_UNROLLED = 8
+#: TensorFlow Lite Micro cannot count the rounds of a loop in int64.
+_MOST_UNROLLED_FOR_MICRO = 1000
 _GATES: dict[str, Callable[..., Ref]] = {
     "relu": lambda b, x: b.Relu(x),
     "tanh": lambda b, x: b.Tanh(x),
@@ -81,7 +84,7 @@ def _along_time(b: Builder, cell: Cell, rows: Ref, active: Ref | None, states: l
     scanned, steps = [rows, *filter(None, [active])], rows.shape[0]
     if steps == 0:
         return [sliced(b, b.Unsqueeze(states[0], [0]), 0, 0, 0), *states]
-    if isinstance(steps, int) and steps <= _MOST_UNROLLED:
+    if isinstance(steps, int) and steps <= (_MOST_UNROLLED_FOR_MICRO if is_for_micro(b.module) else _MOST_UNROLLED):
         outputs = []
         for time in range(steps)[:: -1 if backward else 1]:
             *states, output = step(states, *(b.Gather(x, time) if steps > 1 else b.Squeeze(x, [0]) for x in scanned))

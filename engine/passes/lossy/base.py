@@ -6,6 +6,7 @@ import math
 from typing import ClassVar
 
 from passlens.engine.errors import PassError
+from passlens.engine.formats.tflite_target import TFLiteTarget
 from passlens.engine.ir import Builder, Module, Ref, dtypes
 from passlens.engine.ir.annotations import NARROWED
 from passlens.engine.ops import Cast
@@ -17,7 +18,7 @@ MARGIN_DB = 0.5
 
 
 def is_for_mobile(module: Module) -> bool:
-    return target_of(module).name in ("tflite", "circle")
+    return isinstance(target_of(module), TFLiteTarget)
 
 
 def widened_weight(b: Builder, stored: Ref) -> Ref:

@@ -101,8 +101,8 @@ def _write(
     done = f"Wrote {part} at step {step:,} to {path}{', unverified' if is_forced else ''}"
 
     def write(_: Job) -> list[str]:
-        module = formats.save(run.module_at(step), path)
-        return formats.format_of(path).target.obstacles(module)
+        target = formats.target_for(path, run.recipe.target)
+        return target.obstacles(formats.save(run.module_at(step), path, target=target))
 
     def report(obstacles: list[str]) -> None:
         judged = [] if verdict is None else [f"Verdict: {inquiry.in_brief(verdict)}"]

@@ -48,6 +48,6 @@ def remarks_on(run: Run) -> Iterator[Remark]:
     if is_default and (left := attentions_left(run.result, recipe.target)):
         text = f"The target onnxruntime or opset 23 can fuse attention, of which the result spells out {left:,}."
         yield Remark("target", text, left)
-    if is_default and (gain := gain_from_opset(run.result)):
+    if is_default and (gain := gain_from_opset(run.result, run.recipe.target)):
         text = f"Opset {gain.opset} would leave at most {gain.nodes:,} nodes, by fusing {', '.join(gain.operators)}."
         yield Remark("opset", text, gain.opset)

@@ -163,7 +163,12 @@ def _dequantise(ref: Ref) -> BuiltinCall:
 @form(ops.QuantizeLinear, "QUANTIZE")
 def _quantise(ref: Ref) -> BuiltinCall:
     require(ref.tensor_type.quant == grid_of(ref), "the type of {} has its grid", ref)
-    return call("QUANTIZE", ref.operands[0])
+    real = ref.operands[0]
+    if isinstance(real.op, ops.DequantizeLinear) and not (stored := real.operands[0]).is_const:
+        grid = stored.tensor_type.quant
+        if stored.dtype == ref.dtype == np.int8 and grid and grid.axis is None and grid == grid_of(real):
+            return call("QUANTIZE", stored)  # from grid to grid, with no floats in between
+    return call("QUANTIZE", real)
 
 
 @form(ops.FakeQuant, "FAKE_QUANT")

@@ -16,6 +16,7 @@ from passlens.engine.formats.tflite.forms.table import (
 )
 from passlens.engine.formats.tflite.movement import SYMMETRIC
 from passlens.engine.formats.tflite.tensors import element_code
+from passlens.engine.formats.tflite_target import is_for_micro
 from passlens.engine.ir import UNSIZED, Ref, Tensor, TensorType, dtypes, require, types
 
 _LONGEST = dtypes.integer_range(dtypes.INT32)[1]
@@ -194,7 +195,7 @@ def _batch_blocks(ref: Ref) -> BuiltinCall:
 def _from_the_front(indices: Ref, lengths: object) -> Argument:
     """LiteRT stops with an error at a negative index. Those that are constant are counted from the front here."""
     if not indices.is_const or indices.array.min(initial=0) >= 0:
-        return indices
+        return int32(indices) if is_for_micro(indices.module) else indices
     require(np.asarray(lengths).dtype.kind == "i", "the sizes that {} counts back from are fixed", indices)
     return listed(np.where(indices.array < 0, indices.array + np.asarray(lengths), indices.array), indices)
 

@@ -14,6 +14,7 @@ from passlens.engine.formats.tflite.keeping import PLAN_METADATA
 from passlens.engine.formats.tflite.writing.planning import BuiltinPlanner, SubgraphPlan
 from passlens.engine.formats.tflite.writing.records import WrittenModel, WrittenSignature, WrittenSubgraph
 from passlens.engine.formats.tflite.writing.subgraphs import SubgraphWriter, flat
+from passlens.engine.formats.tflite_target import is_for_micro
 from passlens.engine.ir import ANY, MAIN, Dim, Module, Ref, Refusal, TensorType, Var, dtypes, types
 from passlens.engine.ir.annotations import OFFLINE_PLAN, SIGNATURE_RESULTS
 from passlens.engine.ir.names import Namespace, numbered_outputs
@@ -85,7 +86,7 @@ def _advice(ref: Ref, refusal: Refusal) -> str:
 
 def _complaint(planner: BuiltinPlanner) -> str:
     lines = "".join(f"\n  {reason}" for reason in _reasons(planner))
-    format_ = "Circle" if planner.is_circle else "TFLite"
+    format_ = "Circle" if planner.is_circle else "TFLite for Micro" if is_for_micro(planner.module) else "TFLite"
     return f"the model cannot be written as {format_}. No builtin gives:{lines}\n{_WAYS_OUT}"
 
 
