@@ -58,6 +58,9 @@ class MicroJudge(ConversionJudge):
 
     target = "tflite_micro"
 
+    def check_pipeline(self, way):
+        return super().check_pipeline(way.replace("open", "fixed"))  # it has no open sizes
+
     def _check_file(self, path, feed, expected):
         with checking("running in Micro"):
             found = run_in_micro(path, {name: feed[name] for name, _ in engine.load(path).signature})

@@ -36,7 +36,8 @@ _OTHERS = {
     "SQUARED_DIFFERENCE", "SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM", "UNPACK", "VAR_HANDLE", "WHILE", "ZEROS_LIKE",
 }  # fmt: skip
 #: The most axes of the data, where that is less than in LiteRT.
-_MOST_AXES = {"MEAN": 4, "SUM": 4, "STRIDED_SLICE": 4, "PRELU": 4, "SELECT_V2": 4}
+_MOST_AXES = {"MEAN": 4, "SUM": 4, "STRIDED_SLICE": 4, "PRELU": 4, "SELECT_V2": 4, "TRANSPOSE": 5}
+_NEED_AN_AXIS = {"TRANSPOSE", "MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_ALL", "PAD", "PADV2", "SLICE"}
 MOST_JOINED = 10
 
 
@@ -52,7 +53,7 @@ def check_micro_kernel(call: BuiltinCall, result: Type) -> None:
     name, given = call.name, [each.type for each in call.operands if each]
     tensors = [each for each in given if isinstance(each, TensorType)]
     results = list(types.tensors_in(result))
-    require(name in _ELEMENT_TYPES, "TensorFlow Lite Micro [has|lacks] {} for these element types", name)
+    require(name in _ELEMENT_TYPES, "TensorFlow Lite Micro [has|lacks] this {}", name)
     data = tensors[DATA_POSITION.get(name, 0)]
     for each in (data, *results) if name in ("CAST", "QUANTIZE") else [data]:
         short = dtypes.short_name(each.dtype)
@@ -61,6 +62,10 @@ def check_micro_kernel(call: BuiltinCall, result: Type) -> None:
     require(name != "CAST" or results[0].dtype != dtypes.BOOL, "TensorFlow Lite Micro [casts|does not cast] to it")
     is_fixed = all(each.static_shape is not None for each in (*tensors, *results))
     require(is_fixed, "the sizes [are|are not] fixed, as TensorFlow Lite Micro needs")
+    require(all(each.size for each in results), "TensorFlow Lite Micro [has|has no] empty tensors")
+    require(data.rank or name not in _NEED_AN_AXIS, "TensorFlow Lite Micro [has a|has no] {} of a scalar", name)
+    has_one_scale = all(not each.quant or each.quant.axis is None for each in (data, *results))
+    require(has_one_scale, "TensorFlow Lite Micro takes one scale for the data of {}", name)
     most = _MOST_AXES.get(name, 6)
     require(max(data.rank, results[0].rank) <= most, "TensorFlow Lite Micro takes at most {} axes in {}", most, name)
     if name == "CONCATENATION":

@@ -11,6 +11,7 @@ from passlens.engine.formats.signatures import signatures_of
 from passlens.engine.formats.tflite import marks
 from passlens.engine.formats.tflite.calls import BuiltinCall, Constant, HashTable
 from passlens.engine.formats.tflite.keeping import PLAN_METADATA
+from passlens.engine.formats.tflite.micro_kernels import micro_has
 from passlens.engine.formats.tflite.writing.planning import BuiltinPlanner, SubgraphPlan
 from passlens.engine.formats.tflite.writing.records import WrittenModel, WrittenSignature, WrittenSubgraph
 from passlens.engine.formats.tflite.writing.subgraphs import SubgraphWriter, flat
@@ -43,6 +44,8 @@ def written_model(module: Module, is_circle: bool) -> WrittenModel:
             model.signatures.append(entry.signature(keys.get(name, _DEFAULT_SIGNATURE)))
     for graph in model.subgraphs:
         _name_the_rest(graph)
+    if is_for_micro(module):
+        _refuse_what_micro_lacks(model)
     model.description = "passlens"
     for node in (function.node for function in functions.values()):
         model.description = marks.DESCRIPTION.of(node) or model.description
@@ -54,6 +57,18 @@ def written_model(module: Module, is_circle: bool) -> WrittenModel:
 
         model.metadata.append((PLAN_METADATA, offline_plan(module, model)))
     return model
+
+
+def _refuse_what_micro_lacks(model: WrittenModel) -> None:
+    """The forms have checked each node. This is for the rest: inputs, outputs, and builtins that a file had."""
+    for graph in model.subgraphs:
+        calls = (each.call for each in graph.operators if each.call.custom is None)
+        if lacking := sorted({call.name for call in calls if not micro_has(call.name)}):
+            raise ExportError(f"TensorFlow Lite Micro has no {', '.join(lacking)}. {_WAYS_OUT}")
+        for tensor in graph.tensors:
+            if tensor.data is None and (tensor.signature or 0 in (tensor.shape or ())):
+                fault = "has an open size; fix the sizes of the inputs" if tensor.signature else "is empty"
+                raise ExportError(f"TensorFlow Lite Micro cannot plan the tensor {tensor.name}, which {fault}")
 
 
 def obstacles(module: Module, is_circle: bool) -> list[str]:
