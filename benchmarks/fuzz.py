@@ -2,8 +2,9 @@
 
     python benchmarks/fuzz.py --count 20000 --out faults/
 
-With `--target tflite` each model is converted to TFLite instead, and LiteRT runs the file. With `--target any` each
-gets a random script of passes, edits, skips, forks and saved runs, for a random target.
+With `--target tflite` each model is converted to TFLite instead, and LiteRT runs the file. With `tflite_micro` or
+`onert`, that runtime does. With `any` each gets a random script of passes, edits, skips, forks and saved runs, for a
+random target.
 
 Each fault is shrunk and written to the folder as ONNX text, with its feed. The last lines name the rules that never
 fired. Two models in five descend from the passes' examples and text tests; while those stay the same,
@@ -31,7 +32,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))  # first, or this f
 
 import numpy as np
 import onnx
-from fuzz.converting import WAYS, ConversionJudge
+from fuzz.converting import CONVERSION_JUDGES, WAYS
 from fuzz.crossing import ScriptJudge
 from fuzz.judge import Fault, Judge, faithful_passes, random_pipeline
 from fuzz.scripts import random_script
@@ -42,7 +43,7 @@ from passlens.engine.passes.conversion.pipeline import ConvertToBuiltins
 
 PATIENCE_SECONDS = 30
 SHRUNK_PER_SIGNATURE = 2
-JUDGES = {"onnx": Judge, "tflite": ConversionJudge, "any": ScriptJudge}
+JUDGES = {"onnx": Judge, **CONVERSION_JUDGES, "any": ScriptJudge}
 #: The rules that fired on a model with what else became of it, and the signatures of its faults.
 Outcome = tuple[set[str], list[str]]
 
@@ -62,9 +63,9 @@ class Job(NamedTuple):
         """The empty one stands for the executor alone."""
         if self.target == "any":
             return [random_script(found, seed)]
-        return (
-            (WAYS[0], WAYS[1 + seed % 3]) if self.target == "tflite" else ("", "default", random_pipeline(found, seed))
-        )
+        if self.target in CONVERSION_JUDGES:
+            return WAYS[0], WAYS[1 + seed % 3]
+        return "", "default", random_pipeline(found, seed)
 
 
 def signature(message: object) -> str:
@@ -142,7 +143,7 @@ def main() -> int:
     arguments = parser.parse_args()
     job = Job(arguments.target, [] if arguments.no_examples else all_ancestors(), arguments.out)
     job.folder.mkdir(parents=True, exist_ok=True)
-    passes = [ConvertToBuiltins()] if job.target == "tflite" else faithful_passes()
+    passes = [ConvertToBuiltins()] if job.target in CONVERSION_JUDGES else faithful_passes()
     rules = {rule.name for each in passes for rule in each.select()}
     fired, failed, count = Counter[str](), Counter[str](), 0
     signal.signal(signal.SIGTERM, signal.default_int_handler)

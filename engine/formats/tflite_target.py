@@ -1,4 +1,4 @@
-"""The targets `tflite`, `tflite_micro` and `circle`: the nodes that are builtins, in types that have kernels."""
+"""The targets of TFLite and Circle files: the nodes that are builtins, in the element types that have kernels."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ class TFLiteTarget(Target):
     """The target of TFLite or Circle files. It imports the table of builtins only when it is asked."""
 
     is_circle: bool = False
-    #: Only the builtins that TensorFlow Lite Micro runs.
-    is_micro: bool = False
+    #: Whether it keeps to the builtins of the runtime that it is named after.
+    is_runtime: bool = False
 
     def narrows(self, other: Target) -> bool:
-        return self.is_micro and other == TFLITE
+        return self.is_runtime and other == (CIRCLE if self.is_circle else TFLITE)
 
     def has(self, op: Operator | type[Operator], dtype: DType | None = None) -> bool:
         from passlens.engine.formats.tflite.selection import may_be_builtin
@@ -59,5 +59,6 @@ def is_for_micro(module: Module) -> bool:
 
 
 TFLITE = TARGETS.add(TFLiteTarget("tflite"))
-MICRO = TARGETS.add(TFLiteTarget("tflite_micro", is_micro=True))
+MICRO = TARGETS.add(TFLiteTarget("tflite_micro", is_runtime=True))
 CIRCLE = TARGETS.add(TFLiteTarget("circle", is_circle=True))
+ONERT = TARGETS.add(TFLiteTarget("onert", is_circle=True, is_runtime=True))

@@ -127,7 +127,8 @@ def tflite_micro(path: str, optimise: bool) -> Model:
         interpreter.reset()
         for position, array in enumerate(feed.values()):  # each time, since the arena uses their bytes again
             interpreter.set_input(array, position)
-        interpreter.invoke()
+        with _reason_from_stderr():
+            interpreter.invoke()
         return {name: interpreter.get_output(at).copy() for at, name in enumerate(names)}
 
     return lambda feed: partial(infer, feed)
@@ -156,7 +157,8 @@ def onert(path: str, optimise: bool) -> Model:
     names = _flatbuffer(path)[2]
 
     def prepare(feed: Values) -> Inference:
-        session = infer.session(path)  # it fixes the open sizes at its first inference
+        with _reason_from_stderr():
+            session = infer.session(path)  # it fixes the open sizes at its first inference
         return lambda: dict(zip(names, session.infer([*feed.values()]), strict=True))
 
     return prepare

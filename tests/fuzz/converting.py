@@ -8,7 +8,8 @@ from fuzz.judge import Judge, checking
 from fuzz.observing import is_finite
 from passlens import engine
 from passlens.engine.errors import ExportError
-from support.litert import run_in_litert, run_in_micro
+from passlens.engine.runners import RUNNERS
+from support.litert import run_in_litert
 
 #: The ways to convert: after `default` or with no pass, and at the first feed's sizes or with the sizes open.
 WAYS = ("default fixed", "default open", "none fixed", "none open")
@@ -17,7 +18,7 @@ WAYS = ("default fixed", "default open", "none fixed", "none open")
 class ConversionJudge(Judge):
     """Its pipelines are `WAYS`. A model may be refused, but a file that is written must be right."""
 
-    target = "tflite"
+    target, ending = "tflite", ".tflite"
 
     def check_pipeline(self, way):
         """Returns the names of the rules that fired, and what was refused."""
@@ -31,7 +32,7 @@ class ConversionJudge(Judge):
             return set()
         shapes = {name: array.shape for name, array in trials[0].feed.items()} if sizes == "fixed" else {}
         with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "model.tflite")
+            path = Path(folder, f"model{self.ending}")
             with checking("conversion"):
                 run = engine.run(self.module, pipeline, shapes=shapes, target=self.target)
                 fired = {rewrite.rule for rewrite in run.trace}
@@ -53,16 +54,25 @@ class ConversionJudge(Judge):
                 self._compare(feed, expected, found)
 
 
-class MicroJudge(ConversionJudge):
-    """The same for the target `tflite_micro`, which TensorFlow Lite Micro judges."""
-
-    target = "tflite_micro"
+class RuntimeJudge(ConversionJudge):
+    """The same for a target that is named after its runtime, which judges it. The sizes are always fixed."""
 
     def check_pipeline(self, way):
-        return super().check_pipeline(way.replace("open", "fixed"))  # it has no open sizes
+        return super().check_pipeline(way.replace("open", "fixed"))
 
     def _check_file(self, path, feed, expected):
-        with checking("running in Micro"):
-            found = run_in_micro(path, {name: feed[name] for name, _ in engine.load(path).signature})
-        with checking("values in Micro"):
+        with checking(f"running in {self.target}"):
+            found = RUNNERS[self.target].load(path)({name: feed[name] for name, _ in engine.load(path).signature})
+        with checking(f"values in {self.target}"):
             self._compare(feed, expected, found)
+
+
+class MicroJudge(RuntimeJudge):
+    target = "tflite_micro"
+
+
+class OnertJudge(RuntimeJudge):
+    target, ending = "onert", ".circle"
+
+
+CONVERSION_JUDGES = {judge.target: judge for judge in (ConversionJudge, MicroJudge, OnertJudge)}

@@ -5,7 +5,6 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from passlens import engine
 from passlens.engine.ir import sizes
-from passlens.engine.runners import RUNNERS
 from support.oracle import runtime_outputs
 
 
@@ -25,11 +24,6 @@ def run_in_litert(path, feed, delegates=True):
     runner.invoke()
     results = {tensor["name"]: _result(runner, tensor) for tensor in runner.get_output_details()}
     return {name: a.astype(str).astype(object) if a.dtype.kind in "OS" else a for name, a in results.items()}
-
-
-def run_in_micro(path, feed):
-    """The outputs by name, from TensorFlow Lite Micro. It runs in another process, since a bad file can abort it."""
-    return RUNNERS["tflite_micro"].load(path)(feed)
 
 
 def _result(runner, tensor):

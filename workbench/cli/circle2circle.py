@@ -15,7 +15,7 @@ from passlens.workbench.cli import run
 from passlens.workbench.cli.options import FILE, OUTPUT
 
 #: They govern ONE's own messages and checks.
-_IDLE_FLAGS = ("--mute_warnings", "--disable_validation", "--generate_profile_data", "--resolve_former_customop")
+_IDLE_FLAGS = ("--mute_warnings", "--disable_validation")
 
 
 def _flag(*names: str, help: str = "") -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -34,6 +34,7 @@ def _flag(*names: str, help: str = "") -> Callable[[Callable[..., Any]], Callabl
 @click.option("--sparsify_format", default="d,s", help="For each axis, d for dense or s for sparse.")
 @click.option("--sparsify_block_size", metavar="SIZE,...", help="The size of a block along each of the mapped axes.")
 @click.option("--sparsify_block_map", default="0,1", help="The axes that are split into blocks.")
+@click.option("--generate_profile_data", is_flag=True, hidden=True)
 @_flag("-V", "--verbose")
 @_flag(*_IDLE_FLAGS, "idle")
 @_flag("--verify", help="Compare the results with the original's, and write no model unless they agree.")
@@ -44,6 +45,8 @@ def command(ctx: click.Context, /, words: tuple[str, ...], verify: bool, save: P
     paths = [word for word in words if not word.startswith("-")]
     if len(paths) != 2:
         raise click.UsageError(f"it takes an input and an output, and was given {len(paths)} files")
+    if given["generate_profile_data"]:
+        raise click.UsageError("passlens writes no profile data; `--save RUN.plrun` keeps where each node came from")
     source, output = FILE.convert(paths[0], None, ctx), OUTPUT.convert(paths[1], None, ctx)
     pipeline = _pipeline([word.lstrip("-") for word in words if word not in paths], given)
     dims = _single_batch(source) if given["dynamic_batch_to_single_batch"] else []

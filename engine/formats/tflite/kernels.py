@@ -83,6 +83,8 @@ _FIXED_GRIDS = {
     "LOG_SOFTMAX": (1 / 16, 127),
 }
 _WEIGHTED = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 0, "TRANSPOSE_CONV": 0}
+#: On an axis that is always empty, XNNPACK fails to prepare these, or they give the least float for minus infinity.
+_NEED_ELEMENTS = {*_WEIGHTED, "AVERAGE_POOL_2D", "MAX_POOL_2D", "BATCH_MATMUL", "REDUCE_MAX", "REDUCE_MIN"}
 
 
 def takes(name: str, dtype: DType) -> bool:
@@ -99,6 +101,8 @@ def check_kernel(call: BuiltinCall, ref: Ref) -> None:
     data, result = operands[position], next(types.tensors_in(ref.type))
     short, accepted = dtypes.short_name(data.dtype), ELEMENT_TYPES[name]
     require(takes(name, data.dtype), "{} [has a|has no] kernel for {}", name, short)
+    if name in _NEED_ELEMENTS:
+        require(0 not in (*(data.shape or ()), *(result.shape or ())), "{} [takes|does not take] an empty axis", name)
     others = operands[position:] if name in _ALL_DATA else [data]
     if name in ("QUANTIZE", "CAST"):
         short = dtypes.short_name(result.dtype)

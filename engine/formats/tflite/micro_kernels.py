@@ -26,7 +26,8 @@ _ELEMENT_TYPES = element_types(
         "f32 i8 i16 i32 bool": "SLICE STRIDED_SLICE",
         "f32 i8 i16 i32 u32 bool": "CAST",
         "f32 i8 i16 i32 i64 bool": "CONCATENATION",
-        "f32 i8 u8 i16 i32 i64 bool": "BROADCAST_TO RESHAPE SQUEEZE",
+        "f32 i8 u8 i16 i32 i64 bool": "BROADCAST_TO SQUEEZE",
+        "f16 f32 f64 i8 u8 i16 u16 i32 u32 i64 u64 bool": "RESHAPE",
     }
 )
 #: It has these too. Only the nodes of a TFLite file become them, so their element types are not checked.
@@ -46,10 +47,6 @@ def micro_has(name: str) -> bool:
 
 
 def check_micro_kernel(call: BuiltinCall, result: Type) -> None:
-    """Refuse unless Micro runs a call that LiteRT runs, and those calls that give its operands."""
-    for each in call.operands:
-        if isinstance(each, BuiltinCall):
-            check_micro_kernel(each, each.type)
     name, given = call.name, [each.type for each in call.operands if each]
     tensors = [each for each in given if isinstance(each, TensorType)]
     results = list(types.tensors_in(result))

@@ -9,11 +9,12 @@ from passlens.engine.formats.tflite.forms import FORMS
 from passlens.engine.formats.tflite.kernels import CIRCLE_ONLY, WITH_ACTIVATION, check_kernel, takes
 from passlens.engine.formats.tflite.layers import SHUFFLED_16X1
 from passlens.engine.formats.tflite.marks import PART
-from passlens.engine.formats.tflite.micro_kernels import check_micro_kernel, micro_has
 from passlens.engine.formats.tflite.origins import BuiltinOrigin, origin_of
-from passlens.engine.formats.tflite_target import TFLiteTarget, is_for_micro
+from passlens.engine.formats.tflite.runtimes import kernels_for
+from passlens.engine.formats.tflite_target import TFLiteTarget
 from passlens.engine.ir import DType, Operator, Ref, Refusal, require
 from passlens.engine.ir.conditions import checklist
+from passlens.engine.targets import target_of
 
 #: The operators that a form may pass over. A form that absorbs another must add it.
 ABSORBABLE = (ops.Cast, ops.DequantizeLinear, ops.DynamicFakeQuant, ops.MatMul, ops.Transpose)
@@ -45,8 +46,7 @@ def by_form(ref: Ref, is_circle: bool) -> BuiltinCall:
                 has_activation = "fused_activation_function" in call.options
                 require(has_activation or not ref.op.activation, "{} [takes a|takes no] fused activation", call.name)
                 check_kernel(call, ref)
-                if is_for_micro(ref.module):
-                    check_micro_kernel(call, ref.type)
+                kernels_for(target_of(ref.module)).check(call, ref.type)
             except Refusal as error:
                 if call or not came_to_call:
                     refusal, came_to_call = error, call is not None
@@ -64,7 +64,7 @@ def may_be_builtin(op: Operator | type[Operator], dtype: DType | None, target: T
         return True
     names = [name for form in FORMS.get(kind, ()) for name in form.builtins]
     names = [name for name in names if target.is_circle or name not in CIRCLE_ONLY]
-    names = [name for name in names if not target.is_micro or micro_has(name)]
+    names = [name for name in names if kernels_for(target).has(name)]
     if isinstance(op, Operator) and op.activation:
         names = [name for name in names if name in WITH_ACTIVATION]
     return any(dtype is None or takes(name, dtype) for name in names)
@@ -81,7 +81,7 @@ def _origin_in_format(ref: Ref, is_circle: bool) -> BuiltinOrigin | None:
         return None
     record = origin.record
     call = BuiltinCall(record["name"], (), record["options"], custom=record["custom"] and b"")
-    if is_for_micro(ref.module) and call.custom is None and not micro_has(call.name):
+    if call.custom is None and not kernels_for(target_of(ref.module)).has(call.name):
         return None
     return origin if is_in_format(call, is_circle) else None
 

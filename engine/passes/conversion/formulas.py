@@ -18,6 +18,8 @@ from passlens.engine.rewrite import Rewriter
 
 #: From here on, 1 + x * x is x * x in float32.
 _LARGE = 1e9
+#: From here on, exp(x) - 1 is exp(x) in float32.
+_NEGLIGIBLE_ONE = 20.0
 _HIGHEST_POWER = 64
 
 
@@ -26,10 +28,10 @@ def _cosine_of_arc(b: Builder, x: Ref) -> Ref:
 
 
 def _log1p(b: Builder, op: Any, x: Ref) -> Ref:
-    """The second term makes up for what was lost when 1 was added."""
+    """The second term makes up for what was lost when 1 was added. LiteRT's sums clip infinity, and Where does not."""
     above = b.Add(x, 1.0)
     lost = b.Div(b.Sub(x, b.Sub(above, 1.0)), above)
-    return b.Add(b.Log(above), b.Where(b.Less(b.Abs(x), 0.5), lost, 0.0))
+    return b.Where(b.Less(b.Abs(x), 0.5), b.Add(b.Log(above), lost), b.Log(b.Max(above, x)))
 
 
 def _asinh(b: Builder, op: Any, x: Ref) -> Ref:
@@ -69,6 +71,8 @@ _FORMULAS: dict[type[Operator], Callable[..., Ref]] = {
     ops.Atan: lambda b, op, x: b.Atan2(x, b.Expand(b.const(1, x.dtype), b.Shape(x))),
     ops.Atanh: lambda b, op, x: b.Mul(b.Sub(b.Log1p(x), b.Log1p(b.Neg(x))), 0.5),
     ops.BitwiseNot: lambda b, op, x: b.BitwiseXor(x, ~np.zeros((), x.dtype)),
+    ops.Ceil: lambda b, op, x: b.Neg(b.Floor(b.Neg(x))),
+    ops.Expm1: lambda b, op, x: b.Where(b.Greater(x, _NEGLIGIBLE_ONE), b.Exp(x), op.lower(b, x)),
     ops.HardSigmoid: _hard_sigmoid,
     ops.IsInf: _is_infinite,
     ops.Log1p: _log1p,

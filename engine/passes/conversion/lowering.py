@@ -9,6 +9,7 @@ from typing import TypeAlias
 from passlens.engine.formats.tflite import selection
 from passlens.engine.formats.tflite.marks import PART, SUBGRAPH
 from passlens.engine.formats.tflite.origins import origin_of
+from passlens.engine.formats.tflite_target import CIRCLE, ONERT
 from passlens.engine.ir import Builder, Module, Operator, Ref, Refusal, TensorType, Tuple, require
 from passlens.engine.ops import Add, DequantizeLinear, Mul, Sub
 from passlens.engine.ops.common.staging import fold_staged
@@ -26,7 +27,7 @@ def comes_from_flatbuffer(module: Module) -> bool:
 
 
 def _is_circle(module: Module) -> bool:
-    return target_of(module).name == "circle"
+    return target_of(module).name in (CIRCLE.name, ONERT.name)
 
 
 def why_not_builtin(ref: Ref) -> Refusal | None:

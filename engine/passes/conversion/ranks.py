@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 
 from passlens.engine import ops
+from passlens.engine.formats.tflite.kernels import takes
 from passlens.engine.ir import OPERATORS, Ref, known, require
 from passlens.engine.ops.common.staging import StagedSize, raised_to_rank, size_of, sizes_of
 from passlens.engine.ops.movement import pad_widths
@@ -38,6 +39,8 @@ def _broadcast_sizes(b: Rewriter, result: Ref, operands: Sequence[Ref], count: i
 def merge_broadcast_axes(b: Rewriter, root: Ref, *given: Ref | None) -> Ref:
     """An elementwise operator works on fewer axes, with those joined that broadcast alike."""
     _require_high_rank(root)
+    for x in (root, *root.operands):  # or the Reshapes would be widened, by Casts of as many axes
+        require(takes("RESHAPE", x.dtype), "RESHAPE [takes|does not take] {}", x.type)
     wide = {x: raised_to_rank(b, x, root.rank) for x in given if x and (x.tensor_type.size != 1 or x.rank > 1)}
     shape = _broadcast_sizes(b, root, list(wide.values()), root.rank)
     for x in wide.values():

@@ -9,6 +9,7 @@ import numpy as np
 
 from passlens.engine import ops
 from passlens.engine.analysis.ranges import range_of
+from passlens.engine.formats.tflite_target import ONERT
 from passlens.engine.ir import Ref, dtypes, require
 from passlens.engine.ops import AveragePool, Conv, ConvTranspose, MaxPool, Pool, Windowed
 from passlens.engine.ops.common.staging import cast, sizes_of
@@ -165,9 +166,10 @@ def global_pool_as_reduction(b: Rewriter, root: Ref, x: Ref) -> Ref:
 
 @lowers(Conv)
 def convolve_each_group(b: Rewriter, root: Ref, x: Ref, weight: Ref, bias: Ref | None = None) -> Ref:
-    """A grouped convolution over three axes becomes one convolution for each group."""
+    """A grouped convolution over three axes, or for onert, becomes one convolution for each group."""
     op = root.as_a(Conv)
-    require(op.group > 1 and op.layout == "NDHWC", "{} [has|does not have] groups and three spatial axes", root)
+    lacks_groups = op.layout == "NDHWC" or (b.target.name == ONERT.name and op.weight_layout == "OHWI")
+    require(op.group > 1 and lacks_groups, "{} [has|does not have] groups that its builtin lacks", root)
     biases = parts_of(b, bias, 0, op.group) if bias else [None] * op.group
     groups = parts_of(b, x, -1, op.group), parts_of(b, weight, op.weight_output_axis, op.group), biases
     return joined(b, [b.like(root, *operands, group=1) for operands in zip(*groups, strict=True)], -1)
@@ -188,8 +190,8 @@ def _crops(root: Ref) -> list[tuple[int, int]]:
 def transposed_convolution_as_plain(b: Rewriter, root: Ref, x: Ref, weight: Ref, bias: Ref | None = None) -> Ref:
     """A transposed convolution that the builtin cannot be becomes a convolution of data with zeros in between."""
     op, crops = root.as_a(ConvTranspose), _crops(root)
-    is_unusual = op.group > 1 or set(op.dilations) - {1} or x.rank > 4
-    require(is_unusual, "{} [has|has no] groups, dilations or three spatial axes", root)
+    is_unusual = op.group > 1 or set(op.dilations) - {1} or x.rank > 4 or not b.target.has(ConvTranspose)
+    require(is_unusual, "{} [has|has no] groups, dilations or three spatial axes, or lacks a builtin", root)
     windows, widths = op.declared_windows(_extents(root)), {}
     for axis, (window, (before, after)) in enumerate(zip(windows, crops, strict=True), 1):
         if window.stride > 1:

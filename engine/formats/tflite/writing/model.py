@@ -11,7 +11,7 @@ from passlens.engine.formats.signatures import signatures_of
 from passlens.engine.formats.tflite import marks
 from passlens.engine.formats.tflite.calls import BuiltinCall, Constant, HashTable
 from passlens.engine.formats.tflite.keeping import PLAN_METADATA
-from passlens.engine.formats.tflite.micro_kernels import micro_has
+from passlens.engine.formats.tflite.runtimes import kernels_for
 from passlens.engine.formats.tflite.writing.planning import BuiltinPlanner, SubgraphPlan
 from passlens.engine.formats.tflite.writing.records import WrittenModel, WrittenSignature, WrittenSubgraph
 from passlens.engine.formats.tflite.writing.subgraphs import SubgraphWriter, flat
@@ -19,6 +19,7 @@ from passlens.engine.formats.tflite_target import is_for_micro
 from passlens.engine.ir import ANY, MAIN, Dim, Module, Ref, Refusal, TensorType, Var, dtypes, types
 from passlens.engine.ir.annotations import OFFLINE_PLAN, SIGNATURE_RESULTS
 from passlens.engine.ir.names import Namespace, numbered_outputs
+from passlens.engine.targets import target_of
 
 #: Metadata that refers to tensors or operators by their indices, which writing changes.
 _INDEXED = {
@@ -44,8 +45,7 @@ def written_model(module: Module, is_circle: bool) -> WrittenModel:
             model.signatures.append(entry.signature(keys.get(name, _DEFAULT_SIGNATURE)))
     for graph in model.subgraphs:
         _name_the_rest(graph)
-    if is_for_micro(module):
-        _refuse_what_micro_lacks(model)
+    _refuse_what_the_runtime_lacks(model, module)
     model.description = "passlens"
     for node in (function.node for function in functions.values()):
         model.description = marks.DESCRIPTION.of(node) or model.description
@@ -59,16 +59,17 @@ def written_model(module: Module, is_circle: bool) -> WrittenModel:
     return model
 
 
-def _refuse_what_micro_lacks(model: WrittenModel) -> None:
+def _refuse_what_the_runtime_lacks(model: WrittenModel, module: Module) -> None:
     """The forms have checked each node. This is for the rest: inputs, outputs, and builtins that a file had."""
+    runtime = kernels_for(target_of(module))
     for graph in model.subgraphs:
         calls = (each.call for each in graph.operators if each.call.custom is None)
-        if lacking := sorted({call.name for call in calls if not micro_has(call.name)}):
-            raise ExportError(f"TensorFlow Lite Micro has no {', '.join(lacking)}. {_WAYS_OUT}")
-        for tensor in graph.tensors:
+        if lacking := sorted({call.name for call in calls if not runtime.has(call.name)}):
+            raise ExportError(f"{runtime.title} has no {', '.join(lacking)}. {_WAYS_OUT}")
+        for tensor in graph.tensors if is_for_micro(module) else ():
             if tensor.data is None and (tensor.signature or 0 in (tensor.shape or ())):
                 fault = "has an open size; fix the sizes of the inputs" if tensor.signature else "is empty"
-                raise ExportError(f"TensorFlow Lite Micro cannot plan the tensor {tensor.name}, which {fault}")
+                raise ExportError(f"{runtime.title} cannot plan the tensor {tensor.name}, which {fault}")
 
 
 def obstacles(module: Module, is_circle: bool) -> list[str]:
@@ -101,7 +102,9 @@ def _advice(ref: Ref, refusal: Refusal) -> str:
 
 def _complaint(planner: BuiltinPlanner) -> str:
     lines = "".join(f"\n  {reason}" for reason in _reasons(planner))
-    format_ = "Circle" if planner.is_circle else "TFLite for Micro" if is_for_micro(planner.module) else "TFLite"
+    format_ = "Circle" if planner.is_circle else "TFLite"
+    if runtime := kernels_for(target_of(planner.module)).title:
+        format_ += f" for {runtime}"
     return f"the model cannot be written as {format_}. No builtin gives:{lines}\n{_WAYS_OUT}"
 
 
