@@ -4,10 +4,13 @@
 
 import random
 
+import numpy as np
 import pytest
 
+from passlens import engine
+from passlens.engine.errors import ExportError
 from passlens.engine.formats.text import parse
-from support.litert import assert_converts
+from support.litert import assert_converts, run_in_litert
 
 IMAGE = "f32[1, 4, 7, 6]"
 OPEN_IMAGE = "f32[n, 4, h, w]"
@@ -71,6 +74,33 @@ def test_a_converted_model_gives_onnx_runtimes_results(name, tmp_path):
     assert_converts(
         parse(f"fn main({parameters}) {{ {body} }}"), tmp_path, [{"n": 3, "h": 5, "w": 8}, {"n": 2, "h": 6, "w": 3}]
     )
+
+
+@pytest.mark.parametrize("name", ["Log1p", "Expm1"])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_special_values(name, tmp_path):
+    x = np.float32([-np.inf, -2, -1, -1e-8, 0, 1e-30, 0.5, 20, 100, np.inf])
+    engine.save(parse(f"fn main(%x: f32[10]) {{ {name}(%x) }}"), path := tmp_path / "model.tflite")
+    for delegates in (False, True):
+        (found,) = run_in_litert(path, {"x": x}, delegates).values()
+        np.testing.assert_allclose(found, getattr(np, name.lower())(x), rtol=1e-5)
+
+
+def test_sums_of_integer_products_past_the_precision_of_float32_are_exact(tmp_path):
+    numbers = np.random.default_rng(0)
+    feed = {name: numbers.integers(250, 256, (1, 70, 3, 3), np.uint8) for name in "xw"}
+    body = "(ConvInteger(%x, %w), MatMulInteger(Reshape(%x, [1, 630]), Reshape(%w, [630, 1])))"
+    engine.save(parse(f"fn main(%x: u8[1, 70, 3, 3], %w: u8[1, 70, 3, 3]) {{ {body} }}"), path := tmp_path / "m.tflite")
+    exact = (feed["x"].astype(int) * feed["w"]).sum()
+    assert np.float32(exact).item() != exact
+    for delegates in (False, True):
+        assert [each.item() for each in run_in_litert(path, feed, delegates).values()] == [exact, exact]
+
+
+@pytest.mark.parametrize("body", ["ReduceMax(%x, %axes)", "MatMul(%x, random f32[0, 2])"])
+def test_a_kernel_that_fails_on_an_empty_axis_is_not_written(body, tmp_path):
+    with pytest.raises(ExportError, match="does not take an empty axis"):
+        engine.save(parse(f"fn main(%x: f32[n, 0], %axes: i64[1]) {{ {body} }}"), tmp_path / "model.tflite")
 
 
 def _random_window(rng):
