@@ -54,10 +54,6 @@ def keeping_builtins(module: Module) -> TFLiteTarget | None:
     return None if SUBGRAPH.of(module.main.node) is None else target
 
 
-def is_for_micro(module: Module) -> bool:
-    return target_of(module).name == MICRO.name
-
-
 TFLITE = TARGETS.add(TFLiteTarget("tflite"))
 MICRO = TARGETS.add(TFLiteTarget("tflite_micro", is_runtime=True))
 CIRCLE = TARGETS.add(TFLiteTarget("circle", is_circle=True))

@@ -7,15 +7,18 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from passlens.engine import formats
 from passlens.engine.ir import TensorType, sizes
 from passlens.engine.passes.presets.luci import O1, PARAMETERS, algorithm_named
 from passlens.workbench.cli import run
 from passlens.workbench.cli.options import FILE, OUTPUT
+from passlens.workbench.cli.terminal import tell_warning
 
 #: They govern ONE's own messages and checks.
 _IDLE_FLAGS = ("--mute_warnings", "--disable_validation")
+_SPARSIFY = "SparsifyTensorPass"
 
 
 def _flag(*names: str, help: str = "") -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -46,7 +49,7 @@ def command(ctx: click.Context, /, words: tuple[str, ...], verify: bool, save: P
     if len(paths) != 2:
         raise click.UsageError(f"it takes an input and an output, and was given {len(paths)} files")
     if given["generate_profile_data"]:
-        raise click.UsageError("passlens writes no profile data; `--save RUN.plrun` keeps where each node came from")
+        tell_warning("no profile data is written; `--save RUN.plrun` keeps where each node came from")
     source, output = FILE.convert(paths[0], None, ctx), OUTPUT.convert(paths[1], None, ctx)
     pipeline = _pipeline([word.lstrip("-") for word in words if word not in paths], given)
     dims = _single_batch(source) if given["dynamic_batch_to_single_batch"] else []
@@ -62,7 +65,12 @@ def _pipeline(flags: list[str], given: dict[str, Any]) -> str:
     if given["sparsify_tensor"]:
         if not given["sparsify_block_size"]:
             raise click.UsageError("--sparsify_tensor needs --sparsify_block_size")
-        enabled.append("SparsifyTensorPass")
+        enabled.append(_SPARSIFY)
+    for reader, keyword in PARAMETERS.values():
+        is_typed = click.get_current_context().get_parameter_source(keyword) is ParameterSource.COMMANDLINE
+        if is_typed and reader not in enabled:
+            needed = "sparsify_tensor" if reader == _SPARSIFY else "convert_nchw_to_nhwc"
+            tell_warning(f"--{keyword} has no effect without --{needed}")
     params = {
         name: "true" if given[keyword] is True else given[keyword]
         for name, (reader, keyword) in PARAMETERS.items()

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from passlens.engine.formats.tflite.calls import BuiltinCall
 from passlens.engine.formats.tflite.kernels import DATA_POSITION, element_types
-from passlens.engine.ir import TensorType, Type, dtypes, require, types
+from passlens.engine.ir import Module, TensorType, Type, dtypes, require, types
+from passlens.engine.targets import target_of
 
 _ELEMENT_TYPES = element_types(
     {
@@ -40,6 +41,10 @@ _OTHERS = {
 _MOST_AXES = {"MEAN": 4, "SUM": 4, "STRIDED_SLICE": 4, "PRELU": 4, "SELECT_V2": 4, "TRANSPOSE": 5}
 _NEED_AN_AXIS = {"TRANSPOSE", "MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_ALL", "PAD", "PADV2", "SLICE"}
 MOST_JOINED = 10
+
+
+def is_for_micro(module: Module) -> bool:
+    return target_of(module).name == "tflite_micro"
 
 
 def micro_has(name: str) -> bool:

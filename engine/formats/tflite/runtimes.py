@@ -8,7 +8,6 @@ from typing import NamedTuple
 from passlens.engine.formats.tflite.calls import BuiltinCall
 from passlens.engine.formats.tflite.micro_kernels import check_micro_kernel, micro_has
 from passlens.engine.formats.tflite.onert_kernels import check_onert_kernel, onert_has
-from passlens.engine.formats.tflite_target import MICRO, ONERT
 from passlens.engine.ir import Type
 from passlens.engine.targets import Target
 
@@ -31,8 +30,8 @@ class RuntimeKernels(NamedTuple):
 
 _ALL = RuntimeKernels()
 _BY_TARGET = {
-    MICRO.name: RuntimeKernels("TensorFlow Lite Micro", micro_has, check_micro_kernel),
-    ONERT.name: RuntimeKernels("onert", onert_has, check_onert_kernel),
+    "tflite_micro": RuntimeKernels("TensorFlow Lite Micro", micro_has, check_micro_kernel),
+    "onert": RuntimeKernels("onert", onert_has, check_onert_kernel),
 }
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from passlens.engine import ops
 from passlens.engine.errors import IllTyped
 from passlens.engine.formats.tflite.calls import BuiltinCall
@@ -11,10 +13,12 @@ from passlens.engine.formats.tflite.layers import SHUFFLED_16X1
 from passlens.engine.formats.tflite.marks import PART
 from passlens.engine.formats.tflite.origins import BuiltinOrigin, origin_of
 from passlens.engine.formats.tflite.runtimes import kernels_for
-from passlens.engine.formats.tflite_target import TFLiteTarget
 from passlens.engine.ir import DType, Operator, Ref, Refusal, require
 from passlens.engine.ir.conditions import checklist
 from passlens.engine.targets import target_of
+
+if TYPE_CHECKING:
+    from passlens.engine.formats.tflite_target import TFLiteTarget
 
 #: The operators that a form may pass over. A form that absorbs another must add it.
 ABSORBABLE = (ops.Cast, ops.DequantizeLinear, ops.DynamicFakeQuant, ops.MatMul, ops.Transpose)

@@ -52,6 +52,8 @@ def _is_builtin_without_activation(b: Rewriter, root: Ref) -> None:
 def decompose(b: Rewriter, root: Ref, *operands: Ref | None) -> Staged:
     """An operator is spelled out in simpler ones, as for an opset that lacks it."""
     require(not isinstance(root.op, _NOT_DECOMPOSED), "{} [can|cannot] be spelled out", root)
+    is_last = isinstance(root.op, ops.Atan2) and not b.target.has(ops.Atan2)  # its Atan would become an Atan2 again
+    require(not is_last, "the target {} [has|lacks] ATAN2", b.target)
     is_unaware = isinstance(root.op, ops.GroupNormalization | ops.DepthToSpace | ops.SpaceToDepth) and root.op.layout
     require(not is_unaware, "{} [is|is not] in ONNX's order", root)
     require(

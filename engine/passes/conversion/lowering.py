@@ -55,7 +55,10 @@ def is_builtin(b: Builder, staged: Ref) -> bool:
 
 
 def require_lacking(b: Rewriter, root: Ref) -> None:
-    require(why_not_builtin(b.module[root.id]), "{} is [no builtin|a builtin already]", root)
+    key = why_not_builtin, root.id, b.module.commits  # each lowering asks in turn
+    if key not in b.sweep_memo:
+        b.sweep_memo[key] = why_not_builtin(b.module[root.id])
+    require(b.sweep_memo[key], "{} is [no builtin|a builtin already]", root)
     require(not root.misfits, "{} [fits|does not fit] its operands", root)
 
 

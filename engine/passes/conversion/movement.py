@@ -8,8 +8,7 @@ import numpy as np
 
 from passlens.engine import ops
 from passlens.engine.analysis.ranges import fits_int32, is_not_negative
-from passlens.engine.formats.tflite.micro_kernels import MOST_JOINED
-from passlens.engine.formats.tflite_target import is_for_micro
+from passlens.engine.formats.tflite.micro_kernels import MOST_JOINED, is_for_micro
 from passlens.engine.ir import (
     Item,
     Node,

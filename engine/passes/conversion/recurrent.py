@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeAlias
 
-from passlens.engine.formats.tflite_target import is_for_micro
+from passlens.engine.formats.tflite.micro_kernels import is_for_micro
 from passlens.engine.ir import Builder, Ref, dtypes, known, require, types
 from passlens.engine.ops import GRU, LSTM, Recurrent
 from passlens.engine.ops.common.staging import cast, size_of

@@ -13,7 +13,7 @@ from passlens.engine.ir import Array, Fn, Module, Quantisation, Ref, TensorType,
 from passlens.engine.ops import DequantizeLinear, QuantizeLinear, Shape
 from passlens.engine.ops.quantisation import dequantised, quantised
 from passlens.engine.passes.editing.base import Arrays, Compute, Edit, EditCase
-from passlens.engine.passes.editing.surgery import Surgery, has_default
+from passlens.engine.passes.editing.surgery import Surgery
 from passlens.engine.rewrite import PassContext
 
 
@@ -31,7 +31,7 @@ class QuantizeEnds(Edit):
     def edit(self, b: Surgery) -> None:
         b.keeps_values = True
         given = {name: _grid_of_output(ref) for name, ref in b.outputs if _is_float(ref)}
-        taken = {ref: _grid_of_input(ref) for ref in b.inputs if _is_float(ref) and not has_default(ref)}
+        taken = {ref: _grid_of_input(ref) for ref in b.inputs if _is_float(ref) and not ref.has_default}
         if not any(given.values()) and not any(taken.values()):
             raise PassError("the model quantises no input and dequantises no output; put QuantizeInt8 before this edit")
         for old, grid in taken.items():

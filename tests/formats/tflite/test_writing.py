@@ -251,8 +251,10 @@ def test_circle2circle_runs_only_the_passes_that_it_is_given(tmp_path):
     assert str(engine.load(result).result.type) == "f32[1, 4, 4, 3]"
     failed = CliRunner().invoke(cli, [*words, "--fuse_everything"])
     assert (failed.exit_code, "fuse_everything" in failed.output) == (2, True)
-    failed = CliRunner().invoke(cli, [*words, "--generate_profile_data"])
-    assert (failed.exit_code, "no profile data" in failed.output) == (2, True)
+    idle = CliRunner().invoke(cli, [*words, "--generate_profile_data", "--nchw_to_nhwc_input_shape"])
+    assert (idle.exit_code, "no profile data" in idle.stderr) == (0, True)
+    assert "--nchw_to_nhwc_input_shape has no effect without --convert_nchw_to_nhwc" in idle.stderr
+    assert "sparsify" not in idle.stderr
 
 
 def test_an_unknown_operator_keeps_its_subgraph():

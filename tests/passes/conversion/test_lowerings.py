@@ -87,7 +87,7 @@ def test_special_values(name, tmp_path):
 
 
 def test_sums_of_integer_products_past_the_precision_of_float32_are_exact(tmp_path):
-    numbers = np.random.default_rng(0)
+    numbers = np.random.default_rng(1)
     feed = {name: numbers.integers(250, 256, (1, 70, 3, 3), np.uint8) for name in "xw"}
     body = "(ConvInteger(%x, %w), MatMulInteger(Reshape(%x, [1, 630]), Reshape(%w, [630, 1])))"
     engine.save(parse(f"fn main(%x: u8[1, 70, 3, 3], %w: u8[1, 70, 3, 3]) {{ {body} }}"), path := tmp_path / "m.tflite")

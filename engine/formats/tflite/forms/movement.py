@@ -14,9 +14,9 @@ from passlens.engine.formats.tflite.forms.table import (
     int32,
     listed,
 )
+from passlens.engine.formats.tflite.micro_kernels import is_for_micro
 from passlens.engine.formats.tflite.movement import SYMMETRIC
 from passlens.engine.formats.tflite.tensors import element_code
-from passlens.engine.formats.tflite_target import is_for_micro
 from passlens.engine.ir import UNSIZED, Ref, Tensor, TensorType, dtypes, require, types
 
 _LONGEST = dtypes.integer_range(dtypes.INT32)[1]

@@ -11,11 +11,11 @@ from passlens.engine.formats.signatures import signatures_of
 from passlens.engine.formats.tflite import marks
 from passlens.engine.formats.tflite.calls import BuiltinCall, Constant, HashTable
 from passlens.engine.formats.tflite.keeping import PLAN_METADATA
+from passlens.engine.formats.tflite.micro_kernels import is_for_micro
 from passlens.engine.formats.tflite.runtimes import kernels_for
 from passlens.engine.formats.tflite.writing.planning import BuiltinPlanner, SubgraphPlan
 from passlens.engine.formats.tflite.writing.records import WrittenModel, WrittenSignature, WrittenSubgraph
 from passlens.engine.formats.tflite.writing.subgraphs import SubgraphWriter, flat
-from passlens.engine.formats.tflite_target import is_for_micro
 from passlens.engine.ir import ANY, MAIN, Dim, Module, Ref, Refusal, TensorType, Var, dtypes, types
 from passlens.engine.ir.annotations import OFFLINE_PLAN, SIGNATURE_RESULTS
 from passlens.engine.ir.names import Namespace, numbered_outputs
