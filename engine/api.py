@@ -160,7 +160,7 @@ def find_nan(model: ModelLike, inputs: Inputs = None) -> list[Origin]:
 def save(model: ModelLike, path: AnyPath, opset: int | None = None, *, target: str | None = None) -> None:
     """Write a model in the format that the ending of `path` names. If that fails, an existing file stays as it was.
 
-    With the `target` "tflite_micro", a TFLite file keeps to what that runtime has.
+    With the `target` "tflite_micro" or "onert", the file keeps to what that runtime has.
     """
     aim = formats.target_for(path, target and TARGETS.named(target).name)
     module = formats.save(load(model), path, opset, target=aim)
