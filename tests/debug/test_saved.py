@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from passlens.engine.debug.run import Run
 from passlens.engine.debug.sources import open_run
+from passlens.engine.debug.storing import value_table
 from passlens.engine.errors import ExportError, ModelError, PassError
 from passlens.engine.formats.text import parse, to_text
 from support.rewriting import as_pipeline
@@ -30,7 +31,8 @@ def edited(folder, change):
 
 
 @pytest.mark.parametrize("sample", ["transformer", "control_flow", "functional"])
-def test_every_step_comes_back_as_it_was(sample, tmp_path):
+def test_every_step_comes_back_as_it_was(sample, tmp_path, monkeypatch):
+    monkeypatch.setattr(value_table, "_ROWS_AT_ONCE", 7)
     run = open_run(f"example:{sample}", "default,FuseOps,ToANormalForm").execute()
     again = reopened(run, tmp_path, 1)
     assert (again.saved_step, str(again.pipeline), list(map(str, again))) == (1, str(run.pipeline), list(map(str, run)))

@@ -76,10 +76,11 @@ def save_run(run: Recording, path: str | os.PathLike[str], step: int | None = No
         "remarks": [p.remarks for p in run.passes],
         "start": [table.add(_untrusted(run.start.nodes)), table.add(run.start.header)],
         "trace": [[table.add(getattr(rewrite, field)) for field in _STORED_FIELDS] for rewrite in trace],
-        "table": table.rows,
     }
+    encode = json.JSONEncoder(separators=(",", ":")).encode
+    rows = ",".join([encode(some)[1:-1] for some in table.finished_rows()])
     with saving_model(path), writing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        archive.writestr(zipfile.ZipInfo("run.json"), json.dumps(document, separators=(",", ":")))
+        archive.writestr(zipfile.ZipInfo("run.json"), f'{encode(document)[:-1]},"table":[{rows}]}}')
         with archive.open(zipfile.ZipInfo("weights.bin"), "w", force_zip64=True) as weights:
             for array in table.arrays:
                 weights.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)

@@ -57,13 +57,14 @@ _CHECKS: dict[type, Callable[[Any], object]] = {
     Quantisation: wellformed.quantisation,
     Node: lambda node: node.annotations and wellformed.notes(node.annotations),
 }
+_ROWS_AT_ONCE = 2000
 
 
 class TableWriter:
     """Writes values into the table, each once."""
 
     def __init__(self) -> None:
-        self.rows: list[list[Any]] = []
+        self._rows: list[list[Any]] = []
         self._tensors: list[Tensor] = []
         self._offset = 0
         self._by_identity: dict[int, tuple[object, list[int]]] = {}
@@ -73,6 +74,15 @@ class TableWriter:
     def arrays(self) -> Iterator[Array]:
         """The arrays of the tensors, each once, to be stored one after another at multiples of ALIGNMENT."""
         return (tensor.array for tensor in self._tensors)
+
+    def finished_rows(self) -> Iterator[list[list[Any]]]:
+        """The rows, a few at a time. It lets go of them likewise, so that other threads never have long to wait."""
+        for known in self._by_identity, self._by_content:
+            while known:
+                known.popitem()
+        while self._rows:
+            yield self._rows[:_ROWS_AT_ONCE]
+            del self._rows[:_ROWS_AT_ONCE]
 
     def add(self, value: Any) -> Any:
         """The argument that stands for `value`."""
@@ -95,8 +105,8 @@ class TableWriter:
         return self._by_content[key]
 
     def _append(self, row: list[Any]) -> list[int]:
-        self.rows.append(row)
-        return [len(self.rows) - 1]
+        self._rows.append(row)
+        return [len(self._rows) - 1]
 
     def _scope(self, innermost: Scope) -> list[int]:
         chain, scope = [], innermost
