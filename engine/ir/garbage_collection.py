@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _OBJECTS_PER_COLLECTION = 200_000
+#: A threshold that is this high is left alone. A window sets it, since it cannot wait for a longer collection.
+RARE_ENOUGH = 50_000
 
 
 class _Pause:
@@ -28,7 +30,7 @@ class _Pause:
             (self._holders.add if is_held else self._holders.discard)(holder)
             if self._holders and self._found is None:
                 self._found = gc.get_threshold()[0]
-                gc.set_threshold(self._found and max(self._found, _OBJECTS_PER_COLLECTION))
+                gc.set_threshold(_OBJECTS_PER_COLLECTION if 0 < self._found < RARE_ENOUGH else self._found)
             elif not self._holders and self._found is not None:
                 gc.set_threshold(self._found)
                 self._found = None

@@ -6,7 +6,7 @@ import weakref
 import pytest
 
 from passlens import engine
-from passlens.engine.ir.garbage_collection import _Pause
+from passlens.engine.ir.garbage_collection import RARE_ENOUGH, _Pause
 
 
 class Cycle:
@@ -54,3 +54,9 @@ def test_the_garbage_of_a_users_optimiser_is_collected_as_usual():
     seen = []
     engine.run("example:convnet", ["default", lambda proto: seen.append(is_collected_within(10_000))])
     assert seen == [True]
+
+
+def test_a_hold_leaves_the_threshold_of_a_window_alone():
+    gc.set_threshold(RARE_ENOUGH)
+    with _Pause().held():
+        assert gc.get_threshold()[0] == RARE_ENOUGH

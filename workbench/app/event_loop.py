@@ -10,16 +10,14 @@ from pathlib import Path
 from PySide6.QtCore import QEventLoop, QSettings, QTimer
 from PySide6.QtWidgets import QApplication
 
-from passlens.engine.debug.run import Run
 from passlens.engine.errors import PasslensError
 from passlens.engine.formats import files
+from passlens.engine.ir.garbage_collection import RARE_ENOUGH
 from passlens.engine.view.events import Change
-from passlens.engine.view.jobs import Task
 from passlens.engine.view.session import Session
+from passlens.workbench.app.collector import Collector
 from passlens.workbench.app.painting import as_png
 from passlens.workbench.app.window import Window
-
-_RUNS_PER_COLLECTION = 8
 
 
 def run_window(app: QApplication, session: Session, screenshot: Path | None, step: int | None) -> int:
@@ -40,33 +38,11 @@ def keep_responsive(window: Window) -> None:
     """Tune the interpreter's thread switching and garbage collection for a window. It affects the whole process."""
     # Each of Qt's calls into Python waits this long for a busy worker to give up the GIL.
     sys.setswitchinterval(0.0005)
-    window.link.watch(Change.RUN | Change.PROGRESS, _Collector(window.session).follow)
-
-
-class _Collector:
-    """Schedules garbage collection.
-
-    A collection holds up every thread, for most of a second on a large model. So the open run is frozen out of
-    collections, and a full one happens only when it frees a model or several runs.
-    """
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._run: Run | None = None
-        self._replaced = 0
-
-    def follow(self) -> None:
-        session, old = self._session, self._run
-        if not session.has_arrived or session.jobs.running(Task.RUN) or session.run is old:
-            return
-        self._run = session.run
-        self._replaced += 1
-        if old and (old.start is not session.run.start or self._replaced > _RUNS_PER_COLLECTION):
-            old = None
-            self._replaced = 0
-            gc.unfreeze()
-            gc.collect()
-        gc.freeze()
+    gc.set_threshold(RARE_ENOUGH)
+    collector = Collector(window.session)
+    gc.callbacks.append(collector.keep_survivors)
+    window.destroyed.connect(lambda: gc.callbacks.remove(collector.keep_survivors))
+    window.link.watch(Change.RUN | Change.PROGRESS, collector.follow)
 
 
 def _wait_until_drawn(app: QApplication, window: Window, step: int | None) -> None:

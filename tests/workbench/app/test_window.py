@@ -15,7 +15,9 @@ from passlens.engine import formats
 from passlens.engine.debug.sources import samples
 from passlens.engine.rewrite import op, rule
 from passlens.engine.view.control.opening import Opening
+from passlens.engine.view.steps.snapshot import Snapshot
 from passlens.engine.view.theme import DARK, LIGHT
+from passlens.workbench.app import collector
 from passlens.workbench.app.event_loop import keep_responsive
 from support.viewing import Gate, layers
 
@@ -174,9 +176,13 @@ def test_a_name_is_not_asked_for_a_file_that_cannot_be_made(user):
         assert (QApplication.activeModalWidget(), cause in user.notice) == (None, True)
 
 
-def test_a_model_is_freed_once_another_is_open(user, request):
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_model_is_freed_once_another_is_open(user, request, monkeypatch, is_large):
+    monkeypatch.setattr(Snapshot, "is_large", is_large)
+    monkeypatch.setattr(collector, "_LET_GO_WITHIN", 0.05)
     request.addfinalizer(partial(sys.setswitchinterval, sys.getswitchinterval()))
     request.addfinalizer(gc.unfreeze)
+    request.addfinalizer(partial(gc.set_threshold, *gc.get_threshold()))
     keep_responsive(user.window)
     open_in(user, "example:wrong_rewrite")
     user.type("vvsvv")
@@ -185,4 +191,7 @@ def test_a_model_is_freed_once_another_is_open(user, request):
     user.session.run.cycle = user.session.run  # as a rule may leave one
     first = weakref.ref(user.session.run)
     open_in(user, "example:convnet")
+    for thread in threading.enumerate():
+        if thread.name == "passlens freeing":
+            thread.join()
     assert first() is None
