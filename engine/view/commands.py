@@ -344,6 +344,7 @@ _ALL: tuple[Command[Any], ...] = (
 
     # What clicks and links do.
     Command("submit_form", Answer.parse, surgery.submit),
+    _plain("close_form", surgery.withdraw),
     Command("seek", int, lambda s, step: s.playhead.seek(step)),
     Command("compare_steps", Steps.parse, lambda s, steps: s.playhead.seek(steps.step, steps.base)),
     Command("inspect_step", int, navigation.inspect_step),

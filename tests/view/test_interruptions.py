@@ -13,7 +13,8 @@ from passlens.engine.debug.sources import open_run
 from passlens.engine.rewrite import op, rule
 from passlens.engine.view import jobs
 from passlens.engine.view.control.opening import Opening
-from support.viewing import Gate, layers, page_text, texts
+from passlens.engine.view.forms.form import Answer
+from support.viewing import Gate, layers, page_text, pick_of, texts
 
 RULE = """
 from passlens.engine.rewrite import op, rule
@@ -81,6 +82,22 @@ def test_work_that_is_interrupted_leaves_a_session_that_works(opened, gate, work
         assert session.run.title == ("model" if interruption == "stop" else "example:convnet")
         assert session.findings.known.finding is None
     assert session.moment.run is session.run and session.step == session.length
+
+
+@pytest.mark.parametrize(("meanwhile", "made"), [("deselect", 1), ("close_form", 0), ("stop", 0), ("restart", 0)])
+def test_an_edit_is_tried_in_the_background_and_can_be_taken_back(opened, gate, meanwhile, made):
+    session, forms = opened(layers(1), "none"), []
+    session.requested.connect(lambda _, form: forms.append(form))
+    session.play(f"select {pick_of(session, '/net/layers.0/Sin')}", "edit_bypass")
+    with patch.object(Run, "apply", gate.holding(Run.apply)):
+        session.do("submit_form", str(Answer(forms[0].subject, {each.name: each.value for each in forms[0].fields})))
+        gate.reach(session)
+    assert session.length == 0
+    session.do(meanwhile)
+    gate.open()
+    session.jobs.join()
+    session.wait()
+    assert session.length == made
 
 
 def test_a_cancelled_run_keeps_its_finished_steps(held_run, gate):

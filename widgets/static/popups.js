@@ -11,6 +11,10 @@ export function popups(ui) {
   ui.root.addEventListener("pointerdown", (event) => (pointer = event), true);
   ui.root.addEventListener("keydown", () => (pointer = null), true);
   const close = () => {
+    if (layer.querySelector(".pl-fields")) ui.do("close_form");
+    hide();
+  };
+  const hide = () => {
     layer.hidden = true;
     ui.focus();
     opener.focus({ preventScroll: true }); // unless it has gone since
@@ -52,7 +56,7 @@ export function popups(ui) {
     menu.style.top = `${Math.max(Math.min(clientY - room.top, room.height - menu.offsetHeight - 4), 0)}px`;
   });
   ui.watch("dialog", (dialog) => open(dialogElement(ui, dialog, run, close)));
-  ui.watch("form", (form) => (form ? open(formElement(ui, form, close)) : close()));
+  ui.watch("form", (form) => (form ? open(formElement(ui, form, close)) : hide()));
   ui.watch("copy", (text) => open(dialogElement(ui, { title: "Text to copy", code: text }, run, close)));
   return layer;
 }

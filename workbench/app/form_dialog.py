@@ -48,6 +48,7 @@ class FormDialog(QDialog):
         buttons = row(None, button("Cancel", self.reject), apply, spacing=6)
         heading = label(form.title, "strong"), label(form.note, "muted", wraps=True)
         self.setLayout(column(*heading, fields, self.problem, None, buttons, margins=(14, 14, 14, 14), spacing=10))
+        self.rejected.connect(partial(link.do, "close_form"))
         self.resize(560, self.heightForWidth(560))
 
     def refuse(self, problem: str) -> None:

@@ -110,7 +110,13 @@ def _show_with_outcome(session: Session, run: Run, step: int) -> None:
 
 def read(session: Session, pipeline: PipelineLike) -> tuple[Pass, ...]:
     """The passes of a pipeline, which may name the rules that are applied or previewed."""
-    return session.document.recipe.read(pipeline, [*filter(None, [session.rules.previewed])])
+    return reader(session)(pipeline)
+
+
+def reader(session: Session) -> Callable[[PipelineLike], tuple[Pass, ...]]:
+    """`read`, for another thread."""
+    recipe, previewed = session.document.recipe, [*filter(None, [session.rules.previewed])]
+    return lambda pipeline: recipe.read(pipeline, previewed)
 
 
 def set_pipeline(session: Session, pipeline: PipelineLike) -> None:

@@ -18,11 +18,15 @@ from passlens.engine.view.forms.catalogue import EDITS
 from passlens.engine.view.forms.form import Answer, EditForm
 from passlens.engine.view.forms.like_places import edit_actions, like_places
 from passlens.engine.view.forms.site import EditSite
+from passlens.engine.view.jobs import Job, Task
 from passlens.engine.view.steps.lineage import follow
 from passlens.engine.view.steps.picks import AFTER, Pick, Spot
 
 if TYPE_CHECKING:
     from passlens.engine.view.session import Session
+
+_PATIENCE = 0.05  # seconds
+_FORM = "form"
 
 
 def offers(session: Session, picks: list[Pick]) -> list[Action]:
@@ -68,18 +72,33 @@ def submit(session: Session, answer: Answer) -> None:
         raise PasslensError("the run has changed since that form was opened; choose the edit again")
     site = EditSite(run.module_at(step), ids)
     draft = EDITS[name].draft(site)
-    try:
+    read = editing.reader(session)
+
+    def tried(_: Job) -> tuple[Run, int]:
         if not (passes := draft.passes(answer)):
             raise PasslensError("nothing is changed yet")
         spelling = str(Pipeline(passes))  # what the command and the saved run will hold
-        Pipeline(editing.read(session, spelling))(site.module)
-    except PasslensError as error:
+        Pipeline(read(spelling))(site.module)
+        return run.apply(step, spelling), len(passes)
+
+    def accepted(made: tuple[Run, int]) -> None:
+        session.requested.emit(Request.FORM, None)
+        _show(session, made[0], step, made[1])
+
+    def refused(error: Exception) -> None:
+        if not isinstance(error, PasslensError):
+            session.messages.fail(error)
+            return
         fields = [field.holding(answer.values[field.name]) for field in draft.fields]
         problem = str(error)[:1].upper() + str(error)[1:]
         session.requested.emit(Request.FORM, EditForm(EDITS[name].title, draft.note, fields, answer.subject, problem))
-        return
-    session.requested.emit(Request.FORM, None)
-    _show(session, run.apply(step, spelling), step, len(passes))
+
+    session.jobs.start(Task.EDIT, "Trying the edit", tried, accepted, refused, _PATIENCE, of=_FORM)
+
+
+def withdraw(session: Session) -> None:
+    """The user has closed the form, so an edit that is still being tried is not made."""
+    session.jobs.drop(Task.EDIT, of=_FORM)
 
 
 def apply_everywhere(session: Session, step: int) -> None:
@@ -97,8 +116,13 @@ def apply_everywhere(session: Session, step: int) -> None:
         after, passes = insertions[record.insertion]
         insertions[record.insertion] = Insertion(after, tuple(found.edit if p == record.pass_ else p for p in passes))
         recipe = replace(recipe, insertions=tuple(insertions))
-    found.edit(run.module_at(step - 1))  # a refusal leaves the run as it is
-    _show(session, run.rerun(recipe), step - 1)
+    edit, module = found.edit, run.module_at(step - 1)
+
+    def tried(_: Job) -> Run:
+        edit(module)  # a refusal leaves the run as it is
+        return run.rerun(recipe)
+
+    session.jobs.start(Task.EDIT, "Trying the edit", tried, lambda new: _show(session, new, step - 1), None, _PATIENCE)
 
 
 def _show(session: Session, run: Run, shared: int, count: int = 1) -> None:
