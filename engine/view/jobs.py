@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from collections import deque
@@ -121,6 +122,8 @@ class Jobs:
         #: Called from any thread when there is news. A front end has it call `Session.poll` on the owning thread.
         self.wake: Callable[[], None] = lambda: None
         self.quiet_until = 0.0
+        #: The most patience that any job gets. A step waits for several jobs in a row.
+        self.most_patience = math.inf
         self._failed = failed
         self._current: dict[Key, Job] = {}
         self._threads: list[threading.Thread] = []
@@ -167,6 +170,7 @@ class Jobs:
 
         thread = threading.Thread(target=run, name=f"passlens {task.name.lower()}", daemon=not must_finish)
         self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
+        patience = min(patience, self.most_patience)
         waits = patience and self._seconds.get(key, 0) < 2 * patience
         if waits:
             self.give_way(patience)

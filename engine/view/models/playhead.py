@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from psygnal import Signal
 
 from passlens.engine.view.events import Change, Evented
@@ -10,6 +12,8 @@ from passlens.engine.view.models.document import Document
 from passlens.engine.view.steps.timeline import Moment
 
 _PATIENCE = 0.1  # seconds
+#: In a large model, work that takes longer than this takes much longer, and the window should not wait for it.
+_PATIENCE_IF_LARGE = 0.02
 
 
 class Playhead(Evented):
@@ -39,6 +43,7 @@ class Playhead(Evented):
         step = min(max(step, 0), length)
         base = max(step - 1, 0) if base is None else min(max(base, 0), length)
         self.base, self.step = base, step = sorted((base, step))
+        self._jobs.most_patience = _PATIENCE_IF_LARGE if timeline.is_large else math.inf
         self.changed.emit(Change.STEP)
         self._jobs.start(Task.MOMENT, "", lambda _: timeline.moment(step, base), self._arrive, patience=_PATIENCE)
 
@@ -68,8 +73,7 @@ class Playhead(Evented):
             if is_announced:
                 self.changed.emit(Change.FINDINGS)
 
-        patience = 0 if moment.after.is_large else _PATIENCE
-        self._jobs.start(Task.FIGURES, "", lambda _: moment.measure(), measured, patience=patience)
+        self._jobs.start(Task.FIGURES, "", lambda _: moment.measure(), measured, patience=_PATIENCE)
         is_announced = True
         self.changed.emit(Change.MOMENT)
         self.arrived.emit()

@@ -73,8 +73,9 @@ class Timeline:
         #: How memory is counted.
         self.dims = dims
         self.order = order
-        self.first_count = run.start.call_count
         self._snapshots = {0: Snapshot(run.start, 0, dims, Paths(run.start, run.trace), order)}
+        self.first_count = self._snapshots[0].node_count
+        self.is_large = self._snapshots[0].is_large
         self._lock = threading.Lock()
 
     def moment(self, step: int, base: int | None = None) -> Moment:
