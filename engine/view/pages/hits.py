@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from passlens.engine.analysis.hierarchy.scopes import Path, numbered
 from passlens.engine.ir import Node
 from passlens.engine.view import wording
 from passlens.engine.view.arguments import Visit
-from passlens.engine.view.drawing.bands import layers_of
 from passlens.engine.view.events import Action, Change
 from passlens.engine.view.pages.page import Line, Page, Section, Tinted, line, step_link
 from passlens.engine.view.steps.effects import effect
@@ -24,9 +24,9 @@ def hits_page(focus: Focus) -> Page:
     snapshot, table = moment.after, moment.after.module.nodes
     scopes: dict[str, list[Line]] = {}
     listed = nodes[:_MOST_LISTED]
-    layers = {id: "/".join(trail) for trail, ids in layers_of(snapshot.hierarchy.root) for id in ids} if listed else {}
+    paths = snapshot.paths.at(snapshot.step) if listed else {}
     for id in listed:
-        scope = layers.get(snapshot.wiring.host(id), "")
+        scope = _layer(paths.get(id, ()))
         link = Action(wording.elide(snapshot.title(id), 150), "goto", Pick(AFTER, id))
         scopes.setdefault(scope, []).append(line(link, Tinted(_rest(table[id], scope))))
     sections = [Section(scope or "Nodes", lines) for scope, lines in scopes.items()]
@@ -46,6 +46,12 @@ def hits_page(focus: Focus) -> Page:
         f" The first {_MOST_LISTED} are listed." if len(nodes) > _MOST_LISTED else ""
     )
     return Page(title, subtitle, [*sections, Section("Removed by now", gone), Section("Rewrites", fired)])
+
+
+def _layer(path: Path) -> str:
+    """The labels from the first to the last that has a number, or else the innermost."""
+    at = [depth for depth, label in enumerate(path) if numbered(label)]
+    return "/".join(path[at[0] : at[-1] + 1] if at else path[-1:])
 
 
 def _rest(node: Node, scope: str) -> str:

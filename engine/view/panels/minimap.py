@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from itertools import groupby
 
+import numpy as np
+
 from passlens.engine.view.drawing.painting.signs import marker
 from passlens.engine.view.events import Change
 from passlens.engine.view.models.playhead import Playhead
@@ -34,6 +36,8 @@ class Minimap(Surface):
         self._playhead = playhead
         self._search = search
         self._canvas = canvas
+        #: Where the hits lie, and what that was found from. There may be as many as there are nodes.
+        self._hits: tuple[object, list[float]] = None, []
         self._stripes: tuple[Snapshot | None, float, list[Shape]] = None, 0, []
 
     def draw(self) -> Scene:
@@ -50,8 +54,10 @@ class Minimap(Surface):
                 Rect(window, "accent", radius=3, opacity=0.18),
                 Rect(window, stroke="accent", line=1.2, radius=3),
             ]
+        if self._hits[0] != (made_from := (snapshot, self.height, self._search.ids)):
+            self._hits = made_from, self.ys(snapshot, self._search.ids)
         markers = [
-            ("hit", _STRIPE + 9, self.ys(snapshot, self._search.ids)),
+            ("hit", _STRIPE + 9, self._hits[1]),
             ("peak", _STRIPE + 18, self.ys(snapshot, [moment.after.memory.peak_node])),
         ]
         if diff:
@@ -61,7 +67,7 @@ class Minimap(Surface):
                 ("added", _STRIPE + 9, self.ys(snapshot, diff.added)),
             ]
         for role, x, ys in markers:
-            rows = {y // _ROW * _ROW for y in ys}
+            rows = np.unique(np.array(ys) // _ROW * _ROW).tolist()
             shapes += [marker(role, Box(x, y - _MARKER / 2 + 2, _MARKER, _MARKER)) for y in rows]
         tip = Region(whole, "", "", "The whole graph in post-dfs order. Click to go there.")
         return Scene(self.width, self.height, [Layer(whole, shapes, [tip])], "panel")
@@ -86,8 +92,8 @@ class Minimap(Surface):
         places = snapshot.call_places
         scale = self._length / max(len(snapshot.calls), 1)
         nodes, host = snapshot.module.nodes, snapshot.wiring.closed_around
-        shown = (id if id in places else host(id) for id in ids if id in nodes)
-        return [_MARGIN + places[id] * scale for id in shown if id in places]
+        found = (places.get(id) or places.get(host(id) or id) for id in ids if id in nodes)
+        return [_MARGIN + place * scale for place in found if place is not None]
 
     def _stripe(self, snapshot: Snapshot) -> list[Shape]:
         if self._stripes[:2] != (snapshot, self.height):

@@ -140,7 +140,9 @@ def _search(moment: Moment, terms: list[tuple[TermForm, str]]) -> Hits:
     snapshot.measured()
     tests = [form.test(moment, value) for form, value in terms]
     nodes = snapshot.module.nodes
-    found = [id for id in snapshot.index if all(test(id, nodes[id]) for test in tests)]
+    found: Iterable[int] = snapshot.index
+    for test in tests:
+        found = [id for id in found if test(id, nodes[id])]
     vanished = []
     for step, rewrite in enumerate(run.trace[: snapshot.step] if all(f.finds_removed for f, _ in terms) else (), 1):
         old = {id: node for id, node in rewrite.before.items() if node and is_counted(node)}
@@ -154,7 +156,10 @@ def _search(moment: Moment, terms: list[tuple[TermForm, str]]) -> Hits:
 
 def _text(_: Moment, text: str) -> Test:
     lower = text.lower()
-    return lambda _, node: lower in "\n".join(node_words(node)).lower()
+    fits = cache(lambda label: lower in label.lower())
+    return lambda _, node: (
+        (fits(node.op.label) and is_counted(node)) or lower in node.name.lower() or lower in node.value_name.lower()
+    )
 
 
 def _regex(_: Moment, source: str) -> Test:
@@ -199,8 +204,13 @@ def _bytes(moment: Moment, bound: str) -> Test:
     sign, number, unit = re.findall(_BYTES, bound.lower())[0]
     compare = _COMPARISONS[sign]
     limit = float(number) * 1024 ** " kmg".index(unit or " ")
-    output = moment.after.measured().output
-    return lambda id, node: is_counted(node) and not output(id).unknown and compare(output(id).known, limit)
+    sizes = moment.after.measured().sizes
+
+    def fits(id: int, node: Node) -> bool:
+        nbytes = sizes.nbytes(node.type if sizes.observed is None else sizes.type_of(id, node.type))
+        return nbytes is not None and compare(nbytes, limit) and is_counted(node)
+
+    return fits
 
 
 def _rule(moment: Moment, rule: str) -> Test:
@@ -222,14 +232,17 @@ def _among(ids: Collection[int]) -> Test:
 def _chain(moment: Moment, chain: str) -> Test:
     """The last node of each chain of these operators. `*` stands for any."""
     nodes: Mapping[int, Node] = moment.after.module.nodes
-    tests = [_operator(moment, label) for label in reversed(chain.split(">")) if label]
+    last, *earlier = [_operator(moment, label) for label in reversed(chain.split(">")) if label] or [_among(())]
 
-    def ends_chain(id: int, _: Node) -> bool:
-        reached = fitting = {id}
-        for fits in tests:
-            fitting = {each for each in reached if each and fits(each, nodes[each])}
-            reached = {source for each in fitting for source in nodes[each].inputs}
-        return bool(fitting and tests)
+    def ends_chain(id: int, node: Node) -> bool:
+        if not last(id, node):
+            return False
+        reached: Iterable[int] = node.inputs
+        for fits in earlier:
+            if not (fitting := {each for each in reached if each and fits(each, nodes[each])}):
+                return False
+            reached = (source for each in fitting for source in nodes[each].inputs)
+        return True
 
     return ends_chain
 
