@@ -90,6 +90,17 @@ def test_keys_buttons_and_rows_step_through_the_run(page, convnet):
     screen.painted("Fused")
 
 
+def test_a_long_name_in_the_pass_list_is_cut_at_a_separator(page, tmp_path):
+    name = "/network/encoder/layers.11/attention/output/copy"
+    write_report(
+        engine.run(parse(f'fn main(%x: f32[2]) {{ Relu(Identity(Sin(%x)) <name="{name}">) }}')), tmp_path / "r.html"
+    )
+    shown = opened(page, tmp_path / "r.html").root.locator(".pl-name:has(.pl-cut)").first
+    expect(shown).to_be_visible()
+    assert shown.inner_text().startswith("/") and name.endswith(shown.inner_text())
+    assert shown.evaluate("element => element.scrollWidth <= element.clientWidth")
+
+
 @pytest.mark.parametrize(("motion", "fades"), [("no-preference", [150]), ("reduce", [])])
 def test_a_step_fades_in_unless_motion_is_reduced(browser, convnet, motion, fades):
     with watched_page(browser, reduced_motion=motion) as page:

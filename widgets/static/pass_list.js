@@ -7,8 +7,11 @@ export function passList(ui) {
   const list = h(".pl-rows", { role: "tree", "aria-label": "Passes", tabIndex: 0 });
   const placeCursor = rowCursor(ui, list);
   const drag = { row: null };
+  const names = new ResizeObserver((entries) => entries.forEach((entry) => cutStart(entry.target, entry.contentRect)));
   ui.watch("rows", (rows) => {
     patch(list, rows, (row) => rowElement(ui, row, drag));
+    names.disconnect();
+    for (const name of list.querySelectorAll(".pl-name")) names.observe(name);
     placeCursor(rows);
   });
   return h(".pl-passes", {}, h(".pl-bar.pl-heading", {}, "Passes"), list);
@@ -72,6 +75,24 @@ function rowElement(ui, row, drag) {
   }
   if (row.turn !== undefined) allowReordering(ui, element, row, drag);
   return element;
+}
+
+/** Hide the start of a name that does not fit, up to a separator, as `wording.whole_parts` does. */
+function cutStart(element, { width }) {
+  const name = element.textContent;
+  const { fontWeight, fontSize, fontFamily } = getComputedStyle(element);
+  const ruler = (cutStart.ruler ??= h("canvas").getContext("2d"));
+  ruler.font = `${fontWeight} ${fontSize} ${fontFamily}`;
+  const fits = (text) => ruler.measureText(text).width <= width;
+  let start = 0;
+  if (!fits(name)) {
+    start = name.length;
+    while (start > 0 && fits(`…${name.slice(start - 1)}`)) start--;
+    const end = name.slice(start);
+    start += [/[/ ]/, /[.;:_]/].map((mark) => end.search(mark)).find((at) => at >= 0 && at < end.length * 0.7) ?? 0;
+  }
+  const hidden = start > 0 && h("span.pl-cut", {}, h("span", {}, name.slice(0, start)));
+  element.replaceChildren(h("bdi", {}, hidden, name.slice(start)));
 }
 
 function allowReordering(ui, element, row, drag) {
