@@ -6,7 +6,8 @@ import pytest
 
 from passlens.engine.formats.text import parse
 from passlens.engine.view.drawing.painting.card import FULL_IN_EXCERPT
-from passlens.engine.view.scene import Rect, Text
+from passlens.engine.view.panels.camera import Camera
+from passlens.engine.view.scene import Box, Rect, Text
 from support.viewing import finished_scene, texts
 
 #: The graph view in a window of 1366x768.
@@ -138,3 +139,18 @@ def test_a_diff_of_two_whole_graphs_opens_where_both_have_something_to_show(open
     scene = finished_scene(session.canvas)
     assert not session.canvas.picture.is_excerpt
     assert all(any("Mul" in text for text in texts(scene, layer)) for layer in (0, 1))
+
+
+@pytest.mark.parametrize("wanted", [Box(0, -900, 100, 1000), Box(0, 0, 100, 1000)])
+def test_context_does_not_push_the_change_to_the_edge(wanted):
+    camera, pane, change = Camera(), Box(0, 0, 400, 300), Box(0, 0, 100, 100)
+    camera.y = wanted.centre[1] * 9
+    camera.take_in(wanted, change, pane)
+    view = camera.view(pane)
+    assert min(change.y - view.y, view.bottom - change.bottom) == 10
+
+
+def test_a_card_that_touches_the_edge_is_brought_in():
+    camera, card = Camera(), Box(0, 100, 100, 49)
+    camera.bring(card, Box(0, 0, 400, 300))
+    assert (camera.x, camera.y) == card.centre

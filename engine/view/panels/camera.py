@@ -52,21 +52,24 @@ class Camera:
 
     def take_in(self, wanted: Box, kept: Box, pane: Box) -> None:
         """Slide so that as much of `wanted` is in view as can be, without losing any of `kept`."""
-        view = self.view(pane)
-        self.x = _slid(self.x, view.width, (wanted.x, wanted.right), (kept.x, kept.right))
-        self.y = _slid(self.y, view.height, (wanted.y, wanted.bottom), (kept.y, kept.bottom))
+        view, margin = self.view(pane), _MARGIN / self.zoom
+        self.x = _slid(self.x, view.width, margin, (wanted.x, wanted.right), (kept.x, kept.right))
+        self.y = _slid(self.y, view.height, margin, (wanted.y, wanted.bottom), (kept.y, kept.bottom))
 
     def bring(self, box: Box, pane: Box) -> None:
-        """Centre `box`, unless it is in view already."""
-        if not self.view(pane).holds(box.x, box.y) or not self.view(pane).holds(box.right, box.bottom):
+        """Centre `box`, unless it is in view already and clear of the edges."""
+        clear = self.view(self.room(pane))
+        if not clear.holds(box.x, box.y) or not clear.holds(box.right, box.bottom):
             self.x, self.y = box.centre
 
     def keep_near(self, bounds: Box) -> None:
         self.x, self.y = min(max(self.x, bounds.x), bounds.right), min(max(self.y, bounds.y), bounds.bottom)
 
 
-def _slid(middle: float, length: float, wanted: tuple[float, float], kept: tuple[float, float]) -> float:
-    """The middle of a view of this length. If `kept` is longer, the view starts where that does."""
+def _slid(middle: float, length: float, margin: float, wanted: tuple[float, float], kept: tuple[float, float]) -> float:
+    """The middle of a view of this length. If `kept` is longer, the view starts a margin before that does."""
     low, high = wanted[0] + length / 2, wanted[1] - length / 2
     middle = min(max(middle, low), high) if low < high else (low + high) / 2
-    return min(max(middle, kept[1] - length / 2), kept[0] + length / 2)
+    spare = length - (kept[1] - kept[0])
+    reach = length / 2 - (min(margin, spare / 2) if spare >= 0 else margin)
+    return min(max(middle, kept[1] - reach), kept[0] + reach)
