@@ -44,6 +44,17 @@ def test_the_whole_graph_holds_still_and_pin_keeps_the_camera(opened):
     assert place(session.play("pin", "next_rewrite"), "/net/layers.20/Sin") is None
 
 
+def test_undo_and_redo_each_return_to_where_the_camera_was(opened):
+    session = opened(layers(12)).play("view_graph")
+    was = place(session.play(f"reveal {pick_of(session, '/net/layers.9/Sin')}", "deselect"), "/net/layers.9/Sin")
+    session.play("set_pipeline none")
+    other = place(session.play(f"reveal {pick_of(session, '/net/layers.4/Exp')}", "deselect"), "/net/layers.4/Exp")
+    assert was and other
+    for _ in range(2):
+        assert place(session.play("previous_run"), "/net/layers.9/Sin") == pytest.approx(was)
+        assert place(session.play("next_run"), "/net/layers.4/Exp") == pytest.approx(other)
+
+
 def test_a_users_zoom_survives_a_step(opened):
     session = opened("example:convnet").play("zoom_in")
     zoom = session.canvas.camera.zoom

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 from passlens.engine.view.drawing.fitting import fitted
 from passlens.engine.view.drawing.history import OutlineHistory
@@ -69,13 +70,16 @@ class Canvas(Surface):
         #: An excerpt stands as it was framed, so it is framed again if the view changes its size.
         self._is_framed = False
         self._history = OutlineHistory()
+        #: The run of the picture, and where the camera was when each other run was left, for undo and redo.
+        self._run: Run | None = None
+        self._bookmarks = WeakKeyDictionary["Run", framing.Bookmark | None]()
         playhead.changed.connect(self._on_change)
         selection.revealed.connect(self.reveal)
         display.mode_changed.connect(self._rebuild)
         self._rebuild()
 
     def reset(self) -> None:
-        self.picture = None
+        self.picture = self._run = None
         self.toggled = frozenset()
         self.trail = ()
         self._covered = None, Camera()
@@ -305,11 +309,18 @@ class Canvas(Surface):
             self._aim = lambda: framing.frame_level(self.camera, self.pane, new)
 
     def _show_graph(self, run: Run, around: Key | None, old: Picture | None, new: Picture) -> None:
+        left, self._run = self._run, run
+        if old and not old.is_excerpt and not self._aim and left is not None and left is not run:
+            self._bookmarks[left] = framing.Bookmark.of(self.camera, old)
         if len(new.sides) == 1:
             self._history.keep(run, new)
         stays = around is not None or self._display.pinned or not new.is_excerpt
         if old and old.is_excerpt != new.is_excerpt and not self._swap_cameras():
             stays = False
+        bookmark = self._bookmarks.pop(run, None)
+        if bookmark and not self._display.pinned and (camera := bookmark.camera_on(new)):
+            self.camera, self._aim, self._is_framed = camera, None, False
+            return
         twin = partial(_twin, self._playhead.moment, old, new) if old and stays and self._aim is None else None
         held = old and twin and framing.hold_still(self.camera, old, new, twin, around)
         self._is_framed = new.is_excerpt and not held

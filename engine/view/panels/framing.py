@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from statistics import median_low
+from typing import NamedTuple
 
 from passlens.engine.view.drawing.layout.partition import Key
 from passlens.engine.view.drawing.painting.card import BRIEF_IN_EXCERPT, FULL, FULL_IN_EXCERPT
@@ -14,6 +16,36 @@ from passlens.engine.view.scene import Box
 READABLE = 0.9
 #: Pixels above the first box, which a group's label must not cover.
 _BELOW_TOP, _BELOW_LABEL = 24, 40
+
+
+class Bookmark(NamedTuple):
+    """Where a camera was on a whole graph. It goes by a box, since another layout of the graph may be less complete."""
+
+    steps: list[int]
+    slot: Key
+    #: With its position measured from that box.
+    camera: Camera
+
+    @classmethod
+    def of(cls, camera: Camera, picture: Picture) -> Bookmark | None:
+        layout = picture.layout
+        number = layout.block_at(camera.y)
+        boxes = {slot: layout.box(slot) for slot in layout.block(number, number).boxes if slot in layout.order}
+        if not boxes:
+            return None
+        slot = min(boxes, key=lambda slot: abs(boxes[slot].y - camera.y))
+        return cls(_steps(picture), slot, replace(camera, x=camera.x - boxes[slot].x, y=camera.y - boxes[slot].y))
+
+    def camera_on(self, picture: Picture) -> Camera | None:
+        """None for a picture of anything else."""
+        if picture.is_excerpt or _steps(picture) != self.steps or self.slot not in picture.layout.order:
+            return None
+        box = picture.layout.box(self.slot)
+        return replace(self.camera, x=self.camera.x + box.x, y=self.camera.y + box.y)
+
+
+def _steps(picture: Picture) -> list[int]:
+    return [side.snapshot.step for side in picture.sides]
 
 
 def frame_excerpt(camera: Camera, pane: Box, picture: Picture) -> None:
