@@ -1,5 +1,7 @@
 """What a newcomer reads must be whole, current and true."""
 
+import pytest
+
 from passlens.engine.formats.text import parse
 from passlens.engine.view import wording
 from passlens.engine.view.control import editing
@@ -89,3 +91,11 @@ def test_a_comparison_is_captioned_with_the_sizes_of_both_files(opened, tmp_path
     session = opened(layers(3)).play("last", f"export_model {tmp_path / 'small.onnx'}", "why")
     session.play(f"compare {tmp_path / 'small.onnx'}")
     assert ("30 → 27 nodes" in session.moment.caption, session.inspector.tab) == (True, "rewrite")
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "said"), [("PlanArena", "sets offline_plan"), ("Rename(old='x', new='image')", "renames 1 node")]
+)
+def test_a_rewrite_that_keeps_every_operator_says_what_it_edits(opened, pipeline, said):
+    session = opened(parse("fn main(%x: f32[1, 8]) { Tanh(Relu(%x)) }"), pipeline)
+    assert session.moment.caption.endswith(f": {said}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Container, Mapping
 from functools import partial
+from operator import attrgetter
 
 from passlens.engine.debug.comparing.diff import successors
 from passlens.engine.ir import Const, Node, Rewrite, post_order
@@ -12,6 +13,11 @@ from passlens.engine.ir.module import is_counted
 from passlens.engine.view import wording
 
 CLEAN_UP = "constant clean-up"
+_EDITED_FIELDS = (
+    ("moves", attrgetter("turn")),
+    ("renames", attrgetter("name", "value_name")),
+    ("changes the type of", attrgetter("type")),
+)
 
 
 def effect(rewrite: Rewrite, most_named: int = 4) -> str:
@@ -25,7 +31,7 @@ def effect(rewrite: Rewrite, most_named: int = 4) -> str:
     if not old:
         if not new and any(node and isinstance(node.op, Const) for node in rewrite.before.values()):
             return CLEAN_UP
-        return f"adds {listed(new)}" if new else f"edits {wording.count(len(rewrite.before), 'node')}"
+        return f"adds {listed(new)}" if new else _edits(rewrite)
     if not new:
         result = rewrite.after.get(rewrite.stands_for.get(rewrite.root, 0))
         return f"{listed(old)} → constant" if result and isinstance(result.op, Const) else f"removes {listed(old)}"
@@ -37,6 +43,23 @@ def effect(rewrite: Rewrite, most_named: int = 4) -> str:
         parts = {"removes": old - new, "adds": new - old, "changes": old & new}
         return "; ".join(f"{verb} {listed(operators)}" for verb, operators in parts.items() if operators)
     return f"{listed(old)} → {listed(new)}"
+
+
+def _edits(rewrite: Rewrite) -> str:
+    """The effect of a rewrite that neither adds nor removes an operator."""
+    pairs = [(old, new) for id, old in rewrite.before.items() if old and (new := rewrite.after.get(id))]
+    notes = {
+        f"{'sets' if key in new.annotations else 'clears'} {key}": None
+        for old, new in pairs
+        for key in (*old.annotations, *new.annotations)
+        if not key.startswith("_") and old.annotations.get(key) != new.annotations.get(key)
+    }
+    if notes:
+        return ", ".join(notes)
+    for verb, field in _EDITED_FIELDS:
+        if number := sum(field(old) != field(new) for old, new in pairs):
+            return f"{verb} {wording.count(number, 'node')}"
+    return f"edits {wording.count(len(rewrite.before), 'node')}"
 
 
 def _operators(side: Mapping[int, Node | None], without: Container[int]) -> Counter[str]:
