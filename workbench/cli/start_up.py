@@ -1,6 +1,6 @@
 """A quick start and a quick end of the process. On a small model they would take longer than the passes.
 
-Both change the whole process, so they are for the command line alone.
+These functions change the whole process, so they are for the command line alone.
 """
 
 from __future__ import annotations
@@ -17,6 +17,17 @@ from importlib.util import LazyLoader, find_spec, module_from_spec
 _MESSAGE_MODULES = ("onnx.onnx_pb", "onnx.onnx_data_pb")
 # Protobuf imports this, with a dozen other modules, even where its compiled implementation does the work.
 _PROTOBUF_IN_PYTHON = "google.protobuf.internal.python_message"
+# glibc heeds a freed block of at most 32 MiB.
+_REUSED_BLOCK = 16 << 20
+
+
+def reuse_freed_memory() -> None:
+    """Keep the allocator from returning each chunk of a weight to the system, and faulting in the pages of the next.
+
+    glibc maps large blocks afresh, until it sees one freed. Then it keeps blocks up to that size in its heap: see
+    M_MMAP_THRESHOLD in mallopt(3). This block is never touched, so it takes no memory.
+    """
+    bytes(_REUSED_BLOCK)
 
 
 def make_onnx_lazy() -> None:
