@@ -82,7 +82,7 @@ class Picture:
         # Where a step cuts most of the model away, what is left of it says more than the first node that went.
         is_cut = 2 * self.after.snapshot.node_count < self.sides[0].snapshot.node_count and not self.is_excerpt
         left = (slot for slot in self.layout.order if self.after.ids(slot)) if is_cut else ()
-        return next(chain(left, shared, changes, self.layout.order))
+        return next(chain(shared, left, changes, self.layout.order))
 
     def totals(self, side: Side, start: int, end: int) -> tuple[int, Amount | None]:
         """How many counted nodes lie in a range of positions, and the most live bytes at any."""
