@@ -29,8 +29,8 @@ _POLL_SECONDS = 0.1
 _seconds = ContextVar[float | None]("seconds", default=None)
 #: The source locations and status codes with which the runtimes fill their messages.
 _CLUTTER = re.compile(
-    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:|/\S+\.(?:cc|h):\d+ (?:.*?\)(?: const)? )?"
-    r"|(?:Exception from|Check '.*?' failed at) \S+:\d+:"
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:|(?<!\w)/\S+\.(?:cc|h):\d+ (?:.*?\)(?: const)? )?"
+    r"|(?:Exception from|Check '.*?' failed at) \S+:\d+:|\btflite/\S+\.(?:cc|h):\d+ "
     r"|Non-zero status code returned while running |Name:'' |Status Message: |FrontEnd API failed with \w+: "
 )
 

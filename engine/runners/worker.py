@@ -86,7 +86,10 @@ def _in_session(session: Any) -> Model:
 def litert(path: str, optimise: bool) -> Model:
     from ai_edge_litert.interpreter import Interpreter
 
-    Interpreter(model_path=path).allocate_tensors()
+    probe = Interpreter(model_path=path)
+    # An open size is stored as 1, at which the model need not run.
+    if not any(-1 in tensor["shape_signature"] for tensor in probe.get_input_details()):
+        probe.allocate_tensors()
 
     def prepare(feed: Values) -> Inference:
         interpreter = Interpreter(model_path=path)  # a new one, so that no state is left from another feed

@@ -1,5 +1,6 @@
 """Faults that showed only with two features together."""
 
+import numpy as np
 import pytest
 
 from passlens import engine
@@ -32,3 +33,14 @@ def test_a_pass_of_the_conversion_is_switched_off_with_no_pipeline(tmp_path):
     assert steps(engine.run(edited.recipe)) == steps(edited) != steps(run)
     engine.save(edited.result, path := tmp_path / "out.tflite")
     assert_command_writes_the_same(edited.command(path), path)
+
+
+def test_litert_judges_a_model_that_does_not_run_with_its_open_sizes_at_1(tmp_path):
+    model = saved("fn main(%x: f32[2, n, m]) { MatMul(%x, random f32[7, 2]) }", tmp_path)
+    run = engine.run(model, target="tflite")
+    assert run.verify({"x": np.ones((2, 3, 7), np.float32)}, judge="litert", exported="out.tflite").holds
+
+
+def test_a_scatter_outside_a_constant_is_not_folded():
+    run = engine.run(parse("fn main() { ScatterND(f32[1, 2], [[5]], f32[3]) }"))
+    assert run.result.result.op.name == "ScatterND"
