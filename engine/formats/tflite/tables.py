@@ -79,7 +79,9 @@ class File:
         return Table(self, self.follow(0), "Model")
 
     def follow(self, position: int) -> int:
-        return position + self.unpack("<I", position)[0]
+        if (target := position + self.unpack("<I", position)[0]) > len(self.whole):
+            raise DamagedFile("an offset points outside the file")
+        return target
 
     def view(self, start: int, count: int, dtype: Any) -> Array:
         span = self.span(start, length := count * np.dtype(dtype).itemsize)

@@ -110,10 +110,9 @@ def require_one_meaning(root: Ref) -> None:
         require(getattr(root.op, "sorted", 1), "{} [sorts|does not sort] its results", root)
     elif isinstance(root.op, (ScatterND, ScatterElements)) and root.op.reduction == "none":
         data, indices, updates = root.operands
-        hits = root.op.replace(reduction="add").run(
-            np.zeros(data.static_shape, np.int32), indices.array, np.ones(updates.static_shape, np.int32)
-        )
-        require(hits.max(initial=0) <= 1, "[no|an] index in {} is repeated", indices)
+        zeros, ones = Tensor(np.zeros(data.static_shape, np.int32)), Tensor(np.ones(updates.static_shape, np.int32))
+        (hits,) = fold(root.op.replace(reduction="add"), [zeros, indices.tensor, ones], zeros.type)
+        require(hits.array.max(initial=0) <= 1, "[no|an] index in {} is repeated", indices)
     if not root.op.moves_data and not isinstance(root.op, Conversion):
         for operand in root.operands:
             _require_plain_numbers(root, operand)
