@@ -8,12 +8,13 @@ random target.
 
 Each fault is shrunk and written to the folder as ONNX text, with its feed. The last lines name the rules that never
 fired. Two models in five descend from the passes' examples and text tests; while those stay the same,
-`--first SEED --count 1` repeats a fault.
+`--first SEED --count 1` repeats a fault. The folder's `seeds.jsonl` gets a line for each seed that is done.
 """
 
 from __future__ import annotations
 
 import argparse
+import gc
 import json
 import multiprocessing
 import os
@@ -22,6 +23,7 @@ import signal
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NamedTuple
@@ -41,6 +43,7 @@ from fuzz.specimens import Specimen, all_ancestors, network, specimen
 
 from passlens.engine.passes.conversion.pipeline import ConvertToBuiltins
 
+#: A model has hung after this much CPU time, or after ten times as long a wait.
 PATIENCE_SECONDS = 30
 SHRUNK_PER_SIGNATURE = 2
 JUDGES = {"onnx": Judge, **CONVERSION_JUDGES, "any": ScriptJudge}
@@ -82,6 +85,7 @@ def examine(seed: int, found: Specimen, job: Job, seen: Counter[str]) -> Outcome
             fired |= judge.check_pipeline(pipeline) if pipeline else judge.check_executor() or set()
     except Fault as fault:
         seen[kind := signature(fault)] += 1
+        signal.setitimer(signal.ITIMER_PROF, 10 * PATIENCE_SECONDS)  # for shrinking
         # Wrong values have few signatures and many causes.
         is_new = seen[kind] <= SHRUNK_PER_SIGNATURE or "values" in fault.check
         report(seed, *(shrunk(found, pipeline, JUDGES[job.target]) if is_new else (found, pipeline)), job)
@@ -100,13 +104,16 @@ def report(seed: int, small: Specimen, pipeline: str, job: Job) -> None:
 
 
 def work(seeds: range, job: Job, seen: Counter[str], pipe: Connection) -> None:
+    gc.freeze()
+    gc.set_threshold(50_000)
     for seed in seeds:
+        signal.setitimer(signal.ITIMER_PROF, PATIENCE_SECONDS)
         found = job.specimen(seed)
         pipe.send(None)
         pipe.send(examine(seed, found, job, seen))
 
 
-def outcomes(seeds: range, job: Job, seen: Counter[str]) -> Iterator[Outcome]:
+def outcomes(seeds: range, job: Job, seen: Counter[str]) -> Iterator[tuple[int, Outcome]]:
     """The work is done in another process, since some invalid models crash onnx or ONNX Runtime.
 
     A seed at which that happens before there is a specimen is left out.
@@ -118,10 +125,10 @@ def outcomes(seeds: range, job: Job, seen: Counter[str]) -> Iterator[Outcome]:
         theirs.close()
         is_made = False
         try:
-            while seeds and ours.poll(PATIENCE_SECONDS):
+            while seeds and ours.poll(10 * PATIENCE_SECONDS):
                 outcome = ours.recv()
                 if not (is_made := outcome is None):
-                    yield outcome
+                    yield seeds[0], outcome
                     seeds = seeds[1:]
         except EOFError:
             pass
@@ -129,7 +136,7 @@ def outcomes(seeds: range, job: Job, seen: Counter[str]) -> Iterator[Outcome]:
             worker.kill()
         if seeds and is_made:
             print(f"{seeds[0]} crashed or hung", flush=True)
-            yield set(), ["a crash"]
+            yield seeds[0], (set(), ["a crash"])
         seeds = seeds[1:]
 
 
@@ -147,15 +154,14 @@ def main() -> int:
     rules = {rule.name for each in passes for rule in each.select()}
     fired, failed, count = Counter[str](), Counter[str](), 0
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        for names, faults in outcomes(range(arguments.first, arguments.first + arguments.count), job, failed):
+    seeds = range(arguments.first, arguments.first + arguments.count)
+    with suppress(KeyboardInterrupt), (job.folder / "seeds.jsonl").open("a", 1, "utf-8") as log:
+        for seed, (names, faults) in outcomes(seeds, job, failed):
             fired.update(names)
             failed.update(faults)
             count += 1
-    except KeyboardInterrupt:
-        print("Stopped.")
-    tally = {"models": count, "faults": dict(failed.most_common()), "outcomes": dict(fired.most_common())}
-    (job.folder / f"tally-{arguments.first}.json").write_text(json.dumps(tally, indent=1), "utf-8")
+            notes = sorted(name for name in names if " " in name)
+            print(json.dumps({"seed": seed, "faults": faults, "notes": notes}), file=log)
     print(f"{count:,} models, {failed.total()} faults")
     for name, number in [*failed.most_common(), *(each for each in fired.most_common() if " " in each[0])][:60]:
         print(f"{number:7,} {name}")

@@ -11,15 +11,16 @@ import onnx
 
 from fuzz.judge import Fault, Judge, checking
 from fuzz.mirroring import NoMirror, mirrored
-from fuzz.scripts import Script
+from fuzz.scripts import MOBILE, Script
 from fuzz.shrinking import words_of
 from passlens import engine
 from passlens.engine import formats
 from passlens.engine.debug.recording import editing
 from passlens.engine.errors import ExportError, PasslensError
-from passlens.engine.ir import Transaction
+from passlens.engine.ir import TensorType, Transaction, fields_of
 from passlens.engine.passes.lossy.base import LowersPrecision
 from passlens.engine.rewrite import LOSSY, Pass
+from passlens.engine.runners.runner import RUNNERS
 from support.litert import run_in_litert
 from support.oracle import runtime_session
 
@@ -83,7 +84,7 @@ class ScriptJudge(Judge):
     def _usable(self, script):
         """Runtimes differ in what they make of NaN and of empty tensors, and TFLite has no inputs with defaults."""
         trials = [each for each in self.trials if each.finite and all(array.size for array in each.feed.values())]
-        if script.target in ("tflite", "circle"):
+        if script.target in MOBILE:
             weights = {tensor.name for tensor in self.specimen.model.graph.initializer}
             trials = [each for each in trials if weights.isdisjoint(each.feed)]
         return trials[:1] if script.fixed else trials
@@ -99,6 +100,8 @@ class ScriptJudge(Judge):
             reference = None
         if not reference or not (trials := reference._usable(user.script)):
             return "with no reference"
+        if user.script.target == "tflite_micro" and not all(x.type.static_shape is not None for x in run.result.inputs):
+            return "with no reference"  # Micro cannot resize an input
         made = [record.pass_ for record in run.passes if record.steps]
         lossy = [each for each in made if each.fidelity is LOSSY]
         if not all(isinstance(each, LowersPrecision) for each in lossy):  # these promise nothing
@@ -107,7 +110,7 @@ class ScriptJudge(Judge):
             reference._noise = _LOSSY_NOISE
         elif any(each.name in ("FastMath", "SetInputType") for each in made):
             reference._noise = max(reference._noise, self._noise)
-        fault = reference._fault_of_file(path, trials, [name for name, _ in run.result.signature])
+        fault = reference._fault_of_file(path, trials, run)
         is_planted = any(isinstance(each, Planted) for each in made)
         if fault and not is_planted:
             raise fault
@@ -123,10 +126,11 @@ class ScriptJudge(Judge):
             raise Fault(f"a right file that {'differs' if verdict.differs else 'is not checked'}", finding)
         return f"with a {'wrong' if fault else 'right'} file and the verdict {verdict.status.value}"
 
-    def _fault_of_file(self, path, trials, inputs):
+    def _fault_of_file(self, path, trials, run):
+        inputs = [name for name, _ in run.result.signature]
         try:
             with checking(f"loading {path.suffix}"):
-                compute = _loaded(path)
+                compute = _loaded(path, run)
             for feed, expected, *_ in trials:
                 with checking(f"running {path.suffix}"):
                     found = compute({name: array for name, array in feed.items() if name in inputs})
@@ -144,9 +148,26 @@ def _mirror_or_none(specimen, run):
         return None
 
 
-def _loaded(path):
+def _excused(run):
+    """The complaints of onnx's checker about what ONNX cannot say, though ONNX Runtime reads it."""
+    ends = [*(ref.type for ref in run.result.inputs), *fields_of(run.result.result.type)]
+    lacks_rank = any(isinstance(each, TensorType) and each.rank is None for each in ends)
+    excused = ["Field 'shape' of 'type' is required"] if lacks_rank else []
+    if run.recipe.target == "onnxruntime":  # it has these in ONNX's own domain
+        excused.append("No Op registered for (Simplified)?LayerNormalization")
+    return excused
+
+
+def _loaded(path, run):
+    if run.recipe.target == "tflite_micro":
+        model = RUNNERS["tflite_micro"].load(path)
+        return lambda feed: model({name: feed[name] for name, _ in run.result.signature if name in feed})
     if path.suffix == ".onnx":
-        onnx.checker.check_model(path, full_check=True)
+        try:
+            onnx.checker.check_model(path, full_check=True)
+        except onnx.checker.ValidationError as error:
+            if not any(re.search(each, str(error)) for each in _excused(run)):
+                raise
         return runtime_session(path)
     if path.suffix == ".circle":  # LiteRT does not read it
         engine.save(path, path := path.with_suffix(".tflite"))
@@ -174,7 +195,7 @@ class _User:
         self.script, self.specimen, self.folder = script, specimen, folder
         self.refusals = set()
         self.inputs = specimen.feeds if script.calibrated else None
-        self.ending = f".{script.target}" if script.target in ("tflite", "circle") else ".onnx"
+        self.ending = MOBILE.get(script.target, ".onnx")
 
     def follow_script(self):
         script, model = self.script, self.folder / "model.onnx"
@@ -214,7 +235,7 @@ class _User:
 
     def written(self, run, name="written"):
         with _refusable("export"):
-            formats.save(run.result, path := self.folder / f"{name}{self.ending}")
+            _save(run, path := self.folder / f"{name}{self.ending}")
         return path
 
     def _reopened(self, run):
@@ -229,9 +250,13 @@ class _User:
         return again
 
 
+def _save(run, path):
+    formats.save(run.result, path, target=formats.target_for(path, run.recipe.target))
+
+
 def _bytes_of(run, path):
     try:
-        formats.save(run.result, path)
+        _save(run, path)
     except ExportError:
         return None
     return path.read_bytes()

@@ -200,11 +200,14 @@ class Judge:
             ):
                 scale = np.abs(value) + np.abs(value[np.isfinite(value)]).sum() / max(value.size, 1) + 0.05
                 noise = np.nan_to_num(self._noise * scale * numbers.uniform(-1, 1, value.shape), posinf=0, neginf=0)
+                if turn == _SHAKES:  # a grid makes exact zeros and ties, which noise does not
+                    step = np.nan_to_num(self._noise * scale.mean(), posinf=1) if value.size else 1
+                    noise = np.nan_to_num(np.round(value / step) * step - value, posinf=0, neginf=0)
                 return np.asarray(value + noise, value.dtype)
             return None
 
         plain = execute(self.module, feed)[name]
-        for _ in range(_SHAKES):
+        for turn in range(_SHAKES + (self._noise > 1e-3)):  # noqa: B007
             try:
                 moved = max(moved, _errors(plain, execute(self.module, feed, disturb)[name]).max(initial=0))
             except (PasslensError, ValueError):

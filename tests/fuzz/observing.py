@@ -12,7 +12,7 @@ from passlens.engine.ir import TensorType, fields_of, sizes
 # Empty operands that do not fit, an axis that an empty tensor or a scalar lacks, and several numbers for one.
 _LENIENCIES = re.compile(
     r"(Arg|Concat|Gather|Pad|Reshape|Pool|Conv)\w* .*cannot (take|run).*[\[ ]0[,\]]"
-    r"|Softmax.* does not exist|Reduce.* of rank 0|(SequenceAt|CumSum).*size 1|Loop.*must have the same shape"
+    r"|Softmax.* does not exist|(Arg|Reduce).* of rank 0|(SequenceAt|CumSum).*size 1|Loop.*must have the same shape"
     r"|BroadcastTo.*could not be broadcast|Gemm.*must be matrices|Resize.*cannot run.*f32\[\d+, \d+\]\)"
 )
 

@@ -11,7 +11,9 @@ from typing import NamedTuple
 from fuzz.judge import faithful_passes
 from fuzz.shrinking import words_of
 
-_TARGETS = ("", "onnx", "onnx", "onnxruntime", "tflite", "tflite", "circle")
+#: The targets that are not written as ONNX, with the endings of their files.
+MOBILE = {"tflite": ".tflite", "tflite_micro": ".tflite", "circle": ".circle"}
+_TARGETS = ("", "onnx", "onnx", "onnxruntime", "tflite", "tflite") * 2 + ("onnxruntime", "circle", "tflite_micro")
 _PRESETS = ("default",) * 5 + ("relay-O3", "relay-O2", "luci-O1")
 _LOSSY = ("ToFloat16", "QuantizeWeights", "QuantizeWeights(bits=4)", "QuantizeInt8", "QuantizeInt8")
 _LOSSY += ("QuantizeInt8(integer_only=True)", "QuantizeInt8(min_db=25)")
@@ -52,11 +54,12 @@ class Script(NamedTuple):
 def random_script(specimen, seed):
     rng = random.Random(seed)
     target = rng.choice(_TARGETS)
-    is_mobile, draw = target in ("tflite", "circle"), _Passes(rng, specimen)
+    is_mobile, draw = target in MOBILE, _Passes(rng, specimen)
     words = [f"target={target}"] * bool(target)
     if not is_mobile and rng.random() < 0.3:
         words.append(f"opset={rng.choice([9, 11, 12, 13, 14, 17, 18, 19, 20, 21, 22, 23, 24])}")
-    words += ["fixed"] * (rng.random() < (0.7 if is_mobile else 0.3)) + ["calibrated"] * (rng.random() < 0.6)
+    words += ["fixed"] * (rng.random() < (0.7 if is_mobile else 0.3) or target == "tflite_micro")
+    words += ["calibrated"] * (rng.random() < 0.6)
     words += [draw.edit() for _ in range(rng.choice([0, 0, 0, 1, 1, 2]))]
     words += [specimen.pipeline or rng.choice(_PRESETS)] * (rng.random() < 0.7)
     words += [draw.any() for _ in range(rng.choice([0, 1, 1, 2]))]
@@ -94,7 +97,7 @@ class _Passes:
                 *[lambda: one(_LOSSY)] * (4 if self.has_layers else 1),
                 *[self.fitting] * 2,
                 *[self.edit] * 2,
-                lambda: one(["PlanArena", "FuseAttention", "UseRuntimeOperators"]),
+                lambda: one(["PlanArena", "FuseAttention", "UseRuntimeOperators", "QuantizeEnds"]),
             ]
         )()
 
