@@ -44,3 +44,11 @@ def test_litert_judges_a_model_that_does_not_run_with_its_open_sizes_at_1(tmp_pa
 def test_a_scatter_outside_a_constant_is_not_folded():
     run = engine.run(parse("fn main() { ScatterND(f32[1, 2], [[5]], f32[3]) }"))
     assert run.result.result.op.name == "ScatterND"
+
+
+def test_a_shift_that_moves_into_a_bias_is_rounded_once():
+    """So the file does not depend on where in memory the weight lies."""
+    module = parse("fn main(%x: f32[1, 64]) { Gemm(Add(%x, f32(0.5)), random f32[64, 32]) }")
+    weight = module.result.operands[1].array.astype(float)
+    bias = engine.run(module).result.result.operands[2].array
+    np.testing.assert_array_equal(bias, np.float32(0.5 * weight.sum(0)))

@@ -296,7 +296,8 @@ class FullyConnected(Linear):
         if step.shifts:
             matrix = self.matrix()
             require_no_cancellation(step.shift * np.maximum(matrix.max(1), -matrix.min(1)), self.node)
-            sums = step.shift.astype(np.result_type(matrix, np.float32)) @ matrix
+            # In float32 the order of the sum would show, and BLAS chooses that by the address of the weight.
+            sums = np.einsum("i,ij", step.shift, matrix, dtype=np.float64)
         bias = checked_constant(b, self.offset() + sums, self.weight.dtype) if self.bias or step.shifts else None
         return self.rebuilt(b, x, self.scaled_weight(b, on_axis(step.scale, -1 if self.transposed else -2)), bias)
 
