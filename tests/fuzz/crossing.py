@@ -4,6 +4,7 @@ import re
 import tempfile
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -280,4 +281,7 @@ def _assert_alike(run, other):
     assert places[0] == places[1], f"other steps: {places[0]} and {places[1]}"
     names = [[record.name for record in each.passes for _ in record.steps] for each in (run, other)]
     assert names[0] == names[1], f"other passes: {names[0]} and {names[1]}"
-    assert engine.to_text(run.result) == engine.to_text(other.result), "another result"
+    texts = [engine.to_text(each.result).splitlines() for each in (run, other)]
+    # A saved run drops the source code in `lowered`.
+    changed = [pair for pair in zip_longest(*texts) if pair[0] != pair[1] and "lowered" not in str(pair)]
+    assert not changed, f"another result: {changed[0]}"

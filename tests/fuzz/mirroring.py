@@ -140,8 +140,8 @@ def _insert(edit, model, feeds):
     model.graph.node.insert(list(model.graph.node).index(maker) + 1, helper.make_node("Neg", [old], [new]))
 
 
-def _replace_node(node, op_type, operands):
-    node.CopyFrom(helper.make_node(op_type, operands, [_only(node.output)]))
+def _replace_node(node, op_type, operands, **attrs):
+    node.CopyFrom(helper.make_node(op_type, operands, [_only(node.output)], **attrs))
 
 
 def _bypass(edit, model, feeds):
@@ -149,7 +149,7 @@ def _bypass(edit, model, feeds):
 
 
 def _set_operator(edit, model, feeds):
-    _replace_node(node := _maker(model, edit.node), edit.operator, node.input)
+    _replace_node(node := _maker(model, edit.node), edit.operator, node.input, **dict(edit.attributes))
 
 
 def _set_constant(edit, model, feeds):
