@@ -37,6 +37,10 @@ def can_probe(ref: Ref) -> bool:
     return is_outermost(ref) and isinstance(ref.type, TensorType) and ref.type.shape is not None
 
 
+def computes_in_float16(module: Module) -> bool:
+    return any(node.op.computes and getattr(node.type, "dtype", None) == np.float16 for node in module.nodes.values())
+
+
 class ValueProbe(ExitStack):
     """A module that is ready to run on many feeds, for a `with` block. It gives the values of the `watched` nodes.
 
@@ -56,9 +60,9 @@ class ValueProbe(ExitStack):
         self._program = prepare(self._module)
 
     def _loaded(self, as_written: bool, few_bytes: int) -> Loaded | None:
-        runtime, refs = Runtime("onnxruntime", optimises=not as_written), list(self._module)
-        is_narrow = any(ref.op.computes and getattr(ref.type, "dtype", None) == np.float16 for ref in refs)
-        if runtime.is_installed and not is_narrow and sum(r.tensor.nbytes for r in refs if r.is_const) > few_bytes:
+        runtime = Runtime("onnxruntime", optimises=not as_written)
+        weights = sum(ref.tensor.nbytes for ref in self._module if ref.is_const)
+        if runtime.is_installed and weights > few_bytes and not computes_in_float16(self._module):
             with suppress(ExportError, ExecutionError):
                 path = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="passlens-"))) / "probe.onnx"
                 formats.save(self._module, path)

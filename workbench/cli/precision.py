@@ -19,7 +19,7 @@ from passlens.workbench.cli.reports import echo_field, json_number, node_name
 from passlens.workbench.cli.table import echo_table
 from passlens.workbench.cli.terminal import echo_json
 
-_SHOWN, _DETAILED, _LONGEST_NAME = 10, 3, 56
+_SHOWN, _DETAILED = 10, 3
 
 
 @click.command("precision")
@@ -74,12 +74,12 @@ def _echo(found: Precision, limit: int | None) -> None:
         echo_field("Warning", warning, "yellow")
     if found.layers:
         click.echo()
-        header = "Layer", "Operator", "Alone", "Share", "Own", "Inherited", "Range", "Cause"
+        header = "Layer", "Operator", "Alone", "Share", "Own", "Total", "Range", "Cause"
         echo_table("<<>>>>><", header, [_row(layer) for layer in found.layers[:limit]])
         if limit is not None and len(found.layers) > limit:
             click.echo(f"and {len(found.layers) - limit:,} more; --all lists them")
         click.echo("Alone is the accuracy of the outputs if only that layer is in lower precision.")
-        click.echo("Own is that of its result, and Inherited is the same with the errors of the layers before it.")
+        click.echo("Own is that of its result, and Total is the same with the errors that it inherits.")
     _echo_grids(found.ranked[: limit and _DETAILED])
     if found.exclude or found.exclude_from_float16:
         click.echo()
@@ -91,14 +91,9 @@ def _echo(found: Precision, limit: int | None) -> None:
         click.echo(json.dumps(list(found.exclude)))
 
 
-def _short(name: str) -> str:
-    return name if len(name) <= _LONGEST_NAME else "…" + name[1 - _LONGEST_NAME :]
-
-
 def _row(layer: LayerLoss) -> list[str]:
-    name = _short(node_name(layer.node))
     return [
-        name,
+        layer.name,
         layer.node.op.label,
         layer.alone_text,
         layer.share_text,
@@ -112,7 +107,7 @@ def _row(layer: LayerLoss) -> list[str]:
 def _echo_grids(layers: Sequence[LayerLoss]) -> None:
     rows = [
         (
-            _short(node_name(layer.node)),
+            layer.name,
             grid.role,
             grid.range_text,
             f"{grid.least:.3g} to {grid.greatest:.3g}",

@@ -20,6 +20,7 @@ from passlens.engine.execute.feeds import Feed
 from passlens.engine.formats.files import current_file
 from passlens.engine.ir import Module
 from passlens.engine.ir.faults import refuse_broken
+from passlens.engine.precision.probing import computes_in_float16
 from passlens.engine.runners import EXECUTOR, RUNNERS, LoadError, RunnerLike, Runtime, as_runner, installed_runtime
 from passlens.engine.runners.runtimes import at_defaults
 
@@ -72,6 +73,8 @@ def choose_trials(
             by_judge, run_only = [[trial.by(own) for trial in trials]], trials
         elif judge and written and not chosen and not judge.runs_input_file:
             by_judge.append([trial.by(own) for trial in trials])  # both sides went through the writer
+        elif judge and not chosen and computes_in_float16(run.result) and not computes_in_float16(run.start):
+            by_judge.append([trial.by(own) for trial in trials])  # a runtime widens it, which hides an overflow
         yield TrialSet(by_judge, [trial.by(modules) for trial in by_judge[-1]], run_only, [*warnings, *remarks])
 
 

@@ -76,7 +76,7 @@ def _layer(layer: LayerLoss, number: int) -> Iterator[Line]:
     if layer.overflow:
         yield line("cause", Tinted(layer.cause, "bad"))
     if layer.counterpart or not layer.overflow:
-        yield line("own", layer.own_text, Tinted(f", inherited {layer.whole_text}"))
+        yield line("own", layer.own_text, Tinted(f", {layer.whole_text} with inherited errors"))
     yield line("range", Action(layer.range_text, "show_layer_value", (layer.result or layer.node).id))
     for grid in layer.grids:
         yield line(grid.role, *_grid(grid, is_worst=grid is layer.worst_grid))

@@ -10,7 +10,7 @@ from passlens.engine.debug.verifying.losses.pairing import PairedLayer
 from passlens.engine.debug.verifying.losses.report import Overflow
 from passlens.engine.debug.verifying.losses.storage import as_real, grid_of, is_real
 from passlens.engine.ir import Ref, dtypes
-from passlens.engine.ops import DequantizeLinear
+from passlens.engine.ops import Convolution, DequantizeLinear, Gather, Gemm
 from passlens.engine.precision.ranges import peak_of
 
 #: Reading a larger weight twice would take longer than it is worth. It is a table of embeddings.
@@ -33,9 +33,16 @@ def _weights(layer: PairedLayer) -> Iterator[GridUse | None]:
         if stored.is_const and stored.tensor.size <= _LARGEST_WEIGHT and (grid := grid_of(stored)):
             for original in (x for x in originals if x.shape == stored.shape):
                 if grid.axis is None or len(grid.scale) == stored.shape[grid.axis]:
-                    meter = GridMeter(original.node.value_name, stored.id, None)
+                    meter = GridMeter(original.node.value_name, stored.id, _output_axis(layer.node))
                     meter.add(as_real(original.array, None), grid, stored.array)
                     yield meter.use("weight")
+
+
+def _output_axis(call: Ref) -> int:
+    """The axis of a weight along which it could have a scale for each channel."""
+    if isinstance(call.op, Convolution):
+        return call.op.weight_output_axis
+    return 0 if isinstance(call.op, Gather) or (isinstance(call.op, Gemm) and call.op.transB) else -1
 
 
 def _before(layer: PairedLayer) -> list[Ref]:

@@ -2,63 +2,106 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from passlens.engine.debug.verifying.losses.causes import narrowest
 from passlens.engine.debug.verifying.losses.own_errors import OwnErrors
 from passlens.engine.debug.verifying.losses.pairing import PairedLayer
-from passlens.engine.debug.verifying.losses.report import LayerLoss
+from passlens.engine.debug.verifying.losses.report import ENOUGH_DB, LayerLoss
 from passlens.engine.ir import Ref, dtypes
+from passlens.engine.ops import MaxPool, Relu
 from passlens.engine.precision.noise import db_of, ratio_of
 from passlens.engine.precision.ranges import HEADROOM
 
-#: With no accuracy stated, the list aims at this many dB more, and at no more than the second figure in all.
-_GAIN_DB, _ENOUGH_DB = 10, 40
-#: With no accuracy stated, it stops at a layer with less than this share of the harm.
+#: With no accuracy stated, the list aims at this many dB more.
+_GAIN_DB = 10
+#: With no accuracy stated, it leaves each error with less than this share of the harm.
 _LEAST_SHARE = 0.01
 
 
+class Exclusions(NamedTuple):
+    names: list[str]
+    #: The accuracy to expect with those nodes in float.
+    db: float
+    #: The nodes that belong in the list, and have no name.
+    nameless: list[Ref]
+
+
 def exclusions(
-    own: OwnErrors, layers: Mapping[int, PairedLayer], ranked: Sequence[LayerLoss], db: float, min_db: float | None
-) -> tuple[list[str], float]:
-    """The names, and the accuracy to expect with those nodes in float. `db` is the accuracy now."""
-    harms = {loss.result.id: loss for loss in ranked if loss.result}
+    own: OwnErrors,
+    layers: Mapping[int, PairedLayer],
+    ranked: Sequence[LayerLoss],
+    total: float,
+    db: float,
+    min_db: float | None,
+) -> Exclusions:
+    """`total` is the sum of the harms, and `db` the accuracy now."""
+    losses = {loss.result.id: loss for loss in ranked if loss.result}
     chosen = dict.fromkeys(_beyond_range(own, layers) if any(loss.overflow for loss in ranked[:1]) else ())
-    chosen |= {id: None for id, loss in harms.items() if loss.overflow and chosen}
+    chosen |= {id: None for id, loss in losses.items() if loss.overflow and chosen}
+    errors = _errors_by_remedy(own, layers, losses, total)
 
     def left() -> float:
-        rest = [loss for id, loss in harms.items() if id not in chosen]
-        return sum(loss.harm for loss in rest if loss.is_exact) + sum({each.harm for each in rest if not each.is_exact})
+        return sum(harm for ids, harm in errors.items() if not all(id in chosen for id in ids))
 
-    goal = ratio_of(min(db_of(left()) + _GAIN_DB, _ENOUGH_DB) if min_db is None else min_db)
+    goal = ratio_of(min(db_of(left()) + _GAIN_DB, ENOUGH_DB) if min_db is None else min_db)
     least = 0 if min_db is not None else _LEAST_SHARE * left()
-    is_enough = db >= (_ENOUGH_DB if min_db is None else min_db)
-    for id, loss in () if is_enough else harms.items():
-        if left() <= goal or loss.harm < least or (min_db is None and not loss.is_exact):
-            break
-        if id not in chosen:
-            chosen |= dict.fromkeys([id, *_sharing_its_grid(own, layers, id, loss)])
-    return names_of(ref for id in chosen for ref in layers[id].old_nodes), db_of(left()) if chosen else db
+    if db < (ENOUGH_DB if min_db is None else min_db):
+        for ids in sorted(errors, key=lambda ids: -errors[ids]):
+            if errors[ids] < least or left() <= goal:
+                break
+            chosen |= dict.fromkeys(ids)
+    names = names_of(ref for id in chosen for ref in layers[id].old_nodes)
+    names += [name for id in chosen for name in _renamed_gemm(layers[id])]
+    nameless = [layers[id].node for id in chosen if not names_of([layers[id].node])]
+    return Exclusions(names, db_of(left()) if chosen else db, nameless)
 
 
 def names_of(nodes: Iterable[Ref]) -> list[str]:
-    return list(dict.fromkeys(ref.node.name for ref in nodes if ref.op.computes and ref.node.name))
+    """Outside ONNX an operator has no name, and tools know it by that of its result."""
+    computing = (ref for ref in nodes if ref.op.computes)
+    names = (ref.node.name or ("" if ref.module.info.envelope else ref.node.value_name) for ref in computing)
+    return list(dict.fromkeys(filter(None, names)))
 
 
-def _sharing_its_grid(own: OwnErrors, layers: Mapping[int, PairedLayer], id: int, loss: LayerLoss) -> list[int]:
-    """A tool keeps a value on its grid as long as one quantised node reads it, so all its readers must go too."""
-    if not (worst := loss.worst_grid) or worst.is_dynamic or worst.role == "weight":
-        return []
-    quantisers = {
-        ref.id for ref in layers[id].new_nodes if ref.id in own.meters and (ref.id == id) == (worst.role == "result")
-    }
-    sharing = []
-    for other, layer in layers.items():  # in the order of the run
-        if any(not quantisers.isdisjoint(ref.node.inputs) for ref in layer.new_nodes):
-            sharing.append(other)
-            if layer.node.op.moves_data or layer.node.op.rearranges:  # it hands the grid on
-                quantisers.add(other)
-    return sharing
+def _renamed_gemm(layer: PairedLayer) -> list[str]:
+    """ONNX Runtime's dynamic quantiser makes each Gemm a MatMul of another name, before it reads the list."""
+    name = f"{layer.node.node.name}_MatMul"
+    return [name] if layer.counterpart.node.name == f"{name}_quant" else []
+
+
+def _errors_by_remedy(
+    own: OwnErrors, layers: Mapping[int, PairedLayer], losses: Mapping[int, LayerLoss], total: float
+) -> dict[tuple[int, ...], float]:
+    """The harms, by the layers that must all be in float for each to go.
+
+    A tool keeps a value on its grid as long as one quantised node gives or reads it.
+    """
+    readers = defaultdict[int, list[int]](list)
+    for id, layer in layers.items():
+        for source in {source for ref in layer.new_nodes for source in ref.node.inputs}:
+            readers[source].append(id)
+
+    def sharing(id: int, role: str) -> tuple[int, ...]:
+        nodes = layers[id].new_nodes
+        holders = [ref.id for ref in nodes if ref.id in own.meters and (ref.id == id) == (role == "result")]
+        for holder in holders:  # a reader that only moves the elements hands the grid on
+            holders += [each for each in readers[holder] if each not in holders and _keeps_grid(own, layers[each])]
+        return tuple(sorted({id, *(each for holder in holders for each in readers[holder])}))
+
+    errors = defaultdict[tuple[int, ...], float](float)
+    for id, loss in losses.items():
+        for grid, part in loss.parts:
+            ids = sharing(id, grid.role) if grid and grid.role != "weight" and not grid.is_dynamic else (id,)
+            errors[ids] += part * loss.share * total
+    return errors
+
+
+def _keeps_grid(own: OwnErrors, layer: PairedLayer) -> bool:
+    op = layer.node.op
+    return layer.new.id in own.pairs.grids and bool(op.moves_data or op.rearranges or isinstance(op, MaxPool | Relu))
 
 
 def _beyond_range(own: OwnErrors, layers: Mapping[int, PairedLayer]) -> list[int]:

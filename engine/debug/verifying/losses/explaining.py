@@ -51,13 +51,14 @@ def explain(
         own = OwnErrors(versions)
         harms, groups, count = _harms(own, feeds.feeds, worst_first, runs, part_of(progress, 1, 2))
     layers = own.pairs.layers()
-    losses = dict(_losses(own, layers, harms, groups))
-    ranked = sorted(losses.values(), key=lambda loss: (not _is_harmful_overflow(loss), not loss.is_exact, -loss.harm))
-    first = next(filter(_is_harmful_overflow, losses.values()), None)
+    total = sum(min(harms[group], _RUINOUS) for group in groups) or 1
+    losses = list(_losses(own, layers, harms, groups, total))
+    ranked = sorted(losses, key=lambda loss: (not _is_harmful_overflow(loss), not loss.is_exact, -loss.harm))
+    first = next(filter(_is_harmful_overflow, losses), None)
     ranked = [first, *(loss for loss in ranked if loss is not first)] if first else ranked
-    exclude, db_if_excluded = exclusions(own, layers, ranked, outputs[0].db, min_db)
+    exclude, db_if_excluded, nameless = exclusions(own, layers, ranked, total, outputs[0].db, min_db)
     unpaired = _unpaired(reference, layers)
-    warnings = tuple(_warnings(feeds, layers, unpaired))
+    warnings = tuple(_warnings(feeds, layers, unpaired, nameless))
     return Precision(
         outputs, ranked, first, exclude, db_if_excluded, len(by_feed), count, feeds.seeded, len(layers), unpaired,
         warnings=warnings,
@@ -102,14 +103,14 @@ def _losses(
     layers: Mapping[int, PairedLayer],
     harms: Mapping[tuple[int, ...], float],
     groups: Sequence[tuple[int, ...]],
-) -> Iterator[tuple[int, LayerLoss]]:
+    total: float,
+) -> Iterator[LayerLoss]:
     """In the order in which the layers run."""
     group_of = {id: group for group in groups for id in group}
-    total = sum(min(harms[group], _RUINOUS) for group in groups) or 1
     for id, layer in layers.items():
         if group := group_of.get(id):
             record = own.records[id]
-            loss = LayerLoss(
+            yield LayerLoss(
                 layer.node,
                 [ref for ref in layer.old_nodes if ref.op.computes],
                 layer.counterpart,
@@ -124,7 +125,6 @@ def _losses(
                 grids=grids_of(own, layer),
                 overflow=overflow_of(own, layer),
             )
-            yield id, loss
 
 
 def _is_harmful_overflow(loss: LayerLoss) -> bool:
@@ -142,7 +142,9 @@ def _unpaired(reference: Module, layers: Mapping[int, PairedLayer]) -> list[Ref]
     ]
 
 
-def _warnings(feeds: Feeds, layers: Mapping[int, PairedLayer], unpaired: Sequence[Ref]) -> Iterator[str]:
+def _warnings(
+    feeds: Feeds, layers: Mapping[int, PairedLayer], unpaired: Sequence[Ref], nameless: Sequence[Ref]
+) -> Iterator[str]:
     if feeds.seeded:
         yield "only seeded inputs were used, and ranges and harms on real ones may be far from these; give real inputs"
     if not layers:
@@ -151,6 +153,8 @@ def _warnings(feeds: Feeds, layers: Mapping[int, PairedLayer], unpaired: Sequenc
         yield f"a branch or a loop counts as one layer, so {_listed(inner)} could not be measured alone"
     if layers and (outer := [ref for ref in unpaired if is_outermost(ref)]):
         yield f"{_listed(outer)} could not be paired alone, and each counts with the layer next to it"
+    if nameless:
+        yield f"the list to exclude lacks {_listed(nameless)}, for want of a name; name the model's nodes first"
 
 
 def _listed(refs: Sequence[Ref]) -> str:

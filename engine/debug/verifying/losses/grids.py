@@ -14,6 +14,8 @@ from passlens.engine.precision.ranges import MASK, ChannelRanges
 #: A channel is an outlier if it reaches this many times as far as the median one.
 _OUTLIER = 6
 _FEWEST_CHANNELS = 8
+#: With fewer elements for each level, many levels are empty by chance.
+_ELEMENTS_PER_LEVEL = 16
 
 
 class GridUse(NamedTuple):
@@ -31,10 +33,11 @@ class GridUse(NamedTuple):
     #: The extremes of the exact elements.
     least: float
     greatest: float
-    #: The share of the elements that lie beyond the ends.
+    #: The share of the elements that lie beyond the ends, and the share of the error that those make.
     clipped: float
+    clipping_error: float
     levels: int
-    #: How many of the levels some element gets. The others are wasted.
+    #: How many of the levels some element gets, or with few elements, how many they span. The others are wasted.
     levels_used: int
     #: Signal over error, of this rounding alone.
     db: float
@@ -56,11 +59,13 @@ class GridUse(NamedTuple):
     @property
     def flaw(self) -> str:
         """What is wrong with it, in a few words, if anything is."""
+        if self.clipping_error > 0.5:
+            is_above = self.greatest - self.high > self.low - self.least
+            reach, end = (self.greatest, self.high) if is_above else (self.least, self.low)
+            return f"reaches {reach:.3g} and is clipped at {end:z.3g}"
         flaws = []
         if self.levels_used < self.levels / 4 and self.db < 25:
             flaws.append(f"uses {self.levels_used:,} of {self.levels:,} levels")
-        if self.clipped >= 0.001:
-            flaws.append(f"is {self.clipped:.1%} clipped")
         if self.least < MASK:
             flaws.append("holds a mask")
         elif count := len(self.outliers):
@@ -74,12 +79,13 @@ class GridMeter:
     def __init__(self, name: str, id: int, channel_axis: int | None, is_dynamic: bool = False) -> None:
         self._name, self._id, self._is_dynamic = name, id, is_dynamic
         self._channels = None if channel_axis is None else ChannelRanges(channel_axis)
-        self._noise, self._size, self._clipped = Noise(), 0, 0
+        self._noise, self._size = Noise(), 0
+        self._clipped, self._clipping_error = 0, 0.0
         self._ends, self._extremes = list[float](), list[float]()
         self._is_used: Array = np.zeros(1, bool)
 
-    def add(self, exact: Array, grid: Quantisation, stored: Array | None = None) -> None:
-        """`stored` is what the model holds, if that is not `exact` rounded to the nearest level."""
+    def add(self, exact: Array, grid: Quantisation, stored: Array | None = None, real: Array | None = None) -> None:
+        """`stored` or `real` is what the model holds, if that is not `exact` rounded to the nearest level."""
         if not exact.size:
             return
         with np.errstate(all="ignore"):
@@ -88,12 +94,15 @@ class GridMeter:
             least, greatest = float(exact.min()), float(exact.max())
             self._ends = _widest(*self._ends, low, high)
             self._extremes = _widest(*self._extremes, least, greatest)
-            if least < low - margin or greatest > high + margin:
-                self._clipped += int(np.count_nonzero((exact < low - margin) | (exact > high + margin)))
             self._size += exact.size
             shown = exact >= MASK if least < MASK else ...
-            self._noise = self._noise.plus(noise_between(exact[shown], dequantise(stored, grid)[shown]))
-            levels = stored.ravel().view(f"u{stored.itemsize}")
+            kept, real = exact[shown], (dequantise(stored, grid) if real is None else real)[shown]
+            self._noise = self._noise.plus(noise_between(kept, real))
+            if least < low - margin or greatest > high + margin:
+                is_beyond = (kept < low - margin) | (kept > high + margin)
+                self._clipped += int(np.count_nonzero(is_beyond))
+                self._clipping_error += noise_between(kept[is_beyond], real[is_beyond]).error
+            levels = stored.ravel().astype(np.intp) - np.iinfo(stored.dtype).min
             self._is_used = self._is_used | (np.bincount(levels, minlength=256**stored.itemsize) > 0)
             if (channels := self._channels) and grid.axis is None and exact.ndim > 1:
                 if not channels.count or len(channels.low) == exact.shape[channels.axis]:
@@ -108,6 +117,8 @@ class GridMeter:
         peaks = self._channels.peak if self._channels else np.zeros(1)
         usual = float(np.median(peaks[peaks > 0])) if np.count_nonzero(peaks > 0) >= _FEWEST_CHANNELS else np.inf
         outliers = np.argsort(-peaks)[: np.count_nonzero(peaks > _OUTLIER * usual)].tolist()
+        used = np.flatnonzero(self._is_used)
+        is_sparse = self._size < _ELEMENTS_PER_LEVEL * len(self._is_used)
         return GridUse(
             role,
             self._name,
@@ -118,8 +129,9 @@ class GridMeter:
             least=self._extremes[0],
             greatest=self._extremes[1],
             clipped=self._clipped / self._size,
+            clipping_error=self._clipping_error / (self._noise.error or 1),
             levels=len(self._is_used),
-            levels_used=int(np.count_nonzero(self._is_used)),
+            levels_used=int(np.ptp(used)) + 1 if is_sparse else len(used),
             db=self._noise.db,
             outliers=tuple(outliers),
             outlier_factor=float(peaks.max()) / usual if outliers else 0.0,

@@ -22,16 +22,17 @@ from passlens.engine.execute import Program, checked_feed
 from passlens.engine.execute.feeds import SEED
 from passlens.engine.execute.machine import Observer
 from passlens.engine.ir import Array, Quantisation
-from passlens.engine.ops import DynamicQuantizeLinear, QuantizeLinear
+from passlens.engine.ops import DynamicFakeQuant, DynamicQuantizeLinear, QuantizeLinear
 from passlens.engine.precision.calibration import Feed
 from passlens.engine.precision.noise import Noise, noise_between
 from passlens.engine.precision.probing import stop_if_cancelled
-from passlens.engine.precision.ranges import Extremes
+from passlens.engine.precision.ranges import ByteGrid, Extremes
 
 #: Error over signal below this is the rounding of float32.
 _NO_ERROR = 1e-12
 #: One such ratio is far more than another by this factor, and any below the second figure is slight.
 _FAR_MORE, _SLIGHT = 4, 1e-4
+_Quantiser = QuantizeLinear | DynamicQuantizeLinear | DynamicFakeQuant
 
 
 @dataclass
@@ -60,7 +61,7 @@ class OwnErrors:
         self._unconverted = {
             ref.node.inputs[0]
             for id, ref in pairs.fed.items()
-            if isinstance(ref.op, QuantizeLinear | DynamicQuantizeLinear) or (id in pairs.ends and is_conversion(ref))
+            if isinstance(ref.op, _Quantiser) or (id in pairs.ends and is_conversion(ref))
         }
         self._is_paired = False
 
@@ -119,7 +120,7 @@ class OwnErrors:
             if (right := exact.get(pairs.old_of.get(id, 0))) is not None and right.shape == value.shape:
                 found[id] = value
                 given[id] = value = self._corrected(id, right, value)
-            elif (ref := pairs.fed.get(id)) and isinstance(ref.op, QuantizeLinear | DynamicQuantizeLinear):
+            elif (ref := pairs.fed.get(id)) and isinstance(ref.op, _Quantiser):
                 self._measure_operand(id, as_real(unconverted[ref.node.inputs[0]], None), value)
             if id in self._unconverted:
                 unconverted[id] = value
@@ -154,6 +155,11 @@ class OwnErrors:
             stored, scale, zero_point = value
             grid = Quantisation(stored.dtype, (float(scale),), (int(zero_point),))
             self._meter(id, source, is_dynamic=True).add(real, grid, stored)
+        elif isinstance(op := self.pairs.fed[id].op, DynamicFakeQuant):  # it has a grid for each row; take the widest
+            low, high = float(real.min(initial=0)), float(real.max(initial=0))
+            step, zero = ByteGrid.over(low, high) if op.asymmetric else ByteGrid.over(min(low, -high), max(high, -low))
+            grid = Quantisation(np.dtype(np.uint8), (step,), (zero,))
+            self._meter(id, source, is_dynamic=True).add(real, grid, real=value)
         elif id in self.pairs.grids:
             self._meter(id, source).add(real, self.pairs.grids[id], value)
 
@@ -169,7 +175,7 @@ class OwnErrors:
             old = self.pairs.old_of.get(value)
             ref = self.pairs.reference[old] if old else self.pairs.version[value]
             holder = self.pairs.version[id]
-            unrounded = holder.operands[0] if isinstance(holder.op, QuantizeLinear | DynamicQuantizeLinear) else holder
+            unrounded = holder.operands[0] if isinstance(holder.op, _Quantiser) else holder
             self.meters[id] = GridMeter(ref.node.value_name, unrounded.id, channel_axis(ref), is_dynamic)
         return self.meters[id]
 

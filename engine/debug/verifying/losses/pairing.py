@@ -18,7 +18,7 @@ from passlens.engine.debug.verifying.fingerprints import Fingerprint, fingerprin
 from passlens.engine.debug.verifying.losses.storage import grid_of, is_conversion, is_real, is_rectified
 from passlens.engine.execute.feeds import output_nodes
 from passlens.engine.ir import Array, Let, Module, Quantisation, Ref, Var
-from passlens.engine.ops import Add, Foreign, QuantizeLinear, Shape, Size
+from passlens.engine.ops import Add, DynamicFakeQuant, Foreign, Gather, QuantizeLinear, Shape, Size
 from passlens.engine.passes.lossy.layers import sole_reader, with_activation
 from passlens.engine.precision.probing import can_probe, is_outermost
 
@@ -58,15 +58,25 @@ def _leading(nodes: list[Ref]) -> Ref:
 
 
 def fed_nodes(module: Module) -> dict[int, Ref]:
-    """The outermost nodes that depend on the elements of an input, in order."""
+    """The outermost nodes that depend on the elements of an input, or look up a table by its sizes, in order."""
     fed: dict[int, Ref] = {ref.id: ref for ref in module.inputs}
     reached = set(fed)
     for ref in module:
-        if not reached.isdisjoint(ref.node.inputs) and not isinstance(ref.op, Shape | Size):
+        if _is_lookup(ref) or not (reached.isdisjoint(ref.node.inputs) or isinstance(ref.op, Shape | Size)):
             reached.add(ref.id)
             if is_outermost(ref) and not isinstance(ref.op, Let):
                 fed[ref.id] = ref
     return fed
+
+
+def _is_lookup(ref: Ref) -> bool:
+    """Whether a node reads a table of embeddings, as one of positions."""
+    if not isinstance(ref.op, Gather) or not (is_real(ref) or grid_of(ref)):
+        return False
+    table = ref.operands[0]
+    while is_conversion(table):
+        table = table.operands[0]
+    return table.is_const and table.rank > 1
 
 
 class ValuePairs:
@@ -96,7 +106,9 @@ class ValuePairs:
     def _ends(self) -> Iterator[tuple[int, Ref]]:
         """A layer that reads integers owns the grid of its result. Other conversions belong to their readers."""
         for ref in self.fed.values():
-            if is_conversion(ref) or isinstance(ref.op, Var) or not (is_real(ref) or ref.id in self.grids):
+            if is_conversion(ref) or isinstance(ref.op, Var | DynamicFakeQuant):
+                continue
+            if not (is_real(ref) or ref.id in self.grids):
                 continue
             end, readers = ref, [each for each in ref.users if not isinstance(each.op, Shape | Size)]
             if (

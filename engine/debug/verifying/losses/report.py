@@ -10,10 +10,13 @@ from typing import NamedTuple
 from passlens.engine.debug.verifying.losses.grids import GridUse
 from passlens.engine.debug.verifying.losses.versions import OutputAccuracy
 from passlens.engine.ir import Ref
-from passlens.engine.precision.noise import db_of
+from passlens.engine.precision.noise import db_of, ratio_of
 
 #: An error below this is that of float32's own rounding.
 NEGLIGIBLE_DB = 120
+#: Outputs with this many dB need no repair, unless the user asks for more.
+ENOUGH_DB = 40
+_LONGEST_NAME = 56
 
 
 class Overflow(NamedTuple):
@@ -63,8 +66,30 @@ class LayerLoss(NamedTuple):
         return db_of(self.harm)
 
     @property
+    def parts(self) -> list[tuple[GridUse | None, float]]:
+        """The part of its error that each grid makes, the largest first. None stands for its arithmetic.
+
+        That of the result's grid is known. The grids of its operands share the rest by their own errors.
+        """
+        result = next((grid for grid in self.grids if grid.role == "result"), None)
+        part = min(ratio_of(result.db) / ratio_of(self.own_db), 1) if result else 0
+        errors = [(grid, ratio_of(grid.db)) for grid in self.grids if grid is not result and grid.db < NEGLIGIBLE_DB]
+        total = sum(error for _, error in errors)
+        parts: list[tuple[GridUse | None, float]] = [(grid, (1 - part) * error / total) for grid, error in errors]
+        return sorted([*(parts or [(None, 1 - part)]), (result, part)], key=lambda each: -each[1])
+
+    @property
     def worst_grid(self) -> GridUse | None:
-        return min(self.grids, key=lambda grid: grid.db, default=None)
+        return self.parts[0][0]
+
+    @property
+    def name(self) -> str:
+        """The end of its node's name, which a converter may have joined from those of many nodes."""
+        name = self.node.node.name or self.node.node.value_name
+        return name if len(name) <= _LONGEST_NAME else "…" + name[1 - _LONGEST_NAME :]
+
+    def __str__(self) -> str:
+        return f"{self.node.op.label} {self.name}".strip()
 
     @property
     def cause(self) -> str:
@@ -72,7 +97,7 @@ class LayerLoss(NamedTuple):
         if self.overflow:
             return f"overflow: {self.overflow}"
         if grid := self.worst_grid:
-            return f"its {grid.role} {grid.flaw or f'keeps {grid.db:.0f} dB on the grid'}"
+            return f"its {grid.role} {grid.flaw}" if grid.flaw else f"rounding of its {grid.role}"
         return "rounding"
 
     @property
@@ -102,7 +127,7 @@ class LayerLoss(NamedTuple):
         return f"{self.low:.3g} to {self.high:.3g}" if self.low <= self.high else "a mask"
 
     def __repr__(self) -> str:
-        return f"{self.node} alone leaves {db_text(self.db)}: {self.cause}"
+        return f"{self} alone leaves {db_text(self.db)}: {self.cause}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -140,9 +165,9 @@ class Precision:
 
     @property
     def culprit(self) -> LayerLoss | None:
-        """The first overflow, or else a layer that does more harm than all the others together."""
-        first = next((layer for layer in self.layers[:1] if layer.is_exact and layer.share > 0.5), None)
-        return self.first_overflow or first
+        """The first overflow, or else a layer that does real harm, and more than all the others together."""
+        harmful = (layer for layer in self.layers[:1] if layer.is_exact and layer.db < ENOUGH_DB)
+        return self.first_overflow or next((layer for layer in harmful if layer.share > 0.5), None)
 
     @property
     def ranked(self) -> list[LayerLoss]:
@@ -182,13 +207,15 @@ class Precision:
     def blame(self) -> str:
         """Where the accuracy is lost, as a sentence."""
         if layer := self.first_overflow:
-            return f"{layer.node} is the first to overflow: {layer.overflow}"
+            return f"{layer} is the first to overflow: {layer.overflow}"
         if layer := self.culprit:
-            return f"{layer.node} does {layer.share:.0%} of the harm; {layer.cause}"
+            return f"{layer} does {layer.share:.0%} of the harm; {layer.cause}"
         if not self.layers:
             return "no layer makes an error of its own"
         worst, count = self.layers[0], len(self.layers)
-        return f"it is spread over {count:,} layers; the most harmful is {worst.node}, with {worst.share:.0%}"
+        if worst.db >= ENOUGH_DB:
+            return f"no layer does much harm; the worst is {worst}, which alone leaves {db_text(worst.db)}"
+        return f"no one layer is at fault; the worst of {count:,} is {worst}, with {worst.share:.0%} of the harm"
 
     def __repr__(self) -> str:
         return f"{'in plain int8, ' if self.is_prediction else ''}{self.accuracy}; {self.blame}"
