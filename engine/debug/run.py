@@ -64,8 +64,13 @@ class Run(Recording):
         return self.rerun(editing.inserted(self, step, self.recipe.read(pipeline)))
 
     def skip(self, step: int, everywhere: bool = False) -> Self:
-        """This run without one rewrite, or without its rule `everywhere`, once it is executed."""
+        """This run without one rewrite, or without its rule `everywhere`, once it is executed.
+
+        Another tool's result has all the changes of its pass, so that whole pass is left out.
+        """
         place = Place(self[step].rewrite.rule) if everywhere else self[step].place
+        if (record := self[step].record).inferred:
+            place = Place(record.name)
         return self.rerun(replace(self.recipe, skips=self.recipe.skips | {place}))
 
     def verify(self, inputs: Inputs = None, progress: Progress = silent, **options: Unpack[VerifyOptions]) -> Verdict:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Iterable
 
 from passlens.engine.errors import PassError
 from passlens.engine.rewrite import Pass, Preset
@@ -17,6 +18,12 @@ def all_passes() -> list[type[Pass]]:
 def all_presets() -> list[type[Preset]]:
     """The class of every preset."""
     return [kind for kind in _listed() if issubclass(kind, Preset)]
+
+
+def has_words(text: str, words: Iterable[str]) -> bool:
+    """Whether a search for these words finds this name or summary. It takes "quantise" and "quantize" as one word."""
+    plain = text.lower().replace("iz", "is")
+    return all(word.lower().replace("iz", "is") in plain for word in words)
 
 
 def _listed() -> list[type[Pass]]:

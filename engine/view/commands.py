@@ -208,7 +208,7 @@ def _walking(direction: str, title: str) -> Command[str]:
 
 
 def _edit(name: str) -> Command[str]:
-    labels, is_first = (f"{EDITS[name].title}…", "Edit"), name in ("expose", "bind", "free_batch")
+    labels, is_first = (f"{EDITS[name].title}…", "Edit"), name in ("attributes", "expose", "bind", "free_batch")
     return _plain(f"edit_{name}", lambda s: surgery.open_form(s, name), *labels, apart=is_first)
 
 
@@ -229,6 +229,8 @@ _ALL: tuple[Command[Any], ...] = (
             ask=Ask("open", "Compare with", formats.readable_endings)),
     Command("load_inputs", str, editing.load_inputs, "Load inputs…", "File",
             ask=Ask("open", "Load inputs", (".npz", ".npy", ".pb"))),
+    Command("load_input_folder", str, editing.load_inputs, "Load a folder of inputs…", "File",
+            ask=Ask("folder", "Choose the folder of inputs")),
     _plain("seeded_inputs", lambda s: editing.use_inputs(s, None), "Use seeded inputs", "File",
            checked=lambda s: s.findings.inputs is None),
     Command("load_rules", str, own_rules.load_file, "Load rules…", "File",
@@ -247,10 +249,14 @@ _ALL: tuple[Command[Any], ...] = (
             ask=_EXPORT._replace(suggest=_named(".out.onnx"))),
     Command("export_picture", str, exports.export_picture, "Export the picture…", "File",
             ask=Ask("save", "Export the picture", (".svg", ".png"), _named(".step{}.svg"))),
+    _front_end(Request.EXPORT_REPORT, "Export a report for a browser…", "File",
+               ask=Ask("save", "Export a report", (".html",), _named(".html"))),
     Command("export_run", str, exports.export_run, "Save the run…", "File", "Ctrl+S",
             ask=Ask("save", "Save the run", (SAVED_RUN,), _named(SAVED_RUN))),
     _front_end(Request.QUIT, "Quit", "File", "Ctrl+Q", needs_model=False, apart=True),
 
+    _plain("previous_run", editing.undo, "Undo: back to the previous run", "Edit", "Ctrl+Z", "Ctrl+Z"),
+    _plain("next_run", editing.redo, "Redo", "Edit", "Ctrl+Shift+Z", "Ctrl+Shift+Z"),
     *map(_edit, EDITS),
     Command("edit_everywhere", _step_or_none, lambda s, step: surgery.apply_everywhere(s, step or s.step),
             "Apply this edit to all like places", "Edit", apart=True),
@@ -276,8 +282,6 @@ _ALL: tuple[Command[Any], ...] = (
     _front_end(Request.PIPELINE, "Edit the pipeline…", "Run", "Ctrl+L", parse=_step_or_none, apart=True),
     _plain("stop", lambda s: s.jobs.cancel(), "Stop", "Run", "Shift+F5", needs_model=False),
     _plain("restart", editing.restart, "Restart", "Run", "Ctrl+Shift+F5"),
-    _plain("previous_run", editing.undo, "Undo: back to the previous run", "Run", "Ctrl+Z", "Ctrl+Z"),
-    _plain("next_run", editing.redo, "Redo", "Run", "Ctrl+Shift+Z", "Ctrl+Shift+Z"),
     Command("compare_runs", int, contrasts.compare, "Compare with another run…", "Run",
             ask=Ask("choice", "Choose the run to compare with", choices=contrasts.other_runs)),
 

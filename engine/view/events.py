@@ -59,6 +59,7 @@ class Request(StrEnum):
     SOURCE = auto()
     EDIT_FILE = auto()
     SAVE_PNG = auto()
+    EXPORT_REPORT = auto()
     PIPELINE = auto()
     #: Show a form, in place of the one that is open. None closes it.
     FORM = auto()

@@ -43,3 +43,21 @@ def test_another_librarys_passes_are_loaded_and_followed(opened, tmp_path):
 def test_the_gallery_has_the_installed_optimisers():
     names = [each.spelling for each in gallery() if each.heading == "Other optimisers"]
     assert "ort-basic:each" in names and [as_passes(name)[0].name for name in names] == names
+
+
+def test_the_offer_to_skip_another_tools_culprit_leaves_out_its_pass(opened, tmp_path):
+    source = "def swap(model):\n    for node in model.graph.node[::2]:\n        node.op_type = 'Abs'\n"
+    (file := tmp_path / "passes.py").write_text(source)
+    engine.save(parse("fn main(%x: f32[4]) { Relu(Neg(Sigmoid(%x))) }"), model := tmp_path / "m.onnx")
+    session = opened(str(model), "none").play(f"load_rules {file}", "find_culprit")
+    skip = session.notice.actions[0]
+    assert session.notice.text.endswith("in swap") and len(session.run) == 2
+    session.play(f"{skip.command} {skip.argument}")
+    assert len(session.run) == 0 and not session.run.error and "without swap: exact" in session.notice.text
+    assert len(session.play("previous_run").run) == 2
+
+
+def test_the_gallery_takes_either_spelling_of_a_word():
+    assert (
+        gallery("quantise")[0].name == gallery("quantize")[0].name and gallery("quantiseint")[0].name == "QuantizeInt8"
+    )

@@ -33,6 +33,7 @@ CASES = [
     ("up_to", "active", {}, "Extract(inputs=('image',), outputs=('active',))"),
     ("from", "active", {}, "Extract(inputs=('active', 'gain'), outputs=('last',))"),
     ("extract", "active scaled", {}, "Extract(inputs=('features', 'gain'), outputs=('scaled',))"),
+    ("extract", "active last", {}, "Extract(inputs=('features', 'gain'), outputs=('last',))"),
     ("bind", "gain", {"value": "2"}, "BindInput(input='gain', value=2)"),
     ("type", "image", {"to": "f16"}, "SetInputType(input='image', to='f16')"),
     ("layout", "image", {}, "SetInputLayout(input='image')"),

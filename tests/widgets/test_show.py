@@ -4,6 +4,7 @@ from xml.etree import ElementTree
 import pytest
 
 from passlens import engine
+from passlens.widgets.report import recording
 from support.browser import MARKUP
 
 AT_STEP_2 = "show", "example:convnet", "-p", "FuseBatchNormWithConv", "--step", 2
@@ -31,3 +32,13 @@ def test_the_model_is_never_written_over(passlens):
     Path("model.ir").write_text(text := "fn main(%x: f32[2]) { Relu(%x) }")
     done = passlens("show", "model.ir", "-o", "./model.ir")
     assert done.exit_code == 2 and Path("model.ir").read_text() == text
+
+
+def test_the_report_of_another_tools_passes_is_verified_and_opens_at_the_culprit(passlens, monkeypatch):
+    opened_at = []
+    monkeypatch.setattr(recording._Recorder, "records", lambda self, _: opened_at.append(self._opens_at) or [])
+    engine.save(engine.parse("fn main(%x: f32[4]) { Relu(Neg(Identity(%x))) }"), "m.onnx")
+    source = "def {}(model):\n    model.graph.node[{}].op_type = '{}'\n"
+    Path("theirs.py").write_text(source.format("harmless", 0, "Sum") + source.format("wrong", 2, "Abs"))
+    assert passlens("show", "m.onnx", "--rules", "theirs.py", "-o", "bug.html").exit_code == 0
+    assert opened_at == [2]

@@ -95,6 +95,9 @@ class RunWidget(Bridge):
     def do(self, command: str, argument: object = "") -> None:
         """Carry out a command, such as `verify`, `find_culprit` or `view_overlay`, and wait for its work."""
         found = COMMANDS.named(command)
+        if command == Request.EXPORT_REPORT:
+            self.save_report(str(argument))
+            return
         requests: list[Request] = []
         failures: list[BaseException] = []
         session = self._link.session

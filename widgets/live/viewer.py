@@ -139,6 +139,10 @@ class Viewer:
         """Carry out what only a front end can."""
         if request in (Request.FIND, Request.COPY, Request.SAVE_PNG):
             self._replies[request.value] = argument
+        elif request is Request.EXPORT_REPORT:
+            from passlens.widgets.report import write_report
+
+            exports.export_report(self._session, str(argument), write_report)
         elif request is Request.FORM:
             self._replies[request.value] = to_json(argument)
         elif dialog := dialogs.requested(self._session, request, argument):

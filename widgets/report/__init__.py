@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def write_report(
     run: Run, path: files.AnyPath, step: int | None = None, finding: Finding | None = None, progress: Progress = silent
 ) -> None:
-    """It opens at `step`, by default the first rewrite. With the `finding` of `run.culprit()`, it shows verdicts."""
+    """With the `finding` of `run.culprit()`, it shows verdicts. It opens at `step`, the culprit or step 1."""
     with files.writing(path) as file:
         page = Template((assets.STATIC / "report/report.html").read_text("utf-8")).substitute(
             title=escape(wording.printable(run.title)),

@@ -56,7 +56,9 @@ def record(run: Run, step: int | None, finding: Finding | None, progress: Progre
             inquiry.announce(session, finding)
         if run.error:
             session.messages.fail(run.error)
-        return _Recorder(session, min(1, len(run)) if step is None else step).records(progress)
+        if step is None:
+            step = finding.step.number if finding and finding.step else min(1, len(run))
+        return _Recorder(session, step).records(progress)
 
 
 class _Recorder:

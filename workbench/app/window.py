@@ -266,6 +266,10 @@ class Window(QMainWindow):
                 editor.edit_file(self, path, partial(self._say_unopened, path))
             case Request.SAVE_PNG, str(path):
                 exports.export_png(self.session, path, as_png(self.graph.canvas.grab()))
+            case Request.EXPORT_REPORT, str(path):
+                from passlens.widgets.report import write_report
+
+                exports.export_report(self.session, path, write_report)
             case Request.FORM, form:
                 from passlens.workbench.app.form_dialog import show_form
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import click
 
 from passlens.engine.passes import all_passes, all_presets
+from passlens.engine.passes.registry import has_words
 from passlens.workbench.cli.options import as_json
 from passlens.workbench.cli.table import echo_table
 from passlens.workbench.cli.terminal import echo, echo_json
@@ -20,7 +21,7 @@ def command(words: tuple[str, ...], as_json: bool) -> None:
     approximates. A preset is a ready-made list of passes.
     """
     passes, presets = (
-        [kind for kind in kinds if all(word.lower() in f"{kind.name} {kind.summary}".lower() for word in words)]
+        [kind for kind in kinds if has_words(f"{kind.name} {kind.summary}", words)]
         for kinds in (all_passes(), all_presets())
     )
     if as_json:

@@ -33,7 +33,7 @@ def command(
 ) -> None:
     """Print a model as IR text, or draw it. Without --step, it is shown as the pipeline leaves it.
 
-    An .html file is a report that steps through the whole run. It opens at --step, or at the first rewrite.
+    An .html file is a report that steps through the whole run. It opens at --step, the culprit or step 1.
     """
     ending = output.suffix.lower() if output else None
     if output and ending not in _ENDINGS:
@@ -63,7 +63,7 @@ def _report(
     from passlens.widgets.report import write_report
 
     with progress_bar() as report:
-        is_verified = verify or has_user_rules(run.pipeline)
+        is_verified = verify or request.rules or has_user_rules(run.pipeline)
         finding = run.culprit(request.inputs, partial(report, "Verifying"), **checking) if is_verified else None
         write_report(run, output, step, finding, partial(report, "Drawing"))
     if verify and finding is not None and not finding.verdict.holds:

@@ -188,8 +188,11 @@ def move(session: Session, move: Move) -> None:
 def skip(session: Session, step: int, everywhere: bool = False) -> None:
     """Run again without one rewrite or its rule, and verify the result."""
     old = session.run
-    rule = old[step].rewrite.rule
+    rule, record = old[step].rewrite.rule, old[step].record
     first = next(number for number, each in enumerate(old.trace, 1) if each.rule == rule) if everywhere else step
+    if record.inferred:
+        rule, everywhere = record.name, True
+        first = step = next(each.start for each in old.passes if each.name == rule) + 1
     lead = f"Verdict without {rule if everywhere else f'#{step}'}"
 
     def verify() -> None:

@@ -26,6 +26,20 @@ def export_run(session: Session, path: str) -> None:
     session.document.afterwards(write, checked(session, path))
 
 
+def export_report(session: Session, path: str, write_report: Callable[..., None]) -> None:
+    """Write a report that opens at this step. The front end brings `write_report`, which is no part of the engine."""
+    if Path(path).suffix.lower() != ".html":
+        raise ExportError(f"cannot write {path} as a report; end its name with .html")
+
+    def write() -> None:
+        run, step, finding = session.run, session.step, session.findings.known.finding
+        link = Action("Copy the link", "copy", f"{Path(path).absolute().as_uri()}#step={step}")
+        what = "a report without verdicts" if finding is None else "a report"
+        write_in_background(session, path, lambda: write_report(run, path, step, finding), what, link)
+
+    session.document.afterwards(write, checked(session, path))
+
+
 def export_picture(session: Session, path: str) -> None:
     """Write the whole picture as SVG, or ask the front end for a PNG of what is visible."""
     from passlens.engine.view.drawing.painting.scenes import full_scene
@@ -91,8 +105,8 @@ def write_bytes(session: Session, path: str, data: bytes) -> None:
         file.write(data)
 
 
-def write_in_background(session: Session, path: str, write: Callable[[], object], what: str) -> None:
-    notice = Notice(f"Wrote {what} to {checked(session, path)}", "good")
+def write_in_background(session: Session, path: str, write: Callable[[], object], what: str, *actions: Action) -> None:
+    notice = Notice(f"Wrote {what} to {checked(session, path)}", "good", actions)
     session.jobs.start(
         Task.WRITE,
         f"Writing {what}",

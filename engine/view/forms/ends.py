@@ -61,8 +61,11 @@ def extract_from(site: EditSite) -> Draft:
 
 
 def extract_selection(site: EditSite) -> Draft:
-    ids = {ref.id for ref in site.refs if ref.node.inputs}
-    ids |= {user.id for ref in site.refs for user in ref.users if isinstance(user.op, Item)}
+    """The selected nodes and all between them, so that the first and the last node of a block stand for it."""
+    chosen = [ref.id for ref in site.refs]
+    between = set(site.module.post_order(chosen)).intersection(reachable(chosen, site.module.users.__getitem__))
+    ids = {id for id in between if site.module.nodes[id].inputs}
+    ids |= {user.id for id in ids for user in site.module[id].users if isinstance(user.op, Item)}
     ids |= {ref.node.inputs[0] for ref in site.refs if isinstance(ref.op, Item)}
     inside = [ref for ref in site.module if ref.id in ids]
     read = (each for ref in inside for each in ref.operands if each.id not in ids and not each.is_const)

@@ -10,6 +10,7 @@ from passlens.engine.errors import PassError
 from passlens.engine.ir.attributes import REQUIRED
 from passlens.engine.ir.type_hints import attribute_types, describe
 from passlens.engine.passes import all_passes, all_presets, parse_pipeline
+from passlens.engine.passes.registry import has_words
 from passlens.engine.rewrite import LOSSY, Group, Pass, Pipeline, Preset
 from passlens.engine.view import wording
 from passlens.engine.view.pages.other_optimisers import installed_optimisers
@@ -58,20 +59,16 @@ class Exhibit(NamedTuple):
 def gallery(query: str = "") -> list[Exhibit]:
     """The presets and passes that have every word of `query`; those with it in their names first, or by heading."""
     words = query.lower().split()
-    kinds = [
-        kind
-        for kind in (*all_presets(), *all_passes())
-        if all(w in f"{kind.name} {kind.summary}".lower() for w in words)
-    ]
+    kinds = [kind for kind in (*all_presets(), *all_passes()) if has_words(f"{kind.name} {kind.summary}", words)]
     tools = [
         Exhibit(name, summary, "", name, "", Page(name, summary), _TOOLS)
         for name, summary in installed_optimisers()
-        if all(w in f"{name} {summary}".lower() for w in words)
+        if has_words(f"{name} {summary}", words)
     ]
     found = [*map(_exhibit, kinds), *tools]
     found.sort(key=lambda each: [*_HEADINGS.values(), _OTHERS, _TOOLS].index(each.heading) if not words else 0)
-    found.sort(key=lambda each: not all(word in each.name.lower() for word in words))
-    found.sort(key=lambda each: not each.name.lower().startswith("".join(words)))
+    found.sort(key=lambda each: not has_words(each.name, words))
+    found.sort(key=lambda each: not has_words(each.name[: len("".join(words))], ["".join(words)]))
     return found
 
 

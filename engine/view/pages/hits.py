@@ -28,7 +28,8 @@ def hits_page(focus: Focus) -> Page:
     for id in listed:
         scope = _layer(paths.get(id, ()))
         link = Action(wording.elide(snapshot.title(id), 150), "goto", Pick(AFTER, id))
-        scopes.setdefault(scope, []).append(line(link, Tinted(_rest(table[id], scope))))
+        rest = _rest(table[id], scope)
+        scopes.setdefault(scope, []).append(line(link, Tinted("" if link.label.endswith(rest) else rest)))
     sections = [Section(scope or "Nodes", lines) for scope, lines in scopes.items()]
     gone = [
         line(

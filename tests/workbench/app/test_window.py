@@ -5,6 +5,7 @@ import weakref
 from functools import partial
 from unittest.mock import patch
 
+import numpy as np
 import pytest
 from PySide6.QtCore import QPoint, QPointF, Qt
 from PySide6.QtGui import QColor, QImage, QWheelEvent
@@ -107,6 +108,21 @@ def test_the_picture_is_exported_as_png(user, tmp_path):
     user.window.command("export_picture")
     user.answer(tmp_path / "step.png")
     assert QImage(str(tmp_path / "step.png")).size() == user.window.graph.canvas.grab().size()
+
+
+def test_a_report_is_exported_with_a_link_and_a_folder_of_inputs_can_be_chosen(user, tmp_path):
+    (feeds := tmp_path / "feeds").mkdir()
+    for number in range(3):
+        np.save(feeds / f"{number}.npy", np.full(2, number, np.float32))
+    (model := tmp_path / "m.ir").write_text("fn main(%x: f32[2]) { Exp(Identity(%x)) }")
+    user.drop(model)
+    user.window.command("load_input_folder")
+    user.answer(feeds)
+    assert user.session.findings.known.finding.verdict.coverage.feeds == 3
+    user.window.command("export_report")
+    user.answer(report := tmp_path / "for you.html")
+    user.press("Copy the link")
+    assert QApplication.clipboard().text() == f"{report.as_uri()}#step=1" and "<script" in report.read_text("utf-8")
 
 
 def test_the_text_view_and_the_source_of_a_rule_open(user):
