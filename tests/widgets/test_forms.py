@@ -6,6 +6,7 @@ import pytest
 
 from passlens import engine
 from passlens.engine.formats.text import parse
+from passlens.engine.view.control import surgery
 from passlens.engine.view.forms.catalogue import EDITS
 from passlens.widgets import Debugger
 from support.recipes import assert_command_writes_the_same
@@ -126,3 +127,11 @@ def test_an_edit_becomes_a_rule_and_a_file(browser, tmp_path):
     again = engine.run(run.start, "default", rules=file)
     assert [ref.op for ref in again.result if ref.op.computes] == [ref.op for ref in run.result if ref.op.computes]
     assert not any(ref.op.name == "LeakyRelu" for ref in again.result)
+
+
+def test_the_form_of_a_slow_edit_is_refused_and_closed_too(monkeypatch):
+    monkeypatch.setattr(surgery, "_PATIENCE", 0)
+    browser = Browser(debugger := Debugger(parse(MODEL), "none", selection=["active"]).wait())
+    assert "Cannot read" in fill_in(browser, "attributes", alpha="[[")
+    assert fill_in(browser, "attributes", alpha="0.5") is None and len(debugger.run) == 1
+    debugger.close()

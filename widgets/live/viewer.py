@@ -36,6 +36,9 @@ class Viewer:
         self._sent: dict[str, Any] = {}
         #: Answers to this view alone: a dialog, a menu, a tooltip.
         self._replies: dict[str, Any] = {}
+        #: Whether this view's form has been submitted, and is yet to be closed or refused.
+        self._awaits_form = False
+        link.session.requested.connect(self._answer_form)
 
     def take(self, sizes: Mapping[str, Sequence[float]], events: Sequence[Sequence[Any]]) -> None:
         session = self._session
@@ -130,10 +133,19 @@ class Viewer:
         return self._view.canvas if name == "canvas" else self._view.minimap
 
     def _do(self, name: str, argument: str) -> None:
+        if name in ("submit_form", "close_form"):
+            self._awaits_form = name == "submit_form"
         if dialog := dialogs.before(self._session, name, argument):
             self._replies["dialog"] = dialog
         else:
             self._session.do(name.removesuffix(dialogs.CONFIRMED), argument)
+
+    def _answer_form(self, request: Request, form: object) -> None:
+        """A slow edit ends after the message that submitted it has been answered."""
+        if request is Request.FORM and self._awaits_form:
+            self._awaits_form = False
+            self._serve(request, form)
+            self._session.changed.emit(Change.NOTICE)
 
     def _serve(self, request: Request, argument: object) -> None:
         """Carry out what only a front end can."""
