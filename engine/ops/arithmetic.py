@@ -8,10 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from passlens.engine.ir import Array, Builder, Dim, Ref, Scaling, TensorType, dtypes, sizes
+from passlens.engine.ir import Array, Builder, Dim, Ref, Scaling, Tensor, TensorType, dtypes, sizes
 from passlens.engine.ops.common.broadcasting import broadcast_shapes
 from passlens.engine.ops.common.elementwise import Binary, Formula, Unary, Variadic
 from passlens.engine.ops.kernels.precision import narrowed, widened
+
+# Of float32, with room for rounding.
+_WELL_IN_RANGE = 1e38
 
 
 class Add(Binary):
@@ -56,7 +59,17 @@ class Mul(Binary):
 
     def is_surely_finite(self, *constants: Any) -> bool:
         factor = min(constants, key=lambda each: each.size)
-        return dtypes.is_float(factor.dtype) and factor.all(lambda part: np.abs(part) <= 1)
+        if dtypes.is_float(factor.dtype) and factor.all(lambda part: np.abs(part) <= 1):
+            return True
+        return factor.dtype == dtypes.FLOAT32 and math.prod(map(_magnitude_bound, constants)) < _WELL_IN_RANGE
+
+
+def _magnitude_bound(tensor: Tensor) -> float:
+    """No element is larger in magnitude, but for rounding. NaN if one is. A derived product is not evaluated."""
+    if tensor.derivation and tensor.derivation.op == Mul():
+        return math.prod(_magnitude_bound(each) for each in tensor.derivation.operands if each)
+    ends = [end for chunk in tensor.unordered_chunks() for end in (chunk.min(), chunk.max())]
+    return float(np.abs(ends).max(initial=0))
 
 
 class Div(Binary):

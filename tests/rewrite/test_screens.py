@@ -10,6 +10,12 @@ from passlens.engine.rewrite import apply_rules, op, rule
 from passlens.engine.rewrite.worklist import RuleIndex
 
 RULES = Default().select()
+NEAR_THE_SCREENS = """
+fn main(%x: f32[n, 5, 3], %m: f32[n, 3]) {
+  %batched = Add(zeros f32[4], MatMul(%x, random f32[3, 4]))
+  %plain = Add(MatMul(%m, random f32[3, 4]), random f32[4])
+  (%batched, %plain, Transpose(%x, perm=[0, 1, 2]))
+}"""
 
 
 def sites_of(module):
@@ -23,7 +29,7 @@ def sites_of(module):
 
 
 def test_a_sweep_tries_each_rule_wherever_it_would_fire():
-    modules = [parse(member.example) for member in Default().members()]
+    modules = [parse(member.example) for member in Default().members()] + [parse(NEAR_THE_SCREENS)]
     modules += [engine.run(f"example:{name}", "none").start for name in ("convnet", "transformer")]
     index, fired = RuleIndex(RULES), set()
     for module in modules:

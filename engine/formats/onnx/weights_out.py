@@ -18,6 +18,7 @@ from passlens.engine.ops.onnx.protos import copy_tensor
 
 # Runtimes map external data into memory, which needs offsets that are multiples of a page.
 _PAGE = 4096
+_DATA_TYPES = frozenset(TensorProto.DataType.values())
 
 
 class WeightStream:
@@ -33,7 +34,7 @@ class WeightStream:
             return
         target.dims.extend(tensor.shape)
         target.data_type = dtypes.onnx_code(tensor.dtype)
-        if target.data_type not in TensorProto.DataType.values():
+        if target.data_type not in _DATA_TYPES:
             raise ExportError(f"the installed onnx has no type {tensor.dtype}; install a later one")
         data = TensorBytes(tensor)
         if len(data) < wire.LARGE:

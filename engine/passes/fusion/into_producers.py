@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
-from passlens.engine.ir import Operator
+from passlens.engine.ir import Const, Node, Operator
 from passlens.engine.ops import (
     Add,
     BatchNormalization,
@@ -20,9 +20,20 @@ from passlens.engine.ops import (
 from passlens.engine.passes.fusion.affine import Affine, affine_step, data_operand
 from passlens.engine.passes.fusion.linear import LINEAR, Linear, LinearConvolution
 from passlens.engine.rewrite import ROUNDING, Ref, Rewriter, Rule, RulePass, const, op, require, rule
+from passlens.engine.rewrite.patterns import screened
 
 
-@rule(affine_step(LINEAR), fidelity=ROUNDING)
+def _is_no_batched_bias(nodes: Mapping[int, Node], node: Node) -> bool:
+    """False for the bias of a MatMul that cannot be a Gemm. A transformer has several in each layer."""
+    if not isinstance(node.op, Add) or getattr(node.type, "rank", None) == 2:
+        return True
+    operators = [nodes[id].op for id in node.inputs]
+    if not any(isinstance(each, MatMul) for each in operators):
+        return True
+    return any(each.tensor.all(lambda part: part == 0) for each in operators if isinstance(each, Const))
+
+
+@rule(screened(affine_step(LINEAR), _is_no_batched_bias), fidelity=ROUNDING)
 def fold_affine_into_producer(b: Rewriter, root: Ref, conservative: bool = False) -> Ref:
     """s * op(x, W, b) + t becomes op(x, s * W, s * b + t)."""
     linear, step = Linear.of(data_operand(root)), Affine.of(root)

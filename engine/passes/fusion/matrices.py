@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
-from passlens.engine.ir import Array, dtypes
+from passlens.engine.ir import Array, Node, dtypes
 from passlens.engine.ops import DequantizeLinear, Gemm, Transpose
 from passlens.engine.passes.fusion.affine import Affine, checked_constant
 from passlens.engine.passes.fusion.linear import FULLY_CONNECTED, FullyConnected
@@ -22,6 +23,7 @@ from passlens.engine.rewrite import (
     require,
     rule,
 )
+from passlens.engine.rewrite.patterns import screened
 
 _TOLERANCE = 1e-5
 _GEMM_WITHOUT_BIAS = 11
@@ -41,7 +43,14 @@ def _require_gemm(b: Rewriter, node: Ref, x: Ref, w: Ref) -> None:
     )
 
 
-@rule(op.Add(op["MatMul", "Gemm"]("x", "w").any_attrs().named("product"), "bias"), fidelity=ROUNDING)
+def _is_matrix(nodes: Mapping[int, Node], node: Node) -> bool:
+    return getattr(node.type, "rank", None) == 2
+
+
+_PRODUCT = op["MatMul", "Gemm"]("x", "w").any_attrs().named("product")
+
+
+@rule(screened(op.Add(_PRODUCT, "bias"), _is_matrix), fidelity=ROUNDING)
 def fuse_add_into_gemm(b: Rewriter, root: Ref, product: Ref, x: Ref, w: Ref, bias: Ref) -> Ref:
     """x @ w + c becomes Gemm, for matrices."""
     _require_gemm(b, product, x, w)

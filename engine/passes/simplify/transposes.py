@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from passlens.engine.ir import Node
 from passlens.engine.ops import Transpose
 from passlens.engine.ops.common.staging import raised_to_rank
 from passlens.engine.rewrite import Ref, Rewriter, RulePass, op, require, rule
+from passlens.engine.rewrite.patterns import screened
 
 
 def perm_of(transpose: Ref) -> tuple[int, ...]:
@@ -31,7 +33,11 @@ def permuted(b: Rewriter, x: Ref, perm: Sequence[int]) -> Ref:
     return b.fold(transposed(b, raised, perm)) if x.is_const else transposed(b, raised, perm)
 
 
-@rule(op.Transpose("x", perm=...), proves_shape=True)
+def _has_sorted_perm(nodes: Mapping[int, Node], node: Node) -> bool:
+    return isinstance(node.op, Transpose) and list(node.op.perm) == sorted(node.op.perm)
+
+
+@rule(screened(op.Transpose("x", perm=...), _has_sorted_perm), proves_shape=True)
 def remove_idle_transpose(root: Ref, x: Ref) -> Ref:
     """A Transpose that leaves every axis in place is removed."""
     perm = list(perm_of(root))
