@@ -117,9 +117,9 @@ def weights_intact(module: Module) -> Iterator[None]:
             file.check()
 
 
-def leaving_weights_in_files() -> AbstractContextManager[object]:
+def leaving_weights_in_files(larger_than: int = 0) -> AbstractContextManager[object]:
     """In this block even a small model's weights are read only on demand. That suits work that soon ends."""
-    return setting(_room, 0)
+    return setting(_room, min(larger_than, _room.get()))
 
 
 def open_bytes(path: AnyPath, role: Role = Role.MODEL, *, held: int = 0) -> Bytes:

@@ -14,7 +14,12 @@ import click
 
 from passlens.engine.errors import PasslensError, did_you_mean
 from passlens.workbench.cli.plugins import PLUGIN, load_standing_plugins
-from passlens.workbench.cli.start_up import make_onnx_lazy, reuse_freed_memory, without_teardown
+from passlens.workbench.cli.start_up import (
+    call_with_room_for_frames,
+    make_onnx_lazy,
+    reuse_freed_memory,
+    without_teardown,
+)
 from passlens.workbench.cli.terminal import echo_json, plain, tell_error, tolerate_any_encoding
 
 COMMANDS = (
@@ -132,4 +137,4 @@ def main() -> None:
         reuse_freed_memory()
     with without_teardown() if is_batch else nullcontext():
         atexit.register(gc.freeze)  # the collection at exit would take a tenth of a small model's run
-        cli(sys.argv[1:], prog_name="passlens")
+        call_with_room_for_frames(lambda: cli(sys.argv[1:], prog_name="passlens"))

@@ -31,6 +31,9 @@ from passlens.workbench.cli.terminal import echo, echo_json, styled, tell_error,
 if TYPE_CHECKING:
     from passlens.engine.debug.verifying.verdict import Verdict
 
+# One read of a file this small is quicker than the many reads of its parts.
+_READ_WHOLE = 16 << 20
+
 
 @click.command("run")
 @model_options()
@@ -74,7 +77,7 @@ def command(
     """Run a pipeline and say what it changed. Without -p, the pipeline is `default`."""
     if output and output.suffix.lower() == SAVED_RUN and not save:
         output, save = None, output
-    with leaving_weights_in_files():
+    with leaving_weights_in_files(larger_than=_READ_WHOLE):
         run = request.run("default", opset, output=output, keep_crashed=True)
     if save:
         run.save(save)

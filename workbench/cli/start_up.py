@@ -8,7 +8,7 @@ from __future__ import annotations
 import atexit
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from importlib.machinery import PathFinder
@@ -28,6 +28,17 @@ def reuse_freed_memory() -> None:
     M_MMAP_THRESHOLD in mallopt(3). This block is never touched, so it takes no memory.
     """
     bytes(_REUSED_BLOCK)
+
+
+def call_with_room_for_frames(work: Callable[[], object]) -> None:
+    """CPython maps and unmaps a chunk of its stack whenever calls cross the end of one, which imports do all the time.
+
+    This function claims a huge frame, so it gets a chunk that is large enough for all the calls under it.
+    """
+    work()
+
+
+call_with_room_for_frames.__code__ = call_with_room_for_frames.__code__.replace(co_stacksize=1 << 15)
 
 
 def make_onnx_lazy() -> None:
