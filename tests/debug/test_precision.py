@@ -55,6 +55,42 @@ def test_one_coarse_scale_puts_its_layer_first(convnet, layer, is_weight):
     assert found.layers[0].worst_grid.levels_used <= 5 and layer in found.exclude
 
 
+def test_a_coarse_scale_is_named_even_if_another_layer_does_more_harm(convnet, tmp_path):
+    model, feeds, path = convnet
+    weights = {node.name: node.input[1] for node in onnx.load(path).graph.node if node.op_type == "Conv"}
+    b, d = (weights[name].removesuffix("_DequantizeLinear_Output") for name in "bd")
+    onnx.save(coarsened(path, d, 1000), tmp_path / "once.onnx")
+    found = engine.explain_precision(model, coarsened(tmp_path / "once.onnx", b, 40), feeds[0])
+    assert names(found.layers)[0] == "d" and "scale of Conv b: its weight has a grid" in found.warnings[0]
+
+
+def test_excluding_brings_what_is_promised_although_neighbours_share_grids(convnet, tmp_path):
+    model, feeds, path = convnet
+    found = engine.explain_precision(model, path, feeds, min_db=judged(model, path, feeds) + 6)
+    better = judged(model, by_runtime(model, tmp_path / "int8.onnx", feeds, nodes_to_exclude=found.exclude), feeds)
+    assert better > found.db + 4 and better == pytest.approx(found.db_if_excluded, abs=3)
+
+
+def test_the_dynamic_quantiser_leaves_out_a_gemm_and_a_table_of_positions(tmp_path):
+    random = np.random.default_rng(0)
+    weight, table = random.normal(size=(2, 16, 16)).round(2)
+    weight[3, 0], table[15, 0] = 200, 300
+    text = f"""fn main(%x: f32[n, 16]) {{
+      %positions = Slice(i64{list(range(16))}, i64[0], Slice(Shape(%x), i64[0], i64[1]))
+      %at = Gather(f32{table.tolist()}, %positions) <name="at">
+      %dense = Gemm(Add(%x, %at), f32{weight.tolist()}, random f32[16], transB=1) <name="dense">
+      Tanh(%dense) }}"""
+    model, path = engine.to_onnx(model_of(text), 13), tmp_path / "int8.onnx"
+    module, feeds = engine.load(model), [{"x": random.normal(size=(8, 16)).astype("f")}]
+    quantize_dynamic(model, path)
+    found = engine.explain_precision(module, path, feeds, min_db=60)
+    dense = next(layer for layer in found.layers if layer.node.node.name == "dense")
+    assert set(names(found.layers)) == {"at", "dense"} and found.db < 20
+    assert (dense.worst_grid.role, dense.worst_grid.outliers) == ("weight", (3,))
+    quantize_dynamic(engine.to_onnx(module), path, nodes_to_exclude=found.exclude)
+    assert judged(module, path, feeds) > 60
+
+
 def test_values_pair_without_names(convnet):
     model, feeds, path = convnet
     weight = next(node for node in onnx.load(path).graph.node if node.name == "c").input[1]
@@ -109,6 +145,7 @@ def test_clipping_is_counted(tmp_path):
     found = engine.explain_precision(model, by_runtime(model, tmp_path / "int8.onnx", [narrow]), feed)
     grid = found.layers[0].worst_grid
     assert (grid.role, grid.clipped) == ("data", pytest.approx(np.mean(abs(feed["x"]) > 1), abs=0.01))
+    assert "is clipped at" in found.layers[0].cause
 
 
 def test_the_first_overflow_is_found_and_predicted():
@@ -119,6 +156,15 @@ def test_the_first_overflow_is_found_and_predicted():
         assert found.first_overflow.overflow.reaches == 90000 and "overflow" in str(found)
         assert {"pow", "sqrt"} <= {*found.exclude, *found.exclude_from_float16}
     assert engine.explain_precision(wide, narrow, small).first_overflow is None
+
+
+def test_a_diff_sees_the_overflow_that_the_runtime_hides_and_accuses_no_rounding(tmp_path):
+    for name in "f32", "f16":
+        engine.save(model_of(SQUARE.format(name)), tmp_path / f"{name}.onnx")
+    run = engine.compare(tmp_path / "f32.onnx", tmp_path / "f16.onnx")
+    assert (finding := run.culprit(LARGE)).node.node.name == "pow" and "overflow" in str(finding)
+    small = {"x": np.array([[0.3, 1.1, 2.7, 4]], "f")}
+    assert run.culprit(small).node is None and run.verify(small, min_db=40).holds
 
 
 @pytest.mark.parametrize("mask", ["-65504", "-inf"])
@@ -163,6 +209,7 @@ def test_an_integer_tflite_model_pairs_with_its_float_one(tmp_path):
     assert (
         not found.unpaired and all(layer.db > 25 and layer.grids for layer in found.layers) and len(found.layers) >= 2
     )
+    assert engine.explain_precision(tmp_path / "float.tflite", tmp_path / "int8.tflite", feeds, min_db=90).exclude
 
 
 def test_verification_gives_the_accuracy_and_accuses_only_a_harmful_layer(convnet):

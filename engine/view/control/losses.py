@@ -41,7 +41,7 @@ def show(session: Session, measured: RunPrecision) -> None:
     session.findings.take_precision(measured)
     session.heat.choose("harm")
     if found.layers:
-        show_layer(session, 0)
+        show_layer(session, found.leading)
     session.inspector.show("precision")
     seeded = (Action("Load inputs…", "load_inputs"),) if found.is_seeded else ()
     text = f"On {'seeded' if found.is_seeded else 'your'} inputs, {found}"
@@ -80,9 +80,9 @@ def copy_exclusions(session: Session, kind: str) -> None:
 
 
 def _go_to(session: Session, spot: Spot) -> None:
-    navigation.visit(session, Visit(spot, spot.step))
     if session.display.mode not in ("graph", "groups"):
         session.display.set_mode("graph")
+    navigation.visit(session, Visit(spot, spot.step))
 
 
 def _measured(session: Session) -> RunPrecision:

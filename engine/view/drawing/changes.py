@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterator
 from passlens.engine.debug.comparing.diff import Diff, differences
 from passlens.engine.ir import Const, Ref, Var
 from passlens.engine.ir.module import is_counted
+from passlens.engine.ops import DequantizeLinear
 from passlens.engine.view import wording
 from passlens.engine.view.drawing.cards import Emphasis, constant_cells, setting_cells
 from passlens.engine.view.operators import short_operand_name
@@ -64,6 +65,9 @@ def _notes(diff: Diff, old: Ref, new: Ref) -> Iterator[str]:
             first, second = (_source_name(ref.inputs[position]) for ref in (old, new))
             source = f"another {second}" if first == second else f"{second}, not {first}"
             yield f"{short_operand_name(new.op, position)} from {source}"
+    for position, (plain, read) in enumerate(zip(old.inputs, new.inputs, strict=False)):
+        if plain and read and plain.is_const and isinstance(read.op, DequantizeLinear):
+            yield f"{short_operand_name(new.op, position)} is now quantised"
     if getattr(old.type, "dtype", None) != getattr(new.type, "dtype", None):
         yield f"was {wording.type_text(old.type, brief=True)}"
 

@@ -61,7 +61,7 @@ def weight_texts(host: Ref, folded: Sequence[Ref]) -> Iterator[str]:
     for position, operand in enumerate(host.inputs):
         if operand and operand in folded and isinstance((stored := operand.operands[0]).op, Const):
             name = short_operand_name(host.op, position)
-            yield f"{name} {dtypes.short_name(stored.dtype)} {wording.tensor_text(stored.tensor)}"
+            yield f"{name} {wording.tensor_text(stored.tensor)}"
 
 
 def edge_text(folded: Sequence[Ref]) -> str:

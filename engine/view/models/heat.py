@@ -99,7 +99,7 @@ def _harm_shares(moment: Moment, measured: RunPrecision) -> Shares:
         layer = layers[number]
         share = min(max(1 - (layer.db - worst) / _HARM_DB, 0), 1) if layer.is_exact else 0
         shares[id] = share, "overflow" if layer.overflow else f"alone {layer.alone_text}"
-    shares.legend = ("Outputs, by one layer", f"{worst + _HARM_DB:z.0f} dB", f"{worst:z.0f} dB") if shares else None
+    shares.legend = ("Harm of a layer alone", f"{worst + _HARM_DB:z.0f} dB", f"{worst:z.0f} dB") if shares else None
     return shares
 
 

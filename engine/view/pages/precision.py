@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -16,9 +17,10 @@ from passlens.engine.view.tabs import PAGES, Focus
 if TYPE_CHECKING:
     from passlens.engine.debug.verifying.losses.grids import GridUse
     from passlens.engine.debug.verifying.losses.report import LayerLoss, Precision
+    from passlens.engine.ir import Ref
 
-_MOST_ROWS = 200
-_NAME_WIDTH = 118  # pixels
+_MOST_ROWS, _LONGEST_NAME = 200, 200
+_NAME_WIDTH, _NAME_SIZE = 140, 11  # pixels
 _KEY = (
     "Alone is the dB left at the outputs if only that layer is in lower precision. Own is the dB of its result. "
     "Clip is the share of elements beyond a grid, and Used is the levels that they get."
@@ -40,7 +42,7 @@ def precision_page(focus: Focus) -> Page:
     if rows := measured.rows():
         more = f" The first {_MOST_ROWS} of {len(rows):,} are listed." if len(rows) > _MOST_ROWS else ""
         table = _table(measured, rows[:_MOST_ROWS], selected)
-        sections.append(Section("Layers", [line("", table), line("", Tinted(_KEY + more))]))
+        sections.append(Section("Layers, with their accuracy in dB", [line("", table), line("", Tinted(_KEY + more))]))
     sections.append(Section("Covered", [line("feeds", found.coverage), line("steps", _steps(measured))]))
     return Page("Predicted precision" if found.is_prediction else "Precision", "", sections, list(_actions(found)))
 
@@ -51,7 +53,7 @@ def _steps(measured: RunPrecision) -> str:
 
 def _summary(found: Precision) -> Iterator[Line]:
     if found.first_overflow:
-        link = Action(wording.elide_start(str(found.first_overflow.node), 170), "show_layer", 0)
+        link = Action(wording.elide_start(str(found.first_overflow), 170), "show_layer", found.leading)
         yield line("float16" if found.is_prediction else "first", Tinted("overflow ", "bad", True), link)
     elif found.is_prediction:
         yield line("float16", "no value overflows")
@@ -83,8 +85,13 @@ def _layer(layer: LayerLoss, number: int) -> Iterator[Line]:
 
 
 def _grid(grid: GridUse, is_worst: bool) -> list[Span]:
-    flaw = [BREAK, Tinted(grid.flaw, "warning" if is_worst else "muted")] if grid.flaw else []
-    return [Action(grid.range_text, "show_layer_value", grid.value_id), Tinted(f"  keeps {grid.db:.0f} dB"), *flaw]
+    link = Action("a dynamic grid" if grid.is_dynamic else f"grid {grid.range_text}", "show_layer_value", grid.value_id)
+    spans: list[Span] = [link, Tinted(f", {grid.db:.0f} dB")]
+    if flaw := grid.flaw or ("makes most of the error" if is_worst else ""):
+        spans += BREAK, Tinted(flaw, "warning" if is_worst else "muted")
+    if is_worst and grid.outliers:
+        spans += BREAK, Tinted(f"channel {grid.outliers_text}")
+    return spans
 
 
 def _table(measured: RunPrecision, rows: Sequence[tuple[int, LayerLoss]], selected: int | None) -> Grid:
@@ -103,15 +110,24 @@ def _table(measured: RunPrecision, rows: Sequence[tuple[int, LayerLoss]], select
     return Grid([list(map(heading, columns)), *(cells(*row) for row in rows)])
 
 
+def _brief_name(ref: Ref) -> str:
+    """Layers differ in their numbers and in the first letters of their words, so those stay."""
+    name = (wording.short_name if ref.op.sums_products else wording.node_name)(ref.node) or ref.op.label
+    name = name.split(";")[0][-_LONGEST_NAME:].lstrip("/")  # a converter joins the names of what it fuses
+    numbered = re.sub(r"^(?:[^/\d]*/)+(?=[^/]*\d[^/]*/)", "", name)
+    forms = [name, *(re.sub(rf"([^\W\d_]{{{n}}})[^\W\d_]+", r"\1", numbered) for n in (_LONGEST_NAME, 9, 6, 5, 4, 3))]
+    fitting = (form for form in forms if wording.text_width(form, _NAME_SIZE) <= _NAME_WIDTH)
+    return wording.elide(next(fitting, forms[-1]), _NAME_WIDTH, _NAME_SIZE)
+
+
 def _texts(layer: LayerLoss) -> dict[str, str]:
     def brief(text: str) -> str:
         return text.removesuffix(" dB").replace("NaN or inf", "inf").replace("no error", "exact")
 
     clipped = max((grid.clipped for grid in layer.grids), default=None)
     used = min(layer.grids, key=lambda grid: grid.levels_used / grid.levels, default=None)
-    name = wording.node_name(layer.node.node) or layer.node.op.label
     return {
-        "layer": wording.elide(name, _NAME_WIDTH, 11),
+        "layer": _brief_name(layer.node),
         "alone": brief(layer.alone_text),
         "own": brief(layer.own_text),
         "peak": f"{layer.peak:.3g}",

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from passlens.engine.debug.verifying.losses.grids import GridMeter, GridUse
 from passlens.engine.debug.verifying.losses.own_errors import OwnErrors
 from passlens.engine.debug.verifying.losses.pairing import PairedLayer
 from passlens.engine.debug.verifying.losses.report import Overflow
 from passlens.engine.debug.verifying.losses.storage import as_real, grid_of, is_real
-from passlens.engine.ir import Ref, dtypes
-from passlens.engine.ops import Convolution, DequantizeLinear, Gather, Gemm
+from passlens.engine.ir import Quantisation, Ref, dtypes
+from passlens.engine.ops import ConvInteger, Convolution, DequantizeLinear, Gather, Gemm, MatMulInteger, Mul
 from passlens.engine.precision.ranges import peak_of
 
 #: Reading a larger weight twice would take longer than it is worth. It is a table of embeddings.
@@ -27,15 +29,37 @@ def _weights(layer: PairedLayer) -> Iterator[GridUse | None]:
     """The quantised constants that are a weight of the reference, rounded. One with a scale folded in is not."""
     if any(_may_scale(ref) for ref in (*(each for each in layer.old_nodes if each != layer.node), *_before(layer))):
         return
-    originals = [x for x in layer.node.operands if x.is_const and is_real(x) and x.rank > 1]
-    for operand in layer.counterpart.operands:
+    originals = [(at, x) for at, x in enumerate(layer.node.operands) if x.is_const and is_real(x)]
+    axis, is_alike = _output_axis(layer.node), type(layer.node.op) is type(layer.counterpart.op)
+    for position, operand in enumerate(layer.counterpart.operands):
         stored = operand.operands[0] if isinstance(operand.op, DequantizeLinear) else operand
-        if stored.is_const and stored.tensor.size <= _LARGEST_WEIGHT and (grid := grid_of(stored)):
-            for original in (x for x in originals if x.shape == stored.shape):
-                if grid.axis is None or len(grid.scale) == stored.shape[grid.axis]:
-                    meter = GridMeter(original.node.value_name, stored.id, _output_axis(layer.node))
-                    meter.add(as_real(original.array, None), grid, stored.array)
-                    yield meter.use("weight")
+        if not stored.is_const or stored.tensor.size > _LARGEST_WEIGHT:
+            continue
+        for original in (x for at, x in originals if (at == position if is_alike else x.rank > 1)):
+            exact, along = as_real(original.array, None), axis
+            if isinstance(layer.counterpart.op, MatMulInteger) and axis == 0:  # it was a Gemm that transposes
+                exact, along = exact.T, -1
+            grid = exact.shape == stored.shape and (grid_of(stored) or _grid_of_sums(layer, stored, along))
+            if grid and (grid.axis is None or len(grid.scale) == stored.shape[grid.axis]):
+                meter = GridMeter(original.node.value_name, stored.id, along)
+                meter.add(exact, grid, stored.array)
+                yield meter.use("weight")
+
+
+def _grid_of_sums(layer: PairedLayer, weight: Ref, axis: int) -> Quantisation | None:
+    """That of the weight of an integer product, whose scale is the one constant factor on the way to its result."""
+    product = layer.counterpart
+    if not isinstance(product.op, MatMulInteger | ConvInteger) or weight != product.inputs[1]:
+        return None
+    factors = [x for ref in layer.new_nodes if isinstance(ref.op, Mul) for x in ref.operands if x.is_const]
+    zero = next(iter(product.inputs[3:]), None)
+    if len(factors) != 1 or (zero and not zero.is_const):
+        return None
+    scales, zeros = factors[0].array.ravel(), zero.array.ravel() if zero else np.zeros(1, int)
+    if not {len(scales), len(zeros)} <= {1, weight.shape[axis]}:
+        return None
+    scale, zero_point = (tuple(each.tolist()) for each in np.broadcast_arrays(scales, zeros))
+    return Quantisation(weight.dtype, scale, zero_point, axis % weight.rank if len(scale) > 1 else None)
 
 
 def _output_axis(call: Ref) -> int:

@@ -32,15 +32,16 @@ class Exclusions(NamedTuple):
 def exclusions(
     own: OwnErrors,
     layers: Mapping[int, PairedLayer],
-    ranked: Sequence[LayerLoss],
+    measured: Sequence[LayerLoss],
     total: float,
     db: float,
     min_db: float | None,
+    overflows: bool,
 ) -> Exclusions:
     """`total` is the sum of the harms, and `db` the accuracy now."""
-    losses = {loss.result.id: loss for loss in ranked if loss.result}
-    chosen = dict.fromkeys(_beyond_range(own, layers) if any(loss.overflow for loss in ranked[:1]) else ())
-    chosen |= {id: None for id, loss in losses.items() if loss.overflow and chosen}
+    losses = {loss.result.id: loss for loss in measured if loss.result}
+    chosen = dict.fromkeys(_beyond_range(own, layers) if overflows else ())
+    chosen |= {id: None for id, loss in losses.items() if loss.overflow and overflows}
     errors = _errors_by_remedy(own, layers, losses, total)
 
     def left() -> float:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
+from itertools import islice
 
 from passlens.engine.analysis.cost import costs
 from passlens.engine.debug.progress import Progress, part_of, silent
@@ -13,7 +14,7 @@ from passlens.engine.debug.verifying.losses.exclusions import exclusions
 from passlens.engine.debug.verifying.losses.harms import FEWEST_RUNS, harm_of_each
 from passlens.engine.debug.verifying.losses.own_errors import OwnErrors
 from passlens.engine.debug.verifying.losses.pairing import PairedLayer, fed_nodes
-from passlens.engine.debug.verifying.losses.report import LayerLoss, Precision
+from passlens.engine.debug.verifying.losses.report import ENOUGH_DB, LayerLoss, Precision
 from passlens.engine.debug.verifying.losses.versions import Versions
 from passlens.engine.execute import bounded_turns
 from passlens.engine.ir import Array, Module, Ref
@@ -28,6 +29,7 @@ _PER_BYTE, _PER_NODE = 8, 2e5
 #: Finding the own errors on one feed costs as much as so many runs.
 _RUNS_PER_FEED = 40
 _MOST_LAYER_FEEDS = 4
+_MOST_SUSPECTS = 3
 #: An overflow that leaves the outputs more accurate than this, as one in a mask does, is harmless.
 _HARMLESS_DB = 60
 #: A harm above this is as bad as any.
@@ -53,12 +55,11 @@ def explain(
     layers = own.pairs.layers()
     total = sum(min(harms[group], _RUINOUS) for group in groups) or 1
     losses = list(_losses(own, layers, harms, groups, total))
-    ranked = sorted(losses, key=lambda loss: (not _is_harmful_overflow(loss), not loss.is_exact, -loss.harm))
-    first = next(filter(_is_harmful_overflow, losses), None)
-    ranked = [first, *(loss for loss in ranked if loss is not first)] if first else ranked
-    exclude, db_if_excluded, nameless = exclusions(own, layers, ranked, total, outputs[0].db, min_db)
+    ranked = sorted(losses, key=lambda loss: (not loss.is_exact, -loss.harm))
+    first = next((loss for loss in losses if loss.overflow and loss.harm > ratio_of(_HARMLESS_DB)), None)
+    exclude, db_if_excluded, nameless = exclusions(own, layers, losses, total, outputs[0].db, min_db, bool(first))
     unpaired = _unpaired(reference, layers)
-    warnings = tuple(_warnings(feeds, layers, unpaired, nameless))
+    warnings = (*_warnings(feeds, layers, unpaired, nameless), *islice(_too_wide(ranked[1:], feeds), _MOST_SUSPECTS))
     return Precision(
         outputs, ranked, first, exclude, db_if_excluded, len(by_feed), count, feeds.seeded, len(layers), unpaired,
         warnings=warnings,
@@ -127,10 +128,6 @@ def _losses(
             )
 
 
-def _is_harmful_overflow(loss: LayerLoss) -> bool:
-    return loss.overflow is not None and loss.harm > ratio_of(_HARMLESS_DB)
-
-
 def _unpaired(reference: Module, layers: Mapping[int, PairedLayer]) -> list[Ref]:
     """The products that lead no layer, and so have no figures of their own."""
     leading = {layer.node.id for layer in layers.values()}
@@ -155,6 +152,14 @@ def _warnings(
         yield f"{_listed(outer)} could not be paired alone, and each counts with the layer next to it"
     if nameless:
         yield f"the list to exclude lacks {_listed(nameless)}, for want of a name; name the model's nodes first"
+
+
+def _too_wide(losses: Sequence[LayerLoss], feeds: Feeds) -> Iterator[str]:
+    """A wrong scale is easy to mend, so it is worth a word even if other layers do more harm."""
+    for loss in losses:
+        grid = loss.worst_grid
+        if grid and grid.excess and loss.db < ENOUGH_DB and (grid.role == "weight" or not feeds.seeded):
+            yield f"check the scale of {loss}: {loss.cause}"
 
 
 def _listed(refs: Sequence[Ref]) -> str:

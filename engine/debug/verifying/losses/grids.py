@@ -14,6 +14,9 @@ from passlens.engine.precision.ranges import MASK, ChannelRanges
 #: A channel is an outlier if it reaches this many times as far as the median one.
 _OUTLIER = 6
 _FEWEST_CHANNELS = 8
+#: No calibration gives a grid that is this many times as wide as its elements need.
+_FAR_TOO_WIDE = 10
+_POOR_DB = 25
 #: With fewer elements for each level, many levels are empty by chance.
 _ELEMENTS_PER_LEVEL = 16
 
@@ -57,14 +60,23 @@ class GridUse(NamedTuple):
         )
 
     @property
+    def excess(self) -> float:
+        """How many times too coarse its scale is, if that is plainly so; or else 0."""
+        needed = max(self.greatest, 0) - min(self.least, 0)
+        times = (self.high - self.low) / needed if needed and not self.is_dynamic else 0
+        return times if times >= _FAR_TOO_WIDE and self.db < _POOR_DB else 0
+
+    @property
     def flaw(self) -> str:
         """What is wrong with it, in a few words, if anything is."""
         if self.clipping_error > 0.5:
             is_above = self.greatest - self.high > self.low - self.least
             reach, end = (self.greatest, self.high) if is_above else (self.least, self.low)
             return f"reaches {reach:.3g} and is clipped at {end:z.3g}"
+        if self.excess:
+            return f"has a grid {self.excess:.0f}× too wide, and uses {self.levels_used:,} of {self.levels:,} levels"
         flaws = []
-        if self.levels_used < self.levels / 4 and self.db < 25:
+        if self.levels_used < self.levels / 4 and self.db < _POOR_DB:
             flaws.append(f"uses {self.levels_used:,} of {self.levels:,} levels")
         if self.least < MASK:
             flaws.append("holds a mask")

@@ -18,6 +18,7 @@ from passlens.engine.debug.verifying.fingerprints import Fingerprint, fingerprin
 from passlens.engine.debug.verifying.losses.storage import grid_of, is_conversion, is_real, is_rectified
 from passlens.engine.execute.feeds import output_nodes
 from passlens.engine.ir import Array, Let, Module, Quantisation, Ref, Var
+from passlens.engine.ir.running_order import running_order
 from passlens.engine.ops import Add, DynamicFakeQuant, Foreign, Gather, QuantizeLinear, Shape, Size
 from passlens.engine.passes.lossy.layers import sole_reader, with_activation
 from passlens.engine.precision.probing import can_probe, is_outermost
@@ -184,7 +185,8 @@ class ValuePairs:
         return named, [old for known in (self._heirs, self._twins) for ref in forms if (old := known.get(ref.id))]
 
     def layers(self) -> dict[int, PairedLayer]:
-        """The layers in the order of the version, by the id of their value there."""
+        """The layers in the order in which the reference runs them, by the id of their value in the version."""
+        place = {id: number for number, id in enumerate(running_order(self.reference, self.reference.main.id))}
         olds = set(self.old_of.values())
         return {
             new: PairedLayer(
@@ -193,7 +195,7 @@ class ValuePairs:
                 _between(self._old_fed, olds, old),
                 _between(self.fed, self.old_of, new),
             )
-            for new, old in self.old_of.items()
+            for new, old in sorted(self.old_of.items(), key=lambda pair: place[pair[1]])
         }
 
 

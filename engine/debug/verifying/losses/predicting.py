@@ -14,6 +14,7 @@ from passlens.engine.debug.verifying.losses.explaining import BUDGET, explain, w
 from passlens.engine.debug.verifying.losses.report import LayerLoss, Overflow, Precision
 from passlens.engine.execute import bounded_turns
 from passlens.engine.ir import Module
+from passlens.engine.ir.running_order import running_order
 from passlens.engine.passes.lossy.forms import LayerForm, Quantised, Stager
 from passlens.engine.passes.lossy.layers import Embedding, layer_at
 from passlens.engine.passes.lossy.planning import finite_layers, is_measurable
@@ -76,8 +77,9 @@ def _in_plain_int8(module: Module, extremes: Mapping[int, Extremes]) -> Module:
 def _overflows(module: Module, extremes: Mapping[int, Extremes]) -> Iterator[LayerLoss]:
     """The nodes whose result is beyond float16 although their operands are not, in the order of the run."""
     beyond = {id for id, each in extremes.items() if each.peak > LARGEST_HALF}
-    for id, each in extremes.items():
+    for id in running_order(module, module.main.id):
         if id in beyond and beyond.isdisjoint((ref := module[id]).node.inputs):
+            each = extremes[id]
             overflow = Overflow("float16", LARGEST_HALF, each.peak)
             yield LayerLoss(
                 ref, [ref], None, None, math.inf, True, 0, -math.inf, -math.inf, each.low, each.high, (), overflow

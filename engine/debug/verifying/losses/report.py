@@ -170,6 +170,11 @@ class Precision:
         return self.first_overflow or next((layer for layer in harmful if layer.share > 0.5), None)
 
     @property
+    def leading(self) -> int:
+        """The place in `layers` of the one to look at first."""
+        return next((number for number, layer in enumerate(self.layers) if layer is self.first_overflow), 0)
+
+    @property
     def ranked(self) -> list[LayerLoss]:
         """The layers whose harm was measured, which leaves out the overflows of a prediction."""
         return [layer for layer in self.layers if not (self.is_prediction and layer.overflow)]
@@ -177,14 +182,9 @@ class Precision:
     @property
     def promise(self) -> str:
         """What excluding the nodes should bring."""
-        db = self.db_if_excluded
-        return (
-            "to lose nothing"
-            if db >= NEGLIGIBLE_DB
-            else f"for an estimated {db:z.0f} dB"
-            if math.isfinite(db)
-            else "as a start"
-        )
+        if (db := self.db_if_excluded) >= NEGLIGIBLE_DB:
+            return "to lose nothing"
+        return f"for an estimated {db:z.0f} dB" if db > self.db + 1 else "as a start"
 
     @property
     def coverage(self) -> str:
