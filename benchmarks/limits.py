@@ -1,8 +1,9 @@
-"""Tries the three largest limits of docs/formats.md from just below, and at a tenth of that size.
+"""Tries the three largest limits of docs/formats.md at a tenth, from just below and from just above.
 
     python benchmarks/limits.py [nodes] [seeded] [sparse]
 
-Each job is one command. Its time and memory should grow about tenfold. It needs some 10 GB of memory.
+Each job is one command. Its time and memory should grow about tenfold, and the last should be refused at once.
+It needs some 10 GB of memory.
 """
 
 from __future__ import annotations
@@ -17,9 +18,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from passlens.engine.debug.verifying.feeds.generation import MAX_ELEMENTS
 from passlens.engine.formats.limits import MAX_DENSE, MAX_NODES
-
-MOST_SEEDED = 2**30
 
 
 def model_of(nodes: list[onnx.NodeProto], size: int, result: list[int], **more: object) -> onnx.ModelProto:
@@ -50,7 +50,7 @@ def sparse_constant(nbytes: int) -> onnx.ModelProto:
 
 JOBS = {
     "nodes": (chain, MAX_NODES, ["run", "m.onnx", "-o", "out.onnx"]),
-    "seeded": (large_input, MOST_SEEDED, ["exec", "m.onnx"]),
+    "seeded": (large_input, MAX_ELEMENTS, ["exec", "m.onnx"]),
     "sparse": (sparse_constant, MAX_DENSE, ["exec", "m.onnx"]),
 }
 
@@ -58,13 +58,13 @@ JOBS = {
 def main() -> None:
     for name in sys.argv[1:] or JOBS:
         build, limit, command = JOBS[name]
-        for size in limit // 10, limit - 4:
+        for size in limit // 10, limit - 4, limit + 4:
             with tempfile.TemporaryDirectory() as folder:
                 onnx.save(build(size), Path(folder, "m.onnx"))
                 process = subprocess.Popen(["passlens", *command], cwd=folder, stdout=subprocess.DEVNULL)
                 _, status, used = os.wait4(process.pid, 0)
             seconds, megabytes = used.ru_utime + used.ru_stime, used.ru_maxrss / 1024
-            print(f"{name} {size:,}: status {status}, {seconds:.1f} s of CPU, {megabytes:,.0f} MiB", flush=True)
+            print(f"{name} {size:,}: status {os.waitstatus_to_exitcode(status)}, {seconds:.1f} s of CPU, {megabytes:,.0f} MiB", flush=True)
 
 
 if __name__ == "__main__":

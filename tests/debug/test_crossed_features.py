@@ -6,6 +6,7 @@ import pytest
 from passlens import engine
 from passlens.engine.debug.recording import editing
 from passlens.engine.formats.text import parse
+from support.oracle import runtime_outputs
 from support.recipes import assert_command_writes_the_same
 
 LAYERS = "fn main(%x: f32[1, 2, 5, 5]) { Softsign(Conv(%x, random f32[8, 2, 3, 3], pads=[0, 1, 2, 0])) }"
@@ -52,3 +53,14 @@ def test_a_shift_that_moves_into_a_bias_is_rounded_once():
     weight = module.result.operands[1].array.astype(float)
     bias = engine.run(module).result.result.operands[2].array
     np.testing.assert_array_equal(bias, np.float32(0.5 * weight.sum(0)))
+
+
+def test_a_freed_batch_whose_answers_cannot_be_joined_is_not_called_right():
+    run = engine.run(parse("fn main(%shape: i64[2]) { ConstantOfShape(%shape) }"), "FreeBatch")
+    verdict = run.verify([{"shape": np.int64([1, 2])}, {"shape": np.int64([2, 3])}])
+    assert not verdict.holds or verdict.warnings
+
+
+def test_bounds_that_cross_are_written_at_an_opset_that_has_them_as_attributes():
+    model = engine.to_onnx(parse("fn main(%x: f32[2]) { Clip(%x, f32(1), f32(-1)) }"), opset=9)
+    assert runtime_outputs(model, {"x": np.float32([-5, 5])})["output"].tolist() == [-1, -1]

@@ -100,3 +100,8 @@ def test_a_remark_that_is_not_utf8_does_not_stop_a_model(tmp_path):
     (tmp_path / "in.onnx").write_bytes(proto.SerializeToString().replace(b"cafe", b"caf\xe9"))
     engine.save(tmp_path / "in.onnx", tmp_path / "out.onnx")
     assert onnx.load(tmp_path / "out.onnx").graph.node[0].doc_string == "caf\N{REPLACEMENT CHARACTER}"
+
+
+def test_an_input_that_is_too_large_to_seed_names_the_limit():
+    with pytest.raises(engine.PasslensError, match="more than 1,073,741,824 elements"):
+        engine.compute(parse("fn main(%x: f32[1073741825]) { Sin(%x) }"))

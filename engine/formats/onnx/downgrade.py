@@ -236,6 +236,13 @@ def _pad(b: Builder, node: Spelling, opset: int) -> None:
         node.inputs[1], node.inputs[3] = b.const(pads.ravel()), None
 
 
+def _clip(b: Builder, node: Spelling, opset: int) -> None:
+    """If the bounds cross, the upper one wins. ONNX Runtime refuses such bounds as attributes."""
+    low, high = node.input(1), node.input(2)
+    if low and high and _known_values(low, "min") > _known_values(high, "max"):
+        node.inputs[1] = high
+
+
 def _gemm(b: Builder, node: Spelling, opset: int) -> None:
     if not node.input(2):
         node.set_input(2, b.const([0], _data(node).dtype))
@@ -288,6 +295,7 @@ def _refuse(b: Builder, node: Spelling, opset: int) -> None:
 
 #: What the schemas do not tell: for each operator, the first opset that needs no help, and the help.
 _SPECIAL_CASES: dict[str, tuple[int, Callable[[Builder, Spelling, int], Ref | None]]] = {
+    "Clip": (11, _clip),
     "DFT": (20, _dft),
     "DequantizeLinear": (13, _quantise),
     "Dropout": (12, _dropout),

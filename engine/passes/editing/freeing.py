@@ -68,10 +68,13 @@ class FreeBatch(_Freeing):
         for rows in _batches(feeds, batched):
             answers = [compute(row) for row in rows]
             feed = {name: np.concatenate([row[name] for row in rows], self.axis) for name in batched}
-            joined = {
-                name: answers[0][name] if axis is None else np.concatenate([each[name] for each in answers], axis)
-                for name, axis in axes.items()
-            }
+            try:
+                joined = {
+                    name: answers[0][name] if axis is None else np.concatenate([each[name] for each in answers], axis)
+                    for name, axis in axes.items()
+                }
+            except ValueError:  # their shapes depend on the data, so nothing says what the batch must give
+                joined = {}
             yield EditCase({**rows[0], **feed}, joined)
 
     def _batched(self, module: Module) -> Sequence[str]:

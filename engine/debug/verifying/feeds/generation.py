@@ -14,7 +14,7 @@ from passlens.engine.debug.verifying.feeds.input_uses import InputUse
 from passlens.engine.errors import ExecutionError
 from passlens.engine.ir import Array, Container, Ref, TensorType, TupleType, Type, dtypes, sizes, types
 
-_MAX_ELEMENTS = 1 << 30
+MAX_ELEMENTS = 1 << 30
 #: A flag is false in the feeds whose number has an odd count of these bits. Two flags then take all their
 #: combinations in four feeds, and three in eight.
 _FLAG_BITS = (1, 3, 6, 5, 7, 2, 4)
@@ -85,7 +85,12 @@ class ValueGenerator:
 
     def _value(self, ref: Ref, type_: Type, use: InputUse) -> Any:
         match type_:
-            case TensorType() if math.prod(max(size, 1) for size in self._shape(type_)) <= _MAX_ELEMENTS:
+            case TensorType() if math.prod(max(size, 1) for size in self._shape(type_)) > MAX_ELEMENTS:
+                raise ExecutionError(
+                    f"cannot make up a value for {ref}, which is {type_}: it has more than {MAX_ELEMENTS:,} elements; "
+                    "give the inputs yourself"
+                )
+            case TensorType():
                 return self._with_known_elements(np.asarray(self._tensor(type_, use)).astype(type_.dtype), type_)
             case TupleType(fields):
                 return tuple(self._value(ref, field, use) for field in fields)
