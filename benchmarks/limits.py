@@ -64,7 +64,8 @@ def main() -> None:
                 process = subprocess.Popen(["passlens", *command], cwd=folder, stdout=subprocess.DEVNULL)
                 _, status, used = os.wait4(process.pid, 0)
             seconds, megabytes = used.ru_utime + used.ru_stime, used.ru_maxrss / 1024
-            print(f"{name} {size:,}: status {os.waitstatus_to_exitcode(status)}, {seconds:.1f} s of CPU, {megabytes:,.0f} MiB", flush=True)
+            status = os.waitstatus_to_exitcode(status)
+            print(f"{name} {size:,}: status {status}, {seconds:.1f} s of CPU, {megabytes:,.0f} MiB", flush=True)
 
 
 if __name__ == "__main__":

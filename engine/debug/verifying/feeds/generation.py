@@ -91,7 +91,8 @@ class ValueGenerator:
                     "give the inputs yourself"
                 )
             case TensorType():
-                return self._with_known_elements(np.asarray(self._tensor(type_, use)).astype(type_.dtype), type_)
+                drawn = np.asarray(self._tensor(type_, use)).astype(type_.dtype, copy=False)
+                return self._with_known_elements(drawn, type_)
             case TupleType(fields):
                 return tuple(self._value(ref, field, use) for field in fields)
             case Container("sequence", element):
@@ -164,9 +165,12 @@ class ValueGenerator:
         if use.sets_sizes:
             return _within(drawn, use)
         greatest = min(dtypes.greatest_float(dtype), 1e30)
-        drawn = drawn * min(style.spread, math.sqrt(greatest) / 32) + style.mean  # so that squares can be summed
+        # In place, since an input may take gigabytes.
+        drawn *= min(style.spread, math.sqrt(greatest) / 32)  # so that squares can be summed
+        drawn += style.mean
         drawn = self._with_edges(np.asarray(drawn, np.float64 if use.thresholds else None), edge_values(dtype, use))
-        return np.clip(drawn if style.values is ValueRange.ANY else _within(drawn, use), -greatest, greatest)
+        drawn = np.asarray(drawn if style.values is ValueRange.ANY else _within(drawn, use))
+        return np.clip(drawn, -greatest, greatest, out=drawn)
 
     def _integers(self, shape: tuple[int, ...], dtype: dtypes.DType, use: InputUse) -> Any:
         style, random, count = self._style, self._random, math.prod(shape)
