@@ -123,6 +123,8 @@ class Reshape(Reshaping):
 
     def infer_given(self, x: TensorType, shape: TensorType, proved: Callable[[Dim], bool]) -> TensorType:
         """`infer`, told which sizes are `proved` not to be 0."""
+        if not dtypes.is_integer(shape.dtype) or (shape.rank or 0) > 1:
+            raise IllTyped("the shape must be a list of integers")
         target = listed(shape)
         if target is None:
             return _reshaped(x, None)

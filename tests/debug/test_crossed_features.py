@@ -64,3 +64,9 @@ def test_a_freed_batch_whose_answers_cannot_be_joined_is_not_called_right():
 def test_bounds_that_cross_are_written_at_an_opset_that_has_them_as_attributes():
     model = engine.to_onnx(parse("fn main(%x: f32[2]) { Clip(%x, f32(1), f32(-1)) }"), opset=9)
     assert runtime_outputs(model, {"x": np.float32([-5, 5])})["output"].tolist() == [-1, -1]
+
+
+def test_an_edit_cannot_give_a_reshape_data_for_its_shape():
+    module = parse("fn main(%x: f32[2, 3], %z: f32[6]) { %shape = Shape(%x)  Reshape(%z, %shape) }")
+    with pytest.raises(engine.PasslensError, match="list of integers"):
+        engine.run(module, "Bypass('shape')", target="tflite")
