@@ -18,7 +18,7 @@ from passlens.engine.debug.recording import editing
 from passlens.engine.debug.recording.pipelines import PipelineLike
 from passlens.engine.debug.recording.places import Place
 from passlens.engine.debug.recording.recording import Recording, Step
-from passlens.engine.rewrite import LOSSY
+from passlens.engine.rewrite import LOSSY, Fidelity
 
 if TYPE_CHECKING:
     from passlens.engine.analysis.memory import Order
@@ -72,6 +72,16 @@ class Run(Recording):
         if (record := self[step].record).inferred:
             place = Place(record.name)
         return self.rerun(replace(self.recipe, skips=self.recipe.skips | {place}))
+
+    def inputs_at(self, step: int, inputs: Inputs) -> Inputs:
+        """Inputs of the model as loaded, as the edits up to `step` carry them over to the model there."""
+        from passlens.engine.debug.recording.carrying import CarriedFeeds, feeds_at
+        from passlens.engine.debug.verifying.feeds.inputs import feeds_for
+
+        if inputs is None or not any(record.fidelity is Fidelity.EDIT for record in self.passes):
+            return inputs
+        feeds = feeds_at(self, step, lambda module: feeds_for(module, inputs).feeds)
+        return feeds if isinstance(feeds, CarriedFeeds) else inputs
 
     def verify(self, inputs: Inputs = None, progress: Progress = silent, **options: Unpack[VerifyOptions]) -> Verdict:
         """Whether the result computes what the model does, on `inputs` or on seeded ones."""
@@ -136,9 +146,10 @@ class Run(Recording):
         """
         from passlens.engine.debug.verifying.losses.asking import precision_of
 
-        if lossy := self.lossy_steps:
-            return precision_of(self.module_at(lossy.start - 1), self.result, inputs, progress, min_db)
-        return precision_of(self.module_at(len(self) if step is None else step), None, inputs, progress, min_db)
+        lossy = self.lossy_steps
+        exact = lossy.start - 1 if lossy else len(self) if step is None else step
+        lower = self.result if lossy else None
+        return precision_of(self.module_at(exact), lower, self.inputs_at(exact, inputs), progress, min_db)
 
     def why(self, node: NodeLike, step: int | None = None) -> list[Attempt]:
         """The rules that come closest at a node as it is at `step` (by default the last), and what stops each."""
@@ -163,17 +174,14 @@ class Run(Recording):
     ) -> Latencies:
         """The time of one inference after each pass, in the target's runtime unless another is named."""
         from passlens.engine.debug.explaining.latency import latencies, runner_for
-        from passlens.engine.debug.verifying.feeds.inputs import typical_feed
 
-        return latencies(self, runner_for(self, runtime), typical_feed(self.start, inputs), progress)
+        return latencies(self, runner_for(self, runtime), inputs, progress)
 
     def profile(self, inputs: Inputs = None, runtime: RunnerLike | None = None, step: int | None = None) -> NodeTimes:
         """The time of each node of the result, or of a step. ONNX Runtime and the executor can tell it."""
         from passlens.engine.debug.explaining.latency import node_times, runner_for
-        from passlens.engine.debug.verifying.feeds.inputs import typical_feed
 
-        module = self.result if step is None else self.module_at(step)
-        return node_times(self.start, module, runner_for(self, runtime), typical_feed(self.start, inputs))
+        return node_times(self, len(self) if step is None else step, runner_for(self, runtime), inputs)
 
     def next_stop(self, *breakpoints: Breakpoint, after: int = 0, progress: Progress = silent) -> Step | None:
         """The first rewrite past `after` at which one of the breakpoints holds."""

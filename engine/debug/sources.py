@@ -104,13 +104,14 @@ def open_run(
         and opset is None
         and not (own or target or dims or shapes or signature or skip or after)
     ):
-        saved.recipe = calibrated_on(inputs, saved.recipe)
+        saved.recipe = saved.recipe if inputs is None else calibrated_on(inputs, saved.recipe)
         return saved
     recipe = _of_signature(recipe, signature)
     if rules is None and recipe.source.rules and not isinstance(model, Recipe):
         own = as_own_passes(recipe.source.rules)
     if pipeline is not None:
         recipe = replace(recipe, stages=tuple(as_passes(pipeline, own)), skips=frozenset(), insertions=())
+        recipe = replace(recipe, calibration=None) if saved else recipe
     insertions = (Insertion(_place(place), tuple(as_passes(passes, own))) for place, passes in after)
     recipe = replace(
         _sized(recipe, dims, shapes),

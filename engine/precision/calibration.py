@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, TypeAlias, TypeVar
 
+from passlens.engine.errors import PassError
 from passlens.engine.ir import Module, Node
 from passlens.engine.ir.context_variables import setting
 
@@ -32,13 +33,19 @@ class Calibration:
     def is_of(self, inputs: object) -> bool:
         return inputs is self.inputs or (bool(self.paths) and self.paths == paths_of(inputs))
 
+    def reading(self, feeds: Callable[[Module], Sequence[Feed]]) -> Calibration:
+        """The same inputs and measurements, with another way to read the feeds."""
+        other = Calibration(self.inputs, feeds)
+        other._measured = self._measured
+        return other
+
     def measured(self, key: object, module: Module, measure: Callable[[Sequence[Feed]], T]) -> T:
         """`measure(feeds)`, or what it gave for this key and an equal module. So a skip or "why not?" is quick."""
         for known, nodes, result in self._measured:
             if known == key and nodes == module.nodes:
                 return result
         result = measure(self.feeds(module))
-        self._measured = [(key, module.nodes.copy(), result), *self._measured[: _REMEMBERED - 1]]
+        self._measured[:] = [(key, module.nodes.copy(), result), *self._measured[: _REMEMBERED - 1]]
         return result
 
 
@@ -47,6 +54,14 @@ def paths_of(inputs: object) -> tuple[str, ...]:
     return tuple(map(os.fspath, given)) if all(isinstance(each, str | os.PathLike) for each in given) else ()
 
 
+def _refuse(_: Module) -> Sequence[Feed]:
+    raise PassError(
+        "the saved run was calibrated on inputs that it does not hold; give them again, with --inputs or Load inputs"
+    )
+
+
+#: Stands for the inputs of a saved run. Without them, a rerun would silently quantise in another way.
+NOT_SAVED = Calibration(None, _refuse)
 _current = ContextVar[Calibration | None]("calibration", default=None)
 
 

@@ -39,16 +39,15 @@ def command(
         raise ExportError(f"--outputs {outputs} is named like a model; end its name with .npz")
     run = request.run("none")
     module = module_at(run, step)
+    inputs = run.inputs_at(len(run) if step is None else step, request.inputs)
     if outputs:
         files.check_output(outputs)
     if finds_nan:
-        for line in [*map(str, find_nan(module, request.inputs))] or [
-            "No activation is NaN or infinite on these inputs."
-        ]:
+        for line in [*map(str, find_nan(module, inputs))] or ["No activation is NaN or infinite on these inputs."]:
             echo(line)
         if not (values or outputs):
             return
-    results = compute(module, request.inputs, values=values)
+    results = compute(module, inputs, values=values)
     if outputs:
         write_arrays(outputs, results)
     rows = [(name, Tensor(array).type, statistics_of(stored(array))) for name, array in flattened(results)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import tempfile
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 from passlens.engine import formats
 from passlens.engine.debug.progress import Progress, silent
+from passlens.engine.debug.recording.carrying import feeds_at
 from passlens.engine.debug.recording.recording import Recording
-from passlens.engine.debug.verifying.feeds.inputs import sizes_of
+from passlens.engine.debug.verifying.feeds.inputs import Inputs, sizes_of, typical_feed
 from passlens.engine.debug.verifying.judges import INPUT, FileJudge, ModuleJudge, fields, renamed
 from passlens.engine.errors import ExecutionError, ExportError
 from passlens.engine.execute import prepare
@@ -65,8 +66,9 @@ def runner_for(run: Recording, chosen: RunnerLike | None = None) -> Runner:
     return at_defaults(runner)
 
 
-def latencies(run: Recording, runner: Runner, feed: Feed, progress: Progress = silent) -> Latencies:
+def latencies(run: Recording, runner: Runner, inputs: Inputs, progress: Progress = silent) -> Latencies:
     steps = sorted({0, *(record.end for record in run.passes)})
+    feed = _typical_feeds(run, inputs)
     samples: dict[int, list[float]] = {step: [] for step in steps}
     failures, changes = dict[int, str](), dict[int, float]()
     with FileJudge(ModuleJudge(run), (runner, runner), None) as judge:
@@ -74,7 +76,7 @@ def latencies(run: Recording, runner: Runner, feed: Feed, progress: Progress = s
         def measure(step: int) -> None:
             progress(steps.index(step), len(steps))
             try:
-                samples[step].append(least_seconds(*judge.prepared(step or INPUT, feed), _BUDGET))
+                samples[step].append(least_seconds(*judge.prepared(step or INPUT, feed(step)), _BUDGET))
             except (ExecutionError, ExportError) as error:
                 failures[step] = str(error)
 
@@ -90,7 +92,15 @@ def latencies(run: Recording, runner: Runner, feed: Feed, progress: Progress = s
                 changes[pair[1]] = median(shares)
     if not (seconds := {step: median(times) for step, times in samples.items() if times}):
         raise ExecutionError(f"the model cannot be timed: {failures[0]}")
-    return Latencies(judge.titles[0], seconds, changes, failures, sizes_of(run.start, feed))
+    return Latencies(judge.titles[0], seconds, changes, failures, sizes_of(run.start, feed(0)))
+
+
+def _typical_feeds(run: Recording, inputs: Inputs) -> Callable[[int], Feed]:
+    """One feed, as the model at each step takes it."""
+    first = typical_feed(run.start, inputs)
+    return lambda step: feeds_at(run, step, lambda model: [first if model is run.start else typical_feed(model, None)])[
+        0
+    ]
 
 
 def _change(before: list[float], after: list[float]) -> float:
@@ -100,9 +110,10 @@ def _change(before: list[float], after: list[float]) -> float:
     return after[-1] / before[-1] - 1
 
 
-def node_times(start: Module, module: Module, runner: Runner, feed: Feed) -> NodeTimes:
-    """ONNX Runtime's profile if that is the runner, and otherwise the executor's. `feed` is for `start`."""
-    feed = renamed(feed, start, module)
+def node_times(run: Recording, step: int, runner: Runner, inputs: Inputs) -> NodeTimes:
+    """ONNX Runtime's profile if that is the runner, and otherwise the executor's."""
+    module = run.module_at(step)
+    feed = renamed(_typical_feeds(run, inputs)(step), run.start, module)
     if not (isinstance(runner, Runtime) and runner.name == "onnxruntime"):
         return NodeTimes("the executor", prepare(module).profile(feed).seconds)
     with tempfile.TemporaryDirectory(prefix="passlens-") as folder:

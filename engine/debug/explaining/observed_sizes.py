@@ -22,9 +22,10 @@ def observe_sizes(start: Module, inputs: Inputs = None, later: Iterable[Module] 
     """
     feed = typical_feed(start, inputs)
     observed = Observed(sizes_of(start, feed), is_seeded=inputs is None)
-    names = [ref.node.value_name for ref in start.inputs]
+    given = dict(start.signature)
     for module in start, *later:
-        if [ref.node.value_name for ref in module.inputs] == names:
+        taken = dict(module.signature)  # an edit may have changed them
+        if [*taken] == [*given] and not any(map(types.conflict, given.values(), taken.values())):
             _execute(module, feed, observed)
     return observed
 

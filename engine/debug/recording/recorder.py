@@ -17,7 +17,7 @@ from passlens.engine.ir.context_variables import setting
 from passlens.engine.ir.fused_bodies import KernelBodies
 from passlens.engine.ir.module import SourceFile
 from passlens.engine.passes.lowering import final_lowering
-from passlens.engine.precision.calibration import calibrating_on
+from passlens.engine.precision.calibration import Calibration, calibrating_on
 from passlens.engine.rewrite import Fidelity, Group, Instrument, Pass, PassContext, Pipeline
 from passlens.engine.rewrite.context import Interruption
 from passlens.engine.targets import aiming_at
@@ -100,7 +100,7 @@ class Recorder(Instrument):
         self._has_kernels = False
         self._context = PassContext.current()
 
-    def run(self, module: Module, first: int = 0) -> None:
+    def run(self, module: Module, first: int = 0, calibration: Calibration | None = None) -> None:
         """Run the stages from the one at position `first`."""
         self._nodes, module.recorder = module.call_count, self
         self._has_kernels = bool(KernelBodies(module.nodes.values()))
@@ -109,7 +109,7 @@ class Recorder(Instrument):
         try:
             with self._context.changed(instruments=(*self._context.instruments, self)), aiming_at(recipe.target):
                 self._context = PassContext.current()
-                with setting(REQUESTED, requested), calibrating_on(recipe.calibration):
+                with setting(REQUESTED, requested), calibrating_on(calibration):
                     self._run_stages(module, first)
         finally:
             module.recorder = None

@@ -24,7 +24,7 @@ from passlens.engine.ir import Cursor, Module, Rewrite
 from passlens.engine.ir.conditions import Condition, checklist, distinct
 from passlens.engine.ir.garbage_collection import PAUSE
 from passlens.engine.ir.module import SourceFile
-from passlens.engine.precision.calibration import calibrating_on
+from passlens.engine.precision.calibration import Calibration, Feed, calibrating_on
 from passlens.engine.rewrite import Pipeline
 from passlens.engine.rewrite.rule import Decision
 from passlens.engine.targets import aiming_at
@@ -96,7 +96,7 @@ class Recording:
         is_ours = not any(foreign(recipe.passes))
         try:
             with PAUSE.held() if is_ours else nullcontext():
-                recorder.run(module, self._shared_stages)
+                recorder.run(module, self._shared_stages, self._calibration())
         except Cancelled as error:
             self.error = error
             raise
@@ -200,9 +200,22 @@ class Recording:
             return {}
         if (key := (id(record), record.end)) not in self._outcomes:
             rewrites = self.trace[record.start : record.end]
-            with aiming_at(self.recipe.target), calibrating_on(self.recipe.calibration):
+            with aiming_at(self.recipe.target), calibrating_on(self._calibration(record.start)):
                 self._outcomes[key] = replayed_outcomes(record, self.module_at(record.start), rewrites)
         return self._outcomes[key]
+
+    def _calibration(self, step: int | None = None) -> Calibration | None:
+        """The recipe's inputs, for a pass that begins at `step`, by default the latest."""
+        if (given := self.recipe.calibration) is None:
+            return None
+
+        def feeds(module: Module) -> Sequence[Feed]:
+            from passlens.engine.debug.recording.carrying import edits_up_to, feeds_at
+
+            at = len(self) if step is None else step
+            return feeds_at(self, at, given.feeds) if edits_up_to(self, at) else given.feeds(module)
+
+        return given.reading(feeds)
 
     def diff(self, first: int = 0, last: int | None = None) -> Diff:
         """What changed between two steps; by default, in the whole run."""

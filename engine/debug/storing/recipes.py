@@ -14,12 +14,14 @@ from passlens.engine.debug.recording.source import Source, stamp_of
 from passlens.engine.debug.recording.stages import Absent, Insertion, StopAfter, foreign
 from passlens.engine.errors import PassError
 from passlens.engine.ir import Module
+from passlens.engine.precision.calibration import NOT_SAVED
 from passlens.engine.rewrite import Fidelity, Off, Pass
 
 
 def recipe_row(recipe: Recipe, file: Path) -> dict[str, Any]:
     """The model's path is stored as seen from `file`, so that the two can be moved together."""
     return {
+        "calibrated": bool(recipe.calibration and recipe.calibrates),
         "title": recipe.source.title,
         "path": recipe.source.path and _relative(recipe.source.path, file.parent),
         "stages": [*map(pass_row, recipe.stages)],
@@ -52,6 +54,7 @@ def recipe_from(row: dict[str, Any], start: Module, file: Path) -> Recipe:
         frozenset(_place(*each) for each in row["skips"]),
         tuple(insertions),
         str(row["target"]) if row.get("target") else None,
+        NOT_SAVED if row.get("calibrated") else None,
     )
 
 

@@ -28,8 +28,12 @@ def check_accuracy(
     judge: RunnerLike | None,
     written: str | None,
     tolerance: Tolerance,
+    is_seeded: bool,
 ) -> Verdict:
-    """The verdict on the outputs after `section`, which holds the work of `pass_`."""
+    """The verdict on the outputs after `section`, which holds the work of `pass_`.
+
+    `inputs` are seeded too if an edit has carried seeded ones over.
+    """
     with choose_trials(section, inputs, judge, written, tolerance, as_deployed=True) as trial_set:
         judged = [trial_set.by_judge[0]]
         if pass_.is_widened_by_runtimes and not judge and judged[0][0].judge.runners[1] is not EXECUTOR:
@@ -37,8 +41,8 @@ def check_accuracy(
         verdict = worst_of(_judged(trials, pass_, progress) for trials in judged)
         warnings = silent_warnings(judged[0], len(section))
         coverage = coverage_of([trials[0].judge for trials in judged], judged[0])
-    if coverage.seeded:
-        warnings.append(f"seeded inputs say little about the accuracy of {pass_.name}; give real ones")
+    if is_seeded or coverage.seeded:
+        verdict = verdict.warning(f"seeded inputs say little about the accuracy of {pass_.name}; give real ones")
     elif pass_.min_db is None and tolerance == DEFAULT:
         warnings.append(f"no accuracy was stated; state the one to keep as {pass_.name}(min_db=...)")
     return (verdict.warning(*trial_set.warnings, *warnings) if verdict.holds else verdict)._replace(coverage=coverage)

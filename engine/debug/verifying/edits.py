@@ -93,7 +93,8 @@ def verify_with_edits(
             # What follows the last lossy pass is judged with it too, so that the figure is that of the written file.
             end = len(run) if steps is breaks[-1] else steps[-1]
             ending = written if end == len(run) else None
-            verdict = check_accuracy(_Section(run, exact, end), pass_, inputs, report, judge, ending, tolerance)
+            section = _Section(run, exact, end)
+            verdict = check_accuracy(section, pass_, inputs, report, judge, ending, tolerance, is_seeded)
             findings.append(Finding(verdict, dict.fromkeys(steps, verdict._replace(coverage=None))))
             first = steps[-1]
         elif steps:

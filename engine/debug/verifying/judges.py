@@ -210,7 +210,7 @@ def _vetted(outputs: Outputs, module: Module, runner: Runner, step: int) -> Outp
 
 def renamed(feed: Feed, first: Module, second: Module) -> dict[str, Any]:
     """A feed of `first` for `second`, which may have renamed or dropped inputs."""
-    names = paired_inputs(first, second)
+    names = {name: name for name, _ in second.signature} | paired_inputs(first, second)
     return {names[name]: value for name, value in feed.items() if name in names}
 
 

@@ -54,6 +54,10 @@ class Edit(Pass):
         for feed in feeds:
             yield same_names(after, compute(feed))
 
+    def carried(self, after: Module, values: Arrays) -> Arrays:
+        """The feed of the model `after` the edit, from a feed and the `inner_values` of the model before it."""
+        return _feed_of(after, values)
+
     def __str__(self) -> str:
         """With the arguments in the order of the parameters, which says first what is edited."""
         arguments = ", ".join(f"{name}={self.attrs[name]!r}" for name in self.defaults if name in self.attrs)
@@ -90,5 +94,8 @@ def _reached(before: Module, after: Module) -> set[int]:
 
 def same_names(after: Module, values: Arrays) -> EditCase:
     """The case in which each input and output of a model has the value of its name. An input may have a default."""
-    feed = {name: values[name] for name, _ in after.signature if name in values}
-    return EditCase(feed, {name: values[name] for name in output_names(after)})
+    return EditCase(_feed_of(after, values), {name: values[name] for name in output_names(after)})
+
+
+def _feed_of(module: Module, values: Arrays) -> Arrays:
+    return {name: values[name] for name, _ in module.signature if name in values}

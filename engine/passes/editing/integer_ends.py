@@ -55,6 +55,11 @@ class QuantizeEnds(Edit):
             expected = {name: values[name] for name in output_names(after)}
             yield EditCase({**feed, **stored}, expected | {y: _stored(values[y], grid) for y, grid in outputs.items()})
 
+    def carried(self, after: Module, values: Arrays) -> Arrays:
+        grids = {name: grid for name, type_ in after.signature if (grid := getattr(type_, "quant", None))}
+        real = (name for name in grids if dtypes.is_float(values[name].dtype))
+        return {**values, **{name: _stored(values[name], grids[name]) for name in real}}
+
 
 def _is_float(ref: Ref) -> bool:
     return isinstance(ref.type, TensorType) and ref.dtype == dtypes.FLOAT32

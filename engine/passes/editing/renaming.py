@@ -45,7 +45,10 @@ class Rename(Edit):
 
     def cases(self, before: Module, after: Module, feeds: Sequence[Arrays], compute: Compute) -> Iterator[EditCase]:
         for feed in feeds:
-            yield same_names(after, {self._renamed(name): value for name, value in compute(feed).items()})
+            yield same_names(after, self.carried(after, compute(feed)))
+
+    def carried(self, after: Module, values: Arrays) -> Arrays:
+        return {self._renamed(name): value for name, value in values.items()}
 
     def _renamed(self, name: str) -> str:
         return self.new if name == self.old else name

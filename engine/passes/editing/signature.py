@@ -148,6 +148,9 @@ class _InputConversion(Edit):
             case = same_names(after, compute({**feed, self.input: old}))
             yield case._replace(feed={**case.feed, self.input: new})
 
+    def carried(self, after: Module, values: Arrays) -> Arrays:
+        return {**values, self.input: self.forms(np.asarray(values[self.input]))[1]}
+
 
 class SetInputType(_InputConversion):
     """Gives an input another element type. The model casts it to the old one."""

@@ -66,7 +66,7 @@ def _start(session: Session, step: int, runtime: str | None, dump: str | None) -
 
     def compare(job: Job) -> Crosscheck:
         module = run.module_at(step) if step else run.start  # step 0 runs from the model's own file
-        return crosscheck(module, runtime, inputs, dump, job.report, **tolerance)
+        return crosscheck(module, runtime, run.inputs_at(step, inputs), dump, job.report, **tolerance)
 
     def failed(error: Exception) -> None:
         """Report the error. If this step cannot be exported for the runtime, offer the model's own file instead."""

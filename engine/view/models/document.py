@@ -14,6 +14,7 @@ from passlens.engine.analysis.memory import Order
 from passlens.engine.debug.recording.recipe import Recipe
 from passlens.engine.debug.run import Run
 from passlens.engine.errors import Cancelled, PasslensError
+from passlens.engine.precision.calibration import NOT_SAVED
 from passlens.engine.view import wording
 from passlens.engine.view.events import Action, Change, Evented, Notice
 from passlens.engine.view.jobs import Job, Jobs, Stopping, Task
@@ -160,13 +161,12 @@ class Document(Evented):
         run, notice = self.run, self._messages.notice
         self._messages.note(f"{run.recipe} made {wording.count(len(run), 'rewrite')}")
         self.changed.emit(Change.ENDED)
+        lacks_inputs = run.recipe.calibrates and run.recipe.calibration in (None, NOT_SAVED)
+        offers = (Action("Load a folder of inputs…", "load_input_folder"),) if lacks_inputs else ()
         if error := run.error or (outcome if isinstance(outcome, Exception) else None):
-            self._messages.fail(error, self.ways_back)
+            self._messages.fail(error, (*(offers if run.recipe.calibration else ()), *self.ways_back))
             self._give_up()
         elif warnings := [f"{p.name}: {text}" for p in run.passes for text, is_warning in p.remarks if is_warning]:
-            offers = (
-                () if run.recipe.calibration or not run.recipe.calibrates else (Action("Load inputs…", "load_inputs"),)
-            )
             self._messages.say(Notice(warnings[0], "warning", offers))
         elif run.recipe.passes and not len(run) and not (notice and notice.level == "warning"):
             is_comparison = any(record.inferred for record in run.passes)

@@ -113,7 +113,7 @@ class Values(Evented):
         def search(job: Job) -> Sequence[Origin]:
             job.unit = "node"
             with store.running():
-                return origins_of_non_finite(snapshot.module, store.feed, job.report)
+                return origins_of_non_finite(snapshot.module, store.feed(snapshot.step), job.report)
 
         def found(origins: Sequence[Origin]) -> None:
             self._update(origins=(snapshot.step, origins))
@@ -125,7 +125,7 @@ class Values(Evented):
         """The store of computed values. Another run or other inputs get a new one."""
         inputs = self._findings.inputs
         if self._store is None or self._store[0] is not run or self._store[1].inputs is not inputs:
-            self._store = run, ValueStore(run.start, inputs)
+            self._store = run, ValueStore(run, inputs)
             self._jobs.drop(Task.NON_FINITE)
             self.state = self.state._replace(origins=None, is_seeded=inputs is None)
         return self._store[1]

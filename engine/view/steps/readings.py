@@ -5,19 +5,19 @@ from __future__ import annotations
 import threading
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import nullcontext
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from passlens.engine.debug.progress import Progress
 from passlens.engine.debug.values.elements import Elements, Index, difference, real, stored
 from passlens.engine.debug.values.statistics import Statistics, histogram_of, statistics_of
-from passlens.engine.ir import Array, Const, Module, Quantisation, Ref, TensorType
+from passlens.engine.ir import Array, Const, Quantisation, Ref, TensorType
 from passlens.engine.view.steps.picks import Port, Probe
 from passlens.engine.view.steps.probes import node_of, sides_of
 from passlens.engine.view.steps.snapshot import Snapshot
 from passlens.engine.view.steps.timeline import Moment
 
 if TYPE_CHECKING:
+    from passlens.engine.debug.run import Run
     from passlens.engine.debug.values.non_finite import Origin
     from passlens.engine.debug.verifying.feeds.inputs import Feed, Inputs
 
@@ -142,17 +142,21 @@ class ValuesState(NamedTuple):
 class ValueStore:
     """Computes the values of one run on one feed, and keeps the latest. Any thread may ask."""
 
-    def __init__(self, start: Module, inputs: Inputs) -> None:
-        self._start = start
+    def __init__(self, run: Run, inputs: Inputs) -> None:
+        self._run = run
+        #: By the number of edits that each has been carried through.
+        self._feeds: dict[int, Feed] = {}
         self.inputs = inputs
         self._kept: dict[Hashable, list[Reading]] = {}
         self._lock = threading.Lock()
 
-    @cached_property
-    def feed(self) -> Feed:
+    def feed(self, step: int) -> Feed:
+        from passlens.engine.debug.recording.carrying import edits_up_to, feeds_at
         from passlens.engine.debug.verifying.feeds.inputs import first_feed
 
-        return first_feed(self._start, self.inputs)
+        if (edits := len(edits_up_to(self._run, step))) not in self._feeds:
+            self._feeds[edits] = feeds_at(self._run, step, lambda module: [first_feed(module, self.inputs)])[0]
+        return self._feeds[edits]
 
     def running(self) -> Any:
         """The context to run the model in. On seeded inputs it bounds loops, which might never end."""
@@ -209,7 +213,7 @@ class ValueStore:
 
         if computed:
             with self.running():
-                run_for(module, self.feed, computed, take, progress, lambda: turns.get(id, 0) == turn)
+                run_for(module, self.feed(snapshot.step), computed, take, progress, lambda: turns.get(id, 0) == turn)
         for each in missing:
             quant = _quantisation(module[each])
             found[each] = [Reading(array, quant, turns.get(each, 1)) for array in arrays_in(values.get(each))]

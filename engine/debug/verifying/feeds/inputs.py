@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from passlens.engine.analysis.amounts import TYPICAL_LENGTH
+from passlens.engine.debug.recording.carrying import CarriedFeeds
 from passlens.engine.debug.verifying.feeds.generation import PLAIN, STYLES, ValueGenerator
 from passlens.engine.debug.verifying.feeds.input_uses import use_of
 from passlens.engine.debug.verifying.feeds.open_sizes import USUAL_LENGTHS
@@ -47,6 +48,8 @@ def feeds_for(module: Module, inputs: Inputs, attempt: Attempt | None = None, ot
         seeder = Seeder(module, attempt, other)
         seeder.add_all()
         return Feeds(seeder.feeds, True, seeder.remarks)
+    if isinstance(inputs, CarriedFeeds):
+        return Feeds(inputs, False)
     given: list[Any] = [inputs] if isinstance(inputs, Mapping | np.ndarray | str | os.PathLike) else list(inputs)
     if not given:
         raise ExecutionError("the list of feeds is empty; give at least one, or None for seeded ones")
