@@ -4,6 +4,7 @@
 
 The method and the models are those of `features.py`. The model is open before a task is timed, except for a command,
 which also starts Python and reads it. A pipeline is timed without verification. Int8 calibrates on four random feeds.
+The task `precision` predicts the harm of each layer in plain int8.
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ PIPELINES = {
     "fuse attention": ("default", "onnxruntime"),
     "convert": ("default", "tflite"),
 }
-TASKS = (*PIPELINES, "a value", "find a NaN", "groups", "arena", "crosscheck", "latency")
+TASKS = (*PIPELINES, "a value", "find a NaN", "groups", "arena", "crosscheck", "precision", "latency")
 FEEDS = 4
 
 
@@ -49,6 +50,7 @@ def python(bench: Bench) -> None:
     bench.time("find a NaN", engine.find_nan, module, feeds + "/0.npz")
     bench.time("arena", lambda: engine.Arena(engine.Memory(module)).size)
     bench.time("crosscheck", engine.crosscheck, module, "onnxruntime", feeds + "/0.npz")
+    bench.time("precision", engine.explain_precision, module, None, feeds + "/0.npz")
     bench.time("latency", engine.run(module).latencies)
 
 
@@ -62,6 +64,7 @@ def command(bench: Bench) -> None:
     bench.time("find a NaN", passlens, "exec", model, *feed, "--find-nan")
     bench.time("arena", passlens, "memory", model, "--arena")
     bench.time("crosscheck", passlens, "crosscheck", model, *feed)
+    bench.time("precision", passlens, "precision", model, *feed)
     bench.time("latency", passlens, "latency", model)
 
 
@@ -80,6 +83,9 @@ def gestures(front_end: FrontEnd, bench: Bench) -> None:
         bench.time("find a NaN", do, "find_nan")
         bench.time("arena", do, "chart", "arena")
         bench.time("crosscheck", do, "crosscheck", "onnxruntime")
+        bench.time("precision", do, "precision")
+        do("heat_none")
+        do("view_split")
         do("tab", "node")
         do("chart", "memory")
         for task, (pipeline, target) in PIPELINES.items():

@@ -13,6 +13,7 @@ from PySide6.QtGui import QColor, QImage
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QLineEdit
 
+from passlens.engine.debug.verifying.feeds.inputs import first_feed
 from passlens.engine.view.control.opening import Opening
 from passlens.engine.view.session import Session
 from passlens.engine.view.theme import Theme
@@ -42,6 +43,11 @@ SCREENS = {
     "why-not": ("transformer", "none", ["search op:Erf", "next_hit", "search", "why"]),
     "memory": ("memory_peak", None, ["theme dark", "last", "view_overlay"]),
     "values": ("convnet", None, ["seek 3", "values", "worst_element"]),
+    "precision": (
+        "convnet",
+        "none",
+        ["load_inputs {feed}", "set_pipeline default,QuantizeInt8(integer_only=true)", "precision", "dismiss"],
+    ),
     "own-rule": ("convnet", "none", ["load_rules {rules}", "apply_rules", "tab rewrite"]),
     "edit-form": ("convnet", "none", ["search op:Conv", "next_hit", "search", "edit_attributes"]),
     "pipeline": ("convnet", None, ["pipeline"]),
@@ -83,7 +89,8 @@ def make_screen(name: str, folder: Path) -> None:
     sample, pipeline, commands = SCREENS[name]
     (rules := folder / "my_rules.py").write_text(RULES)
     window = opened(sample, pipeline)
-    play(window, [command.format(rules=rules) for command in commands])
+    np.savez(feed := folder / "feed.npz", **first_feed(window.session.run.start, None))
+    play(window, [command.format(rules=rules, feed=feed) for command in commands])
     dialog = QApplication.activeModalWidget()
     if name == "pipeline":
         dialog.query.setText("fuse norm")

@@ -52,7 +52,7 @@ def test_the_table_the_heat_and_the_values_are_linked(opened, files):
     for grid in session.findings.known.precision.found.layers[0].grids:
         session.play(f"show_layer_value {grid.value_id}")
         assert "grid" in exhibits(session, Figure)[0].description
-    assert session.play("first").heat.shares
+    assert any(share for share, _ in session.play("first").heat.shares.values())
     assert session.play("seeded_inputs").findings.known.precision is None
 
 
@@ -62,7 +62,7 @@ def test_the_heat_measures_a_lossy_run_and_predicts_for_a_float_one(opened, file
     assert session.findings.known.precision.found.is_prediction == (pipeline == "none")
     for step in (0, session.length // 2, session.length):
         nodes = session.play(f"seek {step}").moment.after.module.nodes
-        assert {"a", "y"} <= {nodes[id].name for id in session.heat.shares}
+        assert {"a", "y"} <= {nodes[id].name for id, (_, text) in session.heat.shares.items() if text}
 
 
 def test_a_cancelled_measurement_leaves_nothing_and_can_be_repeated(opened, files):
@@ -84,3 +84,11 @@ def test_qdq_nodes_fold_into_edges_and_open_again(opened, files):
     assert conv.caption.startswith("u8 step") and any("i8" in row.text for row in conv.rows)
     session.play(f"toggle {slot}")
     assert {"QuantizeLinear", "DequantizeLinear"} <= {card.title for card in cards().values()}
+
+
+def test_values_are_shown_of_a_version_with_narrower_inputs(opened, tmp_path):
+    for name in "f32", "f16":
+        engine.save(model_of(f"fn main(%x: {name}[64]) {{ Exp(%x) }}"), tmp_path / f"{name}.onnx")
+    session = opened(tmp_path / "f32.onnx", "none").play(f"compare {tmp_path / 'f16.onnx'}", "precision")
+    session.play(f"show_layer_value {session.findings.known.precision.found.layers[0].result.id}")
+    assert "Histogram" in exhibits(session, Figure)[0].description

@@ -114,7 +114,7 @@ def _echo_grids(layers: Sequence[LayerLoss]) -> None:
             f"{grid.clipped:.2%}",
             f"{grid.levels - grid.levels_used:,} of {grid.levels:,}",
             db_text(grid.db),
-            grid.outliers_text,
+            f"{grid.outliers_text}, up to {grid.outlier_factor:.0f}×" if grid.outliers else "",
         )
         for layer in layers
         for grid in layer.grids

@@ -94,12 +94,12 @@ def _shares(kind: str, moment: Moment, findings: Findings) -> Shares:
 def _harm_shares(moment: Moment, measured: RunPrecision) -> Shares:
     layers = measured.found.layers
     worst = min((layer.db for layer in layers if math.isfinite(layer.db)), default=0)
-    shares = Shares()
+    shares = Shares((id, (0, "")) for id, node in moment.after.module.nodes.items() if is_counted(node))
     for id, number in measured.numbers_at(moment.run, moment.after.step).items():
         layer = layers[number]
         share = min(max(1 - (layer.db - worst) / _HARM_DB, 0), 1) if layer.is_exact else 0
         shares[id] = share, "overflow" if layer.overflow else f"alone {layer.alone_text}"
-    shares.legend = ("Harm of a layer alone", f"{worst + _HARM_DB:z.0f} dB", f"{worst:z.0f} dB") if shares else None
+    shares.legend = ("Harm of a layer alone", f"{worst + _HARM_DB:z.0f} dB", f"{worst:z.0f} dB") if layers else None
     return shares
 
 

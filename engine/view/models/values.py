@@ -113,7 +113,7 @@ class Values(Evented):
         def search(job: Job) -> Sequence[Origin]:
             job.unit = "node"
             with store.running():
-                return origins_of_non_finite(snapshot.module, store.feed(snapshot.step), job.report)
+                return origins_of_non_finite(snapshot.module, store.feed(snapshot), job.report)
 
         def found(origins: Sequence[Origin]) -> None:
             self._update(origins=(snapshot.step, origins))

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from passlens.engine.ops import Gather
 from passlens.engine.view import wording
 from passlens.engine.view.events import Action
 from passlens.engine.view.pages.exhibits import Grid, GridCell
@@ -21,10 +22,8 @@ if TYPE_CHECKING:
 
 _MOST_ROWS, _LONGEST_NAME = 200, 200
 _NAME_WIDTH, _NAME_SIZE = 140, 11  # pixels
-_KEY = (
-    "Alone is the dB left at the outputs if only that layer is in lower precision. Own is the dB of its result. "
-    "Clip is the share of elements beyond a grid, and Used is the levels that they get."
-)
+_KEY = "Alone is the accuracy of the outputs if only that layer is in lower precision, and Own is that of its result."
+_GRIDS_KEY = " Clip is the share of elements beyond a grid, and Used counts the levels that they get."
 
 
 @PAGES.tab("Precision", place=6, shown=lambda focus: bool(focus.findings.precision))
@@ -41,8 +40,9 @@ def precision_page(focus: Focus) -> Page:
         sections.append(Section(title, list(_layer(layer, selected))))
     if rows := measured.rows():
         more = f" The first {_MOST_ROWS} of {len(rows):,} are listed." if len(rows) > _MOST_ROWS else ""
+        key = _KEY + (_GRIDS_KEY if any(layer.grids for layer in found.layers) else "")
         table = _table(measured, rows[:_MOST_ROWS], selected)
-        sections.append(Section("Layers, with their accuracy in dB", [line("", table), line("", Tinted(_KEY + more))]))
+        sections.append(Section("Layers, with their accuracy in dB", [line("", table), line("", Tinted(key + more))]))
     sections.append(Section("Covered", [line("feeds", found.coverage), line("steps", _steps(measured))]))
     return Page("Predicted precision" if found.is_prediction else "Precision", "", sections, list(_actions(found)))
 
@@ -53,8 +53,9 @@ def _steps(measured: RunPrecision) -> str:
 
 def _summary(found: Precision) -> Iterator[Line]:
     if found.first_overflow:
+        lead = "overflows in " if found.is_prediction else "first in "
         link = Action(wording.elide_start(str(found.first_overflow), 170), "show_layer", found.leading)
-        yield line("float16" if found.is_prediction else "first", Tinted("overflow ", "bad", True), link)
+        yield line("float16" if found.is_prediction else "overflow", Tinted(lead, "bad", True), link)
     elif found.is_prediction:
         yield line("float16", "no value overflows")
     if found.is_prediction:
@@ -78,7 +79,8 @@ def _layer(layer: LayerLoss, number: int) -> Iterator[Line]:
     if layer.overflow:
         yield line("cause", Tinted(layer.cause, "bad"))
     if layer.counterpart or not layer.overflow:
-        yield line("own", layer.own_text, Tinted(f", {layer.whole_text} with inherited errors"))
+        total = "" if layer.whole_text == layer.own_text else f", {layer.whole_text} with inherited errors"
+        yield line("own", layer.own_text, Tinted(total))
     yield line("range", Action(layer.range_text, "show_layer_value", (layer.result or layer.node).id))
     for grid in layer.grids:
         yield line(grid.role, *_grid(grid, is_worst=grid is layer.worst_grid))
@@ -90,7 +92,7 @@ def _grid(grid: GridUse, is_worst: bool) -> list[Span]:
     if flaw := grid.flaw or ("makes most of the error" if is_worst else ""):
         spans += BREAK, Tinted(flaw, "warning" if is_worst else "muted")
     if is_worst and grid.outliers:
-        spans += BREAK, Tinted(f"channel {grid.outliers_text}")
+        spans += BREAK, Tinted(f"outliers: {grid.outliers_text}")
     return spans
 
 
@@ -112,17 +114,18 @@ def _table(measured: RunPrecision, rows: Sequence[tuple[int, LayerLoss]], select
 
 def _brief_name(ref: Ref) -> str:
     """Layers differ in their numbers and in the first letters of their words, so those stay."""
-    name = (wording.short_name if ref.op.sums_products else wording.node_name)(ref.node) or ref.op.label
+    has_weights = ref.op.sums_products or isinstance(ref.op, Gather)
+    name = (wording.short_name if has_weights else wording.node_name)(ref.node) or ref.op.label
     name = name.split(";")[0][-_LONGEST_NAME:].lstrip("/")  # a converter joins the names of what it fuses
-    numbered = re.sub(r"^(?:[^/\d]*/)+(?=[^/]*\d[^/]*/)", "", name)
-    forms = [name, *(re.sub(rf"([^\W\d_]{{{n}}})[^\W\d_]+", r"\1", numbered) for n in (_LONGEST_NAME, 9, 6, 5, 4, 3))]
+    name = re.sub(r"^(?:[^/\d]*/)+(?=[^/]*\d[^/]*/)", "", name)  # the scopes before the first with a number
+    forms = [name, *(re.sub(rf"([^\W\d_]{{{letters}}})[^\W\d_]+", r"\1", name) for letters in (9, 6, 5, 4, 3))]
     fitting = (form for form in forms if wording.text_width(form, _NAME_SIZE) <= _NAME_WIDTH)
     return wording.elide(next(fitting, forms[-1]), _NAME_WIDTH, _NAME_SIZE)
 
 
 def _texts(layer: LayerLoss) -> dict[str, str]:
     def brief(text: str) -> str:
-        return text.removesuffix(" dB").replace("NaN or inf", "inf").replace("no error", "exact")
+        return text.removesuffix(" dB").replace("NaN or inf", "NaN").replace("no error", "exact")
 
     clipped = max((grid.clipped for grid in layer.grids), default=None)
     used = min(layer.grids, key=lambda grid: grid.levels_used / grid.levels, default=None)

@@ -150,13 +150,15 @@ class ValueStore:
         self._kept: dict[Hashable, list[Reading]] = {}
         self._lock = threading.Lock()
 
-    def feed(self, step: int) -> Feed:
+    def feed(self, snapshot: Snapshot) -> Feed:
         from passlens.engine.debug.recording.carrying import edits_up_to, feeds_at
         from passlens.engine.debug.verifying.feeds.inputs import first_feed
+        from passlens.engine.debug.verifying.losses.storage import stored_feed
 
+        step = snapshot.step
         if (edits := len(edits_up_to(self._run, step))) not in self._feeds:
             self._feeds[edits] = feeds_at(self._run, step, lambda module: [first_feed(module, self.inputs)])[0]
-        return self._feeds[edits]
+        return stored_feed(self._feeds[edits], snapshot.module)
 
     def running(self) -> Any:
         """The context to run the model in. On seeded inputs it bounds loops, which might never end."""
@@ -213,7 +215,7 @@ class ValueStore:
 
         if computed:
             with self.running():
-                run_for(module, self.feed(snapshot.step), computed, take, progress, lambda: turns.get(id, 0) == turn)
+                run_for(module, self.feed(snapshot), computed, take, progress, lambda: turns.get(id, 0) == turn)
         for each in missing:
             quant = _quantisation(module[each])
             found[each] = [Reading(array, quant, turns.get(each, 1)) for array in arrays_in(values.get(each))]

@@ -55,9 +55,7 @@ class GridUse(NamedTuple):
     @property
     def outliers_text(self) -> str:
         more = f" and {len(self.outliers) - 4:,} more" if len(self.outliers) > 4 else ""
-        return (
-            f"{', '.join(map(str, self.outliers[:4]))}{more}, up to {self.outlier_factor:.0f}×" if self.outliers else ""
-        )
+        return ", ".join(map(str, self.outliers[:4])) + more
 
     @property
     def excess(self) -> float:

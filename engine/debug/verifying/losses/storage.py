@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,16 @@ def as_real(value: Any, grid: Quantisation | None) -> Any:
 def as_stored(real: Array, dtype: Any, grid: Quantisation | None) -> Array:
     with np.errstate(all="ignore"):
         return quantise(real, grid) if grid else real.astype(dtype, copy=False)
+
+
+def stored_feed(feed: Mapping[str, Any], module: Module) -> dict[str, Any]:
+    """A feed with its real numbers as a model's inputs store them."""
+    stored = dict(feed)
+    for ref in module.inputs:
+        value, grid = feed.get(ref.node.value_name), grid_of(ref)
+        if isinstance(value, np.ndarray) and dtypes.is_float(value.dtype) and (grid or is_real(ref)):
+            stored[ref.node.value_name] = as_stored(value, ref.dtype, grid)
+    return stored
 
 
 def masked_alike(exact: Array, found: Array) -> Array | None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from passlens.engine.debug.progress import Progress
 from passlens.engine.debug.verifying.feeds.pairing import paired, paired_inputs
-from passlens.engine.debug.verifying.losses.storage import as_real, as_stored, grid_of, is_real
+from passlens.engine.debug.verifying.losses.storage import as_real, grid_of, is_real, stored_feed
 from passlens.engine.errors import ExecutionError
 from passlens.engine.execute import checked_feed
 from passlens.engine.execute.feeds import output_nodes
@@ -49,12 +49,9 @@ class Versions:
 
     def converted(self, feed: Feed) -> dict[str, Any]:
         """A feed of the reference as one of the version."""
-        converted = {}
-        for old, value in zip(self.reference.inputs, checked_feed(self.reference, feed), strict=True):
-            if old.node.value_name in feed and (new := self.inputs.get(old.node.value_name)):
-                is_narrowed = is_real(old) and (is_real(new) or grid_of(new))
-                converted[new.node.value_name] = as_stored(value, new.dtype, grid_of(new)) if is_narrowed else value
-        return converted
+        checked = zip(self.reference.signature, checked_feed(self.reference, feed), strict=True)
+        given = ((self.inputs.get(name), value) for (name, _), value in checked if name in feed)
+        return stored_feed({new.node.value_name: value for new, value in given if new}, self.version)
 
     def accuracy(self, feeds: Sequence[Feed], progress: Progress) -> tuple[list[OutputAccuracy], list[float]]:
         """That of each output, the worst first; and error over signal on each feed."""
