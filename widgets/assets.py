@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from graphlib import TopologicalSorter
 from pathlib import Path
 
-from passlens.engine.view.theme import DARK, FIXED_FONTS, FONTS, LIGHT, Theme
+from passlens.engine.view.theme import DARK, FIXED_FONTS, FONTS, LIGHT, Theme, css_list
 
 STATIC = Path(__file__).resolve().parent / "static"
 #: The theme whose colours the browser looks up, so that one page serves light and dark.
@@ -30,13 +30,9 @@ def script(entry: str) -> str:
 
 
 def style() -> str:
-    fonts = {"font": f"{_families(FONTS)}, sans-serif", "fixed-font": f"{_families(FIXED_FONTS)}, monospace"}
+    fonts = {"font": f"{css_list(FONTS)}, sans-serif", "fixed-font": f"{css_list(FIXED_FONTS)}, monospace"}
     themes = [_variables(".passlens", {**LIGHT.colours, **fonts}), _variables(".passlens.pl-dark", DARK.colours)]
     return "\n".join([*themes, *(file.read_text("utf-8") for file in sorted(STATIC.glob("*.css")))])
-
-
-def _families(names: tuple[str, ...]) -> str:
-    return ", ".join(f'"{name}"' for name in names)
 
 
 def _variables(selector: str, values: Mapping[str, str]) -> str:

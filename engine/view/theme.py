@@ -71,3 +71,7 @@ THEMES = {theme.name: theme for theme in (LIGHT, DARK)}
 def heat(share: float) -> str:
     """The role for a share between 0 and 1, on the cividis scale."""
     return f"heat{round(share * (HEAT_LEVELS - 1))}"
+
+
+def css_list(fonts: tuple[str, ...]) -> str:
+    return ", ".join(f'"{font}"' for font in fonts)

@@ -17,6 +17,7 @@ from passlens.engine.debug.recording.recipe import Recipe
 from passlens.engine.debug.recording.source import Source
 from passlens.engine.debug.recording.stages import Insertion, foreign
 from passlens.engine.debug.recording.user_rules import UserRules, load_rules
+from passlens.engine.debug.storing.recipes import without_source
 from passlens.engine.errors import PassError
 from passlens.engine.formats import files
 from passlens.engine.rewrite import Pass
@@ -70,16 +71,7 @@ class Workspace(NamedTuple):
 
 
 def recipe_row(recipe: Recipe) -> Row:
-    return {
-        "stages": [*map(_pass_row, recipe.stages)],
-        "insertions": [[after, [*map(_pass_row, passes)]] for after, passes in recipe.insertions],
-        "skips": sorted(recipe.skips, key=str),
-        "dims": {name: int(size) for name, size in recipe.dims.items()},
-        "shapes": {name: [*map(int, shape)] for name, shape in recipe.shapes.items()},
-        "opset": recipe.opset,
-        "target": recipe.target,
-        "signature": recipe.source.loading.get("signature"),
-    }
+    return {**without_source(recipe, _pass_row), "signature": recipe.source.loading.get("signature")}
 
 
 def _pass_row(pass_: Pass) -> Row:

@@ -6,7 +6,7 @@ from string import Template
 
 from PySide6.QtGui import QPalette
 
-from passlens.engine.view.theme import FIXED_FONTS, FONTS, Theme
+from passlens.engine.view.theme import FIXED_FONTS, FONTS, Theme, css_list
 from passlens.workbench.app.painting import colour
 
 _Role = QPalette.ColorRole
@@ -77,11 +77,7 @@ QToolTip { background: $card; color: $text; border: 1px solid $rule; padding: 4p
 
 
 def style_sheet(theme: Theme) -> str:
-    return _SHEET.substitute(theme.colours, fonts=_quoted(FONTS), fixed_fonts=_quoted(FIXED_FONTS))
-
-
-def _quoted(families: tuple[str, ...]) -> str:
-    return ", ".join(f'"{family}"' for family in families)
+    return _SHEET.substitute(theme.colours, fonts=css_list(FONTS), fixed_fonts=css_list(FIXED_FONTS))
 
 
 def palette(theme: Theme) -> QPalette:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -24,13 +25,19 @@ def recipe_row(recipe: Recipe, file: Path) -> dict[str, Any]:
         "calibrated": bool(recipe.calibration and recipe.calibrates),
         "title": recipe.source.title,
         "path": recipe.source.path and _relative(recipe.source.path, file.parent),
-        "stages": [*map(pass_row, recipe.stages)],
+        **without_source(recipe, pass_row),
+    }
+
+
+def without_source(recipe: Recipe, spell: Callable[[Pass], object]) -> dict[str, Any]:
+    return {
+        "stages": [*map(spell, recipe.stages)],
         "dims": {name: int(size) for name, size in recipe.dims.items()},
         "shapes": {name: [*map(int, shape)] for name, shape in recipe.shapes.items()},
         "opset": recipe.opset,
         "target": recipe.target,
         "skips": sorted(recipe.skips, key=str),
-        "insertions": [[after, [*map(pass_row, passes)]] for after, passes in recipe.insertions],
+        "insertions": [[after, [*map(spell, passes)]] for after, passes in recipe.insertions],
     }
 
 

@@ -25,17 +25,6 @@ ABSORBABLE = (ops.Cast, ops.DequantizeLinear, ops.DynamicFakeQuant, ops.MatMul, 
 _DEEPEST_GROUP = 50
 
 
-def builtin_of(ref: Ref, is_circle: bool = False) -> BuiltinCall:
-    """The builtin that gives a node's value: the one that it was read from, or else by its form.
-
-    Raises a `Refusal` with the reason if there is none.
-    """
-    origin = _origin_in_format(ref, is_circle)
-    if origin and (call := origin.call(origin.found)) and is_in_format(call, is_circle):
-        return call
-    return by_form(ref, is_circle)
-
-
 def by_form(ref: Ref, is_circle: bool) -> BuiltinCall:
     """The builtin that a node is by itself. If several forms refuse, the last that came to a call gives the reason."""
     if isinstance(ref.op, ops.Unsupported):

@@ -36,6 +36,11 @@ def classified_types(x: TensorType, labels: Array, columns: int) -> tuple[Tensor
     return TensorType(labels.dtype, (row_count(x),)), scores_type(x, columns)
 
 
+def types_with_a_score_per_class(x: TensorType, **attributes: Any) -> tuple[TensorType, TensorType]:
+    labels = listed(attributes, "classlabels")
+    return classified_types(x, labels, len(labels))
+
+
 def as_array(attribute: Tensor | Sequence[Any]) -> Array:
     """A list attribute in the type that the file stores it in."""
     if isinstance(attribute, Tensor):

@@ -19,6 +19,7 @@ from passlens.engine.ops.ml.common import (
     logistic,
     scores_type,
     transformed,
+    types_with_a_score_per_class,
 )
 
 # libsvm's bounds: on a probability between two classes, and on the rounds and the error of coupling them.
@@ -44,12 +45,7 @@ def linear_regressor(
     return transformed(_affine(x, coefficients, intercepts, targets), post_transform)
 
 
-def _linear_classifier_types(x: TensorType, **attributes: Any) -> tuple[TensorType, TensorType]:
-    labels = listed(attributes, "classlabels")
-    return classified_types(x, labels, len(labels))
-
-
-@defines("LinearClassifier", _linear_classifier_types)
+@defines("LinearClassifier", types_with_a_score_per_class)
 def linear_classifier(
     x: Array,
     *,

@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from passlens.engine.ir import Array, Kernel, TensorType, dtypes
+from passlens.engine.ir import Array, Kernel, dtypes
 from passlens.engine.ops.ml.common import (
     TRANSFORMS,
     as_array,
     as_rows,
-    classified_types,
     defines,
     for_both_classes,
     listed,
     scores_type,
     transformed,
+    types_with_a_score_per_class,
 )
 
 #: In the order in which TreeEnsemble numbers them, as are the aggregates. After these comes its test of membership.
@@ -138,12 +138,7 @@ def tree_regressor(
     return run
 
 
-def _classifier_types(x: TensorType, **attributes: Any) -> tuple[TensorType, TensorType]:
-    labels = listed(attributes, "classlabels")
-    return classified_types(x, labels, len(labels))
-
-
-@defines("TreeEnsembleClassifier", _classifier_types, prepares=True)
+@defines("TreeEnsembleClassifier", types_with_a_score_per_class, prepares=True)
 def tree_classifier(*, post_transform: str = "NONE", **attributes: Any) -> Kernel:
     labels, base = listed(attributes, "classlabels"), listed(attributes, "base_values")
     forest = _forest_by_ids(attributes, "class", len(labels))

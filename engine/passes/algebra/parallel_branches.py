@@ -11,6 +11,7 @@ from passlens.engine.errors import IllTyped
 from passlens.engine.ir import Fusion, Ref, Refusal, Var, require
 from passlens.engine.ops import Add, Mul
 from passlens.engine.ops.common.staging import fold_staged, raised_to_rank
+from passlens.engine.passes.simplify.guards import are_same
 from passlens.engine.rewrite import Rewriter
 
 #: What two anchors must share to be combined. It refuses an anchor that can be combined with none.
@@ -72,7 +73,7 @@ class Branches:
                 continue
             others = [x for each in inputs if (x := each[position])]
             require(self._are_ready(others), "{} [does not depend|depends] on a branch", others[0])
-            if others[0].tensor_type.size == 1 and others[0].rank <= 1 and all(_same(x, others[0]) for x in others):
+            if others[0].tensor_type.size == 1 and others[0].rank <= 1 and all(are_same(x, others[0]) for x in others):
                 operands.append(others[0])
             else:
                 require(kind is Fusion.BROADCAST, "{} [broadcasts|does not broadcast] its operands", first)
@@ -143,10 +144,6 @@ def _group_of(b: Rewriter, root: Ref, key_of: GroupKey) -> list[int]:
 def _branch_first(reader: Ref, end: Ref) -> list[Ref | None]:
     inputs = reader.inputs
     return inputs[::-1] if isinstance(reader.op, (Add, Mul)) and inputs[1] == end else inputs
-
-
-def _same(a: Ref, b: Ref) -> bool:
-    return a == b or (a.is_const and b.is_const and a.tensor == b.tensor)
 
 
 def joined_along(b: Rewriter, operands: Sequence[Ref], axis: int, widths: Sequence[int]) -> Ref:

@@ -71,8 +71,10 @@ def line(label: Span, *spans: Span) -> Line:
 
 
 def node_link(snapshot: Snapshot, side: int, id: int, width: float = 220) -> Action:
-    """A link that selects a node on one side of the step."""
-    """A node without a name goes by its index, which says so if it is from before the step."""
+    """A link that selects a node on one side of the step.
+
+    A node without a name goes by its index, which says so if it is from before the step.
+    """
     when = " (before)" if side == BEFORE and not snapshot.name(id) else ""
     return Action(snapshot.title(id, width) + when, "reveal", Pick(side, id))
 
