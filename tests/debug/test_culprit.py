@@ -155,12 +155,14 @@ def test_checking_can_be_cancelled():
         run_of(MODEL, "default").verdicts(progress=cancel)
 
 
-def test_a_reproducer_overwrites_only_its_own_files(tmp_path):
-    (tmp_path / "rules.py").write_text("mine")
+@pytest.mark.parametrize("names", [["rules.py"], ["command.txt"], ["rules.py", "command.txt"]])
+def test_a_reproducer_overwrites_only_its_own_files(names, tmp_path):
+    for name in names:
+        (tmp_path / name).write_text("mine")
     finding = run_of(MODEL, "root_of_square", WRONG).culprit()
     with pytest.raises(ExportError, match="already has"):
         finding.reproducer(tmp_path)
-    assert (tmp_path / "rules.py").read_text() == "mine"
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"] * len(names)
 
 
 @pytest.mark.parametrize(

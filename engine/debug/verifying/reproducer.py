@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -115,7 +116,8 @@ def write_reproducer(candidates: Iterable[Candidate], folder: str | os.PathLike[
     """Write the first candidate whose command, run on its files, shows the fault by its exit status."""
     folder = Path(folder)
     taken = [file.name for stem in _STEMS for file in folder.glob(f"{stem}.*")]
-    if taken and not (folder / _COMMAND_FILE).exists():  # an earlier reproducer may be overwritten, but nothing else
+    taken += [_COMMAND_FILE] if (folder / _COMMAND_FILE).exists() else []
+    if taken and not _holds_reproducer(folder):  # an earlier reproducer may be overwritten, but nothing else
         raise ExportError(f"{folder} already has a {taken[0]}; choose another folder")
     for name in taken:  # before any is written, so that a refusal leaves the folder whole
         files.check_output(folder / name)
@@ -131,6 +133,11 @@ def write_reproducer(candidates: Iterable[Candidate], folder: str | os.PathLike[
     raise ExportError(
         "no reproducer was written, since the fault does not show when the command line runs it from files"
     )
+
+
+def _holds_reproducer(folder: Path) -> bool:
+    file = folder / _COMMAND_FILE
+    return file.is_file() and re.fullmatch(rb"passlens \w+ before\.\w+ .*\n", file.read_bytes()) is not None
 
 
 def judging_options(option: str, judge: str, tolerance: Tolerance) -> tuple[str, ...]:
