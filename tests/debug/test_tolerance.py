@@ -77,6 +77,21 @@ def test_a_saturated_sigmoid_hides_no_fault_of_a_rewrite(shift, differs):
     assert len(run) == 1 and run.verify().differs == differs
 
 
+def test_a_weight_that_the_outputs_hide_is_not_green():
+    def hidden(first, second):
+        return verdict(*(f"Add(%x, Sigmoid(Sub(Tanh(%x), {shift})))" for shift in (first, second)))
+
+    assert hidden(30.0, 31.0).holds and "input 1 of Sub" in str(hidden(30.0, 31.0).warnings)
+    assert "input 1 of Sub" not in str(hidden(30.0, 30.00001).warnings)
+
+
+def test_weights_that_make_up_for_each_other_are_no_difference():
+    def scaled(scales):
+        return f"Div(Relu(Mul(%x, f32{[[each] for each in scales]})), f32{[[each] for each in scales]})"
+
+    assert verdict(scaled([1.1, 2.3, 3.7, 0.3]), scaled([7.3, 0.1, 1.9, 5.9])).holds
+
+
 def test_the_complement_of_a_saturated_sigmoid_is_allowed_its_rounding():
     @rule(op.Sub(const("one"), op.Sigmoid("x")), fidelity=ROUNDING)
     def mirror(b, one, x):

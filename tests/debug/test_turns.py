@@ -30,7 +30,7 @@ def loop(signs):
 def test_a_fault_is_seen_on_an_earlier_turn(signs):
     feed = {"x": np.array([1, 2], "f")}
     finding = engine.run(loop(signs), [drop_abs]).culprit(feed)
-    assert finding.step.number == 1 and "before the last turn" in finding.verdict.reason
+    assert finding.step.number == 1 and "before the last iteration" in finding.verdict.reason
     assert engine.run(loop(signs), [spell_abs]).verify(feed).holds
 
 

@@ -68,7 +68,8 @@ def _judged(trials: Sequence[Trial], pass_: LowersPrecision, progress: Progress)
     name = max(noise, key=lambda each: noise[each].ratio)
     kept = f"{name} keeps {noise.db:.1f} dB" if math.isfinite(noise.db) else f"{name} is unchanged"
     if noise.db == -math.inf:
-        return Verdict(Status.DIFFERS, reason=f"after {pass_.name}, {name} has an infinity or a NaN that it had not")
+        change = "has an infinity or a NaN that it had not" if noise[name].signal else "is no longer all 0"
+        return Verdict(Status.DIFFERS, reason=f"after {pass_.name}, {name} {change}")
     if (is_stated := trials[0].tolerance != DEFAULT) and not (
         stated := worst_of(trial.between(INPUT, last) for trial, _ in running)
     ).holds:

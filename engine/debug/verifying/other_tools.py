@@ -9,9 +9,10 @@ from typing import Any
 from passlens.engine.debug.comparing.diff import Diff
 from passlens.engine.debug.recording.other_tools import Replacement
 from passlens.engine.debug.recording.recording import Recording, Step
+from passlens.engine.debug.values.weight_changes import ChangedWeight, changed_weights
 from passlens.engine.debug.verifying.blame import Observation
 from passlens.engine.debug.verifying.branches import Branch, ReachObserver
-from passlens.engine.debug.verifying.comparison import Tolerance, compare
+from passlens.engine.debug.verifying.comparison import DEFAULT, Tolerance, compare
 from passlens.engine.debug.verifying.feeds.pairing import paired
 from passlens.engine.debug.verifying.judges import INPUT, renamed
 from passlens.engine.debug.verifying.rounding import MeasuredRounding
@@ -25,7 +26,7 @@ from passlens.engine.execute.checking import CheckingProgram
 from passlens.engine.execute.feeds import SEED, inputs_by_id, output_types
 from passlens.engine.formats.signatures import signatures_of, with_signature
 from passlens.engine.formats.tflite import marks
-from passlens.engine.ir import MAIN, If, Module, Ref, Scope
+from passlens.engine.ir import MAIN, If, Module, Ref, Scope, dtypes
 from passlens.engine.ir.module import is_counted
 from passlens.engine.ops import Cast, Not
 from passlens.engine.rewrite import Pipeline
@@ -39,7 +40,31 @@ def beyond_outputs(trials: Sequence[Trial], step: Step) -> Verdict:
     """The verdict on the changes that the judge's outputs cannot show."""
     tolerance = trials[0].tolerance
     unseen = (*_changed_grids(step), *_other_signatures(step, tolerance), *_hidden_state(step, tolerance))
-    return worst_of((_untaken_branches(trials, step), _behind_silent_outputs(trials, step), *unseen))
+    verdict = worst_of((_untaken_branches(trials, step), _behind_silent_outputs(trials, step), *unseen))
+    if verdict.holds and tolerance == DEFAULT and (weight := _lone_change_of_weights(step.diff)):
+        return verdict.warning(
+            f"input {weight.position} of {weight.reader} has other values, and the outputs do not show it; "
+            "the feeds may not bring it out, or another weight may make up for it"
+        )
+    return verdict
+
+
+def _lone_change_of_weights(diff: Diff) -> ChangedWeight | None:
+    """A float weight that differs beyond rounding, if no operator has changed that could account for that."""
+    if any(
+        ref.op.computes for ref in (*(diff.before[id] for id in diff.removed), *(diff.after[id] for id in diff.added))
+    ):
+        return None
+    if any(
+        diff.before[old].op != diff.after[new].op for old, new in diff.changed.items() if diff.after[new].op.computes
+    ):
+        return None
+    for weight in changed_weights(diff):
+        old, new = weight.before.tensor, weight.after.tensor
+        is_alike = (old.dtype, old.shape) == (new.dtype, new.shape) and dtypes.is_float(old.dtype)
+        if is_alike and compare({"": old.array}, {"": new.array}).differs:
+            return weight
+    return None
 
 
 def _changed_grids(step: Step) -> Iterator[Verdict]:

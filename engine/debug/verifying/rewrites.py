@@ -80,7 +80,9 @@ def check_rewrites(trials: Sequence[Trial], progress: Progress, feeds_for_all: i
             progress(len(trials), len(trials) + 1)
             if verdict.differs and not found[step].differs:
                 found.evidence[step] = Evidence(longest.trial, values)
-                verdict = verdict.noting("it shows before the last turn of its loop or function")
+                verdict = verdict.noting(
+                    "it shows before the last iteration of its loop, or the last call of its function"
+                )
             if not found[step].differs:
                 found[step] = over_feeds((found[step], verdict))
     unreached = UnreachedRewrites(trials)
