@@ -21,7 +21,6 @@ LAYERS = [
 ]  # fmt: skip
 #: These only gather public names. Importing one would load them all.
 FACADES = {"engine.extend", "engine.panels", "engine.compilers"}
-#: Names that two classes still share. One of each pair is in `engine/view`, a front end or `analysis/hierarchy`.
 FRONT_END_LIBRARIES = {"PySide6", "pyqtgraph", "ipywidgets", "anywidget", "IPython", "traitlets", "click"}
 
 
