@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -210,6 +211,12 @@ def test_functions_of_graphsurgeon_and_onnx_ir_are_known_by_their_parameter():
     run = engine.run(chain(), [surgery, annotated, on_ir])
     added = [[step.after[id].op.name for id in step.diff.added if step.after[id].op.computes] for step in run]
     assert added == [["Cos"], ["Abs"], ["Tanh"]]
+
+
+def test_a_file_of_graphsurgeon_functions_need_not_import_it(here, monkeypatch):
+    monkeypatch.delitem(sys.modules, "onnx_graphsurgeon")
+    Path("surgery.py").write_text("def swap(graph):\n    graph.nodes[2].op = 'Cos'\n")
+    assert "Cos" in [ref.op.name for ref in engine.run("model.onnx", rules="surgery.py").result]
 
 
 def test_a_rule_of_onnxscript_is_taken_from_a_file(here):

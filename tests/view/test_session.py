@@ -322,3 +322,12 @@ def test_a_large_comparison_is_summed_up_and_has_nothing_to_skip(opened, tmp_pat
 def test_heat_by_flops_passes_over_nodes_whose_cost_is_not_counted(opened):
     session = opened("example:PartialEval").play("heat_flops", "next_rewrite")
     assert (session.notice, session.has_arrived) == (None, True)
+
+
+@pytest.mark.parametrize(
+    ("typed", "plain"),
+    [("bytes > 1 KiB", "bytes>1K"), ("Conv -> Batch", "Conv>Batch"), ("%stem/relu", "stem/relu"), ("/n|> q/", "/n/")],
+)
+def test_a_search_is_read_as_it_is_typed(opened, typed, plain):
+    session = opened("example:convnet", "none")
+    assert session.play(f"search {typed}").search.hits.nodes == session.play(f"search {plain}").search.hits.nodes != ()

@@ -52,6 +52,7 @@ def declared(names_are_ascii: bool) -> dict[str, Any]:
         "carriedOut": list(CARRIED_OUT),
         "help": {"title": COMMANDS["help"].title, "html": parts.html(page)},
         "language": {
+            "ignored": query.IGNORED,
             "term": query.TERM,
             "forms": forms,
             "examples": examples,

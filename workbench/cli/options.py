@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from passlens.engine.errors import PasslensError, ToolCrash
+from passlens.engine.errors import PasslensError, ToolCrash, did_you_mean
 from passlens.workbench.cli.plugins import ListingOption, runner_names, target_names
 from passlens.workbench.cli.progress import progress_bar
 from passlens.workbench.cli.terminal import tell_warning
 
 if TYPE_CHECKING:
+    from passlens.engine.debug.recording.places import Place
     from passlens.engine.debug.run import Run
     from passlens.engine.ir import Module
 
@@ -95,8 +96,18 @@ class ModelRequest(NamedTuple):
         if self.signature is None and (note := left_out(run.start)):
             tell_warning(note)
         for place in run.unreached:
-            tell_warning(f"this run has no rewrite {place}; check the names of its rule and its node")
+            tell_warning(no_such_rewrite(run, place))
         return run
+
+
+def no_such_rewrite(run: Run, place: Place) -> str:
+    made = (each.rule if place.node is None else str(each) for each in run.places().rewrites)
+    hint = did_you_mean(str(place), made, "check the names of its rule and its node")
+    if any(rule.name == place.rule for each in run.recipe.rule_sets for rule in each.rules) and place.node is None:
+        hint = "`passlens why` says what stops the rule"
+    elif place.rule in {record.name for record in run.passes}.difference(each.rule for each in run.trace):
+        hint = f"that is a pass, and not a rule; -{place.rule} in the pipeline switches it off"
+    return f"this run has no rewrite {place}; {hint}"
 
 
 def module_at(run: Run, step: int | None) -> Module:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,6 +13,7 @@ from passlens.engine import formats
 from passlens.engine.debug.comparing.summary import attentions_left, gain_from_opset, operator_changes
 from passlens.engine.debug.explaining.equal_sizes import assumed_equal
 from passlens.engine.debug.recording.pipelines import has_user_rules
+from passlens.engine.debug.recording.places import Place
 from passlens.engine.debug.recording.recipe import calibrates
 from passlens.engine.debug.run import Run, VerifyOptions
 from passlens.engine.debug.sources import SAVED_RUN
@@ -20,8 +22,15 @@ from passlens.engine.formats.files import leaving_weights_in_files
 from passlens.engine.formats.onnx_target import ONNX
 from passlens.engine.rewrite import LOSSY
 from passlens.engine.targets import TARGETS
-from passlens.workbench.cli import NOT_CHECKED
-from passlens.workbench.cli.options import OUTPUT, ModelRequest, as_json, checking_options, model_options
+from passlens.workbench.cli import DIFFERS, NOT_CHECKED
+from passlens.workbench.cli.options import (
+    OUTPUT,
+    ModelRequest,
+    as_json,
+    checking_options,
+    model_options,
+    no_such_rewrite,
+)
 from passlens.workbench.cli.plugins import ListingOption
 from passlens.workbench.cli.progress import progress_bar
 from passlens.workbench.cli.reports import culprit_json, echo_field, echo_verdict, exit_by, verdict_json
@@ -61,6 +70,12 @@ _READ_WHOLE = 16 << 20
 )
 @checking_options
 @click.option(
+    "--expect",
+    multiple=True,
+    metavar="RULE[@NODE]",
+    help="Exit with 1, and write no model, unless the run makes this rewrite. Repeatable.",
+)
+@click.option(
     "--save", type=OUTPUT, metavar="RUN.plrun", help="Where to save the whole run, to be stepped through later."
 )
 @as_json
@@ -71,12 +86,14 @@ def command(
     opset: int | None,
     verify: bool | None,
     checking: VerifyOptions,
+    expect: tuple[str, ...],
     save: Path | None,
     as_json: bool,
 ) -> None:
     """Run a pipeline and say what it changed. Without -p, the pipeline is `default`."""
     if output and output.suffix.lower() == SAVED_RUN and not save:
         output, save = None, output
+    expected = [*map(Place.parse, expect)]
     with leaving_weights_in_files(larger_than=_READ_WHOLE):
         run = request.run("default", opset, output=output, keep_crashed=True)
     if save:
@@ -89,7 +106,8 @@ def command(
             finding = run.culprit(request.inputs, partial(report, "Verifying"), **checking | {"exported": output})
     verdict = None if finding is None else finding.verdict
     crashed = isinstance(run.error, ToolCrash)
-    is_accepted = not crashed and (verdict is None or verdict.holds)
+    missed = [place for place in expected if not run.places().has(place)]
+    is_accepted = not (crashed or missed) and (verdict is None or verdict.holds)
     if regions and is_accepted:
         from passlens.engine.debug.storing.region_files import save_regions
 
@@ -110,16 +128,23 @@ def command(
             tell_warning(obstacle)
     if crashed:
         tell_error(_crash_message(run, output))
-    elif verdict is not None and not is_accepted:
+    elif verdict is not None and not verdict.holds:
         tell_error(_failure_message(run, verdict, bool(finding), output))
+    for place in missed:
+        tell_error(f"--expect fails{f', so {output} was not written' if output else ''}: {no_such_rewrite(run, place)}")
     if as_json:
         checked = (
             {} if finding is None else {"verdict": verdict_json(finding.verdict), "culprit": culprit_json(finding)}
         )
-        echo_json(_as_json(run) | checked, verdict.warnings if verdict else ())
+        echo_json(
+            _as_json(run) | checked,
+            [*_idle_rules(run), *_warnings_of_passes(run), *(verdict.warnings if verdict else ())],
+        )
     exit_by(verdict)
     if crashed:
         raise click.exceptions.Exit(NOT_CHECKED)
+    if missed:
+        raise click.exceptions.Exit(DIFFERS)
 
 
 def _crash_message(run: Run, output: Path | None) -> str:
@@ -134,6 +159,8 @@ def _failure_message(run: Run, verdict: Verdict, has_culprit: bool, output: Path
     lowering = [record for record in run.passes if record.steps and calibrates(record.pass_)]
     if lowering and not has_culprit:
         advice = f"{lowering[-1].name}(min_db=...) keeps as many layers in float as the accuracy takes on --inputs"
+        if verdict.coverage and verdict.coverage.seeded:
+            advice = "that is on seeded inputs, so give real ones with --inputs"
         return f"the result is not accurate enough{unwritten}; {advice}"
     if any(record.fidelity is LOSSY and record.steps and record not in lowering for record in run.passes):
         return f"the results differ{unwritten}; accept the loss with --min-cosine, --min-db or --no-verify"
@@ -177,8 +204,8 @@ def _echo_summary(run: Run, output: Path | None) -> None:
         echo(f"--opset {gain.opset} would leave at most {gain.nodes:,} nodes, by fusing {', '.join(gain.operators)}")
     if equal := assumed_equal(run):
         echo(styled(str(equal), fg="yellow"))
-    if has_user_rules(run.pipeline):
-        _echo_idle_rules(run)
+    for text in _idle_rules(run):
+        echo(styled(text, fg="yellow"))
     for record in run.passes:
         for text, is_warning in record.remarks:
             echo(styled(f"{record.name}: {text}", fg="yellow" if is_warning else None))
@@ -186,11 +213,17 @@ def _echo_summary(run: Run, output: Path | None) -> None:
     echo(f"{run.effect}{written}")
 
 
-def _echo_idle_rules(run: Run) -> None:
+def _warnings_of_passes(run: Run) -> list[str]:
+    return [f"{record.name}: {text}" for record in run.passes for text, is_warning in record.remarks if is_warning]
+
+
+def _idle_rules(run: Run) -> Iterator[str]:
+    if not has_user_rules(run.pipeline):
+        return
     from passlens.engine.debug.why import idle_rules
 
     for rule, nearest in idle_rules(run):
         reason = "the model lacks the outermost operator of its pattern"
         if nearest:
             reason = f"nearest at {nearest.root}, {nearest.failed or 'it matches'}"
-        echo(styled(f"{rule.name} never fired: {reason}", fg="yellow"))
+        yield f"{rule.name} never fired: {reason}"

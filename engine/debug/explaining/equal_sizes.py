@@ -27,7 +27,7 @@ class EqualSizes(NamedTuple):
     """The first rewrite that may depend on the inputs agreeing in some named sizes. No earlier one does."""
 
     step: Step
-    #: For each name that is shared, the inputs that have it.
+    #: For each shared name that some rewrite may depend on, the inputs that have it.
     names: Mapping[str, list[str]]
 
     @property
@@ -60,13 +60,19 @@ def assumed_equal(run: Recording) -> EqualSizes | None:
         of_input[id] |= 1 << position
         of_name[name] |= 1 << position
     above = _axes_above(run.start, of_input)
+    first: dict[str, Step] = {}
     for step in run:
         rewrite = step.rewrite
         seen = _union(above, _involved(rewrite))
-        if not step.record.inferred and any((seen & mask).bit_count() > 1 for mask in of_name.values()):
-            return EqualSizes(step, names)
+        if not step.record.inferred:
+            first = {name: step for name, mask in of_name.items() if (seen & mask).bit_count() > 1} | first
+        if len(first) == len(of_name):
+            break
         above.update(dict.fromkeys(rewrite.added, seen))
-    return None
+    if not first:
+        return None
+    earliest = min(first.values(), key=lambda step: step.number)
+    return EqualSizes(earliest, {name: inputs for name, inputs in names.items() if name in first})
 
 
 def _axes_above(module: Module, of_input: Mapping[int, int]) -> dict[int, int]:

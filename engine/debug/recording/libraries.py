@@ -1,6 +1,6 @@
 """The passes of onnx-ir, the rules of onnxscript and the functions of graphsurgeon, as passes of a run.
 
-None of these libraries is imported to recognise its objects: whoever made one has imported it.
+No library is imported to recognise its objects: whoever made one has imported it.
 """
 
 from __future__ import annotations
@@ -38,6 +38,14 @@ def as_tool(member: Any, name: str = "") -> Pass | None:
     through = {_IR: _through_ir, _SURGEON: _through_surgeon}.get(_library_of(member), _through_proto)
     doc = member.__doc__ if inspect.isfunction(member) else None
     return OtherTool(partial(through, member), name or getattr(member, "__name__", "function"), doc)
+
+
+def expect_graphs_in(names: Mapping[str, Any]) -> None:
+    """A file whose functions take a `graph` need not name graphsurgeon, so it is imported here."""
+    own = (each for each in names.values() if inspect.isfunction(each) and each.__module__ == names["__name__"])
+    if any(each.__code__.co_varnames[: each.__code__.co_argcount][:1] == ("graph",) for each in own):
+        with suppress(ImportError):
+            import_module(_SURGEON)
 
 
 def tools_in(names: Mapping[str, Any]) -> list[Pass]:

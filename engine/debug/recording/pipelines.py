@@ -61,9 +61,10 @@ def pass_of_file(path: str | os.PathLike[str], name: str) -> Pass:
     listed = names.get("rules") if isinstance(names.get("rules"), list | tuple) else None
     has_own = any(isinstance(each, Rule) for each in names.values())
     if not (all(isinstance(each, Rule) for each in listed) if listed is not None else has_own):
-        from passlens.engine.debug.recording.libraries import tools_in
+        from passlens.engine.debug.recording.libraries import expect_graphs_in, tools_in
         from passlens.engine.debug.recording.other_tools import ToolPipeline
 
+        expect_graphs_in(names)
         if tools := as_passes(listed) if listed else tools_in(names):
             return ToolPipeline(tools, name, file)
     return UserRules(rules_in(names, file), name, file, stamp)

@@ -23,9 +23,9 @@ class Place(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Place:
-        if not (spelled := _SPELLING.fullmatch(re.sub(r"\s*@\s*", "@", text.lstrip(), count=1))):
+        if not (spelled := _SPELLING.fullmatch(re.sub(r"\s*@\s*", "@", text.lstrip().rstrip("\r\n"), count=1))):
             raise PassError(f"cannot read {text[:80]!r} as a rewrite; write RULE or RULE@NODE")
-        return cls(spelled[1], spelled[3], int(spelled[2] or 1))
+        return cls(spelled[1].rstrip(), spelled[3], int(spelled[2] or 1))
 
     def __str__(self) -> str:
         repeat = f"#{self.occurrence}" if self.occurrence > 1 else ""
@@ -57,6 +57,10 @@ class Places:
         """The two ways to name a rewrite that is about to be made: at its node, and among all those of its rule."""
         node = self.keys.get(root, "")
         return Place(rule, node, self._fired[rule, node] + 1), Place(rule, None, self._fired[rule, None] + 1)
+
+    def has(self, place: Place) -> bool:
+        """Whether that rewrite is among those followed."""
+        return self._fired[place.rule, place.node] >= place.occurrence
 
     def follow(self, rewrite: Rewrite) -> None:
         from passlens.engine.debug.comparing.diff import successors

@@ -45,7 +45,8 @@ def downgrade(b: Builder, ref: Ref, inputs: list[Ref | None], opset: int) -> Spe
             require(same, "the opset [defines|does not define] it as opset {} does", op.version)
             return node
     else:
-        require(op.since is not None, "it [is|is not] an operator of ONNX")
+        hint = "" if type(op).__module__.startswith("passlens.engine.") else ", and its class has no domain"
+        require(op.since is not None, f"it [is|is not] an operator of ONNX{hint}")
         node = Spelling(op.name, {}, inputs, op.outputs)
     newest = known(schema_of(node.op_type), "it [is|is not] an operator of ONNX")
     if not isinstance(op, Rare):

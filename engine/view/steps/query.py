@@ -24,8 +24,18 @@ from passlens.engine.view.steps.faulty import faulty_parts
 from passlens.engine.view.steps.lineage import results_of
 from passlens.engine.view.steps.timeline import Moment
 
+_REGEX = r"/(?:\\.|[^/\\])+/(?=\s|$)"
 #: What a query is cut into: words, and regular expressions, which may hold spaces.
-TERM = r"/(?:\\.|[^/\\])+/(?=\s|$)|\S+"
+TERM = rf"{_REGEX}|\S+"
+#: What is dropped first, but for the regular expression in its group.
+IGNORED = "|".join(
+    (
+        rf"(?<!\S)({_REGEX})",
+        r"""(?<!\S)[%"'`]+(?=\S)|(?<=\S)["'`](?!\S)""",  # a name as IR text spells it
+        r"\s+(?=-?>|[<=])|(?<=[<>=:])\s+|-(?=>)",  # `Conv -> Relu`, `op: Conv`
+        r"(?<=[0-9])\s+(?=[kmg]i?b(?!\S))",  # `1 MiB`
+    )
+)
 STATES = ("faulty", "changed", "added", "peak")
 _BYTES = r"(>=|<=|>|<|=)([0-9]+(?:\.[0-9]*)?)([kmg]?)i?b?"
 _COMPARISONS = {">": operator.gt, "<": operator.lt, ">=": operator.ge, "<=": operator.le, "=": operator.eq}
@@ -128,7 +138,7 @@ def without_constants(moment: Moment, ids: Iterable[int]) -> set[int]:
 
 
 def _terms(query: str) -> list[tuple[TermForm, str]]:
-    return [_parsed(term) for term in re.findall(TERM, query)]
+    return [_parsed(term) for term in re.findall(TERM, re.sub(IGNORED, r"\1", query, flags=re.I))]
 
 
 def _parsed(term: str) -> tuple[TermForm, str]:

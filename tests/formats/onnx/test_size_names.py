@@ -136,6 +136,11 @@ def test_only_a_rewrite_below_two_axes_of_one_name_is_reported():
     assert found.step.before[found.step.rewrite.root].op.name == "Slice"
 
 
+def test_a_shared_name_that_no_rewrite_lies_below_is_not_reported():
+    text = "fn main(%a: f32[n], %b: f32[n], %c: f32[m], %d: f32[m]) { (Slice(%b, [0], Shape(%a)), Add(%c, %d)) }"
+    assert assumed_equal(engine.run(parse(text))).names == {"n": ["a", "b"]}
+
+
 def test_the_command_line_says_what_it_assumed_unless_the_inputs_overrule_it(tmp_path):
     model, path, feed, out = model_of(HEAD, "n", "n"), *(str(tmp_path / f) for f in ("m.onnx", "in.npz", "out.onnx"))
     onnx.save(model, path)

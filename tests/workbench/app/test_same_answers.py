@@ -45,6 +45,7 @@ GESTURES = [
 QUERIES = [
     ("op:Con", "3 nodes", "Conv ", "ConvTranspose ", "Concat "),
     ("op:conv", "1 node", "Conv "),
+    ('op: Soft %"head"', "1 node", "Softmax "),
     ("op:Batch", "1 removed node", "removed by #1"),
     ("op:Identity", "1 node, 1 removed node", "removed by #2"),
     ("GROWN", "1 node", "ConvTranspose "),

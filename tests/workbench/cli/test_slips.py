@@ -1,5 +1,6 @@
 """The slips of a first day. Each gets a message that says what to do."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -140,3 +141,24 @@ def test_why_gives_the_pipelines_own_reason_before_another_pass():
 def test_a_step_without_a_pipeline_says_to_add_one(passlens):
     for command in ("show", "memory", "exec"):
         assert "no pipeline was run; add one" in passlens(command, CONVNET, "--step", 4).stderr
+
+
+def test_a_gate_goes_red_when_its_rule_stops_firing(passlens):
+    Path("m.ir").write_text("fn main(%x: f32[2]) { Exp(Neg(Neg(%x))) }")
+    gate = "run", "m.ir", "-p", "none", "--rules", "mine.py", "--no-verify", "--json", "-o", "out.onnx", "--expect"
+    write_rule("op.Neg(op.Abs('x'))", "x")
+    done = passlens(*gate, "mine")
+    told = json.loads(done.stdout)
+    assert done.exit_code == 1 and not Path("out.onnx").exists()
+    assert "no rewrite mine" in told["errors"][0] and "mine never fired" in told["warnings"][0]
+    write_rule("op.Neg(op.Neg('x'))", "x")
+    assert passlens(*gate, "mine#2").exit_code == 1
+    assert passlens(*gate, "mine \r\n").exit_code == 0 and Path("out.onnx").exists()
+
+
+@pytest.mark.parametrize(
+    ("typed", "advice"),
+    [("fold_affine_into_producer@stem/bm", "mean fold_affine_into_producer@stem/bn"), ("FoldAffine", "-FoldAffine in")],
+)
+def test_a_skip_that_names_no_rewrite_gets_advice(passlens, typed, advice):
+    assert advice in passlens("run", CONVNET, "--skip", typed).stderr

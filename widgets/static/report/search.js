@@ -36,7 +36,8 @@ export const NODE_TESTS = {
 export async function searchReport(query, language, address) {
   const [catalogue, here] = await Promise.all([readCatalogue(), readItem(address)]);
   try {
-    const terms = query.match(new RegExp(language.term, "gu")).map((term) => parsedTerm(term, language));
+    const tidied = query.replace(new RegExp(language.ignored, "giu"), "$1");
+    const terms = (tidied.match(new RegExp(language.term, "gu")) ?? []).map((term) => parsedTerm(term, language));
     const tests = terms.map(({ name, value }) => NODE_TESTS[name](value, { ...catalogue, ...here, language }));
     const fits = (node, index) => tests.every((test) => test(node, index));
     const nodes = here.entries.flatMap((number, at) => {
