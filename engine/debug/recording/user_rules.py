@@ -16,6 +16,7 @@ from passlens.engine.debug.recording.source import Stamp, stamp_of
 from passlens.engine.errors import Cancelled, PassError, is_cancelled
 from passlens.engine.formats.files import Role, protect
 from passlens.engine.ir import Module
+from passlens.engine.ir.operator import OperatorMethods, no_such_operator
 from passlens.engine.ir.validation import validate
 from passlens.engine.rewrite import Fidelity, Rewriter, Rule, RulePass
 from passlens.engine.rewrite.patterns import Miss
@@ -198,4 +199,6 @@ def _place(error: BaseException, file: str) -> str:
 def _described(error: BaseException) -> str:
     if isinstance(error, _OutOfTime):
         return f"it was stopped after {TIME_LIMIT:g} s; does it loop for ever?"
+    if isinstance(error, AttributeError) and isinstance(error.obj, OperatorMethods):
+        return no_such_operator(str(error.name))
     return f"{type(error).__name__}: {error}"
