@@ -35,10 +35,10 @@ RELEASED_TODAY = """new MutationObserver(() => document.querySelector('meta[name
 ).observe(document, {childList: true, subtree: true})"""
 
 
-def passlens_launch(model: Path) -> float:
+def passlens_launch(model: Path, python: str = sys.executable) -> float:
     with tempfile.TemporaryDirectory() as folder:
         picture, began = Path(folder, "window.png"), time.time()
-        subprocess.run([sys.executable, "-m", "passlens.workbench", model, "--screenshot", picture], check=True)
+        subprocess.run([python, "-m", "passlens.workbench", model, "--screenshot", picture], check=True)
         return picture.stat().st_mtime - began
 
 
