@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from passlens.engine.debug.verifying.finding import Finding
 from passlens.engine.debug.verifying.verdict import Verdict
 from passlens.engine.view.events import Action, Change
 from passlens.engine.view.pages.page import Line, Page, Section, Tinted, line, step_link
@@ -12,6 +12,9 @@ from passlens.engine.view.steps.findings import is_about_accuracy, role_of
 from passlens.engine.view.steps.judging import Judging
 from passlens.engine.view.steps.remarks import Remark
 from passlens.engine.view.tabs import PAGES, Focus
+
+if TYPE_CHECKING:
+    from passlens.engine.debug.verifying.finding import Finding
 
 
 def _has_something_to_say(focus: Focus) -> bool:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from passlens.engine.analysis.amounts import format_bytes
-from passlens.engine.analysis.arena.plan import Slot
 from passlens.engine.view import wording
 from passlens.engine.view.events import Change
 from passlens.engine.view.plots.memory import beside_the_peaks, node_axes
@@ -13,6 +14,9 @@ from passlens.engine.view.steps.picks import AFTER, Pick
 from passlens.engine.view.steps.snapshot import Snapshot
 from passlens.engine.view.steps.timeline import Moment
 from passlens.engine.view.tabs import CHARTS, Focus, never
+
+if TYPE_CHECKING:
+    from passlens.engine.analysis.arena.plan import Slot
 
 #: Micro's figure needs the whole file to be planned, and no microcontroller runs a model of more nodes.
 _MOST_FOR_MICRO = 2000

@@ -55,3 +55,12 @@ def test_every_missing_library_is_named_with_its_package():
     linkage = found + "".join(f"\t{library} => not found\n" for library in missing)
     assert "sudo apt-get install libdbus-1-3 libegl1 libglib2.0-0 libxcb-cursor0\n" in remedy(linkage)
     assert remedy(found) == ""
+
+
+def test_the_window_and_its_tabs_import_no_judge():
+    code = (
+        "import sys, passlens.workbench.app.event_loop; from passlens.engine.view.tabs import CHARTS, PAGES\n"
+        "PAGES.all(), CHARTS.all(); print(*sys.modules)"
+    )
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "passlens.engine.view.pages.verdict" in loaded and "passlens.engine.runners" not in loaded
