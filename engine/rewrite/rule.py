@@ -30,6 +30,8 @@ from passlens.engine.rewrite.rewriter import Fidelity, Rewriter
 
 Build = Callable[..., Ref | None]
 _NOTHING_YET = Match({})
+#: A key of the memo. The rewrite is known to be sound, so a guard that may walk the whole graph is spared.
+WAS_MADE = "was made"
 
 
 class Decision:
@@ -153,6 +155,7 @@ class Rule(Decision):
             b.require_sole_readers()
         if regroups:
             b.require_finite_constants()
+        if regroups and not memo.get(WAS_MADE):
             b.require_no_step_function()
         if not self.proves_shape:
             b.require_same_types()

@@ -26,7 +26,7 @@ from passlens.engine.ir.garbage_collection import PAUSE
 from passlens.engine.ir.module import SourceFile
 from passlens.engine.precision.calibration import Calibration, Feed, calibrating_on
 from passlens.engine.rewrite import Pipeline
-from passlens.engine.rewrite.rule import Decision
+from passlens.engine.rewrite.rule import WAS_MADE, Decision
 from passlens.engine.targets import aiming_at
 
 if TYPE_CHECKING:
@@ -360,7 +360,7 @@ class Step:
         for rule in self.record.pass_.select() if rewrite.root in self.before.nodes else ():
             if rule.name == rewrite.rule and rule.admits(type(self.before[rewrite.root].op)):
                 with checklist() as met, aiming_at(self.run.recipe.target):
-                    if rule.attempt(self.before, rewrite.root, {}):
+                    if rule.attempt(self.before, rewrite.root, {WAS_MADE: True}):
                         return distinct(met)
         outcomes = self.run.outcomes(self.record).get(rewrite.root, ()) if self.rule else ()
         return next((distinct(each.met) for each in outcomes if each.decide.__name__ == rewrite.rule), [])
