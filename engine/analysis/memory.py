@@ -160,6 +160,10 @@ class MemoryFigures(ABC):
         """The bytes alive while a node runs, if it has a `position`."""
         return None if (position := self.position(id)) is None else self.curve.at(position)
 
+    def most_live(self, ids: Sequence[int]) -> Amount | None:
+        """The most that is `live` at any of these operators."""
+        return max(filter(None, map(self.live, ids)), default=None)
+
     def alive(self, id: int) -> list[Buffer]:
         """The tensors alive while a node runs: those of unknown size, then the largest first."""
         position = self.position(id)

@@ -1,5 +1,8 @@
+from itertools import pairwise
+
 import pytest
 
+from passlens.engine.analysis.memory import Memory
 from passlens.engine.formats.text import parse
 from support.viewing import SHARED_CONV, finished_scene, layers, on_screen, page_text, pick_of, selected_names, texts
 
@@ -95,6 +98,15 @@ def test_from_afar_there_are_labelled_groups_and_a_click_goes_close(opened):
     assert any(text.startswith("layers.0") for text in texts(scene))
     session.canvas.click(*on_screen(scene, "zoom_to"))
     assert "Relu" in texts(finished_scene(session.canvas))
+
+
+@pytest.mark.parametrize("pipeline", ["default", "FuseOps"])
+def test_from_afar_the_groups_hold_every_node_and_the_peak(opened, pipeline):
+    session = opened("example:transformer", pipeline).play("last", "view_graph")
+    picture, snapshot = session.canvas.picture, session.moment.after
+    cuts = picture.layout.order.cuts
+    counts, peaks = zip(*(picture.totals(picture.after, *span) for span in pairwise(cuts)), strict=True)
+    assert (sum(counts), max(peaks)) == (snapshot.node_count, Memory(snapshot.module).peak)
 
 
 def test_the_minimap_leads_to_that_part_of_the_graph(opened):

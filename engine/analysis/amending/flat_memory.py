@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -116,6 +116,13 @@ class FlatMemory(MemoryFigures):
         node = self.module.nodes.get(id)
         is_placed = node and node.scope and not (isinstance(node.op, Var) and node.op.default)
         return self._places.get(id) if is_placed else None
+
+    def most_live(self, ids: Sequence[int]) -> Amount | None:
+        places = self._places.column[np.array(ids, int)]
+        if not len(places):
+            return None
+        known, unknown = (np.asarray(column)[places] for column in (self.curve.known, self.curve.unknown))
+        return Amount(most := int(known.max()), int(unknown[known == most].max()))
 
     def buffer(self, id: int) -> Buffer | None:
         if (row := self._rows.get(id)) is None:

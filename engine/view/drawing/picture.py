@@ -90,9 +90,10 @@ class Picture:
         nodes = side.snapshot.module.nodes
         memory = side.snapshot.memory
         if (asked := (side.number, start, end, memory is None)) not in self._totals:
-            ids = [id for slot in order.between(start, end) for id in side.ids(slot)]
-            peak = max(filter(None, map(memory.live, ids)), default=None) if memory else None
-            self._totals[asked] = sum(is_counted(nodes[id]) for id in ids), peak
+            slots = order.between(start, end)
+            ids = side.ids_in(slots if side.slots is order else filter(side.slots.__contains__, slots))
+            counted = [id for id in ids if nodes[id].op.computes or is_counted(nodes[id])]
+            self._totals[asked] = len(counted), memory.most_live(counted) if memory else None
         return self._totals[asked]
 
     @cached_property

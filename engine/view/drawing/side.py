@@ -54,6 +54,12 @@ class Side:
         """The nodes that this side shows in a slot."""
         return self.graph.ids(self.key(slot)) if slot in self.slots else ()
 
+    def ids_in(self, slots: Iterable[Key]) -> list[int]:
+        """The `ids` of very many of its slots, in no order."""
+        keys, members = list(map(self.key, slots) if self._keys else slots), self._members
+        own = [key for key in keys if type(key) is int and key not in members]
+        return own + [id for key in members.keys() & keys for id in members[key]] if members else own
+
     def slot_of(self, id: int) -> Key | None:
         """Where a node is shown, if it is. A constant is shown on its first reader."""
         module = self.snapshot.module
@@ -126,6 +132,10 @@ class Side:
 
     def _slots_of(self, ids: Iterable[int]) -> set[Key]:
         return {slot for id in ids if (slot := self.slot_of(id))}
+
+    @cached_property
+    def _members(self) -> dict[Key, Sequence[int]]:
+        return dict(self.graph.folding.members)
 
     @cached_property
     def _origins(self) -> dict[int, int]:
