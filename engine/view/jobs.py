@@ -123,6 +123,7 @@ class Jobs:
         self.wake: Callable[[], None] = lambda: None
         self.quiet_until = 0.0
         #: The most patience that any job gets. A step waits for several jobs in a row.
+        #: While it is limited, only a job that was quick the last time is waited for.
         self.most_patience = math.inf
         self._failed = failed
         self._current: dict[Key, Job] = {}
@@ -171,7 +172,8 @@ class Jobs:
         thread = threading.Thread(target=run, name=f"passlens {task.name.lower()}", daemon=not must_finish)
         self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
         patience = min(patience, self.most_patience)
-        waits = patience and self._seconds.get(key, 0) < 2 * patience
+        expected = self._seconds.get(key, 0 if self.most_patience == math.inf else math.inf)
+        waits = patience and expected < 2 * patience
         if waits:
             self.give_way(patience)
         thread.start()

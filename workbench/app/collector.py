@@ -11,6 +11,7 @@ from passlens.engine.view.jobs import Task
 from passlens.engine.view.session import Session
 
 _RUNS_PER_COLLECTION = 8
+_LONG_JOBS = Task.OPEN, Task.EDIT, Task.RUN, Task.WRITE
 #: The panels let go of a model when they are next painted.
 _LET_GO_WITHIN = 2  # seconds
 
@@ -29,16 +30,16 @@ class Collector:
 
         Being Python, it also lets the window run while a parser that is written in C builds a large document.
         """
-        if phase == "stop" and self._session.jobs.running(Task.OPEN, Task.EDIT, Task.RUN, Task.WRITE):
+        if phase == "stop" and (self._is_large or self._session.jobs.running(*_LONG_JOBS)):
             gc.freeze()
 
     def follow(self) -> None:
         session, old = self._session, self._run
         if not session.has_arrived or session.jobs.running(Task.RUN) or session.run is old:
             return
-        assert session.moment
-        takes_long = self._is_large or session.moment.after.is_large
-        self._run, self._is_large = session.run, session.moment.after.is_large
+        assert session.document.timeline
+        takes_long = self._is_large or session.document.timeline.is_large
+        self._run, self._is_large = session.run, session.document.timeline.is_large
         self._replaced += 1
         if old is not None and (old.start is not session.run.start or self._replaced > _RUNS_PER_COLLECTION):
             self._replaced = 0
