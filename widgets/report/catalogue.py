@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Container, Mapping
+from collections.abc import Collection, Mapping
+from operator import itemgetter
 from typing import NamedTuple
 
 from passlens.engine.debug.comparing.diff import successors
@@ -13,7 +14,7 @@ from passlens.engine.ir.module import is_counted
 from passlens.engine.view.drawing.side import Side
 from passlens.engine.view.steps import query
 from passlens.engine.view.steps.lineage import Results
-from passlens.engine.view.steps.picks import AFTER
+from passlens.engine.view.steps.picks import AFTER, Pick
 from passlens.engine.view.steps.timeline import Moment
 from passlens.widgets.report.packing import Shelf, record, rising
 
@@ -36,33 +37,34 @@ class Catalogue:
         self._shelf = Shelf("nodes")
         self._results = Results(run, range(len(run) + 1))
         self._numbers: dict[Entry, int] = {}
-        #: The node that each id was last seen to be, and its entry. Most stay from one stop to the next.
-        self._latest: dict[int, tuple[Node, int]] = {}
+        #: The step of the last stop, and the entry of each id there. Most stay from one stop to the next.
+        self._step = 0
+        self._latest: dict[int, int] = {}
         #: For an entry, the stops to show it at: the first that draws it, and any whole graph that does.
         self._homes: dict[int, list[str]] = {}
         #: For a constant, or another entry that is no box, the entry on whose card it is shown.
         self._hosts: dict[int, int] = {}
         self._fates, self._removals = _fates(run)
 
-    def put(self, stop: str, moment: Moment, side: Side, picks: Container[str]) -> str:
+    def put(self, stop: str, moment: Moment, side: Side, picks: Collection[str]) -> str:
         """The address of a stop's nodes. Its picture has this after `side`, and pages for these `picks`."""
         snapshot = moment.after
         nodes, step = snapshot.module.nodes, snapshot.step
-        numbers = {id: self._number(id, nodes[id], step) for id in snapshot.index}
-        for id, number in numbers.items() if picks else ():
-            if moment.diff and number in self._homes:
-                continue
-            if f"{AFTER}:{id}" in picks:
+        index, numbers = snapshot.index, self._numbers_at(step, nodes)
+        shown = {pick.id for each in picks for pick in Pick.parse(each) if pick.side == AFTER and pick.id in index}
+        for number in (numbers[id] for id in shown):
+            if not moment.diff or number not in self._homes:
                 self._homes.setdefault(number, []).append(stop)
-            elif not moment.diff and isinstance(key := side.slot_of(id), int) and key in numbers:
-                self._hosts.setdefault(number, numbers[key])
+        for id in index if picks and not moment.diff else ():
+            if id not in shown and isinstance(key := side.slot_of(id), int) and key in index:
+                self._hosts.setdefault(numbers[id], numbers[key])
         held, made = self._results.at(step), dict[str, set[int]]()
         for id in query.without_constants(moment, held):
             for each in held[id]:
                 made.setdefault(self._run.trace[each - 1].rule, set()).add(id)
         facts = {
             "step": step,
-            "entries": self._shelf.numbers(numbers.values()),
+            "entries": self._shelf.numbers([*map(numbers.__getitem__, index)]),
             "indices": self._shelf.numbers(snapshot.index.values()),
             "states": {state: rising(sorted(query.in_state(moment, state))) for state in query.STATES},
             "made": {rule: self._shelf.numbers(sorted(ids)) for rule, ids in made.items()},
@@ -94,15 +96,20 @@ class Catalogue:
         removed = (query.node_words(node) for gone in self._removals.values() for _, node in gone)
         return all("".join(words).isascii() for words in (*(entry.words for entry in self._numbers), *removed))
 
+    def _numbers_at(self, step: int, nodes: Mapping[int, Node]) -> Mapping[int, int]:
+        """The entry of each of the `nodes` of a step, and of some that are gone."""
+        between = self._run.trace[slice(*sorted((self._step, step)))]
+        for id in sorted({id for rewrite in between for id in rewrite.after} if self._latest else nodes):
+            if id in nodes:
+                self._latest[id] = self._number(id, nodes[id], step)
+        self._step = step
+        return self._latest
+
     def _number(self, id: int, node: Node, step: int) -> int:
-        seen, number = self._latest.get(id, (None, 0))
-        if seen is not node:
-            fates = self._fates.get(id, []) if is_counted(node) else []
-            ahead = bisect_right(fates, step, key=lambda fate: fate[0])
-            entry = Entry(id, node.op.label, query.node_words(node), fates[ahead][1] if ahead < len(fates) else 0)
-            number = self._numbers.setdefault(entry, len(self._numbers))
-            self._latest[id] = node, number
-        return number
+        fates = self._fates.get(id, []) if is_counted(node) else []
+        ahead = bisect_right(fates, step, key=itemgetter(0))
+        entry = Entry(id, node.op.label, query.node_words(node), fates[ahead][1] if ahead < len(fates) else 0)
+        return self._numbers.setdefault(entry, len(self._numbers))
 
 
 def _fates(run: Run) -> tuple[Mapping[int, list[tuple[int, int]]], Mapping[int, list[tuple[int, Node]]]]:

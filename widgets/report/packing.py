@@ -10,8 +10,9 @@ import json
 import zlib
 from base64 import b64encode
 from collections.abc import Callable, Collection, Hashable, Iterable
-from itertools import pairwise
 from typing import Any
+
+import numpy as np
 
 from passlens.engine.view.scene import Box, Path, Rect, Region, Shape, Text, to_json
 
@@ -29,7 +30,7 @@ def record(name: str, data: object) -> str:
 
 def rising(numbers: Iterable[int]) -> dict[str, list[int]]:
     """Numbers packed as their differences, which repeat more and so compress better."""
-    return {"packedNumbers": [now - was for was, now in pairwise([0, *numbers])]}
+    return {"packedNumbers": np.diff(np.fromiter(numbers, np.int64), prepend=0).tolist()}
 
 
 class Shelf:

@@ -40,6 +40,9 @@ class Numbering(Mapping[int, int]):
     def get(self, id: int, default: Any = None) -> Any:
         return number if 0 <= id < len(self._numbers) and (number := self._numbers[id]) >= 0 else default
 
+    def values(self) -> array[int]:  # type: ignore[override]
+        return plain(self.column[np.asarray(self.ids)])
+
     def __getitem__(self, id: int) -> int:
         if (number := self.get(id)) is None:
             raise KeyError(id)

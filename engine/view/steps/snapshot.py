@@ -160,6 +160,9 @@ class Snapshot:
     def counted_paths(self) -> list[Path]:
         """The path of each node that is counted."""
         self.measured()
+        paths = self.paths.at(self.step)
+        if self._binders == [self.wiring.main] and all(map(paths.__contains__, self.calls)):  # so none is inferred
+            return [paths[id] for id in self.calls]
         paths = self.hierarchy.paths
         return [paths.get(self.wiring.host(id), ()) for id in self.calls]
 
