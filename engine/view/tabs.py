@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 Make = TypeVar("Make", bound=Callable[..., Any])
 
+SCANNED = 1 << 24
+
 
 class Focus(NamedTuple):
     """All that a tab may speak of. None of it changes, so any thread may read it."""
@@ -43,6 +45,8 @@ class Focus(NamedTuple):
     chosen_stop: Stop | None = None
     #: None in a report, which computes no values.
     values: ValuesState | None = None
+    #: A weight of more elements than this is summed up from a sample.
+    scanned: int = SCANNED
 
 
 def always(_: Focus) -> bool:

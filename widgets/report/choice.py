@@ -35,13 +35,14 @@ def chosen_steps(run: Run, wanted: Iterable[int] = ()) -> list[int]:
     return sorted(chosen.union([step for *_, step in sorted(turns) if step not in chosen][: max(room, 0)]))
 
 
-def explained_together(nodes: Sequence[Ref]) -> list[list[Ref]]:
+def explained_together(nodes: Sequence[Ref], has_large_weights: bool = False) -> list[list[Ref]]:
     """Groups of nodes that share one Why not page.
 
-    Each node is alone, unless there are too many. Then nodes with the same operators around them are grouped.
+    Each node is alone, unless there are too many, or rules would read large weights at each.
+    Then nodes with the same operators around them are grouped.
     """
     groups: dict[Hashable, list[Ref]] = {}
     for ref in nodes:
         around = ref.op.label, *(tuple(each.op.label for each in side) for side in (ref.operands, ref.users))
-        groups.setdefault(around if len(nodes) > _MOST_EXPLAINED else ref.id, []).append(ref)
+        groups.setdefault(around if has_large_weights or len(nodes) > _MOST_EXPLAINED else ref.id, []).append(ref)
     return list(groups.values())[:_MOST_EXPLAINED]

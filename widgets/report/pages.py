@@ -50,12 +50,12 @@ class Pages:
         html = self._shelf.html(parts.html(page._replace(sections=sections)))
         return self._shelf.put([html, *map(str, page.lit)])
 
-    def why_not(self, moment: Moment) -> Iterator[tuple[str, str]]:
+    def why_not(self, moment: Moment, has_large_weights: bool) -> Iterator[tuple[str, str]]:
         """Each node of the picture, with the address of its page on the rules that did not fire."""
         module = moment.after.module
         answers = WhyNot(moment.run, moment.after.step, module)
         nodes = [module[id] for id in moment.after.calls if str(Pick(AFTER, id)) in self._picks]
-        for first, *others in explained_together(nodes):
+        for first, *others in explained_together(nodes, has_large_weights):
             page = attempts_page(moment, Pick(AFTER, first.id), answers.at(first.id), _NEAREST_RULES)
             like = f" It stands for {wording.count(len(others), 'later node')} with the same operators around."
             address = self.put(page._replace(subtitle=page.subtitle + (like if others else "")))

@@ -7,6 +7,7 @@ from contextlib import closing
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
+from passlens.engine.analysis.memory import weight_bytes
 from passlens.engine.debug.progress import Progress
 from passlens.engine.debug.run import Run
 from passlens.engine.errors import PasslensError
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
 RESULT = "result"
 #: A report of more steps than this has the Split view alone.
 _MOST_OVERLAID = 100
+#: A report sums up every weight. If they have more bytes than this in all, it reads a sample of each.
+_WEIGHTS_READ_WHOLE, _SAMPLE = 256 << 20, 1 << 14
 _ASKS_FOR_THE_RESULT = Page(
     "Why not?",
     "A report answers this for the nodes that are left at the end.",
@@ -47,6 +50,8 @@ def record(run: Run, step: int | None, finding: Finding | None, progress: Progre
     if step is not None:
         run.module_at(step)  # raises if the run has no such step
     with closing(Session()) as session:
+        if weight_bytes(run.start) > _WEIGHTS_READ_WHOLE:
+            session.subject.scanned = _SAMPLE
         opening.show(session, run, 0)
         session.wait()
         if not session.canvas.picture:
@@ -128,7 +133,7 @@ class _Recorder:
         is_drawn = bool(picks)
         picks = list(dict.fromkeys([*picks, *grouped]))
         pages = Pages(self._page_shelf, self._steps, picks)
-        focus = Focus(moment, findings=session.findings.known)
+        focus = Focus(moment, findings=session.findings.known, scanned=session.subject.scanned)
         charts, is_last = CHARTS.recorded(focus), stop == self._stops[-1]
         caption = f"The result: {self._result_nodes}" if stop == RESULT else moment.caption
         shown = {
@@ -143,8 +148,8 @@ class _Recorder:
             "charts": {name: self._pictures.chart(tab.make, focus, pages.leads_on) for name, tab in charts.items()},
             "tabs": self._tabs(focus, pages, is_last),
             "nodeTabs": {
-                "node": {pick: pages.put(node_page(Focus(moment, Pick.parse(pick)[0]))) for pick in picks},
-                "why": dict(pages.why_not(moment)) if is_last else {},
+                "node": {pick: pages.put(node_page(focus._replace(pick=Pick.parse_first(pick)))) for pick in picks},
+                "why": dict(pages.why_not(moment, focus.scanned == _SAMPLE)) if is_last else {},
             },
             "peak": str(Pick(AFTER, moment.after.measured().peak_node)),
         }

@@ -11,7 +11,7 @@ from passlens.engine.view.models.rules import OwnRules
 from passlens.engine.view.models.search import Search
 from passlens.engine.view.models.selection import Selection
 from passlens.engine.view.models.values import Values
-from passlens.engine.view.tabs import Focus
+from passlens.engine.view.tabs import SCANNED, Focus
 
 
 class Subject(Evented):
@@ -35,6 +35,7 @@ class Subject(Evented):
         self._rules = rules
         self._search = search
         self._values = values
+        self.scanned = SCANNED
         for model in (document, playhead, selection, findings, rules, search, breakpoints, values):
             model.changed.connect(self._pass_on)
 
@@ -53,6 +54,7 @@ class Subject(Evented):
             self._breakpoints.stops,
             self._breakpoints.chosen,
             self._values.state,
+            self.scanned,
         )
 
     def _pass_on(self, change: Change) -> None:

@@ -51,7 +51,7 @@ def node_page(focus: Focus) -> Page:
     operands = [
         line(
             _port_link(operand_name(op, position), pick, Port(True, position)),
-            *_value(snapshot, Pick(pick.side, source)),
+            *_value(snapshot, Pick(pick.side, source), focus.scanned),
         )
         for position, source in enumerate(node.inputs[:_MOST_OPERANDS])
         if source
@@ -91,13 +91,13 @@ def _builtin(moment: Moment, pick: Pick) -> Iterator[Section]:
         yield Section("", [line("", Tinted(f"{option}  "), wording.value_text(value)) for option, value in options])
 
 
-def _value(snapshot: Snapshot, pick: Pick) -> Iterator[Span]:
+def _value(snapshot: Snapshot, pick: Pick, scanned: int) -> Iterator[Span]:
     node = snapshot.module.nodes[pick.id]
     if isinstance(node.op, Const):
         tensor = node.op.tensor
         small = tensor.type.values is not None and tensor.size <= SPELLED_OUT
         yield from (wording.type_text(node.type), Tinted(f"  {format_bytes(tensor.nbytes)}"), BREAK)
-        yield Tinted(wording.value_text(tensor.type.values) if small else tensor_summary(tensor))
+        yield Tinted(wording.value_text(tensor.type.values) if small else tensor_summary(tensor, scanned))
     else:
         memory = snapshot.measured()
         yield from (node_link(snapshot, *pick), Tinted(f"  {memory.output(pick.id).as_bytes()}"), BREAK)

@@ -62,7 +62,9 @@ def rewrite_page(focus: Focus) -> Page:
     ]
     if rule:
         facts.append(line("source", source_link(rule)))
-    changes = Section("Changes (inferred)" if moment.diff.inferred else "Changes", list(_changes(moment)))
+    changes = Section(
+        "Changes (inferred)" if moment.diff.inferred else "Changes", list(_changes(moment, focus.scanned))
+    )
     peak = _peak_sections(moment)
     moved = abs(moment.after.peak - moment.before.peak)
     return Page(
@@ -164,7 +166,7 @@ def _peak_sections(moment: Moment) -> list[Section]:
     return sections if moment.after.peak > moment.before.peak else sections[::-1]  # the cause first
 
 
-def _changes(moment: Moment) -> Iterator[Line]:
+def _changes(moment: Moment, scanned: int) -> Iterator[Line]:
     _, before, after, diff = moment
     assert diff
 
@@ -177,7 +179,7 @@ def _changes(moment: Moment) -> Iterator[Line]:
     yield from (entry("removed", BEFORE, id) for id in sorted(diff.removed) if is_counted(old[id]))
     for number, (was, now) in enumerate(sorted(diff.changed.items())):
         if not isinstance(new[now].op, Const):
-            details = _details(moment, was, now) if number < _DETAILED else ()
+            details = _details(moment, was, now, scanned) if number < _DETAILED else ()
             yield entry("changed", AFTER, now, *(span for each in details for span in (BREAK, each)))
     yield from (entry("added", AFTER, id) for id in sorted(diff.added) if is_counted(new[id]))
     for mark, ids, nodes in (("removed", diff.removed, old), ("added", diff.added, new)):
@@ -185,7 +187,7 @@ def _changes(moment: Moment) -> Iterator[Line]:
             yield line(Tinted(MARKS[mark][0], mark, True), Tinted(wording.count(constants, "constant")))
 
 
-def _details(moment: Moment, was: int, now: int) -> Iterator[Span]:
+def _details(moment: Moment, was: int, now: int, scanned: int) -> Iterator[Span]:
     old, new = moment.before.module[was], moment.after.module[now]
     yield from map(Tinted, differences(old, new, name := partial(operand_name, new.op)))
     for position in moment.diff.rewired(was) if moment.diff else ():
@@ -201,6 +203,6 @@ def _details(moment: Moment, was: int, now: int) -> Iterator[Span]:
                 yield Action(f"{name(position)}: {change}", "show_value", probe)
                 yield Tinted(f"{'worst ' if change.differing > 1 else ''}{change.worst}")
             elif tensors[0].size > SPELLED_OUT:
-                was_in, is_in = (tensor_summary(tensor).removesuffix(", no NaN") for tensor in tensors)
+                was_in, is_in = (tensor_summary(tensor, scanned).removesuffix(", no NaN") for tensor in tensors)
                 yield Tinted(f"{name(position)} was {was_in}")
                 yield Action(f"{name(position)} is {is_in}", "show_value", probe)

@@ -14,11 +14,10 @@ from passlens.engine.view import wording
 from passlens.engine.view.events import Action
 from passlens.engine.view.pages.page import BREAK, Line, Tinted, line, node_link
 from passlens.engine.view.steps.snapshot import Snapshot
+from passlens.engine.view.tabs import SCANNED
 
 #: A constant of more elements than this is summed up by its range.
 SPELLED_OUT = 16
-# A report sums up every weight, and would otherwise read the whole of a large model.
-_SCANNED_WHOLE = 1 << 24
 _SAMPLED = 1 << 18
 
 
@@ -35,8 +34,8 @@ def buffer_lines(snapshot: Snapshot, side: int, buffers: Iterable[Buffer]) -> li
     ]
 
 
-def tensor_summary(tensor: Tensor) -> str:
-    """The range of a constant's elements, and how many are NaN."""
+def tensor_summary(tensor: Tensor, scanned: int = SCANNED) -> str:
+    """The range of a constant's elements, and how many are NaN. One of more than `scanned` elements is sampled."""
     if not tensor.size or not (dtypes.is_float(tensor.dtype) or dtypes.is_integer(tensor.dtype)):
         return ""
     nans, seen, extremes, sample = 0, 0, list[np.generic](), ""
@@ -45,7 +44,7 @@ def tensor_summary(tensor: Tensor) -> str:
             array = widened(chunk) if chunk.dtype.kind in "iuf" else chunk.astype(np.float32)
             nans += int(np.count_nonzero(np.isnan(array)))
             extremes += (np.fmin.reduce(array), np.fmax.reduce(array))
-            if (seen := seen + chunk.size) > _SAMPLED and tensor.size > _SCANNED_WHOLE:
+            if min(_SAMPLED, scanned) < (seen := seen + chunk.size) < tensor.size and tensor.size > scanned:
                 sample = f"in a sample of {seen:,}: "
                 break
     except FileChanged as error:

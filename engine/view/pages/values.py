@@ -19,6 +19,7 @@ from passlens.engine.view.operators import operand_name, result_name
 from passlens.engine.view.pages import value_pixels
 from passlens.engine.view.pages.exhibits import Figure
 from passlens.engine.view.pages.page import BREAK, Line, Page, Section, Span, Tinted, line
+from passlens.engine.view.pages.tensors import tensor_summary
 from passlens.engine.view.pages.value_grid import axis_pickers, brief_number, go_to, grid_of
 from passlens.engine.view.steps.grids import GridSpan, grid_at
 from passlens.engine.view.steps.picks import AFTER, BEFORE, Pick, Port, Probe
@@ -40,7 +41,7 @@ def _changes_a_weight(focus: Focus) -> bool:
 def values_page(focus: Focus) -> Page:
     moment, state = focus.moment, focus.values
     if state is None:
-        return _recorded_page(moment)
+        return _recorded_page(moment, focus.scanned)
     moment.measure()
     probe, readings = state.probe, state.readings
     watched = Section("Watched", [_watch_line(number, each) for number, each in enumerate(state.watched)])
@@ -306,12 +307,20 @@ def _other_weights(moment: Moment, shown: Probe | None) -> Section:
     return Section("Weights that this step changed", lines)
 
 
-def _recorded_page(moment: Moment) -> Page:
+def _recorded_page(moment: Moment, scanned: int) -> Page:
     """A report holds no elements, only what a step did to its first few weights."""
     assert moment.diff
     moment.measure()
     sections = []
     for reader, position, *tensors in islice(changed_weights(moment.diff), _MOST_RECORDED):
+        title = title_of(moment, Probe(Pick(AFTER, reader.id), Port(True, position)))
+        if max(each.tensor.size for each in tensors) > scanned:
+            lines = [
+                line(side, wording.type_text(each.type), BREAK, Tinted(tensor_summary(each.tensor, scanned)))
+                for side, each in zip(("before", "after"), tensors, strict=True)
+            ]
+            sections.append(Section(title, lines))
+            continue
         try:
             before, after = (Reading(each.array, each.tensor_type.quant).facet(True) for each in tensors)
         except PasslensError:
@@ -322,6 +331,5 @@ def _recorded_page(moment: Moment) -> Page:
         ]
         if change := changed_elements(*(each.tensor for each in tensors)):
             lines += [line("changed", str(change)), line("worst", str(change.worst))]
-        title = title_of(moment, Probe(Pick(AFTER, reader.id), Port(True, position)))
         sections += [Section(title, lines), Section("", list(_histogram(after)))]
     return Page("Changed weights", "The app and the widget also show elements and activations.", sections)
