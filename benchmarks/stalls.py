@@ -11,8 +11,9 @@ from __future__ import annotations
 
 import sys
 import tempfile
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from app import large_model
@@ -67,14 +68,18 @@ class Pulse:
         self.last, self.longest = now, max(self.longest, now - self.last)
 
 
+def wait_while(holds: Callable[[], bool]) -> None:
+    while holds():
+        QCoreApplication.processEvents(QEventLoop.ProcessEventsFlag.WaitForMoreEvents)
+
+
 def measure(model: Path, folder: Path) -> None:
     with shown() as (session, timed):
-        pulse = Pulse()
+        pulse, idle_threads = Pulse(), threading.active_count()
 
         def carry_out(command: str, argument: str) -> None:
             session.do(command, argument)
-            while session.jobs.running():
-                QCoreApplication.processEvents(QEventLoop.ProcessEventsFlag.WaitForMoreEvents)
+            wait_while(session.jobs.running)
 
         QCoreApplication.processEvents()
         print(f"{model.stem:24}{'done, ms':>10}{'stall, ms':>11}")
@@ -83,6 +88,7 @@ def measure(model: Path, folder: Path) -> None:
             seconds = 0.0
             for command in commands:
                 seconds = max(seconds, timed(carry_out, *command))
+                wait_while(lambda: threading.active_count() > idle_threads)  # an old model is freed meanwhile
                 pulse.beat()
             if session.notice and session.notice.level == "bad":
                 raise RuntimeError(session.notice.text)

@@ -117,7 +117,7 @@ class Module:
     @property
     def call_count(self) -> int:
         """The node count that users are shown. The call of a kernel counts as one node, and its body as none."""
-        counted = [node.scope for node in self.nodes.values() if is_counted(node)]
+        counted = [node.scope for node in self.nodes.values() if node.op.computes or is_counted(node)]
         if len(set(counted)) < 2:
             return len(counted)
         kernels = KernelBodies(self.nodes.values())

@@ -14,13 +14,11 @@ from passlens.engine import formats
 from passlens.engine.errors import FileChanged, PasslensError
 from passlens.engine.formats import files, tensor_bytes
 from passlens.engine.formats.tensor_bytes import write_tensor
-from passlens.engine.formats.text import parse
 from passlens.engine.ir import Tensor, TensorType, dtypes, open_file
 from passlens.engine.ir.open_file import OpenFile
 from passlens.engine.ir.packing import packed
 from passlens.engine.ops import Concat, Mul, Transpose
 from passlens.engine.view.pages.tensors import tensor_summary
-from passlens.widgets.report import recording, write_report
 from support.flatbuffer_models import Model, const, fed
 
 pytestmark = pytest.mark.skipif(not open_file.CAN_STAY_OPEN, reason="files are read whole here")
@@ -100,19 +98,6 @@ def test_a_model_larger_than_memory_runs_and_shows_its_memory(tmp_path, bytes_re
     assert sum(bytes_read) < 2 << 20
     (*_, summary) = (tensor_summary(ref.tensor) for ref in formats.load("m.onnx") if ref.is_const)
     assert summary.startswith("in a sample of" if start else "all 0")
-
-
-def test_a_report_reads_a_sample_of_large_weights(tmp_path, bytes_read, monkeypatch):
-    body = "%x"
-    for _ in range(60):
-        body = f"Tanh(MatMul({body}, random f32[64, 64]))"
-    formats.save(parse(f"fn main(%x: f32[1, 64]) {{ {body} }}"), tmp_path / "m.onnx")
-    run, weights = engine.run(tmp_path / "m.onnx"), 60 * 4 * 64 * 64
-    monkeypatch.setattr(recording, "_SAMPLE", 100)
-    monkeypatch.setattr(recording, "_WEIGHTS_READ_WHOLE", weights - 1)
-    bytes_read.clear()
-    write_report(run, tmp_path / "report.html")
-    assert 0 < sum(bytes_read) < weights
 
 
 def overwrite(path, other):

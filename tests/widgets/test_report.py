@@ -19,7 +19,7 @@ from passlens.engine.view.steps import findings
 from passlens.engine.view.steps.query import search
 from passlens.engine.view.steps.timeline import Timeline
 from passlens.widgets import assets
-from passlens.widgets.report import choice, packing, pictures, subset, write_report
+from passlens.widgets.report import choice, packing, pictures, recording, subset, write_report
 from passlens.widgets.report.choice import PER_RULE, chosen_steps
 from support.browser import MARKUP, Screen, eventually, watched_page
 from support.transformers import transformer
@@ -99,6 +99,16 @@ def test_a_long_name_in_the_pass_list_is_cut_at_a_separator(page, tmp_path):
     expect(shown).to_be_visible()
     assert shown.inner_text().startswith("/") and name.endswith(shown.inner_text())
     assert shown.evaluate("element => element.scrollWidth <= element.clientWidth")
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_large_weights_are_sampled_and_like_layers_share_their_reasons(tmp_path, monkeypatch, is_large):
+    body = "Tanh(MatMul(" * 3 + "%x" + ", random f32[70, 70]))" * 3
+    monkeypatch.setattr(recording, "_SAMPLE", 100)
+    monkeypatch.setattr(recording, "_WEIGHTS_READ_WHOLE", 3 * 70 * 70 * 4 - is_large)
+    write_report(engine.run(parse(f"fn main(%x: f32[1, 70]) {{ {body} }}"), "none"), tmp_path / "r.html")
+    said = json.dumps(records(tmp_path / "r.html"))
+    assert ("in a sample of 256" in said, "with the same operators around" in said) == (is_large, is_large)
 
 
 @pytest.mark.parametrize(("motion", "fades"), [("no-preference", [150]), ("reduce", [])])

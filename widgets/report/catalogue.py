@@ -15,6 +15,7 @@ from passlens.engine.view.drawing.side import Side
 from passlens.engine.view.steps import query
 from passlens.engine.view.steps.lineage import Results
 from passlens.engine.view.steps.picks import AFTER, Pick
+from passlens.engine.view.steps.snapshot import Snapshot
 from passlens.engine.view.steps.timeline import Moment
 from passlens.widgets.report.packing import Shelf, record, rising
 
@@ -49,8 +50,8 @@ class Catalogue:
     def put(self, stop: str, moment: Moment, side: Side, picks: Collection[str]) -> str:
         """The address of a stop's nodes. Its picture has this after `side`, and pages for these `picks`."""
         snapshot = moment.after
-        nodes, step = snapshot.module.nodes, snapshot.step
-        index, numbers = snapshot.index, self._numbers_at(step, nodes)
+        step = snapshot.step
+        index, numbers = snapshot.index, self._numbers_at(snapshot)
         shown = {pick.id for each in picks for pick in Pick.parse(each) if pick.side == AFTER and pick.id in index}
         for number in (numbers[id] for id in shown):
             if not moment.diff or number not in self._homes:
@@ -96,12 +97,12 @@ class Catalogue:
         removed = (query.node_words(node) for gone in self._removals.values() for _, node in gone)
         return all("".join(words).isascii() for words in (*(entry.words for entry in self._numbers), *removed))
 
-    def _numbers_at(self, step: int, nodes: Mapping[int, Node]) -> Mapping[int, int]:
-        """The entry of each of the `nodes` of a step, and of some that are gone."""
-        between = self._run.trace[slice(*sorted((self._step, step)))]
-        for id in sorted({id for rewrite in between for id in rewrite.after} if self._latest else nodes):
-            if id in nodes:
-                self._latest[id] = self._number(id, nodes[id], step)
+    def _numbers_at(self, snapshot: Snapshot) -> Mapping[int, int]:
+        """The entry of each node, and of some that are gone. They are numbered in order, so that they pack well."""
+        nodes, index, step = snapshot.module.nodes, snapshot.index, snapshot.step
+        touched = {id for rewrite in self._run.trace[slice(*sorted((self._step, step)))] for id in rewrite.after}
+        for id in filter(touched.__contains__, index) if self._latest else index:
+            self._latest[id] = self._number(id, nodes[id], step)
         self._step = step
         return self._latest
 

@@ -59,8 +59,9 @@ def _collect_all() -> None:
 
 def _free_later(run: Run) -> None:
     """Free its parts one by one, since no other thread could run while Python freed them all at once."""
-    tables = (table for module in (run.start, run.result) for table in (module.nodes, module.users))
-    parts = [*run.trace, *(part for table in tables for part in table.values())]
+    parts: list[object] = [*run.trace]
+    for module in run.start, run.result:
+        parts += *module.nodes.values(), *module.users.values()
     is_gone = threading.Event()
     weakref.finalize(run, is_gone.set)
 

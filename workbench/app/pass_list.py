@@ -58,7 +58,7 @@ class PassListView(QListWidget):
                 item.setText(row.title)
                 item.setToolTip(plain_tip(row.tip))
                 item.setSizeHint(QSize(0, _LINE + (_DETAILS if row.details else 0)))
-        self.viewport().update()
+                self.viewport().update(self.visualItemRect(item))  # beside a busy worker, all rows take 0.1 s
         current = next((number for number, row in enumerate(rows) if row.current), None)
         if current is not None and rows[current].key not in [row.key for row in was if row.current]:
             self.scrollToItem(self.item(current))
