@@ -4,7 +4,7 @@
 
 OTHER_PYTHON is the interpreter of an environment that holds the other release. The two take turns, each in a fresh
 process, and each figure is the best of three. Opening lasts from the launch until `--screenshot` has written its file.
-A step lasts until all of it is painted, and its figure is the mean of 50 steps from five places in the run of `default`.
+A step lasts until all of it is painted. Its figure is the mean of 50 steps from five places in the run of `default`.
 """
 
 from __future__ import annotations
