@@ -149,7 +149,7 @@ def _bypass(edit, model, feeds):
 
 
 def _set_operator(edit, model, feeds):
-    _replace_node(node := _maker(model, edit.node), edit.operator, node.input, **dict(edit.attributes))
+    _replace_node(node := _maker(model, edit.node), edit.operator, node.input, **(edit.attributes or {}))
 
 
 def _set_constant(edit, model, feeds):
