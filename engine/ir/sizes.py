@@ -182,7 +182,7 @@ def differ(a: Dim, b: Dim) -> bool:
 def minimum(a: Dim, b: Dim) -> Dim:
     if at_most(a, b):
         return a
-    return b if at_most(b, a) else _choice("min", _flattened("min", a, b), min, min)
+    return b if at_most(b, a) else _choice("min", _unbeaten(_flattened("min", a, b), at_most), min, min)
 
 
 def maximum(a: Dim, b: Dim) -> Dim:
@@ -194,7 +194,9 @@ def maximum(a: Dim, b: Dim) -> Dim:
         return reduce(maximum, numbers_first)
     if at_most(b, a):
         return a
-    return b if at_most(a, b) else _choice("max", _flattened("max", a, b), max, max)
+    if at_most(a, b):
+        return b
+    return _choice("max", _unbeaten(_flattened("max", a, b), lambda x, y: at_most(y, x)), max, max)
 
 
 def broadcast(a: Dim, b: Dim) -> Dim:
@@ -325,6 +327,14 @@ def _parts(dim: Dim, kind: str) -> tuple[Dim, ...]:
 
 def _flattened(kind: str, *dims: Dim) -> set[Dim]:
     return {part for dim in dims for part in _parts(dim, kind) or (dim,)}
+
+
+def _unbeaten(parts: set[Dim], beats: Callable[[Dim, Dim], bool]) -> set[Dim]:
+    """Without the parts that never decide, so that the order in which the parts came leaves no mark."""
+    for part in sorted(parts, key=str):
+        if len(parts) > 2 and any(beats(other, part) for other in parts - {part}):
+            parts = parts - {part}
+    return parts
 
 
 def _is_capped_copy(dim: Dim, others: set[Dim]) -> bool:

@@ -70,3 +70,9 @@ def test_an_edit_cannot_give_a_reshape_data_for_its_shape():
     module = parse("fn main(%x: f32[2, 3], %z: f32[6]) { %shape = Shape(%x)  Reshape(%z, %shape) }")
     with pytest.raises(engine.PasslensError, match="list of integers"):
         engine.run(module, "Bypass('shape')", target="tflite")
+
+
+def test_the_size_of_a_slice_of_a_slice_is_spelled_the_same_after_reopening(tmp_path):
+    run = engine.run(parse("fn main(%x: f32[n]) { Slice(Slice(%x, [0], [8]), [0], [-1]) }"), "none")
+    run.save(tmp_path / "a.plrun")
+    assert engine.run(tmp_path / "a.plrun").result.result.type == run.result.result.type

@@ -14,11 +14,13 @@ from fuzz.judge import Fault, Judge, checking
 from fuzz.mirroring import NoMirror, mirrored
 from fuzz.scripts import MOBILE, Script
 from fuzz.shrinking import words_of
+from fuzz.specimens import ONNX_ERRORS
 from passlens import engine
 from passlens.engine import formats
 from passlens.engine.debug.recording import editing
 from passlens.engine.errors import ExportError, PasslensError
 from passlens.engine.ir import TensorType, Transaction, fields_of
+from passlens.engine.ops import Slice
 from passlens.engine.passes.lossy.base import LowersPrecision
 from passlens.engine.rewrite import LOSSY, Pass
 from passlens.engine.runners.runner import RUNNERS
@@ -156,7 +158,17 @@ def _excused(run):
     excused = ["Field 'shape' of 'type' is required"] if lacks_rank else []
     if run.recipe.target == "onnxruntime":  # it has these in ONNX's own domain
         excused.append("No Op registered for (Simplified)?LayerNormalization")
+    if any(map(_is_reversed_to_the_greatest_integer, run.result)):
+        excused.append("Inferred shape and existing shape differ")
     return excused
+
+
+def _is_reversed_to_the_greatest_integer(ref):
+    """By the standard such a Slice is empty. ONNX Runtime goes to the start of the axis."""
+    if not isinstance(ref.op, Slice) or not (steps := ref.input(4)):
+        return False
+    pairs = zip(ref.input(2).type.values or (), steps.type.values or (), strict=False)
+    return any(end in (2**31 - 1, 2**63 - 1) and isinstance(step, int) and step < 0 for end, step in pairs)
 
 
 def _loaded(path, run):
@@ -166,7 +178,7 @@ def _loaded(path, run):
     if path.suffix == ".onnx":
         try:
             onnx.checker.check_model(path, full_check=True)
-        except onnx.checker.ValidationError as error:
+        except ONNX_ERRORS as error:
             if not any(re.search(each, str(error)) for each in _excused(run)):
                 raise
         return runtime_session(path)

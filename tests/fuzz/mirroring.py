@@ -21,7 +21,7 @@ def mirrored(specimen, run):
     for record in filter(lambda each: each.steps, run.passes):
         if isinstance(record.pass_, Edit):
             edits.append((record, is_rewritten))
-        is_rewritten |= not isinstance(record.pass_, Edit) or record.name == "Bypass"  # its mirror leaves an Identity
+        is_rewritten |= not isinstance(record.pass_, Edit) or record.name in ("Bypass", "Insert")  # these move names
     for record, is_rewritten in edits:
         edit, model, feeds = record.pass_, copy.deepcopy(specimen.model), [dict(each) for each in specimen.feeds]
         if isinstance(edit, ChangeOfMeaning) and is_rewritten:  # it acts on what the rewrites have left
