@@ -60,3 +60,13 @@ def test_a_hold_leaves_the_threshold_of_a_window_alone():
     gc.set_threshold(RARE_ENOUGH)
     with _Pause().held():
         assert gc.get_threshold()[0] == RARE_ENOUGH
+
+
+def test_a_run_that_was_saved_and_exported_is_freed_without_a_collection(tmp_path):
+    gc.disable()
+    run = engine.run("example:convnet")
+    run.save(tmp_path / "a.plrun")
+    engine.save(run.result, tmp_path / "a.onnx")
+    references = weakref.ref(run), weakref.ref(run.result)
+    del run
+    assert [each() for each in references] == [None, None]

@@ -106,13 +106,15 @@ class Recorder(Instrument):
         self._has_kernels = bool(KernelBodies(module.nodes.values()))
         recipe, source = self._recipe, self._recipe.source
         requested = Requested(recipe.dims, recipe.shapes, recipe.opset, source.unequal, source.weights_folder)
+        outer = self._context
         try:
-            with self._context.changed(instruments=(*self._context.instruments, self)), aiming_at(recipe.target):
+            with outer.changed(instruments=(*outer.instruments, self)), aiming_at(recipe.target):
                 self._context = PassContext.current()
                 with setting(REQUESTED, requested), calibrating_on(calibration):
                     self._run_stages(module, first)
         finally:
             module.recorder = None
+            self._context = outer  # the inner one refers back to us, and such a cycle would keep the run alive
 
     def _run_stages(self, module: Module, first: int) -> None:
         is_stopped = False

@@ -109,6 +109,7 @@ class Lowering:
         self._note(self._places)
         self.main = LoweredGraph("main")
         self._run(self._body(self.b[module.main.id], self.main))
+        self._handlers.clear()  # they refer back to us, and such a cycle would keep the module alive
 
     def _run(self, root: Task) -> None:
         b, values, tasks = self.b, self._values, [root]
