@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from itertools import islice
 
 from passlens.engine import ops
-from passlens.engine.ir import Builder, Fn, Let, Module, Ref, Refusal, Tuple, require
+from passlens.engine.ir import Builder, Fn, Let, Module, Operator, Ref, Refusal, Tuple, require
 from passlens.engine.layout import Placed, Propagation, Site, can_follow
 from passlens.engine.ops import Gemm, LaidOut, Layout, MatMul, Relayout, Reshaping, Weighted
 from passlens.engine.passes.conversion.windows import spatial_letters, weight_layout_for
-from passlens.engine.passes.layout.base import LayoutPass
+from passlens.engine.passes.layout.base import TO_NHWC, LayoutPass
 from passlens.engine.passes.simplify.transposes import inverse, perm_of
 from passlens.engine.rewrite import ROUNDING, Rewriter, op, rule
 
@@ -29,6 +30,13 @@ class _ForBuiltins(Propagation):
         name = x.node.name or x.node.value_name
         made = super().spell(b, x, way)
         return b.relabel(made, name=f"{name}/to_{way.dst}") if name and made != x else made
+
+    def lead(self, site: Site, pending: Relayout | None) -> Relayout | None:
+        """A value that the model itself takes out of NHWC on its way to a builtin stays in it."""
+        x = site.call.input(0)
+        if pending or not (x and isinstance(x.op, ops.Transpose) and x.op.perm == TO_NHWC.inverse.perm):
+            return pending
+        return TO_NHWC if x.user_count == 1 and _first_reader(x, lambda op: isinstance(op, _ANCHORS)) else None
 
     def place(self, site: Site) -> Placed | None:
         call, op = site.call, site.call.op
@@ -59,11 +67,11 @@ class MoveChannelsLast(LayoutPass):
         return _ForBuiltins(module)
 
 
-def _first_with_layout(transpose: Ref) -> Ref | None:
-    """The nearest operator with a layout that reads it, perhaps through others that work in any layout."""
+def _first_reader(transpose: Ref, is_wanted: Callable[[Operator], object]) -> Ref | None:
+    """The nearest such operator that reads it, perhaps through others that work in any layout."""
     waiting = transpose.users
     for reader in islice(waiting, _MOST_PASSED):
-        if isinstance(reader.op, LaidOut) and reader.op.layout:
+        if is_wanted(reader.op):
             return reader
         if not isinstance(reader.op, ops.Transpose) and (can_follow(reader.op) or isinstance(reader.op, ops.Unsqueeze)):
             waiting += reader.users
@@ -73,7 +81,7 @@ def _first_with_layout(transpose: Ref) -> Ref | None:
 @rule(op.Transpose("x", perm=...), fidelity=ROUNDING, proves_shape=True)
 def absorb_transpose(b: Rewriter, root: Ref, x: Ref) -> None:
     """A Transpose whose result is flattened for a fully connected layer goes into the order of the layer's weights."""
-    if layer := _first_with_layout(root):
+    if layer := _first_reader(root, lambda op: isinstance(op, LaidOut) and op.layout):
         layout, is_input = layer.as_a(LaidOut).layout, x in b.module.inputs
         why = "keeps its layout. SetInputLayout changes that" if is_input else "cannot work in that layout"
         raise Refusal("[{2} is in {1} already|{0} needs {1}, and {2} {3}]", layer, layout, x, why)

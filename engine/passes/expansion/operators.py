@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from passlens.engine.ir import dtypes
 from passlens.engine.ops import DequantizeLinear, Gemm, OverTrailingAxes, Softmax, Transpose
 from passlens.engine.ops.softmax import stage_softmax
 from passlens.engine.passes.algebra.expressions import multiply_by_rsqrt
 from passlens.engine.passes.common.gemm import add_gemm_bias, times
-from passlens.engine.passes.fusion.affine import Affine, checked_constant
+from passlens.engine.passes.fusion.affine import Affine
 from passlens.engine.passes.fusion.runtime_support import require_runnable
-from passlens.engine.rewrite import ROUNDING, Ref, Refusal, Rewriter, RulePass, const, op, optional, require, rest, rule
+from passlens.engine.rewrite import ROUNDING, Ref, Rewriter, RulePass, const, op, optional, require, rest, rule
 
 
 @rule(op.HardSwish("x"), fidelity=ROUNDING)
@@ -54,14 +52,7 @@ def affine_as_depthwise_conv(b: Rewriter, root: Ref, x: Ref, scaled: Ref) -> Ref
     require(x.rank == 4, "{} [has|does not have] four axes", x, found=x.type)
     require_runnable(b, "Conv", x, conservative=False)
     step = Affine.of(scaled).then(Affine.of(root))
-    channels_last = -1 in step.varying_axes
-    axis = -1 if channels_last else -3
-    channels = x.shape[axis]
-    if not isinstance(channels, int) or not channels:
-        raise Refusal("the number of channels [is|is not] static", found=x.type)
-    scale, shift = (checked_constant(b, values, x.dtype) for values in step.along(axis, channels))
-    weight = np.reshape(scale.array, (channels, 1, 1, 1))
-    return b.Conv(x, weight, shift, group=channels, layout="NHWC" if channels_last else "")
+    return step.stage_depthwise(b, x)
 
 
 @rule(op.Gemm("x", "w", optional("bias")).any_attrs(), fidelity=ROUNDING)

@@ -85,6 +85,17 @@ class Affine(NamedTuple):
         x = b.Mul(x, checked_constant(b, self.scale, x.dtype, is_factor=True)) if self.scales else x
         return b.Add(x, checked_constant(b, self.shift, x.dtype)) if self.shifts else x
 
+    def stage_depthwise(self, b: Builder, x: Ref) -> Ref:
+        """As a depthwise convolution of size 1, of data with four axes."""
+        channels_last = -1 in self.varying_axes
+        axis = -1 if channels_last else -3
+        channels = x.shape[axis]
+        if not isinstance(channels, int) or not channels:
+            raise Refusal("the number of channels [is|is not] static", found=x.type)
+        scale, shift = (checked_constant(b, values, x.dtype) for values in self.along(axis, channels))
+        weight = np.reshape(scale.array, (channels, 1, 1, 1))
+        return b.Conv(x, weight, shift, group=channels, layout="NHWC" if channels_last else "")
+
 
 def data_operand(step: Ref) -> Ref:
     """The value that an affine step works on."""

@@ -13,8 +13,10 @@ from passlens.engine.driver import attempt
 from passlens.engine.driver.attempts import NotApplicable
 from passlens.engine.errors import PassError
 from passlens.engine.execute.feeds import Feed
-from passlens.engine.ir import Array, Module, Ref, Refusal, Transaction, known, require
+from passlens.engine.ir import Array, Module, Ref, Refusal, Transaction, dtypes, known, require
 from passlens.engine.ir.conditions import Fact
+from passlens.engine.ops import BatchNormalization
+from passlens.engine.passes.fusion.affine import Affine
 from passlens.engine.passes.lossy import followers
 from passlens.engine.passes.lossy.base import MARGIN_DB, LowersPrecision, is_for_mobile
 from passlens.engine.passes.lossy.choosing import Option, choose
@@ -145,6 +147,16 @@ def equalise_channels(call: Ref, factors: Array) -> None:
     b.commit()
 
 
+def normalisation_as_layer(call: Ref) -> None:
+    """A BatchNormalization of an image becomes a depthwise convolution, which has an integer form."""
+    b, (x, *constants) = Transaction(call.module, "normalisation_as_layer", call), call.operands
+    require(x.rank == 4 and x.dtype == dtypes.FLOAT32, "{} [is|is not] an image of float32", x)
+    is_plain = all(each.is_const for each in constants) and call.op.outputs == 1 and not call.op.activation
+    require(is_plain and not call.as_a(BatchNormalization).training_mode, "{} [only scales|does not only scale]", call)
+    b.replace(call, Affine.of(call).stage_depthwise(b, x))
+    b.commit()
+
+
 def _measurable(module: Module) -> dict[int, WeightedLayer]:
     return {id: layer for id, layer in finite_layers(module).items() if is_measurable(layer)}
 
@@ -158,6 +170,9 @@ class _ToIntegers(LowersPrecision):
     def transform(self, module: Module) -> None:
         style, calibration, opset = self.style(module), current_calibration(), module.info.opset
         plan = IntegerPlan(style)
+        if calibration and style.is_whole:
+            for ref in [ref for ref in module if isinstance(ref.op, BatchNormalization)]:
+                attempt(normalisation_as_layer, ref)
         if calibration and _measurable(module):
             if style.computes:
                 _equalise(module, calibration)
@@ -218,6 +233,7 @@ class QuantizeInt8(_ToIntegers):
         _Quantiser.quantise_weights,
         _Quantiser.quantise_operator,
         equalise_channels,
+        normalisation_as_layer,
     )
     example = "fn main(%x: f32[4, 16]) { Relu(Add(MatMul(%x, random f32[16, 8]), random f32[8])) }"
     #: All is static, and every operator that can stays in integers. It is the default for TFLite and Circle.

@@ -44,7 +44,7 @@ def test_what_a_runtime_lacks_is_spelled_out(target, body, tmp_path):
 @pytest.mark.parametrize(
     ("target", "text", "reason"),
     [
-        ("tflite_micro", "fn main(%x: f32[n, 2]) { Tanh(%x) }", "sizes are not fixed"),
+        ("tflite_micro", "fn main(%x: f32[n, 2]) { Tanh(%x) }", "x, which has an open size; fix"),
         ("tflite_micro", "fn main(%x: f32[2]) { Atan(%x) }", "lacks this ATAN2"),
         ("tflite_micro", "fn main(%x: f32[2], %unread: f32[n]) { Tanh(%x) }", "unread, which has an open size"),
         ("onert", "fn main(%x: f32[2]) { CumSum(%x, 0) }", "onert lacks CUMSUM"),

@@ -68,7 +68,7 @@ def _refuse_what_the_runtime_lacks(model: WrittenModel, module: Module) -> None:
             raise ExportError(f"{runtime.title} has no {', '.join(lacking)}. {_WAYS_OUT}")
         for tensor in graph.tensors if is_for_micro(module) else ():
             if tensor.data is None and (tensor.signature or 0 in (tensor.shape or ())):
-                fault = "has an open size; fix the sizes of the inputs" if tensor.signature else "is empty"
+                fault = "has an open size; fix the sizes with --dim or --shape" if tensor.signature else "is empty"
                 raise ExportError(f"{runtime.title} cannot plan the tensor {tensor.name}, which {fault}")
 
 

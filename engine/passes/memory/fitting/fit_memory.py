@@ -9,7 +9,8 @@ from passlens.engine.analysis.amounts import Amount, format_bytes
 from passlens.engine.analysis.cost import costs
 from passlens.engine.driver import attempt, is_recording
 from passlens.engine.errors import PassError, first_few
-from passlens.engine.ir import Module
+from passlens.engine.ir import Module, Ref, Var
+from passlens.engine.ops import QuantizeLinear
 from passlens.engine.passes.lowering import final_lowering
 from passlens.engine.passes.memory.fitting.meters import MicroMeter, meter_for
 from passlens.engine.passes.memory.fitting.ordering import reorder_region
@@ -108,4 +109,10 @@ def _holders(fitter: Fitter) -> str:
     named = first_few([f"{module[each.node]} ({format_bytes(each.nbytes or 0)})" for each in alive], _TENSORS_NAMED)
     records = fitter.meter.all_records(module)
     rest = f" The runtime's records of the operators take {format_bytes(records)}." if records else ""
+    if records and any(_is_quantised_at_once(module[each.node]) for each in alive):
+        rest += " With QuantizeEnds before FitMemory, the input would be int8 and not float."
     return f"The peak is at {module[memory.peak_node]}, and is held by {named or 'no tensor'}.{rest}"
+
+
+def _is_quantised_at_once(ref: Ref) -> bool:
+    return isinstance(ref.op, Var) and any(isinstance(reader.op, QuantizeLinear) for reader in ref.users)
