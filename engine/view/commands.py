@@ -402,6 +402,7 @@ _ALL: tuple[Command[Any], ...] = (
     Command("show_layer", int, losses.show_layer),
     Command("show_layer_value", int, losses.show_value),
     Command("sort_layers", str, losses.sort),
+    Command("scroll_layers", int, losses.scroll),
     Command("copy_exclusions", str, losses.copy_exclusions),
     _plain("restore_all", lambda s: opening.open_again(s, Restoring.ALL)),
     Command("show_value", Probe.parse, values.show),

@@ -86,6 +86,15 @@ def test_qdq_nodes_fold_into_edges_and_open_again(opened, files):
     assert {"QuantizeLinear", "DequantizeLinear"} <= {card.title for card in cards().values()}
 
 
+def test_the_table_turns_its_pages_and_a_sort_returns_to_the_first(opened, tmp_path):
+    lines = "".join(f'%v{n + 1} = Sin(%v{n}) <name="s{n}">\n' for n in range(13))
+    for name in "f32", "f16":
+        engine.save(model_of(f"fn main(%v0: {name}[64]) {{ {lines} %v13 }}"), tmp_path / f"{name}.onnx")
+    session = opened(tmp_path / "f32.onnx", "none").play(f"compare {tmp_path / 'f16.onnx'}", "precision")
+    assert column(session.play("sort_layers layer", "scroll_layers 10"), 0) == ["s10", "s11", "s12"]
+    assert column(session.play("sort_layers layer"), 0)[:2] == ["s12", "s11"]
+
+
 def test_values_are_shown_of_a_version_with_narrower_inputs(opened, tmp_path):
     for name in "f32", "f16":
         engine.save(model_of(f"fn main(%x: {name}[64]) {{ Exp(%x) }}"), tmp_path / f"{name}.onnx")

@@ -54,7 +54,12 @@ def sort(session: Session, column: str) -> None:
     if column not in ORDERS:
         raise PasslensError(f"there is no column {column[:80]}; there are {', '.join(ORDERS)}")
     is_reversed = column == measured.order and not measured.is_reversed
-    session.findings.take_precision(measured._replace(order=column, is_reversed=is_reversed))
+    session.findings.take_precision(measured._replace(order=column, is_reversed=is_reversed, top=0))
+
+
+def scroll(session: Session, top: int) -> None:
+    measured = _measured(session)
+    session.findings.take_precision(measured._replace(top=max(min(top, len(measured.found.layers) - 1), 0)))
 
 
 def show_layer(session: Session, number: int) -> None:

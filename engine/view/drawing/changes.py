@@ -65,9 +65,12 @@ def _notes(diff: Diff, old: Ref, new: Ref) -> Iterator[str]:
             first, second = (_source_name(ref.inputs[position]) for ref in (old, new))
             source = f"another {second}" if first == second else f"{second}, not {first}"
             yield f"{short_operand_name(new.op, position)} from {source}"
-    for position, (plain, read) in enumerate(zip(old.inputs, new.inputs, strict=False)):
-        if plain and read and plain.is_const and isinstance(read.op, DequantizeLinear):
-            yield f"{short_operand_name(new.op, position)} is now quantised"
+    if quantised := [
+        short_operand_name(new.op, position)
+        for position, (plain, read) in enumerate(zip(old.inputs, new.inputs, strict=False))
+        if plain and read and plain.is_const and isinstance(read.op, DequantizeLinear)
+    ]:
+        yield f"{', '.join(quantised)} now quantised"
     if getattr(old.type, "dtype", None) != getattr(new.type, "dtype", None):
         yield f"was {wording.type_text(old.type, brief=True)}"
 

@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     from passlens.engine.debug.verifying.losses.report import LayerLoss, Precision
     from passlens.engine.ir import Ref
 
-_MOST_ROWS, _LONGEST_NAME = 200, 200
+_ROWS, _LONGEST_NAME = 10, 200
 _NAME_WIDTH, _NAME_SIZE = 140, 11  # pixels
-_KEY = "Alone is the accuracy of the outputs if only that layer is in lower precision, and Own is that of its result."
+_KEY = "Alone is the dB of the outputs if only that layer is in lower precision, and Own is that of its result."
 _GRIDS_KEY = " Clip is the share of elements beyond a grid, and Used counts the levels that they get."
 
 
@@ -34,17 +34,27 @@ def precision_page(focus: Focus) -> Page:
     found, moment, pick = measured.found, focus.moment, focus.pick
     selected = pick and measured.numbers_at(moment.run, moment.side(pick.side).step).get(pick.id)
     sections = [Section("", [*_summary(found), *map(warning_line, found.warnings)])]
+    if rows := measured.rows():
+        table = _table(measured, rows[measured.top :][:_ROWS], selected)
+        sections.append(Section("", [line("", table), *_pager(measured.top, len(rows))]))
     if selected is not None:
         layer = found.layers[selected]
         title = f"{layer.node.op.label} {wording.elide_start(wording.node_name(layer.node.node), 210)}"
-        sections.append(Section(title, list(_layer(layer, selected))))
-    if rows := measured.rows():
-        more = f" The first {_MOST_ROWS} of {len(rows):,} are listed." if len(rows) > _MOST_ROWS else ""
+        sections.append(Section(title, list(_layer(layer))))
+    if rows:
         key = _KEY + (_GRIDS_KEY if any(layer.grids for layer in found.layers) else "")
-        table = _table(measured, rows[:_MOST_ROWS], selected)
-        sections.append(Section("Layers, with their accuracy in dB", [line("", table), line("", Tinted(key + more))]))
+        sections.append(Section("", [line("", Tinted(key))]))
     sections.append(Section("Covered", [line("feeds", found.coverage), line("steps", _steps(measured))]))
     return Page("Predicted precision" if found.is_prediction else "Precision", "", sections, list(_actions(found)))
+
+
+def _pager(top: int, count: int) -> Iterator[Line]:
+    def link(text: str, row: int) -> Span:
+        return Action(text, "scroll_layers", row) if 0 <= row < count else Tinted(text, "rule")
+
+    if count > _ROWS:
+        shown = Tinted(f"  {top + 1:,} to {min(top + _ROWS, count):,} of {count:,} layers")
+        yield line("", link("◀ ", max(top - _ROWS, 0) if top else -1), link(" ▶", top + _ROWS), shown)
 
 
 def _steps(measured: RunPrecision) -> str:
@@ -73,7 +83,7 @@ def _actions(found: Precision) -> Iterator[Action]:
         yield Action("Copy those for float16", "copy_exclusions", "float16")
 
 
-def _layer(layer: LayerLoss, number: int) -> Iterator[Line]:
+def _layer(layer: LayerLoss) -> Iterator[Line]:
     share = f", {layer.share_text} of the harm" if layer.share_text else ""
     yield line("alone", Tinted(layer.alone_text, "text", True), Tinted(share))
     if layer.overflow:

@@ -32,6 +32,8 @@ class RunPrecision(NamedTuple):
     #: The column that the table is sorted by, and whether the best comes first.
     order: str = "alone"
     is_reversed: bool = False
+    #: The first row on show.
+    top: int = 0
 
     def spot(self, layer: LayerLoss) -> Spot:
         return Spot(self.last, (layer.counterpart or layer.node).id)
