@@ -5,9 +5,10 @@ from __future__ import annotations
 import gc
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 
-from PySide6.QtCore import QEventLoop, QSettings, QTimer
+from PySide6.QtCore import QAbstractEventDispatcher, QEventLoop, QObject, QSettings, QTimer
 from PySide6.QtWidgets import QApplication
 
 from passlens.engine.errors import PasslensError
@@ -18,6 +19,9 @@ from passlens.engine.view.session import Session
 from passlens.workbench.app.collector import Collector
 from passlens.workbench.app.painting import as_png
 from passlens.workbench.app.window import Window
+
+#: Seconds for which a busy worker may keep the GIL from another thread. Painting asks for it thousands of times.
+_WHILE_AWAKE, _WHILE_IDLE = 0.00005, 0.0005
 
 
 def run_window(app: QApplication, session: Session, screenshot: Path | None, step: int | None) -> int:
@@ -36,8 +40,11 @@ def run_window(app: QApplication, session: Session, screenshot: Path | None, ste
 
 def keep_responsive(window: Window) -> None:
     """Tune the interpreter's thread switching and garbage collection for a window. It affects the whole process."""
-    # Each of Qt's calls into Python waits this long for a busy worker to give up the GIL.
-    sys.setswitchinterval(0.0005)
+    sys.setswitchinterval(_WHILE_IDLE)
+    dispatcher = QAbstractEventDispatcher.instance()
+    for event, interval in (dispatcher.awake, _WHILE_AWAKE), (dispatcher.aboutToBlock, _WHILE_IDLE):
+        connection = event.connect(partial(sys.setswitchinterval, interval))
+        window.destroyed.connect(partial(QObject.disconnect, connection))
     gc.set_threshold(RARE_ENOUGH)
     collector = Collector(window.session)
     gc.callbacks.append(collector.keep_survivors)
