@@ -21,7 +21,7 @@ class TFLiteTarget(Target):
     is_runtime: bool = False
 
     def narrows(self, other: Target) -> bool:
-        return self.is_runtime and other == (CIRCLE if self.is_circle else TFLITE)
+        return self.is_runtime and other in (TFLITE, CIRCLE)
 
     def has(self, op: Operator | type[Operator], dtype: DType | None = None) -> bool:
         from passlens.engine.formats.tflite.selection import may_be_builtin

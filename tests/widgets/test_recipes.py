@@ -61,6 +61,10 @@ def assert_export_matches_its_command(browser, path):
     Path(path).unlink()
 
 
+def test_an_onnx_model_is_exported_as_the_tflite_file_that_its_command_writes(tmp_path):
+    assert_export_matches_its_command(opened(model=saved_blocks(tmp_path))[1], "out.tflite")
+
+
 def test_previewing_one_rule_leaves_another_applied(cell):
     debugger, browser = opened()
     debugger.apply(cell["a"])

@@ -20,6 +20,7 @@ from passlens.engine.debug.sources import SAVED_RUN
 from passlens.engine.errors import ToolCrash
 from passlens.engine.formats.files import leaving_weights_in_files
 from passlens.engine.formats.onnx_target import ONNX
+from passlens.engine.formats.tflite_target import MICRO, ONERT
 from passlens.engine.rewrite import LOSSY
 from passlens.engine.targets import TARGETS
 from passlens.workbench.cli import DIFFERS, NOT_CHECKED
@@ -155,7 +156,11 @@ def _crash_message(run: Run, output: Path | None) -> str:
 def _failure_message(run: Run, verdict: Verdict, has_culprit: bool, output: Path | None) -> str:
     unwritten = f", so {output} was not written" if output else ""
     if not verdict.differs:
-        return f"the results could not be checked{unwritten}; try other --inputs or another --judge, or use --no-verify"
+        advice = "try other --inputs or another --judge, or use --no-verify"
+        for name in verdict.coverage.judges if verdict.coverage else ():
+            if name in (MICRO.name, ONERT.name) and name != run.recipe.target:
+                advice = f"--target {name} keeps to what that runtime has"
+        return f"the results could not be checked{unwritten}; {advice}"
     lowering = [record for record in run.passes if record.steps and calibrates(record.pass_)]
     if lowering and not has_culprit:
         advice = f"{lowering[-1].name}(min_db=...) keeps as many layers in float as the accuracy takes on --inputs"

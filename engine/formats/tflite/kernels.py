@@ -87,6 +87,12 @@ _WEIGHTED = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 0, "TRANSP
 _NEED_ELEMENTS = {*_WEIGHTED, "AVERAGE_POOL_2D", "MAX_POOL_2D", "BATCH_MATMUL", "REDUCE_MAX", "REDUCE_MIN"}
 
 
+def is_among(tensor: TensorType, kinds: set[str]) -> bool:
+    """Whether a row of element types has that of a tensor."""
+    short = dtypes.short_name(tensor.dtype)
+    return short in kinds or (tensor.quant is not None and f"q{short}" in kinds)
+
+
 def takes(name: str, dtype: DType) -> bool:
     """Whether a builtin has a kernel for data of this element type, quantised or not."""
     short = dtypes.short_name(dtype)

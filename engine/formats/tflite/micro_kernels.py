@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from passlens.engine.formats.tflite.calls import BuiltinCall
-from passlens.engine.formats.tflite.kernels import DATA_POSITION, element_types
+from passlens.engine.formats.tflite.kernels import DATA_POSITION, element_types, is_among
 from passlens.engine.ir import Module, TensorType, Type, dtypes, require, types
 from passlens.engine.targets import target_of
 
@@ -58,8 +58,7 @@ def check_micro_kernel(call: BuiltinCall, result: Type) -> None:
     require(name in _ELEMENT_TYPES, "TensorFlow Lite Micro [has|lacks] this {}", name)
     data = tensors[DATA_POSITION.get(name, 0)]
     for each in (data, *results) if name in ("CAST", "QUANTIZE") else [data]:
-        short = dtypes.short_name(each.dtype)
-        is_taken = short in _ELEMENT_TYPES[name] or (each.quant and f"q{short}" in _ELEMENT_TYPES[name])
+        short, is_taken = dtypes.short_name(each.dtype), is_among(each, _ELEMENT_TYPES[name])
         require(is_taken, "TensorFlow Lite Micro [has a|has no] kernel of {} for {}", name, short)
     require(name != "CAST" or results[0].dtype != dtypes.BOOL, "TensorFlow Lite Micro [casts|does not cast] to it")
     require(all(each.size != 0 for each in results), "TensorFlow Lite Micro [has|has no] empty tensors")

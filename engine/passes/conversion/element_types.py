@@ -39,6 +39,8 @@ def compute_in_float32(b: Rewriter, root: Ref, doubles: bool = False) -> Ref | N
     narrow = {x for x in root.operands if isinstance(x.type, TensorType) and x.dtype in others}
     require(narrow, "{} [reads|does not read] floats of 16 bits", root)
     require(not comes_from_flatbuffer(b.module) or not is_builtin(b, root), "{} [is no|is a] builtin", root)
+    gives_tensors = all(isinstance(each, TensorType) for each in fields_of(root.type))
+    require(gives_tensors, "{} [gives|does not give] tensors, which can be cast back", root)
     rounded: set[int] = b.memo.setdefault(compute_in_float32, set())
 
     def wide(x: Ref) -> Ref:

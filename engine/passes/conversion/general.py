@@ -19,6 +19,8 @@ from passlens.engine.targets.lowering import decompositions
 
 #: Their own decompositions are meant for old opsets, and would undo a lowering or never end.
 _NOT_DECOMPOSED = (ops.Reshape, ops.Split, ops.Expand, ops.Pow, ops.Mod, ops.Identity, ops.Unsupported, ops.Rsqrt)
+#: The decompositions of all other operators assume ONNX's order of axes.
+_HEED_LAYOUT = (ops.BatchNormalization, ops.InstanceNormalization)
 
 
 @rule(any_node(lambda kind: kind is Var, lambda nodes, node: node.op.default, "{} [has a|has no] default"))  # type: ignore[attr-defined]
@@ -54,7 +56,7 @@ def decompose(b: Rewriter, root: Ref, *operands: Ref | None) -> Staged:
     require(not isinstance(root.op, _NOT_DECOMPOSED), "{} [can|cannot] be spelled out", root)
     is_last = isinstance(root.op, ops.Atan2) and not b.target.has(ops.Atan2)  # its Atan would become an Atan2 again
     require(not is_last, "the target {} [has|lacks] ATAN2", b.target)
-    is_unaware = isinstance(root.op, ops.GroupNormalization | ops.DepthToSpace | ops.SpaceToDepth) and root.op.layout
+    is_unaware = isinstance(root.op, ops.LaidOut) and root.op.layout and not isinstance(root.op, _HEED_LAYOUT)
     require(not is_unaware, "{} [is|is not] in ONNX's order", root)
     require(
         not any(getattr(x.type, "dtype", dtypes.BOOL) == dtypes.FLOAT64 for x in root.operands),

@@ -56,8 +56,11 @@ def fold_empty_tensor(b: Rewriter, root: Ref) -> Ref | None:
     tensors = [
         x and (Tensor(np.empty(x.static_shape, x.dtype)) if _is_empty(x.type) else x.tensor) for x in root.inputs
     ]
-    with np.errstate(all="ignore"):
-        return b.const(np.asarray(Derivation(root.op, tuple(tensors)).evaluate(), root.dtype))  # type: ignore[arg-type]
+    try:
+        with np.errstate(all="ignore"):  # unlike `fold`, this keeps the infinity that is the maximum of nothing
+            return b.const(np.asarray(Derivation(root.op, tuple(tensors)).evaluate(), root.dtype))  # type: ignore[arg-type]
+    except ValueError as error:
+        raise Refusal("{} [can|cannot] be evaluated", root, found=error) from error
 
 
 @rule(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from passlens.engine import ops
+from passlens.engine.formats.tflite_target import ONERT
 from passlens.engine.ir import Builder, Operator, Ref, dtypes, require
 from passlens.engine.ops.common.staging import cast, size_of, sizes_of
 from passlens.engine.ops.slicing import OPEN_END
@@ -50,6 +51,16 @@ def name_reduced_axes(b: Rewriter, root: Ref, x: Ref, given: Ref | None = None) 
     require(not (given and given.ints), "{} [names no|names its] axes", root)
     axes = _axes(root)
     return b.like(root, x, axes, noop_with_empty_axes=0) if axes else x
+
+
+@lowers(ops.Reduction)
+def squeeze_reduced_axes(b: Rewriter, root: Ref, x: Ref, given: Ref | None = None) -> Ref:
+    """For onert, a reduction keeps its axes, and a Squeeze drops them."""
+    is_dropping = b.target.name == ONERT.name and not root.as_a(ops.Reduction).keepdims
+    require(is_dropping and root.rank, "{} [drops|does not drop] axes that its builtin must keep", root)
+    kept = b.like(root, x, given, keepdims=1)
+    require_builtin(b, kept)
+    return b.Squeeze(kept, _axes(root))
 
 
 @lowers(ops.ArgExtreme)
@@ -129,6 +140,7 @@ def normalise_groups_channels_last(b: Rewriter, root: Ref, x: Ref, scale: Ref, b
 RULES = (
     reduction_from_sum,
     name_reduced_axes,
+    squeeze_reduced_axes,
     search_from_the_end,
     restore_searched_axis,
     work_along_last_axis,

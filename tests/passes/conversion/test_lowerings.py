@@ -60,6 +60,8 @@ MODELS = {
         "%x: f32[n, 2, 4]",
         '%y, %h = GRU(%x, random f32[1, 9, 4], random f32[1, 9, 3], random f32[1, 18], hidden_size=3, direction="reverse", linear_before_reset=1, outputs=2)  (%y, %h)',
     ),
+    "backwards to the greatest end": ("%x: f32[n, 4]", "Slice(%x, [-1, 2], [2147483647, 9223372036854775807], [0, 1], [-1, -1])"),
+    "sequence of halves": ("%x: f16[n, 2]", "SequenceAt(SequenceConstruct(%x, Neg(%x)), -1)"),
     "long rnn": ("%x: f32[12, 2, 4]", "RNN(%x, random f32[1, 3, 4], random f32[1, 3, 3], hidden_size=3)"),
     "counted loop": (
         "%x: f32[2], %n: i64[]",

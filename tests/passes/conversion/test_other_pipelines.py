@@ -39,3 +39,8 @@ def test_sparse_weights_that_do_not_fit_their_shape_are_not_written(tmp_path):
     with pytest.raises(PasslensError, match="do not fit"):
         engine.save(parse(f"fn main(%x: f32[2, 2]) {{ Mul(%x, Densify({levels})) }}"), tmp_path / "model.tflite")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_reshape_of_nothing_that_cannot_run_is_not_folded():
+    module = parse("fn main(%x: f32[5, 0, 1]) { Reshape(%x, [0, 1, 0]) }")
+    assert "Reshape" in engine.to_text(engine.run(module, "ShapeForBuiltins").result)

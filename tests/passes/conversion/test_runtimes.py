@@ -18,10 +18,14 @@ CASES = [
     ("onert", "HardSwish(Conv(Ceil(%x), random f32[4, 2, 1, 1], group=2))"),
     ("onert", "Resize(ConvTranspose(%x, random f32[4, 2, 2, 2], random f32[2], strides=[2, 2]), _, f32[1, 1, 2, 2])"),
     ("onert", "MatMul(%x, random f32[6, 3])"),
+    ("onert", "%a, %b = Split(ReduceSum(%x, [0], keepdims=0), [1, 3])  %b"),
+    ("onert", "BatchToSpaceND(Conv(Reshape(%x, [4, 4, 9]), random f32[2, 4, 1]), block=[2])"),
+    ("tflite_micro", 'Pad(Pad(%x, [0, 0, 2, 1, 0, 0, 1, 3], mode="reflect"), [0, 1, 1, 0, 0, 0, 1, 1], mode="edge")'),
 ]
 NETWORK = """fn main(%x: f32[1, 3, 32, 32]) {
-  %a = Relu(Conv(%x, random f32[16, 3, 3, 3], random f32[16], pads=[1, 1, 1, 1]))
-  %b = Concat(Conv(%a, random f32[4, 16, 3, 3], strides=[2, 2]), MaxPool(%a, kernel_shape=[3, 3], strides=[2, 2]), axis=1)
+  %a = Relu(Conv(Pad(%x, [0, 0, 1, 1, 0, 0, 1, 1], mode="reflect"), random f32[16, 3, 3, 3], random f32[16]))
+  %joined = Concat(Conv(%a, random f32[4, 16, 3, 3], strides=[2, 2]), MaxPool(%a, kernel_shape=[3, 3], strides=[2, 2]), axis=1)
+  %b = BatchNormalization(%joined, random f32[20], random f32[20], random f32[20], Exp(random f32[20]))
   %gated = Mul(%b, HardSigmoid(Conv(GlobalAveragePool(%b), random f32[20, 20, 1, 1])))
   Gemm(Flatten(GlobalAveragePool(%gated)), random f32[20, 5])
 }"""  # noqa: E501
@@ -44,10 +48,12 @@ def test_what_a_runtime_lacks_is_spelled_out(target, body, tmp_path):
 @pytest.mark.parametrize(
     ("target", "text", "reason"),
     [
-        ("tflite_micro", "fn main(%x: f32[n, 2]) { Tanh(%x) }", "x, which has an open size; fix"),
+        ("tflite_micro", "fn main(%x: f32[n, 2]) { Tanh(%x) }", "x, which has an open size; .* --dim n=1"),
         ("tflite_micro", "fn main(%x: f32[2]) { Atan(%x) }", "lacks this ATAN2"),
         ("tflite_micro", "fn main(%x: f32[2], %unread: f32[n]) { Tanh(%x) }", "unread, which has an open size"),
-        ("onert", "fn main(%x: f32[2]) { CumSum(%x, 0) }", "onert lacks CUMSUM"),
+        ("onert", "fn main(%x: f32[2]) { CumSum(%x, 0) }", "onert lacks this CUMSUM"),
+        ("onert", "fn main(%x: f32[2], %unread: f32[2]) { Tanh(%x) }", "an input that nothing reads"),
+        ("onert", "fn main(%x: f32[2]) { QuantizeLinear(%x, f32(0.5), i8(0)) }", "for onert"),
     ],
 )
 def test_what_cannot_be_spelled_out_is_refused(target, text, reason, tmp_path):
@@ -72,7 +78,7 @@ def test_a_float_network_becomes_integers_that_fit_a_microcontroller(tmp_path):
     run = engine.run(source, pipeline, inputs=feeds, target="tflite_micro")
     assert run.verify(feeds, judge="tflite_micro").holds
     engine.save(run.result, path := tmp_path / "net.tflite", target="tflite_micro")
-    assert "DEQUANTIZE" not in builtins_in(path)
+    assert not {"DEQUANTIZE", "TRANSPOSE"} & set(builtins_in(path))
 
     interpreter = micro.Interpreter.from_file(str(path), arena_size=26 * 1024)
     taken = interpreter.get_input_details(0)["quantization_parameters"]
@@ -84,6 +90,12 @@ def test_a_float_network_becomes_integers_that_fit_a_microcontroller(tmp_path):
     for found in (interpreter.get_output(0), *run_in_litert(path, {"x": stored}).values()):
         real = (found - given["zero_points"]) * given["scales"]
         np.testing.assert_allclose(real, expected, atol=0.05 * np.abs(expected).max())
+
+
+def test_a_float_input_that_holds_the_peak_is_pointed_out():
+    module = on_image("Slice(DequantizeLinear(QuantizeLinear(%x, f32(0.5), i8(0)), f32(0.5), i8(0)), [0], [1], [1])")
+    with pytest.raises(PassError, match="With QuantizeEnds before FitMemory"):
+        engine.run(module, "FitMemory(budget=100)", target="tflite")
 
 
 def test_only_a_quantised_model_has_integer_ends():

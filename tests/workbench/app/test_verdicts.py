@@ -1,10 +1,13 @@
 """Verdicts in the window: their colour, what they covered, the judge and the tolerance, export, and crosscheck."""
 
+import numpy as np
 import pytest
 from PySide6.QtWidgets import QApplication
 
 from passlens.engine.view.scene import Rect
 from support.flatbuffer_models import Model, x
+from support.litert import run_in_litert
+from support.oracle import assert_same, runtime_outputs
 from support.recipes import WRONG_A, A, rule_file, saved_blocks
 from support.verdicts import EQUAL_SIZES, MISLABELLED, SLIGHTLY_WRONG, dump_with_a_wrong_abs, saved, status_of
 
@@ -155,6 +158,14 @@ def test_crosscheck_is_of_the_step_on_show_and_goes_with_its_run(user, tmp_path)
     assert "step 3" not in user.inspector
     user.do("export_crosscheck")
     assert "nothing to reproduce" in user.notice
+
+
+@pytest.mark.parametrize("command", ["export_model", "export_result"])
+def test_an_onnx_model_is_converted_by_its_export(user, tmp_path, command):
+    user.open(source := saved(tmp_path)).do(command, str(path := tmp_path / "out.tflite"))
+    assert user.notice.startswith("Wrote the model")
+    feed = {"x": np.linspace(-3, 3, 8, dtype=np.float32)}
+    assert_same(run_in_litert(path, feed), runtime_outputs(source, feed))
 
 
 def test_a_step_that_cannot_be_written_for_the_runtime_offers_the_model_as_loaded(user, tmp_path):

@@ -18,6 +18,7 @@ from passlens.engine.formats.tflite.micro_kernels import is_for_micro
 from passlens.engine.formats.tflite.movement import SYMMETRIC
 from passlens.engine.formats.tflite.tensors import element_code
 from passlens.engine.ir import UNSIZED, Ref, Tensor, TensorType, dtypes, require, types
+from passlens.engine.ops.slicing import OPEN_END
 
 _LONGEST = dtypes.integer_range(dtypes.INT32)[1]
 
@@ -117,6 +118,8 @@ def _slice(ref: Ref) -> BuiltinCall:
     at_most_axes(5, x)
     begin, end, strides = [0] * x.rank, [_LONGEST] * x.rank, [1] * x.rank
     for axis, start, stop, step in zip(axes, starts.ints, ends.ints, steps, strict=True):
+        if step < 0 and stop in (_LONGEST, OPEN_END):  # ONNX Runtime reads these as "to the end" in either direction
+            stop = -_LONGEST
         if isinstance(length := x.shape[axis], int):
             start = max(start, -length) if step < 0 else start  # ONNX moves it to the first element
             start, stop, _ = slice(start, stop, step).indices(length)

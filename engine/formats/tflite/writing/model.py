@@ -11,10 +11,14 @@ from passlens.engine.formats.signatures import signatures_of
 from passlens.engine.formats.tflite import marks
 from passlens.engine.formats.tflite.calls import BuiltinCall, Constant, HashTable
 from passlens.engine.formats.tflite.keeping import PLAN_METADATA
-from passlens.engine.formats.tflite.micro_kernels import is_for_micro
 from passlens.engine.formats.tflite.runtimes import kernels_for
 from passlens.engine.formats.tflite.writing.planning import BuiltinPlanner, SubgraphPlan
-from passlens.engine.formats.tflite.writing.records import WrittenModel, WrittenSignature, WrittenSubgraph
+from passlens.engine.formats.tflite.writing.records import (
+    WrittenModel,
+    WrittenSignature,
+    WrittenSubgraph,
+    WrittenTensor,
+)
 from passlens.engine.formats.tflite.writing.subgraphs import SubgraphWriter, flat
 from passlens.engine.ir import ANY, MAIN, Dim, Module, Ref, Refusal, TensorType, Var, dtypes, types
 from passlens.engine.ir.annotations import OFFLINE_PLAN, SIGNATURE_RESULTS
@@ -66,10 +70,16 @@ def _refuse_what_the_runtime_lacks(model: WrittenModel, module: Module) -> None:
         calls = (each.call for each in graph.operators if each.call.custom is None)
         if lacking := sorted({call.name for call in calls if not runtime.has(call.name)}):
             raise ExportError(f"{runtime.title} has no {', '.join(lacking)}. {_WAYS_OUT}")
-        for tensor in graph.tensors if is_for_micro(module) else ():
-            if tensor.data is None and (tensor.signature or 0 in (tensor.shape or ())):
-                fault = "has an open size; fix the sizes with --dim or --shape" if tensor.signature else "is empty"
+        for index, tensor in enumerate(graph.tensors) if runtime.title else ():
+            if tensor.data is None and (fault := _unplannable(tensor, graph) or runtime.objection(graph, index)):
                 raise ExportError(f"{runtime.title} cannot plan the tensor {tensor.name}, which {fault}")
+
+
+def _unplannable(tensor: WrittenTensor, graph: WrittenSubgraph) -> str:
+    if tensor.signature:
+        options = " ".join(f"--dim {name}={size}" for name, size in graph.first_sizes.items())
+        return f"has an open size; fix the sizes, as with {options}" if options else "has an open size"
+    return "is empty" if 0 in (tensor.shape or ()) else ""
 
 
 def obstacles(module: Module, is_circle: bool) -> list[str]:
