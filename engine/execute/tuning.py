@@ -76,7 +76,7 @@ class Tuner(Planner):
             before, after = self._shapes.get(node.inputs[0]), self._shapes.get(id)
             if before is not None and after is not None:
                 instruction.kernel = _reshaping(before, after, instruction.kernel)
-        return instruction  # type: ignore[no-any-return]
+        return instruction
 
     def _bound_to_constants(self, id: int, node: Node) -> Instruction | None:
         nodes = self.module.nodes

@@ -14,6 +14,7 @@ import numpy as np
 from passlens.engine import formats
 from passlens.engine.errors import Cancelled, ExecutionError, ExportError, is_cancelled
 from passlens.engine.execute import Program, checked_feed, output_names, prepare
+from passlens.engine.execute.feeds import SEED
 from passlens.engine.execute.values import arrays_in
 from passlens.engine.ir import UNSIZED, Array, Fn, Let, Module, Output, Ref, Scope, TensorType, Transaction, Tuple
 from passlens.engine.ops import Add
@@ -21,7 +22,6 @@ from passlens.engine.precision.calibration import Feed
 from passlens.engine.precision.noise import OutputNoise
 from passlens.engine.precision.ranges import Extremes
 from passlens.engine.runners import Loaded, Runtime
-from passlens.engine.runners.executor import SEED
 
 #: The executor runs a model with fewer bytes of weights in less time than a runtime takes to start.
 _FEW_BYTES = 256 << 10

@@ -142,7 +142,7 @@ class const(Pattern):
         return kind is Const
 
     def may_match(self, nodes: Mapping[int, Node], node: Node) -> object:
-        return type(node.op) is Const
+        return isinstance(node.op, Const)
 
     def names(self) -> set[str]:
         return {self.name}

@@ -5,6 +5,7 @@ import pytest
 
 from passlens import engine
 from passlens.engine.view.steps.readings import ValueStore
+from passlens.engine.view.steps.snapshot import Snapshot
 
 MODEL = """
 fn main(%x: f32[1, 3, 4, 4]) {
@@ -33,7 +34,7 @@ def test_values_and_times_after_edits(edits, monkeypatch):
     monkeypatch.setattr("passlens.engine.debug.explaining.latency._BUDGET", 0)
     run, expected = engine.run(engine.parse(MODEL), edits), EDITS[edits](FEEDS[0]["x"])
     np.testing.assert_equal(dict(run.inputs_at(2, FEEDS)[0]), expected)
-    np.testing.assert_equal(dict(ValueStore(run, FEEDS).feed(2)), expected)
+    np.testing.assert_equal(dict(ValueStore(run, FEEDS).feed(Snapshot(run.result, 2))), expected)
     assert not run.latencies(runtime="numpy").failures and run.profile(FEEDS, "numpy").seconds
 
 

@@ -498,7 +498,7 @@ def test_a_step_past_the_end_leaves_an_existing_file_alone(passlens):
 
 def test_verdicts_and_the_culprit_are_in_it(page, passlens):
     passlens("show", "example:wrong_rewrite", "-o", "report.html")
-    screen = opened(page, "report.html")
+    screen = opened(page, "report.html", stop=3)
     expect(screen.notice).to_contain_text("differs")
     screen.button("Find culprit").click()
     expect(screen.inspector).to_contain_text("worst")

@@ -82,7 +82,7 @@ class FlatMemory(MemoryFigures):
     def __init__(self, module: Module, sizes: Sizes, order: Order, ledger: Ledger, ids: np.ndarray, calls: np.ndarray):
         """`ids` has the nodes in the order in which they run. `calls` says of each whether it computes."""
         super().__init__(module, sizes, order)
-        size, length = module.next_id, np.count_nonzero(calls)
+        size, length = module.next_id, int(np.count_nonzero(calls))
         self._ledger = ledger
         self._ids = ids
         self._places = Numbering(ids, np.maximum(calls.cumsum() - 1, 0), size)

@@ -27,7 +27,7 @@ class Turns(NamedTuple):
     @classmethod
     def of(cls, module: Module) -> Turns:
         nodes = module.nodes
-        ids = [id for id in running_order(module, module.main.id) if type(nodes[id].op) is not Const]
+        ids = [id for id in running_order(module, module.main.id) if not isinstance(nodes[id].op, Const)]
         own = np.array([_own_turn(id, nodes[id]) for id in ids])
         due = np.zeros(module.next_id, complex)
         due[ids] = np.minimum.accumulate(own[::-1])[::-1]

@@ -62,8 +62,9 @@ DEFAULT = Tolerance()
 class Rounding(Protocol):
     """The protocol for measuring how far rounding alone moves the expected values."""
 
-    #: Whether enough was measured that an element far past it need not wait for more.
-    is_telling: bool
+    @property
+    def is_telling(self) -> bool:
+        """Whether enough was measured that an element far past it need not wait for more."""
 
     def of(self, name: str) -> Array | None:
         """The furthest that each element of a tensor has moved so far."""

@@ -78,7 +78,7 @@ def _batch_matmul(n: Operation) -> Ref:
         swap_last_axes(n.b, n[i]) if n.option(flag) else n[i] for i, flag in enumerate(("AdjointLhs", "AdjointRhs"))
     )
     if x.dtype == np.int8 and n.result.dtype == dtypes.INT32:
-        return n.b.MatMulInteger(x, y)  # the bare sums: LiteRT heeds neither scales nor zero points here
+        return n.b.MatMulInteger(x, y)  # the bare sums: LiteRT ignores scales here, and ignores or refuses zero points
     require(not n.declared(1).blocks, "its weights are not quantised by blocks")
     return n.b.MatMul(n.hybrid_input(x, 1, axes=1, asymmetric=n.option("AsymmetricQuantizeInputs")), n.as_real(y))
 

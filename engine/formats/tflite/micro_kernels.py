@@ -66,7 +66,8 @@ def check_micro_kernel(call: BuiltinCall, result: Type) -> None:
     has_one_scale = all(not each.quant or each.quant.axis is None for each in (data, *results))
     require(has_one_scale, "TensorFlow Lite Micro takes one scale for the data of {}", name)
     most = _MOST_AXES.get(name, 6)
-    require(max(data.rank, results[0].rank) <= most, "TensorFlow Lite Micro takes at most {} axes in {}", most, name)
+    is_low = all((each.rank or 0) <= most for each in (data, results[0]))
+    require(is_low, "TensorFlow Lite Micro takes at most {} axes in {}", most, name)
     if name == "CONCATENATION":
         require(len(tensors) <= MOST_JOINED, "TensorFlow Lite Micro joins at most {} tensors", MOST_JOINED)
     if name in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"):

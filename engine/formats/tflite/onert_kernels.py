@@ -54,21 +54,22 @@ def check_onert_kernel(call: BuiltinCall, result: Type) -> None:
     results = list(types.tensors_in(result))
     require(name in _ELEMENT_TYPES, "onert [has|lacks] this {}", name)
     data = tensors[DATA_POSITION.get(name, 0)]
+    shape = data.shape or ()
     for each in (data, *results) if name == "CAST" else [data]:
         require(is_among(each, _ELEMENT_TYPES[name]), "onert [has a|has no] kernel of {} for {}", name, each)
     require(all(each.rank for each in (data, *results)), "onert [has a|has no] {} of scalars", name)
-    is_low = name == "RESHAPE" or all(each.rank <= _MOST_AXES for each in (*tensors, *results))
+    is_low = name == "RESHAPE" or all((each.rank or 0) <= _MOST_AXES for each in (*tensors, *results))
     require(is_low, "onert takes at most {} axes", _MOST_AXES)
     require(not call.options.get("keep_num_dims"), "onert gives a matrix from {}", name)
     if call.options.get("keep_dims") is not None and data.rank == _MOST_AXES:
-        is_pooled = results[0].shape == (data.shape[0], data.shape[-1])
+        is_pooled = results[0].shape == (shape[0], shape[-1])
         require(results[0].rank == data.rank or is_pooled, "onert drops only the height and width of an image")
     require(not data.quant or data.quant.axis is None, "onert takes one scale for the data of {}", name)
     require(data.rank == _MOST_AXES or "SPACE" not in name, "onert takes only images in {}", name)
     if name == "CONV_2D":
-        require(data.shape[-1] == tensors[1].shape[-1], "onert convolves without groups")
+        require(shape[-1:] == (tensors[1].shape or ())[-1:], "onert convolves without groups")
     are_constant = [isinstance(x, Constant) or (isinstance(x, Ref) and x.is_const) for x in call.operands]
     require("SLICE" not in name or all(are_constant[1:]), "onert slices between constant bounds")
     if name == "BATCH_MATMUL":
-        is_plain = not are_constant[0] and tensors[1].shape[:-2] in ((), data.shape[:-2])
+        is_plain = not are_constant[0] and (tensors[1].shape or ())[:-2] in ((), shape[:-2])
         require(is_plain, "onert multiplies computed data by one matrix, or by a batch of its own shape")

@@ -59,7 +59,7 @@ def fold_empty_tensor(b: Rewriter, root: Ref) -> Ref | None:
     try:
         with np.errstate(all="ignore"):  # unlike `fold`, this keeps the infinity that is the maximum of nothing
             return b.const(np.asarray(Derivation(root.op, tuple(tensors)).evaluate(), root.dtype))  # type: ignore[arg-type]
-    except ValueError as error:
+    except (ValueError, LookupError) as error:
         raise Refusal("{} [can|cannot] be evaluated", root, found=error) from error
 
 

@@ -13,6 +13,7 @@ from passlens.engine import ops
 from passlens.engine.analysis.sensitivity import Sensitivity
 from passlens.engine.driver import attempt
 from passlens.engine.execute import Program
+from passlens.engine.execute.feeds import SEED
 from passlens.engine.formats.onnx.element_types import float16_operands
 from passlens.engine.ir import (
     Array,
@@ -35,7 +36,6 @@ from passlens.engine.precision.calibration import Feed, current_calibration, spr
 from passlens.engine.precision.noise import db_of, ratio_of
 from passlens.engine.precision.probing import HarmMeter, can_probe, extremes_of, noise_of
 from passlens.engine.precision.ranges import HEADROOM, LARGEST_HALF, peak_of
-from passlens.engine.runners.executor import SEED
 
 _HALF: DType = np.dtype(np.float16)
 _LEAST_NORMAL = 2.0**-14

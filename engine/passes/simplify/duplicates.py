@@ -28,7 +28,7 @@ class _Table:
         """An equal call that `id` can read. If there is none, `id` is entered, now or once that matters."""
         nodes, inputs = self.nodes, self.nodes[id].inputs
         for source in inputs:
-            if source and len(self.users[source]) == 1 and type(nodes[source].op) is not Const:
+            if source and len(self.users[source]) == 1 and not isinstance(nodes[source].op, Const):
                 self.sole_readers[source] = id
                 return None
         for source in inputs:

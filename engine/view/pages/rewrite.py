@@ -191,8 +191,8 @@ def _details(moment: Moment, was: int, now: int, scanned: int) -> Iterator[Span]
     old, new = moment.before.module[was], moment.after.module[now]
     yield from map(Tinted, differences(old, new, name := partial(operand_name, new.op)))
     for position in moment.diff.rewired(was) if moment.diff else ():
-        first, second = (ref.inputs[position] or "nothing" for ref in (old, new))
-        yield Tinted(f"{name(position)} comes from {second}, and no longer from {first}")
+        former, latter = (ref.inputs[position] or "nothing" for ref in (old, new))
+        yield Tinted(f"{name(position)} comes from {latter}, and no longer from {former}")
     for position, (first, second) in enumerate(zip(old.inputs[:_DETAILED], new.inputs, strict=False)):
         if first and second and first.is_const and second.is_const:
             tensors = first.tensor, second.tensor

@@ -79,8 +79,8 @@ def test_an_embedding_of_few_bits(bits, grid):
 
 
 def test_an_int8_product_into_int32_is_the_bare_sums():
-    inputs = [x(2, 3, 4, dtype="int8").q(0.5, 3), w(5, 4, dtype="int8").q(0.25)]
-    assert_computes(single("BATCH_MATMUL", inputs, out("int32").q(0.5, 7), "BatchMatMul", adjY=True))
+    inputs = [x(2, 3, 4, dtype="int8").q(0.5), w(5, 4, dtype="int8").q(0.25)]
+    assert_computes(single("BATCH_MATMUL", inputs, out("int32").q(0.5), "BatchMatMul", adjY=True))
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,6 @@ def test_sparse_weights_that_do_not_fit_their_shape_are_not_written(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_reshape_of_nothing_that_cannot_run_is_not_folded():
-    module = parse("fn main(%x: f32[5, 0, 1]) { Reshape(%x, [0, 1, 0]) }")
-    assert "Reshape" in engine.to_text(engine.run(module, "ShapeForBuiltins").result)
+def test_a_gather_from_nothing_that_cannot_run_is_not_folded():
+    module = parse("fn main(%x: f32[0, 3]) { Gather(%x, [0]) }")
+    assert "Gather" in engine.to_text(engine.run(module, "ShapeForBuiltins").result)

@@ -55,7 +55,7 @@ class Versions:
 
     def accuracy(self, feeds: Sequence[Feed], progress: Progress) -> tuple[list[OutputAccuracy], list[float]]:
         """That of each output, the worst first; and error over signal on each feed."""
-        noise, energies, by_feed = OutputNoise(), dict[str, float](), []
+        noise, energies, by_feed = OutputNoise(), dict[str, float](), list[float]()
         for expected, found in outputs_of_both(self.reference, self.version, feeds, self.converted):
             progress(len(by_feed), len(feeds))
             own = OutputNoise()
