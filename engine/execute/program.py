@@ -19,13 +19,13 @@ from passlens.engine.execute.profiling import MemoryMeter, Profile
 from passlens.engine.execute.tuning import ShapeChanged, ShapeRecorder, Tuner
 from passlens.engine.execute.values import describe
 from passlens.engine.ir import MAIN, Const, Module
+from passlens.engine.ir.allocator import keep_freed_memory
 from passlens.engine.ir.annotations import CPS
 from passlens.engine.ir.faults import refuse_broken
 from passlens.engine.ops.kernels.seeds import seeded
 
 # numpy copies a broadcast operand unless its rows fill a buffer, so a smaller buffer is faster.
 _BUFFER_ELEMENTS = 1024
-_LARGEST_KEPT_BLOCK = 31 << 20
 
 
 class Program:
@@ -152,17 +152,8 @@ def evaluate(
 
 @contextmanager
 def _computing(seed: int | None) -> Iterator[None]:
-    _keep_freed_memory()
+    keep_freed_memory()
     # Overflow and NaN are results like any other.
     with np.errstate(all="ignore"), seeded(seed):
         np.setbufsize(_BUFFER_ELEMENTS)  # leaving errstate restores it
         yield
-
-
-@cache
-def _keep_freed_memory() -> None:
-    """Keep glibc from returning freed memory to the system.
-
-    glibc hands each large block back, so that its pages fault anew, until it has seen a larger one freed.
-    """
-    np.empty(_LARGEST_KEPT_BLOCK, np.uint8)

@@ -13,6 +13,7 @@ from typing import IO
 import numpy as np
 
 from passlens.engine.ir import Array, Tensor, dtypes
+from passlens.engine.ir.allocator import keep_freed_memory
 from passlens.engine.ir.packing import packed
 
 _PAGE = 4096
@@ -54,6 +55,7 @@ def write_pieces(file: IO[bytes], pieces: Iterable[Sized]) -> None:
             _write_piece(file, piece)
         return
     file.flush()
+    keep_freed_memory()
     with suppress(OSError, AttributeError):  # it only makes the writes faster, by a third on ext4
         os.posix_fallocate(file.fileno(), start, starts[-1] - start)
     _in_two_threads(lambda at: _write_piece(_FileAt(file.fileno(), starts[at]), pieces[at]), len(pieces))  # type: ignore[arg-type]

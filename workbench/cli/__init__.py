@@ -14,12 +14,7 @@ import click
 
 from passlens.engine.errors import PasslensError, did_you_mean
 from passlens.workbench.cli.plugins import PLUGIN, load_standing_plugins
-from passlens.workbench.cli.start_up import (
-    call_with_room_for_frames,
-    make_onnx_lazy,
-    reuse_freed_memory,
-    without_teardown,
-)
+from passlens.workbench.cli.start_up import make_onnx_lazy, without_teardown
 from passlens.workbench.cli.terminal import echo_json, plain, tell_error, tolerate_any_encoding
 
 COMMANDS = (
@@ -134,7 +129,6 @@ def main() -> None:
         # CI sends SIGTERM on a timeout. Exiting by an exception lets the command remove its temporary files.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(_TERMINATED))
         make_onnx_lazy()  # not for the app, whose threads could ask for one name at once
-        reuse_freed_memory()
     with without_teardown() if is_batch else nullcontext():
         atexit.register(gc.freeze)  # the collection at exit would take a tenth of a small model's run
-        call_with_room_for_frames(lambda: cli(sys.argv[1:], prog_name="passlens"))
+        cli(sys.argv[1:], prog_name="passlens")

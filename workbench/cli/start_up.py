@@ -8,7 +8,7 @@ from __future__ import annotations
 import atexit
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from importlib.machinery import PathFinder
@@ -17,28 +17,6 @@ from importlib.util import LazyLoader, find_spec, module_from_spec
 _MESSAGE_MODULES = ("onnx.onnx_pb", "onnx.onnx_data_pb")
 # Protobuf imports this, with a dozen other modules, even where its compiled implementation does the work.
 _PROTOBUF_IN_PYTHON = "google.protobuf.internal.python_message"
-# glibc heeds a freed block of at most 32 MiB.
-_REUSED_BLOCK = 16 << 20
-
-
-def reuse_freed_memory() -> None:
-    """Keep the allocator from returning each chunk of a weight to the system, and faulting in the pages of the next.
-
-    glibc maps large blocks afresh, until it sees one freed. Then it keeps blocks up to that size in its heap: see
-    M_MMAP_THRESHOLD in mallopt(3). This block is never touched, so it takes no memory.
-    """
-    bytes(_REUSED_BLOCK)
-
-
-def call_with_room_for_frames(work: Callable[[], object]) -> None:
-    """CPython maps and unmaps a chunk of its stack whenever calls cross the end of one, which imports do all the time.
-
-    This function claims a huge frame, so it gets a chunk that is large enough for all the calls under it.
-    """
-    work()
-
-
-call_with_room_for_frames.__code__ = call_with_room_for_frames.__code__.replace(co_stacksize=1 << 15)
 
 
 def make_onnx_lazy() -> None:
