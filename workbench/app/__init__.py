@@ -24,14 +24,14 @@ def launch(
     from passlens.engine.view.workspaces import Workspaces
     from passlens.workbench.app.preflight import application
 
+    app = application(needs_screen=screenshot is None)
     session = Session()
     session.findings.inputs = inputs
     if screenshot is None:
         session.workspaces = Workspaces(Path(click.get_app_dir("passlens"), "workspaces"))
     if opening:
-        session.open(opening, step, stay=screenshot is not None)  # it is read while Qt starts
+        session.open(opening, step, stay=screenshot is not None)  # it is read while the window is made
     try:
-        app = application(needs_screen=screenshot is None)
         from passlens.workbench.app.event_loop import run_window
 
         return run_window(app, session, screenshot, step)

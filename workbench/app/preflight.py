@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import os
 import re
 import shutil
@@ -29,11 +30,15 @@ def application(needs_screen: bool = True) -> QApplication:
     has_display = any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"))) or sys.platform != "linux"
     if needs_screen and not has_display:
         raise PasslensError(_NO_DISPLAY)
+    plain_import = builtins.__import__
     try:
         from PySide6 import QtCore, QtWidgets
     except ImportError as error:
         pip = f"the app needs PySide6. Install it with:\n    {sys.executable} -m pip install PySide6-Essentials"
         raise PasslensError(remedy(_linkage()) or pip) from error
+    # PySide wraps `import` for `from __feature__ import ...`, which we do not use. It reads each new module's source.
+    # No other thread may be importing now, or that would put the wrapper back.
+    builtins.__import__ = plain_import
     if isinstance(running := QtWidgets.QApplication.instance(), QtWidgets.QApplication):
         return running
     said: list[str] = []

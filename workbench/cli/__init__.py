@@ -128,7 +128,7 @@ def main() -> None:
     if is_batch:  # Qt's event loop would hold a handler back
         # CI sends SIGTERM on a timeout. Exiting by an exception lets the command remove its temporary files.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(_TERMINATED))
-        make_onnx_lazy()  # not for the app, whose threads could ask for one name at once
+    make_onnx_lazy()
     with without_teardown() if is_batch else nullcontext():
         atexit.register(gc.freeze)  # the collection at exit would take a tenth of a small model's run
         cli(sys.argv[1:], prog_name="passlens")

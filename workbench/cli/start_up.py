@@ -8,6 +8,7 @@ from __future__ import annotations
 import atexit
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
@@ -25,21 +26,23 @@ def make_onnx_lazy() -> None:
     Its own `__init__` imports some 90 modules, for JSON, archives, e-mail and more, and we need only the messages and
     the schemas. Asking for any other name runs that `__init__` after all, so other code finds the whole package.
     """
-    if "onnx" in sys.modules or (spec := find_spec("onnx")) is None or (loader := spec.loader) is None:
+    if "onnx" in sys.modules or (spec := find_spec("onnx")) is None:
         return
     package = sys.modules["onnx"] = module_from_spec(spec)
 
     def find(name: str) -> object:
         if name[:1].isupper():
-            _defer(_PROTOBUF_IN_PYTHON)
+            if threading.active_count() == 1:  # a deferred module is not safe for threads before Python 3.12
+                _defer(_PROTOBUF_IN_PYTHON)
             for module in map(import_module, _MESSAGE_MODULES):
                 if hasattr(module, name):
                     return vars(package).setdefault(name, getattr(module, name))
         elif not name.startswith("__") and PathFinder.find_spec(f"onnx.{name}", package.__path__):
             return import_module(f"onnx.{name}")
-        del vars(package)["__getattr__"]
-        loader.exec_module(package)
-        return getattr(package, name)
+        import_module("passlens.workbench.cli.whole_onnx")
+        if name not in vars(package):
+            raise AttributeError(f"module 'onnx' has no attribute {name!r}")
+        return vars(package)[name]
 
     vars(package)["__getattr__"] = find
 

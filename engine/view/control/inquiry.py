@@ -6,7 +6,6 @@ import os
 from functools import partial
 from typing import TYPE_CHECKING
 
-from passlens.engine.debug.recording.other_tools import OtherTool
 from passlens.engine.errors import PasslensError
 from passlens.engine.view import wording
 from passlens.engine.view.arguments import Visit
@@ -88,6 +87,8 @@ def _show_culprit(session: Session, finding: Finding) -> None:
     everywhere = [Action(f"Skip the rule ({alike:,} differ)", "skip_rule", number)] if alike > 1 else []
     skips, record = [Action("Skip", "skip", number), *everywhere], finding.step.record
     if record.inferred:  # a file that is compared, or a dump, is no pass that could run without
+        from passlens.engine.debug.recording.other_tools import OtherTool
+
         skips = [Action("Skip the pass", "skip", number)] if isinstance(record.pass_, OtherTool) else []
     where = f"{finding.node}, in {record.name}" if finding.node else finding.step
     session.messages.say(Notice(f"{verb} {where}", "bad", (*skips, Action("Export repro…", "export_repro"))))

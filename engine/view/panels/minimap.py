@@ -67,7 +67,7 @@ class Minimap(Surface):
                 ("added", _STRIPE + 9, self.ys(snapshot, diff.added)),
             ]
         for role, x, ys in markers:
-            rows = np.unique(np.array(ys) // _ROW * _ROW).tolist()
+            rows = sorted(set((np.array(ys) // _ROW * _ROW).tolist()))  # np.unique would import numpy.ma
             shapes += [marker(role, Box(x, y - _MARKER / 2 + 2, _MARKER, _MARKER)) for y in rows]
         tip = Region(whole, "", "", "The whole graph in post-dfs order. Click to go there.")
         return Scene(self.width, self.height, [Layer(whole, shapes, [tip])], "panel")

@@ -77,7 +77,7 @@ class Plot:
 
     def flag(self, flagged: Sequence[bool] | np.ndarray, meaning: str) -> None:
         """Shade the stretches of x that are flagged, and say why."""
-        columns = np.unique((np.flatnonzero(flagged) * (self.area.width / self._length)).astype(int))
+        columns = np.flatnonzero(np.bincount((np.flatnonzero(flagged) * (self.area.width / self._length)).astype(int)))
         width = max(self.area.width / self._length, 1)
         for run in np.split(columns, np.flatnonzero(np.diff(columns) > width + 1) + 1):
             stretch = self.area._replace(x=self.area.x + int(run[0]), width=int(run[-1] - run[0]) + width)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from passlens.engine.debug.values.reading import quantisation_of
 from passlens.engine.ir import Ref, TensorType, dtypes
 from passlens.engine.ir.kernels import real_range
 from passlens.engine.ops import DequantizeLinear, QuantizeLinear
@@ -39,6 +38,8 @@ def grid_at(moment: Moment, probe: Probe, measured: RunPrecision | None) -> Grid
 
 
 def _span_of(value: Ref) -> GridSpan | None:
+    from passlens.engine.debug.values.reading import quantisation_of
+
     quantisers = (
         user for user in value.users if isinstance(user.op, QuantizeLinear) and user.node.inputs[0] == value.id
     )

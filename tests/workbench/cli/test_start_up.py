@@ -44,6 +44,19 @@ def test_a_run_on_an_onnx_file_imports_nothing_heavy(tmp_path):
     assert [name for name in HEAVY if name in loaded] == []
 
 
+def test_threads_that_ask_for_all_of_onnx_at_once_all_get_it():
+    code = """
+from concurrent.futures import ThreadPoolExecutor
+from passlens.workbench.cli.start_up import make_onnx_lazy
+make_onnx_lazy()
+import onnx
+names = ["load", "save", "ModelProto", "helper", "__version__", "no_such_name"]
+print(*ThreadPoolExecutor(len(names)).map(lambda name: hasattr(onnx, name), names))
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
+    assert done.stdout.split() == ["True"] * 5 + ["False"], done.stderr
+
+
 @pytest.mark.parametrize("keeps_a_file", [False, True])
 def test_a_plugin_finds_all_of_onnx_and_loses_no_output_at_exit(tmp_path, keeps_a_file):
     (tmp_path / "plugin.py").write_text(PLUGIN + ("" if keeps_a_file else "log.close()"))
